@@ -1,0 +1,187 @@
+//! What keys and the mouse do in every tab.
+
+use crossterm::event::{MouseButton, MouseEvent, MouseEventKind};
+
+use super::{Action, App, Command, Link, Motion, Pane, Purpose, Subject, Tab, Target, Tone, Viewer, reference};
+use crate::format::files;
+
+impl App {
+    pub(super) fn act(&mut self, action: Action) {
+        let outcome = self.try_act(action);
+        self.complain(outcome);
+    }
+
+    pub(super) fn try_act(&mut self, action: Action) -> Result<(), String> {
+        let shown = self.viewer.as_ref().and_then(|viewer| self.shown(&viewer.subject));
+        if let Some((viewer, shown)) = self.viewer.as_mut().zip(shown.as_ref())
+            && let Some(outcome) = viewer.act(action, shown)
+        {
+            return outcome;
+        }
+        let focus = self.focus();
+        match action {
+            Action::Escape if self.is_busy() => {
+                self.script.clear();
+                self.commands.push(Command::Pause);
+            }
+            Action::Escape | Action::Back if self.viewer.is_some() => self.viewer = None,
+            Action::Escape => self.zoomed = false,
+            Action::Back => {
+                let (pane, index) = self.trail.pop().ok_or("there is nothing to go back to")?;
+                self.go_to(pane, index);
+            }
+            Action::Move(motion) => self.move_in(focus, motion),
+            Action::NextPane | Action::PreviousPane => {
+                let panes = focus.tab().panes();
+                let at = panes.iter().position(|&pane| pane == focus).unwrap_or(0);
+                self.focus =
+                    Some(panes[(at + if action == Action::NextPane { 1 } else { panes.len() - 1 }) % panes.len()]);
+            }
+            Action::Tab(number) => {
+                let tab = self
+                    .tabs()
+                    .into_iter()
+                    .find(|&tab| tab as usize == number)
+                    .ok_or("that tab has nothing to show here")?;
+                (self.focus, self.viewer) = (Some(tab.panes()[0]), None);
+            }
+            Action::Zoom => self.zoomed = !self.zoomed,
+            Action::Follow if self.viewer.is_some() => {}
+            Action::Follow => self.enter(focus)?,
+            Action::Producer => self
+                .follow(self.selected(focus).and_then(|row| row.producer).ok_or("select a value that a step makes")?)?,
+            Action::Save => {
+                let shown = self
+                    .subject()
+                    .and_then(|subject| self.shown(&subject))
+                    .ok_or("select a value that has been computed")?;
+                let extension = if shown.range.is_some() { "png" } else { "npy" };
+                self.ask(Purpose::Command, &format!("save {}.{extension}", files::safe_name(&shown.name)));
+            }
+            Action::Copy => {
+                let text = match (&self.viewer, shown) {
+                    (Some(viewer), Some(shown)) => viewer.copy(&shown),
+                    _ => self.selected(focus).map(|row| row.text()).unwrap_or_default(),
+                };
+                self.say(format!("copied: {text}"), Tone::Plain);
+                self.commands.push(Command::Copy(text));
+            }
+            Action::Reload => {
+                self.errands += 1;
+                self.commands.push(Command::Reload);
+            }
+            Action::Search => self.search(),
+            Action::CommandLine => _ = self.ask(Purpose::Command, ""),
+            Action::Help => self.list("Help", reference::help(&self.scopes())),
+            Action::Info => self.list("About this file", reference::info(&self.opened)),
+            Action::Quit => self.commands.push(Command::Quit),
+            Action::Go(_) | Action::Restart | Action::Breakpoint | Action::Watch | Action::Decode | Action::Edit => {
+                self.run_action(action)?
+            }
+            Action::NextMode | Action::NextAxis | Action::Slide(_) | Action::FirstNonfinite => {
+                return Err("no tensor is in view".into());
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the footer should offer the action now.
+    pub fn applies(&self, action: Action) -> bool {
+        match action {
+            Action::Breakpoint => self.viewer.is_none() && self.focus() == Pane::Steps,
+            Action::Watch | Action::Producer => self.viewer.is_none() && self.focus() != Pane::Steps,
+            Action::Edit => self.viewer.is_none() && self.selected_input().is_some(),
+            Action::Follow | Action::NextPane | Action::Zoom => self.viewer.is_none(),
+            _ => true,
+        }
+    }
+
+    /// The tensor in the viewer, else the selected one, else the one in the preview.
+    pub(super) fn subject(&self) -> Option<Subject> {
+        (self.viewer.as_ref().map(|viewer| viewer.subject.clone()))
+            .or_else(|| self.subject_in(self.focus()))
+            .or_else(|| self.preview().filter(|_| self.focus().tab() == Tab::Run))
+    }
+
+    pub(super) fn subject_in(&self, pane: Pane) -> Option<Subject> {
+        if let Link::Tensor(subject) = self.selected(pane)?.link? { Some(subject) } else { None }
+    }
+
+    pub(super) fn move_in(&mut self, pane: Pane, motion: Motion) {
+        match (pane, motion) {
+            (Pane::Steps, Motion::Left | Motion::Right) => self.fold_step(Some(motion == Motion::Left)),
+            _ => {
+                let cursor = self.cursor(pane);
+                let index = if pane.is_text() {
+                    cursor.scrolled(motion, self.rows(pane).len)
+                } else {
+                    cursor.moved(motion, &self.rows(pane))
+                };
+                self.select(pane, index);
+            }
+        }
+    }
+
+    fn enter(&mut self, pane: Pane) -> Result<(), String> {
+        match pane {
+            Pane::Steps => {
+                self.fold_step(None);
+                Ok(())
+            }
+            Pane::Findings | Pane::Explanation => {
+                self.follow(self.finding_link().ok_or("this finding is not about a step")?)
+            }
+            _ => self.follow(self.selected(pane).and_then(|row| row.link).ok_or("this row leads nowhere")?),
+        }
+    }
+
+    pub(super) fn follow(&mut self, link: Link) -> Result<(), String> {
+        let (pane, index) = match link {
+            Link::Tensor(subject) => {
+                let shown = self.shown(&subject).ok_or("the run has not computed this value yet")?;
+                self.viewer = Some(Viewer::new(subject, &shown));
+                return Ok(());
+            }
+            Link::Step(step) => (Pane::Steps, self.run.as_mut().map_or(0, |run| run.reveal(step))),
+            Link::Finding(index) => (Pane::Findings, index),
+            Link::Row(pane, index) => (pane, index),
+        };
+        self.trail.push((self.focus(), self.cursor(self.focus()).selected));
+        self.go_to(pane, index);
+        Ok(())
+    }
+
+    fn go_to(&mut self, pane: Pane, index: usize) {
+        (self.focus, self.viewer) = (Some(pane), None);
+        self.select(pane, index);
+    }
+
+    pub(super) fn mouse(&mut self, mouse: MouseEvent) {
+        let hit = self.hits.iter().rfind(|hit| hit.columns.contains(&mouse.column) && hit.lines.contains(&mouse.row));
+        let motion = if mouse.kind == MouseEventKind::ScrollUp { Motion::Up } else { Motion::Down };
+        match (mouse.kind, hit.map(|hit| hit.target)) {
+            (MouseEventKind::ScrollUp | MouseEventKind::ScrollDown, target) => match target {
+                Some(Target::Pane(pane) | Target::Row(pane, _)) => self.move_in(pane, motion),
+                _ if self.viewer.is_some() => self.act(Action::Move(motion)),
+                _ => {}
+            },
+            (MouseEventKind::Down(MouseButton::Left), target) => match target {
+                Some(Target::Row(Pane::Choices, index)) => {
+                    self.select(Pane::Choices, index);
+                    self.confirm();
+                }
+                Some(Target::Pane(Pane::Choices | Pane::Page) | Target::Row(Pane::Page, _)) => {}
+                _ if self.popup.is_some() => self.popup = None,
+                Some(Target::Row(pane, index)) if pane == self.focus() && index == self.cursor(pane).selected => {
+                    self.act(Action::Follow)
+                }
+                Some(Target::Row(pane, index)) => self.go_to(pane, index),
+                Some(Target::Pane(pane)) => self.focus = Some(pane),
+                Some(Target::Action(action)) => self.act(action),
+                Some(Target::Preview) => _ = self.preview().map(|subject| self.follow(Link::Tensor(subject))),
+                None => {}
+            },
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! The `:` commands, which scripts use too.
+
+use super::{Action, App, Command, Link, Subject, findings_tab};
+use crate::{
+    engine::debugger::Goal,
+    finding::{did_you_mean, rule, rules},
+};
+
+pub struct Verb {
+    pub name: &'static str,
+    pub arguments: &'static str,
+    pub help: &'static str,
+    run: fn(&mut App, &str) -> Result<(), String>,
+}
+
+const fn verb(
+    name: &'static str,
+    arguments: &'static str,
+    help: &'static str,
+    run: fn(&mut App, &str) -> Result<(), String>,
+) -> Verb {
+    Verb { name, arguments, help, run }
+}
+
+const MAX_REPEATS: usize = 10_000;
+
+#[rustfmt::skip]
+pub const VERBS: &[Verb] = &[
+    verb("step", "[COUNT]", "run invocations", |app, count| app.repeat(Action::Go(Goal::Invocation), count)),
+    verb("next", "[COUNT]", "run iterations", |app, count| app.repeat(Action::Go(Goal::Iteration), count)),
+    verb("continue", "", "run to the end or a breakpoint", |app, _| app.try_act(Action::Go(Goal::End))),
+    verb("restart", "", "go back to the start", |app, _| app.try_act(Action::Restart)),
+    verb("break", "STEP", "set or clear a breakpoint on each step of that name", |app, name| app.run_tab()?.break_at(name)),
+    verb("watch", "VALUE", "watch a value, or stop watching it", App::watch_named),
+    verb("set", "INPUT TEXT", "set an input, or prompt, negative-prompt, seed, steps or guidance, and restart", App::set),
+    verb("decode", "", "show the latent through the decoder, or stop doing so", |app, _| app.try_act(Action::Decode)),
+    verb("view", "VALUE", "open a value or output in the viewer", |app, name| app.follow(Link::Tensor(app.named(name)?))),
+    verb("slice", "INDICES", "pick the viewer's plane as in NumPy: 0,:,3,:", App::slice),
+    verb("save", "FILE", "save the viewed or selected tensor as .npy or .png", App::save),
+    verb("explain", "RULE", "show a rule's explanation", App::explain),
+    verb("reload", "", "read the files again", |app, _| app.try_act(Action::Reload)),
+    verb("help", "", "show the keys and commands", |app, _| app.try_act(Action::Help)),
+    verb("quit", "", "quit", |app, _| app.try_act(Action::Quit)),
+];
+
+fn split(line: &str) -> (&str, &str) {
+    line.trim().split_once(char::is_whitespace).map_or((line.trim(), ""), |(word, rest)| (word, rest.trim()))
+}
+
+/// A name may be cut short, and then means the first verb that starts so.
+pub fn find(line: &str) -> Option<&'static Verb> {
+    let name = split(line).0.to_lowercase();
+    VERBS
+        .iter()
+        .find(|verb| verb.name == name)
+        .or_else(|| VERBS.iter().find(|verb| !name.is_empty() && verb.name.starts_with(&name)))
+}
+
+impl App {
+    pub(super) fn execute(&mut self, line: &str) -> Result<(), String> {
+        let line = line.trim_start_matches(':');
+        let (name, arguments) = split(line);
+        match find(line) {
+            None if name.is_empty() => Ok(()),
+            None => {
+                let hint = did_you_mean(name, VERBS.iter().map(|verb| verb.name));
+                Err(format!("there is no command `{name}`; {}", hint.as_deref().unwrap_or("? lists them")))
+            }
+            Some(verb) if verb.arguments.is_empty() != arguments.is_empty() && !verb.arguments.starts_with('[') => {
+                Err(format!("usage: {} {}", verb.name, verb.arguments))
+            }
+            Some(verb) => (verb.run)(self, arguments),
+        }
+    }
+
+    /// The words that could finish the last one of the line.
+    pub fn completions(&self, line: &str) -> Vec<String> {
+        let (typed, mut words): (_, Vec<String>) = match (line.trim_start().split_once(' '), find(line), &self.run) {
+            (None, ..) => (line.trim_start(), VERBS.iter().map(|verb| verb.name.into()).collect()),
+            (Some((_, typed)), Some(Verb { arguments: "RULE", .. }), _) => {
+                (typed, rules().map(|rule| rule.id.into()).collect())
+            }
+            (Some((_, typed)), Some(verb), Some(run)) => (typed, run.names(verb.arguments)),
+            _ => return Vec::new(),
+        };
+        words.retain(|word| word.starts_with(typed));
+        words.dedup();
+        words
+    }
+
+    fn repeat(&mut self, action: Action, count: &str) -> Result<(), String> {
+        let count = if count.is_empty() { Some(1) } else { count.parse().ok().filter(|&count| count <= MAX_REPEATS) };
+        (0..count.ok_or(format!("the count must be a number up to {MAX_REPEATS}"))?)
+            .try_for_each(|_| self.try_act(action))
+    }
+
+    fn named(&self, name: &str) -> Result<Subject, String> {
+        self.run.as_ref().ok_or("there is no run here")?.named(name)
+    }
+
+    fn watch_named(&mut self, name: &str) -> Result<(), String> {
+        let subject = self.named(name)?;
+        self.run_tab()?.toggle_watch(&subject).map(drop)
+    }
+
+    fn set(&mut self, arguments: &str) -> Result<(), String> {
+        let (name, value) = arguments.split_once([' ', '=']).unwrap_or((arguments, ""));
+        self.set_input(name, value.trim().trim_matches('"'))
+    }
+
+    fn slice(&mut self, indices: &str) -> Result<(), String> {
+        let shown = self.viewer.as_ref().and_then(|viewer| self.shown(&viewer.subject));
+        let (viewer, shown) = self.viewer.as_mut().zip(shown).ok_or("open a value in the viewer first")?;
+        viewer.slice(indices, shown.tensor.shape())
+    }
+
+    fn save(&mut self, path: &str) -> Result<(), String> {
+        let shown = self
+            .subject()
+            .and_then(|subject| self.shown(&subject))
+            .ok_or("view or select a value that has been computed")?;
+        let is_png = path.to_lowercase().ends_with(".png");
+        let shown = match &self.viewer {
+            Some(viewer) if is_png => viewer.as_seen(shown),
+            _ => shown,
+        };
+        self.errands += 1;
+        self.commands.push(Command::Save(path.into(), shown));
+        Ok(())
+    }
+
+    fn explain(&mut self, id: &str) -> Result<(), String> {
+        let rule = rule(id).ok_or_else(|| format!("there is no rule `{id}`; Tab completes"))?;
+        self.list(id, findings_tab::rule_rows(rule));
+        Ok(())
+    }
+}

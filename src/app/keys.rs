@@ -1,0 +1,151 @@
+//! The one table of keys. It drives dispatch, the footer, the help and `docs/keys.md`.
+
+use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+
+use crate::engine::debugger::Goal;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Action {
+    Go(Goal),
+    Escape,
+    Restart,
+    Breakpoint,
+    Watch,
+    Decode,
+    Edit,
+    Producer,
+    Save,
+    Move(Motion),
+    NextPane,
+    PreviousPane,
+    Tab(usize),
+    Zoom,
+    Follow,
+    Back,
+    NextMode,
+    NextAxis,
+    Slide(isize),
+    FirstNonfinite,
+    Reload,
+    Info,
+    Search,
+    CommandLine,
+    Copy,
+    Help,
+    Quit,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Motion {
+    Up,
+    Down,
+    Left,
+    Right,
+    PageUp,
+    PageDown,
+    First,
+    Last,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    Viewer,
+    Run,
+    Findings,
+    Everywhere,
+}
+
+pub struct Key {
+    pub scope: Scope,
+    /// Split by spaces.
+    pub keys: &'static str,
+    pub action: Action,
+    /// For the footer. Keys without one are only in the help.
+    pub label: &'static str,
+    pub help: &'static str,
+}
+
+const fn key(scope: Scope, keys: &'static str, action: Action, label: &'static str, help: &'static str) -> Key {
+    Key { scope, keys, action, label, help }
+}
+
+use {Action as A, Motion as M, Scope::*};
+
+#[rustfmt::skip]
+pub const KEYS: &[Key] = &[
+    key(Run, "s", A::Go(Goal::Invocation), "step", "run one invocation"),
+    key(Run, "n", A::Go(Goal::Iteration), "iteration", "run to the next iteration"),
+    key(Run, "c", A::Go(Goal::End), "continue", "run to the end or a breakpoint; Esc pauses"),
+    key(Run, "b", A::Breakpoint, "break", "set or clear a breakpoint on the selected step"),
+    key(Run, "w", A::Watch, "watch", "watch the selected value, or stop watching it"),
+    key(Run, "p", A::Decode, "decode", "show the current latent through the package's decoder"),
+    key(Run, "r", A::Restart, "restart", "go back to the start"),
+    key(Run, "e", A::Edit, "edit", "give the selected input a value, and restart"),
+    key(Run, "u", A::Producer, "producer", "go to the step that made the selected value"),
+    key(Viewer, "m Tab", A::NextMode, "mode", "switch between picture, heat map, numbers and histogram"),
+    key(Viewer, "]", A::Slide(1), "next slice", "go to the next slice along the marked axis"),
+    key(Viewer, "[", A::Slide(-1), "", "go to the slice before"),
+    key(Viewer, "a", A::NextAxis, "axis", "mark another axis to slice along; :slice picks the plane"),
+    key(Viewer, "W", A::Save, "save", "save the tensor as .npy or .png"),
+    key(Viewer, "!", A::FirstNonfinite, "first NaN", "go to the first NaN or infinity"),
+    key(Viewer, "Backspace", A::Back, "back", "close the viewer"),
+    key(Findings, "Enter", A::Follow, "go there", "go to what the finding is about"),
+    key(Findings, "R", A::Reload, "reload", "read the files again after an edit"),
+    key(Everywhere, "Enter", A::Follow, "open", "follow a link, or open a value in the viewer"),
+    key(Everywhere, "Tab", A::NextPane, "pane", "go to the next pane"),
+    key(Everywhere, "/", A::Search, "search", "search this tab"),
+    key(Everywhere, ":", A::CommandLine, "command", "type a command; Tab completes"),
+    key(Everywhere, "Shift-Tab", A::PreviousPane, "", "go to the pane before"),
+    key(Everywhere, "Backspace", A::Back, "", "go back"),
+    key(Everywhere, "Esc", A::Escape, "", "pause or cancel what is running, else close what is open"),
+    key(Everywhere, "1", A::Tab(0), "", "the Run tab"),
+    key(Everywhere, "4", A::Tab(3), "", "the Findings tab"),
+    key(Everywhere, "Up k", A::Move(M::Up), "", "up"),
+    key(Everywhere, "Down j", A::Move(M::Down), "", "down"),
+    key(Everywhere, "Left h", A::Move(M::Left), "", "left; in a tree, fold"),
+    key(Everywhere, "Right l", A::Move(M::Right), "", "right; in a tree, unfold"),
+    key(Everywhere, "PageUp Ctrl-u", A::Move(M::PageUp), "", "a page up"),
+    key(Everywhere, "PageDown Ctrl-d", A::Move(M::PageDown), "", "a page down"),
+    key(Everywhere, "g Home", A::Move(M::First), "", "to the first row"),
+    key(Everywhere, "G End", A::Move(M::Last), "", "to the last row"),
+    key(Everywhere, "z", A::Zoom, "zoom", "give the pane the whole screen, or give it back"),
+    key(Everywhere, "W", A::Save, "", "save the selected tensor as .npy or .png"),
+    key(Everywhere, "y", A::Copy, "copy", "copy the selected row, through the terminal (OSC 52)"),
+    key(Everywhere, "I", A::Info, "", "show facts about what is open"),
+    key(Everywhere, "R", A::Reload, "", "read the files again"),
+    key(Everywhere, "?", A::Help, "help", "show the keys and commands"),
+    key(Everywhere, "q Ctrl-c", A::Quit, "quit", "quit"),
+];
+
+impl Scope {
+    pub const ALL: [Self; 4] = [Run, Viewer, Findings, Everywhere];
+
+    pub fn title(self) -> &'static str {
+        match self {
+            Viewer => "Tensor viewer",
+            Run => "Run tab",
+            Findings => "Findings tab",
+            Everywhere => "Everywhere",
+        }
+    }
+
+    pub fn keys(self) -> impl Iterator<Item = &'static Key> {
+        KEYS.iter().filter(move |key| key.scope == self)
+    }
+}
+
+/// The action of the first scope that has the key.
+pub fn action(event: KeyEvent, scopes: &[Scope]) -> Option<Action> {
+    let name = match event.code {
+        _ if event.modifiers.contains(KeyModifiers::ALT) => return None,
+        KeyCode::Char(c) if event.modifiers.contains(KeyModifiers::CONTROL) => format!("Ctrl-{c}"),
+        KeyCode::Char(c) => c.to_string(),
+        KeyCode::BackTab => "Shift-Tab".into(),
+        code => format!("{code:?}"),
+    };
+    scopes
+        .iter()
+        .flat_map(|scope| scope.keys())
+        .find(|key| key.keys.split(' ').any(|bound| bound == name))
+        .map(|key| key.action)
+}

@@ -1,0 +1,154 @@
+//! What lies over the tabs and takes their keys: a line to type in, a list to read, or both for a search.
+
+use crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers};
+use nucleo_matcher::{
+    Config, Matcher, Utf32Str,
+    pattern::{AtomKind, CaseMatching, Normalization, Pattern},
+};
+use tui_input::{Input, InputRequest, backend::crossterm::EventHandler};
+
+use super::{Action, App, Link, Motion, Pane, Row, Rows, Scope, Tab, Tone, commands, keys};
+
+pub struct Popup {
+    pub purpose: Purpose,
+    pub title: String,
+    pub input: Input,
+    listing: Vec<Row>,
+    /// What a search looks through: each text, its kind and where it leads.
+    candidates: Vec<(String, &'static str, Link)>,
+    matches: Vec<usize>,
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Purpose {
+    Command,
+    Search,
+    /// A value for the input of this name.
+    Answer(String),
+    Reading,
+}
+
+impl Popup {
+    pub fn pane(&self) -> Pane {
+        if self.purpose == Purpose::Search { Pane::Choices } else { Pane::Page }
+    }
+
+    pub(super) fn rows(&self) -> Rows<'_> {
+        if self.purpose != Purpose::Search {
+            return Rows::new(self.listing.len(), |index| self.listing[index].clone());
+        }
+        Rows::new(self.matches.len(), |index| {
+            let (text, kind, link) = &self.candidates[self.matches[index]];
+            Row::of(text, Tone::Plain).right(*kind, Tone::Dim).to(link.clone())
+        })
+    }
+
+    fn filter(&mut self) {
+        let pattern = Pattern::new(self.input.value(), CaseMatching::Ignore, Normalization::Smart, AtomKind::Fuzzy);
+        let (mut matcher, mut buffer) = (Matcher::new(Config::DEFAULT), Vec::new());
+        let mut score =
+            |index: usize| pattern.score(Utf32Str::new(&self.candidates[index].0, &mut buffer), &mut matcher);
+        let mut scored: Vec<_> =
+            (0..self.candidates.len()).filter_map(|index| Some((std::cmp::Reverse(score(index)?), index))).collect();
+        scored.sort_unstable();
+        self.matches = scored.into_iter().map(|(_, index)| index).collect();
+    }
+}
+
+impl App {
+    pub(super) fn ask(&mut self, purpose: Purpose, typed: &str) -> &mut Popup {
+        self.cursors.retain(|pane, _| !matches!(pane, Pane::Choices | Pane::Page));
+        let (title, listing, candidates, matches) = Default::default();
+        self.popup.insert(Popup { purpose, title, input: Input::new(typed.into()), listing, candidates, matches })
+    }
+
+    pub(super) fn list(&mut self, title: &str, rows: Vec<Row>) {
+        self.ask_with(Purpose::Reading, title, rows);
+    }
+
+    pub(super) fn ask_with(&mut self, purpose: Purpose, title: &str, rows: Vec<Row>) {
+        let popup = self.ask(purpose, "");
+        (popup.title, popup.listing) = (title.into(), rows);
+    }
+
+    pub(super) fn search(&mut self) {
+        let candidates = match (self.focus().tab(), &self.run) {
+            (Tab::Run, Some(run)) => run.searchable(),
+            _ => self
+                .finding_rows()
+                .iter()
+                .enumerate()
+                .map(|(index, row)| (row.text(), "finding", Link::Row(Pane::Findings, index)))
+                .collect(),
+        };
+        let popup = self.ask(Purpose::Search, "");
+        (popup.title, popup.candidates) = ("Search".into(), candidates);
+        popup.filter();
+    }
+
+    /// What to show under the command line: the usage of its command, and the words that could come next.
+    pub fn command_hint(&self, line: &str) -> String {
+        match (self.completions(line), commands::find(line)) {
+            (words, _) if words.len() > 1 || (words.len() == 1 && line.contains(' ')) => words.join("  "),
+            (_, Some(verb)) => format!("{} {}: {}", verb.name, verb.arguments, verb.help),
+            (_, None) => String::new(),
+        }
+    }
+
+    pub(super) fn popup_key(&mut self, key: KeyEvent) {
+        let Some(popup) = &self.popup else { return };
+        let (purpose, typed) = (popup.purpose.clone(), popup.input.value().to_owned());
+        let is_interrupt = key.code == KeyCode::Char('c') && key.modifiers.contains(KeyModifiers::CONTROL);
+        match (&purpose, key.code) {
+            (_, KeyCode::Esc) => self.popup = None,
+            _ if is_interrupt => self.popup = None,
+            (_, KeyCode::Enter) => self.confirm(),
+            (Purpose::Reading, _) => match keys::action(key, &[Scope::Everywhere]) {
+                Some(Action::Move(motion)) => self.move_in(Pane::Page, motion),
+                Some(Action::Quit | Action::Back | Action::Help | Action::Info) => self.popup = None,
+                _ => {}
+            },
+            (_, KeyCode::Up) => self.move_in(Pane::Choices, Motion::Up),
+            (_, KeyCode::Down) => self.move_in(Pane::Choices, Motion::Down),
+            (Purpose::Command | Purpose::Search, KeyCode::Backspace) if typed.is_empty() => self.popup = None,
+            (Purpose::Command, KeyCode::Tab) => {
+                let words = self.completions(&typed);
+                let Some(first) = words.first() else { return };
+                let is_shared = |&end: &usize| {
+                    first.is_char_boundary(end) && words.iter().all(|word| word.starts_with(&first[..end]))
+                };
+                let shared = &first[..(0..=first.len()).rfind(is_shared).unwrap_or(0)];
+                let before = typed.trim_start().split_once(' ').map_or(String::new(), |(verb, _)| format!("{verb} "));
+                self.ask(purpose, &format!("{before}{shared}{}", if words.len() == 1 { " " } else { "" }));
+            }
+            _ => self.edit(|input| _ = input.handle_event(&Event::Key(key))),
+        }
+    }
+
+    pub(super) fn paste(&mut self, text: &str) {
+        let on_one_line = text.trim().chars().map(|c| if c.is_control() { ' ' } else { c });
+        self.edit(|input| on_one_line.take(1 << 16).for_each(|c| _ = input.handle(InputRequest::InsertChar(c))));
+    }
+
+    fn edit(&mut self, change: impl FnOnce(&mut Input)) {
+        if let Some(popup) = &mut self.popup {
+            change(&mut popup.input);
+            popup.filter();
+            self.cursors.remove(&Pane::Choices);
+        }
+    }
+
+    pub(super) fn confirm(&mut self) {
+        let link = self.selected(Pane::Choices).and_then(|row| row.link);
+        let Some(Popup { purpose, input, .. }) = self.popup.take() else { return };
+        self.message = None;
+        let outcome = match (purpose, link) {
+            (Purpose::Command, _) => self.execute(input.value()),
+            (Purpose::Answer(name), _) => self.set_input(&name, input.value().trim()),
+            (_, Some(link)) => self.follow(link),
+            (Purpose::Search, None) => Err(format!("nothing matches `{}`", input.value())),
+            (Purpose::Reading, None) => Ok(()),
+        };
+        self.complain(outcome);
+    }
+}

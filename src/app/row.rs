@@ -1,0 +1,151 @@
+//! What a pane shows, in terms that say nothing of colours or sizes. Search, copy and links work on any row.
+
+use crate::{graph::workflow::StepId, graph::workflow::ValueId, tensor::Tensor};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tone {
+    Plain,
+    Strong,
+    Dim,
+    Accent,
+    Good,
+    Warning,
+    Bad,
+    Changed,
+    /// The faulty part of a source line.
+    Marked,
+}
+
+#[derive(Clone)]
+pub enum Piece {
+    Text(String, Tone),
+    /// Drawn in whatever room is left on its line. NaN marks a point that was not finite.
+    Spark(Vec<f64>),
+    /// A fraction from 0 to 1.
+    Bar(f64),
+}
+
+#[derive(Clone, Default)]
+pub struct Line {
+    pub left: Vec<Piece>,
+    pub right: Vec<Piece>,
+}
+
+#[derive(Clone, Default)]
+pub struct Row {
+    pub lines: Vec<Line>,
+    /// Whether a long line goes on below, rather than being cut.
+    pub wraps: bool,
+    /// The cursor passes over it.
+    pub is_heading: bool,
+    /// Where `Enter` leads.
+    pub link: Option<Link>,
+    /// Where the row's value came from.
+    pub producer: Option<Link>,
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Link {
+    Step(StepId),
+    Finding(usize),
+    Tensor(Subject),
+    Row(super::Pane, usize),
+}
+
+/// A tensor to look at. All but the last follow the run as it moves.
+#[derive(Clone, PartialEq)]
+pub enum Subject {
+    Value(ValueId),
+    Output(String),
+    Decoded,
+    Fixed(String, Tensor),
+}
+
+/// Rows that are made only when asked for, so that a long list costs what its visible part costs.
+pub struct Rows<'a> {
+    pub len: usize,
+    make: Box<dyn Fn(usize) -> Row + 'a>,
+}
+
+impl<'a> Rows<'a> {
+    pub fn new(len: usize, make: impl Fn(usize) -> Row + 'a) -> Self {
+        Self { len, make: Box::new(make) }
+    }
+
+    pub fn get(&self, index: usize) -> Option<Row> {
+        (index < self.len).then(|| (self.make)(index))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Row> {
+        (0..self.len).map(&self.make)
+    }
+}
+
+impl From<Vec<Row>> for Rows<'_> {
+    fn from(rows: Vec<Row>) -> Self {
+        Self::new(rows.len(), move |index| rows[index].clone())
+    }
+}
+
+impl Row {
+    pub fn of(text: impl Into<String>, tone: Tone) -> Self {
+        Self::default().below().then(text, tone)
+    }
+
+    pub fn prose(text: impl Into<String>, tone: Tone) -> Self {
+        Self { wraps: true, ..Self::of(text, tone) }
+    }
+
+    pub fn heading(text: impl Into<String>) -> Self {
+        Self { is_heading: true, ..Self::of(text, Tone::Accent) }
+    }
+
+    pub fn blank() -> Self {
+        Self::heading("")
+    }
+
+    /// A label and its value.
+    pub fn fact(label: &str, value: impl Into<String>) -> Self {
+        Self::prose(format!("{label:<12} "), Tone::Dim).then(value, Tone::Plain)
+    }
+
+    /// Starts another line.
+    pub fn below(mut self) -> Self {
+        self.lines.push(Line::default());
+        self
+    }
+
+    pub fn then(mut self, text: impl Into<String>, tone: Tone) -> Self {
+        if let Some(line) = self.lines.last_mut() {
+            line.left.push(Piece::Text(text.into(), tone));
+        }
+        self
+    }
+
+    pub fn right(self, text: impl Into<String>, tone: Tone) -> Self {
+        self.right_piece(Piece::Text(text.into(), tone))
+    }
+
+    pub fn right_piece(mut self, piece: Piece) -> Self {
+        if let Some(line) = self.lines.last_mut() {
+            line.right.push(piece);
+        }
+        self
+    }
+
+    pub fn to(self, link: impl Into<Option<Link>>) -> Self {
+        Self { link: link.into(), ..self }
+    }
+
+    /// The words alone, on one line.
+    pub fn text(&self) -> String {
+        let words = |pieces: &[Piece]| {
+            pieces
+                .iter()
+                .filter_map(|piece| if let Piece::Text(text, _) = piece { Some(&**text) } else { None })
+                .collect()
+        };
+        let parts: Vec<String> = self.lines.iter().flat_map(|line| [words(&line.left), words(&line.right)]).collect();
+        parts.join(" ").split_whitespace().collect::<Vec<_>>().join(" ")
+    }
+}

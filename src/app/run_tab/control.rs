@@ -1,0 +1,221 @@
+//! Giving the run orders, and taking in what comes back.
+
+use super::RunTab;
+use crate::{
+    app::{Action, App, Command, Pane, Purpose, Row, Subject, Tone},
+    engine::{
+        debugger::{Goal, Stop},
+        worker::{Order, Report, Snapshot, Status},
+    },
+    finding::Finding,
+    graph::workflow::{Producer, StepId},
+};
+
+impl App {
+    pub(in crate::app) fn run_tab(&mut self) -> Result<&mut RunTab, String> {
+        self.run.as_mut().ok_or_else(|| "there is no run here".into())
+    }
+
+    pub(in crate::app) fn run_action(&mut self, action: Action) -> Result<(), String> {
+        let (step, subject) = (self.selected_step(), self.subject());
+        let run = self.run_tab()?;
+        match (action, &run.snapshot.status) {
+            (Action::Breakpoint, _) => run.toggle_breakpoints(&[step.ok_or("there is no step")?]),
+            (Action::Watch, _) => {
+                let message = run.toggle_watch(&subject.ok_or("select a value in Ports, or use :watch NAME")?)?;
+                self.say(message, Tone::Plain);
+            }
+            _ if !run.package.can_start() => {
+                return Err("the workflow is refused, so it cannot run; see the Findings tab".into());
+            }
+            (Action::Edit, _) => {
+                let name = self.selected_input().ok_or("select an input in the Values pane, or use :set NAME VALUE")?;
+                self.ask_for_input(&name, None);
+            }
+            (Action::Restart, _) => run.restart(),
+            (_, Status::NotStarted(finding)) if !run.is_busy() => {
+                let finding = finding.clone();
+                self.not_started(&finding);
+            }
+            (Action::Decode, _) => {
+                run.decoding = !run.decoding;
+                run.order(Order::Decode(run.decoding));
+            }
+            (_, Status::Stopped(Stop::Finished)) if !run.is_busy() => {
+                self.say("the run has finished; r restarts it", Tone::Plain)
+            }
+            _ if run.is_busy() && run.goal == Goal::End => self.say("the run is under way; Esc pauses it", Tone::Plain),
+            (Action::Go(goal), _) => {
+                run.goal = goal;
+                run.order(Order::Go(goal));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    pub(in crate::app) fn selected_input(&self) -> Option<String> {
+        let Subject::Value(id) = self.subject()? else { return None };
+        let value = &self.run.as_ref()?.plan().values[id];
+        matches!(value.producer, Producer::Input).then(|| value.name.to_string())
+    }
+
+    pub(in crate::app) fn set_input(&mut self, name: &str, value: &str) -> Result<(), String> {
+        let run = self.run_tab()?;
+        run.request.set(&run.package, name, value.into()).map_err(|finding| finding.message.clone())?;
+        run.restart();
+        Ok(())
+    }
+
+    fn not_started(&mut self, finding: &Finding) {
+        let is_input = |name: &&String| {
+            self.opened.package.as_ref().is_some_and(|package| package.workflow().inputs.contains_key(&***name))
+        };
+        match finding.subject.as_ref().filter(is_input) {
+            // A script may be about to give the value.
+            Some(_) if !self.script.is_empty() => {}
+            Some(name) if self.popup.is_none() && self.focus().tab() == crate::app::Tab::Run => {
+                self.ask_for_input(name, Some(finding))
+            }
+            _ => self.say(&finding.message, Tone::Bad),
+        }
+    }
+
+    fn ask_for_input(&mut self, name: &str, fault: Option<&Finding>) {
+        let Some((package, input)) =
+            self.opened.package.as_ref().and_then(|package| Some((package, package.workflow().inputs.get(name)?)))
+        else {
+            return;
+        };
+        let flag = match input.role {
+            Some("prompt_tokens") => Some("prompt"),
+            Some("negative_prompt_tokens") => Some("negative-prompt"),
+            _ => None,
+        };
+        let flag = flag.filter(|_| package.tokenizer_path().is_ok());
+        let advice = match flag {
+            Some(_) => "Type the text. For token ids, press Esc and use :set.",
+            None => "Type a literal such as 7.5 or [[1,2]], or the path of a .npy file.",
+        };
+        let first = fault.map_or_else(
+            || Row::prose(input.contract.to_string(), Tone::Plain),
+            |fault| Row::prose(&fault.message, Tone::Warning),
+        );
+        let rows = [first, Row::prose(advice, Tone::Plain)];
+        self.ask_with(Purpose::Answer(flag.unwrap_or(name).into()), &format!("Input {name}"), rows.into());
+    }
+
+    pub(in crate::app) fn receive(&mut self, report: Report) {
+        match report {
+            Report::Notice(text) => self.say(text, Tone::Accent),
+            Report::Summarized => {}
+            Report::Snapshot(snapshot) => self.show(*snapshot),
+        }
+    }
+
+    fn show(&mut self, snapshot: Snapshot) {
+        let subject = self.subject_in(Pane::Values);
+        let Some(run) = &mut self.run else { return };
+        let point = |snapshot: &Snapshot| {
+            (snapshot.moment.run.invocations, snapshot.moment.run.position, snapshot.moment.run.iteration())
+        };
+        let (has_moved, warned) = (point(&snapshot) != point(&run.snapshot), run.snapshot.warnings.len());
+        let was_finished = matches!(run.snapshot.status, Status::Stopped(Stop::Finished));
+        let old = std::mem::replace(&mut run.snapshot, snapshot);
+        if run.goal == Goal::Settle {
+            run.before = None;
+        } else if has_moved && matches!(old.status, Status::Stopped(_)) {
+            run.before = Some(old);
+        }
+        self.findings.truncate(self.opened.findings.len());
+        let is_new =
+            |finding: &&Finding| !self.opened.findings.iter().any(|known| finding.message.ends_with(&known.message));
+        self.findings.extend(run.failure().filter(is_new).into_iter().chain(&run.snapshot.warnings).cloned());
+
+        let (status, is_settled) = (run.snapshot.status.clone(), !run.is_busy());
+        let warning = run.snapshot.warnings.get(warned).map(|finding| finding.message.clone());
+        let undecodable = run.snapshot.decoded.clone().and_then(Result::err).filter(|_| run.decoding);
+        let has_finished = !was_finished && matches!(status, Status::Stopped(Stop::Finished));
+        if let Some(folder) = self.out.clone().filter(|_| has_finished) {
+            self.errands += 1;
+            self.commands.push(Command::SaveOutputs(folder, run.package.clone(), run.state().clone()));
+        }
+        let picture = run.picture_output().filter(|_| has_finished);
+        // Rows come and go as outputs appear, so the cursor stays with its value and not with its index.
+        let value_row = picture.or(subject).and_then(|subject| run.value_row_of(&subject));
+        let step_row = run.current_row().filter(|_| has_moved);
+        if let Some(why) = undecodable {
+            run.decoding = false;
+            run.order(Order::Decode(false));
+            self.say(format!("cannot decode: {why}"), Tone::Bad);
+        }
+        value_row.into_iter().for_each(|row| self.select(Pane::Values, row));
+        step_row.into_iter().for_each(|row| self.select(Pane::Steps, row));
+        if has_moved && self.message.as_ref().is_some_and(|(_, tone)| *tone == Tone::Accent) {
+            self.message = None;
+        }
+        warning.into_iter().for_each(|warning| self.say(format!("warning: {warning}"), Tone::Warning));
+        match status {
+            Status::NotStarted(finding) if is_settled => self.not_started(&finding),
+            Status::Stopped(Stop::Failed(finding)) if is_settled => self.say(&finding.message, Tone::Bad),
+            Status::Stopped(Stop::Breakpoint(step)) if has_moved => {
+                let label = self.run.as_ref().map(|run| run.plan().steps[step].label.clone()).unwrap_or_default();
+                self.say(format!("stopped at the breakpoint before {label}"), Tone::Warning);
+            }
+            _ => {}
+        }
+    }
+
+    /// The tensor for the preview pane.
+    pub fn preview(&self) -> Option<Subject> {
+        let decoded =
+            self.run.as_ref()?.decoding.then_some(Subject::Decoded).filter(|decoded| self.shown(decoded).is_some());
+        let port = (self.focus() == Pane::Ports).then(|| self.subject_in(Pane::Ports)).flatten();
+        port.or(decoded).or_else(|| self.subject_in(Pane::Values))
+    }
+}
+
+impl RunTab {
+    fn restart(&mut self) {
+        self.goal = Goal::Settle;
+        self.order(Order::Start(self.request.clone()));
+    }
+
+    fn picture_output(&self) -> Option<Subject> {
+        let is_picture = |output: usize| self.plan().outputs[output].output.value_range.is_some();
+        self.snapshot.outputs.iter().find(|view| is_picture(view.output)).map(|view| Subject::Output(view.name.clone()))
+    }
+
+    fn toggle_breakpoints(&mut self, steps: &[StepId]) {
+        if steps.iter().all(|step| self.breakpoints.contains(step)) {
+            self.breakpoints.retain(|step| !steps.contains(step));
+        } else {
+            self.breakpoints.extend(steps);
+        }
+        self.order(Order::Breakpoints(self.breakpoints.clone()));
+    }
+
+    pub(in crate::app) fn break_at(&mut self, label: &str) -> Result<(), String> {
+        let steps: Vec<_> =
+            (0..self.plan().steps.len()).filter(|&step| self.plan().steps[step].label == label).collect();
+        if steps.is_empty() {
+            return Err(format!("there is no step `{label}`; Tab completes"));
+        }
+        self.toggle_breakpoints(&steps);
+        Ok(())
+    }
+
+    pub(in crate::app) fn toggle_watch(&mut self, subject: &Subject) -> Result<String, String> {
+        let id = match subject {
+            Subject::Value(id) => Some(*id),
+            Subject::Fixed(name, _) => self.plan().values.iter().position(|value| *value.name == **name),
+            Subject::Output(_) | Subject::Decoded => None,
+        };
+        let id = id.ok_or("outputs are always shown")?;
+        let was_watched = self.watches.contains(&id);
+        self.watches.retain(|&other| other != id);
+        self.watches.extend((!was_watched).then_some(id));
+        self.order(Order::Watches(self.watches.clone()));
+        Ok(format!("{} {}", if was_watched { "no longer watching" } else { "watching" }, self.plan().values[id].name))
+    }
+}

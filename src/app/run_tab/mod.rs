@@ -1,0 +1,207 @@
+//! The Run tab's state: the last snapshot of the run, and what the user has marked in it.
+
+mod control;
+mod ports;
+mod steps;
+mod values;
+
+use std::{collections::HashSet, sync::Arc};
+
+use super::{Command, Link, Shown, Subject, Tone};
+use crate::{
+    engine::{
+        debugger::{Goal, Stop},
+        run::{Request, Run},
+        worker::{Order, Snapshot, Status},
+    },
+    finding::{Finding, did_you_mean},
+    graph::workflow::{Package, Plan, Producer, StepId, ValueId},
+    tensor::counted,
+};
+
+pub struct RunTab {
+    pub(super) request: Request,
+    pub(super) commands: Vec<Command>,
+    package: Arc<Package>,
+    snapshot: Snapshot,
+    /// The pause before this one, against which changes are marked.
+    before: Option<Snapshot>,
+    orders_sent: u64,
+    /// Of the last move that was ordered.
+    goal: Goal,
+    breakpoints: HashSet<StepId>,
+    watches: Vec<ValueId>,
+    decoding: bool,
+    folded: HashSet<StepId>,
+    /// The steps that are not inside a folded one.
+    visible: Vec<StepId>,
+}
+
+impl RunTab {
+    /// Breakpoints and watches are taken over from `earlier` where their steps and values are still there.
+    pub fn new(package: Arc<Package>, request: Request, earlier: Option<&Self>) -> Self {
+        let plan = &package.plan;
+        let same_step = |old: &Self, step: StepId| {
+            let old = &old.plan().steps[step];
+            plan.steps.iter().position(|new| (&new.origin.path, &new.label) == (&old.origin.path, &old.label))
+        };
+        let same_value =
+            |old: &Self, id: ValueId| plan.values.iter().position(|new| new.name == old.plan().values[id].name);
+        let mut tab = Self {
+            breakpoints: earlier
+                .iter()
+                .flat_map(|old| old.breakpoints.iter().filter_map(|&step| same_step(old, step)))
+                .collect(),
+            watches: earlier.iter().flat_map(|old| old.watches.iter().filter_map(|&id| same_value(old, id))).collect(),
+            visible: (0..plan.steps.len()).collect(),
+            commands: vec![Command::Attach(package.clone())],
+            package,
+            request,
+            snapshot: Snapshot::default(),
+            before: None,
+            orders_sent: 0,
+            goal: Goal::Settle,
+            decoding: false,
+            folded: HashSet::new(),
+        };
+        tab.order(Order::Start(tab.request.clone()));
+        tab.order(Order::Breakpoints(tab.breakpoints.clone()));
+        tab.order(Order::Watches(tab.watches.clone()));
+        tab
+    }
+
+    fn plan(&self) -> &Plan {
+        &self.package.plan
+    }
+
+    fn state(&self) -> &Run {
+        &self.snapshot.moment.run
+    }
+
+    /// A refused workflow has no run to give orders to.
+    fn order(&mut self, order: Order) {
+        if self.package.can_start() {
+            self.orders_sent += 1;
+            self.commands.push(Command::Order(order));
+        }
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.snapshot.orders_done < self.orders_sent
+    }
+
+    fn has_started(&self) -> bool {
+        self.package.can_start() && !matches!(self.snapshot.status, Status::NotStarted(_))
+    }
+
+    fn failure(&self) -> Option<&Finding> {
+        match &self.snapshot.status {
+            Status::NotStarted(finding) | Status::Stopped(Stop::Failed(finding)) => Some(finding),
+            _ => None,
+        }
+    }
+
+    /// For the header: a word for the state, and how far the run is.
+    pub fn status(&self) -> (&'static str, Tone, Vec<String>) {
+        let (word, tone) = match &self.snapshot.status {
+            _ if !self.package.can_start() => ("refused", Tone::Bad),
+            Status::Running => ("running", Tone::Accent),
+            _ if self.is_busy() && self.goal != Goal::Settle => ("running", Tone::Accent),
+            Status::NotStarted(_) => ("needs input", Tone::Warning),
+            Status::Stopped(Stop::Paused | Stop::Interrupted) => ("paused", Tone::Strong),
+            Status::Stopped(Stop::Breakpoint(_)) => ("breakpoint", Tone::Warning),
+            Status::Stopped(Stop::Finished) => ("finished", Tone::Good),
+            Status::Stopped(Stop::Failed(_)) => ("failed", Tone::Bad),
+        };
+        let iteration =
+            self.state().frames.last().map(|frame| format!("iteration {}/{}", frame.iteration, frame.limit));
+        let invocations = self.has_started().then(|| counted(self.state().invocations, "invocation"));
+        (word, tone, iteration.into_iter().chain(invocations).collect())
+    }
+
+    pub(super) fn shown(&self, subject: &Subject) -> Option<Shown> {
+        let range = |output: usize| self.plan().outputs[output].output.value_range;
+        let (name, tensor, range) = match subject {
+            Subject::Value(id) => (self.plan().values[*id].name.to_string(), self.state().value(*id)?, None),
+            Subject::Output(name) => {
+                let view = self.snapshot.outputs.iter().find(|view| view.name == *name)?;
+                (name.clone(), &view.tensor, range(view.output))
+            }
+            Subject::Decoded => {
+                let (output, tensor) = self.snapshot.decoded.as_ref()?.as_ref().ok()?;
+                ("decoded".into(), tensor, range(*output))
+            }
+            Subject::Fixed(..) => return None,
+        };
+        Some(Shown { name, tensor: tensor.clone(), range })
+    }
+
+    /// An output, else a value; of several values of one name, the last that the run has computed.
+    pub(super) fn named(&self, name: &str) -> Result<Subject, String> {
+        let (values, is_output) = (&self.plan().values, self.snapshot.outputs.iter().any(|view| view.name == name));
+        let ids = || {
+            (0..values.len())
+                .filter(|&id| *values[id].name == *name && !self.plan().carries().any(|carry| carry.after == id))
+        };
+        match ids().rfind(|&id| self.state().value(id).is_some()).or(ids().next()) {
+            _ if is_output => Ok(Subject::Output(name.into())),
+            Some(id) => Ok(Subject::Value(id)),
+            None if name == "decoded" => Ok(Subject::Decoded),
+            None if self.package.workflow().outputs.contains_key(name) => Ok(Subject::Output(name.into())),
+            None => {
+                let hint = did_you_mean(name, values.iter().map(|value| &*value.name));
+                Err(format!("there is no value `{name}`; {}", hint.as_deref().unwrap_or("Tab completes")))
+            }
+        }
+    }
+
+    /// What can stand for a command's argument.
+    pub(super) fn names(&self, argument: &str) -> Vec<String> {
+        let plan = self.plan();
+        let mut names: Vec<String> = match argument {
+            "STEP" => plan.steps.iter().map(|step| step.label.clone()).collect(),
+            "VALUE" => plan
+                .values
+                .iter()
+                .map(|value| value.name.to_string())
+                .chain(self.snapshot.outputs.iter().map(|view| view.name.clone()))
+                .collect(),
+            "INPUT TEXT" => {
+                let flags = ["prompt", "negative-prompt", "seed", "steps", "guidance"].map(String::from);
+                plan.inputs.iter().map(|input| input.name.to_string()).chain(flags).collect()
+            }
+            _ => Vec::new(),
+        };
+        names.sort();
+        names
+    }
+
+    pub(super) fn searchable(&self) -> Vec<(String, &'static str, Link)> {
+        let plan = self.plan();
+        let steps = plan.steps.iter().enumerate().map(|(id, step)| (step.label.clone(), "step", Link::Step(id)));
+        let outputs = self
+            .snapshot
+            .outputs
+            .iter()
+            .map(|view| (view.name.clone(), "output", Link::Tensor(Subject::Output(view.name.clone()))));
+        let values = plan
+            .values
+            .iter()
+            .enumerate()
+            .filter(|(id, _)| !plan.carries().any(|carry| carry.after == *id))
+            .filter_map(|(id, value)| {
+                Some(match (self.state().value(id), &value.producer) {
+                    (Some(_), _) => (value.name.to_string(), "value", Link::Tensor(Subject::Value(id))),
+                    (None, Producer::Input) => (
+                        value.name.to_string(),
+                        "input",
+                        Link::Row(super::Pane::Values, self.value_row_of(&Subject::Value(id))?),
+                    ),
+                    (None, producer) => {
+                        (value.name.to_string(), "value, not yet computed", Link::Step(producer.step()?))
+                    }
+                })
+            });
+        steps.chain(outputs).chain(values).collect()
+    }
+}

@@ -1,0 +1,172 @@
+//! The Ports pane: what the selected step reads and defines, and what the last invocation did.
+
+use super::{RunTab, values::summary};
+use crate::{
+    app::{Link, Row, Subject, Tone},
+    engine::run::Invocation,
+    format::workflow::{Name, Recurrence},
+    graph::workflow::{Invoke, OpKind, Producer, StepId, StepShape, ValueId},
+    tensor::{Tensor, counted, duration},
+};
+
+impl RunTab {
+    fn last(&self) -> Option<(StepId, &Invocation)> {
+        self.snapshot.moment.last.as_deref().map(|last| (self.plan().ops[last.op].step, last))
+    }
+
+    pub(in crate::app) fn ports_title(&self, step: Option<StepId>) -> String {
+        let when = match step {
+            None => return "Ports".into(),
+            _ if step == self.current_step() => "Next",
+            _ if step == self.last().map(|(step, _)| step) => "Last",
+            _ => "Ports",
+        };
+        format!("{when}: {}", self.plan().steps[step.unwrap_or(0)].label)
+    }
+
+    /// `first_finding` is the index in the Findings tab of the run's own first finding.
+    pub(in crate::app) fn port_rows(&self, step: Option<StepId>, first_finding: usize) -> Vec<Row> {
+        let (plan, is_next) = (self.plan(), step == self.current_step());
+        let failure = self.failure().filter(|_| is_next || self.current_step().is_none());
+        let mut rows: Vec<_> = failure
+            .iter()
+            .map(|finding| Row::prose(&finding.message, Tone::Bad).to(Link::Finding(first_finding)))
+            .collect();
+        let Some(step) = step else { return rows };
+        let info = &plan.steps[step];
+        let reads = |label: &str, id: ValueId| self.port_row(label, '←', id, None, self.state().value(id), false);
+        match (info.shape, plan.ops.get(info.ops.start).map(|op| &op.kind)) {
+            (StepShape::Invoke, Some(OpKind::Invoke(invoke))) => {
+                let done = self.last().filter(|&(last, _)| last == step && !is_next).map(|(_, done)| done);
+                rows.extend(self.invoke_rows(invoke, done, is_next));
+            }
+            (StepShape::Emit, Some(OpKind::Emit(emit))) => {
+                let named = [("value", &emit.value), ("when", &emit.when), ("valid_length", &emit.valid_length)];
+                rows.extend(named.iter().filter_map(|(label, read)| Some(reads(label, read.as_ref()?.value))));
+                let contract = emit.output.map(|output| plan.outputs[output].output.contract.to_string());
+                let row = Row::of(format!("{} → {}", emit.mode, emit.name), Tone::Plain)
+                    .right(contract.unwrap_or_default(), Tone::Dim);
+                rows.push(row.to(Link::Tensor(Subject::Output(emit.name.to_string()))));
+            }
+            (StepShape::Branch, Some(OpKind::Branch(branch))) => {
+                rows.push(reads("predicate", branch.predicate.value));
+                rows.extend(
+                    branch
+                        .joins
+                        .iter()
+                        .map(|&(id, _)| self.port_row("join", '→', id, None, self.state().value(id), false)),
+                );
+            }
+            (StepShape::Loop(index), _) => {
+                let each = &plan.loops[index];
+                rows.extend([
+                    reads("max_iterations", each.max_iterations.value),
+                    reads("continue_when", each.continue_when.value),
+                ]);
+                rows.extend(
+                    each.iteration.map(|id| self.port_row("iteration", '→', id, None, self.state().value(id), false)),
+                );
+                for carry in &each.carries {
+                    let kind = match carry.recurrence {
+                        Recurrence::Invariant => "invariant".into(),
+                        Recurrence::Growing { axis, .. } => format!("growing on axis {axis}"),
+                        Recurrence::Bounded { axis, .. } => format!("bounded on axis {axis}"),
+                    };
+                    let (id, contract) = (carry.next.value, format!("{}, {kind}", carry.cell.contract));
+                    rows.push(self.port_row(
+                        &plan.values[carry.inside].name,
+                        '←',
+                        id,
+                        Some(contract),
+                        self.state().value(id),
+                        false,
+                    ));
+                }
+            }
+            _ => rows.push(Row::of("Select a step inside this one to see its ports.", Tone::Dim)),
+        }
+        if let Some(timing) = self.snapshot.moment.timings.get(step).filter(|timing| timing.calls > 1) {
+            let (calls, mean) =
+                (counted(timing.calls as usize, "call"), duration(timing.total.div_f64(timing.calls as f64)));
+            rows.push(Row {
+                is_heading: true,
+                ..Row::of(format!("{calls}, {} in all, {mean} each", duration(timing.total)), Tone::Dim)
+            });
+        }
+        if let Some((last, done)) = self.last().filter(|_| is_next) {
+            rows.extend([
+                Row::blank(),
+                Row::heading(format!("Last: {}", plan.steps[last].label)).right(duration(done.elapsed), Tone::Dim),
+            ]);
+            rows.extend(
+                plan.invoke_at(done.op).into_iter().flat_map(|invoke| self.invoke_rows(invoke, Some(done), false)),
+            );
+        }
+        rows
+    }
+
+    fn invoke_rows(&self, invoke: &Invoke, done: Option<&Invocation>, is_next: bool) -> Vec<Row> {
+        let (component, graph) = (
+            invoke.component.map(|id| &self.plan().components[id].1),
+            invoke.component.and_then(|id| self.package.graph(id)),
+        );
+        // Where no contract is declared, the graph's own type stands in.
+        let contract = |port: &Name, is_input: bool| {
+            let declared =
+                component.and_then(|component| if is_input { &component.inputs } else { &component.outputs }.get(port));
+            let ports = graph.map(|model| if is_input { &model.graph.input } else { &model.graph.output });
+            let in_graph = || Some(ports?.iter().find(|found| found.name() == &**port)?.signature().to_string());
+            Some(declared.map(ToString::to_string).or_else(in_graph).unwrap_or_else(|| "no contract".into()))
+        };
+        let inputs = invoke.inputs.iter().enumerate().map(|(index, (port, read))| {
+            let tensor = done.map_or(self.state().value(read.value), |done| done.inputs.get(index));
+            self.port_row(port, '←', read.value, contract(port, true), tensor, true)
+        });
+        let outputs = invoke.outputs.iter().enumerate().map(|(index, (port, id))| {
+            // What the value holds before the step runs is the last iteration's.
+            let tensor = done.map_or(self.state().value(*id).filter(|_| !is_next), |done| done.outputs.get(index));
+            self.port_row(port, '→', *id, contract(port, false), tensor, true)
+        });
+        inputs.chain(outputs).collect()
+    }
+
+    fn port_row(
+        &self,
+        port: &str,
+        arrow: char,
+        id: ValueId,
+        contract: Option<String>,
+        tensor: Option<&Tensor>,
+        is_port: bool,
+    ) -> Row {
+        let (plan, value) = (self.plan(), &self.plan().values[id]);
+        let producer = match &value.producer {
+            _ if arrow == '→' => String::new(),
+            Producer::Input => "an input".into(),
+            Producer::Presence => "a presence flag".into(),
+            Producer::Port(step, port) => format!("from {}.{port}", plan.steps[*step].label),
+            Producer::Iteration(_) => "the loop's counter".into(),
+            Producer::Cell(_) => "a state cell".into(),
+            Producer::Join(_) => "from a branch".into(),
+            Producer::Undefined => "not defined".into(),
+        };
+        let contract = contract.or_else(|| value.contract.as_ref().map(ToString::to_string)).unwrap_or_default();
+        let mut row = Row::of(port, if is_port { Tone::Strong } else { Tone::Plain })
+            .then(format!(" {arrow} "), Tone::Dim)
+            .then(value.name.to_string(), Tone::Plain)
+            .right(tensor.map(Tensor::short_type).unwrap_or_default(), Tone::Plain);
+        let is_notable =
+            |tensor: &&Tensor| tensor.len() <= 2 || tensor.ready_stats().is_some_and(|stats| stats.nonfinite() > 0);
+        if let Some(tensor) = tensor.filter(is_notable) {
+            row = summary(row.then("  ", Tone::Plain), tensor);
+        }
+        // A port of the last invocation may hold a tensor that its value no longer has.
+        let is_outdated = |tensor: &&Tensor| !self.state().value(id).is_some_and(|current| current.is(tensor));
+        let subject = tensor
+            .filter(is_outdated)
+            .map_or(Subject::Value(id), |tensor| Subject::Fixed(value.name.to_string(), tensor.clone()));
+        let row =
+            row.below().then(format!("  {contract}"), Tone::Dim).right(producer, Tone::Dim).to(Link::Tensor(subject));
+        Row { producer: value.producer.step().map(Link::Step), ..row }
+    }
+}

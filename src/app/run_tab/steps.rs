@@ -1,0 +1,95 @@
+//! The tree of steps, with the position, breakpoints and timings.
+
+use super::RunTab;
+use crate::{
+    app::{App, Pane, Piece, Row, Rows, Tone},
+    graph::workflow::{StepId, StepShape},
+    tensor::duration,
+};
+
+impl App {
+    pub(in crate::app) fn selected_step(&self) -> Option<StepId> {
+        let visible = &self.run.as_ref()?.visible;
+        visible.get(self.cursor(Pane::Steps).selected).or(visible.last()).copied()
+    }
+
+    /// `None` toggles. On a step that holds no others, folding goes to its parent and toggling to its ports.
+    pub(in crate::app) fn fold_step(&mut self, fold: Option<bool>) {
+        let Some((step, run)) = self.selected_step().zip(self.run.as_mut()) else { return };
+        let (is_folded, parent) = (run.folded.contains(&step), run.plan().steps[step].parent);
+        match fold {
+            None if !run.has_children(step) => self.focus = Some(Pane::Ports),
+            Some(true) if is_folded || !run.has_children(step) => {
+                let row = run.reveal(parent.unwrap_or(step));
+                self.select(Pane::Steps, row);
+            }
+            _ if fold.unwrap_or(!is_folded) => run.refold(|folded| _ = folded.insert(step)),
+            _ => run.refold(|folded| _ = folded.remove(&step)),
+        }
+    }
+}
+
+impl RunTab {
+    fn has_children(&self, step: StepId) -> bool {
+        self.plan().steps.get(step + 1).is_some_and(|next| next.parent == Some(step))
+    }
+
+    fn refold(&mut self, change: impl FnOnce(&mut std::collections::HashSet<StepId>)) {
+        change(&mut self.folded);
+        let is_hidden = |step| self.plan().ancestry(step).skip(1).any(|above| self.folded.contains(&above));
+        self.visible = (0..self.plan().steps.len()).filter(|&step| !is_hidden(step)).collect();
+    }
+
+    /// Unfolds what hides the step, and gives its row.
+    pub(in crate::app) fn reveal(&mut self, step: StepId) -> usize {
+        let above: Vec<_> = self.plan().ancestry(step).skip(1).collect();
+        self.refold(|folded| folded.retain(|step| !above.contains(step)));
+        self.visible.binary_search(&step).unwrap_or(0)
+    }
+
+    pub(super) fn current_step(&self) -> Option<StepId> {
+        self.plan().ops.get(self.state().position).filter(|_| self.has_started()).map(|op| op.step)
+    }
+
+    /// The row of the next step or of the folded one that holds it; after the end, of the last invocation.
+    pub(super) fn current_row(&self) -> Option<usize> {
+        let step =
+            self.current_step().or(self.snapshot.moment.last.as_ref().map(|last| self.plan().ops[last.op].step))?;
+        self.plan().ancestry(step).find_map(|step| self.visible.binary_search(&step).ok())
+    }
+
+    pub(in crate::app) fn step_rows(&self) -> Rows<'_> {
+        let current = self.current_step().and(self.current_row());
+        Rows::new(self.visible.len(), move |row| self.step_row(self.visible[row], current == Some(row)))
+    }
+
+    fn step_row(&self, id: StepId, is_current: bool) -> Row {
+        let (plan, run, timings) = (self.plan(), self.state(), &self.snapshot.moment.timings);
+        let step = &plan.steps[id];
+        let inside = (id..plan.steps.len()).take_while(|&other| other == id || plan.steps[other].depth > step.depth);
+        let timed: Vec<_> = inside.filter_map(|step| timings.get(step)).filter(|timing| timing.calls > 0).collect();
+        let is_broken = plan.invoke_at(step.ops.start).filter(|_| step.shape == StepShape::Invoke);
+        let is_broken = is_broken
+            .is_some_and(|invoke| invoke.component.is_none_or(|component| self.package.fault_of(component).is_some()));
+        let (mark, tone) = match () {
+            () if is_current && self.failure().is_some() => ('✗', Tone::Bad),
+            () if is_current => ('▶', Tone::Accent),
+            () if self.has_children(id) => (if self.folded.contains(&id) { '▸' } else { '▾' }, Tone::Dim),
+            () if is_broken => ('!', Tone::Bad),
+            () if !timed.is_empty() && step.ops.end <= run.position => ('✓', Tone::Good),
+            () => (' ', Tone::Plain),
+        };
+        let row = Row::of(if self.breakpoints.contains(&id) { "●" } else { " " }, Tone::Bad)
+            .then(format!("{}{mark} ", " ".repeat(step.depth)), tone)
+            .then(&step.label, if is_current { Tone::Strong } else { Tone::Plain });
+        match (run.frames.iter().find(|frame| step.shape == StepShape::Loop(frame.index)), &timed[..]) {
+            (Some(frame), _) => {
+                let bar = Piece::Bar(frame.iteration as f64 / frame.limit.max(1) as f64);
+                row.right_piece(bar).right(format!(" {}/{}", frame.iteration, frame.limit), Tone::Plain)
+            }
+            (None, []) => row,
+            (None, [only]) if !self.has_children(id) => row.right(duration(only.last), Tone::Dim),
+            (None, all) => row.right(duration(all.iter().map(|timing| timing.total).sum()), Tone::Dim),
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! The Values pane: watches, state cells, outputs and inputs.
+
+use super::RunTab;
+use crate::{
+    app::{Link, Piece, Row, Rows, Subject, Tone},
+    engine::worker::Snapshot,
+    graph::workflow::ValueId,
+    tensor::Tensor,
+};
+
+/// Tensors of up to this many elements are shown whole, in place of their statistics.
+const FEW: usize = 8;
+
+enum Entry<'a> {
+    Heading(&'static str),
+    Value(ValueId),
+    Output(&'a str),
+    Uncarried(&'a str),
+}
+
+impl RunTab {
+    fn entries(&self) -> Vec<Entry<'_>> {
+        let (plan, emitted) = (self.plan(), &self.snapshot.outputs);
+        let mut cells: Vec<_> = plan.carries().collect();
+        // The latent comes before the counters and flags.
+        cells.sort_by_key(|carry| std::cmp::Reverse(carry.cell.contract.rank));
+        let uncarried = self
+            .package
+            .workflow()
+            .state
+            .keys()
+            .filter(|&name| !cells.iter().any(|carry| plan.values[carry.inside].name == *name));
+        let outputs = plan.outputs.iter().enumerate().flat_map(|(index, output)| {
+            let slots: Vec<_> =
+                emitted.iter().filter(|view| view.output == index).map(|view| Entry::Output(&view.name)).collect();
+            if slots.is_empty() { vec![Entry::Output(&output.name)] } else { slots }
+        });
+        let sections: [(_, Vec<_>); 4] = [
+            ("Watches", self.watches.iter().copied().map(Entry::Value).collect()),
+            (
+                "State",
+                cells
+                    .iter()
+                    .map(|carry| Entry::Value(carry.inside))
+                    .chain(uncarried.map(|name| Entry::Uncarried(name)))
+                    .collect(),
+            ),
+            ("Outputs", outputs.collect()),
+            ("Inputs", plan.inputs.iter().rev().map(|input| Entry::Value(input.value)).collect()),
+        ];
+        let filled = sections.into_iter().filter(|(_, entries)| !entries.is_empty());
+        filled.flat_map(|(title, entries)| [Entry::Heading(title)].into_iter().chain(entries)).collect()
+    }
+
+    pub(super) fn value_row_of(&self, subject: &Subject) -> Option<usize> {
+        self.entries().iter().rposition(|entry| match (entry, subject) {
+            (Entry::Value(id), Subject::Value(wanted)) => id == wanted,
+            (Entry::Output(name), Subject::Output(wanted)) => name == wanted,
+            _ => false,
+        })
+    }
+
+    pub(in crate::app) fn value_rows(&self) -> Rows<'_> {
+        let (entries, plan) = (self.entries(), self.plan());
+        Rows::new(entries.len(), move |index| match entries[index] {
+            Entry::Heading(title) => Row::heading(title),
+            Entry::Uncarried(name) => Row::of(format!("  {name}"), Tone::Plain).right("no loop carries it", Tone::Dim),
+            Entry::Value(id) => {
+                let value = &plan.values[id];
+                let absent = value.contract.as_ref().map_or("not computed yet".into(), ToString::to_string);
+                let row = self.tensor_row(&value.name, |snapshot| snapshot.moment.run.value(id), Some(id), absent);
+                Row { producer: value.producer.step().map(Link::Step), ..row.to(Link::Tensor(Subject::Value(id))) }
+            }
+            Entry::Output(name) => {
+                let source = self.snapshot.outputs.iter().find(|view| view.name == name).and_then(|view| view.source);
+                let row = self.tensor_row(
+                    name,
+                    |snapshot| Some(&snapshot.outputs.iter().find(|view| view.name == name)?.tensor),
+                    source,
+                    "not emitted".into(),
+                );
+                let emit = plan.emits().find(|(_, emit)| {
+                    name.starts_with(&*emit.name)
+                        && source.is_none_or(|id| emit.value.as_ref().is_some_and(|read| read.value == id))
+                });
+                Row {
+                    producer: emit.map(|(step, _)| Link::Step(step)),
+                    ..row.to(Link::Tensor(Subject::Output(name.into())))
+                }
+            }
+        })
+    }
+
+    fn tensor_row<'a>(
+        &'a self,
+        name: &str,
+        find: impl Fn(&'a Snapshot) -> Option<&'a Tensor>,
+        trend: Option<ValueId>,
+        absent: String,
+    ) -> Row {
+        let Some(tensor) = find(&self.snapshot) else {
+            return Row::of(format!("  {name}"), Tone::Plain).right(absent, Tone::Dim);
+        };
+        let is_same = |old: &Tensor| {
+            old.is(tensor) || old.ready_digest().is_some_and(|digest| Some(digest) == tensor.ready_digest())
+        };
+        let has_changed = self.before.as_ref().is_some_and(|before| !find(before).is_some_and(is_same));
+        let row = Row::of(if has_changed { "* " } else { "  " }, Tone::Changed)
+            .then(name, if has_changed { Tone::Changed } else { Tone::Plain })
+            .right(format!("{} ", tensor.short_type()), Tone::Plain)
+            .right(tensor.ready_digest().map_or("……………………".into(), |digest| digest.short()), Tone::Dim)
+            .below()
+            .then("    ", Tone::Plain);
+        let points = trend.and_then(|id| self.snapshot.trends.get(&id));
+        let points: Vec<_> = points.into_iter().flatten().map(|&(_, point)| point).collect();
+        let row = summary(row, tensor);
+        if points.iter().any(|point| *point != points[0]) { row.right_piece(Piece::Spark(points)) } else { row }
+    }
+}
+
+/// Adds the elements if they are few, else their statistics.
+pub fn summary(row: Row, tensor: &Tensor) -> Row {
+    let nonfinite = tensor.ready_stats().and_then(|stats| stats.nonfinite_text());
+    match (tensor.elements_text(FEW), tensor.ready_stats()) {
+        (Some(elements), _) => row.then(elements, if nonfinite.is_some() { Tone::Bad } else { Tone::Dim }),
+        _ if tensor.is_empty() => row.then("empty", Tone::Dim),
+        (None, None) => row.then("computing statistics", Tone::Dim),
+        (None, Some(stats)) => row
+            .then(nonfinite.map(|text| text + "  ").unwrap_or_default(), Tone::Bad)
+            .then(stats.spread_text(), Tone::Dim),
+    }
+}

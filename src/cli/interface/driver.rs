@@ -1,0 +1,121 @@
+//! Carries out the app's commands. Whatever may take time runs on another thread and answers with an event.
+
+use std::{
+    io::{self, Write},
+    path::{Path, PathBuf},
+    sync::mpsc::{self, Receiver, Sender},
+    thread::{self, JoinHandle},
+};
+
+use base64::prelude::*;
+
+use crate::{
+    app::{App, Command, Event, Opened, Shown},
+    cli::{Usage, args::Interface, signals},
+    engine::{outputs, runtime::Settings, worker::Worker},
+    format::{files::has_extension, media, npy},
+    tensor::counted,
+};
+
+pub enum Message {
+    App(Event),
+    Redraw,
+    Terminate,
+}
+
+pub struct Driver {
+    pub app: App,
+    pub has_quit: bool,
+    pub sender: Sender<Message>,
+    inbox: Receiver<Message>,
+    path: PathBuf,
+    settings: Settings,
+    worker: Option<Worker>,
+    /// Files being written, which are finished before we go.
+    writers: Vec<JoinHandle<()>>,
+}
+
+impl Driver {
+    pub fn new(path: &Path, opened: Opened, options: &Interface, script: &str) -> Self {
+        let ((sender, inbox), (app, commands)) =
+            (mpsc::channel(), App::new(opened, options.run.request(), options.run.out.clone(), script));
+        let signalled = sender.clone();
+        signals::on_termination(move || _ = signalled.send(Message::Terminate), super::terminal::restore);
+        let (path, settings) = (path.into(), options.run.settings());
+        let mut driver =
+            Self { app, has_quit: false, sender, inbox, path, settings, worker: None, writers: Vec::new() };
+        commands.into_iter().for_each(|command| driver.carry_out(command));
+        driver
+    }
+
+    pub fn wait(&self) -> Message {
+        self.inbox.recv().unwrap_or(Message::Terminate)
+    }
+
+    pub fn poll(&self) -> Option<Message> {
+        self.inbox.try_recv().ok()
+    }
+
+    pub fn handle(&mut self, event: Event) {
+        self.app.update(event).into_iter().for_each(|command| self.carry_out(command));
+    }
+
+    fn spawn(&self, work: impl FnOnce() -> Event + Send + 'static) -> JoinHandle<()> {
+        let sender = self.sender.clone();
+        thread::spawn(move || _ = sender.send(Message::App(work())))
+    }
+
+    fn carry_out(&mut self, command: Command) {
+        match command {
+            Command::Attach(package) => {
+                let (sender, shared) = (self.sender.clone(), package.clone());
+                let report = move |report| _ = sender.send(Message::App(Event::Run(shared.clone(), report)));
+                self.worker = Some(Worker::spawn(package, self.settings.clone(), report));
+            }
+            Command::Order(order) => _ = self.worker.as_mut().map(|worker| worker.send(order)),
+            Command::Pause => self.worker.iter().for_each(Worker::pause),
+            Command::Reload => {
+                let path = self.path.clone();
+                self.spawn(move || Event::Reloaded(super::read(&path).map_err(|Usage(why)| why)));
+            }
+            Command::Save(path, shown) => self.writers.push(self.spawn(move || Event::Saved(save(&path, &shown)))),
+            Command::SaveOutputs(folder, package, run) => {
+                self.writers.push(self.spawn(move || {
+                    let views = outputs::list(&package.plan, &run, usize::MAX, |_, slot| slot.joined());
+                    let written =
+                        outputs::write(&package.plan, &views, &folder).map_err(|finding| finding.message.clone());
+                    Event::Saved(
+                        written.map(|count| format!("wrote {} to {}", counted(count, "file"), folder.display())),
+                    )
+                }));
+            }
+            Command::Copy(text) => _ = write!(io::stdout(), "\x1b]52;c;{}\x07", BASE64_STANDARD.encode(text)),
+            Command::Quit => self.has_quit = true,
+        }
+    }
+}
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        self.worker = None;
+        self.writers.drain(..).for_each(|writer| _ = writer.join());
+    }
+}
+
+fn save(typed: &Path, shown: &Shown) -> Result<String, String> {
+    // No shell has been at this path.
+    let path =
+        &typed.strip_prefix("~").ok().zip(dirs::home_dir()).map_or(typed.to_owned(), |(rest, home)| home.join(rest));
+    let written = if has_extension(path, "npy") {
+        npy::write(path, &shown.tensor)
+    } else if has_extension(path, "png") {
+        shown.tensor.stats();
+        let picture = shown
+            .picture()
+            .ok_or_else(|| format!("{} is not shaped like a picture; view a plane of it first", shown.tensor))?;
+        media::write_png(path, &picture)
+    } else {
+        return Err("the file's name must end in .npy or .png".into());
+    };
+    written.map(|()| format!("saved {} to {}", shown.name, path.display())).map_err(|finding| finding.message.clone())
+}

@@ -1,0 +1,39 @@
+//! Arguments, one file for each subcommand, text and JSON output, and the terminal loop.
+
+mod args;
+mod check;
+mod demo;
+mod digest;
+mod doctor;
+mod explain;
+mod interface;
+mod report;
+mod run;
+mod signals;
+mod target;
+
+use args::{Arguments, Subcommand};
+use clap::Parser;
+use report::{Outcome, Usage};
+
+/// Runs the command line, and ends the process with its exit status.
+pub fn main() -> ! {
+    let arguments = Arguments::parse();
+    let json = arguments.json;
+    let outcome = match arguments.subcommand {
+        Some(Subcommand::Check(check)) => check::check(&check),
+        Some(Subcommand::Demo(demo)) => demo::demo(&demo, json),
+        Some(Subcommand::Digest { path }) => digest::digest(&path),
+        Some(Subcommand::Doctor { offline }) => Ok(doctor::doctor(offline)),
+        Some(Subcommand::Explain { rule }) => explain::explain(rule.as_deref()),
+        Some(Subcommand::Run(run)) => run::run(&run),
+        None => match &arguments.path {
+            Some(path) => interface::open(path, &arguments.interface, json),
+            None => Err(Usage("name a package or a file to open, or try `lineage-tui demo`".into())),
+        },
+    };
+    // Exit handlers would tear ONNX Runtime down under a thread that may still be in it.
+    signal_hook::low_level::exit(report::print(outcome, json))
+}
+
+type CommandResult = Result<Outcome, Usage>;

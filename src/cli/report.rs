@@ -1,0 +1,143 @@
+//! What a command has to say, as compiler-style text or as one JSON object.
+
+use std::io::{self, BufWriter, IsTerminal, Write};
+
+use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
+use serde_json::{Map, Value, json};
+
+use crate::finding::{Excerpt, Finding, Place, accepted, printable};
+
+/// Text shows this many findings. JSON has them all.
+const SHOWN: usize = 100;
+
+/// Wrong usage, or a path that cannot be opened.
+pub struct Usage(pub String);
+
+#[derive(Default)]
+pub struct Outcome {
+    pub findings: Vec<Finding>,
+    pub fields: Map<String, Value>,
+    pub lines: Vec<String>,
+    pub failed: bool,
+    /// Whether the findings are the answer, and so go to standard output in text too.
+    pub findings_are_answer: bool,
+}
+
+impl Outcome {
+    pub fn judged(findings: Vec<Finding>) -> Self {
+        Self { failed: !accepted(&findings), findings, ..Self::default() }
+    }
+
+    pub fn with(mut self, field: &str, value: impl Into<Value>) -> Self {
+        self.fields.insert(field.into(), value.into());
+        self
+    }
+
+    pub fn line(mut self, line: impl Into<String>) -> Self {
+        self.lines.push(line.into());
+        self
+    }
+}
+
+/// Writes to standard error, which may have been closed.
+pub fn tell(text: &str) {
+    _ = writeln!(io::stderr(), "{}", printable(text));
+}
+
+/// Gives the exit status.
+pub fn print(outcome: Result<Outcome, Usage>, json: bool) -> i32 {
+    let outcome = match outcome {
+        Ok(outcome) => outcome,
+        Err(Usage(message)) => {
+            tell(&format!("error: {message}"));
+            return 2;
+        }
+    };
+    let failed = outcome.failed;
+    match if json { print_json(outcome) } else { print_text(&outcome) } {
+        // A reader that has seen enough is no failure of ours.
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            tell(&format!("error: cannot write the output: {error}"));
+            1
+        }
+        _ => failed.into(),
+    }
+}
+
+fn print_json(mut outcome: Outcome) -> io::Result<()> {
+    outcome.fields.insert("findings".into(), outcome.findings.iter().map(finding_json).collect());
+    let mut out = BufWriter::new(io::stdout().lock());
+    serde_json::to_writer(&mut out, &outcome.fields)?;
+    writeln!(out)?;
+    out.flush()
+}
+
+fn place_json(place: &Place) -> Value {
+    let (line, column) = place.line_column();
+    json!({"file": place.source.name, "line": line, "column": column})
+}
+
+fn finding_json(finding: &Finding) -> Value {
+    let mut object = finding.place.as_ref().map_or(json!({}), place_json);
+    let subject = finding.subject.as_deref().or(finding.path.is_none().then_some(finding.rule));
+    let texts = [
+        ("rule", Some(finding.rule)),
+        ("severity", Some(finding.severity.name())),
+        ("message", Some(&finding.message)),
+        ("path", finding.path.as_deref()),
+        ("subject", subject),
+        ("help", finding.help.as_deref()),
+    ];
+    texts.into_iter().filter_map(|(key, text)| Some((key, text?))).for_each(|(key, text)| object[key] = text.into());
+    let related = |(place, label): &(Place, String)| {
+        let mut object = place_json(place);
+        object["label"] = label.as_str().into();
+        object
+    };
+    if !finding.related.is_empty() {
+        object["related"] = finding.related.iter().map(related).collect();
+    }
+    object
+}
+
+fn print_text(outcome: &Outcome) -> io::Result<()> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    let is_terminal = if outcome.findings_are_answer { io::stdout().is_terminal() } else { io::stderr().is_terminal() };
+    let renderer =
+        if is_terminal && !super::interface::colour_is_unwanted() { Renderer::styled() } else { Renderer::plain() };
+    let mut text: String =
+        outcome.findings.iter().take(SHOWN).map(|finding| render(finding, &renderer) + "\n\n").collect();
+    if outcome.findings.len() > SHOWN {
+        text +=
+            &format!("... and {} more; --json and the Findings tab list them all\n\n", outcome.findings.len() - SHOWN);
+    }
+    if outcome.findings_are_answer {
+        out.write_all(text.as_bytes())?;
+    } else {
+        _ = io::stderr().write_all(text.as_bytes());
+    }
+    outcome.lines.iter().try_for_each(|line| writeln!(out, "{}", printable(line)))?;
+    out.flush()
+}
+
+fn render(finding: &Finding, renderer: &Renderer) -> String {
+    let level = if finding.is_error() { Level::ERROR } else { Level::WARNING };
+    let mut group = Group::with_title(level.primary_title(printable(&finding.message)).id(finding.rule));
+    let own =
+        finding.place.iter().map(|place| (place, AnnotationKind::Primary, finding.path.as_deref().unwrap_or_default()));
+    for (place, kind, label) in
+        own.chain(finding.related.iter().map(|(place, label)| (place, AnnotationKind::Context, &**label)))
+    {
+        let Excerpt { first_line, text, mark, cut } = place.excerpt(0);
+        let snippet = Snippet::source(text).line_start(first_line).annotation(kind.span(mark).label(printable(label)));
+        group = match kind {
+            // The renderer would count the column from the start of the part that is shown.
+            AnnotationKind::Primary if cut => {
+                group.element(snippet).element(Level::NOTE.message(format!("at {}", printable(&place.to_string()))))
+            }
+            AnnotationKind::Primary => group.element(snippet.path(printable(&place.source.name))),
+            _ => group.element(snippet),
+        };
+    }
+    renderer.render(&[group.elements(finding.help.iter().map(|help| Level::HELP.message(printable(help))))])
+}

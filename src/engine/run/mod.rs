@@ -1,0 +1,144 @@
+//! The state machine. A [`Run`] is a position in a plan plus shared tensors, so a copy is cheap.
+
+mod emit;
+mod grammar;
+mod inputs;
+mod invoke;
+mod loops;
+mod request;
+mod slot;
+mod symbols;
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+pub use invoke::Invoker;
+pub use request::Request;
+pub use slot::{Slot, SlotKey};
+use symbols::Symbols;
+
+use crate::{
+    finding::{Finding, listed},
+    graph::workflow::{Branch, OpKind, Plan, Use, ValueId},
+    tensor::{Scalar, Tensor},
+};
+
+#[derive(Clone, Default)]
+pub struct Run {
+    /// The next operation. The check of the outputs counts as one more after the plan's last.
+    pub position: usize,
+    pub invocations: usize,
+    /// The loops that we are in, outermost first.
+    pub frames: Vec<Frame>,
+    pub slots: BTreeMap<SlotKey, Slot>,
+    /// A value outlives its scope here, so that it can still be looked at.
+    values: Vec<Option<Tensor>>,
+    symbols: Symbols,
+}
+
+#[derive(Clone)]
+pub struct Frame {
+    pub index: usize,
+    pub iteration: u64,
+    pub limit: u64,
+    mask: Vec<bool>,
+}
+
+/// One invocation that has run, with its tensors in the order of the step's ports.
+pub struct Invocation {
+    pub op: usize,
+    pub inputs: Vec<Tensor>,
+    pub outputs: Vec<Tensor>,
+    pub elapsed: Duration,
+}
+
+impl Run {
+    pub fn value(&self, id: ValueId) -> Option<&Tensor> {
+        self.values.get(id)?.as_ref()
+    }
+
+    pub fn is_finished(&self, plan: &Plan) -> bool {
+        self.position > plan.ops.len()
+    }
+
+    /// Of the innermost loop.
+    pub fn iteration(&self) -> Option<u64> {
+        self.frames.last().map(|frame| frame.iteration)
+    }
+
+    /// Does one operation. On failure the run is as it was, so it stays paused before the fault.
+    pub fn advance(&mut self, plan: &Plan, invoker: &mut Invoker) -> Result<Option<Arc<Invocation>>, Finding> {
+        let Some(op) = plan.ops.get(self.position) else {
+            self.check_outputs(plan)?;
+            self.position += 1;
+            return Ok(None);
+        };
+        let (next, mut invocation) = (self.position + 1, None);
+        let moved = match &op.kind {
+            OpKind::Invoke(invoke) => invoker.invoke(self, invoke).map(|done| {
+                for ((_, id), tensor) in invoke.outputs.iter().zip(&done.outputs) {
+                    self.values[*id] = Some(tensor.clone());
+                }
+                self.invocations += 1;
+                invocation = Some(Arc::new(done));
+                next
+            }),
+            OpKind::Emit(emit) => self.emit(plan, emit).map(|()| next),
+            OpKind::LoopEnter(index) => self.enter_loop(plan, *index).map(|()| next),
+            OpKind::LoopTest(index) => self.test_loop(plan, &plan.loops[*index]),
+            OpKind::LoopCommit(index) => self.commit_loop(plan, &plan.loops[*index]),
+            OpKind::Branch(branch) => self.choose_arm(plan, branch),
+            OpKind::Join { copies, to } => {
+                copies.iter().for_each(|&(from, to)| self.values[to] = self.values[from].clone());
+                Ok(*to)
+            }
+        };
+        self.position = moved.map_err(|finding| self.locate(plan, finding))?;
+        Ok(invocation)
+    }
+
+    /// Adds the step and the iteration to a finding about the next operation.
+    fn locate(&self, plan: &Plan, mut finding: Finding) -> Finding {
+        let step = plan.ops[self.position].step;
+        let iteration = self.iteration().map_or(String::new(), |iteration| format!(", iteration {iteration}"));
+        finding.message = format!("{}{iteration}: {}", plan.step_name(step), finding.message);
+        if finding.place.is_none() { finding.at(&plan.steps[step].origin) } else { finding }
+    }
+
+    fn read(&self, plan: &Plan, read: &Use) -> Result<&Tensor, Finding> {
+        let absent =
+            || Finding::error("run/input", format!("`{}` is absent", plan.values[read.value].name)).at(&read.origin);
+        self.value(read.value).ok_or_else(absent)
+    }
+
+    /// A value that steers the run, as `convert` reads it.
+    fn control<T>(
+        &self,
+        plan: &Plan,
+        read: &Use,
+        wanted: &str,
+        convert: impl FnOnce(&Tensor) -> Option<T>,
+    ) -> Result<T, Finding> {
+        let tensor = self.read(plan, read)?;
+        convert(tensor).ok_or_else(|| {
+            let (field, name) =
+                (read.origin.path.rsplit('.').next().unwrap_or_default(), &plan.values[read.value].name);
+            let elements = tensor.elements_text(8).map_or(String::new(), |text| format!(" = {text}"));
+            let message = format!("`{field}` must be {wanted}, but `{name}` is {tensor}{elements}");
+            Finding::error("run/control", message).about(name.to_string()).at(&read.origin)
+        })
+    }
+
+    fn choose_arm(&self, plan: &Plan, branch: &Branch) -> Result<usize, Finding> {
+        let key = self.control(plan, &branch.predicate, "one bool or integer", |tensor| {
+            (tensor.len() == 1).then(|| tensor.scalar(0)).filter(|value| !matches!(value, Scalar::Float(_)))
+        })?;
+        let key = key.to_string();
+        let arm = branch.arms.iter().find(|(case, _)| case.as_ref().is_none_or(|case| **case == key));
+        arm.map(|&(_, start)| start).ok_or_else(|| {
+            let (name, cases) =
+                (&plan.values[branch.predicate.value].name, listed(branch.arms.iter().flat_map(|(case, _)| case)));
+            let message = format!("`{name}` is {key}, but the branch has only the cases {cases} and no `default`");
+            Finding::error("run/control", message).about(name.to_string()).at(&branch.predicate.origin)
+        })
+    }
+}

@@ -1,0 +1,219 @@
+//! What the user asks of a run, and which input each part of it goes to.
+
+use std::{collections::BTreeMap, path::Path};
+
+use crate::{
+    finding::{Finding, did_you_mean, listed},
+    format::{
+        files, npy,
+        tokenizer::Tokenizer,
+        workflow::{Input, InputSource, Name, PathFault},
+    },
+    graph::workflow::Package,
+    tensor::{DType, Literal, Scalar, Tensor},
+};
+
+const PROMPT_ROLES: [&str; 2] = ["prompt_tokens", "negative_prompt_tokens"];
+const MAX_PROMPT_TOKENS: usize = 1 << 24;
+
+/// Values are as typed: a literal, or the path of a `.npy` file.
+#[derive(Clone, Debug, Default)]
+pub struct Request {
+    pub inputs: Vec<(String, String)>,
+    pub prompt: Option<String>,
+    pub negative_prompt: Option<String>,
+    pub seed: Option<String>,
+    pub steps: Option<String>,
+    pub guidance: Option<String>,
+}
+
+pub enum Supplied {
+    Tensor(Tensor),
+    /// Shaped as a default would be.
+    Scalar(Literal),
+}
+
+pub type Supply<'a> = BTreeMap<&'a str, Supplied>;
+type NamedInput<'a> = (&'a Name, &'a Input);
+
+impl Request {
+    /// Sets an input by its name, or by a flag's (`prompt`, `seed`), in place of whatever gave it a value before.
+    pub fn set(&mut self, package: &Package, name: &str, value: String) -> Result<(), Finding> {
+        let flags = [
+            ("prompt", &PROMPT_ROLES[..1], &mut self.prompt),
+            ("negative-prompt", &PROMPT_ROLES[1..], &mut self.negative_prompt),
+            ("seed", &["seed"], &mut self.seed),
+            ("steps", &["max_iterations", "max_output_tokens"], &mut self.steps),
+            ("guidance", &["guidance_scale"], &mut self.guidance),
+        ];
+        let flag = flags.iter().position(|(flag, ..)| *flag == name);
+        let (target, input) = match flag {
+            Some(flag) => {
+                by_role(package, name, flags[flag].1).or_else(|fault| by_name(package, name).or(Err(fault)))?
+            }
+            None => by_name(package, name)?,
+        };
+        self.inputs.retain(|(other, _)| by_name(package, other).is_ok_and(|(other, _)| other != target));
+        let mut value = Some(value);
+        for (flag, _, slot) in
+            flags.into_iter().filter(|(_, roles, _)| input.role.is_some_and(|role| roles.contains(&role)))
+        {
+            *slot = if flag == name { value.take() } else { None };
+        }
+        self.inputs.extend(value.map(|value| (target.to_string(), value)));
+        Ok(())
+    }
+
+    pub(super) fn supply<'a>(&self, package: &'a Package, warnings: &mut Vec<Finding>) -> Result<Supply<'a>, Finding> {
+        let mut typed = Vec::new();
+        for (name, text) in &self.inputs {
+            typed.push((by_name(package, name)?, text));
+        }
+        for (flag, roles, text) in [
+            ("seed", &["seed"][..], &self.seed),
+            ("steps", &["max_iterations", "max_output_tokens"], &self.steps),
+            ("guidance", &["guidance_scale"], &self.guidance),
+        ] {
+            if let Some(text) = text {
+                typed.push((by_role(package, flag, roles)?, text));
+            }
+        }
+        let mut supply = Supply::new();
+        for ((name, input), text) in typed {
+            let value = parse(text, input.contract.dtype.unwrap_or(DType::F32)).map_err(|why| {
+                let message = format!("the input `{name}`, {}, cannot be `{text:.200}`: {why}", input.contract);
+                Finding::error("run/input", message).about(name.to_string()).at(&name.origin)
+            })?;
+            give(&mut supply, name, value)?;
+        }
+        self.supply_prompts(package, &mut supply, warnings)?;
+        Ok(supply)
+    }
+
+    fn supply_prompts<'a>(
+        &self,
+        package: &'a Package,
+        supply: &mut Supply<'a>,
+        warnings: &mut Vec<Finding>,
+    ) -> Result<(), Finding> {
+        let mut prompts = Vec::new();
+        if let Some(text) = &self.prompt {
+            prompts.push((by_role(package, "prompt", &PROMPT_ROLES[..1])?, &**text));
+        }
+        match (&self.negative_prompt, by_role(package, "negative-prompt", &PROMPT_ROLES[1..])) {
+            (Some(text), negative) => prompts.push((negative?, text)),
+            (None, Ok(negative)) if self.prompt.is_some() && !supply.contains_key(&**negative.0) => {
+                prompts.push((negative, ""))
+            }
+            (None, _) => {}
+        }
+        if prompts.is_empty() {
+            return Ok(());
+        }
+        let mut tokenizer = open_tokenizer(package)?;
+        let failure = |why| Finding::error("run/prompt", format!("the prompt cannot be turned into tokens: {why}"));
+        let lengths = prompts
+            .iter()
+            .map(|(_, text)| Ok(tokenizer.encode(text)?.len()))
+            .collect::<Result<Vec<_>, _>>()
+            .map_err(failure)?;
+        for (((name, input), text), &natural) in prompts.iter().zip(&lengths) {
+            let (contract, dtype) = (&input.contract, input.contract.dtype.unwrap_or(DType::I64));
+            let fixed = contract.fixed(contract.rank.saturating_sub(1)).or(tokenizer.fixed_length);
+            let length = fixed.or(lengths.iter().copied().max()).unwrap_or(natural).min(MAX_PROMPT_TOKENS);
+            let mut warn = |message| warnings.push(Finding::warning("run/prompt", message).about(name.to_string()));
+            if natural > length {
+                warn(format!("the text for `{name}` has {natural} tokens, and is cut to {length}"));
+            }
+            let unknown = tokenizer.unknown_words(text);
+            if !unknown.is_empty() {
+                warn(format!("the text for `{name}` has words that the tokenizer does not know: {}", listed(unknown)));
+            }
+            let values = tokenizer
+                .encode_to(text, length)
+                .map_err(failure)?
+                .into_iter()
+                .map(|id| Scalar::Int(id.into()))
+                .collect();
+            let shape = [vec![1; contract.rank.clamp(1, 8) - 1], vec![length]].concat();
+            give(
+                supply,
+                name,
+                Supplied::Tensor(Literal { shape: shape.clone(), values }.to_tensor(dtype, shape).map_err(failure)?),
+            )?;
+        }
+        Ok(())
+    }
+}
+
+fn open_tokenizer(package: &Package) -> Result<Tokenizer, Finding> {
+    let opened = match package.tokenizer_path() {
+        Ok(path) => Tokenizer::open(&path),
+        Err(PathFault::Missing(why)) => Err(why),
+        Err(PathFault::Escapes(_)) => Err("it leads outside the package".into()),
+    };
+    opened.map_err(|why| {
+        Finding::error(
+            "run/prompt",
+            format!("a prompt needs the package's tokenizer.json, which cannot be read: {why}"),
+        )
+        .about("tokenizer.json")
+        .help("give token ids instead, with --input NAME=[[1,2]]".to_owned())
+    })
+}
+
+fn give<'a>(supply: &mut Supply<'a>, name: &'a Name, value: Supplied) -> Result<(), Finding> {
+    match supply.insert(name, value) {
+        None => Ok(()),
+        Some(_) => {
+            Err(Finding::error("run/input", format!("the input `{name}` is given twice")).about(name.to_string()))
+        }
+    }
+}
+
+fn parse(text: &str, dtype: DType) -> Result<Supplied, String> {
+    let path = Path::new(text);
+    match Literal::parse(text) {
+        Ok(literal) if literal.shape.is_empty() => literal.check(dtype).map(|()| Supplied::Scalar(literal)),
+        Ok(literal) => literal.to_tensor(dtype, literal.shape.clone()).map(Supplied::Tensor),
+        Err(_) if files::has_extension(path, "npy") || path.exists() => npy::read(path).map(Supplied::Tensor),
+        Err(why) => Err(why),
+    }
+}
+
+fn by_name<'a>(package: &'a Package, name: &str) -> Result<NamedInput<'a>, Finding> {
+    let inputs = &package.workflow().inputs;
+    let is_alias =
+        |(_, input): &NamedInput| matches!(&input.source, InputSource::Application(alias) if &**alias == name);
+    inputs.get_key_value(name).or_else(|| inputs.iter().find(is_alias)).ok_or_else(|| {
+        let longer =
+            inputs.keys().find(|key| key.ends_with(&format!(".{name}"))).map(|key| format!("did you mean `{key}`?"));
+        let mut names: Vec<_> = inputs.iter().collect();
+        names.sort_by_key(|(_, input)| matches!(input.source, InputSource::Literal));
+        let message =
+            format!("the workflow has no input `{name}`; it has {}", listed(names.iter().map(|(key, _)| key)));
+        Finding::error("run/input", message)
+            .about(name)
+            .help(longer.or_else(|| did_you_mean(name, inputs.keys().map(|key| &**key))))
+    })
+}
+
+/// The input with the first of the roles that any input has.
+fn by_role<'a>(package: &'a Package, flag: &str, roles: &[&str]) -> Result<NamedInput<'a>, Finding> {
+    let with_role = |role: &&str| {
+        package.workflow().inputs.iter().filter(|(_, input)| input.role == Some(role)).collect::<Vec<_>>()
+    };
+    match &roles.iter().map(with_role).find(|found| !found.is_empty()).unwrap_or_default()[..] {
+        [only] => Ok(*only),
+        found => {
+            let message = format!(
+                "--{flag} needs one input with the role `{}`; the workflow has {}",
+                roles[0],
+                listed(found.iter().map(|(name, _)| name))
+            );
+            Err(Finding::error("run/input", message)
+                .about(format!("--{flag}"))
+                .help("name the input with --input NAME=VALUE".to_owned()))
+        }
+    }
+}

@@ -1,0 +1,238 @@
+//! The debugger on a thread of its own: it takes [`Order`]s and sends [`Report`]s.
+
+mod presenter;
+
+use std::{
+    collections::HashSet,
+    sync::{
+        Arc,
+        mpsc::{self, Receiver, Sender, SyncSender},
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+pub use presenter::Snapshot;
+use presenter::Work;
+
+use super::{
+    Interrupt,
+    debugger::{Debugger, Goal, Stop},
+    run::{Invoker, Request},
+    runtime::Settings,
+};
+use crate::{
+    finding::Finding,
+    graph::workflow::{Package, StepId, ValueId},
+    tensor::Tensor,
+};
+
+const REFRESH: Duration = Duration::from_millis(66);
+/// Samples for sparklines thin out so that each doubling of the iterations adds this many.
+const SAMPLES_PER_DOUBLING: u64 = 64;
+/// Values of up to this many elements are sampled unasked, so that a watch has a past from the start.
+const SMALL: usize = 1 << 16;
+
+pub enum Order {
+    Start(Request),
+    Go(Goal),
+    Breakpoints(HashSet<StepId>),
+    Watches(Vec<ValueId>),
+    Decode(bool),
+}
+
+pub enum Report {
+    Snapshot(Box<Snapshot>),
+    /// More statistics are ready on tensors that were already sent.
+    Summarized,
+    Notice(String),
+}
+
+#[derive(Clone)]
+pub enum Status {
+    /// The inputs could not be bound.
+    NotStarted(Finding),
+    Running,
+    Stopped(Stop),
+}
+
+/// Dropping it stops the work and ends the threads.
+pub struct Worker {
+    orders: Sender<(u64, Order)>,
+    interrupt: Interrupt,
+    sent: u64,
+    pauses: Sender<u64>,
+}
+
+impl Worker {
+    pub fn spawn(package: Arc<Package>, settings: Settings, report: impl Fn(Report) + Send + Sync + 'static) -> Self {
+        let ((orders, inbox), (pauses, paused), interrupt) = (mpsc::channel(), mpsc::channel(), Interrupt::default());
+        // Bounded, so that samples of large tensors cannot pile up faster than they are summarised.
+        let (outbox, work) = mpsc::sync_channel(256);
+        let (report, shared) = (Arc::new(report), package.clone());
+        let notify = report.clone();
+        thread::spawn(move || presenter::present(&shared, &work, &*report));
+        let announce = Arc::new(move |text: &str| notify(Report::Notice(text.into())));
+        let debugger = Debugger::new(Invoker::new(package, settings, interrupt.clone(), announce));
+        thread::spawn(move || Stepper::new(inbox, paused, outbox).serve(debugger));
+        Self { orders, interrupt, sent: 0, pauses }
+    }
+
+    pub fn send(&mut self, order: Order) {
+        if matches!(order, Order::Start(_)) {
+            self.pause();
+        }
+        self.sent += 1;
+        _ = self.orders.send((self.sent, order));
+    }
+
+    /// Stops the run, and calls off the moves that are waiting.
+    pub fn pause(&self) {
+        _ = self.pauses.send(self.sent);
+        self.interrupt.raise();
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        self.pause();
+    }
+}
+
+struct Stepper {
+    inbox: Receiver<(u64, Order)>,
+    /// Orders that came during a move and must wait for its end.
+    waiting: std::collections::VecDeque<(u64, Order)>,
+    pauses: Receiver<u64>,
+    paused_through: u64,
+    outbox: SyncSender<Work>,
+    status: Status,
+    /// How many orders have been carried out.
+    done: u64,
+    published: Instant,
+    iterations: u64,
+    watches: Vec<ValueId>,
+    decoding: bool,
+    decoded: Option<Result<(usize, Tensor), String>>,
+}
+
+impl Stepper {
+    fn new(inbox: Receiver<(u64, Order)>, pauses: Receiver<u64>, outbox: SyncSender<Work>) -> Self {
+        Self {
+            inbox,
+            waiting: Default::default(),
+            pauses,
+            paused_through: 0,
+            outbox,
+            status: Status::Running,
+            done: 0,
+            published: Instant::now(),
+            iterations: 0,
+            watches: Vec::new(),
+            decoding: false,
+            decoded: None,
+        }
+    }
+
+    fn serve(mut self, mut debugger: Debugger) {
+        while let Some((number, order)) = self.waiting.pop_front().or_else(|| self.inbox.recv().ok()) {
+            debugger.invoker.interrupt.clear();
+            self.paused_through = self.pauses.try_iter().last().unwrap_or(self.paused_through);
+            if number <= self.paused_through {
+                debugger.invoker.interrupt.raise();
+            }
+            match order {
+                Order::Start(request) => {
+                    (self.iterations, self.decoded) = (0, None);
+                    _ = self.outbox.send(Work::Forget);
+                    match debugger.start(&request) {
+                        Ok(()) => self.go(&mut debugger, Goal::Settle),
+                        Err(finding) => self.status = Status::NotStarted(finding),
+                    }
+                }
+                Order::Go(_) if matches!(self.status, Status::NotStarted(_)) => {}
+                Order::Go(goal) => self.go(&mut debugger, goal),
+                setting => {
+                    self.apply(&mut debugger, &setting);
+                    if self.decoded.is_none() && !matches!(self.status, Status::NotStarted(_)) {
+                        self.decode(&mut debugger);
+                    }
+                }
+            }
+            self.done = number;
+            self.publish(&debugger);
+        }
+    }
+
+    fn apply(&mut self, debugger: &mut Debugger, order: &Order) {
+        match order {
+            Order::Breakpoints(steps) => debugger.breakpoints.clone_from(steps),
+            Order::Watches(values) => self.watches.clone_from(values),
+            Order::Decode(wanted) => (self.decoding, self.decoded) = (*wanted, None),
+            Order::Start(_) | Order::Go(_) => {}
+        }
+    }
+
+    fn go(&mut self, debugger: &mut Debugger, goal: Goal) {
+        self.status = Status::Running;
+        let stop = debugger.go(goal, |debugger| self.watch(debugger));
+        if goal != Goal::Settle {
+            self.decode(debugger);
+        }
+        self.status = Status::Stopped(stop);
+    }
+
+    fn decode(&mut self, debugger: &mut Debugger) {
+        let decoded = self.decoding.then(|| debugger.decode());
+        // What was decoded earlier would no longer be the picture of this moment.
+        self.decoded = decoded.filter(|_| !debugger.invoker.interrupt.is_raised());
+    }
+
+    /// Called before each operation of a move.
+    fn watch(&mut self, debugger: &mut Debugger) {
+        while let Ok((number, order)) = self.inbox.try_recv() {
+            self.apply(debugger, &order);
+            self.waiting.push_back((number, order));
+        }
+        let (plan, run) = (&debugger.package().plan, &debugger.now.run);
+        let timing = plan.invoke_at(run.position).map(|_| debugger.now.timings[plan.ops[run.position].step]);
+        // A call that is likely to be long is shown before it starts.
+        let is_slow = timing.is_some_and(|timing| {
+            timing.last > REFRESH || (timing.calls == 0 && self.published.elapsed() > REFRESH / 8)
+        });
+        let is_due = is_slow || self.published.elapsed() > REFRESH;
+        if run.is_at_loop_test(plan) {
+            self.sample(debugger);
+            if self.decoding {
+                self.decode(debugger);
+            }
+        }
+        if is_due {
+            self.publish(debugger);
+        }
+    }
+
+    fn sample(&mut self, debugger: &Debugger) {
+        let (plan, run) = (&debugger.package().plan, &debugger.now.run);
+        let stride = (self.iterations / SAMPLES_PER_DOUBLING + 1).next_power_of_two();
+        if self.iterations.is_multiple_of(stride) {
+            let is_asked = |id| self.watches.contains(&id) || plan.carries().any(|carry| carry.inside == id);
+            let values = (0..plan.values.len()).filter_map(|id| Some((id, run.value(id)?.clone())));
+            let values = values.filter(|(id, tensor)| tensor.len() <= SMALL || is_asked(*id)).collect();
+            _ = self.outbox.send(Work::Sample(self.iterations, values));
+        }
+        self.iterations += 1;
+    }
+
+    fn publish(&mut self, debugger: &Debugger) {
+        self.published = Instant::now();
+        _ = self.outbox.send(Work::Show(Box::new(Snapshot {
+            moment: debugger.now.clone(),
+            status: self.status.clone(),
+            orders_done: self.done,
+            warnings: debugger.invoker.warnings.clone(),
+            decoded: self.decoded.clone(),
+            ..Snapshot::default()
+        })));
+    }
+}

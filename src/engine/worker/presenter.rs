@@ -1,0 +1,121 @@
+//! Joins outputs and computes statistics, off the stepping path.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::{Arc, mpsc::Receiver},
+    time::{Duration, Instant},
+};
+
+use super::{Report, Status};
+use crate::{
+    engine::{
+        debugger::{Moment, Stop},
+        outputs::{self, OutputView},
+        run::{Slot, SlotKey},
+    },
+    finding::Finding,
+    graph::workflow::{Package, Plan, ValueId},
+    tensor::Tensor,
+};
+
+/// A snapshot waits for the statistics of this many bytes. Those of larger tensors follow it.
+const EAGER_BYTES: usize = 4 << 20;
+const EVENTS_SHOWN: usize = 100;
+
+pub struct Snapshot {
+    pub moment: Moment,
+    pub status: Status,
+    /// How many of the orders sent so far this shows the result of.
+    pub orders_done: u64,
+    pub warnings: Vec<Finding>,
+    /// The picture through the package's decoder and the output that it would go to, if that was asked for.
+    pub decoded: Option<Result<(usize, Tensor), String>>,
+    pub outputs: Vec<OutputView>,
+    pub trends: Arc<Trends>,
+}
+
+/// For each value, its deviation at the ends of iterations, or its mean if it has one element or no spread.
+pub type Trends = HashMap<ValueId, Vec<(u64, f64)>>;
+
+impl Default for Snapshot {
+    fn default() -> Self {
+        let (moment, warnings, outputs, trends) = Default::default();
+        Self { moment, status: Status::Stopped(Stop::Paused), orders_done: 0, warnings, decoded: None, outputs, trends }
+    }
+}
+
+pub enum Work {
+    /// The values at the end of an iteration, counted over all loops.
+    Sample(u64, Vec<(ValueId, Tensor)>),
+    Show(Box<Snapshot>),
+    Forget,
+}
+
+pub fn present(package: &Package, inbox: &Receiver<Work>, report: &dyn Fn(Report)) {
+    let (mut trends, mut joined, mut backlog) = (Arc::<Trends>::default(), BTreeMap::new(), Vec::<Tensor>::new());
+    let mut reported = Instant::now();
+    loop {
+        let first = if backlog.is_empty() { inbox.recv().ok() } else { inbox.try_recv().ok() };
+        if first.is_none() {
+            let Some(tensor) = backlog.pop() else { return };
+            tensor.summarize();
+            if backlog.is_empty() || reported.elapsed() > Duration::from_millis(100) {
+                report(Report::Summarized);
+                reported = Instant::now();
+            }
+        }
+        let mut latest = None;
+        for work in first.into_iter().chain(inbox.try_iter().take(256)) {
+            match work {
+                Work::Sample(iteration, values) => record(Arc::make_mut(&mut trends), iteration, values),
+                Work::Show(snapshot) => latest = Some(snapshot),
+                Work::Forget => trends = Arc::default(),
+            }
+        }
+        let Some(mut snapshot) = latest else { continue };
+        snapshot.trends = trends.clone();
+        snapshot.outputs = join_outputs(&package.plan, &snapshot.moment, &mut joined);
+        backlog =
+            tensors(&package.plan, &snapshot).filter(|tensor| tensor.ready_histogram().is_none()).cloned().collect();
+        backlog.sort_by_key(|tensor| std::cmp::Reverse(tensor.bytes().len()));
+        let mut spent = 0;
+        while let Some(tensor) = backlog.pop_if(|tensor| spent + tensor.bytes().len() <= EAGER_BYTES) {
+            spent += tensor.bytes().len();
+            tensor.summarize();
+        }
+        report(Report::Snapshot(snapshot));
+    }
+}
+
+fn record(trends: &mut Trends, iteration: u64, values: Vec<(ValueId, Tensor)>) {
+    for (id, tensor) in values {
+        let stats = tensor.stats();
+        let spread = if stats.deviation == 0.0 && !tensor.dtype().is_float() || tensor.len() == 1 {
+            stats.mean
+        } else {
+            stats.deviation
+        };
+        trends.entry(id).or_default().push((iteration, if stats.nonfinite() > 0 { f64::NAN } else { spread }));
+    }
+}
+
+/// Joins only the slots that have changed since the last time.
+fn join_outputs(plan: &Plan, moment: &Moment, joined: &mut BTreeMap<SlotKey, (Slot, Tensor)>) -> Vec<OutputView> {
+    let earlier = std::mem::take(joined);
+    outputs::list(plan, &moment.run, EVENTS_SHOWN, |key, slot| {
+        let tensor = earlier
+            .get(&key)
+            .filter(|(old, _)| old.is(slot))
+            .map_or_else(|| slot.joined(), |(_, tensor)| tensor.clone());
+        joined.insert(key, (slot.clone(), tensor.clone()));
+        tensor
+    })
+}
+
+fn tensors<'a>(plan: &Plan, snapshot: &'a Snapshot) -> impl Iterator<Item = &'a Tensor> {
+    let Moment { run, last, .. } = &snapshot.moment;
+    ((0..plan.values.len()).filter_map(|id| run.value(id)))
+        .chain(last.iter().flat_map(|last| last.inputs.iter().chain(&last.outputs)))
+        .chain(snapshot.outputs.iter().map(|view| &view.tensor))
+        .chain(snapshot.decoded.iter().flatten().map(|(_, tensor)| tensor))
+}

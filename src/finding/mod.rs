@@ -1,0 +1,124 @@
+//! Refusals as data: one type that renders as a pane, as compiler-style text and as JSON.
+
+mod catalogue;
+mod source;
+mod wording;
+
+use std::ops::Range;
+
+pub use catalogue::{Rule, rule, rules};
+pub use source::{Excerpt, Place, Source};
+pub use wording::{did_you_mean, listed, printable};
+
+/// Bytes of a [`Source`].
+pub type Span = Range<usize>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Severity {
+    Error,
+    Warning,
+}
+
+impl Severity {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Error => "error",
+            Self::Warning => "warning",
+        }
+    }
+}
+
+/// Boxed, so that a `Result` that may hold one stays small.
+#[derive(Clone, Debug)]
+pub struct Finding(Box<Details>);
+
+#[derive(Clone, Debug)]
+pub struct Details {
+    pub rule: &'static str,
+    pub severity: Severity,
+    pub message: String,
+    /// Where in the document, such as `pipeline.workflow.steps[0].inputs.sample`.
+    pub path: Option<String>,
+    /// What it is about, where that is not a place in a document: a file, an input, a tensor.
+    pub subject: Option<String>,
+    pub place: Option<Place>,
+    /// Other places that take part in the fault, each with a label.
+    pub related: Vec<(Place, String)>,
+    pub help: Option<String>,
+}
+
+impl std::ops::Deref for Finding {
+    type Target = Details;
+
+    fn deref(&self) -> &Details {
+        &self.0
+    }
+}
+
+impl std::ops::DerefMut for Finding {
+    fn deref_mut(&mut self) -> &mut Details {
+        &mut self.0
+    }
+}
+
+impl Finding {
+    pub fn error(id: &'static str, message: impl Into<String>) -> Self {
+        debug_assert!(rule(id).is_some(), "{id} is not in the catalogue");
+        Self(Box::new(Details {
+            rule: id,
+            severity: Severity::Error,
+            message: message.into(),
+            path: None,
+            subject: None,
+            place: None,
+            related: Vec::new(),
+            help: None,
+        }))
+    }
+
+    pub fn warning(id: &'static str, message: impl Into<String>) -> Self {
+        Self::error(id, message).lowered()
+    }
+
+    /// The same finding as a warning.
+    pub fn lowered(mut self) -> Self {
+        self.severity = Severity::Warning;
+        self
+    }
+
+    pub fn at(mut self, origin: &Origin) -> Self {
+        self.path = Some(origin.path.clone());
+        self.place = Some(origin.place.clone());
+        self
+    }
+
+    pub fn about(mut self, subject: impl Into<String>) -> Self {
+        self.subject = Some(subject.into());
+        self
+    }
+
+    pub fn see(mut self, origin: &Origin, label: impl Into<String>) -> Self {
+        self.related.push((origin.place.clone(), label.into()));
+        self
+    }
+
+    pub fn help(mut self, help: impl Into<Option<String>>) -> Self {
+        self.help = help.into();
+        self
+    }
+
+    pub fn is_error(&self) -> bool {
+        self.severity == Severity::Error
+    }
+}
+
+pub fn accepted(findings: &[Finding]) -> bool {
+    !findings.iter().any(Finding::is_error)
+}
+
+/// Where something was written: its path in the document, and its place in the text.
+#[derive(Clone, Debug)]
+pub struct Origin {
+    pub path: String,
+    pub place: Place,
+}

@@ -1,0 +1,9 @@
+//! Files to typed data and back. Nothing here judges more than whether a file can be read.
+
+pub mod files;
+pub mod media;
+pub mod npy;
+pub mod onnx;
+pub mod tokenizer;
+pub mod workflow;
+pub mod yaml;

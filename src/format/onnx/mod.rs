@@ -1,0 +1,88 @@
+//! ONNX models, binary or in protobuf text format.
+
+mod signature;
+mod text;
+
+#[allow(clippy::all, dead_code)]
+pub mod proto {
+    include!(concat!(env!("OUT_DIR"), "/onnx.rs"));
+}
+
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use prost::Message;
+use proto::{GraphProto, ModelProto, TensorProto, tensor_proto::DataLocation};
+
+use super::files;
+
+pub struct Model {
+    pub path: PathBuf,
+    /// Without its graph, which is kept apart because a model always has one.
+    pub header: ModelProto,
+    pub graph: GraphProto,
+    /// The binary form of a text model, which ONNX Runtime cannot read from its path.
+    pub encoded: Option<Bytes>,
+}
+
+/// Where a tensor's bytes lie in another file.
+pub struct External<'a> {
+    /// Relative to the model's folder.
+    pub location: &'a str,
+    pub offset: u64,
+    pub length: Option<u64>,
+}
+
+impl Model {
+    /// The error completes "cannot be read: ".
+    pub fn open(path: &Path) -> Result<Self, String> {
+        let bytes = files::map(path).map_err(|error| error.to_string())?;
+        if let Some(impostor) = files::impostor(&bytes) {
+            return Err(format!("it is {impostor}"));
+        }
+        let encoded = files::has_extension(path, "textproto").then(|| text::encode(&bytes)).transpose()?;
+        let mut header = ModelProto::decode(encoded.clone().unwrap_or(bytes)).map_err(|error| {
+            let error = error.to_string();
+            // The chain of fields before the cause is long in a deeply nested model.
+            match error.rsplit(": ").next().unwrap_or_default() {
+                "buffer underflow" => "it is cut short, or is not an ONNX model".to_owned(),
+                "recursion limit reached" => "its subgraphs nest past the limit of about 30 levels".to_owned(),
+                cause => format!("it is damaged, or is not an ONNX model ({cause})"),
+            }
+        })?;
+        let graph = header.graph.take().ok_or("it holds no graph, so it is cut short or is not an ONNX model")?;
+        Ok(Self { path: path.to_owned(), header, graph, encoded })
+    }
+
+    /// Every tensor that the model holds, in subgraphs, attributes and functions too.
+    pub fn tensors(&self) -> Vec<&TensorProto> {
+        let mut tensors = Vec::new();
+        let mut graphs = vec![&self.graph];
+        let mut nodes: Vec<_> = self.header.functions.iter().flat_map(|function| &function.node).collect();
+        while !graphs.is_empty() {
+            for graph in graphs.drain(..) {
+                let sparse =
+                    graph.sparse_initializer.iter().flat_map(|sparse| sparse.values.iter().chain(&sparse.indices));
+                tensors.extend(graph.initializer.iter().chain(sparse));
+                nodes.extend(&graph.node);
+            }
+            for attribute in nodes.drain(..).flat_map(|node| &node.attribute) {
+                tensors.extend(attribute.t.as_deref().into_iter().chain(&attribute.tensors));
+                graphs.extend(attribute.g.as_deref().into_iter().chain(&attribute.graphs));
+            }
+        }
+        tensors
+    }
+}
+
+impl TensorProto {
+    pub fn external(&self) -> Option<External<'_>> {
+        let entry = |key| self.external_data.iter().find(|entry| entry.key() == key).map(|entry| entry.value());
+        let number = |key| entry(key).and_then(|digits| digits.parse().ok());
+        (self.data_location() == DataLocation::External).then(|| External {
+            location: entry("location").unwrap_or_default(),
+            offset: number("offset").unwrap_or(0),
+            length: number("length"),
+        })
+    }
+}

@@ -1,0 +1,61 @@
+//! Turning prompts into token ids with a package's `tokenizer.json`.
+
+use std::path::Path;
+
+use tokenizers::{PaddingDirection, PaddingParams, PaddingStrategy, TruncationParams};
+
+use super::files;
+
+/// The usual names of the padding token, for tokenizers that do not say which it is.
+const PAD_TOKENS: [&str; 5] = ["<pad>", "[PAD]", "<|pad|>", "<|endoftext|>", "</s>"];
+
+pub struct Tokenizer {
+    inner: tokenizers::Tokenizer,
+    padding: PaddingParams,
+    /// The length to which the file says to pad or to cut.
+    pub fixed_length: Option<usize>,
+}
+
+impl Tokenizer {
+    pub fn open(path: &Path) -> Result<Self, String> {
+        let bytes = files::map(path).map_err(|error| error.to_string())?;
+        let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+        let mut inner = tokenizers::Tokenizer::from_bytes(json).map_err(|error| error.to_string())?;
+        let padding = inner.get_padding().cloned().unwrap_or_else(|| PaddingParams {
+            pad_id: PAD_TOKENS.iter().find_map(|token| inner.token_to_id(token)).unwrap_or(0),
+            ..PaddingParams::default()
+        });
+        let fixed_length = if let PaddingStrategy::Fixed(length) = padding.strategy { Some(length) } else { None };
+        inner.with_padding(None).with_truncation(None).map_err(|error| error.to_string())?;
+        Ok(Self { inner, padding, fixed_length })
+    }
+
+    pub fn encode(&self, text: &str) -> Result<Vec<u32>, String> {
+        Ok(self.inner.encode(text, true).map_err(|error| error.to_string())?.get_ids().to_vec())
+    }
+
+    /// Pads or cuts to `length`. Cutting keeps the special tokens at both ends.
+    pub fn encode_to(&mut self, text: &str, length: usize) -> Result<Vec<u32>, String> {
+        let mut ids = self.encode(text)?;
+        if ids.len() > length && length > self.encode("")?.len() {
+            let cut = TruncationParams { max_length: length, ..TruncationParams::default() };
+            self.inner.with_truncation(Some(cut)).map_err(|error| error.to_string())?;
+            ids = self.encode(text)?;
+            self.inner.with_truncation(None).map_err(|error| error.to_string())?;
+        }
+        let missing = length.saturating_sub(ids.len());
+        ids.resize(length, self.padding.pad_id);
+        if matches!(self.padding.direction, PaddingDirection::Left) {
+            ids.rotate_right(missing);
+        }
+        Ok(ids)
+    }
+
+    /// The words of `text` that the vocabulary does not have.
+    pub fn unknown_words<'a>(&self, text: &'a str) -> Vec<&'a str> {
+        let Ok(encoding) = self.inner.encode(text, false) else { return Vec::new() };
+        let is_unknown = |id| self.inner.id_to_token(id).is_some_and(|token| ["<unk>", "[UNK]"].contains(&&*token));
+        let tokens = encoding.get_ids().iter().zip(encoding.get_offsets());
+        tokens.filter(|&(&id, _)| is_unknown(id)).filter_map(|(_, &(start, end))| text.get(start..end)).collect()
+    }
+}

@@ -1,0 +1,57 @@
+//! The metadata of an onnx-genai package.
+
+mod contract;
+mod field;
+mod identity;
+mod model;
+mod package;
+mod read;
+mod read_steps;
+
+use std::sync::Arc;
+
+pub use contract::{Contract, Dim, Layout};
+pub use model::*;
+pub use package::{Folder, PathFault, find_metadata, leaves_package};
+
+use super::yaml::{self, Node, SyntaxError, Value};
+use crate::finding::{Finding, Origin, Source};
+
+/// What could be understood of a metadata file.
+pub struct Document {
+    pub source: Arc<Source>,
+    pub tree: Node,
+    pub version: Version,
+    pub workflow: Workflow,
+    /// Warnings, and at most one error: reading goes on past a fault only so that the rest can be browsed.
+    pub findings: Vec<Finding>,
+}
+
+impl Document {
+    pub fn read(source: Arc<Source>) -> Self {
+        let parsed = yaml::parse(&source.bytes).and_then(|tree| match tree.value {
+            Value::Map(_) => Ok(tree),
+            _ => Err(SyntaxError(tree.span.clone(), format!("the document must be a map, not {}", tree.describe()))),
+        });
+        let reader = field::Reader::new(source.clone());
+        let tree = parsed.unwrap_or_else(|SyntaxError(span, message)| {
+            let origin = Origin { path: String::new(), place: source.place(span) };
+            reader.report(Finding::error("workflow/syntax", message).at(&origin));
+            Node::NULL
+        });
+        let (version, workflow) = read::document(&reader.root(&tree));
+        Self { source, tree, version, workflow, findings: reader.into_findings() }
+    }
+
+    /// `None` if the file did not parse.
+    pub fn identity(&self) -> Option<String> {
+        matches!(self.tree.value, Value::Map(_)).then(|| identity::of(&self.tree))
+    }
+
+    /// The place of a key outside the workflow, if it is there.
+    pub fn find(&self, keys: &[&str]) -> Option<Origin> {
+        let (last, parents) = keys.split_last()?;
+        let entry = parents.iter().try_fold(&self.tree, |node, key| node.get(key))?.entry(last)?;
+        Some(Origin { path: keys.join("."), place: self.source.place(entry.key_span.clone()) })
+    }
+}

@@ -1,0 +1,3 @@
+//! The models that we judge and step through, and the rules that judge them.
+
+pub mod workflow;

@@ -1,0 +1,250 @@
+//! A workflow as a flat list of operations over numbered values, so that a position in a run is one index.
+
+use std::{collections::HashSet, ops::Range, sync::Arc};
+
+use crate::{
+    finding::Origin,
+    format::workflow::{Cell, Component, Contract, Name, Output, Recurrence},
+};
+
+pub type ValueId = usize;
+pub type StepId = usize;
+pub type ComponentId = usize;
+
+#[derive(Default)]
+pub struct Plan {
+    pub ops: Vec<Op>,
+    /// One for each definition, so a name that is used again in another scope has two.
+    pub values: Vec<Value>,
+    /// The tree of steps in the order written, parents first.
+    pub steps: Vec<StepInfo>,
+    pub loops: Vec<Loop>,
+    /// In name order, as are the next two.
+    pub components: Vec<(Name, Arc<Component>)>,
+    pub inputs: Vec<InputSlot>,
+    pub outputs: Vec<OutputSlot>,
+    pub dynamic_symbols: HashSet<Arc<str>>,
+    /// `active`, `done` and `accepted_len`, as far as they are given.
+    pub serving: Vec<(&'static str, Use)>,
+    pub visible_at_end: HashSet<ValueId>,
+}
+
+pub struct Value {
+    pub name: Name,
+    pub contract: Option<Arc<Contract>>,
+    pub producer: Producer,
+}
+
+#[derive(Clone)]
+pub enum Producer {
+    Input,
+    Presence,
+    Port(StepId, Name),
+    Iteration(StepId),
+    Cell(StepId),
+    Join(StepId),
+    /// A name that is read but not visible. The workflow is refused.
+    Undefined,
+}
+
+/// One reading of a value.
+#[derive(Clone)]
+pub struct Use {
+    pub value: ValueId,
+    pub origin: Origin,
+}
+
+pub struct InputSlot {
+    pub name: Name,
+    pub value: ValueId,
+    pub presence: Option<ValueId>,
+}
+
+pub struct OutputSlot {
+    pub name: Name,
+    pub output: Arc<Output>,
+    pub row_wise: bool,
+}
+
+pub struct StepInfo {
+    pub shape: StepShape,
+    pub label: String,
+    pub parent: Option<StepId>,
+    pub depth: usize,
+    pub ops: Range<usize>,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum StepShape {
+    Sequence,
+    Invoke,
+    Loop(usize),
+    Setup,
+    Branch,
+    Arm,
+    Emit,
+}
+
+pub struct Op {
+    pub step: StepId,
+    pub kind: OpKind,
+}
+
+pub enum OpKind {
+    Invoke(Invoke),
+    Emit(Emit),
+    /// After the setup: fills the cells and reads the limit.
+    LoopEnter(usize),
+    /// Before each iteration: leaves the loop, or defines the iteration value.
+    LoopTest(usize),
+    /// After each iteration: commits the carries and goes back to the test.
+    LoopCommit(usize),
+    Branch(Branch),
+    /// At the end of an arm: defines the branch's outputs, and goes past the other arms.
+    Join {
+        copies: Vec<(ValueId, ValueId)>,
+        to: usize,
+    },
+}
+
+pub struct Invoke {
+    pub name: Name,
+    /// `None` if there is no such component. The workflow is refused.
+    pub component: Option<ComponentId>,
+    pub inputs: Vec<(Name, Use)>,
+    pub outputs: Vec<(Name, ValueId)>,
+    pub guards: Vec<CapacityGuard>,
+}
+
+/// What an `indexed_scatter` group demands of one invocation.
+pub struct CapacityGuard {
+    pub group: Name,
+    pub capacity: Option<ValueId>,
+    pub write_indices_port: Name,
+    pub cache_ports: Vec<Name>,
+    pub sequence_axis: usize,
+    pub logical_lengths: Option<ValueId>,
+}
+
+pub struct Emit {
+    pub value: Option<Use>,
+    pub name: Name,
+    pub output: Option<usize>,
+    pub mode: &'static str,
+    pub when: Option<Use>,
+    pub valid_length: Option<Use>,
+    pub axis: Option<usize>,
+    pub stream: bool,
+}
+
+pub struct Loop {
+    pub step: StepId,
+    pub max_iterations: Use,
+    pub continue_when: Use,
+    pub iteration: Option<ValueId>,
+    pub carries: Vec<Carry>,
+    /// The index of the `LoopTest`, and of whatever follows the `LoopCommit`.
+    pub test: usize,
+    pub exit: usize,
+}
+
+pub struct Carry {
+    pub cell: Arc<Cell>,
+    pub initializer: Use,
+    pub initial: Option<Use>,
+    pub recurrence: Recurrence<Use>,
+    pub next: Use,
+    /// The cell's value in the body, and after the loop.
+    pub inside: ValueId,
+    pub after: ValueId,
+}
+
+#[derive(Clone)]
+pub struct Branch {
+    pub predicate: Use,
+    /// Each arm's key, `None` for the default, and its first operation.
+    pub arms: Vec<(Option<Name>, usize)>,
+    pub joins: Vec<(ValueId, Vec<Use>)>,
+}
+
+impl Plan {
+    pub fn invokes(&self) -> impl Iterator<Item = (StepId, &Invoke)> {
+        self.ops
+            .iter()
+            .filter_map(|op| if let OpKind::Invoke(invoke) = &op.kind { Some((op.step, invoke)) } else { None })
+    }
+
+    pub fn emits(&self) -> impl Iterator<Item = (StepId, &Emit)> {
+        self.ops.iter().filter_map(|op| if let OpKind::Emit(emit) = &op.kind { Some((op.step, emit)) } else { None })
+    }
+
+    pub fn invoke_at(&self, op: usize) -> Option<&Invoke> {
+        if let OpKind::Invoke(invoke) = &self.ops.get(op)?.kind { Some(invoke) } else { None }
+    }
+
+    pub fn carries(&self) -> impl Iterator<Item = &Carry> {
+        self.loops.iter().flat_map(|each| &each.carries)
+    }
+
+    /// The step itself, then its parent, and so on.
+    pub fn ancestry(&self, step: StepId) -> impl Iterator<Item = StepId> {
+        std::iter::successors(Some(step), |&step| self.steps[step].parent)
+    }
+
+    pub fn is_conditional(&self, step: StepId) -> bool {
+        self.ancestry(step).any(|step| self.steps[step].shape == StepShape::Arm)
+    }
+
+    pub fn is_in_loop_body(&self, op: usize) -> bool {
+        self.loops.iter().any(|each| (each.test..each.exit).contains(&op))
+    }
+
+    /// The contract, unless it is unknown or itself refused.
+    pub fn contract(&self, value: ValueId) -> Option<&Contract> {
+        self.values[value].contract.as_deref().filter(|contract| contract.is_sound())
+    }
+
+    /// The innermost step at a path in the document, or for a component's path the first step that invokes it.
+    pub fn step_at(&self, path: &str) -> Option<StepId> {
+        let is_under = |prefix: &str| {
+            path.strip_prefix(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
+        };
+        let invoking = |&(_, invoke): &(StepId, &Invoke)| {
+            invoke.component.is_some_and(|id| is_under(&self.components[id].0.origin.path))
+        };
+        let carrying = |each: &&Loop| {
+            each.carries.iter().any(|carry| {
+                carry.cell.initializer.origin.path.rsplit_once('.').is_some_and(|(cell, _)| is_under(cell))
+            })
+        };
+        (self.steps.iter().rposition(|step| is_under(&step.origin.path)))
+            .or_else(|| self.invokes().find(invoking).map(|(step, _)| step))
+            .or_else(|| self.loops.iter().find(carrying).map(|each| each.step))
+    }
+
+    /// For messages: ``step `steps[0].steps[2]` ``.
+    pub fn step_name(&self, step: StepId) -> String {
+        format!("step `{}`", self.steps[step].origin.path.trim_start_matches("pipeline.workflow."))
+    }
+}
+
+impl Producer {
+    pub fn step(&self) -> Option<StepId> {
+        match *self {
+            Self::Port(step, _) | Self::Iteration(step) | Self::Cell(step) | Self::Join(step) => Some(step),
+            Self::Input | Self::Presence | Self::Undefined => None,
+        }
+    }
+}
+
+impl Emit {
+    /// `None` if a tensor of this rank has no such axis.
+    pub fn growth_axis(&self, rank: usize) -> Option<usize> {
+        self.axis.or(rank.checked_sub(1)).filter(|&axis| axis < rank)
+    }
+
+    pub fn selects_rows(&self) -> bool {
+        self.when.is_some() || self.valid_length.is_some()
+    }
+}

@@ -1,0 +1,151 @@
+//! Components, their contracts and their effects.
+
+use super::Judge;
+use crate::{
+    finding::listed,
+    format::workflow::{Component, ComponentContract, Implementation, Layout, Name},
+};
+
+const GRAMMAR_INPUTS: &str = "state tokens valid_length transition_table";
+/// For the adapter contracts that the format defines: id, action, and the roles that must be bound to inputs and outputs.
+const ADAPTER_ACTIONS: &[(&str, &str, &str, &str)] = &[
+    ("onnx-genai.grammar-guidance", "clone", "state", "next_state"),
+    ("onnx-genai.grammar-guidance", "commit", GRAMMAR_INPUTS, "next_state consumed_length"),
+    (
+        "onnx-genai.grammar-guidance",
+        "lookahead",
+        GRAMMAR_INPUTS,
+        "next_state consumed_length logits_mask forced_tokens forced_length",
+    ),
+    ("onnx-genai.telemetry", "start", "", "timestamp"),
+    ("onnx-genai.telemetry", "elapsed", "timestamp", "duration_ms"),
+    ("onnx-genai.parameter-overlay", "apply", "input", "output"),
+];
+
+impl Judge<'_> {
+    pub(super) fn components(&mut self) {
+        let workflow = self.workflow;
+        for (name, component) in &workflow.components {
+            if name.trim().is_empty() || name.contains('.') {
+                self.refuse(
+                    "workflow/component-name",
+                    &name.origin,
+                    format!("the component name `{name}` is blank or has a dot"),
+                );
+            }
+            for (port, contract) in component.ports() {
+                self.contract(contract, &format!("the port `{port}` of `{name}`"));
+            }
+            self.implementation(name, component);
+            if let Some(contract) = &component.contract {
+                self.component_contract(name, component, contract);
+            }
+            if component.overridable
+                && (component.contract.is_none() || !matches!(component.implementation, Implementation::Onnx { .. }))
+            {
+                let message =
+                    format!("`{name}` is `application_overridable`, so it must be ONNX and have a `contract`");
+                self.refuse("workflow/component-contract", &name.origin, message);
+            }
+            for effect in component.effects.iter().filter(|effect| !workflow.effects.contains_key(*effect)) {
+                self.refuse(
+                    "workflow/effect",
+                    &effect.origin,
+                    format!("the effect `{effect}` of `{name}` is not in `effects`"),
+                );
+            }
+            self.row_scope(name, component);
+        }
+        for (name, _) in workflow.effects.iter().filter(|(_, depth)| **depth == Some(0)) {
+            self.refuse(
+                "workflow/effect",
+                &name.origin,
+                format!("the effect `{name}` is rewindable with `max_depth` 0"),
+            );
+        }
+    }
+
+    fn implementation(&mut self, name: &Name, component: &Component) {
+        let owner = format!("the component `{name}`");
+        match &component.implementation {
+            Implementation::Onnx { artifact } => self.artifact_path(artifact, &owner),
+            Implementation::Adapter { abi, version, artifact } => {
+                artifact.iter().for_each(|artifact| self.artifact_path(artifact, &owner));
+                let declared = self.workflow.adapter_abis.get(abi);
+                if declared != Some(version) {
+                    let has = declared.map_or("does not list it".into(), |other| format!("lists version {other}"));
+                    let message = format!(
+                        "{owner} needs the ABI `{abi}` at version {version}, but `manifest.adapter_abis` {has}"
+                    );
+                    self.refuse("workflow/adapter-abi", &abi.origin, message);
+                }
+            }
+            Implementation::Binding => {}
+        }
+    }
+
+    fn component_contract(&mut self, name: &Name, component: &Component, contract: &ComponentContract) {
+        let mut refuse = |origin, fault: String| {
+            self.refuse("workflow/component-contract", origin, format!("the contract of `{name}` {fault}"))
+        };
+        if contract.id.trim().is_empty() || contract.version.trim().is_empty() {
+            return refuse(&contract.origin, "has a blank `id` or `version`".into());
+        }
+        let is_declared = |port: &Name| component.inputs.contains_key(port) || component.outputs.contains_key(port);
+        for (role, port) in
+            contract.bindings.iter().filter(|(_, port)| component.ports().next().is_some() && !is_declared(port))
+        {
+            refuse(&port.origin, format!("binds the role `{role}` to `{port}`, which is not a declared port"));
+        }
+        let Implementation::Adapter { abi, version, .. } = &component.implementation else { return };
+        if (abi, version) != (&contract.id, &contract.version) {
+            let fault =
+                format!("is `{}` version {}, but its ABI is `{abi}` version {version}", contract.id, contract.version);
+            return refuse(&contract.id.origin, fault);
+        }
+        let actions: Vec<_> = ADAPTER_ACTIONS.iter().filter(|row| row.0 == &**abi && &**version == "1").collect();
+        let Some((_, action, inputs, outputs)) = actions.iter().find(|row| Some(row.1) == contract.action.as_deref())
+        else {
+            if !actions.is_empty() {
+                let (known, found) = (listed(actions.iter().map(|row| row.1)), listed(&contract.action));
+                refuse(&contract.origin, format!("needs one of {known} as `parameters.action`, and has {found}"));
+            }
+            return;
+        };
+        for (roles, side, ports) in [(inputs, "input", &component.inputs), (outputs, "output", &component.outputs)] {
+            for role in roles
+                .split_whitespace()
+                .filter(|&role| !contract.bindings.get(role).is_some_and(|port| ports.contains_key(port)))
+            {
+                refuse(
+                    &contract.origin,
+                    format!("must bind the role `{role}` to a declared {side} port for `{action}`"),
+                );
+            }
+        }
+    }
+
+    fn row_scope(&mut self, name: &Name, component: &Component) {
+        let Some((axis, origin)) = &component.row_scope else {
+            let keeps_state = !component.effects.is_empty() || component.cache_affects_state;
+            if let Some((port, _)) =
+                component.ports().find(|(_, contract)| keeps_state && contract.layout.request_axis().is_some())
+            {
+                let message = format!(
+                    "`{name}` has effects or cached state and the per-request port `{port}`, but no `row_scope`"
+                );
+                self.refuse("workflow/row-scope", &name.origin, message);
+            }
+            return;
+        };
+        for (port, contract) in component.ports().filter(|(_, contract)| contract.layout != Layout::Shared) {
+            if *axis >= contract.rank || contract.layout.request_axis().is_some_and(|own| own != *axis) {
+                let message = format!(
+                    "`row_scope` of `{name}` has axis {axis}, but its port `{port}` is {contract}, {}",
+                    contract.layout
+                );
+                self.refuse("workflow/row-scope", origin, message);
+            }
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! State cells, their service groups, and `serving`.
+
+use super::Judge;
+use crate::format::workflow::{Cell, Group, GroupPort, Name, Recurrence};
+
+impl<'a> Judge<'a> {
+    pub(super) fn state(&mut self) {
+        let workflow = self.workflow;
+        for (name, cell) in &workflow.state {
+            self.contract(&cell.contract, &format!("the cell `{name}`"));
+            if let Some(axis) = cell.recurrence.axis().filter(|&axis| axis >= cell.contract.rank) {
+                let message = format!(
+                    "the recurrence axis {axis} of the cell `{name}` is beyond its rank, {}",
+                    cell.contract.rank
+                );
+                self.refuse("workflow/state-axis", &name.origin, message);
+            }
+            self.lifetime(name, cell);
+            self.membership(name, cell);
+        }
+        let Some(serving) = &workflow.serving else { return };
+        if serving.groups.is_empty() {
+            self.refuse("workflow/serving", &serving.origin, "`serving.state_service` has no `groups`".into());
+        }
+        if serving.accepted_len.is_none() {
+            self.refuse("workflow/serving", &serving.origin, "`serving` has no `accepted_len`".into());
+        }
+        for (field, read) in &self.plan.serving {
+            if self
+                .plan
+                .contract(read.value)
+                .is_some_and(|contract| contract.rank > 0 && contract.layout.request_axis() != Some(0))
+            {
+                let name = &self.plan.values[read.value].name;
+                self.refuse(
+                    "workflow/serving",
+                    &read.origin,
+                    format!("`serving.{field}` is `{name}`, which needs request axis 0"),
+                );
+            }
+        }
+        serving.groups.iter().for_each(|(name, group)| self.group(name, group));
+    }
+
+    fn group_of(&self, cell: &Cell) -> Option<&'a Group> {
+        self.workflow.serving.as_ref()?.groups.get(cell.service_group.as_ref()?)
+    }
+
+    fn lifetime(&mut self, name: &Name, cell: &Cell) {
+        let (is_own, is_brief) = (cell.management == "workflow", cell.scope == "invocation");
+        let is_published = || {
+            let mut emitted = self.plan.emits().filter_map(|(_, emit)| emit.value.as_ref());
+            self.workflow.outputs.contains_key(name) || emitted.any(|read| self.plan.values[read.value].name == *name)
+        };
+        let faults = [
+            (
+                is_own && cell.release_boundary.is_some(),
+                "has `management: workflow`, so it cannot have a `release_boundary`",
+            ),
+            (
+                !is_own && cell.release_boundary.is_none(),
+                "is not managed by the workflow, so it needs a `release_boundary`",
+            ),
+            (is_brief && cell.has_session, "has `scope: invocation`, so it cannot have `session`"),
+            (
+                is_brief && cell.release_boundary == Some("session"),
+                "has `scope: invocation`, so its `release_boundary` cannot be `session`",
+            ),
+            (
+                cell.service_group.is_some() && cell.management != "runtime",
+                "has a `service_group`, so it needs `management: runtime`",
+            ),
+            (
+                !is_own && !self.group_of(cell).is_some_and(|group| group.has_checkpoint) && is_published(),
+                "is not managed by the workflow, so to be an output it needs a group with a `checkpoint`",
+            ),
+        ];
+        for (_, fault) in faults.iter().filter(|(holds, _)| *holds) {
+            self.refuse("workflow/state-lifetime", &name.origin, format!("the cell `{name}` {fault}"));
+        }
+    }
+
+    fn membership(&mut self, name: &Name, cell: &Cell) {
+        let Some(group_name) = &cell.service_group else { return };
+        let (group, serving) = (self.group_of(cell), self.workflow.serving.as_ref());
+        let mut refuse = |fault: String| {
+            self.refuse(
+                "workflow/state-group",
+                &group_name.origin,
+                format!("the cell `{name}` is in the group `{group_name}`, {fault}"),
+            );
+        };
+        let Some(group) = group else { return refuse("which `serving` does not declare".into()) };
+        if cell.contract.layout.request_axis().is_none() {
+            refuse("so its contract needs a request axis".into());
+        }
+        if let Some(axis) = group.sequence_axis.filter(|&axis| axis >= cell.contract.rank) {
+            refuse(format!("whose `sequence_axis` {axis} is beyond the cell's rank"));
+        }
+        if let Some(axis) = cell.recurrence.axis().filter(|&axis| Some(axis) != group.sequence_axis) {
+            refuse(format!("whose `sequence_axis` is not the cell's recurrence axis, {axis}"));
+        }
+        if let Recurrence::Growing { increment, .. } = &cell.recurrence
+            && let Some(accepted) =
+                serving.and_then(|serving| serving.accepted_len.as_ref()).filter(|&accepted| accepted != increment)
+        {
+            refuse(format!("so its `increment` must be `serving.accepted_len`, `{accepted}`, and not `{increment}`"));
+        }
+    }
+
+    fn group(&mut self, name: &Name, group: &Group) {
+        let workflow = self.workflow;
+        let mut refuse = |at: &Name, fault: String| {
+            self.refuse("workflow/state-group", &at.origin, format!("the group `{name}` {fault}"))
+        };
+        let write_indices = group.update.as_ref().and_then(|update| update.write_indices.as_ref());
+        for (field, cell_name) in
+            [("logical_lengths", group.logical_lengths.as_ref()), ("write_indices", write_indices)]
+        {
+            let Some(cell_name) = cell_name else { continue };
+            let fits = workflow.state.get(cell_name).is_some_and(|cell| {
+                cell.class == "semantic"
+                    && cell.contract.rank == 1
+                    && cell.contract.dtype.is_none_or(|dtype| dtype.is_integer())
+            });
+            if !fits {
+                refuse(
+                    cell_name,
+                    format!("has `{cell_name}` as `{field}`, which is not a semantic integer cell of rank 1"),
+                );
+            }
+        }
+        if let Some(kind) = group.update.as_ref().map(|update| &update.kind) {
+            match (&**kind, group.sequence_axis) {
+                ("append" | "indexed_scatter", None) => {
+                    refuse(kind, format!("is updated by `{kind}`, so it needs a `sequence_axis`"))
+                }
+                ("replace", Some(_)) => {
+                    refuse(kind, "is updated by `replace`, so it cannot have a `sequence_axis`".into())
+                }
+                _ => {}
+            }
+            if &**kind == "indexed_scatter" && group.logical_lengths.is_none() {
+                refuse(kind, "is updated by `indexed_scatter`, so it needs `logical_lengths`".into());
+            }
+        }
+        for (component_name, cells) in &group.ports {
+            let Some(component) = workflow.components.get(component_name) else {
+                refuse(component_name, format!("lists ports of `{component_name}`, which is not a component"));
+                continue;
+            };
+            for (cell, GroupPort { input, output, read_only }) in cells {
+                if workflow.state.get(cell).and_then(|cell| cell.service_group.as_ref()) != Some(name) {
+                    refuse(cell, format!("lists ports for `{cell}`, which is not one of its cells"));
+                }
+                if output.is_none() && !read_only {
+                    refuse(
+                        cell,
+                        format!("gives `{cell}` no `output` port of `{component_name}`, and it is not `read_only`"),
+                    );
+                }
+                for (port, side, declared) in
+                    [(input, "input", &component.inputs), (output, "output", &component.outputs)]
+                {
+                    if let Some(port) =
+                        port.as_ref().filter(|&port| !component.has_inferred_ports() && !declared.contains_key(port))
+                    {
+                        refuse(port, format!("names `{port}`, which is not an {side} port of `{component_name}`"));
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,256 @@
+//! Ports, types and layouts, step by step.
+
+use super::Judge;
+use crate::{
+    finding::{Finding, Origin, did_you_mean, listed},
+    format::workflow::{Contract, Implementation, Name, Recurrence, Version},
+    graph::workflow::{Branch, Emit, Invoke, Loop, OpKind, Use},
+    tensor::DType,
+};
+
+/// What a value that steers the run must be.
+struct Control(&'static str, fn(DType, &Contract) -> bool);
+
+const COUNT: Control =
+    Control("an integer of shape [] or [1]", |dtype, contract| dtype.is_integer() && is_single(contract));
+const KEY: Control =
+    Control("a bool or integer of shape [] or [1]", |dtype, contract| !dtype.is_float() && is_single(contract));
+const MASK: Control = Control("a bool of rank 0 or 1", |dtype, contract| dtype == DType::Bool && contract.rank <= 1);
+const LENGTHS: Control =
+    Control("an integer of rank 0 or 1", |dtype, contract| dtype.is_integer() && contract.rank <= 1);
+
+fn is_single(contract: &Contract) -> bool {
+    contract.rank == 0 || (contract.rank == 1 && contract.fixed(0) == Some(1))
+}
+
+impl<'a> Judge<'a> {
+    pub(super) fn steps(&mut self) {
+        let plan = self.plan;
+        for op in &plan.ops {
+            let origin = &plan.steps[op.step].origin;
+            match &op.kind {
+                OpKind::Invoke(invoke) => self.invoke(invoke),
+                OpKind::Emit(emit) => self.emit(emit, origin),
+                OpKind::LoopEnter(index) => self.repeat(&plan.loops[*index]),
+                OpKind::Branch(branch) => self.branch(branch),
+                OpKind::LoopTest(_) | OpKind::LoopCommit(_) | OpKind::Join { .. } => {}
+            }
+        }
+        for (field, read) in &plan.serving {
+            self.control(field, read, if *field == "accepted_len" { &LENGTHS } else { &MASK });
+        }
+    }
+
+    fn name_of(&self, read: &Use) -> &'a Name {
+        &self.plan.values[read.value].name
+    }
+
+    fn control(&mut self, field: &str, read: &Use, Control(wanted, holds): &Control) {
+        let misfits = |contract: &&Contract| contract.dtype.is_some_and(|dtype| !holds(dtype, contract));
+        if let Some(contract) = self.plan.contract(read.value).filter(misfits) {
+            let message = format!("`{field}` must be {wanted}, but `{}` is {contract}", self.name_of(read));
+            self.findings.push(
+                Finding::error("workflow/control-type", message)
+                    .at(&read.origin)
+                    .see(&contract.origin, "declared here"),
+            );
+        }
+    }
+
+    fn compatible(&mut self, rule: &'static str, read: &Use, owner: &str, wanted: &Contract, skipped: Option<usize>) {
+        let Some(found) = self.plan.contract(read.value) else { return };
+        if let Some(why) = found.conflict(wanted, skipped) {
+            let message = format!("`{}` is {found}, but {owner} is {wanted}: {why}", self.name_of(read));
+            let finding = Finding::error(rule, message).at(&read.origin);
+            self.findings.push(
+                finding
+                    .see(&found.origin, format!("the value is {found}"))
+                    .see(&wanted.origin, format!("wanted: {wanted}")),
+            );
+        }
+    }
+
+    fn invoke(&mut self, invoke: &Invoke) {
+        let Some((name, component)) = invoke.component.map(|id| &self.plan.components[id]) else { return };
+        let inputs: Vec<_> = invoke.inputs.iter().map(|(port, _)| port).collect();
+        let outputs: Vec<_> = invoke.outputs.iter().map(|(port, _)| port).collect();
+        for (side, bound, declared) in [("input", &inputs, &component.inputs), ("output", &outputs, &component.outputs)]
+        {
+            for port in bound.iter().filter(|&&port| !component.has_inferred_ports() && !declared.contains_key(port)) {
+                let help = did_you_mean(port, declared.keys().map(|key| &**key))
+                    .unwrap_or_else(|| format!("its {side} ports: {}", listed(declared.keys())));
+                let finding = Finding::error("workflow/unknown-port", format!("`{name}` has no {side} port `{port}`"));
+                self.findings.push(finding.at(&port.origin).help(help));
+            }
+            for (port, _) in
+                declared.iter().filter(|(port, contract)| !contract.optional && bound.binary_search(port).is_err())
+            {
+                let finding = Finding::error(
+                    "workflow/missing-port",
+                    format!("the {side} port `{port}` of `{name}` is not bound"),
+                );
+                self.findings.push(finding.at(&invoke.name.origin).see(&port.origin, "declared here"));
+            }
+        }
+        if matches!(component.implementation, Implementation::Binding) {
+            for port in outputs
+                .iter()
+                .filter(|&port| component.outputs.contains_key(*port) && inputs.binary_search(port).is_err())
+            {
+                let message =
+                    format!("the output port `{port}` of the binding `{name}` has no bound input port of that name");
+                self.refuse("workflow/binding-port", &port.origin, message);
+            }
+        }
+        for (port, read) in &invoke.inputs {
+            if let Some(wanted) = component.inputs.get(port) {
+                self.compatible(
+                    "workflow/contract-mismatch",
+                    read,
+                    &format!("the port `{port}` of `{name}`"),
+                    wanted,
+                    None,
+                );
+            }
+        }
+    }
+
+    fn repeat(&mut self, each: &Loop) {
+        self.control("max_iterations", &each.max_iterations, &COUNT);
+        self.control("continue_when", &each.continue_when, &MASK);
+        if let Some(value) = each.iteration.map(|id| &self.plan.values[id])
+            && let Some(contract) = &value.contract
+        {
+            let axes = contract.shape.as_ref().map_or(0, Vec::len);
+            if contract.dtype != Some(DType::I64) || contract.rank > 1 || axes != contract.rank {
+                let message = format!(
+                    "the iteration value `{}` must be int64 with a shape of no or one axis, not {contract}",
+                    value.name
+                );
+                self.refuse("workflow/iteration", &contract.origin, message);
+            }
+        }
+        for carry in &each.carries {
+            let (cell, owner) = (&carry.cell, format!("the cell `{}`", self.plan.values[carry.inside].name));
+            // The rows of a served cell grow each by its own amount.
+            let extent = if cell.service_group.is_some() { &LENGTHS } else { &COUNT };
+            let mut bounded_axis = None;
+            match &carry.recurrence {
+                Recurrence::Invariant => {}
+                Recurrence::Growing { increment, max, .. } => {
+                    self.control("increment", increment, extent);
+                    self.control("max", max, extent);
+                }
+                Recurrence::Bounded { axis, max } => {
+                    self.control("max", max, &COUNT);
+                    bounded_axis = Some(*axis);
+                }
+            }
+            for start in carry.initial.iter().chain([&carry.initializer]) {
+                self.compatible("workflow/state-mismatch", start, &owner, &cell.contract, bounded_axis);
+            }
+            self.compatible("workflow/state-mismatch", &carry.next, &owner, &cell.contract, carry.recurrence.axis());
+        }
+    }
+
+    fn branch(&mut self, branch: &Branch) {
+        self.control("predicate", &branch.predicate, &KEY);
+        for (joined, sources) in &branch.joins {
+            let known: Vec<_> =
+                sources.iter().filter_map(|source| Some((source, self.plan.contract(source.value)?))).collect();
+            for (index, (source, contract)) in known.iter().enumerate() {
+                if let Some((other, wanted)) =
+                    known[..index].iter().take(64).find(|(_, other)| contract.conflict(other, None).is_some())
+                {
+                    let owner = format!(
+                        "`{}`, which the branch also joins into `{}`,",
+                        self.name_of(other),
+                        self.plan.values[*joined].name
+                    );
+                    self.compatible("workflow/contract-mismatch", source, &owner, wanted, None);
+                }
+            }
+        }
+    }
+
+    fn emit(&mut self, emit: &Emit, origin: &Origin) {
+        let (name, version) = (&emit.name, self.document.version);
+        emit.when.iter().for_each(|read| self.control("when", read, &MASK));
+        emit.valid_length.iter().for_each(|read| self.control("valid_length", read, &LENGTHS));
+        let feature = if emit.stream { "stream" } else { emit.mode };
+        if version < Version(5) && matches!(feature, "stream" | "retract" | "finalize") {
+            let message =
+                format!("the emit into `{name}` uses `{feature}`, which is not allowed before schema version 1.5");
+            self.refuse("workflow/version-feature", origin, message);
+        }
+        let Some(output) = emit.output.map(|index| &self.plan.outputs[index].output) else { return };
+        match (output.family, feature, emit.mode) {
+            (Some("materialized"), "replace" | "append", _)
+            | (Some("events"), _, "event")
+            | (Some("revisions") | None, ..) => {}
+            (Some(family), ..) => {
+                let used = if family == "events" { emit.mode } else { feature };
+                self.refuse(
+                    "workflow/emit-family",
+                    origin,
+                    format!("the output `{name}` is of the family `{family}`, which takes no `{used}`"),
+                );
+            }
+        }
+        let Some(value) = &emit.value else { return };
+        let (wanted, found) = (&*output.contract, self.plan.contract(value.value));
+        let skipped = emit.valid_length.as_ref().and(emit.growth_axis(wanted.rank));
+        self.compatible("workflow/contract-mismatch", value, &format!("the output `{name}`"), wanted, skipped);
+        self.emit_layout(emit, value, wanted);
+        if emit.mode != "append" && emit.valid_length.is_none() {
+            return;
+        }
+        if emit.growth_axis(wanted.rank).is_none() {
+            self.refuse(
+                "workflow/emit-axis",
+                origin,
+                format!("the growth `axis` is beyond the rank of the output `{name}`, {}", wanted.rank),
+            );
+        } else if version >= Version(1) && emit.axis.is_none() && found.is_some_and(|found| found.rank >= 4) {
+            let message = format!(
+                "from schema version 1.1, the emit of `{}` into `{name}` needs an `axis`: its rank is 4 or more",
+                self.name_of(value)
+            );
+            self.refuse("workflow/emit-axis", origin, message);
+        }
+    }
+
+    fn emit_layout(&mut self, emit: &Emit, value: &Use, wanted: &Contract) {
+        let (plan, output, name) = (self.plan, &emit.name, self.name_of(value));
+        let found = plan.contract(value.value);
+        for (field, read) in [("when", &emit.when), ("valid_length", &emit.valid_length)] {
+            let Some(read) = read else { continue };
+            if wanted.layout.request_axis().is_none() {
+                self.refuse(
+                    "workflow/emit-layout",
+                    &read.origin,
+                    format!("`{field}` picks rows, but the output `{output}` has no request axis"),
+                );
+            } else if plan.contract(read.value).is_some_and(|control| !is_single(control))
+                && found.and_then(|found| found.layout.request_axis()).is_none()
+            {
+                let message = format!(
+                    "`{field}` has an element for each row, but `{name}`, emitted into `{output}`, has no known request axis"
+                );
+                self.refuse("workflow/emit-layout", &read.origin, message);
+            }
+        }
+        // A cell is one value in its loop and another after it.
+        let lasting = plan.carries().find(|carry| carry.inside == value.value).map_or(value.value, |carry| carry.after);
+        let differs = |id| plan.contract(id).is_some_and(|contract| contract.layout != wanted.layout);
+        if let Some(found) =
+            found.filter(|_| plan.visible_at_end.contains(&lasting) && differs(value.value) && differs(lasting))
+        {
+            let message = format!(
+                "the `batch_layout` of `{name}` is {}, but that of the output `{output}` is {}",
+                found.layout, wanted.layout
+            );
+            self.refuse("workflow/emit-layout", &value.origin, message);
+        }
+    }
+}

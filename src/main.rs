@@ -1,0 +1,3 @@
+fn main() {
+    lineage_tui::main()
+}

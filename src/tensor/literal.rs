@@ -1,0 +1,117 @@
+//! Tensors typed by hand: `7.5`, `true`, `[[1, 2], [3, 4]]`.
+
+use super::{DType, Scalar, Tensor, dims};
+
+const MAX_RANK: usize = 32;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Literal {
+    /// Empty for a lone scalar.
+    pub shape: Vec<usize>,
+    pub values: Vec<Scalar>,
+}
+
+impl Literal {
+    pub fn scalar(value: Scalar) -> Self {
+        Self { shape: Vec::new(), values: vec![value] }
+    }
+
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let (mut rest, mut values) = (text, Vec::new());
+        let shape = parse_item(&mut rest, &mut values, 0)?;
+        match rest.trim() {
+            "" => Ok(Self { shape, values }),
+            extra => Err(format!("`{extra}` follows the value; a list needs brackets, as in [1,2]")),
+        }
+    }
+
+    /// Fails on the first element that the dtype cannot hold.
+    pub fn check(&self, dtype: DType) -> Result<(), String> {
+        match self.values.iter().find(|&&value| !dtype.holds(value)) {
+            Some(value) => Err(format!("{value} does not fit {dtype}")),
+            None => Ok(()),
+        }
+    }
+
+    /// A scalar fills the shape; a list must have exactly its number of elements.
+    pub fn to_tensor(&self, dtype: DType, shape: Vec<usize>) -> Result<Tensor, String> {
+        self.check(dtype)?;
+        if self.shape.is_empty() {
+            Tensor::filled(dtype, shape, self.values[0])
+        } else if super::element_count(&shape) == Some(self.values.len()) {
+            Ok(Tensor::from_scalars(dtype, shape, self.values.iter().copied()))
+        } else {
+            Err(format!("a list of {} elements does not fill the shape {}", self.values.len(), dims(&shape)))
+        }
+    }
+}
+
+/// Consumes one scalar or list, and returns its shape.
+fn parse_item(rest: &mut &str, values: &mut Vec<Scalar>, depth: usize) -> Result<Vec<usize>, String> {
+    if !eat(rest, '[') {
+        let (word, after) = rest.split_at(rest.find([',', ']', '[', ' ']).unwrap_or(rest.len()));
+        *rest = after;
+        values.push(parse_scalar(word)?);
+        return Ok(Vec::new());
+    }
+    if depth == MAX_RANK {
+        return Err(format!("lists nest more than {MAX_RANK} deep"));
+    }
+    let (mut count, mut inner) = (0, Vec::new());
+    while !eat(rest, ']') {
+        if rest.is_empty() {
+            return Err("a `[` is not closed".into());
+        }
+        let shape = parse_item(rest, values, depth + 1)?;
+        if count > 0 && shape != inner {
+            return Err(format!("the rows differ in shape: {} and {}", dims(&inner), dims(&shape)));
+        }
+        (count, inner) = (count + 1, shape);
+        // NumPy prints its arrays without commas.
+        eat(rest, ',');
+    }
+    inner.insert(0, count);
+    Ok(inner)
+}
+
+fn eat(rest: &mut &str, wanted: char) -> bool {
+    *rest = rest.trim_start();
+    rest.strip_prefix(wanted).map(|after| *rest = after).is_some()
+}
+
+fn parse_scalar(word: &str) -> Result<Scalar, String> {
+    let word = word.trim();
+    (word.to_ascii_lowercase().parse().map(Scalar::Bool).ok())
+        .or_else(|| word.parse().map(Scalar::Int).ok())
+        .or_else(|| word.parse().map(Scalar::Float).ok())
+        .ok_or_else(|| format!("`{word}` is not a number, true or false"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nesting_gives_the_shape() {
+        for (text, shape) in
+            [("7.5", vec![]), ("[[1, 2], [3,4],]", vec![2, 2]), ("[[]]", vec![1, 0]), ("[1 2 3]", vec![3])]
+        {
+            assert_eq!(Literal::parse(text).unwrap().shape, shape, "{text}");
+        }
+        assert_eq!(Literal::parse("9007199254740993").unwrap().values, [Scalar::Int(9007199254740993)]);
+    }
+
+    #[test]
+    fn faults_are_named() {
+        for (text, word) in [
+            ("[[1],[2,3]]", "differ"),
+            ("[1", "closed"),
+            ("1,2", "brackets"),
+            ("[,]", "not a number"),
+            ("", "not a number"),
+        ] {
+            assert!(Literal::parse(text).unwrap_err().contains(word), "{text}");
+        }
+        assert!(Literal::parse(&"[".repeat(100_000)).unwrap_err().contains("deep"));
+    }
+}

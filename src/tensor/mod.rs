@@ -1,0 +1,184 @@
+//! One immutable, cheaply copied tensor type, and what can be said about its values.
+
+mod dtype;
+mod layout;
+mod literal;
+mod notation;
+mod picture;
+mod summary;
+
+use std::{
+    fmt,
+    sync::{Arc, OnceLock},
+};
+
+use bytes::Bytes;
+pub use dtype::{DType, Scalar};
+use half::{bf16, f16};
+pub use layout::{coordinates, strides};
+pub use literal::Literal;
+pub use notation::{brief, byte_size, counted, dims, duration};
+pub use picture::{Picture, ValueRange};
+pub use summary::{Digest, Histogram, Stats};
+
+/// The most that we allocate for a tensor whose size a file or a flag merely claims.
+pub const MAX_BUILT_BYTES: usize = 4 << 30;
+
+/// Row-major, little-endian elements, which may lie unaligned in a mapped file.
+#[derive(Clone)]
+pub struct Tensor(Arc<Inner>);
+
+struct Inner {
+    dtype: DType,
+    shape: Vec<usize>,
+    data: Bytes,
+    stats: OnceLock<Stats>,
+    digest: OnceLock<Digest>,
+    histogram: OnceLock<Box<Histogram>>,
+}
+
+/// `None` if the count overflows.
+pub fn element_count(shape: &[usize]) -> Option<usize> {
+    // Zeros are left out of the product so that no stride of an empty tensor can overflow either.
+    let product = shape.iter().try_fold(1usize, |count, &extent| count.checked_mul(extent.max(1)))?;
+    Some(if shape.contains(&0) { 0 } else { product })
+}
+
+pub fn byte_count(dtype: DType, shape: &[usize]) -> Option<usize> {
+    element_count(shape)?.checked_mul(dtype.size())
+}
+
+impl Tensor {
+    pub fn new(dtype: DType, shape: Vec<usize>, data: impl Into<Bytes>) -> Result<Self, String> {
+        let data = data.into();
+        match byte_count(dtype, &shape) {
+            Some(size) if size == data.len() => Ok(Self::from_parts(dtype, shape, data)),
+            Some(size) => Err(format!("{dtype}{} takes {size} bytes, but there are {}", dims(&shape), data.len())),
+            None => Err(format!("{dtype}{} is too large to exist", dims(&shape))),
+        }
+    }
+
+    fn from_parts(dtype: DType, shape: Vec<usize>, data: impl Into<Bytes>) -> Self {
+        let data = data.into();
+        assert_eq!(byte_count(dtype, &shape), Some(data.len()), "a tensor's data must fit its shape");
+        let (stats, digest, histogram) = Default::default();
+        Self(Arc::new(Inner { dtype, shape, data, stats, digest, histogram }))
+    }
+
+    /// The caller gives exactly as many values as the shape has, each of which `dtype` holds.
+    pub fn from_scalars(dtype: DType, shape: Vec<usize>, values: impl IntoIterator<Item = Scalar>) -> Self {
+        let mut data = Vec::with_capacity(byte_count(dtype, &shape).unwrap_or(0));
+        values.into_iter().for_each(|value| dtype.encode(value, &mut data));
+        Self::from_parts(dtype, shape, data)
+    }
+
+    pub fn from_i64(shape: Vec<usize>, values: impl IntoIterator<Item = i64>) -> Self {
+        Self::from_parts(DType::I64, shape, values.into_iter().flat_map(i64::to_le_bytes).collect::<Vec<_>>())
+    }
+
+    #[cfg(test)]
+    pub fn from_f32(shape: Vec<usize>, values: impl IntoIterator<Item = f32>) -> Self {
+        Self::from_parts(DType::F32, shape, values.into_iter().flat_map(f32::to_le_bytes).collect::<Vec<_>>())
+    }
+
+    pub fn filled(dtype: DType, shape: Vec<usize>, value: Scalar) -> Result<Self, String> {
+        let size = byte_count(dtype, &shape).filter(|&size| size <= MAX_BUILT_BYTES).ok_or_else(|| {
+            format!("{dtype}{} is past the limit of {} for one tensor", dims(&shape), byte_size(MAX_BUILT_BYTES as u64))
+        })?;
+        let mut element = Vec::new();
+        dtype.encode(value, &mut element);
+        Ok(Self::from_parts(dtype, shape, element.repeat(size / dtype.size())))
+    }
+
+    pub fn dtype(&self) -> DType {
+        self.0.dtype
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        &self.0.shape
+    }
+
+    pub fn rank(&self) -> usize {
+        self.0.shape.len()
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.data.len() / self.dtype().size()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.data.is_empty()
+    }
+
+    pub fn bytes(&self) -> &Bytes {
+        &self.0.data
+    }
+
+    /// Whether both are copies of one tensor, which is cheaper to know than whether they are equal.
+    pub fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    pub fn scalar(&self, index: usize) -> Scalar {
+        let size = self.dtype().size();
+        self.dtype().decode(&self.0.data[index * size..][..size])
+    }
+
+    pub fn scalars(&self) -> impl Iterator<Item = Scalar> + '_ {
+        self.0.data.chunks_exact(self.dtype().size()).map(|bytes| self.dtype().decode(bytes))
+    }
+
+    /// `None` unless the dtype is an integer type and every element fits.
+    pub fn integers(&self) -> Option<Vec<i64>> {
+        let narrow = |value| if let Scalar::Int(n) = value { i64::try_from(n).ok() } else { None };
+        self.dtype().is_integer().then(|| self.scalars().map(narrow).collect())?
+    }
+
+    pub fn booleans(&self) -> Option<Vec<bool>> {
+        (self.dtype() == DType::Bool).then(|| self.0.data.iter().map(|&byte| byte != 0).collect())
+    }
+
+    /// Visits every element in order. The common float types get loops of their own, which are several times faster.
+    #[inline]
+    pub fn for_each_f64(&self, mut visit: impl FnMut(f64)) {
+        let data = &self.0.data;
+        match self.dtype() {
+            DType::F32 => data.as_chunks().0.iter().for_each(|&bytes| visit(f32::from_le_bytes(bytes).into())),
+            DType::F16 => data.as_chunks().0.iter().for_each(|&bytes| visit(f16::from_le_bytes(bytes).to_f64())),
+            DType::BF16 => {
+                data.as_chunks().0.iter().for_each(|&bytes| visit(bf16::from_le_bytes(bytes).to_f32().into()))
+            }
+            _ => self.scalars().for_each(|value| visit(value.to_f64())),
+        }
+    }
+
+    /// The compact form for narrow panes: `f32[1,4,16,16]`.
+    pub fn short_type(&self) -> String {
+        format!("{}{}", self.dtype().short_name(), dims(self.shape()))
+    }
+
+    /// The elements themselves, if there are at most `limit`.
+    pub fn elements_text(&self, limit: usize) -> Option<String> {
+        (1..=limit).contains(&self.len()).then(|| self.scalars().map(Scalar::brief).collect::<Vec<_>>().join(" "))
+    }
+}
+
+/// The dtype and shape: `float32[1,4,16,16]`.
+impl fmt::Display for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}{}", self.dtype(), dims(self.shape()))
+    }
+}
+
+impl fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{self} {}", self.elements_text(32).unwrap_or_default())
+    }
+}
+
+/// Bit for bit, so a NaN equals itself.
+impl PartialEq for Tensor {
+    fn eq(&self, other: &Self) -> bool {
+        self.is(other) || (self.dtype(), self.shape(), self.bytes()) == (other.dtype(), other.shape(), other.bytes())
+    }
+}

@@ -1,0 +1,159 @@
+//! Statistics, digests and histograms. Each is computed once per tensor; views ask only for what is ready.
+
+use std::fmt;
+
+use sha2::{Digest as _, Sha256};
+
+use super::Tensor;
+
+/// `min`, `max`, `mean` and `deviation` are over the finite elements, and NaN if there is none.
+#[derive(Clone, Copy, Debug)]
+pub struct Stats {
+    pub min: f64,
+    pub max: f64,
+    pub mean: f64,
+    pub deviation: f64,
+    pub nans: usize,
+    pub infinities: usize,
+    pub first_nonfinite: Option<usize>,
+}
+
+impl Stats {
+    pub fn nonfinite(&self) -> usize {
+        self.nans + self.infinities
+    }
+
+    /// `-7.9…8.4 μ 0.01 σ 2.31`, or nothing if no element is finite.
+    pub fn spread_text(&self) -> String {
+        let [min, max, mean, deviation] = [self.min, self.max, self.mean, self.deviation].map(super::brief);
+        if self.min.is_nan() { String::new() } else { format!("{min}…{max} μ {mean} σ {deviation}") }
+    }
+
+    /// `3 NaN, 1 Inf`, or `None` if all is finite.
+    pub fn nonfinite_text(&self) -> Option<String> {
+        match (self.nans, self.infinities) {
+            (0, 0) => None,
+            (nans, 0) => Some(format!("{nans} NaN")),
+            (0, infinities) => Some(format!("{infinities} Inf")),
+            (nans, infinities) => Some(format!("{nans} NaN, {infinities} Inf")),
+        }
+    }
+}
+
+/// A SHA-256 digest, shown in lower-case hex.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Digest(pub [u8; 32]);
+
+impl Digest {
+    pub fn of(bytes: impl AsRef<[u8]>) -> Self {
+        Self(Sha256::digest(bytes).into())
+    }
+
+    pub fn short(&self) -> String {
+        hex::encode(&self.0[..4])
+    }
+}
+
+impl fmt::Display for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&hex::encode(self.0))
+    }
+}
+
+/// Counts of the finite elements in equal bins from `min` to `max`.
+pub type Histogram = [usize; 256];
+
+impl Tensor {
+    pub fn stats(&self) -> &Stats {
+        self.0.stats.get_or_init(|| {
+            let (mut min, mut max, mut nans, mut infinities) = (f64::INFINITY, f64::NEG_INFINITY, 0, 0);
+            // Sums are taken about one of the values, or a large mean would swallow a small deviation.
+            let centre = self.scalars().map(|value| value.to_f64()).find(|x| x.is_finite()).unwrap_or(f64::NAN);
+            let (mut sum, mut squares) = (0.0, 0.0);
+            self.for_each_f64(|x| {
+                if x.is_finite() {
+                    min = if x < min { x } else { min };
+                    max = if x > max { x } else { max };
+                    sum += x - centre;
+                    squares += (x - centre) * (x - centre);
+                } else if x.is_nan() {
+                    nans += 1;
+                } else {
+                    infinities += 1;
+                }
+            });
+            let count = (self.len() - nans - infinities) as f64;
+            if count == 0.0 {
+                (min, max) = (f64::NAN, f64::NAN);
+            }
+            let deviation = (squares / count - (sum / count).powi(2)).abs().sqrt();
+            let first_nonfinite =
+                if nans + infinities == 0 { None } else { self.scalars().position(|x| !x.to_f64().is_finite()) };
+            Stats { min, max, mean: centre + sum / count, deviation, nans, infinities, first_nonfinite }
+        })
+    }
+
+    /// SHA-256 of the dtype's name, a zero byte, the rank and each extent as little-endian u64, and the raw bytes.
+    pub fn digest(&self) -> &Digest {
+        self.0.digest.get_or_init(|| {
+            let mut hasher = Sha256::new_with_prefix(self.dtype().name());
+            hasher.update([0]);
+            for &number in [self.rank()].iter().chain(self.shape()) {
+                hasher.update((number as u64).to_le_bytes());
+            }
+            hasher.update(self.bytes());
+            Digest(hasher.finalize().into())
+        })
+    }
+
+    pub fn histogram(&self) -> &Histogram {
+        self.0.histogram.get_or_init(|| {
+            let (mut bins, stats) = (Box::new([0; 256]), *self.stats());
+            let scale = bins.len() as f64 / (stats.max - stats.min);
+            self.for_each_f64(|x| {
+                if x.is_finite() {
+                    bins[(((x - stats.min) * scale) as usize).min(255)] += 1;
+                }
+            });
+            bins
+        })
+    }
+
+    pub fn summarize(&self) {
+        self.digest();
+        self.histogram();
+    }
+
+    pub fn ready_stats(&self) -> Option<&Stats> {
+        self.0.stats.get()
+    }
+
+    pub fn ready_digest(&self) -> Option<&Digest> {
+        self.0.digest.get()
+    }
+
+    pub fn ready_histogram(&self) -> Option<&Histogram> {
+        self.0.histogram.get().map(|bins| &**bins)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn statistics_leave_out_what_is_not_finite() {
+        let tensor = Tensor::from_f32(vec![5], [1e7, f32::NAN, 1e7 + 2.0, f32::INFINITY, f32::NAN]);
+        let stats = tensor.stats();
+        assert_eq!((stats.min, stats.max, stats.mean, stats.deviation), (1e7, 1e7 + 2.0, 1e7 + 1.0, 1.0));
+        assert_eq!((stats.nonfinite_text().unwrap().as_str(), stats.first_nonfinite), ("2 NaN, 1 Inf", Some(1)));
+        assert_eq!((tensor.histogram()[0], tensor.histogram()[255]), (1, 1));
+    }
+
+    #[test]
+    fn the_digest_covers_the_shape() {
+        let digest = |shape| *Tensor::from_i64(shape, [1, 2]).digest();
+        assert_ne!(digest(vec![1, 2]), digest(vec![2, 1]));
+        assert_eq!(digest(vec![2]), digest(vec![2]));
+    }
+}

@@ -1,0 +1,48 @@
+//! Where each tab's panes go.
+
+use ratatui::layout::{
+    Constraint::{Fill, Length, Percentage},
+    Layout, Rect,
+};
+
+use super::Canvas;
+use crate::app::{Pane, Tab};
+
+/// From this width there is room for three columns.
+const WIDE: u16 = 130;
+
+impl Canvas<'_> {
+    pub(super) fn tab(&mut self, area: Rect) {
+        let focus = self.app.focus();
+        if self.app.zoomed || area.width < 60 || area.height < 12 {
+            return self.pane(area, focus);
+        }
+        match focus.tab() {
+            Tab::Run => self.run_tab(area),
+            Tab::Findings => {
+                let listed = self.app.findings.len().clamp(1, usize::from(area.height) / 3 - 1) as u16;
+                let [list, explanation] = Layout::vertical([Length(listed + 2), Fill(1)]).areas(area);
+                self.pane(list, Pane::Findings);
+                self.pane(explanation, Pane::Explanation);
+            }
+        }
+    }
+
+    fn run_tab(&mut self, area: Rect) {
+        let [steps, values, ports, preview] = if area.width >= WIDE {
+            let [steps, middle, preview] = Layout::horizontal([Percentage(23), Fill(1), Percentage(32)]).areas(area);
+            let [values, ports] = Layout::vertical([Fill(1); 2]).areas(middle);
+            [steps, values, ports, preview]
+        } else {
+            let [top, bottom] = Layout::vertical([Length(area.height / 2), Fill(1)]).areas(area);
+            let [steps, values] = Layout::horizontal([Percentage(37), Fill(1)]).areas(top);
+            let [ports, preview] =
+                Layout::horizontal([Fill(1), Length((bottom.height * 2).min(area.width / 3))]).areas(bottom);
+            [steps, values, ports, preview]
+        };
+        self.pane(steps, Pane::Steps);
+        self.pane(values, Pane::Values);
+        self.pane(ports, Pane::Ports);
+        self.preview(preview);
+    }
+}
