@@ -33,7 +33,7 @@ impl App {
                 self.ask_for_input(&name, None);
             }
             (Action::Restart, _) => run.restart(),
-            (_, Status::NotStarted(finding)) if !run.is_busy() => {
+            (_, Status::NotStarted(finding)) if !run.is_moving() => {
                 let finding = finding.clone();
                 self.not_started(&finding);
             }
@@ -41,14 +41,13 @@ impl App {
                 run.decoding = !run.decoding;
                 run.order(Order::Decode(run.decoding));
             }
-            (_, Status::Stopped(Stop::Finished)) if !run.is_busy() => {
+            (_, Status::Stopped(Stop::Finished)) if !run.is_moving() => {
                 self.say("the run has finished; r restarts it", Tone::Plain)
             }
-            _ if run.is_busy() && run.goal == Goal::End => self.say("the run is under way; Esc pauses it", Tone::Plain),
-            (Action::Go(goal), _) => {
-                run.goal = goal;
-                run.order(Order::Go(goal));
+            _ if run.is_moving() && run.goal == Goal::End => {
+                self.say("the run is under way; Esc pauses it", Tone::Plain)
             }
+            (Action::Go(goal), _) => run.order(Order::Go(goal)),
             _ => {}
         }
         Ok(())
@@ -120,11 +119,15 @@ impl App {
             (snapshot.moment.run.invocations, snapshot.moment.run.position, snapshot.moment.run.iteration())
         };
         let (has_moved, warned) = (point(&snapshot) != point(&run.snapshot), run.snapshot.warnings.len());
+        let has_restarted =
+            (run.snapshot.orders_done + 1..=snapshot.orders_done).contains(&run.last_move) && run.goal == Goal::Settle;
         let was_finished = matches!(run.snapshot.status, Status::Stopped(Stop::Finished));
         let old = std::mem::replace(&mut run.snapshot, snapshot);
         if run.goal == Goal::Settle {
             run.before = None;
-        } else if has_moved && matches!(old.status, Status::Stopped(_)) {
+        } else if matches!(old.status, Status::Stopped(_))
+            && (has_moved || matches!(run.snapshot.status, Status::Running))
+        {
             run.before = Some(old);
         }
         self.findings.truncate(self.opened.findings.len());
@@ -143,7 +146,7 @@ impl App {
         let picture = run.picture_output().filter(|_| has_finished);
         // Rows come and go as outputs appear, so the cursor stays with its value and not with its index.
         let value_row = picture.or(subject).and_then(|subject| run.value_row_of(&subject));
-        let step_row = run.current_row().filter(|_| has_moved);
+        let step_row = run.current_row().filter(|_| has_moved || has_restarted);
         if let Some(why) = undecodable {
             run.decoding = false;
             run.order(Order::Decode(false));
@@ -177,7 +180,6 @@ impl App {
 
 impl RunTab {
     fn restart(&mut self) {
-        self.goal = Goal::Settle;
         self.order(Order::Start(self.request.clone()));
     }
 

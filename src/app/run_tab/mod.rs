@@ -27,7 +27,8 @@ pub struct RunTab {
     /// The pause before this one, against which changes are marked.
     before: Option<Snapshot>,
     orders_sent: u64,
-    /// Of the last move that was ordered.
+    /// The number and the goal of the last order to move.
+    last_move: u64,
     goal: Goal,
     breakpoints: HashSet<StepId>,
     watches: Vec<ValueId>,
@@ -60,6 +61,7 @@ impl RunTab {
             snapshot: Snapshot::default(),
             before: None,
             orders_sent: 0,
+            last_move: 0,
             goal: Goal::Settle,
             decoding: false,
             folded: HashSet::new(),
@@ -82,12 +84,21 @@ impl RunTab {
     fn order(&mut self, order: Order) {
         if self.package.can_start() {
             self.orders_sent += 1;
+            match order {
+                Order::Start(_) => (self.last_move, self.goal) = (self.orders_sent, Goal::Settle),
+                Order::Go(goal) => (self.last_move, self.goal) = (self.orders_sent, goal),
+                _ => {}
+            }
             self.commands.push(Command::Order(order));
         }
     }
 
     pub fn is_busy(&self) -> bool {
         self.snapshot.orders_done < self.orders_sent
+    }
+
+    fn is_moving(&self) -> bool {
+        self.snapshot.orders_done < self.last_move
     }
 
     fn has_started(&self) -> bool {
@@ -106,7 +117,7 @@ impl RunTab {
         let (word, tone) = match &self.snapshot.status {
             _ if !self.package.can_start() => ("refused", Tone::Bad),
             Status::Running => ("running", Tone::Accent),
-            _ if self.is_busy() && self.goal != Goal::Settle => ("running", Tone::Accent),
+            _ if self.is_moving() && self.goal != Goal::Settle => ("running", Tone::Accent),
             Status::NotStarted(_) => ("needs input", Tone::Warning),
             Status::Stopped(Stop::Paused | Stop::Interrupted) => ("paused", Tone::Strong),
             Status::Stopped(Stop::Breakpoint(_)) => ("breakpoint", Tone::Warning),

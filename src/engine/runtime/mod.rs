@@ -1,7 +1,7 @@
 //! ONNX Runtime. This is the only module that uses `ort`.
 
 mod locate;
-mod session;
+pub mod session;
 
 use std::{
     path::PathBuf,
@@ -39,7 +39,7 @@ pub enum Optimize {
 pub type Announce = Arc<dyn Fn(&str) + Send + Sync>;
 
 pub struct Runtime {
-    environment: Environment,
+    pub environment: Environment,
     pub library: PathBuf,
     pub found_by: &'static str,
 }

@@ -115,13 +115,18 @@ fn to_ort(tensor: &Tensor) -> ort::Result<SessionInputValue<'_>> {
         };
     }
     lend!(F32: f32, F16: f16, BF16: bf16, I64: i64, I32: i32, I8: i8, U8: u8);
+    copy_to_ort(tensor).map(Into::into)
+}
+
+pub fn copy_to_ort(tensor: &Tensor) -> ort::Result<DynTensor> {
+    let (shape, bytes) = (tensor.shape(), &tensor.bytes()[..]);
     let (_, element) = ELEMENTS.iter().find(|(dtype, _)| *dtype == tensor.dtype()).expect("every dtype is listed");
     let mut copy = DynTensor::new(&Allocator::default(), *element, shape)?;
     if !bytes.is_empty() {
         // SAFETY: the new tensor is in CPU memory and has our dtype and shape, and so our size.
         unsafe { slice::from_raw_parts_mut(copy.data_ptr_mut().cast::<u8>(), bytes.len()) }.copy_from_slice(bytes);
     }
-    Ok(copy.into())
+    Ok(copy)
 }
 
 /// Copies, since a tensor that we keep would otherwise pin the session's whole arena.

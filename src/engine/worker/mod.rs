@@ -3,7 +3,7 @@
 mod presenter;
 
 use std::{
-    collections::HashSet,
+    collections::{HashSet, VecDeque},
     sync::{
         Arc,
         mpsc::{self, Receiver, Sender, SyncSender},
@@ -13,7 +13,7 @@ use std::{
 };
 
 pub use presenter::Snapshot;
-use presenter::Work;
+use presenter::{Sample, Work};
 
 use super::{
     Interrupt,
@@ -68,7 +68,7 @@ impl Worker {
     pub fn spawn(package: Arc<Package>, settings: Settings, report: impl Fn(Report) + Send + Sync + 'static) -> Self {
         let ((orders, inbox), (pauses, paused), interrupt) = (mpsc::channel(), mpsc::channel(), Interrupt::default());
         // Bounded, so that samples of large tensors cannot pile up faster than they are summarised.
-        let (outbox, work) = mpsc::sync_channel(256);
+        let (outbox, work) = mpsc::sync_channel(16);
         let (report, shared) = (Arc::new(report), package.clone());
         let notify = report.clone();
         thread::spawn(move || presenter::present(&shared, &work, &*report));
@@ -102,7 +102,7 @@ impl Drop for Worker {
 struct Stepper {
     inbox: Receiver<(u64, Order)>,
     /// Orders that came during a move and must wait for its end.
-    waiting: std::collections::VecDeque<(u64, Order)>,
+    waiting: VecDeque<(u64, Order)>,
     pauses: Receiver<u64>,
     paused_through: u64,
     outbox: SyncSender<Work>,
@@ -111,6 +111,8 @@ struct Stepper {
     done: u64,
     published: Instant,
     iterations: u64,
+    /// Sent with the next snapshot: waking the presenter for each would take a core from ONNX Runtime.
+    samples: Vec<Sample>,
     watches: Vec<ValueId>,
     decoding: bool,
     decoded: Option<Result<(usize, Tensor), String>>,
@@ -128,6 +130,7 @@ impl Stepper {
             done: 0,
             published: Instant::now(),
             iterations: 0,
+            samples: Vec::new(),
             watches: Vec::new(),
             decoding: false,
             decoded: None,
@@ -219,13 +222,14 @@ impl Stepper {
             let is_asked = |id| self.watches.contains(&id) || plan.carries().any(|carry| carry.inside == id);
             let values = (0..plan.values.len()).filter_map(|id| Some((id, run.value(id)?.clone())));
             let values = values.filter(|(id, tensor)| tensor.len() <= SMALL || is_asked(*id)).collect();
-            _ = self.outbox.send(Work::Sample(self.iterations, values));
+            self.samples.push((self.iterations, values));
         }
         self.iterations += 1;
     }
 
     fn publish(&mut self, debugger: &Debugger) {
         self.published = Instant::now();
+        _ = self.outbox.send(Work::Samples(std::mem::take(&mut self.samples)));
         _ = self.outbox.send(Work::Show(Box::new(Snapshot {
             moment: debugger.now.clone(),
             status: self.status.clone(),

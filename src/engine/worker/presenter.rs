@@ -44,9 +44,11 @@ impl Default for Snapshot {
     }
 }
 
+/// The values at the end of an iteration, which is counted over all loops.
+pub type Sample = (u64, Vec<(ValueId, Tensor)>);
+
 pub enum Work {
-    /// The values at the end of an iteration, counted over all loops.
-    Sample(u64, Vec<(ValueId, Tensor)>),
+    Samples(Vec<Sample>),
     Show(Box<Snapshot>),
     Forget,
 }
@@ -65,9 +67,9 @@ pub fn present(package: &Package, inbox: &Receiver<Work>, report: &dyn Fn(Report
             }
         }
         let mut latest = None;
-        for work in first.into_iter().chain(inbox.try_iter().take(256)) {
+        for work in first.into_iter().chain(inbox.try_iter().take(16)) {
             match work {
-                Work::Sample(iteration, values) => record(Arc::make_mut(&mut trends), iteration, values),
+                Work::Samples(samples) => samples.into_iter().for_each(|sample| record(Arc::make_mut(&mut trends), sample)),
                 Work::Show(snapshot) => latest = Some(snapshot),
                 Work::Forget => trends = Arc::default(),
             }
@@ -87,7 +89,7 @@ pub fn present(package: &Package, inbox: &Receiver<Work>, report: &dyn Fn(Report
     }
 }
 
-fn record(trends: &mut Trends, iteration: u64, values: Vec<(ValueId, Tensor)>) {
+fn record(trends: &mut Trends, (iteration, values): Sample) {
     for (id, tensor) in values {
         let stats = tensor.stats();
         let spread = if stats.deviation == 0.0 && !tensor.dtype().is_float() || tensor.len() == 1 {

@@ -134,7 +134,9 @@ fn mismatches(package: &Package, id: ComponentId, model: &Model) -> Vec<Finding>
     }
     let initialised: HashSet<_> = graph.initializer.iter().map(|tensor| tensor.name()).collect();
     for (step, invoke) in invokes {
-        let is_bound = |port: &str| invoke.inputs.iter().any(|(bound, _)| &**bound == port);
+        // Phase 2 has reported a declared port that must be bound and is not.
+        let is_demanded = |port: &str| component.inputs.get(port).is_some_and(|contract| !contract.optional);
+        let is_bound = |port: &str| is_demanded(port) || invoke.inputs.iter().any(|(bound, _)| &**bound == port);
         for port in graph.input.iter().filter(|port| !initialised.contains(port.name()) && !is_bound(port.name())) {
             let message =
                 format!("{} does not bind the graph input `{}` of `{name}`", plan.step_name(step), port.name());

@@ -1,0 +1,8 @@
+//! The real binary from outside. One test program, so that it is linked once.
+
+mod checking;
+mod demo;
+mod interface;
+mod running;
+mod support;
+mod terminal;
