@@ -1,6 +1,6 @@
 //! Every figure in `docs/performance.md`, each against a baseline measured in the same run.
 //!
-//! `cargo bench -- [PACKAGE]...` adds packages to the measure of our cost per invocation.
+//! `cargo bench -- WORD` runs only the parts whose name has that word. Parts that need `../shared` are skipped without it.
 
 // The library keeps its layers private, so they are compiled in here once more.
 #[path = "../../src"]
@@ -16,19 +16,33 @@ mod layers {
 #[allow(unused)]
 mod terminal;
 
+mod lineage;
+mod process;
 mod stepping;
 
-use std::time::{Duration, Instant};
+use std::{
+    path::Path,
+    time::{Duration, Instant},
+};
 
 use layers::*;
 
 fn main() {
-    let demo = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/shapes");
-    let packages = std::env::args().skip(1).filter(|argument| !argument.starts_with("--"));
-    for package in packages.chain([demo.to_owned()]) {
-        stepping::cost_per_invocation(&package);
+    let (root, scratch) = (Path::new(env!("CARGO_MANIFEST_DIR")), tempfile::tempdir().unwrap());
+    let (demo, shared, scratch) =
+        (&root.join("fixtures/shapes").display().to_string(), &root.join("../shared"), scratch.path());
+    let standin = shared.join("conformance/workflow/packages/bk-sdm-standin").display().to_string();
+    let parts: &[(&str, bool, &dyn Fn())] = &[
+        ("stepping the stand-in", shared.exists(), &|| stepping::cost_per_invocation(&standin)),
+        ("stepping the demo", true, &|| stepping::cost_per_invocation(demo)),
+        ("stepping under the interface", true, &|| stepping::demo_under_the_interface(demo)),
+        ("manifests", shared.exists(), &|| lineage::large_manifests(shared, scratch)),
+        ("verifying", true, &|| lineage::verifying(demo, scratch)),
+    ];
+    let word = std::env::args().skip(1).find(|argument| !argument.starts_with("--")).unwrap_or_default();
+    for (name, can_run, run) in parts.iter().filter(|(name, ..)| name.contains(&word)) {
+        if *can_run { run() } else { println!("{name}: skipped, for want of ../shared") }
     }
-    stepping::demo_under_the_interface(demo);
 }
 
 fn timed(work: impl FnOnce()) -> Duration {

@@ -2,8 +2,10 @@
 
 use crossterm::event::{MouseButton, MouseEvent, MouseEventKind};
 
-use super::{Action, App, Command, Link, Motion, Pane, Purpose, Subject, Tab, Target, Tone, Viewer, reference};
-use crate::format::files;
+use super::{
+    Action, App, Command, Link, Motion, Pane, Purpose, Row, Subject, Tab, Target, Tone, Viewer, reference, tree::Tree,
+};
+use crate::{engine::jobs::Job, format::files};
 
 impl App {
     pub(super) fn act(&mut self, action: Action) {
@@ -23,12 +25,16 @@ impl App {
             Action::Escape if self.is_busy() => {
                 self.script.clear();
                 self.commands.push(Command::Pause);
+                if let Some(label) = std::mem::take(&mut self.jobs).first().map(|job| job.label) {
+                    self.say(format!("{label} was cancelled"), Tone::Warning);
+                }
             }
             Action::Escape | Action::Back if self.viewer.is_some() => self.viewer = None,
             Action::Escape => self.zoomed = false,
             Action::Back => {
-                let (pane, index) = self.trail.pop().ok_or("there is nothing to go back to")?;
-                self.go_to(pane, index);
+                let (link, kept) = (self.trail.pop().ok_or("there is nothing to go back to")?, self.trail.len());
+                self.follow(link)?;
+                self.trail.truncate(kept);
             }
             Action::Move(motion) => self.move_in(focus, motion),
             Action::NextPane | Action::PreviousPane => {
@@ -41,7 +47,7 @@ impl App {
                 let tab = self
                     .tabs()
                     .into_iter()
-                    .find(|&tab| tab as usize == number)
+                    .find(|&tab| tab.number() == number)
                     .ok_or("that tab has nothing to show here")?;
                 (self.focus, self.viewer) = (Some(tab.panes()[0]), None);
             }
@@ -70,10 +76,13 @@ impl App {
                 self.errands += 1;
                 self.commands.push(Command::Reload);
             }
+            Action::Weights => self.weights_of_step()?,
+            Action::Verify => self.verify("")?,
+            Action::Filter => _ = self.ask(Purpose::Command, "filter "),
             Action::Search => self.search(),
             Action::CommandLine => _ = self.ask(Purpose::Command, ""),
             Action::Help => self.list("Help", reference::help(&self.scopes())),
-            Action::Info => self.list("About this file", reference::info(&self.opened)),
+            Action::Info => self.list("About this file", self.info()),
             Action::Quit => self.commands.push(Command::Quit),
             Action::Go(_) | Action::Restart | Action::Breakpoint | Action::Watch | Action::Decode | Action::Edit => {
                 self.run_action(action)?
@@ -88,10 +97,12 @@ impl App {
     /// Whether the footer should offer the action now.
     pub fn applies(&self, action: Action) -> bool {
         match action {
-            Action::Breakpoint => self.viewer.is_none() && self.focus() == Pane::Steps,
+            Action::Breakpoint | Action::Weights => self.viewer.is_none() && self.focus() == Pane::Steps,
             Action::Watch | Action::Producer => self.viewer.is_none() && self.focus() != Pane::Steps,
             Action::Edit => self.viewer.is_none() && self.selected_input().is_some(),
-            Action::Follow | Action::NextPane | Action::Zoom => self.viewer.is_none(),
+            Action::Follow | Action::NextPane | Action::Zoom | Action::Verify | Action::Filter | Action::Info => {
+                self.viewer.is_none()
+            }
             _ => true,
         }
     }
@@ -110,6 +121,10 @@ impl App {
     pub(super) fn move_in(&mut self, pane: Pane, motion: Motion) {
         match (pane, motion) {
             (Pane::Steps, Motion::Left | Motion::Right) => self.fold_step(Some(motion == Motion::Left)),
+            (Pane::Sources | Pane::Tensors, Motion::Left | Motion::Right) => {
+                self.fold(pane, Some(motion == Motion::Left))
+            }
+            (Pane::Slice, Motion::Left | Motion::Right) => self.walk(motion == Motion::Left),
             _ => {
                 let cursor = self.cursor(pane);
                 let index = if pane.is_text() {
@@ -122,36 +137,87 @@ impl App {
         }
     }
 
-    fn enter(&mut self, pane: Pane) -> Result<(), String> {
+    fn tree(&mut self, pane: Pane) -> Option<&mut Tree> {
         match pane {
-            Pane::Steps => {
-                self.fold_step(None);
-                Ok(())
-            }
-            Pane::Findings | Pane::Explanation => {
-                self.follow(self.finding_link().ok_or("this finding is not about a step")?)
-            }
-            _ => self.follow(self.selected(pane).and_then(|row| row.link).ok_or("this row leads nowhere")?),
+            Pane::Sources => Some(&mut self.lineage.as_mut()?.tree),
+            Pane::Tensors => Some(&mut self.weights.as_mut()?.tree),
+            _ => None,
         }
     }
 
-    pub(super) fn follow(&mut self, link: Link) -> Result<(), String> {
-        let (pane, index) = match link {
-            Link::Tensor(subject) => {
-                let shown = self.shown(&subject).ok_or("the run has not computed this value yet")?;
-                self.viewer = Some(Viewer::new(subject, &shown));
-                return Ok(());
+    /// `None` toggles. Opening a leaf goes on to the next pane.
+    fn fold(&mut self, pane: Pane, fold: Option<bool>) {
+        let row = self.cursor(pane).selected;
+        let Some(tree) = self.tree(pane) else { return };
+        if tree.leaf(row).is_some() && fold != Some(true) {
+            return self.act(Action::NextPane);
+        }
+        let row = tree.fold(row, fold);
+        self.select(pane, row);
+    }
+
+    fn enter(&mut self, pane: Pane) -> Result<(), String> {
+        match (pane, self.selected(pane).and_then(|row| row.link)) {
+            (Pane::Steps, _) => self.fold_step(None),
+            (Pane::Sources | Pane::Tensors, None) => self.fold(pane, None),
+            (Pane::Slice, _) => self.open_vertex(self.selected_vertex().ok_or("select a source first")?)?,
+            (Pane::Findings | Pane::Explanation, _) => {
+                self.follow(self.finding_link().ok_or("this finding is about no one step, node or tensor")?)?
             }
-            Link::Step(step) => (Pane::Steps, self.run.as_mut().map_or(0, |run| run.reveal(step))),
-            Link::Finding(index) => (Pane::Findings, index),
-            Link::Row(pane, index) => (pane, index),
+            (_, link) => self.follow(link.ok_or("this row leads nowhere")?)?,
+        }
+        Ok(())
+    }
+
+    /// A link to where the cursor is now, which holds however the trees are folded meanwhile.
+    fn here(&mut self) -> Link {
+        let (pane, row) = (self.focus(), self.cursor(self.focus()).selected);
+        let link = match pane {
+            Pane::Steps => self.selected_step().map(Link::Step),
+            Pane::Sources | Pane::Slice | Pane::Details => self.selected_vertex().map(Link::Vertex),
+            _ => self.tree(pane).and_then(|tree| tree.items(row).first()).map(|&item| Link::Row(pane, item)),
         };
-        self.trail.push((self.focus(), self.cursor(self.focus()).selected));
+        link.unwrap_or(Link::Row(pane, row))
+    }
+
+    pub(super) fn follow(&mut self, link: Link) -> Result<(), String> {
+        let here = self.here();
+        let (pane, index) = match link {
+            Link::Step(step) => (Pane::Steps, self.run_tab()?.reveal(step)),
+            Link::Finding(index) => (Pane::Findings, index),
+            Link::Vertex(vertex) => (Pane::Slice, self.reveal_vertex(vertex)?),
+            Link::Row(Pane::Tensors, item) => {
+                (Pane::Tensors, self.tree(Pane::Tensors).and_then(|tree| tree.reveal(item)).unwrap_or(0))
+            }
+            Link::Row(pane, index) => (pane, index),
+            in_place => return self.open(in_place),
+        };
+        self.trail.push(here);
         self.go_to(pane, index);
         Ok(())
     }
 
-    fn go_to(&mut self, pane: Pane, index: usize) {
+    /// Follows a link that leaves the cursor where it is.
+    fn open(&mut self, link: Link) -> Result<(), String> {
+        match link {
+            Link::Tensor(subject) => {
+                let shown = self.shown(&subject).ok_or("the run has not computed this value yet")?;
+                self.viewer = Some(Viewer::new(subject, &shown));
+            }
+            Link::Open(vertex) => self.open_vertex(vertex)?,
+            Link::Entry(index) => {
+                self.start(Job::EntryValues(self.opened.weights.clone().ok_or("there is no weight file here")?, index))
+            }
+            Link::Initializer(model, index) => self.start(Job::InitializerValues(model, index)),
+            Link::Text(title, text) => {
+                self.list(&title, text.lines().map(|line| Row::prose(line, Tone::Plain)).collect())
+            }
+            Link::Step(_) | Link::Finding(_) | Link::Vertex(_) | Link::Row(..) => self.follow(link)?,
+        }
+        Ok(())
+    }
+
+    pub(super) fn go_to(&mut self, pane: Pane, index: usize) {
         (self.focus, self.viewer) = (Some(pane), None);
         self.select(pane, index);
     }

@@ -37,6 +37,10 @@ pub const VERBS: &[Verb] = &[
     verb("view", "VALUE", "open a value or output in the viewer", |app, name| app.follow(Link::Tensor(app.named(name)?))),
     verb("slice", "INDICES", "pick the viewer's plane as in NumPy: 0,:,3,:", App::slice),
     verb("save", "FILE", "save the viewed or selected tensor as .npy or .png", App::save),
+    verb("weights", "", "list the selected step's weights", |app, _| app.try_act(Action::Weights)),
+    verb("verify", "[DIR]", "hold the manifest against the files in DIR, or read every tensor of a weight file", App::verify),
+    verb("filter", "[WORDS]", "keep the sources whose lineage has each word, or lacks each -word", App::filter),
+    verb("node", "ID", "go to a node, edge or binding of the manifest", App::go_to_id),
     verb("explain", "RULE", "show a rule's explanation", App::explain),
     verb("reload", "", "read the files again", |app, _| app.try_act(Action::Reload)),
     verb("help", "", "show the keys and commands", |app, _| app.try_act(Action::Help)),
@@ -45,6 +49,17 @@ pub const VERBS: &[Verb] = &[
 
 fn split(line: &str) -> (&str, &str) {
     line.trim().split_once(char::is_whitespace).map_or((line.trim(), ""), |(word, rest)| (word, rest.trim()))
+}
+
+/// Where the part that Tab completes starts: after the verb, or in a list of words after the last space or minus.
+pub fn last_word(line: &str) -> usize {
+    let after = |at: Option<usize>| at.map_or(0, |at| at + 1);
+    match find(line) {
+        Some(Verb { arguments: "[WORDS]", .. }) => {
+            line.len() - line[after(line.rfind(' '))..].trim_start_matches('-').len()
+        }
+        _ => line.len() - line.trim_start().len() + after(line.trim_start().find(' ')),
+    }
 }
 
 /// A name may be cut short, and then means the first verb that starts so.
@@ -80,6 +95,10 @@ impl App {
             (Some((_, typed)), Some(Verb { arguments: "RULE", .. }), _) => {
                 (typed, rules().map(|rule| rule.id.into()).collect())
             }
+            (_, Some(Verb { arguments: "[WORDS]", .. }), _) => (
+                &line[last_word(line)..],
+                self.lineage.iter().flat_map(|tab| tab.filter_words(&self.findings)).collect(),
+            ),
             (Some((_, typed)), Some(verb), Some(run)) => (typed, run.names(verb.arguments)),
             _ => return Vec::new(),
         };

@@ -14,8 +14,9 @@ impl App {
             let finding = &self.findings[index];
             let (mark, tone) = severity(finding);
             let place = finding.place.as_ref().map(Place::line_column).map(|(line, column)| format!("{line}:{column}"));
-            let row =
-                Row::of(format!("{mark} {} ", finding.rule), tone).then(format!(" {}", finding.message), Tone::Plain);
+            let row = Row::of(if finding.follows { "  └ " } else { "" }, Tone::Dim)
+                .then(format!("{mark} {} ", finding.rule), tone)
+                .then(format!(" {}", finding.message), Tone::Plain);
             row.right(place.unwrap_or_default(), Tone::Dim)
         })
     }
@@ -25,14 +26,32 @@ impl App {
     }
 
     pub(super) fn finding_link(&self) -> Option<Link> {
-        self.opened.package.as_ref()?.plan.step_at(self.selected_finding()?.path.as_ref()?).map(Link::Step)
+        let finding = self.selected_finding()?;
+        let step = || self.opened.package.as_ref()?.plan.step_at(finding.path.as_ref()?).map(Link::Step);
+        let tensor = || {
+            self.opened.weights.as_ref()?.tensors.iter().position(|entry| Some(&entry.name) == finding.subject.as_ref())
+        };
+        self.vertex_link(finding).or_else(step).or_else(|| Some(Link::Row(Pane::Tensors, tensor()?)))
     }
 
     pub(super) fn explanation_rows(&self) -> Vec<Row> {
-        let Some(finding) = self.selected_finding() else { return super::reference::info(&self.opened) };
+        let Some(finding) = self.selected_finding() else { return self.info() };
         let (_, tone) = severity(finding);
         let mut rows =
             vec![Row::prose(format!("{}: ", finding.severity.name()), tone).then(&finding.message, Tone::Strong)];
+        let cause = self
+            .findings
+            .iter()
+            .take(self.cursor(Pane::Findings).selected)
+            .rfind(|other| !other.follows)
+            .filter(|_| finding.follows);
+        rows.extend(cause.map(|cause| Row::fact("follows from", &cause.message)));
+        rows.extend(
+            finding
+                .sides
+                .iter()
+                .flat_map(|(expected, found)| [Row::fact("expected", expected), Row::fact("found", found)]),
+        );
         rows.extend(
             finding.place.iter().flat_map(|place| source_rows(place, 2, finding.path.as_deref().unwrap_or_default())),
         );

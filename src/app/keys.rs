@@ -14,6 +14,9 @@ pub enum Action {
     Decode,
     Edit,
     Producer,
+    Weights,
+    Verify,
+    Filter,
     Save,
     Move(Motion),
     NextPane,
@@ -51,6 +54,8 @@ pub enum Motion {
 pub enum Scope {
     Viewer,
     Run,
+    Lineage,
+    Weights,
     Findings,
     Everywhere,
 }
@@ -82,6 +87,13 @@ pub const KEYS: &[Key] = &[
     key(Run, "r", A::Restart, "restart", "go back to the start"),
     key(Run, "e", A::Edit, "edit", "give the selected input a value, and restart"),
     key(Run, "u", A::Producer, "producer", "go to the step that made the selected value"),
+    key(Run, "L", A::Weights, "weights", "list the selected step's weights, each leading to its lineage"),
+    key(Lineage, "Enter", A::Follow, "open", "unfold; see a node's values; measure the error that a lossy edge adds"),
+    key(Lineage, "v", A::Verify, "verify", "hold the manifest against its files"),
+    key(Lineage, "f", A::Filter, "filter", "filter the sources by stage, codec, disposition, regime, verdict or finding"),
+    key(Lineage, "I", A::Info, "totals", "show the bytes by stage and codec, and the header"),
+    key(Weights, "Enter", A::Follow, "values", "unfold; see a tensor's values; read a metadata value in full"),
+    key(Weights, "v", A::Verify, "verify", "read every tensor, and look for values that are not finite"),
     key(Viewer, "m Tab", A::NextMode, "mode", "switch between picture, heat map, numbers and histogram"),
     key(Viewer, "]", A::Slide(1), "next slice", "go to the next slice along the marked axis"),
     key(Viewer, "[", A::Slide(-1), "", "go to the slice before"),
@@ -98,12 +110,13 @@ pub const KEYS: &[Key] = &[
     key(Everywhere, "Shift-Tab", A::PreviousPane, "", "go to the pane before"),
     key(Everywhere, "Backspace", A::Back, "", "go back"),
     key(Everywhere, "Esc", A::Escape, "", "pause or cancel what is running, else close what is open"),
-    key(Everywhere, "1", A::Tab(0), "", "the Run tab"),
-    key(Everywhere, "4", A::Tab(3), "", "the Findings tab"),
+    key(Everywhere, "1", A::Tab(1), "", "the Run tab"),
+    key(Everywhere, "2", A::Tab(2), "", "the Lineage or Weights tab"),
+    key(Everywhere, "4", A::Tab(4), "", "the Findings tab"),
     key(Everywhere, "Up k", A::Move(M::Up), "", "up"),
     key(Everywhere, "Down j", A::Move(M::Down), "", "down"),
-    key(Everywhere, "Left h", A::Move(M::Left), "", "left; in a tree, fold"),
-    key(Everywhere, "Right l", A::Move(M::Right), "", "right; in a tree, unfold"),
+    key(Everywhere, "Left h", A::Move(M::Left), "", "left; in a tree, fold; in a slice, to the parent"),
+    key(Everywhere, "Right l", A::Move(M::Right), "", "right; in a tree, unfold; in a slice, to the child"),
     key(Everywhere, "PageUp Ctrl-u", A::Move(M::PageUp), "", "a page up"),
     key(Everywhere, "PageDown Ctrl-d", A::Move(M::PageDown), "", "a page down"),
     key(Everywhere, "g Home", A::Move(M::First), "", "to the first row"),
@@ -118,12 +131,14 @@ pub const KEYS: &[Key] = &[
 ];
 
 impl Scope {
-    pub const ALL: [Self; 4] = [Run, Viewer, Findings, Everywhere];
+    pub const ALL: [Self; 6] = [Run, Lineage, Weights, Viewer, Findings, Everywhere];
 
     pub fn title(self) -> &'static str {
         match self {
             Viewer => "Tensor viewer",
             Run => "Run tab",
+            Lineage => "Lineage tab",
+            Weights => "Weights tab",
             Findings => "Findings tab",
             Everywhere => "Everywhere",
         }

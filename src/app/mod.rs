@@ -3,13 +3,18 @@
 mod actions;
 mod commands;
 mod findings_tab;
+mod jobs;
 mod keys;
+mod lineage_tab;
 mod pane;
 mod popup;
 mod reference;
 mod row;
 mod run_tab;
+mod tree;
 mod viewer;
+mod weights_tab;
+pub mod wires;
 
 use std::{
     collections::{HashMap, VecDeque},
@@ -19,19 +24,24 @@ use std::{
 
 use crossterm::event::{KeyEvent, MouseEvent};
 pub use keys::{Action, Motion, Scope};
+use lineage_tab::LineageTab;
 pub use pane::{Cursor, Hit, Pane, Tab, Target};
 pub use popup::{Popup, Purpose};
 pub use row::{Line, Link, Piece, Row, Rows, Subject, Tone};
 pub use run_tab::RunTab;
 pub use viewer::{Mode, Plane, Shown, Viewer};
+use weights_tab::WeightsTab;
 
 use crate::{
     engine::{
+        Progress,
+        jobs::{Answer, Job},
         run::{Request, Run},
         worker::{Order, Report},
     },
     finding::{Finding, accepted},
-    graph::workflow::Package,
+    format::weights::WeightFile,
+    graph::{lineage::Lineage, workflow::Package},
     tensor::counted,
 };
 
@@ -41,6 +51,10 @@ pub struct Opened {
     pub name: String,
     pub findings: Vec<Finding>,
     pub package: Option<Arc<Package>>,
+    pub lineage: Option<Arc<Lineage>>,
+    /// The folder in which the manifest's files are looked for.
+    pub artifacts: PathBuf,
+    pub weights: Option<Arc<WeightFile>>,
 }
 
 pub enum Event {
@@ -49,6 +63,8 @@ pub enum Event {
     Mouse(MouseEvent),
     /// From the worker on this package.
     Run(Arc<Package>, Report),
+    /// With the number of its command.
+    Job(u64, Result<Answer, String>),
     Reloaded(Result<Opened, String>),
     /// Saving has ended, well or badly.
     Saved(Result<String, String>),
@@ -59,6 +75,7 @@ pub enum Command {
     Attach(Arc<Package>),
     Order(Order),
     Pause,
+    Job(u64, Job, Progress),
     Reload,
     Save(PathBuf, Shown),
     /// Writes the outputs of a finished run into a folder.
@@ -71,8 +88,13 @@ pub enum Command {
 pub struct App {
     pub opened: Opened,
     pub run: Option<RunTab>,
-    /// Those of the files, then those of the run.
+    lineage: Option<LineageTab>,
+    weights: Option<WeightsTab>,
+    /// Those of opening the files, then those of verifying them, then those of the run.
     pub findings: Vec<Finding>,
+    findings_of_files: usize,
+    jobs: Vec<jobs::Running>,
+    jobs_started: u64,
     pub viewer: Option<Viewer>,
     pub popup: Option<Popup>,
     pub zoomed: bool,
@@ -86,7 +108,7 @@ pub struct App {
     focus: Option<Pane>,
     cursors: HashMap<Pane, Cursor>,
     /// Where each link that was followed started.
-    trail: Vec<(Pane, usize)>,
+    trail: Vec<Link>,
     script: VecDeque<String>,
     /// Saves and reloads that have not ended.
     errands: usize,
@@ -108,7 +130,14 @@ impl App {
         let earlier = self.run.take();
         self.run = opened.package.clone().map(|package| RunTab::new(package, request, earlier.as_ref()));
         self.findings.clone_from(&opened.findings);
+        self.findings_of_files = self.findings.len();
+        self.lineage =
+            opened.lineage.clone().map(|lineage| LineageTab::new(lineage, opened.artifacts.clone(), &self.findings));
+        self.weights = opened.weights.clone().filter(|file| !file.format.is_empty()).map(WeightsTab::new);
         self.opened = opened;
+        self.jobs.clear();
+        self.popup = None;
+        [Pane::Sources, Pane::Tensors].into_iter().for_each(|pane| self.selection_changed(pane));
         self.viewer = None;
         self.trail.clear();
         self.focus = self.focus.filter(|pane| self.tabs().contains(&pane.tab()));
@@ -130,6 +159,10 @@ impl App {
                 if self.opened.package.as_ref().is_some_and(|open| Arc::ptr_eq(open, &package)) {
                     self.receive(report);
                 }
+            }
+            Event::Job(number, answer) => {
+                let outcome = self.take_answer(number, answer);
+                self.complain(outcome);
             }
             Event::Reloaded(result) => {
                 self.errands -= 1;
@@ -163,12 +196,15 @@ impl App {
     }
 
     pub fn is_busy(&self) -> bool {
-        self.errands > 0 || self.run.as_ref().is_some_and(RunTab::is_busy)
+        self.errands > 0 || !self.jobs.is_empty() || self.run.as_ref().is_some_and(RunTab::is_busy)
     }
 
     /// For the header: a word for the state of the work, and how far it is.
     pub fn status(&self) -> Option<(&'static str, Tone, Vec<String>)> {
-        self.run.as_ref().map(RunTab::status)
+        match self.jobs.first() {
+            Some(job) => Some((job.label, Tone::Accent, vec![format!("{}%", job.progress.percent())])),
+            None => self.run.as_ref().map(RunTab::status),
+        }
     }
 
     fn say(&mut self, text: impl Into<String>, tone: Tone) {
@@ -187,6 +223,8 @@ impl App {
     pub fn tabs(&self) -> Vec<Tab> {
         let has = |tab: &Tab| match tab {
             Tab::Run => self.run.is_some(),
+            Tab::Lineage => self.lineage.is_some(),
+            Tab::Weights => self.weights.is_some(),
             Tab::Findings => true,
         };
         Tab::ALL.into_iter().filter(has).collect()
@@ -215,7 +253,22 @@ impl App {
 
     fn select(&mut self, pane: Pane, index: usize) {
         if std::mem::replace(&mut self.cursors.entry(pane).or_default().selected, index) != index {
-            pane.dependants().iter().for_each(|dependant| _ = self.cursors.remove(dependant));
+            self.selection_changed(pane);
+        }
+    }
+
+    fn selection_changed(&mut self, pane: Pane) {
+        pane.dependants().iter().for_each(|dependant| _ = self.cursors.remove(dependant));
+        match (pane, &self.weights) {
+            (Pane::Sources, _) => self.show_source(),
+            (Pane::Tensors, Some(tab)) => {
+                if let Some(index) =
+                    tab.tree.leaf(self.cursor(pane).selected).filter(|&index| tab.measured[index].is_none())
+                {
+                    self.start(Job::MeasureEntry(tab.file.clone(), index));
+                }
+            }
+            _ => {}
         }
     }
 
@@ -225,23 +278,33 @@ impl App {
     }
 
     pub fn rows(&self, pane: Pane) -> Rows<'_> {
-        match (pane, &self.run) {
-            (Pane::Steps, Some(run)) => run.step_rows(),
-            (Pane::Values, Some(run)) => run.value_rows(),
-            (Pane::Ports, Some(run)) => run.port_rows(self.selected_step(), self.opened.findings.len()).into(),
-            (Pane::Steps | Pane::Values | Pane::Ports, None) => Vec::new().into(),
-            (Pane::Findings, _) => self.finding_rows(),
-            (Pane::Explanation, _) => self.explanation_rows().into(),
-            (Pane::Choices | Pane::Page, _) => self.popup.as_ref().map_or(Vec::new().into(), Popup::rows),
-        }
+        let (run, lineage, weights) = (self.run.as_ref(), self.lineage.as_ref(), self.weights.as_ref());
+        let rows = match pane {
+            Pane::Steps => run.map(RunTab::step_rows),
+            Pane::Values => run.map(RunTab::value_rows),
+            Pane::Ports => run.map(|run| run.port_rows(self.selected_step(), self.findings_of_files).into()),
+            Pane::Sources => lineage.map(LineageTab::source_rows),
+            Pane::Slice => lineage.map(LineageTab::slice_rows),
+            Pane::Details => lineage.map(|tab| tab.detail_rows(self.selected_vertex(), &self.findings).into()),
+            Pane::Tensors => weights.map(WeightsTab::tensor_rows),
+            Pane::Tensor => weights.map(|tab| tab.detail_rows(self.cursor(Pane::Tensors).selected).into()),
+            Pane::Metadata => weights.map(WeightsTab::metadata_rows),
+            Pane::Findings => Some(self.finding_rows()),
+            Pane::Explanation => Some(self.explanation_rows().into()),
+            Pane::Choices | Pane::Page => self.popup.as_ref().map(Popup::rows),
+        };
+        rows.unwrap_or_else(|| Vec::new().into())
     }
 
     pub fn title(&self, pane: Pane) -> String {
-        match (pane, &self.run) {
-            (Pane::Ports, Some(run)) => run.ports_title(self.selected_step()),
-            (Pane::Choices | Pane::Page, _) => self.popup.as_ref().map(|popup| popup.title.clone()).unwrap_or_default(),
-            _ => format!("{pane:?}"),
-        }
+        let title = match pane {
+            Pane::Ports => self.run.as_ref().map(|run| run.ports_title(self.selected_step())),
+            Pane::Sources => self.lineage.as_ref().map(LineageTab::sources_title),
+            Pane::Slice => self.lineage.as_ref().map(LineageTab::slice_title),
+            Pane::Choices | Pane::Page => self.popup.as_ref().map(|popup| popup.title.clone()),
+            _ => None,
+        };
+        title.unwrap_or_else(|| format!("{pane:?}"))
     }
 
     pub fn shown(&self, subject: &Subject) -> Option<Shown> {

@@ -2,11 +2,12 @@
 
 use super::{Motion, Rows, Scope};
 
-/// In the order of the keys `1` to `4`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tab {
-    Run = 0,
-    Findings = 3,
+    Run,
+    Lineage,
+    Weights,
+    Findings,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -14,6 +15,12 @@ pub enum Pane {
     Steps,
     Values,
     Ports,
+    Sources,
+    Slice,
+    Details,
+    Tensors,
+    Tensor,
+    Metadata,
     Findings,
     Explanation,
     /// In a pop-up: a list to choose from, or a page to read.
@@ -22,11 +29,22 @@ pub enum Pane {
 }
 
 impl Tab {
-    pub const ALL: [Self; 2] = [Self::Run, Self::Findings];
+    pub const ALL: [Self; 4] = [Self::Run, Self::Lineage, Self::Weights, Self::Findings];
+
+    /// Its key. A weight file has no manifest, so those two tabs share one.
+    pub fn number(self) -> usize {
+        match self {
+            Self::Run => 1,
+            Self::Lineage | Self::Weights => 2,
+            Self::Findings => 4,
+        }
+    }
 
     pub fn panes(self) -> &'static [Pane] {
         match self {
             Self::Run => &[Pane::Steps, Pane::Values, Pane::Ports],
+            Self::Lineage => &[Pane::Sources, Pane::Slice, Pane::Details],
+            Self::Weights => &[Pane::Tensors, Pane::Tensor, Pane::Metadata],
             Self::Findings => &[Pane::Findings, Pane::Explanation],
         }
     }
@@ -34,6 +52,8 @@ impl Tab {
     pub fn scope(self) -> Scope {
         match self {
             Self::Run => Scope::Run,
+            Self::Lineage => Scope::Lineage,
+            Self::Weights => Scope::Weights,
             Self::Findings => Scope::Findings,
         }
     }
@@ -58,6 +78,8 @@ impl Pane {
     pub fn dependants(self) -> &'static [Self] {
         match self {
             Self::Steps => &[Self::Ports],
+            Self::Sources | Self::Slice => &[Self::Details],
+            Self::Tensors => &[Self::Tensor],
             Self::Findings => &[Self::Explanation],
             _ => &[],
         }

@@ -1,5 +1,7 @@
 //! What lies over the tabs and takes their keys: a line to type in, a list to read, or both for a search.
 
+use std::borrow::Cow;
+
 use crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers};
 use nucleo_matcher::{
     Config, Matcher, Utf32Str,
@@ -14,9 +16,21 @@ pub struct Popup {
     pub title: String,
     pub input: Input,
     listing: Vec<Row>,
-    /// What a search looks through: each text, its kind and where it leads.
-    candidates: Vec<(String, &'static str, Link)>,
+    candidates: Vec<Choice>,
     matches: Vec<usize>,
+}
+
+pub struct Choice {
+    /// What a search looks through.
+    pub text: String,
+    pub note: Cow<'static, str>,
+    pub link: Link,
+}
+
+impl Choice {
+    pub fn new(text: &str, note: &'static str, link: Link) -> Self {
+        Self { text: text.into(), note: note.into(), link }
+    }
 }
 
 #[derive(Clone, PartialEq)]
@@ -38,8 +52,8 @@ impl Popup {
             return Rows::new(self.listing.len(), |index| self.listing[index].clone());
         }
         Rows::new(self.matches.len(), |index| {
-            let (text, kind, link) = &self.candidates[self.matches[index]];
-            Row::of(text, Tone::Plain).right(*kind, Tone::Dim).to(link.clone())
+            let Choice { text, note, link } = &self.candidates[self.matches[index]];
+            Row::of(text, Tone::Plain).right(&**note, Tone::Dim).to(link.clone())
         })
     }
 
@@ -47,7 +61,7 @@ impl Popup {
         let pattern = Pattern::new(self.input.value(), CaseMatching::Ignore, Normalization::Smart, AtomKind::Fuzzy);
         let (mut matcher, mut buffer) = (Matcher::new(Config::DEFAULT), Vec::new());
         let mut score =
-            |index: usize| pattern.score(Utf32Str::new(&self.candidates[index].0, &mut buffer), &mut matcher);
+            |index: usize| pattern.score(Utf32Str::new(&self.candidates[index].text, &mut buffer), &mut matcher);
         let mut scored: Vec<_> =
             (0..self.candidates.len()).filter_map(|index| Some((std::cmp::Reverse(score(index)?), index))).collect();
         scored.sort_unstable();
@@ -72,17 +86,26 @@ impl App {
     }
 
     pub(super) fn search(&mut self) {
-        let candidates = match (self.focus().tab(), &self.run) {
-            (Tab::Run, Some(run)) => run.searchable(),
-            _ => self
-                .finding_rows()
-                .iter()
-                .enumerate()
-                .map(|(index, row)| (row.text(), "finding", Link::Row(Pane::Findings, index)))
-                .collect(),
+        let candidates = match self.focus().tab() {
+            Tab::Run => self.run.as_ref().map(|run| run.searchable()),
+            Tab::Lineage => self.lineage.as_ref().map(|tab| tab.searchable()),
+            Tab::Weights => self.weights.as_ref().map(|tab| tab.searchable()),
+            Tab::Findings => Some(
+                self.findings
+                    .iter()
+                    .zip(0..)
+                    .map(|(finding, index)| {
+                        Choice::new(&format!("{} {:.200}", finding.rule, finding.message), "", Link::Finding(index))
+                    })
+                    .collect(),
+            ),
         };
+        self.choose("Search".into(), candidates.unwrap_or_default());
+    }
+
+    pub(super) fn choose(&mut self, title: String, candidates: Vec<Choice>) {
         let popup = self.ask(Purpose::Search, "");
-        (popup.title, popup.candidates) = ("Search".into(), candidates);
+        (popup.title, popup.candidates) = (title, candidates);
         popup.filter();
     }
 
@@ -118,7 +141,7 @@ impl App {
                     first.is_char_boundary(end) && words.iter().all(|word| word.starts_with(&first[..end]))
                 };
                 let shared = &first[..(0..=first.len()).rfind(is_shared).unwrap_or(0)];
-                let before = typed.trim_start().split_once(' ').map_or(String::new(), |(verb, _)| format!("{verb} "));
+                let before = &typed[..commands::last_word(&typed)];
                 self.ask(purpose, &format!("{before}{shared}{}", if words.len() == 1 { " " } else { "" }));
             }
             _ => self.edit(|input| _ = input.handle_event(&Event::Key(key))),

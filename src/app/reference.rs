@@ -1,13 +1,14 @@
 //! Pages to read: the help, and facts about what is open.
 
-use super::{Opened, Row, Scope, Tone, commands::VERBS};
+use super::{App, Row, Scope, Tab, Tone, commands::VERBS};
 use crate::{
+    finding::listed,
     format::{
         workflow::Implementation,
         yaml::{Node, Value},
     },
-    graph::workflow::Package,
-    tensor::counted,
+    graph::{lineage::Lineage, workflow::Package},
+    tensor::{byte_size, counted},
 };
 
 const MAX_SECTION_ROWS: usize = 2000;
@@ -26,9 +27,45 @@ pub fn help(active: &[Scope]) -> Vec<Row> {
     rows
 }
 
-pub fn info(opened: &Opened) -> Vec<Row> {
-    let mut rows = vec![Row::fact("name", &opened.name), Row::fact("findings", opened.findings.len().to_string())];
-    rows.extend(opened.package.iter().flat_map(|package| package_info(package)));
+impl App {
+    pub(super) fn info(&self) -> Vec<Row> {
+        let package = self.opened.package.iter().flat_map(|package| package_info(package)).collect();
+        let lineage =
+            self.lineage.iter().flat_map(|tab| [tab.totals(), &manifest_info(&tab.lineage)].concat()).collect();
+        let weights = self.weights.iter().flat_map(|tab| tab.metadata_rows().get(0)).collect();
+        let mut parts: Vec<Vec<_>> = vec![package, lineage, weights];
+        parts.retain(|part| !part.is_empty());
+        if self.focus().tab() == Tab::Lineage {
+            parts.reverse();
+        }
+        parts.join(&Row::blank())
+    }
+}
+
+fn manifest_info(lineage: &Lineage) -> Vec<Row> {
+    let (manifest, scope) = (lineage.manifest(), &lineage.manifest().scope);
+    let mut rows = vec![
+        Row::blank(),
+        Row::fact("manifest", &lineage.document.source().name),
+        Row::fact("true seal", lineage.seal.to_string()),
+        Row::fact("model", format!("{}, profile {}", scope.model_family, scope.profile)),
+        Row::fact(
+            "runtime",
+            format!("hf2q {}, mlx-native {}", manifest.runtime.hf2q_revision, manifest.runtime.mlx_native_version),
+        ),
+        Row::fact("included", listed(&scope.included_paths)),
+    ];
+    rows.extend(
+        scope
+            .excluded_paths
+            .iter()
+            .take(MAX_SECTION_ROWS)
+            .map(|(path, reason)| Row::fact("excluded", format!("{path}: {reason}"))),
+    );
+    let artifacts = manifest.artifacts.iter().take(MAX_SECTION_ROWS);
+    rows.extend(artifacts.map(|artifact| {
+        Row::fact("artifact", format!("{}, {}, {}", artifact.artifact_id, artifact.role, byte_size(artifact.byte_len)))
+    }));
     rows
 }
 

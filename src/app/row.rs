@@ -1,6 +1,15 @@
 //! What a pane shows, in terms that say nothing of colours or sizes. Search, copy and links work on any row.
 
-use crate::{graph::workflow::StepId, graph::workflow::ValueId, tensor::Tensor};
+use std::sync::Arc;
+
+use crate::{
+    format::onnx::Model,
+    graph::{
+        lineage::Vertex,
+        workflow::{StepId, ValueId},
+    },
+    tensor::Tensor,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tone {
@@ -44,12 +53,21 @@ pub struct Row {
     pub producer: Option<Link>,
 }
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone)]
 pub enum Link {
     Step(StepId),
     Finding(usize),
     Tensor(Subject),
+    /// In the tree of tensors, the index is the tensor's.
     Row(super::Pane, usize),
+    Vertex(Vertex),
+    /// A node's values, or the error that an edge adds.
+    Open(Vertex),
+    /// The values of a weight file's tensor, or of a graph's initializer.
+    Entry(usize),
+    Initializer(Arc<Model>, usize),
+    /// A title, and a text to read in full.
+    Text(String, String),
 }
 
 /// A tensor to look at. All but the last follow the run as it moves.

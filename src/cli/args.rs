@@ -9,7 +9,7 @@ use crate::engine::{
     runtime::{Optimize, Settings},
 };
 
-/// A debugger for ONNX workflows: step a denoising loop, and see every tensor.
+/// A debugger for ONNX and GGUF models: step a denoising loop, and trace each weight to its checkpoint.
 #[derive(Parser)]
 #[command(name = "lineage-tui", version, arg_required_else_help = true)]
 #[command(override_usage = "lineage-tui PATH [OPTIONS]\n       lineage-tui COMMAND [OPTIONS]")]
@@ -37,7 +37,20 @@ pub enum Subcommand {
     /// Run a package to its end
     Run(Run),
     /// Print the digests of a package or file
-    Digest { path: PathBuf },
+    Digest {
+        path: PathBuf,
+        /// Count only this stored node in a manifest's stored payload bytes; may be repeated
+        #[arg(long, value_name = "NODE_ID")]
+        stored: Vec<String>,
+    },
+    /// Print one source tensor's lineage from a manifest
+    Slice { manifest: PathBuf, source_name: String },
+    /// Write a manifest in its canonical form, sealed
+    Seal {
+        manifest: PathBuf,
+        #[arg(long, value_name = "FILE")]
+        write: PathBuf,
+    },
     /// Explain a rule, or list them all
     Explain { rule: Option<String> },
     /// Say which runtime, providers and terminal features were found
@@ -63,6 +76,19 @@ pub struct Check {
     /// Read only a package's metadata, not its graphs
     #[arg(long)]
     pub metadata_only: bool,
+    #[command(flatten)]
+    pub lineage: LineageOptions,
+}
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Lineage")]
+pub struct LineageOptions {
+    /// A manifest for the package, in place of its own tensor_execution_manifest.json
+    #[arg(long, value_name = "FILE")]
+    pub manifest: Option<PathBuf>,
+    /// Hold the manifest against the files in this folder
+    #[arg(long, value_name = "DIR")]
+    pub artifacts: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -76,6 +102,8 @@ pub struct Run {
 pub struct Interface {
     #[command(flatten)]
     pub run: RunOptions,
+    #[command(flatten)]
+    pub lineage: LineageOptions,
     /// Carry out the `:` commands in this file, one on each line; works without a terminal too
     #[arg(long, value_name = "FILE", help_heading = "Interface")]
     pub script: Option<PathBuf>,

@@ -1,29 +1,97 @@
 //! `check`
 
+use serde_json::{Map, Value, json};
+
 use super::{
     CommandResult, Outcome,
     args::Check,
+    progress::with_bar,
     target::{self, Target},
 };
-use crate::tensor::counted;
+use crate::{
+    app::Opened,
+    engine::{
+        Cancelled, Progress,
+        weights::{self, Verdict},
+    },
+    tensor::counted,
+};
 
 pub fn check(arguments: &Check) -> CommandResult {
-    let findings = match Target::of(&arguments.path)? {
-        Target::Workflow(file) if arguments.metadata_only => target::open_metadata(&file)?.findings(),
-        Target::Workflow(file) => target::open_metadata(&file)?.with_files().findings(),
+    let (mut outcome, mut accepted) = (Outcome::default(), "accepted");
+    match Target::of(&arguments.path)? {
+        Target::Workflow(file) if arguments.metadata_only => {
+            outcome.findings = target::open_metadata(&file)?.findings();
+            accepted = "the metadata is accepted, and no other file was read";
+        }
+        _ => {
+            let mut opened = target::open(&arguments.path, &arguments.lineage)?;
+            outcome.findings = std::mem::take(&mut opened.findings);
+            if arguments.metadata_only {
+                accepted = "the header is accepted, and no tensor was read";
+            } else if let Err(finding) =
+                with_bar("verifying", |progress| read_weights(&opened, arguments, &mut outcome, progress))
+            {
+                outcome.findings.push(finding);
+            }
+            // The process is about to end, and freeing a large manifest piece by piece takes a while.
+            std::mem::forget(opened);
+        }
+    }
+    let errors = outcome.findings.iter().filter(|finding| finding.is_error()).count();
+    let counts = format!("{}, {}", counted(errors, "error"), counted(outcome.findings.len() - errors, "warning"));
+    outcome.lines.push(format!(
+        "{}: {} ({counts})",
+        arguments.path.display(),
+        if errors == 0 { accepted } else { "refused" }
+    ));
+    outcome.lines.extend(
+        outcome
+            .findings
+            .first()
+            .map(|finding| format!("`lineage-tui explain {}` says more about that rule.", finding.rule)),
+    );
+    Ok(Outcome { findings_are_answer: true, failed: errors > 0, ..outcome.with("accepted", errors == 0) })
+}
+
+fn read_weights(
+    opened: &Opened,
+    arguments: &Check,
+    outcome: &mut Outcome,
+    progress: &Progress,
+) -> Result<(), Cancelled> {
+    if let Some(file) = opened.weights.as_ref().filter(|file| !file.format.is_empty()) {
+        let measured = weights::measure_file(file, false, progress)?;
+        outcome.findings.extend(weights::nonfinite_findings(file, &measured));
+        outcome.lines.push(format!(
+            "{}: read every value of {} of {}",
+            file.format,
+            measured.iter().flatten().count(),
+            counted(measured.len(), "tensor")
+        ));
+    }
+    let Some(lineage) = &opened.lineage else { return Ok(()) };
+    if let Some(package) = &opened.package {
+        outcome.findings.extend(weights::unmatched_weights(package, lineage, progress)?);
+    }
+    if arguments.lineage.artifacts.is_none() {
+        outcome.lines.push("The manifest was not held against its files; --artifacts DIR does that.".into());
+        return Ok(());
+    }
+    let verification = weights::verify(lineage, &opened.artifacts, progress)?;
+    let described = |verdict: &Verdict| match verdict {
+        Verdict::Unchecked(reason) => json!({"verdict": verdict.word(), "reason": &**reason}),
+        _ => json!({"verdict": verdict.word()}),
     };
-    let errors = findings.iter().filter(|finding| finding.is_error()).count();
-    let verdict = match (errors, arguments.metadata_only) {
-        (0, true) => "the metadata is accepted, and no other file was read",
-        (0, false) => "accepted",
-        _ => "refused",
-    };
-    let counts = format!("{}, {}", counted(errors, "error"), counted(findings.len() - errors, "warning"));
-    let advice =
-        findings.first().map(|finding| format!("`lineage-tui explain {}` says more about that rule.", finding.rule));
-    let mut outcome = Outcome::judged(findings)
-        .with("accepted", errors == 0)
-        .line(format!("{}: {verdict} ({counts})", arguments.path.display()));
-    outcome.lines.extend(advice);
-    Ok(Outcome { findings_are_answer: true, ..outcome })
+    let nodes = lineage
+        .manifest()
+        .nodes
+        .iter()
+        .zip(&verification.verdicts)
+        .rev()
+        .map(|(node, verdict)| (node.node_id.to_string(), described(verdict)));
+    outcome.fields.insert("nodes".into(), Value::Object(nodes.collect::<Map<_, _>>()));
+    outcome.lines.push(verification.summary());
+    outcome.findings.extend(verification.findings);
+    Ok(())
 }

@@ -7,9 +7,12 @@ mod digest;
 mod doctor;
 mod explain;
 mod interface;
+mod progress;
 mod report;
 mod run;
+mod seal;
 mod signals;
+mod slice;
 mod target;
 
 use args::{Arguments, Subcommand};
@@ -23,7 +26,9 @@ pub fn main() -> ! {
     let outcome = match arguments.subcommand {
         Some(Subcommand::Check(check)) => check::check(&check),
         Some(Subcommand::Demo(demo)) => demo::demo(&demo, json),
-        Some(Subcommand::Digest { path }) => digest::digest(&path),
+        Some(Subcommand::Digest { path, stored }) => digest::digest(&path, &stored),
+        Some(Subcommand::Slice { manifest, source_name }) => slice::slice(&manifest, &source_name),
+        Some(Subcommand::Seal { manifest, write }) => seal::seal(&manifest, &write),
         Some(Subcommand::Doctor { offline }) => Ok(doctor::doctor(offline)),
         Some(Subcommand::Explain { rule }) => explain::explain(rule.as_deref()),
         Some(Subcommand::Run(run)) => run::run(&run),

@@ -9,6 +9,7 @@ use crate::finding::{Excerpt, Finding, Place, accepted, printable};
 
 /// Text shows this many findings. JSON has them all.
 const SHOWN: usize = 100;
+const CONSEQUENCES_SHOWN: usize = 8;
 
 /// Wrong usage, or a path that cannot be opened.
 pub struct Usage(pub String);
@@ -54,7 +55,7 @@ pub fn print(outcome: Result<Outcome, Usage>, json: bool) -> i32 {
         }
     };
     let failed = outcome.failed;
-    match if json { print_json(outcome) } else { print_text(&outcome) } {
+    match if json { print_json(&outcome) } else { print_text(&outcome) } {
         // A reader that has seen enough is no failure of ours.
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             tell(&format!("error: cannot write the output: {error}"));
@@ -64,11 +65,24 @@ pub fn print(outcome: Result<Outcome, Usage>, json: bool) -> i32 {
     }
 }
 
-fn print_json(mut outcome: Outcome) -> io::Result<()> {
-    outcome.fields.insert("findings".into(), outcome.findings.iter().map(finding_json).collect());
-    let mut out = BufWriter::new(io::stdout().lock());
-    serde_json::to_writer(&mut out, &outcome.fields)?;
-    writeln!(out)?;
+fn print_json(outcome: &Outcome) -> io::Result<()> {
+    let (mut out, mut cause) = (BufWriter::new(io::stdout().lock()), 0);
+    write!(out, "{{")?;
+    for (field, value) in &outcome.fields {
+        write!(out, "\"{field}\":{value},")?;
+    }
+    // One at a time, since there may be hundreds of thousands.
+    write!(out, "\"findings\":[")?;
+    for (index, finding) in outcome.findings.iter().enumerate() {
+        let mut object = finding_json(finding);
+        if finding.follows {
+            object["follows"] = cause.into();
+        } else {
+            cause = index;
+        }
+        write!(out, "{}{object}", if index == 0 { "" } else { "," })?;
+    }
+    writeln!(out, "]}}")?;
     out.flush()
 }
 
@@ -86,6 +100,8 @@ fn finding_json(finding: &Finding) -> Value {
         ("message", Some(&finding.message)),
         ("path", finding.path.as_deref()),
         ("subject", subject),
+        ("expected", finding.sides.as_ref().map(|(expected, _)| &**expected)),
+        ("found", finding.sides.as_ref().map(|(_, found)| &**found)),
         ("help", finding.help.as_deref()),
     ];
     texts.into_iter().filter_map(|(key, text)| Some((key, text?))).for_each(|(key, text)| object[key] = text.into());
@@ -105,11 +121,11 @@ fn print_text(outcome: &Outcome) -> io::Result<()> {
     let is_terminal = if outcome.findings_are_answer { io::stdout().is_terminal() } else { io::stderr().is_terminal() };
     let renderer =
         if is_terminal && !super::interface::colour_is_unwanted() { Renderer::styled() } else { Renderer::plain() };
+    let groups: Vec<_> = outcome.findings.chunk_by(|_, next| next.follows).collect();
     let mut text: String =
-        outcome.findings.iter().take(SHOWN).map(|finding| render(finding, &renderer) + "\n\n").collect();
-    if outcome.findings.len() > SHOWN {
-        text +=
-            &format!("... and {} more; --json and the Findings tab list them all\n\n", outcome.findings.len() - SHOWN);
+        groups.iter().take(SHOWN).map(|group| render(&group[0], &group[1..], &renderer) + "\n\n").collect();
+    if groups.len() > SHOWN {
+        text += &format!("... and {} more; --json and the Findings tab list them all\n\n", groups.len() - SHOWN);
     }
     if outcome.findings_are_answer {
         out.write_all(text.as_bytes())?;
@@ -120,7 +136,7 @@ fn print_text(outcome: &Outcome) -> io::Result<()> {
     out.flush()
 }
 
-fn render(finding: &Finding, renderer: &Renderer) -> String {
+fn render(finding: &Finding, consequences: &[Finding], renderer: &Renderer) -> String {
     let level = if finding.is_error() { Level::ERROR } else { Level::WARNING };
     let mut group = Group::with_title(level.primary_title(printable(&finding.message)).id(finding.rule));
     let own =
@@ -139,5 +155,16 @@ fn render(finding: &Finding, renderer: &Renderer) -> String {
             _ => group.element(snippet),
         };
     }
+    let sides = finding
+        .sides
+        .iter()
+        .filter(|(expected, found)| !finding.message.contains(expected) || !finding.message.contains(found));
+    let sides = sides.flat_map(|(expected, found)| [format!("expected {expected}"), format!("found    {found}")]);
+    let following =
+        consequences.iter().take(CONSEQUENCES_SHOWN).map(|other| format!("so too {}: {}", other.rule, other.message));
+    let more = (consequences.len() > CONSEQUENCES_SHOWN)
+        .then(|| format!("and {} more that follow from this", consequences.len() - CONSEQUENCES_SHOWN));
+    let group = group
+        .elements(sides.chain(following).chain(more).map(|note| Level::NOTE.message(printable(&note).into_owned())));
     renderer.render(&[group.elements(finding.help.iter().map(|help| Level::HELP.message(printable(help))))])
 }

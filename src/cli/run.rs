@@ -33,6 +33,7 @@ const SHOWN: usize = 40;
 pub fn run(Run { path, options }: &Run) -> CommandResult {
     let package = match Target::of(path)? {
         Target::Workflow(file) => Arc::new(target::open_metadata(&file)?.with_files()),
+        _ => return Err(target::unopenable(path, "only a package can be run; try `lineage-tui check` on it")),
     };
     let (mut findings, started) = (package.findings_for_run(), Instant::now());
     let (interrupt, bar) = (Interrupt::default(), progress_bar());

@@ -3,17 +3,27 @@
 use std::{
     fs,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
-use super::Usage;
+use super::{Usage, args::LineageOptions};
 use crate::{
-    format::{files::has_extension, workflow::find_metadata},
-    graph::workflow::Package,
+    app::Opened,
+    finding::Finding,
+    format::{
+        files::has_extension,
+        manifest,
+        weights::WeightFile,
+        workflow::{Folder, find_metadata},
+    },
+    graph::{lineage::Lineage, workflow::Package},
 };
 
 pub enum Target {
     /// The path of a package's metadata file.
     Workflow(PathBuf),
+    Manifest,
+    Weights,
 }
 
 impl Target {
@@ -28,9 +38,13 @@ impl Target {
             () if is_metadata || has_extension(path, "yaml") || has_extension(path, "yml") => {
                 Ok(Self::Workflow(path.into()))
             }
+            () if has_extension(path, "json") => Ok(Self::Manifest),
+            () if ["gguf", "safetensors", "ggml", "bin"].iter().any(|end| has_extension(path, end)) => {
+                Ok(Self::Weights)
+            }
             () => Err(unopenable(
                 path,
-                "its name is not that of a package's metadata (.yaml, .yml, inference_metadata.json)",
+                "files go by their names, and this is not .yaml, .yml, .json, .gguf or .safetensors",
             )),
         }
     }
@@ -44,8 +58,54 @@ pub fn open_metadata(file: &Path) -> Result<Package, Usage> {
     Package::open_metadata(file).map_err(|error| unopenable(file, error))
 }
 
+pub fn open_manifest(file: &Path) -> Result<Result<Lineage, Finding>, Usage> {
+    Lineage::open(file).map_err(|error| unopenable(file, error))
+}
+
+pub fn open_weights(file: &Path) -> Result<WeightFile, Usage> {
+    WeightFile::open(file).map_err(|error| unopenable(file, error))
+}
+
+/// Reads the structure of whatever the path holds, and no weights.
+pub fn open(path: &Path, options: &LineageOptions) -> Result<Opened, Usage> {
+    let mut opened = Opened { name: short_name(path), ..Opened::default() };
+    let manifest = match Target::of(path)? {
+        Target::Workflow(file) => {
+            let package = open_metadata(&file)?.with_files();
+            let own = Some(package.folder.path.join(manifest::FILE_NAME)).filter(|own| own.exists());
+            (opened.findings, opened.package) = (package.findings(), Some(Arc::new(package)));
+            options.manifest.clone().or(own)
+        }
+        _ if options.manifest.is_some() => return Err(Usage("--manifest goes with a package".into())),
+        Target::Manifest => Some(path.to_owned()),
+        Target::Weights => {
+            let weights = open_weights(path)?;
+            (opened.findings, opened.weights) = (weights.findings.clone(), Some(Arc::new(weights)));
+            None
+        }
+    };
+    match (&manifest, &options.artifacts) {
+        (None, Some(_)) => return Err(Usage("--artifacts goes with a manifest, or a package that has one".into())),
+        (_, Some(folder)) => {
+            opened.artifacts =
+                fs::read_dir(folder).map(|_| folder.clone()).map_err(|error| unopenable(folder, error))?
+        }
+        (Some(file), None) => opened.artifacts = Folder::new(&file.with_file_name("")).path,
+        (None, None) => {}
+    }
+    match manifest.map(|file| open_manifest(&file)).transpose()? {
+        Some(Ok(lineage)) => {
+            opened.findings.extend(lineage.findings.iter().cloned());
+            opened.lineage = Some(Arc::new(lineage));
+        }
+        Some(Err(finding)) => opened.findings.push(finding),
+        None => {}
+    }
+    Ok(opened)
+}
+
 /// The last part of the path, even of `.`.
-pub fn short_name(path: &Path) -> String {
+fn short_name(path: &Path) -> String {
     let named = if path.file_name().is_some() { path.to_owned() } else { fs::canonicalize(path).unwrap_or_default() };
     named.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned()
 }

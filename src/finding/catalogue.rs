@@ -22,8 +22,13 @@ impl Rule {
     }
 }
 
-const FILES: &[&str] =
-    &[include_str!("rules/workflow.txt"), include_str!("rules/run.txt"), include_str!("rules/file.txt")];
+const FILES: &[&str] = &[
+    include_str!("rules/workflow.txt"),
+    include_str!("rules/run.txt"),
+    include_str!("rules/manifest.txt"),
+    include_str!("rules/weights.txt"),
+    include_str!("rules/file.txt"),
+];
 
 pub fn rules() -> impl Iterator<Item = Rule> {
     FILES.iter().flat_map(|file| file.lines()).map(|line| {

@@ -44,7 +44,11 @@ pub struct Details {
     pub place: Option<Place>,
     /// Other places that take part in the fault, each with a label.
     pub related: Vec<(Place, String)>,
+    /// What was expected, and what was found.
+    pub sides: Option<(String, String)>,
     pub help: Option<String>,
+    /// Whether it is a consequence of the nearest finding before it that is not one.
+    pub follows: bool,
 }
 
 impl std::ops::Deref for Finding {
@@ -72,7 +76,9 @@ impl Finding {
             subject: None,
             place: None,
             related: Vec::new(),
+            sides: None,
             help: None,
+            follows: false,
         }))
     }
 
@@ -104,6 +110,11 @@ impl Finding {
 
     pub fn help(mut self, help: impl Into<Option<String>>) -> Self {
         self.help = help.into();
+        self
+    }
+
+    pub fn following(mut self, follows: bool) -> Self {
+        self.follows = follows;
         self
     }
 

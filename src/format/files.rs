@@ -2,26 +2,69 @@
 
 use std::{
     fs::{self, File},
-    io::{self, BufWriter, Write},
+    io::{self, BufWriter, Read, Write},
+    ops::{Deref, Range},
     path::Path,
+    sync::Arc,
 };
 
 use bytes::Bytes;
+use memmap2::Mmap;
 
 use crate::finding::Finding;
 
-pub fn map(path: &Path) -> io::Result<Bytes> {
-    // Opening a pipe would wait for a writer.
-    if !fs::metadata(path)?.is_file() {
-        return Err(io::Error::other("it is not a regular file"));
+/// A file that is read through its pages in the system's cache.
+#[derive(Clone)]
+pub struct Mapped(Arc<Mmap>);
+
+impl Mapped {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        // SAFETY: the map is only read. Like any reader of mapped weights, we rely on nobody cutting the file meanwhile.
+        Ok(Self(Arc::new(unsafe { Mmap::map(&open_regular(path)?)? })))
     }
-    // SAFETY: the map is only read. Like any reader of mapped weights, we rely on nobody cutting the file meanwhile.
-    Ok(Bytes::from_owner(unsafe { memmap2::Mmap::map(&File::open(path)?)? }))
+
+    /// Lets go of the pages of a long range afterwards, so that streaming a file does not count it all as our memory.
+    pub fn visit<T>(&self, range: Range<usize>, read: impl FnOnce(&[u8]) -> T) -> T {
+        let result = read(&self[range.clone()]);
+        #[cfg(unix)]
+        if range.len() >= 16 << 10 {
+            // SAFETY: the pages of a read-only shared map come back from the file unchanged.
+            _ = unsafe { self.0.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, range.start, range.len()) };
+        }
+        result
+    }
 }
 
-/// For files that people edit while we run, and so must not be mapped.
-pub fn read(path: &Path) -> io::Result<Bytes> {
-    map(path).map(|mapped| Bytes::copy_from_slice(&mapped))
+impl Deref for Mapped {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl AsRef<[u8]> for Mapped {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
+/// Opening a pipe would wait for a writer.
+fn open_regular(path: &Path) -> io::Result<File> {
+    if fs::metadata(path)?.is_file() { File::open(path) } else { Err(io::Error::other("it is not a regular file")) }
+}
+
+pub fn map(path: &Path) -> io::Result<Bytes> {
+    Mapped::open(path).map(Bytes::from_owner)
+}
+
+/// For files that people edit while we run, and so must not be mapped. Stops one byte past the limit.
+pub fn read(path: &Path, limit: usize) -> io::Result<Bytes> {
+    let (file, limit) = (open_regular(path)?, limit as u64 + 1);
+    let mut bytes = Vec::new();
+    bytes.try_reserve_exact(file.metadata()?.len().min(limit) as usize + 1)?;
+    file.take(limit).read_to_end(&mut bytes)?;
+    Ok(bytes.into())
 }
 
 pub fn has_extension(path: &Path, extension: &str) -> bool {

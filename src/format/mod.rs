@@ -1,9 +1,12 @@
 //! Files to typed data and back. Nothing here judges more than whether a file can be read.
 
 pub mod files;
+pub mod json;
+pub mod manifest;
 pub mod media;
 pub mod npy;
 pub mod onnx;
 pub mod tokenizer;
+pub mod weights;
 pub mod workflow;
 pub mod yaml;

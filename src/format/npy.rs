@@ -11,7 +11,7 @@ use npyz::{Endianness, NpyHeader, Order};
 use super::files;
 use crate::{
     finding::Finding,
-    tensor::{DType, Tensor},
+    tensor::{DType, MAX_BUILT_BYTES, Tensor},
 };
 
 const CODES: [(DType, &str); 12] = [
@@ -33,7 +33,7 @@ const MAX_HEADER_BYTES: usize = 10_000;
 const MAX_HEADER_BRACKETS: usize = 4;
 
 pub fn read(path: &Path) -> Result<Tensor, String> {
-    files::read(path).map_err(|error| error.to_string()).and_then(decode)
+    files::read(path, MAX_BUILT_BYTES).map_err(|error| error.to_string()).and_then(decode)
 }
 
 pub fn decode(bytes: Bytes) -> Result<Tensor, String> {

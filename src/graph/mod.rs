@@ -1,3 +1,4 @@
 //! The models that we judge and step through, and the rules that judge them.
 
+pub mod lineage;
 pub mod workflow;

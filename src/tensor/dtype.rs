@@ -67,6 +67,10 @@ impl DType {
         TABLE.iter().find(|row| row.1 == name).map(|row| row.0)
     }
 
+    pub fn from_short_name(name: &str) -> Option<Self> {
+        TABLE.iter().find(|row| row.2 == name).map(|row| row.0)
+    }
+
     pub fn from_onnx_code(code: i32) -> Option<Self> {
         TABLE.iter().find(|row| row.4 == code).map(|row| row.0)
     }

@@ -1,5 +1,7 @@
 //! One immutable, cheaply copied tensor type, and what can be said about its values.
 
+mod codec;
+mod distance;
 mod dtype;
 mod layout;
 mod literal;
@@ -13,13 +15,15 @@ use std::{
 };
 
 use bytes::Bytes;
+pub use codec::{Codec, LogicalHasher, encode_floats, value_count};
+pub use distance::Distance;
 pub use dtype::{DType, Scalar};
 use half::{bf16, f16};
 pub use layout::{coordinates, strides};
 pub use literal::Literal;
 pub use notation::{brief, byte_size, counted, dims, duration};
 pub use picture::{Picture, ValueRange};
-pub use summary::{Digest, Histogram, Stats};
+pub use summary::{Digest, Histogram, Stats, Tally};
 
 /// The most that we allocate for a tensor whose size a file or a flag merely claims.
 pub const MAX_BUILT_BYTES: usize = 4 << 30;
@@ -76,7 +80,6 @@ impl Tensor {
         Self::from_parts(DType::I64, shape, values.into_iter().flat_map(i64::to_le_bytes).collect::<Vec<_>>())
     }
 
-    #[cfg(test)]
     pub fn from_f32(shape: Vec<usize>, values: impl IntoIterator<Item = f32>) -> Self {
         Self::from_parts(DType::F32, shape, values.into_iter().flat_map(f32::to_le_bytes).collect::<Vec<_>>())
     }

@@ -40,6 +40,47 @@ impl Stats {
     }
 }
 
+/// Statistics in the making.
+#[derive(Default)]
+pub struct Tally {
+    finite: usize,
+    /// Sums are taken about the first finite value, or a large mean would swallow a small deviation.
+    centre: f64,
+    sum: f64,
+    squares: f64,
+    min: f64,
+    max: f64,
+    nans: usize,
+    infinities: usize,
+    first_nonfinite: Option<usize>,
+}
+
+impl Tally {
+    #[inline]
+    pub fn add(&mut self, x: f64) {
+        if !x.is_finite() {
+            self.first_nonfinite.get_or_insert(self.finite);
+            *if x.is_nan() { &mut self.nans } else { &mut self.infinities } += 1;
+            return;
+        } else if self.finite == 0 {
+            (self.centre, self.min, self.max) = (x, x, x);
+        }
+        self.min = if x < self.min { x } else { self.min };
+        self.max = if x > self.max { x } else { self.max };
+        self.sum += x - self.centre;
+        self.squares += (x - self.centre) * (x - self.centre);
+        self.finite += 1;
+    }
+
+    pub fn stats(&self) -> Stats {
+        let Self { nans, infinities, first_nonfinite, .. } = *self;
+        let (count, (min, max)) =
+            (self.finite as f64, if self.finite == 0 { (f64::NAN, f64::NAN) } else { (self.min, self.max) });
+        let deviation = (self.squares / count - (self.sum / count).powi(2)).abs().sqrt();
+        Stats { min, max, mean: self.centre + self.sum / count, deviation, nans, infinities, first_nonfinite }
+    }
+}
+
 /// A SHA-256 digest, shown in lower-case hex.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Digest(pub [u8; 32]);
@@ -66,30 +107,9 @@ pub type Histogram = [usize; 256];
 impl Tensor {
     pub fn stats(&self) -> &Stats {
         self.0.stats.get_or_init(|| {
-            let (mut min, mut max, mut nans, mut infinities) = (f64::INFINITY, f64::NEG_INFINITY, 0, 0);
-            // Sums are taken about one of the values, or a large mean would swallow a small deviation.
-            let centre = self.scalars().map(|value| value.to_f64()).find(|x| x.is_finite()).unwrap_or(f64::NAN);
-            let (mut sum, mut squares) = (0.0, 0.0);
-            self.for_each_f64(|x| {
-                if x.is_finite() {
-                    min = if x < min { x } else { min };
-                    max = if x > max { x } else { max };
-                    sum += x - centre;
-                    squares += (x - centre) * (x - centre);
-                } else if x.is_nan() {
-                    nans += 1;
-                } else {
-                    infinities += 1;
-                }
-            });
-            let count = (self.len() - nans - infinities) as f64;
-            if count == 0.0 {
-                (min, max) = (f64::NAN, f64::NAN);
-            }
-            let deviation = (squares / count - (sum / count).powi(2)).abs().sqrt();
-            let first_nonfinite =
-                if nans + infinities == 0 { None } else { self.scalars().position(|x| !x.to_f64().is_finite()) };
-            Stats { min, max, mean: centre + sum / count, deviation, nans, infinities, first_nonfinite }
+            let mut tally = Tally::default();
+            self.for_each_f64(|x| tally.add(x));
+            tally.stats()
         })
     }
 

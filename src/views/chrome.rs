@@ -29,13 +29,13 @@ impl Canvas<'_> {
                 ),
                 _ => (String::new(), Tone::Plain),
             };
-            let label = format!(" {} {tab:?}{count} ", tab as usize + 1);
+            let label = format!(" {} {tab:?}{count} ", tab.number());
             let place = Rect { x, width: label.width() as u16, ..area }.intersection(area);
             self.text(place, 0, Row::of(label, tone));
             if tab == app.focus().tab() {
                 self.buffer.set_style(place, Style::new().reversed());
             }
-            self.hit(place, Target::Action(Action::Tab(tab as usize)));
+            self.hit(place, Target::Action(Action::Tab(tab.number())));
             x = place.right();
         }
         let Some((word, tone, facts)) = app.status() else { return };
@@ -56,7 +56,7 @@ impl Canvas<'_> {
     /// As many keys as fit, and always help and quit.
     pub(super) fn footer(&mut self, area: Rect) {
         let mut keys: Vec<(&str, &str, Action)> = Vec::new();
-        keys.extend(self.app.is_busy().then_some(("Esc", "pause", Action::Escape)));
+        keys.extend(self.app.is_busy().then_some(("Esc", "stop", Action::Escape)));
         for key in self.app.scopes().into_iter().flat_map(|scope| scope.keys()).filter(|key| !key.label.is_empty()) {
             let name = key.keys.split(' ').next().unwrap_or_default();
             if self.app.applies(key.action)

@@ -19,6 +19,7 @@ impl Canvas<'_> {
         }
         match focus.tab() {
             Tab::Run => self.run_tab(area),
+            Tab::Lineage | Tab::Weights => self.tree_tab(area, focus.tab().panes()),
             Tab::Findings => {
                 let listed = self.app.findings.len().clamp(1, usize::from(area.height) / 3 - 1) as u16;
                 let [list, explanation] = Layout::vertical([Length(listed + 2), Fill(1)]).areas(area);
@@ -26,6 +27,21 @@ impl Canvas<'_> {
                 self.pane(explanation, Pane::Explanation);
             }
         }
+    }
+
+    /// A tree, what its selection holds, and details.
+    fn tree_tab(&mut self, area: Rect, panes: &[Pane]) {
+        let areas: [Rect; 3] = if area.width >= WIDE {
+            let [tree, rest] = Layout::horizontal([Percentage(34), Fill(1)]).areas(area);
+            let [top, bottom] = Layout::vertical([Fill(1); 2]).areas(rest);
+            [tree, top, bottom]
+        } else {
+            let [top, bottom] = Layout::vertical([Percentage(55), Fill(1)]).areas(area);
+            let [tree, rest] =
+                Layout::horizontal([Percentage(if panes[1] == Pane::Slice { 32 } else { 50 }), Fill(1)]).areas(top);
+            [tree, rest, bottom]
+        };
+        areas.into_iter().zip(panes).for_each(|(area, &pane)| self.pane(area, pane));
     }
 
     fn run_tab(&mut self, area: Rect) {

@@ -21,9 +21,9 @@ pub struct Look {
 }
 
 pub const LEVELS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
-/// Each symbol that we draw, and its stand-in. `x` and `o` are never used for anything else in their column.
+/// Each symbol that we draw, and its stand-in.
 const ASCII: [(&str, &str); 2] =
-    [("─━│┃┌┐└┘┏┓┗┛▁▂▃▄▅▆▇█░▀", "-=|#++++####_.-~=+*#.#"), ("▶▸▾✓✗●←→↑↓…µμσ·×›±≤≥", ">+-vxo<>^v~ums.x>~<>")];
+    [("─━│┃┌┐└┘┏┓┗┛▁▂▃▄▅▆▇█░▀", "-=|#++++####_.-~=+*#.#"), ("▶▸▾✓✗●←→↑↓…µμσ×≠◇■↺├┤┼┬", ">+-vxo<>^v~umsx#|@^++++")];
 
 pub fn style(tone: Tone) -> Style {
     let plain = Style::reset();

@@ -160,7 +160,7 @@ proptest! {
     #![proptest_config(seeded(6))]
 
     #[test]
-    fn no_keys_or_sizes_crash_it(moves in prop::collection::vec(("[sncbwprumalhjkgGz1234iIy!\\[\\]\t\r\x7f]{12}", 1..170u16, 1..50u16), 25)) {
+    fn no_keys_or_sizes_crash_it(moves in prop::collection::vec(("[sncbwprumalhjkgGz1234iIvLy!\\[\\]\t\r\x7f]{12}", 1..170u16, 1..50u16), 25)) {
         let mut terminal = Terminal::open(&["demo", "--steps", "3"]);
         terminal.see("paused");
         for (keys, columns, lines) in moves {

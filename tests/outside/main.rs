@@ -3,6 +3,8 @@
 mod checking;
 mod demo;
 mod interface;
+mod lineage;
 mod running;
 mod support;
 mod terminal;
+mod weights;

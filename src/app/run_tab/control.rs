@@ -130,7 +130,7 @@ impl App {
         {
             run.before = Some(old);
         }
-        self.findings.truncate(self.opened.findings.len());
+        self.findings.truncate(self.findings_of_files);
         let is_new =
             |finding: &&Finding| !self.opened.findings.iter().any(|known| finding.message.ends_with(&known.message));
         self.findings.extend(run.failure().filter(is_new).into_iter().chain(&run.snapshot.warnings).cloned());

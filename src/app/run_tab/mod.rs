@@ -7,7 +7,7 @@ mod values;
 
 use std::{collections::HashSet, sync::Arc};
 
-use super::{Command, Link, Shown, Subject, Tone};
+use super::{Command, Link, Shown, Subject, Tone, popup::Choice};
 use crate::{
     engine::{
         debugger::{Goal, Stop},
@@ -187,7 +187,7 @@ impl RunTab {
         names
     }
 
-    pub(super) fn searchable(&self) -> Vec<(String, &'static str, Link)> {
+    pub(super) fn searchable(&self) -> Vec<Choice> {
         let plan = self.plan();
         let steps = plan.steps.iter().enumerate().map(|(id, step)| (step.label.clone(), "step", Link::Step(id)));
         let outputs = self
@@ -213,6 +213,6 @@ impl RunTab {
                     }
                 })
             });
-        steps.chain(outputs).chain(values).collect()
+        steps.chain(outputs).chain(values).map(|(text, note, link)| Choice::new(&text, note, link)).collect()
     }
 }

@@ -3,15 +3,20 @@
 use std::{
     io::{self, Write},
     path::{Path, PathBuf},
-    sync::mpsc::{self, Receiver, Sender},
+    sync::mpsc::{self, Receiver, RecvTimeoutError, Sender},
     thread::{self, JoinHandle},
+    time::Duration,
 };
 
 use base64::prelude::*;
 
 use crate::{
     app::{App, Command, Event, Opened, Shown},
-    cli::{Usage, args::Interface, signals},
+    cli::{
+        Usage,
+        args::{Interface, LineageOptions},
+        signals, target,
+    },
     engine::{outputs, runtime::Settings, worker::Worker},
     format::{files::has_extension, media, npy},
     tensor::counted,
@@ -29,6 +34,7 @@ pub struct Driver {
     pub sender: Sender<Message>,
     inbox: Receiver<Message>,
     path: PathBuf,
+    lineage: LineageOptions,
     settings: Settings,
     worker: Option<Worker>,
     /// Files being written, which are finished before we go.
@@ -37,13 +43,27 @@ pub struct Driver {
 
 impl Driver {
     pub fn new(path: &Path, opened: Opened, options: &Interface, script: &str) -> Self {
+        let script = if options.lineage.artifacts.is_some() && opened.lineage.is_some() {
+            format!("verify\n{script}")
+        } else {
+            script.to_owned()
+        };
         let ((sender, inbox), (app, commands)) =
-            (mpsc::channel(), App::new(opened, options.run.request(), options.run.out.clone(), script));
+            (mpsc::channel(), App::new(opened, options.run.request(), options.run.out.clone(), &script));
         let signalled = sender.clone();
         signals::on_termination(move || _ = signalled.send(Message::Terminate), super::terminal::restore);
         let (path, settings) = (path.into(), options.run.settings());
-        let mut driver =
-            Self { app, has_quit: false, sender, inbox, path, settings, worker: None, writers: Vec::new() };
+        let mut driver = Self {
+            app,
+            has_quit: false,
+            sender,
+            inbox,
+            path,
+            lineage: options.lineage.clone(),
+            settings,
+            worker: None,
+            writers: Vec::new(),
+        };
         commands.into_iter().for_each(|command| driver.carry_out(command));
         driver
     }
@@ -74,9 +94,19 @@ impl Driver {
             }
             Command::Order(order) => _ = self.worker.as_mut().map(|worker| worker.send(order)),
             Command::Pause => self.worker.iter().for_each(Worker::pause),
+            Command::Job(number, job, progress) => {
+                let (sender, (running, ended)) = (self.sender.clone(), mpsc::channel::<()>());
+                // Frames are drawn only on events, so the job's progress needs some.
+                thread::spawn(move || {
+                    while ended.recv_timeout(Duration::from_millis(100)) == Err(RecvTimeoutError::Timeout) {
+                        _ = sender.send(Message::Redraw);
+                    }
+                });
+                self.spawn(move || (Event::Job(number, job.run(&progress)), drop(running)).0);
+            }
             Command::Reload => {
-                let path = self.path.clone();
-                self.spawn(move || Event::Reloaded(super::read(&path).map_err(|Usage(why)| why)));
+                let (path, options) = (self.path.clone(), self.lineage.clone());
+                self.spawn(move || Event::Reloaded(target::open(&path, &options).map_err(|Usage(why)| why)));
             }
             Command::Save(path, shown) => self.writers.push(self.spawn(move || Event::Saved(save(&path, &shown)))),
             Command::SaveOutputs(folder, package, run) => {

@@ -8,7 +8,6 @@ use std::{
     fs,
     io::{self, IsTerminal},
     path::Path,
-    sync::Arc,
 };
 
 use driver::{Driver, Message};
@@ -16,37 +15,27 @@ pub use graphics::find_protocol;
 pub use terminal::{colour_is_unwanted, look};
 
 use super::{
-    CommandResult, Outcome, Usage,
+    CommandResult, Outcome,
     args::{Check, Interface},
     check::check,
-    target::{self, Target},
+    target,
 };
-use crate::app::{Opened, Tone};
+use crate::app::Tone;
 
 pub fn open(path: &Path, options: &Interface, json: bool) -> CommandResult {
     let has_terminal = io::stdin().is_terminal() && io::stdout().is_terminal() && !json;
     let script = match &options.script {
         Some(file) => fs::read_to_string(file).map_err(|error| target::unopenable(file, error))?,
         None if has_terminal => String::new(),
-        None => return check(&Check { path: path.into(), metadata_only: false }),
+        None => return check(&Check { path: path.into(), metadata_only: false, lineage: options.lineage.clone() }),
     };
-    let driver = Driver::new(path, read(path)?, options, &script);
+    let driver = Driver::new(path, target::open(path, &options.lineage)?, options, &script);
     if !has_terminal {
         return Ok(run_script(driver));
     }
     match terminal::run(driver, options) {
         Ok(()) => Ok(Outcome::default()),
         Err(error) => Ok(Outcome { failed: true, ..Outcome::default() }.line(format!("the terminal failed: {error}"))),
-    }
-}
-
-fn read(path: &Path) -> Result<Opened, Usage> {
-    let name = target::short_name(path);
-    match Target::of(path)? {
-        Target::Workflow(file) => {
-            let package = target::open_metadata(&file)?.with_files();
-            Ok(Opened { name, findings: package.findings(), package: Some(Arc::new(package)) })
-        }
     }
 }
 

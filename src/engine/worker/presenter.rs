@@ -69,7 +69,9 @@ pub fn present(package: &Package, inbox: &Receiver<Work>, report: &dyn Fn(Report
         let mut latest = None;
         for work in first.into_iter().chain(inbox.try_iter().take(16)) {
             match work {
-                Work::Samples(samples) => samples.into_iter().for_each(|sample| record(Arc::make_mut(&mut trends), sample)),
+                Work::Samples(samples) => {
+                    samples.into_iter().for_each(|sample| record(Arc::make_mut(&mut trends), sample))
+                }
                 Work::Show(snapshot) => latest = Some(snapshot),
                 Work::Forget => trends = Arc::default(),
             }

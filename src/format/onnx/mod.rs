@@ -1,6 +1,7 @@
 //! ONNX models, binary or in protobuf text format.
 
 mod signature;
+mod tensor;
 mod text;
 
 #[allow(clippy::all, dead_code)]

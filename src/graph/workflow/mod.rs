@@ -20,6 +20,7 @@ use crate::{
         files,
         onnx::Model,
         workflow::{Document, Folder, PathFault, Workflow},
+        yaml,
     },
 };
 
@@ -37,7 +38,7 @@ pub struct Package {
 impl Package {
     /// Reads and judges the metadata alone.
     pub fn open_metadata(file: &Path) -> io::Result<Self> {
-        let source = Source::new(file.display().to_string(), files::read(file)?);
+        let source = Source::new(file.display().to_string(), files::read(file, yaml::MAX_BYTES)?);
         Ok(Self::from_source(source, Folder::new(file.parent().unwrap_or(file))))
     }
 

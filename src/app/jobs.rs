@@ -1,0 +1,135 @@
+//! Starting long jobs, and taking in their answers.
+
+use std::sync::Arc;
+
+use super::{App, Command, Link, Subject, Tone, popup::Choice};
+use crate::{
+    engine::{
+        Progress,
+        jobs::{Answer, Job},
+        weights::Weight,
+    },
+    finding::{Finding, accepted},
+    format::onnx::Model,
+    tensor::counted,
+};
+
+pub struct Running {
+    number: u64,
+    pub label: &'static str,
+    pub progress: Progress,
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.progress.interrupt.raise();
+    }
+}
+
+impl App {
+    pub(super) fn start(&mut self, job: Job) {
+        let (label, progress) = (job.label(), Progress::default());
+        self.jobs_started += 1;
+        self.jobs.retain(|other| other.label != label);
+        self.jobs.push(Running { number: self.jobs_started, label, progress: progress.clone() });
+        self.commands.push(Command::Job(self.jobs_started, job, progress));
+    }
+
+    pub(super) fn take_answer(&mut self, number: u64, answer: Result<Answer, String>) -> Result<(), String> {
+        // A job that was replaced or called off is no longer listed.
+        if self.jobs.extract_if(.., |job| job.number == number).count() == 0 {
+            return Ok(());
+        }
+        match answer? {
+            Answer::Tensor(name, tensor) => self.follow(Link::Tensor(Subject::Fixed(name, tensor)))?,
+            Answer::EdgeError(edge, distance) => {
+                self.say(format!("the error that this edge adds: {distance}"), Tone::Plain);
+                self.lineage_tab()?.errors.insert(edge, distance);
+            }
+            Answer::Verified(verification) => {
+                self.checked(verification.summary(), verification.findings);
+                self.lineage_tab()?.verdicts = verification.verdicts;
+                self.remark_lineage();
+            }
+            Answer::Weights(component, model, weights) => self.list_weights(&component, &model, weights),
+            Answer::FileChecked(measured, findings) => {
+                self.checked(
+                    format!("read {} of {}", measured.iter().flatten().count(), counted(measured.len(), "tensor")),
+                    findings,
+                );
+                self.weights.iter_mut().for_each(|tab| tab.checked(&measured, &self.findings));
+            }
+            Answer::EntryMeasured(index, measured) => {
+                self.weights.iter_mut().for_each(|tab| tab.measured[index] = measured)
+            }
+        }
+        Ok(())
+    }
+
+    /// Puts the findings of a check of real bytes in place of those of the last one.
+    fn checked(&mut self, summary: String, findings: Vec<Finding>) {
+        let errors = findings.iter().filter(|finding| finding.is_error()).count();
+        let tone = if !accepted(&findings) {
+            Tone::Bad
+        } else if findings.is_empty() {
+            Tone::Good
+        } else {
+            Tone::Warning
+        };
+        self.say(
+            if errors > 0 { format!("{summary}; {} in the Findings tab", counted(errors, "error")) } else { summary },
+            tone,
+        );
+        let replaced = self.opened.findings.len()..self.findings_of_files;
+        self.findings_of_files = replaced.start + findings.len();
+        self.findings.splice(replaced, findings);
+    }
+
+    /// Lists the weights of the selected step's component.
+    pub(super) fn weights_of_step(&mut self) -> Result<(), String> {
+        let (package, step) = self.opened.package.clone().zip(self.selected_step()).ok_or("there is no run here")?;
+        let invoke = package
+            .plan
+            .invokes()
+            .find(|&(other, _)| other == step)
+            .map(|(_, invoke)| invoke)
+            .ok_or("select a step that invokes a component")?;
+        let model = invoke
+            .component
+            .and_then(|id| package.graph(id))
+            .ok_or_else(|| format!("`{}` has no graph that could be read", invoke.name))?;
+        self.start(Job::TraceWeights(invoke.name.to_string(), model.clone(), self.opened.lineage.clone()));
+        Ok(())
+    }
+
+    fn list_weights(&mut self, component: &str, model: &Arc<Model>, mut weights: Vec<Weight>) {
+        let is_traced = |weight: &Weight| matches!(weight.node, Ok(Some(_)));
+        weights.sort_by_key(is_traced);
+        let lost = match self.opened.lineage {
+            Some(_) => format!("{} with no lineage", weights.iter().filter(|weight| !is_traced(weight)).count()),
+            None => "and no manifest to trace them in".into(),
+        };
+        let choice = |weight: &Weight| {
+            let (tensor, values) =
+                (&model.graph.initializer[weight.index], Link::Initializer(model.clone(), weight.index));
+            let (note, link) = match (&weight.node, &self.opened.lineage) {
+                (Ok(Some(node)), Some(lineage)) => {
+                    let source = lineage.sources_of(*node).first().and_then(|&source| lineage.node(source));
+                    (
+                        source.map_or("no source".into(), |source| format!("from {}", source.codec.name())),
+                        Link::Vertex(*node),
+                    )
+                }
+                (Err(why), _) => (why.clone(), values),
+                (_, Some(_)) => ("no lineage".into(), values),
+                (_, None) => (String::new(), values),
+            };
+            Choice { text: tensor.name().into(), note: format!("{} {note}", tensor.type_text()).into(), link }
+        };
+        if weights.is_empty() {
+            return self.say(format!("`{component}` has no weights"), Tone::Plain);
+        }
+        let choices = weights.iter().map(choice).collect();
+        self.choose(format!("{component}: {}, {lost}", counted(weights.len(), "weight")), choices);
+    }
+}

@@ -1,0 +1,156 @@
+//! The Weights tab: a GGUF or safetensors file's tensors and metadata.
+
+use std::{collections::HashSet, sync::Arc};
+
+use super::{
+    Link, Row, Rows, Tone,
+    popup::Choice,
+    tree::{Tree, natural_order},
+};
+use crate::{
+    engine::weights::Measured,
+    finding::Finding,
+    format::weights::WeightFile,
+    tensor::{brief, byte_size, counted},
+};
+
+pub struct WeightsTab {
+    pub file: Arc<WeightFile>,
+    pub tree: Tree,
+    /// By tensor, as far as they have been read.
+    pub measured: Vec<Option<Measured>>,
+    is_faulty: Vec<bool>,
+}
+
+impl WeightsTab {
+    pub fn new(file: Arc<WeightFile>) -> Self {
+        let mut names: Vec<_> = file.tensors.iter().map(|entry| &*entry.name).zip(0..).collect();
+        names.sort_by(|a, b| natural_order(a.0, b.0));
+        let mut tab =
+            Self { tree: Tree::new(&names, '.'), measured: Vec::new(), is_faulty: Vec::new(), file: file.clone() };
+        tab.checked(&vec![None; names.len()], &file.findings);
+        tab
+    }
+
+    pub fn checked(&mut self, measured: &[Option<Measured>], findings: &[Finding]) {
+        let named: HashSet<_> = findings
+            .iter()
+            .filter(|finding| finding.is_error())
+            .filter_map(|finding| finding.subject.as_ref())
+            .collect();
+        self.is_faulty = self
+            .file
+            .tensors
+            .iter()
+            .map(|entry| named.contains(&entry.name) || entry.end() > self.file.file.len() as u64)
+            .collect();
+        self.measured = measured.to_vec();
+    }
+
+    fn bytes(&self, tensors: &[usize]) -> String {
+        byte_size(tensors.iter().fold(0, |sum: u64, &index| sum.saturating_add(self.file.tensors[index].byte_len)))
+    }
+
+    pub fn tensor_rows(&self) -> Rows<'_> {
+        Rows::new(self.tree.len(), |row| {
+            let tensors = self.tree.items(row);
+            let is_faulty = |&index: &usize| {
+                self.is_faulty[index] || self.measured[index].is_some_and(|measured| measured.stats.nonfinite() > 0)
+            };
+            let mark = match () {
+                () if tensors.iter().any(is_faulty) => ('✗', Tone::Bad),
+                () if tensors.iter().all(|&index| self.measured[index].is_some()) => ('✓', Tone::Good),
+                () => (' ', Tone::Plain),
+            };
+            match self.tree.leaf(row) {
+                Some(index) => self
+                    .tree
+                    .row(row, mark)
+                    .right(self.file.tensors[index].type_text(), Tone::Dim)
+                    .to(Link::Entry(index)),
+                None => self.tree.row(row, mark).right(self.bytes(tensors), Tone::Dim),
+            }
+        })
+    }
+
+    pub fn detail_rows(&self, row: usize) -> Vec<Row> {
+        let Some(index) = self.tree.leaf(row) else {
+            let mut tensors = self.tree.items(row).to_vec();
+            tensors.sort_by_key(|&index| &self.file.tensors[index].type_name);
+            let by_type = tensors.chunk_by(|&a, &b| self.file.tensors[a].type_name == self.file.tensors[b].type_name);
+            return by_type
+                .map(|group| {
+                    Row::fact(
+                        &self.file.tensors[group[0]].type_name,
+                        format!("{}, {}", counted(group.len(), "tensor"), self.bytes(group)),
+                    )
+                })
+                .collect();
+        };
+        let entry = &self.file.tensors[index];
+        let mut rows = vec![
+            Row::prose(&entry.name, Tone::Strong),
+            Row::fact("type", entry.type_text()),
+            Row::fact("bytes", format!("{} at offset {}", entry.byte_len, entry.offset)),
+        ];
+        let Some(Measured { digests, stats }) = self.measured[index] else {
+            rows.push(Row::prose(
+                if self.file.codec_of(entry).is_some() {
+                    "Not read yet."
+                } else {
+                    "Unchecked: it cannot be decoded, or the file ends before it does."
+                },
+                Tone::Dim,
+            ));
+            return rows;
+        };
+        rows.push(Row::fact("range", format!("{}…{}", brief(stats.min), brief(stats.max))));
+        rows.push(Row::fact("mean, σ", format!("{}, {}", brief(stats.mean), brief(stats.deviation))));
+        rows.push(
+            stats
+                .nonfinite_text()
+                .map_or(Row::fact("non-finite", "0"), |text| Row::fact("non-finite", "").then(text, Tone::Bad)),
+        );
+        rows.extend(digests.map(|digests| Row::fact("byte digest", digests.bytes.to_string())));
+        rows.extend(
+            digests.and_then(|digests| digests.logical).map(|hash| Row::fact("logical hash", hash.to_string())),
+        );
+        rows
+    }
+
+    pub fn metadata_rows(&self) -> Rows<'_> {
+        let file = &self.file;
+        Rows::new(file.metadata.len() + 1, move |row| match row.checked_sub(1).map(|index| &file.metadata[index]) {
+            None => Row::of(
+                format!(
+                    "{}, {}, {}",
+                    file.format,
+                    counted(file.tensors.len(), "tensor"),
+                    byte_size(file.file.len() as u64)
+                ),
+                Tone::Strong,
+            ),
+            Some((key, value)) => Row::of(format!("{key}  "), Tone::Dim)
+                .then(value, Tone::Plain)
+                .to(Link::Text(key.clone(), value.clone())),
+        })
+    }
+
+    pub fn searchable(&self) -> Vec<Choice> {
+        let tensors = self
+            .file
+            .tensors
+            .iter()
+            .enumerate()
+            .map(|(index, entry)| Choice::new(&entry.name, "tensor", Link::Row(super::Pane::Tensors, index)));
+        tensors
+            .chain(
+                self.file
+                    .metadata
+                    .iter()
+                    .zip(1..)
+                    .map(|((key, _), row)| Choice::new(key, "metadata", Link::Row(super::Pane::Metadata, row))),
+            )
+            .collect()
+    }
+}

@@ -1,0 +1,35 @@
+//! A long job on the command line: a progress bar, and Ctrl-C to call it off.
+
+use std::{
+    sync::mpsc::{self, RecvTimeoutError},
+    thread,
+    time::Duration,
+};
+
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::signals;
+use crate::{
+    engine::{Cancelled, Progress},
+    finding::Finding,
+};
+
+pub fn with_bar<T>(label: &'static str, work: impl FnOnce(&Progress) -> Result<T, Cancelled>) -> Result<T, Finding> {
+    let (progress, (running, ended)) = (Progress::default(), mpsc::channel::<()>());
+    let (interrupt, watched) = (progress.interrupt.clone(), progress.clone());
+    signals::on_termination(move || interrupt.raise(), || {});
+    let painter = thread::spawn(move || {
+        let style = ProgressStyle::with_template("{msg} [{bar:30}] {pos}%  {elapsed}").expect("the template is valid");
+        let bar = ProgressBar::new(100).with_style(style.progress_chars("=> ")).with_message(label);
+        while ended.recv_timeout(Duration::from_millis(100)) == Err(RecvTimeoutError::Timeout) {
+            bar.set_position(watched.percent());
+        }
+        bar.finish_and_clear();
+    });
+    let result = work(&progress);
+    drop(running);
+    _ = painter.join();
+    result.map_err(|Cancelled| {
+        Finding::error("run/interrupted", format!("{label} was stopped by a signal, so the bytes are unchecked"))
+    })
+}

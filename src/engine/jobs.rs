@@ -1,0 +1,93 @@
+//! Long work that the interface asks for, other than running. Each job runs on a thread of its own.
+
+use std::{path::PathBuf, sync::Arc};
+
+use super::{
+    Progress,
+    weights::{self, Measured, Replay, Values, Verification, Weight},
+};
+use crate::{
+    finding::Finding,
+    format::{onnx::Model, weights::WeightFile},
+    graph::lineage::{Lineage, Vertex},
+    tensor::{Distance, Tensor, dims},
+};
+
+pub enum Job {
+    /// With the folder that holds the artifacts, as are the next two.
+    Verify(Arc<Lineage>, PathBuf),
+    NodeValues(Arc<Lineage>, PathBuf, Vertex),
+    EdgeError(Arc<Lineage>, PathBuf, Vertex),
+    /// With the component's name.
+    TraceWeights(String, Arc<Model>, Option<Arc<Lineage>>),
+    InitializerValues(Arc<Model>, usize),
+    CheckFile(Arc<WeightFile>),
+    MeasureEntry(Arc<WeightFile>, usize),
+    EntryValues(Arc<WeightFile>, usize),
+}
+
+pub enum Answer {
+    Verified(Verification),
+    /// With its name. Its statistics are ready.
+    Tensor(String, Tensor),
+    EdgeError(Vertex, Distance),
+    Weights(String, Arc<Model>, Vec<Weight>),
+    FileChecked(Vec<Option<Measured>>, Vec<Finding>),
+    EntryMeasured(usize, Option<Measured>),
+}
+
+impl Job {
+    /// For the header. A job replaces an earlier one with the same label.
+    pub fn label(&self) -> &'static str {
+        match self {
+            Self::Verify(..) | Self::CheckFile(_) => "verifying",
+            Self::NodeValues(..) | Self::InitializerValues(..) | Self::EntryValues(..) => "decoding",
+            Self::EdgeError(..) | Self::MeasureEntry(..) => "measuring",
+            Self::TraceWeights(..) => "hashing",
+        }
+    }
+
+    pub fn run(self, progress: &Progress) -> Result<Answer, String> {
+        Ok(match self {
+            Self::Verify(lineage, folder) => Answer::Verified(weights::verify(&lineage, &folder, progress)?),
+            Self::NodeValues(lineage, folder, vertex) => {
+                let (replay, node) = (Replay::plan(&lineage, &folder, progress)?, &lineage.manifest().nodes[vertex]);
+                let caveat = if replay.is_guessed(vertex) { " (through a guess at its bake)" } else { "" };
+                shown(&format!("{}{caveat}", node.node_id), replay.tensor(vertex)?, &node.shape)
+            }
+            Self::EdgeError(lineage, folder, edge) => {
+                Answer::EdgeError(edge, Replay::plan(&lineage, &folder, progress)?.error_of(edge, progress)?)
+            }
+            Self::TraceWeights(name, model, lineage) => {
+                let weights = weights::trace_weights(&model, lineage.as_deref(), progress)?;
+                Answer::Weights(name, model, weights)
+            }
+            Self::InitializerValues(model, index) => {
+                let initializer = &model.graph.initializer[index];
+                shown(initializer.name(), model.values(initializer)?, &[])
+            }
+            Self::CheckFile(file) => {
+                let measured = weights::measure_file(&file, true, progress)?;
+                let findings = weights::nonfinite_findings(&file, &measured);
+                Answer::FileChecked(measured, findings)
+            }
+            Self::MeasureEntry(file, index) => {
+                progress.expect(crate::tensor::value_count(&file.tensors[index].shape).unwrap_or(0));
+                Answer::EntryMeasured(index, weights::measure_entry(&file, &file.tensors[index], true, progress)?)
+            }
+            Self::EntryValues(file, index) => {
+                let entry = &file.tensors[index];
+                let values =
+                    Values::of_entry(&file, entry).ok_or("this tensor cannot be decoded; see the Findings tab")?;
+                shown(&entry.name, values.to_tensor(&entry.shape), &entry.shape)
+            }
+        })
+    }
+}
+
+/// `whole` is the shape of which the tensor may be only the start.
+fn shown(name: &str, tensor: Tensor, whole: &[u64]) -> Answer {
+    tensor.summarize();
+    let is_cut = whole.iter().zip(tensor.shape()).any(|(&whole, &part)| whole > part as u64);
+    Answer::Tensor(if is_cut { format!("{name}, the start of {}", dims(whole)) } else { name.into() }, tensor)
+}

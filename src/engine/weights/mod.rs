@@ -1,0 +1,14 @@
+//! Work on real weights: decoding, hashing, and holding them against a manifest. All of it streams.
+
+pub mod artifacts;
+mod join;
+mod replay;
+mod scan;
+mod values;
+mod verify;
+
+pub use join::{Weight, trace_weights, unmatched_weights};
+pub use replay::Replay;
+pub use scan::{Measured, measure_entry, measure_file, nonfinite_findings};
+pub use values::Values;
+pub use verify::{Verdict, Verification, verify};

@@ -1,0 +1,128 @@
+//! The headers of GGUF and safetensors files. No tensor's bytes are read here.
+
+mod gguf;
+mod safetensors;
+
+use std::{collections::HashSet, io, path::Path};
+
+use super::files::{self, Mapped};
+use crate::{
+    finding::Finding,
+    tensor::{Codec, byte_size, counted, dims},
+};
+
+pub struct WeightFile {
+    pub file: Mapped,
+    /// `GGUF version 3`; empty if the file is neither format.
+    pub format: String,
+    pub metadata: Vec<(String, String)>,
+    pub tensors: Vec<Entry>,
+    pub findings: Vec<Finding>,
+}
+
+pub struct Entry {
+    pub name: String,
+    /// Outermost first, for GGUF too.
+    pub shape: Vec<u64>,
+    pub type_name: String,
+    /// `None` if the type is unknown or does not fit the shape.
+    pub codec: Option<Codec>,
+    /// From the file's first byte.
+    pub offset: u64,
+    /// 0 if it cannot be known.
+    pub byte_len: u64,
+}
+
+impl Entry {
+    pub fn end(&self) -> u64 {
+        self.offset.saturating_add(self.byte_len)
+    }
+
+    pub fn type_text(&self) -> String {
+        format!("{}{}", self.type_name, dims(&self.shape))
+    }
+}
+
+impl WeightFile {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        Ok(Self::read(Mapped::open(path)?, &path.display().to_string()))
+    }
+
+    /// Goes by the content, whatever the file is called.
+    pub fn read(file: Mapped, name: &str) -> Self {
+        let mut weights = Self {
+            file: file.clone(),
+            format: String::new(),
+            metadata: Vec::new(),
+            tensors: Vec::new(),
+            findings: Vec::new(),
+        };
+        let stranger = |what: &str| Err(Finding::error("weights/not-weights", format!("{name} is {what}")));
+        let read = match (&file[..], files::impostor(&file)) {
+            ([b'G', b'G', b'U', b'F', ..], _) => gguf::read(&file, &mut weights),
+            (_, Some(impostor)) => stranger(impostor),
+            ([b'l' | b'f' | b't' | b'a', ..], _)
+                if [b"lmgg", b"fmgg", b"tjgg", b"algg"].iter().any(|magic| file.starts_with(*magic)) =>
+            {
+                stranger(
+                    "in an older GGML format (GGML, GGMF, GGJT or GGLA), from before GGUF; convert the model again",
+                )
+            }
+            ([b'P', b'K', 3, 4, ..], _) => stranger("a zip archive, such as a PyTorch checkpoint or an .npz file"),
+            ([_, _, _, _, _, _, _, _, b'{', ..], _) => safetensors::read(&file, &mut weights),
+            _ => stranger("neither GGUF nor safetensors"),
+        };
+        match read {
+            Ok(()) => weights.check_extents(name),
+            Err(finding) => weights.findings.push(finding.about(name)),
+        }
+        weights
+    }
+
+    /// Whether the tensor can be decoded from bytes that the file has.
+    pub fn codec_of(&self, entry: &Entry) -> Option<Codec> {
+        entry.codec.filter(|_| entry.end() <= self.file.len() as u64)
+    }
+
+    fn refuse(&mut self, rule: &'static str, name: &str, what: String) {
+        self.findings.push(Finding::error(rule, format!("the tensor `{name:.300}` {what}")).about(name));
+    }
+
+    fn unknown_type(&mut self, name: &str, type_name: &str) {
+        let message =
+            format!("the tensor `{name:.300}` is of the type {type_name}, which we cannot decode, so it is unchecked");
+        self.findings.push(Finding::warning("weights/unknown-type", message).about(name));
+    }
+
+    fn check_extents(&mut self, name: &str) {
+        let (tensors, size) = (std::mem::take(&mut self.tensors), self.file.len() as u64);
+        let mut by_offset: Vec<_> = tensors.iter().filter(|entry| entry.byte_len > 0).collect();
+        by_offset.sort_by_key(|entry| entry.offset);
+        let cut: Vec<_> = by_offset.iter().filter(|entry| entry.end() > size).collect();
+        if let Some(needed) = cut.iter().map(|entry| entry.end()).max() {
+            let (lacking, affected) = (needed - size, counted(cut.len(), "tensor"));
+            let message = format!(
+                "{name} is {lacking} bytes ({}) short: it has {size} of {needed}, which cuts {affected} from `{}` on",
+                byte_size(lacking),
+                cut[0].name
+            );
+            self.findings.insert(0, Finding::error("weights/short", message).about(name));
+        }
+        let mut furthest: Option<&Entry> = None;
+        for &entry in &by_offset {
+            if let Some(other) = furthest.filter(|other| other.end() > entry.offset) {
+                self.refuse(
+                    "weights/overlap",
+                    &entry.name,
+                    format!("starts at byte {}, inside `{}`, which ends at {}", entry.offset, other.name, other.end()),
+                );
+            }
+            furthest = furthest.filter(|other| other.end() >= entry.end()).or(Some(entry));
+        }
+        let mut names = HashSet::new();
+        for entry in tensors.iter().filter(|entry| !names.insert(&entry.name)) {
+            self.refuse("weights/tensor", &entry.name, "has the name of an earlier one".into());
+        }
+        self.tensors = tensors;
+    }
+}

@@ -1,0 +1,245 @@
+//! A manifest as a graph, in which nodes, edges and bindings are all vertices.
+
+mod causes;
+mod rules;
+mod slice;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    io,
+    path::Path,
+    sync::Arc,
+};
+
+use petgraph::{
+    Direction::{self, Incoming, Outgoing},
+    algo::kosaraju_scc,
+    graph::{DiGraph, NodeIndex},
+};
+
+use crate::{
+    finding::{Finding, Source},
+    format::files,
+    format::manifest::{Binding, Document, Edge, Keyed, Manifest, Node, Port, Stage},
+    tensor::Digest,
+};
+
+const MAX_BYTES: usize = 8 << 30;
+
+/// Nodes come first, so a node's vertex is its index in the file; then edges; then bindings.
+pub type Vertex = usize;
+
+#[derive(Clone, Copy)]
+pub enum Item<'a> {
+    Node(&'a Node<'a>),
+    Edge(&'a Edge<'a>),
+    Binding(&'a Binding<'a>),
+}
+
+pub struct Lineage {
+    pub document: Document,
+    pub seal: Digest,
+    pub findings: Vec<Finding>,
+    /// Ports that name no node are left out. Where ids repeat, ports mean the first.
+    graph: DiGraph<(), ()>,
+    /// Parents before children, as far as cycles allow.
+    order: Vec<u32>,
+    /// The nodes in the order of their ids.
+    by_id: Vec<u32>,
+    /// For each source, its disposition.
+    dispositions: HashMap<Vertex, usize>,
+}
+
+impl Lineage {
+    /// The inner error is the finding that ends the check.
+    pub fn open(path: &Path) -> io::Result<Result<Self, Finding>> {
+        let name = path.display().to_string();
+        if std::fs::metadata(path)?.len() > MAX_BYTES as u64 {
+            return Ok(Err(Finding::error(
+                "manifest/json-syntax",
+                format!("the file is past the limit of {} GiB", MAX_BYTES >> 30),
+            )
+            .about(name)));
+        }
+        Ok(Self::read(Source::new(name, files::read(path, MAX_BYTES)?)))
+    }
+
+    fn read(source: Arc<Source>) -> Result<Self, Finding> {
+        let document = Document::parse(source)?;
+        let mut lineage = Self {
+            document,
+            seal: Digest([0; 32]),
+            findings: Vec::new(),
+            graph: DiGraph::new(),
+            order: Vec::new(),
+            by_id: Vec::new(),
+            dispositions: HashMap::new(),
+        };
+        let manifest = lineage.document.manifest();
+        let (seal, (ids, graph, groups)) = rayon::join(
+            || manifest.seal(),
+            || {
+                let ids = first_by_key(&manifest.nodes);
+                let graph = connect(manifest, &ids);
+                let groups = kosaraju_scc(&graph);
+                (ids, graph, groups)
+            },
+        );
+        lineage.order = groups.iter().rev().flatten().map(|vertex| vertex.index() as u32).collect();
+        let cycles: Vec<Vec<_>> = groups
+            .into_iter()
+            .filter(|group| group.len() > 1)
+            .map(|group| group.iter().map(|vertex| vertex.index()).collect())
+            .collect();
+        lineage.by_id = (0..manifest.nodes.len() as u32).collect();
+        lineage.by_id.sort_by_key(|&node| manifest.nodes[node as usize].key());
+        let dispositions = manifest.dispositions.iter().enumerate().rev();
+        lineage.dispositions =
+            dispositions.filter_map(|(index, disposition)| Some((*ids.get(disposition.key())?, index))).collect();
+        (lineage.seal, lineage.graph) = (seal, graph);
+        let mut findings = causes::group(&lineage, rules::judge(&lineage, &ids, &cycles));
+        drop(ids);
+        lineage.document.locate(&mut findings);
+        lineage.findings = findings;
+        Ok(lineage)
+    }
+
+    pub fn manifest(&self) -> &Manifest<'_> {
+        self.document.manifest()
+    }
+
+    pub fn vertex_count(&self) -> usize {
+        self.graph.node_count()
+    }
+
+    pub fn item(&self, vertex: Vertex) -> Item<'_> {
+        let Manifest { nodes, transforms, operations, .. } = self.manifest();
+        (nodes.get(vertex).map(Item::Node))
+            .or_else(|| transforms.get(vertex - nodes.len()).map(Item::Edge))
+            .unwrap_or_else(|| Item::Binding(&operations[vertex - nodes.len() - transforms.len()]))
+    }
+
+    pub fn node(&self, vertex: Vertex) -> Option<&Node<'_>> {
+        self.manifest().nodes.get(vertex)
+    }
+
+    pub fn edge_vertex(&self, index: usize) -> Vertex {
+        self.manifest().nodes.len() + index
+    }
+
+    pub fn binding_vertex(&self, index: usize) -> Vertex {
+        self.edge_vertex(self.manifest().transforms.len() + index)
+    }
+
+    pub fn is_at(&self, vertex: Vertex, stage: Stage) -> bool {
+        self.node(vertex).is_some_and(|node| node.stage == stage)
+    }
+
+    pub fn sources(&self) -> impl Iterator<Item = Vertex> {
+        (0..self.manifest().nodes.len()).filter(|&node| self.is_at(node, Stage::Source))
+    }
+
+    pub fn find_node(&self, id: &str) -> Option<Vertex> {
+        let key = |node: u32| self.manifest().nodes[node as usize].key();
+        self.by_id
+            .get(self.by_id.partition_point(|&node| key(node) < id))
+            .filter(|&&node| key(node) == id)
+            .map(|&node| node as usize)
+    }
+
+    pub fn disposition_of(&self, source: Vertex) -> Option<usize> {
+        self.dispositions.get(&source).copied()
+    }
+
+    pub fn order(&self) -> impl DoubleEndedIterator<Item = Vertex> {
+        self.order.iter().map(|&vertex| vertex as usize)
+    }
+
+    fn neighbours(&self, vertex: Vertex, direction: Direction) -> impl Iterator<Item = Vertex> {
+        self.graph.neighbors_directed(NodeIndex::new(vertex), direction).map(NodeIndex::index)
+    }
+
+    pub fn parents(&self, vertex: Vertex) -> impl Iterator<Item = Vertex> {
+        self.neighbours(vertex, Incoming)
+    }
+
+    pub fn children(&self, vertex: Vertex) -> impl Iterator<Item = Vertex> {
+        self.neighbours(vertex, Outgoing)
+    }
+
+    /// The vertex that a path in the document lies in; for a disposition, its source.
+    pub fn vertex_at(&self, path: &str) -> Option<Vertex> {
+        let (list, rest) = path.split_once('[')?;
+        let (index, manifest) = (rest.split_once(']')?.0.parse::<usize>().ok()?, self.manifest());
+        match list {
+            "nodes" => manifest.nodes.get(index).map(|_| index),
+            "transforms" => manifest.transforms.get(index).map(|_| self.edge_vertex(index)),
+            "operations" => manifest.operations.get(index).map(|_| self.binding_vertex(index)),
+            "dispositions" => self.find_node(manifest.dispositions.get(index)?.key()),
+            _ => None,
+        }
+    }
+
+    /// The vertex that a finding is about, if the finding is about this manifest.
+    pub fn vertex_of(&self, finding: &Finding) -> Option<Vertex> {
+        self.vertex_at(finding.path.as_deref()?)
+    }
+
+    /// The nodes that have each logical hash, those nearest to execution first.
+    pub fn with_logical_hash(&self) -> HashMap<&str, Vec<Vertex>> {
+        let (nodes, mut found) = (&self.manifest().nodes, HashMap::<_, Vec<_>>::new());
+        for &stage in Stage::ALL.iter().rev() {
+            let at_stage = nodes.iter().enumerate().filter(|(_, node)| node.stage == stage);
+            at_stage.for_each(|(index, node)| found.entry(&*node.logical_f32_sha256).or_default().push(index));
+        }
+        found
+    }
+
+    /// The sources that a vertex descends from, nearest first.
+    pub fn sources_of(&self, vertex: Vertex) -> Vec<Vertex> {
+        self.reach([vertex], |vertex| self.parents(vertex))
+            .into_iter()
+            .filter(|&node| self.is_at(node, Stage::Source))
+            .collect()
+    }
+
+    /// The number of nodes and their bytes, by stage and codec.
+    pub fn totals(&self) -> BTreeMap<(Stage, &str), (usize, u128)> {
+        let mut totals = BTreeMap::<_, (usize, u128)>::new();
+        for node in &self.manifest().nodes {
+            let (count, bytes) = totals.entry((node.stage, node.codec.name())).or_default();
+            (*count, *bytes) = (*count + 1, *bytes + u128::from(node.byte_len));
+        }
+        totals
+    }
+}
+
+impl<'a> Item<'a> {
+    pub fn id(self) -> &'a str {
+        match self {
+            Self::Node(node) => node.key(),
+            Self::Edge(edge) => edge.key(),
+            Self::Binding(binding) => binding.key(),
+        }
+    }
+}
+
+fn first_by_key<T: Keyed>(items: &[T]) -> HashMap<&str, usize> {
+    items.iter().enumerate().rev().map(|(index, item)| (item.key(), index)).collect()
+}
+
+fn connect(manifest: &Manifest, ids: &HashMap<&str, Vertex>) -> DiGraph<(), ()> {
+    let edges = manifest.transforms.iter().map(|edge| (&edge.inputs[..], &edge.outputs[..]));
+    let users = edges.chain(manifest.operations.iter().map(|binding| (&binding.inputs[..], &[][..])));
+    let count = manifest.nodes.len() + manifest.transforms.len() + manifest.operations.len();
+    let mut graph = DiGraph::with_capacity(count, count);
+    manifest.nodes.iter().for_each(|_| _ = graph.add_node(()));
+    // petgraph lists the latest neighbour first, so the ports go in backwards.
+    let known = |port: &Port| ids.get(&*port.node_id).map(|&node| NodeIndex::new(node));
+    for (inputs, outputs) in users {
+        let user = graph.add_node(());
+        inputs.iter().rev().filter_map(known).for_each(|node| _ = graph.add_edge(node, user, ()));
+        outputs.iter().rev().filter_map(known).for_each(|node| _ = graph.add_edge(user, node, ()));
+    }
+    graph
+}

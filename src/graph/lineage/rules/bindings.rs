@@ -1,0 +1,276 @@
+//! Bindings with their evidence, and dispositions.
+
+use std::collections::{BTreeSet, HashMap};
+
+use serde_json::Value;
+
+use super::{About, HEADER, Judge, entries, origins::Origins, repeats};
+use crate::{
+    finding::listed,
+    format::manifest::{Binding, Capability, Disposition, Evidence, Fate, Keyed, Stage},
+    graph::lineage::Vertex,
+    tensor::Digest,
+};
+
+impl<'a> Judge<'a> {
+    pub(super) fn bindings_and_dispositions(&mut self) {
+        let (manifest, mut origins) = (self.manifest, Origins::new(self.lineage));
+        self.identities("binding", "operations", "binding_id", &manifest.operations);
+        for (about, binding) in entries("operations", "binding", &manifest.operations) {
+            self.binding(about, binding, &mut origins);
+            self.capability(about, binding);
+        }
+        let mut terminals = HashMap::<Vertex, Vec<u32>>::new();
+        for node in (0..manifest.nodes.len()).filter(|&node| manifest.nodes[node].stage == Stage::Executed) {
+            origins
+                .of(node)
+                .into_iter()
+                .flatten()
+                .for_each(|source| terminals.entry(source).or_default().push(node as u32));
+        }
+        let repeated = repeats(manifest.dispositions.iter().map(Keyed::key));
+        for (about, disposition) in entries("dispositions", "disposition of", &manifest.dispositions) {
+            if repeated.binary_search(&about.index).is_ok() {
+                self.refuse(
+                    "disposition-duplicate",
+                    about,
+                    "source_node_id",
+                    "comes after another for the same source",
+                );
+            }
+            self.disposition(about, disposition, Some(&terminals).filter(|_| !origins.gave_up()));
+        }
+        if origins.gave_up() {
+            self.refuse(
+                "too-tangled",
+                HEADER,
+                "transforms",
+                "the joins and splits are past the limit for working out which sources each node descends from",
+            );
+        }
+    }
+
+    fn binding(&mut self, about: About, binding: &Binding, origins: &mut Origins) {
+        let (lineage, names) = (self.lineage, &binding.source_tensor_names);
+        for (field, text) in [
+            ("operation_id", &binding.operation_id),
+            ("graph_path", &binding.graph_path),
+            ("entrypoint", &binding.entrypoint),
+        ] {
+            self.filled("binding-field-empty", about, field, text);
+        }
+        if binding.invocation_count == 0 {
+            self.expect("binding-zero-invocations", about, "invocation_count", "at least 1", 0);
+        }
+        self.ports(
+            ["binding-role-empty", "binding-role-repeated", "binding-node-repeated"],
+            about,
+            "inputs",
+            &binding.inputs,
+        );
+        for (index, name) in names.iter().enumerate() {
+            self.filled("binding-source-empty", about, format_args!("source_tensor_names[{index}]"), name);
+        }
+        for index in repeats(names.iter().map(|name| &**name)) {
+            self.refuse(
+                "binding-source-repeated",
+                about,
+                format_args!("source_tensor_names[{index}]"),
+                format_args!("lists `{}` twice", names[index]),
+            );
+        }
+        let vertex = lineage.binding_vertex(about.index);
+        for node in
+            lineage.parents(vertex).filter_map(|input| lineage.node(input)).filter(|node| node.stage != Stage::Executed)
+        {
+            self.refuse(
+                "binding-not-executed",
+                about,
+                "inputs",
+                format_args!("reads `{}`, which is {} and not executed", node.node_id, node.stage),
+            );
+        }
+        for (id, field, is_empty) in [
+            ("binding-no-inputs", "inputs", binding.inputs.is_empty()),
+            ("binding-no-sources", "source_tensor_names", names.is_empty()),
+        ] {
+            is_empty.then(|| self.expect(id, about, field, "at least one entry", "[]"));
+        }
+        let is_whole = self
+            .resolve_all("binding-unknown-input", about, "inputs", &binding.inputs)
+            .is_some_and(|inputs| !inputs.is_empty());
+        let Some(sources) = (is_whole && !names.is_empty()).then(|| origins.of(vertex)).flatten() else { return };
+        let actual: BTreeSet<&str> =
+            sources.iter().map(|&source| &*self.manifest.nodes[source].semantic_name).collect();
+        let claimed: BTreeSet<&str> = names.iter().map(|name| &**name).collect();
+        if actual == claimed {
+            return;
+        }
+        for (id, words, names) in [
+            ("binding-source-missing", "does not list sources that its inputs descend from", &actual - &claimed),
+            ("binding-source-extra", "lists names that its inputs do not descend from", &claimed - &actual),
+        ] {
+            if !names.is_empty() {
+                self.refuse(id, about, "source_tensor_names", format_args!("{words}: {}", listed(names)))
+                    .finding
+                    .sides = Some((listed(&actual), listed(&claimed)));
+            }
+        }
+    }
+
+    fn capability(&mut self, about: About, binding: &Binding) {
+        let (lineage, is_ggml) = (self.lineage, matches!(binding.capability, Capability::Ggml { .. }));
+        let inputs = lineage.parents(lineage.binding_vertex(about.index)).filter_map(|input| lineage.node(input));
+        for node in inputs.filter(|node| node.codec.wire_id().is_some() != is_ggml) {
+            let (id, kind) =
+                if is_ggml { ("capability-needs-ggml", "ggml") } else { ("capability-has-ggml", "non_ggml") };
+            self.refuse(
+                id,
+                about,
+                "capability.kind",
+                format_args!("has a `{kind}` capability, but its input `{}` is {}", node.node_id, node.codec.name()),
+            );
+        }
+        match &binding.capability {
+            Capability::Ggml { requires_device_probe: true, resolved_runtime_trace: None, .. } => {
+                self.refuse(
+                    "capability-probe-missing",
+                    about,
+                    "capability.requires_device_probe",
+                    "requires a device probe, but has no `resolved_runtime_trace`",
+                );
+            }
+            Capability::Ggml { .. } => {}
+            Capability::NonGgml { implementation_id, contract_sha256, .. } => {
+                self.filled(
+                    "capability-implementation-empty",
+                    about,
+                    "capability.implementation_id",
+                    implementation_id,
+                );
+                self.digest("capability-contract", about, "capability.contract_sha256", contract_sha256);
+            }
+        }
+        binding.capability.evidence().for_each(|(field, evidence)| self.evidence(about, field, evidence));
+    }
+
+    fn evidence(&mut self, about: About, field: &str, Evidence { canonical_json: text, sha256 }: &Evidence) {
+        let actual = Digest::of(&**text).to_string();
+        if self.digest("evidence-digest-format", about, format_args!("capability.{field}.sha256"), sha256)
+            && **sha256 != actual
+        {
+            self.expect("evidence-digest", about, format_args!("capability.{field}.sha256"), actual, sha256);
+        }
+        let path = || format!("capability.{field}.canonical_json");
+        // This rests on serde_json being built as hf2q builds it: sorted keys, and floats read the quick, inexact way.
+        match serde_json::from_str::<Value>(text).map(|value| value.to_string()) {
+            Err(error) => {
+                _ = self.refuse(
+                    "evidence-json",
+                    about,
+                    path(),
+                    format_args!("has a `{field}` that is not JSON: {error}"),
+                )
+            }
+            Ok(rewritten) if rewritten != **text => {
+                let at =
+                    text.floor_char_boundary(text.bytes().zip(rewritten.bytes()).take_while(|(a, b)| a == b).count());
+                let start = text[..at].trim_end_matches(|c: char| c.is_ascii_alphanumeric() || ".+-".contains(c)).len();
+                let (found, wanted) = (format!("{:.60}", &text[start..]), format!("{:.60}", &rewritten[start..]));
+                let what = format!("has a `{field}` that changes when it is rewritten: `{found}` becomes `{wanted}`");
+                let finding = &mut self.refuse("evidence-not-canonical", about, path(), what).finding;
+                finding.help =
+                    Some(misread_float(&found).unwrap_or_else(|| {
+                        "write it with sorted keys and no white space, and renew its `sha256`".into()
+                    }));
+                finding.sides = Some((wanted, found));
+            }
+            Ok(_) => {}
+        }
+    }
+
+    /// `terminals` gives each source's executed descendants in order, if they could be worked out.
+    fn disposition(&mut self, about: About, disposition: &Disposition, terminals: Option<&HashMap<Vertex, Vec<u32>>>) {
+        let (nodes, ids, fate) = (&self.manifest.nodes, &disposition.terminal_node_ids, disposition.disposition);
+        self.filled("disposition-reason-empty", about, "reason", &disposition.reason);
+        match (fate, ids.is_empty()) {
+            (Fate::Variable | Fate::Fixed, true) => {
+                _ = self.refuse(
+                    "disposition-no-terminals",
+                    about,
+                    "terminal_node_ids",
+                    format_args!("is `{fate}`, but lists no terminal"),
+                )
+            }
+            (Fate::Excluded, false) => {
+                _ = self.refuse(
+                    "excluded-has-terminals",
+                    about,
+                    "terminal_node_ids",
+                    "is `excluded`, but lists a terminal",
+                )
+            }
+            _ => {}
+        }
+        let field = |index: usize| format!("terminal_node_ids[{index}]");
+        for index in repeats(ids.iter().map(|id| &**id)) {
+            self.refuse("terminal-repeated", about, field(index), format_args!("lists `{}` twice", ids[index]));
+        }
+        let mut claimed = Vec::new();
+        for (index, id) in ids.iter().enumerate() {
+            match self.resolve("terminal-unknown", about, format_args!("terminal_node_ids[{index}]"), id) {
+                Some(node) if nodes[node].stage == Stage::Executed => claimed.push((node as u32, index)),
+                Some(node) => {
+                    _ = self.refuse(
+                        "terminal-not-executed",
+                        about,
+                        field(index),
+                        format_args!("lists `{id}`, which is {} and not executed", nodes[node].stage),
+                    )
+                }
+                None => {}
+            }
+        }
+        let Some(source) = self.resolve("disposition-not-source", about, "source_node_id", about.id) else { return };
+        if nodes[source].stage != Stage::Source {
+            self.refuse(
+                "disposition-not-source",
+                about,
+                "source_node_id",
+                format_args!("names a node that is {}, not a source", nodes[source].stage),
+            );
+            return;
+        }
+        let Some(actual) = terminals.map(|terminals| terminals.get(&source).map_or(&[][..], Vec::as_slice)) else {
+            return;
+        };
+        claimed.sort_unstable();
+        // Copies of one disposition are held against the source only once, or they could cost without bound.
+        let is_first = self.lineage.disposition_of(source) == Some(about.index) || actual.len() < 1000;
+        let missing: Vec<_> = actual
+            .iter()
+            .take_while(|_| is_first)
+            .filter(|&node| claimed.binary_search_by_key(node, |&(node, _)| node).is_err())
+            .collect();
+        if let Some(&&first) = missing.first() {
+            let what = format!(
+                "does not list executed descendants of the source: {}",
+                listed(missing.iter().map(|&&node| &nodes[node as usize].node_id))
+            );
+            self.refuse("terminal-missing", about, "terminal_node_ids", what).other_node = Some(first as usize);
+        }
+        for (node, index) in claimed.into_iter().filter(|(node, _)| actual.binary_search(node).is_err()) {
+            let what = format!("lists `{}`, which does not descend from the source", ids[index]);
+            self.refuse("terminal-unreachable", about, field(index), what).other_node = Some(node as usize);
+        }
+    }
+}
+
+/// Advice if the text starts with a float that is written as it should be, but that hf2q reads inexactly.
+fn misread_float(text: &str) -> Option<String> {
+    let digits = text.split([',', ']', '}']).next()?;
+    let exact = digits.parse::<f64>().ok().filter(|&exact| Value::from(exact).to_string() == digits)?;
+    (serde_json::from_str::<f64>(digits).ok()? != exact).then(|| {
+        format!("{digits} is canonical, but hf2q reads floats inexactly and gets its neighbour; write it with fewer digits, or as a string")
+    })
+}

@@ -1,0 +1,53 @@
+//! Which sources a node descends from, asked for many nodes without walking the same chains again.
+
+use crate::{
+    format::manifest::Stage,
+    graph::lineage::{Lineage, Vertex},
+};
+
+/// Steps for all questions together, beside an allowance for each byte of the file. An accepted manifest lists every
+/// pair that a walk finds, so only a web of joins far denser than any model's can use this up.
+const STEPS: usize = 20_000_000;
+
+pub struct Origins<'a> {
+    lineage: &'a Lineage,
+    /// For each vertex, the nearest ancestor that is a source or has other than one parent.
+    fork: Vec<u32>,
+    /// The question during which each vertex was last seen.
+    seen: Vec<u32>,
+    question: u32,
+    steps_left: usize,
+}
+
+impl<'a> Origins<'a> {
+    pub fn new(lineage: &'a Lineage) -> Self {
+        let mut fork: Vec<_> = (0..lineage.vertex_count() as u32).collect();
+        for vertex in lineage.order().filter(|&vertex| !lineage.is_at(vertex, Stage::Source)) {
+            let mut parents = lineage.parents(vertex);
+            if let (Some(only), None) = (parents.next(), parents.next()) {
+                fork[vertex] = fork[only];
+            }
+        }
+        let steps_left = STEPS + lineage.document.source().bytes.len() / 4;
+        Self { lineage, seen: vec![0; fork.len()], fork, question: 0, steps_left }
+    }
+
+    /// `None` once the steps are used up.
+    pub fn of(&mut self, vertex: Vertex) -> Option<Vec<Vertex>> {
+        self.question += 1;
+        let (mut pending, mut sources) = (vec![vertex], Vec::new());
+        while let Some(vertex) = pending.pop() {
+            self.steps_left = self.steps_left.checked_sub(1)?;
+            let fork = self.fork[vertex] as usize;
+            if std::mem::replace(&mut self.seen[fork], self.question) != self.question {
+                sources.extend(Some(fork).filter(|&fork| self.lineage.is_at(fork, Stage::Source)));
+                pending.extend(self.lineage.parents(fork));
+            }
+        }
+        Some(sources)
+    }
+
+    pub fn gave_up(&self) -> bool {
+        self.steps_left == 0
+    }
+}
