@@ -1,5 +1,6 @@
 //! Finding places in a JSON text by their path. This is a second pass, made only when there are faults to show.
 
+use std::collections::hash_map::Entry;
 use std::{borrow::Cow, collections::HashMap, rc::Rc};
 
 use serde_json::value::RawValue;
@@ -29,15 +30,14 @@ impl<'a> Locator<'a> {
 
     fn members(&mut self, value: &'a str) -> Option<Rc<Members<'a>>> {
         let start = self.span(value).start;
-        if !self.opened.contains_key(&start) {
-            let members = if value.starts_with('[') {
-                serde_json::from_str(value).map(Members::Array)
-            } else {
-                serde_json::from_str(value).map(Members::Object)
-            };
-            self.opened.insert(start, Rc::new(members.ok()?));
-        }
-        self.opened.get(&start).cloned()
+        let members = match self.opened.entry(start) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(place) if value.starts_with('[') => {
+                place.insert(Rc::new(Members::Array(serde_json::from_str(value).ok()?)))
+            }
+            Entry::Vacant(place) => place.insert(Rc::new(Members::Object(serde_json::from_str(value).ok()?))),
+        };
+        Some(Rc::clone(members))
     }
 
     /// The value at a path such as `nodes[3].shape`, or the nearest one above it that is there.
