@@ -16,6 +16,7 @@ mod layers {
 #[allow(unused)]
 mod terminal;
 
+mod census;
 mod lineage;
 mod process;
 mod stepping;
@@ -38,6 +39,8 @@ fn main() {
         ("stepping under the interface", true, &|| stepping::demo_under_the_interface(demo)),
         ("manifests", shared.exists(), &|| lineage::large_manifests(shared, scratch)),
         ("verifying", true, &|| lineage::verifying(demo, scratch)),
+        ("census of real models", true, &|| census::real_models(scratch)),
+        ("census growth", true, &|| census::growth(demo, scratch)),
     ];
     let word = std::env::args().skip(1).find(|argument| !argument.starts_with("--")).unwrap_or_default();
     for (name, can_run, run) in parts.iter().filter(|(name, ..)| name.contains(&word)) {

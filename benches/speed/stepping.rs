@@ -9,7 +9,7 @@ use crate::{
         Interrupt,
         debugger::{Debugger, Goal, Stop},
         run::{Invoker, Request},
-        runtime::{Optimize, Settings, session::copy_to_ort},
+        runtime::{Settings, session::copy_to_ort},
     },
     format::workflow::find_metadata,
     graph::workflow::Package,
@@ -66,7 +66,7 @@ fn open(folder: &str) -> (Debugger, Request) {
     let needed = package.workflow().inputs.iter().filter(|(_, input)| input.required && input.default.is_none());
     let request =
         Request { inputs: needed.map(|(name, _)| (name.to_string(), "1".into())).collect(), ..Request::default() };
-    let settings = Settings { threads: None, optimize: Optimize::All, provider: "cpu".into(), offline: false };
+    let settings = Settings::default();
     (Debugger::new(Invoker::new(Arc::new(package), settings, Interrupt::default(), Arc::new(|_| {}))), request)
 }
 

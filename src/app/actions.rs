@@ -5,7 +5,10 @@ use crossterm::event::{MouseButton, MouseEvent, MouseEventKind};
 use super::{
     Action, App, Command, Link, Motion, Pane, Purpose, Row, Subject, Tab, Target, Tone, Viewer, reference, tree::Tree,
 };
-use crate::{engine::jobs::Job, format::files};
+use crate::{
+    engine::jobs::{COUNTING, Job},
+    format::files,
+};
 
 impl App {
     pub(super) fn act(&mut self, action: Action) {
@@ -25,7 +28,7 @@ impl App {
             Action::Escape if self.is_busy() => {
                 self.script.clear();
                 self.commands.push(Command::Pause);
-                if let Some(label) = std::mem::take(&mut self.jobs).first().map(|job| job.label) {
+                if let Some(label) = self.jobs.extract_if(.., |job| job.label != COUNTING).map(|job| job.label).last() {
                     self.say(format!("{label} was cancelled"), Tone::Warning);
                 }
             }
@@ -54,8 +57,11 @@ impl App {
             Action::Zoom => self.zoomed = !self.zoomed,
             Action::Follow if self.viewer.is_some() => {}
             Action::Follow => self.enter(focus)?,
-            Action::Producer => self
-                .follow(self.selected(focus).and_then(|row| row.producer).ok_or("select a value that a step makes")?)?,
+            Action::Producer => self.follow(
+                self.selected(focus)
+                    .and_then(|row| row.producer)
+                    .ok_or("select a value that a step or a node makes")?,
+            )?,
             Action::Save => {
                 let shown = self
                     .subject()
@@ -121,7 +127,7 @@ impl App {
     pub(super) fn move_in(&mut self, pane: Pane, motion: Motion) {
         match (pane, motion) {
             (Pane::Steps, Motion::Left | Motion::Right) => self.fold_step(Some(motion == Motion::Left)),
-            (Pane::Sources | Pane::Tensors, Motion::Left | Motion::Right) => {
+            (Pane::Sources | Pane::Tensors | Pane::Nodes, Motion::Left | Motion::Right) => {
                 self.fold(pane, Some(motion == Motion::Left))
             }
             (Pane::Slice, Motion::Left | Motion::Right) => self.walk(motion == Motion::Left),
@@ -141,6 +147,7 @@ impl App {
         match pane {
             Pane::Sources => Some(&mut self.lineage.as_mut()?.tree),
             Pane::Tensors => Some(&mut self.weights.as_mut()?.tree),
+            Pane::Nodes => Some(&mut self.census.as_mut()?.tree),
             _ => None,
         }
     }
@@ -159,7 +166,7 @@ impl App {
     fn enter(&mut self, pane: Pane) -> Result<(), String> {
         match (pane, self.selected(pane).and_then(|row| row.link)) {
             (Pane::Steps, _) => self.fold_step(None),
-            (Pane::Sources | Pane::Tensors, None) => self.fold(pane, None),
+            (Pane::Sources | Pane::Tensors | Pane::Nodes, None) => self.fold(pane, None),
             (Pane::Slice, _) => self.open_vertex(self.selected_vertex().ok_or("select a source first")?)?,
             (Pane::Findings | Pane::Explanation, _) => {
                 self.follow(self.finding_link().ok_or("this finding is about no one step, node or tensor")?)?
@@ -175,6 +182,9 @@ impl App {
         let link = match pane {
             Pane::Steps => self.selected_step().map(Link::Step),
             Pane::Sources | Pane::Slice | Pane::Details => self.selected_vertex().map(Link::Vertex),
+            Pane::Nodes | Pane::Node => {
+                self.selected_node().zip(self.census.as_ref()).map(|(node, tab)| Link::Node(tab.current, node))
+            }
             _ => self.tree(pane).and_then(|tree| tree.items(row).first()).map(|&item| Link::Row(pane, item)),
         };
         link.unwrap_or(Link::Row(pane, row))
@@ -186,6 +196,12 @@ impl App {
             Link::Step(step) => (Pane::Steps, self.run_tab()?.reveal(step)),
             Link::Finding(index) => (Pane::Findings, index),
             Link::Vertex(vertex) => (Pane::Slice, self.reveal_vertex(vertex)?),
+            Link::Node(subject, node) => {
+                let (row, stays) = (self.reveal_node(subject, node)?, self.focus() == Pane::Node);
+                self.select(Pane::Nodes, row);
+                // Walking from node to node goes on in the pane that lists their edges.
+                if stays { (Pane::Node, 0) } else { (Pane::Nodes, row) }
+            }
             Link::Row(Pane::Tensors, item) => {
                 (Pane::Tensors, self.tree(Pane::Tensors).and_then(|tree| tree.reveal(item)).unwrap_or(0))
             }
@@ -212,7 +228,10 @@ impl App {
             Link::Text(title, text) => {
                 self.list(&title, text.lines().map(|line| Row::prose(line, Tone::Plain)).collect())
             }
-            Link::Step(_) | Link::Finding(_) | Link::Vertex(_) | Link::Row(..) => self.follow(link)?,
+            Link::Unmeasured(name, tensor) => self.start(Job::Summarize(name, tensor)),
+            Link::Command(line) => self.execute(&line)?,
+            Link::Prompt(line) => _ = self.ask(Purpose::Command, &line),
+            Link::Step(_) | Link::Finding(_) | Link::Vertex(_) | Link::Node(..) | Link::Row(..) => self.follow(link)?,
         }
         Ok(())
     }

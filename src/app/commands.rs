@@ -38,13 +38,19 @@ pub const VERBS: &[Verb] = &[
     verb("slice", "INDICES", "pick the viewer's plane as in NumPy: 0,:,3,:", App::slice),
     verb("save", "FILE", "save the viewed or selected tensor as .npy or .png", App::save),
     verb("weights", "", "list the selected step's weights", |app, _| app.try_act(Action::Weights)),
-    verb("verify", "[DIR]", "hold the manifest against the files in DIR, or read every tensor of a weight file", App::verify),
-    verb("filter", "[WORDS]", "keep the sources whose lineage has each word, or lacks each -word", App::filter),
+    verb("verify", "[DIR]", "hold the manifest against the files in DIR, or the census against ONNX Runtime; read every tensor of a weight file", App::verify),
+    verb("filter", "[WORDS]", "keep the sources or nodes that have each word, and lack each -word", App::filter),
     verb("node", "ID", "go to a node, edge or binding of the manifest", App::go_to_id),
     verb("explain", "RULE", "show a rule's explanation", App::explain),
     verb("reload", "", "read the files again", |app, _| app.try_act(Action::Reload)),
     verb("help", "", "show the keys and commands", |app, _| app.try_act(Action::Help)),
     verb("quit", "", "quit", |app, _| app.try_act(Action::Quit)),
+    verb("pin", "INPUT=1,10", "fix an input's shape for the census; ? leaves an extent open", |app, pins| app.pin(pins, false)),
+    verb("dim", "SYMBOL=N", "fix a named dimension for the census", |app, pins| app.pin(pins, true)),
+    verb("unpin", "", "drop your pins of the graph on screen", App::unpin),
+    verb("component", "COMPONENT", "show a component's census", App::show_component),
+    verb("why", "NODE", "go to a node, and say why it has its status", App::why),
+    verb("write", "FILE", "save the folded model", App::write_folded),
 ];
 
 fn split(line: &str) -> (&str, &str) {
@@ -95,16 +101,27 @@ impl App {
             (Some((_, typed)), Some(Verb { arguments: "RULE", .. }), _) => {
                 (typed, rules().map(|rule| rule.id.into()).collect())
             }
+            (_, Some(Verb { arguments: "[WORDS]", .. }), _) if self.is_about_census() => {
+                (&line[last_word(line)..], self.census.iter().flat_map(|tab| tab.filter_words()).collect())
+            }
             (_, Some(Verb { arguments: "[WORDS]", .. }), _) => (
                 &line[last_word(line)..],
                 self.lineage.iter().flat_map(|tab| tab.filter_words(&self.findings)).collect(),
             ),
-            (Some((_, typed)), Some(verb), Some(run)) => (typed, run.names(verb.arguments)),
+            (Some((_, typed)), Some(verb), run) => {
+                let of_census = self.census.iter().flat_map(|tab| tab.names(verb.arguments));
+                (typed, run.iter().flat_map(|run| run.names(verb.arguments)).chain(of_census).collect())
+            }
             _ => return Vec::new(),
         };
         words.retain(|word| word.starts_with(typed));
         words.dedup();
         words
+    }
+
+    /// Whether a command that several tabs have is meant for the census.
+    pub(super) fn is_about_census(&self) -> bool {
+        self.census.is_some() && (self.focus().tab() == super::Tab::Census || self.lineage.is_none())
     }
 
     fn repeat(&mut self, action: Action, count: &str) -> Result<(), String> {

@@ -59,6 +59,12 @@ impl App {
                 );
                 self.weights.iter_mut().for_each(|tab| tab.checked(&measured, &self.findings));
             }
+            Answer::Census(readings) => self.take_census(readings)?,
+            Answer::FoldsVerified(result) => self.checked(result.summary(), result.findings),
+            Answer::Written(summary, None) => self.say(summary, Tone::Good),
+            Answer::Written(summary, Some(warning)) => {
+                self.say(format!("{summary}; {}", warning.message), Tone::Warning)
+            }
             Answer::EntryMeasured(index, measured) => {
                 self.weights.iter_mut().for_each(|tab| tab.measured[index] = measured)
             }

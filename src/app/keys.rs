@@ -56,6 +56,7 @@ pub enum Scope {
     Run,
     Lineage,
     Weights,
+    Census,
     Findings,
     Everywhere,
 }
@@ -94,6 +95,10 @@ pub const KEYS: &[Key] = &[
     key(Lineage, "I", A::Info, "totals", "show the bytes by stage and codec, and the header"),
     key(Weights, "Enter", A::Follow, "values", "unfold; see a tensor's values; read a metadata value in full"),
     key(Weights, "v", A::Verify, "verify", "read every tensor, and look for values that are not finite"),
+    key(Census, "Enter", A::Follow, "open", "unfold; edit a pin; list a row's nodes; see a value, or go to its other end"),
+    key(Census, "f", A::Filter, "filter", "filter the nodes by status or op"),
+    key(Census, "u", A::Producer, "producer", "go to the node that makes the selected value, or where a cause arises"),
+    key(Census, "v", A::Verify, "verify", "hold every folded value and shape against ONNX Runtime"),
     key(Viewer, "m Tab", A::NextMode, "mode", "switch between picture, heat map, numbers and histogram"),
     key(Viewer, "]", A::Slide(1), "next slice", "go to the next slice along the marked axis"),
     key(Viewer, "[", A::Slide(-1), "", "go to the slice before"),
@@ -112,6 +117,7 @@ pub const KEYS: &[Key] = &[
     key(Everywhere, "Esc", A::Escape, "", "pause or cancel what is running, else close what is open"),
     key(Everywhere, "1", A::Tab(1), "", "the Run tab"),
     key(Everywhere, "2", A::Tab(2), "", "the Lineage or Weights tab"),
+    key(Everywhere, "3", A::Tab(3), "", "the Census tab"),
     key(Everywhere, "4", A::Tab(4), "", "the Findings tab"),
     key(Everywhere, "Up k", A::Move(M::Up), "", "up"),
     key(Everywhere, "Down j", A::Move(M::Down), "", "down"),
@@ -131,7 +137,7 @@ pub const KEYS: &[Key] = &[
 ];
 
 impl Scope {
-    pub const ALL: [Self; 6] = [Run, Lineage, Weights, Viewer, Findings, Everywhere];
+    pub const ALL: [Self; 7] = [Run, Lineage, Weights, Census, Viewer, Findings, Everywhere];
 
     pub fn title(self) -> &'static str {
         match self {
@@ -139,6 +145,7 @@ impl Scope {
             Run => "Run tab",
             Lineage => "Lineage tab",
             Weights => "Weights tab",
+            Census => "Census tab",
             Findings => "Findings tab",
             Everywhere => "Everywhere",
         }

@@ -1,6 +1,7 @@
 //! The interface's state. [`App::update`] turns an event into new state and commands; it does no I/O itself.
 
 mod actions;
+mod census_tab;
 mod commands;
 mod findings_tab;
 mod jobs;
@@ -22,6 +23,7 @@ use std::{
     sync::Arc,
 };
 
+use census_tab::CensusTab;
 use crossterm::event::{KeyEvent, MouseEvent};
 pub use keys::{Action, Motion, Scope};
 use lineage_tab::LineageTab;
@@ -35,8 +37,10 @@ use weights_tab::WeightsTab;
 use crate::{
     engine::{
         Progress,
-        jobs::{Answer, Job},
+        fold::subjects,
+        jobs::{Answer, COUNTING, Job},
         run::{Request, Run},
+        runtime::Settings,
         worker::{Order, Report},
     },
     finding::{Finding, accepted},
@@ -55,6 +59,17 @@ pub struct Opened {
     /// The folder in which the manifest's files are looked for.
     pub artifacts: PathBuf,
     pub weights: Option<Arc<WeightFile>>,
+    /// The ONNX graphs.
+    pub subjects: Vec<subjects::Subject>,
+}
+
+/// What the command line has asked for.
+#[derive(Default)]
+pub struct Preferences {
+    /// Where the outputs go whenever the run finishes.
+    pub out: Option<PathBuf>,
+    pub fold_budget: usize,
+    pub settings: Settings,
 }
 
 pub enum Event {
@@ -90,6 +105,9 @@ pub struct App {
     pub run: Option<RunTab>,
     lineage: Option<LineageTab>,
     weights: Option<WeightsTab>,
+    census: Option<CensusTab>,
+    /// Whether the next census answers a change of pins by the user.
+    awaits_census: bool,
     /// Those of opening the files, then those of verifying them, then those of the run.
     pub findings: Vec<Finding>,
     findings_of_files: usize,
@@ -103,8 +121,7 @@ pub struct App {
     pub said: Vec<(String, Tone)>,
     /// Where things were at the last drawing.
     pub hits: Vec<Hit>,
-    /// Where the outputs go whenever the run finishes.
-    out: Option<PathBuf>,
+    preferences: Preferences,
     focus: Option<Pane>,
     cursors: HashMap<Pane, Cursor>,
     /// Where each link that was followed started.
@@ -116,10 +133,10 @@ pub struct App {
 }
 
 impl App {
-    pub fn new(opened: Opened, request: Request, out: Option<PathBuf>, script: &str) -> (Self, Vec<Command>) {
+    pub fn new(opened: Opened, request: Request, preferences: Preferences, script: &str) -> (Self, Vec<Command>) {
         let lines = script.lines().map(|line| line.trim_start_matches('\u{feff}').trim());
         let script = lines.filter(|line| !line.is_empty() && !line.starts_with('#')).map(str::to_owned).collect();
-        let mut app = Self { script, out, ..Self::default() };
+        let mut app = Self { script, preferences, ..Self::default() };
         app.adopt(opened, request);
         app.focus = Some(if accepted(&app.findings) { app.tabs()[0].panes()[0] } else { Pane::Findings });
         let commands = app.finish();
@@ -134,6 +151,7 @@ impl App {
         self.lineage =
             opened.lineage.clone().map(|lineage| LineageTab::new(lineage, opened.artifacts.clone(), &self.findings));
         self.weights = opened.weights.clone().filter(|file| !file.format.is_empty()).map(WeightsTab::new);
+        self.census = CensusTab::new(opened.subjects.clone(), self.census.as_ref());
         self.opened = opened;
         self.jobs.clear();
         self.popup = None;
@@ -184,11 +202,13 @@ impl App {
 
     /// Goes on with the script while nothing is under way, and hands over the commands.
     fn finish(&mut self) -> Vec<Command> {
+        self.refresh_census();
         while !self.is_busy()
             && let Some(line) = self.script.pop_front()
         {
             let outcome = self.execute(&line).map_err(|why| format!("the script stopped at `{line}`: {why}"));
             self.complain(outcome);
+            self.refresh_census();
         }
         let mut commands = std::mem::take(&mut self.commands);
         commands.splice(0..0, self.run.iter_mut().flat_map(|run| run.commands.drain(..)));
@@ -201,7 +221,7 @@ impl App {
 
     /// For the header: a word for the state of the work, and how far it is.
     pub fn status(&self) -> Option<(&'static str, Tone, Vec<String>)> {
-        match self.jobs.first() {
+        match self.jobs.iter().find(|job| job.label != COUNTING) {
             Some(job) => Some((job.label, Tone::Accent, vec![format!("{}%", job.progress.percent())])),
             None => self.run.as_ref().map(RunTab::status),
         }
@@ -225,6 +245,7 @@ impl App {
             Tab::Run => self.run.is_some(),
             Tab::Lineage => self.lineage.is_some(),
             Tab::Weights => self.weights.is_some(),
+            Tab::Census => self.census.is_some(),
             Tab::Findings => true,
         };
         Tab::ALL.into_iter().filter(has).collect()
@@ -282,7 +303,13 @@ impl App {
         let rows = match pane {
             Pane::Steps => run.map(RunTab::step_rows),
             Pane::Values => run.map(RunTab::value_rows),
-            Pane::Ports => run.map(|run| run.port_rows(self.selected_step(), self.findings_of_files).into()),
+            Pane::Ports => run.map(|run| {
+                let census = self.subject_of_step().and_then(|subject| self.census.as_ref()?.brief_row(subject));
+                run.port_rows(self.selected_step(), self.findings_of_files, census).into()
+            }),
+            Pane::Overview => self.census.as_ref().map(|tab| tab.overview_rows().into()),
+            Pane::Nodes => self.census.as_ref().map(CensusTab::node_rows),
+            Pane::Node => self.census.as_ref().map(|tab| tab.detail_rows(self.cursor(Pane::Nodes).selected).into()),
             Pane::Sources => lineage.map(LineageTab::source_rows),
             Pane::Slice => lineage.map(LineageTab::slice_rows),
             Pane::Details => lineage.map(|tab| tab.detail_rows(self.selected_vertex(), &self.findings).into()),
@@ -301,6 +328,7 @@ impl App {
             Pane::Ports => self.run.as_ref().map(|run| run.ports_title(self.selected_step())),
             Pane::Sources => self.lineage.as_ref().map(LineageTab::sources_title),
             Pane::Slice => self.lineage.as_ref().map(LineageTab::slice_title),
+            Pane::Nodes => self.census.as_ref().map(CensusTab::nodes_title),
             Pane::Choices | Pane::Page => self.popup.as_ref().map(|popup| popup.title.clone()),
             _ => None,
         };

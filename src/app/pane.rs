@@ -7,6 +7,7 @@ pub enum Tab {
     Run,
     Lineage,
     Weights,
+    Census,
     Findings,
 }
 
@@ -21,6 +22,9 @@ pub enum Pane {
     Tensors,
     Tensor,
     Metadata,
+    Overview,
+    Nodes,
+    Node,
     Findings,
     Explanation,
     /// In a pop-up: a list to choose from, or a page to read.
@@ -29,13 +33,14 @@ pub enum Pane {
 }
 
 impl Tab {
-    pub const ALL: [Self; 4] = [Self::Run, Self::Lineage, Self::Weights, Self::Findings];
+    pub const ALL: [Self; 5] = [Self::Run, Self::Lineage, Self::Weights, Self::Census, Self::Findings];
 
     /// Its key. A weight file has no manifest, so those two tabs share one.
     pub fn number(self) -> usize {
         match self {
             Self::Run => 1,
             Self::Lineage | Self::Weights => 2,
+            Self::Census => 3,
             Self::Findings => 4,
         }
     }
@@ -45,6 +50,7 @@ impl Tab {
             Self::Run => &[Pane::Steps, Pane::Values, Pane::Ports],
             Self::Lineage => &[Pane::Sources, Pane::Slice, Pane::Details],
             Self::Weights => &[Pane::Tensors, Pane::Tensor, Pane::Metadata],
+            Self::Census => &[Pane::Overview, Pane::Nodes, Pane::Node],
             Self::Findings => &[Pane::Findings, Pane::Explanation],
         }
     }
@@ -54,6 +60,7 @@ impl Tab {
             Self::Run => Scope::Run,
             Self::Lineage => Scope::Lineage,
             Self::Weights => Scope::Weights,
+            Self::Census => Scope::Census,
             Self::Findings => Scope::Findings,
         }
     }
@@ -80,6 +87,7 @@ impl Pane {
             Self::Steps => &[Self::Ports],
             Self::Sources | Self::Slice => &[Self::Details],
             Self::Tensors => &[Self::Tensor],
+            Self::Nodes => &[Self::Node],
             Self::Findings => &[Self::Explanation],
             _ => &[],
         }

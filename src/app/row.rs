@@ -6,6 +6,7 @@ use crate::{
     format::onnx::Model,
     graph::{
         lineage::Vertex,
+        operators::NodeId,
         workflow::{StepId, ValueId},
     },
     tensor::Tensor,
@@ -66,6 +67,13 @@ pub enum Link {
     /// The values of a weight file's tensor, or of a graph's initializer.
     Entry(usize),
     Initializer(Arc<Model>, usize),
+    /// A node of the census subject with that index.
+    Node(usize, NodeId),
+    /// A tensor whose statistics are still to be made, with its name.
+    Unmeasured(String, Tensor),
+    /// A `:` command to carry out, and one to offer for editing.
+    Command(String),
+    Prompt(String),
     /// A title, and a text to read in full.
     Text(String, String),
 }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, ValueEnum};
 
 use crate::engine::{
+    fold::Pin,
     run::Request,
     runtime::{Optimize, Settings},
 };
@@ -36,6 +37,8 @@ pub enum Subcommand {
     Check(Check),
     /// Run a package to its end
     Run(Run),
+    /// Say what folds in an ONNX model or in each component of a package, and for every other node why not
+    Census(Census),
     /// Print the digests of a package or file
     Digest {
         path: PathBuf,
@@ -99,11 +102,56 @@ pub struct Run {
 }
 
 #[derive(Args)]
+pub struct Census {
+    pub path: PathBuf,
+    /// Explain one node, given by its name, its index or one of its outputs
+    #[arg(long, value_name = "NODE")]
+    pub why: Option<String>,
+    /// With --json, add the known values of at most 1,024 elements
+    #[arg(long)]
+    pub values: bool,
+    /// Save the folded model
+    #[arg(long, value_name = "FILE")]
+    pub write: Option<PathBuf>,
+    /// Hold every folded value and shape against a run of the original in ONNX Runtime
+    #[arg(long)]
+    pub verify: bool,
+    #[arg(from_global)]
+    pub json: bool,
+    #[command(flatten)]
+    pub pins: CensusOptions,
+    #[command(flatten)]
+    pub runtime: RuntimeOptions,
+}
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Census")]
+pub struct CensusOptions {
+    /// Fix an input's shape; ? leaves an extent open
+    #[arg(long = "pin", value_name = "INPUT=1,10")]
+    pub shapes: Vec<Pin>,
+    /// Fix a named dimension in every input that has it
+    #[arg(long, value_name = "SYMBOL=N", value_parser = symbol_size)]
+    pub dim: Vec<(String, usize)>,
+    /// Of a package, take this component
+    #[arg(long, value_name = "NAME")]
+    pub component: Option<String>,
+    /// The bytes that folding may read and make; one node may take a quarter
+    #[arg(long, value_name = "SIZE", default_value = "256MiB", value_parser = parse_byte_size)]
+    pub budget: usize,
+}
+
+#[derive(Args)]
 pub struct Interface {
     #[command(flatten)]
     pub run: RunOptions,
     #[command(flatten)]
     pub lineage: LineageOptions,
+    #[command(flatten)]
+    pub census: CensusOptions,
+    /// Open the Census tab at this node
+    #[arg(long, value_name = "NODE", help_heading = "Census")]
+    pub why: Option<String>,
     /// Carry out the `:` commands in this file, one on each line; works without a terminal too
     #[arg(long, value_name = "FILE", help_heading = "Interface")]
     pub script: Option<PathBuf>,
@@ -149,6 +197,13 @@ pub struct RunOptions {
     /// Write each output here as .npy when the run ends, with .png or .wav beside a picture or sound
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,
+    #[command(flatten)]
+    pub runtime: RuntimeOptions,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "ONNX Runtime")]
+pub struct RuntimeOptions {
     /// Threads for ONNX Runtime's operators; 0 or none lets it choose
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(..=1024))]
     threads: Option<u16>,
@@ -161,6 +216,9 @@ pub struct RunOptions {
     /// Do not fetch ONNX Runtime if it is not found
     #[arg(long)]
     offline: bool,
+    /// The memory for one batch of operators whose values are looked at
+    #[arg(long, value_name = "SIZE", default_value = "512MiB", value_parser = parse_byte_size)]
+    probe_budget: usize,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -179,6 +237,19 @@ fn assignment(text: &str) -> Result<(String, String), String> {
     text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or_else(|| "there is no `=`".into())
 }
 
+fn symbol_size(text: &str) -> Result<(String, usize), String> {
+    match text.parse()? {
+        Pin { name, extents } if extents.len() == 1 => Ok((name, extents[0].ok_or("a dimension takes a number")?)),
+        _ => Err("a dimension takes one number".into()),
+    }
+}
+
+/// `512MiB`, `2G` or a number of bytes.
+fn parse_byte_size(text: &str) -> Result<usize, String> {
+    let size = parse_size::Config::new().with_binary().parse_size(text);
+    size.map(|bytes| bytes as usize).map_err(|_| "write a number of bytes, or a size such as 512MiB".into())
+}
+
 impl RunOptions {
     pub fn request(&self) -> Request {
         Request {
@@ -190,7 +261,9 @@ impl RunOptions {
             guidance: self.guidance.clone(),
         }
     }
+}
 
+impl RuntimeOptions {
     pub fn settings(&self) -> Settings {
         let optimize = match self.optimize {
             Level::None => Optimize::None,
@@ -203,6 +276,7 @@ impl RunOptions {
             optimize,
             provider: self.provider.clone(),
             offline: self.offline,
+            probe_budget: self.probe_budget,
         }
     }
 }

@@ -12,6 +12,7 @@ use crate::{
     app::Opened,
     engine::{
         Cancelled, Progress,
+        fold::Census,
         weights::{self, Verdict},
     },
     tensor::counted,
@@ -27,6 +28,12 @@ pub fn check(arguments: &Check) -> CommandResult {
         _ => {
             let mut opened = target::open(&arguments.path, &arguments.lineage)?;
             outcome.findings = std::mem::take(&mut opened.findings);
+            for subject in opened.subjects.iter().filter(|subject| subject.component.is_none()) {
+                // With no budget only shape arithmetic folds, which is enough to find the nodes that cannot run.
+                outcome
+                    .findings
+                    .extend(Census::take(subject.graph.clone(), subject.pins(), 0).iter().flat_map(Census::findings));
+            }
             if arguments.metadata_only {
                 accepted = "the header is accepted, and no tensor was read";
             } else if let Err(finding) =

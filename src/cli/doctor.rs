@@ -11,13 +11,13 @@ use super::{Outcome, args::Pictures, interface, report::tell};
 use crate::{
     engine::{
         Interrupt,
-        runtime::{Announce, Optimize, Runtime, Settings},
+        runtime::{Announce, Runtime, Settings},
     },
     views::Colours,
 };
 
 pub fn doctor(offline: bool) -> Outcome {
-    let settings = Settings { threads: Some(1), optimize: Optimize::All, provider: "cpu".into(), offline };
+    let settings = Settings { threads: Some(1), offline, ..Settings::default() };
     let outcome = match Runtime::get(&settings, &Interrupt::default(), &(Arc::new(tell) as Announce)) {
         Ok(runtime) => {
             let (library, providers) = (runtime.library.display().to_string(), runtime.providers());

@@ -1,6 +1,7 @@
 //! Arguments, one file for each subcommand, text and JSON output, and the terminal loop.
 
 mod args;
+mod census;
 mod check;
 mod demo;
 mod digest;
@@ -24,6 +25,7 @@ pub fn main() -> ! {
     let arguments = Arguments::parse();
     let json = arguments.json;
     let outcome = match arguments.subcommand {
+        Some(Subcommand::Census(census)) => census::census(&census),
         Some(Subcommand::Check(check)) => check::check(&check),
         Some(Subcommand::Demo(demo)) => demo::demo(&demo, json),
         Some(Subcommand::Digest { path, stored }) => digest::digest(&path, &stored),

@@ -40,7 +40,7 @@ pub fn run(Run { path, options }: &Run) -> CommandResult {
     let (raised, paused) = (interrupt.clone(), bar.clone());
     signals::on_termination(move || raised.raise(), || {});
     let announce = Arc::new(move |text: &str| paused.suspend(|| tell(text)));
-    let mut debugger = Debugger::new(Invoker::new(package.clone(), options.settings(), interrupt, announce));
+    let mut debugger = Debugger::new(Invoker::new(package.clone(), options.runtime.settings(), interrupt, announce));
     let stop = accepted(&findings).then(|| drive(&mut debugger, options, &bar));
     let elapsed = started.elapsed();
     bar.finish_and_clear();
@@ -89,7 +89,7 @@ pub fn run(Run { path, options }: &Run) -> CommandResult {
 
 fn drive(debugger: &mut Debugger, options: &RunOptions, bar: &ProgressBar) -> Stop {
     // A provider that was asked for by name must be there, even if the run would invoke no graph.
-    let needs_runtime = options.settings().provider != "cpu";
+    let needs_runtime = options.runtime.settings().provider != "cpu";
     let ready = debugger
         .start(&options.request())
         .and_then(|()| if needs_runtime { debugger.invoker.runtime().map(drop) } else { Ok(()) });

@@ -9,6 +9,7 @@ use std::{
 use super::{Usage, args::LineageOptions};
 use crate::{
     app::Opened,
+    engine::fold::subjects::{self, Subject},
     finding::Finding,
     format::{
         files::has_extension,
@@ -16,7 +17,7 @@ use crate::{
         weights::WeightFile,
         workflow::{Folder, find_metadata},
     },
-    graph::{lineage::Lineage, workflow::Package},
+    graph::{lineage::Lineage, operators::Operators, workflow::Package},
 };
 
 pub enum Target {
@@ -24,6 +25,7 @@ pub enum Target {
     Workflow(PathBuf),
     Manifest,
     Weights,
+    Model,
 }
 
 impl Target {
@@ -38,13 +40,14 @@ impl Target {
             () if is_metadata || has_extension(path, "yaml") || has_extension(path, "yml") => {
                 Ok(Self::Workflow(path.into()))
             }
+            () if has_extension(path, "onnx") || has_extension(path, "textproto") => Ok(Self::Model),
             () if has_extension(path, "json") => Ok(Self::Manifest),
             () if ["gguf", "safetensors", "ggml", "bin"].iter().any(|end| has_extension(path, end)) => {
                 Ok(Self::Weights)
             }
             () => Err(unopenable(
                 path,
-                "files go by their names, and this is not .yaml, .yml, .json, .gguf or .safetensors",
+                "files go by their names, and this is not .yaml, .yml, .json, .onnx, .gguf or .safetensors",
             )),
         }
     }
@@ -73,11 +76,25 @@ pub fn open(path: &Path, options: &LineageOptions) -> Result<Opened, Usage> {
         Target::Workflow(file) => {
             let package = open_metadata(&file)?.with_files();
             let own = Some(package.folder.path.join(manifest::FILE_NAME)).filter(|own| own.exists());
-            (opened.findings, opened.package) = (package.findings(), Some(Arc::new(package)));
+            opened.findings = package.findings();
+            opened.subjects = subjects::of_package(&package, &mut opened.findings);
+            opened.package = Some(Arc::new(package));
             options.manifest.clone().or(own)
         }
         _ if options.manifest.is_some() => return Err(Usage("--manifest goes with a package".into())),
         Target::Manifest => Some(path.to_owned()),
+        Target::Model => {
+            match Operators::open(path) {
+                Ok(graph) => {
+                    let absent =
+                        |(name, why)| Finding::error("onnx/external-data", format!("`{name}`: {why}")).about(name);
+                    opened.findings = graph.model.external_faults().into_iter().map(absent).collect();
+                    opened.subjects.push(Subject::lone(opened.name.clone(), Arc::new(graph)));
+                }
+                Err(findings) => opened.findings = findings,
+            }
+            None
+        }
         Target::Weights => {
             let weights = open_weights(path)?;
             (opened.findings, opened.weights) = (weights.findings.clone(), Some(Arc::new(weights)));

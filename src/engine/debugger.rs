@@ -45,6 +45,8 @@ pub struct Moment {
     pub last: Option<Arc<Invocation>>,
     /// By step.
     pub timings: Vec<Timing>,
+    /// By step: its latest invocation.
+    pub latest: Vec<Option<Arc<Invocation>>>,
 }
 
 pub struct Debugger {
@@ -66,7 +68,8 @@ impl Debugger {
     pub fn start(&mut self, request: &Request) -> Result<(), Finding> {
         let package = self.package().clone();
         self.invoker.forget_warnings();
-        self.now = Moment { timings: vec![Timing::default(); package.plan.steps.len()], ..Moment::default() };
+        let steps = package.plan.steps.len();
+        self.now = Moment { timings: vec![Timing::default(); steps], latest: vec![None; steps], ..Moment::default() };
         self.now.run = Run::start(&package, request, &mut self.invoker.warnings)?;
         Ok(())
     }
@@ -107,7 +110,10 @@ impl Debugger {
             moved = true;
             reached |=
                 (goal == Goal::Invocation && invocation.is_some()) || (goal == Goal::Iteration && ends_iteration);
-            self.now.last = invocation.or(self.now.last.take());
+            if let Some(done) = invocation {
+                self.now.latest[plan.ops[position].step] = Some(done.clone());
+                self.now.last = Some(done);
+            }
         }
         Stop::Finished
     }

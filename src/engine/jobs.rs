@@ -4,6 +4,8 @@ use std::{path::PathBuf, sync::Arc};
 
 use super::{
     Progress,
+    fold::{self, Reading, Verification as FoldVerification, subjects::Subject},
+    runtime::{Announce, Settings},
     weights::{self, Measured, Replay, Values, Verification, Weight},
 };
 use crate::{
@@ -12,6 +14,9 @@ use crate::{
     graph::lineage::{Lineage, Vertex},
     tensor::{Distance, Tensor, dims},
 };
+
+/// The label of the one job that starts unasked.
+pub const COUNTING: &str = "counting";
 
 pub enum Job {
     /// With the folder that holds the artifacts, as are the next two.
@@ -24,6 +29,11 @@ pub enum Job {
     CheckFile(Arc<WeightFile>),
     MeasureEntry(Arc<WeightFile>, usize),
     EntryValues(Arc<WeightFile>, usize),
+    /// Each subject with its index, and the budget.
+    Census(Vec<(usize, Subject)>, usize),
+    VerifyFolds(Arc<Reading>, Settings),
+    WriteFolded(Arc<Reading>, PathBuf),
+    Summarize(String, Tensor),
 }
 
 pub enum Answer {
@@ -34,21 +44,42 @@ pub enum Answer {
     Weights(String, Arc<Model>, Vec<Weight>),
     FileChecked(Vec<Option<Measured>>, Vec<Finding>),
     EntryMeasured(usize, Option<Measured>),
+    Census(Vec<(usize, Reading)>),
+    FoldsVerified(FoldVerification),
+    /// What was done, and a warning about it.
+    Written(String, Option<Finding>),
 }
 
 impl Job {
     /// For the header. A job replaces an earlier one with the same label.
     pub fn label(&self) -> &'static str {
         match self {
-            Self::Verify(..) | Self::CheckFile(_) => "verifying",
-            Self::NodeValues(..) | Self::InitializerValues(..) | Self::EntryValues(..) => "decoding",
+            Self::Verify(..) | Self::CheckFile(_) | Self::VerifyFolds(..) => "verifying",
+            Self::Census(..) => COUNTING,
+            Self::WriteFolded(..) => "writing",
+            Self::NodeValues(..) | Self::InitializerValues(..) | Self::EntryValues(..) | Self::Summarize(..) => {
+                "decoding"
+            }
             Self::EdgeError(..) | Self::MeasureEntry(..) => "measuring",
             Self::TraceWeights(..) => "hashing",
         }
     }
 
     pub fn run(self, progress: &Progress) -> Result<Answer, String> {
+        let (text, silent): (_, Announce) = (|finding: Finding| finding.message.clone(), Arc::new(|_| {}));
         Ok(match self {
+            Self::Census(subjects, budget) => {
+                let read = |(index, subject)| Ok((index, Reading::take(&subject, budget).map_err(text)?));
+                Answer::Census(subjects.into_iter().map(read).collect::<Result<_, String>>()?)
+            }
+            Self::VerifyFolds(reading, settings) => {
+                Answer::FoldsVerified(fold::verify(&reading.census, &settings, progress, &silent).map_err(text)?)
+            }
+            Self::WriteFolded(reading, path) => {
+                let (summary, warning) = fold::write(&reading.census, &path).map_err(text)?;
+                Answer::Written(summary, warning)
+            }
+            Self::Summarize(name, tensor) => shown(&name, tensor, &[]),
             Self::Verify(lineage, folder) => Answer::Verified(weights::verify(&lineage, &folder, progress)?),
             Self::NodeValues(lineage, folder, vertex) => {
                 let (replay, node) = (Replay::plan(&lineage, &folder, progress)?, &lineage.manifest().nodes[vertex]);

@@ -1,9 +1,11 @@
 //! Work on the graphs. Nothing here knows of a terminal.
 
 pub mod debugger;
+pub mod fold;
 mod interrupt;
 pub mod jobs;
 pub mod outputs;
+pub mod probe;
 mod progress;
 pub mod run;
 pub mod runtime;

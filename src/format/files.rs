@@ -28,8 +28,10 @@ impl Mapped {
         let result = read(&self[range.clone()]);
         #[cfg(unix)]
         if range.len() >= 16 << 10 {
+            // A fault may map a whole huge page, and with it bytes that were let go of before.
+            let start = range.start - range.start % (2 << 20);
             // SAFETY: the pages of a read-only shared map come back from the file unchanged.
-            _ = unsafe { self.0.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, range.start, range.len()) };
+            _ = unsafe { self.0.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, start, range.end - start) };
         }
         result
     }
@@ -65,6 +67,11 @@ pub fn read(path: &Path, limit: usize) -> io::Result<Bytes> {
     bytes.try_reserve_exact(file.metadata()?.len().min(limit) as usize + 1)?;
     file.take(limit).read_to_end(&mut bytes)?;
     Ok(bytes.into())
+}
+
+/// A path that no shell has been at, with `~` for the home folder.
+pub fn typed_path(typed: &Path) -> std::path::PathBuf {
+    typed.strip_prefix("~").ok().zip(dirs::home_dir()).map_or(typed.to_owned(), |(rest, home)| home.join(rest))
 }
 
 pub fn has_extension(path: &Path, extension: &str) -> bool {

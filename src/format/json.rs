@@ -1,7 +1,10 @@
 //! Finding places in a JSON text by their path. This is a second pass, made only when there are faults to show.
 
-use std::collections::hash_map::Entry;
-use std::{borrow::Cow, collections::HashMap, rc::Rc};
+use std::{
+    borrow::Cow,
+    collections::{HashMap, hash_map::Entry},
+    rc::Rc,
+};
 
 use serde_json::value::RawValue;
 

@@ -1,4 +1,5 @@
 //! The models that we judge and step through, and the rules that judge them.
 
 pub mod lineage;
+pub mod operators;
 pub mod workflow;

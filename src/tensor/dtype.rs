@@ -75,6 +75,10 @@ impl DType {
         TABLE.iter().find(|row| row.4 == code).map(|row| row.0)
     }
 
+    pub fn onnx_code(self) -> i32 {
+        TABLE[self as usize].4
+    }
+
     pub fn is_float(self) -> bool {
         matches!(self, Self::F8E4M3 | Self::F8E5M2 | Self::F16 | Self::BF16 | Self::F32 | Self::F64)
     }

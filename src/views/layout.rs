@@ -20,6 +20,7 @@ impl Canvas<'_> {
         match focus.tab() {
             Tab::Run => self.run_tab(area),
             Tab::Lineage | Tab::Weights => self.tree_tab(area, focus.tab().panes()),
+            Tab::Census => self.census_tab(area),
             Tab::Findings => {
                 let listed = self.app.findings.len().clamp(1, usize::from(area.height) / 3 - 1) as u16;
                 let [list, explanation] = Layout::vertical([Length(listed + 2), Fill(1)]).areas(area);
@@ -44,7 +45,25 @@ impl Canvas<'_> {
         areas.into_iter().zip(panes).for_each(|(area, &pane)| self.pane(area, pane));
     }
 
+    fn census_tab(&mut self, area: Rect) {
+        let [overview, nodes, node] = if area.width >= WIDE {
+            let [overview, rest] = Layout::horizontal([Percentage(32), Fill(1)]).areas(area);
+            let [nodes, node] = Layout::vertical([Fill(1); 2]).areas(rest);
+            [overview, nodes, node]
+        } else {
+            let [top, node] = Layout::vertical([Percentage(58), Fill(1)]).areas(area);
+            let [overview, nodes] = Layout::horizontal([Fill(1); 2]).areas(top);
+            [overview, nodes, node]
+        };
+        self.pane(overview, Pane::Overview);
+        self.pane(nodes, Pane::Nodes);
+        self.pane(node, Pane::Node);
+    }
+
     fn run_tab(&mut self, area: Rect) {
+        let [area, timeline] = Layout::vertical([Fill(1), Length(1)]).areas(area);
+        let facts = self.app.run.iter().flat_map(|run| run.status().2.pop());
+        self.text(timeline, 0, crate::app::Row::of(facts.collect::<String>(), crate::app::Tone::Plain));
         let [steps, values, ports, preview] = if area.width >= WIDE {
             let [steps, middle, preview] = Layout::horizontal([Percentage(23), Fill(1), Percentage(32)]).areas(area);
             let [values, ports] = Layout::vertical([Fill(1); 2]).areas(middle);

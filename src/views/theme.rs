@@ -23,7 +23,7 @@ pub struct Look {
 pub const LEVELS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 /// Each symbol that we draw, and its stand-in.
 const ASCII: [(&str, &str); 2] =
-    [("─━│┃┌┐└┘┏┓┗┛▁▂▃▄▅▆▇█░▀", "-=|#++++####_.-~=+*#.#"), ("▶▸▾✓✗●←→↑↓…µμσ×≠◇■↺├┤┼┬", ">+-vxo<>^v~umsx#|@^++++")];
+    [("─━│┃┌┐└┘┏┓┗┛▁▂▃▄▅▆▇█░▀", "-=|#++++####_.-~=+*#.#"), ("▶▸▾✓✗●←→↑↓…µμσ×≠◇■↺├┤┼┬·", ">+-vxo<>^v~umsx#|@^++++.")];
 
 pub fn style(tone: Tone) -> Style {
     let plain = Style::reset();

@@ -1,8 +1,11 @@
 //! The real binary from outside. One test program, so that it is linked once.
 
+mod census;
 mod checking;
 mod demo;
+mod graphs;
 mod interface;
+mod kernels;
 mod lineage;
 mod running;
 mod support;

@@ -87,7 +87,9 @@ impl App {
     }
 
     pub(in crate::app) fn verify(&mut self, folder: &str) -> Result<(), String> {
-        if let Some(file) = self.opened.weights.clone() {
+        if self.is_about_census() {
+            return self.verify_folds();
+        } else if let Some(file) = self.opened.weights.clone() {
             self.start(Job::CheckFile(file));
             return Ok(());
         }
@@ -101,6 +103,9 @@ impl App {
     }
 
     pub(in crate::app) fn filter(&mut self, text: &str) -> Result<(), String> {
+        if self.is_about_census() {
+            return self.filter_nodes(text);
+        }
         let tab = self.lineage.as_mut().ok_or("there is no manifest here")?;
         let (kept, all) = (tab.set_filter(text, &self.findings)?, tab.sources.len());
         self.say(

@@ -108,8 +108,32 @@ impl App {
         match report {
             Report::Notice(text) => self.say(text, Tone::Accent),
             Report::Summarized => {}
-            Report::Snapshot(snapshot) => self.show(*snapshot),
+            Report::Snapshot(snapshot) => {
+                self.show(*snapshot);
+                self.observe_shapes();
+            }
         }
+    }
+
+    /// Gives each component's census the shapes of its next invocation, else of its latest.
+    fn observe_shapes(&mut self) {
+        let Some((run, census)) = self.run.as_ref().zip(self.census.as_mut()) else { return };
+        let (plan, moment) = (run.plan(), &run.snapshot.moment);
+        let done = moment.latest.iter().flatten().chain(&moment.last).map(|done| (done.op, done.inputs.clone()));
+        let next = moment.run.next_inputs(plan).map(|inputs| (moment.run.position, inputs));
+        let calls = done
+            .chain(next)
+            .filter_map(|(op, inputs)| plan.invoke_at(op).map(|invoke| (invoke.component, (invoke, inputs))));
+        for (component, (invoke, inputs)) in calls.collect::<std::collections::BTreeMap<_, _>>() {
+            let ports = invoke.inputs.iter().map(|(port, _)| &**port).zip(&inputs);
+            component.into_iter().for_each(|component| census.observe(component, ports.clone()));
+        }
+    }
+
+    /// The census subject of the component that the selected step invokes.
+    pub(in crate::app) fn subject_of_step(&self) -> Option<usize> {
+        let (plan, step) = (self.run.as_ref()?.plan(), self.selected_step()?);
+        self.census.as_ref()?.subject_of(plan.invokes().find(|&(other, _)| other == step)?.1.component?)
     }
 
     fn show(&mut self, snapshot: Snapshot) {
@@ -139,7 +163,7 @@ impl App {
         let warning = run.snapshot.warnings.get(warned).map(|finding| finding.message.clone());
         let undecodable = run.snapshot.decoded.clone().and_then(Result::err).filter(|_| run.decoding);
         let has_finished = !was_finished && matches!(status, Status::Stopped(Stop::Finished));
-        if let Some(folder) = self.out.clone().filter(|_| has_finished) {
+        if let Some(folder) = self.preferences.out.clone().filter(|_| has_finished) {
             self.errands += 1;
             self.commands.push(Command::SaveOutputs(folder, run.package.clone(), run.state().clone()));
         }

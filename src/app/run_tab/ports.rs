@@ -25,7 +25,12 @@ impl RunTab {
     }
 
     /// `first_finding` is the index in the Findings tab of the run's own first finding.
-    pub(in crate::app) fn port_rows(&self, step: Option<StepId>, first_finding: usize) -> Vec<Row> {
+    pub(in crate::app) fn port_rows(
+        &self,
+        step: Option<StepId>,
+        first_finding: usize,
+        census: Option<Row>,
+    ) -> Vec<Row> {
         let (plan, is_next) = (self.plan(), step == self.current_step());
         let failure = self.failure().filter(|_| is_next || self.current_step().is_none());
         let mut rows: Vec<_> = failure
@@ -38,7 +43,7 @@ impl RunTab {
         match (info.shape, plan.ops.get(info.ops.start).map(|op| &op.kind)) {
             (StepShape::Invoke, Some(OpKind::Invoke(invoke))) => {
                 let done = self.last().filter(|&(last, _)| last == step && !is_next).map(|(_, done)| done);
-                rows.extend(self.invoke_rows(invoke, done, is_next));
+                rows.extend(self.invoke_rows(invoke, done, is_next).into_iter().chain(census));
             }
             (StepShape::Emit, Some(OpKind::Emit(emit))) => {
                 let named = [("value", &emit.value), ("when", &emit.when), ("valid_length", &emit.valid_length)];

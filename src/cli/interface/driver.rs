@@ -11,14 +11,17 @@ use std::{
 use base64::prelude::*;
 
 use crate::{
-    app::{App, Command, Event, Opened, Shown},
+    app::{App, Command, Event, Opened, Preferences, Shown},
     cli::{
         Usage,
         args::{Interface, LineageOptions},
         signals, target,
     },
     engine::{outputs, runtime::Settings, worker::Worker},
-    format::{files::has_extension, media, npy},
+    format::{
+        files::{has_extension, typed_path},
+        media, npy,
+    },
     tensor::counted,
 };
 
@@ -43,16 +46,23 @@ pub struct Driver {
 
 impl Driver {
     pub fn new(path: &Path, opened: Opened, options: &Interface, script: &str) -> Self {
-        let script = if options.lineage.artifacts.is_some() && opened.lineage.is_some() {
-            format!("verify\n{script}")
-        } else {
-            script.to_owned()
+        let verify = (options.lineage.artifacts.is_some() && opened.lineage.is_some()).then(|| "verify".to_owned());
+        let pins = options.census.shapes.iter().map(|pin| format!("pin {pin}"));
+        let symbols = options.census.dim.iter().map(|(symbol, size)| format!("dim {symbol}={size}"));
+        let component = options.census.component.iter().map(|name| format!("component {name}"));
+        let why = options.why.iter().map(|node| format!("why {node}"));
+        let script: Vec<_> =
+            verify.into_iter().chain(pins).chain(symbols).chain(component).chain(why).chain([script.into()]).collect();
+        let preferences = Preferences {
+            out: options.run.out.clone(),
+            fold_budget: options.census.budget,
+            settings: options.run.runtime.settings(),
         };
         let ((sender, inbox), (app, commands)) =
-            (mpsc::channel(), App::new(opened, options.run.request(), options.run.out.clone(), &script));
+            (mpsc::channel(), App::new(opened, options.run.request(), preferences, &script.join("\n")));
         let signalled = sender.clone();
         signals::on_termination(move || _ = signalled.send(Message::Terminate), super::terminal::restore);
-        let (path, settings) = (path.into(), options.run.settings());
+        let (path, settings) = (path.into(), options.run.runtime.settings());
         let mut driver = Self {
             app,
             has_quit: false,
@@ -133,9 +143,7 @@ impl Drop for Driver {
 }
 
 fn save(typed: &Path, shown: &Shown) -> Result<String, String> {
-    // No shell has been at this path.
-    let path =
-        &typed.strip_prefix("~").ok().zip(dirs::home_dir()).map_or(typed.to_owned(), |(rest, home)| home.join(rest));
+    let path = &typed_path(typed);
     let written = if has_extension(path, "npy") {
         npy::write(path, &shown.tensor)
     } else if has_extension(path, "png") {

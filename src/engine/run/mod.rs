@@ -56,6 +56,11 @@ impl Run {
         self.values.get(id)?.as_ref()
     }
 
+    /// The tensors that the next operation is given, if it is an invocation that has them all.
+    pub fn next_inputs(&self, plan: &Plan) -> Option<Vec<Tensor>> {
+        plan.invoke_at(self.position)?.inputs.iter().map(|(_, read)| self.value(read.value).cloned()).collect()
+    }
+
     pub fn is_finished(&self, plan: &Plan) -> bool {
         self.position > plan.ops.len()
     }

@@ -25,6 +25,14 @@ pub struct Settings {
     pub optimize: Optimize,
     pub provider: String,
     pub offline: bool,
+    /// The bytes that one batch of probed operators may take.
+    pub probe_budget: usize,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { threads: None, optimize: Optimize::All, provider: "cpu".into(), offline: false, probe_budget: 512 << 20 }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -80,9 +80,22 @@ impl Session {
     pub fn run<'a>(
         &mut self,
         inputs: impl Iterator<Item = (&'a str, &'a Tensor)>,
-        outputs: impl Iterator<Item = &'a str>,
+        outputs: impl Iterator<Item = &'a str> + Clone,
         interrupt: &Interrupt,
     ) -> Result<Vec<Tensor>, String> {
+        let results = self.run_any(inputs, outputs.clone(), interrupt)?.into_iter().zip(outputs);
+        results
+            .map(|(tensor, name)| tensor.ok_or_else(|| format!("the output `{name}` is not a tensor of numbers")))
+            .collect()
+    }
+
+    /// An output that is no tensor of numbers is `None`.
+    pub fn run_any<'a>(
+        &mut self,
+        inputs: impl Iterator<Item = (&'a str, &'a Tensor)>,
+        outputs: impl Iterator<Item = &'a str>,
+        interrupt: &Interrupt,
+    ) -> Result<Vec<Option<Tensor>>, String> {
         let text = |error: ort::Error| error.to_string();
         let inputs =
             inputs.map(|(name, tensor)| Ok((name, to_ort(tensor)?))).collect::<ort::Result<Vec<_>>>().map_err(text)?;
@@ -91,13 +104,7 @@ impl Session {
         let results = interrupt
             .during(move || _ = shared.terminate(), || self.0.run_with_options(inputs, &*options))
             .map_err(text)?;
-        let take = |name: &str| {
-            results
-                .get(name)
-                .and_then(from_ort)
-                .ok_or_else(|| format!("the output `{name}` is not a tensor of numbers"))
-        };
-        outputs.map(take).collect()
+        Ok(outputs.map(|name| results.get(name).and_then(from_ort)).collect())
     }
 }
 

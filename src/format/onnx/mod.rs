@@ -1,5 +1,6 @@
 //! ONNX models, binary or in protobuf text format.
 
+mod node;
 mod signature;
 mod tensor;
 mod text;
@@ -12,8 +13,10 @@ pub mod proto {
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
+pub use node::plain_domain;
 use prost::Message;
 use proto::{GraphProto, ModelProto, TensorProto, tensor_proto::DataLocation};
+pub use signature::{GraphDim, Signature};
 
 use super::files;
 
@@ -55,6 +58,14 @@ impl Model {
         Ok(Self { path: path.to_owned(), header, graph, encoded })
     }
 
+    pub fn opset(&self, domain: &str) -> Option<i64> {
+        let imports = &self.header.opset_import;
+        imports
+            .iter()
+            .rfind(|import| plain_domain(import.domain()) == plain_domain(domain))
+            .map(|import| import.version())
+    }
+
     /// Every tensor that the model holds, in subgraphs, attributes and functions too.
     pub fn tensors(&self) -> Vec<&TensorProto> {
         let mut tensors = Vec::new();
@@ -73,6 +84,24 @@ impl Model {
             }
         }
         tensors
+    }
+}
+
+impl GraphProto {
+    /// Visits the initializers and the tensors in attributes, in subgraphs too.
+    pub fn visit_tensors(&mut self, visit: &mut dyn FnMut(&mut TensorProto)) {
+        let sparse =
+            self.sparse_initializer.iter_mut().flat_map(|sparse| sparse.values.iter_mut().chain(&mut sparse.indices));
+        self.initializer.iter_mut().chain(sparse).for_each(&mut *visit);
+        for attribute in self.node.iter_mut().flat_map(|node| &mut node.attribute) {
+            attribute.t.as_deref_mut().into_iter().chain(&mut attribute.tensors).for_each(&mut *visit);
+            attribute
+                .g
+                .as_deref_mut()
+                .into_iter()
+                .chain(&mut attribute.graphs)
+                .for_each(|body| body.visit_tensors(visit));
+        }
     }
 }
 

@@ -2,7 +2,11 @@
 
 use std::fmt;
 
-use super::proto::{ValueInfoProto, tensor_shape_proto::dimension, type_proto};
+use super::proto::{
+    TensorShapeProto, TypeProto, ValueInfoProto,
+    tensor_shape_proto::{Dimension, dimension},
+    type_proto,
+};
 use crate::tensor::{DType, Tensor, dims};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -50,6 +54,20 @@ impl Signature {
         let agree = |(axis, dim): (usize, &GraphDim)| dim.fixed().zip(extent(axis)).is_none_or(|(a, b)| a == b);
         self.dtype.zip(dtype).is_none_or(|(a, b)| a == b)
             && self.shape.as_ref().is_none_or(|shape| shape.len() == rank && shape.iter().enumerate().all(agree))
+    }
+
+    pub fn to_proto(&self) -> TypeProto {
+        let dim = |dim: &GraphDim| {
+            let value = match dim {
+                GraphDim::Fixed(extent) => Some(dimension::Value::DimValue(*extent as i64)),
+                GraphDim::Symbol(symbol) => Some(dimension::Value::DimParam(symbol.clone())),
+                GraphDim::Unknown => None,
+            };
+            Dimension { value, denotation: None }
+        };
+        let shape = self.shape.as_ref().map(|shape| TensorShapeProto { dim: shape.iter().map(dim).collect() });
+        let tensor = type_proto::Tensor { elem_type: self.dtype.map(DType::onnx_code), shape };
+        TypeProto { value: Some(type_proto::Value::TensorType(tensor)), denotation: None }
     }
 
     pub fn admits(&self, tensor: &Tensor) -> bool {

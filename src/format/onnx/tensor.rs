@@ -1,17 +1,50 @@
 //! The values of a tensor in a model, wherever and however they are kept.
 
-use std::path::Path;
+use std::{collections::BTreeMap, path::Path};
 
-use super::{Model, proto::TensorProto};
+use bytes::Bytes;
+
+use super::{
+    GraphDim, Model, Signature,
+    proto::{
+        StringStringEntryProto, TensorProto, ValueInfoProto,
+        tensor_proto::{DataLocation, DataType},
+    },
+};
 use crate::{
     format::{
         files,
         workflow::{Folder, PathFault},
     },
-    tensor::{DType, Tensor, byte_count, dims},
+    tensor::{DType, Tensor, dims, element_count},
 };
 
 impl TensorProto {
+    pub fn of(name: &str, tensor: &Tensor) -> Self {
+        Self {
+            name: Some(name.into()),
+            dims: tensor.shape().iter().map(|&extent| extent as i64).collect(),
+            data_type: Some(tensor.dtype().onnx_code()),
+            raw_data: Some(tensor.bytes().clone()),
+            ..Self::default()
+        }
+    }
+
+    pub fn as_input(&self) -> ValueInfoProto {
+        let shape = self.shape().map(|shape| shape.into_iter().map(GraphDim::Fixed).collect());
+        let signature = Signature { dtype: self.dtype(), shape };
+        ValueInfoProto { name: self.name.clone(), r#type: Some(signature.to_proto()), ..Default::default() }
+    }
+
+    /// Says that its bytes lie in another file.
+    pub fn move_to(&mut self, location: &str, offset: usize, length: usize) {
+        let entries = [("location", location.into()), ("offset", offset.to_string()), ("length", length.to_string())];
+        self.external_data =
+            entries.map(|(key, value)| StringStringEntryProto { key: Some(key.into()), value: Some(value) }).into();
+        self.raw_data = None;
+        self.set_data_location(DataLocation::External);
+    }
+
     pub fn dtype(&self) -> Option<DType> {
         DType::from_onnx_code(self.data_type())
     }
@@ -23,33 +56,81 @@ impl TensorProto {
 
     /// `f32[64,32]`
     pub fn type_text(&self) -> String {
-        format!("{}{}", self.dtype().map_or("?", DType::short_name), dims(&self.dims))
+        let other =
+            || DataType::try_from(self.data_type()).map_or("?".into(), |kind| kind.as_str_name().to_lowercase());
+        format!("{}{}", self.dtype().map_or_else(other, |dtype| dtype.short_name().into()), dims(&self.dims))
+    }
+
+    /// The length of its raw form, for the types that we know.
+    fn byte_len(&self) -> Option<usize> {
+        let count = element_count(&self.shape()?)?;
+        match DataType::try_from(self.data_type()).ok()? {
+            DataType::Int4 | DataType::Uint4 | DataType::Float4e2m1 => Some(count.div_ceil(2)),
+            _ => count.checked_mul(self.dtype()?.size()),
+        }
+    }
+
+    /// How its data disagree with its shape. No data are read.
+    pub fn data_fault(&self) -> Option<String> {
+        let Some(count) = self.shape().and_then(|shape| element_count(&shape)) else {
+            return Some(format!("its shape {} is negative or too large to exist", dims(&self.dims)));
+        };
+        let listed = [
+            self.float_data.len(),
+            self.double_data.len(),
+            self.int64_data.len(),
+            self.uint64_data.len(),
+            self.int32_data.len(),
+        ];
+        let (needed, found, unit) = match (self.external(), self.raw_data.as_ref().filter(|raw| !raw.is_empty())) {
+            (Some(external), _) => (self.byte_len()?, external.length.filter(|&length| length > 0)? as usize, "bytes"),
+            (None, Some(raw)) => (self.byte_len().or(self.dtype().map(|_| usize::MAX))?, raw.len(), "bytes"),
+            (None, None) => (self.dtype().map(|_| count)?, listed.iter().sum(), "elements"),
+        };
+        (needed != found).then(|| format!("{} takes {needed} {unit}, but its data have {found}", self.type_text()))
     }
 }
 
 impl Model {
+    /// Mapped, not read.
+    pub fn external_bytes(&self, tensor: &TensorProto) -> Result<Bytes, String> {
+        let external = tensor.external().ok_or("it has no external data")?;
+        let unreadable = |why: String| format!("its external data `{}` cannot be read: {why}", external.location);
+        let path =
+            Folder::new(&self.path.with_file_name("")).resolve(Path::new(external.location)).map_err(|fault| {
+                match fault {
+                    PathFault::Missing(why) => unreadable(why),
+                    PathFault::Escapes(_) => unreadable("it lies outside the model's folder".into()),
+                }
+            })?;
+        let file = files::map(&path).map_err(|error| unreadable(error.to_string()))?;
+        let length = external.length.filter(|&length| length > 0).or(tensor.byte_len().map(|size| size as u64));
+        let end =
+            length.map_or(file.len() as u64, |length| length.saturating_add(external.offset)).max(external.offset);
+        if end > file.len() as u64 {
+            let cut = format!("cut short: it has {} bytes of {end}", file.len());
+            return Err(unreadable(format!("it is {}", files::impostor(&file).map_or(cut, str::to_owned))));
+        }
+        Ok(file.slice(external.offset as usize..end as usize))
+    }
+
+    /// For each external file that is absent or short, its last tensor and what is wrong.
+    pub fn external_faults(&self) -> Vec<(&str, String)> {
+        let mut external: Vec<_> =
+            self.tensors().into_iter().filter_map(|tensor| Some((tensor.external()?, tensor))).collect();
+        external.sort_by_key(|(place, _)| place.offset);
+        let last: BTreeMap<_, _> = external.into_iter().map(|(place, tensor)| (place.location, tensor)).collect();
+        last.into_values().filter_map(|tensor| Some((tensor.name(), self.external_bytes(tensor).err()?))).collect()
+    }
+
     /// Raw and external data are mapped, not copied.
     pub fn values(&self, tensor: &TensorProto) -> Result<Tensor, String> {
         let dtype = tensor
             .dtype()
             .ok_or_else(|| format!("its type, number {}, is not one that we read", tensor.data_type()))?;
         let shape = tensor.shape().ok_or_else(|| format!("its shape {} is negative", dims(&tensor.dims)))?;
-        let data = if let Some(external) = tensor.external() {
-            let unreadable = |why: String| format!("its external data `{}` cannot be read: {why}", external.location);
-            let path =
-                Folder::new(&self.path.with_file_name("")).resolve(Path::new(external.location)).map_err(|fault| {
-                    match fault {
-                        PathFault::Missing(why) => unreadable(why),
-                        PathFault::Escapes(_) => unreadable("it lies outside the model's folder".into()),
-                    }
-                })?;
-            let file = files::map(&path).map_err(|error| unreadable(error.to_string()))?;
-            let length = external.length.or(byte_count(dtype, &shape).map(|size| size as u64));
-            let end =
-                length.and_then(|length| length.checked_add(external.offset)).filter(|&end| end <= file.len() as u64);
-            file.slice(
-                external.offset as usize..end.ok_or_else(|| unreadable("the file is cut short".into()))? as usize,
-            )
+        let data = if tensor.external().is_some() {
+            self.external_bytes(tensor)?
         } else if let Some(raw) = tensor.raw_data.as_ref().filter(|raw| !raw.is_empty()) {
             raw.clone()
         } else {

@@ -9,11 +9,12 @@ mod scope;
 use std::{
     io,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
 pub use plan::*;
 
+use super::operators::Operators;
 use crate::{
     finding::{Finding, Source, accepted},
     format::{
@@ -33,6 +34,7 @@ pub struct Package {
     /// Phase 3, each with the component that it puts out of use.
     file_findings: Vec<(Option<ComponentId>, Finding)>,
     graphs: Vec<Option<Arc<Model>>>,
+    operators: Vec<OnceLock<Result<Arc<Operators>, Vec<Finding>>>>,
 }
 
 impl Package {
@@ -52,7 +54,8 @@ impl Package {
             metadata_findings.extend(faults);
         }
         let graphs = vec![None; plan.components.len()];
-        Self { document, plan, folder, metadata_findings, file_findings: Vec::new(), graphs }
+        let operators = vec![OnceLock::new(); graphs.len()];
+        Self { document, plan, folder, metadata_findings, file_findings: Vec::new(), graphs, operators }
     }
 
     /// Goes on to phase 3, which reads the package's files.
@@ -97,6 +100,12 @@ impl Package {
 
     pub fn graph(&self, component: ComponentId) -> Option<&Arc<Model>> {
         self.graphs[component].as_ref()
+    }
+
+    /// The nodes of the component's graph, joined on first use.
+    pub fn operators(&self, component: ComponentId) -> Option<Result<&Arc<Operators>, &Vec<Finding>>> {
+        let model = self.graph(component)?;
+        Some(self.operators[component].get_or_init(|| Operators::new(model.clone()).map(Arc::new)).as_ref())
     }
 
     /// Why the component cannot be invoked.

@@ -269,7 +269,8 @@ impl<'a> Judge<'a> {
 /// Advice if the text starts with a float that is written as it should be, but that hf2q reads inexactly.
 fn misread_float(text: &str) -> Option<String> {
     let digits = text.split([',', ']', '}']).next()?;
-    let exact = digits.parse::<f64>().ok().filter(|exact| serde_json::to_string(exact).is_ok_and(|text| text == digits))?;
+    let exact =
+        digits.parse::<f64>().ok().filter(|exact| serde_json::to_string(exact).is_ok_and(|text| text == digits))?;
     (serde_json::from_str::<f64>(digits).ok()? != exact).then(|| {
         format!("{digits} is canonical, but hf2q reads floats inexactly and gets its neighbour; write it with fewer digits, or as a string")
     })

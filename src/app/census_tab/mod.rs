@@ -1,0 +1,173 @@
+//! The Census tab's state: each graph with its pins and its latest census, and the tree of the one on screen.
+
+mod control;
+mod details;
+mod overview;
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use super::{Link, Row, Rows, Tone, popup::Choice, tree::Tree};
+use crate::{
+    engine::fold::{Reading, Status, subjects::Subject},
+    graph::operators::{NodeId, Operators},
+};
+
+pub struct CensusTab {
+    subjects: Vec<Subject>,
+    readings: Vec<Option<Arc<Reading>>>,
+    /// The subjects whose pins have changed since their census was started.
+    stale: BTreeSet<usize>,
+    /// By subject: the nodes whose status the last change of pins moved, each with its status before.
+    changes: Vec<Vec<(NodeId, Status)>>,
+    pub(super) current: usize,
+    pub(super) tree: Tree,
+    filter: String,
+}
+
+pub fn mark(status: Status) -> (char, Tone) {
+    match status {
+        Status::Constant => ('=', Tone::Dim),
+        Status::Folded => ('✓', Tone::Good),
+        Status::Runtime => ('·', Tone::Plain),
+        Status::Symbolic => ('?', Tone::Accent),
+        Status::Blocked => ('■', Tone::Warning),
+        Status::Refused => ('✗', Tone::Bad),
+    }
+}
+
+impl CensusTab {
+    /// The largest graph is shown first. Pins are taken over from `earlier` where they still fit.
+    pub fn new(mut subjects: Vec<Subject>, earlier: Option<&Self>) -> Option<Self> {
+        for subject in &mut subjects {
+            let old = earlier.and_then(|tab| tab.subjects.iter().find(|old| old.name == subject.name));
+            let pinned = old.map(|old| Subject { asked: old.asked.clone(), ..subject.clone() });
+            *subject = pinned.filter(|pinned| pinned.check_pins().is_ok()).unwrap_or(subject.clone());
+        }
+        let (count, current) = (subjects.len(), (0..subjects.len()).max_by_key(|&at| subjects[at].graph.nodes.len())?);
+        let (readings, changes, stale) = (vec![None; count], vec![Vec::new(); count], (0..count).collect());
+        let mut tab =
+            Self { subjects, readings, stale, changes, current, tree: Tree::default(), filter: String::new() };
+        tab.grow_tree(|_| true);
+        Some(tab)
+    }
+
+    fn graph(&self) -> &Operators {
+        &self.subjects[self.current].graph
+    }
+
+    fn reading(&self) -> Option<&Arc<Reading>> {
+        self.readings[self.current].as_ref()
+    }
+
+    fn link(&self, node: NodeId) -> Link {
+        Link::Node(self.current, node)
+    }
+
+    /// A scope stands where its first node runs, and holds its nodes in the order in which they run.
+    fn grow_tree(&mut self, keeps: impl Fn(NodeId) -> bool) {
+        let graph = self.graph();
+        let labels: Vec<_> =
+            graph.order.iter().filter(|&&node| keeps(node)).map(|&node| (graph.label(node), node)).collect();
+        let mut firsts = HashMap::new();
+        let mut keyed = Vec::new();
+        for (at, (label, node)) in labels.iter().enumerate() {
+            let name = label.strip_prefix('/').unwrap_or(label);
+            let scopes = name.match_indices('/').take(32).map(|(end, _)| *firsts.entry(&name[..end]).or_insert(at));
+            keyed.push((scopes.chain([at]).collect::<Vec<_>>(), (name, *node)));
+        }
+        keyed.sort_unstable();
+        self.tree = Tree::new(&keyed.into_iter().map(|(_, named)| named).collect::<Vec<_>>(), '/');
+    }
+
+    fn set_filter(&mut self, text: &str) -> Result<(), String> {
+        let mut kept = vec![true; self.graph().nodes.len()];
+        for word in text.split_whitespace() {
+            let mut has = vec![false; kept.len()];
+            self.nodes_with(word.trim_start_matches('-'))?.into_iter().for_each(|node| has[node] = true);
+            kept.iter_mut().zip(has).for_each(|(kept, has)| *kept &= has != word.starts_with('-'));
+        }
+        self.grow_tree(|node| kept[node]);
+        self.filter = text.into();
+        Ok(())
+    }
+
+    fn nodes_with(&self, word: &str) -> Result<Vec<NodeId>, String> {
+        let reading = self.reading().ok_or("the census is still being taken")?;
+        let (all, verdicts) = (0..self.graph().nodes.len(), &reading.census.verdicts);
+        let cause = word
+            .strip_prefix("cause:")
+            .and_then(|rank| reading.causes.get(rank.parse::<usize>().ok()?.checked_sub(1)?));
+        match (word, cause) {
+            (_, Some(cause)) => Ok(cause.held.clone()),
+            ("repeated", _) => Ok(reading.repeated.clone()),
+            ("changed", _) => Ok(self.changes[self.current].iter().map(|&(node, _)| node).collect()),
+            _ if self.filter_words().iter().any(|known| known.eq_ignore_ascii_case(word)) => {
+                let is_it = |name: &str| name.eq_ignore_ascii_case(word);
+                Ok(all
+                    .filter(|&node| is_it(verdicts[node].status.name()) || is_it(&self.graph().proto(node).full_op()))
+                    .collect())
+            }
+            _ => Err(format!("`{word}` is no status, and no op of this graph; Tab completes")),
+        }
+    }
+
+    pub(super) fn filter_words(&self) -> Vec<String> {
+        let ops = self.reading().into_iter().flat_map(|reading| &reading.by_op).map(|(op, _)| op.clone());
+        Status::ALL.map(Status::name).into_iter().chain(["repeated", "changed"]).map(str::to_owned).chain(ops).collect()
+    }
+
+    /// What can stand for a command's argument.
+    pub(super) fn names(&self, argument: &str) -> Vec<String> {
+        match argument {
+            "COMPONENT" => self.subjects.iter().map(|subject| subject.name.clone()).collect(),
+            "INPUT=1,10" => self.graph().input_names().into_iter().map(|name| format!("{name}=")).collect(),
+            "SYMBOL=N" => self.graph().symbols().into_iter().map(|name| name + "=").collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    pub(super) fn nodes_title(&self) -> String {
+        let filter = if self.filter.is_empty() { String::new() } else { format!(", only {}", self.filter) };
+        format!("Nodes of {}{filter}", self.subjects[self.current].name)
+    }
+
+    pub(super) fn node_rows(&self) -> Rows<'_> {
+        let Some(Reading { census, .. }) = self.reading().map(|reading| &**reading) else {
+            return Rows::new(self.tree.len(), |row| self.tree.row(row, (' ', Tone::Plain)));
+        };
+        if self.tree.len() == 0 {
+            return vec![Row::of("No node passes; :filter alone shows all.", Tone::Dim)].into();
+        }
+        Rows::new(self.tree.len(), move |row| {
+            let statuses = || self.tree.items(row).iter().map(|&node| census.verdicts[node].status);
+            let line = self.tree.row(row, mark(statuses().max().unwrap_or(Status::Constant)));
+            let note = match self.tree.leaf(row) {
+                Some(node) => self.graph().nodes[node].makes().next().map(|value| census.facts[value].to_string()),
+                None => Some(format!("{} folded", statuses().filter(|&status| status == Status::Folded).count())),
+            };
+            line.right(note.unwrap_or_default(), Tone::Dim)
+        })
+    }
+
+    pub(super) fn searchable(&self) -> Vec<Choice> {
+        let graph = self.graph();
+        let nodes = graph.order.iter().map(|&node| Choice {
+            text: graph.label(node),
+            note: graph.proto(node).full_op().into(),
+            link: self.link(node),
+        });
+        let values = graph.values.iter().enumerate().filter_map(|(id, value)| match graph.producer(id) {
+            // Exporters name most values after their nodes.
+            Some(node) if value.name.starts_with(&graph.label(node)) => None,
+            Some(node) => Some(Choice::new(&value.name, "value", self.link(node))),
+            None => {
+                let kind = if graph.initializer(id).is_some() { "initializer" } else { "input" };
+                Some(Choice::new(&value.name, kind, self.link(*value.readers.first()?)))
+            }
+        });
+        nodes.chain(values).collect()
+    }
+}

@@ -1,0 +1,215 @@
+//! `census`
+
+use std::sync::Arc;
+
+use serde_json::{Map, Value, json};
+
+use super::{
+    CommandResult, Outcome, Usage,
+    args::Census as Arguments,
+    progress::with_bar,
+    report::tell,
+    target::{self, Target},
+};
+use crate::{
+    engine::{
+        fold::{
+            self, Reading, Status,
+            subjects::{self, Subject},
+        },
+        runtime::Announce,
+    },
+    finding::{Finding, did_you_mean, listed},
+    graph::operators::Operators,
+    tensor::{Scalar, counted},
+};
+
+const MAX_LISTED_ELEMENTS: usize = 1024;
+const CAUSES_SHOWN: usize = 10;
+
+pub fn census(arguments: &Arguments) -> CommandResult {
+    let (path, mut outcome) = (&arguments.path, Outcome::default());
+    let (mut subjects, is_package) = match Target::of(path)? {
+        Target::Model => match Operators::open(path) {
+            Ok(graph) => (vec![Subject::lone(path.display().to_string(), Arc::new(graph))], false),
+            Err(findings) => return Ok(Outcome::judged(findings).line(format!("{}: refused", path.display()))),
+        },
+        Target::Workflow(file) => {
+            let package = target::open_metadata(&file)?.with_files();
+            // A component whose weights are absent still has a census.
+            let weigh = |finding: Finding| {
+                if package.can_start() && finding.message.starts_with("the external data") {
+                    finding.lowered()
+                } else {
+                    finding
+                }
+            };
+            outcome.findings = package.findings().into_iter().map(weigh).collect();
+            (subjects::of_package(&package, &mut outcome.findings), true)
+        }
+        _ => return Err(target::unopenable(path, "only an ONNX model or a package has a census")),
+    };
+    if let Some(name) = &arguments.pins.component {
+        let names = listed(subjects.iter().map(|subject| &subject.name));
+        subjects.retain(|subject| subject.name == *name);
+        subjects
+            .first()
+            .ok_or_else(|| Usage(format!("there is no component `{name}` with a graph; there are {names}")))?;
+    }
+    if let Some(node) = &arguments.why {
+        keep_owners(&mut subjects, node)?;
+    }
+    if arguments.write.is_some() && subjects.len() != 1 {
+        return Err(Usage("--write saves one graph; choose it with --component".into()));
+    }
+    if let Err(finding) = subjects::pin(&mut subjects, &arguments.pins.shapes, &arguments.pins.dim) {
+        return Ok(Outcome::judged(vec![finding]));
+    }
+    let mut components = Map::new();
+    for subject in &subjects {
+        let mut part = report(subject, arguments).unwrap_or_else(|finding| Outcome::judged(vec![finding]));
+        outcome.lines.extend((!outcome.lines.is_empty()).then(String::new).into_iter().chain(part.lines));
+        if is_package {
+            part.findings
+                .iter_mut()
+                .for_each(|finding| finding.message = format!("in `{}`, {}", subject.name, finding.message));
+            components.insert(subject.name.clone(), part.fields.into());
+        } else {
+            outcome.fields = part.fields;
+        }
+        outcome.findings.extend(part.findings);
+    }
+    outcome.failed = !crate::finding::accepted(&outcome.findings);
+    // The process is about to end, and freeing a large graph piece by piece takes a while.
+    std::mem::forget(subjects);
+    Ok(if is_package { outcome.with("components", components) } else { outcome })
+}
+
+fn keep_owners(subjects: &mut Vec<Subject>, node: &str) -> Result<(), Usage> {
+    let names = subjects.iter().flat_map(|subject| &subject.graph.model.graph.node).map(|node| node.name());
+    let hint =
+        did_you_mean(node, names).unwrap_or("give a node's name, its index, or the name of an output of it".into());
+    subjects.retain(|subject| subject.graph.find_node(node).is_some());
+    subjects.first().map(drop).ok_or_else(|| Usage(format!("there is no node `{node}`; {hint}")))
+}
+
+fn report(subject: &Subject, arguments: &Arguments) -> Result<Outcome, Finding> {
+    let reading = Reading::take(subject, arguments.pins.budget)?;
+    let (census, graph, mut outcome) = (&reading.census, &subject.graph, Outcome::judged(reading.findings.clone()));
+    match arguments.why.as_deref().and_then(|name| graph.find_node(name)) {
+        Some(node) => {
+            let chain: Vec<_> = census.why(node).into_iter().map(|reason| reason.text).collect();
+            outcome.lines.push(format!(
+                "{}: {} is {}",
+                subject.name,
+                graph.title(node),
+                census.verdicts[node].status.name()
+            ));
+            outcome.lines.extend(chain.iter().map(|text| format!("  {text}")));
+            outcome
+                .lines
+                .extend(graph.nodes[node].makes().map(|value| format!("  it gives {}", census.operand_text(value))));
+            outcome.fields.insert(
+                "why".into(),
+                json!({"index": node, "status": census.verdicts[node].status.name(), "chain": chain}),
+            );
+        }
+        None => outcome.lines = overview(&subject.name, &reading),
+    }
+    outcome.lines.extend(reading.advice.iter().map(|advice| format!("advice: {advice}")));
+    if arguments.json {
+        outcome = described(outcome, &reading, arguments.values);
+    }
+    if arguments.verify {
+        let (settings, announce): (_, Announce) = (arguments.runtime.settings(), Arc::new(tell));
+        match with_bar("verifying", |progress| Ok(fold::verify(census, &settings, progress, &announce)))? {
+            Ok(result) => {
+                let counts = json!({"values": result.values, "shapes": result.shapes, "differences": result.differences(), "unchecked": result.unchecked});
+                outcome = outcome.line(result.summary()).with("verified", counts);
+                outcome.findings.extend(result.findings);
+            }
+            Err(finding) => outcome.findings.push(finding),
+        }
+    }
+    match &arguments.write {
+        Some(_) if !crate::finding::accepted(&outcome.findings) => outcome.lines.push("nothing was written".into()),
+        Some(path) => {
+            let (summary, warning) = fold::write(census, path)?;
+            outcome.lines.push(summary);
+            outcome.findings.extend(warning);
+        }
+        None => {}
+    }
+    std::mem::forget(reading);
+    Ok(outcome)
+}
+
+fn overview(name: &str, Reading { census, causes, repeated, .. }: &Reading) -> Vec<String> {
+    let (graph, [guard_true, not_true, unregistered]) = (&census.graph, census.coverage());
+    let inputs: Vec<_> = graph
+        .inputs()
+        .take(6)
+        .map(|(input, _)| format!("{} {}", graph.values[input].name, census.type_text(input)))
+        .collect();
+    let mut lines = vec![
+        format!("{name}: {}: {}", counted(graph.nodes.len(), "node"), census.summary()),
+        format!("inputs: {}{}", inputs.join(", "), if graph.inputs().count() > inputs.len() { ", …" } else { "" }),
+        format!("coverage: {guard_true} guard true, {not_true} guard not true, {unregistered} unregistered"),
+    ];
+    lines.extend((!causes.is_empty()).then(|| "held back by:".into()));
+    lines.extend(causes.iter().take(CAUSES_SHOWN).map(|cause| format!("{:>8}  {}", cause.held.len(), cause.label)));
+    lines.extend(
+        (causes.len() > CAUSES_SHOWN).then(|| format!("          and {} more causes", causes.len() - CAUSES_SHOWN)),
+    );
+    if !repeated.is_empty() {
+        let names = listed(repeated.iter().map(|&node| graph.label(node)));
+        lines.push(format!("repeated at every step, from values that the loop never changes: {names}"));
+    }
+    lines
+}
+
+fn described(
+    outcome: Outcome,
+    Reading { census, causes, advice, repeated, .. }: &Reading,
+    with_values: bool,
+) -> Outcome {
+    let advice = advice.iter().map(|advice| {
+        let pins: Map<_, _> = advice.symbols.iter().map(|(name, size)| (name.clone(), (*size).into())).collect();
+        json!({"pin": pins, "gain": advice.gain})
+    });
+    let graph = &census.graph;
+    let node = |(index, verdict): (usize, &fold::Verdict)| {
+        let node = graph.proto(index);
+        json!({"index": index, "name": node.name(), "op": node.op_type(), "outputs": node.output, "status": verdict.status.name()})
+    };
+    let named = || graph.values.iter().map(|value| value.name.to_string()).zip(&census.facts);
+    let facts: Map<_, _> = named().filter_map(|(name, fact)| Some((name, fact.extents()?.into()))).collect();
+    let counts: Map<_, _> =
+        Status::ALL.into_iter().map(|status| (status.name().into(), census.count(status).into())).collect();
+    let blockers =
+        causes.iter().map(|cause| json!({"cause": cause.label, "node": cause.node, "holds": cause.held.len()}));
+    let outcome = outcome
+        .with("nodes", census.verdicts.iter().enumerate().map(node).collect::<Value>())
+        .with("coverage", census.coverage().to_vec())
+        .with("counts", counts)
+        .with("blockers", blockers.collect::<Value>())
+        .with("advice", advice.collect::<Value>())
+        .with("repeated", repeated.clone())
+        .with("facts", facts);
+    let value = |(name, fact): (String, &fold::Fact)| {
+        let tensor = fact.value().filter(|tensor| tensor.len() <= MAX_LISTED_ELEMENTS)?;
+        let data: Value = tensor.scalars().map(element).collect();
+        Some((name, json!({"dtype": tensor.dtype().name(), "shape": tensor.shape(), "data": data})))
+    };
+    if with_values { outcome.with("values", named().filter_map(value).collect::<Map<_, _>>()) } else { outcome }
+}
+
+/// JSON has no number for what is not finite, so that is the text `NaN`, `inf` or `-inf`.
+fn element(scalar: Scalar) -> Value {
+    match scalar {
+        Scalar::Bool(flag) => flag.into(),
+        Scalar::Int(n) => i64::try_from(n).map_or(Value::from(n as u64), Value::from),
+        Scalar::Float(x) if x.is_finite() => x.into(),
+        Scalar::Float(x) => x.to_string().into(),
+    }
+}

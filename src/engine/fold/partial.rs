@@ -1,0 +1,114 @@
+//! Following single elements through small tensors of which others are not known, as in the shape `[batch, 12, 64]`.
+
+use super::{
+    fact::{Content, Dim, Open, Part},
+    judge::Layout,
+    op::{MAX_PARTS, Op, Out},
+    registry::{Compute, Elementwise, Kernel, broadcast_indices},
+};
+use crate::tensor::{DType, Scalar, Tensor, element_count};
+
+/// The elements of each output, or `None` if nothing is to be learnt.
+pub fn evaluate(op: &Op, kernel: &Kernel, layout: &Layout) -> Option<Vec<Vec<Part>>> {
+    let is_small = |shape: &Vec<usize>| element_count(shape).is_some_and(|count| count <= MAX_PARTS);
+    let facts = || op.given().filter_map(|operand| op.fact(operand).ok());
+    let has_parts = facts().any(|fact| matches!(fact.content, Content::Parts(_)));
+    if !layout.shapes.iter().all(is_small) || facts().any(|fact| fact.is_inexact) {
+        return None;
+    }
+    match kernel {
+        Kernel::Measures(measure) => {
+            let part = |dim| match dim {
+                Dim::Known(extent) => DType::I64.holds(Scalar::Int(extent)).then_some(Part::Known(Scalar::Int(extent))),
+                Dim::Open(open) => Some(Part::Open(Open { is_extent: true, ..open })),
+            };
+            Some(vec![measure(op).ok()?.into_iter().map(part).collect::<Option<_>>()?])
+        }
+        Kernel::Moves(data, compute) if has_parts || layout.dtypes == [DType::I64] => {
+            moved(op, op.given().filter(|operand| data.contains(operand)), *compute, layout)
+        }
+        Kernel::Each(kernel) if has_parts => layout.outs().map(|out| computed(op, *kernel, &out)).collect(),
+        _ => None,
+    }
+}
+
+fn small_parts(op: &Op, operand: usize) -> Option<(Vec<usize>, Vec<Part>)> {
+    let fact = op.fact(operand).ok().filter(|_| op.count(operand).is_ok_and(|count| count <= MAX_PARTS))?;
+    let parts = match fact.content {
+        Content::Unknown => vec![Part::Open(Open::new(fact.blocker?)); op.count(operand).ok()?],
+        _ => op.parts(operand).ok()?.into_owned(),
+    };
+    Some((fact.complete_shape()?, parts))
+}
+
+/// Runs the real kernel on the positions of the elements.
+fn moved(op: &Op, data: impl Iterator<Item = usize>, compute: Compute, layout: &Layout) -> Option<Vec<Vec<Part>>> {
+    let (mut table, mut stand_ins) = (Vec::new(), vec![None; op.arity()]);
+    for operand in data {
+        let (shape, parts) =
+            small_parts(op, operand).filter(|_| op.dtype(operand) == layout.dtypes.first().copied())?;
+        stand_ins[operand] = Some(Tensor::from_i64(shape, (table.len() as i64..).take(parts.len())));
+        table.extend(parts);
+    }
+    let picked = |out: Out| match out.len() {
+        0 => Some(Vec::new()),
+        _ => {
+            let positions = compute(&Op { stand_ins: &stand_ins, ..*op }, &Out { dtype: DType::I64, ..out }).ok()?;
+            Some(positions.integers()?.into_iter().map(|at| table[at as usize]).collect())
+        }
+    };
+    layout.outs().map(picked).collect()
+}
+
+fn computed(op: &Op, kernel: Elementwise, out: &Out) -> Option<Vec<Part>> {
+    // Only arithmetic that is exact everywhere is followed.
+    let is_exact = matches!(op.node().op_type(), "Add" | "Sub" | "Mul" | "Div" | "Cast" | "Floor" | "Ceil" | "Where");
+    if op
+        .given()
+        .any(|operand| op.dtype(operand).is_none_or(|dtype| dtype.is_float() && (!is_exact || dtype.size() < 4)))
+    {
+        return None;
+    }
+    let mut sources = Vec::new();
+    for operand in 0..op.arity() {
+        let (shape, parts) = small_parts(op, operand).filter(|(shape, _)| shape.len() <= out.shape.len())?;
+        sources
+            .push(broadcast_indices(&shape, out.shape).map(|at| parts.get(at).copied()).collect::<Option<Vec<_>>>()?);
+    }
+    let element = |index: usize| {
+        let operands: Vec<_> = sources.iter().map(|parts| parts[index]).collect();
+        let known = operands.iter().map(|part| match *part {
+            Part::Known(scalar) => Ok(scalar),
+            Part::Open(open) => Err(open.cause),
+        });
+        match known.collect::<Result<Vec<_>, _>>() {
+            Ok(scalars) => {
+                let result = Out { shape: &[], ..*out }.collect([kernel(op, &scalars)]).ok()?;
+                Some(Part::Known(result.scalar(0)))
+            }
+            Err(cause) => Some(shortcut(op, out.dtype, &operands).unwrap_or(Part::Open(Open::new(cause)))),
+        }
+    };
+    (0..out.len()).map(element).collect()
+}
+
+/// What can be said of a result although an operand is open.
+fn shortcut(op: &Op, dtype: DType, operands: &[Part]) -> Option<Part> {
+    use {
+        Part::{Known, Open},
+        Scalar::{Bool, Int},
+    };
+    match (op.node().op_type(), operands) {
+        ("Where", &[Known(Bool(takes_first)), first, second]) => Some(if takes_first { first } else { second }),
+        ("Equal", [Open(open), Known(Int(..0))] | [Known(Int(..0)), Open(open)]) if open.is_extent => {
+            Some(Known(Bool(false)))
+        }
+        _ if dtype != DType::I64 || op.dtype(0) != Some(DType::I64) => None,
+        ("Cast", &[same])
+        | ("Add" | "Sub", &[same, Known(Int(0))])
+        | ("Add", &[Known(Int(0)), same])
+        | ("Mul" | "Div", &[same, Known(Int(1))])
+        | ("Mul", &[Known(Int(1)), same]) => Some(same),
+        _ => None,
+    }
+}

@@ -1,0 +1,60 @@
+//! Operators whose result depends on a mode or on a subgraph.
+
+use super::{Entry, entry, layout::keep_order};
+use crate::{
+    engine::fold::{
+        fact::{Blocker, Dim, Fact, Inferred, Lack, Shape, require},
+        op::{Op, Out},
+        pass::facts_of_branch,
+    },
+    tensor::{DType, Scalar, Tensor},
+};
+
+pub fn entries() -> Vec<Entry> {
+    vec![
+        // The pass has already set aside a Dropout that may be training.
+        entry("Dropout", |op| Ok(vec![op.shape(0)?.to_vec(); 2]))
+            .since(7)
+            .attributes("ratio<12 seed")
+            .types(|op, slot| if slot == 0 || op.opset < 10 { op.dtype(0) } else { Some(DType::Bool) })
+            .guard(|op| require(op.slots() == 1 || op.opset >= 12, || "its mask is not defined at this opset".into()))
+            .computes(dropout),
+        entry("If", branch_shapes)
+            .attributes("then_branch else_branch")
+            .types(|op, slot| op.branches().first()?.as_ref()?.get(slot)?.dtype),
+    ]
+}
+
+fn dropout(op: &Op, out: &Out) -> Inferred<Tensor> {
+    match out.earlier {
+        [] => keep_order(op, out),
+        _ => Tensor::filled(out.dtype, out.shape.to_vec(), Scalar::Bool(true)).map_err(Lack::Invalid),
+    }
+}
+
+impl Op<'_> {
+    /// The facts of the outputs of each branch that may be taken, if they can be had.
+    fn branches(&self) -> &[Option<Vec<Fact>>] {
+        self.branches.get_or_init(|| {
+            let is_open =
+                |&(_, taken): &(&str, bool)| self.scalar(0).ok().is_none_or(|flag| flag == Scalar::Bool(taken));
+            let facts = |(name, _)| facts_of_branch(self, self.node().find(name)?.g.as_deref()?);
+            [("then_branch", true), ("else_branch", false)].into_iter().filter(is_open).map(facts).collect()
+        })
+    }
+}
+
+/// What the branches that may be taken agree on.
+fn branch_shapes(op: &Op) -> Inferred<Vec<Shape>> {
+    let open = Dim::open(if op.branches().len() == 1 { Blocker::NoShapeRule(op.id) } else { op.cause(0)? });
+    let agreed = |slot: usize| {
+        let mut shapes = op.branches().iter().map(|facts| facts.as_ref()?.get(slot)?.shape.as_ref().ok());
+        let first = shapes.next()??;
+        let last = shapes.next().unwrap_or(Some(first)).filter(|last| last.len() == first.len())?;
+        Some(first.iter().zip(last).map(|(&a, &b)| if a.known().is_ok() && a.same(b) { a } else { open }).collect())
+    };
+    match (0..op.slots()).map_while(agreed).collect::<Vec<_>>() {
+        shapes if shapes.is_empty() => open.known().map(|_| shapes).map_err(Lack::from),
+        shapes => Ok(shapes),
+    }
+}

@@ -1,0 +1,151 @@
+//! Saving the folded model.
+
+use std::{
+    fs,
+    io::Write,
+    path::{Path, PathBuf},
+};
+
+use bytes::Bytes;
+use prost::Message;
+
+use super::{Census, Status};
+use crate::{
+    finding::Finding,
+    format::{
+        files,
+        onnx::{
+            GraphDim, Model, Signature,
+            proto::{GraphProto, ModelProto, TensorProto, ValueInfoProto},
+        },
+    },
+    graph::operators::{Source, ValueId},
+    tensor::counted,
+};
+
+/// In a model with external data, a folded value larger than this is external too.
+const INLINE_BYTES: usize = 1024;
+/// So that ONNX Runtime can map a tensor, and need not copy it.
+const ALIGNMENT: usize = 4096;
+
+/// Gives a summary, and a warning if external data could not be copied.
+pub fn write(census: &Census, path: &Path) -> Result<(String, Option<Finding>), Finding> {
+    let refuse = |why: &str| {
+        Finding::error("file/unwritable", format!("cannot write {}: {why}", path.display()))
+            .about(path.display().to_string())
+    };
+    let source = &census.graph.model;
+    let data_path = path.with_added_extension("data");
+    let mut locations: Vec<_> =
+        source.tensors().into_iter().filter_map(|tensor| Some(tensor.external()?.location)).collect();
+    locations.dedup();
+    let is_read = |file: &Path| {
+        let read = locations.iter().map(|location| source.path.with_file_name(location)).chain([source.path.clone()]);
+        file.exists() && read.into_iter().any(|other| is_same(file, &other))
+    };
+    if is_read(path) || (!locations.is_empty() && is_read(&data_path)) {
+        return Err(refuse("that would replace a file of the model being read"));
+    }
+    let mut graph = folded_graph(census);
+    let mut summary =
+        format!("wrote {}: {} of {}", path.display(), graph.node.len(), counted(source.graph.node.len(), "node"));
+    let (mut data, mut warning) = (DataFile { path: data_path, chunks: Vec::new(), len: 0 }, None);
+    if !locations.is_empty() {
+        let is_moved = !is_same(&path.with_file_name("."), &source.path.with_file_name("."));
+        graph.visit_tensors(&mut |tensor| {
+            if let Err(why) = data.take(source, tensor, is_moved) {
+                let message =
+                    format!("`{}` was not copied, so put its file beside the new model: {why}", tensor.name());
+                warning.get_or_insert(Finding::warning("census/unreadable", message).about(tensor.name()));
+            }
+        });
+    }
+    let model = ModelProto { graph: Some(graph), ..source.header.clone() };
+    if model.encoded_len() > i32::MAX as usize {
+        return Err(refuse("it would pass protobuf's limit of 2 GiB; try a smaller --budget"));
+    }
+    if !data.chunks.is_empty() {
+        files::write(&data.path, |out| data.chunks.iter().try_for_each(|chunk| out.write_all(chunk)))?;
+        summary += &format!(", with weights in {}", data.path.display());
+    }
+    files::write(path, |out| out.write_all(&model.encode_to_vec()))?;
+    Ok((summary, warning))
+}
+
+fn is_same(a: &Path, b: &Path) -> bool {
+    fs::canonicalize(a).is_ok_and(|a| fs::canonicalize(b).is_ok_and(|b| a == b))
+}
+
+fn folded_graph(census: &Census) -> GraphProto {
+    let (graph, old) = (&census.graph, &census.graph.model.graph);
+    let is_folded =
+        |value: ValueId| graph.producer(value).is_some_and(|node| census.verdicts[node].status == Status::Folded);
+    let is_kept = graph.needed_for(&graph.outputs, is_folded);
+    let is_used = |value: ValueId| {
+        graph.outputs.contains(&value) || graph.values[value].readers.iter().any(|&reader| is_kept[reader])
+    };
+    let mut new = GraphProto { name: old.name.clone(), doc_string: old.doc_string.clone(), ..GraphProto::default() };
+    new.metadata_props.clone_from(&old.metadata_props);
+    new.quantization_annotation.clone_from(&old.quantization_annotation);
+    new.node = graph.order.iter().filter(|&&node| is_kept[node]).map(|&node| graph.proto(node).clone()).collect();
+    for (id, value) in graph.values.iter().enumerate() {
+        match value.source {
+            Source::Input { index, .. } => {
+                new.input.push(declared(census, id, &old.input[index]));
+                new.initializer.extend(graph.initializer(id).cloned());
+            }
+            _ if !is_used(id) => {}
+            Source::Initializer(at) => new.initializer.push(old.initializer[at].clone()),
+            Source::SparseInitializer(at) => new.sparse_initializer.push(old.sparse_initializer[at].clone()),
+            Source::Node(_) => {
+                let folded = census.facts[id].value().filter(|_| is_folded(id));
+                new.initializer.extend(folded.map(|tensor| TensorProto::of(&value.name, tensor)));
+            }
+        }
+    }
+    if (1..4).contains(&graph.model.header.ir_version()) {
+        new.input.extend(new.initializer.iter().map(TensorProto::as_input));
+    }
+    new.output = graph.outputs.iter().zip(&old.output).map(|(&id, output)| declared(census, id, output)).collect();
+    new
+}
+
+/// The declaration with every extent that the census knows. A stale one gives way.
+fn declared(census: &Census, value: ValueId, old: &ValueInfoProto) -> ValueInfoProto {
+    let (signature, mut new) = (old.signature(), old.clone());
+    if let Some(extents) = census.facts[value].extents().filter(|_| signature.dtype.is_some()) {
+        let before = signature.shape.filter(|shape| shape.len() == extents.len());
+        let dim = |(axis, extent): (usize, Option<usize>)| match (extent, before.as_ref().map(|shape| &shape[axis])) {
+            (Some(extent), _) => GraphDim::Fixed(extent),
+            (None, Some(symbol @ GraphDim::Symbol(_))) => symbol.clone(),
+            (None, _) => GraphDim::Unknown,
+        };
+        let shape = Some(extents.into_iter().enumerate().map(dim).collect());
+        new.r#type = Some(Signature { dtype: signature.dtype, shape }.to_proto());
+    }
+    new
+}
+
+/// The external data of the new model, gathered without being copied.
+struct DataFile {
+    path: PathBuf,
+    chunks: Vec<Bytes>,
+    len: usize,
+}
+
+impl DataFile {
+    /// In the model's own folder, a tensor that is external already stays where it is.
+    fn take(&mut self, source: &Model, tensor: &mut TensorProto, is_moved: bool) -> Result<(), String> {
+        let bytes = match (tensor.external(), &tensor.raw_data) {
+            (Some(_), _) if is_moved => source.external_bytes(tensor)?,
+            (None, Some(raw)) if raw.len() > INLINE_BYTES => raw.clone(),
+            _ => return Ok(()),
+        };
+        let offset = self.len.next_multiple_of(ALIGNMENT);
+        tensor.move_to(&self.path.file_name().unwrap_or_default().to_string_lossy(), offset, bytes.len());
+        self.chunks.push(Bytes::from_static(&[0; ALIGNMENT][..]).slice(..offset - self.len));
+        self.len = offset + bytes.len();
+        self.chunks.push(bytes);
+        Ok(())
+    }
+}

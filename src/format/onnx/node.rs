@@ -1,0 +1,58 @@
+//! A node's attributes.
+
+use super::proto::{AttributeProto, GraphProto, NodeProto, attribute_proto::AttributeType};
+use crate::tensor::{Scalar, counted, dims};
+
+/// `ai.onnx` and the empty name are one domain.
+pub fn plain_domain(domain: &str) -> &str {
+    if domain == "ai.onnx" { "" } else { domain }
+}
+
+impl NodeProto {
+    pub fn find(&self, attribute: &str) -> Option<&AttributeProto> {
+        self.attribute.iter().find(|found| found.name() == attribute)
+    }
+
+    /// Whether it is the standard operator of that name.
+    pub fn is(&self, op: &str) -> bool {
+        self.op_type() == op && plain_domain(self.domain()).is_empty()
+    }
+
+    /// With its domain, unless that is the standard one.
+    pub fn full_op(&self) -> String {
+        match plain_domain(self.domain()) {
+            "" => self.op_type().into(),
+            domain => format!("{domain}.{}", self.op_type()),
+        }
+    }
+
+    pub fn bodies(&self) -> impl Iterator<Item = &GraphProto> {
+        self.attribute.iter().flat_map(|attribute| attribute.g.as_deref().into_iter().chain(&attribute.graphs))
+    }
+}
+
+impl AttributeProto {
+    pub fn text(&self) -> String {
+        const SHOWN: usize = 64;
+        let float = |x: f32| Scalar::Float(x.into()).to_string();
+        let list = |items: Vec<String>, all: usize| dims(&items) + if all > SHOWN { "…" } else { "" };
+        match self.r#type() {
+            AttributeType::Float => float(self.f()),
+            AttributeType::Int => self.i().to_string(),
+            AttributeType::String => format!("{:.500}", String::from_utf8_lossy(self.s())),
+            AttributeType::Floats => {
+                list(self.floats.iter().take(SHOWN).map(|&x| float(x)).collect(), self.floats.len())
+            }
+            AttributeType::Ints => list(self.ints.iter().take(SHOWN).map(i64::to_string).collect(), self.ints.len()),
+            AttributeType::Strings => {
+                let strings = self.strings.iter().take(SHOWN);
+                list(strings.map(|text| String::from_utf8_lossy(text).into()).collect(), self.strings.len())
+            }
+            other => match (&self.t, &self.g) {
+                (Some(tensor), _) => tensor.type_text(),
+                (_, Some(graph)) => format!("a subgraph of {}", counted(graph.node.len(), "node")),
+                _ => other.as_str_name().to_lowercase(),
+            },
+        }
+    }
+}
