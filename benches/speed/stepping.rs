@@ -7,7 +7,7 @@ use ort::{session::Session, value::DynTensor};
 use crate::{
     engine::{
         Interrupt,
-        debugger::{Debugger, Goal, Stop},
+        debugger::{Debugger, Goal, Stop, Stride},
         run::{Invoker, Request},
         runtime::{Settings, session::copy_to_ort},
     },
@@ -61,22 +61,22 @@ impl Bare {
 }
 
 /// Required inputs with no default are filled with ones.
-fn open(folder: &str) -> (Debugger, Request) {
+pub fn open(folder: &str, history: Option<usize>) -> (Debugger, Request) {
     let package = Package::open_metadata(&find_metadata(Path::new(folder)).unwrap()).unwrap().with_files();
     let needed = package.workflow().inputs.iter().filter(|(_, input)| input.required && input.default.is_none());
     let request =
         Request { inputs: needed.map(|(name, _)| (name.to_string(), "1".into())).collect(), ..Request::default() };
     let settings = Settings::default();
-    (Debugger::new(Invoker::new(Arc::new(package), settings, Interrupt::default(), Arc::new(|_| {}))), request)
+    (Debugger::new(Invoker::new(Arc::new(package), settings, Interrupt::default(), Arc::new(|_| {})), history), request)
 }
 
 pub fn cost_per_invocation(folder: &str) {
-    let (mut debugger, request) = open(folder);
+    let (mut debugger, request) = open(folder, None);
     let mut bare = Bare::record(&mut debugger, &request);
     let run = || {
         timed(|| {
             debugger.start(&request).unwrap();
-            assert!(matches!(debugger.go(Goal::End, |_| {}), Stop::Finished));
+            assert!(matches!(debugger.go(Goal::Forward(Stride::All), |_| {}), Stop::Finished));
         })
     };
     let (ours, baseline) = in_turns(61, run, || bare.run());
@@ -90,7 +90,7 @@ pub fn cost_per_invocation(folder: &str) {
 }
 
 pub fn demo_under_the_interface(folder: &str) {
-    let (mut debugger, request) = open(folder);
+    let (mut debugger, request) = open(folder, None);
     let mut bare = Bare::record(&mut debugger, &request);
     let mut terminal = Terminal::open_with(&["demo"], (160, 48), &[]);
     terminal.see("paused").press("c").see("finished");

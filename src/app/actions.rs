@@ -82,6 +82,19 @@ impl App {
                 self.errands += 1;
                 self.commands.push(Command::Reload);
             }
+            Action::Into => self.step_into("")?,
+            Action::Out => self.step_out()?,
+            Action::NextNode(by) => self.step_node(by)?,
+            Action::Offer(line) => _ = self.ask(Purpose::Command, line),
+            Action::Execute(line) => self.execute(line)?,
+            Action::Fork => {
+                let name = self
+                    .subject()
+                    .filter(|subject| matches!(subject, Subject::Value(_)))
+                    .and_then(|subject| self.shown(&subject));
+                self.ask(Purpose::Command, &format!("fork {}", name.map_or(String::new(), |shown| shown.name + "=")));
+            }
+            Action::FirstNonfinite if self.record.is_some() => self.first_nonfinite("")?,
             Action::Weights => self.weights_of_step()?,
             Action::Verify => self.verify("")?,
             Action::Filter => _ = self.ask(Purpose::Command, "filter "),
@@ -105,6 +118,10 @@ impl App {
         match action {
             Action::Breakpoint | Action::Weights => self.viewer.is_none() && self.focus() == Pane::Steps,
             Action::Watch | Action::Producer => self.viewer.is_none() && self.focus() != Pane::Steps,
+            Action::Out | Action::NextNode(_) => {
+                self.viewer.is_none() && self.census.as_ref().is_some_and(|tab| tab.probe().is_some())
+            }
+            Action::Into | Action::Fork | Action::Execute(_) => self.viewer.is_none(),
             Action::Edit => self.viewer.is_none() && self.selected_input().is_some(),
             Action::Follow | Action::NextPane | Action::Zoom | Action::Verify | Action::Filter | Action::Info => {
                 self.viewer.is_none()
@@ -166,6 +183,7 @@ impl App {
     fn enter(&mut self, pane: Pane) -> Result<(), String> {
         match (pane, self.selected(pane).and_then(|row| row.link)) {
             (Pane::Steps, _) => self.fold_step(None),
+            (Pane::Invocations, _) => self.focus = Some(Pane::Invocation),
             (Pane::Sources | Pane::Tensors | Pane::Nodes, None) => self.fold(pane, None),
             (Pane::Slice, _) => self.open_vertex(self.selected_vertex().ok_or("select a source first")?)?,
             (Pane::Findings | Pane::Explanation, _) => {
@@ -229,6 +247,10 @@ impl App {
                 self.list(&title, text.lines().map(|line| Row::prose(line, Tone::Plain)).collect())
             }
             Link::Unmeasured(name, tensor) => self.start(Job::Summarize(name, tensor)),
+            Link::Probed(value) => self.open_probed(value)?,
+            Link::Recorded(port) => {
+                self.start(Job::RecordedTensor(self.opened.record.clone().ok_or("there is no record here")?, port))
+            }
             Link::Command(line) => self.execute(&line)?,
             Link::Prompt(line) => _ = self.ask(Purpose::Command, &line),
             Link::Step(_) | Link::Finding(_) | Link::Vertex(_) | Link::Node(..) | Link::Row(..) => self.follow(link)?,

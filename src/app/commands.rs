@@ -2,7 +2,10 @@
 
 use super::{Action, App, Command, Link, Subject, findings_tab};
 use crate::{
-    engine::debugger::Goal,
+    engine::{
+        debugger::{Goal, Stride},
+        worker::Errand,
+    },
     finding::{did_you_mean, rule, rules},
 };
 
@@ -26,11 +29,11 @@ const MAX_REPEATS: usize = 10_000;
 
 #[rustfmt::skip]
 pub const VERBS: &[Verb] = &[
-    verb("step", "[COUNT]", "run invocations", |app, count| app.repeat(Action::Go(Goal::Invocation), count)),
-    verb("next", "[COUNT]", "run iterations", |app, count| app.repeat(Action::Go(Goal::Iteration), count)),
-    verb("continue", "", "run to the end or a breakpoint", |app, _| app.try_act(Action::Go(Goal::End))),
+    verb("step", "[COUNT]", "run invocations", |app, count| app.repeat(Action::Go(Goal::Forward(Stride::Invocation)), count)),
+    verb("next", "[COUNT]", "run iterations", |app, count| app.repeat(Action::Go(Goal::Forward(Stride::Iteration)), count)),
+    verb("continue", "", "run to the end or a breakpoint", |app, _| app.try_act(Action::Go(Goal::Forward(Stride::All)))),
     verb("restart", "", "go back to the start", |app, _| app.try_act(Action::Restart)),
-    verb("break", "STEP", "set or clear a breakpoint on each step of that name", |app, name| app.run_tab()?.break_at(name)),
+    verb("break", "WHERE", "set or clear a breakpoint: on each step of that name, on `nonfinite`, or on a condition", App::break_at),
     verb("watch", "VALUE", "watch a value, or stop watching it", App::watch_named),
     verb("set", "INPUT TEXT", "set an input, or prompt, negative-prompt, seed, steps or guidance, and restart", App::set),
     verb("decode", "", "show the latent through the decoder, or stop doing so", |app, _| app.try_act(Action::Decode)),
@@ -51,6 +54,22 @@ pub const VERBS: &[Verb] = &[
     verb("component", "COMPONENT", "show a component's census", App::show_component),
     verb("why", "NODE", "go to a node, and say why it has its status", App::why),
     verb("write", "FILE", "save the folded model", App::write_folded),
+    verb("back", "[COUNT]", "go back by invocations", |app, count| app.repeat(Action::Go(Goal::Back(Stride::Invocation)), count)),
+    verb("previous", "[COUNT]", "go back by iterations", |app, count| app.repeat(Action::Go(Goal::Back(Stride::Iteration)), count)),
+    verb("rewind", "", "go back to a breakpoint or the start", |app, _| app.try_act(Action::Go(Goal::Back(Stride::All)))),
+    verb("goto", "INVOCATION", "go to the pause before that invocation, counted from 0", App::go_to_invocation),
+    verb("nonfinite", "", "go to the first NaN or infinity, and on to the operator that made it", App::first_nonfinite),
+    verb("print", "VALUE", "say a value's type, digest and statistics", App::print),
+    verb("into", "[STEP]", "go into the operators of a step's next or latest invocation", App::step_into),
+    verb("probe", "TENSOR", "open a value inside the probed invocation in the viewer", App::probe_named),
+    verb("times", "", "say which operators of the probed invocation took longest", App::say_times),
+    verb("out", "", "leave the probed invocation", |app, _| app.try_act(Action::Out)),
+    verb("headroom", "[FILE]", "rank the operators by how close they come to float16's limit; FILE gets those to keep in float32", App::headroom),
+    verb("fork", "CHANGE", "go on as a fork: [NAME] VALUE=TEXT, where TEXT is a literal or a .npy file", App::fork),
+    verb("switch", "[FORK]", "go to a fork, or to the next one", |app, name| app.errand(Errand::Switch(name.into()))),
+    verb("compare", "[FORK]", "run this fork and another to their ends, and show both", |app, name| app.errand(Errand::Compare(name.into()))),
+    verb("record", "FILE", "record this fork from its start to its end; add --no-tensors for digests and statistics only", App::record),
+    verb("diff", "FILE", "compare the open record with another, or with reference tensors", App::diff),
 ];
 
 fn split(line: &str) -> (&str, &str) {
@@ -61,6 +80,9 @@ fn split(line: &str) -> (&str, &str) {
 pub fn last_word(line: &str) -> usize {
     let after = |at: Option<usize>| at.map_or(0, |at| at + 1);
     match find(line) {
+        Some(Verb { arguments: "WHERE" | "CHANGE", .. }) if line.trim_start().contains(' ') => {
+            after(line.rfind([' ', '(', '"']))
+        }
         Some(Verb { arguments: "[WORDS]", .. }) => {
             line.len() - line[after(line.rfind(' '))..].trim_start_matches('-').len()
         }
@@ -108,7 +130,8 @@ impl App {
                 &line[last_word(line)..],
                 self.lineage.iter().flat_map(|tab| tab.filter_words(&self.findings)).collect(),
             ),
-            (Some((_, typed)), Some(verb), run) => {
+            (Some(_), Some(verb), run) => {
+                let typed = &line[last_word(line)..];
                 let of_census = self.census.iter().flat_map(|tab| tab.names(verb.arguments));
                 (typed, run.iter().flat_map(|run| run.names(verb.arguments)).chain(of_census).collect())
             }
@@ -130,7 +153,7 @@ impl App {
             .try_for_each(|_| self.try_act(action))
     }
 
-    fn named(&self, name: &str) -> Result<Subject, String> {
+    pub(super) fn named(&self, name: &str) -> Result<Subject, String> {
         self.run.as_ref().ok_or("there is no run here")?.named(name)
     }
 

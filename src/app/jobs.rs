@@ -60,6 +60,8 @@ impl App {
                 self.weights.iter_mut().for_each(|tab| tab.checked(&measured, &self.findings));
             }
             Answer::Census(readings) => self.take_census(readings)?,
+            Answer::Probed(probe, is_bad) => self.take_probe(*probe, is_bad)?,
+            Answer::Differences(difference, operators) => self.take_difference(*difference, operators),
             Answer::FoldsVerified(result) => self.checked(result.summary(), result.findings),
             Answer::Written(summary, None) => self.say(summary, Tone::Good),
             Answer::Written(summary, Some(warning)) => {
@@ -73,7 +75,7 @@ impl App {
     }
 
     /// Puts the findings of a check of real bytes in place of those of the last one.
-    fn checked(&mut self, summary: String, findings: Vec<Finding>) {
+    pub(super) fn checked(&mut self, summary: String, findings: Vec<Finding>) {
         let errors = findings.iter().filter(|finding| finding.is_error()).count();
         let tone = if !accepted(&findings) {
             Tone::Bad

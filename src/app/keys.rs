@@ -2,12 +2,19 @@
 
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
-use crate::engine::debugger::Goal;
+use crate::engine::debugger::{Goal, Stride};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Action {
     Go(Goal),
     Escape,
+    Into,
+    Out,
+    NextNode(isize),
+    /// Offers a `:` command for editing, or carries it out.
+    Offer(&'static str),
+    Execute(&'static str),
+    Fork,
     Restart,
     Breakpoint,
     Watch,
@@ -54,6 +61,7 @@ pub enum Motion {
 pub enum Scope {
     Viewer,
     Run,
+    Record,
     Lineage,
     Weights,
     Census,
@@ -79,16 +87,33 @@ use {Action as A, Motion as M, Scope::*};
 
 #[rustfmt::skip]
 pub const KEYS: &[Key] = &[
-    key(Run, "s", A::Go(Goal::Invocation), "step", "run one invocation"),
-    key(Run, "n", A::Go(Goal::Iteration), "iteration", "run to the next iteration"),
-    key(Run, "c", A::Go(Goal::End), "continue", "run to the end or a breakpoint; Esc pauses"),
+    key(Run, "s", A::Go(Goal::Forward(Stride::Invocation)), "step", "run one invocation"),
+    key(Run, "n", A::Go(Goal::Forward(Stride::Iteration)), "iteration", "run to the next iteration"),
+    key(Run, "c", A::Go(Goal::Forward(Stride::All)), "continue", "run to the end or a breakpoint; Esc pauses"),
+    key(Run, "S", A::Go(Goal::Back(Stride::Invocation)), "back", "go back one invocation"),
+    key(Run, "N", A::Go(Goal::Back(Stride::Iteration)), "", "go back to the start of an iteration"),
+    key(Run, "C", A::Go(Goal::Back(Stride::All)), "", "go back to a breakpoint or the start"),
+    key(Run, "t", A::Offer("goto "), "", "go to any invocation; a click on the timeline does too"),
+    key(Run, "i", A::Into, "into", "go into the operators of the selected step's next or latest invocation"),
     key(Run, "b", A::Breakpoint, "break", "set or clear a breakpoint on the selected step"),
+    key(Run, "B", A::Offer("break "), "", "set or clear a breakpoint on a condition"),
     key(Run, "w", A::Watch, "watch", "watch the selected value, or stop watching it"),
     key(Run, "p", A::Decode, "decode", "show the current latent through the package's decoder"),
     key(Run, "r", A::Restart, "restart", "go back to the start"),
+    key(Run, "!", A::Go(Goal::FirstNonfinite), "first NaN", "go to the run's first NaN or infinity, and on to the operator that made it"),
+    key(Run, "F", A::Fork, "fork", "replace the selected value, and go on as a fork"),
+    key(Run, "f", A::Execute("switch"), "", "switch to the next fork"),
+    key(Run, "=", A::Execute("compare"), "", "compare two forks: pictures, and distance by iteration"),
+    key(Run, "H", A::Execute("headroom"), "headroom", "rank the operators by how close they come to float16's limit"),
     key(Run, "e", A::Edit, "edit", "give the selected input a value, and restart"),
     key(Run, "u", A::Producer, "producer", "go to the step that made the selected value"),
     key(Run, "L", A::Weights, "weights", "list the selected step's weights, each leading to its lineage"),
+    key(Record, "Enter", A::Follow, "open", "see an invocation's ports, or a port's tensor"),
+    key(Record, "!", A::FirstNonfinite, "first NaN", "go to the first invocation with NaN or an infinity in an output"),
+    key(Record, "=", A::Offer("diff "), "diff", "compare with another record, or with reference tensors"),
+    key(Census, "s", A::NextNode(1), "next node", "go to the node that runs next"),
+    key(Census, "S", A::NextNode(-1), "", "go to the node that runs before"),
+    key(Census, "o", A::Out, "out", "leave the probed invocation, back to the run"),
     key(Lineage, "Enter", A::Follow, "open", "unfold; see a node's values; measure the error that a lossy edge adds"),
     key(Lineage, "v", A::Verify, "verify", "hold the manifest against its files"),
     key(Lineage, "f", A::Filter, "filter", "filter the sources by stage, codec, disposition, regime, verdict or finding"),
@@ -115,7 +140,7 @@ pub const KEYS: &[Key] = &[
     key(Everywhere, "Shift-Tab", A::PreviousPane, "", "go to the pane before"),
     key(Everywhere, "Backspace", A::Back, "", "go back"),
     key(Everywhere, "Esc", A::Escape, "", "pause or cancel what is running, else close what is open"),
-    key(Everywhere, "1", A::Tab(1), "", "the Run tab"),
+    key(Everywhere, "1", A::Tab(1), "", "the Run or Record tab"),
     key(Everywhere, "2", A::Tab(2), "", "the Lineage or Weights tab"),
     key(Everywhere, "3", A::Tab(3), "", "the Census tab"),
     key(Everywhere, "4", A::Tab(4), "", "the Findings tab"),
@@ -137,12 +162,13 @@ pub const KEYS: &[Key] = &[
 ];
 
 impl Scope {
-    pub const ALL: [Self; 7] = [Run, Lineage, Weights, Census, Viewer, Findings, Everywhere];
+    pub const ALL: [Self; 8] = [Run, Record, Lineage, Weights, Census, Viewer, Findings, Everywhere];
 
     pub fn title(self) -> &'static str {
         match self {
             Viewer => "Tensor viewer",
             Run => "Run tab",
+            Record => "Record tab",
             Lineage => "Lineage tab",
             Weights => "Weights tab",
             Census => "Census tab",

@@ -9,6 +9,7 @@ mod keys;
 mod lineage_tab;
 mod pane;
 mod popup;
+mod record_tab;
 mod reference;
 mod row;
 mod run_tab;
@@ -29,6 +30,7 @@ pub use keys::{Action, Motion, Scope};
 use lineage_tab::LineageTab;
 pub use pane::{Cursor, Hit, Pane, Tab, Target};
 pub use popup::{Popup, Purpose};
+use record_tab::RecordTab;
 pub use row::{Line, Link, Piece, Row, Rows, Subject, Tone};
 pub use run_tab::RunTab;
 pub use viewer::{Mode, Plane, Shown, Viewer};
@@ -37,6 +39,8 @@ use weights_tab::WeightsTab;
 use crate::{
     engine::{
         Progress,
+        debugger::Comparison,
+        diff::Tolerance,
         fold::subjects,
         jobs::{Answer, COUNTING, Job},
         run::{Request, Run},
@@ -44,7 +48,7 @@ use crate::{
         worker::{Order, Report},
     },
     finding::{Finding, accepted},
-    format::weights::WeightFile,
+    format::{record::Record, weights::WeightFile},
     graph::{lineage::Lineage, workflow::Package},
     tensor::counted,
 };
@@ -59,6 +63,7 @@ pub struct Opened {
     /// The folder in which the manifest's files are looked for.
     pub artifacts: PathBuf,
     pub weights: Option<Arc<WeightFile>>,
+    pub record: Option<Arc<Record>>,
     /// The ONNX graphs.
     pub subjects: Vec<subjects::Subject>,
 }
@@ -69,6 +74,7 @@ pub struct Preferences {
     /// Where the outputs go whenever the run finishes.
     pub out: Option<PathBuf>,
     pub fold_budget: usize,
+    pub tolerance: Tolerance,
     pub settings: Settings,
 }
 
@@ -105,6 +111,7 @@ pub struct App {
     pub run: Option<RunTab>,
     lineage: Option<LineageTab>,
     weights: Option<WeightsTab>,
+    record: Option<RecordTab>,
     census: Option<CensusTab>,
     /// Whether the next census answers a change of pins by the user.
     awaits_census: bool,
@@ -114,6 +121,8 @@ pub struct App {
     jobs: Vec<jobs::Running>,
     jobs_started: u64,
     pub viewer: Option<Viewer>,
+    /// Two forks side by side, over the Run tab.
+    pub comparison: Option<Box<Comparison>>,
     pub popup: Option<Popup>,
     pub zoomed: bool,
     pub message: Option<(String, Tone)>,
@@ -152,6 +161,7 @@ impl App {
             opened.lineage.clone().map(|lineage| LineageTab::new(lineage, opened.artifacts.clone(), &self.findings));
         self.weights = opened.weights.clone().filter(|file| !file.format.is_empty()).map(WeightsTab::new);
         self.census = CensusTab::new(opened.subjects.clone(), self.census.as_ref());
+        (self.record, self.comparison) = (opened.record.clone().map(RecordTab::new), None);
         self.opened = opened;
         self.jobs.clear();
         self.popup = None;
@@ -167,6 +177,9 @@ impl App {
             Event::Key(key) => {
                 if let Some(action) = keys::action(key, &self.scopes()) {
                     self.message = None;
+                    if self.comparison.take().is_some() && matches!(action, Action::Escape | Action::Back) {
+                        return self.finish();
+                    }
                     self.act(action);
                 }
             }
@@ -246,6 +259,7 @@ impl App {
             Tab::Lineage => self.lineage.is_some(),
             Tab::Weights => self.weights.is_some(),
             Tab::Census => self.census.is_some(),
+            Tab::Record => self.record.is_some(),
             Tab::Findings => true,
         };
         Tab::ALL.into_iter().filter(has).collect()
@@ -307,6 +321,11 @@ impl App {
                 let census = self.subject_of_step().and_then(|subject| self.census.as_ref()?.brief_row(subject));
                 run.port_rows(self.selected_step(), self.findings_of_files, census).into()
             }),
+            Pane::Invocations => self.record.as_ref().map(RecordTab::invocation_rows),
+            Pane::About => self.record.as_ref().map(|tab| tab.about_rows().into()),
+            Pane::Invocation => {
+                self.record.as_ref().map(|tab| tab.port_rows(self.cursor(Pane::Invocations).selected).into())
+            }
             Pane::Overview => self.census.as_ref().map(|tab| tab.overview_rows().into()),
             Pane::Nodes => self.census.as_ref().map(CensusTab::node_rows),
             Pane::Node => self.census.as_ref().map(|tab| tab.detail_rows(self.cursor(Pane::Nodes).selected).into()),

@@ -5,6 +5,7 @@ use super::{Motion, Rows, Scope};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tab {
     Run,
+    Record,
     Lineage,
     Weights,
     Census,
@@ -16,6 +17,9 @@ pub enum Pane {
     Steps,
     Values,
     Ports,
+    Invocations,
+    Invocation,
+    About,
     Sources,
     Slice,
     Details,
@@ -33,12 +37,12 @@ pub enum Pane {
 }
 
 impl Tab {
-    pub const ALL: [Self; 5] = [Self::Run, Self::Lineage, Self::Weights, Self::Census, Self::Findings];
+    pub const ALL: [Self; 6] = [Self::Run, Self::Record, Self::Lineage, Self::Weights, Self::Census, Self::Findings];
 
-    /// Its key. A weight file has no manifest, so those two tabs share one.
+    /// Its key. Tabs that are never there together share one.
     pub fn number(self) -> usize {
         match self {
-            Self::Run => 1,
+            Self::Run | Self::Record => 1,
             Self::Lineage | Self::Weights => 2,
             Self::Census => 3,
             Self::Findings => 4,
@@ -48,6 +52,7 @@ impl Tab {
     pub fn panes(self) -> &'static [Pane] {
         match self {
             Self::Run => &[Pane::Steps, Pane::Values, Pane::Ports],
+            Self::Record => &[Pane::Invocations, Pane::Invocation, Pane::About],
             Self::Lineage => &[Pane::Sources, Pane::Slice, Pane::Details],
             Self::Weights => &[Pane::Tensors, Pane::Tensor, Pane::Metadata],
             Self::Census => &[Pane::Overview, Pane::Nodes, Pane::Node],
@@ -58,6 +63,7 @@ impl Tab {
     pub fn scope(self) -> Scope {
         match self {
             Self::Run => Scope::Run,
+            Self::Record => Scope::Record,
             Self::Lineage => Scope::Lineage,
             Self::Weights => Scope::Weights,
             Self::Census => Scope::Census,
@@ -88,6 +94,7 @@ impl Pane {
             Self::Sources | Self::Slice => &[Self::Details],
             Self::Tensors => &[Self::Tensor],
             Self::Nodes => &[Self::Node],
+            Self::Invocations => &[Self::Invocation],
             Self::Findings => &[Self::Explanation],
             _ => &[],
         }

@@ -90,6 +90,7 @@ impl App {
             Tab::Run => self.run.as_ref().map(|run| run.searchable()),
             Tab::Lineage => self.lineage.as_ref().map(|tab| tab.searchable()),
             Tab::Weights => self.weights.as_ref().map(|tab| tab.searchable()),
+            Tab::Record => self.record.as_ref().map(|tab| tab.searchable()),
             Tab::Census => self.census.as_ref().map(|tab| tab.searchable()),
             Tab::Findings => Some(
                 self.findings
@@ -145,7 +146,10 @@ impl App {
                 let before = &typed[..commands::last_word(&typed)];
                 self.ask(
                     purpose,
-                    &format!("{before}{shared}{}", if words.len() == 1 && !shared.ends_with('=') { " " } else { "" }),
+                    &format!(
+                        "{before}{shared}{}",
+                        if words.len() == 1 && !shared.ends_with(['=', '(']) { " " } else { "" }
+                    ),
                 );
             }
             _ => self.edit(|input| _ = input.handle_event(&Event::Key(key))),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::{
-    format::onnx::Model,
+    format::{onnx::Model, record::Port},
     graph::{
         lineage::Vertex,
         operators::NodeId,
@@ -71,6 +71,9 @@ pub enum Link {
     Node(usize, NodeId),
     /// A tensor whose statistics are still to be made, with its name.
     Unmeasured(String, Tensor),
+    /// A value inside the probed invocation, and a tensor in the record.
+    Probed(usize),
+    Recorded(Box<Port>),
     /// A `:` command to carry out, and one to offer for editing.
     Command(String),
     Prompt(String),

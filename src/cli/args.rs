@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, ValueEnum};
 
 use crate::engine::{
+    diff::Tolerance,
     fold::Pin,
     run::Request,
     runtime::{Optimize, Settings},
@@ -37,6 +38,8 @@ pub enum Subcommand {
     Check(Check),
     /// Run a package to its end
     Run(Run),
+    /// Say where a record parts from another, or from reference tensors
+    Diff(Diff),
     /// Say what folds in an ONNX model or in each component of a package, and for every other node why not
     Census(Census),
     /// Print the digests of a package or file
@@ -69,6 +72,9 @@ pub struct Demo {
     /// Copy the demo package into this new folder, and do not open it
     #[arg(long, value_name = "DIR")]
     pub write: Option<PathBuf>,
+    /// Take the variant whose decoder overflows float16, and so draws a black picture
+    #[arg(long)]
+    pub overflow: bool,
     #[command(flatten)]
     pub interface: Interface,
 }
@@ -99,6 +105,42 @@ pub struct Run {
     pub path: PathBuf,
     #[command(flatten)]
     pub options: RunOptions,
+}
+
+#[derive(Args)]
+pub struct Diff {
+    /// A record made with `run --record`
+    pub a: PathBuf,
+    /// Another record, or a .npz or .safetensors file of references
+    pub b: PathBuf,
+    /// Do not go on into the operators, even if both graphs are at hand
+    #[arg(long)]
+    pub no_operators: bool,
+    #[command(flatten)]
+    pub tolerance: ToleranceOptions,
+    #[command(flatten)]
+    pub runtime: RuntimeOptions,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Comparing")]
+pub struct ToleranceOptions {
+    /// Elements part where abs(a - b) > atol + rtol * abs(b)
+    #[arg(long, value_name = "X", default_value = "1e-5", value_parser = tolerance)]
+    atol: f64,
+    /// The part of that bound which grows with the reference
+    #[arg(long, value_name = "Y", default_value = "1e-4", value_parser = tolerance)]
+    rtol: f64,
+}
+
+impl ToleranceOptions {
+    pub fn tolerance(&self) -> Tolerance {
+        Tolerance { absolute: self.atol, relative: self.rtol }
+    }
+}
+
+fn tolerance(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|x: &f64| x.is_finite() && *x >= 0.0).ok_or("write a number from 0 up")
 }
 
 #[derive(Args)]
@@ -149,6 +191,8 @@ pub struct Interface {
     pub lineage: LineageOptions,
     #[command(flatten)]
     pub census: CensusOptions,
+    #[command(flatten)]
+    pub tolerance: ToleranceOptions,
     /// Open the Census tab at this node
     #[arg(long, value_name = "NODE", help_heading = "Census")]
     pub why: Option<String>,
@@ -197,6 +241,21 @@ pub struct RunOptions {
     /// Write each output here as .npy when the run ends, with .png or .wav beside a picture or sound
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,
+    /// Stop at `nonfinite`, or before an invocation at which an expression such as 'absmax(latent) > 20' holds
+    #[arg(long = "break", value_name = "COND")]
+    pub conditions: Vec<String>,
+    /// Record every invocation in this file, whose name should end in .run
+    #[arg(long, value_name = "FILE")]
+    pub record: Option<PathBuf>,
+    /// Record only digests and statistics
+    #[arg(long, requires = "record")]
+    pub no_tensors: bool,
+    /// Rank the operators by how close they come to float16's limit, and write those to keep in float32 here
+    #[arg(long, value_name = "FILE")]
+    pub headroom: Option<PathBuf>,
+    /// The memory for going back in the interface; past it, moments are recomputed
+    #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = parse_byte_size)]
+    pub history_budget: usize,
     #[command(flatten)]
     pub runtime: RuntimeOptions,
 }
@@ -277,6 +336,7 @@ impl RuntimeOptions {
             provider: self.provider.clone(),
             offline: self.offline,
             probe_budget: self.probe_budget,
+            ..Settings::default()
         }
     }
 }

@@ -77,6 +77,10 @@ fn read_weights(
             counted(measured.len(), "tensor")
         ));
     }
+    if let Some(record) = &opened.record {
+        outcome.findings.extend(record.ports().find_map(|port| record.tensor(port).err()));
+        outcome.lines.push(format!("a record of {}", counted(record.entries.len(), "invocation")));
+    }
     let Some(lineage) = &opened.lineage else { return Ok(()) };
     if let Some(package) = &opened.package {
         outcome.findings.extend(weights::unmatched_weights(package, lineage, progress)?);

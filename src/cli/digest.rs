@@ -26,7 +26,9 @@ pub fn digest(path: &Path, stored: &[String]) -> CommandResult {
         Target::Manifest => Ok(target::open_manifest(path)?
             .map_or_else(|finding| Outcome::judged(vec![finding]), |lineage| of_manifest(&lineage, stored))),
         _ if !stored.is_empty() => Err(Usage("--stored goes with a manifest".into())),
-        Target::Model => Err(target::unopenable(path, "an ONNX model has no digest; try `lineage-tui census` on it")),
+        Target::Model | Target::Record => {
+            Err(target::unopenable(path, "only a package, a manifest or a weight file has digests"))
+        }
         Target::Weights => Ok(of_weights(&target::open_weights(path)?)),
         Target::Workflow(file) => {
             let package = target::open_metadata(&file)?;

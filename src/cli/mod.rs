@@ -4,6 +4,7 @@ mod args;
 mod census;
 mod check;
 mod demo;
+mod diff;
 mod digest;
 mod doctor;
 mod explain;
@@ -28,6 +29,7 @@ pub fn main() -> ! {
         Some(Subcommand::Census(census)) => census::census(&census),
         Some(Subcommand::Check(check)) => check::check(&check),
         Some(Subcommand::Demo(demo)) => demo::demo(&demo, json),
+        Some(Subcommand::Diff(diff)) => diff::diff(&diff),
         Some(Subcommand::Digest { path, stored }) => digest::digest(&path, &stored),
         Some(Subcommand::Slice { manifest, source_name }) => slice::slice(&manifest, &source_name),
         Some(Subcommand::Seal { manifest, write }) => seal::seal(&manifest, &write),

@@ -9,7 +9,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Map, Value, json};
 
 use super::{
-    CommandResult, Outcome,
+    CommandResult, Outcome, Usage,
     args::{Run, RunOptions},
     report::tell,
     signals,
@@ -17,10 +17,12 @@ use super::{
 };
 use crate::{
     engine::{
-        Interrupt,
-        debugger::{Debugger, Goal, Stop},
+        Interrupt, Progress,
+        debugger::{Condition, Debugger, Goal, Stop, Stride},
         outputs::{self, OutputView},
-        run::Invoker,
+        probe::{Call, HALF_MAX, Headroom, HeadroomSurvey, Probe},
+        recorder::Recorder,
+        run::{Invocation, Invoker},
     },
     finding::{Finding, accepted, printable},
     graph::workflow::Package,
@@ -40,68 +42,87 @@ pub fn run(Run { path, options }: &Run) -> CommandResult {
     let (raised, paused) = (interrupt.clone(), bar.clone());
     signals::on_termination(move || raised.raise(), || {});
     let announce = Arc::new(move |text: &str| paused.suspend(|| tell(text)));
-    let mut debugger = Debugger::new(Invoker::new(package.clone(), options.runtime.settings(), interrupt, announce));
-    let stop = accepted(&findings).then(|| drive(&mut debugger, options, &bar));
+    let mut debugger =
+        Debugger::new(Invoker::new(package.clone(), options.runtime.settings(), interrupt, announce), None);
+    debugger.breakpoints.conditions = conditions(options, &package)?;
+    let mut observers =
+        Observers { recorder: None, headroom: options.headroom.as_ref().map(|_| HeadroomSurvey::default()) };
+    let stop =
+        accepted(&findings).then(|| drive(&mut debugger, options, &bar, &mut observers).unwrap_or_else(Stop::Failed));
     let elapsed = started.elapsed();
     bar.finish_and_clear();
     findings.append(&mut debugger.invoker.warnings);
 
-    let run = &debugger.now.run;
-    let outputs = if matches!(stop, Some(Stop::Finished)) {
-        outputs::list(&package.plan, run, usize::MAX, |_, slot| slot.joined())
-    } else {
-        Vec::new()
+    let (run, is_finished) = (&debugger.now.run, matches!(stop, Some(Stop::Finished)));
+    let outputs =
+        if is_finished { outputs::list(&package.plan, run, usize::MAX, |_, slot| slot.joined()) } else { Vec::new() };
+    let mut outcome = Outcome { lines: summary(&outputs), findings, ..Outcome::default() };
+    let stopped = match &stop {
+        Some(stop) => describe_stop(&debugger, stop, elapsed, &mut outcome),
+        None => (outcome.lines.push("refused, so nothing ran".into()), Value::Null).1,
     };
-    let invocations = counted(run.invocations, "invocation");
-    let (reason, verdict) = match stop {
-        None => (None, "refused, so nothing ran".to_owned()),
-        Some(Stop::Finished) => (None, format!("finished: {invocations} in {}", duration(elapsed))),
-        Some(Stop::Failed(finding)) => {
-            findings.push(finding);
-            (Some("error"), format!("failed after {invocations}"))
-        }
-        Some(_) => {
-            findings
-                .push(Finding::error("run/interrupted", "the run was stopped by a signal, and no output was written"));
-            (Some("interrupted"), format!("interrupted after {invocations}"))
-        }
-    };
-    let stopped = reason.map(|reason| {
-        let component = package.plan.invoke_at(run.position).map(|invoke| &*invoke.name);
-        json!({"reason": reason, "component": component, "iteration": run.iteration(), "node": null, "op": null})
+    let written = options.out.as_ref().filter(|_| is_finished).map(|folder| {
+        outputs::write(&package.plan, &outputs, folder)
+            .map(|count| format!("wrote {} to {}", counted(count, "file"), folder.display()))
     });
-    let mut lines = summary(&outputs);
-    lines.push(verdict);
-    if let Some(folder) = options.out.as_ref().filter(|_| accepted(&findings)) {
-        match outputs::write(&package.plan, &outputs, folder) {
-            Ok(count) => lines.push(format!("wrote {} to {}", counted(count, "file"), folder.display())),
-            Err(finding) => findings.push(finding),
-        }
+    let recorded =
+        observers.recorder.zip(stop.as_ref()).map(|(recorder, stop)| recorder.finish(&package.plan, run, stop));
+    let measured =
+        observers.headroom.zip(options.headroom.as_ref()).filter(|_| run.invocations > 0).map(|(survey, file)| {
+            let mut headroom = survey.finish();
+            headroom.gap = headroom.gap.or((!is_finished).then(|| "the run did not reach its end".into()));
+            describe_headroom(&headroom, &mut outcome);
+            headroom.write(file).map(|()| format!("{}; the list is in {}", headroom.summary(), file.display()))
+        });
+    for result in [written, recorded, measured].into_iter().flatten() {
+        result.map_or_else(|finding| outcome.findings.push(finding), |line| outcome.lines.push(line));
     }
     let described = |view: &OutputView| {
         (view.name.clone(), json!({"dtype": view.tensor.dtype().name(), "shape": view.tensor.shape()}))
     };
-    Ok(Outcome { lines, ..Outcome::judged(findings) }
+    outcome.failed = !is_finished || !accepted(&outcome.findings);
+    Ok(outcome
         .with("outputs", outputs.iter().map(described).collect::<Map<_, _>>())
         .with("invocations", run.invocations)
-        .with("stopped", stopped.unwrap_or(Value::Null)))
+        .with("stopped", stopped))
 }
 
-fn drive(debugger: &mut Debugger, options: &RunOptions, bar: &ProgressBar) -> Stop {
-    // A provider that was asked for by name must be there, even if the run would invoke no graph.
-    let needs_runtime = options.runtime.settings().provider != "cpu";
-    let ready = debugger
-        .start(&options.request())
-        .and_then(|()| if needs_runtime { debugger.invoker.runtime().map(drop) } else { Ok(()) });
-    if let Err(finding) = ready {
-        return Stop::Failed(finding);
+/// A slip in one is wrong usage, and is found before anything runs.
+pub fn conditions(options: &RunOptions, package: &Package) -> Result<Vec<Condition>, Usage> {
+    let texts = options.conditions.iter().filter(|_| package.can_start());
+    texts.map(|text| Condition::parse(text, &package.plan).map_err(Usage)).collect()
+}
+
+struct Observers {
+    recorder: Option<Recorder>,
+    headroom: Option<HeadroomSurvey>,
+}
+
+impl Observers {
+    fn observe(&mut self, debugger: &Debugger) {
+        self.recorder.iter_mut().for_each(|recorder| recorder.observe(debugger));
+        self.headroom.iter_mut().for_each(|survey| survey.observe(debugger));
     }
-    let package: Arc<Package> = debugger.package().clone();
-    let is_shown = !bar.is_hidden();
+}
+
+fn drive(
+    debugger: &mut Debugger,
+    options: &RunOptions,
+    bar: &ProgressBar,
+    observers: &mut Observers,
+) -> Result<Stop, Finding> {
+    debugger.start(&options.request())?;
+    // A provider that was asked for by name must be there, even if the run would invoke no graph.
+    if debugger.invoker.settings.provider != "cpu" {
+        debugger.invoker.runtime()?;
+    }
+    observers.recorder = options.record.as_ref().map(|file| Recorder::create(file, debugger, !options.no_tensors));
+    let (package, is_shown) = (debugger.package().clone(), !bar.is_hidden());
     if is_shown {
         bar.enable_steady_tick(Duration::from_millis(100));
     }
-    debugger.go(Goal::End, |debugger| {
+    let stop = debugger.go(Goal::Forward(Stride::All), |debugger| {
+        observers.observe(debugger);
         let run = &debugger.now.run;
         if let Some(frame) = run.frames.first().filter(|_| is_shown) {
             bar.set_length(frame.limit);
@@ -110,7 +131,84 @@ fn drive(debugger: &mut Debugger, options: &RunOptions, bar: &ProgressBar) -> St
         if let Some(invoke) = package.plan.invoke_at(run.position).filter(|_| is_shown) {
             bar.set_message(printable(&invoke.name).into_owned());
         }
-    })
+    });
+    observers.observe(debugger);
+    Ok(stop)
+}
+
+/// Adds a line and any finding, and gives `stopped`.
+fn describe_stop(debugger: &Debugger, stop: &Stop, elapsed: Duration, outcome: &mut Outcome) -> Value {
+    let (plan, run) = (&debugger.package().plan, &debugger.now.run);
+    let (invocations, last) = (
+        counted(run.invocations, "invocation"),
+        debugger.now.last.as_ref().filter(|_| matches!(stop, Stop::Nonfinite(_))),
+    );
+    let (op, iteration) = last.map_or((run.position, run.iteration()), |done| (done.op, done.iteration));
+    let component = plan.invoke_at(op).map(|invoke| &*invoke.name);
+    let place = format!(
+        "{}{}",
+        component.unwrap_or_default(),
+        iteration.map_or(String::new(), |iteration| format!(", iteration {iteration}"))
+    );
+    let mut stopped = json!({"component": component, "iteration": iteration, "node": null, "op": null});
+    let (reason, line) = match (stop, last) {
+        (Stop::Finished, _) => {
+            outcome.lines.push(format!("finished: {invocations} in {}", duration(elapsed)));
+            return Value::Null;
+        }
+        (Stop::Failed(finding), _) => {
+            outcome.findings.push(finding.clone());
+            ("error", format!("failed after {invocations}"))
+        }
+        (Stop::Condition(text), _) => {
+            stopped["fired"] = text.as_str().into();
+            ("breakpoint", format!("stopped before {place}, after {invocations}: {text}"))
+        }
+        (Stop::Nonfinite(text), Some(done)) => {
+            stopped["fired"] = text.as_str().into();
+            let cause =
+                blame(debugger, done, &mut stopped).unwrap_or_else(|why| format!("its cause was not found: {why}"));
+            let finding =
+                Finding::error("run/nonfinite", format!("in {place}, {cause}")).about(component.unwrap_or_default());
+            outcome.findings.push(finding);
+            ("nonfinite", format!("stopped after {place}, at {invocations}: {text}"))
+        }
+        _ => {
+            outcome
+                .findings
+                .push(Finding::error("run/interrupted", "the run was stopped by a signal, and no output was written"));
+            ("interrupted", format!("interrupted after {invocations}"))
+        }
+    };
+    outcome.lines.push(line);
+    stopped["reason"] = reason.into();
+    stopped
+}
+
+fn blame(debugger: &Debugger, done: &Invocation, stopped: &mut Value) -> Result<String, String> {
+    let (invoker, call) = (&debugger.invoker, Call::of(debugger.package(), done)?);
+    let probe = Probe::take(call, &invoker.settings, &Progress::with(invoker.interrupt.clone()), &invoker.announce);
+    let probe = probe.map_err(|finding| finding.message.clone())?;
+    let (graph, blame) = (&probe.call.graph, probe.blame.as_ref().ok_or_else(|| probe.doubt())?);
+    stopped["node"] = blame.culprit.map(|node| graph.label(node)).into();
+    stopped["op"] = blame.culprit.map(|node| graph.proto(node).op_type()).into();
+    stopped["value"] = (*graph.values[blame.value].name).into();
+    Ok(blame.text.clone())
+}
+
+fn describe_headroom(headroom: &Headroom, outcome: &mut Outcome) {
+    outcome.lines.push(format!("the largest magnitudes, against float16's {HALF_MAX}:"));
+    outcome.lines.extend(
+        headroom
+            .peaks
+            .iter()
+            .take(10)
+            .map(|peak| format!("  {} {} `{}`: {}", peak.component, peak.op, peak.node, peak.text())),
+    );
+    let peaks = headroom.peaks.iter().map(|peak| {
+        json!({"component": peak.component, "node": peak.node, "op": peak.op, "absmax": peak.made, "iteration": peak.iteration, "keep": peak.needs_float32()})
+    });
+    outcome.fields.insert("headroom".into(), peaks.collect());
 }
 
 fn progress_bar() -> ProgressBar {

@@ -14,6 +14,7 @@ use crate::{
     format::{
         files::has_extension,
         manifest,
+        record::Record,
         weights::WeightFile,
         workflow::{Folder, find_metadata},
     },
@@ -26,6 +27,7 @@ pub enum Target {
     Manifest,
     Weights,
     Model,
+    Record,
 }
 
 impl Target {
@@ -41,13 +43,14 @@ impl Target {
                 Ok(Self::Workflow(path.into()))
             }
             () if has_extension(path, "onnx") || has_extension(path, "textproto") => Ok(Self::Model),
+            () if has_extension(path, "run") => Ok(Self::Record),
             () if has_extension(path, "json") => Ok(Self::Manifest),
             () if ["gguf", "safetensors", "ggml", "bin"].iter().any(|end| has_extension(path, end)) => {
                 Ok(Self::Weights)
             }
             () => Err(unopenable(
                 path,
-                "files go by their names, and this is not .yaml, .yml, .json, .onnx, .gguf or .safetensors",
+                "files go by their names, and this is not .yaml, .yml, .json, .onnx, .run, .gguf or .safetensors",
             )),
         }
     }
@@ -83,6 +86,11 @@ pub fn open(path: &Path, options: &LineageOptions) -> Result<Opened, Usage> {
         }
         _ if options.manifest.is_some() => return Err(Usage("--manifest goes with a package".into())),
         Target::Manifest => Some(path.to_owned()),
+        Target::Record => {
+            let record = Record::open(path).map_err(|error| unopenable(path, error))?;
+            (opened.findings, opened.record) = (record.findings.clone(), Some(Arc::new(record)));
+            None
+        }
         Target::Model => {
             match Operators::open(path) {
                 Ok(graph) => {

@@ -4,14 +4,23 @@ use std::{path::PathBuf, sync::Arc};
 
 use super::{
     Progress,
+    diff::{Difference, OperatorGap, Tolerance, compare_operators},
     fold::{self, Reading, Verification as FoldVerification, subjects::Subject},
+    probe::{Call, Probe},
     runtime::{Announce, Settings},
     weights::{self, Measured, Replay, Values, Verification, Weight},
 };
 use crate::{
     finding::Finding,
-    format::{onnx::Model, weights::WeightFile},
-    graph::lineage::{Lineage, Vertex},
+    format::{
+        onnx::Model,
+        record::{Port, Record},
+        weights::WeightFile,
+    },
+    graph::{
+        lineage::{Lineage, Vertex},
+        operators::ValueId,
+    },
     tensor::{Distance, Tensor, dims},
 };
 
@@ -34,6 +43,11 @@ pub enum Job {
     VerifyFolds(Arc<Reading>, Settings),
     WriteFolded(Arc<Reading>, PathBuf),
     Summarize(String, Tensor),
+    /// With whether an output is known not to be finite.
+    Probe(Call, Settings, bool),
+    ProbedValue(Arc<Probe>, ValueId, Settings),
+    RecordedTensor(Arc<Record>, Box<Port>),
+    Diff(Arc<Record>, PathBuf, Tolerance, Settings),
 }
 
 pub enum Answer {
@@ -46,6 +60,8 @@ pub enum Answer {
     EntryMeasured(usize, Option<Measured>),
     Census(Vec<(usize, Reading)>),
     FoldsVerified(FoldVerification),
+    Probed(Box<Probe>, bool),
+    Differences(Box<Difference>, Vec<OperatorGap>),
     /// What was done, and a warning about it.
     Written(String, Option<Finding>),
 }
@@ -56,6 +72,9 @@ impl Job {
         match self {
             Self::Verify(..) | Self::CheckFile(_) | Self::VerifyFolds(..) => "verifying",
             Self::Census(..) => COUNTING,
+            Self::Probe(..) | Self::ProbedValue(..) => "probing",
+            Self::RecordedTensor(..) => "reading",
+            Self::Diff(..) => "comparing",
             Self::WriteFolded(..) => "writing",
             Self::NodeValues(..) | Self::InitializerValues(..) | Self::EntryValues(..) | Self::Summarize(..) => {
                 "decoding"
@@ -78,6 +97,26 @@ impl Job {
             Self::WriteFolded(reading, path) => {
                 let (summary, warning) = fold::write(&reading.census, &path).map_err(text)?;
                 Answer::Written(summary, warning)
+            }
+            Self::Probe(call, settings, is_bad) => {
+                Answer::Probed(Probe::take(call, &settings, progress, &silent).map_err(text)?.into(), is_bad)
+            }
+            Self::ProbedValue(probe, value, settings) => {
+                shown(&probe.call.graph.values[value].name, probe.value(value, &settings, progress, &silent)?, &[])
+            }
+            Self::RecordedTensor(record, port) => shown(
+                &port.value,
+                record.tensor(&port).map_err(text)?.ok_or("this record was made with --no-tensors")?,
+                &[],
+            ),
+            Self::Diff(record, other, tolerance, settings) => {
+                let difference = Difference::between(&record, &other, tolerance, progress);
+                let mut difference = difference.map_err(|error| format!("cannot open {}: {error}", other.display()))?;
+                let operators = compare_operators(&record, &difference, tolerance, (&settings, progress, &silent));
+                difference
+                    .notes
+                    .extend(operators.as_ref().err().map(|why| format!("the operators were not compared: {why}")));
+                Answer::Differences(difference.into(), operators.unwrap_or_default())
             }
             Self::Summarize(name, tensor) => shown(&name, tensor, &[]),
             Self::Verify(lineage, folder) => Answer::Verified(weights::verify(&lineage, &folder, progress)?),

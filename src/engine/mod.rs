@@ -1,12 +1,14 @@
 //! Work on the graphs. Nothing here knows of a terminal.
 
 pub mod debugger;
+pub mod diff;
 pub mod fold;
 mod interrupt;
 pub mod jobs;
 pub mod outputs;
 pub mod probe;
 mod progress;
+pub mod recorder;
 pub mod run;
 pub mod runtime;
 pub mod weights;

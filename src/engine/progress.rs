@@ -18,6 +18,10 @@ pub struct Progress {
 pub struct Cancelled;
 
 impl Progress {
+    pub fn with(interrupt: Interrupt) -> Self {
+        Self { interrupt, ..Self::default() }
+    }
+
     pub fn expect(&self, more: u64) {
         self.amounts[1].fetch_add(more, Relaxed);
     }

@@ -6,6 +6,7 @@ pub mod manifest;
 pub mod media;
 pub mod npy;
 pub mod onnx;
+pub mod record;
 pub mod tokenizer;
 pub mod weights;
 pub mod workflow;

@@ -36,6 +36,23 @@ pub fn read(path: &Path) -> Result<Tensor, String> {
     files::read(path, MAX_BUILT_BYTES).map_err(|error| error.to_string()).and_then(decode)
 }
 
+/// The arrays of a `.npz` file, by name.
+pub fn read_archive(path: &Path) -> Result<Vec<(String, Tensor)>, String> {
+    let file = io::Cursor::new(files::map(path).map_err(|error| error.to_string())?);
+    let mut archive = zip::ZipArchive::new(file).map_err(|error| format!("it is not a .npz file: {error}"))?;
+    let (names, mut room) =
+        (archive.file_names().flatten().map(String::from).collect::<Vec<_>>(), MAX_BUILT_BYTES as u64);
+    let array = |name: String| {
+        let (member, mut bytes) = (archive.by_name(&name).map_err(|error| error.to_string())?, Vec::new());
+        let size = member.size();
+        room = room.checked_sub(size).ok_or("it unpacks to more than the limit of 4 GiB")?;
+        io::copy(&mut io::Read::take(member, size), &mut bytes).map_err(|error| error.to_string())?;
+        let tensor = decode(bytes.into()).map_err(|why| format!("in `{name}`, {why}"))?;
+        Ok((name.strip_suffix(".npy").unwrap_or(&name).to_owned(), tensor))
+    };
+    names.into_iter().map(array).collect()
+}
+
 pub fn decode(bytes: Bytes) -> Result<Tensor, String> {
     check_header(&bytes)?;
     let mut rest = &bytes[..];

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::brief;
+use super::{Tensor, brief};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Distance {
@@ -15,6 +15,18 @@ pub struct Distance {
 }
 
 impl Distance {
+    /// Element by element, as far as both go.
+    pub fn between(reference: &Tensor, other: &Tensor) -> Self {
+        let (mut distance, mut others) = (Self::default(), other.scalars());
+        reference.for_each_f64(|x| others.next().into_iter().for_each(|y| distance.add(x, y.to_f64())));
+        distance
+    }
+
+    /// The RMS error as a share of the reference's RMS.
+    pub fn relative(&self) -> f64 {
+        if self.error_squares == 0.0 { 0.0 } else { (self.error_squares / self.signal_squares).sqrt() }
+    }
+
     /// Equal infinities, and NaN against NaN, agree. Any other non-finite value is infinitely far off.
     pub fn add(&mut self, reference: f64, value: f64) {
         let agree = reference == value || (reference.is_nan() && value.is_nan());

@@ -155,6 +155,15 @@ impl Tensor {
         }
     }
 
+    /// To an integer type, a fraction is dropped.
+    pub fn cast(&self, dtype: DType) -> Self {
+        if dtype == self.dtype() {
+            self.clone()
+        } else {
+            Self::from_scalars(dtype, self.shape().to_vec(), self.scalars())
+        }
+    }
+
     /// The compact form for narrow panes: `f32[1,4,16,16]`.
     pub fn short_type(&self) -> String {
         format!("{}{}", self.dtype().short_name(), dims(self.shape()))

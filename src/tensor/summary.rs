@@ -23,10 +23,18 @@ impl Stats {
         self.nans + self.infinities
     }
 
+    pub fn absmax(&self) -> f64 {
+        self.min.abs().max(self.max.abs())
+    }
+
     /// `-7.9…8.4 μ 0.01 σ 2.31`, or nothing if no element is finite.
     pub fn spread_text(&self) -> String {
         let [min, max, mean, deviation] = [self.min, self.max, self.mean, self.deviation].map(super::brief);
-        if self.min.is_nan() { String::new() } else { format!("{min}…{max} μ {mean} σ {deviation}") }
+        match self.min.partial_cmp(&self.max) {
+            None => String::new(),
+            Some(std::cmp::Ordering::Equal) => format!("= {min}"),
+            Some(_) => format!("{min}…{max} μ {mean} σ {deviation}"),
+        }
     }
 
     /// `3 NaN, 1 Inf`, or `None` if all is finite.

@@ -47,12 +47,6 @@ impl Canvas<'_> {
         self.text(place, 0, row.right(" ", Tone::Plain));
     }
 
-    pub(super) fn message(&mut self, area: Rect) {
-        if let Some((text, tone)) = &self.app.message {
-            self.text(area, 0, Row::of(format!(" {text}"), *tone));
-        }
-    }
-
     /// As many keys as fit, and always help and quit.
     pub(super) fn footer(&mut self, area: Rect) {
         let mut keys: Vec<(&str, &str, Action)> = Vec::new();

@@ -20,6 +20,7 @@ impl Canvas<'_> {
         match focus.tab() {
             Tab::Run => self.run_tab(area),
             Tab::Lineage | Tab::Weights => self.tree_tab(area, focus.tab().panes()),
+            Tab::Record => self.tree_tab(area, &[Pane::Invocations, Pane::About, Pane::Invocation]),
             Tab::Census => self.census_tab(area),
             Tab::Findings => {
                 let listed = self.app.findings.len().clamp(1, usize::from(area.height) / 3 - 1) as u16;
@@ -62,8 +63,7 @@ impl Canvas<'_> {
 
     fn run_tab(&mut self, area: Rect) {
         let [area, timeline] = Layout::vertical([Fill(1), Length(1)]).areas(area);
-        let facts = self.app.run.iter().flat_map(|run| run.status().2.pop());
-        self.text(timeline, 0, crate::app::Row::of(facts.collect::<String>(), crate::app::Tone::Plain));
+        self.timeline(timeline);
         let [steps, values, ports, preview] = if area.width >= WIDE {
             let [steps, middle, preview] = Layout::horizontal([Percentage(23), Fill(1), Percentage(32)]).areas(area);
             let [values, ports] = Layout::vertical([Fill(1); 2]).areas(middle);

@@ -7,6 +7,7 @@ mod list;
 mod pixels;
 mod preview;
 mod theme;
+mod travel;
 mod viewer;
 
 use ratatui::{
@@ -45,14 +46,23 @@ pub fn draw(app: &App, look: Look, buffer: &mut Buffer) -> Drawn {
     if area.width < 24 || area.height < 8 {
         canvas.text(area, 0, Row::of("too small; q quits", Tone::Warning));
     } else {
+        let said = app
+            .message
+            .as_ref()
+            .filter(|_| app.popup.is_none())
+            .map(|(text, tone)| Row::prose(" ", *tone).then(format!("{text:.1000}"), *tone));
+        let mut said = said.map_or(Vec::new(), |row| list::lines(&row, area.width.into()));
+        said.truncate(3);
+        let height = said.len().max(1) as u16;
         let [header, body, message, footer] =
-            Layout::vertical([1, area.height - 3, 1, 1].map(Constraint::Length)).areas(area);
+            Layout::vertical([1, area.height - 2 - height, height, 1].map(Constraint::Length)).areas(area);
         canvas.header(header);
-        match &app.viewer {
-            Some(viewer) => canvas.viewer(body, viewer),
-            None => canvas.tab(body),
+        match (&app.viewer, &app.comparison) {
+            (Some(viewer), _) => canvas.viewer(body, viewer),
+            (_, Some(comparison)) => canvas.comparison(body, comparison),
+            _ => canvas.tab(body),
         }
-        canvas.message(message);
+        said.iter().zip(message.rows()).for_each(|(line, row)| canvas.line(row, line));
         canvas.footer(footer);
         canvas.popup(body, message, footer);
     }

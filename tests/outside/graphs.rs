@@ -7,6 +7,7 @@ use crate::support::Scratch;
 pub const F32: i32 = 1;
 pub const I64: i32 = 7;
 pub const BOOL: i32 = 9;
+pub const F16: i32 = 10;
 
 #[derive(Clone, Default)]
 pub struct Graph(pub String);

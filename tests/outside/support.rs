@@ -46,6 +46,21 @@ impl Answer {
         rules
     }
 
+    /// What a script said.
+    pub fn messages(&self) -> Vec<&str> {
+        self.json["messages"].as_array().unwrap().iter().map(|message| message.as_str().unwrap()).collect()
+    }
+
+    #[track_caller]
+    pub fn says(self, text: &str) -> Self {
+        assert!(
+            self.messages().iter().any(|message| message.contains(text)),
+            "`{text}` is not in {:#?}",
+            self.messages()
+        );
+        self
+    }
+
     #[track_caller]
     pub fn succeeds(self) -> Self {
         assert_eq!(self.status, 0, "{:#}", self.json);
@@ -108,6 +123,11 @@ impl Scratch {
 
     pub fn check(&self) -> Answer {
         call(&["check", self.root()])
+    }
+
+    /// Carries out `:` commands, split by `;`, on the path.
+    pub fn script(&self, path: &str, commands: &str, flags: &[&str]) -> Answer {
+        call(&[&[path, "--script", &self.write("script", commands.replace(';', "\n"))], flags].concat())
     }
 
     /// Outputs go to `out/`.

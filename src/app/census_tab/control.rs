@@ -115,7 +115,7 @@ impl App {
         Ok(())
     }
 
-    fn show_subject(&mut self, subject: usize) -> Result<&mut CensusTab, String> {
+    pub(super) fn show_subject(&mut self, subject: usize) -> Result<&mut CensusTab, String> {
         let tab = self.census_tab()?;
         if std::mem::replace(&mut tab.current, subject) != subject {
             tab.set_filter("")?;
@@ -144,13 +144,14 @@ impl App {
         Ok(tab.tree.reveal(node).unwrap_or(0))
     }
 
-    /// The graph on screen is looked in first.
+    /// `component:node` names a graph, and else the one on screen is looked in first.
     pub(in crate::app) fn node_link(&self, name: &str) -> Option<Link> {
         let tab = self.census.as_ref()?;
-        [tab.current]
-            .into_iter()
-            .chain(0..tab.subjects.len())
-            .find_map(|at| Some(Link::Node(at, tab.subjects[at].graph.find_node(name)?)))
+        let find = |at: usize, name: &str| Some(Link::Node(at, tab.subjects[at].graph.find_node(name)?));
+        let qualified = |at: usize| find(at, name.strip_prefix(&tab.subjects[at].name)?.strip_prefix(':')?);
+        (0..tab.subjects.len())
+            .find_map(qualified)
+            .or_else(|| [tab.current].into_iter().chain(0..tab.subjects.len()).find_map(|at| find(at, name)))
     }
 
     pub(in crate::app) fn why(&mut self, name: &str) -> Result<(), String> {

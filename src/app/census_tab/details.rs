@@ -20,6 +20,7 @@ impl CensusTab {
         let title =
             Row::prose(format!("{mark} {} ", verdict.status.name()), tone).then(graph.title(node), Tone::Strong);
         let mut rows = vec![Row { is_heading: true, ..title }];
+        rows.extend(self.probe().into_iter().flat_map(|probe| super::probing::fault_rows(probe, node)));
         rows.extend(operator.reads().take(LISTED).map(|value| self.value_row(census, '←', value)));
         rows.extend(operator.makes().take(LISTED).map(|value| self.value_row(census, '→', value)));
         rows.push(Row::heading("Why"));
@@ -78,6 +79,14 @@ impl CensusTab {
             _ if arrow == '→' => ("", graph.values[value].readers.first().map(|&reader| self.link(reader))),
             _ => ("", producer.clone()),
         };
+        if let Some(summary) = self.probe().and_then(|probe| probe.summaries[value].as_ref()) {
+            let row = Row::of(format!("{arrow} "), Tone::Dim)
+                .then(name, Tone::Plain)
+                .right(&summary.type_text, Tone::Plain)
+                .below();
+            let row = row.then(summary.fault().map_or("  ".into(), |fault| format!("  {fault}  ")), Tone::Bad);
+            return Row { producer, ..row.then(summary.stats.spread_text(), Tone::Dim).to(Link::Probed(value)) };
+        }
         let elements = census.elements_text(value).map_or(String::new(), |text| format!(" = {text}"));
         let row = Row::of(format!("{arrow} "), Tone::Dim).then(name, Tone::Plain).then(kind, Tone::Dim);
         Row { producer, ..row.right(census.type_text(value), Tone::Plain).right(elements, Tone::Good).to(link) }

@@ -3,6 +3,7 @@
 mod control;
 mod details;
 mod overview;
+mod probing;
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -11,7 +12,10 @@ use std::{
 
 use super::{Link, Row, Rows, Tone, popup::Choice, tree::Tree};
 use crate::{
-    engine::fold::{Reading, Status, subjects::Subject},
+    engine::{
+        fold::{Reading, Status, subjects::Subject},
+        probe::Probe,
+    },
     graph::operators::{NodeId, Operators},
 };
 
@@ -25,6 +29,8 @@ pub struct CensusTab {
     pub(super) current: usize,
     pub(super) tree: Tree,
     filter: String,
+    /// The values of one invocation, with the index of its subject.
+    pub(super) probe: Option<(usize, Arc<Probe>)>,
 }
 
 pub fn mark(status: Status) -> (char, Tone) {
@@ -48,8 +54,16 @@ impl CensusTab {
         }
         let (count, current) = (subjects.len(), (0..subjects.len()).max_by_key(|&at| subjects[at].graph.nodes.len())?);
         let (readings, changes, stale) = (vec![None; count], vec![Vec::new(); count], (0..count).collect());
-        let mut tab =
-            Self { subjects, readings, stale, changes, current, tree: Tree::default(), filter: String::new() };
+        let mut tab = Self {
+            subjects,
+            readings,
+            stale,
+            changes,
+            current,
+            tree: Tree::default(),
+            filter: String::new(),
+            probe: None,
+        };
         tab.grow_tree(|_| true);
         Some(tab)
     }
@@ -125,13 +139,19 @@ impl CensusTab {
             "COMPONENT" => self.subjects.iter().map(|subject| subject.name.clone()).collect(),
             "INPUT=1,10" => self.graph().input_names().into_iter().map(|name| format!("{name}=")).collect(),
             "SYMBOL=N" => self.graph().symbols().into_iter().map(|name| name + "=").collect(),
+            "TENSOR" if self.probe().is_some() => {
+                self.graph().values.iter().map(|value| value.name.to_string()).collect()
+            }
+            "NODE" => (0..self.graph().nodes.len()).map(|node| self.graph().label(node)).collect(),
             _ => Vec::new(),
         }
     }
 
     pub(super) fn nodes_title(&self) -> String {
         let filter = if self.filter.is_empty() { String::new() } else { format!(", only {}", self.filter) };
-        format!("Nodes of {}{filter}", self.subjects[self.current].name)
+        self.probe().map_or(format!("Nodes of {}{filter}", self.subjects[self.current].name), |probe| {
+            format!("Inside {}{filter}", probe.call.title)
+        })
     }
 
     pub(super) fn node_rows(&self) -> Rows<'_> {
@@ -142,6 +162,9 @@ impl CensusTab {
             return vec![Row::of("No node passes; :filter alone shows all.", Tone::Dim)].into();
         }
         Rows::new(self.tree.len(), move |row| {
+            if let Some(probe) = self.probe() {
+                return self.probed_row(probe, row);
+            }
             let statuses = || self.tree.items(row).iter().map(|&node| census.verdicts[node].status);
             let line = self.tree.row(row, mark(statuses().max().unwrap_or(Status::Constant)));
             let note = match self.tree.leaf(row) {

@@ -22,7 +22,8 @@ fn counts(reading: &Reading) -> [usize; 6] {
 impl CensusTab {
     pub(in crate::app) fn overview_rows(&self) -> Vec<Row> {
         let Some(reading) = self.reading() else { return vec![Row::of("Counting…", Tone::Dim)] };
-        let mut rows = self.count_rows(self.current);
+        let mut rows = self.probe().map(|probe| self.probe_rows(probe)).unwrap_or_default();
+        rows.extend(self.count_rows(self.current));
         let [guard_true, not_true, unregistered] = reading.census.coverage();
         let coverage =
             Row::of("coverage", Tone::Dim).right(format!("{guard_true} / {not_true} / {unregistered}"), Tone::Plain);

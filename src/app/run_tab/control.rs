@@ -4,7 +4,7 @@ use super::RunTab;
 use crate::{
     app::{Action, App, Command, Pane, Purpose, Row, Subject, Tone},
     engine::{
-        debugger::{Goal, Stop},
+        debugger::{Condition, Goal, Provenance, Stop, Stride},
         worker::{Order, Report, Snapshot, Status},
     },
     finding::Finding,
@@ -41,10 +41,10 @@ impl App {
                 run.decoding = !run.decoding;
                 run.order(Order::Decode(run.decoding));
             }
-            (_, Status::Stopped(Stop::Finished)) if !run.is_moving() => {
-                self.say("the run has finished; r restarts it", Tone::Plain)
+            (Action::Go(Goal::Forward(_)), Status::Stopped(Stop::Finished)) if !run.is_moving() => {
+                self.say("the run has finished; S goes back, r restarts it", Tone::Plain)
             }
-            _ if run.is_moving() && run.goal == Goal::End => {
+            _ if run.is_moving() && run.goal == Goal::Forward(Stride::All) => {
                 self.say("the run is under way; Esc pauses it", Tone::Plain)
             }
             (Action::Go(goal), _) => run.order(Order::Go(goal)),
@@ -108,6 +108,12 @@ impl App {
         match report {
             Report::Notice(text) => self.say(text, Tone::Accent),
             Report::Summarized => {}
+            Report::Done(outcome) => {
+                let outcome = outcome.map(|message| self.say(message, Tone::Good));
+                self.complain(outcome);
+            }
+            Report::Compared(comparison) => (self.comparison, self.viewer) = (Some(comparison), None),
+            Report::Headroom(headroom) => self.list_headroom(&headroom),
             Report::Snapshot(snapshot) => {
                 self.show(*snapshot);
                 self.observe_shapes();
@@ -143,11 +149,16 @@ impl App {
             (snapshot.moment.run.invocations, snapshot.moment.run.position, snapshot.moment.run.iteration())
         };
         let (has_moved, warned) = (point(&snapshot) != point(&run.snapshot), run.snapshot.warnings.len());
-        let has_restarted =
-            (run.snapshot.orders_done + 1..=snapshot.orders_done).contains(&run.last_move) && run.goal == Goal::Settle;
+        let has_arrived = (run.snapshot.orders_done + 1..=snapshot.orders_done).contains(&run.last_move);
+        let has_switched = snapshot.fork != run.snapshot.fork;
+        if let Some(fork) = snapshot.forks.get(snapshot.fork).filter(|_| has_switched) {
+            run.request = fork.request.clone();
+        }
         let was_finished = matches!(run.snapshot.status, Status::Stopped(Stop::Finished));
         let old = std::mem::replace(&mut run.snapshot, snapshot);
-        if run.goal == Goal::Settle {
+        if has_switched && matches!(old.status, Status::Stopped(_)) {
+            run.before = Some(old);
+        } else if has_arrived && run.goal == Goal::Settle {
             run.before = None;
         } else if matches!(old.status, Status::Stopped(_))
             && (has_moved || matches!(run.snapshot.status, Status::Running))
@@ -167,10 +178,17 @@ impl App {
             self.errands += 1;
             self.commands.push(Command::SaveOutputs(folder, run.package.clone(), run.state().clone()));
         }
+        let (provenance, goal) = (run.snapshot.moment.provenance, run.goal);
+        let spoilt = run
+            .snapshot
+            .outputs
+            .iter()
+            .find(|view| view.tensor.ready_stats().is_some_and(|stats| stats.nonfinite() > 0));
+        let spoilt = spoilt.map(|view| view.name.clone()).filter(|_| has_finished);
         let picture = run.picture_output().filter(|_| has_finished);
         // Rows come and go as outputs appear, so the cursor stays with its value and not with its index.
         let value_row = picture.or(subject).and_then(|subject| run.value_row_of(&subject));
-        let step_row = run.current_row().filter(|_| has_moved || has_restarted);
+        let step_row = run.current_row().filter(|_| has_moved || has_arrived || has_switched);
         if let Some(why) = undecodable {
             run.decoding = false;
             run.order(Order::Decode(false));
@@ -178,6 +196,9 @@ impl App {
         }
         value_row.into_iter().for_each(|row| self.select(Pane::Values, row));
         step_row.into_iter().for_each(|row| self.select(Pane::Steps, row));
+        if has_moved || has_switched {
+            self.census.iter_mut().for_each(|tab| tab.probe = None);
+        }
         if has_moved && self.message.as_ref().is_some_and(|(_, tone)| *tone == Tone::Accent) {
             self.message = None;
         }
@@ -185,11 +206,30 @@ impl App {
         match status {
             Status::NotStarted(finding) if is_settled => self.not_started(&finding),
             Status::Stopped(Stop::Failed(finding)) if is_settled => self.say(&finding.message, Tone::Bad),
-            Status::Stopped(Stop::Breakpoint(step)) if has_moved => {
+            Status::Stopped(Stop::Nonfinite(text)) if has_arrived => {
+                self.say(text, Tone::Warning);
+                let outcome = self.probe_last();
+                self.complain(outcome);
+            }
+            Status::Stopped(Stop::Condition(text)) if has_arrived => self.say(text, Tone::Warning),
+            Status::Stopped(Stop::Finished) if has_arrived && goal == Goal::FirstNonfinite => {
+                self.say("every invocation's outputs are finite", Tone::Good)
+            }
+            Status::Stopped(Stop::Breakpoint(step)) if has_arrived => {
                 let label = self.run.as_ref().map(|run| run.plan().steps[step].label.clone()).unwrap_or_default();
                 self.say(format!("stopped at the breakpoint before {label}"), Tone::Warning);
             }
-            _ => {}
+            _ => spoilt
+                .into_iter()
+                .for_each(|name| self.say(format!("`{name}` is not finite; ! finds where that began"), Tone::Warning)),
+        }
+        if let Provenance::Differs(index) = provenance
+            && has_arrived
+        {
+            self.say(
+                format!("these values were recomputed, and from invocation {index} on they are not the original ones"),
+                Tone::Warning,
+            );
         }
     }
 
@@ -198,7 +238,17 @@ impl App {
         let decoded =
             self.run.as_ref()?.decoding.then_some(Subject::Decoded).filter(|decoded| self.shown(decoded).is_some());
         let port = (self.focus() == Pane::Ports).then(|| self.subject_in(Pane::Ports)).flatten();
-        port.or(decoded).or_else(|| self.subject_in(Pane::Values))
+        let selected = self.subject_in(Pane::Values);
+        let is_absent =
+            self.focus() == Pane::Steps && selected.as_ref().is_none_or(|subject| self.shown(subject).is_none());
+        let cell = self
+            .run
+            .as_ref()?
+            .plan()
+            .main_cell()
+            .map(Subject::Value)
+            .filter(|cell| is_absent && self.shown(cell).is_some());
+        port.or(decoded).or(cell).or(selected)
     }
 }
 
@@ -213,22 +263,27 @@ impl RunTab {
     }
 
     fn toggle_breakpoints(&mut self, steps: &[StepId]) {
-        if steps.iter().all(|step| self.breakpoints.contains(step)) {
-            self.breakpoints.retain(|step| !steps.contains(step));
+        if steps.iter().all(|step| self.breakpoints.steps.contains(step)) {
+            self.breakpoints.steps.retain(|step| !steps.contains(step));
         } else {
-            self.breakpoints.extend(steps);
+            self.breakpoints.steps.extend(steps);
         }
         self.order(Order::Breakpoints(self.breakpoints.clone()));
     }
 
-    pub(in crate::app) fn break_at(&mut self, label: &str) -> Result<(), String> {
+    /// Gives a message for a condition, which has no step to be marked on.
+    pub(super) fn break_at(&mut self, text: &str) -> Result<Option<String>, String> {
         let steps: Vec<_> =
-            (0..self.plan().steps.len()).filter(|&step| self.plan().steps[step].label == label).collect();
+            (0..self.plan().steps.len()).filter(|&step| self.plan().steps[step].label == text).collect();
+        let mut message = None;
         if steps.is_empty() {
-            return Err(format!("there is no step `{label}`; Tab completes"));
+            let (new, conditions) = (Condition::parse(text, self.plan())?, &mut self.breakpoints.conditions);
+            let was_set = conditions.extract_if(.., |old| old.text == new.text).count() > 0;
+            message = Some(format!("{} `{}`", if was_set { "no longer breaking on" } else { "breaking on" }, new.text));
+            conditions.extend((!was_set).then_some(new));
         }
         self.toggle_breakpoints(&steps);
-        Ok(())
+        Ok(message)
     }
 
     pub(in crate::app) fn toggle_watch(&mut self, subject: &Subject) -> Result<String, String> {

@@ -3,6 +3,7 @@
 mod control;
 mod ports;
 mod steps;
+mod travel;
 mod values;
 
 use std::{collections::HashSet, sync::Arc};
@@ -10,7 +11,7 @@ use std::{collections::HashSet, sync::Arc};
 use super::{Command, Link, Shown, Subject, Tone, popup::Choice};
 use crate::{
     engine::{
-        debugger::{Goal, Stop},
+        debugger::{Breakpoints, Condition, Goal, Stop},
         run::{Request, Run},
         worker::{Order, Snapshot, Status},
     },
@@ -30,7 +31,7 @@ pub struct RunTab {
     /// The number and the goal of the last order to move.
     last_move: u64,
     goal: Goal,
-    breakpoints: HashSet<StepId>,
+    breakpoints: Breakpoints,
     watches: Vec<ValueId>,
     decoding: bool,
     folded: HashSet<StepId>,
@@ -49,10 +50,17 @@ impl RunTab {
         let same_value =
             |old: &Self, id: ValueId| plan.values.iter().position(|new| new.name == old.plan().values[id].name);
         let mut tab = Self {
-            breakpoints: earlier
-                .iter()
-                .flat_map(|old| old.breakpoints.iter().filter_map(|&step| same_step(old, step)))
-                .collect(),
+            breakpoints: Breakpoints {
+                steps: earlier
+                    .iter()
+                    .flat_map(|old| old.breakpoints.steps.iter().filter_map(|&step| same_step(old, step)))
+                    .collect(),
+                conditions: earlier
+                    .iter()
+                    .flat_map(|old| &old.breakpoints.conditions)
+                    .flat_map(|old| Condition::parse(&old.text, plan))
+                    .collect(),
+            },
             watches: earlier.iter().flat_map(|old| old.watches.iter().filter_map(|&id| same_value(old, id))).collect(),
             visible: (0..plan.steps.len()).collect(),
             commands: vec![Command::Attach(package.clone())],
@@ -120,7 +128,9 @@ impl RunTab {
             _ if self.is_moving() && self.goal != Goal::Settle => ("running", Tone::Accent),
             Status::NotStarted(_) => ("needs input", Tone::Warning),
             Status::Stopped(Stop::Paused | Stop::Interrupted) => ("paused", Tone::Strong),
-            Status::Stopped(Stop::Breakpoint(_)) => ("breakpoint", Tone::Warning),
+            Status::Stopped(Stop::Breakpoint(_) | Stop::Condition(_) | Stop::Nonfinite(_)) => {
+                ("breakpoint", Tone::Warning)
+            }
             Status::Stopped(Stop::Finished) => ("finished", Tone::Good),
             Status::Stopped(Stop::Failed(_)) => ("failed", Tone::Bad),
         };
@@ -150,10 +160,7 @@ impl RunTab {
     /// An output, else a value; of several values of one name, the last that the run has computed.
     pub(super) fn named(&self, name: &str) -> Result<Subject, String> {
         let (values, is_output) = (&self.plan().values, self.snapshot.outputs.iter().any(|view| view.name == name));
-        let ids = || {
-            (0..values.len())
-                .filter(|&id| *values[id].name == *name && !self.plan().carries().any(|carry| carry.after == id))
-        };
+        let ids = || self.plan().values_named(name).into_iter();
         match ids().rfind(|&id| self.state().value(id).is_some()).or(ids().next()) {
             _ if is_output => Ok(Subject::Output(name.into())),
             Some(id) => Ok(Subject::Value(id)),
@@ -170,7 +177,12 @@ impl RunTab {
     pub(super) fn names(&self, argument: &str) -> Vec<String> {
         let plan = self.plan();
         let mut names: Vec<String> = match argument {
-            "STEP" => plan.steps.iter().map(|step| step.label.clone()).collect(),
+            "[STEP]" => plan.steps.iter().map(|step| step.label.clone()).collect(),
+            "WHERE" => [self.names("[STEP]"), Condition::words().collect(), self.names("VALUE")].concat(),
+            "[FORK]" => self.snapshot.forks.iter().map(|fork| fork.name.clone()).collect(),
+            "CHANGE" => {
+                [self.names("VALUE"), self.names("INPUT TEXT")].concat().into_iter().map(|name| name + "=").collect()
+            }
             "VALUE" => plan
                 .values
                 .iter()
@@ -178,7 +190,7 @@ impl RunTab {
                 .chain(self.snapshot.outputs.iter().map(|view| view.name.clone()))
                 .collect(),
             "INPUT TEXT" => {
-                let flags = ["prompt", "negative-prompt", "seed", "steps", "guidance"].map(String::from);
+                let flags = Request::FLAGS.map(String::from);
                 plan.inputs.iter().map(|input| input.name.to_string()).chain(flags).collect()
             }
             _ => Vec::new(),

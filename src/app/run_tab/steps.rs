@@ -79,7 +79,7 @@ impl RunTab {
             () if !timed.is_empty() && step.ops.end <= run.position => ('✓', Tone::Good),
             () => (' ', Tone::Plain),
         };
-        let row = Row::of(if self.breakpoints.contains(&id) { "●" } else { " " }, Tone::Bad)
+        let row = Row::of(if self.breakpoints.steps.contains(&id) { "●" } else { " " }, Tone::Bad)
             .then(format!("{}{mark} ", " ".repeat(step.depth)), tone)
             .then(&step.label, if is_current { Tone::Strong } else { Tone::Plain });
         match (run.frames.iter().find(|frame| step.shape == StepShape::Loop(frame.index)), &timed[..]) {

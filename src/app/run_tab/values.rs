@@ -16,6 +16,8 @@ enum Entry<'a> {
     Value(ValueId),
     Output(&'a str),
     Uncarried(&'a str),
+    Condition(&'a str),
+    Fork(usize),
 }
 
 impl RunTab {
@@ -23,7 +25,7 @@ impl RunTab {
         let (plan, emitted) = (self.plan(), &self.snapshot.outputs);
         let mut cells: Vec<_> = plan.carries().collect();
         // The latent comes before the counters and flags.
-        cells.sort_by_key(|carry| std::cmp::Reverse(carry.cell.contract.rank));
+        cells.sort_by_key(|carry| carry.cell.contract.rank.abs_diff(4));
         let uncarried = self
             .package
             .workflow()
@@ -35,7 +37,11 @@ impl RunTab {
                 emitted.iter().filter(|view| view.output == index).map(|view| Entry::Output(&view.name)).collect();
             if slots.is_empty() { vec![Entry::Output(&output.name)] } else { slots }
         });
-        let sections: [(_, Vec<_>); 4] = [
+        let sections: [(_, Vec<_>); 6] = [
+            (
+                "Breaks on",
+                self.breakpoints.conditions.iter().map(|condition| Entry::Condition(&condition.text)).collect(),
+            ),
             ("Watches", self.watches.iter().copied().map(Entry::Value).collect()),
             (
                 "State",
@@ -46,6 +52,10 @@ impl RunTab {
                     .collect(),
             ),
             ("Outputs", outputs.collect()),
+            (
+                "Forks",
+                (0..self.snapshot.forks.len()).filter(|_| self.snapshot.forks.len() > 1).map(Entry::Fork).collect(),
+            ),
             ("Inputs", plan.inputs.iter().rev().map(|input| Entry::Value(input.value)).collect()),
         ];
         let filled = sections.into_iter().filter(|(_, entries)| !entries.is_empty());
@@ -64,6 +74,15 @@ impl RunTab {
         let (entries, plan) = (self.entries(), self.plan());
         Rows::new(entries.len(), move |index| match entries[index] {
             Entry::Heading(title) => Row::heading(title),
+            Entry::Condition(text) => {
+                Row::of("● ", Tone::Bad).then(text, Tone::Plain).to(Link::Prompt(format!("break {text}")))
+            }
+            Entry::Fork(index) => {
+                let fork = &self.snapshot.forks[index];
+                let row = Row::of(if index == self.snapshot.fork { "▶ " } else { "  " }, Tone::Accent)
+                    .then(&fork.name, Tone::Plain);
+                row.then(format!("  {}", fork.origin), Tone::Dim).to(Link::Command(format!("switch {}", fork.name)))
+            }
             Entry::Uncarried(name) => Row::of(format!("  {name}"), Tone::Plain).right("no loop carries it", Tone::Dim),
             Entry::Value(id) => {
                 let value = &plan.values[id];
@@ -112,7 +131,12 @@ impl RunTab {
             .below()
             .then("    ", Tone::Plain);
         let points = trend.and_then(|id| self.snapshot.trends.get(&id));
-        let points: Vec<_> = points.into_iter().flatten().map(|&(_, point)| point).collect();
+        let points: Vec<_> = points
+            .into_iter()
+            .flatten()
+            .filter(|(at, _)| *at < self.snapshot.moment.iterations)
+            .map(|&(_, point)| point)
+            .collect();
         let row = summary(row, tensor);
         if points.iter().any(|point| *point != points[0]) { row.right_piece(Piece::Spark(points)) } else { row }
     }

@@ -39,6 +39,7 @@ pub struct Driver {
     path: PathBuf,
     lineage: LineageOptions,
     settings: Settings,
+    history_budget: usize,
     worker: Option<Worker>,
     /// Files being written, which are finished before we go.
     writers: Vec<JoinHandle<()>>,
@@ -46,15 +47,10 @@ pub struct Driver {
 
 impl Driver {
     pub fn new(path: &Path, opened: Opened, options: &Interface, script: &str) -> Self {
-        let verify = (options.lineage.artifacts.is_some() && opened.lineage.is_some()).then(|| "verify".to_owned());
-        let pins = options.census.shapes.iter().map(|pin| format!("pin {pin}"));
-        let symbols = options.census.dim.iter().map(|(symbol, size)| format!("dim {symbol}={size}"));
-        let component = options.census.component.iter().map(|name| format!("component {name}"));
-        let why = options.why.iter().map(|node| format!("why {node}"));
-        let script: Vec<_> =
-            verify.into_iter().chain(pins).chain(symbols).chain(component).chain(why).chain([script.into()]).collect();
+        let script = [opening_commands(&opened, options), vec![script.into()]].concat();
         let preferences = Preferences {
             out: options.run.out.clone(),
+            tolerance: options.tolerance.tolerance(),
             fold_budget: options.census.budget,
             settings: options.run.runtime.settings(),
         };
@@ -71,6 +67,7 @@ impl Driver {
             path,
             lineage: options.lineage.clone(),
             settings,
+            history_budget: options.run.history_budget,
             worker: None,
             writers: Vec::new(),
         };
@@ -100,7 +97,7 @@ impl Driver {
             Command::Attach(package) => {
                 let (sender, shared) = (self.sender.clone(), package.clone());
                 let report = move |report| _ = sender.send(Message::App(Event::Run(shared.clone(), report)));
-                self.worker = Some(Worker::spawn(package, self.settings.clone(), report));
+                self.worker = Some(Worker::spawn(package, self.settings.clone(), self.history_budget, report));
             }
             Command::Order(order) => _ = self.worker.as_mut().map(|worker| worker.send(order)),
             Command::Pause => self.worker.iter().for_each(Worker::pause),
@@ -140,6 +137,24 @@ impl Drop for Driver {
         self.worker = None;
         self.writers.drain(..).for_each(|writer| _ = writer.join());
     }
+}
+
+/// What the flags ask for, as the `:` commands that do it.
+fn opening_commands(opened: &Opened, Interface { run, census, lineage, why, .. }: &Interface) -> Vec<String> {
+    let mut lines =
+        Vec::from_iter((lineage.artifacts.is_some() && opened.lineage.is_some()).then(|| "verify".to_owned()));
+    lines.extend(census.component.iter().map(|name| format!("component {name}")));
+    lines.extend(census.shapes.iter().map(|pin| format!("pin {pin}")));
+    lines.extend(census.dim.iter().map(|(symbol, size)| format!("dim {symbol}={size}")));
+    lines.extend(why.iter().map(|node| format!("why {node}")));
+    lines.extend(run.conditions.iter().map(|condition| format!("break {condition}")));
+    lines.extend(
+        run.record
+            .iter()
+            .map(|file| format!("record {}{}", file.display(), if run.no_tensors { " --no-tensors" } else { "" })),
+    );
+    lines.extend(run.headroom.iter().map(|file| format!("headroom {}", file.display())));
+    lines
 }
 
 fn save(typed: &Path, shown: &Shown) -> Result<String, String> {

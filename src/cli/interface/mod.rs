@@ -29,7 +29,9 @@ pub fn open(path: &Path, options: &Interface, json: bool) -> CommandResult {
         None if has_terminal => String::new(),
         None => return check(&Check { path: path.into(), metadata_only: false, lineage: options.lineage.clone() }),
     };
-    let driver = Driver::new(path, target::open(path, &options.lineage)?, options, &script);
+    let opened = target::open(path, &options.lineage)?;
+    opened.package.iter().try_for_each(|package| super::run::conditions(&options.run, package).map(drop))?;
+    let driver = Driver::new(path, opened, options, &script);
     if !has_terminal {
         return Ok(run_script(driver));
     }

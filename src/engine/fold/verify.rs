@@ -65,8 +65,7 @@ pub fn verify(
     }
     let nodes = runnable(&sized);
     let mut result = Verification { unchecked: graph.nodes.len() - nodes.len(), ..Verification::default() };
-    let prober = Prober::new(graph, settings, progress, announce)?;
-    let ended = prober.sweep(inputs, &nodes, &sized, |node, values| {
+    let ended = Prober::new(sized, settings, progress, announce)?.sweep(inputs, &nodes, |node, values| {
         for (value, real) in graph.nodes[node].makes().filter_map(|value| Some((value, values.get(&value)?))) {
             let difference = result.compare(census, node, value, real).map(|why| {
                 let message = format!("{} gives `{}`, of which {why}", graph.title(node), graph.values[value].name);

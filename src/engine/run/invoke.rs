@@ -22,8 +22,8 @@ pub struct Invoker {
     pub package: Arc<Package>,
     pub interrupt: Interrupt,
     pub warnings: Vec<Finding>,
-    settings: Settings,
-    announce: Announce,
+    pub settings: Settings,
+    pub announce: Announce,
     sessions: Vec<Option<Session>>,
     /// The ports whose clash has been reported, which a loop would otherwise repeat.
     clashed: HashSet<(Arc<str>, Arc<str>)>,
@@ -108,7 +108,14 @@ impl Invoker {
                 &package.plan.values[*id].name,
             )?;
         }
-        Ok(Invocation { op: run.position, inputs, outputs, elapsed })
+        Ok(Invocation {
+            op: run.position,
+            index: run.invocations,
+            iteration: run.iteration(),
+            inputs,
+            outputs,
+            elapsed,
+        })
     }
 
     fn session<'a>(&mut self, package: &'a Package, id: ComponentId) -> Result<(&mut Session, &'a Model), Finding> {

@@ -12,7 +12,7 @@ mod symbols;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 pub use invoke::Invoker;
-pub use request::Request;
+pub use request::{Request, replacement};
 pub use slot::{Slot, SlotKey};
 use symbols::Symbols;
 
@@ -46,6 +46,9 @@ pub struct Frame {
 /// One invocation that has run, with its tensors in the order of the step's ports.
 pub struct Invocation {
     pub op: usize,
+    /// How many came before it.
+    pub index: usize,
+    pub iteration: Option<u64>,
     pub inputs: Vec<Tensor>,
     pub outputs: Vec<Tensor>,
     pub elapsed: Duration,
@@ -54,6 +57,14 @@ pub struct Invocation {
 impl Run {
     pub fn value(&self, id: ValueId) -> Option<&Tensor> {
         self.values.get(id)?.as_ref()
+    }
+
+    pub fn values(&self) -> &[Option<Tensor>] {
+        &self.values
+    }
+
+    pub fn replace(&mut self, id: ValueId, tensor: Tensor) {
+        self.values[id] = Some(tensor);
     }
 
     /// The tensors that the next operation is given, if it is an invocation that has them all.

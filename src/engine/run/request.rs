@@ -17,7 +17,7 @@ const PROMPT_ROLES: [&str; 2] = ["prompt_tokens", "negative_prompt_tokens"];
 const MAX_PROMPT_TOKENS: usize = 1 << 24;
 
 /// Values are as typed: a literal, or the path of a `.npy` file.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Request {
     pub inputs: Vec<(String, String)>,
     pub prompt: Option<String>,
@@ -37,6 +37,12 @@ pub type Supply<'a> = BTreeMap<&'a str, Supplied>;
 type NamedInput<'a> = (&'a Name, &'a Input);
 
 impl Request {
+    pub const FLAGS: [&str; 5] = ["prompt", "negative-prompt", "seed", "steps", "guidance"];
+
+    pub fn is_flag(name: &str) -> bool {
+        Self::FLAGS.contains(&name)
+    }
+
     /// Sets an input by its name, or by a flag's (`prompt`, `seed`), in place of whatever gave it a value before.
     pub fn set(&mut self, package: &Package, name: &str, value: String) -> Result<(), Finding> {
         let flags = [
@@ -168,6 +174,15 @@ fn give<'a>(supply: &mut Supply<'a>, name: &'a Name, value: Supplied) -> Result<
         Some(_) => {
             Err(Finding::error("run/input", format!("the input `{name}` is given twice")).about(name.to_string()))
         }
+    }
+}
+
+/// A literal or a `.npy` file of the old tensor's dtype and shape. A lone scalar fills it.
+pub fn replacement(text: &str, old: &Tensor) -> Result<Tensor, String> {
+    match parse(text, old.dtype())? {
+        Supplied::Scalar(literal) => literal.to_tensor(old.dtype(), old.shape().to_vec()),
+        Supplied::Tensor(new) if (new.dtype(), new.shape()) == (old.dtype(), old.shape()) => Ok(new),
+        Supplied::Tensor(new) => Err(format!("that is {new}")),
     }
 }
 

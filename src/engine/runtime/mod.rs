@@ -27,11 +27,23 @@ pub struct Settings {
     pub offline: bool,
     /// The bytes that one batch of probed operators may take.
     pub probe_budget: usize,
+    /// Whether memory counts for more than speed, as in a session that runs once.
+    pub is_frugal: bool,
+    /// The start of the name of the profiler's file.
+    pub profile: Option<PathBuf>,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { threads: None, optimize: Optimize::All, provider: "cpu".into(), offline: false, probe_budget: 512 << 20 }
+        Self {
+            threads: None,
+            optimize: Optimize::All,
+            provider: "cpu".into(),
+            offline: false,
+            probe_budget: 512 << 20,
+            is_frugal: false,
+            profile: None,
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! One loaded graph, and passing our tensors in and out of it.
 
-use std::{slice, sync::Arc};
+use std::{slice, sync::Arc, time::Duration};
 
 use half::{bf16, f16};
 use ort::{
@@ -56,7 +56,19 @@ impl Session {
             Optimize::All => GraphOptimizationLevel::All,
         };
         let configure = || {
-            let builder = ort::session::Session::builder(&runtime.environment)?.with_optimization_level(level)?;
+            let mut builder = ort::session::Session::builder(&runtime.environment)?.with_optimization_level(level)?;
+            if settings.is_frugal {
+                let without_arena = ort::ep::CPU::default().with_arena_allocator(false).build();
+                builder = builder.with_memory_pattern(false)?.with_prepacking(false)?;
+                builder = if settings.provider == "cpu" {
+                    builder.with_execution_providers([without_arena])?
+                } else {
+                    builder
+                };
+            }
+            if let Some(prefix) = &settings.profile {
+                builder = builder.with_profiling(prefix)?;
+            }
             let folder = model.path.with_file_name("").display().to_string();
             ort::Result::<_>::Ok(match model.encoded {
                 Some(_) => builder.with_config_entry("session.model_external_initializers_file_folder_path", folder)?,
@@ -87,6 +99,19 @@ impl Session {
         results
             .map(|(tensor, name)| tensor.ok_or_else(|| format!("the output `{name}` is not a tensor of numbers")))
             .collect()
+    }
+
+    /// Each node's time in the runs so far, by its name, if the session was loaded with a profile.
+    pub fn end_profile(&mut self) -> Option<Vec<(String, Duration)>> {
+        let events: Vec<serde_json::Value> =
+            serde_json::from_slice(&std::fs::read(self.0.end_profiling().ok()?).ok()?).ok()?;
+        let time = |event: &serde_json::Value| {
+            Some((
+                event["name"].as_str()?.strip_suffix("_kernel_time")?.into(),
+                Duration::from_micros(event["dur"].as_u64()?),
+            ))
+        };
+        Some(events.iter().filter_map(time).collect())
     }
 
     /// An output that is no tensor of numbers is `None`.

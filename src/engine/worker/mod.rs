@@ -1,9 +1,11 @@
 //! The debugger on a thread of its own: it takes [`Order`]s and sends [`Report`]s.
 
+mod errands;
 mod presenter;
 
 use std::{
-    collections::{HashSet, VecDeque},
+    collections::VecDeque,
+    path::PathBuf,
     sync::{
         Arc,
         mpsc::{self, Receiver, Sender, SyncSender},
@@ -17,13 +19,14 @@ use presenter::{Sample, Work};
 
 use super::{
     Interrupt,
-    debugger::{Debugger, Goal, Stop},
+    debugger::{Breakpoints, Comparison, Debugger, Goal, Provenance, Stop},
+    probe::Headroom,
     run::{Invoker, Request},
     runtime::Settings,
 };
 use crate::{
     finding::Finding,
-    graph::workflow::{Package, StepId, ValueId},
+    graph::workflow::{Package, ValueId},
     tensor::Tensor,
 };
 
@@ -36,9 +39,25 @@ const SMALL: usize = 1 << 16;
 pub enum Order {
     Start(Request),
     Go(Goal),
-    Breakpoints(HashSet<StepId>),
+    Breakpoints(Breakpoints),
     Watches(Vec<ValueId>),
     Decode(bool),
+    Errand(Errand),
+}
+
+/// An order that answers with a message.
+pub enum Errand {
+    Fork {
+        name: Option<String>,
+        target: String,
+        value: String,
+    },
+    Switch(String),
+    Compare(String),
+    /// With the file for the nodes to keep in float32.
+    Headroom(Option<PathBuf>),
+    /// With whether the tensors are kept.
+    Record(PathBuf, bool),
 }
 
 pub enum Report {
@@ -46,6 +65,10 @@ pub enum Report {
     /// More statistics are ready on tensors that were already sent.
     Summarized,
     Notice(String),
+    /// How an errand ended.
+    Done(Result<String, String>),
+    Compared(Box<Comparison>),
+    Headroom(Headroom),
 }
 
 #[derive(Clone)]
@@ -65,7 +88,12 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn spawn(package: Arc<Package>, settings: Settings, report: impl Fn(Report) + Send + Sync + 'static) -> Self {
+    pub fn spawn(
+        package: Arc<Package>,
+        settings: Settings,
+        history_budget: usize,
+        report: impl Fn(Report) + Send + Sync + 'static,
+    ) -> Self {
         let ((orders, inbox), (pauses, paused), interrupt) = (mpsc::channel(), mpsc::channel(), Interrupt::default());
         // Bounded, so that samples of large tensors cannot pile up faster than they are summarised.
         let (outbox, work) = mpsc::sync_channel(16);
@@ -73,7 +101,8 @@ impl Worker {
         let notify = report.clone();
         thread::spawn(move || presenter::present(&shared, &work, &*report));
         let announce = Arc::new(move |text: &str| notify(Report::Notice(text.into())));
-        let debugger = Debugger::new(Invoker::new(package, settings, interrupt.clone(), announce));
+        let debugger =
+            Debugger::new(Invoker::new(package, settings, interrupt.clone(), announce), Some(history_budget));
         thread::spawn(move || Stepper::new(inbox, paused, outbox).serve(debugger));
         Self { orders, interrupt, sent: 0, pauses }
     }
@@ -110,7 +139,6 @@ struct Stepper {
     /// How many orders have been carried out.
     done: u64,
     published: Instant,
-    iterations: u64,
     /// Sent with the next snapshot: waking the presenter for each would take a core from ONNX Runtime.
     samples: Vec<Sample>,
     watches: Vec<ValueId>,
@@ -129,7 +157,6 @@ impl Stepper {
             status: Status::Running,
             done: 0,
             published: Instant::now(),
-            iterations: 0,
             samples: Vec::new(),
             watches: Vec::new(),
             decoding: false,
@@ -146,8 +173,8 @@ impl Stepper {
             }
             match order {
                 Order::Start(request) => {
-                    (self.iterations, self.decoded) = (0, None);
-                    _ = self.outbox.send(Work::Forget);
+                    self.decoded = None;
+                    _ = self.outbox.send(Work::Inherit { from: 0, to: debugger.current_fork(), iterations: 0 });
                     match debugger.start(&request) {
                         Ok(()) => self.go(&mut debugger, Goal::Settle),
                         Err(finding) => self.status = Status::NotStarted(finding),
@@ -155,6 +182,7 @@ impl Stepper {
                 }
                 Order::Go(_) if matches!(self.status, Status::NotStarted(_)) => {}
                 Order::Go(goal) => self.go(&mut debugger, goal),
+                Order::Errand(errand) => self.run_errand(&mut debugger, errand),
                 setting => {
                     self.apply(&mut debugger, &setting);
                     if self.decoded.is_none() && !matches!(self.status, Status::NotStarted(_)) {
@@ -169,16 +197,16 @@ impl Stepper {
 
     fn apply(&mut self, debugger: &mut Debugger, order: &Order) {
         match order {
-            Order::Breakpoints(steps) => debugger.breakpoints.clone_from(steps),
+            Order::Breakpoints(breakpoints) => debugger.breakpoints.clone_from(breakpoints),
             Order::Watches(values) => self.watches.clone_from(values),
             Order::Decode(wanted) => (self.decoding, self.decoded) = (*wanted, None),
-            Order::Start(_) | Order::Go(_) => {}
+            Order::Start(_) | Order::Go(_) | Order::Errand(_) => {}
         }
     }
 
     fn go(&mut self, debugger: &mut Debugger, goal: Goal) {
         self.status = Status::Running;
-        let stop = debugger.go(goal, |debugger| self.watch(debugger));
+        let stop = debugger.go(goal, |debugger| self.watch(debugger, matches!(goal, Goal::Forward(_))));
         if goal != Goal::Settle {
             self.decode(debugger);
         }
@@ -192,7 +220,7 @@ impl Stepper {
     }
 
     /// Called before each operation of a move.
-    fn watch(&mut self, debugger: &mut Debugger) {
+    fn watch(&mut self, debugger: &mut Debugger, may_decode: bool) {
         while let Ok((number, order)) = self.inbox.try_recv() {
             self.apply(debugger, &order);
             self.waiting.push_back((number, order));
@@ -206,7 +234,7 @@ impl Stepper {
         let is_due = is_slow || self.published.elapsed() > REFRESH;
         if run.is_at_loop_test(plan) {
             self.sample(debugger);
-            if self.decoding {
+            if self.decoding && may_decode {
                 self.decode(debugger);
             }
         }
@@ -216,21 +244,23 @@ impl Stepper {
     }
 
     fn sample(&mut self, debugger: &Debugger) {
-        let (plan, run) = (&debugger.package().plan, &debugger.now.run);
-        let stride = (self.iterations / SAMPLES_PER_DOUBLING + 1).next_power_of_two();
-        if self.iterations.is_multiple_of(stride) {
+        let (plan, run, iterations) = (&debugger.package().plan, &debugger.now.run, debugger.now.iterations);
+        let stride = (iterations / SAMPLES_PER_DOUBLING + 1).next_power_of_two();
+        if iterations.is_multiple_of(stride) && debugger.now.provenance == Provenance::Original {
             let is_asked = |id| self.watches.contains(&id) || plan.carries().any(|carry| carry.inside == id);
             let values = (0..plan.values.len()).filter_map(|id| Some((id, run.value(id)?.clone())));
             let values = values.filter(|(id, tensor)| tensor.len() <= SMALL || is_asked(*id)).collect();
-            self.samples.push((self.iterations, values));
+            self.samples.push((debugger.current_fork(), iterations, values));
         }
-        self.iterations += 1;
     }
 
     fn publish(&mut self, debugger: &Debugger) {
         self.published = Instant::now();
         _ = self.outbox.send(Work::Samples(std::mem::take(&mut self.samples)));
+        let (forks, fork) = debugger.forks();
         _ = self.outbox.send(Work::Show(Box::new(Snapshot {
+            forks,
+            fork,
             moment: debugger.now.clone(),
             status: self.status.clone(),
             orders_done: self.done,

@@ -9,7 +9,7 @@ use std::{
 use super::{Report, Status};
 use crate::{
     engine::{
-        debugger::{Moment, Stop},
+        debugger::{ForkView, Moment, Stop},
         outputs::{self, OutputView},
         run::{Slot, SlotKey},
     },
@@ -32,6 +32,9 @@ pub struct Snapshot {
     pub decoded: Option<Result<(usize, Tensor), String>>,
     pub outputs: Vec<OutputView>,
     pub trends: Arc<Trends>,
+    pub forks: Vec<ForkView>,
+    /// The index of the current one.
+    pub fork: usize,
 }
 
 /// For each value, its deviation at the ends of iterations, or its mean if it has one element or no spread.
@@ -39,22 +42,40 @@ pub type Trends = HashMap<ValueId, Vec<(u64, f64)>>;
 
 impl Default for Snapshot {
     fn default() -> Self {
-        let (moment, warnings, outputs, trends) = Default::default();
-        Self { moment, status: Status::Stopped(Stop::Paused), orders_done: 0, warnings, decoded: None, outputs, trends }
+        let (moment, warnings, outputs, trends, forks) = Default::default();
+        Self {
+            moment,
+            status: Status::Stopped(Stop::Paused),
+            orders_done: 0,
+            warnings,
+            decoded: None,
+            outputs,
+            trends,
+            forks,
+            fork: 0,
+        }
     }
 }
 
-/// The values at the end of an iteration, which is counted over all loops.
-pub type Sample = (u64, Vec<(ValueId, Tensor)>);
+/// A fork's values at the end of an iteration, which is counted over all loops.
+pub type Sample = (usize, u64, Vec<(ValueId, Tensor)>);
 
 pub enum Work {
     Samples(Vec<Sample>),
     Show(Box<Snapshot>),
-    Forget,
+    /// A fork's trends become the first iterations of another's.
+    Inherit {
+        from: usize,
+        to: usize,
+        iterations: u64,
+    },
+    /// Goes out before any later snapshot.
+    Pass(Report),
 }
 
 pub fn present(package: &Package, inbox: &Receiver<Work>, report: &dyn Fn(Report)) {
-    let (mut trends, mut joined, mut backlog) = (Arc::<Trends>::default(), BTreeMap::new(), Vec::<Tensor>::new());
+    let (mut trends, mut joined, mut backlog) =
+        (HashMap::<usize, Arc<Trends>>::new(), BTreeMap::new(), Vec::<Tensor>::new());
     let mut reported = Instant::now();
     loop {
         let first = if backlog.is_empty() { inbox.recv().ok() } else { inbox.try_recv().ok() };
@@ -69,15 +90,20 @@ pub fn present(package: &Package, inbox: &Receiver<Work>, report: &dyn Fn(Report
         let mut latest = None;
         for work in first.into_iter().chain(inbox.try_iter().take(16)) {
             match work {
-                Work::Samples(samples) => {
-                    samples.into_iter().for_each(|sample| record(Arc::make_mut(&mut trends), sample))
-                }
+                Work::Samples(samples) => samples
+                    .into_iter()
+                    .for_each(|sample| record(Arc::make_mut(trends.entry(sample.0).or_default()), sample)),
                 Work::Show(snapshot) => latest = Some(snapshot),
-                Work::Forget => trends = Arc::default(),
+                Work::Inherit { from, to, iterations } => {
+                    let mut shared = trends.get(&from).map(|trends| (**trends).clone()).unwrap_or_default();
+                    shared.values_mut().for_each(|points| points.retain(|&(iteration, _)| iteration < iterations));
+                    trends.insert(to, shared.into());
+                }
+                Work::Pass(passed) => report(passed),
             }
         }
         let Some(mut snapshot) = latest else { continue };
-        snapshot.trends = trends.clone();
+        snapshot.trends = trends.entry(snapshot.fork).or_default().clone();
         snapshot.outputs = join_outputs(&package.plan, &snapshot.moment, &mut joined);
         backlog =
             tensors(&package.plan, &snapshot).filter(|tensor| tensor.ready_histogram().is_none()).cloned().collect();
@@ -91,15 +117,20 @@ pub fn present(package: &Package, inbox: &Receiver<Work>, report: &dyn Fn(Report
     }
 }
 
-fn record(trends: &mut Trends, (iteration, values): Sample) {
+fn record(trends: &mut Trends, (_, iteration, values): Sample) {
     for (id, tensor) in values {
+        let points = trends.entry(id).or_default();
+        // A stretch that is gone through again has its points already.
+        if points.last().is_some_and(|&(last, _)| last >= iteration) {
+            continue;
+        }
         let stats = tensor.stats();
         let spread = if stats.deviation == 0.0 && !tensor.dtype().is_float() || tensor.len() == 1 {
             stats.mean
         } else {
             stats.deviation
         };
-        trends.entry(id).or_default().push((iteration, if stats.nonfinite() > 0 { f64::NAN } else { spread }));
+        points.push((iteration, if stats.nonfinite() > 0 { f64::NAN } else { spread }));
     }
 }
 

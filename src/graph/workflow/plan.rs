@@ -187,6 +187,18 @@ impl Plan {
         self.loops.iter().flat_map(|each| &each.carries)
     }
 
+    /// The cell that is most likely the latent.
+    pub fn main_cell(&self) -> Option<ValueId> {
+        self.carries().min_by_key(|carry| carry.cell.contract.rank.abs_diff(4)).map(|carry| carry.inside)
+    }
+
+    /// A name may stand for a value in each of several scopes. A cell after its loop is left out, as a copy.
+    pub fn values_named(&self, name: &str) -> Vec<ValueId> {
+        (0..self.values.len())
+            .filter(|&id| *self.values[id].name == *name && !self.carries().any(|carry| carry.after == id))
+            .collect()
+    }
+
     /// The step itself, then its parent, and so on.
     pub fn ancestry(&self, step: StepId) -> impl Iterator<Item = StepId> {
         std::iter::successors(Some(step), |&step| self.steps[step].parent)

@@ -1,0 +1,129 @@
+//! Recording a run as it goes. A failure to write never stops the run.
+
+use std::{
+    io,
+    path::{self, Path, PathBuf},
+};
+
+use super::{
+    debugger::{Debugger, Stop},
+    outputs,
+    run::Run,
+};
+use crate::{
+    finding::Finding,
+    format::{
+        files,
+        record::{End, Entry, GraphFile, Header, Writer},
+    },
+    graph::workflow::Plan,
+    tensor::{Digest, counted},
+};
+
+pub struct Recorder {
+    path: PathBuf,
+    writer: Result<Writer, Finding>,
+    written: usize,
+}
+
+pub fn graph_file(path: &Path) -> GraphFile {
+    let sha256 = files::map(path).map(|bytes| Digest::of(bytes).to_string()).unwrap_or_default();
+    GraphFile { path: absolute(path), sha256 }
+}
+
+fn absolute(path: &Path) -> String {
+    path::absolute(path).unwrap_or_default().display().to_string()
+}
+
+impl Recorder {
+    pub fn create(path: &Path, debugger: &Debugger, has_tensors: bool) -> Self {
+        let (package, settings) = (debugger.package(), &debugger.invoker.settings);
+        let components = package.plan.components.iter().enumerate();
+        let graphs =
+            components.filter_map(|(id, (name, _))| Some((name.to_string(), graph_file(&package.graph(id)?.path))));
+        let runtime = debugger.invoker.runtime().map_or("none".into(), |runtime| runtime.build_info().into());
+        let threads =
+            settings.threads.filter(|&threads| threads > 0).map_or("automatic".into(), |threads| threads.to_string());
+        let optimize = format!("{:?}", settings.optimize).to_lowercase();
+        let described = [
+            ("provider", settings.provider.to_lowercase()),
+            ("optimize", optimize),
+            ("threads", threads),
+            ("runtime", runtime),
+        ];
+        let header = Header {
+            program: format!("lineage-tui {}", env!("CARGO_PKG_VERSION")),
+            path: absolute(&package.folder.path),
+            identity: package.document.identity(),
+            graphs: graphs.collect(),
+            settings: described.into_iter().map(|(key, value)| (key.into(), value)).collect(),
+            has_tensors,
+        };
+        let writer = Writer::create(path, header).map_err(|error| unwritable(path, &error, "nothing was recorded"));
+        Self { path: path.into(), writer, written: 0 }
+    }
+
+    /// Writes the last invocation, unless that has been done.
+    pub fn observe(&mut self, debugger: &Debugger) {
+        let (plan, done) =
+            (&debugger.package().plan, debugger.now.last.as_ref().filter(|done| done.index >= self.written));
+        let Some((done, invoke)) = done.and_then(|done| Some((done, plan.invoke_at(done.op)?))) else { return };
+        self.attempt(|writer| {
+            let inputs = invoke
+                .inputs
+                .iter()
+                .zip(&done.inputs)
+                .map(|((port, read), tensor)| writer.port(port, &plan.values[read.value].name, tensor))
+                .collect();
+            let outputs = invoke
+                .outputs
+                .iter()
+                .zip(&done.outputs)
+                .map(|((port, id), tensor)| writer.port(port, &plan.values[*id].name, tensor))
+                .collect();
+            let microseconds = done.elapsed.as_micros() as u64;
+            writer.invocation(Entry {
+                component: invoke.name.to_string(),
+                iteration: done.iteration,
+                microseconds,
+                inputs,
+                outputs,
+            })
+        });
+        self.written = done.index + 1;
+    }
+
+    /// Gives a summary.
+    pub fn finish(mut self, plan: &Plan, run: &Run, stop: &Stop) -> Result<String, Finding> {
+        let outcome = match stop {
+            Stop::Finished => "finished".into(),
+            Stop::Failed(finding) => format!("failed: {}", finding.message),
+            Stop::Condition(text) | Stop::Nonfinite(text) => format!("stopped: {text}"),
+            _ => "interrupted".into(),
+        };
+        self.attempt(|writer| {
+            let views = outputs::list(plan, run, usize::MAX, |_, slot| slot.joined());
+            let outputs = views.iter().map(|view| writer.port(&view.name, &view.name, &view.tensor)).collect();
+            writer.finish(End { is_finished: matches!(stop, Stop::Finished), outcome, outputs })
+        });
+        self.writer.map(|_| format!("recorded {} in {}", counted(self.written, "invocation"), self.path.display()))
+    }
+
+    fn attempt(&mut self, write: impl FnOnce(&mut Writer) -> io::Result<()>) {
+        if let Ok(writer) = &mut self.writer
+            && let Err(error) = write(writer)
+        {
+            let kept = format!(
+                "the run went on, and {} holds its first {}",
+                writer.path.display(),
+                counted(self.written, "invocation")
+            );
+            self.writer = Err(unwritable(&self.path, &error, &kept));
+        }
+    }
+}
+
+fn unwritable(path: &Path, error: &io::Error, outcome: &str) -> Finding {
+    Finding::error("file/unwritable", format!("cannot write {}: {error}; {outcome}", path.display()))
+        .about(path.display().to_string())
+}

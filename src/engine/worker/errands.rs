@@ -1,0 +1,75 @@
+//! Forking, and the orders that go over the whole run.
+
+use super::{Errand, Report, Status, Stepper, Work};
+use crate::engine::{
+    debugger::{Debugger, Goal, Stop},
+    probe::HeadroomSurvey,
+    recorder::Recorder,
+};
+
+impl Stepper {
+    pub(super) fn run_errand(&mut self, debugger: &mut Debugger, errand: Errand) {
+        let (before, fork) = (std::mem::replace(&mut self.status, Status::Running), debugger.current_fork());
+        let outcome = match before {
+            Status::NotStarted(ref finding) => Err(finding.message.clone()),
+            _ => self.carry_out(debugger, errand),
+        };
+        self.status = before;
+        if debugger.current_fork() != fork {
+            self.go(debugger, Goal::Settle);
+            self.decode(debugger);
+        }
+        _ = self.outbox.send(Work::Pass(Report::Done(outcome)));
+    }
+
+    fn carry_out(&mut self, debugger: &mut Debugger, errand: Errand) -> Result<String, String> {
+        match errand {
+            Errand::Fork { name, target, value } => {
+                let (from, message) = (debugger.current_fork(), debugger.fork(name.as_deref(), &target, &value)?);
+                _ = self.outbox.send(Work::Inherit {
+                    from,
+                    to: debugger.current_fork(),
+                    iterations: debugger.now.iterations,
+                });
+                Ok(message)
+            }
+            Errand::Switch(name) => debugger.switch(&name),
+            Errand::Compare(name) => {
+                let comparison = debugger.compare(&name, |debugger| self.watch(debugger, false))?;
+                let message = comparison.summary();
+                _ = self.outbox.send(Work::Pass(Report::Compared(Box::new(comparison))));
+                Ok(message)
+            }
+            Errand::Headroom(file) => {
+                let mut survey = HeadroomSurvey::default();
+                let stop = debugger.survey(|debugger| {
+                    survey.observe(debugger);
+                    self.watch(debugger, false);
+                });
+                let mut headroom = survey.finish();
+                match stop {
+                    Stop::Finished => {}
+                    Stop::Failed(finding) => {
+                        headroom.gap = Some(format!("the run fails before its end: {}", finding.message))
+                    }
+                    _ => return Err("measuring the headroom was cancelled".into()),
+                }
+                file.iter().try_for_each(|file| headroom.write(file)).map_err(|finding| finding.message.clone())?;
+                let message = headroom.summary()
+                    + &file.map_or(String::new(), |file| format!("; the list is in {}", file.display()));
+                _ = self.outbox.send(Work::Pass(Report::Headroom(headroom)));
+                Ok(message)
+            }
+            Errand::Record(file, has_tensors) => {
+                let mut recorder = Recorder::create(&file, debugger, has_tensors);
+                let mut last = debugger.now.run.clone();
+                let stop = debugger.survey(|debugger| {
+                    recorder.observe(debugger);
+                    last.clone_from(&debugger.now.run);
+                    self.watch(debugger, false);
+                });
+                recorder.finish(&debugger.package().plan, &last, &stop).map_err(|finding| finding.message.clone())
+            }
+        }
+    }
+}

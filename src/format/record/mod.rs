@@ -1,0 +1,219 @@
+//! Records of runs. `docs/records.md` describes the format; every version of it must stay readable.
+
+mod write;
+
+use std::{collections::BTreeMap, io, path::Path};
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+pub use write::Writer;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::files;
+use crate::{
+    finding::Finding,
+    tensor::{DType, Stats, Tensor, byte_count, counted, dims},
+};
+
+const MAGIC: &str = "lineage-tui run record ";
+const VERSION: u32 = 1;
+/// Three little-endian u64: the lengths of the tensors and of the JSON, and the XXH3 of the JSON.
+const FRAME_HEAD: usize = 24;
+
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+enum Frame {
+    Header(Header),
+    Invocation(Entry),
+    End(End),
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Header {
+    pub program: String,
+    /// What was run, as an absolute path.
+    pub path: String,
+    pub identity: Option<String>,
+    /// By component, for those that have a graph.
+    pub graphs: BTreeMap<String, GraphFile>,
+    /// The provider, the optimisation level and so on.
+    pub settings: BTreeMap<String, String>,
+    pub has_tensors: bool,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct GraphFile {
+    pub path: String,
+    /// Of the graph's own file, without its external data.
+    pub sha256: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Entry {
+    pub component: String,
+    pub iteration: Option<u64>,
+    pub microseconds: u64,
+    pub inputs: Vec<Port>,
+    pub outputs: Vec<Port>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct End {
+    pub is_finished: bool,
+    pub outcome: String,
+    pub outputs: Vec<Port>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Port {
+    pub name: String,
+    /// The workflow's name for what is bound to it.
+    pub value: String,
+    pub dtype: String,
+    pub shape: Vec<usize>,
+    pub sha256: String,
+    /// Over the finite elements; `None` if there is none.
+    pub min: Option<f64>,
+    pub max: Option<f64>,
+    pub mean: Option<f64>,
+    pub deviation: Option<f64>,
+    pub nans: usize,
+    pub infinities: usize,
+    /// Where its bytes start in the file, if they were kept.
+    pub offset: Option<usize>,
+}
+
+pub struct Record {
+    pub name: String,
+    pub header: Header,
+    pub entries: Vec<Entry>,
+    /// `None` if the record was cut short or is damaged.
+    pub end: Option<End>,
+    pub findings: Vec<Finding>,
+    bytes: Bytes,
+}
+
+impl Port {
+    pub fn type_text(&self) -> String {
+        format!(
+            "{}{}",
+            DType::from_name(&self.dtype).map_or(&*self.dtype, |dtype| dtype.short_name()),
+            dims(&self.shape)
+        )
+    }
+
+    pub fn stats(&self) -> Stats {
+        let [min, max, mean, deviation] =
+            [self.min, self.max, self.mean, self.deviation].map(|x| x.unwrap_or(f64::NAN));
+        Stats {
+            min,
+            max,
+            mean,
+            deviation,
+            nans: self.nans,
+            infinities: self.infinities.min(usize::MAX - self.nans),
+            first_nonfinite: None,
+        }
+    }
+}
+
+impl Entry {
+    /// `unet, iteration 3`
+    pub fn title(&self) -> String {
+        format!(
+            "{}{}",
+            self.component,
+            self.iteration.map_or(String::new(), |iteration| format!(", iteration {iteration}"))
+        )
+    }
+}
+
+impl Record {
+    /// Gives all that comes before a cut or a damaged frame.
+    pub fn open(path: &Path) -> io::Result<Self> {
+        let (name, bytes) = (path.display().to_string(), files::map(path)?);
+        let mut record = Self {
+            name,
+            header: Header::default(),
+            entries: Vec::new(),
+            end: None,
+            findings: Vec::new(),
+            bytes: bytes.clone(),
+        };
+        if let Err(finding) = record.read(&bytes) {
+            record.findings.push(finding.about(&record.name));
+        }
+        Ok(record)
+    }
+
+    fn read(&mut self, file: &[u8]) -> Result<(), Finding> {
+        let name = self.name.clone();
+        let (line, mut rest) =
+            file.split_at(file.iter().take(64).position(|&byte| byte == b'\n').map_or(0, |end| end + 1));
+        let unreadable = |why: &str| Err(Finding::error("record/unreadable", format!("{name} is {why}")));
+        match String::from_utf8_lossy(line)
+            .strip_prefix(MAGIC)
+            .and_then(|version| version.trim_end_matches('\n').parse().ok())
+        {
+            Some(VERSION) => {}
+            Some(other) => {
+                return unreadable(&format!(
+                    "a record of version {other}, from a later release; this one reads version {VERSION}"
+                ));
+            }
+            None => {
+                return unreadable(
+                    files::impostor(file).unwrap_or("not a record of a run; make one with `run --record`"),
+                );
+            }
+        }
+        while self.end.is_none() {
+            let (done, at) = (counted(self.entries.len(), "invocation"), file.len() - rest.len());
+            let Some((checksum, json)) = take_frame(&mut rest) else {
+                return Err(Finding::warning(
+                    "record/cut",
+                    format!("{name} is cut short after {done}; what came before is whole"),
+                ));
+            };
+            match serde_json::from_slice(json).ok().filter(|_| xxh3_64(json) == checksum) {
+                Some(Frame::Header(header)) => self.header = header,
+                Some(Frame::Invocation(entry)) => self.entries.push(entry),
+                Some(Frame::End(end)) => self.end = Some(end),
+                None => {
+                    return Err(Finding::error(
+                        "record/damaged",
+                        format!("{name} is damaged at byte {at}, after {done}"),
+                    ));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// `None` if its bytes were not kept. They are held against the digest.
+    pub fn tensor(&self, port: &Port) -> Result<Option<Tensor>, Finding> {
+        let Some(offset) = port.offset else { return Ok(None) };
+        let read = || {
+            let dtype = DType::from_name(&port.dtype)?;
+            let end = offset.checked_add(byte_count(dtype, &port.shape)?).filter(|&end| end <= self.bytes.len())?;
+            Tensor::new(dtype, port.shape.clone(), self.bytes.slice(offset..end))
+                .ok()
+                .filter(|tensor| tensor.digest().to_string() == port.sha256)
+        };
+        let damaged =
+            || format!("{} is damaged: the bytes of `{}` at {offset} do not have their digest", self.name, port.value);
+        read().map(Some).ok_or_else(|| Finding::error("record/damaged", damaged()).about(&self.name))
+    }
+
+    pub fn ports(&self) -> impl Iterator<Item = &Port> {
+        let of_entries = self.entries.iter().flat_map(|entry| entry.inputs.iter().chain(&entry.outputs));
+        of_entries.chain(self.end.iter().flat_map(|end| &end.outputs))
+    }
+}
+
+fn take_frame<'a>(rest: &mut &'a [u8]) -> Option<(u64, &'a [u8])> {
+    let (head, _) = rest.split_off(..FRAME_HEAD)?.as_chunks();
+    let [tensors, json, checksum] = [0, 1, 2].map(|at| u64::from_le_bytes(head[at]));
+    rest.split_off(..usize::try_from(tensors).ok()?)?;
+    Some((checksum, rest.split_off(..usize::try_from(json).ok()?)?))
+}

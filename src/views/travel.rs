@@ -1,0 +1,71 @@
+//! The timeline, and two forks side by side.
+
+use ratatui::layout::{
+    Constraint::{Fill, Length},
+    Layout, Rect,
+};
+use unicode_width::UnicodeWidthStr;
+
+use super::{Canvas, theme::LEVELS};
+use crate::{
+    app::{Action, Row, Target, Tone},
+    engine::debugger::{Comparison, Goal},
+    tensor::{Picture, brief},
+};
+
+impl Canvas<'_> {
+    pub(super) fn timeline(&mut self, area: Rect) {
+        let Some((done, extent, label)) = self.app.run.as_ref().map(|run| run.timeline()) else { return };
+        let [line, words] =
+            Layout::horizontal([Fill(1), Length((label.text().width() as u16 + 6).max(26))]).areas(area);
+        let last = usize::from(line.width).saturating_sub(1);
+        let at = done * last / extent.max(1);
+        self.text(
+            line,
+            0,
+            Row::of(format!("{}●", "━".repeat(at)), Tone::Accent).then("─".repeat(last - at), Tone::Dim),
+        );
+        self.text(words, 0, label);
+        for column in 0..line.width {
+            let target = (usize::from(column) * extent).div_ceil(last.max(1));
+            self.hit(Rect { x: line.x + column, width: 1, ..line }, Target::Action(Action::Go(Goal::Seek(target))));
+        }
+    }
+
+    pub(super) fn comparison(&mut self, area: Rect, comparison: &Comparison) {
+        let [pictures, plot] = Layout::vertical([Fill(2), Fill(1)]).areas(area);
+        for (half, (name, output)) in
+            Layout::horizontal([Fill(1); 2]).areas::<2>(pictures).into_iter().zip(&comparison.sides)
+        {
+            let inside = self.frame(half, name, false);
+            let range = |output: usize| self.app.opened.package.as_ref()?.plan.outputs[output].output.value_range;
+            match output.as_ref().and_then(|(output, tensor)| Picture::new(tensor, range(*output)?)) {
+                Some(picture) => _ = self.picture(inside, &picture),
+                None => self.text(inside, 0, Row::of("no picture", Tone::Dim)),
+            }
+        }
+        // A graphics protocol draws one picture, and the two should look alike.
+        self.drawn.picture = None;
+        let points: Vec<_> = comparison.distances.iter().map(|(_, distance)| distance.rms()).collect();
+        let highest = points.iter().copied().filter(|point| point.is_finite()).fold(0.0, f64::max);
+        let inside = self.frame(
+            plot,
+            &format!("RMS distance in {}, up to {}; Esc closes", comparison.cell, brief(highest)),
+            true,
+        );
+        let (Some((last, _)), Some(lines)) = (comparison.distances.last(), inside.height.checked_sub(1)) else {
+            return;
+        };
+        for line in 0..lines {
+            let symbol = |column: u16| match points[usize::from(column) * points.len() / usize::from(inside.width)] {
+                point if point.is_finite() => {
+                    let eighths = (point / highest * f64::from(lines) * 8.0).ceil() as usize;
+                    eighths.checked_sub(usize::from(lines - 1 - line) * 8 + 1).map_or(' ', |level| LEVELS[level.min(7)])
+                }
+                _ => '!',
+            };
+            self.text(inside, line, Row::of((0..inside.width).map(symbol).collect::<String>(), Tone::Accent));
+        }
+        self.text(inside, lines, Row::of("iteration 0", Tone::Dim).right(last.to_string(), Tone::Dim));
+    }
+}
