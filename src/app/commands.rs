@@ -35,7 +35,7 @@ pub const VERBS: &[Verb] = &[
     verb("restart", "", "go back to the start", |app, _| app.try_act(Action::Restart)),
     verb("break", "WHERE", "set or clear a breakpoint: on each step of that name, on `nonfinite`, or on a condition", App::break_at),
     verb("watch", "VALUE", "watch a value, or stop watching it", App::watch_named),
-    verb("set", "INPUT TEXT", "set an input, or prompt, negative-prompt, seed, steps or guidance, and restart", App::set),
+    verb("set", "INPUT TEXT", "set an input, or a flag such as prompt, seed or scheduler-config, and restart", App::set),
     verb("decode", "", "show the latent through the decoder, or stop doing so", |app, _| app.try_act(Action::Decode)),
     verb("view", "VALUE", "open a value or output in the viewer", |app, name| app.follow(Link::Tensor(app.named(name)?))),
     verb("slice", "INDICES", "pick the viewer's plane as in NumPy: 0,:,3,:", App::slice),

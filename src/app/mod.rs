@@ -147,7 +147,12 @@ impl App {
         let script = lines.filter(|line| !line.is_empty() && !line.starts_with('#')).map(str::to_owned).collect();
         let mut app = Self { script, preferences, ..Self::default() };
         app.adopt(opened, request);
-        app.focus = Some(if accepted(&app.findings) { app.tabs()[0].panes()[0] } else { Pane::Findings });
+        let is_lone = app.opened.package.as_ref().is_some_and(|package| package.is_lone());
+        app.focus = Some(match () {
+            () if is_lone => Pane::Overview,
+            () if accepted(&app.findings) => app.tabs()[0].panes()[0],
+            () => Pane::Findings,
+        });
         let commands = app.finish();
         (app, commands)
     }

@@ -71,9 +71,11 @@ fn manifest_info(lineage: &Lineage) -> Vec<Row> {
 
 fn package_info(package: &Package) -> Vec<Row> {
     let document = &package.document;
-    let mut rows =
-        vec![Row::fact("metadata", &document.source.name), Row::fact("schema", format!("1.{}", document.version.0))];
-    rows.extend(document.identity().map(|identity| Row::fact("identity", identity)));
+    let mut rows = vec![Row::fact("metadata", &document.source.name)];
+    if !package.plan.is_lowered {
+        rows.push(Row::fact("schema", format!("1.{}", document.version.0)));
+        rows.extend(document.identity().map(|identity| Row::fact("identity", identity)));
+    }
     rows.extend([Row::blank(), Row::heading("Components")]);
     for (id, (name, component)) in package.plan.components.iter().enumerate() {
         let what = match (&component.implementation, package.graph(id)) {

@@ -36,7 +36,7 @@ pub enum Subcommand {
     Demo(Demo),
     /// Judge a package or file, and list every finding
     Check(Check),
-    /// Run a package to its end
+    /// Run a package, an export folder or a model to its end
     Run(Run),
     /// Say where a record parts from another, or from reference tensors
     Diff(Diff),
@@ -105,6 +105,12 @@ pub struct Run {
     pub path: PathBuf,
     #[command(flatten)]
     pub options: RunOptions,
+    /// For a lone model: the shape of an input that gets seeded random values
+    #[arg(long, value_name = "INPUT=1,10")]
+    pub pin: Vec<Pin>,
+    /// The same for a named dimension, in every input that has it
+    #[arg(long, value_name = "SYMBOL=N", value_parser = symbol_size)]
+    pub dim: Vec<(String, usize)>,
 }
 
 #[derive(Args)]
@@ -220,24 +226,33 @@ pub enum Pictures {
 #[derive(Args)]
 #[command(next_help_heading = "Running")]
 pub struct RunOptions {
-    /// Give an input a .npy file or a literal such as 7.5 or [[1,2]]
-    #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
+    /// Give an input a .npy file or a literal such as 7.5 or [[1,2]]; a lone model also takes a .npz file or a test_data_set folder for all
+    #[arg(long, value_name = "NAME=VALUE", value_parser = input)]
     input: Vec<(String, String)>,
-    /// The prompt, turned into tokens by the package's tokenizer.json
+    /// The prompt, turned into tokens by the folder's tokenizer
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     prompt: Option<String>,
     /// The negative prompt; with --prompt alone it is the empty text
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     negative_prompt: Option<String>,
-    /// The input with the role `seed`
+    /// The seed of the noise; in a package, the input with the role `seed`
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     seed: Option<String>,
-    /// The input with the role `max_iterations`, else `max_output_tokens`
+    /// The number of steps; in a package, the input with the role `max_iterations`, else `max_output_tokens`
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     steps: Option<String>,
-    /// The input with the role `guidance_scale`
+    /// The guidance scale; in a package, the input with the role `guidance_scale`
     #[arg(long, value_name = "X", allow_negative_numbers = true)]
     guidance: Option<String>,
+    /// An export's picture size in pixels
+    #[arg(long, value_name = "WxH")]
+    size: Option<String>,
+    /// An export's scheduler: pndm, ddim, euler, euler-ancestral, lms, dpmpp-2m or lcm
+    #[arg(long, value_name = "NAME")]
+    scheduler: Option<String>,
+    /// Override one of the scheduler's settings, such as prediction_type=v_prediction
+    #[arg(long, value_name = "KEY=VALUE", value_parser = assignment)]
+    scheduler_config: Vec<(String, String)>,
     /// Write each output here as .npy when the run ends, with .png or .wav beside a picture or sound
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,
@@ -296,6 +311,11 @@ fn assignment(text: &str) -> Result<(String, String), String> {
     text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or_else(|| "there is no `=`".into())
 }
 
+/// A path alone has no name.
+fn input(text: &str) -> Result<(String, String), String> {
+    if std::path::Path::new(text).exists() { Ok((String::new(), text.into())) } else { assignment(text).map_err(|why| why + ", and no such path") }
+}
+
 fn symbol_size(text: &str) -> Result<(String, usize), String> {
     match text.parse()? {
         Pin { name, extents } if extents.len() == 1 => Ok((name, extents[0].ok_or("a dimension takes a number")?)),
@@ -318,6 +338,10 @@ impl RunOptions {
             seed: self.seed.clone(),
             steps: self.steps.clone(),
             guidance: self.guidance.clone(),
+size: self.size.clone(),
+scheduler: self.scheduler.clone(),
+scheduler_config: self.scheduler_config.clone(),
+..Request::default()
         }
     }
 }

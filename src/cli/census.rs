@@ -34,8 +34,11 @@ pub fn census(arguments: &Arguments) -> CommandResult {
             Ok(graph) => (vec![Subject::lone(path.display().to_string(), Arc::new(graph))], false),
             Err(findings) => return Ok(Outcome::judged(findings).line(format!("{}: refused", path.display()))),
         },
-        Target::Workflow(file) => {
-            let package = target::open_metadata(&file)?.with_files();
+        _ if let Some(package) = target::open_package(path)? => {
+            let package = match package {
+                Ok(package) => package,
+                Err(findings) => return Ok(Outcome::judged(findings)),
+            };
             // A component whose weights are absent still has a census.
             let weigh = |finding: Finding| {
                 if package.can_start() && finding.message.starts_with("the external data") {
@@ -47,7 +50,7 @@ pub fn census(arguments: &Arguments) -> CommandResult {
             outcome.findings = package.findings().into_iter().map(weigh).collect();
             (subjects::of_package(&package, &mut outcome.findings), true)
         }
-        _ => return Err(target::unopenable(path, "only an ONNX model or a package has a census")),
+        _ => return Err(target::unopenable(path, "only an ONNX model, a package or an export has a census")),
     };
     if let Some(name) = &arguments.pins.component {
         let names = listed(subjects.iter().map(|subject| &subject.name));

@@ -13,6 +13,7 @@ use crate::{
     engine::{
         Cancelled, Progress,
         fold::Census,
+        run::{Request, Run},
         weights::{self, Verdict},
     },
     tensor::counted,
@@ -28,11 +29,16 @@ pub fn check(arguments: &Check) -> CommandResult {
         _ => {
             let mut opened = target::open(&arguments.path, &arguments.lineage)?;
             outcome.findings = std::mem::take(&mut opened.findings);
-            for subject in opened.subjects.iter().filter(|subject| subject.component.is_none()) {
+            for subject in opened.subjects.iter().filter(|_| opened.package.as_ref().is_some_and(|package| package.is_lone())) {
                 // With no budget only shape arithmetic folds, which is enough to find the nodes that cannot run.
                 outcome
                     .findings
                     .extend(Census::take(subject.graph.clone(), subject.pins(), 0).iter().flat_map(Census::findings));
+            }
+            if let Some(package) = opened.package.as_ref().filter(|package| package.export().is_some()) {
+                // Starting a run reads the tokenizers and the scheduler's settings, and runs nothing.
+                let started = Run::start(package, &Request { prompt: Some(String::new()), ..Request::default() }, &mut outcome.findings);
+                outcome.findings.extend(started.err());
             }
             if arguments.metadata_only {
                 accepted = "the header is accepted, and no tensor was read";

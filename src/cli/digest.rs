@@ -26,7 +26,7 @@ pub fn digest(path: &Path, stored: &[String]) -> CommandResult {
         Target::Manifest => Ok(target::open_manifest(path)?
             .map_or_else(|finding| Outcome::judged(vec![finding]), |lineage| of_manifest(&lineage, stored))),
         _ if !stored.is_empty() => Err(Usage("--stored goes with a manifest".into())),
-        Target::Model | Target::Record => {
+        Target::Model | Target::Record | Target::Export(_) => {
             Err(target::unopenable(path, "only a package, a manifest or a weight file has digests"))
         }
         Target::Weights => Ok(of_weights(&target::open_weights(path)?)),

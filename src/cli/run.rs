@@ -13,7 +13,7 @@ use super::{
     args::{Run, RunOptions},
     report::tell,
     signals,
-    target::{self, Target},
+    target,
 };
 use crate::{
     engine::{
@@ -22,7 +22,7 @@ use crate::{
         outputs::{self, OutputView},
         probe::{Call, HALF_MAX, Headroom, HeadroomSurvey, Probe},
         recorder::Recorder,
-        run::{Invocation, Invoker},
+        run::{Invocation, Invoker, Request},
     },
     finding::{Finding, accepted, printable},
     graph::workflow::Package,
@@ -32,11 +32,16 @@ use crate::{
 /// The text summary lists this many outputs. JSON has them all.
 const SHOWN: usize = 40;
 
-pub fn run(Run { path, options }: &Run) -> CommandResult {
-    let package = match Target::of(path)? {
-        Target::Workflow(file) => Arc::new(target::open_metadata(&file)?.with_files()),
-        _ => return Err(target::unopenable(path, "only a package can be run; try `lineage-tui check` on it")),
+pub fn run(Run { path, options, pin, dim }: &Run) -> CommandResult {
+    let package = match target::open_package(path)? {
+        Some(Ok(package)) => Arc::new(package),
+        Some(Err(findings)) => {
+            let outcome = Outcome::judged(findings).line("refused, so nothing ran");
+            return Ok(outcome.with("outputs", Map::new()).with("invocations", 0).with("stopped", Value::Null));
+        }
+        None => return Err(target::unopenable(path, "only a package, an export or an ONNX model can be run; try `lineage-tui check` on it")),
     };
+    let request = Request { pins: pin.clone(), symbols: dim.clone(), ..options.request() };
     let (mut findings, started) = (package.findings_for_run(), Instant::now());
     let (interrupt, bar) = (Interrupt::default(), progress_bar());
     let (raised, paused) = (interrupt.clone(), bar.clone());
@@ -48,7 +53,7 @@ pub fn run(Run { path, options }: &Run) -> CommandResult {
     let mut observers =
         Observers { recorder: None, headroom: options.headroom.as_ref().map(|_| HeadroomSurvey::default()) };
     let stop =
-        accepted(&findings).then(|| drive(&mut debugger, options, &bar, &mut observers).unwrap_or_else(Stop::Failed));
+        accepted(&findings).then(|| drive(&mut debugger, &request, options, &bar, &mut observers).unwrap_or_else(Stop::Failed));
     let elapsed = started.elapsed();
     bar.finish_and_clear();
     findings.append(&mut debugger.invoker.warnings);
@@ -57,6 +62,11 @@ pub fn run(Run { path, options }: &Run) -> CommandResult {
     let outputs =
         if is_finished { outputs::list(&package.plan, run, usize::MAX, |_, slot| slot.joined()) } else { Vec::new() };
     let mut outcome = Outcome { lines: summary(&outputs), findings, ..Outcome::default() };
+    if let Some(settings) = run.scheduler.as_ref().map(|scheduler| &scheduler.settings.list) {
+        outcome.lines.splice(0..0, settings.iter().map(|setting| format!("{} = {} (from {})", setting.key, setting.text(), setting.origin)));
+        let described = settings.iter().map(|setting| (setting.key.to_owned(), json!({"value": setting.value, "from": setting.origin})));
+        outcome.fields.insert("scheduler".into(), described.collect());
+    }
     let stopped = match &stop {
         Some(stop) => describe_stop(&debugger, stop, elapsed, &mut outcome),
         None => (outcome.lines.push("refused, so nothing ran".into()), Value::Null).1,
@@ -107,11 +117,12 @@ impl Observers {
 
 fn drive(
     debugger: &mut Debugger,
+request: &Request,
     options: &RunOptions,
     bar: &ProgressBar,
     observers: &mut Observers,
 ) -> Result<Stop, Finding> {
-    debugger.start(&options.request())?;
+    debugger.start(request)?;
     // A provider that was asked for by name must be there, even if the run would invoke no graph.
     if debugger.invoker.settings.provider != "cpu" {
         debugger.invoker.runtime()?;

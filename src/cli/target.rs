@@ -9,9 +9,10 @@ use std::{
 use super::{Usage, args::LineageOptions};
 use crate::{
     app::Opened,
-    engine::fold::subjects::{self, Subject},
+    engine::fold::subjects,
     finding::Finding,
     format::{
+        diffusers,
         files::has_extension,
         manifest,
         record::Record,
@@ -27,15 +28,17 @@ pub enum Target {
     Manifest,
     Weights,
     Model,
+    /// The folder of a Stable Diffusion export.
+    Export(PathBuf),
     Record,
 }
 
 impl Target {
     pub fn of(path: &Path) -> Result<Self, Usage> {
         if fs::metadata(path).map_err(|error| unopenable(path, error))?.is_dir() {
-            return find_metadata(path)
-                .map(Self::Workflow)
-                .ok_or_else(|| unopenable(path, "it has no inference_metadata.yaml, .yml or .json"));
+            let export = path.join(diffusers::INDEX).symlink_metadata().is_ok().then(|| Self::Export(path.into()));
+            let lacking = "it has no inference_metadata.yaml, .yml or .json, and no model_index.json";
+            return find_metadata(path).map(Self::Workflow).or(export).ok_or_else(|| unopenable(path, lacking));
         }
         let is_metadata = path.file_name().is_some_and(|name| name.eq_ignore_ascii_case("inference_metadata.json"));
         match () {
@@ -43,6 +46,7 @@ impl Target {
                 Ok(Self::Workflow(path.into()))
             }
             () if has_extension(path, "onnx") || has_extension(path, "textproto") => Ok(Self::Model),
+            () if path.ends_with(diffusers::INDEX) => Ok(Self::Export(path.with_file_name(""))),
             () if has_extension(path, "run") => Ok(Self::Record),
             () if has_extension(path, "json") => Ok(Self::Manifest),
             () if ["gguf", "safetensors", "ggml", "bin"].iter().any(|end| has_extension(path, end)) => {
@@ -64,6 +68,16 @@ pub fn open_metadata(file: &Path) -> Result<Package, Usage> {
     Package::open_metadata(file).map_err(|error| unopenable(file, error))
 }
 
+/// What can be run, or the findings that leave nothing to run. `None` for another kind of file.
+pub fn open_package(path: &Path) -> Result<Option<Result<Package, Vec<Finding>>>, Usage> {
+    Ok(match Target::of(path)? {
+        Target::Workflow(file) => Some(Ok(open_metadata(&file)?.with_files())),
+        Target::Export(folder) => Some(Package::of_export(&folder)),
+        Target::Model => Some(Operators::open(path).map(|graph| Package::of_model(Arc::new(graph)))),
+        Target::Manifest | Target::Weights | Target::Record => None,
+    })
+}
+
 pub fn open_manifest(file: &Path) -> Result<Result<Lineage, Finding>, Usage> {
     Lineage::open(file).map_err(|error| unopenable(file, error))
 }
@@ -76,14 +90,17 @@ pub fn open_weights(file: &Path) -> Result<WeightFile, Usage> {
 pub fn open(path: &Path, options: &LineageOptions) -> Result<Opened, Usage> {
     let mut opened = Opened { name: short_name(path), ..Opened::default() };
     let manifest = match Target::of(path)? {
-        Target::Workflow(file) => {
-            let package = open_metadata(&file)?.with_files();
-            let own = Some(package.folder.path.join(manifest::FILE_NAME)).filter(|own| own.exists());
-            opened.findings = package.findings();
-            opened.subjects = subjects::of_package(&package, &mut opened.findings);
-            opened.package = Some(Arc::new(package));
-            options.manifest.clone().or(own)
-        }
+        _ if let Some(package) = open_package(path)? => match package {
+            Ok(package) => {
+                let own = Some(package.folder.path.join(manifest::FILE_NAME)).filter(|own| !package.is_lone() && own.exists());
+                opened.findings = package.findings();
+                opened.subjects = subjects::of_package(&package, &mut opened.findings);
+                opened.subjects.iter_mut().filter(|_| package.is_lone()).for_each(|subject| subject.name = opened.name.clone());
+                opened.package = Some(Arc::new(package));
+                options.manifest.clone().or(own)
+            }
+            Err(findings) => return Ok(Opened { findings, ..opened }),
+        },
         _ if options.manifest.is_some() => return Err(Usage("--manifest goes with a package".into())),
         Target::Manifest => Some(path.to_owned()),
         Target::Record => {
@@ -91,18 +108,7 @@ pub fn open(path: &Path, options: &LineageOptions) -> Result<Opened, Usage> {
             (opened.findings, opened.record) = (record.findings.clone(), Some(Arc::new(record)));
             None
         }
-        Target::Model => {
-            match Operators::open(path) {
-                Ok(graph) => {
-                    let absent =
-                        |(name, why)| Finding::error("onnx/external-data", format!("`{name}`: {why}")).about(name);
-                    opened.findings = graph.model.external_faults().into_iter().map(absent).collect();
-                    opened.subjects.push(Subject::lone(opened.name.clone(), Arc::new(graph)));
-                }
-                Err(findings) => opened.findings = findings,
-            }
-            None
-        }
+        Target::Workflow(_) | Target::Export(_) | Target::Model => None,
         Target::Weights => {
             let weights = open_weights(path)?;
             (opened.findings, opened.weights) = (weights.findings.clone(), Some(Arc::new(weights)));

@@ -2,12 +2,14 @@
 
 pub mod debugger;
 pub mod diff;
+pub mod diffusion;
 pub mod fold;
 mod interrupt;
 pub mod jobs;
 pub mod outputs;
 pub mod probe;
 mod progress;
+mod random;
 pub mod recorder;
 pub mod run;
 pub mod runtime;

@@ -51,12 +51,13 @@ impl Recorder {
             ("threads", threads),
             ("runtime", runtime),
         ];
+        let of_scheduler = debugger.now.run.scheduler.iter().flat_map(|scheduler| &scheduler.settings.list).map(|setting| (setting.key, setting.text()));
         let header = Header {
             program: format!("lineage-tui {}", env!("CARGO_PKG_VERSION")),
             path: absolute(&package.folder.path),
-            identity: package.document.identity(),
+            identity: package.document.identity().filter(|_| !package.plan.is_lowered),
             graphs: graphs.collect(),
-            settings: described.into_iter().map(|(key, value)| (key.into(), value)).collect(),
+            settings: described.into_iter().chain(of_scheduler).map(|(key, value)| (key.into(), value)).collect(),
             has_tensors,
         };
         let writer = Writer::create(path, header).map_err(|error| unwritable(path, &error, "nothing was recorded"));

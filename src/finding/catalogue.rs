@@ -29,6 +29,7 @@ const FILES: &[&str] = &[
     include_str!("rules/weights.txt"),
     include_str!("rules/onnx.txt"),
     include_str!("rules/debug.txt"),
+    include_str!("rules/export.txt"),
     include_str!("rules/file.txt"),
 ];
 

@@ -98,6 +98,12 @@ impl Finding {
         self
     }
 
+    /// For a place in a text that the user has never seen.
+    pub fn unplaced(mut self) -> Self {
+        (self.path, self.place, self.related) = (None, None, Vec::new());
+        self
+    }
+
     pub fn about(mut self, subject: impl Into<String>) -> Self {
         self.subject = Some(subject.into());
         self

@@ -104,6 +104,7 @@ impl App {
         tab.stale.extend((0..pinned.len()).filter(|&at| pinned[at].asked != tab.subjects[at].asked));
         tab.subjects = pinned;
         self.awaits_census = !tab.stale.is_empty();
+        self.pins_changed();
         Ok(())
     }
 
@@ -112,7 +113,14 @@ impl App {
         tab.subjects[tab.current].asked = Pins::default();
         tab.stale.insert(tab.current);
         self.awaits_census = true;
+        self.pins_changed();
         Ok(())
+    }
+
+    fn pins_changed(&mut self) {
+        if let Some((run, tab)) = self.run.as_mut().zip(self.census.as_ref()) {
+            run.follow_pins(&tab.subjects[tab.current].asked);
+        }
     }
 
     pub(super) fn show_subject(&mut self, subject: usize) -> Result<&mut CensusTab, String> {

@@ -5,6 +5,7 @@ use crate::{
     app::{Action, App, Command, Pane, Purpose, Row, Subject, Tone},
     engine::{
         debugger::{Condition, Goal, Provenance, Stop, Stride},
+        fold::{Pin, Pins},
         worker::{Order, Report, Snapshot, Status},
     },
     finding::Finding,
@@ -35,6 +36,9 @@ impl App {
             (Action::Restart, _) => run.restart(),
             (_, Status::NotStarted(finding)) if !run.is_moving() => {
                 let finding = finding.clone();
+                if !self.script.is_empty() {
+                    return Err(finding.message.clone());
+                }
                 self.not_started(&finding);
             }
             (Action::Decode, _) => {
@@ -91,9 +95,10 @@ impl App {
             Some("negative_prompt_tokens") => Some("negative-prompt"),
             _ => None,
         };
-        let flag = flag.filter(|_| package.tokenizer_path().is_ok());
+        let flag = flag.filter(|_| package.tokenizer_path().is_ok()).or((package.export().is_some() && name == "prompt_tokens").then_some("prompt"));
         let advice = match flag {
             Some(_) => "Type the text. For token ids, press Esc and use :set.",
+            None if package.is_lone() => "Type a literal or the path of a .npy file. Or press Esc, and :pin NAME=1,10 for random values.",
             None => "Type a literal such as 7.5 or [[1,2]], or the path of a .npy file.",
         };
         let first = fault.map_or_else(
@@ -124,6 +129,9 @@ impl App {
     /// Gives each component's census the shapes of its next invocation, else of its latest.
     fn observe_shapes(&mut self) {
         let Some((run, census)) = self.run.as_ref().zip(self.census.as_mut()) else { return };
+        if run.package.is_lone() && run.request.inputs.is_empty() {
+return;
+}
         let (plan, moment) = (run.plan(), &run.snapshot.moment);
         let done = moment.latest.iter().flatten().chain(&moment.last).map(|done| (done.op, done.inputs.clone()));
         let next = moment.run.next_inputs(plan).map(|inputs| (moment.run.position, inputs));
@@ -168,10 +176,12 @@ impl App {
         self.findings.truncate(self.findings_of_files);
         let is_new =
             |finding: &&Finding| !self.opened.findings.iter().any(|known| finding.message.ends_with(&known.message));
-        self.findings.extend(run.failure().filter(is_new).into_iter().chain(&run.snapshot.warnings).cloned());
+        // A lone model is often opened only to be looked at, so what its inputs lack is said once a run is tried.
+        let is_idle = run.package.is_lone() && run.goal == Goal::Settle && run.request.inputs.is_empty();
+        self.findings.extend(run.failure().filter(is_new).into_iter().chain(&run.snapshot.warnings).filter(|_| !is_idle).cloned());
 
         let (status, is_settled) = (run.snapshot.status.clone(), !run.is_busy());
-        let warning = run.snapshot.warnings.get(warned).map(|finding| finding.message.clone());
+        let warning = run.snapshot.warnings.get(warned).filter(|_| !is_idle).map(|finding| finding.message.clone());
         let undecodable = run.snapshot.decoded.clone().and_then(Result::err).filter(|_| run.decoding);
         let has_finished = !was_finished && matches!(status, Status::Stopped(Stop::Finished));
         if let Some(folder) = self.preferences.out.clone().filter(|_| has_finished) {
@@ -204,7 +214,7 @@ impl App {
         }
         warning.into_iter().for_each(|warning| self.say(format!("warning: {warning}"), Tone::Warning));
         match status {
-            Status::NotStarted(finding) if is_settled => self.not_started(&finding),
+            Status::NotStarted(finding) if is_settled && !is_idle => self.not_started(&finding),
             Status::Stopped(Stop::Failed(finding)) if is_settled => self.say(&finding.message, Tone::Bad),
             Status::Stopped(Stop::Nonfinite(text)) if has_arrived => {
                 self.say(text, Tone::Warning);
@@ -253,6 +263,15 @@ impl App {
 }
 
 impl RunTab {
+    /// A lone model's made-up inputs take the shapes that are pinned for its census.
+    pub(in crate::app) fn follow_pins(&mut self, pins: &Pins) {
+        if self.package.is_lone() {
+            self.request.pins = pins.shapes.iter().map(|(name, extents)| Pin { name: name.clone(), extents: extents.clone() }).collect();
+            self.request.symbols = pins.symbols.clone().into_iter().collect();
+            self.restart();
+        }
+    }
+
     fn restart(&mut self) {
         self.order(Order::Start(self.request.clone()));
     }

@@ -3,7 +3,7 @@
 use super::RunTab;
 use crate::{
     app::{Link, Piece, Row, Rows, Subject, Tone},
-    engine::worker::Snapshot,
+    engine::{diffusion::Setting, worker::Snapshot},
     graph::workflow::ValueId,
     tensor::Tensor,
 };
@@ -18,6 +18,7 @@ enum Entry<'a> {
     Uncarried(&'a str),
     Condition(&'a str),
     Fork(usize),
+    Setting(&'a Setting),
 }
 
 impl RunTab {
@@ -37,7 +38,7 @@ impl RunTab {
                 emitted.iter().filter(|view| view.output == index).map(|view| Entry::Output(&view.name)).collect();
             if slots.is_empty() { vec![Entry::Output(&output.name)] } else { slots }
         });
-        let sections: [(_, Vec<_>); 6] = [
+        let sections: [(_, Vec<_>); 7] = [
             (
                 "Breaks on",
                 self.breakpoints.conditions.iter().map(|condition| Entry::Condition(&condition.text)).collect(),
@@ -56,6 +57,7 @@ impl RunTab {
                 "Forks",
                 (0..self.snapshot.forks.len()).filter(|_| self.snapshot.forks.len() > 1).map(Entry::Fork).collect(),
             ),
+            ("Scheduler", self.state().scheduler.iter().flat_map(|scheduler| &scheduler.settings.list).map(Entry::Setting).collect()),
             ("Inputs", plan.inputs.iter().rev().map(|input| Entry::Value(input.value)).collect()),
         ];
         let filled = sections.into_iter().filter(|(_, entries)| !entries.is_empty());
@@ -76,6 +78,11 @@ impl RunTab {
             Entry::Heading(title) => Row::heading(title),
             Entry::Condition(text) => {
                 Row::of("● ", Tone::Bad).then(text, Tone::Plain).to(Link::Prompt(format!("break {text}")))
+            }
+            Entry::Setting(setting) => {
+                let change = if setting.key == "scheduler" { "scheduler".into() } else { format!("scheduler-config={}", setting.key) };
+                let row = Row::of(format!("  {}", setting.key), Tone::Plain).right(setting.text(), Tone::Strong).below();
+                row.then(format!("    from {}", setting.origin), Tone::Dim).to(Link::Prompt(format!("fork {change}=")))
             }
             Entry::Fork(index) => {
                 let fork = &self.snapshot.forks[index];

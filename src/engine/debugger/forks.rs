@@ -147,11 +147,7 @@ impl Debugger {
         if other == own {
             return Err("there is no other fork to compare with; F makes one".into());
         }
-        let cell = package
-            .plan
-            .carries()
-            .max_by_key(|carry| (carry.cell.contract.rank == 4, carry.cell.contract.rank))
-            .map(|carry| carry.inside);
+        let cell = package.plan.main_cell();
         let [first, second] = [other, own].map(|fork| {
             self.enter(fork);
             let (mut samples, mut picture) = (Vec::new(), None);

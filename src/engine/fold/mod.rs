@@ -132,7 +132,8 @@ impl Census {
         format!("{}{shape}", fact.dtype.map_or("?", |dtype| dtype.short_name()))
     }
 
-    fn faulty(&self) -> impl Iterator<Item = (NodeId, &str)> {
+    /// The nodes that cannot run, each with the reason.
+    pub fn faulty(&self) -> impl Iterator<Item = (NodeId, &str)> {
         self.graph.order.iter().filter_map(|&node| Some((node, self.verdicts[node].fault.as_deref()?)))
     }
 

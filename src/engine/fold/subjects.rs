@@ -1,6 +1,6 @@
 //! The graphs that a path holds, each with the pins that apply to it.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{collections::{HashMap, HashSet}, sync::Arc};
 
 use super::{Advice, Cause, Census, Pin, Pins, repeated};
 use crate::{
@@ -62,6 +62,12 @@ impl Subject {
         }
         pins.shapes.extend(self.asked.shapes.clone());
         Pins { symbols: self.asked.symbols.clone(), ..pins }
+    }
+
+    /// By input: its extents under the pins, if its rank is known.
+    pub fn input_extents(&self) -> Result<HashMap<String, Option<Vec<Option<usize>>>>, Finding> {
+        let (facts, _) = self.pins().apply(&self.graph)?;
+        Ok(facts.into_iter().map(|(input, fact)| (self.graph.values[input].name.to_string(), fact.extents())).collect())
     }
 
     pub fn check_pins(&self) -> Result<(), Finding> {

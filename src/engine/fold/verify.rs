@@ -6,7 +6,8 @@ use super::{Census, Status};
 use crate::{
     engine::{
         Progress,
-        probe::{Prober, sample},
+        probe::Prober,
+random::sample,
         runtime::{Announce, Settings},
     },
     finding::Finding,
@@ -61,7 +62,7 @@ pub fn verify(
             Finding::error("census/unverified", format!("no value can be made for the input `{name}`: {why}"))
                 .about(&**name)
         };
-        inputs.insert(input, made.and_then(|(dtype, shape)| sample(dtype, shape, input as u64)).map_err(unmade)?);
+        inputs.insert(input, made.and_then(|(dtype, shape)| sample(dtype, shape, 0, name)).map_err(unmade)?);
     }
     let nodes = runnable(&sized);
     let mut result = Verification { unchecked: graph.nodes.len() - nodes.len(), ..Verification::default() };

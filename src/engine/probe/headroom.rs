@@ -113,11 +113,12 @@ impl Peak {
     }
 
     pub fn text(&self) -> String {
-        let share =
-            if self.made > HALF_MAX { "overflows".into() } else { format!("{:.1}%", self.made / HALF_MAX * 100.0) };
-        format!(
-            "{} {share}{}",
-            brief(self.made),
+        let size = match self.made / HALF_MAX {
+f64::INFINITY => "overflowed".into(),
+share @ 1.0.. => format!("{}, {}× the limit", brief(self.made), brief(share)),
+share => format!("{}, {:.1}%", brief(self.made), share * 100.0),
+};
+format!("{size}{}",
             self.iteration.map_or(String::new(), |iteration| format!(" in iteration {iteration}"))
         )
     }

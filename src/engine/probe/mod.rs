@@ -5,7 +5,6 @@ mod call;
 mod excerpt;
 mod headroom;
 mod inspect;
-mod sample;
 
 use std::{collections::HashMap, ops::ControlFlow, sync::Arc, time::Duration};
 
@@ -13,7 +12,6 @@ pub use blame::Blame;
 pub use call::Call;
 pub use headroom::{HALF_MAX, Headroom, HeadroomSurvey};
 pub use inspect::{Probe, Summary};
-pub use sample::sample;
 
 use super::{
     Progress,

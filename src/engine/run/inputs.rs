@@ -1,17 +1,33 @@
 //! Starting a run: binding what was supplied, then the defaults.
 
-use super::{Request, Run, Symbols, request::Supplied};
+use std::sync::Arc;
+
+use super::{Request, Run, Symbols, request::{Supplied, Supply}};
 use crate::{
+engine::diffusion,
     finding::Finding,
     format::workflow::{Input, Name},
-    graph::workflow::Package,
+    graph::workflow::{Lowered, Package},
     tensor::{DType, Scalar, Tensor},
 };
 
 impl Run {
     /// The package must be one that [can start](Package::can_start).
     pub fn start(package: &Package, request: &Request, warnings: &mut Vec<Finding>) -> Result<Self, Finding> {
-        let (plan, supply) = (&package.plan, request.supply(package, warnings)?);
+        let (supply, scheduler) = match &package.lowered {
+            None => (request.supply(package, warnings)?, None),
+            Some(Lowered::Lone(graph)) => (super::lone::supply(package, graph, request, warnings)?, None),
+            Some(Lowered::Export(export)) => {
+                let (tensors, scheduler) = diffusion::prepare(package, export, request, warnings)?;
+                (tensors.into_iter().map(|(name, tensor)| (name, Supplied::Tensor(tensor))).collect(), Some(Arc::new(scheduler)))
+            }
+        };
+        let bound = Self::bind(package, &supply).map(|run| Self { scheduler, ..run });
+        bound.map_err(|finding| if package.plan.is_lowered { finding.unplaced() } else { finding })
+    }
+
+    fn bind(package: &Package, supply: &Supply) -> Result<Self, Finding> {
+        let plan = &package.plan;
         let symbols = Symbols::with_dynamic(&plan.dynamic_symbols);
         let mut run = Self { values: vec![None; plan.values.len()], symbols, ..Self::default() };
         let inputs = || plan.inputs.iter().zip(package.workflow().inputs.values());

@@ -5,7 +5,7 @@ use std::{collections::HashSet, sync::Arc, time::Instant};
 use super::{Invocation, Run, Symbols, grammar};
 use crate::{
     engine::{
-        Interrupt,
+        Interrupt, diffusion,
         runtime::{Announce, Runtime, Session, Settings},
     },
     finding::Finding,
@@ -13,7 +13,7 @@ use crate::{
         onnx::Model,
         workflow::{Contract, Implementation, Name},
     },
-    graph::workflow::{CapacityGuard, ComponentId, Invoke, Package},
+    graph::workflow::{BUILT_IN, CapacityGuard, ComponentId, Invoke, Package},
     tensor::Tensor,
 };
 
@@ -50,11 +50,14 @@ impl Invoker {
         let package = self.package.clone();
         let id = invoke.component.expect("a plan that can start names only declared components");
         let (name, component) = &package.plan.components[id];
-        let inputs = invoke
+        let mut inputs = invoke
             .inputs
             .iter()
             .map(|(_, read)| run.read(&package.plan, read).cloned())
             .collect::<Result<Vec<_>, _>>()?;
+        if let Some(model) = package.graph(id).filter(|_| package.export().is_some()) {
+            invoke.inputs.iter().zip(&mut inputs).for_each(|((port, _), tensor)| *tensor = diffusion::at_port(model, port, tensor));
+        }
         let given =
             |port: &str| invoke.inputs.iter().position(|(bound, _)| &**bound == port).map(|index| &inputs[index]);
         for guard in &invoke.guards {
@@ -82,6 +85,7 @@ impl Invoker {
             Implementation::Binding => invoke.outputs.iter().filter_map(|(port, _)| given(port).cloned()).collect(),
             Implementation::Adapter { abi, version, .. } => match (&**abi, &**version) {
                 ("onnx-genai.grammar-guidance", "1") => grammar::run(component, invoke, given),
+                (BUILT_IN, _) if package.export().is_some() => diffusion::run(&package, run, invoke, &given),
                 _ => Err("this ABI is not implemented here; only `onnx-genai.grammar-guidance` version 1 is".into()),
             }
             .map_err(|why| {

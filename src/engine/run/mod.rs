@@ -4,6 +4,7 @@ mod emit;
 mod grammar;
 mod inputs;
 mod invoke;
+mod lone;
 mod loops;
 mod request;
 mod slot;
@@ -16,6 +17,7 @@ pub use request::{Request, replacement};
 pub use slot::{Slot, SlotKey};
 use symbols::Symbols;
 
+use super::diffusion::Scheduler;
 use crate::{
     finding::{Finding, listed},
     graph::workflow::{Branch, OpKind, Plan, Use, ValueId},
@@ -33,6 +35,8 @@ pub struct Run {
     /// A value outlives its scope here, so that it can still be looked at.
     values: Vec<Option<Tensor>>,
     symbols: Symbols,
+    /// An export's. Its state is in cells; this is what does not change.
+    pub scheduler: Option<Arc<Scheduler>>,
 }
 
 #[derive(Clone)]
@@ -117,7 +121,11 @@ impl Run {
         let step = plan.ops[self.position].step;
         let iteration = self.iteration().map_or(String::new(), |iteration| format!(", iteration {iteration}"));
         finding.message = format!("{}{iteration}: {}", plan.step_name(step), finding.message);
-        if finding.place.is_none() { finding.at(&plan.steps[step].origin) } else { finding }
+        match finding.place {
+_ if plan.is_lowered => finding.unplaced(),
+None => finding.at(&plan.steps[step].origin),
+Some(_) => finding,
+}
     }
 
     fn read(&self, plan: &Plan, read: &Use) -> Result<&Tensor, Finding> {

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, path::Path};
 
 use crate::{
+engine::fold::Pin,
     finding::{Finding, did_you_mean, listed},
     format::{
         files, npy,
@@ -25,6 +26,13 @@ pub struct Request {
     pub seed: Option<String>,
     pub steps: Option<String>,
     pub guidance: Option<String>,
+    /// For an export, as are the next two.
+    pub size: Option<String>,
+    pub scheduler: Option<String>,
+    pub scheduler_config: Vec<(String, String)>,
+    /// For a lone model: the shapes of the inputs that are made up.
+    pub pins: Vec<Pin>,
+    pub symbols: Vec<(String, usize)>,
 }
 
 pub enum Supplied {
@@ -37,7 +45,7 @@ pub type Supply<'a> = BTreeMap<&'a str, Supplied>;
 type NamedInput<'a> = (&'a Name, &'a Input);
 
 impl Request {
-    pub const FLAGS: [&str; 5] = ["prompt", "negative-prompt", "seed", "steps", "guidance"];
+    pub const FLAGS: [&str; 8] = ["prompt", "negative-prompt", "seed", "steps", "guidance", "size", "scheduler", "scheduler-config"];
 
     pub fn is_flag(name: &str) -> bool {
         Self::FLAGS.contains(&name)
@@ -45,6 +53,9 @@ impl Request {
 
     /// Sets an input by its name, or by a flag's (`prompt`, `seed`), in place of whatever gave it a value before.
     pub fn set(&mut self, package: &Package, name: &str, value: String) -> Result<(), Finding> {
+        if package.plan.is_lowered {
+            return self.set_lowered(package, name, value);
+        }
         let flags = [
             ("prompt", &PROMPT_ROLES[..1], &mut self.prompt),
             ("negative-prompt", &PROMPT_ROLES[1..], &mut self.negative_prompt),
@@ -70,7 +81,64 @@ impl Request {
         Ok(())
     }
 
+    fn set_lowered(&mut self, package: &Package, name: &str, value: String) -> Result<(), Finding> {
+        let is_input = package.workflow().inputs.contains_key(name);
+        match name {
+            _ if is_input || !Self::is_flag(name) => {
+                by_name(package, name)?;
+                self.inputs.retain(|(other, _)| other != name);
+                self.inputs.push((name.into(), value));
+            }
+            "prompt" => self.prompt = Some(value),
+            "negative-prompt" => self.negative_prompt = Some(value),
+            "seed" => self.seed = Some(value),
+            "steps" => self.steps = Some(value),
+            "guidance" => self.guidance = Some(value),
+            "size" => self.size = Some(value),
+            "scheduler" => self.scheduler = Some(value),
+            _ => {
+                let pair = value.split_once('=').map(|(key, value)| (key.trim().into(), value.trim().into()));
+                self.scheduler_config.push(pair.ok_or_else(|| Finding::error("run/input", "write the setting as KEY=VALUE"))?);
+            }
+        }
+        Ok(())
+    }
+
+    /// Refuses each flag that was given and is not among those that the kind of path takes.
+    pub fn takes_only(&self, taken: &str, kind: &str) -> Result<(), Finding> {
+        let options = [&self.prompt, &self.negative_prompt, &self.seed, &self.steps, &self.guidance, &self.size, &self.scheduler];
+        let given = options.map(Option::is_some).into_iter().chain([!self.scheduler_config.is_empty(), !self.pins.is_empty(), !self.symbols.is_empty()]);
+        let mut flags = Self::FLAGS.into_iter().chain(["pin", "dim"]).zip(given);
+        match flags.find(|&(flag, is_given)| is_given && !taken.split(' ').any(|other| other == flag)) {
+            Some((flag, _)) => Err(Finding::error("run/input", format!("--{flag} has no meaning for {kind}")).about(format!("--{flag}"))),
+            None => Ok(()),
+        }
+    }
+
+    pub fn seed(&self) -> Result<u64, Finding> {
+        let fault = |text| Finding::error("run/input", format!("--seed takes a whole number, not `{text}`")).about("--seed");
+        self.seed.as_ref().map_or(Ok(0), |text| text.trim().parse::<i128>().map(|seed| seed as u64).map_err(|_| fault(text)))
+    }
+
+    /// Each `--input` in its input's dtype. A lone scalar takes the shape of `like`.
+    pub fn tensors<'a>(&self, package: &'a Package, like: impl Fn(&str) -> (DType, Vec<usize>)) -> Result<BTreeMap<&'a str, Tensor>, Finding> {
+        let mut tensors = BTreeMap::new();
+        for (name, text) in self.inputs.iter().filter(|(name, _)| !name.is_empty()) {
+            let ((name, input), (dtype, shape)) = (by_name(package, name)?, like(name));
+            let fault = |why| Finding::error("run/input", format!("the input `{name}`, {}, cannot be `{text:.200}`: {why}", input.contract)).about(&**name);
+            let tensor = parse(text, dtype, name).and_then(|supplied| match supplied {
+                Supplied::Tensor(tensor) => Ok(tensor),
+                Supplied::Scalar(literal) => literal.to_tensor(dtype, shape),
+            });
+            if tensors.insert(&**name, tensor.map_err(fault)?).is_some() {
+                return Err(fault("it is given twice".into()));
+            }
+        }
+        Ok(tensors)
+    }
+
     pub(super) fn supply<'a>(&self, package: &'a Package, warnings: &mut Vec<Finding>) -> Result<Supply<'a>, Finding> {
+        self.takes_only("prompt negative-prompt seed steps guidance", "a package")?;
         let mut typed = Vec::new();
         for (name, text) in &self.inputs {
             typed.push((by_name(package, name)?, text));
@@ -86,7 +154,7 @@ impl Request {
         }
         let mut supply = Supply::new();
         for ((name, input), text) in typed {
-            let value = parse(text, input.contract.dtype.unwrap_or(DType::F32)).map_err(|why| {
+            let value = parse(text, input.contract.dtype.unwrap_or(DType::F32), name).map_err(|why| {
                 let message = format!("the input `{name}`, {}, cannot be `{text:.200}`: {why}", input.contract);
                 Finding::error("run/input", message).about(name.to_string()).at(&name.origin)
             })?;
@@ -179,18 +247,25 @@ fn give<'a>(supply: &mut Supply<'a>, name: &'a Name, value: Supplied) -> Result<
 
 /// A literal or a `.npy` file of the old tensor's dtype and shape. A lone scalar fills it.
 pub fn replacement(text: &str, old: &Tensor) -> Result<Tensor, String> {
-    match parse(text, old.dtype())? {
+    match parse(text, old.dtype(), "")? {
         Supplied::Scalar(literal) => literal.to_tensor(old.dtype(), old.shape().to_vec()),
         Supplied::Tensor(new) if (new.dtype(), new.shape()) == (old.dtype(), old.shape()) => Ok(new),
         Supplied::Tensor(new) => Err(format!("that is {new}")),
     }
 }
 
-fn parse(text: &str, dtype: DType) -> Result<Supplied, String> {
+/// From a `.npz` file, the array of this name or the only one.
+fn parse(text: &str, dtype: DType, name: &str) -> Result<Supplied, String> {
     let path = Path::new(text);
     match Literal::parse(text) {
         Ok(literal) if literal.shape.is_empty() => literal.check(dtype).map(|()| Supplied::Scalar(literal)),
         Ok(literal) => literal.to_tensor(dtype, literal.shape.clone()).map(Supplied::Tensor),
+        Err(_) if files::has_extension(path, "pb") => crate::format::onnx::read_tensor(path).map(|(_, tensor)| Supplied::Tensor(tensor)),
+        Err(_) if files::has_extension(path, "npz") => {
+            let arrays = npy::read_archive(path)?;
+            let found = arrays.iter().find(|(key, _)| key == name || arrays.len() == 1).map(|(_, tensor)| Supplied::Tensor(tensor.clone()));
+            found.ok_or_else(|| format!("it has no array of that name, but {}", listed(arrays.iter().map(|(key, _)| key))))
+        }
         Err(_) if files::has_extension(path, "npy") || path.exists() => npy::read(path).map(Supplied::Tensor),
         Err(why) => Err(why),
     }

@@ -149,3 +149,11 @@ impl Model {
         Tensor::new(dtype, shape, data)
     }
 }
+
+/// A file of one tensor with its name, as in ONNX's test data.
+pub fn read_tensor(path: &Path) -> Result<(String, Tensor), String> {
+    let bytes = files::map(path).map_err(|error| error.to_string())?;
+    let proto = <TensorProto as prost::Message>::decode(bytes).map_err(|_| "it is not an ONNX tensor")?;
+    let holder = Model { path: path.into(), header: Default::default(), graph: Default::default(), encoded: None };
+    Ok((proto.name().into(), holder.values(&proto)?))
+}

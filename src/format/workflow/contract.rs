@@ -165,6 +165,7 @@ impl fmt::Display for Contract {
         let dtype = self.dtype.map_or(&*self.dtype_name, |dtype| dtype.name());
         match &self.shape {
             Some(shape) => write!(f, "{dtype}{}", dims(shape)),
+            None if self.dtype.is_none() && self.rank == 0 => f.write_str(dtype),
             None => write!(f, "{dtype} of rank {}", self.rank),
         }
     }

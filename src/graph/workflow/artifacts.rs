@@ -38,14 +38,14 @@ pub fn inspect(package: &Package) -> (Vec<Option<Arc<Model>>>, Faults) {
         if leaves_package(path) {
             continue;
         }
-        let user = plan.invokes().find(|(_, invoke)| invoke.component == Some(id));
+        let user = plan.invokes().find(|(_, invoke)| invoke.component == Some(id) && !plan.is_lowered);
         let owner =
             format!("`{name}`{}", user.map_or(String::new(), |(step, _)| format!(" ({})", plan.step_name(step))));
         let mut report = |finding: Finding| faults.push((Some(id), finding.about(name.to_string())));
         match locate(folder, Path::new(&**path), &format!("the file `{path}` of {owner}")) {
             Err(fault) => report(fault.at(&path.origin)),
             Ok(_) if !is_graph => {}
-            Ok(file) => match Model::open(&file) {
+            Ok(file) => match package.graph(id).cloned().map_or_else(|| Model::open(&file).map(Arc::new), Ok) {
                 Err(why) => {
                     let message = format!("the graph `{path}` of {owner} cannot be read: {why}");
                     report(Finding::error("workflow/graph-unreadable", message).at(&path.origin));
@@ -55,7 +55,7 @@ pub fn inspect(package: &Package) -> (Vec<Option<Arc<Model>>>, Faults) {
                         .into_iter()
                         .for_each(|fault| report(fault.at(&path.origin)));
                     mismatches(package, id, &model).into_iter().for_each(report);
-                    graphs[id] = Some(Arc::new(model));
+                    graphs[id] = Some(model);
                 }
             },
         }

@@ -2,6 +2,7 @@
 
 mod artifacts;
 mod compile;
+mod lower;
 mod plan;
 mod rules;
 mod scope;
@@ -12,6 +13,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
+pub use lower::{BUILT_IN, Lowered};
 pub use plan::*;
 
 use super::operators::Operators;
@@ -29,6 +31,8 @@ pub struct Package {
     pub document: Document,
     pub plan: Plan,
     pub folder: Folder,
+    /// What the workflow was made from, if it was not read from a file.
+    pub lowered: Option<Lowered>,
     /// Phases 1 and 2.
     metadata_findings: Vec<Finding>,
     /// Phase 3, each with the component that it puts out of use.
@@ -55,7 +59,7 @@ impl Package {
         }
         let graphs = vec![None; plan.components.len()];
         let operators = vec![OnceLock::new(); graphs.len()];
-        Self { document, plan, folder, metadata_findings, file_findings: Vec::new(), graphs, operators }
+        Self { document, plan, folder, metadata_findings, file_findings: Vec::new(), graphs, operators, lowered: None }
     }
 
     /// Goes on to phase 3, which reads the package's files.

@@ -27,6 +27,8 @@ pub struct Plan {
     /// `active`, `done` and `accepted_len`, as far as they are given.
     pub serving: Vec<(&'static str, Use)>,
     pub visible_at_end: HashSet<ValueId>,
+    /// Whether we wrote the workflow ourselves, so that its paths and places mean nothing to the user.
+    pub is_lowered: bool,
 }
 
 pub struct Value {
@@ -237,7 +239,8 @@ impl Plan {
 
     /// For messages: ``step `steps[0].steps[2]` ``.
     pub fn step_name(&self, step: StepId) -> String {
-        format!("step `{}`", self.steps[step].origin.path.trim_start_matches("pipeline.workflow."))
+        let StepInfo { label, origin, .. } = &self.steps[step];
+format!("step `{}`", if self.is_lowered { label } else { origin.path.trim_start_matches("pipeline.workflow.") })
     }
 }
 

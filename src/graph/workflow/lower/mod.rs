@@ -1,0 +1,87 @@
+//! An export folder or a lone model as a workflow, so that there is one plan and one run loop.
+
+mod export;
+
+use std::{collections::HashMap, sync::Arc};
+
+use serde_json::{Map, Value, json};
+
+use super::{Package, compile};
+use crate::{
+    finding::{Finding, Source, accepted},
+    format::{
+        diffusers::Export,
+        onnx::{Model, proto::{ValueInfoProto, type_proto}},
+        workflow::{Document, Folder},
+    },
+    graph::operators::Operators,
+};
+
+/// The `abi` of a component that is part of this program. Its name says which.
+pub const BUILT_IN: &str = "lineage-tui.built-in";
+/// The one component of a lone model has the same name in every file, so that the records of two can be compared.
+const LONE: &str = "model";
+
+pub enum Lowered {
+    Export(Box<Export>),
+    Lone(Arc<Operators>),
+}
+
+fn input(contract: Value) -> Value {
+    json!({"contract": contract, "role": {"kind": "opaque"}, "source": {"kind": "request"}})
+}
+
+fn output(contract: Value) -> Value {
+    json!({"contract": contract, "role": "tensor", "stage": "pre_adapter"})
+}
+
+fn emit(value: &str, output: &str) -> Value {
+    json!({"kind": "emit", "value": value, "output": output, "mode": "replace"})
+}
+
+impl Package {
+    /// The workflow is ours, so it is compiled but not judged, and no finding points into its text.
+    fn lowering(workflow: Value, folder: Folder, mut models: HashMap<&str, Arc<Model>>, lowered: Lowered) -> Self {
+        let text = json!({"schema_version": "v1", "pipeline": {"workflow": workflow}}).to_string();
+        let document = Document::read(Source::new("a workflow made from the graphs", text));
+        let (mut plan, _) = compile::compile(&document.workflow);
+        plan.is_lowered = true;
+        let graphs: Vec<_> = plan.components.iter().map(|(name, _)| models.remove(&**name)).collect();
+        let metadata_findings = if accepted(&document.findings) { Vec::new() } else { document.findings.iter().cloned().map(Finding::unplaced).collect() };
+        let (operators, lowered) = (vec![Default::default(); graphs.len()], Some(lowered));
+        Self { document, plan, folder, metadata_findings, file_findings: Vec::new(), graphs, operators, lowered }
+    }
+
+    pub fn of_model(graph: Arc<Operators>) -> Self {
+        let model = graph.model.clone();
+        // A dtype that the format does not have makes a contract that describes and does not check.
+        let described = |port: &ValueInfoProto| json!({"dtype": port.signature().to_string(), "rank": 0});
+        let is_needed = |port: &&ValueInfoProto| graph.find(port.name()).is_some_and(|input| graph.initializer(input).is_none());
+        let is_tensor = |port: &&ValueInfoProto| matches!(port.r#type.as_ref().and_then(|of| of.value.as_ref()), None | Some(type_proto::Value::TensorType(_)));
+        let inputs: Map<_, _> = model.graph.input.iter().filter(is_needed).map(|port| (port.name().into(), input(described(port)))).collect();
+        let outputs: Map<_, _> = model.graph.output.iter().filter(is_tensor).map(|port| (port.name().into(), output(described(port)))).collect();
+        let bound = |ports: &Map<String, Value>| ports.keys().map(|name| (name.clone(), Value::from(&**name))).collect::<Map<_, _>>();
+        let invoke = json!({"kind": "invoke", "component": LONE, "inputs": bound(&inputs), "outputs": bound(&outputs)});
+        let steps: Vec<_> = [invoke].into_iter().chain(outputs.keys().map(|name| emit(name, name))).collect();
+        let component = json!({"implementation": {"kind": "onnx", "artifact": model.path.file_name().unwrap_or_default().to_string_lossy()}});
+        let workflow = json!({"manifest": {}, "inputs": inputs, "outputs": outputs, "components": {LONE: component}, "steps": steps});
+        let folder = Folder::new(&model.path.with_file_name(""));
+        let mut package = Self::lowering(workflow, folder, [(LONE, model.clone())].into(), Lowered::Lone(graph.clone()));
+        let absent = |(name, why)| (Some(0), Finding::error("onnx/external-data", format!("`{name}`: {why}")).about(name));
+        package.file_findings = model.external_faults().into_iter().map(absent).collect();
+        package.operators = vec![Ok(graph).into()];
+        package
+    }
+
+    pub fn export(&self) -> Option<&Export> {
+        if let Some(Lowered::Export(export)) = &self.lowered { Some(export) } else { None }
+    }
+
+    pub fn is_lone(&self) -> bool {
+        matches!(self.lowered, Some(Lowered::Lone(_)))
+    }
+
+    pub fn component_named(&self, name: &str) -> Option<usize> {
+        self.plan.components.iter().position(|(other, _)| &**other == name)
+    }
+}
