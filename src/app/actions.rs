@@ -183,7 +183,7 @@ impl App {
     fn enter(&mut self, pane: Pane) -> Result<(), String> {
         match (pane, self.selected(pane).and_then(|row| row.link)) {
             (Pane::Steps, _) => self.fold_step(None),
-            (Pane::Invocations, _) => self.focus = Some(Pane::Invocation),
+            (Pane::Invocations | Pane::Worst, _) => self.act(Action::NextPane),
             (Pane::Sources | Pane::Tensors | Pane::Nodes, None) => self.fold(pane, None),
             (Pane::Slice, _) => self.open_vertex(self.selected_vertex().ok_or("select a source first")?)?,
             (Pane::Findings | Pane::Explanation, _) => {
@@ -251,6 +251,7 @@ impl App {
             Link::Recorded(port) => {
                 self.start(Job::RecordedTensor(self.opened.record.clone().ok_or("there is no record here")?, port))
             }
+            Link::Traced(tensor, is_source) => self.start(Job::TracedValues(self.opened.trace.clone().ok_or("there is no trace here")?, tensor, is_source)),
             Link::Command(line) => self.execute(&line)?,
             Link::Prompt(line) => _ = self.ask(Purpose::Command, &line),
             Link::Step(_) | Link::Finding(_) | Link::Vertex(_) | Link::Node(..) | Link::Row(..) => self.follow(link)?,

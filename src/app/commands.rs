@@ -4,8 +4,9 @@ use super::{Action, App, Command, Link, Subject, findings_tab};
 use crate::{
     engine::{
         debugger::{Goal, Stride},
-        worker::Errand,
+        jobs::Job, worker::Errand,
     },
+    format::files::typed_path,
     finding::{did_you_mean, rule, rules},
 };
 
@@ -53,7 +54,7 @@ pub const VERBS: &[Verb] = &[
     verb("unpin", "", "drop your pins of the graph on screen", App::unpin),
     verb("component", "COMPONENT", "show a component's census", App::show_component),
     verb("why", "NODE", "go to a node, and say why it has its status", App::why),
-    verb("write", "FILE", "save the folded model", App::write_folded),
+    verb("write", "FILE", "save the folded model, or a trace's manifest", App::write),
     verb("back", "[COUNT]", "go back by invocations", |app, count| app.repeat(Action::Go(Goal::Back(Stride::Invocation)), count)),
     verb("previous", "[COUNT]", "go back by iterations", |app, count| app.repeat(Action::Go(Goal::Back(Stride::Iteration)), count)),
     verb("rewind", "", "go back to a breakpoint or the start", |app, _| app.try_act(Action::Go(Goal::Back(Stride::All)))),
@@ -185,6 +186,16 @@ impl App {
         };
         self.errands += 1;
         self.commands.push(Command::Save(path.into(), shown));
+        Ok(())
+    }
+
+    fn write(&mut self, file: &str) -> Result<(), String> {
+        let path = typed_path(file.as_ref());
+        let job = match self.opened.trace.clone() {
+            Some(trace) => Job::WriteManifest(trace, path),
+            None => Job::WriteFolded(self.current_reading()?, path),
+        };
+        self.start(job);
         Ok(())
     }
 

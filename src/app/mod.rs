@@ -13,6 +13,7 @@ mod record_tab;
 mod reference;
 mod row;
 mod run_tab;
+mod trace_tab;
 mod tree;
 mod viewer;
 mod weights_tab;
@@ -33,6 +34,7 @@ pub use popup::{Popup, Purpose};
 use record_tab::RecordTab;
 pub use row::{Line, Link, Piece, Row, Rows, Subject, Tone};
 pub use run_tab::RunTab;
+use trace_tab::TraceTab;
 pub use viewer::{Mode, Plane, Shown, Viewer};
 use weights_tab::WeightsTab;
 
@@ -45,6 +47,7 @@ use crate::{
         jobs::{Answer, COUNTING, Job},
         run::{Request, Run},
         runtime::Settings,
+        trace::Trace,
         worker::{Order, Report},
     },
     finding::{Finding, accepted},
@@ -64,6 +67,7 @@ pub struct Opened {
     pub artifacts: PathBuf,
     pub weights: Option<Arc<WeightFile>>,
     pub record: Option<Arc<Record>>,
+    pub trace: Option<Arc<Trace>>,
     /// The ONNX graphs.
     pub subjects: Vec<subjects::Subject>,
 }
@@ -112,6 +116,7 @@ pub struct App {
     lineage: Option<LineageTab>,
     weights: Option<WeightsTab>,
     record: Option<RecordTab>,
+    trace: Option<TraceTab>,
     census: Option<CensusTab>,
     /// Whether the next census answers a change of pins by the user.
     awaits_census: bool,
@@ -169,6 +174,8 @@ impl App {
         (self.record, self.comparison) = (opened.record.clone().map(RecordTab::new), None);
         self.opened = opened;
         self.jobs.clear();
+        self.trace = self.opened.trace.clone().map(TraceTab::new);
+        self.opened.trace.clone().into_iter().for_each(|trace| self.start(Job::Trace(trace)));
         self.popup = None;
         [Pane::Sources, Pane::Tensors].into_iter().for_each(|pane| self.selection_changed(pane));
         self.viewer = None;
@@ -265,6 +272,7 @@ impl App {
             Tab::Weights => self.weights.is_some(),
             Tab::Census => self.census.is_some(),
             Tab::Record => self.record.is_some(),
+            Tab::Trace => self.trace.is_some(),
             Tab::Findings => true,
         };
         Tab::ALL.into_iter().filter(has).collect()
@@ -331,6 +339,9 @@ impl App {
             Pane::Invocation => {
                 self.record.as_ref().map(|tab| tab.port_rows(self.cursor(Pane::Invocations).selected).into())
             }
+            Pane::Worst => self.trace.as_ref().map(TraceTab::worst_rows),
+            Pane::Evidence => self.trace.as_ref().map(|tab| tab.evidence_rows(self.cursor(Pane::Worst).selected).into()),
+            Pane::Map => self.trace.as_ref().map(|tab| tab.map_rows().into()),
             Pane::Overview => self.census.as_ref().map(|tab| tab.overview_rows().into()),
             Pane::Nodes => self.census.as_ref().map(CensusTab::node_rows),
             Pane::Node => self.census.as_ref().map(|tab| tab.detail_rows(self.cursor(Pane::Nodes).selected).into()),
@@ -353,6 +364,8 @@ impl App {
             Pane::Sources => self.lineage.as_ref().map(LineageTab::sources_title),
             Pane::Slice => self.lineage.as_ref().map(LineageTab::slice_title),
             Pane::Nodes => self.census.as_ref().map(CensusTab::nodes_title),
+            Pane::Map => self.trace.as_ref().map(TraceTab::map_title),
+            Pane::Worst => Some("Worst first".into()),
             Pane::Choices | Pane::Page => self.popup.as_ref().map(|popup| popup.title.clone()),
             _ => None,
         };

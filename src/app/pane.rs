@@ -8,6 +8,7 @@ pub enum Tab {
     Record,
     Lineage,
     Weights,
+    Trace,
     Census,
     Findings,
 }
@@ -26,6 +27,9 @@ pub enum Pane {
     Tensors,
     Tensor,
     Metadata,
+    Worst,
+    Evidence,
+    Map,
     Overview,
     Nodes,
     Node,
@@ -37,13 +41,17 @@ pub enum Pane {
 }
 
 impl Tab {
-    pub const ALL: [Self; 6] = [Self::Run, Self::Record, Self::Lineage, Self::Weights, Self::Census, Self::Findings];
+    pub const ALL: [Self; 7] = [Self::Run, Self::Record, Self::Lineage, Self::Weights, Self::Trace, Self::Census, Self::Findings];
+
+    pub fn name(self) -> String {
+ format!("{:?}", if self == Self::Trace { Self::Lineage } else { self })
+}
 
     /// Its key. Tabs that are never there together share one.
     pub fn number(self) -> usize {
         match self {
             Self::Run | Self::Record => 1,
-            Self::Lineage | Self::Weights => 2,
+            Self::Lineage | Self::Weights | Self::Trace => 2,
             Self::Census => 3,
             Self::Findings => 4,
         }
@@ -55,6 +63,7 @@ impl Tab {
             Self::Record => &[Pane::Invocations, Pane::Invocation, Pane::About],
             Self::Lineage => &[Pane::Sources, Pane::Slice, Pane::Details],
             Self::Weights => &[Pane::Tensors, Pane::Tensor, Pane::Metadata],
+            Self::Trace => &[Pane::Worst, Pane::Evidence, Pane::Map],
             Self::Census => &[Pane::Overview, Pane::Nodes, Pane::Node],
             Self::Findings => &[Pane::Findings, Pane::Explanation],
         }
@@ -66,6 +75,7 @@ impl Tab {
             Self::Record => Scope::Record,
             Self::Lineage => Scope::Lineage,
             Self::Weights => Scope::Weights,
+            Self::Trace => Scope::Everywhere,
             Self::Census => Scope::Census,
             Self::Findings => Scope::Findings,
         }
@@ -94,6 +104,7 @@ impl Pane {
             Self::Sources | Self::Slice => &[Self::Details],
             Self::Tensors => &[Self::Tensor],
             Self::Nodes => &[Self::Node],
+            Self::Worst => &[Self::Evidence],
             Self::Invocations => &[Self::Invocation],
             Self::Findings => &[Self::Explanation],
             _ => &[],

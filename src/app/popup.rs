@@ -91,6 +91,7 @@ impl App {
             Tab::Lineage => self.lineage.as_ref().map(|tab| tab.searchable()),
             Tab::Weights => self.weights.as_ref().map(|tab| tab.searchable()),
             Tab::Record => self.record.as_ref().map(|tab| tab.searchable()),
+            Tab::Trace => self.trace.as_ref().map(|tab| tab.searchable()),
             Tab::Census => self.census.as_ref().map(|tab| tab.searchable()),
             Tab::Findings => Some(
                 self.findings

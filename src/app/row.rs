@@ -74,6 +74,8 @@ pub enum Link {
     /// A value inside the probed invocation, and a tensor in the record.
     Probed(usize),
     Recorded(Box<Port>),
+    /// A traced tensor, or with `true` what its source gives.
+    Traced(usize, bool),
     /// A `:` command to carry out, and one to offer for editing.
     Command(String),
     Prompt(String),

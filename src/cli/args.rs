@@ -42,6 +42,8 @@ pub enum Subcommand {
     Diff(Diff),
     /// Say what folds in an ONNX model or in each component of a package, and for every other node why not
     Census(Census),
+    /// Say whether a GGUF is whole, and whether it comes from a checkpoint
+    Trace(Trace),
     /// Print the digests of a package or file
     Digest {
         path: PathBuf,
@@ -111,6 +113,27 @@ pub struct Run {
     /// The same for a named dimension, in every input that has it
     #[arg(long, value_name = "SYMBOL=N", value_parser = symbol_size)]
     pub dim: Vec<(String, usize)>,
+}
+
+#[derive(Args, Clone)]
+pub struct Trace {
+    /// A folder of safetensors files, or one of them
+    pub checkpoint: PathBuf,
+    /// A GGUF file, or any of its splits
+    pub gguf: PathBuf,
+    /// Save what was recovered as a tensor execution manifest
+    #[arg(long, value_name = "MANIFEST")]
+    pub write: Option<PathBuf>,
+    /// Draw with ASCII characters only
+    #[arg(long)]
+    pub ascii: bool,
+}
+
+impl Interface {
+    /// As if no other flag had been given.
+    pub fn plain(ascii: bool) -> Self {
+        Self { ascii, ..Arguments::parse_from(["lineage-tui", "."]).interface }
+    }
 }
 
 #[derive(Args)]

@@ -16,6 +16,7 @@ mod seal;
 mod signals;
 mod slice;
 mod target;
+mod trace;
 
 use args::{Arguments, Subcommand};
 use clap::Parser;
@@ -35,6 +36,7 @@ pub fn main() -> ! {
         Some(Subcommand::Seal { manifest, write }) => seal::seal(&manifest, &write),
         Some(Subcommand::Doctor { offline }) => Ok(doctor::doctor(offline)),
         Some(Subcommand::Explain { rule }) => explain::explain(rule.as_deref()),
+        Some(Subcommand::Trace(trace)) => trace::trace(&trace, json),
         Some(Subcommand::Run(run)) => run::run(&run),
         None => match &arguments.path {
             Some(path) => interface::open(path, &arguments.interface, json),

@@ -136,7 +136,7 @@ pub fn open(path: &Path, options: &LineageOptions) -> Result<Opened, Usage> {
 }
 
 /// The last part of the path, even of `.`.
-fn short_name(path: &Path) -> String {
+pub fn short_name(path: &Path) -> String {
     let named = if path.file_name().is_some() { path.to_owned() } else { fs::canonicalize(path).unwrap_or_default() };
     named.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned()
 }

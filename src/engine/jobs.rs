@@ -4,6 +4,7 @@ use std::{path::PathBuf, sync::Arc};
 
 use super::{
     Progress,
+    trace::Trace,
     diff::{Difference, OperatorGap, Tolerance, compare_operators},
     fold::{self, Reading, Verification as FoldVerification, subjects::Subject},
     probe::{Call, Probe},
@@ -43,6 +44,10 @@ pub enum Job {
     VerifyFolds(Arc<Reading>, Settings),
     WriteFolded(Arc<Reading>, PathBuf),
     Summarize(String, Tensor),
+    Trace(Arc<Trace>),
+    WriteManifest(Arc<Trace>, PathBuf),
+    /// A stored tensor, or with `true` what its source gives.
+    TracedValues(Arc<Trace>, usize, bool),
     /// With whether an output is known not to be finite.
     Probe(Call, Settings, bool),
     ProbedValue(Arc<Probe>, ValueId, Settings),
@@ -60,6 +65,8 @@ pub enum Answer {
     EntryMeasured(usize, Option<Measured>),
     Census(Vec<(usize, Reading)>),
     FoldsVerified(FoldVerification),
+    /// A summary, and the findings.
+    Traced(String, Vec<Finding>),
     Probed(Box<Probe>, bool),
     Differences(Box<Difference>, Vec<OperatorGap>),
     /// What was done, and a warning about it.
@@ -73,9 +80,10 @@ impl Job {
             Self::Verify(..) | Self::CheckFile(_) | Self::VerifyFolds(..) => "verifying",
             Self::Census(..) => COUNTING,
             Self::Probe(..) | Self::ProbedValue(..) => "probing",
-            Self::RecordedTensor(..) => "reading",
+            Self::RecordedTensor(..) | Self::TracedValues(..) => "reading",
             Self::Diff(..) => "comparing",
-            Self::WriteFolded(..) => "writing",
+            Self::WriteFolded(..) | Self::WriteManifest(..) => "writing",
+Self::Trace(_) => "tracing",
             Self::NodeValues(..) | Self::InitializerValues(..) | Self::EntryValues(..) | Self::Summarize(..) => {
                 "decoding"
             }
@@ -117,6 +125,15 @@ impl Job {
                     .notes
                     .extend(operators.as_ref().err().map(|why| format!("the operators were not compared: {why}")));
                 Answer::Differences(difference.into(), operators.unwrap_or_default())
+            }
+            Self::Trace(trace) => trace.judge(progress).map(|()| Answer::Traced(trace.summary(), trace.findings()))?,
+            Self::WriteManifest(trace, path) => {
+                trace.judge(progress)?;
+                Answer::Written(trace.write_manifest(&path, progress).map_err(text)?, None)
+            }
+            Self::TracedValues(trace, tensor, is_source) => {
+                let (entry, values) = (trace.gguf.entry(tensor), trace.tensor(tensor, is_source).ok_or("those values cannot be had")?);
+                shown(&format!("{}{}", if is_source { "the source of " } else { "" }, entry.name), values, &entry.shape)
             }
             Self::Summarize(name, tensor) => shown(&name, tensor, &[]),
             Self::Verify(lineage, folder) => Answer::Verified(weights::verify(&lineage, &folder, progress)?),

@@ -13,6 +13,7 @@ mod random;
 pub mod recorder;
 pub mod run;
 pub mod runtime;
+pub mod trace;
 pub mod weights;
 pub mod worker;
 

@@ -13,6 +13,9 @@ use memmap2::Mmap;
 
 use crate::finding::Finding;
 
+/// One fault may map this much of a file, as a huge page.
+const WINDOW: usize = 2 << 20;
+
 /// A file that is read through its pages in the system's cache.
 #[derive(Clone)]
 pub struct Mapped(Arc<Mmap>);
@@ -23,17 +26,23 @@ impl Mapped {
         Ok(Self(Arc::new(unsafe { Mmap::map(&open_regular(path)?)? })))
     }
 
-    /// Lets go of the pages of a long range afterwards, so that streaming a file does not count it all as our memory.
+    /// Lets go of each window that the range leaves behind, so that streaming a file does not count it all as our memory.
     pub fn visit<T>(&self, range: Range<usize>, read: impl FnOnce(&[u8]) -> T) -> T {
         let result = read(&self[range.clone()]);
-        #[cfg(unix)]
-        if range.len() >= 16 << 10 {
-            // A fault may map a whole huge page, and with it bytes that were let go of before.
-            let start = range.start - range.start % (2 << 20);
-            // SAFETY: the pages of a read-only shared map come back from the file unchanged.
-            _ = unsafe { self.0.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, start, range.end - start) };
+        if range.start / WINDOW < range.end / WINDOW {
+            self.release(range.start..range.end - range.end % WINDOW);
         }
         result
+    }
+
+    /// Lets go of every window that the range touches.
+    pub fn release(&self, range: Range<usize>) {
+        let (start, end) = (range.start - range.start % WINDOW, range.end.next_multiple_of(WINDOW).min(self.len()));
+        #[cfg(unix)]
+        // SAFETY: the pages of a read-only shared map come back from the file unchanged.
+        let _ = unsafe { self.0.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, start, end - start) };
+        #[cfg(not(unix))]
+        let _ = (start, end);
     }
 }
 

@@ -29,7 +29,7 @@ impl Canvas<'_> {
                 ),
                 _ => (String::new(), Tone::Plain),
             };
-            let label = format!(" {} {tab:?}{count} ", tab.number());
+            let label = format!(" {} {}{count} ", tab.number(), tab.name());
             let place = Rect { x, width: label.width() as u16, ..area }.intersection(area);
             self.text(place, 0, Row::of(label, tone));
             if tab == app.focus().tab() {

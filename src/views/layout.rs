@@ -21,6 +21,12 @@ impl Canvas<'_> {
             Tab::Run => self.run_tab(area),
             Tab::Lineage | Tab::Weights => self.tree_tab(area, focus.tab().panes()),
             Tab::Record => self.tree_tab(area, &[Pane::Invocations, Pane::About, Pane::Invocation]),
+            Tab::Trace => {
+                let kinds = self.app.rows(Pane::Map).len.min(usize::from(area.height) / 2 - 2) as u16;
+                let [map, rest] = Layout::vertical([Length(kinds + 2), Fill(1)]).areas(area);
+                let [worst, evidence] = Layout::horizontal([Percentage(42), Fill(1)]).areas(rest);
+                [(map, Pane::Map), (worst, Pane::Worst), (evidence, Pane::Evidence)].into_iter().for_each(|(area, pane)| self.pane(area, pane));
+            }
             Tab::Census => self.census_tab(area),
             Tab::Findings => {
                 let listed = self.app.findings.len().clamp(1, usize::from(area.height) / 3 - 1) as u16;

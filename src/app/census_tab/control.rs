@@ -176,7 +176,7 @@ impl App {
         Ok(())
     }
 
-    fn current_reading(&mut self) -> Result<Arc<Reading>, String> {
+    pub(in crate::app) fn current_reading(&mut self) -> Result<Arc<Reading>, String> {
         self.census_tab()?.reading().cloned().ok_or_else(|| "the census is still being taken".into())
     }
 
@@ -186,9 +186,5 @@ impl App {
         Ok(())
     }
 
-    pub(in crate::app) fn write_folded(&mut self, path: &str) -> Result<(), String> {
-        let job = Job::WriteFolded(self.current_reading()?, crate::format::files::typed_path(path.as_ref()));
-        self.start(job);
-        Ok(())
-    }
+
 }

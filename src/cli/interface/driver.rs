@@ -2,7 +2,7 @@
 
 use std::{
     io::{self, Write},
-    path::{Path, PathBuf},
+    path::Path,
     sync::mpsc::{self, Receiver, RecvTimeoutError, Sender},
     thread::{self, JoinHandle},
     time::Duration,
@@ -10,12 +10,13 @@ use std::{
 
 use base64::prelude::*;
 
+use super::Opener;
 use crate::{
     app::{App, Command, Event, Opened, Preferences, Shown},
     cli::{
         Usage,
-        args::{Interface, LineageOptions},
-        signals, target,
+        args::Interface,
+        signals,
     },
     engine::{outputs, runtime::Settings, worker::Worker},
     format::{
@@ -36,8 +37,7 @@ pub struct Driver {
     pub has_quit: bool,
     pub sender: Sender<Message>,
     inbox: Receiver<Message>,
-    path: PathBuf,
-    lineage: LineageOptions,
+    opener: Opener,
     settings: Settings,
     history_budget: usize,
     worker: Option<Worker>,
@@ -46,7 +46,7 @@ pub struct Driver {
 }
 
 impl Driver {
-    pub fn new(path: &Path, opened: Opened, options: &Interface, script: &str) -> Self {
+    pub fn new(opened: Opened, opener: Opener, options: &Interface, script: &str) -> Self {
         let script = [opening_commands(&opened, options), vec![script.into()]].concat();
         let preferences = Preferences {
             out: options.run.out.clone(),
@@ -58,14 +58,13 @@ impl Driver {
             (mpsc::channel(), App::new(opened, options.run.request(), preferences, &script.join("\n")));
         let signalled = sender.clone();
         signals::on_termination(move || _ = signalled.send(Message::Terminate), super::terminal::restore);
-        let (path, settings) = (path.into(), options.run.runtime.settings());
+        let settings = options.run.runtime.settings();
         let mut driver = Self {
             app,
             has_quit: false,
             sender,
             inbox,
-            path,
-            lineage: options.lineage.clone(),
+            opener,
             settings,
             history_budget: options.run.history_budget,
             worker: None,
@@ -112,8 +111,8 @@ impl Driver {
                 self.spawn(move || (Event::Job(number, job.run(&progress)), drop(running)).0);
             }
             Command::Reload => {
-                let (path, options) = (self.path.clone(), self.lineage.clone());
-                self.spawn(move || Event::Reloaded(target::open(&path, &options).map_err(|Usage(why)| why)));
+                let opener = self.opener.clone();
+                self.spawn(move || Event::Reloaded(opener().map_err(|Usage(why)| why)));
             }
             Command::Save(path, shown) => self.writers.push(self.spawn(move || Event::Saved(save(&path, &shown)))),
             Command::SaveOutputs(folder, package, run) => {

@@ -8,6 +8,7 @@ use std::{
     fs,
     io::{self, IsTerminal},
     path::Path,
+    sync::Arc,
 };
 
 use driver::{Driver, Message};
@@ -15,15 +16,22 @@ pub use graphics::find_protocol;
 pub use terminal::{colour_is_unwanted, look};
 
 use super::{
-    CommandResult, Outcome,
+    CommandResult, Outcome, Usage,
     args::{Check, Interface},
     check::check,
     target,
 };
-use crate::app::Tone;
+use crate::app::{Opened, Tone};
+
+/// Reads the files again, for a reload.
+type Opener = Arc<dyn Fn() -> Result<Opened, Usage> + Send + Sync>;
+
+pub fn has_terminal(json: bool) -> bool {
+    io::stdin().is_terminal() && io::stdout().is_terminal() && !json
+}
 
 pub fn open(path: &Path, options: &Interface, json: bool) -> CommandResult {
-    let has_terminal = io::stdin().is_terminal() && io::stdout().is_terminal() && !json;
+    let has_terminal = has_terminal(json);
     let script = match &options.script {
         Some(file) => fs::read_to_string(file).map_err(|error| target::unopenable(file, error))?,
         None if has_terminal => String::new(),
@@ -31,7 +39,12 @@ pub fn open(path: &Path, options: &Interface, json: bool) -> CommandResult {
     };
     let opened = target::open(path, &options.lineage)?;
     opened.package.iter().try_for_each(|package| super::run::conditions(&options.run, package).map(drop))?;
-    let driver = Driver::new(path, opened, options, &script);
+    let (path, lineage) = (path.to_owned(), options.lineage.clone());
+    show(opened, Arc::new(move || target::open(&path, &lineage)), options, &script, has_terminal)
+}
+
+pub fn show(opened: Opened, opener: Opener, options: &Interface, script: &str, has_terminal: bool) -> CommandResult {
+    let driver = Driver::new(opened, opener, options, script);
     if !has_terminal {
         return Ok(run_script(driver));
     }

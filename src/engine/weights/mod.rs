@@ -8,7 +8,7 @@ mod values;
 mod verify;
 
 pub use join::{Weight, trace_weights, unmatched_weights};
-pub use replay::Replay;
-pub use scan::{Measured, measure_entry, measure_file, nonfinite_findings};
-pub use values::Values;
+pub use replay::{INTERLEAVE_BAKE, Replay};
+pub use scan::{Measured, digests, measure_entry, measure_file, nonfinite_findings};
+pub use values::{CHUNK, Piece, Values};
 pub use verify::{Verdict, Verification, verify};

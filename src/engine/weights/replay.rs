@@ -22,6 +22,9 @@ const HARMLESS: &str = "node-name-empty source-name-duplicate node-byte-digest n
     edge-duplicate edge-revision edge-receipt edge-implementation-empty bake-operation-empty bake-parameters quantize-calibration \
     quantize-needs-roundtrip pad-empty edge-bytes-changed edge-values-changed ancestry executed-unused disposition-missing";
 
+/// Our name for the bake of [`Values::interleaved`], before the number of rows in a head.
+pub const INTERLEAVE_BAKE: &str = "interleave_head_halves:";
+
 pub type Recipe = Result<Arc<Values>, Arc<str>>;
 
 pub struct Replay<'a> {
@@ -127,6 +130,10 @@ impl<'a> Replay<'a> {
                     edge.operation.kind()
                 )
                 .into());
+            }
+            (Transform::ArchitectureBake { operation, .. }, _) if let Some(head_rows) = operation.strip_prefix(INTERLEAVE_BAKE) => {
+                let interleaved = head_rows.parse().ok().and_then(|head_rows| values.interleaved(input.shape[0] as usize, head_rows));
+                interleaved.ok_or("its bake's heads do not fit its rows")?
             }
             (Transform::ArchitectureBake { operation, .. }, _) if operation.contains("exp") => {
                 values.each(|value| -value.exp())

@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// Values at a time. A multiple of every block size, and small enough to stay in the processor's cache.
-const CHUNK: usize = 1 << 17;
+pub const CHUNK: usize = 1 << 17;
 /// The viewer gets at most this many values of a weight.
 const MAX_VIEWED: usize = 1 << 26;
 const Q4_0: u32 = 2;
@@ -81,6 +81,12 @@ impl Values {
         self.derived(Kind::Transposed { input: self.clone(), shape, order })
     }
 
+    /// In each head, the rows of its two halves take turns, as llama.cpp stores q and k. `None` unless there are whole heads.
+    pub fn interleaved(self: &Arc<Self>, rows: usize, head_rows: usize) -> Option<Arc<Self>> {
+        let fits = self.len > 0 && head_rows > 0 && head_rows.is_multiple_of(2) && rows.is_multiple_of(head_rows);
+        fits.then(|| self.transposed(vec![rows / head_rows, 2, head_rows / 2, self.len / rows], vec![0, 2, 1, 3]))
+    }
+
     pub fn pieces(len: usize, pieces: impl IntoIterator<Item = Piece>) -> Arc<Self> {
         let mut end = 0;
         let pieces: Vec<_> = pieces.into_iter().map(|piece| ((end += piece.len, end).1, piece)).collect();
@@ -125,7 +131,21 @@ impl Values {
             visit(range, &values);
             progress.advance(values.len() as u64)?;
         }
+        self.release();
         Ok(())
+    }
+
+    /// Lets go of the pages that reading it has left mapped. A small weight leaves that to its larger neighbours.
+    pub fn release(&self) {
+        match &self.kind {
+            Kind::Stored { file, offset, codec } if self.len >= 1 << 12 => {
+                file.release(*offset..offset + self.len / codec.block_values() as usize * codec.block_bytes() as usize)
+            }
+            Kind::Stored { .. } => {}
+            Kind::Each(input, _) | Kind::Rounded(input, _) | Kind::Requantized(input) | Kind::Transposed { input, .. } => input.release(),
+            // A recipe may name one input many times over, so only stored ones are followed from here.
+            Kind::Pieces(pieces) => pieces.iter().flat_map(|(_, piece)| &piece.source).filter(|source| source.depth <= 1).for_each(|source| source.release()),
+        }
     }
 
     fn is_transposed(&self) -> bool {

@@ -2,8 +2,11 @@
 
 mod gguf;
 mod safetensors;
+mod set;
 
 use std::{collections::HashSet, io, path::Path};
+
+pub use set::WeightSet;
 
 use super::files::{self, Mapped};
 use crate::{
