@@ -1,6 +1,6 @@
 //! The census against ONNX Runtime's own folding, and its growth with the number of nodes.
 
-use std::{fs, path::Path, process::Command};
+use std::{fs, path::Path};
 
 use prost::Message;
 
@@ -10,7 +10,7 @@ use crate::{
         proto::{GraphProto, ModelProto, NodeProto, ValueInfoProto},
     },
     in_turns,
-    process::{BINARY, Cost, cost},
+    process::{BINARY, PYTHON, best_of_three, cost, prepared},
     tensor::DType,
 };
 
@@ -19,40 +19,20 @@ const FOLD_IN_ONNX_RUNTIME: &str = "import sys, onnxruntime as ort; options = or
     [options.add_free_dimension_override_by_name(*pin) for pin in [('batch_size', 1), ('sequence_length', 10), ('phonemes', 32)]]; \
     ort.InferenceSession(sys.argv[1], options)";
 
-/// Each model's repository and file on the Hugging Face hub, and its one pin beside the batch.
-const MODELS: [(&str, &str, &str); 3] = [
-    ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx", "sequence_length=10"),
-    ("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx", "sequence_length=10"),
-    ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx", "phonemes=32"),
+/// Each with its one pin beside the batch.
+const MODELS: [(&str, &str); 3] = [
+    ("minilm/onnx/model.onnx", "sequence_length=10"),
+    ("minilm/onnx/model_quantized.onnx", "sequence_length=10"),
+    ("piper/en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx", "phonemes=32"),
 ];
-
-/// A Python with ONNX Runtime and the hub's client, made on first use.
-pub fn python() -> String {
-    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("python");
-    let python = folder.join("bin/python").display().to_string();
-    if !folder.exists() {
-        cost(&["python3", "-m", "venv", folder.to_str().unwrap()]);
-        cost(&[&python, "-m", "pip", "install", "onnxruntime==1.32.0", "huggingface_hub"]);
-    }
-    python
-}
-
-pub fn download(repository: &str, file: &str) -> String {
-    let script = "import sys, huggingface_hub; print(huggingface_hub.hf_hub_download(*sys.argv[1:]), end='')";
-    let output = Command::new(python()).args(["-c", script, repository, file]).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
-}
 
 pub fn real_models(scratch: &Path) {
     let written = scratch.join("folded.onnx").display().to_string();
-    for (repository, file, pin) in MODELS {
-        let (model, python) = (download(repository, file), python());
+    for (file, pin) in MODELS {
+        let (model, python) = (prepared(file), prepared(PYTHON));
         let ours = || cost(&[BINARY, "census", &model, "--dim", "batch_size=1", "--dim", pin]);
         let theirs = || cost(&[&python, "-c", FOLD_IN_ONNX_RUNTIME, &model, &written]);
-        let (ours, theirs): (Vec<_>, Vec<_>) = (0..3).map(|_| (ours(), theirs())).unzip();
-        let [ours, theirs] =
-            [ours, theirs].map(|costs: Vec<Cost>| costs.into_iter().min_by_key(|cost| cost.wall).unwrap());
+        let [ours, theirs] = best_of_three(ours, theirs);
         println!(
             "census of {file}: {:.3}x the time of ONNX Runtime's folding ({:.2?}), {:.3}x its memory ({:.0} MiB)",
             ours.wall.div_duration_f64(theirs.wall),

@@ -12,6 +12,7 @@ use crate::{
     engine::{Progress, weights::artifacts::file_digest},
     format::files::Mapped,
     in_turns,
+    interface::key_to_frame,
     process::{BINARY, cost},
     terminal::Terminal,
     timed,
@@ -96,6 +97,11 @@ pub fn verifying(demo: &str, scratch: &Path) {
     fs::write(&path, manifest.to_string()).unwrap();
     let path = path.to_str().unwrap();
     cost(&[BINARY, "seal", path, "--write", path]);
+    key_to_frame(
+        "while verifying",
+        Terminal::open_with(&[path], (160, 48), &[]).see("Sources").press("v").see("verifying"),
+        "Details",
+    );
     let ours = cost(&[BINARY, "check", path, "--artifacts", scratch.to_str().unwrap()]);
     let (ratio, cores) = (ours.wall.div_duration_f64(hashing), ours.cpu_seconds / ours.wall.as_secs_f64());
     println!(

@@ -70,16 +70,19 @@ pub fn open(folder: &str, history: Option<usize>) -> (Debugger, Request) {
     (Debugger::new(Invoker::new(Arc::new(package), settings, Interrupt::default(), Arc::new(|_| {})), history), request)
 }
 
-pub fn cost_per_invocation(folder: &str) {
+pub fn whole_run(debugger: &mut Debugger, request: &Request) -> Duration {
+    timed(|| {
+        debugger.start(request).unwrap();
+        assert!(matches!(debugger.go(Goal::Forward(Stride::All), |_| {}), Stop::Finished));
+    })
+}
+
+pub fn cost_per_invocation(folder: &str, steps: usize) {
     let (mut debugger, request) = open(folder, None);
+    let request = Request { steps: Some(steps.to_string()), ..request };
     let mut bare = Bare::record(&mut debugger, &request);
-    let run = || {
-        timed(|| {
-            debugger.start(&request).unwrap();
-            assert!(matches!(debugger.go(Goal::Forward(Stride::All), |_| {}), Stop::Finished));
-        })
-    };
-    let (ours, baseline) = in_turns(61, run, || bare.run());
+    let run = || whole_run(&mut debugger, &request);
+    let (ours, baseline) = in_turns((1220 / steps).clamp(9, 61), run, || bare.run());
     let (name, count) = (Path::new(folder).file_name().unwrap().display(), bare.calls.len());
     let above = (ours - baseline) / count as f64 * 1e6;
     println!(
@@ -89,10 +92,11 @@ pub fn cost_per_invocation(folder: &str) {
     );
 }
 
-pub fn demo_under_the_interface(folder: &str) {
+pub fn demo_under_the_interface(folder: &str, steps: usize) {
     let (mut debugger, request) = open(folder, None);
+    let request = Request { steps: Some(steps.to_string()), ..request };
     let mut bare = Bare::record(&mut debugger, &request);
-    let mut terminal = Terminal::open_with(&["demo"], (160, 48), &[]);
+    let mut terminal = Terminal::open_with(&["demo", "--steps", &steps.to_string()], (160, 48), &[]);
     terminal.see("paused").press("c").see("finished");
     // Each side's thread pool spins for a while after its last call, which would slow the other.
     let rest = || thread::sleep(Duration::from_millis(300));
@@ -101,9 +105,9 @@ pub fn demo_under_the_interface(folder: &str) {
         rest();
         timed(|| _ = terminal.press("c").see("finished"))
     };
-    let (ours, baseline) = in_turns(31, run, || (rest(), bare.run()).1);
+    let (ours, baseline) = in_turns((620 / steps).max(9), run, || (rest(), bare.run()).1);
     println!(
-        "demo under the interface, from `c` to the last frame: {:.3}x bare ort ({:.1} ms)",
+        "{steps} steps of the demo under the interface, from `c` to the last frame: {:.3}x bare ort ({:.1} ms)",
         ours / baseline,
         baseline * 1e3
     );

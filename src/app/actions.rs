@@ -251,7 +251,11 @@ impl App {
             Link::Recorded(port) => {
                 self.start(Job::RecordedTensor(self.opened.record.clone().ok_or("there is no record here")?, port))
             }
-            Link::Traced(tensor, is_source) => self.start(Job::TracedValues(self.opened.trace.clone().ok_or("there is no trace here")?, tensor, is_source)),
+            Link::Traced(tensor, is_source) => self.start(Job::TracedValues(
+                self.opened.trace.clone().ok_or("there is no trace here")?,
+                tensor,
+                is_source,
+            )),
             Link::Command(line) => self.execute(&line)?,
             Link::Prompt(line) => _ = self.ask(Purpose::Command, &line),
             Link::Step(_) | Link::Finding(_) | Link::Vertex(_) | Link::Node(..) | Link::Row(..) => self.follow(link)?,

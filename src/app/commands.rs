@@ -4,10 +4,11 @@ use super::{Action, App, Command, Link, Subject, findings_tab};
 use crate::{
     engine::{
         debugger::{Goal, Stride},
-        jobs::Job, worker::Errand,
+        jobs::Job,
+        worker::Errand,
     },
-    format::files::typed_path,
     finding::{did_you_mean, rule, rules},
+    format::files::typed_path,
 };
 
 pub struct Verb {

@@ -32,7 +32,11 @@ impl App {
             self.opened.weights.as_ref()?.tensors.iter().position(|entry| Some(&entry.name) == finding.subject.as_ref())
         };
         let node = || self.node_link(finding.subject.as_ref().filter(|_| finding.rule.starts_with("census/"))?);
-        node().or_else(|| self.vertex_link(finding)).or_else(step).or_else(|| self.trace.as_ref()?.link_to(finding.subject.as_ref()?)).or_else(|| Some(Link::Row(Pane::Tensors, tensor()?)))
+        node()
+            .or_else(|| self.vertex_link(finding))
+            .or_else(step)
+            .or_else(|| self.trace.as_ref()?.link_to(finding.subject.as_ref()?))
+            .or_else(|| Some(Link::Row(Pane::Tensors, tensor()?)))
     }
 
     pub(super) fn explanation_rows(&self) -> Vec<Row> {

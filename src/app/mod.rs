@@ -340,7 +340,9 @@ impl App {
                 self.record.as_ref().map(|tab| tab.port_rows(self.cursor(Pane::Invocations).selected).into())
             }
             Pane::Worst => self.trace.as_ref().map(TraceTab::worst_rows),
-            Pane::Evidence => self.trace.as_ref().map(|tab| tab.evidence_rows(self.cursor(Pane::Worst).selected).into()),
+            Pane::Evidence => {
+                self.trace.as_ref().map(|tab| tab.evidence_rows(self.cursor(Pane::Worst).selected).into())
+            }
             Pane::Map => self.trace.as_ref().map(|tab| tab.map_rows().into()),
             Pane::Overview => self.census.as_ref().map(|tab| tab.overview_rows().into()),
             Pane::Nodes => self.census.as_ref().map(CensusTab::node_rows),

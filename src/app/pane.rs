@@ -41,11 +41,12 @@ pub enum Pane {
 }
 
 impl Tab {
-    pub const ALL: [Self; 7] = [Self::Run, Self::Record, Self::Lineage, Self::Weights, Self::Trace, Self::Census, Self::Findings];
+    pub const ALL: [Self; 7] =
+        [Self::Run, Self::Record, Self::Lineage, Self::Weights, Self::Trace, Self::Census, Self::Findings];
 
     pub fn name(self) -> String {
- format!("{:?}", if self == Self::Trace { Self::Lineage } else { self })
-}
+        format!("{:?}", if self == Self::Trace { Self::Lineage } else { self })
+    }
 
     /// Its key. Tabs that are never there together share one.
     pub fn number(self) -> usize {

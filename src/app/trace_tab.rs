@@ -37,7 +37,10 @@ impl TraceTab {
         let (layers_per_column, mut map) = (layers.div_ceil(MAX_COLUMNS), BTreeMap::new());
         for (tensor, name) in names().enumerate() {
             let (kind, column) = match layer_of(name) {
-                Some(layer) => (name.splitn(3, '.').last().unwrap_or_default().trim_end_matches(".weight"), layer / layers_per_column),
+                Some(layer) => (
+                    name.splitn(3, '.').last().unwrap_or_default().trim_end_matches(".weight"),
+                    layer / layers_per_column,
+                ),
                 None => ("outside the layers", 0),
             };
             let columns: &mut Vec<Vec<_>> = map.entry(kind.to_owned()).or_default();
@@ -49,7 +52,8 @@ impl TraceTab {
     }
 
     pub fn map_title(&self) -> String {
-        let grouping = if self.layers_per_column > 1 { format!(" by {}", self.layers_per_column) } else { String::new() };
+        let grouping =
+            if self.layers_per_column > 1 { format!(" by {}", self.layers_per_column) } else { String::new() };
         format!("Layers{grouping}: tens of dB; = identical, ✗ differs, ! no source, ? unchecked")
     }
 
@@ -57,25 +61,40 @@ impl TraceTab {
         let mut ranks = vec![usize::MAX; self.trace.gguf.len()];
         self.trace.ranked().into_iter().enumerate().for_each(|(rank, (tensor, _))| ranks[tensor] = rank);
         let columns = self.map.values().map(Vec::len).max().unwrap_or(0);
-        let ruler: String = (0..columns).step_by(5).map(|column| format!("{:<5}", column * self.layers_per_column)).collect();
+        let ruler: String =
+            (0..columns).step_by(5).map(|column| format!("{:<5}", column * self.layers_per_column)).collect();
         let row = |(kind, columns): (&String, &Vec<Vec<usize>>)| {
             let cell = |row: Row, tensors: &Vec<usize>| {
-                let (mark, tone) = tensors.iter().min_by_key(|&&tensor| ranks[tensor]).map_or((' ', Tone::Plain), |&tensor| mark(self.trace.outcomes[tensor].get()));
+                let (mark, tone) = tensors
+                    .iter()
+                    .min_by_key(|&&tensor| ranks[tensor])
+                    .map_or((' ', Tone::Plain), |&tensor| mark(self.trace.outcomes[tensor].get()));
                 row.then(mark, tone)
             };
             let worst = columns.iter().flatten().map(|&tensor| ranks[tensor]).min().filter(|&rank| rank < usize::MAX);
-            columns.iter().fold(Row::of(format!("{kind:<20.19}"), Tone::Plain), cell).to(worst.map(|rank| Link::Row(Pane::Worst, rank)))
+            columns
+                .iter()
+                .fold(Row::of(format!("{kind:<20.19}"), Tone::Plain), cell)
+                .to(worst.map(|rank| Link::Row(Pane::Worst, rank)))
         };
-        [Row { is_heading: true, ..Row::of(format!("{:20}{ruler}", ""), Tone::Dim) }].into_iter().chain(self.map.iter().map(row)).collect()
+        [Row { is_heading: true, ..Row::of(format!("{:20}{ruler}", ""), Tone::Dim) }]
+            .into_iter()
+            .chain(self.map.iter().map(row))
+            .collect()
     }
 
     pub fn worst_rows(&self) -> Rows<'_> {
         let ranked = self.trace.ranked();
         Rows::new(ranked.len(), move |rank| {
             let (tensor, outcome) = ranked[rank];
-            let (mark, tone) = if outcome.verdict == Verdict::Consistent { ('✓', Tone::Good) } else { mark(Some(outcome)) };
-            let decibels = outcome.comparison.map(|comparison| comparison.signal_to_noise()).filter(|decibels| decibels.is_finite());
-            let row = Row::of(format!("{mark} "), tone).then(self.trace.gguf.entry(tensor).name.trim_end_matches(".weight"), Tone::Plain);
+            let (mark, tone) =
+                if outcome.verdict == Verdict::Consistent { ('✓', Tone::Good) } else { mark(Some(outcome)) };
+            let decibels = outcome
+                .comparison
+                .map(|comparison| comparison.signal_to_noise())
+                .filter(|decibels| decibels.is_finite());
+            let row = Row::of(format!("{mark} "), tone)
+                .then(self.trace.gguf.entry(tensor).name.trim_end_matches(".weight"), Tone::Plain);
             row.right(decibels.map_or(String::new(), |decibels| format!("{decibels:.1} dB")), Tone::Dim)
         })
     }
@@ -85,21 +104,47 @@ impl TraceTab {
         let (entry, sources) = (trace.gguf.entry(tensor), trace.source_names(tensor));
         let reason = outcome.reason().map_or(String::new(), |reason| format!(": {reason}"));
         let mut rows = vec![Row::prose(outcome.verdict.name(), mark(Some(outcome)).1).then(reason, Tone::Plain)];
-        rows.extend(trace.damage(tensor).map(|at| Row::prose(format!("first at row {}, byte {} of {}", at.row, at.offset, at.file), Tone::Plain)));
-        rows.push(Row::of("stored ", Tone::Dim).then(&entry.name, Tone::Plain).right(entry.type_text(), Tone::Dim).to(Link::Traced(tensor, false)));
+        rows.extend(
+            trace.damage(tensor).map(|at| {
+                Row::prose(format!("first at row {}, byte {} of {}", at.row, at.offset, at.file), Tone::Plain)
+            }),
+        );
+        rows.push(
+            Row::of("stored ", Tone::Dim)
+                .then(&entry.name, Tone::Plain)
+                .right(entry.type_text(), Tone::Dim)
+                .to(Link::Traced(tensor, false)),
+        );
         let more = if sources.len() > 1 { format!("and {} more", sources.len() - 1) } else { String::new() };
-        rows.extend(sources.first().map(|name| Row::of("source ", Tone::Dim).then(*name, Tone::Plain).right(more, Tone::Dim).to(Link::Traced(tensor, true))));
+        rows.extend(sources.first().map(|name| {
+            Row::of("source ", Tone::Dim).then(*name, Tone::Plain).right(more, Tone::Dim).to(Link::Traced(tensor, true))
+        }));
         let detour = outcome.detour.map_or(String::new(), |dtype| format!(", by way of {dtype}"));
-        rows.extend(sources.first().map(|_| Row::prose("change ", Tone::Dim).then(format!("{}{detour}", trace.recipes[tensor]), Tone::Plain)));
+        rows.extend(
+            sources.first().map(|_| {
+                Row::prose("change ", Tone::Dim).then(format!("{}{detour}", trace.recipes[tensor]), Tone::Plain)
+            }),
+        );
         let (start, pairs) = &outcome.worst;
         if !pairs.is_empty() && outcome.verdict != Verdict::Identical {
             let at = trace.place(tensor, *start);
             rows.push(Row::heading(format!("Worst block: row {}, byte {}", at.row, at.offset)));
-            rows.push(Row { is_heading: true, ..Row::of(format!("{:>6}{:>13}{:>13}{:>10}", "column", "source", "stored", "error"), Tone::Dim) });
+            rows.push(Row {
+                is_heading: true,
+                ..Row::of(format!("{:>6}{:>13}{:>13}{:>10}", "column", "source", "stored", "error"), Tone::Dim)
+            });
             rows.extend(pairs.iter().enumerate().map(|(index, &(source, stored))| {
-                let [before, after] = [source, stored].map(|x| if outcome.verdict == Verdict::Differs && x.abs() > 1e-3 { format!("{:.11}", Scalar::Float(x.into()).to_string()) } else { brief(x.into()) });
+                let [before, after] = [source, stored].map(|x| {
+                    if outcome.verdict == Verdict::Differs && x.abs() > 1e-3 {
+                        format!("{:.11}", Scalar::Float(x.into()).to_string())
+                    } else {
+                        brief(x.into())
+                    }
+                });
                 let error = if source == stored { String::new() } else { brief((stored - source).into()) };
-                Row::of(format!("{:>6}", trace.place(tensor, start + index).column), Tone::Dim).then(format!("{before:>13}{after:>13}"), Tone::Plain).then(format!("{error:>10}"), Tone::Changed)
+                Row::of(format!("{:>6}", trace.place(tensor, start + index).column), Tone::Dim)
+                    .then(format!("{before:>13}{after:>13}"), Tone::Plain)
+                    .then(format!("{error:>10}"), Tone::Changed)
             }));
         }
         rows.extend((outcome.verdict == Verdict::Consistent).then(|| Row::prose(BLIND_SPOT, Tone::Dim)));
@@ -107,11 +152,19 @@ impl TraceTab {
     }
 
     pub fn link_to(&self, name: &str) -> Option<Link> {
-        self.trace.ranked().iter().position(|&(tensor, _)| self.trace.gguf.entry(tensor).name == name).map(|rank| Link::Row(Pane::Worst, rank))
+        self.trace
+            .ranked()
+            .iter()
+            .position(|&(tensor, _)| self.trace.gguf.entry(tensor).name == name)
+            .map(|rank| Link::Row(Pane::Worst, rank))
     }
 
     pub fn searchable(&self) -> Vec<Choice> {
         let ranked = self.trace.ranked().into_iter().enumerate();
-        ranked.map(|(rank, (tensor, outcome))| Choice::new(&self.trace.gguf.entry(tensor).name, outcome.verdict.name(), Link::Row(Pane::Worst, rank))).collect()
+        ranked
+            .map(|(rank, (tensor, outcome))| {
+                Choice::new(&self.trace.gguf.entry(tensor).name, outcome.verdict.name(), Link::Row(Pane::Worst, rank))
+            })
+            .collect()
     }
 }

@@ -29,7 +29,9 @@ pub fn check(arguments: &Check) -> CommandResult {
         _ => {
             let mut opened = target::open(&arguments.path, &arguments.lineage)?;
             outcome.findings = std::mem::take(&mut opened.findings);
-            for subject in opened.subjects.iter().filter(|_| opened.package.as_ref().is_some_and(|package| package.is_lone())) {
+            for subject in
+                opened.subjects.iter().filter(|_| opened.package.as_ref().is_some_and(|package| package.is_lone()))
+            {
                 // With no budget only shape arithmetic folds, which is enough to find the nodes that cannot run.
                 outcome
                     .findings
@@ -37,7 +39,11 @@ pub fn check(arguments: &Check) -> CommandResult {
             }
             if let Some(package) = opened.package.as_ref().filter(|package| package.export().is_some()) {
                 // Starting a run reads the tokenizers and the scheduler's settings, and runs nothing.
-                let started = Run::start(package, &Request { prompt: Some(String::new()), ..Request::default() }, &mut outcome.findings);
+                let started = Run::start(
+                    package,
+                    &Request { prompt: Some(String::new()), ..Request::default() },
+                    &mut outcome.findings,
+                );
                 outcome.findings.extend(started.err());
             }
             if arguments.metadata_only {

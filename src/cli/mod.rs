@@ -8,7 +8,10 @@ mod diff;
 mod digest;
 mod doctor;
 mod explain;
+#[cfg(test)]
+mod fuzz;
 mod interface;
+mod manual;
 mod progress;
 mod report;
 mod run;
@@ -34,6 +37,8 @@ pub fn main() -> ! {
         Some(Subcommand::Digest { path, stored }) => digest::digest(&path, &stored),
         Some(Subcommand::Slice { manifest, source_name }) => slice::slice(&manifest, &source_name),
         Some(Subcommand::Seal { manifest, write }) => seal::seal(&manifest, &write),
+        Some(Subcommand::Completions { shell }) => Ok(manual::completions(shell)),
+        Some(Subcommand::Man { write }) => manual::man(write.as_deref()),
         Some(Subcommand::Doctor { offline }) => Ok(doctor::doctor(offline)),
         Some(Subcommand::Explain { rule }) => explain::explain(rule.as_deref()),
         Some(Subcommand::Trace(trace)) => trace::trace(&trace, json),

@@ -19,6 +19,8 @@ pub struct Outcome {
     pub findings: Vec<Finding>,
     pub fields: Map<String, Value>,
     pub lines: Vec<String>,
+    /// Text of our own making, whose tabs and line ends must stay as they are.
+    pub verbatim: String,
     pub failed: bool,
     /// Whether the findings are the answer, and so go to standard output in text too.
     pub findings_are_answer: bool,
@@ -132,11 +134,12 @@ fn print_text(outcome: &Outcome) -> io::Result<()> {
     } else {
         _ = io::stderr().write_all(text.as_bytes());
     }
+    out.write_all(outcome.verbatim.as_bytes())?;
     outcome.lines.iter().try_for_each(|line| writeln!(out, "{}", printable(line)))?;
     out.flush()
 }
 
-fn render(finding: &Finding, consequences: &[Finding], renderer: &Renderer) -> String {
+pub(super) fn render(finding: &Finding, consequences: &[Finding], renderer: &Renderer) -> String {
     let level = if finding.is_error() { Level::ERROR } else { Level::WARNING };
     let mut group = Group::with_title(level.primary_title(printable(&finding.message)).id(finding.rule));
     let own =

@@ -92,10 +92,15 @@ pub fn open(path: &Path, options: &LineageOptions) -> Result<Opened, Usage> {
     let manifest = match Target::of(path)? {
         _ if let Some(package) = open_package(path)? => match package {
             Ok(package) => {
-                let own = Some(package.folder.path.join(manifest::FILE_NAME)).filter(|own| !package.is_lone() && own.exists());
+                let own = Some(package.folder.path.join(manifest::FILE_NAME))
+                    .filter(|own| !package.is_lone() && own.exists());
                 opened.findings = package.findings();
                 opened.subjects = subjects::of_package(&package, &mut opened.findings);
-                opened.subjects.iter_mut().filter(|_| package.is_lone()).for_each(|subject| subject.name = opened.name.clone());
+                opened
+                    .subjects
+                    .iter_mut()
+                    .filter(|_| package.is_lone())
+                    .for_each(|subject| subject.name = opened.name.clone());
                 opened.package = Some(Arc::new(package));
                 options.manifest.clone().or(own)
             }

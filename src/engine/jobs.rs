@@ -4,11 +4,11 @@ use std::{path::PathBuf, sync::Arc};
 
 use super::{
     Progress,
-    trace::Trace,
     diff::{Difference, OperatorGap, Tolerance, compare_operators},
     fold::{self, Reading, Verification as FoldVerification, subjects::Subject},
     probe::{Call, Probe},
     runtime::{Announce, Settings},
+    trace::Trace,
     weights::{self, Measured, Replay, Values, Verification, Weight},
 };
 use crate::{
@@ -83,7 +83,7 @@ impl Job {
             Self::RecordedTensor(..) | Self::TracedValues(..) => "reading",
             Self::Diff(..) => "comparing",
             Self::WriteFolded(..) | Self::WriteManifest(..) => "writing",
-Self::Trace(_) => "tracing",
+            Self::Trace(_) => "tracing",
             Self::NodeValues(..) | Self::InitializerValues(..) | Self::EntryValues(..) | Self::Summarize(..) => {
                 "decoding"
             }
@@ -132,7 +132,8 @@ Self::Trace(_) => "tracing",
                 Answer::Written(trace.write_manifest(&path, progress).map_err(text)?, None)
             }
             Self::TracedValues(trace, tensor, is_source) => {
-                let (entry, values) = (trace.gguf.entry(tensor), trace.tensor(tensor, is_source).ok_or("those values cannot be had")?);
+                let (entry, values) =
+                    (trace.gguf.entry(tensor), trace.tensor(tensor, is_source).ok_or("those values cannot be had")?);
                 shown(&format!("{}{}", if is_source { "the source of " } else { "" }, entry.name), values, &entry.shape)
             }
             Self::Summarize(name, tensor) => shown(&name, tensor, &[]),

@@ -4,20 +4,36 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::tensor::{DType, Scalar, Tensor};
 
-fn make(dtype: DType, shape: Vec<usize>, seed: u64, name: &str, element: impl Fn(f64, f64) -> Scalar) -> Result<Tensor, String> {
-    let (count, seed) = (Tensor::filled(dtype, shape.clone(), Scalar::Int(0))?.len() as u64, xxh3_64_with_seed(name.as_bytes(), seed));
+fn make(
+    dtype: DType,
+    shape: Vec<usize>,
+    seed: u64,
+    name: &str,
+    element: impl Fn(f64, f64) -> Scalar,
+) -> Result<Tensor, String> {
+    let (count, seed) =
+        (Tensor::filled(dtype, shape.clone(), Scalar::Int(0))?.len() as u64, xxh3_64_with_seed(name.as_bytes(), seed));
     // Above 0, so that it has a logarithm.
-    let uniform = |index: u64| ((xxh3_64_with_seed(&index.to_le_bytes(), seed) >> 12) as f64 + 0.5) / (1u64 << 52) as f64;
+    let uniform =
+        |index: u64| ((xxh3_64_with_seed(&index.to_le_bytes(), seed) >> 12) as f64 + 0.5) / (1u64 << 52) as f64;
     Ok(Tensor::from_scalars(dtype, shape, (0..count).map(|index| element(uniform(2 * index), uniform(2 * index + 1)))))
 }
 
 /// Floats lie between 0 and 1, and integers are 0 or 1, which suits most masks, ids and roots. A lone integer is 1.
 pub fn sample(dtype: DType, shape: Vec<usize>, seed: u64, name: &str) -> Result<Tensor, String> {
     let (is_float, is_lone) = (dtype.is_float() && dtype.size() > 1, shape.iter().all(|&extent| extent == 1));
-    make(dtype, shape, seed, name, |x, _| if is_float { Scalar::Float(x) } else { Scalar::Int((is_lone || x < 0.5).into()) })
+    make(
+        dtype,
+        shape,
+        seed,
+        name,
+        |x, _| if is_float { Scalar::Float(x) } else { Scalar::Int((is_lone || x < 0.5).into()) },
+    )
 }
 
 /// Of unit variance, by Box and Muller.
 pub fn normal(shape: Vec<usize>, seed: u64, name: &str) -> Result<Tensor, String> {
-    make(DType::F32, shape, seed, name, |radius, turn| Scalar::Float((-2.0 * libm::log(radius)).sqrt() * libm::cos(std::f64::consts::TAU * turn)))
+    make(DType::F32, shape, seed, name, |radius, turn| {
+        Scalar::Float((-2.0 * libm::log(radius)).sqrt() * libm::cos(std::f64::consts::TAU * turn))
+    })
 }

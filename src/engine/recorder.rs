@@ -51,7 +51,13 @@ impl Recorder {
             ("threads", threads),
             ("runtime", runtime),
         ];
-        let of_scheduler = debugger.now.run.scheduler.iter().flat_map(|scheduler| &scheduler.settings.list).map(|setting| (setting.key, setting.text()));
+        let of_scheduler = debugger
+            .now
+            .run
+            .scheduler
+            .iter()
+            .flat_map(|scheduler| &scheduler.settings.list)
+            .map(|setting| (setting.key, setting.text()));
         let header = Header {
             program: format!("lineage-tui {}", env!("CARGO_PKG_VERSION")),
             path: absolute(&package.folder.path),

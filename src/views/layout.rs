@@ -25,7 +25,9 @@ impl Canvas<'_> {
                 let kinds = self.app.rows(Pane::Map).len.min(usize::from(area.height) / 2 - 2) as u16;
                 let [map, rest] = Layout::vertical([Length(kinds + 2), Fill(1)]).areas(area);
                 let [worst, evidence] = Layout::horizontal([Percentage(42), Fill(1)]).areas(rest);
-                [(map, Pane::Map), (worst, Pane::Worst), (evidence, Pane::Evidence)].into_iter().for_each(|(area, pane)| self.pane(area, pane));
+                [(map, Pane::Map), (worst, Pane::Worst), (evidence, Pane::Evidence)]
+                    .into_iter()
+                    .for_each(|(area, pane)| self.pane(area, pane));
             }
             Tab::Census => self.census_tab(area),
             Tab::Findings => {

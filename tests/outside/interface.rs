@@ -1,5 +1,3 @@
-use proptest::prelude::*;
-
 use crate::{support::*, terminal::Terminal};
 
 const ESCAPE: &str = "\x1b";
@@ -156,18 +154,59 @@ fn a_terminal_with_a_graphics_protocol_gets_true_pictures() {
     terminal.see("paused").press("c").see("finished").until("a picture", has(b"a=T"));
 }
 
-proptest! {
-    #![proptest_config(seeded(6))]
-
-    #[test]
-    fn no_keys_or_sizes_crash_it(moves in prop::collection::vec(("[sncbwprumalhjkgGz1234iIvLy!\\[\\]\t\r\x7f]{12}", 1..170u16, 1..50u16), 25)) {
-        let mut terminal = Terminal::open(&["demo", "--steps", "3"]);
-        terminal.see("paused");
-        for (keys, columns, lines) in moves {
+/// Keys, clicks, the wheel and sizes down to 1x1, on every kind of path.
+#[test]
+fn no_keys_or_sizes_crash_it() {
+    let [export, model, manifest, weights, record, checkpoint] = [
+        "export",
+        "shapes/unet/model.onnx",
+        "refused-manifest.json",
+        "ggml/blocks.gguf",
+        "records/version-1.run",
+        "trace/checkpoint",
+    ]
+    .map(fixture);
+    let unpermuted = fixture("trace/unpermuted.gguf");
+    let ways: [&[&str]; 8] = [
+        &["demo", "--steps", "3", "--history-budget", "50KiB"],
+        &["demo", "--steps", "2", "--overflow"],
+        &[&export, "--prompt", "a cat", "--steps", "2", "--size", "32x32"],
+        &[&model],
+        &[&manifest],
+        &[&weights],
+        &[&record],
+        &["trace", &checkpoint, &unpermuted],
+    ];
+    let lines = [
+        ":fork latent_state=0\r",
+        ":break changed(latent_state)\r",
+        ":goto 7\r",
+        ":filter folded\r",
+        ":pin sample=1,4,8,8\r",
+        "/e\r",
+    ];
+    let keys =
+        "s n c S N C i o b w p r u m a l h j j k g G z 1 2 3 4 I v L y ! = f R ? [ ] \t \t \r \r \x7f".split(' ');
+    let keys: Vec<_> = keys.chain(lines).chain(["\x1b[B", "\x1b[6~"]).collect();
+    let rounds = std::env::var("FUZZ").map_or(1, |factor| factor.parse().unwrap());
+    for (seed, arguments) in (0..rounds * ways.len() as u64).zip(ways.iter().cycle()) {
+        let (mut terminal, mut random) = (Terminal::open(arguments), fastrand::Rng::with_seed(seed));
+        terminal.see("Findings");
+        for _ in 0..60 {
+            let (columns, lines) = if random.u8(..6) == 0 {
+                (random.u16(1..26), random.u16(1..10))
+            } else {
+                (random.u16(24..170), random.u16(8..50))
+            };
             terminal.resize(columns, lines);
-            terminal.press(&format!("{keys}\x1b[<0;{};{}M", columns / 2 + 1, lines / 2 + 1));
+            let pressed: String = (0..4).map(|_| *random.choice(&keys).unwrap()).collect();
+            // Clicks keep to the top lines, since one on the footer could quit.
+            let (button, column, line) =
+                (random.choice([0, 0, 64, 65]).unwrap(), random.u16(1..=columns), random.u16(1..lines.clamp(2, 8)));
+            terminal.press(&format!("{pressed}\x1b[<{button};{column};{line}M"));
             std::thread::sleep(std::time::Duration::from_millis(15));
+            terminal.catch_up();
         }
-        terminal.signal("TERM").ends_well();
+        terminal.signal("TERM").ends_with(i32::from(arguments[0] == "trace"));
     }
 }

@@ -3,13 +3,17 @@
 mod census;
 mod checking;
 mod demo;
+mod exports;
+mod faults;
 mod graphs;
 mod interface;
 mod kernels;
 mod lineage;
+mod manual;
 mod records;
 mod running;
 mod support;
 mod terminal;
+mod trace;
 mod travel;
 mod weights;

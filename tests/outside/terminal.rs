@@ -69,6 +69,11 @@ impl Terminal {
         true
     }
 
+    /// Takes in all that has been written so far.
+    pub fn catch_up(&mut self) {
+        while self.take(Duration::ZERO) {}
+    }
+
     #[track_caller]
     pub fn until_any_byte(&mut self, what: &str, holds: impl Fn(&Self) -> bool) -> &mut Self {
         let deadline = Instant::now() + PATIENCE;
@@ -108,10 +113,15 @@ impl Terminal {
     /// Waits for the end, and requires that the terminal is as it was.
     #[track_caller]
     pub fn ends_well(&mut self) {
+        self.ends_with(0);
+    }
+
+    #[track_caller]
+    pub fn ends_with(&mut self, status: i32) {
         while self.take(PATIENCE) {}
         assert_eq!(
             self.child.try_wait().unwrap().or_else(|| self.child.wait().ok()).unwrap().exit_code(),
-            0,
+            status as u32,
             "{}",
             self.text()
         );

@@ -185,6 +185,4 @@ impl App {
         self.start(job);
         Ok(())
     }
-
-
 }

@@ -95,10 +95,14 @@ impl App {
             Some("negative_prompt_tokens") => Some("negative-prompt"),
             _ => None,
         };
-        let flag = flag.filter(|_| package.tokenizer_path().is_ok()).or((package.export().is_some() && name == "prompt_tokens").then_some("prompt"));
+        let flag = flag
+            .filter(|_| package.tokenizer_path().is_ok())
+            .or((package.export().is_some() && name == "prompt_tokens").then_some("prompt"));
         let advice = match flag {
             Some(_) => "Type the text. For token ids, press Esc and use :set.",
-            None if package.is_lone() => "Type a literal or the path of a .npy file. Or press Esc, and :pin NAME=1,10 for random values.",
+            None if package.is_lone() => {
+                "Type a literal or the path of a .npy file. Or press Esc, and :pin NAME=1,10 for random values."
+            }
             None => "Type a literal such as 7.5 or [[1,2]], or the path of a .npy file.",
         };
         let first = fault.map_or_else(
@@ -130,8 +134,8 @@ impl App {
     fn observe_shapes(&mut self) {
         let Some((run, census)) = self.run.as_ref().zip(self.census.as_mut()) else { return };
         if run.package.is_lone() && run.request.inputs.is_empty() {
-return;
-}
+            return;
+        }
         let (plan, moment) = (run.plan(), &run.snapshot.moment);
         let done = moment.latest.iter().flatten().chain(&moment.last).map(|done| (done.op, done.inputs.clone()));
         let next = moment.run.next_inputs(plan).map(|inputs| (moment.run.position, inputs));
@@ -178,7 +182,9 @@ return;
             |finding: &&Finding| !self.opened.findings.iter().any(|known| finding.message.ends_with(&known.message));
         // A lone model is often opened only to be looked at, so what its inputs lack is said once a run is tried.
         let is_idle = run.package.is_lone() && run.goal == Goal::Settle && run.request.inputs.is_empty();
-        self.findings.extend(run.failure().filter(is_new).into_iter().chain(&run.snapshot.warnings).filter(|_| !is_idle).cloned());
+        self.findings.extend(
+            run.failure().filter(is_new).into_iter().chain(&run.snapshot.warnings).filter(|_| !is_idle).cloned(),
+        );
 
         let (status, is_settled) = (run.snapshot.status.clone(), !run.is_busy());
         let warning = run.snapshot.warnings.get(warned).filter(|_| !is_idle).map(|finding| finding.message.clone());
@@ -266,7 +272,11 @@ impl RunTab {
     /// A lone model's made-up inputs take the shapes that are pinned for its census.
     pub(in crate::app) fn follow_pins(&mut self, pins: &Pins) {
         if self.package.is_lone() {
-            self.request.pins = pins.shapes.iter().map(|(name, extents)| Pin { name: name.clone(), extents: extents.clone() }).collect();
+            self.request.pins = pins
+                .shapes
+                .iter()
+                .map(|(name, extents)| Pin { name: name.clone(), extents: extents.clone() })
+                .collect();
             self.request.symbols = pins.symbols.clone().into_iter().collect();
             self.restart();
         }

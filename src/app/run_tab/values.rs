@@ -57,7 +57,15 @@ impl RunTab {
                 "Forks",
                 (0..self.snapshot.forks.len()).filter(|_| self.snapshot.forks.len() > 1).map(Entry::Fork).collect(),
             ),
-            ("Scheduler", self.state().scheduler.iter().flat_map(|scheduler| &scheduler.settings.list).map(Entry::Setting).collect()),
+            (
+                "Scheduler",
+                self.state()
+                    .scheduler
+                    .iter()
+                    .flat_map(|scheduler| &scheduler.settings.list)
+                    .map(Entry::Setting)
+                    .collect(),
+            ),
             ("Inputs", plan.inputs.iter().rev().map(|input| Entry::Value(input.value)).collect()),
         ];
         let filled = sections.into_iter().filter(|(_, entries)| !entries.is_empty());
@@ -80,8 +88,13 @@ impl RunTab {
                 Row::of("● ", Tone::Bad).then(text, Tone::Plain).to(Link::Prompt(format!("break {text}")))
             }
             Entry::Setting(setting) => {
-                let change = if setting.key == "scheduler" { "scheduler".into() } else { format!("scheduler-config={}", setting.key) };
-                let row = Row::of(format!("  {}", setting.key), Tone::Plain).right(setting.text(), Tone::Strong).below();
+                let change = if setting.key == "scheduler" {
+                    "scheduler".into()
+                } else {
+                    format!("scheduler-config={}", setting.key)
+                };
+                let row =
+                    Row::of(format!("  {}", setting.key), Tone::Plain).right(setting.text(), Tone::Strong).below();
                 row.then(format!("    from {}", setting.origin), Tone::Dim).to(Link::Prompt(format!("fork {change}=")))
             }
             Entry::Fork(index) => {

@@ -13,11 +13,7 @@ use base64::prelude::*;
 use super::Opener;
 use crate::{
     app::{App, Command, Event, Opened, Preferences, Shown},
-    cli::{
-        Usage,
-        args::Interface,
-        signals,
-    },
+    cli::{Usage, args::Interface, signals},
     engine::{outputs, runtime::Settings, worker::Worker},
     format::{
         files::{has_extension, typed_path},

@@ -21,14 +21,20 @@ fn port_type(model: &Model, port: &str) -> Signature {
 }
 
 fn port_of(package: &Package, component: &str, port: &str) -> Signature {
-    package.component_named(component).and_then(|id| package.graph(id)).map(|model| port_type(model, port)).unwrap_or_default()
+    package
+        .component_named(component)
+        .and_then(|id| package.graph(id))
+        .map(|model| port_type(model, port))
+        .unwrap_or_default()
 }
 
 /// Exporters differ in their ports' dtypes, and in the rank of a single number.
 pub fn at_port(model: &Model, port: &str, tensor: &Tensor) -> Tensor {
     let Signature { dtype, shape } = port_type(model, port);
     let tensor = tensor.cast(dtype.unwrap_or(tensor.dtype()));
-    let single = shape.filter(|_| tensor.len() == 1).map(|shape| Tensor::new(tensor.dtype(), vec![1; shape.len()], tensor.bytes().clone()));
+    let single = shape
+        .filter(|_| tensor.len() == 1)
+        .map(|shape| Tensor::new(tensor.dtype(), vec![1; shape.len()], tensor.bytes().clone()));
     single.and_then(Result::ok).unwrap_or(tensor)
 }
 
@@ -47,37 +53,60 @@ fn each(tensor: &Tensor, change: impl Fn(f64) -> f64) -> Tensor {
 }
 
 /// Runs a built-in component.
-pub fn run<'a>(package: &Package, run: &Run, invoke: &Invoke, given: &dyn Fn(&str) -> Option<&'a Tensor>) -> Result<Vec<Tensor>, String> {
+pub fn run<'a>(
+    package: &Package,
+    run: &Run,
+    invoke: &Invoke,
+    given: &dyn Fn(&str) -> Option<&'a Tensor>,
+) -> Result<Vec<Tensor>, String> {
     let (export, scheduler) = package.export().zip(run.scheduler.as_deref()).ok_or("it runs only in an export")?;
     let input = |port: &str| given(port).ok_or_else(|| format!("its port `{port}` is not bound"));
-    let number = |port: &str| input(port)?.scalars().next().map(|x| x.to_f64()).ok_or_else(|| format!("its port `{port}` is empty"));
+    let number = |port: &str| {
+        input(port)?.scalars().next().map(|x| x.to_f64()).ok_or_else(|| format!("its port `{port}` is empty"))
+    };
     let alike = |port: &str, other: &Tensor| match input(port)? {
         tensor if tensor.shape() == other.shape() => Ok(tensor),
         tensor => Err(format!("`{port}` is {tensor}, but must have the shape of {other}")),
     };
-    let at_step = || solver::Step::new(scheduler, numbers(input("timesteps")?), numbers(input("sigmas")?), number("step")?);
+    let at_step =
+        || solver::Step::new(scheduler, numbers(input("timesteps")?), numbers(input("sigmas")?), number("step")?);
     let made = match &*invoke.name {
         "schedule" => scheduler.start(input("noise")?),
         "model_input" => {
             let step = at_step()?;
-            vec![("sample", each(input("latent")?, |x| x * step.input_scale())), ("timestep", floats(&[1], [step.timestep()]))]
+            vec![
+                ("sample", each(input("latent")?, |x| x * step.input_scale())),
+                ("timestep", floats(&[1], [step.timestep()])),
+            ]
         }
         "scheduler" => {
             let latent = input("latent")?;
-            at_step()?.advance(latent, alike("estimate", latent)?, input("history")?, input("first_latent")?, input("step_noise")?)
+            at_step()?.advance(
+                latent,
+                alike("estimate", latent)?,
+                input("history")?,
+                input("first_latent")?,
+                input("step_noise")?,
+            )
         }
         "guidance" => {
             let (conditional, scale) = (input("conditional")?, number("scale")?.max(1.0));
             let pairs = numbers(alike("unconditional", conditional)?).into_iter().zip(numbers(conditional));
-            vec![("guided", floats(conditional.shape(), pairs.map(|(plain, prompted)| plain + scale * (prompted - plain))))]
+            vec![(
+                "guided",
+                floats(conditional.shape(), pairs.map(|(plain, prompted)| plain + scale * (prompted - plain))),
+            )]
         }
         "guidance_embedding" => {
             let width = port_of(package, "unet", "timestep_cond").shape.and_then(|shape| shape.last()?.fixed());
-            let width = width.filter(|width| (4..1 << 16).contains(width)).ok_or("the UNet's port `timestep_cond` declares no width")?;
+            let width = width
+                .filter(|width| (4..1 << 16).contains(width))
+                .ok_or("the UNet's port `timestep_cond` declares no width")?;
             vec![("timestep_cond", guidance_embedding(number("scale")?, width))]
         }
         "join_encoders" => {
-            let [first, second, pooled] = [input("first")?, input("second")?, input("pooled")?].map(|tensor| tensor.cast(DType::F32));
+            let [first, second, pooled] =
+                [input("first")?, input("second")?, input("pooled")?].map(|tensor| tensor.cast(DType::F32));
             if first.rank() != 3 || !first.joins(&second, 2) {
                 return Err(format!("the encoders give {first} and {second}, which do not join"));
             }

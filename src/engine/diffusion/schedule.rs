@@ -28,34 +28,54 @@ impl Scheduler {
     pub fn new(settings: Settings, steps: usize) -> Result<Self, Finding> {
         let (method, training) = (settings.method, settings.count("num_train_timesteps", 2, MAX_TRAINING_STEPS)?);
         if let Some(setting) = settings.find("skip_prk_steps").filter(|setting| setting.value != true) {
-            return Err(setting.refused("and only true is implemented").help("give --scheduler-config skip_prk_steps=true".to_owned()));
+            return Err(setting
+                .refused("and only true is implemented")
+                .help("give --scheduler-config skip_prk_steps=true".to_owned()));
         }
         let original = settings.count("original_inference_steps", 1, training)?;
         let most = if method == Method::Lcm { original } else { training - usize::from(method == Method::DpmSolver) };
         if !(1..=most).contains(&steps) {
-            return Err(Finding::error("run/input", format!("--steps is {steps}, and this scheduler takes 1 to {most}")).about("--steps"));
+            return Err(Finding::error(
+                "run/input",
+                format!("--steps is {steps}, and this scheduler takes 1 to {most}"),
+            )
+            .about("--steps"));
         }
-        let (levels, spacing) = (levels(&settings, training)?, settings.choice("timestep_spacing", &["leading", "linspace", "trailing"])?);
-        let (offset, last) = (settings.count("steps_offset", 0, training)?, steps - usize::from(method != Method::DpmSolver));
+        let (levels, spacing) =
+            (levels(&settings, training)?, settings.choice("timestep_spacing", &["leading", "linspace", "trailing"])?);
+        let (offset, last) =
+            (settings.count("steps_offset", 0, training)?, steps - usize::from(method != Method::DpmSolver));
         let timestep = |at: usize| match (method, spacing) {
             (Method::Lcm, _) => ((original - at * original / steps) * (training / original) - 1) as f64,
             (_, "leading") => ((last - at) * (training / (last + 1)) + offset) as f64,
             (_, "trailing") => (training as f64 - (at * training) as f64 / steps as f64).round_ties_even() - 1.0,
-            (Method::Pndm | Method::Ddim | Method::DpmSolver, _) => (((last - at) * (training - 1)) as f64 / last.max(1) as f64).round_ties_even(),
+            (Method::Pndm | Method::Ddim | Method::DpmSolver, _) => {
+                (((last - at) * (training - 1)) as f64 / last.max(1) as f64).round_ties_even()
+            }
             _ => ((last - at) * (training - 1)) as f64 / last.max(1) as f64,
         };
         let mut timesteps: Vec<_> = (0..steps).map(timestep).collect();
         if let Some(setting) = settings.find("steps_offset").filter(|_| timesteps[0] >= training as f64) {
-            return Err(setting.refused(&format!("which with {steps} steps puts the first timestep past the last of training")));
+            return Err(
+                setting.refused(&format!("which with {steps} steps puts the first timestep past the last of training"))
+            );
         }
         let training_sigmas: Vec<_> = levels.iter().map(|level| ((1.0 - level) / level).sqrt()).collect();
         let mut sigmas: Vec<_> = timesteps.iter().map(|&timestep| interpolate(&training_sigmas, timestep)).collect();
         if settings.flag("use_karras_sigmas")? {
-            let ends = if method == Method::DpmSolver { [training_sigmas[training - 1], training_sigmas[0]] } else { [sigmas[0], sigmas[steps - 1]] };
+            let ends = if method == Method::DpmSolver {
+                [training_sigmas[training - 1], training_sigmas[0]]
+            } else {
+                [sigmas[0], sigmas[steps - 1]]
+            };
             let [high, low] = ends.map(|sigma| sigma.powf(1.0 / 7.0));
-            sigmas = (0..steps).map(|at| (high + (low - high) * at as f64 / (steps - 1).max(1) as f64).powi(7)).collect();
+            sigmas =
+                (0..steps).map(|at| (high + (low - high) * at as f64 / (steps - 1).max(1) as f64).powi(7)).collect();
             timesteps = sigmas.iter().map(|&sigma| timestep_of(&training_sigmas, sigma)).collect();
-            timesteps.iter_mut().filter(|_| method == Method::DpmSolver).for_each(|timestep| *timestep = timestep.round_ties_even());
+            timesteps
+                .iter_mut()
+                .filter(|_| method == Method::DpmSolver)
+                .for_each(|timestep| *timestep = timestep.round_ties_even());
         }
         if method == Method::Pndm && steps > 1 {
             timesteps.insert(1, timesteps[1]);
@@ -69,7 +89,10 @@ impl Scheduler {
             levels,
             stride: (training / steps) as f64,
             predicts_velocity: settings.choice("prediction_type", &["epsilon", "v_prediction"])? == "v_prediction",
-            clip_range: settings.flag("clip_sample")?.then(|| settings.positive("clip_sample_range", 1e9)).transpose()?,
+            clip_range: settings
+                .flag("clip_sample")?
+                .then(|| settings.positive("clip_sample_range", 1e9))
+                .transpose()?,
             timestep_scaling: settings.positive("timestep_scaling", 1e9)?,
             is_leading: spacing == "leading",
             settings,
@@ -77,7 +100,11 @@ impl Scheduler {
     }
 
     pub(super) fn level(&self, timestep: f64) -> f64 {
-        if timestep < 0.0 { self.level_before_first } else { self.levels[(timestep as usize).min(self.levels.len() - 1)] }
+        if timestep < 0.0 {
+            self.level_before_first
+        } else {
+            self.levels[(timestep as usize).min(self.levels.len() - 1)]
+        }
     }
 
     /// Whether the latent is signal plus σ times noise, and not kept at unit variance.
@@ -113,7 +140,8 @@ impl Scheduler {
 
 fn levels(settings: &Settings, training: usize) -> Result<Vec<f64>, Finding> {
     let power = if settings.choice("beta_schedule", &["linear", "scaled_linear"])? == "linear" { 1.0 } else { 2.0 };
-    let [first, last] = [settings.positive("beta_start", 1.0)?, settings.positive("beta_end", 1.0)?].map(|beta| beta.powf(1.0 / power));
+    let [first, last] =
+        [settings.positive("beta_start", 1.0)?, settings.positive("beta_end", 1.0)?].map(|beta| beta.powf(1.0 / power));
     let betas = (0..training).map(|at| (first + (last - first) * at as f64 / (training - 1) as f64).powf(power));
     Ok(betas.scan(1.0, |level, beta| (*level *= 1.0 - beta, Some(*level)).1).collect())
 }

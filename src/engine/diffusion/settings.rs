@@ -31,7 +31,12 @@ const SHARED_KEYS: &str = "prediction_type=epsilon timestep_spacing=linspace ste
     beta_schedule=linear beta_start=0.0001 beta_end=0.02 trained_betas:null";
 
 const KINDS: [Kind; 7] = [
-    Kind { method: Method::Pndm, name: "pndm", class: "PNDMScheduler", keys: "timestep_spacing=leading set_alpha_to_one=false skip_prk_steps=false" },
+    Kind {
+        method: Method::Pndm,
+        name: "pndm",
+        class: "PNDMScheduler",
+        keys: "timestep_spacing=leading set_alpha_to_one=false skip_prk_steps=false",
+    },
     Kind {
         method: Method::Ddim,
         name: "ddim",
@@ -46,8 +51,18 @@ const KINDS: [Kind; 7] = [
         keys: "use_karras_sigmas=false use_exponential_sigmas:false use_beta_sigmas:false interpolation_type:linear \
             sigma_min:null sigma_max:null timestep_type:discrete rescale_betas_zero_snr:false final_sigmas_type:zero",
     },
-    Kind { method: Method::EulerAncestral, name: "euler-ancestral", class: "EulerAncestralDiscreteScheduler", keys: "rescale_betas_zero_snr:false" },
-    Kind { method: Method::Lms, name: "lms", class: "LMSDiscreteScheduler", keys: "use_karras_sigmas=false use_exponential_sigmas:false use_beta_sigmas:false" },
+    Kind {
+        method: Method::EulerAncestral,
+        name: "euler-ancestral",
+        class: "EulerAncestralDiscreteScheduler",
+        keys: "rescale_betas_zero_snr:false",
+    },
+    Kind {
+        method: Method::Lms,
+        name: "lms",
+        class: "LMSDiscreteScheduler",
+        keys: "use_karras_sigmas=false use_exponential_sigmas:false use_beta_sigmas:false",
+    },
     Kind {
         method: Method::DpmSolver,
         name: "dpmpp-2m",
@@ -120,25 +135,47 @@ impl Setting {
 }
 
 impl Settings {
-    pub fn resolve(file: &Config, chosen: Option<&str>, overrides: &[(String, String)], warnings: &mut Vec<Finding>) -> Result<Self, Finding> {
-        let (name, origin) = chosen.map_or((file.get("_class_name").and_then(Value::as_str).unwrap_or_default(), FILE), |name| (name, "--scheduler"));
-        let kind = KINDS.iter().find(|kind| kind.name.eq_ignore_ascii_case(name) || kind.class.eq_ignore_ascii_case(name)).ok_or_else(|| {
-            let message = format!("the scheduler `{name}` (from {origin}) is not implemented");
-            Finding::error("export/setting", message).about(name).help(format!("--scheduler takes {}", listed(KINDS.map(|kind| kind.name))))
-        })?;
+    pub fn resolve(
+        file: &Config,
+        chosen: Option<&str>,
+        overrides: &[(String, String)],
+        warnings: &mut Vec<Finding>,
+    ) -> Result<Self, Finding> {
+        let (name, origin) = chosen
+            .map_or((file.get("_class_name").and_then(Value::as_str).unwrap_or_default(), FILE), |name| {
+                (name, "--scheduler")
+            });
+        let kind = KINDS
+            .iter()
+            .find(|kind| kind.name.eq_ignore_ascii_case(name) || kind.class.eq_ignore_ascii_case(name))
+            .ok_or_else(|| {
+                let message = format!("the scheduler `{name}` (from {origin}) is not implemented");
+                Finding::error("export/setting", message)
+                    .about(name)
+                    .help(format!("--scheduler takes {}", listed(KINDS.map(|kind| kind.name))))
+            })?;
         if let Some((key, _)) = overrides.iter().find(|(key, _)| !kind.takes(key)) {
             let keys = || kind.entries().filter(|entry| entry.contains('=')).map(key_of);
             let help = did_you_mean(key, keys()).unwrap_or(format!("it takes {}", listed(keys())));
-            return Err(Finding::error("export/setting", format!("the scheduler `{}` takes no setting `{key}`", kind.name)).about(key).help(help));
+            return Err(Finding::error(
+                "export/setting",
+                format!("the scheduler `{}` takes no setting `{key}`", kind.name),
+            )
+            .about(key)
+            .help(help));
         }
-        let strangers: Vec<_> = file.keys().filter(|key| !key.starts_with('_') && !KINDS.iter().any(|kind| kind.takes(key))).collect();
-        let message = format!("{FILE} sets {}, which `{}` does not take in diffusers either", listed(&strangers), kind.name);
+        let strangers: Vec<_> =
+            file.keys().filter(|key| !key.starts_with('_') && !KINDS.iter().any(|kind| kind.takes(key))).collect();
+        let message =
+            format!("{FILE} sets {}, which `{}` does not take in diffusers either", listed(&strangers), kind.name);
         warnings.extend((!strangers.is_empty()).then(|| Finding::warning("export/setting", message)));
 
         let mut list = vec![Setting { key: "scheduler", value: kind.name.into(), origin }];
         for (entry, (key, usual)) in kind.entries().filter_map(|entry| Some((entry, entry.split_once(['=', ':'])?))) {
-            let overridden = overrides.iter().rfind(|(other, _)| other == key).map(|(_, text)| (parse(text), "--scheduler-config"));
-            let (value, origin) = overridden.or_else(|| Some((file.get(key)?.clone(), FILE))).unwrap_or((parse(usual), "the default"));
+            let overridden =
+                overrides.iter().rfind(|(other, _)| other == key).map(|(_, text)| (parse(text), "--scheduler-config"));
+            let (value, origin) =
+                overridden.or_else(|| Some((file.get(key)?.clone(), FILE))).unwrap_or((parse(usual), "the default"));
             let setting = Setting { key, value, origin };
             if entry.contains('=') {
                 list.push(setting);
@@ -156,7 +193,9 @@ impl Settings {
 
     /// A scheduler that does not take the key gets the type's default.
     fn read<T: Default>(&self, key: &str, wanted: &str, convert: impl Fn(&Value) -> Option<T>) -> Result<T, Finding> {
-        self.find(key).map_or(Ok(T::default()), |setting| convert(&setting.value).ok_or_else(|| setting.refused(&format!("and must be {wanted}"))))
+        self.find(key).map_or(Ok(T::default()), |setting| {
+            convert(&setting.value).ok_or_else(|| setting.refused(&format!("and must be {wanted}")))
+        })
     }
 
     pub fn flag(&self, key: &str) -> Result<bool, Finding> {
@@ -164,15 +203,24 @@ impl Settings {
     }
 
     pub fn positive(&self, key: &str, below: f64) -> Result<f64, Finding> {
-        self.read(key, &format!("a number above 0 and below {below}"), |value| value.as_f64().filter(|&x| x > 0.0 && x < below))
+        self.read(key, &format!("a number above 0 and below {below}"), |value| {
+            value.as_f64().filter(|&x| x > 0.0 && x < below)
+        })
     }
 
     pub fn count(&self, key: &str, least: usize, most: usize) -> Result<usize, Finding> {
         let wanted = format!("a whole number from {least} to {most}");
-        self.read(key, &wanted, |value| value.as_f64().filter(|&x| x.fract() == 0.0 && (least as f64..=most as f64).contains(&x)).map(|x| x as usize))
+        self.read(key, &wanted, |value| {
+            value
+                .as_f64()
+                .filter(|&x| x.fract() == 0.0 && (least as f64..=most as f64).contains(&x))
+                .map(|x| x as usize)
+        })
     }
 
     pub fn choice(&self, key: &str, choices: &[&'static str]) -> Result<&'static str, Finding> {
-        self.read(key, &format!("one of {}, since no other is implemented", listed(choices)), |value| choices.iter().copied().find(|choice| value == choice))
+        self.read(key, &format!("one of {}, since no other is implemented", listed(choices)), |value| {
+            choices.iter().copied().find(|choice| value == choice)
+        })
     }
 }

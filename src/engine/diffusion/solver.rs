@@ -4,7 +4,8 @@ use super::{Scheduler, floats, numbers, settings::Method};
 use crate::tensor::Tensor;
 
 /// PNDM's weights for its last one to four outputs, newest first.
-const ADAMS_BASHFORTH: [(f64, &[f64]); 4] = [(1.0, &[1.0]), (2.0, &[3.0, -1.0]), (12.0, &[23.0, -16.0, 5.0]), (24.0, &[55.0, -59.0, 37.0, -9.0])];
+const ADAMS_BASHFORTH: [(f64, &[f64]); 4] =
+    [(1.0, &[1.0]), (2.0, &[3.0, -1.0]), (12.0, &[23.0, -16.0, 5.0]), (24.0, &[55.0, -59.0, 37.0, -9.0])];
 
 pub struct Step<'a> {
     scheduler: &'a Scheduler,
@@ -40,10 +41,22 @@ impl<'a> Step<'a> {
     }
 
     /// The outputs of the component `scheduler`.
-    pub fn advance(&self, latent: &Tensor, output: &Tensor, history: &Tensor, first: &Tensor, noise: &Tensor) -> Vec<(&'static str, Tensor)> {
+    pub fn advance(
+        &self,
+        latent: &Tensor,
+        output: &Tensor,
+        history: &Tensor,
+        first: &Tensor,
+        noise: &Tensor,
+    ) -> Vec<(&'static str, Tensor)> {
         let (count, is_pndm) = (latent.len(), self.scheduler.settings.method == Method::Pndm);
-        let noise = if self.index < noise.shape()[0] { numbers(&noise.slice(0, self.index..self.index + 1)) } else { Vec::new() };
-        let ([latents, outputs, kept, firsts], weights) = ([latent, output, history, first].map(numbers), self.lms_weights());
+        let noise = if self.index < noise.shape()[0] {
+            numbers(&noise.slice(0, self.index..self.index + 1))
+        } else {
+            Vec::new()
+        };
+        let ([latents, outputs, kept, firsts], weights) =
+            ([latent, output, history, first].map(numbers), self.lms_weights());
         let at = |numbers: &[f64], index: usize| numbers.get(index).copied().unwrap_or(0.0);
         let element = |index: usize| Element {
             latent: latents[index],
@@ -54,7 +67,11 @@ impl<'a> Step<'a> {
         };
         let (next, newest): (Vec<_>, Vec<_>) = (0..count).map(|index| self.solve(&element(index), &weights)).unzip();
         // PNDM's second step only corrects its first, and keeps nothing.
-        let next_history = if is_pndm && self.index == 1 { history.clone() } else { floats(history.shape(), newest.into_iter().chain(kept).take(history.len())) };
+        let next_history = if is_pndm && self.index == 1 {
+            history.clone()
+        } else {
+            floats(history.shape(), newest.into_iter().chain(kept).take(history.len()))
+        };
         vec![
             ("stacked", floats(&[&[1], latent.shape()].concat(), next.clone())),
             ("next_latent", floats(latent.shape(), next)),
@@ -65,20 +82,30 @@ impl<'a> Step<'a> {
 
     /// The next latent, and what the history keeps.
     fn solve(&self, element: &Element, lms_weights: &[f64]) -> (f64, f64) {
-        let (&Element { latent, output, kept, first_latent, noise }, Scheduler { stride, timestep_scaling, .. }) = (element, self.scheduler);
+        let (&Element { latent, output, kept, first_latent, noise }, Scheduler { stride, timestep_scaling, .. }) =
+            (element, self.scheduler);
         let (timestep, is_last) = (self.timestep(), self.index + 1 == self.timesteps.len());
         let (sigma, next_sigma) = (self.sigmas[self.index], self.sigmas[self.index + 1]);
-        let slope = if self.scheduler.predicts_velocity { output / sigma.hypot(1.0) + latent * sigma / (sigma * sigma + 1.0) } else { output };
-        let mixed = |newest: f64, weights: &[f64]| weights.iter().zip([newest].into_iter().chain(kept)).map(|(weight, x)| weight * x).sum::<f64>();
+        let slope = if self.scheduler.predicts_velocity {
+            output / sigma.hypot(1.0) + latent * sigma / (sigma * sigma + 1.0)
+        } else {
+            output
+        };
+        let mixed = |newest: f64, weights: &[f64]| {
+            weights.iter().zip([newest].into_iter().chain(kept)).map(|(weight, x)| weight * x).sum::<f64>()
+        };
         match self.scheduler.settings.method {
             Method::Ddim => (self.moved(latent, output, timestep, timestep - stride), output),
-            Method::Pndm if self.index == 1 => (self.moved(first_latent, (output + kept[0]) / 2.0, timestep + stride, timestep), output),
+            Method::Pndm if self.index == 1 => {
+                (self.moved(first_latent, (output + kept[0]) / 2.0, timestep + stride, timestep), output)
+            }
             Method::Pndm => {
                 let (divisor, weights) = ADAMS_BASHFORTH[self.index.clamp(1, 4) - 1];
                 (self.moved(latent, mixed(output, weights) / divisor, timestep, timestep - stride), output)
             }
             Method::Lcm => {
-                let (scaled, (clean, _)) = (timestep * timestep_scaling, self.estimates(latent, output, self.scheduler.level(timestep)));
+                let (scaled, (clean, _)) =
+                    (timestep * timestep_scaling, self.estimates(latent, output, self.scheduler.level(timestep)));
                 let denoised = scaled / scaled.hypot(0.5) * clean + 0.25 / (scaled * scaled + 0.25) * latent;
                 let level = if is_last { 1.0 } else { self.scheduler.level(self.timesteps[self.index + 1]) };
                 (level.sqrt() * denoised + (1.0 - level).sqrt() * noise, output)
@@ -92,7 +119,8 @@ impl<'a> Step<'a> {
             }
             Method::Euler => (latent + (next_sigma - sigma) * slope, slope),
             Method::EulerAncestral => {
-                let (down, up) = (next_sigma * next_sigma / sigma, next_sigma * (1.0 - (next_sigma / sigma).powi(2)).sqrt());
+                let (down, up) =
+                    (next_sigma * next_sigma / sigma, next_sigma * (1.0 - (next_sigma / sigma).powi(2)).sqrt());
                 (latent + (down - sigma) * slope + up * noise, slope)
             }
             Method::Lms => (latent + mixed(slope, lms_weights), slope),
@@ -108,7 +136,8 @@ impl<'a> Step<'a> {
     }
 
     fn moved(&self, latent: f64, output: f64, from: f64, to: f64) -> f64 {
-        let ((clean, noise), level) = (self.estimates(latent, output, self.scheduler.level(from)), self.scheduler.level(to));
+        let ((clean, noise), level) =
+            (self.estimates(latent, output, self.scheduler.level(from)), self.scheduler.level(to));
         level.sqrt() * clean + (1.0 - level).sqrt() * noise
     }
 
@@ -118,7 +147,9 @@ impl<'a> Step<'a> {
         let (from, to) = (self.sigmas[self.index], self.sigmas[self.index + 1]);
         let weight = |own: usize| {
             let others = || (0..points.len()).filter(move |&other| other != own);
-            let basis = |sigma: f64| others().map(|other| (sigma - points[other]) / (points[own] - points[other])).product::<f64>();
+            let basis = |sigma: f64| {
+                others().map(|other| (sigma - points[other]) / (points[own] - points[other])).product::<f64>()
+            };
             (to - from) / 6.0 * (basis(from) + 4.0 * basis((from + to) / 2.0) + basis(to))
         };
         (0..points.len()).map(weight).collect()

@@ -1,6 +1,9 @@
 //! The graphs that a path holds, each with the pins that apply to it.
 
-use std::{collections::{HashMap, HashSet}, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use super::{Advice, Cause, Census, Pin, Pins, repeated};
 use crate::{

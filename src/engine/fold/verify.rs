@@ -7,7 +7,7 @@ use crate::{
     engine::{
         Progress,
         probe::Prober,
-random::sample,
+        random::sample,
         runtime::{Announce, Settings},
     },
     finding::Finding,

@@ -114,13 +114,11 @@ impl Peak {
 
     pub fn text(&self) -> String {
         let size = match self.made / HALF_MAX {
-f64::INFINITY => "overflowed".into(),
-share @ 1.0.. => format!("{}, {}× the limit", brief(self.made), brief(share)),
-share => format!("{}, {:.1}%", brief(self.made), share * 100.0),
-};
-format!("{size}{}",
-            self.iteration.map_or(String::new(), |iteration| format!(" in iteration {iteration}"))
-        )
+            f64::INFINITY => "overflowed".into(),
+            share @ 1.0.. => format!("{}, {}× the limit", brief(self.made), brief(share)),
+            share => format!("{}, {:.1}%", brief(self.made), share * 100.0),
+        };
+        format!("{size}{}", self.iteration.map_or(String::new(), |iteration| format!(" in iteration {iteration}")))
     }
 }
 

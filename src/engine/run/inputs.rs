@@ -2,9 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{Request, Run, Symbols, request::{Supplied, Supply}};
+use super::{
+    Request, Run, Symbols,
+    request::{Supplied, Supply},
+};
 use crate::{
-engine::diffusion,
+    engine::diffusion,
     finding::Finding,
     format::workflow::{Input, Name},
     graph::workflow::{Lowered, Package},
@@ -19,7 +22,10 @@ impl Run {
             Some(Lowered::Lone(graph)) => (super::lone::supply(package, graph, request, warnings)?, None),
             Some(Lowered::Export(export)) => {
                 let (tensors, scheduler) = diffusion::prepare(package, export, request, warnings)?;
-                (tensors.into_iter().map(|(name, tensor)| (name, Supplied::Tensor(tensor))).collect(), Some(Arc::new(scheduler)))
+                (
+                    tensors.into_iter().map(|(name, tensor)| (name, Supplied::Tensor(tensor))).collect(),
+                    Some(Arc::new(scheduler)),
+                )
             }
         };
         let bound = Self::bind(package, &supply).map(|run| Self { scheduler, ..run });

@@ -56,7 +56,11 @@ impl Invoker {
             .map(|(_, read)| run.read(&package.plan, read).cloned())
             .collect::<Result<Vec<_>, _>>()?;
         if let Some(model) = package.graph(id).filter(|_| package.export().is_some()) {
-            invoke.inputs.iter().zip(&mut inputs).for_each(|((port, _), tensor)| *tensor = diffusion::at_port(model, port, tensor));
+            invoke
+                .inputs
+                .iter()
+                .zip(&mut inputs)
+                .for_each(|((port, _), tensor)| *tensor = diffusion::at_port(model, port, tensor));
         }
         let given =
             |port: &str| invoke.inputs.iter().position(|(bound, _)| &**bound == port).map(|index| &inputs[index]);

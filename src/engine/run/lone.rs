@@ -21,7 +21,12 @@ fn fault(name: &str, message: String) -> Finding {
     Finding::error("run/input", message).about(name)
 }
 
-pub fn supply<'a>(package: &'a Package, graph: &Arc<Operators>, request: &Request, warnings: &mut Vec<Finding>) -> Result<Supply<'a>, Finding> {
+pub fn supply<'a>(
+    package: &'a Package,
+    graph: &Arc<Operators>,
+    request: &Request,
+    warnings: &mut Vec<Finding>,
+) -> Result<Supply<'a>, Finding> {
     request.takes_only("seed pin dim", "a lone model")?;
     let signature = |name: &str| graph.find(name).map(|input| graph.signature(input)).unwrap_or_default();
     let mut subject = [Subject::lone("model".into(), graph.clone())];
@@ -32,7 +37,9 @@ pub fn supply<'a>(package: &'a Package, graph: &Arc<Operators>, request: &Reques
         (signature(name).dtype.unwrap_or(DType::F32), extents.into_iter().map(|extent| extent.unwrap_or(1)).collect())
     })?;
     for (_, path) in request.inputs.iter().filter(|(name, _)| name.is_empty()) {
-        for (name, tensor) in read_set(package, graph, Path::new(path)).map_err(|why| fault(path, format!("the inputs in {path} cannot be used: {why}")))? {
+        for (name, tensor) in read_set(package, graph, Path::new(path))
+            .map_err(|why| fault(path, format!("the inputs in {path} cannot be used: {why}")))?
+        {
             given.entry(name).or_insert(tensor);
         }
     }
@@ -41,17 +48,27 @@ pub fn supply<'a>(package: &'a Package, graph: &Arc<Operators>, request: &Reques
         let declared = signature(name);
         if !declared.admits(tensor) {
             let conversion = declared.dtype.filter(|&dtype| dtype != tensor.dtype());
-            let help = conversion.map(|dtype| format!("nothing is converted for you; in NumPy, save `array.astype(\"{dtype}\")`"));
+            let help = conversion
+                .map(|dtype| format!("nothing is converted for you; in NumPy, save `array.astype(\"{dtype}\")`"));
             return Err(fault(name, format!("the input `{name}` must be {declared}, but is {tensor}")).help(help));
         }
-        symbols.extend(declared.shape.into_iter().flatten().map(|dim| dim.to_string()).zip(tensor.shape().iter().copied()).filter(|(symbol, _)| symbol != "?"));
+        symbols.extend(
+            declared
+                .shape
+                .into_iter()
+                .flatten()
+                .map(|dim| dim.to_string())
+                .zip(tensor.shape().iter().copied())
+                .filter(|(symbol, _)| symbol != "?"),
+        );
     }
     for name in package.workflow().inputs.keys().filter(|name| !given.contains_key(&***name)).collect::<Vec<_>>() {
         let declared = signature(name);
         // A name that a given input has bound is most likely meant to be the same here.
         let bound = |axis: usize| symbols.get(&declared.shape.as_ref()?.get(axis)?.to_string()).copied();
         let extents = pinned.get(&**name).cloned().flatten();
-        let shape = extents.and_then(|extents| extents.into_iter().enumerate().map(|(axis, extent)| extent.or(bound(axis))).collect());
+        let shape = extents
+            .and_then(|extents| extents.into_iter().enumerate().map(|(axis, extent)| extent.or(bound(axis))).collect());
         let (Some(dtype), Some(shape)) = (declared.dtype, shape) else {
             let help = format!("give --input {name}=FILE.npy, or --pin {name}=SHAPE for seeded random values");
             return Err(fault(name, format!("the input `{name}`, {declared}, is missing")).help(help));
@@ -60,7 +77,10 @@ pub fn supply<'a>(package: &'a Package, graph: &Arc<Operators>, request: &Reques
         given.insert(name, tensor.map_err(|why| fault(name, format!("the input `{name}` cannot be made: {why}")))?);
         made_up.push(name);
     }
-    warnings.extend((!made_up.is_empty()).then(|| Finding::warning("run/made-up", format!("seeded random values stand in for {}", listed(made_up)))));
+    warnings
+        .extend((!made_up.is_empty()).then(|| {
+            Finding::warning("run/made-up", format!("seeded random values stand in for {}", listed(made_up)))
+        }));
     Ok(given.into_iter().map(|(name, tensor)| (name, Supplied::Tensor(tensor))).collect())
 }
 
@@ -72,10 +92,18 @@ fn read_set<'a>(package: &'a Package, graph: &Operators, path: &Path) -> Result<
         npy::read_archive(path)?
     } else {
         let in_order = graph.input_names().into_iter().filter(|name| known(name).is_some()).enumerate();
-        let files = in_order.map(|(at, name)| (name, path.join(format!("input_{at}.pb")))).take_while(|(_, file)| file.exists());
-        let read = |(name, file): (&str, std::path::PathBuf)| read_tensor(&file).map(|(own, tensor)| (known(&own).unwrap_or(name).to_owned(), tensor));
+        let files = in_order
+            .map(|(at, name)| (name, path.join(format!("input_{at}.pb"))))
+            .take_while(|(_, file)| file.exists());
+        let read = |(name, file): (&str, std::path::PathBuf)| {
+            read_tensor(&file).map(|(own, tensor)| (known(&own).unwrap_or(name).to_owned(), tensor))
+        };
         files.map(read).collect::<Result<_, _>>()?
     };
     let found: Vec<_> = named.into_iter().filter_map(|(name, tensor)| Some((known(&name)?, tensor))).collect();
-    if found.is_empty() { Err(format!("it has neither input_0.pb nor an array named {}", listed(inputs.keys()))) } else { Ok(found) }
+    if found.is_empty() {
+        Err(format!("it has neither input_0.pb nor an array named {}", listed(inputs.keys())))
+    } else {
+        Ok(found)
+    }
 }

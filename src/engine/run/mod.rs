@@ -6,6 +6,7 @@ mod inputs;
 mod invoke;
 mod lone;
 mod loops;
+mod prompts;
 mod request;
 mod slot;
 mod symbols;
@@ -122,10 +123,10 @@ impl Run {
         let iteration = self.iteration().map_or(String::new(), |iteration| format!(", iteration {iteration}"));
         finding.message = format!("{}{iteration}: {}", plan.step_name(step), finding.message);
         match finding.place {
-_ if plan.is_lowered => finding.unplaced(),
-None => finding.at(&plan.steps[step].origin),
-Some(_) => finding,
-}
+            _ if plan.is_lowered => finding.unplaced(),
+            None => finding.at(&plan.steps[step].origin),
+            Some(_) => finding,
+        }
     }
 
     fn read(&self, plan: &Plan, read: &Use) -> Result<&Tensor, Finding> {

@@ -3,19 +3,17 @@
 use std::{collections::BTreeMap, path::Path};
 
 use crate::{
-engine::fold::Pin,
+    engine::fold::Pin,
     finding::{Finding, did_you_mean, listed},
     format::{
         files, npy,
-        tokenizer::Tokenizer,
-        workflow::{Input, InputSource, Name, PathFault},
+        workflow::{Input, InputSource, Name},
     },
     graph::workflow::Package,
-    tensor::{DType, Literal, Scalar, Tensor},
+    tensor::{DType, Literal, Tensor},
 };
 
-const PROMPT_ROLES: [&str; 2] = ["prompt_tokens", "negative_prompt_tokens"];
-const MAX_PROMPT_TOKENS: usize = 1 << 24;
+pub(super) const PROMPT_ROLES: [&str; 2] = ["prompt_tokens", "negative_prompt_tokens"];
 
 /// Values are as typed: a literal, or the path of a `.npy` file.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -45,7 +43,8 @@ pub type Supply<'a> = BTreeMap<&'a str, Supplied>;
 type NamedInput<'a> = (&'a Name, &'a Input);
 
 impl Request {
-    pub const FLAGS: [&str; 8] = ["prompt", "negative-prompt", "seed", "steps", "guidance", "size", "scheduler", "scheduler-config"];
+    pub const FLAGS: [&str; 8] =
+        ["prompt", "negative-prompt", "seed", "steps", "guidance", "size", "scheduler", "scheduler-config"];
 
     pub fn is_flag(name: &str) -> bool {
         Self::FLAGS.contains(&name)
@@ -98,7 +97,8 @@ impl Request {
             "scheduler" => self.scheduler = Some(value),
             _ => {
                 let pair = value.split_once('=').map(|(key, value)| (key.trim().into(), value.trim().into()));
-                self.scheduler_config.push(pair.ok_or_else(|| Finding::error("run/input", "write the setting as KEY=VALUE"))?);
+                self.scheduler_config
+                    .push(pair.ok_or_else(|| Finding::error("run/input", "write the setting as KEY=VALUE"))?);
             }
         }
         Ok(())
@@ -106,26 +106,47 @@ impl Request {
 
     /// Refuses each flag that was given and is not among those that the kind of path takes.
     pub fn takes_only(&self, taken: &str, kind: &str) -> Result<(), Finding> {
-        let options = [&self.prompt, &self.negative_prompt, &self.seed, &self.steps, &self.guidance, &self.size, &self.scheduler];
-        let given = options.map(Option::is_some).into_iter().chain([!self.scheduler_config.is_empty(), !self.pins.is_empty(), !self.symbols.is_empty()]);
+        let options =
+            [&self.prompt, &self.negative_prompt, &self.seed, &self.steps, &self.guidance, &self.size, &self.scheduler];
+        let given = options.map(Option::is_some).into_iter().chain([
+            !self.scheduler_config.is_empty(),
+            !self.pins.is_empty(),
+            !self.symbols.is_empty(),
+        ]);
         let mut flags = Self::FLAGS.into_iter().chain(["pin", "dim"]).zip(given);
         match flags.find(|&(flag, is_given)| is_given && !taken.split(' ').any(|other| other == flag)) {
-            Some((flag, _)) => Err(Finding::error("run/input", format!("--{flag} has no meaning for {kind}")).about(format!("--{flag}"))),
+            Some((flag, _)) => {
+                Err(Finding::error("run/input", format!("--{flag} has no meaning for {kind}"))
+                    .about(format!("--{flag}")))
+            }
             None => Ok(()),
         }
     }
 
     pub fn seed(&self) -> Result<u64, Finding> {
-        let fault = |text| Finding::error("run/input", format!("--seed takes a whole number, not `{text}`")).about("--seed");
-        self.seed.as_ref().map_or(Ok(0), |text| text.trim().parse::<i128>().map(|seed| seed as u64).map_err(|_| fault(text)))
+        let fault =
+            |text| Finding::error("run/input", format!("--seed takes a whole number, not `{text}`")).about("--seed");
+        self.seed
+            .as_ref()
+            .map_or(Ok(0), |text| text.trim().parse::<i128>().map(|seed| seed as u64).map_err(|_| fault(text)))
     }
 
     /// Each `--input` in its input's dtype. A lone scalar takes the shape of `like`.
-    pub fn tensors<'a>(&self, package: &'a Package, like: impl Fn(&str) -> (DType, Vec<usize>)) -> Result<BTreeMap<&'a str, Tensor>, Finding> {
+    pub fn tensors<'a>(
+        &self,
+        package: &'a Package,
+        like: impl Fn(&str) -> (DType, Vec<usize>),
+    ) -> Result<BTreeMap<&'a str, Tensor>, Finding> {
         let mut tensors = BTreeMap::new();
         for (name, text) in self.inputs.iter().filter(|(name, _)| !name.is_empty()) {
             let ((name, input), (dtype, shape)) = (by_name(package, name)?, like(name));
-            let fault = |why| Finding::error("run/input", format!("the input `{name}`, {}, cannot be `{text:.200}`: {why}", input.contract)).about(&**name);
+            let fault = |why| {
+                Finding::error(
+                    "run/input",
+                    format!("the input `{name}`, {}, cannot be `{text:.200}`: {why}", input.contract),
+                )
+                .about(&**name)
+            };
             let tensor = parse(text, dtype, name).and_then(|supplied| match supplied {
                 Supplied::Tensor(tensor) => Ok(tensor),
                 Supplied::Scalar(literal) => literal.to_tensor(dtype, shape),
@@ -163,80 +184,9 @@ impl Request {
         self.supply_prompts(package, &mut supply, warnings)?;
         Ok(supply)
     }
-
-    fn supply_prompts<'a>(
-        &self,
-        package: &'a Package,
-        supply: &mut Supply<'a>,
-        warnings: &mut Vec<Finding>,
-    ) -> Result<(), Finding> {
-        let mut prompts = Vec::new();
-        if let Some(text) = &self.prompt {
-            prompts.push((by_role(package, "prompt", &PROMPT_ROLES[..1])?, &**text));
-        }
-        match (&self.negative_prompt, by_role(package, "negative-prompt", &PROMPT_ROLES[1..])) {
-            (Some(text), negative) => prompts.push((negative?, text)),
-            (None, Ok(negative)) if self.prompt.is_some() && !supply.contains_key(&**negative.0) => {
-                prompts.push((negative, ""))
-            }
-            (None, _) => {}
-        }
-        if prompts.is_empty() {
-            return Ok(());
-        }
-        let mut tokenizer = open_tokenizer(package)?;
-        let failure = |why| Finding::error("run/prompt", format!("the prompt cannot be turned into tokens: {why}"));
-        let lengths = prompts
-            .iter()
-            .map(|(_, text)| Ok(tokenizer.encode(text)?.len()))
-            .collect::<Result<Vec<_>, _>>()
-            .map_err(failure)?;
-        for (((name, input), text), &natural) in prompts.iter().zip(&lengths) {
-            let (contract, dtype) = (&input.contract, input.contract.dtype.unwrap_or(DType::I64));
-            let fixed = contract.fixed(contract.rank.saturating_sub(1)).or(tokenizer.fixed_length);
-            let length = fixed.or(lengths.iter().copied().max()).unwrap_or(natural).min(MAX_PROMPT_TOKENS);
-            let mut warn = |message| warnings.push(Finding::warning("run/prompt", message).about(name.to_string()));
-            if natural > length {
-                warn(format!("the text for `{name}` has {natural} tokens, and is cut to {length}"));
-            }
-            let unknown = tokenizer.unknown_words(text);
-            if !unknown.is_empty() {
-                warn(format!("the text for `{name}` has words that the tokenizer does not know: {}", listed(unknown)));
-            }
-            let values = tokenizer
-                .encode_to(text, length)
-                .map_err(failure)?
-                .into_iter()
-                .map(|id| Scalar::Int(id.into()))
-                .collect();
-            let shape = [vec![1; contract.rank.clamp(1, 8) - 1], vec![length]].concat();
-            give(
-                supply,
-                name,
-                Supplied::Tensor(Literal { shape: shape.clone(), values }.to_tensor(dtype, shape).map_err(failure)?),
-            )?;
-        }
-        Ok(())
-    }
 }
 
-fn open_tokenizer(package: &Package) -> Result<Tokenizer, Finding> {
-    let opened = match package.tokenizer_path() {
-        Ok(path) => Tokenizer::open(&path),
-        Err(PathFault::Missing(why)) => Err(why),
-        Err(PathFault::Escapes(_)) => Err("it leads outside the package".into()),
-    };
-    opened.map_err(|why| {
-        Finding::error(
-            "run/prompt",
-            format!("a prompt needs the package's tokenizer.json, which cannot be read: {why}"),
-        )
-        .about("tokenizer.json")
-        .help("give token ids instead, with --input NAME=[[1,2]]".to_owned())
-    })
-}
-
-fn give<'a>(supply: &mut Supply<'a>, name: &'a Name, value: Supplied) -> Result<(), Finding> {
+pub(super) fn give<'a>(supply: &mut Supply<'a>, name: &'a Name, value: Supplied) -> Result<(), Finding> {
     match supply.insert(name, value) {
         None => Ok(()),
         Some(_) => {
@@ -260,11 +210,18 @@ fn parse(text: &str, dtype: DType, name: &str) -> Result<Supplied, String> {
     match Literal::parse(text) {
         Ok(literal) if literal.shape.is_empty() => literal.check(dtype).map(|()| Supplied::Scalar(literal)),
         Ok(literal) => literal.to_tensor(dtype, literal.shape.clone()).map(Supplied::Tensor),
-        Err(_) if files::has_extension(path, "pb") => crate::format::onnx::read_tensor(path).map(|(_, tensor)| Supplied::Tensor(tensor)),
+        Err(_) if files::has_extension(path, "pb") => {
+            crate::format::onnx::read_tensor(path).map(|(_, tensor)| Supplied::Tensor(tensor))
+        }
         Err(_) if files::has_extension(path, "npz") => {
             let arrays = npy::read_archive(path)?;
-            let found = arrays.iter().find(|(key, _)| key == name || arrays.len() == 1).map(|(_, tensor)| Supplied::Tensor(tensor.clone()));
-            found.ok_or_else(|| format!("it has no array of that name, but {}", listed(arrays.iter().map(|(key, _)| key))))
+            let found = arrays
+                .iter()
+                .find(|(key, _)| key == name || arrays.len() == 1)
+                .map(|(_, tensor)| Supplied::Tensor(tensor.clone()));
+            found.ok_or_else(|| {
+                format!("it has no array of that name, but {}", listed(arrays.iter().map(|(key, _)| key)))
+            })
         }
         Err(_) if files::has_extension(path, "npy") || path.exists() => npy::read(path).map(Supplied::Tensor),
         Err(why) => Err(why),
@@ -289,7 +246,7 @@ fn by_name<'a>(package: &'a Package, name: &str) -> Result<NamedInput<'a>, Findi
 }
 
 /// The input with the first of the roles that any input has.
-fn by_role<'a>(package: &'a Package, flag: &str, roles: &[&str]) -> Result<NamedInput<'a>, Finding> {
+pub(super) fn by_role<'a>(package: &'a Package, flag: &str, roles: &[&str]) -> Result<NamedInput<'a>, Finding> {
     let with_role = |role: &&str| {
         package.workflow().inputs.iter().filter(|(_, input)| input.role == Some(role)).collect::<Vec<_>>()
     };

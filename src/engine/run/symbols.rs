@@ -59,8 +59,8 @@ impl Symbols {
     ) -> Result<(), Mismatch> {
         let wrong = |why: String| Err(Mismatch { why, is_clash: false });
         if contract.dtype.is_none() {
-return Ok(());
-} else if Some(tensor.dtype()) != contract.dtype {
+            return Ok(());
+        } else if Some(tensor.dtype()) != contract.dtype {
             return wrong("the dtypes differ".into());
         } else if tensor.rank() != contract.rank {
             return wrong(format!("the rank is {}, not {}", tensor.rank(), contract.rank));

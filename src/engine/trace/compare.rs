@@ -14,10 +14,32 @@ use crate::{
 
 /// The median relative error of a block, measured on real weights through libggml's quantisers.
 const TYPICAL_ERRORS: [(&str, f64); 26] = [
-    ("Q8_0", 0.0053), ("Q8_1", 0.0053), ("Q8_K", 0.0075), ("Q6_K", 0.018), ("Q5_K", 0.037), ("Q5_1", 0.038), ("Q5_0", 0.042),
-    ("Q4_K", 0.073), ("IQ4_NL", 0.076), ("IQ4_XS", 0.078), ("Q4_1", 0.078), ("Q4_0", 0.085), ("NVFP4", 0.094), ("MXFP4", 0.11),
-    ("Q3_K", 0.15), ("IQ3_S", 0.17), ("IQ3_XXS", 0.22), ("IQ2_S", 0.27), ("Q2_K", 0.30), ("IQ2_XS", 0.31), ("IQ2_XXS", 0.35),
-    ("IQ1_S", 0.50), ("IQ1_M", 0.58), ("Q1_0", 0.61), ("TQ1_0", 0.82), ("TQ2_0", 0.82),
+    ("Q8_0", 0.0053),
+    ("Q8_1", 0.0053),
+    ("Q8_K", 0.0075),
+    ("Q6_K", 0.018),
+    ("Q5_K", 0.037),
+    ("Q5_1", 0.038),
+    ("Q5_0", 0.042),
+    ("Q4_K", 0.073),
+    ("IQ4_NL", 0.076),
+    ("IQ4_XS", 0.078),
+    ("Q4_1", 0.078),
+    ("Q4_0", 0.085),
+    ("NVFP4", 0.094),
+    ("MXFP4", 0.11),
+    ("Q3_K", 0.15),
+    ("IQ3_S", 0.17),
+    ("IQ3_XXS", 0.22),
+    ("IQ2_S", 0.27),
+    ("Q2_K", 0.30),
+    ("IQ2_XS", 0.31),
+    ("IQ2_XXS", 0.35),
+    ("IQ1_S", 0.50),
+    ("IQ1_M", 0.58),
+    ("Q1_0", 0.61),
+    ("TQ1_0", 0.82),
+    ("TQ2_0", 0.82),
 ];
 /// The error in each value that is always allowed, since tiny rows underflow their f16 scale and come back as zeros.
 const FLOOR: f64 = 0.000125;
@@ -73,7 +95,8 @@ impl Sums {
         };
         sources.iter().zip(storeds).for_each(|(a, b)| add(a, b));
         add(source_rest, stored_rest);
-        let [error, source, stored] = [error, own, other].map(|[a, b, c, d, e, f, g, h]| f64::from(((a + e) + (c + g)) + ((b + f) + (d + h))));
+        let [error, source, stored] =
+            [error, own, other].map(|[a, b, c, d, e, f, g, h]| f64::from(((a + e) + (c + g)) + ((b + f) + (d + h))));
         Self { error, source, stored }
     }
 
@@ -88,8 +111,13 @@ impl Sums {
 
 impl Noise {
     pub fn new(codec: Option<Codec>, has_importance_matrix: bool) -> Self {
-        let typical = TYPICAL_ERRORS.iter().find(|(name, _)| matches!(codec, Some(Codec::Blocks(kind)) if kind.name == *name));
-        Self { typical: typical.map(|&(_, error)| error), block: codec.map_or(1, Codec::block_values) as usize, has_importance_matrix }
+        let typical =
+            TYPICAL_ERRORS.iter().find(|(name, _)| matches!(codec, Some(Codec::Blocks(kind)) if kind.name == *name));
+        Self {
+            typical: typical.map(|&(_, error)| error),
+            block: codec.map_or(1, Codec::block_values) as usize,
+            has_importance_matrix,
+        }
     }
 
     /// The relative error that a whole tensor may have.
@@ -106,14 +134,22 @@ impl Noise {
     /// The whole of both, in parallel.
     pub fn compare(self, source: &Values, stored: &Values, progress: &Progress) -> Result<Comparison, Cancelled> {
         let segments = (0..stored.len.div_ceil(SEGMENT)).into_par_iter().with_max_len(1);
-        let segments = segments.map(|segment| self.compare_range(source, stored, segment * SEGMENT..stored.len.min((segment + 1) * SEGMENT), progress));
+        let segments = segments.map(|segment| {
+            self.compare_range(source, stored, segment * SEGMENT..stored.len.min((segment + 1) * SEGMENT), progress)
+        });
         let whole = segments.try_reduce(Comparison::default, |first, second| Ok(first.then(second)));
         [source, stored].into_iter().for_each(Values::release);
         whole
     }
 
     /// The range starts at a block.
-    pub fn compare_range(self, source: &Values, stored: &Values, range: Range<usize>, progress: &Progress) -> Result<Comparison, Cancelled> {
+    pub fn compare_range(
+        self,
+        source: &Values,
+        stored: &Values,
+        range: Range<usize>,
+        progress: &Progress,
+    ) -> Result<Comparison, Cancelled> {
         let (mut comparison, mut expected, mut found) = (Comparison::default(), Vec::new(), Vec::new());
         for start in range.clone().step_by(CHUNK) {
             for (values, read) in [(source, &mut expected), (stored, &mut found)] {
@@ -124,7 +160,8 @@ impl Noise {
                 Some(typical) => self.judge_blocks(typical, start / self.block, &expected, &found, &mut comparison),
                 None => judge_bits(start, &expected, &found, &mut comparison),
             }
-            (comparison.values, comparison.blocks) = (comparison.values + found.len(), comparison.blocks + found.len() / self.block);
+            (comparison.values, comparison.blocks) =
+                (comparison.values + found.len(), comparison.blocks + found.len() / self.block);
             progress.advance(found.len() as u64)?;
         }
         Ok(comparison)
@@ -136,7 +173,8 @@ impl Noise {
             let sums = Sums::of(source, stored);
             let excess = sums.error.sqrt() / (share * sums.source.sqrt() + floor);
             // An importance matrix may give up a whole block for one column, but the block's direction survives.
-            let is_sound = excess <= 1.0 || (self.has_importance_matrix && sums.cosine() > 0.4 && sums.error <= 4.0 * sums.source);
+            let is_sound =
+                excess <= 1.0 || (self.has_importance_matrix && sums.cosine() > 0.4 && sums.error <= 4.0 * sums.source);
             comparison.sums = comparison.sums.plus(sums);
             comparison.note(block, is_sound, excess, stored);
         }

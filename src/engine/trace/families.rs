@@ -37,8 +37,22 @@ static FAMILIES: [Family; 6] = [
     PLAIN,
     Family { architectures: "llama", permutes: true, ..PLAIN },
     Family { architectures: "gemma", adds_one_to_norms: true, is_tied: true, drops_output: true, ..PLAIN },
-    Family { architectures: "gemma2", names: GEMMA_NAMES, adds_one_to_norms: true, is_tied: true, drops_output: true, ..PLAIN },
-    Family { architectures: "gemma3", names: GEMMA_NAMES, adds_one_to_norms: true, cuts_vocabulary: true, is_tied: true, ..PLAIN },
+    Family {
+        architectures: "gemma2",
+        names: GEMMA_NAMES,
+        adds_one_to_norms: true,
+        is_tied: true,
+        drops_output: true,
+        ..PLAIN
+    },
+    Family {
+        architectures: "gemma3",
+        names: GEMMA_NAMES,
+        adds_one_to_norms: true,
+        cuts_vocabulary: true,
+        is_tied: true,
+        ..PLAIN
+    },
     Family { architectures: "gpt2", names: GPT2_NAMES, transposes: true, is_tied: true, ..PLAIN },
 ];
 
@@ -57,10 +71,28 @@ const SHARED_NAMES: &str = "embed_tokens=token_embd norm=output_norm lm_head=out
 const COMPUTED: [&str; 3] = ["rope_freqs.weight", "rope_factors_long.weight", "rope_factors_short.weight"];
 /// Parts of names that the converter leaves out: buffers, and towers for other senses.
 const LEFT_OUT: [&str; 9] = [
-    "rotary_emb.inv_freq", ".attn.bias", ".attn.masked_bias", "vision", "visual.", "audio", "multi_modal_projector", "multimodal_projector", "mm_projector",
+    "rotary_emb.inv_freq",
+    ".attn.bias",
+    ".attn.masked_bias",
+    "vision",
+    "visual.",
+    "audio",
+    "multi_modal_projector",
+    "multimodal_projector",
+    "mm_projector",
 ];
 /// Ends of names that belong to a checkpoint which is itself quantised.
-const PACKED: [&str; 9] = ["qweight", "qzeros", "scales", "g_idx", "weight_scale", "weight_scale_inv", "weight_scale_2", "input_scale", "weight_packed"];
+const PACKED: [&str; 9] = [
+    "qweight",
+    "qzeros",
+    "scales",
+    "g_idx",
+    "weight_scale",
+    "weight_scale_inv",
+    "weight_scale_2",
+    "input_scale",
+    "weight_packed",
+];
 
 pub fn is_computed(name: &str) -> bool {
     COMPUTED.contains(&name)
@@ -86,8 +118,12 @@ impl Family {
 
     /// The GGUF's name for a checkpoint's tensor, and the number of its expert.
     pub fn stored_name(&self, source: &str) -> Option<(String, usize)> {
-        let mut parts: Vec<_> = source.split('.').skip_while(|part| ["language_model", "model", "transformer"].contains(part)).collect();
-        let end = parts.pop_if(|end| ["weight", "bias"].contains(end) || is_packed(end)).filter(|&end| end == "bias").unwrap_or("weight");
+        let mut parts: Vec<_> =
+            source.split('.').skip_while(|part| ["language_model", "model", "transformer"].contains(part)).collect();
+        let end = parts
+            .pop_if(|end| ["weight", "bias"].contains(end) || is_packed(end))
+            .filter(|&end| end == "bias")
+            .unwrap_or("weight");
         let (block, rest) = match &mut parts[..] {
             ["layers" | "h", layer, rest @ ..] => (format!("blk.{layer}."), rest),
             rest => (String::new(), rest),

@@ -18,12 +18,15 @@ type Named = HashMap<String, Vec<(usize, usize)>>;
 impl Trace {
     pub(super) fn match_sources(&self) -> Vec<Recipe> {
         let (family, mut named) = (self.family.unwrap_or(&PLAIN), Named::new());
-        for source in (0..self.checkpoint.len()).filter(|&source| !families::is_left_out(&self.checkpoint.entry(source).name)) {
+        for source in
+            (0..self.checkpoint.len()).filter(|&source| !families::is_left_out(&self.checkpoint.entry(source).name))
+        {
             let stored = family.stored_name(&self.checkpoint.entry(source).name);
             stored.into_iter().for_each(|(name, expert)| named.entry(name).or_default().push((expert, source)));
         }
         named.values_mut().for_each(|sources| sources.sort_unstable());
-        let mut recipes: Vec<_> = (0..self.gguf.len()).map(|tensor| self.by_name(family, &named, self.gguf.entry(tensor))).collect();
+        let mut recipes: Vec<_> =
+            (0..self.gguf.len()).map(|tensor| self.by_name(family, &named, self.gguf.entry(tensor))).collect();
         if self.family.is_none() {
             self.match_by_content(&mut recipes);
         }
@@ -34,11 +37,22 @@ impl Trace {
         let (name, is_stack) = (&*stored.name, stored.name.contains("_exps."));
         let parts = |name: &str| -> Vec<_> {
             let sources = named.get(name).into_iter().flatten();
-            sources.map(|&(_, source)| (source, self.change(family, name, self.checkpoint.entry(source), stored))).collect()
+            sources
+                .map(|&(_, source)| (source, self.change(family, name, self.checkpoint.entry(source), stored)))
+                .collect()
         };
-        let renamed = |from: &str, to: &str| if name.contains(from) { parts(&name.replace(from, to)) } else { Vec::new() };
-        let halved = |from: &str, which| renamed(from, "ffn_gate_up_exps").into_iter().map(|(source, _)| (source, Change::Half(which))).collect();
-        let fused_experts = || renamed("gate_up_exps", "gate_exps").into_iter().zip(renamed("gate_up_exps", "up_exps")).flat_map(<[_; 2]>::from).collect();
+        let renamed =
+            |from: &str, to: &str| if name.contains(from) { parts(&name.replace(from, to)) } else { Vec::new() };
+        let halved = |from: &str, which| {
+            renamed(from, "ffn_gate_up_exps").into_iter().map(|(source, _)| (source, Change::Half(which))).collect()
+        };
+        let fused_experts = || {
+            renamed("gate_up_exps", "gate_exps")
+                .into_iter()
+                .zip(renamed("gate_up_exps", "up_exps"))
+                .flat_map(<[_; 2]>::from)
+                .collect()
+        };
         let ways: [&dyn Fn() -> Vec<_>; 6] = [
             &|| parts(name),
             // Tied embeddings may be saved under either name.
@@ -53,17 +67,24 @@ impl Trace {
             &|| halved("ffn_up_exps", 1),
         ];
         let parts = ways.into_iter().map(|way| way()).find(|parts| !parts.is_empty()).unwrap_or_default();
-        let is_stacked_here = is_stack && parts.first().is_some_and(|&(source, _)| self.checkpoint.entry(source).shape.len() < 3);
+        let is_stacked_here =
+            is_stack && parts.first().is_some_and(|&(source, _)| self.checkpoint.entry(source).shape.len() < 3);
         let per_expert = if name.contains("gate_up_exps") { 2 } else { 1 };
         Recipe { experts: is_stacked_here.then_some((parts.len() as u64 / per_expert).max(1)), parts }
     }
 
     fn change(&self, family: &Family, name: &str, source: &Entry, stored: &Entry) -> Change {
         match (&source.shape[..], &stored.shape[..]) {
-            _ if family.permutes && let Some(permutation) = self.permutation(name, source) => permutation,
+            _ if family.permutes
+                && let Some(permutation) = self.permutation(name, source) =>
+            {
+                permutation
+            }
             _ if family.adds_one_to_norms && source.name.ends_with("norm.weight") => Change::AddOne,
             ([_, _], _) if family.transposes && name.starts_with("blk.") => Change::Transpose,
-            ([all, _], &[kept, _]) if family.cuts_vocabulary && kept < *all && !name.starts_with("blk.") => Change::FirstRows(kept),
+            ([all, _], &[kept, _]) if family.cuts_vocabulary && kept < *all && !name.starts_with("blk.") => {
+                Change::FirstRows(kept)
+            }
             _ => Change::None,
         }
     }
@@ -88,13 +109,24 @@ impl Trace {
     fn match_by_content(&self, recipes: &mut [Recipe]) {
         let (mut is_taken, mut by_size) = (vec![false; self.checkpoint.len()], HashMap::<_, Vec<_>>::new());
         let size = |entry: &Entry| crate::tensor::value_count(&entry.shape);
-        (0..self.checkpoint.len()).for_each(|source| by_size.entry(size(self.checkpoint.entry(source))).or_default().push(source));
-        for (tensor, recipe) in recipes.iter_mut().enumerate().filter(|&(tensor, _)| !families::is_computed(&self.gguf.entry(tensor).name)) {
+        (0..self.checkpoint.len())
+            .for_each(|source| by_size.entry(size(self.checkpoint.entry(source))).or_default().push(source));
+        for (tensor, recipe) in
+            recipes.iter_mut().enumerate().filter(|&(tensor, _)| !families::is_computed(&self.gguf.entry(tensor).name))
+        {
             let (entry, Some(stored)) = (self.gguf.entry(tensor), values_of(&self.gguf, tensor)) else { continue };
             let mut sources = by_size.get(&size(entry)).cloned().unwrap_or_default();
-            sources.sort_by_key(|&source| (layer_of(&self.checkpoint.entry(source).name) != layer_of(&entry.name), is_taken[source], !recipe.sources().any(|named| named == source)));
+            sources.sort_by_key(|&source| {
+                (
+                    layer_of(&self.checkpoint.entry(source).name) != layer_of(&entry.name),
+                    is_taken[source],
+                    !recipe.sources().any(|named| named == source),
+                )
+            });
             let changed = sources.into_iter().flat_map(|source| {
-                let changes = [Change::None, Change::AddOne, Change::Transpose].into_iter().chain(self.permutation(&entry.name, self.checkpoint.entry(source)));
+                let changes = [Change::None, Change::AddOne, Change::Transpose]
+                    .into_iter()
+                    .chain(self.permutation(&entry.name, self.checkpoint.entry(source)));
                 changes.map(move |change| Recipe::of(source, change))
             });
             let mut best = (RELATED, None);

@@ -94,8 +94,17 @@ impl Trace {
     pub fn open(checkpoint: &Path, gguf: &Path) -> Result<Self, Finding> {
         let (checkpoint, gguf) = (WeightSet::checkpoint(checkpoint)?, WeightSet::gguf(gguf)?);
         let architecture = gguf.metadata("general.architecture").unwrap_or("unknown").to_owned();
-        let (has_importance_matrix, outcomes) = (gguf.metadata("quantize.imatrix.file").is_some(), (0..gguf.len()).map(|_| OnceLock::new()).collect());
-        let unmatched = Self { checkpoint, gguf, family: Family::of(&architecture), architecture, has_importance_matrix, recipes: Vec::new(), outcomes };
+        let (has_importance_matrix, outcomes) =
+            (gguf.metadata("quantize.imatrix.file").is_some(), (0..gguf.len()).map(|_| OnceLock::new()).collect());
+        let unmatched = Self {
+            checkpoint,
+            gguf,
+            family: Family::of(&architecture),
+            architecture,
+            has_importance_matrix,
+            recipes: Vec::new(),
+            outcomes,
+        };
         Ok(Self { recipes: unmatched.match_sources(), ..unmatched })
     }
 
@@ -115,16 +124,33 @@ impl Trace {
 
     fn judge_one(&self, tensor: usize, progress: &Progress) -> Result<Outcome, Cancelled> {
         let (entry, recipe) = (self.gguf.entry(tensor), &self.recipes[tensor]);
-        let said = |verdict, text: &str| Ok(Outcome::uncompared(verdict, Cause { text: text.into(), is_foreign: verdict == Verdict::NoSource }));
+        let said = |verdict, text: &str| {
+            Ok(Outcome::uncompared(verdict, Cause { text: text.into(), is_foreign: verdict == Verdict::NoSource }))
+        };
         let is_packed = recipe.sources().any(|source| families::is_packed(&self.checkpoint.entry(source).name));
         let (source, stored) = match (recipe.values(&self.checkpoint), values_of(&self.gguf, tensor)) {
-            _ if recipe.parts.is_empty() && families::is_computed(&entry.name) => return said(Verdict::Unchecked, "the converter computes this table"),
-            _ if recipe.parts.is_empty() => return said(Verdict::NoSource, "the checkpoint has no tensor that it could come from"),
-            _ if is_packed => return said(Verdict::Unchecked, "the checkpoint is itself quantised, and we do not decode that"),
-            _ if !recipe.fits(&self.checkpoint, &entry.shape) => return Ok(Outcome::uncompared(Verdict::Differs, self.shape_cause(tensor, progress))),
-            _ if entry.codec.is_none() => return said(Verdict::Unchecked, &format!("we cannot decode its type, {}", entry.type_name)),
+            _ if recipe.parts.is_empty() && families::is_computed(&entry.name) => {
+                return said(Verdict::Unchecked, "the converter computes this table");
+            }
+            _ if recipe.parts.is_empty() => {
+                return said(Verdict::NoSource, "the checkpoint has no tensor that it could come from");
+            }
+            _ if is_packed => {
+                return said(Verdict::Unchecked, "the checkpoint is itself quantised, and we do not decode that");
+            }
+            _ if !recipe.fits(&self.checkpoint, &entry.shape) => {
+                return Ok(Outcome::uncompared(Verdict::Differs, self.shape_cause(tensor, progress)));
+            }
+            _ if entry.codec.is_none() => {
+                return said(Verdict::Unchecked, &format!("we cannot decode its type, {}", entry.type_name));
+            }
             (_, None) => return said(Verdict::Unchecked, "the file ends before it does"),
-            (None, _) => return said(Verdict::Unchecked, "its source is cut short, or is not of a float type of 16 bits or more"),
+            (None, _) => {
+                return said(
+                    Verdict::Unchecked,
+                    "its source is cut short, or is not of a float type of 16 bits or more",
+                );
+            }
             (Some(source), Some(stored)) => (source, stored),
         };
         let ((comparison, detour), noise) = (self.compare(tensor, &source, &stored, progress)?, self.noise_of(tensor));
@@ -135,21 +161,42 @@ impl Trace {
         };
         let (shown, mut sides) = (noise.block.max(NEIGHBOURS), [Vec::new(), Vec::new()]);
         let start = comparison.worst.2 * noise.block / shown * shown;
-        [&source, &stored].into_iter().zip(&mut sides).for_each(|(values, side)| values.read(start..stored.len.min(start + shown), side));
+        [&source, &stored]
+            .into_iter()
+            .zip(&mut sides)
+            .for_each(|(values, side)| values.read(start..stored.len.min(start + shown), side));
         [source, stored].iter().for_each(|values| values.release());
         let cause = (verdict == Verdict::Differs).then(|| self.cause(tensor, &comparison, progress));
         let [source, stored] = sides;
-        Ok(Outcome { verdict, cause, comparison: Some(comparison), detour, worst: (start, source.into_iter().zip(stored).collect()) })
+        Ok(Outcome {
+            verdict,
+            cause,
+            comparison: Some(comparison),
+            detour,
+            worst: (start, source.into_iter().zip(stored).collect()),
+        })
     }
 
     /// A float tensor is held against its source as rounded, directly or else by way of a narrower type.
-    fn compare(&self, tensor: usize, source: &Arc<Values>, stored: &Values, progress: &Progress) -> Result<(Comparison, Option<DType>), Cancelled> {
+    fn compare(
+        &self,
+        tensor: usize,
+        source: &Arc<Values>,
+        stored: &Values,
+        progress: &Progress,
+    ) -> Result<(Comparison, Option<DType>), Cancelled> {
         let noise = self.noise_of(tensor);
-        let Some(Codec::Dense(dtype)) = self.gguf.entry(tensor).codec else { return Ok((noise.compare(source, stored, progress)?, None)) };
+        let Some(Codec::Dense(dtype)) = self.gguf.entry(tensor).codec else {
+            return Ok((noise.compare(source, stored, progress)?, None));
+        };
         let mut best = (noise.compare(&source.rounded(dtype), stored, progress)?, None);
         for detour in [DType::F16, DType::BF16].into_iter().filter(|&detour| detour != dtype) {
             if best.0.bad > 0 {
-                let other = noise.compare(&source.rounded(detour).rounded(dtype), stored, &Progress::with(progress.interrupt.clone()))?;
+                let other = noise.compare(
+                    &source.rounded(detour).rounded(dtype),
+                    stored,
+                    &Progress::with(progress.interrupt.clone()),
+                )?;
                 best = if other.bad < best.0.bad { (other, Some(detour)) } else { best };
             }
         }
@@ -176,8 +223,10 @@ impl Trace {
 
     /// The tensors that are judged, the worst first.
     pub fn ranked(&self) -> Vec<(usize, &Outcome)> {
-        let mut judged: Vec<_> = self.outcomes.iter().enumerate().filter_map(|(tensor, outcome)| Some((tensor, outcome.get()?))).collect();
-        let error = |outcome: &Outcome| outcome.comparison.map_or(f64::INFINITY, |comparison| comparison.relative_error());
+        let mut judged: Vec<_> =
+            self.outcomes.iter().enumerate().filter_map(|(tensor, outcome)| Some((tensor, outcome.get()?))).collect();
+        let error =
+            |outcome: &Outcome| outcome.comparison.map_or(f64::INFINITY, |comparison| comparison.relative_error());
         judged.sort_by(|(_, a), (_, b)| a.verdict.cmp(&b.verdict).then(error(b).total_cmp(&error(a))));
         judged
     }

@@ -48,9 +48,15 @@ impl Change {
             _ if values.len == 0 => Some(values.clone()),
             (Self::None, _) => Some(values.clone()),
             (Self::AddOne, _) => Some(values.each(|x| x + 1.0)),
-            (Self::Permute(head_rows, times), &[rows, ..]) => (0..times).try_fold(values.clone(), |values, _| values.interleaved(rows as usize, head_rows)),
-            (Self::Transpose, &[rows, columns]) => Some(values.transposed(vec![rows as usize, columns as usize], vec![1, 0])),
-            (Self::FirstRows(kept), &[rows, ..]) => Some(Values::pieces(values.len / rows as usize * kept as usize, [piece(0, values.len, 0)])),
+            (Self::Permute(head_rows, times), &[rows, ..]) => {
+                (0..times).try_fold(values.clone(), |values, _| values.interleaved(rows as usize, head_rows))
+            }
+            (Self::Transpose, &[rows, columns]) => {
+                Some(values.transposed(vec![rows as usize, columns as usize], vec![1, 0]))
+            }
+            (Self::FirstRows(kept), &[rows, ..]) => {
+                Some(Values::pieces(values.len / rows as usize * kept as usize, [piece(0, values.len, 0)]))
+            }
             (Self::Half(which), &[experts, rows, _]) if rows % 2 == 0 => {
                 let half = values.len / experts as usize / 2;
                 Some(Values::pieces(values.len / 2, [piece(which * half, half, 2 * half)]))
@@ -105,7 +111,10 @@ impl Recipe {
             return parts.pop();
         }
         let len = parts.iter().map(|part| part.len).sum();
-        Some(Values::pieces(len, parts.into_iter().map(|part| Piece { len: part.len, source: Some(part), start: 0, stride: 0 })))
+        Some(Values::pieces(
+            len,
+            parts.into_iter().map(|part| Piece { len: part.len, source: Some(part), start: 0, stride: 0 }),
+        ))
     }
 }
 
@@ -119,7 +128,10 @@ impl fmt::Display for Recipe {
             Change::FirstRows(rows) => Some(format!("its first {rows} rows")),
             Change::Half(which) => Some(format!("the {} half of each expert", ["first", "second"][which])),
         });
-        let joining = self.experts.map(|experts| format!("{experts} experts stacked")).or((self.parts.len() > 1).then(|| "rows joined".into()));
+        let joining = self
+            .experts
+            .map(|experts| format!("{experts} experts stacked"))
+            .or((self.parts.len() > 1).then(|| "rows joined".into()));
         let steps: Vec<_> = change.into_iter().chain(joining).collect();
         f.write_str(&if steps.is_empty() { "none".into() } else { steps.join(", ") })
     }

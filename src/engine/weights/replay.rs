@@ -131,8 +131,11 @@ impl<'a> Replay<'a> {
                 )
                 .into());
             }
-            (Transform::ArchitectureBake { operation, .. }, _) if let Some(head_rows) = operation.strip_prefix(INTERLEAVE_BAKE) => {
-                let interleaved = head_rows.parse().ok().and_then(|head_rows| values.interleaved(input.shape[0] as usize, head_rows));
+            (Transform::ArchitectureBake { operation, .. }, _)
+                if let Some(head_rows) = operation.strip_prefix(INTERLEAVE_BAKE) =>
+            {
+                let interleaved =
+                    head_rows.parse().ok().and_then(|head_rows| values.interleaved(input.shape[0] as usize, head_rows));
                 interleaved.ok_or("its bake's heads do not fit its rows")?
             }
             (Transform::ArchitectureBake { operation, .. }, _) if operation.contains("exp") => {

@@ -142,9 +142,16 @@ impl Values {
                 file.release(*offset..offset + self.len / codec.block_values() as usize * codec.block_bytes() as usize)
             }
             Kind::Stored { .. } => {}
-            Kind::Each(input, _) | Kind::Rounded(input, _) | Kind::Requantized(input) | Kind::Transposed { input, .. } => input.release(),
+            Kind::Each(input, _)
+            | Kind::Rounded(input, _)
+            | Kind::Requantized(input)
+            | Kind::Transposed { input, .. } => input.release(),
             // A recipe may name one input many times over, so only stored ones are followed from here.
-            Kind::Pieces(pieces) => pieces.iter().flat_map(|(_, piece)| &piece.source).filter(|source| source.depth <= 1).for_each(|source| source.release()),
+            Kind::Pieces(pieces) => pieces
+                .iter()
+                .flat_map(|(_, piece)| &piece.source)
+                .filter(|source| source.depth <= 1)
+                .for_each(|source| source.release()),
         }
     }
 

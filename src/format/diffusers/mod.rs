@@ -55,7 +55,9 @@ fn read_text(folder: &Folder, name: &str) -> Result<Option<String>, Finding> {
         Ok(path) => path,
         Err(PathFault::Missing(_)) if folder.path.join(name).symlink_metadata().is_err() => return Ok(None),
         Err(PathFault::Missing(why)) => return Err(fault(name, format!("cannot be opened: {why}"))),
-        Err(PathFault::Escapes(target)) => return Err(fault(name, format!("leads outside the folder, to {}", target.display()))),
+        Err(PathFault::Escapes(target)) => {
+            return Err(fault(name, format!("leads outside the folder, to {}", target.display())));
+        }
     };
     let bytes = files::read(&path, MAX_BYTES).map_err(|error| fault(name, format!("cannot be read: {error}")))?;
     match (files::impostor(&bytes), str::from_utf8(&bytes)) {
@@ -96,29 +98,57 @@ impl Export {
         let needed = |name| read_config(&folder, name)?.ok_or_else(|| fault(name, "is missing"));
         let index = needed(INDEX)?;
         let class = index.get("_class_name").and_then(Value::as_str).unwrap_or_default();
-        let family = CLASSES.iter().find(|(name, _)| *name == class.trim_start_matches("Onnx").trim_start_matches("ORT"));
+        let family =
+            CLASSES.iter().find(|(name, _)| *name == class.trim_start_matches("Onnx").trim_start_matches("ORT"));
         let &(_, family) = family.ok_or_else(|| {
-            let message = format!("the pipeline class `{class}` is not one that we run; we run {}", listed(CLASSES.map(|(name, _)| name)));
-            Finding::error("export/pipeline", message).about(class).help("each of its graphs can still be opened as a file".to_owned())
+            let message = format!(
+                "the pipeline class `{class}` is not one that we run; we run {}",
+                listed(CLASSES.map(|(name, _)| name))
+            );
+            Finding::error("export/pipeline", message)
+                .about(class)
+                .help("each of its graphs can still be opened as a file".to_owned())
         })?;
-        let [decoder, unet] = ["vae_decoder/config.json", "unet/config.json"].map(|name| read_config(&folder, name).map(|config| (name, config.unwrap_or_default())));
+        let [decoder, unet] = ["vae_decoder/config.json", "unet/config.json"]
+            .map(|name| read_config(&folder, name).map(|config| (name, config.unwrap_or_default())));
         let (decoder, unet) = (decoder?, unet?);
-        if let Some(key) = ["latents_mean", "latents_std", "shift_factor"].into_iter().find(|&key| decoder.1.get(key).is_some_and(|value| !value.is_null())) {
-            return Err(Finding::error("export/setting", format!("`{}` sets `{key}`, which is not implemented", decoder.0)).about(key));
+        if let Some(key) = ["latents_mean", "latents_std", "shift_factor"]
+            .into_iter()
+            .find(|&key| decoder.1.get(key).is_some_and(|value| !value.is_null()))
+        {
+            return Err(Finding::error(
+                "export/setting",
+                format!("`{}` sets `{key}`, which is not implemented", decoder.0),
+            )
+            .about(key));
         }
         Ok(Self {
             family,
-            has_zero_negative: family == Family::Xl && index.get("force_zeros_for_empty_prompt").is_none_or(|flag| flag == true),
-            scaling_factor: field(&decoder, "scaling_factor", 0.18215, |value| value.as_f64().filter(|&factor| factor > 0.0))?,
-            downscale: field(&decoder, "block_out_channels", 8, |value| Some(1 << value.as_array()?.len().checked_sub(1).filter(|&levels| levels < 12)?))?,
-            sample_size: field(&unet, "sample_size", 64, |value| value.as_u64().filter(|side| (1..=4096).contains(side)).map(|side| side as usize))?,
+            has_zero_negative: family == Family::Xl
+                && index.get("force_zeros_for_empty_prompt").is_none_or(|flag| flag == true),
+            scaling_factor: field(&decoder, "scaling_factor", 0.18215, |value| {
+                value.as_f64().filter(|&factor| factor > 0.0)
+            })?,
+            downscale: field(&decoder, "block_out_channels", 8, |value| {
+                Some(1 << value.as_array()?.len().checked_sub(1).filter(|&levels| levels < 12)?)
+            })?,
+            sample_size: field(&unet, "sample_size", 64, |value| {
+                value.as_u64().filter(|side| (1..=4096).contains(side)).map(|side| side as usize)
+            })?,
             scheduler: needed("scheduler/scheduler_config.json")?,
             folder,
         })
     }
 }
 
-fn field<T>((file, config): &(&str, Config), key: &str, absent: T, read: impl Fn(&Value) -> Option<T>) -> Result<T, Finding> {
+fn field<T>(
+    (file, config): &(&str, Config),
+    key: &str,
+    absent: T,
+    read: impl Fn(&Value) -> Option<T>,
+) -> Result<T, Finding> {
     let given = config.get(key).filter(|value| !value.is_null());
-    given.map_or(Ok(absent), |value| read(value).ok_or_else(|| fault(file, format!("has {value} for `{key}`, which cannot be used"))))
+    given.map_or(Ok(absent), |value| {
+        read(value).ok_or_else(|| fault(file, format!("has {value} for `{key}`, which cannot be used")))
+    })
 }

@@ -16,8 +16,8 @@ use bytes::Bytes;
 pub use node::plain_domain;
 use prost::Message;
 use proto::{GraphProto, ModelProto, TensorProto, tensor_proto::DataLocation};
-pub use tensor::read_tensor;
 pub use signature::{GraphDim, Signature};
+pub use tensor::read_tensor;
 
 use super::files;
 

@@ -37,8 +37,10 @@ fn fault(path: &Path, what: impl std::fmt::Display) -> Finding {
 
 fn read_json(path: &Path) -> Result<Value, Finding> {
     let bytes = files::read(path, MAX_JSON_BYTES).map_err(|error| fault(path, format!("cannot be read: {error}")))?;
-    let why = |error| files::impostor(&bytes).map_or(format!("is not JSON: {error}"), |impostor| format!("is {impostor}"));
-    serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes)).map_err(|error| fault(path, why(error)))
+    let why =
+        |error| files::impostor(&bytes).map_or(format!("is not JSON: {error}"), |impostor| format!("is {impostor}"));
+    serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes))
+        .map_err(|error| fault(path, why(error)))
 }
 
 /// All the parts that a name such as `model-00002-of-00003.gguf` implies, or else the path alone.
@@ -46,8 +48,15 @@ fn siblings(path: &Path) -> Vec<PathBuf> {
     let parts = || {
         let (start, count) = path.file_stem()?.to_str()?.rsplit_once("-of-")?;
         let ((stem, own), extension) = (start.rsplit_once('-')?, path.extension()?.display());
-        let (width, last) = (own.len(), count.parse().ok().filter(|last| (1..=MAX_PARTS).contains(last) && own.parse::<usize>().is_ok())?);
-        Some((1..=last).map(|part: usize| path.with_file_name(format!("{stem}-{part:0width$}-of-{count}.{extension}"))).collect())
+        let (width, last) = (
+            own.len(),
+            count.parse().ok().filter(|last| (1..=MAX_PARTS).contains(last) && own.parse::<usize>().is_ok())?,
+        );
+        Some(
+            (1..=last)
+                .map(|part: usize| path.with_file_name(format!("{stem}-{part:0width$}-of-{count}.{extension}")))
+                .collect(),
+        )
     };
     parts().unwrap_or_else(|| vec![path.into()])
 }
@@ -68,16 +77,23 @@ impl WeightSet {
         let index = if has_extension(path, "json") { path.to_owned() } else { folder.join(INDEX) };
         let paths = if index == path || (path.is_dir() && index.exists()) {
             let listing = read_json(&index)?;
-            let names: BTreeSet<_> = listing["weight_map"].as_object().into_iter().flatten().filter_map(|(_, name)| name.as_str()).collect();
+            let names: BTreeSet<_> =
+                listing["weight_map"].as_object().into_iter().flatten().filter_map(|(_, name)| name.as_str()).collect();
             if names.is_empty() || names.iter().any(|name| leaves_package(name)) {
                 return Err(fault(&index, "has no `weight_map` of files in its own folder"));
             }
             names.into_iter().map(|name| folder.join(name)).collect()
         } else if path.is_dir() {
-            let mut found: Vec<_> = fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+            let mut found: Vec<_> =
+                fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
             // `model.safetensors` comes before an adapter, or a copy under other names.
-            found.sort_by_key(|file| (!file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"model")), file.clone()));
-            match (found.iter().find(|file| has_extension(file, "safetensors")), found.iter().find(|file| is_pytorch(file))) {
+            found.sort_by_key(|file| {
+                (!file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"model")), file.clone())
+            });
+            match (
+                found.iter().find(|file| has_extension(file, "safetensors")),
+                found.iter().find(|file| is_pytorch(file)),
+            ) {
                 (Some(first), _) => siblings(first),
                 (None, Some(pickle)) => return Err(pytorch_fault(pickle)),
                 (None, None) => return Err(fault(path, "holds no .safetensors file")),
@@ -85,7 +101,10 @@ impl WeightSet {
         } else {
             siblings(path)
         };
-        let config = Some(folder.join("config.json")).filter(|config| config.exists()).map(|config| read_json(&config)).transpose()?;
+        let config = Some(folder.join("config.json"))
+            .filter(|config| config.exists())
+            .map(|config| read_json(&config))
+            .transpose()?;
         Ok(Self { config: config.unwrap_or_default(), ..Self::open(&paths, "shard", false)? })
     }
 
@@ -96,8 +115,13 @@ impl WeightSet {
         }
         let set = Self::open(&siblings(path), "split", true)?;
         match (set.number("split.count"), set.number("split.tensors.count")) {
-            (Some(count @ 2..), _) if count != set.files.len() => Err(fault(path, format!("is one of {count} splits, which must keep names such as NAME-00001-of-{count:05}.gguf"))),
-            (_, Some(count)) if count != set.len() => Err(fault(path, format!("says that its splits hold {count} tensors, but they hold {}", set.len()))),
+            (Some(count @ 2..), _) if count != set.files.len() => Err(fault(
+                path,
+                format!("is one of {count} splits, which must keep names such as NAME-00001-of-{count:05}.gguf"),
+            )),
+            (_, Some(count)) if count != set.len() => {
+                Err(fault(path, format!("says that its splits hold {count} tensors, but they hold {}", set.len())))
+            }
             _ => Ok(set),
         }
     }
@@ -106,7 +130,14 @@ impl WeightSet {
         let name = |path: &PathBuf| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let missing: Vec<_> = paths.iter().filter(|path| !path.exists()).collect();
         if let Some(first) = missing.first() {
-            return Err(fault(first, format!("is missing; of {} {part}s, these are not there: {}", paths.len(), listed(missing.iter().map(|path| name(path))))));
+            return Err(fault(
+                first,
+                format!(
+                    "is missing; of {} {part}s, these are not there: {}",
+                    paths.len(),
+                    listed(missing.iter().map(|path| name(path)))
+                ),
+            ));
         }
         let mut set = Self::default();
         for path in paths {
@@ -114,7 +145,13 @@ impl WeightSet {
             match file.findings.iter().find(|finding| finding.is_error()) {
                 _ if file.format.is_empty() && is_pytorch(path) => return Err(pytorch_fault(path)),
                 _ if !file.format.is_empty() && file.format.starts_with("GGUF") != is_gguf => {
-                    return Err(fault(path, format!("is {}, so the arguments are in the wrong order: trace CHECKPOINT MODEL.gguf", file.format)));
+                    return Err(fault(
+                        path,
+                        format!(
+                            "is {}, so the arguments are in the wrong order: trace CHECKPOINT MODEL.gguf",
+                            file.format
+                        ),
+                    ));
                 }
                 Some(finding) if file.tensors.is_empty() => return Err(finding.clone()),
                 _ => set.places.extend((0..file.tensors.len()).map(|at| (set.files.len(), at))),

@@ -240,7 +240,7 @@ impl Plan {
     /// For messages: ``step `steps[0].steps[2]` ``.
     pub fn step_name(&self, step: StepId) -> String {
         let StepInfo { label, origin, .. } = &self.steps[step];
-format!("step `{}`", if self.is_lowered { label } else { origin.path.trim_start_matches("pipeline.workflow.") })
+        format!("step `{}`", if self.is_lowered { label } else { origin.path.trim_start_matches("pipeline.workflow.") })
     }
 }
 

@@ -2,6 +2,8 @@
 
 mod control;
 mod elementwise;
+#[cfg(test)]
+mod fuzz;
 mod generators;
 mod indexing;
 mod layout;

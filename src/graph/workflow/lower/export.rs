@@ -25,16 +25,20 @@ impl Package {
         let second_encoder = (export.family == Family::Xl).then_some("text_encoder_2");
         let (mut models, mut faults) = (Models::new(), Vec::new());
         for name in ["text_encoder", "unet", "vae_decoder"].into_iter().chain(second_encoder) {
-            open_graph(&export.folder, name).map_or_else(|fault| faults.push(fault), |model| _ = models.insert(name, Arc::new(model)));
+            open_graph(&export.folder, name)
+                .map_or_else(|fault| faults.push(fault), |model| _ = models.insert(name, Arc::new(model)));
         }
         if models.is_empty() && is_pytorch(path) {
             let help = format!("export it first: optimum-cli export onnx --model {} NEW_FOLDER", path.display());
-            return Err(vec![Finding::error("export/pytorch", "this folder has PyTorch weights and no ONNX graphs").help(help)]);
+            return Err(vec![
+                Finding::error("export/pytorch", "this folder has PyTorch weights and no ONNX graphs").help(help),
+            ]);
         } else if !faults.is_empty() {
             return Err(faults);
         }
         let workflow = workflow(&export, &models).map_err(|finding| vec![finding])?;
-        let mut package = Self::lowering(workflow, export.folder.clone(), models, Lowered::Export(export.into())).with_files();
+        let mut package =
+            Self::lowering(workflow, export.folder.clone(), models, Lowered::Export(export.into())).with_files();
         package.file_findings.iter_mut().for_each(|(_, finding)| *finding = finding.clone().unplaced());
         Ok(package)
     }
@@ -57,8 +61,11 @@ fn is_pytorch(folder: &Path) -> bool {
 
 /// The ports are `port=value`, or a name that is both.
 fn invoke(component: &str, inputs: &str, outputs: &str) -> Value {
-    let bind = |word: &str| word.split_once('=').map_or((word.into(), word.into()), |(port, value)| (port.into(), value.into()));
-    let [inputs, outputs] = [inputs, outputs].map(|ports| ports.split_whitespace().map(bind).collect::<Map<String, Value>>());
+    let bind = |word: &str| {
+        word.split_once('=').map_or((word.into(), word.into()), |(port, value)| (port.into(), value.into()))
+    };
+    let [inputs, outputs] =
+        [inputs, outputs].map(|ports| ports.split_whitespace().map(bind).collect::<Map<String, Value>>());
     json!({"kind": "invoke", "component": component, "inputs": inputs, "outputs": outputs})
 }
 
@@ -75,9 +82,13 @@ fn output_port<'a>(model: &'a Model, usual: &'a str) -> &'a str {
 /// SDXL reads each encoder before its last layer.
 fn penultimate_states(models: &Models, encoder: &str) -> Result<String, Finding> {
     let ports = models[encoder].graph.output.iter();
-    let mut layers: Vec<u64> = ports.filter_map(|port| port.name().strip_prefix("hidden_states.")?.parse().ok()).collect();
+    let mut layers: Vec<u64> =
+        ports.filter_map(|port| port.name().strip_prefix("hidden_states.")?.parse().ok()).collect();
     layers.sort_unstable();
-    let missing = || Finding::error("export/file", format!("`{encoder}` has no outputs `hidden_states.N`, which SDXL needs")).about(encoder);
+    let missing = || {
+        Finding::error("export/file", format!("`{encoder}` has no outputs `hidden_states.N`, which SDXL needs"))
+            .about(encoder)
+    };
     layers.iter().rev().nth(1).map(|layer| format!("hidden_states.{layer}")).ok_or_else(missing)
 }
 
@@ -91,7 +102,11 @@ fn encode(export: &Export, models: &Models, side: &str) -> Result<Vec<Value>, Fi
     let zeroing = if side == "negative" { "is_zero=negative_is_zero" } else { "" };
     Ok(vec![
         invoke("text_encoder", &format!("input_ids={side}_tokens"), &format!("{first}={side}_states_1")),
-        invoke("text_encoder_2", &format!("input_ids={side}_tokens_2"), &format!("{second}={side}_states_2 text_embeds={side}_pooled_2")),
+        invoke(
+            "text_encoder_2",
+            &format!("input_ids={side}_tokens_2"),
+            &format!("{second}={side}_states_2 text_embeds={side}_pooled_2"),
+        ),
         invoke(
             "join_encoders",
             &format!("first={side}_states_1 second={side}_states_2 pooled={side}_pooled_2 {zeroing}"),
@@ -105,10 +120,14 @@ fn workflow(export: &Export, models: &Models) -> Result<Value, Finding> {
     let embeds_guidance = models["unet"].graph.input.iter().any(|port| port.name() == "timestep_cond");
     let unet = |side: &str, result: &str| {
         let added = if is_xl { format!("text_embeds={side}_pooled time_ids") } else { String::new() };
-        let inputs = format!("sample timestep encoder_hidden_states={side}_states {added} {}", if embeds_guidance { "timestep_cond" } else { "" });
+        let inputs = format!(
+            "sample timestep encoder_hidden_states={side}_states {added} {}",
+            if embeds_guidance { "timestep_cond" } else { "" }
+        );
         invoke("unet", &inputs, &format!("{}={result}", output_port(&models["unet"], "out_sample")))
     };
-    let (latent, stack) = (contract("float32", "1 4 h w"), |rows: &str| contract("float32", &format!("{rows} 1 4 h w")));
+    let (latent, stack) =
+        (contract("float32", "1 4 h w"), |rows: &str| contract("float32", &format!("{rows} 1 4 h w")));
     let (flag, tokens) = (contract("bool", "1"), contract("int64", "1 tokens"));
     let mut inputs = vec![
         ("prompt_tokens", tokens.clone()),
@@ -127,9 +146,13 @@ fn workflow(export: &Export, models: &Models) -> Result<Value, Finding> {
         body.push(unet("prompt", "estimate"));
     } else {
         inputs.extend([("negative_tokens", tokens.clone()), ("is_guided", flag.clone())]);
-        inputs.extend([("negative_tokens_2", tokens.clone()), ("negative_is_zero", flag)].into_iter().filter(|_| is_xl));
+        inputs
+            .extend([("negative_tokens_2", tokens.clone()), ("negative_is_zero", flag)].into_iter().filter(|_| is_xl));
         setup.extend(encode(export, models, "negative")?);
-        let guided = [unet("negative", "unconditional"), invoke("guidance", "unconditional conditional scale=guidance_scale", "guided")];
+        let guided = [
+            unet("negative", "unconditional"),
+            invoke("guidance", "unconditional conditional scale=guidance_scale", "guided"),
+        ];
         body.push(unet("prompt", "conditional"));
         body.push(json!({
             "kind": "branch",
@@ -139,16 +162,26 @@ fn workflow(export: &Export, models: &Models) -> Result<Value, Finding> {
             "outputs": {"estimate": {"cases": {"true": "guided"}, "default": "conditional"}},
         }));
     }
-    setup.extend([invoke("schedule", "noise", "timesteps sigmas step_count start=start_latent history=empty_history"), emit("timesteps", "timesteps")]);
+    setup.extend([
+        invoke("schedule", "noise", "timesteps sigmas step_count start=start_latent history=empty_history"),
+        emit("timesteps", "timesteps"),
+    ]);
     body.push(invoke(
         "scheduler",
         "latent=latent_state estimate history first_latent timesteps sigmas step step_noise",
         "next_latent next_history next_first_latent stacked",
     ));
     body.push(json!({"kind": "emit", "value": "stacked", "output": "latent_steps", "mode": "append", "axis": 0}));
-    let cells = [("latent_state", &latent, "start_latent", "next_latent"), ("history", &stack("kept"), "empty_history", "next_history"), ("first_latent", &latent, "start_latent", "next_first_latent")];
+    let cells = [
+        ("latent_state", &latent, "start_latent", "next_latent"),
+        ("history", &stack("kept"), "empty_history", "next_history"),
+        ("first_latent", &latent, "start_latent", "next_first_latent"),
+    ];
     let cell = |&(name, contract, start, _): &(&str, &Value, &str, &str)| {
-        (name.to_owned(), json!({"contract": contract, "scope": "invocation", "initializer": start, "recurrence": {"kind": "invariant"}}))
+        (
+            name.to_owned(),
+            json!({"contract": contract, "scope": "invocation", "initializer": start, "recurrence": {"kind": "invariant"}}),
+        )
     };
     let decoder = &models["vae_decoder"];
     let steps = [
@@ -163,10 +196,15 @@ fn workflow(export: &Export, models: &Models) -> Result<Value, Finding> {
         invoke("to_picture", "sample=decoder_output", "picture"),
         emit("picture", "image"),
     ];
-    let graphs = models.keys().map(|name| (name.to_string(), json!({"implementation": {"kind": "onnx", "artifact": format!("{name}/model.onnx")}})));
+    let graphs = models.keys().map(|name| {
+        (name.to_string(), json!({"implementation": {"kind": "onnx", "artifact": format!("{name}/model.onnx")}}))
+    });
     let optional = [("join_encoders", is_xl), ("guidance_embedding", embeds_guidance), ("guidance", !embeds_guidance)];
-    let built_in = ["schedule", "model_input", "scheduler", "unscale", "to_picture"].into_iter().chain(optional.into_iter().filter_map(|(name, is_used)| is_used.then_some(name)));
-    let built_in = built_in.map(|name| (name.to_owned(), json!({"implementation": {"kind": "adapter", "abi": BUILT_IN, "version": "1"}})));
+    let built_in = ["schedule", "model_input", "scheduler", "unscale", "to_picture"]
+        .into_iter()
+        .chain(optional.into_iter().filter_map(|(name, is_used)| is_used.then_some(name)));
+    let built_in = built_in
+        .map(|name| (name.to_owned(), json!({"implementation": {"kind": "adapter", "abi": BUILT_IN, "version": "1"}})));
     Ok(json!({
         "manifest": {},
         "inputs": inputs.into_iter().map(|(name, contract)| (name.to_owned(), input(contract))).collect::<Map<_, _>>(),

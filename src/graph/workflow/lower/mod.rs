@@ -11,7 +11,10 @@ use crate::{
     finding::{Finding, Source, accepted},
     format::{
         diffusers::Export,
-        onnx::{Model, proto::{ValueInfoProto, type_proto}},
+        onnx::{
+            Model,
+            proto::{ValueInfoProto, type_proto},
+        },
         workflow::{Document, Folder},
     },
     graph::operators::Operators,
@@ -47,7 +50,11 @@ impl Package {
         let (mut plan, _) = compile::compile(&document.workflow);
         plan.is_lowered = true;
         let graphs: Vec<_> = plan.components.iter().map(|(name, _)| models.remove(&**name)).collect();
-        let metadata_findings = if accepted(&document.findings) { Vec::new() } else { document.findings.iter().cloned().map(Finding::unplaced).collect() };
+        let metadata_findings = if accepted(&document.findings) {
+            Vec::new()
+        } else {
+            document.findings.iter().cloned().map(Finding::unplaced).collect()
+        };
         let (operators, lowered) = (vec![Default::default(); graphs.len()], Some(lowered));
         Self { document, plan, folder, metadata_findings, file_findings: Vec::new(), graphs, operators, lowered }
     }
@@ -56,18 +63,43 @@ impl Package {
         let model = graph.model.clone();
         // A dtype that the format does not have makes a contract that describes and does not check.
         let described = |port: &ValueInfoProto| json!({"dtype": port.signature().to_string(), "rank": 0});
-        let is_needed = |port: &&ValueInfoProto| graph.find(port.name()).is_some_and(|input| graph.initializer(input).is_none());
-        let is_tensor = |port: &&ValueInfoProto| matches!(port.r#type.as_ref().and_then(|of| of.value.as_ref()), None | Some(type_proto::Value::TensorType(_)));
-        let inputs: Map<_, _> = model.graph.input.iter().filter(is_needed).map(|port| (port.name().into(), input(described(port)))).collect();
-        let outputs: Map<_, _> = model.graph.output.iter().filter(is_tensor).map(|port| (port.name().into(), output(described(port)))).collect();
-        let bound = |ports: &Map<String, Value>| ports.keys().map(|name| (name.clone(), Value::from(&**name))).collect::<Map<_, _>>();
-        let invoke = json!({"kind": "invoke", "component": LONE, "inputs": bound(&inputs), "outputs": bound(&outputs)});
+        let is_needed =
+            |port: &&ValueInfoProto| graph.find(port.name()).is_some_and(|input| graph.initializer(input).is_none());
+        let is_tensor = |port: &&ValueInfoProto| {
+            matches!(
+                port.r#type.as_ref().and_then(|of| of.value.as_ref()),
+                None | Some(type_proto::Value::TensorType(_))
+            )
+        };
+        let inputs: Map<_, _> = model
+            .graph
+            .input
+            .iter()
+            .filter(is_needed)
+            .map(|port| (port.name().into(), input(described(port))))
+            .collect();
+        let outputs: Map<_, _> = model
+            .graph
+            .output
+            .iter()
+            .filter(is_tensor)
+            .map(|port| (port.name().into(), output(described(port))))
+            .collect();
+        let bound = |ports: &Map<String, Value>| {
+            ports.keys().map(|name| (name.clone(), Value::from(&**name))).collect::<Map<_, _>>()
+        };
+        let mut made = bound(&outputs);
+        // An input that is an output too is emitted as it is.
+        made.retain(|name, _| !inputs.contains_key(name));
+        let invoke = json!({"kind": "invoke", "component": LONE, "inputs": bound(&inputs), "outputs": made});
         let steps: Vec<_> = [invoke].into_iter().chain(outputs.keys().map(|name| emit(name, name))).collect();
         let component = json!({"implementation": {"kind": "onnx", "artifact": model.path.file_name().unwrap_or_default().to_string_lossy()}});
         let workflow = json!({"manifest": {}, "inputs": inputs, "outputs": outputs, "components": {LONE: component}, "steps": steps});
         let folder = Folder::new(&model.path.with_file_name(""));
-        let mut package = Self::lowering(workflow, folder, [(LONE, model.clone())].into(), Lowered::Lone(graph.clone()));
-        let absent = |(name, why)| (Some(0), Finding::error("onnx/external-data", format!("`{name}`: {why}")).about(name));
+        let mut package =
+            Self::lowering(workflow, folder, [(LONE, model.clone())].into(), Lowered::Lone(graph.clone()));
+        let absent =
+            |(name, why)| (Some(0), Finding::error("onnx/external-data", format!("`{name}`: {why}")).about(name));
         package.file_findings = model.external_faults().into_iter().map(absent).collect();
         package.operators = vec![Ok(graph).into()];
         package

@@ -1,10 +1,13 @@
 //! `run`
 
+mod describe;
+
 use std::{
     sync::Arc,
     time::{Duration, Instant},
 };
 
+use describe::{describe_headroom, describe_stop, summary};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Map, Value, json};
 
@@ -12,25 +15,21 @@ use super::{
     CommandResult, Outcome, Usage,
     args::{Run, RunOptions},
     report::tell,
-    signals,
-    target,
+    signals, target,
 };
 use crate::{
     engine::{
-        Interrupt, Progress,
+        Interrupt,
         debugger::{Condition, Debugger, Goal, Stop, Stride},
         outputs::{self, OutputView},
-        probe::{Call, HALF_MAX, Headroom, HeadroomSurvey, Probe},
+        probe::HeadroomSurvey,
         recorder::Recorder,
-        run::{Invocation, Invoker, Request},
+        run::{Invoker, Request},
     },
     finding::{Finding, accepted, printable},
     graph::workflow::Package,
-    tensor::{counted, duration},
+    tensor::counted,
 };
-
-/// The text summary lists this many outputs. JSON has them all.
-const SHOWN: usize = 40;
 
 pub fn run(Run { path, options, pin, dim }: &Run) -> CommandResult {
     let package = match target::open_package(path)? {
@@ -39,7 +38,12 @@ pub fn run(Run { path, options, pin, dim }: &Run) -> CommandResult {
             let outcome = Outcome::judged(findings).line("refused, so nothing ran");
             return Ok(outcome.with("outputs", Map::new()).with("invocations", 0).with("stopped", Value::Null));
         }
-        None => return Err(target::unopenable(path, "only a package, an export or an ONNX model can be run; try `lineage-tui check` on it")),
+        None => {
+            return Err(target::unopenable(
+                path,
+                "only a package, an export or an ONNX model can be run; try `lineage-tui check` on it",
+            ));
+        }
     };
     let request = Request { pins: pin.clone(), symbols: dim.clone(), ..options.request() };
     let (mut findings, started) = (package.findings_for_run(), Instant::now());
@@ -52,8 +56,8 @@ pub fn run(Run { path, options, pin, dim }: &Run) -> CommandResult {
     debugger.breakpoints.conditions = conditions(options, &package)?;
     let mut observers =
         Observers { recorder: None, headroom: options.headroom.as_ref().map(|_| HeadroomSurvey::default()) };
-    let stop =
-        accepted(&findings).then(|| drive(&mut debugger, &request, options, &bar, &mut observers).unwrap_or_else(Stop::Failed));
+    let stop = accepted(&findings)
+        .then(|| drive(&mut debugger, &request, options, &bar, &mut observers).unwrap_or_else(Stop::Failed));
     let elapsed = started.elapsed();
     bar.finish_and_clear();
     findings.append(&mut debugger.invoker.warnings);
@@ -63,8 +67,13 @@ pub fn run(Run { path, options, pin, dim }: &Run) -> CommandResult {
         if is_finished { outputs::list(&package.plan, run, usize::MAX, |_, slot| slot.joined()) } else { Vec::new() };
     let mut outcome = Outcome { lines: summary(&outputs), findings, ..Outcome::default() };
     if let Some(settings) = run.scheduler.as_ref().map(|scheduler| &scheduler.settings.list) {
-        outcome.lines.splice(0..0, settings.iter().map(|setting| format!("{} = {} (from {})", setting.key, setting.text(), setting.origin)));
-        let described = settings.iter().map(|setting| (setting.key.to_owned(), json!({"value": setting.value, "from": setting.origin})));
+        outcome.lines.splice(
+            0..0,
+            settings.iter().map(|setting| format!("{} = {} (from {})", setting.key, setting.text(), setting.origin)),
+        );
+        let described = settings
+            .iter()
+            .map(|setting| (setting.key.to_owned(), json!({"value": setting.value, "from": setting.origin})));
         outcome.fields.insert("scheduler".into(), described.collect());
     }
     let stopped = match &stop {
@@ -117,7 +126,7 @@ impl Observers {
 
 fn drive(
     debugger: &mut Debugger,
-request: &Request,
+    request: &Request,
     options: &RunOptions,
     bar: &ProgressBar,
     observers: &mut Observers,
@@ -147,103 +156,8 @@ request: &Request,
     Ok(stop)
 }
 
-/// Adds a line and any finding, and gives `stopped`.
-fn describe_stop(debugger: &Debugger, stop: &Stop, elapsed: Duration, outcome: &mut Outcome) -> Value {
-    let (plan, run) = (&debugger.package().plan, &debugger.now.run);
-    let (invocations, last) = (
-        counted(run.invocations, "invocation"),
-        debugger.now.last.as_ref().filter(|_| matches!(stop, Stop::Nonfinite(_))),
-    );
-    let (op, iteration) = last.map_or((run.position, run.iteration()), |done| (done.op, done.iteration));
-    let component = plan.invoke_at(op).map(|invoke| &*invoke.name);
-    let place = format!(
-        "{}{}",
-        component.unwrap_or_default(),
-        iteration.map_or(String::new(), |iteration| format!(", iteration {iteration}"))
-    );
-    let mut stopped = json!({"component": component, "iteration": iteration, "node": null, "op": null});
-    let (reason, line) = match (stop, last) {
-        (Stop::Finished, _) => {
-            outcome.lines.push(format!("finished: {invocations} in {}", duration(elapsed)));
-            return Value::Null;
-        }
-        (Stop::Failed(finding), _) => {
-            outcome.findings.push(finding.clone());
-            ("error", format!("failed after {invocations}"))
-        }
-        (Stop::Condition(text), _) => {
-            stopped["fired"] = text.as_str().into();
-            ("breakpoint", format!("stopped before {place}, after {invocations}: {text}"))
-        }
-        (Stop::Nonfinite(text), Some(done)) => {
-            stopped["fired"] = text.as_str().into();
-            let cause =
-                blame(debugger, done, &mut stopped).unwrap_or_else(|why| format!("its cause was not found: {why}"));
-            let finding =
-                Finding::error("run/nonfinite", format!("in {place}, {cause}")).about(component.unwrap_or_default());
-            outcome.findings.push(finding);
-            ("nonfinite", format!("stopped after {place}, at {invocations}: {text}"))
-        }
-        _ => {
-            outcome
-                .findings
-                .push(Finding::error("run/interrupted", "the run was stopped by a signal, and no output was written"));
-            ("interrupted", format!("interrupted after {invocations}"))
-        }
-    };
-    outcome.lines.push(line);
-    stopped["reason"] = reason.into();
-    stopped
-}
-
-fn blame(debugger: &Debugger, done: &Invocation, stopped: &mut Value) -> Result<String, String> {
-    let (invoker, call) = (&debugger.invoker, Call::of(debugger.package(), done)?);
-    let probe = Probe::take(call, &invoker.settings, &Progress::with(invoker.interrupt.clone()), &invoker.announce);
-    let probe = probe.map_err(|finding| finding.message.clone())?;
-    let (graph, blame) = (&probe.call.graph, probe.blame.as_ref().ok_or_else(|| probe.doubt())?);
-    stopped["node"] = blame.culprit.map(|node| graph.label(node)).into();
-    stopped["op"] = blame.culprit.map(|node| graph.proto(node).op_type()).into();
-    stopped["value"] = (*graph.values[blame.value].name).into();
-    Ok(blame.text.clone())
-}
-
-fn describe_headroom(headroom: &Headroom, outcome: &mut Outcome) {
-    outcome.lines.push(format!("the largest magnitudes, against float16's {HALF_MAX}:"));
-    outcome.lines.extend(
-        headroom
-            .peaks
-            .iter()
-            .take(10)
-            .map(|peak| format!("  {} {} `{}`: {}", peak.component, peak.op, peak.node, peak.text())),
-    );
-    let peaks = headroom.peaks.iter().map(|peak| {
-        json!({"component": peak.component, "node": peak.node, "op": peak.op, "absmax": peak.made, "iteration": peak.iteration, "keep": peak.needs_float32()})
-    });
-    outcome.fields.insert("headroom".into(), peaks.collect());
-}
-
 fn progress_bar() -> ProgressBar {
     let style = ProgressStyle::with_template("[{bar:30}] iteration {pos}/{len}  {elapsed}  {wide_msg}")
         .expect("the template is valid");
     ProgressBar::no_length().with_style(style.progress_chars("=> "))
-}
-
-fn summary(outputs: &[OutputView]) -> Vec<String> {
-    let shown = &outputs[..outputs.len().min(SHOWN)];
-    let name_width = shown.iter().map(|view| view.name.chars().count()).max().unwrap_or(0).min(60);
-    let type_width = shown.iter().map(|view| view.tensor.to_string().len()).max().unwrap_or(0).min(60);
-    let line = |OutputView { name, tensor, .. }: &OutputView| {
-        let values = tensor.elements_text(8).unwrap_or_else(|| tensor.stats().spread_text());
-        let nonfinite = tensor.stats().nonfinite_text().map(|text| format!("  ! {text}")).unwrap_or_default();
-        format!(
-            "{name:name_width$}  {:type_width$}  {}  {values}{nonfinite}",
-            tensor.to_string(),
-            tensor.digest().short()
-        )
-    };
-    shown
-        .iter()
-        .map(line)
-        .chain((outputs.len() > SHOWN).then(|| format!("... and {} more", outputs.len() - SHOWN)))
-        .collect()
 }

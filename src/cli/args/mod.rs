@@ -1,0 +1,204 @@
+//! The command line. What is here is a promise: flags may be added, but none removed or changed.
+
+mod options;
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, ValueEnum};
+use options::symbol_size;
+pub use options::{CensusOptions, LineageOptions, RunOptions, RuntimeOptions, ToleranceOptions};
+
+use crate::engine::fold::Pin;
+
+/// A debugger for ONNX and GGUF models: step a denoising loop, and trace each weight to its checkpoint.
+#[derive(Parser)]
+#[command(name = "lineage-tui", version, arg_required_else_help = true)]
+#[command(override_usage = "lineage-tui PATH [OPTIONS]\n       lineage-tui COMMAND [OPTIONS]")]
+#[command(
+    after_help = "Exit status: 0 accepted, finished or equal; 1 refused, failed, stopped or different; 2 wrong usage, or a path that cannot be opened."
+)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub subcommand: Option<Subcommand>,
+    /// A package, export folder, model, manifest, weight file or record to open in the interface; without a terminal it is checked
+    pub path: Option<PathBuf>,
+    /// Print one JSON object on standard output
+    #[arg(long, global = true)]
+    pub json: bool,
+    #[command(flatten)]
+    pub interface: Interface,
+}
+
+#[derive(clap::Subcommand)]
+pub enum Subcommand {
+    /// Open the built-in demo, a tiny diffusion model that draws shapes
+    Demo(Demo),
+    /// Judge a package or file, and list every finding
+    Check(Check),
+    /// Run a package, an export folder or a model to its end
+    Run(Run),
+    /// Say where a record parts from another, or from reference tensors
+    Diff(Diff),
+    /// Say what folds in an ONNX model or in each component of a package, and for every other node why not
+    Census(Census),
+    /// Say whether a GGUF is whole, and whether it comes from a checkpoint
+    Trace(Trace),
+    /// Print the digests of a package or file
+    Digest {
+        path: PathBuf,
+        /// Count only this stored node in a manifest's stored payload bytes; may be repeated
+        #[arg(long, value_name = "NODE_ID")]
+        stored: Vec<String>,
+    },
+    /// Print one source tensor's lineage from a manifest
+    Slice { manifest: PathBuf, source_name: String },
+    /// Write a manifest in its canonical form, sealed
+    Seal {
+        manifest: PathBuf,
+        #[arg(long, value_name = "FILE")]
+        write: PathBuf,
+    },
+    /// Explain a rule, or list them all
+    Explain { rule: Option<String> },
+    /// Print a script that makes a shell complete commands and flags
+    Completions { shell: clap_complete::Shell },
+    /// Print the man page, or with --write save one for each command
+    Man {
+        #[arg(long, value_name = "DIR")]
+        write: Option<PathBuf>,
+    },
+    /// Say which runtime, providers and terminal features were found
+    Doctor {
+        /// Do not fetch ONNX Runtime if it is not found
+        #[arg(long)]
+        offline: bool,
+    },
+}
+
+#[derive(Args)]
+pub struct Demo {
+    /// Copy the demo package into this new folder, and do not open it
+    #[arg(long, value_name = "DIR")]
+    pub write: Option<PathBuf>,
+    /// Take the variant whose decoder overflows float16, and so draws a black picture
+    #[arg(long)]
+    pub overflow: bool,
+    #[command(flatten)]
+    pub interface: Interface,
+}
+
+#[derive(Args)]
+pub struct Check {
+    pub path: PathBuf,
+    /// Read only a package's metadata, not its graphs
+    #[arg(long)]
+    pub metadata_only: bool,
+    #[command(flatten)]
+    pub lineage: LineageOptions,
+}
+
+#[derive(Args)]
+pub struct Run {
+    pub path: PathBuf,
+    #[command(flatten)]
+    pub options: RunOptions,
+    /// For a lone model: the shape of an input that gets seeded random values
+    #[arg(long, value_name = "INPUT=1,10")]
+    pub pin: Vec<Pin>,
+    /// The same for a named dimension, in every input that has it
+    #[arg(long, value_name = "SYMBOL=N", value_parser = symbol_size)]
+    pub dim: Vec<(String, usize)>,
+}
+
+#[derive(Args, Clone)]
+pub struct Trace {
+    /// A folder of safetensors files, or one of them
+    pub checkpoint: PathBuf,
+    /// A GGUF file, or any of its splits
+    pub gguf: PathBuf,
+    /// Save what was recovered as a tensor execution manifest
+    #[arg(long, value_name = "MANIFEST")]
+    pub write: Option<PathBuf>,
+    /// Draw with ASCII characters only
+    #[arg(long)]
+    pub ascii: bool,
+}
+
+impl Interface {
+    /// As if no other flag had been given.
+    pub fn plain(ascii: bool) -> Self {
+        Self { ascii, ..Arguments::parse_from(["lineage-tui", "."]).interface }
+    }
+}
+
+#[derive(Args)]
+pub struct Diff {
+    /// A record made with `run --record`
+    pub a: PathBuf,
+    /// Another record, or a .npz or .safetensors file of references
+    pub b: PathBuf,
+    /// Do not go on into the operators, even if both graphs are at hand
+    #[arg(long)]
+    pub no_operators: bool,
+    #[command(flatten)]
+    pub tolerance: ToleranceOptions,
+    #[command(flatten)]
+    pub runtime: RuntimeOptions,
+}
+
+#[derive(Args)]
+pub struct Census {
+    pub path: PathBuf,
+    /// Explain one node, given by its name, its index or one of its outputs
+    #[arg(long, value_name = "NODE")]
+    pub why: Option<String>,
+    /// With --json, add the known values of at most 1,024 elements
+    #[arg(long)]
+    pub values: bool,
+    /// Save the folded model
+    #[arg(long, value_name = "FILE")]
+    pub write: Option<PathBuf>,
+    /// Hold every folded value and shape against a run of the original in ONNX Runtime
+    #[arg(long)]
+    pub verify: bool,
+    #[arg(from_global)]
+    pub json: bool,
+    #[command(flatten)]
+    pub pins: CensusOptions,
+    #[command(flatten)]
+    pub runtime: RuntimeOptions,
+}
+
+#[derive(Args)]
+pub struct Interface {
+    #[command(flatten)]
+    pub run: RunOptions,
+    #[command(flatten)]
+    pub lineage: LineageOptions,
+    #[command(flatten)]
+    pub census: CensusOptions,
+    #[command(flatten)]
+    pub tolerance: ToleranceOptions,
+    /// Open the Census tab at this node
+    #[arg(long, value_name = "NODE", help_heading = "Census")]
+    pub why: Option<String>,
+    /// Carry out the `:` commands in this file, one on each line; works without a terminal too
+    #[arg(long, value_name = "FILE", help_heading = "Interface")]
+    pub script: Option<PathBuf>,
+    /// Draw with ASCII characters only
+    #[arg(long, help_heading = "Interface")]
+    pub ascii: bool,
+    /// How to draw pictures
+    #[arg(long, value_name = "HOW", default_value = "auto", help_heading = "Interface")]
+    pub pictures: Pictures,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Pictures {
+    /// Ask for a graphics protocol if the terminal's name suggests that it has one
+    Auto,
+    /// Always ask the terminal for a graphics protocol
+    Ask,
+    /// Use half blocks
+    Blocks,
+}

@@ -1,0 +1,207 @@
+//! The groups of flags that several commands share, and what each means to the engine.
+
+use std::path::PathBuf;
+
+use clap::{Args, ValueEnum};
+
+use crate::engine::{
+    diff::Tolerance,
+    fold::Pin,
+    run::Request,
+    runtime::{Optimize, Settings},
+};
+
+#[derive(Args)]
+#[command(next_help_heading = "Running")]
+pub struct RunOptions {
+    /// Give an input a .npy file or a literal such as 7.5 or [[1,2]]; a lone model also takes a .npz file or a test_data_set folder for all
+    #[arg(long, value_name = "NAME=VALUE", value_parser = input)]
+    input: Vec<(String, String)>,
+    /// The prompt, turned into tokens by the folder's tokenizer
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    prompt: Option<String>,
+    /// The negative prompt; with --prompt alone it is the empty text
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    negative_prompt: Option<String>,
+    /// The seed of the noise; in a package, the input with the role `seed`
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    seed: Option<String>,
+    /// The number of steps; in a package, the input with the role `max_iterations`, else `max_output_tokens`
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    steps: Option<String>,
+    /// The guidance scale; in a package, the input with the role `guidance_scale`
+    #[arg(long, value_name = "X", allow_negative_numbers = true)]
+    guidance: Option<String>,
+    /// An export's picture size in pixels
+    #[arg(long, value_name = "WxH")]
+    size: Option<String>,
+    /// An export's scheduler: pndm, ddim, euler, euler-ancestral, lms, dpmpp-2m or lcm
+    #[arg(long, value_name = "NAME")]
+    scheduler: Option<String>,
+    /// Override one of the scheduler's settings, such as prediction_type=v_prediction
+    #[arg(long, value_name = "KEY=VALUE", value_parser = assignment)]
+    scheduler_config: Vec<(String, String)>,
+    /// Write each output here as .npy when the run ends, with .png or .wav beside a picture or sound
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+    /// Stop at `nonfinite`, or before an invocation at which an expression such as 'absmax(latent) > 20' holds
+    #[arg(long = "break", value_name = "COND")]
+    pub conditions: Vec<String>,
+    /// Record every invocation in this file, whose name should end in .run
+    #[arg(long, value_name = "FILE")]
+    pub record: Option<PathBuf>,
+    /// Record only digests and statistics
+    #[arg(long, requires = "record")]
+    pub no_tensors: bool,
+    /// Rank the operators by how close they come to float16's limit, and write those to keep in float32 here
+    #[arg(long, value_name = "FILE")]
+    pub headroom: Option<PathBuf>,
+    /// The memory for going back in the interface; past it, moments are recomputed
+    #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = parse_byte_size)]
+    pub history_budget: usize,
+    #[command(flatten)]
+    pub runtime: RuntimeOptions,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "ONNX Runtime")]
+pub struct RuntimeOptions {
+    /// Threads for ONNX Runtime's operators; 0 or none lets it choose
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(..=1024))]
+    threads: Option<u16>,
+    /// How far ONNX Runtime rewrites the graphs
+    #[arg(long, value_name = "LEVEL", default_value = "all", ignore_case = true)]
+    optimize: Level,
+    /// cpu, cuda, tensorrt, coreml or directml; an error if it is not available
+    #[arg(long, value_name = "NAME", default_value = "cpu")]
+    provider: String,
+    /// Do not fetch ONNX Runtime if it is not found
+    #[arg(long)]
+    offline: bool,
+    /// The memory for one batch of operators whose values are looked at
+    #[arg(long, value_name = "SIZE", default_value = "512MiB", value_parser = parse_byte_size)]
+    probe_budget: usize,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Level {
+    #[value(aliases = ["disable", "disabled", "off", "0"])]
+    None,
+    #[value(alias = "1")]
+    Basic,
+    #[value(alias = "2")]
+    Extended,
+    #[value(aliases = ["3", "99"])]
+    All,
+}
+
+fn assignment(text: &str) -> Result<(String, String), String> {
+    text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or_else(|| "there is no `=`".into())
+}
+
+/// A path alone has no name.
+fn input(text: &str) -> Result<(String, String), String> {
+    if std::path::Path::new(text).exists() {
+        Ok((String::new(), text.into()))
+    } else {
+        assignment(text).map_err(|why| why + ", and no such path")
+    }
+}
+
+pub fn symbol_size(text: &str) -> Result<(String, usize), String> {
+    match text.parse()? {
+        Pin { name, extents } if extents.len() == 1 => Ok((name, extents[0].ok_or("a dimension takes a number")?)),
+        _ => Err("a dimension takes one number".into()),
+    }
+}
+
+/// `512MiB`, `2G` or a number of bytes.
+fn parse_byte_size(text: &str) -> Result<usize, String> {
+    let size = parse_size::Config::new().with_binary().parse_size(text);
+    size.map(|bytes| bytes as usize).map_err(|_| "write a number of bytes, or a size such as 512MiB".into())
+}
+
+impl RunOptions {
+    pub fn request(&self) -> Request {
+        Request {
+            inputs: self.input.clone(),
+            prompt: self.prompt.clone(),
+            negative_prompt: self.negative_prompt.clone(),
+            seed: self.seed.clone(),
+            steps: self.steps.clone(),
+            guidance: self.guidance.clone(),
+            size: self.size.clone(),
+            scheduler: self.scheduler.clone(),
+            scheduler_config: self.scheduler_config.clone(),
+            ..Request::default()
+        }
+    }
+}
+
+impl RuntimeOptions {
+    pub fn settings(&self) -> Settings {
+        let optimize = match self.optimize {
+            Level::None => Optimize::None,
+            Level::Basic => Optimize::Basic,
+            Level::Extended => Optimize::Extended,
+            Level::All => Optimize::All,
+        };
+        Settings {
+            threads: self.threads.map(usize::from),
+            optimize,
+            provider: self.provider.clone(),
+            offline: self.offline,
+            probe_budget: self.probe_budget,
+            ..Settings::default()
+        }
+    }
+}
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Lineage")]
+pub struct LineageOptions {
+    /// A manifest for the package, in place of its own tensor_execution_manifest.json
+    #[arg(long, value_name = "FILE")]
+    pub manifest: Option<PathBuf>,
+    /// Hold the manifest against the files in this folder
+    #[arg(long, value_name = "DIR")]
+    pub artifacts: Option<PathBuf>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Comparing")]
+pub struct ToleranceOptions {
+    /// Elements part where abs(a - b) > atol + rtol * abs(b)
+    #[arg(long, value_name = "X", default_value = "1e-5", value_parser = tolerance)]
+    atol: f64,
+    /// The part of that bound which grows with the reference
+    #[arg(long, value_name = "Y", default_value = "1e-4", value_parser = tolerance)]
+    rtol: f64,
+}
+
+impl ToleranceOptions {
+    pub fn tolerance(&self) -> Tolerance {
+        Tolerance { absolute: self.atol, relative: self.rtol }
+    }
+}
+
+fn tolerance(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|x: &f64| x.is_finite() && *x >= 0.0).ok_or("write a number from 0 up")
+}
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Census")]
+pub struct CensusOptions {
+    /// Fix an input's shape; ? leaves an extent open
+    #[arg(long = "pin", value_name = "INPUT=1,10")]
+    pub shapes: Vec<Pin>,
+    /// Fix a named dimension in every input that has it
+    #[arg(long, value_name = "SYMBOL=N", value_parser = symbol_size)]
+    pub dim: Vec<(String, usize)>,
+    /// Of a package, take this component
+    #[arg(long, value_name = "NAME")]
+    pub component: Option<String>,
+    /// The bytes that folding may read and make; one node may take a quarter
+    #[arg(long, value_name = "SIZE", default_value = "256MiB", value_parser = parse_byte_size)]
+    pub budget: usize,
+}

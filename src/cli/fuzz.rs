@@ -1,0 +1,221 @@
+//! Seeded mutation of valid files, through each reader and all that is done with what it reads. Nothing may panic.
+//!
+//! `FUZZ=100 cargo test --lib fuzz` runs 100 times as many cases. A failure leaves its file in the folder that it names.
+
+use std::{
+    fs,
+    io::Write,
+    panic::{AssertUnwindSafe, catch_unwind},
+    path::{Path, PathBuf},
+};
+
+use annotate_snippets::Renderer;
+use fastrand::Rng;
+
+use super::{args::LineageOptions, report, target};
+use crate::{
+    engine::{
+        Progress,
+        debugger::Condition,
+        diff::{Difference, Tolerance},
+        fold::{self, Reading},
+        run::{Request, Run},
+        trace::Trace,
+        weights,
+    },
+    format::npy,
+    tensor::Tensor,
+};
+
+const NUMBERS: [&str; 12] = [
+    "0",
+    "1",
+    "-1",
+    "2",
+    "255",
+    "65536",
+    "2147483648",
+    "9223372036854775807",
+    "-9223372036854775808",
+    "18446744073709551616",
+    "1e308",
+    "0.5",
+];
+const WORDS: [u64; 8] = [0, 1, 0x7f, 0xffff, 1 << 31, 1 << 40, i64::MAX as u64, u64::MAX];
+
+fn cases(usual: u64) -> u64 {
+    usual * std::env::var("FUZZ").map_or(1, |factor| factor.parse().unwrap())
+}
+
+fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(name)
+}
+
+/// Only the first `reach` bytes are changed, so that a file's weights do not soak up every change.
+fn mutate(original: &[u8], reach: usize, random: &mut Rng) -> Vec<u8> {
+    let mut bytes = original.to_vec();
+    for _ in 0..random.usize(1..4) {
+        let at = random.usize(..=bytes.len().min(reach));
+        let end = (at + random.usize(1..24)).min(bytes.len());
+        let digits = |from: usize| bytes[from..].iter().take_while(|byte| byte.is_ascii_digit()).count();
+        let (range, new) = match random.u8(..16) {
+            0 => (at..bytes.len(), Vec::new()),
+            1 => (at..end, Vec::new()),
+            2 => {
+                (at..at, original[random.usize(..original.len().min(reach))..].iter().take(end - at).copied().collect())
+            }
+            3..=5 => {
+                (at..(at + 8).min(end), WORDS[random.usize(..WORDS.len())].to_le_bytes()[..(end - at).min(8)].to_vec())
+            }
+            6..=9 if let Some(from) = (at..bytes.len()).find(|&from| digits(from) > 0) => {
+                (from..from + digits(from), NUMBERS[random.usize(..NUMBERS.len())].into())
+            }
+            _ => (at..(at + 1).min(end), vec![bytes.get(at).map_or(0, |byte| byte ^ (1 << random.u8(..8)))]),
+        };
+        bytes.splice(range, new);
+    }
+    bytes
+}
+
+fn copy(from: &Path, to: &Path) {
+    fs::create_dir_all(to).unwrap();
+    for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
+        let target = to.join(entry.file_name());
+        if entry.path().is_dir() {
+            copy(&entry.path(), &target)
+        } else {
+            fs::write(target, fs::read(entry.path()).unwrap()).unwrap()
+        }
+    }
+}
+
+/// `read` is given the copied folder and the changed file in it, and says whether the file was still accepted.
+fn fuzz(folder: &Path, file: &str, reach: usize, count: u64, read: impl Fn(&Path, &Path) -> bool) {
+    let scratch = tempfile::tempdir().unwrap();
+    copy(folder, scratch.path());
+    let (path, mut refused) = (scratch.path().join(file), 0);
+    let original = fs::read(&path).unwrap();
+    assert!(read(scratch.path(), &path), "{file} is refused as it is");
+    for seed in 0..cases(count) {
+        fs::remove_file(&path).unwrap();
+        fs::write(&path, mutate(&original, reach, &mut Rng::with_seed(seed))).unwrap();
+        match catch_unwind(AssertUnwindSafe(|| read(scratch.path(), &path))) {
+            Ok(is_accepted) => refused += u64::from(!is_accepted),
+            Err(_) => panic!("seed {seed} of {file} panics; see {}", scratch.keep().display()),
+        }
+    }
+    println!("{file}: {} inputs, {refused} refused", cases(count));
+    assert!(refused > 0, "no change to {file} was noticed");
+}
+
+/// All that needs no ONNX Runtime.
+fn open(path: &Path) -> bool {
+    let Ok(mut opened) = target::open(path, &LineageOptions { manifest: None, artifacts: None }) else { return false };
+    let progress = Progress::default();
+    if let Some(package) = opened.package.as_ref().filter(|package| package.can_start() && !package.is_lone()) {
+        let request = match package.export() {
+            Some(_) => Request { prompt: Some("a cat's café!".into()), steps: Some("3".into()), ..Request::default() },
+            None => Request { inputs: vec![("start".into(), "1".into())], ..Request::default() },
+        };
+        opened.findings.extend(Run::start(package, &request, &mut Vec::new()).err());
+    }
+    for subject in opened.subjects.iter().filter(|_| path.is_file()) {
+        let Ok(Reading { census, .. }) = Reading::take(subject, 1 << 20) else { continue };
+        (0..census.verdicts.len()).for_each(|node| drop(census.why(node)));
+        _ = fold::write(&census, &path.with_file_name("folded.onnx"));
+    }
+    opened.weights.iter().for_each(|file| drop(weights::measure_file(file, false, &progress)));
+    opened.findings.extend(
+        opened
+            .lineage
+            .iter()
+            .flat_map(|lineage| weights::verify(lineage, &opened.artifacts, &progress).unwrap().findings),
+    );
+    opened.findings.iter().take(20).for_each(|finding| drop(report::render(finding, &[], &Renderer::plain())));
+    crate::finding::accepted(&opened.findings)
+}
+
+const ALL: usize = usize::MAX;
+
+#[test]
+fn workflow_metadata() {
+    fuzz(&fixture("counter"), "inference_metadata.yaml", ALL, 200, |folder, _| open(folder));
+}
+
+#[test]
+fn graphs() {
+    fuzz(&fixture("counter"), "add.textproto", ALL, 100, |_, file| open(file));
+    fuzz(&fixture("shapes/policies"), "latent_noise.onnx", ALL, 150, |_, file| open(file));
+    fuzz(&fixture("shapes/text_encoder"), "model.onnx", 12_000, 50, |_, file| open(file));
+}
+
+#[test]
+fn manifests() {
+    fuzz(&fixture("every-transform"), "manifest.json", ALL, 40, |_, file| open(file));
+}
+
+#[test]
+fn weight_files() {
+    fuzz(&fixture("ggml"), "blocks.gguf", 1500, 100, |_, file| open(file));
+    fuzz(&fixture("trace/checkpoint"), "model.safetensors", 2300, 60, |_, file| open(file));
+}
+
+#[test]
+fn export_configurations() {
+    for file in [
+        "model_index.json",
+        "scheduler/scheduler_config.json",
+        "tokenizer/special_tokens_map.json",
+        "tokenizer/merges.txt",
+        "tokenizer/vocab.json",
+    ] {
+        fuzz(&fixture("export"), file, ALL, 8, |folder, _| open(folder));
+    }
+}
+
+#[test]
+fn arrays() {
+    fuzz(&fixture("export-answers"), "noise.npy", 128, 300, |_, file| npy::read(file).is_ok());
+    fuzz(&fixture("export-answers"), "euler.npz", ALL, 300, |_, file| npy::read_archive(file).is_ok());
+    let scratch = tempfile::tempdir().unwrap();
+    let tensor = crate::format::onnx::proto::TensorProto::of("x", &Tensor::from_i64(vec![2, 1], [3, 4]));
+    fs::write(scratch.path().join("input_0.pb"), prost::Message::encode_to_vec(&tensor)).unwrap();
+    fuzz(scratch.path(), "input_0.pb", ALL, 300, |_, file| crate::format::onnx::read_tensor(file).is_ok());
+}
+
+#[test]
+fn records() {
+    fuzz(&fixture("records"), "version-1.run", ALL, 100, |_, file| {
+        let record = crate::format::record::Record::open(file).unwrap();
+        Difference::between(&record, &fixture("records/version-1.run"), Tolerance::default(), &Progress::default())
+            .unwrap()
+            .is_equal()
+    });
+}
+
+#[test]
+fn traces() {
+    for (file, reach, count) in
+        [("model.gguf", 2400, 40), ("checkpoint/config.json", ALL, 10), ("checkpoint/model.safetensors", 2300, 20)]
+    {
+        fuzz(&fixture("trace"), file, reach, count, |folder, _| {
+            let Ok(trace) = Trace::open(&folder.join("checkpoint"), &folder.join("model.gguf")) else { return false };
+            trace.judge(&Progress::default()).unwrap();
+            trace.findings().is_empty()
+        });
+    }
+}
+
+#[test]
+fn conditions() {
+    let (scratch, package) =
+        (tempfile::tempdir().unwrap(), target::open_package(&fixture("counter")).ok().flatten().unwrap().ok().unwrap());
+    write!(
+        fs::File::create(scratch.path().join("condition")).unwrap(),
+        "!(component == \"add\" && absmax(`total`) > 2e1) || changed(total)"
+    )
+    .unwrap();
+    fuzz(scratch.path(), "condition", ALL, 300, |_, file| {
+        Condition::parse(&String::from_utf8_lossy(&fs::read(file).unwrap()), &package.plan).is_ok()
+    });
+}
