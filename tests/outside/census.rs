@@ -223,3 +223,16 @@ fn stepping_pins_the_shapes_that_are_seen() {
     terminal.press("1:step 5\r").see("Next: unet").see("census 229 folded, 204 runtime, 12 repeated");
     terminal.press("3").see("sample (seen)").see("symbolic → folded").press("q").ends_well();
 }
+
+#[test]
+fn a_sparse_constant_has_its_dense_value() {
+    for indices in ["dims: [2] int64_data: [1, 2]", "dims: [2, 2] int64_data: [0, 1, 1, 0]"] {
+        let tensor = format!(
+            "dims: [2, 2] values {{ data_type: 7 dims: [2] int64_data: [5, 6] }} indices {{ data_type: 7 {indices} }}"
+        );
+        let attribute =
+            format!("attribute {{ name: 'sparse_value' type: SPARSE_TENSOR sparse_tensor {{ {tensor} }} }}");
+        let graph = Graph::default().node_with("c = Constant", &attribute).node("y = Neg c");
+        assert_eq!(census(&graph, &[]).succeeds().json["values"]["y"]["data"], json!([0, -5, -6, 0]));
+    }
+}

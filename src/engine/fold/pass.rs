@@ -109,9 +109,10 @@ fn constant_fact(graph: &Operators, node: NodeId, value: ValueId) -> Fact {
             .model
             .values(tensor)
             .map_or_else(|_| unreadable(declared_fact(tensor.dtype(), &tensor.dims)), Fact::of),
-        (.., Some(sparse)) => {
-            unreadable(declared_fact(sparse.values.as_ref().and_then(TensorProto::dtype), &sparse.dims))
-        }
+        (.., Some(sparse)) => graph.model.densified(sparse).map_or_else(
+            || unreadable(declared_fact(sparse.values.as_ref().and_then(TensorProto::dtype), &sparse.dims)),
+            Fact::of,
+        ),
         _ => unreadable(Fact::new(None, Err(Blocker::Unreadable(value)))),
     }
 }

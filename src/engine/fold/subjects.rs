@@ -14,6 +14,9 @@ use crate::{
     },
 };
 
+/// One per axis, where it is known.
+type Extents = Vec<Option<usize>>;
+
 #[derive(Clone)]
 pub struct Subject {
     pub name: String,
@@ -68,7 +71,7 @@ impl Subject {
     }
 
     /// By input: its extents under the pins, if its rank is known.
-    pub fn input_extents(&self) -> Result<HashMap<String, Option<Vec<Option<usize>>>>, Finding> {
+    pub fn input_extents(&self) -> Result<HashMap<String, Option<Extents>>, Finding> {
         let (facts, _) = self.pins().apply(&self.graph)?;
         Ok(facts.into_iter().map(|(input, fact)| (self.graph.values[input].name.to_string(), fact.extents())).collect())
     }

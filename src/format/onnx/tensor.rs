@@ -7,7 +7,7 @@ use bytes::Bytes;
 use super::{
     GraphDim, Model, Signature,
     proto::{
-        StringStringEntryProto, TensorProto, ValueInfoProto,
+        SparseTensorProto, StringStringEntryProto, TensorProto, ValueInfoProto,
         tensor_proto::{DataLocation, DataType},
     },
 };
@@ -112,6 +112,27 @@ impl Model {
             return Err(unreadable(format!("it is {}", files::impostor(&file).map_or(cut, str::to_owned))));
         }
         Ok(file.slice(external.offset as usize..end as usize))
+    }
+
+    /// `None` if it is ill-formed, or would take more than 64 KiB.
+    pub fn densified(&self, sparse: &SparseTensorProto) -> Option<Tensor> {
+        let (values, indices) =
+            (self.values(sparse.values.as_ref()?).ok()?, self.values(sparse.indices.as_ref()?).ok()?);
+        let shape = TensorProto { dims: sparse.dims.clone(), ..TensorProto::default() }.shape()?;
+        let (size, numbers) = (values.dtype().size(), indices.integers()?);
+        let mut bytes = vec![0; element_count(&shape)?.checked_mul(size).filter(|&len| len <= 64 << 10)?];
+        // An element is placed by one flat index, or by one index for each axis.
+        let extents = if indices.rank() == 1 { vec![bytes.len() / size] } else { shape.clone() };
+        if extents.is_empty() || numbers.len() != values.len() * extents.len() {
+            return None;
+        }
+        for (place, element) in numbers.chunks(extents.len()).zip(values.bytes().chunks(size)) {
+            let step = |flat: usize, (&index, &extent): (&i64, &usize)| {
+                Some(flat * extent + usize::try_from(index).ok().filter(|&index| index < extent)?)
+            };
+            bytes[place.iter().zip(&extents).try_fold(0, step)? * size..][..size].copy_from_slice(element);
+        }
+        Tensor::new(values.dtype(), shape, bytes).ok()
     }
 
     /// For each external file that is absent or short, its last tensor and what is wrong.

@@ -68,11 +68,8 @@ fn no_entry_panics() {
         for (at, name) in input.iter().enumerate() {
             add_operand(&mut graph, name, if at == 0 || random.bool() { first } else { DType::I64 }, &mut random);
         }
-        let attribute = entry
-            .attributes
-            .split_whitespace()
-            .filter_map(|word| (random.u8(..3) == 0).then(|| attribute(word, &mut random)))
-            .collect();
+        let chosen: Vec<_> = entry.attributes.split_whitespace().filter(|_| random.u8(..3) == 0).collect();
+        let attribute = chosen.into_iter().map(|word| attribute(word, &mut random)).collect();
         let output = names("y", random.choice([0, 1, 1, 1, 1, 1, 2, 3]).unwrap());
         graph.node.push(NodeProto {
             op_type: Some(op.to_string()),
