@@ -1,6 +1,6 @@
 //! The census against ONNX Runtime's own folding, and its growth with the number of nodes.
 
-use std::{fs, path::Path};
+use std::{collections::HashSet, fs, path::Path};
 
 use prost::Message;
 
@@ -48,19 +48,20 @@ pub fn chained_unets(demo: &str, nodes: usize) -> ModelProto {
     let Model { header, graph: unet, .. } = Model::open(Path::new(&format!("{demo}/unet/model.onnx"))).unwrap();
     let (mut graph, mut sample) =
         (GraphProto { node: Vec::new(), value_info: Vec::new(), ..unet.clone() }, "sample".to_owned());
+    let made: HashSet<_> = unet.node.iter().flat_map(|node| &node.output).collect();
     for copy in 0..nodes.div_ceil(unet.node.len()) {
         let rename = |name: &String| match name.as_str() {
             "sample" => sample.clone(),
-            _ if name.starts_with('/') || name == unet.output[0].name() => format!("/{copy}{name}"),
+            _ if made.contains(name) => format!("{copy}/{name}"),
             _ => name.clone(),
         };
         graph.node.extend(unet.node.iter().map(|node| NodeProto {
-            name: Some(format!("/{copy}{}", node.name())),
+            name: Some(format!("{copy}/{}", node.name())),
             input: node.input.iter().map(rename).collect(),
             output: node.output.iter().map(rename).collect(),
             ..node.clone()
         }));
-        sample = format!("/{copy}{}", unet.output[0].name());
+        sample = format!("{copy}/{}", unet.output[0].name());
     }
     let signature = Signature { dtype: Some(DType::F32), shape: Some(vec![GraphDim::Unknown; 4]) };
     graph.output =

@@ -1,6 +1,6 @@
 //! A UNet of real size against the same calls from Python, and `trace` against NumPy.
 
-use std::{fs, os::unix::fs::FileExt, path::Path, process::Command};
+use std::{fs, path::Path, process::Command};
 
 use crate::{
     format::record::Record,
@@ -49,8 +49,9 @@ pub fn trace(scratch: &Path) {
         );
         // As many bytes as the smallest block has are overwritten, and must be found.
         let (damaged, size) = (scratch.join("damaged.gguf"), fs::metadata(&model).unwrap().len());
-        fs::copy(&model, &damaged).unwrap();
-        fs::File::options().write(true).open(&damaged).unwrap().write_all_at(&[0x3a; 18], size - 100_000).unwrap();
+        let mut bytes = fs::read(&model).unwrap();
+        bytes[size as usize - 100_000..][..18].fill(0x3a);
+        fs::write(&damaged, bytes).unwrap();
         let report = Command::new(BINARY).args(["trace", "--json", &checkpoint]).arg(&damaged).output().unwrap();
         let report: serde_json::Value = serde_json::from_slice(&report.stdout).unwrap();
         let found: Vec<_> = report["tensors"]

@@ -86,18 +86,17 @@ impl Sums {
     fn of(source: &[f32], stored: &[f32]) -> Self {
         let ((sources, source_rest), (storeds, stored_rest)) = (source.as_chunks::<8>(), stored.as_chunks::<8>());
         let (mut error, mut own, mut other) = ([0f32; 8], [0f32; 8], [0f32; 8]);
-        let mut add = |a: &[f32], b: &[f32]| {
-            for (lane, (a, b)) in a.iter().zip(b).enumerate() {
-                error[lane] += (b - a) * (b - a);
-                own[lane] += a * a;
-                other[lane] += b * b;
-            }
+        let mut add = |lane: usize, a: f32, b: f32| {
+            error[lane] += (b - a) * (b - a);
+            own[lane] += a * a;
+            other[lane] += b * b;
         };
-        sources.iter().zip(storeds).for_each(|(a, b)| add(a, b));
-        add(source_rest, stored_rest);
-        let [error, source, stored] =
-            [error, own, other].map(|[a, b, c, d, e, f, g, h]| f64::from(((a + e) + (c + g)) + ((b + f) + (d + h))));
-        Self { error, source, stored }
+        for (a, b) in sources.iter().zip(storeds) {
+            (0..8).for_each(|lane| add(lane, a[lane], b[lane]));
+        }
+        source_rest.iter().zip(stored_rest).for_each(|(&a, &b)| add(0, a, b));
+        let total = |[a, b, c, d, e, f, g, h]: [f32; 8]| f64::from(((a + e) + (c + g)) + ((b + f) + (d + h)));
+        Self { error: total(error), source: total(own), stored: total(other) }
     }
 
     fn plus(self, other: Self) -> Self {

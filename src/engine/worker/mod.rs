@@ -30,7 +30,8 @@ use crate::{
     tensor::Tensor,
 };
 
-const REFRESH: Duration = Duration::from_millis(66);
+/// Each snapshot and its frame take a core from ONNX Runtime for a moment.
+const REFRESH: Duration = Duration::from_millis(125);
 /// Samples for sparklines thin out so that each doubling of the iterations adds this many.
 const SAMPLES_PER_DOUBLING: u64 = 64;
 /// Values of up to this many elements are sampled unasked, so that a watch has a past from the start.
