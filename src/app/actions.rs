@@ -1,14 +1,7 @@
-//! What keys and the mouse do in every tab.
+//! What keys do in every tab.
 
-use crossterm::event::{MouseButton, MouseEvent, MouseEventKind};
-
-use super::{
-    Action, App, Command, Link, Motion, Pane, Purpose, Row, Subject, Tab, Target, Tone, Viewer, reference, tree::Tree,
-};
-use crate::{
-    engine::jobs::{COUNTING, Job},
-    format::files,
-};
+use super::{Action, App, Command, Link, Motion, Pane, Purpose, Subject, Tab, Tone, reference, tree::Tree};
+use crate::{engine::jobs::COUNTING, format::files};
 
 impl App {
     pub(super) fn act(&mut self, action: Action) {
@@ -102,6 +95,7 @@ impl App {
             Action::CommandLine => _ = self.ask(Purpose::Command, ""),
             Action::Help => self.list("Help", reference::help(&self.scopes())),
             Action::Info => self.list("About this file", self.info()),
+            Action::Suspend => self.commands.push(Command::Suspend),
             Action::Quit => self.commands.push(Command::Quit),
             Action::Go(_) | Action::Restart | Action::Breakpoint | Action::Watch | Action::Decode | Action::Edit => {
                 self.run_action(action)?
@@ -160,7 +154,7 @@ impl App {
         }
     }
 
-    fn tree(&mut self, pane: Pane) -> Option<&mut Tree> {
+    pub(super) fn tree(&mut self, pane: Pane) -> Option<&mut Tree> {
         match pane {
             Pane::Sources => Some(&mut self.lineage.as_mut()?.tree),
             Pane::Tensors => Some(&mut self.weights.as_mut()?.tree),
@@ -192,108 +186,5 @@ impl App {
             (_, link) => self.follow(link.ok_or("this row leads nowhere")?)?,
         }
         Ok(())
-    }
-
-    /// A link to where the cursor is now, which holds however the trees are folded meanwhile.
-    fn here(&mut self) -> Link {
-        let (pane, row) = (self.focus(), self.cursor(self.focus()).selected);
-        let link = match pane {
-            Pane::Steps => self.selected_step().map(Link::Step),
-            Pane::Sources | Pane::Slice | Pane::Details => self.selected_vertex().map(Link::Vertex),
-            Pane::Nodes | Pane::Node => {
-                self.selected_node().zip(self.census.as_ref()).map(|(node, tab)| Link::Node(tab.current, node))
-            }
-            _ => self.tree(pane).and_then(|tree| tree.items(row).first()).map(|&item| Link::Row(pane, item)),
-        };
-        link.unwrap_or(Link::Row(pane, row))
-    }
-
-    pub(super) fn follow(&mut self, link: Link) -> Result<(), String> {
-        let here = self.here();
-        let (pane, index) = match link {
-            Link::Step(step) => (Pane::Steps, self.run_tab()?.reveal(step)),
-            Link::Finding(index) => (Pane::Findings, index),
-            Link::Vertex(vertex) => (Pane::Slice, self.reveal_vertex(vertex)?),
-            Link::Node(subject, node) => {
-                let (row, stays) = (self.reveal_node(subject, node)?, self.focus() == Pane::Node);
-                self.select(Pane::Nodes, row);
-                // Walking from node to node goes on in the pane that lists their edges.
-                if stays { (Pane::Node, 0) } else { (Pane::Nodes, row) }
-            }
-            Link::Row(Pane::Tensors, item) => {
-                (Pane::Tensors, self.tree(Pane::Tensors).and_then(|tree| tree.reveal(item)).unwrap_or(0))
-            }
-            Link::Row(pane, index) => (pane, index),
-            in_place => return self.open(in_place),
-        };
-        self.trail.push(here);
-        self.go_to(pane, index);
-        Ok(())
-    }
-
-    /// Follows a link that leaves the cursor where it is.
-    fn open(&mut self, link: Link) -> Result<(), String> {
-        match link {
-            Link::Tensor(subject) => {
-                let shown = self.shown(&subject).ok_or("the run has not computed this value yet")?;
-                self.viewer = Some(Viewer::new(subject, &shown));
-            }
-            Link::Open(vertex) => self.open_vertex(vertex)?,
-            Link::Entry(index) => {
-                self.start(Job::EntryValues(self.opened.weights.clone().ok_or("there is no weight file here")?, index))
-            }
-            Link::Initializer(model, index) => self.start(Job::InitializerValues(model, index)),
-            Link::Text(title, text) => {
-                self.list(&title, text.lines().map(|line| Row::prose(line, Tone::Plain)).collect())
-            }
-            Link::Unmeasured(name, tensor) => self.start(Job::Summarize(name, tensor)),
-            Link::Probed(value) => self.open_probed(value)?,
-            Link::Recorded(port) => {
-                self.start(Job::RecordedTensor(self.opened.record.clone().ok_or("there is no record here")?, port))
-            }
-            Link::Traced(tensor, is_source) => self.start(Job::TracedValues(
-                self.opened.trace.clone().ok_or("there is no trace here")?,
-                tensor,
-                is_source,
-            )),
-            Link::Command(line) => self.execute(&line)?,
-            Link::Prompt(line) => _ = self.ask(Purpose::Command, &line),
-            Link::Step(_) | Link::Finding(_) | Link::Vertex(_) | Link::Node(..) | Link::Row(..) => self.follow(link)?,
-        }
-        Ok(())
-    }
-
-    pub(super) fn go_to(&mut self, pane: Pane, index: usize) {
-        (self.focus, self.viewer) = (Some(pane), None);
-        self.select(pane, index);
-    }
-
-    pub(super) fn mouse(&mut self, mouse: MouseEvent) {
-        let hit = self.hits.iter().rfind(|hit| hit.columns.contains(&mouse.column) && hit.lines.contains(&mouse.row));
-        let motion = if mouse.kind == MouseEventKind::ScrollUp { Motion::Up } else { Motion::Down };
-        match (mouse.kind, hit.map(|hit| hit.target)) {
-            (MouseEventKind::ScrollUp | MouseEventKind::ScrollDown, target) => match target {
-                Some(Target::Pane(pane) | Target::Row(pane, _)) => self.move_in(pane, motion),
-                _ if self.viewer.is_some() => self.act(Action::Move(motion)),
-                _ => {}
-            },
-            (MouseEventKind::Down(MouseButton::Left), target) => match target {
-                Some(Target::Row(Pane::Choices, index)) => {
-                    self.select(Pane::Choices, index);
-                    self.confirm();
-                }
-                Some(Target::Pane(Pane::Choices | Pane::Page) | Target::Row(Pane::Page, _)) => {}
-                _ if self.popup.is_some() => self.popup = None,
-                Some(Target::Row(pane, index)) if pane == self.focus() && index == self.cursor(pane).selected => {
-                    self.act(Action::Follow)
-                }
-                Some(Target::Row(pane, index)) => self.go_to(pane, index),
-                Some(Target::Pane(pane)) => self.focus = Some(pane),
-                Some(Target::Action(action)) => self.act(action),
-                Some(Target::Preview) => _ = self.preview().map(|subject| self.follow(Link::Tensor(subject))),
-                None => {}
-            },
-            _ => {}
-        }
     }
 }

@@ -53,7 +53,7 @@ pub const VERBS: &[Verb] = &[
     verb("pin", "INPUT=1,10", "fix an input's shape for the census; ? leaves an extent open", |app, pins| app.pin(pins, false)),
     verb("dim", "SYMBOL=N", "fix a named dimension for the census", |app, pins| app.pin(pins, true)),
     verb("unpin", "", "drop your pins of the graph on screen", App::unpin),
-    verb("component", "COMPONENT", "show a component's census", App::show_component),
+    verb("component", "[COMPONENT]", "go to the census, or to a component's", App::show_component),
     verb("why", "NODE", "go to a node, and say why it has its status", App::why),
     verb("write", "FILE", "save the folded model, or a trace's manifest", App::write),
     verb("back", "[COUNT]", "go back by invocations", |app, count| app.repeat(Action::Go(Goal::Back(Stride::Invocation)), count)),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{App, Command, Link, Subject, Tone, popup::Choice};
+use super::{App, Command, Link, Subject, Tone, search::Choice};
 use crate::{
     engine::{
         Progress,

@@ -42,6 +42,7 @@ pub enum Action {
     CommandLine,
     Copy,
     Help,
+    Suspend,
     Quit,
 }
 
@@ -83,7 +84,9 @@ const fn key(scope: Scope, keys: &'static str, action: Action, label: &'static s
     Key { scope, keys, action, label, help }
 }
 
-use {Action as A, Motion as M, Scope::*};
+use Action as A;
+use Motion as M;
+use Scope::*;
 
 #[rustfmt::skip]
 pub const KEYS: &[Key] = &[
@@ -157,6 +160,7 @@ pub const KEYS: &[Key] = &[
     key(Everywhere, "y", A::Copy, "copy", "copy the selected row, through the terminal (OSC 52)"),
     key(Everywhere, "I", A::Info, "", "show facts about what is open"),
     key(Everywhere, "R", A::Reload, "", "read the files again"),
+    key(Everywhere, "Ctrl-z", A::Suspend, "", "go to the shell until `fg`"),
     key(Everywhere, "?", A::Help, "help", "show the keys and commands"),
     key(Everywhere, "q Ctrl-c", A::Quit, "quit", "quit"),
 ];

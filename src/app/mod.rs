@@ -3,16 +3,21 @@
 mod actions;
 mod census_tab;
 mod commands;
+mod contents;
 mod findings_tab;
 mod jobs;
 mod keys;
 mod lineage_tab;
+mod links;
+mod messages;
+mod mouse;
 mod pane;
 mod popup;
 mod record_tab;
 mod reference;
 mod row;
 mod run_tab;
+mod search;
 mod trace_tab;
 mod tree;
 mod viewer;
@@ -21,14 +26,13 @@ pub mod wires;
 
 use std::{
     collections::{HashMap, VecDeque},
-    path::PathBuf,
     sync::Arc,
 };
 
 use census_tab::CensusTab;
-use crossterm::event::{KeyEvent, MouseEvent};
 pub use keys::{Action, Motion, Scope};
 use lineage_tab::LineageTab;
+pub use messages::{Command, Event, Opened, Preferences};
 pub use pane::{Cursor, Hit, Pane, Tab, Target};
 pub use popup::{Popup, Purpose};
 use record_tab::RecordTab;
@@ -40,74 +44,13 @@ use weights_tab::WeightsTab;
 
 use crate::{
     engine::{
-        Progress,
         debugger::Comparison,
-        diff::Tolerance,
-        fold::subjects,
-        jobs::{Answer, COUNTING, Job},
-        run::{Request, Run},
-        runtime::Settings,
-        trace::Trace,
-        worker::{Order, Report},
+        jobs::{COUNTING, Job},
+        run::Request,
     },
     finding::{Finding, accepted},
-    format::{record::Record, weights::WeightFile},
-    graph::{lineage::Lineage, workflow::Package},
     tensor::counted,
 };
-
-/// What a path turned out to hold.
-#[derive(Default)]
-pub struct Opened {
-    pub name: String,
-    pub findings: Vec<Finding>,
-    pub package: Option<Arc<Package>>,
-    pub lineage: Option<Arc<Lineage>>,
-    /// The folder in which the manifest's files are looked for.
-    pub artifacts: PathBuf,
-    pub weights: Option<Arc<WeightFile>>,
-    pub record: Option<Arc<Record>>,
-    pub trace: Option<Arc<Trace>>,
-    /// The ONNX graphs.
-    pub subjects: Vec<subjects::Subject>,
-}
-
-/// What the command line has asked for.
-#[derive(Default)]
-pub struct Preferences {
-    /// Where the outputs go whenever the run finishes.
-    pub out: Option<PathBuf>,
-    pub fold_budget: usize,
-    pub tolerance: Tolerance,
-    pub settings: Settings,
-}
-
-pub enum Event {
-    Key(KeyEvent),
-    Paste(String),
-    Mouse(MouseEvent),
-    /// From the worker on this package.
-    Run(Arc<Package>, Report),
-    /// With the number of its command.
-    Job(u64, Result<Answer, String>),
-    Reloaded(Result<Opened, String>),
-    /// Saving has ended, well or badly.
-    Saved(Result<String, String>),
-}
-
-pub enum Command {
-    /// Starts a worker on this package, in place of any other.
-    Attach(Arc<Package>),
-    Order(Order),
-    Pause,
-    Job(u64, Job, Progress),
-    Reload,
-    Save(PathBuf, Shown),
-    /// Writes the outputs of a finished run into a folder.
-    SaveOutputs(PathBuf, Arc<Package>, Run),
-    Copy(String),
-    Quit,
-}
 
 #[derive(Default)]
 pub struct App {
@@ -147,10 +90,13 @@ pub struct App {
 }
 
 impl App {
-    pub fn new(opened: Opened, request: Request, preferences: Preferences, script: &str) -> (Self, Vec<Command>) {
-        let lines = script.lines().map(|line| line.trim_start_matches('\u{feff}').trim());
-        let script = lines.filter(|line| !line.is_empty() && !line.starts_with('#')).map(str::to_owned).collect();
-        let mut app = Self { script, preferences, ..Self::default() };
+    pub fn new(
+        opened: Opened,
+        request: Request,
+        preferences: Preferences,
+        script: Vec<String>,
+    ) -> (Self, Vec<Command>) {
+        let mut app = Self { script: script.into(), preferences, ..Self::default() };
         app.adopt(opened, request);
         let is_lone = app.opened.package.as_ref().is_some_and(|package| package.is_lone());
         app.focus = Some(match () {
@@ -317,67 +263,6 @@ impl App {
                 }
             }
             _ => {}
-        }
-    }
-
-    pub fn selected(&self, pane: Pane) -> Option<Row> {
-        let rows = self.rows(pane);
-        rows.get(self.cursor(pane).within(&rows))
-    }
-
-    pub fn rows(&self, pane: Pane) -> Rows<'_> {
-        let (run, lineage, weights) = (self.run.as_ref(), self.lineage.as_ref(), self.weights.as_ref());
-        let rows = match pane {
-            Pane::Steps => run.map(RunTab::step_rows),
-            Pane::Values => run.map(RunTab::value_rows),
-            Pane::Ports => run.map(|run| {
-                let census = self.subject_of_step().and_then(|subject| self.census.as_ref()?.brief_row(subject));
-                run.port_rows(self.selected_step(), self.findings_of_files, census).into()
-            }),
-            Pane::Invocations => self.record.as_ref().map(RecordTab::invocation_rows),
-            Pane::About => self.record.as_ref().map(|tab| tab.about_rows().into()),
-            Pane::Invocation => {
-                self.record.as_ref().map(|tab| tab.port_rows(self.cursor(Pane::Invocations).selected).into())
-            }
-            Pane::Worst => self.trace.as_ref().map(TraceTab::worst_rows),
-            Pane::Evidence => {
-                self.trace.as_ref().map(|tab| tab.evidence_rows(self.cursor(Pane::Worst).selected).into())
-            }
-            Pane::Map => self.trace.as_ref().map(|tab| tab.map_rows().into()),
-            Pane::Overview => self.census.as_ref().map(|tab| tab.overview_rows().into()),
-            Pane::Nodes => self.census.as_ref().map(CensusTab::node_rows),
-            Pane::Node => self.census.as_ref().map(|tab| tab.detail_rows(self.cursor(Pane::Nodes).selected).into()),
-            Pane::Sources => lineage.map(LineageTab::source_rows),
-            Pane::Slice => lineage.map(LineageTab::slice_rows),
-            Pane::Details => lineage.map(|tab| tab.detail_rows(self.selected_vertex(), &self.findings).into()),
-            Pane::Tensors => weights.map(WeightsTab::tensor_rows),
-            Pane::Tensor => weights.map(|tab| tab.detail_rows(self.cursor(Pane::Tensors).selected).into()),
-            Pane::Metadata => weights.map(WeightsTab::metadata_rows),
-            Pane::Findings => Some(self.finding_rows()),
-            Pane::Explanation => Some(self.explanation_rows().into()),
-            Pane::Choices | Pane::Page => self.popup.as_ref().map(Popup::rows),
-        };
-        rows.unwrap_or_else(|| Vec::new().into())
-    }
-
-    pub fn title(&self, pane: Pane) -> String {
-        let title = match pane {
-            Pane::Ports => self.run.as_ref().map(|run| run.ports_title(self.selected_step())),
-            Pane::Sources => self.lineage.as_ref().map(LineageTab::sources_title),
-            Pane::Slice => self.lineage.as_ref().map(LineageTab::slice_title),
-            Pane::Nodes => self.census.as_ref().map(CensusTab::nodes_title),
-            Pane::Map => self.trace.as_ref().map(TraceTab::map_title),
-            Pane::Worst => Some("Worst first".into()),
-            Pane::Choices | Pane::Page => self.popup.as_ref().map(|popup| popup.title.clone()),
-            _ => None,
-        };
-        title.unwrap_or_else(|| format!("{pane:?}"))
-    }
-
-    pub fn shown(&self, subject: &Subject) -> Option<Shown> {
-        match subject {
-            Subject::Fixed(name, tensor) => Some(Shown { name: name.clone(), tensor: tensor.clone(), range: None }),
-            live => self.run.as_ref()?.shown(live),
         }
     }
 }

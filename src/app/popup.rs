@@ -1,36 +1,19 @@
 //! What lies over the tabs and takes their keys: a line to type in, a list to read, or both for a search.
 
-use std::borrow::Cow;
-
 use crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers};
-use nucleo_matcher::{
-    Config, Matcher, Utf32Str,
-    pattern::{AtomKind, CaseMatching, Normalization, Pattern},
-};
 use tui_input::{Input, InputRequest, backend::crossterm::EventHandler};
 
-use super::{Action, App, Link, Motion, Pane, Row, Rows, Scope, Tab, Tone, commands, keys};
+use super::{
+    Action, App, Link, Motion, Pane, Row, Rows, Scope, Tab, commands, keys,
+    search::{Choice, Choices, Search},
+};
 
 pub struct Popup {
     pub purpose: Purpose,
-    pub title: String,
     pub input: Input,
+    title: String,
     listing: Vec<Row>,
-    candidates: Vec<Choice>,
-    matches: Vec<usize>,
-}
-
-pub struct Choice {
-    /// What a search looks through.
-    pub text: String,
-    pub note: Cow<'static, str>,
-    pub link: Link,
-}
-
-impl Choice {
-    pub fn new(text: &str, note: &'static str, link: Link) -> Self {
-        Self { text: text.into(), note: note.into(), link }
-    }
+    search: Option<Search>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -47,33 +30,23 @@ impl Popup {
         if self.purpose == Purpose::Search { Pane::Choices } else { Pane::Page }
     }
 
-    pub(super) fn rows(&self) -> Rows<'_> {
-        if self.purpose != Purpose::Search {
-            return Rows::new(self.listing.len(), |index| self.listing[index].clone());
-        }
-        Rows::new(self.matches.len(), |index| {
-            let Choice { text, note, link } = &self.candidates[self.matches[index]];
-            Row::of(text, Tone::Plain).right(&**note, Tone::Dim).to(link.clone())
-        })
+    pub(super) fn title(&self) -> String {
+        let is_searching = self.search.as_ref().is_some_and(|search| !search.is_done());
+        format!("{}{}", self.title, if is_searching { " …" } else { "" })
     }
 
-    fn filter(&mut self) {
-        let pattern = Pattern::new(self.input.value(), CaseMatching::Ignore, Normalization::Smart, AtomKind::Fuzzy);
-        let (mut matcher, mut buffer) = (Matcher::new(Config::DEFAULT), Vec::new());
-        let mut score =
-            |index: usize| pattern.score(Utf32Str::new(&self.candidates[index].text, &mut buffer), &mut matcher);
-        let mut scored: Vec<_> =
-            (0..self.candidates.len()).filter_map(|index| Some((std::cmp::Reverse(score(index)?), index))).collect();
-        scored.sort_unstable();
-        self.matches = scored.into_iter().map(|(_, index)| index).collect();
+    pub(super) fn rows(&self) -> Rows<'_> {
+        self.search
+            .as_ref()
+            .map_or_else(|| Rows::new(self.listing.len(), |index| self.listing[index].clone()), Search::rows)
     }
 }
 
 impl App {
     pub(super) fn ask(&mut self, purpose: Purpose, typed: &str) -> &mut Popup {
         self.cursors.retain(|pane, _| !matches!(pane, Pane::Choices | Pane::Page));
-        let (title, listing, candidates, matches) = Default::default();
-        self.popup.insert(Popup { purpose, title, input: Input::new(typed.into()), listing, candidates, matches })
+        let (input, title, listing) = (Input::new(typed.into()), String::new(), Vec::new());
+        self.popup.insert(Popup { purpose, input, title, listing, search: None })
     }
 
     pub(super) fn list(&mut self, title: &str, rows: Vec<Row>) {
@@ -86,7 +59,7 @@ impl App {
     }
 
     pub(super) fn search(&mut self) {
-        let candidates = match self.focus().tab() {
+        let choices = match self.focus().tab() {
             Tab::Run => self.run.as_ref().map(|run| run.searchable()),
             Tab::Lineage => self.lineage.as_ref().map(|tab| tab.searchable()),
             Tab::Weights => self.weights.as_ref().map(|tab| tab.searchable()),
@@ -103,13 +76,27 @@ impl App {
                     .collect(),
             ),
         };
-        self.choose("Search".into(), candidates.unwrap_or_default());
+        if let Some(choices) = choices {
+            self.choose("Search".into(), choices);
+        }
     }
 
-    pub(super) fn choose(&mut self, title: String, candidates: Vec<Choice>) {
+    pub(super) fn choose(&mut self, title: String, choices: Choices) {
         let popup = self.ask(Purpose::Search, "");
-        (popup.title, popup.candidates) = (title, candidates);
-        popup.filter();
+        (popup.title, popup.search) = (title, Some(Search::new(choices)));
+    }
+
+    fn open_search(&mut self) -> Option<&mut Search> {
+        self.popup.as_mut()?.search.as_mut()
+    }
+
+    /// Whether there is work for [`search_further`](Self::search_further), to be done while no event waits.
+    pub fn is_searching(&mut self) -> bool {
+        self.open_search().is_some_and(|search| !search.is_done())
+    }
+
+    pub fn search_further(&mut self) {
+        self.open_search().into_iter().for_each(Search::go_on);
     }
 
     /// What to show under the command line: the usage of its command, and the words that could come next.
@@ -165,12 +152,16 @@ impl App {
     fn edit(&mut self, change: impl FnOnce(&mut Input)) {
         if let Some(popup) = &mut self.popup {
             change(&mut popup.input);
-            popup.filter();
+            popup.search.iter_mut().for_each(|search| search.look_for(popup.input.value()));
             self.cursors.remove(&Pane::Choices);
         }
     }
 
     pub(super) fn confirm(&mut self) {
+        // A row that the user has moved to is meant as it stands; else the best match of all is.
+        if self.cursor(Pane::Choices).selected == 0 {
+            self.open_search().into_iter().for_each(Search::finish);
+        }
         let link = self.selected(Pane::Choices).and_then(|row| row.link);
         let Some(Popup { purpose, input, .. }) = self.popup.take() else { return };
         self.message = None;

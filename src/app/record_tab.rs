@@ -2,7 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{App, Link, Pane, Piece, Row, Rows, Tone, popup::Choice};
+use super::{
+    App, Link, Pane, Piece, Row, Rows, Tone,
+    search::{Choice, Choices},
+};
 use crate::{
     engine::{
         diff::{Difference, Measure, OperatorGap},
@@ -140,7 +143,7 @@ impl RecordTab {
         rows
     }
 
-    pub fn searchable(&self) -> Vec<Choice> {
+    pub fn searchable(&self) -> Choices {
         let choice = |(index, entry): (usize, &crate::format::record::Entry)| {
             Choice::new(&format!("{index} {}", entry.title()), "", Link::Row(Pane::Invocations, index))
         };

@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::{Link, Pane, Row, Rows, Tone, popup::Choice};
+use super::{
+    Link, Pane, Row, Rows, Tone,
+    search::{Choice, Choices},
+};
 use crate::{
     engine::trace::{BLIND_SPOT, Outcome, Trace, Verdict, layer_of},
     tensor::{Scalar, brief},
@@ -159,7 +162,7 @@ impl TraceTab {
             .map(|rank| Link::Row(Pane::Worst, rank))
     }
 
-    pub fn searchable(&self) -> Vec<Choice> {
+    pub fn searchable(&self) -> Choices {
         let ranked = self.trace.ranked().into_iter().enumerate();
         ranked
             .map(|(rank, (tensor, outcome))| {

@@ -4,7 +4,7 @@ use std::{collections::HashSet, sync::Arc};
 
 use super::{
     Link, Row, Rows, Tone,
-    popup::Choice,
+    search::{Choice, Choices},
     tree::{Tree, natural_order},
 };
 use crate::{
@@ -136,7 +136,7 @@ impl WeightsTab {
         })
     }
 
-    pub fn searchable(&self) -> Vec<Choice> {
+    pub fn searchable(&self) -> Choices {
         let tensors = self
             .file
             .tensors

@@ -62,7 +62,7 @@ pub fn census(arguments: &Arguments) -> CommandResult {
     if let Some(node) = &arguments.why {
         keep_owners(&mut subjects, node)?;
     }
-    if arguments.write.is_some() && subjects.len() != 1 {
+    if arguments.folding.write.is_some() && subjects.len() != 1 {
         return Err(Usage("--write saves one graph; choose it with --component".into()));
     }
     if let Err(finding) = subjects::pin(&mut subjects, &arguments.pins.shapes, &arguments.pins.dim) {
@@ -121,9 +121,9 @@ fn report(subject: &Subject, arguments: &Arguments) -> Result<Outcome, Finding> 
     }
     outcome.lines.extend(reading.advice.iter().map(|advice| format!("advice: {advice}")));
     if arguments.json {
-        outcome = described(outcome, &reading, arguments.values);
+        outcome = described(outcome, &reading, arguments.folding.values);
     }
-    if arguments.verify {
+    if arguments.folding.verify {
         let (settings, announce): (_, Announce) = (arguments.runtime.settings(), Arc::new(tell));
         match with_bar("verifying", |progress| Ok(fold::verify(census, &settings, progress, &announce)))? {
             Ok(result) => {
@@ -134,7 +134,7 @@ fn report(subject: &Subject, arguments: &Arguments) -> Result<Outcome, Finding> 
             Err(finding) => outcome.findings.push(finding),
         }
     }
-    match &arguments.write {
+    match &arguments.folding.write {
         Some(_) if !crate::finding::accepted(&outcome.findings) => outcome.lines.push("nothing was written".into()),
         Some(path) => {
             let (summary, warning) = fold::write(census, path)?;

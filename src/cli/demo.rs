@@ -4,7 +4,11 @@ use std::{fs, path::Path};
 
 use include_dir::{Dir, include_dir};
 
-use super::{CommandResult, Outcome, Usage, args::Demo, interface};
+use super::{
+    CommandResult, Outcome, Usage,
+    args::{Demo, Folding},
+    interface,
+};
 use crate::format::manifest;
 
 static SHAPES: Dir = include_dir!("$CARGO_MANIFEST_DIR/fixtures/shapes");
@@ -23,7 +27,7 @@ pub fn demo(arguments: &Demo, json: bool) -> CommandResult {
     let scratch = tempfile::tempdir().map_err(|error| Usage(format!("cannot make a folder for the demo: {error}")))?;
     let folder = scratch.path().join("shapes");
     unpack(&folder, arguments.overflow)?;
-    interface::open(&folder, &arguments.interface, json)
+    interface::open(&folder, &arguments.interface, &Folding::default(), json)
 }
 
 fn unpack(folder: &Path, overflows: bool) -> Result<(), Usage> {

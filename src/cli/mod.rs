@@ -3,6 +3,7 @@
 mod args;
 mod census;
 mod check;
+mod crash;
 mod demo;
 mod diff;
 mod digest;
@@ -28,6 +29,7 @@ use report::{Outcome, Usage};
 /// Runs the command line, and ends the process with its exit status.
 pub fn main() -> ! {
     let arguments = Arguments::parse();
+    crash::prepare();
     let json = arguments.json;
     let outcome = match arguments.subcommand {
         Some(Subcommand::Census(census)) => census::census(&census),
@@ -44,7 +46,7 @@ pub fn main() -> ! {
         Some(Subcommand::Trace(trace)) => trace::trace(&trace, json),
         Some(Subcommand::Run(run)) => run::run(&run),
         None => match &arguments.path {
-            Some(path) => interface::open(path, &arguments.interface, json),
+            Some(path) => interface::open(path, &arguments.interface, &arguments.folding, json),
             None => Err(Usage("name a package or a file to open, or try `lineage-tui demo`".into())),
         },
     };

@@ -18,3 +18,10 @@ pub fn on_termination(stop: impl FnOnce() + Send + 'static, last_words: fn()) {
 /// Elsewhere Ctrl-C reaches the interface as a key, and ends any other command at once.
 #[cfg(not(unix))]
 pub fn on_termination(_stop: impl FnOnce() + Send + 'static, _last_words: fn()) {}
+
+/// Stops the whole job, as the terminal would have at Ctrl-Z, and returns at `fg`.
+pub fn suspend() {
+    #[cfg(unix)]
+    // SAFETY: sending a signal touches no memory.
+    let _ = unsafe { libc::kill(0, libc::SIGTSTP) };
+}

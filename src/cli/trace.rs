@@ -36,7 +36,7 @@ pub fn trace(arguments: &Arguments, json: bool) -> CommandResult {
     };
     if interface::has_terminal(json) && arguments.write.is_none() {
         let (again, options) = (arguments.clone(), Interface::plain(arguments.ascii));
-        interface::show(opened, Arc::new(move || open(&again)), &options, "", true)?;
+        interface::show(opened, Arc::new(move || open(&again)), &options, Vec::new(), true)?;
         let is_whole = trace.outcomes.iter().all(|outcome| outcome.get().is_some());
         let failed = !is_whole || !accepted(&[trace.file_findings(), trace.findings()].concat());
         return Ok(Outcome { failed, ..Outcome::default() }.line(trace.summary()));

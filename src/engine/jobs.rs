@@ -93,30 +93,28 @@ impl Job {
     }
 
     pub fn run(self, progress: &Progress) -> Result<Answer, String> {
-        let (text, silent): (_, Announce) = (|finding: Finding| finding.message.clone(), Arc::new(|_| {}));
+        let silent: Announce = Arc::new(|_| {});
         Ok(match self {
             Self::Census(subjects, budget) => {
-                let read = |(index, subject)| Ok((index, Reading::take(&subject, budget).map_err(text)?));
+                let read = |(index, subject)| Ok((index, Reading::take(&subject, budget)?));
                 Answer::Census(subjects.into_iter().map(read).collect::<Result<_, String>>()?)
             }
             Self::VerifyFolds(reading, settings) => {
-                Answer::FoldsVerified(fold::verify(&reading.census, &settings, progress, &silent).map_err(text)?)
+                Answer::FoldsVerified(fold::verify(&reading.census, &settings, progress, &silent)?)
             }
             Self::WriteFolded(reading, path) => {
-                let (summary, warning) = fold::write(&reading.census, &path).map_err(text)?;
+                let (summary, warning) = fold::write(&reading.census, &path)?;
                 Answer::Written(summary, warning)
             }
             Self::Probe(call, settings, is_bad) => {
-                Answer::Probed(Probe::take(call, &settings, progress, &silent).map_err(text)?.into(), is_bad)
+                Answer::Probed(Probe::take(call, &settings, progress, &silent)?.into(), is_bad)
             }
             Self::ProbedValue(probe, value, settings) => {
                 shown(&probe.call.graph.values[value].name, probe.value(value, &settings, progress, &silent)?, &[])
             }
-            Self::RecordedTensor(record, port) => shown(
-                &port.value,
-                record.tensor(&port).map_err(text)?.ok_or("this record was made with --no-tensors")?,
-                &[],
-            ),
+            Self::RecordedTensor(record, port) => {
+                shown(&port.value, record.tensor(&port)?.ok_or("this record was made with --no-tensors")?, &[])
+            }
             Self::Diff(record, other, tolerance, settings) => {
                 let difference = Difference::between(&record, &other, tolerance, progress);
                 let mut difference = difference.map_err(|error| format!("cannot open {}: {error}", other.display()))?;
@@ -129,7 +127,7 @@ impl Job {
             Self::Trace(trace) => trace.judge(progress).map(|()| Answer::Traced(trace.summary(), trace.findings()))?,
             Self::WriteManifest(trace, path) => {
                 trace.judge(progress)?;
-                Answer::Written(trace.write_manifest(&path, progress).map_err(text)?, None)
+                Answer::Written(trace.write_manifest(&path, progress)?, None)
             }
             Self::TracedValues(trace, tensor, is_source) => {
                 let (entry, values) =

@@ -131,6 +131,5 @@ impl Recorder {
 }
 
 fn unwritable(path: &Path, error: &io::Error, outcome: &str) -> Finding {
-    Finding::error("file/unwritable", format!("cannot write {}: {error}; {outcome}", path.display()))
-        .about(path.display().to_string())
+    files::unwritable(path, format!("{error}; {outcome}"))
 }

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 pub use catalogue::{Rule, rule, rules};
 pub use source::{Excerpt, Place, Source};
-pub use wording::{did_you_mean, listed, printable};
+pub use wording::{did_you_mean, in_iteration, listed, printable};
 
 /// Bytes of a [`Source`].
 pub type Span = Range<usize>;
@@ -126,6 +126,13 @@ impl Finding {
 
     pub fn is_error(&self) -> bool {
         self.severity == Severity::Error
+    }
+}
+
+/// Where only a message can be shown.
+impl From<Finding> for String {
+    fn from(finding: Finding) -> Self {
+        finding.0.message
     }
 }
 

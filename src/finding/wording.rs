@@ -31,3 +31,8 @@ pub fn did_you_mean<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a st
     let (slips, name) = near.map(|name| (distance(name), name)).min()?;
     (slips <= typed.len().div_ceil(4).min(3) && name != typed).then(|| format!("did you mean `{name}`?"))
 }
+
+/// `unet, iteration 3`, or outside a loop the name alone.
+pub fn in_iteration(name: impl Display, iteration: Option<u64>) -> String {
+    iteration.map_or_else(|| name.to_string(), |iteration| format!("{name}, iteration {iteration}"))
+}

@@ -6,12 +6,14 @@ use std::{
 };
 
 use bytes::Bytes;
-use npyz::{Endianness, NpyHeader, Order};
 
-use super::files;
+use super::{
+    files,
+    yaml::{self, Node, Value},
+};
 use crate::{
     finding::Finding,
-    tensor::{DType, MAX_BUILT_BYTES, Tensor},
+    tensor::{DType, MAX_BUILT_BYTES, Tensor, byte_size},
 };
 
 const CODES: [(DType, &str); 12] = [
@@ -30,7 +32,7 @@ const CODES: [(DType, &str); 12] = [
 ];
 /// NumPy itself refuses headers past 10,000 bytes.
 const MAX_HEADER_BYTES: usize = 10_000;
-const MAX_HEADER_BRACKETS: usize = 4;
+const MAGIC: &[u8] = b"\x93NUMPY";
 
 pub fn read(path: &Path) -> Result<Tensor, String> {
     files::read(path, MAX_BUILT_BYTES).map_err(|error| error.to_string()).and_then(decode)
@@ -40,12 +42,14 @@ pub fn read(path: &Path) -> Result<Tensor, String> {
 pub fn read_archive(path: &Path) -> Result<Vec<(String, Tensor)>, String> {
     let file = io::Cursor::new(files::map(path).map_err(|error| error.to_string())?);
     let mut archive = zip::ZipArchive::new(file).map_err(|error| format!("it is not a .npz file: {error}"))?;
-    let (names, mut room) =
-        (archive.file_names().flatten().map(String::from).collect::<Vec<_>>(), MAX_BUILT_BYTES as u64);
+    let names: Vec<_> = archive.file_names().flatten().map(String::from).collect();
+    let sizes: Vec<_> = (0..archive.len()).filter_map(|at| Some(archive.by_index_raw(at).ok()?.size())).collect();
+    if sizes.into_iter().fold(0, u64::saturating_add) > MAX_BUILT_BYTES as u64 {
+        return Err(format!("it unpacks to more than the limit of {}", byte_size(MAX_BUILT_BYTES as u64)));
+    }
     let array = |name: String| {
         let (member, mut bytes) = (archive.by_name(&name).map_err(|error| error.to_string())?, Vec::new());
         let size = member.size();
-        room = room.checked_sub(size).ok_or("it unpacks to more than the limit of 4 GiB")?;
         io::copy(&mut io::Read::take(member, size), &mut bytes).map_err(|error| error.to_string())?;
         let tensor = decode(bytes.into()).map_err(|why| format!("in `{name}`, {why}"))?;
         Ok((name.strip_suffix(".npy").unwrap_or(&name).to_owned(), tensor))
@@ -53,44 +57,63 @@ pub fn read_archive(path: &Path) -> Result<Vec<(String, Tensor)>, String> {
     names.into_iter().map(array).collect()
 }
 
-pub fn decode(bytes: Bytes) -> Result<Tensor, String> {
-    check_header(&bytes)?;
-    let mut rest = &bytes[..];
-    let header = NpyHeader::from_reader(&mut rest).map_err(|error| format!("it is not a .npy file: {error}"))?;
-    let unsupported = || format!("its dtype {} is not a plain number type", header.dtype().descr());
-    let npyz::DType::Plain(code) = header.dtype() else { return Err(unsupported()) };
-    let &(dtype, _) = CODES.iter().find(|(_, name)| code.to_string()[1..] == **name).ok_or_else(unsupported)?;
-    let mut data = bytes.slice_ref(rest);
-    if code.endianness() == Endianness::Big {
+fn decode(bytes: Bytes) -> Result<Tensor, String> {
+    let (header, data) = split_header(&bytes)?;
+    let Header { dtype, is_big_endian, is_fortran, mut shape } = Header::parse(header)?;
+    let mut data = bytes.slice_ref(data);
+    if is_big_endian {
         data = data.chunks(dtype.size()).flat_map(|element| element.iter().rev().copied()).collect();
     }
-    let shape = header.shape().iter().map(|&extent| extent as usize);
-    match header.order() {
-        Order::C => Tensor::new(dtype, shape.collect(), data),
-        Order::Fortran => {
-            let order: Vec<_> = (0..shape.len()).rev().collect();
-            Ok(Tensor::new(dtype, shape.rev().collect(), data)?.permuted(&order))
-        }
+    if !is_fortran {
+        return Tensor::new(dtype, shape, data);
     }
+    shape.reverse();
+    let order: Vec<_> = (0..shape.len()).rev().collect();
+    Ok(Tensor::new(dtype, shape, data)?.permuted(&order))
 }
 
-/// The header's parser allocates what the file claims, and takes exponential time over nested brackets.
-fn check_header(bytes: &[u8]) -> Result<(), String> {
-    let (length, rest) = match bytes {
-        [0x93, b'N', b'U', b'M', b'P', b'Y', 1, _, a, b, rest @ ..] => (u32::from_le_bytes([*a, *b, 0, 0]), rest),
-        [0x93, b'N', b'U', b'M', b'P', b'Y', _, _, a, b, c, d, rest @ ..] => {
-            (u32::from_le_bytes([*a, *b, *c, *d]), rest)
-        }
+/// Version 1 gives the header's length in two bytes, and versions 2 and 3 in four.
+fn split_header(bytes: &[u8]) -> Result<(&[u8], &[u8]), String> {
+    let (length, rest) = match bytes.strip_prefix(MAGIC) {
+        Some([1, _, a, b, rest @ ..]) => (u32::from_le_bytes([*a, *b, 0, 0]), rest),
+        Some([2 | 3, _, a, b, c, d, rest @ ..]) => (u32::from_le_bytes([*a, *b, *c, *d]), rest),
+        Some([version @ (4..), ..]) => return Err(format!("it is of .npy version {version}, and we read 1 to 3")),
         _ => return Err("it is not a .npy file; write one with numpy.save".into()),
     };
-    let header = rest.get(..length as usize).filter(|header| header.len() <= MAX_HEADER_BYTES);
-    let header = header.ok_or("its header is cut short, or too long")?;
-    if header.iter().filter(|byte| b"([{".contains(byte)).count() > MAX_HEADER_BRACKETS {
-        return Err("its dtype is not a plain number type".into());
+    let parts = rest.split_at_checked(length as usize).filter(|(header, _)| header.len() <= MAX_HEADER_BYTES);
+    parts.ok_or_else(|| "its header is cut short, or too long".into())
+}
+
+struct Header {
+    dtype: DType,
+    is_big_endian: bool,
+    is_fortran: bool,
+    shape: Vec<usize>,
+}
+
+impl Header {
+    /// The text is a Python dictionary, which is YAML once its tuples are lists.
+    fn parse(text: &[u8]) -> Result<Self, String> {
+        let as_yaml = String::from_utf8_lossy(text).replace('(', "[").replace(')', "]");
+        let damaged = || "its header is damaged".to_owned();
+        let tree = yaml::parse(as_yaml.as_bytes()).map_err(|_| damaged())?;
+        let field = |key| tree.get(key).map(|node| &node.value);
+        let (Some(descr), Some(&Value::Bool(is_fortran)), Some(Value::List(extents))) =
+            (tree.get("descr"), field("fortran_order"), field("shape"))
+        else {
+            return Err(damaged());
+        };
+        let descr = descr.text().ok_or("it holds records, not plain numbers; save each field as an array")?;
+        let known = CODES.iter().find(|(_, code)| descr.trim_start_matches(['<', '>', '|', '=']) == *code);
+        let &(dtype, _) = known.ok_or_else(|| {
+            format!(
+                "its dtype `{descr:.40}` is not bool, an integer or a float of 16 to 64 bits; convert it with `astype`"
+            )
+        })?;
+        let extent = |node: &Node| if let Value::Int(n) = node.value { usize::try_from(n).ok() } else { None };
+        let shape = extents.iter().map(extent).collect::<Option<_>>().ok_or_else(damaged)?;
+        Ok(Self { dtype, is_big_endian: descr.starts_with('>'), is_fortran, shape })
     }
-    let mut extents = header.split(|byte| !byte.is_ascii_digit()).filter(|digits| !digits.is_empty());
-    let times = |count: u64, digits| count.checked_mul(String::from_utf8_lossy(digits).parse::<u64>().ok()?.max(1));
-    extents.try_fold(1, times).map(drop).ok_or_else(|| "its shape is too large to exist".into())
 }
 
 /// NumPy has no bfloat16 or float8, so those are widened to float32, which loses nothing.
@@ -104,7 +127,7 @@ pub fn write(path: &Path, tensor: &Tensor) -> Result<(), Finding> {
     // With the ten bytes before it and its newline, the header fills a multiple of 64 bytes.
     let width = (header.len() + 11).next_multiple_of(64) - 11;
     files::write(path, |file| {
-        file.write_all(b"\x93NUMPY\x01\x00")?;
+        file.write_all(&[MAGIC, &[1, 0]].concat())?;
         file.write_all(&u16::try_from(width + 1).map_err(io::Error::other)?.to_le_bytes())?;
         writeln!(file, "{header:width$}")?;
         file.write_all(tensor.bytes())

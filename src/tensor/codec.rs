@@ -128,6 +128,12 @@ pub fn value_count(shape: &[u64]) -> Option<u64> {
     shape.iter().try_fold(1u64, |count, &extent| count.checked_mul(extent))
 }
 
+/// Whether the two are the same but for axes of length 1.
+pub fn same_but_for_ones(a: &[u64], b: &[u64]) -> bool {
+    let is_long = |extent: &&u64| **extent != 1;
+    a.iter().filter(is_long).eq(b.iter().filter(is_long))
+}
+
 /// GGML's and safetensors' name: `F16`, `Q4_K`.
 impl fmt::Display for Codec {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {

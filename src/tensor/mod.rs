@@ -15,7 +15,7 @@ use std::{
 };
 
 use bytes::Bytes;
-pub use codec::{Codec, LogicalHasher, encode_floats, value_count};
+pub use codec::{Codec, LogicalHasher, encode_floats, same_but_for_ones, value_count};
 pub use distance::Distance;
 pub use dtype::{DType, Scalar};
 use half::{bf16, f16};

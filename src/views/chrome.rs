@@ -41,7 +41,11 @@ impl Canvas<'_> {
         let Some((word, tone, facts)) = app.status() else { return };
         let place = Rect { x, width: area.right().saturating_sub(x), ..area };
         let (mut row, mut used) = (Row::default().below().right(word, tone), word.len() + 2);
-        for fact in facts.iter().take_while(|fact| (used += fact.width() + 2, used <= place.width.into()).1) {
+        for fact in &facts {
+            used += fact.width() + 2;
+            if used > place.width.into() {
+                break;
+            }
             row = row.right(format!("  {fact}"), Tone::Plain);
         }
         self.text(place, 0, row.right(" ", Tone::Plain));

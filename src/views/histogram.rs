@@ -2,7 +2,7 @@
 
 use ratatui::layout::Rect;
 
-use super::{Canvas, theme::LEVELS};
+use super::{Canvas, theme::bar_part};
 use crate::{
     app::{Row, Tone},
     tensor::{Tensor, brief},
@@ -26,10 +26,8 @@ impl Canvas<'_> {
         for line in 0..lines {
             let symbol = |&count: &usize| {
                 // Rounded up, so that a lone outlier shows.
-                let eighths = (count * usize::from(lines) * 8)
-                    .div_ceil(tallest)
-                    .saturating_sub(usize::from(lines - 1 - line) * 8);
-                std::iter::repeat_n(eighths.checked_sub(1).map_or(' ', |level| LEVELS[level.min(7)]), bar_width)
+                let eighths = (count * usize::from(lines) * 8).div_ceil(tallest);
+                std::iter::repeat_n(bar_part(eighths, lines - 1 - line), bar_width)
             };
             self.text(area, line, Row::of(counts.iter().flat_map(symbol).collect::<String>(), Tone::Accent));
         }

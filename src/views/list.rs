@@ -30,10 +30,7 @@ impl Canvas<'_> {
             (if pane.is_text() { cursor.selected } else { cursor.within(&rows) }, usize::from(area.height));
         let height = |index| rows.get(index).map_or(0, |row| lines(&row, area.width.into()).len());
         // The first row from which the rows down to `last` fit.
-        let fitting = |last: usize| {
-            let mut used = 0;
-            (0..=last).rev().take_while(|&index| (used += height(index), used <= room).1).last().unwrap_or(last)
-        };
+        let fitting = |last: usize| (last + 1 - how_many_fit((0..=last).rev().map(height), room)).min(last);
         let is_text = pane.is_text();
         let heading = selected.checked_sub(1).filter(|&above| rows.get(above).is_some_and(|row| row.is_heading));
         let top = if is_text { selected } else { cursor.top.min(heading.unwrap_or(selected)).max(fitting(selected)) };
@@ -92,10 +89,14 @@ pub fn lines(row: &Row, width: usize) -> Vec<Line> {
     wrapped.lines
 }
 
+fn how_many_fit(sizes: impl Iterator<Item = usize>, room: usize) -> usize {
+    let left_after = |left: &mut usize, size| left.checked_sub(size).inspect(|&rest| *left = rest);
+    sizes.scan(room, left_after).count()
+}
+
 fn prefix(text: &str, width: usize) -> &str {
-    let mut used = 0;
-    let past = text.char_indices().find(|(_, c)| (used += c.width().unwrap_or(0), used > width).1);
-    past.map_or(text, |(index, _)| &text[..index])
+    let count = how_many_fit(text.chars().map(|c| c.width().unwrap_or(0)), width);
+    text.char_indices().nth(count).map_or(text, |(index, _)| &text[..index])
 }
 
 /// The right part keeps its room, up to two thirds of the line; the left is cut to what remains.

@@ -43,17 +43,22 @@ pub fn heat(value: f64, stats: &Stats) -> [u8; 3] {
 impl Canvas<'_> {
     pub(super) fn picture(&mut self, area: Rect, picture: &Picture) -> Rect {
         let area = fit(area, picture.width, picture.height);
-        // Each pixel on screen is the mean of four of the picture's, which smooths a large one at a bounded cost.
-        let pixel = |x: f64, y: f64, step: (f64, f64)| {
-            let at = |(dx, dy): (f64, f64)| {
-                picture.pixel(index(x + dx * step.0, picture.width), index(y + dy * step.1, picture.height))
-            };
+        let (width, height) = (picture.width, picture.height);
+        let step = (1.0 / f64::from(area.width), 0.5 / f64::from(area.height));
+        // An enlarged picture is decoded once, and not once for each cell.
+        let whole = (width <= area.width.into() && height <= 2 * usize::from(area.height)).then(|| picture.to_image());
+        let pixel = |x: f64, y: f64| {
+            if let Some(whole) = &whole {
+                return whole.get_pixel(index(x, width) as u32, index(y, height) as u32).0;
+            }
+            // The mean of four of the picture's pixels smooths a large one at a bounded cost.
+            let at =
+                |(dx, dy): (f64, f64)| picture.pixel(index(x + dx * step.0, width), index(y + dy * step.1, height));
             let samples = [(-0.25, -0.25), (0.25, -0.25), (-0.25, 0.25), (0.25, 0.25)].map(at);
             [0, 1, 2].map(|channel| (samples.iter().map(|rgb| u16::from(rgb[channel])).sum::<u16>() / 4) as u8)
         };
-        let step = (1.0 / f64::from(area.width), 0.5 / f64::from(area.height));
-        let darkness = |x, y| ramp(1.0 - pixel(x, y, step).iter().map(|&value| f64::from(value)).sum::<f64>() / 765.0);
-        self.paint(area, |x, y| pixel(x, y, step), darkness);
+        let darkness = |x, y| ramp(1.0 - pixel(x, y).iter().map(|&value| f64::from(value)).sum::<f64>() / 765.0);
+        self.paint(area, pixel, darkness);
         self.drawn.picture = Some((area, picture.clone()));
         area
     }

@@ -25,6 +25,11 @@ pub const LEVELS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', 
 const ASCII: [(&str, &str); 2] =
     [("─━│┃┌┐└┘┏┓┗┛▁▂▃▄▅▆▇█░▀", "-=|#++++####_.-~=+*#.#"), ("▶▸▾✓✗●←→↑↓…µμσ×≠◇■↺├┤┼┬·", ">+-vxo<>^v~umsx#|@^++++.")];
 
+/// The part of a bar `eighths` high that lies on a line with `below` lines beneath it.
+pub fn bar_part(eighths: usize, below: u16) -> char {
+    eighths.checked_sub(usize::from(below) * 8 + 1).map_or(' ', |level| LEVELS[level.min(7)])
+}
+
 pub fn style(tone: Tone) -> Style {
     let plain = Style::reset();
     match tone {

@@ -6,7 +6,7 @@ use ratatui::layout::{
 };
 use unicode_width::UnicodeWidthStr;
 
-use super::{Canvas, theme::LEVELS};
+use super::{Canvas, theme::bar_part};
 use crate::{
     app::{Action, Row, Target, Tone},
     engine::debugger::{Comparison, Goal},
@@ -60,7 +60,7 @@ impl Canvas<'_> {
             let symbol = |column: u16| match points[usize::from(column) * points.len() / usize::from(inside.width)] {
                 point if point.is_finite() => {
                     let eighths = (point / highest * f64::from(lines) * 8.0).ceil() as usize;
-                    eighths.checked_sub(usize::from(lines - 1 - line) * 8 + 1).map_or(' ', |level| LEVELS[level.min(7)])
+                    bar_part(eighths, lines - 1 - line)
                 }
                 _ => '!',
             };

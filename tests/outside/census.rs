@@ -236,3 +236,14 @@ fn a_sparse_constant_has_its_dense_value() {
         assert_eq!(census(&graph, &[]).succeeds().json["values"]["y"]["data"], json!([0, -5, -6, 0]));
     }
 }
+
+#[test]
+fn the_interface_takes_the_flags_that_verify_and_write() {
+    let scratch = Scratch::empty();
+    let (model, written) = (heads().save(&scratch, "heads"), scratch.path("folded.onnx"));
+    let flags = [&*model, "--pin", "x=1,2,8", "--verify", "--values", "--write", &written];
+    call(&flags).succeeds().says("held 4 folded values").says("1 of 5 nodes");
+    assert_eq!(statuses(&call(&["census", &written])), "runtime");
+    Terminal::open(&flags).see("1 of 5 nodes").press("q").ends_well();
+    command(&[&fixture("shapes"), "--write", &written]).assert().code(2);
+}

@@ -256,3 +256,18 @@ fn two_lone_models_are_compared_operator_by_operator() {
     assert_eq!(call(&["diff", &records[0], &records[1]]).json["first"]["node"], "/vae_decoder/up1/Conv");
     assert_eq!(run(&decoders[1], &["--break", "nonfinite"]).json["stopped"]["node"], "/vae_decoder/up1/Cast");
 }
+
+#[test]
+fn a_unet_whose_batch_is_fixed_at_two_gives_the_same_run() {
+    let (open, fixed) = (Scratch::of("export"), Scratch::of("export"));
+    let pins = ["--pin", "sample=2,4,4,4", "--pin", "encoder_hidden_states=2,77,16"];
+    call(&[&["census", &open.path("unet/model.onnx"), "--write", &fixed.path("unet/model.onnx")], &pins[..]].concat())
+        .succeeds();
+    for guidance in ["7.5", "1"] {
+        let [expected, found] = [&open, &fixed].map(|export| {
+            draw(export, &["--guidance", guidance, "--negative-prompt", "a dog"]).succeeds();
+            export.array::<f32>("out/latents.npy").1
+        });
+        assert!(expected.iter().zip(&found).all(|(a, b)| (a - b).abs() < 1e-3), "{expected:?} {found:?}");
+    }
+}

@@ -3,12 +3,16 @@
 
 use std::{
     fs,
+    os::unix::fs::{FileTypeExt, PermissionsExt},
     process::{Command, Stdio},
     thread,
     time::Duration,
 };
 
-use crate::support::{BINARY, Scratch, answer, call, command, fixture};
+use crate::{
+    support::{BINARY, Scratch, answer, call, command, fixture},
+    terminal::Terminal,
+};
 
 fn shell(line: &str, scratch: &Scratch) -> (Option<i32>, String) {
     let output = Command::new("bash")
@@ -72,4 +76,90 @@ fn a_library_that_is_not_onnx_runtime_is_named() {
         answer(command(&["run", &fixture("shapes")]).env("ORT_DYLIB_PATH", library))
             .fails("run/runtime", &[library, "ORT_DYLIB_PATH"]);
     }
+}
+
+#[test]
+fn a_pipe_is_written_through_and_a_private_file_stays_private() {
+    let scratch = Scratch::empty();
+    let sealed = fs::read_to_string(fixture("shapes/tensor_execution_manifest.json")).unwrap();
+    let seal = r#""$0" seal "$1/tensor_execution_manifest.json" --write"#;
+    let private = scratch.write("private.json", "old");
+    fs::set_permissions(&private, fs::Permissions::from_mode(0o600)).unwrap();
+    let line = format!("mkfifo pipe; timeout 60 cat pipe > piped.json & {seal} pipe && wait && {seal} private.json");
+    assert_eq!(shell(&line, &scratch).0, Some(0));
+    assert!(scratch.text("piped.json") == sealed && scratch.text("private.json") == sealed);
+    assert!(fs::metadata(scratch.path("pipe")).unwrap().file_type().is_fifo());
+    assert_eq!(fs::metadata(private).unwrap().permissions().mode() & 0o777, 0o600);
+}
+
+/// A library whose one entry point does what the C statements say, and then claims to be ONNX Runtime 1.16.
+fn fake_runtime(scratch: &Scratch, statements: &str) -> String {
+    let source = r#"#include <stdio.h>
+        #include <stdlib.h>
+        static const void *api(unsigned version) { return 0; }
+        static const char *version(void) { return "1.16.3"; }
+        static const void *base[] = {api, version};
+        const void *OrtGetApiBase(void) { STATEMENTS return base; }"#;
+    scratch.write("fake.c", source.replace("STATEMENTS", statements));
+    assert_eq!(shell("cc -shared -fPIC fake.c -o fake.so", scratch).0, Some(0));
+    scratch.path("fake.so")
+}
+
+#[test]
+fn an_old_runtime_is_named_and_what_it_prints_waits_for_the_end() {
+    let scratch = Scratch::empty();
+    let library = fake_runtime(&scratch, r#"fputs("scribble\n", stderr);"#);
+    answer(command(&["run", &fixture("shapes")]).env("ORT_DYLIB_PATH", &library))
+        .fails("run/runtime", &["1.16.3", "1.22"]);
+    let mut terminal = Terminal::open_with(&["demo"], (80, 24), &[("ORT_DYLIB_PATH", &library)]);
+    terminal.see("paused").press("s").see("1.16.3");
+    assert!(!String::from_utf8_lossy(&terminal.raw).contains("scribble"));
+    terminal.press("q").ends_well();
+    assert!(terminal.text().contains("scribble"));
+}
+
+#[test]
+fn a_crash_in_the_runtime_restores_the_terminal() {
+    for (statements, signal) in [("*(volatile int *)0 = 0;", "SIGSEGV"), ("abort();", "SIGABRT")] {
+        let scratch = Scratch::empty();
+        let library = fake_runtime(&scratch, statements);
+        let variables = [("ORT_DYLIB_PATH", &*library)];
+        let mut terminal = Terminal::open_with(&[&fixture("shapes")], (80, 24), &variables);
+        // The pseudo-terminal's library gives 1 for any death by a signal.
+        terminal.see("paused").press("s").ends_with(1);
+        assert!(terminal.text().contains(&format!("crashed with {signal}")), "{}", terminal.text());
+    }
+}
+
+#[test]
+fn a_file_that_is_cut_while_it_is_open_ends_in_a_message() {
+    let scratch = Scratch::of("trace");
+    let mut terminal = Terminal::open(&[&scratch.path("model.gguf")]);
+    terminal.see("Tensors");
+    scratch.write("model.gguf", "");
+    terminal.press("v").ends_with(2);
+    assert!(terminal.text().contains("cut short"), "{}", terminal.text());
+}
+
+#[test]
+fn a_closed_terminal_ends_the_program_even_if_no_hang_up_reaches_it() {
+    let close = "import os, pty, subprocess, sys
+ours, theirs = pty.openpty()
+program = subprocess.Popen(sys.argv[1:], stdin=theirs, stdout=theirs, stderr=theirs, start_new_session=True)
+os.read(ours, 1)
+os.close(ours)
+try: program.wait(60)
+finally: program.kill()";
+    let ran = Command::new("python3").args(["-c", close, BINARY, &fixture("shapes")]).output().unwrap();
+    assert!(ran.status.success(), "{ran:?}");
+}
+
+#[test]
+fn ctrl_z_gives_the_shell_its_terminal_until_fg() {
+    let mut terminal = Terminal::running("bash", &["--norc", "-i"], (80, 24), &[("HISTFILE", "")]);
+    terminal.press(&format!("'{BINARY}' demo\r")).see("paused").press("s").see("1 invocation").press("\x1a");
+    terminal.until_any_byte("the shell", |terminal| terminal.text().contains("Stopped"));
+    assert!(!terminal.parser.screen().alternate_screen());
+    terminal.press("fg\r").see("Steps").see("1 invocation").press("s").see("2 invocations").press("q");
+    terminal.until_any_byte("the shell", |terminal| !terminal.parser.screen().alternate_screen());
 }

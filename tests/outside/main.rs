@@ -1,5 +1,6 @@
 //! The real binary from outside. One test program, so that it is linked once.
 
+mod arrays;
 mod census;
 mod checking;
 mod demo;

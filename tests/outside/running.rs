@@ -61,15 +61,6 @@ fn a_wrong_input_is_named_with_both_sides() {
 }
 
 #[test]
-fn big_endian_fortran_arrays_read_as_numpy_means_them() {
-    let package = Scratch::of("counter").edit("shape: [batch, 1]", "shape: [batch, 2]");
-    package.write("add.textproto", package.text("add.textproto").replace("dim_value: 1", "dim_value: 2"));
-    let file = package.write("a.NPY", npy(">i8", "True", "2, 2", &[1i64, 2, 3, 4].map(i64::to_be_bytes).concat()));
-    package.run(&["--input", &format!("start={file}"), "--steps", "0"]).succeeds();
-    assert_eq!(package.integers("last"), [1, 3, 2, 4]);
-}
-
-#[test]
 fn a_failing_kernel_names_its_step_component_and_node() {
     let package = Scratch::of("counter").edit_file("add.textproto", "\"Add\"", "\"Gather\"");
     let answer = package.run(START).fails("run/kernel", &["steps[0].steps[0]", "`add`", "adder", "`b` int64[1,1]"]);

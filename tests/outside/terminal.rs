@@ -14,10 +14,13 @@ const PATIENCE: Duration = Duration::from_secs(if option_env!("CI").is_some() { 
 pub struct Terminal {
     pub parser: vt100::Parser,
     pub raw: Vec<u8>,
+    /// When the last of those bytes came, before they were parsed.
+    pub arrival: Instant,
+    pub patience: Duration,
     child: Box<dyn Child + Send + Sync>,
     master: Box<dyn MasterPty + Send>,
     keys: Box<dyn Write + Send>,
-    output: Receiver<Vec<u8>>,
+    output: Receiver<(Instant, Vec<u8>)>,
     modes_before: String,
 }
 
@@ -26,9 +29,13 @@ impl Terminal {
         Self::open_with(arguments, (80, 24), &[])
     }
 
-    pub fn open_with(arguments: &[&str], (cols, rows): (u16, u16), variables: &[(&str, &str)]) -> Self {
+    pub fn open_with(arguments: &[&str], size: (u16, u16), variables: &[(&str, &str)]) -> Self {
+        Self::running(env!("CARGO_BIN_EXE_lineage-tui"), arguments, size, variables)
+    }
+
+    pub fn running(program: &str, arguments: &[&str], (cols, rows): (u16, u16), variables: &[(&str, &str)]) -> Self {
         let pair = portable_pty::native_pty_system().openpty(PtySize { rows, cols, ..PtySize::default() }).unwrap();
-        let mut command = CommandBuilder::new(env!("CARGO_BIN_EXE_lineage-tui"));
+        let mut command = CommandBuilder::new(program);
         command.args(arguments);
         ["NO_COLOR", "TMUX", "TERM_PROGRAM", "LC_TERMINAL"].iter().for_each(|name| command.env_remove(name));
         let usual = [("TERM", "xterm-256color"), ("LC_ALL", "C.UTF-8"), ("COLORTERM", "truecolor")];
@@ -39,14 +46,24 @@ impl Terminal {
         thread::spawn(move || {
             let mut buffer = vec![0; 1 << 16];
             while let Ok(count @ 1..) = reader.read(&mut buffer) {
-                _ = sender.send(buffer[..count].to_vec());
+                _ = sender.send((Instant::now(), buffer[..count].to_vec()));
             }
         });
         let (parser, keys) = (
             vt100::Parser::new(rows.try_into().unwrap(), cols.try_into().unwrap(), 0),
             pair.master.take_writer().unwrap(),
         );
-        Self { parser, raw: Vec::new(), child, master: pair.master, keys, output, modes_before }
+        Self {
+            parser,
+            raw: Vec::new(),
+            arrival: Instant::now(),
+            patience: PATIENCE,
+            child,
+            master: pair.master,
+            keys,
+            output,
+            modes_before,
+        }
     }
 
     pub fn press(&mut self, keys: &str) -> &mut Self {
@@ -63,7 +80,8 @@ impl Terminal {
     }
 
     fn take(&mut self, patience: Duration) -> bool {
-        let Ok(bytes) = self.output.recv_timeout(patience) else { return false };
+        let Ok((arrival, bytes)) = self.output.recv_timeout(patience) else { return false };
+        self.arrival = arrival;
         self.parser.process(&bytes);
         self.raw.extend(bytes);
         true
@@ -76,7 +94,7 @@ impl Terminal {
 
     #[track_caller]
     pub fn until_any_byte(&mut self, what: &str, holds: impl Fn(&Self) -> bool) -> &mut Self {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + self.patience;
         while !holds(self) {
             assert!(
                 self.take(deadline.saturating_duration_since(Instant::now())),
@@ -118,7 +136,7 @@ impl Terminal {
 
     #[track_caller]
     pub fn ends_with(&mut self, status: i32) {
-        while self.take(PATIENCE) {}
+        while self.take(self.patience) {}
         assert_eq!(
             self.child.try_wait().unwrap().or_else(|| self.child.wait().ok()).unwrap().exit_code(),
             status as u32,

@@ -147,3 +147,11 @@ fn the_tab_shows_the_worst_tensor_and_its_block() {
         .see("permutation of the q and k rows is missing");
     terminal.see("Worst block").press("\rjjj\r").see("the source of blk.").press("q").ends_with(1);
 }
+
+#[test]
+fn the_manifest_is_not_written_over_the_model() {
+    let scratch = Scratch::of("trace");
+    let gguf = scratch.path("model.gguf");
+    call(&["trace", &scratch.path("checkpoint"), &gguf, "--write", &gguf]).fails("file/unwritable", &["would replace"]);
+    trace(&scratch, "model.gguf").succeeds();
+}

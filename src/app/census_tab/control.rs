@@ -98,9 +98,7 @@ impl App {
         // What the graph on screen has goes to it alone, since other components may use the name for another size.
         let outcome = subjects::pin(&mut pinned[tab.current..=tab.current], &shapes, &symbols)
             .or_else(|_| subjects::pin(&mut pinned, &shapes, &symbols));
-        outcome
-            .and_then(|()| pinned.iter().try_for_each(subjects::Subject::check_pins))
-            .map_err(|finding| finding.message.clone())?;
+        outcome.and_then(|()| pinned.iter().try_for_each(subjects::Subject::check_pins))?;
         tab.stale.extend((0..pinned.len()).filter(|&at| pinned[at].asked != tab.subjects[at].asked));
         tab.subjects = pinned;
         self.awaits_census = !tab.stale.is_empty();
@@ -133,7 +131,9 @@ impl App {
     }
 
     pub(in crate::app) fn show_component(&mut self, name: &str) -> Result<(), String> {
-        let subject = self.census_tab()?.subjects.iter().position(|subject| subject.name == name);
+        let tab = self.census_tab()?;
+        let subject = tab.subjects.iter().position(|subject| subject.name == name);
+        let subject = subject.or(name.is_empty().then_some(tab.current));
         let subject = subject.ok_or_else(|| format!("there is no component `{name}` with a graph; Tab completes"))?;
         self.follow(Link::Row(Pane::Overview, 0))?;
         self.show_subject(subject).map(drop)

@@ -10,7 +10,11 @@ use std::{
     sync::Arc,
 };
 
-use super::{Link, Row, Rows, Tone, popup::Choice, tree::Tree};
+use super::{
+    Link, Row, Rows, Tone,
+    search::{Choice, Choices},
+    tree::Tree,
+};
 use crate::{
     engine::{
         fold::{Reading, Status, subjects::Subject},
@@ -136,7 +140,7 @@ impl CensusTab {
     /// What can stand for a command's argument.
     pub(super) fn names(&self, argument: &str) -> Vec<String> {
         match argument {
-            "COMPONENT" => self.subjects.iter().map(|subject| subject.name.clone()).collect(),
+            "[COMPONENT]" => self.subjects.iter().map(|subject| subject.name.clone()).collect(),
             "INPUT=1,10" => self.graph().input_names().into_iter().map(|name| format!("{name}=")).collect(),
             "SYMBOL=N" => self.graph().symbols().into_iter().map(|name| name + "=").collect(),
             "TENSOR" if self.probe().is_some() => {
@@ -175,7 +179,7 @@ impl CensusTab {
         })
     }
 
-    pub(super) fn searchable(&self) -> Vec<Choice> {
+    pub(super) fn searchable(&self) -> Choices {
         let graph = self.graph();
         let nodes = graph.order.iter().map(|&node| Choice {
             text: graph.label(node),

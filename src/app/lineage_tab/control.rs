@@ -95,7 +95,7 @@ impl App {
         }
         let tab = self.lineage_tab()?;
         if !folder.is_empty() {
-            (tab.folder, tab.errors) = (folder.into(), Default::default());
+            (tab.folder, tab.errors) = (crate::format::files::typed_path(folder.as_ref()), Default::default());
         }
         let job = Job::Verify(tab.lineage.clone(), tab.folder.clone());
         self.start(job);

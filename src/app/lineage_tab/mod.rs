@@ -8,7 +8,7 @@ use std::{collections::HashMap, path::PathBuf, sync::Arc};
 
 use super::{
     Link, Row, Rows, Tone,
-    popup::Choice,
+    search::{Choice, Choices},
     tree::{Tree, natural_order},
     wires,
 };
@@ -19,7 +19,7 @@ use crate::{
     tensor::Distance,
 };
 
-/// In a larger manifest only the sources are searched, so that each key is answered at once; `:node` finds any id.
+/// In a larger manifest only the sources are searched, so that the search ends soon; `:node` finds any id.
 const MAX_SEARCHED: usize = 60_000;
 
 pub struct LineageTab {
@@ -174,19 +174,20 @@ impl LineageTab {
         })
     }
 
-    pub fn searchable(&self) -> Vec<Choice> {
-        let lineage = &self.lineage;
-        let sources = self.sources.iter().map(|&source| {
-            Choice::new(&lineage.manifest().nodes[source].semantic_name, "source", Link::Vertex(source))
-        });
-        let others = (0..lineage.vertex_count()).take_while(|_| lineage.vertex_count() <= MAX_SEARCHED).map(|vertex| {
+    pub fn searchable(&self) -> Choices {
+        let (lineage, sources) = (self.lineage.clone(), self.sources.clone());
+        let others = Some(lineage.vertex_count()).filter(|&count| count <= MAX_SEARCHED).unwrap_or(0);
+        Choices::new(sources.len() + others, move |index| {
+            if let Some(&source) = sources.get(index) {
+                return Choice::new(&lineage.manifest().nodes[source].semantic_name, "source", Link::Vertex(source));
+            }
+            let vertex = index - sources.len();
             let kind = match lineage.item(vertex) {
                 Item::Node(_) => "node",
                 Item::Edge(_) => "edge",
                 Item::Binding(_) => "binding",
             };
             Choice::new(lineage.item(vertex).id(), kind, Link::Vertex(vertex))
-        });
-        sources.chain(others).collect()
+        })
     }
 }

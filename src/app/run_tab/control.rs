@@ -1,12 +1,12 @@
-//! Giving the run orders, and taking in what comes back.
+//! Giving the run orders.
 
 use super::RunTab;
 use crate::{
-    app::{Action, App, Command, Pane, Purpose, Row, Subject, Tone},
+    app::{Action, App, Pane, Purpose, Row, Subject, Tone},
     engine::{
-        debugger::{Condition, Goal, Provenance, Stop, Stride},
+        debugger::{Condition, Goal, Stop, Stride},
         fold::{Pin, Pins},
-        worker::{Order, Report, Snapshot, Status},
+        worker::{Order, Status},
     },
     finding::Finding,
     graph::workflow::{Producer, StepId},
@@ -27,7 +27,7 @@ impl App {
                 self.say(message, Tone::Plain);
             }
             _ if !run.package.can_start() => {
-                return Err("the workflow is refused, so it cannot run; see the Findings tab".into());
+                return Err(super::REFUSED.into());
             }
             (Action::Edit, _) => {
                 let name = self.selected_input().ok_or("select an input in the Values pane, or use :set NAME VALUE")?;
@@ -65,12 +65,12 @@ impl App {
 
     pub(in crate::app) fn set_input(&mut self, name: &str, value: &str) -> Result<(), String> {
         let run = self.run_tab()?;
-        run.request.set(&run.package, name, value.into()).map_err(|finding| finding.message.clone())?;
+        run.request.set(&run.package, name, value.into())?;
         run.restart();
         Ok(())
     }
 
-    fn not_started(&mut self, finding: &Finding) {
+    pub(super) fn not_started(&mut self, finding: &Finding) {
         let is_input = |name: &&String| {
             self.opened.package.as_ref().is_some_and(|package| package.workflow().inputs.contains_key(&***name))
         };
@@ -113,140 +113,10 @@ impl App {
         self.ask_with(Purpose::Answer(flag.unwrap_or(name).into()), &format!("Input {name}"), rows.into());
     }
 
-    pub(in crate::app) fn receive(&mut self, report: Report) {
-        match report {
-            Report::Notice(text) => self.say(text, Tone::Accent),
-            Report::Summarized => {}
-            Report::Done(outcome) => {
-                let outcome = outcome.map(|message| self.say(message, Tone::Good));
-                self.complain(outcome);
-            }
-            Report::Compared(comparison) => (self.comparison, self.viewer) = (Some(comparison), None),
-            Report::Headroom(headroom) => self.list_headroom(&headroom),
-            Report::Snapshot(snapshot) => {
-                self.show(*snapshot);
-                self.observe_shapes();
-            }
-        }
-    }
-
-    /// Gives each component's census the shapes of its next invocation, else of its latest.
-    fn observe_shapes(&mut self) {
-        let Some((run, census)) = self.run.as_ref().zip(self.census.as_mut()) else { return };
-        if run.package.is_lone() && run.request.inputs.is_empty() {
-            return;
-        }
-        let (plan, moment) = (run.plan(), &run.snapshot.moment);
-        let done = moment.latest.iter().flatten().chain(&moment.last).map(|done| (done.op, done.inputs.clone()));
-        let next = moment.run.next_inputs(plan).map(|inputs| (moment.run.position, inputs));
-        let calls = done
-            .chain(next)
-            .filter_map(|(op, inputs)| plan.invoke_at(op).map(|invoke| (invoke.component, (invoke, inputs))));
-        for (component, (invoke, inputs)) in calls.collect::<std::collections::BTreeMap<_, _>>() {
-            let ports = invoke.inputs.iter().map(|(port, _)| &**port).zip(&inputs);
-            component.into_iter().for_each(|component| census.observe(component, ports.clone()));
-        }
-    }
-
     /// The census subject of the component that the selected step invokes.
     pub(in crate::app) fn subject_of_step(&self) -> Option<usize> {
         let (plan, step) = (self.run.as_ref()?.plan(), self.selected_step()?);
         self.census.as_ref()?.subject_of(plan.invokes().find(|&(other, _)| other == step)?.1.component?)
-    }
-
-    fn show(&mut self, snapshot: Snapshot) {
-        let subject = self.subject_in(Pane::Values);
-        let Some(run) = &mut self.run else { return };
-        let point = |snapshot: &Snapshot| {
-            (snapshot.moment.run.invocations, snapshot.moment.run.position, snapshot.moment.run.iteration())
-        };
-        let (has_moved, warned) = (point(&snapshot) != point(&run.snapshot), run.snapshot.warnings.len());
-        let has_arrived = (run.snapshot.orders_done + 1..=snapshot.orders_done).contains(&run.last_move);
-        let has_switched = snapshot.fork != run.snapshot.fork;
-        if let Some(fork) = snapshot.forks.get(snapshot.fork).filter(|_| has_switched) {
-            run.request = fork.request.clone();
-        }
-        let was_finished = matches!(run.snapshot.status, Status::Stopped(Stop::Finished));
-        let old = std::mem::replace(&mut run.snapshot, snapshot);
-        if has_switched && matches!(old.status, Status::Stopped(_)) {
-            run.before = Some(old);
-        } else if has_arrived && run.goal == Goal::Settle {
-            run.before = None;
-        } else if matches!(old.status, Status::Stopped(_))
-            && (has_moved || matches!(run.snapshot.status, Status::Running))
-        {
-            run.before = Some(old);
-        }
-        self.findings.truncate(self.findings_of_files);
-        let is_new =
-            |finding: &&Finding| !self.opened.findings.iter().any(|known| finding.message.ends_with(&known.message));
-        // A lone model is often opened only to be looked at, so what its inputs lack is said once a run is tried.
-        let is_idle = run.package.is_lone() && run.goal == Goal::Settle && run.request.inputs.is_empty();
-        self.findings.extend(
-            run.failure().filter(is_new).into_iter().chain(&run.snapshot.warnings).filter(|_| !is_idle).cloned(),
-        );
-
-        let (status, is_settled) = (run.snapshot.status.clone(), !run.is_busy());
-        let warning = run.snapshot.warnings.get(warned).filter(|_| !is_idle).map(|finding| finding.message.clone());
-        let undecodable = run.snapshot.decoded.clone().and_then(Result::err).filter(|_| run.decoding);
-        let has_finished = !was_finished && matches!(status, Status::Stopped(Stop::Finished));
-        if let Some(folder) = self.preferences.out.clone().filter(|_| has_finished) {
-            self.errands += 1;
-            self.commands.push(Command::SaveOutputs(folder, run.package.clone(), run.state().clone()));
-        }
-        let (provenance, goal) = (run.snapshot.moment.provenance, run.goal);
-        let spoilt = run
-            .snapshot
-            .outputs
-            .iter()
-            .find(|view| view.tensor.ready_stats().is_some_and(|stats| stats.nonfinite() > 0));
-        let spoilt = spoilt.map(|view| view.name.clone()).filter(|_| has_finished);
-        let picture = run.picture_output().filter(|_| has_finished);
-        // Rows come and go as outputs appear, so the cursor stays with its value and not with its index.
-        let value_row = picture.or(subject).and_then(|subject| run.value_row_of(&subject));
-        let step_row = run.current_row().filter(|_| has_moved || has_arrived || has_switched);
-        if let Some(why) = undecodable {
-            run.decoding = false;
-            run.order(Order::Decode(false));
-            self.say(format!("cannot decode: {why}"), Tone::Bad);
-        }
-        value_row.into_iter().for_each(|row| self.select(Pane::Values, row));
-        step_row.into_iter().for_each(|row| self.select(Pane::Steps, row));
-        if has_moved || has_switched {
-            self.census.iter_mut().for_each(|tab| tab.probe = None);
-        }
-        if has_moved && self.message.as_ref().is_some_and(|(_, tone)| *tone == Tone::Accent) {
-            self.message = None;
-        }
-        warning.into_iter().for_each(|warning| self.say(format!("warning: {warning}"), Tone::Warning));
-        match status {
-            Status::NotStarted(finding) if is_settled && !is_idle => self.not_started(&finding),
-            Status::Stopped(Stop::Failed(finding)) if is_settled => self.say(&finding.message, Tone::Bad),
-            Status::Stopped(Stop::Nonfinite(text)) if has_arrived => {
-                self.say(text, Tone::Warning);
-                let outcome = self.probe_last();
-                self.complain(outcome);
-            }
-            Status::Stopped(Stop::Condition(text)) if has_arrived => self.say(text, Tone::Warning),
-            Status::Stopped(Stop::Finished) if has_arrived && goal == Goal::FirstNonfinite => {
-                self.say("every invocation's outputs are finite", Tone::Good)
-            }
-            Status::Stopped(Stop::Breakpoint(step)) if has_arrived => {
-                let label = self.run.as_ref().map(|run| run.plan().steps[step].label.clone()).unwrap_or_default();
-                self.say(format!("stopped at the breakpoint before {label}"), Tone::Warning);
-            }
-            _ => spoilt
-                .into_iter()
-                .for_each(|name| self.say(format!("`{name}` is not finite; ! finds where that began"), Tone::Warning)),
-        }
-        if let Provenance::Differs(index) = provenance
-            && has_arrived
-        {
-            self.say(
-                format!("these values were recomputed, and from invocation {index} on they are not the original ones"),
-                Tone::Warning,
-            );
-        }
     }
 
     /// The tensor for the preview pane.
@@ -286,7 +156,7 @@ impl RunTab {
         self.order(Order::Start(self.request.clone()));
     }
 
-    fn picture_output(&self) -> Option<Subject> {
+    pub(super) fn picture_output(&self) -> Option<Subject> {
         let is_picture = |output: usize| self.plan().outputs[output].output.value_range.is_some();
         self.snapshot.outputs.iter().find(|view| is_picture(view.output)).map(|view| Subject::Output(view.name.clone()))
     }

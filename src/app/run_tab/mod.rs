@@ -2,13 +2,17 @@
 
 mod control;
 mod ports;
+mod reports;
 mod steps;
 mod travel;
 mod values;
 
 use std::{collections::HashSet, sync::Arc};
 
-use super::{Command, Link, Shown, Subject, Tone, popup::Choice};
+use super::{
+    Command, Link, Shown, Subject, Tone,
+    search::{Choice, Choices},
+};
 use crate::{
     engine::{
         debugger::{Breakpoints, Condition, Goal, Stop},
@@ -19,6 +23,8 @@ use crate::{
     graph::workflow::{Package, Plan, Producer, StepId, ValueId},
     tensor::counted,
 };
+
+const REFUSED: &str = "the workflow is refused, so it cannot run; see the Findings tab";
 
 pub struct RunTab {
     pub(super) request: Request,
@@ -199,7 +205,7 @@ impl RunTab {
         names
     }
 
-    pub(super) fn searchable(&self) -> Vec<Choice> {
+    pub(super) fn searchable(&self) -> Choices {
         let plan = self.plan();
         let steps = plan.steps.iter().enumerate().map(|(id, step)| (step.label.clone(), "step", Link::Step(id)));
         let outputs = self

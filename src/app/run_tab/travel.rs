@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::RunTab;
 use crate::{
-    app::{Action, App, Link, Pane, Row, Tone, popup::Choice},
+    app::{Action, App, Link, Pane, Row, Tone, search::Choice},
     engine::{
         debugger::{Goal, Provenance},
         jobs::Job,
@@ -86,11 +86,7 @@ impl App {
     pub(in crate::app) fn errand(&mut self, errand: Errand) -> Result<(), String> {
         let run = self.run_tab()?;
         run.order(Order::Errand(errand));
-        if run.package.can_start() {
-            Ok(())
-        } else {
-            Err("the workflow is refused, so it cannot run; see the Findings tab".into())
-        }
+        if run.package.can_start() { Ok(()) } else { Err(super::REFUSED.into()) }
     }
 
     pub(in crate::app) fn fork(&mut self, change: &str) -> Result<(), String> {

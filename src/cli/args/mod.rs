@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, ValueEnum};
 use options::symbol_size;
-pub use options::{CensusOptions, LineageOptions, RunOptions, RuntimeOptions, ToleranceOptions};
+pub use options::{CensusOptions, Folding, LineageOptions, RunOptions, RuntimeOptions, ToleranceOptions};
 
 use crate::engine::fold::Pin;
 
@@ -27,6 +27,8 @@ pub struct Arguments {
     pub json: bool,
     #[command(flatten)]
     pub interface: Interface,
+    #[command(flatten)]
+    pub folding: Folding,
 }
 
 #[derive(clap::Subcommand)]
@@ -152,19 +154,12 @@ pub struct Census {
     /// Explain one node, given by its name, its index or one of its outputs
     #[arg(long, value_name = "NODE")]
     pub why: Option<String>,
-    /// With --json, add the known values of at most 1,024 elements
-    #[arg(long)]
-    pub values: bool,
-    /// Save the folded model
-    #[arg(long, value_name = "FILE")]
-    pub write: Option<PathBuf>,
-    /// Hold every folded value and shape against a run of the original in ONNX Runtime
-    #[arg(long)]
-    pub verify: bool,
     #[arg(from_global)]
     pub json: bool,
     #[command(flatten)]
     pub pins: CensusOptions,
+    #[command(flatten)]
+    pub folding: Folding,
     #[command(flatten)]
     pub runtime: RuntimeOptions,
 }

@@ -205,3 +205,24 @@ pub struct CensusOptions {
     #[arg(long, value_name = "SIZE", default_value = "256MiB", value_parser = parse_byte_size)]
     pub budget: usize,
 }
+
+/// What is done with a census once it is taken.
+#[derive(Args, Default)]
+#[command(next_help_heading = "Census")]
+pub struct Folding {
+    /// Save the folded model
+    #[arg(long, value_name = "FILE")]
+    pub write: Option<PathBuf>,
+    /// Hold every folded value and shape against a run of the original in ONNX Runtime
+    #[arg(long)]
+    pub verify: bool,
+    /// Add the known values of at most 1,024 elements to the JSON of `census`; the interface always shows them
+    #[arg(long)]
+    pub values: bool,
+}
+
+impl Folding {
+    pub fn is_asked(&self) -> bool {
+        self.write.is_some() || self.verify
+    }
+}

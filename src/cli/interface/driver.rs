@@ -1,14 +1,14 @@
 //! Carries out the app's commands. Whatever may take time runs on another thread and answers with an event.
 
 use std::{
-    io::{self, Write},
+    io,
     path::Path,
     sync::mpsc::{self, Receiver, RecvTimeoutError, Sender},
     thread::{self, JoinHandle},
     time::Duration,
 };
 
-use base64::prelude::*;
+use crossterm::{clipboard::CopyToClipboard, queue};
 
 use super::Opener;
 use crate::{
@@ -31,6 +31,9 @@ pub enum Message {
 pub struct Driver {
     pub app: App,
     pub has_quit: bool,
+    /// Whether it was a signal or the terminal's end that made it quit.
+    pub was_terminated: bool,
+    pub wants_shell: bool,
     pub sender: Sender<Message>,
     inbox: Receiver<Message>,
     opener: Opener,
@@ -42,8 +45,7 @@ pub struct Driver {
 }
 
 impl Driver {
-    pub fn new(opened: Opened, opener: Opener, options: &Interface, script: &str) -> Self {
-        let script = [opening_commands(&opened, options), vec![script.into()]].concat();
+    pub fn new(opened: Opened, opener: Opener, options: &Interface, script: Vec<String>) -> Self {
         let preferences = Preferences {
             out: options.run.out.clone(),
             tolerance: options.tolerance.tolerance(),
@@ -51,13 +53,15 @@ impl Driver {
             settings: options.run.runtime.settings(),
         };
         let ((sender, inbox), (app, commands)) =
-            (mpsc::channel(), App::new(opened, options.run.request(), preferences, &script.join("\n")));
+            (mpsc::channel(), App::new(opened, options.run.request(), preferences, script));
         let signalled = sender.clone();
-        signals::on_termination(move || _ = signalled.send(Message::Terminate), super::terminal::restore);
+        signals::on_termination(move || _ = signalled.send(Message::Terminate), super::restore);
         let settings = options.run.runtime.settings();
         let mut driver = Self {
             app,
             has_quit: false,
+            was_terminated: false,
+            wants_shell: false,
             sender,
             inbox,
             opener,
@@ -70,15 +74,24 @@ impl Driver {
         driver
     }
 
-    pub fn wait(&self) -> Message {
-        self.inbox.recv().unwrap_or(Message::Terminate)
+    /// Takes in all that has piled up, and at least one message unless the app has work of its own.
+    pub fn take_in(&mut self) {
+        let mut next = self.inbox.try_recv().ok();
+        if next.is_none() && self.app.is_searching() {
+            return self.app.search_further();
+        }
+        next = next.or_else(|| self.inbox.recv().ok());
+        while let Some(message) = next.filter(|_| !self.has_quit) {
+            match message {
+                Message::App(event) => self.handle(event),
+                Message::Redraw => {}
+                Message::Terminate => (self.has_quit, self.was_terminated) = (true, true),
+            }
+            next = self.inbox.try_recv().ok();
+        }
     }
 
-    pub fn poll(&self) -> Option<Message> {
-        self.inbox.try_recv().ok()
-    }
-
-    pub fn handle(&mut self, event: Event) {
+    fn handle(&mut self, event: Event) {
         self.app.update(event).into_iter().for_each(|command| self.carry_out(command));
     }
 
@@ -104,7 +117,10 @@ impl Driver {
                         _ = sender.send(Message::Redraw);
                     }
                 });
-                self.spawn(move || (Event::Job(number, job.run(&progress)), drop(running)).0);
+                self.spawn(move || {
+                    let _running = running;
+                    Event::Job(number, job.run(&progress))
+                });
             }
             Command::Reload => {
                 let opener = self.opener.clone();
@@ -114,14 +130,14 @@ impl Driver {
             Command::SaveOutputs(folder, package, run) => {
                 self.writers.push(self.spawn(move || {
                     let views = outputs::list(&package.plan, &run, usize::MAX, |_, slot| slot.joined());
-                    let written =
-                        outputs::write(&package.plan, &views, &folder).map_err(|finding| finding.message.clone());
+                    let written = outputs::write(&package.plan, &views, &folder).map_err(String::from);
                     Event::Saved(
                         written.map(|count| format!("wrote {} to {}", counted(count, "file"), folder.display())),
                     )
                 }));
             }
-            Command::Copy(text) => _ = write!(io::stdout(), "\x1b]52;c;{}\x07", BASE64_STANDARD.encode(text)),
+            Command::Copy(text) => _ = queue!(io::stdout(), CopyToClipboard::to_clipboard_from(text)),
+            Command::Suspend => self.wants_shell = true,
             Command::Quit => self.has_quit = true,
         }
     }
@@ -132,24 +148,6 @@ impl Drop for Driver {
         self.worker = None;
         self.writers.drain(..).for_each(|writer| _ = writer.join());
     }
-}
-
-/// What the flags ask for, as the `:` commands that do it.
-fn opening_commands(opened: &Opened, Interface { run, census, lineage, why, .. }: &Interface) -> Vec<String> {
-    let mut lines =
-        Vec::from_iter((lineage.artifacts.is_some() && opened.lineage.is_some()).then(|| "verify".to_owned()));
-    lines.extend(census.component.iter().map(|name| format!("component {name}")));
-    lines.extend(census.shapes.iter().map(|pin| format!("pin {pin}")));
-    lines.extend(census.dim.iter().map(|(symbol, size)| format!("dim {symbol}={size}")));
-    lines.extend(why.iter().map(|node| format!("why {node}")));
-    lines.extend(run.conditions.iter().map(|condition| format!("break {condition}")));
-    lines.extend(
-        run.record
-            .iter()
-            .map(|file| format!("record {}{}", file.display(), if run.no_tensors { " --no-tensors" } else { "" })),
-    );
-    lines.extend(run.headroom.iter().map(|file| format!("headroom {}", file.display())));
-    lines
 }
 
 fn save(typed: &Path, shown: &Shown) -> Result<String, String> {
@@ -165,5 +163,5 @@ fn save(typed: &Path, shown: &Shown) -> Result<String, String> {
     } else {
         return Err("the file's name must end in .npy or .png".into());
     };
-    written.map(|()| format!("saved {} to {}", shown.name, path.display())).map_err(|finding| finding.message.clone())
+    written.map(|()| format!("saved {} to {}", shown.name, path.display())).map_err(String::from)
 }

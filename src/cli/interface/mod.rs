@@ -2,10 +2,14 @@
 
 mod driver;
 mod graphics;
+#[cfg(unix)]
+mod held_errors;
+mod look;
+mod opening;
+mod screen;
 mod terminal;
 
 use std::{
-    fs,
     io::{self, IsTerminal},
     path::Path,
     sync::Arc,
@@ -13,11 +17,12 @@ use std::{
 
 use driver::{Driver, Message};
 pub use graphics::find_protocol;
-pub use terminal::{colour_is_unwanted, look};
+pub use look::{colour_is_unwanted, look};
+pub use screen::restore;
 
 use super::{
     CommandResult, Outcome, Usage,
-    args::{Check, Interface},
+    args::{Check, Folding, Interface},
     check::check,
     target,
 };
@@ -30,20 +35,27 @@ pub fn has_terminal(json: bool) -> bool {
     io::stdin().is_terminal() && io::stdout().is_terminal() && !json
 }
 
-pub fn open(path: &Path, options: &Interface, json: bool) -> CommandResult {
+pub fn open(path: &Path, options: &Interface, folding: &Folding, json: bool) -> CommandResult {
     let has_terminal = has_terminal(json);
     let script = match &options.script {
-        Some(file) => fs::read_to_string(file).map_err(|error| target::unopenable(file, error))?,
-        None if has_terminal => String::new(),
+        Some(file) => opening::read_script(file)?,
+        None if has_terminal || folding.is_asked() => Vec::new(),
         None => return check(&Check { path: path.into(), metadata_only: false, lineage: options.lineage.clone() }),
     };
     let opened = target::open(path, &options.lineage)?;
     opened.package.iter().try_for_each(|package| super::run::conditions(&options.run, package).map(drop))?;
+    let script = [opening::commands(&opened, options, folding)?, script].concat();
     let (path, lineage) = (path.to_owned(), options.lineage.clone());
-    show(opened, Arc::new(move || target::open(&path, &lineage)), options, &script, has_terminal)
+    show(opened, Arc::new(move || target::open(&path, &lineage)), options, script, has_terminal)
 }
 
-pub fn show(opened: Opened, opener: Opener, options: &Interface, script: &str, has_terminal: bool) -> CommandResult {
+pub fn show(
+    opened: Opened,
+    opener: Opener,
+    options: &Interface,
+    script: Vec<String>,
+    has_terminal: bool,
+) -> CommandResult {
     let driver = Driver::new(opened, opener, options, script);
     if !has_terminal {
         return Ok(run_script(driver));
@@ -56,18 +68,13 @@ pub fn show(opened: Opened, opener: Opener, options: &Interface, script: &str, h
 
 /// Prints what the message line would have shown, and how the run stands at the end.
 fn run_script(mut driver: Driver) -> Outcome {
-    let mut failed = false;
     while !driver.has_quit && driver.app.is_busy() {
-        match driver.wait() {
-            Message::App(event) => driver.handle(event),
-            Message::Terminate => (driver.has_quit, failed) = (true, true),
-            Message::Redraw => {}
-        }
+        driver.take_in();
     }
     let said = std::mem::take(&mut driver.app.said);
     let mut lines: Vec<_> = said.iter().map(|(text, _)| text.clone()).collect();
     lines.extend(driver.app.status().map(|(word, _, facts)| format!("{word}: {}", facts.join(", "))));
     let outcome = Outcome::judged(driver.app.findings.clone());
-    let failed = failed || outcome.failed || said.iter().any(|(_, tone)| *tone == Tone::Bad);
+    let failed = driver.was_terminated || outcome.failed || said.iter().any(|(_, tone)| *tone == Tone::Bad);
     Outcome { failed, lines: lines.clone(), ..outcome }.with("messages", lines)
 }

@@ -13,7 +13,7 @@ use crate::{
         probe::{Call, HALF_MAX, Headroom, Probe},
         run::Invocation,
     },
-    finding::Finding,
+    finding::{Finding, in_iteration},
     tensor::{counted, duration},
 };
 
@@ -29,11 +29,7 @@ pub fn describe_stop(debugger: &Debugger, stop: &Stop, elapsed: Duration, outcom
     );
     let (op, iteration) = last.map_or((run.position, run.iteration()), |done| (done.op, done.iteration));
     let component = plan.invoke_at(op).map(|invoke| &*invoke.name);
-    let place = format!(
-        "{}{}",
-        component.unwrap_or_default(),
-        iteration.map_or(String::new(), |iteration| format!(", iteration {iteration}"))
-    );
+    let place = in_iteration(component.unwrap_or_default(), iteration);
     let mut stopped = json!({"component": component, "iteration": iteration, "node": null, "op": null});
     let (reason, line) = match (stop, last) {
         (Stop::Finished, _) => {
@@ -72,7 +68,7 @@ pub fn describe_stop(debugger: &Debugger, stop: &Stop, elapsed: Duration, outcom
 fn blame(debugger: &Debugger, done: &Invocation, stopped: &mut Value) -> Result<String, String> {
     let (invoker, call) = (&debugger.invoker, Call::of(debugger.package(), done)?);
     let probe = Probe::take(call, &invoker.settings, &Progress::with(invoker.interrupt.clone()), &invoker.announce);
-    let probe = probe.map_err(|finding| finding.message.clone())?;
+    let probe = probe?;
     let (graph, blame) = (&probe.call.graph, probe.blame.as_ref().ok_or_else(|| probe.doubt())?);
     stopped["node"] = blame.culprit.map(|node| graph.label(node)).into();
     stopped["op"] = blame.culprit.map(|node| graph.proto(node).op_type()).into();

@@ -78,7 +78,10 @@ pub fn run(Run { path, options, pin, dim }: &Run) -> CommandResult {
     }
     let stopped = match &stop {
         Some(stop) => describe_stop(&debugger, stop, elapsed, &mut outcome),
-        None => (outcome.lines.push("refused, so nothing ran".into()), Value::Null).1,
+        None => {
+            outcome.lines.push("refused, so nothing ran".into());
+            Value::Null
+        }
     };
     let written = options.out.as_ref().filter(|_| is_finished).map(|folder| {
         outputs::write(&package.plan, &outputs, folder)

@@ -96,7 +96,7 @@ impl Debugger {
                 fork.origin = format!("{target}={text:.60} after {done} invocations of {}", parent.name);
             }
             None => {
-                fork.request.set(&package, target, text.into()).map_err(|finding| finding.message.clone())?;
+                fork.request.set(&package, target, text.into())?;
                 fork.origin = format!("{target}={text:.60} from the start of {}", parent.name);
             }
         }

@@ -277,7 +277,7 @@ impl Debugger {
             if run.is_at_loop_test(plan) {
                 run.leave_loop(plan);
             }
-            run.advance(plan, &mut self.invoker).map_err(|finding| finding.message.clone())?;
+            run.advance(plan, &mut self.invoker)?;
             if let Some(picture) = picture(&run) {
                 return Ok(picture);
             }

@@ -17,7 +17,6 @@ use crate::{
         recorder::graph_file,
         runtime::{Announce, Settings},
     },
-    finding::Finding,
     format::record::Record,
     graph::operators::Operators,
     tensor::{DType, Tensor},
@@ -64,10 +63,10 @@ pub fn compare_operators(
     (settings, progress, announce): (&Settings, &Progress, &Announce),
 ) -> Result<Vec<OperatorGap>, String> {
     let (Some(gap), Some(other)) = (difference.first(), &difference.other) else { return Ok(Vec::new()) };
-    let (entry, text) = (&record.entries[gap.entry], |finding: Finding| finding.message.clone());
+    let entry = &record.entries[gap.entry];
     let mut inputs = Vec::new();
     for port in &entry.inputs {
-        inputs.push((&*port.name, record.tensor(port).map_err(text)?.ok_or("the record has no tensors")?));
+        inputs.push((&*port.name, record.tensor(port)?.ok_or("the record has no tensors")?));
     }
     let side = |record: &Record| {
         let file =
@@ -75,14 +74,14 @@ pub fn compare_operators(
         if graph_file(Path::new(&file.path)).sha256 != file.sha256 {
             return Err(format!("{} is gone, or has changed since it was recorded", file.path));
         }
-        let graph = Arc::new(Operators::open(Path::new(&file.path)).map_err(|mut faults| text(faults.remove(0)))?);
+        let graph = Arc::new(Operators::open(Path::new(&file.path)).map_err(|mut faults| faults.remove(0))?);
         let call = Call::new(
             entry.title(),
             &graph,
             inputs.iter().map(|(port, tensor)| (*port, as_taken(&graph, port, tensor))),
         );
         let provider = record.header.settings.get("provider").unwrap_or(&settings.provider).clone();
-        Ok((call.prober(&Settings { provider, ..settings.clone() }, progress, announce).map_err(text)?, call))
+        Ok((call.prober(&Settings { provider, ..settings.clone() }, progress, announce)?, call))
     };
     let ((mut first, a), (mut second, b)) = (side(record)?, side(other)?);
     let unspooled = |error: io::Error| format!("a temporary file cannot be written: {error}");
@@ -95,7 +94,7 @@ pub fn compare_operators(
             .try_for_each(|(value, tensor)| spool.put(&a.graph.values[value].name, tensor));
         if written.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
     });
-    swept.map_err(|(_, finding)| text(finding)).and(written.map_err(unspooled))?;
+    swept.map_err(|(_, finding)| String::from(finding)).and(written.map_err(unspooled))?;
     drop(first);
     let (graph, mut errors, mut gaps) = (&b.graph, vec![0f64; b.graph.values.len()], Vec::new());
     let swept = second.sweep(b.inputs, &graph.order, |node, values| {
@@ -123,7 +122,7 @@ pub fn compare_operators(
         }
         ControlFlow::Continue(())
     });
-    swept.map(|()| gaps).map_err(|(_, finding)| text(finding))
+    swept.map(|()| gaps).map_err(|(_, finding)| String::from(finding))
 }
 
 /// A half-precision copy of a graph takes the same numbers in its own float type.

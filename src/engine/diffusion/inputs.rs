@@ -7,7 +7,7 @@ use crate::{
     engine::{
         fold::{Census, Pins},
         random,
-        run::Request,
+        run::{Request, input_fault},
     },
     finding::Finding,
     format::diffusers::{ClipTokenizer, Export, Family},
@@ -19,13 +19,9 @@ const MAX_SIDE: usize = 16384;
 
 type Tensors<'a> = BTreeMap<&'a str, Tensor>;
 
-fn fault(subject: &str, message: String) -> Finding {
-    Finding::error("run/input", message).about(subject)
-}
-
 fn flag<T: FromStr>(name: &str, text: &Option<String>, wanted: &str, default: T) -> Result<T, Finding> {
     text.as_ref().map_or(Ok(default), |text| {
-        text.trim().parse().map_err(|_| fault(name, format!("{name} takes {wanted}, not `{text}`")))
+        text.trim().parse().map_err(|_| input_fault(name, format!("{name} takes {wanted}, not `{text}`")))
     })
 }
 
@@ -37,7 +33,7 @@ pub fn prepare<'a>(
 ) -> Result<(Tensors<'a>, Scheduler), Finding> {
     request.takes_only(&Request::FLAGS.join(" "), "an export")?;
     if let Some((_, path)) = request.inputs.iter().find(|(name, _)| name.is_empty()) {
-        return Err(fault(path, format!("say which input {path} is for, as in --input noise={path}")));
+        return Err(input_fault(path, format!("say which input {path} is for, as in --input noise={path}")));
     }
     let (steps, guidance) = match export.family {
         Family::StableDiffusion => (50, 7.5),
@@ -58,7 +54,7 @@ pub fn prepare<'a>(
         [("noise", vec![1, 4, height, width]), ("step_noise", vec![scheduler.timesteps.len(), 1, 4, height, width])];
     for (name, mut shape) in noise_shapes {
         if let Some(given) = tensors.get(name).filter(|given| given.shape() != shape) {
-            return Err(fault(
+            return Err(input_fault(
                 name,
                 format!(
                     "the input `{name}` must be float32{} for this size and these steps, but is {given}",
@@ -68,13 +64,13 @@ pub fn prepare<'a>(
         }
         shape[0] *= usize::from(name == "noise" || scheduler.adds_noise());
         if !tensors.contains_key(name) {
-            tensors.insert(name, random::normal(shape, request.seed()?, name).map_err(|why| fault(name, why))?);
+            tensors.insert(name, random::normal(shape, request.seed()?, name).map_err(|why| input_fault(name, why))?);
         }
     }
     let guidance: f32 = flag("--guidance", &request.guidance, "a number", guidance)?;
     let guidance = tensors.entry("guidance_scale").or_insert(Tensor::from_f32(vec![1], [guidance])).stats().max;
     if guidance.is_nan() {
-        return Err(fault("--guidance", "the guidance must be a finite number".into()));
+        return Err(input_fault("--guidance", "the guidance must be a finite number".into()));
     }
     let (is_guided, truth) = (guidance > 1.0 && inputs.contains_key("is_guided"), |flag| {
         Tensor::from_scalars(DType::Bool, vec![1], [Scalar::Bool(flag)])
@@ -125,8 +121,9 @@ fn tokenize(
             if tensors.contains_key(name) {
                 continue;
             }
-            let text =
-                text.ok_or_else(|| fault(name, "the prompt is missing".into()).help("give --prompt TEXT".to_owned()))?;
+            let text = text.ok_or_else(|| {
+                input_fault(name, "the prompt is missing".into()).help("give --prompt TEXT".to_owned())
+            })?;
             let (ids, lost) = tokenizer.encode(text).map_err(|why| {
                 Finding::error("run/prompt", format!("the {side} cannot be turned into tokens: {why}"))
             })?;
@@ -173,7 +170,7 @@ fn latent_size(
                 .map(|side| side.trim().parse().ok().filter(|side| (1..=MAX_SIDE).contains(side)))
                 .collect();
             let Some(&[width, height]) = sides.as_deref() else {
-                return Err(fault(
+                return Err(input_fault(
                     "--size",
                     format!("--size takes WIDTHxHEIGHT in pixels, each up to {MAX_SIDE}, not `{text}`"),
                 ));

@@ -28,14 +28,18 @@ fn port_of(package: &Package, component: &str, port: &str) -> Signature {
         .unwrap_or_default()
 }
 
-/// Exporters differ in their ports' dtypes, and in the rank of a single number.
+/// Exporters differ in their ports' dtypes, in the rank of a single number, and in whether the batch is fixed at 2.
 pub fn at_port(model: &Model, port: &str, tensor: &Tensor) -> Tensor {
     let Signature { dtype, shape } = port_type(model, port);
-    let tensor = tensor.cast(dtype.unwrap_or(tensor.dtype()));
-    let single = shape
-        .filter(|_| tensor.len() == 1)
-        .map(|shape| Tensor::new(tensor.dtype(), vec![1; shape.len()], tensor.bytes().clone()));
-    single.and_then(Result::ok).unwrap_or(tensor)
+    let mut tensor = tensor.cast(dtype.unwrap_or(tensor.dtype()));
+    let Some(shape) = shape else { return tensor };
+    if tensor.len() == 1 {
+        tensor = tensor.strided(vec![1; shape.len()], 0, &vec![0; shape.len()]);
+    }
+    match (shape.first().and_then(|batch| batch.fixed()), tensor.shape().first()) {
+        (Some(2), Some(1)) => Tensor::concat(&[&tensor, &tensor], 0),
+        _ => tensor,
+    }
 }
 
 fn numbers(tensor: &Tensor) -> Vec<f64> {
@@ -113,6 +117,18 @@ pub fn run<'a>(
             let kept = |tensor: Tensor| if number("is_zero") == Ok(1.0) { each(&tensor, |_| 0.0) } else { tensor };
             vec![("states", kept(Tensor::concat(&[&first, &second], 2))), ("text_embeds", kept(pooled))]
         }
+        "pair" => match (input("first")?, input("second")?) {
+            (first, second) if first.rank() > 0 && first.joins(second, 0) => {
+                vec![("both", Tensor::concat(&[first, second], 0))]
+            }
+            (first, second) => return Err(format!("{first} and {second} do not make one batch")),
+        },
+        "unpair" => match input("both")? {
+            both if both.shape().first() == Some(&2) => {
+                vec![("first", both.slice(0, 0..1)), ("second", both.slice(0, 1..2))]
+            }
+            other => return Err(format!("the UNet gives {other} for a batch of 2")),
+        },
         "unscale" => vec![("latent_sample", each(input("latent")?, |x| x / export.scaling_factor))],
         "to_picture" => vec![("picture", each(input("sample")?, |x| (x / 2.0 + 0.5).clamp(0.0, 1.0)))],
         other => return Err(format!("there is no built-in component `{other}`")),

@@ -143,7 +143,11 @@ fn levels(settings: &Settings, training: usize) -> Result<Vec<f64>, Finding> {
     let [first, last] =
         [settings.positive("beta_start", 1.0)?, settings.positive("beta_end", 1.0)?].map(|beta| beta.powf(1.0 / power));
     let betas = (0..training).map(|at| (first + (last - first) * at as f64 / (training - 1) as f64).powf(power));
-    Ok(betas.scan(1.0, |level, beta| (*level *= 1.0 - beta, Some(*level)).1).collect())
+    let next_level = |level: &mut f64, beta: f64| {
+        *level *= 1.0 - beta;
+        Some(*level)
+    };
+    Ok(betas.scan(1.0, next_level).collect())
 }
 
 fn interpolate(values: &[f64], at: f64) -> f64 {

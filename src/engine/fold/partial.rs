@@ -94,10 +94,8 @@ fn computed(op: &Op, kernel: Elementwise, out: &Out) -> Option<Vec<Part>> {
 
 /// What can be said of a result although an operand is open.
 fn shortcut(op: &Op, dtype: DType, operands: &[Part]) -> Option<Part> {
-    use {
-        Part::{Known, Open},
-        Scalar::{Bool, Int},
-    };
+    use Part::{Known, Open};
+    use Scalar::{Bool, Int};
     match (op.node().op_type(), operands) {
         ("Where", &[Known(Bool(takes_first)), first, second]) => Some(if takes_first { first } else { second }),
         ("Equal", [Open(open), Known(Int(..0))] | [Known(Int(..0)), Open(open)]) if open.is_extent => {

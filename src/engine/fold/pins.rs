@@ -1,6 +1,10 @@
 //! Fixing the shapes of a graph's inputs.
 
-use std::{collections::BTreeMap, fmt, str::FromStr};
+use std::{
+    collections::{BTreeMap, HashMap},
+    fmt,
+    str::FromStr,
+};
 
 use super::fact::{Blocker, Dependence, Dim, Fact, Open};
 use crate::{
@@ -52,6 +56,7 @@ pub struct FreeDims {
     pub list: Vec<FreeDim>,
     /// By identity, from 1: the index into `list`. Inputs that share a symbol are not taken to be equal.
     identities: Vec<usize>,
+    by_name: HashMap<String, usize>,
 }
 
 pub struct FreeDim {
@@ -67,7 +72,7 @@ impl FreeDims {
     }
 
     fn blocker(&mut self, name: String, input: ValueId, axis: Option<usize>) -> usize {
-        self.list.iter().position(|free| free.name == name).unwrap_or_else(|| {
+        *self.by_name.entry(name.clone()).or_insert_with(|| {
             self.list.push(FreeDim { name, input, axis });
             self.list.len() - 1
         })

@@ -129,19 +129,20 @@ fn assign(
     names_in: impl Fn(&Operators) -> Vec<String>,
     set: impl Fn(&mut Pins, String),
 ) -> Result<(), Finding> {
-    let (mut known, mut is_found) = (Vec::new(), false);
-    for subject in subjects {
-        for name in names_in(&subject.graph) {
-            if typed == name || typed == format!("{}.{name}", subject.name) {
-                set(&mut subject.asked, name.clone());
-                is_found = true;
-            }
-            known.extend((!known.contains(&name)).then_some(name));
+    let mut is_found = false;
+    for subject in subjects.iter_mut() {
+        let own = typed.strip_prefix(&subject.name).and_then(|rest| rest.strip_prefix('.'));
+        for name in names_in(&subject.graph).into_iter().filter(|name| name == typed || Some(&**name) == own) {
+            set(&mut subject.asked, name);
+            is_found = true;
         }
     }
-    let unknown = || {
-        let message = format!("there is no {kind} `{typed}` to pin; the {kind}s are {}", listed(&known));
-        Finding::error("census/pin", message).about(typed).help(did_you_mean(typed, known.iter().map(String::as_str)))
-    };
-    is_found.then_some(()).ok_or_else(unknown)
+    if is_found {
+        return Ok(());
+    }
+    let mut seen = HashSet::new();
+    let names = subjects.iter().flat_map(|subject| names_in(&subject.graph));
+    let known: Vec<_> = names.filter(|name| seen.insert(name.clone())).collect();
+    let message = format!("there is no {kind} `{typed}` to pin; the {kind}s are {}", listed(&known));
+    Err(Finding::error("census/pin", message).about(typed).help(did_you_mean(typed, known.iter().map(String::as_str))))
 }

@@ -1,7 +1,6 @@
 //! Saving the folded model.
 
 use std::{
-    fs,
     io::Write,
     path::{Path, PathBuf},
 };
@@ -30,28 +29,22 @@ const ALIGNMENT: usize = 4096;
 
 /// Gives a summary, and a warning if external data could not be copied.
 pub fn write(census: &Census, path: &Path) -> Result<(String, Option<Finding>), Finding> {
-    let refuse = |why: &str| {
-        Finding::error("file/unwritable", format!("cannot write {}: {why}", path.display()))
-            .about(path.display().to_string())
-    };
     let source = &census.graph.model;
     let data_path = path.with_added_extension("data");
     let mut locations: Vec<_> =
         source.tensors().into_iter().filter_map(|tensor| Some(tensor.external()?.location)).collect();
     locations.dedup();
-    let is_read = |file: &Path| {
-        let read = locations.iter().map(|location| source.path.with_file_name(location)).chain([source.path.clone()]);
-        file.exists() && read.into_iter().any(|other| is_same(file, &other))
-    };
-    if is_read(path) || (!locations.is_empty() && is_read(&data_path)) {
-        return Err(refuse("that would replace a file of the model being read"));
+    let read = || locations.iter().map(|location| source.path.with_file_name(location)).chain([source.path.clone()]);
+    files::spare(path, read())?;
+    if !locations.is_empty() {
+        files::spare(&data_path, read())?;
     }
     let mut graph = folded_graph(census);
     let mut summary =
         format!("wrote {}: {} of {}", path.display(), graph.node.len(), counted(source.graph.node.len(), "node"));
     let (mut data, mut warning) = (DataFile { path: data_path, chunks: Vec::new(), len: 0 }, None);
     if !locations.is_empty() {
-        let is_moved = !is_same(&path.with_file_name("."), &source.path.with_file_name("."));
+        let is_moved = !files::is_same(&path.with_file_name("."), &source.path.with_file_name("."));
         graph.visit_tensors(&mut |tensor| {
             if let Err(why) = data.take(source, tensor, is_moved) {
                 let message =
@@ -62,7 +55,7 @@ pub fn write(census: &Census, path: &Path) -> Result<(String, Option<Finding>), 
     }
     let model = ModelProto { graph: Some(graph), ..source.header.clone() };
     if model.encoded_len() > i32::MAX as usize {
-        return Err(refuse("it would pass protobuf's limit of 2 GiB; try a smaller --budget"));
+        return Err(files::unwritable(path, "it would pass protobuf's limit of 2 GiB; try a smaller --budget"));
     }
     if !data.chunks.is_empty() {
         files::write(&data.path, |out| data.chunks.iter().try_for_each(|chunk| out.write_all(chunk)))?;
@@ -70,10 +63,6 @@ pub fn write(census: &Census, path: &Path) -> Result<(String, Option<Finding>), 
     }
     files::write(path, |out| out.write_all(&model.encode_to_vec()))?;
     Ok((summary, warning))
-}
-
-fn is_same(a: &Path, b: &Path) -> bool {
-    fs::canonicalize(a).is_ok_and(|a| fs::canonicalize(b).is_ok_and(|b| a == b))
 }
 
 fn folded_graph(census: &Census) -> GraphProto {

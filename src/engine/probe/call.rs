@@ -10,7 +10,7 @@ use crate::{
         run::Invocation,
         runtime::{Announce, Settings},
     },
-    finding::Finding,
+    finding::{Finding, in_iteration},
     graph::{
         operators::{Operators, ValueId},
         workflow::Package,
@@ -35,11 +35,7 @@ impl Call {
         let graph = invoke.component.and_then(|id| package.operators(id));
         let graph = graph.ok_or_else(|| format!("`{}` is not an ONNX graph, so it has no operators", invoke.name))?;
         let graph = graph.map_err(|faults| faults[0].message.clone())?;
-        let title = format!(
-            "{}{}",
-            invoke.name,
-            done.iteration.map_or(String::new(), |iteration| format!(", iteration {iteration}"))
-        );
+        let title = in_iteration(&invoke.name, done.iteration);
         let inputs = invoke.inputs.iter().map(|(port, _)| &**port).zip(done.inputs.iter().cloned());
         let outputs = invoke.outputs.iter().map(|(port, _)| &**port).zip(done.outputs.iter().cloned());
         Ok(Self { outputs: by_value(graph, outputs), ..Self::new(title, graph, inputs) })

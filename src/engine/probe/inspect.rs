@@ -110,10 +110,7 @@ impl Probe {
             .call
             .prober(settings, progress, announce)
             .and_then(|mut prober| prober.evaluate(&self.call.inputs, &[value]));
-        evaluated
-            .map_err(|finding| finding.message.clone())?
-            .remove(&value)
-            .ok_or_else(|| "that value is not a tensor of numbers".into())
+        evaluated?.remove(&value).ok_or_else(|| "that value is not a tensor of numbers".into())
     }
 }
 

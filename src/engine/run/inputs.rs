@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{
     Request, Run, Symbols,
-    request::{Supplied, Supply},
+    request::{Supplied, Supply, conversion_help, input_fault},
 };
 use crate::{
     engine::diffusion,
@@ -71,15 +71,13 @@ impl Run {
 
     fn check_input(&mut self, name: &Name, Input { contract, .. }: &Input, tensor: Tensor) -> Result<Tensor, Finding> {
         let Err(mismatch) = self.symbols.check(&tensor, contract, &name.text, None) else { return Ok(tensor) };
-        let conversion = contract.dtype.filter(|&dtype| dtype != tensor.dtype());
-        let help =
-            conversion.map(|dtype| format!("nothing is converted for you; in NumPy, save `array.astype(\"{dtype}\")`"));
+        let help = conversion_help(contract.dtype, &tensor);
         Err(fault(name, format!("the input `{name}` must be {contract}, but is {tensor}: {}", mismatch.why)).help(help))
     }
 }
 
 fn fault(name: &Name, message: String) -> Finding {
-    Finding::error("run/input", message).about(name.to_string()).at(&name.origin)
+    input_fault(name, message).at(&name.origin)
 }
 
 fn missing(name: &Name, input: &Input) -> Finding {

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use super::{
     Request,
-    request::{Supplied, Supply},
+    request::{Supplied, Supply, conversion_help, input_fault},
 };
 use crate::{
     engine::{
@@ -16,10 +16,6 @@ use crate::{
     graph::{operators::Operators, workflow::Package},
     tensor::{DType, Tensor},
 };
-
-fn fault(name: &str, message: String) -> Finding {
-    Finding::error("run/input", message).about(name)
-}
 
 pub fn supply<'a>(
     package: &'a Package,
@@ -38,7 +34,7 @@ pub fn supply<'a>(
     })?;
     for (_, path) in request.inputs.iter().filter(|(name, _)| name.is_empty()) {
         for (name, tensor) in read_set(package, graph, Path::new(path))
-            .map_err(|why| fault(path, format!("the inputs in {path} cannot be used: {why}")))?
+            .map_err(|why| input_fault(path, format!("the inputs in {path} cannot be used: {why}")))?
         {
             given.entry(name).or_insert(tensor);
         }
@@ -47,10 +43,8 @@ pub fn supply<'a>(
     for (name, tensor) in &given {
         let declared = signature(name);
         if !declared.admits(tensor) {
-            let conversion = declared.dtype.filter(|&dtype| dtype != tensor.dtype());
-            let help = conversion
-                .map(|dtype| format!("nothing is converted for you; in NumPy, save `array.astype(\"{dtype}\")`"));
-            return Err(fault(name, format!("the input `{name}` must be {declared}, but is {tensor}")).help(help));
+            let help = conversion_help(declared.dtype, tensor);
+            return Err(input_fault(name, format!("the input `{name}` must be {declared}, but is {tensor}")).help(help));
         }
         symbols.extend(
             declared
@@ -71,10 +65,13 @@ pub fn supply<'a>(
             .and_then(|extents| extents.into_iter().enumerate().map(|(axis, extent)| extent.or(bound(axis))).collect());
         let (Some(dtype), Some(shape)) = (declared.dtype, shape) else {
             let help = format!("give --input {name}=FILE.npy, or --pin {name}=SHAPE for seeded random values");
-            return Err(fault(name, format!("the input `{name}`, {declared}, is missing")).help(help));
+            return Err(input_fault(name, format!("the input `{name}`, {declared}, is missing")).help(help));
         };
         let tensor = random::sample(dtype, shape, request.seed()?, name);
-        given.insert(name, tensor.map_err(|why| fault(name, format!("the input `{name}` cannot be made: {why}")))?);
+        given.insert(
+            name,
+            tensor.map_err(|why| input_fault(name, format!("the input `{name}` cannot be made: {why}")))?,
+        );
         made_up.push(name);
     }
     warnings

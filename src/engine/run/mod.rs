@@ -14,13 +14,13 @@ mod symbols;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 pub use invoke::Invoker;
-pub use request::{Request, replacement};
+pub use request::{Request, input_fault, replacement};
 pub use slot::{Slot, SlotKey};
 use symbols::Symbols;
 
 use super::diffusion::Scheduler;
 use crate::{
-    finding::{Finding, listed},
+    finding::{Finding, in_iteration, listed},
     graph::workflow::{Branch, OpKind, Plan, Use, ValueId},
     tensor::{Scalar, Tensor},
 };
@@ -120,8 +120,7 @@ impl Run {
     /// Adds the step and the iteration to a finding about the next operation.
     fn locate(&self, plan: &Plan, mut finding: Finding) -> Finding {
         let step = plan.ops[self.position].step;
-        let iteration = self.iteration().map_or(String::new(), |iteration| format!(", iteration {iteration}"));
-        finding.message = format!("{}{iteration}: {}", plan.step_name(step), finding.message);
+        finding.message = format!("{}: {}", in_iteration(plan.step_name(step), self.iteration()), finding.message);
         match finding.place {
             _ if plan.is_lowered => finding.unplaced(),
             None => finding.at(&plan.steps[step].origin),

@@ -42,6 +42,15 @@ pub enum Supplied {
 pub type Supply<'a> = BTreeMap<&'a str, Supplied>;
 type NamedInput<'a> = (&'a Name, &'a Input);
 
+pub fn input_fault(subject: &str, message: String) -> Finding {
+    Finding::error("run/input", message).about(subject)
+}
+
+pub(super) fn conversion_help(wanted: Option<DType>, given: &Tensor) -> Option<String> {
+    let dtype = wanted.filter(|&dtype| dtype != given.dtype())?;
+    Some(format!("nothing is converted for you; in NumPy, save `array.astype(\"{dtype}\")`"))
+}
+
 impl Request {
     pub const FLAGS: [&str; 8] =
         ["prompt", "negative-prompt", "seed", "steps", "guidance", "size", "scheduler", "scheduler-config"];
@@ -206,7 +215,7 @@ pub fn replacement(text: &str, old: &Tensor) -> Result<Tensor, String> {
 
 /// From a `.npz` file, the array of this name or the only one.
 fn parse(text: &str, dtype: DType, name: &str) -> Result<Supplied, String> {
-    let path = Path::new(text);
+    let path = &files::typed_path(Path::new(text));
     match Literal::parse(text) {
         Ok(literal) if literal.shape.is_empty() => literal.check(dtype).map(|()| Supplied::Scalar(literal)),
         Ok(literal) => literal.to_tensor(dtype, literal.shape.clone()).map(Supplied::Tensor),

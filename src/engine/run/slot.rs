@@ -58,6 +58,10 @@ impl Slot {
         Tensor::concat(&chunks, self.axis)
     }
 
+    pub fn grows(&self) -> bool {
+        self.chunks.len() > 1
+    }
+
     /// Whether [`joined`](Self::joined) is sure to give the same for both.
     pub fn is(&self, other: &Self) -> bool {
         self.chunks.0.as_ref().map(Arc::as_ptr) == other.chunks.0.as_ref().map(Arc::as_ptr)

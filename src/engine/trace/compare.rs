@@ -68,8 +68,23 @@ pub struct Comparison {
     pub zeroed: usize,
     /// The first and the last bad block.
     pub span: Option<(usize, usize)>,
-    /// Whether it is bad, its error as a share of what is allowed, and the block.
-    pub worst: (bool, f64, usize),
+    pub worst: Worst,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Worst {
+    is_bad: bool,
+    /// Its error as a share of what is allowed.
+    excess: f64,
+    pub block: usize,
+}
+
+impl Worst {
+    /// The earlier of two that are as bad.
+    #[inline]
+    fn or_later(self, later: Self) -> Self {
+        if (later.is_bad, later.excess) > (self.is_bad, self.excess) { later } else { self }
+    }
 }
 
 /// Of squares.
@@ -193,10 +208,8 @@ fn judge_bits(first: usize, source: &[f32], stored: &[f32], comparison: &mut Com
 impl Comparison {
     #[inline]
     fn note(&mut self, block: usize, is_sound: bool, excess: f64, stored: &[f32]) {
-        let rank = (!is_sound, if excess.is_nan() { f64::INFINITY } else { excess });
-        if rank > (self.worst.0, self.worst.1) {
-            self.worst = (rank.0, rank.1, block);
-        }
+        let excess = if excess.is_nan() { f64::INFINITY } else { excess };
+        self.worst = self.worst.or_later(Worst { is_bad: !is_sound, excess, block });
         if !is_sound {
             (self.bad, self.span) = (self.bad + 1, Some((self.span.map_or(block, |(first, _)| first), block)));
             self.nonfinite += usize::from(stored.iter().any(|x| !x.is_finite()));
@@ -215,7 +228,7 @@ impl Comparison {
             nonfinite: self.nonfinite + next.nonfinite,
             zeroed: self.zeroed + next.zeroed,
             span: ends.map(|((first, _), (_, last))| (first, last)),
-            worst: if (next.worst.0, next.worst.1) > (self.worst.0, self.worst.1) { next.worst } else { self.worst },
+            worst: self.worst.or_later(next.worst),
         }
     }
 

@@ -15,12 +15,14 @@ use crate::{
         weights::{INTERLEAVE_BAKE, Values, artifacts::file_digest, digests},
     },
     finding::{Finding, Source},
-    format::{files, manifest::Document, weights::WeightSet},
+    format::{
+        files,
+        manifest::{Document, ggml_wire_id},
+        weights::WeightSet,
+    },
     tensor::{Codec, DType, counted},
 };
 
-const SCHEMA_BLOCK_TYPES: [&str; 12] =
-    ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_NL", "IQ4_XS"];
 const REASON: &str = "recovered from the bytes by `lineage-tui trace`; the real disposition is unknown";
 const FORMALITY: &str =
     "; an f16_roundtrip before a quantisation is a formality that schema 1 demands, and was not observed";
@@ -153,7 +155,7 @@ impl Builder {
                 (values.rounded(DType::F16), entry.shape.clone()),
             );
         }
-        let wire_id = (0..64).find(|&id| Codec::from_wire_id(id) == entry.codec);
+        let wire_id = ggml_wire_id(&entry.type_name)?;
         let stored = self.stored_node(
             "stored",
             &trace.gguf,
@@ -178,7 +180,7 @@ impl Trace {
             () if outcome.verdict < Verdict::Consistent => {
                 return Some(format!("{}: {}", outcome.verdict.name(), outcome.reason().unwrap_or_default()));
             }
-            () if !is_float(&entry.type_name) && !SCHEMA_BLOCK_TYPES.contains(&&*entry.type_name) => {
+            () if ggml_wire_id(&entry.type_name).is_none() => {
                 format!("the type {}", entry.type_name)
             }
             () if recipe.sources().any(|source| !is_float(&self.checkpoint.entry(source).type_name)) => {
@@ -198,10 +200,8 @@ impl Trace {
 
     /// Gives a summary.
     pub fn write_manifest(&self, path: &Path, progress: &Progress) -> Result<String, Finding> {
-        let refuse = |why: &str| {
-            Finding::error("file/unwritable", format!("cannot write {}: {why}", path.display()))
-                .about(path.display().to_string())
-        };
+        let refuse = |why: &str| files::unwritable(path, why);
+        files::spare(path, self.checkpoint.paths.iter().chain(&self.gguf.paths))?;
         let (mut builder, mut included, mut excluded) = (Builder::default(), Vec::new(), BTreeMap::new());
         for tensor in 0..self.gguf.len() {
             let name = &*self.gguf.entry(tensor).name;

@@ -160,7 +160,7 @@ impl Trace {
             false => Verdict::Differs,
         };
         let (shown, mut sides) = (noise.block.max(NEIGHBOURS), [Vec::new(), Vec::new()]);
-        let start = comparison.worst.2 * noise.block / shown * shown;
+        let start = comparison.worst.block * noise.block / shown * shown;
         [&source, &stored]
             .into_iter()
             .zip(&mut sides)

@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc};
 use crate::{
     engine::weights::{Piece, Values},
     format::weights::WeightSet,
-    tensor::Codec,
+    tensor::{Codec, same_but_for_ones},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -95,8 +95,7 @@ impl Recipe {
 
     /// Axes of length 1 may come and go.
     pub fn fits(&self, checkpoint: &WeightSet, stored: &[u64]) -> bool {
-        let long = |shape: &[u64]| shape.iter().copied().filter(|&extent| extent != 1).collect::<Vec<_>>();
-        self.shape(checkpoint).is_some_and(|shape| long(&shape) == long(stored))
+        self.shape(checkpoint).is_some_and(|shape| same_but_for_ones(&shape, stored))
     }
 
     /// `None` unless every source is of a float type of 16 bits or more, and is all there.

@@ -1,6 +1,7 @@
 //! Work on real weights: decoding, hashing, and holding them against a manifest. All of it streams.
 
 pub mod artifacts;
+mod blame;
 mod join;
 mod replay;
 mod scan;

@@ -89,7 +89,11 @@ impl Values {
 
     pub fn pieces(len: usize, pieces: impl IntoIterator<Item = Piece>) -> Arc<Self> {
         let mut end = 0;
-        let pieces: Vec<_> = pieces.into_iter().map(|piece| ((end += piece.len, end).1, piece)).collect();
+        let with_end = |piece: Piece| {
+            end += piece.len;
+            (end, piece)
+        };
+        let pieces: Vec<_> = pieces.into_iter().map(with_end).collect();
         let depth = pieces.iter().filter_map(|(_, piece)| Some(piece.source.as_ref()?.depth + 1)).max().unwrap_or(0);
         Arc::new(Self { len, depth, kind: Kind::Pieces(pieces) })
     }

@@ -54,7 +54,7 @@ impl Stepper {
                     }
                     _ => return Err("measuring the headroom was cancelled".into()),
                 }
-                file.iter().try_for_each(|file| headroom.write(file)).map_err(|finding| finding.message.clone())?;
+                file.iter().try_for_each(|file| headroom.write(file))?;
                 let message = headroom.summary()
                     + &file.map_or(String::new(), |file| format!("; the list is in {}", file.display()));
                 _ = self.outbox.send(Work::Pass(Report::Headroom(headroom)));
@@ -68,7 +68,7 @@ impl Stepper {
                     last.clone_from(&debugger.now.run);
                     self.watch(debugger, false);
                 });
-                recorder.finish(&debugger.package().plan, &last, &stop).map_err(|finding| finding.message.clone())
+                recorder.finish(&debugger.package().plan, &last, &stop).map_err(String::from)
             }
         }
     }

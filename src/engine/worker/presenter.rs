@@ -20,6 +20,8 @@ use crate::{
 
 /// A snapshot waits for the statistics of this many bytes. Those of larger tensors follow it.
 const EAGER_BYTES: usize = 4 << 20;
+/// During a move, a growing output is joined and summarised anew at this rate, as that takes a core from ONNX Runtime.
+const GROWING_BYTES_PER_SECOND: f64 = 256e3;
 const EVENTS_SHOWN: usize = 100;
 
 pub struct Snapshot {
@@ -104,7 +106,7 @@ pub fn present(package: &Package, inbox: &Receiver<Work>, report: &dyn Fn(Report
         }
         let Some(mut snapshot) = latest else { continue };
         snapshot.trends = trends.entry(snapshot.fork).or_default().clone();
-        snapshot.outputs = join_outputs(&package.plan, &snapshot.moment, &mut joined);
+        snapshot.outputs = join_outputs(&package.plan, &snapshot, &mut joined);
         backlog =
             tensors(&package.plan, &snapshot).filter(|tensor| tensor.ready_histogram().is_none()).cloned().collect();
         backlog.sort_by_key(|tensor| std::cmp::Reverse(tensor.bytes().len()));
@@ -134,16 +136,22 @@ fn record(trends: &mut Trends, (_, iteration, values): Sample) {
     }
 }
 
+#[derive(Clone)]
+struct Joined {
+    slot: Slot,
+    tensor: Tensor,
+    at: Instant,
+}
+
 /// Joins only the slots that have changed since the last time.
-fn join_outputs(plan: &Plan, moment: &Moment, joined: &mut BTreeMap<SlotKey, (Slot, Tensor)>) -> Vec<OutputView> {
-    let earlier = std::mem::take(joined);
-    outputs::list(plan, &moment.run, EVENTS_SHOWN, |key, slot| {
-        let tensor = earlier
-            .get(&key)
-            .filter(|(old, _)| old.is(slot))
-            .map_or_else(|| slot.joined(), |(_, tensor)| tensor.clone());
-        joined.insert(key, (slot.clone(), tensor.clone()));
-        tensor
+fn join_outputs(plan: &Plan, snapshot: &Snapshot, joined: &mut BTreeMap<SlotKey, Joined>) -> Vec<OutputView> {
+    let (earlier, is_running) = (std::mem::take(joined), matches!(snapshot.status, Status::Running));
+    outputs::list(plan, &snapshot.moment.run, EVENTS_SHOWN, |key, slot| {
+        let is_recent =
+            |old: &Joined| old.at.elapsed().as_secs_f64() * GROWING_BYTES_PER_SECOND < old.tensor.bytes().len() as f64;
+        let kept = earlier.get(&key).filter(|old| old.slot.is(slot) || (is_running && slot.grows() && is_recent(old)));
+        let fresh = || Joined { slot: slot.clone(), tensor: slot.joined(), at: Instant::now() };
+        joined.entry(key).or_insert(kept.cloned().unwrap_or_else(fresh)).tensor.clone()
     })
 }
 

@@ -54,14 +54,10 @@ fn read_text(folder: &Folder, name: &str) -> Result<Option<String>, Finding> {
     let path = match folder.resolve(Path::new(name)) {
         Ok(path) => path,
         Err(PathFault::Missing(_)) if folder.path.join(name).symlink_metadata().is_err() => return Ok(None),
-        Err(PathFault::Missing(why)) => return Err(fault(name, format!("cannot be opened: {why}"))),
-        Err(PathFault::Escapes(target)) => {
-            return Err(fault(name, format!("leads outside the folder, to {}", target.display())));
-        }
+        Err(why) => return Err(fault(name, why)),
     };
     let bytes = files::read(&path, MAX_BYTES).map_err(|error| fault(name, format!("cannot be read: {error}")))?;
     match (files::impostor(&bytes), str::from_utf8(&bytes)) {
-        _ if bytes.len() > MAX_BYTES => Err(fault(name, "is past the limit of 64 MiB")),
         (Some(impostor), _) => Err(fault(name, format!("is {impostor}"))),
         (None, Ok(text)) => Ok(Some(text.trim_start_matches('\u{feff}').into())),
         (None, Err(_)) => Err(fault(name, "is not UTF-8 text; save it as UTF-8")),

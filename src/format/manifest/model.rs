@@ -247,6 +247,10 @@ const GGML_TYPES: [(u32, &str); 15] = [
     (23, "IQ4_XS"),
 ];
 
+pub fn ggml_wire_id(type_name: &str) -> Option<u32> {
+    GGML_TYPES.iter().find(|(_, name)| *name == type_name).map(|&(id, _)| id)
+}
+
 impl Codec<'_> {
     /// `None` for a codec that is never accepted.
     pub fn layout(&self) -> Option<tensor::Codec> {

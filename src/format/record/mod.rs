@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::files;
 use crate::{
-    finding::Finding,
+    finding::{Finding, in_iteration},
     tensor::{DType, Stats, Tensor, byte_count, counted, dims},
 };
 
@@ -120,11 +120,7 @@ impl Port {
 impl Entry {
     /// `unet, iteration 3`
     pub fn title(&self) -> String {
-        format!(
-            "{}{}",
-            self.component,
-            self.iteration.map_or(String::new(), |iteration| format!(", iteration {iteration}"))
-        )
+        in_iteration(&self.component, self.iteration)
     }
 }
 

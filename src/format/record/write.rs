@@ -27,7 +27,11 @@ pub struct Writer {
 
 impl Writer {
     pub fn create(final_path: &Path, header: Header) -> io::Result<Self> {
-        let path = if final_path.is_file() { final_path.with_extension("partial.run") } else { final_path.into() };
+        let path = if final_path.exists() && !crate::format::files::is_stream(final_path) {
+            final_path.with_extension("partial.run")
+        } else {
+            final_path.into()
+        };
         path.parent().map_or(Ok(()), fs::create_dir_all)?;
         let (mut out, line) = (BufWriter::new(File::create(&path)?), format!("{MAGIC}{VERSION}\n"));
         out.write_all(line.as_bytes())?;
@@ -80,7 +84,11 @@ impl Writer {
 
     pub fn finish(&mut self, end: End) -> io::Result<()> {
         self.frame(&Frame::End(end))?;
-        if self.path == self.final_path { Ok(()) } else { fs::rename(&self.path, &self.final_path) }
+        if self.path == self.final_path {
+            return Ok(());
+        }
+        self.out.get_ref().sync_all()?;
+        fs::rename(&self.path, &self.final_path)
     }
 
     fn frame(&mut self, frame: &Frame) -> io::Result<()> {

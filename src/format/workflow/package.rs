@@ -39,6 +39,16 @@ pub enum PathFault {
     Escapes(PathBuf),
 }
 
+/// Completes a sentence about the file.
+impl std::fmt::Display for PathFault {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Self::Missing(why) => write!(f, "cannot be opened: {why}"),
+            Self::Escapes(target) => write!(f, "leads outside the folder, to {}", target.display()),
+        }
+    }
+}
+
 impl Folder {
     pub fn new(path: &Path) -> Self {
         let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };

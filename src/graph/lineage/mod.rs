@@ -19,8 +19,10 @@ use petgraph::{
 
 use crate::{
     finding::{Finding, Source},
-    format::files,
-    format::manifest::{Binding, Document, Edge, Keyed, Manifest, Node, Port, Stage},
+    format::{
+        files,
+        manifest::{Binding, Document, Edge, Keyed, Manifest, Node, Port, Stage},
+    },
     tensor::Digest,
 };
 
@@ -54,14 +56,12 @@ impl Lineage {
     /// The inner error is the finding that ends the check.
     pub fn open(path: &Path) -> io::Result<Result<Self, Finding>> {
         let name = path.display().to_string();
-        if std::fs::metadata(path)?.len() > MAX_BYTES as u64 {
-            return Ok(Err(Finding::error(
-                "manifest/json-syntax",
-                format!("the file is past the limit of {} GiB", MAX_BYTES >> 30),
-            )
-            .about(name)));
+        match files::read(path, MAX_BYTES) {
+            Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {
+                Ok(Err(Finding::error("manifest/json-syntax", format!("{name} cannot be read: {error}")).about(name)))
+            }
+            bytes => Ok(Self::read(Source::new(name, bytes?))),
         }
-        Ok(Self::read(Source::new(name, files::read(path, MAX_BYTES)?)))
     }
 
     fn read(source: Arc<Source>) -> Result<Self, Finding> {

@@ -44,7 +44,8 @@ pub struct Package {
 impl Package {
     /// Reads and judges the metadata alone.
     pub fn open_metadata(file: &Path) -> io::Result<Self> {
-        let source = Source::new(file.display().to_string(), files::read(file, yaml::MAX_BYTES)?);
+        // One byte past the limit is enough for the reader to refuse it.
+        let source = Source::new(file.display().to_string(), files::read_start(file, yaml::MAX_BYTES + 1)?);
         Ok(Self::from_source(source, Folder::new(file.parent().unwrap_or(file))))
     }
 

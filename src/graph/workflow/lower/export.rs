@@ -11,7 +11,7 @@ use crate::{
         diffusers::{Export, Family},
         files::has_extension,
         onnx::Model,
-        workflow::{Folder, PathFault},
+        workflow::Folder,
     },
     graph::workflow::Package,
 };
@@ -48,8 +48,7 @@ fn open_graph(folder: &Folder, component: &str) -> Result<Model, Finding> {
     let name = format!("{component}/model.onnx");
     let opened = match folder.resolve(Path::new(&name)) {
         Ok(path) => Model::open(&path).map_err(|why| format!("cannot be read: {why}")),
-        Err(PathFault::Missing(why)) => Err(format!("cannot be opened: {why}")),
-        Err(PathFault::Escapes(target)) => Err(format!("leads outside the folder, to {}", target.display())),
+        Err(why) => Err(why.to_string()),
     };
     opened.map_err(|why| Finding::error("export/file", format!("the graph `{name}` {why}")).about(component))
 }
@@ -118,6 +117,8 @@ fn encode(export: &Export, models: &Models, side: &str) -> Result<Vec<Value>, Fi
 fn workflow(export: &Export, models: &Models) -> Result<Value, Finding> {
     let is_xl = export.family == Family::Xl;
     let embeds_guidance = models["unet"].graph.input.iter().any(|port| port.name() == "timestep_cond");
+    let sample = models["unet"].graph.input.iter().find(|port| port.name() == "sample");
+    let is_paired = sample.and_then(|port| port.signature().shape?.first()?.fixed()) == Some(2);
     let unet = |side: &str, result: &str| {
         let added = if is_xl { format!("text_embeds={side}_pooled time_ids") } else { String::new() };
         let inputs = format!(
@@ -143,17 +144,25 @@ fn workflow(export: &Export, models: &Models) -> Result<Value, Finding> {
     }
     if embeds_guidance {
         setup.push(invoke("guidance_embedding", "scale=guidance_scale", "timestep_cond"));
-        body.push(unet("prompt", "estimate"));
+        body.extend(match is_paired {
+            true => vec![unet("prompt", "both"), invoke("unpair", "both", "second=estimate")],
+            false => vec![unet("prompt", "estimate")],
+        });
     } else {
         inputs.extend([("negative_tokens", tokens.clone()), ("is_guided", flag.clone())]);
         inputs
             .extend([("negative_tokens_2", tokens.clone()), ("negative_is_zero", flag)].into_iter().filter(|_| is_xl));
         setup.extend(encode(export, models, "negative")?);
-        let guided = [
-            unet("negative", "unconditional"),
-            invoke("guidance", "unconditional conditional scale=guidance_scale", "guided"),
-        ];
-        body.push(unet("prompt", "conditional"));
+        let mut guided = vec![invoke("guidance", "unconditional conditional scale=guidance_scale", "guided")];
+        if is_paired {
+            let pair =
+                |of| invoke("pair", &format!("first=negative_{of} second=prompt_{of}"), &format!("both=both_{of}"));
+            setup.extend(["states"].into_iter().chain(is_xl.then_some("pooled")).map(pair));
+            body.extend([unet("both", "both"), invoke("unpair", "both", "first=unconditional second=conditional")]);
+        } else {
+            body.push(unet("prompt", "conditional"));
+            guided.insert(0, unet("negative", "unconditional"));
+        }
         body.push(json!({
             "kind": "branch",
             "predicate": "is_guided",
@@ -199,7 +208,13 @@ fn workflow(export: &Export, models: &Models) -> Result<Value, Finding> {
     let graphs = models.keys().map(|name| {
         (name.to_string(), json!({"implementation": {"kind": "onnx", "artifact": format!("{name}/model.onnx")}}))
     });
-    let optional = [("join_encoders", is_xl), ("guidance_embedding", embeds_guidance), ("guidance", !embeds_guidance)];
+    let optional = [
+        ("join_encoders", is_xl),
+        ("guidance_embedding", embeds_guidance),
+        ("guidance", !embeds_guidance),
+        ("pair", is_paired && !embeds_guidance),
+        ("unpair", is_paired),
+    ];
     let built_in = ["schedule", "model_input", "scheduler", "unscale", "to_picture"]
         .into_iter()
         .chain(optional.into_iter().filter_map(|(name, is_used)| is_used.then_some(name)));

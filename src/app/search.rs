@@ -1,0 +1,136 @@
+//! Fuzzy search, done a slice at a time so that no key waits for a long list.
+
+use std::{borrow::Cow, cmp::Reverse, collections::VecDeque};
+
+use nucleo_matcher::{
+    Config, Matcher, Utf32Str,
+    pattern::{AtomKind, CaseMatching, Normalization, Pattern},
+};
+
+use super::{Link, Row, Rows, Tone};
+
+/// About 3 ms of matching.
+const SLICE: usize = 2000;
+
+#[derive(Clone)]
+pub struct Choice {
+    /// What a search looks through.
+    pub text: String,
+    pub note: Cow<'static, str>,
+    pub link: Link,
+}
+
+impl Choice {
+    pub fn new(text: &str, note: &'static str, link: Link) -> Self {
+        Self { text: text.into(), note: note.into(), link }
+    }
+}
+
+/// Each is made only when it is matched or shown.
+pub struct Choices {
+    len: usize,
+    make: Box<dyn Fn(usize) -> Choice>,
+}
+
+impl Choices {
+    pub fn new(len: usize, make: impl Fn(usize) -> Choice + 'static) -> Self {
+        Self { len, make: Box::new(make) }
+    }
+}
+
+impl FromIterator<Choice> for Choices {
+    fn from_iter<I: IntoIterator<Item = Choice>>(choices: I) -> Self {
+        let choices = Vec::from_iter(choices);
+        Self::new(choices.len(), move |index| choices[index].clone())
+    }
+}
+
+pub struct Search {
+    choices: Choices,
+    typed: String,
+    /// The best first, each with its score.
+    matches: Vec<(Reverse<u32>, u32)>,
+    untried: VecDeque<u32>,
+}
+
+impl Search {
+    pub fn new(choices: Choices) -> Self {
+        Self { choices, typed: String::new(), matches: Vec::new(), untried: VecDeque::new() }
+    }
+
+    pub fn look_for(&mut self, typed: &str) {
+        if typed == self.typed {
+            return;
+        }
+        // A longer text matches nothing new, unless it turns a backslash into an escaped space.
+        if !self.typed.is_empty() && typed.starts_with(&self.typed) && !typed.contains('\\') {
+            self.matches.iter().rev().for_each(|&(_, index)| self.untried.push_front(index));
+        } else {
+            self.untried = (0..if typed.is_empty() { 0 } else { self.choices.len as u32 }).collect();
+        }
+        self.matches.clear();
+        self.typed = typed.into();
+        self.go_on();
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.untried.is_empty()
+    }
+
+    pub fn go_on(&mut self) {
+        self.try_next(SLICE);
+    }
+
+    pub fn finish(&mut self) {
+        self.try_next(usize::MAX);
+    }
+
+    fn try_next(&mut self, most: usize) {
+        let pattern = Pattern::new(&self.typed, CaseMatching::Ignore, Normalization::Smart, AtomKind::Fuzzy);
+        let (mut matcher, mut buffer) = (Matcher::new(Config::DEFAULT), Vec::new());
+        for index in self.untried.drain(..most.min(self.untried.len())) {
+            let text = (self.choices.make)(index as usize).text;
+            let score = pattern.score(Utf32Str::new(&text, &mut buffer), &mut matcher);
+            self.matches.extend(score.map(|score| (Reverse(score), index)));
+        }
+        // The stable sort merges into the part that is in order already.
+        self.matches.sort();
+    }
+
+    pub fn rows(&self) -> Rows<'_> {
+        let is_whole = self.typed.is_empty();
+        Rows::new(if is_whole { self.choices.len } else { self.matches.len() }, move |row| {
+            let Choice { text, note, link } =
+                (self.choices.make)(if is_whole { row } else { self.matches[row].1 as usize });
+            Row::of(text, Tone::Plain).right(note, Tone::Dim).to(link)
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    fn numbers() -> Search {
+        Search::new(Choices::new(3 * SLICE, |index| Choice::new(&format!("layer.{index}"), "", Link::Finding(index))))
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 12, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn typing_ahead_of_the_search_finds_what_a_search_of_the_whole_text_finds(keys in "[123a. <]{1,7}") {
+            let (mut typed, mut hurried, mut whole) = (String::new(), numbers(), numbers());
+            for key in keys.chars() {
+                if key == '<' { _ = typed.pop() } else { typed.push(key) }
+                hurried.look_for(&typed);
+            }
+            whole.look_for(&typed);
+            hurried.finish();
+            whole.finish();
+            prop_assert_eq!(hurried.matches, whole.matches);
+        }
+    }
+}

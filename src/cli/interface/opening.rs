@@ -1,0 +1,51 @@
+//! The `:` commands that the interface starts with: what its flags ask for, and its script.
+
+use std::{fs::File, io::Read, path::Path};
+
+use crate::{
+    app::Opened,
+    cli::{
+        Usage,
+        args::{Folding, Interface},
+        target::unopenable,
+    },
+};
+
+const MAX_SCRIPT_BYTES: u64 = 1 << 20;
+
+/// The file may be a pipe.
+pub fn read_script(file: &Path) -> Result<Vec<String>, Usage> {
+    let mut text = String::new();
+    File::open(file)
+        .and_then(|opened| opened.take(MAX_SCRIPT_BYTES + 1).read_to_string(&mut text))
+        .map_err(|error| unopenable(file, error))?;
+    if text.len() as u64 > MAX_SCRIPT_BYTES {
+        return Err(unopenable(file, "it is past the limit of 1 MiB for a script"));
+    }
+    let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
+    Ok(lines.filter(|line| !line.is_empty() && !line.starts_with('#')).map(str::to_owned).collect())
+}
+
+pub fn commands(opened: &Opened, options: &Interface, folding: &Folding) -> Result<Vec<String>, Usage> {
+    let Interface { run, census, lineage, why, .. } = options;
+    if folding.write.is_some() && opened.subjects.len() > 1 && census.component.is_none() {
+        return Err(Usage("--write saves one graph; choose it with --component".into()));
+    }
+    let mut lines = Vec::new();
+    if lineage.artifacts.is_some() && opened.lineage.is_some() {
+        lines.push("verify".into());
+    }
+    if census.component.is_some() || folding.is_asked() {
+        lines.push(format!("component {}", census.component.as_deref().unwrap_or_default()));
+    }
+    lines.extend(census.shapes.iter().map(|pin| format!("pin {pin}")));
+    lines.extend(census.dim.iter().map(|(symbol, size)| format!("dim {symbol}={size}")));
+    lines.extend(why.iter().map(|node| format!("why {node}")));
+    lines.extend(folding.verify.then(|| "verify".into()));
+    lines.extend(folding.write.iter().map(|file| format!("write {}", file.display())));
+    lines.extend(run.conditions.iter().map(|condition| format!("break {condition}")));
+    let tensors = if run.no_tensors { " --no-tensors" } else { "" };
+    lines.extend(run.record.iter().map(|file| format!("record {}{tensors}", file.display())));
+    lines.extend(run.headroom.iter().map(|file| format!("headroom {}", file.display())));
+    Ok(lines)
+}

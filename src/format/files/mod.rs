@@ -1,0 +1,64 @@
+//! Opening the files that we read, and telling what they are.
+
+mod mapped;
+mod write;
+
+use std::{
+    fs::{self, File},
+    io::{self, Read},
+    path::{Path, PathBuf},
+};
+
+use bytes::Bytes;
+pub use mapped::Mapped;
+pub use write::{is_same, is_stream, safe_name, spare, unwritable, write};
+
+use crate::tensor::byte_size;
+
+/// Opening a pipe would wait for a writer.
+fn open_regular(path: &Path) -> io::Result<File> {
+    if fs::metadata(path)?.is_file() { File::open(path) } else { Err(io::Error::other("it is not a regular file")) }
+}
+
+pub fn map(path: &Path) -> io::Result<Bytes> {
+    Mapped::open(path).map(Bytes::from_owner)
+}
+
+/// For files that people edit while we run, and so must not be mapped. One past the limit is refused unread.
+pub fn read(path: &Path, limit: usize) -> io::Result<Bytes> {
+    if fs::metadata(path)?.len() > limit as u64 {
+        let why = format!("it is past the limit of {}", byte_size(limit as u64));
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, why));
+    }
+    read_start(path, limit)
+}
+
+pub fn read_start(path: &Path, most: usize) -> io::Result<Bytes> {
+    let (file, mut bytes) = (open_regular(path)?, Vec::new());
+    bytes.try_reserve_exact(file.metadata()?.len().min(most as u64) as usize + 1)?;
+    file.take(most as u64).read_to_end(&mut bytes)?;
+    Ok(bytes.into())
+}
+
+/// A path that no shell has been at, with `~` for the home folder.
+pub fn typed_path(typed: &Path) -> PathBuf {
+    typed.strip_prefix("~").ok().zip(dirs::home_dir()).map_or(typed.to_owned(), |(rest, home)| home.join(rest))
+}
+
+pub fn has_extension(path: &Path, extension: &str) -> bool {
+    path.extension().is_some_and(|found| found.eq_ignore_ascii_case(extension))
+}
+
+/// Says what a file is if it is one of the things that downloads leave in place of a model.
+pub fn impostor(bytes: &[u8]) -> Option<&'static str> {
+    let start = bytes[..bytes.len().min(256)].trim_ascii_start().to_ascii_lowercase();
+    if bytes.is_empty() {
+        Some("an empty file")
+    } else if start.starts_with(b"version https://git-lfs") {
+        Some("a Git LFS pointer, not the file that it stands for; run `git lfs pull`")
+    } else if start.starts_with(b"<!doctype html") || start.starts_with(b"<html") {
+        Some("an HTML page; the download probably saved a login or error page")
+    } else {
+        None
+    }
+}
