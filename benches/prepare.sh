@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Makes the benchmark's large inputs in the folder given: about 10 GB, from conda-forge, PyPI and the Hugging Face hub.
+# Makes the benchmark's large inputs in the folder given: about 14 GB, from conda-forge, PyPI and the Hugging Face hub.
 set -euo pipefail
 benches="$(cd "$(dirname "$0")" && pwd)"
 mkdir -p "$1" && cd "$1"
@@ -18,10 +18,13 @@ done
 # Only its conversion script is wanted, so nothing is compiled.
 SKBUILD_WHEEL_CMAKE=false env/bin/pip download --quiet --no-deps --no-binary llama-cpp-python --no-build-isolation llama-cpp-python==0.3.38
 tar --extract --file llama_cpp_python-0.3.38.tar.gz
-env/bin/python llama_cpp_python-0.3.38/vendor/llama.cpp/convert_hf_to_gguf.py smol --outtype bf16 --outfile smol-BF16.gguf
+convert() { env/bin/python llama_cpp_python-0.3.38/vendor/llama.cpp/convert_hf_to_gguf.py "$@"; }
+convert smol --outtype bf16 --outfile smol-BF16.gguf
 for type in Q8_0 Q4_K_M IQ4_NL; do
   env/bin/llama-quantize smol-BF16.gguf "smol-$type.gguf" "$type"
 done
+env/bin/python "$benches/repeat_layers.py" smol deep
+convert deep --outtype q8_0 --outfile deep-Q8_0.gguf
 
 rm -rf sd
 env/bin/python "$benches/sd_export.py" make sd

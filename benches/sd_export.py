@@ -1,7 +1,7 @@
 """For the benchmark of a real UNet.
 
 `make FOLDER` writes an export with SD 1.x's UNet in random weights, and needs torch, diffusers and transformers.
-`run FOLDER` makes the calls of a run of three steps at 256x256 straight to ONNX Runtime, and prints the UNet's times.
+`run FOLDER WxH STEPS` makes the calls of such a run straight to ONNX Runtime, and prints the UNet's times.
 """
 
 import shutil
@@ -48,13 +48,14 @@ def make(folder: Path) -> None:
         onnx.save(model, folder / "unet/model.onnx", save_as_external_data=True, location="weights.pb")
 
 
-def run(folder: Path) -> None:
+def run(folder: Path, size: str, steps: int) -> None:
+    width, height = (int(side) // 8 for side in size.split("x"))
     encoder, unet, decoder = (
         onnxruntime.InferenceSession(folder / name / "model.onnx") for name in ("text_encoder", "unet", "vae_decoder")
     )
     states = [encoder.run(None, {"input_ids": np.full((1, 77), token, np.int32)})[0] for token in (1, 2)]
-    sample = np.random.default_rng(0).standard_normal((1, 4, 32, 32), np.float32)
-    for side in states * 3:
+    sample = np.random.default_rng(0).standard_normal((1, 4, height, width), np.float32)
+    for side in states * steps:
         started = time.perf_counter()
         unet.run(None, {"sample": sample, "timestep": np.ones(1, np.float32), "encoder_hidden_states": side})
         print(time.perf_counter() - started)
@@ -62,4 +63,7 @@ def run(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    {"make": make, "run": run}[sys.argv[1]](Path(sys.argv[2]))
+    if sys.argv[1] == "make":
+        make(Path(sys.argv[2]))
+    else:
+        run(Path(sys.argv[2]), sys.argv[3], int(sys.argv[4]))

@@ -1,6 +1,6 @@
 //! Every figure in `docs/performance.md`, each against a baseline measured in the same run.
 //!
-//! `cargo bench -- WORD…` runs only the parts whose name has one of the words. Parts that need `../shared` are skipped without it.
+//! `cargo bench -- WORD…` runs only the parts whose title has one of the words.
 
 // The library keeps its layers private, so they are compiled in here once more.
 #[path = "../../src"]
@@ -17,15 +17,18 @@ mod layers {
 mod terminal;
 
 mod census;
+mod figure;
+mod graphs;
 mod interface;
 mod lineage;
 mod process;
-mod real;
 mod stepping;
+mod trace;
 mod travel;
+mod unet;
 
 use std::{
-    path::Path,
+    path::{Path, PathBuf},
     time::{Duration, Instant},
 };
 
@@ -34,36 +37,46 @@ use layers::*;
 /// The demo's usual number, and ten times that.
 const STEPS: [usize; 2] = [20, 200];
 
+/// Each is given a folder of its own to work in.
+type Part = (&'static str, fn(&Path));
+
+const PARTS: [Part; 11] = [
+    ("Stepping", stepping::all),
+    ("History", travel::history),
+    ("Probing", travel::probing),
+    ("First frame", interface::first_frames),
+    ("Key to frame", interface::keys),
+    ("Manifests", lineage::checking),
+    ("Verifying", lineage::verifying),
+    ("Census", census::real_models),
+    ("Growth of the census", census::growth),
+    ("Tracing", trace::all),
+    ("A real UNet", unet::all),
+];
+
 fn main() {
-    let (root, scratch) = (Path::new(env!("CARGO_MANIFEST_DIR")), tempfile::tempdir().unwrap());
-    let (demo, shared, scratch) =
-        (&root.join("fixtures/shapes").display().to_string(), &root.join("../shared"), scratch.path());
-    let standin = shared.join("conformance/workflow/packages/bk-sdm-standin").display().to_string();
-    let parts: &[(&str, bool, &dyn Fn())] = &[
-        ("stepping the stand-in", shared.exists(), &|| stepping::cost_per_invocation(&standin, 10)),
-        ("stepping the demo", true, &|| STEPS.into_iter().for_each(|steps| stepping::cost_per_invocation(demo, steps))),
-        ("stepping under the interface", true, &|| {
-            STEPS.into_iter().for_each(|steps| stepping::demo_under_the_interface(demo, steps))
-        }),
-        ("history time", true, &|| STEPS.into_iter().for_each(|steps| travel::history_time(demo, steps))),
-        ("history memory", true, &|| travel::history_memory(&root.join("fixtures"), scratch)),
-        ("first frame of the demo", true, &interface::first_frame_of_the_demo),
-        ("keys", true, &interface::keys_in_the_demo),
-        ("manifests", shared.exists(), &|| lineage::large_manifests(shared, scratch)),
-        ("verifying", true, &|| lineage::verifying(demo, scratch)),
-        ("census of real models", true, &|| census::real_models(scratch)),
-        ("census growth", true, &|| census::growth(demo, scratch)),
-        ("probing a real model", true, &|| travel::probe_memory(scratch)),
-        ("first frame of a real model", true, &interface::first_frame_of_a_large_graph),
-        ("trace of a real model", true, &|| real::trace(scratch)),
-        ("stepping a real UNet", true, &|| real::large_unet(scratch)),
-    ];
     let words: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with("--")).collect();
-    for (name, can_run, run) in
-        parts.iter().filter(|(name, ..)| words.is_empty() || words.iter().any(|word| name.contains(word)))
-    {
-        if *can_run { run() } else { println!("{name}: skipped, for want of ../shared") }
+    let is_asked = |title: &str| words.is_empty() || words.iter().any(|word| title.to_lowercase().contains(word));
+    for (title, measure) in PARTS.into_iter().filter(|(title, _)| is_asked(title)) {
+        figure::heading(title);
+        measure(tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap().path());
     }
+}
+
+fn in_project(name: &str) -> String {
+    format!("{}/{name}", env!("CARGO_MANIFEST_DIR"))
+}
+
+fn shared(name: &str) -> Option<PathBuf> {
+    let path = PathBuf::from(in_project(&format!("../shared/{name}")));
+    if !path.exists() {
+        eprintln!("skipping what needs ../shared/{name}");
+    }
+    path.exists().then_some(path)
+}
+
+fn text_of(path: &Path) -> String {
+    path.display().to_string()
 }
 
 fn timed(work: impl FnOnce()) -> Duration {
@@ -72,10 +85,17 @@ fn timed(work: impl FnOnce()) -> Duration {
     started.elapsed()
 }
 
-/// The medians, in seconds, of two measures that take turns, so that a slow spell of the machine falls on both.
-fn in_turns(rounds: usize, mut ours: impl FnMut() -> Duration, mut baseline: impl FnMut() -> Duration) -> (f64, f64) {
-    let (mut first, mut second): (Vec<_>, Vec<_>) = (0..rounds).map(|_| (ours(), baseline())).unzip();
-    first.sort();
-    second.sort();
-    (first[rounds / 2].as_secs_f64(), second[rounds / 2].as_secs_f64())
+/// Two measures take turns, so that a slow spell of the machine falls on both. Each side's times come sorted.
+fn in_turns(
+    rounds: usize,
+    mut ours: impl FnMut() -> Duration,
+    mut baseline: impl FnMut() -> Duration,
+) -> [Vec<Duration>; 2] {
+    let mut sides: [Vec<_>; 2] = (0..rounds).map(|_| (ours(), baseline())).unzip().into();
+    sides.iter_mut().for_each(|times| times.sort());
+    sides
+}
+
+fn medians(rounds: usize, ours: impl FnMut() -> Duration, baseline: impl FnMut() -> Duration) -> [Duration; 2] {
+    in_turns(rounds, ours, baseline).map(|times| times[rounds / 2])
 }

@@ -2,30 +2,49 @@
 
 use std::{path::Path, process::Command, time::Duration};
 
+use crate::figure::{self, Target};
+
 pub const BINARY: &str = env!("CARGO_BIN_EXE_lineage-tui");
 pub const PYTHON: &str = "env/bin/python";
-const MEASURE: &str = "import resource, subprocess, sys, time; start = time.perf_counter(); \
-    subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL); used = resource.getrusage(resource.RUSAGE_CHILDREN); \
-    print(time.perf_counter() - start, used.ru_utime + used.ru_stime, used.ru_maxrss * (1 if sys.platform == 'darwin' else 1024))";
+/// A small process of its own starts the command, since a peak counts that of the process that it was forked from.
+const MEASURE: &str = "import os, sys, time; start = time.perf_counter(); \
+    _, status, used = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ), 0); \
+    peak = used.ru_maxrss * (1 if sys.platform == 'darwin' else 1024); \
+    print(f'\\n{time.perf_counter() - start}', used.ru_utime + used.ru_stime, peak, file=sys.stderr); sys.exit(status != 0)";
 
 pub struct Cost {
     pub wall: Duration,
-    pub cpu_seconds: f64,
-    pub peak_bytes: f64,
+    pub cpu: Duration,
+    pub peak_bytes: u64,
+    pub output: String,
 }
 
+/// The command must succeed.
 pub fn cost(command: &[&str]) -> Cost {
-    let output = Command::new("python3").args(["-c", MEASURE]).args(command).output().unwrap();
-    assert!(output.status.success(), "{command:?} failed: {}", String::from_utf8_lossy(&output.stderr));
-    let numbers: Vec<f64> =
-        String::from_utf8(output.stdout).unwrap().split_whitespace().map(|number| number.parse().unwrap()).collect();
-    Cost { wall: Duration::from_secs_f64(numbers[0]), cpu_seconds: numbers[1], peak_bytes: numbers[2] }
+    let ran = Command::new("python3").args(["-S", "-c", MEASURE]).args(command).output().unwrap();
+    let (output, errors) = (String::from_utf8(ran.stdout).unwrap(), String::from_utf8_lossy(&ran.stderr));
+    assert!(ran.status.success(), "{command:?} failed: {errors}");
+    let numbers: Vec<f64> = errors.lines().last().unwrap().split(' ').map(|number| number.parse().unwrap()).collect();
+    let [wall, cpu] = [numbers[0], numbers[1]].map(Duration::from_secs_f64);
+    Cost { wall, cpu, peak_bytes: numbers[2] as u64, output }
 }
 
 /// The two take turns.
-pub fn best_of_three(ours: impl Fn() -> Cost, theirs: impl Fn() -> Cost) -> [Cost; 2] {
-    let (ours, theirs): (Vec<_>, Vec<_>) = (0..3).map(|_| (ours(), theirs())).unzip();
-    [ours, theirs].map(|costs| costs.into_iter().min_by_key(|cost| cost.wall).unwrap())
+pub fn best_of(rounds: usize, ours: &[&str], baseline: &[&str]) -> [Cost; 2] {
+    let sides: [Vec<_>; 2] = (0..rounds).map(|_| (cost(ours), cost(baseline))).unzip().into();
+    sides.map(|costs| costs.into_iter().min_by_key(|cost| cost.wall).unwrap())
+}
+
+/// Prints the two rows.
+pub fn compare(what: &str, costs: &[Cost; 2], time: Target, memory: Target) {
+    figure::times(&format!("{what}: time"), costs.each_ref().map(|cost| cost.wall), time);
+    figure::sizes(&format!("{what}: peak"), costs.each_ref().map(|cost| cost.peak_bytes), memory);
+}
+
+impl Cost {
+    pub fn cores_busy(&self) -> String {
+        format!("{:.1} cores busy", self.cpu.div_duration_f64(self.wall))
+    }
 }
 
 /// One of the files that `benches/prepare.sh` makes on first use.
@@ -35,8 +54,4 @@ pub fn prepared(name: &str) -> String {
         cost(&["bash", concat!(env!("CARGO_MANIFEST_DIR"), "/benches/prepare.sh"), folder.to_str().unwrap()]);
     }
     folder.join(name).display().to_string()
-}
-
-pub fn mebibytes(bytes: f64) -> f64 {
-    bytes / f64::from(1 << 20)
 }

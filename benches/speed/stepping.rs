@@ -5,17 +5,17 @@ use std::{collections::HashMap, path::Path, sync::Arc, thread, time::Duration};
 use ort::{session::Session, value::DynTensor};
 
 use crate::{
+    STEPS,
     engine::{
         Interrupt,
         debugger::{Debugger, Goal, Stop, Stride},
         run::{Invoker, Request},
         runtime::{Settings, session::copy_to_ort},
     },
+    figure::{self, Amount, Target},
     format::workflow::find_metadata,
     graph::workflow::Package,
-    in_turns,
-    terminal::Terminal,
-    timed,
+    in_project, interface, medians, shared, text_of, timed,
 };
 
 /// The calls of one run, with their inputs made beforehand.
@@ -77,38 +77,57 @@ pub fn whole_run(debugger: &mut Debugger, request: &Request) -> Duration {
     })
 }
 
-pub fn cost_per_invocation(folder: &str, steps: usize) {
-    let (mut debugger, request) = open(folder, None);
-    let request = Request { steps: Some(steps.to_string()), ..request };
-    let mut bare = Bare::record(&mut debugger, &request);
-    let run = || whole_run(&mut debugger, &request);
-    let (ours, baseline) = in_turns((1220 / steps).clamp(9, 61), run, || bare.run());
-    let (name, count) = (Path::new(folder).file_name().unwrap().display(), bare.calls.len());
-    let above = (ours - baseline) / count as f64 * 1e6;
-    println!(
-        "{name}: {count} invocations, {:.3}x bare ort ({:.1} ms), {above:.1} µs above it each",
-        ours / baseline,
-        baseline * 1e3
-    );
+pub fn all(_: &Path) {
+    let demo = in_project("fixtures/shapes");
+    for folder in shared("conformance/workflow/packages/bk-sdm-standin").iter().map(|folder| text_of(folder)) {
+        for steps in [3, 30] {
+            let target = Target::Above(Amount::Time(Duration::from_micros(30)));
+            let (times, calls) = against_bare_calls(&folder, steps);
+            figure::times(
+                &format!("an invocation of `bk-sdm-standin`, {steps} steps"),
+                times.map(|time| time / calls),
+                target,
+            );
+        }
+    }
+    for steps in STEPS {
+        figure::times(&format!("the demo, {steps} steps"), against_bare_calls(&demo, steps).0, Target::None);
+        figure::times("the same under the interface", under_the_interface(&demo, steps), Target::Ratio(1.1));
+    }
 }
 
-pub fn demo_under_the_interface(folder: &str, steps: usize) {
+fn with_bare_calls(folder: &str, steps: usize) -> (Debugger, Request, Bare) {
     let (mut debugger, request) = open(folder, None);
     let request = Request { steps: Some(steps.to_string()), ..request };
-    let mut bare = Bare::record(&mut debugger, &request);
-    let mut terminal = Terminal::open_with(&["demo", "--steps", &steps.to_string()], (160, 48), &[]);
+    let bare = Bare::record(&mut debugger, &request);
+    (debugger, request, bare)
+}
+
+/// Also gives the number of calls.
+fn against_bare_calls(folder: &str, steps: usize) -> ([Duration; 2], u32) {
+    let (mut debugger, request, mut bare) = with_bare_calls(folder, steps);
+    (medians(rounds(steps), || whole_run(&mut debugger, &request), || bare.run()), bare.calls.len() as u32)
+}
+
+pub fn rounds(steps: usize) -> usize {
+    (2000 / steps).clamp(21, 101)
+}
+
+/// From `c` to the last frame.
+fn under_the_interface(folder: &str, steps: usize) -> [Duration; 2] {
+    let (_debugger, _, mut bare) = with_bare_calls(folder, steps);
+    let mut terminal = interface::open(&["demo", "--steps", &steps.to_string()]);
     terminal.see("paused").press("c").see("finished");
     // Each side's thread pool spins for a while after its last call, which would slow the other.
     let rest = || thread::sleep(Duration::from_millis(300));
-    let run = || {
+    let ours = || {
         terminal.press("r").see(" 0 invocations");
         rest();
-        timed(|| _ = terminal.press("c").see("finished"))
+        interface::answer(&mut terminal, "c", |terminal| terminal.text().contains("finished"))
     };
-    let (ours, baseline) = in_turns((620 / steps).max(9), run, || (rest(), bare.run()).1);
-    println!(
-        "{steps} steps of the demo under the interface, from `c` to the last frame: {:.3}x bare ort ({:.1} ms)",
-        ours / baseline,
-        baseline * 1e3
-    );
+    let baseline = || {
+        rest();
+        bare.run()
+    };
+    medians(rounds(steps), ours, baseline)
 }
