@@ -79,16 +79,13 @@ pub fn whole_run(debugger: &mut Debugger, request: &Request) -> Duration {
 
 pub fn all(_: &Path) {
     let demo = in_project("fixtures/shapes");
-    for folder in shared("conformance/workflow/packages/bk-sdm-standin").iter().map(|folder| text_of(folder)) {
-        for steps in [3, 30] {
-            let target = Target::Above(Amount::Time(Duration::from_micros(30)));
-            let (times, calls) = against_bare_calls(&folder, steps);
-            figure::times(
-                &format!("an invocation of `bk-sdm-standin`, {steps} steps"),
-                times.map(|time| time / calls),
-                target,
-            );
-        }
+    // The stand-in's schedule has ten steps and no more.
+    let standin = shared("conformance/workflow/packages/bk-sdm-standin").map(|folder| text_of(&folder));
+    let (counter, target) = (in_project("fixtures/counter"), Target::Above(Amount::Time(Duration::from_micros(30))));
+    let standin = standin.iter().map(|folder| ("bk-sdm-standin", folder, 10));
+    for (name, folder, steps) in standin.chain([1000, 10_000].map(|steps| ("counter", &counter, steps))) {
+        let (times, calls) = against_bare_calls(folder, steps);
+        figure::times(&format!("an invocation of `{name}`, {steps} steps"), times.map(|time| time / calls), target);
     }
     for steps in STEPS {
         figure::times(&format!("the demo, {steps} steps"), against_bare_calls(&demo, steps).0, Target::None);

@@ -144,10 +144,11 @@ impl RecordTab {
     }
 
     pub fn searchable(&self) -> Choices {
-        let choice = |(index, entry): (usize, &crate::format::record::Entry)| {
-            Choice::new(&format!("{index} {}", entry.title()), "", Link::Row(Pane::Invocations, index))
-        };
-        self.record.entries.iter().enumerate().map(choice).collect()
+        let record = self.record.clone();
+        Choices::new(record.entries.len(), move |index| {
+            let text = format!("{index} {}", record.entries[index].title());
+            Some(Choice::new(&text, "", Link::Row(Pane::Invocations, index)))
+        })
     }
 }
 

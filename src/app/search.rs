@@ -9,8 +9,8 @@ use nucleo_matcher::{
 
 use super::{Link, Row, Rows, Tone};
 
-/// About 3 ms of matching.
-const SLICE: usize = 2000;
+/// About 2 ms of matching.
+const SLICE: usize = 1000;
 
 #[derive(Clone)]
 pub struct Choice {
@@ -26,14 +26,14 @@ impl Choice {
     }
 }
 
-/// Each is made only when it is matched or shown.
+/// Each is made only when it is matched or shown. `None` leaves a gap.
 pub struct Choices {
     len: usize,
-    make: Box<dyn Fn(usize) -> Choice>,
+    make: Box<dyn Fn(usize) -> Option<Choice>>,
 }
 
 impl Choices {
-    pub fn new(len: usize, make: impl Fn(usize) -> Choice + 'static) -> Self {
+    pub fn new(len: usize, make: impl Fn(usize) -> Option<Choice> + 'static) -> Self {
         Self { len, make: Box::new(make) }
     }
 }
@@ -41,7 +41,7 @@ impl Choices {
 impl FromIterator<Choice> for Choices {
     fn from_iter<I: IntoIterator<Item = Choice>>(choices: I) -> Self {
         let choices = Vec::from_iter(choices);
-        Self::new(choices.len(), move |index| choices[index].clone())
+        Self::new(choices.len(), move |index| choices.get(index).cloned())
     }
 }
 
@@ -55,7 +55,10 @@ pub struct Search {
 
 impl Search {
     pub fn new(choices: Choices) -> Self {
-        Self { choices, typed: String::new(), matches: Vec::new(), untried: VecDeque::new() }
+        let mut search =
+            Self { untried: (0..choices.len as u32).collect(), choices, typed: String::new(), matches: Vec::new() };
+        search.go_on();
+        search
     }
 
     pub fn look_for(&mut self, typed: &str) {
@@ -63,10 +66,10 @@ impl Search {
             return;
         }
         // A longer text matches nothing new, unless it turns a backslash into an escaped space.
-        if !self.typed.is_empty() && typed.starts_with(&self.typed) && !typed.contains('\\') {
+        if typed.starts_with(&self.typed) && !typed.contains('\\') {
             self.matches.iter().rev().for_each(|&(_, index)| self.untried.push_front(index));
         } else {
-            self.untried = (0..if typed.is_empty() { 0 } else { self.choices.len as u32 }).collect();
+            self.untried = (0..self.choices.len as u32).collect();
         }
         self.matches.clear();
         self.typed = typed.into();
@@ -89,8 +92,8 @@ impl Search {
         let pattern = Pattern::new(&self.typed, CaseMatching::Ignore, Normalization::Smart, AtomKind::Fuzzy);
         let (mut matcher, mut buffer) = (Matcher::new(Config::DEFAULT), Vec::new());
         for index in self.untried.drain(..most.min(self.untried.len())) {
-            let text = (self.choices.make)(index as usize).text;
-            let score = pattern.score(Utf32Str::new(&text, &mut buffer), &mut matcher);
+            let choice = (self.choices.make)(index as usize);
+            let score = choice.and_then(|choice| pattern.score(Utf32Str::new(&choice.text, &mut buffer), &mut matcher));
             self.matches.extend(score.map(|score| (Reverse(score), index)));
         }
         // The stable sort merges into the part that is in order already.
@@ -98,11 +101,11 @@ impl Search {
     }
 
     pub fn rows(&self) -> Rows<'_> {
-        let is_whole = self.typed.is_empty();
-        Rows::new(if is_whole { self.choices.len } else { self.matches.len() }, move |row| {
-            let Choice { text, note, link } =
-                (self.choices.make)(if is_whole { row } else { self.matches[row].1 as usize });
-            Row::of(text, Tone::Plain).right(note, Tone::Dim).to(link)
+        Rows::new(self.matches.len(), |row| {
+            let choice = (self.choices.make)(self.matches[row].1 as usize);
+            choice.map_or_else(Row::blank, |Choice { text, note, link }| {
+                Row::of(text, Tone::Plain).right(note, Tone::Dim).to(link)
+            })
         })
     }
 }
@@ -114,7 +117,9 @@ mod tests {
     use super::*;
 
     fn numbers() -> Search {
-        Search::new(Choices::new(3 * SLICE, |index| Choice::new(&format!("layer.{index}"), "", Link::Finding(index))))
+        Search::new(
+            (0..3 * SLICE).map(|index| Choice::new(&format!("layer.{index}"), "", Link::Finding(index))).collect(),
+        )
     }
 
     proptest! {

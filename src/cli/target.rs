@@ -73,7 +73,7 @@ pub fn open_package(path: &Path) -> Result<Option<Result<Package, Vec<Finding>>>
     Ok(match Target::of(path)? {
         Target::Workflow(file) => Some(Ok(open_metadata(&file)?.with_files())),
         Target::Export(folder) => Some(Package::of_export(&folder)),
-        Target::Model => Some(Operators::open(path).map(|graph| Package::of_model(Arc::new(graph)))),
+        Target::Model => Some(Operators::open(path).and_then(|graph| Package::of_model(Arc::new(graph)))),
         Target::Manifest | Target::Weights | Target::Record => None,
     })
 }

@@ -9,6 +9,8 @@ use super::files;
 /// The usual names of the padding token, for tokenizers that do not say which it is.
 const PAD_TOKENS: [&str; 5] = ["<pad>", "[PAD]", "<|pad|>", "<|endoftext|>", "</s>"];
 
+const MAX_BYTES: usize = 256 << 20;
+
 pub struct Tokenizer {
     inner: tokenizers::Tokenizer,
     padding: PaddingParams,
@@ -18,7 +20,7 @@ pub struct Tokenizer {
 
 impl Tokenizer {
     pub fn open(path: &Path) -> Result<Self, String> {
-        let bytes = files::map(path).map_err(|error| error.to_string())?;
+        let bytes = files::read(path, MAX_BYTES).map_err(|error| error.to_string())?;
         let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
         let mut inner = tokenizers::Tokenizer::from_bytes(json).map_err(|error| error.to_string())?;
         let padding = inner.get_padding().cloned().unwrap_or_else(|| PaddingParams {

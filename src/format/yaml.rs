@@ -83,6 +83,13 @@ struct Weight {
     depth: usize,
 }
 
+impl Weight {
+    fn add(&mut self, child: Self) {
+        (self.nodes, self.bytes) = (self.nodes + child.nodes + 1, self.bytes + child.bytes);
+        self.depth = self.depth.max(child.depth);
+    }
+}
+
 #[derive(Default)]
 struct Open {
     is_map: bool,
@@ -100,6 +107,7 @@ pub fn parse(bytes: &[u8]) -> Result<Node, SyntaxError> {
         SyntaxError(error.valid_up_to()..error.valid_up_to(), "the text is not UTF-8; save the file as UTF-8".into())
     })?;
     let (mut open, mut anchors, mut root) = (Vec::<Open>::new(), HashMap::<usize, (Value, Weight)>::new(), None);
+    let mut whole = Weight::default();
     for item in Parser::new_from_str(text) {
         let (event, span) = item.map_err(|error| {
             let at = error.marker().byte_offset().unwrap_or(0);
@@ -108,6 +116,7 @@ pub fn parse(bytes: &[u8]) -> Result<Node, SyntaxError> {
         let span = span.byte_range().unwrap_or(0..0);
         let fault = |message: &str| SyntaxError(span.clone(), message.to_owned());
         let is_map = matches!(event, Event::MappingStart { .. });
+        let is_closing = matches!(event, Event::MappingEnd { .. } | Event::SequenceEnd { .. });
         let (node, weight, anchor) = match event {
             Event::MappingStart { anchor_id, .. } | Event::SequenceStart { anchor_id, .. } => {
                 open.push(Open { is_map, anchor: anchor_id, start: span.start, ..Open::default() });
@@ -147,9 +156,10 @@ pub fn parse(bytes: &[u8]) -> Result<Node, SyntaxError> {
             continue;
         };
         parent.children.push(node);
-        let Weight { nodes, bytes, depth } = &mut parent.weight;
-        (*nodes, *bytes, *depth) = (*nodes + weight.nodes + 1, *bytes + weight.bytes, weight.depth.max(*depth));
-        if *nodes > MAX_NODES || *bytes > MAX_BYTES || *depth >= MAX_DEPTH {
+        parent.weight.add(weight);
+        // What a collection holds has been counted as it came.
+        whole.add(if is_closing { Weight { nodes: 0, bytes: 0, ..weight } } else { weight });
+        if whole.nodes > MAX_NODES || whole.bytes > MAX_BYTES || whole.depth >= MAX_DEPTH {
             let limits = format!("{MAX_NODES} nodes, {} MiB or {MAX_DEPTH} levels", MAX_BYTES >> 20);
             return Err(fault(&format!("with its aliases written out, the document is past the limit of {limits}")));
         }

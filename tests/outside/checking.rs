@@ -137,21 +137,6 @@ fn what_stands_in_for_a_graph_is_named() {
 }
 
 #[test]
-fn input_past_a_limit_is_refused() {
-    let bomb: String = (1..40).map(|level| format!("a{level}: &a{level} [*a{0}, *a{0}, *a{0}]\n", level - 1)).collect();
-    let package = Scratch::of("counter");
-    package.write(
-        "add.textproto",
-        "graph { node { attribute { g { ".to_owned() + &"node { attribute { g { ".repeat(50_000),
-    );
-    package.check().fails("workflow/graph-unreadable", &["limit"]);
-    for text in [format!("a0: &a0 [x]\n{bomb}"), format!("a: {}", "[".repeat(100_000))] {
-        package.write(METADATA, text);
-        package.check().fails("workflow/syntax", &["limit"]);
-    }
-}
-
-#[test]
 fn usage_faults_have_status_2() {
     let scratch = Scratch::empty();
     for arguments in [&["check", "/no/such/path"][..], &["check", scratch.root()], &["explain", "no/rule"], &["run"]] {

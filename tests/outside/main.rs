@@ -9,6 +9,7 @@ mod faults;
 mod graphs;
 mod interface;
 mod kernels;
+mod limits;
 mod lineage;
 mod manual;
 mod records;

@@ -179,22 +179,25 @@ impl CensusTab {
         })
     }
 
+    /// The nodes, then the values.
     pub(super) fn searchable(&self) -> Choices {
-        let graph = self.graph();
-        let nodes = graph.order.iter().map(|&node| Choice {
-            text: graph.label(node),
-            note: graph.proto(node).full_op().into(),
-            link: self.link(node),
-        });
-        let values = graph.values.iter().enumerate().filter_map(|(id, value)| match graph.producer(id) {
-            // Exporters name most values after their nodes.
-            Some(node) if value.name.starts_with(&graph.label(node)) => None,
-            Some(node) => Some(Choice::new(&value.name, "value", self.link(node))),
-            None => {
-                let kind = if graph.initializer(id).is_some() { "initializer" } else { "input" };
-                Some(Choice::new(&value.name, kind, self.link(*value.readers.first()?)))
+        let (subject, graph) = (self.current, self.subjects[self.current].graph.clone());
+        Choices::new(graph.order.len() + graph.values.len(), move |index| {
+            if let Some(&node) = graph.order.get(index) {
+                let note = graph.proto(node).full_op().into();
+                return Some(Choice { text: graph.label(node), note, link: Link::Node(subject, node) });
             }
-        });
-        nodes.chain(values).collect()
+            let id = index - graph.order.len();
+            let value = &graph.values[id];
+            let (kind, node) = match graph.producer(id) {
+                // Exporters name most values after their nodes.
+                Some(node) if value.name.starts_with(&graph.label(node)) => return None,
+                Some(node) => ("value", node),
+                None => {
+                    (if graph.initializer(id).is_some() { "initializer" } else { "input" }, *value.readers.first()?)
+                }
+            };
+            Some(Choice::new(&value.name, kind, Link::Node(subject, node)))
+        })
     }
 }

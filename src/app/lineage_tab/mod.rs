@@ -179,7 +179,11 @@ impl LineageTab {
         let others = Some(lineage.vertex_count()).filter(|&count| count <= MAX_SEARCHED).unwrap_or(0);
         Choices::new(sources.len() + others, move |index| {
             if let Some(&source) = sources.get(index) {
-                return Choice::new(&lineage.manifest().nodes[source].semantic_name, "source", Link::Vertex(source));
+                return Some(Choice::new(
+                    &lineage.manifest().nodes[source].semantic_name,
+                    "source",
+                    Link::Vertex(source),
+                ));
             }
             let vertex = index - sources.len();
             let kind = match lineage.item(vertex) {
@@ -187,7 +191,7 @@ impl LineageTab {
                 Item::Edge(_) => "edge",
                 Item::Binding(_) => "binding",
             };
-            Choice::new(lineage.item(vertex).id(), kind, Link::Vertex(vertex))
+            Some(Choice::new(lineage.item(vertex).id(), kind, Link::Vertex(vertex)))
         })
     }
 }

@@ -1,5 +1,7 @@
 //! The Values pane: watches, state cells, outputs and inputs.
 
+use std::collections::HashSet;
+
 use super::RunTab;
 use crate::{
     app::{Link, Piece, Row, Rows, Subject, Tone},
@@ -27,15 +29,12 @@ impl RunTab {
         let mut cells: Vec<_> = plan.carries().collect();
         // The latent comes before the counters and flags.
         cells.sort_by_key(|carry| carry.cell.contract.rank.abs_diff(4));
-        let uncarried = self
-            .package
-            .workflow()
-            .state
-            .keys()
-            .filter(|&name| !cells.iter().any(|carry| plan.values[carry.inside].name == *name));
+        let carried: HashSet<_> = cells.iter().map(|carry| &*plan.values[carry.inside].name).collect();
+        let uncarried = self.package.workflow().state.keys().filter(|&name| !carried.contains(&**name));
         let outputs = plan.outputs.iter().enumerate().flat_map(|(index, output)| {
+            let own = emitted[emitted.partition_point(|view| view.output < index)..].iter();
             let slots: Vec<_> =
-                emitted.iter().filter(|view| view.output == index).map(|view| Entry::Output(&view.name)).collect();
+                own.take_while(|view| view.output == index).map(|view| Entry::Output(&view.name)).collect();
             if slots.is_empty() { vec![Entry::Output(&output.name)] } else { slots }
         });
         let sections: [(_, Vec<_>); 7] = [

@@ -17,6 +17,9 @@ use crate::{
 /// Work on this many bytes costs nothing, so that shape arithmetic folds however much was spent before it.
 const FREE_BYTES: usize = 1024;
 
+/// Of one node, as of a `Split`.
+const MAX_OUTPUTS: usize = 8192;
+
 pub struct Budget {
     all: usize,
     left: usize,
@@ -68,8 +71,10 @@ impl Layout {
 }
 
 pub fn judge(op: &Op, entry: Result<&Entry, String>, budget: &mut Budget) -> (Verdict, Vec<Fact>) {
-    let shapes =
-        entry.as_ref().map_or(op.beyond_the_rule(), |entry| (entry.shapes)(op).and_then(|shapes| checked(op, shapes)));
+    let shapes = match &entry {
+        Ok(entry) if is_within_bounds(op) => (entry.shapes)(op).and_then(|shapes| checked(op, shapes)),
+        _ => op.beyond_the_rule(),
+    };
     let shape_of = |slot: usize| match &shapes {
         Ok(shapes) => shapes.get(slot).cloned().ok_or(Blocker::NoShapeRule(op.id)),
         Err(Lack::Unknown(cause)) => Err(*cause),
@@ -131,6 +136,10 @@ pub fn judge(op: &Op, entry: Result<&Entry, String>, budget: &mut Budget) -> (Ve
 
 fn blocker_of(op: &Op, lack: &Lack) -> Blocker {
     if let Lack::Unknown(blocker @ Blocker::Unreadable(_)) = *lack { blocker } else { Blocker::Guard(op.id) }
+}
+
+fn is_within_bounds(op: &Op) -> bool {
+    op.slots() <= MAX_OUTPUTS && op.given().all(|operand| op.shape(operand).map_or(0, <[_]>::len) <= MAX_PARTS)
 }
 
 fn checked(op: &Op, shapes: Vec<Shape>) -> Inferred<Vec<Shape>> {

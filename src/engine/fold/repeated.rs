@@ -1,20 +1,15 @@
 //! A component's census in its package: the pins that its ports imply, and the work that a loop repeats.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use super::{Blocker, Census, Pins, Status};
 use crate::{
     format::workflow::Contract,
     graph::{
         operators::{NodeId, Operators},
-        workflow::{ComponentId, Invoke, Loop, Package, Producer, ValueId},
+        workflow::{ComponentId, Invoke, Loop, OpKind, Package, ValueId},
     },
 };
-
-fn calls(package: &Package, component: ComponentId) -> impl Iterator<Item = (usize, &Invoke)> {
-    let calls = (0..package.plan.ops.len()).filter_map(|op| Some((op, package.plan.invoke_at(op)?)));
-    calls.filter(move |(_, invoke)| invoke.component == Some(component))
-}
 
 /// The extents that a port's own contract fixes, else those on which the values bound to it agree.
 pub fn contract_pins(package: &Package, component: ComponentId, graph: &Operators) -> Pins {
@@ -22,8 +17,10 @@ pub fn contract_pins(package: &Package, component: ComponentId, graph: &Operator
     let pin = |(input, _): (usize, bool)| {
         let port = &*graph.values[input].name;
         let declared = package.plan.components[component].1.inputs.get(port).filter(|contract| contract.is_sound());
-        let bound =
-            calls(package, component).filter_map(|(_, invoke)| invoke.inputs.iter().find(|(name, _)| &**name == port));
+        let bound = package
+            .plan
+            .calls_of(component)
+            .filter_map(|(_, invoke)| invoke.inputs.iter().find(|(name, _)| &**name == port));
         let mut bound = bound.map(|(_, read)| package.plan.contract(read.value).map(extents));
         let first = bound.next().flatten().filter(|first| bound.all(|other| other.as_ref() == Some(first)));
         let pin = declared.map(|contract| extents(contract)).or(first)?;
@@ -32,42 +29,51 @@ pub fn contract_pins(package: &Package, component: ComponentId, graph: &Operator
     Pins { shapes: graph.inputs().filter_map(pin).collect(), ..Pins::default() }
 }
 
-/// The values that are the same in every iteration of the loop.
-fn steady_values(package: &Package, each: &Loop) -> HashSet<ValueId> {
-    let plan = &package.plan;
-    let is_outside = |value: &ValueId| match plan.values[*value].producer {
-        Producer::Iteration(step) | Producer::Cell(step) if step == each.step => false,
-        ref producer => {
-            producer.step().is_none_or(|step| !(each.test..each.exit).contains(&plan.steps[step].ops.start))
-        }
-    };
-    let mut steady: HashSet<_> = (0..plan.values.len()).filter(is_outside).collect();
-    steady.extend(each.carries.iter().filter(|carry| carry.next.value == carry.inside).map(|carry| carry.inside));
-    for invoke in (each.test..each.exit).filter_map(|op| plan.invoke_at(op)) {
-        let is_random = || {
-            let graph = invoke.component.and_then(|id| package.operators(id));
-            graph.is_some_and(|graph| !graph.is_ok_and(|graph| graph.nodes.iter().all(|node| !node.is_random)))
-        };
-        if invoke.inputs.iter().all(|(_, read)| steady.contains(&read.value)) && !is_random() {
-            steady.extend(invoke.outputs.iter().map(|&(_, value)| value));
+/// The values that differ from one iteration of the loop to the next.
+fn changing_values(package: &Package, each: &Loop) -> HashSet<ValueId> {
+    let (plan, carried) = (&package.plan, each.carries.iter().filter(|carry| carry.next.value != carry.inside));
+    let mut changing: HashSet<_> = carried.map(|carry| carry.inside).chain(each.iteration).collect();
+    for op in &plan.ops[each.test..each.exit] {
+        match &op.kind {
+            OpKind::Invoke(invoke) => {
+                let reads_change = invoke.inputs.iter().any(|(_, read)| changing.contains(&read.value));
+                if reads_change || may_draw(package, invoke) {
+                    changing.extend(invoke.outputs.iter().map(|&(_, value)| value));
+                }
+            }
+            OpKind::Branch(branch) => changing.extend(branch.joins.iter().map(|&(value, _)| value)),
+            OpKind::LoopEnter(inner) => {
+                let inner = &plan.loops[*inner];
+                changing
+                    .extend(inner.carries.iter().flat_map(|carry| [carry.inside, carry.after]).chain(inner.iteration));
+            }
+            _ => {}
         }
     }
-    steady
+    changing
 }
 
-/// The ports that no loop around a call of the component changes, or `None` if no loop calls it.
-pub fn steady_ports(package: &Package, component: ComponentId) -> Option<HashSet<String>> {
-    let (mut bound, mut changing) = (None::<HashSet<_>>, HashSet::new());
-    for (op, invoke) in calls(package, component) {
-        let around = package.plan.loops.iter().filter(|each| (each.test..each.exit).contains(&op));
-        let Some(innermost) = around.max_by_key(|each| each.test) else { continue };
-        let steady = steady_values(package, innermost);
-        for (port, read) in &invoke.inputs {
-            bound.get_or_insert_default().insert(port.to_string());
-            changing.extend((!steady.contains(&read.value)).then(|| port.to_string()));
+fn may_draw(package: &Package, invoke: &Invoke) -> bool {
+    let graph = invoke.component.and_then(|id| package.operators(id));
+    graph.is_some_and(|graph| !graph.is_ok_and(|graph| graph.nodes.iter().all(|node| !node.is_random)))
+}
+
+/// By component: the ports that no loop around a call of it changes, or `None` if no loop calls it.
+pub fn steady_ports(package: &Package) -> Vec<Option<HashSet<String>>> {
+    let (plan, mut by_loop) = (&package.plan, HashMap::new());
+    let of_component = |component: ComponentId| {
+        let (mut bound, mut unsteady) = (None::<HashSet<_>>, HashSet::new());
+        for (op, invoke) in plan.calls_of(component) {
+            let Some(each) = plan.loop_around(op) else { continue };
+            let changing = by_loop.entry(each.test).or_insert_with(|| changing_values(package, each));
+            for (port, read) in &invoke.inputs {
+                bound.get_or_insert_default().insert(port.to_string());
+                unsteady.extend(changing.contains(&read.value).then(|| port.to_string()));
+            }
         }
-    }
-    Some(&bound? - &changing)
+        Some(&bound? - &unsteady)
+    };
+    (0..plan.components.len()).map(of_component).collect()
 }
 
 impl Census {

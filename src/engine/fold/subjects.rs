@@ -90,12 +90,14 @@ impl Subject {
 /// A graph that is refused adds its findings and is left out.
 pub fn of_package(package: &Package, findings: &mut Vec<Finding>) -> Vec<Subject> {
     let mut subjects = Vec::new();
-    for (id, (name, _)) in package.plan.components.iter().enumerate() {
+    for (id, ((name, _), steady_ports)) in
+        package.plan.components.iter().zip(repeated::steady_ports(package)).enumerate()
+    {
         match package.operators(id) {
             Some(Ok(graph)) => subjects.push(Subject {
                 component: Some(id),
                 declared: repeated::contract_pins(package, id, graph),
-                steady_ports: repeated::steady_ports(package, id),
+                steady_ports,
                 ..Subject::lone(name.to_string(), graph.clone())
             }),
             Some(Err(faults)) => findings.extend(faults.iter().cloned().map(|mut fault| {

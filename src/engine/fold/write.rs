@@ -1,6 +1,7 @@
 //! Saving the folded model.
 
 use std::{
+    collections::HashSet,
     io::Write,
     path::{Path, PathBuf},
 };
@@ -70,9 +71,9 @@ fn folded_graph(census: &Census) -> GraphProto {
     let is_folded =
         |value: ValueId| graph.producer(value).is_some_and(|node| census.verdicts[node].status == Status::Folded);
     let is_kept = graph.needed_for(&graph.outputs, is_folded);
-    let is_used = |value: ValueId| {
-        graph.outputs.contains(&value) || graph.values[value].readers.iter().any(|&reader| is_kept[reader])
-    };
+    let outputs: HashSet<_> = graph.outputs.iter().collect();
+    let is_used =
+        |value: ValueId| outputs.contains(&value) || graph.values[value].readers.iter().any(|&reader| is_kept[reader]);
     let mut new = GraphProto { name: old.name.clone(), doc_string: old.doc_string.clone(), ..GraphProto::default() };
     new.metadata_props.clone_from(&old.metadata_props);
     new.quantization_annotation.clone_from(&old.quantization_annotation);

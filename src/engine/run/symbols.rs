@@ -1,6 +1,9 @@
 //! Checking a tensor against a contract, and the table of symbols that this binds.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+};
 
 use crate::{
     format::workflow::{Contract, Dim},
@@ -9,13 +12,13 @@ use crate::{
 
 #[derive(Clone, Default)]
 pub struct Symbols {
-    bound: Vec<Binding>,
+    /// Shared, since a run is copied far more often than a symbol is bound.
+    bound: Arc<BTreeMap<Arc<str>, Binding>>,
     dynamic: Option<Arc<HashSet<Arc<str>>>>,
 }
 
 #[derive(Clone)]
 struct Binding {
-    symbol: Arc<str>,
     extent: usize,
     /// The input, cell, port or output that bound it.
     by: Arc<str>,
@@ -29,7 +32,7 @@ pub struct Mismatch {
 
 impl Symbols {
     pub fn with_dynamic(dynamic: &HashSet<Arc<str>>) -> Self {
-        Self { bound: Vec::new(), dynamic: Some(Arc::new(dynamic.clone())) }
+        Self { bound: Arc::default(), dynamic: Some(Arc::new(dynamic.clone())) }
     }
 
     /// The size that a contract gives an axis, if it is fixed or bound.
@@ -42,12 +45,11 @@ impl Symbols {
     }
 
     fn find(&self, symbol: &str) -> Option<&Binding> {
-        self.bound.iter().find(|binding| &*binding.symbol == symbol)
+        self.bound.get(symbol)
     }
 
     pub fn rebind(&mut self, symbol: &Arc<str>, extent: usize, by: &Arc<str>) {
-        self.bound.retain(|binding| binding.symbol != *symbol);
-        self.bound.push(Binding { symbol: symbol.clone(), extent, by: by.clone() });
+        Arc::make_mut(&mut self.bound).insert(symbol.clone(), Binding { extent, by: by.clone() });
     }
 
     pub fn check(
@@ -77,7 +79,7 @@ impl Symbols {
                     match self.find(symbol) {
                         None => self.rebind(symbol, extent / factor, by),
                         Some(bound) if bound.extent == extent / factor => {}
-                        Some(Binding { extent: other, by, .. }) => {
+                        Some(Binding { extent: other, by }) => {
                             clash.get_or_insert_with(|| {
                                 format!("axis {axis} makes `{symbol}` {}, but `{by}` made it {other}", extent / factor)
                             });

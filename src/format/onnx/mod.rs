@@ -1,5 +1,6 @@
 //! ONNX models, binary or in protobuf text format.
 
+mod bounds;
 mod node;
 mod signature;
 mod tensor;
@@ -46,7 +47,9 @@ impl Model {
             return Err(format!("it is {impostor}"));
         }
         let encoded = files::has_extension(path, "textproto").then(|| text::encode(&bytes)).transpose()?;
-        let mut header = ModelProto::decode(encoded.clone().unwrap_or(bytes)).map_err(|error| {
+        let binary = encoded.clone().unwrap_or(bytes);
+        bounds::check(&binary)?;
+        let mut header = ModelProto::decode(binary).map_err(|error| {
             let error = error.to_string();
             // The chain of fields before the cause is long in a deeply nested model.
             match error.rsplit(": ").next().unwrap_or_default() {

@@ -4,7 +4,7 @@ mod gguf;
 mod safetensors;
 mod set;
 
-use std::{collections::HashSet, io, path::Path};
+use std::{cmp::Ordering, collections::HashSet, io, path::Path};
 
 pub use set::WeightSet;
 
@@ -14,6 +14,8 @@ use crate::{
     tensor::{Codec, byte_size, counted, dims},
 };
 
+const MAX_REFUSALS: usize = 100_000;
+
 pub struct WeightFile {
     pub file: Mapped,
     /// `GGUF version 3`; empty if the file is neither format.
@@ -21,6 +23,7 @@ pub struct WeightFile {
     pub metadata: Vec<(String, String)>,
     pub tensors: Vec<Entry>,
     pub findings: Vec<Finding>,
+    refusals: usize,
 }
 
 pub struct Entry {
@@ -59,6 +62,7 @@ impl WeightFile {
             metadata: Vec::new(),
             tensors: Vec::new(),
             findings: Vec::new(),
+            refusals: 0,
         };
         let stranger = |what: &str| Err(Finding::error("weights/not-weights", format!("{name} is {what}")));
         let read = match (&file[..], files::impostor(&file)) {
@@ -88,7 +92,15 @@ impl WeightFile {
     }
 
     fn refuse(&mut self, rule: &'static str, name: &str, what: String) {
-        self.findings.push(Finding::error(rule, format!("the tensor `{name:.300}` {what}")).about(name));
+        let message = match self.refusals.cmp(&MAX_REFUSALS) {
+            Ordering::Less => format!("the tensor `{name:.300}` {what}"),
+            Ordering::Equal => {
+                format!("the tensor `{name:.300}` {what}; faults after these {MAX_REFUSALS} are not listed")
+            }
+            Ordering::Greater => return,
+        };
+        self.refusals += 1;
+        self.findings.push(Finding::error(rule, message).about(name));
     }
 
     fn unknown_type(&mut self, name: &str, type_name: &str) {

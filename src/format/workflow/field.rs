@@ -8,7 +8,7 @@ use std::{
 
 use super::Name;
 use crate::{
-    finding::{Finding, Origin, Source, Span, accepted, did_you_mean, listed},
+    finding::{Finding, Origin, Source, Span, did_you_mean, listed},
     format::yaml::{Entry, Node, Value},
     tensor::Scalar,
 };
@@ -43,10 +43,13 @@ impl Reader {
 
     /// Whatever follows the first error may be a consequence of it, and is dropped.
     pub fn report(&self, finding: Finding) {
-        let mut findings = self.findings.borrow_mut();
-        if accepted(&findings[findings.len().saturating_sub(1)..]) {
-            findings.push(finding);
+        if !self.has_failed() {
+            self.findings.borrow_mut().push(finding);
         }
+    }
+
+    fn has_failed(&self) -> bool {
+        self.findings.borrow().last().is_some_and(Finding::is_error)
     }
 
     pub fn into_findings(self) -> Vec<Finding> {
@@ -89,7 +92,8 @@ impl<'a> Field<'a> {
     /// Requires a map with no field but those named, which are split by spaces.
     pub fn only(&self, known: &str) -> &Self {
         self.expect_map();
-        for entry in self.node.entries().filter(|entry| !known.split(' ').any(|name| name == &*entry.key)) {
+        let unknown = self.node.entries().filter(|entry| !known.split(' ').any(|name| name == &*entry.key));
+        for entry in unknown.take_while(|_| !self.reader.has_failed()) {
             let help = did_you_mean(&entry.key, known.split(' '))
                 .unwrap_or_else(|| format!("the fields here are {}", listed(known.split(' '))));
             let finding = Finding::error("workflow/unknown-field", format!("unknown field `{}`", entry.key));

@@ -38,9 +38,8 @@ pub fn inspect(package: &Package) -> (Vec<Option<Arc<Model>>>, Faults) {
         if leaves_package(path) {
             continue;
         }
-        let user = plan.invokes().find(|(_, invoke)| invoke.component == Some(id) && !plan.is_lowered);
-        let owner =
-            format!("`{name}`{}", user.map_or(String::new(), |(step, _)| format!(" ({})", plan.step_name(step))));
+        let user = plan.calls[id].first().filter(|_| !plan.is_lowered).map(|&op| plan.ops[op].step);
+        let owner = format!("`{name}`{}", user.map_or(String::new(), |step| format!(" ({})", plan.step_name(step))));
         let mut report = |finding: Finding| faults.push((Some(id), finding.about(name.to_string())));
         match locate(folder, Path::new(&**path), &format!("the file `{path}` of {owner}")) {
             Err(fault) => report(fault.at(&path.origin)),
@@ -101,7 +100,7 @@ fn external_data(folder: &Folder, graph: &Path, model: &Model, owner: &str) -> V
 fn mismatches(package: &Package, id: ComponentId, model: &Model) -> Vec<Finding> {
     let (plan, graph, mut findings) = (&package.plan, &model.graph, Vec::new());
     let (name, component) = &plan.components[id];
-    let invokes: Vec<_> = plan.invokes().filter(|(_, invoke)| invoke.component == Some(id)).collect();
+    let invokes: Vec<_> = plan.calls_of(id).map(|(op, invoke)| (plan.ops[op].step, invoke)).collect();
     let mismatch = |at: &Name, message| Finding::error("workflow/graph-mismatch", message).at(&at.origin);
     let bound_inputs =
         invokes.iter().flat_map(|(_, invoke)| invoke.inputs.iter().map(|(port, _)| port)).collect::<Vec<_>>();

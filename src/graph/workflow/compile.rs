@@ -30,6 +30,7 @@ pub fn compile(workflow: &Workflow) -> (Plan, Vec<Finding>) {
         components: workflow.components.iter().map(|(name, component)| (name.clone(), component.clone())).collect(),
         outputs: workflow.outputs.iter().map(output_slot).collect(),
         dynamic_symbols: workflow.state.values().filter_map(dynamic_symbol).collect(),
+        calls: vec![Vec::new(); workflow.components.len()],
         ..Plan::default()
     };
     let mut compiler = Compiler { workflow, plan, scope: Scope::default(), current: None };
@@ -140,7 +141,10 @@ impl Compiler<'_> {
             (port.clone(), self.scope.define(value, contract, Producer::Port(step, port.clone())))
         });
         let invoke = Invoke { name: name.clone(), component, inputs, outputs: outputs.collect(), guards };
-        self.push(step, OpKind::Invoke(invoke));
+        let op = self.push(step, OpKind::Invoke(invoke));
+        if let Some(component) = component {
+            self.plan.calls[component].push(op);
+        }
     }
 
     fn capacity_guards(&self, component: &Name) -> Vec<CapacityGuard> {

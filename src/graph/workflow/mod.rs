@@ -81,14 +81,10 @@ impl Package {
 
     /// The findings as they bear on a run: a fault in a file that the run may never need is only a warning.
     pub fn findings_for_run(&self) -> Vec<Finding> {
-        let needed: Vec<_> = self
-            .plan
-            .invokes()
-            .filter(|(step, _)| !self.plan.is_conditional(*step))
-            .map(|(_, call)| call.component)
-            .collect();
+        let plan = &self.plan;
+        let is_needed = |id: ComponentId| plan.calls[id].iter().any(|&op| !plan.is_conditional(plan.ops[op].step));
         let weighed = self.file_findings.iter().map(|(component, finding)| {
-            if component.is_some() && needed.contains(component) { finding.clone() } else { finding.clone().lowered() }
+            if component.is_some_and(is_needed) { finding.clone() } else { finding.clone().lowered() }
         });
         self.metadata_findings.iter().cloned().chain(weighed).collect()
     }

@@ -23,6 +23,8 @@ pub struct Plan {
     pub components: Vec<(Name, Arc<Component>)>,
     pub inputs: Vec<InputSlot>,
     pub outputs: Vec<OutputSlot>,
+    /// By component: the operations that invoke it.
+    pub calls: Vec<Vec<usize>>,
     pub dynamic_symbols: HashSet<Arc<str>>,
     /// `active`, `done` and `accepted_len`, as far as they are given.
     pub serving: Vec<(&'static str, Use)>,
@@ -177,6 +179,19 @@ impl Plan {
             .filter_map(|op| if let OpKind::Invoke(invoke) = &op.kind { Some((op.step, invoke)) } else { None })
     }
 
+    /// Each with the index of its operation.
+    pub fn calls_of(&self, component: ComponentId) -> impl Iterator<Item = (usize, &Invoke)> {
+        self.calls[component].iter().filter_map(|&op| Some((op, self.invoke_at(op)?)))
+    }
+
+    /// The innermost loop whose body holds the operation.
+    pub fn loop_around(&self, op: usize) -> Option<&Loop> {
+        let each = |step: StepId| {
+            if let StepShape::Loop(index) = self.steps[step].shape { Some(&self.loops[index]) } else { None }
+        };
+        self.ancestry(self.ops[op].step).filter_map(each).find(|each| (each.test..each.exit).contains(&op))
+    }
+
     pub fn emits(&self) -> impl Iterator<Item = (StepId, &Emit)> {
         self.ops.iter().filter_map(|op| if let OpKind::Emit(emit) = &op.kind { Some((op.step, emit)) } else { None })
     }
@@ -208,10 +223,6 @@ impl Plan {
 
     pub fn is_conditional(&self, step: StepId) -> bool {
         self.ancestry(step).any(|step| self.steps[step].shape == StepShape::Arm)
-    }
-
-    pub fn is_in_loop_body(&self, op: usize) -> bool {
-        self.loops.iter().any(|each| (each.test..each.exit).contains(&op))
     }
 
     /// The contract, unless it is unknown or itself refused.

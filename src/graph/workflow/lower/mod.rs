@@ -25,6 +25,9 @@ pub const BUILT_IN: &str = "lineage-tui.built-in";
 /// The one component of a lone model has the same name in every file, so that the records of two can be compared.
 const LONE: &str = "model";
 
+/// With more, the workflow of a lone model would pass the limits of any workflow.
+const MAX_PORTS: usize = 40_000;
+
 pub enum Lowered {
     Export(Box<Export>),
     Lone(Arc<Operators>),
@@ -59,8 +62,13 @@ impl Package {
         Self { document, plan, folder, metadata_findings, file_findings: Vec::new(), graphs, operators, lowered }
     }
 
-    pub fn of_model(graph: Arc<Operators>) -> Self {
+    pub fn of_model(graph: Arc<Operators>) -> Result<Self, Vec<Finding>> {
         let model = graph.model.clone();
+        if graph.inputs().count() + graph.outputs.len() > MAX_PORTS {
+            let name = model.path.display().to_string();
+            let message = format!("{name} is past the limit of {MAX_PORTS} inputs and outputs; only `census` reads it");
+            return Err(vec![Finding::error("onnx/unreadable", message).about(name)]);
+        }
         // A dtype that the format does not have makes a contract that describes and does not check.
         let described = |port: &ValueInfoProto| json!({"dtype": port.signature().to_string(), "rank": 0});
         let is_needed =
@@ -102,7 +110,7 @@ impl Package {
             |(name, why)| (Some(0), Finding::error("onnx/external-data", format!("`{name}`: {why}")).about(name));
         package.file_findings = model.external_faults().into_iter().map(absent).collect();
         package.operators = vec![Ok(graph).into()];
-        package
+        Ok(package)
     }
 
     pub fn export(&self) -> Option<&Export> {

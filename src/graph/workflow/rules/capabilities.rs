@@ -37,7 +37,7 @@ impl Judge<'_> {
             || plan.carries().next().is_some()
             || plan
                 .emits()
-                .any(|(step, _)| plan.is_conditional(step) || plan.is_in_loop_body(plan.steps[step].ops.start));
+                .any(|(step, _)| plan.is_conditional(step) || plan.loop_around(plan.steps[step].ops.start).is_some());
         let has_adapter_role =
             workflow.inputs.values().any(|input| input.role.is_some_and(|role| role.starts_with("adapter_")));
         let has_control_flow = plan.ops.iter().any(|op| matches!(op.kind, OpKind::LoopEnter(_) | OpKind::Branch(_)));
