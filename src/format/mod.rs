@@ -1,5 +1,6 @@
 //! Files to typed data and back. Nothing here judges more than whether a file can be read.
 
+pub mod config;
 pub mod diffusers;
 pub mod files;
 pub mod json;

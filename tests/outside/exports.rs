@@ -170,6 +170,8 @@ fn other_forms_of_the_files_give_the_same_run() {
     ] {
         windows.write(name, format!("\u{feff}{}\n\n", plain.text(name)).replace('\n', "\r\n").replace("  \"", "\t\""));
     }
+    let old_mac = Scratch::of("export");
+    old_mac.write("tokenizer/merges.txt", plain.text("tokenizer/merges.txt").replace('\n', "\r"));
     let merges: Vec<Vec<String>> = plain
         .text("tokenizer/merges.txt")
         .lines()
@@ -184,7 +186,8 @@ fn other_forms_of_the_files_give_the_same_run() {
     ["vocab.json", "merges.txt"]
         .iter()
         .for_each(|name| fs::remove_file(single.path(&format!("tokenizer/{name}"))).unwrap());
-    assert!(outputs(&plain) == outputs(&windows) && outputs(&plain) == outputs(&single));
+    let expected = outputs(&plain);
+    assert_eq!([windows, old_mac, single].map(|export| outputs(&export) == expected), [true; 3]);
 }
 
 #[test]

@@ -12,6 +12,7 @@ mod kernels;
 mod limits;
 mod lineage;
 mod manual;
+mod monkey;
 mod records;
 mod running;
 mod support;

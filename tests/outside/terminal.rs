@@ -2,12 +2,13 @@
 
 use std::{
     io::{Read, Write},
-    sync::mpsc::{self, Receiver},
+    sync::mpsc::{self, Receiver, TryRecvError},
     thread,
     time::{Duration, Instant},
 };
 
 use portable_pty::{Child, CommandBuilder, MasterPty, PtySize};
+use tempfile::TempDir;
 
 const PATIENCE: Duration = Duration::from_secs(if option_env!("CI").is_some() { 120 } else { 15 });
 
@@ -22,6 +23,8 @@ pub struct Terminal {
     keys: Box<dyn Write + Send>,
     output: Receiver<(Instant, Vec<u8>)>,
     modes_before: String,
+    /// Whatever a key saves goes here.
+    _folder: TempDir,
 }
 
 impl Terminal {
@@ -36,6 +39,8 @@ impl Terminal {
     pub fn running(program: &str, arguments: &[&str], (cols, rows): (u16, u16), variables: &[(&str, &str)]) -> Self {
         let pair = portable_pty::native_pty_system().openpty(PtySize { rows, cols, ..PtySize::default() }).unwrap();
         let mut command = CommandBuilder::new(program);
+        let folder = TempDir::new().unwrap();
+        command.cwd(folder.path());
         command.args(arguments);
         ["NO_COLOR", "TMUX", "TERM_PROGRAM", "LC_TERMINAL"].iter().for_each(|name| command.env_remove(name));
         let usual = [("TERM", "xterm-256color"), ("LC_ALL", "C.UTF-8"), ("COLORTERM", "truecolor")];
@@ -63,11 +68,13 @@ impl Terminal {
             keys,
             output,
             modes_before,
+            _folder: folder,
         }
     }
 
     pub fn press(&mut self, keys: &str) -> &mut Self {
-        self.keys.write_all(keys.as_bytes()).unwrap();
+        // If the program has ended, whatever is expected next says so.
+        _ = self.keys.write_all(keys.as_bytes());
         self
     }
 
@@ -79,7 +86,7 @@ impl Terminal {
         self.parser.screen().contents()
     }
 
-    fn take(&mut self, patience: Duration) -> bool {
+    pub fn take(&mut self, patience: Duration) -> bool {
         let Ok((arrival, bytes)) = self.output.recv_timeout(patience) else { return false };
         self.arrival = arrival;
         self.parser.process(&bytes);
@@ -119,6 +126,10 @@ impl Terminal {
         self.until(text, |terminal| terminal.text().contains(text))
     }
 
+    pub fn is_running(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_none()
+    }
+
     pub fn signal(&mut self, name: &str) -> &mut Self {
         std::process::Command::new("sh")
             .arg("-c")
@@ -137,6 +148,7 @@ impl Terminal {
     #[track_caller]
     pub fn ends_with(&mut self, status: i32) {
         while self.take(self.patience) {}
+        assert_eq!(self.output.try_recv(), Err(TryRecvError::Disconnected), "it hangs:\n{}", self.text());
         assert_eq!(
             self.child.try_wait().unwrap().or_else(|| self.child.wait().ok()).unwrap().exit_code(),
             status as u32,

@@ -155,3 +155,14 @@ fn the_manifest_is_not_written_over_the_model() {
     call(&["trace", &scratch.path("checkpoint"), &gguf, "--write", &gguf]).fails("file/unwritable", &["would replace"]);
     trace(&scratch, "model.gguf").succeeds();
 }
+
+#[test]
+fn a_configuration_as_python_and_windows_save_it_is_read() {
+    let scratch =
+        Scratch::of("trace").edit_file("checkpoint/config.json", "{", r#"{"time_step_limit": [0.0, Infinity],"#);
+    let text = scratch.text("checkpoint/config.json");
+    scratch.write("checkpoint/config.json", format!("\u{feff}{text}").replace('\n', "\r\n"));
+    trace(&scratch, "model.gguf").succeeds();
+    scratch.write("checkpoint/config.json", Vec::from_iter("\u{feff}{}".encode_utf16().flat_map(u16::to_le_bytes)));
+    trace(&scratch, "model.gguf").fails("trace/input", &["save it as UTF-8"]);
+}

@@ -23,7 +23,7 @@ impl CensusTab {
         rows.extend(self.probe().into_iter().flat_map(|probe| super::probing::fault_rows(probe, node)));
         rows.extend(operator.reads().take(LISTED).map(|value| self.value_row(census, '←', value)));
         rows.extend(operator.makes().take(LISTED).map(|value| self.value_row(census, '→', value)));
-        rows.push(Row::heading("Why"));
+        rows.push(Row::heading(format!("Why the census says {}", verdict.status.name())));
         rows.extend(
             census
                 .why(node)

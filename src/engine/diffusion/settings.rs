@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::{
     finding::{Finding, did_you_mean, listed},
-    format::diffusers::Config,
+    format::config::Config,
 };
 
 #[derive(Clone, Copy, PartialEq)]

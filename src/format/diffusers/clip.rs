@@ -2,8 +2,14 @@
 
 use serde_json::{Value, json};
 
-use super::{Config, fault, read_config, read_text};
-use crate::{finding::Finding, format::workflow::Folder};
+use super::{fault, read_config, read_text};
+use crate::{
+    finding::Finding,
+    format::{
+        config::{Config, parse_table},
+        workflow::Folder,
+    },
+};
 
 const WORDS: &str = r"'s|'t|'re|'ve|'m|'ll|'d|\p{L}+|\p{N}|[^\s\p{L}\p{N}]+";
 
@@ -67,12 +73,10 @@ impl ClipTokenizer {
 /// The vocabulary and the merges.
 fn read_model(folder: &Folder, name: &str) -> Result<(Value, Value), Finding> {
     let text = |file: &str| read_text(folder, &format!("{name}/{file}"));
-    let parsed = |file: &str, text: String| {
-        serde_json::from_str::<Value>(&text)
-            .map_err(|error| fault(&format!("{name}/{file}"), format!("is not JSON: {error}")))
-    };
+    let parsed = |file: &str, text: String| parse_table(&text).map_err(|why| fault(&format!("{name}/{file}"), why));
     if let Some((vocabulary, merges)) = text("vocab.json")?.zip(text("merges.txt")?) {
-        let pairs = merges.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with("#version"));
+        let pairs =
+            merges.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty() && !line.starts_with("#version"));
         return Ok((parsed("vocab.json", vocabulary)?, pairs.collect()));
     }
     let whole = text("tokenizer.json")?

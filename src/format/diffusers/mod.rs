@@ -5,25 +5,20 @@ mod clip;
 use std::path::Path;
 
 pub use clip::ClipTokenizer;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use super::{
-    files,
+    config::{self, Config},
     workflow::{Folder, PathFault},
-    yaml,
 };
 use crate::finding::{Finding, listed};
 
 pub const INDEX: &str = "model_index.json";
-/// Vocabularies and configurations are read whole.
-const MAX_BYTES: usize = 64 << 20;
 const CLASSES: [(&str, Family); 3] = [
     ("StableDiffusionPipeline", Family::StableDiffusion),
     ("StableDiffusionXLPipeline", Family::Xl),
     ("LatentConsistencyModelPipeline", Family::LatentConsistency),
 ];
-
-pub type Config = Map<String, Value>;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Family {
@@ -56,37 +51,11 @@ fn read_text(folder: &Folder, name: &str) -> Result<Option<String>, Finding> {
         Err(PathFault::Missing(_)) if folder.path.join(name).symlink_metadata().is_err() => return Ok(None),
         Err(why) => return Err(fault(name, why)),
     };
-    let bytes = files::read(&path, MAX_BYTES).map_err(|error| fault(name, format!("cannot be read: {error}")))?;
-    match (files::impostor(&bytes), str::from_utf8(&bytes)) {
-        (Some(impostor), _) => Err(fault(name, format!("is {impostor}"))),
-        (None, Ok(text)) => Ok(Some(text.trim_start_matches('\u{feff}').into())),
-        (None, Err(_)) => Err(fault(name, "is not UTF-8 text; save it as UTF-8")),
-    }
+    config::read_text(&path).map(Some).map_err(|why| fault(name, why))
 }
 
-/// Read as YAML, of which JSON is a part, because Python writes `-Infinity`. That becomes text.
 fn read_config(folder: &Folder, name: &str) -> Result<Option<Config>, Finding> {
-    let Some(text) = read_text(folder, name)? else { return Ok(None) };
-    match yaml::parse(text.as_bytes()).map(|tree| to_json(&tree)) {
-        Ok(Value::Object(config)) => Ok(Some(config)),
-        Ok(_) => Err(fault(name, "is not a JSON object")),
-        Err(yaml::SyntaxError(span, why)) => {
-            let line = 1 + text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
-            Err(fault(name, format!("is not JSON, at line {line}: {why}")))
-        }
-    }
-}
-
-fn to_json(node: &yaml::Node) -> Value {
-    match &node.value {
-        yaml::Value::Null => Value::Null,
-        yaml::Value::Bool(flag) => (*flag).into(),
-        yaml::Value::Int(n) => i64::try_from(*n).map_or(Value::from(*n as f64), Value::from),
-        yaml::Value::Float(x) => (*x).into(),
-        yaml::Value::Text(text) => (**text).into(),
-        yaml::Value::List(items) => items.iter().map(to_json).collect(),
-        yaml::Value::Map(_) => node.entries().map(|entry| (entry.key.to_string(), to_json(&entry.node))).collect(),
-    }
+    read_text(folder, name)?.map(|text| config::parse(&text).map_err(|why| fault(name, why))).transpose()
 }
 
 impl Export {

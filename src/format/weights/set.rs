@@ -11,14 +11,10 @@ use serde_json::Value;
 use super::{Entry, WeightFile};
 use crate::{
     finding::{Finding, listed},
-    format::{
-        files::{self, has_extension},
-        workflow::leaves_package,
-    },
+    format::{config, files::has_extension, workflow::leaves_package},
 };
 
 const INDEX: &str = "model.safetensors.index.json";
-const MAX_JSON_BYTES: usize = 256 << 20;
 const MAX_PARTS: usize = 9999;
 
 #[derive(Default)]
@@ -36,12 +32,8 @@ fn fault(path: &Path, what: impl std::fmt::Display) -> Finding {
     Finding::error("trace/input", format!("{} {what}", path.display())).about(path.display().to_string())
 }
 
-fn read_json(path: &Path) -> Result<Value, Finding> {
-    let bytes = files::read(path, MAX_JSON_BYTES).map_err(|error| fault(path, format!("cannot be read: {error}")))?;
-    let why =
-        |error| files::impostor(&bytes).map_or(format!("is not JSON: {error}"), |impostor| format!("is {impostor}"));
-    serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes))
-        .map_err(|error| fault(path, why(error)))
+fn read_json<T>(path: &Path, parse: fn(&str) -> Result<T, String>) -> Result<T, Finding> {
+    config::read_text(path).and_then(|text| parse(&text)).map_err(|why| fault(path, why))
 }
 
 /// All the parts that a name such as `model-00002-of-00003.gguf` implies, or else the path alone.
@@ -77,7 +69,7 @@ impl WeightSet {
         let folder = if path.is_dir() { path.to_owned() } else { path.with_file_name("") };
         let index = if has_extension(path, "json") { path.to_owned() } else { folder.join(INDEX) };
         let paths = if index == path || (path.is_dir() && index.exists()) {
-            let listing = read_json(&index)?;
+            let listing = read_json(&index, config::parse_table)?;
             let names: BTreeSet<_> =
                 listing["weight_map"].as_object().into_iter().flatten().filter_map(|(_, name)| name.as_str()).collect();
             if names.is_empty() || names.iter().any(|name| leaves_package(name)) {
@@ -104,7 +96,7 @@ impl WeightSet {
         };
         let config = Some(folder.join("config.json"))
             .filter(|config| config.exists())
-            .map(|config| read_json(&config))
+            .map(|config| read_json(&config, config::parse).map(Value::Object))
             .transpose()?;
         Ok(Self { config: config.unwrap_or_default(), ..Self::open(&paths, "shard", false)? })
     }
