@@ -116,7 +116,12 @@ impl DType {
     }
 
     /// Reads one element from exactly [`size`](Self::size) little-endian bytes.
+    #[inline]
     pub fn decode(self, bytes: &[u8]) -> Scalar {
+        // The commonest type is spared the copy of unknown length below.
+        if let (Self::F32, &[a, b, c, d]) = (self, bytes) {
+            return Scalar::Float(f32::from_le_bytes([a, b, c, d]).into());
+        }
         let mut wide = [0; 8];
         wide[..bytes.len()].copy_from_slice(bytes);
         let bits = u64::from_le_bytes(wide);

@@ -54,7 +54,7 @@ impl Picture {
         [0, 1, 2].map(|channel: usize| {
             let channel = channel.min(self.channels - 1);
             let index = if self.channels_last { at * self.channels + channel } else { channel * plane + at };
-            ((self.tensor.scalar(frame + index).to_f64() - low) / (high - low) * 255.0).round() as u8
+            ((self.tensor.scalar(frame + index).to_f64() - low) / (high - low) * 255.0 + 0.5) as u8
         })
     }
 

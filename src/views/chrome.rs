@@ -111,6 +111,7 @@ impl Canvas<'_> {
         };
         // A protocol's picture would show through.
         self.drawn.picture = None;
+        Clear.render(area, self.buffer);
         self.pane(area, popup.pane());
     }
 

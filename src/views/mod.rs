@@ -13,7 +13,7 @@ mod viewer;
 use ratatui::{
     buffer::Buffer,
     layout::{Constraint, Layout, Position, Rect},
-    widgets::{Block, BorderType, Clear, Widget},
+    widgets::{Block, BorderType, Widget},
 };
 pub use theme::{Colours, Look};
 
@@ -81,7 +81,6 @@ impl Canvas<'_> {
         let (kind, tone) = if is_focused { (BorderType::Thick, Tone::Accent) } else { (BorderType::Plain, Tone::Dim) };
         let block = Block::bordered().border_type(kind).border_style(theme::style(tone));
         let inside = block.inner(area);
-        Clear.render(area, self.buffer);
         block.render(area, self.buffer);
         let line = Rect { x: inside.x, width: inside.width, ..area };
         self.text(line, 0, Row::of(format!(" {title} "), if is_focused { Tone::Strong } else { Tone::Plain }));

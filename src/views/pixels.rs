@@ -45,15 +45,18 @@ impl Canvas<'_> {
         let area = fit(area, picture.width, picture.height);
         let (width, height) = (picture.width, picture.height);
         let step = (1.0 / f64::from(area.width), 0.5 / f64::from(area.height));
-        // An enlarged picture is decoded once, and not once for each cell.
-        let whole = (width <= area.width.into() && height <= 2 * usize::from(area.height)).then(|| picture.to_image());
+        let is_enlarged = width <= area.width.into() && height <= 2 * usize::from(area.height);
+        // A picture with fewer pixels than will be sampled is decoded once.
+        let whole = (width * height <= 8 * area.area() as usize).then(|| picture.to_image());
         let pixel = |x: f64, y: f64| {
-            if let Some(whole) = &whole {
-                return whole.get_pixel(index(x, width) as u32, index(y, height) as u32).0;
+            let at = |(dx, dy): (f64, f64)| {
+                let (x, y) = (index(x + dx * step.0, width), index(y + dy * step.1, height));
+                whole.as_ref().map_or_else(|| picture.pixel(x, y), |whole| whole.get_pixel(x as u32, y as u32).0)
+            };
+            if is_enlarged {
+                return at((0.0, 0.0));
             }
             // The mean of four of the picture's pixels smooths a large one at a bounded cost.
-            let at =
-                |(dx, dy): (f64, f64)| picture.pixel(index(x + dx * step.0, width), index(y + dy * step.1, height));
             let samples = [(-0.25, -0.25), (0.25, -0.25), (-0.25, 0.25), (0.25, 0.25)].map(at);
             [0, 1, 2].map(|channel| (samples.iter().map(|rgb| u16::from(rgb[channel])).sum::<u16>() / 4) as u8)
         };

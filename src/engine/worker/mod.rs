@@ -206,7 +206,8 @@ impl Stepper {
     }
 
     fn go(&mut self, debugger: &mut Debugger, goal: Goal) {
-        self.status = Status::Running;
+        // The moment at which a move starts is on screen already.
+        (self.status, self.published) = (Status::Running, Instant::now());
         let stop = debugger.go(goal, |debugger| self.watch(debugger, matches!(goal, Goal::Forward(_))));
         if goal != Goal::Settle {
             self.decode(debugger);

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, HashMap},
     sync::{Arc, mpsc::Receiver},
+    thread,
     time::{Duration, Instant},
 };
 
@@ -22,6 +23,8 @@ use crate::{
 const EAGER_BYTES: usize = 4 << 20;
 /// During a move, a growing output is joined and summarised anew at this rate, as that takes a core from ONNX Runtime.
 const GROWING_BYTES_PER_SECOND: f64 = 256e3;
+/// A snapshot of a move waits this long for a later one, so that a move's end is not held up by a frame just before it.
+const LINGER: Duration = Duration::from_millis(20);
 const EVENTS_SHOWN: usize = 100;
 
 pub struct Snapshot {
@@ -75,47 +78,84 @@ pub enum Work {
     Pass(Report),
 }
 
+struct Presenter<'a> {
+    plan: &'a Plan,
+    report: &'a dyn Fn(Report),
+    /// By fork.
+    trends: HashMap<usize, Arc<Trends>>,
+    joined: BTreeMap<SlotKey, Joined>,
+    /// The tensors that have been sent without their statistics, the smallest last.
+    backlog: Vec<Tensor>,
+}
+
 pub fn present(package: &Package, inbox: &Receiver<Work>, report: &dyn Fn(Report)) {
-    let (mut trends, mut joined, mut backlog) =
-        (HashMap::<usize, Arc<Trends>>::new(), BTreeMap::new(), Vec::<Tensor>::new());
-    let mut reported = Instant::now();
+    let (trends, joined, backlog) = Default::default();
+    let (mut presenter, mut reported) =
+        (Presenter { plan: &package.plan, report, trends, joined, backlog }, Instant::now());
     loop {
-        let first = if backlog.is_empty() { inbox.recv().ok() } else { inbox.try_recv().ok() };
-        if first.is_none() {
-            let Some(tensor) = backlog.pop() else { return };
-            tensor.summarize();
-            if backlog.is_empty() || reported.elapsed() > Duration::from_millis(100) {
-                report(Report::Summarized);
-                reported = Instant::now();
-            }
+        let first = if presenter.backlog.is_empty() { inbox.recv().ok() } else { inbox.try_recv().ok() };
+        if let Some(work) = first {
+            presenter.take_in(work, inbox);
+            continue;
         }
-        let mut latest = None;
-        for work in first.into_iter().chain(inbox.try_iter().take(16)) {
+        let Some(tensor) = presenter.backlog.pop() else { return };
+        tensor.summarize();
+        if presenter.backlog.is_empty() || reported.elapsed() > Duration::from_millis(100) {
+            report(Report::Summarized);
+            reported = Instant::now();
+        }
+    }
+}
+
+impl Presenter<'_> {
+    /// Of the snapshots that come close together, only the last is shown.
+    fn take_in(&mut self, first: Work, inbox: &Receiver<Work>) {
+        let (mut next, mut latest, deadline) = (Some(first), None, Instant::now() + LINGER);
+        while let Some(work) = next {
             match work {
-                Work::Samples(samples) => samples
-                    .into_iter()
-                    .for_each(|sample| record(Arc::make_mut(trends.entry(sample.0).or_default()), sample)),
+                Work::Samples(samples) => {
+                    for sample in samples {
+                        record(Arc::make_mut(self.trends.entry(sample.0).or_default()), sample);
+                    }
+                }
                 Work::Show(snapshot) => latest = Some(snapshot),
                 Work::Inherit { from, to, iterations } => {
-                    let mut shared = trends.get(&from).map(|trends| (**trends).clone()).unwrap_or_default();
+                    let mut shared = self.trends.get(&from).map(|trends| (**trends).clone()).unwrap_or_default();
                     shared.values_mut().for_each(|points| points.retain(|&(iteration, _)| iteration < iterations));
-                    trends.insert(to, shared.into());
+                    self.trends.insert(to, shared.into());
                 }
-                Work::Pass(passed) => report(passed),
+                Work::Pass(passed) => (self.report)(passed),
             }
+            let is_running = latest.as_ref().is_some_and(|snapshot| matches!(snapshot.status, Status::Running));
+            let left = deadline.checked_duration_since(Instant::now());
+            next = left.and_then(|left| inbox.recv_timeout(if is_running { left } else { Duration::ZERO }).ok());
         }
-        let Some(mut snapshot) = latest else { continue };
-        snapshot.trends = trends.entry(snapshot.fork).or_default().clone();
-        snapshot.outputs = join_outputs(&package.plan, &snapshot, &mut joined);
-        backlog =
-            tensors(&package.plan, &snapshot).filter(|tensor| tensor.ready_histogram().is_none()).cloned().collect();
-        backlog.sort_by_key(|tensor| std::cmp::Reverse(tensor.bytes().len()));
-        let mut spent = 0;
-        while let Some(tensor) = backlog.pop_if(|tensor| spent + tensor.bytes().len() <= EAGER_BYTES) {
+        if let Some(snapshot) = latest {
+            self.show(snapshot);
+        }
+    }
+
+    fn show(&mut self, mut snapshot: Box<Snapshot>) {
+        snapshot.trends = self.trends.entry(snapshot.fork).or_default().clone();
+        snapshot.outputs = join_outputs(self.plan, &snapshot, &mut self.joined);
+        self.backlog =
+            tensors(self.plan, &snapshot).filter(|tensor| tensor.ready_histogram().is_none()).cloned().collect();
+        self.backlog.sort_by_key(|tensor| std::cmp::Reverse(tensor.bytes().len()));
+        let (mut eager, mut spent) = (Vec::new(), 0);
+        while let Some(tensor) = self.backlog.pop_if(|tensor| spent + tensor.bytes().len() <= EAGER_BYTES) {
             spent += tensor.bytes().len();
-            tensor.summarize();
+            eager.push(tensor);
         }
-        report(Report::Snapshot(snapshot));
+        match snapshot.status {
+            Status::Running => eager.iter().for_each(Tensor::summarize),
+            // No core is needed for the run now. A thread of our own never waits behind a job, as one of a pool might.
+            _ => thread::scope(|scope| {
+                scope.spawn(|| eager.iter().for_each(|tensor| _ = tensor.digest()));
+                eager.iter().for_each(|tensor| _ = tensor.histogram());
+                eager.iter().rev().for_each(Tensor::summarize);
+            }),
+        }
+        (self.report)(Report::Snapshot(snapshot));
     }
 }
 
