@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Makes the benchmark's large inputs in the folder given: about 14 GB, from conda-forge, PyPI and the Hugging Face hub.
+# Makes the benchmark's large inputs in the folder given: about 11 GB, from conda-forge, PyPI and the Hugging Face hub.
 set -euo pipefail
 benches="$(cd "$(dirname "$0")" && pwd)"
 mkdir -p "$1" && cd "$1"

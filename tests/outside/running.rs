@@ -130,3 +130,14 @@ fn a_script_runs_without_a_terminal() {
     let answer = call(&[package.root(), "--script", &script]);
     assert!(answer.status == 1 && answer.json["messages"][0].as_str().unwrap().contains("did you mean `total`"));
 }
+
+#[test]
+fn the_runtime_keeps_no_telemetry() {
+    let (home, doctor) = (Scratch::empty(), call(&["doctor"]).succeeds());
+    let library = doctor.json["runtime"]["library"].as_str().unwrap();
+    // ONNX Runtime also stays quiet where it finds a variable such as `CI`.
+    let variables = [("ORT_DYLIB_PATH", library), ("HOME", home.root())];
+    answer(command(&["run", &fixture("counter")]).args(START).env_clear().envs(variables)).succeeds();
+    let left: Vec<_> = Path::new(home.root()).read_dir().unwrap().collect();
+    assert!(left.is_empty(), "{left:?}");
+}
