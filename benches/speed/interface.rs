@@ -66,10 +66,12 @@ fn slowest_percent(what: &str, mut press: impl FnMut(usize) -> Duration) {
 }
 
 /// The key zooms a pane or gives the screen back, which redraws all of it and cannot be taken for another frame.
+fn zoom(terminal: &mut Terminal, turn: usize, other_pane: &str) -> Duration {
+    answer(terminal, "z", |terminal| terminal.text().contains(other_pane) == (turn % 2 == 1))
+}
+
 fn zooming(what: &str, terminal: &mut Terminal, other_pane: &str) {
-    slowest_percent(what, |turn| {
-        answer(terminal, "z", |terminal| terminal.text().contains(other_pane) == (turn % 2 == 1))
-    });
+    slowest_percent(what, |turn| zoom(terminal, turn, other_pane));
 }
 
 /// Opens the search, types the text, and rubs it out until the search closes; over and over.
@@ -95,8 +97,14 @@ pub fn keys(scratch: &Path) {
     drop(terminal);
 
     let mut terminal = open(&[&lineage::manifest_of_a_sparse_file(scratch, 4096)]);
-    zooming("verifying 4 GiB", terminal.see("Sources").press("v").see("verifying"), "Details");
-    assert!(terminal.text().contains("verifying"));
+    terminal.see("Sources");
+    slowest_percent("verifying 4 GiB", |turn| {
+        // A fast machine verifies the file several times over.
+        if !terminal.text().contains("verifying") {
+            terminal.press("v").see("verifying");
+        }
+        zoom(&mut terminal, turn, "Details")
+    });
     drop(terminal);
 
     for (nodes, gigabytes) in GRAPHS {
