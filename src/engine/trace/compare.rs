@@ -85,6 +85,11 @@ impl Worst {
     fn or_later(self, later: Self) -> Self {
         if (later.is_bad, later.excess) > (self.is_bad, self.excess) { later } else { self }
     }
+
+    /// A block with less is neither bad nor worse than this one.
+    fn notable_excess(self) -> f64 {
+        self.excess.min(1.0)
+    }
 }
 
 /// Of squares.
@@ -96,22 +101,15 @@ struct Sums {
 }
 
 impl Sums {
-    /// In eight lanes, so that the loop is vectorised.
-    #[inline]
+    #[inline(always)]
     fn of(source: &[f32], stored: &[f32]) -> Self {
-        let ((sources, source_rest), (storeds, stored_rest)) = (source.as_chunks::<8>(), stored.as_chunks::<8>());
-        let (mut error, mut own, mut other) = ([0f32; 8], [0f32; 8], [0f32; 8]);
-        let mut add = |lane: usize, a: f32, b: f32| {
-            error[lane] += (b - a) * (b - a);
-            own[lane] += a * a;
-            other[lane] += b * b;
-        };
-        for (a, b) in sources.iter().zip(storeds) {
-            (0..8).for_each(|lane| add(lane, a[lane], b[lane]));
-        }
-        source_rest.iter().zip(stored_rest).for_each(|(&a, &b)| add(0, a, b));
-        let total = |[a, b, c, d, e, f, g, h]: [f32; 8]| f64::from(((a + e) + (c + g)) + ((b + f) + (d + h)));
-        Self { error: total(error), source: total(own), stored: total(other) }
+        let ((sources, source_rest), (storeds, stored_rest)) = (source.as_chunks(), stored.as_chunks());
+        let total = |[a, b, c, d, e, f, g, h]: Lanes| f64::from(((a + e) + (c + g)) + ((b + f) + (d + h)));
+        let [error, source, stored] = squares_by_lane(sources, storeds);
+        let whole = Self { error: total(error), source: total(source), stored: total(stored) };
+        source_rest.iter().zip(stored_rest).fold(whole, |sums, (&a, &b)| {
+            sums.plus(Self { error: ((b - a) * (b - a)).into(), source: (a * a).into(), stored: (b * b).into() })
+        })
     }
 
     fn plus(self, other: Self) -> Self {
@@ -121,6 +119,22 @@ impl Sums {
     fn cosine(self) -> f64 {
         (self.source + self.stored - self.error) / 2.0 / (self.source * self.stored).sqrt()
     }
+}
+
+type Lanes = [f32; 8];
+
+/// Of the error, the source and the stored values. Inlined beside the sums across lanes, it is no longer vectorised.
+#[inline(never)]
+fn squares_by_lane(source: &[Lanes], stored: &[Lanes]) -> [Lanes; 3] {
+    let [mut error, mut own, mut other] = [Lanes::default(); 3];
+    for (a, b) in source.iter().zip(stored) {
+        for lane in 0..a.len() {
+            error[lane] += (b[lane] - a[lane]) * (b[lane] - a[lane]);
+            own[lane] += a[lane] * a[lane];
+            other[lane] += b[lane] * b[lane];
+        }
+    }
+    [error, own, other]
 }
 
 impl Noise {
@@ -183,14 +197,20 @@ impl Noise {
 
     fn judge_blocks(self, typical: f64, first: usize, source: &[f32], stored: &[f32], comparison: &mut Comparison) {
         let (share, floor) = ((4.0 * typical).min(0.99), FLOOR * (self.block as f64).sqrt());
+        let mut notable = comparison.worst.notable_excess().powi(2);
         for (block, (source, stored)) in (first..).zip(source.chunks(self.block).zip(stored.chunks(self.block))) {
             let sums = Sums::of(source, stored);
+            comparison.sums = comparison.sums.plus(sums);
+            // Nearly every block is sound and not the worst so far, which this lower bound shows without a square root.
+            if sums.error < notable * (share * share * sums.source + floor * floor) {
+                continue;
+            }
             let excess = sums.error.sqrt() / (share * sums.source.sqrt() + floor);
             // An importance matrix may give up a whole block for one column, but the block's direction survives.
             let is_sound =
                 excess <= 1.0 || (self.has_importance_matrix && sums.cosine() > 0.4 && sums.error <= 4.0 * sums.source);
-            comparison.sums = comparison.sums.plus(sums);
             comparison.note(block, is_sound, excess, stored);
+            notable = comparison.worst.notable_excess().powi(2);
         }
     }
 }
@@ -243,5 +263,38 @@ impl Comparison {
 
     pub fn cosine(&self) -> f64 {
         self.sums.cosine()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        /// A block judged alone has no worst before it, so it is never passed over.
+        #[test]
+        fn blocks_are_judged_together_as_they_are_alone(
+            blocks in prop::collection::vec((-6..2i32, 0.0..0.03f32), 1..40), block in 1..40usize, has_importance_matrix: bool,
+        ) {
+            let (noise, mut random) = (Noise { typical: Some(0.0053), block, has_importance_matrix }, fastrand::Rng::with_seed(1));
+            let (mut sources, mut storeds, mut alone, mut together) = (vec![], vec![], Comparison::default(), Comparison::default());
+            for (index, (scale, error)) in blocks.into_iter().enumerate() {
+                let source: Vec<_> = (0..block).map(|_| (random.f32() - 0.5) * 10f32.powi(scale)).collect();
+                let (stored, mut one): (Vec<_>, _) = (source.iter().map(|value| value * (1.0 + error)).collect(), Comparison::default());
+                noise.judge_blocks(0.0053, index, &source, &stored, &mut one);
+                let squares: f64 = source.iter().map(|&value| f64::from(value).powi(2)).sum();
+                prop_assert!((one.sums.source - squares).abs() <= 1e-5 * squares);
+                alone = alone.then(one);
+                sources.extend(source);
+                storeds.extend(stored);
+            }
+            noise.judge_blocks(0.0053, 0, &sources, &storeds, &mut together);
+            let told = |of: Comparison| (of.bad, of.span, of.worst.block, of.relative_error());
+            prop_assert_eq!(told(together), told(alone));
+        }
     }
 }
