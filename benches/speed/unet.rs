@@ -5,34 +5,40 @@ use std::{path::Path, time::Duration};
 use crate::{
     figure::{self, Target, milliseconds},
     format::record::Record,
-    in_project,
+    in_project, in_turns,
     interface::{answer, open, time_to},
     process::{BINARY, PYTHON, cost, prepared},
     text_of,
 };
 
-/// Width, height and steps. The second has ten times the pixels.
-const RUNS: [(usize, usize, usize); 2] = [(256, 256, 8), (832, 768, 2)];
+/// The size, the steps and the rounds. The second has ten times the pixels.
+const RUNS: [(&str, &str, usize); 2] = [("256x256", "8", 4), ("832x768", "2", 1)];
 
 pub fn all(scratch: &Path) {
     let model = prepared("sd/unet/model.onnx");
     time_to("first frame", "Overview", &[&model], Target::AtMost(milliseconds(100)));
     time_to("census, with advice", "coverage", &[&model], Target::AtMost(milliseconds(1000)));
-    RUNS.into_iter().for_each(|(width, height, steps)| against_python(scratch, width, height, steps));
+    RUNS.into_iter().for_each(|(size, steps, rounds)| against_python(scratch, size, steps, rounds));
     rewinding();
 }
 
-fn against_python(scratch: &Path, width: usize, height: usize, steps: usize) {
-    let (folder, record) = (prepared("sd"), scratch.join("sd.run"));
-    let (size, steps) = (format!("{width}x{height}"), steps.to_string());
-    let flags = ["--prompt", "a cat", "--size", &size, "--steps", &steps, "--scheduler", "ddim"];
-    let ours = cost(&[&[BINARY, "run", &folder, "--record", &text_of(&record)], &flags[..]].concat());
-    let python = cost(&[&prepared(PYTHON), &in_project("benches/sd_export.py"), "run", &folder, &size, &steps]);
-    let entries = Record::open(&record).unwrap().entries.into_iter().filter(|entry| entry.component == "unet");
-    let our_call = entries.map(|entry| Duration::from_micros(entry.microseconds)).min();
-    let their_call = python.output.lines().map(|line| Duration::from_secs_f64(line.parse().unwrap())).min();
-    figure::times(&format!("{size}: fastest call"), [our_call.unwrap(), their_call.unwrap()], Target::Ratio(1.02));
-    figure::sizes(&format!("{size}: peak"), [ours.peak_bytes, python.peak_bytes], Target::Ratio(1.15));
+fn against_python(scratch: &Path, size: &str, steps: &str, rounds: usize) {
+    let (folder, record, mut peaks) = (prepared("sd"), scratch.join("sd.run"), [0; 2]);
+    let [our_peak, their_peak] = &mut peaks;
+    let ours = || {
+        let flags = ["--prompt", "a cat", "--size", size, "--steps", steps, "--scheduler", "ddim"];
+        *our_peak = cost(&[&[BINARY, "run", &folder, "--record", &text_of(&record)], &flags[..]].concat()).peak_bytes;
+        let entries = Record::open(&record).unwrap().entries.into_iter().filter(|entry| entry.component == "unet");
+        entries.map(|entry| Duration::from_micros(entry.microseconds)).min().unwrap()
+    };
+    let python = || {
+        let ran = cost(&[&prepared(PYTHON), &in_project("benches/sd_export.py"), "run", &folder, size, steps]);
+        *their_peak = ran.peak_bytes;
+        ran.output.lines().map(|line| Duration::from_secs_f64(line.parse().unwrap())).min().unwrap()
+    };
+    let fastest = in_turns(rounds, ours, python).map(|calls| calls[0]);
+    figure::times(&format!("{size}: fastest call"), fastest, Target::Ratio(1.02));
+    figure::sizes(&format!("{size}: peak"), peaks, Target::Ratio(1.15));
 }
 
 fn rewinding() {
