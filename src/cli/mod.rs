@@ -51,7 +51,7 @@ pub fn main() -> ! {
         },
     };
     // Exit handlers would tear ONNX Runtime down under a thread that may still be in it.
-    signal_hook::low_level::exit(report::print(outcome, json))
+    signal_hook::low_level::exit(report::print(outcome, json, arguments.strict))
 }
 
 type CommandResult = Result<Outcome, Usage>;

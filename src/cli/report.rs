@@ -5,11 +5,15 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use serde_json::{Map, Value, json};
 
-use crate::finding::{Excerpt, Finding, Place, accepted, printable};
+use crate::{
+    finding::{Checks, Excerpt, Finding, Place, Unchecked, accepted, printable},
+    format::files::WriteError,
+};
 
 /// Text shows this many findings. JSON has them all.
 const SHOWN: usize = 100;
 const CONSEQUENCES_SHOWN: usize = 8;
+const UNCHECKED_SHOWN: usize = 8;
 
 /// Wrong usage, or a path that cannot be opened.
 pub struct Usage(pub String);
@@ -17,6 +21,8 @@ pub struct Usage(pub String);
 #[derive(Default)]
 pub struct Outcome {
     pub findings: Vec<Finding>,
+    /// What the command did not look at.
+    pub unchecked: Vec<Unchecked>,
     pub fields: Map<String, Value>,
     pub lines: Vec<String>,
     /// Text of our own making, whose tabs and line ends must stay as they are.
@@ -31,6 +37,13 @@ impl Outcome {
         Self { failed: !accepted(&findings), findings, ..Self::default() }
     }
 
+    /// Takes the exit status and the list of what is unchecked from the verdicts.
+    pub fn concluding(mut self, checks: Checks) -> Self {
+        self.failed |= checks.conclusion().is_failure();
+        self.unchecked.extend(checks.unchecked);
+        self
+    }
+
     pub fn with(mut self, field: &str, value: impl Into<Value>) -> Self {
         self.fields.insert(field.into(), value.into());
         self
@@ -42,13 +55,18 @@ impl Outcome {
     }
 }
 
+/// A target that would destroy something is wrong usage. One that the disk refuses is a finding.
+pub fn write_failure(error: WriteError) -> Result<Outcome, Usage> {
+    if error.is_wrong_target() { Err(Usage(error.to_string())) } else { Ok(Outcome::judged(vec![error.into()])) }
+}
+
 /// Writes to standard error, which may have been closed.
 pub fn tell(text: &str) {
     _ = writeln!(io::stderr(), "{}", printable(text));
 }
 
 /// Gives the exit status.
-pub fn print(outcome: Result<Outcome, Usage>, json: bool) -> i32 {
+pub fn print(outcome: Result<Outcome, Usage>, json: bool, strict: bool) -> i32 {
     let outcome = match outcome {
         Ok(outcome) => outcome,
         Err(Usage(message)) => {
@@ -56,7 +74,7 @@ pub fn print(outcome: Result<Outcome, Usage>, json: bool) -> i32 {
             return 2;
         }
     };
-    let failed = outcome.failed;
+    let failed = outcome.failed || (strict && !outcome.unchecked.is_empty());
     match if json { print_json(&outcome) } else { print_text(&outcome) } {
         // A reader that has seen enough is no failure of ours.
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
@@ -73,6 +91,7 @@ fn print_json(outcome: &Outcome) -> io::Result<()> {
     for (field, value) in &outcome.fields {
         write!(out, "\"{field}\":{value},")?;
     }
+    write!(out, "\"unchecked\":{},", json!(outcome.unchecked))?;
     // One at a time, since there may be hundreds of thousands.
     write!(out, "\"findings\":[")?;
     for (index, finding) in outcome.findings.iter().enumerate() {
@@ -135,8 +154,27 @@ fn print_text(outcome: &Outcome) -> io::Result<()> {
         _ = io::stderr().write_all(text.as_bytes());
     }
     out.write_all(outcome.verbatim.as_bytes())?;
-    outcome.lines.iter().try_for_each(|line| writeln!(out, "{}", printable(line)))?;
+    for line in outcome.lines.iter().chain(&unchecked_lines(&outcome.unchecked)) {
+        writeln!(out, "{}", printable(line))?;
+    }
     out.flush()
+}
+
+/// Neighbours with one reason share a line.
+fn unchecked_lines(unchecked: &[Unchecked]) -> Vec<String> {
+    let groups: Vec<_> = unchecked.chunk_by(|a, b| a.why == b.why).collect();
+    let mut lines = Vec::new();
+    for group in groups.iter().take(UNCHECKED_SHOWN) {
+        let Unchecked { what, why } = &group[0];
+        lines.push(match group.len() - 1 {
+            0 => format!("unchecked: {what}: {why}"),
+            more => format!("unchecked: {what} and {more} more: {why}"),
+        });
+    }
+    if groups.len() > UNCHECKED_SHOWN {
+        lines.push(format!("{} unchecked in all; --json lists them", unchecked.len()));
+    }
+    lines
 }
 
 pub(super) fn render(finding: &Finding, consequences: &[Finding], renderer: &Renderer) -> String {

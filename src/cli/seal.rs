@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{CommandResult, Outcome, target};
+use super::{CommandResult, Outcome, report, target};
 use crate::{finding::accepted, format::files};
 
 /// A manifest with other faults is sealed too, and the status then says that it will still be refused.
@@ -11,8 +11,9 @@ pub fn seal(manifest: &Path, out: &Path) -> CommandResult {
         Ok(lineage) => lineage,
         Err(finding) => return Ok(Outcome::judged(vec![finding])),
     };
-    if let Err(finding) = files::write(out, |file| lineage.manifest().write_sealed(lineage.seal, file)) {
-        return Ok(Outcome::judged(vec![finding]));
+    files::allow_replacing(manifest);
+    if let Err(error) = files::write(out, |file| lineage.manifest().write_sealed(lineage.seal, file)) {
+        return report::write_failure(error);
     }
     let remaining: Vec<_> =
         lineage.findings.iter().filter(|finding| !finding.rule.starts_with("manifest/seal-")).cloned().collect();

@@ -1,11 +1,13 @@
 //! A run's outputs as named tensors, and as files.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::run::{Run, Slot, SlotKey};
 use crate::{
-    finding::Finding,
-    format::{files::safe_name, media, npy},
+    format::{
+        files::{self, Batch, Content, WriteError, safe_name},
+        media, npy,
+    },
     graph::workflow::{Plan, ValueId},
     tensor::{Picture, Tensor},
 };
@@ -31,20 +33,32 @@ pub fn list(plan: &Plan, run: &Run, events: usize, mut join: impl FnMut(SlotKey,
     views
 }
 
-/// Gives the number of files written.
-pub fn write(plan: &Plan, views: &[OutputView], folder: &Path) -> Result<usize, Finding> {
+fn file_of(folder: &Path, slot: &str, extension: &str) -> PathBuf {
+    folder.join(format!("{}.{extension}", safe_name(slot)))
+}
+
+/// Finds out before the run whether its outputs could go into the folder.
+pub fn check_writable(plan: &Plan, folder: &Path) -> Result<(), WriteError> {
+    let mut files = plan.outputs.iter().map(|output| file_of(folder, &output.name, "npy"));
+    files.try_for_each(|file| files::check_writable(&file, Content::Other))
+}
+
+/// Writes all the files or none, and gives their number.
+pub fn write(plan: &Plan, views: &[OutputView], folder: &Path) -> Result<usize, WriteError> {
+    let mut batch = Batch::default();
     let mut count = 0;
     for OutputView { name, output, tensor, .. } in views {
-        let (output, path) = (&plan.outputs[*output].output, |end| folder.join(format!("{}.{end}", safe_name(name))));
-        npy::write(&path("npy"), tensor)?;
+        let output = &plan.outputs[*output].output;
+        batch.add(&file_of(folder, name, "npy"), Content::Other, |file| npy::write(file, tensor))?;
         count += 1;
         if let Some(picture) = output.value_range.and_then(|range| Picture::new(tensor, range)) {
-            media::write_png(&path("png"), &picture)?;
+            batch.add(&file_of(folder, name, "png"), Content::Other, |file| media::write_png(file, &picture))?;
             count += 1;
         } else if let Some(sound) = output.media.as_ref().filter(|sound| media::is_sound(tensor, sound)) {
-            media::write_wav(&path("wav"), tensor, sound)?;
+            batch.add(&file_of(folder, name, "wav"), Content::Other, |file| media::write_wav(file, tensor, sound))?;
             count += 1;
         }
     }
+    batch.commit()?;
     Ok(count)
 }

@@ -2,12 +2,14 @@
 
 mod catalogue;
 mod source;
+mod verdict;
 mod wording;
 
 use std::ops::Range;
 
 pub use catalogue::{Rule, rule, rules};
 pub use source::{Excerpt, Place, Source};
+pub use verdict::{Checks, Claim, Conclusion, Unchecked, Verdict};
 pub use wording::{did_you_mean, in_iteration, listed, printable};
 
 /// Bytes of a [`Source`].

@@ -11,10 +11,7 @@ use super::{
     files,
     yaml::{self, Node, Value},
 };
-use crate::{
-    finding::Finding,
-    tensor::{DType, MAX_BUILT_BYTES, Tensor, byte_size},
-};
+use crate::tensor::{DType, MAX_BUILT_BYTES, Tensor, byte_size};
 
 const CODES: [(DType, &str); 12] = [
     (DType::Bool, "b1"),
@@ -117,19 +114,18 @@ impl Header {
 }
 
 /// NumPy has no bfloat16 or float8, so those are widened to float32, which loses nothing.
-pub fn write(path: &Path, tensor: &Tensor) -> Result<(), Finding> {
+pub fn write(file: &mut impl Write, tensor: &Tensor) -> io::Result<()> {
     let Some((_, code)) = CODES.iter().find(|(dtype, _)| *dtype == tensor.dtype()) else {
-        return write(path, &Tensor::from_scalars(DType::F32, tensor.shape().to_vec(), tensor.scalars()));
+        return write(file, &Tensor::from_scalars(DType::F32, tensor.shape().to_vec(), tensor.scalars()));
     };
     let order = if tensor.dtype().size() == 1 { '|' } else { '<' };
     let extents: String = tensor.shape().iter().map(|extent| format!("{extent},")).collect();
     let header = format!("{{'descr': '{order}{code}', 'fortran_order': False, 'shape': ({extents}), }}");
     // With the ten bytes before it and its newline, the header fills a multiple of 64 bytes.
     let width = (header.len() + 11).next_multiple_of(64) - 11;
-    files::write(path, |file| {
-        file.write_all(&[MAGIC, &[1, 0]].concat())?;
-        file.write_all(&u16::try_from(width + 1).map_err(io::Error::other)?.to_le_bytes())?;
-        writeln!(file, "{header:width$}")?;
-        file.write_all(tensor.bytes())
-    })
+
+    file.write_all(&[MAGIC, &[1, 0]].concat())?;
+    file.write_all(&u16::try_from(width + 1).map_err(io::Error::other)?.to_le_bytes())?;
+    writeln!(file, "{header:width$}")?;
+    file.write_all(tensor.bytes())
 }

@@ -25,6 +25,9 @@ pub struct Arguments {
     /// Print one JSON object on standard output
     #[arg(long, global = true)]
     pub json: bool,
+    /// Exit with status 1 if anything was left unchecked
+    #[arg(long, global = true)]
+    pub strict: bool,
     #[command(flatten)]
     pub interface: Interface,
     #[command(flatten)]

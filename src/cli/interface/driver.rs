@@ -16,7 +16,7 @@ use crate::{
     cli::{Usage, args::Interface, signals},
     engine::{outputs, runtime::Settings, worker::Worker},
     format::{
-        files::{has_extension, typed_path},
+        files::{self, has_extension, typed_path},
         media, npy,
     },
     tensor::counted,
@@ -130,7 +130,7 @@ impl Driver {
             Command::SaveOutputs(folder, package, run) => {
                 self.writers.push(self.spawn(move || {
                     let views = outputs::list(&package.plan, &run, usize::MAX, |_, slot| slot.joined());
-                    let written = outputs::write(&package.plan, &views, &folder).map_err(String::from);
+                    let written = outputs::write(&package.plan, &views, &folder).map_err(|error| error.to_string());
                     Event::Saved(
                         written.map(|count| format!("wrote {} to {}", counted(count, "file"), folder.display())),
                     )
@@ -153,15 +153,15 @@ impl Drop for Driver {
 fn save(typed: &Path, shown: &Shown) -> Result<String, String> {
     let path = &typed_path(typed);
     let written = if has_extension(path, "npy") {
-        npy::write(path, &shown.tensor)
+        files::write(path, |file| npy::write(file, &shown.tensor))
     } else if has_extension(path, "png") {
         shown.tensor.stats();
         let picture = shown
             .picture()
             .ok_or_else(|| format!("{} is not shaped like a picture; view a plane of it first", shown.tensor))?;
-        media::write_png(path, &picture)
+        files::write(path, |file| media::write_png(file, &picture))
     } else {
         return Err("the file's name must end in .npy or .png".into());
     };
-    written.map(|()| format!("saved {} to {}", shown.name, path.display())).map_err(String::from)
+    written.map(|()| format!("saved {} to {}", shown.name, path.display())).map_err(|error| error.to_string())
 }

@@ -2,6 +2,7 @@
 
 use std::{fs::File, io::Read, path::Path};
 
+use crate::format::files;
 use crate::{
     app::Opened,
     cli::{
@@ -15,6 +16,7 @@ const MAX_SCRIPT_BYTES: u64 = 1 << 20;
 
 /// The file may be a pipe.
 pub fn read_script(file: &Path) -> Result<Vec<String>, Usage> {
+    files::mark_as_input(file);
     let mut text = String::new();
     File::open(file)
         .and_then(|opened| opened.take(MAX_SCRIPT_BYTES + 1).read_to_string(&mut text))

@@ -86,6 +86,7 @@ pub fn run(Run { path, options, pin, dim }: &Run) -> CommandResult {
     let written = options.out.as_ref().filter(|_| is_finished).map(|folder| {
         outputs::write(&package.plan, &outputs, folder)
             .map(|count| format!("wrote {} to {}", counted(count, "file"), folder.display()))
+            .map_err(Finding::from)
     });
     let recorded =
         observers.recorder.zip(stop.as_ref()).map(|(recorder, stop)| recorder.finish(&package.plan, run, stop));

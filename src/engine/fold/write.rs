@@ -13,7 +13,7 @@ use super::{Census, Status};
 use crate::{
     finding::Finding,
     format::{
-        files,
+        files::{self, Batch, Content},
         onnx::{
             GraphDim, Model, Signature,
             proto::{GraphProto, ModelProto, TensorProto, ValueInfoProto},
@@ -35,11 +35,8 @@ pub fn write(census: &Census, path: &Path) -> Result<(String, Option<Finding>), 
     let mut locations: Vec<_> =
         source.tensors().into_iter().filter_map(|tensor| Some(tensor.external()?.location)).collect();
     locations.dedup();
-    let read = || locations.iter().map(|location| source.path.with_file_name(location)).chain([source.path.clone()]);
-    files::spare(path, read())?;
-    if !locations.is_empty() {
-        files::spare(&data_path, read())?;
-    }
+    locations.iter().for_each(|location| files::mark_as_input(&source.path.with_file_name(location)));
+    files::check_writable(path, Content::Onnx)?;
     let mut graph = folded_graph(census);
     let mut summary =
         format!("wrote {}: {} of {}", path.display(), graph.node.len(), counted(source.graph.node.len(), "node"));
@@ -58,11 +55,13 @@ pub fn write(census: &Census, path: &Path) -> Result<(String, Option<Finding>), 
     if model.encoded_len() > i32::MAX as usize {
         return Err(files::unwritable(path, "it would pass protobuf's limit of 2 GiB; try a smaller --budget"));
     }
+    let mut batch = Batch::default();
     if !data.chunks.is_empty() {
-        files::write(&data.path, |out| data.chunks.iter().try_for_each(|chunk| out.write_all(chunk)))?;
+        batch.add(&data.path, Content::Onnx, |out| data.chunks.iter().try_for_each(|chunk| out.write_all(chunk)))?;
         summary += &format!(", with weights in {}", data.path.display());
     }
-    files::write(path, |out| out.write_all(&model.encode_to_vec()))?;
+    batch.add(path, Content::Onnx, |out| out.write_all(&model.encode_to_vec()))?;
+    batch.commit()?;
     Ok((summary, warning))
 }
 

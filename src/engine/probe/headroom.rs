@@ -145,5 +145,6 @@ impl Headroom {
         files::write(path, |out| {
             serde_json::to_writer_pretty(&mut *out, &self.to_keep()).map_err(Into::into).and_then(|()| writeln!(out))
         })
+        .map_err(Finding::from)
     }
 }

@@ -201,7 +201,7 @@ impl Trace {
     /// Gives a summary.
     pub fn write_manifest(&self, path: &Path, progress: &Progress) -> Result<String, Finding> {
         let refuse = |why: &str| files::unwritable(path, why);
-        files::spare(path, self.checkpoint.paths.iter().chain(&self.gguf.paths))?;
+        files::check_writable(path, files::Content::Other)?;
         let (mut builder, mut included, mut excluded) = (Builder::default(), Vec::new(), BTreeMap::new());
         for tensor in 0..self.gguf.len() {
             let name = &*self.gguf.entry(tensor).name;

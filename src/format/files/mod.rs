@@ -1,5 +1,6 @@
 //! Opening the files that we read, and telling what they are.
 
+mod inputs;
 mod mapped;
 mod write;
 
@@ -10,14 +11,19 @@ use std::{
 };
 
 use bytes::Bytes;
+pub use inputs::{allow_replacing, is_same, mark_as_input};
 pub use mapped::Mapped;
-pub use write::{is_same, is_stream, safe_name, spare, unwritable, write};
+pub use write::{Batch, Content, Sink, WriteError, check_writable, is_stream, safe_name, unwritable, write};
 
 use crate::tensor::byte_size;
 
 /// Opening a pipe would wait for a writer.
 fn open_regular(path: &Path) -> io::Result<File> {
-    if fs::metadata(path)?.is_file() { File::open(path) } else { Err(io::Error::other("it is not a regular file")) }
+    if !fs::metadata(path)?.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    mark_as_input(path);
+    File::open(path)
 }
 
 pub fn map(path: &Path) -> io::Result<Bytes> {
