@@ -21,7 +21,6 @@ const MAX_PARTS: usize = 9999;
 pub struct WeightSet {
     /// Each with its file's name.
     pub files: Vec<(String, WeightFile)>,
-    pub paths: Vec<PathBuf>,
     /// Each tensor as its file and its place there.
     places: Vec<(usize, usize)>,
     /// A checkpoint's `config.json`, or null.
@@ -132,7 +131,7 @@ impl WeightSet {
                 ),
             ));
         }
-        let mut set = Self { paths: paths.to_vec(), ..Self::default() };
+        let mut set = Self::default();
         for path in paths {
             let file = WeightFile::open(path).map_err(|error| fault(path, format!("cannot be read: {error}")))?;
             match file.findings.iter().find(|finding| finding.is_error()) {
