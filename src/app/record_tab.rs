@@ -46,10 +46,15 @@ impl RecordTab {
             .map(|gap| (&*gap.port, &gap.measure))
     }
 
-    pub fn first_nonfinite(&self) -> Option<(usize, String)> {
-        self.record.entries.iter().enumerate().find_map(|(index, entry)| {
-            let bad = entry.outputs.iter().find_map(|port| Some((&port.name, port.stats().nonfinite_text()?)))?;
-            Some((index, format!("invocation {index} ({}): `{}` has {}", entry.title(), bad.0, bad.1)))
+    fn first_nonfinite(&self) -> Option<(usize, String)> {
+        (0..=self.record.entries.len()).find_map(|row| {
+            let (port, text) =
+                self.outputs(row).iter().find_map(|port| Some((port, port.stats().nonfinite_text()?)))?;
+            let place = match self.record.entries.get(row) {
+                Some(entry) => format!("invocation {row} ({})", entry.title()),
+                None => "the run's outputs".into(),
+            };
+            Some((row, format!("{place}: `{}` has {text}", port.name)))
         })
     }
 
@@ -153,6 +158,22 @@ impl RecordTab {
 }
 
 impl App {
+    pub(super) fn first_nonfinite_in_record(&mut self) -> Result<(), String> {
+        let tab = self.record.as_ref().ok_or("there is no record here")?;
+        if let Some((row, text)) = tab.first_nonfinite() {
+            self.follow(Link::Row(Pane::Invocations, row))?;
+            self.say(text, Tone::Warning);
+            return Ok(());
+        }
+        let invocations = counted(tab.record.entries.len(), "invocation");
+        if tab.record.is_finished() {
+            self.say(format!("every invocation's outputs are finite, over {invocations}"), Tone::Good);
+        } else {
+            self.say(format!("no NaN or Inf in {invocations}, but the run did not finish"), Tone::Warning);
+        }
+        Ok(())
+    }
+
     pub(super) fn diff(&mut self, file: &str) -> Result<(), String> {
         let record = self.opened.record.clone().ok_or("open a record to compare it; :record FILE makes one")?;
         self.start(Job::Diff(

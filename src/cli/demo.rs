@@ -1,6 +1,6 @@
 //! `demo`: the package in `fixtures/shapes`, built into the binary.
 
-use std::{fs, path::Path};
+use std::{collections::BTreeMap, fs, io::Write, path::Path};
 
 use include_dir::{Dir, include_dir};
 
@@ -9,7 +9,10 @@ use super::{
     args::{Demo, Folding},
     interface,
 };
-use crate::format::manifest;
+use crate::format::{
+    files::{Batch, Content},
+    manifest,
+};
 
 static SHAPES: Dir = include_dir!("$CARGO_MANIFEST_DIR/fixtures/shapes");
 
@@ -31,10 +34,21 @@ pub fn demo(arguments: &Demo, json: bool) -> CommandResult {
 }
 
 fn unpack(folder: &Path, overflows: bool) -> Result<(), Usage> {
-    let unpacked = fs::create_dir_all(folder).and_then(|()| SHAPES.extract(folder)).and_then(|()| {
+    let mut contents = BTreeMap::new();
+    gather(&SHAPES, &mut contents);
+    if overflows {
+        gather(&OVERFLOW, &mut contents);
         // The manifest does not speak for the variant's weights.
-        let vary = || OVERFLOW.extract(folder).and_then(|()| fs::remove_file(folder.join(manifest::FILE_NAME)));
-        if overflows { vary() } else { Ok(()) }
-    });
-    unpacked.map_err(|error| Usage(format!("cannot write the demo to {}: {error}", folder.display())))
+        contents.remove(Path::new(manifest::FILE_NAME));
+    }
+    let mut batch = Batch::default();
+    let staged = contents
+        .into_iter()
+        .try_for_each(|(path, bytes)| batch.add(&folder.join(path), Content::Other, |file| file.write_all(bytes)));
+    staged.and_then(|()| batch.commit()).map_err(|error| Usage(error.to_string()))
+}
+
+fn gather(dir: &'static Dir, contents: &mut BTreeMap<&Path, &[u8]>) {
+    contents.extend(dir.files().map(|file| (file.path(), file.contents())));
+    dir.dirs().for_each(|inner| gather(inner, contents));
 }

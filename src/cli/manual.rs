@@ -1,11 +1,13 @@
 //! `completions` and `man`, both made from the definition of the arguments.
 
-use std::{fs, path::Path};
+use std::path::Path;
 
 use clap::CommandFactory;
 use clap_complete::Shell;
+use clap_mangen::Man;
 
 use super::{CommandResult, Outcome, Usage, args::Arguments};
+use crate::format::files::{Batch, Content};
 
 fn printed(text: &[u8]) -> Outcome {
     Outcome { verbatim: String::from_utf8_lossy(text).into(), ..Outcome::default() }
@@ -18,12 +20,18 @@ pub fn completions(shell: Shell) -> Outcome {
 }
 
 pub fn man(folder: Option<&Path>) -> CommandResult {
-    let mut page = Vec::new();
-    let outcome = match folder {
-        None => clap_mangen::Man::new(Arguments::command()).render(&mut page).map(|()| printed(&page)),
-        Some(folder) => (fs::create_dir_all(folder)
-            .and_then(|()| clap_mangen::generate_to(Arguments::command(), folder)))
-        .map(|()| Outcome::default().line(format!("wrote the man pages to {}", folder.display()))),
+    let Some(folder) = folder else {
+        let mut page = Vec::new();
+        Man::new(Arguments::command()).render(&mut page).expect("writing to memory cannot fail");
+        return Ok(printed(&page));
     };
-    outcome.map_err(|error| Usage(format!("cannot write the man pages: {error}")))
+    let mut command = Arguments::command().disable_help_subcommand(true);
+    command.build();
+    let mut batch = Batch::default();
+    let staged = command.get_subcommands().chain([&command]).try_for_each(|command| {
+        let page = Man::new(command.clone());
+        batch.add(&folder.join(page.get_filename()), Content::Other, |file| page.render(file))
+    });
+    staged.and_then(|()| batch.commit()).map_err(|error| Usage(error.to_string()))?;
+    Ok(Outcome::default().line(format!("wrote the man pages to {}", folder.display())))
 }

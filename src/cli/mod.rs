@@ -44,7 +44,7 @@ pub fn main() -> ! {
         Some(Subcommand::Doctor { offline }) => Ok(doctor::doctor(offline)),
         Some(Subcommand::Explain { rule }) => explain::explain(rule.as_deref()),
         Some(Subcommand::Trace(trace)) => trace::trace(&trace, json),
-        Some(Subcommand::Run(run)) => run::run(&run),
+        Some(Subcommand::Run(run)) => run::run(&run.path, &run.options, &run.pin, &run.dim),
         None => match &arguments.path {
             Some(path) => interface::open(path, &arguments.interface, &arguments.folding, json),
             None => Err(Usage("name a package or a file to open, or try `lineage-tui demo`".into())),

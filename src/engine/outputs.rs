@@ -1,6 +1,9 @@
 //! A run's outputs as named tensors, and as files.
 
-use std::path::{Path, PathBuf};
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
 
 use super::run::{Run, Slot, SlotKey};
 use crate::{
@@ -37,8 +40,21 @@ fn file_of(folder: &Path, slot: &str, extension: &str) -> PathBuf {
     folder.join(format!("{}.{extension}", safe_name(slot)))
 }
 
+/// Whether one of the outputs may be written to a file of this name.
+pub fn may_write(plan: &Plan, file_name: &str) -> bool {
+    let Some((stem, "npy" | "png" | "wav")) = file_name.rsplit_once('.') else { return false };
+    plan.outputs.iter().any(|output| {
+        let rest = stem.strip_prefix(&safe_name(&output.name));
+        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+    })
+}
+
 /// Finds out before the run whether its outputs could go into the folder.
 pub fn check_writable(plan: &Plan, folder: &Path) -> Result<(), WriteError> {
+    if folder.is_file() {
+        files::check_writable(folder, Content::Other)?;
+        return Err(WriteError::new(folder, io::Error::from(io::ErrorKind::NotADirectory)));
+    }
     let mut files = plan.outputs.iter().map(|output| file_of(folder, &output.name, "npy"));
     files.try_for_each(|file| files::check_writable(&file, Content::Other))
 }

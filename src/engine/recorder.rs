@@ -1,6 +1,7 @@
 //! Recording a run as it goes. A failure to write never stops the run.
 
 use std::{
+    fmt::Display,
     io,
     path::{self, Path, PathBuf},
 };
@@ -66,7 +67,8 @@ impl Recorder {
             settings: described.into_iter().chain(of_scheduler).map(|(key, value)| (key.into(), value)).collect(),
             has_tensors,
         };
-        let writer = Writer::create(path, header).map_err(|error| unwritable(path, &error, "nothing was recorded"));
+        let writer =
+            Writer::create(path, header).map_err(|error| unwritable(path, error.cause, "nothing was recorded"));
         Self { path: path.into(), writer, written: 0 }
     }
 
@@ -105,7 +107,7 @@ impl Recorder {
         let outcome = match stop {
             Stop::Finished => "finished".into(),
             Stop::Failed(finding) => format!("failed: {}", finding.message),
-            Stop::Condition(text) | Stop::Nonfinite(text) => format!("stopped: {text}"),
+            Stop::Condition(firing) | Stop::Nonfinite(firing) => format!("stopped: {firing}"),
             _ => "interrupted".into(),
         };
         self.attempt(|writer| {
@@ -113,7 +115,13 @@ impl Recorder {
             let outputs = views.iter().map(|view| writer.port(&view.name, &view.name, &view.tensor)).collect();
             writer.finish(End { is_finished: matches!(stop, Stop::Finished), outcome, outputs })
         });
-        self.writer.map(|_| format!("recorded {} in {}", counted(self.written, "invocation"), self.path.display()))
+        let writer = self.writer?;
+        let recorded = format!("recorded {} in {}", counted(self.written, "invocation"), writer.path().display());
+        Ok(match stop {
+            Stop::Finished => recorded,
+            _ if writer.path() == self.path => format!("{recorded}; the run did not finish"),
+            _ => format!("{recorded}; the run did not finish, so {} is kept as it was", self.path.display()),
+        })
     }
 
     fn attempt(&mut self, write: impl FnOnce(&mut Writer) -> io::Result<()>) {
@@ -122,7 +130,7 @@ impl Recorder {
         {
             let kept = format!(
                 "the run went on, and {} holds its first {}",
-                writer.path.display(),
+                writer.path().display(),
                 counted(self.written, "invocation")
             );
             self.writer = Err(unwritable(&self.path, &error, &kept));
@@ -130,6 +138,6 @@ impl Recorder {
     }
 }
 
-fn unwritable(path: &Path, error: &io::Error, outcome: &str) -> Finding {
+fn unwritable(path: &Path, error: impl Display, outcome: &str) -> Finding {
     files::unwritable(path, format!("{error}; {outcome}"))
 }

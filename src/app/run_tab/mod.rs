@@ -38,6 +38,10 @@ pub struct RunTab {
     last_move: u64,
     goal: Goal,
     breakpoints: Breakpoints,
+    /// The texts of the breakpoints that a move has stopped at.
+    fired: HashSet<String>,
+    /// Whether a move has reached the end with the breakpoints in force.
+    has_run_through: bool,
     watches: Vec<ValueId>,
     decoding: bool,
     folded: HashSet<StepId>,
@@ -77,6 +81,8 @@ impl RunTab {
             orders_sent: 0,
             last_move: 0,
             goal: Goal::Settle,
+            fired: HashSet::new(),
+            has_run_through: false,
             decoding: false,
             folded: HashSet::new(),
         };

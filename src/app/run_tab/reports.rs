@@ -4,7 +4,7 @@ use crate::{
     app::{App, Command, Pane, Tone},
     engine::{
         debugger::{Goal, Provenance, Stop},
-        worker::{Order, Report, Snapshot, Status},
+        worker::{Order, Remark, Report, Snapshot, Status},
     },
     finding::Finding,
 };
@@ -15,9 +15,13 @@ impl App {
             Report::Notice(text) => self.say(text, Tone::Accent),
             Report::Summarized => {}
             Report::Done(outcome) => {
-                let outcome = outcome.map(|message| self.say(message, Tone::Good));
+                let outcome = outcome.map(|Remark { text, is_warning }| {
+                    self.say(text, if is_warning { Tone::Warning } else { Tone::Good })
+                });
                 self.complain(outcome);
             }
+            Report::Fired(text) => self.run.iter_mut().for_each(|run| _ = run.fired.insert(text.clone())),
+            Report::RanThrough => self.run.iter_mut().for_each(|run| run.has_run_through = true),
             Report::Compared(comparison) => (self.comparison, self.viewer) = (Some(comparison), None),
             Report::Headroom(headroom) => self.list_headroom(&headroom),
             Report::Snapshot(snapshot) => {
@@ -85,7 +89,7 @@ impl App {
             self.errands += 1;
             self.commands.push(Command::SaveOutputs(folder, run.package.clone(), run.state().clone()));
         }
-        let (provenance, goal) = (run.snapshot.moment.provenance, run.goal);
+        let provenance = run.snapshot.moment.provenance;
         let spoilt = run
             .snapshot
             .outputs
@@ -113,15 +117,12 @@ impl App {
         match status {
             Status::NotStarted(finding) if is_settled && !is_idle => self.not_started(&finding),
             Status::Stopped(Stop::Failed(finding)) if is_settled => self.say(&finding.message, Tone::Bad),
-            Status::Stopped(Stop::Nonfinite(text)) if has_arrived => {
-                self.say(text, Tone::Warning);
+            Status::Stopped(Stop::Nonfinite(firing)) if has_arrived => {
+                self.say(firing.to_string(), Tone::Warning);
                 let outcome = self.probe_last();
                 self.complain(outcome);
             }
-            Status::Stopped(Stop::Condition(text)) if has_arrived => self.say(text, Tone::Warning),
-            Status::Stopped(Stop::Finished) if has_arrived && goal == Goal::FirstNonfinite => {
-                self.say("every invocation's outputs are finite", Tone::Good)
-            }
+            Status::Stopped(Stop::Condition(firing)) if has_arrived => self.say(firing.to_string(), Tone::Warning),
             Status::Stopped(Stop::Breakpoint(step)) if has_arrived => {
                 let label = self.run.as_ref().map(|run| run.plan().steps[step].label.clone()).unwrap_or_default();
                 self.say(format!("stopped at the breakpoint before {label}"), Tone::Warning);

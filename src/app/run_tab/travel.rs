@@ -12,6 +12,7 @@ use crate::{
         run::Invocation,
         worker::{Errand, Order},
     },
+    finding::Verdict,
     format::files::typed_path,
     tensor::counted,
 };
@@ -50,6 +51,21 @@ impl App {
         Ok(())
     }
 
+    /// A breakpoint that fired has failed. One that did not has passed only if the run came to its end.
+    pub fn breakpoint_verdict(&self, text: &str) -> Verdict {
+        match &self.run {
+            Some(run) if run.fired.contains(text.trim()) => Verdict::Failed,
+            Some(run) if run.has_run_through => {
+                let condition = run.breakpoints.conditions.iter().find(|condition| condition.text == text.trim());
+                let is_at_end = run.state().is_finished(run.plan());
+                let unanswered =
+                    condition.filter(|_| is_at_end).and_then(|condition| condition.unanswered(run.state()));
+                unanswered.map_or(Verdict::Passed, |unchecked| Verdict::Unchecked(unchecked.why))
+            }
+            _ => Verdict::Unchecked("the script did not run to the end with `continue`".into()),
+        }
+    }
+
     pub(in crate::app) fn go_to_invocation(&mut self, number: &str) -> Result<(), String> {
         let target = number.parse().map_err(|_| format!("`{number}` is not a number of invocations"))?;
         if self.record.is_some() {
@@ -60,14 +76,8 @@ impl App {
     }
 
     pub(in crate::app) fn first_nonfinite(&mut self, _: &str) -> Result<(), String> {
-        match self.record.as_ref().map(|tab| tab.first_nonfinite()) {
-            Some(Some((index, text))) => {
-                self.follow(Link::Row(Pane::Invocations, index)).map(|()| self.say(text, Tone::Warning))
-            }
-            Some(None) => {
-                self.say("every invocation's outputs are finite", Tone::Good);
-                Ok(())
-            }
+        match self.record {
+            Some(_) => self.first_nonfinite_in_record(),
             None => self.run_action(Action::Go(Goal::FirstNonfinite)),
         }
     }

@@ -44,7 +44,7 @@ pub struct RunOptions {
     /// Write each output here as .npy when the run ends, with .png or .wav beside a picture or sound
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,
-    /// Stop at `nonfinite`, or before an invocation at which an expression such as 'absmax(latent) > 20' holds
+    /// Stop at `nonfinite`, or as soon as an expression such as 'absmax(latent) > 20' holds
     #[arg(long = "break", value_name = "COND")]
     pub conditions: Vec<String>,
     /// Record every invocation in this file, whose name should end in .run
@@ -122,6 +122,12 @@ fn parse_byte_size(text: &str) -> Result<usize, String> {
 }
 
 impl RunOptions {
+    /// Whether a flag was given that means nothing unless the run goes ahead.
+    pub fn asks_for_run(&self) -> bool {
+        let writes = self.out.is_some() || self.record.is_some() || self.headroom.is_some();
+        writes || !self.conditions.is_empty() || self.request() != Request::default()
+    }
+
     pub fn request(&self) -> Request {
         Request {
             inputs: self.input.clone(),

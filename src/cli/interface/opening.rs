@@ -46,6 +46,10 @@ pub fn commands(opened: &Opened, options: &Interface, folding: &Folding) -> Resu
     lines.extend(folding.verify.then(|| "verify".into()));
     lines.extend(folding.write.iter().map(|file| format!("write {}", file.display())));
     lines.extend(run.conditions.iter().map(|condition| format!("break {condition}")));
+    if !run.conditions.is_empty() && opened.package.as_ref().is_some_and(|package| package.can_start()) {
+        // The run has come to its first pause already, and a condition may hold there.
+        lines.push("restart".into());
+    }
     let tensors = if run.no_tensors { " --no-tensors" } else { "" };
     lines.extend(run.record.iter().map(|file| format!("record {}{tensors}", file.display())));
     lines.extend(run.headroom.iter().map(|file| format!("headroom {}", file.display())));

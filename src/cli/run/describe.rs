@@ -23,10 +23,13 @@ const SHOWN: usize = 40;
 /// Adds a line and any finding, and gives `stopped`.
 pub fn describe_stop(debugger: &Debugger, stop: &Stop, elapsed: Duration, outcome: &mut Outcome) -> Value {
     let (plan, run) = (&debugger.package().plan, &debugger.now.run);
-    let (invocations, last) = (
-        counted(run.invocations, "invocation"),
-        debugger.now.last.as_ref().filter(|_| matches!(stop, Stop::Nonfinite(_))),
-    );
+    let invocations = counted(run.invocations, "invocation");
+    let is_after = match stop {
+        Stop::Nonfinite(_) => true,
+        Stop::Condition(_) => run.position == plan.ops.len(),
+        _ => false,
+    };
+    let last = debugger.now.last.as_ref().filter(|_| is_after);
     let (op, iteration) = last.map_or((run.position, run.iteration()), |done| (done.op, done.iteration));
     let component = plan.invoke_at(op).map(|invoke| &*invoke.name);
     let place = in_iteration(component.unwrap_or_default(), iteration);
@@ -40,18 +43,19 @@ pub fn describe_stop(debugger: &Debugger, stop: &Stop, elapsed: Duration, outcom
             outcome.findings.push(finding.clone());
             ("error", format!("failed after {invocations}"))
         }
-        (Stop::Condition(text), _) => {
-            stopped["fired"] = text.as_str().into();
-            ("breakpoint", format!("stopped before {place}, after {invocations}: {text}"))
+        (Stop::Condition(firing), _) => {
+            stopped["fired"] = firing.to_string().into();
+            let when = if is_after { "at the end".into() } else { format!("before {place}") };
+            ("breakpoint", format!("stopped {when}, after {invocations}: {firing}"))
         }
-        (Stop::Nonfinite(text), Some(done)) => {
-            stopped["fired"] = text.as_str().into();
+        (Stop::Nonfinite(firing), Some(done)) => {
+            stopped["fired"] = firing.to_string().into();
             let cause =
                 blame(debugger, done, &mut stopped).unwrap_or_else(|why| format!("its cause was not found: {why}"));
             let finding =
                 Finding::error("run/nonfinite", format!("in {place}, {cause}")).about(component.unwrap_or_default());
             outcome.findings.push(finding);
-            ("nonfinite", format!("stopped after {place}, at {invocations}: {text}"))
+            ("nonfinite", format!("stopped after {place}, at {invocations}: {firing}"))
         }
         _ => {
             outcome

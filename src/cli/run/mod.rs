@@ -1,8 +1,10 @@
 //! `run`
 
 mod describe;
+mod targets;
 
 use std::{
+    path::Path,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -10,17 +12,14 @@ use std::{
 use describe::{describe_headroom, describe_stop, summary};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Map, Value, json};
+pub use targets::refusal_before_opening;
 
-use super::{
-    CommandResult, Outcome, Usage,
-    args::{Run, RunOptions},
-    report::tell,
-    signals, target,
-};
+use super::{CommandResult, Outcome, Usage, args::RunOptions, report::tell, signals, target};
 use crate::{
     engine::{
         Interrupt,
         debugger::{Condition, Debugger, Goal, Stop, Stride},
+        fold::Pin,
         outputs::{self, OutputView},
         probe::HeadroomSurvey,
         recorder::Recorder,
@@ -31,13 +30,10 @@ use crate::{
     tensor::counted,
 };
 
-pub fn run(Run { path, options, pin, dim }: &Run) -> CommandResult {
+pub fn run(path: &Path, options: &RunOptions, pins: &[Pin], symbols: &[(String, usize)]) -> CommandResult {
     let package = match target::open_package(path)? {
         Some(Ok(package)) => Arc::new(package),
-        Some(Err(findings)) => {
-            let outcome = Outcome::judged(findings).line("refused, so nothing ran");
-            return Ok(outcome.with("outputs", Map::new()).with("invocations", 0).with("stopped", Value::Null));
-        }
+        Some(Err(findings)) => return Ok(nothing_ran(Outcome::judged(findings))),
         None => {
             return Err(target::unopenable(
                 path,
@@ -45,7 +41,7 @@ pub fn run(Run { path, options, pin, dim }: &Run) -> CommandResult {
             ));
         }
     };
-    let request = Request { pins: pin.clone(), symbols: dim.clone(), ..options.request() };
+    let request = Request { pins: pins.to_vec(), symbols: symbols.to_vec(), ..options.request() };
     let (mut findings, started) = (package.findings_for_run(), Instant::now());
     let (interrupt, bar) = (Interrupt::default(), progress_bar());
     let (raised, paused) = (interrupt.clone(), bar.clone());
@@ -56,8 +52,13 @@ pub fn run(Run { path, options, pin, dim }: &Run) -> CommandResult {
     debugger.breakpoints.conditions = conditions(options, &package)?;
     let mut observers =
         Observers { recorder: None, headroom: options.headroom.as_ref().map(|_| HeadroomSurvey::default()) };
-    let stop = accepted(&findings)
-        .then(|| drive(&mut debugger, &request, options, &bar, &mut observers).unwrap_or_else(Stop::Failed));
+    let start = accepted(&findings).then(|| debugger.start(&request));
+    if let Some(refusal) = targets::refusal(options, &package.plan)? {
+        return Ok(nothing_ran(refusal));
+    }
+    let stop = start.map(|start| {
+        start.and_then(|()| drive(&mut debugger, options, &bar, &mut observers)).unwrap_or_else(Stop::Failed)
+    });
     let elapsed = started.elapsed();
     bar.finish_and_clear();
     findings.append(&mut debugger.invoker.warnings);
@@ -83,10 +84,14 @@ pub fn run(Run { path, options, pin, dim }: &Run) -> CommandResult {
             Value::Null
         }
     };
+    if is_finished {
+        outcome
+            .unchecked
+            .extend(debugger.breakpoints.conditions.iter().filter_map(|condition| condition.unanswered(run)));
+    }
     let written = options.out.as_ref().filter(|_| is_finished).map(|folder| {
         outputs::write(&package.plan, &outputs, folder)
             .map(|count| format!("wrote {} to {}", counted(count, "file"), folder.display()))
-            .map_err(Finding::from)
     });
     let recorded =
         observers.recorder.zip(stop.as_ref()).map(|(recorder, stop)| recorder.finish(&package.plan, run, stop));
@@ -97,6 +102,11 @@ pub fn run(Run { path, options, pin, dim }: &Run) -> CommandResult {
             describe_headroom(&headroom, &mut outcome);
             headroom.write(file).map(|()| format!("{}; the list is in {}", headroom.summary(), file.display()))
         });
+    // The files of rows, events and sequences have their names only now.
+    let written = match written {
+        Some(Err(error)) if error.is_wrong_target() => return Err(Usage(error.to_string())),
+        written => written.map(|result| result.map_err(Finding::from)),
+    };
     for result in [written, recorded, measured].into_iter().flatten() {
         result.map_or_else(|finding| outcome.findings.push(finding), |line| outcome.lines.push(line));
     }
@@ -108,6 +118,11 @@ pub fn run(Run { path, options, pin, dim }: &Run) -> CommandResult {
         .with("outputs", outputs.iter().map(described).collect::<Map<_, _>>())
         .with("invocations", run.invocations)
         .with("stopped", stopped))
+}
+
+fn nothing_ran(outcome: Outcome) -> Outcome {
+    let outcome = outcome.line("refused, so nothing ran");
+    outcome.with("outputs", Map::new()).with("invocations", 0).with("stopped", Value::Null)
 }
 
 /// A slip in one is wrong usage, and is found before anything runs.
@@ -130,12 +145,10 @@ impl Observers {
 
 fn drive(
     debugger: &mut Debugger,
-    request: &Request,
     options: &RunOptions,
     bar: &ProgressBar,
     observers: &mut Observers,
 ) -> Result<Stop, Finding> {
-    debugger.start(request)?;
     // A provider that was asked for by name must be there, even if the run would invoke no graph.
     if debugger.invoker.settings.provider != "cpu" {
         debugger.invoker.runtime()?;

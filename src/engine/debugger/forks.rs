@@ -1,19 +1,17 @@
 //! Forks: runs that part from another at one moment, with a value replaced or with another request.
 
-use super::{Debugger, History, Moment, Stop};
+use super::{Debugger, History, Moment, liveness::is_read_again};
 use crate::{
     engine::run::Request,
     finding::listed,
-    graph::workflow::{Plan, Producer, ValueId},
-    tensor::{Distance, Tensor},
+    graph::workflow::{Package, ValueId},
+    tensor::{DType, Scalar, Tensor},
 };
 
 const MAX_FORKS: usize = 16;
-/// A comparison keeps the cell at no more than twice this many iterations.
-const PLOT_POINTS: u64 = 128;
 
 pub struct Fork {
-    name: String,
+    pub name: String,
     /// How it differs from the fork that it was made from.
     origin: String,
     pub request: Request,
@@ -31,14 +29,6 @@ pub struct ForkView {
     pub request: Request,
     /// The most invocations that it has done.
     pub extent: usize,
-}
-
-pub struct Comparison {
-    /// Each fork's name, and its picture with the output that it goes to.
-    pub sides: [(String, Option<(usize, Tensor)>); 2],
-    /// The main cell, and how far the forks are apart in it as each iteration begins.
-    pub cell: String,
-    pub distances: Vec<(u64, Distance)>,
 }
 
 impl Fork {
@@ -92,6 +82,8 @@ impl Debugger {
                 let copy = plan.carries().find(|carry| carry.inside == id).map(|carry| carry.after);
                 let targets = [id].into_iter().chain(copy.filter(|&copy| self.now.run.value(copy).is_some()));
                 fork.edits.extend(targets.map(|id| (self.now.ticks, id, tensor.clone())));
+                let derived = derived_edits(&package, target, &tensor);
+                fork.edits.extend(derived.into_iter().map(|(id, tensor)| (self.now.ticks, id, tensor)));
                 (fork.history, fork.parked) = (parent.history.up_to(done), self.now.clone());
                 fork.origin = format!("{target}={text:.60} after {done} invocations of {}", parent.name);
             }
@@ -114,14 +106,14 @@ impl Debugger {
         Ok(format!("now in the fork {name}: {origin}"))
     }
 
-    fn find_fork(&self, name: &str) -> Result<usize, String> {
+    pub(super) fn find_fork(&self, name: &str) -> Result<usize, String> {
         let found = self.forks.iter().position(|fork| fork.name == name);
         found.ok_or_else(|| {
             format!("there is no fork `{name}`; there are {}", listed(self.forks.iter().map(|fork| &fork.name)))
         })
     }
 
-    fn enter(&mut self, fork: usize) {
+    pub(super) fn enter(&mut self, fork: usize) {
         self.forks[self.current].parked = std::mem::take(&mut self.now);
         (self.now, self.current) = (self.forks[fork].parked.clone(), fork);
         self.stopped_at = Some(self.now.ticks);
@@ -133,74 +125,13 @@ impl Debugger {
         self.enter(if name.is_empty() { (self.current + 1) % self.forks.len() } else { self.find_fork(name)? });
         Ok(format!("now in the fork {}", self.forks[self.current].name))
     }
-
-    /// Runs the current fork and another to their ends. Without a name, the other is `main`, or from there the newest.
-    pub fn compare(&mut self, name: &str, mut watch: impl FnMut(&mut Self)) -> Result<Comparison, String> {
-        let (package, own) = (self.package().clone(), self.current);
-        let other = if !name.is_empty() {
-            self.find_fork(name)?
-        } else if own == 0 {
-            self.forks.len() - 1
-        } else {
-            0
-        };
-        if other == own {
-            return Err("there is no other fork to compare with; F makes one".into());
-        }
-        let cell = package.plan.main_cell();
-        let [first, second] = [other, own].map(|fork| {
-            self.enter(fork);
-            let (mut samples, mut picture) = (Vec::new(), None);
-            let stop = self.survey(|debugger| {
-                let Moment { run, iterations, .. } = &debugger.now;
-                if run.is_at_loop_test(&package.plan)
-                    && iterations.is_multiple_of((iterations / PLOT_POINTS + 1).next_power_of_two())
-                {
-                    samples.extend(cell.and_then(|cell| Some((*iterations, run.value(cell)?.clone()))));
-                } else if run.is_finished(&package.plan) {
-                    let slot =
-                        run.slots.iter().find(|(key, _)| package.plan.outputs[key.output].output.value_range.is_some());
-                    picture = slot.map(|(key, slot)| (key.output, slot.joined()));
-                }
-                watch(debugger);
-            });
-            match stop {
-                Stop::Finished => Ok(((self.forks[fork].name.clone(), picture), samples)),
-                Stop::Failed(finding) => Err(format!("the fork {} fails: {}", self.forks[fork].name, finding.message)),
-                _ => Err("comparing was cancelled".to_owned()),
-            }
-        });
-        let ((first, before), (second, after)) = (first?, second?);
-        let pairs = before.iter().zip(&after).filter(|((_, a), (_, b))| a.shape() == b.shape());
-        let distances = pairs.map(|((iteration, a), (_, b))| (*iteration, Distance::between(a, b))).collect();
-        Ok(Comparison {
-            sides: [first, second],
-            cell: cell.map(|cell| package.plan.values[cell].name.to_string()).unwrap_or_default(),
-            distances,
-        })
-    }
 }
 
-/// Only an input is judged, and only by the invocations and emits that read it.
-fn is_read_again(plan: &Plan, position: usize, value: ValueId) -> bool {
-    let from = plan.loops.iter().filter(|each| (each.test..each.exit).contains(&position)).map(|each| each.test).min();
-    let reads =
-        |op: usize| plan.invoke_at(op).is_some_and(|invoke| invoke.inputs.iter().any(|(_, read)| read.value == value));
-    let is_emitted = plan.emits().any(|(_, emit)| emit.value.as_ref().is_some_and(|read| read.value == value));
-    let last_reader = (0..plan.ops.len()).rfind(|&op| reads(op));
-    let is_judged = matches!(plan.values[value].producer, Producer::Input) && !is_emitted;
-    position < plan.ops.len() && (!is_judged || last_reader.is_none_or(|last| last >= from.unwrap_or(position)))
-}
-
-impl Comparison {
-    pub fn summary(&self) -> String {
-        let names = format!("{} and {}", self.sides[0].0, self.sides[1].0);
-        match (self.distances.iter().find(|(_, distance)| distance.max_absolute > 0.0), self.distances.last()) {
-            (Some((iteration, _)), Some((_, last))) => {
-                format!("{names} differ from iteration {iteration}; at the end: {last}")
-            }
-            (_, Some(_)) => format!("{names} agree in `{}` at every iteration", self.cell),
-            _ => format!("{names} have no cell to compare"),
-        }
+/// The inputs that were derived from this one when the run started, and so must change with it.
+fn derived_edits(package: &Package, target: &str, tensor: &Tensor) -> Vec<(ValueId, Tensor)> {
+    if package.export().is_none() || target != "guidance_scale" {
+        return Vec::new();
     }
+    let is_guided = Tensor::from_scalars(DType::Bool, vec![1], [Scalar::Bool(tensor.stats().max > 1.0)]);
+    package.plan.values_named("is_guided").into_iter().map(|id| (id, is_guided.clone())).collect()
 }

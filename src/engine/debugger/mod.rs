@@ -1,8 +1,10 @@
 //! Driving a run towards a goal, forwards or backwards. The interface and the headless `run` both go through here.
 
+mod compare;
 mod condition;
 mod forks;
 mod history;
+mod liveness;
 mod rewind;
 
 use std::{
@@ -11,9 +13,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use condition::Condition;
+pub use compare::Comparison;
+pub use condition::{Condition, Firing};
 use forks::Fork;
-pub use forks::{Comparison, ForkView};
+pub use forks::ForkView;
 use history::History;
 
 use super::run::{Invocation, Invoker, Request, Run};
@@ -47,10 +50,10 @@ pub enum Stop {
     Paused,
     Interrupted,
     Breakpoint(StepId),
-    /// A condition holds before the next invocation. The text says which, and on what values.
-    Condition(String),
+    /// A condition holds before the next invocation, or at the end of the run.
+    Condition(Firing),
     /// The same, for a condition on the outputs of the last invocation.
-    Nonfinite(String),
+    Nonfinite(Firing),
     Finished,
     Failed(Finding),
 }
@@ -101,6 +104,8 @@ pub struct Debugger {
     pub invoker: Invoker,
     pub now: Moment,
     pub breakpoints: Breakpoints,
+    /// What holds in place of the user's breakpoints during a search or a jump. The user may change theirs meanwhile.
+    overriding: Option<Breakpoints>,
     forks: Vec<Fork>,
     current: usize,
     /// Shared by the forks. Without one, nothing is kept and the run only goes forwards.
@@ -112,7 +117,7 @@ pub struct Debugger {
 impl Debugger {
     pub fn new(invoker: Invoker, history_budget: Option<usize>) -> Self {
         let (now, breakpoints, forks) = (Moment::default(), Breakpoints::default(), vec![Fork::main()]);
-        Self { invoker, now, breakpoints, forks, current: 0, history_budget, stopped_at: None }
+        Self { invoker, now, breakpoints, overriding: None, forks, current: 0, history_budget, stopped_at: None }
     }
 
     pub fn package(&self) -> &Arc<Package> {
@@ -175,11 +180,14 @@ impl Debugger {
     }
 
     fn with_only(&mut self, condition: Option<Condition>, work: impl FnOnce(&mut Self) -> Stop) -> Stop {
-        let only = Breakpoints { conditions: Vec::from_iter(condition), ..Breakpoints::default() };
-        let set_aside = std::mem::replace(&mut self.breakpoints, only);
+        self.overriding = Some(Breakpoints { conditions: Vec::from_iter(condition), ..Breakpoints::default() });
         let stop = work(self);
-        self.breakpoints = set_aside;
+        self.overriding = None;
         stop
+    }
+
+    fn active_breakpoints(&self) -> &Breakpoints {
+        self.overriding.as_ref().unwrap_or(&self.breakpoints)
     }
 
     fn forward(&mut self, is_reached: impl Fn(&Moment) -> bool, watch: &mut dyn FnMut(&mut Self)) -> Stop {
@@ -201,11 +209,17 @@ impl Debugger {
 
     /// `earlier` is the run at the pause before, kept only while a condition asks what has changed.
     fn breakpoint_here(&self, earlier: &mut Option<Run>) -> Option<Stop> {
-        let (plan, run, Breakpoints { steps, conditions }) = (&self.package().plan, &self.now.run, &self.breakpoints);
+        let (plan, run, Breakpoints { steps, conditions }) =
+            (&self.package().plan, &self.now.run, self.active_breakpoints());
         let mut fired = None;
         if plan.invoke_at(run.position).is_some() {
             fired = conditions.iter().find_map(|condition| condition.fires_before(plan, run, earlier.as_ref()));
             *earlier = conditions.iter().any(Condition::looks_back).then(|| run.clone());
+        } else if run.position == plan.ops.len() {
+            fired = conditions.iter().find_map(|condition| {
+                let on_values = condition.fires_at_end(plan, run, earlier.as_ref(), self.now.last.as_deref());
+                on_values.or_else(|| condition.fires_on_outputs(plan, run))
+            });
         }
         let step = steps.iter().filter(|&&step| plan.steps[step].ops.start == run.position).max();
         step.map(|&step| Stop::Breakpoint(step)).or(fired.map(Stop::Condition))
@@ -213,7 +227,7 @@ impl Debugger {
 
     fn breakpoint_after(&self) -> Option<Stop> {
         let (plan, last) = (&self.package().plan, self.now.last.as_ref()?);
-        self.breakpoints
+        self.active_breakpoints()
             .conditions
             .iter()
             .find_map(|condition| condition.fires_after(plan, &self.now.run, last))

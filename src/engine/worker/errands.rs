@@ -1,10 +1,14 @@
 //! Forking, and the orders that go over the whole run.
 
-use super::{Errand, Report, Status, Stepper, Work};
-use crate::engine::{
-    debugger::{Debugger, Goal, Stop},
-    probe::HeadroomSurvey,
-    recorder::Recorder,
+use super::{Errand, Remark, Report, Status, Stepper, Work};
+use crate::{
+    engine::{
+        debugger::{Debugger, Goal, Stop},
+        probe::HeadroomSurvey,
+        recorder::Recorder,
+    },
+    finding::Conclusion,
+    format::files::{self, Content},
 };
 
 impl Stepper {
@@ -22,7 +26,10 @@ impl Stepper {
         _ = self.outbox.send(Work::Pass(Report::Done(outcome)));
     }
 
-    fn carry_out(&mut self, debugger: &mut Debugger, errand: Errand) -> Result<String, String> {
+    fn carry_out(&mut self, debugger: &mut Debugger, errand: Errand) -> Result<Remark, String> {
+        if let Errand::Headroom(Some(file)) | Errand::Record(file, _) = &errand {
+            files::check_writable(file, Content::Other).map_err(|error| error.to_string())?;
+        }
         match errand {
             Errand::Fork { name, target, value } => {
                 let (from, message) = (debugger.current_fork(), debugger.fork(name.as_deref(), &target, &value)?);
@@ -31,14 +38,15 @@ impl Stepper {
                     to: debugger.current_fork(),
                     iterations: debugger.now.iterations,
                 });
-                Ok(message)
+                Ok(Remark::plain(message))
             }
-            Errand::Switch(name) => debugger.switch(&name),
+            Errand::Switch(name) => debugger.switch(&name).map(Remark::plain),
             Errand::Compare(name) => {
                 let comparison = debugger.compare(&name, |debugger| self.watch(debugger, false))?;
-                let message = comparison.summary();
+                let is_warning = comparison.checks.conclusion() != Conclusion::Passed;
+                let remark = Remark { text: comparison.summary(), is_warning };
                 _ = self.outbox.send(Work::Pass(Report::Compared(Box::new(comparison))));
-                Ok(message)
+                Ok(remark)
             }
             Errand::Headroom(file) => {
                 let mut survey = HeadroomSurvey::default();
@@ -57,8 +65,9 @@ impl Stepper {
                 file.iter().try_for_each(|file| headroom.write(file))?;
                 let message = headroom.summary()
                     + &file.map_or(String::new(), |file| format!("; the list is in {}", file.display()));
+                let is_warning = headroom.gap.is_some();
                 _ = self.outbox.send(Work::Pass(Report::Headroom(headroom)));
-                Ok(message)
+                Ok(Remark { text: message, is_warning })
             }
             Errand::Record(file, has_tensors) => {
                 let mut recorder = Recorder::create(&file, debugger, has_tensors);
@@ -68,7 +77,11 @@ impl Stepper {
                     last.clone_from(&debugger.now.run);
                     self.watch(debugger, false);
                 });
-                recorder.finish(&debugger.package().plan, &last, &stop).map_err(String::from)
+                let text = recorder.finish(&debugger.package().plan, &last, &stop)?;
+                match stop {
+                    Stop::Failed(finding) => Err(format!("{text}: {}", finding.message)),
+                    _ => Ok(Remark { text, is_warning: !matches!(stop, Stop::Finished) }),
+                }
             }
         }
     }

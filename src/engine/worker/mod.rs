@@ -27,7 +27,7 @@ use super::{
 use crate::{
     finding::Finding,
     graph::workflow::{Package, ValueId},
-    tensor::Tensor,
+    tensor::{Tensor, counted},
 };
 
 /// Each snapshot and its frame take a core from ONNX Runtime for a moment.
@@ -67,9 +67,25 @@ pub enum Report {
     Summarized,
     Notice(String),
     /// How an errand ended.
-    Done(Result<String, String>),
+    Done(Result<Remark, String>),
+    /// A move has stopped at the breakpoint with this text.
+    Fired(String),
+    /// The run has reached its end with its breakpoints in force.
+    RanThrough,
     Compared(Box<Comparison>),
     Headroom(Headroom),
+}
+
+pub struct Remark {
+    pub text: String,
+    /// Whether something differed, or was not looked at.
+    pub is_warning: bool,
+}
+
+impl Remark {
+    fn plain(text: String) -> Self {
+        Self { text, is_warning: false }
+    }
 }
 
 #[derive(Clone)]
@@ -209,6 +225,9 @@ impl Stepper {
         // The moment at which a move starts is on screen already.
         (self.status, self.published) = (Status::Running, Instant::now());
         let stop = debugger.go(goal, |debugger| self.watch(debugger, matches!(goal, Goal::Forward(_))));
+        if let Some(report) = report_of(debugger, goal, &stop) {
+            _ = self.outbox.send(Work::Pass(report));
+        }
         if goal != Goal::Settle {
             self.decode(debugger);
         }
@@ -270,5 +289,23 @@ impl Stepper {
             decoded: self.decoded.clone(),
             ..Snapshot::default()
         })));
+    }
+}
+
+/// What must be known of a move even if a later snapshot takes the place of its own.
+fn report_of(debugger: &Debugger, goal: Goal, stop: &Stop) -> Option<Report> {
+    match (stop, goal) {
+        (Stop::Condition(firing) | Stop::Nonfinite(firing), _) => Some(Report::Fired(firing.condition.clone())),
+        (Stop::Breakpoint(step), _) => Some(Report::Fired(debugger.package().plan.steps[*step].label.clone())),
+        (Stop::Finished, Goal::Forward(_) | Goal::Settle) => Some(Report::RanThrough),
+        (Stop::Finished, Goal::FirstNonfinite) => {
+            let invocations = counted(debugger.now.run.invocations, "invocation");
+            let finite = format!("every invocation's outputs are finite, over {invocations}");
+            Some(Report::Done(Ok(match debugger.now.provenance {
+                Provenance::Original => Remark::plain(finite),
+                _ => Remark { text: format!("{finite}, but as recomputed and not as first run"), is_warning: true },
+            })))
+        }
+        _ => None,
     }
 }

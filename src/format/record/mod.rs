@@ -1,5 +1,6 @@
 //! Records of runs. `docs/records.md` describes the format; every version of it must stay readable.
 
+mod destination;
 mod write;
 
 use std::{collections::BTreeMap, io, path::Path};
@@ -199,6 +200,10 @@ impl Record {
         let damaged =
             || format!("{} is damaged: the bytes of `{}` at {offset} do not have their digest", self.name, port.value);
         read().map(Some).ok_or_else(|| Finding::error("record/damaged", damaged()).about(&self.name))
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.end.as_ref().is_some_and(|end| end.is_finished)
     }
 
     pub fn ports(&self) -> impl Iterator<Item = &Port> {

@@ -2,21 +2,22 @@
 
 use std::{
     collections::HashMap,
-    fs::{self, File},
+    fs::File,
     io::{self, BufWriter, Write},
-    path::{Path, PathBuf},
+    path::Path,
 };
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{End, Entry, FRAME_HEAD, Frame, Header, MAGIC, Port, VERSION};
-use crate::tensor::{Digest, Tensor};
+use super::{End, Entry, FRAME_HEAD, Frame, Header, MAGIC, Port, VERSION, destination::Destination};
+use crate::{
+    format::files::WriteError,
+    tensor::{Digest, Tensor},
+};
 
 pub struct Writer {
     out: BufWriter<File>,
-    /// A record that is there already is replaced only by a whole one, so until then this is another path.
-    pub path: PathBuf,
-    final_path: PathBuf,
+    destination: Destination,
     keeps_tensors: bool,
     /// The offset of each tensor that has been written. An input is most often an earlier output.
     offsets: HashMap<Digest, usize>,
@@ -26,26 +27,25 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn create(final_path: &Path, header: Header) -> io::Result<Self> {
-        let path = if final_path.exists() && !crate::format::files::is_stream(final_path) {
-            final_path.with_extension("partial.run")
-        } else {
-            final_path.into()
-        };
-        path.parent().map_or(Ok(()), fs::create_dir_all)?;
-        let (mut out, line) = (BufWriter::new(File::create(&path)?), format!("{MAGIC}{VERSION}\n"));
-        out.write_all(line.as_bytes())?;
-        let (offsets, pending, next_offset) = (HashMap::new(), Vec::new(), line.len() + FRAME_HEAD);
+    pub fn create(target: &Path, header: Header) -> Result<Self, WriteError> {
+        let (destination, file) = Destination::create(target)?;
+        let line = format!("{MAGIC}{VERSION}\n");
         let mut writer = Self {
-            out,
-            path,
-            final_path: final_path.into(),
+            out: BufWriter::new(file),
+            destination,
             keeps_tensors: header.has_tensors,
-            offsets,
-            pending,
-            next_offset,
+            offsets: HashMap::new(),
+            pending: Vec::new(),
+            next_offset: line.len() + FRAME_HEAD,
         };
-        writer.frame(&Frame::Header(header)).map(|()| writer)
+        let started = writer.out.write_all(line.as_bytes()).and_then(|()| writer.frame(&Frame::Header(header)));
+        started.map_err(|error| WriteError::new(target, error))?;
+        Ok(writer)
+    }
+
+    /// Where the record is now.
+    pub fn path(&self) -> &Path {
+        &self.destination.working
     }
 
     /// Describes a tensor, and sets its bytes aside for the next frame.
@@ -83,12 +83,9 @@ impl Writer {
     }
 
     pub fn finish(&mut self, end: End) -> io::Result<()> {
+        let is_finished = end.is_finished;
         self.frame(&Frame::End(end))?;
-        if self.path == self.final_path {
-            return Ok(());
-        }
-        self.out.get_ref().sync_all()?;
-        fs::rename(&self.path, &self.final_path)
+        self.destination.settle(self.out.get_ref(), is_finished)
     }
 
     fn frame(&mut self, frame: &Frame) -> io::Result<()> {

@@ -2,10 +2,11 @@
 
 mod parse;
 
-use std::cmp::Ordering;
+use std::{cmp::Ordering, fmt};
 
 use crate::{
     engine::run::{Invocation, Run},
+    finding::Unchecked,
     graph::workflow::{Plan, ValueId},
     tensor::{Stats, Tensor, brief},
 };
@@ -19,6 +20,13 @@ pub struct Condition {
     test: Test,
     is_after: bool,
     looks_back: bool,
+}
+
+/// A condition that holds, and the values on which it does.
+#[derive(Clone)]
+pub struct Firing {
+    pub condition: String,
+    evidence: Vec<String>,
 }
 
 #[derive(Clone)]
@@ -58,19 +66,97 @@ impl Condition {
         self.looks_back
     }
 
-    pub(super) fn fires_before(&self, plan: &Plan, run: &Run, earlier: Option<&Run>) -> Option<String> {
+    pub(super) fn fires_before(&self, plan: &Plan, run: &Run, earlier: Option<&Run>) -> Option<Firing> {
         (!self.is_after).then(|| self.fires(&Scene { plan, run, earlier, done: None }))?
     }
 
-    pub(super) fn fires_after(&self, plan: &Plan, run: &Run, done: &Invocation) -> Option<String> {
+    pub(super) fn fires_after(&self, plan: &Plan, run: &Run, done: &Invocation) -> Option<Firing> {
         self.is_after.then(|| self.fires(&Scene { plan, run, earlier: None, done: Some(done) }))?
     }
 
-    fn fires(&self, scene: &Scene) -> Option<String> {
-        let mut seen = Vec::new();
-        let holds = scene.holds(&self.test, &mut seen);
-        seen.dedup();
-        holds.then(|| format!("`{}` fired: {}", self.text, seen.join(", ")))
+    /// Asks about the last invocation once more, with the values that the run ends on.
+    pub(super) fn fires_at_end(
+        &self,
+        plan: &Plan,
+        run: &Run,
+        earlier: Option<&Run>,
+        last: Option<&Invocation>,
+    ) -> Option<Firing> {
+        // What reads no value has had its answer already.
+        let is_open = !self.is_after && !self.test.values().is_empty();
+        is_open.then(|| self.fires(&Scene { plan, run, earlier, done: last }))?
+    }
+
+    /// For `nonfinite`: an output may be bad although no invocation made it, as when an input is emitted.
+    pub(super) fn fires_on_outputs(&self, plan: &Plan, run: &Run) -> Option<Firing> {
+        if !self.test.follows_from_nonfinite() {
+            return None;
+        }
+        let evidence = run.slots.iter().find_map(|(key, slot)| {
+            Some(format!("the output `{}` has {}", key.name(plan), slot.joined().stats().nonfinite_text()?))
+        })?;
+        Some(Firing { condition: self.text.clone(), evidence: vec![evidence] })
+    }
+
+    /// For a run that has finished: why the condition could not have fired, if it names a value that gives no number.
+    pub fn unanswered(&self, run: &Run) -> Option<Unchecked> {
+        let why = self.test.values().into_iter().find_map(|read| match held(run, read.ids) {
+            None => Some(format!("the run never computed the value in `{}`", read.text)),
+            Some(tensor) if read.is_bare && tensor.len() != 1 => {
+                Some(format!("`{0}` is {tensor}, not one number; try `absmax({0})`", read.text))
+            }
+            Some(_) => None,
+        })?;
+        Some(Unchecked::new(format!("the condition `{}`", self.text), why))
+    }
+
+    fn fires(&self, scene: &Scene) -> Option<Firing> {
+        let mut evidence = Vec::new();
+        let holds = scene.holds(&self.test, &mut evidence);
+        evidence.dedup();
+        holds.then(|| Firing { condition: self.text.clone(), evidence })
+    }
+}
+
+impl fmt::Display for Firing {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "`{}` fired: {}", self.condition, self.evidence.join(", "))
+    }
+}
+
+/// A value as a condition names it.
+struct ValueRead<'a> {
+    text: &'a str,
+    ids: &'a [ValueId],
+    /// Whether it stands without a statistic, and so must be one number.
+    is_bare: bool,
+}
+
+impl Test {
+    /// Whether `nonfinite` alone makes it hold.
+    fn follows_from_nonfinite(&self) -> bool {
+        match self {
+            Self::Any(tests) => tests.iter().any(Self::follows_from_nonfinite),
+            Self::All(tests) => tests.iter().all(Self::follows_from_nonfinite),
+            other => matches!(other, Self::Nonfinite),
+        }
+    }
+
+    fn values(&self) -> Vec<ValueRead<'_>> {
+        match self {
+            Self::Any(tests) | Self::All(tests) => tests.iter().flat_map(Self::values).collect(),
+            Self::Not(test) => test.values(),
+            Self::Compare(left, _, right) => left.value().into_iter().chain(right.value()).collect(),
+            Self::Changed(text, ids) => vec![ValueRead { text, ids, is_bare: false }],
+            Self::Component(_) | Self::Nonfinite => Vec::new(),
+        }
+    }
+}
+
+impl Term {
+    fn value(&self) -> Option<ValueRead<'_>> {
+        let Self::Value(text, ids, statistic) = self else { return None };
+        Some(ValueRead { text, ids, is_bare: statistic.is_none() })
     }
 }
 

@@ -1,0 +1,69 @@
+//! The files that a run is asked to write, judged before it starts.
+
+use std::{
+    fs,
+    path::{self, Path, PathBuf},
+};
+
+use crate::{
+    cli::{Outcome, Usage, args::RunOptions, report::write_failure},
+    engine::{outputs, run::Run},
+    format::files::{self, Content},
+    graph::workflow::{Package, Plan},
+};
+
+/// Gives the outcome if a target cannot be written. The run's inputs must have been read, so that they are known.
+pub fn refusal(options: &RunOptions, plan: &Plan) -> Result<Option<Outcome>, Usage> {
+    check_distinct(options, plan)?;
+    let files = options.record.iter().chain(&options.headroom);
+    let of_files = files.map(|file| files::check_writable(file, Content::Other));
+    let of_folder = options.out.iter().map(|folder| outputs::check_writable(plan, folder));
+    let errors = of_files.chain(of_folder).filter_map(Result::err);
+    // Wrong usage comes first.
+    errors.min_by_key(|error| !error.is_wrong_target()).map(write_failure).transpose()
+}
+
+/// The same for the interface, whose run starts later and on another thread.
+pub fn refusal_before_opening(options: &RunOptions, package: &Package) -> Result<Option<Outcome>, Usage> {
+    let has_target = options.record.is_some() || options.headroom.is_some() || options.out.is_some();
+    if has_target && package.can_start() {
+        // Starting reads the inputs and runs nothing. What is wrong with them is the interface's to say.
+        _ = Run::start(package, &options.request(), &mut Vec::new());
+    }
+    refusal(options, &package.plan)
+}
+
+fn check_distinct(options: &RunOptions, plan: &Plan) -> Result<(), Usage> {
+    let place = |file: &Option<PathBuf>| file.as_deref().filter(|file| !files::is_stream(file)).map(resolved);
+    let record = place(&options.record);
+    let headroom = place(&options.headroom);
+    let clash = |flags: &str, file: &Path| Err(Usage(format!("{flags} would both write {}", file.display())));
+    if let (Some(record), Some(headroom)) = (&record, &headroom)
+        && (record.starts_with(headroom) || headroom.starts_with(record))
+    {
+        return clash("--record and --headroom", record);
+    }
+    let Some(folder) = options.out.as_deref().map(resolved) else { return Ok(()) };
+    for (flag, file) in [("--record", record), ("--headroom", headroom)] {
+        let Some(file) = file else { continue };
+        let name = file.file_name().unwrap_or_default().to_string_lossy();
+        if folder.starts_with(&file) || (file.parent() == Some(&folder) && outputs::may_write(plan, &name)) {
+            return clash(&format!("{flag} and --out"), &file);
+        }
+    }
+    Ok(())
+}
+
+/// One spelling for a path whose last parts may not exist yet.
+fn resolved(path: &Path) -> PathBuf {
+    let mut resolved = PathBuf::new();
+    for part in path::absolute(path).unwrap_or_default().components() {
+        if part == path::Component::ParentDir {
+            resolved.pop();
+        } else {
+            resolved.push(part);
+        }
+        resolved = fs::canonicalize(&resolved).unwrap_or(resolved);
+    }
+    resolved
+}

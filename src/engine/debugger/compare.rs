@@ -1,0 +1,157 @@
+//! Running two forks to their ends, and saying where they diverge.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Debugger, Stop};
+use crate::{
+    engine::outputs::{self, OutputView},
+    finding::{Checks, Claim, Verdict, listed},
+    graph::workflow::ValueId,
+    tensor::{Digest, Distance, Tensor, counted},
+};
+
+/// The plot has this many points for each doubling of the iterations. The verdict looks at every iteration.
+const PLOT_POINTS: u64 = 128;
+
+pub struct Comparison {
+    /// Each fork's name, and its picture with the output that it goes to.
+    pub sides: [(String, Option<(usize, Tensor)>); 2],
+    /// The main cell, and how far the forks are apart in it as some of the iterations begin.
+    pub cell: String,
+    pub distances: Vec<(u64, Distance)>,
+    pub checks: Checks,
+    /// In words.
+    differences: Vec<String>,
+}
+
+/// What one fork gave, from its start to its end.
+#[derive(Default)]
+struct Trail {
+    /// Of the main cell as each iteration begins, by the number of loop tests before it.
+    digests: Vec<Option<Digest>>,
+    samples: BTreeMap<u64, Tensor>,
+    last_cell: Option<(u64, Tensor)>,
+    invocations: usize,
+    outputs: Vec<OutputView>,
+}
+
+impl Debugger {
+    /// Runs the current fork and another to their ends. Without a name, the other is `main`, or from there the newest.
+    pub fn compare(&mut self, name: &str, mut watch: impl FnMut(&mut Self)) -> Result<Comparison, String> {
+        let own = self.current;
+        let other = if !name.is_empty() {
+            self.find_fork(name)?
+        } else if own == 0 {
+            self.forks.len() - 1
+        } else {
+            0
+        };
+        if other == own {
+            return Err("there is no other fork to compare with; F makes one".into());
+        }
+        let package = self.package().clone();
+        let plan = &package.plan;
+        let cell = plan.main_cell();
+        // The current fork goes last, so that it is the current one again whatever fails.
+        let [first, second] = [other, own].map(|fork| self.trail_of(fork, cell, &mut watch));
+        let (first, second) = (first?, second?);
+        let side = |fork: usize, trail: &Trail| {
+            let picture = trail.outputs.iter().find(|view| plan.outputs[view.output].output.value_range.is_some());
+            (self.forks[fork].name.clone(), picture.map(|view| (view.output, view.tensor.clone())))
+        };
+        let mut comparison = Comparison {
+            sides: [side(other, &first), side(own, &second)],
+            cell: cell.map(|cell| plan.values[cell].name.to_string()).unwrap_or_default(),
+            distances: distances(&first, &second),
+            checks: Checks::default(),
+            differences: Vec::new(),
+        };
+        comparison.judge(&first, &second);
+        Ok(comparison)
+    }
+
+    fn trail_of(
+        &mut self,
+        fork: usize,
+        cell: Option<ValueId>,
+        watch: &mut impl FnMut(&mut Self),
+    ) -> Result<Trail, String> {
+        self.enter(fork);
+        let mut trail = Trail::default();
+        let stop = self.survey(|debugger| {
+            trail.observe(debugger, cell);
+            watch(debugger);
+        });
+        match stop {
+            Stop::Finished => Ok(trail),
+            Stop::Failed(finding) => Err(format!("the fork {} fails: {}", self.forks[fork].name, finding.message)),
+            _ => Err("comparing was cancelled".into()),
+        }
+    }
+}
+
+impl Trail {
+    fn observe(&mut self, debugger: &Debugger, cell: Option<ValueId>) {
+        let plan = &debugger.package().plan;
+        let run = &debugger.now.run;
+        let iteration = debugger.now.iterations;
+        if run.is_at_loop_test(plan) {
+            let tensor = cell.and_then(|cell| run.value(cell));
+            self.digests.push(tensor.map(|tensor| *tensor.digest()));
+            self.last_cell = tensor.map(|tensor| (iteration, tensor.clone()));
+            if iteration.is_multiple_of((iteration / PLOT_POINTS + 1).next_power_of_two()) {
+                self.samples.extend(self.last_cell.clone());
+            }
+        } else if run.is_finished(plan) {
+            self.samples.extend(self.last_cell.take());
+            self.invocations = run.invocations;
+            self.outputs = outputs::list(plan, run, usize::MAX, |_, slot| slot.joined());
+        }
+    }
+
+    fn outputs_by_name(&self) -> BTreeMap<&str, &Tensor> {
+        self.outputs.iter().map(|view| (&*view.name, &view.tensor)).collect()
+    }
+}
+
+fn distances(first: &Trail, second: &Trail) -> Vec<(u64, Distance)> {
+    let distance = |(&iteration, a): (&u64, &Tensor)| {
+        let b = second.samples.get(&iteration).filter(|b| a.shape() == b.shape())?;
+        Some((iteration, Distance::between(a, b)))
+    };
+    first.samples.iter().filter_map(distance).collect()
+}
+
+impl Comparison {
+    fn judge(&mut self, first: &Trail, second: &Trail) {
+        if !self.cell.is_empty() {
+            let divergence = first.digests.iter().zip(&second.digests).position(|(a, b)| a != b);
+            self.note(divergence.map(|iteration| {
+                let at_end = self.distances.last().map(|(_, distance)| format!(" (at the end: {distance})"));
+                format!("from iteration {iteration} in `{}`{}", self.cell, at_end.unwrap_or_default())
+            }));
+        }
+        self.note((first.invocations != second.invocations).then(|| {
+            format!("in length, {} against {}", counted(first.invocations, "invocation"), second.invocations)
+        }));
+        let (ours, theirs) = (first.outputs_by_name(), second.outputs_by_name());
+        let names: BTreeSet<_> = ours.keys().chain(theirs.keys()).collect();
+        let differing: Vec<_> = names.into_iter().filter(|&name| ours.get(name) != theirs.get(name)).collect();
+        self.note((!differing.is_empty()).then(|| format!("in the outputs {}", listed(differing))));
+    }
+
+    fn note(&mut self, difference: Option<String>) {
+        self.checks.add("the forks", if difference.is_some() { Verdict::Failed } else { Verdict::Passed });
+        self.differences.extend(difference);
+    }
+
+    pub fn summary(&self) -> String {
+        let names = format!("{} and {}", self.sides[0].0, self.sides[1].0);
+        let in_cell =
+            if self.cell.is_empty() { String::new() } else { format!(", and in `{}` at every iteration", self.cell) };
+        self.checks.headline(Claim {
+            passed: &format!("{names} agree in every output{in_cell}"),
+            failed: &format!("{names} differ {}", self.differences.join("; ")),
+        })
+    }
+}
