@@ -79,7 +79,16 @@ impl Codec {
         (value_count(shape)? / self.block_values()).checked_mul(self.block_bytes())
     }
 
+    /// The dtype, if it has values that f32 cannot hold, so that [`decode`](Self::decode) only comes near them.
+    pub fn wide_dtype(self) -> Option<DType> {
+        match self {
+            Self::Dense(dtype) if dtype.size() >= 4 && dtype != DType::F32 => Some(dtype),
+            _ => None,
+        }
+    }
+
     /// Appends the values of whole blocks. Floats of up to 32 bits are exact, NaN payloads included.
+    /// A float64 past the range of f32 becomes the largest f32, so that only what is stored as Inf reads as Inf.
     pub fn decode(self, bytes: &[u8], out: &mut Vec<f32>) {
         let singles = |bytes: &[u8], out: &mut Vec<f32>| {
             out.extend(bytes.as_chunks().0.iter().map(|&value| f32::from_le_bytes(value)))
@@ -90,7 +99,7 @@ impl Codec {
             Self::Dense(DType::BF16) => out.extend(halves().map(|bits| f32::from_bits(u32::from(bits) << 16))),
             Self::Dense(DType::F16) => out.extend(halves().map(widen_half)),
             Self::Dense(dtype) => {
-                out.extend(bytes.chunks_exact(dtype.size()).map(|value| dtype.decode(value).to_f64() as f32))
+                out.extend(bytes.chunks_exact(dtype.size()).map(|value| narrow(dtype.decode(value).to_f64())))
             }
             Self::Blocks(kind) => {
                 let count = bytes.len() as u64 / self.block_bytes() * self.block_values();
@@ -102,6 +111,10 @@ impl Codec {
             }
         }
     }
+}
+
+fn narrow(value: f64) -> f32 {
+    if value.is_finite() { (value as f32).clamp(f32::MIN, f32::MAX) } else { value as f32 }
 }
 
 /// By bits, since the processor's own conversion would turn a signalling NaN into a quiet one.

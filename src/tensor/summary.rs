@@ -48,6 +48,10 @@ impl Stats {
     }
 }
 
+/// The squares of float64 values past this could overflow, so the sums are then scaled down by `SHRINK`.
+const HUGE: f64 = 1e130;
+const SHRINK: f64 = 1e-170;
+
 /// Statistics in the making.
 #[derive(Default)]
 pub struct Tally {
@@ -56,6 +60,7 @@ pub struct Tally {
     centre: f64,
     sum: f64,
     squares: f64,
+    is_shrunk: bool,
     min: f64,
     max: f64,
     nans: usize,
@@ -75,9 +80,20 @@ impl Tally {
         }
         self.min = if x < self.min { x } else { self.min };
         self.max = if x > self.max { x } else { self.max };
-        self.sum += x - self.centre;
-        self.squares += (x - self.centre) * (x - self.centre);
+        let offset = if self.is_shrunk || x.abs() > HUGE { self.shrunk_offset(x) } else { x - self.centre };
+        self.sum += offset;
+        self.squares += offset * offset;
         self.finite += 1;
+    }
+
+    #[cold]
+    fn shrunk_offset(&mut self, x: f64) -> f64 {
+        if !self.is_shrunk {
+            self.sum *= SHRINK;
+            self.squares = self.squares * SHRINK * SHRINK;
+            self.is_shrunk = true;
+        }
+        x * SHRINK - self.centre * SHRINK
     }
 
     pub fn stats(&self) -> Stats {
@@ -85,7 +101,9 @@ impl Tally {
         let (count, (min, max)) =
             (self.finite as f64, if self.finite == 0 { (f64::NAN, f64::NAN) } else { (self.min, self.max) });
         let deviation = (self.squares / count - (self.sum / count).powi(2)).abs().sqrt();
-        Stats { min, max, mean: self.centre + self.sum / count, deviation, nans, infinities, first_nonfinite }
+        let scale = if self.is_shrunk { SHRINK } else { 1.0 };
+        let mean = (self.centre * scale + self.sum / count) / scale;
+        Stats { min, max, mean, deviation: deviation / scale, nans, infinities, first_nonfinite }
     }
 }
 
@@ -137,10 +155,11 @@ impl Tensor {
     pub fn histogram(&self) -> &Histogram {
         self.0.histogram.get_or_init(|| {
             let (mut bins, stats) = (Box::new([0; 256]), *self.stats());
-            let scale = bins.len() as f64 / (stats.max - stats.min);
+            // Halved, since the span of float64 values can overflow.
+            let scale = bins.len() as f64 / (stats.max / 2.0 - stats.min / 2.0);
             self.for_each_f64(|x| {
                 if x.is_finite() {
-                    bins[(((x - stats.min) * scale) as usize).min(255)] += 1;
+                    bins[(((x / 2.0 - stats.min / 2.0) * scale) as usize).min(255)] += 1;
                 }
             });
             bins
@@ -176,6 +195,15 @@ mod tests {
         assert_eq!((stats.min, stats.max, stats.mean, stats.deviation), (1e7, 1e7 + 2.0, 1e7 + 1.0, 1.0));
         assert_eq!((stats.nonfinite_text().unwrap().as_str(), stats.first_nonfinite), ("2 NaN, 1 Inf", Some(1)));
         assert_eq!((tensor.histogram()[0], tensor.histogram()[255]), (1, 1));
+    }
+
+    #[test]
+    fn float64_values_near_the_end_of_their_range_have_statistics() {
+        let values = [1.0, -1.5e308, 1.5e308, -1.0].map(crate::tensor::Scalar::Float);
+        let tensor = Tensor::from_scalars(crate::tensor::DType::F64, vec![4], values);
+        let stats = tensor.stats();
+        assert!((stats.deviation / 1.5e308 - 0.5f64.sqrt()).abs() < 1e-12 && stats.mean.abs() <= 1.0);
+        assert_eq!([0, 255].map(|bin| tensor.histogram()[bin]), [1, 1]);
     }
 
     #[test]

@@ -8,7 +8,7 @@ use crate::{
     engine::{Cancelled, Progress},
     finding::Finding,
     format::weights::{Entry, WeightFile},
-    tensor::{Codec, Digest, LogicalHasher, Stats, Tally, value_count},
+    tensor::{Codec, DType, Digest, LogicalHasher, Stats, Tally, value_count},
 };
 
 #[derive(Clone, Copy)]
@@ -56,6 +56,9 @@ pub fn measure_entry(
     progress: &Progress,
 ) -> Result<Option<Measured>, Cancelled> {
     let Some((values, codec)) = Values::of_entry(file, entry).zip(entry.codec) else { return Ok(None) };
+    if let Some(dtype) = codec.wide_dtype() {
+        return measure_wide(&values, dtype, &entry.shape, with_digests, progress).map(Some);
+    }
     let mut tally = Tally::default();
     let mut count = |chunk: &[f32]| chunk.iter().for_each(|&value| tally.add(value.into()));
     let digests = match with_digests {
@@ -63,6 +66,34 @@ pub fn measure_entry(
         false => values.scan(progress, |_, chunk| count(chunk)).map(|()| None)?,
     };
     Ok(Some(Measured { digests, stats: tally.stats() }))
+}
+
+/// Takes each value from its stored bytes, since f32 cannot hold it.
+fn measure_wide(
+    values: &Values,
+    dtype: DType,
+    shape: &[u64],
+    with_digests: bool,
+    progress: &Progress,
+) -> Result<Measured, Cancelled> {
+    let mut tally = Tally::default();
+    let mut byte_hasher = Sha256::new();
+    let mut logical_hasher = LogicalHasher::new(shape);
+    values.scan(progress, |range, chunk| {
+        values.visit_bytes(Codec::Dense(dtype), range, chunk, |bytes| {
+            let exact = bytes.chunks_exact(dtype.size()).map(|element| dtype.decode(element).to_f64());
+            exact.clone().for_each(|value| tally.add(value));
+            if with_digests {
+                // The logical hash is defined over a plain cast to f32.
+                let cast: Vec<f32> = exact.map(|value| value as f32).collect();
+                logical_hasher.iter_mut().for_each(|hasher| hasher.update(&cast));
+                byte_hasher.update(bytes);
+            }
+        });
+    })?;
+    let bytes = Digest(byte_hasher.finalize().into());
+    let logical = logical_hasher.map(LogicalHasher::finish);
+    Ok(Measured { digests: with_digests.then_some(Digests { bytes, logical }), stats: tally.stats() })
 }
 
 pub fn measure_file(

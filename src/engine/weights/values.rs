@@ -206,6 +206,12 @@ impl Values {
         for (axis, stride) in strides(&shape).into_iter().enumerate() {
             shape[axis] = shape[axis].min((MAX_VIEWED / stride).max(1));
         }
+        if let Kind::Stored { file, offset, codec } = &self.kind
+            && let Some(dtype) = codec.wide_dtype()
+        {
+            let bytes = file[*offset..][..shape.iter().product::<usize>() * dtype.size()].to_vec();
+            return Tensor::new(dtype, shape, bytes).expect("as many bytes were taken as the shape has");
+        }
         let (count, mut values, mut bytes) = (shape.iter().product::<usize>(), Vec::new(), Vec::new());
         for start in (0..count).step_by(CHUNK << 5) {
             values.clear();
