@@ -75,9 +75,9 @@ fn what_is_not_implemented_is_refused_by_name() {
     let export = Scratch::of("export");
     draw(&with("\"trained_betas\": null", "\"trained_betas\": [0.1]"), &[])
         .fails("export/setting", &["trained_betas", "[0.1]"]);
-    draw(&with("PNDMScheduler", "UniPCMultistepScheduler"), &[])
-        .fails("export/setting", &["UniPCMultistepScheduler", "dpmpp-2m"]);
-    draw(&with("PNDMScheduler", "UniPCMultistepScheduler"), &["--scheduler", "ddim"]).succeeds();
+    let unknown = Scratch::of("export").edit_file("model_index.json", "PNDMScheduler", "UniPCMultistepScheduler");
+    draw(&unknown, &[]).fails("export/setting", &["UniPCMultistepScheduler", "dpmpp-2m"]);
+    draw(&unknown, &["--scheduler", "ddim"]).succeeds();
     draw(&with("\"skip_prk_steps\": true", "\"skip_prk_steps\": false"), &[])
         .fails("export/setting", &["skip_prk_steps"]);
     for (scheduler, setting) in [

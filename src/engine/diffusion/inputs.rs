@@ -40,8 +40,7 @@ pub fn prepare<'a>(
         Family::Xl => (50, 5.0),
         Family::LatentConsistency => (4, 8.5),
     };
-    let settings =
-        Settings::resolve(&export.scheduler, request.scheduler.as_deref(), &request.scheduler_config, warnings)?;
+    let settings = Settings::resolve(export, request.scheduler.as_deref(), &request.scheduler_config, warnings)?;
     let scheduler = Scheduler::new(settings, flag("--steps", &request.steps, "a whole number", steps)?)?;
     warnings.extend(timestep_warning(package, &scheduler));
 
@@ -181,7 +180,7 @@ fn latent_size(
             noise
                 .and_then(|noise| noise.shape().get(axis).copied())
                 .or(fixed(axis))
-                .unwrap_or(export.sample_size)
+                .unwrap_or(export.sample_size[axis - 2])
                 .saturating_mul(factor)
         }),
     };

@@ -48,11 +48,11 @@ impl Scheduler {
         let timestep = |at: usize| match (method, spacing) {
             (Method::Lcm, _) => ((original - at * original / steps) * (training / original) - 1) as f64,
             (_, "leading") => ((last - at) * (training / (last + 1)) + offset) as f64,
-            (_, "trailing") => (training as f64 - (at * training) as f64 / steps as f64).round_ties_even() - 1.0,
+            (_, "trailing") => trailing(training, steps, at).round_ties_even() - 1.0,
             (Method::Pndm | Method::Ddim | Method::DpmSolver, _) => {
-                (((last - at) * (training - 1)) as f64 / last.max(1) as f64).round_ties_even()
+                linspace(training, last, last - at).round_ties_even()
             }
-            _ => ((last - at) * (training - 1)) as f64 / last.max(1) as f64,
+            _ => linspace(training, last, last - at),
         };
         let mut timesteps: Vec<_> = (0..steps).map(timestep).collect();
         if let Some(setting) = settings.find("steps_offset").filter(|_| timesteps[0] >= training as f64) {
@@ -136,6 +136,23 @@ impl Scheduler {
             ("history", floats(&[&[kept], noise.shape()].concat(), vec![0.0; kept * noise.len()])),
         ]
     }
+}
+
+/// `numpy.linspace(0, training - 1, last + 1)[index]`, in NumPy's order of operations, whose error decides the halves.
+fn linspace(training: usize, last: usize, index: usize) -> f64 {
+    let stop = (training - 1) as f64;
+    match index {
+        0 => 0.0,
+        _ if index == last => stop,
+        _ => index as f64 * (stop / last as f64),
+    }
+}
+
+/// `numpy.arange(training, 0, -training / steps)[index]`. NumPy takes its step from the first two elements.
+fn trailing(training: usize, steps: usize, index: usize) -> f64 {
+    let first = training as f64;
+    let second = first - first / steps as f64;
+    first + index as f64 * (second - first)
 }
 
 fn levels(settings: &Settings, training: usize) -> Result<Vec<f64>, Finding> {

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::{
     finding::{Finding, did_you_mean, listed},
-    format::config::Config,
+    format::diffusers::{self, Export, Family},
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -106,6 +106,15 @@ fn parse(text: &str) -> Value {
     }
 }
 
+/// diffusers' pipelines for SD 1 and 2 correct these in the folder's own scheduler, since early files had them wrong.
+fn forced_value(key: &str) -> Option<Value> {
+    match key {
+        "steps_offset" => Some(1.into()),
+        "clip_sample" => Some(false.into()),
+        _ => None,
+    }
+}
+
 fn key_of(entry: &str) -> &str {
     entry.split(['=', ':']).next().unwrap_or_default()
 }
@@ -136,15 +145,18 @@ impl Setting {
 
 impl Settings {
     pub fn resolve(
-        file: &Config,
+        export: &Export,
         chosen: Option<&str>,
         overrides: &[(String, String)],
         warnings: &mut Vec<Finding>,
     ) -> Result<Self, Finding> {
-        let (name, origin) = chosen
-            .map_or((file.get("_class_name").and_then(Value::as_str).unwrap_or_default(), FILE), |name| {
-                (name, "--scheduler")
-            });
+        let file = &export.scheduler;
+        let (name, origin) = match (chosen, &export.scheduler_class) {
+            (Some(name), _) => (name, "--scheduler"),
+            (None, Some(class)) => (&**class, diffusers::INDEX),
+            (None, None) => (file.get("_class_name").and_then(Value::as_str).unwrap_or_default(), FILE),
+        };
+        let is_corrected = chosen.is_none() && export.family == Family::StableDiffusion;
         let kind = KINDS
             .iter()
             .find(|kind| kind.name.eq_ignore_ascii_case(name) || kind.class.eq_ignore_ascii_case(name))
@@ -174,8 +186,9 @@ impl Settings {
         for (entry, (key, usual)) in kind.entries().filter_map(|entry| Some((entry, entry.split_once(['=', ':'])?))) {
             let overridden =
                 overrides.iter().rfind(|(other, _)| other == key).map(|(_, text)| (parse(text), "--scheduler-config"));
-            let (value, origin) =
-                overridden.or_else(|| Some((file.get(key)?.clone(), FILE))).unwrap_or((parse(usual), "the default"));
+            let stored = file.get(key).map_or_else(|| (parse(usual), "the default"), |value| (value.clone(), FILE));
+            let forced = forced_value(key).filter(|forced| is_corrected && *forced != stored.0);
+            let (value, origin) = overridden.or(forced.map(|value| (value, "the pipeline"))).unwrap_or(stored);
             let setting = Setting { key, value, origin };
             if entry.contains('=') {
                 list.push(setting);

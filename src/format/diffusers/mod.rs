@@ -1,5 +1,6 @@
 //! The files of a Stable Diffusion export folder, other than its graphs.
 
+mod added_tokens;
 mod clip;
 
 use std::path::Path;
@@ -20,6 +21,9 @@ const CLASSES: [(&str, Family); 3] = [
     ("LatentConsistencyModelPipeline", Family::LatentConsistency),
 ];
 
+/// The decoder's settings that we do not implement, each with the value at which it changes nothing.
+const LATENT_SETTINGS: [(&str, f64); 3] = [("latents_mean", 0.0), ("latents_std", 1.0), ("shift_factor", 0.0)];
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Family {
     StableDiffusion,
@@ -35,8 +39,10 @@ pub struct Export {
     pub scaling_factor: f64,
     /// Pixels along each side of one element of the latent.
     pub downscale: usize,
-    /// The latent's default side.
-    pub sample_size: usize,
+    /// The latent's default height and width.
+    pub sample_size: [usize; 2],
+    /// The index's word for it, which diffusers takes over that of the scheduler's own file.
+    pub scheduler_class: Option<String>,
     pub scheduler: Config,
 }
 
@@ -77,10 +83,9 @@ impl Export {
         let [decoder, unet] = ["vae_decoder/config.json", "unet/config.json"]
             .map(|name| read_config(&folder, name).map(|config| (name, config.unwrap_or_default())));
         let (decoder, unet) = (decoder?, unet?);
-        if let Some(key) = ["latents_mean", "latents_std", "shift_factor"]
-            .into_iter()
-            .find(|&key| decoder.1.get(key).is_some_and(|value| !value.is_null()))
-        {
+        let is_set =
+            |&(key, neutral): &(&str, f64)| decoder.1.get(key).is_some_and(|value| !is_neutral(value, neutral));
+        if let Some((key, _)) = LATENT_SETTINGS.into_iter().find(is_set) {
             return Err(Finding::error(
                 "export/setting",
                 format!("`{}` sets `{key}`, which is not implemented", decoder.0),
@@ -97,12 +102,28 @@ impl Export {
             downscale: field(&decoder, "block_out_channels", 8, |value| {
                 Some(1 << value.as_array()?.len().checked_sub(1).filter(|&levels| levels < 12)?)
             })?,
-            sample_size: field(&unet, "sample_size", 64, |value| {
-                value.as_u64().filter(|side| (1..=4096).contains(side)).map(|side| side as usize)
-            })?,
+            sample_size: field(&unet, "sample_size", [64; 2], sample_size)?,
+            scheduler_class: index.get("scheduler").and_then(|entry| entry[1].as_str()).map(str::to_owned),
             scheduler: needed("scheduler/scheduler_config.json")?,
             folder,
         })
+    }
+}
+
+fn is_neutral(setting: &Value, neutral: f64) -> bool {
+    match setting {
+        Value::Null => true,
+        Value::Array(channels) => channels.iter().all(|channel| channel.as_f64() == Some(neutral)),
+        _ => setting.as_f64() == Some(neutral),
+    }
+}
+
+/// One side, or a height and a width.
+fn sample_size(value: &Value) -> Option<[usize; 2]> {
+    let side = |value: &Value| value.as_u64().filter(|side| (1..=4096).contains(side)).map(|side| side as usize);
+    match value.as_array().map(Vec::as_slice) {
+        Some([height, width]) => Some([side(height)?, side(width)?]),
+        _ => side(value).map(|side| [side; 2]),
     }
 }
 
