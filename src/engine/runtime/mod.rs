@@ -1,7 +1,10 @@
 //! ONNX Runtime. This is the only module that uses `ort`.
 
+mod cpu;
+mod fetch;
 mod locate;
 pub mod session;
+mod source;
 
 use std::{
     path::PathBuf,
@@ -12,6 +15,7 @@ use ort::{
     environment::{Environment, GlobalThreadPoolOptions},
     ep::{self, ExecutionProvider, ExecutionProviderDispatch},
     logging::LogLevel,
+    session::builder::SessionBuilder,
 };
 pub use session::Session;
 
@@ -62,12 +66,13 @@ pub struct Runtime {
     pub environment: Environment,
     pub library: PathBuf,
     pub found_by: &'static str,
+    cpu: cpu::CpuProvider,
 }
 
 struct Provider {
     name: &'static str,
     is_available: fn() -> ort::Result<bool>,
-    /// `None` for the CPU, which every session has.
+    /// `None` for the CPU, which `ort` cannot name.
     build: Option<fn() -> ExecutionProviderDispatch>,
 }
 
@@ -94,7 +99,10 @@ impl Runtime {
         if let Some(runtime) = RUNTIME.get() {
             return Ok(runtime);
         }
-        let (builder, library, found_by) = locate::load(settings.offline, interrupt, announce)?;
+        let locate::Loaded { builder, library, found_by } = locate::load(settings.offline, interrupt, announce)?;
+        let cpu = cpu::CpuProvider::find(&library).map_err(|error| {
+            Finding::error("run/runtime", format!("{} has no CPU provider: {error}", library.display()))
+        })?;
         // Sessions run one at a time, so pools of their own would only spin against each other.
         let pool = GlobalThreadPoolOptions::default().with_intra_threads(settings.threads.unwrap_or(0));
         // Every error also comes back from its call, and a log line would scribble over the interface.
@@ -103,7 +111,7 @@ impl Runtime {
             .and_then(|pool| builder.with_global_thread_pool(pool).build())
             .map_err(|error| Finding::error("run/runtime", format!("ONNX Runtime does not start: {error}")))?;
         environment.set_log_level(LogLevel::Fatal);
-        Ok(RUNTIME.get_or_init(|| Self { environment, library, found_by }))
+        Ok(RUNTIME.get_or_init(|| Self { environment, library, found_by, cpu }))
     }
 
     pub fn build_info(&self) -> &'static str {
@@ -140,6 +148,16 @@ impl Runtime {
                 Err(Finding::error("run/provider", message).about(name).help(help))
             }
         }
+    }
+
+    fn with_provider(&self, builder: SessionBuilder, settings: &Settings) -> Result<SessionBuilder, Finding> {
+        let registered = match self.provider(&settings.provider)? {
+            Some(provider) => builder.with_execution_providers([provider]).map_err(ort::Error::from),
+            None => self.cpu.register(builder, settings),
+        };
+        registered.map_err(|error| {
+            Finding::error("run/provider", format!("the provider `{}` does not start: {error}", settings.provider))
+        })
     }
 
     pub fn check_provider(&self, name: &str) -> Result<(), Finding> {

@@ -9,7 +9,7 @@ use ort::{
     value::{DynTensor, DynTensorValueType, DynValue, TensorElementType as Element, TensorRef},
 };
 
-use super::{Optimize, Runtime, Settings};
+use super::{Optimize, Runtime, Settings, source::Source};
 use crate::{
     engine::Interrupt,
     finding::Finding,
@@ -35,6 +35,8 @@ const ELEMENTS: [(DType, Element); 15] = [
     (DType::F8E5M2, Element::Float8E5M2),
 ];
 
+const DATA_FOLDER_KEY: &str = "session.model_external_initializers_file_folder_path";
+
 pub struct Session(ort::session::Session);
 
 impl Session {
@@ -55,36 +57,26 @@ impl Session {
             Optimize::Extended => GraphOptimizationLevel::Level2,
             Optimize::All => GraphOptimizationLevel::All,
         };
+        let source = Source::of(model).map_err(|error| refused(error.to_string()))?;
         let configure = || {
             let mut builder = ort::session::Session::builder(&runtime.environment)?.with_optimization_level(level)?;
             if settings.is_frugal {
-                let without_arena = ort::ep::CPU::default().with_arena_allocator(false).build();
                 builder = builder.with_memory_pattern(false)?.with_prepacking(false)?;
-                builder = if settings.provider == "cpu" {
-                    builder.with_execution_providers([without_arena])?
-                } else {
-                    builder
-                };
             }
             if let Some(prefix) = &settings.profile {
                 builder = builder.with_profiling(prefix)?;
             }
-            let folder = model.path.with_file_name("").display().to_string();
-            ort::Result::<_>::Ok(match model.encoded {
-                Some(_) => builder.with_config_entry("session.model_external_initializers_file_folder_path", folder)?,
-                None => builder,
-            })
+            if let Source::Memory { data_folder, .. } = &source {
+                builder = builder.with_config_entry(DATA_FOLDER_KEY, data_folder.to_string_lossy())?;
+            }
+            ort::Result::<_>::Ok(builder)
         };
-        let mut builder = configure().map_err(|error| refused(error.to_string()))?;
-        if let Some(provider) = runtime.provider(&settings.provider)? {
-            builder = builder.with_execution_providers([provider]).map_err(|error| {
-                Finding::error("run/provider", format!("the provider `{}` does not start: {error}", settings.provider))
-            })?;
-        }
+        let builder = configure().map_err(|error| refused(error.to_string()))?;
+        let mut builder = runtime.with_provider(builder, settings)?;
         let canceler = builder.canceler();
-        let commit = || match &model.encoded {
-            Some(bytes) => builder.commit_from_memory(bytes),
-            None => builder.commit_from_file(&model.path),
+        let commit = || match &source {
+            Source::Memory { bytes, .. } => builder.commit_from_memory(bytes),
+            Source::File => builder.commit_from_file(&model.path),
         };
         interrupt.during(move || _ = canceler.cancel(), commit).map(Self).map_err(|error| refused(error.to_string()))
     }

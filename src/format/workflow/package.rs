@@ -5,6 +5,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+const SHARED_BLOBS_MARKER: &str = ".huggingface-shared-blobs";
+
 pub fn find_metadata(folder: &Path) -> Option<PathBuf> {
     ["yaml", "yml", "json"]
         .iter()
@@ -30,8 +32,10 @@ pub fn leaves_package(path: &str) -> bool {
 pub struct Folder {
     /// As the user named it, links unresolved.
     pub path: PathBuf,
-    /// The resolved folder, and in a Hugging Face cache its repository's `blobs`.
-    roots: Vec<PathBuf>,
+    /// With links resolved.
+    root: PathBuf,
+    /// In a Hugging Face cache, the folders that its files are links into.
+    blobs: Vec<PathBuf>,
 }
 
 pub enum PathFault {
@@ -54,8 +58,12 @@ impl Folder {
         let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };
         let root = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
         let snapshots = root.ancestors().skip(1).filter(|folder| folder.ends_with("snapshots"));
-        let blobs = snapshots.filter_map(|folder| fs::canonicalize(folder.with_file_name("blobs")).ok());
-        Self { path: path.to_owned(), roots: blobs.chain([root.clone()]).collect() }
+        let blobs = snapshots.filter_map(Path::parent).flat_map(blob_folders).collect();
+        Self { path: path.to_owned(), root, blobs }
+    }
+
+    pub fn is_in_hub_cache(&self) -> bool {
+        !self.blobs.is_empty()
     }
 
     /// The path with its links unresolved, which is how ONNX Runtime needs it in a Hugging Face cache.
@@ -63,7 +71,7 @@ impl Folder {
         let path = self.path.join(relative);
         let missing = |error: std::io::Error| PathFault::Missing(error.to_string());
         let target = fs::canonicalize(&path).map_err(missing)?;
-        if !self.roots.iter().any(|root| target.starts_with(root)) {
+        if !self.blobs.iter().chain([&self.root]).any(|root| target.starts_with(root)) {
             return Err(PathFault::Escapes(target));
         } else if !target.is_file() {
             return Err(PathFault::Missing("it is not a regular file".into()));
@@ -71,4 +79,10 @@ impl Folder {
         File::open(&target).map_err(missing)?;
         Ok(path)
     }
+}
+
+/// A repository's own `blobs`, and the store beside the repository that newer versions of `huggingface_hub` share.
+fn blob_folders(repository: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let shared = Some(repository.with_file_name("blobs")).filter(|store| store.join(SHARED_BLOBS_MARKER).is_file());
+    [repository.join("blobs")].into_iter().chain(shared).filter_map(|folder| fs::canonicalize(folder).ok())
 }
