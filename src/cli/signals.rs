@@ -1,11 +1,14 @@
 //! Ending in good order when asked to.
 
 /// Calls `stop` at the first interrupt, hang-up or request to terminate. At the second, calls `last_words` and exits.
+///
+/// A hang-up that is ignored, as under `nohup`, stays ignored.
 #[cfg(unix)]
 pub fn on_termination(stop: impl FnOnce() + Send + 'static, last_words: fn()) {
     use signal_hook::{consts::*, iterator::Signals};
 
-    let Ok(mut signals) = Signals::new([SIGINT, SIGTERM, SIGHUP, SIGQUIT]) else { return };
+    let hangup = (!is_hangup_ignored()).then_some(SIGHUP);
+    let Ok(mut signals) = Signals::new([SIGINT, SIGTERM, SIGQUIT].into_iter().chain(hangup)) else { return };
     std::thread::spawn(move || {
         signals.forever().next();
         stop();
@@ -14,6 +17,36 @@ pub fn on_termination(stop: impl FnOnce() + Send + 'static, last_words: fn()) {
         signal_hook::low_level::exit(128 + signal);
     });
 }
+
+#[cfg(unix)]
+fn is_hangup_ignored() -> bool {
+    // SAFETY: a zeroed `sigaction` is valid, and without a new action the call only fills it in.
+    unsafe {
+        let mut current: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGHUP, std::ptr::null(), &mut current) == 0 && current.sa_sigaction == libc::SIG_IGN
+    }
+}
+
+/// Calls `stop` when the terminal on standard input goes away, whether or not a signal says so.
+#[cfg(unix)]
+pub fn on_lost_terminal(stop: impl FnOnce() + Send + 'static) {
+    std::thread::spawn(move || {
+        // A hang-up is reported even though no event is asked for.
+        let mut terminal = libc::pollfd { fd: libc::STDIN_FILENO, events: 0, revents: 0 };
+        // SAFETY: the pointer is to one `pollfd`, which outlives the call.
+        while unsafe { libc::poll(&mut terminal, 1, -1) } < 0 {
+            if std::io::Error::last_os_error().kind() != std::io::ErrorKind::Interrupted {
+                return;
+            }
+        }
+        if terminal.revents & libc::POLLHUP != 0 {
+            stop();
+        }
+    });
+}
+
+#[cfg(not(unix))]
+pub fn on_lost_terminal(_stop: impl FnOnce() + Send + 'static) {}
 
 /// Elsewhere Ctrl-C reaches the interface as a key, and ends any other command at once.
 #[cfg(not(unix))]

@@ -27,6 +27,8 @@ const CODES: [(DType, &str); 12] = [
     (DType::F32, "f4"),
     (DType::F64, "f8"),
 ];
+/// How NumPy saves the types that `ml_dtypes` adds. Only these three of them fit any input that we can be given.
+const ML_DTYPES_CODES: [(DType, &str); 3] = [(DType::BF16, "V2"), (DType::F8E4M3, "V1"), (DType::F8E5M2, "f1")];
 /// NumPy itself refuses headers past 10,000 bytes.
 const MAX_HEADER_BYTES: usize = 10_000;
 const MAGIC: &[u8] = b"\x93NUMPY";
@@ -101,7 +103,8 @@ impl Header {
             return Err(damaged());
         };
         let descr = descr.text().ok_or("it holds records, not plain numbers; save each field as an array")?;
-        let known = CODES.iter().find(|(_, code)| descr.trim_start_matches(['<', '>', '|', '=']) == *code);
+        let code = descr.trim_start_matches(['<', '>', '|', '=']);
+        let known = CODES.iter().chain(&ML_DTYPES_CODES).find(|(_, known)| code == *known);
         let &(dtype, _) = known.ok_or_else(|| {
             format!(
                 "its dtype `{descr:.40}` is not bool, an integer or a float of 16 to 64 bits; convert it with `astype`"

@@ -15,6 +15,7 @@ mod manual;
 mod monkey;
 mod records;
 mod running;
+mod setups;
 mod stopping;
 mod support;
 mod terminal;

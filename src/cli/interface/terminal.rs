@@ -33,6 +33,9 @@ fn serve(driver: &mut Driver, options: &Interface) -> io::Result<()> {
     let mut terminal = ManuallyDrop::new(Terminal::new(backend)?);
     let sender = driver.sender.clone();
     thread::spawn(move || forward_input(&sender));
+    // crossterm reads a closed terminal for ever, and SIGHUP may be ignored.
+    let sender = driver.sender.clone();
+    signals::on_lost_terminal(move || _ = sender.send(Message::Terminate));
     while !driver.has_quit {
         terminal.draw(|frame| draw(frame, &mut driver.app, look, graphics.as_mut()))?;
         driver.take_in();

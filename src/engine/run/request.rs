@@ -48,7 +48,9 @@ pub fn input_fault(subject: &str, message: String) -> Finding {
 
 pub(super) fn conversion_help(wanted: Option<DType>, given: &Tensor) -> Option<String> {
     let dtype = wanted.filter(|&dtype| dtype != given.dtype())?;
-    Some(format!("nothing is converted for you; in NumPy, save `array.astype(\"{dtype}\")`"))
+    let import =
+        if matches!(dtype, DType::BF16 | DType::F8E4M3 | DType::F8E5M2) { "`import ml_dtypes` and " } else { "" };
+    Some(format!("nothing is converted for you; in NumPy, {import}save `array.astype(\"{dtype}\")`"))
 }
 
 impl Request {
