@@ -61,7 +61,7 @@ impl App {
             }
             Answer::Census(readings) => self.take_census(readings)?,
             Answer::Probed(probe, is_bad) => self.take_probe(*probe, is_bad)?,
-            Answer::Differences(difference, operators) => self.take_difference(*difference, operators),
+            Answer::Differences(difference) => self.take_difference(*difference),
             Answer::Traced(summary, findings) => self.checked(summary, findings),
             Answer::FoldsVerified(result) => self.checked(result.summary(), result.findings),
             Answer::Written(summary, None) => self.say(summary, Tone::Good),

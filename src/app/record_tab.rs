@@ -8,48 +8,60 @@ use super::{
 };
 use crate::{
     engine::{
-        diff::{Difference, Measure, OperatorGap},
+        diff::{Difference, Gap, Measure, OperatorGap, Role},
         jobs::Job,
     },
+    finding::{Checks, Conclusion, Verdict},
     format::{
         files::typed_path,
         record::{Port, Record},
     },
-    tensor::{brief, counted, duration},
+    tensor::{Distance, brief, counted, duration},
 };
 
-const RANKED: usize = 50;
+/// Of the operators, and of what is unchecked.
+const LISTED: usize = 50;
 
 pub struct RecordTab {
     record: Arc<Record>,
-    difference: Difference,
-    /// In the order of the graph.
-    operators: Vec<OperatorGap>,
+    /// `None` until it has been compared.
+    difference: Option<Difference>,
 }
 
 impl RecordTab {
     pub fn new(record: Arc<Record>) -> Self {
-        Self { record, difference: Difference::default(), operators: Vec::new() }
+        Self { record, difference: None }
     }
 
-    /// The row after the last invocation is the run's outputs.
-    fn outputs(&self, row: usize) -> &[Port] {
-        let of_end = || self.record.end.as_ref().map_or(&[][..], |end| &end.outputs);
-        self.record.entries.get(row).map_or_else(of_end, |entry| &entry.outputs)
+    /// The row after the last invocation is the end of the run.
+    fn gaps(&self, row: usize) -> &[Gap] {
+        let gaps = self.difference.as_ref().map_or(&[][..], |difference| &difference.gaps);
+        &gaps[gaps.partition_point(|gap| gap.entry < row)..gaps.partition_point(|gap| gap.entry <= row)]
     }
 
-    fn measures(&self, row: usize) -> impl Iterator<Item = (&str, &Measure)> {
-        let gaps = &self.difference.gaps;
-        gaps[gaps.partition_point(|gap| gap.entry < row)..]
-            .iter()
-            .take_while(move |gap| gap.entry == row)
-            .map(|gap| (&*gap.port, &gap.measure))
+    fn mark(&self, row: usize) -> (char, Tone) {
+        if self.record.outputs_at(row).iter().any(|port| port.stats().nonfinite() > 0) {
+            return ('✗', Tone::Bad);
+        }
+        let Some(difference) = &self.difference else { return (' ', Tone::Plain) };
+        let gaps = self.gaps(row);
+        let mut checks = Checks::default();
+        gaps.iter().for_each(|gap| checks.add(&gap.name, gap.measure.verdict()));
+        let has_every_output =
+            gaps.iter().filter(|gap| gap.role == Role::Output).count() >= self.record.outputs_at(row).len();
+        match checks.conclusion() {
+            _ if difference.first_entry() == Some(row) => ('≠', Tone::Warning),
+            Conclusion::Failed => ('≠', Tone::Warning),
+            Conclusion::Passed if has_every_output => ('✓', Tone::Good),
+            _ if gaps.is_empty() => (' ', Tone::Plain),
+            _ => ('?', Tone::Dim),
+        }
     }
 
     fn first_nonfinite(&self) -> Option<(usize, String)> {
         (0..=self.record.entries.len()).find_map(|row| {
             let (port, text) =
-                self.outputs(row).iter().find_map(|port| Some((port, port.stats().nonfinite_text()?)))?;
+                self.record.outputs_at(row).iter().find_map(|port| Some((port, port.stats().nonfinite_text()?)))?;
             let place = match self.record.entries.get(row) {
                 Some(entry) => format!("invocation {row} ({})", entry.title()),
                 None => "the run's outputs".into(),
@@ -59,21 +71,13 @@ impl RecordTab {
     }
 
     pub fn invocation_rows(&self) -> Rows<'_> {
-        Rows::new(self.record.entries.len() + usize::from(self.record.end.is_some()), |row| {
-            let (mark, tone) = match () {
-                () if self.outputs(row).iter().any(|port| port.stats().nonfinite() > 0) => ('✗', Tone::Bad),
-                () if self.measures(row).any(|(_, measure)| measure.parts()) => ('≠', Tone::Warning),
-                () if self.measures(row).any(|(_, measure)| matches!(measure, Measure::Unchecked)) => ('?', Tone::Dim),
-                () if self.measures(row).next().is_some() => ('✓', Tone::Good),
-                () => (' ', Tone::Plain),
-            };
+        Rows::new(self.record.entries.len() + 1, |row| {
+            let (mark, tone) = self.mark(row);
             let Some(entry) = self.record.entries.get(row) else {
                 return Row::of(mark, tone).then("      outputs", Tone::Strong);
             };
-            let lowest = self
-                .measures(row)
-                .filter_map(|(_, measure)| Some(measure.distance()?.signal_to_noise()))
-                .reduce(f64::min);
+            let distances = self.gaps(row).iter().filter_map(|gap| gap.measure.distance());
+            let lowest = distances.map(Distance::signal_to_noise).reduce(f64::min);
             let figure = lowest
                 .map_or(duration(Duration::from_micros(entry.microseconds)), |decibels| format!("{decibels:.0} dB"));
             Row::of(mark, tone)
@@ -92,24 +96,32 @@ impl RecordTab {
             let line = line.then(stats.nonfinite_text().map_or("  ".into(), |text| format!("  {text}  ")), Tone::Bad);
             line.then(stats.spread_text(), Tone::Dim).to(Link::Recorded(port.clone().into()))
         };
+        let inputs = self.record.entries.get(row).map_or(&[][..], |entry| &entry.inputs);
+        let sides = [(Role::Output, self.record.outputs_at(row), '→'), (Role::Input, inputs, '←')];
+        let is_of = |gap: &Gap, role: Role, port: &Port| gap.role == role && gap.name == port.name;
+        let has_port =
+            |gap: &&Gap| sides.iter().any(|(role, ports, _)| ports.iter().any(|port| is_of(gap, *role, port)));
         let mut rows = Vec::new();
-        for port in self.outputs(row) {
-            rows.push(port_row(port, '→'));
-            let measures = self.measures(row).filter(|(name, _)| *name == port.name);
-            rows.extend(measures.map(|(_, measure)| {
-                Row::prose(format!("  {measure}"), if measure.parts() { Tone::Warning } else { Tone::Good })
-            }));
+        // Values inside the graph, and outputs that only the other side has.
+        for gap in self.gaps(row).iter().filter(|gap| !has_port(gap)) {
+            let made_by = gap.site.as_ref().map_or(String::new(), |site| format!(" from {}", site.title));
+            rows.extend([Row::of(&gap.name, Tone::Strong).then(made_by, Tone::Dim), measure_row(&gap.measure)]);
         }
-        rows.extend(
-            self.record.entries.get(row).into_iter().flat_map(|entry| &entry.inputs).map(|port| port_row(port, '←')),
-        );
+        for (role, ports, arrow) in sides {
+            for port in ports {
+                rows.push(port_row(port, arrow));
+                let gaps = self.gaps(row).iter().filter(|gap| is_of(gap, role, port));
+                rows.extend(gaps.map(|gap| measure_row(&gap.measure)));
+            }
+        }
         rows
     }
 
     pub fn about_rows(&self) -> Vec<Row> {
-        let (Record { header, entries, end, .. }, mut rows) = (&*self.record, self.difference_rows());
-        let outcome = end.as_ref().map_or("the record ends before the run", |end| &end.outcome);
-        rows.push(Row::prose(format!("{}, {outcome}", counted(entries.len(), "invocation")), Tone::Strong));
+        let Record { header, entries, .. } = &*self.record;
+        let mut rows = self.difference.as_ref().map(|difference| self.difference_rows(difference)).unwrap_or_default();
+        let tone = if self.record.is_finished() { Tone::Strong } else { Tone::Warning };
+        rows.push(Row::prose(format!("{}, {}", counted(entries.len(), "invocation"), self.record.outcome()), tone));
         rows.push(Row::fact("tensors", if header.has_tensors { "kept" } else { "not kept" }));
         rows.extend([Row::fact("ran", &header.path), Row::fact("with", &header.program)]);
         rows.extend(header.settings.iter().map(|(key, value)| Row::fact(key, value)));
@@ -123,28 +135,27 @@ impl RecordTab {
         rows
     }
 
-    fn difference_rows(&self) -> Vec<Row> {
-        let difference = &self.difference;
-        let mut rows =
-            Vec::from_iter((!difference.gaps.is_empty()).then(|| Row::prose(difference.summary(), Tone::Strong)));
-        let growth: Vec<_> = difference.growth(&self.record).into_iter().map(|(.., distance)| distance.rms()).collect();
-        rows.extend(growth.last().map(|&last| {
-            Row::of(format!("RMS error to {}", brief(last)), Tone::Plain).right_piece(Piece::Spark(growth.clone()))
-        }));
+    fn difference_rows(&self, difference: &Difference) -> Vec<Row> {
+        let mut rows = vec![Row::prose(difference.headline(), Tone::Strong)];
+        let growth: Vec<_> = difference.growth(&self.record).iter().map(|point| point.distance.rms()).collect();
+        if let Some(&last) = growth.last() {
+            rows.push(Row::of(format!("RMS error to {}", brief(last)), Tone::Plain).right_piece(Piece::Spark(growth)));
+        }
+        let culprit = difference.culprit().map(|gap| format!("first operator to differ: {}", gap.site.title));
+        rows.extend(culprit.map(|text| Row::prose(text, Tone::Warning)));
         rows.extend(difference.notes.iter().map(|note| Row::prose(note, Tone::Dim)));
-        let first = self.operators.iter().find(|gap| gap.measure.parts());
-        rows.extend(
-            first.map(|gap| Row::prose(format!("first operator to differ: {} `{}`", gap.op, gap.node), Tone::Warning)),
-        );
-        let mut ranked: Vec<_> = self.operators.iter().filter(|gap| gap.added > 0.0).collect();
-        ranked.sort_by(|a, b| b.added.total_cmp(&a.added));
-        rows.extend((!ranked.is_empty()).then(|| Row::heading("Relative error added")));
-        let row = |gap: &OperatorGap| {
-            Row::of(&gap.node, Tone::Plain)
-                .right(brief(gap.added), Tone::Plain)
-                .to(Link::Text(gap.node.clone(), gap.measure.to_string()))
-        };
-        rows.extend(ranked.into_iter().take(RANKED).map(row));
+        let unchecked = &difference.checks.unchecked;
+        if !unchecked.is_empty() {
+            rows.push(Row::heading(format!("Unchecked: {}", unchecked.len())));
+            rows.extend(
+                unchecked.iter().take(LISTED).map(|unchecked| Row::prose(unchecked.to_string(), Tone::Warning)),
+            );
+        }
+        let ranking = difference.ranking();
+        if !ranking.is_empty() {
+            rows.push(Row::heading("Relative error added"));
+            rows.extend(ranking.into_iter().take(LISTED).map(operator_row));
+        }
         rows
     }
 
@@ -155,6 +166,20 @@ impl RecordTab {
             Some(Choice::new(&text, "", Link::Row(Pane::Invocations, index)))
         })
     }
+}
+
+fn measure_row(measure: &Measure) -> Row {
+    let tone = match measure.verdict() {
+        Verdict::Passed => Tone::Good,
+        Verdict::Failed => Tone::Warning,
+        Verdict::Unchecked(_) => Tone::Dim,
+    };
+    Row::prose(format!("  {measure}"), tone)
+}
+
+fn operator_row(OperatorGap { site, measure, added, .. }: &OperatorGap) -> Row {
+    let link = Link::Text(site.title.clone(), measure.to_string());
+    Row::of(&site.node, Tone::Plain).right(brief(*added), Tone::Plain).to(link)
 }
 
 impl App {
@@ -185,18 +210,21 @@ impl App {
         Ok(())
     }
 
-    pub(super) fn take_difference(&mut self, difference: Difference, operators: Vec<OperatorGap>) {
+    pub(super) fn take_difference(&mut self, difference: Difference) {
         let findings: Vec<_> = difference.findings.iter().skip(self.opened.findings.len()).cloned().collect();
-        let verdict = findings.iter().rfind(|finding| finding.is_error()).map(|finding| finding.message.clone());
-        self.checked(difference.summary(), findings);
-        verdict.into_iter().for_each(|verdict| self.say(verdict, Tone::Bad));
-        if let Some(row) =
-            difference.first().map(|gap| gap.entry).or(difference.detour.as_ref().map(|(index, _)| *index))
-        {
+        let error = findings.iter().rfind(|finding| finding.is_error()).map(|finding| finding.message.clone());
+        self.checked(difference.headline(), findings);
+        match (error, difference.checks.conclusion()) {
+            (Some(error), _) => self.say(error, Tone::Bad),
+            (None, Conclusion::Passed) => {}
+            (None, Conclusion::PassedInPart) => self.message = Some((difference.headline(), Tone::Warning)),
+            (None, _) => self.say(difference.headline(), Tone::Bad),
+        }
+        if let Some(row) = difference.first_entry() {
             self.go_to(Pane::Invocations, row);
         }
         if let Some(tab) = &mut self.record {
-            (tab.difference, tab.operators) = (difference, operators);
+            tab.difference = Some(difference);
         }
     }
 }

@@ -17,7 +17,7 @@ use crate::{
     engine::{
         Progress,
         debugger::Condition,
-        diff::{Difference, Tolerance},
+        diff::{Difference, Options, Tolerance},
         fold::{self, Reading},
         run::{Request, Run},
         trace::Trace,
@@ -187,9 +187,9 @@ fn arrays() {
 fn records() {
     fuzz(&fixture("records"), "version-1.run", ALL, 100, |_, file| {
         let record = crate::format::record::Record::open(file).unwrap();
-        Difference::between(&record, &fixture("records/version-1.run"), Tolerance::default(), &Progress::default())
-            .unwrap()
-            .is_equal()
+        let options = Options { tolerance: Tolerance::default(), progress: &Progress::default(), rerun: None };
+        let difference = Difference::between(&record, &fixture("records/version-1.run"), &options).unwrap();
+        !difference.checks.conclusion().is_failure()
     });
 }
 

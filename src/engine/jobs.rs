@@ -4,7 +4,7 @@ use std::{path::PathBuf, sync::Arc};
 
 use super::{
     Progress,
-    diff::{Difference, OperatorGap, Tolerance, compare_operators},
+    diff::{self, Difference, Rerun, Tolerance},
     fold::{self, Reading, Verification as FoldVerification, subjects::Subject},
     probe::{Call, Probe},
     runtime::{Announce, Settings},
@@ -68,7 +68,7 @@ pub enum Answer {
     /// A summary, and the findings.
     Traced(String, Vec<Finding>),
     Probed(Box<Probe>, bool),
-    Differences(Box<Difference>, Vec<OperatorGap>),
+    Differences(Box<Difference>),
     /// What was done, and a warning about it.
     Written(String, Option<Finding>),
 }
@@ -116,13 +116,11 @@ impl Job {
                 shown(&port.value, record.tensor(&port)?.ok_or("this record was made with --no-tensors")?, &[])
             }
             Self::Diff(record, other, tolerance, settings) => {
-                let difference = Difference::between(&record, &other, tolerance, progress);
-                let mut difference = difference.map_err(|error| format!("cannot open {}: {error}", other.display()))?;
-                let operators = compare_operators(&record, &difference, tolerance, (&settings, progress, &silent));
-                difference
-                    .notes
-                    .extend(operators.as_ref().err().map(|why| format!("the operators were not compared: {why}")));
-                Answer::Differences(difference.into(), operators.unwrap_or_default())
+                let rerun = Some(Rerun { settings: &settings, announce: &silent });
+                let difference = Difference::between(&record, &other, &diff::Options { tolerance, progress, rerun });
+                Answer::Differences(
+                    difference.map_err(|error| format!("cannot open {}: {error}", other.display()))?.into(),
+                )
             }
             Self::Trace(trace) => trace.judge(progress).map(|()| Answer::Traced(trace.summary(), trace.findings()))?,
             Self::WriteManifest(trace, path) => {

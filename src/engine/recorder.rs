@@ -1,6 +1,7 @@
 //! Recording a run as it goes. A failure to write never stops the run.
 
 use std::{
+    collections::BTreeSet,
     fmt::Display,
     io,
     path::{self, Path, PathBuf},
@@ -18,7 +19,7 @@ use crate::{
         record::{End, Entry, GraphFile, Header, Writer},
     },
     graph::workflow::Plan,
-    tensor::{Digest, counted},
+    tensor::counted,
 };
 
 pub struct Recorder {
@@ -27,13 +28,15 @@ pub struct Recorder {
     written: usize,
 }
 
-pub fn graph_file(path: &Path) -> GraphFile {
-    let sha256 = files::map(path).map(|bytes| Digest::of(bytes).to_string()).unwrap_or_default();
-    GraphFile { path: absolute(path), sha256 }
-}
-
-fn absolute(path: &Path) -> String {
-    path::absolute(path).unwrap_or_default().display().to_string()
+/// Every name by which a reference could mean something that the workflow makes.
+fn names(plan: &Plan) -> BTreeSet<String> {
+    let mut names: BTreeSet<_> = plan.outputs.iter().map(|output| output.name.to_string()).collect();
+    for (_, invoke) in plan.invokes() {
+        for (port, value) in &invoke.outputs {
+            names.extend([format!("{}.{port}", invoke.name), plan.values[*value].name.to_string()]);
+        }
+    }
+    names
 }
 
 impl Recorder {
@@ -41,7 +44,7 @@ impl Recorder {
         let (package, settings) = (debugger.package(), &debugger.invoker.settings);
         let components = package.plan.components.iter().enumerate();
         let graphs =
-            components.filter_map(|(id, (name, _))| Some((name.to_string(), graph_file(&package.graph(id)?.path))));
+            components.filter_map(|(id, (name, _))| Some((name.to_string(), GraphFile::of(package.graph(id)?))));
         let runtime = debugger.invoker.runtime().map_or("none".into(), |runtime| runtime.build_info().into());
         let threads =
             settings.threads.filter(|&threads| threads > 0).map_or("automatic".into(), |threads| threads.to_string());
@@ -61,11 +64,12 @@ impl Recorder {
             .map(|setting| (setting.key, setting.text()));
         let header = Header {
             program: format!("lineage-tui {}", env!("CARGO_PKG_VERSION")),
-            path: absolute(&package.folder.path),
+            path: path::absolute(&package.folder.path).unwrap_or_default().display().to_string(),
             identity: package.document.identity().filter(|_| !package.plan.is_lowered),
             graphs: graphs.collect(),
             settings: described.into_iter().chain(of_scheduler).map(|(key, value)| (key.into(), value)).collect(),
             has_tensors,
+            names: names(&package.plan),
         };
         let writer =
             Writer::create(path, header).map_err(|error| unwritable(path, error.cause, "nothing was recorded"));
@@ -106,7 +110,7 @@ impl Recorder {
     pub fn finish(mut self, plan: &Plan, run: &Run, stop: &Stop) -> Result<String, Finding> {
         let outcome = match stop {
             Stop::Finished => "finished".into(),
-            Stop::Failed(finding) => format!("failed: {}", finding.message),
+            Stop::Failed(finding) => format!("{}{}", End::FAILED, finding.message),
             Stop::Condition(firing) | Stop::Nonfinite(firing) => format!("stopped: {firing}"),
             _ => "interrupted".into(),
         };

@@ -4,6 +4,7 @@ mod arrays;
 mod census;
 mod checking;
 mod demo;
+mod diffing;
 mod exports;
 mod faults;
 mod graphs;

@@ -1,10 +1,11 @@
 //! Records, and `diff`.
 
-use std::{fs, io::Write};
+use std::fs;
 
 use serde_json::{Value, json};
 
 use crate::{
+    diffing::{Array, save_arrays},
     graphs::{F32, Graph},
     support::{Answer, Scratch, answer, call, command, fixture},
     terminal::Terminal,
@@ -93,27 +94,8 @@ fn a_full_disk_does_not_cost_the_run() {
 #[test]
 fn references_are_found_by_name_and_the_rest_is_listed() {
     let package = gained(1.0);
-    let (recorded, file) = (record(&package, "a.run", &[]), package.path("reference.npz"));
-    let against = |arrays: &[(&str, &str, &[f32])]| {
-        let mut archive = zip::ZipWriter::new(fs::File::create(&file).unwrap());
-        for (name, shape, data) in arrays {
-            archive.start_file(format!("{name}.npy"), zip::write::SimpleFileOptions::default()).unwrap();
-            let header =
-                format!("{:117}\n", format!("{{'descr': '<f4', 'fortran_order': False, 'shape': ({shape}), }}"));
-            archive
-                .write_all(
-                    &[
-                        b"\x93NUMPY\x01\x00\x76\x00",
-                        header.as_bytes(),
-                        &Vec::from_iter(data.iter().flat_map(|x| x.to_le_bytes())),
-                    ]
-                    .concat(),
-                )
-                .unwrap();
-        }
-        archive.finish().unwrap();
-        diff(&recorded, &file)
-    };
+    let recorded = record(&package, "a.run", &[]);
+    let against = |arrays: &[Array]| diff(&recorded, &save_arrays(&package, arrays));
     let agreed = against(&[("added", "3,1,1", &[3.0, 5.0, 7.0]), ("last", "1,1", &[7.0]), ("other", "1,", &[0.0])])
         .succeeds()
         .json;

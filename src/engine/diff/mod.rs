@@ -1,17 +1,20 @@
-//! Where two runs part: a record against another, or against reference tensors.
+//! Where two runs diverge: a record against another, or against reference tensors.
 
-mod gap;
+mod measure;
 mod operators;
+mod records;
 mod references;
+mod rerun;
 
-use std::{collections::BTreeMap, path::Path};
+use std::{collections::BTreeMap, io, path::Path};
 
-pub use gap::{Measure, Tolerance};
-pub use operators::{OperatorGap, compare_operators};
+pub use measure::{Errors, Measure, Tolerance};
+pub use operators::OperatorGap;
+pub use rerun::{Rerun, Site};
 
 use super::Progress;
 use crate::{
-    finding::{Finding, accepted, listed},
+    finding::{Checks, Claim, Finding, Verdict, in_iteration},
     format::{
         files::has_extension,
         record::{Entry, Record},
@@ -19,196 +22,214 @@ use crate::{
     tensor::{Distance, counted},
 };
 
-/// One output port of one invocation.
+/// How to compare.
+pub struct Options<'a> {
+    pub tolerance: Tolerance,
+    pub progress: &'a Progress,
+    /// `None` if no graph may be run.
+    pub rerun: Option<Rerun<'a>>,
+}
+
+/// One value that was compared, or was meant to be.
+#[derive(Clone)]
 pub struct Gap {
-    /// The invocation's index. One past the last stands for the run's outputs.
+    /// The invocation's index. One past the last stands for the end of the run.
     pub entry: usize,
-    pub port: String,
+    pub role: Role,
+    pub name: String,
+    /// The node that makes it, where that was looked up.
+    pub site: Option<Site>,
     pub measure: Measure,
+}
+
+/// What a value is to its invocation.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Role {
+    Input,
+    Inner,
+    Output,
+}
+
+/// The invocation at which the runs call different components, or at which only one goes on.
+pub struct Detour {
+    pub entry: usize,
+    pub component: Option<String>,
+    pub iteration: Option<u64>,
+    pub how: String,
+}
+
+/// An iteration's output with the lowest signal to noise.
+pub struct Growth<'a> {
+    pub iteration: u64,
+    pub component: &'a str,
+    pub port: &'a str,
+    pub distance: &'a Distance,
 }
 
 #[derive(Default)]
 pub struct Difference {
     /// In the order of the run.
     pub gaps: Vec<Gap>,
-    /// The invocation at which the two call different components, or one has ended.
-    pub detour: Option<(usize, String)>,
-    /// How the two were set up differently, and what could not be compared.
+    pub detour: Option<Detour>,
+    /// Inside the invocation of the first difference, in the order of execution.
+    pub operators: Vec<OperatorGap>,
+    /// How the two were set up differently.
     pub notes: Vec<String>,
     pub findings: Vec<Finding>,
+    pub checks: Checks,
     /// The recorded outputs that had no reference, and the references that fit none.
     pub unreferenced: Vec<String>,
     pub unused: Vec<String>,
-    pub other: Option<Record>,
 }
 
 impl Difference {
     /// `other` is a record, or a `.npz` or `.safetensors` file of references.
-    pub fn between(record: &Record, other: &Path, tolerance: Tolerance, progress: &Progress) -> std::io::Result<Self> {
+    pub fn between(record: &Record, other: &Path, options: &Options) -> io::Result<Self> {
         let mut difference = Self { findings: record.findings.clone(), ..Self::default() };
-        progress.expect(record.entries.len() as u64);
-        let outcome = if has_extension(other, "npz") || has_extension(other, "safetensors") {
+        if has_extension(other, "npz") || has_extension(other, "safetensors") {
             std::fs::metadata(other)?;
-            difference.against_references(record, other, tolerance, progress)
+            if difference.is_readable() {
+                let compared = difference.against_references(record, other, options);
+                difference.findings.extend(compared.err());
+            }
+            difference.conclude(record, None);
         } else {
             let other = Record::open(other)?;
             difference.findings.extend(other.findings.iter().cloned());
-            let is_readable = !difference.findings.iter().any(|finding| finding.rule == "record/unreadable");
-            let outcome =
-                if is_readable { difference.against_record(record, &other, tolerance, progress) } else { Ok(()) };
-            difference.other = Some(other);
-            outcome
-        };
-        difference.findings.extend(outcome.err());
-        let unchecked = difference.gaps.iter().filter(|gap| matches!(gap.measure, Measure::Unchecked)).count();
-        let message = format!(
-            "{} have other digests but no tensors, and their statistics do not settle it",
-            counted(unchecked, "output")
-        );
-        difference.findings.extend((unchecked > 0).then(|| Finding::warning("diff/unchecked", message)));
-        let parting = difference.verdict(record).map(|text| Finding::error("diff/parts", text));
-        difference.findings.extend(parting);
+            if difference.is_readable() {
+                let compared = difference.against_record(record, &other, options);
+                difference.findings.extend(compared.err());
+                difference.compare_operators(record, &other, options);
+            }
+            difference.conclude(record, Some(&other));
+        }
         Ok(difference)
     }
 
-    fn against_record(
-        &mut self,
-        a: &Record,
-        b: &Record,
-        tolerance: Tolerance,
-        progress: &Progress,
-    ) -> Result<(), Finding> {
-        let components = |record: &Record| listed(record.header.graphs.keys());
-        let starts_alike = a.entries.iter().zip(&b.entries).take(1).all(|(a, b)| is_same_call(a, b));
-        if !starts_alike || !a.header.graphs.keys().eq(b.header.graphs.keys()) {
-            let start = |record: &Record| {
-                record.entries.first().map_or("nothing".into(), |entry| {
-                    format!("`{}` making {}", entry.component, listed(entry.outputs.iter().map(|port| &port.name)))
-                })
-            };
-            let sides = [a, b].map(|record| {
-                format!("{} has the graphs {} and starts with {}", record.name, components(record), start(record))
-            });
-            return Err(Finding::error(
-                "diff/workflows",
-                format!("the records are of different workflows: {}", sides.join(", but ")),
-            ));
-        }
-        self.note_set_up(a, b);
-        for (index, (ours, theirs)) in a.entries.iter().zip(&b.entries).enumerate() {
-            if !is_same_call(ours, theirs) {
-                self.detour = Some((index, format!("one calls {} and the other {}", ours.title(), theirs.title())));
-                return Ok(());
-            }
-            for port in &ours.outputs {
-                let other = theirs.outputs.iter().find(|other| other.name == port.name).unwrap_or(port);
-                self.gaps.push(Gap {
-                    entry: index,
-                    port: port.name.clone(),
-                    measure: Measure::of_ports((a, port), (b, other), tolerance)?,
-                });
-            }
-            progress.advance(1).map_err(|_| Finding::error("run/interrupted", "comparing was cancelled"))?;
-        }
-        let (shorter, common) = if (a.entries.len(), a.end.is_some()) <= (b.entries.len(), b.end.is_some()) {
-            (a, a.entries.len())
-        } else {
-            (b, b.entries.len())
-        };
-        match (&shorter.end, a.entries.len() == b.entries.len()) {
-            (Some(_), true) => {}
-            (Some(end), false) if end.is_finished => {
-                self.detour = Some((common, format!("{} has finished, and the other goes on", shorter.name)))
-            }
-            _ if self.first().is_some() => {}
-            _ => {
-                let message = format!(
-                    "the runs agree for {}, but {} ends there, so the rest is unchecked",
-                    counted(common, "invocation"),
-                    shorter.name
-                );
-                return Err(Finding::error("diff/incomplete", message));
-            }
-        }
-        Ok(())
+    fn is_readable(&self) -> bool {
+        !self.findings.iter().any(|finding| finding.rule == "record/unreadable")
     }
 
-    fn note_set_up(&mut self, a: &Record, b: &Record) {
-        let (a, b) = (&a.header, &b.header);
-        self.notes.extend((a.identity != b.identity).then(|| "the metadata differs".into()));
-        let graphs: Vec<_> = a
-            .graphs
-            .iter()
-            .filter(|&(name, graph)| graph.sha256 != b.graphs[name].sha256)
-            .map(|(name, _)| name)
-            .collect();
-        self.notes.extend((!graphs.is_empty()).then(|| format!("the graph files differ for {}", listed(graphs))));
-        let settings = a
-            .settings
-            .iter()
-            .filter_map(|(key, ours)| Some((key, ours, b.settings.get(key).filter(|&theirs| theirs != ours)?)));
-        self.notes.extend(settings.map(|(key, ours, theirs)| format!("{key} was {ours} and {theirs}")));
+    /// Turns the gaps into verdicts and findings.
+    fn conclude(&mut self, record: &Record, other: Option<&Record>) {
+        let mut checks = Checks::default();
+        for gap in &self.gaps {
+            checks.add(gap.title(record), gap.measure.verdict());
+        }
+        if let Some(first) = checks.unchecked.first() {
+            let message =
+                format!("{} could not be compared, such as {first}", counted(checks.unchecked.len(), "value"));
+            self.findings.push(Finding::warning("diff/unchecked", message));
+        }
+        self.findings.extend(self.divergence(record, other).map(|text| Finding::error("diff/parts", text)));
+        for error in self.findings.iter().filter(|finding| finding.is_error()) {
+            checks.add(error.rule, Verdict::Failed);
+        }
+        self.checks.merge(checks);
     }
 
+    /// The first value that differs, unless the runs took different steps before it.
     pub fn first(&self) -> Option<&Gap> {
-        self.gaps.iter().find(|gap| gap.measure.parts())
+        let first = self.gaps.iter().find(|gap| gap.measure.parts())?;
+        self.detour.as_ref().is_none_or(|detour| first.entry < detour.entry).then_some(first)
     }
 
-    pub fn is_equal(&self) -> bool {
-        accepted(&self.findings)
+    /// The index of the invocation at which the runs diverge.
+    pub fn first_entry(&self) -> Option<usize> {
+        self.first().map(|gap| gap.entry).or(self.detour.as_ref().map(|detour| detour.entry))
     }
 
-    /// Where and how the runs first part.
-    fn verdict(&self, record: &Record) -> Option<String> {
+    /// The first operator that differs on the same inputs.
+    pub fn culprit(&self) -> Option<&OperatorGap> {
+        self.operators.iter().find(|gap| gap.measure.parts())
+    }
+
+    /// The operators that add error, the worst first.
+    pub fn ranking(&self) -> Vec<&OperatorGap> {
+        let mut ranked: Vec<_> = self.operators.iter().filter(|gap| gap.added > 0.0).collect();
+        ranked.sort_by(|a, b| b.added.total_cmp(&a.added));
+        ranked
+    }
+
+    /// Where and how the runs first diverge.
+    fn divergence(&self, record: &Record, other: Option<&Record>) -> Option<String> {
         let Some(gap) = self.first() else {
-            return self.detour.as_ref().map(|(index, how)| format!("the runs part at invocation {index}: {how}"));
+            let Detour { entry, how, .. } = self.detour.as_ref()?;
+            return Some(format!("the runs part at invocation {entry}: {how}"));
         };
         let Some(entry) = record.entries.get(gap.entry) else {
-            return Some(format!("the output `{}` parts: {}", gap.port, gap.measure));
+            return Some(format!("`{}` parts at the end of the run: {}", gap.name, gap.measure));
         };
-        let theirs = self.other.iter().flat_map(|other| &other.entries[gap.entry].inputs);
-        let differing: Vec<_> = theirs
-            .filter(|theirs| entry.inputs.iter().any(|ours| ours.name == theirs.name && ours.sha256 != theirs.sha256))
-            .collect();
-        let inputs = match &self.other {
-            None => String::new(),
-            Some(_) if differing.is_empty() => "; its inputs were the same".into(),
-            Some(_) => format!("; its inputs differed already in {}", listed(differing.iter().map(|port| &port.name))),
+        let value = match (gap.role, &gap.site) {
+            (_, Some(site)) => format!("`{}`, which {} makes", gap.name, site.title),
+            (Role::Input, None) => format!("the input `{}`", gap.name),
+            (Role::Inner, None) => format!("the value `{}`", gap.name),
+            (Role::Output, None) => format!("the port `{}`", gap.name),
         };
-        Some(format!(
-            "the runs first part at invocation {} ({}), in the port `{}`: {}{inputs}",
-            gap.entry,
-            entry.title(),
-            gap.port,
-            gap.measure
-        ))
+        let theirs = other.and_then(|other| other.entries.get(gap.entry));
+        let inputs = theirs.map(|theirs| records::inputs_text(entry, theirs)).unwrap_or_default();
+        let (index, title) = (gap.entry, entry.title());
+        Some(format!("the runs first part at invocation {index} ({title}), in {value}: {}{inputs}", gap.measure))
     }
 
-    pub fn summary(&self) -> String {
-        let equal = self.gaps.iter().filter(|gap| matches!(gap.measure, Measure::Equal)).count();
-        let within = self.gaps.iter().filter(|gap| gap.measure.distance().is_some() && !gap.measure.parts()).count();
-        let parting = self.gaps.iter().filter(|gap| gap.measure.parts()).count();
-        let unchecked = self.gaps.len() - equal - within - parting;
+    /// The verdict, and how much was looked at.
+    pub fn headline(&self) -> String {
+        let has_rule = |rule| self.findings.iter().any(|finding| finding.rule == rule);
+        let mut parting = self.gaps.iter().filter(|gap| gap.measure.parts());
+        let failed = if has_rule("diff/incomplete") {
+            "the runs do not end alike"
+        } else if self.first_entry().is_none() {
+            "the runs could not be compared"
+        } else if self.detour.is_none() && parting.all(|gap| gap.measure.rounding().is_some()) {
+            "the runs differ, but only by rounding for their dtypes"
+        } else {
+            "the runs differ"
+        };
+        format!("{}; {}", self.checks.headline(Claim { passed: "the runs agree", failed }), self.tally())
+    }
+
+    fn tally(&self) -> String {
+        let count = |is_counted: fn(&Measure) -> bool| self.gaps.iter().filter(|gap| is_counted(&gap.measure)).count();
         format!(
-            "{}: {equal} equal, {within} within the tolerance, {parting} beyond it, {unchecked} unchecked",
-            counted(self.gaps.len(), "output")
+            "{}: {} equal, {} within the tolerance, {} beyond it, {} unchecked",
+            counted(self.gaps.len(), "value"),
+            count(|measure| matches!(measure, Measure::Equal)),
+            count(|measure| measure.distance().is_some() && !measure.parts()),
+            count(Measure::parts),
+            count(|measure| matches!(measure, Measure::Unchecked(_))),
         )
     }
 
-    /// For each iteration, the port with the lowest signal to noise.
-    pub fn growth<'a>(&'a self, record: &'a Record) -> Vec<(u64, &'a Gap, &'a Distance)> {
-        let mut worst = BTreeMap::<u64, (&Gap, &Distance)>::new();
-        for (gap, distance) in self.gaps.iter().filter_map(|gap| Some((gap, gap.measure.distance()?))) {
-            if let Some(iteration) = record.entries.get(gap.entry).and_then(|entry| entry.iteration) {
-                let kept = worst.entry(iteration).or_insert((gap, distance));
-                *kept = if distance.relative() > kept.1.relative() { (gap, distance) } else { *kept };
+    pub fn growth<'a>(&'a self, record: &'a Record) -> Vec<Growth<'a>> {
+        let mut worst = BTreeMap::<u64, Growth>::new();
+        for gap in &self.gaps {
+            let Some(Entry { component, iteration: Some(iteration), .. }) = record.entries.get(gap.entry) else {
+                continue;
+            };
+            let Some(distance) = gap.measure.distance() else { continue };
+            if worst.get(iteration).is_none_or(|kept| distance.relative() > kept.distance.relative()) {
+                worst.insert(*iteration, Growth { iteration: *iteration, component, port: &gap.name, distance });
             }
         }
-        worst.into_iter().map(|(iteration, (gap, distance))| (iteration, gap, distance)).collect()
+        worst.into_values().collect()
     }
 }
 
-fn is_same_call(a: &Entry, b: &Entry) -> bool {
-    let has_ports = a.outputs.iter().all(|port| b.outputs.iter().any(|other| other.name == port.name));
-    (&a.component, a.iteration) == (&b.component, b.iteration) && has_ports
+impl Gap {
+    fn of_output(entry: usize, name: &str, measure: Measure) -> Self {
+        Self { entry, role: Role::Output, name: name.into(), site: None, measure }
+    }
+
+    /// `unet.out_sample, iteration 3`, or ``the output `image` ``.
+    fn title(&self, record: &Record) -> String {
+        match record.entries.get(self.entry) {
+            Some(entry) => in_iteration(format_args!("`{}.{}`", entry.component, self.name), entry.iteration),
+            None if self.role == Role::Output => format!("the output `{}`", self.name),
+            None => format!("the reference `{}`", self.name),
+        }
+    }
+}
+
+fn cancelled() -> Finding {
+    Finding::error("run/interrupted", "comparing was cancelled")
 }

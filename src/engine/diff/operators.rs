@@ -5,27 +5,21 @@ use std::{
     fs::File,
     io::{self, Read, Seek, SeekFrom, Write},
     ops::ControlFlow,
-    path::Path,
     sync::Arc,
 };
 
-use super::{Difference, Measure, Tolerance};
+use super::{
+    Difference, Measure, Options, Rerun, Site,
+    rerun::{RerunError, open_graph, recorded_call},
+};
 use crate::{
-    engine::{
-        Progress,
-        probe::Call,
-        recorder::graph_file,
-        runtime::{Announce, Settings},
-    },
-    format::record::Record,
-    graph::operators::Operators,
+    format::record::{Entry, Record},
     tensor::{DType, Tensor},
 };
 
 /// A value of the second graph that has a namesake in the first, and is not equal to it.
 pub struct OperatorGap {
-    pub node: String,
-    pub op: String,
+    pub site: Site,
     pub value: String,
     pub measure: Measure,
     /// Its relative RMS error, less the largest among the compared values that it is computed from.
@@ -55,36 +49,30 @@ impl Spool {
     }
 }
 
-/// In the order in which the second graph runs. The error says why the operators could not be compared.
-pub fn compare_operators(
-    record: &Record,
-    difference: &Difference,
-    tolerance: Tolerance,
-    (settings, progress, announce): (&Settings, &Progress, &Announce),
-) -> Result<Vec<OperatorGap>, String> {
-    let (Some(gap), Some(other)) = (difference.first(), &difference.other) else { return Ok(Vec::new()) };
-    let entry = &record.entries[gap.entry];
-    let mut inputs = Vec::new();
-    for port in &entry.inputs {
-        inputs.push((&*port.name, record.tensor(port)?.ok_or("the record has no tensors")?));
-    }
-    let side = |record: &Record| {
-        let file =
-            record.header.graphs.get(&entry.component).ok_or(format!("`{}` is not an ONNX graph", entry.component))?;
-        if graph_file(Path::new(&file.path)).sha256 != file.sha256 {
-            return Err(format!("{} is gone, or has changed since it was recorded", file.path));
+impl Difference {
+    pub(super) fn compare_operators(&mut self, a: &Record, b: &Record, options: &Options) {
+        let entry = self.first().and_then(|gap| a.entries.get(gap.entry));
+        let (Some(entry), Some(rerun)) = (entry, options.rerun) else { return };
+        match operator_gaps([a, b], entry, rerun, options) {
+            Ok(gaps) => self.operators = gaps,
+            Err(why) => self.notes.push(format!("the operators were not compared: {why}")),
         }
-        let graph = Arc::new(Operators::open(Path::new(&file.path)).map_err(|mut faults| faults.remove(0))?);
-        let call = Call::new(
-            entry.title(),
-            &graph,
-            inputs.iter().map(|(port, tensor)| (*port, as_taken(&graph, port, tensor))),
-        );
-        let provider = record.header.settings.get("provider").unwrap_or(&settings.provider).clone();
-        Ok((call.prober(&Settings { provider, ..settings.clone() }, progress, announce)?, call))
-    };
-    let ((mut first, a), (mut second, b)) = (side(record)?, side(other)?);
-    let unspooled = |error: io::Error| format!("a temporary file cannot be written: {error}");
+    }
+}
+
+/// In the order in which the second graph runs.
+fn operator_gaps(
+    [record, other]: [&Record; 2],
+    entry: &Entry,
+    rerun: Rerun,
+    options: &Options,
+) -> Result<Vec<OperatorGap>, RerunError> {
+    let a = recorded_call(record, entry, &open_graph(record, &entry.component)?)?;
+    let b = recorded_call(record, entry, &open_graph(other, &entry.component)?)?;
+    let mut first = rerun.prober(record, &a, options.progress)?;
+    let mut second = rerun.prober(other, &b, options.progress)?;
+    let tolerance = options.tolerance;
+    let unspooled = |error: io::Error| RerunError::Spool(error.to_string());
     let (mut spool, mut written) =
         (Spool { file: tempfile::tempfile().map_err(unspooled)?, places: HashMap::new() }, Ok(()));
     let swept = first.sweep(a.inputs, &a.graph.order, |node, values| {
@@ -94,7 +82,7 @@ pub fn compare_operators(
             .try_for_each(|(value, tensor)| spool.put(&a.graph.values[value].name, tensor));
         if written.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
     });
-    swept.map_err(|(_, finding)| String::from(finding)).and(written.map_err(unspooled))?;
+    swept.map_err(|(_, finding)| RerunError::from(finding)).and(written.map_err(unspooled))?;
     drop(first);
     let (graph, mut errors, mut gaps) = (&b.graph, vec![0f64; b.graph.values.len()], Vec::new());
     let swept = second.sweep(b.inputs, &graph.order, |node, values| {
@@ -112,8 +100,7 @@ pub fn compare_operators(
                 _ => inherited,
             };
             let gap = |measure| OperatorGap {
-                node: graph.label(node),
-                op: graph.proto(node).full_op(),
+                site: Site::of(graph, node),
                 value: name.to_string(),
                 measure,
                 added: errors[value] - inherited,
@@ -122,13 +109,5 @@ pub fn compare_operators(
         }
         ControlFlow::Continue(())
     });
-    swept.map(|()| gaps).map_err(|(_, finding)| String::from(finding))
-}
-
-/// A half-precision copy of a graph takes the same numbers in its own float type.
-fn as_taken(graph: &Operators, port: &str, tensor: &Tensor) -> Tensor {
-    let dtype = graph.find(port).and_then(|input| graph.signature(input).dtype);
-    dtype
-        .filter(|dtype| dtype.is_float() && dtype.size() > 1 && tensor.dtype().is_float())
-        .map_or(tensor.clone(), |dtype| tensor.cast(dtype))
+    swept.map(|()| gaps).map_err(|(_, finding)| RerunError::from(finding))
 }

@@ -1,11 +1,17 @@
 //! Records of runs. `docs/records.md` describes the format; every version of it must stay readable.
 
 mod destination;
+mod graph_file;
 mod write;
 
-use std::{collections::BTreeMap, io, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io,
+    path::Path,
+};
 
 use bytes::Bytes;
+pub use graph_file::StaleGraph;
 use serde::{Deserialize, Serialize};
 pub use write::Writer;
 use xxhash_rust::xxh3::xxh3_64;
@@ -40,6 +46,9 @@ pub struct Header {
     /// The provider, the optimisation level and so on.
     pub settings: BTreeMap<String, String>,
     pub has_tensors: bool,
+    /// The outputs, values and `component.port`s that the workflow can make, whether or not this run came to them.
+    #[serde(default)]
+    pub names: BTreeSet<String>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -47,6 +56,8 @@ pub struct GraphFile {
     pub path: String,
     /// Of the graph's own file, without its external data.
     pub sha256: String,
+    /// The XXH3-128 of each file of external data, by its location. `None` in a record from before they were taken.
+    pub external: Option<BTreeMap<String, String>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -115,6 +126,15 @@ impl Port {
             infinities: self.infinities.min(usize::MAX - self.nans),
             first_nonfinite: None,
         }
+    }
+}
+
+impl End {
+    pub const FAILED: &str = "failed: ";
+
+    /// As against a run that finished, or that was stopped from outside.
+    pub fn has_failed(&self) -> bool {
+        self.outcome.starts_with(Self::FAILED)
     }
 }
 
@@ -204,6 +224,17 @@ impl Record {
 
     pub fn is_finished(&self) -> bool {
         self.end.as_ref().is_some_and(|end| end.is_finished)
+    }
+
+    /// How its run ended, in words.
+    pub fn outcome(&self) -> &str {
+        self.end.as_ref().map_or("the record ends before the run", |end| &end.outcome)
+    }
+
+    /// Those of an invocation. One past the last stands for the run's outputs.
+    pub fn outputs_at(&self, index: usize) -> &[Port] {
+        let of_end = || self.end.as_ref().map_or(&[][..], |end| &end.outputs);
+        self.entries.get(index).map_or_else(of_end, |entry| &entry.outputs)
     }
 
     pub fn ports(&self) -> impl Iterator<Item = &Port> {

@@ -1,0 +1,89 @@
+//! Running a recorded invocation again, to see the values inside its graph.
+
+use std::sync::Arc;
+
+use crate::{
+    engine::{
+        Progress,
+        probe::{Call, Prober},
+        runtime::{Announce, Settings},
+    },
+    finding::Finding,
+    format::record::{Entry, Record, StaleGraph},
+    graph::operators::{NodeId, Operators},
+    tensor::Tensor,
+};
+
+/// What it takes to run a graph.
+#[derive(Clone, Copy)]
+pub struct Rerun<'a> {
+    pub settings: &'a Settings,
+    pub announce: &'a Announce,
+}
+
+/// A node, by the names that a report gives it.
+#[derive(Clone)]
+pub struct Site {
+    pub node: String,
+    pub op: String,
+    /// For messages.
+    pub title: String,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum RerunError {
+    #[error("`{0}` is not an ONNX graph")]
+    NotAGraph(String),
+    #[error(transparent)]
+    Stale(#[from] StaleGraph),
+    #[error("the record has no tensors")]
+    NoTensors,
+    #[error("a temporary file cannot be written: {0}")]
+    Spool(String),
+    #[error("{}", .0.message)]
+    Failed(Finding),
+}
+
+impl From<Finding> for RerunError {
+    fn from(finding: Finding) -> Self {
+        Self::Failed(finding)
+    }
+}
+
+impl Site {
+    pub(super) fn of(graph: &Operators, node: NodeId) -> Self {
+        Self { node: graph.label(node), op: graph.proto(node).full_op(), title: graph.title(node) }
+    }
+}
+
+pub(super) fn open_graph(record: &Record, component: &str) -> Result<Arc<Operators>, RerunError> {
+    let file = record.header.graphs.get(component).ok_or_else(|| RerunError::NotAGraph(component.into()))?;
+    let graph = Operators::new(Arc::new(file.reopen()?)).map_err(|mut faults| faults.remove(0))?;
+    Ok(Arc::new(graph))
+}
+
+/// The graph with the inputs that the invocation had.
+pub(super) fn recorded_call(record: &Record, entry: &Entry, graph: &Arc<Operators>) -> Result<Call, RerunError> {
+    let mut inputs = Vec::new();
+    for port in &entry.inputs {
+        let tensor = record.tensor(port)?.ok_or(RerunError::NoTensors)?;
+        inputs.push((&*port.name, as_taken(graph, &port.name, &tensor)));
+    }
+    Ok(Call::new(entry.title(), graph, inputs.into_iter()))
+}
+
+/// A half-precision copy of a graph takes the same numbers in its own float type.
+fn as_taken(graph: &Operators, port: &str, tensor: &Tensor) -> Tensor {
+    let dtype = graph.find(port).and_then(|input| graph.signature(input).dtype);
+    dtype
+        .filter(|dtype| dtype.is_float() && dtype.size() > 1 && tensor.dtype().is_float())
+        .map_or(tensor.clone(), |dtype| tensor.cast(dtype))
+}
+
+impl Rerun<'_> {
+    /// On the provider that the record was made with.
+    pub(super) fn prober(&self, record: &Record, call: &Call, progress: &Progress) -> Result<Prober, Finding> {
+        let provider = record.header.settings.get("provider").unwrap_or(&self.settings.provider).clone();
+        call.prober(&Settings { provider, ..self.settings.clone() }, progress, self.announce)
+    }
+}
