@@ -1,8 +1,11 @@
 //! What stepping costs above the same calls made straight to `ort`.
 
-use std::{collections::HashMap, path::Path, sync::Arc, thread, time::Duration};
+use std::{collections::HashMap, fmt::Debug, path::Path, sync::Arc, thread, time::Duration};
 
-use ort::{session::Session, value::DynTensor};
+use ort::{
+    session::Session,
+    value::{DynTensor, PrimitiveTensorElementType},
+};
 
 use crate::{
     STEPS,
@@ -10,13 +13,33 @@ use crate::{
         Interrupt,
         debugger::{Debugger, Goal, Stop, Stride},
         run::{Invoker, Request},
-        runtime::{Settings, session::copy_to_ort},
+        runtime::Settings,
     },
     figure::{self, Amount, Target},
     format::workflow::find_metadata,
     graph::workflow::Package,
-    in_project, interface, medians, shared, text_of, timed,
+    in_project, interface, medians, shared,
+    tensor::{DType, Tensor},
+    text_of, timed,
 };
+
+fn to_ort(tensor: &Tensor) -> DynTensor {
+    fn typed<T: PrimitiveTensorElementType + Debug + Clone + 'static>(
+        tensor: &Tensor,
+        of: impl Fn(f64) -> T,
+    ) -> DynTensor {
+        let elements: Vec<_> = tensor.scalars().map(|scalar| of(scalar.to_f64())).collect();
+        ort::value::Tensor::from_array((tensor.shape().to_vec(), elements)).unwrap().upcast()
+    }
+    match tensor.dtype() {
+        DType::F32 => typed(tensor, |x| x as f32),
+        DType::F16 => typed(tensor, half::f16::from_f64),
+        DType::I64 => typed(tensor, |x| x as i64),
+        DType::I32 => typed(tensor, |x| x as i32),
+        DType::Bool => typed(tensor, |x| x != 0.0),
+        other => panic!("no benchmark has an input of {other}"),
+    }
+}
 
 /// The calls of one run, with their inputs made beforehand.
 struct Bare {
@@ -40,11 +63,8 @@ impl Bare {
                     None => builder.commit_from_file(&model.path).unwrap(),
                 }
             });
-            let inputs = invoke
-                .inputs
-                .iter()
-                .zip(&done.inputs)
-                .map(|((port, _), tensor)| (port.to_string(), copy_to_ort(tensor).unwrap()));
+            let inputs =
+                invoke.inputs.iter().zip(&done.inputs).map(|((port, _), tensor)| (port.to_string(), to_ort(tensor)));
             bare.calls.push((id, inputs.collect()));
         }
         bare

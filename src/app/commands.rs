@@ -64,6 +64,7 @@ pub const VERBS: &[Verb] = &[
     verb("print", "VALUE", "say a value's type, digest and statistics", App::print),
     verb("into", "[STEP]", "go into the operators of a step's next or latest invocation", App::step_into),
     verb("probe", "TENSOR", "open a value inside the probed invocation in the viewer", App::probe_named),
+    verb("iteration", "NUMBER", "show the probed values in another iteration of the Loop or Scan around the selected node", App::show_iteration),
     verb("times", "", "say which operators of the probed invocation took longest", App::say_times),
     verb("out", "", "leave the probed invocation", |app, _| app.try_act(Action::Out)),
     verb("headroom", "[FILE]", "rank the operators by how close they come to float16's limit; FILE gets those to keep in float32", App::headroom),

@@ -63,7 +63,13 @@ impl App {
             Answer::Probed(probe, is_bad) => self.take_probe(*probe, is_bad)?,
             Answer::Differences(difference) => self.take_difference(*difference),
             Answer::Traced(summary, findings) => self.checked(summary, findings),
-            Answer::FoldsVerified(result) => self.checked(result.summary(), result.findings),
+            Answer::FoldsVerified(result) => {
+                let summary = result.summary();
+                self.checked(summary.clone(), result.findings);
+                if let Some(unchecked) = result.checks.unchecked.first().filter(|_| result.checks.failed == 0) {
+                    self.say(format!("{summary}: {}", unchecked.why), Tone::Warning);
+                }
+            }
             Answer::Written(summary, None) => self.say(summary, Tone::Good),
             Answer::Written(summary, Some(warning)) => {
                 self.say(format!("{summary}; {}", warning.message), Tone::Warning)

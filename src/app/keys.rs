@@ -116,6 +116,8 @@ pub const KEYS: &[Key] = &[
     key(Record, "=", A::Offer("diff "), "diff", "compare with another record, or with reference tensors"),
     key(Census, "s", A::NextNode(1), "next node", "go to the node that runs next"),
     key(Census, "S", A::NextNode(-1), "", "go to the node that runs before"),
+    key(Census, "]", A::Execute("iteration +1"), "", "show the next iteration of the Loop or Scan around the selected node"),
+    key(Census, "[", A::Execute("iteration -1"), "", "show the iteration before"),
     key(Census, "o", A::Out, "out", "leave the probed invocation, back to the run"),
     key(Lineage, "Enter", A::Follow, "open", "unfold; see a node's values; measure the error that a lossy edge adds"),
     key(Lineage, "v", A::Verify, "verify", "hold the manifest against its files"),

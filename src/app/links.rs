@@ -57,6 +57,7 @@ impl App {
                 self.list(&title, text.lines().map(|line| Row::prose(line, Tone::Plain)).collect())
             }
             Link::Unmeasured(name, tensor) => self.start(Job::Summarize(name, tensor)),
+            Link::Stored(value) => self.open_stored(value)?,
             Link::Probed(value) => self.open_probed(value)?,
             Link::Recorded(port) => {
                 self.start(Job::RecordedTensor(self.opened.record.clone().ok_or("there is no record here")?, port))

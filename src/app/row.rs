@@ -71,6 +71,8 @@ pub enum Link {
     Node(usize, NodeId),
     /// A tensor whose statistics are still to be made, with its name.
     Unmeasured(String, Tensor),
+    /// An initializer of the graph on screen, by its value.
+    Stored(usize),
     /// A value inside the probed invocation, and a tensor in the record.
     Probed(usize),
     Recorded(Box<Port>),

@@ -14,13 +14,13 @@ use super::{
 use crate::{
     engine::{
         fold::{
-            self, Reading, Status,
+            self, Census, Depth, Reading, Status,
             subjects::{self, Subject},
         },
         runtime::Announce,
     },
     finding::{Finding, did_you_mean, listed},
-    graph::operators::Operators,
+    graph::operators::{BodyId, MAIN, NodeId, Operators, ValueId},
     tensor::{Scalar, counted},
 };
 
@@ -65,6 +65,11 @@ pub fn census(arguments: &Arguments) -> CommandResult {
     if arguments.folding.write.is_some() && subjects.len() != 1 {
         return Err(Usage("--write saves one graph; choose it with --component".into()));
     }
+    if let Some(target) = &arguments.folding.write
+        && let Err(error) = fold::check_writable(&subjects[0].graph.model, target)
+    {
+        return Ok(Outcome::judged(vec![error.into()]).line("nothing was written"));
+    }
     if let Err(finding) = subjects::pin(&mut subjects, &arguments.pins.shapes, &arguments.pins.dim) {
         return Ok(Outcome::judged(vec![finding]));
     }
@@ -73,6 +78,9 @@ pub fn census(arguments: &Arguments) -> CommandResult {
         let mut part = report(subject, arguments).unwrap_or_else(|finding| Outcome::judged(vec![finding]));
         outcome.lines.extend((!outcome.lines.is_empty()).then(String::new).into_iter().chain(part.lines));
         if is_package {
+            part.unchecked
+                .iter_mut()
+                .for_each(|unchecked| unchecked.what = format!("in `{}`, {}", subject.name, unchecked.what));
             part.findings
                 .iter_mut()
                 .for_each(|finding| finding.message = format!("in `{}`, {}", subject.name, finding.message));
@@ -81,15 +89,18 @@ pub fn census(arguments: &Arguments) -> CommandResult {
             outcome.fields = part.fields;
         }
         outcome.findings.extend(part.findings);
+        outcome.unchecked.extend(part.unchecked);
+        outcome.failed |= part.failed;
     }
-    outcome.failed = !crate::finding::accepted(&outcome.findings);
+    outcome.failed |= !crate::finding::accepted(&outcome.findings);
     // The process is about to end, and freeing a large graph piece by piece takes a while.
     std::mem::forget(subjects);
     Ok(if is_package { outcome.with("components", components) } else { outcome })
 }
 
 fn keep_owners(subjects: &mut Vec<Subject>, node: &str) -> Result<(), Usage> {
-    let names = subjects.iter().flat_map(|subject| &subject.graph.model.graph.node).map(|node| node.name());
+    let names =
+        subjects.iter().flat_map(|subject| (0..subject.graph.nodes.len()).map(|node| subject.graph.proto(node).name()));
     let hint =
         did_you_mean(node, names).unwrap_or("give a node's name, its index, or the name of an output of it".into());
     subjects.retain(|subject| subject.graph.find_node(node).is_some());
@@ -106,7 +117,7 @@ fn report(subject: &Subject, arguments: &Arguments) -> Result<Outcome, Finding> 
                 "{}: {} is {}",
                 subject.name,
                 graph.title(node),
-                census.verdicts[node].status.name()
+                census.rulings[node].status.name()
             ));
             outcome.lines.extend(chain.iter().map(|text| format!("  {text}")));
             outcome
@@ -114,7 +125,7 @@ fn report(subject: &Subject, arguments: &Arguments) -> Result<Outcome, Finding> 
                 .extend(graph.nodes[node].makes().map(|value| format!("  it gives {}", census.operand_text(value))));
             outcome.fields.insert(
                 "why".into(),
-                json!({"index": node, "status": census.verdicts[node].status.name(), "chain": chain}),
+                json!({"index": node, "status": census.rulings[node].status.name(), "chain": chain}),
             );
         }
         None => outcome.lines = overview(&subject.name, &reading),
@@ -130,12 +141,18 @@ fn report(subject: &Subject, arguments: &Arguments) -> Result<Outcome, Finding> 
                 let counts = json!({"values": result.values, "shapes": result.shapes, "differences": result.differences(), "unchecked": result.unchecked});
                 outcome = outcome.line(result.summary()).with("verified", counts);
                 outcome.findings.extend(result.findings);
+                // A graph with no nodes leaves nothing to verify.
+                if !graph.nodes.is_empty() {
+                    outcome = outcome.concluding(result.checks);
+                }
             }
             Err(finding) => outcome.findings.push(finding),
         }
     }
     match &arguments.folding.write {
-        Some(_) if !crate::finding::accepted(&outcome.findings) => outcome.lines.push("nothing was written".into()),
+        Some(_) if outcome.failed || !crate::finding::accepted(&outcome.findings) => {
+            outcome.lines.push("nothing was written".into())
+        }
         Some(path) => {
             let (summary, warning) = fold::write(census, path)?;
             outcome.lines.push(summary);
@@ -148,14 +165,18 @@ fn report(subject: &Subject, arguments: &Arguments) -> Result<Outcome, Finding> 
 }
 
 fn overview(name: &str, Reading { census, causes, repeated, .. }: &Reading) -> Vec<String> {
-    let (graph, [guard_true, not_true, unregistered]) = (&census.graph, census.coverage());
+    let (graph, [guard_true, not_true, unregistered]) = (&census.graph, census.coverage(Depth::Any));
     let inputs: Vec<_> = graph
         .inputs()
         .take(6)
         .map(|(input, _)| format!("{} {}", graph.values[input].name, census.type_text(input)))
         .collect();
+    let inner = match graph.nodes.len() - graph.main().nodes.len() {
+        0 => String::new(),
+        count => format!(", {count} of them in subgraphs and functions"),
+    };
     let mut lines = vec![
-        format!("{name}: {}: {}", counted(graph.nodes.len(), "node"), census.summary()),
+        format!("{name}: {}{inner}: {}", counted(graph.nodes.len(), "node"), census.summary()),
         format!("inputs: {}{}", inputs.join(", "), if graph.inputs().count() > inputs.len() { ", …" } else { "" }),
         format!("coverage: {guard_true} guard true, {not_true} guard not true, {unregistered} unregistered"),
     ];
@@ -171,40 +192,59 @@ fn overview(name: &str, Reading { census, causes, repeated, .. }: &Reading) -> V
     lines
 }
 
-fn described(
-    outcome: Outcome,
-    Reading { census, causes, advice, repeated, .. }: &Reading,
-    with_values: bool,
-) -> Outcome {
+/// The fields are of the main graph, but for `subgraphs`.
+fn described(outcome: Outcome, Reading { census, advice, repeated, .. }: &Reading, with_values: bool) -> Outcome {
+    let graph = &census.graph;
     let advice = advice.iter().map(|advice| {
         let pins: Map<_, _> = advice.symbols.iter().map(|(name, size)| (name.clone(), (*size).into())).collect();
         json!({"pin": pins, "gain": advice.gain})
     });
-    let graph = &census.graph;
-    let node = |(index, verdict): (usize, &fold::Verdict)| {
-        let node = graph.proto(index);
-        json!({"index": index, "name": node.name(), "op": node.op_type(), "outputs": node.output, "status": verdict.status.name()})
-    };
-    let named = || graph.values.iter().map(|value| value.name.to_string()).zip(&census.facts);
-    let facts: Map<_, _> = named().filter_map(|(name, fact)| Some((name, fact.extents()?.into()))).collect();
-    let counts: Map<_, _> =
-        Status::ALL.into_iter().map(|status| (status.name().into(), census.count(status).into())).collect();
+    let causes = census.causes(Depth::Main);
     let blockers =
         causes.iter().map(|cause| json!({"cause": cause.label, "node": cause.node, "holds": cause.held.len()}));
-    let outcome = outcome
-        .with("nodes", census.verdicts.iter().enumerate().map(node).collect::<Value>())
-        .with("coverage", census.coverage().to_vec())
-        .with("counts", counts)
+    let mut values_by_body = vec![Vec::new(); graph.bodies.len()];
+    graph.values.iter().enumerate().for_each(|(id, value)| values_by_body[value.body].push(id));
+    let body = |body: BodyId| described_body(census, body, &values_by_body[body], with_values);
+    let subgraph = |id: BodyId| {
+        let mut fields = body(id);
+        fields.insert("path".into(), graph.body_label(id).into());
+        fields.insert("holder".into(), graph.bodies[id].holder().into());
+        fields.insert("attribute".into(), graph.attribute_of(id).into());
+        Value::Object(fields)
+    };
+    let mut outcome = outcome
+        .with("coverage", census.coverage(Depth::Main).to_vec())
         .with("blockers", blockers.collect::<Value>())
         .with("advice", advice.collect::<Value>())
         .with("repeated", repeated.clone())
-        .with("facts", facts);
+        .with("subgraphs", (MAIN + 1..graph.bodies.len()).map(subgraph).collect::<Value>());
+    outcome.fields.extend(body(MAIN));
+    outcome
+}
+
+fn described_body(census: &Census, body: BodyId, values: &[ValueId], with_values: bool) -> Map<String, Value> {
+    let graph = &census.graph;
+    let nodes = graph.bodies[body].nodes.clone();
+    let node = |index: NodeId| {
+        let node = graph.proto(index);
+        let status = census.rulings[index].status.name();
+        json!({"index": index, "name": node.name(), "op": node.op_type(), "outputs": node.output, "status": status})
+    };
+    let count = |status: Status| census.rulings[nodes.clone()].iter().filter(|ruling| ruling.status == status).count();
+    let named = || values.iter().map(|&value| (graph.values[value].name.to_string(), &census.facts[value]));
     let value = |(name, fact): (String, &fold::Fact)| {
         let tensor = fact.value().filter(|tensor| tensor.len() <= MAX_LISTED_ELEMENTS)?;
         let data: Value = tensor.scalars().map(element).collect();
         Some((name, json!({"dtype": tensor.dtype().name(), "shape": tensor.shape(), "data": data})))
     };
-    if with_values { outcome.with("values", named().filter_map(value).collect::<Map<_, _>>()) } else { outcome }
+    let mut fields = Map::new();
+    fields.insert("nodes".into(), nodes.clone().map(node).collect());
+    fields.insert("counts".into(), Status::ALL.into_iter().map(|status| (status.name(), count(status))).collect());
+    fields.insert("facts".into(), named().filter_map(|(name, fact)| Some((name, fact.extents()?))).collect());
+    if with_values {
+        fields.insert("values".into(), named().filter_map(value).collect());
+    }
+    fields
 }
 
 /// JSON has no number for what is not finite, so that is the text `NaN`, `inf` or `-inf`.

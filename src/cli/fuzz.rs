@@ -121,7 +121,7 @@ fn open(path: &Path) -> bool {
     }
     for subject in opened.subjects.iter().filter(|_| path.is_file()) {
         let Ok(Reading { census, .. }) = Reading::take(subject, 1 << 20) else { continue };
-        (0..census.verdicts.len()).for_each(|node| drop(census.why(node)));
+        (0..census.rulings.len()).for_each(|node| drop(census.why(node)));
         _ = fold::write(&census, &path.with_file_name("folded.onnx"));
     }
     opened.weights.iter().for_each(|file| drop(weights::measure_file(file, false, &progress)));

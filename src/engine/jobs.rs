@@ -20,7 +20,7 @@ use crate::{
     },
     graph::{
         lineage::{Lineage, Vertex},
-        operators::ValueId,
+        operators::{Operators, ValueId},
     },
     tensor::{Distance, Tensor, dims},
 };
@@ -36,6 +36,8 @@ pub enum Job {
     /// With the component's name.
     TraceWeights(String, Arc<Model>, Option<Arc<Lineage>>),
     InitializerValues(Arc<Model>, usize),
+    /// An initializer at any depth, dense or sparse.
+    StoredValues(Arc<Operators>, ValueId),
     CheckFile(Arc<WeightFile>),
     MeasureEntry(Arc<WeightFile>, usize),
     EntryValues(Arc<WeightFile>, usize),
@@ -84,9 +86,11 @@ impl Job {
             Self::Diff(..) => "comparing",
             Self::WriteFolded(..) | Self::WriteManifest(..) => "writing",
             Self::Trace(_) => "tracing",
-            Self::NodeValues(..) | Self::InitializerValues(..) | Self::EntryValues(..) | Self::Summarize(..) => {
-                "decoding"
-            }
+            Self::NodeValues(..)
+            | Self::InitializerValues(..)
+            | Self::StoredValues(..)
+            | Self::EntryValues(..)
+            | Self::Summarize(..) => "decoding",
             Self::EdgeError(..) | Self::MeasureEntry(..) => "measuring",
             Self::TraceWeights(..) => "hashing",
         }
@@ -107,10 +111,14 @@ impl Job {
                 Answer::Written(summary, warning)
             }
             Self::Probe(call, settings, is_bad) => {
-                Answer::Probed(Probe::take(call, &settings, progress, &silent)?.into(), is_bad)
+                let probe = Probe::take(call, &settings, progress, &silent)?.at_fault(&settings, progress, &silent)?;
+                Answer::Probed(probe.into(), is_bad)
             }
             Self::ProbedValue(probe, value, settings) => {
-                shown(&probe.call.graph.values[value].name, probe.value(value, &settings, progress, &silent)?, &[])
+                let tensor = probe.call.value(value, &settings, progress, &silent)?;
+                let tensor = tensor
+                    .ok_or("this invocation does not compute that value, or it is of a type that we do not read")?;
+                shown(&probe.call.graph.values[value].name, tensor, &[])
             }
             Self::RecordedTensor(record, port) => {
                 shown(&port.value, record.tensor(&port)?.ok_or("this record was made with --no-tensors")?, &[])
@@ -150,6 +158,7 @@ impl Job {
                 let initializer = &model.graph.initializer[index];
                 shown(initializer.name(), model.values(initializer)?, &[])
             }
+            Self::StoredValues(graph, value) => shown(&graph.values[value].name, graph.stored(value)?.clone(), &[]),
             Self::CheckFile(file) => {
                 let measured = weights::measure_file(&file, true, progress)?;
                 let findings = weights::nonfinite_findings(&file, &measured);

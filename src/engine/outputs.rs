@@ -65,8 +65,10 @@ pub fn write(plan: &Plan, views: &[OutputView], folder: &Path) -> Result<usize, 
     let mut count = 0;
     for OutputView { name, output, tensor, .. } in views {
         let output = &plan.outputs[*output].output;
-        batch.add(&file_of(folder, name, "npy"), Content::Other, |file| npy::write(file, tensor))?;
-        count += 1;
+        for (name, leaf) in tensor.leaves(name) {
+            batch.add(&file_of(folder, &name, "npy"), Content::Other, |file| npy::write(file, &leaf))?;
+            count += 1;
+        }
         if let Some(picture) = output.value_range.and_then(|range| Picture::new(tensor, range)) {
             batch.add(&file_of(folder, name, "png"), Content::Other, |file| media::write_png(file, &picture))?;
             count += 1;

@@ -11,7 +11,7 @@ use super::{
     files,
     yaml::{self, Node, Value},
 };
-use crate::tensor::{DType, MAX_BUILT_BYTES, Tensor, byte_size};
+use crate::tensor::{DType, MAX_BUILT_BYTES, Tensor, byte_size, dims, element_count};
 
 const CODES: [(DType, &str); 12] = [
     (DType::Bool, "b1"),
@@ -58,17 +58,70 @@ pub fn read_archive(path: &Path) -> Result<Vec<(String, Tensor)>, String> {
 
 fn decode(bytes: Bytes) -> Result<Tensor, String> {
     let (header, data) = split_header(&bytes)?;
-    let Header { dtype, is_big_endian, is_fortran, mut shape } = Header::parse(header)?;
+    let Header { element, is_big_endian, is_fortran, mut shape } = Header::parse(header)?;
     let mut data = bytes.slice_ref(data);
     if is_big_endian {
-        data = data.chunks(dtype.size()).flat_map(|element| element.iter().rev().copied()).collect();
+        data = data.chunks(element.word_size()).flat_map(|word| word.iter().rev().copied()).collect();
     }
     if !is_fortran {
-        return Tensor::new(dtype, shape, data);
+        return element.tensor(shape, data);
     }
     shape.reverse();
     let order: Vec<_> = (0..shape.len()).rev().collect();
-    Ok(Tensor::new(dtype, shape, data)?.permuted(&order))
+    Ok(element.tensor(shape, data)?.permuted(&order))
+}
+
+#[derive(Clone, Copy)]
+enum Element {
+    Number(DType),
+    /// NumPy's `U`: this many UTF-32 code points, padded with zeros.
+    Unicode(usize),
+    /// NumPy's `S`: this many bytes, padded with zeros.
+    Bytes(usize),
+}
+
+impl Element {
+    fn of_code(code: &str) -> Option<Self> {
+        let width = || code[1..].parse().ok().filter(|&width| width > 0);
+        match code.chars().next()? {
+            'U' => width().map(Self::Unicode),
+            'S' => width().map(Self::Bytes),
+            _ => CODES
+                .iter()
+                .chain(&ML_DTYPES_CODES)
+                .find(|(_, known)| code == *known)
+                .map(|&(dtype, _)| Self::Number(dtype)),
+        }
+    }
+
+    /// The bytes whose order depends on the machine.
+    fn word_size(self) -> usize {
+        match self {
+            Self::Number(dtype) => dtype.size(),
+            Self::Unicode(_) => 4,
+            Self::Bytes(_) => 1,
+        }
+    }
+
+    fn tensor(self, shape: Vec<usize>, data: Bytes) -> Result<Tensor, String> {
+        let width = match self {
+            Self::Number(dtype) => return Tensor::new(dtype, shape, data),
+            Self::Unicode(width) | Self::Bytes(width) => width.saturating_mul(self.word_size()),
+        };
+        if element_count(&shape).and_then(|count| count.checked_mul(width)) != Some(data.len()) {
+            return Err(format!("its {} bytes are not those of {} strings", data.len(), dims(&shape)));
+        }
+        let code_point =
+            |&word: &[u8; 4]| char::from_u32(u32::from_le_bytes(word)).unwrap_or(char::REPLACEMENT_CHARACTER);
+        let string = |bytes: &[u8]| {
+            let padded: String = match self {
+                Self::Unicode(_) => bytes.as_chunks().0.iter().map(code_point).collect(),
+                _ => String::from_utf8_lossy(bytes).into(),
+            };
+            padded.trim_end_matches('\0').to_owned()
+        };
+        Ok(Tensor::from_strings(shape, data.chunks(width).map(string).collect()))
+    }
 }
 
 /// Version 1 gives the header's length in two bytes, and versions 2 and 3 in four.
@@ -84,7 +137,7 @@ fn split_header(bytes: &[u8]) -> Result<(&[u8], &[u8]), String> {
 }
 
 struct Header {
-    dtype: DType,
+    element: Element,
     is_big_endian: bool,
     is_fortran: bool,
     shape: Vec<usize>,
@@ -104,31 +157,51 @@ impl Header {
         };
         let descr = descr.text().ok_or("it holds records, not plain numbers; save each field as an array")?;
         let code = descr.trim_start_matches(['<', '>', '|', '=']);
-        let known = CODES.iter().chain(&ML_DTYPES_CODES).find(|(_, known)| code == *known);
-        let &(dtype, _) = known.ok_or_else(|| {
-            format!(
-                "its dtype `{descr:.40}` is not bool, an integer or a float of 16 to 64 bits; convert it with `astype`"
-            )
-        })?;
+        if code == "O" {
+            return Err(
+                "its dtype `|O` is that of Python objects, which we never unpickle; for strings, save `array.astype(str)`".into()
+            );
+        }
+        let element = Element::of_code(code).ok_or_else(|| {
+format!("its dtype `{descr:.40}` is not bool, a string, an integer or a float of 16 to 64 bits; convert it with `astype`")
+})?;
         let extent = |node: &Node| if let Value::Int(n) = node.value { usize::try_from(n).ok() } else { None };
         let shape = extents.iter().map(extent).collect::<Option<_>>().ok_or_else(damaged)?;
-        Ok(Self { dtype, is_big_endian: descr.starts_with('>'), is_fortran, shape })
+        Ok(Self { element, is_big_endian: descr.starts_with('>'), is_fortran, shape })
     }
 }
 
 /// NumPy has no bfloat16 or float8, so those are widened to float32, which loses nothing.
 pub fn write(file: &mut impl Write, tensor: &Tensor) -> io::Result<()> {
+    if tensor.dtype() == DType::String {
+        return write_strings(file, tensor);
+    }
+    if !tensor.dtype().is_numeric() {
+        return Err(io::Error::other(format!("a .npy file holds one array, and this is {tensor}")));
+    }
     let Some((_, code)) = CODES.iter().find(|(dtype, _)| *dtype == tensor.dtype()) else {
         return write(file, &Tensor::from_scalars(DType::F32, tensor.shape().to_vec(), tensor.scalars()));
     };
     let order = if tensor.dtype().size() == 1 { '|' } else { '<' };
-    let extents: String = tensor.shape().iter().map(|extent| format!("{extent},")).collect();
-    let header = format!("{{'descr': '{order}{code}', 'fortran_order': False, 'shape': ({extents}), }}");
+    write_header(file, &format!("{order}{code}"), tensor.shape())?;
+    file.write_all(tensor.bytes())
+}
+
+fn write_strings(file: &mut impl Write, tensor: &Tensor) -> io::Result<()> {
+    let width = tensor.strings().iter().map(|string| string.chars().count()).max().unwrap_or(0).max(1);
+    write_header(file, &format!("<U{width}"), tensor.shape())?;
+    let mut padded =
+        tensor.strings().iter().flat_map(|string| string.chars().chain(std::iter::repeat('\0')).take(width));
+    padded.try_for_each(|letter| file.write_all(&u32::from(letter).to_le_bytes()))
+}
+
+fn write_header(file: &mut impl Write, descr: &str, shape: &[usize]) -> io::Result<()> {
+    let extents: String = shape.iter().map(|extent| format!("{extent},")).collect();
+    let header = format!("{{'descr': '{descr}', 'fortran_order': False, 'shape': ({extents}), }}");
     // With the ten bytes before it and its newline, the header fills a multiple of 64 bytes.
     let width = (header.len() + 11).next_multiple_of(64) - 11;
 
     file.write_all(&[MAGIC, &[1, 0]].concat())?;
     file.write_all(&u16::try_from(width + 1).map_err(io::Error::other)?.to_le_bytes())?;
-    writeln!(file, "{header:width$}")?;
-    file.write_all(tensor.bytes())
+    writeln!(file, "{header:width$}")
 }

@@ -21,6 +21,12 @@ pub enum DType {
     BF16,
     F32,
     F64,
+    /// This and the types below hold no numbers themselves. `tensor::compound` has their contents.
+    String,
+    Sequence,
+    Map,
+    /// An optional that holds nothing, or an input that is left to its default.
+    Absent,
 }
 
 /// One element, exactly: every integer type fits an `i128` and every float type an `f64`.
@@ -32,7 +38,7 @@ pub enum Scalar {
 }
 
 /// In the order of `DType`: NumPy's name, the short name, bytes, and ONNX's code.
-const TABLE: [(DType, &str, &str, usize, i32); 15] = [
+const TABLE: [(DType, &str, &str, usize, i32); 19] = [
     (DType::Bool, "bool", "bool", 1, 9),
     (DType::I8, "int8", "i8", 1, 3),
     (DType::I16, "int16", "i16", 2, 5),
@@ -48,7 +54,16 @@ const TABLE: [(DType, &str, &str, usize, i32); 15] = [
     (DType::BF16, "bfloat16", "bf16", 2, 16),
     (DType::F32, "float32", "f32", 4, 1),
     (DType::F64, "float64", "f64", 8, 11),
+    (DType::String, "string", "string", 0, 8),
+    (DType::Sequence, "sequence", "seq", 0, 0),
+    (DType::Map, "map", "map", 0, 0),
+    (DType::Absent, "none", "none", 0, 0),
 ];
+
+/// Only these can be named in a contract, a weight file or an ONNX tensor that we compute with.
+fn numeric_rows() -> impl Iterator<Item = &'static (DType, &'static str, &'static str, usize, i32)> {
+    TABLE.iter().filter(|row| row.0.is_numeric())
+}
 
 impl DType {
     pub fn name(self) -> &'static str {
@@ -64,19 +79,29 @@ impl DType {
     }
 
     pub fn from_name(name: &str) -> Option<Self> {
-        TABLE.iter().find(|row| row.1 == name).map(|row| row.0)
+        numeric_rows().find(|row| row.1 == name).map(|row| row.0)
     }
 
     pub fn from_short_name(name: &str) -> Option<Self> {
-        TABLE.iter().find(|row| row.2 == name).map(|row| row.0)
+        numeric_rows().find(|row| row.2 == name).map(|row| row.0)
     }
 
     pub fn from_onnx_code(code: i32) -> Option<Self> {
-        TABLE.iter().find(|row| row.4 == code).map(|row| row.0)
+        numeric_rows().find(|row| row.4 == code).map(|row| row.0)
     }
 
     pub fn onnx_code(self) -> i32 {
         TABLE[self as usize].4
+    }
+
+    /// Bool counts as a number.
+    pub fn is_numeric(self) -> bool {
+        self.size() > 0
+    }
+
+    /// Whether it is an array of numbers or strings, and not a sequence, a map or an absent optional.
+    pub fn is_dense(self) -> bool {
+        self.is_numeric() || self == Self::String
     }
 
     pub fn is_float(self) -> bool {
@@ -84,7 +109,7 @@ impl DType {
     }
 
     pub fn is_integer(self) -> bool {
-        self != Self::Bool && !self.is_float()
+        self.is_numeric() && self != Self::Bool && !self.is_float()
     }
 
     pub fn is_signed_integer(self) -> bool {
@@ -95,6 +120,7 @@ impl DType {
     pub fn holds(self, value: Scalar) -> bool {
         let bits = 8 * self.size() as u32;
         match (self, value) {
+            _ if !self.is_numeric() => false,
             (Self::Bool, _) | (_, Scalar::Bool(_)) => self == Self::Bool && matches!(value, Scalar::Bool(_)),
             _ if self.is_float() => bits >= 16,
             (_, Scalar::Int(n)) if self.is_signed_integer() => (-(1 << (bits - 1))..1 << (bits - 1)).contains(&n),
@@ -137,6 +163,7 @@ impl DType {
             Self::BF16 => Scalar::Float(bf16::from_bits(bits as u16).to_f64()),
             Self::F32 => Scalar::Float(f32::from_bits(bits as u32).into()),
             Self::F64 => Scalar::Float(f64::from_bits(bits)),
+            Self::String | Self::Sequence | Self::Map | Self::Absent => Scalar::Float(f64::NAN),
         }
     }
 }

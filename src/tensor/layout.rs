@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::Tensor;
+use super::{DType, Tensor};
 
 /// Row-major strides, in elements.
 pub fn strides(shape: &[usize]) -> Vec<usize> {
@@ -21,6 +21,9 @@ pub fn coordinates(index: usize, shape: &[usize]) -> Vec<usize> {
 impl Tensor {
     /// The element at `[i, j, ..]` of the result is this tensor's element `start + i * steps[0] + j * steps[1] + ..`.
     pub fn strided(&self, shape: Vec<usize>, start: usize, steps: &[isize]) -> Self {
+        if let Some(strings) = self.rearranged_strings(|indices| indices.strided(shape.clone(), start, steps)) {
+            return strings;
+        }
         let size = self.dtype().size();
         let total = shape.iter().product::<usize>() * size;
         // Trailing axes that are already contiguous are copied as one run.
@@ -46,6 +49,16 @@ impl Tensor {
         Self::from_parts(self.dtype(), shape, data)
     }
 
+    /// Strings are moved by moving their indices. `None` for any other dtype.
+    fn rearranged_strings(&self, rearrange: impl FnOnce(Self) -> Self) -> Option<Self> {
+        if self.dtype() != DType::String {
+            return None;
+        }
+        let indices = rearrange(Self::from_i64(self.shape().to_vec(), 0..self.strings().len() as i64));
+        let strings = indices.integers()?.into_iter().map(|index| self.strings()[index as usize].clone());
+        Some(Self::from_strings(indices.shape().to_vec(), strings.collect()))
+    }
+
     fn steps(&self) -> Vec<isize> {
         strides(self.shape()).into_iter().map(|stride| stride as isize).collect()
     }
@@ -59,6 +72,34 @@ impl Tensor {
         self.strided(shape, range.start * steps[axis] as usize, &steps)
     }
 
+    /// The slice at one index of an axis, without that axis.
+    pub fn index_axis(&self, axis: usize, index: usize) -> Self {
+        let mut shape = self.shape().to_vec();
+        let mut steps = self.steps();
+        shape.remove(axis);
+        let step = steps.remove(axis);
+        self.strided(shape, index * step as usize, &steps)
+    }
+
+    /// The parts side by side along a new axis. `None` unless they are dense tensors of one dtype and shape.
+    pub fn stack(parts: &[Self], axis: usize) -> Option<Self> {
+        let first = parts.first()?;
+        let is_alike = |part: &Self| part.dtype() == first.dtype() && part.shape() == first.shape();
+        if !first.dtype().is_dense() || !parts.iter().all(is_alike) {
+            return None;
+        }
+        let shape = [&[parts.len()], first.shape()].concat();
+        let stacked = if first.dtype() == DType::String {
+            Self::from_strings(shape, parts.iter().flat_map(Self::strings).cloned().collect())
+        } else {
+            let chunks: Vec<&[u8]> = parts.iter().map(|part| &part.bytes()[..]).collect();
+            Self::from_parts(first.dtype(), shape, chunks.concat())
+        };
+        let mut order: Vec<_> = (1..=first.rank()).collect();
+        order.insert(axis, 0);
+        Some(if axis == 0 { stacked } else { stacked.permuted(&order) })
+    }
+
     /// Axis `i` of the result is axis `order[i]` of this tensor.
     pub fn permuted(&self, order: &[usize]) -> Self {
         let steps = self.steps();
@@ -66,9 +107,10 @@ impl Tensor {
         self.strided(shape, 0, &steps)
     }
 
-    /// Whether dtype and rank agree, and every axis but `axis`.
+    /// Whether dtype and rank agree, and every axis but `axis`. Only numbers can be joined.
     pub fn joins(&self, other: &Self, axis: usize) -> bool {
         self.dtype() == other.dtype()
+            && (self.dtype().is_numeric() || axis >= self.rank())
             && self.rank() == other.rank()
             && (0..self.rank()).all(|index| index == axis || self.shape()[index] == other.shape()[index])
     }

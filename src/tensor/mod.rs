@@ -1,6 +1,7 @@
 //! One immutable, cheaply copied tensor type, and what can be said about its values.
 
 mod codec;
+mod compound;
 mod distance;
 mod dtype;
 mod layout;
@@ -16,6 +17,7 @@ use std::{
 
 use bytes::Bytes;
 pub use codec::{Codec, LogicalHasher, encode_floats, same_but_for_ones, value_count};
+use compound::Contents;
 pub use distance::Distance;
 pub use dtype::{DType, Scalar};
 use half::{bf16, f16};
@@ -36,6 +38,7 @@ struct Inner {
     dtype: DType,
     shape: Vec<usize>,
     data: Bytes,
+    contents: Contents,
     stats: OnceLock<Stats>,
     digest: OnceLock<Digest>,
     histogram: OnceLock<Box<Histogram>>,
@@ -65,8 +68,12 @@ impl Tensor {
     fn from_parts(dtype: DType, shape: Vec<usize>, data: impl Into<Bytes>) -> Self {
         let data = data.into();
         assert_eq!(byte_count(dtype, &shape), Some(data.len()), "a tensor's data must fit its shape");
+        Self::holding(dtype, shape, data, Contents::Numbers)
+    }
+
+    fn holding(dtype: DType, shape: Vec<usize>, data: Bytes, contents: Contents) -> Self {
         let (stats, digest, histogram) = Default::default();
-        Self(Arc::new(Inner { dtype, shape, data, stats, digest, histogram }))
+        Self(Arc::new(Inner { dtype, shape, data, contents, stats, digest, histogram }))
     }
 
     /// The caller gives exactly as many values as the shape has, each of which `dtype` holds.
@@ -105,8 +112,9 @@ impl Tensor {
         self.0.shape.len()
     }
 
+    /// How many numbers it holds itself. Strings and the items of a sequence are not counted.
     pub fn len(&self) -> usize {
-        self.0.data.len() / self.dtype().size()
+        self.0.data.len() / self.dtype().size().max(1)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -128,7 +136,7 @@ impl Tensor {
     }
 
     pub fn scalars(&self) -> impl Iterator<Item = Scalar> + '_ {
-        self.0.data.chunks_exact(self.dtype().size()).map(|bytes| self.dtype().decode(bytes))
+        self.0.data.chunks_exact(self.dtype().size().max(1)).map(|bytes| self.dtype().decode(bytes))
     }
 
     /// `None` unless the dtype is an integer type and every element fits.
@@ -141,7 +149,7 @@ impl Tensor {
         (self.dtype() == DType::Bool).then(|| self.0.data.iter().map(|&byte| byte != 0).collect())
     }
 
-    /// Visits every element in order. The common float types get loops of their own, which are several times faster.
+    /// Visits every number in order, those inside a sequence too. The common float types get loops of their own, which are several times faster.
     #[inline]
     pub fn for_each_f64(&self, mut visit: impl FnMut(f64)) {
         let data = &self.0.data;
@@ -151,13 +159,16 @@ impl Tensor {
             DType::BF16 => {
                 data.as_chunks().0.iter().for_each(|&bytes| visit(bf16::from_le_bytes(bytes).to_f32().into()))
             }
+            DType::Sequence | DType::Map => {
+                self.leaves("").iter().flat_map(|(_, leaf)| leaf.scalars()).for_each(|value| visit(value.to_f64()))
+            }
             _ => self.scalars().for_each(|value| visit(value.to_f64())),
         }
     }
 
     /// To an integer type, a fraction is dropped.
     pub fn cast(&self, dtype: DType) -> Self {
-        if dtype == self.dtype() {
+        if dtype == self.dtype() || !self.dtype().is_numeric() {
             self.clone()
         } else {
             Self::from_scalars(dtype, self.shape().to_vec(), self.scalars())
@@ -166,19 +177,26 @@ impl Tensor {
 
     /// The compact form for narrow panes: `f32[1,4,16,16]`.
     pub fn short_type(&self) -> String {
-        format!("{}{}", self.dtype().short_name(), dims(self.shape()))
+        type_text(self.dtype().short_name(), self)
     }
 
     /// The elements themselves, if there are at most `limit`.
     pub fn elements_text(&self, limit: usize) -> Option<String> {
+        if !self.dtype().is_numeric() {
+            return Some(self.contents_text(limit));
+        }
         (1..=limit).contains(&self.len()).then(|| self.scalars().map(Scalar::brief).collect::<Vec<_>>().join(" "))
     }
+}
+
+fn type_text(dtype_name: &str, tensor: &Tensor) -> String {
+    if tensor.is_absent() { dtype_name.to_owned() } else { format!("{dtype_name}{}", dims(tensor.shape())) }
 }
 
 /// The dtype and shape: `float32[1,4,16,16]`.
 impl fmt::Display for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}{}", self.dtype(), dims(self.shape()))
+        f.write_str(&type_text(self.dtype().name(), self))
     }
 }
 
@@ -191,6 +209,7 @@ impl fmt::Debug for Tensor {
 /// Bit for bit, so a NaN equals itself.
 impl PartialEq for Tensor {
     fn eq(&self, other: &Self) -> bool {
-        self.is(other) || (self.dtype(), self.shape(), self.bytes()) == (other.dtype(), other.shape(), other.bytes())
+        let has_same_type = self.dtype() == other.dtype() && self.shape() == other.shape();
+        self.is(other) || (has_same_type && self.bytes() == other.bytes() && self.0.contents == other.0.contents)
     }
 }

@@ -147,7 +147,7 @@ impl Tensor {
             for &number in [self.rank()].iter().chain(self.shape()) {
                 hasher.update((number as u64).to_le_bytes());
             }
-            hasher.update(self.bytes());
+            self.hash_contents(&mut |bytes| hasher.update(bytes));
             Digest(hasher.finalize().into())
         })
     }

@@ -116,7 +116,8 @@ fn a_step_that_turns_on_the_last_bits_of_a_float_is_left_to_the_runtime() {
 fn a_terabyte_has_a_shape_and_is_not_made() {
     let graph =
         Graph::default().ints("huge", &[1 << 20, 1 << 18]).node("fill = ConstantOfShape huge").node("n = Size fill");
-    let answer = census(&graph, &["--verify"]).succeeds();
+    let answer = census(&graph, &["--verify"]);
+    assert_eq!(answer.status, 1, "nothing could be verified");
     assert_eq!(
         (statuses(&answer).as_str(), &answer.json["values"]["n"]["data"]),
         ("blocked folded", &json!([1u64 << 38]))

@@ -8,6 +8,7 @@ pub const F32: i32 = 1;
 pub const I64: i32 = 7;
 pub const BOOL: i32 = 9;
 pub const F16: i32 = 10;
+const IMPORTS: &str = "opset_import { version: 18 } opset_import { domain: \"local\" version: 1 }";
 
 #[derive(Clone, Default)]
 pub struct Graph(pub String);
@@ -79,6 +80,33 @@ impl Graph {
 
     pub fn as_attribute(&self, name: &str) -> String {
         format!("attribute {{ name: {name:?} type: GRAPH g {{ name: {name:?} {} }} }}", self.0)
+    }
+
+    /// A port whose type is written out, such as a sequence.
+    pub fn typed(self, side: &str, name: &str, type_text: &str) -> Self {
+        self.with(format!("{side} {{ name: {name:?} type {{ {type_text} }} }}"))
+    }
+
+    /// An output of a subgraph, which must declare its type.
+    pub fn result(self, name: &str, dtype: i32, shape: &str) -> Self {
+        self.with(Self::port("output", name, dtype, shape))
+    }
+
+    pub fn call(self, line: &str) -> Self {
+        self.node_with(line, "domain: \"local\"")
+    }
+
+    /// The graph must have nothing but nodes.
+    pub fn as_function(&self, name: &str, inputs: &[&str], outputs: &[&str]) -> String {
+        format!(
+            "functions {{ name: {name:?} domain: \"local\" input: {inputs:?} output: {outputs:?} {IMPORTS} {} }}\n",
+            self.0
+        )
+    }
+
+    pub fn save_with_functions(&self, scratch: &Scratch, name: &str, functions: &str) -> String {
+        let text = format!("ir_version: 8 {IMPORTS} graph {{ name: \"g\"\n{} }}\n{functions}", self.0);
+        scratch.write(&format!("{name}.textproto"), text)
     }
 
     pub fn save(&self, scratch: &Scratch, name: &str) -> String {

@@ -57,7 +57,7 @@ impl App {
         for (at, reading) in readings {
             let pairs = tab.readings[at]
                 .iter()
-                .flat_map(|old| old.census.verdicts.iter().zip(&reading.census.verdicts))
+                .flat_map(|old| old.census.rulings.iter().zip(&reading.census.rulings))
                 .enumerate();
             tab.changes[at] = pairs
                 .filter(|(_, (old, new))| old.status != new.status)

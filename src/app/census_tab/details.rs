@@ -1,10 +1,11 @@
 //! The Node pane: why the selected node has its status, what it reads and makes, and its attributes.
 
 use super::{CensusTab, mark};
+use crate::tensor::counted;
 use crate::{
     app::{Link, Row, Tone},
     engine::fold::{Census, Status},
-    graph::operators::{NodeId, Source, ValueId},
+    graph::operators::{MAIN, NodeId, Source, Stored, ValueId},
 };
 
 /// Of operands and of readers. A search finds the others.
@@ -15,15 +16,15 @@ impl CensusTab {
         let Some(reading) = self.reading() else { return Vec::new() };
         let census = &reading.census;
         let Some(node) = self.tree.leaf(row) else { return self.scope_rows(census, self.tree.items(row)) };
-        let (graph, verdict) = (self.graph(), &census.verdicts[node]);
-        let (operator, (mark, tone)) = (&graph.nodes[node], mark(verdict.status));
-        let title =
-            Row::prose(format!("{mark} {} ", verdict.status.name()), tone).then(graph.title(node), Tone::Strong);
+        let (graph, ruling) = (self.graph(), &census.rulings[node]);
+        let (operator, (mark, tone)) = (&graph.nodes[node], mark(ruling.status));
+        let title = Row::prose(format!("{mark} {} ", ruling.status.name()), tone).then(graph.title(node), Tone::Strong);
         let mut rows = vec![Row { is_heading: true, ..title }];
         rows.extend(self.probe().into_iter().flat_map(|probe| super::probing::fault_rows(probe, node)));
+        rows.extend(self.place_rows(node));
         rows.extend(operator.reads().take(LISTED).map(|value| self.value_row(census, '←', value)));
         rows.extend(operator.makes().take(LISTED).map(|value| self.value_row(census, '→', value)));
-        rows.push(Row::heading(format!("Why the census says {}", verdict.status.name())));
+        rows.push(Row::heading(format!("Why the census says {}", ruling.status.name())));
         rows.extend(
             census
                 .why(node)
@@ -31,10 +32,10 @@ impl CensusTab {
                 .map(|reason| Row::prose(reason.text, Tone::Plain).to(reason.node.map(|node| self.link(node)))),
         );
         rows.extend(
-            verdict
+            ruling
                 .fault
                 .iter()
-                .filter(|_| verdict.status != Status::Refused)
+                .filter(|_| ruling.status != Status::Refused)
                 .map(|why| Row::prose(format!("It cannot run: {why}"), Tone::Warning)),
         );
         if reading.repeated.contains(&node) {
@@ -57,8 +58,55 @@ impl CensusTab {
         rows
     }
 
+    /// The nodes that hold this one, and for a holder its bodies. In a probe, which of them ran and how often.
+    fn place_rows(&self, node: NodeId) -> Vec<Row> {
+        let graph = self.graph();
+        let run = self.probe().map(|probe| probe.runs[node].as_ref());
+        let shown = run.flatten().and_then(|run| run.shown.as_ref());
+        let mut rows = Vec::new();
+        for holder in graph.holders(node) {
+            let iteration = shown.and_then(|path| graph.loops_of(path).find(|&(other, _)| other == holder));
+            let note = iteration.map_or(String::new(), |(_, iteration)| format!("iteration {iteration}"));
+            rows.push(
+                Row::of("in ", Tone::Dim)
+                    .then(graph.title(holder), Tone::Plain)
+                    .right(note, Tone::Accent)
+                    .to(self.link(holder)),
+            );
+        }
+        match run {
+            Some(None) => rows.push(Row::prose("It did not run in this invocation.", Tone::Warning)),
+            Some(Some(run)) if run.shown.is_none() => {
+                rows.push(Row::prose("It did not run in this iteration.", Tone::Warning))
+            }
+            Some(Some(run)) if run.count > 1 => {
+                rows.push(Row::prose(
+                    format!("It ran {} times; [ and ] go through the iterations.", run.count),
+                    Tone::Dim,
+                ));
+            }
+            _ => {}
+        }
+        for &body in &graph.nodes[node].bodies {
+            let order = &graph.bodies[body].order;
+            let has_run = self.probe().map(|probe| order.iter().any(|&inner| probe.has_run(inner)));
+            let note = match has_run {
+                Some(true) => ", ran",
+                Some(false) => ", did not run",
+                None => "",
+            };
+            let row =
+                Row::of("holds ", Tone::Dim).then(graph.attribute_of(body).unwrap_or("the function"), Tone::Plain);
+            let first = order.iter().find(|&&inner| !graph.proto(inner).is("Constant")).or(order.first());
+            rows.push(
+                row.right(counted(order.len(), "node") + note, Tone::Dim).to(first.map(|&first| self.link(first))),
+            );
+        }
+        rows
+    }
+
     fn node_row(&self, census: &Census, node: NodeId) -> Row {
-        let (mark, tone) = mark(census.verdicts[node].status);
+        let (mark, tone) = mark(census.rulings[node].status);
         Row::of(format!("{mark} "), tone)
             .then(self.graph().label(node), Tone::Plain)
             .right(self.graph().proto(node).full_op(), Tone::Dim)
@@ -71,11 +119,14 @@ impl CensusTab {
         let producer = graph.producer(value).map(|node| self.link(node));
         let (kind, link) = match (graph.values[value].source, census.facts[value].value()) {
             (_, Some(tensor)) => ("", Some(Link::Unmeasured(name.clone(), tensor.clone()))),
-            (Source::Initializer(at), _) => (" initializer", Some(Link::Initializer(graph.model.clone(), at))),
-            (Source::Input { default, .. }, _) => {
-                (" input", default.map(|at| Link::Initializer(graph.model.clone(), at)))
+            (Source::Initializer(Stored::Dense(at)), _) if graph.values[value].body == MAIN => {
+                (" initializer", Some(Link::Initializer(graph.model.clone(), at)))
             }
-            _ if arrow == '→' && graph.outputs.contains(&value) => (" output", None),
+            (Source::Initializer(_), _) => (" initializer", Some(Link::Stored(value))),
+            (Source::Input { default, .. }, _) => (" input", default.map(|_| Link::Stored(value))),
+            _ if arrow == '→' && graph.bodies[graph.values[value].body].outputs.contains(&Some(value)) => {
+                (" output", None)
+            }
             _ if arrow == '→' => ("", graph.values[value].readers.first().map(|&reader| self.link(reader))),
             _ => ("", producer.clone()),
         };
@@ -85,7 +136,7 @@ impl CensusTab {
                 .right(&summary.type_text, Tone::Plain)
                 .below();
             let row = row.then(summary.fault().map_or("  ".into(), |fault| format!("  {fault}  ")), Tone::Bad);
-            return Row { producer, ..row.then(summary.stats.spread_text(), Tone::Dim).to(Link::Probed(value)) };
+            return Row { producer, ..row.then(summary.values_text(), Tone::Dim).to(Link::Probed(value)) };
         }
         let elements = census.elements_text(value).map_or(String::new(), |text| format!(" = {text}"));
         let row = Row::of(format!("{arrow} "), Tone::Dim).then(name, Tone::Plain).then(kind, Tone::Dim);
@@ -94,7 +145,7 @@ impl CensusTab {
 
     fn scope_rows(&self, census: &Census, nodes: &[NodeId]) -> Vec<Row> {
         let row = |status: Status| {
-            let mut with_it = nodes.iter().filter(|&&node| census.verdicts[node].status == status);
+            let mut with_it = nodes.iter().filter(|&&node| census.rulings[node].status == status);
             let (first, (mark, tone)) = (*with_it.next()?, mark(status));
             let row = Row::of(format!("{mark} {:<9}", status.name()), tone)
                 .then(format!("{:>6}", 1 + with_it.count()), Tone::Plain);

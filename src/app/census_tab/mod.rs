@@ -35,6 +35,8 @@ pub struct CensusTab {
     filter: String,
     /// The values of one invocation, with the index of its subject.
     pub(super) probe: Option<(usize, Arc<Probe>)>,
+    /// Whether the probe on its way is of the same invocation, in another iteration of a loop.
+    awaits_iteration: bool,
 }
 
 pub fn mark(status: Status) -> (char, Tone) {
@@ -67,6 +69,7 @@ impl CensusTab {
             tree: Tree::default(),
             filter: String::new(),
             probe: None,
+            awaits_iteration: false,
         };
         tab.grow_tree(|_| true);
         Some(tab)
@@ -88,7 +91,7 @@ impl CensusTab {
     fn grow_tree(&mut self, keeps: impl Fn(NodeId) -> bool) {
         let graph = self.graph();
         let labels: Vec<_> =
-            graph.order.iter().filter(|&&node| keeps(node)).map(|&node| (graph.label(node), node)).collect();
+            graph.order.iter().filter(|&&node| keeps(node)).map(|&node| (graph.qualified_label(node), node)).collect();
         let mut firsts = HashMap::new();
         let mut keyed = Vec::new();
         for (at, (label, node)) in labels.iter().enumerate() {
@@ -114,7 +117,7 @@ impl CensusTab {
 
     fn nodes_with(&self, word: &str) -> Result<Vec<NodeId>, String> {
         let reading = self.reading().ok_or("the census is still being taken")?;
-        let (all, verdicts) = (0..self.graph().nodes.len(), &reading.census.verdicts);
+        let (all, rulings) = (0..self.graph().nodes.len(), &reading.census.rulings);
         let cause = word
             .strip_prefix("cause:")
             .and_then(|rank| reading.causes.get(rank.parse::<usize>().ok()?.checked_sub(1)?));
@@ -125,7 +128,7 @@ impl CensusTab {
             _ if self.filter_words().iter().any(|known| known.eq_ignore_ascii_case(word)) => {
                 let is_it = |name: &str| name.eq_ignore_ascii_case(word);
                 Ok(all
-                    .filter(|&node| is_it(verdicts[node].status.name()) || is_it(&self.graph().proto(node).full_op()))
+                    .filter(|&node| is_it(rulings[node].status.name()) || is_it(&self.graph().proto(node).full_op()))
                     .collect())
             }
             _ => Err(format!("`{word}` is no status, and no op of this graph; Tab completes")),
@@ -169,7 +172,7 @@ impl CensusTab {
             if let Some(probe) = self.probe() {
                 return self.probed_row(probe, row);
             }
-            let statuses = || self.tree.items(row).iter().map(|&node| census.verdicts[node].status);
+            let statuses = || self.tree.items(row).iter().map(|&node| census.rulings[node].status);
             let line = self.tree.row(row, mark(statuses().max().unwrap_or(Status::Constant)));
             let note = match self.tree.leaf(row) {
                 Some(node) => self.graph().nodes[node].makes().next().map(|value| census.facts[value].to_string()),
@@ -185,7 +188,7 @@ impl CensusTab {
         Choices::new(graph.order.len() + graph.values.len(), move |index| {
             if let Some(&node) = graph.order.get(index) {
                 let note = graph.proto(node).full_op().into();
-                return Some(Choice { text: graph.label(node), note, link: Link::Node(subject, node) });
+                return Some(Choice { text: graph.qualified_label(node), note, link: Link::Node(subject, node) });
             }
             let id = index - graph.order.len();
             let value = &graph.values[id];
@@ -193,9 +196,7 @@ impl CensusTab {
                 // Exporters name most values after their nodes.
                 Some(node) if value.name.starts_with(&graph.label(node)) => return None,
                 Some(node) => ("value", node),
-                None => {
-                    (if graph.initializer(id).is_some() { "initializer" } else { "input" }, *value.readers.first()?)
-                }
+                None => (if graph.storage(id).is_some() { "initializer" } else { "input" }, *value.readers.first()?),
             };
             Some(Choice::new(&value.name, kind, Link::Node(subject, node)))
         })

@@ -3,7 +3,7 @@
 use super::{CensusTab, mark};
 use crate::{
     app::{Link, Piece, Row, Tone},
-    engine::fold::{Pin, Reading, Status},
+    engine::fold::{Depth, Pin, Reading, Status},
     graph::workflow::ComponentId,
     tensor::counted,
 };
@@ -24,7 +24,7 @@ impl CensusTab {
         let Some(reading) = self.reading() else { return vec![Row::of("Counting…", Tone::Dim)] };
         let mut rows = self.probe().map(|probe| self.probe_rows(probe)).unwrap_or_default();
         rows.extend(self.count_rows(self.current));
-        let [guard_true, not_true, unregistered] = reading.census.coverage();
+        let [guard_true, not_true, unregistered] = reading.census.coverage(Depth::Any);
         let coverage =
             Row::of("coverage", Tone::Dim).right(format!("{guard_true} / {not_true} / {unregistered}"), Tone::Plain);
         rows.push(Row {
@@ -47,17 +47,17 @@ impl CensusTab {
 
     fn count_rows(&self, subject: usize) -> Vec<Row> {
         let Some(reading) = &self.readings[subject] else { return Vec::new() };
-        let (counts, verdicts) = (counts(reading), &reading.census.verdicts);
+        let (counts, rulings) = (counts(reading), &reading.census.rulings);
         let row = |status: Status| {
             let moved = |&(node, before): &(usize, Status)| {
-                isize::from(verdicts[node].status == status) - isize::from(before == status)
+                isize::from(rulings[node].status == status) - isize::from(before == status)
             };
             let change: isize = self.changes[subject].iter().map(moved).sum();
             let (count, (mark, tone)) = (counts[status as usize], mark(status));
             let row = Row::of(format!("{mark} {:<9}", status.name()), tone)
                 .then(format!("{count:>6}"), Tone::Plain)
                 .then(if change == 0 { String::new() } else { format!(" {change:+}") }, Tone::Changed)
-                .right_piece(Piece::Bar(count as f64 / verdicts.len().max(1) as f64));
+                .right_piece(Piece::Bar(count as f64 / rulings.len().max(1) as f64));
             (count > 0 || change != 0 || status == Status::Folded).then(|| row.to(filter(status.name())))
         };
         let repeated = Row::of(format!("↺ {:<9}", "repeated"), Tone::Plain)
@@ -110,7 +110,7 @@ impl CensusTab {
     fn change_rows(&self, reading: &Reading) -> Vec<Row> {
         let mut moves: Vec<_> = self.changes[self.current]
             .iter()
-            .map(|&(node, before)| (before, reading.census.verdicts[node].status))
+            .map(|&(node, before)| (before, reading.census.rulings[node].status))
             .collect();
         moves.sort_unstable();
         let row = |same: &[(Status, Status)]| {

@@ -7,7 +7,7 @@ use crate::{
     app::{App, Link, Pane, Row, Tone},
     engine::{
         jobs::Job,
-        probe::{Probe, Summary},
+        probe::{Call, Probe, Summary},
     },
     graph::operators::{NodeId, ValueId},
     tensor::{brief, counted, duration},
@@ -33,10 +33,17 @@ fn slowest(probe: &Probe) -> Vec<(NodeId, Duration)> {
 }
 
 pub fn fault_rows(probe: &Probe, node: NodeId) -> Vec<Row> {
-    let blame = probe.blame.iter().filter(|blame| blame.place == Some(node)).map(|blame| blame.text.clone());
-    let failure =
-        probe.failure.iter().filter(|(failing, _)| *failing == node).map(|(_, why)| format!("It fails: {why}"));
-    blame.chain(failure).map(|text| Row { is_heading: true, ..Row::prose(text, Tone::Bad) }).collect()
+    let blame = probe.blame.iter().filter(|blame| blame.place.as_ref().is_some_and(|place| place.node == node));
+    let failure = probe.failure.iter().filter(|failure| failure.path.node == node);
+    let texts = blame
+        .map(|blame| blame.text.clone())
+        .chain(failure.map(|failure| format!("It fails: {}", failure.finding.message)));
+    texts.map(|text| Row { is_heading: true, ..Row::prose(text, Tone::Bad) }).collect()
+}
+
+/// What probing changed, and what it could not see.
+fn warnings(probe: &Probe) -> impl Iterator<Item = String> {
+    probe.caveats.iter().cloned().chain(probe.unchecked.iter().map(|unchecked| format!("unchecked: {unchecked}")))
 }
 
 impl CensusTab {
@@ -47,10 +54,15 @@ impl CensusTab {
     pub(super) fn probed_row(&self, probe: &Probe, row: usize) -> Row {
         let nodes = self.tree.items(row);
         let summaries = || nodes.iter().flat_map(|&node| made(probe, node));
-        let mark = match () {
-            () if summaries().any(|summary| summary.fault().is_some()) => ('✗', Tone::Bad),
-            () if summaries().next().is_none() => ('?', Tone::Dim),
-            () => (' ', Tone::Plain),
+        if !nodes.iter().any(|&node| probe.has_run(node)) {
+            return self.tree.row(row, ('-', Tone::Dim)).right("did not run", Tone::Dim);
+        }
+        let mark = if summaries().any(|summary| summary.fault().is_some()) {
+            ('✗', Tone::Bad)
+        } else if summaries().next().is_none() {
+            ('?', Tone::Dim)
+        } else {
+            (' ', Tone::Plain)
         };
         let time = nodes.iter().filter_map(|&node| probe.times[node]).reduce(|sum, time| sum + time);
         let line = self.tree.row(row, mark).right(absmax(probe, nodes).map(brief).unwrap_or_default(), mark.1);
@@ -62,13 +74,18 @@ impl CensusTab {
         let named = |node: NodeId, figure: String| {
             Row::of(graph.label(node), Tone::Plain).right(figure, Tone::Plain).to(self.link(node))
         };
-        let faults = probe.blame.iter().filter_map(|blame| blame.place).map(|node| (node, "First bad value"));
-        for (node, title) in faults.chain(probe.failure.iter().map(|&(node, _)| (node, "Fails at"))) {
+        let faults =
+            probe.blame.iter().filter_map(|blame| blame.place.as_ref()).map(|place| (place.node, "First bad value"));
+        for (node, title) in faults.chain(probe.failure.iter().map(|failure| (failure.path.node, "Fails at"))) {
             rows.extend([Row::heading(title), named(node, String::new())]);
         }
-        rows.extend(probe.caveats.iter().map(|caveat| Row::prose(caveat, Tone::Warning)));
-        let mut largest: Vec<_> =
-            graph.order.iter().filter_map(|&node| Some((node, absmax(probe, &[node])?))).collect();
+        rows.extend(warnings(probe).map(|warning| Row::prose(warning, Tone::Warning)));
+        let mut largest: Vec<_> = graph
+            .order
+            .iter()
+            .filter(|&&node| !graph.nodes[node].is_holder())
+            .filter_map(|&node| Some((node, absmax(probe, &[node])?)))
+            .collect();
         largest.sort_by(|a, b| b.1.total_cmp(&a.1));
         rows.push(Row::heading("Largest magnitudes"));
         rows.extend(largest.into_iter().take(RANKED).map(|(node, size)| named(node, brief(size))));
@@ -87,23 +104,57 @@ impl App {
             .iter()
             .position(|subject| Arc::ptr_eq(&subject.graph, &graph))
             .ok_or("the graph has been read again")?;
+        // Another iteration of the same invocation leaves the cursor where it is.
+        let is_other_iteration = tab.probe().is_some() && std::mem::take(&mut tab.awaits_iteration);
         let seen = counted(probe.summaries.iter().flatten().count(), "value");
-        let (place, message) = match (&probe.blame, &probe.failure) {
-            (Some(blame), _) => (blame.place, (format!("in {}, {}", probe.call.title, blame.text), Tone::Warning)),
-            (None, failure) if is_bad || failure.is_some() => {
-                (failure.as_ref().map(|(node, _)| *node), (probe.doubt(), Tone::Warning))
-            }
-            _ => (
-                None,
-                (format!("inside {}: {seen} seen; s steps, Enter opens, o leaves", probe.call.title), Tone::Plain),
-            ),
+        let (message, tone) = match &probe.blame {
+            Some(blame) => (format!("in {}, {}", probe.call.title, blame.text), Tone::Warning),
+            None if is_bad || probe.failure.is_some() => (probe.doubt(), Tone::Warning),
+            None => (format!("inside {}: {seen} seen; s steps, Enter opens, o leaves", probe.call.title), Tone::Plain),
         };
-        probe.caveats.iter().for_each(|caveat| self.say(caveat, Tone::Warning));
-        self.say(message.0, message.1);
-        self.census_tab()?.probe = Some((subject, Arc::new(probe)));
+        let is_operator =
+            |&node: &NodeId| probe.has_run(node) && !graph.proto(node).is("Constant") && !graph.nodes[node].is_holder();
+        let first = graph.order.iter().copied().find(is_operator).or(graph.order.first().copied());
+        let place = probe.place_of_fault().map(|path| path.node).or(first);
+        let probe = Arc::new(probe);
+        tab.probe = Some((subject, probe.clone()));
+        if is_other_iteration {
+            return Ok(());
+        }
+        warnings(&probe).for_each(|warning| self.say(warning, Tone::Warning));
+        self.say(message, tone);
         self.cursors.remove(&Pane::Overview);
-        let first = graph.order.iter().copied().find(|&node| !graph.proto(node).is("Constant"));
-        self.follow(Link::Node(subject, place.or(first).ok_or("the graph has no operators")?))
+        self.follow(Link::Node(subject, place.ok_or("the graph has no operators")?))
+    }
+
+    /// Shows another iteration of the innermost loop around the selected node: `3`, `+1` or `-1`.
+    pub(in crate::app) fn show_iteration(&mut self, text: &str) -> Result<(), String> {
+        let probe = self.current_probe()?;
+        let graph = &probe.call.graph;
+        let node = self.selected_node().ok_or("select a node first")?;
+        let run = probe.runs[node].as_ref().ok_or("this node did not run")?;
+        let innermost = graph.holders(node).into_iter().rfind(|&holder| graph.iterates(holder));
+        let innermost = innermost.ok_or("this node is in no Loop or Scan")?;
+        let mut iterations = probe.call.iterations.clone();
+        iterations.extend(run.shown.iter().flat_map(|path| graph.loops_of(path)));
+        let number: i64 = text.parse().map_err(|_| format!("`{text}` is not the number of an iteration"))?;
+        let from = if text.starts_with(['+', '-']) { iterations.get(&innermost).copied().unwrap_or(0) } else { 0 };
+        let count = probe.iteration_counts.get(&innermost).copied().unwrap_or(0);
+        let wanted = from.checked_add_signed(number).filter(|&wanted| wanted < count);
+        let wanted = wanted
+            .ok_or_else(|| format!("{} has iterations 0 to {}", graph.title(innermost), count.saturating_sub(1)))?;
+        iterations.insert(innermost, wanted);
+        self.say(format!("iteration {wanted} of {}", graph.title(innermost)), Tone::Plain);
+        self.census_tab()?.awaits_iteration = true;
+        self.start(Job::Probe(Call { iterations, ..probe.call.clone() }, self.preferences.settings.clone(), false));
+        Ok(())
+    }
+
+    pub(in crate::app) fn open_stored(&mut self, value: ValueId) -> Result<(), String> {
+        let tab = self.census_tab()?;
+        let job = Job::StoredValues(tab.subjects[tab.current].graph.clone(), value);
+        self.start(job);
+        Ok(())
     }
 
     fn current_probe(&mut self) -> Result<Arc<Probe>, String> {
@@ -120,7 +171,7 @@ impl App {
         Ok(())
     }
 
-    /// In the order in which the nodes run, past the constants.
+    /// In the order in which the nodes run, past the constants and the branches that were not taken.
     pub(in crate::app) fn step_node(&mut self, by: isize) -> Result<(), String> {
         let row = self.cursor(Pane::Nodes).selected;
         let tab = self.census_tab()?;
@@ -128,8 +179,9 @@ impl App {
         let at = graph.order.iter().position(|node| Some(node) == here).unwrap_or(0);
         let onwards =
             std::iter::successors(Some(at), |at| at.checked_add_signed(by)).skip(1).map_while(|at| graph.order.get(at));
-        let next =
-            onwards.copied().find(|&node| !graph.proto(node).is("Constant")).ok_or("there is no further node")?;
+        let is_stop =
+            |&node: &NodeId| !graph.proto(node).is("Constant") && tab.probe().is_none_or(|probe| probe.has_run(node));
+        let next = onwards.copied().find(is_stop).ok_or("there is no further node")?;
         let subject = tab.current;
         let row = self.reveal_node(subject, next)?;
         self.viewer = None;
@@ -145,8 +197,12 @@ impl App {
 
     /// By a value's name, or by a node's for its first output.
     pub(in crate::app) fn probe_named(&mut self, name: &str) -> Result<(), String> {
-        let graph = self.current_probe()?.call.graph.clone();
-        let value = graph.find(name).or_else(|| graph.nodes[graph.find_node(name)?].makes().next());
+        let probe = self.current_probe()?;
+        let graph = &probe.call.graph;
+        // Both branches of an If may have the name.
+        let named = graph.values_named(name);
+        let seen = named.iter().find(|&&value| probe.summaries[value].is_some());
+        let value = seen.or(named.first()).copied().or_else(|| graph.nodes[graph.find_node(name)?].makes().next());
         match value.ok_or_else(|| format!("there is no value or node `{name}`; Tab completes"))? {
             value
                 if graph.producer(value).is_none()

@@ -119,9 +119,13 @@ impl App {
         let choices = headroom.peaks.iter().map(|peak| Choice {
             text: format!("{} {}: {}", if peak.needs_float32() { '!' } else { ' ' }, peak.component, peak.node),
             note: peak.text().into(),
-            link: Link::Command(format!("why {}:{}", peak.component, peak.node)),
+            link: Link::Command(format!("why {}:{}", peak.component, peak.qualified)),
         });
         self.choose("Largest magnitudes against 65504; ! must stay float32".into(), choices.collect());
+        let gaps = headroom.checks.unchecked.iter().map(|unchecked| format!("unchecked: {unchecked}"));
+        for warning in gaps.chain(headroom.warning().map(|warning| warning.message.clone())) {
+            self.say(warning, Tone::Warning);
+        }
     }
 
     /// The step's next invocation if it is about to run, else its latest.

@@ -1,6 +1,6 @@
 //! How a run ended, in lines, findings and JSON.
 
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
 use serde_json::{Value, json};
 
@@ -13,7 +13,7 @@ use crate::{
         probe::{Call, HALF_MAX, Headroom, Probe},
         run::Invocation,
     },
-    finding::{Finding, in_iteration},
+    finding::{Finding, Unchecked, in_iteration},
     tensor::{counted, duration},
 };
 
@@ -50,8 +50,8 @@ pub fn describe_stop(debugger: &Debugger, stop: &Stop, elapsed: Duration, outcom
         }
         (Stop::Nonfinite(firing), Some(done)) => {
             stopped["fired"] = firing.to_string().into();
-            let cause =
-                blame(debugger, done, &mut stopped).unwrap_or_else(|why| format!("its cause was not found: {why}"));
+            let cause = blame(debugger, done, &mut stopped, &mut outcome.unchecked)
+                .unwrap_or_else(|why| format!("its cause was not found: {why}"));
             let finding =
                 Finding::error("run/nonfinite", format!("in {place}, {cause}")).about(component.unwrap_or_default());
             outcome.findings.push(finding);
@@ -69,30 +69,51 @@ pub fn describe_stop(debugger: &Debugger, stop: &Stop, elapsed: Duration, outcom
     stopped
 }
 
-fn blame(debugger: &Debugger, done: &Invocation, stopped: &mut Value) -> Result<String, String> {
-    let (invoker, call) = (&debugger.invoker, Call::of(debugger.package(), done)?);
-    let probe = Probe::take(call, &invoker.settings, &Progress::with(invoker.interrupt.clone()), &invoker.announce);
-    let probe = probe?;
-    let (graph, blame) = (&probe.call.graph, probe.blame.as_ref().ok_or_else(|| probe.doubt())?);
-    stopped["node"] = blame.culprit.map(|node| graph.label(node)).into();
-    stopped["op"] = blame.culprit.map(|node| graph.proto(node).op_type()).into();
+fn blame(
+    debugger: &Debugger,
+    done: &Invocation,
+    stopped: &mut Value,
+    unchecked: &mut Vec<Unchecked>,
+) -> Result<String, String> {
+    let invoker = &debugger.invoker;
+    let call = Call::of(debugger.package(), done)?;
+    let probe = Probe::take(call, &invoker.settings, &Progress::with(invoker.interrupt.clone()), &invoker.announce)?;
+    unchecked.extend(probe.unchecked.iter().cloned());
+    let graph = &probe.call.graph;
+    let blame = probe.blame.as_ref().ok_or_else(|| probe.doubt())?;
+    if let Some(culprit) = &blame.culprit {
+        stopped["node"] = graph.label(culprit.node).into();
+        stopped["op"] = graph.proto(culprit.node).op_type().into();
+        stopped["within"] = json!(graph.within(culprit));
+    }
     stopped["value"] = (*graph.values[blame.value].name).into();
     Ok(blame.text.clone())
 }
 
-pub fn describe_headroom(headroom: &Headroom, outcome: &mut Outcome) {
-    outcome.lines.push(format!("the largest magnitudes, against float16's {HALF_MAX}:"));
-    outcome.lines.extend(
-        headroom
-            .peaks
-            .iter()
-            .take(10)
-            .map(|peak| format!("  {} {} `{}`: {}", peak.component, peak.op, peak.node, peak.text())),
-    );
+/// Writes the list too, unless nothing could be measured.
+pub fn describe_headroom(headroom: &Headroom, file: &Path, outcome: &mut Outcome) -> Result<String, Finding> {
     let peaks = headroom.peaks.iter().map(|peak| {
-        json!({"component": peak.component, "node": peak.node, "op": peak.op, "absmax": peak.made, "iteration": peak.iteration, "keep": peak.needs_float32()})
+        json!({
+            "component": peak.component,
+            "node": peak.node,
+            "within": peak.within,
+            "op": peak.op,
+            "absmax": peak.made,
+            "iteration": peak.iteration,
+            "keep": peak.needs_float32(),
+        })
     });
     outcome.fields.insert("headroom".into(), peaks.collect());
+    outcome.unchecked.extend(headroom.checks.unchecked.iter().cloned());
+    outcome.findings.extend(headroom.warning());
+    outcome
+        .lines
+        .extend((!headroom.peaks.is_empty()).then(|| format!("the largest magnitudes, against float16's {HALF_MAX}:")));
+    for peak in headroom.peaks.iter().take(10) {
+        outcome.lines.push(format!("  {} {} `{}`: {}", peak.component, peak.op, peak.node, peak.text()));
+    }
+    headroom.write(file)?;
+    Ok(format!("{}; the list is in {}", headroom.summary(), file.display()))
 }
 
 pub fn summary(outputs: &[OutputView]) -> Vec<String> {

@@ -95,13 +95,11 @@ pub fn run(path: &Path, options: &RunOptions, pins: &[Pin], symbols: &[(String, 
     });
     let recorded =
         observers.recorder.zip(stop.as_ref()).map(|(recorder, stop)| recorder.finish(&package.plan, run, stop));
-    let measured =
-        observers.headroom.zip(options.headroom.as_ref()).filter(|_| run.invocations > 0).map(|(survey, file)| {
-            let mut headroom = survey.finish();
-            headroom.gap = headroom.gap.or((!is_finished).then(|| "the run did not reach its end".into()));
-            describe_headroom(&headroom, &mut outcome);
-            headroom.write(file).map(|()| format!("{}; the list is in {}", headroom.summary(), file.display()))
-        });
+    let measured = observers
+        .headroom
+        .zip(options.headroom.as_ref())
+        .filter(|_| is_finished || run.invocations > 0)
+        .map(|(survey, file)| describe_headroom(&survey.finish(is_finished), file, &mut outcome));
     // The files of rows, events and sequences have their names only now.
     let written = match written {
         Some(Err(error)) if error.is_wrong_target() => return Err(Usage(error.to_string())),

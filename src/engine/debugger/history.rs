@@ -45,7 +45,7 @@ fn added_bytes(moment: &Moment, before: Option<&Moment>) -> usize {
     MOMENT_BYTES
         + lists
         + TENSOR_BYTES * (invocations.count() + new.len())
-        + new.iter().map(|tensor| tensor.bytes().len()).sum::<usize>()
+        + new.iter().map(|tensor| tensor.byte_len()).sum::<usize>()
 }
 
 impl History {
@@ -79,7 +79,10 @@ impl History {
     /// Takes the moment after an invocation. One that was recomputed is held against its digest, and marked.
     pub fn record(&mut self, now: &mut Moment, budget: usize) {
         let Some(done) = &now.last else { return };
-        let digest = done.outputs.iter().fold(0, |seed, tensor| xxh3_64_with_seed(tensor.bytes(), seed));
+        let mut digest = 0;
+        for tensor in &done.outputs {
+            tensor.hash_contents(&mut |bytes| digest = xxh3_64_with_seed(bytes, digest));
+        }
         let has_room = size_of_val(&self.digests[..]) < LEAST_DIGEST_BYTES.max(budget / 4);
         match (self.digests.get(done.index), now.provenance) {
             (Some(&first), Provenance::Original | Provenance::Unchecked) if first != digest => {

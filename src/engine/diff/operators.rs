@@ -13,7 +13,9 @@ use super::{
     rerun::{RerunError, open_graph, recorded_call},
 };
 use crate::{
+    engine::probe::each_node,
     format::record::{Entry, Record},
+    graph::operators::MAIN,
     tensor::{DType, Tensor},
 };
 
@@ -75,39 +77,56 @@ fn operator_gaps(
     let unspooled = |error: io::Error| RerunError::Spool(error.to_string());
     let (mut spool, mut written) =
         (Spool { file: tempfile::tempfile().map_err(unspooled)?, places: HashMap::new() }, Ok(()));
-    let swept = first.sweep(a.inputs, &a.graph.order, |node, values| {
-        let shared = a.graph.nodes[node].makes().filter(|&value| b.graph.find(&a.graph.values[value].name).is_some());
-        written = shared
-            .filter_map(|value| Some((value, values.get(&value)?)))
-            .try_for_each(|(value, tensor)| spool.put(&a.graph.values[value].name, tensor));
-        if written.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-    });
-    swept.map_err(|(_, finding)| RerunError::from(finding)).and(written.map_err(unspooled))?;
+    let swept = first.sweep(
+        a.inputs,
+        &a.graph.main().order,
+        &mut each_node(|path, values| {
+            let node = path.node;
+            if a.graph.nodes[node].body != MAIN {
+                return ControlFlow::Continue(());
+            }
+            let shared =
+                a.graph.nodes[node].makes().filter(|&value| b.graph.find(&a.graph.values[value].name).is_some());
+            written = shared
+                .filter_map(|value| Some((value, values.get(&value)?)))
+                .try_for_each(|(value, tensor)| spool.put(&a.graph.values[value].name, tensor));
+            if written.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        }),
+    );
+    swept.map_err(|failure| RerunError::from(failure.finding)).and(written.map_err(unspooled))?;
     drop(first);
     let (graph, mut errors, mut gaps) = (&b.graph, vec![0f64; b.graph.values.len()], Vec::new());
-    let swept = second.sweep(b.inputs, &graph.order, |node, values| {
-        let inherited = graph.nodes[node].reads().map(|value| errors[value]).fold(0.0, f64::max);
-        for value in graph.nodes[node].makes() {
-            let name = &graph.values[value].name;
-            let pair = spool
-                .take(name)
-                .zip(values.get(&value))
-                .filter(|(ours, theirs)| ours.dtype().is_float() == theirs.dtype().is_float());
-            let measure = pair.map(|(ours, theirs)| Measure::of(&ours, theirs, tolerance));
-            errors[value] = match &measure {
-                Some(Measure::Equal) => 0.0,
-                Some(Measure::Measured(measured)) => measured.distance.relative(),
-                _ => inherited,
-            };
-            let gap = |measure| OperatorGap {
-                site: Site::of(graph, node),
-                value: name.to_string(),
-                measure,
-                added: errors[value] - inherited,
-            };
-            gaps.extend(measure.filter(|measure| !matches!(measure, Measure::Equal)).map(gap));
-        }
-        ControlFlow::Continue(())
-    });
-    swept.map(|()| gaps).map_err(|(_, finding)| RerunError::from(finding))
+    let swept = second.sweep(
+        b.inputs,
+        &graph.main().order,
+        &mut each_node(|path, values| {
+            let node = path.node;
+            if graph.nodes[node].body != MAIN {
+                return ControlFlow::Continue(());
+            }
+            let inherited = graph.nodes[node].reads().map(|value| errors[value]).fold(0.0, f64::max);
+            for value in graph.nodes[node].makes() {
+                let name = &graph.values[value].name;
+                let pair = spool
+                    .take(name)
+                    .zip(values.get(&value))
+                    .filter(|(ours, theirs)| ours.dtype().is_float() == theirs.dtype().is_float());
+                let measure = pair.map(|(ours, theirs)| Measure::of(&ours, theirs, tolerance));
+                errors[value] = match &measure {
+                    Some(Measure::Equal) => 0.0,
+                    Some(Measure::Measured(measured)) => measured.distance.relative(),
+                    _ => inherited,
+                };
+                let gap = |measure| OperatorGap {
+                    site: Site::of(graph, node),
+                    value: name.to_string(),
+                    measure,
+                    added: errors[value] - inherited,
+                };
+                gaps.extend(measure.filter(|measure| !matches!(measure, Measure::Equal)).map(gap));
+            }
+            ControlFlow::Continue(())
+        }),
+    );
+    swept.map(|()| gaps).map_err(|failure| RerunError::from(failure.finding))
 }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::{
-    Coverage, Status, Verdict,
+    Coverage, Ruling, Status,
     fact::{Blocker, Content, Dependence, Fact, Inferred, Lack, Part, Shape, complete, invalid, require},
     op::{MAX_PARTS, Op, Out},
     partial,
@@ -70,7 +70,7 @@ impl Layout {
     }
 }
 
-pub fn judge(op: &Op, entry: Result<&Entry, String>, budget: &mut Budget) -> (Verdict, Vec<Fact>) {
+pub fn judge(op: &Op, entry: Result<&Entry, String>, budget: &mut Budget) -> (Ruling, Vec<Fact>) {
     let shapes = match &entry {
         Ok(entry) if is_within_bounds(op) => (entry.shapes)(op).and_then(|shapes| checked(op, shapes)),
         _ => op.beyond_the_rule(),
@@ -87,7 +87,7 @@ pub fn judge(op: &Op, entry: Result<&Entry, String>, budget: &mut Budget) -> (Ve
     let registered = entry.and_then(|entry| Ok((entry, entry.kernel.as_ref().ok_or_else(no_kernel)?)));
     let layout =
         registered.clone().map(|(entry, kernel)| shapes.clone().and_then(|_| guard(op, entry, kernel, &facts)));
-    let mut verdict = Verdict {
+    let mut ruling = Ruling {
         status: Status::Folded,
         blocker: None,
         via: None,
@@ -104,15 +104,15 @@ pub fn judge(op: &Op, entry: Result<&Entry, String>, budget: &mut Budget) -> (Ve
     let held = match (held, registered, layout) {
         (Some(held), Some((_, kernel)), _) => follow_parts(op, kernel, held, &mut facts),
         (Some(held), ..) => Some(held),
-        _ if verdict.fault.is_some() => own(Blocker::Refused(op.id)),
+        _ if ruling.fault.is_some() => own(Blocker::Refused(op.id)),
         (None, Some((entry, kernel)), Ok(Ok(layout))) => match fold(op, entry, kernel, &layout, budget) {
-            Ok(Ok(folded)) => return (verdict, folded),
+            Ok(Ok(folded)) => return (ruling, folded),
             Ok(Err(why)) => {
-                verdict.fault = Some(why);
+                ruling.fault = Some(why);
                 own(Blocker::Refused(op.id))
             }
             Err(lack) => {
-                verdict.coverage = Coverage::GuardNotTrue(lack.clone());
+                ruling.coverage = Coverage::GuardNotTrue(lack.clone());
                 own(blocker_of(op, &lack))
             }
         },
@@ -120,8 +120,8 @@ pub fn judge(op: &Op, entry: Result<&Entry, String>, budget: &mut Budget) -> (Ve
         _ => own(Blocker::Unregistered(op.id)),
     };
     if let Some(Hold { dependence, blocker, via, distance }) = held {
-        (verdict.blocker, verdict.via) = (Some(blocker), via);
-        verdict.status = match dependence {
+        (ruling.blocker, ruling.via) = (Some(blocker), via);
+        ruling.status = match dependence {
             Dependence::Runtime => Status::Runtime,
             Dependence::Symbolic => Status::Symbolic,
             Dependence::Invariant if blocker == Blocker::Refused(op.id) => Status::Refused,
@@ -131,7 +131,7 @@ pub fn judge(op: &Op, entry: Result<&Entry, String>, budget: &mut Budget) -> (Ve
             .iter_mut()
             .for_each(|fact| (fact.dependence, fact.blocker, fact.distance) = (dependence, Some(blocker), distance));
     }
-    (verdict, facts)
+    (ruling, facts)
 }
 
 fn blocker_of(op: &Op, lack: &Lack) -> Blocker {
@@ -238,6 +238,9 @@ fn fold(
         if is_computed && (entry.precision == Precision::Steps || !out.dtype.is_float()) {
             require_steady(op, kernel, &out, &tensor)?;
         }
+        if is_computed && !op.node().is("Cast") && !op.node().is("CastLike") {
+            require_half_range(op, kernel, &out, &tensor)?;
+        }
         let is_inexact = out.dtype.is_float() && is_inexact(op, entry.precision, is_computed, &tensor);
         facts.push(Fact { is_inexact, ..Fact::of(tensor) });
     }
@@ -266,6 +269,30 @@ fn is_inexact(op: &Op, precision: Precision, is_computed: bool, result: &Tensor)
         // ONNX Runtime's CPU provider keeps a chain of half-precision results in single precision.
         _ => (precision == Precision::ExactIfWhole || (is_computed && result.dtype().size() == 2)) && !is_whole(),
     }
+}
+
+/// ONNX Runtime's CPU provider keeps a chain of half-precision results in single precision. A result that overflows or
+/// vanishes in half precision may so come back into range, and must not be stored rounded.
+fn require_half_range(op: &Op, kernel: &Kernel, out: &Out, result: &Tensor) -> Inferred<()> {
+    let smallest_normal = match out.dtype {
+        DType::F16 => f64::from(half::f16::MIN_POSITIVE),
+        DType::BF16 => f64::from(half::bf16::MIN_POSITIVE),
+        _ => return Ok(()),
+    };
+    let is_at_the_edge = |x: f64| x.is_infinite() || x.abs() < smallest_normal;
+    if !result.scalars().any(|x| is_at_the_edge(x.to_f64())) {
+        return Ok(());
+    }
+    let widened = |operand: usize| {
+        op.value(operand).ok().filter(|tensor| tensor.dtype() == out.dtype).map(|tensor| tensor.cast(DType::F32))
+    };
+    let stand_ins: Vec<_> = (0..op.arity()).map(widened).collect();
+    let wide = compute(&Op { stand_ins: &stand_ins, ..*op }, kernel, &Out { dtype: DType::F32, ..*out })?;
+    let is_kept =
+        |(narrow, wide): (Scalar, Scalar)| !is_at_the_edge(narrow.to_f64()) || narrow.to_f64() == wide.to_f64();
+    require(result.scalars().zip(wide.scalars()).all(is_kept), || {
+        format!("its result leaves the range of {}, and ONNX Runtime may carry it on in float32", out.dtype)
+    })
 }
 
 /// A `Floor`, a cast to an integer or a comparison must not hang on bits in which implementations differ.

@@ -23,7 +23,7 @@ pub use pins::{Pin, Pins};
 pub use subjects::Reading;
 pub use verify::{Verification, verify};
 pub use why::Cause;
-pub use write::write;
+pub use write::{check_writable, write};
 
 use crate::{
     finding::Finding,
@@ -57,8 +57,9 @@ enum Coverage {
     Unregistered(String),
 }
 
+/// What the census says of one node.
 #[derive(Clone)]
-pub struct Verdict {
+pub struct Ruling {
     pub status: Status,
     pub blocker: Option<Blocker>,
     /// Why the node cannot run on the operands that it has.
@@ -68,12 +69,20 @@ pub struct Verdict {
     coverage: Coverage,
 }
 
+/// Which nodes a count is of.
+#[derive(Clone, Copy)]
+pub enum Depth {
+    Main,
+    /// Those inside subgraphs and calls too.
+    Any,
+}
+
 /// The facts hold for this graph under these pins, and for nothing else.
 pub struct Census {
     pub graph: Arc<Operators>,
     pub pins: Pins,
     pub facts: Vec<Fact>,
-    pub verdicts: Vec<Verdict>,
+    pub rulings: Vec<Ruling>,
     free: pins::FreeDims,
     budget: usize,
 }
@@ -81,26 +90,34 @@ pub struct Census {
 impl Census {
     pub fn take(graph: Arc<Operators>, pins: Pins, budget: usize) -> Result<Self, Finding> {
         let (inputs, free) = pins.apply(&graph)?;
-        let (facts, verdicts) = pass::run(&graph, inputs, budget);
-        Ok(Self { graph, pins, facts, verdicts, free, budget })
+        let (facts, rulings) = pass::run(&graph, inputs, budget);
+        Ok(Self { graph, pins, facts, rulings, free, budget })
     }
 
-    pub fn count(&self, status: Status) -> usize {
-        self.verdicts.iter().filter(|verdict| verdict.status == status).count()
+    /// By node, since the nodes of the main graph come first.
+    pub fn rulings_at(&self, depth: Depth) -> &[Ruling] {
+        match depth {
+            Depth::Main => &self.rulings[self.graph.main().nodes.clone()],
+            Depth::Any => &self.rulings,
+        }
+    }
+
+    fn count(&self, status: Status, depth: Depth) -> usize {
+        self.rulings_at(depth).iter().filter(|ruling| ruling.status == status).count()
     }
 
     /// `3 constant, 41 folded, 118 runtime`
     pub fn summary(&self) -> String {
-        let counts = Status::ALL.into_iter().map(|status| (self.count(status), status));
+        let counts = Status::ALL.into_iter().map(|status| (self.count(status, Depth::Any), status));
         let shown = counts.filter(|&(count, status)| count > 0 || status == Status::Folded);
         shown.map(|(count, status)| format!("{count} {}", status.name())).collect::<Vec<_>>().join(", ")
     }
 
     /// Guard true, guard not true, unregistered.
-    pub fn coverage(&self) -> [usize; 3] {
+    pub fn coverage(&self, depth: Depth) -> [usize; 3] {
         let mut triple = [0; 3];
-        for verdict in &self.verdicts {
-            triple[match verdict.coverage {
+        for ruling in self.rulings_at(depth) {
+            triple[match ruling.coverage {
                 Coverage::GuardTrue => 0,
                 Coverage::GuardNotTrue(_) => 1,
                 Coverage::Unregistered(_) => 2,
@@ -112,8 +129,8 @@ impl Census {
     /// Each op with its count of nodes by status, the commonest first.
     pub fn by_op(&self) -> Vec<(String, [usize; 6])> {
         let mut table = std::collections::BTreeMap::<_, [usize; 6]>::new();
-        for (node, verdict) in self.verdicts.iter().enumerate() {
-            table.entry(self.graph.proto(node).full_op()).or_default()[verdict.status as usize] += 1;
+        for (node, ruling) in self.rulings.iter().enumerate() {
+            table.entry(self.graph.proto(node).full_op()).or_default()[ruling.status as usize] += 1;
         }
         let mut table = Vec::from_iter(table);
         table.sort_by_key(|(_, counts)| std::cmp::Reverse(counts.iter().sum::<usize>()));
@@ -132,23 +149,26 @@ impl Census {
         format!("{}{shape}", fact.dtype.map_or("?", |dtype| dtype.short_name()))
     }
 
-    /// The nodes that cannot run, each with the reason.
+    /// The nodes that cannot run, each with the reason. Those in a subgraph are left out, since it may never run.
     pub fn faulty(&self) -> impl Iterator<Item = (NodeId, &str)> {
-        self.graph.order.iter().filter_map(|&node| Some((node, self.verdicts[node].fault.as_deref()?)))
+        let graph = &self.graph;
+        let always_runs =
+            |&(node, _): &(NodeId, &str)| graph.holders(node).iter().all(|&holder| graph.nodes[holder].is_call);
+        graph.order.iter().filter_map(|&node| Some((node, self.rulings[node].fault.as_deref()?))).filter(always_runs)
     }
 
     /// Warnings: nodes that cannot run, and weights that were needed but could not be read.
     pub fn findings(&self) -> Vec<Finding> {
         let fault = |(node, why): (NodeId, &str)| {
             let title = self.graph.title(node);
-            let finding = match self.verdicts[node].status {
+            let finding = match self.rulings[node].status {
                 Status::Refused => Finding::warning("census/refused", format!("{title} is refused: {why}")),
                 _ if self.pins.is_empty() => Finding::warning("census/shape", format!("{title} cannot run: {why}")),
                 _ => Finding::warning("census/shape", format!("{title} cannot run with these pins: {why}")),
             };
             finding.about(self.graph.label(node))
         };
-        let unreadable = self.verdicts.iter().filter_map(|verdict| verdict.blocker);
+        let unreadable = self.rulings.iter().filter_map(|ruling| ruling.blocker);
         let unreadable = unreadable.filter(|blocker| matches!(blocker, Blocker::Unreadable(_))).min();
         let unreadable = unreadable.map(|blocker| Finding::warning("census/unreadable", self.explain(blocker)));
         self.faulty().map(fault).chain(unreadable).collect()

@@ -1,6 +1,6 @@
 //! One node as a shape rule, a guard or a kernel sees it.
 
-use std::{borrow::Cow, cell::OnceCell};
+use std::borrow::Cow;
 
 use super::fact::{Blocker, Content, Dependence, Dim, Fact, Inferred, Lack, Open, Part, complete, invalid, require};
 use crate::{
@@ -22,8 +22,6 @@ pub struct Op<'a> {
     pub opset: i64,
     /// By operand: a tensor that stands in for its value.
     pub stand_ins: &'a [Option<Tensor>],
-    /// What was learnt of its subgraphs, which the shape rule and the type rule both need.
-    pub branches: &'a OnceCell<Vec<Option<Vec<Fact>>>>,
 }
 
 /// The output that a kernel is to make.

@@ -1,56 +1,134 @@
 //! The one pass over a graph, in which shape facts and folding feed each other.
 
-use std::{cell::OnceCell, collections::HashSet, sync::Arc};
-
 use super::{
-    Coverage, Status, Verdict,
-    fact::{Blocker, Content, Dim, Fact, Open, Part, known_shape},
+    Coverage, Ruling, Status,
+    fact::{Blocker, Content, Dependence, Dim, Fact, Open, Part, known_shape},
     judge::{Budget, judge},
     op::Op,
     registry,
 };
 use crate::{
-    format::onnx::{
-        Model, plain_domain,
-        proto::{GraphProto, ModelProto, TensorProto, ValueInfoProto},
-    },
-    graph::operators::{NodeId, Operators, Source, ValueId},
+    format::onnx::proto::TensorProto,
+    graph::operators::{BodyId, MAIN, NodeId, Operators, Source, ValueId},
     tensor::{DType, Tensor},
 };
 
-pub fn run(graph: &Operators, inputs: Vec<(ValueId, Fact)>, budget: usize) -> (Vec<Fact>, Vec<Verdict>) {
-    let mut facts: Vec<_> = (0..graph.values.len()).map(|value| stored_fact(graph, value)).collect();
-    let given = inputs.iter().flat_map(|(_, fact)| fact.shape.iter().flatten());
-    let mut identities =
-        given.filter_map(|dim| if let Dim::Open(open) = dim { Some(open.identity) } else { None }).max().unwrap_or(0);
-    inputs.into_iter().for_each(|(value, fact)| facts[value] = fact);
+/// A sparse `Constant` is written out in full up to this size.
+const MAX_SPARSE_CONSTANT_BYTES: usize = 64 << 10;
 
+struct Pass<'a> {
+    graph: &'a Operators,
+    facts: Vec<Fact>,
+    rulings: Vec<Ruling>,
+    /// The last identity that was given to an open number.
+    identities: u32,
+    main_budget: Budget,
+    /// Apart, so that what is inside a holder never keeps a node of the main graph from folding.
+    inner_budget: Budget,
+}
+
+pub fn run(graph: &Operators, inputs: Vec<(ValueId, Fact)>, budget: usize) -> (Vec<Fact>, Vec<Ruling>) {
+    let given = inputs.iter().flat_map(|(_, fact)| fact.shape.iter().flatten());
+    let identities = given.filter_map(|dim| if let Dim::Open(open) = dim { Some(open.identity) } else { None }).max();
     let constant =
-        Verdict { status: Status::Constant, blocker: None, fault: None, via: None, coverage: Coverage::GuardTrue };
-    let (mut verdicts, mut budget) = (vec![constant; graph.nodes.len()], Budget::new(budget));
-    let functions = &graph.model.header.functions;
-    let functions: HashSet<_> =
-        functions.iter().map(|function| (plain_domain(function.domain()), function.name())).collect();
-    for &id in &graph.order {
-        let node = graph.proto(id);
-        if node.is("Constant") {
-            graph.nodes[id].makes().for_each(|value| facts[value] = constant_fact(graph, id, value));
-            continue;
-        }
-        let opset = graph.model.opset(node.domain());
-        let entry = match functions.contains(&(plain_domain(node.domain()), node.op_type())) {
-            true => Err("it calls a function of the model, which the census does not look into".into()),
-            false => registry::find(node, opset),
-        };
-        let op = Op { graph, facts: &facts, id, opset: opset.unwrap_or(0), stand_ins: &[], branches: &OnceCell::new() };
-        let (verdict, made) = judge(&op, entry, &mut budget);
-        verdicts[id] = verdict;
-        for (value, mut fact) in graph.nodes[id].outputs.iter().zip(made) {
-            name_open_numbers(&mut fact, &mut identities);
-            value.iter().for_each(|&value| std::mem::swap(&mut facts[value], &mut fact));
+        Ruling { status: Status::Constant, blocker: None, fault: None, via: None, coverage: Coverage::GuardTrue };
+    let mut pass = Pass {
+        graph,
+        facts: (0..graph.values.len()).map(|value| stored_fact(graph, value)).collect(),
+        rulings: vec![constant; graph.nodes.len()],
+        identities: identities.unwrap_or(0),
+        main_budget: Budget::new(budget),
+        inner_budget: Budget::new(budget),
+    };
+    inputs.into_iter().for_each(|(value, fact)| pass.facts[value] = fact);
+    pass.visit_body(MAIN);
+    (pass.facts, pass.rulings)
+}
+
+impl Pass<'_> {
+    fn visit_body(&mut self, body: BodyId) {
+        let graph = self.graph;
+        for &node in &graph.bodies[body].order {
+            for &inner in &graph.nodes[node].bodies {
+                self.bind_inputs(node, inner);
+                self.visit_body(inner);
+            }
+            self.visit_node(node);
         }
     }
-    (facts, verdicts)
+
+    fn visit_node(&mut self, id: NodeId) {
+        let graph = self.graph;
+        let (operator, proto) = (&graph.nodes[id], graph.proto(id));
+        if proto.is("Constant") {
+            operator.makes().for_each(|value| self.facts[value] = constant_fact(graph, id, value));
+            return;
+        }
+        let opset = graph.opset(id);
+        let entry = if operator.is_call {
+            Err("it calls a function of the model, whose nodes are judged one by one".into())
+        } else {
+            registry::find(proto, opset)
+        };
+        let op = Op { graph, facts: &self.facts, id, opset: opset.unwrap_or(0), stand_ins: &[] };
+        let budget = if operator.body == MAIN { &mut self.main_budget } else { &mut self.inner_budget };
+        let (ruling, made) = judge(&op, entry, budget);
+        self.rulings[id] = ruling;
+        for (slot, (value, mut fact)) in operator.outputs.iter().zip(made).enumerate() {
+            self.take_type_from_body(id, slot, &mut fact);
+            name_open_numbers(&mut fact, &mut self.identities);
+            if let Some(value) = *value {
+                self.facts[value] = fact;
+            }
+        }
+    }
+
+    /// A function's parameters are its call's operands. The inputs of a subgraph change as it runs.
+    fn bind_inputs(&mut self, holder: NodeId, body: BodyId) {
+        let graph = self.graph;
+        let operator = &graph.nodes[holder];
+        for (position, input) in graph.bodies[body].inputs.iter().enumerate() {
+            let Some(input) = input.filter(|&input| matches!(graph.values[input].source, Source::Input { .. })) else {
+                continue;
+            };
+            self.facts[input] = match operator.input(position) {
+                Some(operand) if operator.is_call => self.argument_fact(operand),
+                operand => {
+                    let carried =
+                        operand.filter(|_| graph.iterates(holder)).and_then(|operand| self.facts[operand].dtype);
+                    let fact = Fact::new(graph.signature(input).dtype.or(carried), Err(Blocker::DataShape(holder)));
+                    Fact { dependence: Dependence::Runtime, blocker: Some(Blocker::Input(input)), ..fact }
+                }
+            };
+        }
+    }
+
+    fn argument_fact(&self, operand: ValueId) -> Fact {
+        let fact = &self.facts[operand];
+        if !matches!(fact.content, Content::Stored) {
+            return fact.clone();
+        }
+        match self.graph.stored(operand) {
+            Ok(tensor) => Fact::of(tensor.clone()),
+            Err(_) => Fact { content: Content::Unknown, blocker: Some(Blocker::Unreadable(operand)), ..fact.clone() },
+        }
+    }
+
+    /// A call gives the dtype and shape that its body does. Of a loop's outputs, only the dtype is known.
+    fn take_type_from_body(&self, holder: NodeId, slot: usize, fact: &mut Fact) {
+        let graph = self.graph;
+        let operator = &graph.nodes[holder];
+        let Some(&body) = operator.bodies.first().filter(|_| operator.is_call || graph.iterates(holder)) else {
+            return;
+        };
+        // The first output of a Loop's body is its condition.
+        let position = slot + usize::from(graph.proto(holder).is("Loop"));
+        let Some(&Some(result)) = graph.bodies[body].outputs.get(position) else { return };
+        fact.dtype = self.facts[result].dtype;
+        if operator.is_call && self.facts[result].shape.is_ok() {
+            fact.shape.clone_from(&self.facts[result].shape);
+        }
+    }
 }
 
 /// From here on, copies of an open number can be told to be equal.
@@ -81,14 +159,12 @@ fn declared_fact(dtype: Option<DType>, extents: &[i64]) -> Fact {
 }
 
 fn stored_fact(graph: &Operators, value: ValueId) -> Fact {
-    let proto = &graph.model.graph;
-    let fact = match graph.values[value].source {
-        Source::Initializer(at) => declared_fact(proto.initializer[at].dtype(), &proto.initializer[at].dims),
-        Source::SparseInitializer(at) => {
-            let sparse = &proto.sparse_initializer[at];
+    let fact = match (graph.values[value].source, graph.initializer(value), graph.sparse_initializer(value)) {
+        (Source::Initializer(_), Some(dense), _) => declared_fact(dense.dtype(), &dense.dims),
+        (Source::Initializer(_), _, Some(sparse)) => {
             declared_fact(sparse.values.as_ref().and_then(TensorProto::dtype), &sparse.dims)
         }
-        Source::Input { .. } | Source::Node(_) => return Fact::new(None, Err(Blocker::Unreadable(value))),
+        _ => return Fact::new(None, Err(Blocker::Unreadable(value))),
     };
     Fact { content: Content::Stored, ..fact }
 }
@@ -109,37 +185,10 @@ fn constant_fact(graph: &Operators, node: NodeId, value: ValueId) -> Fact {
             .model
             .values(tensor)
             .map_or_else(|_| unreadable(declared_fact(tensor.dtype(), &tensor.dims)), Fact::of),
-        (.., Some(sparse)) => graph.model.densified(sparse).map_or_else(
+        (.., Some(sparse)) => graph.model.densified(sparse, MAX_SPARSE_CONSTANT_BYTES).map_or_else(
             || unreadable(declared_fact(sparse.values.as_ref().and_then(TensorProto::dtype), &sparse.dims)),
             Fact::of,
         ),
         _ => unreadable(Fact::new(None, Err(Blocker::Unreadable(value)))),
     }
-}
-
-/// The facts of the outputs of a subgraph that has no inputs of its own. Their blockers mean nothing outside it.
-pub fn facts_of_branch(op: &Op, body: &GraphProto) -> Option<Vec<Fact>> {
-    let (outer, captures) = (op.graph, &op.graph.nodes[op.id].captures);
-    let is_shadowed = |name: &str| {
-        body.initializer.iter().any(|own| own.name() == name)
-            || body.node.iter().flat_map(|node| &node.output).any(|own| own == name)
-    };
-    let captures: Vec<_> = captures.iter().copied().filter(|&value| !is_shadowed(&outer.values[value].name)).collect();
-    let named =
-        |&value: &ValueId| ValueInfoProto { name: Some(outer.values[value].name.to_string()), ..Default::default() };
-    let graph = GraphProto { input: captures.iter().map(named).collect(), ..body.clone() };
-    let ModelProto { opset_import, functions, .. } = &outer.model.header;
-    let header = ModelProto { opset_import: opset_import.clone(), functions: functions.clone(), ..Default::default() };
-    let inner =
-        Operators::new(Arc::new(Model { path: outer.model.path.clone(), header, graph, encoded: None })).ok()?;
-    let passed_in = |&value: &ValueId| match &op.facts[value] {
-        fact @ Fact { content: Content::Stored, .. } => {
-            outer.stored(value).cloned().map_or_else(|_| fact.clone(), Fact::of)
-        }
-        // The inner pass numbers its own open numbers, and could give these identities out again.
-        fact @ Fact { content: Content::Parts(_), .. } => Fact { content: Content::Unknown, ..fact.clone() },
-        fact => fact.clone(),
-    };
-    let (facts, _) = run(&inner, captures.iter().map(passed_in).enumerate().collect(), 0);
-    Some(inner.outputs.iter().map(|&output| facts[output].clone()).collect())
 }

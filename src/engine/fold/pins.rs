@@ -9,8 +9,8 @@ use std::{
 use super::fact::{Blocker, Dependence, Dim, Fact, Open};
 use crate::{
     finding::Finding,
-    format::onnx::{GraphDim, Signature},
-    graph::operators::{Operators, Source, ValueId},
+    format::onnx::GraphDim,
+    graph::operators::{Operators, ValueId},
     tensor::dims,
 };
 
@@ -86,13 +86,6 @@ impl FreeDims {
 }
 
 impl Operators {
-    pub fn signature(&self, input: ValueId) -> Signature {
-        match self.values[input].source {
-            Source::Input { index, .. } => self.model.graph.input[index].signature(),
-            _ => Signature::default(),
-        }
-    }
-
     pub fn input_names(&self) -> Vec<&str> {
         self.inputs().map(|(input, _)| &*self.values[input].name).collect()
     }

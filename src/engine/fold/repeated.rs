@@ -83,12 +83,12 @@ impl Census {
         let mut changes = vec![false; graph.values.len()];
         graph.inputs().for_each(|(input, _)| changes[input] = !steady_ports.contains(&*graph.values[input].name));
         let mut repeated = Vec::new();
-        for &node in &graph.order {
-            let verdict = &self.verdicts[node];
-            let is_changing = verdict.blocker == Some(Blocker::Random(node))
-                || (verdict.blocker.is_some() && graph.nodes[node].reads().any(|value| changes[value]));
+        for &node in &graph.main().order {
+            let ruling = &self.rulings[node];
+            let is_changing = ruling.blocker == Some(Blocker::Random(node))
+                || (ruling.blocker.is_some() && graph.nodes[node].reads().any(|value| changes[value]));
             graph.nodes[node].makes().for_each(|value| changes[value] = is_changing);
-            repeated.extend((!is_changing && verdict.status == Status::Runtime).then_some(node));
+            repeated.extend((!is_changing && ruling.status == Status::Runtime).then_some(node));
         }
         repeated
     }

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{Advice, Cause, Census, Pin, Pins, repeated};
+use super::{Advice, Cause, Census, Depth, Pin, Pins, repeated};
 use crate::{
     finding::{Finding, did_you_mean, listed},
     graph::{
@@ -44,7 +44,8 @@ impl Reading {
     pub fn take(subject: &Subject, budget: usize) -> Result<Self, Finding> {
         let census = Census::take(subject.graph.clone(), subject.pins(), budget)?;
         let repeated = subject.steady_ports.iter().flat_map(|ports| census.repeated(ports)).collect();
-        let (advice, causes, by_op, findings) = (census.advice(), census.causes(), census.by_op(), census.findings());
+        let (advice, causes, by_op, findings) =
+            (census.advice(), census.causes(Depth::Any), census.by_op(), census.findings());
         Ok(Self { census, advice, causes, by_op, repeated, findings })
     }
 }

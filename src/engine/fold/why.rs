@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use super::{
-    Blocker, Census, Coverage, Status,
+    Blocker, Census, Coverage, Depth, Status,
     fact::{Content, Lack, Part},
 };
 use crate::{
@@ -46,8 +46,8 @@ impl Census {
     /// From the node to its first blocker.
     pub fn why(&self, start: NodeId) -> Vec<Reason> {
         let said = |node, text| Reason { node: Some(node), text };
-        let Some(blocker) = self.verdicts[start].blocker else {
-            let how = match self.verdicts[start].status {
+        let Some(blocker) = self.rulings[start].blocker else {
+            let how = match self.rulings[start].status {
                 Status::Constant => "holds its value itself",
                 _ if self.graph.nodes[start].reads().all(|value| self.facts[value].blocker.is_none()) => {
                     "reads only known values"
@@ -56,12 +56,12 @@ impl Census {
             };
             return vec![said(start, format!("{} {how}", self.graph.title(start)))];
         };
-        let above = |&node: &NodeId| self.graph.producer(self.verdicts[node].via?);
+        let above = |&node: &NodeId| self.graph.producer(self.rulings[node].via?);
         let chain: Vec<_> = std::iter::successors(Some(start), above).collect();
         let mut reasons = Vec::new();
         for (at, &node) in chain.iter().enumerate() {
             let title = self.graph.title(node);
-            match (self.verdicts[node].via, self.graph.nodes[node].reads().next()) {
+            match (self.rulings[node].via, self.graph.nodes[node].reads().next()) {
                 _ if chain.len() > 2 * CHAIN_ENDS + 1 && (CHAIN_ENDS..chain.len() - CHAIN_ENDS).contains(&at) => {
                     let text = || format!("… and so on through {} nodes …", chain.len() - 2 * CHAIN_ENDS);
                     reasons.extend((at == CHAIN_ENDS).then(|| said(node, text())));
@@ -75,7 +75,7 @@ impl Census {
                     reasons.push(said(node, format!("{title} reads {} from the next", self.fact_text(value))))
                 }
                 (Some(value), _) => reasons.push(said(node, format!("{title} reads {}", self.operand_text(value)))),
-                (None, Some(value)) if self.verdicts[node].status == Status::Symbolic => {
+                (None, Some(value)) if self.rulings[node].status == Status::Symbolic => {
                     reasons.push(said(node, format!("{title} needs the shape of {}", self.operand_text(value))))
                 }
                 _ => {}
@@ -116,7 +116,7 @@ impl Census {
 
     /// What the registry says of the node.
     pub fn guard_text(&self, node: NodeId) -> String {
-        match &self.verdicts[node].coverage {
+        match &self.rulings[node].coverage {
             Coverage::GuardTrue => "its guard is true".into(),
             Coverage::GuardNotTrue(Lack::Invalid(why)) => format!("its guard is false: {why}"),
             Coverage::GuardNotTrue(Lack::Unknown(blocker)) => format!("its guard is unknown: {}", self.label(*blocker)),
@@ -132,7 +132,10 @@ impl Census {
     pub(super) fn explain(&self, blocker: Blocker) -> String {
         let (graph, title) = (&self.graph, blocker.node().map(|node| self.graph.title(node)).unwrap_or_default());
         match blocker {
-            Blocker::Input(value) if graph.initializer(value).is_some() => {
+            Blocker::Input(value) if let Some(holder) = graph.bodies[graph.values[value].body].holder() => {
+                format!("`{}` gets its value from {} as that runs", graph.values[value].name, graph.title(holder))
+            }
+            Blocker::Input(value) if graph.storage(value).is_some() => {
                 format!(
                     "`{}` is an initializer that is listed as an input too, so a run may replace it",
                     graph.values[value].name
@@ -159,7 +162,7 @@ impl Census {
                     self.operands_text(node)
                 )
             }
-            Blocker::NoShapeRule(node) => match &self.verdicts[node].coverage {
+            Blocker::NoShapeRule(node) => match &self.rulings[node].coverage {
                 Coverage::Unregistered(why) if !why.contains("shape rule") => {
                     format!("the shape that {title} gives is not known: {why}")
                 }
@@ -169,7 +172,7 @@ impl Census {
                 format!("{title} has all it needs, but {}{}", self.guard_text(node), self.operands_text(node))
             }
             Blocker::Refused(node) => {
-                let why = self.verdicts[node].fault.as_deref().unwrap_or_default();
+                let why = self.rulings[node].fault.as_deref().unwrap_or_default();
                 format!("{title} fails: {why}{}", self.operands_text(node))
             }
             Blocker::Unreadable(value) => {
@@ -200,10 +203,10 @@ impl Census {
     }
 
     /// The causes that hold most nodes back come first.
-    pub fn causes(&self) -> Vec<Cause> {
+    pub fn causes(&self, depth: Depth) -> Vec<Cause> {
         let mut by_blocker = BTreeMap::<_, Vec<_>>::new();
-        for (node, verdict) in self.verdicts.iter().enumerate() {
-            verdict.blocker.into_iter().for_each(|blocker| by_blocker.entry(blocker).or_default().push(node));
+        for (node, ruling) in self.rulings_at(depth).iter().enumerate() {
+            ruling.blocker.into_iter().for_each(|blocker| by_blocker.entry(blocker).or_default().push(node));
         }
         let mut by_label = BTreeMap::new();
         for (blocker, held) in by_blocker {

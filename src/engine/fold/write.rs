@@ -13,13 +13,13 @@ use super::{Census, Status};
 use crate::{
     finding::Finding,
     format::{
-        files::{self, Batch, Content},
+        files::{self, Batch, Content, WriteError},
         onnx::{
             GraphDim, Model, Signature,
             proto::{GraphProto, ModelProto, TensorProto, ValueInfoProto},
         },
     },
-    graph::operators::{Source, ValueId},
+    graph::operators::{MAIN, Operators, Source, ValueId},
     tensor::counted,
 };
 
@@ -28,22 +28,28 @@ const INLINE_BYTES: usize = 1024;
 /// So that ONNX Runtime can map a tensor, and need not copy it.
 const ALIGNMENT: usize = 4096;
 
+/// Finds out before the work starts whether the folded model could go there.
+pub fn check_writable(source: &Model, path: &Path) -> Result<(), WriteError> {
+    source.data_files().into_iter().for_each(|location| files::mark_as_input(&source.path.with_file_name(location)));
+    files::check_writable(path, Content::Onnx)
+}
+
 /// Gives a summary, and a warning if external data could not be copied.
 pub fn write(census: &Census, path: &Path) -> Result<(String, Option<Finding>), Finding> {
     let source = &census.graph.model;
-    let data_path = path.with_added_extension("data");
-    let mut locations: Vec<_> =
-        source.tensors().into_iter().filter_map(|tensor| Some(tensor.external()?.location)).collect();
-    locations.dedup();
-    locations.iter().for_each(|location| files::mark_as_input(&source.path.with_file_name(location)));
-    files::check_writable(path, Content::Onnx)?;
-    let mut graph = folded_graph(census);
+    check_writable(source, path)?;
+    let graph = folded_graph(census);
     let mut summary =
         format!("wrote {}: {} of {}", path.display(), graph.node.len(), counted(source.graph.node.len(), "node"));
-    let (mut data, mut warning) = (DataFile { path: data_path, chunks: Vec::new(), len: 0 }, None);
-    if !locations.is_empty() {
+    if census.graph.bodies.len() > 1 {
+        summary += ", with subgraphs and functions as they were";
+    }
+    let mut model = ModelProto { graph: Some(graph), ..source.header.clone() };
+    let mut data = DataFile { path: path.with_added_extension("data"), chunks: Vec::new(), len: 0 };
+    let mut warning = None;
+    if !source.data_files().is_empty() {
         let is_moved = !files::is_same(&path.with_file_name("."), &source.path.with_file_name("."));
-        graph.visit_tensors(&mut |tensor| {
+        model.visit_tensors(&mut |tensor| {
             if let Err(why) = data.take(source, tensor, is_moved) {
                 let message =
                     format!("`{}` was not copied, so put its file beside the new model: {why}", tensor.name());
@@ -51,7 +57,6 @@ pub fn write(census: &Census, path: &Path) -> Result<(String, Option<Finding>), 
             }
         });
     }
-    let model = ModelProto { graph: Some(graph), ..source.header.clone() };
     if model.encoded_len() > i32::MAX as usize {
         return Err(files::unwritable(path, "it would pass protobuf's limit of 2 GiB; try a smaller --budget"));
     }
@@ -68,24 +73,25 @@ pub fn write(census: &Census, path: &Path) -> Result<(String, Option<Finding>), 
 fn folded_graph(census: &Census) -> GraphProto {
     let (graph, old) = (&census.graph, &census.graph.model.graph);
     let is_folded =
-        |value: ValueId| graph.producer(value).is_some_and(|node| census.verdicts[node].status == Status::Folded);
-    let is_kept = graph.needed_for(&graph.outputs, is_folded);
-    let outputs: HashSet<_> = graph.outputs.iter().collect();
+        |value: ValueId| graph.producer(value).is_some_and(|node| census.rulings[node].status == Status::Folded);
+    let results: Vec<_> = graph.main().results().collect();
+    let is_kept = graph.needed_for(&results, is_folded);
+    let outputs: HashSet<_> = results.iter().collect();
     let is_used =
         |value: ValueId| outputs.contains(&value) || graph.values[value].readers.iter().any(|&reader| is_kept[reader]);
     let mut new = GraphProto { name: old.name.clone(), doc_string: old.doc_string.clone(), ..GraphProto::default() };
     new.metadata_props.clone_from(&old.metadata_props);
     new.quantization_annotation.clone_from(&old.quantization_annotation);
-    new.node = graph.order.iter().filter(|&&node| is_kept[node]).map(|&node| graph.proto(node).clone()).collect();
-    for (id, value) in graph.values.iter().enumerate() {
+    new.node =
+        graph.main().order.iter().filter(|&&node| is_kept[node]).map(|&node| graph.proto(node).clone()).collect();
+    for (id, value) in graph.values.iter().enumerate().filter(|(_, value)| value.body == MAIN) {
         match value.source {
             Source::Input { index, .. } => {
                 new.input.push(declared(census, id, &old.input[index]));
-                new.initializer.extend(graph.initializer(id).cloned());
+                keep_initializer(&mut new, graph, id);
             }
             _ if !is_used(id) => {}
-            Source::Initializer(at) => new.initializer.push(old.initializer[at].clone()),
-            Source::SparseInitializer(at) => new.sparse_initializer.push(old.sparse_initializer[at].clone()),
+            Source::Initializer(_) => keep_initializer(&mut new, graph, id),
             Source::Node(_) => {
                 let folded = census.facts[id].value().filter(|_| is_folded(id));
                 new.initializer.extend(folded.map(|tensor| TensorProto::of(&value.name, tensor)));
@@ -95,8 +101,13 @@ fn folded_graph(census: &Census) -> GraphProto {
     if (1..4).contains(&graph.model.header.ir_version()) {
         new.input.extend(new.initializer.iter().map(TensorProto::as_input));
     }
-    new.output = graph.outputs.iter().zip(&old.output).map(|(&id, output)| declared(census, id, output)).collect();
+    new.output = results.iter().zip(&old.output).map(|(&id, output)| declared(census, id, output)).collect();
     new
+}
+
+fn keep_initializer(new: &mut GraphProto, graph: &Operators, value: ValueId) {
+    new.initializer.extend(graph.initializer(value).cloned());
+    new.sparse_initializer.extend(graph.sparse_initializer(value).cloned());
 }
 
 /// The declaration with every extent that the census knows. A stale one gives way.

@@ -1,98 +1,216 @@
 //! Where an invocation's NaN or infinity came from.
 //!
-//! The search goes back from the outputs along values that are bad, so an infinity that does no harm is never reached.
+//! Each bad value inherits its cause from the bad values that it is made of. Only the causes that reach an output are
+//! blamed, so an infinity that does no harm never is.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, rc::Rc};
 
-use super::{Probe, Summary};
+use super::{Call, Summary, Values, sweep::Flow};
 use crate::{
-    graph::operators::{NodeId, Source, ValueId},
+    graph::operators::{NodePath, Operators, ValueId},
     tensor::brief,
 };
 
 pub struct Blame {
     /// The operator that made a bad value from good ones. `None` if a weight or an input was bad already.
-    pub culprit: Option<NodeId>,
+    pub culprit: Option<NodePath>,
     pub value: ValueId,
     /// The culprit, or else the first node to read the bad value.
-    pub place: Option<NodeId>,
+    pub place: Option<NodePath>,
     pub text: String,
 }
 
-impl Blame {
-    pub(super) fn find(probe: &Probe) -> Option<Self> {
-        let (graph, mut known) = (&probe.call.graph, HashMap::new());
-        let mut bad = |value: ValueId| -> Option<Summary> {
-            let of_weight = || graph.stored(value).ok().map(|tensor| Summary::of(tensor, false));
-            let summary = known.entry(value).or_insert_with(|| probe.summaries[value].clone().or_else(of_weight));
-            summary.clone().filter(|summary| summary.fault().is_some())
-        };
-        let is_read = |output: &&ValueId| probe.call.outputs.is_empty() || probe.call.outputs.contains_key(output);
-        let mut open: Vec<_> =
-            graph.outputs.iter().filter(is_read).filter_map(|&output| Some((output, bad(output)?, None))).collect();
-        let (mut origins, mut first_nans, mut is_seen) = (Vec::new(), Vec::new(), vec![false; graph.values.len()]);
-        while let Some((value, summary, reader)) = open.pop() {
-            if std::mem::replace(&mut is_seen[value], true) {
-                continue;
-            }
-            let producer = graph.producer(value);
-            let operands = producer.into_iter().flat_map(|node| graph.nodes[node].reads());
-            let mut causes: Vec<_> = operands.filter_map(|operand| Some((operand, bad(operand)?, producer))).collect();
-            // Where NaN comes in, an infinity beside it is not what made the result NaN.
-            if causes.iter().any(|(_, cause, _)| cause.stats.nans > 0) {
-                causes.retain(|(_, cause, _)| cause.stats.nans > 0);
-            } else if summary.stats.nans > 0 && !causes.is_empty() {
-                first_nans.extend(producer);
-            }
-            if causes.is_empty() {
-                origins.push((value, summary, reader));
-            }
-            open.extend(causes);
-        }
-        let mut turn = vec![0; graph.nodes.len()];
-        graph.order.iter().enumerate().for_each(|(at, &node)| turn[node] = at);
-        let culprit = |value| graph.producer(value).filter(|&node| !graph.proto(node).is("Constant"));
-        // An infinity that is written into the graph is most likely a mask, and is blamed only if nothing else is.
-        let is_written = |value, summary: &Summary| {
-            let is_filled = culprit(value).is_none_or(|node| graph.proto(node).is("ConstantOfShape"));
-            is_filled && summary.stats.nans == 0 && !probe.call.inputs.contains_key(&value)
-        };
-        let (value, summary, reader) = origins
-            .into_iter()
-            .min_by_key(|(value, summary, _)| (is_written(*value, summary), culprit(*value).map(|node| turn[node])))?;
-        let (name, fault, culprit) = (&graph.values[value].name, summary.fault()?, culprit(value));
-        let mut text = match (culprit, graph.values[value].source) {
-            (Some(node), _) => format!("{} gives {fault}{}", graph.title(node), operands_text(probe, node)),
-            (None, Source::Input { .. }) if probe.call.inputs.contains_key(&value) => {
-                format!("the input `{name}` was bad already, with {fault}")
-            }
-            (None, _) => format!("the weight `{name}` holds {fault}"),
-        };
-        text.extend(reader.filter(|_| culprit.is_none()).map(|node| format!("; {} reads it", graph.title(node))));
-        text.extend(
-            first_nans
-                .into_iter()
-                .min_by_key(|&node| turn[node])
-                .map(|node| format!("; it turns to NaN at {}", graph.title(node))),
-        );
-        Some(Self { culprit, value, place: culprit.or(reader), text })
-    }
+/// The first bad value of a chain.
+struct Cause {
+    value: ValueId,
+    culprit: Option<NodePath>,
+    /// An infinity that is written into the graph is most likely a mask, and is blamed only if nothing else is.
+    is_mask: bool,
+    /// When its operator ran. `None`, which comes first, for a weight or an input.
+    turn: Option<u64>,
+    text: String,
 }
 
-fn operands_text(probe: &Probe, node: NodeId) -> String {
-    let graph = &probe.call.graph;
-    let range = |value: ValueId| {
-        let stats = probe.summaries[value]
-            .as_ref()
-            .map(|summary| summary.stats)
-            .or_else(|| Some(*graph.stored(value).ok()?.stats()))?;
-        Some(if stats.min == stats.max {
-            brief(stats.min)
+/// How one value came to be bad.
+#[derive(Clone)]
+struct Chain {
+    cause: Rc<Cause>,
+    has_nan: bool,
+    first_reader: Option<NodePath>,
+    /// Where an infinity became NaN, and when.
+    first_nan: Option<(u64, NodePath)>,
+}
+
+enum Link {
+    Bad(Chain),
+    /// A copy of a value that no operator made bad.
+    CopyOf(ValueId),
+}
+
+pub(super) struct Tracker<'a> {
+    call: &'a Call,
+    is_widened: &'a [bool],
+    links: HashMap<ValueId, Link>,
+    /// The outputs of the main graph that are bad.
+    bad_outputs: Vec<Chain>,
+    turn: u64,
+}
+
+/// The chain that explains a value made of all these.
+fn likeliest(mut chains: Vec<Chain>) -> Option<Chain> {
+    // Where NaN comes in, an infinity beside it is not what made the result NaN.
+    if chains.iter().any(|chain| chain.has_nan) {
+        chains.retain(|chain| chain.has_nan);
+    }
+    earliest(chains)
+}
+
+fn earliest(chains: Vec<Chain>) -> Option<Chain> {
+    let first_nan = chains.iter().filter_map(|chain| chain.first_nan.clone()).min_by_key(|(turn, _)| *turn);
+    let chain = chains.into_iter().min_by_key(|chain| (chain.cause.is_mask, chain.cause.turn))?;
+    Some(Chain { first_nan, ..chain })
+}
+
+impl<'a> Tracker<'a> {
+    pub fn new(call: &'a Call, is_widened: &'a [bool]) -> Self {
+        Self { call, is_widened, links: HashMap::new(), bad_outputs: Vec::new(), turn: 0 }
+    }
+
+    fn graph(&self) -> &'a Operators {
+        &self.call.graph
+    }
+
+    fn summary(&self, value: ValueId, values: &Values) -> Option<Summary> {
+        match values.get(&value) {
+            Some(tensor) => Some(Summary::of(tensor, self.is_widened[value])),
+            None => Some(Summary::of(self.graph().stored(value).ok()?, false)),
+        }
+    }
+
+    /// `None` if the value is good.
+    fn chain_of(&self, value: ValueId, values: &Values) -> Option<Chain> {
+        let summary = self.summary(value, values)?;
+        let fault = summary.fault()?;
+        let has_nan = summary.stats.nans > 0;
+        let source = match self.links.get(&value) {
+            Some(Link::Bad(chain)) => return Some(Chain { has_nan, ..chain.clone() }),
+            Some(Link::CopyOf(source)) => *source,
+            None => value,
+        };
+        let name = &self.graph().values[source].name;
+        let is_input = self.call.inputs.contains_key(&source);
+        let text = if is_input {
+            format!("the input `{name}` was bad already, with {fault}")
         } else {
-            format!("{}…{}", brief(stats.min), brief(stats.max))
-        })
-    };
-    let ranges: Vec<_> = graph.nodes[node].reads().take(4).filter_map(range).collect();
-    let inside = if graph.proto(node).bodies().next().is_some() { ", somewhere in its subgraph" } else { "" };
-    if ranges.is_empty() { inside.into() } else { format!(" from finite inputs ({}){inside}", ranges.join(" and ")) }
+            format!("the weight `{name}` holds {fault}")
+        };
+        let cause = Cause { value: source, culprit: None, is_mask: !has_nan && !is_input, turn: None, text };
+        Some(Chain { cause: Rc::new(cause), has_nan, first_reader: None, first_nan: None })
+    }
+
+    pub fn ran(&mut self, path: &NodePath, values: &Values) {
+        self.turn += 1;
+        let operator = &self.graph().nodes[path.node];
+        for value in operator.makes() {
+            self.links.remove(&value);
+            let Some(summary) = self.summary(value, values).filter(|summary| summary.fault().is_some()) else {
+                continue;
+            };
+            let has_nan = summary.stats.nans > 0;
+            let operands = operator.reads().filter_map(|operand| self.chain_of(operand, values));
+            let chain = match likeliest(operands.collect()) {
+                Some(mut chain) => {
+                    chain.first_reader.get_or_insert_with(|| path.clone());
+                    if has_nan && !chain.has_nan {
+                        chain.first_nan.get_or_insert_with(|| (self.turn, path.clone()));
+                    }
+                    Chain { has_nan, ..chain }
+                }
+                None => {
+                    let cause = Rc::new(self.new_cause(path, value, &summary, values));
+                    Chain { cause, has_nan, first_reader: None, first_nan: None }
+                }
+            };
+            self.links.insert(value, Link::Bad(chain));
+        }
+        self.note_outputs(path, values);
+    }
+
+    fn new_cause(&self, path: &NodePath, value: ValueId, summary: &Summary, values: &Values) -> Cause {
+        let graph = self.graph();
+        let proto = graph.proto(path.node);
+        let fault = summary.fault().unwrap_or_default();
+        let is_written = proto.is("Constant") || proto.is("ConstantOfShape");
+        let is_mask = is_written && summary.stats.nans == 0;
+        if proto.is("Constant") {
+            let text = format!("the weight `{}` holds {fault}", graph.values[value].name);
+            return Cause { value, culprit: None, is_mask, turn: None, text };
+        }
+        let text = format!("{} gives {fault}{}", graph.path_title(path), self.operands_text(path, values));
+        Cause { value, culprit: Some(path.clone()), is_mask, turn: Some(self.turn), text }
+    }
+
+    fn operands_text(&self, path: &NodePath, values: &Values) -> String {
+        let operator = &self.graph().nodes[path.node];
+        let range = |value: ValueId| {
+            let stats = self.summary(value, values)?.stats;
+            match stats.min.partial_cmp(&stats.max)? {
+                std::cmp::Ordering::Equal => Some(brief(stats.min)),
+                _ => Some(format!("{}…{}", brief(stats.min), brief(stats.max))),
+            }
+        };
+        let ranges: Vec<_> = operator.reads().take(4).filter_map(range).collect();
+        let inside = if operator.is_holder() { ", somewhere inside it" } else { "" };
+        if ranges.is_empty() {
+            inside.into()
+        } else {
+            format!(" from finite inputs ({}){inside}", ranges.join(" and "))
+        }
+    }
+
+    /// Takes note of the outputs of the main graph that a node has made, while their values are at hand.
+    pub fn note_outputs(&mut self, path: &NodePath, values: &Values) {
+        for value in self.graph().nodes[path.node].makes() {
+            if self.links.contains_key(&value) && self.call.reads_output(value) {
+                self.bad_outputs.extend(self.chain_of(value, values));
+            }
+        }
+    }
+
+    pub fn copied(&mut self, flows: &[Flow]) {
+        let link = |&Flow { from, to }: &Flow| match self.links.get(&from) {
+            Some(Link::Bad(chain)) => (to, Link::Bad(chain.clone())),
+            Some(Link::CopyOf(source)) => (to, Link::CopyOf(*source)),
+            None => (to, Link::CopyOf(from)),
+        };
+        let links: Vec<_> = flows.iter().map(link).collect();
+        self.links.extend(links);
+    }
+
+    pub fn stacked(&mut self, Flow { from, to }: Flow, iteration: u64, values: &Values) {
+        let so_far = match self.links.remove(&to) {
+            Some(Link::Bad(chain)) if iteration > 0 => Some(chain),
+            _ => None,
+        };
+        let chains = so_far.into_iter().chain(self.chain_of(from, values));
+        self.links.extend(likeliest(chains.collect()).map(|chain| (to, Link::Bad(chain))));
+    }
+
+    pub fn blame(mut self) -> Option<Blame> {
+        let graph = self.graph();
+        let passed_through = graph.main().results().filter(|&value| graph.producer(value).is_none());
+        for value in passed_through.filter(|&value| self.call.reads_output(value)) {
+            self.bad_outputs.extend(self.chain_of(value, &self.call.inputs));
+        }
+        let Chain { cause, first_reader, first_nan, .. } = earliest(self.bad_outputs)?;
+        let mut text = cause.text.clone();
+        if let Some(reader) = first_reader.as_ref().filter(|_| cause.culprit.is_none()) {
+            text += &format!("; {} reads it", graph.path_title(reader));
+        }
+        if let Some((_, path)) = &first_nan {
+            text += &format!("; it turns to NaN at {}", graph.path_title(path));
+        }
+        let culprit = cause.culprit.clone();
+        Some(Blame { place: culprit.clone().or(first_reader), culprit, value: cause.value, text })
+    }
 }

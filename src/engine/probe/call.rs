@@ -1,6 +1,6 @@
 //! A graph with the tensors that one invocation gave it.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use super::{Prober, Values};
 use crate::{
@@ -12,7 +12,7 @@ use crate::{
     },
     finding::{Finding, in_iteration},
     graph::{
-        operators::{Operators, ValueId},
+        operators::{MAIN, NodeId, NodePath, Operators, ValueId},
         workflow::Package,
     },
     tensor::Tensor,
@@ -26,6 +26,8 @@ pub struct Call {
     pub inputs: Values,
     /// Empty if it has not run yet.
     pub outputs: Values,
+    /// The iteration to show of each `Loop` or `Scan`. Of any other, the last is shown.
+    pub iterations: BTreeMap<NodeId, u64>,
 }
 
 impl Call {
@@ -42,12 +44,35 @@ impl Call {
     }
 
     pub fn new<'a>(title: String, graph: &Arc<Operators>, inputs: impl Iterator<Item = (&'a str, Tensor)>) -> Self {
-        Self { title, graph: graph.clone(), inputs: by_value(graph, inputs), outputs: Values::new() }
+        Self {
+            title,
+            graph: graph.clone(),
+            inputs: by_value(graph, inputs),
+            outputs: Values::new(),
+            iterations: BTreeMap::new(),
+        }
+    }
+
+    /// Whether this run of a node is in the iterations that were asked for.
+    pub(super) fn shows(&self, path: &NodePath) -> bool {
+        let is_asked = |(node, iteration)| self.iterations.get(&node).is_none_or(|&asked| asked == iteration);
+        self.iterations.is_empty() || self.graph.loops_of(path).all(is_asked)
+    }
+
+    /// Whether the value is an output of the graph that the invocation takes.
+    pub(super) fn reads_output(&self, value: ValueId) -> bool {
+        if !self.outputs.is_empty() {
+            return self.outputs.contains_key(&value);
+        }
+        self.graph.values[value].body == MAIN && self.graph.main().outputs.contains(&Some(value))
     }
 
     /// Of the inputs that the graph's own declarations admit.
     pub fn pins(&self) -> Pins {
-        let fitting = self.inputs.iter().filter(|&(&input, tensor)| self.graph.signature(input).admits(tensor));
+        let fitting = self
+            .inputs
+            .iter()
+            .filter(|&(&input, tensor)| tensor.dtype().is_dense() && self.graph.signature(input).admits(tensor));
         let pin = |(&input, tensor): (&ValueId, &Tensor)| {
             (self.graph.values[input].name.to_string(), tensor.shape().iter().copied().map(Some).collect())
         };
@@ -60,5 +85,7 @@ impl Call {
 }
 
 fn by_value<'a>(graph: &Operators, ports: impl Iterator<Item = (&'a str, Tensor)>) -> Values {
-    ports.filter_map(|(port, tensor)| Some((graph.find(port)?, tensor))).collect()
+    let values = ports.filter_map(|(port, tensor)| Some((graph.find(port)?, tensor)));
+    // An input that is left out has its default.
+    values.filter(|(value, tensor)| !tensor.is_absent() || graph.storage(*value).is_none()).collect()
 }

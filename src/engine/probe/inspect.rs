@@ -1,116 +1,195 @@
 //! A summary of every value in one invocation, and each operator's time.
 
-use std::{ops::ControlFlow, time::Duration};
+use std::{collections::HashMap, ops::ControlFlow, time::Duration};
 
-use super::{Blame, Call, HALF_MAX};
+use super::{Blame, Call, Failure, Summary, Values, Visitor, blame::Tracker, each_node, sweep::Flow};
 use crate::{
     engine::{
         Progress,
         runtime::{Announce, Settings},
     },
-    finding::{Finding, listed},
-    graph::operators::{NodeId, ValueId},
-    tensor::{DType, Distance, Stats, Tensor, brief},
+    finding::{Finding, Unchecked},
+    graph::operators::{MAIN, NodeId, NodePath, ValueId},
+    tensor::{Distance, Tensor},
 };
-
-#[derive(Clone)]
-pub struct Summary {
-    pub type_text: String,
-    pub stats: Stats,
-    pub is_float: bool,
-    /// Whether the graph has it in float16, whatever width it was seen in.
-    pub is_half: bool,
-}
 
 pub struct Probe {
     pub call: Call,
     /// By value. `None` for a weight, and for what could not be seen.
     pub summaries: Vec<Option<Summary>>,
-    /// By node.
+    /// By node. `None` if it did not run, as in a branch that was not taken.
+    pub runs: Vec<Option<NodeRun>>,
+    /// The most iterations that each `Loop` and `Scan` made in one run.
+    pub iteration_counts: HashMap<NodeId, u64>,
+    /// By node, over all its runs.
     pub times: Vec<Option<Duration>>,
-    /// The node at which the invocation fails, and how.
-    pub failure: Option<(NodeId, String)>,
+    pub failure: Option<Box<Failure>>,
     pub blame: Option<Blame>,
-    /// What probing changed, and what it could not see.
+    /// What probing changed.
     pub caveats: Vec<String>,
+    /// What it could not see.
+    pub unchecked: Vec<Unchecked>,
 }
 
-impl Summary {
-    pub fn of(tensor: &Tensor, is_widened: bool) -> Self {
-        let dtype = if is_widened { DType::F16 } else { tensor.dtype() };
-        let type_text = format!("{}{}", dtype.short_name(), crate::tensor::dims(tensor.shape()));
-        Self { type_text, stats: *tensor.stats(), is_float: dtype.is_float(), is_half: dtype == DType::F16 }
+#[derive(Clone)]
+pub struct NodeRun {
+    pub count: u64,
+    /// The run whose values the summaries are of: the one that the call asks for, else the last.
+    pub shown: Option<NodePath>,
+}
+
+struct Inspector<'a> {
+    call: &'a Call,
+    is_widened: &'a [bool],
+    tracker: Tracker<'a>,
+    summaries: Vec<Option<Summary>>,
+    runs: Vec<Option<NodeRun>>,
+    iteration_counts: HashMap<NodeId, u64>,
+    caveats: Vec<String>,
+}
+
+impl Inspector<'_> {
+    fn summarize(&mut self, path: &NodePath, values: &Values) {
+        let graph = &self.call.graph;
+        let run = self.runs[path.node].get_or_insert(NodeRun { count: 0, shown: None });
+        run.count += 1;
+        for (holder, iteration) in graph.loops_of(path) {
+            let count = self.iteration_counts.entry(holder).or_default();
+            *count = (iteration + 1).max(*count);
+        }
+        if !self.call.shows(path) {
+            return;
+        }
+        run.shown = Some(path.clone());
+        let operator = &graph.nodes[path.node];
+        let body_inputs =
+            operator.reads().filter(|&value| graph.producer(value).is_none() && graph.values[value].body != MAIN);
+        for value in operator.makes().chain(body_inputs) {
+            let Some(tensor) = values.get(&value) else { continue };
+            self.summaries[value] = Some(Summary::of(tensor, self.is_widened[value]));
+            if let Some(real) = self.call.outputs.get(&value) {
+                self.caveats.extend(change(&graph.values[value].name, real, tensor));
+            }
+        }
+    }
+}
+
+impl Visitor for Inspector<'_> {
+    fn ran(&mut self, path: &NodePath, values: &Values) -> ControlFlow<()> {
+        self.summarize(path, values);
+        self.tracker.ran(path, values);
+        ControlFlow::Continue(())
     }
 
-    /// How it is not finite, or would not be once rounded to float16.
-    pub fn fault(&self) -> Option<String> {
-        let overflow = || format!("{}, past float16's {HALF_MAX}", brief(self.stats.absmax()));
-        // Up to here a number still rounds to the largest finite one.
-        self.stats.nonfinite_text().or_else(|| (self.is_half && self.stats.absmax() >= HALF_MAX + 16.0).then(overflow))
+    fn left(&mut self, path: &NodePath, values: &Values) -> ControlFlow<()> {
+        self.summarize(path, values);
+        self.tracker.note_outputs(path, values);
+        ControlFlow::Continue(())
+    }
+
+    fn copied(&mut self, flows: &[Flow]) {
+        self.tracker.copied(flows);
+    }
+
+    fn stacked(&mut self, flow: Flow, iteration: u64, values: &Values) {
+        self.tracker.stacked(flow, iteration, values);
     }
 }
 
 impl Probe {
     pub fn take(call: Call, settings: &Settings, progress: &Progress, announce: &Announce) -> Result<Self, Finding> {
-        let (graph, folder) = (call.graph.clone(), tempfile::tempdir().ok());
+        let graph = call.graph.clone();
+        let folder = tempfile::tempdir().ok();
         let profile = folder.as_ref().map(|folder| folder.path().join("profile"));
         let mut prober = call.prober(&Settings { profile, ..settings.clone() }, progress, announce)?;
-        let (is_widened, mut summaries, mut caveats) =
-            (prober.is_widened.clone(), vec![None; graph.values.len()], Vec::new());
-        call.inputs.iter().for_each(|(&input, tensor)| summaries[input] = Some(Summary::of(tensor, false)));
-        let ended = prober.sweep(call.inputs.clone(), &graph.order, |node, values| {
-            for (value, tensor) in graph.nodes[node].makes().filter_map(|value| Some((value, values.get(&value)?))) {
-                summaries[value] = Some(Summary::of(tensor, is_widened[value]));
-                caveats
-                    .extend(call.outputs.get(&value).and_then(|real| change(&graph.values[value].name, real, tensor)));
-            }
-            ControlFlow::Continue(())
-        });
-        let failure = match ended {
-            Err((_, finding)) if progress.interrupt.is_raised() => return Err(finding),
-            ended => ended.err().map(|(node, finding)| (node, finding.message.clone())),
+        let is_widened = prober.is_widened.clone();
+        let mut inspector = Inspector {
+            call: &call,
+            is_widened: &is_widened,
+            tracker: Tracker::new(&call, &is_widened),
+            summaries: vec![None; graph.values.len()],
+            runs: vec![None; graph.nodes.len()],
+            iteration_counts: HashMap::new(),
+            caveats: Vec::new(),
         };
-        let with_bodies: Vec<_> =
-            (0..graph.nodes.len()).filter(|&node| graph.proto(node).bodies().next().is_some()).collect();
-        if !with_bodies.is_empty() {
-            caveats.push(format!(
-                "values inside the subgraphs of {} were not seen",
-                listed(with_bodies.iter().map(|&node| graph.label(node)))
-            ));
-        }
+        call.inputs.iter().for_each(|(&input, tensor)| inspector.summaries[input] = Some(Summary::of(tensor, false)));
+        let failure = match prober.sweep(call.inputs.clone(), &graph.main().order, &mut inspector) {
+            Err(failure) if progress.interrupt.is_raised() => return Err(failure.finding),
+            ended => ended.err(),
+        };
+        let Inspector { tracker, summaries, runs, iteration_counts, mut caveats, .. } = inspector;
         if graph.nodes.iter().any(|node| node.is_random) {
             caveats.push("the graph draws random numbers, and the probe drew its own".into());
         }
-        let times = (0..graph.nodes.len()).map(|node| prober.times.get(&graph.label(node)).copied()).collect();
-        let mut probe = Self { call, summaries, times, failure, blame: None, caveats };
-        probe.blame = Blame::find(&probe);
-        Ok(probe)
+        let unchecked = prober.closed.iter().map(|closed| closed.unchecked(&graph)).collect();
+        let times = prober.sessions.into_times();
+        let times = (0..graph.nodes.len()).map(|node| times.get(&node).copied()).collect();
+        let blame = tracker.blame();
+        Ok(Self { call, summaries, runs, iteration_counts, times, failure, blame, caveats, unchecked })
+    }
+
+    /// Probes again if need be, so that the summaries are of the iteration in which things went wrong.
+    pub fn at_fault(self, settings: &Settings, progress: &Progress, announce: &Announce) -> Result<Self, Finding> {
+        let Some(place) = self.place_of_fault().filter(|_| self.call.iterations.is_empty()) else { return Ok(self) };
+        if place.iterations.is_empty() {
+            return Ok(self);
+        }
+        let iterations = self.call.graph.loops_of(place).collect();
+        Self::take(Call { iterations, ..self.call }, settings, progress, announce)
+    }
+
+    pub fn place_of_fault(&self) -> Option<&NodePath> {
+        let blamed = self.blame.as_ref().and_then(|blame| blame.place.as_ref());
+        blamed.or(self.failure.as_ref().map(|failure| &failure.path))
+    }
+
+    pub fn has_run(&self, node: NodeId) -> bool {
+        self.runs[node].is_some()
     }
 
     /// Why nothing is blamed, although an output was not finite.
     pub fn doubt(&self) -> String {
         match &self.failure {
-            Some((node, why)) => format!("the probe fails at {}: {why}", self.call.graph.title(*node)),
+            Some(failure) => format!("the probe fails at {}: {}", self.call.graph.path_title(&failure.path), failure.finding.message),
             None => "run operator by operator its outputs are finite, so the fault comes with an optimisation or a random draw; try --optimize none".into(),
         }
     }
+}
 
-    /// Computes one value again, as its readers get it.
+impl Call {
+    /// Computes one value again, as its readers get it. `None` if the invocation does not compute it.
     pub fn value(
         &self,
         value: ValueId,
         settings: &Settings,
         progress: &Progress,
         announce: &Announce,
-    ) -> Result<Tensor, String> {
-        if let Some(given) = self.call.inputs.get(&value) {
-            return Ok(given.clone());
+    ) -> Result<Option<Tensor>, Finding> {
+        let graph = &self.graph;
+        if let Some(known) = self.inputs.get(&value).or_else(|| graph.stored(value).ok()) {
+            return Ok(Some(known.clone()));
         }
-        let evaluated = self
-            .call
-            .prober(settings, progress, announce)
-            .and_then(|mut prober| prober.evaluate(&self.call.inputs, &[value]));
-        evaluated?.remove(&value).ok_or_else(|| "that value is not a tensor of numbers".into())
+        let mut prober = self.prober(settings, progress, announce)?;
+        let Some(holder) = graph.bodies[graph.values[value].body].holder() else {
+            return Ok(prober.evaluate(&self.inputs, &[value])?.remove(&value));
+        };
+        let outermost = graph.holders(holder).first().copied().unwrap_or(holder);
+        let order = &graph.main().order;
+        let nodes = &order[..order.iter().position(|&node| node == outermost).map_or(order.len(), |at| at + 1)];
+        let mut found = None;
+        let mut visitor = each_node(|path, values| {
+            let operator = &graph.nodes[path.node];
+            if self.shows(path) && operator.makes().chain(operator.reads()).any(|touched| touched == value) {
+                found = values.get(&value).cloned();
+            }
+            ControlFlow::Continue(())
+        });
+        let ended = prober.sweep(self.inputs.clone(), nodes, &mut visitor);
+        drop(visitor);
+        match ended {
+            Err(failure) if found.is_none() || progress.interrupt.is_raised() => Err(failure.finding),
+            _ => Ok(found),
+        }
     }
 }
 
@@ -118,6 +197,9 @@ fn change(name: &str, real: &Tensor, probed: &Tensor) -> Option<String> {
     let probed = &probed.cast(real.dtype());
     if probed.shape() != real.shape() {
         return Some(format!("probing changed the output `{name}` from {real} to {probed}"));
+    }
+    if !real.dtype().is_numeric() {
+        return (real != probed).then(|| format!("probing runs unoptimised, and changed the output `{name}`"));
     }
     let distance = Distance::between(real, probed);
     (distance.max_absolute > 0.0)

@@ -21,6 +21,9 @@ impl Run {
         };
         let (tensor, value, contract) =
             (self.read(plan, read)?, &plan.values[read.value].name, &plan.outputs[output].output.contract);
+        if !tensor.dtype().is_numeric() && (emit.mode == "append" || plan.outputs[output].row_wise) {
+            return Err(fault(format!("`{value}` is {tensor}, and only numbers can be appended or split into rows")));
+        }
         let grows = emit.mode == "append" || emit.valid_length.is_some();
         let axis = emit.growth_axis(tensor.rank()).filter(|_| grows);
         if (grows && axis.is_none()) || (plan.outputs[output].row_wise && tensor.rank() == 0) {

@@ -102,7 +102,7 @@ impl Invoker {
                 started = Instant::now();
                 let ports = invoke.inputs.iter().map(|(port, _)| &**port);
                 (session.run(ports.zip(&inputs), invoke.outputs.iter().map(|(port, _)| &**port), &interrupt))
-                    .map_err(|error| explain_failure(&package, invoke, model, &inputs, &error))?
+                    .map_err(|error| explain_failure(&package, invoke, model, &inputs, &error.0))?
             }
         };
         let elapsed = started.elapsed();
@@ -178,16 +178,21 @@ fn explain_failure(package: &Package, invoke: &Invoke, model: &Model, inputs: &[
     let name = &invoke.name;
     for ((port, read), tensor) in invoke.inputs.iter().zip(inputs) {
         let signature = model.graph.input.iter().find(|input| input.name() == &**port).map(|input| input.signature());
-        if let Some(signature) = signature.filter(|signature| !signature.admits(tensor)) {
+        if let Some(signature) = signature.filter(|signature| !tensor.is_absent() && !signature.admits(tensor)) {
             let value = &package.plan.values[read.value].name;
             let message =
                 format!("the port `{port}` of `{name}` is {signature} in its graph, but `{value}` is {tensor}");
             return Finding::error("run/port", message).about(name.to_string()).at(&port.origin);
         }
     }
-    let given: Vec<_> =
-        invoke.inputs.iter().zip(inputs).map(|((port, _), tensor)| format!("`{port}` {tensor}")).collect();
-    let error = error.split_whitespace().collect::<Vec<_>>().join(" ");
+    let given: Vec<_> = invoke
+        .inputs
+        .iter()
+        .zip(inputs)
+        .filter(|(_, tensor)| !tensor.is_absent())
+        .map(|((port, _), tensor)| format!("`{port}` {tensor}"))
+        .collect();
+
     let finding =
         Finding::error("run/kernel", format!("`{name}` failed in ONNX Runtime: {error}")).about(name.to_string());
     finding.help((!given.is_empty()).then(|| format!("it was given {}", given.join(", "))))

@@ -176,7 +176,7 @@ fn check_growth((old, new): (usize, usize), increment: &[usize], max: &[usize]) 
 /// Rows whose mask is false keep what they had.
 fn freeze(carry: &Carry, old: &Tensor, new: &Tensor, mask: &[bool]) -> Result<Tensor, String> {
     let layout = &carry.cell.contract.layout;
-    let axis = layout.request_axis().filter(|&axis| axis < old.rank());
+    let axis = layout.request_axis().filter(|&axis| axis < old.rank() && old.dtype().is_numeric());
     let axis = axis.ok_or("some rows have finished, and a cell with no request axis cannot freeze them")?;
     let factor = layout.factor_on(axis);
     if Some(old.shape()[axis]) != mask.len().checked_mul(factor) || new.shape()[axis] != old.shape()[axis] {

@@ -10,7 +10,7 @@ use crate::{
         workflow::{Input, InputSource, Name},
     },
     graph::workflow::Package,
-    tensor::{DType, Literal, Tensor},
+    tensor::{DType, Literal, Tensor, element_count},
 };
 
 pub(super) const PROMPT_ROLES: [&str; 2] = ["prompt_tokens", "negative_prompt_tokens"];
@@ -158,7 +158,12 @@ impl Request {
                 )
                 .about(&**name)
             };
-            let tensor = parse(text, dtype, name).and_then(|supplied| match supplied {
+            let supplied = if dtype == DType::String && !is_array_file(text) {
+                Ok(Supplied::Tensor(strings(text, shape.clone())))
+            } else {
+                parse(text, dtype, name)
+            };
+            let tensor = supplied.and_then(|supplied| match supplied {
                 Supplied::Tensor(tensor) => Ok(tensor),
                 Supplied::Scalar(literal) => literal.to_tensor(dtype, shape),
             });
@@ -208,11 +213,28 @@ pub(super) fn give<'a>(supply: &mut Supply<'a>, name: &'a Name, value: Supplied)
 
 /// A literal or a `.npy` file of the old tensor's dtype and shape. A lone scalar fills it.
 pub fn replacement(text: &str, old: &Tensor) -> Result<Tensor, String> {
-    match parse(text, old.dtype(), "")? {
+    let supplied = match old.dtype() {
+        DType::String if !is_array_file(text) => Supplied::Tensor(strings(text, old.shape().to_vec())),
+        dtype => parse(text, dtype, "")?,
+    };
+    match supplied {
         Supplied::Scalar(literal) => literal.to_tensor(old.dtype(), old.shape().to_vec()),
         Supplied::Tensor(new) if (new.dtype(), new.shape()) == (old.dtype(), old.shape()) => Ok(new),
         Supplied::Tensor(new) => Err(format!("that is {new}")),
     }
+}
+
+fn is_array_file(text: &str) -> bool {
+    ["npy", "npz", "pb"].iter().any(|extension| files::has_extension(Path::new(text), extension))
+}
+
+/// One string, or a JSON list of them. A list that does not fill the shape lies along its first axis.
+fn strings(text: &str, mut shape: Vec<usize>) -> Tensor {
+    let strings: Vec<String> = serde_json::from_str(text).unwrap_or_else(|_| vec![text.to_owned()]);
+    if element_count(&shape) != Some(strings.len()) {
+        shape = [strings.len()].into_iter().chain(shape.iter().skip(1).map(|_| 1)).collect();
+    }
+    Tensor::from_strings(shape, strings)
 }
 
 /// From a `.npz` file, the array of this name or the only one.

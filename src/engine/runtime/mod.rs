@@ -3,8 +3,9 @@
 mod cpu;
 mod fetch;
 mod locate;
-pub mod session;
+mod session;
 mod source;
+mod value;
 
 use std::{
     path::PathBuf,
@@ -18,6 +19,7 @@ use ort::{
     session::builder::SessionBuilder,
 };
 pub use session::Session;
+pub use value::OrtError;
 
 use super::Interrupt;
 use crate::finding::{Finding, listed};

@@ -1,39 +1,18 @@
 //! One loaded graph, and passing our tensors in and out of it.
 
-use std::{slice, sync::Arc, time::Duration};
+use std::{ffi::CString, ptr, sync::Arc, time::Duration};
 
-use half::{bf16, f16};
 use ort::{
-    memory::Allocator,
-    session::{RunOptions, SessionInputValue, builder::GraphOptimizationLevel},
-    value::{DynTensor, DynTensorValueType, DynValue, TensorElementType as Element, TensorRef},
+    AsPointer,
+    session::{RunOptions, builder::GraphOptimizationLevel},
 };
 
-use super::{Optimize, Runtime, Settings, source::Source};
-use crate::{
-    engine::Interrupt,
-    finding::Finding,
-    format::onnx::Model,
-    tensor::{DType, Tensor, byte_count},
+use super::{
+    Optimize, OrtError, Runtime, Settings,
+    source::Source,
+    value::{Value, call},
 };
-
-const ELEMENTS: [(DType, Element); 15] = [
-    (DType::F32, Element::Float32),
-    (DType::I64, Element::Int64),
-    (DType::Bool, Element::Bool),
-    (DType::F16, Element::Float16),
-    (DType::BF16, Element::Bfloat16),
-    (DType::F64, Element::Float64),
-    (DType::I8, Element::Int8),
-    (DType::I16, Element::Int16),
-    (DType::I32, Element::Int32),
-    (DType::U8, Element::Uint8),
-    (DType::U16, Element::Uint16),
-    (DType::U32, Element::Uint32),
-    (DType::U64, Element::Uint64),
-    (DType::F8E4M3, Element::Float8E4M3FN),
-    (DType::F8E5M2, Element::Float8E5M2),
-];
+use crate::{engine::Interrupt, finding::Finding, format::onnx::Model, tensor::Tensor};
 
 const DATA_FOLDER_KEY: &str = "session.model_external_initializers_file_folder_path";
 
@@ -86,11 +65,10 @@ impl Session {
         inputs: impl Iterator<Item = (&'a str, &'a Tensor)>,
         outputs: impl Iterator<Item = &'a str> + Clone,
         interrupt: &Interrupt,
-    ) -> Result<Vec<Tensor>, String> {
+    ) -> Result<Vec<Tensor>, OrtError> {
         let results = self.run_any(inputs, outputs.clone(), interrupt)?.into_iter().zip(outputs);
-        results
-            .map(|(tensor, name)| tensor.ok_or_else(|| format!("the output `{name}` is not a tensor of numbers")))
-            .collect()
+        let unreadable = |name| OrtError(format!("the output `{name}` is of a type that we do not read"));
+        results.map(|(tensor, name)| tensor.ok_or_else(|| unreadable(name))).collect()
     }
 
     /// Each node's time in the runs so far, by its name, if the session was loaded with a profile.
@@ -106,62 +84,56 @@ impl Session {
         Some(events.iter().filter_map(time).collect())
     }
 
-    /// An output that is no tensor of numbers is `None`.
+    /// An absent input is left out. An output of a type that we do not read is `None`.
     pub fn run_any<'a>(
         &mut self,
         inputs: impl Iterator<Item = (&'a str, &'a Tensor)>,
         outputs: impl Iterator<Item = &'a str>,
         interrupt: &Interrupt,
-    ) -> Result<Vec<Option<Tensor>>, String> {
-        let text = |error: ort::Error| error.to_string();
-        let inputs =
-            inputs.map(|(name, tensor)| Ok((name, to_ort(tensor)?))).collect::<ort::Result<Vec<_>>>().map_err(text)?;
-        let options = Arc::new(RunOptions::new().map_err(text)?);
+    ) -> Result<Vec<Option<Tensor>>, OrtError> {
+        let (names, tensors): (Vec<_>, Vec<_>) = inputs.filter(|(_, tensor)| !tensor.is_absent()).unzip();
+        let values = tensors.into_iter().map(Value::of).collect::<Result<Vec<_>, _>>()?;
+        let outputs = c_strings(outputs)?;
+        // ONNX Runtime refuses a run that asks for nothing.
+        if outputs.is_empty() {
+            return Ok(Vec::new());
+        }
+        let results = self.call(&c_strings(names)?, &values, &outputs, interrupt)?;
+        results.iter().map(Value::to_tensor).collect()
+    }
+
+    fn call(
+        &mut self,
+        input_names: &[CString],
+        inputs: &[Value],
+        output_names: &[CString],
+        interrupt: &Interrupt,
+    ) -> Result<Vec<Value<'static>>, OrtError> {
+        let options = Arc::new(RunOptions::new().map_err(|error| OrtError(error.to_string()))?);
         let shared = options.clone();
-        let results = interrupt
-            .during(move || _ = shared.terminate(), || self.0.run_with_options(inputs, &*options))
-            .map_err(text)?;
-        Ok(outputs.map(|name| results.get(name).and_then(from_ort)).collect())
-    }
-}
-
-fn to_ort(tensor: &Tensor) -> ort::Result<SessionInputValue<'_>> {
-    let (shape, bytes) = (tensor.shape(), &tensor.bytes()[..]);
-    macro_rules! lend {
-        ($($dtype:ident: $element:ty),*) => {
-            match tensor.dtype() {
-                // SAFETY: every bit pattern is a value of these types.
-                $(DType::$dtype => if let ([], elements @ [_, ..], []) = unsafe { bytes.align_to::<$element>() } {
-                    return Ok(TensorRef::from_array_view((shape, elements))?.into());
-                })*
-                _ => {}
-            }
+        let input_names: Vec<_> = input_names.iter().map(|name| name.as_ptr()).collect();
+        let output_names: Vec<_> = output_names.iter().map(|name| name.as_ptr()).collect();
+        let inputs: Vec<_> = inputs.iter().map(|value| value.pointer.cast_const()).collect();
+        let mut outputs = vec![ptr::null_mut(); output_names.len()];
+        // SAFETY: each list outlives the call and has the length that is passed. The outputs are ours afterwards.
+        let run = || unsafe {
+            call!(Run(
+                self.0.ptr_mut(),
+                options.ptr(),
+                input_names.as_ptr(),
+                inputs.as_ptr(),
+                inputs.len(),
+                output_names.as_ptr(),
+                output_names.len(),
+                outputs.as_mut_ptr()
+            ))
         };
+        interrupt.during(move || _ = shared.terminate(), run)?;
+        Ok(outputs.into_iter().map(Value::owning).collect())
     }
-    lend!(F32: f32, F16: f16, BF16: bf16, I64: i64, I32: i32, I8: i8, U8: u8);
-    copy_to_ort(tensor).map(Into::into)
 }
 
-pub fn copy_to_ort(tensor: &Tensor) -> ort::Result<DynTensor> {
-    let (shape, bytes) = (tensor.shape(), &tensor.bytes()[..]);
-    let (_, element) = ELEMENTS.iter().find(|(dtype, _)| *dtype == tensor.dtype()).expect("every dtype is listed");
-    let mut copy = DynTensor::new(&Allocator::default(), *element, shape)?;
-    if !bytes.is_empty() {
-        // SAFETY: the new tensor is in CPU memory and has our dtype and shape, and so our size.
-        unsafe { slice::from_raw_parts_mut(copy.data_ptr_mut().cast::<u8>(), bytes.len()) }.copy_from_slice(bytes);
-    }
-    Ok(copy)
-}
-
-/// Copies, since a tensor that we keep would otherwise pin the session's whole arena.
-fn from_ort(value: &DynValue) -> Option<Tensor> {
-    let value = value.view().downcast::<DynTensorValueType>().ok()?;
-    let &(dtype, _) = ELEMENTS.iter().find(|(_, element)| element == value.data_type())?;
-    let shape: Vec<_> = value.shape().iter().map(|&extent| extent as usize).collect();
-    let data = match byte_count(dtype, &shape)? {
-        0 => Vec::new(),
-        // SAFETY: outputs that are not bound to a device come back in CPU memory, of the size that their type says.
-        size => unsafe { slice::from_raw_parts(value.data_ptr().cast::<u8>(), size) }.to_vec(),
-    };
-    Tensor::new(dtype, shape, data).ok()
+fn c_strings<'a>(names: impl IntoIterator<Item = &'a str>) -> Result<Vec<CString>, OrtError> {
+    let convert = |name| CString::new(name).map_err(|_| OrtError(format!("the name `{name}` holds a zero byte")));
+    names.into_iter().map(convert).collect()
 }

@@ -72,7 +72,7 @@ fn visit_locations(model: &mut ModelProto, mut visit: impl FnMut(&mut String)) {
             entries.filter_map(|entry| entry.value.as_mut()).for_each(&mut visit);
         }
     };
-    model.graph.iter_mut().for_each(|graph| graph.visit_tensors(&mut visit_tensor));
+    model.visit_tensors(&mut visit_tensor);
 }
 
 fn target_of(folder: &Folder, location: &str) -> Result<PathBuf, SourceError> {

@@ -54,18 +54,14 @@ impl Stepper {
                     survey.observe(debugger);
                     self.watch(debugger, false);
                 });
-                let mut headroom = survey.finish();
-                match stop {
-                    Stop::Finished => {}
-                    Stop::Failed(finding) => {
-                        headroom.gap = Some(format!("the run fails before its end: {}", finding.message))
-                    }
-                    _ => return Err("measuring the headroom was cancelled".into()),
+                if !matches!(stop, Stop::Finished | Stop::Failed(_)) {
+                    return Err("measuring the headroom was cancelled".into());
                 }
+                let headroom = survey.finish(matches!(stop, Stop::Finished));
                 file.iter().try_for_each(|file| headroom.write(file))?;
-                let message = headroom.summary()
-                    + &file.map_or(String::new(), |file| format!("; the list is in {}", file.display()));
-                let is_warning = headroom.gap.is_some();
+                let mut message = headroom.summary();
+                message.extend(file.map(|file| format!("; the list is in {}", file.display())));
+                let is_warning = headroom.checks.conclusion() != Conclusion::Passed || headroom.warning().is_some();
                 _ = self.outbox.send(Work::Pass(Report::Headroom(headroom)));
                 Ok(Remark { text: message, is_warning })
             }

@@ -11,12 +11,15 @@ pub mod proto {
     include!(concat!(env!("OUT_DIR"), "/onnx.rs"));
 }
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
 use bytes::Bytes;
 pub use node::plain_domain;
 use prost::Message;
-use proto::{GraphProto, ModelProto, TensorProto, tensor_proto::DataLocation};
+use proto::{AttributeProto, GraphProto, ModelProto, SparseTensorProto, TensorProto, tensor_proto::DataLocation};
 pub use signature::{GraphDim, Signature};
 pub use tensor::read_tensor;
 
@@ -72,41 +75,63 @@ impl Model {
 
     /// Every tensor that the model holds, in subgraphs, attributes and functions too.
     pub fn tensors(&self) -> Vec<&TensorProto> {
+        let functions = &self.header.functions;
         let mut tensors = Vec::new();
         let mut graphs = vec![&self.graph];
-        let mut nodes: Vec<_> = self.header.functions.iter().flat_map(|function| &function.node).collect();
+        let in_functions = functions.iter().flat_map(|function| &function.node).flat_map(|node| &node.attribute);
+        let defaults = functions.iter().flat_map(|function| &function.attribute_proto);
+        let mut attributes: Vec<_> = in_functions.chain(defaults).collect();
         while !graphs.is_empty() {
             for graph in graphs.drain(..) {
-                let sparse =
-                    graph.sparse_initializer.iter().flat_map(|sparse| sparse.values.iter().chain(&sparse.indices));
-                tensors.extend(graph.initializer.iter().chain(sparse));
-                nodes.extend(&graph.node);
+                tensors.extend(graph.initializer.iter().chain(graph.sparse_initializer.iter().flat_map(sparse_parts)));
+                attributes.extend(graph.node.iter().flat_map(|node| &node.attribute));
             }
-            for attribute in nodes.drain(..).flat_map(|node| &node.attribute) {
+            for attribute in attributes.drain(..) {
                 tensors.extend(attribute.t.as_deref().into_iter().chain(&attribute.tensors));
+                tensors.extend(attribute.sparse_tensor.as_deref().into_iter().flat_map(sparse_parts));
                 graphs.extend(attribute.g.as_deref().into_iter().chain(&attribute.graphs));
             }
         }
         tensors
     }
+
+    /// The files of external data, by their locations relative to the model's folder.
+    pub fn data_files(&self) -> BTreeSet<&str> {
+        self.tensors().into_iter().filter_map(|tensor| Some(tensor.external()?.location)).collect()
+    }
 }
 
-impl GraphProto {
-    /// Visits the initializers and the tensors in attributes, in subgraphs too.
-    pub fn visit_tensors(&mut self, visit: &mut dyn FnMut(&mut TensorProto)) {
-        let sparse =
-            self.sparse_initializer.iter_mut().flat_map(|sparse| sparse.values.iter_mut().chain(&mut sparse.indices));
-        self.initializer.iter_mut().chain(sparse).for_each(&mut *visit);
-        for attribute in self.node.iter_mut().flat_map(|node| &mut node.attribute) {
-            attribute.t.as_deref_mut().into_iter().chain(&mut attribute.tensors).for_each(&mut *visit);
-            attribute
-                .g
-                .as_deref_mut()
-                .into_iter()
-                .chain(&mut attribute.graphs)
-                .for_each(|body| body.visit_tensors(visit));
+fn sparse_parts(sparse: &SparseTensorProto) -> impl Iterator<Item = &TensorProto> {
+    sparse.values.iter().chain(&sparse.indices)
+}
+
+type TensorVisitor<'a> = &'a mut dyn FnMut(&mut TensorProto);
+
+impl ModelProto {
+    /// Visits every tensor that [`Model::tensors`] lists.
+    pub fn visit_tensors(&mut self, visit: TensorVisitor) {
+        self.graph.iter_mut().for_each(|graph| visit_graph(graph, visit));
+        for function in &mut self.functions {
+            let in_nodes = function.node.iter_mut().flat_map(|node| &mut node.attribute);
+            in_nodes.chain(&mut function.attribute_proto).for_each(|attribute| visit_attribute(attribute, visit));
         }
     }
+}
+
+fn visit_graph(graph: &mut GraphProto, visit: TensorVisitor) {
+    graph.initializer.iter_mut().for_each(&mut *visit);
+    graph.sparse_initializer.iter_mut().for_each(|sparse| visit_sparse(sparse, visit));
+    graph.node.iter_mut().flat_map(|node| &mut node.attribute).for_each(|attribute| visit_attribute(attribute, visit));
+}
+
+fn visit_sparse(sparse: &mut SparseTensorProto, visit: TensorVisitor) {
+    sparse.values.iter_mut().chain(&mut sparse.indices).for_each(visit);
+}
+
+fn visit_attribute(attribute: &mut AttributeProto, visit: TensorVisitor) {
+    attribute.t.as_deref_mut().into_iter().chain(&mut attribute.tensors).for_each(&mut *visit);
+    attribute.sparse_tensor.iter_mut().for_each(|sparse| visit_sparse(sparse, visit));
+    attribute.g.as_deref_mut().into_iter().chain(&mut attribute.graphs).for_each(|body| visit_graph(body, visit));
 }
 
 impl TensorProto {

@@ -1,7 +1,7 @@
 //! A node's attributes.
 
 use super::proto::{AttributeProto, GraphProto, NodeProto, attribute_proto::AttributeType};
-use crate::tensor::{Scalar, counted, dims};
+use crate::tensor::{DType, Scalar, counted, dims};
 
 /// `ai.onnx` and the empty name are one domain.
 pub fn plain_domain(domain: &str) -> &str {
@@ -27,7 +27,45 @@ impl NodeProto {
     }
 
     pub fn bodies(&self) -> impl Iterator<Item = &GraphProto> {
-        self.attribute.iter().flat_map(|attribute| attribute.g.as_deref().into_iter().chain(&attribute.graphs))
+        self.named_bodies().map(|(_, body)| body)
+    }
+
+    /// Each subgraph with the name of its attribute.
+    pub fn named_bodies(&self) -> impl Iterator<Item = (&str, &GraphProto)> {
+        self.attribute.iter().flat_map(|attribute| {
+            attribute.g.as_deref().into_iter().chain(&attribute.graphs).map(|body| (attribute.name(), body))
+        })
+    }
+
+    pub fn bodies_mut(&mut self) -> impl Iterator<Item = &mut GraphProto> {
+        self.attribute
+            .iter_mut()
+            .flat_map(|attribute| attribute.g.as_deref_mut().into_iter().chain(&mut attribute.graphs))
+    }
+
+    /// A standard operator with one output.
+    pub fn of(op: &str, inputs: &[&str], output: &str) -> Self {
+        Self {
+            op_type: Some(op.into()),
+            input: inputs.iter().map(|&name| name.into()).collect(),
+            output: vec![output.into()],
+            ..Self::default()
+        }
+    }
+
+    pub fn cast(from: &str, to: &str, dtype: DType) -> Self {
+        Self::of("Cast", &[from], to).with_int("to", dtype.onnx_code().into())
+    }
+
+    pub fn with_int(mut self, name: &str, value: i64) -> Self {
+        let kind = Some(AttributeType::Int.into());
+        self.attribute.push(AttributeProto {
+            name: Some(name.into()),
+            i: Some(value),
+            r#type: kind,
+            ..Default::default()
+        });
+        self
     }
 }
 

@@ -30,9 +30,82 @@ impl GraphDim {
 
 impl ValueInfoProto {
     pub fn signature(&self) -> Signature {
-        let Some(type_proto::Value::TensorType(tensor)) = self.r#type.as_ref().and_then(|of| of.value.as_ref()) else {
-            return Signature::default();
-        };
+        self.r#type.as_ref().map(TypeProto::signature).unwrap_or_default()
+    }
+}
+
+impl TypeProto {
+    pub fn sequence_of(element: Self) -> Self {
+        let sequence = type_proto::Sequence { elem_type: Some(element.into()) };
+        Self { value: Some(type_proto::Value::SequenceType(sequence.into())), denotation: None }
+    }
+
+    pub fn optional_of(content: Self) -> Self {
+        let optional = type_proto::Optional { elem_type: Some(content.into()) };
+        Self { value: Some(type_proto::Value::OptionalType(optional.into())), denotation: None }
+    }
+
+    /// The type of a value, with no shape. `None` where the value does not tell it.
+    pub fn of(tensor: &Tensor) -> Option<Self> {
+        let dense = |dtype| Signature { dtype: Some(dtype), shape: None }.to_proto();
+        match (tensor.dtype(), tensor.item_dtype()) {
+            (DType::Sequence, Some(item)) if item.onnx_code() != 0 => Some(Self::sequence_of(dense(item))),
+            (DType::Sequence | DType::Map | DType::Absent, _) => None,
+            (dtype, _) => Some(dense(dtype)),
+        }
+    }
+
+    pub fn is_optional(&self) -> bool {
+        matches!(self.value, Some(type_proto::Value::OptionalType(_)))
+    }
+
+    /// What an optional may hold, and else the type itself.
+    pub fn content(&self) -> &Self {
+        match &self.value {
+            Some(type_proto::Value::OptionalType(optional)) => optional.elem_type.as_deref().unwrap_or(self),
+            _ => self,
+        }
+    }
+
+    /// The type of a sequence's elements.
+    pub fn element(&self) -> Option<&Self> {
+        let type_proto::Value::SequenceType(sequence) = self.value.as_ref()? else { return None };
+        sequence.elem_type.as_deref()
+    }
+
+    pub fn is_string(&self) -> bool {
+        matches!(&self.value, Some(type_proto::Value::TensorType(of)) if of.elem_type() == DType::String.onnx_code())
+    }
+
+    /// Whether nothing that the type says is untrue of the value.
+    pub fn admits(&self, tensor: &Tensor) -> bool {
+        if self.is_optional() {
+            return tensor.is_absent() || (!self.content().is_optional() && self.content().admits(tensor));
+        }
+        match (&self.value, self.element()) {
+            (_, Some(element)) => {
+                tensor.dtype() == DType::Sequence && tensor.items().iter().all(|item| element.admits(item))
+            }
+            (Some(type_proto::Value::MapType(_)), _) => tensor.dtype() == DType::Map,
+            _ => self.is_string() == (tensor.dtype() == DType::String) && self.signature().admits(tensor),
+        }
+    }
+
+    /// `float32[batch,4]`, `sequence of string[2]`
+    pub fn text(&self) -> String {
+        let inner = |inner: &Option<Box<Self>>| inner.as_deref().map_or("?".into(), Self::text);
+        match &self.value {
+            Some(type_proto::Value::SequenceType(of)) => format!("sequence of {}", inner(&of.elem_type)),
+            Some(type_proto::Value::OptionalType(of)) => format!("optional {}", inner(&of.elem_type)),
+            Some(type_proto::Value::MapType(of)) => format!("map to {}", inner(&of.value_type)),
+            _ if self.is_string() => Signature { dtype: Some(DType::String), ..self.signature() }.to_string(),
+            _ => self.signature().to_string(),
+        }
+    }
+
+    /// Empty unless it is a tensor's type. Only a numeric dtype is given.
+    pub fn signature(&self) -> Signature {
+        let Some(type_proto::Value::TensorType(tensor)) = &self.value else { return Signature::default() };
         let dim = |dim: &Option<dimension::Value>| match dim {
             // Some exporters write -1 for an extent that varies.
             Some(dimension::Value::DimValue(extent)) => {

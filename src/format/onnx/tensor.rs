@@ -114,13 +114,14 @@ impl Model {
         Ok(file.slice(external.offset as usize..end as usize))
     }
 
-    /// `None` if it is ill-formed, or would take more than 64 KiB.
-    pub fn densified(&self, sparse: &SparseTensorProto) -> Option<Tensor> {
+    /// `None` if it is ill-formed, or would take more than `max_bytes`.
+    pub fn densified(&self, sparse: &SparseTensorProto, max_bytes: usize) -> Option<Tensor> {
         let (values, indices) =
             (self.values(sparse.values.as_ref()?).ok()?, self.values(sparse.indices.as_ref()?).ok()?);
         let shape = TensorProto { dims: sparse.dims.clone(), ..TensorProto::default() }.shape()?;
-        let (size, numbers) = (values.dtype().size(), indices.integers()?);
-        let mut bytes = vec![0; element_count(&shape)?.checked_mul(size).filter(|&len| len <= 64 << 10)?];
+        let size = Some(values.dtype().size()).filter(|&size| size > 0)?;
+        let numbers = indices.integers()?;
+        let mut bytes = vec![0; element_count(&shape)?.checked_mul(size).filter(|&len| len <= max_bytes)?];
         // An element is placed by one flat index, or by one index for each axis.
         let extents = if indices.rank() == 1 { vec![bytes.len() / size] } else { shape.clone() };
         if extents.is_empty() || numbers.len() != values.len() * extents.len() {
@@ -176,5 +177,14 @@ pub fn read_tensor(path: &Path) -> Result<(String, Tensor), String> {
     let bytes = files::map(path).map_err(|error| error.to_string())?;
     let proto = <TensorProto as prost::Message>::decode(bytes).map_err(|_| "it is not an ONNX tensor")?;
     let holder = Model { path: path.into(), header: Default::default(), graph: Default::default(), encoded: None };
-    Ok((proto.name().into(), holder.values(&proto)?))
+    let strings: Vec<_> = proto.string_data.iter().map(|text| String::from_utf8_lossy(text).into_owned()).collect();
+    let tensor = match proto.shape() {
+        Some(shape)
+            if proto.data_type() == DType::String.onnx_code() && element_count(&shape) == Some(strings.len()) =>
+        {
+            Tensor::from_strings(shape, strings)
+        }
+        _ => holder.values(&proto)?,
+    };
+    Ok((proto.name().into(), tensor))
 }

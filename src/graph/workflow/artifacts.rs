@@ -131,12 +131,16 @@ fn mismatches(package: &Package, id: ComponentId, model: &Model) -> Vec<Finding>
             }
         }
     }
-    let initialised: HashSet<_> = graph.initializer.iter().map(|tensor| tensor.name()).collect();
+    let sparse = graph.sparse_initializer.iter().flat_map(|sparse| &sparse.values);
+    let initialised: HashSet<_> = graph.initializer.iter().chain(sparse).map(|tensor| tensor.name()).collect();
+    let may_be_left_out = |port: &ValueInfoProto| {
+        initialised.contains(port.name()) || port.r#type.as_ref().is_some_and(|of| of.is_optional())
+    };
     for (step, invoke) in invokes {
         // Phase 2 has reported a declared port that must be bound and is not.
         let is_demanded = |port: &str| component.inputs.get(port).is_some_and(|contract| !contract.optional);
         let is_bound = |port: &str| is_demanded(port) || invoke.inputs.iter().any(|(bound, _)| &**bound == port);
-        for port in graph.input.iter().filter(|port| !initialised.contains(port.name()) && !is_bound(port.name())) {
+        for port in graph.input.iter().filter(|port| !may_be_left_out(port) && !is_bound(port.name())) {
             let message =
                 format!("{} does not bind the graph input `{}` of `{name}`", plan.step_name(step), port.name());
             findings.push(mismatch(&invoke.name, message));

@@ -193,8 +193,7 @@ impl Scene<'_> {
             }
             Test::Nonfinite => {
                 let mut outputs = invoke.into_iter().zip(self.done).flat_map(|(invoke, done)| {
-                    let floats =
-                        invoke.outputs.iter().zip(&done.outputs).filter(|(_, tensor)| tensor.dtype().is_float());
+                    let floats = invoke.outputs.iter().zip(&done.outputs).filter(|(_, tensor)| tensor.has_floats());
                     floats.filter_map(|((port, _), tensor)| {
                         Some(format!("{}.{port} has {}", invoke.name, tensor.stats().nonfinite_text()?))
                     })

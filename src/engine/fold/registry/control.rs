@@ -5,7 +5,6 @@ use crate::{
     engine::fold::{
         fact::{Blocker, Dim, Fact, Inferred, Lack, Shape, require},
         op::{Op, Out},
-        pass::facts_of_branch,
     },
     tensor::{DType, Scalar, Tensor},
 };
@@ -21,7 +20,7 @@ pub fn entries() -> Vec<Entry> {
             .computes(dropout),
         entry("If", branch_shapes)
             .attributes("then_branch else_branch")
-            .types(|op, slot| op.branches().first()?.as_ref()?.get(slot)?.dtype),
+            .types(|op, slot| op.branch_results(slot).into_iter().flatten().find_map(|fact| fact.dtype)),
     ]
 }
 
@@ -33,22 +32,25 @@ fn dropout(op: &Op, out: &Out) -> Inferred<Tensor> {
 }
 
 impl Op<'_> {
-    /// The facts of the outputs of each branch that may be taken, if they can be had.
-    fn branches(&self) -> &[Option<Vec<Fact>>] {
-        self.branches.get_or_init(|| {
-            let is_open =
-                |&(_, taken): &(&str, bool)| self.scalar(0).ok().is_none_or(|flag| flag == Scalar::Bool(taken));
-            let facts = |(name, _)| facts_of_branch(self, self.node().find(name)?.g.as_deref()?);
-            [("then_branch", true), ("else_branch", false)].into_iter().filter(is_open).map(facts).collect()
-        })
+    /// For each branch that may be taken, the fact of one of its outputs.
+    fn branch_results(&self, slot: usize) -> Vec<Option<&Fact>> {
+        let graph = self.graph;
+        let may_be_taken =
+            |&(_, taken): &(&str, bool)| self.scalar(0).ok().is_none_or(|flag| flag == Scalar::Bool(taken));
+        let result = |(name, _): (&str, bool)| {
+            let body = graph.nodes[self.id].bodies.iter().find(|&&body| graph.attribute_of(body) == Some(name))?;
+            Some(&self.facts[(*graph.bodies[*body].outputs.get(slot)?)?])
+        };
+        [("then_branch", true), ("else_branch", false)].into_iter().filter(may_be_taken).map(result).collect()
     }
 }
 
 /// What the branches that may be taken agree on.
 fn branch_shapes(op: &Op) -> Inferred<Vec<Shape>> {
-    let open = Dim::open(if op.branches().len() == 1 { Blocker::NoShapeRule(op.id) } else { op.cause(0)? });
+    let is_decided = op.branch_results(0).len() == 1;
+    let open = Dim::open(if is_decided { Blocker::NoShapeRule(op.id) } else { op.cause(0)? });
     let agreed = |slot: usize| {
-        let mut shapes = op.branches().iter().map(|facts| facts.as_ref()?.get(slot)?.shape.as_ref().ok());
+        let mut shapes = op.branch_results(slot).into_iter().map(|fact| fact?.shape.as_ref().ok());
         let first = shapes.next()??;
         let last = shapes.next().unwrap_or(Some(first)).filter(|last| last.len() == first.len())?;
         Some(first.iter().zip(last).map(|(&a, &b)| if a.known().is_ok() && a.same(b) { a } else { open }).collect())

@@ -87,7 +87,9 @@ fn no_entry_panics() {
         let census = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
             Census::take(graph.clone(), Pins::default(), 1 << 20).unwrap()
         }));
-        folded += census.unwrap_or_else(|_| panic!("seed {seed} panics at {op}")).count(Status::Folded) as u64;
+        folded += census
+            .unwrap_or_else(|_| panic!("seed {seed} panics at {op}"))
+            .count(Status::Folded, crate::engine::fold::Depth::Main) as u64;
     }
     println!("registry: {} nodes, {folded} folded", rounds * entries.len() as u64);
     assert!(folded > rounds, "the kernels were hardly reached");

@@ -13,7 +13,7 @@ use crate::{
         diffusers::Export,
         onnx::{
             Model,
-            proto::{ValueInfoProto, type_proto},
+            proto::{TypeProto, ValueInfoProto},
         },
         workflow::{Document, Folder},
     },
@@ -64,35 +64,20 @@ impl Package {
 
     pub fn of_model(graph: Arc<Operators>) -> Result<Self, Vec<Finding>> {
         let model = graph.model.clone();
-        if graph.inputs().count() + graph.outputs.len() > MAX_PORTS {
+        if graph.inputs().count() + graph.main().outputs.len() > MAX_PORTS {
             let name = model.path.display().to_string();
             let message = format!("{name} is past the limit of {MAX_PORTS} inputs and outputs; only `census` reads it");
             return Err(vec![Finding::error("onnx/unreadable", message).about(name)]);
         }
         // A dtype that the format does not have makes a contract that describes and does not check.
-        let described = |port: &ValueInfoProto| json!({"dtype": port.signature().to_string(), "rank": 0});
-        let is_needed =
-            |port: &&ValueInfoProto| graph.find(port.name()).is_some_and(|input| graph.initializer(input).is_none());
-        let is_tensor = |port: &&ValueInfoProto| {
-            matches!(
-                port.r#type.as_ref().and_then(|of| of.value.as_ref()),
-                None | Some(type_proto::Value::TensorType(_))
-            )
+        let described = |port: &ValueInfoProto| {
+            let text = port.r#type.as_ref().map_or_else(|| port.signature().to_string(), TypeProto::text);
+            json!({"dtype": text, "rank": 0})
         };
-        let inputs: Map<_, _> = model
-            .graph
-            .input
-            .iter()
-            .filter(is_needed)
-            .map(|port| (port.name().into(), input(described(port))))
-            .collect();
-        let outputs: Map<_, _> = model
-            .graph
-            .output
-            .iter()
-            .filter(is_tensor)
-            .map(|port| (port.name().into(), output(described(port))))
-            .collect();
+        let ports = graph.inputs().filter_map(|(input, _)| graph.declaration(input));
+        let inputs: Map<_, _> = ports.map(|port| (port.name().into(), input(described(port)))).collect();
+        let outputs: Map<_, _> =
+            model.graph.output.iter().map(|port| (port.name().into(), output(described(port)))).collect();
         let bound = |ports: &Map<String, Value>| {
             ports.keys().map(|name| (name.clone(), Value::from(&**name))).collect::<Map<_, _>>()
         };

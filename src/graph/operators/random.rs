@@ -1,38 +1,19 @@
-//! What a node's subgraphs and functions hide: reads of outer values, and random numbers.
+//! Which nodes draw random numbers, themselves or inside their subgraphs and functions.
 //!
 //! The reader of ONNX files bounds the nesting of subgraphs, and with it the recursion here.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 
-use crate::format::onnx::{
-    Model,
-    proto::{GraphProto, NodeProto},
-};
+use crate::format::onnx::{Model, proto::NodeProto};
 
 /// Functions by domain and name.
-type Functions<'a> = HashSet<(&'a str, &'a str)>;
+pub type Functions<'a> = HashSet<(&'a str, &'a str)>;
 
 pub fn is_random_op(op: &str) -> bool {
     matches!(
         op,
         "RandomNormal" | "RandomUniform" | "RandomNormalLike" | "RandomUniformLike" | "Bernoulli" | "Multinomial"
     )
-}
-
-pub fn captures(node: &NodeProto) -> BTreeSet<&str> {
-    node.bodies().flat_map(free_names).collect()
-}
-
-fn free_names(graph: &GraphProto) -> BTreeSet<&str> {
-    let read = graph.node.iter().flat_map(|node| node.input.iter().map(String::as_str).chain(captures(node)));
-    let mut names: BTreeSet<_> = read.chain(graph.output.iter().map(|output| output.name())).collect();
-    let sparse = graph.sparse_initializer.iter().flat_map(|sparse| &sparse.values);
-    (graph.input.iter().map(|input| input.name()))
-        .chain(graph.initializer.iter().chain(sparse).map(|tensor| tensor.name()))
-        .chain(graph.node.iter().flat_map(|node| &node.output).map(String::as_str))
-        .chain([""])
-        .for_each(|defined| _ = names.remove(defined));
-    names
 }
 
 /// Inside a body the value of `Dropout`'s training flag is not followed, so having one counts as training.

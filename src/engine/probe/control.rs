@@ -1,0 +1,276 @@
+//! Following `If`, `Loop`, `Scan` and calls of functions, as ONNX Runtime runs them.
+//!
+//! Whatever is out of the ordinary closes the holder. ONNX Runtime then runs it whole, and has the last word on it.
+
+use super::{
+    excerpt::can_be_given,
+    sweep::{Flow, Halt, Sweep},
+};
+use crate::{
+    graph::operators::{BodyId, NodeId, ValueId},
+    tensor::{DType, Scalar, Tensor},
+};
+
+const UNREADABLE: Halt = Halt::Closed("a value that goes into or out of it is of a type that we do not read");
+const ILL_FORMED: Halt = Halt::Closed("its operands do not fit its body");
+/// Before this opset a `Scan` has a batch axis and sequence lengths.
+const PLAIN_SCAN_OPSET: i64 = 9;
+
+/// Whether float16 values are rounded as they cross a boundary. ONNX Runtime inlines a function, but not a subgraph.
+#[derive(Clone, Copy, PartialEq)]
+enum Boundary {
+    Subgraph,
+    Call,
+}
+
+/// An operand that a `Scan` goes through, or an output that a `Scan` or a `Loop` builds.
+#[derive(Clone, Copy)]
+struct Direction {
+    /// May count from the end.
+    axis: i64,
+    is_reversed: bool,
+}
+
+/// An output that gains one part in each iteration.
+struct Stack {
+    flow: Flow,
+    direction: Direction,
+    parts: Vec<Tensor>,
+}
+
+fn flows(from: &[Option<ValueId>], to: &[Option<ValueId>]) -> Vec<Flow> {
+    from.iter().zip(to).filter_map(|(&from, &to)| Some(Flow { from: from?, to: to? })).collect()
+}
+
+fn axis_in(axis: i64, rank: usize) -> Result<usize, Halt> {
+    let rank = rank as i64;
+    if (-rank..rank).contains(&axis) { Ok(axis.rem_euclid(rank) as usize) } else { Err(ILL_FORMED) }
+}
+
+impl Sweep<'_> {
+    /// Runs the nodes inside a holder, and leaves its outputs among the values.
+    pub(super) fn open(&mut self, node: NodeId) -> Result<(), Halt> {
+        let graph = self.graph.clone();
+        let (operator, proto) = (&graph.nodes[node], graph.proto(node));
+        let Some(&body) = operator.bodies.first() else {
+            return Err(Halt::Closed("the function calls itself, or is past the limits on calls"));
+        };
+        if operator.is_call {
+            return self.run_once(node, body, Boundary::Call);
+        }
+        let is_at_hand = |&value: &ValueId| graph.producer(value).is_none() || self.values.contains_key(&value);
+        if !operator.captures.iter().all(is_at_hand) {
+            return Err(UNREADABLE);
+        }
+        let unrounded = self.round_captures(node);
+        let outcome = if proto.is("If") {
+            self.run_if(node)
+        } else if proto.is("Loop") {
+            self.run_loop(node, body)
+        } else if proto.is("Scan") && graph.opset(node).is_some_and(|opset| opset >= PLAIN_SCAN_OPSET) {
+            self.run_scan(node, body)
+        } else {
+            Err(Halt::Closed("we follow only If, Loop, Scan from opset 9 on, and calls of functions"))
+        };
+        self.values.extend(unrounded);
+        outcome
+    }
+
+    /// Gives the values as they were, for the nodes after the holder.
+    fn round_captures(&mut self, holder: NodeId) -> Vec<(ValueId, Tensor)> {
+        let mut unrounded = Vec::new();
+        for &value in self.graph.nodes[holder].captures.iter().filter(|&&value| self.prober.is_widened[value]) {
+            if let Some(tensor) = self.values.get_mut(&value) {
+                let rounded = tensor.cast(DType::F16).cast(DType::F32);
+                unrounded.push((value, std::mem::replace(tensor, rounded)));
+            }
+        }
+        unrounded
+    }
+
+    fn run_if(&mut self, node: NodeId) -> Result<(), Halt> {
+        let graph = self.graph.clone();
+        let operator = &graph.nodes[node];
+        let taken = if self.flag(operator.input(0).ok_or(ILL_FORMED)?)? { "then_branch" } else { "else_branch" };
+        let body = operator.bodies.iter().find(|&&body| graph.attribute_of(body) == Some(taken));
+        self.run_once(node, *body.ok_or(ILL_FORMED)?, Boundary::Subgraph)
+    }
+
+    fn run_once(&mut self, node: NodeId, body: BodyId, boundary: Boundary) -> Result<(), Halt> {
+        let graph = self.graph.clone();
+        let (operator, inner) = (&graph.nodes[node], &graph.bodies[body]);
+        if operator.outputs.len() > inner.outputs.len() {
+            return Err(ILL_FORMED);
+        }
+        if boundary == Boundary::Call {
+            self.copy(&flows(&operator.inputs, &inner.inputs), boundary)?;
+        }
+        self.run_body(body)?;
+        self.copy(&flows(&inner.outputs, &operator.outputs), boundary)?;
+        self.drop_values_of(body);
+        Ok(())
+    }
+
+    fn run_loop(&mut self, node: NodeId, body: BodyId) -> Result<(), Halt> {
+        let graph = self.graph.clone();
+        let (operator, inner) = (&graph.nodes[node], &graph.bodies[body]);
+        let ([counter, condition, carried_in @ ..], [Some(goes_on), results @ ..]) =
+            (&inner.inputs[..], &inner.outputs[..])
+        else {
+            return Err(ILL_FORMED);
+        };
+        let initial = operator.inputs.get(2..).unwrap_or_default();
+        if initial.len() != carried_in.len() || results.len() < initial.len() || operator.outputs.len() != results.len()
+        {
+            return Err(ILL_FORMED);
+        }
+        let (carried_out, scanned) = results.split_at(initial.len());
+        let (finals, stacked) = operator.outputs.split_at(initial.len());
+        let limit = operator.input(0).map_or(Ok(i64::MAX), |count| self.number(count))?;
+        if limit <= 0 || !operator.input(1).map_or(Ok(true), |flag| self.flag(flag))? {
+            // No node inside runs, and the shapes of the empty outputs are ONNX Runtime's to choose.
+            return self.run_whole(&[node]);
+        }
+        let forwards = Direction { axis: 0, is_reversed: false };
+        let mut stacks = stacks(scanned, stacked, |_| forwards);
+        self.copy(&flows(initial, carried_in), Boundary::Subgraph)?;
+        for iteration in 0..limit {
+            self.set_scalar(*counter, DType::I64, Scalar::Int(iteration.into()));
+            self.set_scalar(*condition, DType::Bool, Scalar::Bool(true));
+            self.run_iteration(node, body, iteration as u64, &mut stacks)?;
+            // ONNX Runtime heeds the body's condition even if the loop was given none.
+            if iteration + 1 == limit || !self.flag(*goes_on)? {
+                break;
+            }
+            self.copy(&flows(carried_out, carried_in), Boundary::Subgraph)?;
+        }
+        self.leave_loop(body, &flows(carried_out, finals), stacks)
+    }
+
+    fn run_scan(&mut self, node: NodeId, body: BodyId) -> Result<(), Halt> {
+        let graph = self.graph.clone();
+        let (operator, inner, proto) = (&graph.nodes[node], &graph.bodies[body], graph.proto(node));
+        let scanned_count = proto.find("num_scan_inputs").and_then(|count| usize::try_from(count.i()).ok());
+        let states = scanned_count.and_then(|count| operator.inputs.len().checked_sub(count)).ok_or(ILL_FORMED)?;
+        let ports_fit = operator.inputs.len() == inner.inputs.len() && operator.outputs.len() == inner.outputs.len();
+        if !ports_fit || inner.outputs.len() < states {
+            return Err(ILL_FORMED);
+        }
+        let direction = |side: &str, position: usize| {
+            let setting = |name: &str| {
+                proto.find(&format!("scan_{side}_{name}")).and_then(|list| list.ints.get(position).copied())
+            };
+            Direction { axis: setting("axes").unwrap_or(0), is_reversed: setting("directions") == Some(1) }
+        };
+        let sliced = flows(&operator.inputs[states..], &inner.inputs[states..]);
+        let mut sources = Vec::new();
+        for (position, &flow) in sliced.iter().enumerate() {
+            let whole = self.crossing(flow, Boundary::Subgraph)?;
+            let Direction { axis, is_reversed } = direction("input", position);
+            sources.push((flow.to, axis_in(axis, whole.rank())?, is_reversed, whole));
+        }
+        let mut lengths = sources.iter().map(|(_, axis, _, whole)| whole.shape()[*axis]);
+        let length = lengths.next().ok_or(ILL_FORMED)?;
+        if lengths.any(|other| other != length) || sources.iter().any(|(.., whole)| !whole.dtype().is_dense()) {
+            return Err(ILL_FORMED);
+        }
+        if length == 0 {
+            return self.run_whole(&[node]);
+        }
+        let mut stacks =
+            stacks(&inner.outputs[states..], &operator.outputs[states..], |position| direction("output", position));
+        for iteration in 0..length {
+            let state = if iteration == 0 { &operator.inputs[..states] } else { &inner.outputs[..states] };
+            self.copy(&flows(state, &inner.inputs[..states]), Boundary::Subgraph)?;
+            self.visitor.copied(&sliced);
+            for (input, axis, is_reversed, whole) in &sources {
+                let index = if *is_reversed { length - 1 - iteration } else { iteration };
+                self.values.insert(*input, whole.index_axis(*axis, index));
+            }
+            self.run_iteration(node, body, iteration as u64, &mut stacks)?;
+        }
+        self.leave_loop(body, &flows(&inner.outputs[..states], &operator.outputs[..states]), stacks)
+    }
+
+    fn run_iteration(&mut self, node: NodeId, body: BodyId, iteration: u64, stacks: &mut [Stack]) -> Result<(), Halt> {
+        self.check_interrupt(node)?;
+        self.iterations.push(iteration);
+        self.run_body(body)?;
+        self.iterations.pop();
+        for stack in stacks {
+            stack.parts.push(self.crossing(stack.flow, Boundary::Subgraph)?);
+            self.visitor.stacked(stack.flow, iteration, &self.values);
+        }
+        Ok(())
+    }
+
+    fn leave_loop(&mut self, body: BodyId, finals: &[Flow], stacks: Vec<Stack>) -> Result<(), Halt> {
+        self.copy(finals, Boundary::Subgraph)?;
+        for Stack { flow, direction, mut parts } in stacks {
+            if direction.is_reversed {
+                parts.reverse();
+            }
+            let axis = axis_in(direction.axis, parts[0].rank() + 1)?;
+            let whole =
+                Tensor::stack(&parts, axis).ok_or(Halt::Closed("its iterations give values of different types"))?;
+            self.values.insert(flow.to, whole);
+        }
+        self.drop_values_of(body);
+        Ok(())
+    }
+
+    fn run_body(&mut self, body: BodyId) -> Result<(), Halt> {
+        let graph = self.graph.clone();
+        let results: Vec<_> = graph.bodies[body].results().collect();
+        self.run_nodes(&graph.bodies[body].order, &results)
+    }
+
+    fn drop_values_of(&mut self, body: BodyId) {
+        self.values.retain(|&value, _| self.graph.values[value].body != body);
+    }
+
+    fn copy(&mut self, flows: &[Flow], boundary: Boundary) -> Result<(), Halt> {
+        let crossed = flows.iter().map(|&flow| Ok((flow.to, self.crossing(flow, boundary)?)));
+        let crossed = crossed.collect::<Result<Vec<_>, Halt>>()?;
+        self.visitor.copied(flows);
+        self.values.extend(crossed);
+        Ok(())
+    }
+
+    /// The value as it arrives on the other side.
+    fn crossing(&self, Flow { from, to }: Flow, boundary: Boundary) -> Result<Tensor, Halt> {
+        let mut tensor = self.read(from)?;
+        let is_widened = &self.prober.is_widened;
+        if is_widened[from] && (boundary == Boundary::Subgraph || !is_widened[to]) {
+            tensor = tensor.cast(DType::F16);
+        }
+        Ok(if is_widened[to] { tensor.cast(DType::F32) } else { tensor })
+    }
+
+    fn read(&self, value: ValueId) -> Result<Tensor, Halt> {
+        let tensor = self.values.get(&value).or_else(|| self.graph.stored(value).ok());
+        tensor.filter(|tensor| can_be_given(tensor)).cloned().ok_or(UNREADABLE)
+    }
+
+    fn flag(&self, value: ValueId) -> Result<bool, Halt> {
+        if let Some(&[flag]) = self.read(value)?.booleans().as_deref() { Ok(flag) } else { Err(ILL_FORMED) }
+    }
+
+    fn number(&self, value: ValueId) -> Result<i64, Halt> {
+        if let Some(&[number]) = self.read(value)?.integers().as_deref() { Ok(number) } else { Err(ILL_FORMED) }
+    }
+
+    /// ONNX Runtime gives a loop's counter and condition one axis if the body declares one.
+    fn set_scalar(&mut self, input: Option<ValueId>, dtype: DType, scalar: Scalar) {
+        let Some(input) = input else { return };
+        let has_axis = self.graph.signature(input).shape.is_some_and(|shape| !shape.is_empty());
+        self.values.insert(input, Tensor::from_scalars(dtype, vec![1; has_axis.into()], [scalar]));
+    }
+}
+
+fn stacks(from: &[Option<ValueId>], to: &[Option<ValueId>], direction: impl Fn(usize) -> Direction) -> Vec<Stack> {
+    let stack = |(position, (&from, &to)): (usize, (&Option<ValueId>, &Option<ValueId>))| {
+        Some(Stack { flow: Flow { from: from?, to: to? }, direction: direction(position), parts: Vec::new() })
+    };
+    from.iter().zip(to).enumerate().filter_map(stack).collect()
+}

@@ -1,0 +1,269 @@
+//! Numbering a model's nodes and values, body by body, and finding what keeps them from forming a graph.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    ops::Range,
+    sync::{Arc, OnceLock},
+};
+
+use petgraph::{
+    algo::kosaraju_scc,
+    graph::{DiGraph, NodeIndex},
+    visit::{DfsPostOrder, Reversed},
+};
+use prost::Message;
+
+use super::{
+    Body, BodyId, MAIN, NodeId, Operator, Operators, Origin, Source, Stored, Value, ValueId, functions, random,
+};
+use crate::{
+    finding::{Finding, listed},
+    format::onnx::{
+        Model, plain_domain,
+        proto::{FunctionProto, GraphProto, NodeProto, TensorProto},
+    },
+};
+
+/// Each call of a function gets a copy of its body, and calls may multiply. Past these limits a call stays closed.
+const MAX_CALL_DEPTH: usize = 32;
+const MAX_COPIED_NODES: usize = 500_000;
+const MAX_COPIED_BYTES: usize = 256 << 20;
+
+/// Domain, name and overload.
+type FunctionKey<'a> = (&'a str, &'a str, &'a str);
+
+struct Builder<'a> {
+    model: &'a Model,
+    graph: Operators,
+    faults: Vec<Finding>,
+    /// Each one's index in the model, and its size in bytes.
+    functions: HashMap<FunctionKey<'a>, (usize, usize)>,
+    random_functions: random::Functions<'a>,
+    /// The functions whose bodies are being added, outermost first.
+    calls: Vec<&'a FunctionProto>,
+    copied_nodes: usize,
+    copied_bytes: usize,
+}
+
+pub fn build(model: &Arc<Model>) -> Result<Operators, Vec<Finding>> {
+    let functions = model.header.functions.iter().enumerate().map(|(index, function)| {
+        let key = (plain_domain(function.domain()), function.name(), function.overload());
+        (key, (index, function.encoded_len()))
+    });
+    let mut builder = Builder {
+        model,
+        graph: Operators {
+            model: model.clone(),
+            nodes: Vec::new(),
+            values: Vec::new(),
+            bodies: Vec::new(),
+            order: Vec::new(),
+        },
+        faults: Vec::new(),
+        functions: functions.collect(),
+        random_functions: random::random_functions(model),
+        calls: Vec::new(),
+        copied_nodes: 0,
+        copied_bytes: 0,
+    };
+    builder.add_body(&model.graph, Origin::Main);
+    let Builder { mut graph, mut faults, .. } = builder;
+    faults.extend(model.tensors().into_iter().filter_map(data_fault));
+    if !faults.is_empty() {
+        return Err(faults);
+    }
+    let mut order = Vec::with_capacity(graph.nodes.len());
+    list_in_order(&graph, MAIN, &mut order);
+    graph.order = order;
+    Ok(graph)
+}
+
+fn data_fault(tensor: &TensorProto) -> Option<Finding> {
+    let name = if tensor.name().is_empty() { "a tensor in an attribute" } else { tensor.name() };
+    Some(Finding::error("onnx/tensor-data", format!("`{name}`: {}", tensor.data_fault()?)).about(name))
+}
+
+fn list_in_order(graph: &Operators, body: BodyId, order: &mut Vec<NodeId>) {
+    for &node in &graph.bodies[body].order {
+        order.push(node);
+        graph.nodes[node].bodies.iter().for_each(|&inner| list_in_order(graph, inner, order));
+    }
+}
+
+impl<'a> Builder<'a> {
+    fn add_body(&mut self, proto: &GraphProto, origin: Origin) -> BodyId {
+        let body = self.graph.bodies.len();
+        let first = self.graph.nodes.len();
+        let nodes = first..first + proto.node.len();
+        self.graph.bodies.push(Body {
+            origin,
+            nodes: nodes.clone(),
+            order: Vec::new(),
+            inputs: Vec::new(),
+            outputs: Vec::new(),
+            by_name: HashMap::with_capacity(proto.node.len() + proto.initializer.len()),
+        });
+        self.graph.nodes.resize_with(nodes.end, || Operator { body, ..Operator::default() });
+        self.define_stored(body, proto);
+        self.define_nodes(body, proto);
+        for (id, node) in nodes.clone().zip(&proto.node) {
+            self.connect(body, id, node);
+        }
+        self.graph.bodies[body].outputs =
+            proto.output.iter().map(|port| self.resolve(body, port.name(), None)).collect();
+        self.graph.bodies[body].order = self.sort(nodes);
+        body
+    }
+
+    fn define_stored(&mut self, body: BodyId, proto: &GraphProto) {
+        for (index, input) in proto.input.iter().enumerate() {
+            let value = self.define(body, input.name(), Source::Input { index, default: None });
+            self.graph.bodies[body].inputs.push(value);
+        }
+        let dense = proto.initializer.iter().enumerate().map(|(at, tensor)| (tensor.name(), Stored::Dense(at)));
+        let sparse = proto.sparse_initializer.iter().enumerate();
+        let sparse =
+            sparse.map(|(at, sparse)| (sparse.values.as_ref().map_or("", TensorProto::name), Stored::Sparse(at)));
+        // Below IR version 4 every initializer had to be listed as an input.
+        let lists_weights = (1..4).contains(&self.graph.model.header.ir_version());
+        for (name, stored) in dense.chain(sparse) {
+            let listed = self.graph.bodies[body].by_name.get(name).map(|&value| &mut self.graph.values[value].source);
+            match listed {
+                Some(source @ Source::Input { .. }) if lists_weights => *source = Source::Initializer(stored),
+                Some(Source::Input { default: default @ None, .. }) => *default = Some(stored),
+                _ => _ = self.define(body, name, Source::Initializer(stored)),
+            }
+        }
+    }
+
+    fn define_nodes(&mut self, body: BodyId, proto: &GraphProto) {
+        let first = self.graph.bodies[body].nodes.start;
+        let mut named = HashMap::with_capacity(proto.node.len());
+        for (index, node) in proto.node.iter().enumerate() {
+            // ONNX Runtime renames the nodes of a function as it inlines them.
+            let must_be_unique = !node.name().is_empty() && self.calls.is_empty();
+            if must_be_unique && let Some(earlier) = named.insert(node.name(), index) {
+                let message = format!("nodes {earlier} and {index} are both named `{}`", node.name());
+                self.faults.push(Finding::error("onnx/collision", message).about(node.name()));
+            }
+            let id = first + index;
+            self.graph.nodes[id].outputs =
+                node.output.iter().map(|name| self.define(body, name, Source::Node(id))).collect();
+        }
+    }
+
+    fn define(&mut self, body: BodyId, name: &str, source: Source) -> Option<ValueId> {
+        if name.is_empty() {
+            return None;
+        }
+        let name = Arc::<str>::from(name);
+        let id = self.graph.values.len();
+        if let Some(other) = self.graph.bodies[body].by_name.insert(name.clone(), id) {
+            let first = self.graph.describe(self.graph.values[other].source);
+            let message = format!("`{name}` is defined twice: by {first} and by {}", self.graph.describe(source));
+            self.faults.push(Finding::error("onnx/collision", message).about(&*name));
+        }
+        self.graph.values.push(Value { name, body, source, readers: Vec::new(), stored: OnceLock::new() });
+        Some(id)
+    }
+
+    fn resolve(&mut self, body: BodyId, name: &str, reader: Option<NodeId>) -> Option<ValueId> {
+        let found = self.graph.visible_from(body, name);
+        if found.is_none() && !name.is_empty() {
+            let reader = reader.map_or("the graph's outputs name".into(), |id| self.graph.title(id) + " reads");
+            let message = format!("{reader} `{name}`, which no input, initializer or node defines");
+            self.faults.push(Finding::error("onnx/undefined", message).about(name));
+        }
+        found
+    }
+
+    fn connect(&mut self, body: BodyId, id: NodeId, node: &NodeProto) {
+        self.graph.nodes[id].inputs = node.input.iter().map(|name| self.resolve(body, name, Some(id))).collect();
+        self.graph.nodes[id].is_random = random::draws(node, &self.random_functions, false);
+        for (position, (_, subgraph)) in node.named_bodies().enumerate() {
+            let inner = self.add_body(subgraph, Origin::Attribute { holder: id, position });
+            self.graph.nodes[id].bodies.push(inner);
+        }
+        self.graph.nodes[id].captures = self.captures(id);
+        self.open_call(id, node);
+        for value in self.graph.nodes[id].reads() {
+            let readers = &mut self.graph.values[value].readers;
+            if readers.last() != Some(&id) {
+                readers.push(id);
+            }
+        }
+    }
+
+    /// In the order of their names.
+    fn captures(&self, holder: NodeId) -> Vec<ValueId> {
+        let graph = &self.graph;
+        let mut captures = BTreeSet::new();
+        for &inner in &graph.nodes[holder].bodies {
+            let Body { nodes, outputs, .. } = &graph.bodies[inner];
+            let read =
+                nodes.clone().flat_map(|node| graph.nodes[node].reads()).chain(outputs.iter().flatten().copied());
+            let outer = read.filter(|&value| graph.values[value].body != inner);
+            captures.extend(outer.map(|value| (&graph.values[value].name, value)));
+        }
+        captures.into_iter().map(|(_, value)| value).collect()
+    }
+
+    fn open_call(&mut self, id: NodeId, call: &NodeProto) {
+        if self.functions.is_empty() {
+            return;
+        }
+        let key = (plain_domain(call.domain()), call.op_type(), call.overload());
+        let Some(&(index, bytes)) = self.functions.get(&key) else { return };
+        let function = &self.model.header.functions[index];
+        self.graph.nodes[id].is_call = true;
+        let is_recursive = self.calls.iter().any(|&open| std::ptr::eq(open, function));
+        let is_past_limits = self.calls.len() >= MAX_CALL_DEPTH
+            || self.copied_nodes > MAX_COPIED_NODES
+            || self.copied_bytes > MAX_COPIED_BYTES;
+        if is_recursive || is_past_limits || !self.graph.nodes[id].bodies.is_empty() {
+            return;
+        }
+        let proto = Arc::new(functions::instantiate(function, call));
+        self.copied_nodes += count_nodes(&proto);
+        self.copied_bytes += bytes + call.encoded_len();
+        self.calls.push(function);
+        let inner = self.add_body(&proto, Origin::Call { holder: id, proto: proto.clone() });
+        self.calls.pop();
+        self.graph.nodes[id].bodies.push(inner);
+    }
+
+    /// Producers before their readers, and otherwise as in the file.
+    fn sort(&mut self, nodes: Range<NodeId>) -> Vec<NodeId> {
+        let graph = &self.graph;
+        let producers = |node: NodeId| {
+            graph.nodes[node].reads().filter_map(|value| graph.producer(value)).filter(|other| nodes.contains(other))
+        };
+        if nodes.clone().all(|node| producers(node).all(|producer| producer < node)) {
+            return nodes.collect();
+        }
+        let vertex = |node: NodeId| NodeIndex::new(node - nodes.start);
+        let mut flow = DiGraph::<NodeId, ()>::new();
+        nodes.clone().for_each(|node| _ = flow.add_node(node));
+        for node in nodes.clone() {
+            producers(node).for_each(|producer| _ = flow.add_edge(vertex(producer), vertex(node), ()));
+        }
+        for group in kosaraju_scc(&flow) {
+            if group.len() > 1 || flow.contains_edge(group[0], group[0]) {
+                let names = listed(group.iter().map(|&member| graph.label(flow[member])));
+                let message = format!("no node of a cycle can run first; each of these needs its own result: {names}");
+                self.faults.push(Finding::error("onnx/cycle", message).about(graph.label(flow[group[0]])));
+            }
+        }
+        let mut order = Vec::with_capacity(nodes.len());
+        let mut search = DfsPostOrder::empty(Reversed(&flow));
+        for start in flow.node_indices() {
+            search.move_to(start);
+            order.extend(std::iter::from_fn(|| search.next(Reversed(&flow))).map(|found| flow[found]));
+        }
+        order
+    }
+}
+
+fn count_nodes(graph: &GraphProto) -> usize {
+    graph.node.len() + graph.node.iter().flat_map(NodeProto::bodies).map(count_nodes).sum::<usize>()
+}
