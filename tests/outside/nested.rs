@@ -188,3 +188,13 @@ fn the_interface_lands_in_the_iteration_that_went_wrong_and_goes_through_the_oth
     terminal.press("[").see("0…7 μ 3.5");
     terminal.press(":iteration 7\r").see("has iterations 0 to 4");
 }
+
+/// Optimum's merged decoders have such pairs.
+#[test]
+fn two_constants_may_share_a_name() {
+    let scratch = Scratch::empty();
+    let graph = Graph::default().node("a = Constant value_int=1").node("b = Constant value_int=2").node("y = Add a b");
+    let model = graph.output("y").save(&scratch, "m");
+    let scratch = scratch.edit_file("m.textproto", "n_b", "n_a");
+    run(&model, &[], &["--headroom", &scratch.path("keep.json"), "--strict"]).succeeds();
+}

@@ -140,8 +140,8 @@ impl<'a> Builder<'a> {
         let first = self.graph.bodies[body].nodes.start;
         let mut named = HashMap::with_capacity(proto.node.len());
         for (index, node) in proto.node.iter().enumerate() {
-            // ONNX Runtime renames the nodes of a function as it inlines them.
-            let must_be_unique = !node.name().is_empty() && self.calls.is_empty();
+            // ONNX Runtime turns a Constant into an initializer, and renames the nodes of a function as it inlines them.
+            let must_be_unique = !node.name().is_empty() && !node.is("Constant") && self.calls.is_empty();
             if must_be_unique && let Some(earlier) = named.insert(node.name(), index) {
                 let message = format!("nodes {earlier} and {index} are both named `{}`", node.name());
                 self.faults.push(Finding::error("onnx/collision", message).about(node.name()));
