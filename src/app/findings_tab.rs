@@ -28,9 +28,8 @@ impl App {
     pub(super) fn finding_link(&self) -> Option<Link> {
         let finding = self.selected_finding()?;
         let step = || self.opened.package.as_ref()?.plan.step_at(finding.path.as_ref()?).map(Link::Step);
-        let tensor = || {
-            self.opened.weights.as_ref()?.tensors.iter().position(|entry| Some(&entry.name) == finding.subject.as_ref())
-        };
+        let tensor =
+            || self.opened.weights.as_ref()?.entries().position(|entry| Some(&entry.name) == finding.subject.as_ref());
         let node = || self.node_link(finding.subject.as_ref().filter(|_| finding.rule.starts_with("census/"))?);
         node()
             .or_else(|| self.vertex_link(finding))

@@ -9,7 +9,7 @@ use crate::{
         jobs::{Answer, Job},
         weights::Weight,
     },
-    finding::{Finding, accepted},
+    finding::{Checks, Finding},
     format::onnx::Model,
     tensor::counted,
 };
@@ -47,17 +47,15 @@ impl App {
                 self.lineage_tab()?.errors.insert(edge, distance);
             }
             Answer::Verified(verification) => {
-                self.checked(verification.summary(), verification.findings);
+                let checks = verification.checks(&self.lineage_tab()?.lineage);
+                self.concluded(verification.summary(), &checks, verification.findings);
                 self.lineage_tab()?.verdicts = verification.verdicts;
                 self.remark_lineage();
             }
             Answer::Weights(component, model, weights) => self.list_weights(&component, &model, weights),
-            Answer::FileChecked(measured, findings) => {
-                self.checked(
-                    format!("read {} of {}", measured.iter().flatten().count(), counted(measured.len(), "tensor")),
-                    findings,
-                );
-                self.weights.iter_mut().for_each(|tab| tab.checked(&measured, &self.findings));
+            Answer::FileChecked(check) => {
+                self.concluded(format!("read {}", check.summary()), &check.checks, check.findings);
+                self.weights.iter_mut().for_each(|tab| tab.checked(&check.measured, &self.findings));
             }
             Answer::Census(readings) => self.take_census(readings)?,
             Answer::Probed(probe, is_bad) => self.take_probe(*probe, is_bad)?,
@@ -83,13 +81,20 @@ impl App {
 
     /// Puts the findings of a check of real bytes in place of those of the last one.
     pub(super) fn checked(&mut self, summary: String, findings: Vec<Finding>) {
+        self.report_check(summary, Tone::Good, findings);
+    }
+
+    /// The same, and green only if the verdicts all passed.
+    fn concluded(&mut self, summary: String, checks: &Checks, findings: Vec<Finding>) {
+        self.report_check(summary, Tone::of(checks.conclusion()), findings);
+    }
+
+    fn report_check(&mut self, summary: String, tone: Tone, findings: Vec<Finding>) {
         let errors = findings.iter().filter(|finding| finding.is_error()).count();
-        let tone = if !accepted(&findings) {
-            Tone::Bad
-        } else if findings.is_empty() {
-            Tone::Good
-        } else {
-            Tone::Warning
+        let tone = match tone {
+            _ if errors > 0 => Tone::Bad,
+            Tone::Good if !findings.is_empty() => Tone::Warning,
+            tone => tone,
         };
         self.say(
             if errors > 0 { format!("{summary}; {} in the Findings tab", counted(errors, "error")) } else { summary },

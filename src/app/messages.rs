@@ -17,7 +17,7 @@ use crate::{
         worker::{Order, Report},
     },
     finding::Finding,
-    format::{record::Record, weights::WeightFile},
+    format::{record::Record, weights::WeightSet},
     graph::{lineage::Lineage, workflow::Package},
 };
 
@@ -30,7 +30,7 @@ pub struct Opened {
     pub lineage: Option<Arc<Lineage>>,
     /// The folder in which the manifest's files are looked for.
     pub artifacts: PathBuf,
-    pub weights: Option<Arc<WeightFile>>,
+    pub weights: Option<Arc<WeightSet>>,
     pub record: Option<Arc<Record>>,
     pub trace: Option<Arc<Trace>>,
     /// The ONNX graphs.

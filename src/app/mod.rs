@@ -115,7 +115,7 @@ impl App {
         self.findings_of_files = self.findings.len();
         self.lineage =
             opened.lineage.clone().map(|lineage| LineageTab::new(lineage, opened.artifacts.clone(), &self.findings));
-        self.weights = opened.weights.clone().filter(|file| !file.format.is_empty()).map(WeightsTab::new);
+        self.weights = opened.weights.clone().filter(|set| set.format().is_some()).map(WeightsTab::new);
         self.census = CensusTab::new(opened.subjects.clone(), self.census.as_ref());
         (self.record, self.comparison) = (opened.record.clone().map(RecordTab::new), None);
         self.opened = opened;
@@ -259,7 +259,7 @@ impl App {
                 if let Some(index) =
                     tab.tree.leaf(self.cursor(pane).selected).filter(|&index| tab.measured[index].is_none())
                 {
-                    self.start(Job::MeasureEntry(tab.file.clone(), index));
+                    self.start(Job::MeasureEntry(tab.set.clone(), index));
                 }
             }
             _ => {}

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::{
+    finding::Conclusion,
     format::{onnx::Model, record::Port},
     graph::{
         lineage::Vertex,
@@ -24,6 +25,17 @@ pub enum Tone {
     Changed,
     /// The faulty part of a source line.
     Marked,
+}
+
+impl Tone {
+    /// Green only when everything was checked.
+    pub fn of(conclusion: Conclusion) -> Self {
+        match conclusion {
+            Conclusion::Passed => Self::Good,
+            Conclusion::PassedInPart => Self::Warning,
+            Conclusion::NothingChecked | Conclusion::Failed => Self::Bad,
+        }
+    }
 }
 
 #[derive(Clone)]

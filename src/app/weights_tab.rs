@@ -1,4 +1,4 @@
-//! The Weights tab: a GGUF or safetensors file's tensors and metadata.
+//! The Weights tab: the tensors and metadata of a GGUF or a safetensors checkpoint.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -10,12 +10,12 @@ use super::{
 use crate::{
     engine::weights::Measured,
     finding::Finding,
-    format::weights::WeightFile,
+    format::weights::WeightSet,
     tensor::{brief, byte_size, counted},
 };
 
 pub struct WeightsTab {
-    pub file: Arc<WeightFile>,
+    pub set: Arc<WeightSet>,
     pub tree: Tree,
     /// By tensor, as far as they have been read.
     pub measured: Vec<Option<Measured>>,
@@ -23,12 +23,12 @@ pub struct WeightsTab {
 }
 
 impl WeightsTab {
-    pub fn new(file: Arc<WeightFile>) -> Self {
-        let mut names: Vec<_> = file.tensors.iter().map(|entry| &*entry.name).zip(0..).collect();
+    pub fn new(set: Arc<WeightSet>) -> Self {
+        let mut names: Vec<_> = set.entries().map(|entry| &*entry.name).zip(0..).collect();
         names.sort_by(|a, b| natural_order(a.0, b.0));
         let mut tab =
-            Self { tree: Tree::new(&names, '.'), measured: Vec::new(), is_faulty: Vec::new(), file: file.clone() };
-        tab.checked(&vec![None; names.len()], &file.findings);
+            Self { tree: Tree::new(&names, '.'), measured: Vec::new(), is_faulty: Vec::new(), set: set.clone() };
+        tab.checked(&vec![None; names.len()], &set.findings());
         tab
     }
 
@@ -38,17 +38,16 @@ impl WeightsTab {
             .filter(|finding| finding.is_error())
             .filter_map(|finding| finding.subject.as_ref())
             .collect();
-        self.is_faulty = self
-            .file
-            .tensors
-            .iter()
-            .map(|entry| named.contains(&entry.name) || entry.end() > self.file.file.len() as u64)
-            .collect();
+        let is_faulty = |index| {
+            let entry = self.set.entry(index);
+            named.contains(&entry.name) || entry.end() > self.set.file_of(index).1.file.len() as u64
+        };
+        self.is_faulty = (0..self.set.len()).map(is_faulty).collect();
         self.measured = measured.to_vec();
     }
 
     fn bytes(&self, tensors: &[usize]) -> String {
-        byte_size(tensors.iter().fold(0, |sum: u64, &index| sum.saturating_add(self.file.tensors[index].byte_len)))
+        byte_size(tensors.iter().fold(0, |sum: u64, &index| sum.saturating_add(self.set.entry(index).byte_len)))
     }
 
     pub fn tensor_rows(&self) -> Rows<'_> {
@@ -57,17 +56,19 @@ impl WeightsTab {
             let is_faulty = |&index: &usize| {
                 self.is_faulty[index] || self.measured[index].is_some_and(|measured| measured.stats.nonfinite() > 0)
             };
-            let mark = match () {
-                () if tensors.iter().any(is_faulty) => ('✗', Tone::Bad),
-                () if tensors.iter().all(|&index| self.measured[index].is_some()) => ('✓', Tone::Good),
-                () => (' ', Tone::Plain),
+            let mark = if tensors.iter().any(is_faulty) {
+                ('✗', Tone::Bad)
+            } else if tensors.iter().any(|&index| self.set.entry(index).codec.is_none()) {
+                ('?', Tone::Warning)
+            } else if tensors.iter().all(|&index| self.measured[index].is_some()) {
+                ('✓', Tone::Good)
+            } else {
+                (' ', Tone::Plain)
             };
             match self.tree.leaf(row) {
-                Some(index) => self
-                    .tree
-                    .row(row, mark)
-                    .right(self.file.tensors[index].type_text(), Tone::Dim)
-                    .to(Link::Entry(index)),
+                Some(index) => {
+                    self.tree.row(row, mark).right(self.set.entry(index).type_text(), Tone::Dim).to(Link::Entry(index))
+                }
                 None => self.tree.row(row, mark).right(self.bytes(tensors), Tone::Dim),
             }
         })
@@ -76,32 +77,31 @@ impl WeightsTab {
     pub fn detail_rows(&self, row: usize) -> Vec<Row> {
         let Some(index) = self.tree.leaf(row) else {
             let mut tensors = self.tree.items(row).to_vec();
-            tensors.sort_by_key(|&index| &self.file.tensors[index].type_name);
-            let by_type = tensors.chunk_by(|&a, &b| self.file.tensors[a].type_name == self.file.tensors[b].type_name);
+            tensors.sort_by_key(|&index| &self.set.entry(index).type_name);
+            let by_type = tensors.chunk_by(|&a, &b| self.set.entry(a).type_name == self.set.entry(b).type_name);
             return by_type
                 .map(|group| {
                     Row::fact(
-                        &self.file.tensors[group[0]].type_name,
+                        &self.set.entry(group[0]).type_name,
                         format!("{}, {}", counted(group.len(), "tensor"), self.bytes(group)),
                     )
                 })
                 .collect();
         };
-        let entry = &self.file.tensors[index];
+        let entry = self.set.entry(index);
         let mut rows = vec![
             Row::prose(&entry.name, Tone::Strong),
             Row::fact("type", entry.type_text()),
             Row::fact("bytes", format!("{} at offset {}", entry.byte_len, entry.offset)),
         ];
+        if self.set.files.len() > 1 {
+            rows.push(Row::fact("file", &self.set.file_of(index).0));
+        }
         let Some(Measured { digests, stats }) = self.measured[index] else {
-            rows.push(Row::prose(
-                if self.file.codec_of(entry).is_some() {
-                    "Not read yet."
-                } else {
-                    "Unchecked: it cannot be decoded, or the file ends before it does."
-                },
-                Tone::Dim,
-            ));
+            rows.push(match self.set.why_unreadable(index) {
+                Some(why) => Row::prose(format!("Unchecked: {why}."), Tone::Warning),
+                None => Row::prose("Not read yet.", Tone::Dim),
+            });
             return rows;
         };
         rows.push(Row::fact("range", format!("{}…{}", brief(stats.min), brief(stats.max))));
@@ -119,17 +119,11 @@ impl WeightsTab {
     }
 
     pub fn metadata_rows(&self) -> Rows<'_> {
-        let file = &self.file;
-        Rows::new(file.metadata.len() + 1, move |row| match row.checked_sub(1).map(|index| &file.metadata[index]) {
-            None => Row::of(
-                format!(
-                    "{}, {}, {}",
-                    file.format,
-                    counted(file.tensors.len(), "tensor"),
-                    byte_size(file.file.len() as u64)
-                ),
-                Tone::Strong,
-            ),
+        let metadata = self.set.all_metadata();
+        let format = self.set.format().unwrap_or_default();
+        let size = byte_size(self.set.files.iter().map(|(_, file)| file.file.len() as u64).sum());
+        Rows::new(metadata.len() + 1, move |row| match row.checked_sub(1).map(|index| &metadata[index]) {
+            None => Row::of(format!("{format}, {}, {size}", counted(self.set.len(), "tensor")), Tone::Strong),
             Some((key, value)) => Row::of(format!("{key}  "), Tone::Dim)
                 .then(value, Tone::Plain)
                 .to(Link::Text(key.clone(), value.clone())),
@@ -138,15 +132,14 @@ impl WeightsTab {
 
     pub fn searchable(&self) -> Choices {
         let tensors = self
-            .file
-            .tensors
-            .iter()
+            .set
+            .entries()
             .enumerate()
             .map(|(index, entry)| Choice::new(&entry.name, "tensor", Link::Row(super::Pane::Tensors, index)));
         tensors
             .chain(
-                self.file
-                    .metadata
+                self.set
+                    .all_metadata()
                     .iter()
                     .zip(1..)
                     .map(|((key, _), row)| Choice::new(key, "metadata", Link::Row(super::Pane::Metadata, row))),

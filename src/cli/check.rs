@@ -14,8 +14,9 @@ use crate::{
         Cancelled, Progress,
         fold::Census,
         run::{Request, Run},
-        weights::{self, Verdict},
+        weights::{self, verdict_word},
     },
+    finding::Verdict,
     tensor::counted,
 };
 
@@ -79,15 +80,13 @@ fn read_weights(
     outcome: &mut Outcome,
     progress: &Progress,
 ) -> Result<(), Cancelled> {
-    if let Some(file) = opened.weights.as_ref().filter(|file| !file.format.is_empty()) {
-        let measured = weights::measure_file(file, false, progress)?;
-        outcome.findings.extend(weights::nonfinite_findings(file, &measured));
-        outcome.lines.push(format!(
-            "{}: read every value of {} of {}",
-            file.format,
-            measured.iter().flatten().count(),
-            counted(measured.len(), "tensor")
-        ));
+    if let Some(set) = &opened.weights
+        && let Some(format) = set.format()
+    {
+        let check = weights::check_weights(set, false, progress)?;
+        outcome.lines.push(format!("{format}: read every value of {}", check.summary()));
+        outcome.findings.extend(check.findings);
+        outcome.unchecked.extend(check.checks.unchecked);
     }
     if let Some(record) = &opened.record {
         outcome.findings.extend(record.ports().find_map(|port| record.tensor(port).err()));
@@ -103,8 +102,8 @@ fn read_weights(
     }
     let verification = weights::verify(lineage, &opened.artifacts, progress)?;
     let described = |verdict: &Verdict| match verdict {
-        Verdict::Unchecked(reason) => json!({"verdict": verdict.word(), "reason": &**reason}),
-        _ => json!({"verdict": verdict.word()}),
+        Verdict::Unchecked(reason) => json!({"verdict": verdict_word(verdict), "reason": &**reason}),
+        _ => json!({"verdict": verdict_word(verdict)}),
     };
     let nodes = lineage
         .manifest()

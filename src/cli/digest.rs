@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use rayon::prelude::*;
+use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::{
@@ -11,25 +12,56 @@ use super::{
     target::{self, Target},
 };
 use crate::{
-    engine::weights::{Measured, measure_file},
-    finding::{Finding, accepted},
+    engine::weights::{Digests, check_weights, hash_initializers},
+    finding::{Checks, Finding, Verdict, accepted},
     format::{
         manifest::digest_of,
-        weights::{Entry, WeightFile},
+        onnx::Model,
+        weights::{WeightSet, is_checkpoint},
     },
     graph::lineage::Lineage,
-    tensor::{Digest, byte_size},
+    tensor::{byte_size, dims},
 };
+
+/// A tensor of a weight file, or an initializer.
+#[derive(Serialize)]
+struct Hashed {
+    #[serde(skip)]
+    name: String,
+    shape: Vec<i128>,
+    #[serde(rename = "type")]
+    type_name: String,
+    byte_sha256: Option<String>,
+    logical_f32_sha256: Option<String>,
+}
+
+impl Hashed {
+    fn new(name: &str, shape: &[impl Copy + Into<i128>], type_name: &str, digests: Option<Digests>) -> Self {
+        Self {
+            name: name.to_owned(),
+            shape: shape.iter().map(|&extent| extent.into()).collect(),
+            type_name: type_name.to_owned(),
+            byte_sha256: digests.map(|digests| digests.bytes.to_string()),
+            logical_f32_sha256: digests.and_then(|digests| digests.logical).map(|hash| hash.to_string()),
+        }
+    }
+}
 
 pub fn digest(path: &Path, stored: &[String]) -> CommandResult {
     match Target::of(path)? {
         Target::Manifest => Ok(target::open_manifest(path)?
             .map_or_else(|finding| Outcome::judged(vec![finding]), |lineage| of_manifest(&lineage, stored))),
         _ if !stored.is_empty() => Err(Usage("--stored goes with a manifest".into())),
-        Target::Model | Target::Record | Target::Export(_) => {
-            Err(target::unopenable(path, "only a package, a manifest or a weight file has digests"))
+        Target::Record | Target::Export(_) => {
+            Err(target::unopenable(path, "only a package, a manifest, a model or a weight file has digests"))
         }
-        Target::Weights => Ok(of_weights(&target::open_weights(path)?)),
+        Target::Model => Ok(of_model(path).unwrap_or_else(refused)),
+        Target::Weights if is_checkpoint(path) => {
+            Ok(WeightSet::checkpoint(path).and_then(|set| of_weights(&set)).unwrap_or_else(refused))
+        }
+        Target::Weights => {
+            Ok(of_weights(&WeightSet::of_file(path, target::open_weight_file(path)?)).unwrap_or_else(refused))
+        }
         Target::Workflow(file) => {
             let package = target::open_metadata(&file)?;
             let (identity, findings) = (package.document.identity(), package.findings());
@@ -88,32 +120,46 @@ fn of_manifest(lineage: &Lineage, stored: &[String]) -> Outcome {
     outcome.with("stored_payload_bytes", bytes.ok())
 }
 
-fn of_weights(file: &WeightFile) -> Outcome {
-    let measured = match with_bar("hashing", |progress| measure_file(file, true, progress)) {
-        Ok(measured) => measured,
-        Err(finding) => return Outcome::judged(vec![finding]),
-    };
-    let digests = |measured: &Option<Measured>| {
-        let digests = measured.and_then(|measured| measured.digests);
-        [digests.map(|both| both.bytes), digests.and_then(|both| both.logical)]
-            .map(|digest| digest.as_ref().map(Digest::to_string))
-    };
-    let described = |(entry, measured): (&Entry, _)| {
-        let [bytes, logical] = digests(measured);
-        (
-            entry.name.clone(),
-            json!({"shape": entry.shape, "type": entry.type_name, "byte_sha256": bytes, "logical_f32_sha256": logical}),
-        )
-    };
-    let lines = file.tensors.iter().zip(&measured).flat_map(|(entry, measured)| {
-        let [bytes, logical] = digests(measured).map(|digest| digest.unwrap_or_else(|| "none".into()));
-        [
-            format!("{}  {}", entry.name, entry.type_text()),
-            format!("  bytes    {bytes}"),
-            format!("  logical  {logical}"),
-        ]
-    });
-    let failed = file.findings.iter().any(|finding| matches!(finding.rule, "weights/not-weights" | "weights/header"));
-    Outcome { findings: file.findings.clone(), failed, lines: lines.collect(), ..Outcome::default() }
-        .with("tensors", object(file.tensors.iter().zip(&measured).map(described)))
+fn refused(finding: Finding) -> Outcome {
+    Outcome::judged(vec![finding])
+}
+
+fn of_weights(set: &WeightSet) -> Result<Outcome, Finding> {
+    let check = with_bar("hashing", |progress| check_weights(set, true, progress))?;
+    let digests = check.measured.iter().map(|measured| measured.and_then(|measured| measured.digests));
+    let tensors = set.entries().zip(digests);
+    let tensors: Vec<_> =
+        tensors.map(|(entry, digests)| Hashed::new(&entry.name, &entry.shape, &entry.type_name, digests)).collect();
+    let failed = !accepted(&set.faults) || set.files.iter().any(|(_, file)| file.fatal_finding().is_some());
+    Ok(Outcome { findings: set.findings(), unchecked: check.checks.unchecked, failed, ..listing(&tensors) })
+}
+
+fn of_model(path: &Path) -> Result<Outcome, Finding> {
+    let model = Model::open(path).map_err(|why| {
+        Finding::error("onnx/unreadable", format!("{} cannot be read: {why}", path.display()))
+            .about(path.display().to_string())
+    })?;
+    let mut checks = Checks::default();
+    let mut tensors = Vec::new();
+    for initializer in with_bar("hashing", |progress| hash_initializers(&model, progress))? {
+        let digests = initializer.digests.as_ref().ok().copied();
+        tensors.push(Hashed::new(&initializer.name, &initializer.shape, &initializer.type_name, digests));
+        checks.add(&initializer.name, initializer.digests.map_or_else(Verdict::Unchecked, |_| Verdict::Passed));
+    }
+    if tensors.is_empty() {
+        return Ok(listing(&tensors).line("The model has no initializers."));
+    }
+    Ok(listing(&tensors).concluding(checks))
+}
+
+fn listing(tensors: &[Hashed]) -> Outcome {
+    let mut outcome = Outcome::default();
+    for tensor in tensors {
+        outcome.lines.extend([
+            format!("{}  {}{}", tensor.name, tensor.type_name, dims(&tensor.shape)),
+            format!("  bytes    {}", tensor.byte_sha256.as_deref().unwrap_or("none")),
+            format!("  logical  {}", tensor.logical_f32_sha256.as_deref().unwrap_or("none")),
+        ]);
+    }
+    outcome.with("tensors", object(tensors.iter().map(|tensor| (tensor.name.clone(), json!(tensor)))))
 }

@@ -124,7 +124,7 @@ fn open(path: &Path) -> bool {
         (0..census.rulings.len()).for_each(|node| drop(census.why(node)));
         _ = fold::write(&census, &path.with_file_name("folded.onnx"));
     }
-    opened.weights.iter().for_each(|file| drop(weights::measure_file(file, false, &progress)));
+    opened.weights.iter().for_each(|set| drop(weights::check_weights(set, false, &progress)));
     opened.findings.extend(
         opened
             .lineage

@@ -16,7 +16,7 @@ use crate::{
         files::has_extension,
         manifest,
         record::Record,
-        weights::WeightFile,
+        weights::{WeightFile, WeightSet, is_checkpoint},
         workflow::{Folder, find_metadata},
     },
     graph::{lineage::Lineage, operators::Operators, workflow::Package},
@@ -26,6 +26,7 @@ pub enum Target {
     /// The path of a package's metadata file.
     Workflow(PathBuf),
     Manifest,
+    /// A weight file, or the folder or index of a checkpoint.
     Weights,
     Model,
     /// The folder of a Stable Diffusion export.
@@ -37,8 +38,14 @@ impl Target {
     pub fn of(path: &Path) -> Result<Self, Usage> {
         if fs::metadata(path).map_err(|error| unopenable(path, error))?.is_dir() {
             let export = path.join(diffusers::INDEX).symlink_metadata().is_ok().then(|| Self::Export(path.into()));
-            let lacking = "it has no inference_metadata.yaml, .yml or .json, and no model_index.json";
-            return find_metadata(path).map(Self::Workflow).or(export).ok_or_else(|| unopenable(path, lacking));
+            let checkpoint = || is_checkpoint(path).then_some(Self::Weights);
+            let lacking =
+                "it has no inference_metadata.yaml, .yml or .json, no model_index.json and no .safetensors file";
+            return find_metadata(path)
+                .map(Self::Workflow)
+                .or(export)
+                .or_else(checkpoint)
+                .ok_or_else(|| unopenable(path, lacking));
         }
         let is_metadata = path.file_name().is_some_and(|name| name.eq_ignore_ascii_case("inference_metadata.json"));
         match () {
@@ -48,6 +55,7 @@ impl Target {
             () if has_extension(path, "onnx") || has_extension(path, "textproto") => Ok(Self::Model),
             () if path.ends_with(diffusers::INDEX) => Ok(Self::Export(path.with_file_name(""))),
             () if has_extension(path, "run") => Ok(Self::Record),
+            () if is_checkpoint(path) => Ok(Self::Weights),
             () if has_extension(path, "json") => Ok(Self::Manifest),
             () if ["gguf", "safetensors", "ggml", "bin"].iter().any(|end| has_extension(path, end)) => {
                 Ok(Self::Weights)
@@ -82,7 +90,15 @@ pub fn open_manifest(file: &Path) -> Result<Result<Lineage, Finding>, Usage> {
     Lineage::open(file).map_err(|error| unopenable(file, error))
 }
 
-pub fn open_weights(file: &Path) -> Result<WeightFile, Usage> {
+/// A checkpoint with all its shards, or a GGUF with all its splits.
+fn open_weights(path: &Path) -> Result<Result<WeightSet, Finding>, Usage> {
+    if is_checkpoint(path) {
+        return Ok(WeightSet::checkpoint(path));
+    }
+    Ok(Ok(WeightSet::around(path, open_weight_file(path)?)))
+}
+
+pub fn open_weight_file(file: &Path) -> Result<WeightFile, Usage> {
     WeightFile::open(file).map_err(|error| unopenable(file, error))
 }
 
@@ -115,8 +131,13 @@ pub fn open(path: &Path, options: &LineageOptions) -> Result<Opened, Usage> {
         }
         Target::Workflow(_) | Target::Export(_) | Target::Model => None,
         Target::Weights => {
-            let weights = open_weights(path)?;
-            (opened.findings, opened.weights) = (weights.findings.clone(), Some(Arc::new(weights)));
+            match open_weights(path)? {
+                Ok(set) => {
+                    opened.findings = set.findings();
+                    opened.weights = Some(Arc::new(set));
+                }
+                Err(finding) => opened.findings.push(finding),
+            }
             None
         }
     };

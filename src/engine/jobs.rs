@@ -9,14 +9,14 @@ use super::{
     probe::{Call, Probe},
     runtime::{Announce, Settings},
     trace::Trace,
-    weights::{self, Measured, Replay, Values, Verification, Weight},
+    weights::{self, Measured, Replay, Values, Verification, Weight, WeightCheck},
 };
 use crate::{
     finding::Finding,
     format::{
         onnx::Model,
         record::{Port, Record},
-        weights::WeightFile,
+        weights::WeightSet,
     },
     graph::{
         lineage::{Lineage, Vertex},
@@ -38,9 +38,9 @@ pub enum Job {
     InitializerValues(Arc<Model>, usize),
     /// An initializer at any depth, dense or sparse.
     StoredValues(Arc<Operators>, ValueId),
-    CheckFile(Arc<WeightFile>),
-    MeasureEntry(Arc<WeightFile>, usize),
-    EntryValues(Arc<WeightFile>, usize),
+    CheckFile(Arc<WeightSet>),
+    MeasureEntry(Arc<WeightSet>, usize),
+    EntryValues(Arc<WeightSet>, usize),
     /// Each subject with its index, and the budget.
     Census(Vec<(usize, Subject)>, usize),
     VerifyFolds(Arc<Reading>, Settings),
@@ -63,7 +63,7 @@ pub enum Answer {
     Tensor(String, Tensor),
     EdgeError(Vertex, Distance),
     Weights(String, Arc<Model>, Vec<Weight>),
-    FileChecked(Vec<Option<Measured>>, Vec<Finding>),
+    FileChecked(WeightCheck),
     EntryMeasured(usize, Option<Measured>),
     Census(Vec<(usize, Reading)>),
     FoldsVerified(FoldVerification),
@@ -159,19 +159,16 @@ impl Job {
                 shown(initializer.name(), model.values(initializer)?, &[])
             }
             Self::StoredValues(graph, value) => shown(&graph.values[value].name, graph.stored(value)?.clone(), &[]),
-            Self::CheckFile(file) => {
-                let measured = weights::measure_file(&file, true, progress)?;
-                let findings = weights::nonfinite_findings(&file, &measured);
-                Answer::FileChecked(measured, findings)
+            Self::CheckFile(set) => Answer::FileChecked(weights::check_weights(&set, true, progress)?),
+            Self::MeasureEntry(set, index) => {
+                let entry = set.entry(index);
+                progress.expect(crate::tensor::value_count(&entry.shape).unwrap_or(0));
+                Answer::EntryMeasured(index, weights::measure_entry(&set.file_of(index).1, entry, true, progress)?)
             }
-            Self::MeasureEntry(file, index) => {
-                progress.expect(crate::tensor::value_count(&file.tensors[index].shape).unwrap_or(0));
-                Answer::EntryMeasured(index, weights::measure_entry(&file, &file.tensors[index], true, progress)?)
-            }
-            Self::EntryValues(file, index) => {
-                let entry = &file.tensors[index];
-                let values =
-                    Values::of_entry(&file, entry).ok_or("this tensor cannot be decoded; see the Findings tab")?;
+            Self::EntryValues(set, index) => {
+                let entry = set.entry(index);
+                let values = Values::of_entry(&set.file_of(index).1, entry)
+                    .ok_or("this tensor cannot be decoded; see the Findings tab")?;
                 shown(&entry.name, values.to_tensor(&entry.shape), &entry.shape)
             }
         })

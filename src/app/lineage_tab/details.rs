@@ -6,8 +6,7 @@ use serde_json::Value;
 use super::{LineageTab, control::is_lossy};
 use crate::{
     app::{Link, Row, Tone},
-    engine::weights::Verdict,
-    finding::Finding,
+    finding::{Finding, Verdict},
     format::manifest::{Binding, Edge, Node, Port},
     graph::lineage::{Item, Lineage, Vertex},
     tensor::{byte_size, counted, dims},
@@ -115,8 +114,8 @@ impl LineageTab {
         let lineage = &self.lineage;
         let verdict = match self.verdicts.get(vertex) {
             None => Row::fact("real bytes", "unchecked; v verifies them"),
-            Some(Verdict::Verified) => Row::fact("real bytes", "").then("verified", Tone::Good),
-            Some(Verdict::Differs) => Row::fact("real bytes", "").then("differs", Tone::Bad),
+            Some(Verdict::Passed) => Row::fact("real bytes", "").then("verified", Tone::Good),
+            Some(Verdict::Failed) => Row::fact("real bytes", "").then("differs", Tone::Bad),
             Some(Verdict::Unchecked(why)) => {
                 Row::fact("real bytes", "").then(format!("unchecked: {why}"), Tone::Warning)
             }

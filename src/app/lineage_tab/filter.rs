@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::LineageTab;
 use crate::{
+    engine::weights::verdict_word,
     finding::{Finding, did_you_mean},
     format::manifest::{Fate, Regime, Stage},
     graph::lineage::{Item, Vertex},
@@ -40,7 +41,7 @@ impl LineageTab {
             Item::Binding(binding) => binding.workload_regime.word() == word,
             Item::Edge(_) => false,
         };
-        own || self.verdicts.get(vertex).is_some_and(|verdict| verdict.word() == word)
+        own || self.verdicts.get(vertex).is_some_and(|verdict| verdict_word(verdict) == word)
             || self
                 .findings
                 .get(&vertex)

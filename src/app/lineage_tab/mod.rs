@@ -13,8 +13,7 @@ use super::{
     wires,
 };
 use crate::{
-    engine::weights::Verdict,
-    finding::Finding,
+    finding::{Finding, Verdict},
     graph::lineage::{Item, Lineage, Vertex},
     tensor::Distance,
 };
@@ -102,9 +101,9 @@ impl LineageTab {
     fn mark_of(&self, vertex: Vertex) -> Mark {
         match self.verdicts.get(vertex) {
             _ if self.findings.contains_key(&vertex) => Mark::Faulty,
-            Some(Verdict::Differs) => Mark::Faulty,
+            Some(Verdict::Failed) => Mark::Faulty,
             Some(Verdict::Unchecked(_)) => Mark::Unchecked,
-            Some(Verdict::Verified) => Mark::Verified,
+            Some(Verdict::Passed) => Mark::Verified,
             None => Mark::None,
         }
     }

@@ -3,6 +3,7 @@
 mod causes;
 mod compare;
 mod families;
+mod inputs;
 mod manifest;
 mod matching;
 mod recipe;
@@ -92,7 +93,8 @@ impl Outcome {
 impl Trace {
     /// Reads the headers and matches the tensors.
     pub fn open(checkpoint: &Path, gguf: &Path) -> Result<Self, Finding> {
-        let (checkpoint, gguf) = (WeightSet::checkpoint(checkpoint)?, WeightSet::gguf(gguf)?);
+        let checkpoint = inputs::open_checkpoint(checkpoint)?;
+        let gguf = inputs::open_gguf(gguf)?;
         let architecture = gguf.metadata("general.architecture").unwrap_or("unknown").to_owned();
         let (has_importance_matrix, outcomes) =
             (gguf.metadata("quantize.imatrix.file").is_some(), (0..gguf.len()).map(|_| OnceLock::new()).collect());

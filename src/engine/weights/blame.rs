@@ -3,12 +3,11 @@
 use std::{
     collections::{HashMap, HashSet},
     path::Path,
-    sync::Arc,
 };
 
-use super::{Replay, Verdict, Verification, artifacts::Found, scan::Digests};
+use super::{Replay, Verification, artifacts::Found, scan::Digests};
 use crate::{
-    finding::{Finding, listed},
+    finding::{Finding, Verdict, listed},
     format::{
         manifest::{Node, Transform},
         weights::WeightFile,
@@ -55,7 +54,7 @@ impl<'a> Judge<'a> {
             replay,
             headers: replay.files.iter().map(header).collect(),
             squeezed,
-            verdicts: vec![Verdict::Differs; nodes.len()],
+            verdicts: vec![Verdict::Failed; nodes.len()],
             findings: Vec::new(),
         }
     }
@@ -73,15 +72,15 @@ impl<'a> Judge<'a> {
         (finding.path, finding.sides) = (Some(format!("nodes[{vertex}].{field}")), sides);
         let artifact = self.replay.artifact_of(node).filter(|_| rule == "bytes/region-differs");
         self.findings.push((artifact, if rule == "bytes/squeeze-hash" { finding.lowered() } else { finding }));
-        Verdict::Differs
+        Verdict::Failed
     }
 
     /// Why the node's inputs cannot be relied on, if they cannot.
-    fn doubt(&self, vertex: Vertex) -> Option<Arc<str>> {
+    fn doubt(&self, vertex: Vertex) -> Option<String> {
         let lineage = self.lineage;
         lineage.parents(vertex).flat_map(|edge| lineage.parents(edge)).find_map(|input| match &self.verdicts[input] {
-            Verdict::Verified => None,
-            Verdict::Differs => Some(format!("it comes from `{}`, which differs", lineage.item(input).id()).into()),
+            Verdict::Passed => None,
+            Verdict::Failed => Some(format!("it comes from `{}`, which differs", lineage.item(input).id())),
             Verdict::Unchecked(why) => Some(why.clone()),
         })
     }
@@ -94,7 +93,9 @@ impl<'a> Judge<'a> {
     fn node(&mut self, vertex: Vertex, own: Option<&Digests>, remade: Option<&Digests>) -> Verdict {
         let (node, edge) = (&self.lineage.manifest().nodes[vertex], self.replay.producer(vertex).map(|(_, edge)| edge));
         let Some(own) = own else {
-            return Verdict::Unchecked(self.replay.recipes[vertex].clone().err().unwrap_or_default());
+            return Verdict::Unchecked(
+                self.replay.recipes[vertex].as_ref().err().map_or_else(String::new, ToString::to_string),
+            );
         };
         let (bytes, logical) = (own.bytes.to_string(), own.logical.map(|hash| hash.to_string()).unwrap_or_default());
         let found = self.replay.artifact_of(node).and_then(|artifact| self.replay.files[artifact].as_ref());
@@ -152,13 +153,10 @@ impl<'a> Judge<'a> {
                     )
                 }
                 (None, Some(edge)) if matches!(edge.operation, Transform::ArchitectureBake { .. }) => {
-                    Verdict::Unchecked(
-                        format!(
-                            "the bake `{}` is given only by name, and our guess at it gives other values",
-                            edge.edge_id
-                        )
-                        .into(),
-                    )
+                    Verdict::Unchecked(format!(
+                        "the bake `{}` is given only by name, and our guess at it gives other values",
+                        edge.edge_id
+                    ))
                 }
                 (None, _) => replay_differs(self, bytes),
             };
@@ -174,7 +172,7 @@ impl<'a> Judge<'a> {
         }
         match remade.filter(|remade| remade.bytes != own.bytes && self.doubt(vertex).is_none()) {
             Some(remade) => replay_differs(self, remade.bytes.to_string()),
-            None => Verdict::Verified,
+            None => Verdict::Passed,
         }
     }
 

@@ -27,7 +27,7 @@ pub fn is_weight(tensor: &TensorProto) -> bool {
     tensor.dtype().is_some_and(|dtype| dtype.is_float()) && tensor.dims.iter().any(|&extent| extent > 1)
 }
 
-fn logical_hash(tensor: &Tensor, progress: &Progress) -> Result<Option<Digest>, Cancelled> {
+pub fn logical_hash(tensor: &Tensor, progress: &Progress) -> Result<Option<Digest>, Cancelled> {
     let Some(mut hasher) = LogicalHasher::new(&tensor.shape().iter().map(|&extent| extent as u64).collect::<Vec<_>>())
     else {
         return Ok(None);

@@ -2,14 +2,18 @@
 
 pub mod artifacts;
 mod blame;
+mod check;
+mod initializers;
 mod join;
 mod replay;
 mod scan;
 mod values;
 mod verify;
 
+pub use check::{WeightCheck, check_weights};
+pub use initializers::hash_initializers;
 pub use join::{Weight, trace_weights, unmatched_weights};
 pub use replay::{INTERLEAVE_BAKE, Replay};
-pub use scan::{Measured, digests, measure_entry, measure_file, nonfinite_findings};
+pub use scan::{Digests, Measured, digests, measure_entry, measure_file, nonfinite_findings};
 pub use values::{CHUNK, Piece, Values};
-pub use verify::{Verdict, Verification, verify};
+pub use verify::{Verification, verdict_word, verify};

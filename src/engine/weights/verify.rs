@@ -12,17 +12,10 @@ use super::{
 };
 use crate::{
     engine::{Cancelled, Progress},
-    finding::Finding,
+    finding::{Checks, Finding, Verdict},
     graph::lineage::{Lineage, Vertex},
     tensor::{Digest, counted},
 };
-
-#[derive(Clone, PartialEq)]
-pub enum Verdict {
-    Verified,
-    Differs,
-    Unchecked(Arc<str>),
-}
 
 pub struct Verification {
     /// By node.
@@ -30,19 +23,26 @@ pub struct Verification {
     pub findings: Vec<Finding>,
 }
 
-impl Verdict {
-    pub fn word(&self) -> &'static str {
-        match self {
-            Self::Verified => "verified",
-            Self::Differs => "differs",
-            Self::Unchecked(_) => "unchecked",
-        }
+/// What a verdict is called when it is about a node's bytes.
+pub fn verdict_word(verdict: &Verdict) -> &'static str {
+    match verdict {
+        Verdict::Passed => "verified",
+        Verdict::Failed => "differs",
+        Verdict::Unchecked(_) => "unchecked",
     }
 }
 
 impl Verification {
+    pub fn checks(&self, lineage: &Lineage) -> Checks {
+        let mut checks = Checks::default();
+        for (node, verdict) in lineage.manifest().nodes.iter().zip(&self.verdicts) {
+            checks.add(&node.node_id, verdict.clone());
+        }
+        checks
+    }
+
     pub fn summary(&self) -> String {
-        let count = |word| self.verdicts.iter().filter(|verdict| verdict.word() == word).count();
+        let count = |word| self.verdicts.iter().filter(|verdict| verdict_word(verdict) == word).count();
         format!(
             "{} verified, {} differing, {} unchecked",
             counted(count("verified"), "node"),

@@ -56,9 +56,13 @@ impl TensorProto {
 
     /// `f32[64,32]`
     pub fn type_text(&self) -> String {
+        format!("{}{}", self.type_name(), dims(&self.dims))
+    }
+
+    pub fn type_name(&self) -> String {
         let other =
             || DataType::try_from(self.data_type()).map_or("?".into(), |kind| kind.as_str_name().to_lowercase());
-        format!("{}{}", self.dtype().map_or_else(other, |dtype| dtype.short_name().into()), dims(&self.dims))
+        self.dtype().map_or_else(other, |dtype| dtype.short_name().into())
     }
 
     /// The length of its raw form, for the types that we know.

@@ -1,11 +1,14 @@
 //! The GGUF header, versions 2 and 3. Every count is held against the bytes that are left before it is used.
 
-use super::{Entry, WeightFile};
+use std::fmt;
+
+use super::{Entry, WeightFile, llama_cpp};
 use crate::{
     finding::Finding,
     tensor::{Codec, DType, dims},
 };
 
+pub const ALIGNMENT: &str = "general.alignment";
 const DEFAULT_ALIGNMENT: u64 = 32;
 const MAX_RANK: u32 = 8;
 const MAX_ARRAY_DEPTH: usize = 8;
@@ -14,6 +17,25 @@ const MAX_ENTRIES: u64 = 1 << 20;
 const ITEMS_SHOWN: u64 = 8;
 const STRING: u32 = 8;
 const ARRAY: u32 = 9;
+
+/// Of a metadata value.
+#[derive(Clone, Copy, PartialEq)]
+pub enum ValueType {
+    Scalar(DType),
+    String,
+    Array,
+    NestedArray,
+}
+
+impl fmt::Display for ValueType {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Scalar(dtype) => dtype.fmt(f),
+            Self::String => f.write_str("string"),
+            Self::Array | Self::NestedArray => f.write_str("array"),
+        }
+    }
+}
 
 struct Cursor<'a> {
     bytes: &'a [u8],
@@ -24,7 +46,7 @@ fn damaged(message: String) -> Finding {
     Finding::error("weights/header", message)
 }
 
-pub fn read(bytes: &[u8], weights: &mut WeightFile) -> Result<(), Finding> {
+pub fn read(bytes: &[u8], name: &str, weights: &mut WeightFile) -> Result<(), Finding> {
     let mut cursor = Cursor { bytes, at: 4 };
     let unread = |what: String| {
         Err(Finding::error(
@@ -39,20 +61,31 @@ pub fn read(bytes: &[u8], weights: &mut WeightFile) -> Result<(), Finding> {
         version => return unread(format!("GGUF version {version}")),
     }
     let (tensors, keys) = (cursor.count("tensors")?, cursor.count("metadata keys")?);
+    let mut types = Vec::new();
     for _ in 0..keys {
         let key = cursor.string("a metadata key")?;
         let kind = cursor.u32(&key)?;
+        types.push(match scalar_type(kind) {
+            Some(dtype) => ValueType::Scalar(dtype),
+            None if kind == STRING => ValueType::String,
+            None if bytes[cursor.at..].starts_with(&ARRAY.to_le_bytes()) => ValueType::NestedArray,
+            None => ValueType::Array,
+        });
         let value = cursor.value(kind, &key, 0)?;
         weights.metadata.push((key, value));
     }
-    let alignment = match weights.metadata.iter().find(|(key, _)| key == "general.alignment") {
+    let alignment = match weights.value_of(ALIGNMENT) {
         None => DEFAULT_ALIGNMENT,
-        Some((_, text)) => (text.parse::<u32>().ok().filter(|alignment| alignment.is_power_of_two()).map(u64::from))
+        Some(text) => (text.parse::<u32>().ok().filter(|alignment| alignment.is_power_of_two()).map(u64::from))
             .ok_or_else(|| damaged(format!("`general.alignment` is {text}, which is not a power of two")))?,
     };
     let mut entries = Vec::new();
+    let mut name_bytes = Vec::new();
     for _ in 0..tensors {
-        entries.push(cursor.tensor(weights)?);
+        let start = cursor.at;
+        let name = cursor.string("a tensor's name")?;
+        name_bytes.push(cursor.at - start - size_of::<u64>());
+        entries.push(cursor.tensor(name, weights)?);
     }
     let data_start = (cursor.at as u64).next_multiple_of(alignment);
     for mut entry in entries {
@@ -66,6 +99,10 @@ pub fn read(bytes: &[u8], weights: &mut WeightFile) -> Result<(), Finding> {
         entry.offset = entry.offset.saturating_add(data_start);
         weights.tensors.push(entry);
     }
+    weights.check_extents(name);
+    llama_cpp::check_offsets(weights, data_start, alignment);
+    llama_cpp::check_metadata(weights, &types);
+    llama_cpp::check_tensors(weights, &name_bytes);
     Ok(())
 }
 
@@ -130,8 +167,7 @@ impl<'a> Cursor<'a> {
         }
     }
 
-    fn tensor(&mut self, weights: &mut WeightFile) -> Result<Entry, Finding> {
-        let name = self.string("a tensor's name")?;
+    fn tensor(&mut self, name: String, weights: &mut WeightFile) -> Result<Entry, Finding> {
         let rank = self.u32(&name)?;
         if rank > MAX_RANK {
             return Err(damaged(format!("the tensor `{name:.200}` claims {rank} axes, past the limit of {MAX_RANK}")));
@@ -143,6 +179,11 @@ impl<'a> Cursor<'a> {
         let type_name = codec.map_or(format!("type-{wire_id}"), |codec| codec.to_string());
         let byte_len = codec.filter(|codec| codec.fits(&shape)).and_then(|codec| codec.byte_len(&shape));
         match (codec, byte_len) {
+            (None, _) if llama_cpp::REMOVED_TYPES.contains(&wire_id) => weights.refuse(
+                "weights/tensor",
+                &name,
+                format!("is of the type {wire_id}, which llama.cpp has removed"),
+            ),
             (None, _) => weights.unknown_type(&name, &wire_id.to_string()),
             (_, None) => weights.refuse(
                 "weights/tensor",

@@ -1,12 +1,16 @@
 //! The headers of GGUF and safetensors files. No tensor's bytes are read here.
 
+mod checkpoint;
 mod gguf;
+mod llama_cpp;
 mod safetensors;
 mod set;
+mod splits;
 
 use std::{cmp::Ordering, collections::HashSet, io, path::Path};
 
-pub use set::WeightSet;
+pub use checkpoint::is_checkpoint;
+pub use set::{PARTS_RULE, WeightSet};
 
 use super::files::{self, Mapped};
 use crate::{
@@ -66,7 +70,7 @@ impl WeightFile {
         };
         let stranger = |what: &str| Err(Finding::error("weights/not-weights", format!("{name} is {what}")));
         let read = match (&file[..], files::impostor(&file)) {
-            ([b'G', b'G', b'U', b'F', ..], _) => gguf::read(&file, &mut weights),
+            ([b'G', b'G', b'U', b'F', ..], _) => gguf::read(&file, name, &mut weights),
             (_, Some(impostor)) => stranger(impostor),
             ([b'l' | b'f' | b't' | b'a', ..], _)
                 if [b"lmgg", b"fmgg", b"tjgg", b"algg"].iter().any(|magic| file.starts_with(*magic)) =>
@@ -76,14 +80,38 @@ impl WeightFile {
                 )
             }
             ([b'P', b'K', 3, 4, ..], _) => stranger("a zip archive, such as a PyTorch checkpoint or an .npz file"),
-            ([_, _, _, _, _, _, _, _, b'{', ..], _) => safetensors::read(&file, &mut weights),
+            ([_, _, _, _, _, _, _, _, b'{', ..], _) => {
+                safetensors::read(&file, &mut weights).map(|()| weights.check_extents(name))
+            }
             _ => stranger("neither GGUF nor safetensors"),
         };
-        match read {
-            Ok(()) => weights.check_extents(name),
-            Err(finding) => weights.findings.push(finding.about(name)),
-        }
+        weights.findings.extend(read.err().map(|finding| finding.about(name)));
         weights
+    }
+
+    pub fn is_gguf(&self) -> bool {
+        self.format.starts_with("GGUF")
+    }
+
+    /// The fault that kept the header from being read.
+    pub fn fatal_finding(&self) -> Option<&Finding> {
+        self.findings.iter().find(|finding| matches!(finding.rule, "weights/not-weights" | "weights/header"))
+    }
+
+    pub fn value_of(&self, key: &str) -> Option<&str> {
+        self.metadata.iter().find(|(other, _)| other == key).map(|(_, value)| &**value)
+    }
+
+    pub fn number(&self, key: &str) -> Option<usize> {
+        self.value_of(key)?.parse().ok()
+    }
+
+    /// Why the tensor's values cannot be read, if they cannot.
+    pub fn why_unreadable(&self, entry: &Entry) -> Option<String> {
+        match entry.codec {
+            None => Some(format!("we cannot decode its type, {}", entry.type_name)),
+            Some(_) => self.codec_of(entry).is_none().then(|| "the file ends before it does".into()),
+        }
     }
 
     /// Whether the tensor can be decoded from bytes that the file has.
@@ -92,15 +120,17 @@ impl WeightFile {
     }
 
     fn refuse(&mut self, rule: &'static str, name: &str, what: String) {
-        let message = match self.refusals.cmp(&MAX_REFUSALS) {
-            Ordering::Less => format!("the tensor `{name:.300}` {what}"),
-            Ordering::Equal => {
-                format!("the tensor `{name:.300}` {what}; faults after these {MAX_REFUSALS} are not listed")
-            }
+        self.report(Finding::error(rule, format!("the tensor `{name:.300}` {what}")).about(name));
+    }
+
+    fn report(&mut self, mut finding: Finding) {
+        match self.refusals.cmp(&MAX_REFUSALS) {
+            Ordering::Less => {}
+            Ordering::Equal => finding.message += &format!("; faults after these {MAX_REFUSALS} are not listed"),
             Ordering::Greater => return,
-        };
+        }
         self.refusals += 1;
-        self.findings.push(Finding::error(rule, message).about(name));
+        self.findings.push(finding);
     }
 
     fn unknown_type(&mut self, name: &str, type_name: &str) {
