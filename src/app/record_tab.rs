@@ -19,8 +19,9 @@ use crate::{
     tensor::{Distance, brief, counted, duration},
 };
 
-/// Of the operators, and of what is unchecked.
+/// Of the operators, of what is unchecked, and of the items of a sequence.
 const LISTED: usize = 50;
+const STRINGS_SHOWN: usize = 8;
 
 pub struct RecordTab {
     record: Arc<Record>,
@@ -88,14 +89,6 @@ impl RecordTab {
     }
 
     pub fn port_rows(&self, row: usize) -> Vec<Row> {
-        let port_row = |port: &Port, arrow: char| {
-            let (stats, digest) = (port.stats(), format!(" {:.8}", port.sha256));
-            let line =
-                Row::of(&port.name, Tone::Strong).then(format!(" {arrow} "), Tone::Dim).then(&port.value, Tone::Plain);
-            let line = line.right(port.type_text(), Tone::Plain).right(digest, Tone::Dim).below();
-            let line = line.then(stats.nonfinite_text().map_or("  ".into(), |text| format!("  {text}  ")), Tone::Bad);
-            line.then(stats.spread_text(), Tone::Dim).to(Link::Recorded(port.clone().into()))
-        };
         let inputs = self.record.entries.get(row).map_or(&[][..], |entry| &entry.inputs);
         let sides = [(Role::Output, self.record.outputs_at(row), '→'), (Role::Input, inputs, '←')];
         let is_of = |gap: &Gap, role: Role, port: &Port| gap.role == role && gap.name == port.name;
@@ -112,6 +105,7 @@ impl RecordTab {
                 rows.push(port_row(port, arrow));
                 let gaps = self.gaps(row).iter().filter(|gap| is_of(gap, role, port));
                 rows.extend(gaps.map(|gap| measure_row(&gap.measure)));
+                rows.extend(port.items.iter().take(LISTED).map(|item| port_row(item, arrow)));
             }
         }
         rows
@@ -141,7 +135,7 @@ impl RecordTab {
         if let Some(&last) = growth.last() {
             rows.push(Row::of(format!("RMS error to {}", brief(last)), Tone::Plain).right_piece(Piece::Spark(growth)));
         }
-        let culprit = difference.culprit().map(|gap| format!("first operator to differ: {}", gap.site.title));
+        let culprit = difference.culprit.as_ref().map(|gap| format!("first operator to differ: {}", gap.site.title));
         rows.extend(culprit.map(|text| Row::prose(text, Tone::Warning)));
         rows.extend(difference.notes.iter().map(|note| Row::prose(note, Tone::Dim)));
         let unchecked = &difference.checks.unchecked;
@@ -151,10 +145,9 @@ impl RecordTab {
                 unchecked.iter().take(LISTED).map(|unchecked| Row::prose(unchecked.to_string(), Tone::Warning)),
             );
         }
-        let ranking = difference.ranking();
-        if !ranking.is_empty() {
+        if !difference.ranking.is_empty() {
             rows.push(Row::heading("Relative error added"));
-            rows.extend(ranking.into_iter().take(LISTED).map(operator_row));
+            rows.extend(difference.ranking.iter().take(LISTED).map(operator_row));
         }
         rows
     }
@@ -166,6 +159,23 @@ impl RecordTab {
             Some(Choice::new(&text, "", Link::Row(Pane::Invocations, index)))
         })
     }
+}
+
+fn port_row(port: &Port, arrow: char) -> Row {
+    let stats = port.stats();
+    let contents = match &port.strings {
+        Some(strings) => strings.iter().take(STRINGS_SHOWN).map(|string| format!("{string:?} ")).collect(),
+        None => stats.spread_text(),
+    };
+    Row::of(&port.name, Tone::Strong)
+        .then(format!(" {arrow} "), Tone::Dim)
+        .then(&port.value, Tone::Plain)
+        .right(port.type_text(), Tone::Plain)
+        .right(format!(" {:.8}", port.sha256), Tone::Dim)
+        .below()
+        .then(stats.nonfinite_text().map_or("  ".into(), |text| format!("  {text}  ")), Tone::Bad)
+        .then(contents, Tone::Dim)
+        .to(Link::Recorded(port.clone().into()))
 }
 
 fn measure_row(measure: &Measure) -> Row {

@@ -56,8 +56,14 @@ impl Canvas<'_> {
         let (Some((last, _)), Some(lines)) = (comparison.distances.last(), inside.height.checked_sub(1)) else {
             return;
         };
+        // A column shows the highest of its points, so that a divergence in one iteration is not skipped.
+        let highest_in = |column: u16| {
+            let [start, end] =
+                [column, column + 1].map(|edge| usize::from(edge) * points.len() / usize::from(inside.width));
+            points[start..end.max(start + 1)].iter().copied().fold(0.0, f64::max)
+        };
         for line in 0..lines {
-            let symbol = |column: u16| match points[usize::from(column) * points.len() / usize::from(inside.width)] {
+            let symbol = |column: u16| match highest_in(column) {
                 point if point.is_finite() => {
                     let eighths = (point / highest * f64::from(lines) * 8.0).ceil() as usize;
                     bar_part(eighths, lines - 1 - line)

@@ -26,16 +26,16 @@ pub fn save_arrays(scratch: &Scratch, arrays: &[Array]) -> String {
     file
 }
 
-fn record(scratch: &Scratch, name: &str, arguments: &[&str]) -> String {
+pub fn record(scratch: &Scratch, name: &str, arguments: &[&str]) -> String {
     call(&[&["run", "--record", &scratch.path(name)], arguments].concat());
     scratch.path(name)
 }
 
-fn diff(a: &str, b: &str) -> Answer {
+pub fn diff(a: &str, b: &str) -> Answer {
     call(&["diff", a, b])
 }
 
-fn unchecked(answer: &Answer) -> Vec<&str> {
+pub fn unchecked(answer: &Answer) -> Vec<&str> {
     answer.json["unchecked"].as_array().unwrap().iter().map(|item| item["what"].as_str().unwrap()).collect()
 }
 

@@ -6,6 +6,7 @@ mod checking;
 mod demo;
 mod diffing;
 mod digests;
+mod diffing_inside;
 mod exports;
 mod faults;
 mod graphs;

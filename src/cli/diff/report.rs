@@ -6,6 +6,7 @@ use serde_json::Value;
 use crate::{
     engine::diff::{Difference, Errors, Growth, OperatorGap},
     format::record::Record,
+    graph::operators::Holder,
     tensor::{Distance, Scalar, brief},
 };
 
@@ -34,6 +35,7 @@ struct First<'a> {
     port: Option<&'a str>,
     node: Option<&'a str>,
     op: Option<&'a str>,
+    within: &'a [Holder],
     #[serde(flatten)]
     errors: Option<Figures<'a>>,
 }
@@ -53,6 +55,7 @@ struct Point<'a> {
 struct Operator<'a> {
     node: &'a str,
     op: &'a str,
+    within: &'a [Holder],
     value: &'a str,
     added: f64,
     #[serde(flatten)]
@@ -80,6 +83,8 @@ struct Spread {
 
 #[derive(Serialize)]
 struct Worst<'a> {
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    item: &'a [usize],
     index: &'a [usize],
     a: Value,
     b: Value,
@@ -91,11 +96,11 @@ impl<'a> Report<'a> {
             headline: difference.headline(),
             first: First::of(record, difference),
             growth: difference.growth(record).into_iter().map(Point::from).collect(),
-            operators: difference.ranking().into_iter().map(Operator::from).collect(),
+            operators: difference.ranking.iter().map(Operator::from).collect(),
             notes: &difference.notes,
             unreferenced: &difference.unreferenced,
             unused: &difference.unused,
-            culprit: difference.culprit(),
+            culprit: difference.culprit.as_ref(),
         }
     }
 
@@ -131,7 +136,7 @@ impl<'a> First<'a> {
             return Some(Self { component, iteration: detour.iteration, invocation, ..Self::default() });
         };
         let entry = record.entries.get(gap.entry);
-        let site = gap.site.as_ref().or(difference.culprit().map(|culprit| &culprit.site));
+        let site = gap.site.as_ref().or(difference.culprit.as_ref().map(|culprit| &culprit.site));
         Some(Self {
             component: entry.map(|entry| &*entry.component),
             iteration: entry.and_then(|entry| entry.iteration),
@@ -139,6 +144,7 @@ impl<'a> First<'a> {
             port: Some(&gap.name),
             node: site.map(|site| &*site.node),
             op: site.map(|site| &*site.op),
+            within: site.map_or(&[], |site| &site.within),
             errors: gap.measure.errors().map(Figures::from),
         })
     }
@@ -153,17 +159,17 @@ impl<'a> From<Growth<'a>> for Point<'a> {
 impl<'a> From<&'a OperatorGap> for Operator<'a> {
     fn from(OperatorGap { site, value, measure, added }: &'a OperatorGap) -> Self {
         let errors = measure.errors().map(Figures::from);
-        Self { node: &site.node, op: &site.op, value, added: *added, errors, title: &site.title }
+        Self { node: &site.node, op: &site.op, within: &site.within, value, added: *added, errors, title: &site.title }
     }
 }
 
 impl<'a> From<&'a Errors> for Figures<'a> {
-    fn from(Errors { distance, max_relative, parting, worst, rounding }: &'a Errors) -> Self {
+    fn from(Errors { item, distance, max_relative, parting, worst, rounding }: &'a Errors) -> Self {
         Self {
             spread: distance.into(),
             max_relative: *max_relative,
             parting: *parting,
-            worst: Worst { index: &worst.index, a: number(worst.a), b: number(worst.b) },
+            worst: Worst { item, index: &worst.index, a: number(worst.a), b: number(worst.b) },
             rounding: rounding.is_some(),
         }
     }

@@ -1,14 +1,18 @@
 //! Where two runs diverge: a record against another, or against reference tensors.
 
+mod errors;
 mod measure;
 mod operators;
 mod records;
 mod references;
 mod rerun;
+mod side;
+mod spool;
 
 use std::{collections::BTreeMap, io, path::Path};
 
-pub use measure::{Errors, Measure, Tolerance};
+pub use errors::Errors;
+pub use measure::{Measure, Tolerance};
 pub use operators::OperatorGap;
 pub use rerun::{Rerun, Site};
 
@@ -40,10 +44,26 @@ pub struct Gap {
     /// The node that makes it, where that was looked up.
     pub site: Option<Site>,
     pub measure: Measure,
+    /// Orders the values of one invocation.
+    turn: Turn,
+}
+
+/// When a value is made in its invocation.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Turn {
+    /// The place of its node, or of the outermost node that holds it, in the main graph's order.
+    node: usize,
+    /// How many nodes had run by then, at any depth.
+    step: usize,
+}
+
+impl Turn {
+    const FIRST: Self = Self { node: 0, step: 0 };
+    const LAST: Self = Self { node: usize::MAX, step: usize::MAX };
 }
 
 /// What a value is to its invocation.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
     Input,
     Inner,
@@ -71,8 +91,10 @@ pub struct Difference {
     /// In the order of the run.
     pub gaps: Vec<Gap>,
     pub detour: Option<Detour>,
-    /// Inside the invocation of the first difference, in the order of execution.
-    pub operators: Vec<OperatorGap>,
+    /// Inside the invocation of the first difference: the first operator that differs on the same inputs.
+    pub culprit: Option<OperatorGap>,
+    /// The operators there that add error, the worst first.
+    pub ranking: Vec<OperatorGap>,
     /// How the two were set up differently.
     pub notes: Vec<String>,
     pub findings: Vec<Finding>,
@@ -137,18 +159,6 @@ impl Difference {
     /// The index of the invocation at which the runs diverge.
     pub fn first_entry(&self) -> Option<usize> {
         self.first().map(|gap| gap.entry).or(self.detour.as_ref().map(|detour| detour.entry))
-    }
-
-    /// The first operator that differs on the same inputs.
-    pub fn culprit(&self) -> Option<&OperatorGap> {
-        self.operators.iter().find(|gap| gap.measure.parts())
-    }
-
-    /// The operators that add error, the worst first.
-    pub fn ranking(&self) -> Vec<&OperatorGap> {
-        let mut ranked: Vec<_> = self.operators.iter().filter(|gap| gap.added > 0.0).collect();
-        ranked.sort_by(|a, b| b.added.total_cmp(&a.added));
-        ranked
     }
 
     /// Where and how the runs first diverge.
@@ -217,7 +227,7 @@ impl Difference {
 
 impl Gap {
     fn of_output(entry: usize, name: &str, measure: Measure) -> Self {
-        Self { entry, role: Role::Output, name: name.into(), site: None, measure }
+        Self { entry, role: Role::Output, name: name.into(), site: None, measure, turn: Turn::LAST }
     }
 
     /// `unet.out_sample, iteration 3`, or ``the output `image` ``.

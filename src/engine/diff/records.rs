@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Detour, Difference, Gap, Measure, Options, cancelled, measure::Side};
+use super::{Detour, Difference, Gap, Measure, Options, cancelled, side::Side};
 use crate::{
     finding::{Finding, Verdict, listed},
     format::record::{End, Entry, Header, Port, Record},
@@ -44,7 +44,7 @@ impl Difference {
             let why = format!("{} has no such output", record.name);
             // Earlier releases left out what is not a tensor of numbers.
             let is_difference =
-                is_same_program && (DType::from_name(&port.dtype).is_some() || !record.header.names.is_empty());
+                is_same_program && (port.dtype().is_some_and(DType::is_numeric) || !record.header.names.is_empty());
             if is_difference { Measure::Evident(why) } else { Measure::Unchecked(why) }
         };
         let mut unpaired: HashMap<_, _> = b.outputs_at(their_index).iter().map(|port| (&port.name, port)).collect();

@@ -1,16 +1,17 @@
 //! Running a recorded invocation again, to see the values inside its graph.
 
-use std::sync::Arc;
+use std::{io, sync::Arc};
 
 use crate::{
     engine::{
         Progress,
-        probe::{Call, Prober},
+        fold::Census,
+        probe::{Call, Failure, Prober},
         runtime::{Announce, Settings},
     },
     finding::Finding,
     format::record::{Entry, Record, StaleGraph},
-    graph::operators::{NodeId, Operators},
+    graph::operators::{Holder, NodePath, Operators},
     tensor::Tensor,
 };
 
@@ -26,11 +27,13 @@ pub struct Rerun<'a> {
 pub struct Site {
     pub node: String,
     pub op: String,
+    /// The nodes that hold it, outermost first.
+    pub within: Vec<Holder>,
     /// For messages.
     pub title: String,
 }
 
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Debug, thiserror::Error)]
 pub enum RerunError {
     #[error("`{0}` is not an ONNX graph")]
     NotAGraph(String),
@@ -38,8 +41,10 @@ pub enum RerunError {
     Stale(#[from] StaleGraph),
     #[error("the record has no tensors")]
     NoTensors,
-    #[error("a temporary file cannot be written: {0}")]
-    Spool(String),
+    #[error("--no-operators was given")]
+    NotAllowed,
+    #[error("a temporary file cannot be used: {0}")]
+    Spool(#[from] io::Error),
     #[error("{}", .0.message)]
     Failed(Finding),
 }
@@ -50,9 +55,20 @@ impl From<Finding> for RerunError {
     }
 }
 
+impl From<Box<Failure>> for RerunError {
+    fn from(failure: Box<Failure>) -> Self {
+        Self::Failed(failure.finding)
+    }
+}
+
 impl Site {
-    pub(super) fn of(graph: &Operators, node: NodeId) -> Self {
-        Self { node: graph.label(node), op: graph.proto(node).full_op(), title: graph.title(node) }
+    pub(super) fn of(graph: &Operators, path: &NodePath) -> Self {
+        Self {
+            node: graph.label(path.node),
+            op: graph.proto(path.node).full_op(),
+            within: graph.within(path),
+            title: graph.path_title(path),
+        }
     }
 }
 
@@ -81,9 +97,24 @@ fn as_taken(graph: &Operators, port: &str, tensor: &Tensor) -> Tensor {
 }
 
 impl Rerun<'_> {
-    /// On the provider that the record was made with.
+    /// It shows a float16 value as its readers get it, which on the CPU may be in float32.
+    pub(super) fn widening_prober(&self, record: &Record, call: &Call, progress: &Progress) -> Result<Prober, Finding> {
+        call.prober(&self.settings_of(record), progress, self.announce)
+    }
+
+    /// It shows each value in the dtype that the graph gives it.
     pub(super) fn prober(&self, record: &Record, call: &Call, progress: &Progress) -> Result<Prober, Finding> {
+        Prober::new(
+            Census::take(call.graph.clone(), call.pins(), 0)?,
+            &self.settings_of(record),
+            progress,
+            self.announce,
+        )
+    }
+
+    /// With the provider that the record was made with.
+    fn settings_of(&self, record: &Record) -> Settings {
         let provider = record.header.settings.get("provider").unwrap_or(&self.settings.provider).clone();
-        call.prober(&Settings { provider, ..self.settings.clone() }, progress, self.announce)
+        Settings { provider, ..self.settings.clone() }
     }
 }

@@ -19,7 +19,7 @@ pub use headroom::{HALF_MAX, Headroom, HeadroomSurvey};
 pub use inspect::Probe;
 use sessions::Sessions;
 pub use summary::Summary;
-pub use sweep::{Closed, Failure, Visitor, each_node};
+pub use sweep::{Closed, Failure, Flow, Visitor, each_node};
 
 use super::{
     Progress,

@@ -1,7 +1,7 @@
 //! The digests by which a record knows its graphs and their external weights.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     path::{self, Path},
 };
 
@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// Why a recorded graph cannot be had again.
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Debug, thiserror::Error)]
 pub enum StaleGraph {
     #[error("{0} is gone, or has changed since it was recorded")]
     Graph(String),
@@ -63,13 +63,11 @@ fn sha256_of(path: &Path) -> String {
 
 /// Not SHA-256, which would add seconds for each gigabyte to every recorded run.
 fn external_digests(model: &Model) -> BTreeMap<String, String> {
-    let locations: BTreeSet<_> =
-        model.tensors().into_iter().filter_map(|tensor| Some(tensor.external()?.location)).collect();
     let digest = |location: &str| {
         // A tensor with no type and no length reaches to the end of its file.
         let mut whole = TensorProto::default();
         whole.move_to(location, 0, 0);
         model.external_bytes(&whole).map(|bytes| format!("{:032x}", xxh3_128(&bytes))).unwrap_or_default()
     };
-    locations.into_iter().map(|location| (location.to_owned(), digest(location))).collect()
+    model.data_files().into_iter().map(|location| (location.to_owned(), digest(location))).collect()
 }

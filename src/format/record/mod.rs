@@ -2,6 +2,7 @@
 
 mod destination;
 mod graph_file;
+mod port;
 mod write;
 
 use std::{
@@ -12,6 +13,7 @@ use std::{
 
 use bytes::Bytes;
 pub use graph_file::StaleGraph;
+pub use port::Port;
 use serde::{Deserialize, Serialize};
 pub use write::Writer;
 use xxhash_rust::xxh3::xxh3_64;
@@ -19,7 +21,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::files;
 use crate::{
     finding::{Finding, in_iteration},
-    tensor::{DType, Stats, Tensor, byte_count, counted, dims},
+    tensor::{Tensor, counted},
 };
 
 const MAGIC: &str = "lineage-tui run record ";
@@ -76,25 +78,6 @@ pub struct End {
     pub outputs: Vec<Port>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Port {
-    pub name: String,
-    /// The workflow's name for what is bound to it.
-    pub value: String,
-    pub dtype: String,
-    pub shape: Vec<usize>,
-    pub sha256: String,
-    /// Over the finite elements; `None` if there is none.
-    pub min: Option<f64>,
-    pub max: Option<f64>,
-    pub mean: Option<f64>,
-    pub deviation: Option<f64>,
-    pub nans: usize,
-    pub infinities: usize,
-    /// Where its bytes start in the file, if they were kept.
-    pub offset: Option<usize>,
-}
-
 pub struct Record {
     pub name: String,
     pub header: Header,
@@ -103,30 +86,6 @@ pub struct Record {
     pub end: Option<End>,
     pub findings: Vec<Finding>,
     bytes: Bytes,
-}
-
-impl Port {
-    pub fn type_text(&self) -> String {
-        format!(
-            "{}{}",
-            DType::from_name(&self.dtype).map_or(&*self.dtype, |dtype| dtype.short_name()),
-            dims(&self.shape)
-        )
-    }
-
-    pub fn stats(&self) -> Stats {
-        let [min, max, mean, deviation] =
-            [self.min, self.max, self.mean, self.deviation].map(|x| x.unwrap_or(f64::NAN));
-        Stats {
-            min,
-            max,
-            mean,
-            deviation,
-            nans: self.nans,
-            infinities: self.infinities.min(usize::MAX - self.nans),
-            first_nonfinite: None,
-        }
-    }
 }
 
 impl End {
@@ -207,19 +166,14 @@ impl Record {
         Ok(())
     }
 
-    /// `None` if its bytes were not kept. They are held against the digest.
+    /// `None` if its contents were not kept. They are checked against the digest.
     pub fn tensor(&self, port: &Port) -> Result<Option<Tensor>, Finding> {
-        let Some(offset) = port.offset else { return Ok(None) };
-        let read = || {
-            let dtype = DType::from_name(&port.dtype)?;
-            let end = offset.checked_add(byte_count(dtype, &port.shape)?).filter(|&end| end <= self.bytes.len())?;
-            Tensor::new(dtype, port.shape.clone(), self.bytes.slice(offset..end))
-                .ok()
-                .filter(|tensor| tensor.digest().to_string() == port.sha256)
-        };
-        let damaged =
-            || format!("{} is damaged: the bytes of `{}` at {offset} do not have their digest", self.name, port.value);
-        read().map(Some).ok_or_else(|| Finding::error("record/damaged", damaged()).about(&self.name))
+        if !port.is_kept() {
+            return Ok(None);
+        }
+        let tensor = port.read(&self.bytes).filter(|tensor| tensor.digest().to_string() == port.sha256);
+        let damaged = || format!("{} is damaged: the contents of `{}` do not have their digest", self.name, port.value);
+        tensor.map(Some).ok_or_else(|| Finding::error("record/damaged", damaged()).about(&self.name))
     }
 
     pub fn is_finished(&self) -> bool {

@@ -12,7 +12,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::{End, Entry, FRAME_HEAD, Frame, Header, MAGIC, Port, VERSION, destination::Destination};
 use crate::{
     format::files::WriteError,
-    tensor::{Digest, Tensor},
+    tensor::{DType, Digest, Tensor},
 };
 
 pub struct Writer {
@@ -50,32 +50,23 @@ impl Writer {
 
     /// Describes a tensor, and sets its bytes aside for the next frame.
     pub fn port(&mut self, name: &str, value: &str, tensor: &Tensor) -> Port {
-        let offset = self.keeps_tensors.then(|| {
-            *self.offsets.entry(*tensor.digest()).or_insert_with(|| {
-                self.pending.push(tensor.clone());
-                self.next_offset += tensor.bytes().len();
-                self.next_offset - tensor.bytes().len()
-            })
-        });
-        let stats = tensor.stats();
-        let [min, max, mean, deviation] =
-            [stats.min, stats.max, stats.mean, stats.deviation].map(|x| x.is_finite().then_some(x));
-        let (dtype, shape, sha256) =
-            (tensor.dtype().name().into(), tensor.shape().to_vec(), tensor.digest().to_string());
-        Port {
-            name: name.into(),
-            value: value.into(),
-            dtype,
-            shape,
-            sha256,
-            min,
-            max,
-            mean,
-            deviation,
-            nans: stats.nans,
-            infinities: stats.infinities,
-            offset,
+        let mut port = Port::describing(name, value, tensor);
+        for (index, item) in tensor.items().iter().enumerate() {
+            port.items.push(self.port(&format!("{name}.{index}"), &format!("{value}.{index}"), item));
         }
+        if self.keeps_tensors {
+            port.offset = tensor.dtype().is_numeric().then(|| self.offset_of(tensor));
+            port.strings = (tensor.dtype() == DType::String).then(|| tensor.strings().to_vec());
+        }
+        port
+    }
+
+    fn offset_of(&mut self, tensor: &Tensor) -> usize {
+        *self.offsets.entry(*tensor.digest()).or_insert_with(|| {
+            self.pending.push(tensor.clone());
+            self.next_offset += tensor.bytes().len();
+            self.next_offset - tensor.bytes().len()
+        })
     }
 
     pub fn invocation(&mut self, entry: Entry) -> io::Result<()> {

@@ -1,20 +1,28 @@
 //! A record against tensors that were saved from another framework.
 
+mod inner;
 mod recorded;
 mod reference;
+mod watcher;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashSet},
     path::Path,
 };
 
+use inner::{Inner, Lookup};
 use recorded::Recorded;
 use reference::Reference;
 
 use super::{Difference, Options, Role, cancelled};
 use crate::{
     finding::{Finding, Verdict, listed},
-    format::{files::has_extension, npy, record::Record, weights::WeightFile},
+    format::{
+        files::has_extension,
+        npy,
+        record::{Port, Record},
+        weights::WeightFile,
+    },
     tensor::{Codec, Tensor},
 };
 
@@ -48,6 +56,7 @@ impl Difference {
         let unreadable = |why| Finding::error("diff/references", format!("{} cannot be read: {why}", path.display()));
         let references = read(path).map_err(unreadable)?;
         let recorded = Recorded::new(record);
+        let mut inner = Inner::new(record);
         let end = record.entries.len();
         options.progress.expect(references.len() as u64);
         for (key, tensor) in &references {
@@ -55,23 +64,36 @@ impl Difference {
                 self.leave_unused(key, "its dtype is not one that we read");
                 continue;
             };
-            match recorded.compare(key, tensor, options.tolerance)? {
-                Some(gaps) => self.gaps.extend(gaps),
-                None if recorded.could_make(key) => {
-                    self.gaps.extend(Reference::new(key, tensor, Vec::new()).finish(end))
+            if let Some(gaps) = recorded.compare(key, tensor, options.tolerance)? {
+                self.gaps.extend(gaps);
+            } else {
+                match inner.look_up(key, tensor) {
+                    Lookup::Found => {}
+                    _ if recorded.could_make(key) => {
+                        self.gaps.extend(Reference::new(key, tensor, Vec::new()).finish(end))
+                    }
+                    Lookup::Unchecked(why) => self.leave_unused(key, &why),
+                    Lookup::Unknown => self.leave_unused(key, "nothing in the run has that name"),
                 }
-                None => self.leave_unused(key, "nothing in the run has that name"),
             }
             options.progress.advance(1).map_err(|_| cancelled())?;
         }
-        self.gaps.sort_by_key(|gap| (gap.entry, gap.role));
+        self.gaps.extend(inner.compare(options));
+        options.progress.advance(0).map_err(|_| cancelled())?;
+        let first_entry = self.gaps.iter().filter(|gap| gap.measure.parts()).map(|gap| gap.entry).min();
+        if let Some(index) = first_entry.filter(|_| options.rerun.is_some()) {
+            inner.place_outputs(index, &mut self.gaps);
+        }
+        self.gaps.sort_by_key(|gap| (gap.entry, gap.turn));
         self.list_unreferenced(record, &recorded);
         if !record.is_finished() {
             self.checks.add("the rest of the run", Verdict::Unchecked(record.outcome().into()));
         }
         if self.gaps.iter().all(|gap| gap.role == Role::Input && !gap.measure.parts()) {
-            let message =
-                format!("no tensor in {} is named after an output slot, a value or a `component.port`", path.display());
+            let message = format!(
+                "no tensor in {} is named after an output, a `component.port` or a value that the run makes",
+                path.display()
+            );
             return Err(Finding::error("diff/references", message));
         }
         Ok(())
@@ -86,10 +108,15 @@ impl Difference {
     fn list_unreferenced(&mut self, record: &Record, recorded: &Recorded) {
         let outputs = self.gaps.iter().filter(|gap| gap.role == Role::Output);
         let compared: HashSet<_> = outputs.map(|gap| (gap.entry, &*gap.name)).collect();
-        let is_compared_slot = |name: &str| recorded.place_of_slot(name).is_some_and(|place| compared.contains(&place));
+        let is_compared = |index: usize, port: &Port| {
+            let has_gap = |port: &Port| compared.contains(&(index, &*port.name));
+            has_gap(port) || (!port.items.is_empty() && port.items.iter().all(has_gap))
+        };
+        let is_compared_slot =
+            |name: &str| recorded.place_of_slot(name).is_some_and(|(index, port)| is_compared(index, port));
         let mut unreferenced = BTreeSet::new();
         for (index, entry) in record.entries.iter().enumerate() {
-            let ports = entry.outputs.iter().filter(|port| !compared.contains(&(index, &*port.name)));
+            let ports = entry.outputs.iter().filter(|port| !is_compared(index, port));
             unreferenced.extend(ports.map(|port| &port.value).filter(|name| !is_compared_slot(name)));
         }
         for slot in record.outputs_at(record.entries.len()).iter().filter(|slot| !is_compared_slot(&slot.name)) {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::reference::{Occurrence, Reading, Reference, readings};
 use crate::{
-    engine::diff::{Gap, Role, Tolerance, measure::Side},
+    engine::diff::{Gap, Role, Tolerance, Turn, side::Side},
     finding::Finding,
     format::record::{Port, Record},
     tensor::Tensor,
@@ -53,8 +53,8 @@ impl<'a> Recorded<'a> {
     }
 
     /// The invocation and the port at which a final output is compared.
-    pub fn place_of_slot(&self, slot: &str) -> Option<(usize, &'a str)> {
-        self.slots.get(slot).map(|place| (place.entry, &*place.port.name))
+    pub fn place_of_slot(&self, slot: &str) -> Option<(usize, &'a Port)> {
+        self.slots.get(slot).map(|place| (place.entry, place.port))
     }
 
     /// Whether the key names something that the workflow could have made.
@@ -72,7 +72,8 @@ impl<'a> Recorded<'a> {
         for Place { entry, role, iteration, port } in places {
             let iterations = iteration.as_slice();
             if reference.wants(iterations) {
-                let occurrence = Occurrence { entry, role, name: &port.name, site: None, iterations };
+                let turn = if role == Role::Input { Turn::FIRST } else { Turn::LAST };
+                let occurrence = Occurrence { entry, role, name: &port.name, site: None, turn, iterations };
                 reference.compare(occurrence, &Side::recorded(self.record, port)?, tolerance);
             }
         }
@@ -81,12 +82,16 @@ impl<'a> Recorded<'a> {
 
     fn places(&self, reading: &Reading, tensor: &Tensor) -> Option<Vec<Place<'a>>> {
         let is_whole_key = reading.iterations.is_empty();
-        if let Some(&slot) = self.slots.get(reading.name).filter(|_| is_whole_key) {
+        let has_items = |place: &Place| !place.port.items.is_empty();
+        if let Some(&slot) = self.slots.get(reading.name).filter(|slot| is_whole_key || has_items(slot)) {
             return Some(vec![slot]);
         }
         let places = self.series.get(reading.name)?;
         let looped: Vec<_> = places.iter().copied().filter(|place| place.iteration.is_some()).collect();
         if !is_whole_key {
+            if places.iter().all(has_items) {
+                return Some(places.clone());
+            }
             return (!looped.is_empty() && reading.iterations.len() == 1).then_some(looped);
         }
         // An input that never changes is one tensor, however many iterations read it.

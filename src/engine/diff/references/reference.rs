@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use crate::{
-    engine::diff::{Gap, Measure, Role, Site, Tolerance, measure::Side},
-    tensor::{Tensor, counted},
+    engine::diff::{Gap, Measure, Role, Site, Tolerance, Turn, side::Side},
+    tensor::{DType, Tensor, counted},
 };
 
 /// A key split into a name and the iterations that follow it: `latent.3` may be `latent` in iteration 3.
@@ -27,6 +27,7 @@ pub struct Occurrence<'a> {
     pub role: Role,
     pub name: &'a str,
     pub site: Option<Site>,
+    pub turn: Turn,
     /// Of the loops around it, outermost first.
     pub iterations: &'a [u64],
 }
@@ -34,7 +35,7 @@ pub struct Occurrence<'a> {
 pub struct Reference {
     pub key: String,
     tensor: Tensor,
-    /// The iterations that the key names. Any further ones are the tensor's first axes.
+    /// The iterations that the key names, and after them any item of a sequence. Further iterations are the tensor's first axes.
     named: Vec<u64>,
     /// The further iterations that have been compared.
     seen: HashSet<Vec<u64>>,
@@ -58,21 +59,34 @@ impl Reference {
         }
     }
 
-    /// Whether [`compare`](Self::compare) would do anything. Of two runs in one iteration, the first is meant.
+    /// Whether the key may mean something that happens in these iterations.
+    pub fn concerns(&self, iterations: &[u64]) -> bool {
+        !self.is_miscounted && iterations.iter().zip(&self.named).all(|(iteration, named)| iteration == named)
+    }
+
+    /// Whether [`compare`](Self::compare) may do anything. Of two runs in one iteration, the first is meant.
     pub fn wants(&self, iterations: &[u64]) -> bool {
-        !self.is_miscounted && iterations.strip_prefix(&self.named[..]).is_some_and(|rest| !self.seen.contains(rest))
+        self.concerns(iterations) && !self.seen.contains(iterations.get(self.named.len()..).unwrap_or_default())
     }
 
     pub fn compare(&mut self, occurrence: Occurrence, value: &Side, tolerance: Tolerance) {
-        if !self.wants(occurrence.iterations) {
+        let Occurrence { entry, role, name, site, turn, iterations } = occurrence;
+        if !self.wants(iterations) {
             return;
         }
-        let rest = &occurrence.iterations[self.named.len()..];
+        let items = self.named.get(iterations.len()..).unwrap_or_default();
+        let Some(value) = items.iter().try_fold(value.clone(), |whole, &index| whole.item(index as usize)) else {
+            return;
+        };
+        let name = items.iter().fold(name.to_owned(), |name, index| format!("{name}.{index}"));
+        let rest = iterations.get(self.named.len()..).unwrap_or_default();
         self.seen.insert(rest.to_vec());
-        let is_stack = self.tensor.rank() == rest.len() + value.shape().len();
+        let is_sequence = value.dtype() == Some(DType::Sequence);
+        let rank = rest.len() + value.shape().len();
+        let is_stack = self.tensor.rank() == rank || (is_sequence && self.tensor.rank() > rank);
         let expected = if is_stack {
             self.stacked_axes = rest.len();
-            row(&self.tensor, rest)
+            rest.iter().try_fold(self.tensor.clone(), |stack, &index| row(&stack, index as usize))
         } else if self.seen.len() == 1 {
             // This is right if the loop turns out to run only once.
             Some(self.tensor.clone())
@@ -80,14 +94,16 @@ impl Reference {
             return self.report_unstacked();
         };
         let measure = match expected {
-            Some(expected) => Measure::of_sides(value, &Side::Tensor(expected), tolerance),
+            Some(expected) if is_sequence => {
+                Measure::of_sides(&value, &as_sequence(expected, value.shape()), tolerance)
+            }
+            Some(expected) => Measure::of_sides(&value, &Side::Tensor(expected), tolerance),
             None => {
                 self.is_miscounted = true;
                 Measure::Evident(format!("the reference, {}, has no row for this iteration", self.tensor.short_type()))
             }
         };
-        let Occurrence { entry, role, name, site, .. } = occurrence;
-        self.gaps.push(Gap { entry, role, name: name.into(), site, measure });
+        self.gaps.push(Gap { entry, role, name, site, measure, turn });
     }
 
     fn report_unstacked(&mut self) {
@@ -122,14 +138,17 @@ impl Reference {
 
 /// For a reference that belongs to no invocation.
 pub fn at_end(end: usize, key: &str, measure: Measure) -> Gap {
-    Gap { entry: end, role: Role::Inner, name: key.into(), site: None, measure }
+    Gap { entry: end, role: Role::Inner, name: key.into(), site: None, measure, turn: Turn::LAST }
 }
 
-fn row(stack: &Tensor, indices: &[u64]) -> Option<Tensor> {
-    indices.iter().try_fold(stack.clone(), |stack, &index| {
-        let (&rows, shape) = stack.shape().split_first()?;
-        let index = usize::try_from(index).ok().filter(|&index| index < rows)?;
-        let size = stack.bytes().len() / rows;
-        Tensor::new(stack.dtype(), shape.to_vec(), stack.bytes().slice(index * size..(index + 1) * size)).ok()
-    })
+fn row(stack: &Tensor, index: usize) -> Option<Tensor> {
+    (index < *stack.shape().first()?).then(|| stack.index_axis(0, index))
+}
+
+/// An array stands for a sequence of its rows, if it has as many as the sequence has items.
+fn as_sequence(stack: Tensor, shape: &[usize]) -> Side<'static> {
+    if stack.shape().first() != shape.first() {
+        return Side::Tensor(stack);
+    }
+    Side::Tensor(Tensor::sequence((0..).map_while(|index| row(&stack, index)).collect()))
 }

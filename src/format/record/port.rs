@@ -1,0 +1,120 @@
+//! One value in a record: its type, its statistics, and where its contents are.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::tensor::{DType, Stats, Tensor, byte_count, dims, element_count};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Port {
+    pub name: String,
+    /// The workflow's name for what is bound to it.
+    pub value: String,
+    pub dtype: String,
+    pub shape: Vec<usize>,
+    pub sha256: String,
+    /// Over the finite elements; `None` if there is none.
+    pub min: Option<f64>,
+    pub max: Option<f64>,
+    pub mean: Option<f64>,
+    pub deviation: Option<f64>,
+    pub nans: usize,
+    pub infinities: usize,
+    /// Where its numbers start in the file, if they were kept.
+    pub offset: Option<usize>,
+    /// Of a tensor of strings, if they were kept.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub strings: Option<Vec<String>>,
+    /// The elements of a sequence, or the keys and the values of a map.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub items: Vec<Self>,
+    /// Of an empty sequence, which could not be given to a graph without it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub item_dtype: Option<String>,
+}
+
+fn dtype_named(name: &str) -> Option<DType> {
+    let others = [DType::String, DType::Sequence, DType::Map, DType::Absent];
+    DType::from_name(name).or_else(|| others.into_iter().find(|dtype| dtype.name() == name))
+}
+
+impl Port {
+    /// With none of its contents.
+    pub(super) fn describing(name: &str, value: &str, tensor: &Tensor) -> Self {
+        let stats = tensor.stats();
+        let finite = |x: f64| x.is_finite().then_some(x);
+        Self {
+            name: name.into(),
+            value: value.into(),
+            dtype: tensor.dtype().name().into(),
+            shape: tensor.shape().to_vec(),
+            sha256: tensor.digest().to_string(),
+            min: finite(stats.min),
+            max: finite(stats.max),
+            mean: finite(stats.mean),
+            deviation: finite(stats.deviation),
+            nans: stats.nans,
+            infinities: stats.infinities,
+            offset: None,
+            strings: None,
+            items: Vec::new(),
+            item_dtype: tensor.item_dtype().filter(|_| tensor.items().is_empty()).map(|dtype| dtype.name().into()),
+        }
+    }
+
+    pub fn dtype(&self) -> Option<DType> {
+        dtype_named(&self.dtype)
+    }
+
+    pub fn type_text(&self) -> String {
+        match self.dtype() {
+            Some(DType::Absent) => self.dtype.clone(),
+            dtype => format!("{}{}", dtype.map_or(&*self.dtype, |dtype| dtype.short_name()), dims(&self.shape)),
+        }
+    }
+
+    pub fn stats(&self) -> Stats {
+        let [min, max, mean, deviation] =
+            [self.min, self.max, self.mean, self.deviation].map(|x| x.unwrap_or(f64::NAN));
+        Stats {
+            min,
+            max,
+            mean,
+            deviation,
+            nans: self.nans,
+            infinities: self.infinities.min(usize::MAX - self.nans),
+            first_nonfinite: None,
+        }
+    }
+
+    pub(super) fn is_kept(&self) -> bool {
+        match self.dtype() {
+            Some(DType::String) => self.strings.is_some(),
+            Some(DType::Sequence | DType::Map | DType::Absent) => self.items.iter().all(Self::is_kept),
+            _ => self.offset.is_some(),
+        }
+    }
+
+    /// `None` if its contents do not fit its type.
+    pub(super) fn read(&self, file: &Bytes) -> Option<Tensor> {
+        let items: Vec<_> = self.items.iter().map(|item| item.read(file)).collect::<Option<_>>()?;
+        match self.dtype()? {
+            DType::Absent => Some(Tensor::absent()),
+            DType::Sequence if items.is_empty() => {
+                Some(Tensor::empty_sequence(self.item_dtype.as_deref().and_then(dtype_named)))
+            }
+            DType::Sequence => Some(Tensor::sequence(items)),
+            DType::Map => <[_; 2]>::try_from(items).ok().map(|[keys, values]| Tensor::map(keys, values)),
+            DType::String => {
+                let strings =
+                    self.strings.clone().filter(|strings| element_count(&self.shape) == Some(strings.len()))?;
+                Some(Tensor::from_strings(self.shape.clone(), strings))
+            }
+            dtype => {
+                let start = self.offset?;
+                let end = start.checked_add(byte_count(dtype, &self.shape)?).filter(|&end| end <= file.len())?;
+                Tensor::new(dtype, self.shape.clone(), file.slice(start..end)).ok()
+            }
+        }
+    }
+}
