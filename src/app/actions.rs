@@ -76,6 +76,7 @@ impl App {
                 self.commands.push(Command::Reload);
             }
             Action::Into => self.step_into("")?,
+            Action::WatchNode => self.watch_node()?,
             Action::Out => self.step_out()?,
             Action::NextNode(by) => self.step_node(by)?,
             Action::Offer(line) => _ = self.ask(Purpose::Command, line),

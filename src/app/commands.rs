@@ -36,7 +36,7 @@ pub const VERBS: &[Verb] = &[
     verb("continue", "", "run to the end or a breakpoint", |app, _| app.try_act(Action::Go(Goal::Forward(Stride::All)))),
     verb("restart", "", "go back to the start", |app, _| app.try_act(Action::Restart)),
     verb("break", "WHERE", "set or clear a breakpoint: on each step of that name, on `nonfinite`, or on a condition", App::break_at),
-    verb("watch", "VALUE", "watch a value, or stop watching it", App::watch_named),
+    verb("watch", "VALUE", "watch a value of the workflow or one inside a graph, or stop watching it", App::watch_named),
     verb("set", "INPUT TEXT", "set an input, or a flag such as prompt, seed or scheduler-config, and restart", App::set),
     verb("decode", "", "show the latent through the decoder, or stop doing so", |app, _| app.try_act(Action::Decode)),
     verb("view", "VALUE", "open a value or output in the viewer", |app, name| app.follow(Link::Tensor(app.named(name)?))),
@@ -160,9 +160,14 @@ impl App {
         self.run.as_ref().ok_or("there is no run here")?.named(name)
     }
 
-    fn watch_named(&mut self, name: &str) -> Result<(), String> {
-        let subject = self.named(name)?;
-        self.run_tab()?.toggle_watch(&subject).map(drop)
+    /// A value of the workflow comes before one inside a graph.
+    pub(super) fn watch_named(&mut self, name: &str) -> Result<(), String> {
+        let message = match self.named(name) {
+            Ok(subject) => self.run_tab()?.toggle_watch(&subject)?,
+            Err(unknown) => self.run_tab()?.toggle_inner_watch(name).ok_or(unknown)?,
+        };
+        self.say(message, super::Tone::Plain);
+        Ok(())
     }
 
     fn set(&mut self, arguments: &str) -> Result<(), String> {

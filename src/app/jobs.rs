@@ -59,6 +59,7 @@ impl App {
             }
             Answer::Census(readings) => self.take_census(readings)?,
             Answer::Probed(probe, is_bad) => self.take_probe(*probe, is_bad)?,
+            Answer::Watched(results) => self.run_tab()?.take_inner_values(results),
             Answer::Differences(difference) => self.take_difference(*difference),
             Answer::Traced(summary, findings) => self.checked(summary, findings),
             Answer::FoldsVerified(result) => {

@@ -1,6 +1,6 @@
 //! Following a link, and remembering where it started.
 
-use super::{App, Link, Pane, Purpose, Row, Tone, Viewer};
+use super::{App, Link, Pane, Purpose, Row, Shown, Tone, Viewer, compound_rows, search::Choice};
 use crate::engine::jobs::Job;
 
 impl App {
@@ -46,7 +46,11 @@ impl App {
         match link {
             Link::Tensor(subject) => {
                 let shown = self.shown(&subject).ok_or("the run has not computed this value yet")?;
-                self.viewer = Some(Viewer::new(subject, &shown));
+                if shown.tensor.dtype().is_numeric() {
+                    self.viewer = Some(Viewer::new(subject, &shown));
+                } else {
+                    self.list_compound(&shown);
+                }
             }
             Link::Open(vertex) => self.open_vertex(vertex)?,
             Link::Entry(index) => {
@@ -72,6 +76,15 @@ impl App {
             Link::Step(_) | Link::Finding(_) | Link::Vertex(_) | Link::Node(..) | Link::Row(..) => self.follow(link)?,
         }
         Ok(())
+    }
+
+    fn list_compound(&mut self, Shown { name, tensor, .. }: &Shown) {
+        let title = format!("{name}: {tensor}");
+        if tensor.items().is_empty() {
+            return self.list(&title, compound_rows(name, tensor).collect());
+        }
+        let choice = |row: Row| Some(Choice::new(&row.text(), "", row.link?));
+        self.choose(title, compound_rows(name, tensor).filter_map(choice).collect());
     }
 
     pub(super) fn go_to(&mut self, pane: Pane, index: usize) {

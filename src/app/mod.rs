@@ -3,6 +3,7 @@
 mod actions;
 mod census_tab;
 mod commands;
+mod compound;
 mod contents;
 mod findings_tab;
 mod jobs;
@@ -30,6 +31,7 @@ use std::{
 };
 
 use census_tab::CensusTab;
+pub use compound::compound_rows;
 pub use keys::{Action, Motion, Scope};
 use lineage_tab::LineageTab;
 pub use messages::{Command, Event, Opened, Preferences};
@@ -174,16 +176,24 @@ impl App {
     /// Goes on with the script while nothing is under way, and hands over the commands.
     fn finish(&mut self) -> Vec<Command> {
         self.refresh_census();
+        self.refresh_watches();
         while !self.is_busy()
             && let Some(line) = self.script.pop_front()
         {
             let outcome = self.execute(&line).map_err(|why| format!("the script stopped at `{line}`: {why}"));
             self.complain(outcome);
             self.refresh_census();
+            self.refresh_watches();
         }
         let mut commands = std::mem::take(&mut self.commands);
         commands.splice(0..0, self.run.iter_mut().flat_map(|run| run.commands.drain(..)));
         commands
+    }
+
+    fn refresh_watches(&mut self) {
+        if let Some(job) = self.run.as_mut().and_then(|run| run.refresh_inner_watches(&self.preferences.settings)) {
+            self.start(job);
+        }
     }
 
     pub fn is_busy(&self) -> bool {

@@ -6,7 +6,7 @@ use super::{
     Progress,
     diff::{self, Difference, Rerun, Tolerance},
     fold::{self, Reading, Verification as FoldVerification, subjects::Subject},
-    probe::{Call, Probe},
+    probe::{Call, Probe, Watch},
     runtime::{Announce, Settings},
     trace::Trace,
     weights::{self, Measured, Replay, Values, Verification, Weight, WeightCheck},
@@ -53,6 +53,7 @@ pub enum Job {
     /// With whether an output is known not to be finite.
     Probe(Call, Settings, bool),
     ProbedValue(Arc<Probe>, ValueId, Settings),
+    Watch(Vec<Watch>, Settings),
     RecordedTensor(Arc<Record>, Box<Port>),
     Diff(Arc<Record>, PathBuf, Tolerance, Settings),
 }
@@ -70,6 +71,7 @@ pub enum Answer {
     /// A summary, and the findings.
     Traced(String, Vec<Finding>),
     Probed(Box<Probe>, bool),
+    Watched(Vec<Result<Option<Tensor>, Finding>>),
     Differences(Box<Difference>),
     /// What was done, and a warning about it.
     Written(String, Option<Finding>),
@@ -83,6 +85,7 @@ impl Job {
             Self::Census(..) => COUNTING,
             Self::Probe(..) | Self::ProbedValue(..) => "probing",
             Self::RecordedTensor(..) | Self::TracedValues(..) => "reading",
+            Self::Watch(..) => "watching",
             Self::Diff(..) => "comparing",
             Self::WriteFolded(..) | Self::WriteManifest(..) => "writing",
             Self::Trace(_) => "tracing",
@@ -119,6 +122,9 @@ impl Job {
                 let tensor = tensor
                     .ok_or("this invocation does not compute that value, or it is of a type that we do not read")?;
                 shown(&probe.call.graph.values[value].name, tensor, &[])
+            }
+            Self::Watch(watches, settings) => {
+                Answer::Watched(watches.iter().map(|watch| watch.compute(&settings, progress, &silent)).collect())
             }
             Self::RecordedTensor(record, port) => {
                 shown(&port.value, record.tensor(&port)?.ok_or("this record was made with --no-tensors")?, &[])

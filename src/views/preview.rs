@@ -7,7 +7,7 @@ use ratatui::layout::{
 
 use super::Canvas;
 use crate::{
-    app::{Row, Shown, Target, Tone},
+    app::{Row, Shown, Target, Tone, compound_rows},
     tensor::{Tensor, brief, byte_size, coordinates, dims},
 };
 
@@ -19,6 +19,12 @@ impl Canvas<'_> {
         let Some(shown @ Shown { tensor, .. }) = &shown else {
             return self.text(inside, 0, Row::of("no value yet", Tone::Dim));
         };
+        if !tensor.dtype().is_numeric() {
+            for (row, line) in compound_rows(&shown.name, tensor).zip(0..inside.height) {
+                self.text(inside, line, row);
+            }
+            return;
+        }
         let picture = shown
             .picture()
             .filter(|picture| shown.range.is_some() || picture.width.min(picture.height) >= 4 && tensor.rank() > 2);

@@ -198,3 +198,21 @@ fn two_constants_may_share_a_name() {
     let scratch = scratch.edit_file("m.textproto", "n_b", "n_a");
     run(&model, &[], &["--headroom", &scratch.path("keep.json"), "--strict"]).succeeds();
 }
+
+#[test]
+fn a_watch_on_a_value_inside_a_branch_follows_the_run() {
+    let scratch = Scratch::empty();
+    let mut terminal = Terminal::open(&[&branch(&scratch), "--input", "x=[9,5]", "--input", "c=true"]);
+    terminal.see("paused").press("1:watch s\r").see("model:s").see("not invoked yet");
+    terminal.press("c").see("7 3");
+    terminal.press(":set c false\r").see("not invoked yet").press("c").see("did not run");
+}
+
+#[test]
+fn the_items_of_a_sequence_open_in_the_viewer() {
+    let scratch = Scratch::empty();
+    let graph = Graph::default().input("x", F32, "2").node("n = Neg x").node("s = SequenceConstruct x n");
+    let mut terminal = Terminal::open(&[&graph.output("s").save(&scratch, "m"), "--input", "x=[3,41]"]);
+    terminal.see("paused").press("1c").see("finished").press(":view s\r").see("s.1");
+    terminal.press("s.1\r").see("-41");
+}

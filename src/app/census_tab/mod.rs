@@ -23,6 +23,10 @@ use crate::{
     graph::operators::{NodeId, Operators},
 };
 
+/// In a graph with more nodes, a long stretch of nodes that belong to no layer is folded into one row.
+const SMALL_GRAPH: usize = 200;
+const LONG_STRETCH: usize = 8;
+
 pub struct CensusTab {
     subjects: Vec<Subject>,
     readings: Vec<Option<Arc<Reading>>>,
@@ -48,6 +52,24 @@ pub fn mark(status: Status) -> (char, Tone) {
         Status::Blocked => ('■', Tone::Warning),
         Status::Refused => ('✗', Tone::Bad),
     }
+}
+
+/// Exporters leave the arithmetic of masks and shapes outside any layer, where it would push the layers off the screen.
+fn with_loose_nodes_folded(names: &[(&str, NodeId)]) -> Vec<(String, NodeId)> {
+    fn scope(name: &str) -> &str {
+        name.rfind('/').map_or("", |end| &name[..=end])
+    }
+    let stretches: Vec<_> = names.chunk_by(|a, b| scope(a.0) == scope(b.0)).collect();
+    let mut folded = Vec::with_capacity(names.len());
+    for (index, stretch) in stretches.iter().enumerate() {
+        let own = scope(stretch[0].0);
+        let neighbours = [index.checked_sub(1), Some(index + 1)].into_iter().flatten();
+        let is_beside_layer =
+            neighbours.filter_map(|at| stretches.get(at)).any(|other| scope(other[0].0).starts_with(own));
+        let folder = if is_beside_layer && stretch.len() >= LONG_STRETCH { "(other nodes)/" } else { "" };
+        folded.extend(stretch.iter().map(|&(name, node)| (format!("{own}{folder}{}", &name[own.len()..]), node)));
+    }
+    folded
 }
 
 impl CensusTab {
@@ -100,7 +122,13 @@ impl CensusTab {
             keyed.push((scopes.chain([at]).collect::<Vec<_>>(), (name, *node)));
         }
         keyed.sort_unstable();
-        self.tree = Tree::new(&keyed.into_iter().map(|(_, named)| named).collect::<Vec<_>>(), '/');
+        let names: Vec<_> = keyed.into_iter().map(|(_, named)| named).collect();
+        let names = if names.len() > SMALL_GRAPH {
+            with_loose_nodes_folded(&names)
+        } else {
+            names.iter().map(|&(name, node)| (name.to_owned(), node)).collect()
+        };
+        self.tree = Tree::new(&names.iter().map(|(name, node)| (&**name, *node)).collect::<Vec<_>>(), '/');
     }
 
     fn set_filter(&mut self, text: &str) -> Result<(), String> {

@@ -57,8 +57,12 @@ impl CensusTab {
         if !nodes.iter().any(|&node| probe.has_run(node)) {
             return self.tree.row(row, ('-', Tone::Dim)).right("did not run", Tone::Dim);
         }
-        let mark = if summaries().any(|summary| summary.fault().is_some()) {
+        let is_nonfinite = summaries().any(|summary| summary.fault().is_some());
+        let mark = if is_nonfinite && probe.blame.is_some() {
             ('✗', Tone::Bad)
+        } else if is_nonfinite {
+            // It reaches no output, as with the -inf of an attention mask.
+            ('!', Tone::Dim)
         } else if summaries().next().is_none() {
             ('?', Tone::Dim)
         } else {
@@ -114,7 +118,10 @@ impl App {
         };
         let is_operator =
             |&node: &NodeId| probe.has_run(node) && !graph.proto(node).is("Constant") && !graph.nodes[node].is_holder();
-        let first = graph.order.iter().copied().find(is_operator).or(graph.order.first().copied());
+        // Exporters put the arithmetic of shapes first, and the layers begin with the first float.
+        let makes_float = |&node: &NodeId| made(&probe, node).any(|summary| summary.is_float);
+        let operators = || graph.order.iter().copied().filter(is_operator);
+        let first = operators().find(makes_float).or_else(|| operators().next()).or(graph.order.first().copied());
         let place = probe.place_of_fault().map(|path| path.node).or(first);
         let probe = Arc::new(probe);
         tab.probe = Some((subject, probe.clone()));
@@ -148,6 +155,22 @@ impl App {
         self.census_tab()?.awaits_iteration = true;
         self.start(Job::Probe(Call { iterations, ..probe.call.clone() }, self.preferences.settings.clone(), false));
         Ok(())
+    }
+
+    pub(in crate::app) fn watch_node(&mut self) -> Result<(), String> {
+        let selected = match self.selected(self.focus()).and_then(|row| row.link) {
+            Some(Link::Probed(value)) => Some(value),
+            _ => None,
+        };
+        let node = self.selected_node();
+        let tab = self.census_tab()?;
+        let value =
+            selected.or_else(|| tab.graph().nodes[node?].makes().next()).ok_or("select a node or a value first")?;
+        let name = tab.graph().qualified_name(value);
+        let component = tab.subjects[tab.current].component;
+        let plan = &self.opened.package.as_ref().ok_or("there is no run here")?.plan;
+        let component = &plan.components[component.unwrap_or(0)].0;
+        self.watch_named(&format!("{component}:{name}"))
     }
 
     pub(in crate::app) fn open_stored(&mut self, value: ValueId) -> Result<(), String> {

@@ -1,6 +1,7 @@
 //! The Run tab's state: the last snapshot of the run, and what the user has marked in it.
 
 mod control;
+mod inner_watches;
 mod ports;
 mod reports;
 mod steps;
@@ -43,6 +44,7 @@ pub struct RunTab {
     /// Whether a move has reached the end with the breakpoints in force.
     has_run_through: bool,
     watches: Vec<ValueId>,
+    inner_watches: Vec<inner_watches::InnerWatch>,
     decoding: bool,
     folded: HashSet<StepId>,
     /// The steps that are not inside a folded one.
@@ -83,9 +85,13 @@ impl RunTab {
             goal: Goal::Settle,
             fired: HashSet::new(),
             has_run_through: false,
+            inner_watches: Vec::new(),
             decoding: false,
             folded: HashSet::new(),
         };
+        for watch in earlier.iter().flat_map(|old| &old.inner_watches) {
+            tab.toggle_inner_watch(&watch.name);
+        }
         tab.order(Order::Start(tab.request.clone()));
         tab.order(Order::Breakpoints(tab.breakpoints.clone()));
         tab.order(Order::Watches(tab.watches.clone()));

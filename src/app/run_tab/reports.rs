@@ -72,6 +72,9 @@ impl App {
         {
             run.before = Some(old);
         }
+        if has_moved || has_switched || has_arrived {
+            run.forget_inner_values();
+        }
         self.findings.truncate(self.findings_of_files);
         let is_new =
             |finding: &&Finding| !self.opened.findings.iter().any(|known| finding.message.ends_with(&known.message));

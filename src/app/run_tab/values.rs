@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::RunTab;
+use super::{RunTab, inner_watches::InnerWatch};
 use crate::{
     app::{Link, Piece, Row, Rows, Subject, Tone},
     engine::{diffusion::Setting, worker::Snapshot},
@@ -16,6 +16,7 @@ const FEW: usize = 8;
 enum Entry<'a> {
     Heading(&'static str),
     Value(ValueId),
+    Inner(&'a InnerWatch),
     Output(&'a str),
     Uncarried(&'a str),
     Condition(&'a str),
@@ -42,7 +43,15 @@ impl RunTab {
                 "Breaks on",
                 self.breakpoints.conditions.iter().map(|condition| Entry::Condition(&condition.text)).collect(),
             ),
-            ("Watches", self.watches.iter().copied().map(Entry::Value).collect()),
+            (
+                "Watches",
+                self.watches
+                    .iter()
+                    .copied()
+                    .map(Entry::Value)
+                    .chain(self.inner_watches.iter().map(Entry::Inner))
+                    .collect(),
+            ),
             (
                 "State",
                 cells
@@ -102,6 +111,7 @@ impl RunTab {
                     .then(&fork.name, Tone::Plain);
                 row.then(format!("  {}", fork.origin), Tone::Dim).to(Link::Command(format!("switch {}", fork.name)))
             }
+            Entry::Inner(watch) => watch.row(),
             Entry::Uncarried(name) => Row::of(format!("  {name}"), Tone::Plain).right("no loop carries it", Tone::Dim),
             Entry::Value(id) => {
                 let value = &plan.values[id];

@@ -9,6 +9,7 @@ mod inspect;
 mod sessions;
 mod summary;
 mod sweep;
+mod watch;
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -20,6 +21,7 @@ pub use inspect::Probe;
 use sessions::Sessions;
 pub use summary::Summary;
 pub use sweep::{Closed, Failure, Flow, Visitor, each_node};
+pub use watch::Watch;
 
 use super::{
     Progress,
