@@ -89,13 +89,16 @@ struct Spacing {
 
 impl Spacing {
     fn of(dtype: DType) -> Option<Self> {
-        let least_exponent = match dtype {
-            DType::F8E4M3 => -6,
-            DType::F8E5M2 | DType::F16 => -14,
-            DType::BF16 | DType::F32 => -126,
-            _ => -1022,
+        let (fraction_bits, least_exponent) = match dtype {
+            DType::F8E4M3 => (3, -6),
+            DType::F8E5M2 => (2, -14),
+            DType::F16 => (10, -14),
+            DType::BF16 => (7, -126),
+            DType::F32 => (23, -126),
+            DType::F64 => (52, -1022),
+            _ => return None,
         };
-        Some(Self { dtype, epsilon: dtype.epsilon()?, smallest_normal: 2f64.powi(least_exponent) })
+        Some(Self { dtype, epsilon: 2f64.powi(-fraction_bits), smallest_normal: 2f64.powi(least_exponent) })
     }
 
     fn coarser(self, other: Self) -> Self {

@@ -85,7 +85,9 @@ fn initializers(model: &Model) -> Vec<Initializer<'_>> {
 fn contents(model: &Model, initializer: &Initializer) -> Result<(Bytes, Option<Tensor>), String> {
     let Initializer { tensor, sparse, .. } = *initializer;
     let values = match sparse {
-        Some(sparse) => model.densified(sparse).ok_or("it is sparse, and ill-formed or too large to expand")?,
+        Some(sparse) => model
+            .densified(sparse, crate::tensor::MAX_BUILT_BYTES)
+            .ok_or("it is sparse, and ill-formed or too large to expand")?,
         None if tensor.dtype().is_some() => model.values(tensor)?,
         None if tensor.external().is_some() => return Ok((model.external_bytes(tensor)?, None)),
         None => {
