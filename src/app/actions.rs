@@ -90,6 +90,7 @@ impl App {
             }
             Action::FirstNonfinite if self.record.is_some() => self.first_nonfinite("")?,
             Action::Weights => self.weights_of_step()?,
+            Action::Verify if focus.tab() == Tab::Findings => self.check_everything()?,
             Action::Verify => self.verify("")?,
             Action::Filter => _ = self.ask(Purpose::Command, "filter "),
             Action::Search => self.search(),

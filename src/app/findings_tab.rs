@@ -1,28 +1,146 @@
-//! The Findings tab: the list, and the selected finding with its source lines and its rule.
+//! The Findings tab: what was found and what is still unchecked, and the selected one explained.
+
+use std::collections::BTreeMap;
 
 use unicode_width::UnicodeWidthStr;
 
-use super::{App, Link, Pane, Row, Rows, Tone};
-use crate::finding::{Excerpt, Finding, Place, Rule, rule};
+use super::{App, Link, Pane, Row, Rows, Tab, Tone};
+use crate::{
+    engine::jobs::Job,
+    finding::{Excerpt, Finding, Place, Rule, Unchecked, accepted, rule},
+};
+
+#[derive(Default)]
+pub struct FindingsTab {
+    /// The contents are checked when the tab is first shown, and after a cancel only on request.
+    was_shown: bool,
+    results: BTreeMap<CheckKind, CheckResult>,
+}
+
+/// A check's result replaces only that of the last check of its kind.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum CheckKind {
+    Contents,
+    /// The values in a weight file, or the files that a manifest describes.
+    Bytes,
+    /// A trace, a diff or the folds of a census.
+    Comparison,
+}
+
+pub struct CheckResult {
+    /// How much was looked at.
+    pub summary: String,
+    pub findings: Vec<Finding>,
+    pub unchecked: Vec<Unchecked>,
+}
 
 impl App {
-    pub(super) fn finding_rows(&self) -> Rows<'_> {
-        if self.findings.is_empty() {
-            return vec![Row::of("✓ No findings.", Tone::Good)].into();
+    pub(super) fn check_when_shown(&mut self) {
+        if self.focus().tab() == Tab::Findings && !std::mem::replace(&mut self.findings_tab.was_shown, true) {
+            self.check_contents();
         }
-        Rows::new(self.findings.len(), |index| {
-            let finding = &self.findings[index];
-            let (mark, tone) = severity(finding);
-            let place = finding.place.as_ref().map(Place::line_column).map(|(line, column)| format!("{line}:{column}"));
-            let row = Row::of(if finding.follows { "  └ " } else { "" }, Tone::Dim)
-                .then(format!("{mark} {} ", finding.rule), tone)
-                .then(format!(" {}", finding.message), Tone::Plain);
-            row.right(place.unwrap_or_default(), Tone::Dim)
+    }
+
+    fn check_contents(&mut self) {
+        if self.opened.package.is_some() || self.opened.record.is_some() {
+            self.start(Job::CheckContents(self.opened.contents()));
+        }
+    }
+
+    /// All that `check` does with `--artifacts`.
+    pub(super) fn check_everything(&mut self) -> Result<(), String> {
+        self.check_contents();
+        if self.opened.unverified("").is_some() {
+            self.verify("")?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn take_check(&mut self, kind: CheckKind, mut result: CheckResult) {
+        let of_run = self.findings.split_off(self.findings_of_files);
+        // A run says some of the same things as it starts.
+        result.findings.retain(|finding| !of_run.iter().any(|known| known.message == finding.message));
+        self.findings_tab.results.insert(kind, result);
+        self.findings.truncate(self.opened.findings.len());
+        self.findings.extend(self.findings_tab.results.values().flat_map(|result| &result.findings).cloned());
+        self.findings_of_files = self.findings.len();
+        self.findings.extend(of_run);
+    }
+
+    /// What no check has come to yet.
+    fn not_yet_checked(&self) -> Vec<Unchecked> {
+        let why = if self.jobs.is_empty() { "press v to check" } else { "not checked yet" };
+        let lacks = |kind| !self.findings_tab.results.contains_key(&kind);
+        let mut unchecked = Vec::new();
+        if lacks(CheckKind::Contents) {
+            unchecked.extend(self.opened.contents_unchecked(why));
+        }
+        if lacks(CheckKind::Bytes) {
+            unchecked.extend(self.opened.unverified(why));
+        }
+        if lacks(CheckKind::Comparison) && self.opened.trace.is_some() {
+            unchecked.push(Unchecked::new("the tensors against their checkpoint", "the trace has not finished"));
+        }
+        unchecked
+    }
+
+    fn left_unchecked(&self) -> impl Iterator<Item = &Unchecked> {
+        self.findings_tab.results.values().flat_map(|result| &result.unchecked)
+    }
+
+    fn unchecked_count(&self) -> usize {
+        let left: usize = self.findings_tab.results.values().map(|result| result.unchecked.len()).sum();
+        self.not_yet_checked().len() + left
+    }
+
+    /// By its row, which follows those of the findings.
+    fn unchecked_at(&self, row: usize) -> Option<Unchecked> {
+        let index = row.checked_sub(self.findings.len())?;
+        let pending = self.not_yet_checked();
+        pending.iter().chain(self.left_unchecked()).nth(index).cloned()
+    }
+
+    /// For the header. A zero would claim too much while something is unchecked.
+    pub fn findings_badge(&self) -> (String, Tone) {
+        match self.findings.len() {
+            0 if self.unchecked_count() > 0 => ("(?)".into(), Tone::Plain),
+            0 => ("(0)".into(), Tone::Plain),
+            count => (format!("({count})"), if accepted(&self.findings) { Tone::Warning } else { Tone::Bad }),
+        }
+    }
+
+    pub(super) fn finding_rows(&self) -> Rows<'_> {
+        let count = self.findings.len() + self.unchecked_count();
+        if count == 0 {
+            return vec![Row::of("✓ No findings, and nothing was left unchecked.", Tone::Good)].into();
+        }
+        Rows::new(count, |index| match self.unchecked_at(index) {
+            Some(unchecked) => Row::of("? unchecked ", Tone::Warning).then(format!(" {unchecked}"), Tone::Plain),
+            None => finding_row(&self.findings[index]),
         })
     }
 
+    fn selected_row(&self) -> usize {
+        self.cursor(Pane::Findings).selected.min(self.finding_rows().len - 1)
+    }
+
     fn selected_finding(&self) -> Option<&Finding> {
-        self.findings.get(self.cursor(Pane::Findings).selected).or(self.findings.last())
+        self.findings.get(self.selected_row())
+    }
+
+    /// What is unchecked and why, how much was looked at, and what the files are.
+    fn coverage_rows(&self) -> Vec<Row> {
+        let mut rows = Vec::new();
+        if let Some(Unchecked { what, why }) = self.unchecked_at(self.selected_row()) {
+            rows.extend([Row::fact("unchecked", what), Row::fact("because", why)]);
+        }
+        let summaries = self.findings_tab.results.values().filter(|result| !result.summary.is_empty());
+        rows.extend(summaries.map(|result| Row::fact("checked", &result.summary)));
+        if !rows.is_empty() {
+            rows.push(Row::blank());
+        }
+        rows.extend(self.info());
+        rows
     }
 
     pub(super) fn finding_link(&self) -> Option<Link> {
@@ -39,7 +157,7 @@ impl App {
     }
 
     pub(super) fn explanation_rows(&self) -> Vec<Row> {
-        let Some(finding) = self.selected_finding() else { return self.info() };
+        let Some(finding) = self.selected_finding() else { return self.coverage_rows() };
         let (_, tone) = severity(finding);
         let mut rows =
             vec![Row::prose(format!("{}: ", finding.severity.name()), tone).then(&finding.message, Tone::Strong)];
@@ -65,6 +183,15 @@ impl App {
         rows.extend(rule(finding.rule).into_iter().flat_map(rule_rows));
         rows
     }
+}
+
+fn finding_row(finding: &Finding) -> Row {
+    let (mark, tone) = severity(finding);
+    let place = finding.place.as_ref().map(Place::line_column).map(|(line, column)| format!("{line}:{column}"));
+    let row = Row::of(if finding.follows { "  └ " } else { "" }, Tone::Dim)
+        .then(format!("{mark} {} ", finding.rule), tone)
+        .then(format!(" {}", finding.message), Tone::Plain);
+    row.right(place.unwrap_or_default(), Tone::Dim)
 }
 
 fn severity(finding: &Finding) -> (char, Tone) {

@@ -2,7 +2,11 @@
 
 use std::sync::Arc;
 
-use super::{App, Command, Link, Subject, Tone, search::Choice};
+use super::{
+    App, Command, Link, Subject, Tone,
+    findings_tab::{CheckKind, CheckResult},
+    search::Choice,
+};
 use crate::{
     engine::{
         Progress,
@@ -48,13 +52,18 @@ impl App {
             }
             Answer::Verified(verification) => {
                 let checks = verification.checks(&self.lineage_tab()?.lineage);
-                self.concluded(verification.summary(), &checks, verification.findings);
+                self.concluded(CheckKind::Bytes, verification.summary(), &checks, verification.findings);
                 self.lineage_tab()?.verdicts = verification.verdicts;
                 self.remark_lineage();
             }
             Answer::Weights(component, model, weights) => self.list_weights(&component, &model, weights),
+            Answer::ContentsChecked(check) => {
+                let summary = check.coverage().join("; ");
+                let result = CheckResult { summary, findings: check.findings, unchecked: check.checks.unchecked };
+                self.take_check(CheckKind::Contents, result);
+            }
             Answer::FileChecked(check) => {
-                self.concluded(format!("read {}", check.summary()), &check.checks, check.findings);
+                self.concluded(CheckKind::Bytes, format!("read {}", check.summary()), &check.checks, check.findings);
                 self.weights.iter_mut().for_each(|tab| tab.checked(&check.measured, &self.findings));
             }
             Answer::Census(readings) => self.take_census(readings)?,
@@ -64,7 +73,7 @@ impl App {
             Answer::Traced(summary, findings) => self.checked(summary, findings),
             Answer::FoldsVerified(result) => {
                 let summary = result.summary();
-                self.checked(summary.clone(), result.findings);
+                self.concluded(CheckKind::Comparison, summary.clone(), &result.checks, result.findings);
                 if let Some(unchecked) = result.checks.unchecked.first().filter(|_| result.checks.failed == 0) {
                     self.say(format!("{summary}: {}", unchecked.why), Tone::Warning);
                 }
@@ -80,17 +89,18 @@ impl App {
         Ok(())
     }
 
-    /// Puts the findings of a check of real bytes in place of those of the last one.
     pub(super) fn checked(&mut self, summary: String, findings: Vec<Finding>) {
-        self.report_check(summary, Tone::Good, findings);
+        self.report_check(CheckKind::Comparison, CheckResult { summary, findings, unchecked: Vec::new() }, Tone::Good);
     }
 
-    /// The same, and green only if the verdicts all passed.
-    fn concluded(&mut self, summary: String, checks: &Checks, findings: Vec<Finding>) {
-        self.report_check(summary, Tone::of(checks.conclusion()), findings);
+    /// Green only if the verdicts all passed.
+    pub(super) fn concluded(&mut self, kind: CheckKind, summary: String, checks: &Checks, findings: Vec<Finding>) {
+        let result = CheckResult { summary, findings, unchecked: checks.unchecked.clone() };
+        self.report_check(kind, result, Tone::of(checks.conclusion()));
     }
 
-    fn report_check(&mut self, summary: String, tone: Tone, findings: Vec<Finding>) {
+    fn report_check(&mut self, kind: CheckKind, result: CheckResult, tone: Tone) {
+        let CheckResult { summary, findings, .. } = &result;
         let errors = findings.iter().filter(|finding| finding.is_error()).count();
         let tone = match tone {
             _ if errors > 0 => Tone::Bad,
@@ -98,12 +108,14 @@ impl App {
             tone => tone,
         };
         self.say(
-            if errors > 0 { format!("{summary}; {} in the Findings tab", counted(errors, "error")) } else { summary },
+            if errors > 0 {
+                format!("{summary}; {} in the Findings tab", counted(errors, "error"))
+            } else {
+                summary.clone()
+            },
             tone,
         );
-        let replaced = self.opened.findings.len()..self.findings_of_files;
-        self.findings_of_files = replaced.start + findings.len();
-        self.findings.splice(replaced, findings);
+        self.take_check(kind, result);
     }
 
     /// Lists the weights of the selected step's component.

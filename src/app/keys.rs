@@ -139,6 +139,7 @@ pub const KEYS: &[Key] = &[
     key(Viewer, "!", A::FirstNonfinite, "first NaN", "go to the first NaN or infinity"),
     key(Viewer, "Backspace", A::Back, "back", "close the viewer"),
     key(Findings, "Enter", A::Follow, "go there", "go to what the finding is about"),
+    key(Findings, "v", A::Verify, "check", "load every graph and read every weight, as `check` does"),
     key(Findings, "R", A::Reload, "reload", "read the files again after an edit"),
     key(Everywhere, "Enter", A::Follow, "open", "follow a link, or open a value in the viewer"),
     key(Everywhere, "Tab", A::NextPane, "pane", "go to the next pane"),

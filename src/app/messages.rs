@@ -8,6 +8,7 @@ use super::Shown;
 use crate::{
     engine::{
         Progress,
+        check::Contents,
         diff::Tolerance,
         fold::subjects,
         jobs::{Answer, Job},
@@ -16,7 +17,7 @@ use crate::{
         trace::Trace,
         worker::{Order, Report},
     },
-    finding::Finding,
+    finding::{Finding, Unchecked},
     format::{record::Record, weights::WeightSet},
     graph::{lineage::Lineage, workflow::Package},
 };
@@ -35,6 +36,33 @@ pub struct Opened {
     pub trace: Option<Arc<Trace>>,
     /// The ONNX graphs.
     pub subjects: Vec<subjects::Subject>,
+}
+
+impl Opened {
+    pub fn contents(&self) -> Contents {
+        Contents {
+            package: self.package.clone(),
+            graphs: self.subjects.clone(),
+            lineage: self.lineage.clone(),
+            record: self.record.clone(),
+        }
+    }
+
+    /// What [`Contents::check`] looks at, with `why` as the reason that it has not.
+    pub fn contents_unchecked(&self, why: &str) -> Option<Unchecked> {
+        if self.package.is_some() {
+            return Some(Unchecked::new("whether the graphs load and their weights are finite", why));
+        }
+        self.record.as_ref().map(|_| Unchecked::new("the recorded tensors", why))
+    }
+
+    /// The bytes of a weight file or behind a manifest, with `why` as the reason that they have not been read.
+    pub fn unverified(&self, why: &str) -> Option<Unchecked> {
+        if self.lineage.is_some() {
+            return Some(Unchecked::new("the files that the manifest describes", why));
+        }
+        self.weights.as_ref()?.format().map(|_| Unchecked::new("the values of the tensors", why))
+    }
 }
 
 /// What the command line has asked for.

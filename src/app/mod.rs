@@ -68,6 +68,7 @@ pub struct App {
     /// Those of opening the files, then those of verifying them, then those of the run.
     pub findings: Vec<Finding>,
     findings_of_files: usize,
+    findings_tab: findings_tab::FindingsTab,
     jobs: Vec<jobs::Running>,
     jobs_started: u64,
     pub viewer: Option<Viewer>,
@@ -115,6 +116,7 @@ impl App {
         self.run = opened.package.clone().map(|package| RunTab::new(package, request, earlier.as_ref()));
         self.findings.clone_from(&opened.findings);
         self.findings_of_files = self.findings.len();
+        self.findings_tab = Default::default();
         self.lineage =
             opened.lineage.clone().map(|lineage| LineageTab::new(lineage, opened.artifacts.clone(), &self.findings));
         self.weights = opened.weights.clone().filter(|set| set.format().is_some()).map(WeightsTab::new);
@@ -175,6 +177,7 @@ impl App {
 
     /// Goes on with the script while nothing is under way, and hands over the commands.
     fn finish(&mut self) -> Vec<Command> {
+        self.check_when_shown();
         self.refresh_census();
         self.refresh_watches();
         while !self.is_busy()

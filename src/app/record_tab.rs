@@ -223,7 +223,7 @@ impl App {
     pub(super) fn take_difference(&mut self, difference: Difference) {
         let findings: Vec<_> = difference.findings.iter().skip(self.opened.findings.len()).cloned().collect();
         let error = findings.iter().rfind(|finding| finding.is_error()).map(|finding| finding.message.clone());
-        self.checked(difference.headline(), findings);
+        self.concluded(super::findings_tab::CheckKind::Comparison, difference.headline(), &difference.checks, findings);
         match (error, difference.checks.conclusion()) {
             (Some(error), _) => self.say(error, Tone::Bad),
             (None, Conclusion::Passed) => {}

@@ -1,6 +1,8 @@
 //! `check`
 
-use serde_json::{Map, Value, json};
+use std::{collections::BTreeMap, path::Path};
+
+use serde::Serialize;
 
 use super::{
     CommandResult, Outcome,
@@ -12,108 +14,137 @@ use crate::{
     app::Opened,
     engine::{
         Cancelled, Progress,
-        fold::Census,
-        run::{Request, Run},
         weights::{self, verdict_word},
     },
-    finding::Verdict,
+    finding::{Checks, Claim, Finding, Unchecked, Verdict, accepted},
+    graph::lineage::Lineage,
     tensor::counted,
 };
 
+const CLAIM: Claim = Claim { passed: "accepted", failed: "refused" };
+const METADATA_ONLY: &str = "--metadata-only was given";
+
+#[derive(Default, Serialize)]
+struct Report {
+    accepted: bool,
+    headline: String,
+    /// How much was looked at, a phrase for each kind of thing.
+    coverage: Vec<String>,
+    /// By the id of a manifest's node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    nodes: Option<BTreeMap<String, NodeReport>>,
+    #[serde(skip)]
+    findings: Vec<Finding>,
+    #[serde(skip)]
+    checks: Checks,
+}
+
+#[derive(Serialize)]
+struct NodeReport {
+    verdict: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<String>,
+}
+
 pub fn check(arguments: &Check) -> CommandResult {
-    let (mut outcome, mut accepted) = (Outcome::default(), "accepted");
+    let mut report = Report::default();
     match Target::of(&arguments.path)? {
         Target::Workflow(file) if arguments.metadata_only => {
-            outcome.findings = target::open_metadata(&file)?.findings();
-            accepted = "the metadata is accepted, and no other file was read";
+            report.add_structure(target::open_metadata(&file)?.findings());
+            report.checks.unchecked.push(Unchecked::new("the files that the metadata names", METADATA_ONLY));
         }
         _ => {
             let mut opened = target::open(&arguments.path, &arguments.lineage)?;
-            outcome.findings = std::mem::take(&mut opened.findings);
-            for subject in
-                opened.subjects.iter().filter(|_| opened.package.as_ref().is_some_and(|package| package.is_lone()))
-            {
-                // With no budget only shape arithmetic folds, which is enough to find the nodes that cannot run.
-                outcome
-                    .findings
-                    .extend(Census::take(subject.graph.clone(), subject.pins(), 0).iter().flat_map(Census::findings));
-            }
-            if let Some(package) = opened.package.as_ref().filter(|package| package.export().is_some()) {
-                // Starting a run reads the tokenizers and the scheduler's settings, and runs nothing.
-                let started = Run::start(
-                    package,
-                    &Request { prompt: Some(String::new()), ..Request::default() },
-                    &mut outcome.findings,
-                );
-                outcome.findings.extend(started.err());
-            }
+            report.add_structure(std::mem::take(&mut opened.findings));
             if arguments.metadata_only {
-                accepted = "the header is accepted, and no tensor was read";
-            } else if let Err(finding) =
-                with_bar("verifying", |progress| read_weights(&opened, arguments, &mut outcome, progress))
-            {
-                outcome.findings.push(finding);
+                report.skip_contents(&opened);
+            } else {
+                let read = with_bar("checking", |progress| report.add_contents(&opened, arguments, progress));
+                report.add_findings(Vec::from_iter(read.err()));
             }
             // The process is about to end, and freeing a large manifest piece by piece takes a while.
             std::mem::forget(opened);
         }
     }
-    let errors = outcome.findings.iter().filter(|finding| finding.is_error()).count();
-    let counts = format!("{}, {}", counted(errors, "error"), counted(outcome.findings.len() - errors, "warning"));
-    outcome.lines.push(format!(
-        "{}: {} ({counts})",
-        arguments.path.display(),
-        if errors == 0 { accepted } else { "refused" }
-    ));
-    outcome.lines.extend(
-        outcome
-            .findings
-            .first()
-            .map(|finding| format!("`lineage-tui explain {}` says more about that rule.", finding.rule)),
-    );
-    Ok(Outcome { findings_are_answer: true, failed: errors > 0, ..outcome.with("accepted", errors == 0) })
+    report.accepted = !report.checks.conclusion().is_failure();
+    report.headline = report.checks.headline(CLAIM);
+    let lines = report.lines(&arguments.path);
+    let outcome = Outcome { lines, findings_are_answer: true, ..Outcome::reporting(&report) };
+    Ok(Outcome { findings: report.findings, ..outcome }.concluding(report.checks))
 }
 
-fn read_weights(
-    opened: &Opened,
-    arguments: &Check,
-    outcome: &mut Outcome,
-    progress: &Progress,
-) -> Result<(), Cancelled> {
-    if let Some(set) = &opened.weights
-        && let Some(format) = set.format()
-    {
-        let check = weights::check_weights(set, false, progress)?;
-        outcome.lines.push(format!("{format}: read every value of {}", check.summary()));
-        outcome.findings.extend(check.findings);
-        outcome.unchecked.extend(check.checks.unchecked);
+impl Report {
+    /// What opening the path has found is one check.
+    fn add_structure(&mut self, findings: Vec<Finding>) {
+        self.checks.passed += usize::from(accepted(&findings));
+        self.add_findings(findings);
     }
-    if let Some(record) = &opened.record {
-        outcome.findings.extend(record.ports().find_map(|port| record.tensor(port).err()));
-        outcome.lines.push(format!("a record of {}", counted(record.entries.len(), "invocation")));
+
+    fn add_findings(&mut self, findings: Vec<Finding>) {
+        self.checks.failed += usize::from(!accepted(&findings));
+        self.findings.extend(findings);
     }
-    let Some(lineage) = &opened.lineage else { return Ok(()) };
-    if let Some(package) = &opened.package {
-        outcome.findings.extend(weights::unmatched_weights(package, lineage, progress)?);
+
+    fn skip_contents(&mut self, opened: &Opened) {
+        self.add_findings(opened.contents().quick_findings());
+        self.checks.unchecked.extend(opened.contents_unchecked(METADATA_ONLY));
+        self.checks.unchecked.extend(opened.unverified(METADATA_ONLY));
     }
-    if arguments.lineage.artifacts.is_none() {
-        outcome.lines.push("The manifest was not held against its files; --artifacts DIR does that.".into());
-        return Ok(());
+
+    fn add_contents(&mut self, opened: &Opened, arguments: &Check, progress: &Progress) -> Result<(), Cancelled> {
+        let contents = opened.contents().check(progress)?;
+        self.coverage.extend(contents.coverage());
+        self.checks.merge(contents.checks);
+        self.add_findings(contents.findings);
+        if let Some(set) = &opened.weights
+            && let Some(format) = set.format()
+        {
+            let check = weights::check_weights(set, false, progress)?;
+            self.coverage.push(format!("{format}: read every value of {}", check.summary()));
+            self.checks.merge(check.checks);
+            self.add_findings(check.findings);
+        }
+        if let Some(record) = &opened.record {
+            self.coverage.push(format!("a record of {}", counted(record.entries.len(), "invocation")));
+        }
+        match &opened.lineage {
+            Some(lineage) if arguments.lineage.artifacts.is_some() => {
+                self.add_artifacts(lineage, &opened.artifacts, progress)?
+            }
+            Some(_) => self.checks.unchecked.extend(opened.unverified("--artifacts DIR was not given")),
+            None => {}
+        }
+        Ok(())
     }
-    let verification = weights::verify(lineage, &opened.artifacts, progress)?;
-    let described = |verdict: &Verdict| match verdict {
-        Verdict::Unchecked(reason) => json!({"verdict": verdict_word(verdict), "reason": &**reason}),
-        _ => json!({"verdict": verdict_word(verdict)}),
-    };
-    let nodes = lineage
-        .manifest()
-        .nodes
-        .iter()
-        .zip(&verification.verdicts)
-        .rev()
-        .map(|(node, verdict)| (node.node_id.to_string(), described(verdict)));
-    outcome.fields.insert("nodes".into(), Value::Object(nodes.collect::<Map<_, _>>()));
-    outcome.lines.push(verification.summary());
-    outcome.findings.extend(verification.findings);
-    Ok(())
+
+    fn add_artifacts(&mut self, lineage: &Lineage, folder: &Path, progress: &Progress) -> Result<(), Cancelled> {
+        let verification = weights::verify(lineage, folder, progress)?;
+        let mut nodes = BTreeMap::new();
+        for (node, verdict) in lineage.manifest().nodes.iter().zip(&verification.verdicts) {
+            nodes.entry(node.node_id.to_string()).or_insert_with(|| NodeReport::of(verdict));
+        }
+        self.nodes = Some(nodes);
+        self.coverage.push(verification.summary());
+        self.checks.merge(verification.checks(lineage));
+        self.add_findings(verification.findings);
+        Ok(())
+    }
+
+    fn lines(&self, path: &Path) -> Vec<String> {
+        let errors = self.findings.iter().filter(|finding| finding.is_error()).count();
+        let counts = format!("{}, {}", counted(errors, "error"), counted(self.findings.len() - errors, "warning"));
+        let mut lines = self.coverage.clone();
+        lines.push(format!("{}: {} ({counts})", path.display(), self.headline));
+        if let Some(finding) = self.findings.first() {
+            lines.push(format!("`lineage-tui explain {}` says more about that rule.", finding.rule));
+        }
+        lines
+    }
+}
+
+impl NodeReport {
+    fn of(verdict: &Verdict) -> Self {
+        let reason = if let Verdict::Unchecked(reason) = verdict { Some(reason.clone()) } else { None };
+        Self { verdict: verdict_word(verdict), reason }
+    }
 }

@@ -28,6 +28,7 @@ use report::{Outcome, Usage};
 
 /// Runs the command line, and ends the process with its exit status.
 pub fn main() -> ! {
+    crate::engine::check::serve_if_child();
     let arguments = Arguments::parse();
     crash::prepare();
     let json = arguments.json;

@@ -37,6 +37,12 @@ impl Outcome {
         Self { failed: !accepted(&findings), findings, ..Self::default() }
     }
 
+    /// The report's fields become those of the JSON object.
+    pub fn reporting(report: &impl serde::Serialize) -> Self {
+        let Ok(Value::Object(fields)) = serde_json::to_value(report) else { panic!("a report is a plain struct") };
+        Self { fields, ..Self::default() }
+    }
+
     /// Takes the exit status and the list of what is unchecked from the verdicts.
     pub fn concluding(mut self, checks: Checks) -> Self {
         self.failed |= checks.conclusion().is_failure();

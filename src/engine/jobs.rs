@@ -4,6 +4,7 @@ use std::{path::PathBuf, sync::Arc};
 
 use super::{
     Progress,
+    check::{ContentCheck, Contents},
     diff::{self, Difference, Rerun, Tolerance},
     fold::{self, Reading, Verification as FoldVerification, subjects::Subject},
     probe::{Call, Probe, Watch},
@@ -38,6 +39,7 @@ pub enum Job {
     InitializerValues(Arc<Model>, usize),
     /// An initializer at any depth, dense or sparse.
     StoredValues(Arc<Operators>, ValueId),
+    CheckContents(Contents),
     CheckFile(Arc<WeightSet>),
     MeasureEntry(Arc<WeightSet>, usize),
     EntryValues(Arc<WeightSet>, usize),
@@ -64,6 +66,7 @@ pub enum Answer {
     Tensor(String, Tensor),
     EdgeError(Vertex, Distance),
     Weights(String, Arc<Model>, Vec<Weight>),
+    ContentsChecked(ContentCheck),
     FileChecked(WeightCheck),
     EntryMeasured(usize, Option<Measured>),
     Census(Vec<(usize, Reading)>),
@@ -82,6 +85,7 @@ impl Job {
     pub fn label(&self) -> &'static str {
         match self {
             Self::Verify(..) | Self::CheckFile(_) | Self::VerifyFolds(..) => "verifying",
+            Self::CheckContents(_) => "checking",
             Self::Census(..) => COUNTING,
             Self::Probe(..) | Self::ProbedValue(..) => "probing",
             Self::RecordedTensor(..) | Self::TracedValues(..) => "reading",
@@ -165,6 +169,7 @@ impl Job {
                 shown(initializer.name(), model.values(initializer)?, &[])
             }
             Self::StoredValues(graph, value) => shown(&graph.values[value].name, graph.stored(value)?.clone(), &[]),
+            Self::CheckContents(contents) => Answer::ContentsChecked(contents.check(progress)?),
             Self::CheckFile(set) => Answer::FileChecked(weights::check_weights(&set, true, progress)?),
             Self::MeasureEntry(set, index) => {
                 let entry = set.entry(index);

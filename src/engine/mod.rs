@@ -1,5 +1,6 @@
 //! Work on the graphs. Nothing here knows of a terminal.
 
+pub mod check;
 pub mod debugger;
 pub mod diff;
 pub mod diffusion;

@@ -11,7 +11,7 @@ use unicode_width::UnicodeWidthStr;
 use super::{Canvas, list};
 use crate::{
     app::{Action, Purpose, Row, Tab, Target, Tone},
-    finding::{accepted, printable},
+    finding::printable,
 };
 
 impl Canvas<'_> {
@@ -22,11 +22,7 @@ impl Canvas<'_> {
         self.text(area, 0, Row::of(format!(" {name}"), Tone::Strong));
         for tab in app.tabs() {
             let (count, tone) = match tab {
-                Tab::Findings if app.findings.is_empty() => ("(0)".into(), Tone::Plain),
-                Tab::Findings => (
-                    format!("({})", app.findings.len()),
-                    if accepted(&app.findings) { Tone::Warning } else { Tone::Bad },
-                ),
+                Tab::Findings => app.findings_badge(),
                 _ => (String::new(), Tone::Plain),
             };
             let label = format!(" {} {}{count} ", tab.number(), tab.name());

@@ -31,7 +31,7 @@ impl Canvas<'_> {
             }
             Tab::Census => self.census_tab(area),
             Tab::Findings => {
-                let listed = self.app.findings.len().clamp(1, usize::from(area.height) / 3 - 1) as u16;
+                let listed = self.app.rows(Pane::Findings).len.clamp(1, usize::from(area.height) / 3 - 1) as u16;
                 let [list, explanation] = Layout::vertical([Length(listed + 2), Fill(1)]).areas(area);
                 self.pane(list, Pane::Findings);
                 self.pane(explanation, Pane::Explanation);

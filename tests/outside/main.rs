@@ -22,6 +22,7 @@ mod planted;
 mod records;
 mod running;
 mod setups;
+mod soundness;
 mod stopping;
 mod support;
 mod terminal;

@@ -9,7 +9,7 @@ use ort::{
 
 use super::{
     Optimize, OrtError, Runtime, Settings,
-    source::Source,
+    source::{Source, SourceError},
     value::{Value, call},
 };
 use crate::{engine::Interrupt, finding::Finding, format::onnx::Model, tensor::Tensor};
@@ -17,6 +17,23 @@ use crate::{engine::Interrupt, finding::Finding, format::onnx::Model, tensor::Te
 const DATA_FOLDER_KEY: &str = "session.model_external_initializers_file_folder_path";
 
 pub struct Session(ort::session::Session);
+
+#[derive(Debug, thiserror::Error)]
+pub enum LoadError {
+    #[error(transparent)]
+    Source(#[from] SourceError),
+    #[error("{}", .0.message)]
+    Provider(Finding),
+    #[error(transparent)]
+    Refused(#[from] ort::Error),
+}
+
+impl LoadError {
+    /// Whether the graph is valid, and only the provider has no kernel for one of its nodes.
+    pub fn lacks_kernel(&self) -> bool {
+        matches!(self, Self::Refused(error) if error.code() == ort::ErrorCode::NotImplemented)
+    }
+}
 
 impl Session {
     /// `owner` names the graph in messages.
@@ -27,16 +44,28 @@ impl Session {
         interrupt: &Interrupt,
         owner: &str,
     ) -> Result<Self, Finding> {
-        let refused = |why: String| {
-            Finding::error("run/load", format!("{owner}: ONNX Runtime cannot load {}: {why}", model.path.display()))
-        };
+        Self::try_load(runtime, model, settings, interrupt).map_err(|error| match error {
+            LoadError::Provider(finding) => finding,
+            why => {
+                let message = format!("{owner}: ONNX Runtime cannot load {}: {why}", model.path.display());
+                Finding::error("run/load", message)
+            }
+        })
+    }
+
+    pub fn try_load(
+        runtime: &Runtime,
+        model: &Model,
+        settings: &Settings,
+        interrupt: &Interrupt,
+    ) -> Result<Self, LoadError> {
         let level = match settings.optimize {
             Optimize::None => GraphOptimizationLevel::Disable,
             Optimize::Basic => GraphOptimizationLevel::Level1,
             Optimize::Extended => GraphOptimizationLevel::Level2,
             Optimize::All => GraphOptimizationLevel::All,
         };
-        let source = Source::of(model).map_err(|error| refused(error.to_string()))?;
+        let source = Source::of(model)?;
         let configure = || {
             let mut builder = ort::session::Session::builder(&runtime.environment)?.with_optimization_level(level)?;
             if settings.is_frugal {
@@ -50,14 +79,13 @@ impl Session {
             }
             ort::Result::<_>::Ok(builder)
         };
-        let builder = configure().map_err(|error| refused(error.to_string()))?;
-        let mut builder = runtime.with_provider(builder, settings)?;
+        let mut builder = runtime.with_provider(configure()?, settings).map_err(LoadError::Provider)?;
         let canceler = builder.canceler();
         let commit = || match &source {
             Source::Memory { bytes, .. } => builder.commit_from_memory(bytes),
             Source::File => builder.commit_from_file(&model.path),
         };
-        interrupt.during(move || _ = canceler.cancel(), commit).map(Self).map_err(|error| refused(error.to_string()))
+        Ok(Self(interrupt.during(move || _ = canceler.cancel(), commit)?))
     }
 
     pub fn run<'a>(

@@ -87,7 +87,7 @@ impl Port {
         }
     }
 
-    pub(super) fn is_kept(&self) -> bool {
+    pub fn is_kept(&self) -> bool {
         match self.dtype() {
             Some(DType::String) => self.strings.is_some(),
             Some(DType::Sequence | DType::Map | DType::Absent) => self.items.iter().all(Self::is_kept),

@@ -1,0 +1,210 @@
+//! Asking ONNX Runtime whether it loads a model.
+//!
+//! It is asked in a child process. A damaged model may crash it, and a large one takes memory that we want back.
+
+use std::{
+    env,
+    io::{self, Read, Write},
+    path::Path,
+    process::{Child, Command, ExitStatus, Stdio},
+    sync::{
+        Arc,
+        mpsc::{self, RecvTimeoutError},
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+use prost::Message;
+use serde::{Deserialize, Serialize};
+use signal_hook::low_level::exit;
+
+use crate::{
+    engine::{
+        Cancelled, Interrupt, Progress,
+        runtime::{Announce, Optimize, Runtime, Session, Settings},
+    },
+    format::onnx::{
+        Model,
+        proto::{GraphProto, ModelProto},
+    },
+    graph::operators::{BodyId, MAIN, Operators},
+};
+
+/// Makes this program the child. Its value is one of the two levels, and the only argument is the model's path.
+const CHILD_VARIABLE: &str = "LINEAGE_TUI_TRY_LOAD";
+const OPTIMISED: &str = "optimised";
+const PLAIN: &str = "plain";
+const TIME_LIMIT: Duration = Duration::from_secs(300);
+const POLL: Duration = Duration::from_millis(50);
+const MAX_REASON_CHARS: usize = 600;
+
+/// Each text is the reason.
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Loading {
+    Loaded,
+    Refused(String),
+    /// The graph is valid, but the CPU provider cannot run one of its nodes.
+    NoKernel(String),
+    Crashed,
+    NoRuntime(String),
+    /// Something other than the model kept the child from answering.
+    NoAnswer(String),
+}
+
+pub fn try_load(model: &Path, optimize: Optimize, progress: &Progress) -> Result<Loading, Cancelled> {
+    let mut child = match spawn(model, optimize) {
+        Ok(child) => child,
+        Err(error) => return Ok(Loading::NoAnswer(format!("no process could be started to load it: {error}"))),
+    };
+    let output = await_output(&mut child, progress);
+    if !matches!(output, Ok(Some(_))) {
+        _ = child.kill();
+    }
+    // `wait` would close the child's input first, which tells it to stop.
+    let _input = child.stdin.take();
+    let status = child.wait();
+    let Some(output) = output? else {
+        return Ok(Loading::NoAnswer(format!("ONNX Runtime had not loaded it after {} s", TIME_LIMIT.as_secs())));
+    };
+    // ONNX Runtime may have printed something before the answer.
+    let answer = String::from_utf8_lossy(&output).lines().last().and_then(|line| serde_json::from_str(line).ok());
+    Ok(match answer {
+        Some(loading) => loading,
+        None if status.is_ok_and(is_crash) => Loading::Crashed,
+        None => Loading::NoAnswer("the process that loaded it was ended, perhaps for lack of memory".into()),
+    })
+}
+
+fn spawn(model: &Path, optimize: Optimize) -> io::Result<Child> {
+    let mut command = Command::new(env::current_exe()?);
+    command.env(CHILD_VARIABLE, if optimize == Optimize::None { PLAIN } else { OPTIMISED }).arg(model);
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()
+}
+
+/// `None` if the time ran out.
+fn await_output(child: &mut Child, progress: &Progress) -> Result<Option<Vec<u8>>, Cancelled> {
+    let mut pipe = child.stdout.take().expect("the child's output is piped");
+    let (sender, receiver) = mpsc::channel();
+    thread::spawn(move || {
+        let mut output = Vec::new();
+        _ = pipe.read_to_end(&mut output);
+        _ = sender.send(output);
+    });
+    let start = Instant::now();
+    while start.elapsed() < TIME_LIMIT {
+        let received = receiver.recv_timeout(POLL);
+        progress.advance(0)?;
+        if received != Err(RecvTimeoutError::Timeout) {
+            return Ok(Some(received.unwrap_or_default()));
+        }
+    }
+    Ok(None)
+}
+
+#[cfg(unix)]
+fn is_crash(status: ExitStatus) -> bool {
+    use std::os::unix::process::ExitStatusExt;
+    matches!(status.signal(), Some(libc::SIGSEGV | libc::SIGABRT | libc::SIGFPE | libc::SIGILL))
+}
+
+/// Windows ends a crashed process with the code of its exception, whose top bit is set.
+#[cfg(not(unix))]
+fn is_crash(status: ExitStatus) -> bool {
+    status.code().is_some_and(i32::is_negative)
+}
+
+/// In a child that [`try_load`] started, prints the answer and ends the process. Otherwise does nothing.
+pub fn serve_if_child() {
+    let Some(level) = env::var_os(CHILD_VARIABLE) else { return };
+    let path = env::args_os().nth(1).unwrap_or_default();
+    // Our input closes when the parent ends, and then nobody wants the answer.
+    thread::spawn(|| {
+        _ = io::copy(&mut io::stdin(), &mut io::sink());
+        exit(1);
+    });
+    let loading = load_here(Path::new(&path), if level == PLAIN { Optimize::None } else { Optimize::Extended });
+    let answer = serde_json::to_string(&loading).expect("an answer is plain data");
+    _ = writeln!(io::stdout(), "\n{answer}");
+    exit(0);
+}
+
+fn load_here(path: &Path, optimize: Optimize) -> Loading {
+    let settings = Settings { optimize, offline: true, is_frugal: true, threads: Some(1), ..Settings::default() };
+    let interrupt = Interrupt::default();
+    let silent: Announce = Arc::new(|_| {});
+    let runtime = match Runtime::get(&settings, &interrupt, &silent) {
+        Ok(runtime) => runtime,
+        Err(finding) => return Loading::NoRuntime(finding.message.clone()),
+    };
+    // A plain load is asked for only after a failure, so only then is it worth a copy to name the nodes.
+    let model = match optimize {
+        Optimize::None => Operators::open(path).ok().map(|graph| with_named_nodes(&graph)),
+        _ => Model::open(path).ok(),
+    };
+    let Some(model) = model else { return Loading::NoAnswer("its file changed during the check".into()) };
+    match Session::try_load(runtime, &model, &settings, &interrupt) {
+        Ok(session) => {
+            // Freeing it takes a while, and the process is about to end.
+            std::mem::forget(session);
+            Loading::Loaded
+        }
+        Err(error) if error.lacks_kernel() => Loading::NoKernel(tidy(&error.to_string())),
+        Err(error) => Loading::Refused(tidy(&error.to_string())),
+    }
+}
+
+/// ONNX Runtime names the node that it refuses, so each unnamed node gets the label that we show for it.
+fn with_named_nodes(graph: &Operators) -> Model {
+    let source = &graph.model;
+    let mut named = source.graph.clone();
+    name_nodes(graph, MAIN, &mut named);
+    let encoded = ModelProto { graph: Some(named.clone()), ..source.header.clone() }.encode_to_vec();
+    Model { path: source.path.clone(), header: source.header.clone(), graph: named, encoded: Some(encoded.into()) }
+}
+
+fn name_nodes(graph: &Operators, body: BodyId, proto: &mut GraphProto) {
+    for (id, node) in graph.bodies[body].nodes.clone().zip(&mut proto.node) {
+        node.name = Some(graph.label(id));
+        for (&inner, subgraph) in graph.nodes[id].bodies.iter().zip(node.bodies_mut()) {
+            name_nodes(graph, inner, subgraph);
+        }
+    }
+}
+
+/// One line, without the places and signatures in ONNX Runtime's own source code.
+fn tidy(message: &str) -> String {
+    let mut kept = Vec::new();
+    let mut words = message.split_whitespace().peekable();
+    while let Some(word) = words.next() {
+        if !is_source_place(word) {
+            kept.push(word);
+            continue;
+        }
+        // A C++ signature follows, up to the bracket that closes its parameters.
+        let mut signature = words.clone();
+        if signature.clone().take(4).any(|word| word.contains("::")) && signature.any(|word| word.ends_with(')')) {
+            signature.next_if_eq(&"const");
+            words = signature;
+        }
+    }
+    kept.join(" ").chars().take(MAX_REASON_CHARS).collect()
+}
+
+/// `/src/core/graph/model.cc:340`
+fn is_source_place(word: &str) -> bool {
+    let Some((file, line)) = word.rsplit_once(':') else { return false };
+    (file.ends_with(".cc") || file.ends_with(".h")) && line.parse::<u32>().is_ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::tidy;
+
+    #[test]
+    fn a_reason_loses_the_source_code_around_it() {
+        let message = "Failed: /src/ops.cc:24 void ns::Op::Check(const ns::Info&, int) const (mode < 2) was false.\n";
+        assert_eq!(tidy(message), "Failed: (mode < 2) was false.");
+        assert_eq!(tidy("ops.cc:24 Check node (add) is wrong"), "Check node (add) is wrong");
+    }
+}
