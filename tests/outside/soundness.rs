@@ -66,7 +66,7 @@ fn a_model_that_will_not_load_is_refused_at_any_depth() {
     let unknown = || Graph::default().node("t = Frobnicate x");
     check(with_x().node("y = Frobnicate x")).fails("onnx/load", &["Frobnicate"]);
     check(in_branch(unknown())).fails("onnx/load", &["Frobnicate"]);
-    check_function(unknown()).fails("onnx/load", &["Frobnicate"]);
+    check_function(unknown()).fails("onnx/load", &["Frobnicate", "n_y/n_t"]);
     check(with_x().input("h", F16, "2").node("y = Add x h")).fails("onnx/load", &["n_y", "float16"]);
     check(with_x().node_with("y = Neg x", r#"domain: "not.imported""#)).fails("onnx/load", &["not.imported"]);
     check_with("opset_import { version: 99 }", with_x().node("y = Neg x")).fails("onnx/load", &["99"]);
@@ -120,7 +120,7 @@ fn weights_that_are_not_finite_are_found_at_any_depth() {
     check(with_x().constant("w", F32, &[2], &nan).node("y = Mul x w"))
         .fails("onnx/nonfinite", &["`w`", "1 NaN", "[1]"]);
     check(in_branch(Graph::default().constant("w", F32, &[2], &nan).node("t = Mul x w")))
-        .fails("onnx/nonfinite", &["`w` inside `n_y`"]);
+        .fails("onnx/nonfinite", &["`w` inside `n_y/then_branch`"]);
     let value = r#"attribute { name: "value_floats" type: FLOATS floats: [1, nan] }"#;
     check_function(Graph::default().node_with("w = Constant", value).node("t = Mul x w"))
         .fails("onnx/nonfinite", &["`w` in the function `Step`"]);

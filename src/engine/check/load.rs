@@ -15,20 +15,17 @@ use std::{
     time::{Duration, Instant},
 };
 
-use prost::Message;
 use serde::{Deserialize, Serialize};
 use signal_hook::low_level::exit;
 
+use super::inline::labelled_and_inlined;
 use crate::{
     engine::{
         Cancelled, Interrupt, Progress,
         runtime::{Announce, Optimize, Runtime, Session, Settings},
     },
-    format::onnx::{
-        Model,
-        proto::{GraphProto, ModelProto},
-    },
-    graph::operators::{BodyId, MAIN, Operators},
+    format::onnx::Model,
+    graph::operators::Operators,
 };
 
 /// Makes this program the child. Its value is one of the two levels, and the only argument is the model's path.
@@ -137,39 +134,22 @@ fn load_here(path: &Path, optimize: Optimize) -> Loading {
         Ok(runtime) => runtime,
         Err(finding) => return Loading::NoRuntime(finding.message.clone()),
     };
-    // A plain load is asked for only after a failure, so only then is it worth a copy to name the nodes.
-    let model = match optimize {
-        Optimize::None => Operators::open(path).ok().map(|graph| with_named_nodes(&graph)),
-        _ => Model::open(path).ok(),
+    let Ok(model) = Model::open(path).map(Arc::new) else {
+        return Loading::NoAnswer("its file changed during the check".into());
     };
-    let Some(model) = model else { return Loading::NoAnswer("its file changed during the check".into()) };
-    match Session::try_load(runtime, &model, &settings, &interrupt) {
-        Ok(session) => {
-            // Freeing it takes a while, and the process is about to end.
-            std::mem::forget(session);
-            Loading::Loaded
-        }
-        Err(error) if error.lacks_kernel() => Loading::NoKernel(tidy(&error.to_string())),
-        Err(error) => Loading::Refused(tidy(&error.to_string())),
+    // The process is about to end, and freeing a session takes a while.
+    let load = |model: &Model| Session::try_load(runtime, model, &settings, &interrupt).map(std::mem::forget);
+    let Err(mut error) = load(&model) else { return Loading::Loaded };
+    // The original decides, and the copy only gives a clearer reason.
+    if optimize == Optimize::None
+        && let Ok(graph) = Operators::new(model.clone())
+        && let Err(clearer) = load(&labelled_and_inlined(&graph))
+        && clearer.lacks_kernel() == error.lacks_kernel()
+    {
+        error = clearer;
     }
-}
-
-/// ONNX Runtime names the node that it refuses, so each unnamed node gets the label that we show for it.
-fn with_named_nodes(graph: &Operators) -> Model {
-    let source = &graph.model;
-    let mut named = source.graph.clone();
-    name_nodes(graph, MAIN, &mut named);
-    let encoded = ModelProto { graph: Some(named.clone()), ..source.header.clone() }.encode_to_vec();
-    Model { path: source.path.clone(), header: source.header.clone(), graph: named, encoded: Some(encoded.into()) }
-}
-
-fn name_nodes(graph: &Operators, body: BodyId, proto: &mut GraphProto) {
-    for (id, node) in graph.bodies[body].nodes.clone().zip(&mut proto.node) {
-        node.name = Some(graph.label(id));
-        for (&inner, subgraph) in graph.nodes[id].bodies.iter().zip(node.bodies_mut()) {
-            name_nodes(graph, inner, subgraph);
-        }
-    }
+    let reason = tidy(&error.to_string());
+    if error.lacks_kernel() { Loading::NoKernel(reason) } else { Loading::Refused(reason) }
 }
 
 /// One line, without the places and signatures in ONNX Runtime's own source code.

@@ -1,6 +1,7 @@
 //! The checks that read past a file's structure. `check` and the Findings tab share them.
 
 mod graphs;
+mod inline;
 mod intent;
 mod load;
 mod nonfinite;

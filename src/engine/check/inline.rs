@@ -1,0 +1,102 @@
+//! A copy of a model in which ONNX Runtime can say where a fault is.
+//!
+//! Its errors name nodes only by their names, and blame a call for any fault in the function. So in the copy every node
+//! has the label that we show for it, and every call is replaced by its body.
+
+use std::collections::{HashMap, HashSet};
+
+use prost::Message;
+
+use crate::{
+    format::onnx::{
+        Model, plain_domain,
+        proto::{GraphProto, ModelProto, NodeProto},
+    },
+    graph::operators::{BodyId, MAIN, NodeId, Operators, ValueId},
+};
+
+struct Inliner<'a> {
+    graph: &'a Operators,
+    /// The values of functions, which would collide under their own names.
+    renamed: HashMap<ValueId, String>,
+    labels: HashSet<String>,
+    call_depth: usize,
+}
+
+pub fn labelled_and_inlined(graph: &Operators) -> Model {
+    let source = &graph.model;
+    let mut inliner = Inliner { graph, renamed: HashMap::new(), labels: HashSet::new(), call_depth: 0 };
+    let main = inliner.copy_body(MAIN);
+    let mut header = ModelProto { functions: Vec::new(), ..source.header.clone() };
+    let mut domains: HashSet<_> =
+        source.header.opset_import.iter().map(|import| plain_domain(import.domain())).collect();
+    for import in source.header.functions.iter().flat_map(|function| &function.opset_import) {
+        if domains.insert(plain_domain(import.domain())) {
+            header.opset_import.push(import.clone());
+        }
+    }
+    let encoded = ModelProto { graph: Some(main.clone()), ..header.clone() }.encode_to_vec();
+    Model { path: source.path.clone(), header, graph: main, encoded: Some(encoded.into()) }
+}
+
+impl Inliner<'_> {
+    fn copy_body(&mut self, body: BodyId) -> GraphProto {
+        let mut copy = GraphProto { node: Vec::new(), ..self.graph.body_proto(body).clone() };
+        self.add_nodes(body, &mut copy.node);
+        for (port, &value) in copy.output.iter_mut().zip(&self.graph.bodies[body].outputs) {
+            port.name = Some(self.name(value));
+        }
+        copy
+    }
+
+    fn add_nodes(&mut self, body: BodyId, nodes: &mut Vec<NodeProto>) {
+        let graph = self.graph;
+        for &node in &graph.bodies[body].order {
+            if self.call_depth > 0 {
+                for value in graph.nodes[node].makes() {
+                    self.renamed.entry(value).or_insert_with(|| format!("{}#{value}", graph.values[value].name));
+                }
+            }
+            match graph.nodes[node].bodies[..] {
+                [function] if graph.nodes[node].is_call => self.add_call(node, function, nodes),
+                _ => nodes.push(self.copy_node(node)),
+            }
+        }
+    }
+
+    fn add_call(&mut self, call: NodeId, function: BodyId, nodes: &mut Vec<NodeProto>) {
+        let operator = &self.graph.nodes[call];
+        let body = &self.graph.bodies[function];
+        for (&parameter, &operand) in body.inputs.iter().zip(&operator.inputs) {
+            let name = self.name(operand);
+            self.renamed.extend(parameter.map(|parameter| (parameter, name)));
+        }
+        self.call_depth += 1;
+        self.add_nodes(function, nodes);
+        self.call_depth -= 1;
+        for (&result, &output) in body.outputs.iter().zip(&operator.outputs) {
+            if result.is_some() && output.is_some() {
+                nodes.push(NodeProto::of("Identity", &[&self.name(result)], &self.name(output)));
+            }
+        }
+    }
+
+    fn copy_node(&mut self, node: NodeId) -> NodeProto {
+        let operator = &self.graph.nodes[node];
+        let mut copy = self.graph.proto(node).clone();
+        let label = self.graph.qualified_label(node);
+        copy.name = Some(if self.labels.insert(label.clone()) { label } else { format!("{label}#{node}") });
+        copy.input = operator.inputs.iter().map(|&value| self.name(value)).collect();
+        copy.output = operator.outputs.iter().map(|&value| self.name(value)).collect();
+        for (subgraph, &body) in copy.bodies_mut().zip(&operator.bodies) {
+            *subgraph = self.copy_body(body);
+        }
+        copy
+    }
+
+    /// An omitted slot has the empty name.
+    fn name(&self, value: Option<ValueId>) -> String {
+        let Some(value) = value else { return String::new() };
+        self.renamed.get(&value).cloned().unwrap_or_else(|| self.graph.values[value].name.to_string())
+    }
+}
