@@ -11,7 +11,7 @@ fn each_command_of_a_task_page_ends_as_the_page_says() {
         [Path::new(BINARY).with_file_name("")].into_iter().chain(env::split_paths(&env::var_os("PATH").unwrap())),
     )
     .unwrap();
-    for page in ["running", "exports", "nan", "compare", "lineage", "census", "trace"] {
+    for page in ["running", "exports", "nan", "compare", "lineage", "census", "trace", "check"] {
         let (text, scratch) = (fs::read_to_string(fixture(&format!("../docs/{page}.md"))).unwrap(), Scratch::empty());
         std::os::unix::fs::symlink(fixture(""), scratch.path("fixtures")).unwrap();
         let lines: Vec<_> =
