@@ -7,7 +7,7 @@ use super::{
     search::{Choice, Choices},
 };
 use crate::{
-    engine::trace::{BLIND_SPOT, Outcome, Trace, Verdict, layer_of},
+    engine::trace::{BLIND_SPOT, Grade, Outcome, Trace, layer_of},
     tensor::{Scalar, brief},
 };
 
@@ -23,19 +23,19 @@ pub struct TraceTab {
 
 fn mark(outcome: Option<&Outcome>) -> (char, Tone) {
     let Some(outcome) = outcome else { return ('·', Tone::Dim) };
-    let tens = outcome.comparison.map_or(0, |comparison| (comparison.signal_to_noise() / 10.0).clamp(0.0, 9.0) as u8);
-    match outcome.verdict {
-        Verdict::Differs => ('✗', Tone::Bad),
-        Verdict::NoSource => ('!', Tone::Bad),
-        Verdict::Unchecked => ('?', Tone::Dim),
-        Verdict::Consistent => ((b'0' + tens).into(), if tens < 2 { Tone::Warning } else { Tone::Good }),
-        Verdict::Identical => ('=', Tone::Good),
+    let tens = outcome.signal_to_noise().map_or(0, |decibels| (decibels / 10.0).clamp(0.0, 9.0) as u8);
+    match outcome.grade {
+        Grade::Differs => ('✗', Tone::Bad),
+        Grade::NoSource => ('!', Tone::Bad),
+        Grade::Unchecked => ('?', Tone::Warning),
+        Grade::Consistent => ((b'0' + tens).into(), if tens < 2 { Tone::Warning } else { Tone::Good }),
+        Grade::Identical => ('=', Tone::Good),
     }
 }
 
 impl TraceTab {
     pub fn new(trace: Arc<Trace>) -> Self {
-        let names = || (0..trace.gguf.len()).map(|tensor| &trace.gguf.entry(tensor).name);
+        let names = || (0..trace.gguf().len()).map(|tensor| &trace.gguf().entry(tensor).name);
         let layers = names().filter_map(|name| layer_of(name)).max().map_or(1, |last| last.saturating_add(1));
         let (layers_per_column, mut map) = (layers.div_ceil(MAX_COLUMNS), BTreeMap::new());
         for (tensor, name) in names().enumerate() {
@@ -61,17 +61,16 @@ impl TraceTab {
     }
 
     pub fn map_rows(&self) -> Vec<Row> {
-        let mut ranks = vec![usize::MAX; self.trace.gguf.len()];
+        let mut ranks = vec![usize::MAX; self.trace.gguf().len()];
         self.trace.ranked().into_iter().enumerate().for_each(|(rank, (tensor, _))| ranks[tensor] = rank);
         let columns = self.map.values().map(Vec::len).max().unwrap_or(0);
         let ruler: String =
             (0..columns).step_by(5).map(|column| format!("{:<5}", column * self.layers_per_column)).collect();
         let row = |(kind, columns): (&String, &Vec<Vec<usize>>)| {
             let cell = |row: Row, tensors: &Vec<usize>| {
-                let (mark, tone) = tensors
-                    .iter()
-                    .min_by_key(|&&tensor| ranks[tensor])
-                    .map_or((' ', Tone::Plain), |&tensor| mark(self.trace.outcomes[tensor].get()));
+                // One that is not judged yet hides those that passed, but not those that failed.
+                let worst = tensors.iter().min_by_key(|&&tensor| (self.trace.grade(tensor), ranks[tensor]));
+                let (mark, tone) = worst.map_or((' ', Tone::Plain), |&tensor| mark(self.trace.outcome(tensor)));
                 row.then(mark, tone)
             };
             let worst = columns.iter().flatten().map(|&tensor| ranks[tensor]).min().filter(|&rank| rank < usize::MAX);
@@ -91,22 +90,19 @@ impl TraceTab {
         Rows::new(ranked.len(), move |rank| {
             let (tensor, outcome) = ranked[rank];
             let (mark, tone) =
-                if outcome.verdict == Verdict::Consistent { ('✓', Tone::Good) } else { mark(Some(outcome)) };
-            let decibels = outcome
-                .comparison
-                .map(|comparison| comparison.signal_to_noise())
-                .filter(|decibels| decibels.is_finite());
+                if outcome.grade == Grade::Consistent { ('✓', Tone::Good) } else { mark(Some(outcome)) };
+            let decibels = outcome.signal_to_noise().filter(|decibels| decibels.is_finite());
             let row = Row::of(format!("{mark} "), tone)
-                .then(self.trace.gguf.entry(tensor).name.trim_end_matches(".weight"), Tone::Plain);
+                .then(self.trace.gguf().entry(tensor).name.trim_end_matches(".weight"), Tone::Plain);
             row.right(decibels.map_or(String::new(), |decibels| format!("{decibels:.1} dB")), Tone::Dim)
         })
     }
 
     pub fn evidence_rows(&self, rank: usize) -> Vec<Row> {
         let (trace, Some(&(tensor, outcome))) = (&self.trace, self.trace.ranked().get(rank)) else { return Vec::new() };
-        let (entry, sources) = (trace.gguf.entry(tensor), trace.source_names(tensor));
-        let reason = outcome.reason().map_or(String::new(), |reason| format!(": {reason}"));
-        let mut rows = vec![Row::prose(outcome.verdict.name(), mark(Some(outcome)).1).then(reason, Tone::Plain)];
+        let (entry, sources) = (trace.gguf().entry(tensor), trace.source_names(tensor));
+        let reason = outcome.reason.as_ref().map_or(String::new(), |reason| format!(": {reason}"));
+        let mut rows = vec![Row::prose(outcome.grade.name(), mark(Some(outcome)).1).then(reason, Tone::Plain)];
         rows.extend(
             trace.damage(tensor).map(|at| {
                 Row::prose(format!("first at row {}, byte {} of {}", at.row, at.offset, at.file), Tone::Plain)
@@ -128,29 +124,30 @@ impl TraceTab {
                 Row::prose("change ", Tone::Dim).then(format!("{}{detour}", trace.recipes[tensor]), Tone::Plain)
             }),
         );
-        let (start, pairs) = &outcome.worst;
-        if !pairs.is_empty() && outcome.verdict != Verdict::Identical {
-            let at = trace.place(tensor, *start);
+        rows.extend(trace.doubt(tensor).map(|doubt| Row::prose(format!("Unchecked: {doubt}."), Tone::Warning)));
+        let worst = &outcome.worst;
+        if !worst.stored.is_empty() && outcome.grade != Grade::Identical {
+            let at = trace.place(tensor, worst.start);
             rows.push(Row::heading(format!("Worst block: row {}, byte {}", at.row, at.offset)));
             rows.push(Row {
                 is_heading: true,
                 ..Row::of(format!("{:>6}{:>13}{:>13}{:>10}", "column", "source", "stored", "error"), Tone::Dim)
             });
-            rows.extend(pairs.iter().enumerate().map(|(index, &(source, stored))| {
+            rows.extend(worst.source.iter().zip(&worst.stored).enumerate().map(|(index, (&source, &stored))| {
                 let [before, after] = [source, stored].map(|x| {
-                    if outcome.verdict == Verdict::Differs && x.abs() > 1e-3 {
+                    if outcome.grade == Grade::Differs && x.abs() > 1e-3 {
                         format!("{:.11}", Scalar::Float(x.into()).to_string())
                     } else {
                         brief(x.into())
                     }
                 });
                 let error = if source == stored { String::new() } else { brief((stored - source).into()) };
-                Row::of(format!("{:>6}", trace.place(tensor, start + index).column), Tone::Dim)
+                Row::of(format!("{:>6}", trace.place(tensor, worst.start + index).column), Tone::Dim)
                     .then(format!("{before:>13}{after:>13}"), Tone::Plain)
                     .then(format!("{error:>10}"), Tone::Changed)
             }));
         }
-        rows.extend((outcome.verdict == Verdict::Consistent).then(|| Row::prose(BLIND_SPOT, Tone::Dim)));
+        rows.extend((outcome.grade == Grade::Consistent).then(|| Row::prose(BLIND_SPOT, Tone::Dim)));
         rows
     }
 
@@ -158,7 +155,7 @@ impl TraceTab {
         self.trace
             .ranked()
             .iter()
-            .position(|&(tensor, _)| self.trace.gguf.entry(tensor).name == name)
+            .position(|&(tensor, _)| self.trace.gguf().entry(tensor).name == name)
             .map(|rank| Link::Row(Pane::Worst, rank))
     }
 
@@ -166,7 +163,7 @@ impl TraceTab {
         let ranked = self.trace.ranked().into_iter().enumerate();
         ranked
             .map(|(rank, (tensor, outcome))| {
-                Choice::new(&self.trace.gguf.entry(tensor).name, outcome.verdict.name(), Link::Row(Pane::Worst, rank))
+                Choice::new(&self.trace.gguf().entry(tensor).name, outcome.grade.name(), Link::Row(Pane::Worst, rank))
             })
             .collect()
     }

@@ -1,10 +1,9 @@
-//! `digest`, which succeeds for any file that parses, even a refused one.
+//! `digest`, which succeeds for any file that parses, even a refused one, unless it can hash none of its tensors.
 
-use std::path::Path;
+use std::{collections::BTreeMap, path::Path};
 
 use rayon::prelude::*;
-use serde::Serialize;
-use serde_json::{Map, Value, json};
+use serde::{Serialize, Serializer};
 
 use super::{
     CommandResult, Outcome, Usage,
@@ -20,14 +19,49 @@ use crate::{
         weights::{WeightSet, is_checkpoint},
     },
     graph::lineage::Lineage,
-    tensor::{byte_size, dims},
+    tensor::{byte_size, counted, dims},
 };
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Report {
+    Package {
+        identity: Option<String>,
+    },
+    Manifest {
+        manifest_sha256: String,
+        /// `None` if the manifest is refused.
+        #[serde(flatten)]
+        parts: Option<ManifestParts>,
+    },
+    Tensors {
+        #[serde(serialize_with = "as_object")]
+        tensors: Named<HashedTensor>,
+    },
+}
+
+/// In the order of the text.
+type Named<T> = Vec<(String, T)>;
+
+#[derive(Default, Serialize)]
+struct ManifestParts {
+    stored_payload_bytes: Option<u64>,
+    #[serde(serialize_with = "as_object")]
+    slices: Named<String>,
+    #[serde(serialize_with = "as_object")]
+    capability_bundles: Named<String>,
+    #[serde(serialize_with = "as_object")]
+    regime_bundles: Named<String>,
+    #[serde(serialize_with = "as_object")]
+    node_sha256: Named<String>,
+    /// Whether `--stored` asked for the payload, so that the text leaves out the lists.
+    #[serde(skip)]
+    is_about_payload: bool,
+}
 
 /// A tensor of a weight file, or an initializer.
 #[derive(Serialize)]
-struct Hashed {
-    #[serde(skip)]
-    name: String,
+struct HashedTensor {
     shape: Vec<i128>,
     #[serde(rename = "type")]
     type_name: String,
@@ -35,103 +69,67 @@ struct Hashed {
     logical_f32_sha256: Option<String>,
 }
 
-impl Hashed {
-    fn new(name: &str, shape: &[impl Copy + Into<i128>], type_name: &str, digests: Option<Digests>) -> Self {
-        Self {
-            name: name.to_owned(),
-            shape: shape.iter().map(|&extent| extent.into()).collect(),
-            type_name: type_name.to_owned(),
-            byte_sha256: digests.map(|digests| digests.bytes.to_string()),
-            logical_f32_sha256: digests.and_then(|digests| digests.logical).map(|hash| hash.to_string()),
-        }
-    }
+fn as_object<T: Serialize, S: Serializer>(items: &Named<T>, serializer: S) -> Result<S::Ok, S::Error> {
+    let by_name: BTreeMap<_, _> = items.iter().map(|(name, item)| (name, item)).collect();
+    by_name.serialize(serializer)
 }
 
 pub fn digest(path: &Path, stored: &[String]) -> CommandResult {
-    match Target::of(path)? {
-        Target::Manifest => Ok(target::open_manifest(path)?
-            .map_or_else(|finding| Outcome::judged(vec![finding]), |lineage| of_manifest(&lineage, stored))),
-        _ if !stored.is_empty() => Err(Usage("--stored goes with a manifest".into())),
+    let outcome = match Target::of(path)? {
+        Target::Manifest => target::open_manifest(path)?.and_then(|lineage| of_manifest(&lineage, stored)),
+        _ if !stored.is_empty() => return Err(Usage("--stored goes with a manifest".into())),
         Target::Record | Target::Export(_) => {
-            Err(target::unopenable(path, "only a package, a manifest, a model or a weight file has digests"))
+            return Err(target::unopenable(path, "only a package, a manifest, a model or a weight file has digests"));
         }
-        Target::Model => Ok(of_model(path).unwrap_or_else(refused)),
-        Target::Weights if is_checkpoint(path) => {
-            Ok(WeightSet::checkpoint(path).and_then(|set| of_weights(&set)).unwrap_or_else(refused))
-        }
-        Target::Weights => {
-            Ok(of_weights(&WeightSet::of_file(path, target::open_weight_file(path)?)).unwrap_or_else(refused))
-        }
+        Target::Model => of_model(path),
+        Target::Weights if is_checkpoint(path) => WeightSet::checkpoint(path).and_then(|set| of_weights(&set)),
+        Target::Weights => of_weights(&WeightSet::of_file(path, target::open_weight_file(path)?)),
         Target::Workflow(file) => {
             let package = target::open_metadata(&file)?;
-            let (identity, findings) = (package.document.identity(), package.findings());
-            let outcome = Outcome {
-                findings,
-                failed: identity.is_none(),
-                lines: Vec::from_iter(identity.clone()),
-                ..Outcome::default()
-            };
-            Ok(outcome.with("identity", identity))
+            let identity = package.document.identity();
+            let failed = identity.is_none();
+            Ok(Outcome { findings: package.findings(), failed, ..Report::Package { identity }.outcome() })
         }
-    }
+    };
+    Ok(outcome.unwrap_or_else(|finding| Outcome::judged(vec![finding])))
 }
 
-fn object(pairs: impl IntoIterator<Item = (String, impl Into<Value>)>) -> Map<String, Value> {
-    pairs.into_iter().map(|(key, value)| (key, value.into())).collect()
-}
-
-fn of_manifest(lineage: &Lineage, stored: &[String]) -> Outcome {
-    let (seal, nodes) = (lineage.seal.to_string(), &lineage.manifest().nodes);
-    let mut outcome = Outcome { findings: lineage.findings.clone(), ..Outcome::default() }
-        .line(format!("manifest  {seal}"))
-        .with("manifest_sha256", seal);
-    if !accepted(&lineage.findings) {
-        return outcome.line("The manifest is refused, so it has no other digests.");
+fn of_manifest(lineage: &Lineage, stored: &[String]) -> Result<Outcome, Finding> {
+    let mut findings = lineage.findings.clone();
+    let mut checks = Checks::default();
+    checks.add("the manifest", Verdict::Passed);
+    let mut parts = None;
+    if accepted(&findings) {
+        let stored_payload_bytes = match lineage.stored_payload_bytes(stored) {
+            Ok(bytes) => Some(bytes),
+            Err(error) if stored.is_empty() => {
+                findings.push(Finding::warning("manifest/no-such-item", error.to_string()));
+                checks.add("the stored payload", Verdict::Unchecked(error.to_string()));
+                None
+            }
+            Err(error) => return Err(Finding::error("manifest/no-such-item", error.to_string())),
+        };
+        let is_about_payload = !stored.is_empty();
+        parts = Some(ManifestParts { stored_payload_bytes, is_about_payload, ..ManifestParts::of(lineage) });
+    } else {
+        let why = "the manifest is refused, so it has no other digests";
+        checks.add("its nodes, slices and bundles", Verdict::Unchecked(why.into()));
     }
-    let bytes = lineage.stored_payload_bytes(stored);
-    match &bytes {
-        Ok(bytes) => outcome.lines.push(format!("stored payload  {bytes} bytes ({})", byte_size(*bytes))),
-        Err(why) if stored.is_empty() => outcome.findings.push(Finding::warning("manifest/no-such-item", why)),
-        Err(why) => return Outcome::judged(vec![Finding::error("manifest/no-such-item", why)]),
-    }
-    let node_digests: Vec<_> =
-        nodes.par_iter().map(|node| (node.node_id.to_string(), digest_of(node).to_string())).collect();
-    let slice = |&source: &usize| (nodes[source].semantic_name.to_string(), lineage.slice(source).slice_sha256);
-    let slices: Vec<_> = lineage.sources().collect::<Vec<_>>().par_iter().map(slice).collect();
-    let (mut capabilities, mut regimes) = (Vec::new(), Vec::new());
-    for ((operation, regime), digest) in lineage.bundles() {
-        match regime {
-            None => capabilities.push((operation.to_owned(), digest.to_string())),
-            Some(regime) => regimes.push((format!("{operation}/{regime}"), digest.to_string())),
-        }
-    }
-    let kinds = [
-        ("slice", "slices", slices),
-        ("capability", "capability_bundles", capabilities),
-        ("regime", "regime_bundles", regimes),
-        ("node", "node_sha256", node_digests),
-    ];
-    for (kind, field, digests) in kinds {
-        outcome.lines.extend(
-            digests.iter().filter(|_| stored.is_empty()).map(|(name, digest)| format!("{kind:<10}  {digest}  {name}")),
-        );
-        outcome = outcome.with(field, object(digests));
-    }
-    outcome.with("stored_payload_bytes", bytes.ok())
-}
-
-fn refused(finding: Finding) -> Outcome {
-    Outcome::judged(vec![finding])
+    let report = Report::Manifest { manifest_sha256: lineage.seal.to_string(), parts };
+    Ok(Outcome { findings, ..report.outcome() }.concluding(checks))
 }
 
 fn of_weights(set: &WeightSet) -> Result<Outcome, Finding> {
     let check = with_bar("hashing", |progress| check_weights(set, true, progress))?;
-    let digests = check.measured.iter().map(|measured| measured.and_then(|measured| measured.digests));
-    let tensors = set.entries().zip(digests);
-    let tensors: Vec<_> =
-        tensors.map(|(entry, digests)| Hashed::new(&entry.name, &entry.shape, &entry.type_name, digests)).collect();
-    let failed = !accepted(&set.faults) || set.files.iter().any(|(_, file)| file.fatal_finding().is_some());
-    Ok(Outcome { findings: set.findings(), unchecked: check.checks.unchecked, failed, ..listing(&tensors) })
+    let mut tensors = Vec::new();
+    for (entry, measured) in set.entries().zip(&check.measured) {
+        let digests = measured.and_then(|measured| measured.digests);
+        tensors.push((entry.name.clone(), HashedTensor::new(&entry.shape, &entry.type_name, digests)));
+    }
+    // A tensor that `check` fails for its values has digests all the same.
+    let passed = check.measured.iter().flatten().count();
+    let checks = Checks { passed, failed: usize::from(!set.has_every_header()), unchecked: check.checks.unchecked };
+    Ok(Outcome { findings: set.findings(), ..tensor_outcome(tensors, checks) })
 }
 
 fn of_model(path: &Path) -> Result<Outcome, Finding> {
@@ -142,24 +140,100 @@ fn of_model(path: &Path) -> Result<Outcome, Finding> {
     let mut checks = Checks::default();
     let mut tensors = Vec::new();
     for initializer in with_bar("hashing", |progress| hash_initializers(&model, progress))? {
-        let digests = initializer.digests.as_ref().ok().copied();
-        tensors.push(Hashed::new(&initializer.name, &initializer.shape, &initializer.type_name, digests));
-        checks.add(&initializer.name, initializer.digests.map_or_else(Verdict::Unchecked, |_| Verdict::Passed));
+        let verdict = match &initializer.digests {
+            Ok(_) => Verdict::Passed,
+            Err(error) => Verdict::Unchecked(error.to_string()),
+        };
+        checks.add(&initializer.name, verdict);
+        let hashed = HashedTensor::new(&initializer.shape, &initializer.type_name, initializer.digests.ok());
+        tensors.push((initializer.name, hashed));
     }
-    if tensors.is_empty() {
-        return Ok(listing(&tensors).line("The model has no initializers."));
-    }
-    Ok(listing(&tensors).concluding(checks))
+    Ok(tensor_outcome(tensors, checks))
 }
 
-fn listing(tensors: &[Hashed]) -> Outcome {
-    let mut outcome = Outcome::default();
-    for tensor in tensors {
-        outcome.lines.extend([
-            format!("{}  {}{}", tensor.name, tensor.type_name, dims(&tensor.shape)),
-            format!("  bytes    {}", tensor.byte_sha256.as_deref().unwrap_or("none")),
-            format!("  logical  {}", tensor.logical_f32_sha256.as_deref().unwrap_or("none")),
-        ]);
+fn tensor_outcome(tensors: Named<HashedTensor>, mut checks: Checks) -> Outcome {
+    // An empty list is the whole answer for a file that has no tensors.
+    checks.passed += usize::from(tensors.is_empty());
+    Report::Tensors { tensors }.outcome().concluding(checks)
+}
+
+impl Report {
+    fn outcome(&self) -> Outcome {
+        Outcome { lines: self.lines(), ..Outcome::reporting(self) }
     }
-    outcome.with("tensors", object(tensors.iter().map(|tensor| (tensor.name.clone(), json!(tensor)))))
+
+    fn lines(&self) -> Vec<String> {
+        match self {
+            Self::Package { identity } => Vec::from_iter(identity.clone()),
+            Self::Manifest { manifest_sha256, parts } => {
+                let mut lines = vec![format!("manifest  {manifest_sha256}")];
+                lines.extend(parts.iter().flat_map(ManifestParts::lines));
+                lines
+            }
+            Self::Tensors { tensors } => {
+                let mut lines: Vec<_> = tensors.iter().flat_map(|(name, tensor)| tensor.lines(name)).collect();
+                let hashed = tensors.iter().filter(|(_, tensor)| tensor.byte_sha256.is_some()).count();
+                lines.push(format!("hashed {hashed} of {}", counted(tensors.len(), "tensor")));
+                lines
+            }
+        }
+    }
+}
+
+impl ManifestParts {
+    fn of(lineage: &Lineage) -> Self {
+        let nodes = &lineage.manifest().nodes;
+        let sources: Vec<_> = lineage.sources().collect();
+        let slices = sources.par_iter().map(|&source| lineage.slice(source));
+        let mut parts = Self {
+            slices: slices.map(|slice| (slice.source_tensor_name.to_owned(), slice.slice_sha256)).collect(),
+            node_sha256: nodes.par_iter().map(|node| (node.node_id.to_string(), digest_of(node).to_string())).collect(),
+            ..Self::default()
+        };
+        for ((operation, regime), digest) in lineage.bundles() {
+            match regime {
+                None => parts.capability_bundles.push((operation.to_owned(), digest.to_string())),
+                Some(regime) => parts.regime_bundles.push((format!("{operation}/{regime}"), digest.to_string())),
+            }
+        }
+        parts
+    }
+
+    fn lines(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        if let Some(bytes) = self.stored_payload_bytes {
+            lines.push(format!("stored payload  {bytes} bytes ({})", byte_size(bytes)));
+        }
+        if self.is_about_payload {
+            return lines;
+        }
+        for (kind, digests) in [
+            ("slice", &self.slices),
+            ("capability", &self.capability_bundles),
+            ("regime", &self.regime_bundles),
+            ("node", &self.node_sha256),
+        ] {
+            lines.extend(digests.iter().map(|(name, digest)| format!("{kind:<10}  {digest}  {name}")));
+        }
+        lines
+    }
+}
+
+impl HashedTensor {
+    fn new(shape: &[impl Copy + Into<i128>], type_name: &str, digests: Option<Digests>) -> Self {
+        Self {
+            shape: shape.iter().map(|&extent| extent.into()).collect(),
+            type_name: type_name.to_owned(),
+            byte_sha256: digests.map(|digests| digests.bytes.to_string()),
+            logical_f32_sha256: digests.and_then(|digests| digests.logical).map(|hash| hash.to_string()),
+        }
+    }
+
+    fn lines(&self, name: &str) -> [String; 3] {
+        [
+            format!("{name}  {}{}", self.type_name, dims(&self.shape)),
+            format!("  bytes    {}", self.byte_sha256.as_deref().unwrap_or("none")),
+            format!("  logical  {}", self.logical_f32_sha256.as_deref().unwrap_or("none")),
+        ]
+    }
 }

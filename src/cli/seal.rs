@@ -2,8 +2,19 @@
 
 use std::path::Path;
 
+use serde::Serialize;
+
 use super::{CommandResult, Outcome, report, target};
 use crate::{finding::accepted, format::files};
+
+#[derive(Serialize)]
+struct Report<'a> {
+    manifest_sha256: String,
+    #[serde(skip)]
+    path: &'a Path,
+    #[serde(skip)]
+    is_refused: bool,
+}
 
 /// A manifest with other faults is sealed too, and the status then says that it will still be refused.
 pub fn seal(manifest: &Path, out: &Path) -> CommandResult {
@@ -15,10 +26,15 @@ pub fn seal(manifest: &Path, out: &Path) -> CommandResult {
     if let Err(error) = files::write(out, |file| lineage.manifest().write_sealed(lineage.seal, file)) {
         return report::write_failure(error);
     }
-    let remaining: Vec<_> =
-        lineage.findings.iter().filter(|finding| !finding.rule.starts_with("manifest/seal-")).cloned().collect();
-    let caveat = if accepted(&remaining) { "" } else { "; it is still refused" };
-    Ok(Outcome::judged(remaining)
-        .line(format!("wrote {}, sealed as {}{caveat}", out.display(), lineage.seal))
-        .with("manifest_sha256", lineage.seal.to_string()))
+    let mut findings = lineage.findings;
+    findings.retain(|finding| !finding.rule.starts_with("manifest/seal-"));
+    let report = Report { manifest_sha256: lineage.seal.to_string(), path: out, is_refused: !accepted(&findings) };
+    Ok(Outcome { findings, failed: report.is_refused, ..Outcome::reporting(&report) }.line(report.line()))
+}
+
+impl Report<'_> {
+    fn line(&self) -> String {
+        let caveat = if self.is_refused { "; it is still refused" } else { "" };
+        format!("wrote {}, sealed as {}{caveat}", self.path.display(), self.manifest_sha256)
+    }
 }

@@ -2,50 +2,82 @@
 
 use std::path::Path;
 
-use serde_json::Value;
+use serde::Serialize;
 
 use super::{CommandResult, Outcome, target};
 use crate::{
     app::wires,
     finding::{Finding, accepted, did_you_mean},
-    graph::lineage::Item,
+    graph::lineage::{Item, Lineage, Slice, Vertex},
 };
+
+#[derive(Serialize)]
+struct Report<'a> {
+    #[serde(flatten)]
+    slice: Slice<'a>,
+    /// The slice's items again, in the order in which they are drawn.
+    #[serde(skip)]
+    rows: Vec<Row<'a>>,
+}
+
+struct Row<'a> {
+    /// The wires to its left.
+    gutter: String,
+    item: Item<'a>,
+}
 
 pub fn slice(manifest: &Path, name: &str) -> CommandResult {
     let lineage = match target::open_manifest(manifest)? {
-        Ok(lineage) if accepted(&lineage.findings) => lineage,
-        Ok(lineage) => {
-            return Ok(Outcome::judged(lineage.findings)
-                .line("A refused manifest has no slices, but `lineage-tui FILE` can browse it."));
-        }
+        Ok(lineage) => lineage,
         Err(finding) => return Ok(Outcome::judged(vec![finding])),
     };
-    let name_of = |source: usize| &*lineage.manifest().nodes[source].semantic_name;
-    let Some(source) = lineage.sources().find(|&source| name_of(source) == name) else {
-        let by_id = lineage.find_node(name).and_then(|node| {
-            lineage
-                .sources_of(node)
-                .first()
-                .map(|&source| format!("that is a node's id; its source is `{}`", name_of(source)))
-        });
-        let finding = Finding::error("manifest/no-such-item", format!("no source has the name `{name}`")).about(name);
-        return Ok(Outcome::judged(vec![
-            finding.help(by_id.or_else(|| did_you_mean(name, lineage.sources().map(name_of)))),
-        ]));
+    if !accepted(&lineage.findings) {
+        let advice = "A refused manifest has no slices, but `lineage-tui FILE` can browse it.";
+        return Ok(Outcome::judged(lineage.findings).line(advice));
+    }
+    let Some(source) = lineage.sources().find(|&source| name_of(&lineage, source) == name) else {
+        return Ok(Outcome::judged(vec![no_such_source(&lineage, name)]));
     };
-    let slice = lineage.slice(source);
-    let line = |(vertex, gutter): (usize, String)| match lineage.item(vertex) {
-        Item::Node(node) => format!("{gutter} {:<10} {}  {}", node.stage, node.node_id, node.type_text()),
-        Item::Edge(edge) => format!("{gutter}   {}", edge.operation.kind()),
-        Item::Binding(binding) => {
-            format!("{gutter} {:<10} {}  {}", "binding", binding.binding_id, binding.workload_regime)
+    let report = Report::of(&lineage, source);
+    Ok(Outcome { lines: report.lines(), ..Outcome::reporting(&report) })
+}
+
+fn name_of(lineage: &Lineage, node: Vertex) -> &str {
+    &lineage.manifest().nodes[node].semantic_name
+}
+
+fn no_such_source(lineage: &Lineage, name: &str) -> Finding {
+    let source_of_node = lineage.find_node(name).and_then(|node| lineage.sources_of(node).first().copied());
+    let help = match source_of_node {
+        Some(source) => Some(format!("that is a node's id; its source is `{}`", name_of(lineage, source))),
+        None => did_you_mean(name, lineage.sources().map(|source| name_of(lineage, source))),
+    };
+    Finding::error("manifest/no-such-item", format!("no source has the name `{name}`")).about(name).help(help)
+}
+
+impl<'a> Report<'a> {
+    fn of(lineage: &'a Lineage, source: Vertex) -> Self {
+        let layout = wires::lay_out(lineage, &lineage.slice_vertices(source));
+        let rows = layout.into_iter().map(|(vertex, gutter)| Row { gutter, item: lineage.item(vertex) }).collect();
+        Self { slice: lineage.slice(source), rows }
+    }
+
+    fn lines(&self) -> Vec<String> {
+        let mut lines: Vec<_> = self.rows.iter().map(Row::line).collect();
+        lines.push(format!("slice  {}", self.slice.slice_sha256));
+        lines
+    }
+}
+
+impl Row<'_> {
+    fn line(&self) -> String {
+        let gutter = &self.gutter;
+        match self.item {
+            Item::Node(node) => format!("{gutter} {:<10} {}  {}", node.stage, node.node_id, node.type_text()),
+            Item::Edge(edge) => format!("{gutter}   {}", edge.operation.kind()),
+            Item::Binding(binding) => {
+                format!("{gutter} {:<10} {}  {}", "binding", binding.binding_id, binding.workload_regime)
+            }
         }
-    };
-    let lines = wires::lay_out(&lineage, &lineage.slice_vertices(source))
-        .into_iter()
-        .map(line)
-        .chain([format!("slice  {}", slice.slice_sha256)])
-        .collect();
-    let Ok(Value::Object(fields)) = serde_json::to_value(&slice) else { unreachable!("a slice is an object") };
-    Ok(Outcome { fields, lines, ..Outcome::default() })
+    }
 }

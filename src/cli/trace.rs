@@ -1,8 +1,8 @@
 //! `trace`
 
-use std::sync::Arc;
+use std::{path::Path, sync::Arc};
 
-use serde_json::{Value, json};
+use serde::Serialize;
 
 use super::{
     CommandResult, Outcome, Usage,
@@ -13,91 +13,150 @@ use super::{
 };
 use crate::{
     app::Opened,
-    engine::trace::{BLIND_SPOT, Trace, Verdict},
-    finding::accepted,
+    engine::trace::{BLIND_SPOT, Grade, Trace},
+    finding::{Finding, accepted},
+    format::files,
 };
 
 /// The text lists this many of the worst tensors. JSON has them all.
 const SHOWN: usize = 12;
+const MAX_NAME_WIDTH: usize = 60;
+
+#[derive(Default, Serialize)]
+struct Report<'a> {
+    tensors: Vec<TensorReport<'a>>,
+    lacking: Vec<&'a str>,
+    caveat: &'static str,
+    /// Indices into `tensors`.
+    #[serde(skip)]
+    worst: Vec<usize>,
+    #[serde(skip)]
+    headline: String,
+}
+
+#[derive(Serialize)]
+struct TensorReport<'a> {
+    name: &'a str,
+    #[serde(rename = "type")]
+    type_name: &'a str,
+    source: Vec<&'a str>,
+    transform: String,
+    verdict: &'static str,
+    reason: Option<String>,
+    relative_error: Option<f64>,
+    damage: Option<Damage<'a>>,
+    #[serde(skip)]
+    signal_to_noise: Option<f64>,
+}
+
+#[derive(Serialize)]
+struct Damage<'a> {
+    row: u64,
+    offset: u64,
+    file: &'a str,
+}
 
 fn open(arguments: &Arguments) -> Result<Opened, Usage> {
-    [&arguments.checkpoint, &arguments.gguf]
-        .into_iter()
-        .try_for_each(|path| path.metadata().map(drop).map_err(|error| unopenable(path, error)))?;
-    let (trace, name) = (Trace::open(&arguments.checkpoint, &arguments.gguf), short_name(&arguments.gguf));
-    let findings = trace.as_ref().map_or_else(|finding| vec![finding.clone()], Trace::file_findings);
-    Ok(Opened { name, findings, trace: trace.ok().map(Arc::new), ..Opened::default() })
+    for path in [&arguments.checkpoint, &arguments.gguf] {
+        path.metadata().map_err(|error| unopenable(path, error))?;
+    }
+    let name = short_name(&arguments.gguf);
+    Ok(match Trace::open(&arguments.checkpoint, &arguments.gguf) {
+        Ok(trace) => {
+            Opened { name, findings: trace.file_findings(), trace: Some(Arc::new(trace)), ..Opened::default() }
+        }
+        Err(finding) => Opened { name, findings: vec![finding], ..Opened::default() },
+    })
 }
 
 pub fn trace(arguments: &Arguments, json: bool) -> CommandResult {
     let opened = open(arguments)?;
-    let Some(trace) = opened.trace.clone() else {
-        return Ok(Outcome::judged(opened.findings).with("tensors", json!([])));
-    };
+    let Some(trace) = opened.trace.clone() else { return Ok(refused(opened.findings)) };
     if interface::has_terminal(json) && arguments.write.is_none() {
-        let (again, options) = (arguments.clone(), Interface::plain(arguments.ascii));
-        interface::show(opened, Arc::new(move || open(&again)), &options, Vec::new(), true)?;
-        let is_whole = trace.outcomes.iter().all(|outcome| outcome.get().is_some());
-        let failed = !is_whole || !accepted(&[trace.file_findings(), trace.findings()].concat());
-        return Ok(Outcome { failed, ..Outcome::default() }.line(trace.summary()));
+        let again = arguments.clone();
+        interface::show(opened, Arc::new(move || open(&again)), &Interface::plain(arguments.ascii), Vec::new(), true)?;
+        // Leaving before the end is no pass, however well it began.
+        let is_unfinished = (0..trace.gguf().len()).any(|tensor| trace.outcome(tensor).is_none());
+        let outcome = Outcome { failed: is_unfinished, ..Outcome::default() };
+        return Ok(outcome.line(trace.headline()).concluding(trace.checks()));
     }
-    let worked = with_bar("tracing", |progress| {
-        trace.judge(progress).map(|()| arguments.write.as_ref().map(|path| trace.write_manifest(path, progress)))
+    if let Some(Err(error)) = arguments.write.as_ref().map(|path| files::check_writable(path, files::Content::Other)) {
+        return Ok(refused(vec![error.into()]));
+    }
+    Ok(run(&trace, opened, arguments.write.as_deref()))
+}
+
+fn refused(findings: Vec<Finding>) -> Outcome {
+    let report = Report { caveat: BLIND_SPOT, ..Report::default() };
+    Outcome { findings, failed: true, ..Outcome::reporting(&report) }
+}
+
+fn run(trace: &Trace, opened: Opened, manifest: Option<&Path>) -> Outcome {
+    let written = with_bar("tracing", |progress| {
+        trace.judge(progress)?;
+        Ok(manifest.map(|path| trace.write_manifest(path, progress)))
     });
-    let (mut findings, mut lines) = (opened.findings, table(&trace));
-    match worked {
-        Ok(written) => {
-            findings.extend(trace.findings());
-            let verdict =
-                if accepted(&findings) { "it is whole, and comes from this checkpoint" } else { "it does not pass" };
-            lines.extend([format!("{}: {}; {verdict}", opened.name, trace.summary()), BLIND_SPOT.into()]);
-            written
-                .into_iter()
-                .for_each(|result| result.map_or_else(|finding| findings.push(finding), |line| lines.push(line)));
+    let report = Report::of(trace, &opened.name);
+    let mut lines = report.lines();
+    let mut findings = opened.findings;
+    findings.extend(trace.findings());
+    match written {
+        Ok(Some(Ok(manifest))) => lines.push(manifest.to_string()),
+        Ok(Some(Err(finding))) | Err(finding) => findings.push(finding),
+        Ok(None) => {}
+    }
+    let failed = !accepted(&findings);
+    Outcome { lines, findings, failed, findings_are_answer: true, ..Outcome::reporting(&report) }
+        .concluding(trace.checks())
+}
+
+impl<'a> Report<'a> {
+    fn of(trace: &'a Trace, name: &str) -> Self {
+        let inexact = trace.ranked().into_iter().filter(|(_, outcome)| outcome.grade != Grade::Identical);
+        Self {
+            tensors: (0..trace.gguf().len()).map(|tensor| TensorReport::of(trace, tensor)).collect(),
+            lacking: trace.lacking(),
+            caveat: BLIND_SPOT,
+            worst: inexact.map(|(tensor, _)| tensor).take(SHOWN).collect(),
+            headline: format!("{name}: {}", trace.headline()),
         }
-        Err(finding) => findings.push(finding),
     }
-    let outcome = Outcome { lines, findings_are_answer: true, ..Outcome::judged(findings) };
-    Ok(outcome
-        .with("tensors", (0..trace.gguf.len()).map(|tensor| described(&trace, tensor)).collect::<Value>())
-        .with("lacking", trace.lacking())
-        .with("caveat", BLIND_SPOT))
+
+    fn lines(&self) -> Vec<String> {
+        let worst = || self.worst.iter().map(|&tensor| &self.tensors[tensor]);
+        let mut lines = Vec::new();
+        if let Some(width) = worst().map(|tensor| tensor.name.len()).max() {
+            lines.push("the worst tensors, with their signal to noise:".into());
+            lines.extend(worst().map(|tensor| tensor.line(width.min(MAX_NAME_WIDTH))));
+        }
+        lines.push(self.headline.clone());
+        lines.push(self.caveat.into());
+        lines
+    }
 }
 
-fn table(trace: &Trace) -> Vec<String> {
-    let worst: Vec<_> =
-        trace.ranked().into_iter().filter(|(_, outcome)| outcome.verdict != Verdict::Identical).take(SHOWN).collect();
-    let width = worst.iter().map(|&(tensor, _)| trace.gguf.entry(tensor).name.len()).max().unwrap_or(0).min(60);
-    let rows = worst.iter().map(|&(tensor, outcome)| {
-        let (entry, decibels) = (
-            trace.gguf.entry(tensor),
-            outcome.comparison.map(|comparison| format!("{:5.1} dB", comparison.signal_to_noise())),
-        );
-        format!(
-            "  {:width$}  {:7}  {:10}  {}",
-            entry.name,
-            entry.type_name,
-            outcome.verdict.name(),
-            decibels.as_deref().or(outcome.reason()).unwrap_or_default()
-        )
-    });
-    (!worst.is_empty())
-        .then(|| "the worst tensors, with their signal to noise:".into())
-        .into_iter()
-        .chain(rows)
-        .collect()
-}
+impl<'a> TensorReport<'a> {
+    fn of(trace: &'a Trace, tensor: usize) -> Self {
+        let entry = trace.gguf().entry(tensor);
+        let outcome = trace.outcome(tensor);
+        Self {
+            name: &entry.name,
+            type_name: &entry.type_name,
+            source: trace.source_names(tensor),
+            transform: trace.recipes[tensor].to_string(),
+            verdict: trace.grade(tensor).name(),
+            reason: outcome.and_then(|outcome| outcome.reason.as_ref()).map(ToString::to_string),
+            relative_error: outcome.and_then(|outcome| outcome.relative_error()),
+            damage: trace.damage(tensor).map(|at| Damage { row: at.row, offset: at.offset, file: at.file }),
+            signal_to_noise: outcome.and_then(|outcome| outcome.signal_to_noise()),
+        }
+    }
 
-fn described(trace: &Trace, tensor: usize) -> Value {
-    let (entry, outcome) = (trace.gguf.entry(tensor), trace.outcomes[tensor].get());
-    json!({
-        "name": entry.name,
-        "type": entry.type_name,
-        "source": trace.source_names(tensor),
-        "transform": trace.recipes[tensor].to_string(),
-        "verdict": outcome.map_or(Verdict::Unchecked, |outcome| outcome.verdict).name(),
-        "reason": outcome.and_then(|outcome| outcome.reason()),
-        "relative_error": outcome.and_then(|outcome| outcome.comparison).map(|comparison| comparison.relative_error()),
-        "damage": trace.damage(tensor).map(|at| json!({"row": at.row, "offset": at.offset, "file": at.file})),
-    })
+    fn line(&self, width: usize) -> String {
+        let note = match self.signal_to_noise {
+            Some(decibels) => format!("{decibels:5.1} dB"),
+            None => self.reason.clone().unwrap_or_default(),
+        };
+        format!("  {:width$}  {:7}  {:10}  {note}", self.name, self.type_name, self.verdict)
+    }
 }

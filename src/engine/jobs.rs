@@ -71,8 +71,7 @@ pub enum Answer {
     EntryMeasured(usize, Option<Measured>),
     Census(Vec<(usize, Reading)>),
     FoldsVerified(FoldVerification),
-    /// A summary, and the findings.
-    Traced(String, Vec<Finding>),
+    Traced(Arc<Trace>),
     Probed(Box<Probe>, bool),
     Watched(Vec<Result<Option<Tensor>, Finding>>),
     Differences(Box<Difference>),
@@ -140,14 +139,17 @@ impl Job {
                     difference.map_err(|error| format!("cannot open {}: {error}", other.display()))?.into(),
                 )
             }
-            Self::Trace(trace) => trace.judge(progress).map(|()| Answer::Traced(trace.summary(), trace.findings()))?,
+            Self::Trace(trace) => {
+                trace.judge(progress)?;
+                Answer::Traced(trace)
+            }
             Self::WriteManifest(trace, path) => {
                 trace.judge(progress)?;
-                Answer::Written(trace.write_manifest(&path, progress)?, None)
+                Answer::Written(trace.write_manifest(&path, progress)?.to_string(), None)
             }
             Self::TracedValues(trace, tensor, is_source) => {
                 let (entry, values) =
-                    (trace.gguf.entry(tensor), trace.tensor(tensor, is_source).ok_or("those values cannot be had")?);
+                    (trace.gguf().entry(tensor), trace.tensor(tensor, is_source).ok_or("those values cannot be had")?);
                 shown(&format!("{}{}", if is_source { "the source of " } else { "" }, entry.name), values, &entry.shape)
             }
             Self::Summarize(name, tensor) => shown(&name, tensor, &[]),

@@ -1,6 +1,6 @@
-//! How far one set of values lies from another, gathered piece by piece.
+//! How far one set of values lies from another, gathered piece by piece. Every error that we report is measured here.
 
-use std::fmt;
+use std::{fmt, ops::AddAssign};
 
 use super::{Tensor, brief};
 
@@ -10,47 +10,130 @@ pub struct Distance {
     pub max_absolute: f64,
     /// The index of the element that is furthest off.
     pub worst: u64,
-    signal_squares: f64,
-    error_squares: f64,
+    squares: Squares,
+}
+
+/// The sums of squares behind a [`Distance`]. On their own they serve loops that are too hot to track a maximum.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Squares {
+    pub error: f64,
+    pub reference: f64,
+    value: f64,
 }
 
 impl Distance {
     /// Element by element, as far as both go.
     pub fn between(reference: &Tensor, other: &Tensor) -> Self {
-        let (mut distance, mut others) = (Self::default(), other.scalars());
-        reference.for_each_f64(|x| others.next().into_iter().for_each(|y| distance.add(x, y.to_f64())));
+        let mut distance = Self::default();
+        let mut others = other.scalars();
+        reference.for_each_f64(|expected| {
+            if let Some(value) = others.next() {
+                distance.add(expected, value.to_f64());
+            }
+        });
         distance
     }
 
-    /// The RMS error as a share of the reference's RMS.
-    pub fn relative(&self) -> f64 {
-        if self.error_squares == 0.0 { 0.0 } else { (self.error_squares / self.signal_squares).sqrt() }
+    pub fn of_slices(reference: &[f32], values: &[f32]) -> Self {
+        let mut distance = Self::default();
+        distance.add_slices(reference, values);
+        distance
+    }
+
+    pub fn add_slices(&mut self, reference: &[f32], values: &[f32]) {
+        for (&expected, &value) in reference.iter().zip(values) {
+            self.add(expected.into(), value.into());
+        }
     }
 
     /// Equal infinities, and NaN against NaN, agree. Any other non-finite value is infinitely far off.
     pub fn add(&mut self, reference: f64, value: f64) {
         let agree = reference == value || (reference.is_nan() && value.is_nan());
-        let error = if agree { 0.0 } else { (value - reference).abs().min(f64::INFINITY) };
+        let error = if agree { 0.0 } else { nan_as_infinity((value - reference).abs()) };
         if error > self.max_absolute {
-            (self.max_absolute, self.worst) = (error, self.count);
+            self.max_absolute = error;
+            self.worst = self.count;
         }
-        self.signal_squares += if reference.is_finite() { reference * reference } else { 0.0 };
-        self.error_squares += error * error;
+        let square_if_finite = |x: f64| if x.is_finite() { x * x } else { 0.0 };
+        self.squares +=
+            Squares { error: error * error, reference: square_if_finite(reference), value: square_if_finite(value) };
         self.count += 1;
     }
 
     pub fn rms(&self) -> f64 {
-        (self.error_squares / self.count.max(1) as f64).sqrt()
+        (self.squares.error / self.count.max(1) as f64).sqrt()
+    }
+
+    pub fn relative(&self) -> f64 {
+        self.squares.relative()
+    }
+
+    pub fn signal_to_noise(&self) -> f64 {
+        self.squares.signal_to_noise()
+    }
+}
+
+impl Squares {
+    /// Vectorised, in f32. A non-finite value on either side makes the error non-finite.
+    #[inline(always)]
+    pub fn of(reference: &[f32], values: &[f32]) -> Self {
+        let (reference_lanes, reference_rest) = reference.as_chunks();
+        let (value_lanes, value_rest) = values.as_chunks();
+        let [error, reference, value] = squares_by_lane(reference_lanes, value_lanes);
+        let mut sums = Self { error: total(error), reference: total(reference), value: total(value) };
+        for (&a, &b) in reference_rest.iter().zip(value_rest) {
+            sums += Self { error: ((b - a) * (b - a)).into(), reference: (a * a).into(), value: (b * b).into() };
+        }
+        sums
+    }
+
+    /// The error as a share of the reference, in the L2 norm.
+    pub fn relative(self) -> f64 {
+        if self.error == 0.0 { 0.0 } else { nan_as_infinity((self.error / self.reference).sqrt()) }
     }
 
     /// In decibels; infinite where there is no error.
-    pub fn signal_to_noise(&self) -> f64 {
-        if self.error_squares == 0.0 {
-            f64::INFINITY
-        } else {
-            10.0 * (self.signal_squares / self.error_squares).log10()
+    pub fn signal_to_noise(self) -> f64 {
+        if self.error == 0.0 { f64::INFINITY } else { -nan_as_infinity(-10.0 * (self.reference / self.error).log10()) }
+    }
+
+    pub fn cosine(self) -> f64 {
+        (self.reference + self.value - self.error) / 2.0 / (self.reference * self.value).sqrt()
+    }
+}
+
+impl AddAssign for Squares {
+    #[inline]
+    fn add_assign(&mut self, other: Self) {
+        self.error += other.error;
+        self.reference += other.reference;
+        self.value += other.value;
+    }
+}
+
+fn nan_as_infinity(x: f64) -> f64 {
+    if x.is_nan() { f64::INFINITY } else { x }
+}
+
+type Lanes = [f32; 8];
+
+#[inline(always)]
+fn total([a, b, c, d, e, f, g, h]: Lanes) -> f64 {
+    f64::from(((a + e) + (c + g)) + ((b + f) + (d + h)))
+}
+
+/// Of the error, the reference and the values. Inlined beside the sums across lanes, it is no longer vectorised.
+#[inline(never)]
+fn squares_by_lane(reference: &[Lanes], values: &[Lanes]) -> [Lanes; 3] {
+    let [mut error, mut own, mut other] = [Lanes::default(); 3];
+    for (a, b) in reference.iter().zip(values) {
+        for lane in 0..a.len() {
+            error[lane] += (b[lane] - a[lane]) * (b[lane] - a[lane]);
+            own[lane] += a[lane] * a[lane];
+            other[lane] += b[lane] * b[lane];
         }
     }
+    [error, own, other]
 }
 
 impl fmt::Display for Distance {

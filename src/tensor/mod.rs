@@ -18,7 +18,7 @@ use std::{
 use bytes::Bytes;
 pub use codec::{Codec, LogicalHasher, encode_floats, same_but_for_ones, value_count};
 use compound::Contents;
-pub use distance::Distance;
+pub use distance::{Distance, Squares};
 pub use dtype::{DType, Scalar};
 use half::{bf16, f16};
 pub use layout::{coordinates, strides};

@@ -1,10 +1,10 @@
-//! `digest MODEL.onnx`
+//! `digest` of models and weight files.
 
 use serde_json::Value;
 
 use crate::{
-    support::{Scratch, call},
-    weight_files::{Weight, safetensors},
+    support::{Scratch, call, fixture},
+    weight_files::{Weight, gguf, safetensors},
 };
 
 /// `w` is inline, `far` is external, and both branches have a `k` of their own.
@@ -36,4 +36,20 @@ fn initializers_at_any_depth_have_the_digests_of_the_same_tensors_in_a_weight_fi
         scratch.write("m.safetensors", safetensors(&same.map(|(name, values)| Weight::new(name, &[2], &values))));
     assert_eq!(digests(&model), digests(&file));
     call(&["digest", &scratch.write("cut.onnx", b"\x08\x0a\x3a\x7f")]).fails("onnx/unreadable", &["cut.onnx"]);
+}
+
+#[test]
+fn a_file_of_which_nothing_could_be_hashed_does_not_pass() {
+    let scratch = Scratch::empty();
+    let unknown = Weight { kind: 77, ..Weight::random("unknown", &[8], 1) };
+    let only_unknown = scratch.write("a.gguf", gguf(&[], std::slice::from_ref(&unknown)));
+    assert_eq!(call(&["digest", &only_unknown]).status, 1);
+
+    let mixed = scratch.write("b.gguf", gguf(&[], &[Weight::new("nan", &[1], &[f32::NAN]), unknown]));
+    assert_eq!(digests(&mixed)["unchecked"][0]["what"], "unknown");
+    assert_eq!(call(&["digest", &mixed, "--strict"]).status, 1);
+
+    let refused = fixture("refused-manifest.json");
+    assert!(digests(&refused)["manifest_sha256"].is_string());
+    assert_eq!(call(&["digest", &refused, "--strict"]).status, 1);
 }

@@ -34,13 +34,13 @@ fn the_limits_of_llama_cpp_refuse_a_language_model_and_warn_of_another() {
         (weight(&"n".repeat(64)), "64 bytes"),
         (weight(&"é".repeat(32)), "64 bytes"),
         (Weight::random("w", &[1, 1, 2, 2, 2], 1), "5 axes"),
-        (Weight::new("w", &[0, 4], &[]), "empty outer axis"),
         (Weight::new("w", &[u64::MAX, 0], &[]), "negative"),
     ] {
         let weights = [weight];
         check(&language, &weights).fails("weights/limit", &[words]);
         assert_eq!(check(&[], &weights).succeeds().rules("warning"), ["weights/limit"]);
     }
+    assert_eq!(check(&language, &[Weight::new("w", &[0, 4], &[])]).succeeds().rules("warning"), ["weights/limit"]);
     let nested = Meta(9, [&9u32.to_le_bytes()[..], &0u64.to_le_bytes()].concat());
     check(&[("nested", nested)], &[weight("blk.0.w")]).fails("weights/limit", &["array of arrays"]);
 }

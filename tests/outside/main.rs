@@ -27,6 +27,7 @@ mod stopping;
 mod support;
 mod terminal;
 mod trace;
+mod trace_pairing;
 mod travel;
 mod values;
 mod weight_files;

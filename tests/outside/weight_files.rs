@@ -9,6 +9,10 @@ pub const F32: u32 = 0;
 pub struct Meta(pub u32, pub Vec<u8>);
 
 impl Meta {
+    pub fn string(text: &str) -> Self {
+        Self(8, string(text))
+    }
+
     pub fn u16(number: u16) -> Self {
         Self(2, number.to_le_bytes().into())
     }

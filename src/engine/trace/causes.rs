@@ -1,172 +1,157 @@
-//! Why a tensor differs. A slip of the converter is named only if undoing it makes the whole tensor sound.
+//! Why a tensor differs.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::{
-    Trace,
     compare::Comparison,
-    recipe::{Change, Recipe, values_of},
+    inputs::Inputs,
+    name::Name,
+    outcome::{Excess, Mistake, Reason},
+    recipe::{self, Change, Recipe, values_of},
+    sample::{RUN, Sample, SampleIndex},
 };
 use crate::{
     engine::{Progress, weights::Values},
-    tensor::{brief, counted, dims},
+    tensor::Distance,
 };
 
-/// The values in each of the three places at which a tensor is sampled. A multiple of every block size.
-const SAMPLE: usize = 256;
 /// With more than this share of its blocks bad, a tensor is wrong as a whole and not damaged in one place.
 const LOCAL_SHARE: f64 = 0.02;
 
-pub struct Cause {
-    pub text: String,
-    /// Whether it speaks against the checkpoint being the parent at all.
-    pub is_foreign: bool,
+pub struct Diagnosis<'a> {
+    inputs: &'a Inputs,
+    recipes: &'a [Recipe],
+    /// The stored tensors by what they should hold. Made when the first one is looked for.
+    expected: OnceLock<SampleIndex>,
+    /// Passes on an interrupt, but does not move the bar.
+    progress: Progress,
 }
 
-impl Trace {
-    /// The median of the relative errors at three places, so that damage at one does not count.
-    pub(super) fn sampled_error(&self, tensor: usize, stored: &Values, recipe: &Recipe) -> Option<f64> {
-        let source = recipe
-            .fits(&self.checkpoint, &self.gguf.entry(tensor).shape)
-            .then(|| recipe.values(&self.checkpoint))??;
-        let mut errors = [1, 3, 5].map(|sixths| {
-            let start = stored.len / 6 * sixths / SAMPLE * SAMPLE;
-            let sample = self.noise_of(tensor).compare_range(
-                &source,
-                stored,
-                start..stored.len.min(start + SAMPLE),
-                &Progress::default(),
-            );
-            sample.map_or(f64::INFINITY, |sample| sample.relative_error())
-        });
-        source.release();
-        errors.sort_by(f64::total_cmp);
-        Some(errors[1])
+impl<'a> Diagnosis<'a> {
+    pub fn new(inputs: &'a Inputs, recipes: &'a [Recipe], progress: &Progress) -> Self {
+        Self { inputs, recipes, expected: OnceLock::new(), progress: Progress::with(progress.interrupt.clone()) }
     }
 
-    fn comes_from(&self, tensor: usize, recipe: &Recipe, progress: &Progress) -> bool {
-        let whole = || {
-            let (stored, noise) = (values_of(&self.gguf, tensor)?, self.noise_of(tensor));
-            self.sampled_error(tensor, &stored, recipe).filter(|&error| error <= 2.0 * noise.tensor_limit())?;
-            let (comparison, _) = self
-                .compare(
-                    tensor,
-                    &recipe.values(&self.checkpoint)?,
-                    &stored,
-                    &Progress::with(progress.interrupt.clone()),
-                )
-                .ok()?;
-            Some(noise.explains(&comparison))
-        };
-        !progress.interrupt.is_raised() && whole() == Some(true)
-    }
-
-    pub(super) fn shape_cause(&self, tensor: usize, progress: &Progress) -> Cause {
-        let (shape, expected) = (&self.gguf.entry(tensor).shape, self.recipes[tensor].shape(&self.checkpoint));
-        let text = format!(
-            "its shape is {}, and its source gives {}",
-            dims(shape),
-            expected.map_or("none".into(), |shape| dims(&shape))
-        );
-        self.slip(tensor, progress).map_or(Cause { text, is_foreign: true }, |text| Cause { text, is_foreign: false })
-    }
-
-    pub(super) fn cause(&self, tensor: usize, comparison: &Comparison, progress: &Progress) -> Cause {
-        let Comparison { blocks, bad, nonfinite, zeroed, span, .. } = *comparison;
-        let (noise, local) = (self.noise_of(tensor), |text| Cause { text, is_foreign: false });
-        let (unit, is_few) = (
-            if noise.typical.is_some() { "block" } else { "value" },
-            bad > 0 && bad as f64 <= (blocks as f64 * LOCAL_SHARE).max(2.0),
-        );
-        let is_one_range = span.is_some_and(|(first, last)| last - first < blocks / 2);
-        let error = format!(
-            "{}% against the {}% that its type allows",
-            brief(comparison.relative_error() * 100.0),
-            brief(noise.typical.map_or(0.0, |_| noise.tensor_limit() * 100.0))
-        );
-        match () {
-            () if !is_few && let Some(text) = self.slip(tensor, progress) => local(text),
-            () if nonfinite > 0 && noise.typical.is_some() => {
-                local(format!("{} with a non-finite scale", counted(nonfinite, unit)))
-            }
-            () if nonfinite > 0 => local(counted(nonfinite, "non-finite value")),
-            () if zeroed > 0 && zeroed * 3 >= bad => {
-                local(format!("a zeroed range of {}, as an unfinished download leaves", counted(zeroed, unit)))
-            }
-            () if is_few || is_one_range => local(format!("local damage in {bad} of {}", counted(blocks, unit))),
-            () if comparison.cosine() > 0.5 => Cause {
-                text: format!("it is near its source but off throughout, as after a fine-tune or a merge: {error}"),
-                is_foreign: true,
+    pub fn of_wrong_shape(&self, tensor: usize) -> Reason {
+        match self.mistake(tensor) {
+            Some(mistake) => Reason::Mistake(mistake),
+            None => Reason::Shape {
+                stored: self.inputs.gguf.entry(tensor).shape.clone(),
+                expected: self.recipes[tensor].shape(&self.inputs.checkpoint),
             },
-            () => Cause { text: format!("its values have nothing to do with its source's: {error}"), is_foreign: true },
         }
     }
 
-    fn slip(&self, tensor: usize, progress: &Progress) -> Option<String> {
-        let (recipe, entry) = (&self.recipes[tensor], self.gguf.entry(tensor));
-        let &(source, change) = recipe.parts.first()?;
-        let others = match change {
-            Change::Permute(head_rows, _) => vec![
-                (Change::None, "the permutation of the q and k rows is missing"),
-                (Change::Permute(head_rows, 2), "the permutation of the q and k rows was done twice"),
+    pub fn of_wrong_values(&self, tensor: usize, comparison: &Comparison) -> Reason {
+        let Comparison { blocks, bad, nonfinite, zeroed, span, squares, .. } = *comparison;
+        let noise = self.inputs.noise_of(tensor);
+        let unit = if noise.is_quantised() { "block" } else { "value" };
+        let is_few = bad > 0 && bad as f64 <= (blocks as f64 * LOCAL_SHARE).max(2.0);
+        let is_one_range = span.is_some_and(|span| span.last - span.first < blocks / 2);
+        if !is_few && let Some(mistake) = self.mistake(tensor) {
+            return Reason::Mistake(mistake);
+        }
+        if nonfinite > 0 && noise.is_quantised() {
+            return Reason::NonFiniteScales(nonfinite);
+        }
+        if nonfinite > 0 {
+            return Reason::NonFiniteValues(nonfinite);
+        }
+        if zeroed > 0 && zeroed * 3 >= bad {
+            return Reason::Zeroed { count: zeroed, unit };
+        }
+        if is_few || is_one_range {
+            return Reason::LocalDamage { bad, all: blocks, unit };
+        }
+        let allowed = if noise.is_quantised() { noise.tensor_limit() } else { 0.0 };
+        let excess = Excess { error: squares.relative(), allowed };
+        if squares.cosine() > 0.5 { Reason::Drifted(excess) } else { Reason::Unrelated(excess) }
+    }
+
+    fn mistake(&self, tensor: usize) -> Option<Mistake> {
+        self.wrong_change(tensor).or_else(|| self.wrong_expert_order(tensor)).or_else(|| self.wrong_place(tensor))
+    }
+
+    /// Whether the whole stored tensor is sound if it is taken to be made by this recipe.
+    fn comes_from(&self, tensor: usize, recipe: &Recipe) -> bool {
+        let Some(stored) = values_of(&self.inputs.gguf, tensor) else { return false };
+        let Some(sample) = self.inputs.sample_for(tensor, recipe) else { return false };
+        let noise = self.inputs.noise_of(tensor);
+        if Sample::of(&stored).error_from(&sample) > 2.0 * noise.tensor_limit() {
+            return false;
+        }
+        let Some(source) = recipe.values(&self.inputs.checkpoint) else { return false };
+        noise.compare_rounded(&source, &stored, &self.progress).is_ok_and(|best| noise.explains(&best.comparison))
+    }
+
+    fn wrong_change(&self, tensor: usize) -> Option<Mistake> {
+        let recipe = &self.recipes[tensor];
+        let source = self.inputs.checkpoint.entry(recipe.sources().next()?);
+        let suspects = match recipe.change() {
+            Change::Permute { head_rows, .. } => vec![
+                (Change::None, Mistake::PermutationMissing),
+                (Change::Permute { head_rows, times: 2 }, Mistake::PermutedTwice),
             ],
-            Change::AddOne => vec![(Change::None, "the +1 that this family's norms get is missing")],
-            Change::Transpose => vec![(Change::None, "the transpose of this Conv1D weight is missing")],
-            _ => [
-                (Change::AddOne, "it has a +1 that this family does not get"),
-                (Change::Transpose, "it is transposed, and should not be"),
-            ]
-            .into_iter()
-            .chain(
-                self.permutation(&entry.name, self.checkpoint.entry(source))
-                    .map(|change| (change, "its rows have a permutation that this family does not get")),
-            )
-            .collect(),
+            Change::AddOne => vec![(Change::None, Mistake::OneMissing)],
+            Change::Transpose => vec![(Change::None, Mistake::TransposeMissing)],
+            _ => {
+                let name = Name::parse(&self.inputs.gguf.entry(tensor).name);
+                let permutation = self.inputs.permutation(&name.local, source);
+                let mut suspects = vec![(Change::AddOne, Mistake::OneAdded), (Change::Transpose, Mistake::Transposed)];
+                suspects.extend(permutation.map(|change| (change, Mistake::Permuted)));
+                suspects
+            }
         };
-        let undone =
-            others.into_iter().find(|&(other, _)| self.comes_from(tensor, &recipe.with_change(|_| other), progress));
-        undone
-            .map(|(_, text)| text.into())
-            .or_else(|| self.expert_order(tensor, progress))
-            .or_else(|| self.other_source(tensor, progress))
+        let found = suspects.into_iter().find(|&(change, _)| self.comes_from(tensor, &recipe.with_change(change)));
+        found.map(|(_, mistake)| mistake)
     }
 
-    fn other_source(&self, tensor: usize, progress: &Progress) -> Option<String> {
-        let name = |tensor| &self.gguf.entry(tensor).name;
-        let alike = (0..self.gguf.len())
-            .filter(|&other| other != tensor && self.gguf.entry(other).shape == self.gguf.entry(tensor).shape);
-        let other = alike.into_iter().find(|&other| self.comes_from(tensor, &self.recipes[other], progress))?;
-        Some(match self.comes_from(other, &self.recipes[tensor], progress) {
-            true => format!("it is swapped with `{}`", name(other)),
-            false => format!("it holds what belongs in `{}`", name(other)),
-        })
+    fn index_expected(&self) -> SampleIndex {
+        let mut index = SampleIndex::default();
+        for (tensor, recipe) in self.recipes.iter().enumerate() {
+            if let Some(sample) = self.inputs.sample_for(tensor, recipe) {
+                index.insert(&sample, tensor);
+            }
+        }
+        index
     }
 
-    fn expert_order(&self, tensor: usize, progress: &Progress) -> Option<String> {
-        let (recipe, stored) = (&self.recipes[tensor], values_of(&self.gguf, tensor)?);
-        let (count, noise) =
-            (recipe.experts.filter(|&count| count as usize == recipe.parts.len())? as usize, self.noise_of(tensor));
-        let sources: Vec<Arc<Values>> = recipe
-            .parts
-            .iter()
-            .map(|&(source, change)| Recipe::of(source, change).values(&self.checkpoint))
-            .collect::<Option<_>>()?;
-        let nearest = |place: usize| {
-            let len = stored.len / count;
-            let own = Values::pieces(
-                len,
-                [crate::engine::weights::Piece { source: Some(stored.clone()), start: place * len, len, stride: 0 }],
-            );
-            let error = |source: &Arc<Values>| {
-                noise
-                    .compare_range(source, &own, 0..len.min(source.len).min(SAMPLE), &Progress::default())
-                    .map_or(f64::INFINITY, |sample| sample.relative_error())
-            };
-            sources.iter().map(error).enumerate().min_by(|a, b| a.1.total_cmp(&b.1)).map(|(expert, _)| expert)
-        };
-        let order: Vec<_> = (0..count).map(nearest).collect::<Option<_>>()?;
+    fn wrong_place(&self, tensor: usize) -> Option<Mistake> {
+        let stored = Sample::of(&*values_of(&self.inputs.gguf, tensor)?);
+        let groups = self.expected.get_or_init(|| self.index_expected()).candidates(&stored);
+        let mut others = groups.filter_map(|group| group.iter().copied().find(|&other| other != tensor));
+        let other = others.find(|&other| self.comes_from(tensor, &self.recipes[other]))?;
+        let name = self.inputs.gguf.entry(other).name.clone();
+        let is_mutual = self.comes_from(other, &self.recipes[tensor]);
+        Some(if is_mutual { Mistake::SwappedWith(name) } else { Mistake::CopyOf(name) })
+    }
+
+    fn wrong_expert_order(&self, tensor: usize) -> Option<Mistake> {
+        let recipe = &self.recipes[tensor];
+        let count = recipe.parts.len();
+        if recipe.experts != Some(count as u64) {
+            return None;
+        }
+        let mut experts = Vec::new();
+        for part in &recipe.parts {
+            experts.push(first_values(&part.values(&self.inputs.checkpoint)?));
+        }
+        let stored = values_of(&self.inputs.gguf, tensor)?;
+        let expert_len = stored.len / count;
+        let mut order = Vec::new();
+        for place in 0..count {
+            let found = first_values(&recipe::slice(&stored, place * expert_len, expert_len));
+            let errors = experts.iter().map(|expert| Distance::of_slices(expert, &found).relative());
+            let (nearest, _) = errors.enumerate().min_by(|(_, a), (_, b)| a.total_cmp(b))?;
+            order.push(nearest);
+        }
         let reordered = Recipe { parts: order.iter().map(|&expert| recipe.parts[expert]).collect(), ..*recipe };
-        self.comes_from(tensor, &reordered, progress)
-            .then(|| format!("its experts are stacked in the wrong order: {}", dims(&order[..count.min(16)])))
+        self.comes_from(tensor, &reordered).then_some(Mistake::ExpertOrder(order))
     }
+}
+
+fn first_values(values: &Arc<Values>) -> Vec<f32> {
+    let mut first = Vec::new();
+    values.read(0..values.len.min(RUN), &mut first);
+    first
 }

@@ -1,6 +1,6 @@
 //! Stored values against their source, block by block. `docs/trace.md` has the rule and where its numbers come from.
 
-use std::ops::Range;
+use std::{ops::Range, sync::Arc};
 
 use rayon::prelude::*;
 
@@ -9,7 +9,7 @@ use crate::{
         Cancelled, Progress,
         weights::{CHUNK, Values},
     },
-    tensor::Codec,
+    tensor::{Codec, DType, Squares},
 };
 
 /// The median relative error of a block, measured on real weights through libggml's quantisers.
@@ -52,7 +52,10 @@ const SEGMENT: usize = CHUNK << 7;
 #[derive(Clone, Copy)]
 pub struct Noise {
     /// `None` for a float type, whose bits must agree.
-    pub typical: Option<f64>,
+    typical: Option<f64>,
+    /// `None` for a block type.
+    pub float_type: Option<DType>,
+    /// The values in a block.
     pub block: usize,
     has_importance_matrix: bool,
 }
@@ -60,15 +63,21 @@ pub struct Noise {
 #[derive(Clone, Copy, Default)]
 pub struct Comparison {
     values: usize,
-    sums: Sums,
+    pub squares: Squares,
     pub blocks: usize,
     pub bad: usize,
-    /// Of the bad blocks.
+    /// Of the bad blocks, as is the next.
     pub nonfinite: usize,
     pub zeroed: usize,
-    /// The first and the last bad block.
-    pub span: Option<(usize, usize)>,
+    pub span: Option<BadSpan>,
     pub worst: Worst,
+}
+
+/// The first and the last bad block.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct BadSpan {
+    pub first: usize,
+    pub last: usize,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -77,6 +86,13 @@ pub struct Worst {
     /// Its error as a share of what is allowed.
     excess: f64,
     pub block: usize,
+}
+
+/// The comparison with the source as it is best rounded.
+pub struct Rounded {
+    pub comparison: Comparison,
+    /// A narrower float type on the way.
+    pub detour: Option<DType>,
 }
 
 impl Worst {
@@ -92,60 +108,22 @@ impl Worst {
     }
 }
 
-/// Of squares.
-#[derive(Clone, Copy, Default)]
-struct Sums {
-    error: f64,
-    source: f64,
-    stored: f64,
-}
-
-impl Sums {
-    #[inline(always)]
-    fn of(source: &[f32], stored: &[f32]) -> Self {
-        let ((sources, source_rest), (storeds, stored_rest)) = (source.as_chunks(), stored.as_chunks());
-        let total = |[a, b, c, d, e, f, g, h]: Lanes| f64::from(((a + e) + (c + g)) + ((b + f) + (d + h)));
-        let [error, source, stored] = squares_by_lane(sources, storeds);
-        let whole = Self { error: total(error), source: total(source), stored: total(stored) };
-        source_rest.iter().zip(stored_rest).fold(whole, |sums, (&a, &b)| {
-            sums.plus(Self { error: ((b - a) * (b - a)).into(), source: (a * a).into(), stored: (b * b).into() })
-        })
-    }
-
-    fn plus(self, other: Self) -> Self {
-        Self { error: self.error + other.error, source: self.source + other.source, stored: self.stored + other.stored }
-    }
-
-    fn cosine(self) -> f64 {
-        (self.source + self.stored - self.error) / 2.0 / (self.source * self.stored).sqrt()
-    }
-}
-
-type Lanes = [f32; 8];
-
-/// Of the error, the source and the stored values. Inlined beside the sums across lanes, it is no longer vectorised.
-#[inline(never)]
-fn squares_by_lane(source: &[Lanes], stored: &[Lanes]) -> [Lanes; 3] {
-    let [mut error, mut own, mut other] = [Lanes::default(); 3];
-    for (a, b) in source.iter().zip(stored) {
-        for lane in 0..a.len() {
-            error[lane] += (b[lane] - a[lane]) * (b[lane] - a[lane]);
-            own[lane] += a[lane] * a[lane];
-            other[lane] += b[lane] * b[lane];
-        }
-    }
-    [error, own, other]
-}
-
 impl Noise {
     pub fn new(codec: Option<Codec>, has_importance_matrix: bool) -> Self {
-        let typical =
-            TYPICAL_ERRORS.iter().find(|(name, _)| matches!(codec, Some(Codec::Blocks(kind)) if kind.name == *name));
-        Self {
-            typical: typical.map(|&(_, error)| error),
-            block: codec.map_or(1, Codec::block_values) as usize,
-            has_importance_matrix,
+        let mut noise = Self { typical: None, float_type: None, block: 1, has_importance_matrix };
+        match codec {
+            Some(Codec::Dense(dtype)) => noise.float_type = Some(dtype),
+            Some(codec @ Codec::Blocks(kind)) => {
+                noise.typical = TYPICAL_ERRORS.iter().find(|(name, _)| kind.name == *name).map(|&(_, error)| error);
+                noise.block = codec.block_values() as usize;
+            }
+            None => {}
         }
+        noise
+    }
+
+    pub fn is_quantised(self) -> bool {
+        self.typical.is_some()
     }
 
     /// The relative error that a whole tensor may have.
@@ -154,61 +132,89 @@ impl Noise {
     }
 
     pub fn explains(self, comparison: &Comparison) -> bool {
-        let Comparison { values, sums, bad, .. } = *comparison;
-        let is_within = sums.error.sqrt() <= self.tensor_limit() * sums.source.sqrt() + FLOOR * (values as f64).sqrt();
-        bad == 0 && (self.typical.is_none() || is_within)
+        let Comparison { values, squares, bad, .. } = *comparison;
+        let allowed = self.tensor_limit() * squares.reference.sqrt() + FLOOR * (values as f64).sqrt();
+        bad == 0 && (!self.is_quantised() || squares.error.sqrt() <= allowed)
+    }
+
+    /// A float tensor is compared with its source as rounded, directly or else by way of a narrower type.
+    pub fn compare_rounded(
+        self,
+        source: &Arc<Values>,
+        stored: &Values,
+        progress: &Progress,
+    ) -> Result<Rounded, Cancelled> {
+        let Some(dtype) = self.float_type else {
+            return Ok(Rounded { comparison: self.compare(source, stored, progress)?, detour: None });
+        };
+        let mut best = Rounded { comparison: self.compare(&source.rounded(dtype), stored, progress)?, detour: None };
+        for detour in [DType::F16, DType::BF16].into_iter().filter(|&detour| detour != dtype) {
+            if best.comparison.bad == 0 {
+                break;
+            }
+            let uncounted = Progress::with(progress.interrupt.clone());
+            let comparison = self.compare(&source.rounded(detour).rounded(dtype), stored, &uncounted)?;
+            if comparison.bad < best.comparison.bad {
+                best = Rounded { comparison, detour: Some(detour) };
+            }
+        }
+        Ok(best)
     }
 
     /// The whole of both, in parallel.
-    pub fn compare(self, source: &Values, stored: &Values, progress: &Progress) -> Result<Comparison, Cancelled> {
-        let segments = (0..stored.len.div_ceil(SEGMENT)).into_par_iter().with_max_len(1);
-        let segments = segments.map(|segment| {
-            self.compare_range(source, stored, segment * SEGMENT..stored.len.min((segment + 1) * SEGMENT), progress)
-        });
-        let whole = segments.try_reduce(Comparison::default, |first, second| Ok(first.then(second)));
-        [source, stored].into_iter().for_each(Values::release);
+    fn compare(self, source: &Values, stored: &Values, progress: &Progress) -> Result<Comparison, Cancelled> {
+        let starts = (0..stored.len).into_par_iter().step_by(SEGMENT).with_max_len(1);
+        let whole = starts
+            .map(|start| self.compare_range(source, stored, start..stored.len.min(start + SEGMENT), progress))
+            .try_reduce(Comparison::default, |first, second| Ok(first.then(second)));
+        source.release();
+        stored.release();
         whole
     }
 
     /// The range starts at a block.
-    pub fn compare_range(
+    fn compare_range(
         self,
         source: &Values,
         stored: &Values,
         range: Range<usize>,
         progress: &Progress,
     ) -> Result<Comparison, Cancelled> {
-        let (mut comparison, mut expected, mut found) = (Comparison::default(), Vec::new(), Vec::new());
+        let mut comparison = Comparison::default();
+        let mut expected = Vec::new();
+        let mut found = Vec::new();
         for start in range.clone().step_by(CHUNK) {
-            for (values, read) in [(source, &mut expected), (stored, &mut found)] {
-                read.clear();
-                values.read(start..range.end.min(start + CHUNK), read);
-            }
+            let chunk = start..range.end.min(start + CHUNK);
+            expected.clear();
+            found.clear();
+            source.read(chunk.clone(), &mut expected);
+            stored.read(chunk, &mut found);
             match self.typical {
                 Some(typical) => self.judge_blocks(typical, start / self.block, &expected, &found, &mut comparison),
                 None => judge_bits(start, &expected, &found, &mut comparison),
             }
-            (comparison.values, comparison.blocks) =
-                (comparison.values + found.len(), comparison.blocks + found.len() / self.block);
+            comparison.values += found.len();
+            comparison.blocks += found.len() / self.block;
             progress.advance(found.len() as u64)?;
         }
         Ok(comparison)
     }
 
     fn judge_blocks(self, typical: f64, first: usize, source: &[f32], stored: &[f32], comparison: &mut Comparison) {
-        let (share, floor) = ((4.0 * typical).min(0.99), FLOOR * (self.block as f64).sqrt());
+        let share = (4.0 * typical).min(0.99);
+        let floor = FLOOR * (self.block as f64).sqrt();
         let mut notable = comparison.worst.notable_excess().powi(2);
         for (block, (source, stored)) in (first..).zip(source.chunks(self.block).zip(stored.chunks(self.block))) {
-            let sums = Sums::of(source, stored);
-            comparison.sums = comparison.sums.plus(sums);
+            let squares = Squares::of(source, stored);
+            comparison.squares += squares;
             // Nearly every block is sound and not the worst so far, which this lower bound shows without a square root.
-            if sums.error < notable * (share * share * sums.source + floor * floor) {
+            if squares.error < notable * (share * share * squares.reference + floor * floor) {
                 continue;
             }
-            let excess = sums.error.sqrt() / (share * sums.source.sqrt() + floor);
+            let excess = squares.error.sqrt() / (share * squares.reference.sqrt() + floor);
             // An importance matrix may give up a whole block for one column, but the block's direction survives.
-            let is_sound =
-                excess <= 1.0 || (self.has_importance_matrix && sums.cosine() > 0.4 && sums.error <= 4.0 * sums.source);
+            let keeps_direction = || squares.cosine() > 0.4 && squares.error <= 4.0 * squares.reference;
+            let is_sound = excess <= 1.0 || (self.has_importance_matrix && keeps_direction());
             comparison.note(block, is_sound, excess, stored);
             notable = comparison.worst.notable_excess().powi(2);
         }
@@ -216,53 +222,66 @@ impl Noise {
 }
 
 fn judge_bits(first: usize, source: &[f32], stored: &[f32], comparison: &mut Comparison) {
-    comparison.sums = comparison.sums.plus(Sums::of(source, stored));
-    if source.iter().zip(stored).fold(0, |bits, (a, b)| bits | (a.to_bits() ^ b.to_bits())) == 0 {
+    comparison.squares += Squares::of(source, stored);
+    let differing_bits = source.iter().zip(stored).fold(0, |bits, (a, b)| bits | (a.to_bits() ^ b.to_bits()));
+    if differing_bits == 0 {
         return;
     }
     for (index, (&a, &b)) in (first..).zip(source.iter().zip(stored)) {
-        comparison.note(index, a.to_bits() == b.to_bits() || (a.is_nan() && b.is_nan()), (b - a).abs().into(), &[b]);
+        let is_same = a.to_bits() == b.to_bits() || (a.is_nan() && b.is_nan());
+        comparison.note(index, is_same, (b - a).abs().into(), &[b]);
     }
 }
 
 impl Comparison {
+    /// Here a value is bad if it is finite in the source and not as stored.
+    pub fn of_overflows(source: &Values, stored: &Values, progress: &Progress) -> Result<Self, Cancelled> {
+        let mut comparison = Self { values: stored.len, blocks: stored.len, ..Self::default() };
+        let mut expected = Vec::new();
+        stored.scan(&Progress::with(progress.interrupt.clone()), |range, found| {
+            expected.clear();
+            source.read(range.clone(), &mut expected);
+            comparison.squares += Squares::of(&expected, found);
+            for (index, (a, b)) in range.zip(expected.iter().zip(found)) {
+                if a.is_finite() && !b.is_finite() {
+                    comparison.note(index, false, f64::INFINITY, &[*b]);
+                }
+            }
+        })?;
+        Ok(comparison)
+    }
+
+    /// On either side.
+    pub fn has_nonfinite_values(&self) -> bool {
+        !self.squares.error.is_finite()
+    }
+
     #[inline]
     fn note(&mut self, block: usize, is_sound: bool, excess: f64, stored: &[f32]) {
         let excess = if excess.is_nan() { f64::INFINITY } else { excess };
         self.worst = self.worst.or_later(Worst { is_bad: !is_sound, excess, block });
         if !is_sound {
-            (self.bad, self.span) = (self.bad + 1, Some((self.span.map_or(block, |(first, _)| first), block)));
+            self.bad += 1;
+            self.span = Some(BadSpan { first: self.span.map_or(block, |span| span.first), last: block });
             self.nonfinite += usize::from(stored.iter().any(|x| !x.is_finite()));
             self.zeroed += usize::from(stored.iter().all(|&x| x == 0.0));
         }
     }
 
     /// With that of the range after it.
-    fn then(self, next: Self) -> Self {
-        let ends = self.span.or(next.span).zip(next.span.or(self.span));
-        Self {
-            values: self.values + next.values,
-            sums: self.sums.plus(next.sums),
-            blocks: self.blocks + next.blocks,
-            bad: self.bad + next.bad,
-            nonfinite: self.nonfinite + next.nonfinite,
-            zeroed: self.zeroed + next.zeroed,
-            span: ends.map(|((first, _), (_, last))| (first, last)),
-            worst: self.worst.or_later(next.worst),
-        }
-    }
-
-    /// In the L2 norm, as a share of the source. It is infinite if a value is not finite.
-    pub fn relative_error(&self) -> f64 {
-        if self.sums.error == 0.0 { 0.0 } else { (self.sums.error / self.sums.source).sqrt().min(f64::INFINITY) }
-    }
-
-    pub fn signal_to_noise(&self) -> f64 {
-        -20.0 * self.relative_error().log10()
-    }
-
-    pub fn cosine(&self) -> f64 {
-        self.sums.cosine()
+    fn then(mut self, next: Self) -> Self {
+        self.values += next.values;
+        self.squares += next.squares;
+        self.blocks += next.blocks;
+        self.bad += next.bad;
+        self.nonfinite += next.nonfinite;
+        self.zeroed += next.zeroed;
+        self.worst = self.worst.or_later(next.worst);
+        self.span = match (self.span, next.span) {
+            (Some(own), Some(later)) => Some(BadSpan { first: own.first, last: later.last }),
+            (own, later) => own.or(later),
+        };
+        self
     }
 }
 
@@ -272,29 +291,38 @@ mod tests {
 
     use super::*;
 
+    const TYPICAL: f64 = 0.0053;
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
         /// A block judged alone has no worst before it, so it is never passed over.
         #[test]
         fn blocks_are_judged_together_as_they_are_alone(
-            blocks in prop::collection::vec((-6..2i32, 0.0..0.03f32), 1..40), block in 1..40usize, has_importance_matrix: bool,
+            blocks in prop::collection::vec((-6..2i32, 0.0..0.03f32), 1..40),
+            block in 1..40usize,
+            has_importance_matrix: bool,
         ) {
-            let (noise, mut random) = (Noise { typical: Some(0.0053), block, has_importance_matrix }, fastrand::Rng::with_seed(1));
-            let (mut sources, mut storeds, mut alone, mut together) = (vec![], vec![], Comparison::default(), Comparison::default());
+            let noise = Noise { typical: Some(TYPICAL), float_type: None, block, has_importance_matrix };
+            let mut random = fastrand::Rng::with_seed(1);
+            let mut all_source = Vec::new();
+            let mut all_stored = Vec::new();
+            let mut alone = Comparison::default();
             for (index, (scale, error)) in blocks.into_iter().enumerate() {
                 let source: Vec<_> = (0..block).map(|_| (random.f32() - 0.5) * 10f32.powi(scale)).collect();
-                let (stored, mut one): (Vec<_>, _) = (source.iter().map(|value| value * (1.0 + error)).collect(), Comparison::default());
-                noise.judge_blocks(0.0053, index, &source, &stored, &mut one);
+                let stored: Vec<_> = source.iter().map(|value| value * (1.0 + error)).collect();
+                let mut one = Comparison::default();
+                noise.judge_blocks(TYPICAL, index, &source, &stored, &mut one);
                 let squares: f64 = source.iter().map(|&value| f64::from(value).powi(2)).sum();
-                prop_assert!((one.sums.source - squares).abs() <= 1e-5 * squares);
+                prop_assert!((one.squares.reference - squares).abs() <= 1e-5 * squares);
                 alone = alone.then(one);
-                sources.extend(source);
-                storeds.extend(stored);
+                all_source.extend(source);
+                all_stored.extend(stored);
             }
-            noise.judge_blocks(0.0053, 0, &sources, &storeds, &mut together);
-            let told = |of: Comparison| (of.bad, of.span, of.worst.block, of.relative_error());
-            prop_assert_eq!(told(together), told(alone));
+            let mut together = Comparison::default();
+            noise.judge_blocks(TYPICAL, 0, &all_source, &all_stored, &mut together);
+            let figures = |of: Comparison| (of.bad, of.span, of.worst.block, of.squares.relative());
+            prop_assert_eq!(figures(together), figures(alone));
         }
     }
 }

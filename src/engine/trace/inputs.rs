@@ -2,14 +2,78 @@
 
 use std::path::Path;
 
+use serde_json::Value;
+
+use super::{
+    compare::Noise,
+    families::Family,
+    recipe::{Change, Recipe},
+    sample::Sample,
+};
 use crate::{
     finding::Finding,
-    format::weights::{PARTS_RULE, WeightSet},
+    format::weights::{Entry, PARTS_RULE, WeightSet},
 };
 
 const USAGE: &str = "trace CHECKPOINT MODEL.gguf";
 
-pub fn open_checkpoint(path: &Path) -> Result<WeightSet, Finding> {
+pub struct Inputs {
+    pub checkpoint: WeightSet,
+    pub gguf: WeightSet,
+    pub architecture: String,
+    /// `None` if the architecture has no row in our table.
+    pub(super) family: Option<&'static Family>,
+    has_importance_matrix: bool,
+}
+
+impl Inputs {
+    pub(super) fn open(checkpoint: &Path, gguf: &Path) -> Result<Self, Finding> {
+        let checkpoint = open_checkpoint(checkpoint)?;
+        let gguf = open_gguf(gguf)?;
+        let architecture = gguf.metadata("general.architecture").unwrap_or("unknown").to_owned();
+        let has_importance_matrix = gguf.metadata("quantize.imatrix.file").is_some();
+        Ok(Self { checkpoint, gguf, family: Family::of(&architecture), architecture, has_importance_matrix })
+    }
+
+    pub(super) fn noise_of(&self, tensor: usize) -> Noise {
+        Noise::new(self.gguf.entry(tensor).codec, self.has_importance_matrix)
+    }
+
+    /// `None` if the recipe does not give the stored tensor's shape, or its sources cannot be read.
+    pub(super) fn sample_for(&self, tensor: usize, recipe: &Recipe) -> Option<Sample> {
+        if !recipe.fits(&self.checkpoint, &self.gguf.entry(tensor).shape) {
+            return None;
+        }
+        recipe.values(&self.checkpoint).map(|values| Sample::of(&values))
+    }
+
+    fn head_count(&self, setting: &str, stored_key: &str) -> Option<usize> {
+        let configured = self.checkpoint.setting(setting).and_then(Value::as_u64).map(|count| count as usize);
+        let stored = || self.gguf.number(&format!("{}.attention.{stored_key}", self.architecture));
+        configured.or_else(stored).filter(|&count| count > 0)
+    }
+
+    pub(super) fn query_heads(&self) -> Option<usize> {
+        self.head_count("num_attention_heads", "head_count")
+    }
+
+    pub(super) fn key_value_heads(&self) -> Option<usize> {
+        self.head_count("num_key_value_heads", "head_count_kv").or_else(|| self.query_heads())
+    }
+
+    /// What a family that permutes would do to the source of `attn_q` or `attn_k`.
+    pub(super) fn permutation(&self, stored_local: &str, source: &Entry) -> Option<Change> {
+        let heads = match stored_local {
+            "attn_q" => self.query_heads()?,
+            "attn_k" => self.key_value_heads()?,
+            _ => return None,
+        };
+        let rows = *source.shape.first()? as usize;
+        rows.is_multiple_of(heads.checked_mul(2)?).then(|| Change::Permute { head_rows: rows / heads, times: 1 })
+    }
+}
+
+fn open_checkpoint(path: &Path) -> Result<WeightSet, Finding> {
     let set = WeightSet::checkpoint(path).map_err(as_input_fault)?;
     match set.format() {
         Some(format) if format.starts_with("GGUF") => Err(wrong_order(path, &format)),
@@ -17,7 +81,7 @@ pub fn open_checkpoint(path: &Path) -> Result<WeightSet, Finding> {
     }
 }
 
-pub fn open_gguf(path: &Path) -> Result<WeightSet, Finding> {
+fn open_gguf(path: &Path) -> Result<WeightSet, Finding> {
     if path.is_dir() {
         return Err(input_fault(path, format!("is a folder, and the GGUF file comes second: {USAGE}")));
     }

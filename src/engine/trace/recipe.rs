@@ -11,31 +11,77 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Change {
     None,
-    /// With the rows in a head, and how many times.
-    Permute(usize, usize),
+    /// Within each head, the rows of its two halves take turns.
+    Permute {
+        head_rows: usize,
+        times: usize,
+    },
+    /// The source has q, k and v for one group of heads after another. The result has all q, then all k, then all v.
+    UngroupQkv {
+        groups: usize,
+        queries_per_group: usize,
+    },
     AddOne,
     Transpose,
     FirstRows(u64),
-    /// The first or second half of each expert's rows.
+    LastRows(u64),
+    /// The first (0) or second (1) half of each expert's rows.
     Half(usize),
+    /// One that the converter is known to make, and that we do not replay.
+    NotReplayed,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Part {
+    /// A tensor of the checkpoint.
+    pub source: usize,
+    pub change: Change,
 }
 
 #[derive(Clone, Default, PartialEq)]
 pub struct Recipe {
-    pub parts: Vec<(usize, Change)>,
+    pub parts: Vec<Part>,
     /// The number of experts, if the parts are stacked on a new first axis and not joined along the rows.
     pub experts: Option<u64>,
+    /// Whether only the values speak for this source, and no name does.
+    pub is_by_content: bool,
 }
 
 pub fn values_of(set: &WeightSet, tensor: usize) -> Option<Arc<Values>> {
     Values::of_entry(&set.file_of(tensor).1, set.entry(tensor))
 }
 
+/// `len` values from `start`, and again every `stride` values, until there are `total`.
+fn strided(values: &Arc<Values>, total: usize, start: usize, len: usize, stride: usize) -> Arc<Values> {
+    Values::pieces(total, [Piece { source: Some(values.clone()), start, len, stride }])
+}
+
+pub fn slice(values: &Arc<Values>, start: usize, len: usize) -> Arc<Values> {
+    strided(values, len, start, len, 0)
+}
+
+fn concatenated(parts: Vec<Arc<Values>>) -> Arc<Values> {
+    let len = parts.iter().map(|part| part.len).sum();
+    let pieces = parts.into_iter().map(|part| Piece { len: part.len, source: Some(part), start: 0, stride: 0 });
+    Values::pieces(len, pieces)
+}
+
+fn ungrouped_qkv(values: &Arc<Values>, rows: usize, groups: usize, queries: usize) -> Option<Arc<Values>> {
+    let heads = groups.checked_mul(queries.checked_add(2)?)?;
+    if !rows.is_multiple_of(heads) {
+        return None;
+    }
+    let head = values.len / heads;
+    let group = values.len / groups;
+    let take = |first: usize, count: usize| strided(values, groups * count * head, first * head, count * head, group);
+    Some(concatenated(vec![take(0, queries), take(queries, 1), take(queries + 1, 1)]))
+}
+
 impl Change {
     pub fn shape(self, source: &[u64]) -> Vec<u64> {
         match (self, source) {
             (Self::Transpose, &[rows, columns]) => vec![columns, rows],
-            (Self::FirstRows(rows), [_, rest @ ..]) => [&[rows], rest].concat(),
+            (Self::FirstRows(rows) | Self::LastRows(rows), [_, rest @ ..]) => [&[rows], rest].concat(),
             (Self::Half(_), &[experts, rows, columns]) => vec![experts, rows / 2, columns],
             _ => source.to_vec(),
         }
@@ -43,52 +89,93 @@ impl Change {
 
     /// `None` if it does not fit the shape.
     pub fn apply(self, values: &Arc<Values>, shape: &[u64]) -> Option<Arc<Values>> {
-        let piece = |start, len, stride| Piece { source: Some(values.clone()), start, len, stride };
         match (self, shape) {
+            (Self::NotReplayed, _) => None,
             _ if values.len == 0 => Some(values.clone()),
             (Self::None, _) => Some(values.clone()),
             (Self::AddOne, _) => Some(values.each(|x| x + 1.0)),
-            (Self::Permute(head_rows, times), &[rows, ..]) => {
+            (Self::Permute { head_rows, times }, &[rows, ..]) => {
                 (0..times).try_fold(values.clone(), |values, _| values.interleaved(rows as usize, head_rows))
+            }
+            (Self::UngroupQkv { groups, queries_per_group }, &[rows, ..]) => {
+                ungrouped_qkv(values, rows as usize, groups, queries_per_group)
             }
             (Self::Transpose, &[rows, columns]) => {
                 Some(values.transposed(vec![rows as usize, columns as usize], vec![1, 0]))
             }
-            (Self::FirstRows(kept), &[rows, ..]) => {
-                Some(Values::pieces(values.len / rows as usize * kept as usize, [piece(0, values.len, 0)]))
+            (Self::FirstRows(kept) | Self::LastRows(kept), &[rows, ..]) if kept <= rows => {
+                let len = values.len / rows as usize * kept as usize;
+                let start = if self == Self::FirstRows(kept) { 0 } else { values.len - len };
+                Some(slice(values, start, len))
             }
             (Self::Half(which), &[experts, rows, _]) if rows % 2 == 0 => {
                 let half = values.len / experts as usize / 2;
-                Some(Values::pieces(values.len / 2, [piece(which * half, half, 2 * half)]))
+                Some(strided(values, values.len / 2, which * half, half, 2 * half))
             }
             _ => None,
         }
+    }
+
+    fn description(self) -> Option<String> {
+        Some(match self {
+            Self::None => return None,
+            Self::Permute { head_rows, .. } => format!("rows permuted in heads of {head_rows}"),
+            Self::UngroupQkv { groups, .. } => format!("q, k and v gathered from {groups} groups"),
+            Self::AddOne => "one added".into(),
+            Self::Transpose => "transposed".into(),
+            Self::FirstRows(rows) => format!("its first {rows} rows"),
+            Self::LastRows(rows) => format!("its last {rows} rows"),
+            Self::Half(which) => format!("the {} half of each expert", ["first", "second"][which]),
+            Self::NotReplayed => "not replayed".into(),
+        })
+    }
+}
+
+impl Part {
+    /// `None` unless the source is of a float type of 16 bits or more, and is all there.
+    pub fn values(self, checkpoint: &WeightSet) -> Option<Arc<Values>> {
+        let entry = checkpoint.entry(self.source);
+        if !matches!(entry.codec, Some(Codec::Dense(dtype)) if dtype.is_float() && dtype.size() > 1) {
+            return None;
+        }
+        self.change.apply(&values_of(checkpoint, self.source)?, &entry.shape)
     }
 }
 
 impl Recipe {
     pub fn of(source: usize, change: Change) -> Self {
-        Self { parts: vec![(source, change)], experts: None }
+        Self { parts: vec![Part { source, change }], ..Self::default() }
     }
 
-    pub fn with_change(&self, change: impl Fn(Change) -> Change) -> Self {
-        Self { parts: self.parts.iter().map(|&(source, own)| (source, change(own))).collect(), ..*self }
+    pub fn with_change(&self, change: Change) -> Self {
+        Self { parts: self.sources().map(|source| Part { source, change }).collect(), ..*self }
     }
 
     pub fn sources(&self) -> impl Iterator<Item = usize> {
-        self.parts.iter().map(|&(source, _)| source)
+        self.parts.iter().map(|part| part.source)
+    }
+
+    /// That of the first part.
+    pub fn change(&self) -> Change {
+        self.parts.first().map_or(Change::None, |part| part.change)
     }
 
     /// `None` if there is no part, or the parts do not join.
     pub fn shape(&self, checkpoint: &WeightSet) -> Option<Vec<u64>> {
-        let mut shapes = self.parts.iter().map(|&(source, change)| change.shape(&checkpoint.entry(source).shape));
+        let mut shapes = self.parts.iter().map(|part| part.change.shape(&checkpoint.entry(part.source).shape));
         let mut joined = shapes.next()?;
         for shape in shapes {
-            let ((rows, rest), (more, other)) = (joined.split_first_mut()?, shape.split_first()?);
-            *rows = rows.checked_add(*more).filter(|_| rest == other)?;
+            let (rows, row_shape) = joined.split_first_mut()?;
+            let (more_rows, other_row_shape) = shape.split_first()?;
+            if row_shape != other_row_shape {
+                return None;
+            }
+            *rows = rows.checked_add(*more_rows)?;
         }
         match (self.experts, &joined[..]) {
-            (Some(experts), [rows, rest @ ..]) => Some([&[experts, rows / experts], rest].concat()),
+            (Some(experts), [rows, rest @ ..]) => {
+                rows.is_multiple_of(experts).then(|| [&[experts, rows / experts], rest].concat())
+            }
             _ => Some(joined),
         }
     }
@@ -98,40 +185,21 @@ impl Recipe {
         self.shape(checkpoint).is_some_and(|shape| same_but_for_ones(&shape, stored))
     }
 
-    /// `None` unless every source is of a float type of 16 bits or more, and is all there.
+    /// `None` unless every part can be read.
     pub fn values(&self, checkpoint: &WeightSet) -> Option<Arc<Values>> {
-        let part = |&(source, change): &(usize, Change)| {
-            let entry = checkpoint.entry(source);
-            let is_plain = matches!(entry.codec, Some(Codec::Dense(dtype)) if dtype.is_float() && dtype.size() > 1);
-            change.apply(&values_of(checkpoint, source).filter(|_| is_plain)?, &entry.shape)
-        };
-        let mut parts = self.parts.iter().map(part).collect::<Option<Vec<_>>>()?;
-        if parts.len() <= 1 {
-            return parts.pop();
-        }
-        let len = parts.iter().map(|part| part.len).sum();
-        Some(Values::pieces(
-            len,
-            parts.into_iter().map(|part| Piece { len: part.len, source: Some(part), start: 0, stride: 0 }),
-        ))
+        let mut parts = self.parts.iter().map(|part| part.values(checkpoint)).collect::<Option<Vec<_>>>()?;
+        if parts.len() <= 1 { parts.pop() } else { Some(concatenated(parts)) }
     }
 }
 
 impl fmt::Display for Recipe {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let change = self.parts.first().and_then(|&(_, change)| match change {
-            Change::None => None,
-            Change::Permute(head_rows, _) => Some(format!("rows permuted in heads of {head_rows}")),
-            Change::AddOne => Some("one added".into()),
-            Change::Transpose => Some("transposed".into()),
-            Change::FirstRows(rows) => Some(format!("its first {rows} rows")),
-            Change::Half(which) => Some(format!("the {} half of each expert", ["first", "second"][which])),
-        });
-        let joining = self
-            .experts
-            .map(|experts| format!("{experts} experts stacked"))
-            .or((self.parts.len() > 1).then(|| "rows joined".into()));
-        let steps: Vec<_> = change.into_iter().chain(joining).collect();
-        f.write_str(&if steps.is_empty() { "none".into() } else { steps.join(", ") })
+        let mut steps = Vec::from_iter(self.change().description());
+        match self.experts {
+            Some(experts) => steps.push(format!("{experts} experts stacked")),
+            None if self.parts.len() > 1 => steps.push("rows joined".into()),
+            None => {}
+        }
+        if steps.is_empty() { f.write_str("none") } else { f.write_str(&steps.join(", ")) }
     }
 }

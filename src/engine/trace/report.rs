@@ -1,120 +1,172 @@
-//! What a trace comes to, as findings and in one line.
+//! What a trace comes to: its verdicts, its findings, and one line.
 
-use super::{Trace, Verdict, families};
+use super::{
+    absent::{Absent, AbsentKind},
+    outcome::{Grade, Outcome, Reason},
+    recipe::Change,
+    state::Trace,
+};
 use crate::{
-    finding::{Finding, listed},
+    finding::{Checks, Claim, Finding, Verdict, listed},
     tensor::counted,
 };
 
 pub const BLIND_SPOT: &str = "A change smaller than about twice the quantisation noise cannot be seen, and nor can a wrong tokenizer or wrong metadata.";
 
+const CLAIM: Claim = Claim { passed: "it is whole, and comes from this checkpoint", failed: "it does not pass" };
+
 impl Trace {
+    pub fn checks(&self) -> Checks {
+        let mut checks = Checks::default();
+        for (tensor, entry) in self.gguf().entries().enumerate() {
+            let verdict = match self.outcome(tensor) {
+                Some(outcome) => outcome.verdict(),
+                None => Verdict::Unchecked("the trace stopped before it".into()),
+            };
+            let doubt = self.doubt(tensor).filter(|_| verdict == Verdict::Passed);
+            checks.add(&entry.name, verdict);
+            if let Some(doubt) = doubt {
+                checks.add(&entry.name, Verdict::Unchecked(doubt.into()));
+            }
+        }
+        for absent in &self.absent {
+            let verdict = match absent.kind {
+                AbsentKind::Weight | AbsentKind::RopeTable => Verdict::Failed,
+                AbsentKind::Unexplained => {
+                    Verdict::Unchecked("the GGUF does not have it, and we do not know whether it should".into())
+                }
+            };
+            checks.add(&absent.name, verdict);
+        }
+        checks.failed += self.file_findings().iter().filter(|finding| finding.is_error()).count();
+        checks
+    }
+
+    /// What stays unchecked about a tensor even if its values are right.
+    pub fn doubt(&self, tensor: usize) -> Option<&'static str> {
+        let recipe = &self.recipes[tensor];
+        if recipe.is_by_content {
+            Some("its source was found by content alone, so a swap with another such tensor would not be seen")
+        } else if self.inputs.family.is_none() && matches!(recipe.change(), Change::FirstRows(_) | Change::LastRows(_))
+        {
+            Some("it has fewer rows than its source, and we do not know whether this family drops any")
+        } else {
+            None
+        }
+    }
+
+    /// `272 tensors: 211 consistent, 61 identical; it is whole, and comes from this checkpoint`
+    pub fn headline(&self) -> String {
+        let mut counts = Vec::new();
+        for grade in Grade::ALL {
+            let grades = (0..self.gguf().len()).map(|tensor| self.grade(tensor));
+            match grades.filter(|&other| other == grade).count() {
+                0 => {}
+                count => counts.push(format!("{count} {}", grade.name())),
+            }
+        }
+        let separator = if counts.is_empty() { "" } else { ": " };
+        let tensors = counted(self.gguf().len(), "tensor");
+        format!("{tensors}{separator}{}; {}", counts.join(", "), self.checks().headline(CLAIM))
+    }
+
+    /// A tensor that has not been judged is unchecked.
+    pub fn grade(&self, tensor: usize) -> Grade {
+        self.outcome(tensor).map_or(Grade::Unchecked, |outcome| outcome.grade)
+    }
+
     /// Those of the files' headers, which are known before anything is judged.
     pub fn file_findings(&self) -> Vec<Finding> {
-        let files = self.checkpoint.files.iter().chain(&self.gguf.files);
-        let message = format!(
-            "`{}` is not a family that we know, so tensors are matched by shape and content",
-            self.architecture
-        );
-        let unknown = self.family.is_none().then(|| Finding::warning("trace/unknown-family", message));
-        files.flat_map(|(_, file)| file.findings.iter().cloned()).chain(unknown).collect()
-    }
-
-    /// The checkpoint's weights that the converter would have written, and that no stored tensor comes from.
-    pub fn lacking(&self) -> Vec<&str> {
-        let mut is_used = vec![false; self.checkpoint.len()];
-        self.recipes.iter().flat_map(|recipe| recipe.sources()).for_each(|source| is_used[source] = true);
-        let family = self.family.unwrap_or(&families::PLAIN);
-        let is_tied =
-            self.checkpoint.setting("tie_word_embeddings").and_then(|flag| flag.as_bool()).unwrap_or(family.is_tied);
-        let is_spared = |name: &str| {
-            families::is_left_out(name) || (name.ends_with("lm_head.weight") && (is_tied || family.drops_output))
-        };
-        (0..is_used.len())
-            .filter(|&source| !is_used[source])
-            .map(|source| &*self.checkpoint.entry(source).name)
-            .filter(|name| !is_spared(name))
-            .collect()
-    }
-
-    pub fn findings(&self) -> Vec<Finding> {
-        let mut faulty = self.ranked();
-        faulty.retain(|(_, outcome)| outcome.verdict <= Verdict::NoSource);
-        faulty.sort_by_key(|&(tensor, _)| tensor);
-        // A fine-tune may leave the norms as they were, so the matrices are counted on their own too.
-        let is_foreign = |tensor: &usize| {
-            self.outcomes[*tensor]
-                .get()
-                .and_then(|outcome| outcome.cause.as_ref())
-                .is_some_and(|cause| cause.is_foreign)
-        };
-        let matrices = || (0..self.gguf.len()).filter(|&tensor| self.gguf.entry(tensor).shape.len() > 1);
-        let foreign = (0..self.gguf.len()).filter(is_foreign).count();
-        let is_wrong_parent = foreign * 2 > self.gguf.len()
-            || (foreign > 1 && matrices().filter(is_foreign).count() * 2 > matrices().count());
-        let message = format!(
-            "this checkpoint is not the GGUF's parent: {foreign} of {} are off throughout",
-            counted(self.gguf.len(), "tensor")
-        );
-        let help = "look for another revision or a fine-tune of the model".to_owned();
-        let mut findings =
-            Vec::from_iter(is_wrong_parent.then(|| Finding::error("trace/wrong-parent", message).help(help)));
-        for (tensor, outcome) in faulty {
-            let (name, reason) = (&self.gguf.entry(tensor).name, outcome.reason().unwrap_or_default());
-            let place = self.damage(tensor).map_or(String::new(), |at| {
-                format!("; the first bad block is in row {}, at byte {} of {}", at.row, at.offset, at.file)
-            });
-            let finding = match outcome.verdict {
-                Verdict::NoSource => Finding::error("trace/no-source", format!("`{name}` has no source: {reason}")),
-                _ => Finding::error(
-                    "trace/differs",
-                    format!(
-                        "`{name}` differs from {}: {reason}{place}",
-                        listed(self.source_names(tensor).into_iter().take(3))
-                    ),
-                ),
-            };
-            findings.push(finding.about(name).following(is_wrong_parent));
+        let mut findings = self.inputs.checkpoint.findings();
+        findings.extend(self.gguf().findings());
+        if self.inputs.family.is_none() {
+            let message = format!(
+                "`{}` is not a family that we know, so tensors are paired by the converter's general names, \
+                 and its transforms are inferred from the values",
+                self.inputs.architecture
+            );
+            findings.push(Finding::warning("trace/unknown-family", message));
         }
-        findings.extend(self.lacking().into_iter().map(|name| {
-            match self.family {
-                Some(_) => Finding::error(
-                    "trace/lacking",
-                    format!("the GGUF is not whole: it lacks the checkpoint's `{name}`"),
-                )
-                .about(name)
-                .following(is_wrong_parent),
-                None => Finding::warning("trace/lacking", format!("no stored tensor was found to come from `{name}`"))
-                    .about(name),
-            }
-        }));
-        let spoilt = self.ranked().into_iter().filter(|(_, outcome)| {
-            outcome.verdict == Verdict::Identical
-                && outcome.comparison.is_some_and(|comparison| comparison.relative_error().is_infinite())
-        });
-        findings.extend(spoilt.map(|(tensor, _)| &self.gguf.entry(tensor).name).map(|name| {
-            Finding::warning(
-                "weights/nonfinite",
-                format!("`{name}` holds values that are not finite, as its source does once rounded"),
-            )
-            .about(name)
-        }));
         findings
     }
 
-    /// `272 tensors: 211 consistent, 61 identical`
-    pub fn summary(&self) -> String {
-        let count = |verdict| {
-            self.outcomes
-                .iter()
-                .filter(|outcome| outcome.get().is_some_and(|outcome| outcome.verdict == verdict))
-                .count()
-        };
-        let counts: Vec<_> = Verdict::ALL
-            .into_iter()
-            .filter(|&verdict| count(verdict) > 0)
-            .map(|verdict| format!("{} {}", count(verdict), verdict.name()))
-            .collect();
-        format!("{}: {}", counted(self.gguf.len(), "tensor"), counts.join(", "))
+    pub fn findings(&self) -> Vec<Finding> {
+        let mut findings = Vec::from_iter(self.wrong_parent());
+        let is_wrong_parent = !findings.is_empty();
+        for (tensor, outcome) in self.judged().filter(|(_, outcome)| outcome.verdict() == Verdict::Failed) {
+            findings.push(self.failure(tensor, outcome).following(is_wrong_parent));
+        }
+        let (errors, warnings): (Vec<_>, Vec<_>) = self.absent.iter().map(absence).partition(Finding::is_error);
+        findings.extend(errors.into_iter().map(|finding| finding.following(is_wrong_parent)));
+        findings.extend(warnings);
+        for (tensor, outcome) in self.judged().filter(|(_, outcome)| outcome.verdict() == Verdict::Passed) {
+            if outcome.comparison.is_some_and(|comparison| comparison.has_nonfinite_values()) {
+                let name = &self.gguf().entry(tensor).name;
+                let message = format!("`{name}` holds values that are not finite, as its source does");
+                findings.push(Finding::warning("weights/nonfinite", message).about(name));
+            }
+        }
+        findings
     }
+
+    fn wrong_parent(&self) -> Option<Finding> {
+        let is_matrix = |tensor: usize| self.gguf().entry(tensor).shape.len() > 1;
+        let foreign: Vec<_> = self.judged().filter(|(_, outcome)| is_foreign(outcome)).collect();
+        let all = self.gguf().len();
+        // A fine-tune may leave the norms as they were, so the matrices are counted on their own too.
+        let foreign_matrices = foreign.iter().filter(|&&(tensor, _)| is_matrix(tensor)).count();
+        let all_matrices = (0..all).filter(|&tensor| is_matrix(tensor)).count();
+        let is_most = foreign.len() * 2 > all || (foreign.len() > 1 && foreign_matrices * 2 > all_matrices);
+        if !is_most {
+            return None;
+        }
+        let message = format!(
+            "this checkpoint is not the GGUF's parent: {} of {} are off throughout",
+            foreign.len(),
+            counted(all, "tensor")
+        );
+        let help = "look for another revision or a fine-tune of the model".to_owned();
+        Some(Finding::error("trace/wrong-parent", message).help(help))
+    }
+
+    fn failure(&self, tensor: usize, outcome: &Outcome) -> Finding {
+        let name = &self.gguf().entry(tensor).name;
+        let reason = outcome.reason_text();
+        let sources = self.source_names(tensor);
+        let finding = if outcome.grade == Grade::NoSource {
+            Finding::error("trace/no-source", format!("`{name}` has no source: {reason}"))
+        } else if sources.is_empty() {
+            Finding::error("trace/differs", format!("`{name}` is corrupt: {reason}"))
+        } else {
+            let mut message = format!("`{name}` differs from {}: {reason}", listed(sources.into_iter().take(3)));
+            if let Some(at) = self.damage(tensor) {
+                message += &format!("; the first bad block is in row {}, at byte {} of {}", at.row, at.offset, at.file);
+            }
+            Finding::error("trace/differs", message)
+        };
+        let help = if matches!(outcome.reason, Some(Reason::Overflow { .. })) {
+            Some("convert the checkpoint to bf16 or f32")
+        } else if self.inputs.family.is_none() && is_foreign(outcome) {
+            Some("in a family that we do not know, this may also be a transform that we do not know")
+        } else {
+            None
+        };
+        finding.about(name).help(help.map(str::to_owned))
+    }
+}
+
+fn is_foreign(outcome: &Outcome) -> bool {
+    outcome.reason.as_ref().is_some_and(Reason::suggests_wrong_parent)
+}
+
+fn absence(Absent { name, kind }: &Absent) -> Finding {
+    let message = match kind {
+        AbsentKind::Weight => format!("the GGUF is not whole: it lacks the checkpoint's `{name}`"),
+        AbsentKind::RopeTable => {
+            format!("the GGUF is not whole: it lacks `{name}`, which the RoPE scaling in config.json calls for")
+        }
+        AbsentKind::Unexplained => format!("no stored tensor was found to come from `{name}`"),
+    };
+    let finding = Finding::error("trace/lacking", message).about(name);
+    if *kind == AbsentKind::Unexplained { finding.lowered() } else { finding }
 }

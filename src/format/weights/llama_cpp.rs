@@ -67,9 +67,13 @@ pub fn check_tensors(weights: &mut WeightFile, name_bytes: &[usize]) {
         if shape.iter().any(|&extent| i64::try_from(extent).is_err()) {
             refuse(format!("is {}, with an extent that is negative as an int64", dims(shape)));
         }
-        // Its test for overflow divides by every extent but the innermost.
+        // Their test for overflow divides by every extent but the innermost.
         if shape.iter().rev().skip(1).any(|&extent| extent == 0) {
-            refuse(format!("is {}, with an empty outer axis", dims(shape)));
+            let message = format!(
+                "the tensor `{name:.300}` is {}, with an empty outer axis, which older versions of llama.cpp do not load",
+                dims(shape)
+            );
+            findings.push(Finding::warning("weights/limit", message).about(name));
         }
     }
     findings.into_iter().for_each(|finding| weights.report(finding));

@@ -9,7 +9,7 @@ use std::{
 use serde_json::Value;
 
 use super::{Entry, WeightFile};
-use crate::finding::{Finding, listed};
+use crate::finding::{Finding, accepted, listed};
 
 /// Of every fault in how the files of a set fit together.
 pub const PARTS_RULE: &str = "weights/parts";
@@ -97,8 +97,8 @@ impl WeightSet {
     }
 
     /// Whether every part is there, with a header that could be read.
-    pub(super) fn has_every_header(&self) -> bool {
-        self.faults.is_empty() && self.files.iter().all(|(_, file)| file.fatal_finding().is_none())
+    pub fn has_every_header(&self) -> bool {
+        accepted(&self.faults) && self.files.iter().all(|(_, file)| file.fatal_finding().is_none())
     }
 
     /// Those of the set, then those of each file's header.

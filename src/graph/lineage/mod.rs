@@ -17,6 +17,8 @@ use petgraph::{
     graph::{DiGraph, NodeIndex},
 };
 
+pub use slice::Slice;
+
 use crate::{
     finding::{Finding, Source},
     format::{
