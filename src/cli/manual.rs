@@ -1,4 +1,4 @@
-//! `completions` and `man`, both made from the definition of the arguments.
+//! `completions` and `man`, both made from the definition of the arguments, and `licenses`.
 
 use std::path::Path;
 
@@ -34,4 +34,15 @@ pub fn man(folder: Option<&Path>) -> CommandResult {
     });
     staged.and_then(|()| batch.commit()).map_err(|error| Usage(error.to_string()))?;
     Ok(Outcome::default().line(format!("wrote the man pages to {}", folder.display())))
+}
+
+/// The texts are built in, so that they go wherever the binary is copied.
+pub fn licenses() -> Outcome {
+    let parts = [
+        concat!("lineage-tui is licensed under ", env!("CARGO_PKG_LICENSE"), ", at your option.\n"),
+        include_str!("../../LICENSE-MIT"),
+        include_str!("../../LICENSE-APACHE"),
+        include_str!("../../THIRD-PARTY-NOTICES.txt"),
+    ];
+    printed(parts.join("\n").as_bytes())
 }

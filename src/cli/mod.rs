@@ -42,6 +42,7 @@ pub fn main() -> ! {
         Some(Subcommand::Seal { manifest, write }) => seal::seal(&manifest, &write),
         Some(Subcommand::Completions { shell }) => Ok(manual::completions(shell)),
         Some(Subcommand::Man { write }) => manual::man(write.as_deref()),
+        Some(Subcommand::Licenses) => Ok(manual::licenses()),
         Some(Subcommand::Doctor { offline }) => Ok(doctor::doctor(offline)),
         Some(Subcommand::Explain { rule }) => explain::explain(rule.as_deref()),
         Some(Subcommand::Trace(trace)) => trace::trace(&trace, json),

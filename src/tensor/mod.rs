@@ -1,5 +1,6 @@
 //! One immutable, cheaply copied tensor type, and what can be said about its values.
 
+mod array;
 mod codec;
 mod compound;
 mod distance;
@@ -15,6 +16,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
+pub use array::NotAnArray;
 use bytes::Bytes;
 pub use codec::{Codec, LogicalHasher, encode_floats, same_but_for_ones, value_count};
 use compound::Contents;

@@ -39,3 +39,11 @@ fn completions_and_the_man_page_know_the_commands() {
     command(&["man", "--write", scratch.root()]).assert().success();
     assert!(scratch.text("lineage-tui-trace.1").contains("CHECKPOINT"));
 }
+
+#[test]
+fn the_binary_carries_the_notices_of_its_dependencies() {
+    let output = command(&["licenses"]).assert().success().get_output().stdout.clone();
+    let notices = fs::read_to_string(fixture("../THIRD-PARTY-NOTICES.txt")).unwrap();
+    assert!(notices.contains("nucleo-matcher (MPL-2.0)"));
+    assert!(String::from_utf8(output).unwrap().contains(notices.trim_end()));
+}

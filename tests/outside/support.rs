@@ -90,6 +90,12 @@ impl Scratch {
         scratch
     }
 
+    /// Copies another fixture over it.
+    pub fn overlaid_with(self, name: &str) -> Self {
+        copy(Path::new(&fixture(name)), self.0.path());
+        self
+    }
+
     pub fn root(&self) -> &str {
         self.0.path().to_str().unwrap()
     }

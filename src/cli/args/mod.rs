@@ -72,6 +72,8 @@ pub enum Subcommand {
         #[arg(long, value_name = "DIR")]
         write: Option<PathBuf>,
     },
+    /// Print our licence, and the notices of the libraries that are built in
+    Licenses,
     /// Say which runtime, providers and terminal features were found
     Doctor {
         /// Do not fetch ONNX Runtime if it is not found

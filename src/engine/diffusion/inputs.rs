@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeMap, str::FromStr};
 
-use super::{Scheduler, floats, port_of, settings::Settings};
+use ndarray::{array, aview1};
+
+use super::{Scheduler, port_of, settings::Settings};
 use crate::{
     engine::{
         fold::{Census, Pins},
@@ -92,7 +94,7 @@ pub fn prepare<'a>(
                     && !tensors.contains_key("negative_tokens"),
             ),
         ),
-        ("time_ids", floats(&[1, 6], [pixels_high, pixels_wide, 0.0, 0.0, pixels_high, pixels_wide])),
+        ("time_ids", Tensor::from_array(&array![[pixels_high, pixels_wide, 0.0, 0.0, pixels_high, pixels_wide]])),
     ];
     derived.into_iter().for_each(|(name, tensor)| _ = tensors.entry(name).or_insert(tensor));
     tokenize(package, export, request, &mut tensors, warnings)?;
@@ -141,10 +143,8 @@ fn tokenize(
 }
 
 fn timestep_warning(package: &Package, scheduler: &Scheduler) -> Option<Finding> {
-    let (dtype, exact) = (
-        port_of(package, "unet", "timestep").dtype?,
-        floats(&[scheduler.timesteps.len()], scheduler.timesteps.clone()),
-    );
+    let dtype = port_of(package, "unet", "timestep").dtype?;
+    let exact = Tensor::from_array(&aview1(&scheduler.timesteps));
     let taken = exact.cast(dtype);
     let (wanted, got) = exact.scalars().zip(taken.scalars()).find(|(wanted, got)| wanted.to_f64() != got.to_f64())?;
     let message = format!(

@@ -1,113 +1,104 @@
-//! A scheduler's timesteps and noise levels.
+//! A scheduler's timesteps and sigmas, as diffusers' `set_timesteps` makes them.
 
-use super::{
-    each, floats,
-    settings::{Method, Settings},
-};
-use crate::{finding::Finding, tensor::Tensor};
+use ndarray::{Array1, Axis};
 
-const MAX_TRAINING_STEPS: usize = 100_000;
+use super::settings::{Method, Settings};
+use crate::finding::Finding;
+
+const MAX_TRAIN_TIMESTEPS: usize = 100_000;
+
+/// The bound on settings that have no natural one.
+const MAX_FACTOR: f64 = 1e9;
+
+/// Karras et al. space the sigmas evenly in their 7th roots.
+const KARRAS_RHO: i32 = 7;
+
+/// What the UNet's output stands for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum PredictionType {
+    Epsilon,
+    Velocity,
+    Sample,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Spacing {
+    Leading,
+    Linspace,
+    Trailing,
+}
 
 pub struct Scheduler {
     pub settings: Settings,
     pub timesteps: Vec<f64>,
     /// One more than the timesteps, ending in 0.
-    sigmas: Vec<f64>,
-    /// The share of signal that is left at each training step, and before the first.
-    levels: Vec<f64>,
-    level_before_first: f64,
-    /// The training steps that one step covers.
-    pub(super) stride: f64,
-    pub(super) predicts_velocity: bool,
-    pub(super) clip_range: Option<f64>,
+    pub(super) sigmas: Vec<f64>,
+    /// The share of the variance that is signal, at each training timestep.
+    alphas_cumprod: Array1<f64>,
+    /// The same past the end of the schedule.
+    final_alpha_cumprod: f64,
+    spacing: Spacing,
+    /// The training timesteps that one step covers.
+    pub(super) step_ratio: f64,
+    pub(super) prediction_type: PredictionType,
+    /// `None` unless `clip_sample` is set.
+    pub(super) clip_sample_range: Option<f64>,
     pub(super) timestep_scaling: f64,
-    is_leading: bool,
 }
 
 impl Scheduler {
     pub fn new(settings: Settings, steps: usize) -> Result<Self, Finding> {
-        let (method, training) = (settings.method, settings.count("num_train_timesteps", 2, MAX_TRAINING_STEPS)?);
-        if let Some(setting) = settings.find("skip_prk_steps").filter(|setting| setting.value != true) {
-            return Err(setting
-                .refused("and only true is implemented")
-                .help("give --scheduler-config skip_prk_steps=true".to_owned()));
+        let method = settings.method;
+        let grid = Grid::new(&settings, steps)?;
+        let alphas_cumprod = alphas_cumprod(&settings, grid.train_timesteps)?;
+        let train_sigmas = ((1.0 - &alphas_cumprod) / &alphas_cumprod).sqrt().to_vec();
+
+        let mut timesteps: Vec<f64> = (0..steps).map(|index| grid.timestep(index)).collect();
+        if let Some(offset) = settings.find("steps_offset")
+            && timesteps[0] >= grid.train_timesteps as f64
+        {
+            let why = format!("which with {steps} steps puts the first timestep past the last of training");
+            return Err(offset.refused(&why));
         }
-        let original = settings.count("original_inference_steps", 1, training)?;
-        let most = if method == Method::Lcm { original } else { training - usize::from(method == Method::DpmSolver) };
-        if !(1..=most).contains(&steps) {
-            return Err(Finding::error(
-                "run/input",
-                format!("--steps is {steps}, and this scheduler takes 1 to {most}"),
-            )
-            .about("--steps"));
-        }
-        let (levels, spacing) =
-            (levels(&settings, training)?, settings.choice("timestep_spacing", &["leading", "linspace", "trailing"])?);
-        let (offset, last) =
-            (settings.count("steps_offset", 0, training)?, steps - usize::from(method != Method::DpmSolver));
-        let timestep = |at: usize| match (method, spacing) {
-            (Method::Lcm, _) => ((original - at * original / steps) * (training / original) - 1) as f64,
-            (_, "leading") => ((last - at) * (training / (last + 1)) + offset) as f64,
-            (_, "trailing") => trailing(training, steps, at).round_ties_even() - 1.0,
-            (Method::Pndm | Method::Ddim | Method::DpmSolver, _) => {
-                linspace(training, last, last - at).round_ties_even()
-            }
-            _ => linspace(training, last, last - at),
-        };
-        let mut timesteps: Vec<_> = (0..steps).map(timestep).collect();
-        if let Some(setting) = settings.find("steps_offset").filter(|_| timesteps[0] >= training as f64) {
-            return Err(
-                setting.refused(&format!("which with {steps} steps puts the first timestep past the last of training"))
-            );
-        }
-        let training_sigmas: Vec<_> = levels.iter().map(|level| ((1.0 - level) / level).sqrt()).collect();
-        let mut sigmas: Vec<_> = timesteps.iter().map(|&timestep| interpolate(&training_sigmas, timestep)).collect();
+        let mut sigmas: Vec<f64> =
+            timesteps.iter().map(|&timestep| timestep_to_sigma(&train_sigmas, timestep)).collect();
         if settings.flag("use_karras_sigmas")? {
-            let ends = if method == Method::DpmSolver {
-                [training_sigmas[training - 1], training_sigmas[0]]
-            } else {
-                [sigmas[0], sigmas[steps - 1]]
+            sigmas = match method {
+                Method::DpmSolver => karras_sigmas(train_sigmas[grid.train_timesteps - 1], train_sigmas[0], steps),
+                _ => karras_sigmas(sigmas[0], sigmas[steps - 1], steps),
             };
-            let [high, low] = ends.map(|sigma| sigma.powf(1.0 / 7.0));
-            sigmas =
-                (0..steps).map(|at| (high + (low - high) * at as f64 / (steps - 1).max(1) as f64).powi(7)).collect();
-            timesteps = sigmas.iter().map(|&sigma| timestep_of(&training_sigmas, sigma)).collect();
-            timesteps
-                .iter_mut()
-                .filter(|_| method == Method::DpmSolver)
-                .for_each(|timestep| *timestep = timestep.round_ties_even());
+            timesteps = sigmas.iter().map(|&sigma| grid.rounded(sigma_to_timestep(&train_sigmas, sigma))).collect();
         }
         if method == Method::Pndm && steps > 1 {
+            // PNDM runs its second timestep twice.
             timesteps.insert(1, timesteps[1]);
             sigmas.insert(1, sigmas[1]);
         }
         sigmas.push(0.0);
+
         Ok(Self {
             timesteps,
             sigmas,
-            level_before_first: if settings.flag("set_alpha_to_one")? { 1.0 } else { levels[0] },
-            levels,
-            stride: (training / steps) as f64,
-            predicts_velocity: settings.choice("prediction_type", &["epsilon", "v_prediction"])? == "v_prediction",
-            clip_range: settings
-                .flag("clip_sample")?
-                .then(|| settings.positive("clip_sample_range", 1e9))
-                .transpose()?,
-            timestep_scaling: settings.positive("timestep_scaling", 1e9)?,
-            is_leading: spacing == "leading",
+            final_alpha_cumprod: if settings.flag("set_alpha_to_one")? { 1.0 } else { alphas_cumprod[0] },
+            alphas_cumprod,
+            spacing: grid.spacing,
+            step_ratio: (grid.train_timesteps / steps) as f64,
+            prediction_type: prediction_type(&settings)?,
+            clip_sample_range: clip_sample_range(&settings)?,
+            timestep_scaling: settings.positive("timestep_scaling", MAX_FACTOR)?,
             settings,
         })
     }
 
-    pub(super) fn level(&self, timestep: f64) -> f64 {
+    /// `alphas_cumprod[timestep]`, where a negative timestep is past the end of the schedule.
+    pub(super) fn alpha_prod(&self, timestep: f64) -> f64 {
         if timestep < 0.0 {
-            self.level_before_first
-        } else {
-            self.levels[(timestep as usize).min(self.levels.len() - 1)]
+            return self.final_alpha_cumprod;
         }
+        self.alphas_cumprod[(timestep as usize).min(self.alphas_cumprod.len() - 1)]
     }
 
-    /// Whether the latent is signal plus σ times noise, and not kept at unit variance.
+    /// Whether the sample is signal plus σ times noise, and not kept at unit variance.
     pub(super) fn works_in_sigmas(&self) -> bool {
         matches!(self.settings.method, Method::Euler | Method::EulerAncestral | Method::Lms)
     }
@@ -116,64 +107,157 @@ impl Scheduler {
         matches!(self.settings.method, Method::EulerAncestral | Method::Lcm)
     }
 
-    /// The outputs of the component `schedule`.
-    pub(super) fn start(&self, noise: &Tensor) -> Vec<(&'static str, Tensor)> {
-        let scale = match (self.works_in_sigmas(), self.is_leading) {
-            (false, _) => 1.0,
-            (true, true) => self.sigmas[0].hypot(1.0),
-            (true, false) => self.sigmas[0],
-        };
-        let kept = match self.settings.method {
+    /// How many earlier steps a step looks back on.
+    pub(super) fn history_length(&self) -> usize {
+        match self.settings.method {
             Method::Pndm | Method::Lms => 3,
             Method::DpmSolver => 1,
-            _ => 0,
+            Method::Ddim | Method::Euler | Method::EulerAncestral | Method::Lcm => 0,
+        }
+    }
+
+    /// The standard deviation of the first sample.
+    pub(super) fn init_noise_sigma(&self) -> f64 {
+        if !self.works_in_sigmas() {
+            return 1.0;
+        }
+        match self.spacing {
+            Spacing::Leading => self.sigmas[0].hypot(1.0),
+            Spacing::Linspace | Spacing::Trailing => self.sigmas[0],
+        }
+    }
+}
+
+/// How a run's steps are spread over the training timesteps.
+struct Grid {
+    method: Method,
+    spacing: Spacing,
+    steps: usize,
+    train_timesteps: usize,
+    steps_offset: usize,
+    /// The steps of the schedule that an LCM was distilled on.
+    original_steps: usize,
+}
+
+impl Grid {
+    fn new(settings: &Settings, steps: usize) -> Result<Self, Finding> {
+        let train_timesteps = settings.count("num_train_timesteps", 2..=MAX_TRAIN_TIMESTEPS)?;
+        if let Some(setting) = settings.find("skip_prk_steps")
+            && setting.value != true
+        {
+            let help = "give --scheduler-config skip_prk_steps=true".to_owned();
+            return Err(setting.refused("and only true is implemented").help(help));
+        }
+        let original_steps = settings.count("original_inference_steps", 1..=train_timesteps)?;
+        let max_steps = match settings.method {
+            Method::Lcm => original_steps,
+            Method::DpmSolver => train_timesteps - 1,
+            _ => train_timesteps,
         };
-        vec![
-            ("timesteps", floats(&[self.timesteps.len()], self.timesteps.clone())),
-            ("sigmas", floats(&[self.sigmas.len()], self.sigmas.clone())),
-            ("step_count", Tensor::from_i64(vec![1], [self.timesteps.len() as i64])),
-            ("start", each(noise, |x| x * scale)),
-            ("history", floats(&[&[kept], noise.shape()].concat(), vec![0.0; kept * noise.len()])),
-        ]
+        if !(1..=max_steps).contains(&steps) {
+            let message = format!("--steps is {steps}, and this scheduler takes 1 to {max_steps}");
+            return Err(Finding::error("run/input", message).about("--steps"));
+        }
+        let spacing = match settings.choice("timestep_spacing", &["leading", "linspace", "trailing"])? {
+            "leading" => Spacing::Leading,
+            "trailing" => Spacing::Trailing,
+            _ => Spacing::Linspace,
+        };
+        let steps_offset = settings.count("steps_offset", 0..=train_timesteps)?;
+        Ok(Self { method: settings.method, spacing, steps, train_timesteps, steps_offset, original_steps })
+    }
+
+    fn timestep(&self, index: usize) -> f64 {
+        let Self { steps, train_timesteps, steps_offset, original_steps, .. } = *self;
+        if self.method == Method::Lcm {
+            let original_step = original_steps - index * original_steps / steps;
+            return (original_step * (train_timesteps / original_steps) - 1) as f64;
+        }
+        // DPM-Solver spaces one point more than it has steps, and drops the lowest.
+        let points = if self.method == Method::DpmSolver { steps + 1 } else { steps };
+        let point = points - 1 - index;
+        match self.spacing {
+            Spacing::Leading => (point * (train_timesteps / points) + steps_offset) as f64,
+            Spacing::Linspace => self.rounded(numpy_linspace((train_timesteps - 1) as f64, points, point)),
+            Spacing::Trailing => numpy_countdown(train_timesteps as f64, steps, index).round_ties_even() - 1.0,
+        }
+    }
+
+    /// Some schedulers keep their timesteps as integers. NumPy rounds a half to the even number.
+    fn rounded(&self, timestep: f64) -> f64 {
+        match self.method {
+            Method::Pndm | Method::Ddim | Method::DpmSolver | Method::Lcm => timestep.round_ties_even(),
+            Method::Euler | Method::EulerAncestral | Method::Lms => timestep,
+        }
     }
 }
 
-/// `numpy.linspace(0, training - 1, last + 1)[index]`, in NumPy's order of operations, whose error decides the halves.
-fn linspace(training: usize, last: usize, index: usize) -> f64 {
-    let stop = (training - 1) as f64;
-    match index {
-        0 => 0.0,
-        _ if index == last => stop,
-        _ => index as f64 * (stop / last as f64),
+/// `numpy.linspace(0, stop, points)[index]`, in NumPy's order of operations, whose error decides how halves round.
+fn numpy_linspace(stop: f64, points: usize, index: usize) -> f64 {
+    let last = points - 1;
+    if index == 0 {
+        0.0
+    } else if index == last {
+        stop
+    } else {
+        index as f64 * (stop / last as f64)
     }
 }
 
-/// `numpy.arange(training, 0, -training / steps)[index]`. NumPy takes its step from the first two elements.
-fn trailing(training: usize, steps: usize, index: usize) -> f64 {
-    let first = training as f64;
-    let second = first - first / steps as f64;
-    first + index as f64 * (second - first)
+/// `numpy.arange(start, 0, -start / steps)[index]`. NumPy takes its step from the first two elements.
+fn numpy_countdown(start: f64, steps: usize, index: usize) -> f64 {
+    let second = start - start / steps as f64;
+    start + index as f64 * (second - start)
 }
 
-fn levels(settings: &Settings, training: usize) -> Result<Vec<f64>, Finding> {
-    let power = if settings.choice("beta_schedule", &["linear", "scaled_linear"])? == "linear" { 1.0 } else { 2.0 };
-    let [first, last] =
-        [settings.positive("beta_start", 1.0)?, settings.positive("beta_end", 1.0)?].map(|beta| beta.powf(1.0 / power));
-    let betas = (0..training).map(|at| (first + (last - first) * at as f64 / (training - 1) as f64).powf(power));
-    let next_level = |level: &mut f64, beta: f64| {
-        *level *= 1.0 - beta;
-        Some(*level)
+fn prediction_type(settings: &Settings) -> Result<PredictionType, Finding> {
+    let choices: &[&str] = match settings.method {
+        // diffusers has no `sample` prediction for these two either.
+        Method::Pndm | Method::EulerAncestral => &["epsilon", "v_prediction"],
+        _ => &["epsilon", "v_prediction", "sample"],
     };
-    Ok(betas.scan(1.0, next_level).collect())
+    Ok(match settings.choice("prediction_type", choices)? {
+        "v_prediction" => PredictionType::Velocity,
+        "sample" => PredictionType::Sample,
+        _ => PredictionType::Epsilon,
+    })
 }
 
-fn interpolate(values: &[f64], at: f64) -> f64 {
-    let below = (at as usize).min(values.len() - 2);
-    values[below] + (values[below + 1] - values[below]) * (at - below as f64)
+fn clip_sample_range(settings: &Settings) -> Result<Option<f64>, Finding> {
+    if !settings.flag("clip_sample")? {
+        return Ok(None);
+    }
+    settings.positive("clip_sample_range", MAX_FACTOR).map(Some)
 }
 
-/// Linear in the logarithm of σ.
-fn timestep_of(sigmas: &[f64], sigma: f64) -> f64 {
-    let below = sigmas.partition_point(|&other| other <= sigma).clamp(1, sigmas.len() - 1) - 1;
-    below as f64 + ((sigma / sigmas[below]).ln() / (sigmas[below + 1] / sigmas[below]).ln()).clamp(0.0, 1.0)
+fn alphas_cumprod(settings: &Settings, train_timesteps: usize) -> Result<Array1<f64>, Finding> {
+    let beta_schedule = settings.choice("beta_schedule", &["linear", "scaled_linear"])?;
+    let beta_start = settings.positive("beta_start", 1.0)?;
+    let beta_end = settings.positive("beta_end", 1.0)?;
+    let betas = match beta_schedule {
+        "linear" => Array1::linspace(beta_start, beta_end, train_timesteps),
+        _ => Array1::linspace(beta_start.sqrt(), beta_end.sqrt(), train_timesteps).pow2(),
+    };
+    let alphas = 1.0 - betas;
+    Ok(alphas.cumprod(Axis(0)))
+}
+
+fn karras_sigmas(sigma_max: f64, sigma_min: f64, steps: usize) -> Vec<f64> {
+    let inverse_rho = 1.0 / f64::from(KARRAS_RHO);
+    Array1::linspace(sigma_max.powf(inverse_rho), sigma_min.powf(inverse_rho), steps).powi(KARRAS_RHO).to_vec()
+}
+
+/// Between two whole timesteps, σ is linear.
+fn timestep_to_sigma(train_sigmas: &[f64], timestep: f64) -> f64 {
+    let below = (timestep as usize).min(train_sigmas.len() - 2);
+    let fraction = timestep - below as f64;
+    train_sigmas[below] + (train_sigmas[below + 1] - train_sigmas[below]) * fraction
+}
+
+/// Between two whole timesteps, the timestep is linear in ln σ.
+fn sigma_to_timestep(train_sigmas: &[f64], sigma: f64) -> f64 {
+    let above = train_sigmas.partition_point(|&other| other <= sigma).clamp(1, train_sigmas.len() - 1);
+    let below = above - 1;
+    let fraction = (sigma / train_sigmas[below]).ln() / (train_sigmas[above] / train_sigmas[below]).ln();
+    below as f64 + fraction.clamp(0.0, 1.0)
 }

@@ -1,10 +1,15 @@
 //! Which scheduler runs, with which settings, and where each came from.
 
+use std::ops::RangeInclusive;
+
 use serde_json::Value;
 
 use crate::{
     finding::{Finding, did_you_mean, listed},
-    format::diffusers::{self, Export, Family},
+    format::{
+        config::Config,
+        diffusers::{self, Export, Family},
+    },
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -30,7 +35,7 @@ struct Kind {
 const SHARED_KEYS: &str = "prediction_type=epsilon timestep_spacing=linspace steps_offset=0 num_train_timesteps=1000 \
     beta_schedule=linear beta_start=0.0001 beta_end=0.02 trained_betas:null";
 
-const KINDS: [Kind; 7] = [
+static KINDS: [Kind; 7] = [
     Kind {
         method: Method::Pndm,
         name: "pndm",
@@ -115,20 +120,100 @@ fn forced_value(key: &str) -> Option<Value> {
     }
 }
 
-fn key_of(entry: &str) -> &str {
-    entry.split(['=', ':']).next().unwrap_or_default()
+/// One word of a scheduler's `keys`.
+#[derive(Clone, Copy)]
+struct Key {
+    name: &'static str,
+    support: Support,
+}
+
+#[derive(Clone, Copy)]
+enum Support {
+    Implemented { default: &'static str },
+    OnlyValue(&'static str),
+    NoEffect,
+}
+
+impl Key {
+    fn parse(word: &'static str) -> Self {
+        if let Some((name, default)) = word.split_once('=') {
+            Self { name, support: Support::Implemented { default } }
+        } else if let Some((name, value)) = word.split_once(':') {
+            Self { name, support: Support::OnlyValue(value) }
+        } else {
+            Self { name: word, support: Support::NoEffect }
+        }
+    }
 }
 
 impl Kind {
-    /// The scheduler's own entry for a key takes the place of the shared one.
-    fn entries(&self) -> impl Iterator<Item = &'static str> {
-        let (own, shared) = (self.keys.split_whitespace(), SHARED_KEYS.split_whitespace());
-        let is_own = |entry: &&str| self.keys.split_whitespace().any(|own| key_of(own) == key_of(entry));
-        shared.filter(move |entry| !is_own(entry)).chain(own)
+    /// By our name for it or by its class in diffusers.
+    fn named(name: &str, origin: &str) -> Result<&'static Self, Finding> {
+        let is_named = |kind: &&Kind| kind.name.eq_ignore_ascii_case(name) || kind.class.eq_ignore_ascii_case(name);
+        KINDS.iter().find(is_named).ok_or_else(|| {
+            let message = format!("the scheduler `{name}` (from {origin}) is not implemented");
+            let help = format!("--scheduler takes {}", listed(KINDS.iter().map(|kind| kind.name)));
+            Finding::error("export/setting", message).about(name).help(help)
+        })
     }
 
-    fn takes(&self, key: &str) -> bool {
-        self.entries().any(|entry| key_of(entry) == key)
+    /// The scheduler's own word for a key takes the place of the shared one.
+    fn keys(&self) -> Vec<Key> {
+        let own: Vec<Key> = self.keys.split_whitespace().map(Key::parse).collect();
+        let mut keys: Vec<Key> = SHARED_KEYS.split_whitespace().map(Key::parse).collect();
+        keys.retain(|shared| own.iter().all(|key| key.name != shared.name));
+        keys.extend(own);
+        keys
+    }
+
+    fn takes(&self, name: &str) -> bool {
+        self.keys().iter().any(|key| key.name == name)
+    }
+
+    fn unknown_key_error(&self, name: &str) -> Finding {
+        let mut keys = self.keys();
+        keys.retain(|key| matches!(key.support, Support::Implemented { .. }));
+        let names = keys.iter().map(|key| key.name);
+        let help = did_you_mean(name, names.clone()).unwrap_or_else(|| format!("it takes {}", listed(names)));
+        let message = format!("the scheduler `{}` takes no setting `{name}`", self.name);
+        Finding::error("export/setting", message).about(name).help(help)
+    }
+
+    /// Another scheduler's keys are common in a file, so only keys that no scheduler takes get a warning.
+    fn unknown_keys_warning(&self, file: &Config) -> Option<Finding> {
+        let is_known = |name: &str| name.starts_with('_') || KINDS.iter().any(|kind| kind.takes(name));
+        let unknown: Vec<_> = file.keys().filter(|name| !is_known(name)).collect();
+        if unknown.is_empty() {
+            return None;
+        }
+        let message =
+            format!("{FILE} sets {}, which `{}` does not take in diffusers either", listed(&unknown), self.name);
+        Some(Finding::warning("export/setting", message))
+    }
+}
+
+/// Where a setting may come from, strongest first.
+struct Sources<'a> {
+    overrides: &'a [(String, String)],
+    pipeline_forces_values: bool,
+    file: &'a Config,
+}
+
+impl Sources<'_> {
+    fn setting(&self, key: &'static str, default: &str) -> Setting {
+        if let Some((_, text)) = self.overrides.iter().rfind(|(name, _)| name == key) {
+            return Setting { key, value: parse(text), origin: "--scheduler-config" };
+        }
+        let stored = match self.file.get(key) {
+            Some(value) => Setting { key, value: value.clone(), origin: FILE },
+            None => Setting { key, value: parse(default), origin: "the default" },
+        };
+        match forced_value(key) {
+            Some(value) if self.pipeline_forces_values && value != stored.value => {
+                Setting { key, value, origin: "the pipeline" }
+            }
+            _ => stored,
+        }
     }
 }
 
@@ -140,6 +225,15 @@ impl Setting {
     pub fn refused(&self, why: &str) -> Finding {
         let message = format!("the scheduler setting `{}` is {} (from {}), {why}", self.key, self.text(), self.origin);
         Finding::error("export/setting", message).about(self.key)
+    }
+
+    fn require_value(&self, implemented: &str) -> Result<(), Finding> {
+        // Python takes `None` as false.
+        if self.value == parse(implemented) || (self.value.is_null() && implemented == "false") {
+            return Ok(());
+        }
+        let help = format!("to run without it, give --scheduler-config {}={implemented}", self.key);
+        Err(self.refused(&format!("and only {implemented} is implemented")).help(help))
     }
 }
 
@@ -156,45 +250,20 @@ impl Settings {
             (None, Some(class)) => (&**class, diffusers::INDEX),
             (None, None) => (file.get("_class_name").and_then(Value::as_str).unwrap_or_default(), FILE),
         };
-        let is_corrected = chosen.is_none() && export.family == Family::StableDiffusion;
-        let kind = KINDS
-            .iter()
-            .find(|kind| kind.name.eq_ignore_ascii_case(name) || kind.class.eq_ignore_ascii_case(name))
-            .ok_or_else(|| {
-                let message = format!("the scheduler `{name}` (from {origin}) is not implemented");
-                Finding::error("export/setting", message)
-                    .about(name)
-                    .help(format!("--scheduler takes {}", listed(KINDS.map(|kind| kind.name))))
-            })?;
+        let kind = Kind::named(name, origin)?;
         if let Some((key, _)) = overrides.iter().find(|(key, _)| !kind.takes(key)) {
-            let keys = || kind.entries().filter(|entry| entry.contains('=')).map(key_of);
-            let help = did_you_mean(key, keys()).unwrap_or(format!("it takes {}", listed(keys())));
-            return Err(Finding::error(
-                "export/setting",
-                format!("the scheduler `{}` takes no setting `{key}`", kind.name),
-            )
-            .about(key)
-            .help(help));
+            return Err(kind.unknown_key_error(key));
         }
-        let strangers: Vec<_> =
-            file.keys().filter(|key| !key.starts_with('_') && !KINDS.iter().any(|kind| kind.takes(key))).collect();
-        let message =
-            format!("{FILE} sets {}, which `{}` does not take in diffusers either", listed(&strangers), kind.name);
-        warnings.extend((!strangers.is_empty()).then(|| Finding::warning("export/setting", message)));
+        warnings.extend(kind.unknown_keys_warning(file));
 
+        let pipeline_forces_values = chosen.is_none() && export.family == Family::StableDiffusion;
+        let sources = Sources { overrides, pipeline_forces_values, file };
         let mut list = vec![Setting { key: "scheduler", value: kind.name.into(), origin }];
-        for (entry, (key, usual)) in kind.entries().filter_map(|entry| Some((entry, entry.split_once(['=', ':'])?))) {
-            let overridden =
-                overrides.iter().rfind(|(other, _)| other == key).map(|(_, text)| (parse(text), "--scheduler-config"));
-            let stored = file.get(key).map_or_else(|| (parse(usual), "the default"), |value| (value.clone(), FILE));
-            let forced = forced_value(key).filter(|forced| is_corrected && *forced != stored.0);
-            let (value, origin) = overridden.or(forced.map(|value| (value, "the pipeline"))).unwrap_or(stored);
-            let setting = Setting { key, value, origin };
-            if entry.contains('=') {
-                list.push(setting);
-            } else if setting.value != parse(usual) && !(setting.value.is_null() && usual == "false") {
-                let help = format!("to run without it, give --scheduler-config {key}={usual}");
-                return Err(setting.refused(&format!("and only {usual} is implemented")).help(help));
+        for key in kind.keys() {
+            match key.support {
+                Support::Implemented { default } => list.push(sources.setting(key.name, default)),
+                Support::OnlyValue(value) => sources.setting(key.name, value).require_value(value)?,
+                Support::NoEffect => {}
             }
         }
         Ok(Self { method: kind.method, list })
@@ -206,9 +275,8 @@ impl Settings {
 
     /// A scheduler that does not take the key gets the type's default.
     fn read<T: Default>(&self, key: &str, wanted: &str, convert: impl Fn(&Value) -> Option<T>) -> Result<T, Finding> {
-        self.find(key).map_or(Ok(T::default()), |setting| {
-            convert(&setting.value).ok_or_else(|| setting.refused(&format!("and must be {wanted}")))
-        })
+        let Some(setting) = self.find(key) else { return Ok(T::default()) };
+        convert(&setting.value).ok_or_else(|| setting.refused(&format!("and must be {wanted}")))
     }
 
     pub fn flag(&self, key: &str) -> Result<bool, Finding> {
@@ -221,14 +289,9 @@ impl Settings {
         })
     }
 
-    pub fn count(&self, key: &str, least: usize, most: usize) -> Result<usize, Finding> {
-        let wanted = format!("a whole number from {least} to {most}");
-        self.read(key, &wanted, |value| {
-            value
-                .as_f64()
-                .filter(|&x| x.fract() == 0.0 && (least as f64..=most as f64).contains(&x))
-                .map(|x| x as usize)
-        })
+    pub fn count(&self, key: &str, range: RangeInclusive<usize>) -> Result<usize, Finding> {
+        let wanted = format!("a whole number from {} to {}", range.start(), range.end());
+        self.read(key, &wanted, |value| whole_number(value).filter(|count| range.contains(count)))
     }
 
     pub fn choice(&self, key: &str, choices: &[&'static str]) -> Result<&'static str, Finding> {
@@ -236,4 +299,10 @@ impl Settings {
             choices.iter().copied().find(|choice| value == choice)
         })
     }
+}
+
+/// Files write some counts as floats, such as `1000.0`.
+fn whole_number(value: &Value) -> Option<usize> {
+    let number = value.as_f64()?;
+    (number >= 0.0 && number.fract() == 0.0).then_some(number as usize)
 }

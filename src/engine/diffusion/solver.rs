@@ -1,157 +1,285 @@
-//! One step of each scheduler. All that it remembers is in the cells `history` and `first_latent`.
+//! One step of each scheduler, in the words of diffusers' `step`. A step has no state but what it is given.
 
-use super::{Scheduler, floats, numbers, settings::Method};
-use crate::tensor::Tensor;
+use ndarray::{ArrayD, ArrayRef, ArrayViewD, Axis, IxDyn};
 
-/// PNDM's weights for its last one to four outputs, newest first.
-const ADAMS_BASHFORTH: [(f64, &[f64]); 4] =
-    [(1.0, &[1.0]), (2.0, &[3.0, -1.0]), (12.0, &[23.0, -16.0, 5.0]), (24.0, &[55.0, -59.0, 37.0, -9.0])];
+use super::{
+    schedule::{PredictionType, Scheduler},
+    settings::Method,
+};
 
+type Latent = ArrayD<f64>;
+type LatentRef = ArrayRef<f64, IxDyn>;
+
+/// The weights of a linear multistep method, newest first, over a common divisor.
+struct AdamsBashforth {
+    weights: &'static [f64],
+    divisor: f64,
+}
+
+/// PNDM's weights for its last one to four model outputs.
+const ADAMS_BASHFORTH: [AdamsBashforth; 4] = [
+    AdamsBashforth { weights: &[1.0], divisor: 1.0 },
+    AdamsBashforth { weights: &[3.0, -1.0], divisor: 2.0 },
+    AdamsBashforth { weights: &[23.0, -16.0, 5.0], divisor: 12.0 },
+    AdamsBashforth { weights: &[55.0, -59.0, 37.0, -9.0], divisor: 24.0 },
+];
+
+const LMS_ORDER: usize = 4;
+
+/// The standard deviation of the data, in LCM's boundary condition.
+const SIGMA_DATA: f64 = 0.5;
+
+#[derive(Debug, thiserror::Error)]
+#[error("there is no step {0} in the schedule")]
+pub struct NoSuchStep(f64);
+
+/// A place in the schedule. The timesteps and sigmas are the run's own values, since a fork may have replaced them.
 pub struct Step<'a> {
     scheduler: &'a Scheduler,
     timesteps: Vec<f64>,
     sigmas: Vec<f64>,
-    index: usize,
+    pub index: usize,
 }
 
-/// One element of each of a step's tensors.
-struct Element {
-    latent: f64,
-    output: f64,
-    /// Newest first.
-    kept: [f64; 3],
-    first_latent: f64,
-    noise: f64,
+/// Every array has the sample's shape, but for the leading axis of `history`.
+pub struct StepInput {
+    pub sample: Latent,
+    /// The UNet's output, after guidance.
+    pub noise_pred: Latent,
+    /// What earlier steps remembered, newest first. It has `Scheduler::history_length` rows.
+    pub history: ArrayD<f64>,
+    /// The sample that the first step was given.
+    pub first_sample: Latent,
+    /// Fresh noise, for the schedulers that add some.
+    pub noise: Option<Latent>,
+}
+
+pub struct StepOutput {
+    pub prev_sample: Latent,
+    /// The history's newest row, if this step adds one.
+    pub remembered: Option<Latent>,
+}
+
+/// The clean sample and the noise that the model's output implies.
+struct Prediction {
+    pred_original_sample: Latent,
+    pred_epsilon: Latent,
+}
+
+/// The two timesteps that a DDIM update moves between.
+struct Jump {
+    timestep: f64,
+    prev_timestep: f64,
+}
+
+impl StepInput {
+    /// Age 0 is what the step before this one remembered.
+    fn remembered(&self, age: usize) -> ArrayViewD<'_, f64> {
+        self.history.index_axis(Axis(0), age)
+    }
+
+    /// The weighted sum of `newest` and the history. The weights are newest first.
+    fn mixed_with_history(&self, newest: &LatentRef, weights: &[f64]) -> Latent {
+        let mut sum = newest * weights[0];
+        for (&weight, older) in weights[1..].iter().zip(self.history.outer_iter()) {
+            sum.scaled_add(weight, &older);
+        }
+        sum
+    }
+
+    fn add_noise(&self, sample: &mut Latent, scale: f64) {
+        if let Some(noise) = &self.noise {
+            sample.scaled_add(scale, noise);
+        }
+    }
 }
 
 impl<'a> Step<'a> {
-    pub fn new(scheduler: &'a Scheduler, timesteps: Vec<f64>, sigmas: Vec<f64>, index: f64) -> Result<Self, String> {
+    pub fn new(
+        scheduler: &'a Scheduler,
+        timesteps: Vec<f64>,
+        sigmas: Vec<f64>,
+        index: f64,
+    ) -> Result<Self, NoSuchStep> {
         let is_inside = (0.0..timesteps.len() as f64).contains(&index) && sigmas.len() > timesteps.len();
-        let step = Self { scheduler, timesteps, sigmas, index: index as usize };
-        if is_inside { Ok(step) } else { Err(format!("there is no step {index} in the schedule")) }
+        if !is_inside {
+            return Err(NoSuchStep(index));
+        }
+        Ok(Self { scheduler, timesteps, sigmas, index: index as usize })
     }
 
     pub fn timestep(&self) -> f64 {
         self.timesteps[self.index]
     }
 
-    /// What brings the latent to unit variance for the UNet.
-    pub fn input_scale(&self) -> f64 {
-        if self.scheduler.works_in_sigmas() { 1.0 / self.sigmas[self.index].hypot(1.0) } else { 1.0 }
+    fn sigma(&self) -> f64 {
+        self.sigmas[self.index]
     }
 
-    /// The outputs of the component `scheduler`.
-    pub fn advance(
-        &self,
-        latent: &Tensor,
-        output: &Tensor,
-        history: &Tensor,
-        first: &Tensor,
-        noise: &Tensor,
-    ) -> Vec<(&'static str, Tensor)> {
-        let (count, is_pndm) = (latent.len(), self.scheduler.settings.method == Method::Pndm);
-        let noise = if self.index < noise.shape()[0] {
-            numbers(&noise.slice(0, self.index..self.index + 1))
-        } else {
-            Vec::new()
-        };
-        let ([latents, outputs, kept, firsts], weights) =
-            ([latent, output, history, first].map(numbers), self.lms_weights());
-        let at = |numbers: &[f64], index: usize| numbers.get(index).copied().unwrap_or(0.0);
-        let element = |index: usize| Element {
-            latent: latents[index],
-            output: outputs[index],
-            kept: [0, 1, 2].map(|age| at(&kept, age * count + index)),
-            first_latent: at(&firsts, index),
-            noise: at(&noise, index),
-        };
-        let (next, newest): (Vec<_>, Vec<_>) = (0..count).map(|index| self.solve(&element(index), &weights)).unzip();
-        // PNDM's second step only corrects its first, and keeps nothing.
-        let next_history = if is_pndm && self.index == 1 {
-            history.clone()
-        } else {
-            floats(history.shape(), newest.into_iter().chain(kept).take(history.len()))
-        };
-        vec![
-            ("stacked", floats(&[&[1], latent.shape()].concat(), next.clone())),
-            ("next_latent", floats(latent.shape(), next)),
-            ("next_history", next_history),
-            ("next_first_latent", if self.index == 0 { latent } else { first }.clone()),
-        ]
+    fn sigma_next(&self) -> f64 {
+        self.sigmas[self.index + 1]
     }
 
-    /// The next latent, and what the history keeps.
-    fn solve(&self, element: &Element, lms_weights: &[f64]) -> (f64, f64) {
-        let (&Element { latent, output, kept, first_latent, noise }, Scheduler { stride, timestep_scaling, .. }) =
-            (element, self.scheduler);
-        let (timestep, is_last) = (self.timestep(), self.index + 1 == self.timesteps.len());
-        let (sigma, next_sigma) = (self.sigmas[self.index], self.sigmas[self.index + 1]);
-        let slope = if self.scheduler.predicts_velocity {
-            output / sigma.hypot(1.0) + latent * sigma / (sigma * sigma + 1.0)
-        } else {
-            output
-        };
-        let mixed = |newest: f64, weights: &[f64]| {
-            weights.iter().zip([newest].into_iter().chain(kept)).map(|(weight, x)| weight * x).sum::<f64>()
-        };
+    fn is_last(&self) -> bool {
+        self.index + 1 == self.timesteps.len()
+    }
+
+    /// Brings the sample to the unit variance that the UNet expects.
+    pub fn scale_model_input(&self, sample: Latent) -> Latent {
+        if self.scheduler.works_in_sigmas() { sample * (1.0 / self.sigma().hypot(1.0)) } else { sample }
+    }
+
+    pub fn advance(&self, input: &StepInput) -> StepOutput {
         match self.scheduler.settings.method {
-            Method::Ddim => (self.moved(latent, output, timestep, timestep - stride), output),
-            Method::Pndm if self.index == 1 => {
-                (self.moved(first_latent, (output + kept[0]) / 2.0, timestep + stride, timestep), output)
-            }
-            Method::Pndm => {
-                let (divisor, weights) = ADAMS_BASHFORTH[self.index.clamp(1, 4) - 1];
-                (self.moved(latent, mixed(output, weights) / divisor, timestep, timestep - stride), output)
-            }
-            Method::Lcm => {
-                let (scaled, (clean, _)) =
-                    (timestep * timestep_scaling, self.estimates(latent, output, self.scheduler.level(timestep)));
-                let denoised = scaled / scaled.hypot(0.5) * clean + 0.25 / (scaled * scaled + 0.25) * latent;
-                let level = if is_last { 1.0 } else { self.scheduler.level(self.timesteps[self.index + 1]) };
-                (level.sqrt() * denoised + (1.0 - level).sqrt() * noise, output)
-            }
-            Method::DpmSolver => {
-                let (clean, _) = self.estimates(latent, output, 1.0 / (sigma * sigma + 1.0));
-                let reach = || (sigma / next_sigma).ln() / (2.0 * (self.sigmas[self.index - 1] / sigma).ln());
-                let target = if self.index == 0 || is_last { clean } else { clean + (clean - kept[0]) * reach() };
-                let ratio = next_sigma / sigma;
-                ((ratio * sigma.hypot(1.0) * latent + (1.0 - ratio) * target) / next_sigma.hypot(1.0), clean)
-            }
-            Method::Euler => (latent + (next_sigma - sigma) * slope, slope),
-            Method::EulerAncestral => {
-                let (down, up) =
-                    (next_sigma * next_sigma / sigma, next_sigma * (1.0 - (next_sigma / sigma).powi(2)).sqrt());
-                (latent + (down - sigma) * slope + up * noise, slope)
-            }
-            Method::Lms => (latent + mixed(slope, lms_weights), slope),
+            Method::Ddim => self.ddim(input),
+            Method::Pndm => self.pndm(input),
+            Method::Lcm => self.lcm(input),
+            Method::DpmSolver => self.dpm_solver(input),
+            Method::Euler => self.euler(input),
+            Method::EulerAncestral => self.euler_ancestral(input),
+            Method::Lms => self.lms(input),
         }
     }
 
-    /// The clean latent and the noise that the model's output implies, at this level of signal.
-    fn estimates(&self, latent: f64, output: f64, level: f64) -> (f64, f64) {
-        let (signal, rest) = (level.sqrt(), (1.0 - level).sqrt());
-        let noise = if self.scheduler.predicts_velocity { signal * output + rest * latent } else { output };
-        let clean = (latent - rest * noise) / signal;
-        (self.scheduler.clip_range.map_or(clean, |range| clean.clamp(-range, range)), noise)
+    fn ddim(&self, input: &StepInput) -> StepOutput {
+        let prev_sample = self.ddim_update(&input.sample, &input.noise_pred, self.usual_jump());
+        StepOutput { prev_sample, remembered: None }
     }
 
-    fn moved(&self, latent: f64, output: f64, from: f64, to: f64) -> f64 {
-        let ((clean, noise), level) =
-            (self.estimates(latent, output, self.scheduler.level(from)), self.scheduler.level(to));
-        level.sqrt() * clean + (1.0 - level).sqrt() * noise
-    }
-
-    /// The integral over this step of each Lagrange polynomial through the last σ. They are at most cubic, so Simpson's rule is exact.
-    fn lms_weights(&self) -> Vec<f64> {
-        let points: Vec<_> = self.sigmas[..=self.index].iter().rev().take(4).copied().collect();
-        let (from, to) = (self.sigmas[self.index], self.sigmas[self.index + 1]);
-        let weight = |own: usize| {
-            let others = || (0..points.len()).filter(move |&other| other != own);
-            let basis = |sigma: f64| {
-                others().map(|other| (sigma - points[other]) / (points[own] - points[other])).product::<f64>()
+    fn pndm(&self, input: &StepInput) -> StepOutput {
+        if self.index == 1 {
+            // The second step redoes the first with the mean of both model outputs, and remembers nothing.
+            let noise_pred = (&input.noise_pred + &input.remembered(0)) / 2.0;
+            let jump = Jump { timestep: self.timestep() + self.scheduler.step_ratio, prev_timestep: self.timestep() };
+            return StepOutput {
+                prev_sample: self.ddim_update(&input.first_sample, &noise_pred, jump),
+                remembered: None,
             };
-            (to - from) / 6.0 * (basis(from) + 4.0 * basis((from + to) / 2.0) + basis(to))
-        };
-        (0..points.len()).map(weight).collect()
+        }
+        let order = self.index.clamp(1, ADAMS_BASHFORTH.len());
+        let AdamsBashforth { weights, divisor } = ADAMS_BASHFORTH[order - 1];
+        let noise_pred = input.mixed_with_history(&input.noise_pred, weights) / divisor;
+        let prev_sample = self.ddim_update(&input.sample, &noise_pred, self.usual_jump());
+        StepOutput { prev_sample, remembered: Some(input.noise_pred.clone()) }
     }
+
+    fn lcm(&self, input: &StepInput) -> StepOutput {
+        let scaled_timestep = self.timestep() * self.scheduler.timestep_scaling;
+        let c_skip = SIGMA_DATA.powi(2) / (scaled_timestep.powi(2) + SIGMA_DATA.powi(2));
+        let c_out = scaled_timestep / scaled_timestep.hypot(SIGMA_DATA);
+        let alpha_prod = self.scheduler.alpha_prod(self.timestep());
+        let Prediction { pred_original_sample, .. } = self.predict(&input.sample, &input.noise_pred, alpha_prod);
+        let denoised = c_out * pred_original_sample + c_skip * &input.sample;
+
+        let alpha_prod_prev = match self.timesteps.get(self.index + 1) {
+            Some(&prev_timestep) => self.scheduler.alpha_prod(prev_timestep),
+            None => 1.0,
+        };
+        let mut prev_sample = alpha_prod_prev.sqrt() * denoised;
+        input.add_noise(&mut prev_sample, (1.0 - alpha_prod_prev).sqrt());
+        StepOutput { prev_sample, remembered: None }
+    }
+
+    /// DPM-Solver++ (2M). The first and last steps are of first order.
+    fn dpm_solver(&self, input: &StepInput) -> StepOutput {
+        let sigma = self.sigma();
+        let sigma_next = self.sigma_next();
+        let alpha_prod = 1.0 / (sigma.powi(2) + 1.0);
+        let Prediction { pred_original_sample, .. } = self.predict(&input.sample, &input.noise_pred, alpha_prod);
+        let denoised = if self.index == 0 || self.is_last() {
+            pred_original_sample.clone()
+        } else {
+            // The lengths of this step and of the one before, in ln σ.
+            let h = (sigma / sigma_next).ln();
+            let h_last = (self.sigmas[self.index - 1] / sigma).ln();
+            &pred_original_sample + (&pred_original_sample - &input.remembered(0)) * (h / (2.0 * h_last))
+        };
+        let ratio = sigma_next / sigma;
+        let prev_sample = (ratio * sigma.hypot(1.0) * &input.sample + (1.0 - ratio) * denoised) / sigma_next.hypot(1.0);
+        StepOutput { prev_sample, remembered: Some(pred_original_sample) }
+    }
+
+    fn euler(&self, input: &StepInput) -> StepOutput {
+        let dt = self.sigma_next() - self.sigma();
+        StepOutput { prev_sample: &input.sample + self.derivative(input) * dt, remembered: None }
+    }
+
+    fn euler_ancestral(&self, input: &StepInput) -> StepOutput {
+        let sigma = self.sigma();
+        let sigma_next = self.sigma_next();
+        let sigma_down = sigma_next.powi(2) / sigma;
+        let sigma_up = sigma_next * (1.0 - (sigma_next / sigma).powi(2)).sqrt();
+        let dt = sigma_down - sigma;
+        let mut prev_sample = &input.sample + self.derivative(input) * dt;
+        input.add_noise(&mut prev_sample, sigma_up);
+        StepOutput { prev_sample, remembered: None }
+    }
+
+    fn lms(&self, input: &StepInput) -> StepOutput {
+        let derivative = self.derivative(input);
+        let prev_sample = &input.sample + input.mixed_with_history(&derivative, &self.lms_coefficients());
+        StepOutput { prev_sample, remembered: Some(derivative) }
+    }
+
+    /// d sample / d σ, for the schedulers that work in sigmas.
+    fn derivative(&self, input: &StepInput) -> Latent {
+        let StepInput { sample, noise_pred, .. } = input;
+        let sigma = self.sigma();
+        match self.scheduler.prediction_type {
+            PredictionType::Epsilon => noise_pred.clone(),
+            PredictionType::Velocity => noise_pred / sigma.hypot(1.0) + sample * sigma / (sigma.powi(2) + 1.0),
+            PredictionType::Sample => (sample - noise_pred) / sigma,
+        }
+    }
+
+    /// Splits the sample into √alpha_prod · pred_original_sample + √(1 − alpha_prod) · pred_epsilon.
+    fn predict(&self, sample: &LatentRef, noise_pred: &LatentRef, alpha_prod: f64) -> Prediction {
+        let sqrt_alpha_prod = alpha_prod.sqrt();
+        let sqrt_beta_prod = (1.0 - alpha_prod).sqrt();
+        let pred_epsilon = match self.scheduler.prediction_type {
+            PredictionType::Epsilon => noise_pred.to_owned(),
+            PredictionType::Velocity => noise_pred * sqrt_alpha_prod + sample * sqrt_beta_prod,
+            PredictionType::Sample => (sample.to_owned() - noise_pred * sqrt_alpha_prod) / sqrt_beta_prod,
+        };
+        let mut pred_original_sample = match self.scheduler.prediction_type {
+            PredictionType::Sample => noise_pred.to_owned(),
+            _ => (sample.to_owned() - &pred_epsilon * sqrt_beta_prod) / sqrt_alpha_prod,
+        };
+        // As in diffusers, clipping leaves `pred_epsilon` alone.
+        if let Some(range) = self.scheduler.clip_sample_range {
+            pred_original_sample.mapv_inplace(|value| value.clamp(-range, range));
+        }
+        Prediction { pred_original_sample, pred_epsilon }
+    }
+
+    /// As in diffusers, the target is one `step_ratio` back even where the schedule's next timestep is something else.
+    fn usual_jump(&self) -> Jump {
+        Jump { timestep: self.timestep(), prev_timestep: self.timestep() - self.scheduler.step_ratio }
+    }
+
+    fn ddim_update(&self, sample: &LatentRef, noise_pred: &LatentRef, jump: Jump) -> Latent {
+        let alpha_prod = self.scheduler.alpha_prod(jump.timestep);
+        let alpha_prod_prev = self.scheduler.alpha_prod(jump.prev_timestep);
+        let Prediction { pred_original_sample, pred_epsilon } = self.predict(sample, noise_pred, alpha_prod);
+        alpha_prod_prev.sqrt() * pred_original_sample + (1.0 - alpha_prod_prev).sqrt() * pred_epsilon
+    }
+
+    /// The integral over this step of each Lagrange polynomial through the latest sigmas, newest first.
+    fn lms_coefficients(&self) -> Vec<f64> {
+        let nodes: Vec<f64> = self.sigmas[..=self.index].iter().rev().take(LMS_ORDER).copied().collect();
+        (0..nodes.len())
+            .map(|node| simpson(|sigma| lagrange_basis(&nodes, node, sigma), self.sigma(), self.sigma_next()))
+            .collect()
+    }
+}
+
+/// At `x`, the polynomial that is 1 at the node `own` and 0 at the others.
+fn lagrange_basis(nodes: &[f64], own: usize, x: f64) -> f64 {
+    let others = (0..nodes.len()).filter(|&other| other != own);
+    others.map(|other| (x - nodes[other]) / (nodes[own] - nodes[other])).product()
+}
+
+/// The integral by Simpson's rule, which is exact for polynomials up to cubics.
+fn simpson(function: impl Fn(f64) -> f64, from: f64, to: f64) -> f64 {
+    (to - from) / 6.0 * (function(from) + 4.0 * function((from + to) / 2.0) + function(to))
 }

@@ -89,7 +89,9 @@ impl Invoker {
             Implementation::Binding => invoke.outputs.iter().filter_map(|(port, _)| given(port).cloned()).collect(),
             Implementation::Adapter { abi, version, .. } => match (&**abi, &**version) {
                 ("onnx-genai.grammar-guidance", "1") => grammar::run(component, invoke, given),
-                (BUILT_IN, _) if package.export().is_some() => diffusion::run(&package, run, invoke, &given),
+                (BUILT_IN, _) if package.export().is_some() => {
+                    diffusion::run(&package, run, invoke, &given).map_err(|error| error.to_string())
+                }
                 _ => Err("this ABI is not implemented here; only `onnx-genai.grammar-guidance` version 1 is".into()),
             }
             .map_err(|why| {
