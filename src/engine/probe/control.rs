@@ -129,7 +129,7 @@ impl Sweep<'_> {
         let limit = operator.input(0).map_or(Ok(i64::MAX), |count| self.number(count))?;
         if limit <= 0 || !operator.input(1).map_or(Ok(true), |flag| self.flag(flag))? {
             // No node inside runs, and the shapes of the empty outputs are ONNX Runtime's to choose.
-            return self.run_whole(&[node]);
+            return self.run_no_iteration(node, &flows(initial, finals));
         }
         let forwards = Direction { axis: 0, is_reversed: false };
         let mut stacks = stacks(scanned, stacked, |_| forwards);
@@ -175,7 +175,7 @@ impl Sweep<'_> {
             return Err(ILL_FORMED);
         }
         if length == 0 {
-            return self.run_whole(&[node]);
+            return self.run_no_iteration(node, &flows(&operator.inputs[..states], &operator.outputs[..states]));
         }
         let mut stacks =
             stacks(&inner.outputs[states..], &operator.outputs[states..], |position| direction("output", position));
@@ -190,6 +190,13 @@ impl Sweep<'_> {
             self.run_iteration(node, body, iteration as u64, &mut stacks)?;
         }
         self.leave_loop(body, &flows(&inner.outputs[..states], &operator.outputs[..states]), stacks)
+    }
+
+    /// The loop's state goes through unchanged, and so does any fault in it.
+    fn run_no_iteration(&mut self, node: NodeId, state: &[Flow]) -> Result<(), Halt> {
+        self.run_whole(&[node])?;
+        self.visitor.copied(state);
+        Ok(())
     }
 
     fn run_iteration(&mut self, node: NodeId, body: BodyId, iteration: u64, stacks: &mut [Stack]) -> Result<(), Halt> {
