@@ -70,7 +70,9 @@ impl App {
             Answer::Probed(probe, is_bad) => self.take_probe(*probe, is_bad)?,
             Answer::Watched(results) => self.run_tab()?.take_inner_values(results),
             Answer::Differences(difference) => self.take_difference(*difference),
-            Answer::Traced(trace) => self.concluded(trace.headline(), &trace.checks(), trace.findings()),
+            Answer::Traced(trace) => {
+                self.concluded(CheckKind::Comparison, trace.headline(), &trace.checks(), trace.findings())
+            }
             Answer::FoldsVerified(result) => {
                 let summary = result.summary();
                 self.concluded(CheckKind::Comparison, summary.clone(), &result.checks, result.findings);
