@@ -12,12 +12,10 @@ use crate::{
     engine::{
         Interrupt,
         debugger::{Debugger, Goal, Stop, Stride},
-        run::{Invoker, Request},
+        pipeline::{Extent, Request, recognise},
         runtime::Settings,
     },
     figure::{self, Amount, Target},
-    format::workflow::find_metadata,
-    graph::workflow::Package,
     in_project, interface, medians, shared,
     tensor::{DType, Tensor},
     text_of, timed,
@@ -49,7 +47,8 @@ struct Bare {
 
 impl Bare {
     fn record(debugger: &mut Debugger, request: &Request) -> Self {
-        let (package, environment) = (debugger.package().clone(), &debugger.invoker.runtime().unwrap().environment);
+        let package = debugger.program().clone();
+        let environment = &debugger.sessions().runtime().unwrap().environment;
         let mut bare = Self { sessions: HashMap::new(), calls: Vec::new() };
         debugger.start(request).unwrap();
         while !debugger.now.run.is_finished(&package.plan) {
@@ -82,12 +81,14 @@ impl Bare {
 
 /// Required inputs with no default are filled with ones.
 pub fn open(folder: &str, history: Option<usize>) -> (Debugger, Request) {
-    let package = Package::open_metadata(&find_metadata(Path::new(folder)).unwrap()).unwrap().with_files();
-    let needed = package.workflow().inputs.iter().filter(|(_, input)| input.required && input.default.is_none());
-    let request =
-        Request { inputs: needed.map(|(name, _)| (name.to_string(), "1".into())).collect(), ..Request::default() };
-    let settings = Settings::default();
-    (Debugger::new(Invoker::new(Arc::new(package), settings, Interrupt::default(), Arc::new(|_| {})), history), request)
+    let pipeline = recognise(Path::new(folder)).unwrap().open(Extent::Files).unwrap();
+    let mut request = Request::default();
+    for slot in pipeline.program().plan.inputs.iter().filter(|slot| slot.input.required && slot.input.default.is_none())
+    {
+        request.inputs.push((slot.name.to_string(), "1".into()));
+    }
+    let debugger = Debugger::new(pipeline, Settings::default(), Interrupt::default(), Arc::new(|_| {}));
+    (if let Some(budget) = history { debugger.with_history(budget) } else { debugger }, request)
 }
 
 pub fn whole_run(debugger: &mut Debugger, request: &Request) -> Duration {

@@ -1,182 +1,159 @@
 //! The Findings tab: what was found and what is still unchecked, and the selected one explained.
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use unicode_width::UnicodeWidthStr;
 
-use super::{App, Link, Pane, Row, Rows, Tab, Tone};
+use super::{
+    Acted, Action, Link, Pane, Row, Rows, Shell, Tab, TabState, Tone,
+    search::{Choice, Choices},
+    shell::CheckKind,
+};
 use crate::{
-    engine::jobs::Job,
+    engine::{jobs::Job, open::Opened},
     finding::{Excerpt, Finding, Place, Rule, Unchecked, accepted, rule},
 };
 
-#[derive(Default)]
 pub struct FindingsTab {
+    opened: Arc<Opened>,
+    /// Facts about the files, shown while no finding is selected.
+    pub(super) about: Vec<Row>,
     /// The contents are checked when the tab is first shown, and after a cancel only on request.
     was_shown: bool,
-    results: BTreeMap<CheckKind, CheckResult>,
 }
 
-/// A check's result replaces only that of the last check of its kind.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum CheckKind {
-    Contents,
-    /// The values in a weight file, or the files that a manifest describes.
-    Bytes,
-    /// A trace, a diff or the folds of a census.
-    Comparison,
+impl TabState for FindingsTab {
+    fn rows<'a>(&'a self, pane: Pane, shell: &'a Shell) -> Rows<'a> {
+        if pane == Pane::Findings { self.finding_rows(shell) } else { self.explanation_rows(shell).into() }
+    }
+
+    fn searchable(&self, shell: &Shell) -> Choices {
+        let choice = |(index, finding): (usize, &Finding)| {
+            Choice::new(&format!("{} {:.200}", finding.rule, finding.message), "", Link::Finding(index))
+        };
+        shell.findings.all().iter().enumerate().map(choice).collect()
+    }
+
+    fn act(&mut self, action: Action, shell: &mut Shell) -> Option<Acted> {
+        match action {
+            Action::Follow => shell.follow(Link::Cause(self.selected_index(shell))),
+            // All that `check` does with `--artifacts`.
+            Action::Check => {
+                self.check_contents(shell);
+                if self.opened.unverified("").is_some() {
+                    shell.follow(Link::Command("verify".into()));
+                }
+            }
+            _ => return None,
+        }
+        Some(Ok(()))
+    }
+
+    fn sync(&mut self, shell: &mut Shell) {
+        if shell.focus.tab() == Tab::Findings && !std::mem::replace(&mut self.was_shown, true) {
+            self.check_contents(shell);
+        }
+    }
 }
 
-pub struct CheckResult {
-    /// How much was looked at.
-    pub summary: String,
-    pub findings: Vec<Finding>,
-    pub unchecked: Vec<Unchecked>,
-}
-
-impl App {
-    pub(super) fn check_when_shown(&mut self) {
-        if self.focus().tab() == Tab::Findings && !std::mem::replace(&mut self.findings_tab.was_shown, true) {
-            self.check_contents();
-        }
+impl FindingsTab {
+    pub(super) fn new(opened: Arc<Opened>) -> Self {
+        Self { opened, about: Vec::new(), was_shown: false }
     }
 
-    fn check_contents(&mut self) {
-        if self.opened.package.is_some() || self.opened.record.is_some() {
-            self.start(Job::CheckContents(self.opened.contents()));
+    fn check_contents(&self, shell: &mut Shell) {
+        if self.opened.contents_unchecked("").is_some() {
+            shell.start(Job::CheckContents(self.opened.contents()));
         }
-    }
-
-    /// All that `check` does with `--artifacts`.
-    pub(super) fn check_everything(&mut self) -> Result<(), String> {
-        self.check_contents();
-        if self.opened.unverified("").is_some() {
-            self.verify("")?;
-        }
-        Ok(())
-    }
-
-    pub(super) fn take_check(&mut self, kind: CheckKind, mut result: CheckResult) {
-        let of_run = self.findings.split_off(self.findings_of_files);
-        // A run says some of the same things as it starts.
-        result.findings.retain(|finding| !of_run.iter().any(|known| known.message == finding.message));
-        self.findings_tab.results.insert(kind, result);
-        self.findings.truncate(self.opened.findings.len());
-        self.findings.extend(self.findings_tab.results.values().flat_map(|result| &result.findings).cloned());
-        self.findings_of_files = self.findings.len();
-        self.findings.extend(of_run);
     }
 
     /// What no check has come to yet.
-    fn not_yet_checked(&self) -> Vec<Unchecked> {
-        let why = if self.jobs.is_empty() { "press v to check" } else { "not checked yet" };
-        let lacks = |kind| !self.findings_tab.results.contains_key(&kind);
+    fn not_yet_checked(&self, shell: &Shell) -> Vec<Unchecked> {
+        let why = if shell.jobs.is_empty() { "press v to check" } else { "not checked yet" };
         let mut unchecked = Vec::new();
-        if lacks(CheckKind::Contents) {
+        if !shell.findings.has_check(CheckKind::Contents) {
             unchecked.extend(self.opened.contents_unchecked(why));
         }
-        if lacks(CheckKind::Bytes) {
+        if !shell.findings.has_check(CheckKind::Bytes) {
             unchecked.extend(self.opened.unverified(why));
         }
-        if lacks(CheckKind::Comparison) && self.opened.trace.is_some() {
+        if !shell.findings.has_check(CheckKind::Comparison) && self.opened.trace.is_some() {
             unchecked.push(Unchecked::new("the tensors against their checkpoint", "the trace has not finished"));
         }
         unchecked
     }
 
-    fn left_unchecked(&self) -> impl Iterator<Item = &Unchecked> {
-        self.findings_tab.results.values().flat_map(|result| &result.unchecked)
-    }
-
-    fn unchecked_count(&self) -> usize {
-        let left: usize = self.findings_tab.results.values().map(|result| result.unchecked.len()).sum();
-        self.not_yet_checked().len() + left
+    fn unchecked_count(&self, shell: &Shell) -> usize {
+        let left: usize = shell.findings.checks().map(|result| result.unchecked.len()).sum();
+        self.not_yet_checked(shell).len() + left
     }
 
     /// By its row, which follows those of the findings.
-    fn unchecked_at(&self, row: usize) -> Option<Unchecked> {
-        let index = row.checked_sub(self.findings.len())?;
-        let pending = self.not_yet_checked();
-        pending.iter().chain(self.left_unchecked()).nth(index).cloned()
+    fn unchecked_at(&self, row: usize, shell: &Shell) -> Option<Unchecked> {
+        let index = row.checked_sub(shell.findings.all().len())?;
+        let left = shell.findings.checks().flat_map(|result| &result.unchecked);
+        self.not_yet_checked(shell).iter().chain(left).nth(index).cloned()
     }
 
     /// For the header. A zero would claim too much while something is unchecked.
-    pub fn findings_badge(&self) -> (String, Tone) {
-        match self.findings.len() {
-            0 if self.unchecked_count() > 0 => ("(?)".into(), Tone::Plain),
+    pub fn badge(&self, shell: &Shell) -> (String, Tone) {
+        let findings = shell.findings.all();
+        match findings.len() {
+            0 if self.unchecked_count(shell) > 0 => ("(?)".into(), Tone::Plain),
             0 => ("(0)".into(), Tone::Plain),
-            count => (format!("({count})"), if accepted(&self.findings) { Tone::Warning } else { Tone::Bad }),
+            count => (format!("({count})"), if accepted(findings) { Tone::Warning } else { Tone::Bad }),
         }
     }
 
-    pub(super) fn finding_rows(&self) -> Rows<'_> {
-        let count = self.findings.len() + self.unchecked_count();
+    fn finding_rows<'a>(&'a self, shell: &'a Shell) -> Rows<'a> {
+        let findings = shell.findings.all();
+        let count = findings.len() + self.unchecked_count(shell);
         if count == 0 {
             return vec![Row::of("✓ No findings, and nothing was left unchecked.", Tone::Good)].into();
         }
-        Rows::new(count, |index| match self.unchecked_at(index) {
+        Rows::new(count, |index| match self.unchecked_at(index, shell) {
             Some(unchecked) => Row::of("? unchecked ", Tone::Warning).then(format!(" {unchecked}"), Tone::Plain),
-            None => finding_row(&self.findings[index]),
+            None => finding_row(&findings[index]),
         })
     }
 
-    fn selected_row(&self) -> usize {
-        self.cursor(Pane::Findings).selected.min(self.finding_rows().len - 1)
-    }
-
-    fn selected_finding(&self) -> Option<&Finding> {
-        self.findings.get(self.selected_row())
+    fn selected_index(&self, shell: &Shell) -> usize {
+        shell.selected(Pane::Findings).min(self.finding_rows(shell).len - 1)
     }
 
     /// What is unchecked and why, how much was looked at, and what the files are.
-    fn coverage_rows(&self) -> Vec<Row> {
+    fn coverage_rows(&self, shell: &Shell) -> Vec<Row> {
         let mut rows = Vec::new();
-        if let Some(Unchecked { what, why }) = self.unchecked_at(self.selected_row()) {
+        if let Some(Unchecked { what, why }) = self.unchecked_at(self.selected_index(shell), shell) {
             rows.extend([Row::fact("unchecked", what), Row::fact("because", why)]);
         }
-        let summaries = self.findings_tab.results.values().filter(|result| !result.summary.is_empty());
-        rows.extend(summaries.map(|result| Row::fact("checked", &result.summary)));
+        let results = shell.findings.checks().filter(|result| !result.summary.is_empty());
+        rows.extend(results.map(|result| Row::fact("checked", &result.summary)));
         if !rows.is_empty() {
             rows.push(Row::blank());
         }
-        rows.extend(self.info());
+        rows.extend(self.about.iter().cloned());
         rows
     }
 
-    pub(super) fn finding_link(&self) -> Option<Link> {
-        let finding = self.selected_finding()?;
-        let step = || self.opened.package.as_ref()?.plan.step_at(finding.path.as_ref()?).map(Link::Step);
-        let tensor =
-            || self.opened.weights.as_ref()?.entries().position(|entry| Some(&entry.name) == finding.subject.as_ref());
-        let node = || self.node_link(finding.subject.as_ref().filter(|_| finding.rule.starts_with("census/"))?);
-        node()
-            .or_else(|| self.vertex_link(finding))
-            .or_else(step)
-            .or_else(|| self.trace.as_ref()?.link_to(finding.subject.as_ref()?))
-            .or_else(|| Some(Link::Row(Pane::Tensors, tensor()?)))
-    }
-
-    pub(super) fn explanation_rows(&self) -> Vec<Row> {
-        let Some(finding) = self.selected_finding() else { return self.coverage_rows() };
+    fn explanation_rows(&self, shell: &Shell) -> Vec<Row> {
+        let findings = shell.findings.all();
+        let index = self.selected_index(shell);
+        let Some(finding) = findings.get(index) else { return self.coverage_rows(shell) };
         let (_, tone) = severity(finding);
         let mut rows =
             vec![Row::prose(format!("{}: ", finding.severity.name()), tone).then(&finding.message, Tone::Strong)];
-        let cause = self
-            .findings
-            .iter()
-            .take(self.cursor(Pane::Findings).selected)
-            .rfind(|other| !other.follows)
-            .filter(|_| finding.follows);
-        rows.extend(cause.map(|cause| Row::fact("follows from", &cause.message)));
-        rows.extend(
-            finding
-                .sides
-                .iter()
-                .flat_map(|(expected, found)| [Row::fact("expected", expected), Row::fact("found", found)]),
-        );
-        rows.extend(
-            finding.place.iter().flat_map(|place| source_rows(place, 2, finding.path.as_deref().unwrap_or_default())),
-        );
+        if finding.follows
+            && let Some(cause) = findings[..index].iter().rfind(|other| !other.follows)
+        {
+            rows.push(Row::fact("follows from", &cause.message));
+        }
+        if let Some((expected, found)) = &finding.sides {
+            rows.extend([Row::fact("expected", expected), Row::fact("found", found)]);
+        }
+        if let Some(place) = &finding.place {
+            rows.extend(source_rows(place, 2, finding.path.as_deref().unwrap_or_default()));
+        }
         rows.extend(finding.help.iter().map(|help| Row::prose("help: ", Tone::Accent).then(help, Tone::Plain)));
         rows.extend(finding.related.iter().flat_map(|(place, label)| source_rows(place, 0, label)));
         rows.extend([Row::blank(), Row::heading(finding.rule)]);

@@ -23,8 +23,8 @@ pub enum Action {
     Edit,
     Producer,
     Weights,
-    Verify,
-    Filter,
+    Readers,
+    Check,
     Save,
     Move(Motion),
     NextPane,
@@ -40,7 +40,6 @@ pub enum Action {
     Reload,
     Info,
     Search,
-    CommandLine,
     Copy,
     Help,
     Suspend,
@@ -111,6 +110,7 @@ pub const KEYS: &[Key] = &[
     key(Run, "H", A::Execute("headroom"), "headroom", "rank the operators by how close they come to float16's limit"),
     key(Run, "e", A::Edit, "edit", "give the selected input a value, and restart"),
     key(Run, "u", A::Producer, "producer", "go to the step that made the selected value"),
+    key(Run, "U", A::Readers, "", "list the steps that write and read the selected value"),
     key(Run, "L", A::Weights, "weights", "list the selected step's weights, each leading to its lineage"),
     key(Record, "Enter", A::Follow, "open", "see an invocation's ports, or a port's tensor"),
     key(Record, "!", A::FirstNonfinite, "first NaN", "go to the first invocation with NaN or an infinity in an output"),
@@ -122,15 +122,15 @@ pub const KEYS: &[Key] = &[
     key(Census, "w", A::WatchNode, "", "watch the selected value, or the selected node's output, in the Run tab"),
     key(Census, "o", A::Out, "out", "leave the probed invocation, back to the run"),
     key(Lineage, "Enter", A::Follow, "open", "unfold; see a node's values; measure the error that a lossy edge adds"),
-    key(Lineage, "v", A::Verify, "verify", "hold the manifest against its files"),
-    key(Lineage, "f", A::Filter, "filter", "filter the sources by stage, codec, disposition, regime, verdict or finding"),
+    key(Lineage, "v", A::Execute("verify"), "verify", "verify the manifest against its files"),
+    key(Lineage, "f", A::Offer("filter "), "filter", "filter the sources by stage, codec, disposition, regime, verdict or finding"),
     key(Lineage, "I", A::Info, "totals", "show the bytes by stage and codec, and the header"),
     key(Weights, "Enter", A::Follow, "values", "unfold; see a tensor's values; read a metadata value in full"),
-    key(Weights, "v", A::Verify, "verify", "read every tensor, and look for values that are not finite"),
+    key(Weights, "v", A::Execute("verify"), "verify", "read every tensor, and look for values that are not finite"),
     key(Census, "Enter", A::Follow, "open", "unfold; edit a pin; list a row's nodes; see a value, or go to its other end"),
-    key(Census, "f", A::Filter, "filter", "filter the nodes by status or op"),
+    key(Census, "f", A::Offer("filter "), "filter", "filter the nodes by status or op"),
     key(Census, "u", A::Producer, "producer", "go to the node that makes the selected value, or where a cause arises"),
-    key(Census, "v", A::Verify, "verify", "hold every folded value and shape against ONNX Runtime"),
+    key(Census, "v", A::Execute("verify"), "verify", "compare every folded value and shape with ONNX Runtime"),
     key(Viewer, "m Tab", A::NextMode, "mode", "switch between picture, heat map, numbers and histogram"),
     key(Viewer, "]", A::Slide(1), "next slice", "go to the next slice along the marked axis"),
     key(Viewer, "[", A::Slide(-1), "", "go to the slice before"),
@@ -139,12 +139,12 @@ pub const KEYS: &[Key] = &[
     key(Viewer, "!", A::FirstNonfinite, "first NaN", "go to the first NaN or infinity"),
     key(Viewer, "Backspace", A::Back, "back", "close the viewer"),
     key(Findings, "Enter", A::Follow, "go there", "go to what the finding is about"),
-    key(Findings, "v", A::Verify, "check", "load every graph and read every weight, as `check` does"),
+    key(Findings, "v", A::Check, "check", "load every graph and read every weight, as `check` does"),
     key(Findings, "R", A::Reload, "reload", "read the files again after an edit"),
     key(Everywhere, "Enter", A::Follow, "open", "follow a link, or open a value in the viewer"),
     key(Everywhere, "Tab", A::NextPane, "pane", "go to the next pane"),
     key(Everywhere, "/", A::Search, "search", "search this tab"),
-    key(Everywhere, ":", A::CommandLine, "command", "type a command; Tab completes"),
+    key(Everywhere, ":", A::Offer(""), "command", "type a command; Tab completes"),
     key(Everywhere, "Shift-Tab", A::PreviousPane, "", "go to the pane before"),
     key(Everywhere, "Backspace", A::Back, "", "go back"),
     key(Everywhere, "Esc", A::Escape, "", "pause or cancel what is running, else close what is open"),
@@ -169,6 +169,30 @@ pub const KEYS: &[Key] = &[
     key(Everywhere, "?", A::Help, "help", "show the keys and commands"),
     key(Everywhere, "q Ctrl-c", A::Quit, "quit", "quit"),
 ];
+
+impl Action {
+    /// Whether the footer offers it while the viewer covers the panes.
+    pub fn works_in_viewer(self) -> bool {
+        matches!(
+            self,
+            A::Go(_)
+                | A::Decode
+                | A::Restart
+                | A::NextMode
+                | A::NextAxis
+                | A::Slide(_)
+                | A::Save
+                | A::FirstNonfinite
+                | A::Back
+                | A::Reload
+                | A::Search
+                | A::Offer("")
+                | A::Copy
+                | A::Help
+                | A::Quit
+        )
+    }
+}
 
 impl Scope {
     pub const ALL: [Self; 8] = [Run, Record, Lineage, Weights, Census, Viewer, Findings, Everywhere];

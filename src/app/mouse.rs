@@ -2,35 +2,62 @@
 
 use crossterm::event::{MouseButton, MouseEvent, MouseEventKind};
 
-use super::{Action, App, Link, Motion, Pane, Target};
+use super::{Acted, Action, App, Link, Motion, Pane};
+
+/// A rectangle of cells that answers to the mouse.
+#[derive(Clone, Debug)]
+pub struct Hit {
+    pub columns: std::ops::Range<u16>,
+    pub lines: std::ops::Range<u16>,
+    pub target: Target,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Target {
+    Pane(Pane),
+    Row(Pane, usize),
+    Action(Action),
+    Preview,
+}
 
 impl App {
-    pub(super) fn mouse(&mut self, mouse: MouseEvent) {
+    pub(super) fn mouse(&mut self, mouse: MouseEvent) -> Acted {
         let hit = self.hits.iter().rfind(|hit| hit.columns.contains(&mouse.column) && hit.lines.contains(&mouse.row));
-        let motion = if mouse.kind == MouseEventKind::ScrollUp { Motion::Up } else { Motion::Down };
-        match (mouse.kind, hit.map(|hit| hit.target)) {
-            (MouseEventKind::ScrollUp | MouseEventKind::ScrollDown, target) => match target {
-                Some(Target::Pane(pane) | Target::Row(pane, _)) => self.move_in(pane, motion),
-                _ if self.viewer.is_some() => self.act(Action::Move(motion)),
-                _ => {}
-            },
-            (MouseEventKind::Down(MouseButton::Left), target) => match target {
-                Some(Target::Row(Pane::Choices, index)) => {
-                    self.select(Pane::Choices, index);
-                    self.confirm();
-                }
-                Some(Target::Pane(Pane::Choices | Pane::Page) | Target::Row(Pane::Page, _)) => {}
-                _ if self.popup.is_some() => self.popup = None,
-                Some(Target::Row(pane, index)) if pane == self.focus() && index == self.cursor(pane).selected => {
-                    self.act(Action::Follow)
-                }
-                Some(Target::Row(pane, index)) => self.go_to(pane, index),
-                Some(Target::Pane(pane)) => self.focus = Some(pane),
-                Some(Target::Action(action)) => self.act(action),
-                Some(Target::Preview) => _ = self.preview().map(|subject| self.follow(Link::Tensor(subject))),
-                None => {}
-            },
+        let target = hit.map(|hit| hit.target);
+        match mouse.kind {
+            MouseEventKind::ScrollUp => self.scroll(target, Motion::Up),
+            MouseEventKind::ScrollDown => self.scroll(target, Motion::Down),
+            MouseEventKind::Down(MouseButton::Left) => self.click(target),
+            _ => Ok(()),
+        }
+    }
+
+    fn scroll(&mut self, target: Option<Target>, motion: Motion) -> Acted {
+        match target {
+            Some(Target::Pane(pane) | Target::Row(pane, _)) => self.move_in(pane, motion),
+            _ if self.shell.viewer.is_some() => self.act(Action::Move(motion))?,
             _ => {}
         }
+        Ok(())
+    }
+
+    fn click(&mut self, target: Option<Target>) -> Acted {
+        match target {
+            Some(Target::Row(Pane::Choices, index)) => {
+                self.shell.select(Pane::Choices, index);
+                self.confirm()?;
+            }
+            Some(Target::Pane(Pane::Choices | Pane::Page) | Target::Row(Pane::Page, _)) => {}
+            _ if self.shell.popup.is_some() => self.shell.popup = None,
+            Some(Target::Row(pane, index)) if pane == self.shell.focus && index == self.shell.selected(pane) => {
+                self.act(Action::Follow)?
+            }
+            Some(Target::Row(pane, index)) => self.shell.go_to(pane, index),
+            Some(Target::Pane(pane)) => self.shell.focus = pane,
+            Some(Target::Action(action)) => self.act(action)?,
+            Some(Target::Preview) => _ = self.preview().map(|subject| self.follow(Link::Tensor(subject))),
+            None => {}
+        }
+        Ok(())
     }
 }

@@ -3,8 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    App, Link, Pane, Piece, Row, Rows, Tone,
+    Acted, Action, Level, Link, Pane, Piece, Row, Rows, Shell, TabState, Tone,
     search::{Choice, Choices},
+    shell::CheckKind,
 };
 use crate::{
     engine::{
@@ -151,13 +152,38 @@ impl RecordTab {
         }
         rows
     }
+}
 
-    pub fn searchable(&self) -> Choices {
+impl TabState for RecordTab {
+    fn rows<'a>(&'a self, pane: Pane, shell: &'a Shell) -> Rows<'a> {
+        match pane {
+            Pane::Invocations => self.invocation_rows(),
+            Pane::Invocation => self.port_rows(shell.selected(Pane::Invocations)).into(),
+            _ => self.about_rows().into(),
+        }
+    }
+
+    fn searchable(&self, _: &Shell) -> Choices {
         let record = self.record.clone();
         Choices::new(record.entries.len(), move |index| {
             let text = format!("{index} {}", record.entries[index].title());
             Some(Choice::new(&text, "", Link::Row(Pane::Invocations, index)))
         })
+    }
+
+    fn act(&mut self, action: Action, shell: &mut Shell) -> Option<Acted> {
+        match action {
+            Action::Follow if shell.focus == Pane::Invocations => shell.next_pane(1),
+            Action::FirstNonfinite => return Some(self.go_to_first_nonfinite(shell)),
+            _ => return None,
+        }
+        Some(Ok(()))
+    }
+
+    fn follow(&mut self, link: &Link, shell: &mut Shell) -> Option<Acted> {
+        let Link::Recorded(port) = link else { return None };
+        shell.start(Job::RecordedTensor { record: self.record.clone(), port: port.clone() });
+        Some(Ok(()))
     }
 }
 
@@ -192,49 +218,37 @@ fn operator_row(OperatorGap { site, measure, added, .. }: &OperatorGap) -> Row {
     Row::of(&site.node, Tone::Plain).right(brief(*added), Tone::Plain).to(link)
 }
 
-impl App {
-    pub(super) fn first_nonfinite_in_record(&mut self) -> Result<(), String> {
-        let tab = self.record.as_ref().ok_or("there is no record here")?;
-        if let Some((row, text)) = tab.first_nonfinite() {
-            self.follow(Link::Row(Pane::Invocations, row))?;
-            self.say(text, Tone::Warning);
-            return Ok(());
-        }
-        let invocations = counted(tab.record.entries.len(), "invocation");
-        if tab.record.is_finished() {
-            self.say(format!("every invocation's outputs are finite, over {invocations}"), Tone::Good);
+impl RecordTab {
+    pub(super) fn go_to_first_nonfinite(&self, shell: &mut Shell) -> Acted {
+        let invocations = counted(self.record.entries.len(), "invocation");
+        if let Some((row, text)) = self.first_nonfinite() {
+            shell.jump(Pane::Invocations, row);
+            shell.say(Level::Warning, text);
+        } else if self.record.is_finished() {
+            shell.say(Level::Success, format!("every invocation's outputs are finite, over {invocations}"));
         } else {
-            self.say(format!("no NaN or Inf in {invocations}, but the run did not finish"), Tone::Warning);
+            shell.say(Level::Warning, format!("no NaN or Inf in {invocations}, but the run did not finish"));
         }
         Ok(())
     }
 
-    pub(super) fn diff(&mut self, file: &str) -> Result<(), String> {
-        let record = self.opened.record.clone().ok_or("open a record to compare it; :record FILE makes one")?;
-        self.start(Job::Diff(
-            record,
-            typed_path(file.as_ref()),
-            self.preferences.tolerance,
-            self.preferences.settings.clone(),
-        ));
+    pub(super) fn diff(&self, file: &str, shell: &mut Shell) -> Acted {
+        let tolerance = shell.preferences.tolerance;
+        shell.start(Job::Diff { record: self.record.clone(), other: typed_path(file.as_ref()), tolerance });
         Ok(())
     }
 
-    pub(super) fn take_difference(&mut self, difference: Difference) {
-        let findings: Vec<_> = difference.findings.iter().skip(self.opened.findings.len()).cloned().collect();
-        let error = findings.iter().rfind(|finding| finding.is_error()).map(|finding| finding.message.clone());
-        self.concluded(super::findings_tab::CheckKind::Comparison, difference.headline(), &difference.checks, findings);
-        match (error, difference.checks.conclusion()) {
-            (Some(error), _) => self.say(error, Tone::Bad),
-            (None, Conclusion::Passed) => {}
-            (None, Conclusion::PassedInPart) => self.message = Some((difference.headline(), Tone::Warning)),
-            (None, _) => self.say(difference.headline(), Tone::Bad),
+    pub(super) fn take_difference(&mut self, difference: Difference, shell: &mut Shell) {
+        // The record's own findings are listed already.
+        let findings: Vec<_> = difference.findings.iter().skip(self.record.findings.len()).cloned().collect();
+        let error = findings.iter().rfind(|finding| finding.is_error()).map(ToString::to_string);
+        shell.conclude(CheckKind::Comparison, difference.headline(), &difference.checks, findings);
+        if let Some(error) = error {
+            shell.say(Level::Error, error);
         }
         if let Some(row) = difference.first_entry() {
-            self.go_to(Pane::Invocations, row);
+            shell.go_to(Pane::Invocations, row);
         }
-        if let Some(tab) = &mut self.record {
-            tab.difference = Some(difference);
-        }
+        self.difference = Some(difference);
     }
 }

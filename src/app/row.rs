@@ -3,12 +3,11 @@
 use std::sync::Arc;
 
 use crate::{
-    finding::Conclusion,
     format::{onnx::Model, record::Port},
     graph::{
         lineage::Vertex,
         operators::NodeId,
-        workflow::{StepId, ValueId},
+        workflow::{ComponentId, StepId, ValueId},
     },
     tensor::Tensor,
 };
@@ -25,17 +24,6 @@ pub enum Tone {
     Changed,
     /// The faulty part of a source line.
     Marked,
-}
-
-impl Tone {
-    /// Green only when everything was checked.
-    pub fn of(conclusion: Conclusion) -> Self {
-        match conclusion {
-            Conclusion::Passed => Self::Good,
-            Conclusion::PassedInPart => Self::Warning,
-            Conclusion::NothingChecked | Conclusion::Failed => Self::Bad,
-        }
-    }
 }
 
 #[derive(Clone)]
@@ -70,6 +58,8 @@ pub struct Row {
 pub enum Link {
     Step(StepId),
     Finding(usize),
+    /// What the finding with this index is about.
+    Cause(usize),
     Tensor(Subject),
     /// In the tree of tensors, the index is the tensor's.
     Row(super::Pane, usize),
@@ -88,6 +78,8 @@ pub enum Link {
     /// A value inside the probed invocation, and a tensor in the record.
     Probed(usize),
     Recorded(Box<Port>),
+    /// Starts or stops watching the value of this name inside a component's graph.
+    Watch(ComponentId, String),
     /// A traced tensor, or with `true` what its source gives.
     Traced(usize, bool),
     /// A `:` command to carry out, and one to offer for editing.
@@ -180,6 +172,11 @@ impl Row {
 
     pub fn to(self, link: impl Into<Option<Link>>) -> Self {
         Self { link: link.into(), ..self }
+    }
+
+    /// The tensor that it leads to.
+    pub fn subject(self) -> Option<Subject> {
+        if let Link::Tensor(subject) = self.link? { Some(subject) } else { None }
     }
 
     /// The words alone, on one line.

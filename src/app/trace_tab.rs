@@ -1,9 +1,10 @@
 //! The Lineage tab of a trace: a map of layers and kinds, the worst tensors first, and the evidence for one.
 
+use crate::{engine::jobs::Job, finding::Finding};
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
-    Link, Pane, Row, Rows, Tone,
+    Acted, Action, Link, Pane, Row, Rows, Shell, TabState, Tone,
     search::{Choice, Choices},
 };
 use crate::{
@@ -34,7 +35,8 @@ fn mark(outcome: Option<&Outcome>) -> (char, Tone) {
 }
 
 impl TraceTab {
-    pub fn new(trace: Arc<Trace>) -> Self {
+    pub fn new(trace: Arc<Trace>, shell: &mut Shell) -> Self {
+        shell.start(Job::Trace(trace.clone()));
         let names = || (0..trace.gguf().len()).map(|tensor| &trace.gguf().entry(tensor).name);
         let layers = names().filter_map(|name| layer_of(name)).max().map_or(1, |last| last.saturating_add(1));
         let (layers_per_column, mut map) = (layers.div_ceil(MAX_COLUMNS), BTreeMap::new());
@@ -150,16 +152,46 @@ impl TraceTab {
         rows.extend((outcome.grade == Grade::Consistent).then(|| Row::prose(BLIND_SPOT, Tone::Dim)));
         rows
     }
+}
 
-    pub fn link_to(&self, name: &str) -> Option<Link> {
-        self.trace
-            .ranked()
-            .iter()
-            .position(|&(tensor, _)| self.trace.gguf().entry(tensor).name == name)
-            .map(|rank| Link::Row(Pane::Worst, rank))
+impl TabState for TraceTab {
+    fn rows<'a>(&'a self, pane: Pane, shell: &'a Shell) -> Rows<'a> {
+        match pane {
+            Pane::Worst => self.worst_rows(),
+            Pane::Evidence => self.evidence_rows(shell.selected(Pane::Worst)).into(),
+            _ => self.map_rows().into(),
+        }
     }
 
-    pub fn searchable(&self) -> Choices {
+    fn title(&self, pane: Pane, _: &Shell) -> Option<String> {
+        match pane {
+            Pane::Map => Some(self.map_title()),
+            Pane::Worst => Some("Worst first".into()),
+            _ => None,
+        }
+    }
+
+    fn act(&mut self, action: Action, shell: &mut Shell) -> Option<Acted> {
+        if action != Action::Follow || shell.focus != Pane::Worst {
+            return None;
+        }
+        shell.next_pane(1);
+        Some(Ok(()))
+    }
+
+    fn follow(&mut self, link: &Link, shell: &mut Shell) -> Option<Acted> {
+        let &Link::Traced(tensor, is_source) = link else { return None };
+        shell.start(Job::TracedValues { trace: self.trace.clone(), tensor, is_source });
+        Some(Ok(()))
+    }
+
+    fn link_to(&self, finding: &Finding) -> Option<Link> {
+        let name = finding.subject.as_ref()?;
+        let rank = self.trace.ranked().iter().position(|&(tensor, _)| self.trace.gguf().entry(tensor).name == *name)?;
+        Some(Link::Row(Pane::Worst, rank))
+    }
+
+    fn searchable(&self, _: &Shell) -> Choices {
         let ranked = self.trace.ranked().into_iter().enumerate();
         ranked
             .map(|(rank, (tensor, outcome))| {

@@ -46,9 +46,29 @@ pub struct Plane {
     steps: (usize, usize),
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum ViewerError {
+    #[error("this plane is the whole tensor")]
+    OnePlane,
+    #[error("the statistics are still being computed")]
+    NotReady,
+    #[error("every element is finite")]
+    AllFinite,
+    #[error("`{text}` is not an index of axis {axis}, of size {extent}")]
+    NotAnIndex { text: String, axis: usize, extent: usize },
+    #[error("give an index or `:` for each axis of {}, with at most two `:`", dims(.0))]
+    NotAPlane(Vec<usize>),
+}
+
 const PAGE: isize = 16;
 
 impl Shown {
+    /// `None` for a subject that follows the run.
+    pub fn of_fixed(subject: &Subject) -> Option<Self> {
+        let Subject::Fixed(name, tensor) = subject else { return None };
+        Some(Self { name: name.clone(), tensor: tensor.clone(), range: None })
+    }
+
     /// `None` if the shape is not a picture's, or its range is not known yet.
     pub fn picture(&self) -> Option<Picture> {
         Picture::new(&self.tensor, self.range.or_else(|| Picture::natural_range(&self.tensor))?)
@@ -116,7 +136,7 @@ impl Viewer {
     }
 
     /// `None` if the action is not the viewer's.
-    pub(super) fn act(&mut self, action: Action, shown: &Shown) -> Option<Result<(), String>> {
+    pub(super) fn act(&mut self, action: Action, shown: &Shown) -> Option<Result<(), ViewerError>> {
         let (plane, modes) = (self.plane(&shown.tensor), shown.modes());
         let (axis, by) = match action {
             Action::Move(Motion::Up) => (plane.down, -1),
@@ -128,7 +148,7 @@ impl Viewer {
             Action::Move(Motion::First) => (plane.down, isize::MIN),
             Action::Move(Motion::Last) => (plane.down, isize::MAX),
             Action::Slide(_) | Action::NextAxis if plane.marked.is_none() => {
-                return Some(Err("this plane is the whole tensor".into()));
+                return Some(Err(ViewerError::OnePlane));
             }
             Action::Slide(by) => (plane.marked, by),
             Action::NextAxis => {
@@ -159,15 +179,15 @@ impl Viewer {
         }
     }
 
-    fn find_nonfinite(&mut self, tensor: &Tensor) -> Result<(), String> {
-        let stats = tensor.ready_stats().ok_or("the statistics are still being computed")?;
-        self.cursor = coordinates(stats.first_nonfinite.ok_or("every element is finite")?, tensor.shape());
+    fn find_nonfinite(&mut self, tensor: &Tensor) -> Result<(), ViewerError> {
+        let stats = tensor.ready_stats().ok_or(ViewerError::NotReady)?;
+        self.cursor = coordinates(stats.first_nonfinite.ok_or(ViewerError::AllFinite)?, tensor.shape());
         self.mode = Mode::Numbers;
         Ok(())
     }
 
     /// Takes an index or `:` for each axis; axes left out at the end count as `:`.
-    pub(super) fn slice(&mut self, text: &str, shape: &[usize]) -> Result<(), String> {
+    pub(super) fn slice(&mut self, text: &str, shape: &[usize]) -> Result<(), ViewerError> {
         let parts: Vec<_> = text.trim_matches(['[', ']']).split(',').map(str::trim).collect();
         let (mut cursor, mut axes) = (vec![0; shape.len()], Vec::new());
         for (axis, &extent) in shape.iter().enumerate() {
@@ -178,14 +198,16 @@ impl Viewer {
                         .parse::<isize>()
                         .ok()
                         .and_then(|index| if index < 0 { extent } else { 0 }.checked_add_signed(index));
-                    cursor[axis] = index
-                        .filter(|&index| index < extent)
-                        .ok_or(format!("`{part}` is not an index of axis {axis}, of size {extent}"))?;
+                    cursor[axis] = index.filter(|&index| index < extent).ok_or_else(|| ViewerError::NotAnIndex {
+                        text: part.into(),
+                        axis,
+                        extent,
+                    })?;
                 }
             }
         }
         if parts.len() > shape.len() || axes.len() > 2 {
-            return Err(format!("give an index or `:` for each axis of {}, with at most two `:`", dims(shape)));
+            return Err(ViewerError::NotAPlane(shape.to_vec()));
         }
         (self.cursor, self.axes) = (cursor, (!axes.is_empty()).then_some(axes));
         self.show_plane();

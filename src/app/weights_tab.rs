@@ -3,12 +3,16 @@
 use std::{collections::HashSet, sync::Arc};
 
 use super::{
-    Link, Row, Rows, Tone,
+    Acted, Link, Pane, Row, Rows, Shell, TabState, Tone,
     search::{Choice, Choices},
+    shell::CheckKind,
     tree::{Tree, natural_order},
 };
 use crate::{
-    engine::weights::Measured,
+    engine::{
+        jobs::Job,
+        weights::{Measured, WeightCheck},
+    },
     finding::Finding,
     format::weights::WeightSet,
     tensor::{brief, byte_size, counted},
@@ -20,14 +24,21 @@ pub struct WeightsTab {
     /// By tensor, as far as they have been read.
     pub measured: Vec<Option<Measured>>,
     is_faulty: Vec<bool>,
+    /// The tensor that was selected when the cursor last moved.
+    selected: Option<usize>,
 }
 
 impl WeightsTab {
     pub fn new(set: Arc<WeightSet>) -> Self {
         let mut names: Vec<_> = set.entries().map(|entry| &*entry.name).zip(0..).collect();
         names.sort_by(|a, b| natural_order(a.0, b.0));
-        let mut tab =
-            Self { tree: Tree::new(&names, '.'), measured: Vec::new(), is_faulty: Vec::new(), set: set.clone() };
+        let mut tab = Self {
+            tree: Tree::new(&names, '.'),
+            measured: Vec::new(),
+            is_faulty: Vec::new(),
+            selected: None,
+            set: set.clone(),
+        };
         tab.checked(&vec![None; names.len()], &set.findings());
         tab
     }
@@ -130,19 +141,71 @@ impl WeightsTab {
         })
     }
 
-    pub fn searchable(&self) -> Choices {
+    pub fn take_check(&mut self, check: WeightCheck, shell: &mut Shell) {
+        shell.conclude(CheckKind::Bytes, format!("read {}", check.summary()), &check.checks, check.findings);
+        self.checked(&check.measured, shell.findings.all());
+    }
+}
+
+impl TabState for WeightsTab {
+    fn rows<'a>(&'a self, pane: Pane, shell: &'a Shell) -> Rows<'a> {
+        match pane {
+            Pane::Tensors => self.tensor_rows(),
+            Pane::Tensor => self.detail_rows(shell.selected(Pane::Tensors)).into(),
+            _ => self.metadata_rows(),
+        }
+    }
+
+    fn follow(&mut self, link: &Link, shell: &mut Shell) -> Option<Acted> {
+        match *link {
+            Link::Row(Pane::Tensors, tensor) => shell.jump(Pane::Tensors, self.tree.reveal(tensor).unwrap_or(0)),
+            Link::Entry(index) => shell.start(Job::EntryValues { set: self.set.clone(), index }),
+            _ => return None,
+        }
+        Some(Ok(()))
+    }
+
+    fn here(&self, shell: &Shell) -> Option<Link> {
+        let &tensor = self.tree.items(shell.selected(Pane::Tensors)).first()?;
+        (shell.focus == Pane::Tensors).then_some(Link::Row(Pane::Tensors, tensor))
+    }
+
+    fn link_to(&self, finding: &Finding) -> Option<Link> {
+        let name = finding.subject.as_ref()?;
+        Some(Link::Row(Pane::Tensors, self.set.entries().position(|entry| entry.name == *name)?))
+    }
+
+    fn tree(&mut self, pane: Pane) -> Option<&mut Tree> {
+        (pane == Pane::Tensors).then_some(&mut self.tree)
+    }
+
+    fn info(&self) -> Vec<Row> {
+        Vec::from_iter(self.metadata_rows().get(0))
+    }
+
+    /// A tensor is read when the cursor comes to it.
+    fn sync(&mut self, shell: &mut Shell) {
+        let selected = self.tree.leaf(shell.selected(Pane::Tensors));
+        if std::mem::replace(&mut self.selected, selected) != selected
+            && let Some(index) = selected.filter(|&index| self.measured[index].is_none())
+        {
+            shell.start(Job::MeasureEntry { set: self.set.clone(), index });
+        }
+    }
+
+    fn searchable(&self, _: &Shell) -> Choices {
         let tensors = self
             .set
             .entries()
             .enumerate()
-            .map(|(index, entry)| Choice::new(&entry.name, "tensor", Link::Row(super::Pane::Tensors, index)));
+            .map(|(index, entry)| Choice::new(&entry.name, "tensor", Link::Row(Pane::Tensors, index)));
         tensors
             .chain(
                 self.set
                     .all_metadata()
                     .iter()
                     .zip(1..)
-                    .map(|((key, _), row)| Choice::new(key, "metadata", Link::Row(super::Pane::Metadata, row))),
+                    .map(|((key, _), row)| Choice::new(key, "metadata", Link::Row(Pane::Metadata, row))),
             )
             .collect()
     }

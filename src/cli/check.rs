@@ -1,19 +1,18 @@
 //! `check`
 
-use std::{collections::BTreeMap, path::Path};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 use serde::Serialize;
 
-use super::{
-    CommandResult, Outcome,
-    args::Check,
-    progress::with_bar,
-    target::{self, Target},
-};
+use super::{CommandResult, Outcome, args::Check, progress::with_bar, report};
 use crate::{
-    app::Opened,
     engine::{
         Cancelled, Progress,
+        open::{Opened, Target, open_pipeline},
+        pipeline::Extent,
         weights::{self, verdict_word},
     },
     finding::{Checks, Claim, Finding, Unchecked, Verdict, accepted},
@@ -34,6 +33,8 @@ struct Report {
     #[serde(skip_serializing_if = "Option::is_none")]
     nodes: Option<BTreeMap<String, NodeReport>>,
     #[serde(skip)]
+    path: PathBuf,
+    #[serde(skip)]
     findings: Vec<Finding>,
     #[serde(skip)]
     checks: Checks,
@@ -47,30 +48,38 @@ struct NodeReport {
 }
 
 pub fn check(arguments: &Check) -> CommandResult {
-    let mut report = Report::default();
-    match Target::of(&arguments.path)? {
-        Target::Workflow(file) if arguments.metadata_only => {
-            report.add_structure(target::open_metadata(&file)?.findings());
-            report.checks.unchecked.push(Unchecked::new("the files that the metadata names", METADATA_ONLY));
+    let mut report = Report { path: arguments.path.clone(), ..Report::default() };
+    if let Some(findings) = metadata_findings(arguments)? {
+        report.add_structure(findings);
+        report.checks.unchecked.push(Unchecked::new("the files that the metadata names", METADATA_ONLY));
+    } else {
+        let mut opened = arguments.lineage.opener(&arguments.path).open()?;
+        report.add_structure(std::mem::take(&mut opened.findings));
+        if arguments.metadata_only {
+            report.skip_contents(&opened);
+        } else {
+            let read = with_bar("checking", |progress| report.add_contents(&opened, arguments, progress));
+            report.add_findings(Vec::from_iter(read.err()));
         }
-        _ => {
-            let mut opened = target::open(&arguments.path, &arguments.lineage)?;
-            report.add_structure(std::mem::take(&mut opened.findings));
-            if arguments.metadata_only {
-                report.skip_contents(&opened);
-            } else {
-                let read = with_bar("checking", |progress| report.add_contents(&opened, arguments, progress));
-                report.add_findings(Vec::from_iter(read.err()));
-            }
-            // The process is about to end, and freeing a large manifest piece by piece takes a while.
-            std::mem::forget(opened);
-        }
+        // The process is about to end, and freeing a large manifest piece by piece takes a while.
+        std::mem::forget(opened);
     }
     report.accepted = !report.checks.conclusion().is_failure();
     report.headline = report.checks.headline(CLAIM);
-    let lines = report.lines(&arguments.path);
-    let outcome = Outcome { lines, findings_are_answer: true, ..Outcome::reporting(&report) };
+    let outcome = Outcome { findings_are_answer: true, ..Outcome::of(&report) };
     Ok(Outcome { findings: report.findings, ..outcome }.concluding(report.checks))
+}
+
+/// With `--metadata-only`, those of a workflow file alone.
+fn metadata_findings(arguments: &Check) -> Result<Option<Vec<Finding>>, super::Usage> {
+    if arguments.metadata_only
+        && let Target::Pipeline(recognised) = Target::of(&arguments.path)?
+        && let Ok(pipeline) = open_pipeline(&recognised, Extent::Plan)?
+        && pipeline.document().is_some()
+    {
+        return Ok(Some(pipeline.program().findings()));
+    }
+    Ok(None)
 }
 
 impl Report {
@@ -129,12 +138,14 @@ impl Report {
         self.add_findings(verification.findings);
         Ok(())
     }
+}
 
-    fn lines(&self, path: &Path) -> Vec<String> {
+impl report::Report for Report {
+    fn lines(&self) -> Vec<String> {
         let errors = self.findings.iter().filter(|finding| finding.is_error()).count();
         let counts = format!("{}, {}", counted(errors, "error"), counted(self.findings.len() - errors, "warning"));
         let mut lines = self.coverage.clone();
-        lines.push(format!("{}: {} ({counts})", path.display(), self.headline));
+        lines.push(format!("{}: {} ({counts})", self.path.display(), self.headline));
         if let Some(finding) = self.findings.first() {
             lines.push(format!("`lineage-tui explain {}` says more about that rule.", finding.rule));
         }

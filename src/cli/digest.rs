@@ -1,15 +1,16 @@
 //! `digest`, which succeeds for any file that parses, even a refused one, unless it can hash none of its tensors.
 
+use crate::engine::{
+    open::{self, Target},
+    pipeline::Extent,
+};
+use crate::format::onnx::is_model_name;
 use std::{collections::BTreeMap, path::Path};
 
 use rayon::prelude::*;
 use serde::{Serialize, Serializer};
 
-use super::{
-    CommandResult, Outcome, Usage,
-    progress::with_bar,
-    target::{self, Target},
-};
+use super::{CommandResult, Outcome, Usage, progress::with_bar, report};
 use crate::{
     engine::weights::{Digests, check_weights, hash_initializers},
     finding::{Checks, Finding, Verdict, accepted},
@@ -21,6 +22,8 @@ use crate::{
     graph::lineage::Lineage,
     tensor::{byte_size, counted, dims},
 };
+
+const NO_DIGESTS: &str = "only a package, a manifest, a model or a weight file has digests";
 
 #[derive(Serialize)]
 #[serde(untagged)]
@@ -76,19 +79,23 @@ fn as_object<T: Serialize, S: Serializer>(items: &Named<T>, serializer: S) -> Re
 
 pub fn digest(path: &Path, stored: &[String]) -> CommandResult {
     let outcome = match Target::of(path)? {
-        Target::Manifest => target::open_manifest(path)?.and_then(|lineage| of_manifest(&lineage, stored)),
+        Target::Manifest => open::open_manifest(path)?.and_then(|lineage| of_manifest(&lineage, stored)),
         _ if !stored.is_empty() => return Err(Usage("--stored goes with a manifest".into())),
-        Target::Record | Target::Export(_) => {
-            return Err(target::unopenable(path, "only a package, a manifest, a model or a weight file has digests"));
-        }
-        Target::Model => of_model(path),
+        Target::Record => return Err(Usage::unopenable(path, NO_DIGESTS)),
+        Target::Pipeline(_) if is_model_name(path) => of_model(path),
         Target::Weights if is_checkpoint(path) => WeightSet::checkpoint(path).and_then(|set| of_weights(&set)),
-        Target::Weights => of_weights(&WeightSet::of_file(path, target::open_weight_file(path)?)),
-        Target::Workflow(file) => {
-            let package = target::open_metadata(&file)?;
-            let identity = package.document.identity();
+        Target::Weights => of_weights(&WeightSet::of_file(path, open::open_weight_file(path)?)),
+        Target::Pipeline(recognised) => {
+            let pipeline = open::open_pipeline(&recognised, Extent::Plan)?.ok();
+            let pipeline = pipeline.filter(|pipeline| pipeline.document().is_some());
+            let pipeline = pipeline.ok_or_else(|| Usage::unopenable(path, NO_DIGESTS))?;
+            let identity = pipeline.identity();
             let failed = identity.is_none();
-            Ok(Outcome { findings: package.findings(), failed, ..Report::Package { identity }.outcome() })
+            Ok(Outcome {
+                findings: pipeline.program().findings(),
+                failed,
+                ..Outcome::of(&Report::Package { identity })
+            })
         }
     };
     Ok(outcome.unwrap_or_else(|finding| Outcome::judged(vec![finding])))
@@ -116,7 +123,7 @@ fn of_manifest(lineage: &Lineage, stored: &[String]) -> Result<Outcome, Finding>
         checks.add("its nodes, slices and bundles", Verdict::Unchecked(why.into()));
     }
     let report = Report::Manifest { manifest_sha256: lineage.seal.to_string(), parts };
-    Ok(Outcome { findings, ..report.outcome() }.concluding(checks))
+    Ok(Outcome { findings, ..Outcome::of(&report) }.concluding(checks))
 }
 
 fn of_weights(set: &WeightSet) -> Result<Outcome, Finding> {
@@ -154,14 +161,10 @@ fn of_model(path: &Path) -> Result<Outcome, Finding> {
 fn tensor_outcome(tensors: Named<HashedTensor>, mut checks: Checks) -> Outcome {
     // An empty list is the whole answer for a file that has no tensors.
     checks.passed += usize::from(tensors.is_empty());
-    Report::Tensors { tensors }.outcome().concluding(checks)
+    Outcome::of(&Report::Tensors { tensors }).concluding(checks)
 }
 
-impl Report {
-    fn outcome(&self) -> Outcome {
-        Outcome { lines: self.lines(), ..Outcome::reporting(self) }
-    }
-
+impl report::Report for Report {
     fn lines(&self) -> Vec<String> {
         match self {
             Self::Package { identity } => Vec::from_iter(identity.clone()),

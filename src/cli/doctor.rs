@@ -5,9 +5,15 @@ use std::{
     sync::Arc,
 };
 
-use serde_json::json;
+use serde::Serialize;
 
-use super::{Outcome, args::Pictures, interface, report::tell};
+use super::{
+    Outcome,
+    args::Pictures,
+    interface,
+    look::look,
+    report::{self, tell},
+};
 use crate::{
     engine::{
         Interrupt,
@@ -16,42 +22,75 @@ use crate::{
     views::Colours,
 };
 
+#[derive(Serialize)]
+struct Report {
+    runtime: Option<Library>,
+    providers: Vec<&'static str>,
+    terminal: Terminal,
+}
+
+#[derive(Serialize)]
+struct Library {
+    library: String,
+    found_by: &'static str,
+    build: &'static str,
+}
+
+#[derive(Serialize)]
+struct Terminal {
+    present: bool,
+    colours: &'static str,
+    ascii: bool,
+    pictures: String,
+}
+
 pub fn doctor(offline: bool) -> Outcome {
     let settings = Settings { threads: Some(1), offline, ..Settings::default() };
-    let outcome = match Runtime::get(&settings, &Interrupt::default(), &(Arc::new(tell) as Announce)) {
-        Ok(runtime) => {
-            let (library, providers) = (runtime.library.display().to_string(), runtime.providers());
-            Outcome::default()
-                .with(
-                    "runtime",
-                    json!({"library": library, "found_by": runtime.found_by, "build": runtime.build_info()}),
-                )
-                .line(format!("runtime    {library} (from {})", runtime.found_by))
-                .line(format!("build      {:.100}", runtime.build_info()))
-                .line(format!("providers  {}", providers.join(", ")))
-                .with("providers", providers)
-        }
-        Err(finding) => Outcome::judged(vec![finding])
-            .with("runtime", ())
-            .with("providers", json!([]))
-            .line("runtime    none; inspecting still works"),
+    let announce: Announce = Arc::new(tell);
+    let found = Runtime::get(&settings, &Interrupt::default(), &announce);
+    let runtime = found.as_ref().ok();
+    let report = Report {
+        runtime: runtime.map(|runtime| Library {
+            library: runtime.library.display().to_string(),
+            found_by: runtime.found_by,
+            build: runtime.build_info(),
+        }),
+        providers: runtime.map(|runtime| runtime.providers()).unwrap_or_default(),
+        terminal: Terminal::find(),
     };
-    let (look, is_terminal) = (interface::look(false), io::stdout().is_terminal() && io::stdin().is_terminal());
-    let colours = match look.colours {
-        Colours::None => "none",
-        Colours::Indexed => "256",
-        Colours::True => "24-bit",
-    };
-    let protocol = is_terminal.then(|| interface::find_protocol(Pictures::Ask, look)).flatten();
-    let pictures = protocol.map_or("blocks".into(), |picker| format!("{:?}", picker.protocol_type()).to_lowercase());
-    let characters = if look.ascii { "ASCII" } else { "Unicode" };
-    outcome
-        .line(format!(
-            "terminal   {}; colours: {colours}; characters: {characters}; pictures: {pictures}",
-            if is_terminal { "yes" } else { "no" }
-        ))
-        .with(
-            "terminal",
-            json!({"present": is_terminal, "colours": colours, "ascii": look.ascii, "pictures": pictures}),
-        )
+    Outcome::of(&report).with_findings(Vec::from_iter(found.err()))
+}
+
+impl Terminal {
+    fn find() -> Self {
+        let look = look(false);
+        let present = io::stdout().is_terminal() && io::stdin().is_terminal();
+        let colours = match look.colours {
+            Colours::None => "none",
+            Colours::Indexed => "256",
+            Colours::True => "24-bit",
+        };
+        let protocol = present.then(|| interface::find_protocol(Pictures::Ask, look)).flatten();
+        let pictures =
+            protocol.map_or("blocks".into(), |picker| format!("{:?}", picker.protocol_type()).to_lowercase());
+        Self { present, colours, ascii: look.ascii, pictures }
+    }
+}
+
+impl report::Report for Report {
+    fn lines(&self) -> Vec<String> {
+        let mut lines = match &self.runtime {
+            Some(Library { library, found_by, build }) => vec![
+                format!("runtime    {library} (from {found_by})"),
+                format!("build      {build:.100}"),
+                format!("providers  {}", self.providers.join(", ")),
+            ],
+            None => vec!["runtime    none; inspecting still works".into()],
+        };
+        let Terminal { present, colours, ascii, pictures } = &self.terminal;
+        let present = if *present { "yes" } else { "no" };
+        let characters = if *ascii { "ASCII" } else { "Unicode" };
+        lines.push(format!("terminal   {present}; colours: {colours}; characters: {characters}; pictures: {pictures}"));
+        lines
+    }
 }

@@ -1,28 +1,44 @@
 //! `explain`
 
-use serde_json::{Value, json};
+use serde::Serialize;
 
-use super::{CommandResult, Outcome, Usage};
+use super::{CommandResult, Outcome, Usage, report::Report};
 use crate::finding::{Rule, did_you_mean, rules};
+
+#[derive(Serialize)]
+struct Catalogue {
+    rules: Vec<Rule>,
+}
 
 pub fn explain(id: Option<&str>) -> CommandResult {
     let Some(id) = id.map(str::to_lowercase) else {
-        let lines = rules().map(|rule| format!("{:<36}{}", rule.id, rule.fires_when)).collect();
-        return Ok(Outcome { lines, ..Outcome::default() }
-            .with("rules", rules().map(|rule| to_json(&rule)).collect::<Value>()));
+        return Ok(Outcome::of(&Catalogue { rules: rules().collect() }));
     };
-    let rule = rules().find(|rule| rule.id == id).ok_or_else(|| {
-        let longer = rules()
-            .find(|rule| rule.id.ends_with(&format!("/{id}")))
-            .map(|rule| format!("did you mean `{}`?", rule.id));
-        let hint = longer.or_else(|| did_you_mean(&id, rules().map(|rule| rule.id)));
-        Usage(format!("there is no rule `{id}`; {}", hint.as_deref().unwrap_or("`lineage-tui explain` lists them")))
-    })?;
-    let outcome =
-        Outcome { fields: to_json(&rule).as_object().cloned().unwrap_or_default(), ..Outcome::default() }.line(rule.id);
-    Ok(rule.sections().iter().fold(outcome, |outcome, (title, text)| outcome.line("").line(format!("{title}: {text}"))))
+    let rule = rules().find(|rule| rule.id == id).ok_or_else(|| unknown_rule(&id))?;
+    Ok(Outcome::of(&rule))
 }
 
-fn to_json(Rule { id, fires_when, protects, usual_cause, mend }: &Rule) -> Value {
-    json!({"rule": id, "fires_when": fires_when, "protects": protects, "usual_cause": usual_cause, "mend": mend})
+fn unknown_rule(id: &str) -> Usage {
+    let longer = rules().find(|rule| rule.id.ends_with(&format!("/{id}")));
+    let hint = match longer {
+        Some(rule) => Some(format!("did you mean `{}`?", rule.id)),
+        None => did_you_mean(id, rules().map(|rule| rule.id)),
+    };
+    Usage(format!("there is no rule `{id}`; {}", hint.as_deref().unwrap_or("`lineage-tui explain` lists them")))
+}
+
+impl Report for Catalogue {
+    fn lines(&self) -> Vec<String> {
+        self.rules.iter().map(|rule| format!("{:<36}{}", rule.id, rule.fires_when)).collect()
+    }
+}
+
+impl Report for Rule {
+    fn lines(&self) -> Vec<String> {
+        let mut lines = vec![self.id.to_owned()];
+        for (title, text) in self.sections() {
+            lines.extend([String::new(), format!("{title}: {text}")]);
+        }
+        lines
+    }
 }

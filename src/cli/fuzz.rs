@@ -12,14 +12,14 @@ use std::{
 use annotate_snippets::Renderer;
 use fastrand::Rng;
 
-use super::{args::LineageOptions, report, target};
+use super::{args::LineageOptions, report};
 use crate::{
     engine::{
         Progress,
         debugger::Condition,
         diff::{Difference, Options, Tolerance},
         fold::{self, Reading},
-        run::{Request, Run},
+        pipeline::{Extent, Request, recognise},
         trace::Trace,
         weights,
     },
@@ -110,14 +110,16 @@ fn fuzz(folder: &Path, file: &str, reach: usize, count: u64, read: impl Fn(&Path
 
 /// All that needs no ONNX Runtime.
 fn open(path: &Path) -> bool {
-    let Ok(mut opened) = target::open(path, &LineageOptions { manifest: None, artifacts: None }) else { return false };
+    let Ok(mut opened) = (LineageOptions { manifest: None, artifacts: None }).opener(path).open() else { return false };
     let progress = Progress::default();
-    if let Some(package) = opened.package.as_ref().filter(|package| package.can_start() && !package.is_lone()) {
-        let request = match package.export() {
-            Some(_) => Request { prompt: Some("a cat's café!".into()), steps: Some("3".into()), ..Request::default() },
-            None => Request { inputs: vec![("start".into(), "1".into())], ..Request::default() },
-        };
-        opened.findings.extend(Run::start(package, &request, &mut Vec::new()).err());
+    if let Some(pipeline) = opened.pipeline.clone().filter(|pipeline| pipeline.program().can_start() && path.is_dir()) {
+        let mut request = Request::default();
+        let settings: &[_] =
+            if pipeline.trial_request().is_some() { &[("prompt", "a cat's café!")] } else { &[("start", "1")] };
+        for (name, value) in settings {
+            _ = pipeline.assign(&mut request, name, (*value).into());
+        }
+        opened.findings.extend(pipeline.start(&request, &mut Vec::new()).err());
     }
     for subject in opened.subjects.iter().filter(|_| path.is_file()) {
         let Ok(Reading { census, .. }) = Reading::take(subject, 1 << 20) else { continue };
@@ -208,14 +210,14 @@ fn traces() {
 
 #[test]
 fn conditions() {
-    let (scratch, package) =
-        (tempfile::tempdir().unwrap(), target::open_package(&fixture("counter")).ok().flatten().unwrap().ok().unwrap());
+    let scratch = tempfile::tempdir().unwrap();
+    let pipeline = recognise(&fixture("counter")).unwrap().open(Extent::Files).unwrap();
     write!(
         fs::File::create(scratch.path().join("condition")).unwrap(),
         "!(component == \"add\" && absmax(`total`) > 2e1) || changed(total)"
     )
     .unwrap();
     fuzz(scratch.path(), "condition", ALL, 300, |_, file| {
-        Condition::parse(&String::from_utf8_lossy(&fs::read(file).unwrap()), &package.plan).is_ok()
+        Condition::parse(&String::from_utf8_lossy(&fs::read(file).unwrap()), &pipeline.program().plan).is_ok()
     });
 }

@@ -12,6 +12,7 @@ mod explain;
 #[cfg(test)]
 mod fuzz;
 mod interface;
+mod look;
 mod manual;
 mod progress;
 mod report;
@@ -19,7 +20,6 @@ mod run;
 mod seal;
 mod signals;
 mod slice;
-mod target;
 mod trace;
 
 use args::{Arguments, Subcommand};

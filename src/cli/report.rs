@@ -1,11 +1,17 @@
 //! What a command has to say, as compiler-style text or as one JSON object.
 
-use std::io::{self, BufWriter, IsTerminal, Write};
+use serde::Serialize;
+use std::{
+    fmt::Display,
+    io::{self, BufWriter, IsTerminal, Write},
+    path::Path,
+};
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use serde_json::{Map, Value, json};
 
 use crate::{
+    engine::open::PathError,
     finding::{Checks, Excerpt, Finding, Place, Unchecked, accepted, printable},
     format::files::WriteError,
 };
@@ -18,12 +24,29 @@ const UNCHECKED_SHOWN: usize = 8;
 /// Wrong usage, or a path that cannot be opened.
 pub struct Usage(pub String);
 
+impl Usage {
+    pub fn unopenable(path: &Path, why: impl Display) -> Self {
+        Self(format!("cannot open {}: {why}", path.display()))
+    }
+}
+
+impl From<PathError> for Usage {
+    fn from(error: PathError) -> Self {
+        Self(error.to_string())
+    }
+}
+
+/// What a command found. Its fields are those of the JSON object, and the text is rendered from it too.
+pub trait Report: Serialize {
+    fn lines(&self) -> Vec<String>;
+}
+
 #[derive(Default)]
 pub struct Outcome {
     pub findings: Vec<Finding>,
     /// What the command did not look at.
     pub unchecked: Vec<Unchecked>,
-    pub fields: Map<String, Value>,
+    pub(super) fields: Map<String, Value>,
     pub lines: Vec<String>,
     /// Text of our own making, whose tabs and line ends must stay as they are.
     pub verbatim: String,
@@ -37,21 +60,22 @@ impl Outcome {
         Self { failed: !accepted(&findings), findings, ..Self::default() }
     }
 
-    /// The report's fields become those of the JSON object.
-    pub fn reporting(report: &impl serde::Serialize) -> Self {
+    pub fn of(report: &impl Report) -> Self {
         let Ok(Value::Object(fields)) = serde_json::to_value(report) else { panic!("a report is a plain struct") };
-        Self { fields, ..Self::default() }
+        Self { fields, lines: report.lines(), ..Self::default() }
+    }
+
+    /// An error among them fails the command.
+    pub fn with_findings(mut self, findings: Vec<Finding>) -> Self {
+        self.failed |= !accepted(&findings);
+        self.findings.extend(findings);
+        self
     }
 
     /// Takes the exit status and the list of what is unchecked from the verdicts.
     pub fn concluding(mut self, checks: Checks) -> Self {
         self.failed |= checks.conclusion().is_failure();
         self.unchecked.extend(checks.unchecked);
-        self
-    }
-
-    pub fn with(mut self, field: &str, value: impl Into<Value>) -> Self {
-        self.fields.insert(field.into(), value.into());
         self
     }
 
@@ -147,7 +171,7 @@ fn print_text(outcome: &Outcome) -> io::Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
     let is_terminal = if outcome.findings_are_answer { io::stdout().is_terminal() } else { io::stderr().is_terminal() };
     let renderer =
-        if is_terminal && !super::interface::colour_is_unwanted() { Renderer::styled() } else { Renderer::plain() };
+        if is_terminal && !super::look::colour_is_unwanted() { Renderer::styled() } else { Renderer::plain() };
     let groups: Vec<_> = outcome.findings.chunk_by(|_, next| next.follows).collect();
     let mut text: String =
         groups.iter().take(SHOWN).map(|group| render(&group[0], &group[1..], &renderer) + "\n\n").collect();

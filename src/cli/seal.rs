@@ -1,10 +1,11 @@
 //! `seal`
 
+use crate::engine::open::open_manifest;
 use std::path::Path;
 
 use serde::Serialize;
 
-use super::{CommandResult, Outcome, report, target};
+use super::{CommandResult, Outcome, report};
 use crate::{finding::accepted, format::files};
 
 #[derive(Serialize)]
@@ -18,7 +19,7 @@ struct Report<'a> {
 
 /// A manifest with other faults is sealed too, and the status then says that it will still be refused.
 pub fn seal(manifest: &Path, out: &Path) -> CommandResult {
-    let lineage = match target::open_manifest(manifest)? {
+    let lineage = match open_manifest(manifest)? {
         Ok(lineage) => lineage,
         Err(finding) => return Ok(Outcome::judged(vec![finding])),
     };
@@ -29,7 +30,13 @@ pub fn seal(manifest: &Path, out: &Path) -> CommandResult {
     let mut findings = lineage.findings;
     findings.retain(|finding| !finding.rule.starts_with("manifest/seal-"));
     let report = Report { manifest_sha256: lineage.seal.to_string(), path: out, is_refused: !accepted(&findings) };
-    Ok(Outcome { findings, failed: report.is_refused, ..Outcome::reporting(&report) }.line(report.line()))
+    Ok(Outcome { findings, failed: report.is_refused, ..Outcome::of(&report) })
+}
+
+impl super::report::Report for Report<'_> {
+    fn lines(&self) -> Vec<String> {
+        vec![self.line()]
+    }
 }
 
 impl Report<'_> {

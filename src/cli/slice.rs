@@ -1,10 +1,11 @@
 //! `slice`
 
+use crate::engine::open::open_manifest;
 use std::path::Path;
 
 use serde::Serialize;
 
-use super::{CommandResult, Outcome, target};
+use super::{CommandResult, Outcome};
 use crate::{
     app::wires,
     finding::{Finding, accepted, did_you_mean},
@@ -27,7 +28,7 @@ struct Row<'a> {
 }
 
 pub fn slice(manifest: &Path, name: &str) -> CommandResult {
-    let lineage = match target::open_manifest(manifest)? {
+    let lineage = match open_manifest(manifest)? {
         Ok(lineage) => lineage,
         Err(finding) => return Ok(Outcome::judged(vec![finding])),
     };
@@ -39,7 +40,7 @@ pub fn slice(manifest: &Path, name: &str) -> CommandResult {
         return Ok(Outcome::judged(vec![no_such_source(&lineage, name)]));
     };
     let report = Report::of(&lineage, source);
-    Ok(Outcome { lines: report.lines(), ..Outcome::reporting(&report) })
+    Ok(Outcome::of(&report))
 }
 
 fn name_of(lineage: &Lineage, node: Vertex) -> &str {
@@ -61,7 +62,9 @@ impl<'a> Report<'a> {
         let rows = layout.into_iter().map(|(vertex, gutter)| Row { gutter, item: lineage.item(vertex) }).collect();
         Self { slice: lineage.slice(source), rows }
     }
+}
 
+impl super::report::Report for Report<'_> {
     fn lines(&self) -> Vec<String> {
         let mut lines: Vec<_> = self.rows.iter().map(Row::line).collect();
         lines.push(format!("slice  {}", self.slice.slice_sha256));

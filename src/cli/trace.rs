@@ -1,20 +1,22 @@
 //! `trace`
 
-use std::{path::Path, sync::Arc};
+use std::path::Path;
 
 use serde::Serialize;
 
 use super::{
-    CommandResult, Outcome, Usage,
+    CommandResult, Outcome,
     args::{Interface, Trace as Arguments},
     interface,
     progress::with_bar,
-    target::{short_name, unopenable},
+    report,
 };
 use crate::{
-    app::Opened,
-    engine::trace::{BLIND_SPOT, Grade, Trace},
-    finding::{Finding, accepted},
+    engine::{
+        open::{Opened, Opener},
+        trace::{BLIND_SPOT, Grade, Trace},
+    },
+    finding::Finding,
     format::files,
 };
 
@@ -56,25 +58,12 @@ struct Damage<'a> {
     file: &'a str,
 }
 
-fn open(arguments: &Arguments) -> Result<Opened, Usage> {
-    for path in [&arguments.checkpoint, &arguments.gguf] {
-        path.metadata().map_err(|error| unopenable(path, error))?;
-    }
-    let name = short_name(&arguments.gguf);
-    Ok(match Trace::open(&arguments.checkpoint, &arguments.gguf) {
-        Ok(trace) => {
-            Opened { name, findings: trace.file_findings(), trace: Some(Arc::new(trace)), ..Opened::default() }
-        }
-        Err(finding) => Opened { name, findings: vec![finding], ..Opened::default() },
-    })
-}
-
 pub fn trace(arguments: &Arguments, json: bool) -> CommandResult {
-    let opened = open(arguments)?;
+    let opener = Opener::Trace { checkpoint: arguments.checkpoint.clone(), converted: arguments.gguf.clone() };
+    let opened = opener.open()?;
     let Some(trace) = opened.trace.clone() else { return Ok(refused(opened.findings)) };
     if interface::has_terminal(json) && arguments.write.is_none() {
-        let again = arguments.clone();
-        interface::show(opened, Arc::new(move || open(&again)), &Interface::plain(arguments.ascii), Vec::new(), true)?;
+        interface::show(opened, opener, &Interface::plain(arguments.ascii), Vec::new(), true)?;
         // Leaving before the end is no pass, however well it began.
         let is_unfinished = (0..trace.gguf().len()).any(|tensor| trace.outcome(tensor).is_none());
         let outcome = Outcome { failed: is_unfinished, ..Outcome::default() };
@@ -88,7 +77,7 @@ pub fn trace(arguments: &Arguments, json: bool) -> CommandResult {
 
 fn refused(findings: Vec<Finding>) -> Outcome {
     let report = Report { caveat: BLIND_SPOT, ..Report::default() };
-    Outcome { findings, failed: true, ..Outcome::reporting(&report) }
+    Outcome { findings, failed: true, lines: Vec::new(), ..Outcome::of(&report) }
 }
 
 fn run(trace: &Trace, opened: Opened, manifest: Option<&Path>) -> Outcome {
@@ -96,18 +85,15 @@ fn run(trace: &Trace, opened: Opened, manifest: Option<&Path>) -> Outcome {
         trace.judge(progress)?;
         Ok(manifest.map(|path| trace.write_manifest(path, progress)))
     });
-    let report = Report::of(trace, &opened.name);
-    let mut lines = report.lines();
+    let mut outcome = Outcome { findings_are_answer: true, ..Outcome::of(&Report::of(trace, &opened.name)) };
     let mut findings = opened.findings;
     findings.extend(trace.findings());
     match written {
-        Ok(Some(Ok(manifest))) => lines.push(manifest.to_string()),
+        Ok(Some(Ok(manifest))) => outcome.lines.push(manifest.to_string()),
         Ok(Some(Err(finding))) | Err(finding) => findings.push(finding),
         Ok(None) => {}
     }
-    let failed = !accepted(&findings);
-    Outcome { lines, findings, failed, findings_are_answer: true, ..Outcome::reporting(&report) }
-        .concluding(trace.checks())
+    outcome.with_findings(findings).concluding(trace.checks())
 }
 
 impl<'a> Report<'a> {
@@ -121,7 +107,9 @@ impl<'a> Report<'a> {
             headline: format!("{name}: {}", trace.headline()),
         }
     }
+}
 
+impl report::Report for Report<'_> {
     fn lines(&self) -> Vec<String> {
         let worst = || self.worst.iter().map(|&tensor| &self.tensors[tensor]);
         let mut lines = Vec::new();

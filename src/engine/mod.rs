@@ -3,11 +3,13 @@
 pub mod check;
 pub mod debugger;
 pub mod diff;
-pub mod diffusion;
 pub mod fold;
+pub mod headroom;
 mod interrupt;
 pub mod jobs;
+pub mod open;
 pub mod outputs;
+pub mod pipeline;
 pub mod probe;
 mod progress;
 mod random;

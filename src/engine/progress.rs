@@ -14,7 +14,8 @@ pub struct Progress {
     pub interrupt: Interrupt,
 }
 
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("cancelled")]
 pub struct Cancelled;
 
 impl Progress {
@@ -33,11 +34,5 @@ impl Progress {
 
     pub fn percent(&self) -> u64 {
         (self.amounts[0].load(Relaxed) as f64 / self.amounts[1].load(Relaxed).max(1) as f64 * 100.0).min(100.0) as u64
-    }
-}
-
-impl From<Cancelled> for String {
-    fn from(_: Cancelled) -> Self {
-        "cancelled".into()
     }
 }

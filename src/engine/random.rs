@@ -2,7 +2,7 @@
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::tensor::{DType, Scalar, Tensor};
+use crate::tensor::{DType, Scalar, SizeError, Tensor};
 
 fn make(
     dtype: DType,
@@ -10,7 +10,7 @@ fn make(
     seed: u64,
     name: &str,
     element: impl Fn(f64, f64) -> Scalar,
-) -> Result<Tensor, String> {
+) -> Result<Tensor, SizeError> {
     let (count, seed) =
         (Tensor::filled(dtype, shape.clone(), Scalar::Int(0))?.len() as u64, xxh3_64_with_seed(name.as_bytes(), seed));
     // Above 0, so that it has a logarithm.
@@ -20,7 +20,7 @@ fn make(
 }
 
 /// Floats lie between 0 and 1, and integers are 0 or 1, which suits most masks, ids and roots. A lone integer is 1.
-pub fn sample(dtype: DType, shape: Vec<usize>, seed: u64, name: &str) -> Result<Tensor, String> {
+pub fn sample(dtype: DType, shape: Vec<usize>, seed: u64, name: &str) -> Result<Tensor, SizeError> {
     let (is_float, is_lone) = (dtype.is_float() && dtype.size() > 1, shape.iter().all(|&extent| extent == 1));
     make(
         dtype,
@@ -32,7 +32,7 @@ pub fn sample(dtype: DType, shape: Vec<usize>, seed: u64, name: &str) -> Result<
 }
 
 /// Of unit variance, by Box and Muller.
-pub fn normal(shape: Vec<usize>, seed: u64, name: &str) -> Result<Tensor, String> {
+pub fn normal(shape: Vec<usize>, seed: u64, name: &str) -> Result<Tensor, SizeError> {
     make(DType::F32, shape, seed, name, |radius, turn| {
         Scalar::Float((-2.0 * libm::log(radius)).sqrt() * libm::cos(std::f64::consts::TAU * turn))
     })

@@ -41,11 +41,12 @@ fn names(plan: &Plan) -> BTreeSet<String> {
 
 impl Recorder {
     pub fn create(path: &Path, debugger: &Debugger, has_tensors: bool) -> Self {
-        let (package, settings) = (debugger.package(), &debugger.invoker.settings);
-        let components = package.plan.components.iter().enumerate();
+        let program = debugger.program();
+        let settings = &debugger.sessions().settings;
+        let components = program.plan.components.iter().enumerate();
         let graphs =
-            components.filter_map(|(id, (name, _))| Some((name.to_string(), GraphFile::of(package.graph(id)?))));
-        let runtime = debugger.invoker.runtime().map_or("none".into(), |runtime| runtime.build_info().into());
+            components.filter_map(|(id, (name, _))| Some((name.to_string(), GraphFile::of(program.graph(id)?))));
+        let runtime = debugger.sessions().runtime().map_or("none".into(), |runtime| runtime.build_info().into());
         let threads =
             settings.threads.filter(|&threads| threads > 0).map_or("automatic".into(), |threads| threads.to_string());
         let optimize = format!("{:?}", settings.optimize).to_lowercase();
@@ -55,21 +56,15 @@ impl Recorder {
             ("threads", threads),
             ("runtime", runtime),
         ];
-        let of_scheduler = debugger
-            .now
-            .run
-            .scheduler
-            .iter()
-            .flat_map(|scheduler| &scheduler.settings.list)
-            .map(|setting| (setting.key, setting.text()));
+        let of_pipeline = debugger.now.run.setup.settings().iter().map(|setting| (setting.key, setting.text()));
         let header = Header {
             program: format!("lineage-tui {}", env!("CARGO_PKG_VERSION")),
-            path: path::absolute(&package.folder.path).unwrap_or_default().display().to_string(),
-            identity: package.document.identity().filter(|_| !package.plan.is_lowered),
+            path: path::absolute(&program.folder.path).unwrap_or_default().display().to_string(),
+            identity: debugger.pipeline.identity(),
             graphs: graphs.collect(),
-            settings: described.into_iter().chain(of_scheduler).map(|(key, value)| (key.into(), value)).collect(),
+            settings: described.into_iter().chain(of_pipeline).map(|(key, value)| (key.into(), value)).collect(),
             has_tensors,
-            names: names(&package.plan),
+            names: names(&program.plan),
         };
         let writer =
             Writer::create(path, header).map_err(|error| unwritable(path, error.cause, "nothing was recorded"));
@@ -79,7 +74,7 @@ impl Recorder {
     /// Writes the last invocation, unless that has been done.
     pub fn observe(&mut self, debugger: &Debugger) {
         let (plan, done) =
-            (&debugger.package().plan, debugger.now.last.as_ref().filter(|done| done.index >= self.written));
+            (&debugger.program().plan, debugger.now.last.as_ref().filter(|done| done.index >= self.written));
         let Some((done, invoke)) = done.and_then(|done| Some((done, plan.invoke_at(done.op)?))) else { return };
         self.attempt(|writer| {
             let inputs = invoke

@@ -3,7 +3,9 @@
 use std::{collections::HashMap, sync::LazyLock};
 
 /// Each line of a file in `rules/` holds these fields, split by ` | `.
+#[derive(serde::Serialize)]
 pub struct Rule {
+    #[serde(rename = "rule")]
     pub id: &'static str,
     pub fires_when: &'static str,
     pub protects: &'static str,
@@ -17,7 +19,7 @@ impl Rule {
             ("Fires when", self.fires_when),
             ("Protects", self.protects),
             ("Usual cause", self.usual_cause),
-            ("To mend", self.mend),
+            ("To fix", self.mend),
         ]
     }
 }

@@ -5,7 +5,7 @@ mod source;
 mod verdict;
 mod wording;
 
-use std::ops::Range;
+use std::{fmt, ops::Range};
 
 pub use catalogue::{Rule, rule, rules};
 pub use source::{Excerpt, Place, Source};
@@ -94,15 +94,12 @@ impl Finding {
         self
     }
 
+    /// Does nothing for what was not read from a text.
     pub fn at(mut self, origin: &Origin) -> Self {
-        self.path = Some(origin.path.clone());
-        self.place = Some(origin.place.clone());
-        self
-    }
-
-    /// For a place in a text that the user has never seen.
-    pub fn unplaced(mut self) -> Self {
-        (self.path, self.place, self.related) = (None, None, Vec::new());
+        if origin.place.is_some() {
+            self.path = Some(origin.path.clone());
+            self.place.clone_from(&origin.place);
+        }
         self
     }
 
@@ -112,7 +109,7 @@ impl Finding {
     }
 
     pub fn see(mut self, origin: &Origin, label: impl Into<String>) -> Self {
-        self.related.push((origin.place.clone(), label.into()));
+        self.related.extend(origin.place.clone().map(|place| (place, label.into())));
         self
     }
 
@@ -131,20 +128,22 @@ impl Finding {
     }
 }
 
-/// Where only a message can be shown.
-impl From<Finding> for String {
-    fn from(finding: Finding) -> Self {
-        finding.0.message
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.message)
     }
 }
+
+impl std::error::Error for Finding {}
 
 pub fn accepted(findings: &[Finding]) -> bool {
     !findings.iter().any(Finding::is_error)
 }
 
 /// Where something was written: its path in the document, and its place in the text.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Origin {
     pub path: String,
-    pub place: Place,
+    /// `None` for what the program built itself, such as the steps of a diffusion export.
+    pub place: Option<Place>,
 }

@@ -11,29 +11,45 @@ const MAX_BYTES: usize = 64 << 20;
 
 pub type Config = Map<String, Value>;
 
-/// Each error here completes a sentence about the file.
-pub fn read_text(path: &Path) -> Result<String, String> {
-    let bytes = files::read(path, MAX_BYTES).map_err(|error| format!("cannot be read: {error}"))?;
+/// Each completes a sentence about the file.
+#[derive(Debug, thiserror::Error)]
+pub enum ConfigError {
+    #[error("cannot be read: {0}")]
+    Unreadable(#[from] std::io::Error),
+    #[error("is {0}")]
+    Impostor(&'static str),
+    #[error("is not UTF-8 text; save it as UTF-8")]
+    NotText,
+    #[error("is not JSON: {0}")]
+    Table(#[from] serde_json::Error),
+    #[error("is not JSON, at line {line}: {why}")]
+    Syntax { line: usize, why: String },
+    #[error("is not a JSON object")]
+    NotAnObject,
+}
+
+pub fn read_text(path: &Path) -> Result<String, ConfigError> {
+    let bytes = files::read(path, MAX_BYTES)?;
     match (files::impostor(&bytes), str::from_utf8(&bytes)) {
-        (Some(impostor), _) => Err(format!("is {impostor}")),
+        (Some(impostor), _) => Err(ConfigError::Impostor(impostor)),
         (None, Ok(text)) => Ok(text.trim_start_matches('\u{feff}').into()),
-        (None, Err(_)) => Err("is not UTF-8 text; save it as UTF-8".into()),
+        (None, Err(_)) => Err(ConfigError::NotText),
     }
 }
 
 /// For large tables, which are plain JSON.
-pub fn parse_table(text: &str) -> Result<Value, String> {
-    serde_json::from_str(text).map_err(|error| format!("is not JSON: {error}"))
+pub fn parse_table(text: &str) -> Result<Value, ConfigError> {
+    Ok(serde_json::from_str(text)?)
 }
 
 /// Read as YAML, of which JSON is a part, because Python writes `NaN` and `Infinity`. Those become text.
-pub fn parse(text: &str) -> Result<Config, String> {
+pub fn parse(text: &str) -> Result<Config, ConfigError> {
     match yaml::parse(text.as_bytes()).map(|tree| to_json(&tree)) {
         Ok(Value::Object(config)) => Ok(config),
-        Ok(_) => Err("is not a JSON object".into()),
+        Ok(_) => Err(ConfigError::NotAnObject),
         Err(yaml::SyntaxError(span, why)) => {
             let line = 1 + text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
-            Err(format!("is not JSON, at line {line}: {why}"))
+            Err(ConfigError::Syntax { line, why })
         }
     }
 }

@@ -33,30 +33,63 @@ const ML_DTYPES_CODES: [(DType, &str); 3] = [(DType::BF16, "V2"), (DType::F8E4M3
 const MAX_HEADER_BYTES: usize = 10_000;
 const MAGIC: &[u8] = b"\x93NUMPY";
 
-pub fn read(path: &Path) -> Result<Tensor, String> {
-    files::read(path, MAX_BUILT_BYTES).map_err(|error| error.to_string()).and_then(decode)
+#[derive(Debug, thiserror::Error)]
+pub enum NpyError {
+    #[error(transparent)]
+    Unreadable(#[from] io::Error),
+    #[error("it is not a .npz file: {0}")]
+    NotAnArchive(#[from] zip::result::ZipError),
+    #[error("it unpacks to more than the limit of {}", byte_size(MAX_BUILT_BYTES as u64))]
+    LargeArchive,
+    #[error("in `{name}`, {cause}")]
+    Member { name: String, cause: Box<Self> },
+    #[error("it is not a .npy file; write one with numpy.save")]
+    NotNpy,
+    #[error("it is of .npy version {0}, and we read 1 to 3")]
+    Version(u8),
+    #[error("its header is cut short, or too long")]
+    HeaderLength,
+    #[error("its header is damaged")]
+    Header,
+    #[error("it holds records, not plain numbers; save each field as an array")]
+    Records,
+    #[error("its dtype `|O` is that of Python objects, which we never unpickle; for strings, save `array.astype(str)`")]
+    Objects,
+    #[error(
+        "its dtype `{0:.40}` is not bool, a string, an integer or a float of 16 to 64 bits; convert it with `astype`"
+    )]
+    UnknownDType(String),
+    #[error("its {bytes} bytes are not those of {} strings", dims(shape))]
+    Strings { bytes: usize, shape: Vec<usize> },
+    #[error(transparent)]
+    Size(#[from] crate::tensor::SizeError),
+}
+
+pub fn read(path: &Path) -> Result<Tensor, NpyError> {
+    decode(files::read(path, MAX_BUILT_BYTES)?)
 }
 
 /// The arrays of a `.npz` file, by name.
-pub fn read_archive(path: &Path) -> Result<Vec<(String, Tensor)>, String> {
-    let file = io::Cursor::new(files::map(path).map_err(|error| error.to_string())?);
-    let mut archive = zip::ZipArchive::new(file).map_err(|error| format!("it is not a .npz file: {error}"))?;
+pub fn read_archive(path: &Path) -> Result<Vec<(String, Tensor)>, NpyError> {
+    let file = io::Cursor::new(files::map(path)?);
+    let mut archive = zip::ZipArchive::new(file)?;
     let names: Vec<_> = archive.file_names().flatten().map(String::from).collect();
     let sizes: Vec<_> = (0..archive.len()).filter_map(|at| Some(archive.by_index_raw(at).ok()?.size())).collect();
     if sizes.into_iter().fold(0, u64::saturating_add) > MAX_BUILT_BYTES as u64 {
-        return Err(format!("it unpacks to more than the limit of {}", byte_size(MAX_BUILT_BYTES as u64)));
+        return Err(NpyError::LargeArchive);
     }
     let array = |name: String| {
-        let (member, mut bytes) = (archive.by_name(&name).map_err(|error| error.to_string())?, Vec::new());
+        let (member, mut bytes) = (archive.by_name(&name)?, Vec::new());
         let size = member.size();
-        io::copy(&mut io::Read::take(member, size), &mut bytes).map_err(|error| error.to_string())?;
-        let tensor = decode(bytes.into()).map_err(|why| format!("in `{name}`, {why}"))?;
+        io::copy(&mut io::Read::take(member, size), &mut bytes)?;
+        let tensor =
+            decode(bytes.into()).map_err(|cause| NpyError::Member { name: name.clone(), cause: cause.into() })?;
         Ok((name.strip_suffix(".npy").unwrap_or(&name).to_owned(), tensor))
     };
     names.into_iter().map(array).collect()
 }
 
-fn decode(bytes: Bytes) -> Result<Tensor, String> {
+fn decode(bytes: Bytes) -> Result<Tensor, NpyError> {
     let (header, data) = split_header(&bytes)?;
     let Header { element, is_big_endian, is_fortran, mut shape } = Header::parse(header)?;
     let mut data = bytes.slice_ref(data);
@@ -103,13 +136,13 @@ impl Element {
         }
     }
 
-    fn tensor(self, shape: Vec<usize>, data: Bytes) -> Result<Tensor, String> {
+    fn tensor(self, shape: Vec<usize>, data: Bytes) -> Result<Tensor, NpyError> {
         let width = match self {
-            Self::Number(dtype) => return Tensor::new(dtype, shape, data),
+            Self::Number(dtype) => return Ok(Tensor::new(dtype, shape, data)?),
             Self::Unicode(width) | Self::Bytes(width) => width.saturating_mul(self.word_size()),
         };
         if element_count(&shape).and_then(|count| count.checked_mul(width)) != Some(data.len()) {
-            return Err(format!("its {} bytes are not those of {} strings", data.len(), dims(&shape)));
+            return Err(NpyError::Strings { bytes: data.len(), shape });
         }
         let code_point =
             |&word: &[u8; 4]| char::from_u32(u32::from_le_bytes(word)).unwrap_or(char::REPLACEMENT_CHARACTER);
@@ -125,15 +158,15 @@ impl Element {
 }
 
 /// Version 1 gives the header's length in two bytes, and versions 2 and 3 in four.
-fn split_header(bytes: &[u8]) -> Result<(&[u8], &[u8]), String> {
+fn split_header(bytes: &[u8]) -> Result<(&[u8], &[u8]), NpyError> {
     let (length, rest) = match bytes.strip_prefix(MAGIC) {
         Some([1, _, a, b, rest @ ..]) => (u32::from_le_bytes([*a, *b, 0, 0]), rest),
         Some([2 | 3, _, a, b, c, d, rest @ ..]) => (u32::from_le_bytes([*a, *b, *c, *d]), rest),
-        Some([version @ (4..), ..]) => return Err(format!("it is of .npy version {version}, and we read 1 to 3")),
-        _ => return Err("it is not a .npy file; write one with numpy.save".into()),
+        Some([version @ (4..), ..]) => return Err(NpyError::Version(*version)),
+        _ => return Err(NpyError::NotNpy),
     };
     let parts = rest.split_at_checked(length as usize).filter(|(header, _)| header.len() <= MAX_HEADER_BYTES);
-    parts.ok_or_else(|| "its header is cut short, or too long".into())
+    parts.ok_or(NpyError::HeaderLength)
 }
 
 struct Header {
@@ -145,28 +178,23 @@ struct Header {
 
 impl Header {
     /// The text is a Python dictionary, which is YAML once its tuples are lists.
-    fn parse(text: &[u8]) -> Result<Self, String> {
+    fn parse(text: &[u8]) -> Result<Self, NpyError> {
         let as_yaml = String::from_utf8_lossy(text).replace('(', "[").replace(')', "]");
-        let damaged = || "its header is damaged".to_owned();
-        let tree = yaml::parse(as_yaml.as_bytes()).map_err(|_| damaged())?;
+        let tree = yaml::parse(as_yaml.as_bytes()).map_err(|_| NpyError::Header)?;
         let field = |key| tree.get(key).map(|node| &node.value);
         let (Some(descr), Some(&Value::Bool(is_fortran)), Some(Value::List(extents))) =
             (tree.get("descr"), field("fortran_order"), field("shape"))
         else {
-            return Err(damaged());
+            return Err(NpyError::Header);
         };
-        let descr = descr.text().ok_or("it holds records, not plain numbers; save each field as an array")?;
+        let descr = descr.text().ok_or(NpyError::Records)?;
         let code = descr.trim_start_matches(['<', '>', '|', '=']);
         if code == "O" {
-            return Err(
-                "its dtype `|O` is that of Python objects, which we never unpickle; for strings, save `array.astype(str)`".into()
-            );
+            return Err(NpyError::Objects);
         }
-        let element = Element::of_code(code).ok_or_else(|| {
-format!("its dtype `{descr:.40}` is not bool, a string, an integer or a float of 16 to 64 bits; convert it with `astype`")
-})?;
+        let element = Element::of_code(code).ok_or_else(|| NpyError::UnknownDType(descr.into()))?;
         let extent = |node: &Node| if let Value::Int(n) = node.value { usize::try_from(n).ok() } else { None };
-        let shape = extents.iter().map(extent).collect::<Option<_>>().ok_or_else(damaged)?;
+        let shape = extents.iter().map(extent).collect::<Option<_>>().ok_or(NpyError::Header)?;
         Ok(Self { element, is_big_endian: descr.starts_with('>'), is_fortran, shape })
     }
 }

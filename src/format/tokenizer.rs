@@ -11,6 +11,14 @@ const PAD_TOKENS: [&str; 5] = ["<pad>", "[PAD]", "<|pad|>", "<|endoftext|>", "</
 
 const MAX_BYTES: usize = 256 << 20;
 
+#[derive(Debug, thiserror::Error)]
+pub enum TokenizerError {
+    #[error(transparent)]
+    Unreadable(#[from] std::io::Error),
+    #[error("{0}")]
+    Refused(#[from] tokenizers::Error),
+}
+
 pub struct Tokenizer {
     inner: tokenizers::Tokenizer,
     padding: PaddingParams,
@@ -19,31 +27,31 @@ pub struct Tokenizer {
 }
 
 impl Tokenizer {
-    pub fn open(path: &Path) -> Result<Self, String> {
-        let bytes = files::read(path, MAX_BYTES).map_err(|error| error.to_string())?;
+    pub fn open(path: &Path) -> Result<Self, TokenizerError> {
+        let bytes = files::read(path, MAX_BYTES)?;
         let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-        let mut inner = tokenizers::Tokenizer::from_bytes(json).map_err(|error| error.to_string())?;
+        let mut inner = tokenizers::Tokenizer::from_bytes(json)?;
         let padding = inner.get_padding().cloned().unwrap_or_else(|| PaddingParams {
             pad_id: PAD_TOKENS.iter().find_map(|token| inner.token_to_id(token)).unwrap_or(0),
             ..PaddingParams::default()
         });
         let fixed_length = if let PaddingStrategy::Fixed(length) = padding.strategy { Some(length) } else { None };
-        inner.with_padding(None).with_truncation(None).map_err(|error| error.to_string())?;
+        inner.with_padding(None).with_truncation(None)?;
         Ok(Self { inner, padding, fixed_length })
     }
 
-    pub fn encode(&self, text: &str) -> Result<Vec<u32>, String> {
-        Ok(self.inner.encode(text, true).map_err(|error| error.to_string())?.get_ids().to_vec())
+    pub fn encode(&self, text: &str) -> Result<Vec<u32>, TokenizerError> {
+        Ok(self.inner.encode(text, true)?.get_ids().to_vec())
     }
 
     /// Pads or cuts to `length`. Cutting keeps the special tokens at both ends.
-    pub fn encode_to(&mut self, text: &str, length: usize) -> Result<Vec<u32>, String> {
+    pub fn encode_to(&mut self, text: &str, length: usize) -> Result<Vec<u32>, TokenizerError> {
         let mut ids = self.encode(text)?;
         if ids.len() > length && length > self.encode("")?.len() {
             let cut = TruncationParams { max_length: length, ..TruncationParams::default() };
-            self.inner.with_truncation(Some(cut)).map_err(|error| error.to_string())?;
+            self.inner.with_truncation(Some(cut))?;
             ids = self.encode(text)?;
-            self.inner.with_truncation(None).map_err(|error| error.to_string())?;
+            self.inner.with_truncation(None)?;
         }
         let missing = length.saturating_sub(ids.len());
         ids.resize(length, self.padding.pad_id);

@@ -11,43 +11,63 @@ pub struct Literal {
     pub values: Vec<Scalar>,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum LiteralError {
+    #[error("`{0}` follows the value; a list needs brackets, as in [1,2]")]
+    Trailing(String),
+    #[error("`{0}` is not a number, true or false")]
+    NotANumber(String),
+    #[error("lists nest more than {MAX_RANK} deep")]
+    TooDeep,
+    #[error("a `[` is not closed")]
+    Unclosed,
+    #[error("the rows differ in shape: {} and {}", dims(.0), dims(.1))]
+    Ragged(Vec<usize>, Vec<usize>),
+    #[error("{value} does not fit {dtype}")]
+    OutOfRange { value: Scalar, dtype: DType },
+    #[error("a list of {count} elements does not fill the shape {}", dims(shape))]
+    WrongCount { count: usize, shape: Vec<usize> },
+    #[error(transparent)]
+    Size(#[from] super::SizeError),
+}
+
 impl Literal {
     pub fn scalar(value: Scalar) -> Self {
         Self { shape: Vec::new(), values: vec![value] }
     }
 
-    pub fn parse(text: &str) -> Result<Self, String> {
+    pub fn parse(text: &str) -> Result<Self, LiteralError> {
         let (mut rest, mut values) = (text, Vec::new());
         let shape = parse_item(&mut rest, &mut values, 0)?;
         match rest.trim() {
             "" => Ok(Self { shape, values }),
-            extra => Err(format!("`{extra}` follows the value; a list needs brackets, as in [1,2]")),
+            extra => Err(LiteralError::Trailing(extra.into())),
         }
     }
 
     /// Fails on the first element that the dtype cannot hold.
-    pub fn check(&self, dtype: DType) -> Result<(), String> {
+    pub fn check(&self, dtype: DType) -> Result<(), LiteralError> {
         match self.values.iter().find(|&&value| !dtype.holds(value)) {
-            Some(value) => Err(format!("{value} does not fit {dtype}")),
+            Some(&value) => Err(LiteralError::OutOfRange { value, dtype }),
             None => Ok(()),
         }
     }
 
     /// A scalar fills the shape; a list must have exactly its number of elements.
-    pub fn to_tensor(&self, dtype: DType, shape: Vec<usize>) -> Result<Tensor, String> {
+    pub fn to_tensor(&self, dtype: DType, shape: Vec<usize>) -> Result<Tensor, LiteralError> {
         self.check(dtype)?;
         if self.shape.is_empty() {
-            Tensor::filled(dtype, shape, self.values[0])
+            Ok(Tensor::filled(dtype, shape, self.values[0])?)
         } else if super::element_count(&shape) == Some(self.values.len()) {
             Ok(Tensor::from_scalars(dtype, shape, self.values.iter().copied()))
         } else {
-            Err(format!("a list of {} elements does not fill the shape {}", self.values.len(), dims(&shape)))
+            Err(LiteralError::WrongCount { count: self.values.len(), shape })
         }
     }
 }
 
 /// Consumes one scalar or list, and returns its shape.
-fn parse_item(rest: &mut &str, values: &mut Vec<Scalar>, depth: usize) -> Result<Vec<usize>, String> {
+fn parse_item(rest: &mut &str, values: &mut Vec<Scalar>, depth: usize) -> Result<Vec<usize>, LiteralError> {
     if !eat(rest, '[') {
         let (word, after) = rest.split_at(rest.find([',', ']', '[', ' ']).unwrap_or(rest.len()));
         *rest = after;
@@ -55,16 +75,16 @@ fn parse_item(rest: &mut &str, values: &mut Vec<Scalar>, depth: usize) -> Result
         return Ok(Vec::new());
     }
     if depth == MAX_RANK {
-        return Err(format!("lists nest more than {MAX_RANK} deep"));
+        return Err(LiteralError::TooDeep);
     }
     let (mut count, mut inner) = (0, Vec::new());
     while !eat(rest, ']') {
         if rest.is_empty() {
-            return Err("a `[` is not closed".into());
+            return Err(LiteralError::Unclosed);
         }
         let shape = parse_item(rest, values, depth + 1)?;
         if count > 0 && shape != inner {
-            return Err(format!("the rows differ in shape: {} and {}", dims(&inner), dims(&shape)));
+            return Err(LiteralError::Ragged(inner, shape));
         }
         (count, inner) = (count + 1, shape);
         // NumPy prints its arrays without commas.
@@ -79,12 +99,12 @@ fn eat(rest: &mut &str, wanted: char) -> bool {
     rest.strip_prefix(wanted).map(|after| *rest = after).is_some()
 }
 
-fn parse_scalar(word: &str) -> Result<Scalar, String> {
+fn parse_scalar(word: &str) -> Result<Scalar, LiteralError> {
     let word = word.trim();
     (word.to_ascii_lowercase().parse().map(Scalar::Bool).ok())
         .or_else(|| word.parse().map(Scalar::Int).ok())
         .or_else(|| word.parse().map(Scalar::Float).ok())
-        .ok_or_else(|| format!("`{word}` is not a number, true or false"))
+        .ok_or_else(|| LiteralError::NotANumber(word.into()))
 }
 
 #[cfg(test)]
@@ -110,8 +130,8 @@ mod tests {
             ("[,]", "not a number"),
             ("", "not a number"),
         ] {
-            assert!(Literal::parse(text).unwrap_err().contains(word), "{text}");
+            assert!(Literal::parse(text).unwrap_err().to_string().contains(word), "{text}");
         }
-        assert!(Literal::parse(&"[".repeat(100_000)).unwrap_err().contains("deep"));
+        assert!(Literal::parse(&"[".repeat(100_000)).unwrap_err().to_string().contains("deep"));
     }
 }

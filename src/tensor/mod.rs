@@ -24,10 +24,13 @@ pub use distance::{Distance, Squares};
 pub use dtype::{DType, Scalar};
 use half::{bf16, f16};
 pub use layout::{coordinates, strides};
-pub use literal::Literal;
+pub use literal::{Literal, LiteralError};
 pub use notation::{brief, byte_size, counted, dims, duration};
 pub use picture::{Picture, ValueRange};
 pub use summary::{Digest, Histogram, Stats, Tally};
+
+/// The largest finite float16.
+pub const HALF_MAX: f64 = 65504.0;
 
 /// The most that we allocate for a tensor whose size a file or a flag merely claims.
 pub const MAX_BUILT_BYTES: usize = 4 << 30;
@@ -46,6 +49,16 @@ struct Inner {
     histogram: OnceLock<Box<Histogram>>,
 }
 
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum SizeError {
+    #[error("{dtype}{} takes {needed} bytes, but there are {found}", dims(shape))]
+    WrongLength { dtype: DType, shape: Vec<usize>, needed: usize, found: usize },
+    #[error("{dtype}{} is too large to exist", dims(shape))]
+    Overflow { dtype: DType, shape: Vec<usize> },
+    #[error("{dtype}{} is past the limit of {} for one tensor", dims(shape), byte_size(MAX_BUILT_BYTES as u64))]
+    PastLimit { dtype: DType, shape: Vec<usize> },
+}
+
 /// `None` if the count overflows.
 pub fn element_count(shape: &[usize]) -> Option<usize> {
     // Zeros are left out of the product so that no stride of an empty tensor can overflow either.
@@ -58,12 +71,12 @@ pub fn byte_count(dtype: DType, shape: &[usize]) -> Option<usize> {
 }
 
 impl Tensor {
-    pub fn new(dtype: DType, shape: Vec<usize>, data: impl Into<Bytes>) -> Result<Self, String> {
+    pub fn new(dtype: DType, shape: Vec<usize>, data: impl Into<Bytes>) -> Result<Self, SizeError> {
         let data = data.into();
         match byte_count(dtype, &shape) {
             Some(size) if size == data.len() => Ok(Self::from_parts(dtype, shape, data)),
-            Some(size) => Err(format!("{dtype}{} takes {size} bytes, but there are {}", dims(&shape), data.len())),
-            None => Err(format!("{dtype}{} is too large to exist", dims(&shape))),
+            Some(needed) => Err(SizeError::WrongLength { dtype, shape, needed, found: data.len() }),
+            None => Err(SizeError::Overflow { dtype, shape }),
         }
     }
 
@@ -93,10 +106,10 @@ impl Tensor {
         Self::from_parts(DType::F32, shape, values.into_iter().flat_map(f32::to_le_bytes).collect::<Vec<_>>())
     }
 
-    pub fn filled(dtype: DType, shape: Vec<usize>, value: Scalar) -> Result<Self, String> {
-        let size = byte_count(dtype, &shape).filter(|&size| size <= MAX_BUILT_BYTES).ok_or_else(|| {
-            format!("{dtype}{} is past the limit of {} for one tensor", dims(&shape), byte_size(MAX_BUILT_BYTES as u64))
-        })?;
+    pub fn filled(dtype: DType, shape: Vec<usize>, value: Scalar) -> Result<Self, SizeError> {
+        let Some(size) = byte_count(dtype, &shape).filter(|&size| size <= MAX_BUILT_BYTES) else {
+            return Err(SizeError::PastLimit { dtype, shape });
+        };
         let mut element = Vec::new();
         dtype.encode(value, &mut element);
         Ok(Self::from_parts(dtype, shape, element.repeat(size / dtype.size())))

@@ -10,7 +10,7 @@ use unicode_width::UnicodeWidthStr;
 
 use super::{Canvas, list};
 use crate::{
-    app::{Action, Purpose, Row, Tab, Target, Tone},
+    app::{Action, Purpose, Row, Status, Tab, Target, Tone},
     finding::printable,
 };
 
@@ -20,23 +20,23 @@ impl Canvas<'_> {
         let name: String = printable(&app.opened.name).chars().take(usize::from(area.width) / 5).collect();
         let mut x = area.x + name.width() as u16 + 2;
         self.text(area, 0, Row::of(format!(" {name}"), Tone::Strong));
-        for tab in app.tabs() {
+        for tab in app.tabs.present() {
             let (count, tone) = match tab {
-                Tab::Findings => app.findings_badge(),
+                Tab::Findings => app.tabs.findings.badge(&app.shell),
                 _ => (String::new(), Tone::Plain),
             };
             let label = format!(" {} {}{count} ", tab.number(), tab.name());
             let place = Rect { x, width: label.width() as u16, ..area }.intersection(area);
             self.text(place, 0, Row::of(label, tone));
-            if tab == app.focus().tab() {
+            if tab == app.shell.focus.tab() {
                 self.buffer.set_style(place, Style::new().reversed());
             }
             self.hit(place, Target::Action(Action::Tab(tab.number())));
             x = place.right();
         }
-        let Some((word, tone, facts)) = app.status() else { return };
+        let Some(Status { word, tone, facts }) = app.status() else { return };
         let place = Rect { x, width: area.right().saturating_sub(x), ..area };
-        let (mut row, mut used) = (Row::default().below().right(word, tone), word.len() + 2);
+        let (mut row, mut used) = (Row::default().below().right(&word, tone), word.len() + 2);
         for fact in &facts {
             used += fact.width() + 2;
             if used > place.width.into() {
@@ -73,7 +73,7 @@ impl Canvas<'_> {
     }
 
     pub(super) fn popup(&mut self, body: Rect, message: Rect, footer: Rect) {
-        let Some(popup) = &self.app.popup else { return };
+        let Some(popup) = &self.app.shell.popup else { return };
         Clear.render(message.union(footer), self.buffer);
         let (prompt, hint) = match popup.purpose {
             Purpose::Command => (":", self.app.command_hint(popup.input.value())),

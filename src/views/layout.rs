@@ -13,8 +13,8 @@ const WIDE: u16 = 130;
 
 impl Canvas<'_> {
     pub(super) fn tab(&mut self, area: Rect) {
-        let focus = self.app.focus();
-        if self.app.zoomed || area.width < 60 || area.height < 12 {
+        let focus = self.app.shell.focus;
+        if self.app.shell.zoomed || area.width < 60 || area.height < 12 {
             return self.pane(area, focus);
         }
         match focus.tab() {

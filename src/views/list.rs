@@ -25,7 +25,7 @@ type Span = (String, Tone);
 
 impl Canvas<'_> {
     pub(super) fn list(&mut self, area: Rect, pane: Pane, is_focused: bool) {
-        let (rows, cursor) = (self.app.rows(pane), self.app.cursor(pane));
+        let (rows, cursor) = (self.app.rows(pane), self.app.shell.cursor(pane));
         let (selected, room) =
             (if pane.is_text() { cursor.selected } else { cursor.within(&rows) }, usize::from(area.height));
         let height = |index| rows.get(index).map_or(0, |row| lines(&row, area.width.into()).len());

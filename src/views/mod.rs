@@ -18,7 +18,7 @@ use ratatui::{
 pub use theme::{Colours, Look};
 
 use crate::{
-    app::{App, Hit, Line, Pane, Popup, Row, Target, Tone},
+    app::{App, Hit, Line, Pane, Popup, Row, Tab, Target, Tone},
     tensor::Picture,
 };
 
@@ -46,18 +46,18 @@ pub fn draw(app: &App, look: Look, buffer: &mut Buffer) -> Drawn {
     if area.width < 24 || area.height < 8 {
         canvas.text(area, 0, Row::of("too small; q quits", Tone::Warning));
     } else {
-        let said = app
-            .message
-            .as_ref()
-            .filter(|_| app.popup.is_none())
-            .map(|(text, tone)| Row::prose(" ", *tone).then(format!("{text:.1000}"), *tone));
+        let message = app.shell.messages.current.as_ref().filter(|_| app.shell.popup.is_none());
+        let said = message
+            .map(|message| Row::prose(" ", Tone::Plain).then(format!("{:.1000}", message.text), message.level.tone()));
         let mut said = said.map_or(Vec::new(), |row| list::lines(&row, area.width.into()));
         said.truncate(3);
         let height = said.len().max(1) as u16;
         let [header, body, message, footer] =
             Layout::vertical([1, area.height - 2 - height, height, 1].map(Constraint::Length)).areas(area);
         canvas.header(header);
-        match (&app.viewer, &app.comparison) {
+        let comparison =
+            app.tabs.run.as_ref().filter(|_| app.shell.focus.tab() == Tab::Run).and_then(|run| run.comparison.as_ref());
+        match (&app.shell.viewer, comparison) {
             (Some(viewer), _) => canvas.viewer(body, viewer),
             (_, Some(comparison)) => canvas.comparison(body, comparison),
             _ => canvas.tab(body),
@@ -99,7 +99,7 @@ impl Canvas<'_> {
     }
 
     fn pane(&mut self, area: Rect, pane: Pane) {
-        let is_focused = pane == self.app.popup.as_ref().map_or(self.app.focus(), Popup::pane);
+        let is_focused = pane == self.app.shell.popup.as_ref().map_or(self.app.shell.focus, Popup::pane);
         let inside = self.frame(area, &self.app.title(pane), is_focused);
         self.hit(area, Target::Pane(pane));
         self.list(inside, pane, is_focused);

@@ -15,7 +15,7 @@ use crate::{
 
 impl Canvas<'_> {
     pub(super) fn timeline(&mut self, area: Rect) {
-        let Some((done, extent, label)) = self.app.run.as_ref().map(|run| run.timeline()) else { return };
+        let Some((done, extent, label)) = self.app.tabs.run.as_ref().map(|run| run.timeline()) else { return };
         let [line, words] =
             Layout::horizontal([Fill(1), Length((label.text().width() as u16 + 6).max(26))]).areas(area);
         let last = usize::from(line.width).saturating_sub(1);
@@ -38,7 +38,8 @@ impl Canvas<'_> {
             Layout::horizontal([Fill(1); 2]).areas::<2>(pictures).into_iter().zip(&comparison.sides)
         {
             let inside = self.frame(half, name, false);
-            let range = |output: usize| self.app.opened.package.as_ref()?.plan.outputs[output].output.value_range;
+            let range =
+                |output: usize| self.app.opened.pipeline.as_ref()?.program().plan.outputs[output].output.value_range;
             match output.as_ref().and_then(|(output, tensor)| Picture::new(tensor, range(*output)?)) {
                 Some(picture) => _ = self.picture(inside, &picture),
                 None => self.text(inside, 0, Row::of("no picture", Tone::Dim)),

@@ -47,7 +47,9 @@ fn a_write_that_fails_halfway_leaves_the_good_file() {
 
 #[test]
 fn a_signal_or_a_crash_leaves_a_record_that_opens() {
-    for (signal, warnings) in [("TERM", &[][..]), ("INT", &[]), ("KILL", &["record/cut"])] {
+    for (signal, warnings) in
+        [("TERM", ["record/unfinished"]), ("INT", ["record/unfinished"]), ("KILL", ["record/cut"])]
+    {
         let scratch = Scratch::empty();
         let record = scratch.path("a.run");
         let flags = ["--input", "start=0", "--steps", "1000000000", "--record", &record];

@@ -132,7 +132,7 @@ fn a_refused_package_opens_and_reloads() {
         .see("not defined");
     terminal.press("s").see("refused, so it cannot run");
     let package = package.edit("strde", "stride");
-    terminal.press("R").see("Findings(0)").press("c").see("finished");
+    terminal.press("R").see("reloaded: 0 findings").press("c").see("finished");
     drop(package);
 }
 
@@ -141,7 +141,11 @@ fn ascii_and_no_colour_still_show_the_picture() {
     let mut terminal = Terminal::open_with(&["demo", "--ascii"], (80, 24), &[("NO_COLOR", "1")]);
     terminal.see("paused").press("c").see("finished").press(":view image\r").see("[picture]").see("******");
     let raw = String::from_utf8_lossy(&terminal.raw).into_owned();
-    assert!(raw.is_ascii() && !raw.contains("[38;") && !terminal.text().replace("? help", "").contains('?'));
+    assert!(
+        raw.is_ascii()
+            && !raw.contains("[38;")
+            && !terminal.text().replace("? help", "").replace("(?)", "").contains('?')
+    );
 }
 
 #[test]

@@ -2,7 +2,9 @@
 
 mod control;
 mod details;
+mod inside;
 mod overview;
+mod pins;
 mod probing;
 
 use std::{
@@ -13,6 +15,7 @@ use std::{
 use super::{
     Link, Row, Rows, Tone,
     search::{Choice, Choices},
+    shell::Refusal,
     tree::Tree,
 };
 use crate::{
@@ -34,13 +37,17 @@ pub struct CensusTab {
     stale: BTreeSet<usize>,
     /// By subject: the nodes whose status the last change of pins moved, each with its status before.
     changes: Vec<Vec<(NodeId, Status)>>,
-    pub(super) current: usize,
-    pub(super) tree: Tree,
+    current: usize,
+    tree: Tree,
     filter: String,
     /// The values of one invocation, with the index of its subject.
-    pub(super) probe: Option<(usize, Arc<Probe>)>,
+    probe: Option<(usize, Arc<Probe>)>,
     /// Whether the probe on its way is of the same invocation, in another iteration of a loop.
     awaits_iteration: bool,
+    /// Whether the next census answers a change of pins by the user.
+    awaits_census: bool,
+    /// Whether the run has yet to hear of the last change of pins.
+    has_new_pins: bool,
 }
 
 pub fn mark(status: Status) -> (char, Tone) {
@@ -92,6 +99,8 @@ impl CensusTab {
             filter: String::new(),
             probe: None,
             awaits_iteration: false,
+            awaits_census: false,
+            has_new_pins: false,
         };
         tab.grow_tree(|_| true);
         Some(tab)
@@ -131,7 +140,7 @@ impl CensusTab {
         self.tree = Tree::new(&names.iter().map(|(name, node)| (&**name, *node)).collect::<Vec<_>>(), '/');
     }
 
-    fn set_filter(&mut self, text: &str) -> Result<(), String> {
+    fn set_filter(&mut self, text: &str) -> Result<(), Refusal> {
         let mut kept = vec![true; self.graph().nodes.len()];
         for word in text.split_whitespace() {
             let mut has = vec![false; kept.len()];
@@ -143,7 +152,7 @@ impl CensusTab {
         Ok(())
     }
 
-    fn nodes_with(&self, word: &str) -> Result<Vec<NodeId>, String> {
+    fn nodes_with(&self, word: &str) -> Result<Vec<NodeId>, Refusal> {
         let reading = self.reading().ok_or("the census is still being taken")?;
         let (all, rulings) = (0..self.graph().nodes.len(), &reading.census.rulings);
         let cause = word
@@ -159,7 +168,7 @@ impl CensusTab {
                     .filter(|&node| is_it(rulings[node].status.name()) || is_it(&self.graph().proto(node).full_op()))
                     .collect())
             }
-            _ => Err(format!("`{word}` is no status, and no op of this graph; Tab completes")),
+            _ => Err(format!("`{word}` is no status, and no op of this graph; Tab completes").into()),
         }
     }
 
@@ -169,7 +178,7 @@ impl CensusTab {
     }
 
     /// What can stand for a command's argument.
-    pub(super) fn names(&self, argument: &str) -> Vec<String> {
+    fn argument_words(&self, argument: &str) -> Vec<String> {
         match argument {
             "[COMPONENT]" => self.subjects.iter().map(|subject| subject.name.clone()).collect(),
             "INPUT=1,10" => self.graph().input_names().into_iter().map(|name| format!("{name}=")).collect(),
@@ -211,7 +220,7 @@ impl CensusTab {
     }
 
     /// The nodes, then the values.
-    pub(super) fn searchable(&self) -> Choices {
+    fn choices(&self) -> Choices {
         let (subject, graph) = (self.current, self.subjects[self.current].graph.clone());
         Choices::new(graph.order.len() + graph.values.len(), move |index| {
             if let Some(&node) = graph.order.get(index) {

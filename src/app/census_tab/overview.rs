@@ -7,6 +7,7 @@ use crate::{
     graph::workflow::ComponentId,
     tensor::counted,
 };
+use std::collections::HashMap;
 
 /// Of causes, faults, changes and inputs, so that the sections below stay within reach.
 const LISTED: usize = 24;
@@ -71,8 +72,13 @@ impl CensusTab {
         self.subjects.iter().position(|subject| subject.component == Some(component))
     }
 
-    /// One line for the Run tab.
-    pub(in crate::app) fn brief_row(&self, subject: usize) -> Option<Row> {
+    /// By component, one line for the Run tab.
+    pub(in crate::app) fn brief_rows(&self) -> HashMap<ComponentId, Row> {
+        let rows = self.subjects.iter().enumerate();
+        rows.filter_map(|(index, subject)| Some((subject.component?, self.brief_row(index)?))).collect()
+    }
+
+    fn brief_row(&self, subject: usize) -> Option<Row> {
         let reading = self.readings[subject].as_ref()?;
         let (counts, repeated) = (counts(reading), reading.repeated.len());
         let shown =

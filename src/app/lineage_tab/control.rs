@@ -1,133 +1,186 @@
 //! Moving about the lineage, and the jobs that it starts.
 
-use super::LineageTab;
+use super::{LineageTab, about::manifest_info};
 use crate::{
-    app::{App, Link, Pane, Tone},
-    engine::jobs::Job,
+    app::{
+        Acted, Action, Level, Link, Motion, Pane, Row, Rows, Shell, TabState,
+        search::Choices,
+        shell::{CheckKind, Refusal},
+        tree::Tree,
+    },
+    engine::{jobs::Job, weights::Verification},
     finding::Finding,
-    format::manifest::Transform,
+    format::{
+        files::typed_path,
+        manifest::{Stage, Transform},
+    },
     graph::lineage::{Item, Vertex},
-    tensor::counted,
+    tensor::{Distance, counted},
 };
 
-impl App {
-    pub(in crate::app) fn lineage_tab(&mut self) -> Result<&mut LineageTab, String> {
-        self.lineage.as_mut().ok_or_else(|| "there is no manifest here".into())
-    }
-
-    /// Shows the slice of the source under the cursor.
-    pub(in crate::app) fn show_source(&mut self) {
-        let row = self.cursor(Pane::Sources).selected;
-        let Some(tab) = &mut self.lineage else { return };
-        tab.show(tab.tree.leaf(row));
-        let row = tab.root.and_then(|root| tab.slice_row_of(root)).unwrap_or(0);
-        self.select(Pane::Slice, row);
-    }
-
-    pub(in crate::app) fn remark_lineage(&mut self) {
-        self.lineage.iter_mut().for_each(|tab| tab.mark(&self.findings));
-    }
-
-    pub(in crate::app) fn selected_vertex(&self) -> Option<Vertex> {
-        Some(self.lineage.as_ref()?.slice.get(self.cursor(Pane::Slice).selected)?.0)
-    }
-
-    /// Gives the vertex's row, in the slice on screen if it is there, else in that of its nearest source.
-    pub(in crate::app) fn reveal_vertex(&mut self, vertex: Vertex) -> Result<usize, String> {
-        let tab = self.lineage_tab()?;
-        let is_other_source =
-            tab.lineage.is_at(vertex, crate::format::manifest::Stage::Source) && tab.root != Some(vertex);
-        if let Some(row) = tab.slice_row_of(vertex).filter(|_| !is_other_source) {
-            return Ok(row);
+impl TabState for LineageTab {
+    fn rows<'a>(&'a self, pane: Pane, shell: &'a Shell) -> Rows<'a> {
+        match pane {
+            Pane::Sources => self.source_rows(),
+            Pane::Slice => self.slice_rows(),
+            _ => self.detail_rows(self.selected_vertex(shell), shell.findings.all()).into(),
         }
-        let source = tab.lineage.sources_of(vertex).first().copied();
-        if source.is_some_and(|source| tab.tree.reveal(source).is_none()) {
-            tab.set_filter("", &[])?;
+    }
+
+    fn title(&self, pane: Pane, _: &Shell) -> Option<String> {
+        match pane {
+            Pane::Sources => Some(self.sources_title()),
+            Pane::Slice => Some(self.slice_title()),
+            _ => None,
         }
-        if let Some(row) = source.and_then(|source| tab.tree.reveal(source)) {
-            self.select(Pane::Sources, row);
+    }
+
+    fn searchable(&self, _: &Shell) -> Choices {
+        self.choices()
+    }
+
+    fn act(&mut self, action: Action, shell: &mut Shell) -> Option<Acted> {
+        match (shell.focus, action) {
+            (Pane::Slice, Action::Move(motion @ (Motion::Left | Motion::Right))) => self.walk(motion, shell),
+            (Pane::Slice, Action::Follow) => match self.selected_vertex(shell) {
+                Some(vertex) => self.open_vertex(vertex, shell),
+                None => return Some(Err("select a source first".into())),
+            },
+            _ => return None,
         }
-        let tab = self.lineage_tab()?;
-        tab.show(source.or(Some(vertex)));
-        Ok(tab.slice_row_of(vertex).unwrap_or(0))
+        Some(Ok(()))
+    }
+
+    fn follow(&mut self, link: &Link, shell: &mut Shell) -> Option<Acted> {
+        match *link {
+            Link::Vertex(vertex) => Some(self.reveal(vertex, shell).map(|row| shell.jump(Pane::Slice, row))),
+            Link::Open(vertex) => {
+                self.open_vertex(vertex, shell);
+                Some(Ok(()))
+            }
+            _ => None,
+        }
+    }
+
+    fn here(&self, shell: &Shell) -> Option<Link> {
+        self.selected_vertex(shell).map(Link::Vertex)
     }
 
     /// A finding about an edge leads to the node that the edge makes, whose details show the edge's two sides.
-    pub(in crate::app) fn vertex_link(&self, finding: &Finding) -> Option<Link> {
-        let lineage = self.opened.lineage.as_ref()?;
-        let vertex = lineage.vertex_of(finding)?;
-        let made = lineage.children(vertex).next().filter(|_| matches!(lineage.item(vertex), Item::Edge(_)));
+    fn link_to(&self, finding: &Finding) -> Option<Link> {
+        let vertex = self.lineage.vertex_of(finding)?;
+        let made = self.lineage.children(vertex).next().filter(|_| matches!(self.lineage.item(vertex), Item::Edge(_)));
         Some(Link::Vertex(made.unwrap_or(vertex)))
     }
 
-    /// To the first parent or child; the details list the others.
-    pub(in crate::app) fn walk(&mut self, to_parent: bool) {
-        let Some((vertex, tab)) = self.selected_vertex().zip(self.lineage.as_ref()) else { return };
-        let step =
-            |vertex| if to_parent { tab.lineage.parents(vertex).next() } else { tab.lineage.children(vertex).next() };
+    fn tree(&mut self, pane: Pane) -> Option<&mut Tree> {
+        (pane == Pane::Sources).then_some(&mut self.tree)
+    }
+
+    fn info(&self) -> Vec<Row> {
+        [self.totals(), &manifest_info(&self.lineage)].concat()
+    }
+
+    /// Shows the slice of the source under the cursor.
+    fn sync(&mut self, shell: &mut Shell) {
+        let row = shell.selected(Pane::Sources);
+        if self.synced_row.replace(row) != Some(row) {
+            self.show(self.tree.leaf(row));
+            shell.select(Pane::Slice, self.root.and_then(|root| self.slice_row_of(root)).unwrap_or(0));
+        }
+    }
+}
+
+impl LineageTab {
+    fn selected_vertex(&self, shell: &Shell) -> Option<Vertex> {
+        Some(self.slice.get(shell.selected(Pane::Slice))?.0)
+    }
+
+    /// Gives the vertex's row, in the slice on screen if it is there, else in that of its nearest source.
+    fn reveal(&mut self, vertex: Vertex, shell: &mut Shell) -> Result<usize, Refusal> {
+        let is_other_source = self.lineage.is_at(vertex, Stage::Source) && self.root != Some(vertex);
+        if let Some(row) = self.slice_row_of(vertex).filter(|_| !is_other_source) {
+            return Ok(row);
+        }
+        let source = self.lineage.sources_of(vertex).first().copied();
+        if let Some(source) = source {
+            if self.tree.reveal(source).is_none() {
+                self.set_filter("", &[])?;
+            }
+            self.synced_row = self.tree.reveal(source);
+            shell.select(Pane::Sources, self.synced_row.unwrap_or(0));
+        }
+        self.show(source.or(Some(vertex)));
+        Ok(self.slice_row_of(vertex).unwrap_or(0))
+    }
+
+    /// Left goes to the first parent, and right to the first child. The details list the others.
+    fn walk(&mut self, motion: Motion, shell: &mut Shell) {
+        let Some(vertex) = self.selected_vertex(shell) else { return };
+        let lineage = self.lineage.clone();
+        let step = |vertex| {
+            if motion == Motion::Left { lineage.parents(vertex).next() } else { lineage.children(vertex).next() }
+        };
         let past_edge =
-            |next| if matches!(tab.lineage.item(next), Item::Edge(_)) { step(next).unwrap_or(next) } else { next };
-        match step(vertex).map(past_edge).and_then(|next| self.reveal_vertex(next).ok()) {
-            Some(row) => self.select(Pane::Slice, row),
-            None if to_parent => self.focus = Some(Pane::Sources),
+            |next| if matches!(lineage.item(next), Item::Edge(_)) { step(next).unwrap_or(next) } else { next };
+        match step(vertex).map(past_edge).and_then(|next| self.reveal(next, shell).ok()) {
+            Some(row) => shell.select(Pane::Slice, row),
+            None if motion == Motion::Left => shell.focus = Pane::Sources,
             None => {}
         }
     }
 
     /// A node's values, or the error that an edge adds.
-    pub(in crate::app) fn open_vertex(&mut self, vertex: Vertex) -> Result<(), String> {
-        let tab = self.lineage_tab()?;
-        let (lineage, folder) = (tab.lineage.clone(), tab.folder.clone());
-        match lineage.item(vertex) {
-            Item::Node(_) => self.start(Job::NodeValues(lineage, folder, vertex)),
-            Item::Edge(edge) if is_lossy(&edge.operation) => self.start(Job::EdgeError(lineage, folder, vertex)),
-            _ => self.focus = Some(Pane::Details),
+    fn open_vertex(&self, vertex: Vertex, shell: &mut Shell) {
+        let lineage = self.lineage.clone();
+        let folder = self.folder.clone();
+        match self.lineage.item(vertex) {
+            Item::Node(_) => shell.start(Job::NodeValues { lineage, folder, node: vertex }),
+            Item::Edge(edge) if is_lossy(&edge.operation) => {
+                shell.start(Job::EdgeError { lineage, folder, edge: vertex })
+            }
+            _ => shell.focus = Pane::Details,
         }
-        Ok(())
     }
 
-    pub(in crate::app) fn verify(&mut self, folder: &str) -> Result<(), String> {
-        if self.is_about_census() {
-            return self.verify_folds();
-        } else if let Some(file) = self.opened.weights.clone() {
-            self.start(Job::CheckFile(file));
-            return Ok(());
-        }
-        let tab = self.lineage_tab()?;
+    pub fn take_edge_error(&mut self, edge: Vertex, distance: Distance, shell: &mut Shell) {
+        shell.say(Level::Info, format!("the error that this edge adds: {distance}"));
+        self.errors.insert(edge, distance);
+    }
+
+    /// Against the files in `folder`, or if that is empty in the last one.
+    pub fn verification(&mut self, folder: &str) -> Job {
         if !folder.is_empty() {
-            (tab.folder, tab.errors) = (crate::format::files::typed_path(folder.as_ref()), Default::default());
+            self.folder = typed_path(folder.as_ref());
+            self.errors.clear();
         }
-        let job = Job::Verify(tab.lineage.clone(), tab.folder.clone());
-        self.start(job);
+        Job::VerifyManifest { lineage: self.lineage.clone(), folder: self.folder.clone() }
+    }
+
+    pub fn take_verification(&mut self, verification: Verification, shell: &mut Shell) {
+        let checks = verification.checks(&self.lineage);
+        shell.conclude(CheckKind::Bytes, verification.summary(), &checks, verification.findings);
+        self.verdicts = verification.verdicts;
+        self.mark(shell.findings.all());
+    }
+
+    pub fn filter(&mut self, text: &str, shell: &mut Shell) -> Acted {
+        let kept = self.set_filter(text, shell.findings.all())?;
+        let hint = if text.is_empty() { "" } else { "; :filter alone shows all" };
+        shell.say(Level::Info, format!("{kept} of {}{hint}", counted(self.sources.len(), "source")));
+        shell.go_to(Pane::Sources, 0);
+        self.synced_row = None;
         Ok(())
     }
 
-    pub(in crate::app) fn filter(&mut self, text: &str) -> Result<(), String> {
-        if self.is_about_census() {
-            return self.filter_nodes(text);
-        }
-        let tab = self.lineage.as_mut().ok_or("there is no manifest here")?;
-        let (kept, all) = (tab.set_filter(text, &self.findings)?, tab.sources.len());
-        self.say(
-            format!(
-                "{kept} of {}{}",
-                counted(all, "source"),
-                if text.is_empty() { "" } else { "; :filter alone shows all" }
-            ),
-            Tone::Plain,
-        );
-        self.go_to(Pane::Sources, 0);
-        self.show_source();
-        Ok(())
-    }
-
-    pub(in crate::app) fn go_to_id(&mut self, id: &str) -> Result<(), String> {
-        let lineage = &self.lineage_tab()?.lineage;
+    pub fn go_to_id(&self, id: &str, shell: &mut Shell) -> Acted {
+        let lineage = &self.lineage;
         let is_it = |&vertex: &Vertex| {
             lineage.item(vertex).id() == id || lineage.node(vertex).is_some_and(|node| *node.semantic_name == *id)
         };
         let vertex = lineage.find_node(id).or_else(|| lineage.sources().chain(0..lineage.vertex_count()).find(is_it));
-        self.follow(Link::Vertex(vertex.ok_or_else(|| format!("no node, edge or binding is called `{id}`"))?))
+        shell.follow(Link::Vertex(vertex.ok_or_else(|| format!("no node, edge or binding is called `{id}`"))?));
+        Ok(())
     }
 }
 

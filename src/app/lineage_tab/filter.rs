@@ -1,5 +1,6 @@
 //! Narrowing the sources to those whose lineage has a stage, codec, disposition, regime, verdict or finding.
 
+use crate::app::shell::Refusal;
 use std::collections::BTreeSet;
 
 use super::LineageTab;
@@ -49,7 +50,7 @@ impl LineageTab {
     }
 
     /// A source must pass every word; `-word` keeps those that lack it. Gives how many are left.
-    pub fn set_filter(&mut self, text: &str, findings: &[Finding]) -> Result<usize, String> {
+    pub fn set_filter(&mut self, text: &str, findings: &[Finding]) -> Result<usize, Refusal> {
         let (known, mut kept) =
             (if text.is_empty() { Vec::new() } else { self.filter_words(findings) }, self.sources.clone());
         for term in text.split_whitespace() {

@@ -1,5 +1,6 @@
 //! The Lineage tab's state: the sources, the slice of the selected one, and what is known of each vertex.
 
+mod about;
 mod control;
 mod details;
 mod filter;
@@ -40,6 +41,8 @@ pub struct LineageTab {
     /// By vertex: the worst mark of it and its descendants.
     below: Vec<Mark>,
     totals: Vec<Row>,
+    /// The row of the Sources pane whose slice was last shown.
+    synced_row: Option<usize>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -63,6 +66,7 @@ impl LineageTab {
         let (tree, verdicts, errors, filter, slice, marked, below) = Default::default();
         let totals = details::totals(&lineage);
         let mut tab = Self {
+            synced_row: None,
             lineage,
             folder,
             tree,
@@ -173,7 +177,7 @@ impl LineageTab {
         })
     }
 
-    pub fn searchable(&self) -> Choices {
+    fn choices(&self) -> Choices {
         let (lineage, sources) = (self.lineage.clone(), self.sources.clone());
         let others = Some(lineage.vertex_count()).filter(|&count| count <= MAX_SEARCHED).unwrap_or(0);
         Choices::new(sources.len() + others, move |index| {

@@ -1,13 +1,12 @@
 //! Watches on values inside a component's graph. Each is computed again, from the latest invocation, at every pause.
 
-use super::{RunTab, values::summary};
+use super::{RunTab, summary::summary};
 use crate::{
     app::{Link, Row, Tone},
     engine::{
         jobs::Job,
         probe::{Call, Watch},
         run::Invocation,
-        runtime::Settings,
     },
     finding::Finding,
     graph::{operators, workflow::ComponentId},
@@ -55,7 +54,7 @@ impl RunTab {
     /// Finds `value` or `component:value` in the components' graphs.
     fn find_inner(&self, name: &str) -> Option<InnerWatch> {
         self.plan().components.iter().enumerate().find_map(|(component, (component_name, _))| {
-            let graph = self.package.operators(component)?.ok()?;
+            let graph = self.program().operators(component)?.ok()?;
             let own_name = name.strip_prefix(&format!("{component_name}:")).unwrap_or(name);
             let values = graph.values_named(own_name);
             let name = format!("{component_name}:{own_name}");
@@ -88,19 +87,19 @@ impl RunTab {
     }
 
     /// The job that brings the watches up to date, once the run has paused.
-    pub(in crate::app) fn refresh_inner_watches(&mut self, settings: &Settings) -> Option<Job> {
+    pub(in crate::app) fn refresh_inner_watches(&mut self) -> Option<Job> {
         if self.is_busy() || !self.inner_watches.iter().any(|watch| matches!(watch.seen, Seen::Stale)) {
             return None;
         }
         let mut asked = Vec::new();
         for index in 0..self.inner_watches.len() {
             let invocation = self.latest_invocation(self.inner_watches[index].component);
-            let call = invocation.and_then(|invocation| Call::of(&self.package, invocation).ok());
+            let call = invocation.and_then(|invocation| Call::of(self.program(), invocation).ok());
             let watch = &mut self.inner_watches[index];
             watch.seen = if call.is_some() { Seen::Computing } else { Seen::NotInvoked };
             asked.extend(call.map(|call| Watch { call, values: watch.values.clone() }));
         }
-        Some(Job::Watch(asked, settings.clone()))
+        Some(Job::Watch(asked))
     }
 
     /// The results are in the order of the watches that were asked for.

@@ -1,27 +1,39 @@
 //! The Run tab's state: the last snapshot of the run, and what the user has marked in it.
 
+mod about;
+mod breakpoints;
 mod control;
 mod inner_watches;
+mod inputs;
 mod ports;
 mod reports;
+mod selection;
 mod steps;
-mod travel;
+mod summary;
+mod tasks;
 mod values;
+mod weights;
 
-use std::{collections::HashSet, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use super::{
-    Command, Link, Shown, Subject, Tone,
+    Command, Link, Row, Shown, Subject, Tone,
     search::{Choice, Choices},
+    shell::Refusal,
 };
 use crate::{
     engine::{
-        debugger::{Breakpoints, Condition, Goal, Stop},
-        run::{Request, Run},
+        debugger::{Breakpoints, Comparison, Condition, Goal, Provenance, Stop},
+        pipeline::{Pipeline, Request},
+        run::Run,
         worker::{Order, Snapshot, Status},
     },
     finding::{Finding, did_you_mean},
-    graph::workflow::{Package, Plan, Producer, StepId, ValueId},
+    graph::lineage::Lineage,
+    graph::workflow::{ComponentId, Plan, Producer, Program, StepId, ValueId},
     tensor::counted,
 };
 
@@ -29,8 +41,16 @@ const REFUSED: &str = "the workflow is refused, so it cannot run; see the Findin
 
 pub struct RunTab {
     pub(super) request: Request,
-    pub(super) commands: Vec<Command>,
-    package: Arc<Package>,
+    /// By component, a line about its census.
+    pub(super) census_notes: HashMap<ComponentId, Row>,
+    /// Two forks side by side, over the panes.
+    pub comparison: Option<Box<Comparison>>,
+    commands: Vec<Command>,
+    pipeline: Arc<dyn Pipeline>,
+    lineage: Option<Arc<Lineage>>,
+    /// Whether a snapshot has come, and whether one has shown another moment, since the census last asked.
+    has_new_snapshot: bool,
+    has_moved: bool,
     snapshot: Snapshot,
     /// The pause before this one, against which changes are marked.
     before: Option<Snapshot>,
@@ -53,8 +73,13 @@ pub struct RunTab {
 
 impl RunTab {
     /// Breakpoints and watches are taken over from `earlier` where their steps and values are still there.
-    pub fn new(package: Arc<Package>, request: Request, earlier: Option<&Self>) -> Self {
-        let plan = &package.plan;
+    pub fn new(
+        pipeline: Arc<dyn Pipeline>,
+        lineage: Option<Arc<Lineage>>,
+        request: Request,
+        earlier: Option<&Self>,
+    ) -> Self {
+        let plan = &pipeline.program().plan;
         let same_step = |old: &Self, step: StepId| {
             let old = &old.plan().steps[step];
             plan.steps.iter().position(|new| (&new.origin.path, &new.label) == (&old.origin.path, &old.label))
@@ -75,8 +100,13 @@ impl RunTab {
             },
             watches: earlier.iter().flat_map(|old| old.watches.iter().filter_map(|&id| same_value(old, id))).collect(),
             visible: (0..plan.steps.len()).collect(),
-            commands: vec![Command::Attach(package.clone())],
-            package,
+            commands: vec![Command::Attach(pipeline.clone())],
+            pipeline,
+            lineage,
+            census_notes: HashMap::new(),
+            comparison: None,
+            has_new_snapshot: false,
+            has_moved: false,
             request,
             snapshot: Snapshot::default(),
             before: None,
@@ -98,8 +128,20 @@ impl RunTab {
         tab
     }
 
+    pub fn program(&self) -> &Arc<Program> {
+        self.pipeline.program()
+    }
+
     fn plan(&self) -> &Plan {
-        &self.package.plan
+        &self.program().plan
+    }
+
+    pub fn take_commands(&mut self) -> Vec<Command> {
+        std::mem::take(&mut self.commands)
+    }
+
+    pub fn take_has_moved(&mut self) -> bool {
+        std::mem::take(&mut self.has_moved)
     }
 
     fn state(&self) -> &Run {
@@ -108,7 +150,7 @@ impl RunTab {
 
     /// A refused workflow has no run to give orders to.
     fn order(&mut self, order: Order) {
-        if self.package.can_start() {
+        if self.program().can_start() {
             self.orders_sent += 1;
             match order {
                 Order::Start(_) => (self.last_move, self.goal) = (self.orders_sent, Goal::Settle),
@@ -128,7 +170,7 @@ impl RunTab {
     }
 
     fn has_started(&self) -> bool {
-        self.package.can_start() && !matches!(self.snapshot.status, Status::NotStarted(_))
+        self.program().can_start() && !matches!(self.snapshot.status, Status::NotStarted(_))
     }
 
     fn failure(&self) -> Option<&Finding> {
@@ -138,10 +180,9 @@ impl RunTab {
         }
     }
 
-    /// For the header: a word for the state, and how far the run is.
-    pub fn status(&self) -> (&'static str, Tone, Vec<String>) {
+    pub fn status(&self) -> super::Status {
         let (word, tone) = match &self.snapshot.status {
-            _ if !self.package.can_start() => ("refused", Tone::Bad),
+            _ if !self.program().can_start() => ("refused", Tone::Bad),
             Status::Running => ("running", Tone::Accent),
             _ if self.is_moving() && self.goal != Goal::Settle => ("running", Tone::Accent),
             Status::NotStarted(_) => ("needs input", Tone::Warning),
@@ -155,7 +196,30 @@ impl RunTab {
         let iteration =
             self.state().frames.last().map(|frame| format!("iteration {}/{}", frame.iteration, frame.limit));
         let invocations = self.has_started().then(|| counted(self.state().invocations, "invocation"));
-        (word, tone, iteration.into_iter().chain(invocations).collect())
+        super::Status { word: word.into(), tone, facts: iteration.into_iter().chain(invocations).collect() }
+    }
+
+    /// The invocations done, the most that have been, and the words beside the line.
+    pub fn timeline(&self) -> (usize, usize, Row) {
+        let done = self.state().invocations;
+        let fork = self.snapshot.forks.get(self.snapshot.fork);
+        let extent = fork.map_or(0, |fork| fork.extent).max(done);
+        let name =
+            fork.filter(|_| self.snapshot.forks.len() > 1).map_or(String::new(), |fork| format!("{}  ", fork.name));
+        let caveat = match self.snapshot.moment.provenance {
+            Provenance::Original => "",
+            Provenance::Unchecked => "recomputed, unchecked  ",
+            Provenance::Differs(_) => "recomputed, NOT the original  ",
+        };
+        let mut count = counted(done, "invocation");
+        if done < extent {
+            count += &format!(" of {extent}");
+        }
+        (
+            done,
+            extent,
+            Row::of(" ", Tone::Plain).then(caveat, Tone::Bad).then(name, Tone::Accent).then(count + " ", Tone::Plain),
+        )
     }
 
     pub(super) fn shown(&self, subject: &Subject) -> Option<Shown> {
@@ -167,40 +231,44 @@ impl RunTab {
                 (name.clone(), &view.tensor, range(view.output))
             }
             Subject::Decoded => {
-                let (output, tensor) = self.snapshot.decoded.as_ref()?.as_ref().ok()?;
-                ("decoded".into(), tensor, range(*output))
+                let decoded = self.snapshot.decoded.as_ref()?.as_ref().ok()?;
+                ("decoded".into(), &decoded.tensor, range(decoded.output))
             }
-            Subject::Fixed(..) => return None,
+            Subject::Fixed(..) => return Shown::of_fixed(subject),
         };
         Some(Shown { name, tensor: tensor.clone(), range })
     }
 
     /// An output, else a value; of several values of one name, the last that the run has computed.
-    pub(super) fn named(&self, name: &str) -> Result<Subject, String> {
+    pub(super) fn named(&self, name: &str) -> Result<Subject, Refusal> {
         let (values, is_output) = (&self.plan().values, self.snapshot.outputs.iter().any(|view| view.name == name));
         let ids = || self.plan().values_named(name).into_iter();
         match ids().rfind(|&id| self.state().value(id).is_some()).or(ids().next()) {
             _ if is_output => Ok(Subject::Output(name.into())),
             Some(id) => Ok(Subject::Value(id)),
             None if name == "decoded" => Ok(Subject::Decoded),
-            None if self.package.workflow().outputs.contains_key(name) => Ok(Subject::Output(name.into())),
+            None if self.plan().output_named(name).is_some() => Ok(Subject::Output(name.into())),
             None => {
                 let hint = did_you_mean(name, values.iter().map(|value| &*value.name));
-                Err(format!("there is no value `{name}`; {}", hint.as_deref().unwrap_or("Tab completes")))
+                Err(format!("there is no value `{name}`; {}", hint.as_deref().unwrap_or("Tab completes")).into())
             }
         }
     }
 
     /// What can stand for a command's argument.
-    pub(super) fn names(&self, argument: &str) -> Vec<String> {
+    fn argument_words(&self, argument: &str) -> Vec<String> {
         let plan = self.plan();
         let mut names: Vec<String> = match argument {
             "[STEP]" => plan.steps.iter().map(|step| step.label.clone()).collect(),
-            "WHERE" => [self.names("[STEP]"), Condition::words().collect(), self.names("VALUE")].concat(),
-            "[FORK]" => self.snapshot.forks.iter().map(|fork| fork.name.clone()).collect(),
-            "CHANGE" => {
-                [self.names("VALUE"), self.names("INPUT TEXT")].concat().into_iter().map(|name| name + "=").collect()
+            "WHERE" => {
+                [self.argument_words("[STEP]"), Condition::words().collect(), self.argument_words("VALUE")].concat()
             }
+            "[FORK]" => self.snapshot.forks.iter().map(|fork| fork.name.clone()).collect(),
+            "CHANGE" => [self.argument_words("VALUE"), self.argument_words("INPUT TEXT")]
+                .concat()
+                .into_iter()
+                .map(|name| name + "=")
+                .collect(),
             "VALUE" => plan
                 .values
                 .iter()
@@ -208,7 +276,7 @@ impl RunTab {
                 .chain(self.snapshot.outputs.iter().map(|view| view.name.clone()))
                 .collect(),
             "INPUT TEXT" => {
-                let flags = Request::FLAGS.map(String::from);
+                let flags = self.pipeline.flags().iter().map(|flag| flag.name.to_owned());
                 plan.inputs.iter().map(|input| input.name.to_string()).chain(flags).collect()
             }
             _ => Vec::new(),
@@ -217,7 +285,7 @@ impl RunTab {
         names
     }
 
-    pub(super) fn searchable(&self) -> Choices {
+    fn choices(&self) -> Choices {
         let plan = self.plan();
         let steps = plan.steps.iter().enumerate().map(|(id, step)| (step.label.clone(), "step", Link::Step(id)));
         let outputs = self

@@ -1,6 +1,6 @@
 //! The Ports pane: what the selected step reads and defines, and what the last invocation did.
 
-use super::{RunTab, values::summary};
+use super::{RunTab, summary::summary};
 use crate::{
     app::{Link, Row, Subject, Tone},
     engine::run::Invocation,
@@ -25,12 +25,7 @@ impl RunTab {
     }
 
     /// `first_finding` is the index in the Findings tab of the run's own first finding.
-    pub(in crate::app) fn port_rows(
-        &self,
-        step: Option<StepId>,
-        first_finding: usize,
-        census: Option<Row>,
-    ) -> Vec<Row> {
+    pub(in crate::app) fn port_rows(&self, step: Option<StepId>, first_finding: usize) -> Vec<Row> {
         let (plan, is_next) = (self.plan(), step == self.current_step());
         let failure = self.failure().filter(|_| is_next || self.current_step().is_none());
         let mut rows: Vec<_> = failure
@@ -43,7 +38,8 @@ impl RunTab {
         match (info.shape, plan.ops.get(info.ops.start).map(|op| &op.kind)) {
             (StepShape::Invoke, Some(OpKind::Invoke(invoke))) => {
                 let done = self.last().filter(|&(last, _)| last == step && !is_next).map(|(_, done)| done);
-                rows.extend(self.invoke_rows(invoke, done, is_next).into_iter().chain(census));
+                rows.extend(self.invoke_rows(invoke, done, is_next));
+                rows.extend(invoke.component.and_then(|component| self.census_notes.get(&component)).cloned());
             }
             (StepShape::Emit, Some(OpKind::Emit(emit))) => {
                 let named = [("value", &emit.value), ("when", &emit.when), ("valid_length", &emit.valid_length)];
@@ -113,7 +109,7 @@ impl RunTab {
     fn invoke_rows(&self, invoke: &Invoke, done: Option<&Invocation>, is_next: bool) -> Vec<Row> {
         let (component, graph) = (
             invoke.component.map(|id| &self.plan().components[id].1),
-            invoke.component.and_then(|id| self.package.graph(id)),
+            invoke.component.and_then(|id| self.program().graph(id)),
         );
         // Where no contract is declared, the graph's own type stands in.
         let contract = |port: &Name, is_input: bool| {
@@ -172,6 +168,6 @@ impl RunTab {
             .map_or(Subject::Value(id), |tensor| Subject::Fixed(value.name.to_string(), tensor.clone()));
         let row =
             row.below().then(format!("  {contract}"), Tone::Dim).right(producer, Tone::Dim).to(Link::Tensor(subject));
-        Row { producer: value.producer.step().map(Link::Step), ..row }
+        Row { producer: self.writer_link(id), ..row }
     }
 }

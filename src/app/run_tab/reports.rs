@@ -1,146 +1,198 @@
 //! Taking in what the run sends back.
 
+use std::collections::BTreeMap;
+
+use super::RunTab;
 use crate::{
-    app::{App, Command, Pane, Tone},
+    app::{Acted, Level, Pane, Shell, Subject},
     engine::{
         debugger::{Goal, Provenance, Stop},
-        worker::{Order, Remark, Report, Snapshot, Status},
+        jobs::Job,
+        worker::{Order, Report, Snapshot, Status},
     },
     finding::Finding,
+    graph::workflow::ComponentId,
+    tensor::Tensor,
 };
 
-impl App {
-    pub(in crate::app) fn receive(&mut self, report: Report) {
+/// How a snapshot stands to the one before it.
+#[derive(Clone, Copy)]
+struct Transition {
+    has_moved: bool,
+    /// Whether the last move has ended with it.
+    has_arrived: bool,
+    has_switched_fork: bool,
+    has_finished: bool,
+    /// How many warnings the one before had.
+    known_warnings: usize,
+}
+
+fn position(snapshot: &Snapshot) -> (usize, usize, Option<u64>) {
+    let run = &snapshot.moment.run;
+    (run.invocations, run.position, run.iteration())
+}
+
+fn is_finished(snapshot: &Snapshot) -> bool {
+    matches!(snapshot.status, Status::Stopped(Stop::Finished))
+}
+
+impl RunTab {
+    pub fn receive(&mut self, report: Report, shell: &mut Shell) -> Acted {
         match report {
-            Report::Notice(text) => self.say(text, Tone::Accent),
-            Report::Summarized => {}
-            Report::Done(outcome) => {
-                let outcome = outcome.map(|Remark { text, is_warning }| {
-                    self.say(text, if is_warning { Tone::Warning } else { Tone::Good })
-                });
-                self.complain(outcome);
-            }
-            Report::Fired(text) => self.run.iter_mut().for_each(|run| _ = run.fired.insert(text.clone())),
-            Report::RanThrough => self.run.iter_mut().for_each(|run| run.has_run_through = true),
-            Report::Compared(comparison) => (self.comparison, self.viewer) = (Some(comparison), None),
-            Report::Headroom(headroom) => self.list_headroom(&headroom),
-            Report::Snapshot(snapshot) => {
-                self.show(*snapshot);
-                self.observe_shapes();
-            }
+            Report::Notice(text) => shell.say(Level::Notice, text),
+            Report::Fired(text) => _ = self.fired.insert(text),
+            Report::RanThrough => self.has_run_through = true,
+            Report::Snapshot(snapshot) => self.show(*snapshot, shell),
+            Report::Summarized | Report::Answer(_) => {}
         }
+        Ok(())
     }
 
-    /// Gives each component's census the shapes of its next invocation, else of its latest.
-    fn observe_shapes(&mut self) {
-        let Some((run, census)) = self.run.as_ref().zip(self.census.as_mut()) else { return };
-        if run.package.is_lone() && run.request.inputs.is_empty() {
-            return;
+    /// For each component's census: the inputs of its next invocation, else of its latest.
+    pub fn take_seen_inputs(&mut self) -> BTreeMap<ComponentId, Vec<(String, Tensor)>> {
+        let mut seen = BTreeMap::new();
+        let is_made_up = self.pipeline.takes_pins() && self.request.inputs.is_empty();
+        if !std::mem::take(&mut self.has_new_snapshot) || is_made_up {
+            return seen;
         }
-        let (plan, moment) = (run.plan(), &run.snapshot.moment);
+        let plan = self.plan();
+        let moment = &self.snapshot.moment;
         let done = moment.latest.iter().flatten().chain(&moment.last).map(|done| (done.op, done.inputs.clone()));
         let next = moment.run.next_inputs(plan).map(|inputs| (moment.run.position, inputs));
-        let calls = done
-            .chain(next)
-            .filter_map(|(op, inputs)| plan.invoke_at(op).map(|invoke| (invoke.component, (invoke, inputs))));
-        for (component, (invoke, inputs)) in calls.collect::<std::collections::BTreeMap<_, _>>() {
-            let ports = invoke.inputs.iter().map(|(port, _)| &**port).zip(&inputs);
-            component.into_iter().for_each(|component| census.observe(component, ports.clone()));
+        for (op, inputs) in done.chain(next) {
+            if let Some(invoke) = plan.invoke_at(op)
+                && let Some(component) = invoke.component
+            {
+                seen.insert(component, invoke.inputs.iter().map(|(port, _)| port.to_string()).zip(inputs).collect());
+            }
+        }
+        seen
+    }
+
+    fn show(&mut self, snapshot: Snapshot, shell: &mut Shell) {
+        let selected = self.subject_in(Pane::Values, shell);
+        let transition = self.replace_snapshot(snapshot);
+        shell.findings.set_of_run(self.findings(shell.findings.of_opening()));
+        if transition.has_finished
+            && let Some(folder) = shell.preferences.out.clone()
+        {
+            shell.start(Job::SaveOutputs { program: self.program().clone(), run: self.state().clone(), folder });
+        }
+        self.move_cursors(selected, transition, shell);
+        if transition.has_moved {
+            shell.messages.clear_notice();
+        }
+        self.say_warnings(transition, shell);
+        self.say_stop(transition, shell);
+        if let Provenance::Differs(index) = self.snapshot.moment.provenance
+            && transition.has_arrived
+        {
+            let message =
+                format!("these values were recomputed, and from invocation {index} on they are not the original ones");
+            shell.say(Level::Warning, message);
         }
     }
 
-    fn show(&mut self, snapshot: Snapshot) {
-        let subject = self.subject_in(Pane::Values);
-        let Some(run) = &mut self.run else { return };
-        let point = |snapshot: &Snapshot| {
-            (snapshot.moment.run.invocations, snapshot.moment.run.position, snapshot.moment.run.iteration())
+    fn replace_snapshot(&mut self, snapshot: Snapshot) -> Transition {
+        let transition = Transition {
+            has_moved: position(&snapshot) != position(&self.snapshot),
+            has_arrived: (self.snapshot.orders_done + 1..=snapshot.orders_done).contains(&self.last_move),
+            has_switched_fork: snapshot.fork != self.snapshot.fork,
+            has_finished: is_finished(&snapshot) && !is_finished(&self.snapshot),
+            known_warnings: self.snapshot.warnings.len(),
         };
-        let (has_moved, warned) = (point(&snapshot) != point(&run.snapshot), run.snapshot.warnings.len());
-        let has_arrived = (run.snapshot.orders_done + 1..=snapshot.orders_done).contains(&run.last_move);
-        let has_switched = snapshot.fork != run.snapshot.fork;
-        if let Some(fork) = snapshot.forks.get(snapshot.fork).filter(|_| has_switched) {
-            run.request = fork.request.clone();
+        let Transition { has_moved, has_arrived, has_switched_fork, .. } = transition;
+        if has_switched_fork && let Some(fork) = snapshot.forks.get(snapshot.fork) {
+            self.request = fork.request.clone();
         }
-        let was_finished = matches!(run.snapshot.status, Status::Stopped(Stop::Finished));
-        let old = std::mem::replace(&mut run.snapshot, snapshot);
-        if has_switched && matches!(old.status, Status::Stopped(_)) {
-            run.before = Some(old);
-        } else if has_arrived && run.goal == Goal::Settle {
-            run.before = None;
-        } else if matches!(old.status, Status::Stopped(_))
-            && (has_moved || matches!(run.snapshot.status, Status::Running))
-        {
-            run.before = Some(old);
+        let old = std::mem::replace(&mut self.snapshot, snapshot);
+        let was_paused = matches!(old.status, Status::Stopped(_));
+        if has_switched_fork && was_paused {
+            self.before = Some(old);
+        } else if has_arrived && self.goal == Goal::Settle {
+            self.before = None;
+        } else if was_paused && (has_moved || matches!(self.snapshot.status, Status::Running)) {
+            self.before = Some(old);
         }
-        if has_moved || has_switched || has_arrived {
-            run.forget_inner_values();
+        if has_moved || has_switched_fork || has_arrived {
+            self.forget_inner_values();
         }
-        self.findings.truncate(self.findings_of_files);
-        let is_new =
-            |finding: &&Finding| !self.opened.findings.iter().any(|known| finding.message.ends_with(&known.message));
-        // A lone model is often opened only to be looked at, so what its inputs lack is said once a run is tried.
-        let is_idle = run.package.is_lone() && run.goal == Goal::Settle && run.request.inputs.is_empty();
-        self.findings.extend(
-            run.failure().filter(is_new).into_iter().chain(&run.snapshot.warnings).filter(|_| !is_idle).cloned(),
-        );
+        self.has_new_snapshot = true;
+        self.has_moved |= has_moved || has_switched_fork;
+        transition
+    }
 
-        let (status, is_settled) = (run.snapshot.status.clone(), !run.is_busy());
-        let warning = run.snapshot.warnings.get(warned).filter(|_| !is_idle).map(|finding| finding.message.clone());
-        let undecodable = run.snapshot.decoded.clone().and_then(Result::err).filter(|_| run.decoding);
-        let has_finished = !was_finished && matches!(status, Status::Stopped(Stop::Finished));
-        if let Some(folder) = self.preferences.out.clone().filter(|_| has_finished) {
-            self.errands += 1;
-            self.commands.push(Command::SaveOutputs(folder, run.package.clone(), run.state().clone()));
+    /// A model that is opened only to be looked at has no fault in its inputs until a run is tried.
+    fn is_untried(&self) -> bool {
+        self.pipeline.is_run_optional() && self.goal == Goal::Settle && self.request.inputs.is_empty()
+    }
+
+    fn findings(&self, known: &[Finding]) -> Vec<Finding> {
+        if self.is_untried() {
+            return Vec::new();
         }
-        let provenance = run.snapshot.moment.provenance;
-        let spoilt = run
-            .snapshot
-            .outputs
-            .iter()
-            .find(|view| view.tensor.ready_stats().is_some_and(|stats| stats.nonfinite() > 0));
-        let spoilt = spoilt.map(|view| view.name.clone()).filter(|_| has_finished);
-        let picture = run.picture_output().filter(|_| has_finished);
-        // Rows come and go as outputs appear, so the cursor stays with its value and not with its index.
-        let value_row = picture.or(subject).and_then(|subject| run.value_row_of(&subject));
-        let step_row = run.current_row().filter(|_| has_moved || has_arrived || has_switched);
-        if let Some(why) = undecodable {
-            run.decoding = false;
-            run.order(Order::Decode(false));
-            self.say(format!("cannot decode: {why}"), Tone::Bad);
+        // A fault of a file is met again by the step that needs the file.
+        let is_new = |finding: &&Finding| {
+            !known.iter().any(|known| {
+                known.rule == finding.rule && known.subject == finding.subject && known.path == finding.path
+            })
+        };
+        self.failure().filter(is_new).into_iter().chain(&self.snapshot.warnings).cloned().collect()
+    }
+
+    /// Rows come and go as outputs appear, so the cursor stays with its value and not with its index.
+    fn move_cursors(&self, selected: Option<Subject>, transition: Transition, shell: &mut Shell) {
+        let is_picture = |output: usize| self.plan().outputs[output].output.value_range.is_some();
+        let picture = self.snapshot.outputs.iter().find(|view| transition.has_finished && is_picture(view.output));
+        let subject = picture.map(|view| Subject::Output(view.name.clone())).or(selected);
+        if let Some(row) = subject.and_then(|subject| self.value_row_of(&subject)) {
+            shell.select(Pane::Values, row);
         }
-        value_row.into_iter().for_each(|row| self.select(Pane::Values, row));
-        step_row.into_iter().for_each(|row| self.select(Pane::Steps, row));
-        if has_moved || has_switched {
-            self.census.iter_mut().for_each(|tab| tab.probe = None);
-        }
-        if has_moved && self.message.as_ref().is_some_and(|(_, tone)| *tone == Tone::Accent) {
-            self.message = None;
-        }
-        warning.into_iter().for_each(|warning| self.say(format!("warning: {warning}"), Tone::Warning));
-        match status {
-            Status::NotStarted(finding) if is_settled && !is_idle => self.not_started(&finding),
-            Status::Stopped(Stop::Failed(finding)) if is_settled => self.say(&finding.message, Tone::Bad),
-            Status::Stopped(Stop::Nonfinite(firing)) if has_arrived => {
-                self.say(firing.to_string(), Tone::Warning);
-                let outcome = self.probe_last();
-                self.complain(outcome);
-            }
-            Status::Stopped(Stop::Condition(firing)) if has_arrived => self.say(firing.to_string(), Tone::Warning),
-            Status::Stopped(Stop::Breakpoint(step)) if has_arrived => {
-                let label = self.run.as_ref().map(|run| run.plan().steps[step].label.clone()).unwrap_or_default();
-                self.say(format!("stopped at the breakpoint before {label}"), Tone::Warning);
-            }
-            _ => spoilt
-                .into_iter()
-                .for_each(|name| self.say(format!("`{name}` is not finite; ! finds where that began"), Tone::Warning)),
-        }
-        if let Provenance::Differs(index) = provenance
-            && has_arrived
+        if (transition.has_moved || transition.has_arrived || transition.has_switched_fork)
+            && let Some(row) = self.current_row()
         {
-            self.say(
-                format!("these values were recomputed, and from invocation {index} on they are not the original ones"),
-                Tone::Warning,
-            );
+            shell.select(Pane::Steps, row);
+        }
+    }
+
+    fn say_warnings(&mut self, transition: Transition, shell: &mut Shell) {
+        if self.decoding
+            && let Some(Err(why)) = &self.snapshot.decoded
+        {
+            shell.say(Level::Error, format!("cannot decode: {why}"));
+            self.decoding = false;
+            self.order(Order::Decode(false));
+        }
+        if let Some(warning) = self.snapshot.warnings.get(transition.known_warnings).filter(|_| !self.is_untried()) {
+            shell.say(Level::Warning, format!("warning: {warning}"));
+        }
+    }
+
+    fn say_stop(&mut self, transition: Transition, shell: &mut Shell) {
+        let is_settled = !self.is_busy();
+        match &self.snapshot.status {
+            Status::NotStarted(finding) if is_settled && !self.is_untried() => self.not_started(finding, shell),
+            Status::Stopped(Stop::Failed(finding)) if is_settled => shell.say(Level::Error, &finding.message),
+            Status::Stopped(Stop::Nonfinite(firing)) if transition.has_arrived => {
+                shell.say(Level::Warning, firing.to_string());
+                self.probe_last(shell);
+            }
+            Status::Stopped(Stop::Condition(firing)) if transition.has_arrived => {
+                shell.say(Level::Warning, firing.to_string())
+            }
+            Status::Stopped(Stop::Breakpoint(step)) if transition.has_arrived => {
+                shell.say(
+                    Level::Warning,
+                    format!("stopped at the breakpoint before {}", self.plan().steps[*step].label),
+                );
+            }
+            _ if transition.has_finished => {
+                let is_nonfinite = |tensor: &Tensor| tensor.ready_stats().is_some_and(|stats| stats.nonfinite() > 0);
+                if let Some(view) = self.snapshot.outputs.iter().find(|view| is_nonfinite(&view.tensor)) {
+                    shell.say(Level::Warning, format!("`{}` is not finite; ! finds where that began", view.name));
+                }
+            }
+            _ => {}
         }
     }
 }

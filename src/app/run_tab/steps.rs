@@ -2,34 +2,31 @@
 
 use super::RunTab;
 use crate::{
-    app::{App, Pane, Piece, Row, Rows, Tone},
+    app::{Pane, Piece, Row, Rows, Shell, Tone},
     graph::workflow::{StepId, StepShape},
     tensor::duration,
 };
 
-impl App {
-    pub(in crate::app) fn selected_step(&self) -> Option<StepId> {
-        let visible = &self.run.as_ref()?.visible;
-        visible.get(self.cursor(Pane::Steps).selected).or(visible.last()).copied()
+impl RunTab {
+    pub(super) fn selected_step(&self, shell: &Shell) -> Option<StepId> {
+        self.visible.get(shell.selected(Pane::Steps)).or(self.visible.last()).copied()
     }
 
     /// `None` toggles. On a step that holds no others, folding goes to its parent and toggling to its ports.
-    pub(in crate::app) fn fold_step(&mut self, fold: Option<bool>) {
-        let Some((step, run)) = self.selected_step().zip(self.run.as_mut()) else { return };
-        let (is_folded, parent) = (run.folded.contains(&step), run.plan().steps[step].parent);
+    pub(super) fn fold_step(&mut self, fold: Option<bool>, shell: &mut Shell) {
+        let Some(step) = self.selected_step(shell) else { return };
+        let is_folded = self.folded.contains(&step);
         match fold {
-            None if !run.has_children(step) => self.focus = Some(Pane::Ports),
-            Some(true) if is_folded || !run.has_children(step) => {
-                let row = run.reveal(parent.unwrap_or(step));
-                self.select(Pane::Steps, row);
+            None if !self.has_children(step) => shell.focus = Pane::Ports,
+            Some(true) if is_folded || !self.has_children(step) => {
+                let parent = self.plan().steps[step].parent;
+                shell.select(Pane::Steps, self.reveal(parent.unwrap_or(step)));
             }
-            _ if fold.unwrap_or(!is_folded) => run.refold(|folded| _ = folded.insert(step)),
-            _ => run.refold(|folded| _ = folded.remove(&step)),
+            _ if fold.unwrap_or(!is_folded) => self.refold(|folded| _ = folded.insert(step)),
+            _ => self.refold(|folded| _ = folded.remove(&step)),
         }
     }
-}
 
-impl RunTab {
     fn has_children(&self, step: StepId) -> bool {
         self.plan().steps.get(step + 1).is_some_and(|next| next.parent == Some(step))
     }
@@ -69,15 +66,21 @@ impl RunTab {
         let inside = (id..plan.steps.len()).take_while(|&other| other == id || plan.steps[other].depth > step.depth);
         let timed: Vec<_> = inside.filter_map(|step| timings.get(step)).filter(|timing| timing.calls > 0).collect();
         let is_broken = plan.invoke_at(step.ops.start).filter(|_| step.shape == StepShape::Invoke);
-        let is_broken = is_broken
-            .is_some_and(|invoke| invoke.component.is_none_or(|component| self.package.fault_of(component).is_some()));
-        let (mark, tone) = match () {
-            () if is_current && self.failure().is_some() => ('✗', Tone::Bad),
-            () if is_current => ('▶', Tone::Accent),
-            () if self.has_children(id) => (if self.folded.contains(&id) { '▸' } else { '▾' }, Tone::Dim),
-            () if is_broken => ('!', Tone::Bad),
-            () if !timed.is_empty() && step.ops.end <= run.position => ('✓', Tone::Good),
-            () => (' ', Tone::Plain),
+        let is_broken = is_broken.is_some_and(|invoke| {
+            invoke.component.is_none_or(|component| self.program().fault_of(component).is_some())
+        });
+        let (mark, tone) = if is_current && self.failure().is_some() {
+            ('✗', Tone::Bad)
+        } else if is_current {
+            ('▶', Tone::Accent)
+        } else if self.has_children(id) {
+            (if self.folded.contains(&id) { '▸' } else { '▾' }, Tone::Dim)
+        } else if is_broken {
+            ('!', Tone::Bad)
+        } else if !timed.is_empty() && step.ops.end <= run.position {
+            ('✓', Tone::Good)
+        } else {
+            (' ', Tone::Plain)
         };
         let row = Row::of(if self.breakpoints.steps.contains(&id) { "●" } else { " " }, Tone::Bad)
             .then(format!("{}{mark} ", " ".repeat(step.depth)), tone)

@@ -1,17 +1,12 @@
 //! The Values pane: watches, state cells, outputs and inputs.
 
-use std::collections::HashSet;
-
-use super::{RunTab, inner_watches::InnerWatch};
+use super::{RunTab, inner_watches::InnerWatch, summary::summary};
 use crate::{
     app::{Link, Piece, Row, Rows, Subject, Tone},
-    engine::{diffusion::Setting, worker::Snapshot},
+    engine::{run::Setting, worker::Snapshot},
     graph::workflow::ValueId,
     tensor::Tensor,
 };
-
-/// Tensors of up to this many elements are shown whole, in place of their statistics.
-const FEW: usize = 8;
 
 enum Entry<'a> {
     Heading(&'static str),
@@ -30,14 +25,14 @@ impl RunTab {
         let mut cells: Vec<_> = plan.carries().collect();
         // The latent comes before the counters and flags.
         cells.sort_by_key(|carry| carry.cell.contract.rank.abs_diff(4));
-        let carried: HashSet<_> = cells.iter().map(|carry| &*plan.values[carry.inside].name).collect();
-        let uncarried = self.package.workflow().state.keys().filter(|&name| !carried.contains(&**name));
+        let uncarried = plan.uncarried_cells.iter();
         let outputs = plan.outputs.iter().enumerate().flat_map(|(index, output)| {
             let own = emitted[emitted.partition_point(|view| view.output < index)..].iter();
             let slots: Vec<_> =
                 own.take_while(|view| view.output == index).map(|view| Entry::Output(&view.name)).collect();
             if slots.is_empty() { vec![Entry::Output(&output.name)] } else { slots }
         });
+        let setup = &self.state().setup;
         let sections: [(_, Vec<_>); 7] = [
             (
                 "Breaks on",
@@ -66,13 +61,8 @@ impl RunTab {
                 (0..self.snapshot.forks.len()).filter(|_| self.snapshot.forks.len() > 1).map(Entry::Fork).collect(),
             ),
             (
-                "Scheduler",
-                self.state()
-                    .scheduler
-                    .iter()
-                    .flat_map(|scheduler| &scheduler.settings.list)
-                    .map(Entry::Setting)
-                    .collect(),
+                setup.settings.as_ref().map_or("", |group| group.title),
+                setup.settings().iter().map(Entry::Setting).collect(),
             ),
             ("Inputs", plan.inputs.iter().rev().map(|input| Entry::Value(input.value)).collect()),
         ];
@@ -96,14 +86,10 @@ impl RunTab {
                 Row::of("● ", Tone::Bad).then(text, Tone::Plain).to(Link::Prompt(format!("break {text}")))
             }
             Entry::Setting(setting) => {
-                let change = if setting.key == "scheduler" {
-                    "scheduler".into()
-                } else {
-                    format!("scheduler-config={}", setting.key)
-                };
                 let row =
                     Row::of(format!("  {}", setting.key), Tone::Plain).right(setting.text(), Tone::Strong).below();
-                row.then(format!("    from {}", setting.origin), Tone::Dim).to(Link::Prompt(format!("fork {change}=")))
+                row.then(format!("    from {}", setting.origin), Tone::Dim)
+                    .to(Link::Prompt(format!("fork {}=", setting.target)))
             }
             Entry::Fork(index) => {
                 let fork = &self.snapshot.forks[index];
@@ -117,7 +103,7 @@ impl RunTab {
                 let value = &plan.values[id];
                 let absent = value.contract.as_ref().map_or("not computed yet".into(), ToString::to_string);
                 let row = self.tensor_row(&value.name, |snapshot| snapshot.moment.run.value(id), Some(id), absent);
-                Row { producer: value.producer.step().map(Link::Step), ..row.to(Link::Tensor(Subject::Value(id))) }
+                Row { producer: self.writer_link(id), ..row.to(Link::Tensor(Subject::Value(id))) }
             }
             Entry::Output(name) => {
                 let source = self.snapshot.outputs.iter().find(|view| view.name == name).and_then(|view| view.source);
@@ -168,18 +154,5 @@ impl RunTab {
             .collect();
         let row = summary(row, tensor);
         if points.iter().any(|point| *point != points[0]) { row.right_piece(Piece::Spark(points)) } else { row }
-    }
-}
-
-/// Adds the elements if they are few, else their statistics.
-pub fn summary(row: Row, tensor: &Tensor) -> Row {
-    let nonfinite = tensor.ready_stats().and_then(|stats| stats.nonfinite_text());
-    match (tensor.elements_text(FEW), tensor.ready_stats()) {
-        (Some(elements), _) => row.then(elements, if nonfinite.is_some() { Tone::Bad } else { Tone::Dim }),
-        _ if tensor.is_empty() => row.then("empty", Tone::Dim),
-        (None, None) => row.then("computing statistics", Tone::Dim),
-        (None, Some(stats)) => row
-            .then(nonfinite.map(|text| text + "  ").unwrap_or_default(), Tone::Bad)
-            .then(stats.spread_text(), Tone::Dim),
     }
 }

@@ -1,6 +1,7 @@
 //! The command line. What is here is a promise: flags may be added, but none removed or changed.
 
 mod options;
+mod pipeline_flags;
 
 use std::path::PathBuf;
 
@@ -42,7 +43,7 @@ pub enum Subcommand {
     Check(Check),
     /// Run a package, an export folder or a model to its end
     Run(Run),
-    /// Say where a record parts from another, or from reference tensors
+    /// Say where a record diverges from another, or from reference tensors
     Diff(Diff),
     /// Say what folds in an ONNX model or in each component of a package, and for every other node why not
     Census(Census),

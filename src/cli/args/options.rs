@@ -1,13 +1,15 @@
 //! The groups of flags that several commands share, and what each means to the engine.
 
-use std::path::PathBuf;
+use super::pipeline_flags::{PipelineFlags, assignment};
+use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
 
 use crate::engine::{
     diff::Tolerance,
-    fold::Pin,
-    run::Request,
+    fold::{Pin, PinError},
+    open::Opener,
+    pipeline::Request,
     runtime::{Optimize, Settings},
 };
 
@@ -17,30 +19,8 @@ pub struct RunOptions {
     /// Give an input a .npy file or a literal such as 7.5 or [[1,2]]; a lone model also takes a .npz file or a test_data_set folder for all
     #[arg(long, value_name = "NAME=VALUE", value_parser = input)]
     input: Vec<(String, String)>,
-    /// The prompt, turned into tokens by the folder's tokenizer
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
-    prompt: Option<String>,
-    /// The negative prompt; with --prompt alone it is the empty text
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
-    negative_prompt: Option<String>,
-    /// The seed of the noise; in a package, the input with the role `seed`
-    #[arg(long, value_name = "N", allow_negative_numbers = true)]
-    seed: Option<String>,
-    /// The number of steps; in a package, the input with the role `max_iterations`, else `max_output_tokens`
-    #[arg(long, value_name = "N", allow_negative_numbers = true)]
-    steps: Option<String>,
-    /// The guidance scale; in a package, the input with the role `guidance_scale`
-    #[arg(long, value_name = "X", allow_negative_numbers = true)]
-    guidance: Option<String>,
-    /// An export's picture size in pixels
-    #[arg(long, value_name = "WxH")]
-    size: Option<String>,
-    /// An export's scheduler: pndm, ddim, euler, euler-ancestral, lms, dpmpp-2m or lcm
-    #[arg(long, value_name = "NAME")]
-    scheduler: Option<String>,
-    /// Override one of the scheduler's settings, such as prediction_type=v_prediction
-    #[arg(long, value_name = "KEY=VALUE", value_parser = assignment)]
-    scheduler_config: Vec<(String, String)>,
+    #[command(flatten)]
+    flags: PipelineFlags,
     /// Write each output here as .npy when the run ends, with .png or .wav beside a picture or sound
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,
@@ -95,10 +75,6 @@ enum Level {
     All,
 }
 
-fn assignment(text: &str) -> Result<(String, String), String> {
-    text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or_else(|| "there is no `=`".into())
-}
-
 /// A path alone has no name.
 fn input(text: &str) -> Result<(String, String), String> {
     if std::path::Path::new(text).exists() {
@@ -108,11 +84,8 @@ fn input(text: &str) -> Result<(String, String), String> {
     }
 }
 
-pub fn symbol_size(text: &str) -> Result<(String, usize), String> {
-    match text.parse()? {
-        Pin { name, extents } if extents.len() == 1 => Ok((name, extents[0].ok_or("a dimension takes a number")?)),
-        _ => Err("a dimension takes one number".into()),
-    }
+pub fn symbol_size(text: &str) -> Result<(String, usize), PinError> {
+    text.parse::<Pin>()?.into_symbol()
 }
 
 /// `512MiB`, `2G` or a number of bytes.
@@ -129,18 +102,9 @@ impl RunOptions {
     }
 
     pub fn request(&self) -> Request {
-        Request {
-            inputs: self.input.clone(),
-            prompt: self.prompt.clone(),
-            negative_prompt: self.negative_prompt.clone(),
-            seed: self.seed.clone(),
-            steps: self.steps.clone(),
-            guidance: self.guidance.clone(),
-            size: self.size.clone(),
-            scheduler: self.scheduler.clone(),
-            scheduler_config: self.scheduler_config.clone(),
-            ..Request::default()
-        }
+        let mut request = self.flags.0.clone();
+        request.inputs.clone_from(&self.input);
+        request
     }
 }
 
@@ -169,15 +133,21 @@ pub struct LineageOptions {
     /// A manifest for the package, in place of its own tensor_execution_manifest.json
     #[arg(long, value_name = "FILE")]
     pub manifest: Option<PathBuf>,
-    /// Hold the manifest against the files in this folder
+    /// Verify the manifest against the files in this folder
     #[arg(long, value_name = "DIR")]
     pub artifacts: Option<PathBuf>,
+}
+
+impl LineageOptions {
+    pub fn opener(&self, path: &Path) -> Opener {
+        Opener::Path { path: path.into(), manifest: self.manifest.clone(), artifacts: self.artifacts.clone() }
+    }
 }
 
 #[derive(Args)]
 #[command(next_help_heading = "Comparing")]
 pub struct ToleranceOptions {
-    /// Elements part where abs(a - b) > atol + rtol * abs(b)
+    /// Elements differ where abs(a - b) > atol + rtol * abs(b)
     #[arg(long, value_name = "X", default_value = "1e-5", value_parser = tolerance)]
     atol: f64,
     /// The part of that bound which grows with the reference
@@ -219,7 +189,7 @@ pub struct Folding {
     /// Save the folded model
     #[arg(long, value_name = "FILE")]
     pub write: Option<PathBuf>,
-    /// Hold every folded value and shape against a run of the original in ONNX Runtime
+    /// Compare every folded value and shape with a run of the original in ONNX Runtime
     #[arg(long)]
     pub verify: bool,
     /// Add the known values of at most 1,024 elements to the JSON of `census`; the interface always shows them

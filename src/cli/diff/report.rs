@@ -103,8 +103,10 @@ impl<'a> Report<'a> {
             culprit: difference.culprit.as_ref(),
         }
     }
+}
 
-    pub fn lines(&self) -> Vec<String> {
+impl crate::cli::report::Report for Report<'_> {
+    fn lines(&self) -> Vec<String> {
         let mut lines = vec![self.headline.clone()];
         lines.extend(self.notes.iter().map(|note| format!("note: {note}")));
         if !self.growth.is_empty() {
@@ -186,5 +188,17 @@ fn number(scalar: Scalar) -> Value {
     match scalar {
         Scalar::Int(integer) => serde_json::Number::from_i128(integer).into(),
         other => other.to_f64().into(),
+    }
+}
+
+/// The comparison was stopped, so there is no first difference.
+#[derive(Serialize)]
+pub struct Stopped {
+    pub first: (),
+}
+
+impl crate::cli::report::Report for Stopped {
+    fn lines(&self) -> Vec<String> {
+        Vec::new()
     }
 }

@@ -12,7 +12,8 @@ use ratatui_image::{
     protocol::Protocol,
 };
 
-use super::{Message, look::variable};
+use super::Message;
+use crate::cli::look::variable;
 use crate::{cli::args::Pictures, tensor::Picture, views::Look};
 
 const LIKELY: [&str; 9] = ["kitty", "ghostty", "wezterm", "iterm", "foot", "mlterm", "contour", "rio", "mintty"];

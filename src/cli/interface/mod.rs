@@ -4,7 +4,6 @@ mod driver;
 mod graphics;
 #[cfg(unix)]
 mod held_errors;
-mod look;
 mod opening;
 mod screen;
 mod terminal;
@@ -12,27 +11,34 @@ mod terminal;
 use std::{
     io::{self, IsTerminal},
     path::Path,
-    sync::Arc,
 };
 
 use driver::{Driver, Message};
 pub use graphics::find_protocol;
-pub use look::{colour_is_unwanted, look};
 pub use screen::restore;
 
 use super::{
-    CommandResult, Outcome, Usage,
+    CommandResult, Outcome,
     args::{Check, Folding, Interface},
     check::check,
-    target,
+    report::Report,
 };
 use crate::{
-    app::{Opened, Tone},
+    app::Level,
+    engine::open::{Opened, Opener},
     finding::Checks,
 };
 
-/// Reads the files again, for a reload.
-type Opener = Arc<dyn Fn() -> Result<Opened, Usage> + Send + Sync>;
+#[derive(serde::Serialize)]
+struct ScriptReport {
+    messages: Vec<String>,
+}
+
+impl Report for ScriptReport {
+    fn lines(&self) -> Vec<String> {
+        self.messages.clone()
+    }
+}
 
 pub fn has_terminal(json: bool) -> bool {
     io::stdin().is_terminal() && io::stdout().is_terminal() && !json
@@ -50,16 +56,16 @@ pub fn open(path: &Path, options: &Interface, folding: &Folding, json: bool) -> 
         None if run.asks_for_run() => return super::run::run(path, run, &census.shapes, &census.dim),
         None => return check(&Check { path: path.into(), metadata_only: false, lineage: lineage.clone() }),
     };
-    let opened = target::open(path, lineage)?;
-    if let Some(package) = &opened.package {
-        super::run::conditions(run, package)?;
-        if let Some(refusal) = super::run::refusal_before_opening(run, package)? {
+    let opener = lineage.opener(path);
+    let opened = opener.open()?;
+    if let Some(pipeline) = &opened.pipeline {
+        super::run::conditions(run, pipeline.program())?;
+        if let Some(refusal) = super::run::refusal_before_opening(run, &**pipeline)? {
             return Ok(refusal);
         }
     }
     let script = [opening::commands(&opened, options, folding)?, script].concat();
-    let (path, lineage) = (path.to_owned(), options.lineage.clone());
-    show(opened, Arc::new(move || target::open(&path, &lineage)), options, script, has_terminal)
+    show(opened, opener, options, script, has_terminal)
 }
 
 pub fn show(
@@ -84,16 +90,15 @@ fn run_script(mut driver: Driver, conditions: &[String]) -> Outcome {
     while !driver.has_quit && driver.app.is_busy() {
         driver.take_in();
     }
-    let said = std::mem::take(&mut driver.app.said);
-    let mut lines: Vec<_> = said.iter().map(|(text, _)| text.clone()).collect();
-    lines.extend(driver.app.status().map(|(word, _, facts)| format!("{word}: {}", facts.join(", "))));
-    let mut outcome = Outcome::judged(driver.app.findings.clone());
+    let app = &mut driver.app;
+    let said = app.shell.messages.take_log();
+    let mut messages: Vec<_> = said.iter().map(|message| message.text.clone()).collect();
+    messages.extend(app.status().map(|status| format!("{}: {}", status.word, status.facts.join(", "))));
     let mut breaks = Checks::default();
     for condition in conditions {
-        breaks.add(format_args!("--break {condition}"), driver.app.breakpoint_verdict(condition));
+        breaks.add(format_args!("--break {condition}"), app.breakpoint_verdict(condition));
     }
-    outcome.failed |= breaks.failed > 0;
-    outcome.unchecked.extend(breaks.unchecked);
-    let failed = driver.was_terminated || outcome.failed || said.iter().any(|(_, tone)| *tone == Tone::Bad);
-    Outcome { failed, lines: lines.clone(), ..outcome }.with("messages", lines)
+    let findings = app.shell.findings.all().to_vec();
+    let failed = driver.was_terminated || breaks.failed > 0 || said.iter().any(|message| message.level == Level::Error);
+    Outcome { failed, unchecked: breaks.unchecked, ..Outcome::of(&ScriptReport { messages }) }.with_findings(findings)
 }

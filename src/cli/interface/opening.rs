@@ -4,12 +4,11 @@ use std::{fs::File, io::Read, path::Path};
 
 use crate::format::files;
 use crate::{
-    app::Opened,
     cli::{
         Usage,
         args::{Folding, Interface},
-        target::unopenable,
     },
+    engine::open::Opened,
 };
 
 const MAX_SCRIPT_BYTES: u64 = 1 << 20;
@@ -20,9 +19,9 @@ pub fn read_script(file: &Path) -> Result<Vec<String>, Usage> {
     let mut text = String::new();
     File::open(file)
         .and_then(|opened| opened.take(MAX_SCRIPT_BYTES + 1).read_to_string(&mut text))
-        .map_err(|error| unopenable(file, error))?;
+        .map_err(|error| Usage::unopenable(file, error))?;
     if text.len() as u64 > MAX_SCRIPT_BYTES {
-        return Err(unopenable(file, "it is past the limit of 1 MiB for a script"));
+        return Err(Usage::unopenable(file, "it is past the limit of 1 MiB for a script"));
     }
     let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
     Ok(lines.filter(|line| !line.is_empty() && !line.starts_with('#')).map(str::to_owned).collect())
@@ -46,7 +45,7 @@ pub fn commands(opened: &Opened, options: &Interface, folding: &Folding) -> Resu
     lines.extend(folding.verify.then(|| "verify".into()));
     lines.extend(folding.write.iter().map(|file| format!("write {}", file.display())));
     lines.extend(run.conditions.iter().map(|condition| format!("break {condition}")));
-    if !run.conditions.is_empty() && opened.package.as_ref().is_some_and(|package| package.can_start()) {
+    if !run.conditions.is_empty() && opened.pipeline.as_ref().is_some_and(|pipeline| pipeline.program().can_start()) {
         // The run has come to its first pause already, and a condition may hold there.
         lines.push("restart".into());
     }

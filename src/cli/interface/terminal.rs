@@ -24,7 +24,7 @@ pub fn run(mut driver: Driver, options: &Interface) -> io::Result<()> {
 }
 
 fn serve(driver: &mut Driver, options: &Interface) -> io::Result<()> {
-    let look = super::look(options.ascii);
+    let look = crate::cli::look::look(options.ascii);
     let mut graphics =
         super::find_protocol(options.pictures, look).map(|picker| Graphics::new(picker, driver.sender.clone()));
     screen::take()?;
@@ -39,7 +39,7 @@ fn serve(driver: &mut Driver, options: &Interface) -> io::Result<()> {
     while !driver.has_quit {
         terminal.draw(|frame| draw(frame, &mut driver.app, look, graphics.as_mut()))?;
         driver.take_in();
-        driver.app.said.clear();
+        driver.app.shell.messages.take_log();
         if std::mem::take(&mut driver.wants_shell) {
             screen::restore();
             signals::suspend();
@@ -61,7 +61,7 @@ fn draw(frame: &mut Frame, app: &mut App, look: Look, graphics: Option<&mut Grap
         frame.set_cursor_position(position);
     }
     for (pane, top, page) in drawn.scrolls {
-        app.scrolled(pane, top, page);
+        app.shell.scrolled(pane, top, page);
     }
     app.hits = drawn.hits;
 }

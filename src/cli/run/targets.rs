@@ -7,9 +7,9 @@ use std::{
 
 use crate::{
     cli::{Outcome, Usage, args::RunOptions, report::write_failure},
-    engine::{outputs, run::Run},
+    engine::{outputs, pipeline::Pipeline},
     format::files::{self, Content},
-    graph::workflow::{Package, Plan},
+    graph::workflow::Plan,
 };
 
 /// Gives the outcome if a target cannot be written. The run's inputs must have been read, so that they are known.
@@ -24,13 +24,16 @@ pub fn refusal(options: &RunOptions, plan: &Plan) -> Result<Option<Outcome>, Usa
 }
 
 /// The same for the interface, whose run starts later and on another thread.
-pub fn refusal_before_opening(options: &RunOptions, package: &Package) -> Result<Option<Outcome>, Usage> {
+pub fn refusal_before_opening(
+    options: &RunOptions,
+    pipeline: &(dyn Pipeline + 'static),
+) -> Result<Option<Outcome>, Usage> {
     let has_target = options.record.is_some() || options.headroom.is_some() || options.out.is_some();
-    if has_target && package.can_start() {
+    if has_target && pipeline.program().can_start() {
         // Starting reads the inputs and runs nothing. What is wrong with them is the interface's to say.
-        _ = Run::start(package, &options.request(), &mut Vec::new());
+        _ = pipeline.start(&options.request(), &mut Vec::new());
     }
-    refusal(options, &package.plan)
+    refusal(options, &pipeline.program().plan)
 }
 
 fn check_distinct(options: &RunOptions, plan: &Plan) -> Result<(), Usage> {

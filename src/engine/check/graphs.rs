@@ -1,4 +1,4 @@
-//! Checking each graph of a package, and turning ONNX Runtime's answers into findings.
+//! Checking each graph of a program, and turning ONNX Runtime's answers into findings.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -13,7 +13,7 @@ use crate::{
     format::{onnx::plain_domain, workflow::Implementation},
     graph::{
         operators::{NodeId, Operators},
-        workflow::Package,
+        workflow::Program,
     },
 };
 
@@ -38,16 +38,16 @@ struct LoadVerdict {
 
 pub fn check(
     contents: &Contents,
-    package: &Package,
+    program: &Program,
     check: &mut ContentCheck,
     progress: &Progress,
 ) -> Result<(), Cancelled> {
-    list_unread_graphs(contents, package, check);
+    list_unread_graphs(contents, program, check);
     contents.graphs.iter().for_each(|subject| progress.expect(2 * nonfinite::cost(&subject.graph)));
     let mut has_runtime = true;
     for subject in &contents.graphs {
         let name = contents.component_name(subject).map_or("the model".into(), |name| format!("`{name}`"));
-        let LoadVerdict { verdict, finding } = if has_absent_data(package, subject) {
+        let LoadVerdict { verdict, finding } = if has_absent_data(program, subject) {
             LoadVerdict::unchecked("its external data cannot be read", None)
         } else {
             judge_load(&subject.graph, &mut has_runtime, progress)?
@@ -66,9 +66,9 @@ pub fn check(
     Ok(())
 }
 
-fn list_unread_graphs(contents: &Contents, package: &Package, check: &mut ContentCheck) {
+fn list_unread_graphs(contents: &Contents, program: &Program, check: &mut ContentCheck) {
     let read: HashSet<_> = contents.graphs.iter().filter_map(|subject| subject.component).collect();
-    for (id, (name, component)) in package.plan.components.iter().enumerate() {
+    for (id, (name, component)) in program.plan.components.iter().enumerate() {
         if matches!(component.implementation, Implementation::Onnx { .. }) && !read.contains(&id) {
             check.graphs_loaded.count(false);
             check.leave_unchecked(format_args!("the graph of `{name}`"), "it could not be read");
@@ -77,8 +77,8 @@ fn list_unread_graphs(contents: &Contents, package: &Package, check: &mut Conten
 }
 
 /// Whether an error about the graph's data files has been reported already.
-fn has_absent_data(package: &Package, subject: &Subject) -> bool {
-    let has_fault = subject.component.is_some_and(|id| package.fault_of(id).is_some());
+fn has_absent_data(program: &Program, subject: &Subject) -> bool {
+    let has_fault = subject.component.is_some_and(|id| program.fault_of(id).is_some());
     has_fault && !subject.graph.model.external_faults().is_empty()
 }
 

@@ -14,19 +14,19 @@ pub use load::serve_if_child;
 use super::{
     Cancelled, Progress,
     fold::{Census, subjects::Subject},
-    run::{Request, Run},
+    pipeline::Pipeline,
     weights,
 };
 use crate::{
     finding::{Checks, Finding, Verdict},
     format::record::Record,
-    graph::{lineage::Lineage, workflow::Package},
+    graph::lineage::Lineage,
 };
 
 /// What a path holds, once its structure has been read.
 #[derive(Clone)]
 pub struct Contents {
-    pub package: Option<Arc<Package>>,
+    pub pipeline: Option<Arc<dyn Pipeline>>,
     pub graphs: Vec<Subject>,
     pub lineage: Option<Arc<Lineage>>,
     pub record: Option<Arc<Record>>,
@@ -67,10 +67,11 @@ impl Contents {
             let census = Census::take(subject.graph.clone(), subject.pins(), 0);
             findings.extend(census.iter().flat_map(Census::findings).map(|found| self.within(subject, found)));
         }
-        if let Some(package) = self.package.as_ref().filter(|package| package.export().is_some()) {
-            // Starting a run reads the tokenizers and the scheduler's settings, and runs nothing.
-            let request = Request { prompt: Some(String::new()), ..Request::default() };
-            let started = Run::start(package, &request, &mut findings);
+        if let Some(pipeline) = &self.pipeline
+            && let Some(request) = pipeline.trial_request()
+        {
+            // Starting a run reads the tokenizers and the settings, and runs nothing.
+            let started = pipeline.start(&request, &mut findings);
             findings.extend(started.err());
         }
         findings.extend(self.record.as_deref().and_then(record::unfinished));
@@ -80,10 +81,10 @@ impl Contents {
     pub fn check(&self, progress: &Progress) -> Result<ContentCheck, Cancelled> {
         let mut check = ContentCheck::default();
         check.add_findings(self.quick_findings());
-        if let Some(package) = &self.package {
-            graphs::check(self, package, &mut check, progress)?;
+        if let Some(pipeline) = &self.pipeline {
+            graphs::check(self, pipeline.program(), &mut check, progress)?;
             if let Some(lineage) = &self.lineage {
-                check.add_findings(weights::unmatched_weights(package, lineage, progress)?);
+                check.add_findings(weights::unmatched_weights(pipeline.program(), lineage, progress)?);
             }
         }
         if let Some(record) = &self.record {
@@ -94,8 +95,7 @@ impl Contents {
 
     /// The component to name in messages. A lone model needs no name.
     fn component_name<'a>(&self, subject: &'a Subject) -> Option<&'a str> {
-        let is_lone = self.package.as_ref().is_some_and(|package| package.is_lone());
-        (!is_lone).then_some(&subject.name)
+        self.pipeline.as_ref()?.names_components().then_some(&subject.name)
     }
 
     fn within(&self, subject: &Subject, mut finding: Finding) -> Finding {

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Debugger, Stop};
+use super::{Debugger, ForkError, Stop};
 use crate::{
     engine::outputs::{self, OutputView},
-    finding::{Checks, Claim, Verdict, listed},
+    finding::{Checks, Claim, Finding, Verdict, listed},
     graph::workflow::ValueId,
     tensor::{Digest, Distance, Tensor, counted},
 };
@@ -24,6 +24,18 @@ pub struct Comparison {
     differences: Vec<String>,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum CompareError {
+    #[error(transparent)]
+    Fork(#[from] ForkError),
+    #[error("there is no other fork to compare with")]
+    NoOtherFork,
+    #[error("the fork {fork} fails: {}", finding.message)]
+    Failed { fork: String, finding: Finding },
+    #[error("comparing was cancelled")]
+    Cancelled,
+}
+
 /// What one fork gave, from its start to its end.
 #[derive(Default)]
 struct Trail {
@@ -37,7 +49,7 @@ struct Trail {
 
 impl Debugger {
     /// Runs the current fork and another to their ends. Without a name, the other is `main`, or from there the newest.
-    pub fn compare(&mut self, name: &str, mut watch: impl FnMut(&mut Self)) -> Result<Comparison, String> {
+    pub fn compare(&mut self, name: &str, mut watch: impl FnMut(&mut Self)) -> Result<Comparison, CompareError> {
         let own = self.current;
         let other = if !name.is_empty() {
             self.find_fork(name)?
@@ -47,11 +59,11 @@ impl Debugger {
             0
         };
         if other == own {
-            return Err("there is no other fork to compare with; F makes one".into());
+            return Err(CompareError::NoOtherFork);
         }
-        let package = self.package().clone();
-        let plan = &package.plan;
-        let cell = plan.main_cell();
+        let program = self.program().clone();
+        let plan = &program.plan;
+        let cell = self.pipeline.main_state();
         // The current fork goes last, so that it is the current one again whatever fails.
         let [first, second] = [other, own].map(|fork| self.trail_of(fork, cell, &mut watch));
         let (first, second) = (first?, second?);
@@ -75,7 +87,7 @@ impl Debugger {
         fork: usize,
         cell: Option<ValueId>,
         watch: &mut impl FnMut(&mut Self),
-    ) -> Result<Trail, String> {
+    ) -> Result<Trail, CompareError> {
         self.enter(fork);
         let mut trail = Trail::default();
         let stop = self.survey(|debugger| {
@@ -84,15 +96,15 @@ impl Debugger {
         });
         match stop {
             Stop::Finished => Ok(trail),
-            Stop::Failed(finding) => Err(format!("the fork {} fails: {}", self.forks[fork].name, finding.message)),
-            _ => Err("comparing was cancelled".into()),
+            Stop::Failed(finding) => Err(CompareError::Failed { fork: self.forks[fork].name.clone(), finding }),
+            _ => Err(CompareError::Cancelled),
         }
     }
 }
 
 impl Trail {
     fn observe(&mut self, debugger: &Debugger, cell: Option<ValueId>) {
-        let plan = &debugger.package().plan;
+        let plan = &debugger.program().plan;
         let run = &debugger.now.run;
         let iteration = debugger.now.iterations;
         if run.is_at_loop_test(plan) {

@@ -1,25 +1,55 @@
-//! Forks: runs that part from another at one moment, with a value replaced or with another request.
+//! Forks: runs that diverge from another at one moment, with a value replaced or with another request.
 
-use super::{Debugger, History, Moment, liveness::is_read_again};
+use std::{collections::BTreeSet, sync::Arc};
+
+use super::{Debugger, History, Moment};
 use crate::{
-    engine::run::Request,
-    finding::listed,
-    graph::workflow::{Package, ValueId},
-    tensor::{DType, Scalar, Tensor},
+    engine::{
+        pipeline::{self, Request},
+        run::Invocation,
+    },
+    finding::{Finding, listed},
+    graph::workflow::{Plan, ValueId},
+    tensor::Tensor,
 };
 
 const MAX_FORKS: usize = 16;
 
+/// What makes a fork.
+pub struct Change {
+    /// Of the fork. Without one it gets a number.
+    pub name: Option<String>,
+    /// A value, an input or a flag.
+    pub target: String,
+    pub text: String,
+}
+
+#[derive(Default)]
 pub struct Fork {
     pub name: String,
     /// How it differs from the fork that it was made from.
     origin: String,
     pub request: Request,
     pub history: History,
-    /// Each with the tick at which it takes effect.
-    pub edits: Vec<(u64, ValueId, Tensor)>,
+    edits: Vec<Edit>,
+    parent: Option<Parent>,
     /// Where it stands while another fork is the current one.
     parked: Moment,
+}
+
+#[derive(Clone)]
+struct Edit {
+    /// It takes effect whenever the run passes this tick.
+    tick: u64,
+    value: ValueId,
+    tensor: Tensor,
+}
+
+/// The fork in which a value was replaced to make this one.
+struct Parent {
+    fork: usize,
+    /// The operations that depend on that value. The others give what they gave in the parent.
+    affected: BTreeSet<usize>,
 }
 
 #[derive(Clone)]
@@ -29,25 +59,53 @@ pub struct ForkView {
     pub request: Request,
     /// The most invocations that it has done.
     pub extent: usize,
+    /// The operations that it computes anew, unless that is all of them.
+    pub recomputed: Option<BTreeSet<usize>>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ForkError {
+    #[error("there is a fork `{0}` already")]
+    NameTaken(String),
+    #[error("there are {MAX_FORKS} forks already")]
+    TooMany,
+    #[error("there is no fork `{name}`; there are {}", listed(known))]
+    Unknown { name: String, known: Vec<String> },
+    #[error("no later step reads `{0}`")]
+    NotReadAgain(String),
+    #[error("{}", .0.message)]
+    Refused(Finding),
 }
 
 impl Fork {
     pub fn main() -> Self {
-        let (origin, request, history, edits, parked) = Default::default();
-        Self { name: "main".into(), origin, request, history, edits, parked }
+        Self { name: "main".into(), ..Self::default() }
+    }
+
+    /// Edits were made to the run of one request, and mean nothing in that of another.
+    pub fn reset(&mut self, request: &Request) {
+        if self.request != *request {
+            self.edits.clear();
+            self.parent = None;
+        }
+        self.request = request.clone();
+        self.history = History::default();
+    }
+
+    fn view(&self) -> ForkView {
+        ForkView {
+            name: self.name.clone(),
+            origin: self.origin.clone(),
+            request: self.request.clone(),
+            extent: self.history.extent(),
+            recomputed: self.parent.as_ref().map(|parent| parent.affected.clone()),
+        }
     }
 }
 
 impl Debugger {
-    /// The forks, and the index of the current one.
-    pub fn forks(&self) -> (Vec<ForkView>, usize) {
-        let view = |fork: &Fork| ForkView {
-            name: fork.name.clone(),
-            origin: fork.origin.clone(),
-            request: fork.request.clone(),
-            extent: fork.history.extent(),
-        };
-        (self.forks.iter().map(view).collect(), self.current)
+    pub fn forks(&self) -> Vec<ForkView> {
+        self.forks.iter().map(Fork::view).collect()
     }
 
     pub fn current_fork(&self) -> usize {
@@ -55,83 +113,119 @@ impl Debugger {
     }
 
     pub(super) fn apply_edits(&mut self) {
-        for (_, value, tensor) in self.forks[self.current].edits.iter().filter(|edit| edit.0 == self.now.ticks) {
-            self.now.run.replace(*value, tensor.clone());
+        for edit in self.forks[self.current].edits.iter().filter(|edit| edit.tick == self.now.ticks) {
+            self.now.run.replace(edit.value, edit.tensor.clone());
         }
+    }
+
+    /// The next invocation as the parent did it, if the fork's change cannot reach it.
+    ///
+    /// Besides saving time, this gives a graph with random operators the same draws, so that only the change differs.
+    pub(super) fn invocation_of_parent(&self, plan: &Plan) -> Option<Arc<Invocation>> {
+        let run = &self.now.run;
+        let parent =
+            self.forks[self.current].parent.as_ref().filter(|parent| !parent.affected.contains(&run.position))?;
+        let kept = self.forks[parent.fork].history.after(run.invocations + 1)?;
+        let done = kept.last.as_ref()?;
+        // The parent may have been restarted since, or have taken another branch on the way.
+        let is_same = Arc::ptr_eq(&kept.run.setup, &run.setup)
+            && done.op == run.position
+            && done.iteration == run.iteration()
+            && run.next_inputs(plan)? == done.inputs;
+        is_same.then(|| done.clone())
     }
 
     /// A value that the run holds is replaced here and now. A flag such as `prompt` makes a fork from the start.
-    pub fn fork(&mut self, name: Option<&str>, target: &str, text: &str) -> Result<String, String> {
-        let (package, parent) = (self.package().clone(), &self.forks[self.current]);
-        let name = name.map_or(format!("fork{}", self.forks.len()), str::to_owned);
-        if self.find_fork(&name).is_ok() || self.forks.len() == MAX_FORKS {
-            return Err(format!("there is a fork `{name}` already, or there are {MAX_FORKS}"));
+    pub fn fork(&mut self, change: &Change) -> Result<ForkView, ForkError> {
+        let name = change.name.clone().unwrap_or_else(|| format!("fork{}", self.forks.len()));
+        if self.find_fork(&name).is_ok() {
+            return Err(ForkError::NameTaken(name));
         }
-        let (plan, done) = (&package.plan, self.now.run.invocations);
-        let held = plan.values_named(target).into_iter().rev().find_map(|id| Some((id, self.now.run.value(id)?)));
-        let mut fork = Fork { name: name.clone(), request: parent.request.clone(), ..Fork::main() };
-        match held.filter(|_| !Request::is_flag(target)) {
-            Some((id, _)) if !is_read_again(plan, self.now.run.position, id) => {
-                return Err(format!("no later step reads `{target}`; go back with S, N or C, and fork there"));
-            }
-            Some((id, old)) => {
-                let tensor = crate::engine::run::replacement(text, old)
-                    .map_err(|why| format!("`{target}` is {old}, and cannot be `{text:.200}`: {why}"))?;
-                fork.edits = parent.edits.iter().filter(|edit| edit.0 <= self.now.ticks).cloned().collect();
-                // Once its loop has ended, a cell is read through its copy.
-                let copy = plan.carries().find(|carry| carry.inside == id).map(|carry| carry.after);
-                let targets = [id].into_iter().chain(copy.filter(|&copy| self.now.run.value(copy).is_some()));
-                fork.edits.extend(targets.map(|id| (self.now.ticks, id, tensor.clone())));
-                let derived = derived_edits(&package, target, &tensor);
-                fork.edits.extend(derived.into_iter().map(|(id, tensor)| (self.now.ticks, id, tensor)));
-                (fork.history, fork.parked) = (parent.history.up_to(done), self.now.clone());
-                fork.origin = format!("{target}={text:.60} after {done} invocations of {}", parent.name);
-            }
-            None => {
-                fork.request.set(&package, target, text.into())?;
-                fork.origin = format!("{target}={text:.60} from the start of {}", parent.name);
-            }
+        if self.forks.len() == MAX_FORKS {
+            return Err(ForkError::TooMany);
         }
-        let (parent, origin, request) =
-            (self.current, fork.origin.clone(), fork.edits.is_empty().then(|| fork.request.clone()));
-        self.forks.push(fork);
-        self.enter(self.forks.len() - 1);
-        if let Some(Err(finding)) = request.map(|request| self.start(&request)) {
-            self.enter(parent);
-            self.forks.pop();
-            return Err(finding.message.clone());
+        let values = self.program().plan.values_named(&change.target);
+        let held = values.into_iter().rfind(|&id| self.now.run.value(id).is_some());
+        let is_flag = self.pipeline.flags().iter().any(|flag| flag.name == change.target);
+        match held {
+            Some(value) if !is_flag => {
+                let fork = self.fork_with_value(value, change)?;
+                self.add_fork(Fork { name, ..fork });
+            }
+            _ => self.fork_from_start(name, change).map_err(ForkError::Refused)?,
         }
         let share = self.history_budget.unwrap_or(0) / self.forks.len();
-        self.forks.iter_mut().for_each(|fork| fork.history.fit(share, fork.parked.run.invocations));
-        Ok(format!("now in the fork {name}: {origin}"))
+        for fork in &mut self.forks {
+            fork.history.fit(share, fork.parked.run.invocations);
+        }
+        Ok(self.forks[self.current].view())
     }
 
-    pub(super) fn find_fork(&self, name: &str) -> Result<usize, String> {
-        let found = self.forks.iter().position(|fork| fork.name == name);
-        found.ok_or_else(|| {
-            format!("there is no fork `{name}`; there are {}", listed(self.forks.iter().map(|fork| &fork.name)))
+    fn fork_with_value(&self, value: ValueId, Change { target, text, .. }: &Change) -> Result<Fork, ForkError> {
+        let program = self.program();
+        let run = &self.now.run;
+        let parent = &self.forks[self.current];
+        let old = run.value(value).filter(|_| program.dataflow.is_read_again(&program.plan, run.position, value));
+        let old = old.ok_or_else(|| ForkError::NotReadAgain(target.clone()))?;
+        let tensor = pipeline::replacement(target, text, old).map_err(ForkError::Refused)?;
+
+        let mut changes = self.pipeline.derived_inputs(target, &tensor);
+        // Once its loop has ended, a cell is read through its copy.
+        let copy = program.plan.carries().find(|carry| carry.inside == value).map(|carry| carry.after);
+        changes.extend(copy.filter(|&copy| run.value(copy).is_some()).map(|copy| (copy, tensor.clone())));
+        changes.push((value, tensor));
+
+        let tick = self.now.ticks;
+        let affected = program.dataflow.affected_by(changes.iter().map(|&(value, _)| value));
+        let inherited = parent.edits.iter().filter(|edit| edit.tick <= tick).cloned();
+        let own = changes.into_iter().map(|(value, tensor)| Edit { tick, value, tensor });
+        Ok(Fork {
+            name: String::new(),
+            origin: format!("{target}={text:.60} after {} invocations of {}", run.invocations, parent.name),
+            request: parent.request.clone(),
+            history: parent.history.up_to(run.invocations),
+            edits: inherited.chain(own).collect(),
+            parent: Some(Parent { fork: self.current, affected }),
+            parked: self.now.clone(),
+        })
+    }
+
+    fn fork_from_start(&mut self, name: String, Change { target, text, .. }: &Change) -> Result<(), Finding> {
+        let parent = self.current;
+        let mut request = self.forks[parent].request.clone();
+        self.pipeline.assign(&mut request, target, text.clone())?;
+        let origin = format!("{target}={text:.60} from the start of {}", self.forks[parent].name);
+        self.add_fork(Fork { name, origin, ..Fork::default() });
+        self.start(&request).inspect_err(|_| {
+            self.enter(parent);
+            self.forks.pop();
+        })
+    }
+
+    fn add_fork(&mut self, fork: Fork) {
+        self.forks.push(fork);
+        self.enter(self.forks.len() - 1);
+    }
+
+    pub(super) fn find_fork(&self, name: &str) -> Result<usize, ForkError> {
+        self.forks.iter().position(|fork| fork.name == name).ok_or_else(|| ForkError::Unknown {
+            name: name.into(),
+            known: self.forks.iter().map(|fork| fork.name.clone()).collect(),
         })
     }
 
     pub(super) fn enter(&mut self, fork: usize) {
         self.forks[self.current].parked = std::mem::take(&mut self.now);
-        (self.now, self.current) = (self.forks[fork].parked.clone(), fork);
+        self.now = self.forks[fork].parked.clone();
+        self.current = fork;
         self.stopped_at = Some(self.now.ticks);
         self.apply_edits();
     }
 
     /// Without a name, to the next one.
-    pub fn switch(&mut self, name: &str) -> Result<String, String> {
-        self.enter(if name.is_empty() { (self.current + 1) % self.forks.len() } else { self.find_fork(name)? });
-        Ok(format!("now in the fork {}", self.forks[self.current].name))
+    pub fn switch(&mut self, name: &str) -> Result<ForkView, ForkError> {
+        let fork = if name.is_empty() { (self.current + 1) % self.forks.len() } else { self.find_fork(name)? };
+        self.enter(fork);
+        Ok(self.forks[fork].view())
     }
-}
-
-/// The inputs that were derived from this one when the run started, and so must change with it.
-fn derived_edits(package: &Package, target: &str, tensor: &Tensor) -> Vec<(ValueId, Tensor)> {
-    if package.export().is_none() || target != "guidance_scale" {
-        return Vec::new();
-    }
-    let is_guided = Tensor::from_scalars(DType::Bool, vec![1], [Scalar::Bool(tensor.stats().max > 1.0)]);
-    package.plan.values_named("is_guided").into_iter().map(|id| (id, is_guided.clone())).collect()
 }

@@ -2,28 +2,31 @@
 
 mod compare;
 mod condition;
+mod decode;
 mod forks;
 mod history;
-mod liveness;
+mod moment;
 mod rewind;
 
-use std::{
-    collections::HashSet,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::HashSet, sync::Arc, time::Instant};
 
-pub use compare::Comparison;
+pub use compare::{CompareError, Comparison};
 pub use condition::{Condition, Firing};
+pub use decode::{DecodeError, Decoded};
 use forks::Fork;
-pub use forks::ForkView;
+pub use forks::{Change, ForkError, ForkView};
 use history::History;
+pub use moment::{Moment, Provenance, Timing};
 
-use super::run::{Invocation, Invoker, Request, Run};
+use super::{
+    Interrupt,
+    pipeline::{Pipeline, Request},
+    run::{Invocation, Invoker, Run, Sessions},
+    runtime::{Announce, Settings},
+};
 use crate::{
     finding::Finding,
-    graph::workflow::{OpKind, Package, StepId},
-    tensor::Tensor,
+    graph::workflow::{OpKind, Plan, Program, StepId},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -58,42 +61,6 @@ pub enum Stop {
     Failed(Finding),
 }
 
-#[derive(Clone, Copy, Default)]
-pub struct Timing {
-    pub calls: u64,
-    pub last: Duration,
-    pub total: Duration,
-}
-
-/// How a moment stands to what the run first gave there.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Provenance {
-    #[default]
-    Original,
-    /// Recomputed, where the history had no room left for digests.
-    Unchecked,
-    /// Recomputed, and the invocation with this index gave other values.
-    Differs(usize),
-}
-
-/// All that is known at one point of a run.
-#[derive(Clone, Default)]
-pub struct Moment {
-    pub run: Run,
-    pub last: Option<Arc<Invocation>>,
-    /// By step.
-    pub timings: Vec<Timing>,
-    /// By step: its latest invocation.
-    pub latest: Vec<Option<Arc<Invocation>>>,
-    pub provenance: Provenance,
-    /// The loop tests passed, over all loops.
-    pub iterations: u64,
-    /// The operations done, which orders the moments of a fork.
-    ticks: u64,
-    /// The depth of the outermost loop that was tested since the last invocation.
-    tested_depth: Option<usize>,
-}
-
 #[derive(Clone, Default)]
 pub struct Breakpoints {
     pub steps: HashSet<StepId>,
@@ -101,6 +68,7 @@ pub struct Breakpoints {
 }
 
 pub struct Debugger {
+    pub pipeline: Arc<dyn Pipeline>,
     pub invoker: Invoker,
     pub now: Moment,
     pub breakpoints: Breakpoints,
@@ -115,26 +83,46 @@ pub struct Debugger {
 }
 
 impl Debugger {
-    pub fn new(invoker: Invoker, history_budget: Option<usize>) -> Self {
-        let (now, breakpoints, forks) = (Moment::default(), Breakpoints::default(), vec![Fork::main()]);
-        Self { invoker, now, breakpoints, overriding: None, forks, current: 0, history_budget, stopped_at: None }
+    /// It keeps no history, and so goes only forwards.
+    pub fn new(pipeline: Arc<dyn Pipeline>, settings: Settings, interrupt: Interrupt, announce: Announce) -> Self {
+        Self {
+            invoker: Invoker::new(Sessions::new(pipeline.program().clone(), settings, interrupt, announce)),
+            pipeline,
+            now: Moment::default(),
+            breakpoints: Breakpoints::default(),
+            overriding: None,
+            forks: vec![Fork::main()],
+            current: 0,
+            history_budget: None,
+            stopped_at: None,
+        }
     }
 
-    pub fn package(&self) -> &Arc<Package> {
-        &self.invoker.package
+    pub fn with_history(self, budget: usize) -> Self {
+        Self { history_budget: Some(budget), ..self }
+    }
+
+    pub fn program(&self) -> &Arc<Program> {
+        self.pipeline.program()
+    }
+
+    pub fn sessions(&self) -> &Sessions {
+        &self.invoker.sessions
+    }
+
+    pub fn interrupt(&self) -> &Interrupt {
+        &self.invoker.sessions.interrupt
     }
 
     /// Begins the current fork anew. Sessions stay loaded.
     pub fn start(&mut self, request: &Request) -> Result<(), Finding> {
-        let (package, fork) = (self.package().clone(), &mut self.forks[self.current]);
+        let steps = self.program().plan.steps.len();
         self.invoker.forget_warnings();
-        if fork.request != *request {
-            fork.edits.clear();
-        }
-        (fork.request, fork.history, self.stopped_at) = (request.clone(), History::default(), None);
-        let steps = package.plan.steps.len();
+        self.stopped_at = None;
         self.now = Moment { timings: vec![Timing::default(); steps], latest: vec![None; steps], ..Moment::default() };
-        self.now.run = Run::start(&package, request, &mut self.invoker.warnings)?;
+        let fork = &mut self.forks[self.current];
+        fork.reset(request);
+        self.now.run = self.pipeline.start(request, &mut self.invoker.warnings)?;
         fork.history = History::starting_at(&self.now);
         self.apply_edits();
         Ok(())
@@ -191,16 +179,20 @@ impl Debugger {
     }
 
     fn forward(&mut self, is_reached: impl Fn(&Moment) -> bool, watch: &mut dyn FnMut(&mut Self)) -> Stop {
-        let (package, mut earlier) = (self.package().clone(), None);
+        let program = self.program().clone();
+        let mut earlier = None;
         let seen = self.stopped_at.take();
-        while !self.now.run.is_finished(&package.plan) {
-            let is_pause = package.plan.invoke_at(self.now.run.position).is_some();
-            match self.breakpoint_here(&mut earlier).filter(|_| seen != Some(self.now.ticks)) {
-                Some(stop) => return stop,
-                None if is_pause && is_reached(&self.now) => return Stop::Paused,
-                None => watch(self),
+        while !self.now.run.is_finished(&program.plan) {
+            let is_pause = program.plan.invoke_at(self.now.run.position).is_some();
+            match self.breakpoint_here(&mut earlier) {
+                Some(stop) if seen != Some(self.now.ticks) => return stop,
+                _ if is_pause && is_reached(&self.now) => return Stop::Paused,
+                _ => watch(self),
             }
-            if let Some(stop) = self.step().err().or_else(|| is_pause.then(|| self.breakpoint_after())?) {
+            if let Err(stop) = self.step() {
+                return stop;
+            }
+            if is_pause && let Some(stop) = self.breakpoint_after() {
                 return stop;
             }
         }
@@ -209,8 +201,9 @@ impl Debugger {
 
     /// `earlier` is the run at the pause before, kept only while a condition asks what has changed.
     fn breakpoint_here(&self, earlier: &mut Option<Run>) -> Option<Stop> {
-        let (plan, run, Breakpoints { steps, conditions }) =
-            (&self.package().plan, &self.now.run, self.active_breakpoints());
+        let plan = &self.program().plan;
+        let run = &self.now.run;
+        let Breakpoints { steps, conditions } = self.active_breakpoints();
         let mut fired = None;
         if plan.invoke_at(run.position).is_some() {
             fired = conditions.iter().find_map(|condition| condition.fires_before(plan, run, earlier.as_ref()));
@@ -226,7 +219,7 @@ impl Debugger {
     }
 
     fn breakpoint_after(&self) -> Option<Stop> {
-        let (plan, last) = (&self.package().plan, self.now.last.as_ref()?);
+        let (plan, last) = (&self.program().plan, self.now.last.as_ref()?);
         self.active_breakpoints()
             .conditions
             .iter()
@@ -236,33 +229,50 @@ impl Debugger {
 
     /// Does one operation. An invocation that the history still has is taken from there.
     fn step(&mut self) -> Result<(), Stop> {
-        let (package, now, share) =
-            (self.invoker.package.clone(), &mut self.now, self.history_budget.map(|all| all / self.forks.len()));
-        let (plan, position, history) = (&package.plan, now.run.position, &mut self.forks[self.current].history);
-        if self.invoker.interrupt.is_raised() {
+        if self.interrupt().is_raised() {
             return Err(Stop::Interrupted);
-        } else if let Some(kept) = plan.invoke_at(position).and_then(|_| history.after(now.run.invocations + 1)) {
-            *now = kept.clone();
+        }
+        let program = self.program().clone();
+        let plan = &program.plan;
+        let position = self.now.run.position;
+        if plan.invoke_at(position).is_some()
+            && let Some(kept) = self.forks[self.current].history.after(self.now.run.invocations + 1)
+        {
+            self.now = kept.clone();
             self.apply_edits();
             return Ok(());
         }
-        let tested = now.run.is_at_loop_test(plan).then_some(now.run.frames.len());
-        let started = plan.ops.get(position).filter(|op| matches!(op.kind, OpKind::Emit(_))).map(|_| Instant::now());
-        let invocation = now.run.advance(plan, &mut self.invoker).map_err(|finding| {
-            if self.invoker.interrupt.is_raised() { Stop::Interrupted } else { Stop::Failed(finding) }
-        })?;
-        if let Some(last) = invocation.as_ref().map(|done| done.elapsed).or(started.map(|started| started.elapsed())) {
-            let timing = &mut now.timings[plan.ops[position].step];
-            *timing = Timing { calls: timing.calls + 1, last, total: timing.total + last };
-        }
-        (now.ticks, now.iterations) = (now.ticks + 1, now.iterations + u64::from(tested.is_some()));
-        now.tested_depth = now.tested_depth.into_iter().chain(tested).min().filter(|_| invocation.is_none());
-        if invocation.is_some() {
-            (now.latest[plan.ops[position].step], now.last) = (invocation.clone(), invocation);
-            share.into_iter().for_each(|budget| history.record(now, budget));
+
+        let op = plan.ops.get(position);
+        let tested_depth = self.now.run.is_at_loop_test(plan).then_some(self.now.run.frames.len());
+        let emit_started = op.filter(|op| matches!(op.kind, OpKind::Emit(_))).map(|_| Instant::now());
+        let invocation = self.advance(plan)?;
+        self.now.ticks += 1;
+        match (op, invocation, emit_started, tested_depth) {
+            (Some(op), Some(done), ..) => {
+                self.now.note_invocation(op.step, done);
+                if let Some(budget) = self.history_budget {
+                    let share = budget / self.forks.len();
+                    self.forks[self.current].history.record(&mut self.now, share);
+                }
+            }
+            (Some(op), _, Some(started), _) => self.now.timings[op.step].add(started.elapsed()),
+            (.., Some(depth)) => self.now.note_loop_test(depth),
+            _ => {}
         }
         self.apply_edits();
         Ok(())
+    }
+
+    fn advance(&mut self, plan: &Plan) -> Result<Option<Arc<Invocation>>, Stop> {
+        if let Some(invoke) = plan.invoke_at(self.now.run.position)
+            && let Some(done) = self.invocation_of_parent(plan)
+        {
+            self.now.run.take_outputs(invoke, &done);
+            return Ok(Some(done));
+        }
+        let result = self.now.run.advance(plan, &mut self.invoker);
+        result.map_err(|finding| if self.interrupt().is_raised() { Stop::Interrupted } else { Stop::Failed(finding) })
     }
 
     /// Goes to the last moment that is kept with at most this many invocations done.
@@ -271,37 +281,5 @@ impl Debugger {
             (self.now, self.stopped_at) = (kept.clone(), None);
             self.apply_edits();
         }
-    }
-
-    /// The picture that the run would give if its loops ended now, and the output that it goes to.
-    pub fn decode(&mut self) -> Result<(usize, Tensor), String> {
-        let package = self.package().clone();
-        let (plan, mut run) = (&package.plan, self.now.run.clone());
-        let is_picture = |output: usize| matches!(plan.outputs[output].output.role, "image" | "video");
-        let picture = |run: &Run| {
-            run.slots.iter().find(|(key, _)| is_picture(key.output)).map(|(key, slot)| (key.output, slot.joined()))
-        };
-        if !(0..plan.outputs.len()).any(is_picture) {
-            return Err("the workflow has no image output to decode to".into());
-        }
-        let earlier = picture(&run);
-        run.slots.clear();
-        run.leave_loop(plan);
-        while !run.is_finished(plan) && !self.invoker.interrupt.is_raised() {
-            if run.is_at_loop_test(plan) {
-                run.leave_loop(plan);
-            }
-            run.advance(plan, &mut self.invoker)?;
-            if let Some(picture) = picture(&run) {
-                return Ok(picture);
-            }
-        }
-        earlier.ok_or_else(|| "no picture is emitted after the loop".into())
-    }
-}
-
-impl Moment {
-    fn starts_iteration(&self, depth: usize) -> bool {
-        self.tested_depth.is_some_and(|tested| tested <= depth)
     }
 }

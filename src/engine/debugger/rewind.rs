@@ -42,10 +42,10 @@ impl Debugger {
         depth: usize,
         watch: &mut dyn FnMut(&mut Self),
     ) -> Result<Option<(Moment, Stop)>, Stop> {
-        let (package, mut earlier, mut found) = (self.package().clone(), None, None);
+        let (program, mut earlier, mut found) = (self.program().clone(), None, None);
         let mut follows_invocation = true;
-        while self.now.ticks < end && !self.now.run.is_finished(&package.plan) {
-            let is_pause = package.plan.invoke_at(self.now.run.position).is_some();
+        while self.now.ticks < end && !self.now.run.is_finished(&program.plan) {
+            let is_pause = program.plan.invoke_at(self.now.run.position).is_some();
             let is_reached = match stride {
                 Stride::Invocation => is_pause,
                 Stride::Iteration => is_pause && self.now.starts_iteration(depth),

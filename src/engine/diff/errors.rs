@@ -2,11 +2,23 @@
 
 use std::fmt;
 
-use super::Tolerance;
 use crate::tensor::{DType, Distance, Scalar, Tensor, brief, coordinates, dims};
 
 /// A difference of at most this many units in the last place is rounding.
 const ROUNDING_ULPS: f64 = 4.0;
+
+/// For floating point only.
+#[derive(Clone, Copy, Default)]
+pub struct Tolerance {
+    pub absolute: f64,
+    pub relative: f64,
+}
+
+impl Tolerance {
+    pub(super) fn allowed(self, b: f64) -> f64 {
+        self.absolute + self.relative * b.abs()
+    }
+}
 
 #[derive(Clone)]
 pub struct Errors {

@@ -1,5 +1,6 @@
 //! How far one tensor is from another, and whether that is beyond the tolerance.
 
+use super::Tolerance;
 use std::fmt;
 
 use super::{Errors, side::Side};
@@ -7,13 +8,6 @@ use crate::{
     finding::Verdict,
     tensor::{DType, Distance, Stats, Tensor, coordinates, dims},
 };
-
-/// For floating point only.
-#[derive(Clone, Copy, Default)]
-pub struct Tolerance {
-    pub absolute: f64,
-    pub relative: f64,
-}
 
 #[derive(Clone)]
 pub enum Measure {
@@ -23,12 +17,6 @@ pub enum Measure {
     Evident(String),
     /// With the reason.
     Unchecked(String),
-}
-
-impl Tolerance {
-    pub(super) fn allowed(self, b: f64) -> f64 {
-        self.absolute + self.relative * b.abs()
-    }
 }
 
 impl Measure {

@@ -11,8 +11,8 @@ mod spool;
 
 use std::{collections::BTreeMap, io, path::Path};
 
-pub use errors::Errors;
-pub use measure::{Measure, Tolerance};
+pub use errors::{Errors, Tolerance};
+pub use measure::Measure;
 pub use operators::OperatorGap;
 pub use rerun::{Rerun, Site};
 

@@ -13,7 +13,7 @@ const TRIAL_SIZES: [usize; 7] = [1, 64, 8, 4, 3, 2, 1];
 const SIZES_ABOVE_ONE: [usize; 6] = [4, 8, 64, 3, 2, 1];
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Sizing {
+pub enum Sizing {
     Usual,
     /// For a leading axis that is no batch, such as that of a table.
     AboveOne,
@@ -67,7 +67,7 @@ impl Census {
     }
 
     /// The pins, with every free dimension fixed too, at sizes that suit the model and each other.
-    pub(super) fn pins_for_a_run(&self, sizing: Sizing) -> Pins {
+    pub fn pins_for_a_run(&self, sizing: Sizing) -> Pins {
         let mut symbols: Vec<(String, usize)> = Vec::new();
         for (at, free) in self.free.list.iter().filter(|free| free.axis.is_some()).enumerate() {
             let sizes = if sizing == Sizing::Usual { trial_sizes(free) } else { &SIZES_ABOVE_ONE };

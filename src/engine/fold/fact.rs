@@ -31,6 +31,12 @@ pub enum Lack {
     Invalid(String),
 }
 
+impl Lack {
+    pub fn invalid(why: impl fmt::Display) -> Self {
+        Self::Invalid(why.to_string())
+    }
+}
+
 pub type Inferred<T> = Result<T, Lack>;
 
 pub fn invalid<T>(why: impl Into<String>) -> Inferred<T> {

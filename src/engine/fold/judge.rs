@@ -5,9 +5,9 @@ use std::cmp::Reverse;
 use super::{
     Coverage, Ruling, Status,
     fact::{Blocker, Content, Dependence, Fact, Inferred, Lack, Part, Shape, complete, invalid, require},
-    op::{MAX_PARTS, Op, Out},
+    op::{Layout, MAX_PARTS, Op, Out},
     partial,
-    registry::{Entry, Kernel, Precision, each_element},
+    registry::{Entry, Kernel, Precision, Unregistered, each_element},
 };
 use crate::{
     graph::operators::ValueId,
@@ -46,6 +46,9 @@ impl Budget {
     }
 }
 
+/// The kernel met values that the operator does not take.
+struct KernelRefusal(String);
+
 /// What keeps a node from folding before its own kernel is asked.
 struct Hold {
     dependence: Dependence,
@@ -54,23 +57,7 @@ struct Hold {
     distance: usize,
 }
 
-/// The dtype and complete shape of each output.
-pub struct Layout {
-    pub dtypes: Vec<DType>,
-    pub shapes: Vec<Vec<usize>>,
-}
-
-impl Layout {
-    pub fn outs(&self) -> impl Iterator<Item = Out<'_>> {
-        (0..self.shapes.len()).map(|slot| Out {
-            dtype: self.dtypes[slot],
-            shape: &self.shapes[slot],
-            earlier: &self.shapes[..slot],
-        })
-    }
-}
-
-pub fn judge(op: &Op, entry: Result<&Entry, String>, budget: &mut Budget) -> (Ruling, Vec<Fact>) {
+pub fn judge(op: &Op, entry: Result<&Entry, Unregistered>, budget: &mut Budget) -> (Ruling, Vec<Fact>) {
     let shapes = match &entry {
         Ok(entry) if is_within_bounds(op) => (entry.shapes)(op).and_then(|shapes| checked(op, shapes)),
         _ => op.beyond_the_rule(),
@@ -83,7 +70,7 @@ pub fn judge(op: &Op, entry: Result<&Entry, String>, budget: &mut Budget) -> (Ru
     let dtype_of = |slot| entry.as_ref().ok().and_then(|entry| (entry.types)(op, slot));
     let mut facts: Vec<_> = (0..op.slots()).map(|slot| Fact::new(dtype_of(slot), shape_of(slot))).collect();
 
-    let no_kernel = || format!("the registry has a shape rule for {}, but no kernel", op.node().full_op());
+    let no_kernel = || Unregistered::NoKernel(op.node().full_op());
     let registered = entry.and_then(|entry| Ok((entry, entry.kernel.as_ref().ok_or_else(no_kernel)?)));
     let layout =
         registered.clone().map(|(entry, kernel)| shapes.clone().and_then(|_| guard(op, entry, kernel, &facts)));
@@ -95,7 +82,7 @@ pub fn judge(op: &Op, entry: Result<&Entry, String>, budget: &mut Budget) -> (Ru
         coverage: match &layout {
             Ok(Ok(_)) => Coverage::GuardTrue,
             Ok(Err(lack)) => Coverage::GuardNotTrue(lack.clone()),
-            Err(why) => Coverage::Unregistered(why.clone()),
+            Err(why) => Coverage::Unregistered(why.to_string()),
         },
     };
     let registered = registered.ok();
@@ -107,7 +94,7 @@ pub fn judge(op: &Op, entry: Result<&Entry, String>, budget: &mut Budget) -> (Ru
         _ if ruling.fault.is_some() => own(Blocker::Refused(op.id)),
         (None, Some((entry, kernel)), Ok(Ok(layout))) => match fold(op, entry, kernel, &layout, budget) {
             Ok(Ok(folded)) => return (ruling, folded),
-            Ok(Err(why)) => {
+            Ok(Err(KernelRefusal(why))) => {
                 ruling.fault = Some(why);
                 own(Blocker::Refused(op.id))
             }
@@ -222,7 +209,7 @@ fn fold(
     kernel: &Kernel,
     layout: &Layout,
     budget: &mut Budget,
-) -> Inferred<Result<Vec<Fact>, String>> {
+) -> Inferred<Result<Vec<Fact>, KernelRefusal>> {
     let made = layout.outs().map(|out| byte_count(out.dtype, out.shape).unwrap_or(usize::MAX));
     let read = op.given().filter(|_| matches!(kernel, Kernel::Computes(_)));
     let read =
@@ -231,7 +218,7 @@ fn fold(
     let mut facts = Vec::new();
     for out in layout.outs() {
         let tensor = match compute(op, kernel, &out) {
-            Err(Lack::Invalid(why)) => return Ok(Err(why)),
+            Err(Lack::Invalid(why)) => return Ok(Err(KernelRefusal(why))),
             tensor => tensor?,
         };
         let is_computed = matches!(kernel, Kernel::Each(_) | Kernel::Computes(_));

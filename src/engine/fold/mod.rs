@@ -10,18 +10,16 @@ mod pins;
 mod registry;
 mod repeated;
 pub mod subjects;
-mod verify;
 mod why;
 mod write;
 
 use std::sync::Arc;
 
-pub use advice::Advice;
+pub use advice::{Advice, Sizing};
 pub use fact::{Blocker, Fact};
 use fact::{Dim, Lack};
-pub use pins::{Pin, Pins};
+pub use pins::{Pin, PinError, Pins};
 pub use subjects::Reading;
-pub use verify::{Verification, verify};
 pub use why::Cause;
 pub use write::{check_writable, write};
 
@@ -84,7 +82,7 @@ pub struct Census {
     pub facts: Vec<Fact>,
     pub rulings: Vec<Ruling>,
     free: pins::FreeDims,
-    budget: usize,
+    pub budget: usize,
 }
 
 impl Census {

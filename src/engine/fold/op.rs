@@ -45,7 +45,7 @@ impl Out<'_> {
             require(self.dtype.holds(element), || format!("{element} overflows {}", self.dtype))?;
             self.dtype.encode(element, &mut data);
         }
-        Tensor::new(self.dtype, self.shape.to_vec(), data).map_err(Lack::Invalid)
+        Tensor::new(self.dtype, self.shape.to_vec(), data).map_err(Lack::invalid)
     }
 
     /// Each element is the one of `data` at the next index.
@@ -54,7 +54,7 @@ impl Out<'_> {
         for index in indices {
             bytes.extend_from_slice(&data.bytes()[index? * size..][..size]);
         }
-        Tensor::new(data.dtype(), self.shape.to_vec(), bytes).map_err(Lack::Invalid)
+        Tensor::new(data.dtype(), self.shape.to_vec(), bytes).map_err(Lack::invalid)
     }
 }
 
@@ -233,5 +233,21 @@ impl<'a> Op<'a> {
             0 => default,
             code => DType::from_onnx_code(code.try_into().ok()?),
         }
+    }
+}
+
+/// The dtype and complete shape of each output.
+pub struct Layout {
+    pub dtypes: Vec<DType>,
+    pub shapes: Vec<Vec<usize>>,
+}
+
+impl Layout {
+    pub fn outs(&self) -> impl Iterator<Item = Out<'_>> {
+        (0..self.shapes.len()).map(|slot| Out {
+            dtype: self.dtypes[slot],
+            shape: &self.shapes[slot],
+            earlier: &self.shapes[..slot],
+        })
     }
 }

@@ -2,8 +2,7 @@
 
 use super::{
     fact::{Content, Dim, Open, Part},
-    judge::Layout,
-    op::{MAX_PARTS, Op, Out},
+    op::{Layout, MAX_PARTS, Op, Out},
     registry::{Compute, Elementwise, Kernel, broadcast_indices},
 };
 use crate::tensor::{DType, Scalar, Tensor, element_count};

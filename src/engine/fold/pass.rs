@@ -65,11 +65,7 @@ impl Pass<'_> {
             return;
         }
         let opset = graph.opset(id);
-        let entry = if operator.is_call {
-            Err("it calls a function of the model, whose nodes are judged one by one".into())
-        } else {
-            registry::find(proto, opset)
-        };
+        let entry = if operator.is_call { Err(registry::Unregistered::Call) } else { registry::find(proto, opset) };
         let op = Op { graph, facts: &self.facts, id, opset: opset.unwrap_or(0), stand_ins: &[] };
         let budget = if operator.body == MAIN { &mut self.main_budget } else { &mut self.inner_budget };
         let (ruling, made) = judge(&op, entry, budget);

@@ -21,18 +21,42 @@ pub struct Pin {
     pub extents: Vec<Option<usize>>,
 }
 
-impl FromStr for Pin {
-    type Err = String;
+#[derive(Debug, thiserror::Error)]
+pub enum PinError {
+    #[error("there is no `=`")]
+    NoEquals,
+    #[error("`{0}` is not an extent; write whole numbers from 0 up, as in 1,10")]
+    NotAnExtent(String),
+    #[error("a dimension takes one number")]
+    NotOneNumber,
+}
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        let (name, extents) = text.rsplit_once('=').ok_or("there is no `=`")?;
-        let extent = |word: &str| match word.trim() {
-            "?" => Ok(None),
-            word => (word.parse().ok().filter(|&extent| extent <= i64::MAX as usize).map(Some))
-                .ok_or_else(|| format!("`{word}` is not an extent; write whole numbers from 0 up, as in 1,10")),
-        };
-        let extents = extents.trim().trim_matches(['[', ']', '(', ')']).split_terminator([',', 'x']).map(extent);
-        Ok(Self { name: name.trim().into(), extents: extents.collect::<Result<_, _>>()? })
+impl Pin {
+    /// As the size of a named dimension.
+    pub fn into_symbol(self) -> Result<(String, usize), PinError> {
+        match self.extents[..] {
+            [Some(size)] => Ok((self.name, size)),
+            _ => Err(PinError::NotOneNumber),
+        }
+    }
+}
+
+impl FromStr for Pin {
+    type Err = PinError;
+
+    fn from_str(text: &str) -> Result<Self, PinError> {
+        let (name, extents) = text.rsplit_once('=').ok_or(PinError::NoEquals)?;
+        let words = extents.trim().trim_matches(['[', ']', '(', ')']).split_terminator([',', 'x']);
+        Ok(Self { name: name.trim().into(), extents: words.map(parse_extent).collect::<Result<_, _>>()? })
+    }
+}
+
+fn parse_extent(word: &str) -> Result<Option<usize>, PinError> {
+    let word = word.trim();
+    match word.parse::<usize>() {
+        _ if word == "?" => Ok(None),
+        Ok(extent) if extent <= i64::MAX as usize => Ok(Some(extent)),
+        _ => Err(PinError::NotAnExtent(word.into())),
     }
 }
 

@@ -7,21 +7,21 @@ use crate::{
     format::workflow::Contract,
     graph::{
         operators::{NodeId, Operators},
-        workflow::{ComponentId, Invoke, Loop, OpKind, Package, ValueId},
+        workflow::{ComponentId, Program},
     },
 };
 
 /// The extents that a port's own contract fixes, else those on which the values bound to it agree.
-pub fn contract_pins(package: &Package, component: ComponentId, graph: &Operators) -> Pins {
+pub fn contract_pins(program: &Program, component: ComponentId, graph: &Operators) -> Pins {
     let extents = |contract: &Contract| (0..contract.rank).map(|axis| contract.fixed(axis)).collect::<Vec<_>>();
     let pin = |(input, _): (usize, bool)| {
         let port = &*graph.values[input].name;
-        let declared = package.plan.components[component].1.inputs.get(port).filter(|contract| contract.is_sound());
-        let bound = package
+        let declared = program.plan.components[component].1.inputs.get(port).filter(|contract| contract.is_sound());
+        let bound = program
             .plan
             .calls_of(component)
             .filter_map(|(_, invoke)| invoke.inputs.iter().find(|(name, _)| &**name == port));
-        let mut bound = bound.map(|(_, read)| package.plan.contract(read.value).map(extents));
+        let mut bound = bound.map(|(_, read)| program.plan.contract(read.value).map(extents));
         let first = bound.next().flatten().filter(|first| bound.all(|other| other.as_ref() == Some(first)));
         let pin = declared.map(|contract| extents(contract)).or(first)?;
         graph.signature(input).allows(None, pin.len(), |axis| pin[axis]).then(|| (port.to_owned(), pin))
@@ -29,43 +29,22 @@ pub fn contract_pins(package: &Package, component: ComponentId, graph: &Operator
     Pins { shapes: graph.inputs().filter_map(pin).collect(), ..Pins::default() }
 }
 
-/// The values that differ from one iteration of the loop to the next.
-fn changing_values(package: &Package, each: &Loop) -> HashSet<ValueId> {
-    let (plan, carried) = (&package.plan, each.carries.iter().filter(|carry| carry.next.value != carry.inside));
-    let mut changing: HashSet<_> = carried.map(|carry| carry.inside).chain(each.iteration).collect();
-    for op in &plan.ops[each.test..each.exit] {
-        match &op.kind {
-            OpKind::Invoke(invoke) => {
-                let reads_change = invoke.inputs.iter().any(|(_, read)| changing.contains(&read.value));
-                if reads_change || may_draw(package, invoke) {
-                    changing.extend(invoke.outputs.iter().map(|&(_, value)| value));
-                }
-            }
-            OpKind::Branch(branch) => changing.extend(branch.joins.iter().map(|&(value, _)| value)),
-            OpKind::LoopEnter(inner) => {
-                let inner = &plan.loops[*inner];
-                changing
-                    .extend(inner.carries.iter().flat_map(|carry| [carry.inside, carry.after]).chain(inner.iteration));
-            }
-            _ => {}
-        }
-    }
-    changing
-}
-
-fn may_draw(package: &Package, invoke: &Invoke) -> bool {
-    let graph = invoke.component.and_then(|id| package.operators(id));
+/// Whether the operation invokes a graph that draws random numbers, or one that cannot be read.
+fn may_draw(program: &Program, op: usize) -> bool {
+    let graph = program.plan.invoke_at(op).and_then(|invoke| program.operators(invoke.component?));
     graph.is_some_and(|graph| !graph.is_ok_and(|graph| graph.nodes.iter().all(|node| !node.is_random)))
 }
 
 /// By component: the ports that no loop around a call of it changes, or `None` if no loop calls it.
-pub fn steady_ports(package: &Package) -> Vec<Option<HashSet<String>>> {
-    let (plan, mut by_loop) = (&package.plan, HashMap::new());
+pub fn steady_ports(program: &Program) -> Vec<Option<HashSet<String>>> {
+    let (plan, mut by_loop) = (&program.plan, HashMap::new());
     let of_component = |component: ComponentId| {
         let (mut bound, mut unsteady) = (None::<HashSet<_>>, HashSet::new());
         for (op, invoke) in plan.calls_of(component) {
             let Some(each) = plan.loop_around(op) else { continue };
-            let changing = by_loop.entry(each.test).or_insert_with(|| changing_values(package, each));
+            let changing = by_loop
+                .entry(each.test)
+                .or_insert_with(|| program.dataflow.changing_in(plan, each, |op| may_draw(program, op)));
             for (port, read) in &invoke.inputs {
                 bound.get_or_insert_default().insert(port.to_string());
                 unsteady.extend(changing.contains(&read.value).then(|| port.to_string()));

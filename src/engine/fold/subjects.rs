@@ -10,7 +10,7 @@ use crate::{
     finding::{Finding, did_you_mean, listed},
     graph::{
         operators::{NodeId, Operators},
-        workflow::{ComponentId, Package},
+        workflow::{ComponentId, Program},
     },
 };
 
@@ -89,15 +89,15 @@ impl Subject {
 }
 
 /// A graph that is refused adds its findings and is left out.
-pub fn of_package(package: &Package, findings: &mut Vec<Finding>) -> Vec<Subject> {
+pub fn of_program(program: &Program, findings: &mut Vec<Finding>) -> Vec<Subject> {
     let mut subjects = Vec::new();
     for (id, ((name, _), steady_ports)) in
-        package.plan.components.iter().zip(repeated::steady_ports(package)).enumerate()
+        program.plan.components.iter().zip(repeated::steady_ports(program)).enumerate()
     {
-        match package.operators(id) {
+        match program.operators(id) {
             Some(Ok(graph)) => subjects.push(Subject {
                 component: Some(id),
-                declared: repeated::contract_pins(package, id, graph),
+                declared: repeated::contract_pins(program, id, graph),
                 steady_ports,
                 ..Subject::lone(name.to_string(), graph.clone())
             }),

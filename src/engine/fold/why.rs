@@ -178,10 +178,10 @@ impl Census {
             Blocker::Unreadable(value) => {
                 let constant = graph.producer(value).and_then(|node| graph.proto(node).find("value")?.t.as_deref());
                 let why = match (graph.producer(value), constant) {
-                    (None, _) => graph.stored(value).err().map(str::to_owned),
+                    (None, _) => graph.stored(value).err(),
                     (_, tensor) => tensor.and_then(|tensor| graph.model.values(tensor).err()),
                 };
-                let why = why.unwrap_or("it is not a dense tensor of numbers".into());
+                let why = why.map_or("it is not a dense tensor of numbers".into(), |why| why.to_string());
                 format!("`{}` has a shape but no value: {why}", graph.values[value].name)
             }
         }

@@ -1,5 +1,6 @@
 //! Saving the folded model.
 
+use crate::format::onnx::ValuesError;
 use std::{
     collections::HashSet,
     io::Write,
@@ -135,7 +136,7 @@ struct DataFile {
 
 impl DataFile {
     /// In the model's own folder, a tensor that is external already stays where it is.
-    fn take(&mut self, source: &Model, tensor: &mut TensorProto, is_moved: bool) -> Result<(), String> {
+    fn take(&mut self, source: &Model, tensor: &mut TensorProto, is_moved: bool) -> Result<(), ValuesError> {
         let bytes = match (tensor.external(), &tensor.raw_data) {
             (Some(_), _) if is_moved => source.external_bytes(tensor)?,
             (None, Some(raw)) if raw.len() > INLINE_BYTES => raw.clone(),

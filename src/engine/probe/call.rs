@@ -13,7 +13,7 @@ use crate::{
     finding::{Finding, in_iteration},
     graph::{
         operators::{MAIN, NodeId, NodePath, Operators, ValueId},
-        workflow::Package,
+        workflow::Program,
     },
     tensor::Tensor,
 };
@@ -30,13 +30,23 @@ pub struct Call {
     pub iterations: BTreeMap<NodeId, u64>,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum CallError {
+    #[error("that step invokes no component")]
+    NoInvocation,
+    #[error("`{0}` is not an ONNX graph, so it has no operators")]
+    NoGraph(String),
+    #[error("{}", .0.message)]
+    Refused(Finding),
+}
+
 impl Call {
     /// `Invocation::outputs` may be empty.
-    pub fn of(package: &Package, done: &Invocation) -> Result<Self, String> {
-        let invoke = package.plan.invoke_at(done.op).ok_or("that step invokes no component")?;
-        let graph = invoke.component.and_then(|id| package.operators(id));
-        let graph = graph.ok_or_else(|| format!("`{}` is not an ONNX graph, so it has no operators", invoke.name))?;
-        let graph = graph.map_err(|faults| faults[0].message.clone())?;
+    pub fn of(program: &Program, done: &Invocation) -> Result<Self, CallError> {
+        let invoke = program.plan.invoke_at(done.op).ok_or(CallError::NoInvocation)?;
+        let graph = invoke.component.and_then(|id| program.operators(id));
+        let graph = graph.ok_or_else(|| CallError::NoGraph(invoke.name.to_string()))?;
+        let graph = graph.map_err(|faults| CallError::Refused(faults[0].clone()))?;
         let title = in_iteration(&invoke.name, done.iteration);
         let inputs = invoke.inputs.iter().map(|(port, _)| &**port).zip(done.inputs.iter().cloned());
         let outputs = invoke.outputs.iter().map(|(port, _)| &**port).zip(done.outputs.iter().cloned());

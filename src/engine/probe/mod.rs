@@ -4,23 +4,23 @@ mod blame;
 mod call;
 mod control;
 mod excerpt;
-mod headroom;
 mod inspect;
 mod sessions;
 mod summary;
 mod sweep;
+mod verify_folds;
 mod watch;
 
 use std::{collections::HashMap, sync::Arc};
 
 pub use blame::Blame;
-pub use call::Call;
+pub use call::{Call, CallError};
 use excerpt::Excerpt;
-pub use headroom::{HALF_MAX, Headroom, HeadroomSurvey};
 pub use inspect::Probe;
 use sessions::Sessions;
 pub use summary::Summary;
 pub use sweep::{Closed, Failure, Flow, Visitor, each_node};
+pub use verify_folds::{FoldVerification, verify_folds};
 pub use watch::Watch;
 
 use super::{

@@ -1,6 +1,6 @@
 //! What is kept of a value that a probe has seen.
 
-use super::HALF_MAX;
+use crate::tensor::HALF_MAX;
 use crate::tensor::{DType, Stats, Tensor, brief, dims};
 
 #[derive(Clone)]

@@ -41,7 +41,7 @@ impl Run {
                 table.rebind(symbol, 1, &name.text);
             }
             (throwaway.as_mut().unwrap_or(&mut symbols).check(&chunk, contract, &name.text, axis)).map_err(
-                |mismatch| fault(format!("the output is {contract}, but `{value}` gives {chunk}: {}", mismatch.why)),
+                |mismatch| fault(format!("the output is {contract}, but `{value}` gives {chunk}: {}", mismatch)),
             )?;
             let key = SlotKey { output, row };
             let mut slot = self.slots.get(&key).cloned().unwrap_or_default();
@@ -75,10 +75,13 @@ impl Run {
         let when = emit
             .when
             .as_ref()
-            .map(|read| self.control(plan, read, &wanted("bool"), |mask| Some(mask).filter(fits)?.booleans()));
+            .map(|read| self.control(plan, read, "when", &wanted("bool"), |mask| Some(mask).filter(fits)?.booleans()));
         let lengths = emit.valid_length.as_ref();
-        let lengths = lengths
-            .map(|read| self.control(plan, read, &wanted("integer"), |lengths| Some(lengths).filter(fits)?.integers()));
+        let lengths = lengths.map(|read| {
+            self.control(plan, read, "valid_length", &wanted("integer"), |lengths| {
+                Some(lengths).filter(fits)?.integers()
+            })
+        });
         let (when, lengths) = (when.transpose()?, lengths.transpose()?);
         let chunk = |row: usize| {
             let whole = tensor.slice(0, row..row + 1);
@@ -103,7 +106,7 @@ impl Run {
             symbols.check(&tensor, &output.contract, &name.text, None).map_err(|mismatch| {
                 let message = format!(
                     "at the end, the output `{name}` must be {}, but is {tensor}: {}",
-                    output.contract, mismatch.why
+                    output.contract, mismatch
                 );
                 Finding::error("run/emit", message).about(name.to_string()).at(&name.origin)
             })?;

@@ -1,25 +1,33 @@
 //! Entering, testing and committing a loop.
 
-use super::{Frame, Run};
+use std::fmt::Display;
+
+use super::{
+    Frame, Run,
+    state::{self, StateError},
+};
 use crate::{
     finding::Finding,
-    format::workflow::{Dim, Recurrence},
+    format::workflow::{Contract, Dim, Recurrence},
     graph::workflow::{Carry, Loop, OpKind, Plan, Use},
     tensor::{DType, Scalar, Tensor},
 };
 
 impl Run {
     pub(super) fn enter_loop(&mut self, plan: &Plan, index: usize) -> Result<(), Finding> {
-        let (each, mut symbols, mut cells) = (&plan.loops[index], self.symbols.clone(), Vec::new());
+        let each = &plan.loops[index];
+        let mut symbols = self.symbols.clone();
+        let mut cells = Vec::new();
         for carry in &each.carries {
-            let start = carry.initial.as_ref().unwrap_or(&carry.initializer);
-            let (name, contract, tensor) =
-                (&plan.values[carry.inside].name, &carry.cell.contract, self.read(plan, start)?);
+            let start = carry.start();
+            let name = &plan.values[carry.inside].name;
+            let contract = &carry.cell.contract;
+            let tensor = self.read(plan, start)?;
             symbols.check(tensor, contract, &name.text, None).map_err(|mismatch| {
                 let source = &plan.values[start.value].name;
                 let message = format!(
                     "the cell `{name}` is {contract}, but starts from `{source}`, which is {tensor}: {}",
-                    mismatch.why
+                    mismatch
                 );
                 Finding::error("run/state", message)
                     .about(name.to_string())
@@ -28,13 +36,14 @@ impl Run {
             })?;
             cells.push((carry.inside, tensor.clone()));
         }
-        let limit = self.control(plan, &each.max_iterations, "one integer that is not negative", |tensor| {
-            if let [Scalar::Int(count)] = tensor.scalars().take(2).collect::<Vec<_>>()[..] {
-                u64::try_from(count).ok()
-            } else {
-                None
-            }
-        })?;
+        let limit =
+            self.control(plan, &each.max_iterations, "max_iterations", "one integer that is not negative", |tensor| {
+                if let [Scalar::Int(count)] = tensor.scalars().take(2).collect::<Vec<_>>()[..] {
+                    u64::try_from(count).ok()
+                } else {
+                    None
+                }
+            })?;
         self.symbols = symbols;
         cells.into_iter().for_each(|(id, tensor)| self.values[id] = Some(tensor));
         self.frames.push(Frame { index, iteration: 0, limit, mask: Vec::new() });
@@ -49,7 +58,7 @@ impl Run {
         let Frame { iteration, limit, .. } = *self.frame();
         let read_mask = |tensor: &Tensor| tensor.booleans().filter(|mask| tensor.rank() <= 1 && !mask.is_empty());
         let mask = if iteration < limit {
-            self.control(plan, &each.continue_when, "a bool of rank 0 or 1", read_mask)?
+            self.control(plan, &each.continue_when, "continue_when", "a bool of rank 0 or 1", read_mask)?
         } else {
             Vec::new()
         };
@@ -58,25 +67,29 @@ impl Run {
             each.carries.iter().for_each(|carry| self.values[carry.after] = self.values[carry.inside].clone());
             return Ok(each.exit);
         }
-        if let Some((id, contract)) = each.iteration.and_then(|id| Some((id, plan.contract(id)?))) {
-            let extent = |axis| match contract.dim(axis) {
-                Dim::Any => Ok(1),
-                dim => {
-                    self.symbols.extent(contract, axis).ok_or_else(|| format!("nothing has bound the symbol `{dim}`"))
-                }
-            };
-            let shape: Result<_, _> = (0..contract.rank).map(extent).collect();
-            let value = shape
-                .and_then(|shape| Tensor::filled(DType::I64, shape, Scalar::Int(iteration.into())))
-                .map_err(|why| {
-                    let message =
-                        format!("the iteration value `{}`, {contract}, cannot be built: {why}", plan.values[id].name);
-                    Finding::error("run/control", message).at(&contract.origin)
-                })?;
-            self.values[id] = Some(value);
+        if let Some(id) = each.iteration
+            && let Some(contract) = plan.contract(id)
+        {
+            self.values[id] = Some(self.iteration_value(&plan.values[id].name, contract, iteration)?);
         }
         self.frame().mask = mask;
         Ok(each.test + 1)
+    }
+
+    fn iteration_value(&self, name: &str, contract: &Contract, iteration: u64) -> Result<Tensor, Finding> {
+        let fault = |why: &dyn Display| {
+            let message = format!("the iteration value `{name}`, {contract}, cannot be built: {why}");
+            Finding::error("run/control", message).at(&contract.origin)
+        };
+        let mut shape = Vec::new();
+        for axis in 0..contract.rank {
+            shape.push(match (contract.dim(axis), self.symbols.extent(contract, axis)) {
+                (_, Some(extent)) => extent,
+                (Dim::Any, None) => 1,
+                (symbol, None) => return Err(fault(&format_args!("nothing has bound the symbol `{symbol}`"))),
+            });
+        }
+        Tensor::filled(DType::I64, shape, Scalar::Int(iteration.into())).map_err(|why| fault(&why))
     }
 
     pub(super) fn commit_loop(&mut self, plan: &Plan, each: &Loop) -> Result<usize, Finding> {
@@ -96,42 +109,45 @@ impl Run {
     }
 
     fn next_state(&self, plan: &Plan, carry: &Carry, mask: &[bool]) -> Result<Tensor, Finding> {
-        let (old, new) =
-            (self.value(carry.inside).expect("entering the loop filled the cell"), self.read(plan, &carry.next)?);
-        let fault = |why: String| {
-            let (name, next) = (&plan.values[carry.inside].name, &plan.values[carry.next.value].name);
+        let old = self.value(carry.inside).expect("entering the loop filled the cell");
+        let new = self.read(plan, &carry.next)?;
+        let fault = |why: StateError| {
+            let name = &plan.values[carry.inside].name;
+            let next = &plan.values[carry.next.value].name;
             let message = format!("the cell `{name}` is {old}, and cannot become `{next}`, which is {new}: {why}");
             Finding::error("run/state", message).about(name.to_string()).at(&carry.next.origin)
         };
-        let (axis, is_served) = (carry.recurrence.axis(), carry.cell.service_group.is_some());
+        let axis = carry.recurrence.axis();
         if !old.joins(new, axis.unwrap_or(usize::MAX)) {
-            return Err(fault(
-                axis.map_or("it is `invariant`".into(), |axis| format!("only the extent of axis {axis} may change")),
-            ));
+            return Err(fault(axis.map_or(StateError::Invariant, StateError::OtherAxis)));
         }
-        let amounts = |read: &Use| {
-            self.control(
-                plan,
-                read,
-                "one integer that is not negative, or in a service group one for each row",
-                |tensor| {
-                    let amounts = tensor
-                        .integers()?
-                        .into_iter()
-                        .map(|amount| usize::try_from(amount).ok())
-                        .collect::<Option<Vec<_>>>()?;
-                    (amounts.len() == 1 || (is_served && !amounts.is_empty())).then_some(amounts)
-                },
-            )
-        };
-        let extents = axis.map_or((0, 0), |axis| (old.shape()[axis], new.shape()[axis]));
         match &carry.recurrence {
-            Recurrence::Invariant => Ok(()),
-            Recurrence::Bounded { max, .. } => check_bound(extents.0.max(extents.1), &amounts(max)?),
-            Recurrence::Growing { increment, max, .. } => check_growth(extents, &amounts(increment)?, &amounts(max)?),
+            Recurrence::Invariant => {}
+            Recurrence::Bounded { axis, max } => {
+                let extent = old.shape()[*axis].max(new.shape()[*axis]);
+                state::check_bound(extent, &self.amounts(plan, carry, max, "max")?).map_err(fault)?;
+            }
+            Recurrence::Growing { axis, increment, max } => {
+                let increment = self.amounts(plan, carry, increment, "increment")?;
+                let max = self.amounts(plan, carry, max, "max")?;
+                state::check_growth(old.shape()[*axis], new.shape()[*axis], &increment, &max).map_err(fault)?;
+            }
         }
-        .map_err(fault)?;
-        if is_served || !mask.contains(&false) { Ok(new.clone()) } else { freeze(carry, old, new, mask).map_err(fault) }
+        if carry.cell.service_group.is_some() || !mask.contains(&false) {
+            return Ok(new.clone());
+        }
+        state::freeze(carry, old, new, mask).map_err(fault)
+    }
+
+    /// A cell's `increment` or `max`.
+    fn amounts(&self, plan: &Plan, carry: &Carry, read: &Use, field: &str) -> Result<Vec<usize>, Finding> {
+        let wanted = "one integer that is not negative, or in a service group one for each row";
+        self.control(plan, read, field, wanted, |tensor| {
+            let amounts = tensor.integers()?.into_iter().map(|amount| usize::try_from(amount).ok());
+            let amounts = amounts.collect::<Option<Vec<_>>>()?;
+            let is_per_row = carry.cell.service_group.is_some() && !amounts.is_empty();
+            (amounts.len() == 1 || is_per_row).then_some(amounts)
+        })
     }
 
     /// Leaves the innermost loop with its cells as they are, if the next operation is in one.
@@ -143,47 +159,5 @@ impl Run {
 
     pub fn is_at_loop_test(&self, plan: &Plan) -> bool {
         plan.ops.get(self.position).is_some_and(|op| matches!(op.kind, OpKind::LoopTest(_)))
-    }
-}
-
-fn check_bound(extent: usize, max: &[usize]) -> Result<(), String> {
-    let most = max.iter().copied().max().unwrap_or(0);
-    if extent <= most { Ok(()) } else { Err(format!("the extent {extent} is past its `max`, {most}")) }
-}
-
-fn check_growth((old, new): (usize, usize), increment: &[usize], max: &[usize]) -> Result<(), String> {
-    match (increment, max) {
-        (&[increment], [_]) if old.checked_add(increment) != Some(new) => {
-            Err(format!("it must grow by its `increment`, {increment}"))
-        }
-        ([_], [_]) => check_bound(new, max),
-        _ if increment.len() > 1 && max.len() > 1 && increment.len() != max.len() => {
-            Err(format!("`increment` has {} elements and `max` has {}", increment.len(), max.len()))
-        }
-        _ => match increment
-            .iter()
-            .cycle()
-            .zip(max.iter().cycle())
-            .take(increment.len().max(max.len()))
-            .find(|(step, most)| step > most)
-        {
-            Some((step, most)) => Err(format!("an `increment` of {step} is past its `max`, {most}")),
-            None => check_bound(new, max),
-        },
-    }
-}
-
-/// Rows whose mask is false keep what they had.
-fn freeze(carry: &Carry, old: &Tensor, new: &Tensor, mask: &[bool]) -> Result<Tensor, String> {
-    let layout = &carry.cell.contract.layout;
-    let axis = layout.request_axis().filter(|&axis| axis < old.rank() && old.dtype().is_numeric());
-    let axis = axis.ok_or("some rows have finished, and a cell with no request axis cannot freeze them")?;
-    let factor = layout.factor_on(axis);
-    if Some(old.shape()[axis]) != mask.len().checked_mul(factor) || new.shape()[axis] != old.shape()[axis] {
-        Err(format!("some rows have finished, and its rows do not fit a mask of {}", mask.len()))
-    } else if matches!(carry.recurrence, Recurrence::Bounded { .. }) && old.shape() != new.shape() {
-        Err("some rows have finished, and a `bounded` cell that changes shape cannot freeze them".into())
-    } else {
-        Ok(new.with_rows_of(old, axis, |row| !mask[row / factor]))
     }
 }

@@ -1,27 +1,30 @@
 //! The state machine. A [`Run`] is a position in a plan plus shared tensors, so a copy is cheap.
 
+mod backend;
+mod capacity;
 mod emit;
-mod grammar;
 mod inputs;
 mod invoke;
-mod lone;
 mod loops;
-mod prompts;
-mod request;
+mod sessions;
+mod setup;
 mod slot;
+mod state;
 mod symbols;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+pub use backend::{Backend, OnnxBackend, Ports};
+pub use inputs::{Supplied, Supply, conversion_help, input_fault};
 pub use invoke::Invoker;
-pub use request::{Request, input_fault, replacement};
+pub use sessions::Sessions;
+pub use setup::{Setting, SettingGroup, Setup};
 pub use slot::{Slot, SlotKey};
 use symbols::Symbols;
 
-use super::diffusion::Scheduler;
 use crate::{
     finding::{Finding, in_iteration, listed},
-    graph::workflow::{Branch, OpKind, Plan, Use, ValueId},
+    graph::workflow::{Branch, Invoke, OpKind, Plan, Use, ValueId},
     tensor::{Scalar, Tensor},
 };
 
@@ -36,8 +39,7 @@ pub struct Run {
     /// A value outlives its scope here, so that it can still be looked at.
     values: Vec<Option<Tensor>>,
     symbols: Symbols,
-    /// An export's. Its state is in cells; this is what does not change.
-    pub scheduler: Option<Arc<Scheduler>>,
+    pub setup: Arc<Setup>,
 }
 
 #[derive(Clone)]
@@ -74,7 +76,17 @@ impl Run {
 
     /// The tensors that the next operation is given, if it is an invocation that has them all.
     pub fn next_inputs(&self, plan: &Plan) -> Option<Vec<Tensor>> {
-        plan.invoke_at(self.position)?.inputs.iter().map(|(_, read)| self.value(read.value).cloned()).collect()
+        self.port_inputs(plan, plan.invoke_at(self.position)?).ok()
+    }
+
+    fn port_inputs(&self, plan: &Plan, invoke: &Invoke) -> Result<Vec<Tensor>, Finding> {
+        let backend = invoke.component.and_then(|component| self.setup.backends.get(component));
+        let mut inputs = Vec::with_capacity(invoke.inputs.len());
+        for (port, read) in &invoke.inputs {
+            let tensor = self.read(plan, read)?;
+            inputs.push(backend.map_or_else(|| tensor.clone(), |backend| backend.convert_input(port, tensor)));
+        }
+        Ok(inputs)
     }
 
     pub fn is_finished(&self, plan: &Plan) -> bool {
@@ -93,16 +105,13 @@ impl Run {
             self.position += 1;
             return Ok(None);
         };
-        let (next, mut invocation) = (self.position + 1, None);
+        let next = self.position + 1;
         let moved = match &op.kind {
-            OpKind::Invoke(invoke) => invoker.invoke(self, invoke).map(|done| {
-                for ((_, id), tensor) in invoke.outputs.iter().zip(&done.outputs) {
-                    self.values[*id] = Some(tensor.clone());
-                }
-                self.invocations += 1;
-                invocation = Some(Arc::new(done));
-                next
-            }),
+            OpKind::Invoke(invoke) => {
+                let done = Arc::new(invoker.invoke(self, invoke).map_err(|finding| self.locate(plan, finding))?);
+                self.take_outputs(invoke, &done);
+                return Ok(Some(done));
+            }
             OpKind::Emit(emit) => self.emit(plan, emit).map(|()| next),
             OpKind::LoopEnter(index) => self.enter_loop(plan, *index).map(|()| next),
             OpKind::LoopTest(index) => self.test_loop(plan, &plan.loops[*index]),
@@ -114,7 +123,16 @@ impl Run {
             }
         };
         self.position = moved.map_err(|finding| self.locate(plan, finding))?;
-        Ok(invocation)
+        Ok(None)
+    }
+
+    /// Goes past the next operation, which is this invocation, as if it had just run.
+    pub fn take_outputs(&mut self, invoke: &Invoke, done: &Invocation) {
+        for ((_, id), tensor) in invoke.outputs.iter().zip(&done.outputs) {
+            self.values[*id] = Some(tensor.clone());
+        }
+        self.invocations += 1;
+        self.position += 1;
     }
 
     /// Adds the step and the iteration to a finding about the next operation.
@@ -122,7 +140,6 @@ impl Run {
         let step = plan.ops[self.position].step;
         finding.message = format!("{}: {}", in_iteration(plan.step_name(step), self.iteration()), finding.message);
         match finding.place {
-            _ if plan.is_lowered => finding.unplaced(),
             None => finding.at(&plan.steps[step].origin),
             Some(_) => finding,
         }
@@ -139,13 +156,13 @@ impl Run {
         &self,
         plan: &Plan,
         read: &Use,
+        field: &str,
         wanted: &str,
         convert: impl FnOnce(&Tensor) -> Option<T>,
     ) -> Result<T, Finding> {
         let tensor = self.read(plan, read)?;
         convert(tensor).ok_or_else(|| {
-            let (field, name) =
-                (read.origin.path.rsplit('.').next().unwrap_or_default(), &plan.values[read.value].name);
+            let name = &plan.values[read.value].name;
             let elements = tensor.elements_text(8).map_or(String::new(), |text| format!(" = {text}"));
             let message = format!("`{field}` must be {wanted}, but `{name}` is {tensor}{elements}");
             Finding::error("run/control", message).about(name.to_string()).at(&read.origin)
@@ -153,7 +170,7 @@ impl Run {
     }
 
     fn choose_arm(&self, plan: &Plan, branch: &Branch) -> Result<usize, Finding> {
-        let key = self.control(plan, &branch.predicate, "one bool or integer", |tensor| {
+        let key = self.control(plan, &branch.predicate, "predicate", "one bool or integer", |tensor| {
             (tensor.len() == 1).then(|| tensor.scalar(0)).filter(|value| !matches!(value, Scalar::Float(_)))
         })?;
         let key = key.to_string();

@@ -24,10 +24,26 @@ struct Binding {
     by: Arc<str>,
 }
 
-pub struct Mismatch {
-    pub why: String,
+/// How a tensor breaks a contract.
+#[derive(Debug, thiserror::Error)]
+pub enum Mismatch {
+    #[error("the dtypes differ")]
+    DType,
+    #[error("the rank is {found}, not {expected}")]
+    Rank { found: usize, expected: usize },
+    #[error("axis {axis} is {found}, not {expected}")]
+    Extent { axis: usize, found: usize, expected: usize },
+    #[error("axis {axis} is {found}, not a multiple of its factor {factor}")]
+    Factor { axis: usize, found: usize, factor: usize },
+    #[error("axis {axis} makes `{symbol}` {found}, but `{by}` made it {bound}")]
+    Symbol { axis: usize, symbol: Arc<str>, found: usize, by: Arc<str>, bound: usize },
+}
+
+impl Mismatch {
     /// Whether all is right but that a symbol stands for another size elsewhere.
-    pub is_clash: bool,
+    pub fn is_symbol_clash(&self) -> bool {
+        matches!(self, Self::Symbol { .. })
+    }
 }
 
 impl Symbols {
@@ -59,36 +75,43 @@ impl Symbols {
         by: &Arc<str>,
         skipped: Option<usize>,
     ) -> Result<(), Mismatch> {
-        let wrong = |why: String| Err(Mismatch { why, is_clash: false });
         if contract.dtype.is_none() {
             return Ok(());
-        } else if Some(tensor.dtype()) != contract.dtype {
-            return wrong("the dtypes differ".into());
-        } else if tensor.rank() != contract.rank {
-            return wrong(format!("the rank is {}, not {}", tensor.rank(), contract.rank));
         }
-        let mut clash = None;
-        for (axis, &extent) in tensor.shape().iter().enumerate().filter(|&(axis, _)| Some(axis) != skipped) {
+        if Some(tensor.dtype()) != contract.dtype {
+            return Err(Mismatch::DType);
+        }
+        if tensor.rank() != contract.rank {
+            return Err(Mismatch::Rank { found: tensor.rank(), expected: contract.rank });
+        }
+        let mut first_clash = None;
+        for (axis, &found) in tensor.shape().iter().enumerate().filter(|&(axis, _)| Some(axis) != skipped) {
             let factor = contract.layout.factor_on(axis);
             match contract.dim(axis) {
-                Dim::Fixed(fixed) if *fixed != extent => return wrong(format!("axis {axis} is {extent}, not {fixed}")),
-                _ if extent % factor != 0 => {
-                    return wrong(format!("axis {axis} is {extent}, not a multiple of its factor {factor}"));
-                }
-                Dim::Symbol(symbol) if self.dynamic.as_ref().is_none_or(|dynamic| !dynamic.contains(symbol)) => {
-                    match self.find(symbol) {
-                        None => self.rebind(symbol, extent / factor, by),
-                        Some(bound) if bound.extent == extent / factor => {}
-                        Some(Binding { extent: other, by }) => {
-                            clash.get_or_insert_with(|| {
-                                format!("axis {axis} makes `{symbol}` {}, but `{by}` made it {other}", extent / factor)
-                            });
-                        }
-                    }
+                &Dim::Fixed(expected) if expected != found => return Err(Mismatch::Extent { axis, found, expected }),
+                _ if found % factor != 0 => return Err(Mismatch::Factor { axis, found, factor }),
+                Dim::Symbol(symbol) if !self.is_dynamic(symbol) => {
+                    let clash = self.bind(symbol, axis, found / factor, by).err();
+                    first_clash = first_clash.or(clash);
                 }
                 _ => {}
             }
         }
-        clash.map_or(Ok(()), |why| Err(Mismatch { why, is_clash: true }))
+        first_clash.map_or(Ok(()), Err)
+    }
+
+    fn is_dynamic(&self, symbol: &Arc<str>) -> bool {
+        self.dynamic.as_ref().is_some_and(|dynamic| dynamic.contains(symbol))
+    }
+
+    fn bind(&mut self, symbol: &Arc<str>, axis: usize, found: usize, by: &Arc<str>) -> Result<(), Mismatch> {
+        match self.find(symbol) {
+            None => self.rebind(symbol, found, by),
+            Some(bound) if bound.extent == found => {}
+            Some(Binding { extent, by }) => {
+                return Err(Mismatch::Symbol { axis, symbol: symbol.clone(), found, by: by.clone(), bound: *extent });
+            }
+        }
+        Ok(())
     }
 }

@@ -9,9 +9,9 @@ use std::{
     time::Duration,
 };
 
-use super::locate::{PYTHON, is_library, library_in};
 use crate::{engine::Interrupt, format::files::has_extension, tensor::Digest};
 
+pub const PYTHON: &str = if cfg!(windows) { "python" } else { "python3" };
 pub const VERSION: &str = "1.32.0";
 
 /// The library does not need Python, so the same wheel serves whichever version runs pip, even one too old for it.
@@ -89,6 +89,18 @@ fn read_verified(wheel: &Path) -> Result<Vec<u8>, FetchError> {
         return Ok(bytes);
     }
     Err(FetchError::WrongDigest { name: wheel.file_name().unwrap_or_default().to_string_lossy().into(), digest })
+}
+
+fn is_library(name: &str) -> bool {
+    name.starts_with("libonnxruntime.") || name == "onnxruntime.dll"
+}
+
+pub fn library_in(folder: &Path) -> Option<PathBuf> {
+    fs::read_dir(folder)
+        .ok()?
+        .flatten()
+        .find(|entry| is_library(&entry.file_name().to_string_lossy()))
+        .map(|entry| entry.path())
 }
 
 /// Gives the files' names with the library last: once that is in the cache, another process takes the cache to be whole.

@@ -2,8 +2,7 @@
 
 use std::{
     env::{self, consts},
-    fs,
-    path::{Path, PathBuf},
+    path::PathBuf,
     process::{Command, Stdio},
 };
 
@@ -11,11 +10,10 @@ use ort::environment::EnvironmentBuilder;
 
 use super::{
     Announce,
-    fetch::{VERSION, fetch},
+    fetch::{PYTHON, VERSION, fetch, library_in},
 };
 use crate::{engine::Interrupt, finding::Finding};
 
-pub const PYTHON: &str = if cfg!(windows) { "python" } else { "python3" };
 /// The working folder, which may be a stranger's package, is taken off the search path first.
 const FIND_IN_PYTHON: &str = "import sys; sys.path[:] = filter(None, sys.path); import importlib.util as util; \
     print(util.find_spec('onnxruntime').submodule_search_locations[0])";
@@ -64,18 +62,6 @@ fn open(path: PathBuf, found_by: &'static str) -> Result<Loaded, ort::LoadDynami
     let beside = env::current_exe().ok().and_then(|program| Some(program.parent()?.join(&path)));
     let library = beside.filter(|beside| beside.exists()).unwrap_or(path);
     Ok(Loaded { builder: ort::init_from(&library)?, library, found_by })
-}
-
-pub fn is_library(name: &str) -> bool {
-    name.starts_with("libonnxruntime.") || name == "onnxruntime.dll"
-}
-
-pub fn library_in(folder: &Path) -> Option<PathBuf> {
-    fs::read_dir(folder)
-        .ok()?
-        .flatten()
-        .find(|entry| is_library(&entry.file_name().to_string_lossy()))
-        .map(|entry| entry.path())
 }
 
 fn python_package() -> Option<PathBuf> {

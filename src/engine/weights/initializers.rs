@@ -1,5 +1,6 @@
 //! The digests of an ONNX model's initializers, which compare with those of a weight file's tensors.
 
+use crate::format::onnx::ValuesError;
 use std::collections::{HashSet, VecDeque};
 
 use bytes::Bytes;
@@ -25,7 +26,7 @@ pub struct HashedInitializer {
     /// As safetensors spells it.
     pub type_name: String,
     /// Or why its bytes cannot be had.
-    pub digests: Result<Digests, String>,
+    pub digests: Result<Digests, ValuesError>,
 }
 
 struct Initializer<'a> {
@@ -82,16 +83,14 @@ fn initializers(model: &Model) -> Vec<Initializer<'_>> {
 }
 
 /// The bytes, and the values too if we decode their type.
-fn contents(model: &Model, initializer: &Initializer) -> Result<(Bytes, Option<Tensor>), String> {
+fn contents(model: &Model, initializer: &Initializer) -> Result<(Bytes, Option<Tensor>), ValuesError> {
     let Initializer { tensor, sparse, .. } = *initializer;
     let values = match sparse {
-        Some(sparse) => model
-            .densified(sparse, crate::tensor::MAX_BUILT_BYTES)
-            .ok_or("it is sparse, and ill-formed or too large to expand")?,
+        Some(sparse) => model.densified(sparse, crate::tensor::MAX_BUILT_BYTES).ok_or(ValuesError::Sparse)?,
         None if tensor.dtype().is_some() => model.values(tensor)?,
         None if tensor.external().is_some() => return Ok((model.external_bytes(tensor)?, None)),
         None => {
-            return Ok((tensor.raw_data.clone().ok_or("we do not decode its type, and it has no raw bytes")?, None));
+            return Ok((tensor.raw_data.clone().ok_or(ValuesError::UnknownType(tensor.data_type()))?, None));
         }
     };
     Ok((values.bytes().clone(), Some(values)))

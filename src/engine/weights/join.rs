@@ -1,5 +1,6 @@
 //! From the weights in a package's graphs to the manifest nodes with the same logical hash.
 
+use crate::format::onnx::ValuesError;
 use rayon::prelude::*;
 
 use crate::{
@@ -8,7 +9,7 @@ use crate::{
     format::onnx::{Model, proto::TensorProto},
     graph::{
         lineage::{Lineage, Vertex},
-        workflow::Package,
+        workflow::Program,
     },
     tensor::{Codec, Digest, LogicalHasher, Tensor, counted},
 };
@@ -19,7 +20,7 @@ pub struct Weight {
     /// Among the graph's initializers.
     pub index: usize,
     /// `Ok(None)` if the manifest has no such node; an error if the values cannot be read.
-    pub node: Result<Option<Vertex>, String>,
+    pub node: Result<Option<Vertex>, ValuesError>,
 }
 
 /// Integer initializers are shapes and indices, and lone floats are constants of the arithmetic.
@@ -69,10 +70,10 @@ pub fn trace_weights(model: &Model, lineage: Option<&Lineage>, progress: &Progre
 }
 
 /// A warning for each component with weights that the manifest does not have.
-pub fn unmatched_weights(package: &Package, lineage: &Lineage, progress: &Progress) -> Result<Vec<Finding>, Cancelled> {
+pub fn unmatched_weights(program: &Program, lineage: &Lineage, progress: &Progress) -> Result<Vec<Finding>, Cancelled> {
     let mut findings = Vec::new();
-    for (id, (name, _)) in package.plan.components.iter().enumerate() {
-        let Some(model) = package.graph(id) else { continue };
+    for (id, (name, _)) in program.plan.components.iter().enumerate() {
+        let Some(model) = program.graph(id) else { continue };
         let weights = trace_weights(model, Some(lineage), progress)?;
         let lost: Vec<_> = weights
             .iter()

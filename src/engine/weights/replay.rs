@@ -27,6 +27,18 @@ pub const INTERLEAVE_BAKE: &str = "interleave_head_halves:";
 
 pub type Recipe = Result<Arc<Values>, Arc<str>>;
 
+#[derive(Debug, thiserror::Error)]
+pub enum ReplayError {
+    #[error("the values of `{node}` are not available: {why}")]
+    NoValues { node: String, why: Arc<str> },
+    #[error("the edge lacks an end")]
+    LooseEdge,
+    #[error("the edge's two sides differ in size")]
+    SizesDiffer,
+    #[error(transparent)]
+    Cancelled(#[from] Cancelled),
+}
+
 pub struct Replay<'a> {
     lineage: &'a Lineage,
     /// By artifact.
@@ -180,10 +192,10 @@ impl<'a> Replay<'a> {
         }
     }
 
-    fn values(&self, node: Vertex) -> Result<&Arc<Values>, String> {
+    fn values(&self, node: Vertex) -> Result<&Arc<Values>, ReplayError> {
         self.recipes[node]
             .as_ref()
-            .map_err(|why| format!("the values of `{}` cannot be had: {why}", self.lineage.item(node).id()))
+            .map_err(|why| ReplayError::NoValues { node: self.lineage.item(node).id().into(), why: why.clone() })
     }
 
     /// Whether the node's values rest on a guess at a bake, with no stored bytes since.
@@ -196,17 +208,17 @@ impl<'a> Replay<'a> {
         })
     }
 
-    pub fn tensor(&self, node: Vertex) -> Result<Tensor, String> {
+    pub fn tensor(&self, node: Vertex) -> Result<Tensor, ReplayError> {
         Ok(self.values(node)?.to_tensor(&self.lineage.manifest().nodes[node].shape))
     }
 
     /// How far an edge's one output lies from its one input.
-    pub fn error_of(&self, edge: Vertex, progress: &Progress) -> Result<Distance, String> {
+    pub fn error_of(&self, edge: Vertex, progress: &Progress) -> Result<Distance, ReplayError> {
         let ends =
-            self.lineage.parents(edge).next().zip(self.lineage.children(edge).next()).ok_or("the edge lacks an end")?;
+            self.lineage.parents(edge).next().zip(self.lineage.children(edge).next()).ok_or(ReplayError::LooseEdge)?;
         let (input, output) = (self.values(ends.0)?, self.values(ends.1)?);
         if input.len != output.len {
-            return Err("the edge's two sides differ in size".into());
+            return Err(ReplayError::SizesDiffer);
         }
         Ok(output.distance_from(input, progress)?)
     }

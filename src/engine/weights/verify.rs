@@ -5,52 +5,16 @@ use std::{collections::HashMap, path::Path, sync::Arc};
 use rayon::prelude::*;
 
 use super::{
-    Replay, Values,
+    Replay, Values, Verification,
     artifacts::{Found, file_digest},
     blame::Judge,
     scan::{Digests, digests},
 };
 use crate::{
     engine::{Cancelled, Progress},
-    finding::{Checks, Finding, Verdict},
     graph::lineage::{Lineage, Vertex},
-    tensor::{Digest, counted},
+    tensor::Digest,
 };
-
-pub struct Verification {
-    /// By node.
-    pub verdicts: Vec<Verdict>,
-    pub findings: Vec<Finding>,
-}
-
-/// What a verdict is called when it is about a node's bytes.
-pub fn verdict_word(verdict: &Verdict) -> &'static str {
-    match verdict {
-        Verdict::Passed => "verified",
-        Verdict::Failed => "differs",
-        Verdict::Unchecked(_) => "unchecked",
-    }
-}
-
-impl Verification {
-    pub fn checks(&self, lineage: &Lineage) -> Checks {
-        let mut checks = Checks::default();
-        for (node, verdict) in lineage.manifest().nodes.iter().zip(&self.verdicts) {
-            checks.add(&node.node_id, verdict.clone());
-        }
-        checks
-    }
-
-    pub fn summary(&self) -> String {
-        let count = |word| self.verdicts.iter().filter(|verdict| verdict_word(verdict) == word).count();
-        format!(
-            "{} verified, {} differing, {} unchecked",
-            counted(count("verified"), "node"),
-            count("differs"),
-            count("unchecked")
-        )
-    }
-}
 
 enum Task<'a> {
     File(usize, &'a Found),

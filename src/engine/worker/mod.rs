@@ -1,11 +1,10 @@
 //! The debugger on a thread of its own: it takes [`Order`]s and sends [`Report`]s.
 
-mod errands;
 mod presenter;
+mod tasks;
 
 use std::{
     collections::VecDeque,
-    path::PathBuf,
     sync::{
         Arc,
         mpsc::{self, Receiver, Sender, SyncSender},
@@ -17,18 +16,16 @@ use std::{
 pub use presenter::Snapshot;
 use presenter::{Sample, Work};
 
+pub use tasks::Task;
+
 use super::{
     Interrupt,
-    debugger::{Breakpoints, Comparison, Debugger, Goal, Provenance, Stop},
-    probe::Headroom,
-    run::{Invoker, Request},
+    debugger::{Breakpoints, Debugger, DecodeError, Decoded, Goal, Provenance, Stop},
+    jobs::{Answer, JobError},
+    pipeline::{Pipeline, Request},
     runtime::Settings,
 };
-use crate::{
-    finding::Finding,
-    graph::workflow::{Package, ValueId},
-    tensor::{Tensor, counted},
-};
+use crate::{finding::Finding, graph::workflow::ValueId};
 
 /// Each snapshot and its frame take a core from ONNX Runtime for a moment.
 const REFRESH: Duration = Duration::from_millis(125);
@@ -43,22 +40,7 @@ pub enum Order {
     Breakpoints(Breakpoints),
     Watches(Vec<ValueId>),
     Decode(bool),
-    Errand(Errand),
-}
-
-/// An order that answers with a message.
-pub enum Errand {
-    Fork {
-        name: Option<String>,
-        target: String,
-        value: String,
-    },
-    Switch(String),
-    Compare(String),
-    /// With the file for the nodes to keep in float32.
-    Headroom(Option<PathBuf>),
-    /// With whether the tensors are kept.
-    Record(PathBuf, bool),
+    Task(Task),
 }
 
 pub enum Report {
@@ -66,26 +48,12 @@ pub enum Report {
     /// More statistics are ready on tensors that were already sent.
     Summarized,
     Notice(String),
-    /// How an errand ended.
-    Done(Result<Remark, String>),
+    /// How a task ended.
+    Answer(Box<Result<Answer, JobError>>),
     /// A move has stopped at the breakpoint with this text.
     Fired(String),
     /// The run has reached its end with its breakpoints in force.
     RanThrough,
-    Compared(Box<Comparison>),
-    Headroom(Headroom),
-}
-
-pub struct Remark {
-    pub text: String,
-    /// Whether something differed, or was not looked at.
-    pub is_warning: bool,
-}
-
-impl Remark {
-    fn plain(text: String) -> Self {
-        Self { text, is_warning: false }
-    }
 }
 
 #[derive(Clone)]
@@ -106,20 +74,22 @@ pub struct Worker {
 
 impl Worker {
     pub fn spawn(
-        package: Arc<Package>,
+        pipeline: Arc<dyn Pipeline>,
         settings: Settings,
         history_budget: usize,
         report: impl Fn(Report) + Send + Sync + 'static,
     ) -> Self {
-        let ((orders, inbox), (pauses, paused), interrupt) = (mpsc::channel(), mpsc::channel(), Interrupt::default());
+        let (orders, inbox) = mpsc::channel();
+        let (pauses, paused) = mpsc::channel();
+        let interrupt = Interrupt::default();
         // Bounded, so that samples of large tensors cannot pile up faster than they are summarised.
         let (outbox, work) = mpsc::sync_channel(16);
-        let (report, shared) = (Arc::new(report), package.clone());
+        let report = Arc::new(report);
         let notify = report.clone();
-        thread::spawn(move || presenter::present(&shared, &work, &*report));
+        let program = pipeline.program().clone();
+        thread::spawn(move || presenter::present(&program, &work, &*report));
         let announce = Arc::new(move |text: &str| notify(Report::Notice(text.into())));
-        let debugger =
-            Debugger::new(Invoker::new(package, settings, interrupt.clone(), announce), Some(history_budget));
+        let debugger = Debugger::new(pipeline, settings, interrupt.clone(), announce).with_history(history_budget);
         thread::spawn(move || Stepper::new(inbox, paused, outbox).serve(debugger));
         Self { orders, interrupt, sent: 0, pauses }
     }
@@ -160,7 +130,7 @@ struct Stepper {
     samples: Vec<Sample>,
     watches: Vec<ValueId>,
     decoding: bool,
-    decoded: Option<Result<(usize, Tensor), String>>,
+    decoded: Option<Result<Decoded, DecodeError>>,
 }
 
 impl Stepper {
@@ -183,10 +153,10 @@ impl Stepper {
 
     fn serve(mut self, mut debugger: Debugger) {
         while let Some((number, order)) = self.waiting.pop_front().or_else(|| self.inbox.recv().ok()) {
-            debugger.invoker.interrupt.clear();
+            debugger.interrupt().clear();
             self.paused_through = self.pauses.try_iter().last().unwrap_or(self.paused_through);
             if number <= self.paused_through {
-                debugger.invoker.interrupt.raise();
+                debugger.interrupt().raise();
             }
             match order {
                 Order::Start(request) => {
@@ -199,7 +169,7 @@ impl Stepper {
                 }
                 Order::Go(_) if matches!(self.status, Status::NotStarted(_)) => {}
                 Order::Go(goal) => self.go(&mut debugger, goal),
-                Order::Errand(errand) => self.run_errand(&mut debugger, errand),
+                Order::Task(task) => self.run_task(&mut debugger, task),
                 setting => {
                     self.apply(&mut debugger, &setting);
                     if self.decoded.is_none() && !matches!(self.status, Status::NotStarted(_)) {
@@ -217,7 +187,7 @@ impl Stepper {
             Order::Breakpoints(breakpoints) => debugger.breakpoints.clone_from(breakpoints),
             Order::Watches(values) => self.watches.clone_from(values),
             Order::Decode(wanted) => (self.decoding, self.decoded) = (*wanted, None),
-            Order::Start(_) | Order::Go(_) | Order::Errand(_) => {}
+            Order::Start(_) | Order::Go(_) | Order::Task(_) => {}
         }
     }
 
@@ -237,7 +207,7 @@ impl Stepper {
     fn decode(&mut self, debugger: &mut Debugger) {
         let decoded = self.decoding.then(|| debugger.decode());
         // What was decoded earlier would no longer be the picture of this moment.
-        self.decoded = decoded.filter(|_| !debugger.invoker.interrupt.is_raised());
+        self.decoded = decoded.filter(|_| !debugger.interrupt().is_raised());
     }
 
     /// Called before each operation of a move.
@@ -246,7 +216,7 @@ impl Stepper {
             self.apply(debugger, &order);
             self.waiting.push_back((number, order));
         }
-        let (plan, run) = (&debugger.package().plan, &debugger.now.run);
+        let (plan, run) = (&debugger.program().plan, &debugger.now.run);
         let timing = plan.invoke_at(run.position).map(|_| debugger.now.timings[plan.ops[run.position].step]);
         // A call that is likely to be long is shown before it starts.
         let is_slow = timing.is_some_and(|timing| {
@@ -265,7 +235,7 @@ impl Stepper {
     }
 
     fn sample(&mut self, debugger: &Debugger) {
-        let (plan, run, iterations) = (&debugger.package().plan, &debugger.now.run, debugger.now.iterations);
+        let (plan, run, iterations) = (&debugger.program().plan, &debugger.now.run, debugger.now.iterations);
         let stride = (iterations / SAMPLES_PER_DOUBLING + 1).next_power_of_two();
         if iterations.is_multiple_of(stride) && debugger.now.provenance == Provenance::Original {
             let is_asked = |id| self.watches.contains(&id) || plan.carries().any(|carry| carry.inside == id);
@@ -278,10 +248,9 @@ impl Stepper {
     fn publish(&mut self, debugger: &Debugger) {
         self.published = Instant::now();
         _ = self.outbox.send(Work::Samples(std::mem::take(&mut self.samples)));
-        let (forks, fork) = debugger.forks();
         _ = self.outbox.send(Work::Show(Box::new(Snapshot {
-            forks,
-            fork,
+            forks: debugger.forks(),
+            fork: debugger.current_fork(),
             moment: debugger.now.clone(),
             status: self.status.clone(),
             orders_done: self.done,
@@ -296,15 +265,12 @@ impl Stepper {
 fn report_of(debugger: &Debugger, goal: Goal, stop: &Stop) -> Option<Report> {
     match (stop, goal) {
         (Stop::Condition(firing) | Stop::Nonfinite(firing), _) => Some(Report::Fired(firing.condition.clone())),
-        (Stop::Breakpoint(step), _) => Some(Report::Fired(debugger.package().plan.steps[*step].label.clone())),
+        (Stop::Breakpoint(step), _) => Some(Report::Fired(debugger.program().plan.steps[*step].label.clone())),
         (Stop::Finished, Goal::Forward(_) | Goal::Settle) => Some(Report::RanThrough),
         (Stop::Finished, Goal::FirstNonfinite) => {
-            let invocations = counted(debugger.now.run.invocations, "invocation");
-            let finite = format!("every invocation's outputs are finite, over {invocations}");
-            Some(Report::Done(Ok(match debugger.now.provenance {
-                Provenance::Original => Remark::plain(finite),
-                _ => Remark { text: format!("{finite}, but as recomputed and not as first run"), is_warning: true },
-            })))
+            let is_original = debugger.now.provenance == Provenance::Original;
+            let answer = Answer::AllFinite { invocations: debugger.now.run.invocations, is_original };
+            Some(Report::Answer(Ok(answer).into()))
         }
         _ => None,
     }

@@ -10,12 +10,12 @@ use std::{
 use super::{Report, Status};
 use crate::{
     engine::{
-        debugger::{ForkView, Moment, Stop},
+        debugger::{DecodeError, Decoded, ForkView, Moment, Stop},
         outputs::{self, OutputView},
         run::{Slot, SlotKey},
     },
     finding::Finding,
-    graph::workflow::{Package, Plan, ValueId},
+    graph::workflow::{Plan, Program, ValueId},
     tensor::Tensor,
 };
 
@@ -33,8 +33,8 @@ pub struct Snapshot {
     /// How many of the orders sent so far this shows the result of.
     pub orders_done: u64,
     pub warnings: Vec<Finding>,
-    /// The picture through the package's decoder and the output that it would go to, if that was asked for.
-    pub decoded: Option<Result<(usize, Tensor), String>>,
+    /// The picture through the decoder, if that was asked for.
+    pub decoded: Option<Result<Decoded, DecodeError>>,
     pub outputs: Vec<OutputView>,
     pub trends: Arc<Trends>,
     pub forks: Vec<ForkView>,
@@ -88,10 +88,10 @@ struct Presenter<'a> {
     backlog: Vec<Tensor>,
 }
 
-pub fn present(package: &Package, inbox: &Receiver<Work>, report: &dyn Fn(Report)) {
+pub fn present(program: &Program, inbox: &Receiver<Work>, report: &dyn Fn(Report)) {
     let (trends, joined, backlog) = Default::default();
     let (mut presenter, mut reported) =
-        (Presenter { plan: &package.plan, report, trends, joined, backlog }, Instant::now());
+        (Presenter { plan: &program.plan, report, trends, joined, backlog }, Instant::now());
     loop {
         let first = if presenter.backlog.is_empty() { inbox.recv().ok() } else { inbox.try_recv().ok() };
         if let Some(work) = first {
@@ -200,5 +200,5 @@ fn tensors<'a>(plan: &Plan, snapshot: &'a Snapshot) -> impl Iterator<Item = &'a 
     ((0..plan.values.len()).filter_map(|id| run.value(id)))
         .chain(last.iter().flat_map(|last| last.inputs.iter().chain(&last.outputs)))
         .chain(snapshot.outputs.iter().map(|view| &view.tensor))
-        .chain(snapshot.decoded.iter().flatten().map(|(_, tensor)| tensor))
+        .chain(snapshot.decoded.iter().flatten().map(|decoded| &decoded.tensor))
 }

@@ -1,5 +1,6 @@
 //! CLIP's tokenizer, from `vocab.json` and `merges.txt` or from `tokenizer.json`.
 
+use crate::format::tokenizer::TokenizerError;
 use std::collections::HashMap;
 
 use serde_json::{Value, json};
@@ -67,8 +68,8 @@ impl ClipTokenizer {
     }
 
     /// The ids, cut and padded, and the text from where it was cut.
-    pub fn encode<'a>(&self, text: &'a str) -> Result<(Vec<u32>, Option<&'a str>), String> {
-        let encoding = self.inner.encode(text, false).map_err(|error| error.to_string())?;
+    pub fn encode<'a>(&self, text: &'a str) -> Result<(Vec<u32>, Option<&'a str>), TokenizerError> {
+        let encoding = self.inner.encode(text, false)?;
         let mut tokens = encoding.get_ids().iter().zip(encoding.get_offsets()).flat_map(|(id, &(from, _))| {
             [id].into_iter().chain(self.continuations.get(id).into_iter().flatten()).map(move |&id| (id, from))
         });

@@ -2,44 +2,11 @@
 
 use std::io::{self, BufWriter, Write};
 
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 use sha2::{Digest as _, Sha256};
 
 use super::model::*;
 use crate::tensor::Digest;
-
-/// What a list is sorted by.
-pub trait Keyed {
-    fn key(&self) -> &str;
-}
-
-macro_rules! keyed {
-    ($($item:ident $field:ident),*) => {
-        $(impl Keyed for $item<'_> {
-            fn key(&self) -> &str {
-                &self.$field
-            }
-        })*
-    };
-}
-
-keyed!(Artifact artifact_id, Node node_id, Edge edge_id, Binding binding_id, Disposition source_node_id, Port role);
-
-impl Keyed for Text<'_> {
-    fn key(&self) -> &str {
-        self
-    }
-}
-
-pub fn in_order<'a, T: Keyed>(items: impl IntoIterator<Item = &'a T>) -> Vec<&'a T> {
-    let mut items: Vec<_> = items.into_iter().collect();
-    items.sort_by_key(|item| item.key());
-    items
-}
-
-pub fn sorted<T: Keyed + Serialize, S: Serializer>(items: &[T], serializer: S) -> Result<S::Ok, S::Error> {
-    if items.is_sorted_by_key(Keyed::key) { items.serialize(serializer) } else { in_order(items).serialize(serializer) }
-}
 
 struct Hashing(Sha256);
 

@@ -2,11 +2,13 @@
 
 mod canonical;
 mod model;
+mod order;
 
 use std::sync::Arc;
 
-pub use canonical::{Keyed, digest_of, in_order};
+pub use canonical::digest_of;
 pub use model::*;
+pub use order::{Keyed, in_order};
 use serde::de::IgnoredAny;
 
 use super::{files, json::Locator};
@@ -65,7 +67,7 @@ impl Document {
 }
 
 fn origin(source: &Arc<Source>, path: &str, span: Span) -> Origin {
-    Origin { path: path.into(), place: source.place(span) }
+    Origin { path: path.into(), place: Some(source.place(span)) }
 }
 
 /// serde tells its faults apart only in words.

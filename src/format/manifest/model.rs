@@ -7,7 +7,7 @@ use std::{borrow::Cow, collections::BTreeMap, fmt, ops::Deref};
 
 use serde::{Deserialize, Serialize};
 
-use super::canonical::sorted;
+use super::order::{Keyed, sorted};
 use crate::tensor::{self, DType};
 
 #[derive(Deserialize, Serialize, PartialEq, Eq, PartialOrd, Ord)]
@@ -333,5 +333,23 @@ impl Deref for Text<'_> {
 impl fmt::Display for Text<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.pad(&self.0)
+    }
+}
+
+macro_rules! keyed {
+    ($($item:ident $field:ident),*) => {
+        $(impl Keyed for $item<'_> {
+            fn key(&self) -> &str {
+                &self.$field
+            }
+        })*
+    };
+}
+
+keyed!(Artifact artifact_id, Node node_id, Edge edge_id, Binding binding_id, Disposition source_node_id, Port role);
+
+impl Keyed for Text<'_> {
+    fn key(&self) -> &str {
+        self
     }
 }

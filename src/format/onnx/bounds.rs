@@ -3,23 +3,21 @@
 use prost::decode_length_delimiter as varint;
 use prost_reflect::{Kind, MessageDescriptor};
 
-use super::text::{MAX_NESTING, MODEL};
+use super::{
+    ModelError,
+    limits::{MAX_NESTING, MAX_PARTS},
+    text::MODEL,
+};
 
-/// Nodes, attributes, tensors, shapes and so on. A node with all that belongs to it has about ten.
-const MAX_PARTS: usize = 4_000_000;
 /// A name in memory takes about this share of what another part takes.
 const NAMES_PER_PART: usize = 8;
 
-pub fn check(model: &[u8]) -> Result<(), String> {
+pub fn check(model: &[u8]) -> Result<(), ModelError> {
     let mut room = MAX_PARTS * NAMES_PER_PART;
     if model.len() > 2 * MAX_PARTS {
         count(model, &MODEL, 0, &mut room);
     }
-    if room > 0 {
-        Ok(())
-    } else {
-        Err(format!("it is past the limit of {MAX_PARTS} nodes, attributes and other parts"))
-    }
+    if room > 0 { Ok(()) } else { Err(ModelError::TooManyParts) }
 }
 
 /// Gives up on a message where it is damaged, which is for the decoder to report.

@@ -1,6 +1,8 @@
 //! ONNX models, binary or in protobuf text format.
 
 mod bounds;
+mod error;
+mod limits;
 mod node;
 mod signature;
 mod tensor;
@@ -17,6 +19,7 @@ use std::{
 };
 
 use bytes::Bytes;
+pub use error::{ModelError, ValuesError};
 pub use node::plain_domain;
 use prost::Message;
 use proto::{AttributeProto, GraphProto, ModelProto, SparseTensorProto, TensorProto, tensor_proto::DataLocation};
@@ -43,26 +46,28 @@ pub struct External<'a> {
 }
 
 impl Model {
-    /// The error completes "cannot be read: ".
-    pub fn open(path: &Path) -> Result<Self, String> {
-        let bytes = files::map(path).map_err(|error| error.to_string())?;
+    pub fn open(path: &Path) -> Result<Self, ModelError> {
+        let bytes = files::map(path)?;
         if let Some(impostor) = files::impostor(&bytes) {
-            return Err(format!("it is {impostor}"));
+            return Err(ModelError::Impostor(impostor));
         }
         let encoded = files::has_extension(path, "textproto").then(|| text::encode(&bytes)).transpose()?;
-        let binary = encoded.clone().unwrap_or(bytes);
+        let model = Self::decode(path, encoded.clone().unwrap_or(bytes))?;
+        Ok(Self { encoded, ..model })
+    }
+
+    fn decode(path: &Path, binary: Bytes) -> Result<Self, ModelError> {
         bounds::check(&binary)?;
         let mut header = ModelProto::decode(binary).map_err(|error| {
-            let error = error.to_string();
-            // The chain of fields before the cause is long in a deeply nested model.
-            match error.rsplit(": ").next().unwrap_or_default() {
-                "buffer underflow" => "it is cut short, or is not an ONNX model".to_owned(),
-                "recursion limit reached" => "its subgraphs nest past the limit of about 30 levels".to_owned(),
-                cause => format!("it is damaged, or is not an ONNX model ({cause})"),
+            // prost gives the cause only as text, after a chain of fields that is long in a deeply nested model.
+            match error.to_string().rsplit(": ").next().unwrap_or_default() {
+                "buffer underflow" => ModelError::CutShort,
+                "recursion limit reached" => ModelError::DeepSubgraphs,
+                cause => ModelError::Damaged(cause.into()),
             }
         })?;
-        let graph = header.graph.take().ok_or("it holds no graph, so it is cut short or is not an ONNX model")?;
-        Ok(Self { path: path.to_owned(), header, graph, encoded })
+        let graph = header.graph.take().ok_or(ModelError::NoGraph)?;
+        Ok(Self { path: path.to_owned(), header, graph, encoded: None })
     }
 
     pub fn opset(&self, domain: &str) -> Option<i64> {
@@ -144,4 +149,9 @@ impl TensorProto {
             length: number("length"),
         })
     }
+}
+
+/// Whether the file is named like a model, in binary or in text form.
+pub fn is_model_name(path: &Path) -> bool {
+    files::has_extension(path, "onnx") || files::has_extension(path, "textproto")
 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::Path};
 use bytes::Bytes;
 
 use super::{
-    GraphDim, Model, Signature,
+    GraphDim, Model, ModelError, Signature, ValuesError,
     proto::{
         SparseTensorProto, StringStringEntryProto, TensorProto, ValueInfoProto,
         tensor_proto::{DataLocation, DataType},
@@ -97,9 +97,9 @@ impl TensorProto {
 
 impl Model {
     /// Mapped, not read.
-    pub fn external_bytes(&self, tensor: &TensorProto) -> Result<Bytes, String> {
-        let external = tensor.external().ok_or("it has no external data")?;
-        let unreadable = |why: String| format!("its external data `{}` cannot be read: {why}", external.location);
+    pub fn external_bytes(&self, tensor: &TensorProto) -> Result<Bytes, ValuesError> {
+        let external = tensor.external().ok_or(ValuesError::NotExternal)?;
+        let unreadable = |why: String| ValuesError::External { location: external.location.into(), why };
         let path =
             Folder::new(&self.path.with_file_name("")).resolve(Path::new(external.location)).map_err(|fault| {
                 match fault {
@@ -141,7 +141,7 @@ impl Model {
     }
 
     /// For each external file that is absent or short, its last tensor and what is wrong.
-    pub fn external_faults(&self) -> Vec<(&str, String)> {
+    pub fn external_faults(&self) -> Vec<(&str, ValuesError)> {
         let mut external: Vec<_> =
             self.tensors().into_iter().filter_map(|tensor| Some((tensor.external()?, tensor))).collect();
         external.sort_by_key(|(place, _)| place.offset);
@@ -150,11 +150,9 @@ impl Model {
     }
 
     /// Raw and external data are mapped, not copied.
-    pub fn values(&self, tensor: &TensorProto) -> Result<Tensor, String> {
-        let dtype = tensor
-            .dtype()
-            .ok_or_else(|| format!("its type, number {}, is not one that we read", tensor.data_type()))?;
-        let shape = tensor.shape().ok_or_else(|| format!("its shape {} is negative", dims(&tensor.dims)))?;
+    pub fn values(&self, tensor: &TensorProto) -> Result<Tensor, ValuesError> {
+        let dtype = tensor.dtype().ok_or(ValuesError::UnknownType(tensor.data_type()))?;
+        let shape = tensor.shape().ok_or_else(|| ValuesError::NegativeShape(tensor.dims.clone()))?;
         let data = if tensor.external().is_some() {
             self.external_bytes(tensor)?
         } else if let Some(raw) = tensor.raw_data.as_ref().filter(|raw| !raw.is_empty()) {
@@ -172,14 +170,14 @@ impl Model {
                 _ => tensor.int32_data.iter().flat_map(|value| value.to_le_bytes().into_iter().take(size)).collect(),
             }
         };
-        Tensor::new(dtype, shape, data)
+        Ok(Tensor::new(dtype, shape, data)?)
     }
 }
 
 /// A file of one tensor with its name, as in ONNX's test data.
-pub fn read_tensor(path: &Path) -> Result<(String, Tensor), String> {
-    let bytes = files::map(path).map_err(|error| error.to_string())?;
-    let proto = <TensorProto as prost::Message>::decode(bytes).map_err(|_| "it is not an ONNX tensor")?;
+pub fn read_tensor(path: &Path) -> Result<(String, Tensor), ModelError> {
+    let bytes = files::map(path)?;
+    let proto = <TensorProto as prost::Message>::decode(bytes).map_err(|_| ModelError::NotATensor)?;
     let holder = Model { path: path.into(), header: Default::default(), graph: Default::default(), encoded: None };
     let strings: Vec<_> = proto.string_data.iter().map(|text| String::from_utf8_lossy(text).into_owned()).collect();
     let tensor = match proto.shape() {

@@ -6,29 +6,27 @@ use bytes::Bytes;
 use prost::Message;
 use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor};
 
-/// The parser recurses without a limit of its own. This is also the limit of the binary reader.
-pub const MAX_NESTING: usize = 100;
-/// Text takes many times its size in memory, and is meant for small graphs.
-const MAX_MESSAGES: usize = 500_000;
-const MAX_BYTES: usize = 64 << 20;
+use super::{
+    ModelError,
+    limits::{MAX_MESSAGES, MAX_NESTING, MAX_TEXT_BYTES},
+};
 
 pub static MODEL: LazyLock<MessageDescriptor> = LazyLock::new(|| {
     let pool = DescriptorPool::decode(&include_bytes!(concat!(env!("OUT_DIR"), "/onnx.descriptor"))[..]);
     pool.ok().and_then(|pool| pool.get_message_by_name("onnx.ModelProto")).expect("the build compiled the schema")
 });
 
-pub fn encode(bytes: &[u8]) -> Result<Bytes, String> {
-    if bytes.len() > MAX_BYTES {
-        return Err(format!("it is past the limit of {} MiB for a model in text form", MAX_BYTES >> 20));
+pub fn encode(bytes: &[u8]) -> Result<Bytes, ModelError> {
+    if bytes.len() > MAX_TEXT_BYTES {
+        return Err(ModelError::LongText);
     }
-    let text = std::str::from_utf8(bytes).map_err(|_| "it is named .textproto, but is not UTF-8 text")?;
+    let text = std::str::from_utf8(bytes).map_err(|_| ModelError::NotText)?;
     check_messages(bytes)?;
-    let message = DynamicMessage::parse_text_format(MODEL.clone(), text.trim_start_matches('\u{feff}'))
-        .map_err(|error| format!("it is not a model in protobuf text format: {error}"))?;
+    let message = DynamicMessage::parse_text_format(MODEL.clone(), text.trim_start_matches('\u{feff}'))?;
     Ok(message.encode_to_vec().into())
 }
 
-fn check_messages(text: &[u8]) -> Result<(), String> {
+fn check_messages(text: &[u8]) -> Result<(), ModelError> {
     let (mut bytes, mut depth, mut messages) = (text.iter(), 0usize, 0);
     while let Some(&byte) = bytes.next() {
         match byte {
@@ -43,9 +41,9 @@ fn check_messages(text: &[u8]) -> Result<(), String> {
             _ => {}
         }
         if depth > MAX_NESTING {
-            return Err(format!("its messages nest past the limit of {MAX_NESTING} levels"));
+            return Err(ModelError::DeepMessages);
         } else if messages > MAX_MESSAGES {
-            return Err(format!("it is past the limit of {MAX_MESSAGES} messages for a model in text form"));
+            return Err(ModelError::TooManyMessages);
         }
     }
     Ok(())

@@ -37,7 +37,7 @@ fn files_in(folder: &Path) -> Vec<PathBuf> {
     files
 }
 
-fn read_json<T>(path: &Path, parse: fn(&str) -> Result<T, String>) -> Result<T, Finding> {
+fn read_json<T>(path: &Path, parse: fn(&str) -> Result<T, config::ConfigError>) -> Result<T, Finding> {
     config::read_text(path).and_then(|text| parse(&text)).map_err(|why| fault(path, why))
 }
 

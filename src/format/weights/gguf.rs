@@ -1,14 +1,14 @@
 //! The GGUF header, versions 2 and 3. Every count is held against the bytes that are left before it is used.
 
-use std::fmt;
-
-use super::{Entry, WeightFile, llama_cpp};
+use super::{
+    Entry, WeightFile, llama_cpp,
+    metadata::{ALIGNMENT, ValueType},
+};
 use crate::{
     finding::Finding,
     tensor::{Codec, DType, dims},
 };
 
-pub const ALIGNMENT: &str = "general.alignment";
 const DEFAULT_ALIGNMENT: u64 = 32;
 const MAX_RANK: u32 = 8;
 const MAX_ARRAY_DEPTH: usize = 8;
@@ -17,25 +17,6 @@ const MAX_ENTRIES: u64 = 1 << 20;
 const ITEMS_SHOWN: u64 = 8;
 const STRING: u32 = 8;
 const ARRAY: u32 = 9;
-
-/// Of a metadata value.
-#[derive(Clone, Copy, PartialEq)]
-pub enum ValueType {
-    Scalar(DType),
-    String,
-    Array,
-    NestedArray,
-}
-
-impl fmt::Display for ValueType {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Scalar(dtype) => dtype.fmt(f),
-            Self::String => f.write_str("string"),
-            Self::Array | Self::NestedArray => f.write_str("array"),
-        }
-    }
-}
 
 struct Cursor<'a> {
     bytes: &'a [u8],

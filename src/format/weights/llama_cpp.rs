@@ -5,7 +5,7 @@ use std::collections::HashSet;
 
 use super::{
     Entry, WeightFile,
-    gguf::{ALIGNMENT, ValueType},
+    metadata::{ALIGNMENT, ValueType},
 };
 use crate::{
     finding::{Finding, accepted},

@@ -3,6 +3,7 @@
 mod checkpoint;
 mod gguf;
 mod llama_cpp;
+mod metadata;
 mod safetensors;
 mod set;
 mod splits;

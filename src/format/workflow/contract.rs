@@ -56,16 +56,28 @@ impl Layout {
 }
 
 impl Contract {
-    pub fn presence_flag(origin: &Origin) -> Self {
+    /// Each word of the shape is a size or a symbol: `1 4 height width`.
+    pub fn of(dtype: DType, shape: &str) -> Arc<Self> {
+        let dim = |word: &str| word.parse().map_or_else(|_| Dim::Symbol(word.into()), Dim::Fixed);
+        let shape: Vec<_> = shape.split_whitespace().map(dim).collect();
+        Arc::new(Self { dtype: Some(dtype), rank: shape.len(), shape: Some(shape), ..Self::described(dtype.name()) })
+    }
+
+    /// One that is shown as this text, and that every tensor passes.
+    pub fn described(text: &str) -> Self {
         Self {
-            dtype: Some(DType::Bool),
-            dtype_name: Name { text: "bool".into(), origin: origin.clone() },
+            dtype: None,
+            dtype_name: text.into(),
             rank: 0,
-            shape: Some(Vec::new()),
+            shape: None,
             optional: false,
             layout: Layout::Shared,
-            origin: origin.clone(),
+            origin: Origin::default(),
         }
+    }
+
+    pub fn presence_flag(origin: &Origin) -> Self {
+        Self { origin: origin.clone(), ..Arc::unwrap_or_clone(Self::of(DType::Bool, "")) }
     }
 
     pub fn dim(&self, axis: usize) -> &Dim {

@@ -62,12 +62,12 @@ impl<'a> Field<'a> {
     pub fn origin(&self) -> Origin {
         match self.node.value {
             Value::Null | Value::List(_) | Value::Map(_) => self.key_origin(),
-            _ => Origin { path: self.path.clone(), place: self.reader.source.place(self.node.span.clone()) },
+            _ => Origin { path: self.path.clone(), place: Some(self.reader.source.place(self.node.span.clone())) },
         }
     }
 
     pub fn key_origin(&self) -> Origin {
-        Origin { path: self.path.clone(), place: self.reader.source.place(self.head.clone()) }
+        Origin { path: self.path.clone(), place: Some(self.reader.source.place(self.head.clone())) }
     }
 
     pub fn fault(&self, rule: &'static str, message: String) {

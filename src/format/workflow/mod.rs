@@ -35,7 +35,7 @@ impl Document {
         });
         let reader = field::Reader::new(source.clone());
         let tree = parsed.unwrap_or_else(|SyntaxError(span, message)| {
-            let origin = Origin { path: String::new(), place: source.place(span) };
+            let origin = Origin { path: String::new(), place: Some(source.place(span)) };
             reader.report(Finding::error("workflow/syntax", message).at(&origin));
             Node::NULL
         });
@@ -52,6 +52,6 @@ impl Document {
     pub fn find(&self, keys: &[&str]) -> Option<Origin> {
         let (last, parents) = keys.split_last()?;
         let entry = parents.iter().try_fold(&self.tree, |node, key| node.get(key))?.entry(last)?;
-        Some(Origin { path: keys.join("."), place: self.source.place(entry.key_span.clone()) })
+        Some(Origin { path: keys.join("."), place: Some(self.source.place(entry.key_span.clone())) })
     }
 }

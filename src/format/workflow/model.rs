@@ -26,7 +26,7 @@ pub struct Workflow {
     pub origin: Origin,
     pub capabilities: Option<(Vec<Name>, Origin)>,
     pub adapter_abis: Named<Name>,
-    pub inputs: Named<Input>,
+    pub inputs: Named<Arc<Input>>,
     pub outputs: Named<Arc<Output>>,
     pub components: Named<Arc<Component>>,
     pub state: Named<Arc<Cell>>,
@@ -91,9 +91,17 @@ pub struct Component {
 }
 
 pub enum Implementation {
-    Onnx { artifact: Name },
-    Adapter { abi: Name, version: Name, artifact: Option<Name> },
+    Onnx {
+        artifact: Name,
+    },
+    Adapter {
+        abi: Name,
+        version: Name,
+        artifact: Option<Name>,
+    },
     Binding,
+    /// Code of this program, which only a built plan can name.
+    BuiltIn,
 }
 
 pub struct ComponentContract {
@@ -218,7 +226,66 @@ pub struct Emit {
     pub stream: bool,
 }
 
+impl Implementation {
+    /// `` `onnx-genai.grammar-guidance` version 1 ``, for an adapter.
+    pub fn abi_text(&self) -> Option<String> {
+        match self {
+            Self::Adapter { abi, version, .. } => Some(format!("`{abi}` version {version}")),
+            Self::BuiltIn => Some("built in".into()),
+            Self::Onnx { .. } | Self::Binding => None,
+        }
+    }
+}
+
+impl Input {
+    /// One that the request must give.
+    pub fn required(contract: Arc<Contract>) -> Self {
+        Self { contract, role: None, source: InputSource::Request, required: true, default: None, present_as: None }
+    }
+}
+
+impl Output {
+    pub fn tensor(contract: Arc<Contract>) -> Self {
+        Self { contract, role: "tensor", stage: "pre_adapter", value_range: None, media: None, family: None }
+    }
+
+    pub fn image(contract: Arc<Contract>, range: ValueRange) -> Self {
+        Self { role: "image", value_range: Some(range), ..Self::tensor(contract) }
+    }
+}
+
+impl Cell {
+    /// One that the workflow owns for the length of a run.
+    pub fn local(contract: Arc<Contract>) -> Self {
+        Self {
+            contract,
+            scope: "invocation",
+            initializer: "".into(),
+            recurrence: Recurrence::Invariant,
+            class: "semantic",
+            management: "workflow",
+            release_boundary: None,
+            service_group: None,
+            has_session: false,
+        }
+    }
+}
+
 impl Component {
+    /// One that declares no ports.
+    pub fn new(implementation: Implementation) -> Self {
+        Self {
+            implementation,
+            inputs: Named::new(),
+            outputs: Named::new(),
+            contract: None,
+            overridable: false,
+            effects: Vec::new(),
+            row_scope: None,
+            cache_affects_state: false,
+        }
+    }
+
     /// Whether the graph alone says which ports there are.
     pub fn has_inferred_ports(&self) -> bool {
         matches!(self.implementation, Implementation::Onnx { .. }) && self.inputs.is_empty() && self.outputs.is_empty()
@@ -246,6 +313,12 @@ impl<T> Arms<T> {
 
     pub fn get(&self, key: Option<&Name>) -> Option<&T> {
         key.map_or(self.default.as_ref(), |key| self.cases.get(key))
+    }
+}
+
+impl From<&str> for Name {
+    fn from(text: &str) -> Self {
+        Self { text: text.into(), origin: Origin::default() }
     }
 }
 

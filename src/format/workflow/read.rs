@@ -70,11 +70,11 @@ fn workflow(field: &Field) -> Workflow {
     }
 }
 
-fn input(field: &Field) -> Input {
+fn input(field: &Field) -> Arc<Input> {
     field.only("contract role source required default present_as externally_suppliable");
     field.optional("externally_suppliable", Field::flag);
     let (contract, role, source) = (Contract::read(&field.need("contract")), field.need("role"), field.need("source"));
-    Input {
+    Arc::new(Input {
         contract,
         role: (role.tagged(&[("opaque", ""), ("runtime", "version role")]) == "runtime").then(|| {
             role.need("version").version();
@@ -90,7 +90,7 @@ fn input(field: &Field) -> Input {
         required: field.optional("required", Field::flag).unwrap_or(true),
         default: field.optional("default", default_value),
         present_as: field.optional("present_as", Field::name),
-    }
+    })
 }
 
 fn default_value(field: &Field) -> DefaultValue {

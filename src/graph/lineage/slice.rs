@@ -82,18 +82,26 @@ impl Lineage {
     }
 
     /// Of the stored nodes with these ids, each counted once; of all if there are none.
-    pub fn stored_payload_bytes(&self, ids: &[String]) -> Result<u64, String> {
+    pub fn stored_payload_bytes(&self, ids: &[String]) -> Result<u64, PayloadError> {
         let nodes = &self.manifest().nodes;
         let stored = |id: &String| match self.find_node(id) {
             Some(node) if nodes[node].stage == Stage::Stored => Ok(node),
-            Some(node) => Err(format!("the node `{id}` is {}, not stored", nodes[node].stage)),
-            None => Err(format!("there is no node `{id}`")),
+            Some(node) => Err(PayloadError::NotStored { id: id.clone(), stage: nodes[node].stage }),
+            None => Err(PayloadError::NoNode(id.clone())),
         };
         let chosen = ids.iter().map(stored).collect::<Result<HashSet<_>, _>>()?;
         let mut counted = (0..nodes.len())
             .filter(|node| nodes[*node].stage == Stage::Stored && (ids.is_empty() || chosen.contains(node)));
-        counted
-            .try_fold(0u64, |sum, node| sum.checked_add(nodes[node].byte_len))
-            .ok_or_else(|| "the stored bytes add up to more than 2^64".into())
+        counted.try_fold(0u64, |sum, node| sum.checked_add(nodes[node].byte_len)).ok_or(PayloadError::Overflow)
     }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum PayloadError {
+    #[error("there is no node `{0}`")]
+    NoNode(String),
+    #[error("the node `{id}` is {stage}, not stored")]
+    NotStored { id: String, stage: Stage },
+    #[error("the stored bytes add up to more than 2^64")]
+    Overflow,
 }

@@ -21,7 +21,7 @@ pub use random::is_random_op;
 use crate::{
     finding::Finding,
     format::onnx::{
-        Model, Signature, plain_domain,
+        Model, Signature, ValuesError, plain_domain,
         proto::{GraphProto, NodeProto, SparseTensorProto, TensorProto, ValueInfoProto},
     },
     tensor::Tensor,
@@ -93,7 +93,7 @@ pub struct Value {
     pub source: Source,
     /// At any depth.
     pub readers: Vec<NodeId>,
-    stored: OnceLock<Result<Tensor, String>>,
+    stored: OnceLock<Result<Tensor, ValuesError>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -252,16 +252,13 @@ impl Operators {
     }
 
     /// The initializer's values, mapped on first use.
-    pub fn stored(&self, value: ValueId) -> Result<&Tensor, &str> {
+    pub fn stored(&self, value: ValueId) -> Result<&Tensor, ValuesError> {
         let read = || match (self.initializer(value), self.sparse_initializer(value)) {
             (Some(dense), _) => self.model.values(dense),
-            (_, Some(sparse)) => self
-                .model
-                .densified(sparse, MAX_DENSIFIED_BYTES)
-                .ok_or_else(|| "it is sparse, and ill-formed or too large to write out".into()),
-            _ => Err("it is not an initializer".into()),
+            (_, Some(sparse)) => self.model.densified(sparse, MAX_DENSIFIED_BYTES).ok_or(ValuesError::Sparse),
+            _ => Err(ValuesError::NotStored),
         };
-        self.values[value].stored.get_or_init(read).as_ref().map_err(String::as_str)
+        self.values[value].stored.get_or_init(read).as_ref().map_err(Clone::clone)
     }
 
     /// Marks the nodes that `wanted` needs, looking no further than values for which `is_at_hand` holds.

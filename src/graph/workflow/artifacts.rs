@@ -1,4 +1,4 @@
-//! Phase 3: the files that a package names, and its graphs against its ports.
+//! Phase 3: the files that a plan names, and its graphs against its ports.
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{ComponentId, Package};
+use super::plan::{ComponentId, InputSlot, Plan};
 use crate::{
     finding::{Finding, did_you_mean, listed},
     format::{
@@ -18,10 +18,10 @@ use crate::{
 
 type Faults = Vec<(Option<ComponentId>, Finding)>;
 
-pub fn inspect(package: &Package) -> (Vec<Option<Arc<Model>>>, Faults) {
-    let (folder, plan) = (&package.folder, &package.plan);
-    let (mut graphs, mut faults) = (vec![None; plan.components.len()], Faults::new());
-    for (name, input) in &package.workflow().inputs {
+/// Fills in the graphs that are not open yet.
+pub fn inspect(plan: &Plan, folder: &Folder, graphs: &mut [Option<Arc<Model>>]) -> Faults {
+    let mut faults = Faults::new();
+    for InputSlot { name, input, .. } in &plan.inputs {
         if let InputSource::Artifact(path) = &input.source
             && !leaves_package(path)
             && let Err(fault) = locate(folder, Path::new(&**path), &format!("the file `{path}` of the input `{name}`"))
@@ -38,13 +38,14 @@ pub fn inspect(package: &Package) -> (Vec<Option<Arc<Model>>>, Faults) {
         if leaves_package(path) {
             continue;
         }
-        let user = plan.calls[id].first().filter(|_| !plan.is_lowered).map(|&op| plan.ops[op].step);
+        let user = plan.calls[id].first().map(|&op| plan.ops[op].step);
+        let user = user.filter(|&step| plan.steps[step].origin.place.is_some());
         let owner = format!("`{name}`{}", user.map_or(String::new(), |step| format!(" ({})", plan.step_name(step))));
         let mut report = |finding: Finding| faults.push((Some(id), finding.about(name.to_string())));
         match locate(folder, Path::new(&**path), &format!("the file `{path}` of {owner}")) {
             Err(fault) => report(fault.at(&path.origin)),
             Ok(_) if !is_graph => {}
-            Ok(file) => match package.graph(id).cloned().map_or_else(|| Model::open(&file).map(Arc::new), Ok) {
+            Ok(file) => match graphs[id].clone().map_or_else(|| Model::open(&file).map(Arc::new), Ok) {
                 Err(why) => {
                     let message = format!("the graph `{path}` of {owner} cannot be read: {why}");
                     report(Finding::error("workflow/graph-unreadable", message).at(&path.origin));
@@ -53,13 +54,13 @@ pub fn inspect(package: &Package) -> (Vec<Option<Arc<Model>>>, Faults) {
                     external_data(folder, Path::new(&**path), &model, &owner)
                         .into_iter()
                         .for_each(|fault| report(fault.at(&path.origin)));
-                    mismatches(package, id, &model).into_iter().for_each(report);
+                    mismatches(plan, id, &model).into_iter().for_each(report);
                     graphs[id] = Some(model);
                 }
             },
         }
     }
-    (graphs, faults)
+    faults
 }
 
 fn locate(folder: &Folder, path: &Path, what: &str) -> Result<PathBuf, Finding> {
@@ -97,8 +98,9 @@ fn external_data(folder: &Folder, graph: &Path, model: &Model, owner: &str) -> V
     ends.into_iter().filter_map(|(location, end)| check(location, end).err()).collect()
 }
 
-fn mismatches(package: &Package, id: ComponentId, model: &Model) -> Vec<Finding> {
-    let (plan, graph, mut findings) = (&package.plan, &model.graph, Vec::new());
+fn mismatches(plan: &Plan, id: ComponentId, model: &Model) -> Vec<Finding> {
+    let graph = &model.graph;
+    let mut findings = Vec::new();
     let (name, component) = &plan.components[id];
     let invokes: Vec<_> = plan.calls_of(id).map(|(op, invoke)| (plan.ops[op].step, invoke)).collect();
     let mismatch = |at: &Name, message| Finding::error("workflow/graph-mismatch", message).at(&at.origin);

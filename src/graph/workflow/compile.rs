@@ -1,75 +1,58 @@
-//! From steps to a [`Plan`]. Names are resolved here, so the rules about names fire here.
+//! From a written workflow to a [`Plan`]. Names are resolved here, so the rules about names fire here.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
-use super::{plan::*, scope::Scope};
+use super::{
+    builder::{NewCell, NewInvoke, PlanBuilder},
+    plan::*,
+    scope::Scope,
+};
 use crate::{
     finding::{Finding, Origin, did_you_mean, listed},
-    format::workflow::{self as written, Contract, Dim, Name, Named, Recurrence, StepKind, Workflow},
+    format::workflow::{self as written, Dim, Name, Named, Recurrence, StepKind, Workflow},
 };
 
 struct Compiler<'a> {
     workflow: &'a Workflow,
-    plan: Plan,
+    builder: PlanBuilder,
     scope: Scope,
-    /// The step being compiled.
-    current: Option<StepId>,
 }
 
 pub fn compile(workflow: &Workflow) -> (Plan, Vec<Finding>) {
-    let dynamic_symbol = |cell: &Arc<written::Cell>| match cell.contract.dim(cell.recurrence.axis()?) {
+    let mut compiler = Compiler { workflow, builder: PlanBuilder::default(), scope: Scope::default() };
+    compiler.declarations();
+    compiler.steps(&workflow.steps);
+    let serving = compiler.serving();
+
+    let mut plan = compiler.builder.finish();
+    plan.serving = serving;
+    plan.visible_at_end = compiler.scope.visible().iter().copied().collect();
+    plan.dynamic_symbols = workflow.state.values().filter_map(|cell| dynamic_symbol(cell)).collect();
+    let carried: HashSet<_> = plan.carries().map(|carry| plan.values[carry.inside].name.text.clone()).collect();
+    plan.uncarried_cells = workflow.state.keys().filter(|name| !carried.contains(&name.text)).cloned().collect();
+    (plan, compiler.scope.findings)
+}
+
+/// The symbol on the axis along which the cell changes size.
+fn dynamic_symbol(cell: &written::Cell) -> Option<Arc<str>> {
+    match cell.contract.dim(cell.recurrence.axis()?) {
         Dim::Symbol(symbol) => Some(symbol.clone()),
         _ => None,
-    };
-    let output_slot = |(name, output): (&Name, &Arc<_>)| OutputSlot {
-        name: name.clone(),
-        output: Arc::clone(output),
-        row_wise: false,
-    };
-    let plan = Plan {
-        components: workflow.components.iter().map(|(name, component)| (name.clone(), component.clone())).collect(),
-        outputs: workflow.outputs.iter().map(output_slot).collect(),
-        dynamic_symbols: workflow.state.values().filter_map(dynamic_symbol).collect(),
-        calls: vec![Vec::new(); workflow.components.len()],
-        ..Plan::default()
-    };
-    let mut compiler = Compiler { workflow, plan, scope: Scope::default(), current: None };
-    compiler.inputs();
-    compiler.steps(&workflow.steps);
-    let Compiler { mut plan, mut scope, .. } = compiler;
-    if let Some(serving) = &workflow.serving {
-        let named = [
-            ("active", Some(&serving.active)),
-            ("done", Some(&serving.done)),
-            ("accepted_len", serving.accepted_len.as_ref()),
-        ];
-        plan.serving = named.into_iter().filter_map(|(field, name)| Some((field, scope.read(name?)))).collect();
     }
-    plan.visible_at_end = scope.visible().iter().copied().collect();
-    plan.values = scope.values;
-    (plan, scope.findings)
 }
 
 impl Compiler<'_> {
-    fn inputs(&mut self) {
-        for (name, input) in &self.workflow.inputs {
-            let value = self.scope.define(name, Some(input.contract.clone()), Producer::Input);
-            self.plan.inputs.push(InputSlot { name: name.clone(), value, presence: None });
-        }
-        for (index, input) in self.workflow.inputs.values().enumerate() {
-            let Some(flag) = &input.present_as else { continue };
-            if flag.trim().is_empty() || self.scope.lookup(flag).is_some() {
-                let name = &self.plan.inputs[index].name;
-                let message = format!(
-                    "`present_as` of the input `{name}` needs a name of its own, and `{flag}` is blank or taken"
-                );
-                self.report(Finding::error("workflow/presence", message).at(&flag.origin));
-                continue;
-            }
-            let flag =
-                self.scope.define(flag, Some(Arc::new(Contract::presence_flag(&flag.origin))), Producer::Presence);
-            self.plan.inputs[index].presence = Some(flag);
-            self.scope.flags.insert(self.plan.inputs[index].value, flag);
+    fn read(&mut self, name: &Name) -> Use {
+        self.scope.read(&mut self.builder, name)
+    }
+
+    fn read_optional(&mut self, name: Option<&Name>) -> Option<Use> {
+        name.map(|name| self.read(name))
+    }
+
+    fn define(&mut self, values: impl IntoIterator<Item = ValueId>) {
+        for value in values {
+            self.scope.define(&self.builder, value);
         }
     }
 
@@ -77,205 +60,182 @@ impl Compiler<'_> {
         self.scope.findings.push(finding);
     }
 
-    fn report_unknown<T>(&mut self, rule: &'static str, noun: &str, name: &Name, declared: &Named<T>) {
+    fn require<T>(&mut self, rule: &'static str, noun: &str, name: &Name, declared: &Named<T>) {
+        if declared.contains_key(name) {
+            return;
+        }
         let help = did_you_mean(name, declared.keys().map(|key| &**key))
             .unwrap_or_else(|| format!("declared: {}", listed(declared.keys().take(100))));
         self.report(Finding::error(rule, format!("no {noun} `{name}` is declared")).at(&name.origin).help(help));
     }
 
-    fn push(&mut self, step: StepId, kind: OpKind) -> usize {
-        self.plan.ops.push(Op { step, kind });
-        self.plan.ops.len() - 1
+    fn declarations(&mut self) {
+        let workflow = self.workflow;
+        for (name, component) in &workflow.components {
+            self.builder.component(name.clone(), component.clone());
+        }
+        for (name, output) in &workflow.outputs {
+            self.builder.output(name.clone(), output.clone());
+        }
+        let inputs = workflow.inputs.iter().map(|(name, input)| self.builder.input(name.clone(), input.clone()));
+        let values: Vec<_> = inputs.collect();
+        self.define(values.iter().copied());
+        for (index, (name, input)) in workflow.inputs.iter().enumerate() {
+            let Some(flag) = &input.present_as else { continue };
+            if flag.trim().is_empty() || self.scope.lookup(flag).is_some() {
+                let message = format!(
+                    "`present_as` of the input `{name}` needs a name of its own, and `{flag}` is blank or taken"
+                );
+                self.report(Finding::error("workflow/presence", message).at(&flag.origin));
+                continue;
+            }
+            let flag = self.builder.presence_flag(index, flag);
+            self.define([flag]);
+            self.scope.flags.insert(values[index], flag);
+        }
     }
 
-    /// Adds a row to the tree of steps, holding whatever `fill` compiles.
-    fn nest(&mut self, shape: StepShape, label: String, origin: &Origin, fill: impl FnOnce(&mut Self, StepId)) {
-        let (id, parent, start) = (self.plan.steps.len(), self.current, self.plan.ops.len());
-        let depth = parent.map_or(0, |parent| self.plan.steps[parent].depth + 1);
-        self.plan.steps.push(StepInfo { shape, label, parent, depth, ops: start..start, origin: origin.clone() });
-        self.current = Some(id);
-        fill(self, id);
-        self.current = parent;
-        self.plan.steps[id].ops.end = self.plan.ops.len();
+    fn serving(&mut self) -> Vec<(&'static str, Use)> {
+        let Some(serving) = &self.workflow.serving else { return Vec::new() };
+        let mut reads = vec![("active", self.read(&serving.active)), ("done", self.read(&serving.done))];
+        reads.extend(self.read_optional(serving.accepted_len.as_ref()).map(|read| ("accepted_len", read)));
+        reads
     }
 
     fn steps(&mut self, steps: &written::Steps) {
         if steps.list.is_empty() {
             self.report(Finding::error("workflow/empty-steps", "`steps` is empty").at(&steps.origin));
         }
-        steps.list.iter().for_each(|step| self.step(step));
+        for step in &steps.list {
+            self.step(step);
+        }
     }
 
     fn step(&mut self, written::Step { kind, origin }: &written::Step) {
         match kind {
-            StepKind::Sequence(steps) => {
-                self.nest(StepShape::Sequence, "sequence".into(), origin, |this, _| this.steps(steps))
-            }
-            StepKind::Invoke(invoke) => {
-                self.nest(StepShape::Invoke, invoke.component.to_string(), origin, |this, id| this.invoke(id, invoke));
-            }
-            StepKind::Loop(each) => {
-                self.nest(StepShape::Loop(0), "loop".into(), origin, |this, id| this.repeat(id, each))
-            }
-            StepKind::Branch(branch) => {
-                self.nest(StepShape::Branch, format!("branch {}", branch.predicate), origin, |this, id| {
-                    this.branch(id, branch)
-                });
-            }
-            StepKind::Emit(emit) => {
-                self.nest(StepShape::Emit, format!("emit {}", emit.output), origin, |this, id| this.emit(id, emit))
-            }
+            StepKind::Sequence(steps) => self.group(StepShape::Sequence, "sequence", steps, origin),
+            StepKind::Invoke(invoke) => self.invoke(invoke, origin),
+            StepKind::Loop(each) => self.repeat(each, origin),
+            StepKind::Branch(branch) => self.branch(branch, origin),
+            StepKind::Emit(emit) => self.emit(emit, origin),
         }
     }
 
-    fn invoke(&mut self, step: StepId, invoke: &written::Invoke) {
-        let (name, workflow) = (&invoke.component, self.workflow);
-        let component = self.plan.components.binary_search_by(|(key, _)| key.cmp(name)).ok();
-        if component.is_none() {
-            self.report_unknown("workflow/unknown-component", "component", name, &workflow.components);
-        }
-        let inputs = invoke.inputs.iter().map(|(port, value)| (port.clone(), self.scope.read(value))).collect();
-        let guards = self.capacity_guards(name);
-        let outputs = invoke.outputs.iter().map(|(port, value)| {
-            let contract = workflow.components.get(name).and_then(|component| component.outputs.get(port)).cloned();
-            (port.clone(), self.scope.define(value, contract, Producer::Port(step, port.clone())))
-        });
-        let invoke = Invoke { name: name.clone(), component, inputs, outputs: outputs.collect(), guards };
-        let op = self.push(step, OpKind::Invoke(invoke));
-        if let Some(component) = component {
-            self.plan.calls[component].push(op);
-        }
+    fn group(&mut self, shape: StepShape, label: &str, steps: &written::Steps, origin: &Origin) {
+        self.builder.begin_step(shape, label, origin.clone());
+        self.steps(steps);
+        self.builder.end_step();
+    }
+
+    fn invoke(&mut self, invoke: &written::Invoke, origin: &Origin) {
+        let component = invoke.component.clone();
+        self.require("workflow/unknown-component", "component", &component, &self.workflow.components);
+        let inputs = invoke.inputs.iter().map(|(port, value)| (port.clone(), self.read(value))).collect();
+        let outputs = invoke.outputs.iter().map(|(port, value)| (port.clone(), value.clone())).collect();
+        let guards = self.capacity_guards(&component);
+        let defined = self.builder.invoke(NewInvoke { component, inputs, outputs, guards, origin: origin.clone() });
+        self.define(defined);
     }
 
     fn capacity_guards(&self, component: &Name) -> Vec<CapacityGuard> {
+        let groups = self.workflow.serving.iter().flat_map(|serving| &serving.groups);
+        groups.filter_map(|(name, group)| self.capacity_guard(component, name, group)).collect()
+    }
+
+    fn capacity_guard(&self, component: &Name, name: &Name, group: &written::Group) -> Option<CapacityGuard> {
         let visible = |name: &Option<Name>| self.scope.lookup(name.as_ref()?);
-        let guard = |(name, group): (&Name, &written::Group)| {
-            let update = group.update.as_ref().filter(|update| &*update.kind == "indexed_scatter")?;
-            let cells = group.ports.get(component).into_iter().flat_map(|cells| cells.values());
-            Some(CapacityGuard {
-                group: name.clone(),
-                capacity: visible(&update.capacity),
-                write_indices_port: update.write_indices_ports.get(component)?.clone(),
-                cache_ports: cells.filter_map(|port| port.input.clone()).collect(),
-                sequence_axis: group.sequence_axis?,
-                logical_lengths: visible(&group.logical_lengths),
-            })
-        };
-        self.workflow.serving.iter().flat_map(|serving| &serving.groups).filter_map(guard).collect()
-    }
-
-    fn repeat(&mut self, step: StepId, each: &written::Loop) {
-        if !each.setup.list.is_empty() {
-            self.nest(StepShape::Setup, "setup".into(), &each.setup.origin, |this, _| this.steps(&each.setup));
-        }
-        let max_iterations = self.scope.read(&each.max_iterations);
-        let starts: Vec<_> = each.carried.iter().map(|carry| self.carry_start(carry)).collect();
-        let body = self.scope.enter();
-        let iteration = (each.iteration.as_ref())
-            .map(|(name, contract)| self.scope.define(name, Some(contract.clone()), Producer::Iteration(step)));
-        let insides: Vec<_> = (each.carried.iter().zip(&starts))
-            .map(|(carry, start)| (&carry.cell, start.as_ref().map(|start| start.cell.contract.clone())))
-            .map(|(name, contract)| self.scope.define(name, contract, Producer::Cell(step)))
-            .collect();
-        let continue_when = self.scope.read(&each.continue_when);
-
-        let index = self.plan.loops.len();
-        self.plan.steps[step].shape = StepShape::Loop(index);
-        self.push(step, OpKind::LoopEnter(index));
-        let test = self.push(step, OpKind::LoopTest(index));
-        self.plan.loops.push(Loop {
-            step,
-            max_iterations,
-            continue_when,
-            iteration,
-            carries: Vec::new(),
-            test,
-            exit: 0,
-        });
-        self.steps(&each.body);
-        self.plan.loops[index].exit = self.push(step, OpKind::LoopCommit(index)) + 1;
-
-        let nexts: Vec<_> = each.carried.iter().map(|carry| self.scope.read(&carry.next)).collect();
-        self.scope.leave(body);
-        for (((carry, start), inside), next) in each.carried.iter().zip(starts).zip(insides).zip(nexts) {
-            let contract = self.scope.values[next.value].contract.clone();
-            // A `next` that does not fit its cell is reported once, and not again wherever the cell is read.
-            let fits = |contract: &Arc<Contract>| {
-                start
-                    .as_ref()
-                    .is_some_and(|start| contract.conflict(&start.cell.contract, start.recurrence.axis()).is_none())
-            };
-            let after = self.scope.define_quietly(&carry.cell, contract.filter(fits), Producer::Cell(step));
-            self.plan.loops[index].carries.extend(start.map(|start| Carry { next, inside, after, ..start }));
-        }
-    }
-
-    /// The part of a carry that is resolved outside the body. The rest is filled in later.
-    fn carry_start(&mut self, carry: &written::Carry) -> Option<Carry> {
-        let initial = carry.initial.as_ref().map(|name| self.scope.read(name));
-        let Some(cell) = self.workflow.state.get(&carry.cell) else {
-            self.report_unknown("workflow/unknown-cell", "state cell", &carry.cell, &self.workflow.state);
-            return None;
-        };
-        let initializer = self.scope.read(&cell.initializer);
-        let recurrence = match &cell.recurrence {
-            Recurrence::Invariant => Recurrence::Invariant,
-            Recurrence::Bounded { axis, max } => Recurrence::Bounded { axis: *axis, max: self.scope.read(max) },
-            Recurrence::Growing { axis, increment, max } => {
-                Recurrence::Growing { axis: *axis, increment: self.scope.read(increment), max: self.scope.read(max) }
-            }
-        };
-        Some(Carry {
-            cell: cell.clone(),
-            next: initializer.clone(),
-            initializer,
-            initial,
-            recurrence,
-            inside: 0,
-            after: 0,
+        let update = group.update.as_ref().filter(|update| &*update.kind == "indexed_scatter")?;
+        let cells = group.ports.get(component).into_iter().flat_map(|cells| cells.values());
+        Some(CapacityGuard {
+            group: name.clone(),
+            capacity: visible(&update.capacity),
+            write_indices_port: update.write_indices_ports.get(component)?.clone(),
+            cache_ports: cells.filter_map(|port| port.input.clone()).collect(),
+            sequence_axis: group.sequence_axis?,
+            logical_lengths: visible(&group.logical_lengths),
         })
     }
 
-    fn branch(&mut self, step: StepId, written: &written::Branch) {
-        self.check_arms(step, written);
-        let mut branch = Branch { predicate: self.scope.read(&written.predicate), arms: Vec::new(), joins: Vec::new() };
-        let head = self.push(step, OpKind::Branch(branch.clone()));
-        let mut ends = Vec::new();
-        for (key, arm) in written.arms.iter() {
-            branch.arms.push((key.cloned(), self.plan.ops.len()));
-            let label = key.map_or("default".into(), |key| format!("case {key}"));
-            self.nest(StepShape::Arm, label, &arm.origin, |this, _| {
-                let (entered, known) = (this.scope.enter(), this.scope.known_true.len());
-                if key.is_some_and(|key| &**key == "true") {
-                    this.scope.known_true.push(branch.predicate.value);
-                }
-                match &arm.kind {
-                    StepKind::Sequence(steps) => this.steps(steps),
-                    _ => this.step(arm),
-                }
-                let sources: Vec<_> =
-                    written.outputs.values().map(|join| Some(this.scope.read(join.get(key)?))).collect();
-                ends.push((this.push(step, OpKind::Join { copies: Vec::new(), to: 0 }), sources));
-                this.scope.known_true.truncate(known);
-                this.scope.leave(entered);
-            });
+    fn repeat(&mut self, each: &written::Loop, origin: &Origin) {
+        self.builder.begin_loop(origin.clone());
+        if !each.setup.list.is_empty() {
+            self.group(StepShape::Setup, "setup", &each.setup, &each.setup.origin);
         }
-        for (index, name) in written.outputs.keys().enumerate() {
-            let sources: Vec<Use> = ends.iter().filter_map(|(_, sources)| sources[index].clone()).collect();
-            let contract = sources.iter().find_map(|source| self.scope.values[source.value].contract.clone());
-            branch.joins.push((self.scope.define(name, contract, Producer::Join(step)), sources));
+        let max_iterations = self.read(&each.max_iterations);
+        let cells = each.carried.iter().filter_map(|carry| self.cell(carry)).collect();
+        let (declared, undeclared): (Vec<_>, Vec<_>) =
+            each.carried.iter().partition(|carry| self.workflow.state.contains_key(&carry.cell));
+
+        let body = self.scope.enter();
+        let open = self.builder.begin_body(max_iterations, each.iteration.clone(), cells);
+        let step = open.step;
+        self.define(open.iteration.iter().chain(&open.cells).copied());
+        let stand_ins = self.stand_ins(&undeclared, step);
+        self.define(stand_ins);
+        let condition = self.read(&each.continue_when);
+        self.builder.continue_when(&open, condition);
+        self.steps(&each.body);
+        let nexts = declared.iter().map(|carry| self.read(&carry.next)).collect();
+        for carry in &undeclared {
+            self.read(&carry.next);
         }
-        for (end, sources) in ends {
-            let copies =
-                sources.iter().zip(&branch.joins).filter_map(|(from, (to, _))| Some((from.as_ref()?.value, *to)));
-            self.plan.ops[end].kind = OpKind::Join { copies: copies.collect(), to: self.plan.ops.len() };
+        self.scope.leave(&self.builder, body);
+
+        let mut afters = self.builder.end_loop(open, nexts);
+        afters.extend(self.stand_ins(&undeclared, step));
+        for value in afters {
+            self.scope.define_quietly(&self.builder, value);
         }
-        self.plan.ops[head].kind = OpKind::Branch(branch);
     }
 
-    fn check_arms(&mut self, step: StepId, branch: &written::Branch) {
+    /// Values for cells that are not declared, so that their readers are not reported too.
+    fn stand_ins(&mut self, undeclared: &[&written::Carry], step: StepId) -> Vec<ValueId> {
+        undeclared.iter().map(|carry| self.builder.value(carry.cell.clone(), None, Producer::Cell(step))).collect()
+    }
+
+    /// The part of a carry that is resolved outside the body.
+    fn cell(&mut self, carry: &written::Carry) -> Option<NewCell> {
+        let initial = self.read_optional(carry.initial.as_ref());
+        self.require("workflow/unknown-cell", "state cell", &carry.cell, &self.workflow.state);
+        let cell = self.workflow.state.get(&carry.cell)?;
+        let initializer = self.read(&cell.initializer);
+        let recurrence = match &cell.recurrence {
+            Recurrence::Invariant => Recurrence::Invariant,
+            Recurrence::Bounded { axis, max } => Recurrence::Bounded { axis: *axis, max: self.read(max) },
+            Recurrence::Growing { axis, increment, max } => {
+                Recurrence::Growing { axis: *axis, increment: self.read(increment), max: self.read(max) }
+            }
+        };
+        Some(NewCell { name: carry.cell.clone(), cell: cell.clone(), initializer, initial, recurrence })
+    }
+
+    fn branch(&mut self, branch: &written::Branch, origin: &Origin) {
+        self.check_arms(branch, origin);
+        let predicate = self.read(&branch.predicate);
+        let mut open = self.builder.begin_branch(predicate.clone(), origin.clone());
+        for (key, arm) in branch.arms.iter() {
+            self.builder.begin_arm(&mut open, key.cloned(), arm.origin.clone());
+            let entered = self.scope.enter();
+            let known = self.scope.known_true.len();
+            if key.is_some_and(|key| &**key == "true") {
+                self.scope.known_true.push(predicate.value);
+            }
+            match &arm.kind {
+                StepKind::Sequence(steps) => self.steps(steps),
+                _ => self.step(arm),
+            }
+            let results = branch.outputs.values().map(|join| self.read_optional(join.get(key))).collect();
+            self.builder.end_arm(&mut open, results);
+            self.scope.known_true.truncate(known);
+            self.scope.leave(&self.builder, entered);
+        }
+        let joined = self.builder.end_branch(open, branch.outputs.keys().cloned().collect());
+        self.define(joined);
+    }
+
+    fn check_arms(&mut self, branch: &written::Branch, origin: &Origin) {
         if branch.arms.cases.is_empty() {
-            self.report(Finding::error("workflow/empty-steps", "`cases` is empty").at(&self.plan.steps[step].origin));
+            self.report(Finding::error("workflow/empty-steps", "`cases` is empty").at(origin));
             return;
         }
         let arm = |key: Option<&Name>| key.map_or("the `default`".into(), |key| format!("the case `{key}`"));
@@ -292,22 +252,18 @@ impl Compiler<'_> {
         }
     }
 
-    fn emit(&mut self, step: StepId, emit: &written::Emit) {
-        let mut read = |name: &Option<Name>| name.as_ref().map(|name| self.scope.read(name));
+    fn emit(&mut self, emit: &written::Emit, origin: &Origin) {
         let compiled = Emit {
-            value: read(&emit.value),
-            when: read(&emit.when),
-            valid_length: read(&emit.valid_length),
+            value: self.read_optional(emit.value.as_ref()),
+            when: self.read_optional(emit.when.as_ref()),
+            valid_length: self.read_optional(emit.valid_length.as_ref()),
             name: emit.output.clone(),
-            output: self.plan.outputs.binary_search_by(|slot| slot.name.cmp(&emit.output)).ok(),
+            output: None,
             mode: emit.mode,
             axis: emit.axis,
             stream: emit.stream,
         };
-        match compiled.output {
-            Some(output) => self.plan.outputs[output].row_wise |= compiled.selects_rows(),
-            None => self.report_unknown("workflow/unknown-output", "output", &emit.output, &self.workflow.outputs),
-        }
-        self.push(step, OpKind::Emit(compiled));
+        self.require("workflow/unknown-output", "output", &emit.output, &self.workflow.outputs);
+        self.builder.emit(compiled, origin.clone());
     }
 }

@@ -4,7 +4,7 @@ use std::{collections::HashSet, ops::Range, sync::Arc};
 
 use crate::{
     finding::Origin,
-    format::workflow::{Cell, Component, Contract, Name, Output, Recurrence},
+    format::workflow::{Cell, Component, Contract, Input, Name, Output, Recurrence},
 };
 
 pub type ValueId = usize;
@@ -29,8 +29,8 @@ pub struct Plan {
     /// `active`, `done` and `accepted_len`, as far as they are given.
     pub serving: Vec<(&'static str, Use)>,
     pub visible_at_end: HashSet<ValueId>,
-    /// Whether we wrote the workflow ourselves, so that its paths and places mean nothing to the user.
-    pub is_lowered: bool,
+    /// The state cells that are declared, and that no loop carries.
+    pub uncarried_cells: Vec<Name>,
 }
 
 pub struct Value {
@@ -60,6 +60,7 @@ pub struct Use {
 
 pub struct InputSlot {
     pub name: Name,
+    pub input: Arc<Input>,
     pub value: ValueId,
     pub presence: Option<ValueId>,
 }
@@ -172,7 +173,26 @@ pub struct Branch {
     pub joins: Vec<(ValueId, Vec<Use>)>,
 }
 
+impl From<ValueId> for Use {
+    fn from(value: ValueId) -> Self {
+        Self { value, origin: Origin::default() }
+    }
+}
+
 impl Plan {
+    pub fn input_named(&self, name: &str) -> Option<&InputSlot> {
+        let index = self.inputs.binary_search_by(|slot| (*slot.name).cmp(name)).ok()?;
+        Some(&self.inputs[index])
+    }
+
+    pub fn output_named(&self, name: &str) -> Option<usize> {
+        self.outputs.binary_search_by(|slot| (*slot.name).cmp(name)).ok()
+    }
+
+    pub fn component_named(&self, name: &str) -> Option<ComponentId> {
+        self.components.binary_search_by(|(other, _)| (**other).cmp(name)).ok()
+    }
+
     pub fn invokes(&self) -> impl Iterator<Item = (StepId, &Invoke)> {
         self.ops
             .iter()
@@ -248,10 +268,13 @@ impl Plan {
             .or_else(|| self.loops.iter().find(carrying).map(|each| each.step))
     }
 
-    /// For messages: ``step `steps[0].steps[2]` ``.
+    /// For messages: ``step `steps[0].steps[2]` ``, or its label if it was not read from a file.
     pub fn step_name(&self, step: StepId) -> String {
         let StepInfo { label, origin, .. } = &self.steps[step];
-        format!("step `{}`", if self.is_lowered { label } else { origin.path.trim_start_matches("pipeline.workflow.") })
+        match origin.place {
+            Some(_) => format!("step `{}`", origin.path.trim_start_matches("pipeline.workflow.")),
+            None => format!("step `{label}`"),
+        }
     }
 }
 
@@ -264,7 +287,32 @@ impl Producer {
     }
 }
 
+impl Carry {
+    /// What fills the cell as its loop is entered.
+    pub fn start(&self) -> &Use {
+        self.initial.as_ref().unwrap_or(&self.initializer)
+    }
+}
+
 impl Emit {
+    /// Puts the value in place of what the output held.
+    pub fn replace(output: &str, value: ValueId) -> Self {
+        Self {
+            value: Some(value.into()),
+            name: output.into(),
+            output: None,
+            mode: "replace",
+            when: None,
+            valid_length: None,
+            axis: None,
+            stream: false,
+        }
+    }
+
+    pub fn append(output: &str, value: ValueId, axis: usize) -> Self {
+        Self { mode: "append", axis: Some(axis), ..Self::replace(output, value) }
+    }
+
     /// `None` if a tensor of this rank has no such axis.
     pub fn growth_axis(&self, rank: usize) -> Option<usize> {
         self.axis.or(rank.checked_sub(1)).filter(|&axis| axis < rank)

@@ -5,15 +5,17 @@ use std::{
     sync::Arc,
 };
 
-use super::{Producer, Use, Value, ValueId};
+use super::{
+    builder::PlanBuilder,
+    plan::{Producer, Use, ValueId},
+};
 use crate::{
     finding::{Finding, did_you_mean},
-    format::workflow::{Contract, Name},
+    format::workflow::Name,
 };
 
 #[derive(Default)]
 pub struct Scope {
-    pub values: Vec<Value>,
     pub findings: Vec<Finding>,
     /// From an input that may be absent to its `present_as` flag.
     pub flags: HashMap<ValueId, ValueId>,
@@ -22,6 +24,7 @@ pub struct Scope {
     visible: HashMap<Arc<str>, ValueId>,
     /// The visible values in the order of their definition.
     defined: Vec<ValueId>,
+    /// The values of scopes that have ended.
     vanished: HashMap<Arc<str>, ValueId>,
     ambiguous: HashSet<ValueId>,
 }
@@ -35,53 +38,58 @@ impl Scope {
         &self.defined
     }
 
-    pub fn define(&mut self, name: &Name, contract: Option<Arc<Contract>>, producer: Producer) -> ValueId {
-        let Some(earlier) = self.lookup(name) else { return self.define_quietly(name, contract, producer) };
-        let finding =
-            Finding::error("workflow/redefined-value", format!("the value `{name}` is defined a second time"));
-        self.findings.push(finding.at(&name.origin).see(&self.values[earlier].name.origin, "first defined here"));
-        // Later readers may mean either definition, so neither contract is held against them.
-        self.ambiguous.insert(earlier);
-        self.define_quietly(name, contract, producer)
+    /// Makes the value visible by its name.
+    pub fn define(&mut self, builder: &PlanBuilder, value: ValueId) {
+        let name = &builder.values()[value].name;
+        if let Some(earlier) = self.lookup(name) {
+            let message = format!("the value `{name}` is defined a second time");
+            let finding = Finding::error("workflow/redefined-value", message).at(&name.origin);
+            self.findings.push(finding.see(&builder.values()[earlier].name.origin, "first defined here"));
+            // Later readers may mean either definition, so neither contract is checked against them.
+            self.ambiguous.insert(earlier);
+        }
+        self.define_quietly(builder, value);
     }
 
     /// For a name whose clash, if any, has been reported.
-    pub fn define_quietly(&mut self, name: &Name, contract: Option<Arc<Contract>>, producer: Producer) -> ValueId {
-        let id = self.add(name, contract, producer);
-        self.visible.entry(name.text.clone()).or_insert(id);
-        self.defined.push(id);
-        id
+    pub fn define_quietly(&mut self, builder: &PlanBuilder, value: ValueId) {
+        self.visible.entry(builder.values()[value].name.text.clone()).or_insert(value);
+        self.defined.push(value);
     }
 
-    fn add(&mut self, name: &Name, contract: Option<Arc<Contract>>, producer: Producer) -> ValueId {
-        self.values.push(Value { name: name.clone(), contract, producer });
-        self.values.len() - 1
+    pub fn read(&mut self, builder: &mut PlanBuilder, name: &Name) -> Use {
+        let found = self.lookup(name);
+        match found {
+            Some(value) => self.check_guarded(builder, name, value),
+            None => self.report_undefined(builder, name),
+        }
+        let value = match found {
+            Some(value) if !self.ambiguous.contains(&value) => value,
+            _ => builder.value(name.clone(), None, Producer::Undefined),
+        };
+        Use { value, origin: name.origin.clone() }
     }
 
-    pub fn read(&mut self, name: &Name) -> Use {
-        let value = self.lookup(name).unwrap_or_else(|| self.undefined(name));
-        if let Some(flag) = self.flags.get(&value).filter(|flag| !self.known_true.contains(flag)) {
-            let flag = &self.values[*flag].name;
+    fn check_guarded(&mut self, builder: &PlanBuilder, name: &Name, value: ValueId) {
+        let Some(&flag) = self.flags.get(&value) else { return };
+        if !self.known_true.contains(&flag) {
+            let flag = &builder.values()[flag].name;
             let message =
                 format!("the input `{name}` may be absent, and is read outside the `true` arm of a branch on `{flag}`");
             self.findings.push(Finding::error("workflow/unguarded-optional", message).at(&name.origin));
         }
-        let value = if self.ambiguous.contains(&value) { self.add(name, None, Producer::Undefined) } else { value };
-        Use { value, origin: name.origin.clone() }
     }
 
-    fn undefined(&mut self, name: &Name) -> ValueId {
-        let finding = Finding::error("workflow/undefined-value", format!("no value `{name}` is visible here"));
+    fn report_undefined(&mut self, builder: &PlanBuilder, name: &Name) {
+        let values = builder.values();
+        let message = format!("no value `{name}` is visible here");
+        let finding = Finding::error("workflow/undefined-value", message).at(&name.origin);
         self.findings.push(match self.vanished.get(&**name) {
             Some(&gone) => finding
-                .at(&name.origin)
-                .see(&self.values[gone].name.origin, "defined here, in a scope that has ended")
+                .see(&values[gone].name.origin, "defined here, in a scope that has ended")
                 .help("a value leaves a loop through a carried cell, and a branch through its `outputs`".to_owned()),
-            None => {
-                finding.at(&name.origin).help(did_you_mean(name, self.defined.iter().map(|&id| &*self.values[id].name)))
-            }
+            None => finding.help(did_you_mean(name, self.defined.iter().map(|&id| &*values[id].name))),
         });
-        self.add(name, None, Producer::Undefined)
     }
 
     /// Opens a scope, which [`leave`](Self::leave) closes.
@@ -89,9 +97,9 @@ impl Scope {
         self.defined.len()
     }
 
-    pub fn leave(&mut self, entered: usize) {
+    pub fn leave(&mut self, builder: &PlanBuilder, entered: usize) {
         for id in self.defined.drain(entered..) {
-            let name = &self.values[id].name.text;
+            let name = &builder.values()[id].name.text;
             if self.visible.get(name) == Some(&id) {
                 self.visible.remove(name);
                 self.vanished.insert(name.clone(), id);

@@ -1,5 +1,6 @@
 //! Conditions such as `component == "unet" && absmax(latent_state) > 20`, and whether they hold.
 
+mod error;
 mod parse;
 
 use std::{cmp::Ordering, fmt};

@@ -2,7 +2,10 @@
 
 use std::{cmp::Ordering, iter::Peekable, vec};
 
-use super::{Comparison, Condition, Statistic, Term, Test};
+use super::{
+    Comparison, Condition, Statistic, Term, Test,
+    error::{ConditionError, Fault},
+};
 use crate::{
     finding::{did_you_mean, listed},
     graph::workflow::{Plan, ValueId},
@@ -30,40 +33,37 @@ const COMPARISONS: [(&str, Comparison); 6] = [
 ];
 
 impl Condition {
-    pub fn parse(text: &str, plan: &Plan) -> Result<Self, String> {
-        let parse = || {
-            let mut parser =
-                Parser { tokens: tokens(text)?.into_iter().peekable(), plan, is_after: false, looks_back: false };
-            let test = parser.any()?;
-            match parser.tokens.next() {
-                Some(extra) => Err(format!("`{extra}` is out of place; join tests with && or ||, and compare with ==")),
-                None if parser.is_after && parser.looks_back => {
-                    Err("`nonfinite` and `changed` cannot be joined".into())
-                }
-                None => Ok(Self {
-                    text: text.trim().into(),
-                    test,
-                    is_after: parser.is_after,
-                    looks_back: parser.looks_back,
-                }),
-            }
-        };
-        parse().map_err(|why: String| format!("in the condition `{text:.200}`: {why}"))
+    pub fn parse(text: &str, plan: &Plan) -> Result<Self, ConditionError> {
+        Self::read(text, plan).map_err(|fault| ConditionError { text: text.into(), fault })
     }
 
-    /// What Tab may complete in one.
+    fn read(text: &str, plan: &Plan) -> Result<Self, Fault> {
+        let mut parser =
+            Parser { tokens: tokens(text)?.into_iter().peekable(), plan, is_after: false, looks_back: false };
+        let test = parser.any()?;
+        let Parser { mut tokens, is_after, looks_back, .. } = parser;
+        if let Some(extra) = tokens.next() {
+            return Err(Fault::OutOfPlace(extra.into()));
+        }
+        if is_after && looks_back {
+            return Err(Fault::BeforeAndAfter);
+        }
+        Ok(Self { text: text.trim().into(), test, is_after, looks_back })
+    }
+
+    /// The words of the language, for completion.
     pub fn words() -> impl Iterator<Item = String> {
         let calls = STATISTICS.iter().map(|(name, _)| *name).chain(["changed"]).map(|name| format!("{name}("));
         ["nonfinite", "component", "iteration", "invocation"].map(String::from).into_iter().chain(calls)
     }
 }
 
-fn tokens(text: &str) -> Result<Vec<&str>, String> {
+fn tokens(text: &str) -> Result<Vec<&str>, Fault> {
     let (mut rest, mut tokens) = (text.trim(), Vec::new());
     let is_in_word = |c: char| c.is_alphanumeric() || "_.-+/".contains(c);
     while let Some(first) = rest.chars().next() {
         let len = match first {
-            '"' | '\'' | '`' => rest[1..].find(first).ok_or("a quote is not closed")? + 2,
+            '"' | '\'' | '`' => rest[1..].find(first).ok_or(Fault::OpenQuote)? + 2,
             _ if ["&&", "||", "==", "!=", "<=", ">="].iter().any(|pair| rest.starts_with(pair)) => 2,
             _ if is_in_word(first) => rest.find(|c| !is_in_word(c)).unwrap_or(rest.len()),
             _ => first.len_utf8(),
@@ -71,7 +71,7 @@ fn tokens(text: &str) -> Result<Vec<&str>, String> {
         tokens.push(&rest[..len]);
         rest = rest[len..].trim_start();
     }
-    if tokens.len() > MAX_TOKENS { Err(format!("it has more than {MAX_TOKENS} words and signs")) } else { Ok(tokens) }
+    if tokens.len() > MAX_TOKENS { Err(Fault::TooLong(MAX_TOKENS)) } else { Ok(tokens) }
 }
 
 struct Parser<'a> {
@@ -90,15 +90,15 @@ impl<'a> Parser<'a> {
         self.tokens.next_if(|token| choices.contains(token)).is_some()
     }
 
-    fn word(&mut self) -> Result<&'a str, String> {
-        self.tokens.next().ok_or_else(|| "it ends too soon".into())
+    fn word(&mut self) -> Result<&'a str, Fault> {
+        self.tokens.next().ok_or(Fault::EndsEarly)
     }
 
-    fn close(&mut self) -> Result<(), String> {
-        if self.take(&[")"]) { Ok(()) } else { Err("a `)` is missing".into()) }
+    fn close(&mut self) -> Result<(), Fault> {
+        if self.take(&[")"]) { Ok(()) } else { Err(Fault::OpenBracket) }
     }
 
-    fn joined(&mut self, by: &[&str], part: fn(&mut Self) -> Result<Test, String>) -> Result<Vec<Test>, String> {
+    fn joined(&mut self, by: &[&str], part: fn(&mut Self) -> Result<Test, Fault>) -> Result<Vec<Test>, Fault> {
         let mut parts = vec![part(self)?];
         while self.take(by) {
             parts.push(part(self)?);
@@ -106,11 +106,11 @@ impl<'a> Parser<'a> {
         Ok(parts)
     }
 
-    fn any(&mut self) -> Result<Test, String> {
+    fn any(&mut self) -> Result<Test, Fault> {
         self.joined(&["||", "or"], |parser| parser.joined(&["&&", "and"], Self::test).map(Test::All)).map(Test::Any)
     }
 
-    fn test(&mut self) -> Result<Test, String> {
+    fn test(&mut self) -> Result<Test, Fault> {
         let word = self.word()?;
         let (is_call, is_compared) = self
             .tokens
@@ -130,7 +130,7 @@ impl<'a> Parser<'a> {
             "component" => match (self.word()?, self.word().and_then(|name| self.component(name))) {
                 ("==", test) => test,
                 ("!=", test) => Ok(Test::Not(test?.into())),
-                (other, _) => Err(format!("a component is compared with == or !=, not `{other}`")),
+                (other, _) => Err(Fault::ComponentComparison(other.into())),
             },
             _ if !is_call && !is_compared && self.plan.values_named(unquoted(word)).is_empty() => self.component(word),
             _ if !is_call && !is_compared && self.component(word).is_ok() => self.component(word),
@@ -143,50 +143,48 @@ impl<'a> Parser<'a> {
                     None if !is_call || ["nans", "infs", "nonfinite"].contains(&word) => {
                         Ok(Test::Compare(left, Ordering::is_ne, Term::Number(0.0)))
                     }
-                    None => Err(format!("`{word}(…)` must be compared with a number")),
+                    None => Err(Fault::BareStatistic(word.into())),
                 }
             }
         }
     }
 
-    fn component(&self, word: &str) -> Result<Test, String> {
+    fn component(&self, word: &str) -> Result<Test, Fault> {
         let (name, names) = (unquoted(word), || self.plan.components.iter().map(|(name, _)| &**name));
         if names().any(|other| other == name) {
             return Ok(Test::Component(name.into()));
         } else if ["iteration", "invocation"].contains(&name) {
-            return Err(format!("`{name}` must be compared with a number, as in `{name} == 3`"));
+            return Err(Fault::BareCounter(name.into()));
         }
         let hint = did_you_mean(name, names().chain(["nonfinite", "iteration", "component"]));
-        Err(format!(
-            "there is no component `{name}`; {}",
-            hint.unwrap_or(format!("the components are {}", listed(names())))
-        ))
+        let hint = hint.unwrap_or_else(|| format!("the components are {}", listed(names())));
+        Err(Fault::Unknown { noun: "component", name: name.into(), hint })
     }
 
-    fn values(&self, name: &str) -> Result<Vec<ValueId>, String> {
-        let names = self.plan.values.iter().map(|value| &*value.name);
-        let unknown = || match did_you_mean(name, names.clone().chain(["iteration", "invocation", "component"])) {
-            Some(hint) => format!("there is no value `{name}`; {hint}"),
-            None => format!("there is no value `{name}`; the values are {}", listed(names.clone())),
-        };
-        Some(self.plan.values_named(name)).filter(|ids| !ids.is_empty()).ok_or_else(unknown)
+    fn values(&self, name: &str) -> Result<Vec<ValueId>, Fault> {
+        let ids = self.plan.values_named(name);
+        if !ids.is_empty() {
+            return Ok(ids);
+        }
+        let names = || self.plan.values.iter().map(|value| &*value.name);
+        let hint = did_you_mean(name, names().chain(["iteration", "invocation", "component"]));
+        let hint = hint.unwrap_or_else(|| format!("the values are {}", listed(names())));
+        Err(Fault::Unknown { noun: "value", name: name.into(), hint })
     }
 
-    fn argument(&mut self) -> Result<(String, Vec<ValueId>), String> {
+    fn argument(&mut self) -> Result<(String, Vec<ValueId>), Fault> {
         self.take(&["("]);
         let name = unquoted(self.word()?);
         let ids = self.values(name)?;
         self.close().map(|()| (name.into(), ids))
     }
 
-    fn term(&mut self, word: &str) -> Result<Term, String> {
+    fn term(&mut self, word: &str) -> Result<Term, Fault> {
         if self.tokens.peek() == Some(&"(") {
             let known = STATISTICS.into_iter().find(|(name, _)| *name == word);
             let (_, statistic) = known.ok_or_else(|| {
-                format!(
-                    "there is no function `{word}`; there are `changed`, {}",
-                    listed(STATISTICS.map(|(name, _)| name))
-                )
+                let hint = format!("there are `changed`, {}", listed(STATISTICS.map(|(name, _)| name)));
+                Fault::Unknown { noun: "function", name: word.into(), hint }
             })?;
             return self.argument().map(|(name, ids)| Term::Value(format!("{word}({name})"), ids, Some(statistic)));
         }
@@ -200,7 +198,7 @@ impl<'a> Parser<'a> {
                 match ids.iter().find_map(|&id| self.plan.contract(id)).filter(|contract| {
                     contract.rank > 2 || (0..contract.rank).any(|axis| contract.fixed(axis) > Some(1))
                 }) {
-                    Some(contract) => Err(format!("`{name}` is {contract}, not one number; try `absmax({name})`")),
+                    Some(contract) => Err(Fault::NotOneNumber { name: name.into(), contract: contract.to_string() }),
                     None => Ok(Term::Value(name.into(), ids, None)),
                 }
             }

@@ -29,13 +29,23 @@ use crate::{
 /// `None` for a tensor that is not stored as plain numbers.
 type References = BTreeMap<String, Option<Tensor>>;
 
-fn read(path: &Path) -> Result<References, String> {
+#[derive(Debug, thiserror::Error)]
+enum ReadError {
+    #[error(transparent)]
+    Archive(#[from] npy::NpyError),
+    #[error(transparent)]
+    Unreadable(#[from] std::io::Error),
+    #[error(transparent)]
+    Refused(Finding),
+}
+
+fn read(path: &Path) -> Result<References, ReadError> {
     if has_extension(path, "npz") {
         return Ok(npy::read_archive(path)?.into_iter().map(|(key, tensor)| (key, Some(tensor))).collect());
     }
-    let weights = WeightFile::open(path).map_err(|error| error.to_string())?;
+    let weights = WeightFile::open(path)?;
     if let Some(fault) = weights.findings.iter().find(|finding| finding.is_error()) {
-        return Err(fault.message.clone());
+        return Err(ReadError::Refused(fault.clone()));
     }
     let file = bytes::Bytes::from_owner(weights.file.clone());
     let tensor = |entry| {

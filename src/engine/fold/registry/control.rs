@@ -27,7 +27,7 @@ pub fn entries() -> Vec<Entry> {
 fn dropout(op: &Op, out: &Out) -> Inferred<Tensor> {
     match out.earlier {
         [] => keep_order(op, out),
-        _ => Tensor::filled(out.dtype, out.shape.to_vec(), Scalar::Bool(true)).map_err(Lack::Invalid),
+        _ => Tensor::filled(out.dtype, out.shape.to_vec(), Scalar::Bool(true)).map_err(Lack::invalid),
     }
 }
 

@@ -59,11 +59,11 @@ fn constant_of_shape(op: &Op) -> Inferred<Vec<Shape>> {
 
 fn fill(op: &Op, out: &Out) -> Inferred<Tensor> {
     let value = match op.node().find("value").and_then(|value| value.t.as_deref()) {
-        Some(proto) => op.graph.model.values(proto).map_err(Lack::Invalid)?,
+        Some(proto) => op.graph.model.values(proto).map_err(Lack::invalid)?,
         None => Tensor::from_f32(vec![1], [0.0]),
     };
     require(value.len() == 1, || format!("its value must have one element, but is {}", dims(value.shape())))?;
-    Tensor::new(out.dtype, out.shape.to_vec(), value.bytes().repeat(out.len())).map_err(Lack::Invalid)
+    Tensor::new(out.dtype, out.shape.to_vec(), value.bytes().repeat(out.len())).map_err(Lack::invalid)
 }
 
 fn range(op: &Op) -> Inferred<Vec<Shape>> {

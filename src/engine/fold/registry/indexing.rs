@@ -171,7 +171,7 @@ fn scatter_nd(op: &Op, out: &Out) -> Inferred<Tensor> {
         require(!is_race, || "an index repeats, and which update wins is not defined".into())?;
         bytes[target * size..][..size].copy_from_slice(update);
     }
-    Tensor::new(out.dtype, out.shape.to_vec(), bytes).map_err(Lack::Invalid)
+    Tensor::new(out.dtype, out.shape.to_vec(), bytes).map_err(Lack::invalid)
 }
 
 /// By axis: what is added before, and after.

@@ -34,7 +34,7 @@ pub fn entries() -> Vec<Entry> {
 
 pub fn keep_order(op: &Op, out: &Out) -> Inferred<Tensor> {
     let data = op.value(0)?;
-    Tensor::new(data.dtype(), out.shape.to_vec(), data.bytes().clone()).map_err(Lack::Invalid)
+    Tensor::new(data.dtype(), out.shape.to_vec(), data.bytes().clone()).map_err(Lack::invalid)
 }
 
 fn reshape(op: &Op) -> Inferred<Vec<Shape>> {

@@ -149,16 +149,32 @@ static ENTRIES: LazyLock<HashMap<&str, HashMap<&str, Entry>>> = LazyLock::new(||
     entries
 });
 
-/// The error says why nothing matches.
-pub fn find(node: &NodeProto, opset: Option<i64>) -> Result<&'static Entry, String> {
+/// Why the registry cannot fold a node.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Unregistered {
+    #[error("the registry has no entry for {0}")]
+    NoEntry(String),
+    #[error("the model imports no opset for its domain")]
+    NoOpset,
+    #[error("it calls a function of the model, whose nodes are judged one by one")]
+    Call,
+    #[error("its entry is for opsets {since} to {NEWEST_OPSET}, and the model has {opset}")]
+    OtherOpset { since: i64, opset: i64 },
+    #[error("its entry takes no attribute `{name}` at opset {opset}")]
+    Attribute { name: String, opset: i64 },
+    #[error("the registry has a shape rule for {0}, but no kernel")]
+    NoKernel(String),
+}
+
+pub fn find(node: &NodeProto, opset: Option<i64>) -> Result<&'static Entry, Unregistered> {
     let entry = ENTRIES.get(plain_domain(node.domain())).and_then(|ops| ops.get(node.op_type()));
-    let entry = entry.ok_or_else(|| format!("the registry has no entry for {}", node.full_op()))?;
-    let opset = opset.ok_or("the model imports no opset for its domain")?;
+    let entry = entry.ok_or_else(|| Unregistered::NoEntry(node.full_op()))?;
+    let opset = opset.ok_or(Unregistered::NoOpset)?;
     if !(entry.since..=NEWEST_OPSET).contains(&opset) {
-        return Err(format!("its entry is for opsets {} to {NEWEST_OPSET}, and the model has {opset}", entry.since));
+        return Err(Unregistered::OtherOpset { since: entry.since, opset });
     }
     match node.attribute.iter().find(|attribute| !entry.accepts(attribute.name(), opset)) {
-        Some(attribute) => Err(format!("its entry takes no attribute `{}` at opset {opset}", attribute.name())),
+        Some(attribute) => Err(Unregistered::Attribute { name: attribute.name().into(), opset }),
         None => Ok(entry),
     }
 }

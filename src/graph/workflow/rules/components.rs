@@ -68,6 +68,7 @@ impl Judge<'_> {
     fn implementation(&mut self, name: &Name, component: &Component) {
         let owner = format!("the component `{name}`");
         match &component.implementation {
+            Implementation::BuiltIn => {}
             Implementation::Onnx { artifact } => self.artifact_path(artifact, &owner),
             Implementation::Adapter { abi, version, artifact } => {
                 artifact.iter().for_each(|artifact| self.artifact_path(artifact, &owner));

@@ -1,6 +1,7 @@
 //! Versions, contracts, inputs and outputs.
 
 use super::Judge;
+use crate::tensor::LiteralError;
 use crate::{
     finding::Origin,
     format::workflow::{Contract, DefaultValue, Input, InputSource, Layout, Name, Output, Version, leaves_package},
@@ -135,17 +136,30 @@ impl Judge<'_> {
     }
 }
 
-fn check_default(default: &DefaultValue, contract: &Contract) -> Result<(), String> {
+#[derive(Debug, thiserror::Error)]
+enum DefaultError<'a> {
+    #[error("text does not fit {0}")]
+    Text(DType),
+    #[error("{0}")]
+    Literal(LiteralError),
+    #[error("the contract gives no `shape` to fill")]
+    NoShape,
+    #[error("a list of {count} elements does not fill {contract}")]
+    WrongCount { count: usize, contract: &'a Contract },
+}
+
+fn check_default<'a>(default: &DefaultValue, contract: &'a Contract) -> Result<(), DefaultError<'a>> {
     let Some(dtype) = contract.dtype.filter(|_| contract.is_sound()) else { return Ok(()) };
-    let literal = default.literal.as_ref().ok_or_else(|| format!("text does not fit {dtype}"))?;
-    literal.check(dtype)?;
+    let literal = default.literal.as_ref().ok_or(DefaultError::Text(dtype))?;
+    literal.check(dtype).map_err(DefaultError::Literal)?;
     if contract.rank > 0 && contract.shape.is_none() {
-        return Err("the contract gives no `shape` to fill".into());
+        return Err(DefaultError::NoShape);
     }
+    let count = literal.values.len();
     let fixed: Option<Vec<_>> = (0..contract.rank).map(|axis| contract.fixed(axis)).collect();
     match fixed {
-        Some(shape) if !literal.shape.is_empty() && element_count(&shape) != Some(literal.values.len()) => {
-            Err(format!("a list of {} elements does not fill {contract}", literal.values.len()))
+        Some(shape) if !literal.shape.is_empty() && element_count(&shape) != Some(count) => {
+            Err(DefaultError::WrongCount { count, contract })
         }
         _ => Ok(()),
     }

@@ -6,9 +6,9 @@ mod declarations;
 mod state;
 mod steps;
 
-use super::Plan;
+use super::{Plan, dataflow::Dataflow};
 use crate::{
-    finding::{Finding, Origin},
+    finding::{Finding, Origin, accepted},
     format::workflow::{Document, Workflow},
 };
 
@@ -19,13 +19,17 @@ struct Judge<'a> {
     findings: &'a mut Vec<Finding>,
 }
 
-pub fn judge(document: &Document, plan: &Plan, findings: &mut Vec<Finding>) {
+pub fn judge(document: &Document, plan: &Plan, dataflow: &Dataflow, findings: &mut Vec<Finding>) {
     let mut judge = Judge { document, workflow: &document.workflow, plan, findings };
     judge.declarations();
     judge.components();
     judge.state();
     judge.steps();
     judge.capabilities();
+    // A refused step may be the one that was meant to read the cell.
+    if accepted(judge.findings) {
+        judge.unread_state(dataflow);
+    }
 }
 
 impl Judge<'_> {

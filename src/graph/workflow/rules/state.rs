@@ -1,7 +1,11 @@
 //! State cells, their service groups, and `serving`.
 
 use super::Judge;
-use crate::format::workflow::{Cell, Group, GroupPort, Name, Recurrence};
+use crate::{
+    finding::Finding,
+    format::workflow::{Cell, Group, GroupPort, Name, Recurrence},
+    graph::workflow::dataflow::Dataflow,
+};
 
 impl<'a> Judge<'a> {
     pub(super) fn state(&mut self) {
@@ -40,6 +44,21 @@ impl<'a> Judge<'a> {
             }
         }
         serving.groups.iter().for_each(|(name, group)| self.group(name, group));
+    }
+
+    pub(super) fn unread_state(&mut self, dataflow: &Dataflow) {
+        let groups = self.workflow.serving.iter().flat_map(|serving| serving.groups.values());
+        let of_groups = groups.flat_map(|group| {
+            [group.logical_lengths.as_ref(), group.update.as_ref().and_then(|update| update.write_indices.as_ref())]
+        });
+        let read_by_server: Vec<_> = of_groups.flatten().collect();
+        for carry in dataflow.unread_cells(self.plan) {
+            let name = &self.plan.values[carry.inside].name;
+            if !read_by_server.contains(&name) {
+                let message = format!("the cell `{name}` is written at every iteration, and no step reads it");
+                self.findings.push(Finding::warning("workflow/unread-state", message).at(&name.origin));
+            }
+        }
     }
 
     fn group_of(&self, cell: &Cell) -> Option<&'a Group> {

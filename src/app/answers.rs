@@ -1,0 +1,79 @@
+//! Handing the results of background work to the tab that each is for.
+
+use std::sync::Arc;
+
+use super::{
+    Acted, App, Level, Link, Subject,
+    shell::{CheckKind, CheckResult},
+};
+use crate::{
+    engine::{
+        jobs::{Answer, JobError},
+        worker::Report,
+    },
+    graph::workflow::Program,
+    tensor::counted,
+};
+
+impl App {
+    pub(super) fn take_report(&mut self, program: &Arc<Program>, report: Report) -> Acted {
+        // A worker that a reload has replaced may still have spoken.
+        let Some(run) = self.tabs.run.as_mut().filter(|run| Arc::ptr_eq(run.program(), program)) else { return Ok(()) };
+        match report {
+            Report::Answer(answer) => self.take_answer(*answer),
+            report => run.receive(report, &mut self.shell),
+        }
+    }
+
+    pub(super) fn take_answer(&mut self, answer: Result<Answer, JobError>) -> Acted {
+        let Self { tabs, shell, .. } = self;
+        match answer? {
+            Answer::Tensor { name, tensor } => shell.follow(Link::Tensor(Subject::Fixed(name, tensor))),
+            Answer::EdgeError { edge, distance } => tabs.lineage()?.take_edge_error(edge, distance, shell),
+            Answer::Verified(verification) => tabs.lineage()?.take_verification(verification, shell),
+            Answer::Weights { component, model, weights } => {
+                tabs.run()?.list_weights(&component, &model, weights, shell)
+            }
+            Answer::ContentsChecked(check) => {
+                let summary = check.coverage().join("; ");
+                let result = CheckResult { summary, findings: check.findings, unchecked: check.checks.unchecked };
+                shell.findings.add_check(CheckKind::Contents, result);
+            }
+            Answer::FileChecked(check) => {
+                tabs.weights.as_mut().ok_or("there is no weight file here")?.take_check(check, shell)
+            }
+            Answer::EntryMeasured { index, measured } => {
+                tabs.weights.as_mut().ok_or("there is no weight file here")?.measured[index] = measured;
+            }
+            Answer::Census(readings) => tabs.census()?.take_readings(readings, shell)?,
+            Answer::FoldsVerified(result) => tabs.census()?.take_verification(result, shell),
+            Answer::Probed { probe, is_nonfinite } => tabs.census()?.take_probe(*probe, is_nonfinite, shell)?,
+            Answer::Watched(results) => tabs.run()?.take_inner_values(results),
+            Answer::Differences(difference) => tabs.record()?.take_difference(*difference, shell),
+            Answer::Traced(trace) => {
+                shell.conclude(CheckKind::Comparison, trace.headline(), &trace.checks(), trace.findings())
+            }
+            Answer::Written { summary, warning: None } => shell.say(Level::Success, summary),
+            Answer::Written { summary, warning: Some(warning) } => {
+                shell.say(Level::Warning, format!("{summary}; {warning}"))
+            }
+            Answer::Saved { name, path } => shell.say(Level::Success, format!("saved {name} to {}", path.display())),
+            Answer::OutputsSaved { count, folder } => {
+                shell.say(Level::Success, format!("wrote {} to {}", counted(count, "file"), folder.display()));
+            }
+            Answer::Forked(fork) => tabs.run()?.say_forked(&fork, shell),
+            Answer::Switched(fork) => tabs.run()?.say_switched(&fork, shell),
+            Answer::Compared(comparison) => tabs.run()?.take_comparison(comparison, shell),
+            Answer::Headroom { headroom, file } => tabs.run()?.list_headroom(&headroom, file.as_deref(), shell),
+            Answer::Recorded { summary, stop } => tabs.run()?.say_recorded(summary, &stop, shell)?,
+            Answer::AllFinite { invocations, is_original } => {
+                tabs.run()?.say_all_finite(invocations, is_original, shell)
+            }
+            Answer::Reloaded(opened) => {
+                self.reopen(*opened);
+                self.shell.say(Level::Info, format!("reloaded: {}", counted(self.opened.findings.len(), "finding")));
+            }
+        }
+        Ok(())
+    }
+}

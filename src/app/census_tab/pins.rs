@@ -1,0 +1,106 @@
+//! Changing pins, and keeping each census current.
+
+use std::sync::Arc;
+
+use super::CensusTab;
+use crate::{
+    app::{Acted, Level, Pane, Shell},
+    engine::{
+        fold::{Pin, PinError, Pins, Reading, subjects},
+        jobs::{Activity, Job},
+    },
+    graph::workflow::ComponentId,
+    tensor::{Tensor, counted},
+};
+
+/// Each word is a pin.
+fn parse(text: &str) -> Result<Vec<Pin>, PinError> {
+    let text = text.replace(", ", ",");
+    let words = if text.matches('=').count() == 1 { vec![&*text] } else { text.split_whitespace().collect() };
+    words.into_iter().map(str::parse).collect()
+}
+
+impl CensusTab {
+    /// Takes note of the tensors that a component is really given.
+    pub fn observe(&mut self, component: ComponentId, ports: &[(String, Tensor)]) {
+        let Some(at) = self.subject_of(component) else { return };
+        let subject = &mut self.subjects[at];
+        let mut seen = Pins::default();
+        for (port, tensor) in ports {
+            if subject.graph.find(port).is_some_and(|input| subject.graph.signature(input).admits(tensor)) {
+                seen.shapes.insert(port.clone(), tensor.shape().iter().copied().map(Some).collect());
+            }
+        }
+        if seen != subject.seen {
+            subject.seen = seen;
+            self.stale.insert(at);
+        }
+    }
+
+    /// One census is taken at a time, so shapes that change at every step cost no more than that.
+    pub(super) fn refresh(&mut self, shell: &mut Shell) {
+        if !self.stale.is_empty() && !shell.jobs.has(Activity::Counting) {
+            let stale = std::mem::take(&mut self.stale);
+            let subjects = stale.into_iter().map(|at| (at, self.subjects[at].clone())).collect();
+            shell.start(Job::Census { subjects, budget: shell.preferences.fold_budget });
+        }
+    }
+
+    pub fn take_readings(&mut self, readings: Vec<(usize, Reading)>, shell: &mut Shell) -> Acted {
+        let selected = self.selected_node(shell);
+        let mut is_replaced = false;
+        for (at, reading) in readings {
+            let old_rulings = self.readings[at].iter().flat_map(|old| &old.census.rulings);
+            let pairs = old_rulings.zip(&reading.census.rulings).enumerate();
+            let changed = pairs.filter(|(_, (old, new))| old.status != new.status);
+            self.changes[at] = changed.map(|(node, (old, _))| (node, old.status)).collect();
+            is_replaced |= self.readings[at].replace(Arc::new(reading)).is_some() && at == self.current;
+        }
+        if is_replaced && !self.filter.is_empty() {
+            let filter = self.filter.clone();
+            self.set_filter(&filter).or_else(|_| self.set_filter(""))?;
+            shell.select(Pane::Nodes, selected.and_then(|node| self.tree.reveal(node)).unwrap_or(0));
+        }
+        if std::mem::take(&mut self.awaits_census) {
+            let summary = self.reading().map(|reading| reading.census.summary()).unwrap_or_default();
+            shell.say(Level::Info, format!("{} changed: {summary}", counted(self.changes[self.current].len(), "node")));
+        }
+        Ok(())
+    }
+
+    pub fn pin_shapes(&mut self, text: &str) -> Acted {
+        self.pin(&parse(text)?, &[])
+    }
+
+    pub fn pin_symbols(&mut self, text: &str) -> Acted {
+        let symbols: Result<Vec<_>, _> = parse(text)?.into_iter().map(Pin::into_symbol).collect();
+        self.pin(&[], &symbols?)
+    }
+
+    /// Nothing changes unless all of them fit.
+    fn pin(&mut self, shapes: &[Pin], symbols: &[(String, usize)]) -> Acted {
+        let mut pinned = self.subjects.clone();
+        // What the graph on screen has goes to it alone, since other components may use the name for another size.
+        if subjects::pin(&mut pinned[self.current..=self.current], shapes, symbols).is_err() {
+            subjects::pin(&mut pinned, shapes, symbols)?;
+        }
+        pinned.iter().try_for_each(subjects::Subject::check_pins)?;
+        self.stale.extend((0..pinned.len()).filter(|&at| pinned[at].asked != self.subjects[at].asked));
+        self.subjects = pinned;
+        self.awaits_census = !self.stale.is_empty();
+        self.has_new_pins = true;
+        Ok(())
+    }
+
+    pub fn unpin(&mut self) -> Acted {
+        self.subjects[self.current].asked = Pins::default();
+        self.stale.insert(self.current);
+        self.awaits_census = true;
+        self.has_new_pins = true;
+        Ok(())
+    }
+
+    pub fn take_changed_pins(&mut self) -> Option<Pins> {
+        std::mem::take(&mut self.has_new_pins).then(|| self.subjects[self.current].asked.clone())
+    }
+}

@@ -1,0 +1,52 @@
+//! The cursor in a pane.
+
+use super::{Motion, Rows};
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Cursor {
+    pub selected: usize,
+    /// The first row on screen, and how many there were, at the last drawing.
+    pub top: usize,
+    pub page: usize,
+}
+
+impl Cursor {
+    /// The selected row, kept inside the list and off its headings.
+    pub fn within(&self, rows: &Rows) -> usize {
+        settle(rows, self.selected, true)
+    }
+
+    /// The first row to show of a text. Drawing stops it where the last row is in view.
+    pub fn scrolled(&self, motion: Motion, len: usize) -> usize {
+        let page = self.page.saturating_sub(1).max(1);
+        match motion {
+            Motion::Up => self.selected.saturating_sub(1),
+            Motion::Down => self.selected + 1,
+            Motion::PageUp => self.selected.saturating_sub(page),
+            Motion::PageDown => self.selected + page,
+            Motion::First => 0,
+            Motion::Last => len,
+            Motion::Left | Motion::Right => self.selected,
+        }
+    }
+
+    pub fn moved(&self, motion: Motion, rows: &Rows) -> usize {
+        let (from, page) = (self.within(rows), self.page.max(1));
+        match motion {
+            Motion::Up => settle(rows, from.saturating_sub(1), false),
+            Motion::Down => settle(rows, from + 1, true),
+            Motion::PageUp => settle(rows, from.saturating_sub(page), false),
+            Motion::PageDown => settle(rows, from + page, true),
+            Motion::First => settle(rows, 0, true),
+            Motion::Last => settle(rows, usize::MAX, false),
+            Motion::Left | Motion::Right => from,
+        }
+    }
+}
+
+fn settle(rows: &Rows, index: usize, downwards: bool) -> usize {
+    let index = index.min(rows.len.saturating_sub(1));
+    let takes_cursor = |&index: &usize| rows.get(index).is_some_and(|row| !row.is_heading);
+    let (below, above) = (|| (index..rows.len).find(takes_cursor), || (0..=index).rfind(takes_cursor));
+    if downwards { below().or_else(above) } else { above().or_else(below) }.unwrap_or(0)
+}

@@ -1,0 +1,56 @@
+//! What the app is given, and what it asks its owner to do.
+
+use std::{path::PathBuf, sync::Arc};
+
+use crossterm::event::{KeyEvent, MouseEvent};
+
+use crate::{
+    engine::{
+        Progress,
+        diff::Tolerance,
+        jobs::{Answer, Job, JobError},
+        open::Opener,
+        pipeline::Pipeline,
+        worker::{Order, Report},
+    },
+    graph::workflow::Program,
+};
+
+/// What the command line has asked for.
+pub struct Preferences {
+    pub opener: Opener,
+    /// Where the outputs go whenever the run finishes.
+    pub out: Option<PathBuf>,
+    pub fold_budget: usize,
+    pub tolerance: Tolerance,
+}
+
+pub enum Event {
+    Key(KeyEvent),
+    Paste(String),
+    Mouse(MouseEvent),
+    /// From the worker on this program.
+    Run {
+        program: Arc<Program>,
+        report: Report,
+    },
+    Job {
+        number: u64,
+        answer: Box<Result<Answer, JobError>>,
+    },
+}
+
+pub enum Command {
+    /// Starts a worker on this pipeline, in place of any other.
+    Attach(Arc<dyn Pipeline>),
+    Order(Order),
+    Pause,
+    Job {
+        number: u64,
+        job: Box<Job>,
+        progress: Progress,
+    },
+    Copy(String),
+    Suspend,
+    Quit,
+}

@@ -1,0 +1,74 @@
+//! Giving the run its inputs.
+
+use super::RunTab;
+use crate::{
+    app::{Acted, Level, Row, Shell, Tab, Tone},
+    engine::{
+        fold::{Pin, Pins},
+        worker::Order,
+    },
+    finding::Finding,
+    graph::workflow::Producer,
+};
+
+impl RunTab {
+    pub fn set_input(&mut self, name: &str, value: &str) -> Acted {
+        self.pipeline.assign(&mut self.request, name, value.into())?;
+        self.restart()
+    }
+
+    /// Inputs that are made up take the shapes that are pinned for the census.
+    pub fn follow_pins(&mut self, pins: &Pins) {
+        if self.pipeline.takes_pins() {
+            let shapes = pins.shapes.iter();
+            self.request.pins =
+                shapes.map(|(name, extents)| Pin { name: name.clone(), extents: extents.clone() }).collect();
+            self.request.symbols = pins.symbols.clone().into_iter().collect();
+            self.order(Order::Start(self.request.clone()));
+        }
+    }
+
+    pub(super) fn selected_input(&self, shell: &Shell) -> Option<&str> {
+        let value = &self.plan().values[self.selected_value(shell)?];
+        matches!(value.producer, Producer::Input).then_some(&value.name)
+    }
+
+    pub(super) fn edit_selected(&self, shell: &mut Shell) -> Acted {
+        self.check_can_start()?;
+        let name = self.selected_input(shell).ok_or("select an input in the Values pane, or use :set NAME VALUE")?;
+        self.ask_for_input(name, None, shell);
+        Ok(())
+    }
+
+    pub(super) fn not_started(&self, finding: &Finding, shell: &mut Shell) {
+        match finding.subject.as_ref().filter(|name| self.plan().input_named(name).is_some()) {
+            // A script may be about to give the value.
+            Some(_) if !shell.script.is_empty() => {}
+            Some(name) if shell.popup.is_none() && shell.focus.tab() == Tab::Run => {
+                self.ask_for_input(name, Some(finding), shell)
+            }
+            _ => shell.say(Level::Error, &finding.message),
+        }
+    }
+
+    pub(super) fn ask_for_input(&self, name: &str, fault: Option<&Finding>, shell: &mut Shell) {
+        let Some(slot) = self.plan().input_named(name) else { return };
+        let flag = self.pipeline.text_flag(name);
+        let advice = match flag {
+            Some(_) => "Type the text. For token ids, press Esc and use :set.",
+            None if self.pipeline.takes_pins() => {
+                "Type a literal or the path of a .npy file. Or press Esc, and :pin NAME=1,10 for random values."
+            }
+            None => "Type a literal such as 7.5 or [[1,2]], or the path of a .npy file.",
+        };
+        let first = match fault {
+            Some(fault) => Row::prose(&fault.message, Tone::Warning),
+            None => Row::prose(slot.input.contract.to_string(), Tone::Plain),
+        };
+        shell.ask(
+            flag.map_or(name, |flag| flag.name),
+            &format!("Input {name}"),
+            vec![first, Row::prose(advice, Tone::Plain)],
+        );
+    }
+}

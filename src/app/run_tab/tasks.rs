@@ -1,0 +1,146 @@
+//! Forks, records, headroom and probes: asking for each, and saying how it ended.
+
+use std::{path::Path, time::Duration};
+
+use super::RunTab;
+use crate::{
+    app::{Acted, Level, Link, Pane, Shell, search::Choice},
+    engine::{
+        debugger::{Change, Comparison, ForkView, Stop},
+        headroom::Headroom,
+        jobs::Job,
+        probe::Call,
+        run::Invocation,
+        worker::{Order, Task},
+    },
+    finding::{Conclusion, listed},
+    format::files::typed_path,
+    tensor::counted,
+};
+
+impl RunTab {
+    pub fn start_task(&mut self, task: Task) -> Acted {
+        self.order(Order::Task(task));
+        self.check_can_start()
+    }
+
+    pub fn fork(&mut self, change: &str) -> Acted {
+        let (names, text) = change.split_once('=').ok_or("usage: fork [NAME] VALUE=TEXT")?;
+        let (name, target) = match names.trim().split_once(' ') {
+            Some((name, target)) => (Some(name.into()), target),
+            None => (None, names),
+        };
+        self.start_task(Task::Fork(Change {
+            name,
+            target: target.trim().into(),
+            text: text.trim().trim_matches('"').into(),
+        }))
+    }
+
+    pub fn say_forked(&self, fork: &ForkView, shell: &mut Shell) {
+        let mut message = format!("now in the fork {}: {}", fork.name, fork.origin);
+        if let Some(ops) = &fork.recomputed {
+            let mut names: Vec<_> = ops.iter().filter_map(|&op| Some(&*self.plan().invoke_at(op)?.name)).collect();
+            names.dedup();
+            message += &format!("; it recomputes {}", listed(names));
+        }
+        shell.say(Level::Success, message);
+    }
+
+    pub fn say_switched(&self, fork: &ForkView, shell: &mut Shell) {
+        shell.say(Level::Success, format!("now in the fork {}", fork.name));
+    }
+
+    pub fn take_comparison(&mut self, comparison: Box<Comparison>, shell: &mut Shell) {
+        let level = if comparison.checks.conclusion() == Conclusion::Passed { Level::Success } else { Level::Warning };
+        shell.say(level, comparison.summary());
+        shell.go_to(Pane::Steps, shell.selected(Pane::Steps));
+        self.comparison = Some(comparison);
+    }
+
+    pub fn record(&mut self, arguments: &str) -> Acted {
+        let file = arguments.trim_end_matches("--no-tensors").trim_end();
+        self.start_task(Task::Record { file: typed_path(file.as_ref()), has_tensors: file.len() == arguments.len() })
+    }
+
+    pub fn say_recorded(&self, summary: String, stop: &Stop, shell: &mut Shell) -> Acted {
+        match stop {
+            Stop::Failed(finding) => return Err(format!("{summary}: {finding}").into()),
+            Stop::Finished => shell.say(Level::Success, summary),
+            _ => shell.say(Level::Warning, summary),
+        }
+        Ok(())
+    }
+
+    pub fn headroom(&mut self, file: &str) -> Acted {
+        self.start_task(Task::Headroom { file: (!file.is_empty()).then(|| typed_path(file.as_ref())) })
+    }
+
+    pub fn list_headroom(&self, headroom: &Headroom, file: Option<&Path>, shell: &mut Shell) {
+        let choices = headroom.peaks.iter().map(|peak| Choice {
+            text: format!("{} {}: {}", if peak.needs_float32() { '!' } else { ' ' }, peak.component, peak.node),
+            note: peak.text().into(),
+            link: Link::Command(format!("why {}:{}", peak.component, peak.qualified)),
+        });
+        shell.choose("Largest magnitudes against 65504; ! must stay float32", choices.collect());
+        let mut level =
+            if headroom.checks.conclusion() == Conclusion::Passed { Level::Success } else { Level::Warning };
+        for unchecked in &headroom.checks.unchecked {
+            shell.say(Level::Warning, format!("unchecked: {unchecked}"));
+        }
+        if let Some(warning) = headroom.warning() {
+            shell.say(Level::Warning, &warning.message);
+            level = Level::Warning;
+        }
+        let list = file.map(|file| format!("; the list is in {}", file.display()));
+        shell.say(level, headroom.summary() + &list.unwrap_or_default());
+    }
+
+    pub fn say_all_finite(&self, invocations: usize, is_original: bool, shell: &mut Shell) {
+        let finite = format!("every invocation's outputs are finite, over {}", counted(invocations, "invocation"));
+        if is_original {
+            shell.say(Level::Success, finite);
+        } else {
+            shell.say(Level::Warning, format!("{finite}, but as recomputed and not as first run"));
+        }
+    }
+
+    /// The next invocation of the step with this label if it is about to run, else its latest.
+    /// Without a label, the step is the selected one.
+    pub fn call_of_step(&self, label: &str, shell: &Shell) -> Result<Call, crate::app::shell::Refusal> {
+        let plan = self.plan();
+        let state = self.state();
+        let selected = self.selected_step(shell);
+        let is_meant = |op: usize| {
+            let step = plan.ops[op].step;
+            if label.is_empty() { Some(step) == selected } else { plan.steps[step].label == label }
+        };
+        let next = state.next_inputs(plan).filter(|_| is_meant(state.position)).map(|inputs| Invocation {
+            op: state.position,
+            index: state.invocations,
+            iteration: state.iteration(),
+            inputs,
+            outputs: Vec::new(),
+            elapsed: Duration::ZERO,
+        });
+        let earlier = self.snapshot.moment.latest.iter().flatten().filter(|done| is_meant(done.op));
+        let latest = earlier.max_by_key(|done| done.index).map(|done| &**done);
+        let invocation = next.as_ref().or(latest).ok_or("that step invokes nothing, or has not run yet")?;
+        Ok(Call::of(self.program(), invocation)?)
+    }
+
+    pub fn step_into(&self, label: &str, shell: &mut Shell) -> Acted {
+        shell.start(Job::Probe { call: self.call_of_step(label, shell)?, is_nonfinite: false });
+        Ok(())
+    }
+
+    /// Looks for the operator that made the last invocation's outputs bad.
+    pub(super) fn probe_last(&mut self, shell: &mut Shell) {
+        let Some(last) = self.snapshot.moment.last.clone() else { return };
+        let step = self.plan().ops[last.op].step;
+        shell.jump(Pane::Steps, self.reveal(step));
+        if let Ok(call) = Call::of(self.program(), &last) {
+            shell.start(Job::Probe { call, is_nonfinite: true });
+        }
+    }
+}

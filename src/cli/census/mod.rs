@@ -1,0 +1,165 @@
+//! `census`
+
+mod report;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use report::{GraphReport, PackageReport, Verified};
+
+use super::{CommandResult, Outcome, Usage, args::Census as Arguments, progress::with_bar, report::tell};
+use crate::{
+    engine::{
+        fold::{
+            self, Reading,
+            subjects::{self, Subject},
+        },
+        open::{Target, open_pipeline},
+        pipeline::Extent,
+        probe::verify_folds,
+        runtime::Announce,
+    },
+    finding::{Finding, Unchecked, accepted, did_you_mean, listed},
+    format::onnx::is_model_name,
+    graph::operators::Operators,
+};
+
+/// What is said about one graph.
+#[derive(Default)]
+struct Part {
+    report: GraphReport,
+    findings: Vec<Finding>,
+    unchecked: Vec<Unchecked>,
+    failed: bool,
+}
+
+pub fn census(arguments: &Arguments) -> CommandResult {
+    let path = &arguments.path;
+    let Target::Pipeline(recognised) = Target::of(path)? else {
+        return Err(Usage::unopenable(path, "only an ONNX model, or a folder that runs, has a census"));
+    };
+    // A model's file is read directly, since a census takes graphs that are too large to run.
+    let is_one_file = is_model_name(path) && !path.is_dir();
+    let mut findings = Vec::new();
+    let mut subjects = if is_one_file {
+        match Operators::open(path) {
+            Ok(graph) => vec![Subject::lone(path.display().to_string(), Arc::new(graph))],
+            Err(findings) => return Ok(Outcome::judged(findings).line(format!("{}: refused", path.display()))),
+        }
+    } else {
+        let pipeline = match open_pipeline(&recognised, Extent::Files)? {
+            Ok(pipeline) => pipeline,
+            Err(findings) => return Ok(Outcome::judged(findings)),
+        };
+        findings = pipeline.program().findings_for_census();
+        pipeline.subjects(&mut findings)
+    };
+    choose(&mut subjects, arguments)?;
+    if let Some(target) = &arguments.folding.write
+        && let Err(error) = fold::check_writable(&subjects[0].graph.model, target)
+    {
+        return Ok(Outcome::judged(vec![error.into()]).line("nothing was written"));
+    }
+    if let Err(finding) = subjects::pin(&mut subjects, &arguments.pins.shapes, &arguments.pins.dim) {
+        return Ok(Outcome::judged(vec![finding]));
+    }
+
+    let mut components = BTreeMap::new();
+    let mut unchecked = Vec::new();
+    let mut failed = false;
+    for subject in &subjects {
+        let mut part = Part::default();
+        if let Err(finding) = part.take(subject, arguments) {
+            part.findings.push(finding);
+        }
+        if !is_one_file {
+            part.say_component(&subject.name);
+        }
+        components.insert(subject.name.clone(), part.report);
+        findings.extend(part.findings);
+        unchecked.extend(part.unchecked);
+        failed |= part.failed;
+    }
+    // The process is about to end, and freeing a large graph piece by piece takes a while.
+    std::mem::forget(subjects);
+    let outcome = match components.values().next() {
+        Some(only) if is_one_file => Outcome::of(only),
+        _ => Outcome::of(&PackageReport { components }),
+    };
+    Ok(Outcome { unchecked, failed, ..outcome }.with_findings(findings))
+}
+
+/// Keeps the graphs that the flags are about.
+fn choose(subjects: &mut Vec<Subject>, arguments: &Arguments) -> Result<(), Usage> {
+    if let Some(name) = &arguments.pins.component {
+        let names = listed(subjects.iter().map(|subject| &subject.name));
+        subjects.retain(|subject| subject.name == *name);
+        if subjects.is_empty() {
+            return Err(Usage(format!("there is no component `{name}` with a graph; there are {names}")));
+        }
+    }
+    if let Some(node) = &arguments.why {
+        let graphs = subjects.iter().map(|subject| &subject.graph);
+        let names = graphs.flat_map(|graph| (0..graph.nodes.len()).map(|node| graph.proto(node).name()));
+        let hint = did_you_mean(node, names);
+        subjects.retain(|subject| subject.graph.find_node(node).is_some());
+        if subjects.is_empty() {
+            let hint = hint.as_deref().unwrap_or("give a node's name, its index, or the name of an output of it");
+            return Err(Usage(format!("there is no node `{node}`; {hint}")));
+        }
+    }
+    if arguments.folding.write.is_some() && subjects.len() != 1 {
+        return Err(Usage("--write saves one graph; choose it with --component".into()));
+    }
+    Ok(())
+}
+
+impl Part {
+    fn take(&mut self, subject: &Subject, arguments: &Arguments) -> Result<(), Finding> {
+        let reading = Reading::take(subject, arguments.pins.budget)?;
+        self.findings.clone_from(&reading.findings);
+        self.report = GraphReport::of(&subject.name, &reading, arguments);
+        if arguments.folding.verify {
+            self.verify(&reading, arguments)?;
+        }
+        match &arguments.folding.write {
+            Some(_) if self.failed || !accepted(&self.findings) => {
+                self.report.written = Some("nothing was written".into())
+            }
+            Some(path) => {
+                let (summary, warning) = fold::write(&reading.census, path)?;
+                self.report.written = Some(summary);
+                self.findings.extend(warning);
+            }
+            None => {}
+        }
+        std::mem::forget(reading);
+        Ok(())
+    }
+
+    fn verify(&mut self, reading: &Reading, arguments: &Arguments) -> Result<(), Finding> {
+        let settings = arguments.runtime.settings();
+        let announce: Announce = Arc::new(tell);
+        match with_bar("verifying", |progress| Ok(verify_folds(&reading.census, &settings, progress, &announce)))? {
+            Ok(result) => {
+                self.report.verified = Some(Verified::of(&result));
+                self.findings.extend(result.findings);
+                // A graph with no nodes leaves nothing to verify.
+                if !reading.census.graph.nodes.is_empty() {
+                    self.failed = result.checks.conclusion().is_failure();
+                    self.unchecked = result.checks.unchecked;
+                }
+            }
+            Err(finding) => self.findings.push(finding),
+        }
+        Ok(())
+    }
+
+    fn say_component(&mut self, name: &str) {
+        for unchecked in &mut self.unchecked {
+            unchecked.what = format!("in `{name}`, {}", unchecked.what);
+        }
+        for finding in &mut self.findings {
+            finding.message = format!("in `{name}`, {}", finding.message);
+        }
+    }
+}

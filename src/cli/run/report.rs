@@ -1,0 +1,158 @@
+//! The report of `run`.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use serde::{Serialize, Serializer};
+use serde_json::Value;
+
+use super::stopped::Stopped;
+use crate::{
+    cli::report,
+    engine::{headroom::Headroom, outputs::OutputView, run::Run},
+    graph::operators::Holder,
+    tensor::{HALF_MAX, counted, duration},
+};
+
+/// The text lists this many outputs and peaks. JSON has them all.
+const OUTPUTS_SHOWN: usize = 40;
+const PEAKS_SHOWN: usize = 10;
+const MAX_COLUMN_WIDTH: usize = 60;
+
+#[derive(Default, Serialize)]
+pub struct Report {
+    pub outputs: Outputs,
+    invocations: usize,
+    pub stopped: Option<Stopped>,
+    /// By the name of their group, such as `scheduler`.
+    #[serde(flatten)]
+    settings: BTreeMap<&'static str, Settings>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    headroom: Option<Vec<Peak>>,
+    /// `None` if the run was refused.
+    #[serde(skip)]
+    pub elapsed: Option<Duration>,
+    /// A line for each file or folder.
+    #[serde(skip)]
+    pub written: Vec<String>,
+}
+
+#[derive(Default)]
+pub struct Outputs(pub Vec<OutputView>);
+
+#[derive(Serialize)]
+struct OutputType<'a> {
+    dtype: &'static str,
+    shape: &'a [usize],
+}
+
+struct Settings(Vec<(&'static str, Setting)>);
+
+#[derive(Serialize)]
+struct Setting {
+    value: Value,
+    from: String,
+    #[serde(skip)]
+    text: String,
+}
+
+#[derive(Serialize)]
+struct Peak {
+    component: String,
+    node: String,
+    within: Vec<Holder>,
+    op: String,
+    absmax: f64,
+    iteration: Option<u64>,
+    keep: bool,
+    #[serde(skip)]
+    text: String,
+}
+
+impl Serialize for Outputs {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().map(|OutputView { name, tensor, .. }| {
+            (name, OutputType { dtype: tensor.dtype().name(), shape: tensor.shape() })
+        }))
+    }
+}
+
+impl Serialize for Settings {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().map(|(key, setting)| (key, setting)))
+    }
+}
+
+impl Report {
+    pub fn describe_run(&mut self, run: &Run) {
+        self.invocations = run.invocations;
+        if let Some(group) = &run.setup.settings {
+            let described = group.list.iter().map(|setting| {
+                (
+                    setting.key,
+                    Setting { value: setting.value.clone(), from: setting.origin.clone(), text: setting.text() },
+                )
+            });
+            self.settings.insert(group.name, Settings(described.collect()));
+        }
+    }
+
+    pub fn describe_headroom(&mut self, headroom: Headroom) {
+        let peaks = headroom.peaks.into_iter().map(|peak| Peak {
+            keep: peak.needs_float32(),
+            text: peak.text(),
+            component: peak.component,
+            node: peak.node,
+            within: peak.within,
+            op: peak.op,
+            absmax: peak.made,
+            iteration: peak.iteration,
+        });
+        self.headroom = Some(peaks.collect());
+    }
+}
+
+impl report::Report for Report {
+    fn lines(&self) -> Vec<String> {
+        let Some(elapsed) = self.elapsed else { return vec!["refused, so nothing ran".into()] };
+        let settings = self.settings.values().flat_map(|settings| &settings.0);
+        let mut lines: Vec<_> =
+            settings.map(|(key, Setting { text, from, .. })| format!("{key} = {text} (from {from})")).collect();
+        lines.extend(self.outputs.lines());
+        let invocations = counted(self.invocations, "invocation");
+        lines.push(match &self.stopped {
+            Some(stopped) => stopped.line(&invocations),
+            None => format!("finished: {invocations} in {}", duration(elapsed)),
+        });
+        if let Some(peaks) = self.headroom.as_ref().filter(|peaks| !peaks.is_empty()) {
+            lines.push(format!("the largest magnitudes, against float16's {HALF_MAX}:"));
+            for Peak { component, op, node, text, .. } in peaks.iter().take(PEAKS_SHOWN) {
+                lines.push(format!("  {component} {op} `{node}`: {text}"));
+            }
+        }
+        lines.extend(self.written.iter().cloned());
+        lines
+    }
+}
+
+impl Outputs {
+    fn lines(&self) -> Vec<String> {
+        let shown = &self.0[..self.0.len().min(OUTPUTS_SHOWN)];
+        let width = |text_of: fn(&OutputView) -> String| {
+            shown.iter().map(|view| text_of(view).chars().count()).max().unwrap_or(0).min(MAX_COLUMN_WIDTH)
+        };
+        let name_width = width(|view| view.name.clone());
+        let type_width = width(|view| view.tensor.to_string());
+        let mut lines = Vec::new();
+        for OutputView { name, tensor, .. } in shown {
+            let values = tensor.elements_text(8).unwrap_or_else(|| tensor.stats().spread_text());
+            let nonfinite = tensor.stats().nonfinite_text().map(|text| format!("  ! {text}")).unwrap_or_default();
+            let digest = tensor.digest().short();
+            lines
+                .push(format!("{name:name_width$}  {:type_width$}  {digest}  {values}{nonfinite}", tensor.to_string()));
+        }
+        if self.0.len() > OUTPUTS_SHOWN {
+            lines.push(format!("... and {} more", self.0.len() - OUTPUTS_SHOWN));
+        }
+        lines
+    }
+}

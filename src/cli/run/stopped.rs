@@ -1,0 +1,118 @@
+//! Where and why a run stopped before its end.
+
+use serde::Serialize;
+
+use crate::{
+    engine::{
+        Progress,
+        debugger::{Debugger, Stop},
+        probe::{Call, CallError, Probe},
+        run::Invocation,
+    },
+    finding::{Finding, Unchecked, in_iteration},
+    graph::operators::Holder,
+};
+
+#[derive(Serialize)]
+pub struct Stopped {
+    reason: Reason,
+    component: Option<String>,
+    iteration: Option<u64>,
+    node: Option<String>,
+    op: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    within: Option<Vec<Holder>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    value: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    fired: Option<String>,
+    #[serde(skip)]
+    is_at_end: bool,
+}
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Reason {
+    Error,
+    Breakpoint,
+    Nonfinite,
+    Interrupted,
+}
+
+impl Stopped {
+    /// `None` if the run has finished.
+    pub fn of(
+        debugger: &Debugger,
+        stop: &Stop,
+        findings: &mut Vec<Finding>,
+        unchecked: &mut Vec<Unchecked>,
+    ) -> Option<Self> {
+        let plan = &debugger.program().plan;
+        let run = &debugger.now.run;
+        let (reason, fired) = match stop {
+            Stop::Finished => return None,
+            Stop::Failed(_) => (Reason::Error, None),
+            Stop::Condition(firing) => (Reason::Breakpoint, Some(firing.to_string())),
+            Stop::Nonfinite(firing) => (Reason::Nonfinite, Some(firing.to_string())),
+            Stop::Paused | Stop::Interrupted | Stop::Breakpoint(_) => (Reason::Interrupted, None),
+        };
+        let is_at_end = matches!(stop, Stop::Condition(_)) && run.position == plan.ops.len();
+        let last = debugger.now.last.as_ref().filter(|_| is_at_end || matches!(stop, Stop::Nonfinite(_)));
+        let (op, iteration) = last.map_or((run.position, run.iteration()), |done| (done.op, done.iteration));
+        let component = plan.invoke_at(op).map(|invoke| invoke.name.to_string());
+        let mut stopped =
+            Self { reason, component, iteration, node: None, op: None, within: None, value: None, fired, is_at_end };
+        match (stop, last) {
+            (Stop::Failed(finding), _) => findings.push(finding.clone()),
+            (Stop::Condition(_), _) => {}
+            (Stop::Nonfinite(_), Some(done)) => {
+                let cause = stopped
+                    .blame(debugger, done, unchecked)
+                    .unwrap_or_else(|why| format!("its cause was not found: {why}"));
+                let finding = Finding::error("run/nonfinite", format!("in {}, {cause}", stopped.place()));
+                findings.push(finding.about(stopped.component.clone().unwrap_or_default()));
+            }
+            _ => findings
+                .push(Finding::error("run/interrupted", "the run was stopped by a signal, and no output was written")),
+        }
+        Some(stopped)
+    }
+
+    /// Looks for the operator that made the first bad value, and says what it did.
+    fn blame(
+        &mut self,
+        debugger: &Debugger,
+        done: &Invocation,
+        unchecked: &mut Vec<Unchecked>,
+    ) -> Result<String, CallError> {
+        let sessions = debugger.sessions();
+        let call = Call::of(debugger.program(), done)?;
+        let progress = Progress::with(sessions.interrupt.clone());
+        let probe = Probe::take(call, &sessions.settings, &progress, &sessions.announce).map_err(CallError::Refused)?;
+        unchecked.extend(probe.unchecked.iter().cloned());
+        let Some(blame) = &probe.blame else { return Ok(format!("its cause was not found: {}", probe.doubt())) };
+        let graph = &probe.call.graph;
+        if let Some(culprit) = &blame.culprit {
+            self.node = Some(graph.label(culprit.node));
+            self.op = Some(graph.proto(culprit.node).op_type().into());
+            self.within = Some(graph.within(culprit));
+        }
+        self.value = Some(graph.values[blame.value].name.to_string());
+        Ok(blame.text.clone())
+    }
+
+    fn place(&self) -> String {
+        in_iteration(self.component.as_deref().unwrap_or_default(), self.iteration)
+    }
+
+    pub fn line(&self, invocations: &str) -> String {
+        let fired = self.fired.as_deref().unwrap_or_default();
+        match self.reason {
+            Reason::Error => format!("failed after {invocations}"),
+            Reason::Breakpoint if self.is_at_end => format!("stopped at the end, after {invocations}: {fired}"),
+            Reason::Breakpoint => format!("stopped before {}, after {invocations}: {fired}", self.place()),
+            Reason::Nonfinite => format!("stopped after {}, at {invocations}: {fired}", self.place()),
+            Reason::Interrupted => format!("interrupted after {invocations}"),
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! How background work ends.
+
+use std::{path::PathBuf, sync::Arc};
+
+use crate::{
+    engine::{
+        Cancelled,
+        check::ContentCheck,
+        debugger::{CompareError, Comparison, ForkError, ForkView, Stop},
+        diff::Difference,
+        fold::Reading,
+        headroom::Headroom,
+        open::{Opened, PathError},
+        probe::{FoldVerification, Probe},
+        trace::Trace,
+        weights::{Measured, ReplayError, Verification, Weight, WeightCheck},
+    },
+    finding::Finding,
+    format::{
+        files::WriteError,
+        onnx::{Model, ValuesError},
+    },
+    graph::lineage::Vertex,
+    tensor::{Distance, Tensor},
+};
+
+pub enum Answer {
+    Verified(Verification),
+    /// Its statistics are ready.
+    Tensor {
+        name: String,
+        tensor: Tensor,
+    },
+    EdgeError {
+        edge: Vertex,
+        distance: Distance,
+    },
+    Weights {
+        component: String,
+        model: Arc<Model>,
+        weights: Vec<Weight>,
+    },
+    ContentsChecked(ContentCheck),
+    FileChecked(WeightCheck),
+    EntryMeasured {
+        index: usize,
+        measured: Option<Measured>,
+    },
+    Census(Vec<(usize, Reading)>),
+    FoldsVerified(FoldVerification),
+    Traced(Arc<Trace>),
+    Probed {
+        probe: Box<Probe>,
+        is_nonfinite: bool,
+    },
+    Watched(Vec<Result<Option<Tensor>, Finding>>),
+    Differences(Box<Difference>),
+    Written {
+        summary: String,
+        warning: Option<Finding>,
+    },
+    Reloaded(Box<Opened>),
+    Saved {
+        name: String,
+        path: PathBuf,
+    },
+    OutputsSaved {
+        count: usize,
+        folder: PathBuf,
+    },
+    Forked(ForkView),
+    Switched(ForkView),
+    Compared(Box<Comparison>),
+    Headroom {
+        headroom: Headroom,
+        file: Option<PathBuf>,
+    },
+    Recorded {
+        summary: String,
+        stop: Stop,
+    },
+    /// The search for the first NaN has reached the run's end.
+    AllFinite {
+        invocations: usize,
+        is_original: bool,
+    },
+}
+
+impl Answer {
+    pub(super) fn tensor(name: &str, tensor: Tensor) -> Self {
+        tensor.summarize();
+        Self::Tensor { name: name.into(), tensor }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum JobError {
+    #[error(transparent)]
+    Cancelled(#[from] Cancelled),
+    #[error(transparent)]
+    Refused(#[from] Finding),
+    #[error(transparent)]
+    Path(#[from] PathError),
+    #[error(transparent)]
+    Write(#[from] WriteError),
+    #[error(transparent)]
+    Values(#[from] ValuesError),
+    #[error(transparent)]
+    Replay(#[from] ReplayError),
+    #[error(transparent)]
+    Fork(#[from] ForkError),
+    #[error(transparent)]
+    Compare(#[from] CompareError),
+    #[error("this invocation does not compute that value, or it is of a type that we do not read")]
+    NotComputed,
+    #[error("this record was made with --no-tensors")]
+    NotRecorded,
+    #[error("this tensor cannot be decoded")]
+    Undecodable,
+    #[error("the file's name must end in .npy or .png")]
+    UnknownExtension,
+    #[error("{0} is not shaped like a picture; view a plane of it first")]
+    NotAPicture(Tensor),
+}

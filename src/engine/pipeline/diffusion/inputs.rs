@@ -1,0 +1,156 @@
+//! From the flags to an export's inputs.
+
+use super::{ports::unet_port, schedule::Scheduler, size::latent_size};
+use crate::{
+    engine::{
+        pipeline::{
+            Request,
+            flags::{GUIDANCE, NEGATIVE_PROMPT, PROMPT},
+            values::{Template, Tensors, given_tensors},
+        },
+        random,
+        run::input_fault,
+    },
+    finding::Finding,
+    format::diffusers::{ClipTokenizer, Export, Family},
+    graph::workflow::{InputSlot, Program},
+    tensor::{DType, Scalar, Tensor, dims},
+};
+
+/// Each tokenizer's folder, with the inputs that take its prompt and its negative prompt.
+const TOKENIZERS: [(&str, &str, &str); 2] =
+    [("tokenizer", "prompt_tokens", "negative_tokens"), ("tokenizer_2", "prompt_tokens_2", "negative_tokens_2")];
+
+/// The inputs so far. What the user gave is never replaced.
+struct Inputs<'a> {
+    program: &'a Program,
+    export: &'a Export,
+    request: &'a Request,
+    tensors: Tensors,
+    warnings: &'a mut Vec<Finding>,
+}
+
+pub fn truth(flag: bool) -> Tensor {
+    Tensor::from_scalars(DType::Bool, vec![1], [Scalar::Bool(flag)])
+}
+
+pub fn check_named(request: &Request) -> Result<(), Finding> {
+    match request.inputs.iter().find(|(name, _)| name.is_empty()) {
+        Some((_, path)) => Err(input_fault(path, format!("say which input {path} is for, as in --input noise={path}"))),
+        None => Ok(()),
+    }
+}
+
+pub fn gather(
+    program: &Program,
+    export: &Export,
+    scheduler: &Scheduler,
+    request: &Request,
+    warnings: &mut Vec<Finding>,
+) -> Result<Tensors, Finding> {
+    warnings.extend(timestep_warning(program, scheduler));
+    let template =
+        |slot: &InputSlot| Template { dtype: slot.input.contract.dtype.unwrap_or(DType::F32), shape: vec![1] };
+    let tensors = given_tensors(&program.plan, request, template)?;
+    let [height, width] = latent_size(program, export, request, tensors.get("noise"))?;
+    let mut inputs = Inputs { program, export, request, tensors, warnings };
+
+    inputs.add_noise("noise", vec![1, 4, height, width], true)?;
+    inputs.add_noise("step_noise", vec![scheduler.timesteps.len(), 1, 4, height, width], scheduler.adds_noise())?;
+    inputs.add_guidance()?;
+    inputs.add("active", truth(true));
+    // SDXL is told the original size, the corner of the crop and the target size.
+    let [height, width] = [height, width].map(|side| (side * export.downscale) as f32);
+    inputs.add("time_ids", Tensor::from_f32(vec![1, 6], [height, width, 0.0, 0.0, height, width]));
+    inputs.add_prompts()?;
+    Ok(inputs.tensors)
+}
+
+impl Inputs<'_> {
+    fn add(&mut self, name: &str, tensor: Tensor) -> &Tensor {
+        self.tensors.entry(name.into()).or_insert(tensor)
+    }
+
+    /// Noise that is not used gets no rows.
+    fn add_noise(&mut self, name: &str, mut shape: Vec<usize>, is_used: bool) -> Result<(), Finding> {
+        match self.tensors.get(name) {
+            Some(given) if given.shape() == shape => {}
+            Some(given) => {
+                let wanted = format!("float32{} for this size and these steps", dims(&shape));
+                return Err(input_fault(name, format!("the input `{name}` must be {wanted}, but is {given}")));
+            }
+            None => {
+                if !is_used {
+                    shape[0] = 0;
+                }
+                let noise = random::normal(shape, self.request.seed()?, name);
+                self.add(name, noise.map_err(|why| input_fault(name, why.to_string()))?);
+            }
+        }
+        Ok(())
+    }
+
+    fn add_guidance(&mut self) -> Result<(), Finding> {
+        let default = match self.export.family {
+            Family::StableDiffusion => 7.5,
+            Family::Xl => 5.0,
+            Family::LatentConsistency => 8.5,
+        };
+        let asked: f32 = self.request.parse(&GUIDANCE, "a number")?.unwrap_or(default);
+        let scale = self.add("guidance_scale", Tensor::from_f32(vec![1], [asked])).stats().max;
+        if scale.is_nan() {
+            return Err(input_fault("--guidance", "the guidance must be a finite number"));
+        }
+        let is_guided = scale > 1.0 && self.program.plan.input_named("is_guided").is_some();
+        if !is_guided && self.request.get(&NEGATIVE_PROMPT).is_some_and(|text| !text.is_empty()) {
+            let message = "the negative prompt has no effect, since the UNet gets no second pass";
+            self.warnings.push(Finding::warning("run/prompt", message));
+        }
+        self.add("is_guided", truth(is_guided));
+        Ok(())
+    }
+
+    fn add_prompts(&mut self) -> Result<(), Finding> {
+        let negative = self.request.get(&NEGATIVE_PROMPT);
+        let has_negative = negative.is_some() || self.tensors.contains_key("negative_tokens");
+        self.add("negative_is_zero", truth(self.export.has_zero_negative && !has_negative));
+        for (folder, prompt_input, negative_input) in TOKENIZERS {
+            if self.program.plan.input_named(prompt_input).is_none() {
+                continue;
+            }
+            let tokenizer = ClipTokenizer::open(&self.export.folder, folder)?;
+            let prompts = [
+                (prompt_input, "prompt", self.request.get(&PROMPT)),
+                (negative_input, "negative prompt", negative.or(Some(""))),
+            ];
+            for (input, noun, text) in prompts {
+                if self.tensors.contains_key(input) {
+                    continue;
+                }
+                let missing = || input_fault(input, "the prompt is missing").help("give --prompt TEXT".to_owned());
+                let (ids, lost) = tokenizer.encode(text.ok_or_else(missing)?).map_err(|why| {
+                    Finding::error("run/prompt", format!("the {noun} cannot be turned into tokens: {why}"))
+                })?;
+                if let Some(lost) = lost {
+                    let kept = tokenizer.length - 2;
+                    let message =
+                        format!("the {noun} is cut to {kept} tokens by `{folder}`, which loses `{:.80}`", lost.trim());
+                    self.warnings.push(Finding::warning("run/prompt", message).about(input));
+                }
+                self.add(input, Tensor::from_i64(vec![1, ids.len()], ids.into_iter().map(i64::from)));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn timestep_warning(program: &Program, scheduler: &Scheduler) -> Option<Finding> {
+    let dtype = unet_port(program, "timestep").dtype?;
+    let exact = Tensor::from_f32(vec![scheduler.timesteps.len()], scheduler.timesteps.iter().map(|&step| step as f32));
+    let taken = exact.cast(dtype);
+    let (wanted, got) = exact.scalars().zip(taken.scalars()).find(|(wanted, got)| wanted.to_f64() != got.to_f64())?;
+    let message = format!(
+        "the UNet's port `timestep` is {dtype} and cannot hold a fraction such as {wanted}; it gets {got}, so the run differs from PyTorch's"
+    );
+    Some(Finding::warning("export/timestep", message).about("timestep"))
+}

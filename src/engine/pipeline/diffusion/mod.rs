@@ -1,0 +1,187 @@
+//! A Stable Diffusion export: its graphs, with a scheduler and the small steps between them built in.
+
+mod inputs;
+mod native;
+mod plan;
+mod ports;
+mod schedule;
+mod settings;
+mod size;
+mod solver;
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use native::{Native, NativeBackend};
+use plan::Models;
+use ports::ExportedGraph;
+use schedule::Scheduler;
+use settings::Settings;
+
+use super::{
+    Extent, Kind, OpenError, Pipeline, Prepared, Request,
+    flags::{Flag, GUIDANCE, NEGATIVE_PROMPT, PROMPT, SEED, STEPS, Syntax},
+    values::supply_of,
+};
+use crate::{
+    engine::run::{Backend, OnnxBackend, Setting, SettingGroup, Setup},
+    finding::Finding,
+    format::{
+        diffusers::{Export, Family, INDEX},
+        files::has_extension,
+        onnx::Model,
+        workflow::Folder,
+    },
+    graph::workflow::{Program, ValueId},
+    tensor::Tensor,
+};
+
+pub const KIND: Kind = Kind {
+    noun: "an export",
+    marker: Some(INDEX),
+    flags: &[&PROMPT, &NEGATIVE_PROMPT, &SEED, &STEPS, &GUIDANCE, &size::SIZE, &SCHEDULER, &SCHEDULER_CONFIG],
+    recognise,
+    open,
+};
+
+const SCHEDULER: Flag = Flag {
+    name: "scheduler",
+    value_name: "NAME",
+    syntax: Syntax::Word,
+    help: "An export's scheduler: pndm, ddim, euler, euler-ancestral, lms, dpmpp-2m or lcm",
+};
+
+const SCHEDULER_CONFIG: Flag = Flag {
+    name: "scheduler-config",
+    value_name: "KEY=VALUE",
+    syntax: Syntax::Assignments,
+    help: "Override one of the scheduler's settings, such as prediction_type=v_prediction",
+};
+
+struct Diffusion {
+    export: Export,
+    program: Arc<Program>,
+}
+
+fn recognise(path: &Path) -> Option<PathBuf> {
+    if path.is_dir() {
+        return path.join(INDEX).symlink_metadata().is_ok().then(|| path.into());
+    }
+    path.ends_with(INDEX).then(|| path.with_file_name(""))
+}
+
+/// Refuses a folder of which a graph cannot be read, since the graphs' ports shape the plan.
+fn open(path: &Path, _: Extent) -> Result<Arc<dyn Pipeline>, OpenError> {
+    let export = Export::read(Folder::new(path))?;
+    let models = open_graphs(&export, path)?;
+    let mut program = Program::new(plan::plan(export.family, &models)?, export.folder.clone());
+    for (name, model) in models {
+        program.attach(name, model);
+    }
+    program.read_files();
+    Ok(Arc::new(Diffusion { export, program: program.into() }))
+}
+
+fn open_graphs(export: &Export, path: &Path) -> Result<Models, OpenError> {
+    let second_encoder = (export.family == Family::Xl).then_some("text_encoder_2");
+    let mut models = Models::new();
+    let mut faults = Vec::new();
+    for name in ["text_encoder", "unet", "vae_decoder"].into_iter().chain(second_encoder) {
+        match open_graph(&export.folder, name) {
+            Ok(model) => _ = models.insert(name, Arc::new(model)),
+            Err(fault) => faults.push(fault),
+        }
+    }
+    if models.is_empty() && is_pytorch(path) {
+        let help = format!("export it first: optimum-cli export onnx --model {} NEW_FOLDER", path.display());
+        return Err(Finding::error("export/pytorch", "this folder has PyTorch weights and no ONNX graphs")
+            .help(help)
+            .into());
+    }
+    if faults.is_empty() { Ok(models) } else { Err(OpenError::Refused(faults)) }
+}
+
+fn open_graph(folder: &Folder, component: &str) -> Result<Model, Finding> {
+    let name = plan::graph_file(component);
+    let fault = |why: String| Finding::error("export/file", format!("the graph `{name}` {why}")).about(component);
+    let path = folder.resolve(Path::new(&name)).map_err(|why| fault(why.to_string()))?;
+    Model::open(&path).map_err(|why| fault(format!("cannot be read: {why}")))
+}
+
+fn is_pytorch(folder: &Path) -> bool {
+    let mut files = fs::read_dir(folder.join("unet")).into_iter().flatten().flatten().map(|entry| entry.path());
+    files.any(|file| has_extension(&file, "safetensors") || has_extension(&file, "bin"))
+}
+
+impl Diffusion {
+    fn scheduler(&self, request: &Request, warnings: &mut Vec<Finding>) -> Result<Scheduler, Finding> {
+        let overrides = request.assignments(&SCHEDULER_CONFIG);
+        let settings = Settings::resolve(&self.export, request.get(&SCHEDULER), &overrides, warnings)?;
+        let default_steps = if self.export.family == Family::LatentConsistency { 4 } else { 50 };
+        Scheduler::new(settings, request.parse(&STEPS, "a whole number")?.unwrap_or(default_steps))
+    }
+
+    fn backends(&self, scheduler: &Arc<Scheduler>) -> Vec<Arc<dyn Backend>> {
+        let mut backends: Vec<Arc<dyn Backend>> = Vec::new();
+        for (id, (name, _)) in self.program.plan.components.iter().enumerate() {
+            backends.push(match (Native::named(name), self.program.graph(id)) {
+                (Some(native), _) => {
+                    let scaling_factor = self.export.scaling_factor;
+                    Arc::new(NativeBackend { native, scheduler: scheduler.clone(), scaling_factor })
+                }
+                (None, Some(model)) => Arc::new(ExportedGraph(model.clone())),
+                (None, None) => Arc::new(OnnxBackend),
+            });
+        }
+        backends
+    }
+}
+
+fn describe(setting: &settings::Setting) -> Setting {
+    let target = match setting.key {
+        "scheduler" => SCHEDULER.name.into(),
+        key => format!("{}={key}", SCHEDULER_CONFIG.name),
+    };
+    Setting { key: setting.key, value: setting.value.clone(), origin: setting.origin.into(), target }
+}
+
+impl Pipeline for Diffusion {
+    fn kind(&self) -> &'static Kind {
+        &KIND
+    }
+
+    fn program(&self) -> &Arc<Program> {
+        &self.program
+    }
+
+    fn prepare(&self, request: &Request, warnings: &mut Vec<Finding>) -> Result<Prepared, Finding> {
+        inputs::check_named(request)?;
+        let scheduler = Arc::new(self.scheduler(request, warnings)?);
+        let tensors = inputs::gather(&self.program, &self.export, &scheduler, request, warnings)?;
+        let settings = SettingGroup {
+            name: "scheduler",
+            title: "Scheduler",
+            list: scheduler.settings.list.iter().map(describe).collect(),
+        };
+        let setup = Setup { backends: self.backends(&scheduler), settings: Some(settings) };
+        Ok(Prepared { supply: supply_of(tensors), setup })
+    }
+
+    fn text_flag(&self, input: &str) -> Option<&'static Flag> {
+        (input == "prompt_tokens").then_some(&PROMPT)
+    }
+
+    fn derived_inputs(&self, input: &str, tensor: &Tensor) -> Vec<(ValueId, Tensor)> {
+        match self.program.plan.input_named("is_guided") {
+            Some(slot) if input == "guidance_scale" => vec![(slot.value, inputs::truth(tensor.stats().max > 1.0))],
+            _ => Vec::new(),
+        }
+    }
+
+    fn trial_request(&self) -> Option<Request> {
+        Some(Request::default().with(&PROMPT, ""))
+    }
+}

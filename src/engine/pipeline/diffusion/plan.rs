@@ -1,0 +1,314 @@
+//! The plan of a Stable Diffusion export: encode the prompts, denoise in a loop, and decode.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use super::native::Native;
+use crate::{
+    finding::{Finding, Origin},
+    format::{
+        diffusers::Family,
+        onnx::Model,
+        workflow::{Component, Contract, Implementation, Input, Output},
+    },
+    graph::workflow::{Emit, NewCell, NewInvoke, Plan, PlanBuilder, StepShape, ValueId},
+    tensor::{DType, ValueRange},
+};
+
+/// By component.
+pub type Models = BTreeMap<&'static str, Arc<Model>>;
+
+/// What the text encoders make of one prompt.
+#[derive(Clone, Copy)]
+struct Embedding {
+    states: ValueId,
+    /// SDXL only.
+    pooled: Option<ValueId>,
+}
+
+/// How the prompts reach the UNet.
+enum Guidance {
+    /// The UNet is given the scale, as in LCM, and runs once.
+    Embedded { prompt: Embedding, timestep_cond: ValueId },
+    /// Classifier-free guidance, in one call of batch 2.
+    Batched { both: Embedding, is_guided: ValueId },
+    /// Classifier-free guidance, in two calls of batch 1.
+    Separate { prompt: Embedding, negative: Embedding, is_guided: ValueId },
+}
+
+/// What each call of the UNet in one iteration is given beside the prompt.
+struct UnetInputs {
+    sample: ValueId,
+    timestep: ValueId,
+    time_ids: Option<ValueId>,
+}
+
+struct Planner<'a> {
+    builder: PlanBuilder,
+    models: &'a Models,
+    is_xl: bool,
+    natives: BTreeSet<Native>,
+}
+
+pub fn plan(family: Family, models: &Models) -> Result<Plan, Finding> {
+    let mut planner =
+        Planner { builder: PlanBuilder::default(), models, is_xl: family == Family::Xl, natives: BTreeSet::new() };
+    planner.declare_outputs();
+    let latents = planner.denoise()?;
+    planner.decode(latents);
+
+    let Planner { mut builder, natives, .. } = planner;
+    for name in models.keys() {
+        let artifact = graph_file(name).as_str().into();
+        builder.component(*name, Component::new(Implementation::Onnx { artifact }));
+    }
+    for native in natives {
+        builder.component(native.name(), Component::new(Implementation::BuiltIn));
+    }
+    Ok(builder.finish())
+}
+
+pub fn graph_file(component: &str) -> String {
+    format!("{component}/model.onnx")
+}
+
+fn floats(shape: &str) -> Arc<Contract> {
+    Contract::of(DType::F32, shape)
+}
+
+fn tokens() -> Arc<Contract> {
+    Contract::of(DType::I64, "1 tokens")
+}
+
+impl Planner<'_> {
+    fn input(&mut self, name: &str, contract: Arc<Contract>) -> ValueId {
+        self.builder.input(name, Input::required(contract))
+    }
+
+    fn flag(&mut self, name: &str) -> ValueId {
+        self.input(name, Contract::of(DType::Bool, "1"))
+    }
+
+    fn native(&mut self, native: Native) -> NewInvoke {
+        self.natives.insert(native);
+        NewInvoke::of(native.name())
+    }
+
+    fn emit(&mut self, emit: Emit) {
+        self.builder.emit(emit, Origin::default());
+    }
+
+    fn declare_outputs(&mut self) {
+        self.builder.output("prompt_tokens", Output::tensor(tokens()));
+        self.builder.output("timesteps", Output::tensor(floats("steps")));
+        self.builder.output("latent_steps", Output::tensor(floats("steps 1 4 h w")));
+        self.builder.output("latents", Output::tensor(floats("1 4 h w")));
+        self.builder.output("image", Output::image(floats("1 3 height width"), ValueRange(0.0, 1.0)));
+    }
+
+    /// Gives the latent after the loop.
+    fn denoise(&mut self) -> Result<ValueId, Finding> {
+        let noise = self.input("noise", floats("1 4 h w"));
+        let step_noise = self.input("step_noise", floats("rows 1 4 h w"));
+        let scale = self.input("guidance_scale", floats("1"));
+        let active = self.flag("active");
+        let time_ids = self.is_xl.then(|| self.input("time_ids", floats("1 6")));
+
+        self.builder.begin_loop(Origin::default());
+        self.builder.begin_step(StepShape::Setup, "setup", Origin::default());
+        let guidance = self.encode_prompts(scale)?;
+        let schedule = (self.native(Native::Schedule).input("noise", noise))
+            .output("timesteps", "timesteps")
+            .output("sigmas", "sigmas")
+            .output("step_count", "step_count")
+            .output("start", "start_latent")
+            .output("history", "empty_history");
+        let [timesteps, sigmas, step_count, start_latent, empty_history] = self.builder.invoke_for(schedule);
+        self.emit(Emit::replace("timesteps", timesteps));
+        self.builder.end_step();
+
+        let cells = vec![
+            NewCell::invariant("latent_state", floats("1 4 h w"), start_latent),
+            NewCell::invariant("history", floats("kept 1 4 h w"), empty_history),
+            NewCell::invariant("first_latent", floats("1 4 h w"), start_latent),
+        ];
+        let counter = ("step".into(), Contract::of(DType::I64, "1"));
+        let open = self.builder.begin_body(step_count.into(), Some(counter), cells);
+        self.builder.continue_when(&open, active.into());
+        let at_step = |invoke: NewInvoke| {
+            (invoke.input("latent", open.cells[0]).optional_input("step", open.iteration))
+                .input("timesteps", timesteps)
+                .input("sigmas", sigmas)
+        };
+
+        let model_input =
+            at_step(self.native(Native::ModelInput)).output("sample", "sample").output("timestep", "timestep");
+        let [sample, timestep] = self.builder.invoke_for(model_input);
+        let noise_pred = self.predict_noise(&guidance, &UnetInputs { sample, timestep, time_ids }, scale);
+        let scheduler = at_step(self.native(Native::Scheduler))
+            .input("estimate", noise_pred)
+            .input("history", open.cells[1])
+            .input("first_latent", open.cells[2])
+            .input("step_noise", step_noise)
+            .output("next_latent", "next_latent")
+            .output("next_history", "next_history")
+            .output("next_first_latent", "next_first_latent")
+            .output("stacked", "stacked");
+        let [next_latent, next_history, next_first_latent, stacked] = self.builder.invoke_for(scheduler);
+        self.emit(Emit::append("latent_steps", stacked, 0));
+        let afters =
+            self.builder.end_loop(open, vec![next_latent.into(), next_history.into(), next_first_latent.into()]);
+        Ok(afters[0])
+    }
+
+    fn decode(&mut self, latents: ValueId) {
+        self.emit(Emit::replace("latents", latents));
+        let unscale = self.native(Native::Unscale).input("latent", latents).output("latent_sample", "latent_sample");
+        let [unscaled] = self.builder.invoke_for(unscale);
+        let port = output_port(&self.models["vae_decoder"], "sample");
+        let decoder = NewInvoke::of("vae_decoder").input("latent_sample", unscaled).output(port, "decoder_output");
+        let [decoded] = self.builder.invoke_for(decoder);
+        let to_picture = self.native(Native::ToPicture).input("sample", decoded).output("picture", "picture");
+        let [picture] = self.builder.invoke_for(to_picture);
+        self.emit(Emit::replace("image", picture));
+    }
+
+    fn encode_prompts(&mut self, scale: ValueId) -> Result<Guidance, Finding> {
+        let prompt_tokens = self.input("prompt_tokens", tokens());
+        self.emit(Emit::replace("prompt_tokens", prompt_tokens));
+        let prompt = self.encode("prompt", prompt_tokens, None)?;
+        if self.models["unet"].graph.input.iter().any(|port| port.name() == "timestep_cond") {
+            let embed =
+                self.native(Native::GuidanceEmbedding).input("scale", scale).output("timestep_cond", "timestep_cond");
+            let [timestep_cond] = self.builder.invoke_for(embed);
+            return Ok(Guidance::Embedded { prompt, timestep_cond });
+        }
+        let is_guided = self.flag("is_guided");
+        let negative_tokens = self.input("negative_tokens", tokens());
+        let is_zero = self.is_xl.then(|| self.flag("negative_is_zero"));
+        let negative = self.encode("negative", negative_tokens, is_zero)?;
+        if !self.has_batch_of_two() {
+            return Ok(Guidance::Separate { prompt, negative, is_guided });
+        }
+        let states = self.pair(negative.states, prompt.states, "both_states");
+        let pooled = negative.pooled.zip(prompt.pooled).map(|(first, second)| self.pair(first, second, "both_pooled"));
+        Ok(Guidance::Batched { both: Embedding { states, pooled }, is_guided })
+    }
+
+    /// `side` is `prompt` or `negative`, and starts the names of the values.
+    fn encode(&mut self, side: &str, ids: ValueId, is_zero: Option<ValueId>) -> Result<Embedding, Finding> {
+        let name = |suffix: &str| format!("{side}_{suffix}");
+        let encoder = NewInvoke::of("text_encoder").input("input_ids", ids);
+        if !self.is_xl {
+            let port = output_port(&self.models["text_encoder"], "last_hidden_state");
+            let [states] = self.builder.invoke_for(encoder.output(port, &name("states")));
+            return Ok(Embedding { states, pooled: None });
+        }
+        let port = self.penultimate_states("text_encoder")?;
+        let [first] = self.builder.invoke_for(encoder.output(&port, &name("states_1")));
+
+        let second_ids = self.input(&name("tokens_2"), tokens());
+        let second_encoder = (NewInvoke::of("text_encoder_2").input("input_ids", second_ids))
+            .output(&self.penultimate_states("text_encoder_2")?, &name("states_2"))
+            .output("text_embeds", &name("pooled_2"));
+        let [second, pooled] = self.builder.invoke_for(second_encoder);
+
+        let join = (self.native(Native::JoinEncoders).input("first", first).input("second", second))
+            .input("pooled", pooled)
+            .optional_input("is_zero", is_zero)
+            .output("states", &name("states"))
+            .output("text_embeds", &name("pooled"));
+        let [states, pooled] = self.builder.invoke_for(join);
+        Ok(Embedding { states, pooled: Some(pooled) })
+    }
+
+    /// SDXL reads each encoder before its last layer.
+    fn penultimate_states(&self, encoder: &str) -> Result<String, Finding> {
+        let ports = self.models[encoder].graph.output.iter();
+        let mut layers: Vec<u64> =
+            ports.filter_map(|port| port.name().strip_prefix("hidden_states.")?.parse().ok()).collect();
+        layers.sort_unstable();
+        match layers[..] {
+            [.., penultimate, _] => Ok(format!("hidden_states.{penultimate}")),
+            _ => {
+                let message = format!("`{encoder}` has no outputs `hidden_states.N`, which SDXL needs");
+                Err(Finding::error("export/file", message).about(encoder))
+            }
+        }
+    }
+
+    fn has_batch_of_two(&self) -> bool {
+        let sample = self.models["unet"].graph.input.iter().find(|port| port.name() == "sample");
+        sample.and_then(|port| port.signature().shape?.first()?.fixed()) == Some(2)
+    }
+
+    fn pair(&mut self, first: ValueId, second: ValueId, name: &str) -> ValueId {
+        let pair = self.native(Native::Pair).input("first", first).input("second", second).output("both", name);
+        self.builder.invoke(pair)[0]
+    }
+
+    fn unet(&mut self, inputs: &UnetInputs, text: Embedding, timestep_cond: Option<ValueId>, name: &str) -> ValueId {
+        let unet = (NewInvoke::of("unet").input("sample", inputs.sample).input("timestep", inputs.timestep))
+            .input("encoder_hidden_states", text.states)
+            .optional_input("text_embeds", text.pooled)
+            .optional_input("time_ids", inputs.time_ids)
+            .optional_input("timestep_cond", timestep_cond)
+            .output(output_port(&self.models["unet"], "out_sample"), name);
+        self.builder.invoke(unet)[0]
+    }
+
+    fn predict_noise(&mut self, guidance: &Guidance, inputs: &UnetInputs, scale: ValueId) -> ValueId {
+        match *guidance {
+            Guidance::Embedded { prompt, timestep_cond } if self.has_batch_of_two() => {
+                let both = self.unet(inputs, prompt, Some(timestep_cond), "both");
+                let unpair = self.native(Native::Unpair).input("both", both).output("second", "estimate");
+                self.builder.invoke(unpair)[0]
+            }
+            Guidance::Embedded { prompt, timestep_cond } => self.unet(inputs, prompt, Some(timestep_cond), "estimate"),
+            Guidance::Batched { both, is_guided } => {
+                let both = self.unet(inputs, both, None, "both");
+                let unpair = (self.native(Native::Unpair).input("both", both))
+                    .output("first", "unconditional")
+                    .output("second", "conditional");
+                let [unconditional, conditional] = self.builder.invoke_for(unpair);
+                self.guide(is_guided, scale, conditional, |_| unconditional)
+            }
+            Guidance::Separate { prompt, negative, is_guided } => {
+                let conditional = self.unet(inputs, prompt, None, "conditional");
+                self.guide(is_guided, scale, conditional, |planner| {
+                    planner.unet(inputs, negative, None, "unconditional")
+                })
+            }
+        }
+    }
+
+    /// With a scale of 1 or less, the steps that `unconditional` adds are skipped, as in diffusers.
+    fn guide(
+        &mut self,
+        is_guided: ValueId,
+        scale: ValueId,
+        conditional: ValueId,
+        unconditional: impl FnOnce(&mut Self) -> ValueId,
+    ) -> ValueId {
+        let mut branch = self.builder.begin_branch(is_guided.into(), Origin::default());
+        self.builder.begin_arm(&mut branch, Some("true".into()), Origin::default());
+        let unconditional = unconditional(self);
+        let guidance = (self.native(Native::Guidance).input("scale", scale))
+            .input("unconditional", unconditional)
+            .input("conditional", conditional)
+            .output("guided", "guided");
+        let [guided] = self.builder.invoke_for(guidance);
+        self.builder.end_arm(&mut branch, vec![Some(guided.into())]);
+        self.builder.begin_arm(&mut branch, None, Origin::default());
+        self.builder.end_arm(&mut branch, vec![Some(conditional.into())]);
+        self.builder.end_branch(branch, vec!["estimate".into()])[0]
+    }
+}
+
+/// By its usual name, or else the first.
+fn output_port<'a>(model: &'a Model, usual: &'a str) -> &'a str {
+    let names = || model.graph.output.iter().map(|port| port.name());
+    names().find(|&name| name == usual).or(names().next()).unwrap_or(usual)
+}

@@ -1,0 +1,54 @@
+//! The options that pipelines take. The command line is built from them, and `:set` and `:fork` know them by name.
+
+#[derive(Debug, PartialEq)]
+pub struct Flag {
+    pub name: &'static str,
+    pub value_name: &'static str,
+    pub syntax: Syntax,
+    pub help: &'static str,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Syntax {
+    /// Free text, which may start with a hyphen.
+    Text,
+    Number,
+    Word,
+    /// `KEY=VALUE`, any number of times.
+    Assignments,
+}
+
+pub const PROMPT: Flag = Flag {
+    name: "prompt",
+    value_name: "TEXT",
+    syntax: Syntax::Text,
+    help: "The prompt, turned into tokens by the folder's tokenizer",
+};
+
+pub const NEGATIVE_PROMPT: Flag = Flag {
+    name: "negative-prompt",
+    value_name: "TEXT",
+    syntax: Syntax::Text,
+    help: "The negative prompt; with --prompt alone it is the empty text",
+};
+
+pub const SEED: Flag = Flag {
+    name: "seed",
+    value_name: "N",
+    syntax: Syntax::Number,
+    help: "The seed of the noise; in a package, the input with the role `seed`",
+};
+
+pub const STEPS: Flag = Flag {
+    name: "steps",
+    value_name: "N",
+    syntax: Syntax::Number,
+    help: "The number of steps; in a package, the input with the role `max_iterations`, else `max_output_tokens`",
+};
+
+pub const GUIDANCE: Flag = Flag {
+    name: "guidance",
+    value_name: "X",
+    syntax: Syntax::Number,
+    help: "The guidance scale; in a package, the input with the role `guidance_scale`",
+};

@@ -1,0 +1,137 @@
+//! An onnx-genai package: a workflow file, and the graphs that it names.
+
+mod grammar;
+mod prompts;
+mod roles;
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use super::{
+    Extent, Kind, OpenError, Pipeline, Prepared, Request,
+    flags::{Flag, GUIDANCE, NEGATIVE_PROMPT, PROMPT, SEED, STEPS},
+    values::{Typed, input_named},
+};
+use crate::{
+    engine::run::{Backend, OnnxBackend, Ports, Sessions, Setup, Supply},
+    finding::{Finding, Source, accepted},
+    format::{
+        files::{self, has_extension},
+        workflow::{Component, Document, Folder, Implementation, find_metadata},
+        yaml,
+    },
+    graph::workflow::Program,
+    tensor::{DType, Tensor},
+};
+
+pub const KIND: Kind = Kind {
+    noun: "a package",
+    marker: Some("inference_metadata.yaml, .yml or .json"),
+    flags: &[&PROMPT, &NEGATIVE_PROMPT, &SEED, &STEPS, &GUIDANCE],
+    recognise,
+    open,
+};
+
+struct Package {
+    document: Document,
+    program: Arc<Program>,
+}
+
+fn recognise(path: &Path) -> Option<PathBuf> {
+    if path.is_dir() {
+        return find_metadata(path);
+    }
+    let is_json = path.file_name().is_some_and(|name| name.eq_ignore_ascii_case("inference_metadata.json"));
+    (is_json || has_extension(path, "yaml") || has_extension(path, "yml")).then(|| path.into())
+}
+
+fn open(file: &Path, extent: Extent) -> Result<Arc<dyn Pipeline>, OpenError> {
+    // One byte past the limit is enough for the reader to refuse it.
+    let bytes = files::read_start(file, yaml::MAX_BYTES + 1);
+    let bytes = bytes.map_err(|cause| OpenError::Unreadable { path: file.into(), cause })?;
+    let document = Document::read(Source::new(file.display().to_string(), bytes));
+    let mut program = Program::compile(&document, Folder::new(file.parent().unwrap_or(file)));
+    if extent == Extent::Files && accepted(&document.findings) {
+        program.read_files();
+    }
+    Ok(Arc::new(Package { document, program: program.into() }))
+}
+
+impl Pipeline for Package {
+    fn kind(&self) -> &'static Kind {
+        &KIND
+    }
+
+    fn program(&self) -> &Arc<Program> {
+        &self.program
+    }
+
+    fn prepare(&self, request: &Request, warnings: &mut Vec<Finding>) -> Result<Prepared, Finding> {
+        let plan = &self.program.plan;
+        let mut given = Vec::new();
+        for (name, text) in &request.inputs {
+            given.push((input_named(plan, name)?, &**text));
+        }
+        for flag in [&SEED, &STEPS, &GUIDANCE] {
+            if let Some(text) = request.get(flag) {
+                given.push((roles::input_of(plan, flag)?, text));
+            }
+        }
+        let mut supply = Supply::new();
+        for (slot, text) in given {
+            let dtype = slot.input.contract.dtype.unwrap_or(DType::F32);
+            let value = Typed::for_input(slot, text).parse(dtype).map_err(|finding| finding.at(&slot.name.origin))?;
+            roles::give(&mut supply, slot, value)?;
+        }
+        prompts::supply(&self.program, request, &mut supply, warnings)?;
+        let backends = plan.components.iter().map(|(_, component)| backend_of(component)).collect();
+        Ok(Prepared { supply, setup: Setup { backends, settings: None } })
+    }
+
+    fn assign(&self, request: &mut Request, name: &str, value: String) -> Result<(), Finding> {
+        roles::assign(&self.program.plan, request, name, value)
+    }
+
+    fn text_flag(&self, input: &str) -> Option<&'static Flag> {
+        prompts::tokenizer_path(&self.program.folder).ok()?;
+        match self.program.plan.input_named(input)?.input.role? {
+            "prompt_tokens" => Some(&PROMPT),
+            "negative_prompt_tokens" => Some(&NEGATIVE_PROMPT),
+            _ => None,
+        }
+    }
+
+    fn document(&self) -> Option<&Document> {
+        Some(&self.document)
+    }
+}
+
+fn backend_of(component: &Component) -> Arc<dyn Backend> {
+    match &component.implementation {
+        Implementation::Onnx { .. } => Arc::new(OnnxBackend),
+        Implementation::Binding => Arc::new(Binding),
+        Implementation::Adapter { abi, version, .. } if **abi == *grammar::ABI && &**version == "1" => {
+            Arc::new(grammar::Grammar)
+        }
+        Implementation::Adapter { .. } | Implementation::BuiltIn => Arc::new(Unimplemented),
+    }
+}
+
+/// Gives each output port the input of the same name.
+struct Binding;
+
+impl Backend for Binding {
+    fn invoke(&self, ports: &Ports, _: &mut Sessions) -> Result<Vec<Tensor>, Finding> {
+        Ok(ports.output_names().filter_map(|port| ports.input(port).cloned()).collect())
+    }
+}
+
+struct Unimplemented;
+
+impl Backend for Unimplemented {
+    fn invoke(&self, ports: &Ports, _: &mut Sessions) -> Result<Vec<Tensor>, Finding> {
+        Err(ports.adapter_fault(format!("this ABI is not implemented here; only `{}` version 1 is", grammar::ABI)))
+    }
+}

@@ -1,0 +1,75 @@
+//! What the user asks of a run, as it was typed.
+
+use std::str::FromStr;
+
+use super::flags::{Flag, SEED, Syntax};
+use crate::{
+    engine::{fold::Pin, run::input_fault},
+    finding::Finding,
+};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Request {
+    /// Each name with a literal or a path. A file that holds several inputs has an empty name.
+    pub inputs: Vec<(String, String)>,
+    /// The shapes of the inputs that are made up.
+    pub pins: Vec<Pin>,
+    pub symbols: Vec<(String, usize)>,
+    flags: Vec<(&'static Flag, String)>,
+}
+
+impl Request {
+    pub fn with(mut self, flag: &'static Flag, value: impl Into<String>) -> Self {
+        self.flags.push((flag, value.into()));
+        self
+    }
+
+    /// The flags that were given.
+    pub fn flags(&self) -> impl Iterator<Item = &'static Flag> {
+        self.flags.iter().map(|&(flag, _)| flag)
+    }
+
+    fn values(&self, flag: &Flag) -> impl Iterator<Item = &str> {
+        self.flags.iter().filter(move |(given, _)| *given == flag).map(|(_, value)| &**value)
+    }
+
+    pub fn get(&self, flag: &Flag) -> Option<&str> {
+        self.values(flag).last()
+    }
+
+    pub fn assignments(&self, flag: &Flag) -> Vec<(String, String)> {
+        let pairs = self.values(flag).filter_map(|text| text.split_once('='));
+        pairs.map(|(key, value)| (key.trim().into(), value.trim().into())).collect()
+    }
+
+    /// `wanted` completes "--flag takes".
+    pub fn parse<T: FromStr>(&self, flag: &Flag, wanted: &str) -> Result<Option<T>, Finding> {
+        let Some(text) = self.get(flag) else { return Ok(None) };
+        let name = format!("--{}", flag.name);
+        text.trim().parse().map(Some).map_err(|_| input_fault(&name, format!("{name} takes {wanted}, not `{text}`")))
+    }
+
+    pub fn seed(&self) -> Result<u64, Finding> {
+        let seed: Option<i128> = self.parse(&SEED, "a whole number")?;
+        Ok(seed.unwrap_or(0) as u64)
+    }
+
+    pub(super) fn set_flag(&mut self, flag: &'static Flag, value: String) -> Result<(), Finding> {
+        if flag.syntax != Syntax::Assignments {
+            self.remove_flag(flag);
+        } else if !value.contains('=') {
+            return Err(Finding::error("run/input", "write the setting as KEY=VALUE"));
+        }
+        self.flags.push((flag, value));
+        Ok(())
+    }
+
+    pub(super) fn remove_flag(&mut self, flag: &Flag) {
+        self.flags.retain(|(given, _)| *given != flag);
+    }
+
+    pub(super) fn set_input(&mut self, name: &str, value: String) {
+        self.inputs.retain(|(other, _)| other != name);
+        self.inputs.push((name.into(), value));
+    }
+}

@@ -1,0 +1,137 @@
+//! A lone ONNX model, run as a plan of one invocation.
+
+mod inputs;
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use super::{Extent, Kind, OpenError, Pipeline, Prepared, Request, flags::SEED, values::supply_of};
+use crate::{
+    engine::{
+        fold::subjects::{self, Subject},
+        run::{OnnxBackend, Setup},
+    },
+    finding::{Finding, Origin},
+    format::{
+        onnx::{
+            self,
+            proto::{TypeProto, ValueInfoProto},
+        },
+        workflow::{Component, Contract, Folder, Implementation, Input, Output},
+    },
+    graph::{
+        operators::Operators,
+        workflow::{Emit, NewInvoke, Plan, PlanBuilder, Program},
+    },
+};
+
+pub const KIND: Kind = Kind { noun: "a lone model", marker: None, flags: &[&SEED], recognise, open };
+
+/// The component has this name in every file, so that the records of two can be compared.
+const COMPONENT: &str = "model";
+
+/// Each output is a step, and each moment of a run holds a list of the steps.
+const MAX_PORTS: usize = 40_000;
+
+struct Single {
+    graph: Arc<Operators>,
+    program: Arc<Program>,
+}
+
+fn recognise(path: &Path) -> Option<PathBuf> {
+    (!path.is_dir() && onnx::is_model_name(path)).then(|| path.into())
+}
+
+fn open(path: &Path, _: Extent) -> Result<Arc<dyn Pipeline>, OpenError> {
+    let graph = Arc::new(Operators::open(path).map_err(OpenError::Refused)?);
+    if graph.inputs().count() + graph.main().outputs.len() > MAX_PORTS {
+        let name = path.display().to_string();
+        let message = format!("{name} is past the limit of {MAX_PORTS} inputs and outputs; only `census` reads it");
+        return Err(OpenError::Refused(vec![Finding::error("onnx/unreadable", message).about(name)]));
+    }
+    let mut program = Program::new(plan(&graph), Folder::new(&path.with_file_name("")));
+    program.attach_operators(0, graph.clone());
+    for (name, why) in graph.model.external_faults() {
+        program.add_fault(0, Finding::error("onnx/external-data", format!("`{name}`: {why}")).about(name));
+    }
+    Ok(Arc::new(Single { graph, program: program.into() }))
+}
+
+fn file_name(graph: &Operators) -> String {
+    graph.model.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+/// ONNX has types that a contract cannot state, so this one describes the port and leaves the check to the graph.
+fn contract(port: &ValueInfoProto) -> Arc<Contract> {
+    let text = port.r#type.as_ref().map_or_else(|| port.signature().to_string(), TypeProto::text);
+    Arc::new(Contract::described(&text))
+}
+
+fn by_name<'a>(ports: impl Iterator<Item = &'a ValueInfoProto>) -> BTreeMap<&'a str, &'a ValueInfoProto> {
+    ports.map(|port| (port.name(), port)).collect()
+}
+
+fn plan(graph: &Operators) -> Plan {
+    let mut builder = PlanBuilder::default();
+    builder.component(COMPONENT, Component::new(Implementation::Onnx { artifact: file_name(graph).as_str().into() }));
+    let mut invoke = NewInvoke::of(COMPONENT);
+    let mut values = BTreeMap::new();
+    for (name, port) in by_name(graph.inputs().filter_map(|(input, _)| graph.declaration(input))) {
+        let value = builder.input(name, Input::required(contract(port)));
+        invoke = invoke.input(name, value);
+        values.insert(name, value);
+    }
+    let outputs = by_name(graph.model.graph.output.iter());
+    // An input that is an output too is emitted as it is.
+    let computed: Vec<_> = outputs.keys().copied().filter(|name| !values.contains_key(name)).collect();
+    for name in &computed {
+        invoke = invoke.output(name, name);
+    }
+    values.extend(computed.into_iter().zip(builder.invoke(invoke)));
+    for (name, port) in outputs {
+        builder.output(name, Output::tensor(contract(port)));
+        builder.emit(Emit::replace(name, values[name]), Origin::default());
+    }
+    builder.finish()
+}
+
+impl Pipeline for Single {
+    fn kind(&self) -> &'static Kind {
+        &KIND
+    }
+
+    fn program(&self) -> &Arc<Program> {
+        &self.program
+    }
+
+    fn prepare(&self, request: &Request, warnings: &mut Vec<Finding>) -> Result<Prepared, Finding> {
+        let tensors = inputs::gather(&self.program.plan, &self.graph, request, warnings)?;
+        let setup = Setup { backends: vec![Arc::new(OnnxBackend)], settings: None };
+        Ok(Prepared { supply: supply_of(tensors), setup })
+    }
+
+    /// The folder is not the model's own.
+    fn manifest_path(&self) -> Option<PathBuf> {
+        None
+    }
+
+    fn subjects(&self, findings: &mut Vec<Finding>) -> Vec<Subject> {
+        let subjects = subjects::of_program(&self.program, findings).into_iter();
+        subjects.map(|subject| Subject { name: file_name(&self.graph), ..subject }).collect()
+    }
+
+    fn names_components(&self) -> bool {
+        false
+    }
+
+    fn is_run_optional(&self) -> bool {
+        true
+    }
+
+    fn takes_pins(&self) -> bool {
+        true
+    }
+}

@@ -1,0 +1,214 @@
+//! Comparing every folded value and shape fact with a run of the original in ONNX Runtime.
+
+use std::{collections::HashSet, ops::ControlFlow};
+
+use super::{Failure, Prober, Values, each_node};
+use crate::{
+    engine::{
+        Progress,
+        fold::{Census, Sizing, Status},
+        random::sample,
+        runtime::{Announce, Settings},
+    },
+    finding::{Checks, Finding, Unchecked},
+    graph::operators::{NodeId, NodePath, ValueId},
+    tensor::{DType, MAX_BUILT_BYTES, Scalar, Tensor, byte_count, coordinates, counted, dims},
+};
+
+#[derive(Default)]
+pub struct FoldVerification {
+    pub values: usize,
+    pub shapes: usize,
+    /// How many nodes were not run, at any depth.
+    pub unchecked: usize,
+    pub checks: Checks,
+    pub findings: Vec<Finding>,
+}
+
+/// What the integer and boolean inputs hold. Seeded ones may be indices out of range, and take only one branch.
+#[derive(Clone, Copy)]
+enum Integers {
+    Seeded,
+    All(i128),
+}
+
+impl FoldVerification {
+    pub fn differences(&self) -> usize {
+        self.findings.iter().filter(|finding| finding.rule == "census/differs").count()
+    }
+
+    pub fn summary(&self) -> String {
+        format!(
+            "held {} and {} against ONNX Runtime: {}, {} unchecked",
+            counted(self.values, "folded value"),
+            counted(self.shapes, "shape"),
+            counted(self.differences(), "difference"),
+            counted(self.unchecked, "node")
+        )
+    }
+}
+
+/// The inputs are made up, and what the pins leave open gets a size that suits the model.
+pub fn verify_folds(
+    census: &Census,
+    settings: &Settings,
+    progress: &Progress,
+    announce: &Announce,
+) -> Result<FoldVerification, Finding> {
+    let graph = &census.graph;
+    let mut result = FoldVerification::default();
+    let mut checked = HashSet::new();
+    let mut failures = Vec::new();
+    let mut has_run_whole = false;
+    let mut tried = Vec::new();
+    'attempts: for sizing in [Sizing::Usual, Sizing::AboveOne] {
+        let sized = Census::take(graph.clone(), census.pins_for_a_run(sizing), census.budget)?;
+        let attempts = [Integers::Seeded, Integers::All(0), Integers::All(1)]
+            .map(|integers| made_up_inputs(census, &sized, integers));
+        let nodes = runnable(&sized);
+        let mut prober = Prober::new(sized, settings, progress, announce)?;
+        for inputs in attempts {
+            let inputs = match inputs {
+                Err(finding) if tried.is_empty() => return Err(finding),
+                Ok(inputs) if !tried.contains(&inputs) => inputs,
+                _ => continue,
+            };
+            tried.push(inputs.clone());
+            let visit = |path: &NodePath, values: &Values| {
+                if checked.insert(path.node) {
+                    result.check_node(census, path.node, values);
+                }
+                ControlFlow::Continue(())
+            };
+            let ended = prober.sweep(inputs, &nodes, &mut each_node(visit));
+            match ended {
+                Err(failure) if progress.interrupt.is_raised() => return Err(failure.finding),
+                Err(failure) => failures.push(failure),
+                Ok(()) => has_run_whole = true,
+            }
+            // Other inputs can reach more only where there are branches.
+            if has_run_whole && (graph.bodies.len() == 1 || checked.len() == graph.nodes.len()) {
+                break 'attempts;
+            }
+        }
+    }
+    let failure = failures.into_iter().find(|failure| !has_run_whole && !checked.contains(&failure.path.node));
+    result.conclude(census, &checked, failure.as_deref());
+    Ok(result)
+}
+
+fn made_up_inputs(census: &Census, sized: &Census, integers: Integers) -> Result<Values, Finding> {
+    let graph = &census.graph;
+    let mut inputs = Values::new();
+    for (input, has_default) in graph.inputs() {
+        let name = &*graph.values[input].name;
+        let declared = graph.declaration(input).and_then(|declaration| declaration.r#type.as_ref());
+        if has_default && !census.pins.shapes.contains_key(name) {
+            continue;
+        }
+        let fact = &sized.facts[input];
+        let unmade = |why: &dyn std::fmt::Display| {
+            Finding::error("census/unverified", format!("no value can be made for the input `{name}`: {why}"))
+                .about(name)
+        };
+        let made = match (fact.dtype, fact.complete_shape(), integers) {
+            _ if declared.is_some_and(|declared| declared.is_optional()) => Ok(Tensor::absent()),
+            (Some(dtype), Some(shape), Integers::All(number)) if !dtype.is_float() => {
+                Tensor::filled(dtype, shape, Scalar::Int(number))
+            }
+            (Some(dtype), Some(shape), _) => sample(dtype, shape, 0, name),
+            _ => return Err(unmade(&"its dtype or its rank is not known; --pin gives a shape")),
+        };
+        inputs.insert(input, made.map_err(|why| unmade(&why))?);
+    }
+    Ok(inputs)
+}
+
+fn runnable(census: &Census) -> Vec<NodeId> {
+    let (graph, mut is_lost) = (&census.graph, vec![false; census.facts.len()]);
+    let is_too_large = |value: ValueId| {
+        let fact = &census.facts[value];
+        fact.dtype
+            .zip(fact.complete_shape())
+            .is_some_and(|(dtype, shape)| byte_count(dtype, &shape).is_none_or(|size| size > MAX_BUILT_BYTES))
+    };
+    let mut can_run = |&node: &NodeId| {
+        let operator = &graph.nodes[node];
+        let lost = census.rulings[node].status == Status::Refused
+            || operator.makes().any(is_too_large)
+            || operator.reads().any(|value| is_lost[value]);
+        operator.makes().for_each(|value| is_lost[value] = lost);
+        !lost
+    };
+    graph.main().order.iter().copied().filter(|node| can_run(node)).collect()
+}
+
+impl FoldVerification {
+    fn check_node(&mut self, census: &Census, node: NodeId, values: &Values) {
+        let graph = &census.graph;
+        let earlier = self.findings.len();
+        for (value, real) in graph.nodes[node].makes().filter_map(|value| Some((value, values.get(&value)?))) {
+            if let Some(why) = self.compare(census, node, value, real) {
+                let message = format!("{} gives `{}`, of which {why}", graph.title(node), graph.values[value].name);
+                self.findings.push(Finding::error("census/differs", message).about(graph.label(node)));
+            }
+        }
+        *if self.findings.len() == earlier { &mut self.checks.passed } else { &mut self.checks.failed } += 1;
+    }
+
+    fn conclude(&mut self, census: &Census, checked: &HashSet<NodeId>, failure: Option<&Failure>) {
+        let graph = &census.graph;
+        let missed: Vec<_> = graph.order.iter().copied().filter(|node| !checked.contains(node)).collect();
+        self.unchecked = missed.len();
+        let Some(&first) = missed.first() else { return };
+        let what = format!("{}, from `{}` on", counted(missed.len(), "node"), graph.qualified_label(first));
+        let Some(Failure { path, finding }) = failure else {
+            let why = "they are refused, too large to run, or in a subgraph that the made-up inputs do not lead to";
+            return self.checks.unchecked.push(Unchecked::new(what, why));
+        };
+        self.checks.unchecked.push(Unchecked::new(what, "the original does not run that far"));
+        // A kernel may refuse no more than the inputs that we made up, and then the model is not at fault.
+        let is_our_doing = finding.rule == "run/kernel"
+            && census.rulings[path.node].fault.is_none()
+            && census.rulings[path.node].status == Status::Runtime;
+        let finding = if is_our_doing {
+            let message =
+                format!("the original does not run on made-up inputs, so the rest is unchecked: {}", finding.message);
+            Finding::warning("census/unverified", message)
+                .help("pin the inputs to shapes that the model runs with".to_owned())
+        } else {
+            Finding::error(
+                "census/unverified",
+                format!("the original does not run, so the rest is unchecked: {}", finding.message),
+            )
+        };
+        self.findings.push(finding.about(graph.label(path.node)));
+    }
+
+    fn compare(&mut self, census: &Census, node: NodeId, value: ValueId, real: &Tensor) -> Option<String> {
+        let fact = &census.facts[value];
+        let extents = fact.extents().filter(|_| real.dtype().is_dense())?;
+        self.shapes += 1;
+        let fits = extents.len() == real.rank()
+            && extents.iter().zip(real.shape()).all(|(ours, real)| ours.is_none_or(|ours| ours == *real));
+        if !fits || fact.dtype.is_some_and(|dtype| dtype != real.dtype()) {
+            return Some(format!("the census has {}, and ONNX Runtime {}", census.type_text(value), real.short_type()));
+        }
+        let folded = fact.value().filter(|_| census.rulings[node].status == Status::Folded)?;
+        self.values += 1;
+        let tolerance = match (real.dtype(), fact.is_inexact) {
+            (DType::F16 | DType::BF16, _) => 1e-2,
+            (_, true) => 1e-4,
+            (_, false) => 1e-6,
+        };
+        let agree = |pair| match pair {
+            (Scalar::Float(a), Scalar::Float(b)) => {
+                a == b || (a.is_nan() && b.is_nan()) || (a - b).abs() <= tolerance * a.abs().min(b.abs()).max(1.0)
+            }
+            (a, b) => a == b,
+        };
+        let index = folded.scalars().zip(real.scalars()).position(|pair| !agree(pair))?;
+        let at = dims(&coordinates(index, real.shape()));
+        Some(format!("the census has {} at {at}, and ONNX Runtime {}", folded.scalar(index), real.scalar(index)))
+    }
+}

@@ -1,0 +1,46 @@
+//! Checking that an invocation writes within the capacity of an `indexed_scatter` cache.
+
+use super::{Run, backend::Ports};
+use crate::{graph::workflow::CapacityGuard, tensor::Tensor};
+
+#[derive(Debug, thiserror::Error)]
+pub enum CapacityError {
+    #[error("its `capacity` must name a visible integer above 0")]
+    NoCapacity,
+    #[error("{what} is not of integers")]
+    NotIntegers { what: String },
+    #[error("{what} holds {element}, but a capacity of {capacity} allows 0 to {most}")]
+    OutOfRange { what: String, element: i64, capacity: i64, most: i64 },
+    #[error("the port `{port}` is given {given}, whose axis {axis} is not the capacity, {capacity}")]
+    CacheSize { port: String, given: String, axis: usize, capacity: i64 },
+}
+
+pub fn check(guard: &CapacityGuard, run: &Run, ports: &Ports) -> Result<(), CapacityError> {
+    let capacity = match guard.capacity.and_then(|id| run.value(id)?.integers()).as_deref() {
+        Some(&[capacity]) if capacity > 0 => capacity,
+        _ => return Err(CapacityError::NoCapacity),
+    };
+    if let Some(indices) = ports.input(&guard.write_indices_port) {
+        check_range(format!("the port `{}`", guard.write_indices_port), indices, capacity, capacity - 1)?;
+    }
+    let axis = guard.sequence_axis;
+    for port in &guard.cache_ports {
+        if let Some(cache) = ports.input(port)
+            && cache.shape().get(axis) != Some(&(capacity as usize))
+        {
+            return Err(CapacityError::CacheSize { port: port.to_string(), given: cache.to_string(), axis, capacity });
+        }
+    }
+    match guard.logical_lengths.and_then(|id| run.value(id)) {
+        Some(lengths) => check_range("its `logical_lengths` cell".into(), lengths, capacity, capacity),
+        None => Ok(()),
+    }
+}
+
+fn check_range(what: String, tensor: &Tensor, capacity: i64, most: i64) -> Result<(), CapacityError> {
+    let Some(elements) = tensor.integers() else { return Err(CapacityError::NotIntegers { what }) };
+    match elements.into_iter().find(|element| !(0..=most).contains(element)) {
+        Some(element) => Err(CapacityError::OutOfRange { what, element, capacity, most }),
+        None => Ok(()),
+    }
+}

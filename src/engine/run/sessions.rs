@@ -1,0 +1,55 @@
+//! The ONNX Runtime sessions of one program, each loaded when first needed. All its runs and forks share them.
+
+use std::sync::Arc;
+
+use crate::{
+    engine::{
+        Interrupt,
+        runtime::{Announce, Runtime, Session, Settings},
+    },
+    finding::Finding,
+    graph::workflow::{ComponentId, Program},
+};
+
+pub struct Sessions {
+    pub settings: Settings,
+    pub interrupt: Interrupt,
+    pub announce: Announce,
+    program: Arc<Program>,
+    /// By component.
+    loaded: Vec<Option<Session>>,
+}
+
+impl Sessions {
+    pub fn new(program: Arc<Program>, settings: Settings, interrupt: Interrupt, announce: Announce) -> Self {
+        let loaded = program.plan.components.iter().map(|_| None).collect();
+        Self { settings, interrupt, announce, program, loaded }
+    }
+
+    pub fn program(&self) -> &Arc<Program> {
+        &self.program
+    }
+
+    pub fn runtime(&self) -> Result<&'static Runtime, Finding> {
+        let runtime = Runtime::get(&self.settings, &self.interrupt, &self.announce)?;
+        runtime.check_provider(&self.settings.provider)?;
+        Ok(runtime)
+    }
+
+    pub fn get(&mut self, component: ComponentId) -> Result<&mut Session, Finding> {
+        let session = match self.loaded[component].take() {
+            Some(session) => session,
+            None => self.load(component)?,
+        };
+        Ok(self.loaded[component].insert(session))
+    }
+
+    fn load(&self, component: ComponentId) -> Result<Session, Finding> {
+        if let Some(fault) = self.program.fault_of(component) {
+            return Err(fault.clone());
+        }
+        let model = self.program.graph(component).expect("a graph that is not open has a finding");
+        let name = &self.program.plan.components[component].0;
+        Session::load(self.runtime()?, model, &self.settings, &self.interrupt, &format!("`{name}`"))
+    }
+}

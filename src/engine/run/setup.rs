@@ -1,0 +1,44 @@
+//! What a pipeline fixes for the whole of one run.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::backend::Backend;
+
+#[derive(Default)]
+pub struct Setup {
+    /// By component.
+    pub backends: Vec<Arc<dyn Backend>>,
+    pub settings: Option<SettingGroup>,
+}
+
+/// The settings in force, such as those of a scheduler.
+pub struct SettingGroup {
+    /// Its field in a JSON report.
+    pub name: &'static str,
+    /// Its heading on screen.
+    pub title: &'static str,
+    pub list: Vec<Setting>,
+}
+
+pub struct Setting {
+    pub key: &'static str,
+    pub value: Value,
+    /// The file, flag or default that the value came from.
+    pub origin: String,
+    /// What to assign to in order to change it, such as `scheduler-config=beta_end`.
+    pub target: String,
+}
+
+impl Setting {
+    pub fn text(&self) -> String {
+        self.value.as_str().map_or_else(|| self.value.to_string(), str::to_owned)
+    }
+}
+
+impl Setup {
+    pub fn settings(&self) -> &[Setting] {
+        self.settings.as_ref().map_or(&[], |group| &group.list)
+    }
+}

@@ -1,0 +1,42 @@
+//! What verifying a manifest's bytes has found.
+
+use crate::{
+    finding::{Checks, Finding, Verdict},
+    graph::lineage::Lineage,
+    tensor::counted,
+};
+
+pub struct Verification {
+    /// By node.
+    pub verdicts: Vec<Verdict>,
+    pub findings: Vec<Finding>,
+}
+
+/// What a verdict is called when it is about a node's bytes.
+pub fn verdict_word(verdict: &Verdict) -> &'static str {
+    match verdict {
+        Verdict::Passed => "verified",
+        Verdict::Failed => "differs",
+        Verdict::Unchecked(_) => "unchecked",
+    }
+}
+
+impl Verification {
+    pub fn checks(&self, lineage: &Lineage) -> Checks {
+        let mut checks = Checks::default();
+        for (node, verdict) in lineage.manifest().nodes.iter().zip(&self.verdicts) {
+            checks.add(&node.node_id, verdict.clone());
+        }
+        checks
+    }
+
+    pub fn summary(&self) -> String {
+        let count = |word| self.verdicts.iter().filter(|verdict| verdict_word(verdict) == word).count();
+        format!(
+            "{} verified, {} differing, {} unchecked",
+            counted(count("verified"), "node"),
+            count("differs"),
+            count("unchecked")
+        )
+    }
+}

@@ -1,0 +1,98 @@
+//! Forking, and the work that goes over the whole run.
+
+use std::path::{Path, PathBuf};
+
+use super::{Report, Status, Stepper, Work};
+use crate::{
+    engine::{
+        Cancelled,
+        debugger::{Change, Debugger, Goal, Stop},
+        headroom::HeadroomSurvey,
+        jobs::{Answer, JobError},
+        recorder::Recorder,
+    },
+    format::files::{self, Content},
+};
+
+/// A job that needs the run's sessions and history.
+pub enum Task {
+    Fork(Change),
+    /// To the fork of this name, or without one to the next.
+    Switch(String),
+    Compare(String),
+    /// `file` gets the nodes to keep in float32.
+    Headroom {
+        file: Option<PathBuf>,
+    },
+    Record {
+        file: PathBuf,
+        has_tensors: bool,
+    },
+}
+
+impl Stepper {
+    pub(super) fn run_task(&mut self, debugger: &mut Debugger, task: Task) {
+        let before = std::mem::replace(&mut self.status, Status::Running);
+        let fork = debugger.current_fork();
+        let answer = match &before {
+            Status::NotStarted(finding) => Err(finding.clone().into()),
+            _ => self.carry_out(debugger, task),
+        };
+        self.status = before;
+        if debugger.current_fork() != fork {
+            self.go(debugger, Goal::Settle);
+            self.decode(debugger);
+        }
+        _ = self.outbox.send(Work::Pass(Report::Answer(answer.into())));
+    }
+
+    fn carry_out(&mut self, debugger: &mut Debugger, task: Task) -> Result<Answer, JobError> {
+        match task {
+            Task::Fork(change) => {
+                let from = debugger.current_fork();
+                let fork = debugger.fork(&change)?;
+                let iterations = debugger.now.iterations;
+                _ = self.outbox.send(Work::Inherit { from, to: debugger.current_fork(), iterations });
+                Ok(Answer::Forked(fork))
+            }
+            Task::Switch(name) => Ok(Answer::Switched(debugger.switch(&name)?)),
+            Task::Compare(name) => {
+                Ok(Answer::Compared(debugger.compare(&name, |debugger| self.watch(debugger, false))?.into()))
+            }
+            Task::Headroom { file } => self.measure_headroom(debugger, file),
+            Task::Record { file, has_tensors } => self.record(debugger, &file, has_tensors),
+        }
+    }
+
+    fn measure_headroom(&mut self, debugger: &mut Debugger, file: Option<PathBuf>) -> Result<Answer, JobError> {
+        if let Some(file) = &file {
+            files::check_writable(file, Content::Other)?;
+        }
+        let mut survey = HeadroomSurvey::default();
+        let stop = debugger.survey(|debugger| {
+            survey.observe(debugger);
+            self.watch(debugger, false);
+        });
+        if !matches!(stop, Stop::Finished | Stop::Failed(_)) {
+            return Err(Cancelled.into());
+        }
+        let headroom = survey.finish(matches!(stop, Stop::Finished));
+        if let Some(file) = &file {
+            headroom.write(file)?;
+        }
+        Ok(Answer::Headroom { headroom, file })
+    }
+
+    fn record(&mut self, debugger: &mut Debugger, file: &Path, has_tensors: bool) -> Result<Answer, JobError> {
+        files::check_writable(file, Content::Other)?;
+        let mut recorder = Recorder::create(file, debugger, has_tensors);
+        let mut last = debugger.now.run.clone();
+        let stop = debugger.survey(|debugger| {
+            recorder.observe(debugger);
+            last.clone_from(&debugger.now.run);
+            self.watch(debugger, false);
+        });
+        let summary = recorder.finish(&debugger.program().plan, &last, &stop)?;
+        Ok(Answer::Recorded { summary, stop })
+    }
+}

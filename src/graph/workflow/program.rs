@@ -1,0 +1,126 @@
+//! A plan with the graphs of its components, and every finding against them.
+
+use std::sync::{Arc, OnceLock};
+
+use super::{
+    artifacts,
+    compile::compile,
+    dataflow::Dataflow,
+    plan::{ComponentId, Plan},
+    rules,
+};
+use crate::{
+    finding::{Finding, accepted},
+    format::{
+        onnx::Model,
+        workflow::{Document, Folder},
+    },
+    graph::operators::Operators,
+};
+
+pub struct Program {
+    pub plan: Plan,
+    pub dataflow: Dataflow,
+    pub folder: Folder,
+    /// Against the workflow's fields, names and contracts.
+    plan_findings: Vec<Finding>,
+    /// Against files and graphs, each with the component that it puts out of use.
+    file_findings: Vec<(Option<ComponentId>, Finding)>,
+    /// By component, as is the next.
+    graphs: Vec<Option<Arc<Model>>>,
+    operators: Vec<OnceLock<Result<Arc<Operators>, Vec<Finding>>>>,
+}
+
+impl Program {
+    /// For a plan that was built, and so needs no judging.
+    pub fn new(plan: Plan, folder: Folder) -> Self {
+        let count = plan.components.len();
+        Self {
+            dataflow: Dataflow::of(&plan),
+            plan,
+            folder,
+            plan_findings: Vec::new(),
+            file_findings: Vec::new(),
+            graphs: vec![None; count],
+            operators: vec![OnceLock::new(); count],
+        }
+    }
+
+    /// Compiles and judges a workflow, and reads no other file. A refused one still gets a plan, to be browsed.
+    pub fn compile(document: &Document, folder: Folder) -> Self {
+        let (plan, mut faults) = compile(&document.workflow);
+        let mut program = Self::new(plan, folder);
+        program.plan_findings.clone_from(&document.findings);
+        if accepted(&document.findings) {
+            rules::judge(document, &program.plan, &program.dataflow, &mut faults);
+            faults.sort_by_key(|finding| finding.place.as_ref().map(|place| place.span.start));
+            program.plan_findings.extend(faults);
+        }
+        program
+    }
+
+    /// Gives a component a graph that is open already.
+    pub fn attach(&mut self, component: &str, model: Arc<Model>) {
+        if let Some(id) = self.plan.component_named(component) {
+            self.graphs[id] = Some(model);
+        }
+    }
+
+    pub fn attach_operators(&mut self, component: ComponentId, graph: Arc<Operators>) {
+        self.graphs[component] = Some(graph.model.clone());
+        self.operators[component] = Ok(graph).into();
+    }
+
+    /// Opens the files that the plan names, and checks each graph against the ports that the plan binds.
+    pub fn read_files(&mut self) {
+        self.file_findings = artifacts::inspect(&self.plan, &self.folder, &mut self.graphs);
+    }
+
+    pub fn add_fault(&mut self, component: ComponentId, finding: Finding) {
+        self.file_findings.push((Some(component), finding));
+    }
+
+    pub fn findings(&self) -> Vec<Finding> {
+        self.plan_findings.iter().chain(self.file_findings.iter().map(|(_, finding)| finding)).cloned().collect()
+    }
+
+    /// The findings as they bear on a run: a fault in a file that the run may never need is only a warning.
+    pub fn findings_for_run(&self) -> Vec<Finding> {
+        let plan = &self.plan;
+        let is_needed = |id: ComponentId| plan.calls[id].iter().any(|&op| !plan.is_conditional(plan.ops[op].step));
+        let weighed = self.file_findings.iter().map(|(component, finding)| {
+            if component.is_some_and(is_needed) { finding.clone() } else { finding.clone().lowered() }
+        });
+        self.plan_findings.iter().cloned().chain(weighed).collect()
+    }
+
+    /// The findings as they bear on a census: a graph whose external data are absent still has one.
+    pub fn findings_for_census(&self) -> Vec<Finding> {
+        let weighed = self.file_findings.iter().map(|(component, finding)| {
+            let has_graph = component.is_some_and(|id| self.graph(id).is_some());
+            let is_about_data = matches!(finding.rule, "workflow/artifact-missing" | "workflow/artifact-escape");
+            if self.can_start() && has_graph && is_about_data { finding.clone().lowered() } else { finding.clone() }
+        });
+        self.plan_findings.iter().cloned().chain(weighed).collect()
+    }
+
+    /// Whether the plan means anything, so that a run can start.
+    pub fn can_start(&self) -> bool {
+        accepted(&self.plan_findings)
+    }
+
+    pub fn graph(&self, component: ComponentId) -> Option<&Arc<Model>> {
+        self.graphs[component].as_ref()
+    }
+
+    /// The nodes of the component's graph, joined on first use.
+    pub fn operators(&self, component: ComponentId) -> Option<Result<&Arc<Operators>, &Vec<Finding>>> {
+        let model = self.graph(component)?;
+        Some(self.operators[component].get_or_init(|| Operators::new(model.clone()).map(Arc::new)).as_ref())
+    }
+
+    /// Why the component cannot be invoked.
+    pub fn fault_of(&self, component: ComponentId) -> Option<&Finding> {
+        self.file_findings.iter().find(|(owner, _)| *owner == Some(component)).map(|(_, finding)| finding)
+    }
+}
