@@ -40,8 +40,10 @@ pub struct Kind {
     flags: &'static [&'static Flag],
     /// Gives the file or folder to open.
     recognise: fn(&Path) -> Option<PathBuf>,
-    open: fn(&Path, Extent) -> Result<Arc<dyn Pipeline>, OpenError>,
+    open: fn(&Path, Extent) -> Opening,
 }
+
+type Opening = Result<Arc<dyn Pipeline>, OpenError>;
 
 /// How much is read on opening.
 #[derive(Clone, Copy, PartialEq)]
