@@ -116,7 +116,7 @@ pub fn all(_: &Path) {
 
 fn with_bare_calls(folder: &str, steps: usize) -> (Debugger, Request, Bare) {
     let (mut debugger, request) = open(folder, None);
-    let request = Request { steps: Some(steps.to_string()), ..request };
+    let request = request.with(crate::engine::pipeline::flag_named("steps").unwrap(), steps.to_string());
     let bare = Bare::record(&mut debugger, &request);
     (debugger, request, bare)
 }

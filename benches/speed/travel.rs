@@ -22,8 +22,8 @@ fn peak_of_script(scratch: &Path, command: &str, arguments: &[&str]) -> u64 {
 pub fn history(scratch: &Path) {
     let (demo, counter) = (in_project("fixtures/shapes"), in_project("fixtures/counter"));
     for steps in STEPS {
-        let ((mut keeping, mut request), (mut plain, _)) = (open(&demo, Some(1 << 30)), open(&demo, None));
-        request.steps = Some(steps.to_string());
+        let ((mut keeping, request), (mut plain, _)) = (open(&demo, Some(1 << 30)), open(&demo, None));
+        let request = request.with(crate::engine::pipeline::flag_named("steps").unwrap(), steps.to_string());
         let times = medians(rounds(steps), || whole_run(&mut keeping, &request), || whole_run(&mut plain, &request));
         figure::times(&format!("the demo, {steps} steps, against no history"), times, Target::Ratio(1.05));
     }
