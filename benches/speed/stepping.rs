@@ -81,7 +81,7 @@ impl Bare {
 
 /// Required inputs with no default are filled with ones.
 pub fn open(folder: &str, history: Option<usize>) -> (Debugger, Request) {
-    let pipeline = recognise(Path::new(folder)).unwrap().open(Extent::Files).unwrap();
+    let pipeline = recognise(Path::new(folder)).unwrap().open(Extent::Files, &Request::default()).unwrap();
     let mut request = Request::default();
     for slot in pipeline.program().plan.inputs.iter().filter(|slot| slot.input.required && slot.input.default.is_none())
     {

@@ -170,7 +170,9 @@ impl App {
         let shown = self.shown(&subject).ok_or("the run has not computed this value yet")?;
         let Shown { name, tensor, .. } = &shown;
         let title = format!("{name}: {tensor}");
-        if tensor.dtype().is_numeric() {
+        if tensor.is_grown() && tensor.ready_histogram().is_none() {
+            self.shell.start(Job::Summarize { name: name.clone(), tensor: tensor.contiguous() });
+        } else if tensor.dtype().is_numeric() {
             self.shell.viewer = Some(Viewer::new(subject, &shown));
         } else if tensor.items().is_empty() {
             self.shell.list(&title, compound_rows(name, tensor).collect());

@@ -3,14 +3,17 @@
 use std::sync::Arc;
 
 use super::{
-    Acted, App, Level, Link, Subject,
+    Acted, App, Level, Link, Subject, results_tab,
     shell::{CheckKind, CheckResult},
 };
 use crate::{
+    app::{Pane, record_tab::RecordTab},
     engine::{
+        compare::Compared,
         jobs::{Answer, JobError},
         worker::Report,
     },
+    finding::Finding,
     graph::workflow::Program,
     tensor::counted,
 };
@@ -25,8 +28,37 @@ impl App {
         }
     }
 
+    fn take_comparison(&mut self, compared: Compared) {
+        let Self { tabs, shell, opened, .. } = self;
+        let (checks, findings) = compared.verdicts();
+        // A record's own findings are listed already.
+        let is_new = |finding: &&Finding| !opened.findings.iter().any(|known| known.message == finding.message);
+        let findings: Vec<_> = findings.iter().filter(is_new).cloned().collect();
+        let error = findings.iter().rfind(|finding| finding.is_error()).map(ToString::to_string);
+        shell.conclude(CheckKind::Comparison, compared.headline(), checks, findings);
+        match compared {
+            Compared::Text(comparison) => tabs.show(results_tab::TextResults::new(comparison), shell),
+            Compared::Modules(comparison) => tabs.show(results_tab::ModuleResults(comparison), shell),
+            Compared::Runs { record, difference } => {
+                error.into_iter().for_each(|error| shell.say(Level::Error, error));
+                let first = difference.first_entry().unwrap_or(0);
+                let compared = RecordTab::compared(record, difference);
+                if opened.record.is_some() {
+                    tabs.results = None;
+                    tabs.record = Some(compared);
+                    shell.go_to(Pane::Invocations, first);
+                } else {
+                    tabs.show(results_tab::RunResults { runs: compared, first }, shell);
+                }
+            }
+        }
+    }
+
     pub(super) fn take_answer(&mut self, answer: Result<Answer, JobError>) -> Acted {
         let Self { tabs, shell, .. } = self;
+        if let (Err(error), Some(results)) = (&answer, &mut tabs.results) {
+            results.0.take_failure(error);
+        }
         match answer? {
             Answer::Tensor { name, tensor } => shell.follow(Link::Tensor(Subject::Fixed(name, tensor))),
             Answer::EdgeError { edge, distance } => tabs.lineage()?.take_edge_error(edge, distance, shell),
@@ -49,7 +81,17 @@ impl App {
             Answer::FoldsVerified(result) => tabs.census()?.take_verification(result, shell),
             Answer::Probed { probe, is_nonfinite } => tabs.census()?.take_probe(*probe, is_nonfinite, shell)?,
             Answer::Watched(results) => tabs.run()?.take_inner_values(results),
-            Answer::Differences(difference) => tabs.record()?.take_difference(*difference, shell),
+            Answer::Diffed(compared) => self.take_comparison(*compared),
+            Answer::GraphTraced(trace) => {
+                shell.conclude(CheckKind::Comparison, trace.headline(), &trace.checks(), trace.findings());
+                tabs.census()?.trace = Some(trace.clone());
+                tabs.show(results_tab::TraceResults(trace), shell);
+            }
+            Answer::CacheChecked { check, tokens } => {
+                shell.conclude(CheckKind::Comparison, check.summary(), &check.checks, Vec::from_iter(check.finding()));
+                let steps = tabs.run()?.steps_of_tokens(tokens.len());
+                tabs.show(results_tab::CacheResults { check, tokens, steps }, shell);
+            }
             Answer::Traced(trace) => {
                 shell.conclude(CheckKind::Comparison, trace.headline(), &trace.checks(), trace.findings())
             }

@@ -3,8 +3,10 @@
 use super::{Acted, Action, App, Link, Pane, Tab, findings_tab};
 use crate::{
     engine::{
+        compare::Question,
         debugger::{Goal, Stride},
         jobs::Job,
+        open::Opener,
         worker::Task,
     },
     finding::{did_you_mean, rule, rules},
@@ -72,7 +74,11 @@ pub const VERBS: &[Verb] = &[
     verb("switch", "[FORK]", "go to a fork, or to the next one", |app, name| app.tabs.run()?.start_task(Task::Switch(name.into()))),
     verb("compare", "[FORK]", "run this fork and another to their ends, and show both", |app, name| app.tabs.run()?.start_task(Task::Compare(name.into()))),
     verb("record", "FILE", "record this fork from its start to its end; add --no-tensors for digests and statistics only", |app, text| app.tabs.run()?.record(text)),
-    verb("diff", "FILE", "compare the open record with another, or with reference tensors", |app, file| app.tabs.record()?.diff(file, &mut app.shell)),
+    verb("diff", "FILE", "compare what is open with another model or record, or with reference tensors", diff),
+    verb("trace", "CHECKPOINT", "find each weight of the graph on screen in a checkpoint", trace),
+    verb("check-cache", "", "compare cached decoding with one pass over the whole text", |app, _| app.tabs.run()?.start_task(Task::CheckCache)),
+    verb("cache", "", "list the tensors of the KV cache", |app, _| app.tabs.run()?.list_cache(&mut app.shell)),
+    verb("choose", "TOKEN ID", "go on as a fork in which the new token with that number has another id", |app, text| app.tabs.run()?.choose_token(text)),
 ];
 
 fn split(line: &str) -> (&str, &str) {
@@ -166,7 +172,7 @@ fn first_nonfinite(app: &mut App, _: &str) -> Acted {
 }
 
 fn is_about_record(app: &App) -> bool {
-    app.tabs.record.is_some() && (app.shell.focus.tab() == Tab::Record || app.tabs.run.is_none())
+    app.shell.focus.tab() == Tab::Record
 }
 
 fn set(app: &mut App, arguments: &str) -> Acted {
@@ -221,6 +227,25 @@ fn write(app: &mut App, file: &str) -> Acted {
         None => Job::WriteFolded { reading: app.tabs.census()?.current_reading()?, path },
     };
     app.shell.start(job);
+    Ok(())
+}
+
+fn diff(app: &mut App, file: &str) -> Acted {
+    let Opener::Path { path, .. } = &app.shell.preferences.opener else { return Err("there is no run here".into()) };
+    let question = Question {
+        a: path.clone(),
+        b: typed_path(file.as_ref()),
+        request: app.tabs.run()?.request.clone(),
+        variant_of_b: None,
+        prompts: Vec::new(),
+    };
+    app.investigate(Job::Compare { question, tolerance: app.shell.preferences.tolerance });
+    Ok(())
+}
+
+fn trace(app: &mut App, checkpoint: &str) -> Acted {
+    let graph = app.tabs.census()?.current_graph();
+    app.investigate(Job::TraceGraph { checkpoint: typed_path(checkpoint.as_ref()), graph });
     Ok(())
 }
 

@@ -25,6 +25,8 @@ pub enum Action {
     Weights,
     Readers,
     Check,
+    Toggle,
+    WriteResult,
     Save,
     Move(Motion),
     NextPane,
@@ -67,6 +69,7 @@ pub enum Scope {
     Weights,
     Census,
     Findings,
+    Results,
     Everywhere,
 }
 
@@ -108,18 +111,23 @@ pub const KEYS: &[Key] = &[
     key(Run, "f", A::Execute("switch"), "", "switch to the next fork"),
     key(Run, "=", A::Execute("compare"), "", "compare two forks: pictures, and distance by iteration"),
     key(Run, "H", A::Execute("headroom"), "headroom", "rank the operators by how close they come to float16's limit"),
+    key(Run, "D", A::Offer("diff "), "", "compare with another model, on the same inputs"),
+    key(Run, "K", A::Execute("check-cache"), "check cache", "compare cached decoding with one pass over the whole text"),
     key(Run, "e", A::Edit, "edit", "give the selected input a value, and restart"),
     key(Run, "u", A::Producer, "producer", "go to the step that made the selected value"),
     key(Run, "U", A::Readers, "", "list the steps that write and read the selected value"),
     key(Run, "L", A::Weights, "weights", "list the selected step's weights, each leading to its lineage"),
     key(Record, "Enter", A::Follow, "open", "see an invocation's ports, or a port's tensor"),
     key(Record, "!", A::FirstNonfinite, "first NaN", "go to the first invocation with NaN or an infinity in an output"),
+    key(Record, "u", A::Producer, "source", "go to the call whose output the selected input equals"),
     key(Record, "=", A::Offer("diff "), "diff", "compare with another record, or with reference tensors"),
     key(Census, "s", A::NextNode(1), "next node", "go to the node that runs next"),
     key(Census, "S", A::NextNode(-1), "", "go to the node that runs before"),
     key(Census, "]", A::Execute("iteration +1"), "", "show the next iteration of the Loop or Scan around the selected node"),
     key(Census, "[", A::Execute("iteration -1"), "", "show the iteration before"),
     key(Census, "w", A::WatchNode, "", "watch the selected value, or the selected node's output, in the Run tab"),
+    key(Census, "F", A::Fork, "", "replace the selected value inside the probed invocation, and go on as a fork"),
+    key(Results, "Enter", A::Follow, "open", "see the selected row's details, or follow its link"),
     key(Census, "o", A::Out, "out", "leave the probed invocation, back to the run"),
     key(Lineage, "Enter", A::Follow, "open", "unfold; see a node's values; measure the error that a lossy edge adds"),
     key(Lineage, "v", A::Execute("verify"), "verify", "verify the manifest against its files"),
@@ -148,10 +156,11 @@ pub const KEYS: &[Key] = &[
     key(Everywhere, "Shift-Tab", A::PreviousPane, "", "go to the pane before"),
     key(Everywhere, "Backspace", A::Back, "", "go back"),
     key(Everywhere, "Esc", A::Escape, "", "pause or cancel what is running, else close what is open"),
-    key(Everywhere, "1", A::Tab(1), "", "the Run or Record tab"),
-    key(Everywhere, "2", A::Tab(2), "", "the Lineage or Weights tab"),
-    key(Everywhere, "3", A::Tab(3), "", "the Census tab"),
+    key(Everywhere, "1", A::Tab(1), "", "the Run tab"),
+    key(Everywhere, "2", A::Tab(2), "", "the Record, Lineage or Weights tab"),
+    key(Everywhere, "3", A::Tab(3), "", "the Graph tab"),
     key(Everywhere, "4", A::Tab(4), "", "the Findings tab"),
+    key(Everywhere, "5", A::Tab(5), "", "the Results tab"),
     key(Everywhere, "Up k", A::Move(M::Up), "", "up"),
     key(Everywhere, "Down j", A::Move(M::Down), "", "down"),
     key(Everywhere, "Left h", A::Move(M::Left), "", "left; in a tree, fold; in a slice, to the parent"),
@@ -195,7 +204,7 @@ impl Action {
 }
 
 impl Scope {
-    pub const ALL: [Self; 8] = [Run, Record, Lineage, Weights, Census, Viewer, Findings, Everywhere];
+    pub const ALL: [Self; 9] = [Run, Record, Lineage, Weights, Census, Results, Viewer, Findings, Everywhere];
 
     pub fn title(self) -> &'static str {
         match self {
@@ -204,7 +213,8 @@ impl Scope {
             Record => "Record tab",
             Lineage => "Lineage tab",
             Weights => "Weights tab",
-            Census => "Census tab",
+            Census => "Graph tab",
+            Results => "Results tab",
             Findings => "Findings tab",
             Everywhere => "Everywhere",
         }

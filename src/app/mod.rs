@@ -16,6 +16,7 @@ mod mouse;
 mod pane;
 mod record_tab;
 mod reference;
+mod results_tab;
 mod row;
 mod run_tab;
 mod search;
@@ -44,7 +45,7 @@ use tabs::Tabs;
 pub use viewer::{Mode, Plane, Shown, Viewer};
 
 use crate::{
-    engine::{open::Opened, pipeline::Request},
+    engine::{jobs::Job, open::Opened, pipeline::Request},
     finding::{Verdict, accepted},
 };
 
@@ -73,7 +74,13 @@ impl App {
         let opened = Arc::new(opened);
         let mut shell = Shell::new(preferences, script, &opened.findings);
         let tabs = Tabs::new(&opened, request, None, &mut shell);
-        shell.focus = if opened.pipeline.as_ref().is_some_and(|pipeline| pipeline.is_run_optional()) {
+        shell.focus = if let Some(record) = opened.record.as_ref().filter(|_| accepted(&opened.findings)) {
+            // A program's calls are there to be replayed. The record of one of our own runs is mostly read or compared.
+            let is_replayable =
+                !record.header.sessions.is_empty() && opened.subjects.len() == record.header.graphs.len();
+            if is_replayable { Pane::Steps } else { Pane::Invocations }
+        } else if opened.record.is_none() && opened.pipeline.as_ref().is_some_and(|pipeline| pipeline.is_run_optional())
+        {
             Pane::Overview
         } else if accepted(&opened.findings) {
             tabs.present()[0].panes()[0]
@@ -83,6 +90,19 @@ impl App {
         let mut app = Self { opened, tabs, shell, hits: Vec::new() };
         let commands = app.finish();
         (app, commands)
+    }
+
+    /// Starts a job that the command line has asked for.
+    pub fn begin(&mut self, job: Job) -> Vec<Command> {
+        self.investigate(job);
+        self.finish()
+    }
+
+    /// Starts a job whose answer goes to the Results tab, and shows there what it has found so far.
+    fn investigate(&mut self, job: Job) {
+        let activity = job.activity();
+        let progress = self.shell.start_watched(job);
+        self.tabs.show(results_tab::Pending { activity, progress }, &mut self.shell);
     }
 
     /// Takes the files as they have been read again.

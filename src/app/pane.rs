@@ -11,6 +11,7 @@ pub enum Tab {
     Trace,
     Census,
     Findings,
+    Results,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -18,6 +19,11 @@ pub enum Pane {
     Steps,
     Values,
     Ports,
+    Tokens,
+    Candidates,
+    Summary,
+    Items,
+    Item,
     Invocations,
     Invocation,
     About,
@@ -41,26 +47,40 @@ pub enum Pane {
 }
 
 impl Tab {
-    pub const ALL: [Self; 7] =
-        [Self::Run, Self::Record, Self::Lineage, Self::Weights, Self::Trace, Self::Census, Self::Findings];
+    pub const ALL: [Self; 8] = [
+        Self::Run,
+        Self::Record,
+        Self::Lineage,
+        Self::Weights,
+        Self::Trace,
+        Self::Census,
+        Self::Findings,
+        Self::Results,
+    ];
 
     pub fn name(self) -> String {
-        format!("{:?}", if self == Self::Trace { Self::Lineage } else { self })
+        match self {
+            Self::Trace => "Lineage".into(),
+            Self::Census => "Graph".into(),
+            _ => format!("{self:?}"),
+        }
     }
 
     /// Its key. Tabs that are never there together share one.
     pub fn number(self) -> usize {
         match self {
-            Self::Run | Self::Record => 1,
-            Self::Lineage | Self::Weights | Self::Trace => 2,
+            Self::Run => 1,
+            Self::Record | Self::Lineage | Self::Weights | Self::Trace => 2,
             Self::Census => 3,
             Self::Findings => 4,
+            Self::Results => 5,
         }
     }
 
     pub fn panes(self) -> &'static [Pane] {
         match self {
-            Self::Run => &[Pane::Steps, Pane::Values, Pane::Ports],
+            Self::Run => &[Pane::Steps, Pane::Values, Pane::Ports, Pane::Tokens, Pane::Candidates],
+            Self::Results => &[Pane::Items, Pane::Item, Pane::Summary],
             Self::Record => &[Pane::Invocations, Pane::Invocation, Pane::About],
             Self::Lineage => &[Pane::Sources, Pane::Slice, Pane::Details],
             Self::Weights => &[Pane::Tensors, Pane::Tensor, Pane::Metadata],
@@ -79,6 +99,7 @@ impl Tab {
             Self::Trace => Scope::Everywhere,
             Self::Census => Scope::Census,
             Self::Findings => Scope::Findings,
+            Self::Results => Scope::Results,
         }
     }
 }
@@ -90,7 +111,7 @@ impl Pane {
 
     /// Whether it is read by scrolling, with no row selected.
     pub fn is_text(self) -> bool {
-        matches!(self, Self::Explanation | Self::Page)
+        matches!(self, Self::Explanation | Self::Page | Self::Summary)
     }
 
     /// Whether its selection shows while another pane has the focus.
@@ -102,6 +123,8 @@ impl Pane {
     pub fn dependants(self) -> &'static [Self] {
         match self {
             Self::Steps => &[Self::Ports],
+            Self::Tokens => &[Self::Candidates],
+            Self::Items => &[Self::Item],
             Self::Sources | Self::Slice => &[Self::Details],
             Self::Tensors => &[Self::Tensor],
             Self::Nodes => &[Self::Node],

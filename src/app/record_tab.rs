@@ -5,7 +5,6 @@ use std::{sync::Arc, time::Duration};
 use super::{
     Acted, Action, Level, Link, Pane, Piece, Row, Rows, Shell, TabState, Tone,
     search::{Choice, Choices},
-    shell::CheckKind,
 };
 use crate::{
     engine::{
@@ -13,10 +12,7 @@ use crate::{
         jobs::Job,
     },
     finding::{Checks, Conclusion, Verdict},
-    format::{
-        files::typed_path,
-        record::{Port, Record},
-    },
+    format::record::{Port, Record},
     tensor::{Distance, brief, counted, duration},
 };
 
@@ -35,6 +31,15 @@ impl RecordTab {
         Self { record, difference: None }
     }
 
+    pub fn compared(record: Arc<Record>, difference: Difference) -> Self {
+        Self { record, difference: Some(difference) }
+    }
+
+    /// The ranked operators of the first invocation that differs.
+    pub fn ranking(&self) -> &[OperatorGap] {
+        self.difference.as_ref().map_or(&[], |difference| &difference.ranking)
+    }
+
     /// The row after the last invocation is the end of the run.
     fn gaps(&self, row: usize) -> &[Gap] {
         let gaps = self.difference.as_ref().map_or(&[][..], |difference| &difference.gaps);
@@ -42,7 +47,8 @@ impl RecordTab {
     }
 
     fn mark(&self, row: usize) -> (char, Tone) {
-        if self.record.outputs_at(row).iter().any(|port| port.stats().nonfinite() > 0) {
+        let has_failed = self.record.entries.get(row).is_some_and(|entry| entry.error().is_some());
+        if has_failed || self.record.outputs_at(row).iter().any(|port| port.stats().nonfinite() > 0) {
             return ('✗', Tone::Bad);
         }
         let Some(difference) = &self.difference else { return (' ', Tone::Plain) };
@@ -89,21 +95,44 @@ impl RecordTab {
         })
     }
 
+    /// Where in its program a call was made, and what it raised.
+    fn call_rows(&self, row: usize) -> Vec<Row> {
+        let Some(call) = self.record.entries.get(row).and_then(|entry| entry.call.as_ref()) else { return Vec::new() };
+        let mut rows = vec![Row::fact("called at", &call.site)];
+        if let Some(session) =
+            self.record.header.sessions.get(call.session).filter(|session| !session.providers.is_empty())
+        {
+            rows.push(Row::fact(
+                "on",
+                format!("{}, in {} of process {}", session.providers[0], call.thread, session.process),
+            ));
+        }
+        rows.extend(call.error.iter().map(|error| Row::prose(error, Tone::Bad)));
+        rows
+    }
+
     pub fn port_rows(&self, row: usize) -> Vec<Row> {
         let inputs = self.record.entries.get(row).map_or(&[][..], |entry| &entry.inputs);
         let sides = [(Role::Output, self.record.outputs_at(row), '→'), (Role::Input, inputs, '←')];
         let is_of = |gap: &Gap, role: Role, port: &Port| gap.role == role && gap.name == port.name;
         let has_port =
             |gap: &&Gap| sides.iter().any(|(role, ports, _)| ports.iter().any(|port| is_of(gap, *role, port)));
-        let mut rows = Vec::new();
+        let mut rows = self.call_rows(row);
         // Values inside the graph, and outputs that only the other side has.
         for gap in self.gaps(row).iter().filter(|gap| !has_port(gap)) {
             let made_by = gap.site.as_ref().map_or(String::new(), |site| format!(" from {}", site.title));
             rows.extend([Row::of(&gap.name, Tone::Strong).then(made_by, Tone::Dim), measure_row(&gap.measure)]);
         }
         for (role, ports, arrow) in sides {
-            for port in ports {
-                rows.push(port_row(port, arrow));
+            for (index, port) in ports.iter().enumerate() {
+                let source = self.record.source_of(row, index).filter(|_| role == Role::Input);
+                rows.push(match source {
+                    Some(source) => Row {
+                        producer: Some(Link::Row(Pane::Invocations, source.entry)),
+                        ..port_row(port, arrow).right(self.record.source_text(source), Tone::Accent)
+                    },
+                    None => port_row(port, arrow),
+                });
                 let gaps = self.gaps(row).iter().filter(|gap| is_of(gap, role, port));
                 rows.extend(gaps.map(|gap| measure_row(&gap.measure)));
                 rows.extend(port.items.iter().take(LISTED).map(|item| port_row(item, arrow)));
@@ -114,12 +143,21 @@ impl RecordTab {
 
     pub fn about_rows(&self) -> Vec<Row> {
         let Record { header, entries, .. } = &*self.record;
-        let mut rows = self.difference.as_ref().map(|difference| self.difference_rows(difference)).unwrap_or_default();
+        let mut rows = self.verdict_rows();
+        if !self.ranking().is_empty() {
+            rows.push(Row::heading("Relative error added"));
+            rows.extend(self.ranking().iter().take(LISTED).map(operator_row));
+        }
         let tone = if self.record.is_finished() { Tone::Strong } else { Tone::Warning };
         rows.push(Row::prose(format!("{}, {}", counted(entries.len(), "invocation"), self.record.outcome()), tone));
         rows.push(Row::fact("tensors", if header.has_tensors { "kept" } else { "not kept" }));
         rows.extend([Row::fact("ran", &header.path), Row::fact("with", &header.program)]);
         rows.extend(header.settings.iter().map(|(key, value)| Row::fact(key, value)));
+        for session in header.sessions.iter().filter(|session| !session.providers.is_empty()).take(LISTED) {
+            let options = session.options.iter().map(|(key, value)| format!("{key} {value}"));
+            let facts: Vec<_> = session.providers.iter().cloned().chain(options).collect();
+            rows.push(Row::fact(&session.component, format!("made at {}: {}", session.site, facts.join(", "))));
+        }
         rows.extend(header.identity.iter().map(|identity| Row::fact("identity", identity)));
         rows.extend(
             header
@@ -130,7 +168,8 @@ impl RecordTab {
         rows
     }
 
-    fn difference_rows(&self, difference: &Difference) -> Vec<Row> {
+    pub fn verdict_rows(&self) -> Vec<Row> {
+        let Some(difference) = &self.difference else { return Vec::new() };
         let mut rows = vec![Row::prose(difference.headline(), Tone::Strong)];
         let growth: Vec<_> = difference.growth(&self.record).iter().map(|point| point.distance.rms()).collect();
         if let Some(&last) = growth.last() {
@@ -146,10 +185,7 @@ impl RecordTab {
                 unchecked.iter().take(LISTED).map(|unchecked| Row::prose(unchecked.to_string(), Tone::Warning)),
             );
         }
-        if !difference.ranking.is_empty() {
-            rows.push(Row::heading("Relative error added"));
-            rows.extend(difference.ranking.iter().take(LISTED).map(operator_row));
-        }
+
         rows
     }
 }
@@ -213,7 +249,7 @@ fn measure_row(measure: &Measure) -> Row {
     Row::prose(format!("  {measure}"), tone)
 }
 
-fn operator_row(OperatorGap { site, measure, added, .. }: &OperatorGap) -> Row {
+pub fn operator_row(OperatorGap { site, measure, added, .. }: &OperatorGap) -> Row {
     let link = Link::Text(site.title.clone(), measure.to_string());
     Row::of(&site.node, Tone::Plain).right(brief(*added), Tone::Plain).to(link)
 }
@@ -230,25 +266,5 @@ impl RecordTab {
             shell.say(Level::Warning, format!("no NaN or Inf in {invocations}, but the run did not finish"));
         }
         Ok(())
-    }
-
-    pub(super) fn diff(&self, file: &str, shell: &mut Shell) -> Acted {
-        let tolerance = shell.preferences.tolerance;
-        shell.start(Job::Diff { record: self.record.clone(), other: typed_path(file.as_ref()), tolerance });
-        Ok(())
-    }
-
-    pub(super) fn take_difference(&mut self, difference: Difference, shell: &mut Shell) {
-        // The record's own findings are listed already.
-        let findings: Vec<_> = difference.findings.iter().skip(self.record.findings.len()).cloned().collect();
-        let error = findings.iter().rfind(|finding| finding.is_error()).map(ToString::to_string);
-        shell.conclude(CheckKind::Comparison, difference.headline(), &difference.checks, findings);
-        if let Some(error) = error {
-            shell.say(Level::Error, error);
-        }
-        if let Some(row) = difference.first_entry() {
-            shell.go_to(Pane::Invocations, row);
-        }
-        self.difference = Some(difference);
     }
 }

@@ -9,7 +9,7 @@ use crate::{
         operators::NodeId,
         workflow::{ComponentId, StepId, ValueId},
     },
-    tensor::Tensor,
+    tensor::{Tensor, brief},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,6 +33,12 @@ pub enum Piece {
     Spark(Vec<f64>),
     /// A fraction from 0 to 1.
     Bar(f64),
+    /// One line of a bar chart as wide as the pane, with `below` of its `lines` beneath it.
+    Plot {
+        points: Arc<[f64]>,
+        below: u16,
+        lines: u16,
+    },
 }
 
 #[derive(Clone, Default)]
@@ -57,6 +63,8 @@ pub struct Row {
 #[derive(Clone)]
 pub enum Link {
     Step(StepId),
+    /// The pause before the invocation with this index.
+    Invocation(usize),
     Finding(usize),
     /// What the finding with this index is about.
     Cause(usize),
@@ -80,6 +88,9 @@ pub enum Link {
     Recorded(Box<Port>),
     /// Starts or stops watching the value of this name inside a component's graph.
     Watch(ComponentId, String),
+    /// The same graph's initializer in the Results tab of its trace, and a tensor of that checkpoint.
+    TracedWeight(usize),
+    Source(usize),
     /// A traced tensor, or with `true` what its source gives.
     Traced(usize, bool),
     /// A `:` command to carry out, and one to offer for editing.
@@ -144,6 +155,25 @@ impl Row {
     /// A label and its value.
     pub fn fact(label: &str, value: impl Into<String>) -> Self {
         Self::prose(format!("{label:<12} "), Tone::Dim).then(value, Tone::Plain)
+    }
+
+    /// A bar chart from 0 to the highest point, which is written beside it.
+    pub fn plot(points: impl IntoIterator<Item = f64>, lines: u16) -> Self {
+        let points: Arc<[f64]> = points.into_iter().collect();
+        let highest = points.iter().copied().filter(|point| point.is_finite()).fold(0.0, f64::max);
+        let line = |row: Self, below: u16| {
+            let label = match below {
+                _ if below + 1 == lines => brief(highest),
+                0 => "0".into(),
+                _ => String::new(),
+            };
+            row.below().then(format!("{label:>9}"), Tone::Dim).right_piece(Piece::Plot {
+                points: points.clone(),
+                below,
+                lines,
+            })
+        };
+        Self { is_heading: true, ..(0..lines).rev().fold(Self::default(), line) }
     }
 
     /// Starts another line.

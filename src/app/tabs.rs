@@ -6,7 +6,13 @@ use super::{
     Row, Shell, Tab, TabState, census_tab::CensusTab, findings_tab::FindingsTab, lineage_tab::LineageTab,
     record_tab::RecordTab, run_tab::RunTab, shell::Refusal, trace_tab::TraceTab, weights_tab::WeightsTab,
 };
-use crate::engine::{open::Opened, pipeline::Request};
+use crate::{
+    app::{
+        Pane,
+        results_tab::{Results, ResultsTab},
+    },
+    engine::{open::Opened, pipeline::Request},
+};
 
 pub struct Tabs {
     pub run: Option<RunTab>,
@@ -16,6 +22,7 @@ pub struct Tabs {
     pub(super) trace: Option<TraceTab>,
     pub(super) census: Option<CensusTab>,
     pub findings: FindingsTab,
+    pub(super) results: Option<ResultsTab>,
 }
 
 impl Tabs {
@@ -36,7 +43,10 @@ impl Tabs {
             trace: opened.trace.clone().map(|trace| TraceTab::new(trace, shell)),
             census: CensusTab::new(opened.subjects.clone(), earlier.and_then(|tabs| tabs.census.as_ref())),
             findings: FindingsTab::new(opened.clone()),
+            results: None,
         };
+        let has_text = opened.pipeline.as_ref().is_some_and(|pipeline| pipeline.language().is_some());
+        shell.absent_panes = if has_text { &[] } else { &[Pane::Tokens, Pane::Candidates] };
         tabs.findings.about = tabs.info(Tab::Findings);
         tabs
     }
@@ -50,6 +60,7 @@ impl Tabs {
             Tab::Trace => self.trace.as_ref()?,
             Tab::Census => self.census.as_ref()?,
             Tab::Findings => &self.findings,
+            Tab::Results => self.results.as_ref()?,
         })
     }
 
@@ -62,6 +73,7 @@ impl Tabs {
             Tab::Trace => self.trace.as_mut()?,
             Tab::Census => self.census.as_mut()?,
             Tab::Findings => &mut self.findings,
+            Tab::Results => self.results.as_mut()?,
         })
     }
 
@@ -87,6 +99,14 @@ impl Tabs {
 
     pub(super) fn census(&mut self) -> Result<&mut CensusTab, Refusal> {
         Ok(self.census.as_mut().ok_or("there is no ONNX graph here")?)
+    }
+
+    /// Opens the Results tab on them.
+    pub(super) fn show(&mut self, results: impl Results + 'static, shell: &mut Shell) {
+        shell.forget_cursors(Tab::Results.panes());
+        shell.popup = None;
+        shell.jump(Pane::Items, results.first());
+        self.results = Some(ResultsTab(Box::new(results)));
     }
 
     /// Facts about what is open, those of the tab `first` before the others.

@@ -1,6 +1,5 @@
 //! The Lineage tab of a trace: a map of layers and kinds, the worst tensors first, and the evidence for one.
 
-use crate::{engine::jobs::Job, finding::Finding};
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
@@ -8,7 +7,11 @@ use super::{
     search::{Choice, Choices},
 };
 use crate::{
-    engine::trace::{BLIND_SPOT, Grade, Outcome, Trace, layer_of},
+    engine::{
+        jobs::Job,
+        trace::{BLIND_SPOT, Grade, Outcome, Trace, layer_of},
+    },
+    finding::Finding,
     tensor::{Scalar, brief},
 };
 

@@ -53,7 +53,7 @@ pub fn check(arguments: &Check) -> CommandResult {
         report.add_structure(findings);
         report.checks.unchecked.push(Unchecked::new("the files that the metadata names", METADATA_ONLY));
     } else {
-        let mut opened = arguments.lineage.opener(&arguments.path).open()?;
+        let mut opened = arguments.lineage.opener(&arguments.path, arguments.variant.request()).open()?;
         report.add_structure(std::mem::take(&mut opened.findings));
         if arguments.metadata_only {
             report.skip_contents(&opened);
@@ -74,7 +74,7 @@ pub fn check(arguments: &Check) -> CommandResult {
 fn metadata_findings(arguments: &Check) -> Result<Option<Vec<Finding>>, super::Usage> {
     if arguments.metadata_only
         && let Target::Pipeline(recognised) = Target::of(&arguments.path)?
-        && let Ok(pipeline) = open_pipeline(&recognised, Extent::Plan)?
+        && let Ok(pipeline) = open_pipeline(&recognised, Extent::Plan, &arguments.variant.request())?
         && pipeline.document().is_some()
     {
         return Ok(Some(pipeline.program().findings()));

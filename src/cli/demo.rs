@@ -1,4 +1,4 @@
-//! `demo`: the package in `fixtures/shapes`, built into the binary.
+//! `demo`: the package in `fixtures/shapes` and the language model in `fixtures/stories`, built into the binary.
 
 use std::{collections::BTreeMap, fs, io::Write, path::Path};
 
@@ -9,34 +9,44 @@ use super::{
     args::{Demo, Folding},
     interface,
 };
-use crate::format::{
-    files::{Batch, Content},
-    manifest,
+use crate::{
+    engine::pipeline::PROMPT,
+    format::{
+        files::{Batch, Content},
+        manifest,
+    },
 };
 
 static SHAPES: Dir = include_dir!("$CARGO_MANIFEST_DIR/fixtures/shapes");
 
 static OVERFLOW: Dir = include_dir!("$CARGO_MANIFEST_DIR/fixtures/shapes-overflow");
 
-pub fn demo(arguments: &Demo, json: bool) -> CommandResult {
+static STORIES: Dir = include_dir!("$CARGO_MANIFEST_DIR/fixtures/stories");
+
+const STORY_PROMPT: &str = "One day, the fox";
+
+pub fn demo(mut arguments: Demo, json: bool) -> CommandResult {
     if let Some(folder) = &arguments.write {
         if fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_some()) {
             return Err(Usage(format!("{} is not empty; name a new folder", folder.display())));
         }
-        unpack(folder, arguments.overflow)?;
+        unpack(folder, &arguments)?;
         return Ok(Outcome::default().line(format!("wrote the demo to {}", folder.display())));
     }
     // ONNX Runtime and everything else then read it as they read any package.
     let scratch = tempfile::tempdir().map_err(|error| Usage(format!("cannot make a folder for the demo: {error}")))?;
-    let folder = scratch.path().join("shapes");
-    unpack(&folder, arguments.overflow)?;
+    let folder = scratch.path().join(if arguments.text { "stories" } else { "shapes" });
+    if arguments.text {
+        arguments.interface.run.inputs.default_to(&PROMPT, STORY_PROMPT);
+    }
+    unpack(&folder, &arguments)?;
     interface::open(&folder, &arguments.interface, &Folding::default(), json)
 }
 
-fn unpack(folder: &Path, overflows: bool) -> Result<(), Usage> {
+fn unpack(folder: &Path, arguments: &Demo) -> Result<(), Usage> {
     let mut contents = BTreeMap::new();
-    gather(&SHAPES, &mut contents);
-    if overflows {
+    gather(if arguments.text { &STORIES } else { &SHAPES }, &mut contents);
+    if arguments.overflow {
         gather(&OVERFLOW, &mut contents);
         // The manifest does not speak for the variant's weights.
         contents.remove(Path::new(manifest::FILE_NAME));

@@ -1,10 +1,5 @@
 //! `digest`, which succeeds for any file that parses, even a refused one, unless it can hash none of its tensors.
 
-use crate::engine::{
-    open::{self, Target},
-    pipeline::Extent,
-};
-use crate::format::onnx::is_model_name;
 use std::{collections::BTreeMap, path::Path};
 
 use rayon::prelude::*;
@@ -12,11 +7,15 @@ use serde::{Serialize, Serializer};
 
 use super::{CommandResult, Outcome, Usage, progress::with_bar, report};
 use crate::{
-    engine::weights::{Digests, check_weights, hash_initializers},
+    engine::{
+        open::{self, Target},
+        pipeline::Extent,
+        weights::{Digests, check_weights, hash_initializers},
+    },
     finding::{Checks, Finding, Verdict, accepted},
     format::{
         manifest::digest_of,
-        onnx::Model,
+        onnx::{Model, is_model_name},
         weights::{WeightSet, is_checkpoint},
     },
     graph::lineage::Lineage,
@@ -81,12 +80,12 @@ pub fn digest(path: &Path, stored: &[String]) -> CommandResult {
     let outcome = match Target::of(path)? {
         Target::Manifest => open::open_manifest(path)?.and_then(|lineage| of_manifest(&lineage, stored)),
         _ if !stored.is_empty() => return Err(Usage("--stored goes with a manifest".into())),
-        Target::Record => return Err(Usage::unopenable(path, NO_DIGESTS)),
+
         Target::Pipeline(_) if is_model_name(path) => of_model(path),
         Target::Weights if is_checkpoint(path) => WeightSet::checkpoint(path).and_then(|set| of_weights(&set)),
         Target::Weights => of_weights(&WeightSet::of_file(path, open::open_weight_file(path)?)),
         Target::Pipeline(recognised) => {
-            let pipeline = open::open_pipeline(&recognised, Extent::Plan)?.ok();
+            let pipeline = open::open_pipeline(&recognised, Extent::Plan, &Default::default())?.ok();
             let pipeline = pipeline.filter(|pipeline| pipeline.document().is_some());
             let pipeline = pipeline.ok_or_else(|| Usage::unopenable(path, NO_DIGESTS))?;
             let identity = pipeline.identity();

@@ -110,7 +110,10 @@ fn fuzz(folder: &Path, file: &str, reach: usize, count: u64, read: impl Fn(&Path
 
 /// All that needs no ONNX Runtime.
 fn open(path: &Path) -> bool {
-    let Ok(mut opened) = (LineageOptions { manifest: None, artifacts: None }).opener(path).open() else { return false };
+    let Ok(mut opened) = (LineageOptions { manifest: None, artifacts: None }).opener(path, Request::default()).open()
+    else {
+        return false;
+    };
     let progress = Progress::default();
     if let Some(pipeline) = opened.pipeline.clone().filter(|pipeline| pipeline.program().can_start() && path.is_dir()) {
         let mut request = Request::default();
@@ -211,7 +214,7 @@ fn traces() {
 #[test]
 fn conditions() {
     let scratch = tempfile::tempdir().unwrap();
-    let pipeline = recognise(&fixture("counter")).unwrap().open(Extent::Files).unwrap();
+    let pipeline = recognise(&fixture("counter")).unwrap().open(Extent::Files, &Request::default()).unwrap();
     write!(
         fs::File::create(scratch.path().join("condition")).unwrap(),
         "!(component == \"add\" && absmax(`total`) > 2e1) || changed(total)"

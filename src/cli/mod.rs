@@ -15,6 +15,7 @@ mod interface;
 mod look;
 mod manual;
 mod progress;
+mod record;
 mod report;
 mod run;
 mod seal;
@@ -35,8 +36,8 @@ pub fn main() -> ! {
     let outcome = match arguments.subcommand {
         Some(Subcommand::Census(census)) => census::census(&census),
         Some(Subcommand::Check(check)) => check::check(&check),
-        Some(Subcommand::Demo(demo)) => demo::demo(&demo, json),
-        Some(Subcommand::Diff(diff)) => diff::diff(&diff),
+        Some(Subcommand::Demo(demo)) => demo::demo(demo, json),
+        Some(Subcommand::Diff(diff)) => diff::diff(diff, json),
         Some(Subcommand::Digest { path, stored }) => digest::digest(&path, &stored),
         Some(Subcommand::Slice { manifest, source_name }) => slice::slice(&manifest, &source_name),
         Some(Subcommand::Seal { manifest, write }) => seal::seal(&manifest, &write),
@@ -46,7 +47,8 @@ pub fn main() -> ! {
         Some(Subcommand::Doctor { offline }) => Ok(doctor::doctor(offline)),
         Some(Subcommand::Explain { rule }) => explain::explain(rule.as_deref()),
         Some(Subcommand::Trace(trace)) => trace::trace(&trace, json),
-        Some(Subcommand::Run(run)) => run::run(&run.path, &run.options, &run.pin, &run.dim),
+        Some(Subcommand::Record(record)) => record::record(&record),
+        Some(Subcommand::Run(run)) => run::run(&run.path, &run.options, &run.shapes, json),
         None => match &arguments.path {
             Some(path) => interface::open(path, &arguments.interface, &arguments.folding, json),
             None => Err(Usage("name a package or a file to open, or try `lineage-tui demo`".into())),

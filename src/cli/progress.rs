@@ -11,7 +11,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::signals;
 use crate::{
     engine::{Cancelled, Progress},
-    finding::Finding,
+    finding::{Finding, printable},
 };
 
 pub fn with_bar<T>(label: &'static str, work: impl FnOnce(&Progress) -> Result<T, Cancelled>) -> Result<T, Finding> {
@@ -19,10 +19,12 @@ pub fn with_bar<T>(label: &'static str, work: impl FnOnce(&Progress) -> Result<T
     let (interrupt, watched) = (progress.interrupt.clone(), progress.clone());
     signals::on_termination(move || interrupt.raise(), || {});
     let painter = thread::spawn(move || {
-        let style = ProgressStyle::with_template("{msg} [{bar:30}] {pos}%  {elapsed}").expect("the template is valid");
+        let style = ProgressStyle::with_template("{msg} [{bar:30}] {pos}%  {elapsed}  {prefix:.60}")
+            .expect("the template is valid");
         let bar = ProgressBar::new(100).with_style(style.progress_chars("=> ")).with_message(label);
         while ended.recv_timeout(Duration::from_millis(100)) == Err(RecvTimeoutError::Timeout) {
             bar.set_position(watched.percent());
+            bar.set_prefix(watched.notes(1).iter().map(|note| printable(note)).collect::<String>());
         }
         bar.finish_and_clear();
     });

@@ -1,6 +1,5 @@
 //! What a command has to say, as compiler-style text or as one JSON object.
 
-use serde::Serialize;
 use std::{
     fmt::Display,
     io::{self, BufWriter, IsTerminal, Write},
@@ -8,6 +7,7 @@ use std::{
 };
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
+use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use crate::{

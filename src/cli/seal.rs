@@ -1,12 +1,11 @@
 //! `seal`
 
-use crate::engine::open::open_manifest;
 use std::path::Path;
 
 use serde::Serialize;
 
 use super::{CommandResult, Outcome, report};
-use crate::{finding::accepted, format::files};
+use crate::{engine::open::open_manifest, finding::accepted, format::files};
 
 #[derive(Serialize)]
 struct Report<'a> {

@@ -1,6 +1,5 @@
 //! `slice`
 
-use crate::engine::open::open_manifest;
 use std::path::Path;
 
 use serde::Serialize;
@@ -8,6 +7,7 @@ use serde::Serialize;
 use super::{CommandResult, Outcome};
 use crate::{
     app::wires,
+    engine::open::open_manifest,
     finding::{Finding, accepted, did_you_mean},
     graph::lineage::{Item, Lineage, Slice, Vertex},
 };

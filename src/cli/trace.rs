@@ -12,12 +12,16 @@ use super::{
     report,
 };
 use crate::{
+    cli::Usage,
     engine::{
-        open::{Opened, Opener},
+        jobs::Job,
+        open::{Opened, Opener, short_name},
         trace::{BLIND_SPOT, Grade, Trace},
+        trace_onnx::{GraphTrace, TraceInputs, Traced},
     },
     finding::Finding,
-    format::files,
+    format::{files, onnx::is_model_name},
+    graph::operators::Operators,
 };
 
 /// The text lists this many of the worst tensors. JSON has them all.
@@ -59,6 +63,9 @@ struct Damage<'a> {
 }
 
 pub fn trace(arguments: &Arguments, json: bool) -> CommandResult {
+    if is_model_name(&arguments.gguf) {
+        return trace_graph(arguments, json);
+    }
     let opener = Opener::Trace { checkpoint: arguments.checkpoint.clone(), converted: arguments.gguf.clone() };
     let opened = opener.open()?;
     let Some(trace) = opened.trace.clone() else { return Ok(refused(opened.findings)) };
@@ -73,6 +80,39 @@ pub fn trace(arguments: &Arguments, json: bool) -> CommandResult {
         return Ok(refused(vec![error.into()]));
     }
     Ok(run(&trace, opened, arguments.write.as_deref()))
+}
+
+fn trace_graph(arguments: &Arguments, json: bool) -> CommandResult {
+    if arguments.write.is_some() {
+        return Err(Usage("--write saves the manifest of a GGUF; an ONNX model needs none".into()));
+    }
+    for path in [&arguments.checkpoint, &arguments.gguf] {
+        path.metadata().map_err(|error| Usage::unopenable(path, error))?;
+    }
+    if interface::has_terminal(json) {
+        let opener =
+            Opener::Path { path: arguments.gguf.clone(), request: Default::default(), manifest: None, artifacts: None };
+        let graph = match Operators::open(&arguments.gguf) {
+            Ok(graph) => graph.into(),
+            Err(findings) => return Ok(refused(findings)),
+        };
+        return interface::show_result(
+            opener,
+            &Interface::plain(arguments.ascii),
+            Job::TraceGraph { checkpoint: arguments.checkpoint.clone(), graph },
+        );
+    }
+    let inputs = Operators::open(&arguments.gguf)
+        .and_then(|graph| TraceInputs::open(&arguments.checkpoint, graph.into()).map_err(|finding| vec![finding]));
+    let trace = match inputs
+        .and_then(|inputs| with_bar("tracing", |progress| inputs.trace(progress)).map_err(|finding| vec![finding]))
+    {
+        Ok(trace) => trace,
+        Err(findings) => return Ok(refused(findings)),
+    };
+    let outcome =
+        Outcome { findings_are_answer: true, ..Outcome::of(&Report::of_graph(&trace, &short_name(&arguments.gguf))) };
+    Ok(outcome.with_findings(trace.findings()).concluding(trace.checks()))
 }
 
 fn refused(findings: Vec<Finding>) -> Outcome {
@@ -97,6 +137,30 @@ fn run(trace: &Trace, opened: Opened, manifest: Option<&Path>) -> Outcome {
 }
 
 impl<'a> Report<'a> {
+    fn of_graph(trace: &'a GraphTrace, name: &str) -> Self {
+        let tensor = |weight: &'a Traced| TensorReport {
+            name: &weight.name,
+            type_name: &weight.type_name,
+            source: weight.sources.iter().map(|&source| trace.source_name(source)).collect(),
+            transform: weight.transform.clone(),
+            verdict: weight.grade.name(),
+            reason: weight.reason.clone(),
+            relative_error: weight.relative_error,
+            damage: None,
+            signal_to_noise: weight.signal_to_noise(),
+        };
+        Self {
+            tensors: trace.weights.iter().map(tensor).collect(),
+            lacking: trace.lacking.iter().map(|&source| trace.source_name(source)).collect(),
+            caveat: BLIND_SPOT,
+            worst: (0..trace.weights.len())
+                .filter(|&index| trace.weights[index].grade != Grade::Identical)
+                .take(SHOWN)
+                .collect(),
+            headline: format!("{name}: {}", trace.headline()),
+        }
+    }
+
     fn of(trace: &'a Trace, name: &str) -> Self {
         let inexact = trace.ranked().into_iter().filter(|(_, outcome)| outcome.grade != Grade::Identical);
         Self {

@@ -9,7 +9,7 @@ use std::{
 use super::{
     check::Contents,
     fold::subjects::Subject,
-    pipeline::{self, Extent, OpenError, Pipeline, Recognised},
+    pipeline::{self, Extent, OpenError, Pipeline, Recognised, Request},
     trace::Trace,
 };
 use crate::{
@@ -30,7 +30,6 @@ pub enum Target {
     Manifest,
     /// A weight file, or the folder or index of a checkpoint.
     Weights,
-    Record,
 }
 
 /// The path leaves nothing to judge. A file that is read and refused gives findings instead.
@@ -67,7 +66,7 @@ pub struct Opened {
 /// What to open. It is kept, so that the files can be read again.
 #[derive(Clone)]
 pub enum Opener {
-    Path { path: PathBuf, manifest: Option<PathBuf>, artifacts: Option<PathBuf> },
+    Path { path: PathBuf, request: Request, manifest: Option<PathBuf>, artifacts: Option<PathBuf> },
     Trace { checkpoint: PathBuf, converted: PathBuf },
 }
 
@@ -84,8 +83,6 @@ impl Target {
             Ok(Self::Weights)
         } else if is_folder {
             Err(PathError::UnknownFolder(path.into()))
-        } else if has_extension(path, "run") {
-            Ok(Self::Record)
         } else if has_extension(path, "json") {
             Ok(Self::Manifest)
         } else if WEIGHT_EXTENSIONS.iter().any(|extension| has_extension(path, extension)) {
@@ -99,8 +96,8 @@ impl Target {
 /// What can be run, or the findings that leave nothing to run.
 pub type Runnable = Result<Arc<dyn Pipeline>, Vec<Finding>>;
 
-pub fn open_pipeline(recognised: &Recognised, extent: Extent) -> Result<Runnable, PathError> {
-    match recognised.open(extent) {
+pub fn open_pipeline(recognised: &Recognised, extent: Extent, request: &Request) -> Result<Runnable, PathError> {
+    match recognised.open(extent, request) {
         Ok(pipeline) => Ok(Ok(pipeline)),
         Err(OpenError::Refused(findings)) => Ok(Err(findings)),
         Err(OpenError::Unreadable { path, cause }) => Err(PathError::Unreadable { path, cause }),
@@ -124,7 +121,9 @@ pub fn short_name(path: &Path) -> String {
 impl Opener {
     pub fn open(&self) -> Result<Opened, PathError> {
         match self {
-            Self::Path { path, manifest, artifacts } => open_path(path, manifest.as_deref(), artifacts.as_deref()),
+            Self::Path { path, request, manifest, artifacts } => {
+                open_path(path, request, manifest.as_deref(), artifacts.as_deref())
+            }
             Self::Trace { checkpoint, converted } => open_trace(checkpoint, converted),
         }
     }
@@ -141,11 +140,16 @@ fn open_trace(checkpoint: &Path, converted: &Path) -> Result<Opened, PathError> 
     })
 }
 
-fn open_path(path: &Path, manifest: Option<&Path>, artifacts: Option<&Path>) -> Result<Opened, PathError> {
+fn open_path(
+    path: &Path,
+    request: &Request,
+    manifest: Option<&Path>,
+    artifacts: Option<&Path>,
+) -> Result<Opened, PathError> {
     let mut opened = Opened { name: short_name(path), ..Opened::default() };
     let mut manifest = manifest.map(Path::to_owned);
     match Target::of(path)? {
-        Target::Pipeline(recognised) => match open_pipeline(&recognised, Extent::Files)? {
+        Target::Pipeline(recognised) => match open_pipeline(&recognised, Extent::Files, request)? {
             Ok(pipeline) => {
                 manifest = manifest.or(pipeline.manifest_path().filter(|own| own.exists()));
                 opened.add_pipeline(pipeline);
@@ -154,11 +158,6 @@ fn open_path(path: &Path, manifest: Option<&Path>, artifacts: Option<&Path>) -> 
         },
         _ if manifest.is_some() => return Err(PathError::StrayManifest),
         Target::Manifest => manifest = Some(path.to_owned()),
-        Target::Record => {
-            let record = Record::open(path).map_err(unreadable(path))?;
-            opened.findings.clone_from(&record.findings);
-            opened.record = Some(record.into());
-        }
         Target::Weights => opened.add_weights(path)?,
     }
     match manifest {
@@ -172,7 +171,14 @@ fn open_path(path: &Path, manifest: Option<&Path>, artifacts: Option<&Path>) -> 
 impl Opened {
     fn add_pipeline(&mut self, pipeline: Arc<dyn Pipeline>) {
         self.findings.extend(pipeline.program().findings());
-        self.subjects = pipeline.subjects(&mut self.findings);
+        if let Some(record) = pipeline.record() {
+            self.findings.extend(record.findings.iter().cloned().chain(record.unfed_caches()));
+            self.record = Some(record.clone());
+            // A record is sound or not whatever has become of its models.
+            self.subjects = pipeline.subjects(&mut Vec::new());
+        } else {
+            self.subjects = pipeline.subjects(&mut self.findings);
+        }
         self.pipeline = Some(pipeline);
     }
 
@@ -209,9 +215,10 @@ impl Opened {
     }
 
     pub fn contents(&self) -> Contents {
+        let has_own_graphs = self.record.is_none();
         Contents {
-            pipeline: self.pipeline.clone(),
-            graphs: self.subjects.clone(),
+            pipeline: self.pipeline.clone().filter(|_| has_own_graphs),
+            graphs: if has_own_graphs { self.subjects.clone() } else { Vec::new() },
             lineage: self.lineage.clone(),
             record: self.record.clone(),
         }
@@ -219,7 +226,7 @@ impl Opened {
 
     /// What [`Contents::check`] looks at, with `why` as the reason that it has not.
     pub fn contents_unchecked(&self, why: &str) -> Option<Unchecked> {
-        if self.pipeline.is_some() {
+        if self.pipeline.is_some() && self.record.is_none() {
             return Some(Unchecked::new("whether the graphs load and their weights are finite", why));
         }
         self.record.as_ref().map(|_| Unchecked::new("the recorded tensors", why))

@@ -11,12 +11,15 @@ fn make(
     name: &str,
     element: impl Fn(f64, f64) -> Scalar,
 ) -> Result<Tensor, SizeError> {
-    let (count, seed) =
-        (Tensor::filled(dtype, shape.clone(), Scalar::Int(0))?.len() as u64, xxh3_64_with_seed(name.as_bytes(), seed));
-    // Above 0, so that it has a logarithm.
-    let uniform =
-        |index: u64| ((xxh3_64_with_seed(&index.to_le_bytes(), seed) >> 12) as f64 + 0.5) / (1u64 << 52) as f64;
-    Ok(Tensor::from_scalars(dtype, shape, (0..count).map(|index| element(uniform(2 * index), uniform(2 * index + 1)))))
+    let count = Tensor::filled(dtype, shape.clone(), Scalar::Int(0))?.len() as u64;
+    let seed = xxh3_64_with_seed(name.as_bytes(), seed);
+    let elements = (0..count).map(|index| element(uniform(seed, 2 * index), uniform(seed, 2 * index + 1)));
+    Ok(Tensor::from_scalars(dtype, shape, elements))
+}
+
+/// Below 1 and above 0, so that it has a logarithm.
+pub fn uniform(seed: u64, index: u64) -> f64 {
+    ((xxh3_64_with_seed(&index.to_le_bytes(), seed) >> 12) as f64 + 0.5) / (1u64 << 52) as f64
 }
 
 /// Floats lie between 0 and 1, and integers are 0 or 1, which suits most masks, ids and roots. A lone integer is 1.

@@ -16,10 +16,10 @@ use crate::{
     finding::Finding,
     format::{
         files,
-        record::{End, Entry, GraphFile, Header, Writer},
+        record::{Call, End, Entry, GraphFile, Header, Session, Writer},
     },
     graph::workflow::Plan,
-    tensor::counted,
+    tensor::{Tensor, counted},
 };
 
 pub struct Recorder {
@@ -65,9 +65,21 @@ impl Recorder {
             settings: described.into_iter().chain(of_pipeline).map(|(key, value)| (key.into(), value)).collect(),
             has_tensors,
             names: names(&program.plan),
+            replays: debugger.pipeline.record().map(|record| record.name.clone()),
+            ..Header::default()
         };
-        let writer =
-            Writer::create(path, header).map_err(|error| unwritable(path, error.cause, "nothing was recorded"));
+        let components = program.plan.components.iter().enumerate();
+        let embedded = components
+            .filter_map(|(id, (name, _))| Some((name.to_string(), program.graph(id)?.without_file()?.clone())));
+        let sessions = debugger.pipeline.record().into_iter().flat_map(|record| &record.header.sessions);
+        let replayed = |session: &Session| Session {
+            providers: vec![settings.provider.clone()],
+            options: Default::default(),
+            ..session.clone()
+        };
+        let header = Header { sessions: sessions.map(replayed).collect(), ..header };
+        let writer = Writer::create(path, header, embedded.collect())
+            .map_err(|error| unwritable(path, error.cause, "nothing was recorded"));
         Self { path: path.into(), writer, written: 0 }
     }
 
@@ -90,8 +102,17 @@ impl Recorder {
                 .map(|((port, id), tensor)| writer.port(port, &plan.values[*id].name, tensor))
                 .collect();
             let microseconds = done.elapsed.as_micros() as u64;
+            let graph = invoke.component.map(|id| &plan.components[id].0).filter(|&name| *name != invoke.name);
+            let original = debugger.pipeline.record().and_then(|record| record.entries.get(done.index)?.call.clone());
+            let has_failed = done.outputs.iter().all(Tensor::is_absent);
             writer.invocation(Entry {
                 component: invoke.name.to_string(),
+                graph: graph.map(ToString::to_string),
+                call: original.map(|call| Call {
+                    error: call.error.filter(|_| has_failed),
+                    wanted: Vec::new(),
+                    ..call
+                }),
                 iteration: done.iteration,
                 microseconds,
                 inputs,

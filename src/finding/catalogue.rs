@@ -30,6 +30,7 @@ const FILES: &[&str] = &[
     include_str!("rules/manifest.txt"),
     include_str!("rules/weights.txt"),
     include_str!("rules/onnx.txt"),
+    include_str!("rules/text.txt"),
     include_str!("rules/debug.txt"),
     include_str!("rules/export.txt"),
     include_str!("rules/trace.txt"),

@@ -1,4 +1,4 @@
-//! Turning prompts into token ids with a package's `tokenizer.json`.
+//! Text to token ids and back, with a `tokenizer.json`.
 
 use std::path::Path;
 
@@ -42,6 +42,17 @@ impl Tokenizer {
 
     pub fn encode(&self, text: &str) -> Result<Vec<u32>, TokenizerError> {
         Ok(self.inner.encode(text, true)?.get_ids().to_vec())
+    }
+
+    /// For a text that has its special tokens already, as that of a chat template does.
+    pub fn encode_as_is(&self, text: &str) -> Result<Vec<u32>, TokenizerError> {
+        Ok(self.inner.encode(text, false)?.get_ids().to_vec())
+    }
+
+    /// An id that the vocabulary lacks gives no text.
+    pub fn decode(&self, ids: &[i64], skips_special: bool) -> String {
+        let ids: Vec<_> = ids.iter().filter_map(|&id| u32::try_from(id).ok()).collect();
+        self.inner.decode(&ids, skips_special).unwrap_or_default()
     }
 
     /// Pads or cuts to `length`. Cutting keeps the special tokens at both ends.

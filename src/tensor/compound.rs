@@ -85,12 +85,12 @@ impl Tensor {
     pub fn byte_len(&self) -> usize {
         let of_strings: usize = self.strings().iter().map(String::len).sum();
         let of_items: usize = self.items().iter().map(Self::byte_len).sum();
-        self.bytes().len() + of_strings + of_items
+        self.len() * self.dtype().size() + of_strings + of_items
     }
 
     /// Gives `hash` the bytes that tell this value from any other of its dtype and shape.
     pub fn hash_contents(&self, hash: &mut dyn FnMut(&[u8])) {
-        hash(self.bytes());
+        hash(self.contiguous().bytes());
         for string in self.strings() {
             hash(&(string.len() as u64).to_le_bytes());
             hash(string.as_bytes());

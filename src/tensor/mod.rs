@@ -5,6 +5,7 @@ mod codec;
 mod compound;
 mod distance;
 mod dtype;
+mod growing;
 mod layout;
 mod literal;
 mod notation;
@@ -22,6 +23,7 @@ pub use codec::{Codec, LogicalHasher, encode_floats, same_but_for_ones, value_co
 use compound::Contents;
 pub use distance::{Distance, Squares};
 pub use dtype::{DType, Scalar};
+pub use growing::{Family, Room};
 use half::{bf16, f16};
 pub use layout::{coordinates, strides};
 pub use literal::{Literal, LiteralError};
@@ -43,10 +45,27 @@ struct Inner {
     dtype: DType,
     shape: Vec<usize>,
     data: Bytes,
+    /// Set in place of `data` in a tensor that was grown.
+    prefix: Option<Box<growing::Prefix>>,
     contents: Contents,
     stats: OnceLock<Stats>,
     digest: OnceLock<Digest>,
     histogram: OnceLock<Box<Histogram>>,
+}
+
+impl Inner {
+    fn new(dtype: DType, shape: Vec<usize>, data: Bytes, contents: Contents) -> Self {
+        Self {
+            dtype,
+            shape,
+            data,
+            prefix: None,
+            contents,
+            stats: OnceLock::new(),
+            digest: OnceLock::new(),
+            histogram: OnceLock::new(),
+        }
+    }
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -87,8 +106,7 @@ impl Tensor {
     }
 
     fn holding(dtype: DType, shape: Vec<usize>, data: Bytes, contents: Contents) -> Self {
-        let (stats, digest, histogram) = Default::default();
-        Self(Arc::new(Inner { dtype, shape, data, contents, stats, digest, histogram }))
+        Self(Arc::new(Inner::new(dtype, shape, data, contents)))
     }
 
     /// The caller gives exactly as many values as the shape has, each of which `dtype` holds.
@@ -129,15 +147,15 @@ impl Tensor {
 
     /// How many numbers it holds itself. Strings and the items of a sequence are not counted.
     pub fn len(&self) -> usize {
-        self.0.data.len() / self.dtype().size().max(1)
+        if self.is_grown() { self.shape().iter().product() } else { self.0.data.len() / self.dtype().size().max(1) }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.data.is_empty()
+        self.len() == 0
     }
 
     pub fn bytes(&self) -> &Bytes {
-        &self.0.data
+        self.0.prefix.as_ref().map_or(&self.0.data, |prefix| prefix.bytes())
     }
 
     /// Whether both are copies of one tensor, which is cheaper to know than whether they are equal.
@@ -145,13 +163,18 @@ impl Tensor {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
+    /// The same for all copies of one tensor, while one lives.
+    pub fn address(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
     pub fn scalar(&self, index: usize) -> Scalar {
         let size = self.dtype().size();
-        self.dtype().decode(&self.0.data[index * size..][..size])
+        self.dtype().decode(&self.bytes()[index * size..][..size])
     }
 
     pub fn scalars(&self) -> impl Iterator<Item = Scalar> + '_ {
-        self.0.data.chunks_exact(self.dtype().size().max(1)).map(|bytes| self.dtype().decode(bytes))
+        self.bytes().chunks_exact(self.dtype().size().max(1)).map(|bytes| self.dtype().decode(bytes))
     }
 
     /// `None` unless the dtype is an integer type and every element fits.
@@ -161,13 +184,14 @@ impl Tensor {
     }
 
     pub fn booleans(&self) -> Option<Vec<bool>> {
-        (self.dtype() == DType::Bool).then(|| self.0.data.iter().map(|&byte| byte != 0).collect())
+        (self.dtype() == DType::Bool).then(|| self.bytes().iter().map(|&byte| byte != 0).collect())
     }
 
     /// Visits every number in order, those inside a sequence too. The common float types get loops of their own, which are several times faster.
     #[inline]
     pub fn for_each_f64(&self, mut visit: impl FnMut(f64)) {
-        let data = &self.0.data;
+        let contiguous = self.contiguous();
+        let data = contiguous.bytes();
         match self.dtype() {
             DType::F32 => data.as_chunks().0.iter().for_each(|&bytes| visit(f32::from_le_bytes(bytes).into())),
             DType::F16 => data.as_chunks().0.iter().for_each(|&bytes| visit(f16::from_le_bytes(bytes).to_f64())),
@@ -177,7 +201,7 @@ impl Tensor {
             DType::Sequence | DType::Map => {
                 self.leaves("").iter().flat_map(|(_, leaf)| leaf.scalars()).for_each(|value| visit(value.to_f64()))
             }
-            _ => self.scalars().for_each(|value| visit(value.to_f64())),
+            _ => contiguous.scalars().for_each(|value| visit(value.to_f64())),
         }
     }
 
@@ -188,6 +212,29 @@ impl Tensor {
         } else {
             Self::from_scalars(dtype, self.shape().to_vec(), self.scalars())
         }
+    }
+
+    /// The same numbers in a shape with as many elements.
+    pub fn reshaped(&self, shape: Vec<usize>) -> Self {
+        Self::from_parts(self.dtype(), shape, self.contiguous().bytes().clone())
+    }
+
+    /// The same numbers in memory of our own.
+    pub fn copied(&self) -> Self {
+        Self::from_parts(self.dtype(), self.shape().to_vec(), self.bytes().to_vec())
+    }
+
+    pub fn to_f32(&self) -> Vec<f32> {
+        if self.dtype() == DType::F32 {
+            return self.contiguous().bytes().as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)).collect();
+        }
+        let mut values = Vec::with_capacity(self.len());
+        self.for_each_f64(|value| values.push(value as f32));
+        values
+    }
+
+    pub fn from_bool(shape: Vec<usize>, flag: bool) -> Self {
+        Self::from_scalars(DType::Bool, shape, [Scalar::Bool(flag)])
     }
 
     /// The compact form for narrow panes: `f32[1,4,16,16]`.
@@ -225,6 +272,9 @@ impl fmt::Debug for Tensor {
 impl PartialEq for Tensor {
     fn eq(&self, other: &Self) -> bool {
         let has_same_type = self.dtype() == other.dtype() && self.shape() == other.shape();
-        self.is(other) || (has_same_type && self.bytes() == other.bytes() && self.0.contents == other.0.contents)
+        self.is(other)
+            || (has_same_type
+                && self.contiguous().bytes() == other.contiguous().bytes()
+                && self.0.contents == other.0.contents)
     }
 }

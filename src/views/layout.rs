@@ -30,6 +30,7 @@ impl Canvas<'_> {
                     .for_each(|(area, pane)| self.pane(area, pane));
             }
             Tab::Census => self.census_tab(area),
+            Tab::Results => self.results_tab(area),
             Tab::Findings => {
                 let listed = self.app.rows(Pane::Findings).len.clamp(1, usize::from(area.height) / 3 - 1) as u16;
                 let [list, explanation] = Layout::vertical([Length(listed + 2), Fill(1)]).areas(area);
@@ -54,6 +55,42 @@ impl Canvas<'_> {
         areas.into_iter().zip(panes).for_each(|(area, &pane)| self.pane(area, pane));
     }
 
+    fn results_tab(&mut self, area: Rect) {
+        let lines: usize = self
+            .app
+            .rows(Pane::Summary)
+            .iter()
+            .map(|row| super::list::lines(&row, usize::from(area.width) - 2).len())
+            .sum();
+        let [summary, rest] =
+            Layout::vertical([Length((lines + 2).min(usize::from(area.height) / 2) as u16), Fill(1)]).areas(area);
+        let [items, item] = Layout::horizontal([Fill(1); 2]).areas(rest);
+        self.pane(summary, Pane::Summary);
+        self.pane(items, Pane::Items);
+        self.pane(item, Pane::Item);
+    }
+
+    /// The text takes the preview's place. A narrow screen has room for only one of Values and Ports.
+    fn text_run(&mut self, area: Rect) {
+        let [steps, tokens, candidates] = if area.width >= WIDE {
+            let [steps, middle, text] = Layout::horizontal([Percentage(23), Fill(1), Percentage(36)]).areas(area);
+            let [values, ports] = Layout::vertical([Fill(1); 2]).areas(middle);
+            let [tokens, candidates] = Layout::vertical([Fill(1), Length(10)]).areas(text);
+            self.pane(values, Pane::Values);
+            self.pane(ports, Pane::Ports);
+            [steps, tokens, candidates]
+        } else {
+            let [top, bottom] = Layout::vertical([Length(area.height / 2), Fill(1)]).areas(area);
+            let [steps, values] = Layout::horizontal([Percentage(37), Fill(1)]).areas(top);
+            let [tokens, candidates] = Layout::horizontal([Fill(1), Length(30)]).areas(bottom);
+            self.pane(values, if self.app.shell.focus == Pane::Ports { Pane::Ports } else { Pane::Values });
+            [steps, tokens, candidates]
+        };
+        self.pane(steps, Pane::Steps);
+        self.pane(tokens, Pane::Tokens);
+        self.pane(candidates, Pane::Candidates);
+    }
+
     fn census_tab(&mut self, area: Rect) {
         let [overview, nodes, node] = if area.width >= WIDE {
             let [overview, rest] = Layout::horizontal([Percentage(32), Fill(1)]).areas(area);
@@ -72,6 +109,9 @@ impl Canvas<'_> {
     fn run_tab(&mut self, area: Rect) {
         let [area, timeline] = Layout::vertical([Fill(1), Length(1)]).areas(area);
         self.timeline(timeline);
+        if !self.app.shell.absent_panes.contains(&Pane::Tokens) {
+            return self.text_run(area);
+        }
         let [steps, values, ports, preview] = if area.width >= WIDE {
             let [steps, middle, preview] = Layout::horizontal([Percentage(23), Fill(1), Percentage(32)]).areas(area);
             let [values, ports] = Layout::vertical([Fill(1); 2]).areas(middle);

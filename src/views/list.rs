@@ -124,12 +124,28 @@ fn spans(pieces: &[Piece], spare: usize) -> Vec<Span> {
     let span = |piece: &Piece| match piece {
         Piece::Text(text, tone) => (printable(&text[..text.floor_char_boundary(MAX_CHARS)]).into_owned(), *tone),
         Piece::Spark(points) => (sparkline(points, spare.clamp(6, SPARK_WIDTH)), Tone::Accent),
+        Piece::Plot { points, below, lines } => (plot_line(points, spare, *below, *lines), Tone::Accent),
         Piece::Bar(fraction) => {
             let full = ((fraction * BAR_WIDTH as f64).round() as usize).min(BAR_WIDTH);
             ("█".repeat(full) + &"░".repeat(BAR_WIDTH - full), Tone::Accent)
         }
     };
     pieces.iter().map(span).collect()
+}
+
+/// A column shows the highest of its points, so that none is skipped; `!` stands where one was not finite.
+fn plot_line(points: &[f64], width: usize, below: u16, lines: u16) -> String {
+    let highest = points.iter().copied().filter(|point| point.is_finite()).fold(0.0, f64::max);
+    let symbol = |column: usize| {
+        let start = column * points.len() / width;
+        let group = &points[start..((column + 1) * points.len() / width).max(start + 1)];
+        if group.iter().any(|point| !point.is_finite()) {
+            return '!';
+        }
+        let point = group.iter().copied().fold(0.0, f64::max);
+        super::theme::bar_part(((point / highest * f64::from(lines) * 8.0).ceil() as usize).max(1), below)
+    };
+    if points.is_empty() { String::new() } else { (0..width).map(symbol).collect() }
 }
 
 /// Spans all the points, however many; `!` stands where one was not finite.

@@ -7,6 +7,7 @@ mod list;
 mod pixels;
 mod preview;
 mod theme;
+mod tokens;
 mod travel;
 mod viewer;
 
@@ -102,6 +103,6 @@ impl Canvas<'_> {
         let is_focused = pane == self.app.shell.popup.as_ref().map_or(self.app.shell.focus, Popup::pane);
         let inside = self.frame(area, &self.app.title(pane), is_focused);
         self.hit(area, Target::Pane(pane));
-        self.list(inside, pane, is_focused);
+        if pane == Pane::Tokens { self.tokens(inside, is_focused) } else { self.list(inside, pane, is_focused) }
     }
 }

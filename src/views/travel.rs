@@ -9,7 +9,10 @@ use unicode_width::UnicodeWidthStr;
 use super::{Canvas, theme::bar_part};
 use crate::{
     app::{Action, Row, Target, Tone},
-    engine::debugger::{Comparison, Goal},
+    engine::{
+        debugger::{Comparison, Goal},
+        diff::Measure,
+    },
     tensor::{Picture, brief},
 };
 
@@ -32,7 +35,31 @@ impl Canvas<'_> {
         }
     }
 
+    fn compared_outputs(&mut self, area: Rect, Comparison { sides, outputs, .. }: &Comparison) {
+        let inside =
+            self.frame(area, &format!("The outputs of {} against {}; Esc closes", sides[1].0, sides[0].0), true);
+        let row = |(name, measure): &(String, Measure)| {
+            Row::prose(format!("{name}  "), Tone::Strong)
+                .then(measure.to_string(), if measure.differs() { Tone::Warning } else { Tone::Good })
+        };
+        let lines = outputs
+            .iter()
+            .take(inside.height.into())
+            .flat_map(|output| super::list::lines(&row(output), inside.width.into()));
+        lines.zip(inside.rows()).for_each(|(line, area)| self.line(area, &line));
+    }
+
     pub(super) fn comparison(&mut self, area: Rect, comparison: &Comparison) {
+        if comparison.sides.iter().all(|(_, picture)| picture.is_none())
+            && self
+                .app
+                .opened
+                .pipeline
+                .as_ref()
+                .is_some_and(|pipeline| comparison.cell.is_empty() || pipeline.language().is_some())
+        {
+            return self.compared_outputs(area, comparison);
+        }
         let [pictures, plot] = Layout::vertical([Fill(2), Fill(1)]).areas(area);
         for (half, (name, output)) in
             Layout::horizontal([Fill(1); 2]).areas::<2>(pictures).into_iter().zip(&comparison.sides)

@@ -35,6 +35,7 @@ impl TabState for CensusTab {
     fn act(&mut self, action: Action, shell: &mut Shell) -> Option<Acted> {
         Some(match action {
             Action::WatchNode => self.watch_node(shell),
+            Action::Fork => self.offer_fork(shell),
             Action::Out => self.step_out(shell),
             Action::NextNode(by) => self.step_node(by, shell),
             _ => return None,

@@ -1,11 +1,11 @@
 //! The Node pane: why the selected node has its status, what it reads and makes, and its attributes.
 
 use super::{CensusTab, mark};
-use crate::tensor::counted;
 use crate::{
     app::{Link, Row, Tone},
     engine::fold::{Census, Status},
     graph::operators::{MAIN, NodeId, Source, Stored, ValueId},
+    tensor::counted,
 };
 
 /// Of operands and of readers. A search finds the others.
@@ -22,7 +22,10 @@ impl CensusTab {
         let mut rows = vec![Row { is_heading: true, ..title }];
         rows.extend(self.probe().into_iter().flat_map(|probe| super::probing::fault_rows(probe, node)));
         rows.extend(self.place_rows(node));
-        rows.extend(operator.reads().take(LISTED).map(|value| self.value_row(census, '←', value)));
+        for value in operator.reads().take(LISTED) {
+            rows.push(self.value_row(census, '←', value));
+            rows.extend(self.weight_rows(value));
+        }
         rows.extend(operator.makes().take(LISTED).map(|value| self.value_row(census, '→', value)));
         rows.push(Row::heading(format!("Why the census says {}", ruling.status.name())));
         rows.extend(
@@ -100,6 +103,28 @@ impl CensusTab {
             let first = order.iter().find(|&&inner| !graph.proto(inner).is("Constant")).or(order.first());
             rows.push(
                 row.right(counted(order.len(), "node") + note, Tone::Dim).to(first.map(|&first| self.link(first))),
+            );
+        }
+        rows
+    }
+
+    /// Where a weight's bytes lie, and after a trace, which tensor of the checkpoint it comes from.
+    fn weight_rows(&self, value: ValueId) -> Vec<Row> {
+        let graph = self.graph();
+        let place = graph.initializer(value).and_then(|weight| graph.model.place_of(weight));
+        let place = place.map(|(file, offset, length)| format!("  in {file} at byte {offset}, {length} bytes"));
+        let mut rows = Vec::from_iter(place.map(|text| Row { is_heading: true, ..Row::of(text, Tone::Dim) }));
+        if let Some(trace) = self.trace.as_ref().filter(|trace| trace.inputs.graph.model.path == graph.model.path)
+            && let Some(index) = trace.weights.iter().position(|weight| weight.value == value)
+        {
+            let weight = &trace.weights[index];
+            let source =
+                weight.sources.first().map_or("no tensor of the checkpoint", |&source| trace.source_name(source));
+            rows.push(
+                Row::of("  from ", Tone::Dim)
+                    .then(source, Tone::Plain)
+                    .right(weight.grade.name(), Tone::Dim)
+                    .to(Link::TracedWeight(index)),
             );
         }
         rows

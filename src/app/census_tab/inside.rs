@@ -77,12 +77,22 @@ impl CensusTab {
         Ok(())
     }
 
-    pub(super) fn watch_node(&self, shell: &mut Shell) -> Acted {
+    fn selected_value_name(&self, shell: &Shell) -> Result<String, Refusal> {
         let value = match self.selected_row(shell.focus, shell).and_then(|row| row.link) {
             Some(Link::Probed(value)) => Some(value),
             _ => self.selected_node(shell).and_then(|node| self.graph().nodes[node].makes().next()),
         };
-        let name = self.graph().qualified_name(value.ok_or("select a node or a value first")?);
+        Ok(self.graph().qualified_name(value.ok_or("select a node or a value first")?))
+    }
+
+    pub(super) fn offer_fork(&self, shell: &mut Shell) -> Acted {
+        self.current_probe()?;
+        shell.offer(&format!("fork {}=", self.selected_value_name(shell)?));
+        Ok(())
+    }
+
+    pub(super) fn watch_node(&self, shell: &mut Shell) -> Acted {
+        let name = self.selected_value_name(shell)?;
         shell.follow(Link::Watch(self.subjects[self.current].component.unwrap_or(0), name));
         Ok(())
     }

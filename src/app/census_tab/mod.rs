@@ -22,6 +22,7 @@ use crate::{
     engine::{
         fold::{Reading, Status, subjects::Subject},
         probe::Probe,
+        trace_onnx::GraphTrace,
     },
     graph::operators::{NodeId, Operators},
 };
@@ -38,6 +39,8 @@ pub struct CensusTab {
     /// By subject: the nodes whose status the last change of pins moved, each with its status before.
     changes: Vec<Vec<(NodeId, Status)>>,
     current: usize,
+    /// Of one of the graphs against its checkpoint.
+    pub(super) trace: Option<Arc<GraphTrace>>,
     tree: Tree,
     filter: String,
     /// The values of one invocation, with the index of its subject.
@@ -95,6 +98,7 @@ impl CensusTab {
             stale,
             changes,
             current,
+            trace: None,
             tree: Tree::default(),
             filter: String::new(),
             probe: None,
@@ -108,6 +112,10 @@ impl CensusTab {
 
     fn graph(&self) -> &Operators {
         &self.subjects[self.current].graph
+    }
+
+    pub fn current_graph(&self) -> Arc<Operators> {
+        self.subjects[self.current].graph.clone()
     }
 
     fn reading(&self) -> Option<&Arc<Reading>> {

@@ -1,5 +1,7 @@
 //! The Overview pane: counts, pins, advice, causes and the table by op. Each row leads to its nodes.
 
+use std::collections::HashMap;
+
 use super::{CensusTab, mark};
 use crate::{
     app::{Link, Piece, Row, Tone},
@@ -7,7 +9,6 @@ use crate::{
     graph::workflow::ComponentId,
     tensor::counted,
 };
-use std::collections::HashMap;
 
 /// Of causes, faults, changes and inputs, so that the sections below stay within reach.
 const LISTED: usize = 24;

@@ -1,10 +1,10 @@
 //! Narrowing the sources to those whose lineage has a stage, codec, disposition, regime, verdict or finding.
 
-use crate::app::shell::Refusal;
 use std::collections::BTreeSet;
 
 use super::LineageTab;
 use crate::{
+    app::shell::Refusal,
     engine::weights::verdict_word,
     finding::{Finding, did_you_mean},
     format::manifest::{Fate, Regime, Stage},

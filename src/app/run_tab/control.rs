@@ -15,12 +15,19 @@ impl TabState for RunTab {
         match pane {
             Pane::Steps => self.step_rows(),
             Pane::Values => self.value_rows(),
+            Pane::Tokens => self.token_rows(),
+            Pane::Candidates => self.candidate_rows(shell).into(),
             _ => self.port_rows(self.selected_step(shell), shell.findings.run_start()).into(),
         }
     }
 
     fn title(&self, pane: Pane, shell: &Shell) -> Option<String> {
-        (pane == Pane::Ports).then(|| self.ports_title(self.selected_step(shell)))
+        match pane {
+            Pane::Ports => Some(self.ports_title(self.selected_step(shell))),
+            Pane::Tokens => Some("Text: bold is under 50%, underlined under 10%".into()),
+            Pane::Candidates => self.candidates_title(shell),
+            _ => None,
+        }
     }
 
     fn searchable(&self, _: &Shell) -> Choices {
@@ -30,6 +37,13 @@ impl TabState for RunTab {
     fn act(&mut self, action: Action, shell: &mut Shell) -> Option<Acted> {
         // Any key closes the comparison, and these two do nothing else.
         if self.comparison.take().is_some() && matches!(action, Action::Escape | Action::Back) {
+            return Some(Ok(()));
+        }
+        if shell.focus == Pane::Tokens
+            && let Action::Move(motion @ (Motion::Left | Motion::Right)) = action
+        {
+            let next = shell.selected(Pane::Tokens).saturating_add_signed(if motion == Motion::Left { -1 } else { 1 });
+            shell.select(Pane::Tokens, next.min(self.text.pieces.len().saturating_sub(1)));
             return Some(Ok(()));
         }
         let fold = match action {
@@ -62,6 +76,8 @@ impl TabState for RunTab {
             Action::Breakpoint | Action::Weights => shell.focus == Pane::Steps,
             Action::Watch | Action::Producer => shell.focus != Pane::Steps,
             Action::Edit => self.selected_input(shell).is_some(),
+            Action::Execute("check-cache") => self.pipeline.language().is_some(),
+            Action::Decode => self.plan().outputs.iter().any(|slot| slot.output.value_range.is_some()),
             _ => true,
         }
     }
@@ -71,6 +87,12 @@ impl TabState for RunTab {
             Link::Step(step) => {
                 shell.jump(Pane::Steps, self.reveal(*step));
                 Some(Ok(()))
+            }
+            Link::Invocation(index) => {
+                if shell.focus.tab() != crate::app::Tab::Run {
+                    shell.jump(Pane::Steps, shell.selected(Pane::Steps));
+                }
+                Some(self.go(Goal::Seek(*index), shell))
             }
             Link::Watch(component, name) => {
                 Some(self.watch(&format!("{}:{name}", self.plan().components[*component].0), shell))

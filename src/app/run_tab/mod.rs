@@ -2,6 +2,7 @@
 
 mod about;
 mod breakpoints;
+mod cache;
 mod control;
 mod inner_watches;
 mod inputs;
@@ -11,6 +12,7 @@ mod selection;
 mod steps;
 mod summary;
 mod tasks;
+mod tokens;
 mod values;
 mod weights;
 
@@ -32,8 +34,10 @@ use crate::{
         worker::{Order, Snapshot, Status},
     },
     finding::{Finding, did_you_mean},
-    graph::lineage::Lineage,
-    graph::workflow::{ComponentId, Plan, Producer, Program, StepId, ValueId},
+    graph::{
+        lineage::Lineage,
+        workflow::{ComponentId, Plan, Producer, Program, StepId, StepShape, ValueId},
+    },
     tensor::counted,
 };
 
@@ -45,6 +49,7 @@ pub struct RunTab {
     pub(super) census_notes: HashMap<ComponentId, Row>,
     /// Two forks side by side, over the panes.
     pub comparison: Option<Box<Comparison>>,
+    pub text: tokens::Text,
     commands: Vec<Command>,
     pipeline: Arc<dyn Pipeline>,
     lineage: Option<Arc<Lineage>>,
@@ -105,6 +110,7 @@ impl RunTab {
             lineage,
             census_notes: HashMap::new(),
             comparison: None,
+            text: tokens::Text::default(),
             has_new_snapshot: false,
             has_moved: false,
             request,
@@ -119,6 +125,9 @@ impl RunTab {
             decoding: false,
             folded: HashSet::new(),
         };
+        let outputs: Vec<_> =
+            (0..tab.plan().steps.len()).filter(|&step| tab.plan().steps[step].shape == StepShape::Outputs).collect();
+        tab.refold(|folded| folded.extend(outputs));
         for watch in earlier.iter().flat_map(|old| &old.inner_watches) {
             tab.toggle_inner_watch(&watch.name);
         }
@@ -193,13 +202,43 @@ impl RunTab {
             Status::Stopped(Stop::Finished) => ("finished", Tone::Good),
             Status::Stopped(Stop::Failed(_)) => ("failed", Tone::Bad),
         };
-        let iteration =
-            self.state().frames.last().map(|frame| format!("iteration {}/{}", frame.iteration, frame.limit));
+        let iteration = self.state().frames.last().map(|frame| {
+            format!(
+                "{} {}/{}",
+                if self.pipeline.record().is_some() { "call" } else { "iteration" },
+                frame.iteration,
+                frame.limit
+            )
+        });
         let invocations = self.has_started().then(|| counted(self.state().invocations, "invocation"));
         super::Status { word: word.into(), tone, facts: iteration.into_iter().chain(invocations).collect() }
     }
 
-    /// The invocations done, the most that have been, and the words beside the line.
+    /// How many the run will have made at its end, if its first loop runs to its limit.
+    fn expected_invocations(&self) -> usize {
+        let plan = self.plan();
+        let run = self.state();
+        if let Some(record) = self.pipeline.record() {
+            return record.entries.len();
+        }
+        // One arm of a branch runs, so each has half a share.
+        let count = |ops: std::ops::Range<usize>| {
+            let halves = ops
+                .filter(|&op| plan.invoke_at(op).is_some())
+                .map(|op| if plan.is_conditional(plan.ops[op].step) { 1 } else { 2 });
+            halves.sum::<usize>().div_ceil(2)
+        };
+        let ahead = plan.loops.first().filter(|each| run.position < each.exit);
+        let repeats = ahead.map_or(0, |each| {
+            let limit =
+                run.value(each.max_iterations.value).and_then(|limit| limit.integers()?.first().copied()).unwrap_or(0);
+            let begun = run.frames.first().map_or(0, |frame| frame.iteration) + 1;
+            (limit.max(0) as u64).saturating_sub(begun).min(u32::MAX.into()) as usize * count(each.test..each.exit)
+        });
+        run.invocations + count(run.position..plan.ops.len()) + repeats
+    }
+
+    /// The invocations done, how many the line stands for, and the words beside it.
     pub fn timeline(&self) -> (usize, usize, Row) {
         let done = self.state().invocations;
         let fork = self.snapshot.forks.get(self.snapshot.fork);
@@ -217,7 +256,7 @@ impl RunTab {
         }
         (
             done,
-            extent,
+            extent.max(self.expected_invocations()),
             Row::of(" ", Tone::Plain).then(caveat, Tone::Bad).then(name, Tone::Accent).then(count + " ", Tone::Plain),
         )
     }

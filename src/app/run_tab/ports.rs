@@ -67,7 +67,7 @@ impl RunTab {
                 rows.extend(
                     each.iteration.map(|id| self.port_row("iteration", '→', id, None, self.state().value(id), false)),
                 );
-                for carry in &each.carries {
+                for carry in each.carries.iter().filter(|carry| !plan.values[carry.inside].is_cache) {
                     let kind = match carry.recurrence {
                         Recurrence::Invariant => "invariant".into(),
                         Recurrence::Growing { axis, .. } => format!("growing on axis {axis}"),
@@ -119,16 +119,64 @@ impl RunTab {
             let in_graph = || Some(ports?.iter().find(|found| found.name() == &**port)?.signature().to_string());
             Some(declared.map(ToString::to_string).or_else(in_graph).unwrap_or_else(|| "no contract".into()))
         };
-        let inputs = invoke.inputs.iter().enumerate().map(|(index, (port, read))| {
-            let tensor = done.map_or(self.state().value(read.value), |done| done.inputs.get(index));
-            self.port_row(port, '←', read.value, contract(port, true), tensor, true)
-        });
-        let outputs = invoke.outputs.iter().enumerate().map(|(index, (port, id))| {
-            // What the value holds before the step runs is the last iteration's.
-            let tensor = done.map_or(self.state().value(*id).filter(|_| !is_next), |done| done.outputs.get(index));
-            self.port_row(port, '→', *id, contract(port, false), tensor, true)
-        });
-        inputs.chain(outputs).collect()
+        let input =
+            |index: usize| done.map_or(self.state().value(invoke.inputs[index].1.value), |done| done.inputs.get(index));
+        // What the value holds before the step runs is the last iteration's.
+        let output = |index: usize| {
+            done.map_or(self.state().value(invoke.outputs[index].1).filter(|_| !is_next), |done| {
+                done.outputs.get(index)
+            })
+        };
+        let is_cache = |id: ValueId| self.plan().values[id].is_cache;
+        let (pasts, inputs): (Vec<_>, Vec<_>) =
+            (0..invoke.inputs.len()).partition(|&index| is_cache(invoke.inputs[index].1.value));
+        let (presents, outputs): (Vec<_>, Vec<_>) =
+            (0..invoke.outputs.len()).partition(|&index| is_cache(invoke.outputs[index].1));
+        let call = done.map(|done| done.index).or(is_next.then_some(self.state().invocations));
+
+        let mut rows = Vec::from_iter(call.and_then(|call| self.site_row(call)));
+        for index in inputs {
+            let (port, read) = &invoke.inputs[index];
+            rows.push(self.with_source(
+                self.port_row(port, '←', read.value, contract(port, true), input(index), true),
+                call,
+                port,
+            ));
+        }
+        if let Some(&first) = pasts.first() {
+            rows.push(self.with_source(
+                self.cache_row("KV cache ←", pasts.iter().copied().filter_map(input)),
+                call,
+                &invoke.inputs[first].0,
+            ));
+        }
+        for index in outputs {
+            let (port, id) = &invoke.outputs[index];
+            rows.push(self.port_row(port, '→', *id, contract(port, false), output(index), true));
+        }
+        rows.extend(
+            (!presents.is_empty()).then(|| self.cache_row("KV cache →", presents.iter().copied().filter_map(output))),
+        );
+        rows
+    }
+
+    /// In a replay: the line of the program that made the call.
+    fn site_row(&self, call: usize) -> Option<Row> {
+        let site = &self.pipeline.record()?.entries.get(call)?.call.as_ref()?.site;
+        Some(Row::prose("at ", Tone::Dim).then(site, Tone::Accent))
+    }
+
+    /// In a replay: the earlier output that the input equals.
+    fn with_source(&self, mut row: Row, call: Option<usize>, port: &str) -> Row {
+        let Some((record, call)) = self.pipeline.record().zip(call) else { return row };
+        let index = record.entries.get(call).and_then(|entry| entry.inputs.iter().position(|input| input.name == port));
+        if let Some(source) = index.and_then(|index| record.source_of(call, index))
+            && let Some(line) = row.lines.last_mut()
+        {
+            line.right = vec![crate::app::Piece::Text(record.source_text(source), Tone::Accent)];
+            row.producer = Some(Link::Invocation(source.entry));
+        }
+        row
     }
 
     fn port_row(
@@ -149,6 +197,7 @@ impl RunTab {
             Producer::Iteration(_) => "the loop's counter".into(),
             Producer::Cell(_) => "a state cell".into(),
             Producer::Join(_) => "from a branch".into(),
+            Producer::Recorded => "as recorded".into(),
             Producer::Undefined => "not defined".into(),
         };
         let contract = contract.or_else(|| value.contract.as_ref().map(ToString::to_string)).unwrap_or_default();

@@ -79,6 +79,7 @@ impl RunTab {
             shell.start(Job::SaveOutputs { program: self.program().clone(), run: self.state().clone(), folder });
         }
         self.move_cursors(selected, transition, shell);
+        self.update_text(transition.has_switched_fork || (transition.has_arrived && self.goal == Goal::Settle), shell);
         if transition.has_moved {
             shell.messages.clear_notice();
         }

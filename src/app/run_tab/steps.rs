@@ -31,7 +31,7 @@ impl RunTab {
         self.plan().steps.get(step + 1).is_some_and(|next| next.parent == Some(step))
     }
 
-    fn refold(&mut self, change: impl FnOnce(&mut std::collections::HashSet<StepId>)) {
+    pub(super) fn refold(&mut self, change: impl FnOnce(&mut std::collections::HashSet<StepId>)) {
         change(&mut self.folded);
         let is_hidden = |step| self.plan().ancestry(step).skip(1).any(|above| self.folded.contains(&above));
         self.visible = (0..self.plan().steps.len()).filter(|&step| !is_hidden(step)).collect();
@@ -60,6 +60,17 @@ impl RunTab {
         Rows::new(self.visible.len(), move |row| self.step_row(self.visible[row], current == Some(row)))
     }
 
+    /// A workflow file gives none, so there the name of the first output tells two calls of one component apart.
+    fn note_of(&self, step: StepId) -> &str {
+        let plan = self.plan();
+        let info = &plan.steps[step];
+        let invoke =
+            plan.invoke_at(info.ops.start).filter(|_| info.shape == StepShape::Invoke && info.origin.place.is_some());
+        let repeated =
+            invoke.filter(|invoke| invoke.component.is_some_and(|component| plan.calls[component].len() > 1));
+        repeated.and_then(|invoke| invoke.outputs.first()).map_or(&info.note, |&(_, value)| &plan.values[value].name)
+    }
+
     fn step_row(&self, id: StepId, is_current: bool) -> Row {
         let (plan, run, timings) = (self.plan(), self.state(), &self.snapshot.moment.timings);
         let step = &plan.steps[id];
@@ -84,7 +95,8 @@ impl RunTab {
         };
         let row = Row::of(if self.breakpoints.steps.contains(&id) { "●" } else { " " }, Tone::Bad)
             .then(format!("{}{mark} ", " ".repeat(step.depth)), tone)
-            .then(&step.label, if is_current { Tone::Strong } else { Tone::Plain });
+            .then(&step.label, if is_current { Tone::Strong } else { Tone::Plain })
+            .then(format!(" {}", self.note_of(id)), Tone::Dim);
         match (run.frames.iter().find(|frame| step.shape == StepShape::Loop(frame.index)), &timed[..]) {
             (Some(frame), _) => {
                 let bar = Piece::Bar(frame.iteration as f64 / frame.limit.max(1) as f64);

@@ -14,6 +14,7 @@ pub fn summary(row: Row, tensor: &Tensor) -> Row {
     match (tensor.elements_text(FEW), tensor.ready_stats()) {
         (Some(elements), _) => row.then(elements, if nonfinite.is_some() { Tone::Bad } else { Tone::Dim }),
         _ if tensor.is_empty() => row.then("empty", Tone::Dim),
+        (None, None) if tensor.is_grown() => row.then("Enter measures it", Tone::Dim),
         (None, None) => row.then("computing statistics", Tone::Dim),
         (None, Some(stats)) => row
             .then(nonfinite.map(|text| text + "  ").unwrap_or_default(), Tone::Bad)

@@ -1,6 +1,6 @@
 //! Forks, records, headroom and probes: asking for each, and saying how it ended.
 
-use std::{path::Path, time::Duration};
+use std::path::Path;
 
 use super::RunTab;
 use crate::{
@@ -10,7 +10,6 @@ use crate::{
         headroom::Headroom,
         jobs::Job,
         probe::Call,
-        run::Invocation,
         worker::{Order, Task},
     },
     finding::{Conclusion, listed},
@@ -115,14 +114,7 @@ impl RunTab {
             let step = plan.ops[op].step;
             if label.is_empty() { Some(step) == selected } else { plan.steps[step].label == label }
         };
-        let next = state.next_inputs(plan).filter(|_| is_meant(state.position)).map(|inputs| Invocation {
-            op: state.position,
-            index: state.invocations,
-            iteration: state.iteration(),
-            inputs,
-            outputs: Vec::new(),
-            elapsed: Duration::ZERO,
-        });
+        let next = state.next_invocation(plan).filter(|next| is_meant(next.op));
         let earlier = self.snapshot.moment.latest.iter().flatten().filter(|done| is_meant(done.op));
         let latest = earlier.max_by_key(|done| done.index).map(|done| &**done);
         let invocation = next.as_ref().or(latest).ok_or("that step invokes nothing, or has not run yet")?;

@@ -11,6 +11,7 @@ use crate::{
 enum Entry<'a> {
     Heading(&'static str),
     Value(ValueId),
+    Cache,
     Inner(&'a InnerWatch),
     Output(&'a str),
     Uncarried(&'a str),
@@ -22,7 +23,8 @@ enum Entry<'a> {
 impl RunTab {
     fn entries(&self) -> Vec<Entry<'_>> {
         let (plan, emitted) = (self.plan(), &self.snapshot.outputs);
-        let mut cells: Vec<_> = plan.carries().collect();
+        let mut cells: Vec<_> = plan.carries().filter(|carry| !plan.values[carry.inside].is_cache).collect();
+        let cache = (cells.len() < plan.carries().count()).then_some(Entry::Cache);
         // The latent comes before the counters and flags.
         cells.sort_by_key(|carry| carry.cell.contract.rank.abs_diff(4));
         let uncarried = plan.uncarried_cells.iter();
@@ -49,9 +51,9 @@ impl RunTab {
             ),
             (
                 "State",
-                cells
-                    .iter()
-                    .map(|carry| Entry::Value(carry.inside))
+                cache
+                    .into_iter()
+                    .chain(cells.iter().map(|carry| Entry::Value(carry.inside)))
                     .chain(uncarried.map(|name| Entry::Uncarried(name)))
                     .collect(),
             ),
@@ -64,7 +66,15 @@ impl RunTab {
                 setup.settings.as_ref().map_or("", |group| group.title),
                 setup.settings().iter().map(Entry::Setting).collect(),
             ),
-            ("Inputs", plan.inputs.iter().rev().map(|input| Entry::Value(input.value)).collect()),
+            (
+                "Inputs",
+                plan.inputs
+                    .iter()
+                    .rev()
+                    .filter(|input| !plan.values[input.value].is_cache)
+                    .map(|input| Entry::Value(input.value))
+                    .collect(),
+            ),
         ];
         let filled = sections.into_iter().filter(|(_, entries)| !entries.is_empty());
         filled.flat_map(|(title, entries)| [Entry::Heading(title)].into_iter().chain(entries)).collect()
@@ -98,11 +108,20 @@ impl RunTab {
                 row.then(format!("  {}", fork.origin), Tone::Dim).to(Link::Command(format!("switch {}", fork.name)))
             }
             Entry::Inner(watch) => watch.row(),
+            Entry::Cache => {
+                let cells = plan.carries().filter(|carry| plan.values[carry.inside].is_cache);
+                self.cache_row("  KV cache", cells.filter_map(|carry| self.state().value(carry.inside)))
+            }
             Entry::Uncarried(name) => Row::of(format!("  {name}"), Tone::Plain).right("no loop carries it", Tone::Dim),
             Entry::Value(id) => {
                 let value = &plan.values[id];
                 let absent = value.contract.as_ref().map_or("not computed yet".into(), ToString::to_string);
                 let row = self.tensor_row(&value.name, |snapshot| snapshot.moment.run.value(id), Some(id), absent);
+                let typed = self.pipeline.text_flag(&value.name).and_then(|flag| self.request.get(flag));
+                let row = match typed {
+                    Some(text) => row.below().then(format!("    {text:?}"), Tone::Accent),
+                    None => row,
+                };
                 Row { producer: self.writer_link(id), ..row.to(Link::Tensor(Subject::Value(id))) }
             }
             Entry::Output(name) => {

@@ -15,7 +15,7 @@ pub use popup::{Popup, Purpose};
 
 use super::{Command, Link, Pane, Preferences, Row, Rows, Viewer, cursor::Cursor};
 use crate::{
-    engine::jobs::Job,
+    engine::{Progress, jobs::Job},
     finding::{Checks, Finding},
     tensor::counted,
 };
@@ -27,6 +27,10 @@ pub struct Shell {
     pub popup: Option<Popup>,
     pub messages: Messages,
     pub findings: Findings,
+    /// The headline and the verdicts of the last comparison.
+    pub conclusion: Option<(String, Checks)>,
+    /// Those that their tab does not have for these files.
+    pub absent_panes: &'static [Pane],
     pub(super) jobs: Jobs,
     pub(super) preferences: Preferences,
     pub(super) script: VecDeque<String>,
@@ -49,6 +53,8 @@ impl Shell {
             popup: None,
             messages: Messages::default(),
             findings: Findings::new(findings),
+            conclusion: None,
+            absent_panes: &[],
             jobs: Jobs::default(),
             preferences,
             script: script.into(),
@@ -113,7 +119,8 @@ impl Shell {
     }
 
     pub fn next_pane(&mut self, by: isize) {
-        let panes = self.focus.tab().panes();
+        let panes: Vec<_> =
+            self.focus.tab().panes().iter().copied().filter(|pane| !self.absent_panes.contains(pane)).collect();
         let at = panes.iter().position(|&pane| pane == self.focus).unwrap_or(0);
         self.focus = panes[(at as isize + by).rem_euclid(panes.len() as isize) as usize];
     }
@@ -123,8 +130,13 @@ impl Shell {
     }
 
     pub fn start(&mut self, job: Job) {
+        self.start_watched(job);
+    }
+
+    pub fn start_watched(&mut self, job: Job) -> Progress {
         let (number, progress) = self.jobs.add(job.activity());
-        self.commands.push(Command::Job { number, job: job.into(), progress });
+        self.commands.push(Command::Job { number, job: job.into(), progress: progress.clone() });
+        progress
     }
 
     pub fn say(&mut self, level: Level, text: impl Into<String>) {
@@ -147,6 +159,9 @@ impl Shell {
             (errors, _) => {
                 self.say(Level::Error, format!("{summary}; {} in the Findings tab", counted(errors, "error")))
             }
+        }
+        if kind == CheckKind::Comparison {
+            self.conclusion = Some((summary.clone(), checks.clone()));
         }
         self.findings.add_check(kind, CheckResult { summary, findings, unchecked: checks.unchecked.clone() });
     }

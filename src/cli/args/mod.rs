@@ -6,10 +6,10 @@ mod pipeline_flags;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, ValueEnum};
-use options::symbol_size;
-pub use options::{CensusOptions, Folding, LineageOptions, RunOptions, RuntimeOptions, ToleranceOptions};
-
-use crate::engine::fold::Pin;
+pub use options::{
+    CensusOptions, Folding, InputOptions, LineageOptions, RunOptions, RuntimeOptions, ShapeOptions, ToleranceOptions,
+    VariantOption,
+};
 
 /// A debugger for ONNX and GGUF models: step a denoising loop, and trace each weight to its checkpoint.
 #[derive(Parser)]
@@ -41,13 +41,15 @@ pub enum Subcommand {
     Demo(Demo),
     /// Judge a package or file, and list every finding
     Check(Check),
-    /// Run a package, an export folder or a model to its end
+    /// Run a model, a text model, a diffusion export, a package or a record to its end
     Run(Run),
-    /// Say where a record diverges from another, or from reference tensors
+    /// Run a Python program unchanged, and record its calls to ONNX Runtime
+    Record(Record),
+    /// Say where two models or records diverge, or one and its reference tensors
     Diff(Diff),
     /// Say what folds in an ONNX model or in each component of a package, and for every other node why not
     Census(Census),
-    /// Say whether a GGUF is whole, and whether it comes from a checkpoint
+    /// Say whether a GGUF or an ONNX model is whole, and whether it comes from a checkpoint
     Trace(Trace),
     /// Print the digests of a package or file
     Digest {
@@ -91,6 +93,9 @@ pub struct Demo {
     /// Take the variant whose decoder overflows float16, and so draws a black picture
     #[arg(long)]
     pub overflow: bool,
+    /// Take a tiny language model, which writes short stories
+    #[arg(long, conflicts_with = "overflow")]
+    pub text: bool,
     #[command(flatten)]
     pub interface: Interface,
 }
@@ -102,6 +107,8 @@ pub struct Check {
     #[arg(long)]
     pub metadata_only: bool,
     #[command(flatten)]
+    pub variant: VariantOption,
+    #[command(flatten)]
     pub lineage: LineageOptions,
 }
 
@@ -110,19 +117,42 @@ pub struct Run {
     pub path: PathBuf,
     #[command(flatten)]
     pub options: RunOptions,
-    /// For a lone model: the shape of an input that gets seeded random values
-    #[arg(long, value_name = "INPUT=1,10")]
-    pub pin: Vec<Pin>,
-    /// The same for a named dimension, in every input that has it
-    #[arg(long, value_name = "SYMBOL=N", value_parser = symbol_size)]
-    pub dim: Vec<(String, usize)>,
+    #[command(flatten)]
+    pub shapes: ShapeOptions,
+}
+
+#[derive(Args)]
+pub struct Record {
+    /// The record, whose name should end in .run
+    #[arg(long, value_name = "FILE")]
+    pub write: PathBuf,
+    /// Record only this component, which is named after its model's file; may be repeated
+    #[arg(long, value_name = "COMPONENT")]
+    pub only: Vec<String>,
+    /// Keep only the last N calls
+    #[arg(long, value_name = "N")]
+    pub last: Option<std::num::NonZeroUsize>,
+    /// Stop recording at about this size, such as 2GiB
+    #[arg(long, value_name = "SIZE", value_parser = options::parse_byte_size)]
+    pub max_size: Option<usize>,
+    /// The program and its arguments, after --
+    #[arg(last = true, required_unless_present = "from_spool")]
+    pub command: Vec<std::ffi::OsString>,
+    /// This and the next two are between the Python package and the program, and no promise.
+    #[arg(long, hide = true)]
+    pub from_spool: Option<PathBuf>,
+    #[arg(long, hide = true)]
+    pub failure: Option<String>,
+    #[arg(long, hide = true)]
+    pub export: Option<PathBuf>,
 }
 
 #[derive(Args, Clone)]
 pub struct Trace {
     /// A folder of safetensors files, or one of them
     pub checkpoint: PathBuf,
-    /// A GGUF file, or any of its splits
+    /// A GGUF file or any of its splits, or an ONNX model
+    #[arg(value_name = "MODEL")]
     pub gguf: PathBuf,
     /// Save what was recovered as a tensor execution manifest
     #[arg(long, value_name = "MANIFEST")]
@@ -141,10 +171,23 @@ impl Interface {
 
 #[derive(Args)]
 pub struct Diff {
-    /// A record made with `run --record`
+    /// Anything that runs, or a record
     pub a: PathBuf,
-    /// Another record, or a .npz or .safetensors file of references
+    /// The same, or a .npz or .safetensors file of references
     pub b: PathBuf,
+    /// For text models: compare over each line of this file as a prompt
+    #[arg(long, value_name = "FILE", conflicts_with = "prompt")]
+    pub prompts: Option<PathBuf>,
+    /// B's own --variant, if it is not A's; `default` is the one without a suffix
+    #[arg(long, value_name = "NAME")]
+    pub variant_b: Option<String>,
+    /// Print the result, and do not open the interface
+    #[arg(long)]
+    pub print: bool,
+    #[command(flatten)]
+    pub inputs: InputOptions,
+    #[command(flatten)]
+    pub shapes: ShapeOptions,
     /// Do not go on into the operators, even if both graphs are at hand
     #[arg(long)]
     pub no_operators: bool,
@@ -162,6 +205,8 @@ pub struct Census {
     pub why: Option<String>,
     #[arg(from_global)]
     pub json: bool,
+    #[command(flatten)]
+    pub variant: VariantOption,
     #[command(flatten)]
     pub pins: CensusOptions,
     #[command(flatten)]

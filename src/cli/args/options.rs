@@ -1,26 +1,48 @@
 //! The groups of flags that several commands share, and what each means to the engine.
 
-use super::pipeline_flags::{PipelineFlags, assignment};
 use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
 
+use super::pipeline_flags::{PipelineFlags, assignment};
 use crate::engine::{
     diff::Tolerance,
     fold::{Pin, PinError},
     open::Opener,
-    pipeline::Request,
+    pipeline::{Flag, Request, VARIANT},
     runtime::{Optimize, Settings},
 };
 
 #[derive(Args)]
 #[command(next_help_heading = "Running")]
-pub struct RunOptions {
+pub struct InputOptions {
     /// Give an input a .npy file or a literal such as 7.5 or [[1,2]]; a lone model also takes a .npz file or a test_data_set folder for all
     #[arg(long, value_name = "NAME=VALUE", value_parser = input)]
     input: Vec<(String, String)>,
     #[command(flatten)]
     flags: PipelineFlags,
+}
+
+/// The shapes of the inputs that are made up.
+#[derive(Args)]
+#[command(next_help_heading = "Running")]
+pub struct ShapeOptions {
+    /// For a lone model: the shape of an input that gets seeded random values
+    #[arg(long, value_name = "INPUT=1,10")]
+    pub pin: Vec<Pin>,
+    /// The same for a named dimension, in every input that has it
+    #[arg(long, value_name = "SYMBOL=N", value_parser = symbol_size)]
+    pub dim: Vec<(String, usize)>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Running")]
+pub struct RunOptions {
+    #[command(flatten)]
+    pub inputs: InputOptions,
+    /// For a text model: compare cached decoding with one pass over the whole text
+    #[arg(long)]
+    pub check_cache: bool,
     /// Write each output here as .npy when the run ends, with .png or .wav beside a picture or sound
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,
@@ -89,7 +111,7 @@ pub fn symbol_size(text: &str) -> Result<(String, usize), PinError> {
 }
 
 /// `512MiB`, `2G` or a number of bytes.
-fn parse_byte_size(text: &str) -> Result<usize, String> {
+pub fn parse_byte_size(text: &str) -> Result<usize, String> {
     let size = parse_size::Config::new().with_binary().parse_size(text);
     size.map(|bytes| bytes as usize).map_err(|_| "write a number of bytes, or a size such as 512MiB".into())
 }
@@ -98,12 +120,31 @@ impl RunOptions {
     /// Whether a flag was given that means nothing unless the run goes ahead.
     pub fn asks_for_run(&self) -> bool {
         let writes = self.out.is_some() || self.record.is_some() || self.headroom.is_some();
-        writes || !self.conditions.is_empty() || self.request() != Request::default()
+        writes || self.check_cache || !self.conditions.is_empty() || self.request().asks_for_run()
     }
 
     pub fn request(&self) -> Request {
+        self.inputs.request()
+    }
+}
+
+impl InputOptions {
+    pub fn request(&self) -> Request {
         let mut request = self.flags.0.clone();
         request.inputs.clone_from(&self.input);
+        request
+    }
+
+    pub fn default_to(&mut self, flag: &'static Flag, value: &str) {
+        if self.flags.0.get(flag).is_none() {
+            self.flags.0 = self.flags.0.clone().with(flag, value);
+        }
+    }
+
+    pub fn request_with(&self, shapes: &ShapeOptions) -> Request {
+        let mut request = self.request();
+        request.pins.clone_from(&shapes.pin);
+        request.symbols.clone_from(&shapes.dim);
         request
     }
 }
@@ -139,8 +180,8 @@ pub struct LineageOptions {
 }
 
 impl LineageOptions {
-    pub fn opener(&self, path: &Path) -> Opener {
-        Opener::Path { path: path.into(), manifest: self.manifest.clone(), artifacts: self.artifacts.clone() }
+    pub fn opener(&self, path: &Path, request: Request) -> Opener {
+        Opener::Path { path: path.into(), request, manifest: self.manifest.clone(), artifacts: self.artifacts.clone() }
     }
 }
 
@@ -200,5 +241,19 @@ pub struct Folding {
 impl Folding {
     pub fn is_asked(&self) -> bool {
         self.write.is_some() || self.verify
+    }
+}
+
+/// For the commands that open a folder and run nothing.
+#[derive(Args, Clone, Default)]
+pub struct VariantOption {
+    /// Of a text model with several sets of graphs, take this one, such as q4 or fp16
+    #[arg(long, value_name = "NAME")]
+    pub variant: Option<String>,
+}
+
+impl VariantOption {
+    pub fn request(&self) -> Request {
+        self.variant.iter().fold(Request::default(), |request, variant| request.with(&VARIANT, variant))
     }
 }

@@ -46,7 +46,7 @@ pub fn census(arguments: &Arguments) -> CommandResult {
             Err(findings) => return Ok(Outcome::judged(findings).line(format!("{}: refused", path.display()))),
         }
     } else {
-        let pipeline = match open_pipeline(&recognised, Extent::Files)? {
+        let pipeline = match open_pipeline(&recognised, Extent::Files, &arguments.variant.request())? {
             Ok(pipeline) => pipeline,
             Err(findings) => return Ok(Outcome::judged(findings)),
         };

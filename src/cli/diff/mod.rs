@@ -1,33 +1,73 @@
 //! `diff`
 
+mod modules;
 mod report;
+mod text;
 
 use std::sync::Arc;
 
 use report::Report;
 
-use super::{CommandResult, Outcome, Usage, args::Diff, progress::with_bar, report::tell};
-use crate::{
-    engine::{
-        diff::{Difference, Options, Rerun},
-        runtime::Announce,
-    },
-    format::record::Record,
+use super::{
+    CommandResult,
+    args::{Diff, Interface},
+    interface,
+    progress::with_bar,
+    report::{Outcome, Usage, tell},
+};
+use crate::engine::{
+    compare::{Compared, Question, QuestionError, Runner},
+    diff::{Options, Rerun},
+    jobs::Job,
+    open::Opener,
+    runtime::Announce,
 };
 
-pub fn diff(arguments: &Diff) -> CommandResult {
-    let record = Record::open(&arguments.a).map_err(|error| Usage::unopenable(&arguments.a, error))?;
+pub fn diff(arguments: Diff, json: bool) -> CommandResult {
+    let prompts = arguments.prompts.as_deref().map(interface::read_lines).transpose()?;
+    if prompts.as_ref().is_some_and(Vec::is_empty) {
+        return Err(Usage("the file of --prompts has no prompt".into()));
+    }
+    let question = Question {
+        a: arguments.a.clone(),
+        b: arguments.b.clone(),
+        request: arguments.inputs.request_with(&arguments.shapes),
+        variant_of_b: arguments.variant_b.clone(),
+        prompts: prompts.unwrap_or_default(),
+    };
+    // Two records are always printed, since scripts that run in a terminal rely on it.
+    if interface::has_terminal(json) && !arguments.print && !arguments.no_operators && question.runs() {
+        return open_interface(arguments, question);
+    }
     let settings = arguments.runtime.settings();
     let announce: Announce = Arc::new(tell);
     let rerun = (!arguments.no_operators).then_some(Rerun { settings: &settings, announce: &announce });
     let compared = with_bar("comparing", |progress| {
         let options = Options { tolerance: arguments.tolerance.tolerance(), progress, rerun };
-        Ok(Difference::between(&record, &arguments.b, &options))
+        Ok(Runner { options: &options, settings: &settings, announce: &announce }.compare(&question))
     });
-    let difference = match compared {
-        Ok(opened) => opened.map_err(|error| Usage::unopenable(&arguments.b, error))?,
-        Err(finding) => return Ok(Outcome::of(&report::Stopped { first: () }).with_findings(vec![finding])),
+    let compared = match compared.unwrap_or_else(|finding| Err(finding.into())) {
+        Ok(compared) => compared,
+        Err(QuestionError::Refused(findings)) => {
+            return Ok(Outcome::of(&report::Stopped { first: () }).with_findings(findings));
+        }
+        Err(usage) => return Err(Usage(usage.to_string())),
     };
-    let outcome = Outcome { findings_are_answer: true, ..Outcome::of(&Report::new(&record, &difference)) };
-    Ok(outcome.with_findings(difference.findings).concluding(difference.checks))
+    let outcome = match &compared {
+        Compared::Runs { record, difference } => Outcome::of(&Report::new(record, difference)),
+        Compared::Text(comparison) => Outcome::of(&text::Report::of(comparison)),
+        Compared::Modules(comparison) => Outcome::of(&modules::Report::of(comparison)),
+    };
+    let (checks, findings) = compared.verdicts();
+    Ok(Outcome { findings_are_answer: true, ..outcome }.with_findings(findings.to_vec()).concluding(checks.clone()))
+}
+
+fn open_interface(arguments: Diff, question: Question) -> CommandResult {
+    let mut options = Interface::plain(false);
+    options.run.inputs = arguments.inputs;
+    options.run.runtime = arguments.runtime;
+    options.tolerance = arguments.tolerance;
+    let opener = Opener::Path { path: arguments.a, request: question.request.clone(), manifest: None, artifacts: None };
+    let job = Job::Compare { question, tolerance: options.tolerance.tolerance() };
+    interface::show_result(opener, &options, job)
 }

@@ -4,14 +4,18 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::{
-    engine::diff::{Difference, Errors, Growth, OperatorGap},
+    engine::{
+        diff::{Difference, Errors, Growth, OperatorGap},
+        pipeline::names,
+        text::TextComparison,
+    },
     format::record::Record,
     graph::operators::Holder,
     tensor::{Distance, Scalar, brief},
 };
 
 /// Of iterations and of operators, in text. JSON has them all.
-const SHOWN: usize = 12;
+pub const SHOWN: usize = 12;
 
 #[derive(Serialize)]
 pub struct Report<'a> {
@@ -28,7 +32,7 @@ pub struct Report<'a> {
 }
 
 #[derive(Default, Serialize)]
-struct First<'a> {
+pub struct First<'a> {
     component: Option<&'a str>,
     iteration: Option<u64>,
     invocation: Option<usize>,
@@ -52,11 +56,14 @@ struct Point<'a> {
 }
 
 #[derive(Serialize)]
-struct Operator<'a> {
+pub struct Operator<'a> {
     node: &'a str,
     op: &'a str,
     within: &'a [Holder],
     value: &'a str,
+    /// In B, if it has another name there.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    other_node: Option<&'a str>,
     added: f64,
     #[serde(flatten)]
     errors: Option<Figures<'a>>,
@@ -120,16 +127,39 @@ impl crate::cli::report::Report for Report<'_> {
         if let Some(OperatorGap { site, measure, .. }) = self.culprit {
             lines.push(format!("on the same inputs, the first operator to differ is {}: {measure}", site.title));
         }
-        if !self.operators.is_empty() {
-            lines.push("where the error comes in, by the relative RMS error that each adds:".into());
-            let shown = self.operators.iter().take(SHOWN);
-            lines.extend(shown.map(|operator| format!("{:>10}  {}", brief(operator.added), operator.title)));
-        }
+        lines.extend(ranking_lines(&self.operators));
         lines
     }
 }
 
+pub fn ranking_lines(operators: &[Operator]) -> Vec<String> {
+    let heading =
+        (!operators.is_empty()).then(|| "where the error comes in, by the relative RMS error that each adds:".into());
+    let shown =
+        operators.iter().take(SHOWN).map(|operator| format!("{:>10}  {}", brief(operator.added), operator.title));
+    heading.into_iter().chain(shown).collect()
+}
+
 impl<'a> First<'a> {
+    pub fn of_text(comparison: &'a TextComparison) -> Option<Self> {
+        let (prompt, token) = comparison.ranked_at?;
+        let culprit = comparison
+            .rankings
+            .iter()
+            .find_map(|(component, ranking)| Some((component, &ranking.culprit.as_ref()?.site)));
+        let site = culprit.map(|(_, site)| site);
+        Some(Self {
+            component: Some(culprit.map_or(names::DECODER, |(component, _)| component)),
+            iteration: Some(token as u64),
+            invocation: None,
+            port: Some(names::LOGITS),
+            node: site.map(|site| &*site.node),
+            op: site.map(|site| &*site.op),
+            within: site.map_or(&[], |site| &site.within),
+            errors: comparison.prompts[prompt].tokens[token].logits.errors().map(Figures::from),
+        })
+    }
+
     fn of(record: &'a Record, difference: &'a Difference) -> Option<Self> {
         let Some(gap) = difference.first() else {
             let detour = difference.detour.as_ref()?;
@@ -159,9 +189,18 @@ impl<'a> From<Growth<'a>> for Point<'a> {
 }
 
 impl<'a> From<&'a OperatorGap> for Operator<'a> {
-    fn from(OperatorGap { site, value, measure, added }: &'a OperatorGap) -> Self {
+    fn from(OperatorGap { site, value, measure, added, other_node }: &'a OperatorGap) -> Self {
         let errors = measure.errors().map(Figures::from);
-        Self { node: &site.node, op: &site.op, within: &site.within, value, added: *added, errors, title: &site.title }
+        Self {
+            node: &site.node,
+            op: &site.op,
+            within: &site.within,
+            value,
+            other_node: other_node.as_deref(),
+            added: *added,
+            errors,
+            title: &site.title,
+        }
     }
 }
 

@@ -91,6 +91,10 @@ impl Driver {
         }
     }
 
+    pub fn begin(&mut self, job: Job) {
+        self.app.begin(job).into_iter().for_each(|command| self.carry_out(command));
+    }
+
     fn handle(&mut self, event: Event) {
         self.app.update(event).into_iter().for_each(|command| self.carry_out(command));
     }

@@ -13,8 +13,11 @@ use ratatui_image::{
 };
 
 use super::Message;
-use crate::cli::look::variable;
-use crate::{cli::args::Pictures, tensor::Picture, views::Look};
+use crate::{
+    cli::{args::Pictures, look::variable},
+    tensor::Picture,
+    views::Look,
+};
 
 const LIKELY: [&str; 9] = ["kitty", "ghostty", "wezterm", "iterm", "foot", "mlterm", "contour", "rio", "mintty"];
 

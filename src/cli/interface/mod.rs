@@ -15,18 +15,23 @@ use std::{
 
 use driver::{Driver, Message};
 pub use graphics::find_protocol;
+pub use opening::read_lines;
 pub use screen::restore;
 
 use super::{
     CommandResult, Outcome,
-    args::{Check, Folding, Interface},
+    args::{Check, Folding, Interface, ShapeOptions, VariantOption},
     check::check,
     report::Report,
 };
 use crate::{
     app::Level,
-    engine::open::{Opened, Opener},
-    finding::Checks,
+    engine::{
+        jobs::Job,
+        open::{Opened, Opener},
+        pipeline::VARIANT,
+    },
+    finding::{Checks, accepted},
 };
 
 #[derive(serde::Serialize)]
@@ -41,7 +46,10 @@ impl Report for ScriptReport {
 }
 
 pub fn has_terminal(json: bool) -> bool {
-    io::stdin().is_terminal() && io::stdout().is_terminal() && !json
+    io::stdin().is_terminal()
+        && io::stdout().is_terminal()
+        && !json
+        && super::look::variable("TERM").as_deref() != Some("dumb")
 }
 
 pub fn open(path: &Path, options: &Interface, folding: &Folding, json: bool) -> CommandResult {
@@ -53,10 +61,16 @@ pub fn open(path: &Path, options: &Interface, folding: &Folding, json: bool) -> 
         None if folding.is_asked() || (run.asks_for_run() && lineage.artifacts.is_some()) => {
             Vec::from_iter(run.asks_for_run().then(|| "continue".into()))
         }
-        None if run.asks_for_run() => return super::run::run(path, run, &census.shapes, &census.dim),
-        None => return check(&Check { path: path.into(), metadata_only: false, lineage: lineage.clone() }),
+        None if run.asks_for_run() => {
+            let shapes = ShapeOptions { pin: census.shapes.clone(), dim: census.dim.clone() };
+            return super::run::run(path, run, &shapes, json);
+        }
+        None => {
+            let variant = VariantOption { variant: run.request().get(&VARIANT).map(str::to_owned) };
+            return check(&Check { path: path.into(), metadata_only: false, variant, lineage: lineage.clone() });
+        }
     };
-    let opener = lineage.opener(path);
+    let opener = lineage.opener(path, run.request());
     let opened = opener.open()?;
     if let Some(pipeline) = &opened.pipeline {
         super::run::conditions(run, pipeline.program())?;
@@ -75,14 +89,31 @@ pub fn show(
     script: Vec<String>,
     has_terminal: bool,
 ) -> CommandResult {
-    let driver = Driver::new(opened, opener, options, script);
+    let mut driver = Driver::new(opened, opener, options, script);
     if !has_terminal {
         return Ok(run_script(driver, &options.run.conditions));
     }
-    match terminal::run(driver, options) {
+    match terminal::run(&mut driver, options) {
         Ok(()) => Ok(Outcome::default()),
         Err(error) => Ok(Outcome { failed: true, ..Outcome::default() }.line(format!("the terminal failed: {error}"))),
     }
+}
+
+/// Opens the interface on a job that is under way. Its verdict is the exit status, and leaving before it ends is no pass.
+pub fn show_result(opener: Opener, options: &Interface, job: Job) -> CommandResult {
+    let opened = opener.open()?;
+    if !accepted(&opened.findings) {
+        return Ok(Outcome::judged(opened.findings));
+    }
+    let mut driver = Driver::new(opened, opener, options, Vec::new());
+    driver.begin(job);
+    let shown = terminal::run(&mut driver, options);
+    let unfinished = |why: String| Outcome { failed: true, ..Outcome::default() }.line(why);
+    Ok(match (shown, driver.app.shell.conclusion.take()) {
+        (Err(error), _) => unfinished(format!("the terminal failed: {error}")),
+        (_, None) => unfinished("the comparison did not come to its end".into()),
+        (_, Some((headline, checks))) => Outcome::default().line(headline).concluding(checks),
+    })
 }
 
 /// Prints what the message line would have shown, and how the run stands at the end.

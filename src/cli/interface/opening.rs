@@ -2,29 +2,33 @@
 
 use std::{fs::File, io::Read, path::Path};
 
-use crate::format::files;
 use crate::{
     cli::{
         Usage,
         args::{Folding, Interface},
     },
     engine::open::Opened,
+    format::files,
 };
 
 const MAX_SCRIPT_BYTES: u64 = 1 << 20;
 
-/// The file may be a pipe.
-pub fn read_script(file: &Path) -> Result<Vec<String>, Usage> {
+/// The lines that are not blank, without their ends. The file may be a pipe.
+pub fn read_lines(file: &Path) -> Result<Vec<String>, Usage> {
     files::mark_as_input(file);
     let mut text = String::new();
     File::open(file)
         .and_then(|opened| opened.take(MAX_SCRIPT_BYTES + 1).read_to_string(&mut text))
         .map_err(|error| Usage::unopenable(file, error))?;
     if text.len() as u64 > MAX_SCRIPT_BYTES {
-        return Err(Usage::unopenable(file, "it is past the limit of 1 MiB for a script"));
+        return Err(Usage::unopenable(file, "it is past the limit of 1 MiB for a script or a list of prompts"));
     }
-    let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
-    Ok(lines.filter(|line| !line.is_empty() && !line.starts_with('#')).map(str::to_owned).collect())
+    let lines = text.trim_start_matches('\u{feff}').lines();
+    Ok(lines.filter(|line| !line.trim().is_empty()).map(str::to_owned).collect())
+}
+
+pub fn read_script(file: &Path) -> Result<Vec<String>, Usage> {
+    Ok(read_lines(file)?.iter().map(|line| line.trim().to_owned()).filter(|line| !line.starts_with('#')).collect())
 }
 
 pub fn commands(opened: &Opened, options: &Interface, folding: &Folding) -> Result<Vec<String>, Usage> {
@@ -32,7 +36,8 @@ pub fn commands(opened: &Opened, options: &Interface, folding: &Folding) -> Resu
     if folding.write.is_some() && opened.subjects.len() > 1 && census.component.is_none() {
         return Err(Usage("--write saves one graph; choose it with --component".into()));
     }
-    let mut lines = Vec::new();
+    let export = opened.record.as_ref().and_then(|record| record.header.export.as_ref());
+    let mut lines = Vec::from_iter(export.map(|graph| format!("diff {graph}")));
     if lineage.artifacts.is_some() && opened.lineage.is_some() {
         lines.push("verify".into());
     }
@@ -52,5 +57,6 @@ pub fn commands(opened: &Opened, options: &Interface, folding: &Folding) -> Resu
     let tensors = if run.no_tensors { " --no-tensors" } else { "" };
     lines.extend(run.record.iter().map(|file| format!("record {}{tensors}", file.display())));
     lines.extend(run.headroom.iter().map(|file| format!("headroom {}", file.display())));
+    lines.extend(run.check_cache.then(|| "check-cache".into()));
     Ok(lines)
 }

@@ -17,8 +17,8 @@ use crate::{
     views::{self, Look},
 };
 
-pub fn run(mut driver: Driver, options: &Interface) -> io::Result<()> {
-    let result = serve(&mut driver, options);
+pub fn run(driver: &mut Driver, options: &Interface) -> io::Result<()> {
+    let result = serve(driver, options);
     screen::restore();
     result
 }

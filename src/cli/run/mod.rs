@@ -5,6 +5,7 @@ mod stopped;
 mod targets;
 
 use std::{
+    io::Write,
     path::Path,
     sync::Arc,
     time::{Duration, Instant},
@@ -17,15 +18,16 @@ pub use targets::refusal_before_opening;
 
 use super::{CommandResult, Outcome, Usage, args::RunOptions, report::tell, signals};
 use crate::{
+    cli::args::ShapeOptions,
     engine::{
         Interrupt,
         debugger::{Condition, Debugger, Goal, Stop, Stride},
-        fold::Pin,
         headroom::HeadroomSurvey,
         open::{Target, open_pipeline},
         outputs,
         pipeline::Extent,
         recorder::Recorder,
+        text::{Stream, check_cache},
     },
     finding::{Finding, Unchecked, accepted, printable},
     graph::workflow::Program,
@@ -41,31 +43,40 @@ struct Headless<'a> {
     report: Report,
     findings: Vec<Finding>,
     unchecked: Vec<Unchecked>,
+    /// Whether something that was asked for could not be checked at all.
+    has_failed: bool,
 }
 
 #[derive(Default)]
 struct Observers {
     recorder: Option<Recorder>,
     headroom: Option<HeadroomSurvey>,
+    stream: Option<Stream>,
 }
 
-pub fn run(path: &Path, options: &RunOptions, pins: &[Pin], symbols: &[(String, usize)]) -> CommandResult {
+pub fn run(path: &Path, options: &RunOptions, shapes: &ShapeOptions, json: bool) -> CommandResult {
+    let request = options.inputs.request_with(shapes);
     let Target::Pipeline(recognised) = Target::of(path)? else {
-        let why = "only a package, an export or an ONNX model can be run; try `lineage-tui check` on it";
+        let why = "only a model, a package, an export or a record can be run; try `lineage-tui check` on it";
         return Err(Usage::unopenable(path, why));
     };
-    let pipeline = match open_pipeline(&recognised, Extent::Files)? {
+    let pipeline = match open_pipeline(&recognised, Extent::Files, &request)? {
         Ok(pipeline) => pipeline,
         Err(findings) => return Ok(nothing_ran(findings)),
     };
     let program = pipeline.program().clone();
-    let mut request = options.request();
-    request.pins = pins.to_vec();
-    request.symbols = symbols.to_vec();
-    let findings = program.findings_for_run();
+    let mut findings = program.findings_for_run();
+    findings.extend(pipeline.record().into_iter().flat_map(|record| {
+        record.findings.iter().filter(|finding| !finding.is_error()).cloned().chain(record.unfed_caches())
+    }));
+    if options.check_cache && pipeline.language().is_none() {
+        return Err(Usage("--check-cache is for a text model".into()));
+    }
+    let stream = (!json && pipeline.language().is_some()).then(Stream::default);
 
     let started = Instant::now();
-    let bar = progress_bar();
+    // The text shows the progress, and a bar would draw over it.
+    let bar = if stream.is_some() { ProgressBar::hidden() } else { progress_bar() };
     let interrupt = Interrupt::default();
     let raised = interrupt.clone();
     signals::on_termination(move || raised.raise(), || {});
@@ -83,10 +94,11 @@ pub fn run(path: &Path, options: &RunOptions, pins: &[Pin], symbols: &[(String, 
         options,
         debugger,
         bar,
-        observers: Observers::default(),
+        observers: Observers { stream, ..Observers::default() },
         report: Report::default(),
         findings,
         unchecked: Vec::new(),
+        has_failed: false,
     };
     let stop = start.and_then(|()| headless.drive()).unwrap_or_else(Stop::Failed);
     headless.report.elapsed = Some(started.elapsed());
@@ -112,6 +124,9 @@ impl Observers {
         if let Some(survey) = &mut self.headroom {
             survey.observe(debugger);
         }
+        if let Some((stream, language)) = self.stream.as_mut().zip(debugger.pipeline.language()) {
+            print_as_it_comes(&stream.advance(&debugger.program().plan, &debugger.now.run, language));
+        }
     }
 }
 
@@ -135,13 +150,16 @@ impl Headless<'_> {
             }
         });
         observers.observe(debugger);
+        if observers.stream.is_some() {
+            print_as_it_comes("\n\n");
+        }
         Ok(stop)
     }
 
     fn conclude(mut self, stop: &Stop) -> CommandResult {
         self.findings.append(&mut self.debugger.invoker.warnings);
         let is_finished = matches!(stop, Stop::Finished);
-        self.report.describe_run(&self.debugger.now.run);
+        self.report.describe_run(&self.debugger);
         self.report.stopped = Stopped::of(&self.debugger, stop, &mut self.findings, &mut self.unchecked);
         if is_finished {
             self.take_outputs()?;
@@ -150,10 +168,14 @@ impl Headless<'_> {
             let summary = recorder.finish(&self.debugger.program().plan, &self.debugger.now.run, stop);
             self.note(summary);
         }
+        if self.options.check_cache {
+            self.check_cache(is_finished);
+        }
         if is_finished || self.debugger.now.run.invocations > 0 {
             self.take_headroom(is_finished);
         }
-        let outcome = Outcome { failed: !is_finished, unchecked: self.unchecked, ..Outcome::of(&self.report) };
+        let outcome =
+            Outcome { failed: !is_finished || self.has_failed, unchecked: self.unchecked, ..Outcome::of(&self.report) };
         Ok(outcome.with_findings(self.findings))
     }
 
@@ -175,6 +197,22 @@ impl Headless<'_> {
         Ok(())
     }
 
+    fn check_cache(&mut self, is_finished: bool) {
+        if !is_finished {
+            return self.unchecked.push(Unchecked::new("the KV cache", "the run did not reach its end"));
+        }
+        let run = self.debugger.now.run.clone();
+        match check_cache(&mut self.debugger, &run) {
+            Ok(check) => {
+                self.findings.extend(check.finding());
+                self.has_failed |= check.checks.conclusion().is_failure();
+                self.report.describe_cache(&check);
+                self.unchecked.extend(check.checks.unchecked);
+            }
+            Err(finding) => self.findings.push(finding),
+        }
+    }
+
     /// Writes the list too, unless nothing could be measured.
     fn take_headroom(&mut self, is_finished: bool) {
         let Some((survey, file)) = self.observers.headroom.take().zip(self.options.headroom.as_ref()) else { return };
@@ -191,6 +229,19 @@ impl Headless<'_> {
             Err(finding) => self.findings.push(finding),
         }
     }
+}
+
+/// Line ends and tabs are the text's own. Any other control character is escaped.
+fn print_as_it_comes(text: &str) {
+    if text.is_empty() {
+        return;
+    }
+    let escaped: String = text
+        .chars()
+        .map(|c| if matches!(c, '\n' | '\t') { c.to_string() } else { printable(&c.to_string()).into_owned() })
+        .collect();
+    let mut out = std::io::stdout().lock();
+    _ = out.write_all(escaped.as_bytes()).and_then(|()| out.flush());
 }
 
 fn show_progress(bar: &ProgressBar, debugger: &Debugger) {

@@ -8,13 +8,20 @@ use serde_json::Value;
 use super::stopped::Stopped;
 use crate::{
     cli::report,
-    engine::{headroom::Headroom, outputs::OutputView, run::Run},
+    engine::{
+        debugger::Debugger,
+        headroom::Headroom,
+        outputs::OutputView,
+        text::{CacheCheck, Generated},
+    },
     graph::operators::Holder,
     tensor::{HALF_MAX, counted, duration},
 };
 
 /// The text lists this many outputs and peaks. JSON has them all.
 const OUTPUTS_SHOWN: usize = 40;
+/// The logits of a long text take too long to measure for one line.
+const MAX_MEASURED: usize = 1 << 22;
 const PEAKS_SHOWN: usize = 10;
 const MAX_COLUMN_WIDTH: usize = 60;
 
@@ -23,6 +30,11 @@ pub struct Report {
     pub outputs: Outputs,
     invocations: usize,
     pub stopped: Option<Stopped>,
+    /// The new tokens of a text model. In a terminal they have been printed as they came.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    text: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cache: Option<Cache>,
     /// By the name of their group, such as `scheduler`.
     #[serde(flatten)]
     settings: BTreeMap<&'static str, Settings>,
@@ -43,6 +55,16 @@ pub struct Outputs(pub Vec<OutputView>);
 struct OutputType<'a> {
     dtype: &'static str,
     shape: &'a [usize],
+}
+
+#[derive(Serialize)]
+struct Cache {
+    first_token: Option<usize>,
+    first_layer: Option<usize>,
+    /// By token: the relative error of its logits.
+    errors: Vec<f64>,
+    #[serde(skip)]
+    summary: String,
 }
 
 struct Settings(Vec<(&'static str, Setting)>);
@@ -83,7 +105,19 @@ impl Serialize for Settings {
 }
 
 impl Report {
-    pub fn describe_run(&mut self, run: &Run) {
+    pub fn describe_cache(&mut self, check: &CacheCheck) {
+        self.cache = Some(Cache {
+            first_token: check.first_token,
+            first_layer: check.first_layer.as_ref().map(|(layer, _)| *layer),
+            errors: check.errors.clone(),
+            summary: check.summary(),
+        });
+    }
+
+    pub fn describe_run(&mut self, debugger: &Debugger) {
+        let run = &debugger.now.run;
+        let language = debugger.pipeline.language();
+        self.text = language.map(|language| language.text(&Generated::of(&debugger.program().plan, run).tokens));
         self.invocations = run.invocations;
         if let Some(group) = &run.setup.settings {
             let described = group.list.iter().map(|setting| {
@@ -115,8 +149,11 @@ impl report::Report for Report {
     fn lines(&self) -> Vec<String> {
         let Some(elapsed) = self.elapsed else { return vec!["refused, so nothing ran".into()] };
         let settings = self.settings.values().flat_map(|settings| &settings.0);
-        let mut lines: Vec<_> =
-            settings.map(|(key, Setting { text, from, .. })| format!("{key} = {text} (from {from})")).collect();
+        let line = |(key, Setting { text, from, .. }): &(&str, Setting)| {
+            let more = if text.chars().count() > MAX_COLUMN_WIDTH { "..." } else { "" };
+            format!("{key} = {text:.MAX_COLUMN_WIDTH$}{more} (from {from})")
+        };
+        let mut lines: Vec<_> = settings.map(line).collect();
         lines.extend(self.outputs.lines());
         let invocations = counted(self.invocations, "invocation");
         lines.push(match &self.stopped {
@@ -129,6 +166,7 @@ impl report::Report for Report {
                 lines.push(format!("  {component} {op} `{node}`: {text}"));
             }
         }
+        lines.extend(self.cache.iter().map(|cache| cache.summary.clone()));
         lines.extend(self.written.iter().cloned());
         lines
     }
@@ -144,6 +182,10 @@ impl Outputs {
         let type_width = width(|view| view.tensor.to_string());
         let mut lines = Vec::new();
         for OutputView { name, tensor, .. } in shown {
+            if tensor.is_grown() && tensor.len() > MAX_MEASURED {
+                lines.push(format!("{name:name_width$}  {tensor}"));
+                continue;
+            }
             let values = tensor.elements_text(8).unwrap_or_else(|| tensor.stats().spread_text());
             let nonfinite = tensor.stats().nonfinite_text().map(|text| format!("  ! {text}")).unwrap_or_default();
             let digest = tensor.digest().short();

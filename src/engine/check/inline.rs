@@ -36,7 +36,7 @@ pub fn labelled_and_inlined(graph: &Operators) -> Model {
         }
     }
     let encoded = ModelProto { graph: Some(main.clone()), ..header.clone() }.encode_to_vec();
-    Model { path: source.path.clone(), header, graph: main, encoded: Some(encoded.into()) }
+    Model { path: source.path.clone(), header, graph: main, encoded: Some(encoded.into()), mapped: 0..0 }
 }
 
 impl Inliner<'_> {

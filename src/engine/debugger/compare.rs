@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Debugger, ForkError, Stop};
 use crate::{
-    engine::outputs::{self, OutputView},
+    engine::{
+        diff::{Measure, Tolerance},
+        outputs::{self, OutputView},
+    },
     finding::{Checks, Claim, Finding, Verdict, listed},
     graph::workflow::ValueId,
     tensor::{Digest, Distance, Tensor, counted},
@@ -19,6 +22,8 @@ pub struct Comparison {
     /// The main cell, and how far the forks are apart in it as some of the iterations begin.
     pub cell: String,
     pub distances: Vec<(u64, Distance)>,
+    /// Each output, with how far the forks are apart in it.
+    pub outputs: Vec<(String, Measure)>,
     pub checks: Checks,
     /// In words.
     differences: Vec<String>,
@@ -75,6 +80,7 @@ impl Debugger {
             sides: [side(other, &first), side(own, &second)],
             cell: cell.map(|cell| plan.values[cell].name.to_string()).unwrap_or_default(),
             distances: distances(&first, &second),
+            outputs: measure_outputs(&first, &second),
             checks: Checks::default(),
             differences: Vec::new(),
         };
@@ -124,6 +130,14 @@ impl Trail {
     fn outputs_by_name(&self) -> BTreeMap<&str, &Tensor> {
         self.outputs.iter().map(|view| (&*view.name, &view.tensor)).collect()
     }
+}
+
+fn measure_outputs(first: &Trail, second: &Trail) -> Vec<(String, Measure)> {
+    let theirs = second.outputs_by_name();
+    let measure = |view: &OutputView| {
+        Some((view.name.clone(), Measure::of(theirs.get(&*view.name)?, &view.tensor, Tolerance::default())))
+    };
+    first.outputs.iter().filter_map(measure).collect()
 }
 
 fn distances(first: &Trail, second: &Trail) -> Vec<(u64, Distance)> {

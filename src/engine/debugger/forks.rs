@@ -2,14 +2,18 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::{Debugger, History, Moment};
+use super::{Debugger, Goal, History, Moment, inner::Inner};
 use crate::{
     engine::{
         pipeline::{self, Request},
+        probe::Values,
         run::Invocation,
     },
     finding::{Finding, listed},
-    graph::workflow::{Plan, ValueId},
+    graph::{
+        operators,
+        workflow::{Plan, ValueId},
+    },
     tensor::Tensor,
 };
 
@@ -41,8 +45,15 @@ pub struct Fork {
 struct Edit {
     /// It takes effect whenever the run passes this tick.
     tick: u64,
-    value: ValueId,
+    target: Target,
     tensor: Tensor,
+}
+
+#[derive(Clone, Copy)]
+enum Target {
+    Value(ValueId),
+    /// A value inside the graph of the invocation that follows.
+    Inner(operators::ValueId),
 }
 
 /// The fork in which a value was replaced to make this one.
@@ -114,7 +125,10 @@ impl Debugger {
 
     pub(super) fn apply_edits(&mut self) {
         for edit in self.forks[self.current].edits.iter().filter(|edit| edit.tick == self.now.ticks) {
-            self.now.run.replace(edit.value, edit.tensor.clone());
+            self.now.run.is_edited = true;
+            if let Target::Value(value) = edit.target {
+                self.now.run.replace(value, edit.tensor.clone());
+            }
         }
     }
 
@@ -152,6 +166,10 @@ impl Debugger {
                 let fork = self.fork_with_value(value, change)?;
                 self.add_fork(Fork { name, ..fork });
             }
+            None if !is_flag && let Some(inner) = self.find_inner(&change.target) => {
+                let fork = self.fork_inside(inner, change)?;
+                self.add_fork(Fork { name, ..fork });
+            }
             _ => self.fork_from_start(name, change).map_err(ForkError::Refused)?,
         }
         let share = self.history_budget.unwrap_or(0) / self.forks.len();
@@ -178,7 +196,7 @@ impl Debugger {
         let tick = self.now.ticks;
         let affected = program.dataflow.affected_by(changes.iter().map(|&(value, _)| value));
         let inherited = parent.edits.iter().filter(|edit| edit.tick <= tick).cloned();
-        let own = changes.into_iter().map(|(value, tensor)| Edit { tick, value, tensor });
+        let own = changes.into_iter().map(|(value, tensor)| Edit { tick, target: Target::Value(value), tensor });
         Ok(Fork {
             name: String::new(),
             origin: format!("{target}={text:.60} after {} invocations of {}", run.invocations, parent.name),
@@ -188,6 +206,38 @@ impl Debugger {
             parent: Some(Parent { fork: self.current, affected }),
             parked: self.now.clone(),
         })
+    }
+
+    /// Goes back to just before the invocation, if that has run already.
+    fn fork_inside(&mut self, inner: Inner, Change { target, text, .. }: &Change) -> Result<Fork, ForkError> {
+        let tensor = self.inner_replacement(&inner, text).map_err(ForkError::Refused)?;
+        self.go(Goal::Seek(inner.invocation), |_| {});
+        let program = self.program();
+        let parent = &self.forks[self.current];
+        let tick = self.now.ticks;
+        let outputs = program.plan.invoke_at(inner.op).into_iter().flat_map(|invoke| &invoke.outputs);
+        let mut affected = program.dataflow.affected_by(outputs.map(|&(_, value)| value));
+        affected.insert(inner.op);
+        let inherited = parent.edits.iter().filter(|edit| edit.tick <= tick).cloned();
+        Ok(Fork {
+            name: String::new(),
+            origin: format!("{target}={text:.60} inside invocation {} of {}", inner.invocation, parent.name),
+            request: parent.request.clone(),
+            history: parent.history.up_to(inner.invocation),
+            edits: inherited.chain([Edit { tick, target: Target::Inner(inner.value), tensor }]).collect(),
+            parent: Some(Parent { fork: self.current, affected }),
+            parked: self.now.clone(),
+        })
+    }
+
+    /// The values that are replaced inside the next invocation.
+    pub(super) fn inner_edits(&self) -> Values {
+        let due = self.forks[self.current].edits.iter().filter(|edit| edit.tick == self.now.ticks);
+        due.filter_map(|edit| match edit.target {
+            Target::Inner(value) => Some((value, edit.tensor.clone())),
+            Target::Value(_) => None,
+        })
+        .collect()
     }
 
     fn fork_from_start(&mut self, name: String, Change { target, text, .. }: &Change) -> Result<(), Finding> {

@@ -1,11 +1,11 @@
 //! The past of one fork: the moments after its invocations, thinned to fit a budget, and a digest of each invocation.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{Moment, Provenance, Timing};
-use crate::tensor::Tensor;
+use crate::{engine::run::Invocation, tensor::Tensor};
 
 /// What a tensor, an invocation and a moment each take beside the elements, allocator included. Measured, and rounded up.
 const TENSOR_BYTES: usize = 400;
@@ -29,23 +29,25 @@ fn tensors(moment: &Moment) -> impl Iterator<Item = &Tensor> {
 }
 
 fn added_bytes(moment: &Moment, before: Option<&Moment>) -> usize {
-    let (values, old) = (moment.run.values(), before.map_or(&[][..], |before| before.run.values()));
-    let is_kept =
-        |at: usize, tensor: &Tensor| old.get(at).is_some_and(|old| old.as_ref().is_some_and(|old| old.is(tensor)));
-    let changed =
-        values.iter().enumerate().filter_map(|(at, tensor)| tensor.as_ref().filter(|tensor| !is_kept(at, tensor)));
-    let invocations =
-        moment.latest.iter().flatten().filter(|done| before.is_none_or(|before| done.index >= before.run.invocations));
-    let mut new: Vec<&Tensor> = Vec::new();
-    for tensor in changed.chain(invocations.clone().flat_map(|done| done.inputs.iter().chain(&done.outputs))) {
-        let is_counted = new.iter().copied().chain(before.into_iter().flat_map(tensors)).any(|other| other.is(tensor));
-        new.extend((!is_counted).then_some(tensor));
-    }
+    let values = moment.run.values();
+    let is_new = |done: &&Arc<Invocation>| before.is_none_or(|before| done.index >= before.run.invocations);
+    let invocations = moment.latest.iter().flatten().filter(is_new);
+    let of_invocations = invocations.clone().flat_map(|done| done.inputs.iter().chain(&done.outputs));
+    let mut counted: Vec<_> = before.into_iter().flat_map(tensors).map(Tensor::address).collect();
+    counted.sort_unstable();
+    let mut new: Vec<_> = values
+        .iter()
+        .flatten()
+        .chain(of_invocations)
+        .filter(|tensor| counted.binary_search(&tensor.address()).is_err())
+        .collect();
+    new.sort_unstable_by_key(|tensor| tensor.address());
+    new.dedup_by_key(|tensor| tensor.address());
     let lists = size_of_val(values) + moment.timings.len() * (size_of::<Timing>() + size_of::<usize>());
     MOMENT_BYTES
         + lists
         + TENSOR_BYTES * (invocations.count() + new.len())
-        + new.iter().map(|tensor| tensor.byte_len()).sum::<usize>()
+        + new.iter().map(|tensor| tensor.own_byte_len()).sum::<usize>()
 }
 
 impl History {
@@ -76,12 +78,12 @@ impl History {
         past
     }
 
-    /// Takes the moment after an invocation. One that was recomputed is held against its digest, and marked.
+    /// Takes the moment after an invocation. One that was recomputed is compared with its digest, and marked.
     pub fn record(&mut self, now: &mut Moment, budget: usize) {
         let Some(done) = &now.last else { return };
         let mut digest = 0;
         for tensor in &done.outputs {
-            tensor.hash_contents(&mut |bytes| digest = xxh3_64_with_seed(bytes, digest));
+            tensor.newest().hash_contents(&mut |bytes| digest = xxh3_64_with_seed(bytes, digest));
         }
         let has_room = size_of_val(&self.digests[..]) < LEAST_DIGEST_BYTES.max(budget / 4);
         match (self.digests.get(done.index), now.provenance) {

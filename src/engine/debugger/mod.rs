@@ -5,6 +5,7 @@ mod condition;
 mod decode;
 mod forks;
 mod history;
+mod inner;
 mod moment;
 mod rewind;
 
@@ -157,6 +158,40 @@ impl Debugger {
         stop
     }
 
+    /// Starts the request, and goes to the goal. An interrupt is an error too.
+    pub fn run_to(&mut self, request: &Request, goal: Goal, watch: impl FnMut(&mut Self)) -> Result<(), Finding> {
+        self.start(request)?;
+        match self.go(goal, watch) {
+            Stop::Failed(finding) => Err(finding),
+            Stop::Interrupted => Err(Finding::error("run/interrupted", "the run was stopped")),
+            _ => Ok(()),
+        }
+    }
+
+    /// Works on a run of another request, with the same sessions, and leaves this one as it was.
+    pub fn aside<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        let forks = std::mem::replace(&mut self.forks, vec![Fork::main()]);
+        let current = std::mem::take(&mut self.current);
+        let now = std::mem::take(&mut self.now);
+        let breakpoints = std::mem::take(&mut self.breakpoints);
+        let warnings = std::mem::take(&mut self.invoker.warnings);
+        let history_budget = self.history_budget.take();
+        let stopped_at = self.stopped_at;
+        let result = work(self);
+        self.forks = forks;
+        self.current = current;
+        self.now = now;
+        self.breakpoints = breakpoints;
+        self.invoker.warnings = warnings;
+        self.history_budget = history_budget;
+        self.stopped_at = stopped_at;
+        result
+    }
+
+    pub fn request(&self) -> &Request {
+        &self.forks[self.current].request
+    }
+
     /// Shows `watch` the whole run from its start, and comes back to the present moment.
     pub fn survey(&mut self, mut watch: impl FnMut(&mut Self)) -> Stop {
         let present = self.now.clone();
@@ -265,11 +300,17 @@ impl Debugger {
     }
 
     fn advance(&mut self, plan: &Plan) -> Result<Option<Arc<Invocation>>, Stop> {
-        if let Some(invoke) = plan.invoke_at(self.now.run.position)
-            && let Some(done) = self.invocation_of_parent(plan)
-        {
-            self.now.run.take_outputs(invoke, &done);
-            return Ok(Some(done));
+        if let Some(invoke) = plan.invoke_at(self.now.run.position) {
+            let replaced = self.inner_edits();
+            let done = if replaced.is_empty() {
+                self.invocation_of_parent(plan)
+            } else {
+                Some(self.invoke_with(replaced).map_err(Stop::Failed)?)
+            };
+            if let Some(done) = done {
+                self.now.run.take_outputs(invoke, &done);
+                return Ok(Some(done));
+            }
         }
         let result = self.now.run.advance(plan, &mut self.invoker);
         result.map_err(|finding| if self.interrupt().is_raised() { Stop::Interrupted } else { Stop::Failed(finding) })

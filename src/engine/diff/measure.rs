@@ -1,9 +1,8 @@
 //! How far one tensor is from another, and whether that is beyond the tolerance.
 
-use super::Tolerance;
 use std::fmt;
 
-use super::{Errors, side::Side};
+use super::{Errors, Tolerance, side::Side};
 use crate::{
     finding::Verdict,
     tensor::{DType, Distance, Stats, Tensor, coordinates, dims},
@@ -24,6 +23,9 @@ impl Measure {
     pub fn of_sides(a: &Side, b: &Side, tolerance: Tolerance) -> Self {
         if let (Side::Tensor(a), Side::Tensor(b)) = (a, b) {
             return Self::of(a, b, tolerance);
+        }
+        if [a, b].iter().any(|side| matches!(side, Side::Summary(port) if port.is_unseen())) {
+            return Self::Unchecked("the recorder could not read it".into());
         }
         if a.digest() == b.digest() {
             return Self::Equal;
@@ -77,7 +79,7 @@ impl Measure {
         let mut kept = Self::Equal;
         for (index, (ours, theirs)) in (0..).map_while(|index| a.item(index).zip(b.item(index))).enumerate() {
             let measure = Self::of_sides(&ours, &theirs, tolerance).in_item(index);
-            if measure.parts() {
+            if measure.differs() {
                 return measure;
             }
             if matches!(kept, Self::Equal) || matches!(measure, Self::Unchecked(_)) {
@@ -98,14 +100,14 @@ impl Measure {
         }
     }
 
-    pub fn parts(&self) -> bool {
+    pub fn differs(&self) -> bool {
         matches!(self, Self::Evident(_)) || self.errors().is_some_and(|errors| errors.parting > 0)
     }
 
     pub fn verdict(&self) -> Verdict {
         match self {
             Self::Unchecked(why) => Verdict::Unchecked(why.clone()),
-            _ if self.parts() => Verdict::Failed,
+            _ if self.differs() => Verdict::Failed,
             _ => Verdict::Passed,
         }
     }

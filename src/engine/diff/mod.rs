@@ -3,18 +3,19 @@
 mod errors;
 mod measure;
 mod operators;
+mod originals;
+pub mod pairs;
 mod records;
 mod references;
 mod rerun;
 mod side;
-mod spool;
 
 use std::{collections::BTreeMap, io, path::Path};
 
 pub use errors::{Errors, Tolerance};
 pub use measure::Measure;
-pub use operators::OperatorGap;
-pub use rerun::{Rerun, Site};
+pub use operators::{Contender, OperatorGap, Ranking, rank};
+pub use rerun::{Rerun, RerunError, Site};
 
 use super::Progress;
 use crate::{
@@ -152,7 +153,7 @@ impl Difference {
 
     /// The first value that differs, unless the runs took different steps before it.
     pub fn first(&self) -> Option<&Gap> {
-        let first = self.gaps.iter().find(|gap| gap.measure.parts())?;
+        let first = self.gaps.iter().find(|gap| gap.measure.differs())?;
         self.detour.as_ref().is_none_or(|detour| first.entry < detour.entry).then_some(first)
     }
 
@@ -165,10 +166,10 @@ impl Difference {
     fn divergence(&self, record: &Record, other: Option<&Record>) -> Option<String> {
         let Some(gap) = self.first() else {
             let Detour { entry, how, .. } = self.detour.as_ref()?;
-            return Some(format!("the runs part at invocation {entry}: {how}"));
+            return Some(format!("the runs diverge at invocation {entry}: {how}"));
         };
         let Some(entry) = record.entries.get(gap.entry) else {
-            return Some(format!("`{}` parts at the end of the run: {}", gap.name, gap.measure));
+            return Some(format!("`{}` differs at the end of the run: {}", gap.name, gap.measure));
         };
         let value = match (gap.role, &gap.site) {
             (_, Some(site)) => format!("`{}`, which {} makes", gap.name, site.title),
@@ -179,13 +180,13 @@ impl Difference {
         let theirs = other.and_then(|other| other.entries.get(gap.entry));
         let inputs = theirs.map(|theirs| records::inputs_text(entry, theirs)).unwrap_or_default();
         let (index, title) = (gap.entry, entry.title());
-        Some(format!("the runs first part at invocation {index} ({title}), in {value}: {}{inputs}", gap.measure))
+        Some(format!("the runs first diverge at invocation {index} ({title}), in {value}: {}{inputs}", gap.measure))
     }
 
     /// The verdict, and how much was looked at.
     pub fn headline(&self) -> String {
         let has_rule = |rule| self.findings.iter().any(|finding| finding.rule == rule);
-        let mut parting = self.gaps.iter().filter(|gap| gap.measure.parts());
+        let mut parting = self.gaps.iter().filter(|gap| gap.measure.differs());
         let failed = if has_rule("diff/incomplete") {
             "the runs do not end alike"
         } else if self.first_entry().is_none() {
@@ -204,8 +205,8 @@ impl Difference {
             "{}: {} equal, {} within the tolerance, {} beyond it, {} unchecked",
             counted(self.gaps.len(), "value"),
             count(|measure| matches!(measure, Measure::Equal)),
-            count(|measure| measure.distance().is_some() && !measure.parts()),
-            count(Measure::parts),
+            count(|measure| measure.distance().is_some() && !measure.differs()),
+            count(Measure::differs),
             count(|measure| matches!(measure, Measure::Unchecked(_))),
         )
     }

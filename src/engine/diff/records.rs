@@ -20,10 +20,21 @@ impl Difference {
                 self.detour = Some(Detour::at(index, Some(ours), how));
                 break;
             }
+            if ours.error().is_some() != theirs.error().is_some() {
+                let how = format!(
+                    "`{}` fails in only one: {}",
+                    ours.title(),
+                    ours.error().or(theirs.error()).unwrap_or_default()
+                );
+                self.detour = Some(Detour::at(index, Some(ours), how));
+                break;
+            }
             self.compare_outputs([a, b], [index, index], options)?;
             options.progress.advance(1).map_err(|_| cancelled())?;
         }
-        if a.is_finished() && b.is_finished() {
+        // A replay makes the calls, and not the outputs that a workflow made of them.
+        let has_outputs = |record: &Record| record.is_finished() && record.header.replays.is_none();
+        if has_outputs(a) && has_outputs(b) {
             self.compare_outputs([a, b], [a.entries.len(), b.entries.len()], options)?;
         }
         if self.detour.is_none() {
@@ -101,6 +112,16 @@ impl Difference {
         }
         let graphs = || a.graphs.iter().zip(b.graphs.values());
         let changed: Vec<_> = graphs().filter(|((_, ours), theirs)| ours.sha256 != theirs.sha256).collect();
+        let providers = |header: &Header| {
+            header
+                .sessions
+                .iter()
+                .filter_map(|session| Some(session.providers.first()?.to_lowercase().replace("executionprovider", "")))
+                .collect::<std::collections::BTreeSet<_>>()
+        };
+        if !a.sessions.is_empty() && !b.sessions.is_empty() && providers(a) != providers(b) {
+            self.notes.push(format!("the providers were {} and {}", listed(providers(a)), listed(providers(b))));
+        }
         if !changed.is_empty() {
             self.notes
                 .push(format!("the graph files differ for {}", listed(changed.iter().map(|((name, _), _)| name))));

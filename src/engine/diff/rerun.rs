@@ -6,13 +6,12 @@ use crate::{
     engine::{
         Progress,
         fold::Census,
-        probe::{Call, Failure, Prober},
+        probe::{Call, Failure, Prober, as_taken},
         runtime::{Announce, Settings},
     },
     finding::Finding,
     format::record::{Entry, Record, StaleGraph},
     graph::operators::{Holder, NodePath, Operators},
-    tensor::Tensor,
 };
 
 /// What it takes to run a graph.
@@ -62,7 +61,7 @@ impl From<Box<Failure>> for RerunError {
 }
 
 impl Site {
-    pub(super) fn of(graph: &Operators, path: &NodePath) -> Self {
+    pub fn of(graph: &Operators, path: &NodePath) -> Self {
         Self {
             node: graph.label(path.node),
             op: graph.proto(path.node).full_op(),
@@ -74,7 +73,7 @@ impl Site {
 
 pub(super) fn open_graph(record: &Record, component: &str) -> Result<Arc<Operators>, RerunError> {
     let file = record.header.graphs.get(component).ok_or_else(|| RerunError::NotAGraph(component.into()))?;
-    let graph = Operators::new(Arc::new(file.reopen()?)).map_err(|mut faults| faults.remove(0))?;
+    let graph = Operators::new(Arc::new(record.reopen(file)?)).map_err(|mut faults| faults.remove(0))?;
     Ok(Arc::new(graph))
 }
 
@@ -88,20 +87,7 @@ pub(super) fn recorded_call(record: &Record, entry: &Entry, graph: &Arc<Operator
     Ok(Call::new(entry.title(), graph, inputs.into_iter()))
 }
 
-/// A half-precision copy of a graph takes the same numbers in its own float type.
-fn as_taken(graph: &Operators, port: &str, tensor: &Tensor) -> Tensor {
-    let dtype = graph.find(port).and_then(|input| graph.signature(input).dtype);
-    dtype
-        .filter(|dtype| dtype.is_float() && dtype.size() > 1 && tensor.dtype().is_float())
-        .map_or(tensor.clone(), |dtype| tensor.cast(dtype))
-}
-
 impl Rerun<'_> {
-    /// It shows a float16 value as its readers get it, which on the CPU may be in float32.
-    pub(super) fn widening_prober(&self, record: &Record, call: &Call, progress: &Progress) -> Result<Prober, Finding> {
-        call.prober(&self.settings_of(record), progress, self.announce)
-    }
-
     /// It shows each value in the dtype that the graph gives it.
     pub(super) fn prober(&self, record: &Record, call: &Call, progress: &Progress) -> Result<Prober, Finding> {
         Prober::new(
@@ -113,7 +99,7 @@ impl Rerun<'_> {
     }
 
     /// With the provider that the record was made with.
-    fn settings_of(&self, record: &Record) -> Settings {
+    pub(super) fn settings_of(&self, record: &Record) -> Settings {
         let provider = record.header.settings.get("provider").unwrap_or(&self.settings.provider).clone();
         Settings { provider, ..self.settings.clone() }
     }

@@ -1,6 +1,5 @@
 //! Saving the folded model.
 
-use crate::format::onnx::ValuesError;
 use std::{
     collections::HashSet,
     io::Write,
@@ -16,7 +15,7 @@ use crate::{
     format::{
         files::{self, Batch, Content, WriteError},
         onnx::{
-            GraphDim, Model, Signature,
+            GraphDim, Model, Signature, ValuesError,
             proto::{GraphProto, ModelProto, TensorProto, ValueInfoProto},
         },
     },

@@ -6,13 +6,15 @@ use crate::{
     engine::{
         Cancelled,
         check::ContentCheck,
+        compare::{Compared, QuestionError},
         debugger::{CompareError, Comparison, ForkError, ForkView, Stop},
-        diff::Difference,
         fold::Reading,
         headroom::Headroom,
         open::{Opened, PathError},
         probe::{FoldVerification, Probe},
+        text::CacheCheck,
         trace::Trace,
+        trace_onnx::GraphTrace,
         weights::{Measured, ReplayError, Verification, Weight, WeightCheck},
     },
     finding::Finding,
@@ -54,7 +56,13 @@ pub enum Answer {
         is_nonfinite: bool,
     },
     Watched(Vec<Result<Option<Tensor>, Finding>>),
-    Differences(Box<Difference>),
+    Diffed(Box<Compared>),
+    GraphTraced(Arc<GraphTrace>),
+    /// With the text of each token.
+    CacheChecked {
+        check: CacheCheck,
+        tokens: Vec<String>,
+    },
     Written {
         summary: String,
         warning: Option<Finding>,
@@ -111,6 +119,8 @@ pub enum JobError {
     Fork(#[from] ForkError),
     #[error(transparent)]
     Compare(#[from] CompareError),
+    #[error(transparent)]
+    Question(#[from] QuestionError),
     #[error("this invocation does not compute that value, or it is of a type that we do not read")]
     NotComputed,
     #[error("this record was made with --no-tensors")]

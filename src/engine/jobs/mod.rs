@@ -15,9 +15,9 @@ pub use answer::{Answer, JobError};
 use super::{
     Progress,
     check::Contents,
-    diff::{self, Difference, Rerun, Tolerance},
+    diff::{self, Rerun, Tolerance},
     fold::{self, Reading, subjects::Subject},
-    open::{Opener, unreadable},
+    open::Opener,
     outputs,
     probe::{self, Call, Probe, Watch},
     run::Run,
@@ -26,6 +26,10 @@ use super::{
     weights::{self, Replay, Values},
 };
 use crate::{
+    engine::{
+        compare::{Question, Runner},
+        trace_onnx::TraceInputs,
+    },
     format::{
         files::{self, has_extension},
         media, npy,
@@ -118,10 +122,13 @@ pub enum Job {
         record: Arc<Record>,
         port: Box<Port>,
     },
-    Diff {
-        record: Arc<Record>,
-        other: PathBuf,
+    Compare {
+        question: Question,
         tolerance: Tolerance,
+    },
+    TraceGraph {
+        checkpoint: PathBuf,
+        graph: Arc<Operators>,
     },
     Reload(Opener),
     /// `range` is that of a declared picture.
@@ -168,9 +175,9 @@ impl Job {
             Self::Probe { .. } | Self::ProbedValue { .. } => Activity::Probing,
             Self::RecordedTensor { .. } | Self::TracedValues { .. } => Activity::Reading,
             Self::Watch(_) => Activity::Watching,
-            Self::Diff { .. } => Activity::Comparing,
+            Self::Compare { .. } => Activity::Comparing,
             Self::WriteFolded { .. } | Self::WriteManifest { .. } => Activity::Writing,
-            Self::Trace(_) => Activity::Tracing,
+            Self::Trace(_) | Self::TraceGraph { .. } => Activity::Tracing,
             Self::NodeValues { .. }
             | Self::InitializerValues { .. }
             | Self::StoredValues { .. }
@@ -214,10 +221,12 @@ impl Job {
             Self::RecordedTensor { record, port } => {
                 Answer::tensor(&port.value, record.tensor(&port)?.ok_or(JobError::NotRecorded)?)
             }
-            Self::Diff { record, other, tolerance } => {
-                let rerun = Some(Rerun { settings, announce: &silent });
-                let difference = Difference::between(&record, &other, &diff::Options { tolerance, progress, rerun });
-                Answer::Differences(difference.map_err(unreadable(&other))?.into())
+            Self::Compare { question, tolerance } => {
+                let options = diff::Options { tolerance, progress, rerun: Some(Rerun { settings, announce: &silent }) };
+                Answer::Diffed(Runner { options: &options, settings, announce: &silent }.compare(&question)?.into())
+            }
+            Self::TraceGraph { checkpoint, graph } => {
+                Answer::GraphTraced(TraceInputs::open(&checkpoint, graph)?.trace(progress)?.into())
             }
             Self::Trace(trace) => {
                 trace.judge(progress)?;

@@ -14,6 +14,8 @@ pub enum Syntax {
     Text,
     Number,
     Word,
+    /// It takes no value on the command line, and `true` or `false` after `:set`.
+    Switch,
     /// `KEY=VALUE`, any number of times.
     Assignments,
 }
@@ -36,7 +38,7 @@ pub const SEED: Flag = Flag {
     name: "seed",
     value_name: "N",
     syntax: Syntax::Number,
-    help: "The seed of the noise; in a package, the input with the role `seed`",
+    help: "The seed of the noise or of sampling; in a package, the input with the role `seed`",
 };
 
 pub const STEPS: Flag = Flag {

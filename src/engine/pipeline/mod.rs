@@ -3,8 +3,10 @@
 mod diffusion;
 mod flags;
 mod package;
+mod replay;
 mod request;
 mod single;
+mod text;
 mod values;
 
 use std::{
@@ -13,8 +15,9 @@ use std::{
     sync::Arc,
 };
 
-pub use flags::{Flag, Syntax};
+pub use flags::{Flag, PROMPT, Syntax};
 pub use request::Request;
+pub use text::{Language, VARIANT, names};
 pub use values::replacement;
 
 use super::{
@@ -23,13 +26,13 @@ use super::{
 };
 use crate::{
     finding::Finding,
-    format::{manifest, workflow::Document},
+    format::{manifest, record::Record, workflow::Document},
     graph::workflow::{Program, ValueId},
     tensor::Tensor,
 };
 
 /// The first that recognises a path opens it.
-const KINDS: &[&Kind] = &[&package::KIND, &diffusion::KIND, &single::KIND];
+const KINDS: &[&Kind] = &[&package::KIND, &diffusion::KIND, &text::KIND, &single::KIND, &replay::KIND];
 
 /// A kind of thing that runs.
 pub struct Kind {
@@ -40,7 +43,8 @@ pub struct Kind {
     flags: &'static [&'static Flag],
     /// Gives the file or folder to open.
     recognise: fn(&Path) -> Option<PathBuf>,
-    open: fn(&Path, Extent) -> Opening,
+    /// Of the request, it reads only the flags that choose files.
+    open: fn(&Path, Extent, &Request) -> Result<Arc<dyn Pipeline>, OpenError>,
 }
 
 type Opening = Result<Arc<dyn Pipeline>, OpenError>;
@@ -114,6 +118,16 @@ pub trait Pipeline: Send + Sync {
         self.program().plan.main_cell()
     }
 
+    /// If the run generates tokens: how to read them.
+    fn language(&self) -> Option<&Language> {
+        None
+    }
+
+    /// If the run makes the calls of a record again: that record, whose invocations are numbered as the run's.
+    fn record(&self) -> Option<&Arc<Record>> {
+        None
+    }
+
     /// The workflow file that the plan was compiled from.
     fn document(&self) -> Option<&Document> {
         None
@@ -181,8 +195,8 @@ pub struct Recognised {
 }
 
 impl Recognised {
-    pub fn open(&self, extent: Extent) -> Result<Arc<dyn Pipeline>, OpenError> {
-        (self.kind.open)(&self.path, extent)
+    pub fn open(&self, extent: Extent, request: &Request) -> Result<Arc<dyn Pipeline>, OpenError> {
+        (self.kind.open)(&self.path, extent, request)
     }
 }
 

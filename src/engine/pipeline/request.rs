@@ -24,6 +24,11 @@ impl Request {
         self
     }
 
+    /// Whether it says more than which files to open.
+    pub fn asks_for_run(&self) -> bool {
+        !self.inputs.is_empty() || self.flags().any(|flag| !["variant", "model"].contains(&flag.name))
+    }
+
     /// The flags that were given.
     pub fn flags(&self) -> impl Iterator<Item = &'static Flag> {
         self.flags.iter().map(|&(flag, _)| flag)
@@ -49,6 +54,10 @@ impl Request {
         text.trim().parse().map(Some).map_err(|_| input_fault(&name, format!("{name} takes {wanted}, not `{text}`")))
     }
 
+    pub fn is_on(&self, switch: &Flag) -> bool {
+        self.get(switch).is_some_and(|value| !["false", "0", "no", "off"].contains(&&*value.to_lowercase()))
+    }
+
     pub fn seed(&self) -> Result<u64, Finding> {
         let seed: Option<i128> = self.parse(&SEED, "a whole number")?;
         Ok(seed.unwrap_or(0) as u64)
@@ -68,7 +77,12 @@ impl Request {
         self.flags.retain(|(given, _)| *given != flag);
     }
 
-    pub(super) fn set_input(&mut self, name: &str, value: String) {
+    pub fn with_tokens(mut self, input: &str, ids: &[i64]) -> Self {
+        self.set_input(input, format!("[{ids:?}]"));
+        self
+    }
+
+    pub fn set_input(&mut self, name: &str, value: String) {
         self.inputs.retain(|(other, _)| other != name);
         self.inputs.push((name.into(), value));
     }

@@ -63,6 +63,16 @@ impl Call {
         }
     }
 
+    /// Another graph on the same tensors, as far as it has the same inputs. Each is given its own float type.
+    pub fn on(&self, graph: &Arc<Operators>) -> Self {
+        let inputs = self.named_inputs().map(|(name, tensor)| (name, as_taken(graph, name, tensor)));
+        Self::new(self.title.clone(), graph, inputs)
+    }
+
+    pub fn named_inputs(&self) -> impl Iterator<Item = (&str, &Tensor)> {
+        self.inputs.iter().map(|(&value, tensor)| (&*self.graph.values[value].name, tensor))
+    }
+
     /// Whether this run of a node is in the iterations that were asked for.
     pub(super) fn shows(&self, path: &NodePath) -> bool {
         let is_asked = |(node, iteration)| self.iterations.get(&node).is_none_or(|&asked| asked == iteration);
@@ -95,7 +105,15 @@ impl Call {
 }
 
 fn by_value<'a>(graph: &Operators, ports: impl Iterator<Item = (&'a str, Tensor)>) -> Values {
-    let values = ports.filter_map(|(port, tensor)| Some((graph.find(port)?, tensor)));
+    let values = ports.filter_map(|(port, tensor)| Some((graph.find(port)?, tensor.contiguous())));
     // An input that is left out has its default.
     values.filter(|(value, tensor)| !tensor.is_absent() || graph.storage(*value).is_none()).collect()
+}
+
+/// A half-precision copy of a graph takes the same numbers in its own float type.
+pub fn as_taken(graph: &Operators, port: &str, tensor: &Tensor) -> Tensor {
+    let dtype = graph.find(port).and_then(|input| graph.signature(input).dtype);
+    dtype
+        .filter(|dtype| dtype.is_float() && dtype.size() > 1 && tensor.dtype().is_float())
+        .map_or(tensor.clone(), |dtype| tensor.cast(dtype))
 }

@@ -135,7 +135,13 @@ impl<'a> Excerpt<'a> {
             excerpt.output.push(ValueInfoProto { name: Some(port), ..ValueInfoProto::default() });
         }
         let encoded = Some(self.header_with(excerpt).encode_to_vec().into());
-        Model { path: graph.model.path.clone(), header: ModelProto::default(), graph: GraphProto::default(), encoded }
+        Model {
+            path: graph.model.path.clone(),
+            header: ModelProto::default(),
+            graph: GraphProto::default(),
+            encoded,
+            mapped: 0..0,
+        }
     }
 
     fn add_input(&self, excerpt: &mut GraphProto, value: ValueId) {

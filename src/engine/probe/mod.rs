@@ -6,6 +6,7 @@ mod control;
 mod excerpt;
 mod inspect;
 mod sessions;
+mod spool;
 mod summary;
 mod sweep;
 mod verify_folds;
@@ -14,12 +15,13 @@ mod watch;
 use std::{collections::HashMap, sync::Arc};
 
 pub use blame::Blame;
-pub use call::{Call, CallError};
+pub use call::{Call, CallError, as_taken};
 use excerpt::Excerpt;
 pub use inspect::Probe;
 use sessions::Sessions;
+pub use spool::{Spool, Spooled};
 pub use summary::Summary;
-pub use sweep::{Closed, Failure, Flow, Visitor, each_node};
+pub use sweep::{Closed, Failure, Visitor, each_node};
 pub use verify_folds::{FoldVerification, verify_folds};
 pub use watch::Watch;
 

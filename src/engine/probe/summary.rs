@@ -1,7 +1,6 @@
 //! What is kept of a value that a probe has seen.
 
-use crate::tensor::HALF_MAX;
-use crate::tensor::{DType, Stats, Tensor, brief, dims};
+use crate::tensor::{DType, HALF_MAX, Stats, Tensor, brief, dims};
 
 #[derive(Clone)]
 pub struct Summary {

@@ -29,6 +29,16 @@ pub trait Visitor {
         self.ran(path, values)
     }
 
+    /// Whether [`replacements`](Self::replacements) may be for this node's outputs, so that its readers must wait.
+    fn may_replace(&self, _node: NodeId) -> bool {
+        false
+    }
+
+    /// Asked after each node: the values that its readers are to get in place of its own.
+    fn replacements(&mut self) -> Values {
+        Values::new()
+    }
+
     /// The flows happen at once, as when a loop swaps two values.
     fn copied(&mut self, _flows: &[Flow]) {}
 
@@ -119,12 +129,16 @@ impl Sweep<'_> {
         let mut done = 0;
         let mut longest_batch = usize::MAX;
         while done < nodes.len() {
-            let batch = &nodes[done..][..self.prober.batch_len(&nodes[done..]).min(longest_batch)];
+            let rest = &nodes[done..];
+            let is_last = |&node: &NodeId| self.visitor.may_replace(node) || graph.nodes[node].is_holder();
+            let rest = &rest[..rest.iter().position(is_last).map_or(rest.len(), |last| last + 1)];
+            let batch = &rest[..self.prober.batch_len(rest).min(longest_batch)];
             if !self.open_or_run(batch)? {
                 // Closes in on the node that fails, so that all before it are seen.
                 longest_batch = batch.len().div_ceil(2);
                 continue;
             }
+            self.values.extend(self.visitor.replacements());
             done += batch.len();
             if self.iterations.is_empty() {
                 _ = self.prober.progress.advance(batch.len() as u64);

@@ -2,11 +2,15 @@
 
 use super::sessions::Sessions;
 use crate::{
+    engine::runtime::OrtError,
     finding::Finding,
     format::{onnx::Model, workflow::Component},
     graph::workflow::{ComponentId, Invoke, Program},
     tensor::Tensor,
 };
+
+/// In a message about a failure.
+const PORTS_SHOWN: usize = 12;
 
 /// It keeps nothing between invocations: all state is in cells, so that a run can be copied and rewound.
 pub trait Backend: Send + Sync {
@@ -22,6 +26,11 @@ pub trait Backend: Send + Sync {
 
     /// Gives a tensor for each of the step's output ports, in their order.
     fn invoke(&self, ports: &Ports, sessions: &mut Sessions) -> Result<Vec<Tensor>, Finding>;
+
+    /// Looks at the outputs once they have been timed. It may put equal tensors in their places, and give a warning.
+    fn review(&self, _ports: &Ports, _outputs: &mut [Tensor]) -> Option<Finding> {
+        None
+    }
 }
 
 /// One invocation, as its backend sees it.
@@ -31,6 +40,9 @@ pub struct Ports<'a> {
     pub invoke: &'a Invoke,
     /// In the order of the step's input ports.
     pub inputs: &'a [Tensor],
+    /// How many invocations came before it.
+    pub index: usize,
+    pub is_edited: bool,
 }
 
 impl<'a> Ports<'a> {
@@ -60,6 +72,11 @@ impl<'a> Ports<'a> {
         self.output_names().map(pick).collect()
     }
 
+    pub fn runtime_fault(&self, error: &OrtError) -> Finding {
+        let model = self.program.graph(self.component);
+        model.and_then(|model| port_mismatch(self, model)).unwrap_or_else(|| kernel_failure(self, &error.0))
+    }
+
     /// For a backend that is native code.
     pub fn adapter_fault(&self, why: impl std::fmt::Display) -> Finding {
         let name = &self.invoke.name;
@@ -79,10 +96,7 @@ impl Backend for OnnxBackend {
     fn invoke(&self, ports: &Ports, sessions: &mut Sessions) -> Result<Vec<Tensor>, Finding> {
         let interrupt = sessions.interrupt.clone();
         let result = sessions.get(ports.component)?.run(ports.named_inputs(), ports.output_names(), &interrupt);
-        result.map_err(|error| {
-            let model = ports.program.graph(ports.component);
-            model.and_then(|model| port_mismatch(ports, model)).unwrap_or_else(|| kernel_failure(ports, &error.0))
-        })
+        result.map_err(|error| ports.runtime_fault(&error))
     }
 }
 
@@ -103,7 +117,7 @@ fn port_mismatch(ports: &Ports, model: &Model) -> Option<Finding> {
 fn kernel_failure(ports: &Ports, error: &str) -> Finding {
     let name = &ports.invoke.name;
     let present = ports.named_inputs().filter(|(_, tensor)| !tensor.is_absent());
-    let given: Vec<_> = present.map(|(port, tensor)| format!("`{port}` {tensor}")).collect();
+    let given: Vec<_> = present.take(PORTS_SHOWN).map(|(port, tensor)| format!("`{port}` {tensor}")).collect();
     let help = (!given.is_empty()).then(|| format!("it was given {}", given.join(", ")));
     Finding::error("run/kernel", format!("`{name}` failed in ONNX Runtime: {error}")).about(name.to_string()).help(help)
 }

@@ -46,6 +46,7 @@ impl Run {
             let key = SlotKey { output, row };
             let mut slot = self.slots.get(&key).cloned().unwrap_or_default();
             match (emit.mode, axis) {
+                ("append", Some(axis)) if emit.is_in_place && slot.can_grow(&chunk, axis) => slot.grow(&chunk, axis),
                 ("append", Some(axis)) => slot.append(chunk.clone(), axis).map_err(|held| {
                     fault(format!(
                         "it holds {held}, and `{value}` gives {chunk}, which differs in more than axis {axis}"

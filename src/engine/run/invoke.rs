@@ -14,8 +14,8 @@ use crate::{
 pub struct Invoker {
     pub sessions: Sessions,
     pub warnings: Vec<Finding>,
-    /// The components and ports whose symbol clash has been reported, which a loop would otherwise repeat.
-    clashed: HashSet<(Arc<str>, Arc<str>)>,
+    /// Each component with a port or a rule that it has been warned of, which a loop would otherwise repeat.
+    warned: HashSet<(Arc<str>, Arc<str>)>,
 }
 
 /// A tensor at a port that has a contract.
@@ -28,7 +28,7 @@ struct Binding<'a> {
 
 impl Invoker {
     pub fn new(sessions: Sessions) -> Self {
-        Self { sessions, warnings: Vec::new(), clashed: HashSet::new() }
+        Self { sessions, warnings: Vec::new(), warned: HashSet::new() }
     }
 
     pub fn program(&self) -> &Arc<Program> {
@@ -37,7 +37,7 @@ impl Invoker {
 
     pub fn forget_warnings(&mut self) {
         self.warnings.clear();
-        self.clashed.clear();
+        self.warned.clear();
     }
 
     pub(super) fn invoke(&mut self, run: &Run, invoke: &Invoke) -> Result<Invocation, Finding> {
@@ -45,7 +45,14 @@ impl Invoker {
         let component = invoke.component.expect("a plan that can start names only declared components");
         let backend = &run.setup.backends[component];
         let inputs = run.port_inputs(&program.plan, invoke)?;
-        let ports = Ports { program: &program, component, invoke, inputs: &inputs };
+        let ports = Ports {
+            program: &program,
+            component,
+            invoke,
+            inputs: &inputs,
+            index: run.invocations,
+            is_edited: run.is_edited,
+        };
         for guard in &invoke.guards {
             capacity::check(guard, run, &ports).map_err(|why| {
                 let message =
@@ -66,8 +73,13 @@ impl Invoker {
 
         backend.load(component, &mut self.sessions)?;
         let started = Instant::now();
-        let outputs = backend.invoke(&ports, &mut self.sessions)?;
+        let mut outputs = backend.invoke(&ports, &mut self.sessions)?;
         let elapsed = started.elapsed();
+        if let Some(warning) = backend.review(&ports, &mut outputs)
+            && self.warned.insert((invoke.name.text.clone(), warning.rule.into()))
+        {
+            self.warnings.push(run.locate(&program.plan, warning));
+        }
 
         for ((port, value), tensor) in invoke.outputs.iter().zip(&outputs) {
             if is_checked && let Some(contract) = declared.outputs.get(port) {
@@ -98,7 +110,7 @@ impl Invoker {
         if !mismatch.is_symbol_clash() {
             return Err(finding);
         }
-        if self.clashed.insert((invoke.name.text.clone(), port.text.clone())) {
+        if self.warned.insert((invoke.name.text.clone(), port.text.clone())) {
             self.warnings.push(run.locate(plan, finding.lowered()));
         }
         Ok(())

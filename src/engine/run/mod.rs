@@ -18,13 +18,13 @@ pub use backend::{Backend, OnnxBackend, Ports};
 pub use inputs::{Supplied, Supply, conversion_help, input_fault};
 pub use invoke::Invoker;
 pub use sessions::Sessions;
-pub use setup::{Setting, SettingGroup, Setup};
+pub use setup::{Setting, SettingGroup, Setup, Tape, TapedCall};
 pub use slot::{Slot, SlotKey};
 use symbols::Symbols;
 
 use crate::{
     finding::{Finding, in_iteration, listed},
-    graph::workflow::{Branch, Invoke, OpKind, Plan, Use, ValueId},
+    graph::workflow::{Branch, Dispatch, Invoke, OpKind, Plan, Use, ValueId},
     tensor::{Scalar, Tensor},
 };
 
@@ -40,6 +40,10 @@ pub struct Run {
     values: Vec<Option<Tensor>>,
     symbols: Symbols,
     pub setup: Arc<Setup>,
+    /// Whether a fork has replaced one of its values.
+    pub is_edited: bool,
+    /// In a replay: the iteration that the record gives the present call.
+    taped_iteration: Option<u64>,
 }
 
 #[derive(Clone)]
@@ -70,6 +74,11 @@ impl Run {
         &self.values
     }
 
+    /// What has been emitted into the output of this name.
+    pub fn output(&self, plan: &Plan, name: &str) -> Option<Tensor> {
+        Some(self.slots.get(&SlotKey { output: plan.output_named(name)?, row: None })?.joined())
+    }
+
     pub fn replace(&mut self, id: ValueId, tensor: Tensor) {
         self.values[id] = Some(tensor);
     }
@@ -77,6 +86,18 @@ impl Run {
     /// The tensors that the next operation is given, if it is an invocation that has them all.
     pub fn next_inputs(&self, plan: &Plan) -> Option<Vec<Tensor>> {
         self.port_inputs(plan, plan.invoke_at(self.position)?).ok()
+    }
+
+    /// The same, as an invocation with no outputs yet.
+    pub fn next_invocation(&self, plan: &Plan) -> Option<Invocation> {
+        Some(Invocation {
+            op: self.position,
+            index: self.invocations,
+            iteration: self.iteration(),
+            inputs: self.next_inputs(plan)?,
+            outputs: Vec::new(),
+            elapsed: Duration::ZERO,
+        })
     }
 
     fn port_inputs(&self, plan: &Plan, invoke: &Invoke) -> Result<Vec<Tensor>, Finding> {
@@ -95,6 +116,9 @@ impl Run {
 
     /// Of the innermost loop.
     pub fn iteration(&self) -> Option<u64> {
+        if self.setup.tape.is_some() {
+            return self.taped_iteration;
+        }
         self.frames.last().map(|frame| frame.iteration)
     }
 
@@ -117,6 +141,7 @@ impl Run {
             OpKind::LoopTest(index) => self.test_loop(plan, &plan.loops[*index]),
             OpKind::LoopCommit(index) => self.commit_loop(plan, &plan.loops[*index]),
             OpKind::Branch(branch) => self.choose_arm(plan, branch),
+            OpKind::Dispatch(dispatch) => return self.dispatch(dispatch).map(|()| None),
             OpKind::Join { copies, to } => {
                 copies.iter().for_each(|&(from, to)| self.values[to] = self.values[from].clone());
                 Ok(*to)
@@ -124,6 +149,16 @@ impl Run {
         };
         self.position = moved.map_err(|finding| self.locate(plan, finding))?;
         Ok(None)
+    }
+
+    fn dispatch(&mut self, dispatch: &Dispatch) -> Result<(), Finding> {
+        let call = self.setup.tape.as_ref().expect("a plan that dispatches has a tape").next_call(self)?;
+        for (value, tensor) in call.inputs {
+            self.values[value] = Some(tensor);
+        }
+        self.taped_iteration = call.iteration;
+        self.position = dispatch.targets[call.kind];
+        Ok(())
     }
 
     /// Goes past the next operation, which is this invocation, as if it had just run.

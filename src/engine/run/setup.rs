@@ -4,13 +4,29 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::backend::Backend;
+use super::{Run, backend::Backend};
+use crate::{finding::Finding, graph::workflow::ValueId, tensor::Tensor};
 
 #[derive(Default)]
 pub struct Setup {
     /// By component.
     pub backends: Vec<Arc<dyn Backend>>,
     pub settings: Option<SettingGroup>,
+    /// For a plan that replays a record.
+    pub tape: Option<Arc<dyn Tape>>,
+}
+
+/// The calls of a record.
+pub trait Tape: Send + Sync {
+    /// That which follows the invocations that the run has done.
+    fn next_call(&self, run: &Run) -> Result<TapedCall, Finding>;
+}
+
+pub struct TapedCall {
+    /// Among the targets of the plan's dispatch.
+    pub kind: usize,
+    pub iteration: Option<u64>,
+    pub inputs: Vec<(ValueId, Tensor)>,
 }
 
 /// The settings in force, such as those of a scheduler.

@@ -52,6 +52,14 @@ impl Slot {
         Ok(())
     }
 
+    pub(super) fn can_grow(&self, chunk: &Tensor, axis: usize) -> bool {
+        self.chunks.len() == 1 && self.joined().joins(chunk, axis)
+    }
+
+    pub(super) fn grow(&mut self, chunk: &Tensor, axis: usize) {
+        self.replace(self.joined().appended(chunk, axis));
+    }
+
     pub fn joined(&self) -> Tensor {
         let mut chunks: Vec<_> = self.chunks.iter().collect();
         chunks.reverse();

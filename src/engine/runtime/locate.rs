@@ -38,7 +38,9 @@ pub fn load(offline: bool, interrupt: &Interrupt, announce: &Announce) -> Result
     }
     let cache = dirs::cache_dir().map(|cache| cache.join("lineage-tui").join(format!("onnxruntime-{VERSION}")));
     let system = format!("{}onnxruntime{}", consts::DLL_PREFIX, consts::DLL_SUFFIX);
-    let found = (cache.as_deref().and_then(library_in).and_then(|path| open(path, "the cache").ok()))
+    let found = library_of_environment()
+        .and_then(|path| open(path, "this Python environment").ok())
+        .or_else(|| cache.as_deref().and_then(library_in).and_then(|path| open(path, "the cache").ok()))
         .or_else(|| [format!("{system}.1"), system].into_iter().find_map(|name| open(name.into(), "the system").ok()))
         .or_else(|| open(library_in(&python_package()?.join("capi"))?, "Python").ok());
     match (found, cache) {
@@ -62,6 +64,15 @@ fn open(path: PathBuf, found_by: &'static str) -> Result<Loaded, ort::LoadDynami
     let beside = env::current_exe().ok().and_then(|program| Some(program.parent()?.join(&path)));
     let library = beside.filter(|beside| beside.exists()).unwrap_or(path);
     Ok(Loaded { builder: ort::init_from(&library)?, library, found_by })
+}
+
+/// That of the environment into which pip has installed this program, as `bin/lineage-tui` or in `Scripts`.
+fn library_of_environment() -> Option<PathBuf> {
+    let program = env::current_exe().ok()?;
+    let root = program.parent()?.parent()?;
+    let versions = std::fs::read_dir(root.join("lib")).into_iter().flatten().flatten().map(|entry| entry.path());
+    let mut packages = versions.chain([root.join("Lib")]).map(|folder| folder.join("site-packages"));
+    library_in(&packages.find(|folder| folder.join("lineage_tui").is_dir())?.join("onnxruntime/capi"))
 }
 
 fn python_package() -> Option<PathBuf> {

@@ -18,7 +18,7 @@ use ort::{
     logging::LogLevel,
     session::builder::SessionBuilder,
 };
-pub use session::Session;
+pub use session::{Session, SharedCache};
 pub use value::OrtError;
 
 use super::Interrupt;
@@ -50,6 +50,13 @@ impl Default for Settings {
             is_frugal: false,
             profile: None,
         }
+    }
+}
+
+impl Settings {
+    /// Whether each graph runs as it is written, on the CPU.
+    pub fn is_plain_cpu(&self) -> bool {
+        self.provider.to_lowercase().starts_with("cpu")
     }
 }
 

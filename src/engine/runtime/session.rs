@@ -12,9 +12,22 @@ use super::{
     source::{Source, SourceError},
     value::{Value, call},
 };
-use crate::{engine::Interrupt, finding::Finding, format::onnx::Model, tensor::Tensor};
+use crate::{
+    engine::Interrupt,
+    finding::Finding,
+    format::onnx::Model,
+    tensor::{DType, Room, Tensor},
+};
 
 const DATA_FOLDER_KEY: &str = "session.model_external_initializers_file_folder_path";
+
+/// A cache that the graph reads at one port and extends, in place, at another.
+pub struct SharedCache<'a> {
+    pub input: &'a str,
+    pub output: &'a str,
+    pub dtype: DType,
+    pub room: &'a Room,
+}
 
 pub struct Session(ort::session::Session);
 
@@ -95,7 +108,6 @@ impl Session {
         interrupt: &Interrupt,
     ) -> Result<Vec<Tensor>, OrtError> {
         let results = self.run_any(inputs, outputs.clone(), interrupt)?.into_iter().zip(outputs);
-        let unreadable = |name| OrtError(format!("the output `{name}` is of a type that we do not read"));
         results.map(|(tensor, name)| tensor.ok_or_else(|| unreadable(name))).collect()
     }
 
@@ -119,30 +131,58 @@ impl Session {
         outputs: impl Iterator<Item = &'a str>,
         interrupt: &Interrupt,
     ) -> Result<Vec<Option<Tensor>>, OrtError> {
-        let (names, tensors): (Vec<_>, Vec<_>) = inputs.filter(|(_, tensor)| !tensor.is_absent()).unzip();
-        let values = tensors.into_iter().map(Value::of).collect::<Result<Vec<_>, _>>()?;
+        let (names, tensors) = present(inputs);
+        let values = tensors.iter().map(Value::of).collect::<Result<Vec<_>, _>>()?;
         let outputs = c_strings(outputs)?;
         // ONNX Runtime refuses a run that asks for nothing.
         if outputs.is_empty() {
             return Ok(Vec::new());
         }
-        let results = self.call(&c_strings(names)?, &values, &outputs, interrupt)?;
+        let results = self.call(&c_strings(names)?, &values, &outputs, 0, interrupt)?;
         results.iter().map(Value::to_tensor).collect()
     }
 
+    /// For a decoder, whose outputs are all tensors. They stay in ONNX Runtime's memory, and should soon be dropped.
+    pub fn run_sharing<'a>(
+        &mut self,
+        inputs: impl Iterator<Item = (&'a str, &'a Tensor)>,
+        outputs: &[&'a str],
+        caches: &[SharedCache<'a>],
+        interrupt: &Interrupt,
+    ) -> Result<Vec<Tensor>, OrtError> {
+        let (mut names, tensors) = present(inputs);
+        let mut guards: Vec<_> = caches.iter().map(|cache| cache.room.lock()).collect();
+        let mut values = tensors.iter().map(Value::of).collect::<Result<Vec<_>, _>>()?;
+        for (cache, guard) in caches.iter().zip(&mut guards) {
+            names.push(cache.input);
+            values.push(Value::over(guard.bytes(), cache.dtype, &cache.room.shape())?);
+        }
+        let wanted = c_strings(outputs.iter().copied().chain(caches.iter().map(|cache| cache.output)))?;
+        let results = self.call(&c_strings(names)?, &values, &wanted, caches.len(), interrupt)?;
+        results
+            .into_iter()
+            .zip(outputs)
+            .map(|(value, name)| value.into_tensor()?.ok_or_else(|| unreadable(name)))
+            .collect()
+    }
+
+    /// The last `shared` inputs are also the last outputs, which are not given back.
     fn call(
         &mut self,
         input_names: &[CString],
         inputs: &[Value],
         output_names: &[CString],
+        shared: usize,
         interrupt: &Interrupt,
     ) -> Result<Vec<Value<'static>>, OrtError> {
         let options = Arc::new(RunOptions::new().map_err(|error| OrtError(error.to_string()))?);
-        let shared = options.clone();
+        let terminable = options.clone();
         let input_names: Vec<_> = input_names.iter().map(|name| name.as_ptr()).collect();
         let output_names: Vec<_> = output_names.iter().map(|name| name.as_ptr()).collect();
         let inputs: Vec<_> = inputs.iter().map(|value| value.pointer.cast_const()).collect();
-        let mut outputs = vec![ptr::null_mut(); output_names.len()];
+        let own = output_names.len() - shared;
+        let mut outputs = vec![ptr::null_mut(); own];
+        outputs.extend(inputs[inputs.len() - shared..].iter().map(|value| value.cast_mut()));
         // SAFETY: each list outlives the call and has the length that is passed. The outputs are ours afterwards.
         let run = || unsafe {
             call!(Run(
@@ -156,9 +196,18 @@ impl Session {
                 outputs.as_mut_ptr()
             ))
         };
-        interrupt.during(move || _ = shared.terminate(), run)?;
-        Ok(outputs.into_iter().map(Value::owning).collect())
+        interrupt.during(move || _ = terminable.terminate(), run)?;
+        Ok(outputs.into_iter().take(own).map(Value::owning).collect())
     }
+}
+
+fn unreadable(output: &str) -> OrtError {
+    OrtError(format!("the output `{output}` is of a type that we do not read"))
+}
+
+/// The inputs that are not absent.
+fn present<'a>(inputs: impl Iterator<Item = (&'a str, &'a Tensor)>) -> (Vec<&'a str>, Vec<Tensor>) {
+    inputs.filter(|(_, tensor)| !tensor.is_absent()).map(|(name, tensor)| (name, tensor.contiguous())).unzip()
 }
 
 fn c_strings<'a>(names: impl IntoIterator<Item = &'a str>) -> Result<Vec<CString>, OrtError> {

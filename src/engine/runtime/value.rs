@@ -126,6 +126,23 @@ impl<'a> Value<'a> {
         }
     }
 
+    /// ONNX Runtime reads and writes the bytes, which must be aligned and fit the shape.
+    pub(super) fn over(bytes: &'a mut [u8], dtype: DType, shape: &[usize]) -> Result<Self, OrtError> {
+        let element = ELEMENTS.iter().find(|(known, _)| *known == dtype).map(|&(_, element)| element);
+        let element = element.ok_or_else(|| OrtError(format!("a buffer cannot be of {dtype}")))?;
+        let shape: Vec<_> = shape.iter().map(|&extent| extent as i64).collect();
+        // SAFETY: the bytes are ours alone while the value lives, and the call checks their length against the shape.
+        unsafe {
+            let memory = call!(AllocatorGetInfo(allocator()?) => ptr::null::<sys::OrtMemoryInfo>())?;
+            let data = bytes.as_mut_ptr().cast();
+            call!(
+                CreateTensorWithDataAsOrtValue(memory, data, bytes.len(), shape.as_ptr(), shape.len(), element)
+                => ptr::null_mut::<sys::OrtValue>()
+            )
+            .map(Self::owning)
+        }
+    }
+
     fn of_items(tensor: &'a Tensor) -> Result<Self, OrtError> {
         if tensor.items().is_empty() {
             return Err(OrtError("ONNX Runtime's C interface cannot be given an empty sequence".into()));
@@ -238,5 +255,32 @@ impl<'a> Value<'a> {
             (ort::api().ReleaseTypeInfo)(inner);
             dtype_of(element?)
         }
+    }
+}
+
+/// An output's bytes, left where ONNX Runtime wrote them.
+struct Kept {
+    _value: Value<'static>,
+    start: *const u8,
+    len: usize,
+}
+
+// SAFETY: nothing writes to an output after its run, and a value may be released on any thread.
+unsafe impl Send for Kept {}
+
+impl AsRef<[u8]> for Kept {
+    fn as_ref(&self) -> &[u8] {
+        // SAFETY: the value that owns the bytes lives as long as `self`.
+        unsafe { slice::from_raw_parts(self.start, self.len) }
+    }
+}
+
+impl Value<'static> {
+    /// Without a copy, for a tensor that is soon dropped. The value must be a tensor.
+    pub(super) fn into_tensor(self) -> Result<Option<Tensor>, OrtError> {
+        let (Some(dtype), shape) = self.dtype_and_shape()? else { return Ok(None) };
+        let Some(len) = byte_count(dtype, &shape).filter(|&len| len > 0) else { return self.to_tensor() };
+        let kept = Kept { start: self.data()?, len, _value: self };
+        Ok(Tensor::new(dtype, shape, bytes::Bytes::from_owner(kept)).ok())
     }
 }

@@ -73,7 +73,7 @@ impl Inputs {
     }
 }
 
-fn open_checkpoint(path: &Path) -> Result<WeightSet, Finding> {
+pub fn open_checkpoint(path: &Path) -> Result<WeightSet, Finding> {
     let set = WeightSet::checkpoint(path).map_err(as_input_fault)?;
     match set.format() {
         Some(format) if format.starts_with("GGUF") => Err(wrong_order(path, &format)),

@@ -22,6 +22,7 @@ mod report;
 mod sample;
 mod state;
 
+pub use inputs::open_checkpoint;
 pub use name::layer_of;
 pub use outcome::{Grade, Outcome};
 pub use report::BLIND_SPOT;

@@ -1,6 +1,5 @@
 //! The digests of an ONNX model's initializers, which compare with those of a weight file's tensors.
 
-use crate::format::onnx::ValuesError;
 use std::collections::{HashSet, VecDeque};
 
 use bytes::Bytes;
@@ -11,7 +10,7 @@ use super::{Digests, join::logical_hash};
 use crate::{
     engine::{Cancelled, Progress},
     format::onnx::{
-        Model,
+        Model, ValuesError,
         proto::{GraphProto, NodeProto, SparseTensorProto, TensorProto},
     },
     tensor::{Digest, Tensor},

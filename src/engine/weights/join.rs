@@ -1,12 +1,11 @@
 //! From the weights in a package's graphs to the manifest nodes with the same logical hash.
 
-use crate::format::onnx::ValuesError;
 use rayon::prelude::*;
 
 use crate::{
     engine::{Cancelled, Progress},
     finding::{Finding, listed},
-    format::onnx::{Model, proto::TensorProto},
+    format::onnx::{Model, ValuesError, proto::TensorProto},
     graph::{
         lineage::{Lineage, Vertex},
         workflow::Program,

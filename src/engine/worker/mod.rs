@@ -15,7 +15,6 @@ use std::{
 
 pub use presenter::Snapshot;
 use presenter::{Sample, Work};
-
 pub use tasks::Task;
 
 use super::{
@@ -239,8 +238,11 @@ impl Stepper {
         let stride = (iterations / SAMPLES_PER_DOUBLING + 1).next_power_of_two();
         if iterations.is_multiple_of(stride) && debugger.now.provenance == Provenance::Original {
             let is_asked = |id| self.watches.contains(&id) || plan.carries().any(|carry| carry.inside == id);
-            let values = (0..plan.values.len()).filter_map(|id| Some((id, run.value(id)?.clone())));
-            let values = values.filter(|(id, tensor)| tensor.len() <= SMALL || is_asked(*id)).collect();
+            let values = (0..plan.values.len())
+                .filter(|&id| !plan.values[id].is_cache)
+                .filter_map(|id| Some((id, run.value(id)?.clone())));
+            let values =
+                values.filter(|(id, tensor)| !tensor.is_grown() && (tensor.len() <= SMALL || is_asked(*id))).collect();
             self.samples.push((debugger.current_fork(), iterations, values));
         }
     }

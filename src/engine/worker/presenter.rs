@@ -25,6 +25,8 @@ const EAGER_BYTES: usize = 4 << 20;
 const GROWING_BYTES_PER_SECOND: f64 = 256e3;
 /// A snapshot of a move waits this long for a later one, so that a move's end is not held up by a frame just before it.
 const LINGER: Duration = Duration::from_millis(20);
+/// A longer tensor that grows, such as a KV cache, is measured only when it is opened.
+const MAX_GROWN: usize = 4096;
 const EVENTS_SHOWN: usize = 100;
 
 pub struct Snapshot {
@@ -138,12 +140,14 @@ impl Presenter<'_> {
     fn show(&mut self, mut snapshot: Box<Snapshot>) {
         snapshot.trends = self.trends.entry(snapshot.fork).or_default().clone();
         snapshot.outputs = join_outputs(self.plan, &snapshot, &mut self.joined);
-        self.backlog =
-            tensors(self.plan, &snapshot).filter(|tensor| tensor.ready_histogram().is_none()).cloned().collect();
-        self.backlog.sort_by_key(|tensor| std::cmp::Reverse(tensor.bytes().len()));
+        self.backlog = tensors(self.plan, &snapshot)
+            .filter(|tensor| tensor.ready_histogram().is_none() && (!tensor.is_grown() || tensor.len() <= MAX_GROWN))
+            .cloned()
+            .collect();
+        self.backlog.sort_by_key(|tensor| std::cmp::Reverse(tensor.byte_len()));
         let (mut eager, mut spent) = (Vec::new(), 0);
-        while let Some(tensor) = self.backlog.pop_if(|tensor| spent + tensor.bytes().len() <= EAGER_BYTES) {
-            spent += tensor.bytes().len();
+        while let Some(tensor) = self.backlog.pop_if(|tensor| spent + tensor.byte_len() <= EAGER_BYTES) {
+            spent += tensor.byte_len();
             eager.push(tensor);
         }
         match snapshot.status {
@@ -188,7 +192,7 @@ fn join_outputs(plan: &Plan, snapshot: &Snapshot, joined: &mut BTreeMap<SlotKey,
     let (earlier, is_running) = (std::mem::take(joined), matches!(snapshot.status, Status::Running));
     outputs::list(plan, &snapshot.moment.run, EVENTS_SHOWN, |key, slot| {
         let is_recent =
-            |old: &Joined| old.at.elapsed().as_secs_f64() * GROWING_BYTES_PER_SECOND < old.tensor.bytes().len() as f64;
+            |old: &Joined| old.at.elapsed().as_secs_f64() * GROWING_BYTES_PER_SECOND < old.tensor.byte_len() as f64;
         let kept = earlier.get(&key).filter(|old| old.slot.is(slot) || (is_running && slot.grows() && is_recent(old)));
         let fresh = || Joined { slot: slot.clone(), tensor: slot.joined(), at: Instant::now() };
         joined.entry(key).or_insert(kept.cloned().unwrap_or_else(fresh)).tensor.clone()

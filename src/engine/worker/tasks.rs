@@ -10,6 +10,8 @@ use crate::{
         headroom::HeadroomSurvey,
         jobs::{Answer, JobError},
         recorder::Recorder,
+        text,
+        text::Generated,
     },
     format::files::{self, Content},
 };
@@ -20,6 +22,7 @@ pub enum Task {
     /// To the fork of this name, or without one to the next.
     Switch(String),
     Compare(String),
+    CheckCache,
     /// `file` gets the nodes to keep in float32.
     Headroom {
         file: Option<PathBuf>,
@@ -39,6 +42,10 @@ impl Stepper {
             _ => self.carry_out(debugger, task),
         };
         self.status = before;
+        // What is shown is of the end of the run, so the header and the panes go there too.
+        if matches!(answer, Ok(Answer::Compared(_))) {
+            self.go(debugger, Goal::Seek(usize::MAX));
+        }
         if debugger.current_fork() != fork {
             self.go(debugger, Goal::Settle);
             self.decode(debugger);
@@ -59,9 +66,28 @@ impl Stepper {
             Task::Compare(name) => {
                 Ok(Answer::Compared(debugger.compare(&name, |debugger| self.watch(debugger, false))?.into()))
             }
+            Task::CheckCache => self.check_cache(debugger),
             Task::Headroom { file } => self.measure_headroom(debugger, file),
             Task::Record { file, has_tensors } => self.record(debugger, &file, has_tensors),
         }
+    }
+
+    fn check_cache(&mut self, debugger: &mut Debugger) -> Result<Answer, JobError> {
+        let mut last = debugger.now.run.clone();
+        let stop = debugger.survey(|debugger| {
+            last.clone_from(&debugger.now.run);
+            self.watch(debugger, false);
+        });
+        match stop {
+            Stop::Finished => {}
+            Stop::Failed(finding) => return Err(finding.into()),
+            _ => return Err(Cancelled.into()),
+        }
+        let check = text::check_cache(debugger, &last)?;
+        let ids = Generated::of(&debugger.program().plan, &last).tokens;
+        let tokens =
+            debugger.pipeline.language().into_iter().flat_map(|language| ids.iter().map(|&id| language.piece(id)));
+        Ok(Answer::CacheChecked { check, tokens: tokens.collect() })
     }
 
     fn measure_headroom(&mut self, debugger: &mut Debugger, file: Option<PathBuf>) -> Result<Answer, JobError> {

@@ -1,6 +1,5 @@
 //! CLIP's tokenizer, from `vocab.json` and `merges.txt` or from `tokenizer.json`.
 
-use crate::format::tokenizer::TokenizerError;
 use std::collections::HashMap;
 
 use serde_json::{Value, json};
@@ -10,6 +9,7 @@ use crate::{
     finding::Finding,
     format::{
         config::{Config, parse_table},
+        tokenizer::TokenizerError,
         workflow::Folder,
     },
 };

@@ -15,6 +15,7 @@ pub mod proto {
 
 use std::{
     collections::BTreeSet,
+    ops::Range,
     path::{Path, PathBuf},
 };
 
@@ -33,8 +34,10 @@ pub struct Model {
     /// Without its graph, which is kept apart because a model always has one.
     pub header: ModelProto,
     pub graph: GraphProto,
-    /// The binary form of a text model, which ONNX Runtime cannot read from its path.
+    /// The binary form of a model in text form or in memory, which ONNX Runtime cannot read from its path.
     pub encoded: Option<Bytes>,
+    /// The addresses at which its own file is mapped.
+    pub mapped: Range<usize>,
 }
 
 /// Where a tensor's bytes lie in another file.
@@ -56,8 +59,35 @@ impl Model {
         Ok(Self { encoded, ..model })
     }
 
+    /// External data are looked for beside `path`, which need not exist.
+    pub fn from_bytes(path: &Path, binary: Bytes) -> Result<Self, ModelError> {
+        Ok(Self { encoded: Some(binary.clone()), ..Self::decode(path, binary)? })
+    }
+
+    /// A changed copy, in memory, whose external data stay where they are.
+    pub fn derived(&self, mut proto: ModelProto) -> Self {
+        let encoded = Some(proto.encode_to_vec().into());
+        Self {
+            path: self.path.clone(),
+            graph: proto.graph.take().unwrap_or_default(),
+            header: proto,
+            encoded,
+            mapped: 0..0,
+        }
+    }
+
+    pub fn to_proto(&self) -> ModelProto {
+        ModelProto { graph: Some(self.graph.clone()), ..self.header.clone() }
+    }
+
+    /// Its bytes, if it came from memory.
+    pub fn without_file(&self) -> Option<&Bytes> {
+        self.encoded.as_ref().filter(|_| !self.path.is_file())
+    }
+
     fn decode(path: &Path, binary: Bytes) -> Result<Self, ModelError> {
         bounds::check(&binary)?;
+        let mapped = binary.as_ptr().addr()..binary.as_ptr().addr() + binary.len();
         let mut header = ModelProto::decode(binary).map_err(|error| {
             // prost gives the cause only as text, after a chain of fields that is long in a deeply nested model.
             match error.to_string().rsplit(": ").next().unwrap_or_default() {
@@ -67,7 +97,7 @@ impl Model {
             }
         })?;
         let graph = header.graph.take().ok_or(ModelError::NoGraph)?;
-        Ok(Self { path: path.to_owned(), header, graph, encoded: None })
+        Ok(Self { path: path.to_owned(), header, graph, encoded: None, mapped })
     }
 
     pub fn opset(&self, domain: &str) -> Option<i64> {
@@ -98,6 +128,23 @@ impl Model {
             }
         }
         tensors
+    }
+
+    /// The file that holds a tensor's bytes, with their offset and length. `None` if it is written as a list of numbers.
+    pub fn place_of(&self, tensor: &TensorProto) -> Option<(String, u64, usize)> {
+        if let Some(external) = tensor.external() {
+            let length = external.length.map(|length| length as usize).or(tensor.byte_len())?;
+            return Some((external.location.into(), external.offset, length));
+        }
+        let raw = tensor
+            .raw_data
+            .as_ref()
+            .filter(|raw| self.encoded.is_none() && self.mapped.contains(&raw.as_ptr().addr()))?;
+        Some((
+            self.path.file_name()?.to_string_lossy().into(),
+            (raw.as_ptr().addr() - self.mapped.start) as u64,
+            raw.len(),
+        ))
     }
 
     /// The files of external data, by their locations relative to the model's folder.

@@ -66,7 +66,7 @@ impl TensorProto {
     }
 
     /// The length of its raw form, for the types that we know.
-    fn byte_len(&self) -> Option<usize> {
+    pub fn byte_len(&self) -> Option<usize> {
         let count = element_count(&self.shape()?)?;
         match DataType::try_from(self.data_type()).ok()? {
             DataType::Int4 | DataType::Uint4 | DataType::Float4e2m1 => Some(count.div_ceil(2)),
@@ -178,7 +178,8 @@ impl Model {
 pub fn read_tensor(path: &Path) -> Result<(String, Tensor), ModelError> {
     let bytes = files::map(path)?;
     let proto = <TensorProto as prost::Message>::decode(bytes).map_err(|_| ModelError::NotATensor)?;
-    let holder = Model { path: path.into(), header: Default::default(), graph: Default::default(), encoded: None };
+    let holder =
+        Model { path: path.into(), header: Default::default(), graph: Default::default(), encoded: None, mapped: 0..0 };
     let strings: Vec<_> = proto.string_data.iter().map(|text| String::from_utf8_lossy(text).into_owned()).collect();
     let tensor = match proto.shape() {
         Some(shape)

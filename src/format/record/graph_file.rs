@@ -2,12 +2,12 @@
 
 use std::{
     collections::BTreeMap,
-    path::{self, Path},
+    path::{self, Path, PathBuf},
 };
 
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::GraphFile;
+use super::{GraphFile, Record};
 use crate::{
     finding::listed,
     format::{
@@ -26,25 +26,53 @@ pub enum StaleGraph {
     Weights { path: String, locations: Vec<String> },
 }
 
-impl GraphFile {
-    pub fn of(model: &Model) -> Self {
-        Self {
-            path: path::absolute(&model.path).unwrap_or_default().display().to_string(),
-            sha256: sha256_of(&model.path),
-            external: Some(external_digests(model)),
-        }
+impl Record {
+    /// Where the graph may be: where it was, and beside the record under its name or its folder's.
+    pub fn places_of(&self, file: &GraphFile) -> Vec<PathBuf> {
+        let parts: Vec<_> = file.path.split(['/', '\\']).filter(|part| !["", ".", ".."].contains(part)).collect();
+        let beside = (1..=parts.len().min(3))
+            .map(|count| Path::new(&self.name).with_file_name(PathBuf::from_iter(&parts[parts.len() - count..])));
+        let mut places: Vec<_> =
+            [PathBuf::from(&file.path)].into_iter().chain(beside).filter(|place| place.is_file()).collect();
+        places.dedup_by(|a, b| files::is_same(a, b));
+        places
     }
 
-    /// The model, if its files are as they were.
-    pub fn reopen(&self) -> Result<Model, StaleGraph> {
-        let path = Path::new(&self.path);
-        let stale = || StaleGraph::Graph(self.path.clone());
-        if sha256_of(path) != self.sha256 {
-            return Err(stale());
+    /// The model, from the first place that has its files as they were.
+    pub fn reopen(&self, file: &GraphFile) -> Result<Model, StaleGraph> {
+        let mut stale = StaleGraph::Graph(file.path.clone());
+        if let Some((offset, len)) = file.embedded {
+            let end = offset.checked_add(len).filter(|&end| end <= self.bytes.len());
+            let bytes = end
+                .map(|end| self.bytes.slice(offset..end))
+                .filter(|bytes| Digest::of(bytes).to_string() == file.sha256);
+            return bytes.and_then(|bytes| Model::from_bytes(Path::new(&file.path), bytes).ok()).ok_or(stale);
         }
-        let model = Model::open(path).map_err(|_| stale())?;
-        let locations = self.changed_weights(&Self { external: Some(external_digests(&model)), ..self.clone() });
-        if locations.is_empty() { Ok(model) } else { Err(StaleGraph::Weights { path: self.path.clone(), locations }) }
+        for model in self.places_of(file).into_iter().filter_map(|place| Model::open(&place).ok()) {
+            match file.check(&model) {
+                Ok(()) => return Ok(model),
+                Err(why) => stale = why,
+            }
+        }
+        Err(stale)
+    }
+}
+
+impl GraphFile {
+    pub fn of(model: &Model) -> Self {
+        let sha256 = model.without_file().map_or_else(|| sha256_of(&model.path), |bytes| Digest::of(bytes).to_string());
+        let path = path::absolute(&model.path).unwrap_or_default().display().to_string();
+        Self { path, sha256, external: Some(external_digests(model)), embedded: None }
+    }
+
+    /// Whether the model's files are as they were.
+    pub fn check(&self, model: &Model) -> Result<(), StaleGraph> {
+        let found = Self::of(model);
+        if found.sha256 != self.sha256 {
+            return Err(StaleGraph::Graph(found.path));
+        }
+        let locations = self.changed_weights(&found);
+        if locations.is_empty() { Ok(()) } else { Err(StaleGraph::Weights { path: found.path, locations }) }
     }
 
     /// The files of external data that both have, with other contents.

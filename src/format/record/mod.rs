@@ -2,17 +2,22 @@
 
 mod destination;
 mod graph_file;
+mod growth;
+mod links;
 mod port;
+pub mod spool;
 mod write;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     io,
     path::Path,
+    sync::OnceLock,
 };
 
 use bytes::Bytes;
 pub use graph_file::StaleGraph;
+pub use links::Source;
 pub use port::Port;
 use serde::{Deserialize, Serialize};
 pub use write::Writer;
@@ -25,7 +30,7 @@ use crate::{
 };
 
 const MAGIC: &str = "lineage-tui run record ";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 /// Three little-endian u64: the lengths of the tensors and of the JSON, and the XXH3 of the JSON.
 const FRAME_HEAD: usize = 24;
 
@@ -51,6 +56,26 @@ pub struct Header {
     /// The outputs, values and `component.port`s that the workflow can make, whether or not this run came to them.
     #[serde(default)]
     pub names: BTreeSet<String>,
+    /// Of a recorded program.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sessions: Vec<Session>,
+    /// Set if the run was a replay of this record.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replays: Option<String>,
+    /// Set if the invocations are those of a PyTorch module's parts: the graph that was exported from it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub export: Option<String>,
+}
+
+/// One `InferenceSession` of a recorded program.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Session {
+    pub component: String,
+    pub providers: Vec<String>,
+    pub options: BTreeMap<String, String>,
+    pub process: u32,
+    /// The file and line that made it.
+    pub site: String,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -60,15 +85,40 @@ pub struct GraphFile {
     pub sha256: String,
     /// The XXH3-128 of each file of external data, by its location. `None` in a record from before they were taken.
     pub external: Option<BTreeMap<String, String>>,
+    /// Where the model lies in the record, if it had no file of its own: its offset and its length.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub embedded: Option<(usize, usize)>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Entry {
     pub component: String,
+    /// Its key in [`Header::graphs`], if that is not the component's name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub graph: Option<String>,
+    /// Set in the record of a program.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub call: Option<Call>,
     pub iteration: Option<u64>,
     pub microseconds: u64,
     pub inputs: Vec<Port>,
     pub outputs: Vec<Port>,
+}
+
+/// How a program made an invocation.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Call {
+    /// Among [`Header::sessions`].
+    pub session: usize,
+    /// The file and line.
+    pub site: String,
+    pub thread: String,
+    /// Set if it raised or never returned. It then has no outputs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    /// The outputs that such a call asked for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub wanted: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -86,6 +136,8 @@ pub struct Record {
     pub end: Option<End>,
     pub findings: Vec<Finding>,
     bytes: Bytes,
+    grown: growth::Grown,
+    links: OnceLock<links::Links>,
 }
 
 impl End {
@@ -98,6 +150,14 @@ impl End {
 }
 
 impl Entry {
+    pub fn graph(&self) -> &str {
+        self.graph.as_ref().unwrap_or(&self.component)
+    }
+
+    pub fn error(&self) -> Option<&str> {
+        self.call.as_ref()?.error.as_deref()
+    }
+
     /// `unet, iteration 3`
     pub fn title(&self) -> String {
         in_iteration(&self.component, self.iteration)
@@ -115,6 +175,8 @@ impl Record {
             end: None,
             findings: Vec::new(),
             bytes: bytes.clone(),
+            grown: growth::Grown::default(),
+            links: OnceLock::new(),
         };
         if let Err(finding) = record.read(&bytes) {
             record.findings.push(finding.about(&record.name));
@@ -131,10 +193,10 @@ impl Record {
             .strip_prefix(MAGIC)
             .and_then(|version| version.trim_end_matches('\n').parse().ok())
         {
-            Some(VERSION) => {}
+            Some(1..=VERSION) => {}
             Some(other) => {
                 return unreadable(&format!(
-                    "a record of version {other}, from a later release; this one reads version {VERSION}"
+                    "a record of version {other}, from a later release; this one reads up to version {VERSION}"
                 ));
             }
             None => {
@@ -171,7 +233,7 @@ impl Record {
         if !port.is_kept() {
             return Ok(None);
         }
-        let tensor = port.read(&self.bytes).filter(|tensor| tensor.digest().to_string() == port.sha256);
+        let tensor = self.read_grown(port);
         let damaged = || format!("{} is damaged: the contents of `{}` do not have their digest", self.name, port.value);
         tensor.map(Some).ok_or_else(|| Finding::error("record/damaged", damaged()).about(&self.name))
     }

@@ -22,6 +22,9 @@ pub struct Port {
     pub infinities: usize,
     /// Where its numbers start in the file, if they were kept.
     pub offset: Option<usize>,
+    /// Set if it is an earlier tensor with more rows. Only those are at `offset`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub extends: Option<Base>,
     /// Of a tensor of strings, if they were kept.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub strings: Option<Vec<String>>,
@@ -31,6 +34,14 @@ pub struct Port {
     /// Of an empty sequence, which could not be given to a graph without it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub item_dtype: Option<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Base {
+    pub sha256: String,
+    pub axis: usize,
+    /// Its extent on that axis.
+    pub rows: usize,
 }
 
 fn dtype_named(name: &str) -> Option<DType> {
@@ -56,10 +67,20 @@ impl Port {
             nans: stats.nans,
             infinities: stats.infinities,
             offset: None,
+            extends: None,
             strings: None,
             items: Vec::new(),
             item_dtype: tensor.item_dtype().filter(|_| tensor.items().is_empty()).map(|dtype| dtype.name().into()),
         }
+    }
+
+    /// A value of which only the type is known.
+    pub fn unseen(name: &str, dtype: String, shape: Vec<usize>) -> Self {
+        Self { dtype, shape, sha256: String::new(), ..Self::describing(name, name, &Tensor::absent()) }
+    }
+
+    pub fn is_unseen(&self) -> bool {
+        self.sha256.is_empty()
     }
 
     pub fn dtype(&self) -> Option<DType> {
@@ -89,13 +110,14 @@ impl Port {
 
     pub fn is_kept(&self) -> bool {
         match self.dtype() {
+            _ if self.is_unseen() => false,
             Some(DType::String) => self.strings.is_some(),
             Some(DType::Sequence | DType::Map | DType::Absent) => self.items.iter().all(Self::is_kept),
             _ => self.offset.is_some(),
         }
     }
 
-    /// `None` if its contents do not fit its type.
+    /// Only the new rows of one that extends another. `None` if its contents do not fit its type.
     pub(super) fn read(&self, file: &Bytes) -> Option<Tensor> {
         let items: Vec<_> = self.items.iter().map(|item| item.read(file)).collect::<Option<_>>()?;
         match self.dtype()? {
@@ -111,9 +133,13 @@ impl Port {
                 Some(Tensor::from_strings(self.shape.clone(), strings))
             }
             dtype => {
+                let mut shape = self.shape.clone();
+                if let Some(base) = &self.extends {
+                    shape[base.axis] = shape.get(base.axis)?.checked_sub(base.rows)?;
+                }
                 let start = self.offset?;
-                let end = start.checked_add(byte_count(dtype, &self.shape)?).filter(|&end| end <= file.len())?;
-                Tensor::new(dtype, self.shape.clone(), file.slice(start..end)).ok()
+                let end = start.checked_add(byte_count(dtype, &shape)?).filter(|&end| end <= file.len())?;
+                Tensor::new(dtype, shape, file.slice(start..end)).ok()
             }
         }
     }

@@ -16,7 +16,6 @@ use petgraph::{
     algo::kosaraju_scc,
     graph::{DiGraph, NodeIndex},
 };
-
 pub use slice::Slice;
 
 use crate::{

@@ -6,6 +6,7 @@
 mod build;
 mod functions;
 mod names;
+mod quantised;
 mod random;
 
 use std::{
@@ -16,6 +17,7 @@ use std::{
 };
 
 pub use names::{Holder, NodePath};
+pub use quantised::Encoding;
 pub use random::is_random_op;
 
 use crate::{
@@ -259,6 +261,33 @@ impl Operators {
             _ => Err(ValuesError::NotStored),
         };
         self.values[value].stored.get_or_init(read).as_ref().map_err(Clone::clone)
+    }
+
+    /// The values of an initializer or of a `Constant` node.
+    pub fn constant(&self, value: ValueId) -> Option<Tensor> {
+        let Some(node) = self.producer(value) else { return self.stored(value).ok().cloned() };
+        let proto = self.proto(node);
+        let attribute = proto.attribute.first().filter(|_| proto.is("Constant"))?;
+        match attribute.name() {
+            "value" => self.model.values(attribute.t.as_ref()?).ok(),
+            "value_float" => Some(Tensor::from_f32(Vec::new(), [attribute.f()])),
+            "value_floats" => Some(Tensor::from_f32(vec![attribute.floats.len()], attribute.floats.iter().copied())),
+            "value_int" => Some(Tensor::from_i64(Vec::new(), [attribute.i()])),
+            "value_ints" => Some(Tensor::from_i64(vec![attribute.ints.len()], attribute.ints.iter().copied())),
+            _ => None,
+        }
+    }
+
+    /// By value: whether it may differ from one run to the next.
+    pub fn varying(&self) -> Vec<bool> {
+        let is_input = |value: &Value| matches!(value.source, Source::Input { default: None, .. });
+        let mut varies: Vec<_> = self.values.iter().map(is_input).collect();
+        for &node in &self.order {
+            let operator = &self.nodes[node];
+            let is_varying = operator.is_random || operator.reads().any(|value| varies[value]);
+            operator.makes().for_each(|value| varies[value] = is_varying);
+        }
+        varies
     }
 
     /// Marks the nodes that `wanted` needs, looking no further than values for which `is_at_hand` holds.

@@ -12,6 +12,8 @@ use crate::{
 pub struct PlanBuilder {
     plan: Plan,
     components: Named<Arc<Component>>,
+    /// By operation: the name under which an invocation is shown.
+    aliases: Vec<(usize, Name)>,
     /// The step that the next one goes into.
     parent: Option<StepId>,
 }
@@ -81,6 +83,11 @@ impl NewInvoke {
 }
 
 impl NewCell {
+    /// One whose extent on this axis may change, up to the value `max`.
+    pub fn bounded(name: &str, contract: Arc<Contract>, start: ValueId, axis: usize, max: ValueId) -> Self {
+        Self { recurrence: Recurrence::Bounded { axis, max: max.into() }, ..Self::invariant(name, contract, start) }
+    }
+
     /// One that keeps its shape.
     pub fn invariant(name: &str, contract: Arc<Contract>, start: ValueId) -> Self {
         Self {
@@ -100,8 +107,14 @@ impl PlanBuilder {
     }
 
     pub fn value(&mut self, name: Name, contract: Option<Arc<Contract>>, producer: Producer) -> ValueId {
-        self.plan.values.push(Value { name, contract, producer });
+        self.plan.values.push(Value { name, contract, producer, is_cache: false });
         self.plan.values.len() - 1
+    }
+
+    pub fn mark_as_cache(&mut self, values: impl IntoIterator<Item = ValueId>) {
+        for value in values {
+            self.plan.values[value].is_cache = true;
+        }
     }
 
     pub fn component(&mut self, name: impl Into<Name>, component: impl Into<Arc<Component>>) {
@@ -152,6 +165,12 @@ impl PlanBuilder {
                 _ => {}
             }
         }
+        for (op, alias) in self.aliases {
+            plan.steps[ops[op].step].label = alias.to_string();
+            if let OpKind::Invoke(invoke) = &mut ops[op].kind {
+                invoke.name = alias;
+            }
+        }
         Plan { ops, ..plan }
     }
 }
@@ -163,7 +182,15 @@ impl PlanBuilder {
         let step = self.plan.steps.len();
         let start = self.plan.ops.len();
         let depth = self.parent.map_or(0, |parent| self.plan.steps[parent].depth + 1);
-        let info = StepInfo { shape, label: label.into(), parent: self.parent, depth, ops: start..start, origin };
+        let info = StepInfo {
+            shape,
+            label: label.into(),
+            note: String::new(),
+            parent: self.parent,
+            depth,
+            ops: start..start,
+            origin,
+        };
         self.plan.steps.push(info);
         self.parent = Some(step);
         step
@@ -204,7 +231,18 @@ impl PlanBuilder {
         defined
     }
 
-    /// The same, for a caller that knows how many outputs there are.
+    /// Shows the invocation that was added last under another name than its component's.
+    pub fn show_last_as(&mut self, name: &str) {
+        self.aliases.push((self.plan.ops.len() - 1, name.into()));
+    }
+
+    pub fn note_last(&mut self, note: &str) {
+        if let Some(step) = self.plan.steps.last_mut() {
+            step.note = note.into();
+        }
+    }
+
+    /// The same as [`invoke`](Self::invoke), for a caller that knows how many outputs there are.
     pub fn invoke_for<const N: usize>(&mut self, new: NewInvoke) -> [ValueId; N] {
         self.invoke(new).try_into().expect("the caller counted the outputs")
     }
@@ -316,5 +354,27 @@ impl PlanBuilder {
         self.plan.ops[head].kind = OpKind::Branch(branch);
         self.end_step();
         joined
+    }
+}
+
+/// Replays.
+impl PlanBuilder {
+    /// Adds the steps of each kind of call with `add`, which gives the values that they read and that they define.
+    pub fn dispatch(&mut self, kinds: usize, mut add: impl FnMut(&mut Self, usize) -> (Vec<ValueId>, Vec<ValueId>)) {
+        let step = self.current_step();
+        let head = self.push(step, OpKind::Dispatch(Dispatch::default()));
+        let mut dispatch = Dispatch::default();
+        let mut ends = Vec::new();
+        for kind in 0..kinds {
+            dispatch.targets.push(self.plan.ops.len());
+            let (inputs, outputs) = add(self, kind);
+            dispatch.writes.extend(inputs);
+            dispatch.reads.extend(outputs);
+            ends.push(self.push(step, OpKind::Join { copies: Vec::new(), to: 0 }));
+        }
+        for end in ends {
+            self.plan.ops[end].kind = OpKind::Join { copies: Vec::new(), to: self.plan.ops.len() };
+        }
+        self.plan.ops[head].kind = OpKind::Dispatch(dispatch);
     }
 }

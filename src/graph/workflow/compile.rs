@@ -262,6 +262,7 @@ impl Compiler<'_> {
             mode: emit.mode,
             axis: emit.axis,
             stream: emit.stream,
+            is_in_place: false,
         };
         self.require("workflow/unknown-output", "output", &emit.output, &self.workflow.outputs);
         self.builder.emit(compiled, origin.clone());

@@ -150,6 +150,7 @@ impl Dataflow {
         for op in body.clone() {
             match &plan.ops[op].kind {
                 OpKind::Invoke(_) if is_random(op) => changing.extend(writes(plan, op)),
+                OpKind::Dispatch(_) => changing.extend(writes(plan, op)),
                 OpKind::Branch(branch) => changing.extend(branch.joins.iter().map(|&(value, _)| value)),
                 OpKind::LoopEnter(inner) => {
                     let inner = &plan.loops[*inner];
@@ -215,6 +216,7 @@ fn reads(plan: &Plan, op: usize) -> Vec<ValueId> {
         OpKind::LoopTest(index) => vec![plan.loops[*index].continue_when.value],
         OpKind::LoopCommit(index) => plan.loops[*index].carries.iter().flat_map(size_limits).collect(),
         OpKind::Branch(branch) => vec![branch.predicate.value],
+        OpKind::Dispatch(dispatch) => dispatch.reads.clone(),
         OpKind::Join { .. } => Vec::new(),
     }
 }
@@ -230,6 +232,7 @@ fn size_limits(carry: &Carry) -> Vec<ValueId> {
 fn writes(plan: &Plan, op: usize) -> Vec<ValueId> {
     match &plan.ops[op].kind {
         OpKind::Invoke(invoke) => invoke.outputs.iter().map(|&(_, value)| value).collect(),
+        OpKind::Dispatch(dispatch) => dispatch.writes.clone(),
         OpKind::LoopTest(index) => Vec::from_iter(plan.loops[*index].iteration),
         _ => Vec::new(),
     }
@@ -266,6 +269,7 @@ fn successors(plan: &Plan, op: usize) -> Vec<usize> {
         OpKind::LoopTest(index) => vec![op + 1, plan.loops[*index].exit],
         OpKind::LoopCommit(index) => vec![plan.loops[*index].test],
         OpKind::Branch(branch) => branch.arms.iter().map(|&(_, start)| start).collect(),
+        OpKind::Dispatch(dispatch) => dispatch.targets.clone(),
         OpKind::Join { to, .. } => vec![*to],
         _ => vec![op + 1],
     }

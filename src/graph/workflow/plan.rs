@@ -37,6 +37,8 @@ pub struct Value {
     pub name: Name,
     pub contract: Option<Arc<Contract>>,
     pub producer: Producer,
+    /// Whether it is a part of a KV cache, all of which is shown as one row.
+    pub is_cache: bool,
 }
 
 #[derive(Clone)]
@@ -47,6 +49,8 @@ pub enum Producer {
     Iteration(StepId),
     Cell(StepId),
     Join(StepId),
+    /// An input of a recorded call.
+    Recorded,
     /// A name that is read but not visible. The workflow is refused.
     Undefined,
 }
@@ -74,6 +78,8 @@ pub struct OutputSlot {
 pub struct StepInfo {
     pub shape: StepShape,
     pub label: String,
+    /// What tells it from another step with that label.
+    pub note: String,
     pub parent: Option<StepId>,
     pub depth: usize,
     pub ops: Range<usize>,
@@ -89,6 +95,8 @@ pub enum StepShape {
     Branch,
     Arm,
     Emit,
+    /// Several emits, which start folded.
+    Outputs,
 }
 
 pub struct Op {
@@ -106,6 +114,7 @@ pub enum OpKind {
     /// After each iteration: commits the carries and goes back to the test.
     LoopCommit(usize),
     Branch(Branch),
+    Dispatch(Dispatch),
     /// At the end of an arm: defines the branch's outputs, and goes past the other arms.
     Join {
         copies: Vec<(ValueId, ValueId)>,
@@ -113,7 +122,18 @@ pub enum OpKind {
     },
 }
 
+/// Takes the next call of a record: gives its inputs their values, and goes to its invocation.
+#[derive(Clone, Default)]
+pub struct Dispatch {
+    /// The first operation for each kind of call.
+    pub targets: Vec<usize>,
+    pub writes: Vec<ValueId>,
+    /// The outputs that a later call may be given.
+    pub reads: Vec<ValueId>,
+}
+
 pub struct Invoke {
+    /// That of the component, unless several graphs go by one name.
     pub name: Name,
     /// `None` if there is no such component. The workflow is refused.
     pub component: Option<ComponentId>,
@@ -141,6 +161,8 @@ pub struct Emit {
     pub valid_length: Option<Use>,
     pub axis: Option<usize>,
     pub stream: bool,
+    /// Whether an `append` grows one buffer, so that the output is at hand at every step without being joined.
+    pub is_in_place: bool,
 }
 
 pub struct Loop {
@@ -282,7 +304,7 @@ impl Producer {
     pub fn step(&self) -> Option<StepId> {
         match *self {
             Self::Port(step, _) | Self::Iteration(step) | Self::Cell(step) | Self::Join(step) => Some(step),
-            Self::Input | Self::Presence | Self::Undefined => None,
+            Self::Input | Self::Presence | Self::Recorded | Self::Undefined => None,
         }
     }
 }
@@ -306,11 +328,16 @@ impl Emit {
             valid_length: None,
             axis: None,
             stream: false,
+            is_in_place: false,
         }
     }
 
     pub fn append(output: &str, value: ValueId, axis: usize) -> Self {
         Self { mode: "append", axis: Some(axis), ..Self::replace(output, value) }
+    }
+
+    pub fn append_in_place(output: &str, value: ValueId, axis: usize) -> Self {
+        Self { is_in_place: true, ..Self::append(output, value, axis) }
     }
 
     /// `None` if a tensor of this rank has no such axis.

@@ -196,7 +196,7 @@ impl Scene<'_> {
                 let mut outputs = invoke.into_iter().zip(self.done).flat_map(|(invoke, done)| {
                     let floats = invoke.outputs.iter().zip(&done.outputs).filter(|(_, tensor)| tensor.has_floats());
                     floats.filter_map(|((port, _), tensor)| {
-                        Some(format!("{}.{port} has {}", invoke.name, tensor.stats().nonfinite_text()?))
+                        Some(format!("{}.{port} has {}", invoke.name, tensor.newest().stats().nonfinite_text()?))
                     })
                 });
                 outputs.next().map(|text| seen.push(text)).is_some()

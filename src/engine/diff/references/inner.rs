@@ -97,7 +97,7 @@ impl<'a> Inner<'a> {
 
     /// Gives the outputs of an invocation their nodes and their turns, if its graph is at hand.
     pub fn place_outputs(&mut self, index: usize, gaps: &mut [Gap]) {
-        let Some(Ok(graph)) = self.record.entries.get(index).map(|entry| self.graph(&entry.component)) else { return };
+        let Some(Ok(graph)) = self.record.entries.get(index).map(|entry| self.graph(entry.graph())) else { return };
         let turns = main_turns(graph);
         for gap in gaps.iter_mut().filter(|gap| gap.entry == index && gap.role == Role::Output) {
             let value = readings(&gap.name).find_map(|reading| graph.find(reading.name));
@@ -125,8 +125,7 @@ fn values_named(graph: &Operators, component: &str, name: &str) -> Vec<ValueId> 
 
 /// The first call in each iteration; of a component that no loop calls, the first of all.
 fn calls_of<'a>(record: &'a Record, component: &str) -> Vec<(usize, &'a Entry)> {
-    let mut calls: Vec<_> =
-        record.entries.iter().enumerate().filter(|(_, entry)| entry.component == component).collect();
+    let mut calls: Vec<_> = record.entries.iter().enumerate().filter(|(_, entry)| entry.graph() == component).collect();
     let is_looped = calls.iter().any(|(_, entry)| entry.iteration.is_some());
     let mut seen = HashSet::new();
     calls.retain(|(_, entry)| entry.iteration.is_some() == is_looped && seen.insert(entry.iteration));

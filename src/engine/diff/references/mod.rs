@@ -90,7 +90,7 @@ impl Difference {
         }
         self.gaps.extend(inner.compare(options));
         options.progress.advance(0).map_err(|_| cancelled())?;
-        let first_entry = self.gaps.iter().filter(|gap| gap.measure.parts()).map(|gap| gap.entry).min();
+        let first_entry = self.gaps.iter().filter(|gap| gap.measure.differs()).map(|gap| gap.entry).min();
         if let Some(index) = first_entry.filter(|_| options.rerun.is_some()) {
             inner.place_outputs(index, &mut self.gaps);
         }
@@ -99,7 +99,7 @@ impl Difference {
         if !record.is_finished() {
             self.checks.add("the rest of the run", Verdict::Unchecked(record.outcome().into()));
         }
-        if self.gaps.iter().all(|gap| gap.role == Role::Input && !gap.measure.parts()) {
+        if self.gaps.iter().all(|gap| gap.role == Role::Input && !gap.measure.differs()) {
             let message = format!(
                 "no tensor in {} is named after an output, a `component.port` or a value that the run makes",
                 path.display()

@@ -74,7 +74,7 @@ fn recognise(path: &Path) -> Option<PathBuf> {
 }
 
 /// Refuses a folder of which a graph cannot be read, since the graphs' ports shape the plan.
-fn open(path: &Path, _: Extent) -> Result<Arc<dyn Pipeline>, OpenError> {
+fn open(path: &Path, _: Extent, _: &Request) -> Result<Arc<dyn Pipeline>, OpenError> {
     let export = Export::read(Folder::new(path))?;
     let models = open_graphs(&export, path)?;
     let mut program = Program::new(plan::plan(export.family, &models)?, export.folder.clone());
@@ -166,7 +166,7 @@ impl Pipeline for Diffusion {
             title: "Scheduler",
             list: scheduler.settings.list.iter().map(describe).collect(),
         };
-        let setup = Setup { backends: self.backends(&scheduler), settings: Some(settings) };
+        let setup = Setup { backends: self.backends(&scheduler), settings: Some(settings), tape: None };
         Ok(Prepared { supply: supply_of(tensors), setup })
     }
 

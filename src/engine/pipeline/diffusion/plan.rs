@@ -200,20 +200,24 @@ impl Planner<'_> {
     /// `side` is `prompt` or `negative`, and starts the names of the values.
     fn encode(&mut self, side: &str, ids: ValueId, is_zero: Option<ValueId>) -> Result<Embedding, Finding> {
         let name = |suffix: &str| format!("{side}_{suffix}");
+        let note = if side == "prompt" { "conditional" } else { "unconditional" };
         let encoder = NewInvoke::of("text_encoder").input("input_ids", ids);
         if !self.is_xl {
             let port = output_port(&self.models["text_encoder"], "last_hidden_state");
             let [states] = self.builder.invoke_for(encoder.output(port, &name("states")));
+            self.builder.note_last(note);
             return Ok(Embedding { states, pooled: None });
         }
         let port = self.penultimate_states("text_encoder")?;
         let [first] = self.builder.invoke_for(encoder.output(&port, &name("states_1")));
+        self.builder.note_last(note);
 
         let second_ids = self.input(&name("tokens_2"), tokens());
         let second_encoder = (NewInvoke::of("text_encoder_2").input("input_ids", second_ids))
             .output(&self.penultimate_states("text_encoder_2")?, &name("states_2"))
             .output("text_embeds", &name("pooled_2"));
         let [second, pooled] = self.builder.invoke_for(second_encoder);
+        self.builder.note_last(note);
 
         let join = (self.native(Native::JoinEncoders).input("first", first).input("second", second))
             .input("pooled", pooled)
@@ -256,7 +260,11 @@ impl Planner<'_> {
             .optional_input("time_ids", inputs.time_ids)
             .optional_input("timestep_cond", timestep_cond)
             .output(output_port(&self.models["unet"], "out_sample"), name);
-        self.builder.invoke(unet)[0]
+        let made = self.builder.invoke(unet)[0];
+        if name.ends_with("conditional") {
+            self.builder.note_last(name);
+        }
+        made
     }
 
     fn predict_noise(&mut self, guidance: &Guidance, inputs: &UnetInputs, scale: ValueId) -> ValueId {

@@ -47,7 +47,7 @@ fn recognise(path: &Path) -> Option<PathBuf> {
     (is_json || has_extension(path, "yaml") || has_extension(path, "yml")).then(|| path.into())
 }
 
-fn open(file: &Path, extent: Extent) -> Result<Arc<dyn Pipeline>, OpenError> {
+fn open(file: &Path, extent: Extent, _: &Request) -> Result<Arc<dyn Pipeline>, OpenError> {
     // One byte past the limit is enough for the reader to refuse it.
     let bytes = files::read_start(file, yaml::MAX_BYTES + 1);
     let bytes = bytes.map_err(|cause| OpenError::Unreadable { path: file.into(), cause })?;
@@ -87,7 +87,7 @@ impl Pipeline for Package {
         }
         prompts::supply(&self.program, request, &mut supply, warnings)?;
         let backends = plan.components.iter().map(|(_, component)| backend_of(component)).collect();
-        Ok(Prepared { supply, setup: Setup { backends, settings: None } })
+        Ok(Prepared { supply, setup: Setup { backends, settings: None, tape: None } })
     }
 
     fn assign(&self, request: &mut Request, name: &str, value: String) -> Result<(), Finding> {

@@ -24,7 +24,7 @@ use crate::{
     },
     graph::{
         operators::Operators,
-        workflow::{Emit, NewInvoke, Plan, PlanBuilder, Program},
+        workflow::{Emit, NewInvoke, Plan, PlanBuilder, Program, StepShape},
     },
 };
 
@@ -36,6 +36,9 @@ const COMPONENT: &str = "model";
 /// Each output is a step, and each moment of a run holds a list of the steps.
 const MAX_PORTS: usize = 40_000;
 
+/// More are folded into one row.
+const FEW_OUTPUTS: usize = 3;
+
 struct Single {
     graph: Arc<Operators>,
     program: Arc<Program>,
@@ -45,7 +48,7 @@ fn recognise(path: &Path) -> Option<PathBuf> {
     (!path.is_dir() && onnx::is_model_name(path)).then(|| path.into())
 }
 
-fn open(path: &Path, _: Extent) -> Result<Arc<dyn Pipeline>, OpenError> {
+fn open(path: &Path, _: Extent, _: &Request) -> Result<Arc<dyn Pipeline>, OpenError> {
     let graph = Arc::new(Operators::open(path).map_err(OpenError::Refused)?);
     if graph.inputs().count() + graph.main().outputs.len() > MAX_PORTS {
         let name = path.display().to_string();
@@ -91,9 +94,16 @@ fn plan(graph: &Operators) -> Plan {
         invoke = invoke.output(name, name);
     }
     values.extend(computed.into_iter().zip(builder.invoke(invoke)));
+    let has_many = outputs.len() > FEW_OUTPUTS;
+    if has_many {
+        builder.begin_step(StepShape::Outputs, format!("{} outputs", outputs.len()), Origin::default());
+    }
     for (name, port) in outputs {
         builder.output(name, Output::tensor(contract(port)));
         builder.emit(Emit::replace(name, values[name]), Origin::default());
+    }
+    if has_many {
+        builder.end_step();
     }
     builder.finish()
 }
@@ -109,7 +119,7 @@ impl Pipeline for Single {
 
     fn prepare(&self, request: &Request, warnings: &mut Vec<Finding>) -> Result<Prepared, Finding> {
         let tensors = inputs::gather(&self.program.plan, &self.graph, request, warnings)?;
-        let setup = Setup { backends: vec![Arc::new(OnnxBackend)], settings: None };
+        let setup = Setup { backends: vec![Arc::new(OnnxBackend)], settings: None, tape: None };
         Ok(Prepared { supply: supply_of(tensors), setup })
     }
 

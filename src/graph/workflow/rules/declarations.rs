@@ -1,11 +1,10 @@
 //! Versions, contracts, inputs and outputs.
 
 use super::Judge;
-use crate::tensor::LiteralError;
 use crate::{
     finding::Origin,
     format::workflow::{Contract, DefaultValue, Input, InputSource, Layout, Name, Output, Version, leaves_package},
-    tensor::{DType, element_count},
+    tensor::{DType, LiteralError, element_count},
 };
 
 impl Judge<'_> {

@@ -33,7 +33,7 @@ impl<'a> Judge<'a> {
                 OpKind::Emit(emit) => self.emit(emit, origin),
                 OpKind::LoopEnter(index) => self.repeat(&plan.loops[*index]),
                 OpKind::Branch(branch) => self.branch(branch),
-                OpKind::LoopTest(_) | OpKind::LoopCommit(_) | OpKind::Join { .. } => {}
+                OpKind::LoopTest(_) | OpKind::LoopCommit(_) | OpKind::Join { .. } | OpKind::Dispatch(_) => {}
             }
         }
         for (field, read) in &plan.serving {

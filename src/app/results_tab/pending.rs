@@ -1,0 +1,45 @@
+//! A job that has not answered yet, with what it has found so far.
+
+use super::Results;
+use crate::{
+    app::{Piece, Row, Rows, Tone, shell::Shell},
+    engine::{
+        Progress,
+        jobs::{Activity, JobError},
+    },
+};
+
+const NOTES_SHOWN: usize = 500;
+
+pub struct Pending {
+    pub activity: Activity,
+    pub progress: Progress,
+}
+
+impl Results for Pending {
+    fn titles(&self) -> [&'static str; 2] {
+        ["So far, the newest first", "In full"]
+    }
+
+    fn summary(&self, shell: &Shell) -> Vec<Row> {
+        let row = if shell.jobs.has(self.activity) {
+            Row::of(format!("{:?}; Esc stops it.", self.activity), Tone::Accent)
+                .right_piece(Piece::Bar(self.progress.percent() as f64 / 100.0))
+        } else {
+            Row::of("It did not come to its end.", Tone::Warning)
+        };
+        vec![row]
+    }
+
+    fn items(&self) -> Rows<'_> {
+        self.progress.notes(NOTES_SHOWN).into_iter().map(|note| Row::of(note, Tone::Plain)).collect::<Vec<_>>().into()
+    }
+
+    fn details(&self, item: usize) -> Vec<Row> {
+        self.progress.notes(item + 1).pop().into_iter().map(|note| Row::prose(note, Tone::Plain)).collect()
+    }
+
+    fn take_failure(&mut self, error: &JobError) {
+        self.progress.note(error.to_string());
+    }
+}

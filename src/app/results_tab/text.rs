@@ -1,0 +1,107 @@
+//! Two text models: KL divergence by token, and the layers by the error that each adds.
+
+use super::{PLOT_LINES, Results, headline, node_link, notes};
+use crate::{
+    app::{Row, Rows, Tone, shell::Shell},
+    engine::{
+        diff::OperatorGap,
+        text::{TextComparison, TokenComparison},
+    },
+    tensor::brief,
+};
+
+pub struct TextResults {
+    comparison: TextComparison,
+    items: Vec<Item>,
+}
+
+enum Item {
+    Heading(String),
+    Token { prompt: usize, index: usize },
+    Layer { component: String, gap: Box<OperatorGap> },
+}
+
+impl TextResults {
+    pub fn new(comparison: TextComparison) -> Self {
+        let mut items = Vec::new();
+        for (prompt, compared) in comparison.prompts.iter().enumerate() {
+            items.push(Item::Heading(compared.summary()));
+            items.extend((0..compared.tokens.len()).map(|index| Item::Token { prompt, index }));
+        }
+        let ranked = comparison.ranked();
+        items.extend((!ranked.is_empty()).then(|| Item::Heading("Layers, by the error that each adds".into())));
+        items.extend(
+            ranked
+                .into_iter()
+                .map(|(component, gap)| Item::Layer { component: component.into(), gap: gap.clone().into() }),
+        );
+        Self { comparison, items }
+    }
+
+    fn token(&self, item: &Item) -> Option<&TokenComparison> {
+        if let Item::Token { prompt, index } = *item {
+            Some(&self.comparison.prompts[prompt].tokens[index])
+        } else {
+            None
+        }
+    }
+}
+
+fn token_details(token: &TokenComparison) -> Vec<Row> {
+    let mut rows = vec![Row::heading(format!("{:<19}B", "A"))];
+    let cell =
+        |(text, probability): &(String, f32)| format!("{:>3.0}% {:<14.13}", probability * 100.0, format!("{text:?}"));
+    let [a, b] = &token.candidates;
+    rows.extend(a.iter().zip(b).map(|(a, b)| Row::of(cell(a) + &cell(b), Tone::Plain)));
+    rows.push(Row::prose(format!("logits: {}", token.logits), Tone::Dim));
+    rows
+}
+
+impl Results for TextResults {
+    fn titles(&self) -> [&'static str; 2] {
+        ["A's tokens with their KL, then layers", "Details"]
+    }
+
+    fn summary(&self, _: &Shell) -> Vec<Row> {
+        let comparison = &self.comparison;
+        let mut rows = vec![
+            headline(comparison.headline(), &comparison.checks),
+            Row::plot(comparison.tokens().map(|token| token.kl), PLOT_LINES),
+        ];
+        rows.push(Row::of(format!("{:10}KL in nats, by token", ""), Tone::Dim));
+        if let Some((_, gap)) = comparison.ranked().first() {
+            rows.push(Row::prose(format!("{} adds the most error", gap.site.title), Tone::Plain));
+        }
+        rows.extend(notes(&comparison.notes));
+        rows
+    }
+
+    fn items(&self) -> Rows<'_> {
+        Rows::new(self.items.len(), |row| match &self.items[row] {
+            Item::Heading(text) => Row::heading(text),
+            &Item::Token { prompt, index } => {
+                let token = &self.comparison.prompts[prompt].tokens[index];
+                let other = if token.a == token.b { String::new() } else { format!(" ≠ {:?}", token.b_text) };
+                let row = Row::of(format!("{index:>4} "), Tone::Dim).then(format!("{:?}", token.a_text), Tone::Plain);
+                row.then(other, Tone::Warning).right(brief(token.kl), Tone::Dim)
+            }
+            Item::Layer { component, gap } => Row::of(&gap.site.node, Tone::Plain)
+                .right(brief(gap.added), Tone::Dim)
+                .to(node_link(component, &gap.site.node)),
+        })
+    }
+
+    fn details(&self, item: usize) -> Vec<Row> {
+        let Item::Layer { component, gap } = &self.items[item] else {
+            return self.token(&self.items[item]).map(token_details).unwrap_or_default();
+        };
+        let mut rows = vec![Row::prose(&gap.site.title, Tone::Strong).to(node_link(component, &gap.site.node))];
+        rows.extend(gap.other_node.iter().map(|node| Row::fact("in B", node)));
+        rows.push(Row::prose(format!("On A's inputs, {}", gap.measure), Tone::Plain));
+        rows
+    }
+
+    fn first(&self) -> usize {
+        self.items.iter().position(|item| self.token(item).is_some_and(|token| token.a != token.b)).unwrap_or(1)
+    }
+}

@@ -1,0 +1,124 @@
+//! The Tokens and Candidates panes of a text model.
+
+use super::RunTab;
+use crate::{
+    app::{
+        Link, Pane, Piece, Row, Rows, Tone,
+        shell::{Acted, Shell},
+    },
+    engine::{
+        debugger::{Change, Goal},
+        pipeline::names,
+        text::Generated,
+        worker::{Order, Task},
+    },
+    tensor::brief,
+};
+
+/// A token with less than these is marked, and marked strongly.
+const UNSURE: f32 = 0.5;
+const UNLIKELY: f32 = 0.1;
+
+/// The longest text of this fork so far. After a step back, the tokens ahead stay in view.
+#[derive(Default)]
+pub struct Text {
+    pub prompt: String,
+    pub pieces: Vec<String>,
+    generated: Generated,
+    /// How many of the tokens the present moment has.
+    done: usize,
+}
+
+impl Text {
+    pub fn tone(&self, token: usize) -> Tone {
+        match self.generated.probability(token) {
+            _ if token >= self.done => Tone::Dim,
+            UNSURE.. => Tone::Plain,
+            UNLIKELY.. => Tone::Warning,
+            _ => Tone::Marked,
+        }
+    }
+}
+
+impl RunTab {
+    /// `is_other_run` if the fork or the request has changed.
+    pub(super) fn update_text(&mut self, is_other_run: bool, shell: &mut Shell) {
+        let Some(language) = self.pipeline.language() else { return };
+        let generated = Generated::of(self.plan(), self.state());
+        let text = &mut self.text;
+        let count = generated.len();
+        let common = generated.tokens[..count]
+            .iter()
+            .zip(&text.generated.tokens)
+            .take(text.pieces.len())
+            .take_while(|(a, b)| a == b)
+            .count();
+        if std::mem::replace(&mut text.done, count) != count && shell.focus != Pane::Tokens {
+            shell.select(Pane::Tokens, count.saturating_sub(1));
+        }
+        if !is_other_run && common == count && count < text.pieces.len() {
+            return;
+        }
+        if generated.prompt != text.generated.prompt {
+            text.prompt = generated.prompt.iter().map(|&id| language.piece(id)).collect();
+        }
+        text.pieces.truncate(common);
+        text.pieces.extend(generated.tokens[common..count].iter().map(|&id| language.piece(id)));
+        text.generated = generated;
+    }
+
+    pub fn steps_of_tokens(&self, count: usize) -> Vec<Link> {
+        (0..count).filter_map(|token| self.step_of(token)).collect()
+    }
+
+    fn step_of(&self, token: usize) -> Option<Link> {
+        Some(Link::Invocation(self.pipeline.language()?.before_decoder(token)))
+    }
+
+    pub(super) fn token_rows(&self) -> Rows<'_> {
+        Rows::new(self.text.pieces.len(), |token| {
+            Row::of(&self.text.pieces[token], self.text.tone(token)).to(self.step_of(token))
+        })
+    }
+
+    fn selected_token(&self, shell: &Shell) -> Option<usize> {
+        Some(shell.selected(Pane::Tokens).min(self.text.pieces.len().checked_sub(1)?))
+    }
+
+    pub(super) fn candidates_title(&self, shell: &Shell) -> Option<String> {
+        let token = self.selected_token(shell)?;
+        Some(format!(
+            "Token {token}, entropy {}",
+            brief((f64::from(self.text.generated.entropies[token]) * 100.0).round() / 100.0)
+        ))
+    }
+
+    pub(super) fn candidate_rows(&self, shell: &Shell) -> Vec<Row> {
+        let Some((token, language)) = self.selected_token(shell).zip(self.pipeline.language()) else {
+            return vec![Row::prose("n makes a token, and c makes them all.", Tone::Dim)];
+        };
+        let generated = &self.text.generated;
+        let row = |(id, probability): (i64, f32)| {
+            let is_chosen = id == generated.tokens[token];
+            let row = Row::of(if is_chosen { "▶" } else { " " }, Tone::Accent)
+                .then(format!("{:?}", language.piece(id)), Tone::Plain);
+            let link =
+                if is_chosen { self.step_of(token) } else { Some(Link::Command(format!("choose {token} {id}"))) };
+            row.right(format!("{:.1}% ", probability * 100.0), Tone::Dim)
+                .right_piece(Piece::Bar(probability.into()))
+                .to(link)
+        };
+        generated.candidates(token).map(row).collect()
+    }
+
+    pub fn choose_token(&mut self, arguments: &str) -> Acted {
+        let language = self.pipeline.language().ok_or("only a text model has tokens")?;
+        let (token, id) = arguments.split_once(' ').ok_or("usage: choose TOKEN ID")?;
+        let token = token.parse().ok().filter(|&token| token < self.text.pieces.len());
+        let pause = language.before_feedback(token.ok_or("the run has made no token with that number")?);
+        self.order(Order::Go(Goal::Seek(pause)));
+        self.start_task(Task::Fork(Change { name: None, target: names::TOKEN.into(), text: id.trim().into() }))?;
+        self.order(Order::Go(Goal::Seek(pause + 1)));
+        Ok(())
+    }
+}

@@ -1,0 +1,98 @@
+//! Replacing a value inside a graph, for one invocation of a fork.
+
+use std::{sync::Arc, time::Instant};
+
+use super::Debugger;
+use crate::{
+    engine::{
+        Progress,
+        fold::Census,
+        pipeline,
+        probe::{Call, Prober, Values},
+        run::Invocation,
+    },
+    finding::Finding,
+    graph::operators::{MAIN, ValueId},
+    tensor::Tensor,
+};
+
+/// A value of one invocation.
+pub struct Inner {
+    pub invocation: usize,
+    pub op: usize,
+    pub value: ValueId,
+    call: Call,
+}
+
+fn refusal(message: String) -> Finding {
+    Finding::error("run/input", message)
+}
+
+impl Debugger {
+    /// `value` or `component:value`, in the next invocation if its graph has that, and else in the latest that does.
+    pub(super) fn find_inner(&self, name: &str) -> Option<Inner> {
+        let program = self.program();
+        let next = self.now.run.next_invocation(&program.plan);
+        let mut earlier: Vec<_> = self.now.latest.iter().flatten().map(|done| &**done).collect();
+        earlier.sort_by_key(|done| std::cmp::Reverse(done.index));
+        next.iter().chain(earlier).find_map(|done| {
+            let component = &program.plan.components[program.plan.invoke_at(done.op)?.component?].0;
+            let own_name = name.strip_prefix(&format!("{component}:")).unwrap_or(name);
+            let call = Call::of(program, done).ok()?;
+            let value = *call.graph.values_named(own_name).first()?;
+            Some(Inner { invocation: done.index, op: done.op, value, call })
+        })
+    }
+
+    pub(super) fn inner_replacement(&self, Inner { call, value, .. }: &Inner, text: &str) -> Result<Tensor, Finding> {
+        let graph = &call.graph;
+        let name = &graph.values[*value].name;
+        if graph.values[*value].body != MAIN {
+            return Err(refusal(format!(
+                "`{name}` is inside a subgraph or a function; replace a value of the main graph"
+            )));
+        }
+        // Its other outputs would be computed, and this one again with them.
+        if let Some(node) = graph.producer(*value).filter(|&node| graph.nodes[node].makes().count() > 1) {
+            return Err(refusal(format!("{} has several outputs; replace a value that follows it", graph.title(node))));
+        }
+        let old = match call.inputs.get(value).or_else(|| graph.stored(*value).ok()) {
+            Some(known) => Some(known.clone()),
+            None => self.prober(call)?.evaluate(&call.inputs, &[*value])?.remove(value),
+        };
+        pipeline::replacement(
+            name,
+            text,
+            &old.ok_or_else(|| refusal(format!("`{name}` is of a type that we do not read")))?,
+        )
+    }
+
+    fn prober(&self, call: &Call) -> Result<Prober, Finding> {
+        let sessions = self.sessions();
+        let sizes = Census::take(call.graph.clone(), call.pins(), 0)?;
+        Prober::new(sizes, &sessions.settings, &Progress::with(sessions.interrupt.clone()), &sessions.announce)
+    }
+
+    /// The next invocation with these values in place of its own. It runs unoptimised, since a fusion may drop them.
+    pub(super) fn invoke_with(&self, replaced: Values) -> Result<Arc<Invocation>, Finding> {
+        let program = self.program();
+        let not_a_graph =
+            || refusal("the step in which a value was replaced is no longer an invocation of that graph".into());
+        let mut done = self.now.run.next_invocation(&program.plan).ok_or_else(not_a_graph)?;
+        let call = Call::of(program, &done).map_err(|_| not_a_graph())?;
+        let ports = program.plan.invoke_at(done.op).into_iter().flat_map(|invoke| &invoke.outputs);
+        let outputs: Vec<_> =
+            ports.map(|(port, _)| call.graph.find(port)).collect::<Option<_>>().ok_or_else(not_a_graph)?;
+        let mut values = call.inputs.clone();
+        values.extend(replaced);
+        let wanted: Vec<_> = outputs.iter().copied().filter(|output| !values.contains_key(output)).collect();
+        let started = Instant::now();
+        if !wanted.is_empty() {
+            values.extend(self.prober(&call)?.evaluate(&values, &wanted)?);
+        }
+        done.elapsed = started.elapsed();
+        done.outputs =
+            outputs.iter().map(|output| values.get(output).cloned().unwrap_or_else(Tensor::absent)).collect();
+        Ok(done.into())
+    }
+}

@@ -1,0 +1,84 @@
+//! Which value of a changed graph stands for which of the original's, as far as names and quantisers' habits tell.
+
+use std::collections::{HashMap, HashSet};
+
+use crate::graph::operators::{Encoding, NodeId, Operators, ValueId};
+
+/// What ONNX Runtime's quantiser adds to a value's name.
+const SUFFIXES: [&str; 3] = ["_quantized", "_QuantizeLinear_Output", "_QuantizeLinear_Input"];
+
+#[derive(Clone)]
+pub struct Pair {
+    /// In the original.
+    pub name: String,
+    /// Set if the changed graph holds it as integers.
+    pub encoding: Option<Encoding>,
+}
+
+fn without_suffix(name: &str) -> &str {
+    SUFFIXES.iter().find_map(|suffix| name.strip_suffix(suffix)).unwrap_or(name)
+}
+
+pub fn is_op(graph: &Operators, node: NodeId, op: &str) -> bool {
+    graph.proto(node).op_type() == op
+}
+
+/// The original's name for the integers that a quantised operator gives.
+///
+/// Their rounding belongs to that operator. The rounding of a float operator's output belongs to its reader.
+fn original_of_integers(graph: &Operators, node: NodeId, value: ValueId) -> Option<&str> {
+    if !is_op(graph, node, "QuantizeLinear") {
+        return graph.values[value]
+            .name
+            .strip_suffix("_quantized")
+            .filter(|_| !is_op(graph, node, "DynamicQuantizeLinear"));
+    }
+    let float = graph.nodes[node].input(0)?;
+    let is_dequantised =
+        |read: ValueId| graph.producer(read).is_some_and(|maker| is_op(graph, maker, "DequantizeLinear"));
+    let maker = graph.producer(float)?;
+    let is_only_quantised = graph.values[float].readers.iter().all(|&reader| is_op(graph, reader, "QuantizeLinear"));
+    (is_only_quantised && graph.nodes[maker].reads().any(is_dequantised))
+        .then(|| without_suffix(&graph.values[float].name))
+}
+
+/// By the value of the changed graph. Only values that nodes make are paired.
+pub fn pairs(original: &Operators, changed: &Operators) -> HashMap<ValueId, Pair> {
+    let made = |graph: &Operators| {
+        graph
+            .order
+            .iter()
+            .flat_map(|&node| graph.nodes[node].makes().map(move |value| (node, value)))
+            .collect::<Vec<_>>()
+    };
+    let names: HashSet<&str> = made(original).into_iter().map(|(_, value)| &*original.values[value].name).collect();
+    let is_same_kind = |value: ValueId| {
+        original.values_named(&changed.values[value].name).into_iter().any(|twin| original.encoding_of(twin).is_some())
+    };
+    let mut pairs = HashMap::new();
+    let mut taken = HashSet::new();
+    for (node, value) in made(changed) {
+        // A quantiser drops a Relu and gives its name to the operator before it, whose output is right only once rounded.
+        if let Some(name) = original_of_integers(changed, node, value).filter(|name| names.contains(name))
+            && let Some(encoding) = changed.encoding_of(value)
+            && !is_same_kind(value)
+            && taken.insert((changed.values[value].body, name))
+        {
+            pairs.insert(value, Pair { name: name.into(), encoding: Some(encoding) });
+        }
+    }
+    for (_, value) in made(changed) {
+        let name = &*changed.values[value].name;
+        if names.contains(name) && !taken.contains(&(changed.values[value].body, name)) {
+            pairs.insert(value, Pair { name: name.into(), encoding: None });
+        }
+    }
+    pairs
+}
+
+/// The original's node that a pair is named after: its maker, or the operator before an activation that was dropped.
+pub fn principal(original: &Operators, node: NodeId, is_paired: impl Fn(&str) -> bool) -> NodeId {
+    let before = original.nodes[node].input(0).filter(|&input| !is_paired(&original.values[input].name));
+    let is_droppable = is_op(original, node, "Relu") || is_op(original, node, "Clip");
+    before.filter(|_| is_droppable).and_then(|input| original.producer(input)).unwrap_or(node)
+}

@@ -1,0 +1,173 @@
+//! A record, whose calls are made again on their recorded inputs.
+
+mod backend;
+mod plan;
+mod tape;
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    sync::{Arc, OnceLock},
+};
+
+use backend::Replayer;
+use plan::Kinds;
+use tape::RecordTape;
+
+use super::{Extent, Flag, Kind, OpenError, Pipeline, Prepared, Request, Syntax, values::supply_of};
+use crate::{
+    engine::run::{Backend, Setup, input_fault},
+    finding::{Finding, listed},
+    format::{
+        files::{has_extension, typed_path},
+        onnx::Model,
+        record::{GraphFile, Record, StaleGraph},
+        workflow::Folder,
+    },
+    graph::workflow::Program,
+    tensor::{Scalar, Tensor},
+};
+
+pub const KIND: Kind = Kind { noun: "a record", marker: None, flags: &[&MODEL], recognise, open };
+
+const MODEL: Flag = Flag {
+    name: "model",
+    value_name: "COMPONENT=FILE",
+    syntax: Syntax::Assignments,
+    help: "Replay a record's component on this model: its own, moved, or another such as a quantised one",
+};
+
+struct Replay {
+    record: Arc<Record>,
+    kinds: Arc<Kinds>,
+    program: Arc<Program>,
+    /// By component: the files that `--model` named.
+    chosen: BTreeMap<String, String>,
+    /// What keeps it from being replayed, as far as that is known without reading the models through.
+    fault: Option<Finding>,
+    /// The warnings, or the error, from the models' digests.
+    checked: OnceLock<Result<Vec<Finding>, Finding>>,
+}
+
+fn recognise(path: &Path) -> Option<PathBuf> {
+    (!path.is_dir() && has_extension(path, "run")).then(|| path.into())
+}
+
+fn stale(component: &str, why: StaleGraph) -> Finding {
+    let help = format!("put the model beside the record, or name it or another with --model {component}=FILE");
+    Finding::error("record/model", format!("`{component}` cannot be replayed: {why}")).about(component).help(help)
+}
+
+/// Digests take seconds, so on opening they are used only to choose among several files.
+fn find_model(record: &Record, file: &GraphFile) -> Result<Model, StaleGraph> {
+    match &record.places_of(file)[..] {
+        [only] if file.embedded.is_none() => Model::open(only).map_err(|_| StaleGraph::Graph(file.path.clone())),
+        _ => record.reopen(file),
+    }
+}
+
+fn open(path: &Path, _: Extent, request: &Request) -> Result<Arc<dyn Pipeline>, OpenError> {
+    let record = Record::open(path).map_err(|cause| OpenError::Unreadable { path: path.into(), cause })?;
+    let chosen: BTreeMap<_, _> = request.assignments(&MODEL).into_iter().collect();
+    let graphs = &record.header.graphs;
+    if let Some(unknown) = chosen.keys().find(|name| !graphs.contains_key(*name)) {
+        let message = format!("the record has no graph `{unknown}`; it has {}", listed(graphs.keys()));
+        return Err(input_fault("--model", message).into());
+    }
+    let (plan, kinds) = plan::plan(&record);
+    let mut fault = plan::obstacle(&record, &kinds);
+    let mut program = Program::new(plan, Folder::new(&path.with_file_name("")));
+    for (component, file) in graphs {
+        let model = match chosen.get(component) {
+            Some(other) => Ok(Model::open(&typed_path(other.as_ref()))
+                .map_err(|why| input_fault("--model", format!("{other} cannot be read: {why}")))?),
+            None => find_model(&record, file),
+        };
+        match model {
+            Ok(model) => program.attach(component, model.into()),
+            Err(why) if program.plan.component_named(component).is_some() => {
+                _ = fault.get_or_insert(stale(component, why))
+            }
+            Err(_) => {}
+        }
+    }
+    Ok(Arc::new(Replay {
+        record: record.into(),
+        kinds: kinds.into(),
+        program: program.into(),
+        chosen,
+        fault,
+        checked: OnceLock::new(),
+    }))
+}
+
+impl Replay {
+    fn check_digests(&self) -> Result<Vec<Finding>, Finding> {
+        let mut warnings = Vec::new();
+        for (id, (component, _)) in self.program.plan.components.iter().enumerate() {
+            let Some((file, model)) = self.record.header.graphs.get(&**component).zip(self.program.graph(id)) else {
+                continue;
+            };
+            match (file.check(model), self.chosen.get(&**component)) {
+                (Ok(()), _) => {}
+                (Err(why), None) => return Err(stale(component, why)),
+                (Err(_), Some(other)) => {
+                    let message =
+                        format!("`{component}` is replayed on {other}, which is not the model that was recorded");
+                    warnings.push(Finding::warning("record/model", message).about(component.to_string()));
+                }
+            }
+        }
+        Ok(warnings)
+    }
+}
+
+impl Pipeline for Replay {
+    fn kind(&self) -> &'static Kind {
+        &KIND
+    }
+
+    fn program(&self) -> &Arc<Program> {
+        &self.program
+    }
+
+    fn prepare(&self, request: &Request, warnings: &mut Vec<Finding>) -> Result<Prepared, Finding> {
+        if !request.inputs.is_empty() {
+            return Err(input_fault(
+                "--input",
+                "a record has its own inputs; to change one, go to its call and use :fork",
+            ));
+        }
+        if request.assignments(&MODEL).into_iter().collect::<BTreeMap<_, _>>() != self.chosen {
+            return Err(input_fault(
+                "--model",
+                "the models are chosen as the record is opened; open it again with --model",
+            ));
+        }
+        if let Some(fault) = &self.fault {
+            return Err(fault.clone());
+        }
+        warnings.extend(self.checked.get_or_init(|| self.check_digests()).clone()?);
+        let calls = Tensor::from_i64(vec![1], [self.record.entries.len() as i64]);
+        let goes_on = Tensor::from_scalars(crate::tensor::DType::Bool, vec![1], [Scalar::Bool(true)]);
+        let backend: Arc<dyn Backend> = Arc::new(Replayer { record: self.record.clone() });
+        let setup = Setup {
+            backends: vec![backend; self.program.plan.components.len()],
+            settings: None,
+            tape: Some(Arc::new(RecordTape { record: self.record.clone(), kinds: self.kinds.clone() })),
+        };
+        Ok(Prepared { supply: supply_of([(plan::CALLS.into(), calls), (plan::GOES_ON.into(), goes_on)].into()), setup })
+    }
+
+    fn record(&self) -> Option<&Arc<Record>> {
+        Some(&self.record)
+    }
+
+    fn manifest_path(&self) -> Option<PathBuf> {
+        None
+    }
+
+    fn is_run_optional(&self) -> bool {
+        true
+    }
+}

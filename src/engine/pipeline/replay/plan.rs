@@ -1,0 +1,136 @@
+//! The plan of a replay: a loop over the calls, with one step for each kind of call, however long the record is.
+
+use std::{collections::HashMap, sync::Arc};
+
+use crate::{
+    finding::{Finding, Origin},
+    format::{
+        record::{Entry, Record},
+        workflow::{Component, Contract, Implementation, Input, Output},
+    },
+    graph::workflow::{Emit, NewInvoke, Plan, PlanBuilder, Producer, StepShape, ValueId},
+};
+
+pub const CALLS: &str = "calls";
+pub const GOES_ON: &str = "goes_on";
+
+/// Of all kinds of call together. Each moment of a run holds a list of them.
+const MAX_PORTS: usize = 40_000;
+
+/// The calls of one component with the same ports.
+#[derive(Default)]
+pub struct CallKind {
+    /// In the order of the record's ports, as are the outputs.
+    pub inputs: Vec<ValueId>,
+    pub outputs: Vec<ValueId>,
+    /// The indices of its calls, rising.
+    pub calls: Vec<usize>,
+}
+
+#[derive(Default)]
+pub struct Kinds {
+    pub all: Vec<CallKind>,
+    /// By call, as far as the limit allows.
+    pub of_call: Vec<usize>,
+}
+
+fn output_names(entry: &Entry) -> Vec<&str> {
+    let wanted = entry.call.iter().flat_map(|call| &call.wanted);
+    entry.outputs.iter().map(|port| &port.name).chain(wanted).map(String::as_str).collect()
+}
+
+fn sort_into_kinds(record: &Record) -> Kinds {
+    let mut kinds = Kinds::default();
+    let mut known = HashMap::new();
+    let mut ports = 0;
+    for (index, entry) in record.entries.iter().enumerate() {
+        let inputs: Vec<_> = entry.inputs.iter().map(|port| &port.name).collect();
+        let kind =
+            *known.entry((&entry.component, entry.graph(), inputs, output_names(entry))).or_insert(kinds.all.len());
+        if kind == kinds.all.len() {
+            ports += 1 + entry.inputs.len() + entry.outputs.len();
+            if ports > MAX_PORTS {
+                break;
+            }
+            kinds.all.push(CallKind::default());
+        }
+        kinds.all[kind].calls.push(index);
+        kinds.of_call.push(kind);
+    }
+    kinds
+}
+
+/// What keeps the record from being replayed, its models aside.
+pub fn obstacle(record: &Record, kinds: &Kinds) -> Option<Finding> {
+    let why = match record.findings.iter().find(|finding| finding.is_error()) {
+        Some(damage) => return Some(damage.clone()),
+        None if record.header.export.is_some() => "it holds the calls of a PyTorch module".into(),
+        None if !record.header.has_tensors => "it was made with --no-tensors".into(),
+        None if kinds.of_call.len() < record.entries.len() => {
+            format!("its kinds of call are past the limit of {MAX_PORTS} ports")
+        }
+        None => return None,
+    };
+    Some(Finding::error("record/replay", format!("{} cannot be replayed: {why}", record.name)).about(&record.name))
+}
+
+fn described(text: &str) -> Arc<Contract> {
+    Contract::described(text).into()
+}
+
+fn is_cache(port: &str) -> bool {
+    port.starts_with("past") || port.starts_with("present")
+}
+
+pub fn plan(record: &Record) -> (Plan, Kinds) {
+    let mut kinds = sort_into_kinds(record);
+    let mut builder = PlanBuilder::default();
+    let calls = builder.input(CALLS, Input::required(described("int64[1]")));
+    let goes_on = builder.input(GOES_ON, Input::required(described("bool[1]")));
+    builder.begin_loop(Origin::default());
+    let open = builder.begin_body(calls.into(), None, Vec::new());
+    builder.continue_when(&open, goes_on.into());
+    let mut declared = Vec::new();
+    builder.dispatch(kinds.all.len(), |builder, index| {
+        let kind = &mut kinds.all[index];
+        add_call(builder, record, kind, &mut declared);
+        (kind.inputs.clone(), kind.outputs.clone())
+    });
+    builder.end_loop(open, Vec::new());
+    (builder.finish(), kinds)
+}
+
+/// `declared` has the names of the plan's outputs so far. Each holds what its port gave last.
+fn add_call(builder: &mut PlanBuilder, record: &Record, kind: &mut CallKind, declared: &mut Vec<String>) {
+    let entry = &record.entries[kind.calls[0]];
+    let implementation = match record.header.graphs.get(entry.graph()) {
+        Some(file) => Implementation::Onnx { artifact: file.path.as_str().into() },
+        None => Implementation::BuiltIn,
+    };
+    builder.component(entry.graph(), Component::new(implementation));
+    let mut invoke = NewInvoke::of(entry.graph());
+    for port in &entry.inputs {
+        let value = builder.value(port.name.as_str().into(), None, Producer::Recorded);
+        builder.mark_as_cache(is_cache(&port.name).then_some(value));
+        invoke = invoke.input(&port.name, value);
+        kind.inputs.push(value);
+    }
+    let outputs = output_names(entry);
+    kind.outputs = builder.invoke(outputs.iter().fold(invoke, |invoke, name| invoke.output(name, name)));
+    builder.show_last_as(&entry.component);
+
+    builder.begin_step(StepShape::Outputs, "outputs", Origin::default());
+    for (port, &value) in outputs.iter().zip(&kind.outputs) {
+        if is_cache(port) {
+            builder.mark_as_cache([value]);
+            continue;
+        }
+        let name = format!("{}.{port}", entry.component);
+        builder.emit(Emit::replace(&name, value), Origin::default());
+        if !declared.contains(&name) {
+            builder.output(name.as_str(), Output::tensor(described("as recorded")));
+            declared.push(name);
+        }
+    }
+    builder.end_step();
+}

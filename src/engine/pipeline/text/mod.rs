@@ -1,0 +1,119 @@
+//! A language model, or Whisper: a decoder that is run once for each token, perhaps after an encoder.
+
+mod audio;
+mod cache;
+mod decoder;
+mod flags;
+mod inputs;
+mod language;
+pub mod names;
+mod native;
+mod plan;
+mod ports;
+mod sampler;
+mod settings;
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use decoder::GraphBackend;
+pub use flags::VARIANT;
+pub use language::Language;
+use native::{Native, NativeBackend};
+use ports::Graphs;
+use settings::Generation;
+
+use super::{Extent, Flag, Kind, OpenError, Pipeline, Prepared, Request, flags::PROMPT, values::supply_of};
+use crate::{
+    engine::run::{Backend, Setup},
+    finding::Finding,
+    format::text::{CONFIG, GENAI_CONFIG, GraphFiles, TextFolder, is_text_folder},
+    graph::workflow::{Program, ValueId},
+};
+
+pub const KIND: Kind =
+    Kind { noun: "a text model", marker: Some("config.json with ONNX graphs"), flags: flags::ALL, recognise, open };
+
+struct Text {
+    folder: TextFolder,
+    graphs: Arc<Graphs>,
+    language: Language,
+    program: Arc<Program>,
+}
+
+fn recognise(path: &Path) -> Option<PathBuf> {
+    let is_configuration = path.ends_with(CONFIG) || path.ends_with(GENAI_CONFIG);
+    let folder = if is_configuration { path.with_file_name(".") } else { path.to_owned() };
+    (folder.is_dir() && is_text_folder(&folder)).then_some(folder)
+}
+
+fn open(path: &Path, _: Extent, request: &Request) -> Result<Arc<dyn Pipeline>, OpenError> {
+    let folder = TextFolder::read(path)?;
+    let files = GraphFiles::find(&folder, request.get(&VARIANT))?;
+    let graphs = Graphs::open(&folder, &files)?;
+    let (plan, setup_invocations) = plan::plan(&graphs, settings::detects_language(&folder));
+    let language = Language::new(&folder, &graphs, setup_invocations)?;
+    let mut program = Program::new(plan, folder.folder.clone());
+    for graph in graphs.all() {
+        program.attach(graph.component, graph.model.clone());
+    }
+    program.read_files();
+    Ok(Arc::new(Text { folder, graphs: graphs.into(), language, program: program.into() }))
+}
+
+impl Text {
+    fn backends(&self, generation: &Arc<Generation>) -> Vec<Arc<dyn Backend>> {
+        let mut backends: Vec<Arc<dyn Backend>> = Vec::new();
+        for (name, _) in &self.program.plan.components {
+            backends.push(match Native::named(name) {
+                Some(native) => Arc::new(NativeBackend { native, generation: generation.clone() }),
+                None => Arc::new(GraphBackend::new(self.graphs.clone(), name)),
+            });
+        }
+        backends
+    }
+}
+
+impl Pipeline for Text {
+    fn kind(&self) -> &'static Kind {
+        &KIND
+    }
+
+    fn program(&self) -> &Arc<Program> {
+        &self.program
+    }
+
+    fn prepare(&self, request: &Request, warnings: &mut Vec<Finding>) -> Result<Prepared, Finding> {
+        let mut tensors = inputs::given(&self.program.plan, request)?;
+        let mut settings = settings::Reader::new(&self.folder, request)?;
+        let start =
+            inputs::add_prompt(&mut tensors, &self.folder, &self.graphs, &self.language, &mut settings, warnings)?;
+        let generation = Arc::new(settings.generation(start, self.graphs.encoder.is_some(), warnings)?);
+        inputs::add_rest(&mut tensors, &self.graphs, &generation);
+        let setup =
+            Setup { backends: self.backends(&generation), settings: Some(settings.finish(warnings)), tape: None };
+        Ok(Prepared { supply: supply_of(tensors), setup })
+    }
+
+    fn text_flag(&self, input: &str) -> Option<&'static Flag> {
+        match input {
+            names::PROMPT_TOKENS => Some(&PROMPT),
+            names::FEATURES => Some(&flags::AUDIO),
+            _ => None,
+        }
+    }
+
+    fn trial_request(&self) -> Option<Request> {
+        (!self.graphs.hears()).then(|| Request::default().with(&PROMPT, "a"))
+    }
+
+    fn main_state(&self) -> Option<ValueId> {
+        self.program.plan.values_named("input_ids").first().copied()
+    }
+
+    fn language(&self) -> Option<&Language> {
+        Some(&self.language)
+    }
+}

@@ -1,0 +1,27 @@
+//! The names of the inputs, outputs and components of a plan that generates tokens.
+
+/// An input and an output, `[1,P]`.
+pub const PROMPT_TOKENS: &str = "prompt_tokens";
+/// An input, `[1,K]`: tokens that the decoder reads in its first pass, after its prompt.
+pub const GIVEN_TOKENS: &str = "given_tokens";
+/// An input, `[1,K]`: the first new tokens, which are taken whatever the model would choose.
+pub const FORCED_TOKENS: &str = "forced_tokens";
+pub const MAX_NEW_TOKENS: &str = "max_new_tokens";
+pub const FEATURES: &str = "input_features";
+
+/// Outputs with a row, or for the first three a column, for each new token.
+pub const TOKENS: &str = "tokens";
+pub const PROBABILITIES: &str = "probabilities";
+pub const ENTROPIES: &str = "entropies";
+pub const LOGITS: &str = "logits";
+pub const CANDIDATES: &str = "candidates";
+pub const CANDIDATE_PROBABILITIES: &str = "candidate_probabilities";
+
+/// The value that the sampler chooses.
+pub const TOKEN: &str = "token";
+
+pub const ENCODER: &str = "encoder";
+pub const DECODER: &str = "decoder";
+
+/// How many candidates are kept for each token.
+pub const RANKS: usize = 8;

@@ -1,0 +1,160 @@
+//! From logits to a token, with transformers' logits processors in transformers' order.
+
+use std::collections::BTreeSet;
+
+use ndarray::Array1;
+
+use super::settings::{Generation, Sampling};
+use crate::{engine::random, tensor::Tensor};
+
+/// The probabilities are those after the penalties and bans, and before temperature, top-k and top-p.
+pub struct Choice {
+    pub token: usize,
+    pub probability: f32,
+    /// In nats.
+    pub entropy: f32,
+    /// The likeliest first.
+    pub candidates: Vec<(usize, f32)>,
+}
+
+/// `step` counts the new tokens before this one.
+pub fn choose(
+    mut scores: Array1<f32>,
+    sequence: &Tensor,
+    step: usize,
+    forced: Option<usize>,
+    generation: &Generation,
+) -> Choice {
+    penalise(&mut scores, sequence, generation);
+    ban_by_step(&mut scores, sequence.len(), step, generation);
+    let top = top_tokens(&scores, super::names::RANKS);
+    let shifted = &scores - scores[top[0]];
+    let weights = shifted.mapv(exp);
+    let total = weights.sum();
+    let entropy = total.ln() - (&weights * &shifted.mapv(|score| score.clamp(LEAST_EXPONENT, 0.0))).sum() / total;
+    let token = match (forced, &generation.sampling) {
+        (Some(token), _) => token,
+        (None, Some(sampling)) if total.is_finite() => draw(&scores, sampling, step),
+        (None, _) => top[0],
+    };
+    let candidates = top.into_iter().map(|token| (token, weights[token] / total)).collect();
+    Choice { token, probability: weights[token] / total, entropy, candidates }
+}
+
+const LEAST_EXPONENT: f32 = -80.0;
+
+/// `e^x` for `x` up to 0, to about 7 digits. Unlike the library's it is vectorised, which matters over a vocabulary.
+#[inline]
+fn exp(x: f32) -> f32 {
+    /// Adding it leaves the nearest integer in the low bits.
+    const ROUNDER: f32 = 12_582_912.0;
+    let clamped = if x < LEAST_EXPONENT { LEAST_EXPONENT } else { x };
+    let rounded = clamped * std::f32::consts::LOG2_E + ROUNDER;
+    let r = clamped - (rounded - ROUNDER) * std::f32::consts::LN_2;
+    let series = 1.0 + r * (1.0 + r * (0.5 + r * (1.0 / 6.0 + r * (1.0 / 24.0 + r * (1.0 / 120.0 + r / 720.0)))));
+    let power_of_two = f32::from_bits(rounded.to_bits().wrapping_add(127) << 23);
+    if x < LEAST_EXPONENT { 0.0 } else { series * power_of_two }
+}
+
+/// As in `torch.argmax`, NaN is the largest, and of equal scores the first wins.
+fn top_tokens(scores: &Array1<f32>, count: usize) -> Vec<usize> {
+    let mut top: Vec<(usize, f32)> = Vec::with_capacity(count + 1);
+    let mut floor = f32::NEG_INFINITY;
+    for (token, &score) in scores.iter().enumerate() {
+        if score <= floor && top.len() == count {
+            continue;
+        }
+        let score = if score.is_nan() { f32::INFINITY } else { score };
+        top.insert(top.partition_point(|&(_, other)| other >= score), (token, score));
+        top.truncate(count);
+        floor = top[top.len() - 1].1;
+    }
+    top.into_iter().map(|(token, _)| token).collect()
+}
+
+fn ban(scores: &mut Array1<f32>, tokens: &[i64]) {
+    for &token in tokens {
+        if let Some(score) = scores.get_mut(token as usize) {
+            *score = f32::NEG_INFINITY;
+        }
+    }
+}
+
+/// The rules that read the text so far.
+fn penalise(scores: &mut Array1<f32>, sequence: &Tensor, generation: &Generation) {
+    let Generation { repetition_penalty, no_repeat_ngram_size, bad_words, .. } = generation;
+    if *repetition_penalty == 1.0 && *no_repeat_ngram_size == 0 && bad_words.is_empty() {
+        return;
+    }
+    let ids = sequence.contiguous().integers().unwrap_or_default();
+    for &token in BTreeSet::from_iter(&ids) {
+        if let Some(score) = scores.get_mut(token as usize) {
+            *score = if *score < 0.0 { *score * repetition_penalty } else { *score / repetition_penalty };
+        }
+    }
+    let ngrams = (*no_repeat_ngram_size > 0).then(|| ids.windows(*no_repeat_ngram_size)).into_iter().flatten();
+    for phrase in ngrams.chain(bad_words.iter().map(Vec::as_slice)) {
+        if let Some((last, start)) = phrase.split_last()
+            && ids.ends_with(start)
+        {
+            ban(scores, &[*last]);
+        }
+    }
+}
+
+fn ban_by_step(scores: &mut Array1<f32>, length: usize, step: usize, generation: &Generation) {
+    if step < generation.min_new_tokens {
+        ban(scores, &generation.end_tokens);
+    }
+    let forced_first = generation.forced_first.as_slice();
+    let is_last = step + 1 == generation.max_new_tokens;
+    for forced in
+        [(length == 1).then_some(forced_first), is_last.then_some(&generation.forced_last)].into_iter().flatten()
+    {
+        if !forced.is_empty() {
+            *scores = Array1::from_shape_fn(scores.len(), |token| {
+                if forced.contains(&(token as i64)) { 0.0 } else { f32::NEG_INFINITY }
+            });
+        }
+    }
+    ban(scores, &generation.suppressed);
+    if step == usize::from(length == step + 1 && !forced_first.is_empty()) {
+        ban(scores, &generation.suppressed_at_first);
+    }
+}
+
+/// The draw depends only on the seed and the step, so going back and forwards gives the same token.
+fn draw(scores: &Array1<f32>, sampling: &Sampling, step: usize) -> usize {
+    let mut order: Vec<_> = (0..scores.len()).collect();
+    order.sort_by(|&a, &b| scores[b].total_cmp(&scores[a]));
+    if (1..order.len()).contains(&sampling.top_k) {
+        order.truncate(sampling.top_k);
+    }
+    let weight = |&token: &usize| f64::from((scores[token] - scores[order[0]]) / sampling.temperature).exp();
+    let weights: Vec<_> = order.iter().map(weight).collect();
+    let cumulative: Vec<_> = weights
+        .iter()
+        .scan(0.0, |sum, weight| {
+            *sum += weight;
+            Some(*sum)
+        })
+        .collect();
+    let nucleus = cumulative.partition_point(|&sum| sum < f64::from(sampling.top_p) * cumulative[order.len() - 1]) + 1;
+    let kept =
+        nucleus.min(weights.partition_point(|&weight| weight >= f64::from(sampling.min_p))).clamp(1, order.len());
+    let point = random::uniform(sampling.seed, step as u64) * cumulative[kept - 1];
+    order[cumulative.partition_point(|&sum| sum < point).min(kept - 1)]
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_vectorised_exponential_is_the_librarys() {
+        for step in 0..8000 {
+            let x = step as f32 * -0.01;
+            assert!((super::exp(x) / x.exp() - 1.0).abs() < 1e-5, "{x}");
+        }
+        assert_eq!(super::exp(f32::NEG_INFINITY), 0.0);
+        assert!(super::exp(f32::NAN).is_nan());
+    }
+}

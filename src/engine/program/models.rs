@@ -1,0 +1,96 @@
+//! The models that a recorded program has loaded, with their digests.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    fs,
+    path::{Path, PathBuf},
+    time::UNIX_EPOCH,
+};
+
+use bytes::Bytes;
+
+use crate::{
+    format::{
+        files,
+        onnx::Model,
+        record::{
+            GraphFile,
+            spool::{self, SpooledModel},
+        },
+    },
+    tensor::Digest,
+};
+
+type Stamp = (u64, u128);
+
+#[derive(Default)]
+pub struct Models {
+    digested: HashMap<(PathBuf, Stamp), GraphFile>,
+}
+
+fn stamp_of(path: &Path) -> Option<Stamp> {
+    let metadata = fs::metadata(path).ok()?;
+    Some((metadata.len(), metadata.modified().ok()?.duration_since(UNIX_EPOCH).ok()?.as_nanos()))
+}
+
+impl Models {
+    /// Takes the digests of the models loaded so far, so that the user need not wait for them at the end.
+    pub fn digest_ahead(&mut self, spool: &Path) {
+        for model in spool::models(spool) {
+            self.in_its_place(&model);
+        }
+    }
+
+    /// `None` if it had no file, or if that is gone or has changed.
+    fn in_its_place(&mut self, model: &SpooledModel) -> Option<GraphFile> {
+        let path = model.path.clone()?;
+        let stamp = model.stamp.filter(|&stamp| stamp_of(&path) == Some(stamp))?;
+        let key = (path, stamp);
+        if !self.digested.contains_key(&key) {
+            self.digested.insert(key.clone(), GraphFile::of(&Model::open(&key.0).ok()?));
+        }
+        self.digested.get(&key).cloned()
+    }
+
+    /// Gives the bytes too, if they must go into the record.
+    fn describe(&mut self, name: &str, model: &SpooledModel) -> (GraphFile, Option<Bytes>) {
+        if let Some(file) = self.in_its_place(model) {
+            return (file, None);
+        }
+        // No file has this name, and external data are still looked for beside it.
+        let path = model.path.as_ref().map_or(name.into(), |path| path.display().to_string()) + " (as loaded)";
+        let is_intact = model.path.is_none() || stamp_of(&model.kept) == model.stamp;
+        let bytes = files::map(&model.kept).ok().filter(|_| is_intact);
+        let file = match bytes.clone().map(|bytes| Model::from_bytes(path.as_ref(), bytes)) {
+            Some(Ok(model)) => GraphFile::of(&model),
+            _ => {
+                let sha256 = bytes.as_ref().map(|bytes| Digest::of(bytes).to_string()).unwrap_or_default();
+                GraphFile { path, sha256, external: Some(BTreeMap::new()), embedded: None }
+            }
+        };
+        (file, bytes)
+    }
+
+    /// Gives the component's name. Another model that has the name already makes it `NAME-2`, and so on.
+    pub(super) fn add(
+        &mut self,
+        name: &str,
+        model: &SpooledModel,
+        graphs: &mut BTreeMap<String, GraphFile>,
+        embedded: &mut BTreeMap<String, Bytes>,
+    ) -> String {
+        let (file, bytes) = self.describe(name, model);
+        let is_other = |known: &GraphFile| known.sha256 != file.sha256 || known.external != file.external;
+        let mut component = name.to_owned();
+        let mut number = 1;
+        while graphs.get(&component).is_some_and(is_other) {
+            number += 1;
+            component = format!("{name}-{number}");
+        }
+        if !graphs.contains_key(&component) {
+            graphs.insert(component.clone(), file);
+            embedded.extend(bytes.map(|bytes| (component.clone(), bytes)));
+        }
+        component
+    }
+}

@@ -1,0 +1,234 @@
+//! The files that the Python recorder writes while a program runs. `python/lineage_tui/_spool.py` is the other side.
+//!
+//! Each process has `STEM.sessions`, with a JSON object on each line, and `STEM.N.calls`, with frames. A call has one
+//! frame from before it is made and one from after.
+
+use std::{
+    collections::{BTreeMap, HashMap, VecDeque},
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use bytes::Bytes;
+use serde::Deserialize;
+
+use crate::{
+    format::files,
+    tensor::{DType, Tensor, element_count},
+};
+
+/// A little-endian u32 and u64: the lengths of the JSON and of the tensors.
+const FRAME_HEAD: usize = 12;
+
+#[derive(Deserialize)]
+pub struct SpooledSession {
+    pub component: String,
+    pub process: u32,
+    #[serde(default)]
+    pub providers: Vec<String>,
+    #[serde(default)]
+    pub options: BTreeMap<String, String>,
+    #[serde(default)]
+    pub site: String,
+    /// `None` for a part of a PyTorch module.
+    pub model: Option<SpooledModel>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash, Deserialize)]
+pub struct SpooledModel {
+    /// A copy or a hard link, if one could be made.
+    pub kept: PathBuf,
+    /// `None` if it was given as bytes.
+    pub path: Option<PathBuf>,
+    /// Its size and its time of modification in nanoseconds, when it was loaded.
+    pub stamp: Option<(u64, u128)>,
+}
+
+pub struct SpooledCall {
+    /// In nanoseconds, on a clock that all processes share.
+    pub started: u64,
+    /// Among its process's.
+    pub session: usize,
+    pub iteration: u64,
+    pub site: String,
+    pub thread: String,
+    pub wanted: Vec<String>,
+    pub inputs: Vec<(String, Spooled)>,
+    /// `None` if it never returned.
+    pub end: Option<CallEnd>,
+}
+
+pub struct CallEnd {
+    pub microseconds: u64,
+    pub error: Option<String>,
+    pub outputs: Vec<(String, Spooled)>,
+}
+
+pub enum Spooled {
+    Seen(Tensor),
+    Unseen { dtype: String, shape: Vec<usize> },
+}
+
+type Ports = Vec<(String, Description)>;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Frame {
+    Begin(u64, u64, usize, u64, String, String, Vec<String>, Ports),
+    End(u64, u64, Option<String>, Ports),
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Description {
+    /// Without it, the value is the slot's, with more rows if there is an axis.
+    dtype: Option<String>,
+    shape: Vec<usize>,
+    bytes: usize,
+    slot: Option<u64>,
+    axis: Option<usize>,
+    strings: Vec<String>,
+    items: Vec<Self>,
+    unseen: bool,
+}
+
+pub struct Process {
+    pub sessions: Vec<SpooledSession>,
+    segments: VecDeque<Bytes>,
+    slots: HashMap<u64, Tensor>,
+    /// By number: the calls that have begun and have not been handed out.
+    open: BTreeMap<u64, SpooledCall>,
+}
+
+fn files_ending(folder: &Path, extension: &str) -> io::Result<Vec<PathBuf>> {
+    let paths = fs::read_dir(folder)?.flatten().map(|entry| entry.path());
+    let mut paths: Vec<_> = paths.filter(|path| files::has_extension(path, extension)).collect();
+    // Of two numbers, the shorter is the smaller.
+    paths.sort_by_key(|path| (path.as_os_str().len(), path.clone()));
+    Ok(paths)
+}
+
+/// The last line may still be in the writing.
+fn read_sessions(file: &Path) -> Vec<SpooledSession> {
+    fs::read_to_string(file).unwrap_or_default().lines().map_while(|line| serde_json::from_str(line).ok()).collect()
+}
+
+/// Those that have been loaded so far.
+pub fn models(folder: &Path) -> Vec<SpooledModel> {
+    let files = files_ending(folder, "sessions").unwrap_or_default();
+    files.iter().flat_map(|file| read_sessions(file)).filter_map(|session| session.model).collect()
+}
+
+/// Whether the recording of some process stopped before the process did.
+pub fn has_stopped(folder: &Path) -> bool {
+    files_ending(folder, "stopped").is_ok_and(|files| !files.is_empty())
+}
+
+pub fn processes(folder: &Path) -> io::Result<Vec<Process>> {
+    let segments = files_ending(folder, "calls")?;
+    let process = |file: &PathBuf| {
+        let own = segments.iter().filter(|segment| segment.with_extension("").file_stem() == file.file_stem());
+        Ok(Process {
+            sessions: read_sessions(file),
+            segments: own.map(|segment| files::map(segment)).collect::<io::Result<_>>()?,
+            slots: HashMap::new(),
+            open: BTreeMap::new(),
+        })
+    };
+    files_ending(folder, "sessions")?.iter().map(process).collect()
+}
+
+fn take(rest: &mut Bytes, len: usize) -> Option<Bytes> {
+    (len <= rest.len()).then(|| rest.split_to(len))
+}
+
+/// Gives its JSON and its tensors. `None` at the end, or where the process was killed as it wrote.
+fn take_frame(rest: &mut Bytes) -> Option<(Bytes, Bytes)> {
+    let head = take(rest, FRAME_HEAD)?;
+    let json = u32::from_le_bytes(*head.first_chunk()?);
+    let tensors = u64::from_le_bytes(*head.last_chunk()?);
+    Some((take(rest, json as usize)?, take(rest, usize::try_from(tensors).ok()?)?))
+}
+
+impl Process {
+    /// The calls that have not been read yet.
+    pub fn call_count(&self) -> usize {
+        let frames =
+            self.segments.iter().cloned().flat_map(|mut rest| std::iter::from_fn(move || take_frame(&mut rest)));
+        frames.filter(|(json, _)| json.starts_with(br#"{"begin""#)).count()
+    }
+
+    fn read_frame(&mut self) -> Option<()> {
+        let (json, mut data) = loop {
+            match take_frame(self.segments.front_mut()?) {
+                Some(frame) => break frame,
+                None => _ = self.segments.pop_front(),
+            }
+        };
+        match serde_json::from_slice(&json).ok()? {
+            Frame::Begin(number, started, session, iteration, site, thread, wanted, ports) => {
+                let inputs = self.read_ports(ports, &mut data);
+                self.sessions.get(session)?;
+                self.open.insert(
+                    number,
+                    SpooledCall { started, session, iteration, site, thread, wanted, inputs, end: None },
+                );
+            }
+            Frame::End(number, microseconds, error, ports) => {
+                let outputs = self.read_ports(ports, &mut data);
+                // Its beginning may have been in a segment that `--last` has dropped.
+                if let Some(call) = self.open.get_mut(&number) {
+                    call.end = Some(CallEnd { microseconds, error, outputs });
+                }
+            }
+        }
+        Some(())
+    }
+
+    fn read_ports(&mut self, ports: Ports, data: &mut Bytes) -> Vec<(String, Spooled)> {
+        let read = |(name, described): (String, Description)| {
+            let tensor = self.read_value(&described, data);
+            if let (Some(slot), Some(tensor)) = (described.slot, &tensor) {
+                self.slots.insert(slot, tensor.clone());
+            }
+            let unseen = || Spooled::Unseen { dtype: described.dtype.unwrap_or_default(), shape: described.shape };
+            (name, tensor.map_or_else(unseen, Spooled::Seen))
+        };
+        ports.into_iter().map(read).collect()
+    }
+
+    fn read_value(&self, described: &Description, data: &mut Bytes) -> Option<Tensor> {
+        let bytes = take(data, described.bytes)?;
+        let items: Vec<_> = described.items.iter().map(|item| self.read_value(item, data)).collect();
+        let items: Vec<_> = items.into_iter().collect::<Option<_>>()?;
+        let shape = described.shape.clone();
+        match described.dtype.as_deref() {
+            _ if described.unseen => None,
+            None => extended(self.slots.get(&described.slot?)?, described, bytes),
+            Some("none") => Some(Tensor::absent()),
+            Some("sequence") => Some(Tensor::sequence(items)),
+            Some("map") => <[_; 2]>::try_from(items).ok().map(|[keys, values]| Tensor::map(keys, values)),
+            Some("string") => (element_count(&shape) == Some(described.strings.len()))
+                .then(|| Tensor::from_strings(shape, described.strings.clone())),
+            Some(name) => Tensor::new(DType::from_name(name)?, shape, bytes).ok(),
+        }
+    }
+}
+
+fn extended(base: &Tensor, described: &Description, bytes: Bytes) -> Option<Tensor> {
+    let Some(axis) = described.axis else { return Some(base.clone()) };
+    let mut shape = described.shape.clone();
+    shape[axis] = shape.get(axis)?.checked_sub(*base.shape().get(axis)?)?;
+    let rows = Tensor::new(base.dtype(), shape, bytes).ok()?;
+    base.joins(&rows, axis).then(|| base.appended(&rows, axis))
+}
+
+/// In the order in which they began.
+impl Iterator for Process {
+    type Item = SpooledCall;
+
+    fn next(&mut self) -> Option<SpooledCall> {
+        while self.open.first_key_value().is_none_or(|(_, call)| call.end.is_none()) && self.read_frame().is_some() {}
+        self.open.pop_first().map(|(_, call)| call)
+    }
+}
