@@ -50,7 +50,7 @@ impl App {
                 let link = self.selected_row(focus).and_then(|row| row.producer);
                 self.follow(link.ok_or("select a value that a step or a node makes")?)?;
             }
-            Action::Save => {
+            Action::Save | Action::WriteResult => {
                 let shown = self.subject().ok_or("select a value that has been computed")?;
                 let extension = if shown.range.is_some() { "png" } else { "npy" };
                 self.shell.offer(&format!("save {}.{extension}", files::safe_name(&shown.name)));

@@ -92,6 +92,25 @@ impl App {
                 let steps = tabs.run()?.steps_of_tokens(tokens.len());
                 tabs.show(results_tab::CacheResults { check, tokens, steps }, shell);
             }
+            Answer::Bisected(bisection) => {
+                shell.conclude(
+                    CheckKind::Comparison,
+                    bisection.headline(),
+                    &bisection.checks,
+                    bisection.findings.clone(),
+                );
+                tabs.show(results_tab::BisectResults(bisection), shell);
+            }
+            Answer::Optimised(view) => tabs.show(results_tab::OptimisedResults(view), shell),
+            Answer::Profiled(profile) => tabs.show(results_tab::ProfileResults::new(profile), shell),
+            Answer::Repaired { repair, is_new } => {
+                let selected = shell.selected(Pane::Items);
+                shell.conclude(CheckKind::Comparison, repair.headline(), &repair.checks(), repair.findings());
+                tabs.show(results_tab::RepairResults::new(repair), shell);
+                if !is_new {
+                    shell.select(Pane::Items, selected);
+                }
+            }
             Answer::Traced(trace) => {
                 shell.conclude(CheckKind::Comparison, trace.headline(), &trace.checks(), trace.findings())
             }

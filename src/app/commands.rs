@@ -57,7 +57,7 @@ pub const VERBS: &[Verb] = &[
     verb("unpin", "", "drop your pins of the graph on screen", |app, _| app.tabs.census()?.unpin()),
     verb("component", "[COMPONENT]", "go to the census, or to a component's", |app, text| app.tabs.census()?.show_component(text, &mut app.shell)),
     verb("why", "NODE", "go to a node, and say why it has its status", |app, text| app.tabs.census()?.why(text, &mut app.shell)),
-    verb("write", "FILE", "save the folded model, or a trace's manifest", write),
+    verb("write", "FILE", "save the folded model or a trace's manifest; in the Results tab, the repair or the bug report", write),
     verb("back", "[COUNT]", "go back by invocations", |app, count| repeat(app, Goal::Back(Stride::Invocation), count)),
     verb("previous", "[COUNT]", "go back by iterations", |app, count| repeat(app, Goal::Back(Stride::Iteration), count)),
     verb("rewind", "", "go back to a breakpoint or the start", |app, _| app.tabs.run()?.go(Goal::Back(Stride::All), &mut app.shell)),
@@ -77,6 +77,10 @@ pub const VERBS: &[Verb] = &[
     verb("diff", "FILE", "compare what is open with another model or record, or with reference tensors", diff),
     verb("trace", "CHECKPOINT", "find each weight of the graph on screen in a checkpoint", trace),
     verb("check-cache", "", "compare cached decoding with one pass over the whole text", |app, _| app.tabs.run()?.start_task(Task::CheckCache)),
+    verb("bisect", "[STEP]", "find the optimiser that makes a step's next or latest invocation wrong", bisect),
+    verb("optimised", "", "show the graph before and after ONNX Runtime's optimisers", optimised),
+    verb("profile", "", "rank the operators of the optimised graphs by their time over the whole run", |app, _| app.tabs.run()?.start_task(Task::Profile)),
+    verb("repair", "TARGET", "make a model that works: TARGET is float16, or the float model that this one was quantised from; a number after it is the decibels to reach", repair),
     verb("cache", "", "list the tensors of the KV cache", |app, _| app.tabs.run()?.list_cache(&mut app.shell)),
     verb("choose", "TOKEN ID", "go on as a fork in which the new token with that number has another id", |app, text| app.tabs.run()?.choose_token(text)),
 ];
@@ -223,6 +227,10 @@ fn filter(app: &mut App, words: &str) -> Acted {
 fn write(app: &mut App, file: &str) -> Acted {
     let path = typed_path(file.as_ref());
     let job = match app.opened.trace.clone() {
+        _ if app.shell.focus.tab() == Tab::Results => {
+            let results = app.tabs.results.as_ref().and_then(|results| results.0.write(path));
+            results.ok_or("these results have nothing to write")?
+        }
         Some(trace) => Job::WriteManifest { trace, path },
         None => Job::WriteFolded { reading: app.tabs.census()?.current_reading()?, path },
     };
@@ -246,6 +254,35 @@ fn diff(app: &mut App, file: &str) -> Acted {
 fn trace(app: &mut App, checkpoint: &str) -> Acted {
     let graph = app.tabs.census()?.current_graph();
     app.investigate(Job::TraceGraph { checkpoint: typed_path(checkpoint.as_ref()), graph });
+    Ok(())
+}
+
+fn bisect(app: &mut App, step: &str) -> Acted {
+    let call = app.tabs.run()?.call_of_step(step, &app.shell)?;
+    app.investigate(Job::Bisect(call));
+    Ok(())
+}
+
+fn optimised(app: &mut App, _: &str) -> Acted {
+    let graph = app.tabs.census()?.current_graph();
+    app.investigate(Job::Optimise(graph));
+    Ok(())
+}
+
+fn repair(app: &mut App, text: &str) -> Acted {
+    let Opener::Path { path, .. } = &app.shell.preferences.opener else { return Err("there is no run here".into()) };
+    let figure = text
+        .rsplit_once(' ')
+        .and_then(|(target, snr)| Some((target.trim(), snr.parse().ok().filter(|snr: &f64| snr.is_finite())?)));
+    let target = figure.map_or(text, |(target, _)| target);
+    let question = crate::engine::repair::Question {
+        path: path.clone(),
+        reference: (!target.eq_ignore_ascii_case("float16")).then(|| typed_path(target.as_ref())),
+        request: app.tabs.run()?.request.clone(),
+        prompts: Vec::new(),
+        min_snr: figure.map(|(_, snr)| snr),
+    };
+    app.investigate(Job::Repair(question));
     Ok(())
 }
 

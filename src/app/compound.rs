@@ -14,7 +14,7 @@ pub fn compound_rows(name: &str, value: &Tensor) -> impl Iterator<Item = Row> {
     });
     let items = value.items().iter().enumerate().map(move |(index, item)| {
         let name = format!("{name}.{index}");
-        Row::of(&name, Tone::Plain).right(item.short_type(), Tone::Dim).to(Link::Unmeasured(name, item.clone()))
+        Row::named(&name, Tone::Plain).right(item.to_string(), Tone::Dim).to(Link::Unmeasured(name, item.clone()))
     });
     let count = value.strings().len() + value.items().len();
     let remark = match count {

@@ -231,7 +231,7 @@ fn port_row(port: &Port, arrow: char) -> Row {
     };
     Row::of(&port.name, Tone::Strong)
         .then(format!(" {arrow} "), Tone::Dim)
-        .then(&port.value, Tone::Plain)
+        .name(&port.value, Tone::Plain)
         .right(port.type_text(), Tone::Plain)
         .right(format!(" {:.8}", port.sha256), Tone::Dim)
         .below()
@@ -251,7 +251,7 @@ fn measure_row(measure: &Measure) -> Row {
 
 pub fn operator_row(OperatorGap { site, measure, added, .. }: &OperatorGap) -> Row {
     let link = Link::Text(site.title.clone(), measure.to_string());
-    Row::of(&site.node, Tone::Plain).right(brief(*added), Tone::Plain).to(link)
+    Row::named(&site.node, Tone::Plain).right(brief(*added), Tone::Plain).to(link)
 }
 
 impl RecordTab {

@@ -29,11 +29,15 @@ pub enum Tone {
 #[derive(Clone)]
 pub enum Piece {
     Text(String, Tone),
+    /// Where room is short it loses its start, since names differ at their ends.
+    Name(String, Tone),
     /// Drawn in whatever room is left on its line. NaN marks a point that was not finite.
     Spark(Vec<f64>),
     /// A fraction from 0 to 1.
     Bar(f64),
-    /// One line of a bar chart as wide as the pane, with `below` of its `lines` beneath it.
+    /// A stretch of a line as wide as the pane, between two fractions of it.
+    Stretch(f64, f64),
+    /// One line of a bar chart as wide as the pane, with `below` of its `lines` beneath it. A negative point has no bar.
     Plot {
         points: Arc<[f64]>,
         below: u16,
@@ -189,6 +193,18 @@ impl Row {
         self
     }
 
+    pub fn name(mut self, text: impl Into<String>, tone: Tone) -> Self {
+        if let Some(line) = self.lines.last_mut() {
+            line.left.push(Piece::Name(text.into(), tone));
+        }
+        self
+    }
+
+    /// A row that starts with a name.
+    pub fn named(text: impl Into<String>, tone: Tone) -> Self {
+        Self::default().below().name(text, tone)
+    }
+
     pub fn right(self, text: impl Into<String>, tone: Tone) -> Self {
         self.right_piece(Piece::Text(text.into(), tone))
     }
@@ -214,7 +230,9 @@ impl Row {
         let words = |pieces: &[Piece]| {
             pieces
                 .iter()
-                .filter_map(|piece| if let Piece::Text(text, _) = piece { Some(&**text) } else { None })
+                .filter_map(
+                    |piece| if let Piece::Text(text, _) | Piece::Name(text, _) = piece { Some(&**text) } else { None },
+                )
                 .collect()
         };
         let parts: Vec<String> = self.lines.iter().flat_map(|line| [words(&line.left), words(&line.right)]).collect();

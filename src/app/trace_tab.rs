@@ -115,13 +115,13 @@ impl TraceTab {
         );
         rows.push(
             Row::of("stored ", Tone::Dim)
-                .then(&entry.name, Tone::Plain)
+                .name(&entry.name, Tone::Plain)
                 .right(entry.type_text(), Tone::Dim)
                 .to(Link::Traced(tensor, false)),
         );
         let more = if sources.len() > 1 { format!("and {} more", sources.len() - 1) } else { String::new() };
         rows.extend(sources.first().map(|name| {
-            Row::of("source ", Tone::Dim).then(*name, Tone::Plain).right(more, Tone::Dim).to(Link::Traced(tensor, true))
+            Row::of("source ", Tone::Dim).name(*name, Tone::Plain).right(more, Tone::Dim).to(Link::Traced(tensor, true))
         }));
         let detour = outcome.detour.map_or(String::new(), |dtype| format!(", by way of {dtype}"));
         rows.extend(

@@ -7,6 +7,7 @@ use super::{Row, Tone};
 const MAX_DEPTH: usize = 24;
 /// A new tree is unfolded level by level while it has no more rows than this.
 const OPENING_ROWS: usize = 40;
+const FEW_ROOTS: usize = 3;
 
 #[derive(Default)]
 pub struct Tree {
@@ -38,18 +39,32 @@ pub fn natural_order(a: &str, b: &str) -> Ordering {
         .then_with(|| a.as_bytes()[shared..].cmp(&b.as_bytes()[shared..]))
 }
 
+/// Sorts each run of names that start alike up to a digit, and leaves the order of the runs.
+pub fn sort_numbered<'a, T>(items: &mut [T], name: impl Fn(&T) -> &'a str) {
+    let stem = |item: &T| name(item).split(|c: char| c.is_ascii_digit()).next();
+    for run in items.chunk_by_mut(|a, b| stem(a) == stem(b)) {
+        run.sort_by(|a, b| natural_order(name(a), name(b)));
+    }
+}
+
 impl Tree {
     /// Keeps the order of the names, so only neighbours share a folder.
     pub fn new(names: &[(&str, usize)], separator: char) -> Self {
         let mut tree = Self { items: names.iter().map(|&(_, item)| item).collect(), ..Self::default() };
         tree.grow(names, separator, 0..names.len(), 0, None);
         for depth in 0..MAX_DEPTH {
-            if depth > 0 && tree.entries.iter().filter(|entry| entry.depth <= depth).count() > OPENING_ROWS {
+            // The first level opens unless it is large, or a graph with one scope would show one row.
+            let most = if depth == 1 && tree.entries.iter().filter(|entry| entry.depth == 0).count() <= FEW_ROOTS {
+                4 * OPENING_ROWS
+            } else {
+                OPENING_ROWS
+            };
+            if depth > 0 && tree.entries.iter().filter(|entry| entry.depth <= depth).count() > most {
                 break;
             }
             tree.entries
                 .iter_mut()
-                .filter(|entry| entry.depth < depth)
+                .filter(|entry| entry.depth < depth && !entry.label.starts_with('('))
                 .for_each(|entry| entry.is_open = entry.is_open.map(|_| true));
         }
         tree.refresh();
@@ -131,7 +146,7 @@ impl Tree {
         let arrow = entry.is_open.map_or(' ', |is_open| if is_open { '▾' } else { '▸' });
         let row = Row::of(mark, tone)
             .then(format!("{}{arrow} ", " ".repeat(entry.depth)), Tone::Dim)
-            .then(&entry.label, Tone::Plain);
+            .name(&entry.label, Tone::Plain);
         if entry.is_open.is_some() { row.then(format!(" ({})", entry.items.len()), Tone::Dim) } else { row }
     }
 

@@ -179,6 +179,65 @@ fn export_configurations() {
 }
 
 #[test]
+fn text_configurations_and_templates() {
+    let starts = |folder: &Path, is_chat: bool| {
+        let Some(Ok(pipeline)) = recognise(folder).map(|found| found.open(Extent::Files, &Request::default())) else {
+            return false;
+        };
+        let mut request = Request::default();
+        for (name, value) in [("prompt", "a cat's café!"), ("chat", "true")].into_iter().take(1 + usize::from(is_chat))
+        {
+            _ = pipeline.assign(&mut request, name, value.into());
+        }
+        pipeline.program().can_start() && pipeline.start(&request, &mut Vec::new()).is_ok()
+    };
+    for (file, count) in
+        [("genai_config.json", 40), ("chat_template.jinja", 60), ("tokenizer_config.json", 20), ("tokenizer.json", 20)]
+    {
+        fuzz(&fixture("text/llama-genai-int4"), file, ALL, count, |folder, _| starts(folder, true));
+    }
+    for file in ["config.json", "generation_config.json"] {
+        fuzz(&fixture("text/t5-merged"), file, ALL, 25, |folder, _| starts(folder, false));
+    }
+}
+
+#[test]
+fn sounds() {
+    let scratch = tempfile::tempdir().unwrap();
+    let spec =
+        hound::WavSpec { channels: 2, sample_rate: 8000, bits_per_sample: 16, sample_format: hound::SampleFormat::Int };
+    let mut writer = hound::WavWriter::create(scratch.path().join("a.wav"), spec).unwrap();
+    (0..400_i16).for_each(|sample| writer.write_sample(sample * 50).unwrap());
+    writer.finalize().unwrap();
+    fuzz(scratch.path(), "a.wav", 48, 600, |_, file| crate::format::wav::read(file, 30).is_ok());
+}
+
+/// A changed frame loses its checksum, so each is sealed again, and the change reaches what reads its fields.
+fn resealed(mut record: Vec<u8>) -> Vec<u8> {
+    let mut at = record.iter().position(|&byte| byte == b'\n').map_or(0, |end| end + 1);
+    while let Some((head, _)) = record.get(at..at + 24).map(|head| head.as_chunks::<8>()) {
+        let [tensors, json] = [0, 1].map(|word| u64::from_le_bytes(head[word]) as usize);
+        let Some(text) = record[at + 24..].get(tensors..).and_then(|rest| rest.get(..json)) else { break };
+        let checksum = xxhash_rust::xxh3::xxh3_64(text);
+        record[at + 16..at + 24].copy_from_slice(&checksum.to_le_bytes());
+        at += 24 + tensors + json;
+    }
+    record
+}
+
+#[test]
+fn records_of_programs() {
+    fuzz(&fixture("records"), "version-2.run", ALL, 300, |folder, file| {
+        let sealed = tempfile::Builder::new().suffix(".run").tempfile_in(folder).unwrap();
+        fs::write(&sealed, resealed(fs::read(file).unwrap())).unwrap();
+        let record = crate::format::record::Record::open(sealed.path()).unwrap();
+        let damaged = record.ports().filter(|port| record.tensor(port).is_err()).count();
+        drop(record.unfed_caches());
+        open(sealed.path()) && damaged == 0
+    });
+}
+
+#[test]
 fn arrays() {
     fuzz(&fixture("export-answers"), "noise.npy", 128, 300, |_, file| npy::read(file).is_ok());
     fuzz(&fixture("export-answers"), "euler.npz", ALL, 300, |_, file| npy::read_archive(file).is_ok());

@@ -1,6 +1,7 @@
 //! Arguments, one file for each subcommand, text and JSON output, and the terminal loop.
 
 mod args;
+mod bisect;
 mod census;
 mod check;
 mod crash;
@@ -16,6 +17,7 @@ mod look;
 mod manual;
 mod progress;
 mod record;
+mod repair;
 mod report;
 mod run;
 mod seal;
@@ -30,10 +32,13 @@ use report::{Outcome, Usage};
 /// Runs the command line, and ends the process with its exit status.
 pub fn main() -> ! {
     crate::engine::check::serve_if_child();
+    crate::engine::trial::serve_if_child();
     let arguments = Arguments::parse();
     crash::prepare();
     let json = arguments.json;
     let outcome = match arguments.subcommand {
+        Some(Subcommand::Bisect(bisect)) => bisect::bisect(&bisect),
+        Some(Subcommand::Repair(repair)) => repair::repair(&repair),
         Some(Subcommand::Census(census)) => census::census(&census),
         Some(Subcommand::Check(check)) => check::check(&check),
         Some(Subcommand::Demo(demo)) => demo::demo(demo, json),

@@ -32,6 +32,6 @@ pub fn with_bar<T>(label: &'static str, work: impl FnOnce(&Progress) -> Result<T
     drop(running);
     _ = painter.join();
     result.map_err(|Cancelled| {
-        Finding::error("run/interrupted", format!("{label} was stopped by a signal, so the bytes are unchecked"))
+        Finding::error("run/interrupted", format!("{label} was stopped by a signal, so its work is unfinished"))
     })
 }

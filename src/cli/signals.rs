@@ -52,11 +52,35 @@ pub fn on_lost_terminal(_stop: impl FnOnce() + Send + 'static) {}
 #[cfg(not(unix))]
 pub fn on_termination(_stop: impl FnOnce() + Send + 'static, _last_words: fn()) {}
 
-/// Stops the whole job, as the terminal would have at Ctrl-Z, and returns at `fg`.
-pub fn suspend() {
+/// Calls `suspend` in place of stopping at SIGTSTP, so that the terminal can be restored first.
+pub fn on_stop_request(suspend: impl Fn() + Send + 'static) {
     #[cfg(unix)]
-    // SAFETY: sending a signal touches no memory.
-    let _ = unsafe { libc::kill(0, libc::SIGTSTP) };
+    if let Ok(mut signals) = signal_hook::iterator::Signals::new([libc::SIGTSTP]) {
+        std::thread::spawn(move || signals.forever().for_each(|_| suspend()));
+    }
+    #[cfg(not(unix))]
+    let _ = suspend;
+}
+
+/// Stops as SIGTSTP does by default, and returns at `fg`.
+pub fn suspend(whom: Suspension) {
+    #[cfg(unix)]
+    // SAFETY: a zeroed `sigaction` is the default action, and both outlive the calls.
+    unsafe {
+        let mut ours: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGTSTP, &std::mem::zeroed(), &mut ours);
+        libc::kill(if whom == Suspension::Job { 0 } else { libc::getpid() }, libc::SIGTSTP);
+        libc::sigaction(libc::SIGTSTP, &ours, std::ptr::null_mut());
+    }
+    #[cfg(not(unix))]
+    let _ = whom;
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Suspension {
+    /// The whole job, as the terminal would stop it at Ctrl-Z.
+    Job,
+    Process,
 }
 
 /// While it lives, the signals that we get go to a child.

@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// Other inputs may drive a value higher than this run did, so a node is kept in float32 from half the range on.
-const KEEP_FROM: f64 = HALF_MAX / 2.0;
+pub const KEEP_FROM: f64 = HALF_MAX / 2.0;
 
 pub struct Peak {
     pub component: String,

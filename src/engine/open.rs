@@ -12,6 +12,7 @@ use super::{
     pipeline::{self, Extent, OpenError, Pipeline, Recognised, Request},
     trace::Trace,
 };
+use crate::engine::unrunnable::what_would_run;
 use crate::{
     finding::{Finding, Unchecked},
     format::{
@@ -37,7 +38,7 @@ pub enum Target {
 pub enum PathError {
     #[error("cannot open {}: {cause}", path.display())]
     Unreadable { path: PathBuf, cause: io::Error },
-    #[error("cannot open {}: it has no {} and no .safetensors file", .0.display(), pipeline::markers().collect::<Vec<_>>().join(", no "))]
+    #[error("cannot open {}: {}", .0.display(), what_would_run(.0))]
     UnknownFolder(PathBuf),
     #[error("cannot open {}: files go by their names, and this is not .yaml, .yml, .json, .onnx, .run, .gguf or .safetensors", .0.display())]
     UnknownFile(PathBuf),

@@ -39,6 +39,11 @@ impl Progress {
         self.notes.lock().unwrap_or_else(PoisonError::into_inner).push(line);
     }
 
+    /// In place of all earlier notes. The first of these is shown first.
+    pub fn show(&self, lines: impl DoubleEndedIterator<Item = String>) {
+        *self.notes.lock().unwrap_or_else(PoisonError::into_inner) = lines.rev().collect();
+    }
+
     /// The newest first.
     pub fn notes(&self, most: usize) -> Vec<String> {
         self.notes.lock().unwrap_or_else(PoisonError::into_inner).iter().rev().take(most).cloned().collect()

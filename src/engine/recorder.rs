@@ -49,20 +49,29 @@ impl Recorder {
         let runtime = debugger.sessions().runtime().map_or("none".into(), |runtime| runtime.build_info().into());
         let threads =
             settings.threads.filter(|&threads| threads > 0).map_or("automatic".into(), |threads| threads.to_string());
-        let optimize = format!("{:?}", settings.optimize).to_lowercase();
+        let optimize = settings.optimize.name().to_owned();
         let described = [
             ("provider", settings.provider.to_lowercase()),
             ("optimize", optimize),
             ("threads", threads),
             ("runtime", runtime),
         ];
+        let emulated = settings.emulation.map(|emulation| ("emulate", emulation.dtype.to_string()));
+        let disabled = (!settings.disabled_optimizers.is_empty())
+            .then(|| ("disabled_optimizers", settings.disabled_optimizers.join(";")));
         let of_pipeline = debugger.now.run.setup.settings().iter().map(|setting| (setting.key, setting.text()));
         let header = Header {
             program: format!("lineage-tui {}", env!("CARGO_PKG_VERSION")),
             path: path::absolute(&program.folder.path).unwrap_or_default().display().to_string(),
             identity: debugger.pipeline.identity(),
             graphs: graphs.collect(),
-            settings: described.into_iter().chain(of_pipeline).map(|(key, value)| (key.into(), value)).collect(),
+            settings: described
+                .into_iter()
+                .chain(emulated)
+                .chain(disabled)
+                .chain(of_pipeline)
+                .map(|(key, value)| (key.into(), value))
+                .collect(),
             has_tensors,
             names: names(&program.plan),
             replays: debugger.pipeline.record().map(|record| record.name.clone()),

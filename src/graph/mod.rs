@@ -2,4 +2,5 @@
 
 pub mod lineage;
 pub mod operators;
+pub mod precision;
 pub mod workflow;

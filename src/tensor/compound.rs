@@ -103,7 +103,7 @@ impl Tensor {
     /// The first `limit` strings, or the types of the first items.
     pub(super) fn contents_text(&self, limit: usize) -> String {
         let strings = self.strings().iter().map(|string| format!("{:.60}", format!("{string:?}")));
-        let mut words: Vec<_> = strings.chain(self.items().iter().map(Self::short_type)).take(limit).collect();
+        let mut words: Vec<_> = strings.chain(self.items().iter().map(Self::to_string)).take(limit).collect();
         let count = self.strings().len() + self.items().len();
         if count > limit {
             words.push(format!("… {} in all", counted(count, "item")));

@@ -209,6 +209,14 @@ impl Tensor {
     pub fn cast(&self, dtype: DType) -> Self {
         if dtype == self.dtype() || !self.dtype().is_numeric() {
             self.clone()
+        } else if (self.dtype(), dtype) == (DType::F32, DType::F16) {
+            // A whole model's weights come this way.
+            let halves: Vec<half::f16> = half::vec::HalfFloatVecExt::from_f32_slice(&self.to_f32());
+            Self::from_parts(
+                dtype,
+                self.shape().to_vec(),
+                halves.iter().flat_map(|half| half.to_le_bytes()).collect::<Vec<_>>(),
+            )
         } else {
             Self::from_scalars(dtype, self.shape().to_vec(), self.scalars())
         }
@@ -237,11 +245,6 @@ impl Tensor {
         Self::from_scalars(DType::Bool, shape, [Scalar::Bool(flag)])
     }
 
-    /// The compact form for narrow panes: `f32[1,4,16,16]`.
-    pub fn short_type(&self) -> String {
-        type_text(self.dtype().short_name(), self)
-    }
-
     /// The elements themselves, if there are at most `limit`.
     pub fn elements_text(&self, limit: usize) -> Option<String> {
         if !self.dtype().is_numeric() {
@@ -251,14 +254,14 @@ impl Tensor {
     }
 }
 
-fn type_text(dtype_name: &str, tensor: &Tensor) -> String {
-    if tensor.is_absent() { dtype_name.to_owned() } else { format!("{dtype_name}{}", dims(tensor.shape())) }
-}
-
 /// The dtype and shape: `float32[1,4,16,16]`.
 impl fmt::Display for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&type_text(self.dtype().name(), self))
+        if self.is_absent() {
+            write!(f, "{}", self.dtype())
+        } else {
+            write!(f, "{}{}", self.dtype(), dims(self.shape()))
+        }
     }
 }
 

@@ -17,6 +17,8 @@ use crate::{
 };
 
 const BAR_WIDTH: usize = 8;
+/// A name is not shortened below this.
+const SHORTEST_NAME: usize = 10;
 const SPARK_WIDTH: usize = 24;
 /// No line on a screen is longer, so the rest of a text is never measured.
 const MAX_CHARS: usize = 8192;
@@ -99,14 +101,28 @@ fn prefix(text: &str, width: usize) -> &str {
     text.char_indices().nth(count).map_or(text, |(index, _)| &text[..index])
 }
 
+fn without_start(name: &str, excess: usize) -> String {
+    let room = name.width().saturating_sub(excess).max(SHORTEST_NAME);
+    if name.width() <= room {
+        return name.into();
+    }
+    let count = how_many_fit(name.chars().rev().map(|c| c.width().unwrap_or(0)), room - 1);
+    ["…", &name.chars().skip(name.chars().count() - count).collect::<String>()].concat()
+}
+
 /// The right part keeps its room, up to two thirds of the line; the left is cut to what remains.
 pub fn draw_line(buffer: &mut Buffer, area: Rect, line: &Line) {
     let (area, total) =
         (area.intersection(buffer.area), |spans: &[Span]| spans.iter().map(|(text, _)| text.width()).sum::<usize>());
-    let (width, left) = (usize::from(area.width), spans(&line.left, 0));
+    let width = usize::from(area.width);
+    let mut left = spans(&line.left, 0);
     let right = spans(&line.right, width.saturating_sub(total(&left) + 1));
     let right_width = total(&right).min(width.saturating_sub(total(&left) + 1).max(width * 2 / 3));
     let left_width = (width - right_width).saturating_sub((right_width > 0).into());
+    if let Some(name) = line.left.iter().position(|piece| matches!(piece, Piece::Name(..))) {
+        let excess = total(&left).saturating_sub(left_width);
+        left[name].0 = without_start(&left[name].0, excess);
+    }
     for (spans, start, room) in [(&left, 0, left_width), (&right, width - right_width, right_width)] {
         let is_cut = total(spans) > room + spans.last().map_or(0, |(text, _)| text.len() - text.trim_end().len());
         let (mut x, end) = (area.x + start as u16, area.x + (start + room.saturating_sub(is_cut.into())) as u16);
@@ -122,8 +138,11 @@ pub fn draw_line(buffer: &mut Buffer, area: Rect, line: &Line) {
 /// `spare` is the room that a sparkline or bar may take.
 fn spans(pieces: &[Piece], spare: usize) -> Vec<Span> {
     let span = |piece: &Piece| match piece {
-        Piece::Text(text, tone) => (printable(&text[..text.floor_char_boundary(MAX_CHARS)]).into_owned(), *tone),
+        Piece::Text(text, tone) | Piece::Name(text, tone) => {
+            (printable(&text[..text.floor_char_boundary(MAX_CHARS)]).into_owned(), *tone)
+        }
         Piece::Spark(points) => (sparkline(points, spare.clamp(6, SPARK_WIDTH)), Tone::Accent),
+        Piece::Stretch(from, to) => (stretch_line(*from, *to, spare), Tone::Warning),
         Piece::Plot { points, below, lines } => (plot_line(points, spare, *below, *lines), Tone::Accent),
         Piece::Bar(fraction) => {
             let full = ((fraction * BAR_WIDTH as f64).round() as usize).min(BAR_WIDTH);
@@ -142,6 +161,9 @@ fn plot_line(points: &[f64], width: usize, below: u16, lines: u16) -> String {
         if group.iter().any(|point| !point.is_finite()) {
             return '!';
         }
+        if group.iter().all(|&point| point < 0.0) {
+            return ' ';
+        }
         let point = group.iter().copied().fold(0.0, f64::max);
         super::theme::bar_part(((point / highest * f64::from(lines) * 8.0).ceil() as usize).max(1), below)
     };
@@ -158,4 +180,15 @@ pub fn sparkline(points: &[f64], width: usize) -> String {
         group => LEVELS[(((group[group.len() - 1] - low) / (high - low) * 7.0).round() as usize).min(7)],
     };
     (0..cells).map(symbol).collect()
+}
+
+fn stretch_line(from: f64, to: f64, width: usize) -> String {
+    let [first, last] = [from, to].map(|share| ((share * width as f64) as usize).min(width.saturating_sub(1)));
+    let symbol = |column: usize| match column {
+        _ if column == first => '[',
+        _ if column == last => ']',
+        _ if (first..last).contains(&column) => '─',
+        _ => ' ',
+    };
+    (0..width).map(symbol).collect()
 }

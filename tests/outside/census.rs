@@ -214,7 +214,7 @@ fn editing_a_pin_moves_the_counts() {
     terminal.see("symbolic      3").press(":why target\r").see("is not pinned");
     terminal.press(":pin x=1,2\r").see("the model declares");
     terminal.press(":pin x=1,2,8\r").see("folded        4 +3").see("3 nodes changed").see("[1,2,2,-1]");
-    terminal.press("/n_y\r\tj\r").see("target").see("i64[4]").press("q").ends_well();
+    terminal.press("/n_y\r\tj\r").see("target").see("int64[4]").press("q").ends_well();
 }
 
 #[test]

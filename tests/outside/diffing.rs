@@ -131,7 +131,7 @@ fn a_reference_of_another_shape_or_count_is_a_difference() {
         against(("added", "2,1,1", &[3.0, 5.0])).fails("diff/parts", &["iteration 2", "no row"]);
         against(("added", "4,1,1", &[3.0, 5.0, 7.0, 9.0])).fails("diff/parts", &["4 rows", "3 times"]);
         against(("added.3", "1,1", &[9.0])).fails("diff/parts", &["never reached"]);
-        against(("trail", "3,", &[3.0, 5.0, 7.0])).fails("diff/parts", &["f32[1,3] against f32[3]"]);
+        against(("trail", "3,", &[3.0, 5.0, 7.0])).fails("diff/parts", &["float32[1,3] against float32[3]"]);
         assert_eq!(
             unchecked(&against(("typo", "1,", &[0.0])).succeeds()),
             ["the reference `typo`", "the output `trail`"]

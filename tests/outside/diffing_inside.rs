@@ -142,7 +142,7 @@ fn strings_sequences_and_absent_optionals_are_recorded_and_compared() {
         against(&[("s", "3,1", &[4.0, -4.0, 0.0])]).fails("diff/parts", &[]);
         against(&[("s.1", "1,", &[4.0])]).fails("diff/parts", &["`s.1`"]);
         against(&[("s.2", "1,", &[4.0])]).fails("diff/parts", &["never reached"]);
-        against(&[("none", "", &[0.0])]).fails("diff/parts", &["none against f32"]);
+        against(&[("none", "", &[0.0])]).fails("diff/parts", &["none against float32"]);
     }
 }
 

@@ -184,7 +184,7 @@ fn a_scheduler_rewinds_and_another_prediction_type_is_a_fork() {
         .see("paused")
         .press("c")
         .see("finished")
-        .see("f32[1,3,32,32]")
+        .see("float32[1,3,32,32]")
         .press("q")
         .ends_well();
 }

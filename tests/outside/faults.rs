@@ -165,3 +165,22 @@ fn ctrl_z_gives_the_shell_its_terminal_until_fg() {
     terminal.press("fg\r").see("Steps").see("1 invocation").press("s").see("2 invocations").press("q");
     terminal.until_any_byte("the shell", |terminal| !terminal.parser.screen().alternate_screen());
 }
+
+#[test]
+#[cfg(unix)]
+fn a_stop_signal_restores_the_terminal_too() {
+    let mut terminal = Terminal::running("bash", &["--norc", "-i"], (80, 24), &[("HISTFILE", "")]);
+    terminal.press(&format!("sh -c 'echo $$ > pid; exec \"$0\" demo' '{BINARY}'\r")).see("paused");
+    let pid = std::fs::read_to_string(terminal.folder.path().join("pid")).unwrap();
+    assert!(std::process::Command::new("sh").args(["-c", &format!("kill -TSTP {pid}")]).status().unwrap().success());
+    terminal.until_any_byte("the shell", |terminal| terminal.text().contains("Stopped"));
+    assert!(!terminal.parser.screen().alternate_screen());
+    terminal.press("fg\r").see("Steps").press("s").see("1 invocation").press("q");
+}
+
+#[test]
+fn a_dumb_terminal_gets_plain_text() {
+    let mut terminal = Terminal::open_with(&[&fixture("counter")], (80, 24), &[("TERM", "dumb")]);
+    terminal.until_any_byte("the verdict", |terminal| terminal.text().contains("accepted"));
+    assert!(!terminal.raw.contains(&0x1b));
+}

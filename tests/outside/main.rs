@@ -1,6 +1,7 @@
 //! The real binary from outside. One test program, so that it is linked once.
 
 mod arrays;
+mod bisecting;
 mod census;
 mod checking;
 mod demo;
@@ -12,6 +13,7 @@ mod exports;
 mod faults;
 mod grammar;
 mod graphs;
+mod half_precision;
 mod interface;
 mod kernels;
 mod limits;
@@ -21,7 +23,9 @@ mod manual;
 mod monkey;
 mod nested;
 mod planted;
+mod programs;
 mod records;
+mod restoring;
 mod running;
 mod screens;
 mod setups;
@@ -29,6 +33,7 @@ mod soundness;
 mod stopping;
 mod support;
 mod terminal;
+mod text;
 mod trace;
 mod trace_pairing;
 mod travel;

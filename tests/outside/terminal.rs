@@ -24,7 +24,7 @@ pub struct Terminal {
     output: Receiver<(Instant, Vec<u8>)>,
     modes_before: String,
     /// Whatever a key saves goes here.
-    _folder: TempDir,
+    pub folder: TempDir,
 }
 
 impl Terminal {
@@ -68,7 +68,7 @@ impl Terminal {
             keys,
             output,
             modes_before,
-            _folder: folder,
+            folder,
         }
     }
 

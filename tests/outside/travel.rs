@@ -191,7 +191,7 @@ fn a_value_inside_a_graph_can_be_saved_and_a_failing_node_is_found() {
     package
         .script(package.root(), &commands, &["--input", "start=1"])
         .says("slowest: n_")
-        .says("the probe fails at Gather `n_sum`");
+        .says("Gather `n_sum` fails on `table` int64[4]");
     assert_eq!(package.array::<i64>("twice.npy"), (vec![1, 1], vec![2]));
 }
 

@@ -1,4 +1,4 @@
-//! What keys, links and commands do in the Census tab.
+//! What keys, links and commands do in the Graph tab.
 
 use std::sync::Arc;
 

@@ -157,14 +157,14 @@ impl CensusTab {
         };
         if let Some(summary) = self.probe().and_then(|probe| probe.summaries[value].as_ref()) {
             let row = Row::of(format!("{arrow} "), Tone::Dim)
-                .then(name, Tone::Plain)
+                .name(name, Tone::Plain)
                 .right(&summary.type_text, Tone::Plain)
                 .below();
             let row = row.then(summary.fault().map_or("  ".into(), |fault| format!("  {fault}  ")), Tone::Bad);
             return Row { producer, ..row.then(summary.values_text(), Tone::Dim).to(Link::Probed(value)) };
         }
         let elements = census.elements_text(value).map_or(String::new(), |text| format!(" = {text}"));
-        let row = Row::of(format!("{arrow} "), Tone::Dim).then(name, Tone::Plain).then(kind, Tone::Dim);
+        let row = Row::of(format!("{arrow} "), Tone::Dim).name(name, Tone::Plain).then(kind, Tone::Dim);
         Row { producer, ..row.right(census.type_text(value), Tone::Plain).right(elements, Tone::Good).to(link) }
     }
 

@@ -43,7 +43,10 @@ impl CensusTab {
         let title = &probe.call.title;
         match &probe.blame {
             Some(blame) => shell.say(Level::Warning, format!("in {title}, {}", blame.text)),
-            None if is_nonfinite || probe.failure.is_some() => shell.say(Level::Warning, probe.doubt()),
+            None if let Some(failure) = probe.failure_text().filter(|_| !is_nonfinite) => {
+                shell.say(Level::Warning, failure)
+            }
+            None if is_nonfinite => shell.say(Level::Warning, probe.doubt()),
             None => {
                 let seen = counted(probe.summaries.iter().flatten().count(), "value");
                 shell.say(Level::Info, format!("inside {title}: {seen} seen; s steps, Enter opens, o leaves"));

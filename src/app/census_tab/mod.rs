@@ -1,4 +1,4 @@
-//! The Census tab's state: each graph with its pins and its latest census, and the tree of the one on screen.
+//! The Graph tab's state: each graph with its pins and its latest census, and the tree of the one on screen.
 
 mod control;
 mod details;
@@ -30,6 +30,7 @@ use crate::{
 /// In a graph with more nodes, a long stretch of nodes that belong to no layer is folded into one row.
 const SMALL_GRAPH: usize = 200;
 const LONG_STRETCH: usize = 8;
+const FEW_CONSTANTS: usize = 2;
 
 pub struct CensusTab {
     subjects: Vec<Subject>,
@@ -60,7 +61,24 @@ pub fn mark(status: Status) -> (char, Tone) {
         Status::Runtime => ('·', Tone::Plain),
         Status::Symbolic => ('?', Tone::Accent),
         Status::Blocked => ('■', Tone::Warning),
-        Status::Refused => ('✗', Tone::Bad),
+        // A fold that is refused is no fault of the model.
+        Status::Refused => ('×', Tone::Warning),
+    }
+}
+
+/// Puts the `Constant` nodes of each scope that has several in a folder, after the nodes that compute.
+fn gather_constants(graph: &Operators, labels: &mut [(String, NodeId)]) {
+    let is_constant = |node: NodeId| graph.proto(node).is("Constant");
+    let scope_end = |label: &str| label.rfind('/').map_or(0, |slash| slash + 1);
+    let mut counts = HashMap::<_, usize>::new();
+    for (label, _) in labels.iter().filter(|(_, node)| is_constant(*node)) {
+        *counts.entry(label[..scope_end(label)].to_owned()).or_default() += 1;
+    }
+    let is_gathered =
+        |(label, node): &(String, NodeId)| is_constant(*node) && counts[&label[..scope_end(label)]] > FEW_CONSTANTS;
+    labels.sort_by_cached_key(is_gathered);
+    for entry in labels.iter_mut().filter(|entry| is_gathered(entry)) {
+        entry.0.insert_str(scope_end(&entry.0), "(constants)/");
     }
 }
 
@@ -129,8 +147,9 @@ impl CensusTab {
     /// A scope stands where its first node runs, and holds its nodes in the order in which they run.
     fn grow_tree(&mut self, keeps: impl Fn(NodeId) -> bool) {
         let graph = self.graph();
-        let labels: Vec<_> =
+        let mut labels: Vec<_> =
             graph.order.iter().filter(|&&node| keeps(node)).map(|&node| (graph.qualified_label(node), node)).collect();
+        gather_constants(graph, &mut labels);
         let mut firsts = HashMap::new();
         let mut keyed = Vec::new();
         for (at, (label, node)) in labels.iter().enumerate() {

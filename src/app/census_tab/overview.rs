@@ -17,6 +17,12 @@ fn filter(words: &str) -> Link {
     Link::Command(format!("filter {words}"))
 }
 
+fn coverage_rows(reading: &Reading) -> Vec<Row> {
+    let labels = ["nodes whose guard holds", "whose guard does not", "of an op with no rule"];
+    let counts = labels.into_iter().zip(reading.census.coverage(Depth::Any));
+    counts.map(|(label, count)| Row::of(label, Tone::Plain).right(count.to_string(), Tone::Plain)).collect()
+}
+
 fn counts(reading: &Reading) -> [usize; 6] {
     std::array::from_fn(|status| reading.by_op.iter().map(|(_, counts)| counts[status]).sum())
 }
@@ -24,15 +30,11 @@ fn counts(reading: &Reading) -> [usize; 6] {
 impl CensusTab {
     pub(in crate::app) fn overview_rows(&self) -> Vec<Row> {
         let Some(reading) = self.reading() else { return vec![Row::of("Counting…", Tone::Dim)] };
-        let mut rows = self.probe().map(|probe| self.probe_rows(probe)).unwrap_or_default();
-        rows.extend(self.count_rows(self.current));
-        let [guard_true, not_true, unregistered] = reading.census.coverage(Depth::Any);
-        let coverage =
-            Row::of("coverage", Tone::Dim).right(format!("{guard_true} / {not_true} / {unregistered}"), Tone::Plain);
-        rows.push(Row {
-            is_heading: true,
-            ..coverage.below().right("guard true / not true / unregistered", Tone::Dim)
-        });
+        // Inside an invocation the values matter, and what folds is a step away.
+        if let Some(probe) = self.probe() {
+            return self.probe_rows(probe);
+        }
+        let mut rows = self.count_rows(self.current);
         let sections = [
             ("Pins", self.pin_rows(reading)),
             ("Faults", self.fault_rows(reading)),
@@ -40,6 +42,7 @@ impl CensusTab {
             ("Held back by", self.cause_rows(reading)),
             ("Components", self.component_rows()),
             ("By op", op_rows(reading)),
+            ("Our folding rules cover", coverage_rows(reading)),
         ];
         for (title, section) in sections.into_iter().filter(|(_, section)| !section.is_empty()) {
             rows.extend([Row::heading(title)].into_iter().chain(section));
@@ -98,7 +101,7 @@ impl CensusTab {
         });
         let inputs = subject.graph.inputs().take(LISTED).map(|(input, _)| {
             let name = subject.graph.values[input].name.to_string();
-            let row = Row::of(&name, Tone::Plain)
+            let row = Row::named(&name, Tone::Plain)
                 .then(subject.origin_of(&name).map_or(String::new(), |origin| format!(" ({origin})")), Tone::Dim);
             let pin = Pin { name, extents: census.facts[input].extents().unwrap_or_default() };
             row.right(census.type_text(input), Tone::Plain).to(Link::Prompt(format!("pin {pin}")))

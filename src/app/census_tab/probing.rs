@@ -1,8 +1,9 @@
-//! The Census tab inside one invocation, where each node has its real values and its time.
+//! The Graph tab inside one invocation, where each node has its real values and its time.
 
 use std::{cmp::Reverse, sync::Arc, time::Duration};
 
 use super::CensusTab;
+use crate::app::Link;
 use crate::{
     app::{Row, Tone},
     engine::probe::{Probe, Summary},
@@ -35,7 +36,12 @@ pub fn fault_rows(probe: &Probe, node: NodeId) -> Vec<Row> {
     let texts = blame
         .map(|blame| blame.text.clone())
         .chain(failure.map(|failure| format!("It fails: {}", failure.finding.message)));
-    texts.map(|text| Row { is_heading: true, ..Row::prose(text, Tone::Bad) }).collect()
+    let fixed_by =
+        probe.fixed_by.iter().filter(|_| probe.failure.as_ref().is_some_and(|failure| failure.path.node == node));
+    texts
+        .chain(fixed_by.map(|(_, text)| text.clone()))
+        .map(|text| Row { is_heading: true, ..Row::prose(text, Tone::Bad) })
+        .collect()
 }
 
 /// What probing changed, and what it could not see.
@@ -73,7 +79,7 @@ impl CensusTab {
     pub(super) fn probe_rows(&self, probe: &Probe) -> Vec<Row> {
         let (graph, mut rows) = (self.graph(), Vec::new());
         let named = |node: NodeId, figure: String| {
-            Row::of(graph.label(node), Tone::Plain).right(figure, Tone::Plain).to(self.link(node))
+            Row::named(graph.label(node), Tone::Plain).right(figure, Tone::Plain).to(self.link(node))
         };
         let faults =
             probe.blame.iter().filter_map(|blame| blame.place.as_ref()).map(|place| (place.node, "First bad value"));
@@ -92,7 +98,7 @@ impl CensusTab {
         rows.extend(largest.into_iter().take(RANKED).map(|(node, size)| named(node, brief(size))));
         rows.push(Row::heading("Slowest, unoptimised"));
         rows.extend(slowest(probe).into_iter().map(|(node, time)| named(node, duration(time))));
-        rows.push(Row::heading("Census"));
+        rows.push(Row::of("o leaves, and shows what folds", Tone::Dim).to(Link::Command("out".into())));
         rows
     }
 }

@@ -85,7 +85,8 @@ impl TabState for LineageTab {
     fn sync(&mut self, shell: &mut Shell) {
         let row = shell.selected(Pane::Sources);
         if self.synced_row.replace(row) != Some(row) {
-            self.show(self.tree.leaf(row));
+            // A folder shows its first source, so that the pane is never empty.
+            self.show(self.tree.items(row).first().copied());
             shell.select(Pane::Slice, self.root.and_then(|root| self.slice_row_of(root)).unwrap_or(0));
         }
     }

@@ -151,8 +151,7 @@ impl LineageTab {
 
     pub fn slice_rows(&self) -> Rows<'_> {
         if self.slice.is_empty() {
-            return vec![Row::prose("Unfold a folder with Enter and select a source, or find one with /.", Tone::Dim)]
-                .into();
+            return vec![Row::prose("No source passes; :filter alone shows all.", Tone::Dim)].into();
         }
         Rows::new(self.slice.len(), |row| {
             let (vertex, gutter) = &self.slice[row];
@@ -162,7 +161,7 @@ impl LineageTab {
             match self.lineage.item(*vertex) {
                 Item::Node(node) => row
                     .then(format!("{:<10}", node.stage), tone(Tone::Strong))
-                    .then(&*node.node_id, tone(Tone::Plain))
+                    .name(&*node.node_id, tone(Tone::Plain))
                     .right(node.type_text(), Tone::Dim),
                 Item::Edge(edge) => {
                     let loss = self.errors.get(vertex).map(|error| format!("{:.1} dB", error.signal_to_noise()));

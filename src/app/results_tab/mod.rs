@@ -1,15 +1,23 @@
 //! The Results tab: what the last long job found, as a summary, a list, and the details of one row.
 
+mod bisect;
 mod cache;
 mod modules;
+mod optimised;
 mod pending;
+mod profile;
+mod repair;
 mod runs;
 mod text;
 mod trace;
 
+pub use bisect::BisectResults;
 pub use cache::CacheResults;
 pub use modules::ModuleResults;
+pub use optimised::OptimisedResults;
 pub use pending::Pending;
+pub use profile::ProfileResults;
+pub use repair::RepairResults;
 pub use runs::RunResults;
 pub use text::TextResults;
 pub use trace::TraceResults;
@@ -20,7 +28,9 @@ use super::{
     shell::{Acted, Shell},
     tab_state::TabState,
 };
+use crate::engine::jobs::Job;
 use crate::{engine::jobs::JobError, finding::Checks};
+use std::path::PathBuf;
 
 /// The lines of a plot in the summary.
 const PLOT_LINES: u16 = 3;
@@ -50,6 +60,11 @@ pub trait Results {
     }
 
     fn follow(&mut self, _link: &Link, _shell: &mut Shell) -> Option<Acted> {
+        None
+    }
+
+    /// The job that saves what these results have to save.
+    fn write(&self, _path: PathBuf) -> Option<Job> {
         None
     }
 

@@ -51,7 +51,7 @@ impl Results for ModuleResults {
         for (ports, arrow) in [(&entry.inputs, "← "), (&entry.outputs, "→ ")] {
             rows.extend(ports.iter().map(|port| {
                 Row::of(arrow, Tone::Dim)
-                    .then(&port.name, Tone::Plain)
+                    .name(&port.name, Tone::Plain)
                     .right(port.type_text(), Tone::Dim)
                     .to(Link::Recorded(port.clone().into()))
             }));

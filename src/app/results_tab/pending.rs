@@ -18,7 +18,7 @@ pub struct Pending {
 
 impl Results for Pending {
     fn titles(&self) -> [&'static str; 2] {
-        ["So far, the newest first", "In full"]
+        ["So far", "In full"]
     }
 
     fn summary(&self, shell: &Shell) -> Vec<Row> {

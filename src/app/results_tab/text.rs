@@ -85,7 +85,7 @@ impl Results for TextResults {
                 let row = Row::of(format!("{index:>4} "), Tone::Dim).then(format!("{:?}", token.a_text), Tone::Plain);
                 row.then(other, Tone::Warning).right(brief(token.kl), Tone::Dim)
             }
-            Item::Layer { component, gap } => Row::of(&gap.site.node, Tone::Plain)
+            Item::Layer { component, gap } => Row::named(&gap.site.node, Tone::Plain)
                 .right(brief(gap.added), Tone::Dim)
                 .to(node_link(component, &gap.site.node)),
         })

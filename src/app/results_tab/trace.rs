@@ -30,7 +30,7 @@ fn mark(grade: Grade) -> (&'static str, Tone) {
 impl TraceResults {
     fn source_row(&self, source: usize) -> Row {
         let entry = self.0.inputs.checkpoint.entry(source);
-        Row::of(&entry.name, Tone::Plain).right(entry.type_text(), Tone::Dim).to(Link::Source(source))
+        Row::named(&entry.name, Tone::Plain).right(entry.type_text(), Tone::Dim).to(Link::Source(source))
     }
 }
 
@@ -51,10 +51,10 @@ impl Results for TraceResults {
                 let (mark, tone) = mark(weight.grade);
                 let decibels = weight.signal_to_noise().map(|decibels| format!("{decibels:.1} dB"));
                 let name = weight.sources.first().map_or(&*weight.name, |&source| trace.source_name(source));
-                Row::of(mark, tone).then(name, Tone::Plain).right(decibels.unwrap_or_default(), Tone::Dim)
+                Row::of(mark, tone).name(name, Tone::Plain).right(decibels.unwrap_or_default(), Tone::Dim)
             }
             None => Row::of("- ", Tone::Warning)
-                .then(trace.source_name(trace.lacking[row - trace.weights.len()]), Tone::Plain),
+                .name(trace.source_name(trace.lacking[row - trace.weights.len()]), Tone::Plain),
         })
     }
 
@@ -76,11 +76,11 @@ impl Results for TraceResults {
         }
         rows.push(Row::heading(format!("In the graph: {}", weight.transform)));
         rows.push(
-            Row::of(&weight.name, Tone::Plain).right(&weight.type_name, Tone::Dim).to(Link::Stored(weight.value)),
+            Row::named(&weight.name, Tone::Plain).right(&weight.type_name, Tone::Dim).to(Link::Stored(weight.value)),
         );
         let readers = graph.values[weight.value].readers.iter().map(|&node| graph.qualified_label(node));
         rows.extend(
-            readers.map(|node| Row::of("read by ", Tone::Dim).then(&node, Tone::Plain).to(super::node_link("", &node))),
+            readers.map(|node| Row::of("read by ", Tone::Dim).name(&node, Tone::Plain).to(super::node_link("", &node))),
         );
         rows
     }

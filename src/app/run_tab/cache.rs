@@ -22,7 +22,7 @@ impl RunTab {
             axis.and_then(|axis| first.shape().get(axis)).map(|&length| format!("{}, ", counted(length, "token")));
         let size = byte_size(tensors.iter().map(|tensor| (tensor.len() * tensor.dtype().size()) as u64).sum());
         let row = row.right(length.unwrap_or_default() + &size, Tone::Plain);
-        row.below().then(format!("    {}, such as {}", counted(tensors.len(), "tensor"), first.short_type()), Tone::Dim)
+        row.below().then(format!("    {}, such as {}", counted(tensors.len(), "tensor"), first.to_string()), Tone::Dim)
     }
 
     pub fn list_cache(&self, shell: &mut Shell) -> Acted {
@@ -34,7 +34,7 @@ impl RunTab {
             if let Some(tensor) = self.state().value(id).filter(|_| !is_copy) {
                 choices.push(Choice {
                     text: value.name.to_string(),
-                    note: tensor.short_type().into(),
+                    note: tensor.to_string().into(),
                     link: Link::Tensor(Subject::Value(id)),
                 });
             }

@@ -43,7 +43,7 @@ impl InnerWatch {
                 row.right("unchecked", Tone::Warning).to(Link::Text(self.name.clone(), finding.message.clone()))
             }
             Seen::Value(tensor) => {
-                let row = row.right(tensor.short_type(), Tone::Plain).below().then("    ", Tone::Plain);
+                let row = row.right(tensor.to_string(), Tone::Plain).below().then("    ", Tone::Plain);
                 summary(row, tensor).to(Link::Unmeasured(self.name.clone(), tensor.clone()))
             }
         }

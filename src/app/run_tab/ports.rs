@@ -1,6 +1,7 @@
 //! The Ports pane: what the selected step reads and defines, and what the last invocation did.
 
 use super::{RunTab, summary::summary};
+use crate::app::tree::sort_numbered;
 use crate::{
     app::{Link, Row, Subject, Tone},
     engine::run::Invocation,
@@ -128,10 +129,12 @@ impl RunTab {
             })
         };
         let is_cache = |id: ValueId| self.plan().values[id].is_cache;
-        let (pasts, inputs): (Vec<_>, Vec<_>) =
+        let (pasts, mut inputs): (Vec<_>, Vec<_>) =
             (0..invoke.inputs.len()).partition(|&index| is_cache(invoke.inputs[index].1.value));
-        let (presents, outputs): (Vec<_>, Vec<_>) =
+        let (presents, mut outputs): (Vec<_>, Vec<_>) =
             (0..invoke.outputs.len()).partition(|&index| is_cache(invoke.outputs[index].1));
+        sort_numbered(&mut inputs, |&index| &invoke.inputs[index].0);
+        sort_numbered(&mut outputs, |&index| &invoke.outputs[index].0);
         let call = done.map(|done| done.index).or(is_next.then_some(self.state().invocations));
 
         let mut rows = Vec::from_iter(call.and_then(|call| self.site_row(call)));
@@ -203,8 +206,8 @@ impl RunTab {
         let contract = contract.or_else(|| value.contract.as_ref().map(ToString::to_string)).unwrap_or_default();
         let mut row = Row::of(port, if is_port { Tone::Strong } else { Tone::Plain })
             .then(format!(" {arrow} "), Tone::Dim)
-            .then(value.name.to_string(), Tone::Plain)
-            .right(tensor.map(Tensor::short_type).unwrap_or_default(), Tone::Plain);
+            .name(value.name.to_string(), Tone::Plain)
+            .right(tensor.map(Tensor::to_string).unwrap_or_default(), Tone::Plain);
         let is_notable =
             |tensor: &&Tensor| tensor.len() <= 2 || tensor.ready_stats().is_some_and(|stats| stats.nonfinite() > 0);
         if let Some(tensor) = tensor.filter(is_notable) {

@@ -173,7 +173,10 @@ impl RunTab {
         let is_settled = !self.is_busy();
         match &self.snapshot.status {
             Status::NotStarted(finding) if is_settled && !self.is_untried() => self.not_started(finding, shell),
-            Status::Stopped(Stop::Failed(finding)) if is_settled => shell.say(Level::Error, &finding.message),
+            Status::Stopped(Stop::Failed(finding)) if is_settled => {
+                let hint = if finding.rule == "run/kernel" { "i goes to the operator that fails: " } else { "" };
+                shell.say(Level::Error, format!("{hint}{finding}"))
+            }
             Status::Stopped(Stop::Nonfinite(firing)) if transition.has_arrived => {
                 shell.say(Level::Warning, firing.to_string());
                 self.probe_last(shell);

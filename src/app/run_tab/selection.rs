@@ -77,10 +77,8 @@ impl RunTab {
         let tensor = self.shown(&self.named(name)?).ok_or("the run has not computed this value yet")?.tensor;
         let values = tensor.elements_text(8).unwrap_or_else(|| tensor.stats().spread_text());
         let nonfinite = tensor.stats().nonfinite_text().map_or(String::new(), |text| format!(", {text}"));
-        shell.say(
-            Level::Info,
-            format!("{name} {} {} {values}{nonfinite}", tensor.short_type(), tensor.digest().short()),
-        );
+        shell
+            .say(Level::Info, format!("{name} {} {} {values}{nonfinite}", tensor.to_string(), tensor.digest().short()));
         Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! The Values pane: watches, state cells, outputs and inputs.
 
 use super::{RunTab, inner_watches::InnerWatch, summary::summary};
+use crate::app::tree::sort_numbered;
 use crate::{
     app::{Link, Piece, Row, Rows, Subject, Tone},
     engine::{run::Setting, worker::Snapshot},
@@ -28,7 +29,11 @@ impl RunTab {
         // The latent comes before the counters and flags.
         cells.sort_by_key(|carry| carry.cell.contract.rank.abs_diff(4));
         let uncarried = plan.uncarried_cells.iter();
-        let outputs = plan.outputs.iter().enumerate().flat_map(|(index, output)| {
+        let mut outputs: Vec<_> = plan.outputs.iter().enumerate().collect();
+        sort_numbered(&mut outputs, |(_, output)| &output.name);
+        let mut inputs: Vec<_> = plan.inputs.iter().rev().filter(|input| !plan.values[input.value].is_cache).collect();
+        sort_numbered(&mut inputs, |input| &input.name);
+        let outputs = outputs.into_iter().flat_map(|(index, output)| {
             let own = emitted[emitted.partition_point(|view| view.output < index)..].iter();
             let slots: Vec<_> =
                 own.take_while(|view| view.output == index).map(|view| Entry::Output(&view.name)).collect();
@@ -66,15 +71,7 @@ impl RunTab {
                 setup.settings.as_ref().map_or("", |group| group.title),
                 setup.settings().iter().map(Entry::Setting).collect(),
             ),
-            (
-                "Inputs",
-                plan.inputs
-                    .iter()
-                    .rev()
-                    .filter(|input| !plan.values[input.value].is_cache)
-                    .map(|input| Entry::Value(input.value))
-                    .collect(),
-            ),
+            ("Inputs", inputs.into_iter().map(|input| Entry::Value(input.value)).collect()),
         ];
         let filled = sections.into_iter().filter(|(_, entries)| !entries.is_empty());
         filled.flat_map(|(title, entries)| [Entry::Heading(title)].into_iter().chain(entries)).collect()
@@ -152,15 +149,15 @@ impl RunTab {
         absent: String,
     ) -> Row {
         let Some(tensor) = find(&self.snapshot) else {
-            return Row::of(format!("  {name}"), Tone::Plain).right(absent, Tone::Dim);
+            return Row::of("  ", Tone::Plain).name(name, Tone::Plain).right(absent, Tone::Dim);
         };
         let is_same = |old: &Tensor| {
             old.is(tensor) || old.ready_digest().is_some_and(|digest| Some(digest) == tensor.ready_digest())
         };
         let has_changed = self.before.as_ref().is_some_and(|before| !find(before).is_some_and(is_same));
         let row = Row::of(if has_changed { "* " } else { "  " }, Tone::Changed)
-            .then(name, if has_changed { Tone::Changed } else { Tone::Plain })
-            .right(format!("{} ", tensor.short_type()), Tone::Plain)
+            .name(name, if has_changed { Tone::Changed } else { Tone::Plain })
+            .right(format!("{tensor} "), Tone::Plain)
             .right(tensor.ready_digest().map_or("……………………".into(), |digest| digest.short()), Tone::Dim)
             .below()
             .then("    ", Tone::Plain);

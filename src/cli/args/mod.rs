@@ -3,6 +3,7 @@
 mod options;
 mod pipeline_flags;
 
+use crate::engine::trial::DEFAULT_TIME_LIMIT;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, ValueEnum};
@@ -47,6 +48,10 @@ pub enum Subcommand {
     Record(Record),
     /// Say where two models or records diverge, or one and its reference tensors
     Diff(Diff),
+    /// Find the optimiser that makes a model wrong, and the few nodes that show it
+    Bisect(Bisect),
+    /// Write a float16 model that works, or restore the layers that quantisation has ruined
+    Repair(Repair),
     /// Say what folds in an ONNX model or in each component of a package, and for every other node why not
     Census(Census),
     /// Say whether a GGUF or an ONNX model is whole, and whether it comes from a checkpoint
@@ -198,6 +203,61 @@ pub struct Diff {
 }
 
 #[derive(Args)]
+pub struct Bisect {
+    /// Anything that runs, or a record
+    pub path: PathBuf,
+    /// Try only this invocation, counted from 0; else the first of each graph are tried
+    #[arg(long, value_name = "N")]
+    pub invocation: Option<usize>,
+    /// Compare with this provider, in place of the optimisers
+    #[arg(long, value_name = "PROVIDER")]
+    pub against: Option<String>,
+    /// Save a bug report in this folder: the reduced model, its inputs and a script
+    #[arg(long, value_name = "DIR")]
+    pub write: Option<PathBuf>,
+    /// Replace the report's names, weights and inputs, as far as the fault allows
+    #[arg(long, alias = "anonymize")]
+    pub anonymise: bool,
+    /// A trial that takes longer counts as a hang
+    #[arg(long, value_name = "SECONDS", default_value_t = DEFAULT_TIME_LIMIT.as_secs(), value_parser = clap::value_parser!(u64).range(1..=86_400))]
+    pub time_limit: u64,
+    #[command(flatten)]
+    pub inputs: InputOptions,
+    #[command(flatten)]
+    pub shapes: ShapeOptions,
+    #[command(flatten)]
+    pub runtime: RuntimeOptions,
+}
+
+#[derive(Args)]
+#[command(group = clap::ArgGroup::new("kind").required(true).args(["to", "reference"]))]
+pub struct Repair {
+    /// Anything that runs, or a record
+    pub path: PathBuf,
+    /// Convert it, keeping in float32 only what must be
+    #[arg(long, value_name = "DTYPE", value_parser = ["float16"], ignore_case = true)]
+    pub to: Option<String>,
+    /// The float model that it was quantised from
+    #[arg(long, value_name = "MODEL")]
+    pub reference: Option<PathBuf>,
+    /// The signal to noise that each output must reach; else 40 dB for --to, and 30 dB in each channel for --reference
+    #[arg(long, value_name = "DB", value_parser = options::decibels)]
+    pub min_snr: Option<f64>,
+    /// Save the repaired model, or for several graphs the repaired folder
+    #[arg(long, value_name = "OUT")]
+    pub write: Option<PathBuf>,
+    /// For a text model: take each line of this file as a prompt
+    #[arg(long, value_name = "FILE", conflicts_with = "prompt")]
+    pub prompts: Option<PathBuf>,
+    #[command(flatten)]
+    pub inputs: InputOptions,
+    #[command(flatten)]
+    pub shapes: ShapeOptions,
+    #[command(flatten)]
+    pub runtime: RuntimeOptions,
+}
+
+#[derive(Args)]
 pub struct Census {
     pub path: PathBuf,
     /// Explain one node, given by its name, its index or one of its outputs
@@ -225,7 +285,7 @@ pub struct Interface {
     pub census: CensusOptions,
     #[command(flatten)]
     pub tolerance: ToleranceOptions,
-    /// Open the Census tab at this node
+    /// Open the Graph tab at this node
     #[arg(long, value_name = "NODE", help_heading = "Census")]
     pub why: Option<String>,
     /// Carry out the `:` commands in this file, one on each line; works without a terminal too

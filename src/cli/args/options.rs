@@ -12,6 +12,8 @@ use crate::engine::{
     pipeline::{Flag, Request, VARIANT},
     runtime::{Optimize, Settings},
 };
+use crate::graph::precision::Emulation;
+use crate::tensor::DType;
 
 #[derive(Args)]
 #[command(next_help_heading = "Running")]
@@ -58,6 +60,9 @@ pub struct RunOptions {
     /// Rank the operators by how close they come to float16's limit, and write those to keep in float32 here
     #[arg(long, value_name = "FILE")]
     pub headroom: Option<PathBuf>,
+    /// Time the operators of the optimised graphs, and rank them over the whole run
+    #[arg(long)]
+    pub profile: bool,
     /// The memory for going back in the interface; past it, moments are recomputed
     #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = parse_byte_size)]
     pub history_budget: usize,
@@ -74,6 +79,12 @@ pub struct RuntimeOptions {
     /// How far ONNX Runtime rewrites the graphs
     #[arg(long, value_name = "LEVEL", default_value = "all", ignore_case = true)]
     optimize: Level,
+    /// Turn off one of ONNX Runtime's optimisers or rewrite rules, as `bisect` names them; may be repeated
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    disable_optimizer: Vec<String>,
+    /// Round every value and weight as a GPU holds them; sums inside one operator stay in float32
+    #[arg(long, value_name = "DTYPE", ignore_case = true)]
+    emulate: Option<Half>,
     /// cpu, cuda, tensorrt, coreml or directml; an error if it is not available
     #[arg(long, value_name = "NAME", default_value = "cpu")]
     provider: String,
@@ -95,6 +106,14 @@ enum Level {
     Extended,
     #[value(aliases = ["3", "99"])]
     All,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Half {
+    #[value(aliases = ["fp16", "f16"])]
+    Float16,
+    #[value(alias = "bf16")]
+    Bfloat16,
 }
 
 /// A path alone has no name.
@@ -120,7 +139,7 @@ impl RunOptions {
     /// Whether a flag was given that means nothing unless the run goes ahead.
     pub fn asks_for_run(&self) -> bool {
         let writes = self.out.is_some() || self.record.is_some() || self.headroom.is_some();
-        writes || self.check_cache || !self.conditions.is_empty() || self.request().asks_for_run()
+        writes || self.profile || self.check_cache || !self.conditions.is_empty() || self.request().asks_for_run()
     }
 
     pub fn request(&self) -> Request {
@@ -163,6 +182,10 @@ impl RuntimeOptions {
             provider: self.provider.clone(),
             offline: self.offline,
             probe_budget: self.probe_budget,
+            disabled_optimizers: self.disable_optimizer.iter().map(|name| name.trim().into()).collect(),
+            emulation: self
+                .emulate
+                .map(|half| Emulation::of(if matches!(half, Half::Float16) { DType::F16 } else { DType::BF16 })),
             ..Settings::default()
         }
     }
@@ -200,6 +223,15 @@ impl ToleranceOptions {
     pub fn tolerance(&self) -> Tolerance {
         Tolerance { absolute: self.atol, relative: self.rtol }
     }
+}
+
+pub fn decibels(text: &str) -> Result<f64, &'static str> {
+    text.trim_end_matches("dB")
+        .trim()
+        .parse()
+        .ok()
+        .filter(|x: &f64| x.is_finite())
+        .ok_or("write a number of decibels, such as 30")
 }
 
 fn tolerance(text: &str) -> Result<f64, &'static str> {

@@ -9,6 +9,7 @@ use std::{
 
 use crossterm::{clipboard::CopyToClipboard, queue};
 
+use crate::cli::signals::Suspension;
 use crate::{
     app::{App, Command, Event, Preferences},
     cli::{args::Interface, signals},
@@ -27,6 +28,7 @@ const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 pub enum Message {
     App(Event),
     Redraw,
+    Suspend,
     Terminate,
 }
 
@@ -35,7 +37,7 @@ pub struct Driver {
     pub has_quit: bool,
     /// Whether it was a signal or the terminal's end that made it quit.
     pub was_terminated: bool,
-    pub wants_shell: bool,
+    pub suspension: Option<Suspension>,
     pub sender: Sender<Message>,
     inbox: Receiver<Message>,
     settings: Settings,
@@ -62,7 +64,7 @@ impl Driver {
             app,
             has_quit: false,
             was_terminated: false,
-            wants_shell: false,
+            suspension: None,
             sender,
             inbox,
             settings,
@@ -85,6 +87,7 @@ impl Driver {
             match message {
                 Message::App(event) => self.handle(event),
                 Message::Redraw => {}
+                Message::Suspend => self.suspension = Some(Suspension::Process),
                 Message::Terminate => (self.has_quit, self.was_terminated) = (true, true),
             }
             next = self.inbox.try_recv().ok();
@@ -133,7 +136,7 @@ impl Driver {
             Command::Pause => self.worker.iter().for_each(Worker::pause),
             Command::Job { number, job, progress } => self.start(number, *job, progress),
             Command::Copy(text) => _ = queue!(io::stdout(), CopyToClipboard::to_clipboard_from(text)),
-            Command::Suspend => self.wants_shell = true,
+            Command::Suspend => self.suspension = Some(Suspension::Job),
             Command::Quit => self.has_quit = true,
         }
     }

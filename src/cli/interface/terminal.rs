@@ -36,13 +36,16 @@ fn serve(driver: &mut Driver, options: &Interface) -> io::Result<()> {
     // crossterm reads a closed terminal for ever, and SIGHUP may be ignored.
     let sender = driver.sender.clone();
     signals::on_lost_terminal(move || _ = sender.send(Message::Terminate));
+    let sender = driver.sender.clone();
+    signals::on_stop_request(move || _ = sender.send(Message::Suspend));
+
     while !driver.has_quit {
         terminal.draw(|frame| draw(frame, &mut driver.app, look, graphics.as_mut()))?;
         driver.take_in();
         driver.app.shell.messages.take_log();
-        if std::mem::take(&mut driver.wants_shell) {
+        if let Some(whom) = driver.suspension.take() {
             screen::restore();
-            signals::suspend();
+            signals::suspend(whom);
             screen::take()?;
             // Resizing forgets the last frame, so that the next is drawn whole.
             let area = terminal.size()?.into();

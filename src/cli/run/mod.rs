@@ -17,6 +17,11 @@ use stopped::Stopped;
 pub use targets::refusal_before_opening;
 
 use super::{CommandResult, Outcome, Usage, args::RunOptions, report::tell, signals};
+use crate::engine::open::Runnable;
+use crate::engine::pipeline::Request;
+use crate::engine::profile::Profile;
+use crate::engine::sampled::Sampled;
+use crate::engine::unrunnable::what_would_run;
 use crate::{
     cli::args::ShapeOptions,
     engine::{
@@ -52,13 +57,13 @@ struct Observers {
     recorder: Option<Recorder>,
     headroom: Option<HeadroomSurvey>,
     stream: Option<Stream>,
+    sampled: Option<Sampled>,
 }
 
 pub fn run(path: &Path, options: &RunOptions, shapes: &ShapeOptions, json: bool) -> CommandResult {
     let request = options.inputs.request_with(shapes);
     let Target::Pipeline(recognised) = Target::of(path)? else {
-        let why = "only a model, a package, an export or a record can be run; try `lineage-tui check` on it";
-        return Err(Usage::unopenable(path, why));
+        return Err(Usage::unopenable(path, what_would_run(path)));
     };
     let pipeline = match open_pipeline(&recognised, Extent::Files, &request)? {
         Ok(pipeline) => pipeline,
@@ -94,7 +99,7 @@ pub fn run(path: &Path, options: &RunOptions, shapes: &ShapeOptions, json: bool)
         options,
         debugger,
         bar,
-        observers: Observers { stream, ..Observers::default() },
+        observers: Observers { stream, sampled: options.profile.then(Sampled::default), ..Observers::default() },
         report: Report::default(),
         findings,
         unchecked: Vec::new(),
@@ -104,6 +109,17 @@ pub fn run(path: &Path, options: &RunOptions, shapes: &ShapeOptions, json: bool)
     headless.report.elapsed = Some(started.elapsed());
     headless.bar.finish_and_clear();
     headless.conclude(&stop)
+}
+
+/// A pipeline that can start, or the findings that refuse it.
+pub fn open_runnable(path: &Path, request: &Request) -> Result<Runnable, Usage> {
+    let Target::Pipeline(recognised) = Target::of(path)? else {
+        return Err(Usage::unopenable(path, what_would_run(path)));
+    };
+    Ok(open_pipeline(&recognised, Extent::Files, request)?.and_then(|pipeline| {
+        let findings = pipeline.program().findings_for_run();
+        if accepted(&findings) { Ok(pipeline) } else { Err(findings) }
+    }))
 }
 
 fn nothing_ran(findings: Vec<Finding>) -> Outcome {
@@ -123,6 +139,9 @@ impl Observers {
         }
         if let Some(survey) = &mut self.headroom {
             survey.observe(debugger);
+        }
+        if let Some(sampled) = &mut self.sampled {
+            sampled.observe(debugger);
         }
         if let Some((stream, language)) = self.stream.as_mut().zip(debugger.pipeline.language()) {
             print_as_it_comes(&stream.advance(&debugger.program().plan, &debugger.now.run, language));
@@ -167,6 +186,12 @@ impl Headless<'_> {
         if let Some(recorder) = self.observers.recorder.take() {
             let summary = recorder.finish(&self.debugger.program().plan, &self.debugger.now.run, stop);
             self.note(summary);
+        }
+        if let Some(sampled) = self.observers.sampled.take().filter(|_| !matches!(stop, Stop::Interrupted)) {
+            match Profile::take(&sampled, self.debugger.sessions()) {
+                Ok(profile) => self.report.profile = Some(profile),
+                Err(finding) => self.findings.push(finding),
+            }
         }
         if self.options.check_cache {
             self.check_cache(is_finished);

@@ -6,6 +6,8 @@ use serde::{Serialize, Serializer};
 use serde_json::Value;
 
 use super::stopped::Stopped;
+use crate::engine::profile::Profile;
+use crate::engine::profile::Share;
 use crate::{
     cli::report,
     engine::{
@@ -40,6 +42,8 @@ pub struct Report {
     settings: BTreeMap<&'static str, Settings>,
     #[serde(skip_serializing_if = "Option::is_none")]
     headroom: Option<Vec<Peak>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub profile: Option<Profile>,
     /// `None` if the run was refused.
     #[serde(skip)]
     pub elapsed: Option<Duration>,
@@ -166,10 +170,27 @@ impl report::Report for Report {
                 lines.push(format!("  {component} {op} `{node}`: {text}"));
             }
         }
+        lines.extend(self.profile.iter().flat_map(profile_lines));
         lines.extend(self.cache.iter().map(|cache| cache.summary.clone()));
         lines.extend(self.written.iter().cloned());
         lines
     }
+}
+
+fn profile_lines(profile: &Profile) -> Vec<String> {
+    let mut lines = vec![profile.summary()];
+    for (title, shares) in profile.lists() {
+        lines.push(format!("the slowest {title}:"));
+        for Share { component, name, op, seconds, .. } in shares.iter().take(PEAKS_SHOWN) {
+            let time = duration(Duration::from_secs_f64(*seconds));
+            lines.push(
+                format!("{:6.1}% {time:>9}  {component} {name} {op}", seconds / profile.seconds * 100.0)
+                    .trim_end()
+                    .into(),
+            );
+        }
+    }
+    lines
 }
 
 impl Outputs {

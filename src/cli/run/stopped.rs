@@ -2,6 +2,8 @@
 
 use serde::Serialize;
 
+use crate::graph::operators::NodePath;
+use crate::graph::operators::Operators;
 use crate::{
     engine::{
         Progress,
@@ -26,6 +28,9 @@ pub struct Stopped {
     value: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     fired: Option<String>,
+    /// The constant that fixed a size at export.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    fixed_by: Option<String>,
     #[serde(skip)]
     is_at_end: bool,
 }
@@ -60,10 +65,23 @@ impl Stopped {
         let last = debugger.now.last.as_ref().filter(|_| is_at_end || matches!(stop, Stop::Nonfinite(_)));
         let (op, iteration) = last.map_or((run.position, run.iteration()), |done| (done.op, done.iteration));
         let component = plan.invoke_at(op).map(|invoke| invoke.name.to_string());
-        let mut stopped =
-            Self { reason, component, iteration, node: None, op: None, within: None, value: None, fired, is_at_end };
+        let mut stopped = Self {
+            reason,
+            component,
+            iteration,
+            node: None,
+            op: None,
+            within: None,
+            value: None,
+            fired,
+            fixed_by: None,
+            is_at_end,
+        };
         match (stop, last) {
-            (Stop::Failed(finding), _) => findings.push(finding.clone()),
+            (Stop::Failed(finding), _) => {
+                let cause = (finding.rule == "run/kernel").then(|| stopped.find_failing_node(debugger)).flatten();
+                findings.push(finding.clone().help(cause.or(finding.help.clone())));
+            }
             (Stop::Condition(_), _) => {}
             (Stop::Nonfinite(_), Some(done)) => {
                 let cause = stopped
@@ -76,6 +94,25 @@ impl Stopped {
                 .push(Finding::error("run/interrupted", "the run was stopped by a signal, and no output was written")),
         }
         Some(stopped)
+    }
+
+    /// Runs the failed invocation again operator by operator, and says which fails and why.
+    fn find_failing_node(&mut self, debugger: &Debugger) -> Option<String> {
+        let sessions = debugger.sessions();
+        let call = Call::of(debugger.program(), &debugger.now.run.next_invocation(&debugger.program().plan)?).ok()?;
+        let probe =
+            Probe::take(call, &sessions.settings, &Progress::with(sessions.interrupt.clone()), &sessions.announce)
+                .ok()?;
+        let graph = &probe.call.graph;
+        self.name_node(graph, &probe.failure.as_ref()?.path);
+        self.fixed_by = probe.fixed_by.as_ref().map(|&(constant, _)| graph.values[constant].name.to_string());
+        probe.failure_text()
+    }
+
+    fn name_node(&mut self, graph: &Operators, path: &NodePath) {
+        self.node = Some(graph.label(path.node));
+        self.op = Some(graph.proto(path.node).op_type().into());
+        self.within = Some(graph.within(path));
     }
 
     /// Looks for the operator that made the first bad value, and says what it did.
@@ -93,9 +130,7 @@ impl Stopped {
         let Some(blame) = &probe.blame else { return Ok(format!("its cause was not found: {}", probe.doubt())) };
         let graph = &probe.call.graph;
         if let Some(culprit) = &blame.culprit {
-            self.node = Some(graph.label(culprit.node));
-            self.op = Some(graph.proto(culprit.node).op_type().into());
-            self.within = Some(graph.within(culprit));
+            self.name_node(graph, culprit);
         }
         self.value = Some(graph.values[blame.value].name.to_string());
         Ok(blame.text.clone())

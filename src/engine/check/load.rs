@@ -18,7 +18,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 use signal_hook::low_level::exit;
 
-use super::inline::labelled_and_inlined;
+use crate::engine::runtime::tidy;
 use crate::{
     engine::{
         Cancelled, Interrupt, Progress,
@@ -34,7 +34,6 @@ const OPTIMISED: &str = "optimised";
 const PLAIN: &str = "plain";
 const TIME_LIMIT: Duration = Duration::from_secs(300);
 const POLL: Duration = Duration::from_millis(50);
-const MAX_REASON_CHARS: usize = 600;
 
 /// Each text is the reason.
 #[derive(Clone, Serialize, Deserialize)]
@@ -143,48 +142,11 @@ fn load_here(path: &Path, optimize: Optimize) -> Loading {
     // The original decides, and the copy only gives a clearer reason.
     if optimize == Optimize::None
         && let Ok(graph) = Operators::new(model.clone())
-        && let Err(clearer) = load(&labelled_and_inlined(&graph))
+        && let Err(clearer) = load(&graph.inlined())
         && clearer.lacks_kernel() == error.lacks_kernel()
     {
         error = clearer;
     }
     let reason = tidy(&error.to_string());
     if error.lacks_kernel() { Loading::NoKernel(reason) } else { Loading::Refused(reason) }
-}
-
-/// One line, without the places and signatures in ONNX Runtime's own source code.
-fn tidy(message: &str) -> String {
-    let mut kept = Vec::new();
-    let mut words = message.split_whitespace().peekable();
-    while let Some(word) = words.next() {
-        if !is_source_place(word) {
-            kept.push(word);
-            continue;
-        }
-        // A C++ signature follows, up to the bracket that closes its parameters.
-        let mut signature = words.clone();
-        if signature.clone().take(4).any(|word| word.contains("::")) && signature.any(|word| word.ends_with(')')) {
-            signature.next_if_eq(&"const");
-            words = signature;
-        }
-    }
-    kept.join(" ").chars().take(MAX_REASON_CHARS).collect()
-}
-
-/// `/src/core/graph/model.cc:340`
-fn is_source_place(word: &str) -> bool {
-    let Some((file, line)) = word.rsplit_once(':') else { return false };
-    (file.ends_with(".cc") || file.ends_with(".h")) && line.parse::<u32>().is_ok()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::tidy;
-
-    #[test]
-    fn a_reason_loses_the_source_code_around_it() {
-        let message = "Failed: /src/ops.cc:24 void ns::Op::Check(const ns::Info&, int) const (mode < 2) was false.\n";
-        assert_eq!(tidy(message), "Failed: (mode < 2) was false.");
-        assert_eq!(tidy("ops.cc:24 Check node (add) is wrong"), "Check node (add) is wrong");
-    }
 }

@@ -1,7 +1,6 @@
 //! The checks that read past a file's structure. `check` and the Findings tab share them.
 
 mod graphs;
-mod inline;
 mod intent;
 mod load;
 mod nonfinite;
@@ -65,7 +64,12 @@ impl Contents {
         for subject in &self.graphs {
             // With no budget only shape arithmetic folds, which is enough to find the nodes that cannot run.
             let census = Census::take(subject.graph.clone(), subject.pins(), 0);
-            findings.extend(census.iter().flat_map(Census::findings).map(|found| self.within(subject, found)));
+            findings.extend(
+                census
+                    .iter()
+                    .flat_map(|census| [census.findings(), census.fixed_axes()].concat())
+                    .map(|found| self.within(subject, found)),
+            );
         }
         if let Some(pipeline) = &self.pipeline
             && let Some(request) = pipeline.trial_request()

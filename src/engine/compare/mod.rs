@@ -19,6 +19,7 @@ use super::{
     runtime::{Announce, Settings},
     text::{self, TextComparison},
 };
+use crate::engine::unrunnable::what_would_run;
 use crate::{
     finding::{Checks, Finding},
     format::{files::has_extension, record::Record},
@@ -43,9 +44,9 @@ pub enum Compared {
 pub enum QuestionError {
     #[error(transparent)]
     Path(#[from] PathError),
-    #[error("{} neither runs nor is a record", .0.display())]
+    #[error("{} neither runs nor is a record: {}", .0.display(), what_would_run(.0))]
     NotRunnable(PathBuf),
-    #[error("--prompts is for two text models")]
+    #[error("--prompts is for text models")]
     StrayPrompts,
     #[error("{}", .0.iter().find(|finding| finding.is_error()).map_or("it is refused", |finding| &finding.message))]
     Refused(Vec<Finding>),

@@ -5,9 +5,7 @@ use std::{sync::Arc, time::Instant};
 use super::Debugger;
 use crate::{
     engine::{
-        Progress,
-        fold::Census,
-        pipeline,
+        Progress, pipeline,
         probe::{Call, Prober, Values},
         run::Invocation,
     },
@@ -69,8 +67,7 @@ impl Debugger {
 
     fn prober(&self, call: &Call) -> Result<Prober, Finding> {
         let sessions = self.sessions();
-        let sizes = Census::take(call.graph.clone(), call.pins(), 0)?;
-        Prober::new(sizes, &sessions.settings, &Progress::with(sessions.interrupt.clone()), &sessions.announce)
+        call.exact_prober(&sessions.settings, &Progress::with(sessions.interrupt.clone()), &sessions.announce)
     }
 
     /// The next invocation with these values in place of its own. It runs unoptimised, since a fusion may drop them.

@@ -7,6 +7,7 @@ mod forks;
 mod history;
 mod inner;
 mod moment;
+mod optimisers;
 mod rewind;
 
 use std::{collections::HashSet, sync::Arc, time::Instant};
@@ -119,6 +120,7 @@ impl Debugger {
     pub fn start(&mut self, request: &Request) -> Result<(), Finding> {
         let steps = self.program().plan.steps.len();
         self.invoker.forget_warnings();
+        self.invoker.warnings = self.setting_warnings()?;
         self.stopped_at = None;
         self.now = Moment { timings: vec![Timing::default(); steps], latest: vec![None; steps], ..Moment::default() };
         let fork = &mut self.forks[self.current];
@@ -313,7 +315,9 @@ impl Debugger {
             }
         }
         let result = self.now.run.advance(plan, &mut self.invoker);
-        result.map_err(|finding| if self.interrupt().is_raised() { Stop::Interrupted } else { Stop::Failed(finding) })
+        result.map_err(|finding| {
+            if self.interrupt().is_raised() { Stop::Interrupted } else { Stop::Failed(self.blame_optimisers(finding)) }
+        })
     }
 
     /// Goes to the last moment that is kept with at most this many invocations done.

@@ -132,6 +132,9 @@ impl Difference {
                 self.notes.push(format!("the external weights of `{name}` differ: {}", listed(locations)));
             }
         }
+        if a.settings.contains_key("emulate") != b.settings.contains_key("emulate") {
+            self.notes.push("only one was run with --emulate".into());
+        }
         for (key, ours) in &a.settings {
             if let Some(theirs) = b.settings.get(key).filter(|&theirs| theirs != ours) {
                 self.notes.push(format!("{key} was {ours} and {theirs}"));

@@ -2,10 +2,11 @@
 
 use std::{io, sync::Arc};
 
+use crate::graph::precision::Emulation;
+use crate::tensor::DType;
 use crate::{
     engine::{
         Progress,
-        fold::Census,
         probe::{Call, Failure, Prober, as_taken},
         runtime::{Announce, Settings},
     },
@@ -90,17 +91,14 @@ pub(super) fn recorded_call(record: &Record, entry: &Entry, graph: &Arc<Operator
 impl Rerun<'_> {
     /// It shows each value in the dtype that the graph gives it.
     pub(super) fn prober(&self, record: &Record, call: &Call, progress: &Progress) -> Result<Prober, Finding> {
-        Prober::new(
-            Census::take(call.graph.clone(), call.pins(), 0)?,
-            &self.settings_of(record),
-            progress,
-            self.announce,
-        )
+        call.exact_prober(&self.settings_of(record), progress, self.announce)
     }
 
-    /// With the provider that the record was made with.
+    /// With the provider and the emulation that the record was made with.
     pub(super) fn settings_of(&self, record: &Record) -> Settings {
         let provider = record.header.settings.get("provider").unwrap_or(&self.settings.provider).clone();
-        Settings { provider, ..self.settings.clone() }
+        let emulation =
+            record.header.settings.get("emulate").and_then(|name| DType::from_name(name)).map(Emulation::of);
+        Settings { provider, emulation, ..self.settings.clone() }
     }
 }

@@ -42,7 +42,7 @@ impl<'a> Side<'a> {
 
     pub fn type_text(&self) -> String {
         match self {
-            Self::Tensor(tensor) => tensor.short_type(),
+            Self::Tensor(tensor) => tensor.to_string(),
             Self::Summary(port) => port.type_text(),
         }
     }

@@ -236,10 +236,10 @@ impl Fact {
     }
 }
 
-/// `f32[1,?,384]`
+/// `float32[1,?,384]`
 impl fmt::Display for Fact {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let shape = self.shape.as_ref().map_or("[…]".into(), |shape| dims(shape));
-        write!(f, "{}{shape}", self.dtype.map_or("?", DType::short_name))
+        write!(f, "{}{shape}", self.dtype.map_or("?", DType::name))
     }
 }

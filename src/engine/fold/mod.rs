@@ -3,6 +3,7 @@
 mod advice;
 mod fact;
 mod judge;
+mod misfit;
 mod op;
 mod partial;
 mod pass;
@@ -23,6 +24,7 @@ pub use subjects::Reading;
 pub use why::Cause;
 pub use write::{check_writable, write};
 
+use crate::tensor::DType;
 use crate::{
     finding::Finding,
     graph::operators::{NodeId, Operators, ValueId},
@@ -83,13 +85,15 @@ pub struct Census {
     pub rulings: Vec<Ruling>,
     free: pins::FreeDims,
     pub budget: usize,
+    /// Taken when a fault is to be explained.
+    unpinned: std::sync::OnceLock<Option<Box<Self>>>,
 }
 
 impl Census {
     pub fn take(graph: Arc<Operators>, pins: Pins, budget: usize) -> Result<Self, Finding> {
         let (inputs, free) = pins.apply(&graph)?;
         let (facts, rulings) = pass::run(&graph, inputs, budget);
-        Ok(Self { graph, pins, facts, rulings, free, budget })
+        Ok(Self { graph, pins, facts, rulings, free, budget, unpinned: Default::default() })
     }
 
     /// By node, since the nodes of the main graph come first.
@@ -135,7 +139,7 @@ impl Census {
         table
     }
 
-    /// `f32[batch,?,384]`, with the name of an input's dimension where an extent is that very one.
+    /// `float32[batch,?,384]`, with the name of an input's dimension where an extent is that very one.
     pub fn type_text(&self, value: ValueId) -> String {
         let fact = &self.facts[value];
         let extent = |dim: &Dim| match dim {
@@ -144,7 +148,7 @@ impl Census {
         };
         let shape =
             fact.shape.as_ref().map_or("[…]".into(), |shape| dims(&shape.iter().map(extent).collect::<Vec<_>>()));
-        format!("{}{shape}", fact.dtype.map_or("?", |dtype| dtype.short_name()))
+        format!("{}{shape}", fact.dtype.map_or("?", DType::name))
     }
 
     /// The nodes that cannot run, each with the reason. Those in a subgraph are left out, since it may never run.
@@ -164,7 +168,7 @@ impl Census {
                 _ if self.pins.is_empty() => Finding::warning("census/shape", format!("{title} cannot run: {why}")),
                 _ => Finding::warning("census/shape", format!("{title} cannot run with these pins: {why}")),
             };
-            finding.about(self.graph.label(node))
+            finding.about(self.graph.label(node)).help(self.misfit(node).map(|misfit| self.misfit_text(&misfit)))
         };
         let unreadable = self.rulings.iter().filter_map(|ruling| ruling.blocker);
         let unreadable = unreadable.filter(|blocker| matches!(blocker, Blocker::Unreadable(_))).min();

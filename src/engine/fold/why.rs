@@ -43,8 +43,29 @@ impl Blocker {
 }
 
 impl Census {
-    /// From the node to its first blocker.
+    /// From the node to its first blocker, or if a fixed size keeps it from running, to the constant that holds that.
     pub fn why(&self, start: NodeId) -> Vec<Reason> {
+        let Some(misfit) = self.misfit(start) else { return self.why_not_folded(start) };
+        let fault = self.rulings[start].fault.as_deref().unwrap_or_default();
+        let mut reasons = vec![Reason {
+            node: Some(start),
+            text: format!("{} cannot run: {fault}{}", self.graph.title(start), self.operands_text(start)),
+        }];
+        let step = |&node: &NodeId| Reason {
+            node: Some(node),
+            text: format!(
+                "the size {} comes through {}{}",
+                misfit.size,
+                self.graph.title(node),
+                self.operands_text(node)
+            ),
+        };
+        reasons.extend(misfit.chain.iter().map(step));
+        reasons.push(Reason { node: self.graph.producer(misfit.constant), text: self.misfit_text(&misfit) });
+        reasons
+    }
+
+    fn why_not_folded(&self, start: NodeId) -> Vec<Reason> {
         let said = |node, text| Reason { node: Some(node), text };
         let Some(blocker) = self.rulings[start].blocker else {
             let how = match self.rulings[start].status {
@@ -85,7 +106,7 @@ impl Census {
         reasons
     }
 
-    /// `` `shape` i64[3] = [?,12,64] ``
+    /// `` `shape` int64[3] = [?,12,64] ``
     pub fn operand_text(&self, value: ValueId) -> String {
         format!("`{}` {}", self.graph.values[value].name, self.fact_text(value))
     }

@@ -1,15 +1,12 @@
 //! Saving the folded model.
 
-use std::{
-    collections::HashSet,
-    io::Write,
-    path::{Path, PathBuf},
-};
+use std::{collections::HashSet, io::Write, path::Path};
 
-use bytes::Bytes;
 use prost::Message;
 
 use super::{Census, Status};
+use crate::format::onnx::DataFile;
+use crate::format::onnx::INLINE_BYTES;
 use crate::{
     finding::Finding,
     format::{
@@ -22,11 +19,6 @@ use crate::{
     graph::operators::{MAIN, Operators, Source, ValueId},
     tensor::counted,
 };
-
-/// In a model with external data, a folded value larger than this is external too.
-const INLINE_BYTES: usize = 1024;
-/// So that ONNX Runtime can map a tensor, and need not copy it.
-const ALIGNMENT: usize = 4096;
 
 /// Finds out before the work starts whether the folded model could go there.
 pub fn check_writable(source: &Model, path: &Path) -> Result<(), WriteError> {
@@ -45,24 +37,24 @@ pub fn write(census: &Census, path: &Path) -> Result<(String, Option<Finding>), 
         summary += ", with subgraphs and functions as they were";
     }
     let mut model = ModelProto { graph: Some(graph), ..source.header.clone() };
-    let mut data = DataFile { path: path.with_added_extension("data"), chunks: Vec::new(), len: 0 };
+    let mut data = DataFile::beside(path);
     let mut warning = None;
     if !source.data_files().is_empty() {
         let is_moved = !files::is_same(&path.with_file_name("."), &source.path.with_file_name("."));
         model.visit_tensors(&mut |tensor| {
-            if let Err(why) = data.take(source, tensor, is_moved) {
+            if let Err(why) = move_out(&mut data, source, tensor, is_moved) {
                 let message =
                     format!("`{}` was not copied, so put its file beside the new model: {why}", tensor.name());
                 warning.get_or_insert(Finding::warning("census/unreadable", message).about(tensor.name()));
             }
         });
     }
-    if model.encoded_len() > i32::MAX as usize {
+    if model.is_too_large() {
         return Err(files::unwritable(path, "it would pass protobuf's limit of 2 GiB; try a smaller --budget"));
     }
     let mut batch = Batch::default();
-    if !data.chunks.is_empty() {
-        batch.add(&data.path, Content::Onnx, |out| data.chunks.iter().try_for_each(|chunk| out.write_all(chunk)))?;
+    data.stage(&mut batch)?;
+    if !data.is_empty() {
         summary += &format!(", with weights in {}", data.path.display());
     }
     batch.add(path, Content::Onnx, |out| out.write_all(&model.encode_to_vec()))?;
@@ -126,26 +118,13 @@ fn declared(census: &Census, value: ValueId, old: &ValueInfoProto) -> ValueInfoP
     new
 }
 
-/// The external data of the new model, gathered without being copied.
-struct DataFile {
-    path: PathBuf,
-    chunks: Vec<Bytes>,
-    len: usize,
-}
-
-impl DataFile {
-    /// In the model's own folder, a tensor that is external already stays where it is.
-    fn take(&mut self, source: &Model, tensor: &mut TensorProto, is_moved: bool) -> Result<(), ValuesError> {
-        let bytes = match (tensor.external(), &tensor.raw_data) {
-            (Some(_), _) if is_moved => source.external_bytes(tensor)?,
-            (None, Some(raw)) if raw.len() > INLINE_BYTES => raw.clone(),
-            _ => return Ok(()),
-        };
-        let offset = self.len.next_multiple_of(ALIGNMENT);
-        tensor.move_to(&self.path.file_name().unwrap_or_default().to_string_lossy(), offset, bytes.len());
-        self.chunks.push(Bytes::from_static(&[0; ALIGNMENT][..]).slice(..offset - self.len));
-        self.len = offset + bytes.len();
-        self.chunks.push(bytes);
-        Ok(())
-    }
+/// In the model's own folder, a tensor that is external already stays where it is.
+fn move_out(data: &mut DataFile, source: &Model, tensor: &mut TensorProto, is_moved: bool) -> Result<(), ValuesError> {
+    let bytes = match (tensor.external(), &tensor.raw_data) {
+        (Some(_), _) if is_moved => source.external_bytes(tensor)?,
+        (None, Some(raw)) if raw.len() > INLINE_BYTES => raw.clone(),
+        _ => return Ok(()),
+    };
+    data.take(tensor, bytes);
+    Ok(())
 }

@@ -2,6 +2,7 @@
 
 use std::{path::PathBuf, sync::Arc};
 
+use crate::engine::{bisect::Bisection, optimised::Optimised, profile::Profile, repair::Repair};
 use crate::{
     engine::{
         Cancelled,
@@ -58,6 +59,14 @@ pub enum Answer {
     Watched(Vec<Result<Option<Tensor>, Finding>>),
     Diffed(Box<Compared>),
     GraphTraced(Arc<GraphTrace>),
+    Bisected(Arc<Bisection>),
+    Optimised(Arc<Optimised>),
+    Profiled(Profile),
+    /// It is not new if only one layer was kept or released.
+    Repaired {
+        repair: Arc<Repair>,
+        is_new: bool,
+    },
     /// With the text of each token.
     CacheChecked {
         check: CacheCheck,

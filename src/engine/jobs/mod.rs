@@ -25,6 +25,12 @@ use super::{
     trace::Trace,
     weights::{self, Replay, Values},
 };
+use super::{
+    bisect::{self, Bisection, Bisector},
+    optimised::Optimised,
+    repair::{self, Repair},
+    trial::{DEFAULT_TIME_LIMIT, Setup, Trials},
+};
 use crate::{
     engine::{
         compare::{Question, Runner},
@@ -130,6 +136,24 @@ pub enum Job {
         checkpoint: PathBuf,
         graph: Arc<Operators>,
     },
+    Bisect(Call),
+    WriteBugReport {
+        bisection: Arc<Bisection>,
+        folder: PathBuf,
+    },
+    /// What ONNX Runtime's optimisers make of a graph.
+    Optimise(Arc<Operators>),
+    Repair(repair::Question),
+    /// Keeps or releases one layer of one part, and measures again.
+    Toggle {
+        repair: Arc<Repair>,
+        part: usize,
+        layer: usize,
+    },
+    WriteRepair {
+        repair: Arc<Repair>,
+        path: PathBuf,
+    },
     Reload(Opener),
     /// `range` is that of a declared picture.
     SaveTensor {
@@ -148,6 +172,7 @@ pub enum Job {
 /// A kind of job. A job replaces an earlier one of its kind, unless it saves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Activity {
+    Bisecting,
     Checking,
     Comparing,
     /// The census, which starts unasked.
@@ -155,9 +180,11 @@ pub enum Activity {
     Decoding,
     Hashing,
     Measuring,
+    Optimising,
     Probing,
     Reading,
     Reloading,
+    Repairing,
     /// It cannot be cancelled, and is finished before the program ends.
     Saving,
     Tracing,
@@ -176,7 +203,13 @@ impl Job {
             Self::RecordedTensor { .. } | Self::TracedValues { .. } => Activity::Reading,
             Self::Watch(_) => Activity::Watching,
             Self::Compare { .. } => Activity::Comparing,
-            Self::WriteFolded { .. } | Self::WriteManifest { .. } => Activity::Writing,
+            Self::WriteFolded { .. }
+            | Self::WriteManifest { .. }
+            | Self::WriteBugReport { .. }
+            | Self::WriteRepair { .. } => Activity::Writing,
+            Self::Bisect(_) => Activity::Bisecting,
+            Self::Optimise(_) => Activity::Optimising,
+            Self::Repair(_) | Self::Toggle { .. } => Activity::Repairing,
             Self::Trace(_) | Self::TraceGraph { .. } => Activity::Tracing,
             Self::NodeValues { .. }
             | Self::InitializerValues { .. }
@@ -278,6 +311,28 @@ impl Job {
                 let values = Values::of_entry(&set.file_of(index).1, entry).ok_or(JobError::Undecodable)?;
                 start_of(&entry.name, values.to_tensor(&entry.shape), &entry.shape)
             }
+            Self::Bisect(call) => {
+                let mut bisection = Bisection::default();
+                Bisector { options: &bisect::Options::default(), settings, progress, announce: &silent }
+                    .search(&call, &mut bisection)?;
+                Answer::Bisected(bisection.into())
+            }
+            Self::WriteBugReport { bisection, folder } => {
+                bisection.write(&folder, &bisect::Options::default())?;
+                Answer::Written { summary: format!("wrote the bug report to {}", folder.display()), warning: None }
+            }
+            Self::Optimise(graph) => {
+                let mut trials = Trials::new(progress, DEFAULT_TIME_LIMIT)?;
+                Answer::Optimised(Optimised::take(graph, &Setup::of(settings), &mut trials)?.into())
+            }
+            Self::Repair(question) => {
+                Answer::Repaired { repair: question.answer(settings, progress, &silent)?.into(), is_new: true }
+            }
+            Self::Toggle { repair, part, layer } => Answer::Repaired {
+                repair: repair.toggled(part, layer, settings, progress, &silent)?.into(),
+                is_new: false,
+            },
+            Self::WriteRepair { repair, path } => Answer::Written { summary: repair.write(&path)?, warning: None },
             Self::Reload(opener) => Answer::Reloaded(opener.open()?.into()),
             Self::SaveTensor { name, tensor, range, path } => {
                 save(&tensor, range, &path)?;

@@ -44,10 +44,10 @@ pub struct Kind {
     /// Gives the file or folder to open.
     recognise: fn(&Path) -> Option<PathBuf>,
     /// Of the request, it reads only the flags that choose files.
-    open: fn(&Path, Extent, &Request) -> Result<Arc<dyn Pipeline>, OpenError>,
+    open: fn(&Path, Extent, &Request) -> Opening,
 }
 
-type Opening = Result<Arc<dyn Pipeline>, OpenError>;
+pub type Opening = Result<Arc<dyn Pipeline>, OpenError>;
 
 /// How much is read on opening.
 #[derive(Clone, Copy, PartialEq)]
@@ -195,7 +195,7 @@ pub struct Recognised {
 }
 
 impl Recognised {
-    pub fn open(&self, extent: Extent, request: &Request) -> Result<Arc<dyn Pipeline>, OpenError> {
+    pub fn open(&self, extent: Extent, request: &Request) -> Opening {
         (self.kind.open)(&self.path, extent, request)
     }
 }

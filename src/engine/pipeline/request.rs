@@ -73,7 +73,7 @@ impl Request {
         Ok(())
     }
 
-    pub(super) fn remove_flag(&mut self, flag: &Flag) {
+    pub fn remove_flag(&mut self, flag: &Flag) {
         self.flags.retain(|(given, _)| *given != flag);
     }
 

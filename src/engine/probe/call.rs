@@ -28,6 +28,8 @@ pub struct Call {
     pub outputs: Values,
     /// The iteration to show of each `Loop` or `Scan`. Of any other, the last is shown.
     pub iterations: BTreeMap<NodeId, u64>,
+    /// See [`Program::is_auxiliary`].
+    pub is_auxiliary: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -50,7 +52,8 @@ impl Call {
         let title = in_iteration(&invoke.name, done.iteration);
         let inputs = invoke.inputs.iter().map(|(port, _)| &**port).zip(done.inputs.iter().cloned());
         let outputs = invoke.outputs.iter().map(|(port, _)| &**port).zip(done.outputs.iter().cloned());
-        Ok(Self { outputs: by_value(graph, outputs), ..Self::new(title, graph, inputs) })
+        let is_auxiliary = invoke.component.is_some_and(|id| program.is_auxiliary(id));
+        Ok(Self { outputs: by_value(graph, outputs), is_auxiliary, ..Self::new(title, graph, inputs) })
     }
 
     pub fn new<'a>(title: String, graph: &Arc<Operators>, inputs: impl Iterator<Item = (&'a str, Tensor)>) -> Self {
@@ -60,6 +63,7 @@ impl Call {
             inputs: by_value(graph, inputs),
             outputs: Values::new(),
             iterations: BTreeMap::new(),
+            is_auxiliary: false,
         }
     }
 
@@ -71,6 +75,14 @@ impl Call {
 
     pub fn named_inputs(&self) -> impl Iterator<Item = (&str, &Tensor)> {
         self.inputs.iter().map(|(&value, tensor)| (&*self.graph.values[value].name, tensor))
+    }
+
+    /// By name, in the order of the graph's inputs.
+    pub fn ordered_inputs(&self) -> Vec<(String, Tensor)> {
+        let given = self.graph.inputs().filter_map(|(input, _)| {
+            Some((self.graph.values[input].name.to_string(), self.inputs.get(&input)?.clone()))
+        });
+        given.collect()
     }
 
     /// Whether this run of a node is in the iterations that were asked for.
@@ -99,8 +111,19 @@ impl Call {
         Pins { shapes: fitting.map(pin).collect(), ..Pins::default() }
     }
 
+    /// It shows each value in the dtype that the graph gives it.
+    pub fn exact_prober(
+        &self,
+        settings: &Settings,
+        progress: &Progress,
+        announce: &Announce,
+    ) -> Result<Prober, Finding> {
+        let settings = settings.sparing_float32(self.is_auxiliary);
+        Prober::new(Census::take(self.graph.clone(), self.pins(), 0)?, &settings, progress, announce)
+    }
+
     pub fn prober(&self, settings: &Settings, progress: &Progress, announce: &Announce) -> Result<Prober, Finding> {
-        Ok(Prober::new(Census::take(self.graph.clone(), self.pins(), 0)?, settings, progress, announce)?.widening())
+        Ok(self.exact_prober(settings, progress, announce)?.widening())
     }
 }
 

@@ -24,6 +24,8 @@ pub struct Probe {
     /// By node, over all its runs.
     pub times: Vec<Option<Duration>>,
     pub failure: Option<Box<Failure>>,
+    /// If that is for a size fixed at export: the constant that holds it, and the same in words.
+    pub fixed_by: Option<(ValueId, String)>,
     pub blame: Option<Blame>,
     /// What probing changed.
     pub caveats: Vec<String>,
@@ -122,10 +124,12 @@ impl Probe {
             caveats.push("the graph draws random numbers, and the probe drew its own".into());
         }
         let unchecked = prober.closed.iter().map(|closed| closed.unchecked(&graph)).collect();
+        let misfit = failure.as_ref().and_then(|failure| prober.sizes.misfit(failure.path.node));
+        let fixed_by = misfit.map(|misfit| (misfit.constant, prober.sizes.misfit_text(&misfit)));
         let times = prober.sessions.into_times();
         let times = (0..graph.nodes.len()).map(|node| times.get(&node).copied()).collect();
         let blame = tracker.blame();
-        Ok(Self { call, summaries, runs, iteration_counts, times, failure, blame, caveats, unchecked })
+        Ok(Self { call, summaries, runs, iteration_counts, times, failure, fixed_by, blame, caveats, unchecked })
     }
 
     /// Probes again if need be, so that the summaries are of the iteration in which things went wrong.
@@ -147,11 +151,29 @@ impl Probe {
         self.runs[node].is_some()
     }
 
+    /// The node that fails, with the shapes that reached it and any constant that fixed one.
+    pub fn failure_text(&self) -> Option<String> {
+        let path = &self.failure.as_ref()?.path;
+        let graph = &self.call.graph;
+        let operand = |value: ValueId| {
+            let seen = self.summaries[value].as_ref().map(|summary| summary.type_text.clone());
+            let stored = || {
+                graph.constant(value).map(|tensor| {
+                    tensor.to_string() + &tensor.elements_text(8).map(|text| format!(" = {text}")).unwrap_or_default()
+                })
+            };
+            format!("`{}` {}", graph.values[value].name, stored().or(seen).unwrap_or_default())
+        };
+        let operands: Vec<_> = graph.nodes[path.node].reads().take(8).map(operand).collect();
+        let cause = self.fixed_by.as_ref().map(|(_, text)| format!("; {text}"));
+        Some(format!("{} fails on {}{}", graph.path_title(path), operands.join(", "), cause.unwrap_or_default()))
+    }
+
     /// Why nothing is blamed, although an output was not finite.
     pub fn doubt(&self) -> String {
         match &self.failure {
             Some(failure) => format!("the probe fails at {}: {}", self.call.graph.path_title(&failure.path), failure.finding.message),
-            None => "run operator by operator its outputs are finite, so the fault comes with an optimisation or a random draw; try --optimize none".into(),
+            None => "run operator by operator its outputs are finite, so the fault comes with an optimisation or a random draw; `bisect` finds the optimiser".into(),
         }
     }
 }

@@ -67,7 +67,8 @@ impl Prober {
         graph.order.iter().enumerate().for_each(|(turn, &node)| turns[node] = turn);
         let runtime = Runtime::get(settings, &progress.interrupt, announce)?;
         // Each operator must run as it is written.
-        let unoptimised = Settings { optimize: Optimize::None, is_frugal: true, ..settings.clone() };
+        let emulation = settings.emulation.map(|emulation| emulation.as_for(&graph));
+        let unoptimised = Settings { optimize: Optimize::None, is_frugal: true, emulation, ..settings.clone() };
         Ok(Self {
             is_widened: vec![false; graph.values.len()],
             graph,

@@ -3,6 +3,7 @@
 use std::{collections::HashMap, time::Duration};
 
 use super::excerpt::{Excerpt, Key};
+use crate::engine::runtime::KernelTime;
 use crate::{
     engine::{
         Interrupt,
@@ -79,7 +80,7 @@ impl Sessions {
             if self.settings.profile.is_none() {
                 continue;
             }
-            for (name, time) in loaded.session.end_profile().unwrap_or_default() {
+            for KernelTime { node: name, time, .. } in loaded.session.end_profile().unwrap_or_default() {
                 if let Some(&node) = loaded.nodes.get(&name) {
                     *self.times.entry(node).or_default() += time;
                 }

@@ -15,11 +15,7 @@ pub struct Summary {
 
 impl Summary {
     pub fn of(tensor: &Tensor, is_widened: bool) -> Self {
-        let type_text = if is_widened {
-            format!("{}{}", DType::F16.short_name(), dims(tensor.shape()))
-        } else {
-            tensor.short_type()
-        };
+        let type_text = if is_widened { format!("{}{}", DType::F16, dims(tensor.shape())) } else { tensor.to_string() };
         let is_float = tensor.has_floats();
         Self {
             type_text,

@@ -1,6 +1,7 @@
 //! What carries out an invocation. The run loop knows backends by this trait alone.
 
 use super::sessions::Sessions;
+use crate::engine::runtime::tidy;
 use crate::{
     engine::runtime::OrtError,
     finding::Finding,
@@ -119,5 +120,7 @@ fn kernel_failure(ports: &Ports, error: &str) -> Finding {
     let present = ports.named_inputs().filter(|(_, tensor)| !tensor.is_absent());
     let given: Vec<_> = present.take(PORTS_SHOWN).map(|(port, tensor)| format!("`{port}` {tensor}")).collect();
     let help = (!given.is_empty()).then(|| format!("it was given {}", given.join(", ")));
-    Finding::error("run/kernel", format!("`{name}` failed in ONNX Runtime: {error}")).about(name.to_string()).help(help)
+    Finding::error("run/kernel", format!("`{name}` failed in ONNX Runtime: {}", tidy(error)))
+        .about(name.to_string())
+        .help(help)
 }

@@ -1,7 +1,9 @@
 //! The ONNX Runtime sessions of one program, each loaded when first needed. All its runs and forks share them.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
+use crate::format::onnx::Model;
 use crate::{
     engine::{
         Interrupt,
@@ -18,16 +20,23 @@ pub struct Sessions {
     program: Arc<Program>,
     /// By component.
     loaded: Vec<Option<Session>>,
+    /// Graphs with the same ports, to run in place of the program's.
+    substitutes: HashMap<ComponentId, Arc<Model>>,
 }
 
 impl Sessions {
     pub fn new(program: Arc<Program>, settings: Settings, interrupt: Interrupt, announce: Announce) -> Self {
         let loaded = program.plan.components.iter().map(|_| None).collect();
-        Self { settings, interrupt, announce, program, loaded }
+        Self { settings, interrupt, announce, program, loaded, substitutes: HashMap::new() }
     }
 
     pub fn program(&self) -> &Arc<Program> {
         &self.program
+    }
+
+    pub fn substitute(&mut self, component: ComponentId, model: Arc<Model>) {
+        self.loaded[component] = None;
+        self.substitutes.insert(component, model);
     }
 
     pub fn runtime(&self) -> Result<&'static Runtime, Finding> {
@@ -48,8 +57,10 @@ impl Sessions {
         if let Some(fault) = self.program.fault_of(component) {
             return Err(fault.clone());
         }
-        let model = self.program.graph(component).expect("a graph that is not open has a finding");
+        let model = self.substitutes.get(&component).or(self.program.graph(component));
+        let model = model.expect("a graph that is not open has a finding");
         let name = &self.program.plan.components[component].0;
-        Session::load(self.runtime()?, model, &self.settings, &self.interrupt, &format!("`{name}`"))
+        let settings = self.settings.sparing_float32(self.program.is_auxiliary(component));
+        Session::load(self.runtime()?, model, &settings, &self.interrupt, &format!("`{name}`"))
     }
 }

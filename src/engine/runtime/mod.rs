@@ -3,6 +3,8 @@
 mod cpu;
 mod fetch;
 mod locate;
+mod message;
+mod optimisers;
 mod session;
 mod source;
 mod value;
@@ -12,17 +14,20 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
+pub use message::tidy;
+pub use optimisers::{Log, is_group};
 use ort::{
     environment::{Environment, GlobalThreadPoolOptions},
     ep::{self, ExecutionProvider, ExecutionProviderDispatch},
     logging::LogLevel,
     session::builder::SessionBuilder,
 };
-pub use session::{Session, SharedCache};
+pub use session::{KernelTime, Session, SharedCache};
 pub use value::OrtError;
 
 use super::Interrupt;
 use crate::finding::{Finding, listed};
+use crate::graph::precision::Emulation;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -37,6 +42,13 @@ pub struct Settings {
     pub is_frugal: bool,
     /// The start of the name of the profiler's file.
     pub profile: Option<PathBuf>,
+    /// As ONNX Runtime's `disabled_optimizers` takes them.
+    pub disabled_optimizers: Vec<String>,
+    pub emulation: Option<Emulation>,
+    /// Gets what ONNX Runtime logs as it loads a graph.
+    pub log: Option<Log>,
+    /// Where to save the graph as it is optimised.
+    pub optimised_path: Option<PathBuf>,
 }
 
 impl Default for Settings {
@@ -49,23 +61,41 @@ impl Default for Settings {
             probe_budget: 512 << 20,
             is_frugal: false,
             profile: None,
+            disabled_optimizers: Vec::new(),
+            emulation: None,
+            log: None,
+            optimised_path: None,
         }
     }
 }
 
 impl Settings {
+    /// For a graph that is to be rounded only where it has half precision itself.
+    pub fn sparing_float32(&self, spares: bool) -> Self {
+        let emulation =
+            self.emulation.map(|emulation| if spares { Emulation::declared(emulation.dtype) } else { emulation });
+        Self { emulation, ..self.clone() }
+    }
+
     /// Whether each graph runs as it is written, on the CPU.
     pub fn is_plain_cpu(&self) -> bool {
-        self.provider.to_lowercase().starts_with("cpu")
+        self.provider.to_lowercase().starts_with("cpu") && self.emulation.is_none()
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Optimize {
     None,
     Basic,
     Extended,
     All,
+}
+
+impl Optimize {
+    pub fn name(self) -> &'static str {
+        ["none", "basic", "extended", "all"][self as usize]
+    }
 }
 
 /// Tells the user of something slow that is about to happen.

@@ -21,12 +21,41 @@ use crate::{
 
 const DATA_FOLDER_KEY: &str = "session.model_external_initializers_file_folder_path";
 
+const DISABLED_KEY: &str = "optimization.disable_specified_optimizers";
+/// Without it, a model past 2 GB cannot be saved.
+const OPTIMISED_DATA_KEY: &str = "session.optimized_model_external_initializers_file_name";
+
 /// A cache that the graph reads at one port and extends, in place, at another.
 pub struct SharedCache<'a> {
     pub input: &'a str,
     pub output: &'a str,
     pub dtype: DType,
     pub room: &'a Room,
+}
+
+/// One run of one node, from the profiler.
+pub struct KernelTime {
+    pub node: String,
+    pub op: String,
+    pub provider: String,
+    pub time: Duration,
+    /// How many runs of the session had ended before it.
+    pub run: usize,
+}
+
+#[derive(serde::Deserialize)]
+struct ProfileEvent {
+    name: String,
+    dur: u64,
+    #[serde(default)]
+    args: KernelFacts,
+}
+
+#[derive(Default, serde::Deserialize)]
+#[serde(default)]
+struct KernelFacts {
+    op_name: String,
+    provider: String,
 }
 
 pub struct Session(ort::session::Session);
@@ -36,7 +65,7 @@ pub enum LoadError {
     #[error(transparent)]
     Source(#[from] SourceError),
     #[error("{}", .0.message)]
-    Provider(Finding),
+    Setup(Finding),
     #[error(transparent)]
     Refused(#[from] ort::Error),
 }
@@ -58,7 +87,7 @@ impl Session {
         owner: &str,
     ) -> Result<Self, Finding> {
         Self::try_load(runtime, model, settings, interrupt).map_err(|error| match error {
-            LoadError::Provider(finding) => finding,
+            LoadError::Setup(finding) => finding,
             why => {
                 let message = format!("{owner}: ONNX Runtime cannot load {}: {why}", model.path.display());
                 Finding::error("run/load", message)
@@ -78,6 +107,9 @@ impl Session {
             Optimize::Extended => GraphOptimizationLevel::Level2,
             Optimize::All => GraphOptimizationLevel::All,
         };
+        let emulated =
+            settings.emulation.map(|emulation| emulation.apply(model)).transpose().map_err(LoadError::Setup)?;
+        let model = emulated.as_ref().unwrap_or(model);
         let source = Source::of(model)?;
         let configure = || {
             let mut builder = ort::session::Session::builder(&runtime.environment)?.with_optimization_level(level)?;
@@ -87,12 +119,24 @@ impl Session {
             if let Some(prefix) = &settings.profile {
                 builder = builder.with_profiling(prefix)?;
             }
+            if !settings.disabled_optimizers.is_empty() {
+                builder = builder.with_config_entry(DISABLED_KEY, settings.disabled_optimizers.join(";"))?;
+            }
+            if let Some(log) = settings.log.clone() {
+                builder = builder
+                    .with_logger(Arc::new(move |_, _, _, _, line| log.add(line)))?
+                    .with_log_level(ort::logging::LogLevel::Verbose)?;
+            }
+            if let Some(path) = &settings.optimised_path {
+                builder =
+                    builder.with_optimized_model_path(path)?.with_config_entry(OPTIMISED_DATA_KEY, "optimised.data")?;
+            }
             if let Source::Memory { data_folder, .. } = &source {
                 builder = builder.with_config_entry(DATA_FOLDER_KEY, data_folder.to_string_lossy())?;
             }
             ort::Result::<_>::Ok(builder)
         };
-        let mut builder = runtime.with_provider(configure()?, settings).map_err(LoadError::Provider)?;
+        let mut builder = runtime.with_provider(configure()?, settings).map_err(LoadError::Setup)?;
         let canceler = builder.canceler();
         let commit = || match &source {
             Source::Memory { bytes, .. } => builder.commit_from_memory(bytes),
@@ -111,17 +155,25 @@ impl Session {
         results.map(|(tensor, name)| tensor.ok_or_else(|| unreadable(name))).collect()
     }
 
-    /// Each node's time in the runs so far, by its name, if the session was loaded with a profile.
-    pub fn end_profile(&mut self) -> Option<Vec<(String, Duration)>> {
-        let events: Vec<serde_json::Value> =
+    /// Of the runs so far, if the session was loaded with a profile.
+    pub fn end_profile(&mut self) -> Option<Vec<KernelTime>> {
+        let events: Vec<ProfileEvent> =
             serde_json::from_slice(&std::fs::read(self.0.end_profiling().ok()?).ok()?).ok()?;
-        let time = |event: &serde_json::Value| {
-            Some((
-                event["name"].as_str()?.strip_suffix("_kernel_time")?.into(),
-                Duration::from_micros(event["dur"].as_u64()?),
-            ))
-        };
-        Some(events.iter().filter_map(time).collect())
+        let mut times = Vec::new();
+        let mut run = 0;
+        for ProfileEvent { name, dur, args } in events {
+            run += usize::from(name == "model_run");
+            if let Some(node) = name.strip_suffix("_kernel_time") {
+                times.push(KernelTime {
+                    node: node.into(),
+                    op: args.op_name,
+                    provider: args.provider,
+                    time: Duration::from_micros(dur),
+                    run,
+                });
+            }
+        }
+        Some(times)
     }
 
     /// An absent input is left out. An output of a type that we do not read is `None`.

@@ -51,7 +51,7 @@ fn log_softmax(logits: Array1<f64>) -> Array1<f64> {
 }
 
 /// A NaN on either side is infinitely far off.
-fn kl_divergence(a: Array1<f64>, b: Array1<f64>) -> f64 {
+pub fn kl_divergence(a: Array1<f64>, b: Array1<f64>) -> f64 {
     let (a, b) = (log_softmax(a), log_softmax(b));
     let terms = a.iter().zip(&b).map(|(&a, &b)| if a == f64::NEG_INFINITY { 0.0 } else { a.exp() * (a - b) });
     let kl: f64 = terms.sum();

@@ -5,5 +5,5 @@ mod compare;
 mod generated;
 
 pub use cache_check::{CacheCheck, check_cache};
-pub use compare::{Figures, TextComparison, TokenComparison, compare};
+pub use compare::{Figures, TextComparison, TokenComparison, compare, kl_divergence};
 pub use generated::{Generated, Stream};

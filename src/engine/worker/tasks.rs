@@ -3,6 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use super::{Report, Status, Stepper, Work};
+use crate::engine::profile::Profile;
+use crate::engine::sampled::Sampled;
 use crate::{
     engine::{
         Cancelled,
@@ -23,6 +25,7 @@ pub enum Task {
     Switch(String),
     Compare(String),
     CheckCache,
+    Profile,
     /// `file` gets the nodes to keep in float32.
     Headroom {
         file: Option<PathBuf>,
@@ -67,6 +70,7 @@ impl Stepper {
                 Ok(Answer::Compared(debugger.compare(&name, |debugger| self.watch(debugger, false))?.into()))
             }
             Task::CheckCache => self.check_cache(debugger),
+            Task::Profile => self.profile(debugger),
             Task::Headroom { file } => self.measure_headroom(debugger, file),
             Task::Record { file, has_tensors } => self.record(debugger, &file, has_tensors),
         }
@@ -88,6 +92,19 @@ impl Stepper {
         let tokens =
             debugger.pipeline.language().into_iter().flat_map(|language| ids.iter().map(|&id| language.piece(id)));
         Ok(Answer::CacheChecked { check, tokens: tokens.collect() })
+    }
+
+    fn profile(&mut self, debugger: &mut Debugger) -> Result<Answer, JobError> {
+        let mut sampled = Sampled::default();
+        let stop = debugger.survey(|debugger| {
+            sampled.observe(debugger);
+            self.watch(debugger, false);
+        });
+        match stop {
+            Stop::Finished => Ok(Answer::Profiled(Profile::take(&sampled, debugger.sessions())?)),
+            Stop::Failed(finding) => Err(finding.into()),
+            _ => Err(Cancelled.into()),
+        }
     }
 
     fn measure_headroom(&mut self, debugger: &mut Debugger, file: Option<PathBuf>) -> Result<Answer, JobError> {

@@ -13,7 +13,9 @@ use std::{
 use bytes::Bytes;
 pub use inputs::{allow_replacing, is_same, mark_as_input};
 pub use mapped::Mapped;
-pub use write::{Batch, Content, Sink, WriteError, check_writable, is_stream, safe_name, unwritable, write};
+pub use write::{
+    Batch, Content, Sink, WriteCause, WriteError, check_writable, is_stream, safe_name, unwritable, write,
+};
 
 use crate::tensor::byte_size;
 

@@ -3,6 +3,7 @@
 use std::io;
 
 use super::limits::{MAX_MESSAGES, MAX_NESTING, MAX_PARTS, MAX_TEXT_BYTES};
+use crate::finding::Finding;
 use crate::tensor::{SizeError, dims};
 
 /// Each completes "cannot be read: ".
@@ -54,4 +55,10 @@ pub enum ValuesError {
     Sparse,
     #[error(transparent)]
     Size(#[from] SizeError),
+}
+
+impl From<ValuesError> for Finding {
+    fn from(error: ValuesError) -> Self {
+        Self::error("onnx/external-data", format!("a tensor of the model cannot be read: {error}"))
+    }
 }

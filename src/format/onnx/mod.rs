@@ -3,7 +3,9 @@
 mod bounds;
 mod error;
 mod limits;
+mod names;
 mod node;
+mod save;
 mod signature;
 mod tensor;
 mod text;
@@ -21,14 +23,17 @@ use std::{
 
 use bytes::Bytes;
 pub use error::{ModelError, ValuesError};
+pub use names::FreshNames;
 pub use node::plain_domain;
 use prost::Message;
 use proto::{AttributeProto, GraphProto, ModelProto, SparseTensorProto, TensorProto, tensor_proto::DataLocation};
+pub use save::{DataFile, INLINE_BYTES};
 pub use signature::{GraphDim, Signature};
 pub use tensor::read_tensor;
 
 use super::files;
 
+#[derive(Clone)]
 pub struct Model {
     pub path: PathBuf,
     /// Without its graph, which is kept apart because a model always has one.
@@ -145,6 +150,11 @@ impl Model {
             (raw.as_ptr().addr() - self.mapped.start) as u64,
             raw.len(),
         ))
+    }
+
+    /// Whether it stores more than a few constants.
+    pub fn has_weights(&self) -> bool {
+        self.tensors().into_iter().filter_map(TensorProto::byte_len).sum::<usize>() > 4 * INLINE_BYTES
     }
 
     /// The files of external data, by their locations relative to the model's folder.

@@ -1,6 +1,8 @@
 //! A node's attributes.
 
+use super::proto::TensorProto;
 use super::proto::{AttributeProto, GraphProto, NodeProto, attribute_proto::AttributeType};
+use crate::tensor::Tensor;
 use crate::tensor::{DType, Scalar, counted, dims};
 
 /// `ai.onnx` and the empty name are one domain.
@@ -43,6 +45,14 @@ impl NodeProto {
             .flat_map(|attribute| attribute.g.as_deref_mut().into_iter().chain(&mut attribute.graphs))
     }
 
+    /// `y = Transpose<perm=[1,0]>(x)`
+    pub fn text(&self) -> String {
+        let attributes: Vec<_> =
+            self.attribute.iter().map(|attribute| format!("{}={}", attribute.name(), attribute.text())).collect();
+        let attributes = if attributes.is_empty() { String::new() } else { format!("<{}>", attributes.join(", ")) };
+        format!("{} = {}{attributes}({})", self.output.join(", "), self.full_op(), self.input.join(", "))
+    }
+
     /// A standard operator with one output.
     pub fn of(op: &str, inputs: &[&str], output: &str) -> Self {
         Self {
@@ -57,7 +67,21 @@ impl NodeProto {
         Self::of("Cast", &[from], to).with_int("to", dtype.onnx_code().into())
     }
 
+    /// In place of any attribute of that name.
+    pub fn with_tensor(mut self, name: &str, tensor: &Tensor) -> Self {
+        self.attribute.retain(|attribute| attribute.name() != name);
+        self.attribute.push(AttributeProto {
+            name: Some(name.into()),
+            t: Some(Box::new(TensorProto::of("", tensor))),
+            r#type: Some(AttributeType::Tensor.into()),
+            ..Default::default()
+        });
+        self
+    }
+
+    /// In place of any attribute of that name.
     pub fn with_int(mut self, name: &str, value: i64) -> Self {
+        self.attribute.retain(|attribute| attribute.name() != name);
         let kind = Some(AttributeType::Int.into());
         self.attribute.push(AttributeProto {
             name: Some(name.into()),

@@ -29,6 +29,15 @@ impl GraphDim {
 }
 
 impl ValueInfoProto {
+    /// Does nothing unless it declares a tensor.
+    pub fn set_dtype(&mut self, dtype: DType) {
+        if let Some(type_proto::Value::TensorType(tensor)) =
+            self.r#type.as_mut().and_then(|declared| declared.value.as_mut())
+        {
+            tensor.elem_type = Some(dtype.onnx_code());
+        }
+    }
+
     pub fn signature(&self) -> Signature {
         self.r#type.as_ref().map(TypeProto::signature).unwrap_or_default()
     }

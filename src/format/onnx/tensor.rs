@@ -25,14 +25,16 @@ impl TensorProto {
             name: Some(name.into()),
             dims: tensor.shape().iter().map(|&extent| extent as i64).collect(),
             data_type: Some(tensor.dtype().onnx_code()),
-            raw_data: Some(tensor.bytes().clone()),
+            raw_data: tensor.dtype().is_numeric().then(|| tensor.bytes().clone()),
+            string_data: tensor.strings().iter().map(|text| text.clone().into_bytes().into()).collect(),
             ..Self::default()
         }
     }
 
     pub fn as_input(&self) -> ValueInfoProto {
         let shape = self.shape().map(|shape| shape.into_iter().map(GraphDim::Fixed).collect());
-        let signature = Signature { dtype: self.dtype(), shape };
+        let dtype = self.dtype().or((self.data_type() == DType::String.onnx_code()).then_some(DType::String));
+        let signature = Signature { dtype, shape };
         ValueInfoProto { name: self.name.clone(), r#type: Some(signature.to_proto()), ..Default::default() }
     }
 
@@ -54,9 +56,9 @@ impl TensorProto {
         self.dims.iter().map(|&extent| usize::try_from(extent).ok()).collect()
     }
 
-    /// `f32[64,32]`
+    /// `float32[64,32]`
     pub fn type_text(&self) -> String {
-        format!("{}{}", self.type_name(), dims(&self.dims))
+        format!("{}{}", self.dtype().map_or_else(|| self.type_name(), |dtype| dtype.to_string()), dims(&self.dims))
     }
 
     pub fn type_name(&self) -> String {
@@ -178,16 +180,28 @@ impl Model {
 pub fn read_tensor(path: &Path) -> Result<(String, Tensor), ModelError> {
     let bytes = files::map(path)?;
     let proto = <TensorProto as prost::Message>::decode(bytes).map_err(|_| ModelError::NotATensor)?;
-    let holder =
-        Model { path: path.into(), header: Default::default(), graph: Default::default(), encoded: None, mapped: 0..0 };
-    let strings: Vec<_> = proto.string_data.iter().map(|text| String::from_utf8_lossy(text).into_owned()).collect();
-    let tensor = match proto.shape() {
-        Some(shape)
-            if proto.data_type() == DType::String.onnx_code() && element_count(&shape) == Some(strings.len()) =>
-        {
-            Tensor::from_strings(shape, strings)
-        }
-        _ => holder.values(&proto)?,
-    };
+    let tensor = proto.read_beside(path)?;
     Ok((proto.name().into(), tensor))
+}
+
+impl TensorProto {
+    /// Its numbers or strings. Any external data lie beside `path`.
+    pub fn read_beside(&self, path: &Path) -> Result<Tensor, ValuesError> {
+        let holder = Model {
+            path: path.into(),
+            header: Default::default(),
+            graph: Default::default(),
+            encoded: None,
+            mapped: 0..0,
+        };
+        let strings: Vec<_> = self.string_data.iter().map(|text| String::from_utf8_lossy(text).into_owned()).collect();
+        match self.shape() {
+            Some(shape)
+                if self.data_type() == DType::String.onnx_code() && element_count(&shape) == Some(strings.len()) =>
+            {
+                Ok(Tensor::from_strings(shape, strings))
+            }
+            _ => holder.values(self),
+        }
+    }
 }

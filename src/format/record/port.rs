@@ -90,7 +90,7 @@ impl Port {
     pub fn type_text(&self) -> String {
         match self.dtype() {
             Some(DType::Absent) => self.dtype.clone(),
-            dtype => format!("{}{}", dtype.map_or(&*self.dtype, |dtype| dtype.short_name()), dims(&self.shape)),
+            dtype => format!("{}{}", dtype.map_or(&*self.dtype, |dtype| dtype.name()), dims(&self.shape)),
         }
     }
 

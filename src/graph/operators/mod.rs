@@ -5,9 +5,11 @@
 
 mod build;
 mod functions;
+mod inline;
 mod names;
 mod quantised;
 mod random;
+mod types;
 
 use std::{
     collections::HashMap,
@@ -162,6 +164,11 @@ impl Operators {
         build::build(&model)
     }
 
+    /// For a model of our own making, where the first fault says enough.
+    pub fn of(model: Model) -> Result<Self, Finding> {
+        Self::new(Arc::new(model)).map_err(|mut faults| faults.swap_remove(0))
+    }
+
     pub fn main(&self) -> &Body {
         &self.bodies[MAIN]
     }
@@ -199,6 +206,18 @@ impl Operators {
     /// A value of the main graph.
     pub fn find(&self, name: &str) -> Option<ValueId> {
         self.main().by_name.get(name).copied()
+    }
+
+    /// A value that the body itself defines.
+    pub fn find_in(&self, body: BodyId, name: &str) -> Option<ValueId> {
+        self.bodies[body].by_name.get(name).copied()
+    }
+
+    /// All that the body itself defines, in order.
+    pub fn values_of(&self, body: BodyId) -> Vec<ValueId> {
+        let mut values: Vec<_> = self.bodies[body].by_name.values().copied().collect();
+        values.sort_unstable();
+        values
     }
 
     /// A subgraph sees the values of the bodies around it. A function sees only its own.

@@ -100,6 +100,14 @@ impl Operators {
         op.starts_with("QLinear") || op == "QGemm"
     }
 
+    /// Whether the node rounds to integers, or computes with what was rounded so.
+    pub fn quantises(&self, node: NodeId) -> bool {
+        let op = self.proto(node).op_type();
+        self.is_qoperator(node)
+            || ["uantize", "Integer", "NBits"].iter().any(|part| op.contains(part))
+            || ["QAttention", "QEmbedLayerNormalization", "QMoE", "MatMulBnb4"].contains(&op)
+    }
+
     /// The elements and bits of stored integers, 4-bit ones included.
     fn stored_integers(&self, value: ValueId) -> Option<(Vec<f32>, usize)> {
         if let Some(tensor) = self.constant(value) {

@@ -119,6 +119,13 @@ impl Program {
         Some(self.operators[component].get_or_init(|| Operators::new(model.clone()).map(Arc::new)).as_ref())
     }
 
+    /// Whether its graph has no weights while others have. Such a graph holds a schedule or draws noise, and nobody
+    /// converts it to half precision.
+    pub fn is_auxiliary(&self, component: ComponentId) -> bool {
+        let has_weights = |model: &Arc<Model>| model.has_weights();
+        self.graph(component).is_some_and(|model| !has_weights(model)) && self.graphs.iter().flatten().any(has_weights)
+    }
+
     /// Why the component cannot be invoked.
     pub fn fault_of(&self, component: ComponentId) -> Option<&Finding> {
         self.file_findings.iter().find(|(owner, _)| *owner == Some(component)).map(|(_, finding)| finding)

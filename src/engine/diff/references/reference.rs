@@ -100,7 +100,7 @@ impl Reference {
             Some(expected) => Measure::of_sides(&value, &Side::Tensor(expected), tolerance),
             None => {
                 self.is_miscounted = true;
-                Measure::Evident(format!("the reference, {}, has no row for this iteration", self.tensor.short_type()))
+                Measure::Evident(format!("the reference, {}, has no row for this iteration", self.tensor.to_string()))
             }
         };
         self.gaps.push(Gap { entry, role, name, site, measure, turn });
@@ -110,7 +110,7 @@ impl Reference {
         self.is_miscounted = true;
         let why = format!(
             "it is made in several iterations, and the reference, {}, is no stack of them; `{}.N` names one iteration",
-            self.tensor.short_type(),
+            self.tensor.to_string(),
             self.key
         );
         self.gaps.truncate(1);

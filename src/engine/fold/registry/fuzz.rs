@@ -81,8 +81,13 @@ fn no_entry_panics() {
         });
         let opset_import =
             vec![OperatorSetIdProto { domain: Some(domain.to_string()), version: random.choice([9, 11, 13, 18, 29]) }];
-        let model =
-            Model { path: "".into(), header: ModelProto { opset_import, ..Default::default() }, graph, encoded: None };
+        let model = Model {
+            path: "".into(),
+            header: ModelProto { opset_import, ..Default::default() },
+            graph,
+            encoded: None,
+            mapped: 0..0,
+        };
         let graph = Arc::new(Operators::new(Arc::new(model)).ok().unwrap());
         let census = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
             Census::take(graph.clone(), Pins::default(), 1 << 20).unwrap()

@@ -21,6 +21,7 @@ use ports::ExportedGraph;
 use schedule::Scheduler;
 use settings::Settings;
 
+use super::Opening;
 use super::{
     Extent, Kind, OpenError, Pipeline, Prepared, Request,
     flags::{Flag, GUIDANCE, NEGATIVE_PROMPT, PROMPT, SEED, STEPS, Syntax},
@@ -74,7 +75,7 @@ fn recognise(path: &Path) -> Option<PathBuf> {
 }
 
 /// Refuses a folder of which a graph cannot be read, since the graphs' ports shape the plan.
-fn open(path: &Path, _: Extent, _: &Request) -> Result<Arc<dyn Pipeline>, OpenError> {
+fn open(path: &Path, _: Extent, _: &Request) -> Opening {
     let export = Export::read(Folder::new(path))?;
     let models = open_graphs(&export, path)?;
     let mut program = Program::new(plan::plan(export.family, &models)?, export.folder.clone());

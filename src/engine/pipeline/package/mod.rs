@@ -9,6 +9,7 @@ use std::{
     sync::Arc,
 };
 
+use super::Opening;
 use super::{
     Extent, Kind, OpenError, Pipeline, Prepared, Request,
     flags::{Flag, GUIDANCE, NEGATIVE_PROMPT, PROMPT, SEED, STEPS},
@@ -47,7 +48,7 @@ fn recognise(path: &Path) -> Option<PathBuf> {
     (is_json || has_extension(path, "yaml") || has_extension(path, "yml")).then(|| path.into())
 }
 
-fn open(file: &Path, extent: Extent, _: &Request) -> Result<Arc<dyn Pipeline>, OpenError> {
+fn open(file: &Path, extent: Extent, _: &Request) -> Opening {
     // One byte past the limit is enough for the reader to refuse it.
     let bytes = files::read_start(file, yaml::MAX_BYTES + 1);
     let bytes = bytes.map_err(|cause| OpenError::Unreadable { path: file.into(), cause })?;

@@ -14,6 +14,7 @@ use backend::Replayer;
 use plan::Kinds;
 use tape::RecordTape;
 
+use super::Opening;
 use super::{Extent, Flag, Kind, OpenError, Pipeline, Prepared, Request, Syntax, values::supply_of};
 use crate::{
     engine::run::{Backend, Setup, input_fault},
@@ -66,7 +67,7 @@ fn find_model(record: &Record, file: &GraphFile) -> Result<Model, StaleGraph> {
     }
 }
 
-fn open(path: &Path, _: Extent, request: &Request) -> Result<Arc<dyn Pipeline>, OpenError> {
+fn open(path: &Path, _: Extent, request: &Request) -> Opening {
     let record = Record::open(path).map_err(|cause| OpenError::Unreadable { path: path.into(), cause })?;
     let chosen: BTreeMap<_, _> = request.assignments(&MODEL).into_iter().collect();
     let graphs = &record.header.graphs;

@@ -83,8 +83,10 @@ pub fn gather(
         let tensor = if port.may_be_left_out() && !request.pins.iter().any(|pin| pin.name == name) {
             left_out(graph, name)
         } else {
-            made_up.push(name);
-            make_up(name, port, &symbols, request.seed()?)?
+            let tensor = make_up(name, port, &symbols, request.seed()?)?;
+            // An empty cache has no values to make up.
+            made_up.extend((!tensor.is_empty()).then_some(name));
+            tensor
         };
         given.insert(name.into(), tensor);
     }
@@ -131,7 +133,12 @@ fn check_given(ports: &Ports, given: &Tensors) -> Result<HashMap<String, usize>,
                 Some(_) => {
                     Some(format!("give its elements in a .npz file, as the arrays `{name}.0`, `{name}.1` and so on"))
                 }
-                None => conversion_help(signature.dtype, tensor),
+                None => {
+                    let ranks = signature.shape.as_ref().map(Vec::len).filter(|&rank| rank != tensor.rank());
+                    let reshape = ranks.map(|rank| format!("its rank must be {rank}, and is {}", tensor.rank()));
+                    let advice: Vec<_> = reshape.into_iter().chain(conversion_help(signature.dtype, tensor)).collect();
+                    (!advice.is_empty()).then(|| advice.join("; and "))
+                }
             };
             return Err(input_fault(name, format!("the input `{name}` must be {}, but is {tensor}", declared.text()))
                 .help(help));

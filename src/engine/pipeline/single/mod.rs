@@ -8,6 +8,7 @@ use std::{
     sync::Arc,
 };
 
+use super::Opening;
 use super::{Extent, Kind, OpenError, Pipeline, Prepared, Request, flags::SEED, values::supply_of};
 use crate::{
     engine::{
@@ -48,7 +49,7 @@ fn recognise(path: &Path) -> Option<PathBuf> {
     (!path.is_dir() && onnx::is_model_name(path)).then(|| path.into())
 }
 
-fn open(path: &Path, _: Extent, _: &Request) -> Result<Arc<dyn Pipeline>, OpenError> {
+fn open(path: &Path, _: Extent, _: &Request) -> Opening {
     let graph = Arc::new(Operators::open(path).map_err(OpenError::Refused)?);
     if graph.inputs().count() + graph.main().outputs.len() > MAX_PORTS {
         let name = path.display().to_string();

@@ -25,7 +25,8 @@ use native::{Native, NativeBackend};
 use ports::Graphs;
 use settings::Generation;
 
-use super::{Extent, Flag, Kind, OpenError, Pipeline, Prepared, Request, flags::PROMPT, values::supply_of};
+use super::Opening;
+use super::{Extent, Flag, Kind, Pipeline, Prepared, Request, flags::PROMPT, values::supply_of};
 use crate::{
     engine::run::{Backend, Setup},
     finding::Finding,
@@ -49,7 +50,7 @@ fn recognise(path: &Path) -> Option<PathBuf> {
     (folder.is_dir() && is_text_folder(&folder)).then_some(folder)
 }
 
-fn open(path: &Path, _: Extent, request: &Request) -> Result<Arc<dyn Pipeline>, OpenError> {
+fn open(path: &Path, _: Extent, request: &Request) -> Opening {
     let folder = TextFolder::read(path)?;
     let files = GraphFiles::find(&folder, request.get(&VARIANT))?;
     let graphs = Graphs::open(&folder, &files)?;

@@ -3,16 +3,14 @@
 //! Its errors name nodes only by their names, and blame a call for any fault in the function. So in the copy every node
 //! has the label that we show for it, and every call is replaced by its body.
 
+use super::{BodyId, MAIN, NodeId, Operators, ValueId};
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
-use prost::Message;
-
-use crate::{
-    format::onnx::{
-        Model, plain_domain,
-        proto::{GraphProto, ModelProto, NodeProto},
-    },
-    graph::operators::{BodyId, MAIN, NodeId, Operators, ValueId},
+use crate::finding::Finding;
+use crate::format::onnx::{
+    Model, plain_domain,
+    proto::{GraphProto, ModelProto, NodeProto},
 };
 
 struct Inliner<'a> {
@@ -23,20 +21,32 @@ struct Inliner<'a> {
     call_depth: usize,
 }
 
-pub fn labelled_and_inlined(graph: &Operators) -> Model {
-    let source = &graph.model;
-    let mut inliner = Inliner { graph, renamed: HashMap::new(), labels: HashSet::new(), call_depth: 0 };
-    let main = inliner.copy_body(MAIN);
-    let mut header = ModelProto { functions: Vec::new(), ..source.header.clone() };
-    let mut domains: HashSet<_> =
-        source.header.opset_import.iter().map(|import| plain_domain(import.domain())).collect();
-    for import in source.header.functions.iter().flat_map(|function| &function.opset_import) {
-        if domains.insert(plain_domain(import.domain())) {
-            header.opset_import.push(import.clone());
+impl Operators {
+    pub fn inlined(&self) -> Model {
+        let source = &self.model;
+        let mut inliner = Inliner { graph: self, renamed: HashMap::new(), labels: HashSet::new(), call_depth: 0 };
+        let main = inliner.copy_body(MAIN);
+        let mut header = source.header.clone();
+        if !self.nodes.iter().any(|node| node.is_call && node.bodies.is_empty()) {
+            header.functions.clear();
         }
+        let mut domains: HashSet<_> =
+            source.header.opset_import.iter().map(|import| plain_domain(import.domain())).collect();
+        for import in source.header.functions.iter().flat_map(|function| &function.opset_import) {
+            if domains.insert(plain_domain(import.domain())) {
+                header.opset_import.push(import.clone());
+            }
+        }
+        source.derived(ModelProto { graph: Some(main), ..header })
     }
-    let encoded = ModelProto { graph: Some(main.clone()), ..header.clone() }.encode_to_vec();
-    Model { path: source.path.clone(), header, graph: main, encoded: Some(encoded.into()), mapped: 0..0 }
+
+    /// The same graph if it has no functions, so that its nodes keep their own names.
+    pub fn without_functions(self: &Arc<Self>) -> Result<Arc<Self>, Finding> {
+        if self.model.header.functions.is_empty() {
+            return Ok(self.clone());
+        }
+        Self::of(self.inlined()).map(Arc::new)
+    }
 }
 
 impl Inliner<'_> {

@@ -1,0 +1,130 @@
+//! `bisect`
+
+use std::{sync::Arc, time::Duration};
+
+use serde::Serialize;
+
+use super::{
+    CommandResult,
+    args::Bisect,
+    progress::with_bar,
+    report::{self, Outcome, Usage, tell, write_failure},
+    run::open_runnable,
+};
+use crate::{
+    engine::{
+        bisect::{self, Bisection, Bisector, Options, Symptom},
+        debugger::Debugger,
+        runtime::{Announce, Optimize, Settings},
+    },
+    finding::listed,
+};
+
+#[derive(Default, Serialize)]
+struct Report<'a> {
+    headline: String,
+    symptom: Option<Symptom>,
+    level: Option<Optimize>,
+    intermittent: bool,
+    culprits: &'a [String],
+    nodes: &'a [String],
+    /// Lines of Python.
+    workaround: Vec<String>,
+    /// With `--anonymise`: the values that had to stay.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    kept_values: Option<&'a [String]>,
+    compared: &'a [String],
+    trials: usize,
+}
+
+pub fn bisect(arguments: &Bisect) -> CommandResult {
+    let settings = arguments.runtime.settings();
+    if settings.emulation.is_some() {
+        return Err(Usage("bisect judges ONNX Runtime itself, so it does not take --emulate".into()));
+    }
+    let request = arguments.inputs.request_with(&arguments.shapes);
+    let refused = |findings| Ok(Outcome::of(&Report::default()).with_findings(findings));
+    let pipeline = match open_runnable(&arguments.path, &request)? {
+        Ok(pipeline) => pipeline,
+        Err(findings) => return refused(findings),
+    };
+    let options = Options {
+        against: arguments.against.clone(),
+        anonymises: arguments.anonymise,
+        time_limit: Duration::from_secs(arguments.time_limit),
+    };
+    let announce: Announce = Arc::new(tell);
+    let mut findings = Vec::new();
+    let mut unwritable = None;
+    let searched = with_bar("bisecting", |progress| {
+        // The run only leads up to each invocation, and must not meet the fault on the way.
+        let plain = Settings { optimize: Optimize::None, ..settings.clone() };
+        let mut debugger = Debugger::new(pipeline, plain, progress.interrupt.clone(), announce.clone());
+        let started = debugger.start(&request);
+        findings.append(&mut debugger.invoker.warnings);
+        unwritable = arguments.write.as_deref().and_then(|folder| bisect::check_writable(folder).err());
+        let bisector = Bisector { options: &options, settings: &settings, progress, announce: &announce };
+        Ok(started.and_then(|()| {
+            if unwritable.is_some() {
+                Ok(Bisection::default())
+            } else {
+                bisector.search_run(&mut debugger, arguments.invocation)
+            }
+        }))
+    });
+    if let Some(error) = unwritable {
+        return write_failure(error);
+    }
+    let bisection = match searched.flatten() {
+        Ok(bisection) => bisection,
+        Err(finding) => return refused([findings, vec![finding]].concat()),
+    };
+    findings.extend(bisection.findings.iter().cloned());
+    let mut outcome = Outcome { findings_are_answer: true, ..Outcome::of(&Report::of(&bisection)) };
+    if let Some(folder) = arguments.write.as_ref().filter(|_| bisection.fault.is_some()) {
+        match bisection.write(folder, &options) {
+            Ok(()) => outcome.lines.push(format!("wrote the bug report to {}", folder.display())),
+            Err(finding) => findings.push(finding),
+        }
+    }
+    Ok(outcome.with_findings(findings).concluding(bisection.checks))
+}
+
+impl<'a> Report<'a> {
+    fn of(bisection: &'a Bisection) -> Self {
+        let report = Self {
+            headline: bisection.headline(),
+            compared: &bisection.compared,
+            trials: bisection.trials,
+            ..Self::default()
+        };
+        let Some(fault) = &bisection.fault else { return report };
+        Self {
+            symptom: Some(fault.symptom),
+            level: fault.level,
+            intermittent: fault.is_intermittent,
+            culprits: &fault.culprits,
+            nodes: &fault.nodes,
+            workaround: fault.workaround(),
+            kept_values: fault.kept_values.as_deref(),
+            ..report
+        }
+    }
+}
+
+impl report::Report for Report<'_> {
+    fn lines(&self) -> Vec<String> {
+        let mut lines = Vec::from_iter((!self.headline.is_empty()).then(|| self.headline.clone()));
+        if self.symptom.is_none() {
+            lines.extend(self.compared.iter().map(|line| format!("  {line}")));
+            return lines;
+        }
+        lines.push(format!("the nodes: {}", listed(self.nodes)));
+        lines.extend((!self.workaround.is_empty()).then(|| "to work round it, in Python:".into()));
+        lines.extend(self.workaround.iter().map(|line| format!("  {line}")));
+        lines.extend(
+            self.kept_values.into_iter().flatten().map(|value| format!("the anonymous case had to keep {value}")),
+        );
+        lines
+    }
+}

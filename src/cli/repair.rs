@@ -1,0 +1,191 @@
+//! `repair`
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde::Serialize;
+
+use super::{
+    CommandResult, args,
+    interface::read_lines,
+    progress::with_bar,
+    report::{self, Outcome, Usage, tell, write_failure},
+};
+use crate::{
+    engine::{
+        compare::QuestionError,
+        repair::{self, Layer, Part, Point, Question, Repair, RunOutput},
+        runtime::Announce,
+    },
+    tensor::{byte_size, counted},
+};
+
+/// Text shows this many layers of a graph. JSON has them all.
+const SHOWN: usize = 10;
+
+/// Every figure in decibels is null where there is no error at all.
+#[derive(Default, Serialize)]
+struct Report<'a> {
+    headline: String,
+    /// By component, as is the next.
+    kept: BTreeMap<&'a str, Vec<&'a str>>,
+    nodes_to_exclude: BTreeMap<&'a str, Vec<&'a str>>,
+    reasons: Vec<Row<'a>>,
+    sensitivity: Vec<Row<'a>>,
+    curve: Vec<CurvePoint<'a>>,
+    /// Of the worst graph.
+    snr: Option<f64>,
+    bytes: u64,
+    source_bytes: u64,
+    samples: usize,
+    held_out: usize,
+    run: &'a [RunOutput],
+    #[serde(skip)]
+    repair: Option<&'a Repair>,
+}
+
+#[derive(Serialize)]
+struct Row<'a> {
+    component: &'a str,
+    node: &'a str,
+    op: &'a str,
+    why: &'a str,
+    #[serde(flatten)]
+    damage: Option<Figures>,
+}
+
+#[derive(Serialize)]
+struct Figures {
+    snr: f64,
+    channel_snr: f64,
+    worst_channel_snr: f64,
+    kl: Option<f64>,
+}
+
+#[derive(Serialize)]
+struct CurvePoint<'a> {
+    component: &'a str,
+    kept: usize,
+    bytes: u64,
+    #[serde(flatten)]
+    figures: Figures,
+}
+
+pub fn repair(arguments: &args::Repair) -> CommandResult {
+    let settings = arguments.runtime.settings();
+    if settings.emulation.is_some() {
+        return Err(Usage("repair emulates float16 by itself, so it does not take --emulate".into()));
+    }
+    let question = Question {
+        path: arguments.path.clone(),
+        reference: arguments.reference.clone(),
+        request: arguments.inputs.request_with(&arguments.shapes),
+        prompts: arguments.prompts.as_deref().map(read_lines).transpose()?.unwrap_or_default(),
+        min_snr: arguments.min_snr,
+    };
+    let sources = [&arguments.path].into_iter().chain(&arguments.reference).map(|path| path.as_path());
+    if let Some(Err(error)) = arguments.write.as_deref().map(|target| repair::check_writable(target, sources)) {
+        return write_failure(error);
+    }
+
+    let announce: Announce = Arc::new(tell);
+    let answered = with_bar("repairing", |progress| Ok(question.answer(&settings, progress, &announce)));
+    let repair = match answered.unwrap_or_else(|finding| Err(finding.into())) {
+        Ok(repair) => repair,
+        Err(QuestionError::Refused(findings)) => return Ok(Outcome::of(&Report::default()).with_findings(findings)),
+        Err(error) => return Err(Usage(error.to_string())),
+    };
+    let mut outcome = Outcome::of(&Report::of(&repair)).with_findings(repair.findings()).concluding(repair.checks());
+    match arguments.write.as_deref().filter(|_| !outcome.failed).map(|target| repair.write(target)) {
+        Some(Ok(line)) => outcome.lines.push(line),
+        Some(Err(finding)) => outcome = outcome.with_findings(vec![finding]),
+        None => {}
+    }
+    Ok(outcome)
+}
+
+impl Figures {
+    fn of(score: &repair::Score) -> Self {
+        Self { snr: score.snr, channel_snr: score.channel_snr, worst_channel_snr: score.worst_snr, kl: score.kl }
+    }
+}
+
+impl<'a> Report<'a> {
+    fn of(repair: &'a Repair) -> Self {
+        let mut report = Self {
+            headline: repair.headline(),
+            snr: repair.parts.iter().map(|part| part.result().score.snr).reduce(f64::min),
+            samples: repair.samples.count(),
+            held_out: repair.samples.held_out(),
+            run: &repair.run,
+            repair: Some(repair),
+            ..Self::default()
+        };
+        for part in &repair.parts {
+            let component = &*part.component;
+            let row = |layer: &'a Layer| Row {
+                component,
+                node: &layer.name,
+                op: &layer.op,
+                why: &layer.why,
+                damage: layer.damage.as_ref().map(Figures::of),
+            };
+            let point = |point: &Point| CurvePoint {
+                component,
+                kept: point.kept,
+                bytes: point.bytes,
+                figures: Figures::of(&point.score),
+            };
+            report.kept.insert(component, part.kept().map(|layer| &*layer.name).collect());
+            report
+                .nodes_to_exclude
+                .insert(component, part.kept().flat_map(|layer| &layer.nodes).map(|node| &**node).collect());
+            report.reasons.extend(part.kept().map(row));
+            report.sensitivity.extend(part.layers.iter().filter(|layer| layer.damage.is_some()).map(row));
+            report.curve.extend(part.curve.iter().map(point));
+            report.bytes += part.result().bytes;
+            report.source_bytes += part.source_bytes;
+        }
+        report
+    }
+
+    fn part_lines(&self, repair: &Repair, part: &Part) -> Vec<String> {
+        let mut lines = vec![format!("{}: {}", part.component, part.summary(repair.target))];
+        lines.extend(
+            repair
+                .is_quantised()
+                .then(|| "  the outputs with one layer quantised, the worst first; * is restored:".into()),
+        );
+        for layer in part.layers.iter().take(SHOWN) {
+            let mark = if part.is_kept(layer) { '*' } else { ' ' };
+            let damage = layer.damage.as_ref().map(|damage| format!("{mark} {:>11}  ", damage.damage_text()));
+            lines.push(format!("  {}{} `{}`: {}", damage.unwrap_or_default(), layer.op, layer.name, layer.why));
+        }
+        lines.extend(
+            (part.layers.len() > SHOWN).then(|| format!("  and {} more; --json lists them", part.layers.len() - SHOWN)),
+        );
+        if repair.is_quantised() {
+            lines.push("  error against size:".into());
+            let line = |point: &Point| {
+                format!(
+                    "  {:>11} restored  {:>10}  {}",
+                    counted(point.kept, "layer"),
+                    byte_size(point.bytes),
+                    point.score.text(repair.target)
+                )
+            };
+            lines.extend(part.curve.iter().map(line));
+            lines.push(format!("  nodes_to_exclude={:?}", self.nodes_to_exclude[&*part.component]));
+        }
+        lines
+    }
+}
+
+impl report::Report for Report<'_> {
+    fn lines(&self) -> Vec<String> {
+        let Some(repair) = self.repair else { return Vec::new() };
+        let mut lines = vec![self.headline.clone()];
+        lines.extend(repair.parts.iter().flat_map(|part| self.part_lines(repair, part)));
+        lines.extend(self.run.iter().map(|output| format!("in a whole run, {output}")));
+        lines
+    }
+}

@@ -1,0 +1,296 @@
+//! From a model that is wrong with the optimisers on, to the optimiser at fault and the few nodes that show it.
+
+mod anonymise;
+mod case;
+mod culprits;
+mod judge;
+mod report;
+
+pub use judge::Symptom;
+pub use report::check_writable;
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use super::{
+    Progress,
+    debugger::{Debugger, Goal, Stop, Stride},
+    minimise::{least, minimise},
+    optimised::Optimised,
+    probe::Call,
+    runtime::{Announce, Optimize, Runtime, Settings},
+    trial::{Setup, Trials},
+};
+use crate::{
+    finding::{Checks, Finding, Unchecked, Verdict, listed},
+    graph::operators::{NodeId, Operators},
+    tensor::counted,
+};
+use case::{Case, Cutter};
+use judge::{Judge, Observation};
+
+/// A fault is looked for this many more times, in case it comes and goes.
+const REPEATS: usize = 2;
+/// Of each graph, this many invocations are tried if their shapes differ, as a decoder's first two do.
+const INVOCATIONS_TRIED: usize = 2;
+
+#[derive(Clone)]
+pub struct Options {
+    /// A provider to compare with, in place of the optimisers.
+    pub against: Option<String>,
+    pub anonymises: bool,
+    pub time_limit: Duration,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { against: None, anonymises: false, time_limit: super::trial::DEFAULT_TIME_LIMIT }
+    }
+}
+
+pub struct Fault {
+    pub symptom: Symptom,
+    /// The lowest that shows it.
+    pub level: Option<Optimize>,
+    pub detail: String,
+    pub is_intermittent: bool,
+    pub culprits: Vec<String>,
+    /// Those of the reduced model, by their names in the original.
+    pub nodes: Vec<String>,
+    /// The reduced model, before and after the optimisers.
+    pub view: Option<Arc<Optimised>>,
+    /// What the anonymous case still has of the user's values.
+    pub kept_values: Option<Vec<String>>,
+    case: Case,
+    /// How the case shows the fault, in words that name only what the case does.
+    shown: Observation,
+    sides: [Setup; 2],
+}
+
+#[derive(Default)]
+pub struct Bisection {
+    /// For each invocation that was tried: what was compared, and on which inputs.
+    pub compared: Vec<String>,
+    pub fault: Option<Fault>,
+    pub trials: usize,
+    pub checks: Checks,
+    pub findings: Vec<Finding>,
+    runtime: &'static str,
+}
+
+pub struct Bisector<'a> {
+    pub options: &'a Options,
+    pub settings: &'a Settings,
+    pub progress: &'a Progress,
+    pub announce: &'a Announce,
+}
+
+impl Bisector<'_> {
+    /// Tries the graphs of a started run as it comes to them, or else only the invocation with this index.
+    pub fn search_run(&self, debugger: &mut Debugger, only: Option<usize>) -> Result<Bisection, Finding> {
+        let program = debugger.program().clone();
+        let graphs = (0..program.plan.components.len()).filter(|&id| program.graph(id).is_some()).count();
+        let mut bisection = Bisection::default();
+        let mut tried = HashMap::<_, Vec<_>>::new();
+        let mut stop = debugger.go(only.map_or(Goal::Settle, Goal::Seek), |_| {});
+        while let (Stop::Paused, Some(next)) = (&stop, debugger.now.run.next_invocation(&program.plan)) {
+            match Call::of(&program, &next) {
+                Ok(call) => {
+                    let shapes = tried.entry(Arc::as_ptr(&call.graph)).or_default();
+                    if shapes.len() < INVOCATIONS_TRIED && !shapes.contains(&call.pins()) {
+                        shapes.push(call.pins());
+                        self.search(&call, &mut bisection)?;
+                    }
+                }
+                Err(why) if only.is_some() => {
+                    return Err(Finding::error("run/input", why.to_string()).about("--invocation"));
+                }
+                Err(_) => {}
+            }
+            let has_seen_all = tried.len() == graphs && tried.values().all(|shapes| shapes.len() == INVOCATIONS_TRIED);
+            let is_last = program.plan.loops.is_empty() && program.plan.invokes().count() == next.index + 1;
+            if bisection.fault.is_some() || only.is_some() || has_seen_all || is_last {
+                return Ok(bisection);
+            }
+            stop = debugger.go(Goal::Forward(Stride::Invocation), |_| {});
+        }
+        match (stop, only) {
+            (Stop::Failed(finding), _) => Err(finding),
+            (Stop::Finished, None) => Ok(bisection),
+            (Stop::Finished, Some(index)) => {
+                Err(Finding::error("run/input", format!("the run has no invocation {index}")).about("--invocation"))
+            }
+            _ => Err(super::Cancelled.into()),
+        }
+    }
+
+    /// Adds what it finds in one invocation.
+    pub fn search(&self, call: &Call, bisection: &mut Bisection) -> Result<(), Finding> {
+        let runtime = Runtime::get(self.settings, &self.progress.interrupt, self.announce)?;
+        bisection.runtime = runtime.build_info();
+        if let Some((name, _)) = call.named_inputs().find(|(_, tensor)| !tensor.dtype().is_dense()) {
+            bisection.checks.add(&call.title, Verdict::Unchecked(format!("its input `{name}` is not a tensor")));
+            return Ok(());
+        }
+        let own = Setup::of(self.settings);
+        let sides = match &self.options.against {
+            Some(provider) => {
+                [own.clone(), Setup::of(&Settings { provider: provider.clone(), ..self.settings.clone() })]
+            }
+            None => [own.at(Optimize::None), own.at(Optimize::All)],
+        };
+        sides.iter().try_for_each(|side| runtime.check_provider(&side.provider))?;
+        let mut judge = Judge::new(Trials::new(self.progress, self.options.time_limit)?, sides, &call.graph);
+        let mut cutter = Cutter::new(call, self);
+        let whole = cutter.whole(&mut bisection.checks)?;
+        let observed = judge.observe(&whole)?;
+        self.progress.note(format!("{}: {}", call.title, observed.detail));
+        let inputs = listed(call.ordered_inputs().iter().map(|(name, tensor)| format!("{name} {tensor}")));
+        bisection.compared.push(format!("{}, on {inputs}: {}", call.title, observed.detail));
+        bisection.checks.add(&call.title, observed.verdict());
+        if let Some(symptom) = observed.symptom {
+            let mut fault = Fault {
+                symptom,
+                level: None,
+                detail: observed.detail.clone(),
+                is_intermittent: false,
+                culprits: Vec::new(),
+                nodes: cutter.labels(&cutter.all_nodes()),
+                view: None,
+                kept_values: None,
+                case: whole.clone(),
+                shown: observed,
+                sides: judge.sides.clone(),
+            };
+            if let Err(finding) = self.narrow(&mut fault, &whole, &mut cutter, &mut judge, runtime) {
+                bisection.checks.unchecked.push(Unchecked::new("the rest of the search", &finding.message));
+            }
+            fault.sides = judge.sides.clone();
+            bisection.findings.push(fault.finding(&call.title));
+            bisection.fault = Some(fault);
+        }
+        bisection.trials += judge.trials.count;
+        Ok(())
+    }
+
+    /// After an error, `fault` has the smallest case so far.
+    fn narrow(
+        &self,
+        fault: &mut Fault,
+        whole: &Case,
+        cutter: &mut Cutter,
+        judge: &mut Judge,
+        runtime: &Runtime,
+    ) -> Result<(), Finding> {
+        self.progress.expect(4);
+        for _ in 0..REPEATS {
+            fault.is_intermittent |= judge.observe_anew(whole)?.symptom != Some(fault.symptom);
+        }
+        if fault.is_intermittent {
+            return Ok(());
+        }
+        let blames_optimisers = self.options.against.is_none() && fault.symptom != Symptom::Error;
+        if blames_optimisers {
+            fault.level = Some(judge.lower_level(whole, fault.symptom, self.progress)?);
+        }
+        self.progress.advance(1)?;
+        self.reduce(fault, cutter, judge)?;
+        self.progress.advance(1)?;
+        if blames_optimisers {
+            let names = runtime.optimisers(&self.settings.provider)?;
+            fault.culprits = culprits::find(judge, &fault.case, whole, &names, self.progress)?;
+        }
+        self.progress.advance(1)?;
+        if let Ok(graph) = Operators::new(fault.case.model.clone()) {
+            fault.view = Some(Optimised::take(graph.into(), &judge.sides[1], &mut judge.trials)?.into());
+        }
+        if self.options.anonymises {
+            self.progress.note("replacing names and values".into());
+            anonymise::anonymise(fault, judge)?;
+        }
+        Ok(())
+    }
+
+    /// Cuts the ends off by binary search, and then whatever can go from the middle.
+    fn reduce(&self, fault: &mut Fault, cutter: &mut Cutter, judge: &mut Judge) -> Result<(), Finding> {
+        // A graph that crashes even unoptimised would take us down, so then only its end is cut off.
+        let failing = if fault.shown.is_fatal { None } else { cutter.gather_values()? };
+        let mut nodes = cutter.all_nodes();
+        let mut shows = |nodes: &[NodeId]| {
+            let Some(case) = cutter.case(nodes)? else { return Ok(false) };
+            let observed = judge.observe(&case)?;
+            let shows = observed.is_like(&fault.shown);
+            self.progress.note(format!(
+                "{}: {}",
+                counted(nodes.len(), "node"),
+                if shows { "the fault shows" } else { "it does not show" }
+            ));
+            if shows {
+                fault.nodes = cutter.labels(nodes);
+                fault.case = case;
+                fault.shown = observed;
+            }
+            Ok::<_, Finding>(shows)
+        };
+        if let Some(node) = failing
+            && shows(&[node])?
+        {
+            return Ok(());
+        }
+        nodes.truncate(least(1..nodes.len(), |count| shows(&nodes[..count]))?);
+        let count = least(1..nodes.len(), |count| shows(&nodes[nodes.len() - count..]))?;
+        nodes.drain(..nodes.len() - count);
+        minimise(&mut nodes, &mut shows)?;
+        // If no node could go, the case is still the user's own file.
+        shows(&nodes).map(drop)
+    }
+}
+
+impl Fault {
+    fn finding(&self, title: &str) -> Finding {
+        let rule = if self.symptom == Symptom::Error { "bisect/error" } else { "bisect/fault" };
+        Finding::error(rule, format!("in {title}, {}", self.detail))
+    }
+
+    /// Python that works round it today.
+    pub fn workaround(&self) -> Vec<String> {
+        let Some(level) = self.level else { return Vec::new() };
+        if !self.culprits.is_empty() {
+            return vec![format!(
+                "session = onnxruntime.InferenceSession(path, disabled_optimizers={:?})",
+                self.culprits
+            )];
+        }
+        let below = ["DISABLE_ALL", "DISABLE_ALL", "ENABLE_BASIC", "ENABLE_EXTENDED"][level as usize];
+        vec![
+            "options = onnxruntime.SessionOptions()".into(),
+            format!("options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_{below}"),
+            "session = onnxruntime.InferenceSession(path, options)".into(),
+        ]
+    }
+}
+
+impl Bisection {
+    pub fn headline(&self) -> String {
+        let trials = counted(self.trials, "trial");
+        let Some(fault) = &self.fault else {
+            let claim = crate::finding::Claim { passed: "no fault was found", failed: "" };
+            return format!(
+                "{}; {}, {trials}",
+                self.checks.headline(claim),
+                counted(self.compared.len(), "invocation")
+            );
+        };
+        let cause = match (fault.level, &fault.culprits[..]) {
+            _ if fault.is_intermittent => return format!("the fault comes and goes, so nothing is blamed; {trials}"),
+            (Some(level), []) => {
+                format!("the fault shows from level {} on, and no optimiser was found to cure it", level.name())
+            }
+            (Some(level), culprits) => {
+                format!("turning off {} cures it; it shows from level {} on", listed(culprits), level.name())
+            }
+            (None, _) if fault.symptom == Symptom::Error => "the model fails with the optimisers off too".into(),
+            (None, _) => format!("{} and {} differ", fault.sides[0].provider, fault.sides[1].provider),
+        };
+        format!("{cause}; reduced to {} in {trials}", counted(fault.nodes.len(), "node"))
+    }
+}

@@ -1,0 +1,74 @@
+"""Runs model.onnx in two ways, and exits with status 1 while the fault shows. It needs numpy, onnx and onnxruntime."""
+
+from __future__ import annotations
+
+import json
+import pickle
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+
+CASE = json.loads(r"""{}""")
+HERE = Path(__file__).resolve().parent
+LEVELS = {"none": "DISABLE_ALL", "basic": "ENABLE_BASIC", "extended": "ENABLE_EXTENDED", "all": "ENABLE_ALL"}
+
+
+def run(side: dict[str, Any]) -> list[Any]:
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, f"ORT_{LEVELS[side['optimize']]}")
+    prefix = side["provider"].lower().replace("directml", "dml")
+    providers = [name for name in onnxruntime.get_all_providers() if name.lower().startswith(prefix)]
+    path = str(HERE / "model.onnx")
+    session = onnxruntime.InferenceSession(path, options, providers[:1], disabled_optimizers=side["disabled"])
+    tensors = [onnx.load_tensor(str(file)) for file in (HERE / "test_data_set_0").glob("input_*.pb")]
+    outputs = session.run(None, {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in tensors})
+    return [leaf for output in outputs for leaf in (output if isinstance(output, list) else [output])]
+
+
+def run_apart(index: int) -> list[Any] | None:
+    """In a process of its own, since it may crash or hang. None if it gives no outputs."""
+    with tempfile.TemporaryDirectory() as folder:
+        result = Path(folder) / "outputs"
+        try:
+            command = [sys.executable, __file__, str(index), str(result)]
+            ending = f"status {subprocess.run(command, timeout=CASE['seconds'], check=False).returncode}"
+        except subprocess.TimeoutExpired:
+            ending = "no answer in time"
+        print(f"{CASE['sides'][index]}: {ending}")
+        return pickle.loads(result.read_bytes()) if result.exists() else None
+
+
+def differs(trusted: Any, suspect: Any) -> bool:
+    """A float's error is measured against its own size plus that of its tensor."""
+    a, b = np.asarray(trusted), np.asarray(suspect)
+    if a.shape != b.shape or a.dtype != b.dtype or a.dtype.kind != "f":
+        return a.dtype != b.dtype or not np.array_equal(a, b)
+    finite = a[np.isfinite(a)].astype(float)
+    size = min(1.0, float(np.sqrt(np.mean(finite**2)))) if finite.any() else 1.0
+    return not np.allclose(b.astype(float), a.astype(float), CASE["allowed"], CASE["allowed"] * size, equal_nan=True)
+
+
+def main() -> bool:
+    print(f"onnxruntime {onnxruntime.__version__}, onnx {onnx.__version__}, numpy {np.__version__}")
+    trusted, suspect = run_apart(0), run_apart(1)
+    if trusted is None or suspect is None or len(trusted) != len(suspect):
+        return True
+    differing = [(a, b) for a, b in zip(trusted, suspect, strict=True) if differs(a, b)]
+    for a, b in differing:
+        print(f"expected\n{a}\nbut got\n{b}")
+    return bool(differing)
+
+
+if __name__ == "__main__":
+    if len(sys.argv) == 3:
+        Path(sys.argv[2]).write_bytes(pickle.dumps(run(CASE["sides"][int(sys.argv[1])])))
+    elif main():
+        sys.exit("the fault shows")
+    else:
+        print("the fault does not show")

@@ -1,0 +1,65 @@
+//! What the debugger says about ONNX Runtime's optimisers and about emulation.
+
+use super::Debugger;
+use crate::finding::listed;
+use crate::{
+    engine::{
+        probe::Call,
+        runtime::{Optimize, Session, Settings},
+    },
+    finding::{Finding, did_you_mean},
+};
+
+impl Debugger {
+    /// Says so in the finding if the next invocation, which has failed, works with the optimisers off.
+    pub(super) fn blame_optimisers(&self, mut finding: Finding) -> Finding {
+        let is_of_runtime = matches!(finding.rule, "run/load" | "run/kernel");
+        if is_of_runtime && self.sessions().settings.optimize != Optimize::None && self.run_unoptimised().is_some() {
+            finding.message += "; it works with the optimisers off, and `bisect` finds the one at fault";
+        }
+        finding
+    }
+
+    fn run_unoptimised(&self) -> Option<()> {
+        let sessions = self.sessions();
+        let call = Call::of(self.program(), &self.now.run.next_invocation(&self.program().plan)?).ok()?;
+        let settings = Settings { optimize: Optimize::None, is_frugal: true, ..sessions.settings.clone() };
+        let model = &call.graph.model;
+        let mut session = Session::try_load(sessions.runtime().ok()?, model, &settings, &sessions.interrupt).ok()?;
+        session
+            .run_any(call.named_inputs(), model.graph.output.iter().map(|output| output.name()), &sessions.interrupt)
+            .ok()
+            .map(drop)
+    }
+
+    /// ONNX Runtime ignores an optimiser's name that it does not know.
+    pub(super) fn setting_warnings(&self) -> Result<Vec<Finding>, Finding> {
+        let settings = &self.sessions().settings;
+        let program = self.program();
+        let spared: Vec<_> = program
+            .plan
+            .components
+            .iter()
+            .enumerate()
+            .filter(|&(id, _)| program.is_auxiliary(id))
+            .map(|(_, (name, _))| name)
+            .collect();
+        let help = (!spared.is_empty())
+            .then(|| format!("the graphs without weights keep their own types: {}", listed(spared)));
+        let mut warnings = Vec::from_iter(
+            settings.emulation.map(|emulation| Finding::warning("run/emulated", emulation.caveat()).help(help)),
+        );
+        if settings.disabled_optimizers.is_empty() {
+            return Ok(warnings);
+        }
+        let known = self.sessions().runtime()?.optimisers(&settings.provider)?;
+        for name in settings.disabled_optimizers.iter().filter(|name| !known.contains(name)) {
+            let warning = Finding::warning(
+                "run/optimizer",
+                format!("this ONNX Runtime lists no optimiser `{name}`, so disabling it may do nothing"),
+            );
+            warnings.push(warning.about(name).help(did_you_mean(name, known.iter().map(String::as_str))));
+        }
+        Ok(warnings)
+    }
+}

@@ -1,0 +1,145 @@
+//! Loading a changed model, and measuring it on invocations.
+
+use std::sync::Arc;
+
+use prost::Message;
+use tempfile::TempDir;
+
+use super::{
+    Kept, Remedy,
+    score::{Score, Scorer, judged_outputs},
+};
+use crate::{
+    engine::{
+        Progress,
+        debugger::Debugger,
+        pipeline::Pipeline,
+        probe::Call,
+        runtime::{Announce, Runtime, Session, Settings, tidy},
+    },
+    finding::Finding,
+    format::{
+        files::{Batch, unwritable},
+        onnx::{Model, proto::ModelProto},
+    },
+    graph::precision::Emulation,
+    tensor::{DType, Tensor},
+};
+
+pub struct Bench<'a> {
+    /// For the model in full precision.
+    pub exact: Settings,
+    /// For a repaired one.
+    pub repaired: Settings,
+    pub progress: &'a Progress,
+    pub announce: &'a Announce,
+}
+
+/// One choice of layers, measured.
+#[derive(Clone, Default)]
+pub struct Point {
+    pub kept: usize,
+    pub bytes: u64,
+    pub score: Score,
+}
+
+/// A model that ONNX Runtime can load.
+pub struct Candidate {
+    pub model: Arc<Model>,
+    /// Holds one that is too large for memory.
+    _folder: Option<TempDir>,
+}
+
+pub struct Trial<'a> {
+    session: Session,
+    progress: &'a Progress,
+    kept: usize,
+    bytes: u64,
+    _candidate: Candidate,
+}
+
+/// With its external data.
+pub fn size_of(proto: &mut ModelProto) -> u64 {
+    let mut bytes = proto.encoded_len() as u64;
+    proto.visit_tensors(&mut |tensor| {
+        if let Some(external) = tensor.external() {
+            bytes += external.length.or(tensor.byte_len().map(|length| length as u64)).unwrap_or(0);
+        }
+    });
+    bytes
+}
+
+impl Candidate {
+    /// The external data of `proto` lie beside `source`.
+    pub fn of(source: &Model, mut proto: ModelProto) -> Result<Self, Finding> {
+        proto.visit_tensors(&mut |tensor| source.refer_to_file(tensor));
+        if !proto.is_too_large() {
+            return Ok(Self { model: source.derived(proto).into(), _folder: None });
+        }
+        let folder = tempfile::tempdir().map_err(|why| unwritable(&std::env::temp_dir(), why))?;
+        let path = folder.path().join("model.onnx");
+        let mut batch = Batch::default();
+        source.resolve_all(proto)?.stage(&path, &mut batch)?;
+        batch.commit()?;
+        let model = Model::open(&path).map_err(|why| unwritable(&path, why))?;
+        Ok(Self { model: model.into(), _folder: Some(folder) })
+    }
+}
+
+impl<'a> Bench<'a> {
+    pub fn new(settings: &Settings, emulates: bool, progress: &'a Progress, announce: &'a Announce) -> Self {
+        let exact = Settings { emulation: None, ..settings.clone() };
+        let repaired = Settings { emulation: emulates.then_some(Emulation::declared(DType::F16)), ..settings.clone() };
+        Self { exact, repaired, progress, announce }
+    }
+
+    pub fn debugger(&self, pipeline: &Arc<dyn Pipeline>, settings: &Settings) -> Debugger {
+        Debugger::new(pipeline.clone(), settings.clone(), self.progress.interrupt.clone(), self.announce.clone())
+    }
+
+    pub fn load(&self, remedy: &dyn Remedy, kept: &Kept) -> Result<Trial<'a>, Finding> {
+        let trial = self.load_proto(remedy.source(), remedy.build(kept)?, &self.repaired)?;
+        Ok(Trial { kept: kept.len(), ..trial })
+    }
+
+    pub fn load_proto(&self, source: &Model, mut proto: ModelProto, settings: &Settings) -> Result<Trial<'a>, Finding> {
+        let bytes = size_of(&mut proto);
+        let candidate = Candidate::of(source, proto)?;
+        let interrupt = &self.progress.interrupt;
+        let runtime = Runtime::get(settings, interrupt, self.announce)?;
+        let session = Session::load(runtime, &candidate.model, settings, interrupt, "the changed copy");
+        self.progress.advance(0)?;
+        Ok(Trial { session: session?, progress: self.progress, kept: 0, bytes, _candidate: candidate })
+    }
+}
+
+impl Trial<'_> {
+    pub fn measure(&mut self, calls: &[Call]) -> Result<Point, Finding> {
+        let mut scorer = Scorer::default();
+        for call in calls {
+            self.run(call, &[], &mut scorer)?;
+        }
+        Ok(Point { kept: self.kept, bytes: self.bytes, score: scorer.finish() })
+    }
+
+    /// `more` are inputs that the call does not have.
+    pub fn run(&mut self, call: &Call, more: &[(String, Tensor)], scorer: &mut Scorer) -> Result<(), Finding> {
+        let expected = judged_outputs(call);
+        if expected.is_empty() {
+            return Err(Finding::error(
+                "repair/inputs",
+                format!("{} gives no tensor of numbers, so no error can be measured", call.title),
+            ));
+        }
+        let inputs = call.named_inputs().chain(more.iter().map(|(name, tensor)| (&**name, tensor)));
+        let outputs = self.session.run(inputs, expected.iter().map(|&(name, _)| name), &self.progress.interrupt);
+        self.progress.advance(0)?;
+        let outputs = outputs.map_err(|error| {
+            Finding::error("run/kernel", format!("the changed copy of {} fails: {}", call.title, tidy(&error.0)))
+        })?;
+        for ((name, expected), actual) in expected.into_iter().zip(&outputs) {
+            scorer.add(call, name, expected, actual);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,242 @@
+//! The damage that each quantised layer does to the final outputs, by experiment.
+//!
+//! A layer runs alone, on the reference's cached activations. Its error is then added at that place in the reference,
+//! which has an input for each such place. So one session serves all the experiments.
+
+use std::{
+    collections::{HashMap, HashSet},
+    io,
+    ops::ControlFlow,
+};
+
+use super::{
+    cause::Cause,
+    matching::{Cut, Matching, Span, another_model},
+};
+use crate::{
+    engine::{
+        Progress,
+        probe::{Call, Prober, Spool, Spooled, Values, each_node},
+        repair::{Layer, bench::Bench, score::Scorer},
+    },
+    finding::Finding,
+    format::{
+        files::unwritable,
+        onnx::{
+            FreshNames, Signature,
+            proto::{ModelProto, NodeProto, ValueInfoProto},
+        },
+    },
+    graph::operators::{NodePath, ValueId},
+    tensor::{DType, Tensor},
+};
+
+/// The reference's values at the cuts of the quantised layers.
+struct Activations {
+    spool: Spool,
+    /// By call.
+    kept: Vec<HashMap<ValueId, Spooled>>,
+}
+
+fn spool_fault(why: io::Error) -> Finding {
+    unwritable(&std::env::temp_dir(), why)
+}
+
+impl Activations {
+    fn take(matching: &Matching, calls: &[Call], prober: &mut Prober) -> Result<Self, Finding> {
+        let reference = &matching.reference;
+        let wanted: HashSet<_> = matching
+            .spans
+            .iter()
+            .flat_map(|span| span.reads.iter().chain(&span.makes))
+            .map(|cut| cut.original)
+            .collect();
+        let mut activations = Self { spool: Spool::new().map_err(spool_fault)?, kept: Vec::new() };
+        for call in calls {
+            let inputs = call.on(reference).inputs;
+            let mut kept: HashMap<_, _> =
+                inputs.iter().map(|(&value, tensor)| (value, Spooled::InMemory(tensor.clone()))).collect();
+            let mut written = Ok(());
+            let visit = |path: &NodePath, values: &Values| {
+                let mut made = reference.nodes[path.node]
+                    .makes()
+                    .filter(|value| wanted.contains(value))
+                    .filter_map(|value| Some((value, values.get(&value)?)));
+                written = made.try_for_each(|(value, tensor)| {
+                    activations.spool.put(tensor).map(|spooled| _ = kept.insert(value, spooled))
+                });
+                if written.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+            };
+            prober.sweep(inputs, &reference.main().order, &mut each_node(visit)).map_err(|failure| failure.finding)?;
+            written.map_err(spool_fault)?;
+            activations.kept.push(kept);
+        }
+        Ok(activations)
+    }
+
+    /// Those that the span reads and makes, by the reference's value.
+    fn around(&mut self, span: &Span, call: usize) -> Result<Values, Finding> {
+        let kept = span
+            .reads
+            .iter()
+            .chain(&span.makes)
+            .filter_map(|cut| Some((cut.original, self.kept[call].get(&cut.original)?)));
+        kept.map(|(value, spooled)| Ok((value, self.spool.get(spooled).map_err(spool_fault)?))).collect()
+    }
+}
+
+/// An input of the reference that is added to one of its values.
+struct Tap {
+    value: ValueId,
+    name: String,
+    dtype: DType,
+}
+
+fn tapped(matching: &Matching) -> (ModelProto, Vec<Tap>) {
+    let reference = &matching.reference;
+    let types = reference.types();
+    let made: HashSet<_> = matching.spans.iter().flat_map(|span| &span.makes).map(|cut| cut.original).collect();
+    let mut graph = reference.model.graph.clone();
+    let mut names = FreshNames::beside(&graph);
+    let mut taps = Vec::new();
+    graph.node.clear();
+    for &node in &reference.main().order {
+        let mut proto = reference.proto(node).clone();
+        let mut sums = Vec::new();
+        for (output, value) in proto.output.iter_mut().zip(&reference.nodes[node].outputs) {
+            let Some((value, dtype)) = value
+                .and_then(|value| Some((value, types[value]?)))
+                .filter(|(value, dtype)| made.contains(value) && dtype.is_float())
+            else {
+                continue;
+            };
+            let name = names.like(&format!("{output}_error"));
+            let exact = names.like(&format!("{output}_exact"));
+            sums.push(NodeProto::of("Add", &[&exact, &name], output));
+            *output = exact;
+            let declared = Signature { dtype: Some(dtype), shape: None }.to_proto();
+            graph.input.push(ValueInfoProto { name: Some(name.clone()), r#type: Some(declared), ..Default::default() });
+            taps.push(Tap { value, name, dtype });
+        }
+        graph.node.push(proto);
+        graph.node.append(&mut sums);
+    }
+    (ModelProto { graph: Some(graph), ..reference.model.header.clone() }, taps)
+}
+
+/// By the reference's value: what the quantised layer adds to it.
+fn errors_of(matching: &Matching, span: &Span, exact: &Values, prober: &mut Prober) -> Result<Values, Finding> {
+    let as_held = |cut: &Cut| {
+        let tensor = exact.get(&cut.original)?;
+        let encoded = cut
+            .encoding
+            .as_ref()
+            .map(|encoding| encoding.encode(tensor, matching.types[cut.value].unwrap_or(DType::U8)));
+        Some((cut.value, encoded.unwrap_or_else(|| tensor.clone())))
+    };
+    let wanted: Vec<_> = span.makes.iter().map(|cut| cut.value).collect();
+    let made = prober.evaluate(&span.reads.iter().filter_map(as_held).collect(), &wanted)?;
+
+    let mut errors = Values::new();
+    for cut in &span.makes {
+        let Some((made, exact)) =
+            made.get(&cut.value).zip(exact.get(&cut.original)).filter(|(_, exact)| exact.dtype().is_float())
+        else {
+            continue;
+        };
+        if made.shape() != exact.shape() {
+            let name = &matching.reference.values[cut.original].name;
+            return Err(another_model(format!("its value `{name}` is {exact}, where the quantised model has {made}")));
+        }
+        let floats = cut.encoding.as_ref().map_or_else(|| made.clone(), |encoding| encoding.decode(made)).to_f32();
+        let error = Tensor::from_f32(
+            exact.shape().to_vec(),
+            floats.iter().zip(exact.to_f32()).map(|(made, exact)| made - exact),
+        );
+        errors.insert(cut.original, error.cast(exact.dtype()));
+    }
+    Ok(errors)
+}
+
+/// The worst first. The ranking so far is shown as it grows.
+pub fn rank(matching: &Matching, calls: &[Call], bench: &Bench) -> Result<Vec<Layer>, Finding> {
+    let size = |call: &&Call| call.outputs.values().map(Tensor::len).sum::<usize>();
+    let (largest, call) =
+        calls.iter().enumerate().max_by_key(|(_, call)| size(call)).expect("an invoked graph has a call");
+    let quiet = Progress::with(bench.progress.interrupt.clone());
+    let prober = |graph| call.on(graph).exact_prober(&bench.exact, &quiet, bench.announce);
+    bench.progress.note("caching the reference's activations".into());
+    let mut activations = Activations::take(matching, calls, &mut prober(&matching.reference)?)?;
+
+    let (proto, taps) = tapped(matching);
+    let mut reference = bench.load_proto(&matching.reference.model, proto, &bench.exact)?;
+    let mut prober = prober(&matching.quantised)?;
+    let varies = matching.reference.varying();
+    let mut layers = Vec::<Layer>::new();
+    let mut weights = WeightTally::default();
+    bench.progress.expect(matching.spans.len() as u64);
+    for span in &matching.spans {
+        let cause = Cause::of(matching, span, &activations.around(span, largest)?);
+        weights.add(&cause, matching.spans.len())?;
+        let mut scorer = Scorer::default();
+        for (index, call) in calls.iter().enumerate() {
+            let mut errors = errors_of(matching, span, &activations.around(span, index)?, &mut prober)?;
+            let error = |tap: &Tap| {
+                errors.remove(&tap.value).unwrap_or_else(|| Tensor::from_f32(Vec::new(), [0.0]).cast(tap.dtype))
+            };
+            let more: Vec<_> = taps.iter().map(|tap| tap.name.clone()).zip(taps.iter().map(error)).collect();
+            reference.run(call, &more, &mut scorer)?;
+        }
+
+        let graph = &matching.reference;
+        let computes = |&&node: &&usize| {
+            graph.nodes[node].makes().any(|value| varies[value]) && !graph.proto(node).name().is_empty()
+        };
+        let score = scorer.finish();
+        let place =
+            layers.partition_point(|other| other.damage.as_ref().is_some_and(|other| other.damage() >= score.damage()));
+        let layer = Layer {
+            id: span.node,
+            name: graph.label(span.node),
+            op: graph.proto(span.node).full_op(),
+            why: cause.why,
+            nodes: span.original_nodes.iter().filter(computes).map(|&node| graph.label(node)).collect(),
+            damage: Some(score),
+            spread: cause.spread,
+        };
+        layers.insert(place, layer);
+        bench.progress.show(
+            layers
+                .iter()
+                .filter_map(|layer| Some(format!("{:>12}  {}", layer.damage.as_ref()?.damage_text(), layer.name))),
+        );
+        bench.progress.advance(1)?;
+    }
+    weights.conclude()?;
+    Ok(layers)
+}
+
+/// How many quantised weights are, and are not, the reference's weights rounded.
+#[derive(Default)]
+struct WeightTally {
+    compared: usize,
+    foreign: Vec<String>,
+}
+
+impl WeightTally {
+    fn add(&mut self, cause: &Cause, layers: usize) -> Result<(), Finding> {
+        self.compared += cause.weights_compared;
+        self.foreign.extend(cause.foreign_weights.iter().cloned());
+        if self.foreign.len() * 2 > layers { self.conclude() } else { Ok(()) }
+    }
+
+    fn conclude(&self) -> Result<(), Finding> {
+        if self.foreign.len() * 2 <= self.compared {
+            return Ok(());
+        }
+        Err(another_model(format!(
+            "the quantised weights are not roundings of its {}",
+            crate::finding::listed(&self.foreign)
+        )))
+    }
+}

@@ -1,0 +1,87 @@
+//! The process that makes the trials.
+
+use std::{
+    env,
+    error::Error,
+    fs,
+    io::{self, Write},
+    path::Path,
+    sync::{Arc, mpsc},
+    thread,
+};
+
+use signal_hook::low_level::exit;
+
+use super::{CHILD_VARIABLE, INPUTS, MODEL, OPTIMISED, OUTPUTS, Order, Reply, read_tensors, write_tensors};
+use crate::{
+    engine::{
+        Interrupt,
+        runtime::{Announce, Log, Runtime, Session, Settings, tidy},
+    },
+    format::onnx::Model,
+};
+
+/// In a child that `Trials` started, serves its orders and ends the process. Otherwise does nothing.
+pub fn serve_if_child() {
+    let Some(folder) = env::var_os(CHILD_VARIABLE) else { return };
+    #[cfg(unix)]
+    // SAFETY: the limit outlives the call. A search may crash a hundred times, and should leave no cores.
+    unsafe {
+        libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 })
+    };
+    let (sender, orders) = mpsc::channel::<Order>();
+    // Our input closes when the parent ends, and then even a trial that hangs must stop.
+    thread::spawn(move || {
+        _ = io::stdin()
+            .lines()
+            .map_while(|line| serde_json::from_str(&line.ok()?).ok())
+            .try_for_each(|order| sender.send(order));
+        exit(0);
+    });
+    for order in orders {
+        let reply = carry_out(order, folder.as_ref()).unwrap_or_else(|why| Reply::Unable(why.to_string()));
+        _ = writeln!(io::stdout(), "\n{}", serde_json::to_string(&reply).expect("a reply is plain data"));
+    }
+    exit(0);
+}
+
+fn carry_out(
+    Order { path, is_in_folder, setup, only_optimises }: Order,
+    folder: &Path,
+) -> Result<Reply, Box<dyn Error>> {
+    let settings = Settings {
+        optimize: setup.optimize,
+        disabled_optimizers: setup.disabled,
+        provider: setup.provider,
+        threads: setup.threads,
+        offline: true,
+        log: only_optimises.then(Log::default),
+        optimised_path: only_optimises.then(|| folder.join(OPTIMISED)),
+        ..Settings::default()
+    };
+    let interrupt = Interrupt::default();
+    let silent: Announce = Arc::new(|_| {});
+    let runtime = Runtime::get(&settings, &interrupt, &silent)?;
+    runtime.check_provider(&settings.provider)?;
+    let model = if is_in_folder {
+        Model::from_bytes(&path, fs::read(folder.join(MODEL))?.into())?
+    } else {
+        Model::open(&path)?
+    };
+    let mut session = match Session::try_load(runtime, &model, &settings, &interrupt) {
+        Ok(session) => session,
+        Err(why) => return Ok(Reply::Unloadable(tidy(&why.to_string()))),
+    };
+    if let Some(log) = &settings.log {
+        return Ok(Reply::Optimised(log.placements()));
+    }
+    let inputs = read_tensors(&folder.join(INPUTS))?;
+    let names = model.graph.output.iter().map(|output| output.name());
+    let outputs = match session.run(inputs.iter().map(|(name, tensor)| (&**name, tensor)), names.clone(), &interrupt) {
+        Ok(outputs) => outputs,
+        Err(why) => return Ok(Reply::Failed(tidy(&why.0))),
+    };
+    let leaves = names.zip(outputs).flat_map(|(name, tensor)| tensor.leaves(name));
+    write_tensors(&folder.join(OUTPUTS), &leaves.filter(|(_, leaf)| leaf.dtype().is_dense()).collect())?;
+    Ok(Reply::Ran)
+}

@@ -1,0 +1,35 @@
+//! New names that collide with none in a model.
+
+use std::collections::HashSet;
+
+use super::proto::GraphProto;
+
+/// Those of values and of nodes, at any depth.
+pub struct FreshNames(HashSet<String>);
+
+impl FreshNames {
+    pub fn beside(graph: &GraphProto) -> Self {
+        let mut taken = HashSet::new();
+        let mut open = vec![graph];
+        while let Some(graph) = open.pop() {
+            taken.extend(graph.input.iter().map(|input| input.name().to_owned()));
+            taken.extend(graph.initializer.iter().map(|stored| stored.name().to_owned()));
+            for node in &graph.node {
+                taken.extend(node.output.iter().chain(&node.name).cloned());
+                open.extend(node.bodies());
+            }
+        }
+        Self(taken)
+    }
+
+    /// The name itself if it is free, and else with a number after it.
+    pub fn like(&mut self, name: &str) -> String {
+        let mut fresh = name.to_owned();
+        let mut number = 1;
+        while !self.0.insert(fresh.clone()) {
+            number += 1;
+            fresh = format!("{name}_{number}");
+        }
+        fresh
+    }
+}

@@ -1,0 +1,155 @@
+//! The dtype of every value, from the graph's declarations and each operator's rule. No shapes are worked out.
+
+use std::collections::HashMap;
+
+use super::{BodyId, MAIN, NodeId, Operators, ValueId};
+use crate::{
+    format::onnx::{plain_domain, proto::TypeProto},
+    tensor::DType,
+};
+
+#[derive(Clone, Copy, Default)]
+struct Type {
+    /// Of a container, that of its elements.
+    dtype: Option<DType>,
+    /// A sequence or an optional.
+    is_container: bool,
+}
+
+struct Inference<'a> {
+    graph: &'a Operators,
+    types: Vec<Type>,
+}
+
+impl Type {
+    fn tensor(dtype: impl Into<Option<DType>>) -> Self {
+        Self { dtype: dtype.into(), is_container: false }
+    }
+
+    fn container(dtype: Option<DType>) -> Self {
+        Self { dtype, is_container: true }
+    }
+
+    fn declared(declared: &TypeProto) -> Option<Self> {
+        let content = declared.content();
+        let innermost = content.element().unwrap_or(content);
+        let dtype = if innermost.is_string() { DType::String } else { innermost.signature().dtype? };
+        Some(Self { dtype: Some(dtype), is_container: declared.is_optional() || content.element().is_some() })
+    }
+}
+
+impl Operators {
+    /// By value. Sequences and optionals are [`DType::Sequence`], and `None` is not known.
+    pub fn types(&self) -> Vec<Option<DType>> {
+        let mut inference = Inference { graph: self, types: vec![Type::default(); self.values.len()] };
+        inference.visit(MAIN);
+        inference
+            .types
+            .iter()
+            .map(|found| if found.is_container { Some(DType::Sequence) } else { found.dtype })
+            .collect()
+    }
+}
+
+impl Inference<'_> {
+    fn visit(&mut self, body: BodyId) {
+        let graph = self.graph;
+        let proto = graph.body_proto(body);
+        let ports = proto.value_info.iter().chain(&proto.input).chain(&proto.output);
+        let declared: HashMap<_, _> =
+            ports.filter_map(|port| Some((port.name(), Type::declared(port.r#type.as_ref()?)?))).collect();
+        for (name, &value) in &graph.bodies[body].by_name {
+            let sparse = || graph.sparse_initializer(value)?.values.as_ref();
+            if let Some(stored) = graph.initializer(value).or_else(sparse) {
+                self.types[value] = Type::tensor(stored.dtype());
+            } else if let Some(&known) = declared.get(&**name) {
+                self.types[value] = known;
+            }
+        }
+
+        for &node in &graph.bodies[body].order {
+            graph.nodes[node].bodies.iter().for_each(|&inner| self.enter(node, inner));
+            for (position, output) in graph.nodes[node].outputs.iter().enumerate() {
+                if let Some(value) = output.filter(|&value| self.types[value].dtype.is_none()) {
+                    self.types[value] = self.output(node, position);
+                }
+            }
+        }
+    }
+
+    /// A loop's body and a function take their holder's operands, position by position.
+    fn enter(&mut self, holder: NodeId, body: BodyId) {
+        for (parameter, &operand) in self.graph.bodies[body].inputs.iter().zip(&self.graph.nodes[holder].inputs) {
+            if let Some(parameter) = *parameter {
+                self.types[parameter] = self.of(operand);
+            }
+        }
+        self.visit(body);
+    }
+
+    fn of(&self, value: Option<ValueId>) -> Type {
+        value.map(|value| self.types[value]).unwrap_or_default()
+    }
+
+    fn output(&self, node: NodeId, position: usize) -> Type {
+        let (operator, proto) = (&self.graph.nodes[node], self.graph.proto(node));
+        if let Some(&body) = operator.bodies.first() {
+            // The first output of a Loop's body is its condition.
+            let result = self.graph.bodies[body].outputs.get(position + usize::from(proto.is("Loop")));
+            let result = self.of(result.copied().flatten());
+            return if proto.is("SequenceMap") { Type::container(result.dtype) } else { result };
+        }
+        if !["", "com.microsoft"].contains(&plain_domain(proto.domain())) {
+            return Type::default();
+        }
+
+        let input = |position: usize| self.of(operator.input(position)).dtype;
+        let attribute = |name: &str| proto.find(name).map(|found| DType::from_onnx_code(found.i() as i32));
+        let first_float = || (0..operator.inputs.len()).filter_map(input).find(|dtype| dtype.is_float());
+        Type::tensor(match (proto.op_type(), position) {
+            ("Identity", _) => return self.of(operator.input(0)),
+            ("SequenceConstruct" | "SplitToSequence" | "SequenceErase" | "Optional", _) => {
+                return Type::container(input(0));
+            }
+            ("SequenceInsert", _) => return Type::container(input(1)),
+            ("SequenceEmpty", _) => return Type::container(attribute("dtype").unwrap_or(Some(DType::F32))),
+            // It may give a tensor or a sequence.
+            ("OptionalGetElement", _) => None,
+            ("Equal" | "Less" | "LessOrEqual" | "Greater" | "GreaterOrEqual" | "IsNaN" | "IsInf", _)
+            | ("OptionalHasElement" | "RegexFullMatch", _)
+            | ("Dropout", 1) => Some(DType::Bool),
+            ("Shape" | "Size" | "ArgMax" | "ArgMin" | "NonZero" | "NonMaxSuppression" | "SequenceLength", _)
+            | ("TopK" | "MaxPool" | "Unique" | "StringSplit", 1..) => Some(DType::I64),
+            ("MatMulInteger" | "ConvInteger", _) | ("EmbedLayerNormalization", 1) => Some(DType::I32),
+            ("DynamicQuantizeLinear", 1) | ("TfIdfVectorizer", _) => Some(DType::F32),
+            ("DynamicQuantizeLinear" | "ImageDecoder", _) => Some(DType::U8),
+            ("Cast", _) => attribute("to").flatten(),
+            ("CastLike" | "Where" | "DequantizeLinear", _) => input(1).or(input(2).filter(|_| proto.is("Where"))),
+            ("OneHot" | "GatherBlockQuantized" | "MatMulIntegerToFloat", _) => input(2),
+            ("QuantizeLinear", _) if operator.input(2).is_some() => input(2),
+            ("QuantizeLinear", _) => attribute("output_dtype").unwrap_or(Some(DType::U8)),
+            ("QGemm", _) => input(8).or(Some(DType::F32)),
+            ("QLinearConcat" | "QLinearWhere", _) => input(1),
+            ("Constant", _) => operator.makes().next().and_then(|value| Some(self.graph.constant(value)?.dtype())),
+            ("ConstantOfShape", _) => proto.find("value").map_or(Some(DType::F32), |value| value.t.as_ref()?.dtype()),
+            ("RandomNormal" | "RandomUniform", _) => attribute("dtype").unwrap_or(Some(DType::F32)),
+            ("RandomNormalLike" | "RandomUniformLike" | "EyeLike" | "Bernoulli", _) => {
+                attribute("dtype").unwrap_or(input(0))
+            }
+            ("Multinomial", _) => attribute("dtype").unwrap_or(Some(DType::I32)),
+            ("HannWindow" | "HammingWindow" | "BlackmanWindow" | "MelWeightMatrix", _) => {
+                attribute("output_datatype").unwrap_or(Some(DType::F32))
+            }
+            (
+                "LayerNormalization"
+                | "SimplifiedLayerNormalization"
+                | "SkipLayerNormalization"
+                | "SkipSimplifiedLayerNormalization",
+                1 | 2,
+            ) => Some(DType::F32),
+            ("EmbedLayerNormalization" | "QAttention", _) => first_float(),
+            ("Add" | "Sub" | "Mul" | "Div" | "MatMul" | "Gemm" | "Conv" | "Concat", _) => input(0).or(input(1)),
+            _ => input(0),
+        })
+    }
+}
