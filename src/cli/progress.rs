@@ -24,7 +24,9 @@ pub fn with_bar<T>(label: &'static str, work: impl FnOnce(&Progress) -> Result<T
         let bar = ProgressBar::new(100).with_style(style.progress_chars("=> ")).with_message(label);
         while ended.recv_timeout(Duration::from_millis(100)) == Err(RecvTimeoutError::Timeout) {
             bar.set_position(watched.percent());
-            bar.set_prefix(watched.notes(1).iter().map(|note| printable(note)).collect::<String>());
+            bar.set_prefix(
+                watched.notes(1).pop().map(|note| printable(&note.to_string()).into_owned()).unwrap_or_default(),
+            );
         }
         bar.finish_and_clear();
     });

@@ -33,4 +33,4 @@ pub mod weights;
 pub mod worker;
 
 pub use interrupt::Interrupt;
-pub use progress::{Cancelled, Progress};
+pub use progress::{Cancelled, Note, Progress};

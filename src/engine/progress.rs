@@ -1,8 +1,11 @@
 //! How far a long job is, shared with whoever shows it and may call it off.
 
-use std::sync::{
-    Arc, Mutex, PoisonError,
-    atomic::{AtomicU64, Ordering::Relaxed},
+use std::{
+    fmt,
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
 };
 
 use super::Interrupt;
@@ -12,9 +15,25 @@ use crate::finding::Finding;
 pub struct Progress {
     /// Done, and in all.
     amounts: Arc<[AtomicU64; 2]>,
-    /// What has been found so far, a line each.
-    notes: Arc<Mutex<Vec<String>>>,
+    /// What has been found so far.
+    notes: Arc<Mutex<Vec<Note>>>,
     pub interrupt: Interrupt,
+}
+
+#[derive(Clone)]
+pub struct Note {
+    pub subject: String,
+    /// What came of it, if it was a trial or a measurement.
+    pub result: Option<String>,
+}
+
+impl fmt::Display for Note {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match &self.result {
+            Some(result) => write!(f, "{}: {result}", self.subject),
+            None => f.write_str(&self.subject),
+        }
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -35,18 +54,26 @@ impl Progress {
         if self.interrupt.is_raised() { Err(Cancelled) } else { Ok(()) }
     }
 
-    pub fn note(&self, line: String) {
-        self.notes.lock().unwrap_or_else(PoisonError::into_inner).push(line);
+    fn locked_notes(&self) -> MutexGuard<'_, Vec<Note>> {
+        self.notes.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn note(&self, subject: String) {
+        self.locked_notes().push(Note { subject, result: None });
+    }
+
+    pub fn note_result(&self, subject: String, result: impl Into<String>) {
+        self.locked_notes().push(Note { subject, result: Some(result.into()) });
     }
 
     /// In place of all earlier notes. The first of these is shown first.
-    pub fn show(&self, lines: impl DoubleEndedIterator<Item = String>) {
-        *self.notes.lock().unwrap_or_else(PoisonError::into_inner) = lines.rev().collect();
+    pub fn show(&self, notes: impl DoubleEndedIterator<Item = Note>) {
+        *self.locked_notes() = notes.rev().collect();
     }
 
     /// The newest first.
-    pub fn notes(&self, most: usize) -> Vec<String> {
-        self.notes.lock().unwrap_or_else(PoisonError::into_inner).iter().rev().take(most).cloned().collect()
+    pub fn notes(&self, most: usize) -> Vec<Note> {
+        self.locked_notes().iter().rev().take(most).cloned().collect()
     }
 
     pub fn percent(&self) -> u64 {

@@ -17,7 +17,7 @@ use crate::{
 impl Canvas<'_> {
     pub(super) fn header(&mut self, area: Rect) {
         let app = self.app;
-        let name: String = printable(&app.opened.name).chars().take(usize::from(area.width) / 5).collect();
+        let name = list::without_start(&printable(&app.opened.name), usize::from(area.width) / 5);
         let mut x = area.x + name.width() as u16 + 2;
         self.text(area, 0, Row::of(format!(" {name}"), Tone::Strong));
         for tab in app.tabs.present() {

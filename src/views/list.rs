@@ -101,8 +101,8 @@ fn prefix(text: &str, width: usize) -> &str {
     text.char_indices().nth(count).map_or(text, |(index, _)| &text[..index])
 }
 
-fn without_start(name: &str, excess: usize) -> String {
-    let room = name.width().saturating_sub(excess).max(SHORTEST_NAME);
+pub fn without_start(name: &str, room: usize) -> String {
+    let room = room.max(SHORTEST_NAME);
     if name.width() <= room {
         return name.into();
     }
@@ -121,7 +121,8 @@ pub fn draw_line(buffer: &mut Buffer, area: Rect, line: &Line) {
     let left_width = (width - right_width).saturating_sub((right_width > 0).into());
     if let Some(name) = line.left.iter().position(|piece| matches!(piece, Piece::Name(..))) {
         let excess = total(&left).saturating_sub(left_width);
-        left[name].0 = without_start(&left[name].0, excess);
+        let text = &mut left[name].0;
+        *text = without_start(text, text.width().saturating_sub(excess));
     }
     for (spans, start, room) in [(&left, 0, left_width), (&right, width - right_width, right_width)] {
         let is_cut = total(spans) > room + spans.last().map_or(0, |(text, _)| text.len() - text.trim_end().len());

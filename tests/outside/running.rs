@@ -66,7 +66,7 @@ fn a_failing_kernel_names_its_step_component_and_node() {
     let answer = package.run(START).fails("run/kernel", &["steps[0].steps[0]", "`add`", "adder", "`b` int64[1,1]"]);
     assert_eq!(
         answer.json["stopped"],
-        json!({"reason": "error", "component": "add", "iteration": 0, "node": null, "op": null})
+        json!({"reason": "error", "component": "add", "iteration": 0, "node": "adder", "op": "Gather", "within": []})
     );
 }
 

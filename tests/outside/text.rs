@@ -94,6 +94,6 @@ fn the_demo_shows_its_text_and_candidates() {
         .see("paused")
         .press("c")
         .see("finished")
-        .see("Candidates")
+        .see("entropy")
         .see("KV cache");
 }

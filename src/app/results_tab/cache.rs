@@ -16,13 +16,14 @@ pub struct CacheResults {
 
 impl Results for CacheResults {
     fn titles(&self) -> [&'static str; 2] {
-        ["Tokens, with the error of their logits", "Token"]
+        ["Error of each token's logits", "Token"]
     }
 
     fn summary(&self, _: &Shell) -> Vec<Row> {
         let mut rows = vec![headline(self.check.summary(), &self.check.checks)];
         rows.extend(self.check.checks.unchecked.iter().map(|unchecked| Row::prose(&unchecked.why, Tone::Warning)));
-        rows.push(Row::plot(self.check.errors.iter().copied(), PLOT_LINES));
+        rows.push(Row::plot(self.check.errors.iter().map(|error| error * 100.0), PLOT_LINES));
+        rows.push(Row::of("  error %  by token", Tone::Dim));
         rows
     }
 

@@ -33,7 +33,7 @@ impl OptimisedResults {
         };
         let count = |is: fn(&Fate) -> bool| after.fates.iter().filter(|fate| is(fate)).count();
         let text = format!(
-            "{} become {}: {} are kept, {} fused or replaced, {} folded and {} removed.",
+            "{} before, {} after: {} kept, {} fused or replaced, {} folded, {} removed.",
             counted(after.fates.len(), "node"),
             after.graph.main().nodes.len(),
             count(|fate| matches!(fate, Fate::Kept(_))),
@@ -55,7 +55,7 @@ impl Results for OptimisedResults {
     }
 
     fn summary(&self, _: &Shell) -> Vec<Row> {
-        vec![self.counts()]
+        vec![self.counts(), Row::prose("O in the Run tab checks whether the optimisers change the results.", Tone::Dim)]
     }
 
     fn items(&self) -> Rows<'_> {

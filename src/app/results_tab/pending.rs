@@ -4,7 +4,7 @@ use super::Results;
 use crate::{
     app::{Piece, Row, Rows, Tone, shell::Shell},
     engine::{
-        Progress,
+        Note, Progress,
         jobs::{Activity, JobError},
     },
 };
@@ -14,6 +14,13 @@ const NOTES_SHOWN: usize = 500;
 pub struct Pending {
     pub activity: Activity,
     pub progress: Progress,
+}
+
+fn note_row(note: Note) -> Row {
+    match note.result {
+        Some(result) => Row::named(note.subject, Tone::Plain).right(result, Tone::Dim),
+        None => Row::of(note.subject, Tone::Plain),
+    }
 }
 
 impl Results for Pending {
@@ -32,11 +39,12 @@ impl Results for Pending {
     }
 
     fn items(&self) -> Rows<'_> {
-        self.progress.notes(NOTES_SHOWN).into_iter().map(|note| Row::of(note, Tone::Plain)).collect::<Vec<_>>().into()
+        let rows: Vec<_> = self.progress.notes(NOTES_SHOWN).into_iter().map(note_row).collect();
+        rows.into()
     }
 
     fn details(&self, item: usize) -> Vec<Row> {
-        self.progress.notes(item + 1).pop().into_iter().map(|note| Row::prose(note, Tone::Plain)).collect()
+        self.progress.notes(item + 1).pop().into_iter().map(|note| Row::prose(note.to_string(), Tone::Plain)).collect()
     }
 
     fn take_failure(&mut self, error: &JobError) {

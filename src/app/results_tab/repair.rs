@@ -77,14 +77,7 @@ fn histogram(spread: &Spread) -> Vec<Row> {
 
 impl Results for RepairResults {
     fn titles(&self) -> [&'static str; 2] {
-        [
-            if self.repair.is_quantised() {
-                "Layers, the worst first; * is restored"
-            } else {
-                "Nodes; * stays float32"
-            },
-            "Why",
-        ]
+        [if self.repair.is_quantised() { "Worst first; * is restored" } else { "Nodes; * stays float32" }, "Why"]
     }
 
     fn summary(&self, shell: &Shell) -> Vec<Row> {

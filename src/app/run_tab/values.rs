@@ -24,14 +24,15 @@ enum Entry<'a> {
 impl RunTab {
     fn entries(&self) -> Vec<Entry<'_>> {
         let (plan, emitted) = (self.plan(), &self.snapshot.outputs);
-        let mut cells: Vec<_> = plan.carries().filter(|carry| !plan.values[carry.inside].is_cache).collect();
-        let cache = (cells.len() < plan.carries().count()).then_some(Entry::Cache);
+        let is_listed = |id: ValueId| !plan.values[id].is_cache && !plan.values[id].is_internal;
+        let mut cells: Vec<_> = plan.carries().filter(|carry| is_listed(carry.inside)).collect();
+        let cache = plan.carries().any(|carry| plan.values[carry.inside].is_cache).then_some(Entry::Cache);
         // The latent comes before the counters and flags.
         cells.sort_by_key(|carry| carry.cell.contract.rank.abs_diff(4));
         let uncarried = plan.uncarried_cells.iter();
         let mut outputs: Vec<_> = plan.outputs.iter().enumerate().collect();
         sort_numbered(&mut outputs, |(_, output)| &output.name);
-        let mut inputs: Vec<_> = plan.inputs.iter().rev().filter(|input| !plan.values[input.value].is_cache).collect();
+        let mut inputs: Vec<_> = plan.inputs.iter().rev().filter(|input| is_listed(input.value)).collect();
         sort_numbered(&mut inputs, |input| &input.name);
         let outputs = outputs.into_iter().flat_map(|(index, output)| {
             let own = emitted[emitted.partition_point(|view| view.output < index)..].iter();

@@ -51,7 +51,8 @@ impl Search<'_> {
         let mut setup = self.judge.sides[1].at(Optimize::All);
         setup.disabled.extend_from_slice(names);
         let cures = self.judge.observe_with(case, &setup)?.symptom.is_none();
-        self.progress.note(format!("without {}: {}", listed(names), if cures { "cured" } else { "the fault shows" }));
+        let result = if cures { "cured" } else { "the fault shows" };
+        self.progress.note_result(format!("without {}", listed(names)), result);
         Ok(cures)
     }
 }

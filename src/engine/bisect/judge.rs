@@ -276,11 +276,8 @@ impl Judge {
         for level in [Optimize::Basic, Optimize::Extended] {
             let lower = self.sides[1].at(level);
             let shows = self.observe_with(case, &lower)?.symptom == Some(symptom);
-            progress.note(format!(
-                "level {}: {}",
-                level.name(),
-                if shows { "the fault shows" } else { "it does not show" }
-            ));
+            let result = if shows { "the fault shows" } else { "it does not show" };
+            progress.note_result(format!("level {}", level.name()), result);
             if shows {
                 self.sides[1] = lower;
                 break;

@@ -219,11 +219,8 @@ impl Bisector<'_> {
             let Some(case) = cutter.case(nodes)? else { return Ok(false) };
             let observed = judge.observe(&case)?;
             let shows = observed.is_like(&fault.shown);
-            self.progress.note(format!(
-                "{}: {}",
-                counted(nodes.len(), "node"),
-                if shows { "the fault shows" } else { "it does not show" }
-            ));
+            let result = if shows { "the fault shows" } else { "it does not show" };
+            self.progress.note_result(counted(nodes.len(), "node"), result);
             if shows {
                 fault.nodes = cutter.labels(nodes);
                 fault.case = case;

@@ -258,6 +258,7 @@ impl Repair {
         let count = self.parts.iter().map(|part| part.kept.len()).sum();
         let done = match (self.is_quantised(), self.is_reached()) {
             (_, false) => format!("the target of {} is not reached", self.target),
+            (true, true) if count == 0 => format!("the model reaches {} as it is", self.target),
             (true, true) => format!("restoring {} reaches {}", counted(count, "layer"), self.target),
             (false, true) => format!(
                 "float16 reaches {} under emulation, with {} kept in float32",

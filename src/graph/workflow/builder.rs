@@ -107,13 +107,19 @@ impl PlanBuilder {
     }
 
     pub fn value(&mut self, name: Name, contract: Option<Arc<Contract>>, producer: Producer) -> ValueId {
-        self.plan.values.push(Value { name, contract, producer, is_cache: false });
+        self.plan.values.push(Value { name, contract, producer, is_cache: false, is_internal: false });
         self.plan.values.len() - 1
     }
 
     pub fn mark_as_cache(&mut self, values: impl IntoIterator<Item = ValueId>) {
         for value in values {
             self.plan.values[value].is_cache = true;
+        }
+    }
+
+    pub fn mark_as_internal(&mut self, values: impl IntoIterator<Item = ValueId>) {
+        for value in values {
+            self.plan.values[value].is_internal = true;
         }
     }
 

@@ -39,6 +39,8 @@ pub struct Value {
     pub producer: Producer,
     /// Whether it is a part of a KV cache, all of which is shown as one row.
     pub is_cache: bool,
+    /// Whether it is our own bookkeeping, which the Values pane leaves out.
+    pub is_internal: bool,
 }
 
 #[derive(Clone)]

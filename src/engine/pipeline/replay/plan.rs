@@ -87,6 +87,7 @@ pub fn plan(record: &Record) -> (Plan, Kinds) {
     let mut builder = PlanBuilder::default();
     let calls = builder.input(CALLS, Input::required(described("int64[1]")));
     let goes_on = builder.input(GOES_ON, Input::required(described("bool[1]")));
+    builder.mark_as_internal([calls, goes_on]);
     builder.begin_loop(Origin::default());
     let open = builder.begin_body(calls.into(), None, Vec::new());
     builder.continue_when(&open, goes_on.into());

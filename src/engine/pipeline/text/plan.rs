@@ -99,6 +99,7 @@ impl Planner<'_> {
         let max_new_tokens = self.input(MAX_NEW_TOKENS, "int64[1]");
         let max_length = self.input("max_length", "int64[1]");
         let forced = self.input(FORCED_TOKENS, "int64[1,forced]");
+        self.builder.mark_as_internal([max_length, forced]);
 
         self.builder.begin_loop(Origin::default());
         self.builder.begin_step(StepShape::Setup, "setup", Origin::default());
@@ -124,6 +125,12 @@ impl Planner<'_> {
         self.builder.continue_when(&open, open.cells[IS_UNFINISHED].into());
         let (fed, pasts) = open.cells.split_at(FED.len());
         self.builder.mark_as_cache(pasts.iter().copied());
+        for (&(_, role, _), &cell) in FED.iter().zip(fed) {
+            let has_role = |graph: &Graph| graph.inputs.iter().any(|port| Some(port.role) == role);
+            if !has_role(&self.graphs.decoder) {
+                self.builder.mark_as_internal([cell]);
+            }
+        }
         bind_fed(&mut bound, fed);
         bound.extend(pasts.iter().enumerate().map(|(index, &past)| (Role::Cache(index), past)));
 
@@ -186,6 +193,7 @@ impl Planner<'_> {
     /// Gives a value for each of [`FED`].
     fn first_inputs(&mut self, prompt: ValueId, prefix: &str, takes_given: bool) -> Vec<ValueId> {
         let given = takes_given.then(|| self.input(GIVEN_TOKENS, "int64[1,given]"));
+        self.builder.mark_as_internal(given);
         let invoke = self.native(Native::FirstInputs).input("prompt", prompt).optional_input("given", given);
         self.invoke_in_setup(
             FED.iter().fold(invoke, |invoke, (name, ..)| invoke.output(name, &format!("{prefix}_{name}"))),

@@ -74,7 +74,7 @@ impl Cause {
             .flat_map(|rounding| rounding.axes.iter().map(move |&axis| (rounding, rounding.channels(axis))));
         if let Some((rounding, channels)) = measured.max_by(|a, b| a.1.mean_error().total_cmp(&b.1.mean_error())) {
             cause.why = format!(
-                "{}, {} a channel: {}",
+                "{}, {} per channel: {}",
                 rounding.subject,
                 decibels(-10.0 * channels.mean_error().log10()),
                 rounding.diagnosis(&channels)

@@ -15,9 +15,13 @@ use super::{
 };
 use crate::{
     engine::{
-        Progress,
+        Note, Progress,
         probe::{Call, Prober, Spool, Spooled, Values, each_node},
-        repair::{Layer, bench::Bench, score::Scorer},
+        repair::{
+            Layer,
+            bench::Bench,
+            score::{Score, Scorer},
+        },
     },
     finding::Finding,
     format::{
@@ -205,15 +209,15 @@ pub fn rank(matching: &Matching, calls: &[Call], bench: &Bench) -> Result<Vec<La
             spread: cause.spread,
         };
         layers.insert(place, layer);
-        bench.progress.show(
-            layers
-                .iter()
-                .filter_map(|layer| Some(format!("{:>12}  {}", layer.damage.as_ref()?.damage_text(), layer.name))),
-        );
+        bench.progress.show(layers.iter().map(note_of));
         bench.progress.advance(1)?;
     }
     weights.conclude()?;
     Ok(layers)
+}
+
+fn note_of(layer: &Layer) -> Note {
+    Note { subject: layer.name.clone(), result: layer.damage.as_ref().map(Score::damage_text) }
 }
 
 /// How many quantised weights are, and are not, the reference's weights rounded.

@@ -99,7 +99,8 @@ fn choose(part: &mut Part, repair: &Repair, bench: &Bench) -> Result<(), Finding
     let mut curve = Vec::new();
     let mut measure = |kept: &Kept, is_plotted: bool| {
         let point = bench.load(&*part.remedy, kept)?.measure(&part.calls.fitting)?;
-        bench.progress.note(format!("{} restored: {}", counted(kept.len(), "layer"), point.score.text(repair.target)));
+        let subject = format!("{} restored", counted(kept.len(), "layer"));
+        bench.progress.note_result(subject, point.score.text(repair.target));
         let suffices = repair.target.is_met(&point.score);
         curve.extend(is_plotted.then_some(point));
         Ok::<_, Finding>(suffices)
