@@ -31,12 +31,20 @@ pub fn real_models(scratch: &Path) {
 }
 
 pub fn growth(scratch: &Path) {
-    let pins = ["--pin", "sample=1,4,16,16", "--pin", "timestep=1", "--pin", "encoder_hidden_states=1,8,32"];
+    let pins = [
+        "--pin",
+        "sample=1,4,16,16",
+        "--pin",
+        "timestep=1",
+        "--pin",
+        "encoder_hidden_states=1,8,32",
+    ];
     let census = |path: &str| cost(&[&[BINARY, "census", path], &pins[..]].concat()).wall;
     let [small, usual, large] = [1_000, 10_000, 100_000].map(|nodes| graphs::save(scratch, nodes, 0));
-    for (what, more, fewer) in
-        [("10,000 nodes against 1,000", &usual, &small), ("100,000 against 10,000", &large, &usual)]
-    {
+    for (what, more, fewer) in [
+        ("10,000 nodes against 1,000", &usual, &small),
+        ("100,000 against 10,000", &large, &usual),
+    ] {
         figure::times(what, medians(15, || census(more), || census(fewer)), Target::Ratio(12.0));
     }
 }

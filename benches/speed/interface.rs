@@ -33,7 +33,10 @@ pub fn time_to(what: &str, text: &str, arguments: &[&str], target: Target) {
     };
     let baseline = || {
         let started = Instant::now();
-        open(&["--version"]).until_any_byte("the version", |terminal| !terminal.raw.is_empty()).arrival - started
+        open(&["--version"])
+            .until_any_byte("the version", |terminal| !terminal.raw.is_empty())
+            .arrival
+            - started
     };
     figure::times(what, medians(11, ours, baseline), target);
 }
@@ -52,8 +55,10 @@ pub fn answer(terminal: &mut Terminal, key: &str, answers: impl Fn(&Terminal) ->
     thread::sleep(Duration::from_millis(7));
     terminal.catch_up();
     let (seen, pressed) = (terminal.raw.len(), Instant::now());
-    let arrival =
-        terminal.press(key).until("the frame", |terminal| terminal.raw.len() > seen && answers(terminal)).arrival;
+    let arrival = terminal
+        .press(key)
+        .until("the frame", |terminal| terminal.raw.len() > seen && answers(terminal))
+        .arrival;
     arrival.saturating_duration_since(pressed)
 }
 
@@ -84,7 +89,12 @@ fn searching(what: &str, terminal: &mut Terminal, text: &str) {
             None => ("\x7f", &line[..2 * line.len() - at - 1]),
         };
         answer(terminal, key, |terminal| {
-            terminal.parser.screen().rows(0, SIZE.0).nth(usize::from(SIZE.1) - 2).is_some_and(|row| row.trim() == typed)
+            terminal
+                .parser
+                .screen()
+                .rows(0, SIZE.0)
+                .nth(usize::from(SIZE.1) - 2)
+                .is_some_and(|row| row.trim() == typed)
         })
     });
 }

@@ -22,11 +22,16 @@ const LOAD_IN_PYTHON: &str = "import json, os, sys; kept = json.load(open(sys.ar
 
 /// Each with its number of sources.
 pub fn large_manifests(scratch: &Path) -> Vec<(usize, String)> {
-    let Some(script) = shared("tools/big_manifest.py") else { return Vec::new() };
+    let Some(script) = shared("tools/big_manifest.py") else {
+        return Vec::new();
+    };
     let make = |sources: usize| {
         let path = scratch.join(format!("{sources}.json"));
         let mut python = Command::new("python3");
-        python.arg(&script).arg(sources.to_string()).stdout(File::create(&path).unwrap());
+        python
+            .arg(&script)
+            .arg(sources.to_string())
+            .stdout(File::create(&path).unwrap());
         assert!(python.status().unwrap().success());
         (sources, text_of(&path))
     };
@@ -37,9 +42,17 @@ pub fn checking(scratch: &Path) {
     let mut times = Vec::new();
     for (sources, path) in large_manifests(scratch) {
         let [ours, python] = best_of(5, &[BINARY, "check", &path], &["python3", "-c", LOAD_IN_PYTHON, &path]);
-        figure::times(&format!("{sources} sources, against `json.load`"), [ours.wall, python.wall], Target::Ratio(1.0));
+        figure::times(
+            &format!("{sources} sources, against `json.load`"),
+            [ours.wall, python.wall],
+            Target::Ratio(1.0),
+        );
         let sizes = [ours.peak_bytes, fs::metadata(path).unwrap().len()];
-        let target = if sources == 50_000 { Target::Ratio(2.0) } else { Target::None };
+        let target = if sources == 50_000 {
+            Target::Ratio(2.0)
+        } else {
+            Target::None
+        };
         figure::sizes(&format!("{sources} sources: peak, against the file's size"), sizes, target);
         times.push(ours.wall);
     }
@@ -49,7 +62,9 @@ pub fn checking(scratch: &Path) {
 }
 
 fn sha256_of(file: &Path) -> String {
-    file_digest(&Mapped::open(file).unwrap(), &Progress::default()).unwrap().to_string()
+    file_digest(&Mapped::open(file).unwrap(), &Progress::default())
+        .unwrap()
+        .to_string()
 }
 
 /// Four bf16 tensors. The file is sparse, so that the disk's speed is no part of any figure.
@@ -62,10 +77,21 @@ pub fn manifest_of_a_sparse_file(scratch: &Path, mebibytes: u64) -> String {
         Value::from((0..4).map(|index| (index.to_string(), described(index))).collect::<Map<_, _>>()).to_string()
     );
     fs::write(&file, [&4088u64.to_le_bytes(), header.as_bytes()].concat()).unwrap();
-    File::options().write(true).open(&file).unwrap().set_len(4096 + 4 * tensor_bytes).unwrap();
-    let digests: Value =
-        serde_json::from_slice(&Command::new(BINARY).args(["digest", "--json"]).arg(&file).output().unwrap().stdout)
-            .unwrap();
+    File::options()
+        .write(true)
+        .open(&file)
+        .unwrap()
+        .set_len(4096 + 4 * tensor_bytes)
+        .unwrap();
+    let digests: Value = serde_json::from_slice(
+        &Command::new(BINARY)
+            .args(["digest", "--json"])
+            .arg(&file)
+            .output()
+            .unwrap()
+            .stdout,
+    )
+    .unwrap();
     let sha256 = sha256_of(&file);
 
     let mut manifest: Value =

@@ -55,7 +55,10 @@ const PARTS: [Part; 11] = [
 ];
 
 fn main() {
-    let words: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with("--")).collect();
+    let words: Vec<_> = std::env::args()
+        .skip(1)
+        .filter(|argument| !argument.starts_with("--"))
+        .collect();
     let is_asked = |title: &str| words.is_empty() || words.iter().any(|word| title.to_lowercase().contains(word));
     for (title, measure) in PARTS.into_iter().filter(|(title, _)| is_asked(title)) {
         figure::heading(title);

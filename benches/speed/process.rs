@@ -21,10 +21,20 @@ pub struct Cost {
 
 /// The command must succeed.
 pub fn cost(command: &[&str]) -> Cost {
-    let ran = Command::new("python3").args(["-S", "-c", MEASURE]).args(command).output().unwrap();
+    let ran = Command::new("python3")
+        .args(["-S", "-c", MEASURE])
+        .args(command)
+        .output()
+        .unwrap();
     let (output, errors) = (String::from_utf8(ran.stdout).unwrap(), String::from_utf8_lossy(&ran.stderr));
     assert!(ran.status.success(), "{command:?} failed: {errors}");
-    let numbers: Vec<f64> = errors.lines().last().unwrap().split(' ').map(|number| number.parse().unwrap()).collect();
+    let numbers: Vec<f64> = errors
+        .lines()
+        .last()
+        .unwrap()
+        .split(' ')
+        .map(|number| number.parse().unwrap())
+        .collect();
     let [wall, cpu] = [numbers[0], numbers[1]].map(Duration::from_secs_f64);
     Cost { wall, cpu, peak_bytes: numbers[2] as u64, output }
 }
@@ -51,7 +61,11 @@ impl Cost {
 pub fn prepared(name: &str) -> String {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("prepared");
     if !folder.join("ready").exists() {
-        cost(&["bash", concat!(env!("CARGO_MANIFEST_DIR"), "/benches/prepare.sh"), folder.to_str().unwrap()]);
+        cost(&[
+            "bash",
+            concat!(env!("CARGO_MANIFEST_DIR"), "/benches/prepare.sh"),
+            folder.to_str().unwrap(),
+        ]);
     }
     folder.join(name).display().to_string()
 }

@@ -27,7 +27,9 @@ fn to_ort(tensor: &Tensor) -> DynTensor {
         of: impl Fn(f64) -> T,
     ) -> DynTensor {
         let elements: Vec<_> = tensor.scalars().map(|scalar| of(scalar.to_f64())).collect();
-        ort::value::Tensor::from_array((tensor.shape().to_vec(), elements)).unwrap().upcast()
+        ort::value::Tensor::from_array((tensor.shape().to_vec(), elements))
+            .unwrap()
+            .upcast()
     }
     match tensor.dtype() {
         DType::F32 => typed(tensor, |x| x as f32),
@@ -52,9 +54,13 @@ impl Bare {
         let mut bare = Self { sessions: HashMap::new(), calls: Vec::new() };
         debugger.start(request).unwrap();
         while !debugger.now.run.is_finished(&package.plan) {
-            let Some(done) = debugger.now.run.advance(&package.plan, &mut debugger.invoker).unwrap() else { continue };
+            let Some(done) = debugger.now.run.advance(&package.plan, &mut debugger.invoker).unwrap() else {
+                continue;
+            };
             let invoke = package.plan.invoke_at(done.op).unwrap();
-            let Some((id, model)) = invoke.component.and_then(|id| Some((id, package.graph(id)?))) else { continue };
+            let Some((id, model)) = invoke.component.and_then(|id| Some((id, package.graph(id)?))) else {
+                continue;
+            };
             bare.sessions.entry(id).or_insert_with(|| {
                 let mut builder = Session::builder(environment).unwrap();
                 match &model.encoded {
@@ -62,8 +68,11 @@ impl Bare {
                     None => builder.commit_from_file(&model.path).unwrap(),
                 }
             });
-            let inputs =
-                invoke.inputs.iter().zip(&done.inputs).map(|((port, _), tensor)| (port.to_string(), to_ort(tensor)));
+            let inputs = invoke
+                .inputs
+                .iter()
+                .zip(&done.inputs)
+                .map(|((port, _), tensor)| (port.to_string(), to_ort(tensor)));
             bare.calls.push((id, inputs.collect()));
         }
         bare
@@ -81,14 +90,29 @@ impl Bare {
 
 /// Required inputs with no default are filled with ones.
 pub fn open(folder: &str, history: Option<usize>) -> (Debugger, Request) {
-    let pipeline = recognise(Path::new(folder)).unwrap().open(Extent::Files, &Request::default()).unwrap();
+    let pipeline = recognise(Path::new(folder))
+        .unwrap()
+        .open(Extent::Files, &Request::default())
+        .unwrap();
     let mut request = Request::default();
-    for slot in pipeline.program().plan.inputs.iter().filter(|slot| slot.input.required && slot.input.default.is_none())
+    for slot in pipeline
+        .program()
+        .plan
+        .inputs
+        .iter()
+        .filter(|slot| slot.input.required && slot.input.default.is_none())
     {
         request.inputs.push((slot.name.to_string(), "1".into()));
     }
     let debugger = Debugger::new(pipeline, Settings::default(), Interrupt::default(), Arc::new(|_| {}));
-    (if let Some(budget) = history { debugger.with_history(budget) } else { debugger }, request)
+    (
+        if let Some(budget) = history {
+            debugger.with_history(budget)
+        } else {
+            debugger
+        },
+        request,
+    )
 }
 
 pub fn whole_run(debugger: &mut Debugger, request: &Request) -> Duration {
@@ -106,7 +130,11 @@ pub fn all(_: &Path) {
     let standin = standin.iter().map(|folder| ("bk-sdm-standin", folder, 10));
     for (name, folder, steps) in standin.chain([1000, 10_000].map(|steps| ("counter", &counter, steps))) {
         let (times, calls) = against_bare_calls(folder, steps);
-        figure::times(&format!("an invocation of `{name}`, {steps} steps"), times.map(|time| time / calls), target);
+        figure::times(
+            &format!("an invocation of `{name}`, {steps} steps"),
+            times.map(|time| time / calls),
+            target,
+        );
     }
     for steps in STEPS {
         figure::times(&format!("the demo, {steps} steps"), against_bare_calls(&demo, steps).0, Target::None);
@@ -124,7 +152,10 @@ fn with_bare_calls(folder: &str, steps: usize) -> (Debugger, Request, Bare) {
 /// Also gives the number of calls.
 fn against_bare_calls(folder: &str, steps: usize) -> ([Duration; 2], u32) {
     let (mut debugger, request, mut bare) = with_bare_calls(folder, steps);
-    (medians(rounds(steps), || whole_run(&mut debugger, &request), || bare.run()), bare.calls.len() as u32)
+    (
+        medians(rounds(steps), || whole_run(&mut debugger, &request), || bare.run()),
+        bare.calls.len() as u32,
+    )
 }
 
 pub fn rounds(steps: usize) -> usize {

@@ -37,9 +37,20 @@ fn assert_damage_is_located(checkpoint: &str, model: &str, damaged: &Path) {
     let at = bytes.len() - 100_000;
     bytes[at..][..DAMAGED_BYTES].fill(0x3a);
     fs::write(damaged, bytes).unwrap();
-    let report = Command::new(BINARY).args(["trace", "--json", checkpoint]).arg(damaged).output().unwrap();
+    let report = Command::new(BINARY)
+        .args(["trace", "--json", checkpoint])
+        .arg(damaged)
+        .output()
+        .unwrap();
     let report: Value = serde_json::from_slice(&report.stdout).unwrap();
-    let found = report["tensors"].as_array().unwrap().iter().filter_map(|tensor| tensor["damage"]["offset"].as_u64());
+    let found = report["tensors"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter_map(|tensor| tensor["damage"]["offset"].as_u64());
     let found: Vec<_> = found.collect();
-    assert!(matches!(found[..], [offset] if offset.abs_diff(at as u64) < 256), "{at} was damaged, and {found:?} found");
+    assert!(
+        matches!(found[..], [offset] if offset.abs_diff(at as u64) < 256),
+        "{at} was damaged, and {found:?} found"
+    );
 }

@@ -29,7 +29,15 @@ pub fn history(scratch: &Path) {
     }
     for steps in ["100000", "1000000"] {
         let [kept, none] = [HISTORY_BUDGET, 0].map(|budget| {
-            let arguments = [&counter, "--input", "start=0", "--steps", steps, "--history-budget", &budget.to_string()];
+            let arguments = [
+                &counter,
+                "--input",
+                "start=0",
+                "--steps",
+                steps,
+                "--history-budget",
+                &budget.to_string(),
+            ];
             peak_of_script(scratch, "continue", &arguments)
         });
         let what = format!("memory for {steps} invocations, against the budget");
@@ -42,7 +50,15 @@ pub fn probing(scratch: &Path) {
     let model = prepared("minilm/onnx/model.onnx");
     for batch in [8, 80] {
         let pin = format!("batch_size={batch}");
-        let arguments = [&model, "--dim", &pin, "--dim", "sequence_length=256", "--probe-budget", "256MiB"];
+        let arguments = [
+            &model,
+            "--dim",
+            &pin,
+            "--dim",
+            "sequence_length=256",
+            "--probe-budget",
+            "256MiB",
+        ];
         let peaks = ["into model", "step"].map(|command| peak_of_script(scratch, command, &arguments));
         figure::sizes(&format!("MiniLM at [{batch},256]: peak"), peaks, Target::Above(mebibytes(256)));
     }

@@ -111,7 +111,9 @@ class Recorder:
         self._models += 1
         declared = self._spool.declare(facts_of(session, f"{self._spool.stem}.{self._models}.model"))
         inputs = [*session.get_inputs(), *session.get_overridable_initializers()]
-        return _Known(declared, {port.name: port.type for port in inputs}, [port.name for port in session.get_outputs()])
+        return _Known(
+            declared, {port.name: port.type for port in inputs}, [port.name for port in session.get_outputs()]
+        )
 
     def _begin(self, session: Any, wanted: Any, feed: Any) -> tuple[Call | None, list[str]]:
         """Gives the names of the outputs too."""
@@ -166,7 +168,9 @@ class Recorder:
         fetch_devices: Any,
     ) -> Any:
         call, names = self._begin(session, fetch_names, dict(zip(feed_names, feeds)))
-        result = self._call(call, original, session, run_options, feed_names, feeds, fetch_names, fetches, fetch_devices)
+        result = self._call(
+            call, original, session, run_options, feed_names, feeds, fetch_names, fetches, fetch_devices
+        )
         self._end(call, names, lambda: fetches)
         return result
 

@@ -152,7 +152,9 @@ class Mirrors:
         mirror = self._by_input[name] = Mirror(mirror.slot if mirror else next(self._slots), array)
         return {**whole(array, chunks), "slot": mirror.slot}
 
-    def output(self, name: str, value: Any, given: dict[str, tuple[Mirror, int]], chunks: list[memoryview]) -> Description:
+    def output(
+        self, name: str, value: Any, given: dict[str, tuple[Mirror, int]], chunks: list[memoryview]
+    ) -> Description:
         """`given` has the mirrors as they were when the call began. Another thread may have moved them since."""
         streak = self._streaks.get(name, 0)
         is_worth_trying = streak >= -FULL_CHECKS or streak % 64 == 0

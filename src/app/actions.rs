@@ -93,7 +93,9 @@ impl App {
         if self.shell.viewer.is_some() {
             return action.works_in_viewer();
         }
-        self.tabs.get(self.shell.focus.tab()).is_none_or(|tab| tab.offers(action, &self.shell))
+        self.tabs
+            .get(self.shell.focus.tab())
+            .is_none_or(|tab| tab.offers(action, &self.shell))
     }
 
     pub(super) fn selected_row(&self, pane: Pane) -> Option<Row> {
@@ -121,7 +123,11 @@ impl App {
         }
         let cursor = self.shell.cursor(pane);
         let rows = self.rows(pane);
-        let index = if pane.is_text() { cursor.scrolled(motion, rows.len) } else { cursor.moved(motion, &rows) };
+        let index = if pane.is_text() {
+            cursor.scrolled(motion, rows.len)
+        } else {
+            cursor.moved(motion, &rows)
+        };
         drop(rows);
         self.shell.select(pane, index);
     }
@@ -129,7 +135,9 @@ impl App {
     /// Says whether the pane shows a tree. `None` toggles. Opening a leaf goes on to the next pane.
     fn fold(&mut self, pane: Pane, fold: Option<bool>) -> bool {
         let row = self.shell.selected(pane);
-        let Some(tree) = self.tabs.get_mut(pane.tab()).and_then(|tab| tab.tree(pane)) else { return false };
+        let Some(tree) = self.tabs.get_mut(pane.tab()).and_then(|tab| tab.tree(pane)) else {
+            return false;
+        };
         if tree.leaf(row).is_some() && fold != Some(true) {
             self.shell.next_pane(1);
         } else {
@@ -154,9 +162,9 @@ impl App {
             }
             Link::Tensor(subject) => self.view(subject)?,
             Link::Initializer(model, index) => self.shell.start(Job::InitializerValues { model, index }),
-            Link::Text(title, text) => {
-                self.shell.list(&title, text.lines().map(|line| Row::prose(line, Tone::Plain)).collect())
-            }
+            Link::Text(title, text) => self
+                .shell
+                .list(&title, text.lines().map(|line| Row::prose(line, Tone::Plain)).collect()),
             Link::Unmeasured(name, tensor) => self.shell.start(Job::Summarize { name, tensor }),
             Link::Command(line) => self.execute(&line)?,
             Link::Prompt(line) => self.shell.offer(&line),
@@ -171,14 +179,16 @@ impl App {
         let Shown { name, tensor, .. } = &shown;
         let title = format!("{name}: {tensor}");
         if tensor.is_grown() && tensor.ready_histogram().is_none() {
-            self.shell.start(Job::Summarize { name: name.clone(), tensor: tensor.contiguous() });
+            self.shell
+                .start(Job::Summarize { name: name.clone(), tensor: tensor.contiguous() });
         } else if tensor.dtype().is_numeric() {
             self.shell.viewer = Some(Viewer::new(subject, &shown));
         } else if tensor.items().is_empty() {
             self.shell.list(&title, compound_rows(name, tensor).collect());
         } else {
             let choice = |row: Row| Some(Choice::new(&row.text(), "", row.link?));
-            self.shell.choose(&title, compound_rows(name, tensor).filter_map(choice).collect());
+            self.shell
+                .choose(&title, compound_rows(name, tensor).filter_map(choice).collect());
         }
         Ok(())
     }

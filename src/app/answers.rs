@@ -21,7 +21,9 @@ use crate::{
 impl App {
     pub(super) fn take_report(&mut self, program: &Arc<Program>, report: Report) -> Acted {
         // A worker that a reload has replaced may still have spoken.
-        let Some(run) = self.tabs.run.as_mut().filter(|run| Arc::ptr_eq(run.program(), program)) else { return Ok(()) };
+        let Some(run) = self.tabs.run.as_mut().filter(|run| Arc::ptr_eq(run.program(), program)) else {
+            return Ok(());
+        };
         match report {
             Report::Answer(answer) => self.take_answer(*answer),
             report => run.receive(report, &mut self.shell),
@@ -68,12 +70,18 @@ impl App {
             }
             Answer::ContentsChecked(check) => {
                 let summary = check.coverage().join("; ");
-                let result = CheckResult { summary, findings: check.findings, unchecked: check.checks.unchecked };
+                let result = CheckResult {
+                    summary,
+                    findings: check.findings,
+                    unchecked: check.checks.unchecked,
+                };
                 shell.findings.add_check(CheckKind::Contents, result);
             }
-            Answer::FileChecked(check) => {
-                tabs.weights.as_mut().ok_or("there is no weight file here")?.take_check(check, shell)
-            }
+            Answer::FileChecked(check) => tabs
+                .weights
+                .as_mut()
+                .ok_or("there is no weight file here")?
+                .take_check(check, shell),
             Answer::EntryMeasured { index, measured } => {
                 tabs.weights.as_mut().ok_or("there is no weight file here")?.measured[index] = measured;
             }
@@ -132,7 +140,8 @@ impl App {
             }
             Answer::Reloaded(opened) => {
                 self.reopen(*opened);
-                self.shell.say(Level::Info, format!("reloaded: {}", counted(self.opened.findings.len(), "finding")));
+                self.shell
+                    .say(Level::Info, format!("reloaded: {}", counted(self.opened.findings.len(), "finding")));
             }
         }
         Ok(())

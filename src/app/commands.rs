@@ -86,7 +86,9 @@ pub const VERBS: &[Verb] = &[
 ];
 
 fn split(line: &str) -> (&str, &str) {
-    line.trim().split_once(char::is_whitespace).map_or((line.trim(), ""), |(word, rest)| (word, rest.trim()))
+    line.trim()
+        .split_once(char::is_whitespace)
+        .map_or((line.trim(), ""), |(word, rest)| (word, rest.trim()))
 }
 
 /// Where the part that Tab completes starts: after the verb, or in a list of words after the last space or minus.
@@ -137,7 +139,11 @@ pub fn completions(app: &App, line: &str) -> Vec<String> {
         _ if !line.trim_start().contains(' ') => VERBS.iter().map(|verb| verb.name.into()).collect(),
         Some("RULE") => rules().map(|rule| rule.id.into()).collect(),
         Some("[WORDS]") if is_about_census(app) => tabs.census.iter().flat_map(|tab| tab.filter_words()).collect(),
-        Some("[WORDS]") => tabs.lineage.iter().flat_map(|tab| tab.filter_words(app.shell.findings.all())).collect(),
+        Some("[WORDS]") => tabs
+            .lineage
+            .iter()
+            .flat_map(|tab| tab.filter_words(app.shell.findings.all()))
+            .collect(),
         Some(argument) => tabs.all().flat_map(|tab| tab.names(argument)).collect(),
         None => Vec::new(),
     };
@@ -153,7 +159,11 @@ fn is_about_census(app: &App) -> bool {
 }
 
 fn repeat(app: &mut App, goal: Goal, count: &str) -> Acted {
-    let count = if count.is_empty() { Some(1) } else { count.parse().ok().filter(|&count| count <= MAX_REPEATS) };
+    let count = if count.is_empty() {
+        Some(1)
+    } else {
+        count.parse().ok().filter(|&count| count <= MAX_REPEATS)
+    };
     for _ in 0..count.ok_or(format!("the count must be a number up to {MAX_REPEATS}"))? {
         app.tabs.run()?.go(goal, &mut app.shell)?;
     }
@@ -161,7 +171,9 @@ fn repeat(app: &mut App, goal: Goal, count: &str) -> Acted {
 }
 
 fn go_to_invocation(app: &mut App, number: &str) -> Acted {
-    let target = number.parse().map_err(|_| format!("`{number}` is not a number of invocations"))?;
+    let target = number
+        .parse()
+        .map_err(|_| format!("`{number}` is not a number of invocations"))?;
     if is_about_record(app) {
         return app.follow(Link::Row(Pane::Invocations, target));
     }
@@ -201,7 +213,12 @@ fn save(app: &mut App, file: &str) -> Acted {
     if let Some(viewer) = app.shell.viewer.as_ref().filter(|_| has_extension(&path, "png")) {
         shown = viewer.as_seen(shown);
     }
-    app.shell.start(Job::SaveTensor { name: shown.name, tensor: shown.tensor, range: shown.range, path });
+    app.shell.start(Job::SaveTensor {
+        name: shown.name,
+        tensor: shown.tensor,
+        range: shown.range,
+        path,
+    });
     Ok(())
 }
 
@@ -232,14 +249,19 @@ fn write(app: &mut App, file: &str) -> Acted {
             results.ok_or("these results have nothing to write")?
         }
         Some(trace) => Job::WriteManifest { trace, path },
-        None => Job::WriteFolded { reading: app.tabs.census()?.current_reading()?, path },
+        None => Job::WriteFolded {
+            reading: app.tabs.census()?.current_reading()?,
+            path,
+        },
     };
     app.shell.start(job);
     Ok(())
 }
 
 fn diff(app: &mut App, file: &str) -> Acted {
-    let Opener::Path { path, .. } = &app.shell.preferences.opener else { return Err("there is no run here".into()) };
+    let Opener::Path { path, .. } = &app.shell.preferences.opener else {
+        return Err("there is no run here".into());
+    };
     let question = Question {
         a: path.clone(),
         b: typed_path(file.as_ref()),
@@ -247,7 +269,10 @@ fn diff(app: &mut App, file: &str) -> Acted {
         variant_of_b: None,
         prompts: Vec::new(),
     };
-    app.investigate(Job::Compare { question, tolerance: app.shell.preferences.tolerance });
+    app.investigate(Job::Compare {
+        question,
+        tolerance: app.shell.preferences.tolerance,
+    });
     Ok(())
 }
 
@@ -270,7 +295,9 @@ fn optimised(app: &mut App, _: &str) -> Acted {
 }
 
 fn repair(app: &mut App, text: &str) -> Acted {
-    let Opener::Path { path, .. } = &app.shell.preferences.opener else { return Err("there is no run here".into()) };
+    let Opener::Path { path, .. } = &app.shell.preferences.opener else {
+        return Err("there is no run here".into());
+    };
     let figure = text
         .rsplit_once(' ')
         .and_then(|(target, snr)| Some((target.trim(), snr.parse().ok().filter(|snr: &f64| snr.is_finite())?)));

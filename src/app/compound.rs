@@ -14,7 +14,9 @@ pub fn compound_rows(name: &str, value: &Tensor) -> impl Iterator<Item = Row> {
     });
     let items = value.items().iter().enumerate().map(move |(index, item)| {
         let name = format!("{name}.{index}");
-        Row::named(&name, Tone::Plain).right(item.to_string(), Tone::Dim).to(Link::Unmeasured(name, item.clone()))
+        Row::named(&name, Tone::Plain)
+            .right(item.to_string(), Tone::Dim)
+            .to(Link::Unmeasured(name, item.clone()))
     });
     let count = value.strings().len() + value.items().len();
     let remark = match count {
@@ -23,5 +25,8 @@ pub fn compound_rows(name: &str, value: &Tensor) -> impl Iterator<Item = Row> {
         1..=LISTED => None,
         _ => Some(format!("... and {} more", count - LISTED)),
     };
-    strings.chain(items).take(LISTED).chain(remark.map(|remark| Row::of(remark, Tone::Dim)))
+    strings
+        .chain(items)
+        .take(LISTED)
+        .chain(remark.map(|remark| Row::of(remark, Tone::Dim)))
 }

@@ -48,5 +48,10 @@ fn settle(rows: &Rows, index: usize, downwards: bool) -> usize {
     let index = index.min(rows.len.saturating_sub(1));
     let takes_cursor = |&index: &usize| rows.get(index).is_some_and(|row| !row.is_heading);
     let (below, above) = (|| (index..rows.len).find(takes_cursor), || (0..=index).rfind(takes_cursor));
-    if downwards { below().or_else(above) } else { above().or_else(below) }.unwrap_or(0)
+    if downwards {
+        below().or_else(above)
+    } else {
+        above().or_else(below)
+    }
+    .unwrap_or(0)
 }

@@ -24,7 +24,11 @@ pub struct FindingsTab {
 
 impl TabState for FindingsTab {
     fn rows<'a>(&'a self, pane: Pane, shell: &'a Shell) -> Rows<'a> {
-        if pane == Pane::Findings { self.finding_rows(shell) } else { self.explanation_rows(shell).into() }
+        if pane == Pane::Findings {
+            self.finding_rows(shell)
+        } else {
+            self.explanation_rows(shell).into()
+        }
     }
 
     fn searchable(&self, shell: &Shell) -> Choices {
@@ -69,7 +73,11 @@ impl FindingsTab {
 
     /// What no check has come to yet.
     fn not_yet_checked(&self, shell: &Shell) -> Vec<Unchecked> {
-        let why = if shell.jobs.is_empty() { "press v to check" } else { "not checked yet" };
+        let why = if shell.jobs.is_empty() {
+            "press v to check"
+        } else {
+            "not checked yet"
+        };
         let mut unchecked = Vec::new();
         if !shell.findings.has_check(CheckKind::Contents) {
             unchecked.extend(self.opened.contents_unchecked(why));
@@ -139,7 +147,9 @@ impl FindingsTab {
     fn explanation_rows(&self, shell: &Shell) -> Vec<Row> {
         let findings = shell.findings.all();
         let index = self.selected_index(shell);
-        let Some(finding) = findings.get(index) else { return self.coverage_rows(shell) };
+        let Some(finding) = findings.get(index) else {
+            return self.coverage_rows(shell);
+        };
         let (_, tone) = severity(finding);
         let mut rows =
             vec![Row::prose(format!("{}: ", finding.severity.name()), tone).then(&finding.message, Tone::Strong)];
@@ -154,7 +164,12 @@ impl FindingsTab {
         if let Some(place) = &finding.place {
             rows.extend(source_rows(place, 2, finding.path.as_deref().unwrap_or_default()));
         }
-        rows.extend(finding.help.iter().map(|help| Row::prose("help: ", Tone::Accent).then(help, Tone::Plain)));
+        rows.extend(
+            finding
+                .help
+                .iter()
+                .map(|help| Row::prose("help: ", Tone::Accent).then(help, Tone::Plain)),
+        );
         rows.extend(finding.related.iter().flat_map(|(place, label)| source_rows(place, 0, label)));
         rows.extend([Row::blank(), Row::heading(finding.rule)]);
         rows.extend(rule(finding.rule).into_iter().flat_map(rule_rows));
@@ -164,7 +179,11 @@ impl FindingsTab {
 
 fn finding_row(finding: &Finding) -> Row {
     let (mark, tone) = severity(finding);
-    let place = finding.place.as_ref().map(Place::line_column).map(|(line, column)| format!("{line}:{column}"));
+    let place = finding
+        .place
+        .as_ref()
+        .map(Place::line_column)
+        .map(|(line, column)| format!("{line}:{column}"));
     let row = Row::of(if finding.follows { "  └ " } else { "" }, Tone::Dim)
         .then(format!("{mark} {} ", finding.rule), tone)
         .then(format!(" {}", finding.message), Tone::Plain);
@@ -172,7 +191,11 @@ fn finding_row(finding: &Finding) -> Row {
 }
 
 fn severity(finding: &Finding) -> (char, Tone) {
-    if finding.is_error() { ('✗', Tone::Bad) } else { ('!', Tone::Warning) }
+    if finding.is_error() {
+        ('✗', Tone::Bad)
+    } else {
+        ('!', Tone::Warning)
+    }
 }
 
 pub fn rule_rows(rule: &Rule) -> Vec<Row> {
@@ -189,7 +212,11 @@ fn source_rows(place: &Place, context: usize, label: &str) -> Vec<Row> {
     let before = text[..mark.start].rsplit('\n').next().unwrap_or_default();
     let skipped = before.chars().count().saturating_sub(LEAD);
     let shifted = |line: &str| {
-        if skipped == 0 { line.to_owned() } else { "…".chars().chain(line.chars().skip(skipped)).collect() }
+        if skipped == 0 {
+            line.to_owned()
+        } else {
+            "…".chars().chain(line.chars().skip(skipped)).collect()
+        }
     };
     for (number, whole) in (first_line..).zip(text.split('\n')) {
         let row = Row::of(format!("{number:>5} │ "), Tone::Dim);

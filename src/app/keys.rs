@@ -210,7 +210,9 @@ impl Action {
 }
 
 impl Scope {
-    pub const ALL: [Self; 9] = [Run, Record, Lineage, Weights, Census, Results, Viewer, Findings, Everywhere];
+    pub const ALL: [Self; 9] = [
+        Run, Record, Lineage, Weights, Census, Results, Viewer, Findings, Everywhere,
+    ];
 
     pub fn title(self) -> &'static str {
         match self {

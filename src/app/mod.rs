@@ -145,7 +145,9 @@ impl App {
             && let Some(line) = self.shell.script.pop_front()
         {
             self.note_position();
-            let acted = self.execute(&line).map_err(|why| format!("the script stopped at `{line}`: {}", why.0).into());
+            let acted = self
+                .execute(&line)
+                .map_err(|why| format!("the script stopped at `{line}`: {}", why.0).into());
             self.shell.complain(acted);
             self.settle();
         }
@@ -186,7 +188,10 @@ impl App {
     /// Whose keys apply now, the first winning.
     pub fn scopes(&self) -> Vec<Scope> {
         let viewer = self.shell.viewer.as_ref().map(|_| Scope::Viewer);
-        viewer.into_iter().chain([self.shell.focus.tab().scope(), Scope::Everywhere]).collect()
+        viewer
+            .into_iter()
+            .chain([self.shell.focus.tab().scope(), Scope::Everywhere])
+            .collect()
     }
 
     pub fn rows(&self, pane: Pane) -> Rows<'_> {

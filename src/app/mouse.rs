@@ -22,7 +22,10 @@ pub enum Target {
 
 impl App {
     pub(super) fn mouse(&mut self, mouse: MouseEvent) -> Acted {
-        let hit = self.hits.iter().rfind(|hit| hit.columns.contains(&mouse.column) && hit.lines.contains(&mouse.row));
+        let hit = self
+            .hits
+            .iter()
+            .rfind(|hit| hit.columns.contains(&mouse.column) && hit.lines.contains(&mouse.row));
         let target = hit.map(|hit| hit.target);
         match mouse.kind {
             MouseEventKind::ScrollUp => self.scroll(target, Motion::Up),

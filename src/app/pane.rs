@@ -106,7 +106,10 @@ impl Tab {
 
 impl Pane {
     pub fn tab(self) -> Tab {
-        Tab::ALL.into_iter().find(|tab| tab.panes().contains(&self)).unwrap_or(Tab::Findings)
+        Tab::ALL
+            .into_iter()
+            .find(|tab| tab.panes().contains(&self))
+            .unwrap_or(Tab::Findings)
     }
 
     /// Whether it is read by scrolling, with no row selected.

@@ -51,7 +51,9 @@ impl RecordTab {
         if has_failed || self.record.outputs_at(row).iter().any(|port| port.stats().nonfinite() > 0) {
             return ('✗', Tone::Bad);
         }
-        let Some(difference) = &self.difference else { return (' ', Tone::Plain) };
+        let Some(difference) = &self.difference else {
+            return (' ', Tone::Plain);
+        };
         let gaps = self.gaps(row);
         let mut checks = Checks::default();
         gaps.iter().for_each(|gap| checks.add(&gap.name, gap.measure.verdict()));
@@ -68,8 +70,11 @@ impl RecordTab {
 
     fn first_nonfinite(&self) -> Option<(usize, String)> {
         (0..=self.record.entries.len()).find_map(|row| {
-            let (port, text) =
-                self.record.outputs_at(row).iter().find_map(|port| Some((port, port.stats().nonfinite_text()?)))?;
+            let (port, text) = self
+                .record
+                .outputs_at(row)
+                .iter()
+                .find_map(|port| Some((port, port.stats().nonfinite_text()?)))?;
             let place = match self.record.entries.get(row) {
                 Some(entry) => format!("invocation {row} ({})", entry.title()),
                 None => "the run's outputs".into(),
@@ -86,8 +91,9 @@ impl RecordTab {
             };
             let distances = self.gaps(row).iter().filter_map(|gap| gap.measure.distance());
             let lowest = distances.map(Distance::signal_to_noise).reduce(f64::min);
-            let figure = lowest
-                .map_or(duration(Duration::from_micros(entry.microseconds)), |decibels| format!("{decibels:.0} dB"));
+            let figure = lowest.map_or(duration(Duration::from_micros(entry.microseconds)), |decibels| {
+                format!("{decibels:.0} dB")
+            });
             Row::of(mark, tone)
                 .then(format!("{row:>5} "), Tone::Dim)
                 .then(entry.title(), Tone::Plain)
@@ -97,10 +103,16 @@ impl RecordTab {
 
     /// Where in its program a call was made, and what it raised.
     fn call_rows(&self, row: usize) -> Vec<Row> {
-        let Some(call) = self.record.entries.get(row).and_then(|entry| entry.call.as_ref()) else { return Vec::new() };
+        let Some(call) = self.record.entries.get(row).and_then(|entry| entry.call.as_ref()) else {
+            return Vec::new();
+        };
         let mut rows = vec![Row::fact("called at", &call.site)];
-        if let Some(session) =
-            self.record.header.sessions.get(call.session).filter(|session| !session.providers.is_empty())
+        if let Some(session) = self
+            .record
+            .header
+            .sessions
+            .get(call.session)
+            .filter(|session| !session.providers.is_empty())
         {
             rows.push(Row::fact(
                 "on",
@@ -113,15 +125,24 @@ impl RecordTab {
 
     pub fn port_rows(&self, row: usize) -> Vec<Row> {
         let inputs = self.record.entries.get(row).map_or(&[][..], |entry| &entry.inputs);
-        let sides = [(Role::Output, self.record.outputs_at(row), '→'), (Role::Input, inputs, '←')];
+        let sides = [
+            (Role::Output, self.record.outputs_at(row), '→'),
+            (Role::Input, inputs, '←'),
+        ];
         let is_of = |gap: &Gap, role: Role, port: &Port| gap.role == role && gap.name == port.name;
-        let has_port =
-            |gap: &&Gap| sides.iter().any(|(role, ports, _)| ports.iter().any(|port| is_of(gap, *role, port)));
+        let has_port = |gap: &&Gap| {
+            sides
+                .iter()
+                .any(|(role, ports, _)| ports.iter().any(|port| is_of(gap, *role, port)))
+        };
         let mut rows = self.call_rows(row);
         // Values inside the graph, and outputs that only the other side has.
         for gap in self.gaps(row).iter().filter(|gap| !has_port(gap)) {
             let made_by = gap.site.as_ref().map_or(String::new(), |site| format!(" from {}", site.title));
-            rows.extend([Row::of(&gap.name, Tone::Strong).then(made_by, Tone::Dim), measure_row(&gap.measure)]);
+            rows.extend([
+                Row::of(&gap.name, Tone::Strong).then(made_by, Tone::Dim),
+                measure_row(&gap.measure),
+            ]);
         }
         for (role, ports, arrow) in sides {
             for (index, port) in ports.iter().enumerate() {
@@ -148,12 +169,24 @@ impl RecordTab {
             rows.push(Row::heading("Relative error added"));
             rows.extend(self.ranking().iter().take(LISTED).map(operator_row));
         }
-        let tone = if self.record.is_finished() { Tone::Strong } else { Tone::Warning };
-        rows.push(Row::prose(format!("{}, {}", counted(entries.len(), "invocation"), self.record.outcome()), tone));
+        let tone = if self.record.is_finished() {
+            Tone::Strong
+        } else {
+            Tone::Warning
+        };
+        rows.push(Row::prose(
+            format!("{}, {}", counted(entries.len(), "invocation"), self.record.outcome()),
+            tone,
+        ));
         rows.push(Row::fact("tensors", if header.has_tensors { "kept" } else { "not kept" }));
         rows.extend([Row::fact("ran", &header.path), Row::fact("with", &header.program)]);
         rows.extend(header.settings.iter().map(|(key, value)| Row::fact(key, value)));
-        for session in header.sessions.iter().filter(|session| !session.providers.is_empty()).take(LISTED) {
+        for session in header
+            .sessions
+            .iter()
+            .filter(|session| !session.providers.is_empty())
+            .take(LISTED)
+        {
             let options = session.options.iter().map(|(key, value)| format!("{key} {value}"));
             let facts: Vec<_> = session.providers.iter().cloned().chain(options).collect();
             rows.push(Row::fact(&session.component, format!("made at {}: {}", session.site, facts.join(", "))));
@@ -169,20 +202,32 @@ impl RecordTab {
     }
 
     pub fn verdict_rows(&self) -> Vec<Row> {
-        let Some(difference) = &self.difference else { return Vec::new() };
+        let Some(difference) = &self.difference else {
+            return Vec::new();
+        };
         let mut rows = vec![Row::prose(difference.headline(), Tone::Strong)];
-        let growth: Vec<_> = difference.growth(&self.record).iter().map(|point| point.distance.rms()).collect();
+        let growth: Vec<_> = difference
+            .growth(&self.record)
+            .iter()
+            .map(|point| point.distance.rms())
+            .collect();
         if let Some(&last) = growth.last() {
             rows.push(Row::of(format!("RMS error to {}", brief(last)), Tone::Plain).right_piece(Piece::Spark(growth)));
         }
-        let culprit = difference.culprit.as_ref().map(|gap| format!("first operator to differ: {}", gap.site.title));
+        let culprit = difference
+            .culprit
+            .as_ref()
+            .map(|gap| format!("first operator to differ: {}", gap.site.title));
         rows.extend(culprit.map(|text| Row::prose(text, Tone::Warning)));
         rows.extend(difference.notes.iter().map(|note| Row::prose(note, Tone::Dim)));
         let unchecked = &difference.checks.unchecked;
         if !unchecked.is_empty() {
             rows.push(Row::heading(format!("Unchecked: {}", unchecked.len())));
             rows.extend(
-                unchecked.iter().take(LISTED).map(|unchecked| Row::prose(unchecked.to_string(), Tone::Warning)),
+                unchecked
+                    .iter()
+                    .take(LISTED)
+                    .map(|unchecked| Row::prose(unchecked.to_string(), Tone::Warning)),
             );
         }
 
@@ -226,7 +271,11 @@ impl TabState for RecordTab {
 fn port_row(port: &Port, arrow: char) -> Row {
     let stats = port.stats();
     let contents = match &port.strings {
-        Some(strings) => strings.iter().take(STRINGS_SHOWN).map(|string| format!("{string:?} ")).collect(),
+        Some(strings) => strings
+            .iter()
+            .take(STRINGS_SHOWN)
+            .map(|string| format!("{string:?} "))
+            .collect(),
         None => stats.spread_text(),
     };
     Row::of(&port.name, Tone::Strong)

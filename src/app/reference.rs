@@ -12,7 +12,11 @@ pub fn help(active: &[Scope]) -> Vec<Row> {
         rows.push(Row::blank());
     }
     rows.push(Row::heading("Commands, after :"));
-    rows.extend(VERBS.iter().map(|verb| entry(format!("{} {} ", verb.name, verb.arguments), verb.help)));
+    rows.extend(
+        VERBS
+            .iter()
+            .map(|verb| entry(format!("{} {} ", verb.name, verb.arguments), verb.help)),
+    );
     rows
 }
 

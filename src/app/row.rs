@@ -177,7 +177,10 @@ impl Row {
                 lines,
             })
         };
-        Self { is_heading: true, ..(0..lines).rev().fold(Self::default(), line) }
+        Self {
+            is_heading: true,
+            ..(0..lines).rev().fold(Self::default(), line)
+        }
     }
 
     /// Starts another line.
@@ -222,7 +225,11 @@ impl Row {
 
     /// The tensor that it leads to.
     pub fn subject(self) -> Option<Subject> {
-        if let Link::Tensor(subject) = self.link? { Some(subject) } else { None }
+        if let Link::Tensor(subject) = self.link? {
+            Some(subject)
+        } else {
+            None
+        }
     }
 
     /// The words alone, on one line.
@@ -230,12 +237,20 @@ impl Row {
         let words = |pieces: &[Piece]| {
             pieces
                 .iter()
-                .filter_map(
-                    |piece| if let Piece::Text(text, _) | Piece::Name(text, _) = piece { Some(&**text) } else { None },
-                )
+                .filter_map(|piece| {
+                    if let Piece::Text(text, _) | Piece::Name(text, _) = piece {
+                        Some(&**text)
+                    } else {
+                        None
+                    }
+                })
                 .collect()
         };
-        let parts: Vec<String> = self.lines.iter().flat_map(|line| [words(&line.left), words(&line.right)]).collect();
+        let parts: Vec<String> = self
+            .lines
+            .iter()
+            .flat_map(|line| [words(&line.left), words(&line.right)])
+            .collect();
         parts.join(" ").split_whitespace().collect::<Vec<_>>().join(" ")
     }
 }

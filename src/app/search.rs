@@ -55,8 +55,12 @@ pub struct Search {
 
 impl Search {
     pub fn new(choices: Choices) -> Self {
-        let mut search =
-            Self { untried: (0..choices.len as u32).collect(), choices, typed: String::new(), matches: Vec::new() };
+        let mut search = Self {
+            untried: (0..choices.len as u32).collect(),
+            choices,
+            typed: String::new(),
+            matches: Vec::new(),
+        };
         search.go_on();
         search
     }
@@ -118,7 +122,9 @@ mod tests {
 
     fn numbers() -> Search {
         Search::new(
-            (0..3 * SLICE).map(|index| Choice::new(&format!("layer.{index}"), "", Link::Finding(index))).collect(),
+            (0..3 * SLICE)
+                .map(|index| Choice::new(&format!("layer.{index}"), "", Link::Finding(index)))
+                .collect(),
         )
     }
 

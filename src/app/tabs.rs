@@ -46,7 +46,11 @@ impl Tabs {
             results: None,
         };
         let has_text = opened.pipeline.as_ref().is_some_and(|pipeline| pipeline.language().is_some());
-        shell.absent_panes = if has_text { &[] } else { &[Pane::Tokens, Pane::Candidates] };
+        shell.absent_panes = if has_text {
+            &[]
+        } else {
+            &[Pane::Tokens, Pane::Candidates]
+        };
         tabs.findings.about = tabs.info(Tab::Findings);
         tabs
     }

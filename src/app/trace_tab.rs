@@ -26,8 +26,12 @@ pub struct TraceTab {
 }
 
 fn mark(outcome: Option<&Outcome>) -> (char, Tone) {
-    let Some(outcome) = outcome else { return ('·', Tone::Dim) };
-    let tens = outcome.signal_to_noise().map_or(0, |decibels| (decibels / 10.0).clamp(0.0, 9.0) as u8);
+    let Some(outcome) = outcome else {
+        return ('·', Tone::Dim);
+    };
+    let tens = outcome
+        .signal_to_noise()
+        .map_or(0, |decibels| (decibels / 10.0).clamp(0.0, 9.0) as u8);
     match outcome.grade {
         Grade::Differs => ('✗', Tone::Bad),
         Grade::NoSource => ('!', Tone::Bad),
@@ -41,7 +45,10 @@ impl TraceTab {
     pub fn new(trace: Arc<Trace>, shell: &mut Shell) -> Self {
         shell.start(Job::Trace(trace.clone()));
         let names = || (0..trace.gguf().len()).map(|tensor| &trace.gguf().entry(tensor).name);
-        let layers = names().filter_map(|name| layer_of(name)).max().map_or(1, |last| last.saturating_add(1));
+        let layers = names()
+            .filter_map(|name| layer_of(name))
+            .max()
+            .map_or(1, |last| last.saturating_add(1));
         let (layers_per_column, mut map) = (layers.div_ceil(MAX_COLUMNS), BTreeMap::new());
         for (tensor, name) in names().enumerate() {
             let (kind, column) = match layer_of(name) {
@@ -52,7 +59,11 @@ impl TraceTab {
                 None => ("outside the layers", 0),
             };
             let columns: &mut Vec<Vec<_>> = map.entry(kind.to_owned()).or_default();
-            let column = if layer_of(name).is_some() { column } else { columns.len().min(MAX_COLUMNS) };
+            let column = if layer_of(name).is_some() {
+                column
+            } else {
+                columns.len().min(MAX_COLUMNS)
+            };
             columns.resize(columns.len().max(column + 1), Vec::new());
             columns[column].push(tensor);
         }
@@ -60,17 +71,26 @@ impl TraceTab {
     }
 
     pub fn map_title(&self) -> String {
-        let grouping =
-            if self.layers_per_column > 1 { format!(" by {}", self.layers_per_column) } else { String::new() };
+        let grouping = if self.layers_per_column > 1 {
+            format!(" by {}", self.layers_per_column)
+        } else {
+            String::new()
+        };
         format!("Layers{grouping}: tens of dB; = identical, ✗ differs, ! no source, ? unchecked")
     }
 
     pub fn map_rows(&self) -> Vec<Row> {
         let mut ranks = vec![usize::MAX; self.trace.gguf().len()];
-        self.trace.ranked().into_iter().enumerate().for_each(|(rank, (tensor, _))| ranks[tensor] = rank);
+        self.trace
+            .ranked()
+            .into_iter()
+            .enumerate()
+            .for_each(|(rank, (tensor, _))| ranks[tensor] = rank);
         let columns = self.map.values().map(Vec::len).max().unwrap_or(0);
-        let ruler: String =
-            (0..columns).step_by(5).map(|column| format!("{:<5}", column * self.layers_per_column)).collect();
+        let ruler: String = (0..columns)
+            .step_by(5)
+            .map(|column| format!("{:<5}", column * self.layers_per_column))
+            .collect();
         let row = |(kind, columns): (&String, &Vec<Vec<usize>>)| {
             let cell = |row: Row, tensors: &Vec<usize>| {
                 // One that is not judged yet hides those that passed, but not those that failed.
@@ -78,24 +98,35 @@ impl TraceTab {
                 let (mark, tone) = worst.map_or((' ', Tone::Plain), |&tensor| mark(self.trace.outcome(tensor)));
                 row.then(mark, tone)
             };
-            let worst = columns.iter().flatten().map(|&tensor| ranks[tensor]).min().filter(|&rank| rank < usize::MAX);
+            let worst = columns
+                .iter()
+                .flatten()
+                .map(|&tensor| ranks[tensor])
+                .min()
+                .filter(|&rank| rank < usize::MAX);
             columns
                 .iter()
                 .fold(Row::of(format!("{kind:<20.19}"), Tone::Plain), cell)
                 .to(worst.map(|rank| Link::Row(Pane::Worst, rank)))
         };
-        [Row { is_heading: true, ..Row::of(format!("{:20}{ruler}", ""), Tone::Dim) }]
-            .into_iter()
-            .chain(self.map.iter().map(row))
-            .collect()
+        [Row {
+            is_heading: true,
+            ..Row::of(format!("{:20}{ruler}", ""), Tone::Dim)
+        }]
+        .into_iter()
+        .chain(self.map.iter().map(row))
+        .collect()
     }
 
     pub fn worst_rows(&self) -> Rows<'_> {
         let ranked = self.trace.ranked();
         Rows::new(ranked.len(), move |rank| {
             let (tensor, outcome) = ranked[rank];
-            let (mark, tone) =
-                if outcome.grade == Grade::Consistent { ('✓', Tone::Good) } else { mark(Some(outcome)) };
+            let (mark, tone) = if outcome.grade == Grade::Consistent {
+                ('✓', Tone::Good)
+            } else {
+                mark(Some(outcome))
+            };
             let decibels = outcome.signal_to_noise().filter(|decibels| decibels.is_finite());
             let row = Row::of(format!("{mark} "), tone)
                 .then(self.trace.gguf().entry(tensor).name.trim_end_matches(".weight"), Tone::Plain);
@@ -104,7 +135,9 @@ impl TraceTab {
     }
 
     pub fn evidence_rows(&self, rank: usize) -> Vec<Row> {
-        let (trace, Some(&(tensor, outcome))) = (&self.trace, self.trace.ranked().get(rank)) else { return Vec::new() };
+        let (trace, Some(&(tensor, outcome))) = (&self.trace, self.trace.ranked().get(rank)) else {
+            return Vec::new();
+        };
         let (entry, sources) = (trace.gguf().entry(tensor), trace.source_names(tensor));
         let reason = outcome.reason.as_ref().map_or(String::new(), |reason| format!(": {reason}"));
         let mut rows = vec![Row::prose(outcome.grade.name(), mark(Some(outcome)).1).then(reason, Tone::Plain)];
@@ -119,9 +152,16 @@ impl TraceTab {
                 .right(entry.type_text(), Tone::Dim)
                 .to(Link::Traced(tensor, false)),
         );
-        let more = if sources.len() > 1 { format!("and {} more", sources.len() - 1) } else { String::new() };
+        let more = if sources.len() > 1 {
+            format!("and {} more", sources.len() - 1)
+        } else {
+            String::new()
+        };
         rows.extend(sources.first().map(|name| {
-            Row::of("source ", Tone::Dim).name(*name, Tone::Plain).right(more, Tone::Dim).to(Link::Traced(tensor, true))
+            Row::of("source ", Tone::Dim)
+                .name(*name, Tone::Plain)
+                .right(more, Tone::Dim)
+                .to(Link::Traced(tensor, true))
         }));
         let detour = outcome.detour.map_or(String::new(), |dtype| format!(", by way of {dtype}"));
         rows.extend(
@@ -129,7 +169,11 @@ impl TraceTab {
                 Row::prose("change ", Tone::Dim).then(format!("{}{detour}", trace.recipes[tensor]), Tone::Plain)
             }),
         );
-        rows.extend(trace.doubt(tensor).map(|doubt| Row::prose(format!("Unchecked: {doubt}."), Tone::Warning)));
+        rows.extend(
+            trace
+                .doubt(tensor)
+                .map(|doubt| Row::prose(format!("Unchecked: {doubt}."), Tone::Warning)),
+        );
         let worst = &outcome.worst;
         if !worst.stored.is_empty() && outcome.grade != Grade::Identical {
             let at = trace.place(tensor, worst.start);
@@ -138,19 +182,30 @@ impl TraceTab {
                 is_heading: true,
                 ..Row::of(format!("{:>6}{:>13}{:>13}{:>10}", "column", "source", "stored", "error"), Tone::Dim)
             });
-            rows.extend(worst.source.iter().zip(&worst.stored).enumerate().map(|(index, (&source, &stored))| {
-                let [before, after] = [source, stored].map(|x| {
-                    if outcome.grade == Grade::Differs && x.abs() > 1e-3 {
-                        format!("{:.11}", Scalar::Float(x.into()).to_string())
-                    } else {
-                        brief(x.into())
-                    }
-                });
-                let error = if source == stored { String::new() } else { brief((stored - source).into()) };
-                Row::of(format!("{:>6}", trace.place(tensor, worst.start + index).column), Tone::Dim)
-                    .then(format!("{before:>13}{after:>13}"), Tone::Plain)
-                    .then(format!("{error:>10}"), Tone::Changed)
-            }));
+            rows.extend(
+                worst
+                    .source
+                    .iter()
+                    .zip(&worst.stored)
+                    .enumerate()
+                    .map(|(index, (&source, &stored))| {
+                        let [before, after] = [source, stored].map(|x| {
+                            if outcome.grade == Grade::Differs && x.abs() > 1e-3 {
+                                format!("{:.11}", Scalar::Float(x.into()).to_string())
+                            } else {
+                                brief(x.into())
+                            }
+                        });
+                        let error = if source == stored {
+                            String::new()
+                        } else {
+                            brief((stored - source).into())
+                        };
+                        Row::of(format!("{:>6}", trace.place(tensor, worst.start + index).column), Tone::Dim)
+                            .then(format!("{before:>13}{after:>13}"), Tone::Plain)
+                            .then(format!("{error:>10}"), Tone::Changed)
+                    }),
+            );
         }
         rows.extend((outcome.grade == Grade::Consistent).then(|| Row::prose(BLIND_SPOT, Tone::Dim)));
         rows
@@ -183,14 +238,20 @@ impl TabState for TraceTab {
     }
 
     fn follow(&mut self, link: &Link, shell: &mut Shell) -> Option<Acted> {
-        let &Link::Traced(tensor, is_source) = link else { return None };
+        let &Link::Traced(tensor, is_source) = link else {
+            return None;
+        };
         shell.start(Job::TracedValues { trace: self.trace.clone(), tensor, is_source });
         Some(Ok(()))
     }
 
     fn link_to(&self, finding: &Finding) -> Option<Link> {
         let name = finding.subject.as_ref()?;
-        let rank = self.trace.ranked().iter().position(|&(tensor, _)| self.trace.gguf().entry(tensor).name == *name)?;
+        let rank = self
+            .trace
+            .ranked()
+            .iter()
+            .position(|&(tensor, _)| self.trace.gguf().entry(tensor).name == *name)?;
         Some(Link::Row(Pane::Worst, rank))
     }
 

@@ -33,10 +33,19 @@ struct Entry {
 /// Layer 10 comes after layer 9.
 pub fn natural_order(a: &str, b: &str) -> Ordering {
     let shared = a.bytes().zip(b.bytes()).take_while(|(a, b)| a == b).count();
-    let digits = |text: &str| text.as_bytes()[shared..].iter().take_while(|byte| byte.is_ascii_digit()).count();
+    let digits = |text: &str| {
+        text.as_bytes()[shared..]
+            .iter()
+            .take_while(|byte| byte.is_ascii_digit())
+            .count()
+    };
     let is_number = (digits(a) > 0 && digits(b) > 0) || a.as_bytes()[..shared].last().is_some_and(u8::is_ascii_digit);
-    if is_number { digits(a).cmp(&digits(b)) } else { Ordering::Equal }
-        .then_with(|| a.as_bytes()[shared..].cmp(&b.as_bytes()[shared..]))
+    if is_number {
+        digits(a).cmp(&digits(b))
+    } else {
+        Ordering::Equal
+    }
+    .then_with(|| a.as_bytes()[shared..].cmp(&b.as_bytes()[shared..]))
 }
 
 /// Sorts each run of names that start alike up to a digit, and leaves the order of the runs.
@@ -50,7 +59,10 @@ pub fn sort_numbered<'a, T>(items: &mut [T], name: impl Fn(&T) -> &'a str) {
 impl Tree {
     /// Keeps the order of the names, so only neighbours share a folder.
     pub fn new(names: &[(&str, usize)], separator: char) -> Self {
-        let mut tree = Self { items: names.iter().map(|&(_, item)| item).collect(), ..Self::default() };
+        let mut tree = Self {
+            items: names.iter().map(|&(_, item)| item).collect(),
+            ..Self::default()
+        };
         tree.grow(names, separator, 0..names.len(), 0, None);
         for depth in 0..MAX_DEPTH {
             // The first level opens unless it is large, or a graph with one scope would show one row.
@@ -84,11 +96,17 @@ impl Tree {
         let mut start = range.start;
         while start < range.end {
             let name = names[start].0;
-            let folder = name[shared..].find(separator).filter(|_| depth < MAX_DEPTH).map(|at| &name[..=shared + at]);
+            let folder = name[shared..]
+                .find(separator)
+                .filter(|_| depth < MAX_DEPTH)
+                .map(|at| &name[..=shared + at]);
             let members = &names[start
                 ..start
                     + folder.map_or(1, |folder| {
-                        names[start..range.end].iter().take_while(|(other, _)| other.starts_with(folder)).count()
+                        names[start..range.end]
+                            .iter()
+                            .take_while(|(other, _)| other.starts_with(folder))
+                            .count()
                     })];
             let (items, index) = (start..start + members.len(), self.entries.len());
             let common = members
@@ -110,14 +128,20 @@ impl Tree {
                 end: 0,
                 is_open: prefix.map(|_| false),
             });
-            prefix.into_iter().for_each(|prefix| self.grow(names, separator, items.clone(), prefix, Some(index)));
+            prefix
+                .into_iter()
+                .for_each(|prefix| self.grow(names, separator, items.clone(), prefix, Some(index)));
             (self.entries[index].end, start) = (self.entries.len(), items.end);
         }
     }
 
     fn refresh(&mut self) {
         let after = |&index: &usize| {
-            Some(if self.entries[index].is_open == Some(true) { index + 1 } else { self.entries[index].end })
+            Some(if self.entries[index].is_open == Some(true) {
+                index + 1
+            } else {
+                self.entries[index].end
+            })
         };
         let within = |index: &usize| *index < self.entries.len();
         self.visible = std::iter::successors(Some(0).filter(within), |index| after(index).filter(within)).collect();
@@ -137,25 +161,37 @@ impl Tree {
     }
 
     pub fn leaf(&self, row: usize) -> Option<usize> {
-        self.entry(row).filter(|entry| entry.is_open.is_none()).map(|entry| self.items[entry.items.start])
+        self.entry(row)
+            .filter(|entry| entry.is_open.is_none())
+            .map(|entry| self.items[entry.items.start])
     }
 
     /// The mark, the indent and the label; a folder also has its count.
     pub fn row(&self, row: usize, (mark, tone): (char, Tone)) -> Row {
-        let Some(entry) = self.entry(row) else { return Row::blank() };
+        let Some(entry) = self.entry(row) else {
+            return Row::blank();
+        };
         let arrow = entry.is_open.map_or(' ', |is_open| if is_open { '▾' } else { '▸' });
         let row = Row::of(mark, tone)
             .then(format!("{}{arrow} ", " ".repeat(entry.depth)), Tone::Dim)
             .name(&entry.label, Tone::Plain);
-        if entry.is_open.is_some() { row.then(format!(" ({})", entry.items.len()), Tone::Dim) } else { row }
+        if entry.is_open.is_some() {
+            row.then(format!(" ({})", entry.items.len()), Tone::Dim)
+        } else {
+            row
+        }
     }
 
     /// `None` toggles. Folding what is not open goes to its folder. Gives the row to select.
     pub fn fold(&mut self, row: usize, fold: Option<bool>) -> usize {
-        let Some(&index) = self.visible.get(row) else { return row };
+        let Some(&index) = self.visible.get(row) else {
+            return row;
+        };
         let Entry { is_open, parent, .. } = self.entries[index];
         if fold == Some(true) && is_open != Some(true) {
-            return parent.and_then(|parent| self.visible.binary_search(&parent).ok()).unwrap_or(row);
+            return parent
+                .and_then(|parent| self.visible.binary_search(&parent).ok())
+                .unwrap_or(row);
         }
         self.entries[index].is_open = is_open.map(|is_open| !fold.unwrap_or(is_open));
         self.refresh();
@@ -164,8 +200,10 @@ impl Tree {
 
     /// Unfolds what hides the item, and gives its row.
     pub fn reveal(&mut self, item: usize) -> Option<usize> {
-        let leaf =
-            self.entries.iter().position(|entry| entry.is_open.is_none() && self.items[entry.items.start] == item)?;
+        let leaf = self
+            .entries
+            .iter()
+            .position(|entry| entry.is_open.is_none() && self.items[entry.items.start] == item)?;
         let mut above = self.entries[leaf].parent;
         while let Some(folder) = above {
             (self.entries[folder].is_open, above) = (Some(true), self.entries[folder].parent);

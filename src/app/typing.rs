@@ -35,8 +35,13 @@ impl App {
         let is_shared =
             |&end: &usize| first.is_char_boundary(end) && words.iter().all(|word| word.starts_with(&first[..end]));
         let shared = &first[..(0..=first.len()).rfind(is_shared).unwrap_or(0)];
-        let space = if words.len() == 1 && !shared.ends_with(['=', '(']) { " " } else { "" };
-        self.shell.offer(&format!("{}{shared}{space}", &typed[..commands::last_word(typed)]));
+        let space = if words.len() == 1 && !shared.ends_with(['=', '(']) {
+            " "
+        } else {
+            ""
+        };
+        self.shell
+            .offer(&format!("{}{shared}{space}", &typed[..commands::last_word(typed)]));
     }
 
     /// What to show under the command line: the usage of its command, and the words that could come next.
@@ -45,7 +50,9 @@ impl App {
         if words.len() > 1 || (words.len() == 1 && line.contains(' ')) {
             return words.join("  ");
         }
-        commands::find(line).map(|verb| format!("{} {}: {}", verb.name, verb.arguments, verb.help)).unwrap_or_default()
+        commands::find(line)
+            .map(|verb| format!("{} {}: {}", verb.name, verb.arguments, verb.help))
+            .unwrap_or_default()
     }
 
     pub(super) fn confirm(&mut self) -> Acted {
@@ -56,7 +63,9 @@ impl App {
             search.finish();
         }
         let link = self.selected_row(Pane::Choices).and_then(|row| row.link);
-        let Some(Popup { purpose, input, .. }) = self.shell.popup.take() else { return Ok(()) };
+        let Some(Popup { purpose, input, .. }) = self.shell.popup.take() else {
+            return Ok(());
+        };
         self.shell.messages.clear();
         match (purpose, link) {
             (Purpose::Command, _) => self.execute(input.value()),

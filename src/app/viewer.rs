@@ -65,8 +65,14 @@ const PAGE: isize = 16;
 impl Shown {
     /// `None` for a subject that follows the run.
     pub fn of_fixed(subject: &Subject) -> Option<Self> {
-        let Subject::Fixed(name, tensor) = subject else { return None };
-        Some(Self { name: name.clone(), tensor: tensor.clone(), range: None })
+        let Subject::Fixed(name, tensor) = subject else {
+            return None;
+        };
+        Some(Self {
+            name: name.clone(),
+            tensor: tensor.clone(),
+            range: None,
+        })
     }
 
     /// `None` if the shape is not a picture's, or its range is not known yet.
@@ -76,7 +82,11 @@ impl Shown {
 
     pub fn modes(&self) -> &'static [Mode] {
         let all = &[Mode::Picture, Mode::Heat, Mode::Numbers, Mode::Histogram];
-        if Picture::new(&self.tensor, ValueRange(0.0, 1.0)).is_some() { all } else { &all[1..] }
+        if Picture::new(&self.tensor, ValueRange(0.0, 1.0)).is_some() {
+            all
+        } else {
+            &all[1..]
+        }
     }
 }
 
@@ -111,7 +121,11 @@ impl Viewer {
     pub fn plane(&self, tensor: &Tensor) -> Plane {
         let (shape, rank, strides) = (tensor.shape(), tensor.rank(), strides(tensor.shape()));
         let cursor: Vec<_> = (0..rank)
-            .map(|axis| self.cursor.get(axis).map_or(0, |&index| index.min(shape[axis].saturating_sub(1))))
+            .map(|axis| {
+                self.cursor
+                    .get(axis)
+                    .map_or(0, |&index| index.min(shape[axis].saturating_sub(1)))
+            })
             .collect();
         let chosen = self.axes.clone().filter(|axes| axes.iter().all(|&axis| axis < rank));
         let (down, across) = match chosen.unwrap_or_else(|| (rank.saturating_sub(2)..rank).collect())[..] {
@@ -119,8 +133,10 @@ impl Viewer {
             [down] => (Some(down), None),
             _ => (None, None),
         };
-        let outside: Vec<_> =
-            (0..rank).rev().filter(|&axis| Some(axis) != down && Some(axis) != across && shape[axis] > 1).collect();
+        let outside: Vec<_> = (0..rank)
+            .rev()
+            .filter(|&axis| Some(axis) != down && Some(axis) != across && shape[axis] > 1)
+            .collect();
         let of = |axis: Option<usize>, table: &[usize]| axis.map_or(1, |axis| table[axis]);
         Plane {
             marked: outside.get(self.marked % outside.len().max(1)).copied(),
@@ -156,8 +172,10 @@ impl Viewer {
                 (None, 0)
             }
             Action::NextMode => {
-                self.mode =
-                    modes[modes.iter().position(|&mode| mode == self.mode).map_or(0, |at| (at + 1) % modes.len())];
+                self.mode = modes[modes
+                    .iter()
+                    .position(|&mode| mode == self.mode)
+                    .map_or(0, |at| (at + 1) % modes.len())];
                 (None, 0)
             }
             Action::FirstNonfinite => return Some(self.find_nonfinite(&shown.tensor)),
@@ -221,7 +239,9 @@ impl Viewer {
         }
         let Plane { height, width, start, steps, .. } = self.plane(&shown.tensor);
         Shown {
-            tensor: shown.tensor.strided(vec![height, width], start, &[steps.0 as isize, steps.1 as isize]),
+            tensor: shown
+                .tensor
+                .strided(vec![height, width], start, &[steps.0 as isize, steps.1 as isize]),
             ..shown
         }
     }

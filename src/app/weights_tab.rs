@@ -58,7 +58,11 @@ impl WeightsTab {
     }
 
     fn bytes(&self, tensors: &[usize]) -> String {
-        byte_size(tensors.iter().fold(0, |sum: u64, &index| sum.saturating_add(self.set.entry(index).byte_len)))
+        byte_size(
+            tensors
+                .iter()
+                .fold(0, |sum: u64, &index| sum.saturating_add(self.set.entry(index).byte_len)),
+        )
     }
 
     pub fn tensor_rows(&self) -> Rows<'_> {
@@ -77,9 +81,11 @@ impl WeightsTab {
                 (' ', Tone::Plain)
             };
             match self.tree.leaf(row) {
-                Some(index) => {
-                    self.tree.row(row, mark).right(self.set.entry(index).type_text(), Tone::Dim).to(Link::Entry(index))
-                }
+                Some(index) => self
+                    .tree
+                    .row(row, mark)
+                    .right(self.set.entry(index).type_text(), Tone::Dim)
+                    .to(Link::Entry(index)),
                 None => self.tree.row(row, mark).right(self.bytes(tensors), Tone::Dim),
             }
         })
@@ -124,7 +130,9 @@ impl WeightsTab {
         );
         rows.extend(digests.map(|digests| Row::fact("byte digest", digests.bytes.to_string())));
         rows.extend(
-            digests.and_then(|digests| digests.logical).map(|hash| Row::fact("logical hash", hash.to_string())),
+            digests
+                .and_then(|digests| digests.logical)
+                .map(|hash| Row::fact("logical hash", hash.to_string())),
         );
         rows
     }

@@ -21,17 +21,23 @@ pub fn lay_out(lineage: &Lineage, vertices: &[Vertex]) -> Vec<(Vertex, String)> 
             .position(|&lane| lane == Some(vertex))
             .or_else(|| free_lane(&mut lanes, MAX_LANES + 1))
             .unwrap_or(0);
-        lanes.iter_mut().filter(|lane| **lane == Some(vertex)).for_each(|lane| *lane = None);
-        let mut targets: Vec<_> =
-            lineage.children(vertex).filter_map(|child| Some((*row_of.get(&child)?, child))).collect();
+        lanes
+            .iter_mut()
+            .filter(|lane| **lane == Some(vertex))
+            .for_each(|lane| *lane = None);
+        let mut targets: Vec<_> = lineage
+            .children(vertex)
+            .filter_map(|child| Some((*row_of.get(&child)?, child)))
+            .collect();
         targets.sort_unstable();
         targets.dedup();
         let (mut touched, mut mark) = (vec![column], None);
         for (target_row, target) in targets {
             // Wires to one vertex share a lane, so a join of many parts stays narrow.
             let shared = lanes.iter().position(|&lane| lane == Some(target));
-            let lane =
-                shared.or(lanes[column].is_none().then_some(column)).or_else(|| free_lane(&mut lanes, MAX_LANES));
+            let lane = shared
+                .or(lanes[column].is_none().then_some(column))
+                .or_else(|| free_lane(&mut lanes, MAX_LANES));
             match lane {
                 _ if target_row <= row => mark = Some('↺'),
                 None => mark = Some('+'),
@@ -49,7 +55,9 @@ pub fn lay_out(lineage: &Lineage, vertices: &[Vertex]) -> Vec<(Vertex, String)> 
         rows.push((vertex, gutter(&before, &lanes, &touched, mark.unwrap_or(own))));
     }
     let width = rows.iter().map(|(_, gutter)| gutter.chars().count()).max().unwrap_or(0);
-    rows.into_iter().map(|(vertex, gutter)| (vertex, format!("{gutter:width$}"))).collect()
+    rows.into_iter()
+        .map(|(vertex, gutter)| (vertex, format!("{gutter:width$}")))
+        .collect()
 }
 
 fn free_lane(lanes: &mut Vec<Option<Vertex>>, most: usize) -> Option<usize> {
@@ -61,7 +69,9 @@ fn free_lane(lanes: &mut Vec<Option<Vertex>>, most: usize) -> Option<usize> {
 
 /// The first of `touched` is the vertex's own lane.
 fn gutter(before: &[Option<Vertex>], after: &[Option<Vertex>], touched: &[usize], own: char) -> String {
-    let (left, right) = touched.iter().fold((usize::MAX, 0), |(left, right), &lane| (left.min(lane), right.max(lane)));
+    let (left, right) = touched
+        .iter()
+        .fold((usize::MAX, 0), |(left, right), &lane| (left.min(lane), right.max(lane)));
     let mut text = String::new();
     for (lane, target) in after.iter().enumerate() {
         let comes_from_above = before.get(lane).is_some_and(Option::is_some);
@@ -91,7 +101,10 @@ fn inputs_first(lineage: &Lineage, vertices: &[Vertex]) -> Vec<Vertex> {
     while let Some((vertex, has_inputs)) = stack.pop() {
         if has_inputs {
             order.push(vertex);
-        } else if vertices.binary_search(&vertex).is_ok_and(|index| !std::mem::replace(&mut is_seen[index], true)) {
+        } else if vertices
+            .binary_search(&vertex)
+            .is_ok_and(|index| !std::mem::replace(&mut is_seen[index], true))
+        {
             let inputs: Vec<_> = lineage.parents(vertex).collect();
             stack.push((vertex, true));
             stack.extend(inputs.into_iter().rev().map(|input| (input, false)));

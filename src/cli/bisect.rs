@@ -62,8 +62,16 @@ pub fn bisect(arguments: &Bisect) -> CommandResult {
         let mut debugger = Debugger::new(pipeline, plain, progress.interrupt.clone(), announce.clone());
         let started = debugger.start(&request);
         findings.append(&mut debugger.invoker.warnings);
-        unwritable = arguments.write.as_deref().and_then(|folder| bisect::check_writable(folder).err());
-        let bisector = Bisector { options: &options, settings: &settings, progress, announce: &announce };
+        unwritable = arguments
+            .write
+            .as_deref()
+            .and_then(|folder| bisect::check_writable(folder).err());
+        let bisector = Bisector {
+            options: &options,
+            settings: &settings,
+            progress,
+            announce: &announce,
+        };
         Ok(started.and_then(|()| {
             if unwritable.is_some() {
                 Ok(Bisection::default())
@@ -80,7 +88,10 @@ pub fn bisect(arguments: &Bisect) -> CommandResult {
         Err(finding) => return refused([findings, vec![finding]].concat()),
     };
     findings.extend(bisection.findings.iter().cloned());
-    let mut outcome = Outcome { findings_are_answer: true, ..Outcome::of(&Report::of(&bisection)) };
+    let mut outcome = Outcome {
+        findings_are_answer: true,
+        ..Outcome::of(&Report::of(&bisection))
+    };
     if let Some(folder) = arguments.write.as_ref().filter(|_| bisection.fault.is_some()) {
         match bisection.write(folder, &options) {
             Ok(()) => outcome.lines.push(format!("wrote the bug report to {}", folder.display())),
@@ -123,7 +134,10 @@ impl report::Report for Report<'_> {
         lines.extend((!self.workaround.is_empty()).then(|| "to work round it, in Python:".into()));
         lines.extend(self.workaround.iter().map(|line| format!("  {line}")));
         lines.extend(
-            self.kept_values.into_iter().flatten().map(|value| format!("the anonymous case had to keep {value}")),
+            self.kept_values
+                .into_iter()
+                .flatten()
+                .map(|value| format!("the anonymous case had to keep {value}")),
         );
         lines
     }

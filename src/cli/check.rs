@@ -51,7 +51,10 @@ pub fn check(arguments: &Check) -> CommandResult {
     let mut report = Report { path: arguments.path.clone(), ..Report::default() };
     if let Some(findings) = metadata_findings(arguments)? {
         report.add_structure(findings);
-        report.checks.unchecked.push(Unchecked::new("the files that the metadata names", METADATA_ONLY));
+        report
+            .checks
+            .unchecked
+            .push(Unchecked::new("the files that the metadata names", METADATA_ONLY));
     } else {
         let mut opened = arguments.lineage.opener(&arguments.path, arguments.variant.request()).open()?;
         report.add_structure(std::mem::take(&mut opened.findings));
@@ -114,7 +117,8 @@ impl Report {
             self.add_findings(check.findings);
         }
         if let Some(record) = &opened.record {
-            self.coverage.push(format!("a record of {}", counted(record.entries.len(), "invocation")));
+            self.coverage
+                .push(format!("a record of {}", counted(record.entries.len(), "invocation")));
         }
         match &opened.lineage {
             Some(lineage) if arguments.lineage.artifacts.is_some() => {
@@ -155,7 +159,11 @@ impl report::Report for Report {
 
 impl NodeReport {
     fn of(verdict: &Verdict) -> Self {
-        let reason = if let Verdict::Unchecked(reason) = verdict { Some(reason.clone()) } else { None };
+        let reason = if let Verdict::Unchecked(reason) = verdict {
+            Some(reason.clone())
+        } else {
+            None
+        };
         Self { verdict: verdict_word(verdict), reason }
     }
 }

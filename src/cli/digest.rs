@@ -116,7 +116,11 @@ fn of_manifest(lineage: &Lineage, stored: &[String]) -> Result<Outcome, Finding>
             Err(error) => return Err(Finding::error("manifest/no-such-item", error.to_string())),
         };
         let is_about_payload = !stored.is_empty();
-        parts = Some(ManifestParts { stored_payload_bytes, is_about_payload, ..ManifestParts::of(lineage) });
+        parts = Some(ManifestParts {
+            stored_payload_bytes,
+            is_about_payload,
+            ..ManifestParts::of(lineage)
+        });
     } else {
         let why = "the manifest is refused, so it has no other digests";
         checks.add("its nodes, slices and bundles", Verdict::Unchecked(why.into()));
@@ -134,8 +138,15 @@ fn of_weights(set: &WeightSet) -> Result<Outcome, Finding> {
     }
     // A tensor that `check` fails for its values has digests all the same.
     let passed = check.measured.iter().flatten().count();
-    let checks = Checks { passed, failed: usize::from(!set.has_every_header()), unchecked: check.checks.unchecked };
-    Ok(Outcome { findings: set.findings(), ..tensor_outcome(tensors, checks) })
+    let checks = Checks {
+        passed,
+        failed: usize::from(!set.has_every_header()),
+        unchecked: check.checks.unchecked,
+    };
+    Ok(Outcome {
+        findings: set.findings(),
+        ..tensor_outcome(tensors, checks)
+    })
 }
 
 fn of_model(path: &Path) -> Result<Outcome, Finding> {
@@ -188,8 +199,13 @@ impl ManifestParts {
         let sources: Vec<_> = lineage.sources().collect();
         let slices = sources.par_iter().map(|&source| lineage.slice(source));
         let mut parts = Self {
-            slices: slices.map(|slice| (slice.source_tensor_name.to_owned(), slice.slice_sha256)).collect(),
-            node_sha256: nodes.par_iter().map(|node| (node.node_id.to_string(), digest_of(node).to_string())).collect(),
+            slices: slices
+                .map(|slice| (slice.source_tensor_name.to_owned(), slice.slice_sha256))
+                .collect(),
+            node_sha256: nodes
+                .par_iter()
+                .map(|node| (node.node_id.to_string(), digest_of(node).to_string()))
+                .collect(),
             ..Self::default()
         };
         for ((operation, regime), digest) in lineage.bundles() {

@@ -90,7 +90,9 @@ impl report::Report for Report {
         let Terminal { present, colours, ascii, pictures } = &self.terminal;
         let present = if *present { "yes" } else { "no" };
         let characters = if *ascii { "ASCII" } else { "Unicode" };
-        lines.push(format!("terminal   {present}; colours: {colours}; characters: {characters}; pictures: {pictures}"));
+        lines.push(format!(
+            "terminal   {present}; colours: {colours}; characters: {characters}; pictures: {pictures}"
+        ));
         lines
     }
 }

@@ -24,12 +24,18 @@ fn unknown_rule(id: &str) -> Usage {
         Some(rule) => Some(format!("did you mean `{}`?", rule.id)),
         None => did_you_mean(id, rules().map(|rule| rule.id)),
     };
-    Usage(format!("there is no rule `{id}`; {}", hint.as_deref().unwrap_or("`lineage-tui explain` lists them")))
+    Usage(format!(
+        "there is no rule `{id}`; {}",
+        hint.as_deref().unwrap_or("`lineage-tui explain` lists them")
+    ))
 }
 
 impl Report for Catalogue {
     fn lines(&self) -> Vec<String> {
-        self.rules.iter().map(|rule| format!("{:<36}{}", rule.id, rule.fires_when)).collect()
+        self.rules
+            .iter()
+            .map(|rule| format!("{:<36}{}", rule.id, rule.fires_when))
+            .collect()
     }
 }
 

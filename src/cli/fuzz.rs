@@ -61,12 +61,18 @@ fn mutate(original: &[u8], reach: usize, random: &mut Rng) -> Vec<u8> {
         let (range, new) = match random.u8(..16) {
             0 => (at..bytes.len(), Vec::new()),
             1 => (at..end, Vec::new()),
-            2 => {
-                (at..at, original[random.usize(..original.len().min(reach))..].iter().take(end - at).copied().collect())
-            }
-            3..=5 => {
-                (at..(at + 8).min(end), WORDS[random.usize(..WORDS.len())].to_le_bytes()[..(end - at).min(8)].to_vec())
-            }
+            2 => (
+                at..at,
+                original[random.usize(..original.len().min(reach))..]
+                    .iter()
+                    .take(end - at)
+                    .copied()
+                    .collect(),
+            ),
+            3..=5 => (
+                at..(at + 8).min(end),
+                WORDS[random.usize(..WORDS.len())].to_le_bytes()[..(end - at).min(8)].to_vec(),
+            ),
             6..=9 if let Some(from) = (at..bytes.len()).find(|&from| digits(from) > 0) => {
                 (from..from + digits(from), NUMBERS[random.usize(..NUMBERS.len())].into())
             }
@@ -110,33 +116,51 @@ fn fuzz(folder: &Path, file: &str, reach: usize, count: u64, read: impl Fn(&Path
 
 /// All that needs no ONNX Runtime.
 fn open(path: &Path) -> bool {
-    let Ok(mut opened) = (LineageOptions { manifest: None, artifacts: None }).opener(path, Request::default()).open()
+    let Ok(mut opened) = (LineageOptions { manifest: None, artifacts: None })
+        .opener(path, Request::default())
+        .open()
     else {
         return false;
     };
     let progress = Progress::default();
-    if let Some(pipeline) = opened.pipeline.clone().filter(|pipeline| pipeline.program().can_start() && path.is_dir()) {
+    if let Some(pipeline) = opened
+        .pipeline
+        .clone()
+        .filter(|pipeline| pipeline.program().can_start() && path.is_dir())
+    {
         let mut request = Request::default();
-        let settings: &[_] =
-            if pipeline.trial_request().is_some() { &[("prompt", "a cat's café!")] } else { &[("start", "1")] };
+        let settings: &[_] = if pipeline.trial_request().is_some() {
+            &[("prompt", "a cat's café!")]
+        } else {
+            &[("start", "1")]
+        };
         for (name, value) in settings {
             _ = pipeline.assign(&mut request, name, (*value).into());
         }
         opened.findings.extend(pipeline.start(&request, &mut Vec::new()).err());
     }
     for subject in opened.subjects.iter().filter(|_| path.is_file()) {
-        let Ok(Reading { census, .. }) = Reading::take(subject, 1 << 20) else { continue };
+        let Ok(Reading { census, .. }) = Reading::take(subject, 1 << 20) else {
+            continue;
+        };
         (0..census.rulings.len()).for_each(|node| drop(census.why(node)));
         _ = fold::write(&census, &path.with_file_name("folded.onnx"));
     }
-    opened.weights.iter().for_each(|set| drop(weights::check_weights(set, false, &progress)));
+    opened
+        .weights
+        .iter()
+        .for_each(|set| drop(weights::check_weights(set, false, &progress)));
     opened.findings.extend(
         opened
             .lineage
             .iter()
             .flat_map(|lineage| weights::verify(lineage, &opened.artifacts, &progress).unwrap().findings),
     );
-    opened.findings.iter().take(20).for_each(|finding| drop(report::render(finding, &[], &Renderer::plain())));
+    opened
+        .findings
+        .iter()
+        .take(20)
+        .for_each(|finding| drop(report::render(finding, &[], &Renderer::plain())));
     crate::finding::accepted(&opened.findings)
 }
 
@@ -185,15 +209,20 @@ fn text_configurations_and_templates() {
             return false;
         };
         let mut request = Request::default();
-        for (name, value) in [("prompt", "a cat's café!"), ("chat", "true")].into_iter().take(1 + usize::from(is_chat))
+        for (name, value) in [("prompt", "a cat's café!"), ("chat", "true")]
+            .into_iter()
+            .take(1 + usize::from(is_chat))
         {
             _ = pipeline.assign(&mut request, name, value.into());
         }
         pipeline.program().can_start() && pipeline.start(&request, &mut Vec::new()).is_ok()
     };
-    for (file, count) in
-        [("genai_config.json", 40), ("chat_template.jinja", 60), ("tokenizer_config.json", 20), ("tokenizer.json", 20)]
-    {
+    for (file, count) in [
+        ("genai_config.json", 40),
+        ("chat_template.jinja", 60),
+        ("tokenizer_config.json", 20),
+        ("tokenizer.json", 20),
+    ] {
         fuzz(&fixture("text/llama-genai-int4"), file, ALL, count, |folder, _| starts(folder, true));
     }
     for file in ["config.json", "generation_config.json"] {
@@ -204,8 +233,12 @@ fn text_configurations_and_templates() {
 #[test]
 fn sounds() {
     let scratch = tempfile::tempdir().unwrap();
-    let spec =
-        hound::WavSpec { channels: 2, sample_rate: 8000, bits_per_sample: 16, sample_format: hound::SampleFormat::Int };
+    let spec = hound::WavSpec {
+        channels: 2,
+        sample_rate: 8000,
+        bits_per_sample: 16,
+        sample_format: hound::SampleFormat::Int,
+    };
     let mut writer = hound::WavWriter::create(scratch.path().join("a.wav"), spec).unwrap();
     (0..400_i16).for_each(|sample| writer.write_sample(sample * 50).unwrap());
     writer.finalize().unwrap();
@@ -217,7 +250,9 @@ fn resealed(mut record: Vec<u8>) -> Vec<u8> {
     let mut at = record.iter().position(|&byte| byte == b'\n').map_or(0, |end| end + 1);
     while let Some((head, _)) = record.get(at..at + 24).map(|head| head.as_chunks::<8>()) {
         let [tensors, json] = [0, 1].map(|word| u64::from_le_bytes(head[word]) as usize);
-        let Some(text) = record[at + 24..].get(tensors..).and_then(|rest| rest.get(..json)) else { break };
+        let Some(text) = record[at + 24..].get(tensors..).and_then(|rest| rest.get(..json)) else {
+            break;
+        };
         let checksum = xxhash_rust::xxh3::xxh3_64(text);
         record[at + 16..at + 24].copy_from_slice(&checksum.to_le_bytes());
         at += 24 + tensors + json;
@@ -240,18 +275,26 @@ fn records_of_programs() {
 #[test]
 fn arrays() {
     fuzz(&fixture("export-answers"), "noise.npy", 128, 300, |_, file| npy::read(file).is_ok());
-    fuzz(&fixture("export-answers"), "euler.npz", ALL, 300, |_, file| npy::read_archive(file).is_ok());
+    fuzz(&fixture("export-answers"), "euler.npz", ALL, 300, |_, file| {
+        npy::read_archive(file).is_ok()
+    });
     let scratch = tempfile::tempdir().unwrap();
     let tensor = crate::format::onnx::proto::TensorProto::of("x", &Tensor::from_i64(vec![2, 1], [3, 4]));
     fs::write(scratch.path().join("input_0.pb"), prost::Message::encode_to_vec(&tensor)).unwrap();
-    fuzz(scratch.path(), "input_0.pb", ALL, 300, |_, file| crate::format::onnx::read_tensor(file).is_ok());
+    fuzz(scratch.path(), "input_0.pb", ALL, 300, |_, file| {
+        crate::format::onnx::read_tensor(file).is_ok()
+    });
 }
 
 #[test]
 fn records() {
     fuzz(&fixture("records"), "version-1.run", ALL, 100, |_, file| {
         let record = crate::format::record::Record::open(file).unwrap();
-        let options = Options { tolerance: Tolerance::default(), progress: &Progress::default(), rerun: None };
+        let options = Options {
+            tolerance: Tolerance::default(),
+            progress: &Progress::default(),
+            rerun: None,
+        };
         let difference = Difference::between(&record, &fixture("records/version-1.run"), &options).unwrap();
         !difference.checks.conclusion().is_failure()
     });
@@ -259,11 +302,15 @@ fn records() {
 
 #[test]
 fn traces() {
-    for (file, reach, count) in
-        [("model.gguf", 2400, 40), ("checkpoint/config.json", ALL, 10), ("checkpoint/model.safetensors", 2300, 20)]
-    {
+    for (file, reach, count) in [
+        ("model.gguf", 2400, 40),
+        ("checkpoint/config.json", ALL, 10),
+        ("checkpoint/model.safetensors", 2300, 20),
+    ] {
         fuzz(&fixture("trace"), file, reach, count, |folder, _| {
-            let Ok(trace) = Trace::open(&folder.join("checkpoint"), &folder.join("model.gguf")) else { return false };
+            let Ok(trace) = Trace::open(&folder.join("checkpoint"), &folder.join("model.gguf")) else {
+                return false;
+            };
             trace.judge(&Progress::default()).unwrap();
             trace.findings().is_empty()
         });
@@ -273,7 +320,10 @@ fn traces() {
 #[test]
 fn conditions() {
     let scratch = tempfile::tempdir().unwrap();
-    let pipeline = recognise(&fixture("counter")).unwrap().open(Extent::Files, &Request::default()).unwrap();
+    let pipeline = recognise(&fixture("counter"))
+        .unwrap()
+        .open(Extent::Files, &Request::default())
+        .unwrap();
     write!(
         fs::File::create(scratch.path().join("condition")).unwrap(),
         "!(component == \"add\" && absmax(`total`) > 2e1) || changed(total)"

@@ -5,7 +5,10 @@ use std::env;
 use crate::views::{Colours, Look};
 
 pub fn variable(name: &str) -> Option<String> {
-    env::var(name).ok().filter(|value| !value.is_empty()).map(|value| value.to_lowercase())
+    env::var(name)
+        .ok()
+        .filter(|value| !value.is_empty())
+        .map(|value| value.to_lowercase())
 }
 
 pub fn colour_is_unwanted() -> bool {
@@ -20,5 +23,8 @@ pub fn look(ascii: bool) -> Look {
     };
     // Containers and SSH often set no locale at all, in terminals that show UTF-8 well.
     let locale = ["LC_ALL", "LC_CTYPE", "LANG"].into_iter().find_map(variable);
-    Look { colours, ascii: ascii || locale.is_some_and(|locale| !locale.contains("utf")) }
+    Look {
+        colours,
+        ascii: ascii || locale.is_some_and(|locale| !locale.contains("utf")),
+    }
 }

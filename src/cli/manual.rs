@@ -10,7 +10,10 @@ use super::{CommandResult, Outcome, Usage, args::Arguments};
 use crate::format::files::{Batch, Content};
 
 fn printed(text: &[u8]) -> Outcome {
-    Outcome { verbatim: String::from_utf8_lossy(text).into(), ..Outcome::default() }
+    Outcome {
+        verbatim: String::from_utf8_lossy(text).into(),
+        ..Outcome::default()
+    }
 }
 
 pub fn completions(shell: Shell) -> Outcome {
@@ -22,7 +25,9 @@ pub fn completions(shell: Shell) -> Outcome {
 pub fn man(folder: Option<&Path>) -> CommandResult {
     let Some(folder) = folder else {
         let mut page = Vec::new();
-        Man::new(Arguments::command()).render(&mut page).expect("writing to memory cannot fail");
+        Man::new(Arguments::command())
+            .render(&mut page)
+            .expect("writing to memory cannot fail");
         return Ok(printed(&page));
     };
     let mut command = Arguments::command().disable_help_subcommand(true);

@@ -21,11 +21,17 @@ pub fn with_bar<T>(label: &'static str, work: impl FnOnce(&Progress) -> Result<T
     let painter = thread::spawn(move || {
         let style = ProgressStyle::with_template("{msg} [{bar:30}] {pos}%  {elapsed}  {prefix:.60}")
             .expect("the template is valid");
-        let bar = ProgressBar::new(100).with_style(style.progress_chars("=> ")).with_message(label);
+        let bar = ProgressBar::new(100)
+            .with_style(style.progress_chars("=> "))
+            .with_message(label);
         while ended.recv_timeout(Duration::from_millis(100)) == Err(RecvTimeoutError::Timeout) {
             bar.set_position(watched.percent());
             bar.set_prefix(
-                watched.notes(1).pop().map(|note| printable(&note.to_string()).into_owned()).unwrap_or_default(),
+                watched
+                    .notes(1)
+                    .pop()
+                    .map(|note| printable(&note.to_string()).into_owned())
+                    .unwrap_or_default(),
             );
         }
         bar.finish_and_clear();

@@ -30,8 +30,11 @@ pub fn record(arguments: &Record) -> CommandResult {
     if let Err(error) = files::check_writable(&arguments.write, Content::Other) {
         return write_failure(error);
     }
-    let limits =
-        Limits { only: arguments.only.clone(), last: arguments.last.map(usize::from), max_size: arguments.max_size };
+    let limits = Limits {
+        only: arguments.only.clone(),
+        last: arguments.last.map(usize::from),
+        max_size: arguments.max_size,
+    };
     let words: Vec<_> = arguments.command.iter().map(|word| word.to_string_lossy()).collect();
     let recording = |spool, failure| Recording {
         spool,
@@ -58,7 +61,10 @@ pub fn record(arguments: &Record) -> CommandResult {
 
 fn run(arguments: &Record, hook: &Hook, models: &mut Models) -> io::Result<ExitStatus> {
     let mut command = Command::new(&arguments.command[0]);
-    let mut child = command.args(&arguments.command[1..]).env("PYTHONPATH", hook.python_path()?).spawn()?;
+    let mut child = command
+        .args(&arguments.command[1..])
+        .env("PYTHONPATH", hook.python_path()?)
+        .spawn()?;
     let forwarding = signals::forward_to(child.id());
     let (running, ended) = mpsc::channel::<()>();
     thread::scope(|scope| {
@@ -104,8 +110,10 @@ fn summary(recording: &Recording, written: &Written) -> String {
         summary += "; the program's later calls are not in it";
     }
     if written.unseen > 0 {
-        summary +=
-            &format!("; {} could not be read, so their calls cannot be replayed", counted(written.unseen, "tensor"));
+        summary += &format!(
+            "; {} could not be read, so their calls cannot be replayed",
+            counted(written.unseen, "tensor")
+        );
     }
     if written.path != recording.target {
         summary += &format!("; the program did not finish, so {} is kept as it was", recording.target.display());

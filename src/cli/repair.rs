@@ -82,7 +82,10 @@ pub fn repair(arguments: &args::Repair) -> CommandResult {
         prompts: arguments.prompts.as_deref().map(read_lines).transpose()?.unwrap_or_default(),
         min_snr: arguments.min_snr,
     };
-    let sources = [&arguments.path].into_iter().chain(&arguments.reference).map(|path| path.as_path());
+    let sources = [&arguments.path]
+        .into_iter()
+        .chain(&arguments.reference)
+        .map(|path| path.as_path());
     if let Some(Err(error)) = arguments.write.as_deref().map(|target| repair::check_writable(target, sources)) {
         return write_failure(error);
     }
@@ -94,8 +97,15 @@ pub fn repair(arguments: &args::Repair) -> CommandResult {
         Err(QuestionError::Refused(findings)) => return Ok(Outcome::of(&Report::default()).with_findings(findings)),
         Err(error) => return Err(Usage(error.to_string())),
     };
-    let mut outcome = Outcome::of(&Report::of(&repair)).with_findings(repair.findings()).concluding(repair.checks());
-    match arguments.write.as_deref().filter(|_| !outcome.failed).map(|target| repair.write(target)) {
+    let mut outcome = Outcome::of(&Report::of(&repair))
+        .with_findings(repair.findings())
+        .concluding(repair.checks());
+    match arguments
+        .write
+        .as_deref()
+        .filter(|_| !outcome.failed)
+        .map(|target| repair.write(target))
+    {
         Some(Ok(line)) => outcome.lines.push(line),
         Some(Err(finding)) => outcome = outcome.with_findings(vec![finding]),
         None => {}
@@ -105,7 +115,12 @@ pub fn repair(arguments: &args::Repair) -> CommandResult {
 
 impl Figures {
     fn of(score: &repair::Score) -> Self {
-        Self { snr: score.snr, channel_snr: score.channel_snr, worst_channel_snr: score.worst_snr, kl: score.kl }
+        Self {
+            snr: score.snr,
+            channel_snr: score.channel_snr,
+            worst_channel_snr: score.worst_snr,
+            kl: score.kl,
+        }
     }
 }
 
@@ -140,7 +155,9 @@ impl<'a> Report<'a> {
                 .nodes_to_exclude
                 .insert(component, part.kept().flat_map(|layer| &layer.nodes).map(|node| &**node).collect());
             report.reasons.extend(part.kept().map(row));
-            report.sensitivity.extend(part.layers.iter().filter(|layer| layer.damage.is_some()).map(row));
+            report
+                .sensitivity
+                .extend(part.layers.iter().filter(|layer| layer.damage.is_some()).map(row));
             report.curve.extend(part.curve.iter().map(point));
             report.bytes += part.result().bytes;
             report.source_bytes += part.source_bytes;
@@ -157,7 +174,10 @@ impl<'a> Report<'a> {
         );
         for layer in part.layers.iter().take(SHOWN) {
             let mark = if part.is_kept(layer) { '*' } else { ' ' };
-            let damage = layer.damage.as_ref().map(|damage| format!("{mark} {:>11}  ", damage.damage_text()));
+            let damage = layer
+                .damage
+                .as_ref()
+                .map(|damage| format!("{mark} {:>11}  ", damage.damage_text()));
             lines.push(format!("  {}{} `{}`: {}", damage.unwrap_or_default(), layer.op, layer.name, layer.why));
         }
         lines.extend(

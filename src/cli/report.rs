@@ -57,11 +57,17 @@ pub struct Outcome {
 
 impl Outcome {
     pub fn judged(findings: Vec<Finding>) -> Self {
-        Self { failed: !accepted(&findings), findings, ..Self::default() }
+        Self {
+            failed: !accepted(&findings),
+            findings,
+            ..Self::default()
+        }
     }
 
     pub fn of(report: &impl Report) -> Self {
-        let Ok(Value::Object(fields)) = serde_json::to_value(report) else { panic!("a report is a plain struct") };
+        let Ok(Value::Object(fields)) = serde_json::to_value(report) else {
+            panic!("a report is a plain struct")
+        };
         Self { fields, lines: report.lines(), ..Self::default() }
     }
 
@@ -87,7 +93,11 @@ impl Outcome {
 
 /// A target that would destroy something is wrong usage. One that the disk refuses is a finding.
 pub fn write_failure(error: WriteError) -> Result<Outcome, Usage> {
-    if error.is_wrong_target() { Err(Usage(error.to_string())) } else { Ok(Outcome::judged(vec![error.into()])) }
+    if error.is_wrong_target() {
+        Err(Usage(error.to_string()))
+    } else {
+        Ok(Outcome::judged(vec![error.into()]))
+    }
 }
 
 /// Writes to standard error, which may have been closed.
@@ -105,7 +115,11 @@ pub fn print(outcome: Result<Outcome, Usage>, json: bool, strict: bool) -> i32 {
         }
     };
     let failed = outcome.failed || (strict && !outcome.unchecked.is_empty());
-    match if json { print_json(&outcome) } else { print_text(&outcome) } {
+    match if json {
+        print_json(&outcome)
+    } else {
+        print_text(&outcome)
+    } {
         // A reader that has seen enough is no failure of ours.
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             tell(&format!("error: cannot write the output: {error}"));
@@ -155,7 +169,10 @@ fn finding_json(finding: &Finding) -> Value {
         ("found", finding.sides.as_ref().map(|(_, found)| &**found)),
         ("help", finding.help.as_deref()),
     ];
-    texts.into_iter().filter_map(|(key, text)| Some((key, text?))).for_each(|(key, text)| object[key] = text.into());
+    texts
+        .into_iter()
+        .filter_map(|(key, text)| Some((key, text?)))
+        .for_each(|(key, text)| object[key] = text.into());
     let related = |(place, label): &(Place, String)| {
         let mut object = place_json(place);
         object["label"] = label.as_str().into();
@@ -169,12 +186,22 @@ fn finding_json(finding: &Finding) -> Value {
 
 fn print_text(outcome: &Outcome) -> io::Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
-    let is_terminal = if outcome.findings_are_answer { io::stdout().is_terminal() } else { io::stderr().is_terminal() };
-    let renderer =
-        if is_terminal && !super::look::colour_is_unwanted() { Renderer::styled() } else { Renderer::plain() };
+    let is_terminal = if outcome.findings_are_answer {
+        io::stdout().is_terminal()
+    } else {
+        io::stderr().is_terminal()
+    };
+    let renderer = if is_terminal && !super::look::colour_is_unwanted() {
+        Renderer::styled()
+    } else {
+        Renderer::plain()
+    };
     let groups: Vec<_> = outcome.findings.chunk_by(|_, next| next.follows).collect();
-    let mut text: String =
-        groups.iter().take(SHOWN).map(|group| render(&group[0], &group[1..], &renderer) + "\n\n").collect();
+    let mut text: String = groups
+        .iter()
+        .take(SHOWN)
+        .map(|group| render(&group[0], &group[1..], &renderer) + "\n\n")
+        .collect();
     if groups.len() > SHOWN {
         text += &format!("... and {} more; --json and the Findings tab list them all\n\n", groups.len() - SHOWN);
     }
@@ -208,20 +235,31 @@ fn unchecked_lines(unchecked: &[Unchecked]) -> Vec<String> {
 }
 
 pub(super) fn render(finding: &Finding, consequences: &[Finding], renderer: &Renderer) -> String {
-    let level = if finding.is_error() { Level::ERROR } else { Level::WARNING };
+    let level = if finding.is_error() {
+        Level::ERROR
+    } else {
+        Level::WARNING
+    };
     let mut group = Group::with_title(level.primary_title(printable(&finding.message)).id(finding.rule));
-    let own =
-        finding.place.iter().map(|place| (place, AnnotationKind::Primary, finding.path.as_deref().unwrap_or_default()));
-    for (place, kind, label) in
-        own.chain(finding.related.iter().map(|(place, label)| (place, AnnotationKind::Context, &**label)))
-    {
+    let own = finding
+        .place
+        .iter()
+        .map(|place| (place, AnnotationKind::Primary, finding.path.as_deref().unwrap_or_default()));
+    for (place, kind, label) in own.chain(
+        finding
+            .related
+            .iter()
+            .map(|(place, label)| (place, AnnotationKind::Context, &**label)),
+    ) {
         let Excerpt { first_line, text, mark, cut } = place.excerpt(0);
-        let snippet = Snippet::source(text).line_start(first_line).annotation(kind.span(mark).label(printable(label)));
+        let snippet = Snippet::source(text)
+            .line_start(first_line)
+            .annotation(kind.span(mark).label(printable(label)));
         group = match kind {
             // The renderer would count the column from the start of the part that is shown.
-            AnnotationKind::Primary if cut => {
-                group.element(snippet).element(Level::NOTE.message(format!("at {}", printable(&place.to_string()))))
-            }
+            AnnotationKind::Primary if cut => group
+                .element(snippet)
+                .element(Level::NOTE.message(format!("at {}", printable(&place.to_string())))),
             AnnotationKind::Primary => group.element(snippet.path(printable(&place.source.name))),
             _ => group.element(snippet),
         };
@@ -231,11 +269,17 @@ pub(super) fn render(finding: &Finding, consequences: &[Finding], renderer: &Ren
         .iter()
         .filter(|(expected, found)| !finding.message.contains(expected) || !finding.message.contains(found));
     let sides = sides.flat_map(|(expected, found)| [format!("expected {expected}"), format!("found    {found}")]);
-    let following =
-        consequences.iter().take(CONSEQUENCES_SHOWN).map(|other| format!("so too {}: {}", other.rule, other.message));
+    let following = consequences
+        .iter()
+        .take(CONSEQUENCES_SHOWN)
+        .map(|other| format!("so too {}: {}", other.rule, other.message));
     let more = (consequences.len() > CONSEQUENCES_SHOWN)
         .then(|| format!("and {} more that follow from this", consequences.len() - CONSEQUENCES_SHOWN));
-    let group = group
-        .elements(sides.chain(following).chain(more).map(|note| Level::NOTE.message(printable(&note).into_owned())));
+    let group = group.elements(
+        sides
+            .chain(following)
+            .chain(more)
+            .map(|note| Level::NOTE.message(printable(&note).into_owned())),
+    );
     renderer.render(&[group.elements(finding.help.iter().map(|help| Level::HELP.message(printable(help))))])
 }

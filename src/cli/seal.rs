@@ -28,8 +28,16 @@ pub fn seal(manifest: &Path, out: &Path) -> CommandResult {
     }
     let mut findings = lineage.findings;
     findings.retain(|finding| !finding.rule.starts_with("manifest/seal-"));
-    let report = Report { manifest_sha256: lineage.seal.to_string(), path: out, is_refused: !accepted(&findings) };
-    Ok(Outcome { findings, failed: report.is_refused, ..Outcome::of(&report) })
+    let report = Report {
+        manifest_sha256: lineage.seal.to_string(),
+        path: out,
+        is_refused: !accepted(&findings),
+    };
+    Ok(Outcome {
+        findings,
+        failed: report.is_refused,
+        ..Outcome::of(&report)
+    })
 }
 
 impl super::report::Report for Report<'_> {

@@ -8,7 +8,9 @@ pub fn on_termination(stop: impl FnOnce() + Send + 'static, last_words: fn()) {
     use signal_hook::{consts::*, iterator::Signals};
 
     let hangup = (!is_hangup_ignored()).then_some(SIGHUP);
-    let Ok(mut signals) = Signals::new([SIGINT, SIGTERM, SIGQUIT].into_iter().chain(hangup)) else { return };
+    let Ok(mut signals) = Signals::new([SIGINT, SIGTERM, SIGQUIT].into_iter().chain(hangup)) else {
+        return;
+    };
     std::thread::spawn(move || {
         signals.forever().next();
         stop();
@@ -105,7 +107,9 @@ pub fn forward_to(child: u32) -> Forwarding {
 fn forward_while(child: u32, is_alive: std::sync::Arc<std::sync::atomic::AtomicBool>) {
     use signal_hook::{consts::*, iterator::Signals};
 
-    let Ok(mut signals) = Signals::new([SIGINT, SIGQUIT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2]) else { return };
+    let Ok(mut signals) = Signals::new([SIGINT, SIGQUIT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2]) else {
+        return;
+    };
     std::thread::spawn(move || {
         for signal in signals.forever() {
             // SAFETY: none of these calls touches memory.

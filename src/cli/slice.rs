@@ -48,18 +48,25 @@ fn name_of(lineage: &Lineage, node: Vertex) -> &str {
 }
 
 fn no_such_source(lineage: &Lineage, name: &str) -> Finding {
-    let source_of_node = lineage.find_node(name).and_then(|node| lineage.sources_of(node).first().copied());
+    let source_of_node = lineage
+        .find_node(name)
+        .and_then(|node| lineage.sources_of(node).first().copied());
     let help = match source_of_node {
         Some(source) => Some(format!("that is a node's id; its source is `{}`", name_of(lineage, source))),
         None => did_you_mean(name, lineage.sources().map(|source| name_of(lineage, source))),
     };
-    Finding::error("manifest/no-such-item", format!("no source has the name `{name}`")).about(name).help(help)
+    Finding::error("manifest/no-such-item", format!("no source has the name `{name}`"))
+        .about(name)
+        .help(help)
 }
 
 impl<'a> Report<'a> {
     fn of(lineage: &'a Lineage, source: Vertex) -> Self {
         let layout = wires::lay_out(lineage, &lineage.slice_vertices(source));
-        let rows = layout.into_iter().map(|(vertex, gutter)| Row { gutter, item: lineage.item(vertex) }).collect();
+        let rows = layout
+            .into_iter()
+            .map(|(vertex, gutter)| Row { gutter, item: lineage.item(vertex) })
+            .collect();
         Self { slice: lineage.slice(source), rows }
     }
 }

@@ -66,9 +66,14 @@ pub fn trace(arguments: &Arguments, json: bool) -> CommandResult {
     if is_model_name(&arguments.gguf) {
         return trace_graph(arguments, json);
     }
-    let opener = Opener::Trace { checkpoint: arguments.checkpoint.clone(), converted: arguments.gguf.clone() };
+    let opener = Opener::Trace {
+        checkpoint: arguments.checkpoint.clone(),
+        converted: arguments.gguf.clone(),
+    };
     let opened = opener.open()?;
-    let Some(trace) = opened.trace.clone() else { return Ok(refused(opened.findings)) };
+    let Some(trace) = opened.trace.clone() else {
+        return Ok(refused(opened.findings));
+    };
     if interface::has_terminal(json) && arguments.write.is_none() {
         interface::show(opened, opener, &Interface::plain(arguments.ascii), Vec::new(), true)?;
         // Leaving before the end is no pass, however well it began.
@@ -76,7 +81,11 @@ pub fn trace(arguments: &Arguments, json: bool) -> CommandResult {
         let outcome = Outcome { failed: is_unfinished, ..Outcome::default() };
         return Ok(outcome.line(trace.headline()).concluding(trace.checks()));
     }
-    if let Some(Err(error)) = arguments.write.as_ref().map(|path| files::check_writable(path, files::Content::Other)) {
+    if let Some(Err(error)) = arguments
+        .write
+        .as_ref()
+        .map(|path| files::check_writable(path, files::Content::Other))
+    {
         return Ok(refused(vec![error.into()]));
     }
     Ok(run(&trace, opened, arguments.write.as_deref()))
@@ -90,8 +99,12 @@ fn trace_graph(arguments: &Arguments, json: bool) -> CommandResult {
         path.metadata().map_err(|error| Usage::unopenable(path, error))?;
     }
     if interface::has_terminal(json) {
-        let opener =
-            Opener::Path { path: arguments.gguf.clone(), request: Default::default(), manifest: None, artifacts: None };
+        let opener = Opener::Path {
+            path: arguments.gguf.clone(),
+            request: Default::default(),
+            manifest: None,
+            artifacts: None,
+        };
         let graph = match Operators::open(&arguments.gguf) {
             Ok(graph) => graph.into(),
             Err(findings) => return Ok(refused(findings)),
@@ -110,14 +123,21 @@ fn trace_graph(arguments: &Arguments, json: bool) -> CommandResult {
         Ok(trace) => trace,
         Err(findings) => return Ok(refused(findings)),
     };
-    let outcome =
-        Outcome { findings_are_answer: true, ..Outcome::of(&Report::of_graph(&trace, &short_name(&arguments.gguf))) };
+    let outcome = Outcome {
+        findings_are_answer: true,
+        ..Outcome::of(&Report::of_graph(&trace, &short_name(&arguments.gguf)))
+    };
     Ok(outcome.with_findings(trace.findings()).concluding(trace.checks()))
 }
 
 fn refused(findings: Vec<Finding>) -> Outcome {
     let report = Report { caveat: BLIND_SPOT, ..Report::default() };
-    Outcome { findings, failed: true, lines: Vec::new(), ..Outcome::of(&report) }
+    Outcome {
+        findings,
+        failed: true,
+        lines: Vec::new(),
+        ..Outcome::of(&report)
+    }
 }
 
 fn run(trace: &Trace, opened: Opened, manifest: Option<&Path>) -> Outcome {
@@ -125,7 +145,10 @@ fn run(trace: &Trace, opened: Opened, manifest: Option<&Path>) -> Outcome {
         trace.judge(progress)?;
         Ok(manifest.map(|path| trace.write_manifest(path, progress)))
     });
-    let mut outcome = Outcome { findings_are_answer: true, ..Outcome::of(&Report::of(trace, &opened.name)) };
+    let mut outcome = Outcome {
+        findings_are_answer: true,
+        ..Outcome::of(&Report::of(trace, &opened.name))
+    };
     let mut findings = opened.findings;
     findings.extend(trace.findings());
     match written {
@@ -162,7 +185,10 @@ impl<'a> Report<'a> {
     }
 
     fn of(trace: &'a Trace, name: &str) -> Self {
-        let inexact = trace.ranked().into_iter().filter(|(_, outcome)| outcome.grade != Grade::Identical);
+        let inexact = trace
+            .ranked()
+            .into_iter()
+            .filter(|(_, outcome)| outcome.grade != Grade::Identical);
         Self {
             tensors: (0..trace.gguf().len()).map(|tensor| TensorReport::of(trace, tensor)).collect(),
             lacking: trace.lacking(),
@@ -199,7 +225,9 @@ impl<'a> TensorReport<'a> {
             verdict: trace.grade(tensor).name(),
             reason: outcome.and_then(|outcome| outcome.reason.as_ref()).map(ToString::to_string),
             relative_error: outcome.and_then(|outcome| outcome.relative_error()),
-            damage: trace.damage(tensor).map(|at| Damage { row: at.row, offset: at.offset, file: at.file }),
+            damage: trace
+                .damage(tensor)
+                .map(|at| Damage { row: at.row, offset: at.offset, file: at.file }),
             signal_to_noise: outcome.and_then(|outcome| outcome.signal_to_noise()),
         }
     }

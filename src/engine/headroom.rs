@@ -72,10 +72,14 @@ struct Surveyed {
 impl HeadroomSurvey {
     /// Probes the last invocation, unless that has been done.
     pub fn observe(&mut self, debugger: &Debugger) {
-        let Some(done) = debugger.now.last.as_ref().filter(|done| done.index >= self.seen) else { return };
+        let Some(done) = debugger.now.last.as_ref().filter(|done| done.index >= self.seen) else {
+            return;
+        };
         self.seen = done.index + 1;
         let program = debugger.program();
-        let Some(component) = program.plan.invoke_at(done.op).and_then(|invoke| invoke.component) else { return };
+        let Some(component) = program.plan.invoke_at(done.op).and_then(|invoke| invoke.component) else {
+            return;
+        };
         let Ok(call) = Call::of(program, done) else { return };
         let prober = self.prober(component, &call, debugger.sessions());
         let surveyed = self.components.entry(component).or_insert_with(|| Surveyed {
@@ -115,13 +119,18 @@ impl HeadroomSurvey {
     pub fn finish(self, has_run_ended: bool) -> Headroom {
         let mut headroom = Headroom::default();
         if !has_run_ended {
-            headroom.checks.unchecked.push(Unchecked::new("the rest of the run", "it did not reach its end"));
+            headroom
+                .checks
+                .unchecked
+                .push(Unchecked::new("the rest of the run", "it did not reach its end"));
         }
         for surveyed in self.components.into_values() {
             let skipped = surveyed.skipped_bodies();
             headroom.checks.passed += surveyed.peaks.len();
             headroom.checks.unchecked.extend(surveyed.unchecked.into_iter().chain(skipped));
-            headroom.peaks.extend(surveyed.peaks.into_values().filter(|peak| peak.made > 0.0 || peak.read > 0.0));
+            headroom
+                .peaks
+                .extend(surveyed.peaks.into_values().filter(|peak| peak.made > 0.0 || peak.read > 0.0));
         }
         headroom.peaks.sort_by(|a, b| b.made.total_cmp(&a.made));
         headroom
@@ -132,7 +141,8 @@ impl Surveyed {
     /// Only the first is kept, since every later invocation is likely to fail alike.
     fn note_failure(&mut self, what: String, finding: &Finding) {
         if !std::mem::replace(&mut self.has_failed, true) {
-            self.unchecked.push(Unchecked::new(what, format!("the probe fails: {}", finding.message)));
+            self.unchecked
+                .push(Unchecked::new(what, format!("the probe fails: {}", finding.message)));
         }
     }
 
@@ -230,7 +240,10 @@ impl Headroom {
     }
 
     fn unnamed(&self) -> Vec<&Peak> {
-        self.peaks.iter().filter(|peak| peak.needs_float32() && !peak.is_named).collect()
+        self.peaks
+            .iter()
+            .filter(|peak| peak.needs_float32() && !peak.is_named)
+            .collect()
     }
 
     /// A warning about the nodes that the list cannot hold.
@@ -264,7 +277,11 @@ impl Headroom {
     /// Refuses if nothing was measured, since an empty list would say that the model is safe in float16.
     pub fn write(&self, path: &Path) -> Result<(), Finding> {
         if self.checks.conclusion() == Conclusion::NothingChecked {
-            let why = self.checks.unchecked.first().map_or("the run invokes no ONNX graph", |unchecked| &unchecked.why);
+            let why = self
+                .checks
+                .unchecked
+                .first()
+                .map_or("the run invokes no ONNX graph", |unchecked| &unchecked.why);
             let message = format!("no operator could be measured, so {} was not written: {why}", path.display());
             return Err(Finding::error("run/unmeasured", message).about("--headroom"));
         }

@@ -9,7 +9,11 @@ pub fn least<E>(
 ) -> Result<usize, E> {
     while start < end {
         let middle = start.midpoint(end);
-        if holds(middle)? { end = middle } else { start = middle + 1 }
+        if holds(middle)? {
+            end = middle
+        } else {
+            start = middle + 1
+        }
     }
     Ok(end)
 }
@@ -24,7 +28,11 @@ pub fn minimise<T: Clone, E>(items: &mut Vec<T>, mut holds: impl FnMut(&[T]) -> 
         let mut start = 0;
         while start < items.len() {
             let rest = [&items[..start], &items[(start + run).min(items.len())..]].concat();
-            if !rest.is_empty() && holds(&rest)? { *items = rest } else { start += run }
+            if !rest.is_empty() && holds(&rest)? {
+                *items = rest
+            } else {
+                start += run
+            }
         }
         if run == 1 && items.len() == before {
             break;

@@ -12,8 +12,8 @@ use super::{
     pipeline::{self, Extent, OpenError, Pipeline, Recognised, Request},
     trace::Trace,
 };
-use crate::engine::unrunnable::what_would_run;
 use crate::{
+    engine::unrunnable::what_would_run,
     finding::{Finding, Unchecked},
     format::{
         files::has_extension,
@@ -67,8 +67,16 @@ pub struct Opened {
 /// What to open. It is kept, so that the files can be read again.
 #[derive(Clone)]
 pub enum Opener {
-    Path { path: PathBuf, request: Request, manifest: Option<PathBuf>, artifacts: Option<PathBuf> },
-    Trace { checkpoint: PathBuf, converted: PathBuf },
+    Path {
+        path: PathBuf,
+        request: Request,
+        manifest: Option<PathBuf>,
+        artifacts: Option<PathBuf>,
+    },
+    Trace {
+        checkpoint: PathBuf,
+        converted: PathBuf,
+    },
 }
 
 pub fn unreadable(path: &Path) -> impl FnOnce(io::Error) -> PathError {
@@ -115,7 +123,11 @@ pub fn open_weight_file(file: &Path) -> Result<WeightFile, PathError> {
 
 /// The last part of the path, even of `.`.
 pub fn short_name(path: &Path) -> String {
-    let named = if path.file_name().is_some() { path.to_owned() } else { fs::canonicalize(path).unwrap_or_default() };
+    let named = if path.file_name().is_some() {
+        path.to_owned()
+    } else {
+        fs::canonicalize(path).unwrap_or_default()
+    };
     named.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned()
 }
 
@@ -136,7 +148,12 @@ fn open_trace(checkpoint: &Path, converted: &Path) -> Result<Opened, PathError> 
     }
     let name = short_name(converted);
     Ok(match Trace::open(checkpoint, converted) {
-        Ok(trace) => Opened { name, findings: trace.file_findings(), trace: Some(trace.into()), ..Opened::default() },
+        Ok(trace) => Opened {
+            name,
+            findings: trace.file_findings(),
+            trace: Some(trace.into()),
+            ..Opened::default()
+        },
         Err(finding) => Opened { name, findings: vec![finding], ..Opened::default() },
     })
 }
@@ -173,7 +190,8 @@ impl Opened {
     fn add_pipeline(&mut self, pipeline: Arc<dyn Pipeline>) {
         self.findings.extend(pipeline.program().findings());
         if let Some(record) = pipeline.record() {
-            self.findings.extend(record.findings.iter().cloned().chain(record.unfed_caches()));
+            self.findings
+                .extend(record.findings.iter().cloned().chain(record.unfed_caches()));
             self.record = Some(record.clone());
             // A record is sound or not whatever has become of its models.
             self.subjects = pipeline.subjects(&mut Vec::new());
@@ -219,7 +237,11 @@ impl Opened {
         let has_own_graphs = self.record.is_none();
         Contents {
             pipeline: self.pipeline.clone().filter(|_| has_own_graphs),
-            graphs: if has_own_graphs { self.subjects.clone() } else { Vec::new() },
+            graphs: if has_own_graphs {
+                self.subjects.clone()
+            } else {
+                Vec::new()
+            },
             lineage: self.lineage.clone(),
             record: self.record.clone(),
         }
@@ -238,6 +260,9 @@ impl Opened {
         if self.lineage.is_some() {
             return Some(Unchecked::new("the files that the manifest describes", why));
         }
-        self.weights.as_ref()?.format().map(|_| Unchecked::new("the values of the tensors", why))
+        self.weights
+            .as_ref()?
+            .format()
+            .map(|_| Unchecked::new("the values of the tensors", why))
     }
 }

@@ -3,9 +3,8 @@
 use std::{collections::HashMap, sync::Arc};
 
 use super::trial::{Placements, Setup, Trials};
-use crate::engine::fold::Census;
-use crate::engine::fold::Pins;
 use crate::{
+    engine::fold::{Census, Pins},
     finding::Finding,
     graph::operators::{NodeId, Operators, ValueId},
 };
@@ -48,7 +47,11 @@ impl Optimised {
                 .map_err(|faults| format!("the optimised graph is not valid: {}", faults[0]))?;
             Ok(After { fates: fates(&before, &graph), graph, placements })
         });
-        Ok(Self { census: Census::take(before.clone(), Pins::default(), FOLD_BUDGET)?, before, after })
+        Ok(Self {
+            census: Census::take(before.clone(), Pins::default(), FOLD_BUDGET)?,
+            before,
+            after,
+        })
     }
 }
 
@@ -56,7 +59,10 @@ impl After {
     pub fn provider(&self, node: NodeId) -> &str {
         let proto = self.graph.proto(node);
         let line = format!("{} ({})", proto.op_type(), proto.name());
-        let placed = self.placements.iter().find(|(_, nodes)| self.placements.len() == 1 || nodes.contains(&line));
+        let placed = self
+            .placements
+            .iter()
+            .find(|(_, nodes)| self.placements.len() == 1 || nodes.contains(&line));
         placed.map_or("?", |(provider, _)| provider.trim_end_matches("ExecutionProvider"))
     }
 }
@@ -72,7 +78,11 @@ fn fates(before: &Operators, after: &Operators) -> Vec<Fate> {
     for &node in &after.main().order {
         let proto = after.proto(node);
         // A convolution in the blocked layout has a new output, and the name of the old one.
-        let outputs = proto.output.iter().map(String::as_str).chain(proto.name().strip_suffix("_nchwc"));
+        let outputs = proto
+            .output
+            .iter()
+            .map(String::as_str)
+            .chain(proto.name().strip_suffix("_nchwc"));
         let makers = outputs.filter_map(|name| before.producer(before.find(name)?));
         for old in makers.chain(by_name.get(proto.name()).copied()) {
             if successors[old].is_none() {
@@ -84,7 +94,9 @@ fn fates(before: &Operators, after: &Operators) -> Vec<Fate> {
     for (end, node) in ends {
         let mut open = vec![end];
         while let Some(old) = open.pop() {
-            let vanished = before.nodes[old].reads().filter(|&value| varies[value] && twin(value).is_none());
+            let vanished = before.nodes[old]
+                .reads()
+                .filter(|&value| varies[value] && twin(value).is_none());
             // A node that is as it was has taken over nothing; what fed it was removed.
             for maker in vanished
                 .filter_map(|value| before.producer(value))

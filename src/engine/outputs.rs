@@ -29,8 +29,18 @@ pub fn list(plan: &Plan, run: &Run, events: usize, mut join: impl FnMut(SlotKey,
     let mut views = Vec::new();
     for (&key, slot) in &run.slots {
         let (name, output) = (key.name(plan), key.output);
-        views.push(OutputView { name: name.clone(), output, tensor: join(key, slot), source: Some(slot.source) });
-        let event = |(index, tensor)| OutputView { name: format!("{name}.{index}"), output, tensor, source: None };
+        views.push(OutputView {
+            name: name.clone(),
+            output,
+            tensor: join(key, slot),
+            source: Some(slot.source),
+        });
+        let event = |(index, tensor)| OutputView {
+            name: format!("{name}.{index}"),
+            output,
+            tensor,
+            source: None,
+        };
         views.extend(slot.events(events).into_iter().map(event));
     }
     views
@@ -42,7 +52,9 @@ fn file_of(folder: &Path, slot: &str, extension: &str) -> PathBuf {
 
 /// Whether one of the outputs may be written to a file of this name.
 pub fn may_write(plan: &Plan, file_name: &str) -> bool {
-    let Some((stem, "npy" | "png" | "wav")) = file_name.rsplit_once('.') else { return false };
+    let Some((stem, "npy" | "png" | "wav")) = file_name.rsplit_once('.') else {
+        return false;
+    };
     plan.outputs.iter().any(|output| {
         let rest = stem.strip_prefix(&safe_name(&output.name));
         rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
@@ -73,7 +85,9 @@ pub fn write(plan: &Plan, views: &[OutputView], folder: &Path) -> Result<usize, 
             batch.add(&file_of(folder, name, "png"), Content::Other, |file| media::write_png(file, &picture))?;
             count += 1;
         } else if let Some(sound) = output.media.as_ref().filter(|sound| media::is_sound(tensor, sound)) {
-            batch.add(&file_of(folder, name, "wav"), Content::Other, |file| media::write_wav(file, tensor, sound))?;
+            batch.add(&file_of(folder, name, "wav"), Content::Other, |file| {
+                media::write_wav(file, tensor, sound)
+            })?;
             count += 1;
         }
     }

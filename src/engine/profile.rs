@@ -51,9 +51,16 @@ fn fault(why: impl std::fmt::Display) -> Finding {
 fn scope_of(node: &str) -> String {
     let parts: Vec<_> = node.trim_end_matches('/').split('/').collect();
     let is_fusion = |part: &str| part.contains("Fusion");
-    let end = parts.iter().position(|part| is_fusion(part)).unwrap_or(parts.len()).saturating_sub(1);
+    let end = parts
+        .iter()
+        .position(|part| is_fusion(part))
+        .unwrap_or(parts.len())
+        .saturating_sub(1);
     let general = |part: &&str| {
-        part.split('.').map(|word| if word.parse::<u32>().is_ok() { "*" } else { word }).collect::<Vec<_>>().join(".")
+        part.split('.')
+            .map(|word| if word.parse::<u32>().is_ok() { "*" } else { word })
+            .collect::<Vec<_>>()
+            .join(".")
     };
     let scope = parts[..end].iter().map(general).collect::<Vec<_>>().join("/");
     if scope.is_empty() { "(no scope)".into() } else { scope }
@@ -114,7 +121,11 @@ impl Profile {
     }
 
     pub fn lists(&self) -> [(&'static str, &[Share]); 3] {
-        [("operator types", &self.types), ("name scopes", &self.scopes), ("operators", &self.operators)]
+        [
+            ("operator types", &self.types),
+            ("name scopes", &self.scopes),
+            ("operators", &self.operators),
+        ]
     }
 }
 
@@ -122,13 +133,23 @@ fn time_component(component: ComponentId, samples: &Samples, sessions: &Sessions
     let program = sessions.program();
     let name = &program.plan.components[component].0;
     let folder = tempfile::tempdir().map_err(fault)?;
-    let settings = Settings { profile: Some(folder.path().join("profile")), ..sessions.settings.clone() };
+    let settings = Settings {
+        profile: Some(folder.path().join("profile")),
+        ..sessions.settings.clone()
+    };
     let model = program.graph(component).expect("only graphs are sampled");
     let mut session = Session::load(sessions.runtime()?, model, &settings, &sessions.interrupt, &format!("`{name}`"))?;
     for done in &samples.kept {
         let invoke = program.plan.invoke_at(done.op).expect("it was an invocation");
         let inputs: Vec<_> = done.inputs.iter().map(|tensor| tensor.contiguous()).collect();
-        let ports = Ports { program, component, invoke, inputs: &inputs, index: done.index, is_edited: false };
+        let ports = Ports {
+            program,
+            component,
+            invoke,
+            inputs: &inputs,
+            index: done.index,
+            is_edited: false,
+        };
         for _ in 0..=ROUNDS {
             session
                 .run(ports.named_inputs(), ports.output_names(), &sessions.interrupt)
@@ -140,8 +161,9 @@ fn time_component(component: ComponentId, samples: &Samples, sessions: &Sessions
     for KernelTime { node, op, provider, time, run } in
         session.end_profile().ok_or_else(|| fault("ONNX Runtime wrote no profile"))?
     {
-        let times =
-            runs.entry((node, op, provider)).or_insert_with(|| vec![Duration::ZERO; samples.kept.len() * (ROUNDS + 1)]);
+        let times = runs
+            .entry((node, op, provider))
+            .or_insert_with(|| vec![Duration::ZERO; samples.kept.len() * (ROUNDS + 1)]);
         times.iter_mut().skip(run).take(1).for_each(|sum| *sum += time);
     }
     let share = |((node, op, provider), mut times): ((String, String, String), Vec<Duration>)| {
@@ -149,7 +171,13 @@ fn time_component(component: ComponentId, samples: &Samples, sessions: &Sessions
             times[1..].sort();
             times[1 + ROUNDS / 2].as_secs_f64() * samples.weight(sample)
         });
-        Share { component: name.to_string(), name: node, op, provider, seconds: weighed.sum() }
+        Share {
+            component: name.to_string(),
+            name: node,
+            op,
+            provider,
+            seconds: weighed.sum(),
+        }
     };
     Ok(runs.into_iter().map(share).collect())
 }

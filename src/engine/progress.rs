@@ -51,7 +51,11 @@ impl Progress {
 
     pub fn advance(&self, amount: u64) -> Result<(), Cancelled> {
         self.amounts[0].fetch_add(amount, Relaxed);
-        if self.interrupt.is_raised() { Err(Cancelled) } else { Ok(()) }
+        if self.interrupt.is_raised() {
+            Err(Cancelled)
+        } else {
+            Ok(())
+        }
     }
 
     fn locked_notes(&self) -> MutexGuard<'_, Vec<Note>> {

@@ -25,13 +25,13 @@ pub fn uniform(seed: u64, index: u64) -> f64 {
 /// Floats lie between 0 and 1, and integers are 0 or 1, which suits most masks, ids and roots. A lone integer is 1.
 pub fn sample(dtype: DType, shape: Vec<usize>, seed: u64, name: &str) -> Result<Tensor, SizeError> {
     let (is_float, is_lone) = (dtype.is_float() && dtype.size() > 1, shape.iter().all(|&extent| extent == 1));
-    make(
-        dtype,
-        shape,
-        seed,
-        name,
-        |x, _| if is_float { Scalar::Float(x) } else { Scalar::Int((is_lone || x < 0.5).into()) },
-    )
+    make(dtype, shape, seed, name, |x, _| {
+        if is_float {
+            Scalar::Float(x)
+        } else {
+            Scalar::Int((is_lone || x < 0.5).into())
+        }
+    })
 }
 
 /// Of unit variance, by Box and Muller.

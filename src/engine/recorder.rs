@@ -46,9 +46,14 @@ impl Recorder {
         let components = program.plan.components.iter().enumerate();
         let graphs =
             components.filter_map(|(id, (name, _))| Some((name.to_string(), GraphFile::of(program.graph(id)?))));
-        let runtime = debugger.sessions().runtime().map_or("none".into(), |runtime| runtime.build_info().into());
-        let threads =
-            settings.threads.filter(|&threads| threads > 0).map_or("automatic".into(), |threads| threads.to_string());
+        let runtime = debugger
+            .sessions()
+            .runtime()
+            .map_or("none".into(), |runtime| runtime.build_info().into());
+        let threads = settings
+            .threads
+            .filter(|&threads| threads > 0)
+            .map_or("automatic".into(), |threads| threads.to_string());
         let optimize = settings.optimize.name().to_owned();
         let described = [
             ("provider", settings.provider.to_lowercase()),
@@ -59,7 +64,13 @@ impl Recorder {
         let emulated = settings.emulation.map(|emulation| ("emulate", emulation.dtype.to_string()));
         let disabled = (!settings.disabled_optimizers.is_empty())
             .then(|| ("disabled_optimizers", settings.disabled_optimizers.join(";")));
-        let of_pipeline = debugger.now.run.setup.settings().iter().map(|setting| (setting.key, setting.text()));
+        let of_pipeline = debugger
+            .now
+            .run
+            .setup
+            .settings()
+            .iter()
+            .map(|setting| (setting.key, setting.text()));
         let header = Header {
             program: format!("lineage-tui {}", env!("CARGO_PKG_VERSION")),
             path: path::absolute(&program.folder.path).unwrap_or_default().display().to_string(),
@@ -80,13 +91,20 @@ impl Recorder {
         let components = program.plan.components.iter().enumerate();
         let embedded = components
             .filter_map(|(id, (name, _))| Some((name.to_string(), program.graph(id)?.without_file()?.clone())));
-        let sessions = debugger.pipeline.record().into_iter().flat_map(|record| &record.header.sessions);
+        let sessions = debugger
+            .pipeline
+            .record()
+            .into_iter()
+            .flat_map(|record| &record.header.sessions);
         let replayed = |session: &Session| Session {
             providers: vec![settings.provider.clone()],
             options: Default::default(),
             ..session.clone()
         };
-        let header = Header { sessions: sessions.map(replayed).collect(), ..header };
+        let header = Header {
+            sessions: sessions.map(replayed).collect(),
+            ..header
+        };
         let writer = Writer::create(path, header, embedded.collect())
             .map_err(|error| unwritable(path, error.cause, "nothing was recorded"));
         Self { path: path.into(), writer, written: 0 }
@@ -94,9 +112,13 @@ impl Recorder {
 
     /// Writes the last invocation, unless that has been done.
     pub fn observe(&mut self, debugger: &Debugger) {
-        let (plan, done) =
-            (&debugger.program().plan, debugger.now.last.as_ref().filter(|done| done.index >= self.written));
-        let Some((done, invoke)) = done.and_then(|done| Some((done, plan.invoke_at(done.op)?))) else { return };
+        let (plan, done) = (
+            &debugger.program().plan,
+            debugger.now.last.as_ref().filter(|done| done.index >= self.written),
+        );
+        let Some((done, invoke)) = done.and_then(|done| Some((done, plan.invoke_at(done.op)?))) else {
+            return;
+        };
         self.attempt(|writer| {
             let inputs = invoke
                 .inputs
@@ -111,8 +133,14 @@ impl Recorder {
                 .map(|((port, id), tensor)| writer.port(port, &plan.values[*id].name, tensor))
                 .collect();
             let microseconds = done.elapsed.as_micros() as u64;
-            let graph = invoke.component.map(|id| &plan.components[id].0).filter(|&name| *name != invoke.name);
-            let original = debugger.pipeline.record().and_then(|record| record.entries.get(done.index)?.call.clone());
+            let graph = invoke
+                .component
+                .map(|id| &plan.components[id].0)
+                .filter(|&name| *name != invoke.name);
+            let original = debugger
+                .pipeline
+                .record()
+                .and_then(|record| record.entries.get(done.index)?.call.clone());
             let has_failed = done.outputs.iter().all(Tensor::is_absent);
             writer.invocation(Entry {
                 component: invoke.name.to_string(),
@@ -141,8 +169,15 @@ impl Recorder {
         };
         self.attempt(|writer| {
             let views = outputs::list(plan, run, usize::MAX, |_, slot| slot.joined());
-            let outputs = views.iter().map(|view| writer.port(&view.name, &view.name, &view.tensor)).collect();
-            writer.finish(End { is_finished: matches!(stop, Stop::Finished), outcome, outputs })
+            let outputs = views
+                .iter()
+                .map(|view| writer.port(&view.name, &view.name, &view.tensor))
+                .collect();
+            writer.finish(End {
+                is_finished: matches!(stop, Stop::Finished),
+                outcome,
+                outputs,
+            })
         });
         let writer = self.writer?;
         let recorded = format!("recorded {} in {}", counted(self.written, "invocation"), writer.path().display());

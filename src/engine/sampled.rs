@@ -30,7 +30,11 @@ impl Sampled {
         let done = debugger.now.last.as_ref().filter(|done| done.index >= self.seen)?;
         self.seen = done.index + 1;
         let program = debugger.program();
-        let component = program.plan.invoke_at(done.op)?.component.filter(|&id| program.graph(id).is_some())?;
+        let component = program
+            .plan
+            .invoke_at(done.op)?
+            .component
+            .filter(|&id| program.graph(id).is_some())?;
         let samples = self.components.entry(component).or_default();
         if samples.count.is_multiple_of(1 << samples.halvings) {
             samples.kept.push(done.clone());
@@ -47,6 +51,10 @@ impl Sampled {
 impl Samples {
     /// How many invocations a sample stands for. The first stands alone, since a decoder's first reads the whole prompt.
     pub fn weight(&self, sample: usize) -> f64 {
-        if sample == 0 { 1.0 } else { (self.count - 1) as f64 / (self.kept.len() - 1) as f64 }
+        if sample == 0 {
+            1.0
+        } else {
+            (self.count - 1) as f64 / (self.kept.len() - 1) as f64
+        }
     }
 }

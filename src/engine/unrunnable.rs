@@ -23,13 +23,23 @@ fn entries(folder: &Path) -> Vec<PathBuf> {
             .collect::<Vec<_>>()
     };
     let mut found = list(folder);
-    found.extend(found.iter().flat_map(|below| list(below)).take(MOST_ENTRIES).collect::<Vec<_>>());
+    found.extend(
+        found
+            .iter()
+            .flat_map(|below| list(below))
+            .take(MOST_ENTRIES)
+            .collect::<Vec<_>>(),
+    );
     found.sort();
     found
 }
 
 pub fn what_would_run(path: &Path) -> String {
-    let entries = if path.is_dir() { entries(path) } else { vec![path.to_owned()] };
+    let entries = if path.is_dir() {
+        entries(path)
+    } else {
+        vec![path.to_owned()]
+    };
     let with = |extensions: &[&str]| {
         entries
             .iter()
@@ -37,8 +47,11 @@ pub fn what_would_run(path: &Path) -> String {
             .collect::<Vec<_>>()
     };
     let shown = path.display();
-    let runnable: Vec<_> =
-        entries.iter().filter(|entry| pipeline::recognise(entry).is_some()).map(|entry| entry.display()).collect();
+    let runnable: Vec<_> = entries
+        .iter()
+        .filter(|entry| pipeline::recognise(entry).is_some())
+        .map(|entry| entry.display())
+        .collect();
 
     if !runnable.is_empty() {
         format!("it does not run as a whole; name one of the things in it that do: {}", listed(runnable))
@@ -48,7 +61,11 @@ pub fn what_would_run(path: &Path) -> String {
             "a GGUF file runs in llama.cpp and not here; `check {gguf}` reads it, and `trace CHECKPOINT {gguf}` compares it"
         )
     } else if !with(&["safetensors", "bin", "pt", "pth", "ckpt"]).is_empty() {
-        let folder = if path.is_dir() { shown.to_string() } else { "FOLDER".into() };
+        let folder = if path.is_dir() {
+            shown.to_string()
+        } else {
+            "FOLDER".into()
+        };
         format!(
             "it looks like a PyTorch checkpoint, which must be exported to run: `optimum-cli export onnx --model {folder} --task TASK OUT`, or `torch.onnx.export`"
         )

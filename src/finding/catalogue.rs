@@ -40,7 +40,9 @@ const FILES: &[&str] = &[
 pub fn rules() -> impl Iterator<Item = Rule> {
     FILES.iter().flat_map(|file| file.lines()).map(|line| {
         let fields: Vec<_> = line.split(" | ").collect();
-        let [id, fires_when, protects, usual_cause, mend] = fields[..] else { panic!("not five fields: {line}") };
+        let [id, fires_when, protects, usual_cause, mend] = fields[..] else {
+            panic!("not five fields: {line}")
+        };
         Rule { id, fires_when, protects, usual_cause, mend }
     })
 }

@@ -39,12 +39,19 @@ pub struct Excerpt {
 
 impl Source {
     pub fn new(name: impl Into<String>, bytes: impl Into<Bytes>) -> Arc<Self> {
-        Arc::new(Self { name: name.into(), bytes: bytes.into(), checkpoints: OnceLock::new() })
+        Arc::new(Self {
+            name: name.into(),
+            bytes: bytes.into(),
+            checkpoints: OnceLock::new(),
+        })
     }
 
     pub fn place(self: &Arc<Self>, span: Span) -> Place {
         let end = span.end.min(self.bytes.len());
-        Place { source: self.clone(), span: span.start.min(end)..end }
+        Place {
+            source: self.clone(),
+            span: span.start.min(end)..end,
+        }
     }
 }
 
@@ -52,7 +59,10 @@ fn advance((line, column): (usize, usize), bytes: &[u8]) -> (usize, usize) {
     let characters = |bytes: &[u8]| bytes.iter().filter(|&&byte| !is_continuation(byte)).count();
     match bytes.iter().filter(|&&byte| byte == b'\n').count() {
         0 => (line, column + characters(bytes)),
-        breaks => (line + breaks, 1 + characters(bytes.rsplit(|&byte| byte == b'\n').next().unwrap_or_default())),
+        breaks => (
+            line + breaks,
+            1 + characters(bytes.rsplit(|&byte| byte == b'\n').next().unwrap_or_default()),
+        ),
     }
 }
 
@@ -81,11 +91,19 @@ impl Place {
         let newline = |&byte: &u8| byte == b'\n';
         let line_start = |end: usize| {
             let from = end.saturating_sub(EXCERPT_BYTES);
-            bytes[from..end].iter().rposition(newline).map(|index| from + index + 1).or((from == 0).then_some(0))
+            bytes[from..end]
+                .iter()
+                .rposition(newline)
+                .map(|index| from + index + 1)
+                .or((from == 0).then_some(0))
         };
         let line_end = |start: usize| {
             let to = bytes.len().min(start + EXCERPT_BYTES);
-            bytes[start..to].iter().position(newline).map(|index| start + index).or((to == bytes.len()).then_some(to))
+            bytes[start..to]
+                .iter()
+                .position(newline)
+                .map(|index| start + index)
+                .or((to == bytes.len()).then_some(to))
         };
         let (whole_start, whole_end) = (line_start(at), line_end(at));
         let mut start = whole_start.unwrap_or_else(|| at - EXCERPT_BYTES / 4);
@@ -101,12 +119,19 @@ impl Place {
             }
         }
         let piece = |span: Span| {
-            let text = String::from_utf8_lossy(&bytes[span]).replace(['\r', '\u{feff}'], "").replace('\t', " ");
+            let text = String::from_utf8_lossy(&bytes[span])
+                .replace(['\r', '\u{feff}'], "")
+                .replace('\t', " ");
             text.split('\n').map(super::printable).collect::<Vec<_>>().join("\n")
         };
         let (before, marked) = (piece(start..at), piece(at..mark_end));
         let mark = before.len()..before.len() + marked.len();
-        Excerpt { first_line, text: before + &marked + &piece(mark_end..end), mark, cut: whole_start.is_none() }
+        Excerpt {
+            first_line,
+            text: before + &marked + &piece(mark_end..end),
+            mark,
+            cut: whole_start.is_none(),
+        }
     }
 }
 

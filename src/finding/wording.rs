@@ -8,7 +8,15 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     if !text.contains(unsafe_char) {
         return text.into();
     }
-    text.chars().map(|c| if unsafe_char(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+    text.chars()
+        .map(|c| {
+            if unsafe_char(c) {
+                c.escape_default().to_string()
+            } else {
+                c.to_string()
+            }
+        })
+        .collect()
 }
 
 /// `` `a`, `b` and 7 more ``
@@ -26,7 +34,10 @@ pub fn listed<T: Display>(names: impl IntoIterator<Item = T>) -> String {
 /// Suggests the candidate that `typed` is a likely slip for.
 pub fn did_you_mean<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<String> {
     // Bounds keep a file with thousands of faults and names quick to judge.
-    let near = candidates.into_iter().take(500).filter(|name| name.len() < 100 && name.len().abs_diff(typed.len()) < 4);
+    let near = candidates
+        .into_iter()
+        .take(500)
+        .filter(|name| name.len() < 100 && name.len().abs_diff(typed.len()) < 4);
     let distance = |name: &str| strsim::osa_distance(&name.to_lowercase(), &typed.to_lowercase());
     let (slips, name) = near.map(|name| (distance(name), name)).min()?;
     (slips <= typed.len().div_ceil(4).min(3) && name != typed).then(|| format!("did you mean `{name}`?"))

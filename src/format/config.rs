@@ -62,6 +62,9 @@ fn to_json(node: &yaml::Node) -> Value {
         yaml::Value::Float(x) => (*x).into(),
         yaml::Value::Text(text) => (**text).into(),
         yaml::Value::List(items) => items.iter().map(to_json).collect(),
-        yaml::Value::Map(_) => node.entries().map(|entry| (entry.key.to_string(), to_json(&entry.node))).collect(),
+        yaml::Value::Map(_) => node
+            .entries()
+            .map(|entry| (entry.key.to_string(), to_json(&entry.node)))
+            .collect(),
     }
 }

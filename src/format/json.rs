@@ -64,12 +64,14 @@ impl<'a> Locator<'a> {
             let members = self.members(value);
             let holds = |member: &RawValue| self.span(member.get()).contains(&offset);
             let found = members.and_then(|members| match &*members {
-                Members::Array(items) => {
-                    items.iter().position(|item| holds(item)).map(|index| (format!("[{index}]"), items[index]))
-                }
-                Members::Object(fields) => {
-                    fields.iter().find(|(_, field)| holds(field)).map(|(key, field)| (format!(".{key}"), *field))
-                }
+                Members::Array(items) => items
+                    .iter()
+                    .position(|item| holds(item))
+                    .map(|index| (format!("[{index}]"), items[index])),
+                Members::Object(fields) => fields
+                    .iter()
+                    .find(|(_, field)| holds(field))
+                    .map(|(key, field)| (format!(".{key}"), *field)),
             });
             let Some((step, member)) = found else { break };
             (path, value) = (path + &step, member.get());

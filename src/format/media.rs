@@ -8,7 +8,10 @@ use super::{files::Sink, workflow::Media};
 use crate::tensor::{DType, Picture, Tensor};
 
 pub fn write_png(file: &mut Sink, picture: &Picture) -> io::Result<()> {
-    picture.to_image().write_to(file, image::ImageFormat::Png).map_err(io::Error::other)
+    picture
+        .to_image()
+        .write_to(file, image::ImageFormat::Png)
+        .map_err(io::Error::other)
 }
 
 /// Whether the tensor is float samples, or the bytes of a WAV file that an adapter has already encoded.
@@ -31,13 +34,23 @@ pub fn write_wav(file: &mut Sink, tensor: &Tensor, media: &Media) -> io::Result<
     if !(1..=64).contains(&channels) || !(1..=10_000_000).contains(&rate) {
         return Err(io::Error::other(format!("{channels} channels at {rate} Hz do not make a WAV file")));
     }
-    let (bits_per_sample, sample_format) =
-        if media.is_float { (32, SampleFormat::Float) } else { (16, SampleFormat::Int) };
-    let spec = WavSpec { channels: channels as u16, sample_rate: rate as u32, bits_per_sample, sample_format };
+    let (bits_per_sample, sample_format) = if media.is_float {
+        (32, SampleFormat::Float)
+    } else {
+        (16, SampleFormat::Int)
+    };
+    let spec = WavSpec {
+        channels: channels as u16,
+        sample_rate: rate as u32,
+        bits_per_sample,
+        sample_format,
+    };
     let mut writer = WavWriter::new(file, spec).map_err(io::Error::other)?;
     for index in 0..tensor.len() {
         let (row, within) = (index / (channels * frames), index % (channels * frames));
-        let sample = tensor.scalar((row * channels + within % channels) * frames + within / channels).to_f64();
+        let sample = tensor
+            .scalar((row * channels + within % channels) * frames + within / channels)
+            .to_f64();
         let written = match sample_format {
             SampleFormat::Float => writer.write_sample(sample as f32),
             SampleFormat::Int => writer.write_sample((sample * 32767.0).round() as i16),

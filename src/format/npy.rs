@@ -74,7 +74,9 @@ pub fn read_archive(path: &Path) -> Result<Vec<(String, Tensor)>, NpyError> {
     let file = io::Cursor::new(files::map(path)?);
     let mut archive = zip::ZipArchive::new(file)?;
     let names: Vec<_> = archive.file_names().flatten().map(String::from).collect();
-    let sizes: Vec<_> = (0..archive.len()).filter_map(|at| Some(archive.by_index_raw(at).ok()?.size())).collect();
+    let sizes: Vec<_> = (0..archive.len())
+        .filter_map(|at| Some(archive.by_index_raw(at).ok()?.size()))
+        .collect();
     if sizes.into_iter().fold(0, u64::saturating_add) > MAX_BUILT_BYTES as u64 {
         return Err(NpyError::LargeArchive);
     }
@@ -94,7 +96,10 @@ fn decode(bytes: Bytes) -> Result<Tensor, NpyError> {
     let Header { element, is_big_endian, is_fortran, mut shape } = Header::parse(header)?;
     let mut data = bytes.slice_ref(data);
     if is_big_endian {
-        data = data.chunks(element.word_size()).flat_map(|word| word.iter().rev().copied()).collect();
+        data = data
+            .chunks(element.word_size())
+            .flat_map(|word| word.iter().rev().copied())
+            .collect();
     }
     if !is_fortran {
         return element.tensor(shape, data);
@@ -165,7 +170,9 @@ fn split_header(bytes: &[u8]) -> Result<(&[u8], &[u8]), NpyError> {
         Some([version @ (4..), ..]) => return Err(NpyError::Version(*version)),
         _ => return Err(NpyError::NotNpy),
     };
-    let parts = rest.split_at_checked(length as usize).filter(|(header, _)| header.len() <= MAX_HEADER_BYTES);
+    let parts = rest
+        .split_at_checked(length as usize)
+        .filter(|(header, _)| header.len() <= MAX_HEADER_BYTES);
     parts.ok_or(NpyError::HeaderLength)
 }
 
@@ -193,9 +200,20 @@ impl Header {
             return Err(NpyError::Objects);
         }
         let element = Element::of_code(code).ok_or_else(|| NpyError::UnknownDType(descr.into()))?;
-        let extent = |node: &Node| if let Value::Int(n) = node.value { usize::try_from(n).ok() } else { None };
+        let extent = |node: &Node| {
+            if let Value::Int(n) = node.value {
+                usize::try_from(n).ok()
+            } else {
+                None
+            }
+        };
         let shape = extents.iter().map(extent).collect::<Option<_>>().ok_or(NpyError::Header)?;
-        Ok(Self { element, is_big_endian: descr.starts_with('>'), is_fortran, shape })
+        Ok(Self {
+            element,
+            is_big_endian: descr.starts_with('>'),
+            is_fortran,
+            shape,
+        })
     }
 }
 
@@ -216,10 +234,18 @@ pub fn write(file: &mut impl Write, tensor: &Tensor) -> io::Result<()> {
 }
 
 fn write_strings(file: &mut impl Write, tensor: &Tensor) -> io::Result<()> {
-    let width = tensor.strings().iter().map(|string| string.chars().count()).max().unwrap_or(0).max(1);
+    let width = tensor
+        .strings()
+        .iter()
+        .map(|string| string.chars().count())
+        .max()
+        .unwrap_or(0)
+        .max(1);
     write_header(file, &format!("<U{width}"), tensor.shape())?;
-    let mut padded =
-        tensor.strings().iter().flat_map(|string| string.chars().chain(std::iter::repeat('\0')).take(width));
+    let mut padded = tensor
+        .strings()
+        .iter()
+        .flat_map(|string| string.chars().chain(std::iter::repeat('\0')).take(width));
     padded.try_for_each(|letter| file.write_all(&u32::from(letter).to_le_bytes()))
 }
 

@@ -35,7 +35,11 @@ impl Tokenizer {
             pad_id: PAD_TOKENS.iter().find_map(|token| inner.token_to_id(token)).unwrap_or(0),
             ..PaddingParams::default()
         });
-        let fixed_length = if let PaddingStrategy::Fixed(length) = padding.strategy { Some(length) } else { None };
+        let fixed_length = if let PaddingStrategy::Fixed(length) = padding.strategy {
+            Some(length)
+        } else {
+            None
+        };
         inner.with_padding(None).with_truncation(None)?;
         Ok(Self { inner, padding, fixed_length })
     }
@@ -74,9 +78,18 @@ impl Tokenizer {
 
     /// The words of `text` that the vocabulary does not have.
     pub fn unknown_words<'a>(&self, text: &'a str) -> Vec<&'a str> {
-        let Ok(encoding) = self.inner.encode(text, false) else { return Vec::new() };
-        let is_unknown = |id| self.inner.id_to_token(id).is_some_and(|token| ["<unk>", "[UNK]"].contains(&&*token));
+        let Ok(encoding) = self.inner.encode(text, false) else {
+            return Vec::new();
+        };
+        let is_unknown = |id| {
+            self.inner
+                .id_to_token(id)
+                .is_some_and(|token| ["<unk>", "[UNK]"].contains(&&*token))
+        };
         let tokens = encoding.get_ids().iter().zip(encoding.get_offsets());
-        tokens.filter(|&(&id, _)| is_unknown(id)).filter_map(|(_, &(start, end))| text.get(start..end)).collect()
+        tokens
+            .filter(|&(&id, _)| is_unknown(id))
+            .filter_map(|(_, &(start, end))| text.get(start..end))
+            .collect()
     }
 }

@@ -40,9 +40,19 @@ pub fn read(path: &Path, most_seconds: usize) -> Result<Sound, WavError> {
     let full_scale = 2f32.powi(i32::from(spec.bits_per_sample) - 1);
     let interleaved: Result<Vec<f32>, _> = match spec.sample_format {
         SampleFormat::Float => reader.samples::<f32>().take(most).collect(),
-        SampleFormat::Int => reader.samples::<i32>().take(most).map(|sample| Ok(sample? as f32 / full_scale)).collect(),
+        SampleFormat::Int => reader
+            .samples::<i32>()
+            .take(most)
+            .map(|sample| Ok(sample? as f32 / full_scale))
+            .collect(),
     };
-    let samples: Vec<_> =
-        interleaved?.chunks_exact(channels).map(|frame| frame.iter().sum::<f32>() / channels as f32).collect();
-    if samples.is_empty() { Err(WavError::Empty) } else { Ok(Sound { rate: spec.sample_rate, samples, seconds }) }
+    let samples: Vec<_> = interleaved?
+        .chunks_exact(channels)
+        .map(|frame| frame.iter().sum::<f32>() / channels as f32)
+        .collect();
+    if samples.is_empty() {
+        Err(WavError::Empty)
+    } else {
+        Ok(Sound { rate: spec.sample_rate, samples, seconds })
+    }
 }

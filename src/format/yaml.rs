@@ -45,7 +45,11 @@ impl Node {
 
     /// The entries of a map that are not null.
     pub fn entries(&self) -> impl Iterator<Item = &Entry> {
-        let entries = if let Value::Map(entries) = &self.value { &entries[..] } else { &[] };
+        let entries = if let Value::Map(entries) = &self.value {
+            &entries[..]
+        } else {
+            &[]
+        };
         entries.iter().filter(|entry| !matches!(entry.node.value, Value::Null))
     }
 
@@ -58,7 +62,11 @@ impl Node {
     }
 
     pub fn text(&self) -> Option<&str> {
-        if let Value::Text(text) = &self.value { Some(text) } else { None }
+        if let Value::Text(text) = &self.value {
+            Some(text)
+        } else {
+            None
+        }
     }
 
     /// For messages: `the number 3`, `a list`.
@@ -104,7 +112,10 @@ pub fn parse(bytes: &[u8]) -> Result<Node, SyntaxError> {
         return Err(SyntaxError(0..0, format!("the file is past the limit of {} MiB", MAX_BYTES >> 20)));
     }
     let text = std::str::from_utf8(bytes).map_err(|error| {
-        SyntaxError(error.valid_up_to()..error.valid_up_to(), "the text is not UTF-8; save the file as UTF-8".into())
+        SyntaxError(
+            error.valid_up_to()..error.valid_up_to(),
+            "the text is not UTF-8; save the file as UTF-8".into(),
+        )
     })?;
     let (mut open, mut anchors, mut root) = (Vec::<Open>::new(), HashMap::<usize, (Value, Weight)>::new(), None);
     let mut whole = Weight::default();
@@ -119,16 +130,31 @@ pub fn parse(bytes: &[u8]) -> Result<Node, SyntaxError> {
         let is_closing = matches!(event, Event::MappingEnd { .. } | Event::SequenceEnd { .. });
         let (node, weight, anchor) = match event {
             Event::MappingStart { anchor_id, .. } | Event::SequenceStart { anchor_id, .. } => {
-                open.push(Open { is_map, anchor: anchor_id, start: span.start, ..Open::default() });
+                open.push(Open {
+                    is_map,
+                    anchor: anchor_id,
+                    start: span.start,
+                    ..Open::default()
+                });
                 continue;
             }
             Event::MappingEnd { .. } | Event::SequenceEnd { .. } => {
                 let Open { is_map, anchor, start, children, weight } = open.pop().unwrap_or_default();
-                let value = if is_map { pair_up(children)? } else { Value::List(children.into()) };
-                (Node { span: start..span.end.max(start), value }, Weight { depth: weight.depth + 1, ..weight }, anchor)
+                let value = if is_map {
+                    pair_up(children)?
+                } else {
+                    Value::List(children.into())
+                };
+                (
+                    Node { span: start..span.end.max(start), value },
+                    Weight { depth: weight.depth + 1, ..weight },
+                    anchor,
+                )
             }
             Event::Scalar { value, style, anchor_id, tag, .. } => {
-                let is_key = open.last().is_some_and(|parent| parent.is_map && parent.children.len() % 2 == 0);
+                let is_key = open
+                    .last()
+                    .is_some_and(|parent| parent.is_map && parent.children.len() % 2 == 0);
                 let is_text = !matches!(style, ScalarStyle::Plain { .. })
                     || tag.is_some_and(|tag| tag.core_suffix() == Some("str"));
                 let weight = Weight { bytes: value.len(), ..Weight::default() };
@@ -140,8 +166,9 @@ pub fn parse(bytes: &[u8]) -> Result<Node, SyntaxError> {
                 (Node { span: span.clone(), value }, weight, anchor_id)
             }
             Event::Alias { anchor_id, .. } => {
-                let (value, weight) =
-                    anchors.get(&anchor_id).ok_or_else(|| fault("an alias lies inside its anchor"))?;
+                let (value, weight) = anchors
+                    .get(&anchor_id)
+                    .ok_or_else(|| fault("an alias lies inside its anchor"))?;
                 (Node { span: span.clone(), value: value.clone() }, *weight, 0)
             }
             _ => continue,
@@ -158,10 +185,16 @@ pub fn parse(bytes: &[u8]) -> Result<Node, SyntaxError> {
         parent.children.push(node);
         parent.weight.add(weight);
         // What a collection holds has been counted as it came.
-        whole.add(if is_closing { Weight { nodes: 0, bytes: 0, ..weight } } else { weight });
+        whole.add(if is_closing {
+            Weight { nodes: 0, bytes: 0, ..weight }
+        } else {
+            weight
+        });
         if whole.nodes > MAX_NODES || whole.bytes > MAX_BYTES || whole.depth >= MAX_DEPTH {
             let limits = format!("{MAX_NODES} nodes, {} MiB or {MAX_DEPTH} levels", MAX_BYTES >> 20);
-            return Err(fault(&format!("with its aliases written out, the document is past the limit of {limits}")));
+            return Err(fault(&format!(
+                "with its aliases written out, the document is past the limit of {limits}"
+            )));
         }
     }
     Ok(root.unwrap_or(Node::NULL))
@@ -194,9 +227,18 @@ fn resolve(plain: &str) -> Value {
         ".nan" | ".NaN" | ".NAN" => Value::Float(f64::NAN),
         ".inf" | ".Inf" | ".INF" | "+.inf" | "+.Inf" | "+.INF" => Value::Float(f64::INFINITY),
         "-.inf" | "-.Inf" | "-.INF" => Value::Float(f64::NEG_INFINITY),
-        _ => (in_radix("", 10).or_else(|| in_radix("0x", 16)).or_else(|| in_radix("0o", 8)).map(Value::Int))
-            // Rust would also read the words `inf` and `nan`.
-            .or_else(|| plain.parse().ok().filter(|_| plain.contains(|c: char| c.is_ascii_digit())).map(Value::Float))
-            .unwrap_or_else(|| Value::Text(plain.into())),
+        _ => (in_radix("", 10)
+            .or_else(|| in_radix("0x", 16))
+            .or_else(|| in_radix("0o", 8))
+            .map(Value::Int))
+        // Rust would also read the words `inf` and `nan`.
+        .or_else(|| {
+            plain
+                .parse()
+                .ok()
+                .filter(|_| plain.contains(|c: char| c.is_ascii_digit()))
+                .map(Value::Float)
+        })
+        .unwrap_or_else(|| Value::Text(plain.into())),
     }
 }

@@ -45,7 +45,10 @@ mod tests {
         let tensor = Tensor::from_i64(vec![2, 3], 0..6);
         let array = tensor.to_array().unwrap();
         assert_eq!(array, array![[0.0, 1.0, 2.0], [3.0, 4.0, 5.0]].into_dyn());
-        assert_eq!(Tensor::from_array(&array.t()), Tensor::from_f32(vec![3, 2], [0.0, 3.0, 1.0, 4.0, 2.0, 5.0]));
+        assert_eq!(
+            Tensor::from_array(&array.t()),
+            Tensor::from_f32(vec![3, 2], [0.0, 3.0, 1.0, 4.0, 2.0, 5.0])
+        );
     }
 
     #[test]

@@ -98,9 +98,11 @@ impl Codec {
             Self::F32 => singles(bytes, out),
             Self::Dense(DType::BF16) => out.extend(halves().map(|bits| f32::from_bits(u32::from(bits) << 16))),
             Self::Dense(DType::F16) => out.extend(halves().map(widen_half)),
-            Self::Dense(dtype) => {
-                out.extend(bytes.chunks_exact(dtype.size()).map(|value| narrow(dtype.decode(value).to_f64())))
-            }
+            Self::Dense(dtype) => out.extend(
+                bytes
+                    .chunks_exact(dtype.size())
+                    .map(|value| narrow(dtype.decode(value).to_f64())),
+            ),
             Self::Blocks(kind) => {
                 let count = bytes.len() as u64 / self.block_bytes() * self.block_values();
                 anamnesis::dequantize_gguf_blocks::<F32Out, _>(bytes, kind.ggml, count as usize, |block| {
@@ -114,7 +116,11 @@ impl Codec {
 }
 
 fn narrow(value: f64) -> f32 {
-    if value.is_finite() { (value as f32).clamp(f32::MIN, f32::MAX) } else { value as f32 }
+    if value.is_finite() {
+        (value as f32).clamp(f32::MIN, f32::MAX)
+    } else {
+        value as f32
+    }
 }
 
 /// By bits, since the processor's own conversion would turn a signalling NaN into a quiet one.
@@ -165,14 +171,21 @@ impl LogicalHasher {
     pub fn new(shape: &[u64]) -> Option<Self> {
         let count = value_count(shape).filter(|&count| count > 0 && !shape.is_empty())?;
         let mut hasher = Sha256::new_with_prefix(b"hf2q-framed-f32-le-v1\0");
-        [shape.len() as u64].iter().chain(shape).chain(&[count]).for_each(|number| hasher.update(number.to_le_bytes()));
+        [shape.len() as u64]
+            .iter()
+            .chain(shape)
+            .chain(&[count])
+            .for_each(|number| hasher.update(number.to_le_bytes()));
         Some(Self(hasher))
     }
 
     pub fn update(&mut self, values: &[f32]) {
         let mut bytes = [[0; 4]; 2048];
         for chunk in values.chunks(bytes.len()) {
-            bytes.iter_mut().zip(chunk).for_each(|(bytes, value)| *bytes = value.to_le_bytes());
+            bytes
+                .iter_mut()
+                .zip(chunk)
+                .for_each(|(bytes, value)| *bytes = value.to_le_bytes());
             self.0.update(bytes[..chunk.len()].as_flattened());
         }
     }

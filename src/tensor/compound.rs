@@ -48,12 +48,20 @@ impl Tensor {
 
     /// Empty unless the dtype is `String`.
     pub fn strings(&self) -> &[String] {
-        if let Contents::Strings(strings) = &self.0.contents { strings } else { &[] }
+        if let Contents::Strings(strings) = &self.0.contents {
+            strings
+        } else {
+            &[]
+        }
     }
 
     /// The elements of a sequence, or the keys and the values of a map.
     pub fn items(&self) -> &[Self] {
-        if let Contents::Items(items) = &self.0.contents { items } else { &[] }
+        if let Contents::Items(items) = &self.0.contents {
+            items
+        } else {
+            &[]
+        }
     }
 
     /// The dtype of a sequence's elements.
@@ -70,7 +78,9 @@ impl Tensor {
             DType::Absent => Vec::new(),
             DType::Sequence | DType::Map => {
                 let items = self.items().iter().enumerate();
-                items.flat_map(|(index, item)| item.leaves(&format!("{name}.{index}"))).collect()
+                items
+                    .flat_map(|(index, item)| item.leaves(&format!("{name}.{index}")))
+                    .collect()
             }
             _ => vec![(name.to_owned(), self.clone())],
         }
@@ -108,6 +118,10 @@ impl Tensor {
         if count > limit {
             words.push(format!("… {} in all", counted(count, "item")));
         }
-        if words.is_empty() { "holds nothing".into() } else { words.join(" ") }
+        if words.is_empty() {
+            "holds nothing".into()
+        } else {
+            words.join(" ")
+        }
     }
 }

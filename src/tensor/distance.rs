@@ -49,14 +49,21 @@ impl Distance {
     /// Equal infinities, and NaN against NaN, agree. Any other non-finite value is infinitely far off.
     pub fn add(&mut self, reference: f64, value: f64) {
         let agree = reference == value || (reference.is_nan() && value.is_nan());
-        let error = if agree { 0.0 } else { nan_as_infinity((value - reference).abs()) };
+        let error = if agree {
+            0.0
+        } else {
+            nan_as_infinity((value - reference).abs())
+        };
         if error > self.max_absolute {
             self.max_absolute = error;
             self.worst = self.count;
         }
         let square_if_finite = |x: f64| if x.is_finite() { x * x } else { 0.0 };
-        self.squares +=
-            Squares { error: error * error, reference: square_if_finite(reference), value: square_if_finite(value) };
+        self.squares += Squares {
+            error: error * error,
+            reference: square_if_finite(reference),
+            value: square_if_finite(value),
+        };
         self.count += 1;
     }
 
@@ -80,21 +87,37 @@ impl Squares {
         let (reference_lanes, reference_rest) = reference.as_chunks();
         let (value_lanes, value_rest) = values.as_chunks();
         let [error, reference, value] = squares_by_lane(reference_lanes, value_lanes);
-        let mut sums = Self { error: total(error), reference: total(reference), value: total(value) };
+        let mut sums = Self {
+            error: total(error),
+            reference: total(reference),
+            value: total(value),
+        };
         for (&a, &b) in reference_rest.iter().zip(value_rest) {
-            sums += Self { error: ((b - a) * (b - a)).into(), reference: (a * a).into(), value: (b * b).into() };
+            sums += Self {
+                error: ((b - a) * (b - a)).into(),
+                reference: (a * a).into(),
+                value: (b * b).into(),
+            };
         }
         sums
     }
 
     /// The error as a share of the reference, in the L2 norm.
     pub fn relative(self) -> f64 {
-        if self.error == 0.0 { 0.0 } else { nan_as_infinity((self.error / self.reference).sqrt()) }
+        if self.error == 0.0 {
+            0.0
+        } else {
+            nan_as_infinity((self.error / self.reference).sqrt())
+        }
     }
 
     /// In decibels; infinite where there is no error.
     pub fn signal_to_noise(self) -> f64 {
-        if self.error == 0.0 { f64::INFINITY } else { -nan_as_infinity(-10.0 * (self.reference / self.error).log10()) }
+        if self.error == 0.0 {
+            f64::INFINITY
+        } else {
+            -nan_as_infinity(-10.0 * (self.reference / self.error).log10())
+        }
     }
 
     pub fn cosine(self) -> f64 {

@@ -123,7 +123,11 @@ impl Room {
     pub fn grown(self) -> Tensor {
         let axis = self.buffer.axis;
         let old = self.before.shape()[axis];
-        let prefix = Prefix { buffer: self.buffer, newest: old..old + self.added, joined: OnceLock::new() };
+        let prefix = Prefix {
+            buffer: self.buffer,
+            newest: old..old + self.added,
+            joined: OnceLock::new(),
+        };
         let shape = self.before.shape_with(axis, old + self.added);
         let plain = Inner::new(self.before.dtype(), shape, Bytes::new(), Contents::Numbers);
         Tensor(Arc::new(Inner { prefix: Some(prefix.into()), ..plain }))
@@ -150,13 +154,23 @@ impl Tensor {
     pub fn room_for(&self, axis: usize, added: usize) -> Room {
         let old = self.shape()[axis];
         let mut family = None;
-        if let Some(buffer) = self.0.prefix.as_ref().map(|prefix| &prefix.buffer).filter(|buffer| buffer.axis == axis) {
+        if let Some(buffer) = self
+            .0
+            .prefix
+            .as_ref()
+            .map(|prefix| &prefix.buffer)
+            .filter(|buffer| buffer.axis == axis)
+        {
             let mut rows = buffer.lock();
             if rows.written == old {
                 rows.whole = None;
                 if old + added <= buffer.capacity {
                     rows.written += added;
-                    return Room { buffer: buffer.clone(), before: self.clone(), added };
+                    return Room {
+                        buffer: buffer.clone(),
+                        before: self.clone(),
+                        added,
+                    };
                 }
                 rows.written = MOVED;
                 family = Some(buffer.family);
@@ -166,12 +180,23 @@ impl Tensor {
         let row_bytes = self.shape()[axis + 1..].iter().product::<usize>() * self.dtype().size();
         // Pages that are never written cost nothing. Attention does pay for spare rows, but its cache has many blocks.
         let factor = if blocks == 1 { 16 } else { 2 };
-        let spare =
-            ((old + added) * (factor - 1)).max(LEAST_CAPACITY).min(MAX_SPARE_BYTES / (blocks * row_bytes).max(1));
+        let spare = ((old + added) * (factor - 1))
+            .max(LEAST_CAPACITY)
+            .min(MAX_SPARE_BYTES / (blocks * row_bytes).max(1));
         let capacity = old + added + spare;
-        let rows = Rows { data: vec![0; blocks * capacity * row_bytes], written: old + added, whole: None };
-        let buffer =
-            Buffer { family: family.unwrap_or_else(Family::new), axis, blocks, row_bytes, capacity, rows: rows.into() };
+        let rows = Rows {
+            data: vec![0; blocks * capacity * row_bytes],
+            written: old + added,
+            whole: None,
+        };
+        let buffer = Buffer {
+            family: family.unwrap_or_else(Family::new),
+            axis,
+            blocks,
+            row_bytes,
+            capacity,
+            rows: rows.into(),
+        };
         buffer.write(0, self.contiguous().bytes());
         Room { buffer: buffer.into(), before: self.clone(), added }
     }
@@ -237,12 +262,20 @@ mod tests {
         let empty = Tensor::from_i64(vec![2, 0, 3], []);
         let mut states = vec![(empty.clone(), empty)];
         for _ in 0..200 {
-            let from = if random.u8(..8) == 0 { random.usize(..states.len()) } else { states.len() - 1 };
+            let from = if random.u8(..8) == 0 {
+                random.usize(..states.len())
+            } else {
+                states.len() - 1
+            };
             let (grown, plain) = states[from].clone();
             let count = random.usize(1..40);
             let rows = Tensor::from_i64(vec![2, count, 3], (0..6 * count).map(|_| random.i64(..)));
             let whole = Tensor::concat(&[&plain, &rows], 1);
-            let next = if random.bool() { grown.appended(&rows, 1) } else { grown.extended_to(&whole, 1) };
+            let next = if random.bool() {
+                grown.appended(&rows, 1)
+            } else {
+                grown.extended_to(&whole, 1)
+            };
             assert_eq!(next.newest(), rows);
             states.push((next, whole));
         }

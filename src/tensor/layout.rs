@@ -15,7 +15,11 @@ pub fn strides(shape: &[usize]) -> Vec<usize> {
 
 /// Where the element with this row-major index lies.
 pub fn coordinates(index: usize, shape: &[usize]) -> Vec<usize> {
-    strides(shape).iter().zip(shape).map(|(&stride, &extent)| index / stride.max(1) % extent.max(1)).collect()
+    strides(shape)
+        .iter()
+        .zip(shape)
+        .map(|(&stride, &extent)| index / stride.max(1) % extent.max(1))
+        .collect()
 }
 
 impl Tensor {
@@ -55,7 +59,10 @@ impl Tensor {
             return None;
         }
         let indices = rearrange(Self::from_i64(self.shape().to_vec(), 0..self.strings().len() as i64));
-        let strings = indices.integers()?.into_iter().map(|index| self.strings()[index as usize].clone());
+        let strings = indices
+            .integers()?
+            .into_iter()
+            .map(|index| self.strings()[index as usize].clone());
         Some(Self::from_strings(indices.shape().to_vec(), strings.collect()))
     }
 

@@ -113,9 +113,12 @@ mod tests {
 
     #[test]
     fn nesting_gives_the_shape() {
-        for (text, shape) in
-            [("7.5", vec![]), ("[[1, 2], [3,4],]", vec![2, 2]), ("[[]]", vec![1, 0]), ("[1 2 3]", vec![3])]
-        {
+        for (text, shape) in [
+            ("7.5", vec![]),
+            ("[[1, 2], [3,4],]", vec![2, 2]),
+            ("[[]]", vec![1, 0]),
+            ("[1 2 3]", vec![3]),
+        ] {
             assert_eq!(Literal::parse(text).unwrap().shape, shape, "{text}");
         }
         assert_eq!(Literal::parse("9007199254740993").unwrap().values, [Scalar::Int(9007199254740993)]);

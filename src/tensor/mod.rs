@@ -71,7 +71,12 @@ impl Inner {
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum SizeError {
     #[error("{dtype}{} takes {needed} bytes, but there are {found}", dims(shape))]
-    WrongLength { dtype: DType, shape: Vec<usize>, needed: usize, found: usize },
+    WrongLength {
+        dtype: DType,
+        shape: Vec<usize>,
+        needed: usize,
+        found: usize,
+    },
     #[error("{dtype}{} is too large to exist", dims(shape))]
     Overflow { dtype: DType, shape: Vec<usize> },
     #[error("{dtype}{} is past the limit of {} for one tensor", dims(shape), byte_size(MAX_BUILT_BYTES as u64))]
@@ -81,7 +86,9 @@ pub enum SizeError {
 /// `None` if the count overflows.
 pub fn element_count(shape: &[usize]) -> Option<usize> {
     // Zeros are left out of the product so that no stride of an empty tensor can overflow either.
-    let product = shape.iter().try_fold(1usize, |count, &extent| count.checked_mul(extent.max(1)))?;
+    let product = shape
+        .iter()
+        .try_fold(1usize, |count, &extent| count.checked_mul(extent.max(1)))?;
     Some(if shape.contains(&0) { 0 } else { product })
 }
 
@@ -147,7 +154,11 @@ impl Tensor {
 
     /// How many numbers it holds itself. Strings and the items of a sequence are not counted.
     pub fn len(&self) -> usize {
-        if self.is_grown() { self.shape().iter().product() } else { self.0.data.len() / self.dtype().size().max(1) }
+        if self.is_grown() {
+            self.shape().iter().product()
+        } else {
+            self.0.data.len() / self.dtype().size().max(1)
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -174,12 +185,20 @@ impl Tensor {
     }
 
     pub fn scalars(&self) -> impl Iterator<Item = Scalar> + '_ {
-        self.bytes().chunks_exact(self.dtype().size().max(1)).map(|bytes| self.dtype().decode(bytes))
+        self.bytes()
+            .chunks_exact(self.dtype().size().max(1))
+            .map(|bytes| self.dtype().decode(bytes))
     }
 
     /// `None` unless the dtype is an integer type and every element fits.
     pub fn integers(&self) -> Option<Vec<i64>> {
-        let narrow = |value| if let Scalar::Int(n) = value { i64::try_from(n).ok() } else { None };
+        let narrow = |value| {
+            if let Scalar::Int(n) = value {
+                i64::try_from(n).ok()
+            } else {
+                None
+            }
+        };
         self.dtype().is_integer().then(|| self.scalars().map(narrow).collect())?
     }
 
@@ -193,14 +212,26 @@ impl Tensor {
         let contiguous = self.contiguous();
         let data = contiguous.bytes();
         match self.dtype() {
-            DType::F32 => data.as_chunks().0.iter().for_each(|&bytes| visit(f32::from_le_bytes(bytes).into())),
-            DType::F16 => data.as_chunks().0.iter().for_each(|&bytes| visit(f16::from_le_bytes(bytes).to_f64())),
-            DType::BF16 => {
-                data.as_chunks().0.iter().for_each(|&bytes| visit(bf16::from_le_bytes(bytes).to_f32().into()))
-            }
-            DType::Sequence | DType::Map => {
-                self.leaves("").iter().flat_map(|(_, leaf)| leaf.scalars()).for_each(|value| visit(value.to_f64()))
-            }
+            DType::F32 => data
+                .as_chunks()
+                .0
+                .iter()
+                .for_each(|&bytes| visit(f32::from_le_bytes(bytes).into())),
+            DType::F16 => data
+                .as_chunks()
+                .0
+                .iter()
+                .for_each(|&bytes| visit(f16::from_le_bytes(bytes).to_f64())),
+            DType::BF16 => data
+                .as_chunks()
+                .0
+                .iter()
+                .for_each(|&bytes| visit(bf16::from_le_bytes(bytes).to_f32().into())),
+            DType::Sequence | DType::Map => self
+                .leaves("")
+                .iter()
+                .flat_map(|(_, leaf)| leaf.scalars())
+                .for_each(|value| visit(value.to_f64())),
             _ => contiguous.scalars().for_each(|value| visit(value.to_f64())),
         }
     }
@@ -234,7 +265,14 @@ impl Tensor {
 
     pub fn to_f32(&self) -> Vec<f32> {
         if self.dtype() == DType::F32 {
-            return self.contiguous().bytes().as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)).collect();
+            return self
+                .contiguous()
+                .bytes()
+                .as_chunks()
+                .0
+                .iter()
+                .map(|&bytes| f32::from_le_bytes(bytes))
+                .collect();
         }
         let mut values = Vec::with_capacity(self.len());
         self.for_each_f64(|value| values.push(value as f32));
@@ -250,7 +288,9 @@ impl Tensor {
         if !self.dtype().is_numeric() {
             return Some(self.contents_text(limit));
         }
-        (1..=limit).contains(&self.len()).then(|| self.scalars().map(Scalar::brief).collect::<Vec<_>>().join(" "))
+        (1..=limit)
+            .contains(&self.len())
+            .then(|| self.scalars().map(Scalar::brief).collect::<Vec<_>>().join(" "))
     }
 }
 

@@ -17,7 +17,11 @@ pub fn brief(x: f64) -> String {
     }
     let decimals = (3 - x.abs().log10().floor() as i32).clamp(0, 5) as usize;
     let text = format!("{x:.decimals$}");
-    if decimals == 0 { text } else { text.trim_end_matches('0').trim_end_matches('.').to_owned() }
+    if decimals == 0 {
+        text
+    } else {
+        text.trim_end_matches('0').trim_end_matches('.').to_owned()
+    }
 }
 
 pub fn byte_size(bytes: u64) -> String {
@@ -46,7 +50,13 @@ mod tests {
 
     #[test]
     fn numbers_keep_their_leading_digits() {
-        let cases = [(100.0, "100"), (2.31449, "2.314"), (-0.5, "-0.5"), (65504.0, "65504"), (3e-7, "3.00e-7")];
+        let cases = [
+            (100.0, "100"),
+            (2.31449, "2.314"),
+            (-0.5, "-0.5"),
+            (65504.0, "65504"),
+            (3e-7, "3.00e-7"),
+        ];
         for (number, text) in cases {
             assert_eq!(brief(number), text);
         }

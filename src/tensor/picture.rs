@@ -48,7 +48,15 @@ impl Picture {
             _ => return None,
         };
         let width = tensor.len() / (channels * height);
-        Some(Self { tensor: tensor.clone(), range, channels, layout, frame_width, width, height })
+        Some(Self {
+            tensor: tensor.clone(),
+            range,
+            channels,
+            layout,
+            frame_width,
+            width,
+            height,
+        })
     }
 
     /// For a tensor that declares no range: bytes are 0 to 255, and anything else is stretched over its own range.
@@ -102,7 +110,10 @@ impl Picture {
         };
         let brightness = self.tensor.map_to_array(|value| self.range.brightness(value));
         let brightness = brightness.expect("a picture's tensor holds numbers");
-        brightness.into_shape_with_order(shape).expect("the shape only merges leading axes").permuted_axes(axes)
+        brightness
+            .into_shape_with_order(shape)
+            .expect("the shape only merges leading axes")
+            .permuted_axes(axes)
     }
 }
 
@@ -121,7 +132,13 @@ mod tests {
 
     #[test]
     fn a_sampled_pixel_is_that_of_the_whole_image() {
-        for shape in [vec![5, 6], vec![2, 5, 6], vec![3, 2, 4, 5, 6], vec![2, 5, 6, 1], vec![2, 5, 6, 4]] {
+        for shape in [
+            vec![5, 6],
+            vec![2, 5, 6],
+            vec![3, 2, 4, 5, 6],
+            vec![2, 5, 6, 1],
+            vec![2, 5, 6, 4],
+        ] {
             let count: usize = shape.iter().product();
             let tensor = Tensor::from_f32(shape, (0..count).map(|index| (index % 251) as f32));
             let picture = Picture::new(&tensor, ValueRange(0.0, 255.0)).unwrap();

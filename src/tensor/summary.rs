@@ -73,14 +73,22 @@ impl Tally {
     pub fn add(&mut self, x: f64) {
         if !x.is_finite() {
             self.first_nonfinite.get_or_insert(self.finite);
-            *if x.is_nan() { &mut self.nans } else { &mut self.infinities } += 1;
+            *if x.is_nan() {
+                &mut self.nans
+            } else {
+                &mut self.infinities
+            } += 1;
             return;
         } else if self.finite == 0 {
             (self.centre, self.min, self.max) = (x, x, x);
         }
         self.min = if x < self.min { x } else { self.min };
         self.max = if x > self.max { x } else { self.max };
-        let offset = if self.is_shrunk || x.abs() > HUGE { self.shrunk_offset(x) } else { x - self.centre };
+        let offset = if self.is_shrunk || x.abs() > HUGE {
+            self.shrunk_offset(x)
+        } else {
+            x - self.centre
+        };
         self.sum += offset;
         self.squares += offset * offset;
         self.finite += 1;
@@ -98,12 +106,26 @@ impl Tally {
 
     pub fn stats(&self) -> Stats {
         let Self { nans, infinities, first_nonfinite, .. } = *self;
-        let (count, (min, max)) =
-            (self.finite as f64, if self.finite == 0 { (f64::NAN, f64::NAN) } else { (self.min, self.max) });
+        let (count, (min, max)) = (
+            self.finite as f64,
+            if self.finite == 0 {
+                (f64::NAN, f64::NAN)
+            } else {
+                (self.min, self.max)
+            },
+        );
         let deviation = (self.squares / count - (self.sum / count).powi(2)).abs().sqrt();
         let scale = if self.is_shrunk { SHRINK } else { 1.0 };
         let mean = (self.centre * scale + self.sum / count) / scale;
-        Stats { min, max, mean, deviation: deviation / scale, nans, infinities, first_nonfinite }
+        Stats {
+            min,
+            max,
+            mean,
+            deviation: deviation / scale,
+            nans,
+            infinities,
+            first_nonfinite,
+        }
     }
 }
 
@@ -193,7 +215,10 @@ mod tests {
         let tensor = Tensor::from_f32(vec![5], [1e7, f32::NAN, 1e7 + 2.0, f32::INFINITY, f32::NAN]);
         let stats = tensor.stats();
         assert_eq!((stats.min, stats.max, stats.mean, stats.deviation), (1e7, 1e7 + 2.0, 1e7 + 1.0, 1.0));
-        assert_eq!((stats.nonfinite_text().unwrap().as_str(), stats.first_nonfinite), ("2 NaN, 1 Inf", Some(1)));
+        assert_eq!(
+            (stats.nonfinite_text().unwrap().as_str(), stats.first_nonfinite),
+            ("2 NaN, 1 Inf", Some(1))
+        );
         assert_eq!((tensor.histogram()[0], tensor.histogram()[255]), (1, 1));
     }
 

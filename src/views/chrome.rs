@@ -34,7 +34,9 @@ impl Canvas<'_> {
             self.hit(place, Target::Action(Action::Tab(tab.number())));
             x = place.right();
         }
-        let Some(Status { word, tone, facts }) = app.status() else { return };
+        let Some(Status { word, tone, facts }) = app.status() else {
+            return;
+        };
         let place = Rect { x, width: area.right().saturating_sub(x), ..area };
         let (mut row, mut used) = (Row::default().below().right(&word, tone), word.len() + 2);
         for fact in &facts {
@@ -51,7 +53,13 @@ impl Canvas<'_> {
     pub(super) fn footer(&mut self, area: Rect) {
         let mut keys: Vec<(&str, &str, Action)> = Vec::new();
         keys.extend(self.app.is_busy().then_some(("Esc", "stop", Action::Escape)));
-        for key in self.app.scopes().into_iter().flat_map(|scope| scope.keys()).filter(|key| !key.label.is_empty()) {
+        for key in self
+            .app
+            .scopes()
+            .into_iter()
+            .flat_map(|scope| scope.keys())
+            .filter(|key| !key.label.is_empty())
+        {
             let name = key.keys.split(' ').next().unwrap_or_default();
             if self.app.applies(key.action)
                 && !keys.iter().any(|&(other, _, action)| other == name || action == key.action)
@@ -118,7 +126,9 @@ impl Canvas<'_> {
             0,
             Row::of(prompt, Tone::Accent).then(input.value().chars().skip(scroll).collect::<String>(), Tone::Plain),
         );
-        self.drawn.text_cursor =
-            Some(Position::new(area.x + (prompt.len() + input.visual_cursor().saturating_sub(scroll)) as u16, area.y));
+        self.drawn.text_cursor = Some(Position::new(
+            area.x + (prompt.len() + input.visual_cursor().saturating_sub(scroll)) as u16,
+            area.y,
+        ));
     }
 }

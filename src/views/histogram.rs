@@ -22,7 +22,11 @@ impl Canvas<'_> {
         let (tallest, lines, bar_width) =
             (counts.iter().copied().max().unwrap_or(1), area.height - 1, usize::from(area.width) / bars);
         let width = (bars * bar_width) as u16;
-        let area = Rect { x: area.x + (area.width - width) / 2, width, ..area };
+        let area = Rect {
+            x: area.x + (area.width - width) / 2,
+            width,
+            ..area
+        };
         for line in 0..lines {
             let symbol = |&count: &usize| {
                 // Rounded up, so that a lone outlier shows.
@@ -35,7 +39,11 @@ impl Canvas<'_> {
         if area.width > 50 {
             let label = format!("the tallest bar holds {tallest}");
             self.text(
-                Rect { x: area.x + (area.width - label.len() as u16) / 2, width: label.len() as u16, ..area },
+                Rect {
+                    x: area.x + (area.width - label.len() as u16) / 2,
+                    width: label.len() as u16,
+                    ..area
+                },
                 lines,
                 Row::of(label, Tone::Dim),
             );

@@ -83,7 +83,14 @@ impl Canvas<'_> {
             let [top, bottom] = Layout::vertical([Length(area.height / 2), Fill(1)]).areas(area);
             let [steps, values] = Layout::horizontal([Percentage(37), Fill(1)]).areas(top);
             let [tokens, candidates] = Layout::horizontal([Fill(1), Length(30)]).areas(bottom);
-            self.pane(values, if self.app.shell.focus == Pane::Ports { Pane::Ports } else { Pane::Values });
+            self.pane(
+                values,
+                if self.app.shell.focus == Pane::Ports {
+                    Pane::Ports
+                } else {
+                    Pane::Values
+                },
+            );
             [steps, tokens, candidates]
         };
         self.pane(steps, Pane::Steps);

@@ -28,19 +28,35 @@ type Span = (String, Tone);
 impl Canvas<'_> {
     pub(super) fn list(&mut self, area: Rect, pane: Pane, is_focused: bool) {
         let (rows, cursor) = (self.app.rows(pane), self.app.shell.cursor(pane));
-        let (selected, room) =
-            (if pane.is_text() { cursor.selected } else { cursor.within(&rows) }, usize::from(area.height));
+        let (selected, room) = (
+            if pane.is_text() {
+                cursor.selected
+            } else {
+                cursor.within(&rows)
+            },
+            usize::from(area.height),
+        );
         let height = |index| rows.get(index).map_or(0, |row| lines(&row, area.width.into()).len());
         // The first row from which the rows down to `last` fit.
         let fitting = |last: usize| (last + 1 - how_many_fit((0..=last).rev().map(height), room)).min(last);
         let is_text = pane.is_text();
-        let heading = selected.checked_sub(1).filter(|&above| rows.get(above).is_some_and(|row| row.is_heading));
-        let top = if is_text { selected } else { cursor.top.min(heading.unwrap_or(selected)).max(fitting(selected)) };
+        let heading = selected
+            .checked_sub(1)
+            .filter(|&above| rows.get(above).is_some_and(|row| row.is_heading));
+        let top = if is_text {
+            selected
+        } else {
+            cursor.top.min(heading.unwrap_or(selected)).max(fitting(selected))
+        };
         let top = top.min(fitting(rows.len.saturating_sub(1)));
         let (mut y, mut index, mut is_cut) = (area.y, top, false);
         while let Some(row) = rows.get(index).filter(|_| y < area.bottom()) {
             let lines = lines(&row, area.width.into());
-            let place = Rect { y, height: lines.len().min((area.bottom() - y).into()) as u16, ..area };
+            let place = Rect {
+                y,
+                height: lines.len().min((area.bottom() - y).into()) as u16,
+                ..area
+            };
             is_cut = lines.len() > place.height.into();
             place.rows().zip(&lines).for_each(|(area, line)| self.line(area, line));
             if index == selected && !row.is_heading && !is_text && (is_focused || pane.keeps_its_mark()) {
@@ -59,7 +75,11 @@ impl Canvas<'_> {
         self.drawn.scrolls.push((pane, top, index - top));
         let more = format!("{}{}", if top > 0 { "↑" } else { "" }, if index < rows.len || is_cut { "↓" } else { "" });
         if !more.is_empty() && !area.is_empty() {
-            let position = if is_text { String::new() } else { format!("{}/{} ", selected + 1, rows.len) };
+            let position = if is_text {
+                String::new()
+            } else {
+                format!("{}/{} ", selected + 1, rows.len)
+            };
             self.text(
                 Rect { y: area.bottom(), height: 1, ..area },
                 0,
@@ -71,9 +91,13 @@ impl Canvas<'_> {
 
 /// The row's lines, wrapped if it wraps. Later lines hang under the text that follows a label.
 pub fn lines(row: &Row, width: usize) -> Vec<Line> {
-    let Some(line) = row.lines.first().filter(|_| row.wraps) else { return row.lines.clone() };
+    let Some(line) = row.lines.first().filter(|_| row.wraps) else {
+        return row.lines.clone();
+    };
     let spans = spans(&line.left, 0);
-    let indent = Some(spans[0].0.width()).filter(|&indent| spans.len() > 1 && indent < width / 2).unwrap_or(0);
+    let indent = Some(spans[0].0.width())
+        .filter(|&indent| spans.len() > 1 && indent < width / 2)
+        .unwrap_or(0);
     let (mut wrapped, mut used) = (Row::default().below(), 0);
     for (text, tone) in &spans {
         for mut word in text.split_inclusive(' ') {
@@ -82,8 +106,16 @@ pub fn lines(row: &Row, width: usize) -> Vec<Line> {
                 if used > indent && used + needed > width && (indent + needed <= width || used >= width) {
                     (wrapped, used) = (wrapped.below().then(" ".repeat(indent), Tone::Plain), indent);
                 }
-                let part = if used + needed > width { prefix(word, width.saturating_sub(used).max(2)) } else { word };
-                used = if part.len() < word.len() { width.max(indent + 1) } else { used + part.width() };
+                let part = if used + needed > width {
+                    prefix(word, width.saturating_sub(used).max(2))
+                } else {
+                    word
+                };
+                used = if part.len() < word.len() {
+                    width.max(indent + 1)
+                } else {
+                    used + part.width()
+                };
                 (wrapped, word) = (wrapped.then(part, *tone), &word[part.len()..]);
             }
         }
@@ -107,13 +139,18 @@ pub fn without_start(name: &str, room: usize) -> String {
         return name.into();
     }
     let count = how_many_fit(name.chars().rev().map(|c| c.width().unwrap_or(0)), room - 1);
-    ["…", &name.chars().skip(name.chars().count() - count).collect::<String>()].concat()
+    [
+        "…",
+        &name.chars().skip(name.chars().count() - count).collect::<String>(),
+    ]
+    .concat()
 }
 
 /// The right part keeps its room, up to two thirds of the line; the left is cut to what remains.
 pub fn draw_line(buffer: &mut Buffer, area: Rect, line: &Line) {
-    let (area, total) =
-        (area.intersection(buffer.area), |spans: &[Span]| spans.iter().map(|(text, _)| text.width()).sum::<usize>());
+    let (area, total) = (area.intersection(buffer.area), |spans: &[Span]| {
+        spans.iter().map(|(text, _)| text.width()).sum::<usize>()
+    });
     let width = usize::from(area.width);
     let mut left = spans(&line.left, 0);
     let right = spans(&line.right, width.saturating_sub(total(&left) + 1));
@@ -168,7 +205,11 @@ fn plot_line(points: &[f64], width: usize, below: u16, lines: u16) -> String {
         let point = group.iter().copied().fold(0.0, f64::max);
         super::theme::bar_part(((point / highest * f64::from(lines) * 8.0).ceil() as usize).max(1), below)
     };
-    if points.is_empty() { String::new() } else { (0..width).map(symbol).collect() }
+    if points.is_empty() {
+        String::new()
+    } else {
+        (0..width).map(symbol).collect()
+    }
 }
 
 /// Spans all the points, however many; `!` stands where one was not finite.

@@ -56,8 +56,12 @@ pub fn draw(app: &App, look: Look, buffer: &mut Buffer) -> Drawn {
         let [header, body, message, footer] =
             Layout::vertical([1, area.height - 2 - height, height, 1].map(Constraint::Length)).areas(area);
         canvas.header(header);
-        let comparison =
-            app.tabs.run.as_ref().filter(|_| app.shell.focus.tab() == Tab::Run).and_then(|run| run.comparison.as_ref());
+        let comparison = app
+            .tabs
+            .run
+            .as_ref()
+            .filter(|_| app.shell.focus.tab() == Tab::Run)
+            .and_then(|run| run.comparison.as_ref());
         match (&app.shell.viewer, comparison) {
             (Some(viewer), _) => canvas.viewer(body, viewer),
             (_, Some(comparison)) => canvas.comparison(body, comparison),
@@ -74,17 +78,29 @@ pub fn draw(app: &App, look: Look, buffer: &mut Buffer) -> Drawn {
 
 impl Canvas<'_> {
     fn hit(&mut self, area: Rect, target: Target) {
-        self.drawn.hits.push(Hit { columns: area.left()..area.right(), lines: area.top()..area.bottom(), target });
+        self.drawn.hits.push(Hit {
+            columns: area.left()..area.right(),
+            lines: area.top()..area.bottom(),
+            target,
+        });
     }
 
     /// Draws a border, and gives the room inside it. Focus shows in the weight of the line, not only in its colour.
     fn frame(&mut self, area: Rect, title: &str, is_focused: bool) -> Rect {
-        let (kind, tone) = if is_focused { (BorderType::Thick, Tone::Accent) } else { (BorderType::Plain, Tone::Dim) };
+        let (kind, tone) = if is_focused {
+            (BorderType::Thick, Tone::Accent)
+        } else {
+            (BorderType::Plain, Tone::Dim)
+        };
         let block = Block::bordered().border_type(kind).border_style(theme::style(tone));
         let inside = block.inner(area);
         block.render(area, self.buffer);
         let line = Rect { x: inside.x, width: inside.width, ..area };
-        self.text(line, 0, Row::of(format!(" {title} "), if is_focused { Tone::Strong } else { Tone::Plain }));
+        self.text(
+            line,
+            0,
+            Row::of(format!(" {title} "), if is_focused { Tone::Strong } else { Tone::Plain }),
+        );
         inside
     }
 
@@ -103,6 +119,10 @@ impl Canvas<'_> {
         let is_focused = pane == self.app.shell.popup.as_ref().map_or(self.app.shell.focus, Popup::pane);
         let inside = self.frame(area, &self.app.title(pane), is_focused);
         self.hit(area, Target::Pane(pane));
-        if pane == Pane::Tokens { self.tokens(inside, is_focused) } else { self.list(inside, pane, is_focused) }
+        if pane == Pane::Tokens {
+            self.tokens(inside, is_focused)
+        } else {
+            self.list(inside, pane, is_focused)
+        }
     }
 }

@@ -24,15 +24,21 @@ pub fn fit(area: Rect, width: usize, height: usize) -> Rect {
 /// Blue below zero and red above where the values have both signs, else dark to bright.
 pub fn heat(value: f64, stats: &Stats) -> [u8; 3] {
     let (stops, fraction) = if stats.min < 0.0 && stats.max > 0.0 {
-        ([[40, 90, 220], [235, 235, 235], [210, 40, 30]], 0.5 + 0.5 * value / stats.max.max(-stats.min))
+        (
+            [[40, 90, 220], [235, 235, 235], [210, 40, 30]],
+            0.5 + 0.5 * value / stats.max.max(-stats.min),
+        )
     } else {
         (
             [[25, 20, 70], [30, 150, 140], [250, 230, 40]],
             (value - stats.min) / (stats.max - stats.min).max(f64::MIN_POSITIVE),
         )
     };
-    let (from, to, part): ([u8; 3], _, _) =
-        if fraction < 0.5 { (stops[0], stops[1], fraction * 2.0) } else { (stops[1], stops[2], fraction * 2.0 - 1.0) };
+    let (from, to, part): ([u8; 3], _, _) = if fraction < 0.5 {
+        (stops[0], stops[1], fraction * 2.0)
+    } else {
+        (stops[1], stops[2], fraction * 2.0 - 1.0)
+    };
     if value.is_finite() {
         [0, 1, 2].map(|channel| (f64::from(from[channel]) * (1.0 - part) + f64::from(to[channel]) * part) as u8)
     } else {
@@ -51,7 +57,9 @@ impl Canvas<'_> {
         let pixel = |x: f64, y: f64| {
             let at = |(dx, dy): (f64, f64)| {
                 let (x, y) = (index(x + dx * step.0, width), index(y + dy * step.1, height));
-                whole.as_ref().map_or_else(|| picture.pixel(x, y), |whole| whole.get_pixel(x as u32, y as u32).0)
+                whole
+                    .as_ref()
+                    .map_or_else(|| picture.pixel(x, y), |whole| whole.get_pixel(x as u32, y as u32).0)
             };
             if is_enlarged {
                 return at((0.0, 0.0));

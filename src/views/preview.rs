@@ -40,11 +40,21 @@ impl Canvas<'_> {
                 None => self.histogram(inside, tensor),
             };
         }
-        let (facts, picture_height) =
-            (facts(tensor), if picture.is_some() { (inside.width / 2).min(inside.height - 15) } else { 0 });
-        let [top, middle, bottom, _] =
-            Layout::vertical([Length(picture_height), Length(facts.len() as u16 + 1), Length(9), Fill(1)])
-                .areas(inside);
+        let (facts, picture_height) = (
+            facts(tensor),
+            if picture.is_some() {
+                (inside.width / 2).min(inside.height - 15)
+            } else {
+                0
+            },
+        );
+        let [top, middle, bottom, _] = Layout::vertical([
+            Length(picture_height),
+            Length(facts.len() as u16 + 1),
+            Length(9),
+            Fill(1),
+        ])
+        .areas(inside);
         picture.inspect(|picture| _ = self.picture(top, picture));
         facts.into_iter().zip(0..).for_each(|(row, line)| self.text(middle, line, row));
         if tensor.len() > 1 {
@@ -54,12 +64,19 @@ impl Canvas<'_> {
 }
 
 fn facts(tensor: &Tensor) -> Vec<Row> {
-    let mut rows =
-        vec![Row::fact("type", tensor.to_string()), Row::fact("size", byte_size(tensor.bytes().len() as u64))];
+    let mut rows = vec![
+        Row::fact("type", tensor.to_string()),
+        Row::fact("size", byte_size(tensor.bytes().len() as u64)),
+    ];
     rows.extend(tensor.ready_digest().map(|digest| Row::fact("digest", digest.to_string())));
     rows.extend(tensor.elements_text(8).map(|elements| Row::fact("elements", elements)));
     if let Some(stats) = tensor.ready_stats().filter(|_| tensor.len() > 1) {
-        let numbers = [("min", stats.min), ("max", stats.max), ("mean", stats.mean), ("σ", stats.deviation)];
+        let numbers = [
+            ("min", stats.min),
+            ("max", stats.max),
+            ("mean", stats.mean),
+            ("σ", stats.deviation),
+        ];
         rows.extend(numbers.map(|(label, number)| Row::fact(label, brief(number))));
         rows.push(Row::fact("non-finite", "").then(
             nonfinite(tensor).unwrap_or("0".into()),

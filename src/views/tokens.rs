@@ -37,15 +37,30 @@ fn lay_out<'a>(pieces: impl Iterator<Item = (&'a str, Tone, Option<usize>)>, wid
 
 impl Canvas<'_> {
     pub(super) fn tokens(&mut self, area: Rect, is_focused: bool) {
-        let Some(text) = self.app.tabs.run.as_ref().map(|run| &run.text) else { return };
+        let Some(text) = self.app.tabs.run.as_ref().map(|run| &run.text) else {
+            return;
+        };
         let prompt = text.prompt.split_inclusive([' ', '\n']).map(|word| (word, Tone::Accent, None));
-        let tokens = text.pieces.iter().enumerate().map(|(index, piece)| (&**piece, text.tone(index), Some(index)));
+        let tokens = text
+            .pieces
+            .iter()
+            .enumerate()
+            .map(|(index, piece)| (&**piece, text.tone(index), Some(index)));
         let placed = lay_out(prompt.chain(tokens), area.width.into());
         let selected = self.app.shell.selected(Pane::Tokens);
-        let line =
-            placed.iter().find(|piece| piece.token == Some(selected)).or(placed.last()).map_or(0, |piece| piece.line);
+        let line = placed
+            .iter()
+            .find(|piece| piece.token == Some(selected))
+            .or(placed.last())
+            .map_or(0, |piece| piece.line);
         let height = usize::from(area.height);
-        let top = self.app.shell.cursor(Pane::Tokens).top.min(line).max((line + 1).saturating_sub(height));
+        let top = self
+            .app
+            .shell
+            .cursor(Pane::Tokens)
+            .top
+            .min(line)
+            .max((line + 1).saturating_sub(height));
         for piece in placed.iter().filter(|piece| (top..top + height).contains(&piece.line)) {
             let width = piece.text.width().min(area.width.into()) as u16;
             let place = Rect::new(area.x + piece.column as u16, area.y + (piece.line - top) as u16, width, 1)
@@ -57,7 +72,11 @@ impl Canvas<'_> {
             if piece.token == Some(selected) {
                 self.buffer.set_style(
                     place,
-                    if is_focused { Style::reset().reversed() } else { Style::new().reversed().dim() },
+                    if is_focused {
+                        Style::reset().reversed()
+                    } else {
+                        Style::new().reversed().dim()
+                    },
                 );
             }
         }

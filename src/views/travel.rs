@@ -18,7 +18,9 @@ use crate::{
 
 impl Canvas<'_> {
     pub(super) fn timeline(&mut self, area: Rect) {
-        let Some((done, extent, label)) = self.app.tabs.run.as_ref().map(|run| run.timeline()) else { return };
+        let Some((done, extent, label)) = self.app.tabs.run.as_ref().map(|run| run.timeline()) else {
+            return;
+        };
         let [line, words] =
             Layout::horizontal([Fill(1), Length((label.text().width() as u16 + 6).max(26))]).areas(area);
         let last = usize::from(line.width).saturating_sub(1);
@@ -31,7 +33,10 @@ impl Canvas<'_> {
         self.text(words, 0, label);
         for column in 0..line.width {
             let target = (usize::from(column) * extent).div_ceil(last.max(1));
-            self.hit(Rect { x: line.x + column, width: 1, ..line }, Target::Action(Action::Go(Goal::Seek(target))));
+            self.hit(
+                Rect { x: line.x + column, width: 1, ..line },
+                Target::Action(Action::Go(Goal::Seek(target))),
+            );
         }
     }
 
@@ -61,13 +66,21 @@ impl Canvas<'_> {
             return self.compared_outputs(area, comparison);
         }
         let [pictures, plot] = Layout::vertical([Fill(2), Fill(1)]).areas(area);
-        for (half, (name, output)) in
-            Layout::horizontal([Fill(1); 2]).areas::<2>(pictures).into_iter().zip(&comparison.sides)
+        for (half, (name, output)) in Layout::horizontal([Fill(1); 2])
+            .areas::<2>(pictures)
+            .into_iter()
+            .zip(&comparison.sides)
         {
             let inside = self.frame(half, name, false);
-            let range =
-                |output: usize| self.app.opened.pipeline.as_ref()?.program().plan.outputs[output].output.value_range;
-            match output.as_ref().and_then(|(output, tensor)| Picture::new(tensor, range(*output)?)) {
+            let range = |output: usize| {
+                self.app.opened.pipeline.as_ref()?.program().plan.outputs[output]
+                    .output
+                    .value_range
+            };
+            match output
+                .as_ref()
+                .and_then(|(output, tensor)| Picture::new(tensor, range(*output)?))
+            {
                 Some(picture) => _ = self.picture(inside, &picture),
                 None => self.text(inside, 0, Row::of("no picture", Tone::Dim)),
             }

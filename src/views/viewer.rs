@@ -23,7 +23,10 @@ impl Canvas<'_> {
         let digest = tensor.ready_digest().map(|digest| digest.short()).unwrap_or_default();
         let inside = self.frame(area, &format!("{name}  {tensor}  {digest}"), true);
         let [top, body, bottom] = Layout::vertical([Length(1), Fill(1), Length(1)]).areas(inside);
-        let modes = shown.modes().iter().map(|&mode| (format!("{mode:?}").to_lowercase(), mode == viewer.mode));
+        let modes = shown
+            .modes()
+            .iter()
+            .map(|&mode| (format!("{mode:?}").to_lowercase(), mode == viewer.mode));
         let modes = modes.fold(Row::default().below(), |row, (name, is_chosen)| match is_chosen {
             true => row.right(format!("[{name}]"), Tone::Strong),
             false => row.right(format!(" {name} "), Tone::Dim),
@@ -45,10 +48,16 @@ impl Canvas<'_> {
             (Mode::Histogram, ..) => self.histogram(body.union(bottom), tensor),
             (Mode::Picture, _, Some(picture)) => {
                 self.picture(body, &picture);
-                let scale = shown.range.map_or("stretched over its own range".into(), |ValueRange(low, high)| {
-                    format!("{low} is black, {high} is white")
-                });
-                let channels = if picture.has_colour() { "channels 0 to 2 as RGB" } else { "grey" };
+                let scale = shown
+                    .range
+                    .map_or("stretched over its own range".into(), |ValueRange(low, high)| {
+                        format!("{low} is black, {high} is white")
+                    });
+                let channels = if picture.has_colour() {
+                    "channels 0 to 2 as RGB"
+                } else {
+                    "grey"
+                };
                 self.text(
                     bottom,
                     0,
@@ -67,7 +76,11 @@ impl Canvas<'_> {
         let [map, _, scale, labels] = Layout::horizontal([Fill(1), Length(1), Length(2), Length(11)]).areas(area);
         let fitted = pixels::fit(map, plane.width, plane.height);
         // A long thin plane is stretched, or it would be one line.
-        let map = if fitted.width < 8 || fitted.height < 4 { map } else { fitted };
+        let map = if fitted.width < 8 || fitted.height < 4 {
+            map
+        } else {
+            fitted
+        };
         self.heat_map(map, (plane.height, plane.width), stats, |row, column| plane.at(row, column).to_f64());
         let (row, column) = plane.position();
         let place =
@@ -81,7 +94,11 @@ impl Canvas<'_> {
         self.text(cursor.intersection(map), 0, Row::of("X", Tone::Strong));
         self.heat_map(scale, (101, 1), stats, |row, _| stats.max - (stats.max - stats.min) * row as f64 / 100.0);
         self.text(labels, 0, Row::of(format!(" {}", brief(stats.max)), Tone::Dim));
-        self.text(labels, labels.height.saturating_sub(1), Row::of(format!(" {}", brief(stats.min)), Tone::Dim));
+        self.text(
+            labels,
+            labels.height.saturating_sub(1),
+            Row::of(format!(" {}", brief(stats.min)), Tone::Dim),
+        );
     }
 
     fn numbers(&mut self, area: Rect, plane: &Plane) {
@@ -94,16 +111,26 @@ impl Canvas<'_> {
             .max();
         let cell = widest.unwrap_or(0).max(plane.width.to_string().len()) + 1;
         let columns = window(column, plane.width, usize::from(area.width).saturating_sub(gutter) / cell);
-        let labels = columns.clone().map(|column| format!("{column:>cell$}")).filter(|_| plane.across.is_some());
+        let labels = columns
+            .clone()
+            .map(|column| format!("{column:>cell$}"))
+            .filter(|_| plane.across.is_some());
         self.text(area, 0, Row::of(" ".repeat(gutter) + &labels.collect::<String>(), Tone::Dim));
         for (line, shown_row) in (1..).zip(rows) {
             let label = Row::of(format!("{shown_row:>gutter$}"), Tone::Dim);
-            let numbers = columns.clone().map(|column| plane.at(shown_row, column)).fold(label, |text, value| {
-                text.then(
-                    format!("{:>cell$}", value.brief()),
-                    if value.to_f64().is_finite() { Tone::Plain } else { Tone::Bad },
-                )
-            });
+            let numbers = columns
+                .clone()
+                .map(|column| plane.at(shown_row, column))
+                .fold(label, |text, value| {
+                    text.then(
+                        format!("{:>cell$}", value.brief()),
+                        if value.to_f64().is_finite() {
+                            Tone::Plain
+                        } else {
+                            Tone::Bad
+                        },
+                    )
+                });
             self.text(area, line, numbers);
             if let Some(at) = columns.clone().position(|shown| (shown_row, shown) == (row, column)) {
                 let cursor = Rect::new(area.x + (gutter + at * cell + 1) as u16, area.y + line, cell as u16 - 1, 1);
@@ -125,5 +152,6 @@ fn position(plane: &Plane) -> Row {
         };
     }
     let value = plane.under_cursor().map(|value| value.to_string()).unwrap_or_default();
-    row.then("]", Tone::Dim).right(format!("{} = {value}", crate::tensor::dims(&plane.cursor)), Tone::Strong)
+    row.then("]", Tone::Dim)
+        .right(format!("{} = {value}", crate::tensor::dims(&plane.cursor)), Tone::Strong)
 }

@@ -8,13 +8,24 @@ use crate::{
 };
 
 fn negate(scratch: &Scratch, file: &str) -> Answer {
-    let model = Graph::default().input("x", F32, "2 3").node("y = Neg x").output("y").save(scratch, "model");
+    let model = Graph::default()
+        .input("x", F32, "2 3")
+        .node("y = Neg x")
+        .output("y")
+        .save(scratch, "model");
     call(&["run", &model, "--input", &format!("x={file}"), "--out", scratch.root()])
 }
 
 #[test]
 fn each_way_of_saving_a_matrix_gives_that_matrix() {
-    for name in ["version-1.npy", "version-2.npy", "version-3.npy", "fortran.npy", "big-endian.npy", "compressed.npz"] {
+    for name in [
+        "version-1.npy",
+        "version-2.npy",
+        "version-3.npy",
+        "fortran.npy",
+        "big-endian.npy",
+        "compressed.npz",
+    ] {
         let scratch = Scratch::empty();
         negate(&scratch, &fixture(&format!("arrays/{name}"))).succeeds();
         assert_eq!(scratch.array("y.npy"), (vec![2, 3], vec![-0f32, -1.0, -2.0, -3.0, -4.0, -5.0]), "{name}");
@@ -24,8 +35,12 @@ fn each_way_of_saving_a_matrix_gives_that_matrix() {
 #[test]
 fn an_array_of_another_kind_says_how_to_convert_it() {
     let scratch = Scratch::empty();
-    let cases =
-        [("float64", r#"astype(\"float32\")"#), ("complex", "`<c8`"), ("records", "each field"), ("pickled", "`|O`")];
+    let cases = [
+        ("float64", r#"astype(\"float32\")"#),
+        ("complex", "`<c8`"),
+        ("records", "each field"),
+        ("pickled", "`|O`"),
+    ];
     for (name, help) in cases {
         negate(&scratch, &fixture(&format!("arrays/{name}.npy"))).fails("run/input", &[help]);
     }

@@ -42,10 +42,18 @@ fn the_rule_at_fault_is_named_and_turning_it_off_cures_the_run() {
     }
     let found = found.fails("bisect/fault", &["`y`"]).json;
     assert_eq!([&found["symptom"], &found["level"]], ["values", "basic"]);
-    assert_eq!([&found["culprits"], &found["nodes"]], [&json!(["DivMulFusion"]), &json!(["inverse", "scale"])]);
+    assert_eq!(
+        [&found["culprits"], &found["nodes"]],
+        [&json!(["DivMulFusion"]), &json!(["inverse", "scale"])]
+    );
     assert_eq!(result(&["--disable-optimizer", "DivMulFusion"]), [-19, 2, 3, 4]);
 
-    let again = call(&["bisect", &scratch.path("case/model.onnx"), "--input", &scratch.path("case/test_data_set_0")]);
+    let again = call(&[
+        "bisect",
+        &scratch.path("case/model.onnx"),
+        "--input",
+        &scratch.path("case/test_data_set_0"),
+    ]);
     assert_eq!(again.json["culprits"], found["culprits"]);
     assert!(
         scratch.text("case/report.md").contains("DivMulFusion") && Path::new(&scratch.path("case/repro.py")).exists()
@@ -58,7 +66,12 @@ fn an_anonymous_report_has_none_of_the_names() {
     on_faulty("bisect", &["--write", &scratch.path("case"), "--anonymise"]);
     for file in ["model.onnx", "report.md"].into_iter().filter(|_| runtime_has_the_fault()) {
         let text = String::from_utf8_lossy(&std::fs::read(scratch.path(&format!("case/{file}"))).unwrap()).into_owned();
-        assert!(["prices", "inverse", "divisor", "twice"].iter().all(|name| !text.contains(name)), "{text}");
+        assert!(
+            ["prices", "inverse", "divisor", "twice"]
+                .iter()
+                .all(|name| !text.contains(name)),
+            "{text}"
+        );
     }
 }
 
@@ -68,7 +81,11 @@ fn healthy_and_random_models_are_not_blamed() {
     assert_eq!(healthy.json["compared"].as_array().unwrap().len(), 2);
 
     let scratch = Scratch::empty();
-    let noisy = Graph::default().input("x", F32, "8").node("r = RandomNormalLike x").node("y = Add x r").output("y");
+    let noisy = Graph::default()
+        .input("x", F32, "8")
+        .node("r = RandomNormalLike x")
+        .node("y = Add x r")
+        .output("y");
     assert_eq!(call(&["bisect", &noisy.save(&scratch, "noisy")]).json["symptom"], Value::Null);
 }
 
@@ -92,10 +109,21 @@ fn a_size_fixed_at_export_is_found_before_and_after_the_run() {
 #[test]
 fn the_profile_is_of_the_optimised_graph() {
     let scratch = Scratch::empty();
-    let graph = Graph::default().input("x", F32, "2 2").constant("w", F32, &[2, 2], &[1.0, 2.0, 3.0, 4.0]);
-    let model = graph.node("t = Transpose w").node("y = MatMul x t").output("y").save(&scratch, "model");
+    let graph = Graph::default()
+        .input("x", F32, "2 2")
+        .constant("w", F32, &[2, 2], &[1.0, 2.0, 3.0, 4.0]);
+    let model = graph
+        .node("t = Transpose w")
+        .node("y = MatMul x t")
+        .output("y")
+        .save(&scratch, "model");
     let profile = &call(&["run", &model, "--profile"]).succeeds().json["profile"];
-    let operators: Vec<_> = profile["operators"].as_array().unwrap().iter().map(|share| &share["name"]).collect();
+    let operators: Vec<_> = profile["operators"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|share| &share["name"])
+        .collect();
     assert_eq!(operators, ["n_y"]);
 }
 
@@ -104,7 +132,15 @@ fn the_interface_shows_the_graph_before_and_after() {
     let mut terminal = Terminal::open_with(&[&[&*faulty()], &INPUTS[..]].concat(), (80, 24), &[]);
     terminal.see("paused").press("1O");
     if runtime_has_the_fault() {
-        terminal.see("DivMulFusion").see("The reduced model").see("After the optimisers");
+        terminal
+            .see("DivMulFusion")
+            .see("The reduced model")
+            .see("After the optimisers");
     }
-    terminal.see("trials").press("3O").see("Before the optimisers").press("1P").see("By operator types");
+    terminal
+        .see("trials")
+        .press("3O")
+        .see("Before the optimisers")
+        .press("1P")
+        .see("By operator types");
 }

@@ -25,7 +25,12 @@ fn each_edit_breaks_exactly_its_rule() {
             "unguarded-optional",
             "given",
         ),
-        ("last: {contract: *rows, role: tensor", "last: {contract: *rows, role: image", "value-range", "last"),
+        (
+            "last: {contract: *rows, role: tensor",
+            "last: {contract: *rows, role: image",
+            "value-range",
+            "last",
+        ),
         ("add.textproto", "a/../../add.textproto", "artifact-path", "add"),
         ("{kind: invariant}", "{kind: bounded, axis: 2, max: count}", "state-axis", "total"),
         (
@@ -50,11 +55,19 @@ fn each_edit_breaks_exactly_its_rule() {
         ("mode: append", "mode: append, axis: 2", "emit-axis", "trail"),
         ("add.textproto", "gone.onnx", "artifact-missing", "steps[0].steps[0]"),
         ("add.textproto", METADATA, "graph-unreadable", "add"),
-        ("dtype: int64, shape: [batch, 1]", "dtype: int64, shape: [batch, 2]", "graph-mismatch", "int64[n,1]"),
+        (
+            "dtype: int64, shape: [batch, 1]",
+            "dtype: int64, shape: [batch, 2]",
+            "graph-mismatch",
+            "int64[n,1]",
+        ),
     ];
     Scratch::of("counter").check().succeeds();
     for (from, to, rule, mention) in cases {
-        let answer = Scratch::of("counter").edit(from, to).check().fails(&format!("workflow/{rule}"), &[mention]);
+        let answer = Scratch::of("counter")
+            .edit(from, to)
+            .check()
+            .fails(&format!("workflow/{rule}"), &[mention]);
         assert!(answer.json["findings"][0]["line"].is_u64(), "{rule} has no line");
         call(&["explain", &format!("workflow/{rule}")]).succeeds();
     }
@@ -139,7 +152,12 @@ fn what_stands_in_for_a_graph_is_named() {
 #[test]
 fn usage_faults_have_status_2() {
     let scratch = Scratch::empty();
-    for arguments in [&["check", "/no/such/path"][..], &["check", scratch.root()], &["explain", "no/rule"], &["run"]] {
+    for arguments in [
+        &["check", "/no/such/path"][..],
+        &["check", scratch.root()],
+        &["explain", "no/rule"],
+        &["run"],
+    ] {
         command(arguments).assert().code(2).stdout("");
     }
 }

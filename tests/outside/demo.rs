@@ -44,7 +44,9 @@ fn the_picture_matches_the_prompt_in_colour_and_shape() {
 fn any_number_of_steps_works() {
     let package = Scratch::of("shapes");
     for steps in [7, 33] {
-        let answer = package.run(&["--prompt", "A Blue Square", "--steps", &steps.to_string()]).succeeds();
+        let answer = package
+            .run(&["--prompt", "A Blue Square", "--steps", &steps.to_string()])
+            .succeeds();
         assert_eq!(answer.json["outputs"]["latent_trajectory"]["shape"][3], 16 * steps);
         assert_eq!(describe(&package), "a blue square");
     }
@@ -54,7 +56,11 @@ fn any_number_of_steps_works() {
 fn prompts_are_padded_or_cut_to_the_port() {
     let package = Scratch::of("shapes");
     let latent = |flags: &[&str]| {
-        (package.run(&[flags, &["--steps", "2"]].concat()).succeeds(), package.array::<f32>("out/latent.npy")).1
+        (
+            package.run(&[flags, &["--steps", "2"]].concat()).succeeds(),
+            package.array::<f32>("out/latent.npy"),
+        )
+            .1
     };
     assert_eq!(latent(&["--prompt", "a red circle"]), latent(&[]));
     assert_ne!(latent(&["--negative-prompt", "red"]), latent(&[]));
@@ -64,7 +70,9 @@ fn prompts_are_padded_or_cut_to_the_port() {
         assert_eq!(answer.rules("warning"), ["run/prompt"]);
         assert!(answer.json["findings"].to_string().contains(word));
     }
-    Scratch::of("counter").run(&["--prompt", "x"]).fails("run/input", &["prompt_tokens"]);
+    Scratch::of("counter")
+        .run(&["--prompt", "x"])
+        .fails("run/input", &["prompt_tokens"]);
 }
 
 #[test]

@@ -17,10 +17,14 @@ pub fn save_arrays(scratch: &Scratch, arrays: &[Array]) -> String {
     let file = scratch.path("reference.npz");
     let mut archive = zip::ZipWriter::new(fs::File::create(&file).unwrap());
     for (name, shape, data) in arrays {
-        archive.start_file(format!("{name}.npy"), zip::write::SimpleFileOptions::default()).unwrap();
+        archive
+            .start_file(format!("{name}.npy"), zip::write::SimpleFileOptions::default())
+            .unwrap();
         let header = format!("{:117}\n", format!("{{'descr': '<f4', 'fortran_order': False, 'shape': ({shape}), }}"));
         let elements = Vec::from_iter(data.iter().flat_map(|x| x.to_le_bytes()));
-        archive.write_all(&[b"\x93NUMPY\x01\x00\x76\x00", header.as_bytes(), &elements].concat()).unwrap();
+        archive
+            .write_all(&[b"\x93NUMPY\x01\x00\x76\x00", header.as_bytes(), &elements].concat())
+            .unwrap();
     }
     archive.finish().unwrap();
     file
@@ -36,16 +40,31 @@ pub fn diff(a: &str, b: &str) -> Answer {
 }
 
 pub fn unchecked(answer: &Answer) -> Vec<&str> {
-    answer.json["unchecked"].as_array().unwrap().iter().map(|item| item["what"].as_str().unwrap()).collect()
+    answer.json["unchecked"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|item| item["what"].as_str().unwrap())
+        .collect()
 }
 
 #[test]
 fn integers_agree_only_when_equal() {
     let scratch = Scratch::empty();
-    let model = Graph::default().input("x", I64, "2").node("y = Identity x").output("y").save(&scratch, "m");
+    let model = Graph::default()
+        .input("x", I64, "2")
+        .node("y = Identity x")
+        .output("y")
+        .save(&scratch, "m");
     let pair = |inputs: [&str; 2], flags: &[&str]| {
         let side = |name, input| record(&scratch, name, &[&[&model, "--input", input], flags].concat());
-        call(&["diff", &side("a.run", inputs[0]), &side("b.run", inputs[1]), "--atol", "100"])
+        call(&[
+            "diff",
+            &side("a.run", inputs[0]),
+            &side("b.run", inputs[1]),
+            "--atol",
+            "100",
+        ])
     };
     pair(["x=50256", "x=50259"], &[]).fails("diff/parts", &["50256 against 50259"]);
     let large = pair(["x=9007199254740993", "x=9007199254740992"], &[]).fails("diff/parts", &[]);
@@ -78,7 +97,11 @@ fn outcomes_are_compared() {
 fn final_outputs_are_compared() {
     let scratch = Scratch::empty();
     let [a, b] = ["start=7", "start=2"].map(|input| {
-        record(&scratch, &format!("{input}.run"), &[&fixture("counter"), "--steps", "0", "--input", input])
+        record(
+            &scratch,
+            &format!("{input}.run"),
+            &[&fixture("counter"), "--steps", "0", "--input", input],
+        )
     });
     assert_eq!(diff(&a, &b).fails("diff/parts", &["7 against 2"]).json["first"]["port"], "last");
     assert_eq!(diff(&a, &a).succeeds().json["unchecked"], json!([]));
@@ -110,7 +133,10 @@ fn changed_external_weights_are_named_and_not_run_in_place_of_the_recorded_ones(
         record(&scratch, &format!("{weight}.run"), &[&model, "--input", "x=3"])
     });
     let notes = diff(&a, &b).fails("diff/parts", &[]).json["notes"].to_string();
-    assert!(notes.contains("weights of `model` differ: `m.data`") && notes.contains("have changed since"), "{notes}");
+    assert!(
+        notes.contains("weights of `model` differ: `m.data`") && notes.contains("have changed since"),
+        "{notes}"
+    );
 
     let old = fixture("records/version-1.run");
     assert!(unchecked(&diff(&old, &old).succeeds())[0].contains("external weights"));
@@ -142,11 +168,20 @@ fn a_reference_of_another_shape_or_count_is_a_difference() {
 #[test]
 fn a_compared_output_has_a_reference_and_an_input_alone_is_no_comparison() {
     let scratch = Scratch::empty();
-    let model = Graph::default().input("x", F32, "1").node("y = Neg x").output("y").save(&scratch, "m");
+    let model = Graph::default()
+        .input("x", F32, "1")
+        .node("y = Neg x")
+        .output("y")
+        .save(&scratch, "m");
     let recorded = record(&scratch, "a.run", &[&model, "--input", "x=1"]);
     for name in ["y", "model.y"] {
-        let answer =
-            call(&["diff", &recorded, &save_arrays(&scratch, &[(name, "1,", &[-1.0])]), "--strict"]).succeeds();
+        let answer = call(&[
+            "diff",
+            &recorded,
+            &save_arrays(&scratch, &[(name, "1,", &[-1.0])]),
+            "--strict",
+        ])
+        .succeeds();
         assert_eq!(answer.json["unreferenced"], json!([]));
     }
     diff(&recorded, &save_arrays(&scratch, &[("x", "1,", &[1.0])])).fails("diff/references", &[]);
@@ -155,7 +190,10 @@ fn a_compared_output_has_a_reference_and_an_input_alone_is_no_comparison() {
 #[test]
 fn a_difference_that_is_only_rounding_is_called_so() {
     let scratch = Scratch::empty();
-    let graph = Graph::default().input("x", F32, "2").node(&format!("y = Cast x to={F16}")).output("y");
+    let graph = Graph::default()
+        .input("x", F32, "2")
+        .node(&format!("y = Cast x to={F16}"))
+        .output("y");
     let recorded = record(&scratch, "a.run", &[&graph.save(&scratch, "m"), "--input", "x=[1000.2,0.1]"]);
     let against = |data: &[f32]| diff(&recorded, &save_arrays(&scratch, &[("y", "2,", data)]));
     let rounded = against(&[1000.2, 0.1]).fails("diff/parts", &["only rounding for float16"]).json;

@@ -26,8 +26,13 @@ fn nested(scratch: &Scratch, name: &str, step: f32) -> String {
         .node_with("w = If on", &(taken.as_attribute("then_branch") + &other.as_attribute("else_branch")))
         .output("still")
         .output("w");
-    let graph = Graph::default().input("x", F32, "1").constant("n", I64, &[], &[3]).constant("go", BOOL, &[], &[1]);
-    let graph = graph.node("start = Abs x").node_with("last = Loop n go start", &body.as_attribute("body"));
+    let graph = Graph::default()
+        .input("x", F32, "1")
+        .constant("n", I64, &[], &[3])
+        .constant("go", BOOL, &[], &[1]);
+    let graph = graph
+        .node("start = Abs x")
+        .node_with("last = Loop n go start", &body.as_attribute("body"));
     let model = graph.node("after = Neg last").output("after").save(scratch, name);
     record(scratch, &format!("{name}.run"), &[&model, "--input", "x=4"])
 }
@@ -39,11 +44,20 @@ fn place(answer: &Answer) -> Value {
 #[test]
 fn the_first_difference_is_the_first_in_the_order_of_execution() {
     let scratch = Scratch::empty();
-    let graph = Graph::default().input("x", F32, "1").node("z = Neg x").node("y = Abs z").node("b = Sqrt y");
+    let graph = Graph::default()
+        .input("x", F32, "1")
+        .node("z = Neg x")
+        .node("y = Abs z")
+        .node("b = Sqrt y");
     let model = graph.node("a = Neg b").output("a").output("y").save(&scratch, "m");
     let recorded = record(&scratch, "a.run", &[&model, "--input", "x=4"]);
     let first = |[z, y, b, a]: [f32; 4]| {
-        let arrays = [("a", "1,", &[a][..]), ("b", "1,", &[b]), ("y", "1,", &[y]), ("z", "1,", &[z])];
+        let arrays = [
+            ("a", "1,", &[a][..]),
+            ("b", "1,", &[b]),
+            ("y", "1,", &[y]),
+            ("z", "1,", &[z]),
+        ];
         diff(&recorded, &save_arrays(&scratch, &arrays)).json["first"]["node"].clone()
     };
     assert_eq!(first([-4.0, 4.0, 2.0, -2.0]), Value::Null);
@@ -88,8 +102,15 @@ fn an_inner_value_of_a_component_is_compared_in_each_iteration_of_the_workflow()
 #[test]
 fn an_inner_value_that_cannot_be_computed_again_is_unchecked() {
     let scratch = Scratch::empty();
-    let graph = Graph::default().input("x", F32, "1").node("h = Neg x").node("y = Neg h").output("y");
-    let model = graph.node("noise = RandomUniformLike x").node("noisy = Add noise x").save(&scratch, "m");
+    let graph = Graph::default()
+        .input("x", F32, "1")
+        .node("h = Neg x")
+        .node("y = Neg h")
+        .output("y");
+    let model = graph
+        .node("noise = RandomUniformLike x")
+        .node("noisy = Add noise x")
+        .save(&scratch, "m");
     let is_unchecked = |recorded: &str, name: &str, flags: &[&str]| {
         let references = save_arrays(&scratch, &[("y", "1,", &[4.0]), (name, "1,", &[77.0])]);
         let answer = call(&[&["diff", recorded, &references], flags].concat()).succeeds();
@@ -108,8 +129,12 @@ fn operators_are_ranked_inside_subgraphs() {
     let scratch = Scratch::empty();
     let answer = diff(&nested(&scratch, "a", 1.0), &nested(&scratch, "b", 1.5)).fails("diff/parts", &[]);
     assert_eq!(place(&answer), json!(["n_less", [{"node": "n_last", "iteration": 0}]]));
-    let ranked: Vec<_> =
-        answer.json["operators"].as_array().unwrap().iter().map(|operator| &operator["node"]).collect();
+    let ranked: Vec<_> = answer.json["operators"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|operator| &operator["node"])
+        .collect();
     assert_eq!(ranked, ["n_less"]);
 }
 
@@ -118,9 +143,17 @@ fn compound(scratch: &Scratch, name: &str, word: &str, input: &str, flags: &[&st
     let mut graph = Graph::default().input("x", F32, "1");
     graph.0 += &format!("initializer {{ name: 'words' data_type: {STRING} dims: 2 string_data: ['café', {word:?}] }}");
     let float = "attribute { name: 'type' type: TYPE_PROTO tp { tensor_type { elem_type: 1 } } }";
-    let graph = graph.node("text = Identity words").node("n = Neg x").node("s = SequenceConstruct x n");
+    let graph = graph
+        .node("text = Identity words")
+        .node("n = Neg x")
+        .node("s = SequenceConstruct x n");
     let graph = graph.node("empty = SequenceEmpty").node_with("none = Optional", float);
-    let model = graph.output("text").output("s").output("empty").output("none").save(scratch, name);
+    let model = graph
+        .output("text")
+        .output("s")
+        .output("empty")
+        .output("none")
+        .save(scratch, name);
     record(scratch, &format!("{name}.run"), &[&[&model, "--input", input], flags].concat())
 }
 

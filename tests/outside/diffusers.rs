@@ -23,7 +23,11 @@ fn assert_matches_diffusers(case: &Case) {
     let record = export.path("a.run");
     let mut flags = case.flags.clone();
     flags.push(format!("--record={record}"));
-    flags.extend(case.inputs.iter().map(|(name, file)| format!("--input={name}={answers}/{file}")));
+    flags.extend(
+        case.inputs
+            .iter()
+            .map(|(name, file)| format!("--input={name}={answers}/{file}")),
+    );
     export.run(&flags.iter().map(String::as_str).collect::<Vec<_>>()).succeeds();
 
     let expected = format!("{answers}/{}.npz", case.name);

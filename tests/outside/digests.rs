@@ -31,7 +31,12 @@ fn initializers_at_any_depth_have_the_digests_of_the_same_tensors_in_a_weight_fi
     assert!(without_data["tensors"]["far"]["byte_sha256"].is_null());
 
     scratch.write("far.bin", Weight::new("", &[3], &[0.0, 3.0, 4.0]).bytes);
-    let same = [("w", [1.0, 2.0]), ("far", [3.0, 4.0]), ("k", [5.0, 6.0]), ("choose/else_branch/k", [7.0, 8.0])];
+    let same = [
+        ("w", [1.0, 2.0]),
+        ("far", [3.0, 4.0]),
+        ("k", [5.0, 6.0]),
+        ("choose/else_branch/k", [7.0, 8.0]),
+    ];
     let file =
         scratch.write("m.safetensors", safetensors(&same.map(|(name, values)| Weight::new(name, &[2], &values))));
     assert_eq!(digests(&model), digests(&file));

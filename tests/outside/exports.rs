@@ -21,9 +21,17 @@ fn draw(export: &Scratch, flags: &[&str]) -> Answer {
 
 #[test]
 fn each_scheduler_setting_is_reported_with_its_origin() {
-    let flags = ["--scheduler", "ddim", "--scheduler-config", "prediction_type=v_prediction"];
+    let flags = [
+        "--scheduler",
+        "ddim",
+        "--scheduler-config",
+        "prediction_type=v_prediction",
+    ];
     let ran = draw(&Scratch::of("export"), &flags).succeeds().json;
-    assert_eq!(ran["scheduler"]["prediction_type"], json!({"value": "v_prediction", "from": "--scheduler-config"}));
+    assert_eq!(
+        ran["scheduler"]["prediction_type"],
+        json!({"value": "v_prediction", "from": "--scheduler-config"})
+    );
     assert_eq!(ran["scheduler"]["beta_end"], json!({"value": 0.012, "from": "scheduler_config.json"}));
 }
 
@@ -43,7 +51,10 @@ fn the_seed_decides_the_noise() {
         .succeeds();
     let (shape, noise) = export.array::<f32>("noise.npy");
     let [mean, variance] = [1, 2].map(|power| noise.iter().map(|x| x.powi(power)).sum::<f32>() / noise.len() as f32);
-    assert!(shape == [1, 4, 64, 64] && mean.abs() < 0.03 && (variance - 1.0).abs() < 0.04, "{mean} {variance}");
+    assert!(
+        shape == [1, 4, 64, 64] && mean.abs() < 0.03 && (variance - 1.0).abs() < 0.04,
+        "{mean} {variance}"
+    );
 }
 
 #[test]
@@ -115,17 +126,27 @@ fn what_makes_a_run_differ_from_pytorch_is_a_warning() {
     );
 
     // A UNet that takes its timestep as a scalar integer, and gives it back in every element.
-    let unet = (Graph::default().input("sample", F32, "b 4 h w").input("timestep", I64, "").input(
-        "encoder_hidden_states",
-        F32,
-        "b 77 16",
-    ))
+    let unet = (Graph::default()
+        .input("sample", F32, "b 4 h w")
+        .input("timestep", I64, "")
+        .input("encoder_hidden_states", F32, "b 77 16"))
     .node("t = Cast timestep to=1")
     .node("shape = Shape sample")
     .node("out_sample = Expand t shape")
     .output("out_sample");
-    call(&["census", &unet.save(&export, "plain"), "--write", &export.path("unet/model.onnx")]).succeeds();
-    assert_eq!(draw(&export, &["--scheduler", "euler", "--steps", "2"]).succeeds().rules("warning"), [""; 0]);
+    call(&[
+        "census",
+        &unet.save(&export, "plain"),
+        "--write",
+        &export.path("unet/model.onnx"),
+    ])
+    .succeeds();
+    assert_eq!(
+        draw(&export, &["--scheduler", "euler", "--steps", "2"])
+            .succeeds()
+            .rules("warning"),
+        [""; 0]
+    );
     let truncated = draw(&export, &["--scheduler", "euler", "--steps", "3"]).succeeds();
     assert!(
         truncated.rules("warning") == ["export/timestep"]
@@ -147,7 +168,12 @@ fn other_forms_of_the_files_give_the_same_run() {
         "tokenizer/vocab.json",
         "tokenizer/special_tokens_map.json",
     ] {
-        windows.write(name, format!("\u{feff}{}\n\n", plain.text(name)).replace('\n', "\r\n").replace("  \"", "\t\""));
+        windows.write(
+            name,
+            format!("\u{feff}{}\n\n", plain.text(name))
+                .replace('\n', "\r\n")
+                .replace("  \"", "\t\""),
+        );
     }
     let old_mac = Scratch::of("export");
     old_mac.write("tokenizer/merges.txt", plain.text("tokenizer/merges.txt").replace('\n', "\r"));
@@ -171,10 +197,24 @@ fn other_forms_of_the_files_give_the_same_run() {
 
 #[test]
 fn a_scheduler_rewinds_and_another_prediction_type_is_a_fork() {
-    let (export, flags) =
-        (Scratch::of("export"), ["--prompt", "a cat", "--size", "32x32", "--steps", "5", "--history-budget", "0"]);
+    let (export, flags) = (
+        Scratch::of("export"),
+        [
+            "--prompt",
+            "a cat",
+            "--size",
+            "32x32",
+            "--steps",
+            "5",
+            "--history-budget",
+            "0",
+        ],
+    );
     let commands = "next 4;print history;continue;previous 4;print history;fork v scheduler-config=prediction_type=v_prediction;compare";
-    let answer = export.script(export.root(), commands, &flags).succeeds().says("main and v differ from iteration 1");
+    let answer = export
+        .script(export.root(), commands, &flags)
+        .succeeds()
+        .says("main and v differ from iteration 1");
     assert_eq!(answer.messages()[0], answer.messages()[1]);
 
     let mut terminal = Terminal::open(&[export.root(), "--size", "32x32", "--steps", "2"]);
@@ -221,8 +261,19 @@ fn a_lone_model_takes_files_or_seeded_values() {
     .succeeds();
     assert_eq!((scratch.integers("y"), whole.rules("warning").len()), (vec![-5], 0));
 
-    let tokens = Graph::default().input("prompt_tokens", I64, "1 77").output("prompt_tokens").save(&scratch, "tokens");
-    call(&["run", &tokens, "--input", &fixture("export-answers/lms.npz"), "--out", &scratch.path("out")]).succeeds();
+    let tokens = Graph::default()
+        .input("prompt_tokens", I64, "1 77")
+        .output("prompt_tokens")
+        .save(&scratch, "tokens");
+    call(&[
+        "run",
+        &tokens,
+        "--input",
+        &fixture("export-answers/lms.npz"),
+        "--out",
+        &scratch.path("out"),
+    ])
+    .succeeds();
     assert_eq!(scratch.integers("prompt_tokens")[..2], [712, 320]);
 }
 
@@ -234,17 +285,34 @@ fn two_lone_models_are_compared_operator_by_operator() {
     );
     let run = |model: &str, flags: &[&str]| call(&[&["run", model, "--pin", "latent_sample=1,4,8,8"], flags].concat());
     let records = [0, 1].map(|side| scratch.path(&format!("{side}.run")));
-    decoders.iter().zip(&records).for_each(|(model, record)| _ = run(model, &["--record", record]).succeeds());
+    decoders
+        .iter()
+        .zip(&records)
+        .for_each(|(model, record)| _ = run(model, &["--record", record]).succeeds());
     assert_eq!(call(&["diff", &records[0], &records[1]]).json["first"]["node"], "/vae_decoder/up1/Conv");
-    assert_eq!(run(&decoders[1], &["--break", "nonfinite"]).json["stopped"]["node"], "/vae_decoder/up1/Cast");
+    assert_eq!(
+        run(&decoders[1], &["--break", "nonfinite"]).json["stopped"]["node"],
+        "/vae_decoder/up1/Cast"
+    );
 }
 
 #[test]
 fn a_unet_whose_batch_is_fixed_at_two_gives_the_same_run() {
     let (open, fixed) = (Scratch::of("export"), Scratch::of("export"));
     let pins = ["--pin", "sample=2,4,4,4", "--pin", "encoder_hidden_states=2,77,16"];
-    call(&[&["census", &open.path("unet/model.onnx"), "--write", &fixed.path("unet/model.onnx")], &pins[..]].concat())
-        .succeeds();
+    call(
+        &[
+            &[
+                "census",
+                &open.path("unet/model.onnx"),
+                "--write",
+                &fixed.path("unet/model.onnx"),
+            ],
+            &pins[..],
+        ]
+        .concat(),
+    )
+    .succeeds();
     for guidance in ["7.5", "1"] {
         let [expected, found] = [&open, &fixed].map(|export| {
             draw(export, &["--guidance", guidance, "--negative-prompt", "a dog"]).succeeds();

@@ -20,13 +20,19 @@ fn shell(line: &str, scratch: &Scratch) -> (Option<i32>, String) {
         .current_dir(scratch.root())
         .output()
         .unwrap();
-    (output.status.code(), String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into())
+    (
+        output.status.code(),
+        String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into(),
+    )
 }
 
 #[test]
 fn a_closed_pipe_is_no_failure_and_a_full_one_is() {
     let scratch = Scratch::empty();
-    assert_eq!(shell(r#"set -o pipefail; "$0" census "$1" --json | head -c 1"#, &scratch), (Some(0), "{".into()));
+    assert_eq!(
+        shell(r#"set -o pipefail; "$0" census "$1" --json | head -c 1"#, &scratch),
+        (Some(0), "{".into())
+    );
     let (status, text) = shell(r#""$0" census "$1" > /dev/full"#, &scratch);
     assert!(status == Some(1) && text.contains("No space left"), "{text}");
 }
@@ -34,22 +40,31 @@ fn a_closed_pipe_is_no_failure_and_a_full_one_is() {
 #[test]
 fn a_write_that_fails_halfway_leaves_the_good_file() {
     let scratch = Scratch::empty();
-    for (name, line) in
-        [("good.onnx", r#"census "$1/unet/model.onnx" --write"#), ("good.run", r#"run "$1" --steps 2 --record"#)]
-    {
+    for (name, line) in [
+        ("good.onnx", r#"census "$1/unet/model.onnx" --write"#),
+        ("good.run", r#"run "$1" --steps 2 --record"#),
+    ] {
         scratch.write(name, "good");
         let (status, text) = shell(&format!(r#"trap '' XFSZ; ulimit -f 16; "$0" {line} {name}"#), &scratch);
-        assert!(status == Some(1) && text.contains("File too large") && scratch.text(name) == "good", "{text}");
+        assert!(
+            status == Some(1) && text.contains("File too large") && scratch.text(name) == "good",
+            "{text}"
+        );
     }
-    assert_eq!(call(&["check", &scratch.path("good.partial.run")]).succeeds().rules("warning"), ["record/cut"]);
+    assert_eq!(
+        call(&["check", &scratch.path("good.partial.run")]).succeeds().rules("warning"),
+        ["record/cut"]
+    );
     assert_eq!(fs::read_dir(scratch.root()).unwrap().count(), 3);
 }
 
 #[test]
 fn a_signal_or_a_crash_leaves_a_record_that_opens() {
-    for (signal, warnings) in
-        [("TERM", ["record/unfinished"]), ("INT", ["record/unfinished"]), ("KILL", ["record/cut"])]
-    {
+    for (signal, warnings) in [
+        ("TERM", ["record/unfinished"]),
+        ("INT", ["record/unfinished"]),
+        ("KILL", ["record/cut"]),
+    ] {
         let scratch = Scratch::empty();
         let record = scratch.path("a.run");
         let flags = ["--input", "start=0", "--steps", "1000000000", "--record", &record];
@@ -64,7 +79,10 @@ fn a_signal_or_a_crash_leaves_a_record_that_opens() {
         }
         shell(&format!("kill -{signal} {}", child.id()), &scratch);
         let output = child.wait_with_output().unwrap();
-        assert_eq!(String::from_utf8_lossy(&output.stdout).contains("\"reason\":\"interrupted\""), signal != "KILL");
+        assert_eq!(
+            String::from_utf8_lossy(&output.stdout).contains("\"reason\":\"interrupted\""),
+            signal != "KILL"
+        );
         assert_eq!(call(&["check", &record]).succeeds().rules("warning"), warnings);
     }
 }
@@ -73,7 +91,10 @@ fn a_signal_or_a_crash_leaves_a_record_that_opens() {
 fn a_library_that_is_not_onnx_runtime_is_named() {
     let scratch = Scratch::empty();
     let maps = fs::read_to_string("/proc/self/maps").unwrap();
-    let other = maps.split_whitespace().find(|word| word.contains("/libc.so") || word.contains("/libm.so")).unwrap();
+    let other = maps
+        .split_whitespace()
+        .find(|word| word.contains("/libc.so") || word.contains("/libm.so"))
+        .unwrap();
     for library in [other, &scratch.write("libonnxruntime.so", "text")] {
         answer(command(&["run", &fixture("shapes")]).env("ORT_DYLIB_PATH", library))
             .fails("run/runtime", &[library, "ORT_DYLIB_PATH"]);
@@ -152,17 +173,31 @@ os.read(ours, 1)
 os.close(ours)
 try: program.wait(60)
 finally: program.kill()";
-    let ran = Command::new("python3").args(["-c", close, BINARY, &fixture("shapes")]).output().unwrap();
+    let ran = Command::new("python3")
+        .args(["-c", close, BINARY, &fixture("shapes")])
+        .output()
+        .unwrap();
     assert!(ran.status.success(), "{ran:?}");
 }
 
 #[test]
 fn ctrl_z_gives_the_shell_its_terminal_until_fg() {
     let mut terminal = Terminal::running("bash", &["--norc", "-i"], (80, 24), &[("HISTFILE", "")]);
-    terminal.press(&format!("'{BINARY}' demo\r")).see("paused").press("s").see("1 invocation").press("\x1a");
+    terminal
+        .press(&format!("'{BINARY}' demo\r"))
+        .see("paused")
+        .press("s")
+        .see("1 invocation")
+        .press("\x1a");
     terminal.until_any_byte("the shell", |terminal| terminal.text().contains("Stopped"));
     assert!(!terminal.parser.screen().alternate_screen());
-    terminal.press("fg\r").see("Steps").see("1 invocation").press("s").see("2 invocations").press("q");
+    terminal
+        .press("fg\r")
+        .see("Steps")
+        .see("1 invocation")
+        .press("s")
+        .see("2 invocations")
+        .press("q");
     terminal.until_any_byte("the shell", |terminal| !terminal.parser.screen().alternate_screen());
 }
 
@@ -170,9 +205,17 @@ fn ctrl_z_gives_the_shell_its_terminal_until_fg() {
 #[cfg(unix)]
 fn a_stop_signal_restores_the_terminal_too() {
     let mut terminal = Terminal::running("bash", &["--norc", "-i"], (80, 24), &[("HISTFILE", "")]);
-    terminal.press(&format!("sh -c 'echo $$ > pid; exec \"$0\" demo' '{BINARY}'\r")).see("paused");
+    terminal
+        .press(&format!("sh -c 'echo $$ > pid; exec \"$0\" demo' '{BINARY}'\r"))
+        .see("paused");
     let pid = std::fs::read_to_string(terminal.folder.path().join("pid")).unwrap();
-    assert!(std::process::Command::new("sh").args(["-c", &format!("kill -TSTP {pid}")]).status().unwrap().success());
+    assert!(
+        std::process::Command::new("sh")
+            .args(["-c", &format!("kill -TSTP {pid}")])
+            .status()
+            .unwrap()
+            .success()
+    );
     terminal.until_any_byte("the shell", |terminal| terminal.text().contains("Stopped"));
     assert!(!terminal.parser.screen().alternate_screen());
     terminal.press("fg\r").see("Steps").press("s").see("1 invocation").press("q");

@@ -43,7 +43,9 @@ impl Graph {
             I64 => "int64_data",
             _ => "int32_data",
         };
-        self.with(format!("initializer {{ name: {name:?} data_type: {dtype} dims: {shape:?} {field}: {data:?} }}"))
+        self.with(format!(
+            "initializer {{ name: {name:?} data_type: {dtype} dims: {shape:?} {field}: {data:?} }}"
+        ))
     }
 
     pub fn ints(self, name: &str, data: &[i64]) -> Self {

@@ -12,9 +12,14 @@ use crate::{
 
 /// `x / sqrt(sum(x²) + epsilon)`
 fn norm(graph: Graph, x: &str, y: &str, epsilon: f32) -> Graph {
-    let graph =
-        graph.constant("epsilon", F32, &[], &[epsilon]).node(&format!("s = Mul {x} {x}")).node("m = ReduceSum s");
-    graph.node("e = Add m epsilon").node("r = Sqrt e").node(&format!("{y} = Div {x} r"))
+    let graph = graph
+        .constant("epsilon", F32, &[], &[epsilon])
+        .node(&format!("s = Mul {x} {x}"))
+        .node("m = ReduceSum s");
+    graph
+        .node("e = Add m epsilon")
+        .node("r = Sqrt e")
+        .node(&format!("{y} = Div {x} r"))
 }
 
 fn normalising(scratch: &Scratch, epsilon: f32) -> String {
@@ -26,7 +31,14 @@ fn normalising(scratch: &Scratch, epsilon: f32) -> String {
 
 fn result(model: &str, x: &str, flags: &[&str]) -> Vec<f32> {
     let scratch = Scratch::empty();
-    call(&[&["run", model, "--input", &format!("x={x}"), "--out", scratch.root()], flags].concat()).succeeds();
+    call(
+        &[
+            &["run", model, "--input", &format!("x={x}"), "--out", scratch.root()],
+            flags,
+        ]
+        .concat(),
+    )
+    .succeeds();
     scratch.array("y.npy").1
 }
 
@@ -35,12 +47,21 @@ fn emulated(model: &str, x: &str) -> Vec<f32> {
 }
 
 fn convert(scratch: &Scratch, model: &str, flags: &[&str]) -> Answer {
-    call(&[&["repair", model, "--to", "float16", "--write", &scratch.path("out.onnx")], flags].concat())
+    call(
+        &[
+            &["repair", model, "--to", "float16", "--write", &scratch.path("out.onnx")],
+            flags,
+        ]
+        .concat(),
+    )
 }
 
 #[track_caller]
 fn assert_near(found: &[f32], expected: &[f32]) {
-    assert!(found.iter().zip(expected).all(|(a, b)| (a - b).abs() < 2e-3), "{found:?} is not {expected:?}");
+    assert!(
+        found.iter().zip(expected).all(|(a, b)| (a - b).abs() < 2e-3),
+        "{found:?} is not {expected:?}"
+    );
 }
 
 proptest! {
@@ -102,8 +123,14 @@ fn a_broken_float16_model_is_repaired_and_so_is_a_function() {
         .node(&format!("h = Cast x to={F16}"))
         .node("s = Mul h h")
         .node("r = Sqrt s");
-    let half = half.node(&format!("y = Cast r to={F32}")).result("y", F32, "2").save(&scratch, "half");
-    let body = Graph::default().node("s = Mul a a").node("b = Sqrt s").as_function("Size", &["a"], &["b"]);
+    let half = half
+        .node(&format!("y = Cast r to={F32}"))
+        .result("y", F32, "2")
+        .save(&scratch, "half");
+    let body = Graph::default()
+        .node("s = Mul a a")
+        .node("b = Sqrt s")
+        .as_function("Size", &["a"], &["b"]);
     let calling = Graph::default()
         .input("x", F32, "2")
         .call("y = Size x")
@@ -119,14 +146,19 @@ fn a_broken_float16_model_is_repaired_and_so_is_a_function() {
 #[test]
 fn every_sample_of_a_folder_counts() {
     let scratch = Scratch::empty();
-    let echo = Graph::default().input("x", F32, "2").node("y = Identity x").output("y").save(&scratch, "echo");
+    let echo = Graph::default()
+        .input("x", F32, "2")
+        .node("y = Identity x")
+        .output("y")
+        .save(&scratch, "echo");
     fs::create_dir(scratch.path("samples")).unwrap();
     for (number, x) in ["[1,2]", "[3,4]", "[2,1]", "[300,400]", "[5,6]"].iter().enumerate() {
         call(&["run", &echo, "--input", &format!("x={x}"), "--out", scratch.root()]).succeeds();
         fs::rename(scratch.path("y.npy"), scratch.path(&format!("samples/{number}.npy"))).unwrap();
     }
-    let repaired =
-        convert(&scratch, &normalising(&scratch, 1e-3), &["--input", &scratch.path("samples")]).succeeds().json;
+    let repaired = convert(&scratch, &normalising(&scratch, 1e-3), &["--input", &scratch.path("samples")])
+        .succeeds()
+        .json;
     assert_eq!([&repaired["samples"], &repaired["held_out"]], [5, 1]);
     assert_eq!(repaired["kept"]["model"][0], "n_s");
 }
@@ -137,20 +169,49 @@ fn what_cannot_be_repaired_writes_nothing() {
     let model = normalising(&scratch, 0.0);
     convert(&scratch, &model, &["--input", "x=[0,0]"]).fails("repair/inputs", &["`y`", "NaN"]);
     let weights: Vec<_> = (0..2048).map(|index| (index as f32).sin()).collect();
-    let weighted = Graph::default().input("x", F32, "2048").constant("w", F32, &[2048], &weights).node("y = Mul x w");
-    let missed =
-        convert(&scratch, &weighted.result("y", F32, "2048").save(&scratch, "weighted"), &["--min-snr", "120"]);
+    let weighted = Graph::default()
+        .input("x", F32, "2048")
+        .constant("w", F32, &[2048], &weights)
+        .node("y = Mul x w");
+    let missed = convert(
+        &scratch,
+        &weighted.result("y", F32, "2048").save(&scratch, "weighted"),
+        &["--min-snr", "120"],
+    );
     assert_eq!(missed.fails("repair/target", &["120 dB"]).rules("warning"), ["repair/made-up"]);
     assert!(!Path::new(&scratch.path("out.onnx")).exists());
-    command(&["repair", &model, "--to", "float16", "--write", &model]).assert().code(2);
+    command(&["repair", &model, "--to", "float16", "--write", &model])
+        .assert()
+        .code(2);
 }
 
 #[test]
 fn the_overflow_demo_draws_its_picture_again() {
     let (black, scratch) = (Scratch::of("shapes").overlaid_with("shapes-overflow"), Scratch::empty());
-    let run = |folder: &str| call(&["run", folder, "--steps", "2", "--emulate", "float16", "--break", "nonfinite"]);
+    let run = |folder: &str| {
+        call(&[
+            "run",
+            folder,
+            "--steps",
+            "2",
+            "--emulate",
+            "float16",
+            "--break",
+            "nonfinite",
+        ])
+    };
     assert_eq!(run(black.root()).json["stopped"]["component"], "vae_decoder");
-    call(&["repair", black.root(), "--steps", "2", "--to", "float16", "--write", &scratch.path("mended")]).succeeds();
+    call(&[
+        "repair",
+        black.root(),
+        "--steps",
+        "2",
+        "--to",
+        "float16",
+        "--write",
+        &scratch.path("mended"),
+    ])
+    .succeeds();
     run(&scratch.path("mended")).succeeds();
 }
 

@@ -22,7 +22,12 @@ fn red_cells(terminal: &Terminal) -> usize {
 #[test]
 fn the_demo_steps_finishes_and_leaves_the_terminal_as_it_was() {
     let mut terminal = Terminal::open(&["demo"]);
-    terminal.see("paused").see("Next: latent_noise").press("ssss").see("4 invocations").see("iteration 0/20");
+    terminal
+        .see("paused")
+        .see("Next: latent_noise")
+        .press("ssss")
+        .see("4 invocations")
+        .see("iteration 0/20");
     let first = digest_of(&terminal, "latent_state").expect("the cell has a digest");
     terminal.press("s").see("5 invocations").see("Next: unet");
     assert_eq!(digest_of(&terminal, "latent_state").unwrap(), first);
@@ -36,7 +41,12 @@ fn the_demo_steps_finishes_and_leaves_the_terminal_as_it_was() {
 #[test]
 fn breakpoints_watches_and_the_decoder() {
     let mut terminal = Terminal::open_with(&["demo"], (160, 48), &[]);
-    terminal.see("paused").press("/guidance_comb\rbc").see("breakpoint").see("7 invocations").see("from unet.velocity");
+    terminal
+        .see("paused")
+        .press("/guidance_comb\rbc")
+        .see("breakpoint")
+        .see("7 invocations")
+        .see("from unet.velocity");
     terminal
         .press("c")
         .see("12 invocations")
@@ -44,7 +54,10 @@ fn breakpoints_watches_and_the_decoder() {
         .see("Watches")
         .press("b:next 18\r")
         .see("iteration 19/20");
-    terminal.press("p").see("decoded").until("the decoded circle", |terminal| red_cells(terminal) > 100);
+    terminal
+        .press("p")
+        .see("decoded")
+        .until("the decoded circle", |terminal| red_cells(terminal) > 100);
     assert!(terminal.text().contains("99 invocations"), "decoding must not move the run");
 }
 
@@ -59,10 +72,15 @@ fn the_viewer_slices_and_saves() {
         .see("[numbers]")
         .press("]]jl")
         .see("[0,2,1,1] = ");
-    terminal.press(&format!(":save {}\r", scratch.path("a.npy"))).see("saved latent");
+    terminal
+        .press(&format!(":save {}\r", scratch.path("a.npy")))
+        .see("saved latent");
     let (shape, values) = scratch.array::<f32>("a.npy");
     assert_eq!(shape, [1, 4, 16, 16]);
-    terminal.see(&format!("= {:?}", values[2 * 256 + 17])).press(":slice 0,:,3,:\r").see("slice [0,:,<3>,:]");
+    terminal
+        .see(&format!("= {:?}", values[2 * 256 + 17]))
+        .press(":slice 0,:,3,:\r")
+        .see("slice [0,:,<3>,:]");
     terminal
         .press("m")
         .see("tallest bar")
@@ -70,7 +88,9 @@ fn the_viewer_slices_and_saves() {
         .see("[heat]")
         .press(&format!(":save {}\r", scratch.path("a.png")))
         .see("a.png");
-    terminal.until("the file", |_| image::image_dimensions(scratch.path("a.png")).is_ok_and(|size| size == (16, 4)));
+    terminal.until("the file", |_| {
+        image::image_dimensions(scratch.path("a.png")).is_ok_and(|size| size == (16, 4))
+    });
 }
 
 #[test]
@@ -95,7 +115,13 @@ fn a_billion_iterations_pause_and_quit() {
         .press("c")
         .see("running")
         .until("progress", |terminal| !terminal.text().contains(" 0 invocations"));
-    terminal.press(ESCAPE).see("paused").press("c").see("running").press("q").ends_well();
+    terminal
+        .press(ESCAPE)
+        .see("paused")
+        .press("c")
+        .see("running")
+        .press("q")
+        .ends_well();
 }
 
 #[test]
@@ -139,7 +165,13 @@ fn a_refused_package_opens_and_reloads() {
 #[test]
 fn ascii_and_no_colour_still_show_the_picture() {
     let mut terminal = Terminal::open_with(&["demo", "--ascii"], (80, 24), &[("NO_COLOR", "1")]);
-    terminal.see("paused").press("c").see("finished").press(":view image\r").see("[picture]").see("******");
+    terminal
+        .see("paused")
+        .press("c")
+        .see("finished")
+        .press(":view image\r")
+        .see("[picture]")
+        .see("******");
     let raw = String::from_utf8_lossy(&terminal.raw).into_owned();
     assert!(
         raw.is_ascii()
@@ -154,6 +186,12 @@ fn a_terminal_with_a_graphics_protocol_gets_true_pictures() {
     let has = |bytes: &'static [u8]| {
         move |terminal: &Terminal| terminal.raw.windows(bytes.len()).any(|window| window == bytes)
     };
-    terminal.until_any_byte("the query", has(b"\x1b[5n")).press("\x1b_Gi=31;OK\x1b\\\x1b[?62;c\x1b[6;20;10t\x1b[0n");
-    terminal.see("paused").press("c").see("finished").until("a picture", has(b"a=T"));
+    terminal
+        .until_any_byte("the query", has(b"\x1b[5n"))
+        .press("\x1b_Gi=31;OK\x1b\\\x1b[?62;c\x1b[6;20;10t\x1b[0n");
+    terminal
+        .see("paused")
+        .press("c")
+        .see("finished")
+        .until("a picture", has(b"a=T"));
 }

@@ -35,8 +35,9 @@ impl Maker {
     }
 
     fn tensor(&mut self, dtype: i32, shape: &[usize]) -> String {
-        let data: Vec<_> =
-            (0..shape.iter().product()).map(|_| self.random.i64(if dtype == BOOL { 0..2 } else { -9..10 })).collect();
+        let data: Vec<_> = (0..shape.iter().product())
+            .map(|_| self.random.i64(if dtype == BOOL { 0..2 } else { -9..10 }))
+            .collect();
         let quarters: Vec<_> = data.iter().map(|&n| n as f32 / 4.0).collect();
         self.edit(|graph, name| {
             if dtype == F32 {
@@ -49,7 +50,10 @@ impl Maker {
 
     /// Of a shape that broadcasts with this one.
     fn partner(&mut self, dtype: i32, shape: &[usize]) -> String {
-        let mut other: Vec<_> = shape.iter().map(|&extent| if self.random.bool() { extent } else { 1 }).collect();
+        let mut other: Vec<_> = shape
+            .iter()
+            .map(|&extent| if self.random.bool() { extent } else { 1 })
+            .collect();
         other.drain(..self.random.usize(..=shape.len()));
         if other.len() == shape.len() && self.random.bool() {
             other.insert(0, self.random.usize(1..3));
@@ -113,7 +117,11 @@ impl Maker {
 
 /// Each chain starts at a constant, or at an input with one open extent, and ends in arithmetic on its shape.
 fn random_graph(seed: u64) -> Graph {
-    let mut maker = Maker { graph: Graph::default(), random: Rng::with_seed(seed), names: 0 };
+    let mut maker = Maker {
+        graph: Graph::default(),
+        random: Rng::with_seed(seed),
+        names: 0,
+    };
     for _ in 0..60 {
         let dtype = if maker.random.bool() { F32 } else { I64 };
         let mut shape: Vec<_> = (0..maker.random.usize(1..4)).map(|_| maker.random.usize(1..5)).collect();
@@ -121,7 +129,9 @@ fn random_graph(seed: u64) -> Graph {
             maker.tensor(dtype, &shape)
         } else {
             shape.insert(0, 1);
-            let declared = shape[1..].iter().fold("batch".to_owned(), |text, extent| format!("{text} {extent}"));
+            let declared = shape[1..]
+                .iter()
+                .fold("batch".to_owned(), |text, extent| format!("{text} {extent}"));
             maker.edit(|graph, name| graph.input(name, F32, &declared));
             let input = format!("v{}", maker.names);
             maker.node(format!("Cast {input} to={dtype}"))
@@ -143,6 +153,10 @@ fn random_graphs_fold_to_what_onnx_runtime_computes() {
         let model = random_graph(seed).save(&scratch, "random");
         let answer = call(&["census", &model, "--verify"]);
         assert_eq!(answer.status, 0, "seed {seed}: {:#}", answer.json["findings"]);
-        assert!(answer.json["verified"]["values"].as_u64().unwrap() > 150, "seed {seed}: {}", answer.json["verified"]);
+        assert!(
+            answer.json["verified"]["values"].as_u64().unwrap() > 150,
+            "seed {seed}: {}",
+            answer.json["verified"]
+        );
     }
 }

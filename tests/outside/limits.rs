@@ -13,7 +13,11 @@ use crate::{
 
 /// The caps are far above what an unoptimised build needs, and far below what a missing bound would take.
 fn capped(arguments: &[&str]) -> Answer {
-    answer(Command::new("sh").args(["-c", r#"ulimit -d 1500000 -t 90; exec "$0" "$@""#, BINARY]).args(arguments))
+    answer(
+        Command::new("sh")
+            .args(["-c", r#"ulimit -d 1500000 -t 90; exec "$0" "$@""#, BINARY])
+            .args(arguments),
+    )
 }
 
 fn field(number: u8, content: &[u8]) -> Vec<u8> {
@@ -24,11 +28,19 @@ fn field(number: u8, content: &[u8]) -> Vec<u8> {
 
 #[test]
 fn yaml_that_expands_or_nests_is_refused() {
-    let bomb: String = (1..40).map(|level| format!("a{level}: &a{level} [*a{0}, *a{0}, *a{0}]\n", level - 1)).collect();
+    let bomb: String = (1..40)
+        .map(|level| format!("a{level}: &a{level} [*a{0}, *a{0}, *a{0}]\n", level - 1))
+        .collect();
     // No list here is past the limit by itself, and none is closed.
     let unclosed = format!("a: &a [{}]\nb: {}", "x,".repeat(1000), format!("[{}", "*a,".repeat(600)).repeat(2));
     let (package, deep) = (Scratch::empty(), format!("a: {}", "[".repeat(100_000)));
-    for text in [format!("a0: &a0 [x]\n{bomb}"), unclosed, deep, "- ".repeat(100_000), " ".repeat(17 << 20)] {
+    for text in [
+        format!("a0: &a0 [x]\n{bomb}"),
+        unclosed,
+        deep,
+        "- ".repeat(100_000),
+        " ".repeat(17 << 20),
+    ] {
         package.write(METADATA, text);
         capped(&["check", package.root()]).fails("workflow/syntax", &["limit"]);
     }
@@ -43,7 +55,10 @@ fn a_model_of_countless_or_nested_parts_is_refused() {
         ("nodes.onnx", field(graph, &field(node, &[]).repeat(20_000_000))),
         ("nested.onnx", field(graph, &nested)),
         ("nodes.textproto", format!("graph {{ {} }}", "node {} ".repeat(4_000_000)).into()),
-        ("nested.textproto", format!("graph {{ {}", "node { attribute { g { ".repeat(50_000)).into()),
+        (
+            "nested.textproto",
+            format!("graph {{ {}", "node { attribute { g { ".repeat(50_000)).into(),
+        ),
     ];
     for (name, content) in models {
         capped(&["check", &scratch.write(name, content)]).fails("onnx/unreadable", &["limit"]);
@@ -59,7 +74,12 @@ fn a_file_that_is_read_whole_is_refused_by_its_size() {
     ];
     for (fixture, name, rule) in cases {
         let scratch = Scratch::of(fixture);
-        File::options().write(true).open(scratch.path(name)).unwrap().set_len(1 << 36).unwrap();
+        File::options()
+            .write(true)
+            .open(scratch.path(name))
+            .unwrap()
+            .set_len(1 << 36)
+            .unwrap();
         capped(&["check", scratch.root()]).fails(rule, &["past the limit"]);
     }
 }
@@ -81,5 +101,8 @@ fn a_loop_of_thousands_of_steps_has_its_census() {
     let step = |index: usize| json!({"kind": "invoke", "component": "add", "inputs": {"a": "total", "b": "stride"}, "outputs": {"sum": format!("v{index}")}});
     let steps: String = (0..10_000).map(step).map(|step: Value| format!("      - {step}\n")).collect();
     let package = package.edit("      - {kind: emit, value: added", &(steps + "      - {kind: emit, value: added"));
-    assert_eq!(capped(&["census", package.root()]).succeeds().json["components"]["add"]["repeated"], json!([]));
+    assert_eq!(
+        capped(&["census", package.root()]).succeeds().json["components"]["add"]["repeated"],
+        json!([])
+    );
 }

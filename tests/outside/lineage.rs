@@ -42,7 +42,11 @@ fn flip(scratch: &Scratch, file: &str, offset: u64) {
 fn every_transform_is_replayed_to_its_digests() {
     let answer = verify(&Scratch::of("every-transform")).succeeds();
     assert!(
-        answer.json["nodes"].as_object().unwrap().values().all(|node| node["verdict"] == "verified"),
+        answer.json["nodes"]
+            .as_object()
+            .unwrap()
+            .values()
+            .all(|node| node["verdict"] == "verified"),
         "{:#}",
         answer.json["findings"]
     );
@@ -52,8 +56,13 @@ fn every_transform_is_replayed_to_its_digests() {
 fn the_demo_is_true_from_checkpoint_to_graphs() {
     let answer = call(&["check", &fixture("shapes"), "--artifacts", &fixture("shapes")]).succeeds();
     assert_eq!(answer.json["findings"], json!([]));
-    let other =
-        call(&["check", &fixture("shapes"), "--manifest", &fixture("every-transform/manifest.json")]).succeeds();
+    let other = call(&[
+        "check",
+        &fixture("shapes"),
+        "--manifest",
+        &fixture("every-transform/manifest.json"),
+    ])
+    .succeeds();
     assert_eq!(other.rules("warning"), ["weights/no-lineage"]);
     assert!(other.json["findings"].to_string().contains("unet.conv_in.weight"));
 }
@@ -117,7 +126,12 @@ fn a_false_claim_is_told_from_damage() {
         assert_eq!(blamed(&verify(&scratch).fails(rule, &[])).len(), 1);
     };
     fn first<'a>(manifest: &'a mut Value, list: &str, holds: fn(&Value) -> bool) -> &'a mut Value {
-        manifest[list].as_array_mut().unwrap().iter_mut().find(|item| holds(item)).unwrap()
+        manifest[list]
+            .as_array_mut()
+            .unwrap()
+            .iter_mut()
+            .find(|item| holds(item))
+            .unwrap()
     }
     with(
         |manifest| first(manifest, "nodes", |node| node["codec"]["dtype"] == "bf16")["codec"]["dtype"] = json!("f16"),
@@ -151,8 +165,10 @@ fn consequences_are_grouped_and_each_fault_has_its_place() {
 
 #[test]
 fn sealing_gives_the_canonical_text() {
-    let (scratch, canonical) =
-        (Scratch::empty(), fs::read_to_string(fixture("shapes/tensor_execution_manifest.json")).unwrap());
+    let (scratch, canonical) = (
+        Scratch::empty(),
+        fs::read_to_string(fixture("shapes/tensor_execution_manifest.json")).unwrap(),
+    );
     let mut manifest: Value = serde_json::from_str(&canonical).unwrap();
     manifest["nodes"].as_array_mut().unwrap().reverse();
     manifest["manifest_sha256"] = json!("");
@@ -161,9 +177,18 @@ fn sealing_gives_the_canonical_text() {
     call(&["seal", &path, "--write", &path]).succeeds();
     assert!(scratch.text(MANIFEST) == canonical);
     let stored = ["--stored", "sto:unet.time_out.weight"];
-    assert_eq!(call(&[&["digest", &path], &stored[..], &stored].concat()).json["stored_payload_bytes"], 64 * 2 * 34);
+    assert_eq!(
+        call(&[&["digest", &path], &stored[..], &stored].concat()).json["stored_payload_bytes"],
+        64 * 2 * 34
+    );
     call(&["digest", &path, "--stored", "src:unet.time_out.weight"]).fails("manifest/no-such-item", &["not stored"]);
-    assert_eq!(call(&["slice", &path, "unet.conv_in.bias"]).json["nodes"].as_array().unwrap().len(), 10);
+    assert_eq!(
+        call(&["slice", &path, "unet.conv_in.bias"]).json["nodes"]
+            .as_array()
+            .unwrap()
+            .len(),
+        10
+    );
 }
 
 /// Also fails if a dependency turns on a feature of serde_json that changes how numbers are read or keys ordered.
@@ -171,7 +196,10 @@ fn sealing_gives_the_canonical_text() {
 fn the_surprising_refusals_name_their_cause() {
     let scratch = Scratch::of("every-transform");
     let (text, mut manifest) = (scratch.text(MANIFEST), manifest_of(&scratch));
-    for (evidence, cause) in [("[0.9452706955539223]", "reads floats inexactly"), (r#"{"b":1,"a":1}"#, "sorted keys")] {
+    for (evidence, cause) in [
+        ("[0.9452706955539223]", "reads floats inexactly"),
+        (r#"{"b":1,"a":1}"#, "sorted keys"),
+    ] {
         let binding = manifest["operations"]
             .as_array_mut()
             .unwrap()
@@ -179,7 +207,11 @@ fn the_surprising_refusals_name_their_cause() {
             .find(|binding| binding["capability"]["kind"] == "ggml")
             .unwrap();
         binding["capability"]["request"]["canonical_json"] = json!(evidence);
-        assert!(call(&["check", &seal(&scratch, &manifest)]).json["findings"].to_string().contains(cause));
+        assert!(
+            call(&["check", &seal(&scratch, &manifest)]).json["findings"]
+                .to_string()
+                .contains(cause)
+        );
     }
     for (content, cause) in [
         (format!("\u{feff}{text}"), "byte order mark"),
@@ -233,8 +265,15 @@ fn from_a_refusal_to_the_node_at_fault() {
         .see("expected")
         .press("\r")
         .see("Slice of unet.time_out.weight");
-    terminal.see("sto:unet.time_out.weight → lod:unet.time_out.weight").see("≠").see("✗◇   gguf_dequantize");
-    terminal.press(&format!(":verify {}\r", fixture("shapes"))).see("1 differing").press("\x7f").see("Explanation");
+    terminal
+        .see("sto:unet.time_out.weight → lod:unet.time_out.weight")
+        .see("≠")
+        .see("✗◇   gguf_dequantize");
+    terminal
+        .press(&format!(":verify {}\r", fixture("shapes")))
+        .see("1 differing")
+        .press("\x7f")
+        .see("Explanation");
 }
 
 #[test]

@@ -29,7 +29,12 @@ fn tensors_must_follow_each_other_in_the_order_of_the_header() {
 #[test]
 fn the_limits_of_llama_cpp_refuse_a_language_model_and_warn_of_another() {
     let language = [("llama.block_count", Meta::u32(1))];
-    assert!(check(&language, &[weight(&"n".repeat(63))]).succeeds().rules("warning").is_empty());
+    assert!(
+        check(&language, &[weight(&"n".repeat(63))])
+            .succeeds()
+            .rules("warning")
+            .is_empty()
+    );
     for (weight, words) in [
         (weight(&"n".repeat(64)), "64 bytes"),
         (weight(&"é".repeat(32)), "64 bytes"),
@@ -40,7 +45,10 @@ fn the_limits_of_llama_cpp_refuse_a_language_model_and_warn_of_another() {
         check(&language, &weights).fails("weights/limit", &[words]);
         assert_eq!(check(&[], &weights).succeeds().rules("warning"), ["weights/limit"]);
     }
-    assert_eq!(check(&language, &[Weight::new("w", &[0, 4], &[])]).succeeds().rules("warning"), ["weights/limit"]);
+    assert_eq!(
+        check(&language, &[Weight::new("w", &[0, 4], &[])]).succeeds().rules("warning"),
+        ["weights/limit"]
+    );
     let nested = Meta(9, [&9u32.to_le_bytes()[..], &0u64.to_le_bytes()].concat());
     check(&[("nested", nested)], &[weight("blk.0.w")]).fails("weights/limit", &["array of arrays"]);
 }
@@ -63,7 +71,11 @@ fn split_name(place: u16) -> String {
 
 fn split(number: u16, weights: &[Weight]) -> Vec<u8> {
     gguf(
-        &[("split.no", Meta::u16(number)), ("split.count", Meta::u16(3)), ("split.tensors.count", Meta::i32(3))],
+        &[
+            ("split.no", Meta::u16(number)),
+            ("split.count", Meta::u16(3)),
+            ("split.tensors.count", Meta::i32(3)),
+        ],
         weights,
     )
 }
@@ -111,7 +123,13 @@ fn every_shard_of_a_checkpoint_is_checked() {
     let scratch = shards();
     assert_eq!(scratch.check().succeeds().json["unchecked"], json!([]));
     call(&["check", &scratch.path("model.safetensors.index.json")]).succeeds();
-    assert_eq!(call(&["digest", scratch.root()]).succeeds().json["tensors"].as_object().unwrap().len(), 2);
+    assert_eq!(
+        call(&["digest", scratch.root()]).succeeds().json["tensors"]
+            .as_object()
+            .unwrap()
+            .len(),
+        2
+    );
 
     scratch.write("consolidated.safetensors", "not read");
     assert_eq!(scratch.check().succeeds().json["unchecked"][0]["what"], "consolidated.safetensors");
@@ -131,5 +149,10 @@ fn the_weights_tab_shows_all_parts_and_marks_what_it_cannot_read() {
     let scratch = splits();
     scratch.write(&split_name(2), split(2, &[Weight { kind: 77, ..weight("w2") }]));
     let mut terminal = Terminal::open_with(&[&scratch.path(&split_name(0))], (120, 30), &[]);
-    terminal.see("in 3 files, 3 tensors").press("v").see("read 2 of 3").see("✓  w1").see("?  w2");
+    terminal
+        .see("in 3 files, 3 tensors")
+        .press("v")
+        .see("read 2 of 3")
+        .see("✓  w1")
+        .see("?  w2");
 }

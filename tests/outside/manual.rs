@@ -27,7 +27,11 @@ const GAP: &str = "…";
 /// Each command of a page, with the output that the page shows.
 fn transcripts(page: &str) -> Vec<(&str, Vec<&str>)> {
     let mut transcripts: Vec<(&str, Vec<&str>)> = Vec::new();
-    for line in page.split("```console\n").skip(1).flat_map(|block| block.lines().take_while(|line| *line != "```")) {
+    for line in page
+        .split("```console\n")
+        .skip(1)
+        .flat_map(|block| block.lines().take_while(|line| *line != "```"))
+    {
         match line.strip_prefix("$ ") {
             Some(command) => transcripts.push((command, Vec::new())),
             None => transcripts.last_mut().unwrap().1.push(line),
@@ -48,14 +52,21 @@ fn steady(line: &str) -> String {
         is_fraction
             || is_digest(word)
             || is_unit(word)
-            || words.get(index + 1).is_some_and(|next| is_unit(next) || next.starts_with("trial"))
+            || words
+                .get(index + 1)
+                .is_some_and(|next| is_unit(next) || next.starts_with("trial"))
     };
-    (0..words.len()).map(|index| if is_measure(index) { "#" } else { words[index] }).collect::<Vec<_>>().join(" ")
+    (0..words.len())
+        .map(|index| if is_measure(index) { "#" } else { words[index] })
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 fn matches(shown: &[String], printed: &[String]) -> bool {
     let fits = |shown: &str, printed: &str| {
-        shown.strip_suffix(GAP).map_or(shown == printed, |start| printed.starts_with(start.trim_end()))
+        shown
+            .strip_suffix(GAP)
+            .map_or(shown == printed, |start| printed.starts_with(start.trim_end()))
     };
     match shown {
         [] => printed.is_empty(),
@@ -88,8 +99,13 @@ fn each_command_of_a_task_page_prints_what_the_page_shows() {
                 .unwrap();
             let printed = String::from_utf8(output.stdout).unwrap();
             assert_eq!(output.status.code(), Some(command.contains("# exits 1").into()), "{command}:\n{printed}");
-            let lines =
-                |lines: Vec<&str>| lines.into_iter().map(steady).filter(|line| !line.is_empty()).collect::<Vec<_>>();
+            let lines = |lines: Vec<&str>| {
+                lines
+                    .into_iter()
+                    .map(steady)
+                    .filter(|line| !line.is_empty())
+                    .collect::<Vec<_>>()
+            };
             assert!(
                 matches(&lines(shown), &lines(printed.lines().collect())),
                 "docs/{name}.md is out of date: {command}\n{printed}"
@@ -110,7 +126,11 @@ fn a_folder_that_does_not_run_is_told_what_would() {
         let scratch = Scratch::empty();
         scratch.write(file, "");
         let output = command(&["run", scratch.root()]).assert().code(2).get_output().stderr.clone();
-        assert!(String::from_utf8_lossy(&output).contains(advice), "{file}: {}", String::from_utf8_lossy(&output));
+        assert!(
+            String::from_utf8_lossy(&output).contains(advice),
+            "{file}: {}",
+            String::from_utf8_lossy(&output)
+        );
     }
 }
 

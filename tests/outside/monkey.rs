@@ -9,8 +9,15 @@ use crate::{support::fixture, terminal::Terminal};
 const EVENTS_PER_RUN: usize = 150;
 /// Those that move about come more often.
 const KEYS: &str = "sssnncSSNCiiobBwprtuemaallhhjjjjjkkkgGzz11223344IvLy!=fFHRW?[]/:\t\t\t\r\r\r\r\r\x7f\x04\x15é中";
-const SEQUENCES: [&str; 7] =
-    ["\x1b[A", "\x1b[B", "\x1b[Z", "\x1b[6~", "\x1b[F", "\x1b[27u", "\x1b[200~a\r\x07中\x1b[201~"];
+const SEQUENCES: [&str; 7] = [
+    "\x1b[A",
+    "\x1b[B",
+    "\x1b[Z",
+    "\x1b[6~",
+    "\x1b[F",
+    "\x1b[27u",
+    "\x1b[200~a\r\x07中\x1b[201~",
+];
 const ARGUMENTS: [&str; 24] = [
     "",
     "",
@@ -41,8 +48,16 @@ const ARGUMENTS: [&str; 24] = [
 /// Every `:` command that the manual lists, but the one that ends the run.
 fn verbs() -> Vec<String> {
     let manual = fs::read_to_string(fixture("../docs/keys.md")).unwrap();
-    let rows = manual.split_once("## Commands").unwrap().1.lines().filter_map(|line| line.strip_prefix("| `"));
-    rows.filter_map(|row| row.split([' ', '`']).next()).filter(|&verb| verb != "quit").map(Into::into).collect()
+    let rows = manual
+        .split_once("## Commands")
+        .unwrap()
+        .1
+        .lines()
+        .filter_map(|line| line.strip_prefix("| `"));
+    rows.filter_map(|row| row.split([' ', '`']).next())
+        .filter(|&verb| verb != "quit")
+        .map(Into::into)
+        .collect()
 }
 
 fn poke(terminal: &mut Terminal, verbs: &[String], random: &mut Rng) {
@@ -50,8 +65,9 @@ fn poke(terminal: &mut Terminal, verbs: &[String], random: &mut Rng) {
         0 => return terminal.resize(random.u16(1..26), random.u16(1..10)),
         1..=3 => return terminal.resize(random.u16(24..170), random.u16(8..50)),
         4..=6 => {
-            let (button, end) =
-                random.choice([(0, 'M'), (0, 'M'), (0, 'm'), (2, 'M'), (32, 'M'), (64, 'M'), (65, 'M')]).unwrap();
+            let (button, end) = random
+                .choice([(0, 'M'), (0, 'M'), (0, 'm'), (2, 'M'), (32, 'M'), (64, 'M'), (65, 'M')])
+                .unwrap();
             format!("\x1b[<{button};{};{}{end}", random.u16(1..120), random.u16(1..36))
         }
         // Esc first, so that no pop-up takes the line.

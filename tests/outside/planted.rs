@@ -92,12 +92,21 @@ impl Builder {
         let holder = |iteration: Option<u64>| json!({"node": format!("n_{y}"), "iteration": iteration});
         match block {
             Block::Leaf => {
-                let addend =
-                    self.planted.filter(|&(leaf, _)| leaf == self.leaves.len()).map_or(1.0, |(_, addend)| addend);
+                let addend = self
+                    .planted
+                    .filter(|&(leaf, _)| leaf == self.leaves.len())
+                    .map_or(1.0, |(_, addend)| addend);
                 let (add, root) = (format!("n_{y}_sum"), format!("n_{y}"));
-                self.leaves.push(Leaf { add, root, runs: !self.is_skipped, within: self.within.clone() });
+                self.leaves.push(Leaf {
+                    add,
+                    root,
+                    runs: !self.is_skipped,
+                    within: self.within.clone(),
+                });
                 let graph = constant(graph, &format!("{y}_k"), &format!("data_type: {F32} float_data: {addend:?}"));
-                graph.node(&format!("{y}_sum = Add {x} {y}_k")).node(&format!("{y} = Sqrt {y}_sum"))
+                graph
+                    .node(&format!("{y}_sum = Add {x} {y}_k"))
+                    .node(&format!("{y} = Sqrt {y}_sum"))
             }
             Block::If { is_taken, then, other } => {
                 let mut branches = String::new();
@@ -113,15 +122,21 @@ impl Builder {
                 graph.node_with(&format!("{y} = If {y}_c"), &branches)
             }
             Block::Loop { count, body } => {
-                let start = Graph::default().input(&format!("{y}_i"), I64, "").input(&format!("{y}_on"), BOOL, "");
-                let start = start.input(&format!("{y}_in"), F32, "2").node(&format!("{y}_still = Identity {y}_on"));
+                let start = Graph::default()
+                    .input(&format!("{y}_i"), I64, "")
+                    .input(&format!("{y}_on"), BOOL, "");
+                let start = start
+                    .input(&format!("{y}_in"), F32, "2")
+                    .node(&format!("{y}_still = Identity {y}_on"));
                 let (body, result) = self.body(start, body, &format!("{y}_in"), holder(Some(0)), *count > 0);
                 let body = body.result(&format!("{y}_still"), BOOL, "").result(&result, F32, "2");
                 let graph = constant(graph, &format!("{y}_n"), &format!("data_type: {I64} int64_data: {count}"));
                 graph.node_with(&format!("{y} = Loop {y}_n '' {x}"), &body.as_attribute("body"))
             }
             Block::Scan(body) => {
-                let start = Graph::default().input(&format!("{y}_in"), F32, "2").input(&format!("{y}_item"), F32, "");
+                let start = Graph::default()
+                    .input(&format!("{y}_in"), F32, "2")
+                    .input(&format!("{y}_item"), F32, "");
                 let (body, result) = self.body(start, body, &format!("{y}_in"), holder(Some(0)), true);
                 let body = body.result(&result, F32, "2").as_attribute("body");
                 graph.node_with(&format!("{y} = Scan {x} {x} num_scan_inputs=1"), &body)
@@ -139,7 +154,12 @@ impl Builder {
 fn build(scratch: &Scratch, name: &str, blocks: &[Block], planted: Option<(usize, f32)>) -> (String, Vec<Leaf>) {
     let mut builder = Builder { planted, ..Builder::default() };
     let (graph, output) = builder.chain(Graph::default().input("x", F32, "2"), blocks, "x");
-    (graph.result(&output, F32, "2").save_with_functions(scratch, name, &builder.functions), builder.leaves)
+    (
+        graph
+            .result(&output, F32, "2")
+            .save_with_functions(scratch, name, &builder.functions),
+        builder.leaves,
+    )
 }
 
 const INPUT: [&str; 2] = ["--input", "x=[2,5]"];

@@ -28,7 +28,11 @@ fn a_replay_rebuilds_the_cache_and_fails_where_the_program_did() {
     // The first three rows of the table hold 0 to 191.
     let scratch = Scratch::empty();
     scratch
-        .script(&sample(), &format!("step 2;into decoder;probe score;save {}", scratch.path("score.npy")), &[])
+        .script(
+            &sample(),
+            &format!("step 2;into decoder;probe score;save {}", scratch.path("score.npy")),
+            &[],
+        )
         .succeeds();
     assert_eq!(scratch.array::<f32>("score.npy").1, [(191 * 192 / 2) as f32]);
 }
@@ -62,9 +66,17 @@ fn a_changed_row_of_the_cache_is_noticed() {
 #[cfg(unix)]
 fn a_program_that_never_calls_the_runtime_keeps_its_output_and_status() {
     let scratch = Scratch::empty();
-    let output = command(&["record", "--write", &scratch.path("a.run"), "--", "sh", "-c", "echo hello; exit 7"])
-        .output()
-        .unwrap();
+    let output = command(&[
+        "record",
+        "--write",
+        &scratch.path("a.run"),
+        "--",
+        "sh",
+        "-c",
+        "echo hello; exit 7",
+    ])
+    .output()
+    .unwrap();
     assert_eq!((output.status.code(), &*output.stdout), (Some(7), &b"hello\n"[..]));
     assert!(String::from_utf8_lossy(&output.stderr).contains("no call to ONNX Runtime was seen"));
     assert_eq!(fs::read_dir(scratch.root()).unwrap().count(), 0);
@@ -72,5 +84,8 @@ fn a_program_that_never_calls_the_runtime_keeps_its_output_and_status() {
 
 #[test]
 fn the_run_tab_shows_the_line_that_made_a_call() {
-    Terminal::open_with(&[&sample()], (160, 48), &[]).see("paused").press("s").see("cached_program.py:29");
+    Terminal::open_with(&[&sample()], (160, 48), &[])
+        .see("paused")
+        .press("s")
+        .see("cached_program.py:29");
 }

@@ -24,7 +24,9 @@ fn gained(gain: f32) -> Scratch {
 }
 
 fn record(package: &Scratch, name: &str, flags: &[&str]) -> String {
-    package.run(&[&["--input", "start=1", "--record", &package.path(name)], flags].concat()).succeeds();
+    package
+        .run(&[&["--input", "start=1", "--record", &package.path(name)], flags].concat())
+        .succeeds();
     package.path(name)
 }
 
@@ -39,9 +41,20 @@ fn diff_names_the_invocation_the_port_and_the_operator() {
     assert_eq!(diff(&a, &b).succeeds().json["first"], Value::Null);
     assert_eq!(call(&["diff", &a, &b, "--atol", "0", "--rtol", "0"]).status, 1);
     let parted = diff(&a, &c).fails("diff/parts", &["its inputs were the same"]).json;
-    let first = ["component", "iteration", "port", "node", "max_absolute", "max_relative", "worst"]
-        .map(|field| parted["first"][field].clone());
-    assert_eq!(json!(first), json!(["add", 0, "sum", "n_step", 1.0, 0.25, {"index": [0, 0], "a": 3.0, "b": 4.0}]));
+    let first = [
+        "component",
+        "iteration",
+        "port",
+        "node",
+        "max_absolute",
+        "max_relative",
+        "worst",
+    ]
+    .map(|field| parted["first"][field].clone());
+    assert_eq!(
+        json!(first),
+        json!(["add", 0, "sum", "n_step", 1.0, 0.25, {"index": [0, 0], "a": 3.0, "b": 4.0}])
+    );
     assert_eq!(
         Vec::from_iter(parted["growth"].as_array().unwrap().iter().map(|point| &point["max_absolute"])),
         [1.0, 2.0, 3.0]
@@ -87,7 +100,9 @@ fn a_record_opens_up_to_a_cut_or_a_damage() {
 #[cfg(target_os = "linux")]
 fn a_full_disk_does_not_cost_the_run() {
     let package = gained(1.0);
-    package.run(&["--input", "start=1", "--record", "/dev/full"]).fails("file/unwritable", &["No space left"]);
+    package
+        .run(&["--input", "start=1", "--record", "/dev/full"])
+        .fails("file/unwritable", &["No space left"]);
     assert_eq!(package.array::<f32>("out/last.npy").1, [7.0]);
 }
 
@@ -96,11 +111,18 @@ fn references_are_found_by_name_and_the_rest_is_listed() {
     let package = gained(1.0);
     let recorded = record(&package, "a.run", &[]);
     let against = |arrays: &[Array]| diff(&recorded, &save_arrays(&package, arrays));
-    let agreed = against(&[("added", "3,1,1", &[3.0, 5.0, 7.0]), ("last", "1,1", &[7.0]), ("other", "1,", &[0.0])])
-        .succeeds()
-        .json;
+    let agreed = against(&[
+        ("added", "3,1,1", &[3.0, 5.0, 7.0]),
+        ("last", "1,1", &[7.0]),
+        ("other", "1,", &[0.0]),
+    ])
+    .succeeds()
+    .json;
     assert_eq!((&agreed["unreferenced"], &agreed["unused"]), (&json!(["trail"]), &json!(["other"])));
-    assert_eq!(against(&[("add.sum.0", "1,1", &[3.0]), ("add.sum.1", "1,1", &[5.5])]).json["first"]["iteration"], 1);
+    assert_eq!(
+        against(&[("add.sum.0", "1,1", &[3.0]), ("add.sum.1", "1,1", &[5.5])]).json["first"]["iteration"],
+        1
+    );
     against(&[("other", "1,", &[0.0])]).fails("diff/references", &["no tensor"]);
 }
 
@@ -110,6 +132,9 @@ fn a_record_of_version_1_opens_whole_without_a_runtime() {
     let same = answer(command(&["diff", &sample, &sample]).env("ORT_DYLIB_PATH", scratch.path("absent"))).succeeds();
     assert_eq!(same.json["findings"], json!([]));
     let mut terminal = Terminal::open_with(&[&sample], (80, 24), &[("ORT_DYLIB_PATH", "absent")]);
-    terminal.see("6 invocations, stopped").press("/unet\r").see("velocity → unconditional");
+    terminal
+        .see("6 invocations, stopped")
+        .press("/unet\r")
+        .see("velocity → unconditional");
     terminal.press("\r\r").see("float32[1,4,16,16]").press("q").ends_well();
 }

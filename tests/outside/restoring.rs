@@ -50,7 +50,16 @@ fn model(scratch: &Scratch, name: &str, seed: u64, is_quantised: bool) -> String
 fn restore(scratch: &Scratch, reference_seed: u64) -> Answer {
     let (quantised, reference) =
         (model(scratch, "quantised", 0, true), model(scratch, "reference", reference_seed, false));
-    call(&["repair", &quantised, "--reference", &reference, "--min-snr", "30", "--write", &scratch.path("out.onnx")])
+    call(&[
+        "repair",
+        &quantised,
+        "--reference",
+        &reference,
+        "--min-snr",
+        "30",
+        "--write",
+        &scratch.path("out.onnx"),
+    ])
 }
 
 fn output(model: &str) -> Vec<f32> {
@@ -77,7 +86,12 @@ fn the_fragile_layer_is_ranked_first_explained_and_restored() {
 fn a_reference_with_other_weights_or_the_wrong_way_round_is_refused() {
     let scratch = Scratch::empty();
     restore(&scratch, 100).fails("repair/reference", &["not roundings"]);
-    let swapped = ["repair", &scratch.path("reference.textproto"), "--reference", &scratch.path("quantised.textproto")];
+    let swapped = [
+        "repair",
+        &scratch.path("reference.textproto"),
+        "--reference",
+        &scratch.path("quantised.textproto"),
+    ];
     call(&swapped).fails("repair/reference", &["is quantised"]);
     assert!(!std::path::Path::new(&scratch.path("out.onnx")).exists());
 }
@@ -87,13 +101,32 @@ fn an_int4_language_model_is_judged_by_kl_over_many_prompts() {
     let (folder, scratch) = (fixture("stories"), Scratch::empty());
     let prompts =
         scratch.write("prompts.txt", "One day\r\nA red fox\r\n\r\nThe owl\r\nThe cat found\r\nIn the forest\r\n");
-    let flags = ["--variant", "q4", "--prompts", &prompts, "--max-new-tokens", "2", "--min-snr", "200"];
-    let repaired = call(&[&["repair", &folder, "--reference", &folder], &flags[..]].concat()).succeeds().json;
+    let flags = [
+        "--variant",
+        "q4",
+        "--prompts",
+        &prompts,
+        "--max-new-tokens",
+        "2",
+        "--min-snr",
+        "200",
+    ];
+    let repaired = call(&[&["repair", &folder, "--reference", &folder], &flags[..]].concat())
+        .succeeds()
+        .json;
     assert_eq!([&repaired["samples"], &repaired["held_out"]], [5, 1]);
-    let divergences: Vec<_> =
-        repaired["sensitivity"].as_array().unwrap().iter().map(|layer| layer["kl"].as_f64().unwrap()).collect();
+    let divergences: Vec<_> = repaired["sensitivity"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|layer| layer["kl"].as_f64().unwrap())
+        .collect();
     assert!(divergences.len() == 13 && divergences.is_sorted_by(|a, b| a >= b), "{divergences:?}");
-    assert_eq!(repaired["kept"]["decoder"].as_array().unwrap().len(), 13, "only the reference itself reaches 200 dB");
+    assert_eq!(
+        repaired["kept"]["decoder"].as_array().unwrap().len(),
+        13,
+        "only the reference itself reaches 200 dB"
+    );
 }
 
 #[test]
@@ -101,6 +134,14 @@ fn in_the_interface_a_layer_is_released_and_shows_its_histogram() {
     let scratch = Scratch::empty();
     let (quantised, reference) = (model(&scratch, "quantised", 0, true), model(&scratch, "reference", 0, false));
     let mut terminal = Terminal::open_with(&[&quantised], (80, 24), &[]);
-    terminal.see("Overview").press(&format!("1X{reference} 30\r")).see("restoring 1 layer").see("error %");
-    terminal.press(" ").see("is not reached").press("\r").see("histogram of its weights");
+    terminal
+        .see("Overview")
+        .press(&format!("1X{reference} 30\r"))
+        .see("restoring 1 layer")
+        .see("error %");
+    terminal
+        .press(" ")
+        .see("is not reached")
+        .press("\r")
+        .see("histogram of its weights");
 }

@@ -9,7 +9,13 @@ const START: &[&str] = &["--input", "start=1"];
 
 fn npy(descr: &str, order: &str, shape: &str, data: &[u8]) -> Vec<u8> {
     let header = format!("{{'descr': '{descr}', 'fortran_order': {order}, 'shape': ({shape}), }}\n");
-    [b"\x93NUMPY\x02\x00", &(header.len() as u32).to_le_bytes()[..], header.as_bytes(), data].concat()
+    [
+        b"\x93NUMPY\x02\x00",
+        &(header.len() as u32).to_le_bytes()[..],
+        header.as_bytes(),
+        data,
+    ]
+    .concat()
 }
 
 proptest! {
@@ -33,8 +39,16 @@ fn each_emit_mode_fills_its_slots() {
     package.run(&["--input", "start=[[1],[10]]"]).succeeds();
     assert_eq!(package.array("out/trail.npy"), (vec![2, 3], vec![3i64, 5, 7, 12, 14, 16]));
     let package = package.edit("mode: append", "mode: event, when: active");
-    let answer =
-        package.run(&["--input", "start=[[1],[10]]", "--input", "active=[false,true]", "--steps", "2"]).succeeds();
+    let answer = package
+        .run(&[
+            "--input",
+            "start=[[1],[10]]",
+            "--input",
+            "active=[false,true]",
+            "--steps",
+            "2",
+        ])
+        .succeeds();
     let slots: Vec<_> = answer.json["outputs"].as_object().unwrap().keys().collect();
     assert_eq!(slots, ["last", "trail.row.1", "trail.row.1.0", "trail.row.1.1"]);
     assert_eq!((package.integers("trail.row.1.0"), package.integers("trail.row.1")), (vec![12], vec![14]));
@@ -44,26 +58,42 @@ fn each_emit_mode_fills_its_slots() {
 fn a_wrong_input_is_named_with_both_sides() {
     let package = Scratch::of("counter");
     package.run(&[]).fails("run/input", &["start", "missing"]);
-    package.run(&["--input", "strat=1"]).fails("run/input", &["did you mean `start`"]);
-    package.run(&["--input", "start=[1,2]"]).fails("run/input", &["int64[batch,1]", "int64[2]"]);
+    package
+        .run(&["--input", "strat=1"])
+        .fails("run/input", &["did you mean `start`"]);
+    package
+        .run(&["--input", "start=[1,2]"])
+        .fails("run/input", &["int64[batch,1]", "int64[2]"]);
     package.run(&["--input", "start=1.5"]).fails("run/input", &["1.5", "int64"]);
     package
         .run(&["--input", "start=[[1],[2]]", "--input", "active=[true]"])
         .fails("run/input", &["batch", "active", "start"]);
-    package.run(&["--input", "start=1", "--input", "first=2"]).fails("run/input", &["twice"]);
-    package.run(&["--input", "start=1", "--seed", "2"]).fails("run/input", &["seed"]);
-    package.run(&["--input", "start=1", "--steps", "-1"]).fails("run/control", &["count", "-1"]);
+    package
+        .run(&["--input", "start=1", "--input", "first=2"])
+        .fails("run/input", &["twice"]);
+    package
+        .run(&["--input", "start=1", "--seed", "2"])
+        .fails("run/input", &["seed"]);
+    package
+        .run(&["--input", "start=1", "--steps", "-1"])
+        .fails("run/control", &["count", "-1"]);
     let narrow = package.write("narrow.npy", npy("<i4", "False", "1, 1", &[0; 4]));
-    package.run(&["--input", &format!("start={narrow}")]).fails("run/input", &["int32[1,1]", "astype"]);
+    package
+        .run(&["--input", &format!("start={narrow}")])
+        .fails("run/input", &["int32[1,1]", "astype"]);
     let cut = package.write("cut.npy", npy("<i8", "False", "1000000000000, 1", &[0; 8]));
-    package.run(&["--input", &format!("start={cut}")]).fails("run/input", &["cut.npy", "there are 8"]);
+    package
+        .run(&["--input", &format!("start={cut}")])
+        .fails("run/input", &["cut.npy", "there are 8"]);
     assert!(!Path::new(&package.path("out")).exists());
 }
 
 #[test]
 fn a_failing_kernel_names_its_step_component_and_node() {
     let package = Scratch::of("counter").edit_file("add.textproto", "\"Add\"", "\"Gather\"");
-    let answer = package.run(START).fails("run/kernel", &["steps[0].steps[0]", "`add`", "adder", "`b` int64[1,1]"]);
+    let answer = package
+        .run(START)
+        .fails("run/kernel", &["steps[0].steps[0]", "`add`", "adder", "`b` int64[1,1]"]);
     assert_eq!(
         answer.json["stopped"],
         json!({"reason": "error", "component": "add", "iteration": 0, "node": "adder", "op": "Gather", "within": []})
@@ -87,15 +117,28 @@ fn a_write_past_the_capacity_is_stopped() {
         .edit("    steps:\n    -", "    serving: {active: active, done: active, accepted_len: room, state_service: {groups: {kv: {sequence_axis: 1, \
             logical_lengths: lengths, update: {kind: indexed_scatter, capacity: room, write_indices_ports: {add: a}}}}}}\n    steps:\n    -");
     package.run(START).succeeds();
-    package.run(&["--input", "start=2"]).fails("run/capacity", &["capacity", "iteration 2", "holds 6"]);
+    package
+        .run(&["--input", "start=2"])
+        .fails("run/capacity", &["capacity", "iteration 2", "holds 6"]);
 }
 
 #[test]
 fn a_provider_that_is_not_there_is_an_error() {
     let package = Scratch::of("counter");
-    package.run(&["--input", "start=1", "--provider", "abacus"]).fails("run/provider", &["abacus", "cpu"]);
     package
-        .run(&["--input", "start=1", "--provider", "CPUExecutionProvider", "--threads", "1", "--optimize", "none"])
+        .run(&["--input", "start=1", "--provider", "abacus"])
+        .fails("run/provider", &["abacus", "cpu"]);
+    package
+        .run(&[
+            "--input",
+            "start=1",
+            "--provider",
+            "CPUExecutionProvider",
+            "--threads",
+            "1",
+            "--optimize",
+            "none",
+        ])
         .succeeds();
 }
 
@@ -109,12 +152,21 @@ fn only_running_needs_the_runtime() {
 
 #[test]
 fn an_output_name_does_not_steer_the_path() {
-    let package = Scratch::of("counter").edit("last: {", "../last: {").edit("output: last", "output: ../last");
+    let package = Scratch::of("counter")
+        .edit("last: {", "../last: {")
+        .edit("output: last", "output: ../last");
     package.run(START).succeeds();
     assert_eq!(package.integers("%2E.%2Flast"), [7]);
     package.write("file", "");
-    call(&["run", package.root(), "--input", "start=1", "--out", &package.path("file")])
-        .fails("file/unwritable", &["file"]);
+    call(&[
+        "run",
+        package.root(),
+        "--input",
+        "start=1",
+        "--out",
+        &package.path("file"),
+    ])
+    .fails("file/unwritable", &["file"]);
 }
 
 #[test]
@@ -122,7 +174,10 @@ fn a_script_runs_without_a_terminal() {
     let package = Scratch::of("counter");
     let script = package.write(
         "script",
-        format!("# two steps\r\nset start 5\r\n\r\n:step 2\r\nview total\r\nsave {}\r\n", package.path("total.npy")),
+        format!(
+            "# two steps\r\nset start 5\r\n\r\n:step 2\r\nview total\r\nsave {}\r\n",
+            package.path("total.npy")
+        ),
     );
     call(&[package.root(), "--script", &script]).succeeds();
     assert_eq!(package.array::<i64>("total.npy").1, [9]);

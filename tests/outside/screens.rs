@@ -22,7 +22,9 @@ fn open(arguments: &[&str]) -> Terminal {
 /// Whether the text ends with a time, such as `1.5 ms`.
 fn ends_with_time(text: &[char]) -> bool {
     let text = String::from_iter(text);
-    let Some((before, unit)) = text.rsplit_once(' ') else { return false };
+    let Some((before, unit)) = text.rsplit_once(' ') else {
+        return false;
+    };
     TIME_UNITS.contains(&unit) && before.ends_with(|c: char| c.is_ascii_digit())
 }
 
@@ -60,7 +62,11 @@ fn stored_screen(name: &str) -> Option<String> {
 #[track_caller]
 fn assert_screen(terminal: &mut Terminal, name: &str) {
     let is_updating = env::var("INSTA_UPDATE").is_ok_and(|mode| mode == "always");
-    let patience = if is_updating { SILENCE_WHEN_UPDATING } else { terminal.patience };
+    let patience = if is_updating {
+        SILENCE_WHEN_UPDATING
+    } else {
+        terminal.patience
+    };
     let stored = stored_screen(name);
     while stored != Some(masked(terminal)) && terminal.take(patience) {}
     insta::with_settings!({ prepend_module_to_snapshot => false, omit_expression => true }, {

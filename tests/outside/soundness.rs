@@ -37,7 +37,13 @@ fn in_branch(body: Graph) -> Graph {
 fn check_function(body: Graph) -> Answer {
     let scratch = Scratch::empty();
     let function = body.as_function("Step", &["x"], &["t"]);
-    call(&["check", &with_x().call("y = Step x").output("y").save_with_functions(&scratch, "model", &function)])
+    call(&[
+        "check",
+        &with_x()
+            .call("y = Step x")
+            .output("y")
+            .save_with_functions(&scratch, "model", &function),
+    ])
 }
 
 fn unchecked(answer: &Answer) -> String {
@@ -70,7 +76,9 @@ fn a_model_that_will_not_load_is_refused_at_any_depth() {
     check(with_x().input("h", F16, "2").node("y = Add x h")).fails("onnx/load", &["n_y", "float16"]);
     check(with_x().node_with("y = Neg x", r#"domain: "not.imported""#)).fails("onnx/load", &["not.imported"]);
     check_with("opset_import { version: 99 }", with_x().node("y = Neg x")).fails("onnx/load", &["99"]);
-    let large = Graph::default().input("x", F16, "2000").constant("w", F32, &[2000], &[1.0; 2000]);
+    let large = Graph::default()
+        .input("x", F16, "2000")
+        .constant("w", F32, &[2000], &[1.0; 2000]);
     check(large.node("y = Add x w")).fails("onnx/load", &["n_y"]);
     check_function(Graph::default().call("t = Step x")).fails("onnx/load", &["`Step` calls itself"]);
     check_function(Graph::default().call("t = Absent x")).fails("onnx/load", &["Absent"]);
@@ -124,12 +132,18 @@ fn weights_that_are_not_finite_are_found_at_any_depth() {
     let value = r#"attribute { name: "value_floats" type: FLOATS floats: [1, nan] }"#;
     check_function(Graph::default().node_with("w = Constant", value).node("t = Mul x w"))
         .fails("onnx/nonfinite", &["`w` in the function `Step`"]);
-    let overflowed = Graph::default().input("x", F16, "2").constant("w", F16, &[2, 1], &[0x3c00, 0x7c00]);
+    let overflowed = Graph::default()
+        .input("x", F16, "2")
+        .constant("w", F16, &[2, 1], &[0x3c00, 0x7c00]);
     check(overflowed.node("y = MatMul x w")).fails("onnx/nonfinite", &["1 Inf", "[1,0]"]);
 
     let scratch = Scratch::empty();
     scratch.write("w.data", nan.map(f32::to_le_bytes).concat());
-    let model = with_x().external("w", &[2], "w.data").node("y = Mul x w").output("y").save(&scratch, "model");
+    let model = with_x()
+        .external("w", &[2], "w.data")
+        .node("y = Mul x w")
+        .output("y")
+        .save(&scratch, "model");
     call(&["check", &model]).fails("onnx/nonfinite", &["`w`"]);
     std::fs::remove_file(scratch.path("w.data")).unwrap();
     let absent = call(&["check", &model]).fails("onnx/external-data", &["w.data"]);
@@ -155,7 +169,9 @@ fn a_mask_may_hold_an_infinity() {
     warns(&check(masked([0.0, f32::NEG_INFINITY]).node("y = Identity s")), "onnx/nonfinite");
     warns(&check(masked([0.5, f32::NEG_INFINITY]).node("y = Softmax s")), "onnx/nonfinite");
     check(masked([0.0, f32::INFINITY]).node("y = Softmax s")).fails("onnx/nonfinite", &["1 Inf"]);
-    let inner = Graph::default().constant("w", F32, &[], &[f32::NEG_INFINITY]).node("t = Max x w");
+    let inner = Graph::default()
+        .constant("w", F32, &[], &[f32::NEG_INFINITY])
+        .node("t = Max x w");
     is_clean(check(in_branch(inner)));
 }
 
@@ -166,7 +182,11 @@ fn the_graphs_of_a_package_are_loaded_here_and_in_the_findings_tab() {
     let package = Scratch::of("counter");
     is_clean(package.check());
     let mut terminal = Terminal::open(&[package.root(), "--input", "start=1"]);
-    terminal.see("Findings(?)").press("4").see("nothing was left unchecked").see("Findings(0)");
+    terminal
+        .see("Findings(?)")
+        .press("4")
+        .see("nothing was left unchecked")
+        .see("Findings(0)");
 
     let package = package.edit_file("add.textproto", r#""Add""#, r#""Ad""#);
     package.check().fails("onnx/load", &["in `add`", "Ad"]);
@@ -176,9 +196,14 @@ fn the_graphs_of_a_package_are_loaded_here_and_in_the_findings_tab() {
 #[test]
 fn the_findings_tab_lists_what_is_unchecked_until_it_is_checked() {
     let mut terminal = Terminal::open(&[&fixture("every-transform/manifest.json")]);
-    terminal.see("Findings").press("4").see("? unchecked  the files that the manifest describes");
+    terminal
+        .see("Findings")
+        .press("4")
+        .see("? unchecked  the files that the manifest describes");
     assert!(!terminal.text().contains("No findings"));
-    terminal.press("v").until("the check's end", |terminal| !terminal.text().contains("the manifest describes"));
+    terminal
+        .press("v")
+        .until("the check's end", |terminal| !terminal.text().contains("the manifest describes"));
 }
 
 #[test]
@@ -198,12 +223,24 @@ fn a_record_of_a_run_that_stopped_is_unfinished() {
     let model = with_x().node("y = Log x").output("y").save(&scratch, "model");
     let check_record = |name: &str, input: &str| {
         let record = scratch.path(name);
-        call(&["run", &model, "--input", input, "--break", "nonfinite", "--record", &record]);
+        call(&[
+            "run",
+            &model,
+            "--input",
+            input,
+            "--break",
+            "nonfinite",
+            "--record",
+            &record,
+        ]);
         call(&["check", &record])
     };
     is_clean(check_record("whole.run", "x=[1,2]"));
     let stopped = check_record("stopped.run", "x=[1,-2]");
     warns(&stopped, "record/unfinished");
     assert!(unchecked(&stopped).contains("unfinished"));
-    Terminal::open(&[&scratch.path("stopped.run")]).see("Findings").press("4").see("record/unfinished");
+    Terminal::open(&[&scratch.path("stopped.run")])
+        .see("Findings")
+        .press("4")
+        .see("record/unfinished");
 }

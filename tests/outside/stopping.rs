@@ -9,7 +9,11 @@ use crate::{
 };
 
 fn logarithm(scratch: &Scratch) -> String {
-    Graph::default().input("x", F32, "2").node("y = Log x").output("y").save(scratch, "m")
+    Graph::default()
+        .input("x", F32, "2")
+        .node("y = Log x")
+        .output("y")
+        .save(scratch, "m")
 }
 
 #[test]
@@ -31,16 +35,32 @@ fn a_condition_is_asked_after_the_last_invocation() {
 #[test]
 fn a_bad_output_that_no_invocation_made_is_not_called_finite() {
     let scratch = Scratch::empty();
-    call(&["run", &logarithm(&scratch), "--input", "x=[1,-1]", "--out", scratch.root()]).succeeds();
-    let graph = Graph::default().input("x", F32, "2").node("size = Shape x").output("size").output("x");
+    call(&[
+        "run",
+        &logarithm(&scratch),
+        "--input",
+        "x=[1,-1]",
+        "--out",
+        scratch.root(),
+    ])
+    .succeeds();
+    let graph = Graph::default()
+        .input("x", F32, "2")
+        .node("size = Shape x")
+        .output("size")
+        .output("x");
     let echo = graph.save(&scratch, "echo");
     let input = format!("x={}", scratch.path("y.npy"));
     let record = scratch.path("a.run");
     assert_eq!(call(&["run", &echo, "--input", &input, "--break", "nonfinite"]).status, 1);
-    scratch.script(&echo, "nonfinite", &["--input", &input]).says("the output `x` has 1 NaN");
+    scratch
+        .script(&echo, "nonfinite", &["--input", &input])
+        .says("the output `x` has 1 NaN");
     call(&["run", &echo, "--input", &input, "--record", &record]).succeeds();
     scratch.script(&record, "nonfinite", &[]).says("`x` has 1 NaN");
-    scratch.script(&fixture("records/version-1.run"), "nonfinite", &[]).says("but the run did not finish");
+    scratch
+        .script(&fixture("records/version-1.run"), "nonfinite", &[])
+        .says("but the run did not finish");
 }
 
 #[test]
@@ -73,7 +93,9 @@ fn a_break_flag_that_fires_fails_a_script() {
 fn forks_are_compared_at_every_iteration_and_in_every_output() {
     let scratch = Scratch::empty();
     let script = |commands| scratch.script(&fixture("counter"), commands, &["--input", "start=0", "--steps", "201"]);
-    script("goto 200;fork stride=3;compare").says("differ from iteration 201 in `total`").says("`last`, `trail`");
+    script("goto 200;fork stride=3;compare")
+        .says("differ from iteration 201 in `total`")
+        .says("`last`, `trail`");
     script("goto 200;fork stride=2;compare").says("agree in every output");
     script("fork steps=200;compare").says("differ in length, 201 invocations against 200");
     let lone = scratch.script(&logarithm(&scratch), "fork x=2;compare", &["--input", "x=1"]);
@@ -93,10 +115,25 @@ fn a_fork_that_could_change_nothing_is_refused() {
 fn a_fork_of_the_guidance_scale_turns_guidance_on() {
     let scratch = Scratch::empty();
     let latents = |commands: &str, guidance| {
-        let flags = ["--prompt", "a cat", "--size", "32x32", "--steps", "2", "--guidance", guidance];
-        let answer =
-            scratch.script(&fixture("export"), &format!("{commands}continue;print latents"), &flags).succeeds();
-        answer.messages().into_iter().find(|message| message.starts_with("latents")).unwrap().to_owned()
+        let flags = [
+            "--prompt",
+            "a cat",
+            "--size",
+            "32x32",
+            "--steps",
+            "2",
+            "--guidance",
+            guidance,
+        ];
+        let answer = scratch
+            .script(&fixture("export"), &format!("{commands}continue;print latents"), &flags)
+            .succeeds();
+        answer
+            .messages()
+            .into_iter()
+            .find(|message| message.starts_with("latents"))
+            .unwrap()
+            .to_owned()
     };
     assert_eq!(latents("fork guidance_scale=7;", "1"), latents("", "7"));
     assert_ne!(latents("", "1"), latents("", "7"));
@@ -105,5 +142,10 @@ fn a_fork_of_the_guidance_scale_turns_guidance_on() {
 #[test]
 fn setting_a_breakpoint_during_the_search_does_not_call_it_off() {
     let mut terminal = Terminal::open(&["demo", "--overflow", "--steps", "3"]);
-    terminal.see("paused").press("!bb").see("Cast `/vae_decoder/up1/Cast` gives").press("q").ends_well();
+    terminal
+        .see("paused")
+        .press("!bb")
+        .see("Cast `/vae_decoder/up1/Cast` gives")
+        .press("q")
+        .ends_well();
 }

@@ -39,8 +39,10 @@ pub fn answer(command: &mut Command) -> Answer {
 impl Answer {
     pub fn rules(&self, severity: &str) -> Vec<&str> {
         let findings = self.json["findings"].as_array().unwrap().iter();
-        let mut rules: Vec<_> =
-            findings.filter(|f| f["severity"] == severity).map(|f| f["rule"].as_str().unwrap()).collect();
+        let mut rules: Vec<_> = findings
+            .filter(|f| f["severity"] == severity)
+            .map(|f| f["rule"].as_str().unwrap())
+            .collect();
         rules.sort();
         rules.dedup();
         rules
@@ -48,7 +50,12 @@ impl Answer {
 
     /// What a script said.
     pub fn messages(&self) -> Vec<&str> {
-        self.json["messages"].as_array().unwrap().iter().map(|message| message.as_str().unwrap()).collect()
+        self.json["messages"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|message| message.as_str().unwrap())
+            .collect()
     }
 
     #[track_caller]
@@ -71,7 +78,9 @@ impl Answer {
     pub fn fails(self, rule: &str, mentions: &[&str]) -> Self {
         assert_eq!((self.status, self.rules("error")), (1, vec![rule]), "{:#}", self.json);
         let text = self.json["findings"].to_string();
-        mentions.iter().for_each(|word| assert!(text.contains(word), "`{word}` is not in {text}"));
+        mentions
+            .iter()
+            .for_each(|word| assert!(text.contains(word), "`{word}` is not in {text}"));
         self
     }
 }
@@ -133,7 +142,13 @@ impl Scratch {
 
     /// Carries out `:` commands, split by `;`, on the path.
     pub fn script(&self, path: &str, commands: &str, flags: &[&str]) -> Answer {
-        call(&[&[path, "--script", &self.write("script", commands.replace(';', "\n"))], flags].concat())
+        call(
+            &[
+                &[path, "--script", &self.write("script", commands.replace(';', "\n"))],
+                flags,
+            ]
+            .concat(),
+        )
     }
 
     /// Outputs go to `out/`.
@@ -163,5 +178,10 @@ fn copy(from: &Path, to: &Path) {
 
 pub fn seeded(cases: u32) -> proptest::test_runner::Config {
     let rng_seed = proptest::test_runner::RngSeed::Fixed(7);
-    proptest::test_runner::Config { cases, rng_seed, failure_persistence: None, ..Default::default() }
+    proptest::test_runner::Config {
+        cases,
+        rng_seed,
+        failure_persistence: None,
+        ..Default::default()
+    }
 }

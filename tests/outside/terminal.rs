@@ -37,13 +37,21 @@ impl Terminal {
     }
 
     pub fn running(program: &str, arguments: &[&str], (cols, rows): (u16, u16), variables: &[(&str, &str)]) -> Self {
-        let pair = portable_pty::native_pty_system().openpty(PtySize { rows, cols, ..PtySize::default() }).unwrap();
+        let pair = portable_pty::native_pty_system()
+            .openpty(PtySize { rows, cols, ..PtySize::default() })
+            .unwrap();
         let mut command = CommandBuilder::new(program);
         let folder = TempDir::new().unwrap();
         command.cwd(folder.path());
         command.args(arguments);
-        ["NO_COLOR", "TMUX", "TERM_PROGRAM", "LC_TERMINAL"].iter().for_each(|name| command.env_remove(name));
-        let usual = [("TERM", "xterm-256color"), ("LC_ALL", "C.UTF-8"), ("COLORTERM", "truecolor")];
+        ["NO_COLOR", "TMUX", "TERM_PROGRAM", "LC_TERMINAL"]
+            .iter()
+            .for_each(|name| command.env_remove(name));
+        let usual = [
+            ("TERM", "xterm-256color"),
+            ("LC_ALL", "C.UTF-8"),
+            ("COLORTERM", "truecolor"),
+        ];
         usual.iter().chain(variables).for_each(|(name, value)| command.env(name, value));
         let modes_before = format!("{:?}", pair.master.get_termios());
         let child = pair.slave.spawn_command(command).unwrap();
@@ -87,7 +95,9 @@ impl Terminal {
     }
 
     pub fn take(&mut self, patience: Duration) -> bool {
-        let Ok((arrival, bytes)) = self.output.recv_timeout(patience) else { return false };
+        let Ok((arrival, bytes)) = self.output.recv_timeout(patience) else {
+            return false;
+        };
         self.arrival = arrival;
         self.parser.process(&bytes);
         self.raw.extend(bytes);
@@ -150,7 +160,12 @@ impl Terminal {
         while self.take(self.patience) {}
         assert_eq!(self.output.try_recv(), Err(TryRecvError::Disconnected), "it hangs:\n{}", self.text());
         assert_eq!(
-            self.child.try_wait().unwrap().or_else(|| self.child.wait().ok()).unwrap().exit_code(),
+            self.child
+                .try_wait()
+                .unwrap()
+                .or_else(|| self.child.wait().ok())
+                .unwrap()
+                .exit_code(),
             status as u32,
             "{}",
             self.text()

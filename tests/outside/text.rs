@@ -22,7 +22,9 @@ fn the_tokens_are_those_of_the_models_own_library() {
     for name in ["text/t5-merged", "text/llama-genai-int4"] {
         let answer: Value = serde_json::from_slice(&fs::read(fixture(&format!("{name}.json"))).unwrap()).unwrap();
         let model = Scratch::of(name);
-        let ran = model.run(&["--prompt", answer["prompt"].as_str().unwrap(), "--max-new-tokens", "12"]).succeeds();
+        let ran = model
+            .run(&["--prompt", answer["prompt"].as_str().unwrap(), "--max-new-tokens", "12"])
+            .succeeds();
         assert_eq!(json!(model.integers("prompt_tokens")), answer["input_ids"], "{name}");
         assert_eq!(json!(model.integers("tokens")), answer["tokens"], "{name}");
         assert_eq!(ran.json["text"], answer["text"], "{name}");
@@ -45,7 +47,9 @@ fn a_suppressed_token_never_comes() {
 
 #[test]
 fn the_cache_agrees_with_one_pass() {
-    let checked = Scratch::of("stories").run(&[&PROMPT[..], &["--check-cache"]].concat()).succeeds();
+    let checked = Scratch::of("stories")
+        .run(&[&PROMPT[..], &["--check-cache"]].concat())
+        .succeeds();
     assert_eq!(checked.json["cache"]["first_token"], Value::Null);
     assert_eq!(checked.json["unchecked"], json!([]));
 }
@@ -69,7 +73,10 @@ fn bad_input_is_named() {
     model.run(&["--prompt", "a", "--variant", "q8"]).fails("text/variant", &["q4"]);
     model.write("chat_template.jinja", "{{ raise_exception('no users here') }}");
     model.run(&["--prompt", "a", "--chat"]).fails("text/file", &["no users here"]);
-    model.write("chat_template.jinja", "{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}");
+    model.write(
+        "chat_template.jinja",
+        "{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}",
+    );
     model.run(&["--prompt", "a", "--chat"]).fails("text/file", &["template"]);
     fs::remove_file(model.path("tokenizer.json")).unwrap();
     model.run(&PROMPT).fails("text/file", &["tokenizer.json"]);
@@ -79,7 +86,9 @@ fn bad_input_is_named() {
 fn going_back_gives_the_same_tokens_and_a_fork_gives_others() {
     let model = Scratch::of("stories");
     let saved = |commands: &str| {
-        model.script(model.root(), &format!("{commands};view tokens;save {}", model.path("t.npy")), &PROMPT).succeeds();
+        model
+            .script(model.root(), &format!("{commands};view tokens;save {}", model.path("t.npy")), &PROMPT)
+            .succeeds();
         model.array::<i64>("t.npy").1
     };
     let greedy = stories(&[]);

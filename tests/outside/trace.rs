@@ -17,7 +17,12 @@ fn trace(scratch: &Scratch, gguf: &str) -> Answer {
 }
 
 fn with_verdict<'a>(answer: &'a Answer, verdict: &str) -> Vec<&'a Value> {
-    answer.json["tensors"].as_array().unwrap().iter().filter(|tensor| tensor["verdict"] == verdict).collect()
+    answer.json["tensors"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|tensor| tensor["verdict"] == verdict)
+        .collect()
 }
 
 fn replace_bytes(scratch: &Scratch, name: &str, from: &str, to: &str) {
@@ -39,11 +44,19 @@ fn quantised_regions(scratch: &Scratch) -> Vec<(String, usize, usize)> {
     ])
     .succeeds();
     let manifest: Value = serde_json::from_str(&scratch.text("manifest.json")).unwrap();
-    let nodes = manifest["nodes"].as_array().unwrap().iter().filter(|node| node["codec"]["type_name"] == "Q8_0");
+    let nodes = manifest["nodes"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|node| node["codec"]["type_name"] == "Q8_0");
     let number = |node: &Value, key: &str| node["artifact_region"][key].as_u64().unwrap() as usize;
     nodes
         .map(|node| {
-            (node["semantic_name"].as_str().unwrap().into(), number(node, "byte_offset"), number(node, "byte_len"))
+            (
+                node["semantic_name"].as_str().unwrap().into(),
+                number(node, "byte_offset"),
+                number(node, "byte_len"),
+            )
         })
         .collect()
 }
@@ -54,7 +67,11 @@ fn the_recovered_manifest_is_true_to_the_bytes() {
     assert_eq!(quantised_regions(&scratch).len(), 16);
     let checked = call(&["check", &scratch.path("manifest.json"), "--artifacts", scratch.root()]).succeeds();
     assert!(
-        checked.json["nodes"].as_object().unwrap().values().all(|node| node["verdict"] == "verified"),
+        checked.json["nodes"]
+            .as_object()
+            .unwrap()
+            .values()
+            .all(|node| node["verdict"] == "verified"),
         "{}",
         checked.json["nodes"]
     );
@@ -145,7 +162,12 @@ fn the_tab_shows_the_worst_tensor_and_its_block() {
         .see("attn_q              ✗✗")
         .see("attn_v              44")
         .see("permutation of the q and k rows is missing");
-    terminal.see("Worst block").press("\rjjj\r").see("the source of blk.").press("q").ends_with(1);
+    terminal
+        .see("Worst block")
+        .press("\rjjj\r")
+        .see("the source of blk.")
+        .press("q")
+        .ends_with(1);
 }
 
 #[test]
@@ -163,6 +185,9 @@ fn a_configuration_as_python_and_windows_save_it_is_read() {
     let text = scratch.text("checkpoint/config.json");
     scratch.write("checkpoint/config.json", format!("\u{feff}{text}").replace('\n', "\r\n"));
     trace(&scratch, "model.gguf").succeeds();
-    scratch.write("checkpoint/config.json", Vec::from_iter("\u{feff}{}".encode_utf16().flat_map(u16::to_le_bytes)));
+    scratch.write(
+        "checkpoint/config.json",
+        Vec::from_iter("\u{feff}{}".encode_utf16().flat_map(u16::to_le_bytes)),
+    );
     trace(&scratch, "model.gguf").fails("trace/input", &["save it as UTF-8"]);
 }

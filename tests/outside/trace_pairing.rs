@@ -28,7 +28,12 @@ struct Pair {
 
 impl Pair {
     fn empty(architecture: &'static str) -> Self {
-        Self { architecture, config: json!({}), sources: Vec::new(), stored: Vec::new() }
+        Self {
+            architecture,
+            config: json!({}),
+            sources: Vec::new(),
+            stored: Vec::new(),
+        }
     }
 
     fn new(architecture: &'static str) -> Self {
@@ -72,7 +77,10 @@ impl Pair {
     fn write(&self) -> Scratch {
         let scratch = Scratch::empty();
         let heads = format!("{}.attention.head_count", self.architecture);
-        let metadata = [("general.architecture", Meta::string(self.architecture)), (&heads, Meta::u32(2))];
+        let metadata = [
+            ("general.architecture", Meta::string(self.architecture)),
+            (&heads, Meta::u32(2)),
+        ];
         scratch.write("model.gguf", gguf(&metadata, &self.stored));
         scratch.write("model.safetensors", safetensors(&self.sources));
         scratch.write("config.json", self.config.to_string());
@@ -86,7 +94,9 @@ impl Pair {
 
     fn text(&self) -> String {
         let scratch = self.write();
-        let output = command(&["trace", scratch.root(), &scratch.path("model.gguf")]).output().unwrap();
+        let output = command(&["trace", scratch.root(), &scratch.path("model.gguf")])
+            .output()
+            .unwrap();
         String::from_utf8(output.stdout).unwrap()
     }
 
@@ -170,7 +180,10 @@ fn an_unknown_family_gets_one_transform_for_all_its_layers() {
 
     let mut neox = Pair::empty("gptneox");
     let qkv = Weight::random("gpt_neox.layers.0.attention.query_key_value.weight", &[12, WIDTH], 1);
-    neox.stored.push(Weight { name: "blk.0.attn_qkv.weight".into(), ..qkv.clone() });
+    neox.stored.push(Weight {
+        name: "blk.0.attn_qkv.weight".into(),
+        ..qkv.clone()
+    });
     neox.sources.push(qkv);
     neox.reorder_rows("blk.0.attn_qkv.weight", &[0, 3, 1, 4, 2, 5]);
     neox.passes_whole();
@@ -183,7 +196,11 @@ fn an_infinity_fails_if_the_conversion_made_it() {
         let mut pair = Pair::new("qwen2");
         pair.sources.push(Weight::new("model.norm.weight", &[2], &[1.0, second]));
         let one_and_infinity = vec![0, 0x3c, 0, 0x7c];
-        pair.stored.push(Weight { kind: F16, bytes: one_and_infinity, ..Weight::new("output_norm.weight", &[2], &[]) });
+        pair.stored.push(Weight {
+            kind: F16,
+            bytes: one_and_infinity,
+            ..Weight::new("output_norm.weight", &[2], &[])
+        });
         pair
     };
     let mut overflowed = with_source(1e5);
@@ -197,13 +214,20 @@ fn an_infinity_fails_if_the_conversion_made_it() {
 fn a_rope_table_must_be_there_and_usable() {
     let configs = [
         (json!({"rope_scaling": {"rope_type": "llama3"}}), &["rope_freqs.weight"][..]),
-        (json!({"text_config": {"rope_parameters": {"rope_type": "llama3"}}}), &["rope_freqs.weight"]),
-        (json!({"rope_scaling": {"long_factor": [1]}}), &["rope_factors_long.weight", "rope_factors_short.weight"]),
+        (
+            json!({"text_config": {"rope_parameters": {"rope_type": "llama3"}}}),
+            &["rope_freqs.weight"],
+        ),
+        (
+            json!({"rope_scaling": {"long_factor": [1]}}),
+            &["rope_factors_long.weight", "rope_factors_short.weight"],
+        ),
     ];
     for (config, tables) in configs {
         let mut pair = Pair { config, ..Pair::new("phi3") };
         pair.fails("trace/lacking", tables);
-        pair.stored.extend(tables.iter().map(|name| Weight::new(name, &[2], &[1.0, 8.0])));
+        pair.stored
+            .extend(tables.iter().map(|name| Weight::new(name, &[2], &[1.0, 8.0])));
         assert_eq!(pair.trace(&[]).succeeds().json["unchecked"][0]["what"], tables[0]);
         assert_eq!(pair.trace(&["--strict"]).status, 1);
         for (factor, words) in [(f32::NAN, "non-finite"), (0.0, "zero or negative")] {
@@ -250,7 +274,8 @@ fn what_the_converter_strips_or_drops_raises_no_alarm() {
         pair.passes_whole();
 
         pair.rename_sources("up_proj.weight", "up_proj.weight_packed");
-        pair.sources.push(Weight::new("model.text_model.layers.0.mlp.up_proj.weight_shape", &[2], &[16.0, 16.0]));
+        pair.sources
+            .push(Weight::new("model.text_model.layers.0.mlp.up_proj.weight_shape", &[2], &[16.0, 16.0]));
         let answer = pair.trace(&[]).succeeds();
         assert_eq!(answer.json["lacking"], json!([]));
         assert_eq!(answer.json["unchecked"].as_array().unwrap().len(), 2);
@@ -267,5 +292,9 @@ fn a_trace_that_checked_nothing_does_not_pass() {
 
     let scratch = pair.write();
     let mut terminal = Terminal::open_with(&["trace", scratch.root(), &scratch.path("model.gguf")], (120, 30), &[]);
-    terminal.see("nothing could be checked").see("? token_embd").press("q").ends_with(1);
+    terminal
+        .see("nothing could be checked")
+        .see("? token_embd")
+        .press("q")
+        .ends_with(1);
 }

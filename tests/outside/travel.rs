@@ -16,7 +16,9 @@ fn on_demo(commands: &str, flags: &[&str]) -> Answer {
 /// The counter, with its one component made of this graph, which is given `a` and `b` and makes `sum`.
 pub fn counter_with(graph: impl FnOnce(Graph) -> Graph) -> Scratch {
     let package = Scratch::of("counter");
-    graph(Graph::default().input("a", I64, "batch 1").input("b", I64, "batch 1")).output("sum").save(&package, "add");
+    graph(Graph::default().input("a", I64, "batch 1").input("b", I64, "batch 1"))
+        .output("sum")
+        .save(&package, "add");
     package
 }
 
@@ -25,7 +27,9 @@ pub fn float_counter_with(graph: impl FnOnce(Graph) -> Graph) -> Scratch {
     let package = Scratch::of("counter")
         .edit("&rows {dtype: int64", "&rows {dtype: float32")
         .edit("{dtype: int64, shape: [batch, length]", "{dtype: float32, shape: [batch, length]");
-    graph(Graph::default().input("a", F32, "batch 1").input("b", F32, "batch 1")).output("sum").save(&package, "add");
+    graph(Graph::default().input("a", F32, "batch 1").input("b", F32, "batch 1"))
+        .output("sum")
+        .save(&package, "add");
     package
 }
 
@@ -95,8 +99,14 @@ fn conditions_stop_a_run_and_say_on_what_values() {
             answer.json["stopped"]["fired"].as_str().unwrap_or_default().to_owned(),
         )
     };
-    assert_eq!(stopped("absmax(total) > 6"), (Some(3), "`absmax(total) > 6` fired: absmax(total) is 7".into()));
-    assert_eq!(stopped("changed(total)"), (Some(1), "`changed(total)` fired: total went from 1 to 3".into()));
+    assert_eq!(
+        stopped("absmax(total) > 6"),
+        (Some(3), "`absmax(total) > 6` fired: absmax(total) is 7".into())
+    );
+    assert_eq!(
+        stopped("changed(total)"),
+        (Some(1), "`changed(total)` fired: total went from 1 to 3".into())
+    );
     assert_eq!(stopped("add").0, Some(0));
     assert_eq!(stopped("component != 'add' || (total >= 9 && !(iteration < 5))").0, Some(5));
     assert_eq!(stopped("changed(stride) || nonfinite(total) || invocation == 9").0, None);
@@ -108,8 +118,17 @@ fn conditions_stop_a_run_and_say_on_what_values() {
         ("(total > 1", "`)`"),
         ("", "ends too soon"),
     ] {
-        let output = command(&["run", package.root(), "--break", slip]).assert().code(2).get_output().stderr.clone();
-        assert!(String::from_utf8_lossy(&output).contains(hint), "{slip}: {}", String::from_utf8_lossy(&output));
+        let output = command(&["run", package.root(), "--break", slip])
+            .assert()
+            .code(2)
+            .get_output()
+            .stderr
+            .clone();
+        assert!(
+            String::from_utf8_lossy(&output).contains(hint),
+            "{slip}: {}",
+            String::from_utf8_lossy(&output)
+        );
     }
 }
 
@@ -141,19 +160,28 @@ fn the_first_bad_value_is_traced_past_a_harmless_mask() {
             answer.json["findings"].to_string(),
         )
     };
-    assert_eq!(blamed(float_counter_with(|graph| masked(graph).node("sum = Add a one")), "1").1, Value::Null);
-    let (node, iteration, _) =
-        blamed(float_counter_with(|graph| masked(graph).node("less = Sub a one").node("sum = Sqrt less")), "2");
+    assert_eq!(
+        blamed(float_counter_with(|graph| masked(graph).node("sum = Add a one")), "1").1,
+        Value::Null
+    );
+    let (node, iteration, _) = blamed(
+        float_counter_with(|graph| masked(graph).node("less = Sub a one").node("sum = Sqrt less")),
+        "2",
+    );
     assert_eq!((node, iteration), (json!("n_sum"), json!(2)));
     let (node, _, text) = blamed(
         float_counter_with(|graph| {
-            masked(graph.node("huge = Exp a")).node("both = Add huge mask").node("sum = ReduceSum both last")
+            masked(graph.node("huge = Exp a"))
+                .node("both = Add huge mask")
+                .node("sum = ReduceSum both last")
         }),
         "99",
     );
     assert!(node == "n_huge" && text.contains("it turns to NaN at Add `n_both`"), "{text}");
-    let (node, _, text) =
-        blamed(float_counter_with(|graph| graph.constant("w", F32, &[], &[f32::INFINITY]).node("sum = Mul a w")), "1");
+    let (node, _, text) = blamed(
+        float_counter_with(|graph| graph.constant("w", F32, &[], &[f32::INFINITY]).node("sum = Mul a w")),
+        "1",
+    );
     assert!(node.is_null() && text.contains("the weight `w` holds 1 Inf"), "{text}");
 }
 
@@ -170,10 +198,23 @@ fn headroom_sees_the_overflow_that_the_cpu_hides() {
     // The smallest budget hands each value from one excerpt to the next.
     for budget in ["1", "1GiB"] {
         let answer = package
-            .run(&["--input", "start=300", "--break", "nonfinite", "--headroom", &list, "--probe-budget", budget])
+            .run(&[
+                "--input",
+                "start=300",
+                "--break",
+                "nonfinite",
+                "--headroom",
+                &list,
+                "--probe-budget",
+                budget,
+            ])
             .succeeds();
-        let peaks: Vec<_> =
-            answer.json["headroom"].as_array().unwrap().iter().map(|peak| peak["absmax"].as_f64()).collect();
+        let peaks: Vec<_> = answer.json["headroom"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|peak| peak["absmax"].as_f64())
+            .collect();
         assert_eq!(peaks, [90000.0, 300.0, 300.0, 300.0].map(Some));
         assert_eq!(
             serde_json::from_str::<Value>(&package.text("keep.json")).unwrap(),
@@ -185,7 +226,10 @@ fn headroom_sees_the_overflow_that_the_cpu_hides() {
 #[test]
 fn a_value_inside_a_graph_can_be_saved_and_a_failing_node_is_found() {
     let package = counter_with(|graph| {
-        graph.ints("table", &[0, 1, 2, 3]).node("twice = Add a a").node("sum = Gather table twice")
+        graph
+            .ints("table", &[0, 1, 2, 3])
+            .node("twice = Add a a")
+            .node("sum = Gather table twice")
     });
     let commands = format!("into add;probe twice;save {};times;out;step;into add", package.path("twice.npy"));
     package
@@ -201,7 +245,11 @@ fn a_fork_goes_its_own_way_and_the_original_is_kept() {
     for budget in ["0", "1GiB"] {
         let commands = "step 2;fork big stride=100;continue;print trail;goto 0;continue;print trail;switch main;continue;print trail;compare;fork steps=1;continue;print trail";
         let answer = package
-            .script(package.root(), commands, &["--input", "start=0", "--steps", "4", "--history-budget", budget])
+            .script(
+                package.root(),
+                commands,
+                &["--input", "start=0", "--steps", "4", "--history-budget", budget],
+            )
             .succeeds();
         let trails: Vec<_> = answer
             .messages()
@@ -226,9 +274,19 @@ fn a_fork_goes_its_own_way_and_the_original_is_kept() {
 #[test]
 fn two_keys_lead_from_the_black_picture_to_the_operator() {
     let mut terminal = Terminal::open(&["demo", "--overflow", "--steps", "3"]);
-    terminal.see("paused").press("c").see("`image` is not finite; ! finds where that began");
-    terminal.press("!").see("Inside vae_decoder").see("Cast `/vae_decoder/up1/Cast` gives");
-    terminal.press("S").see("Mul `/vae_decoder/up1/Mul`").press("o").see("Last: vae_decoder");
+    terminal
+        .see("paused")
+        .press("c")
+        .see("`image` is not finite; ! finds where that began");
+    terminal
+        .press("!")
+        .see("Inside vae_decoder")
+        .see("Cast `/vae_decoder/up1/Cast` gives");
+    terminal
+        .press("S")
+        .see("Mul `/vae_decoder/up1/Mul`")
+        .press("o")
+        .see("Last: vae_decoder");
     terminal.press("C").see(" 0 invocations of 22").press("q").ends_well();
 }
 
@@ -243,7 +301,13 @@ fn two_forks_are_shown_side_by_side() {
         .see(":fork latent_state=")
         .press("0\r")
         .see("now in the fork fork1");
-    terminal.press("=").see("RMS distance in latent_state").see(" main ").see(" fork1 ").press("q").ends_well();
+    terminal
+        .press("=")
+        .see("RMS distance in latent_state")
+        .see(" main ")
+        .see(" fork1 ")
+        .press("q")
+        .ends_well();
 }
 
 #[test]

@@ -40,7 +40,13 @@ pub struct Weight {
 impl Weight {
     pub fn new(name: &str, shape: &[u64], values: &[f32]) -> Self {
         let bytes = values.iter().flat_map(|value| value.to_le_bytes()).collect();
-        Self { name: name.into(), shape: shape.into(), kind: F32, bytes, offset: None }
+        Self {
+            name: name.into(),
+            shape: shape.into(),
+            kind: F32,
+            bytes,
+            offset: None,
+        }
     }
 
     pub fn random(name: &str, shape: &[u64], seed: u64) -> Self {
@@ -60,7 +66,11 @@ fn string(text: &str) -> Vec<u8> {
 
 pub fn gguf(metadata: &[(&str, Meta)], weights: &[Weight]) -> Vec<u8> {
     let mut header = b"GGUF\x03\0\0\0".to_vec();
-    header.extend([weights.len(), metadata.len()].into_iter().flat_map(|count| (count as u64).to_le_bytes()));
+    header.extend(
+        [weights.len(), metadata.len()]
+            .into_iter()
+            .flat_map(|count| (count as u64).to_le_bytes()),
+    );
     for (key, Meta(kind, value)) in metadata {
         header.extend([&string(key)[..], &kind.to_le_bytes(), value].concat());
     }

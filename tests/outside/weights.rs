@@ -10,7 +10,12 @@ fn gguf(tensors: &[(&str, &[u64], u32, u64)], data: &[u8]) -> Vec<u8> {
     let mut bytes = [&b"GGUF\x03\0\0\0"[..], &(tensors.len() as u64).to_le_bytes(), &[0; 8]].concat();
     for (name, extents, kind, offset) in tensors {
         bytes.extend(
-            [&(name.len() as u64).to_le_bytes()[..], name.as_bytes(), &(extents.len() as u32).to_le_bytes()].concat(),
+            [
+                &(name.len() as u64).to_le_bytes()[..],
+                name.as_bytes(),
+                &(extents.len() as u32).to_le_bytes(),
+            ]
+            .concat(),
         );
         bytes.extend(
             extents
@@ -25,7 +30,12 @@ fn gguf(tensors: &[(&str, &[u64], u32, u64)], data: &[u8]) -> Vec<u8> {
 }
 
 fn safetensors(header: Value, data: &[u8]) -> Vec<u8> {
-    [&(header.to_string().len() as u64).to_le_bytes(), header.to_string().as_bytes(), data].concat()
+    [
+        &(header.to_string().len() as u64).to_le_bytes(),
+        header.to_string().as_bytes(),
+        data,
+    ]
+    .concat()
 }
 
 fn check(name: &str, content: impl AsRef<[u8]>) -> Answer {
@@ -55,7 +65,10 @@ fn faults_in_the_layout_are_named() {
     check("a.gguf", gguf(&[("a", &[8], 0, 4)], &[0; 64])).fails("weights/misaligned", &["`a`", "32"]);
     check("a.gguf", gguf(&[("a", &[1 << 40, 1 << 40], 0, 0)], &[])).fails("weights/tensor", &["2^64"]);
     check("a.gguf", gguf(&[("a", &[8], 0, u64::MAX - 31)], &[])).fails("weights/short", &[]);
-    assert_eq!(check("a.gguf", gguf(&[("a", &[8], 77, 0)], &[])).succeeds().rules("warning"), ["weights/unknown-type"]);
+    assert_eq!(
+        check("a.gguf", gguf(&[("a", &[8], 77, 0)], &[])).succeeds().rules("warning"),
+        ["weights/unknown-type"]
+    );
     let tensor = |start: u64| json!({"dtype": "F16", "shape": [2], "data_offsets": [start, start + 4]});
     check("a.safetensors", safetensors(json!({"a": tensor(0), "b": tensor(2)}), &[0; 6]))
         .fails("weights/overlap", &["`b`"]);
@@ -106,6 +119,10 @@ fn a_weight_file_opens_with_its_metadata_and_values() {
         call(&["digest", &fixture("shapes/model.gguf")]).json["tensors"]["unet.time_out.weight"]["logical_f32_sha256"]
             .clone();
     let mut terminal = Terminal::open_with(&[&fixture("shapes/model.gguf")], (160, 48), &[]);
-    terminal.see("general.architecture").see("121 tensors").press("/unet.time_out.w\r").see(logical.as_str().unwrap());
+    terminal
+        .see("general.architecture")
+        .see("121 tensors")
+        .press("/unet.time_out.w\r")
+        .see(logical.as_str().unwrap());
     terminal.press("\r").see("float32[64,64]").press("\x7fv").see("read 121 of 121");
 }

@@ -22,7 +22,11 @@ fn pick(scratch: &Scratch, index: usize, flags: &[&str]) -> Answer {
 #[cfg(unix)]
 fn a_target_that_is_an_input_or_a_model_is_wrong_usage() {
     let scratch = Scratch::empty();
-    let model = Graph::default().input("y0", F32, "1").node("y = Neg y0").output("y").save(&scratch, "m");
+    let model = Graph::default()
+        .input("y0", F32, "1")
+        .node("y = Neg y0")
+        .output("y")
+        .save(&scratch, "m");
     call(&["run", &model, "--input", "y0=1", "--out", scratch.root()]).succeeds();
     let input = format!("y0={}", scratch.path("y.npy"));
     std::os::unix::fs::symlink(&model, scratch.path("link")).unwrap();
@@ -32,10 +36,14 @@ fn a_target_that_is_an_input_or_a_model_is_wrong_usage() {
     let before = contents();
     for start in [&["run", &model][..], &[&model], &[&model, "--script", &script]] {
         let refused = |flag: &str, target: &str| {
-            command(&[start, &["--input", &input, flag, &scratch.path(target)]].concat()).assert().code(2);
+            command(&[start, &["--input", &input, flag, &scratch.path(target)]].concat())
+                .assert()
+                .code(2);
         };
         for target in ["m.textproto", "link", "y.npy", "other.onnx"] {
-            ["--record", "--headroom", "--out"].into_iter().for_each(|flag| refused(flag, target));
+            ["--record", "--headroom", "--out"]
+                .into_iter()
+                .for_each(|flag| refused(flag, target));
         }
         refused("--out", "");
     }
@@ -61,7 +69,10 @@ fn an_unwritable_target_is_found_before_anything_runs() {
     let scratch = Scratch::empty();
     let target = scratch.write("plain", "") + "/inside";
     for flag in ["--record", "--headroom", "--out"] {
-        assert_eq!(pick(&scratch, 0, &[flag, &target]).fails("file/unwritable", &["inside"]).json["invocations"], 0);
+        assert_eq!(
+            pick(&scratch, 0, &[flag, &target]).fails("file/unwritable", &["inside"]).json["invocations"],
+            0
+        );
     }
     for verb in ["record", "headroom"] {
         let answer =

@@ -50,7 +50,10 @@ impl TabState for CensusTab {
         Some(match *link {
             Link::Node(subject, node) => self.go_to_node(subject, node, shell),
             Link::Stored(value) => {
-                shell.start(Job::StoredValues { graph: self.subjects[self.current].graph.clone(), value });
+                shell.start(Job::StoredValues {
+                    graph: self.subjects[self.current].graph.clone(),
+                    value,
+                });
                 Ok(())
             }
             Link::Probed(value) => self.current_probe().map(|probe| shell.start(Job::ProbedValue { probe, value })),
@@ -128,11 +131,15 @@ impl CensusTab {
         let find = |at: usize, name: &str| Some((at, self.subjects[at].graph.find_node(name)?));
         let qualified = |at: usize| find(at, name.strip_prefix(&self.subjects[at].name)?.strip_prefix(':')?);
         let all = 0..self.subjects.len();
-        all.clone().find_map(qualified).or_else(|| [self.current].into_iter().chain(all).find_map(|at| find(at, name)))
+        all.clone()
+            .find_map(qualified)
+            .or_else(|| [self.current].into_iter().chain(all).find_map(|at| find(at, name)))
     }
 
     pub fn why(&mut self, name: &str, shell: &mut Shell) -> Acted {
-        let (subject, node) = self.find_node(name).ok_or_else(|| format!("there is no node `{name}`; / searches"))?;
+        let (subject, node) = self
+            .find_node(name)
+            .ok_or_else(|| format!("there is no node `{name}`; / searches"))?;
         self.go_to_node(subject, node, shell)?;
         for reason in self.reading().into_iter().flat_map(|reading| reading.census.why(node)) {
             shell.say(Level::Info, reason.text);
@@ -142,7 +149,14 @@ impl CensusTab {
 
     pub fn filter(&mut self, text: &str, shell: &mut Shell) -> Acted {
         self.set_filter(text)?;
-        shell.say(Level::Info, if text.is_empty() { "all nodes are shown" } else { ":filter alone shows all nodes" });
+        shell.say(
+            Level::Info,
+            if text.is_empty() {
+                "all nodes are shown"
+            } else {
+                ":filter alone shows all nodes"
+            },
+        );
         shell.go_to(Pane::Nodes, 0);
         Ok(())
     }

@@ -13,14 +13,22 @@ const LISTED: usize = 200;
 
 impl CensusTab {
     pub(in crate::app) fn detail_rows(&self, row: usize) -> Vec<Row> {
-        let Some(reading) = self.reading() else { return Vec::new() };
+        let Some(reading) = self.reading() else {
+            return Vec::new();
+        };
         let census = &reading.census;
-        let Some(node) = self.tree.leaf(row) else { return self.scope_rows(census, self.tree.items(row)) };
+        let Some(node) = self.tree.leaf(row) else {
+            return self.scope_rows(census, self.tree.items(row));
+        };
         let (graph, ruling) = (self.graph(), &census.rulings[node]);
         let (operator, (mark, tone)) = (&graph.nodes[node], mark(ruling.status));
         let title = Row::prose(format!("{mark} {} ", ruling.status.name()), tone).then(graph.title(node), Tone::Strong);
         let mut rows = vec![Row { is_heading: true, ..title }];
-        rows.extend(self.probe().into_iter().flat_map(|probe| super::probing::fault_rows(probe, node)));
+        rows.extend(
+            self.probe()
+                .into_iter()
+                .flat_map(|probe| super::probing::fault_rows(probe, node)),
+        );
         rows.extend(self.place_rows(node));
         for value in operator.reads().take(LISTED) {
             rows.push(self.value_row(census, '←', value));
@@ -55,7 +63,11 @@ impl CensusTab {
                     .to(values.map(|tensor| Link::Unmeasured(attribute.name().into(), tensor))),
             );
         }
-        let readers: Vec<_> = operator.makes().flat_map(|value| &graph.values[value].readers).take(LISTED).collect();
+        let readers: Vec<_> = operator
+            .makes()
+            .flat_map(|value| &graph.values[value].readers)
+            .take(LISTED)
+            .collect();
         rows.extend((!readers.is_empty()).then(|| Row::heading("Read by")));
         rows.extend(readers.into_iter().map(|&reader| self.node_row(census, reader)));
         rows
@@ -100,9 +112,13 @@ impl CensusTab {
             };
             let row =
                 Row::of("holds ", Tone::Dim).then(graph.attribute_of(body).unwrap_or("the function"), Tone::Plain);
-            let first = order.iter().find(|&&inner| !graph.proto(inner).is("Constant")).or(order.first());
+            let first = order
+                .iter()
+                .find(|&&inner| !graph.proto(inner).is("Constant"))
+                .or(order.first());
             rows.push(
-                row.right(counted(order.len(), "node") + note, Tone::Dim).to(first.map(|&first| self.link(first))),
+                row.right(counted(order.len(), "node") + note, Tone::Dim)
+                    .to(first.map(|&first| self.link(first))),
             );
         }
         rows
@@ -114,12 +130,17 @@ impl CensusTab {
         let place = graph.initializer(value).and_then(|weight| graph.model.place_of(weight));
         let place = place.map(|(file, offset, length)| format!("  in {file} at byte {offset}, {length} bytes"));
         let mut rows = Vec::from_iter(place.map(|text| Row { is_heading: true, ..Row::of(text, Tone::Dim) }));
-        if let Some(trace) = self.trace.as_ref().filter(|trace| trace.inputs.graph.model.path == graph.model.path)
+        if let Some(trace) = self
+            .trace
+            .as_ref()
+            .filter(|trace| trace.inputs.graph.model.path == graph.model.path)
             && let Some(index) = trace.weights.iter().position(|weight| weight.value == value)
         {
             let weight = &trace.weights[index];
-            let source =
-                weight.sources.first().map_or("no tensor of the checkpoint", |&source| trace.source_name(source));
+            let source = weight
+                .sources
+                .first()
+                .map_or("no tensor of the checkpoint", |&source| trace.source_name(source));
             rows.push(
                 Row::of("  from ", Tone::Dim)
                     .then(source, Tone::Plain)
@@ -161,11 +182,22 @@ impl CensusTab {
                 .right(&summary.type_text, Tone::Plain)
                 .below();
             let row = row.then(summary.fault().map_or("  ".into(), |fault| format!("  {fault}  ")), Tone::Bad);
-            return Row { producer, ..row.then(summary.values_text(), Tone::Dim).to(Link::Probed(value)) };
+            return Row {
+                producer,
+                ..row.then(summary.values_text(), Tone::Dim).to(Link::Probed(value))
+            };
         }
         let elements = census.elements_text(value).map_or(String::new(), |text| format!(" = {text}"));
-        let row = Row::of(format!("{arrow} "), Tone::Dim).name(name, Tone::Plain).then(kind, Tone::Dim);
-        Row { producer, ..row.right(census.type_text(value), Tone::Plain).right(elements, Tone::Good).to(link) }
+        let row = Row::of(format!("{arrow} "), Tone::Dim)
+            .name(name, Tone::Plain)
+            .then(kind, Tone::Dim);
+        Row {
+            producer,
+            ..row
+                .right(census.type_text(value), Tone::Plain)
+                .right(elements, Tone::Good)
+                .to(link)
+        }
     }
 
     fn scope_rows(&self, census: &Census, nodes: &[NodeId]) -> Vec<Row> {
@@ -174,7 +206,10 @@ impl CensusTab {
             let (first, (mark, tone)) = (*with_it.next()?, mark(status));
             let row = Row::of(format!("{mark} {:<9}", status.name()), tone)
                 .then(format!("{:>6}", 1 + with_it.count()), Tone::Plain);
-            Some(row.then(format!("  first {}", self.graph().label(first)), Tone::Dim).to(self.link(first)))
+            Some(
+                row.then(format!("  first {}", self.graph().label(first)), Tone::Dim)
+                    .to(self.link(first)),
+            )
         };
         Status::ALL.into_iter().filter_map(row).collect()
     }

@@ -28,7 +28,10 @@ fn first_of_interest(probe: &Probe) -> Option<NodeId> {
 
 impl CensusTab {
     pub fn take_probe(&mut self, probe: Probe, is_nonfinite: bool, shell: &mut Shell) -> Acted {
-        let subject = self.subjects.iter().position(|subject| Arc::ptr_eq(&subject.graph, &probe.call.graph));
+        let subject = self
+            .subjects
+            .iter()
+            .position(|subject| Arc::ptr_eq(&subject.graph, &probe.call.graph));
         let subject = subject.ok_or("the graph has been read again")?;
         // Another iteration of the same invocation leaves the cursor where it is.
         let is_other_iteration = self.probe().is_some() && std::mem::take(&mut self.awaits_iteration);
@@ -53,7 +56,10 @@ impl CensusTab {
             }
         }
         shell.forget_cursors(&[Pane::Overview]);
-        let node = probe.place_of_fault().map(|path| path.node).or_else(|| first_of_interest(&probe));
+        let node = probe
+            .place_of_fault()
+            .map(|path| path.node)
+            .or_else(|| first_of_interest(&probe));
         self.go_to_node(subject, node.ok_or("the graph has no operators")?, shell)
     }
 
@@ -67,8 +73,14 @@ impl CensusTab {
         let innermost = innermost.ok_or("this node is in no Loop or Scan")?;
         let mut iterations = probe.call.iterations.clone();
         iterations.extend(run.shown.iter().flat_map(|path| graph.loops_of(path)));
-        let number: i64 = text.parse().map_err(|_| format!("`{text}` is not the number of an iteration"))?;
-        let from = if text.starts_with(['+', '-']) { iterations.get(&innermost).copied().unwrap_or(0) } else { 0 };
+        let number: i64 = text
+            .parse()
+            .map_err(|_| format!("`{text}` is not the number of an iteration"))?;
+        let from = if text.starts_with(['+', '-']) {
+            iterations.get(&innermost).copied().unwrap_or(0)
+        } else {
+            0
+        };
         let count = probe.iteration_counts.get(&innermost).copied().unwrap_or(0);
         let wanted = from.checked_add_signed(number).filter(|&wanted| wanted < count);
         let wanted = wanted
@@ -76,14 +88,19 @@ impl CensusTab {
         iterations.insert(innermost, wanted);
         shell.say(Level::Info, format!("iteration {wanted} of {}", graph.title(innermost)));
         self.awaits_iteration = true;
-        shell.start(Job::Probe { call: Call { iterations, ..probe.call.clone() }, is_nonfinite: false });
+        shell.start(Job::Probe {
+            call: Call { iterations, ..probe.call.clone() },
+            is_nonfinite: false,
+        });
         Ok(())
     }
 
     fn selected_value_name(&self, shell: &Shell) -> Result<String, Refusal> {
         let value = match self.selected_row(shell.focus, shell).and_then(|row| row.link) {
             Some(Link::Probed(value)) => Some(value),
-            _ => self.selected_node(shell).and_then(|node| self.graph().nodes[node].makes().next()),
+            _ => self
+                .selected_node(shell)
+                .and_then(|node| self.graph().nodes[node].makes().next()),
         };
         Ok(self.graph().qualified_name(value.ok_or("select a node or a value first")?))
     }
@@ -101,7 +118,10 @@ impl CensusTab {
     }
 
     pub(super) fn current_probe(&self) -> Result<Arc<Probe>, Refusal> {
-        Ok(self.probe().ok_or("no invocation is being probed; i in the Run tab goes into one")?.clone())
+        Ok(self
+            .probe()
+            .ok_or("no invocation is being probed; i in the Run tab goes into one")?
+            .clone())
     }
 
     pub fn leave_probe(&mut self) {
@@ -120,8 +140,9 @@ impl CensusTab {
         let graph = self.graph();
         let here = self.tree.items(shell.selected(Pane::Nodes)).first();
         let at = graph.order.iter().position(|node| Some(node) == here).unwrap_or(0);
-        let onwards =
-            std::iter::successors(Some(at), |at| at.checked_add_signed(by)).skip(1).map_while(|at| graph.order.get(at));
+        let onwards = std::iter::successors(Some(at), |at| at.checked_add_signed(by))
+            .skip(1)
+            .map_while(|at| graph.order.get(at));
         let is_stop =
             |&node: &NodeId| !graph.proto(node).is("Constant") && self.probe().is_none_or(|probe| probe.has_run(node));
         let next = onwards.copied().find(is_stop).ok_or("there is no further node")?;
@@ -136,7 +157,10 @@ impl CensusTab {
         // Both branches of an If may have the name.
         let named = graph.values_named(name);
         let seen = named.iter().find(|&&value| probe.summaries[value].is_some());
-        let value = seen.or(named.first()).copied().or_else(|| graph.nodes[graph.find_node(name)?].makes().next());
+        let value = seen
+            .or(named.first())
+            .copied()
+            .or_else(|| graph.nodes[graph.find_node(name)?].makes().next());
         let value = value.ok_or_else(|| format!("there is no value or node `{name}`; Tab completes"))?;
         shell.follow(match graph.stored(value) {
             Ok(weight) => Link::Unmeasured(name.into(), weight.clone()),

@@ -92,10 +92,19 @@ fn with_loose_nodes_folded(names: &[(&str, NodeId)]) -> Vec<(String, NodeId)> {
     for (index, stretch) in stretches.iter().enumerate() {
         let own = scope(stretch[0].0);
         let neighbours = [index.checked_sub(1), Some(index + 1)].into_iter().flatten();
-        let is_beside_layer =
-            neighbours.filter_map(|at| stretches.get(at)).any(|other| scope(other[0].0).starts_with(own));
-        let folder = if is_beside_layer && stretch.len() >= LONG_STRETCH { "(other nodes)/" } else { "" };
-        folded.extend(stretch.iter().map(|&(name, node)| (format!("{own}{folder}{}", &name[own.len()..]), node)));
+        let is_beside_layer = neighbours
+            .filter_map(|at| stretches.get(at))
+            .any(|other| scope(other[0].0).starts_with(own));
+        let folder = if is_beside_layer && stretch.len() >= LONG_STRETCH {
+            "(other nodes)/"
+        } else {
+            ""
+        };
+        folded.extend(
+            stretch
+                .iter()
+                .map(|&(name, node)| (format!("{own}{folder}{}", &name[own.len()..]), node)),
+        );
     }
     folded
 }
@@ -147,14 +156,21 @@ impl CensusTab {
     /// A scope stands where its first node runs, and holds its nodes in the order in which they run.
     fn grow_tree(&mut self, keeps: impl Fn(NodeId) -> bool) {
         let graph = self.graph();
-        let mut labels: Vec<_> =
-            graph.order.iter().filter(|&&node| keeps(node)).map(|&node| (graph.qualified_label(node), node)).collect();
+        let mut labels: Vec<_> = graph
+            .order
+            .iter()
+            .filter(|&&node| keeps(node))
+            .map(|&node| (graph.qualified_label(node), node))
+            .collect();
         gather_constants(graph, &mut labels);
         let mut firsts = HashMap::new();
         let mut keyed = Vec::new();
         for (at, (label, node)) in labels.iter().enumerate() {
             let name = label.strip_prefix('/').unwrap_or(label);
-            let scopes = name.match_indices('/').take(32).map(|(end, _)| *firsts.entry(&name[..end]).or_insert(at));
+            let scopes = name
+                .match_indices('/')
+                .take(32)
+                .map(|(end, _)| *firsts.entry(&name[..end]).or_insert(at));
             keyed.push((scopes.chain([at]).collect::<Vec<_>>(), (name, *node)));
         }
         keyed.sort_unstable();
@@ -171,8 +187,12 @@ impl CensusTab {
         let mut kept = vec![true; self.graph().nodes.len()];
         for word in text.split_whitespace() {
             let mut has = vec![false; kept.len()];
-            self.nodes_with(word.trim_start_matches('-'))?.into_iter().for_each(|node| has[node] = true);
-            kept.iter_mut().zip(has).for_each(|(kept, has)| *kept &= has != word.starts_with('-'));
+            self.nodes_with(word.trim_start_matches('-'))?
+                .into_iter()
+                .for_each(|node| has[node] = true);
+            kept.iter_mut()
+                .zip(has)
+                .for_each(|(kept, has)| *kept &= has != word.starts_with('-'));
         }
         self.grow_tree(|node| kept[node]);
         self.filter = text.into();
@@ -200,8 +220,18 @@ impl CensusTab {
     }
 
     pub(super) fn filter_words(&self) -> Vec<String> {
-        let ops = self.reading().into_iter().flat_map(|reading| &reading.by_op).map(|(op, _)| op.clone());
-        Status::ALL.map(Status::name).into_iter().chain(["repeated", "changed"]).map(str::to_owned).chain(ops).collect()
+        let ops = self
+            .reading()
+            .into_iter()
+            .flat_map(|reading| &reading.by_op)
+            .map(|(op, _)| op.clone());
+        Status::ALL
+            .map(Status::name)
+            .into_iter()
+            .chain(["repeated", "changed"])
+            .map(str::to_owned)
+            .chain(ops)
+            .collect()
     }
 
     /// What can stand for a command's argument.
@@ -219,10 +249,15 @@ impl CensusTab {
     }
 
     pub(super) fn nodes_title(&self) -> String {
-        let filter = if self.filter.is_empty() { String::new() } else { format!(", only {}", self.filter) };
-        self.probe().map_or(format!("Nodes of {}{filter}", self.subjects[self.current].name), |probe| {
-            format!("Inside {}{filter}", probe.call.title)
-        })
+        let filter = if self.filter.is_empty() {
+            String::new()
+        } else {
+            format!(", only {}", self.filter)
+        };
+        self.probe()
+            .map_or(format!("Nodes of {}{filter}", self.subjects[self.current].name), |probe| {
+                format!("Inside {}{filter}", probe.call.title)
+            })
     }
 
     pub(super) fn node_rows(&self) -> Rows<'_> {
@@ -239,7 +274,10 @@ impl CensusTab {
             let statuses = || self.tree.items(row).iter().map(|&node| census.rulings[node].status);
             let line = self.tree.row(row, mark(statuses().max().unwrap_or(Status::Constant)));
             let note = match self.tree.leaf(row) {
-                Some(node) => self.graph().nodes[node].makes().next().map(|value| census.facts[value].to_string()),
+                Some(node) => self.graph().nodes[node]
+                    .makes()
+                    .next()
+                    .map(|value| census.facts[value].to_string()),
                 None => Some(format!("{} folded", statuses().filter(|&status| status == Status::Folded).count())),
             };
             line.right(note.unwrap_or_default(), Tone::Dim)
@@ -252,7 +290,11 @@ impl CensusTab {
         Choices::new(graph.order.len() + graph.values.len(), move |index| {
             if let Some(&node) = graph.order.get(index) {
                 let note = graph.proto(node).full_op().into();
-                return Some(Choice { text: graph.qualified_label(node), note, link: Link::Node(subject, node) });
+                return Some(Choice {
+                    text: graph.qualified_label(node),
+                    note,
+                    link: Link::Node(subject, node),
+                });
             }
             let id = index - graph.order.len();
             let value = &graph.values[id];
@@ -260,7 +302,14 @@ impl CensusTab {
                 // Exporters name most values after their nodes.
                 Some(node) if value.name.starts_with(&graph.label(node)) => return None,
                 Some(node) => ("value", node),
-                None => (if graph.storage(id).is_some() { "initializer" } else { "input" }, *value.readers.first()?),
+                None => (
+                    if graph.storage(id).is_some() {
+                        "initializer"
+                    } else {
+                        "input"
+                    },
+                    *value.readers.first()?,
+                ),
             };
             Some(Choice::new(&value.name, kind, Link::Node(subject, node)))
         })

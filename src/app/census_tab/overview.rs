@@ -18,9 +18,15 @@ fn filter(words: &str) -> Link {
 }
 
 fn coverage_rows(reading: &Reading) -> Vec<Row> {
-    let labels = ["nodes whose guard holds", "whose guard does not", "of an op with no rule"];
+    let labels = [
+        "nodes whose guard holds",
+        "whose guard does not",
+        "of an op with no rule",
+    ];
     let counts = labels.into_iter().zip(reading.census.coverage(Depth::Any));
-    counts.map(|(label, count)| Row::of(label, Tone::Plain).right(count.to_string(), Tone::Plain)).collect()
+    counts
+        .map(|(label, count)| Row::of(label, Tone::Plain).right(count.to_string(), Tone::Plain))
+        .collect()
 }
 
 fn counts(reading: &Reading) -> [usize; 6] {
@@ -29,7 +35,9 @@ fn counts(reading: &Reading) -> [usize; 6] {
 
 impl CensusTab {
     pub(in crate::app) fn overview_rows(&self) -> Vec<Row> {
-        let Some(reading) = self.reading() else { return vec![Row::of("Counting…", Tone::Dim)] };
+        let Some(reading) = self.reading() else {
+            return vec![Row::of("Counting…", Tone::Dim)];
+        };
         // Inside an invocation the values matter, and what folds is a step away.
         if let Some(probe) = self.probe() {
             return self.probe_rows(probe);
@@ -51,7 +59,9 @@ impl CensusTab {
     }
 
     fn count_rows(&self, subject: usize) -> Vec<Row> {
-        let Some(reading) = &self.readings[subject] else { return Vec::new() };
+        let Some(reading) = &self.readings[subject] else {
+            return Vec::new();
+        };
         let (counts, rulings) = (counts(reading), &reading.census.rulings);
         let row = |status: Status| {
             let moved = |&(node, before): &(usize, Status)| {
@@ -61,7 +71,14 @@ impl CensusTab {
             let (count, (mark, tone)) = (counts[status as usize], mark(status));
             let row = Row::of(format!("{mark} {:<9}", status.name()), tone)
                 .then(format!("{count:>6}"), Tone::Plain)
-                .then(if change == 0 { String::new() } else { format!(" {change:+}") }, Tone::Changed)
+                .then(
+                    if change == 0 {
+                        String::new()
+                    } else {
+                        format!(" {change:+}")
+                    },
+                    Tone::Changed,
+                )
                 .right_piece(Piece::Bar(count as f64 / rulings.len().max(1) as f64));
             (count > 0 || change != 0 || status == Status::Folded).then(|| row.to(filter(status.name())))
         };
@@ -69,7 +86,11 @@ impl CensusTab {
             .then(format!("{:>6}", reading.repeated.len()), Tone::Plain)
             .right("at every step", Tone::Dim)
             .to(filter("repeated"));
-        Status::ALL.into_iter().filter_map(row).chain((!reading.repeated.is_empty()).then_some(repeated)).collect()
+        Status::ALL
+            .into_iter()
+            .filter_map(row)
+            .chain((!reading.repeated.is_empty()).then_some(repeated))
+            .collect()
     }
 
     pub(in crate::app) fn subject_of(&self, component: ComponentId) -> Option<usize> {
@@ -79,16 +100,22 @@ impl CensusTab {
     /// By component, one line for the Run tab.
     pub(in crate::app) fn brief_rows(&self) -> HashMap<ComponentId, Row> {
         let rows = self.subjects.iter().enumerate();
-        rows.filter_map(|(index, subject)| Some((subject.component?, self.brief_row(index)?))).collect()
+        rows.filter_map(|(index, subject)| Some((subject.component?, self.brief_row(index)?)))
+            .collect()
     }
 
     fn brief_row(&self, subject: usize) -> Option<Row> {
         let reading = self.readings[subject].as_ref()?;
         let (counts, repeated) = (counts(reading), reading.repeated.len());
-        let shown =
-            Status::ALL.into_iter().skip(1).filter(|&status| counts[status as usize] > 0 || status == Status::Folded);
+        let shown = Status::ALL
+            .into_iter()
+            .skip(1)
+            .filter(|&status| counts[status as usize] > 0 || status == Status::Folded);
         let parts = shown.map(|status| format!("{} {}", counts[status as usize], status.name()));
-        let text = parts.chain((repeated > 0).then(|| format!("{repeated} repeated"))).collect::<Vec<_>>().join(", ");
+        let text = parts
+            .chain((repeated > 0).then(|| format!("{repeated} repeated")))
+            .collect::<Vec<_>>()
+            .join(", ");
         let link = Link::Command(format!("component {}", self.subjects[subject].name));
         Some(Row::of("census ", Tone::Dim).then(text, Tone::Plain).to(link))
     }
@@ -103,8 +130,12 @@ impl CensusTab {
             let name = subject.graph.values[input].name.to_string();
             let row = Row::named(&name, Tone::Plain)
                 .then(subject.origin_of(&name).map_or(String::new(), |origin| format!(" ({origin})")), Tone::Dim);
-            let pin = Pin { name, extents: census.facts[input].extents().unwrap_or_default() };
-            row.right(census.type_text(input), Tone::Plain).to(Link::Prompt(format!("pin {pin}")))
+            let pin = Pin {
+                name,
+                extents: census.facts[input].extents().unwrap_or_default(),
+            };
+            row.right(census.type_text(input), Tone::Plain)
+                .to(Link::Prompt(format!("pin {pin}")))
         });
         advice.chain(inputs).collect()
     }
@@ -135,19 +166,31 @@ impl CensusTab {
     fn cause_rows(&self, reading: &Reading) -> Vec<Row> {
         let rows = reading.causes.iter().take(LISTED).zip(1..).map(|(cause, rank)| {
             let row = Row::of(&cause.label, Tone::Plain).right(cause.held.len().to_string(), Tone::Plain);
-            Row { producer: cause.node.map(|node| self.link(node)), ..row.to(filter(&format!("cause:{rank}"))) }
+            Row {
+                producer: cause.node.map(|node| self.link(node)),
+                ..row.to(filter(&format!("cause:{rank}")))
+            }
         });
         rows.collect()
     }
 
     fn component_rows(&self) -> Vec<Row> {
-        let rows = self.subjects.iter().zip(&self.readings).enumerate().map(|(at, (subject, reading))| {
-            let folded = reading.as_ref().map_or(0, |reading| counts(reading)[Status::Folded as usize]);
-            Row::of(format!("{} {}", if at == self.current { '▶' } else { ' ' }, subject.name), Tone::Plain)
-                .right(format!("{folded} of {} folded", subject.graph.nodes.len()), Tone::Dim)
-                .to(Link::Command(format!("component {}", subject.name)))
-        });
-        if self.subjects.len() > 1 { rows.collect() } else { Vec::new() }
+        let rows = self
+            .subjects
+            .iter()
+            .zip(&self.readings)
+            .enumerate()
+            .map(|(at, (subject, reading))| {
+                let folded = reading.as_ref().map_or(0, |reading| counts(reading)[Status::Folded as usize]);
+                Row::of(format!("{} {}", if at == self.current { '▶' } else { ' ' }, subject.name), Tone::Plain)
+                    .right(format!("{folded} of {} folded", subject.graph.nodes.len()), Tone::Dim)
+                    .to(Link::Command(format!("component {}", subject.name)))
+            });
+        if self.subjects.len() > 1 {
+            rows.collect()
+        } else {
+            Vec::new()
+        }
     }
 }
 
@@ -155,7 +198,9 @@ fn op_rows(reading: &Reading) -> Vec<Row> {
     let row = |(op, counts): &(String, [usize; 6])| {
         let present = Status::ALL.into_iter().zip(counts).filter(|&(_, &count)| count > 0);
         let row = Row::of(op, Tone::Plain).to(filter(op));
-        present.fold(row, |row, (status, count)| row.right(format!(" {}{count}", mark(status).0), mark(status).1))
+        present.fold(row, |row, (status, count)| {
+            row.right(format!(" {}{count}", mark(status).0), mark(status).1)
+        })
     };
     reading.by_op.iter().map(row).collect()
 }

@@ -16,7 +16,11 @@ use crate::{
 /// Each word is a pin.
 fn parse(text: &str) -> Result<Vec<Pin>, PinError> {
     let text = text.replace(", ", ",");
-    let words = if text.matches('=').count() == 1 { vec![&*text] } else { text.split_whitespace().collect() };
+    let words = if text.matches('=').count() == 1 {
+        vec![&*text]
+    } else {
+        text.split_whitespace().collect()
+    };
     words.into_iter().map(str::parse).collect()
 }
 
@@ -27,8 +31,13 @@ impl CensusTab {
         let subject = &mut self.subjects[at];
         let mut seen = Pins::default();
         for (port, tensor) in ports {
-            if subject.graph.find(port).is_some_and(|input| subject.graph.signature(input).admits(tensor)) {
-                seen.shapes.insert(port.clone(), tensor.shape().iter().copied().map(Some).collect());
+            if subject
+                .graph
+                .find(port)
+                .is_some_and(|input| subject.graph.signature(input).admits(tensor))
+            {
+                seen.shapes
+                    .insert(port.clone(), tensor.shape().iter().copied().map(Some).collect());
             }
         }
         if seen != subject.seen {
@@ -63,7 +72,10 @@ impl CensusTab {
         }
         if std::mem::take(&mut self.awaits_census) {
             let summary = self.reading().map(|reading| reading.census.summary()).unwrap_or_default();
-            shell.say(Level::Info, format!("{} changed: {summary}", counted(self.changes[self.current].len(), "node")));
+            shell.say(
+                Level::Info,
+                format!("{} changed: {summary}", counted(self.changes[self.current].len(), "node")),
+            );
         }
         Ok(())
     }
@@ -85,7 +97,8 @@ impl CensusTab {
             subjects::pin(&mut pinned, shapes, symbols)?;
         }
         pinned.iter().try_for_each(subjects::Subject::check_pins)?;
-        self.stale.extend((0..pinned.len()).filter(|&at| pinned[at].asked != self.subjects[at].asked));
+        self.stale
+            .extend((0..pinned.len()).filter(|&at| pinned[at].asked != self.subjects[at].asked));
         self.subjects = pinned;
         self.awaits_census = !self.stale.is_empty();
         self.has_new_pins = true;

@@ -3,9 +3,8 @@
 use std::{cmp::Reverse, sync::Arc, time::Duration};
 
 use super::CensusTab;
-use crate::app::Link;
 use crate::{
-    app::{Row, Tone},
+    app::{Link, Row, Tone},
     engine::probe::{Probe, Summary},
     graph::operators::NodeId,
     tensor::{brief, duration},
@@ -14,30 +13,48 @@ use crate::{
 const RANKED: usize = 5;
 
 pub fn made(probe: &Probe, node: NodeId) -> impl Iterator<Item = &Summary> {
-    probe.call.graph.nodes[node].makes().filter_map(|value| probe.summaries[value].as_ref())
+    probe.call.graph.nodes[node]
+        .makes()
+        .filter_map(|value| probe.summaries[value].as_ref())
 }
 
 /// Of the floats that the nodes make.
 fn absmax(probe: &Probe, nodes: &[NodeId]) -> Option<f64> {
-    let floats = nodes.iter().flat_map(|&node| made(probe, node)).filter(|summary| summary.is_float);
-    floats.map(|summary| summary.stats.absmax()).filter(|largest| !largest.is_nan()).reduce(f64::max)
+    let floats = nodes
+        .iter()
+        .flat_map(|&node| made(probe, node))
+        .filter(|summary| summary.is_float);
+    floats
+        .map(|summary| summary.stats.absmax())
+        .filter(|largest| !largest.is_nan())
+        .reduce(f64::max)
 }
 
 pub fn slowest(probe: &Probe) -> Vec<(NodeId, Duration)> {
-    let mut times: Vec<_> = probe.times.iter().enumerate().filter_map(|(node, time)| Some((node, (*time)?))).collect();
+    let mut times: Vec<_> = probe
+        .times
+        .iter()
+        .enumerate()
+        .filter_map(|(node, time)| Some((node, (*time)?)))
+        .collect();
     times.sort_by_key(|&(_, time)| Reverse(time));
     times.truncate(RANKED);
     times
 }
 
 pub fn fault_rows(probe: &Probe, node: NodeId) -> Vec<Row> {
-    let blame = probe.blame.iter().filter(|blame| blame.place.as_ref().is_some_and(|place| place.node == node));
+    let blame = probe
+        .blame
+        .iter()
+        .filter(|blame| blame.place.as_ref().is_some_and(|place| place.node == node));
     let failure = probe.failure.iter().filter(|failure| failure.path.node == node);
     let texts = blame
         .map(|blame| blame.text.clone())
         .chain(failure.map(|failure| format!("It fails: {}", failure.finding.message)));
-    let fixed_by =
-        probe.fixed_by.iter().filter(|_| probe.failure.as_ref().is_some_and(|failure| failure.path.node == node));
+    let fixed_by = probe
+        .fixed_by
+        .iter()
+        .filter(|_| probe.failure.as_ref().is_some_and(|failure| failure.path.node == node));
     texts
         .chain(fixed_by.map(|(_, text)| text.clone()))
         .map(|text| Row { is_heading: true, ..Row::prose(text, Tone::Bad) })
@@ -46,12 +63,19 @@ pub fn fault_rows(probe: &Probe, node: NodeId) -> Vec<Row> {
 
 /// What probing changed, and what it could not see.
 pub fn warnings(probe: &Probe) -> impl Iterator<Item = String> {
-    probe.caveats.iter().cloned().chain(probe.unchecked.iter().map(|unchecked| format!("unchecked: {unchecked}")))
+    probe
+        .caveats
+        .iter()
+        .cloned()
+        .chain(probe.unchecked.iter().map(|unchecked| format!("unchecked: {unchecked}")))
 }
 
 impl CensusTab {
     pub(in crate::app) fn probe(&self) -> Option<&Arc<Probe>> {
-        self.probe.as_ref().filter(|(subject, _)| *subject == self.current).map(|(_, probe)| probe)
+        self.probe
+            .as_ref()
+            .filter(|(subject, _)| *subject == self.current)
+            .map(|(_, probe)| probe)
     }
 
     pub(super) fn probed_row(&self, probe: &Probe, row: usize) -> Row {
@@ -71,18 +95,29 @@ impl CensusTab {
         } else {
             (' ', Tone::Plain)
         };
-        let time = nodes.iter().filter_map(|&node| probe.times[node]).reduce(|sum, time| sum + time);
-        let line = self.tree.row(row, mark).right(absmax(probe, nodes).map(brief).unwrap_or_default(), mark.1);
+        let time = nodes
+            .iter()
+            .filter_map(|&node| probe.times[node])
+            .reduce(|sum, time| sum + time);
+        let line = self
+            .tree
+            .row(row, mark)
+            .right(absmax(probe, nodes).map(brief).unwrap_or_default(), mark.1);
         line.right(format!(" {:>7}", time.map(duration).unwrap_or_default()), Tone::Dim)
     }
 
     pub(super) fn probe_rows(&self, probe: &Probe) -> Vec<Row> {
         let (graph, mut rows) = (self.graph(), Vec::new());
         let named = |node: NodeId, figure: String| {
-            Row::named(graph.label(node), Tone::Plain).right(figure, Tone::Plain).to(self.link(node))
+            Row::named(graph.label(node), Tone::Plain)
+                .right(figure, Tone::Plain)
+                .to(self.link(node))
         };
-        let faults =
-            probe.blame.iter().filter_map(|blame| blame.place.as_ref()).map(|place| (place.node, "First bad value"));
+        let faults = probe
+            .blame
+            .iter()
+            .filter_map(|blame| blame.place.as_ref())
+            .map(|place| (place.node, "First bad value"));
         for (node, title) in faults.chain(probe.failure.iter().map(|failure| (failure.path.node, "Fails at"))) {
             rows.extend([Row::heading(title), named(node, String::new())]);
         }

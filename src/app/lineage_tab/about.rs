@@ -13,7 +13,10 @@ pub fn manifest_info(lineage: &Lineage) -> Vec<Row> {
         Row::fact("model", format!("{}, profile {}", scope.model_family, scope.profile)),
         Row::fact(
             "runtime",
-            format!("hf2q {}, mlx-native {}", manifest.runtime.hf2q_revision, manifest.runtime.mlx_native_version),
+            format!(
+                "hf2q {}, mlx-native {}",
+                manifest.runtime.hf2q_revision, manifest.runtime.mlx_native_version
+            ),
         ),
         Row::fact("included", listed(&scope.included_paths)),
     ];
@@ -26,7 +29,10 @@ pub fn manifest_info(lineage: &Lineage) -> Vec<Row> {
     );
     let artifacts = manifest.artifacts.iter().take(MAX_SECTION_ROWS);
     rows.extend(artifacts.map(|artifact| {
-        Row::fact("artifact", format!("{}, {}, {}", artifact.artifact_id, artifact.role, byte_size(artifact.byte_len)))
+        Row::fact(
+            "artifact",
+            format!("{}, {}, {}", artifact.artifact_id, artifact.role, byte_size(artifact.byte_len)),
+        )
     }));
     rows
 }

@@ -69,7 +69,11 @@ impl TabState for LineageTab {
     /// A finding about an edge leads to the node that the edge makes, whose details show the edge's two sides.
     fn link_to(&self, finding: &Finding) -> Option<Link> {
         let vertex = self.lineage.vertex_of(finding)?;
-        let made = self.lineage.children(vertex).next().filter(|_| matches!(self.lineage.item(vertex), Item::Edge(_)));
+        let made = self
+            .lineage
+            .children(vertex)
+            .next()
+            .filter(|_| matches!(self.lineage.item(vertex), Item::Edge(_)));
         Some(Link::Vertex(made.unwrap_or(vertex)))
     }
 
@@ -117,13 +121,24 @@ impl LineageTab {
 
     /// Left goes to the first parent, and right to the first child. The details list the others.
     fn walk(&mut self, motion: Motion, shell: &mut Shell) {
-        let Some(vertex) = self.selected_vertex(shell) else { return };
+        let Some(vertex) = self.selected_vertex(shell) else {
+            return;
+        };
         let lineage = self.lineage.clone();
         let step = |vertex| {
-            if motion == Motion::Left { lineage.parents(vertex).next() } else { lineage.children(vertex).next() }
+            if motion == Motion::Left {
+                lineage.parents(vertex).next()
+            } else {
+                lineage.children(vertex).next()
+            }
         };
-        let past_edge =
-            |next| if matches!(lineage.item(next), Item::Edge(_)) { step(next).unwrap_or(next) } else { next };
+        let past_edge = |next| {
+            if matches!(lineage.item(next), Item::Edge(_)) {
+                step(next).unwrap_or(next)
+            } else {
+                next
+            }
+        };
         match step(vertex).map(past_edge).and_then(|next| self.reveal(next, shell).ok()) {
             Some(row) => shell.select(Pane::Slice, row),
             None if motion == Motion::Left => shell.focus = Pane::Sources,
@@ -155,7 +170,10 @@ impl LineageTab {
             self.folder = typed_path(folder.as_ref());
             self.errors.clear();
         }
-        Job::VerifyManifest { lineage: self.lineage.clone(), folder: self.folder.clone() }
+        Job::VerifyManifest {
+            lineage: self.lineage.clone(),
+            folder: self.folder.clone(),
+        }
     }
 
     pub fn take_verification(&mut self, verification: Verification, shell: &mut Shell) {
@@ -167,7 +185,11 @@ impl LineageTab {
 
     pub fn filter(&mut self, text: &str, shell: &mut Shell) -> Acted {
         let kept = self.set_filter(text, shell.findings.all())?;
-        let hint = if text.is_empty() { "" } else { "; :filter alone shows all" };
+        let hint = if text.is_empty() {
+            ""
+        } else {
+            "; :filter alone shows all"
+        };
         shell.say(Level::Info, format!("{kept} of {}{hint}", counted(self.sources.len(), "source")));
         shell.go_to(Pane::Sources, 0);
         self.synced_row = None;
@@ -179,7 +201,9 @@ impl LineageTab {
         let is_it = |&vertex: &Vertex| {
             lineage.item(vertex).id() == id || lineage.node(vertex).is_some_and(|node| *node.semantic_name == *id)
         };
-        let vertex = lineage.find_node(id).or_else(|| lineage.sources().chain(0..lineage.vertex_count()).find(is_it));
+        let vertex = lineage
+            .find_node(id)
+            .or_else(|| lineage.sources().chain(0..lineage.vertex_count()).find(is_it));
         shell.follow(Link::Vertex(vertex.ok_or_else(|| format!("no node, edge or binding is called `{id}`"))?));
         Ok(())
     }

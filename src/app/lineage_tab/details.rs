@@ -22,7 +22,10 @@ pub fn totals(lineage: &Lineage) -> Vec<Row> {
             Tone::Plain,
         )
     };
-    [Row::heading("Totals of the whole manifest")].into_iter().chain(lineage.totals().into_iter().map(row)).collect()
+    [Row::heading("Totals of the whole manifest")]
+        .into_iter()
+        .chain(lineage.totals().into_iter().map(row))
+        .collect()
 }
 
 impl LineageTab {
@@ -31,7 +34,9 @@ impl LineageTab {
     }
 
     pub fn detail_rows(&self, vertex: Option<Vertex>, findings: &[Finding]) -> Vec<Row> {
-        let Some(vertex) = vertex else { return self.totals.clone() };
+        let Some(vertex) = vertex else {
+            return self.totals.clone();
+        };
         let lineage = &self.lineage;
         let broken = lineage
             .parents(vertex)
@@ -85,14 +90,19 @@ impl LineageTab {
             };
             Row::of(format!("{label:<13}"), Tone::Dim).then(format!("{before:<18.18} {sign} {after:.18}"), tone)
         };
-        [Row::heading(format!("{} → {}", input.node_id, output.node_id))].into_iter().chain(aspects.map(row)).collect()
+        [Row::heading(format!("{} → {}", input.node_id, output.node_id))]
+            .into_iter()
+            .chain(aspects.map(row))
+            .collect()
     }
 
     fn links(&self, label: &str, vertices: impl Iterator<Item = Vertex>) -> Vec<Row> {
         vertices
             .take(MAX_LISTED)
             .map(|vertex| {
-                Row::fact(label, "").then(self.lineage.item(vertex).id(), Tone::Accent).to(Link::Vertex(vertex))
+                Row::fact(label, "")
+                    .then(self.lineage.item(vertex).id(), Tone::Accent)
+                    .to(Link::Vertex(vertex))
             })
             .collect()
     }
@@ -103,11 +113,22 @@ impl LineageTab {
             Some(node) => Row::fact(label, "").then(id, Tone::Accent).to(Link::Vertex(node)),
             None => Row::fact(label, "").then(format!("{id} (no such node)"), Tone::Bad),
         };
-        row.then(if role.is_empty() { String::new() } else { format!(" as {role}") }, Tone::Dim)
+        row.then(
+            if role.is_empty() {
+                String::new()
+            } else {
+                format!(" as {role}")
+            },
+            Tone::Dim,
+        )
     }
 
     fn ports(&self, label: &str, ports: &[Port]) -> Vec<Row> {
-        ports.iter().take(MAX_LISTED).map(|port| self.node_link(label, &port.node_id, &port.role)).collect()
+        ports
+            .iter()
+            .take(MAX_LISTED)
+            .map(|port| self.node_link(label, &port.node_id, &port.role))
+            .collect()
     }
 
     fn node_rows(&self, vertex: Vertex, node: &Node) -> Vec<Row> {
@@ -140,10 +161,17 @@ impl LineageTab {
         rows.extend(self.links("parent", lineage.parents(vertex).flat_map(|edge| lineage.parents(edge))));
         rows.extend(self.links("read by", lineage.children(vertex)));
         rows.extend(self.links("child", lineage.children(vertex).flat_map(|edge| lineage.children(edge))));
-        if let Some(disposition) = lineage.disposition_of(vertex).map(|index| &lineage.manifest().dispositions[index]) {
+        if let Some(disposition) = lineage
+            .disposition_of(vertex)
+            .map(|index| &lineage.manifest().dispositions[index])
+        {
             rows.push(Row::fact("disposition", format!("{}: {}", disposition.disposition, disposition.reason)));
             rows.extend(
-                disposition.terminal_node_ids.iter().take(MAX_LISTED).map(|id| self.node_link("terminal", id, "")),
+                disposition
+                    .terminal_node_ids
+                    .iter()
+                    .take(MAX_LISTED)
+                    .map(|id| self.node_link("terminal", id, "")),
             );
         }
         rows
@@ -151,8 +179,10 @@ impl LineageTab {
 
     fn edge_rows(&self, vertex: Vertex, edge: &Edge) -> Vec<Row> {
         let mut rows = vec![Row::fact("edge", "").then(&*edge.edge_id, Tone::Strong)];
-        let error =
-            self.errors.get(&vertex).map_or("Enter measures it from the real bytes".into(), ToString::to_string);
+        let error = self
+            .errors
+            .get(&vertex)
+            .map_or("Enter measures it from the real bytes".into(), ToString::to_string);
         rows.extend(is_lossy(&edge.operation).then(|| Row::fact("error added", error).to(Link::Open(vertex))));
         rows.extend(fields(&edge.operation));
         rows.extend([self.ports("input", &edge.inputs), self.ports("output", &edge.outputs)].concat());
@@ -172,7 +202,13 @@ impl LineageTab {
             Row::fact("regime", format!("{}, invoked {}×", binding.workload_regime, binding.invocation_count)),
         ];
         rows.extend(self.ports("input", &binding.inputs));
-        rows.extend(binding.source_tensor_names.iter().take(MAX_LISTED).map(|name| Row::fact("source", &**name)));
+        rows.extend(
+            binding
+                .source_tensor_names
+                .iter()
+                .take(MAX_LISTED)
+                .map(|name| Row::fact("source", &**name)),
+        );
         rows.push(Row::heading("Capability"));
         rows.extend(fields(&binding.capability));
         for (field, evidence) in binding.capability.evidence() {
@@ -187,8 +223,13 @@ impl LineageTab {
 
 /// The kind first, then each field that is not itself an object.
 fn fields(tagged: &impl Serialize) -> Vec<Row> {
-    let Ok(Value::Object(fields)) = serde_json::to_value(tagged) else { return Vec::new() };
-    let mut fields: Vec<_> = fields.into_iter().filter(|(_, value)| !value.is_object() && !value.is_null()).collect();
+    let Ok(Value::Object(fields)) = serde_json::to_value(tagged) else {
+        return Vec::new();
+    };
+    let mut fields: Vec<_> = fields
+        .into_iter()
+        .filter(|(_, value)| !value.is_object() && !value.is_null())
+        .collect();
     fields.sort_by_key(|(key, _)| key != "kind");
     fields
         .iter()

@@ -51,8 +51,14 @@ impl LineageTab {
 
     /// A source must pass every word; `-word` keeps those that lack it. Gives how many are left.
     pub fn set_filter(&mut self, text: &str, findings: &[Finding]) -> Result<usize, Refusal> {
-        let (known, mut kept) =
-            (if text.is_empty() { Vec::new() } else { self.filter_words(findings) }, self.sources.clone());
+        let (known, mut kept) = (
+            if text.is_empty() {
+                Vec::new()
+            } else {
+                self.filter_words(findings)
+            },
+            self.sources.clone(),
+        );
         for term in text.split_whitespace() {
             let (typed, is_wanted) = term.strip_prefix('-').map_or((term, true), |word| (word, false));
             // `f32` and `F32` are two codecs, but there is only one `q8_0`.

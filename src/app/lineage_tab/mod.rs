@@ -55,7 +55,12 @@ enum Mark {
 
 impl Mark {
     fn glyph(self) -> (char, Tone) {
-        [(' ', Tone::Plain), ('✓', Tone::Good), ('?', Tone::Warning), ('✗', Tone::Bad)][self as usize]
+        [
+            (' ', Tone::Plain),
+            ('✓', Tone::Good),
+            ('?', Tone::Warning),
+            ('✗', Tone::Bad),
+        ][self as usize]
     }
 }
 
@@ -87,8 +92,13 @@ impl LineageTab {
 
     fn plant(&mut self, sources: &[Vertex]) {
         let nodes = &self.lineage.manifest().nodes;
-        self.tree =
-            Tree::new(&sources.iter().map(|&source| (&*nodes[source].semantic_name, source)).collect::<Vec<_>>(), '.');
+        self.tree = Tree::new(
+            &sources
+                .iter()
+                .map(|&source| (&*nodes[source].semantic_name, source))
+                .collect::<Vec<_>>(),
+            '.',
+        );
     }
 
     fn mark(&mut self, findings: &[Finding]) {
@@ -116,15 +126,20 @@ impl LineageTab {
     fn worst_below<T: Copy + Ord>(&self, own: impl Fn(Vertex) -> T) -> Vec<T> {
         let mut worst: Vec<_> = (0..self.lineage.vertex_count()).map(own).collect();
         for vertex in self.lineage.order().rev() {
-            worst[vertex] = self.lineage.children(vertex).map(|child| worst[child]).fold(worst[vertex], T::max);
+            worst[vertex] = self
+                .lineage
+                .children(vertex)
+                .map(|child| worst[child])
+                .fold(worst[vertex], T::max);
         }
         worst
     }
 
     fn show(&mut self, root: Option<Vertex>) {
         if std::mem::replace(&mut self.root, root) != root {
-            self.slice =
-                root.map(|root| wires::lay_out(&self.lineage, &self.lineage.slice_vertices(root))).unwrap_or_default();
+            self.slice = root
+                .map(|root| wires::lay_out(&self.lineage, &self.lineage.slice_vertices(root)))
+                .unwrap_or_default();
         }
     }
 
@@ -133,7 +148,11 @@ impl LineageTab {
     }
 
     pub fn sources_title(&self) -> String {
-        if self.filter.is_empty() { "Sources".into() } else { format!("Sources: {}", self.filter) }
+        if self.filter.is_empty() {
+            "Sources".into()
+        } else {
+            format!("Sources: {}", self.filter)
+        }
     }
 
     pub fn slice_title(&self) -> String {
@@ -144,7 +163,13 @@ impl LineageTab {
 
     pub fn source_rows(&self) -> Rows<'_> {
         Rows::new(self.tree.len(), |row| {
-            let mark = self.tree.items(row).iter().map(|&source| self.below[source]).max().unwrap_or(Mark::None);
+            let mark = self
+                .tree
+                .items(row)
+                .iter()
+                .map(|&source| self.below[source])
+                .max()
+                .unwrap_or(Mark::None);
             self.tree.row(row, mark.glyph())
         })
     }
@@ -164,7 +189,10 @@ impl LineageTab {
                     .name(&*node.node_id, tone(Tone::Plain))
                     .right(node.type_text(), Tone::Dim),
                 Item::Edge(edge) => {
-                    let loss = self.errors.get(vertex).map(|error| format!("{:.1} dB", error.signal_to_noise()));
+                    let loss = self
+                        .errors
+                        .get(vertex)
+                        .map(|error| format!("{:.1} dB", error.signal_to_noise()));
                     row.then(format!("  {}", edge.operation.kind()), tone(Tone::Dim))
                         .right(loss.unwrap_or_default(), Tone::Plain)
                 }

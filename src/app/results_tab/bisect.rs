@@ -58,7 +58,8 @@ impl Results for BisectResults {
     }
 
     fn details(&self, item: usize) -> Vec<Row> {
-        self.view().map_or_else(|| vec![Row::prose(&self.lines()[item], Tone::Plain)], |view| view.details(item))
+        self.view()
+            .map_or_else(|| vec![Row::prose(&self.lines()[item], Tone::Plain)], |view| view.details(item))
     }
 
     fn act(&mut self, action: Action, _: usize, shell: &mut Shell) -> Option<Acted> {

@@ -21,7 +21,13 @@ impl Results for CacheResults {
 
     fn summary(&self, _: &Shell) -> Vec<Row> {
         let mut rows = vec![headline(self.check.summary(), &self.check.checks)];
-        rows.extend(self.check.checks.unchecked.iter().map(|unchecked| Row::prose(&unchecked.why, Tone::Warning)));
+        rows.extend(
+            self.check
+                .checks
+                .unchecked
+                .iter()
+                .map(|unchecked| Row::prose(&unchecked.why, Tone::Warning)),
+        );
         rows.push(Row::plot(self.check.errors.iter().map(|error| error * 100.0), PLOT_LINES));
         rows.push(Row::of("  error %  by token", Tone::Dim));
         rows
@@ -31,8 +37,13 @@ impl Results for CacheResults {
         Rows::new(self.check.errors.len(), |index| {
             let error = self.check.errors[index];
             let row = Row::of(format!("{index:>4} "), Tone::Dim).then(format!("{:?}", self.tokens[index]), Tone::Plain);
-            let tone = if error > self.check.tolerance { Tone::Bad } else { Tone::Dim };
-            row.right(format!("{}%", brief(error * 100.0)), tone).to(self.steps.get(index).cloned())
+            let tone = if error > self.check.tolerance {
+                Tone::Bad
+            } else {
+                Tone::Dim
+            };
+            row.right(format!("{}%", brief(error * 100.0)), tone)
+                .to(self.steps.get(index).cloned())
         })
     }
 

@@ -11,6 +11,8 @@ mod runs;
 mod text;
 mod trace;
 
+use std::path::PathBuf;
+
 pub use bisect::BisectResults;
 pub use cache::CacheResults;
 pub use modules::ModuleResults;
@@ -28,9 +30,10 @@ use super::{
     shell::{Acted, Shell},
     tab_state::TabState,
 };
-use crate::engine::jobs::Job;
-use crate::{engine::jobs::JobError, finding::Checks};
-use std::path::PathBuf;
+use crate::{
+    engine::jobs::{Job, JobError},
+    finding::Checks,
+};
 
 /// The lines of a plot in the summary.
 const PLOT_LINES: u16 = 3;
@@ -84,7 +87,11 @@ fn notes(notes: &[String]) -> impl Iterator<Item = Row> {
 
 /// Leads to a node in the Graph tab.
 fn node_link(component: &str, node: &str) -> Link {
-    Link::Command(if component.is_empty() { format!("why {node}") } else { format!("why {component}:{node}") })
+    Link::Command(if component.is_empty() {
+        format!("why {node}")
+    } else {
+        format!("why {component}:{node}")
+    })
 }
 
 impl TabState for ResultsTab {
@@ -106,7 +113,8 @@ impl TabState for ResultsTab {
     fn searchable(&self, _: &Shell) -> Choices {
         let items = self.0.items();
         let rows = items.iter().enumerate().filter(|(_, row)| !row.is_heading);
-        rows.map(|(index, row)| Choice::new(&row.text(), "", Link::Row(Pane::Items, index))).collect()
+        rows.map(|(index, row)| Choice::new(&row.text(), "", Link::Row(Pane::Items, index)))
+            .collect()
     }
 
     fn act(&mut self, action: Action, shell: &mut Shell) -> Option<Acted> {

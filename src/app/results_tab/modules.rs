@@ -15,7 +15,11 @@ impl Results for ModuleResults {
     }
 
     fn summary(&self, _: &Shell) -> Vec<Row> {
-        let findings = self.0.findings.iter().flat_map(|finding| [&finding.message].into_iter().chain(&finding.help));
+        let findings = self
+            .0
+            .findings
+            .iter()
+            .flat_map(|finding| [&finding.message].into_iter().chain(&finding.help));
         [headline(self.0.headline(), &self.0.checks)]
             .into_iter()
             .chain(findings.map(|text| Row::prose(text, Tone::Plain)))

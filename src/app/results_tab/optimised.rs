@@ -55,15 +55,21 @@ impl Results for OptimisedResults {
     }
 
     fn summary(&self, _: &Shell) -> Vec<Row> {
-        vec![self.counts(), Row::prose("O in the Run tab checks whether the optimisers change the results.", Tone::Dim)]
+        vec![
+            self.counts(),
+            Row::prose("O in the Run tab checks whether the optimisers change the results.", Tone::Dim),
+        ]
     }
 
     fn items(&self) -> Rows<'_> {
         let graph = &self.0.before;
         Rows::new(graph.main().order.len(), |item| {
             let node = self.node(item);
-            let (fate, tone) =
-                self.0.after.as_ref().map_or((String::new(), Tone::Dim), |after| fate_text(after.fates[node], after));
+            let (fate, tone) = self
+                .0
+                .after
+                .as_ref()
+                .map_or((String::new(), Tone::Dim), |after| fate_text(after.fates[node], after));
             Row::of(format!("{} ", graph.proto(node).op_type()), Tone::Strong)
                 .name(graph.label(node), Tone::Plain)
                 .right(fate, tone)
@@ -72,7 +78,9 @@ impl Results for OptimisedResults {
 
     fn details(&self, item: usize) -> Vec<Row> {
         let node = self.node(item);
-        let Ok(after) = &self.0.after else { return vec![Row::prose(self.0.before.proto(node).text(), Tone::Plain)] };
+        let Ok(after) = &self.0.after else {
+            return vec![Row::prose(self.0.before.proto(node).text(), Tone::Plain)];
+        };
         let (verdict, successor) = match after.fates[node] {
             Fate::Kept(successor) => ("It runs as it is.".into(), Some(successor)),
             Fate::Replaced(successor) => {
@@ -91,14 +99,24 @@ impl Results for OptimisedResults {
         )];
 
         // For a node that has gone, the list starts where the next one that has not is.
-        let later = self.0.before.main().order[item..].iter().find_map(|&later| match after.fates[later] {
-            Fate::Kept(successor) | Fate::Replaced(successor) => Some(successor),
-            _ => None,
-        });
+        let later = self.0.before.main().order[item..]
+            .iter()
+            .find_map(|&later| match after.fates[later] {
+                Fate::Kept(successor) | Fate::Replaced(successor) => Some(successor),
+                _ => None,
+            });
         let order = &after.graph.main().order;
-        let start = order.iter().position(|&other| Some(other) == later).unwrap_or(0).saturating_sub(BEFORE);
+        let start = order
+            .iter()
+            .position(|&other| Some(other) == later)
+            .unwrap_or(0)
+            .saturating_sub(BEFORE);
         for &other in order.iter().skip(start).take(AFTER) {
-            let (mark, tone) = if Some(other) == successor { ("▸ ", Tone::Accent) } else { ("  ", Tone::Plain) };
+            let (mark, tone) = if Some(other) == successor {
+                ("▸ ", Tone::Accent)
+            } else {
+                ("  ", Tone::Plain)
+            };
             let row = Row::of(format!("{mark}{} ", after.graph.proto(other).op_type()), tone)
                 .name(after.graph.label(other), Tone::Dim);
             rows.push(
@@ -110,8 +128,12 @@ impl Results for OptimisedResults {
     }
 
     fn first(&self) -> usize {
-        let is_replaced =
-            |&node: &NodeId| self.0.after.as_ref().is_ok_and(|after| matches!(after.fates[node], Fate::Replaced(_)));
+        let is_replaced = |&node: &NodeId| {
+            self.0
+                .after
+                .as_ref()
+                .is_ok_and(|after| matches!(after.fates[node], Fate::Replaced(_)))
+        };
         self.0.before.main().order.iter().position(is_replaced).unwrap_or(0)
     }
 }

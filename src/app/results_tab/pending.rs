@@ -44,7 +44,12 @@ impl Results for Pending {
     }
 
     fn details(&self, item: usize) -> Vec<Row> {
-        self.progress.notes(item + 1).pop().into_iter().map(|note| Row::prose(note.to_string(), Tone::Plain)).collect()
+        self.progress
+            .notes(item + 1)
+            .pop()
+            .into_iter()
+            .map(|note| Row::prose(note.to_string(), Tone::Plain))
+            .collect()
     }
 
     fn take_failure(&mut self, error: &JobError) {

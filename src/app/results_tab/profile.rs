@@ -26,7 +26,9 @@ impl ProfileResults {
             let is_last = list + 1 == profile.lists().len();
             rows.push((list, None));
             rows.extend(
-                (0..shares.len()).take(if is_last { usize::MAX } else { SHOWN }).map(|index| (list, Some(index))),
+                (0..shares.len())
+                    .take(if is_last { usize::MAX } else { SHOWN })
+                    .map(|index| (list, Some(index))),
             );
         }
         Self { profile, rows }
@@ -60,10 +62,16 @@ impl Results for ProfileResults {
     }
 
     fn details(&self, item: usize) -> Vec<Row> {
-        let Some(share) = self.share(item) else { return Vec::new() };
+        let Some(share) = self.share(item) else {
+            return Vec::new();
+        };
         let time = Row::fact("time", duration(Duration::from_secs_f64(share.seconds)))
             .right_piece(Piece::Bar(share.seconds / self.profile.seconds));
-        let mut rows = vec![Row::prose(&share.name, Tone::Strong), Row::fact("component", &share.component), time];
+        let mut rows = vec![
+            Row::prose(&share.name, Tone::Strong),
+            Row::fact("component", &share.component),
+            time,
+        ];
         if !share.op.is_empty() {
             rows.extend([
                 Row::fact("operator", &share.op).to(node_link(&share.component, &share.name)),

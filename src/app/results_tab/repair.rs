@@ -42,7 +42,9 @@ impl RepairResults {
 
     /// Each column has the error of the largest choice that is no larger than its size.
     fn curve(&self, part: &Part) -> Vec<Row> {
-        let [first, .., last] = &part.curve[..] else { return Vec::new() };
+        let [first, .., last] = &part.curve[..] else {
+            return Vec::new();
+        };
         let figure = |point: &Point| self.repair.target.figure(&point.score);
         let column = |column: usize| {
             let bytes = first.bytes + (last.bytes - first.bytes) * (column as u64 * 11 / 10) / CURVE_COLUMNS as u64;
@@ -50,23 +52,30 @@ impl RepairResults {
             100.0 * 10f64.powf(-figure(point) / 20.0)
         };
         let end = |point: &Point| format!("{}, {}", byte_size(point.bytes), decibels(figure(point)));
-        let axis = Row::of("  error %  ", Tone::Dim).then(end(first), Tone::Dim).right(end(last), Tone::Dim);
+        let axis = Row::of("  error %  ", Tone::Dim)
+            .then(end(first), Tone::Dim)
+            .right(end(last), Tone::Dim);
         vec![Row::plot((0..CURVE_COLUMNS).map(column), PLOT_LINES), axis]
     }
 }
 
 /// The bars are logarithms, so that a lone outlier shows.
 fn histogram(spread: &Spread) -> Vec<Row> {
-    let points: Arc<[f64]> =
-        spread.counts.iter().map(|&count| if count == 0 { -1.0 } else { (count as f64).ln_1p() }).collect();
+    let points: Arc<[f64]> = spread
+        .counts
+        .iter()
+        .map(|&count| if count == 0 { -1.0 } else { (count as f64).ln_1p() })
+        .collect();
     let share = |value: f32| f64::from((value - spread.ends.0) / (spread.ends.1 - spread.ends.0));
     let line = |piece: Piece| Row::of("", Tone::Plain).right_piece(piece);
     let mut rows = vec![line(Piece::Stretch(share(spread.range.0), share(spread.range.1)))];
-    rows.extend(
-        (0..HISTOGRAM_LINES)
-            .rev()
-            .map(|below| line(Piece::Plot { points: points.clone(), below, lines: HISTOGRAM_LINES })),
-    );
+    rows.extend((0..HISTOGRAM_LINES).rev().map(|below| {
+        line(Piece::Plot {
+            points: points.clone(),
+            below,
+            lines: HISTOGRAM_LINES,
+        })
+    }));
     rows.push(Row::of(brief(spread.ends.0.into()), Tone::Dim).right(brief(spread.ends.1.into()), Tone::Dim));
     rows.push(Row::prose(
         format!("The histogram of {}, in logarithms, under the quantiser's range.", spread.subject),
@@ -77,7 +86,14 @@ fn histogram(spread: &Spread) -> Vec<Row> {
 
 impl Results for RepairResults {
     fn titles(&self) -> [&'static str; 2] {
-        [if self.repair.is_quantised() { "Worst first; * is restored" } else { "Nodes; * stays float32" }, "Why"]
+        [
+            if self.repair.is_quantised() {
+                "Worst first; * is restored"
+            } else {
+                "Nodes; * stays float32"
+            },
+            "Why",
+        ]
     }
 
     fn summary(&self, shell: &Shell) -> Vec<Row> {
@@ -96,7 +112,12 @@ impl Results for RepairResults {
                 .iter()
                 .map(|part| Row::prose(format!("{}: {}", part.component, part.summary(repair.target)), Tone::Plain)),
         );
-        rows.extend(repair.run.iter().map(|output| Row::prose(format!("in a whole run, {output}"), Tone::Plain)));
+        rows.extend(
+            repair
+                .run
+                .iter()
+                .map(|output| Row::prose(format!("in a whole run, {output}"), Tone::Plain)),
+        );
         if let Some(&(part, _)) = self.rows.get(shell.selected(crate::app::Pane::Items)) {
             rows.extend(self.curve(&repair.parts[part]));
         }
@@ -108,7 +129,13 @@ impl Results for RepairResults {
             let (part, layer) = self.layer(item);
             let row =
                 Row::of(if part.is_kept(layer) { "* " } else { "  " }, Tone::Accent).name(&layer.name, Tone::Plain);
-            row.right(layer.damage.as_ref().map_or_else(|| layer.op.clone(), |damage| damage.damage_text()), Tone::Dim)
+            row.right(
+                layer
+                    .damage
+                    .as_ref()
+                    .map_or_else(|| layer.op.clone(), |damage| damage.damage_text()),
+                Tone::Dim,
+            )
         })
     }
 
@@ -122,7 +149,13 @@ impl Results for RepairResults {
                 .map(|damage| Row::prose(format!("Quantised alone: {}", damage.text(self.repair.target)), Tone::Dim)),
         );
         rows.push(Row::prose(
-            format!("{} `{}` of {}, {}", layer.op, layer.name, part.component, counted(layer.nodes.len(), "node")),
+            format!(
+                "{} `{}` of {}, {}",
+                layer.op,
+                layer.name,
+                part.component,
+                counted(layer.nodes.len(), "node")
+            ),
             Tone::Dim,
         ));
         rows

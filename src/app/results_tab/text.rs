@@ -30,11 +30,10 @@ impl TextResults {
         }
         let ranked = comparison.ranked();
         items.extend((!ranked.is_empty()).then(|| Item::Heading("Layers, by the error that each adds".into())));
-        items.extend(
-            ranked
-                .into_iter()
-                .map(|(component, gap)| Item::Layer { component: component.into(), gap: gap.clone().into() }),
-        );
+        items.extend(ranked.into_iter().map(|(component, gap)| Item::Layer {
+            component: component.into(),
+            gap: gap.clone().into(),
+        }));
         Self { comparison, items }
     }
 
@@ -81,7 +80,11 @@ impl Results for TextResults {
             Item::Heading(text) => Row::heading(text),
             &Item::Token { prompt, index } => {
                 let token = &self.comparison.prompts[prompt].tokens[index];
-                let other = if token.a == token.b { String::new() } else { format!(" ≠ {:?}", token.b_text) };
+                let other = if token.a == token.b {
+                    String::new()
+                } else {
+                    format!(" ≠ {:?}", token.b_text)
+                };
                 let row = Row::of(format!("{index:>4} "), Tone::Dim).then(format!("{:?}", token.a_text), Tone::Plain);
                 row.then(other, Tone::Warning).right(brief(token.kl), Tone::Dim)
             }
@@ -102,6 +105,9 @@ impl Results for TextResults {
     }
 
     fn first(&self) -> usize {
-        self.items.iter().position(|item| self.token(item).is_some_and(|token| token.a != token.b)).unwrap_or(1)
+        self.items
+            .iter()
+            .position(|item| self.token(item).is_some_and(|token| token.a != token.b))
+            .unwrap_or(1)
     }
 }

@@ -30,7 +30,9 @@ fn mark(grade: Grade) -> (&'static str, Tone) {
 impl TraceResults {
     fn source_row(&self, source: usize) -> Row {
         let entry = self.0.inputs.checkpoint.entry(source);
-        Row::named(&entry.name, Tone::Plain).right(entry.type_text(), Tone::Dim).to(Link::Source(source))
+        Row::named(&entry.name, Tone::Plain)
+            .right(entry.type_text(), Tone::Dim)
+            .to(Link::Source(source))
     }
 }
 
@@ -40,7 +42,10 @@ impl Results for TraceResults {
     }
 
     fn summary(&self, _: &Shell) -> Vec<Row> {
-        vec![headline(self.0.headline(), &self.0.checks()), Row::prose(BLIND_SPOT, Tone::Dim)]
+        vec![
+            headline(self.0.headline(), &self.0.checks()),
+            Row::prose(BLIND_SPOT, Tone::Dim),
+        ]
     }
 
     /// The checkpoint's tensors that the graph lacks come last.
@@ -50,8 +55,13 @@ impl Results for TraceResults {
             Some(weight) => {
                 let (mark, tone) = mark(weight.grade);
                 let decibels = weight.signal_to_noise().map(|decibels| format!("{decibels:.1} dB"));
-                let name = weight.sources.first().map_or(&*weight.name, |&source| trace.source_name(source));
-                Row::of(mark, tone).name(name, Tone::Plain).right(decibels.unwrap_or_default(), Tone::Dim)
+                let name = weight
+                    .sources
+                    .first()
+                    .map_or(&*weight.name, |&source| trace.source_name(source));
+                Row::of(mark, tone)
+                    .name(name, Tone::Plain)
+                    .right(decibels.unwrap_or_default(), Tone::Dim)
             }
             None => Row::of("- ", Tone::Warning)
                 .name(trace.source_name(trace.lacking[row - trace.weights.len()]), Tone::Plain),
@@ -76,12 +86,19 @@ impl Results for TraceResults {
         }
         rows.push(Row::heading(format!("In the graph: {}", weight.transform)));
         rows.push(
-            Row::named(&weight.name, Tone::Plain).right(&weight.type_name, Tone::Dim).to(Link::Stored(weight.value)),
+            Row::named(&weight.name, Tone::Plain)
+                .right(&weight.type_name, Tone::Dim)
+                .to(Link::Stored(weight.value)),
         );
-        let readers = graph.values[weight.value].readers.iter().map(|&node| graph.qualified_label(node));
-        rows.extend(
-            readers.map(|node| Row::of("read by ", Tone::Dim).name(&node, Tone::Plain).to(super::node_link("", &node))),
-        );
+        let readers = graph.values[weight.value]
+            .readers
+            .iter()
+            .map(|&node| graph.qualified_label(node));
+        rows.extend(readers.map(|node| {
+            Row::of("read by ", Tone::Dim)
+                .name(&node, Tone::Plain)
+                .to(super::node_link("", &node))
+        }));
         rows
     }
 

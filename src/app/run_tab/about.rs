@@ -38,7 +38,10 @@ pub fn pipeline_info(pipeline: &dyn Pipeline) -> Vec<Row> {
     }
     let entries = pipeline.document().into_iter().flat_map(|document| document.tree.entries());
     for entry in entries.filter(|entry| !matches!(&*entry.key, "pipeline" | "schema_version")) {
-        rows.extend([Row::blank(), Row::heading(format!("{} (shown, but neither checked nor used)", entry.key))]);
+        rows.extend([
+            Row::blank(),
+            Row::heading(format!("{} (shown, but neither checked nor used)", entry.key)),
+        ]);
         outline(&entry.key, &entry.node, 0, &mut rows);
     }
     rows
@@ -53,7 +56,11 @@ fn outline(label: &str, node: &Node, depth: usize, rows: &mut Vec<Row>) {
         Value::Text(text) => Some(format!("{text:.500}")),
         Value::List(_) | Value::Map(_) => None,
     };
-    let items = if let Value::List(items) = &node.value { Some(items) } else { None };
+    let items = if let Value::List(items) = &node.value {
+        Some(items)
+    } else {
+        None
+    };
     let flat = scalar(node).or_else(|| Some(items?.iter().map(scalar).collect::<Option<Vec<_>>>()?.join(", ")));
     if rows.len() >= MAX_SECTION_ROWS {
         return;
@@ -62,8 +69,14 @@ fn outline(label: &str, node: &Node, depth: usize, rows: &mut Vec<Row>) {
         Row::prose(format!("{}{label}: ", "  ".repeat(depth)), Tone::Dim)
             .then(flat.clone().unwrap_or_default(), Tone::Plain),
     );
-    node.entries().for_each(|entry| outline(&entry.key, &entry.node, depth + 1, rows));
-    for (index, item) in items.filter(|_| flat.is_none()).into_iter().flat_map(|items| items.iter()).enumerate() {
+    node.entries()
+        .for_each(|entry| outline(&entry.key, &entry.node, depth + 1, rows));
+    for (index, item) in items
+        .filter(|_| flat.is_none())
+        .into_iter()
+        .flat_map(|items| items.iter())
+        .enumerate()
+    {
         outline(&index.to_string(), item, depth + 1, rows);
     }
 }

@@ -26,8 +26,9 @@ impl RunTab {
     /// On each step with this label, or else on the text as a condition.
     pub fn break_at(&mut self, text: &str, shell: &mut Shell) -> Acted {
         let selected = self.subject_in(Pane::Values, shell);
-        let steps: Vec<_> =
-            (0..self.plan().steps.len()).filter(|&step| self.plan().steps[step].label == text).collect();
+        let steps: Vec<_> = (0..self.plan().steps.len())
+            .filter(|&step| self.plan().steps[step].label == text)
+            .collect();
         if steps.is_empty() {
             let new = Condition::parse(text, self.plan())?;
             let conditions = &mut self.breakpoints.conditions;
@@ -53,7 +54,11 @@ impl RunTab {
         if !self.has_run_through {
             return Verdict::Unchecked("the script did not run to the end with `continue`".into());
         }
-        let condition = self.breakpoints.conditions.iter().find(|condition| condition.text == text.trim());
+        let condition = self
+            .breakpoints
+            .conditions
+            .iter()
+            .find(|condition| condition.text == text.trim());
         let at_end = condition.filter(|_| self.state().is_finished(self.plan()));
         let unanswered = at_end.and_then(|condition| condition.unanswered(self.state()));
         unanswered.map_or(Verdict::Passed, |unchecked| Verdict::Unchecked(unchecked.why))

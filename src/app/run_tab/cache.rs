@@ -16,13 +16,19 @@ impl RunTab {
     pub(super) fn cache_row<'a>(&self, label: &str, tensors: impl Iterator<Item = &'a Tensor>) -> Row {
         let tensors: Vec<_> = tensors.collect();
         let row = Row::of(label, Tone::Plain).to(Link::Command("cache".into()));
-        let Some(first) = tensors.first() else { return row.right("not computed yet", Tone::Dim) };
+        let Some(first) = tensors.first() else {
+            return row.right("not computed yet", Tone::Dim);
+        };
         let axis = self.pipeline.language().and_then(|language| Some(language.caches.first()?.1));
-        let length =
-            axis.and_then(|axis| first.shape().get(axis)).map(|&length| format!("{}, ", counted(length, "token")));
+        let length = axis
+            .and_then(|axis| first.shape().get(axis))
+            .map(|&length| format!("{}, ", counted(length, "token")));
         let size = byte_size(tensors.iter().map(|tensor| (tensor.len() * tensor.dtype().size()) as u64).sum());
         let row = row.right(length.unwrap_or_default() + &size, Tone::Plain);
-        row.below().then(format!("    {}, such as {}", counted(tensors.len(), "tensor"), first.to_string()), Tone::Dim)
+        row.below().then(
+            format!("    {}, such as {}", counted(tensors.len(), "tensor"), first.to_string()),
+            Tone::Dim,
+        )
     }
 
     pub fn list_cache(&self, shell: &mut Shell) -> Acted {

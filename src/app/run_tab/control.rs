@@ -42,7 +42,9 @@ impl TabState for RunTab {
         if shell.focus == Pane::Tokens
             && let Action::Move(motion @ (Motion::Left | Motion::Right)) = action
         {
-            let next = shell.selected(Pane::Tokens).saturating_add_signed(if motion == Motion::Left { -1 } else { 1 });
+            let next = shell
+                .selected(Pane::Tokens)
+                .saturating_add_signed(if motion == Motion::Left { -1 } else { 1 });
             shell.select(Pane::Tokens, next.min(self.text.pieces.len().saturating_sub(1)));
             return Some(Ok(()));
         }
@@ -126,7 +128,11 @@ impl TabState for RunTab {
 
 impl RunTab {
     pub(super) fn check_can_start(&self) -> Acted {
-        if self.program().can_start() { Ok(()) } else { Err(REFUSED.into()) }
+        if self.program().can_start() {
+            Ok(())
+        } else {
+            Err(REFUSED.into())
+        }
     }
 
     /// Whether the run has its inputs. If not, the user is asked for one, and a script fails.

@@ -39,9 +39,9 @@ impl InnerWatch {
             Seen::Stale | Seen::Computing => row.right("at the next pause", Tone::Dim),
             Seen::NotInvoked => row.right("not invoked yet", Tone::Dim),
             Seen::NotComputed => row.right("did not run", Tone::Dim),
-            Seen::Failed(finding) => {
-                row.right("unchecked", Tone::Warning).to(Link::Text(self.name.clone(), finding.message.clone()))
-            }
+            Seen::Failed(finding) => row
+                .right("unchecked", Tone::Warning)
+                .to(Link::Text(self.name.clone(), finding.message.clone())),
             Seen::Value(tensor) => {
                 let row = row.right(tensor.to_string(), Tone::Plain).below().then("    ", Tone::Plain);
                 summary(row, tensor).to(Link::Unmeasured(self.name.clone(), tensor.clone()))
@@ -53,13 +53,17 @@ impl InnerWatch {
 impl RunTab {
     /// Finds `value` or `component:value` in the components' graphs.
     fn find_inner(&self, name: &str) -> Option<InnerWatch> {
-        self.plan().components.iter().enumerate().find_map(|(component, (component_name, _))| {
-            let graph = self.program().operators(component)?.ok()?;
-            let own_name = name.strip_prefix(&format!("{component_name}:")).unwrap_or(name);
-            let values = graph.values_named(own_name);
-            let name = format!("{component_name}:{own_name}");
-            (!values.is_empty()).then_some(InnerWatch { name, component, values, seen: Seen::Stale })
-        })
+        self.plan()
+            .components
+            .iter()
+            .enumerate()
+            .find_map(|(component, (component_name, _))| {
+                let graph = self.program().operators(component)?.ok()?;
+                let own_name = name.strip_prefix(&format!("{component_name}:")).unwrap_or(name);
+                let values = graph.values_named(own_name);
+                let name = format!("{component_name}:{own_name}");
+                (!values.is_empty()).then_some(InnerWatch { name, component, values, seen: Seen::Stale })
+            })
     }
 
     /// Gives what to say, or `None` if no graph has such a value.
@@ -96,7 +100,11 @@ impl RunTab {
             let invocation = self.latest_invocation(self.inner_watches[index].component);
             let call = invocation.and_then(|invocation| Call::of(self.program(), invocation).ok());
             let watch = &mut self.inner_watches[index];
-            watch.seen = if call.is_some() { Seen::Computing } else { Seen::NotInvoked };
+            watch.seen = if call.is_some() {
+                Seen::Computing
+            } else {
+                Seen::NotInvoked
+            };
             asked.extend(call.map(|call| Watch { call, values: watch.values.clone() }));
         }
         Some(Job::Watch(asked))
@@ -104,7 +112,10 @@ impl RunTab {
 
     /// The results are in the order of the watches that were asked for.
     pub(in crate::app) fn take_inner_values(&mut self, results: Vec<Result<Option<Tensor>, Finding>>) {
-        let waiting = self.inner_watches.iter_mut().filter(|watch| matches!(watch.seen, Seen::Computing));
+        let waiting = self
+            .inner_watches
+            .iter_mut()
+            .filter(|watch| matches!(watch.seen, Seen::Computing));
         for (watch, result) in waiting.zip(results) {
             watch.seen = match result {
                 Ok(Some(tensor)) => Seen::Value(tensor),

@@ -21,8 +21,9 @@ impl RunTab {
     pub fn follow_pins(&mut self, pins: &Pins) {
         if self.pipeline.takes_pins() {
             let shapes = pins.shapes.iter();
-            self.request.pins =
-                shapes.map(|(name, extents)| Pin { name: name.clone(), extents: extents.clone() }).collect();
+            self.request.pins = shapes
+                .map(|(name, extents)| Pin { name: name.clone(), extents: extents.clone() })
+                .collect();
             self.request.symbols = pins.symbols.clone().into_iter().collect();
             self.order(Order::Start(self.request.clone()));
         }
@@ -35,7 +36,9 @@ impl RunTab {
 
     pub(super) fn edit_selected(&self, shell: &mut Shell) -> Acted {
         self.check_can_start()?;
-        let name = self.selected_input(shell).ok_or("select an input in the Values pane, or use :set NAME VALUE")?;
+        let name = self
+            .selected_input(shell)
+            .ok_or("select an input in the Values pane, or use :set NAME VALUE")?;
         self.ask_for_input(name, None, shell);
         Ok(())
     }
@@ -52,7 +55,9 @@ impl RunTab {
     }
 
     pub(super) fn ask_for_input(&self, name: &str, fault: Option<&Finding>, shell: &mut Shell) {
-        let Some(slot) = self.plan().input_named(name) else { return };
+        let Some(slot) = self.plan().input_named(name) else {
+            return;
+        };
         let flag = self.pipeline.text_flag(name);
         let advice = match flag {
             Some(_) => "Type the text. For token ids, press Esc and use :set.",

@@ -87,7 +87,9 @@ impl RunTab {
         let plan = &pipeline.program().plan;
         let same_step = |old: &Self, step: StepId| {
             let old = &old.plan().steps[step];
-            plan.steps.iter().position(|new| (&new.origin.path, &new.label) == (&old.origin.path, &old.label))
+            plan.steps
+                .iter()
+                .position(|new| (&new.origin.path, &new.label) == (&old.origin.path, &old.label))
         };
         let same_value =
             |old: &Self, id: ValueId| plan.values.iter().position(|new| new.name == old.plan().values[id].name);
@@ -103,7 +105,10 @@ impl RunTab {
                     .flat_map(|old| Condition::parse(&old.text, plan))
                     .collect(),
             },
-            watches: earlier.iter().flat_map(|old| old.watches.iter().filter_map(|&id| same_value(old, id))).collect(),
+            watches: earlier
+                .iter()
+                .flat_map(|old| old.watches.iter().filter_map(|&id| same_value(old, id)))
+                .collect(),
             visible: (0..plan.steps.len()).collect(),
             commands: vec![Command::Attach(pipeline.clone())],
             pipeline,
@@ -125,8 +130,9 @@ impl RunTab {
             decoding: false,
             folded: HashSet::new(),
         };
-        let outputs: Vec<_> =
-            (0..tab.plan().steps.len()).filter(|&step| tab.plan().steps[step].shape == StepShape::Outputs).collect();
+        let outputs: Vec<_> = (0..tab.plan().steps.len())
+            .filter(|&step| tab.plan().steps[step].shape == StepShape::Outputs)
+            .collect();
         tab.refold(|folded| folded.extend(outputs));
         for watch in earlier.iter().flat_map(|old| &old.inner_watches) {
             tab.toggle_inner_watch(&watch.name);
@@ -205,13 +211,21 @@ impl RunTab {
         let iteration = self.state().frames.last().map(|frame| {
             format!(
                 "{} {}/{}",
-                if self.pipeline.record().is_some() { "call" } else { "iteration" },
+                if self.pipeline.record().is_some() {
+                    "call"
+                } else {
+                    "iteration"
+                },
                 frame.iteration,
                 frame.limit
             )
         });
         let invocations = self.has_started().then(|| counted(self.state().invocations, "invocation"));
-        super::Status { word: word.into(), tone, facts: iteration.into_iter().chain(invocations).collect() }
+        super::Status {
+            word: word.into(),
+            tone,
+            facts: iteration.into_iter().chain(invocations).collect(),
+        }
     }
 
     /// How many the run will have made at its end, if its first loop runs to its limit.
@@ -230,8 +244,10 @@ impl RunTab {
         };
         let ahead = plan.loops.first().filter(|each| run.position < each.exit);
         let repeats = ahead.map_or(0, |each| {
-            let limit =
-                run.value(each.max_iterations.value).and_then(|limit| limit.integers()?.first().copied()).unwrap_or(0);
+            let limit = run
+                .value(each.max_iterations.value)
+                .and_then(|limit| limit.integers()?.first().copied())
+                .unwrap_or(0);
             let begun = run.frames.first().map_or(0, |frame| frame.iteration) + 1;
             (limit.max(0) as u64).saturating_sub(begun).min(u32::MAX.into()) as usize * count(each.test..each.exit)
         });
@@ -243,8 +259,9 @@ impl RunTab {
         let done = self.state().invocations;
         let fork = self.snapshot.forks.get(self.snapshot.fork);
         let extent = fork.map_or(0, |fork| fork.extent).max(done);
-        let name =
-            fork.filter(|_| self.snapshot.forks.len() > 1).map_or(String::new(), |fork| format!("{}  ", fork.name));
+        let name = fork
+            .filter(|_| self.snapshot.forks.len() > 1)
+            .map_or(String::new(), |fork| format!("{}  ", fork.name));
         let caveat = match self.snapshot.moment.provenance {
             Provenance::Original => "",
             Provenance::Unchecked => "recomputed, unchecked  ",
@@ -257,7 +274,10 @@ impl RunTab {
         (
             done,
             extent.max(self.expected_invocations()),
-            Row::of(" ", Tone::Plain).then(caveat, Tone::Bad).then(name, Tone::Accent).then(count + " ", Tone::Plain),
+            Row::of(" ", Tone::Plain)
+                .then(caveat, Tone::Bad)
+                .then(name, Tone::Accent)
+                .then(count + " ", Tone::Plain),
         )
     }
 
@@ -299,9 +319,12 @@ impl RunTab {
         let plan = self.plan();
         let mut names: Vec<String> = match argument {
             "[STEP]" => plan.steps.iter().map(|step| step.label.clone()).collect(),
-            "WHERE" => {
-                [self.argument_words("[STEP]"), Condition::words().collect(), self.argument_words("VALUE")].concat()
-            }
+            "WHERE" => [
+                self.argument_words("[STEP]"),
+                Condition::words().collect(),
+                self.argument_words("VALUE"),
+            ]
+            .concat(),
             "[FORK]" => self.snapshot.forks.iter().map(|fork| fork.name.clone()).collect(),
             "CHANGE" => [self.argument_words("VALUE"), self.argument_words("INPUT TEXT")]
                 .concat()
@@ -326,7 +349,11 @@ impl RunTab {
 
     fn choices(&self) -> Choices {
         let plan = self.plan();
-        let steps = plan.steps.iter().enumerate().map(|(id, step)| (step.label.clone(), "step", Link::Step(id)));
+        let steps = plan
+            .steps
+            .iter()
+            .enumerate()
+            .map(|(id, step)| (step.label.clone(), "step", Link::Step(id)));
         let outputs = self
             .snapshot
             .outputs
@@ -350,6 +377,10 @@ impl RunTab {
                     }
                 })
             });
-        steps.chain(outputs).chain(values).map(|(text, note, link)| Choice::new(&text, note, link)).collect()
+        steps
+            .chain(outputs)
+            .chain(values)
+            .map(|(text, note, link)| Choice::new(&text, note, link))
+            .collect()
     }
 }

@@ -1,9 +1,8 @@
 //! The Ports pane: what the selected step reads and defines, and what the last invocation did.
 
 use super::{RunTab, summary::summary};
-use crate::app::tree::sort_numbered;
 use crate::{
-    app::{Link, Row, Subject, Tone},
+    app::{Link, Row, Subject, Tone, tree::sort_numbered},
     engine::run::Invocation,
     format::workflow::{Name, Recurrence},
     graph::workflow::{Invoke, OpKind, Producer, StepId, StepShape, ValueId},
@@ -12,7 +11,11 @@ use crate::{
 
 impl RunTab {
     fn last(&self) -> Option<(StepId, &Invocation)> {
-        self.snapshot.moment.last.as_deref().map(|last| (self.plan().ops[last.op].step, last))
+        self.snapshot
+            .moment
+            .last
+            .as_deref()
+            .map(|last| (self.plan().ops[last.op].step, last))
     }
 
     pub(in crate::app) fn ports_title(&self, step: Option<StepId>) -> String {
@@ -40,11 +43,24 @@ impl RunTab {
             (StepShape::Invoke, Some(OpKind::Invoke(invoke))) => {
                 let done = self.last().filter(|&(last, _)| last == step && !is_next).map(|(_, done)| done);
                 rows.extend(self.invoke_rows(invoke, done, is_next));
-                rows.extend(invoke.component.and_then(|component| self.census_notes.get(&component)).cloned());
+                rows.extend(
+                    invoke
+                        .component
+                        .and_then(|component| self.census_notes.get(&component))
+                        .cloned(),
+                );
             }
             (StepShape::Emit, Some(OpKind::Emit(emit))) => {
-                let named = [("value", &emit.value), ("when", &emit.when), ("valid_length", &emit.valid_length)];
-                rows.extend(named.iter().filter_map(|(label, read)| Some(reads(label, read.as_ref()?.value))));
+                let named = [
+                    ("value", &emit.value),
+                    ("when", &emit.when),
+                    ("valid_length", &emit.valid_length),
+                ];
+                rows.extend(
+                    named
+                        .iter()
+                        .filter_map(|(label, read)| Some(reads(label, read.as_ref()?.value))),
+                );
                 let contract = emit.output.map(|output| plan.outputs[output].output.contract.to_string());
                 let row = Row::of(format!("{} → {}", emit.mode, emit.name), Tone::Plain)
                     .right(contract.unwrap_or_default(), Tone::Dim);
@@ -66,7 +82,8 @@ impl RunTab {
                     reads("continue_when", each.continue_when.value),
                 ]);
                 rows.extend(
-                    each.iteration.map(|id| self.port_row("iteration", '→', id, None, self.state().value(id), false)),
+                    each.iteration
+                        .map(|id| self.port_row("iteration", '→', id, None, self.state().value(id), false)),
                 );
                 for carry in each.carries.iter().filter(|carry| !plan.values[carry.inside].is_cache) {
                     let kind = match carry.recurrence {
@@ -88,8 +105,10 @@ impl RunTab {
             _ => rows.push(Row::of("Select a step inside this one to see its ports.", Tone::Dim)),
         }
         if let Some(timing) = self.snapshot.moment.timings.get(step).filter(|timing| timing.calls > 1) {
-            let (calls, mean) =
-                (counted(timing.calls as usize, "call"), duration(timing.total.div_f64(timing.calls as f64)));
+            let (calls, mean) = (
+                counted(timing.calls as usize, "call"),
+                duration(timing.total.div_f64(timing.calls as f64)),
+            );
             rows.push(Row {
                 is_heading: true,
                 ..Row::of(format!("{calls}, {} in all, {mean} each", duration(timing.total)), Tone::Dim)
@@ -101,7 +120,9 @@ impl RunTab {
                 Row::heading(format!("Last: {}", plan.steps[last].label)).right(duration(done.elapsed), Tone::Dim),
             ]);
             rows.extend(
-                plan.invoke_at(done.op).into_iter().flat_map(|invoke| self.invoke_rows(invoke, Some(done), false)),
+                plan.invoke_at(done.op)
+                    .into_iter()
+                    .flat_map(|invoke| self.invoke_rows(invoke, Some(done), false)),
             );
         }
         rows
@@ -114,11 +135,28 @@ impl RunTab {
         );
         // Where no contract is declared, the graph's own type stands in.
         let contract = |port: &Name, is_input: bool| {
-            let declared =
-                component.and_then(|component| if is_input { &component.inputs } else { &component.outputs }.get(port));
-            let ports = graph.map(|model| if is_input { &model.graph.input } else { &model.graph.output });
+            let declared = component.and_then(|component| {
+                if is_input {
+                    &component.inputs
+                } else {
+                    &component.outputs
+                }
+                .get(port)
+            });
+            let ports = graph.map(|model| {
+                if is_input {
+                    &model.graph.input
+                } else {
+                    &model.graph.output
+                }
+            });
             let in_graph = || Some(ports?.iter().find(|found| found.name() == &**port)?.signature().to_string());
-            Some(declared.map(ToString::to_string).or_else(in_graph).unwrap_or_else(|| "no contract".into()))
+            Some(
+                declared
+                    .map(ToString::to_string)
+                    .or_else(in_graph)
+                    .unwrap_or_else(|| "no contract".into()),
+            )
         };
         let input =
             |index: usize| done.map_or(self.state().value(invoke.inputs[index].1.value), |done| done.inputs.get(index));
@@ -171,8 +209,13 @@ impl RunTab {
 
     /// In a replay: the earlier output that the input equals.
     fn with_source(&self, mut row: Row, call: Option<usize>, port: &str) -> Row {
-        let Some((record, call)) = self.pipeline.record().zip(call) else { return row };
-        let index = record.entries.get(call).and_then(|entry| entry.inputs.iter().position(|input| input.name == port));
+        let Some((record, call)) = self.pipeline.record().zip(call) else {
+            return row;
+        };
+        let index = record
+            .entries
+            .get(call)
+            .and_then(|entry| entry.inputs.iter().position(|input| input.name == port));
         if let Some(source) = index.and_then(|index| record.source_of(call, index))
             && let Some(line) = row.lines.last_mut()
         {
@@ -203,7 +246,9 @@ impl RunTab {
             Producer::Recorded => "as recorded".into(),
             Producer::Undefined => "not defined".into(),
         };
-        let contract = contract.or_else(|| value.contract.as_ref().map(ToString::to_string)).unwrap_or_default();
+        let contract = contract
+            .or_else(|| value.contract.as_ref().map(ToString::to_string))
+            .unwrap_or_default();
         let mut row = Row::of(port, if is_port { Tone::Strong } else { Tone::Plain })
             .then(format!(" {arrow} "), Tone::Dim)
             .name(value.name.to_string(), Tone::Plain)
@@ -218,8 +263,11 @@ impl RunTab {
         let subject = tensor
             .filter(is_outdated)
             .map_or(Subject::Value(id), |tensor| Subject::Fixed(value.name.to_string(), tensor.clone()));
-        let row =
-            row.below().then(format!("  {contract}"), Tone::Dim).right(producer, Tone::Dim).to(Link::Tensor(subject));
+        let row = row
+            .below()
+            .then(format!("  {contract}"), Tone::Dim)
+            .right(producer, Tone::Dim)
+            .to(Link::Tensor(subject));
         Row { producer: self.writer_link(id), ..row }
     }
 }

@@ -57,7 +57,12 @@ impl RunTab {
         }
         let plan = self.plan();
         let moment = &self.snapshot.moment;
-        let done = moment.latest.iter().flatten().chain(&moment.last).map(|done| (done.op, done.inputs.clone()));
+        let done = moment
+            .latest
+            .iter()
+            .flatten()
+            .chain(&moment.last)
+            .map(|done| (done.op, done.inputs.clone()));
         let next = moment.run.next_inputs(plan).map(|inputs| (moment.run.position, inputs));
         for (op, inputs) in done.chain(next) {
             if let Some(invoke) = plan.invoke_at(op)
@@ -76,10 +81,17 @@ impl RunTab {
         if transition.has_finished
             && let Some(folder) = shell.preferences.out.clone()
         {
-            shell.start(Job::SaveOutputs { program: self.program().clone(), run: self.state().clone(), folder });
+            shell.start(Job::SaveOutputs {
+                program: self.program().clone(),
+                run: self.state().clone(),
+                folder,
+            });
         }
         self.move_cursors(selected, transition, shell);
-        self.update_text(transition.has_switched_fork || (transition.has_arrived && self.goal == Goal::Settle), shell);
+        self.update_text(
+            transition.has_switched_fork || (transition.has_arrived && self.goal == Goal::Settle),
+            shell,
+        );
         if transition.has_moved {
             shell.messages.clear_notice();
         }
@@ -138,13 +150,22 @@ impl RunTab {
                 known.rule == finding.rule && known.subject == finding.subject && known.path == finding.path
             })
         };
-        self.failure().filter(is_new).into_iter().chain(&self.snapshot.warnings).cloned().collect()
+        self.failure()
+            .filter(is_new)
+            .into_iter()
+            .chain(&self.snapshot.warnings)
+            .cloned()
+            .collect()
     }
 
     /// Rows come and go as outputs appear, so the cursor stays with its value and not with its index.
     fn move_cursors(&self, selected: Option<Subject>, transition: Transition, shell: &mut Shell) {
         let is_picture = |output: usize| self.plan().outputs[output].output.value_range.is_some();
-        let picture = self.snapshot.outputs.iter().find(|view| transition.has_finished && is_picture(view.output));
+        let picture = self
+            .snapshot
+            .outputs
+            .iter()
+            .find(|view| transition.has_finished && is_picture(view.output));
         let subject = picture.map(|view| Subject::Output(view.name.clone())).or(selected);
         if let Some(row) = subject.and_then(|subject| self.value_row_of(&subject)) {
             shell.select(Pane::Values, row);
@@ -164,7 +185,12 @@ impl RunTab {
             self.decoding = false;
             self.order(Order::Decode(false));
         }
-        if let Some(warning) = self.snapshot.warnings.get(transition.known_warnings).filter(|_| !self.is_untried()) {
+        if let Some(warning) = self
+            .snapshot
+            .warnings
+            .get(transition.known_warnings)
+            .filter(|_| !self.is_untried())
+        {
             shell.say(Level::Warning, format!("warning: {warning}"));
         }
     }
@@ -174,7 +200,11 @@ impl RunTab {
         match &self.snapshot.status {
             Status::NotStarted(finding) if is_settled && !self.is_untried() => self.not_started(finding, shell),
             Status::Stopped(Stop::Failed(finding)) if is_settled => {
-                let hint = if finding.rule == "run/kernel" { "i goes to the operator that fails: " } else { "" };
+                let hint = if finding.rule == "run/kernel" {
+                    "i goes to the operator that fails: "
+                } else {
+                    ""
+                };
                 shell.say(Level::Error, format!("{hint}{finding}"))
             }
             Status::Stopped(Stop::Nonfinite(firing)) if transition.has_arrived => {

@@ -14,7 +14,9 @@ impl RunTab {
     /// The tensor in the viewer, else the selected one, else the one in the preview.
     pub(super) fn subject(&self, shell: &Shell) -> Option<Subject> {
         let viewed = shell.viewer.as_ref().map(|viewer| viewer.subject.clone());
-        viewed.or_else(|| self.subject_in(shell.focus, shell)).or_else(|| self.preview(shell))
+        viewed
+            .or_else(|| self.subject_in(shell.focus, shell))
+            .or_else(|| self.preview(shell))
     }
 
     pub(super) fn value_of(&self, subject: &Subject) -> Option<ValueId> {
@@ -50,7 +52,10 @@ impl RunTab {
     /// For a state cell that is the step in the loop's body which gives its next value.
     pub(super) fn writer_link(&self, value: ValueId) -> Option<Link> {
         let plan = self.plan();
-        let source = plan.carries().find(|carry| carry.inside == value).map_or(value, |carry| carry.next.value);
+        let source = plan
+            .carries()
+            .find(|carry| carry.inside == value)
+            .map_or(value, |carry| carry.next.value);
         self.program().dataflow.writers(plan, source).last().copied().map(Link::Step)
     }
 
@@ -60,8 +65,9 @@ impl RunTab {
         let dataflow = &self.program().dataflow;
         let writers = dataflow.writers(plan, value).into_iter().map(|step| (step, "writes it"));
         let readers = dataflow.readers(plan, value).into_iter().map(|step| (step, "reads it"));
-        let choices =
-            writers.chain(readers).map(|(step, role)| Choice::new(&plan.steps[step].label, role, Link::Step(step)));
+        let choices = writers
+            .chain(readers)
+            .map(|(step, role)| Choice::new(&plan.steps[step].label, role, Link::Step(step)));
         shell.choose(&format!("Who writes and reads {}", plan.values[value].name), choices.collect());
         Ok(())
     }
@@ -74,11 +80,19 @@ impl RunTab {
     }
 
     pub fn print(&self, name: &str, shell: &mut Shell) -> Acted {
-        let tensor = self.shown(&self.named(name)?).ok_or("the run has not computed this value yet")?.tensor;
+        let tensor = self
+            .shown(&self.named(name)?)
+            .ok_or("the run has not computed this value yet")?
+            .tensor;
         let values = tensor.elements_text(8).unwrap_or_else(|| tensor.stats().spread_text());
-        let nonfinite = tensor.stats().nonfinite_text().map_or(String::new(), |text| format!(", {text}"));
-        shell
-            .say(Level::Info, format!("{name} {} {} {values}{nonfinite}", tensor.to_string(), tensor.digest().short()));
+        let nonfinite = tensor
+            .stats()
+            .nonfinite_text()
+            .map_or(String::new(), |text| format!(", {text}"));
+        shell.say(
+            Level::Info,
+            format!("{name} {} {} {values}{nonfinite}", tensor.to_string(), tensor.digest().short()),
+        );
         Ok(())
     }
 }

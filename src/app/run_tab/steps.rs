@@ -45,14 +45,21 @@ impl RunTab {
     }
 
     pub(super) fn current_step(&self) -> Option<StepId> {
-        self.plan().ops.get(self.state().position).filter(|_| self.has_started()).map(|op| op.step)
+        self.plan()
+            .ops
+            .get(self.state().position)
+            .filter(|_| self.has_started())
+            .map(|op| op.step)
     }
 
     /// The row of the next step or of the folded one that holds it; after the end, of the last invocation.
     pub(super) fn current_row(&self) -> Option<usize> {
         let step =
-            self.current_step().or(self.snapshot.moment.last.as_ref().map(|last| self.plan().ops[last.op].step))?;
-        self.plan().ancestry(step).find_map(|step| self.visible.binary_search(&step).ok())
+            self.current_step()
+                .or(self.snapshot.moment.last.as_ref().map(|last| self.plan().ops[last.op].step))?;
+        self.plan()
+            .ancestry(step)
+            .find_map(|step| self.visible.binary_search(&step).ok())
     }
 
     pub(in crate::app) fn step_rows(&self) -> Rows<'_> {
@@ -64,21 +71,29 @@ impl RunTab {
     fn note_of(&self, step: StepId) -> &str {
         let plan = self.plan();
         let info = &plan.steps[step];
-        let invoke =
-            plan.invoke_at(info.ops.start).filter(|_| info.shape == StepShape::Invoke && info.origin.place.is_some());
+        let invoke = plan
+            .invoke_at(info.ops.start)
+            .filter(|_| info.shape == StepShape::Invoke && info.origin.place.is_some());
         let repeated =
             invoke.filter(|invoke| invoke.component.is_some_and(|component| plan.calls[component].len() > 1));
-        repeated.and_then(|invoke| invoke.outputs.first()).map_or(&info.note, |&(_, value)| &plan.values[value].name)
+        repeated
+            .and_then(|invoke| invoke.outputs.first())
+            .map_or(&info.note, |&(_, value)| &plan.values[value].name)
     }
 
     fn step_row(&self, id: StepId, is_current: bool) -> Row {
         let (plan, run, timings) = (self.plan(), self.state(), &self.snapshot.moment.timings);
         let step = &plan.steps[id];
         let inside = (id..plan.steps.len()).take_while(|&other| other == id || plan.steps[other].depth > step.depth);
-        let timed: Vec<_> = inside.filter_map(|step| timings.get(step)).filter(|timing| timing.calls > 0).collect();
+        let timed: Vec<_> = inside
+            .filter_map(|step| timings.get(step))
+            .filter(|timing| timing.calls > 0)
+            .collect();
         let is_broken = plan.invoke_at(step.ops.start).filter(|_| step.shape == StepShape::Invoke);
         let is_broken = is_broken.is_some_and(|invoke| {
-            invoke.component.is_none_or(|component| self.program().fault_of(component).is_some())
+            invoke
+                .component
+                .is_none_or(|component| self.program().fault_of(component).is_some())
         });
         let (mark, tone) = if is_current && self.failure().is_some() {
             ('✗', Tone::Bad)
@@ -93,14 +108,22 @@ impl RunTab {
         } else {
             (' ', Tone::Plain)
         };
-        let row = Row::of(if self.breakpoints.steps.contains(&id) { "●" } else { " " }, Tone::Bad)
-            .then(format!("{}{mark} ", " ".repeat(step.depth)), tone)
-            .then(&step.label, if is_current { Tone::Strong } else { Tone::Plain })
-            .then(format!(" {}", self.note_of(id)), Tone::Dim);
+        let row = Row::of(
+            if self.breakpoints.steps.contains(&id) {
+                "●"
+            } else {
+                " "
+            },
+            Tone::Bad,
+        )
+        .then(format!("{}{mark} ", " ".repeat(step.depth)), tone)
+        .then(&step.label, if is_current { Tone::Strong } else { Tone::Plain })
+        .then(format!(" {}", self.note_of(id)), Tone::Dim);
         match (run.frames.iter().find(|frame| step.shape == StepShape::Loop(frame.index)), &timed[..]) {
             (Some(frame), _) => {
                 let bar = Piece::Bar(frame.iteration as f64 / frame.limit.max(1) as f64);
-                row.right_piece(bar).right(format!(" {}/{}", frame.iteration, frame.limit), Tone::Plain)
+                row.right_piece(bar)
+                    .right(format!(" {}/{}", frame.iteration, frame.limit), Tone::Plain)
             }
             (None, []) => row,
             (None, [only]) if !self.has_children(id) => row.right(duration(only.last), Tone::Dim),

@@ -51,7 +51,11 @@ impl RunTab {
     }
 
     pub fn take_comparison(&mut self, comparison: Box<Comparison>, shell: &mut Shell) {
-        let level = if comparison.checks.conclusion() == Conclusion::Passed { Level::Success } else { Level::Warning };
+        let level = if comparison.checks.conclusion() == Conclusion::Passed {
+            Level::Success
+        } else {
+            Level::Warning
+        };
         shell.say(level, comparison.summary());
         shell.go_to(Pane::Steps, shell.selected(Pane::Steps));
         self.comparison = Some(comparison);
@@ -59,7 +63,10 @@ impl RunTab {
 
     pub fn record(&mut self, arguments: &str) -> Acted {
         let file = arguments.trim_end_matches("--no-tensors").trim_end();
-        self.start_task(Task::Record { file: typed_path(file.as_ref()), has_tensors: file.len() == arguments.len() })
+        self.start_task(Task::Record {
+            file: typed_path(file.as_ref()),
+            has_tensors: file.len() == arguments.len(),
+        })
     }
 
     pub fn say_recorded(&self, summary: String, stop: &Stop, shell: &mut Shell) -> Acted {
@@ -72,7 +79,9 @@ impl RunTab {
     }
 
     pub fn headroom(&mut self, file: &str) -> Acted {
-        self.start_task(Task::Headroom { file: (!file.is_empty()).then(|| typed_path(file.as_ref())) })
+        self.start_task(Task::Headroom {
+            file: (!file.is_empty()).then(|| typed_path(file.as_ref())),
+        })
     }
 
     pub fn list_headroom(&self, headroom: &Headroom, file: Option<&Path>, shell: &mut Shell) {
@@ -82,8 +91,11 @@ impl RunTab {
             link: Link::Command(format!("why {}:{}", peak.component, peak.qualified)),
         });
         shell.choose("Largest magnitudes against 65504; ! must stay float32", choices.collect());
-        let mut level =
-            if headroom.checks.conclusion() == Conclusion::Passed { Level::Success } else { Level::Warning };
+        let mut level = if headroom.checks.conclusion() == Conclusion::Passed {
+            Level::Success
+        } else {
+            Level::Warning
+        };
         for unchecked in &headroom.checks.unchecked {
             shell.say(Level::Warning, format!("unchecked: {unchecked}"));
         }
@@ -112,23 +124,35 @@ impl RunTab {
         let selected = self.selected_step(shell);
         let is_meant = |op: usize| {
             let step = plan.ops[op].step;
-            if label.is_empty() { Some(step) == selected } else { plan.steps[step].label == label }
+            if label.is_empty() {
+                Some(step) == selected
+            } else {
+                plan.steps[step].label == label
+            }
         };
         let next = state.next_invocation(plan).filter(|next| is_meant(next.op));
         let earlier = self.snapshot.moment.latest.iter().flatten().filter(|done| is_meant(done.op));
         let latest = earlier.max_by_key(|done| done.index).map(|done| &**done);
-        let invocation = next.as_ref().or(latest).ok_or("that step invokes nothing, or has not run yet")?;
+        let invocation = next
+            .as_ref()
+            .or(latest)
+            .ok_or("that step invokes nothing, or has not run yet")?;
         Ok(Call::of(self.program(), invocation)?)
     }
 
     pub fn step_into(&self, label: &str, shell: &mut Shell) -> Acted {
-        shell.start(Job::Probe { call: self.call_of_step(label, shell)?, is_nonfinite: false });
+        shell.start(Job::Probe {
+            call: self.call_of_step(label, shell)?,
+            is_nonfinite: false,
+        });
         Ok(())
     }
 
     /// Looks for the operator that made the last invocation's outputs bad.
     pub(super) fn probe_last(&mut self, shell: &mut Shell) {
-        let Some(last) = self.snapshot.moment.last.clone() else { return };
+        let Some(last) = self.snapshot.moment.last.clone() else {
+            return;
+        };
         let step = self.plan().ops[last.op].step;
         shell.jump(Pane::Steps, self.reveal(step));
         if let Ok(call) = Call::of(self.program(), &last) {

@@ -43,7 +43,9 @@ impl Text {
 impl RunTab {
     /// `is_other_run` if the fork or the request has changed.
     pub(super) fn update_text(&mut self, is_other_run: bool, shell: &mut Shell) {
-        let Some(language) = self.pipeline.language() else { return };
+        let Some(language) = self.pipeline.language() else {
+            return;
+        };
         let generated = Generated::of(self.plan(), self.state());
         let text = &mut self.text;
         let count = generated.len();
@@ -63,7 +65,8 @@ impl RunTab {
             text.prompt = generated.prompt.iter().map(|&id| language.piece(id)).collect();
         }
         text.pieces.truncate(common);
-        text.pieces.extend(generated.tokens[common..count].iter().map(|&id| language.piece(id)));
+        text.pieces
+            .extend(generated.tokens[common..count].iter().map(|&id| language.piece(id)));
         text.generated = generated;
     }
 
@@ -102,8 +105,11 @@ impl RunTab {
             let is_chosen = id == generated.tokens[token];
             let row = Row::of(if is_chosen { "▶" } else { " " }, Tone::Accent)
                 .then(format!("{:?}", language.piece(id)), Tone::Plain);
-            let link =
-                if is_chosen { self.step_of(token) } else { Some(Link::Command(format!("choose {token} {id}"))) };
+            let link = if is_chosen {
+                self.step_of(token)
+            } else {
+                Some(Link::Command(format!("choose {token} {id}")))
+            };
             row.right(format!("{:.1}% ", probability * 100.0), Tone::Dim)
                 .right_piece(Piece::Bar(probability.into()))
                 .to(link)
@@ -117,7 +123,11 @@ impl RunTab {
         let token = token.parse().ok().filter(|&token| token < self.text.pieces.len());
         let pause = language.before_feedback(token.ok_or("the run has made no token with that number")?);
         self.order(Order::Go(Goal::Seek(pause)));
-        self.start_task(Task::Fork(Change { name: None, target: names::TOKEN.into(), text: id.trim().into() }))?;
+        self.start_task(Task::Fork(Change {
+            name: None,
+            target: names::TOKEN.into(),
+            text: id.trim().into(),
+        }))?;
         self.order(Order::Go(Goal::Seek(pause + 1)));
         Ok(())
     }

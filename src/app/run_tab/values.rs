@@ -1,9 +1,8 @@
 //! The Values pane: watches, state cells, outputs and inputs.
 
 use super::{RunTab, inner_watches::InnerWatch, summary::summary};
-use crate::app::tree::sort_numbered;
 use crate::{
-    app::{Link, Piece, Row, Rows, Subject, Tone},
+    app::{Link, Piece, Row, Rows, Subject, Tone, tree::sort_numbered},
     engine::{run::Setting, worker::Snapshot},
     graph::workflow::ValueId,
     tensor::Tensor,
@@ -26,7 +25,10 @@ impl RunTab {
         let (plan, emitted) = (self.plan(), &self.snapshot.outputs);
         let is_listed = |id: ValueId| !plan.values[id].is_cache && !plan.values[id].is_internal;
         let mut cells: Vec<_> = plan.carries().filter(|carry| is_listed(carry.inside)).collect();
-        let cache = plan.carries().any(|carry| plan.values[carry.inside].is_cache).then_some(Entry::Cache);
+        let cache = plan
+            .carries()
+            .any(|carry| plan.values[carry.inside].is_cache)
+            .then_some(Entry::Cache);
         // The latent comes before the counters and flags.
         cells.sort_by_key(|carry| carry.cell.contract.rank.abs_diff(4));
         let uncarried = plan.uncarried_cells.iter();
@@ -36,15 +38,25 @@ impl RunTab {
         sort_numbered(&mut inputs, |input| &input.name);
         let outputs = outputs.into_iter().flat_map(|(index, output)| {
             let own = emitted[emitted.partition_point(|view| view.output < index)..].iter();
-            let slots: Vec<_> =
-                own.take_while(|view| view.output == index).map(|view| Entry::Output(&view.name)).collect();
-            if slots.is_empty() { vec![Entry::Output(&output.name)] } else { slots }
+            let slots: Vec<_> = own
+                .take_while(|view| view.output == index)
+                .map(|view| Entry::Output(&view.name))
+                .collect();
+            if slots.is_empty() {
+                vec![Entry::Output(&output.name)]
+            } else {
+                slots
+            }
         });
         let setup = &self.state().setup;
         let sections: [(_, Vec<_>); 7] = [
             (
                 "Breaks on",
-                self.breakpoints.conditions.iter().map(|condition| Entry::Condition(&condition.text)).collect(),
+                self.breakpoints
+                    .conditions
+                    .iter()
+                    .map(|condition| Entry::Condition(&condition.text))
+                    .collect(),
             ),
             (
                 "Watches",
@@ -66,7 +78,10 @@ impl RunTab {
             ("Outputs", outputs.collect()),
             (
                 "Forks",
-                (0..self.snapshot.forks.len()).filter(|_| self.snapshot.forks.len() > 1).map(Entry::Fork).collect(),
+                (0..self.snapshot.forks.len())
+                    .filter(|_| self.snapshot.forks.len() > 1)
+                    .map(Entry::Fork)
+                    .collect(),
             ),
             (
                 setup.settings.as_ref().map_or("", |group| group.title),
@@ -75,7 +90,9 @@ impl RunTab {
             ("Inputs", inputs.into_iter().map(|input| Entry::Value(input.value)).collect()),
         ];
         let filled = sections.into_iter().filter(|(_, entries)| !entries.is_empty());
-        filled.flat_map(|(title, entries)| [Entry::Heading(title)].into_iter().chain(entries)).collect()
+        filled
+            .flat_map(|(title, entries)| [Entry::Heading(title)].into_iter().chain(entries))
+            .collect()
     }
 
     pub(super) fn value_row_of(&self, subject: &Subject) -> Option<usize> {
@@ -90,12 +107,13 @@ impl RunTab {
         let (entries, plan) = (self.entries(), self.plan());
         Rows::new(entries.len(), move |index| match entries[index] {
             Entry::Heading(title) => Row::heading(title),
-            Entry::Condition(text) => {
-                Row::of("● ", Tone::Bad).then(text, Tone::Plain).to(Link::Prompt(format!("break {text}")))
-            }
+            Entry::Condition(text) => Row::of("● ", Tone::Bad)
+                .then(text, Tone::Plain)
+                .to(Link::Prompt(format!("break {text}"))),
             Entry::Setting(setting) => {
-                let row =
-                    Row::of(format!("  {}", setting.key), Tone::Plain).right(setting.text(), Tone::Strong).below();
+                let row = Row::of(format!("  {}", setting.key), Tone::Plain)
+                    .right(setting.text(), Tone::Strong)
+                    .below();
                 row.then(format!("    from {}", setting.origin), Tone::Dim)
                     .to(Link::Prompt(format!("fork {}=", setting.target)))
             }
@@ -103,7 +121,8 @@ impl RunTab {
                 let fork = &self.snapshot.forks[index];
                 let row = Row::of(if index == self.snapshot.fork { "▶ " } else { "  " }, Tone::Accent)
                     .then(&fork.name, Tone::Plain);
-                row.then(format!("  {}", fork.origin), Tone::Dim).to(Link::Command(format!("switch {}", fork.name)))
+                row.then(format!("  {}", fork.origin), Tone::Dim)
+                    .to(Link::Command(format!("switch {}", fork.name)))
             }
             Entry::Inner(watch) => watch.row(),
             Entry::Cache => {
@@ -120,10 +139,18 @@ impl RunTab {
                     Some(text) => row.below().then(format!("    {text:?}"), Tone::Accent),
                     None => row,
                 };
-                Row { producer: self.writer_link(id), ..row.to(Link::Tensor(Subject::Value(id))) }
+                Row {
+                    producer: self.writer_link(id),
+                    ..row.to(Link::Tensor(Subject::Value(id)))
+                }
             }
             Entry::Output(name) => {
-                let source = self.snapshot.outputs.iter().find(|view| view.name == name).and_then(|view| view.source);
+                let source = self
+                    .snapshot
+                    .outputs
+                    .iter()
+                    .find(|view| view.name == name)
+                    .and_then(|view| view.source);
                 let row = self.tensor_row(
                     name,
                     |snapshot| Some(&snapshot.outputs.iter().find(|view| view.name == name)?.tensor),
@@ -170,6 +197,10 @@ impl RunTab {
             .map(|&(_, point)| point)
             .collect();
         let row = summary(row, tensor);
-        if points.iter().any(|point| *point != points[0]) { row.right_piece(Piece::Spark(points)) } else { row }
+        if points.iter().any(|point| *point != points[0]) {
+            row.right_piece(Piece::Spark(points))
+        } else {
+            row
+        }
     }
 }

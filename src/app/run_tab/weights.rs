@@ -20,8 +20,14 @@ impl RunTab {
         let invoke = self.plan().invokes().find(|&(other, _)| Some(other) == step);
         let (_, invoke) = invoke.ok_or("select a step that invokes a component")?;
         let model = invoke.component.and_then(|id| self.program().graph(id));
-        let model = model.ok_or_else(|| format!("`{}` has no graph that could be read", invoke.name))?.clone();
-        shell.start(Job::TraceWeights { component: invoke.name.to_string(), model, lineage: self.lineage.clone() });
+        let model = model
+            .ok_or_else(|| format!("`{}` has no graph that could be read", invoke.name))?
+            .clone();
+        shell.start(Job::TraceWeights {
+            component: invoke.name.to_string(),
+            model,
+            lineage: self.lineage.clone(),
+        });
         Ok(())
     }
 
@@ -53,6 +59,10 @@ impl RunTab {
             (_, Some(_)) => ("no lineage".into(), values),
             (_, None) => (String::new(), values),
         };
-        Choice { text: tensor.name().into(), note: format!("{} {note}", tensor.type_text()).into(), link }
+        Choice {
+            text: tensor.name().into(),
+            note: format!("{} {note}", tensor.type_text()).into(),
+            link,
+        }
     }
 }

@@ -32,7 +32,12 @@ pub struct CheckResult {
 impl Findings {
     pub(super) fn new(of_opening: &[Finding]) -> Self {
         let count = of_opening.len();
-        Self { all: of_opening.to_vec(), checks_start: count, run_start: count, results: BTreeMap::new() }
+        Self {
+            all: of_opening.to_vec(),
+            checks_start: count,
+            run_start: count,
+            results: BTreeMap::new(),
+        }
     }
 
     pub fn all(&self) -> &[Finding] {
@@ -56,10 +61,13 @@ impl Findings {
     pub fn add_check(&mut self, kind: CheckKind, mut result: CheckResult) {
         let of_run = self.all.split_off(self.run_start);
         // A run says some of the same things as it starts.
-        result.findings.retain(|finding| !of_run.iter().any(|known| known.message == finding.message));
+        result
+            .findings
+            .retain(|finding| !of_run.iter().any(|known| known.message == finding.message));
         self.results.insert(kind, result);
         self.all.truncate(self.checks_start);
-        self.all.extend(self.results.values().flat_map(|result| &result.findings).cloned());
+        self.all
+            .extend(self.results.values().flat_map(|result| &result.findings).cloned());
         self.run_start = self.all.len();
         self.all.extend(of_run);
     }

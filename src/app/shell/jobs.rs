@@ -41,7 +41,11 @@ impl Jobs {
         }
         self.started += 1;
         let progress = Progress::default();
-        self.running.push(Running { number: self.started, activity, progress: progress.clone() });
+        self.running.push(Running {
+            number: self.started,
+            activity,
+            progress: progress.clone(),
+        });
         (self.started, progress)
     }
 
@@ -60,7 +64,10 @@ impl Jobs {
 
     /// Gives a word for what was cancelled.
     pub fn cancel_foreground(&mut self) -> Option<String> {
-        self.running.extract_if(.., |job| is_in_foreground(job.activity)).map(|job| word(job.activity)).last()
+        self.running
+            .extract_if(.., |job| is_in_foreground(job.activity))
+            .map(|job| word(job.activity))
+            .last()
     }
 
     pub(super) fn cancel_all(&mut self) {

@@ -119,8 +119,14 @@ impl Shell {
     }
 
     pub fn next_pane(&mut self, by: isize) {
-        let panes: Vec<_> =
-            self.focus.tab().panes().iter().copied().filter(|pane| !self.absent_panes.contains(pane)).collect();
+        let panes: Vec<_> = self
+            .focus
+            .tab()
+            .panes()
+            .iter()
+            .copied()
+            .filter(|pane| !self.absent_panes.contains(pane))
+            .collect();
         let at = panes.iter().position(|&pane| pane == self.focus).unwrap_or(0);
         self.focus = panes[(at as isize + by).rem_euclid(panes.len() as isize) as usize];
     }
@@ -135,7 +141,11 @@ impl Shell {
 
     pub fn start_watched(&mut self, job: Job) -> Progress {
         let (number, progress) = self.jobs.add(job.activity());
-        self.commands.push(Command::Job { number, job: job.into(), progress: progress.clone() });
+        self.commands.push(Command::Job {
+            number,
+            job: job.into(),
+            progress: progress.clone(),
+        });
         progress
     }
 
@@ -153,7 +163,10 @@ impl Shell {
 
     /// Says how a check ended, and lists what it found.
     pub fn conclude(&mut self, kind: CheckKind, summary: String, checks: &Checks, findings: Vec<Finding>) {
-        match (findings.iter().filter(|finding| finding.is_error()).count(), Level::of(checks.conclusion())) {
+        match (
+            findings.iter().filter(|finding| finding.is_error()).count(),
+            Level::of(checks.conclusion()),
+        ) {
             (0, Level::Success) if !findings.is_empty() => self.say(Level::Warning, &summary),
             (0, level) => self.say(level, &summary),
             (errors, _) => {
@@ -163,6 +176,13 @@ impl Shell {
         if kind == CheckKind::Comparison {
             self.conclusion = Some((summary.clone(), checks.clone()));
         }
-        self.findings.add_check(kind, CheckResult { summary, findings, unchecked: checks.unchecked.clone() });
+        self.findings.add_check(
+            kind,
+            CheckResult {
+                summary,
+                findings,
+                unchecked: checks.unchecked.clone(),
+            },
+        );
     }
 }

@@ -29,7 +29,11 @@ pub enum Purpose {
 
 impl Popup {
     pub fn pane(&self) -> Pane {
-        if self.purpose == Purpose::Search { Pane::Choices } else { Pane::Page }
+        if self.purpose == Purpose::Search {
+            Pane::Choices
+        } else {
+            Pane::Page
+        }
     }
 
     pub fn title(&self) -> String {

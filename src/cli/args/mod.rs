@@ -3,7 +3,6 @@
 mod options;
 mod pipeline_flags;
 
-use crate::engine::trial::DEFAULT_TIME_LIMIT;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, ValueEnum};
@@ -11,6 +10,8 @@ pub use options::{
     CensusOptions, Folding, InputOptions, LineageOptions, RunOptions, RuntimeOptions, ShapeOptions, ToleranceOptions,
     VariantOption,
 };
+
+use crate::engine::trial::DEFAULT_TIME_LIMIT;
 
 /// A debugger for ONNX and GGUF models: step a denoising loop, and trace each weight to its checkpoint.
 #[derive(Parser)]
@@ -170,7 +171,10 @@ pub struct Trace {
 impl Interface {
     /// As if no other flag had been given.
     pub fn plain(ascii: bool) -> Self {
-        Self { ascii, ..Arguments::parse_from(["lineage-tui", "."]).interface }
+        Self {
+            ascii,
+            ..Arguments::parse_from(["lineage-tui", "."]).interface
+        }
     }
 }
 

@@ -5,15 +5,17 @@ use std::path::{Path, PathBuf};
 use clap::{Args, ValueEnum};
 
 use super::pipeline_flags::{PipelineFlags, assignment};
-use crate::engine::{
-    diff::Tolerance,
-    fold::{Pin, PinError},
-    open::Opener,
-    pipeline::{Flag, Request, VARIANT},
-    runtime::{Optimize, Settings},
+use crate::{
+    engine::{
+        diff::Tolerance,
+        fold::{Pin, PinError},
+        open::Opener,
+        pipeline::{Flag, Request, VARIANT},
+        runtime::{Optimize, Settings},
+    },
+    graph::precision::Emulation,
+    tensor::DType,
 };
-use crate::graph::precision::Emulation;
-use crate::tensor::DType;
 
 #[derive(Args)]
 #[command(next_help_heading = "Running")]
@@ -132,7 +134,8 @@ pub fn symbol_size(text: &str) -> Result<(String, usize), PinError> {
 /// `512MiB`, `2G` or a number of bytes.
 pub fn parse_byte_size(text: &str) -> Result<usize, String> {
     let size = parse_size::Config::new().with_binary().parse_size(text);
-    size.map(|bytes| bytes as usize).map_err(|_| "write a number of bytes, or a size such as 512MiB".into())
+    size.map(|bytes| bytes as usize)
+        .map_err(|_| "write a number of bytes, or a size such as 512MiB".into())
 }
 
 impl RunOptions {
@@ -183,9 +186,13 @@ impl RuntimeOptions {
             offline: self.offline,
             probe_budget: self.probe_budget,
             disabled_optimizers: self.disable_optimizer.iter().map(|name| name.trim().into()).collect(),
-            emulation: self
-                .emulate
-                .map(|half| Emulation::of(if matches!(half, Half::Float16) { DType::F16 } else { DType::BF16 })),
+            emulation: self.emulate.map(|half| {
+                Emulation::of(if matches!(half, Half::Float16) {
+                    DType::F16
+                } else {
+                    DType::BF16
+                })
+            }),
             ..Settings::default()
         }
     }
@@ -204,7 +211,12 @@ pub struct LineageOptions {
 
 impl LineageOptions {
     pub fn opener(&self, path: &Path, request: Request) -> Opener {
-        Opener::Path { path: path.into(), request, manifest: self.manifest.clone(), artifacts: self.artifacts.clone() }
+        Opener::Path {
+            path: path.into(),
+            request,
+            manifest: self.manifest.clone(),
+            artifacts: self.artifacts.clone(),
+        }
     }
 }
 
@@ -235,7 +247,10 @@ pub fn decibels(text: &str) -> Result<f64, &'static str> {
 }
 
 fn tolerance(text: &str) -> Result<f64, &'static str> {
-    text.parse().ok().filter(|x: &f64| x.is_finite() && *x >= 0.0).ok_or("write a number from 0 up")
+    text.parse()
+        .ok()
+        .filter(|x: &f64| x.is_finite() && *x >= 0.0)
+        .ok_or("write a number from 0 up")
 }
 
 #[derive(Args, Clone)]
@@ -286,6 +301,8 @@ pub struct VariantOption {
 
 impl VariantOption {
     pub fn request(&self) -> Request {
-        self.variant.iter().fold(Request::default(), |request, variant| request.with(&VARIANT, variant))
+        self.variant
+            .iter()
+            .fold(Request::default(), |request, variant| request.with(&VARIANT, variant))
     }
 }

@@ -19,9 +19,9 @@ fn argument(flag: &'static Flag) -> Arg {
         Syntax::Number => argument.allow_negative_numbers(true),
         Syntax::Word => argument,
         Syntax::Switch => argument.action(ArgAction::Set).num_args(0).default_missing_value("true"),
-        Syntax::Assignments => {
-            argument.action(ArgAction::Append).value_parser(|text: &str| assignment(text).map(|_| text.to_owned()))
-        }
+        Syntax::Assignments => argument
+            .action(ArgAction::Append)
+            .value_parser(|text: &str| assignment(text).map(|_| text.to_owned())),
     }
 }
 

@@ -103,7 +103,9 @@ fn choose(subjects: &mut Vec<Subject>, arguments: &Arguments) -> Result<(), Usag
         let hint = did_you_mean(node, names);
         subjects.retain(|subject| subject.graph.find_node(node).is_some());
         if subjects.is_empty() {
-            let hint = hint.as_deref().unwrap_or("give a node's name, its index, or the name of an output of it");
+            let hint = hint
+                .as_deref()
+                .unwrap_or("give a node's name, its index, or the name of an output of it");
             return Err(Usage(format!("there is no node `{node}`; {hint}")));
         }
     }

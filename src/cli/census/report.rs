@@ -129,7 +129,11 @@ impl GraphReport {
         Self {
             listing: arguments.json.then(|| Listing::of(reading, arguments.folding.values)),
             why: node.map(|node| Why::of(name, census, node)),
-            overview: if node.is_none() { overview(name, reading) } else { Vec::new() },
+            overview: if node.is_none() {
+                overview(name, reading)
+            } else {
+                Vec::new()
+            },
             advice: reading.advice.iter().map(ToString::to_string).collect(),
             ..Self::default()
         }
@@ -143,7 +147,10 @@ impl Why {
             status: census.rulings[node].status.name(),
             chain: census.why(node).into_iter().map(|reason| reason.text).collect(),
             title: format!("{name}: {}", census.graph.title(node)),
-            outputs: census.graph.nodes[node].makes().map(|value| census.operand_text(value)).collect(),
+            outputs: census.graph.nodes[node]
+                .makes()
+                .map(|value| census.operand_text(value))
+                .collect(),
         }
     }
 }
@@ -179,11 +186,18 @@ impl Listing {
             main: body(MAIN),
             coverage: census.coverage(Depth::Main),
             blockers: causes
-                .map(|cause| Blocker { cause: cause.label, node: cause.node, holds: cause.held.len() })
+                .map(|cause| Blocker {
+                    cause: cause.label,
+                    node: cause.node,
+                    holds: cause.held.len(),
+                })
                 .collect(),
             advice: advice
                 .iter()
-                .map(|advice| Advice { pin: advice.symbols.iter().cloned().collect(), gain: advice.gain })
+                .map(|advice| Advice {
+                    pin: advice.symbols.iter().cloned().collect(),
+                    gain: advice.gain,
+                })
                 .collect(),
             repeated: repeated.clone(),
             subgraphs: (MAIN + 1..graph.bodies.len()).map(subgraph).collect(),
@@ -218,11 +232,20 @@ impl Body {
                 let data = tensor.scalars().map(element).collect();
                 known.insert(
                     name.to_string(),
-                    KnownValue { dtype: tensor.dtype().name(), shape: tensor.shape().to_vec(), data },
+                    KnownValue {
+                        dtype: tensor.dtype().name(),
+                        shape: tensor.shape().to_vec(),
+                        data,
+                    },
                 );
             }
         }
-        Self { nodes, counts, facts, values: with_values.then_some(known) }
+        Self {
+            nodes,
+            counts,
+            facts,
+            values: with_values.then_some(known),
+        }
     }
 }
 
@@ -256,7 +279,12 @@ fn overview(name: &str, Reading { census, causes, repeated, .. }: &Reading) -> V
     if !causes.is_empty() {
         lines.push("held back by:".into());
     }
-    lines.extend(causes.iter().take(CAUSES_SHOWN).map(|cause| format!("{:>8}  {}", cause.held.len(), cause.label)));
+    lines.extend(
+        causes
+            .iter()
+            .take(CAUSES_SHOWN)
+            .map(|cause| format!("{:>8}  {}", cause.held.len(), cause.label)),
+    );
     if causes.len() > CAUSES_SHOWN {
         lines.push(format!("          and {} more causes", causes.len() - CAUSES_SHOWN));
     }
@@ -284,6 +312,10 @@ impl Report for GraphReport {
 
 impl Report for PackageReport {
     fn lines(&self) -> Vec<String> {
-        self.components.values().map(GraphReport::lines).collect::<Vec<_>>().join(&String::new())
+        self.components
+            .values()
+            .map(GraphReport::lines)
+            .collect::<Vec<_>>()
+            .join(&String::new())
     }
 }

@@ -43,8 +43,17 @@ pub fn diff(arguments: Diff, json: bool) -> CommandResult {
     let announce: Announce = Arc::new(tell);
     let rerun = (!arguments.no_operators).then_some(Rerun { settings: &settings, announce: &announce });
     let compared = with_bar("comparing", |progress| {
-        let options = Options { tolerance: arguments.tolerance.tolerance(), progress, rerun };
-        Ok(Runner { options: &options, settings: &settings, announce: &announce }.compare(&question))
+        let options = Options {
+            tolerance: arguments.tolerance.tolerance(),
+            progress,
+            rerun,
+        };
+        Ok(Runner {
+            options: &options,
+            settings: &settings,
+            announce: &announce,
+        }
+        .compare(&question))
     });
     let compared = match compared.unwrap_or_else(|finding| Err(finding.into())) {
         Ok(compared) => compared,
@@ -59,7 +68,9 @@ pub fn diff(arguments: Diff, json: bool) -> CommandResult {
         Compared::Modules(comparison) => Outcome::of(&modules::Report::of(comparison)),
     };
     let (checks, findings) = compared.verdicts();
-    Ok(Outcome { findings_are_answer: true, ..outcome }.with_findings(findings.to_vec()).concluding(checks.clone()))
+    Ok(Outcome { findings_are_answer: true, ..outcome }
+        .with_findings(findings.to_vec())
+        .concluding(checks.clone()))
 }
 
 fn open_interface(arguments: Diff, question: Question) -> CommandResult {
@@ -67,7 +78,12 @@ fn open_interface(arguments: Diff, question: Question) -> CommandResult {
     options.run.inputs = arguments.inputs;
     options.run.runtime = arguments.runtime;
     options.tolerance = arguments.tolerance;
-    let opener = Opener::Path { path: arguments.a, request: question.request.clone(), manifest: None, artifacts: None };
+    let opener = Opener::Path {
+        path: arguments.a,
+        request: question.request.clone(),
+        manifest: None,
+        artifacts: None,
+    };
     let job = Job::Compare { question, tolerance: options.tolerance.tolerance() };
     interface::show_result(opener, &options, job)
 }

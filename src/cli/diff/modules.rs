@@ -35,7 +35,11 @@ impl<'a> Report<'a> {
                 relative_error: module.nearest.as_ref().map(|&(_, error)| error),
             })
             .collect();
-        Self { headline: comparison.headline(), first: comparison.first.map(|first| modules[first].clone()), modules }
+        Self {
+            headline: comparison.headline(),
+            first: comparison.first.map(|first| modules[first].clone()),
+            modules,
+        }
     }
 }
 

@@ -135,8 +135,10 @@ impl crate::cli::report::Report for Report<'_> {
 pub fn ranking_lines(operators: &[Operator]) -> Vec<String> {
     let heading =
         (!operators.is_empty()).then(|| "where the error comes in, by the relative RMS error that each adds:".into());
-    let shown =
-        operators.iter().take(SHOWN).map(|operator| format!("{:>10}  {}", brief(operator.added), operator.title));
+    let shown = operators
+        .iter()
+        .take(SHOWN)
+        .map(|operator| format!("{:>10}  {}", brief(operator.added), operator.title));
     heading.into_iter().chain(shown).collect()
 }
 
@@ -165,7 +167,12 @@ impl<'a> First<'a> {
             let detour = difference.detour.as_ref()?;
             let component = detour.component.as_deref();
             let invocation = component.map(|_| detour.entry);
-            return Some(Self { component, iteration: detour.iteration, invocation, ..Self::default() });
+            return Some(Self {
+                component,
+                iteration: detour.iteration,
+                invocation,
+                ..Self::default()
+            });
         };
         let entry = record.entries.get(gap.entry);
         let site = gap.site.as_ref().or(difference.culprit.as_ref().map(|culprit| &culprit.site));
@@ -184,7 +191,13 @@ impl<'a> First<'a> {
 
 impl<'a> From<Growth<'a>> for Point<'a> {
     fn from(Growth { iteration, component, port, distance }: Growth<'a>) -> Self {
-        Self { iteration, component, port, spread: distance.into(), distance }
+        Self {
+            iteration,
+            component,
+            port,
+            spread: distance.into(),
+            distance,
+        }
     }
 }
 
@@ -205,12 +218,26 @@ impl<'a> From<&'a OperatorGap> for Operator<'a> {
 }
 
 impl<'a> From<&'a Errors> for Figures<'a> {
-    fn from(Errors { item, distance, max_relative, parting, worst, rounding }: &'a Errors) -> Self {
+    fn from(
+        Errors {
+            item,
+            distance,
+            max_relative,
+            parting,
+            worst,
+            rounding,
+        }: &'a Errors,
+    ) -> Self {
         Self {
             spread: distance.into(),
             max_relative: *max_relative,
             parting: *parting,
-            worst: Worst { item, index: &worst.index, a: number(worst.a), b: number(worst.b) },
+            worst: Worst {
+                item,
+                index: &worst.index,
+                a: number(worst.a),
+                b: number(worst.b),
+            },
             rounding: rounding.is_some(),
         }
     }
@@ -218,7 +245,11 @@ impl<'a> From<&'a Errors> for Figures<'a> {
 
 impl From<&Distance> for Spread {
     fn from(distance: &Distance) -> Self {
-        Self { max_absolute: distance.max_absolute, rms: distance.rms(), signal_to_noise: distance.signal_to_noise() }
+        Self {
+            max_absolute: distance.max_absolute,
+            rms: distance.rms(),
+            signal_to_noise: distance.signal_to_noise(),
+        }
     }
 }
 

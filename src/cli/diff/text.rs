@@ -52,14 +52,17 @@ impl<'a> Report<'a> {
             b_text: &token.b_text,
             kl: token.kl,
         };
-        let prompts = comparison
-            .prompts
-            .iter()
-            .map(|prompt| Prompt { prompt: &prompt.prompt, figures: Figures::of(prompt.tokens.iter()) });
+        let prompts = comparison.prompts.iter().map(|prompt| Prompt {
+            prompt: &prompt.prompt,
+            figures: Figures::of(prompt.tokens.iter()),
+        });
         Self {
             headline: comparison.headline(),
             first: First::of_text(comparison),
-            text: Text { tokens: comparison.tokens().map(token).collect(), figures: Figures::of(comparison.tokens()) },
+            text: Text {
+                tokens: comparison.tokens().map(token).collect(),
+                figures: Figures::of(comparison.tokens()),
+            },
             prompts: prompts.collect(),
             operators: comparison.ranked().into_iter().map(|(_, gap)| gap.into()).collect(),
             notes: &comparison.notes,
@@ -82,7 +85,13 @@ impl report::Report for Report<'_> {
                     .map(|Prompt { prompt, figures }| format!("  {:.40}: {figures}", format!("{prompt:?}"))),
             );
         }
-        let mut differing = self.text.tokens.iter().enumerate().filter(|(_, token)| token.a != token.b).peekable();
+        let mut differing = self
+            .text
+            .tokens
+            .iter()
+            .enumerate()
+            .filter(|(_, token)| token.a != token.b)
+            .peekable();
         if differing.peek().is_some() {
             lines.push("where they choose differently:".into());
         }

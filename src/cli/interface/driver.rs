@@ -9,10 +9,9 @@ use std::{
 
 use crossterm::{clipboard::CopyToClipboard, queue};
 
-use crate::cli::signals::Suspension;
 use crate::{
     app::{App, Command, Event, Preferences},
-    cli::{args::Interface, signals},
+    cli::{args::Interface, signals, signals::Suspension},
     engine::{
         Progress,
         jobs::{Activity, Job},

@@ -19,7 +19,9 @@ use crate::{
     views::Look,
 };
 
-const LIKELY: [&str; 9] = ["kitty", "ghostty", "wezterm", "iterm", "foot", "mlterm", "contour", "rio", "mintty"];
+const LIKELY: [&str; 9] = [
+    "kitty", "ghostty", "wezterm", "iterm", "foot", "mlterm", "contour", "rio", "mintty",
+];
 
 /// Asking costs a round trip, and swallows the keys typed meanwhile, so by default only likely terminals are asked.
 pub fn find_protocol(pictures: Pictures, look: Look) -> Option<Picker> {
@@ -27,7 +29,9 @@ pub fn find_protocol(pictures: Pictures, look: Look) -> Option<Picker> {
     let is_likely = variable("TMUX").is_none() && names.any(|name| LIKELY.iter().any(|likely| name.contains(likely)));
     let asks =
         pictures == Pictures::Ask || (pictures == Pictures::Auto && is_likely && look.has_pixels() && !look.ascii);
-    asks.then(Picker::from_query_stdio)?.ok().filter(|picker| picker.protocol_type() != ProtocolType::Halfblocks)
+    asks.then(Picker::from_query_stdio)?
+        .ok()
+        .filter(|picker| picker.protocol_type() != ProtocolType::Halfblocks)
 }
 
 type Wanted = (Rect, Picture);

@@ -30,7 +30,9 @@ pub fn hold() {
 
 /// Prints the end of what was written meanwhile.
 pub fn release() {
-    let Some((real, mut file)) = HELD.lock().unwrap_or_else(PoisonError::into_inner).take() else { return };
+    let Some((real, mut file)) = HELD.lock().unwrap_or_else(PoisonError::into_inner).take() else {
+        return;
+    };
     redirect(real);
     let (start, mut bytes) = (file.stream_position().unwrap_or(0).saturating_sub(SHOWN_BYTES), Vec::new());
     _ = file.seek(SeekFrom::Start(start)).and_then(|_| file.read_to_end(&mut bytes));

@@ -62,12 +62,22 @@ pub fn open(path: &Path, options: &Interface, folding: &Folding, json: bool) -> 
             Vec::from_iter(run.asks_for_run().then(|| "continue".into()))
         }
         None if run.asks_for_run() => {
-            let shapes = ShapeOptions { pin: census.shapes.clone(), dim: census.dim.clone() };
+            let shapes = ShapeOptions {
+                pin: census.shapes.clone(),
+                dim: census.dim.clone(),
+            };
             return super::run::run(path, run, &shapes, json);
         }
         None => {
-            let variant = VariantOption { variant: run.request().get(&VARIANT).map(str::to_owned) };
-            return check(&Check { path: path.into(), metadata_only: false, variant, lineage: lineage.clone() });
+            let variant = VariantOption {
+                variant: run.request().get(&VARIANT).map(str::to_owned),
+            };
+            return check(&Check {
+                path: path.into(),
+                metadata_only: false,
+                variant,
+                lineage: lineage.clone(),
+            });
         }
     };
     let opener = lineage.opener(path, run.request());
@@ -124,12 +134,20 @@ fn run_script(mut driver: Driver, conditions: &[String]) -> Outcome {
     let app = &mut driver.app;
     let said = app.shell.messages.take_log();
     let mut messages: Vec<_> = said.iter().map(|message| message.text.clone()).collect();
-    messages.extend(app.status().map(|status| format!("{}: {}", status.word, status.facts.join(", "))));
+    messages.extend(
+        app.status()
+            .map(|status| format!("{}: {}", status.word, status.facts.join(", "))),
+    );
     let mut breaks = Checks::default();
     for condition in conditions {
         breaks.add(format_args!("--break {condition}"), app.breakpoint_verdict(condition));
     }
     let findings = app.shell.findings.all().to_vec();
     let failed = driver.was_terminated || breaks.failed > 0 || said.iter().any(|message| message.level == Level::Error);
-    Outcome { failed, unchecked: breaks.unchecked, ..Outcome::of(&ScriptReport { messages }) }.with_findings(findings)
+    Outcome {
+        failed,
+        unchecked: breaks.unchecked,
+        ..Outcome::of(&ScriptReport { messages })
+    }
+    .with_findings(findings)
 }

@@ -28,7 +28,11 @@ pub fn read_lines(file: &Path) -> Result<Vec<String>, Usage> {
 }
 
 pub fn read_script(file: &Path) -> Result<Vec<String>, Usage> {
-    Ok(read_lines(file)?.iter().map(|line| line.trim().to_owned()).filter(|line| !line.starts_with('#')).collect())
+    Ok(read_lines(file)?
+        .iter()
+        .map(|line| line.trim().to_owned())
+        .filter(|line| !line.starts_with('#'))
+        .collect())
 }
 
 pub fn commands(opened: &Opened, options: &Interface, folding: &Folding) -> Result<Vec<String>, Usage> {

@@ -19,7 +19,13 @@ pub fn take() -> io::Result<()> {
 /// Does nothing unless the terminal is taken.
 pub fn restore() {
     if io::stdout().is_terminal() && terminal::is_raw_mode_enabled().unwrap_or(false) {
-        _ = execute!(io::stdout(), DisableMouseCapture, DisableBracketedPaste, LeaveAlternateScreen, cursor::Show);
+        _ = execute!(
+            io::stdout(),
+            DisableMouseCapture,
+            DisableBracketedPaste,
+            LeaveAlternateScreen,
+            cursor::Show
+        );
         _ = terminal::disable_raw_mode();
     }
     #[cfg(unix)]

@@ -17,22 +17,20 @@ use stopped::Stopped;
 pub use targets::refusal_before_opening;
 
 use super::{CommandResult, Outcome, Usage, args::RunOptions, report::tell, signals};
-use crate::engine::open::Runnable;
-use crate::engine::pipeline::Request;
-use crate::engine::profile::Profile;
-use crate::engine::sampled::Sampled;
-use crate::engine::unrunnable::what_would_run;
 use crate::{
     cli::args::ShapeOptions,
     engine::{
         Interrupt,
         debugger::{Condition, Debugger, Goal, Stop, Stride},
         headroom::HeadroomSurvey,
-        open::{Target, open_pipeline},
+        open::{Runnable, Target, open_pipeline},
         outputs,
-        pipeline::Extent,
+        pipeline::{Extent, Request},
+        profile::Profile,
         recorder::Recorder,
+        sampled::Sampled,
         text::{Stream, check_cache},
+        unrunnable::what_would_run,
     },
     finding::{Finding, Unchecked, accepted, printable},
     graph::workflow::Program,
@@ -72,7 +70,12 @@ pub fn run(path: &Path, options: &RunOptions, shapes: &ShapeOptions, json: bool)
     let program = pipeline.program().clone();
     let mut findings = program.findings_for_run();
     findings.extend(pipeline.record().into_iter().flat_map(|record| {
-        record.findings.iter().filter(|finding| !finding.is_error()).cloned().chain(record.unfed_caches())
+        record
+            .findings
+            .iter()
+            .filter(|finding| !finding.is_error())
+            .cloned()
+            .chain(record.unfed_caches())
     }));
     if options.check_cache && pipeline.language().is_none() {
         return Err(Usage("--check-cache is for a text model".into()));
@@ -81,7 +84,11 @@ pub fn run(path: &Path, options: &RunOptions, shapes: &ShapeOptions, json: bool)
 
     let started = Instant::now();
     // The text shows the progress, and a bar would draw over it.
-    let bar = if stream.is_some() { ProgressBar::hidden() } else { progress_bar() };
+    let bar = if stream.is_some() {
+        ProgressBar::hidden()
+    } else {
+        progress_bar()
+    };
     let interrupt = Interrupt::default();
     let raised = interrupt.clone();
     signals::on_termination(move || raised.raise(), || {});
@@ -93,13 +100,19 @@ pub fn run(path: &Path, options: &RunOptions, shapes: &ShapeOptions, json: bool)
     if let Some(refusal) = targets::refusal(options, &program.plan)? {
         return Ok(nothing_ran(refusal.findings));
     }
-    let Some(start) = start else { return Ok(nothing_ran(findings)) };
+    let Some(start) = start else {
+        return Ok(nothing_ran(findings));
+    };
 
     let mut headless = Headless {
         options,
         debugger,
         bar,
-        observers: Observers { stream, sampled: options.profile.then(Sampled::default), ..Observers::default() },
+        observers: Observers {
+            stream,
+            sampled: options.profile.then(Sampled::default),
+            ..Observers::default()
+        },
         report: Report::default(),
         findings,
         unchecked: Vec::new(),
@@ -118,7 +131,11 @@ pub fn open_runnable(path: &Path, request: &Request) -> Result<Runnable, Usage> 
     };
     Ok(open_pipeline(&recognised, Extent::Files, request)?.and_then(|pipeline| {
         let findings = pipeline.program().findings_for_run();
-        if accepted(&findings) { Ok(pipeline) } else { Err(findings) }
+        if accepted(&findings) {
+            Ok(pipeline)
+        } else {
+            Err(findings)
+        }
     }))
 }
 
@@ -129,7 +146,9 @@ fn nothing_ran(findings: Vec<Finding>) -> Outcome {
 /// A typo in one is wrong usage, and is found before anything runs.
 pub fn conditions(options: &RunOptions, program: &Program) -> Result<Vec<Condition>, Usage> {
     let texts = options.conditions.iter().filter(|_| program.can_start());
-    texts.map(|text| Condition::parse(text, &program.plan).map_err(|error| Usage(error.to_string()))).collect()
+    texts
+        .map(|text| Condition::parse(text, &program.plan).map_err(|error| Usage(error.to_string())))
+        .collect()
 }
 
 impl Observers {
@@ -156,7 +175,10 @@ impl Headless<'_> {
         if debugger.sessions().settings.provider != "cpu" {
             debugger.sessions().runtime()?;
         }
-        observers.recorder = options.record.as_ref().map(|file| Recorder::create(file, debugger, !options.no_tensors));
+        observers.recorder = options
+            .record
+            .as_ref()
+            .map(|file| Recorder::create(file, debugger, !options.no_tensors));
         observers.headroom = options.headroom.as_ref().map(|_| HeadroomSurvey::default());
         let is_shown = !bar.is_hidden();
         if is_shown {
@@ -199,8 +221,11 @@ impl Headless<'_> {
         if is_finished || self.debugger.now.run.invocations > 0 {
             self.take_headroom(is_finished);
         }
-        let outcome =
-            Outcome { failed: !is_finished || self.has_failed, unchecked: self.unchecked, ..Outcome::of(&self.report) };
+        let outcome = Outcome {
+            failed: !is_finished || self.has_failed,
+            unchecked: self.unchecked,
+            ..Outcome::of(&self.report)
+        };
         Ok(outcome.with_findings(self.findings))
     }
 
@@ -208,8 +233,13 @@ impl Headless<'_> {
         let plan = &self.debugger.program().plan;
         let run = &self.debugger.now.run;
         let views = outputs::list(plan, run, usize::MAX, |_, slot| slot.joined());
-        self.unchecked
-            .extend(self.debugger.breakpoints.conditions.iter().filter_map(|condition| condition.unanswered(run)));
+        self.unchecked.extend(
+            self.debugger
+                .breakpoints
+                .conditions
+                .iter()
+                .filter_map(|condition| condition.unanswered(run)),
+        );
         if let Some(folder) = &self.options.out {
             let written = match outputs::write(plan, &views, folder) {
                 // The files of rows, events and sequences have their names only now.
@@ -224,7 +254,9 @@ impl Headless<'_> {
 
     fn check_cache(&mut self, is_finished: bool) {
         if !is_finished {
-            return self.unchecked.push(Unchecked::new("the KV cache", "the run did not reach its end"));
+            return self
+                .unchecked
+                .push(Unchecked::new("the KV cache", "the run did not reach its end"));
         }
         let run = self.debugger.now.run.clone();
         match check_cache(&mut self.debugger, &run) {
@@ -240,11 +272,17 @@ impl Headless<'_> {
 
     /// Writes the list too, unless nothing could be measured.
     fn take_headroom(&mut self, is_finished: bool) {
-        let Some((survey, file)) = self.observers.headroom.take().zip(self.options.headroom.as_ref()) else { return };
+        let Some((survey, file)) = self.observers.headroom.take().zip(self.options.headroom.as_ref()) else {
+            return;
+        };
         let headroom = survey.finish(is_finished);
         self.unchecked.extend(headroom.checks.unchecked.iter().cloned());
         self.findings.extend(headroom.warning());
-        self.note(headroom.write(file).map(|()| format!("{}; the list is in {}", headroom.summary(), file.display())));
+        self.note(
+            headroom
+                .write(file)
+                .map(|()| format!("{}; the list is in {}", headroom.summary(), file.display())),
+        );
         self.report.describe_headroom(headroom);
     }
 
@@ -263,7 +301,13 @@ fn print_as_it_comes(text: &str) {
     }
     let escaped: String = text
         .chars()
-        .map(|c| if matches!(c, '\n' | '\t') { c.to_string() } else { printable(&c.to_string()).into_owned() })
+        .map(|c| {
+            if matches!(c, '\n' | '\t') {
+                c.to_string()
+            } else {
+                printable(&c.to_string()).into_owned()
+            }
+        })
         .collect();
     let mut out = std::io::stdout().lock();
     _ = out.write_all(escaped.as_bytes()).and_then(|()| out.flush());

@@ -6,14 +6,13 @@ use serde::{Serialize, Serializer};
 use serde_json::Value;
 
 use super::stopped::Stopped;
-use crate::engine::profile::Profile;
-use crate::engine::profile::Share;
 use crate::{
     cli::report,
     engine::{
         debugger::Debugger,
         headroom::Headroom,
         outputs::OutputView,
+        profile::{Profile, Share},
         text::{CacheCheck, Generated},
     },
     graph::operators::Holder,
@@ -97,7 +96,13 @@ struct Peak {
 impl Serialize for Outputs {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_map(self.0.iter().map(|OutputView { name, tensor, .. }| {
-            (name, OutputType { dtype: tensor.dtype().name(), shape: tensor.shape() })
+            (
+                name,
+                OutputType {
+                    dtype: tensor.dtype().name(),
+                    shape: tensor.shape(),
+                },
+            )
         }))
     }
 }
@@ -127,7 +132,11 @@ impl Report {
             let described = group.list.iter().map(|setting| {
                 (
                     setting.key,
-                    Setting { value: setting.value.clone(), from: setting.origin.clone(), text: setting.text() },
+                    Setting {
+                        value: setting.value.clone(),
+                        from: setting.origin.clone(),
+                        text: setting.text(),
+                    },
                 )
             });
             self.settings.insert(group.name, Settings(described.collect()));
@@ -151,10 +160,16 @@ impl Report {
 
 impl report::Report for Report {
     fn lines(&self) -> Vec<String> {
-        let Some(elapsed) = self.elapsed else { return vec!["refused, so nothing ran".into()] };
+        let Some(elapsed) = self.elapsed else {
+            return vec!["refused, so nothing ran".into()];
+        };
         let settings = self.settings.values().flat_map(|settings| &settings.0);
         let line = |(key, Setting { text, from, .. }): &(&str, Setting)| {
-            let more = if text.chars().count() > MAX_COLUMN_WIDTH { "..." } else { "" };
+            let more = if text.chars().count() > MAX_COLUMN_WIDTH {
+                "..."
+            } else {
+                ""
+            };
             format!("{key} = {text:.MAX_COLUMN_WIDTH$}{more} (from {from})")
         };
         let mut lines: Vec<_> = settings.map(line).collect();
@@ -197,7 +212,12 @@ impl Outputs {
     fn lines(&self) -> Vec<String> {
         let shown = &self.0[..self.0.len().min(OUTPUTS_SHOWN)];
         let width = |text_of: fn(&OutputView) -> String| {
-            shown.iter().map(|view| text_of(view).chars().count()).max().unwrap_or(0).min(MAX_COLUMN_WIDTH)
+            shown
+                .iter()
+                .map(|view| text_of(view).chars().count())
+                .max()
+                .unwrap_or(0)
+                .min(MAX_COLUMN_WIDTH)
         };
         let name_width = width(|view| view.name.clone());
         let type_width = width(|view| view.tensor.to_string());
@@ -208,10 +228,16 @@ impl Outputs {
                 continue;
             }
             let values = tensor.elements_text(8).unwrap_or_else(|| tensor.stats().spread_text());
-            let nonfinite = tensor.stats().nonfinite_text().map(|text| format!("  ! {text}")).unwrap_or_default();
+            let nonfinite = tensor
+                .stats()
+                .nonfinite_text()
+                .map(|text| format!("  ! {text}"))
+                .unwrap_or_default();
             let digest = tensor.digest().short();
-            lines
-                .push(format!("{name:name_width$}  {:type_width$}  {digest}  {values}{nonfinite}", tensor.to_string()));
+            lines.push(format!(
+                "{name:name_width$}  {:type_width$}  {digest}  {values}{nonfinite}",
+                tensor.to_string()
+            ));
         }
         if self.0.len() > OUTPUTS_SHOWN {
             lines.push(format!("... and {} more", self.0.len() - OUTPUTS_SHOWN));

@@ -2,8 +2,6 @@
 
 use serde::Serialize;
 
-use crate::graph::operators::NodePath;
-use crate::graph::operators::Operators;
 use crate::{
     engine::{
         Progress,
@@ -12,7 +10,7 @@ use crate::{
         run::Invocation,
     },
     finding::{Finding, Unchecked, in_iteration},
-    graph::operators::Holder,
+    graph::operators::{Holder, NodePath, Operators},
 };
 
 #[derive(Serialize)]
@@ -62,7 +60,11 @@ impl Stopped {
             Stop::Paused | Stop::Interrupted | Stop::Breakpoint(_) => (Reason::Interrupted, None),
         };
         let is_at_end = matches!(stop, Stop::Condition(_)) && run.position == plan.ops.len();
-        let last = debugger.now.last.as_ref().filter(|_| is_at_end || matches!(stop, Stop::Nonfinite(_)));
+        let last = debugger
+            .now
+            .last
+            .as_ref()
+            .filter(|_| is_at_end || matches!(stop, Stop::Nonfinite(_)));
         let (op, iteration) = last.map_or((run.position, run.iteration()), |done| (done.op, done.iteration));
         let component = plan.invoke_at(op).map(|invoke| invoke.name.to_string());
         let mut stopped = Self {
@@ -79,7 +81,9 @@ impl Stopped {
         };
         match (stop, last) {
             (Stop::Failed(finding), _) => {
-                let cause = (finding.rule == "run/kernel").then(|| stopped.find_failing_node(debugger)).flatten();
+                let cause = (finding.rule == "run/kernel")
+                    .then(|| stopped.find_failing_node(debugger))
+                    .flatten();
                 findings.push(finding.clone().help(cause.or(finding.help.clone())));
             }
             (Stop::Condition(_), _) => {}
@@ -90,8 +94,10 @@ impl Stopped {
                 let finding = Finding::error("run/nonfinite", format!("in {}, {cause}", stopped.place()));
                 findings.push(finding.about(stopped.component.clone().unwrap_or_default()));
             }
-            _ => findings
-                .push(Finding::error("run/interrupted", "the run was stopped by a signal, and no output was written")),
+            _ => findings.push(Finding::error(
+                "run/interrupted",
+                "the run was stopped by a signal, and no output was written",
+            )),
         }
         Some(stopped)
     }
@@ -105,7 +111,10 @@ impl Stopped {
                 .ok()?;
         let graph = &probe.call.graph;
         self.name_node(graph, &probe.failure.as_ref()?.path);
-        self.fixed_by = probe.fixed_by.as_ref().map(|&(constant, _)| graph.values[constant].name.to_string());
+        self.fixed_by = probe
+            .fixed_by
+            .as_ref()
+            .map(|&(constant, _)| graph.values[constant].name.to_string());
         probe.failure_text()
     }
 
@@ -127,7 +136,9 @@ impl Stopped {
         let progress = Progress::with(sessions.interrupt.clone());
         let probe = Probe::take(call, &sessions.settings, &progress, &sessions.announce).map_err(CallError::Refused)?;
         unchecked.extend(probe.unchecked.iter().cloned());
-        let Some(blame) = &probe.blame else { return Ok(format!("its cause was not found: {}", probe.doubt())) };
+        let Some(blame) = &probe.blame else {
+            return Ok(format!("its cause was not found: {}", probe.doubt()));
+        };
         let graph = &probe.call.graph;
         if let Some(culprit) = &blame.culprit {
             self.name_node(graph, culprit);

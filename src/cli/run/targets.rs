@@ -20,7 +20,10 @@ pub fn refusal(options: &RunOptions, plan: &Plan) -> Result<Option<Outcome>, Usa
     let of_folder = options.out.iter().map(|folder| outputs::check_writable(plan, folder));
     let errors = of_files.chain(of_folder).filter_map(Result::err);
     // Wrong usage comes first.
-    errors.min_by_key(|error| !error.is_wrong_target()).map(write_failure).transpose()
+    errors
+        .min_by_key(|error| !error.is_wrong_target())
+        .map(write_failure)
+        .transpose()
 }
 
 /// The same for the interface, whose run starts later and on another thread.
@@ -46,7 +49,9 @@ fn check_distinct(options: &RunOptions, plan: &Plan) -> Result<(), Usage> {
     {
         return clash("--record and --headroom", record);
     }
-    let Some(folder) = options.out.as_deref().map(resolved) else { return Ok(()) };
+    let Some(folder) = options.out.as_deref().map(resolved) else {
+        return Ok(());
+    };
     for (flag, file) in [("--record", record), ("--headroom", headroom)] {
         let Some(file) = file else { continue };
         let name = file.file_name().unwrap_or_default().to_string_lossy();

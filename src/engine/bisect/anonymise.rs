@@ -39,7 +39,10 @@ impl Renamer {
     }
 
     fn graph(&mut self, graph: GraphProto) -> GraphProto {
-        let mut new = GraphProto { name: Some("graph".into()), ..GraphProto::default() };
+        let mut new = GraphProto {
+            name: Some("graph".into()),
+            ..GraphProto::default()
+        };
         new.input = graph.input.into_iter().map(|port| self.port(port)).collect();
         new.initializer = graph.initializer.into_iter().map(|tensor| self.tensor(tensor)).collect();
         for mut sparse in graph.sparse_initializer {
@@ -56,7 +59,11 @@ impl Renamer {
     fn port(&mut self, mut port: ValueInfoProto) -> ValueInfoProto {
         port.name.iter_mut().for_each(|name| self.value(name));
         port.r#type.iter_mut().for_each(|declared| self.symbols(declared));
-        ValueInfoProto { name: port.name, r#type: port.r#type, ..Default::default() }
+        ValueInfoProto {
+            name: port.name,
+            r#type: port.r#type,
+            ..Default::default()
+        }
     }
 
     fn symbols(&mut self, declared: &mut TypeProto) {
@@ -78,7 +85,11 @@ impl Renamer {
 
     fn tensor(&mut self, mut tensor: TensorProto) -> TensorProto {
         tensor.name.iter_mut().for_each(|name| self.value(name));
-        TensorProto { doc_string: None, metadata_props: Vec::new(), ..tensor }
+        TensorProto {
+            doc_string: None,
+            metadata_props: Vec::new(),
+            ..tensor
+        }
     }
 
     fn node(&mut self, mut node: NodeProto) -> NodeProto {
@@ -106,12 +117,17 @@ impl Renamer {
 /// Functions are inlined, since their names and domains are the user's too.
 fn renamed(case: &Case) -> Result<Case, Finding> {
     let graph = Operators::new(case.model.clone()).map_err(|mut faults| faults.remove(0))?;
-    let source =
-        graph.inlined().self_contained().map_err(|why| Finding::error("onnx/external-data", why.to_string()))?;
+    let source = graph
+        .inlined()
+        .self_contained()
+        .map_err(|why| Finding::error("onnx/external-data", why.to_string()))?;
     let mut renamer = Renamer::default();
     let is_used = |domain: &str| {
         domain.is_empty()
-            || graph.order.iter().any(|&node| !graph.nodes[node].is_call && graph.proto(node).domain() == domain)
+            || graph
+                .order
+                .iter()
+                .any(|&node| !graph.nodes[node].is_call && graph.proto(node).domain() == domain)
     };
     let proto = ModelProto {
         ir_version: source.ir_version,
@@ -125,7 +141,14 @@ fn renamed(case: &Case) -> Result<Case, Finding> {
     };
     let mut inputs = case.inputs.clone();
     inputs.iter_mut().for_each(|(name, _)| renamer.value(name));
-    Ok(Case { model: Model { path: "model.onnx".into(), ..case.model.derived(proto) }.into(), inputs })
+    Ok(Case {
+        model: Model {
+            path: "model.onnx".into(),
+            ..case.model.derived(proto)
+        }
+        .into(),
+        inputs,
+    })
 }
 
 /// Random numbers of the same sign and the same order of magnitude. `None` if that gives the same tensor.
@@ -135,7 +158,11 @@ fn stand_in(tensor: &Tensor, seed: u64) -> Option<Tensor> {
         return None;
     }
     let stats = tensor.stats();
-    let size = if stats.absmax() > 0.0 { stats.absmax().log2().ceil().exp2() } else { 1.0 };
+    let size = if stats.absmax() > 0.0 {
+        stats.absmax().log2().ceil().exp2()
+    } else {
+        1.0
+    };
     let lowest = if stats.min < 0.0 { -size } else { 0.0 };
     let draw = |index: usize| {
         let share = random::uniform(seed, index as u64);
@@ -150,7 +177,11 @@ fn stand_in(tensor: &Tensor, seed: u64) -> Option<Tensor> {
 
 /// The inputs, then every tensor of the model. One that we cannot read is `None`.
 fn values_of(case: &Case) -> Vec<(String, Option<Tensor>)> {
-    let mut values: Vec<_> = case.inputs.iter().map(|(name, tensor)| (name.clone(), Some(tensor.clone()))).collect();
+    let mut values: Vec<_> = case
+        .inputs
+        .iter()
+        .map(|(name, tensor)| (name.clone(), Some(tensor.clone())))
+        .collect();
     case.model
         .to_proto()
         .visit_tensors(&mut |tensor| values.push((tensor.name().into(), case.model.values(tensor).ok())));
@@ -160,7 +191,11 @@ fn values_of(case: &Case) -> Vec<(String, Option<Tensor>)> {
 /// `index` counts as [`values_of`] does.
 fn with_value(case: &Case, index: usize, tensor: &Tensor) -> Case {
     let mut inputs = case.inputs.clone();
-    inputs.iter_mut().skip(index).take(1).for_each(|(_, input)| input.clone_from(tensor));
+    inputs
+        .iter_mut()
+        .skip(index)
+        .take(1)
+        .for_each(|(_, input)| input.clone_from(tensor));
     let mut proto = case.model.to_proto();
     let mut position = inputs.len();
     proto.visit_tensors(&mut |old| {
@@ -195,7 +230,10 @@ pub fn anonymise(fault: &mut Fault, judge: &mut Judge) -> Result<(), Finding> {
             }
         }
         let described = tensor.map(|tensor| {
-            format!(" {tensor}{}", tensor.elements_text(8).map(|text| format!(" = {text}")).unwrap_or_default())
+            format!(
+                " {tensor}{}",
+                tensor.elements_text(8).map(|text| format!(" = {text}")).unwrap_or_default()
+            )
         });
         kept.push(format!("`{name}`{}", described.unwrap_or_default()));
     }

@@ -44,12 +44,21 @@ fn spool_fault(error: std::io::Error) -> Finding {
 
 /// With its rank but no extents, since a fault may change them.
 fn open_signature(tensor: &Tensor) -> Signature {
-    Signature { dtype: Some(tensor.dtype()), shape: Some(vec![GraphDim::Unknown; tensor.rank()]) }
+    Signature {
+        dtype: Some(tensor.dtype()),
+        shape: Some(vec![GraphDim::Unknown; tensor.rank()]),
+    }
 }
 
 impl<'a> Cutter<'a> {
     pub fn new(call: &'a Call, bisector: &'a Bisector) -> Self {
-        Self { call, bisector, varies: call.graph.varying(), values: HashMap::new(), spool: None }
+        Self {
+            call,
+            bisector,
+            varies: call.graph.varying(),
+            values: HashMap::new(),
+            spool: None,
+        }
     }
 
     fn graph(&self) -> &'a Operators {
@@ -62,18 +71,30 @@ impl<'a> Cutter<'a> {
 
     /// A node that draws random numbers is left out, so that one draw of it is an input of every trial.
     pub fn all_nodes(&self) -> Vec<NodeId> {
-        self.graph().main().order.iter().copied().filter(|&node| !self.graph().nodes[node].is_random).collect()
+        self.graph()
+            .main()
+            .order
+            .iter()
+            .copied()
+            .filter(|&node| !self.graph().nodes[node].is_random)
+            .collect()
     }
 
     pub fn whole(&mut self, checks: &mut Checks) -> Result<Case, Finding> {
         let graph = self.graph();
-        let original = Case { model: graph.model.clone(), inputs: self.call.ordered_inputs() };
+        let original = Case {
+            model: graph.model.clone(),
+            inputs: self.call.ordered_inputs(),
+        };
         let nodes = self.all_nodes();
         if nodes.len() == graph.main().order.len() || self.gather_values()?.is_some() {
             return Ok(original);
         }
-        for &node in
-            graph.main().order.iter().filter(|&&node| graph.nodes[node].is_random && graph.nodes[node].is_holder())
+        for &node in graph
+            .main()
+            .order
+            .iter()
+            .filter(|&&node| graph.nodes[node].is_random && graph.nodes[node].is_holder())
         {
             checks.add(
                 format_args!("the nodes inside {}", graph.title(node)),
@@ -90,7 +111,9 @@ impl<'a> Cutter<'a> {
         }
         let graph = self.graph();
         let Bisector { settings, progress, announce, .. } = self.bisector;
-        let mut prober = self.call.exact_prober(settings, &Progress::with(progress.interrupt.clone()), announce)?;
+        let mut prober = self
+            .call
+            .exact_prober(settings, &Progress::with(progress.interrupt.clone()), announce)?;
         let mut spool = Spool::new().map_err(spool_fault)?;
         let mut written = Ok(());
         let swept = prober.sweep(
@@ -113,7 +136,9 @@ impl<'a> Cutter<'a> {
         written.map_err(spool_fault)?;
         progress.advance(0)?;
         self.spool = Some(spool);
-        Ok(swept.err().map(|failure| graph.holders(failure.path.node).first().copied().unwrap_or(failure.path.node)))
+        Ok(swept
+            .err()
+            .map(|failure| graph.holders(failure.path.node).first().copied().unwrap_or(failure.path.node)))
     }
 
     /// `nodes` are in the order of the graph. `None` if they read a value that we do not have.
@@ -122,9 +147,15 @@ impl<'a> Cutter<'a> {
         let source = &graph.model;
         let kept: HashSet<_> = nodes.iter().copied().collect();
         let read: BTreeSet<_> = nodes.iter().flat_map(|&node| graph.nodes[node].reads()).collect();
-        let mut cut = GraphProto { name: source.graph.name.clone(), ..GraphProto::default() };
+        let mut cut = GraphProto {
+            name: source.graph.name.clone(),
+            ..GraphProto::default()
+        };
         let mut inputs = Named::new();
-        for &value in read.iter().filter(|&&value| graph.producer(value).is_none_or(|node| !kept.contains(&node))) {
+        for &value in read
+            .iter()
+            .filter(|&&value| graph.producer(value).is_none_or(|node| !kept.contains(&node)))
+        {
             if !self.add_operand(value, &mut cut, &mut inputs)? {
                 return Ok(None);
             }
@@ -138,7 +169,13 @@ impl<'a> Cutter<'a> {
             .filter(|&&value| graph.producer(value).is_some_and(|node| kept.contains(&node)))
             .map(|&value| &*graph.values[value].name)
             .collect();
-        cut.value_info = source.graph.value_info.iter().filter(|info| inner.contains(info.name())).cloned().collect();
+        cut.value_info = source
+            .graph
+            .value_info
+            .iter()
+            .filter(|info| inner.contains(info.name()))
+            .cloned()
+            .collect();
 
         let mut proto = ModelProto { graph: Some(cut), ..source.header.clone() };
         // From version 4 on, an initializer need not be listed as an input.
@@ -162,7 +199,9 @@ impl<'a> Cutter<'a> {
             inputs.extend(self.call.inputs.get(&value).map(|tensor| (name.into(), tensor.clone())));
             return Ok(true);
         }
-        let Some(((spooled, _), spool)) = self.values.get(&value).zip(self.spool.as_mut()) else { return Ok(false) };
+        let Some(((spooled, _), spool)) = self.values.get(&value).zip(self.spool.as_mut()) else {
+            return Ok(false);
+        };
         let tensor = spool.get(spooled).map_err(spool_fault)?;
         let proto = TensorProto::of(name, &tensor);
         if self.varies[value] {
@@ -183,8 +222,12 @@ impl<'a> Cutter<'a> {
         let is_idle = !operator.makes().any(is_used);
         for value in operator.makes() {
             let name = &*graph.values[value].name;
-            if let Some(declared) =
-                graph.model.graph.output.iter().find(|output| output.name() == name && output.r#type.is_some())
+            if let Some(declared) = graph
+                .model
+                .graph
+                .output
+                .iter()
+                .find(|output| output.name() == name && output.r#type.is_some())
             {
                 cut.output.push(declared.clone());
             } else if (is_used(value) || is_idle) && !read.contains(&value)

@@ -111,7 +111,11 @@ fn worst(trusted: &Named, suspect: &Named) -> (usize, f64) {
 }
 
 fn difference_text(trusted: &Named, suspect: &Named, output: usize) -> String {
-    match trusted.get(output).zip(suspect.get(output)).filter(|_| trusted.len() == suspect.len()) {
+    match trusted
+        .get(output)
+        .zip(suspect.get(output))
+        .filter(|_| trusted.len() == suspect.len())
+    {
         Some(((name, a), (_, b))) if a.to_string() != b.to_string() => format!("`{name}` is {b} and not {a}"),
         Some(((name, a), (_, b))) => format!("`{name}` is off: {}", Distance::between(a, b)),
         None => "a sequence has another length".into(),
@@ -143,7 +147,10 @@ fn nudged_model(model: &Model, by: f64, seed: u64) -> Model {
 
 impl Judge {
     pub fn new(trials: Trials, sides: [Setup; 2], graph: &Operators) -> Self {
-        let is_half = graph.types().iter().any(|dtype| matches!(dtype, Some(DType::F16 | DType::BF16)));
+        let is_half = graph
+            .types()
+            .iter()
+            .any(|dtype| matches!(dtype, Some(DType::F16 | DType::BF16)));
         let is_quantised = graph.order.iter().any(|&node| graph.quantises(node));
         let nudge = if is_half {
             1e-3
@@ -152,7 +159,14 @@ impl Judge {
         } else {
             1e-6
         };
-        Self { trials, sides, floor: if is_half { HALF_FLOOR } else { FLOOR }, nudge, is_noisy: None, baseline: None }
+        Self {
+            trials,
+            sides,
+            floor: if is_half { HALF_FLOOR } else { FLOOR },
+            nudge,
+            is_noisy: None,
+            baseline: None,
+        }
     }
 
     pub fn observe(&mut self, case: &Case) -> Result<Observation, Finding> {
@@ -166,14 +180,17 @@ impl Judge {
     }
 
     pub fn observe_with(&mut self, case: &Case, suspect: &Setup) -> Result<Observation, Finding> {
-        let (trusted, mut noise) =
-            match self.baseline.take().filter(|(known, ..)| Arc::ptr_eq(&known.model, &case.model)) {
-                Some((_, outputs, noise)) => (outputs, noise),
-                None => match self.trials.run(&case.model, &case.inputs, &self.sides[0])? {
-                    Ending::Ran(outputs) => (outputs, None),
-                    failure => return Ok(self.own_failure(&failure)),
-                },
-            };
+        let (trusted, mut noise) = match self
+            .baseline
+            .take()
+            .filter(|(known, ..)| Arc::ptr_eq(&known.model, &case.model))
+        {
+            Some((_, outputs, noise)) => (outputs, noise),
+            None => match self.trials.run(&case.model, &case.inputs, &self.sides[0])? {
+                Ending::Ran(outputs) => (outputs, None),
+                failure => return Ok(self.own_failure(&failure)),
+            },
+        };
         let side = self.side_text(suspect);
         let failure = |symptom, detail| Observation {
             symptom: Some(symptom),
@@ -221,7 +238,10 @@ impl Judge {
         let is_float = trusted.get(output).is_some_and(|(_, tensor)| tensor.dtype().is_float());
         let floor = if is_float { self.floor } else { 0.0 };
         let mut observation = Observation { allowed: floor, ..Observation::default() };
-        let has_inexact = trusted.iter().zip(suspect).any(|((_, a), (_, b))| !a.dtype().is_float() && a != b);
+        let has_inexact = trusted
+            .iter()
+            .zip(suspect)
+            .any(|((_, a), (_, b))| !a.dtype().is_float() && a != b);
         if deviation <= floor && !has_inexact {
             observation.detail = format!("{side} every output is the same, to within {}", brief(deviation));
             return Ok(observation);
@@ -261,10 +281,18 @@ impl Judge {
     fn noise(&mut self, case: &Case, trusted: &Named) -> Result<f64, Finding> {
         let mut noise = 0.0_f64;
         for seed in 0..NUDGES {
-            let inputs =
-                case.inputs.iter().map(|(name, tensor)| (name.clone(), nudged(tensor, self.nudge, seed))).collect();
-            let deviation = self
-                .deviation_of(&Case { model: nudged_model(&case.model, self.nudge, seed).into(), inputs }, trusted)?;
+            let inputs = case
+                .inputs
+                .iter()
+                .map(|(name, tensor)| (name.clone(), nudged(tensor, self.nudge, seed)))
+                .collect();
+            let deviation = self.deviation_of(
+                &Case {
+                    model: nudged_model(&case.model, self.nudge, seed).into(),
+                    inputs,
+                },
+                trusted,
+            )?;
             // A nudge that breaks the model says nothing about rounding.
             noise = noise.max(if deviation.is_finite() { deviation } else { 0.0 });
         }

@@ -6,10 +6,12 @@ mod culprits;
 mod judge;
 mod report;
 
-pub use judge::Symptom;
-pub use report::check_writable;
-
 use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use case::{Case, Cutter};
+pub use judge::Symptom;
+use judge::{Judge, Observation};
+pub use report::check_writable;
 
 use super::{
     Progress,
@@ -25,8 +27,6 @@ use crate::{
     graph::operators::{NodeId, Operators},
     tensor::counted,
 };
-use case::{Case, Cutter};
-use judge::{Judge, Observation};
 
 /// A fault is looked for this many more times, in case it comes and goes.
 const REPEATS: usize = 2;
@@ -43,7 +43,11 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { against: None, anonymises: false, time_limit: super::trial::DEFAULT_TIME_LIMIT }
+        Self {
+            against: None,
+            anonymises: false,
+            time_limit: super::trial::DEFAULT_TIME_LIMIT,
+        }
     }
 }
 
@@ -88,7 +92,9 @@ impl Bisector<'_> {
     /// Tries the graphs of a started run as it comes to them, or else only the invocation with this index.
     pub fn search_run(&self, debugger: &mut Debugger, only: Option<usize>) -> Result<Bisection, Finding> {
         let program = debugger.program().clone();
-        let graphs = (0..program.plan.components.len()).filter(|&id| program.graph(id).is_some()).count();
+        let graphs = (0..program.plan.components.len())
+            .filter(|&id| program.graph(id).is_some())
+            .count();
         let mut bisection = Bisection::default();
         let mut tried = HashMap::<_, Vec<_>>::new();
         let mut stop = debugger.go(only.map_or(Goal::Settle, Goal::Seek), |_| {});
@@ -128,14 +134,20 @@ impl Bisector<'_> {
         let runtime = Runtime::get(self.settings, &self.progress.interrupt, self.announce)?;
         bisection.runtime = runtime.build_info();
         if let Some((name, _)) = call.named_inputs().find(|(_, tensor)| !tensor.dtype().is_dense()) {
-            bisection.checks.add(&call.title, Verdict::Unchecked(format!("its input `{name}` is not a tensor")));
+            bisection
+                .checks
+                .add(&call.title, Verdict::Unchecked(format!("its input `{name}` is not a tensor")));
             return Ok(());
         }
         let own = Setup::of(self.settings);
         let sides = match &self.options.against {
-            Some(provider) => {
-                [own.clone(), Setup::of(&Settings { provider: provider.clone(), ..self.settings.clone() })]
-            }
+            Some(provider) => [
+                own.clone(),
+                Setup::of(&Settings {
+                    provider: provider.clone(),
+                    ..self.settings.clone()
+                }),
+            ],
             None => [own.at(Optimize::None), own.at(Optimize::All)],
         };
         sides.iter().try_for_each(|side| runtime.check_provider(&side.provider))?;
@@ -145,7 +157,9 @@ impl Bisector<'_> {
         let observed = judge.observe(&whole)?;
         self.progress.note(format!("{}: {}", call.title, observed.detail));
         let inputs = listed(call.ordered_inputs().iter().map(|(name, tensor)| format!("{name} {tensor}")));
-        bisection.compared.push(format!("{}, on {inputs}: {}", call.title, observed.detail));
+        bisection
+            .compared
+            .push(format!("{}, on {inputs}: {}", call.title, observed.detail));
         bisection.checks.add(&call.title, observed.verdict());
         if let Some(symptom) = observed.symptom {
             let mut fault = Fault {
@@ -162,7 +176,10 @@ impl Bisector<'_> {
                 sides: judge.sides.clone(),
             };
             if let Err(finding) = self.narrow(&mut fault, &whole, &mut cutter, &mut judge, runtime) {
-                bisection.checks.unchecked.push(Unchecked::new("the rest of the search", &finding.message));
+                bisection
+                    .checks
+                    .unchecked
+                    .push(Unchecked::new("the rest of the search", &finding.message));
             }
             fault.sides = judge.sides.clone();
             bisection.findings.push(fault.finding(&call.title));
@@ -213,10 +230,16 @@ impl Bisector<'_> {
     /// Cuts the ends off by binary search, and then whatever can go from the middle.
     fn reduce(&self, fault: &mut Fault, cutter: &mut Cutter, judge: &mut Judge) -> Result<(), Finding> {
         // A graph that crashes even unoptimised would take us down, so then only its end is cut off.
-        let failing = if fault.shown.is_fatal { None } else { cutter.gather_values()? };
+        let failing = if fault.shown.is_fatal {
+            None
+        } else {
+            cutter.gather_values()?
+        };
         let mut nodes = cutter.all_nodes();
         let mut shows = |nodes: &[NodeId]| {
-            let Some(case) = cutter.case(nodes)? else { return Ok(false) };
+            let Some(case) = cutter.case(nodes)? else {
+                return Ok(false);
+            };
             let observed = judge.observe(&case)?;
             let shows = observed.is_like(&fault.shown);
             let result = if shows { "the fault shows" } else { "it does not show" };
@@ -244,7 +267,11 @@ impl Bisector<'_> {
 
 impl Fault {
     fn finding(&self, title: &str) -> Finding {
-        let rule = if self.symptom == Symptom::Error { "bisect/error" } else { "bisect/fault" };
+        let rule = if self.symptom == Symptom::Error {
+            "bisect/error"
+        } else {
+            "bisect/fault"
+        };
         Finding::error(rule, format!("in {title}, {}", self.detail))
     }
 

@@ -67,7 +67,11 @@ impl Bisection {
         lines.extend(model.graph.node.iter().take(NODES_LISTED).map(|node| node.text()));
         lines.push("```".into());
         if let Some(kept) = &fault.kept_values {
-            let values = if kept.is_empty() { "none".into() } else { kept.join(", ") };
+            let values = if kept.is_empty() {
+                "none".into()
+            } else {
+                kept.join(", ")
+            };
             lines.extend([
                 String::new(),
                 format!("Names and values were replaced. The values that had to stay: {values}."),

@@ -43,10 +43,15 @@ pub fn check(
     progress: &Progress,
 ) -> Result<(), Cancelled> {
     list_unread_graphs(contents, program, check);
-    contents.graphs.iter().for_each(|subject| progress.expect(2 * nonfinite::cost(&subject.graph)));
+    contents
+        .graphs
+        .iter()
+        .for_each(|subject| progress.expect(2 * nonfinite::cost(&subject.graph)));
     let mut has_runtime = true;
     for subject in &contents.graphs {
-        let name = contents.component_name(subject).map_or("the model".into(), |name| format!("`{name}`"));
+        let name = contents
+            .component_name(subject)
+            .map_or("the model".into(), |name| format!("`{name}`"));
         let LoadVerdict { verdict, finding } = if has_absent_data(program, subject) {
             LoadVerdict::unchecked("its external data cannot be read", None)
         } else {
@@ -88,11 +93,17 @@ fn check_weights(
     check: &mut ContentCheck,
     progress: &Progress,
 ) -> Result<(), Cancelled> {
-    let owner = contents.component_name(subject).map_or(String::new(), |name| format!(" of `{name}`"));
+    let owner = contents
+        .component_name(subject)
+        .map_or(String::new(), |name| format!(" of `{name}`"));
     for weight in nonfinite::check(&subject.graph, progress)? {
         check.weights_read.count(!matches!(weight.verdict, Verdict::Unchecked(_)));
-        check.checks.add(format_args!("the values of {}{owner}", weight.title), weight.verdict);
-        check.findings.extend(weight.finding.map(|finding| contents.within(subject, finding)));
+        check
+            .checks
+            .add(format_args!("the values of {}{owner}", weight.title), weight.verdict);
+        check
+            .findings
+            .extend(weight.finding.map(|finding| contents.within(subject, finding)));
     }
     Ok(())
 }
@@ -103,7 +114,10 @@ impl LoadVerdict {
     }
 
     fn refused(message: String) -> Self {
-        Self { verdict: Verdict::Failed, finding: Some(Finding::error("onnx/load", message)) }
+        Self {
+            verdict: Verdict::Failed,
+            finding: Some(Finding::error("onnx/load", message)),
+        }
     }
 }
 
@@ -125,7 +139,10 @@ fn judge_load(graph: &Operators, has_runtime: &mut bool, progress: &Progress) ->
         _ => optimised.clone(),
     };
     Ok(match plain {
-        Loading::Loaded => LoadVerdict { verdict: Verdict::Passed, finding: optimiser_fault(optimised) },
+        Loading::Loaded => LoadVerdict {
+            verdict: Verdict::Passed,
+            finding: optimiser_fault(optimised),
+        },
         Loading::NoRuntime(why) => {
             *has_runtime = false;
             let finding = Finding::warning("run/runtime", format!("no graph was loaded: {why}"));
@@ -147,7 +164,10 @@ fn judge_closed_calls(graph: &Operators) -> Option<LoadVerdict> {
     let call = graph.order.iter().copied().find(is_closed)?;
     let function = |node: NodeId| (graph.proto(node).full_op(), graph.proto(node).overload());
     if graph.holders(call).into_iter().any(|holder| function(holder) == function(call)) {
-        return Some(LoadVerdict::refused(format!("the function `{}` calls itself", graph.proto(call).op_type())));
+        return Some(LoadVerdict::refused(format!(
+            "the function `{}` calls itself",
+            graph.proto(call).op_type()
+        )));
     }
     Some(LoadVerdict::unchecked("its functions nest or multiply past our limits", None))
 }

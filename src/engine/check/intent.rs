@@ -91,7 +91,9 @@ pub fn is_intended(graph: &Operators, value: ValueId, special: Special) -> bool 
         if !seen.insert((value, special)) {
             continue;
         }
-        let Some(results) = holder_outputs(graph, value) else { return false };
+        let Some(results) = holder_outputs(graph, value) else {
+            return false;
+        };
         open.extend(results.into_iter().map(|result| (result, special)));
         for &reader in &graph.values[value].readers {
             let operator = &graph.nodes[reader];
@@ -139,14 +141,22 @@ fn holder_outputs(graph: &Operators, value: ValueId) -> Option<Vec<ValueId>> {
     if own == MAIN && graph.main().outputs.contains(&Some(value)) {
         return None;
     }
-    let held = graph.values[value].readers.iter().flat_map(|&reader| &graph.nodes[reader].bodies);
+    let held = graph.values[value]
+        .readers
+        .iter()
+        .flat_map(|&reader| &graph.nodes[reader].bodies);
     Some(held.chain([&own]).flat_map(|&body| returned_as(graph, body, value)).collect())
 }
 
 fn returned_as(graph: &Operators, body: BodyId, value: ValueId) -> Vec<ValueId> {
-    let Some(holder) = graph.bodies[body].holder() else { return Vec::new() };
+    let Some(holder) = graph.bodies[body].holder() else {
+        return Vec::new();
+    };
     // The first output of a Loop's body is its condition.
     let results = graph.bodies[body].outputs.iter().skip(graph.proto(holder).is("Loop").into());
     let pairs = results.zip(&graph.nodes[holder].outputs);
-    pairs.filter(|(result, _)| **result == Some(value)).filter_map(|(_, &output)| output).collect()
+    pairs
+        .filter(|(result, _)| **result == Some(value))
+        .filter_map(|(_, &output)| output)
+        .collect()
 }

@@ -18,11 +18,10 @@ use std::{
 use serde::{Deserialize, Serialize};
 use signal_hook::low_level::exit;
 
-use crate::engine::runtime::tidy;
 use crate::{
     engine::{
         Cancelled, Interrupt, Progress,
-        runtime::{Announce, Optimize, Runtime, Session, Settings},
+        runtime::{Announce, Optimize, Runtime, Session, Settings, tidy},
     },
     format::onnx::Model,
     graph::operators::Operators,
@@ -61,10 +60,16 @@ pub fn try_load(model: &Path, optimize: Optimize, progress: &Progress) -> Result
     let _input = child.stdin.take();
     let status = child.wait();
     let Some(output) = output? else {
-        return Ok(Loading::NoAnswer(format!("ONNX Runtime had not loaded it after {} s", TIME_LIMIT.as_secs())));
+        return Ok(Loading::NoAnswer(format!(
+            "ONNX Runtime had not loaded it after {} s",
+            TIME_LIMIT.as_secs()
+        )));
     };
     // ONNX Runtime may have printed something before the answer.
-    let answer = String::from_utf8_lossy(&output).lines().last().and_then(|line| serde_json::from_str(line).ok());
+    let answer = String::from_utf8_lossy(&output)
+        .lines()
+        .last()
+        .and_then(|line| serde_json::from_str(line).ok());
     Ok(match answer {
         Some(loading) => loading,
         None if status.is_ok_and(is_crash) => Loading::Crashed,
@@ -74,8 +79,14 @@ pub fn try_load(model: &Path, optimize: Optimize, progress: &Progress) -> Result
 
 fn spawn(model: &Path, optimize: Optimize) -> io::Result<Child> {
     let mut command = Command::new(env::current_exe()?);
-    command.env(CHILD_VARIABLE, if optimize == Optimize::None { PLAIN } else { OPTIMISED }).arg(model);
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()
+    command
+        .env(CHILD_VARIABLE, if optimize == Optimize::None { PLAIN } else { OPTIMISED })
+        .arg(model);
+    command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()
 }
 
 /// `None` if the time ran out.
@@ -112,21 +123,36 @@ fn is_crash(status: ExitStatus) -> bool {
 
 /// In a child that [`try_load`] started, prints the answer and ends the process. Otherwise does nothing.
 pub fn serve_if_child() {
-    let Some(level) = env::var_os(CHILD_VARIABLE) else { return };
+    let Some(level) = env::var_os(CHILD_VARIABLE) else {
+        return;
+    };
     let path = env::args_os().nth(1).unwrap_or_default();
     // Our input closes when the parent ends, and then nobody wants the answer.
     thread::spawn(|| {
         _ = io::copy(&mut io::stdin(), &mut io::sink());
         exit(1);
     });
-    let loading = load_here(Path::new(&path), if level == PLAIN { Optimize::None } else { Optimize::Extended });
+    let loading = load_here(
+        Path::new(&path),
+        if level == PLAIN {
+            Optimize::None
+        } else {
+            Optimize::Extended
+        },
+    );
     let answer = serde_json::to_string(&loading).expect("an answer is plain data");
     _ = writeln!(io::stdout(), "\n{answer}");
     exit(0);
 }
 
 fn load_here(path: &Path, optimize: Optimize) -> Loading {
-    let settings = Settings { optimize, offline: true, is_frugal: true, threads: Some(1), ..Settings::default() };
+    let settings = Settings {
+        optimize,
+        offline: true,
+        is_frugal: true,
+        threads: Some(1),
+        ..Settings::default()
+    };
     let interrupt = Interrupt::default();
     let silent: Announce = Arc::new(|_| {});
     let runtime = match Runtime::get(&settings, &interrupt, &silent) {
@@ -138,7 +164,9 @@ fn load_here(path: &Path, optimize: Optimize) -> Loading {
     };
     // The process is about to end, and freeing a session takes a while.
     let load = |model: &Model| Session::try_load(runtime, model, &settings, &interrupt).map(std::mem::forget);
-    let Err(mut error) = load(&model) else { return Loading::Loaded };
+    let Err(mut error) = load(&model) else {
+        return Loading::Loaded;
+    };
     // The original decides, and the copy only gives a clearer reason.
     if optimize == Optimize::None
         && let Ok(graph) = Operators::new(model.clone())
@@ -148,5 +176,9 @@ fn load_here(path: &Path, optimize: Optimize) -> Loading {
         error = clearer;
     }
     let reason = tidy(&error.to_string());
-    if error.lacks_kernel() { Loading::NoKernel(reason) } else { Loading::Refused(reason) }
+    if error.lacks_kernel() {
+        Loading::NoKernel(reason)
+    } else {
+        Loading::Refused(reason)
+    }
 }

@@ -74,11 +74,16 @@ struct Counts {
 
 /// What [`check`] adds to the progress.
 pub fn cost(graph: &Operators) -> u64 {
-    weights(graph).iter().fold(1, |sum: u64, weight| sum.saturating_add(weight.data.len())).min(1 << 48)
+    weights(graph)
+        .iter()
+        .fold(1, |sum: u64, weight| sum.saturating_add(weight.data.len()))
+        .min(1 << 48)
 }
 
 pub fn check(graph: &Operators, progress: &Progress) -> Result<Vec<CheckedWeight>, Cancelled> {
-    let checked = weights(graph).into_par_iter().map(|weight| check_weight(graph, weight, progress));
+    let checked = weights(graph)
+        .into_par_iter()
+        .map(|weight| check_weight(graph, weight, progress));
     let mut checked = checked.collect::<Result<Vec<_>, _>>()?;
     // A function has a copy of its constants for each call.
     let mut seen = HashSet::new();
@@ -90,7 +95,10 @@ fn weights(graph: &Operators) -> Vec<Weight<'_>> {
     let mut weights = Vec::new();
     for value in 0..graph.values.len() {
         let dense = graph.initializer(value).map(Data::Dense);
-        let sparse = graph.sparse_initializer(value).and_then(|sparse| sparse.values.as_ref()).map(Data::Sparse);
+        let sparse = graph
+            .sparse_initializer(value)
+            .and_then(|sparse| sparse.values.as_ref())
+            .map(Data::Sparse);
         weights.extend(dense.or(sparse).map(|data| Weight::of_value(graph, value, data)));
     }
     for &node in &graph.order {
@@ -182,7 +190,11 @@ fn check_weight(graph: &Operators, weight: Weight, progress: &Progress) -> Resul
     };
     let counts = Counts::of(&tensor, progress)?;
     let finding = judge(graph, &weight, &tensor, &counts);
-    let verdict = if finding.as_ref().is_some_and(Finding::is_error) { Verdict::Failed } else { Verdict::Passed };
+    let verdict = if finding.as_ref().is_some_and(Finding::is_error) {
+        Verdict::Failed
+    } else {
+        Verdict::Passed
+    };
     Ok(CheckedWeight { title: weight.title, verdict, finding })
 }
 
@@ -193,13 +205,17 @@ fn judge(graph: &Operators, weight: &Weight, tensor: &Tensor, counts: &Counts) -
     if specials.is_empty() {
         return None;
     }
-    let is_used_as_mask =
-        weight.value.is_some_and(|value| specials.iter().all(|&(special, _)| is_intended(graph, value, special)));
+    let is_used_as_mask = weight
+        .value
+        .is_some_and(|value| specials.iter().all(|&(special, _)| is_intended(graph, value, special)));
     let looks_like_mask = counts.is_like_mask();
     if is_used_as_mask && looks_like_mask {
         return None;
     }
-    let amounts: Vec<_> = specials.iter().map(|&(special, count)| format!("{count} {}", name_of(special))).collect();
+    let amounts: Vec<_> = specials
+        .iter()
+        .map(|&(special, count)| format!("{count} {}", name_of(special)))
+        .collect();
     let first = match weight.data {
         _ if counts.elements == 1 => String::new(),
         Data::Sparse(_) => format!("; the first is stored element {}", counts.first_nonfinite),
@@ -209,7 +225,11 @@ fn judge(graph: &Operators, weight: &Weight, tensor: &Tensor, counts: &Counts) -
     let finding = Finding::error("onnx/nonfinite", message).about(&weight.name);
     // No arithmetic is meant to be done with a NaN, however it looks.
     if is_used_as_mask || (looks_like_mask && counts.nans == 0) {
-        return Some(finding.lowered().help("this is harmless if it is meant as a mask or a bound".to_owned()));
+        return Some(
+            finding
+                .lowered()
+                .help("this is harmless if it is meant as a mask or a bound".to_owned()),
+        );
     }
     Some(finding)
 }

@@ -19,8 +19,8 @@ use super::{
     runtime::{Announce, Settings},
     text::{self, TextComparison},
 };
-use crate::engine::unrunnable::what_would_run;
 use crate::{
+    engine::unrunnable::what_would_run,
     finding::{Checks, Finding},
     format::{files::has_extension, record::Record},
 };
@@ -35,7 +35,10 @@ pub struct Question {
 }
 
 pub enum Compared {
-    Runs { record: Arc<Record>, difference: Difference },
+    Runs {
+        record: Arc<Record>,
+        difference: Difference,
+    },
     Text(TextComparison),
     Modules(ModuleComparison),
 }
@@ -67,7 +70,11 @@ pub struct Runner<'a> {
 
 /// `None` for a record, or for references.
 fn open_side(path: &Path, request: &Request) -> Result<Option<Arc<dyn Pipeline>>, QuestionError> {
-    if path.is_file() && ["npz", "safetensors", "run"].iter().any(|extension| has_extension(path, extension)) {
+    if path.is_file()
+        && ["npz", "safetensors", "run"]
+            .iter()
+            .any(|extension| has_extension(path, extension))
+    {
         return Ok(None);
     }
     match Target::of(path) {
@@ -84,8 +91,10 @@ fn open_side(path: &Path, request: &Request) -> Result<Option<Arc<dyn Pipeline>>
 impl Runner<'_> {
     pub fn compare(&self, question: &Question) -> Result<Compared, QuestionError> {
         let request = &question.request;
-        let of_b =
-            question.variant_of_b.iter().fold(request.clone(), |request, variant| request.with(&VARIANT, variant));
+        let of_b = question
+            .variant_of_b
+            .iter()
+            .fold(request.clone(), |request, variant| request.with(&VARIANT, variant));
         let (a, b) = (open_side(&question.a, request)?, open_side(&question.b, &of_b)?);
         if let (Some(a), Some(b)) = (&a, &b)
             && a.language().and(b.language()).is_some()
@@ -132,10 +141,16 @@ impl Runner<'_> {
         scratch: &TempDir,
         warnings: &mut Vec<Finding>,
     ) -> Result<PathBuf, QuestionError> {
-        let Some(pipeline) = pipeline else { return Ok(path.into()) };
+        let Some(pipeline) = pipeline else {
+            return Ok(path.into());
+        };
         let mut debugger = self.debugger(pipeline)?;
         debugger.start(request)?;
-        let side = if scratch.path().join("A.run").exists() { "B" } else { "A" };
+        let side = if scratch.path().join("A.run").exists() {
+            "B"
+        } else {
+            "A"
+        };
         let file = scratch.path().join(format!("{side}.run"));
         let mut recorder = Recorder::create(&file, &debugger, true);
         let stop = debugger.go(Goal::Forward(Stride::All), |debugger| recorder.observe(debugger));

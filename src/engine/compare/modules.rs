@@ -60,7 +60,11 @@ fn sketch(tensor: &Tensor) -> Vec<f32> {
 
 impl Wanted {
     fn is_found(&self) -> bool {
-        let allowed = if matches!(self.tensor.dtype(), DType::F16 | DType::BF16) { HALF_ROUNDING } else { ROUNDING };
+        let allowed = if matches!(self.tensor.dtype(), DType::F16 | DType::BF16) {
+            HALF_ROUNDING
+        } else {
+            ROUNDING
+        };
         self.nearest.as_ref().is_some_and(|(_, error)| *error <= allowed)
     }
 
@@ -77,8 +81,10 @@ impl Wanted {
 /// By name where the module was called with keywords, and else in order.
 fn call_of(record: &Record, root: &Entry, program: &Program) -> Result<Call, Finding> {
     let fault = |message: String| Finding::error("diff/workflows", message);
-    let graph =
-        program.operators(0).and_then(Result::ok).ok_or_else(|| fault("the export is not one ONNX graph".into()))?;
+    let graph = program
+        .operators(0)
+        .and_then(Result::ok)
+        .ok_or_else(|| fault("the export is not one ONNX graph".into()))?;
     let names = graph.input_names();
     let mut unnamed = root.inputs.iter().filter(|port| !names.contains(&&*port.name));
     let mut inputs = Vec::new();
@@ -100,12 +106,17 @@ fn call_of(record: &Record, root: &Entry, program: &Program) -> Result<Call, Fin
 }
 
 pub fn compare(record: Arc<Record>, program: &Program, runner: &Runner) -> Result<ModuleComparison, Finding> {
-    let root = record.entries.last().ok_or_else(|| Finding::error("diff/workflows", "the record has no call"))?;
+    let root = record
+        .entries
+        .last()
+        .ok_or_else(|| Finding::error("diff/workflows", "the record has no call"))?;
     let call = call_of(&record, root, program)?;
     let mut wanted = HashMap::new();
     for port in record.ports() {
         if let Some(tensor) = record.tensor(port)?.filter(|tensor| !tensor.is_empty()) {
-            wanted.entry(&*port.sha256).or_insert_with(|| Wanted { sketch: sketch(&tensor), tensor, nearest: None });
+            wanted
+                .entry(&*port.sha256)
+                .or_insert_with(|| Wanted { sketch: sketch(&tensor), tensor, nearest: None });
         }
     }
     // The root's outputs must be the graph's, and not merely somewhere in it.
@@ -113,7 +124,11 @@ pub fn compare(record: Arc<Record>, program: &Program, runner: &Runner) -> Resul
         .outputs
         .iter()
         .filter_map(|port| wanted.get(&*port.sha256))
-        .map(|own| Wanted { tensor: own.tensor.clone(), sketch: own.sketch.clone(), nearest: None })
+        .map(|own| Wanted {
+            tensor: own.tensor.clone(),
+            sketch: own.sketch.clone(),
+            nearest: None,
+        })
         .collect();
     let mut unmatched_outputs = 0;
     let graph = &call.graph;
@@ -121,7 +136,10 @@ pub fn compare(record: Arc<Record>, program: &Program, runner: &Runner) -> Resul
         let name = &graph.values[value].name;
         let own = sketch(tensor);
         let fits = |wanted: &&mut Wanted| wanted.tensor.len() == tensor.len();
-        wanted.values_mut().filter(fits).for_each(|wanted| wanted.try_value(name, tensor, &own));
+        wanted
+            .values_mut()
+            .filter(fits)
+            .for_each(|wanted| wanted.try_value(name, tensor, &own));
         if graph.main().outputs.contains(&Some(value)) {
             let mut candidates: Vec<_> = of_root.iter_mut().filter(fits).collect();
             candidates.iter_mut().for_each(|wanted| wanted.try_value(name, tensor, &own));
@@ -143,11 +161,20 @@ pub fn compare(record: Arc<Record>, program: &Program, runner: &Runner) -> Resul
     );
     swept.map_err(|failure| failure.finding)?;
     let has_batch_norm = graph.order.iter().any(|&node| graph.proto(node).is("BatchNormalization"));
-    let judge =
-        Judge { record: &record, wanted: &wanted, is_sound: unmatched_outputs == 0, folds_norms: !has_batch_norm };
+    let judge = Judge {
+        record: &record,
+        wanted: &wanted,
+        is_sound: unmatched_outputs == 0,
+        folds_norms: !has_batch_norm,
+    };
     let (modules, first) = judge.modules();
-    let mut comparison =
-        ModuleComparison { record: record.clone(), modules, first, findings: Vec::new(), checks: Checks::default() };
+    let mut comparison = ModuleComparison {
+        record: record.clone(),
+        modules,
+        first,
+        findings: Vec::new(),
+        checks: Checks::default(),
+    };
     comparison.conclude();
     Ok(comparison)
 }
@@ -188,7 +215,11 @@ impl Judge<'_> {
                     .is_some_and(|outer| verdicts[outer] != ModuleVerdict::Differs)
             };
             verdicts[index] = if is_root {
-                if self.is_sound { ModuleVerdict::Reproduced } else { ModuleVerdict::Differs }
+                if self.is_sound {
+                    ModuleVerdict::Reproduced
+                } else {
+                    ModuleVerdict::Differs
+                }
             } else if entry.outputs.iter().all(|port| self.is_found(port)) {
                 ModuleVerdict::Reproduced
             } else if is_inside_sound() || self.readers(index).any(|reader| verdicts[reader] != ModuleVerdict::Differs)
@@ -198,11 +229,19 @@ impl Judge<'_> {
                 ModuleVerdict::Differs
             };
         }
-        let first =
-            verdicts.iter().position(|&verdict| verdict == ModuleVerdict::Differs).map(|first| self.culprit(first));
+        let first = verdicts
+            .iter()
+            .position(|&verdict| verdict == ModuleVerdict::Differs)
+            .map(|first| self.culprit(first));
         let module = |(entry, verdict): (&Entry, ModuleVerdict)| {
-            let nearest = entry.outputs.iter().filter_map(|port| self.wanted.get(&*port.sha256)?.nearest.clone());
-            Module { verdict, nearest: nearest.max_by(|a, b| a.1.total_cmp(&b.1)) }
+            let nearest = entry
+                .outputs
+                .iter()
+                .filter_map(|port| self.wanted.get(&*port.sha256)?.nearest.clone());
+            Module {
+                verdict,
+                nearest: nearest.max_by(|a, b| a.1.total_cmp(&b.1)),
+            }
         };
         (entries.iter().zip(verdicts).map(module).collect(), first)
     }
@@ -210,7 +249,10 @@ impl Judge<'_> {
     fn culprit(&self, first: usize) -> usize {
         let entries = &self.record.entries;
         let is_of_module = |input: &Port| {
-            entries[..first].iter().flat_map(|entry| &entry.outputs).any(|output| output.sha256 == input.sha256)
+            entries[..first]
+                .iter()
+                .flat_map(|entry| &entry.outputs)
+                .any(|output| output.sha256 == input.sha256)
         };
         let is_off = |input: &Port| {
             !self.is_found(input) && self.wanted[&*input.sha256].nearest.is_some() && !is_of_module(input)
@@ -218,7 +260,9 @@ impl Judge<'_> {
         // What it was given is wrong already, and was made by the code of the module that holds it.
         if entries[first].inputs.iter().any(is_off) {
             let mut holders = (first + 1..entries.len()).filter(|&outer| holds(&entries[outer], &entries[first]));
-            return holders.find(|&outer| !entries[outer].inputs.iter().any(is_off)).unwrap_or(first);
+            return holders
+                .find(|&outer| !entries[outer].inputs.iter().any(is_off))
+                .unwrap_or(first);
         }
         // The graph has the two as one Conv, whose output is the norm's.
         let is_norm = |&reader: &usize| self.folds_norms && class_of(&entries[reader]).contains("BatchNorm");
@@ -237,7 +281,10 @@ fn class_of(entry: &Entry) -> &str {
 
 fn holds(outer: &Entry, inner: &Entry) -> bool {
     outer.component.is_empty()
-        || inner.component.strip_prefix(&outer.component).is_some_and(|rest| rest.starts_with('.'))
+        || inner
+            .component
+            .strip_prefix(&outer.component)
+            .is_some_and(|rest| rest.starts_with('.'))
 }
 
 impl ModuleComparison {
@@ -246,7 +293,11 @@ impl ModuleComparison {
         let entry = &self.record.entries[index];
         format!(
             "{} ({})",
-            if entry.component.is_empty() { "the whole module" } else { &entry.component },
+            if entry.component.is_empty() {
+                "the whole module"
+            } else {
+                &entry.component
+            },
             class_of(entry)
         )
     }
@@ -271,14 +322,22 @@ impl ModuleComparison {
         let help = is_folded
             .then(|| "an exporter folds a BatchNorm into the Conv before it, so either may be at fault".to_owned());
         let message = format!("the graph does not reproduce the output of {}: {nearest}", self.title(first));
-        self.findings
-            .push(Finding::error("diff/parts", message).about(&self.record.entries[first].component).help(help));
+        self.findings.push(
+            Finding::error("diff/parts", message)
+                .about(&self.record.entries[first].component)
+                .help(help),
+        );
     }
 
     pub fn headline(&self) -> String {
-        let failed =
-            self.first.map(|first| format!("the export leaves PyTorch at {}", self.title(first))).unwrap_or_default();
-        let claim = Claim { passed: "the export reproduces every module", failed: &failed };
+        let failed = self
+            .first
+            .map(|first| format!("the export leaves PyTorch at {}", self.title(first)))
+            .unwrap_or_default();
+        let claim = Claim {
+            passed: "the export reproduces every module",
+            failed: &failed,
+        };
         format!("{}; {}", self.checks.headline(claim), counted(self.modules.len(), "module call"))
     }
 }

@@ -73,7 +73,10 @@ impl Debugger {
         let [first, second] = [other, own].map(|fork| self.trail_of(fork, cell, &mut watch));
         let (first, second) = (first?, second?);
         let side = |fork: usize, trail: &Trail| {
-            let picture = trail.outputs.iter().find(|view| plan.outputs[view.output].output.value_range.is_some());
+            let picture = trail
+                .outputs
+                .iter()
+                .find(|view| plan.outputs[view.output].output.value_range.is_some());
             (self.forks[fork].name.clone(), picture.map(|view| (view.output, view.tensor.clone())))
         };
         let mut comparison = Comparison {
@@ -135,7 +138,10 @@ impl Trail {
 fn measure_outputs(first: &Trail, second: &Trail) -> Vec<(String, Measure)> {
     let theirs = second.outputs_by_name();
     let measure = |view: &OutputView| {
-        Some((view.name.clone(), Measure::of(theirs.get(&*view.name)?, &view.tensor, Tolerance::default())))
+        Some((
+            view.name.clone(),
+            Measure::of(theirs.get(&*view.name)?, &view.tensor, Tolerance::default()),
+        ))
     };
     first.outputs.iter().filter_map(measure).collect()
 }
@@ -167,14 +173,24 @@ impl Comparison {
     }
 
     fn note(&mut self, difference: Option<String>) {
-        self.checks.add("the forks", if difference.is_some() { Verdict::Failed } else { Verdict::Passed });
+        self.checks.add(
+            "the forks",
+            if difference.is_some() {
+                Verdict::Failed
+            } else {
+                Verdict::Passed
+            },
+        );
         self.differences.extend(difference);
     }
 
     pub fn summary(&self) -> String {
         let names = format!("{} and {}", self.sides[0].0, self.sides[1].0);
-        let in_cell =
-            if self.cell.is_empty() { String::new() } else { format!(", and in `{}` at every iteration", self.cell) };
+        let in_cell = if self.cell.is_empty() {
+            String::new()
+        } else {
+            format!(", and in `{}` at every iteration", self.cell)
+        };
         self.checks.headline(Claim {
             passed: &format!("{names} agree in every output{in_cell}"),
             failed: &format!("{names} differ {}", self.differences.join("; ")),

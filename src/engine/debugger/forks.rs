@@ -137,8 +137,10 @@ impl Debugger {
     /// Besides saving time, this gives a graph with random operators the same draws, so that only the change differs.
     pub(super) fn invocation_of_parent(&self, plan: &Plan) -> Option<Arc<Invocation>> {
         let run = &self.now.run;
-        let parent =
-            self.forks[self.current].parent.as_ref().filter(|parent| !parent.affected.contains(&run.position))?;
+        let parent = self.forks[self.current]
+            .parent
+            .as_ref()
+            .filter(|parent| !parent.affected.contains(&run.position))?;
         let kept = self.forks[parent.fork].history.after(run.invocations + 1)?;
         let done = kept.last.as_ref()?;
         // The parent may have been restarted since, or have taken another branch on the way.
@@ -183,20 +185,31 @@ impl Debugger {
         let program = self.program();
         let run = &self.now.run;
         let parent = &self.forks[self.current];
-        let old = run.value(value).filter(|_| program.dataflow.is_read_again(&program.plan, run.position, value));
+        let old = run
+            .value(value)
+            .filter(|_| program.dataflow.is_read_again(&program.plan, run.position, value));
         let old = old.ok_or_else(|| ForkError::NotReadAgain(target.clone()))?;
         let tensor = pipeline::replacement(target, text, old).map_err(ForkError::Refused)?;
 
         let mut changes = self.pipeline.derived_inputs(target, &tensor);
         // Once its loop has ended, a cell is read through its copy.
-        let copy = program.plan.carries().find(|carry| carry.inside == value).map(|carry| carry.after);
-        changes.extend(copy.filter(|&copy| run.value(copy).is_some()).map(|copy| (copy, tensor.clone())));
+        let copy = program
+            .plan
+            .carries()
+            .find(|carry| carry.inside == value)
+            .map(|carry| carry.after);
+        changes.extend(
+            copy.filter(|&copy| run.value(copy).is_some())
+                .map(|copy| (copy, tensor.clone())),
+        );
         changes.push((value, tensor));
 
         let tick = self.now.ticks;
         let affected = program.dataflow.affected_by(changes.iter().map(|&(value, _)| value));
         let inherited = parent.edits.iter().filter(|edit| edit.tick <= tick).cloned();
-        let own = changes.into_iter().map(|(value, tensor)| Edit { tick, target: Target::Value(value), tensor });
+        let own = changes
+            .into_iter()
+            .map(|(value, tensor)| Edit { tick, target: Target::Value(value), tensor });
         Ok(Fork {
             name: String::new(),
             origin: format!("{target}={text:.60} after {} invocations of {}", run.invocations, parent.name),
@@ -224,7 +237,9 @@ impl Debugger {
             origin: format!("{target}={text:.60} inside invocation {} of {}", inner.invocation, parent.name),
             request: parent.request.clone(),
             history: parent.history.up_to(inner.invocation),
-            edits: inherited.chain([Edit { tick, target: Target::Inner(inner.value), tensor }]).collect(),
+            edits: inherited
+                .chain([Edit { tick, target: Target::Inner(inner.value), tensor }])
+                .collect(),
             parent: Some(Parent { fork: self.current, affected }),
             parked: self.now.clone(),
         })
@@ -258,10 +273,13 @@ impl Debugger {
     }
 
     pub(super) fn find_fork(&self, name: &str) -> Result<usize, ForkError> {
-        self.forks.iter().position(|fork| fork.name == name).ok_or_else(|| ForkError::Unknown {
-            name: name.into(),
-            known: self.forks.iter().map(|fork| fork.name.clone()).collect(),
-        })
+        self.forks
+            .iter()
+            .position(|fork| fork.name == name)
+            .ok_or_else(|| ForkError::Unknown {
+                name: name.into(),
+                known: self.forks.iter().map(|fork| fork.name.clone()).collect(),
+            })
     }
 
     pub(super) fn enter(&mut self, fork: usize) {
@@ -274,7 +292,11 @@ impl Debugger {
 
     /// Without a name, to the next one.
     pub fn switch(&mut self, name: &str) -> Result<ForkView, ForkError> {
-        let fork = if name.is_empty() { (self.current + 1) % self.forks.len() } else { self.find_fork(name)? };
+        let fork = if name.is_empty() {
+            (self.current + 1) % self.forks.len()
+        } else {
+            self.find_fork(name)?
+        };
         self.enter(fork);
         Ok(self.forks[fork].view())
     }

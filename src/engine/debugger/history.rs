@@ -24,7 +24,11 @@ pub struct History {
 }
 
 fn tensors(moment: &Moment) -> impl Iterator<Item = &Tensor> {
-    let of_invocations = moment.latest.iter().flatten().flat_map(|done| done.inputs.iter().chain(&done.outputs));
+    let of_invocations = moment
+        .latest
+        .iter()
+        .flatten()
+        .flat_map(|done| done.inputs.iter().chain(&done.outputs));
     moment.run.values().iter().flatten().chain(of_invocations)
 }
 
@@ -72,9 +76,13 @@ impl History {
 
     /// What a fork from this moment shares with it.
     pub fn up_to(&self, invocations: usize) -> Self {
-        let mut past =
-            Self { digests: self.digests[..invocations.min(self.digests.len())].to_vec(), ..Self::default() };
-        self.moments.range(..=invocations).for_each(|(_, (moment, _))| past.insert(moment.clone()));
+        let mut past = Self {
+            digests: self.digests[..invocations.min(self.digests.len())].to_vec(),
+            ..Self::default()
+        };
+        self.moments
+            .range(..=invocations)
+            .for_each(|(_, (moment, _))| past.insert(moment.clone()));
         past
     }
 
@@ -83,7 +91,9 @@ impl History {
         let Some(done) = &now.last else { return };
         let mut digest = 0;
         for tensor in &done.outputs {
-            tensor.newest().hash_contents(&mut |bytes| digest = xxh3_64_with_seed(bytes, digest));
+            tensor
+                .newest()
+                .hash_contents(&mut |bytes| digest = xxh3_64_with_seed(bytes, digest));
         }
         let has_room = size_of_val(&self.digests[..]) < LEAST_DIGEST_BYTES.max(budget / 4);
         match (self.digests.get(done.index), now.provenance) {
@@ -101,10 +111,19 @@ impl History {
     }
 
     pub fn insert(&mut self, moment: Moment) {
-        let bytes =
-            added_bytes(&moment, moment.run.invocations.checked_sub(1).and_then(|before| self.at_or_before(before)));
+        let bytes = added_bytes(
+            &moment,
+            moment
+                .run
+                .invocations
+                .checked_sub(1)
+                .and_then(|before| self.at_or_before(before)),
+        );
         self.bytes += bytes;
-        self.bytes -= self.moments.insert(moment.run.invocations, (moment, bytes)).map_or(0, |(_, replaced)| replaced);
+        self.bytes -= self
+            .moments
+            .insert(moment.run.invocations, (moment, bytes))
+            .map_or(0, |(_, replaced)| replaced);
     }
 
     /// Thins the moments so that the gaps grow with the distance from the present, and a step back stays cheap.
@@ -117,8 +136,11 @@ impl History {
         // Down to three quarters, so that the next thinning is a while away.
         while self.bytes > room / 4 * 3 && density > 0 {
             density = density * 2 / 3;
-            let gap =
-                |at: usize| at.abs_diff(present).checked_div(density).map_or(usize::MAX, usize::next_power_of_two);
+            let gap = |at: usize| {
+                at.abs_diff(present)
+                    .checked_div(density)
+                    .map_or(usize::MAX, usize::next_power_of_two)
+            };
             self.bytes = 0;
             let kept = std::mem::take(&mut self.moments)
                 .into_iter()

@@ -52,7 +52,10 @@ impl Debugger {
         }
         // Its other outputs would be computed, and this one again with them.
         if let Some(node) = graph.producer(*value).filter(|&node| graph.nodes[node].makes().count() > 1) {
-            return Err(refusal(format!("{} has several outputs; replace a value that follows it", graph.title(node))));
+            return Err(refusal(format!(
+                "{} has several outputs; replace a value that follows it",
+                graph.title(node)
+            )));
         }
         let old = match call.inputs.get(value).or_else(|| graph.stored(*value).ok()) {
             Some(known) => Some(known.clone()),
@@ -78,8 +81,10 @@ impl Debugger {
         let mut done = self.now.run.next_invocation(&program.plan).ok_or_else(not_a_graph)?;
         let call = Call::of(program, &done).map_err(|_| not_a_graph())?;
         let ports = program.plan.invoke_at(done.op).into_iter().flat_map(|invoke| &invoke.outputs);
-        let outputs: Vec<_> =
-            ports.map(|(port, _)| call.graph.find(port)).collect::<Option<_>>().ok_or_else(not_a_graph)?;
+        let outputs: Vec<_> = ports
+            .map(|(port, _)| call.graph.find(port))
+            .collect::<Option<_>>()
+            .ok_or_else(not_a_graph)?;
         let mut values = call.inputs.clone();
         values.extend(replaced);
         let wanted: Vec<_> = outputs.iter().copied().filter(|output| !values.contains_key(output)).collect();
@@ -88,8 +93,10 @@ impl Debugger {
             values.extend(self.prober(&call)?.evaluate(&values, &wanted)?);
         }
         done.elapsed = started.elapsed();
-        done.outputs =
-            outputs.iter().map(|output| values.get(output).cloned().unwrap_or_else(Tensor::absent)).collect();
+        done.outputs = outputs
+            .iter()
+            .map(|output| values.get(output).cloned().unwrap_or_else(Tensor::absent))
+            .collect();
         Ok(done.into())
     }
 }

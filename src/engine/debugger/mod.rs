@@ -122,7 +122,11 @@ impl Debugger {
         self.invoker.forget_warnings();
         self.invoker.warnings = self.setting_warnings()?;
         self.stopped_at = None;
-        self.now = Moment { timings: vec![Timing::default(); steps], latest: vec![None; steps], ..Moment::default() };
+        self.now = Moment {
+            timings: vec![Timing::default(); steps],
+            latest: vec![None; steps],
+            ..Moment::default()
+        };
         let fork = &mut self.forks[self.current];
         fork.reset(request);
         self.now.run = self.pipeline.start(request, &mut self.invoker.warnings)?;
@@ -205,7 +209,10 @@ impl Debugger {
     }
 
     fn with_only(&mut self, condition: Option<Condition>, work: impl FnOnce(&mut Self) -> Stop) -> Stop {
-        self.overriding = Some(Breakpoints { conditions: Vec::from_iter(condition), ..Breakpoints::default() });
+        self.overriding = Some(Breakpoints {
+            conditions: Vec::from_iter(condition),
+            ..Breakpoints::default()
+        });
         let stop = work(self);
         self.overriding = None;
         stop
@@ -243,7 +250,9 @@ impl Debugger {
         let Breakpoints { steps, conditions } = self.active_breakpoints();
         let mut fired = None;
         if plan.invoke_at(run.position).is_some() {
-            fired = conditions.iter().find_map(|condition| condition.fires_before(plan, run, earlier.as_ref()));
+            fired = conditions
+                .iter()
+                .find_map(|condition| condition.fires_before(plan, run, earlier.as_ref()));
             *earlier = conditions.iter().any(Condition::looks_back).then(|| run.clone());
         } else if run.position == plan.ops.len() {
             fired = conditions.iter().find_map(|condition| {
@@ -316,7 +325,11 @@ impl Debugger {
         }
         let result = self.now.run.advance(plan, &mut self.invoker);
         result.map_err(|finding| {
-            if self.interrupt().is_raised() { Stop::Interrupted } else { Stop::Failed(self.blame_optimisers(finding)) }
+            if self.interrupt().is_raised() {
+                Stop::Interrupted
+            } else {
+                Stop::Failed(self.blame_optimisers(finding))
+            }
         })
     }
 

@@ -1,13 +1,12 @@
 //! What the debugger says about ONNX Runtime's optimisers and about emulation.
 
 use super::Debugger;
-use crate::finding::listed;
 use crate::{
     engine::{
         probe::Call,
         runtime::{Optimize, Session, Settings},
     },
-    finding::{Finding, did_you_mean},
+    finding::{Finding, did_you_mean, listed},
 };
 
 impl Debugger {
@@ -23,11 +22,19 @@ impl Debugger {
     fn run_unoptimised(&self) -> Option<()> {
         let sessions = self.sessions();
         let call = Call::of(self.program(), &self.now.run.next_invocation(&self.program().plan)?).ok()?;
-        let settings = Settings { optimize: Optimize::None, is_frugal: true, ..sessions.settings.clone() };
+        let settings = Settings {
+            optimize: Optimize::None,
+            is_frugal: true,
+            ..sessions.settings.clone()
+        };
         let model = &call.graph.model;
         let mut session = Session::try_load(sessions.runtime().ok()?, model, &settings, &sessions.interrupt).ok()?;
         session
-            .run_any(call.named_inputs(), model.graph.output.iter().map(|output| output.name()), &sessions.interrupt)
+            .run_any(
+                call.named_inputs(),
+                model.graph.output.iter().map(|output| output.name()),
+                &sessions.interrupt,
+            )
             .ok()
             .map(drop)
     }
@@ -47,7 +54,9 @@ impl Debugger {
         let help = (!spared.is_empty())
             .then(|| format!("the graphs without weights keep their own types: {}", listed(spared)));
         let mut warnings = Vec::from_iter(
-            settings.emulation.map(|emulation| Finding::warning("run/emulated", emulation.caveat()).help(help)),
+            settings
+                .emulation
+                .map(|emulation| Finding::warning("run/emulated", emulation.caveat()).help(help)),
         );
         if settings.disabled_optimizers.is_empty() {
             return Ok(warnings);

@@ -29,7 +29,11 @@ impl Debugger {
                 }
                 Err(stop) => {
                     self.now = present;
-                    return if let Stop::Failed(_) = stop { stop } else { Stop::Interrupted };
+                    return if let Stop::Failed(_) = stop {
+                        stop
+                    } else {
+                        Stop::Interrupted
+                    };
                 }
             }
         }
@@ -51,9 +55,16 @@ impl Debugger {
                 Stride::Iteration => is_pause && self.now.starts_iteration(depth),
                 Stride::All => false,
             };
-            let after =
-                || follows_invocation.then(|| self.breakpoint_after()).flatten().filter(|_| stride == Stride::All);
-            if let Some(stop) = self.breakpoint_here(&mut earlier).or_else(after).or(is_reached.then_some(Stop::Paused))
+            let after = || {
+                follows_invocation
+                    .then(|| self.breakpoint_after())
+                    .flatten()
+                    .filter(|_| stride == Stride::All)
+            };
+            if let Some(stop) = self
+                .breakpoint_here(&mut earlier)
+                .or_else(after)
+                .or(is_reached.then_some(Stop::Paused))
             {
                 found = Some((self.now.clone(), stop));
             }

@@ -53,7 +53,9 @@ impl Errors {
         for (index, (ours, theirs)) in a.scalars().zip(b.scalars()).enumerate() {
             let (x, y) = (ours.to_f64(), theirs.to_f64());
             distance.add(y, x);
-            let Some(excess) = excess(ours, theirs, tolerance) else { continue };
+            let Some(excess) = excess(ours, theirs, tolerance) else {
+                continue;
+            };
             if y != 0.0 {
                 max_relative = max_relative.max(((x - y) / y).abs());
             }
@@ -64,9 +66,20 @@ impl Errors {
             is_rounding = is_rounding && coarser.is_some_and(|spacing| spacing.is_rounding(x, y));
         }
         let (_, index) = worst?;
-        let worst = Worst { index: coordinates(index, a.shape()), a: a.scalar(index), b: b.scalar(index) };
+        let worst = Worst {
+            index: coordinates(index, a.shape()),
+            a: a.scalar(index),
+            b: b.scalar(index),
+        };
         let rounding = coarser.filter(|_| is_rounding).map(|spacing| spacing.dtype);
-        Some(Self { item: Vec::new(), distance, max_relative, parting, worst, rounding })
+        Some(Self {
+            item: Vec::new(),
+            distance,
+            max_relative,
+            parting,
+            worst,
+            rounding,
+        })
     }
 }
 
@@ -87,7 +100,11 @@ fn excess(a: Scalar, b: Scalar, tolerance: Tolerance) -> Option<f64> {
 }
 
 fn integer(scalar: Scalar) -> i128 {
-    if let Scalar::Int(number) = scalar { number } else { scalar.to_f64() as i128 }
+    if let Scalar::Int(number) = scalar {
+        number
+    } else {
+        scalar.to_f64() as i128
+    }
 }
 
 /// How far apart the numbers of a float type lie.
@@ -110,7 +127,11 @@ impl Spacing {
             DType::F64 => (52, -1022),
             _ => return None,
         };
-        Some(Self { dtype, epsilon: 2f64.powi(-fraction_bits), smallest_normal: 2f64.powi(least_exponent) })
+        Some(Self {
+            dtype,
+            epsilon: 2f64.powi(-fraction_bits),
+            smallest_normal: 2f64.powi(least_exponent),
+        })
     }
 
     fn coarser(self, other: Self) -> Self {
@@ -127,7 +148,14 @@ impl Spacing {
 
 impl fmt::Display for Errors {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self { item, distance, max_relative, parting, worst: Worst { index, a, b }, rounding } = self;
+        let Self {
+            item,
+            distance,
+            max_relative,
+            parting,
+            worst: Worst { index, a, b },
+            rounding,
+        } = self;
         item.iter().try_for_each(|index| write!(f, "in item {index}, "))?;
         write!(f, "{parting} of {} elements ", distance.count)?;
         match (a, b) {

@@ -24,7 +24,10 @@ impl Measure {
         if let (Side::Tensor(a), Side::Tensor(b)) = (a, b) {
             return Self::of(a, b, tolerance);
         }
-        if [a, b].iter().any(|side| matches!(side, Side::Summary(port) if port.is_unseen())) {
+        if [a, b]
+            .iter()
+            .any(|side| matches!(side, Side::Summary(port) if port.is_unseen()))
+        {
             return Self::Unchecked("the recorder could not read it".into());
         }
         if a.digest() == b.digest() {
@@ -62,9 +65,15 @@ impl Measure {
     }
 
     fn of_strings(a: &Tensor, b: &Tensor) -> Self {
-        let mut differing =
-            a.strings().iter().zip(b.strings()).enumerate().filter(|(_, (ours, theirs))| ours != theirs);
-        let Some((index, (ours, theirs))) = differing.next() else { return Self::Equal };
+        let mut differing = a
+            .strings()
+            .iter()
+            .zip(b.strings())
+            .enumerate()
+            .filter(|(_, (ours, theirs))| ours != theirs);
+        let Some((index, (ours, theirs))) = differing.next() else {
+            return Self::Equal;
+        };
         let [ours, theirs] = [ours, theirs].map(|string| format!("{string:?}"));
         Self::Evident(format!(
             "{} of {} strings differ; the first is {}: {ours:.80} against {theirs:.80}",
@@ -113,7 +122,11 @@ impl Measure {
     }
 
     pub fn errors(&self) -> Option<&Errors> {
-        if let Self::Measured(errors) = self { Some(errors) } else { None }
+        if let Self::Measured(errors) = self {
+            Some(errors)
+        } else {
+            None
+        }
     }
 
     pub fn distance(&self) -> Option<&Distance> {
@@ -138,8 +151,12 @@ fn parting_statistic(a: &Stats, b: &Stats, tolerance: Tolerance) -> Option<Strin
     }
     // JSON may give a statistic back one unit in the last place off.
     let allowed = tolerance.allowed(b.absmax()).max(b.absmax() * f64::EPSILON * 4.0);
-    let pairs =
-        [("min", a.min, b.min), ("max", a.max, b.max), ("mean", a.mean, b.mean), ("σ", a.deviation, b.deviation)];
+    let pairs = [
+        ("min", a.min, b.min),
+        ("max", a.max, b.max),
+        ("mean", a.mean, b.mean),
+        ("σ", a.deviation, b.deviation),
+    ];
     let (name, a, b) = pairs.into_iter().find(|(_, ours, theirs)| (ours - theirs).abs() > allowed)?;
     Some(format!("its {name} is {a:.7} against {b:.7}"))
 }

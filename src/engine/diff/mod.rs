@@ -108,7 +108,10 @@ pub struct Difference {
 impl Difference {
     /// `other` is a record, or a `.npz` or `.safetensors` file of references.
     pub fn between(record: &Record, other: &Path, options: &Options) -> io::Result<Self> {
-        let mut difference = Self { findings: record.findings.clone(), ..Self::default() };
+        let mut difference = Self {
+            findings: record.findings.clone(),
+            ..Self::default()
+        };
         if has_extension(other, "npz") || has_extension(other, "safetensors") {
             std::fs::metadata(other)?;
             if difference.is_readable() {
@@ -144,7 +147,8 @@ impl Difference {
                 format!("{} could not be compared, such as {first}", counted(checks.unchecked.len(), "value"));
             self.findings.push(Finding::warning("diff/unchecked", message));
         }
-        self.findings.extend(self.divergence(record, other).map(|text| Finding::error("diff/parts", text)));
+        self.findings
+            .extend(self.divergence(record, other).map(|text| Finding::error("diff/parts", text)));
         for error in self.findings.iter().filter(|finding| finding.is_error()) {
             checks.add(error.rule, Verdict::Failed);
         }
@@ -154,12 +158,17 @@ impl Difference {
     /// The first value that differs, unless the runs took different steps before it.
     pub fn first(&self) -> Option<&Gap> {
         let first = self.gaps.iter().find(|gap| gap.measure.differs())?;
-        self.detour.as_ref().is_none_or(|detour| first.entry < detour.entry).then_some(first)
+        self.detour
+            .as_ref()
+            .is_none_or(|detour| first.entry < detour.entry)
+            .then_some(first)
     }
 
     /// The index of the invocation at which the runs diverge.
     pub fn first_entry(&self) -> Option<usize> {
-        self.first().map(|gap| gap.entry).or(self.detour.as_ref().map(|detour| detour.entry))
+        self.first()
+            .map(|gap| gap.entry)
+            .or(self.detour.as_ref().map(|detour| detour.entry))
     }
 
     /// Where and how the runs first diverge.
@@ -180,7 +189,10 @@ impl Difference {
         let theirs = other.and_then(|other| other.entries.get(gap.entry));
         let inputs = theirs.map(|theirs| records::inputs_text(entry, theirs)).unwrap_or_default();
         let (index, title) = (gap.entry, entry.title());
-        Some(format!("the runs first diverge at invocation {index} ({title}), in {value}: {}{inputs}", gap.measure))
+        Some(format!(
+            "the runs first diverge at invocation {index} ({title}), in {value}: {}{inputs}",
+            gap.measure
+        ))
     }
 
     /// The verdict, and how much was looked at.
@@ -217,9 +229,22 @@ impl Difference {
             let Some(Entry { component, iteration: Some(iteration), .. }) = record.entries.get(gap.entry) else {
                 continue;
             };
-            let Some(distance) = gap.measure.distance() else { continue };
-            if worst.get(iteration).is_none_or(|kept| distance.relative() > kept.distance.relative()) {
-                worst.insert(*iteration, Growth { iteration: *iteration, component, port: &gap.name, distance });
+            let Some(distance) = gap.measure.distance() else {
+                continue;
+            };
+            if worst
+                .get(iteration)
+                .is_none_or(|kept| distance.relative() > kept.distance.relative())
+            {
+                worst.insert(
+                    *iteration,
+                    Growth {
+                        iteration: *iteration,
+                        component,
+                        port: &gap.name,
+                        distance,
+                    },
+                );
             }
         }
         worst.into_values().collect()
@@ -228,7 +253,14 @@ impl Difference {
 
 impl Gap {
     fn of_output(entry: usize, name: &str, measure: Measure) -> Self {
-        Self { entry, role: Role::Output, name: name.into(), site: None, measure, turn: Turn::LAST }
+        Self {
+            entry,
+            role: Role::Output,
+            name: name.into(),
+            site: None,
+            measure,
+            turn: Turn::LAST,
+        }
     }
 
     /// `unet.out_sample, iteration 3`, or ``the output `image` ``.

@@ -60,7 +60,9 @@ impl Difference {
     pub(super) fn compare_operators(&mut self, a: &Record, b: &Record, options: &Options) {
         let index = self.first().map(|gap| gap.entry);
         let entries = index.and_then(|index| a.entries.get(index).zip(b.entries.get(index)));
-        let (Some((ours, theirs)), Some(rerun)) = (entries, options.rerun) else { return };
+        let (Some((ours, theirs)), Some(rerun)) = (entries, options.rerun) else {
+            return;
+        };
         match rank_recorded([a, b], [ours, theirs], rerun, options) {
             Ok(ranking) => {
                 self.culprit = ranking.culprit;
@@ -97,7 +99,12 @@ pub fn rank(
     let pairs = pairs(first, second);
     let varies = second.varying();
     let is_named = |node: &NodeId| second.nodes[*node].makes().any(|value| pairs.contains_key(&value));
-    let layers: Vec<_> = second.order.iter().copied().filter(|&node| is_layer(second, node, &varies)).collect();
+    let layers: Vec<_> = second
+        .order
+        .iter()
+        .copied()
+        .filter(|&node| is_layer(second, node, &varies))
+        .collect();
     // Another exporter wrote it, if few of its layers have the first graph's names.
     let by_content = pairs.values().all(|pair| pair.encoding.is_none())
         && layers.iter().filter(|node| is_named(node)).count() * 2 < layers.len();
@@ -107,7 +114,9 @@ pub fn rank(
     let mut ranking = Ranking::default();
     let mut prober = a.call.prober(a.settings, progress, announce)?;
     let originals = Originals::take(&mut prober, a.call, &names, by_content)?;
-    ranking.unchecked.extend(prober.closed.iter().map(|closed| closed.unchecked(first)));
+    ranking
+        .unchecked
+        .extend(prober.closed.iter().map(|closed| closed.unchecked(first)));
 
     prober = b.call.prober(b.settings, progress, announce)?;
     let mut ranker = Ranker {
@@ -133,12 +142,23 @@ pub fn rank(
         }
     }
     // What differs before a node that fails still holds.
-    ranking.notes.extend(swept.err().map(|failure| format!("not all operators were compared: {}", failure.finding)));
-    if [first, second].iter().any(|graph| graph.nodes.iter().any(|node| node.is_random)) {
-        ranking.notes.push("a graph draws random numbers, and drew new ones when its operators were compared".into());
+    ranking.notes.extend(
+        swept
+            .err()
+            .map(|failure| format!("not all operators were compared: {}", failure.finding)),
+    );
+    if [first, second]
+        .iter()
+        .any(|graph| graph.nodes.iter().any(|node| node.is_random))
+    {
+        ranking
+            .notes
+            .push("a graph draws random numbers, and drew new ones when its operators were compared".into());
     }
     if by_content {
-        ranking.notes.push("the graphs name their values differently, so layers were matched by their outputs".into());
+        ranking
+            .notes
+            .push("the graphs name their values differently, so layers were matched by their outputs".into());
     }
     ranking.culprit = ranker.culprit;
     ranking.gaps = ranker.worst.into_values().collect();
@@ -149,8 +169,11 @@ pub fn rank(
 /// Whether it applies a weight, or is a fused operator. Any exporter's graph has the outputs of those.
 fn is_layer(graph: &Operators, node: NodeId, varies: &[bool]) -> bool {
     let proto = graph.proto(node);
-    let is_weight =
-        |value: ValueId| graph.initializer(value).is_some_and(|weight| weight.dims.iter().product::<i64>() > 8);
+    let is_weight = |value: ValueId| {
+        graph
+            .initializer(value)
+            .is_some_and(|weight| weight.dims.iter().product::<i64>() > 8)
+    };
     let operator = &graph.nodes[node];
     let is_fused = proto.domain() == "com.microsoft";
     !operator.is_holder()
@@ -180,7 +203,9 @@ struct Ranker<'a> {
 
 impl Ranker<'_> {
     fn visit(&mut self, node: NodeId, value: ValueId, made: &Tensor) -> io::Result<()> {
-        let dequantised = self.second.nodes[node].input(0).filter(|_| is_op(self.second, node, "DequantizeLinear"));
+        let dequantised = self.second.nodes[node]
+            .input(0)
+            .filter(|_| is_op(self.second, node, "DequantizeLinear"));
         if let Some(exact) = dequantised.and_then(|integers| self.exact.get(&integers)) {
             self.replacements.insert(value, exact.cast(made.dtype()));
             return Ok(());
@@ -235,9 +260,15 @@ impl Ranker<'_> {
 impl Visitor for Ranker<'_> {
     fn ran(&mut self, path: &NodePath, values: &Values) -> ControlFlow<()> {
         let second = self.second;
-        let mut made = second.nodes[path.node].makes().filter_map(|value| Some((value, values.get(&value)?)));
+        let mut made = second.nodes[path.node]
+            .makes()
+            .filter_map(|value| Some((value, values.get(&value)?)));
         self.read_back = made.try_for_each(|(value, tensor)| self.visit(path.node, value, tensor));
-        if self.read_back.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        if self.read_back.is_ok() {
+            ControlFlow::Continue(())
+        } else {
+            ControlFlow::Break(())
+        }
     }
 
     fn may_replace(&self, node: NodeId) -> bool {

@@ -49,8 +49,12 @@ impl Originals {
     /// Keeps the values with these names, and with `by_content` every float.
     pub fn take(prober: &mut Prober, call: &Call, names: &HashSet<&str>, by_content: bool) -> Result<Self, RerunError> {
         let graph = &call.graph;
-        let mut originals =
-            Self { spool: Spool::new()?, values: Vec::new(), by_name: HashMap::new(), by_len: HashMap::new() };
+        let mut originals = Self {
+            spool: Spool::new()?,
+            values: Vec::new(),
+            by_name: HashMap::new(),
+            by_len: HashMap::new(),
+        };
         let mut written = Ok(());
         let visit = |path: &NodePath, values: &Values| {
             for value in graph.nodes[path.node].makes() {
@@ -60,7 +64,11 @@ impl Originals {
                     written = originals.add(path, name, tensor);
                 }
             }
-            if written.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+            if written.is_ok() {
+                ControlFlow::Continue(())
+            } else {
+                ControlFlow::Break(())
+            }
         };
         prober.sweep(call.inputs.clone(), &graph.main().order, &mut each_node(visit))?;
         written?;
@@ -83,11 +91,19 @@ impl Originals {
 
     fn read(&mut self, index: usize) -> io::Result<Found> {
         let Original { path, name, spooled, .. } = &self.values[index];
-        Ok(Found { path: path.clone(), name: name.clone(), tensor: self.spool.get(spooled)? })
+        Ok(Found {
+            path: path.clone(),
+            name: name.clone(),
+            tensor: self.spool.get(spooled)?,
+        })
     }
 
     pub fn next_named(&mut self, name: &str) -> io::Result<Option<Found>> {
-        self.by_name.get_mut(name).and_then(VecDeque::pop_front).map(|index| self.read(index)).transpose()
+        self.by_name
+            .get_mut(name)
+            .and_then(VecDeque::pop_front)
+            .map(|index| self.read(index))
+            .transpose()
     }
 
     /// The float value of as many elements that is nearest to this one, if any is near. Of equal ones, the first made.
@@ -98,6 +114,9 @@ impl Originals {
         let best = errors.filter(|&(_, error)| error < NEAR).min_by(|a, b| a.1.total_cmp(&b.1));
         let Some((index, _)) = best else { return Ok(None) };
         let found = self.read(index)?;
-        Ok(Some(Found { tensor: found.tensor.reshaped(tensor.shape().to_vec()), ..found }))
+        Ok(Some(Found {
+            tensor: found.tensor.reshaped(tensor.shape().to_vec()),
+            ..found
+        }))
     }
 }

@@ -34,10 +34,16 @@ fn original_of_integers(graph: &Operators, node: NodeId, value: ValueId) -> Opti
             .filter(|_| !is_op(graph, node, "DynamicQuantizeLinear"));
     }
     let float = graph.nodes[node].input(0)?;
-    let is_dequantised =
-        |read: ValueId| graph.producer(read).is_some_and(|maker| is_op(graph, maker, "DequantizeLinear"));
+    let is_dequantised = |read: ValueId| {
+        graph
+            .producer(read)
+            .is_some_and(|maker| is_op(graph, maker, "DequantizeLinear"))
+    };
     let maker = graph.producer(float)?;
-    let is_only_quantised = graph.values[float].readers.iter().all(|&reader| is_op(graph, reader, "QuantizeLinear"));
+    let is_only_quantised = graph.values[float]
+        .readers
+        .iter()
+        .all(|&reader| is_op(graph, reader, "QuantizeLinear"));
     (is_only_quantised && graph.nodes[maker].reads().any(is_dequantised))
         .then(|| without_suffix(&graph.values[float].name))
 }
@@ -51,9 +57,15 @@ pub fn pairs(original: &Operators, changed: &Operators) -> HashMap<ValueId, Pair
             .flat_map(|&node| graph.nodes[node].makes().map(move |value| (node, value)))
             .collect::<Vec<_>>()
     };
-    let names: HashSet<&str> = made(original).into_iter().map(|(_, value)| &*original.values[value].name).collect();
+    let names: HashSet<&str> = made(original)
+        .into_iter()
+        .map(|(_, value)| &*original.values[value].name)
+        .collect();
     let is_same_kind = |value: ValueId| {
-        original.values_named(&changed.values[value].name).into_iter().any(|twin| original.encoding_of(twin).is_some())
+        original
+            .values_named(&changed.values[value].name)
+            .into_iter()
+            .any(|twin| original.encoding_of(twin).is_some())
     };
     let mut pairs = HashMap::new();
     let mut taken = HashSet::new();
@@ -78,7 +90,12 @@ pub fn pairs(original: &Operators, changed: &Operators) -> HashMap<ValueId, Pair
 
 /// The original's node that a pair is named after: its maker, or the operator before an activation that was dropped.
 pub fn principal(original: &Operators, node: NodeId, is_paired: impl Fn(&str) -> bool) -> NodeId {
-    let before = original.nodes[node].input(0).filter(|&input| !is_paired(&original.values[input].name));
+    let before = original.nodes[node]
+        .input(0)
+        .filter(|&input| !is_paired(&original.values[input].name));
     let is_droppable = is_op(original, node, "Relu") || is_op(original, node, "Clip");
-    before.filter(|_| is_droppable).and_then(|input| original.producer(input)).unwrap_or(node)
+    before
+        .filter(|_| is_droppable)
+        .and_then(|input| original.producer(input))
+        .unwrap_or(node)
 }

@@ -56,7 +56,11 @@ impl Difference {
             // Earlier releases left out what is not a tensor of numbers.
             let is_difference =
                 is_same_program && (port.dtype().is_some_and(DType::is_numeric) || !record.header.names.is_empty());
-            if is_difference { Measure::Evident(why) } else { Measure::Unchecked(why) }
+            if is_difference {
+                Measure::Evident(why)
+            } else {
+                Measure::Unchecked(why)
+            }
         };
         let mut unpaired: HashMap<_, _> = b.outputs_at(their_index).iter().map(|port| (&port.name, port)).collect();
         for ours in a.outputs_at(index) {
@@ -68,7 +72,11 @@ impl Difference {
             };
             self.gaps.push(Gap::of_output(index, &ours.name, measure));
         }
-        for theirs in b.outputs_at(their_index).iter().filter(|port| unpaired.contains_key(&port.name)) {
+        for theirs in b
+            .outputs_at(their_index)
+            .iter()
+            .filter(|port| unpaired.contains_key(&port.name))
+        {
             self.gaps.push(Gap::of_output(index, &theirs.name, lacking(a, theirs)));
         }
         Ok(())
@@ -103,7 +111,8 @@ impl Difference {
         for record in [a, b] {
             if record.header.graphs.values().any(|graph| graph.external.is_none()) {
                 let why = "it was made by a release that took no digests of them".into();
-                self.checks.add(format_args!("any external weights of {}", record.name), Verdict::Unchecked(why));
+                self.checks
+                    .add(format_args!("any external weights of {}", record.name), Verdict::Unchecked(why));
             }
         }
         let (a, b) = (&a.header, &b.header);
@@ -120,16 +129,20 @@ impl Difference {
                 .collect::<std::collections::BTreeSet<_>>()
         };
         if !a.sessions.is_empty() && !b.sessions.is_empty() && providers(a) != providers(b) {
-            self.notes.push(format!("the providers were {} and {}", listed(providers(a)), listed(providers(b))));
+            self.notes
+                .push(format!("the providers were {} and {}", listed(providers(a)), listed(providers(b))));
         }
         if !changed.is_empty() {
-            self.notes
-                .push(format!("the graph files differ for {}", listed(changed.iter().map(|((name, _), _)| name))));
+            self.notes.push(format!(
+                "the graph files differ for {}",
+                listed(changed.iter().map(|((name, _), _)| name))
+            ));
         }
         for ((name, ours), theirs) in graphs() {
             let locations = ours.changed_weights(theirs);
             if !locations.is_empty() {
-                self.notes.push(format!("the external weights of `{name}` differ: {}", listed(locations)));
+                self.notes
+                    .push(format!("the external weights of `{name}` differ: {}", listed(locations)));
             }
         }
         if a.settings.contains_key("emulate") != b.settings.contains_key("emulate") {
@@ -193,9 +206,16 @@ fn check_same_workflow(a: &Record, b: &Record) -> Result<(), Finding> {
     }
     let [a, b] = [a, b].map(|record| {
         let start = record.entries.first().map_or("nothing".into(), call_text);
-        format!("{} has the graphs {} and starts with {start}", record.name, listed(record.header.graphs.keys()))
+        format!(
+            "{} has the graphs {} and starts with {start}",
+            record.name,
+            listed(record.header.graphs.keys())
+        )
     });
-    Err(Finding::error("diff/workflows", format!("the records are of different workflows: {a}, but {b}")))
+    Err(Finding::error(
+        "diff/workflows",
+        format!("the records are of different workflows: {a}, but {b}"),
+    ))
 }
 
 /// Whether both ran the same metadata and the same graph for this call. For the final outputs, a package's metadata decides.
@@ -210,7 +230,10 @@ fn is_same_program(a: &Header, b: &Header, call: Option<&Entry>) -> bool {
 }
 
 fn is_same_call(a: &Entry, b: &Entry) -> bool {
-    let shares_output = a.outputs.iter().any(|port| b.outputs.iter().any(|other| other.name == port.name));
+    let shares_output = a
+        .outputs
+        .iter()
+        .any(|port| b.outputs.iter().any(|other| other.name == port.name));
     let has_no_output = a.outputs.is_empty() || b.outputs.is_empty();
     a.component == b.component && a.iteration == b.iteration && (shares_output || has_no_output)
 }
@@ -222,10 +245,16 @@ fn call_text(entry: &Entry) -> String {
 /// Goes on a sentence about an invocation whose outputs differ.
 pub(super) fn inputs_text(ours: &Entry, theirs: &Entry) -> String {
     let is_in = |port: &Port, entry: &Entry| {
-        entry.inputs.iter().any(|other| other.name == port.name && other.sha256 == port.sha256)
+        entry
+            .inputs
+            .iter()
+            .any(|other| other.name == port.name && other.sha256 == port.sha256)
     };
     let changed = ours.inputs.iter().filter(|port| !is_in(port, theirs));
-    let added = theirs.inputs.iter().filter(|port| ours.inputs.iter().all(|other| other.name != port.name));
+    let added = theirs
+        .inputs
+        .iter()
+        .filter(|port| ours.inputs.iter().all(|other| other.name != port.name));
     let names: Vec<_> = changed.chain(added).map(|port| &port.name).collect();
     if names.is_empty() {
         "; its inputs were the same".into()

@@ -2,8 +2,6 @@
 
 use std::{io, sync::Arc};
 
-use crate::graph::precision::Emulation;
-use crate::tensor::DType;
 use crate::{
     engine::{
         Progress,
@@ -12,7 +10,11 @@ use crate::{
     },
     finding::Finding,
     format::record::{Entry, Record, StaleGraph},
-    graph::operators::{Holder, NodePath, Operators},
+    graph::{
+        operators::{Holder, NodePath, Operators},
+        precision::Emulation,
+    },
+    tensor::DType,
 };
 
 /// What it takes to run a graph.
@@ -73,7 +75,11 @@ impl Site {
 }
 
 pub(super) fn open_graph(record: &Record, component: &str) -> Result<Arc<Operators>, RerunError> {
-    let file = record.header.graphs.get(component).ok_or_else(|| RerunError::NotAGraph(component.into()))?;
+    let file = record
+        .header
+        .graphs
+        .get(component)
+        .ok_or_else(|| RerunError::NotAGraph(component.into()))?;
     let graph = Operators::new(Arc::new(record.reopen(file)?)).map_err(|mut faults| faults.remove(0))?;
     Ok(Arc::new(graph))
 }
@@ -96,9 +102,18 @@ impl Rerun<'_> {
 
     /// With the provider and the emulation that the record was made with.
     pub(super) fn settings_of(&self, record: &Record) -> Settings {
-        let provider = record.header.settings.get("provider").unwrap_or(&self.settings.provider).clone();
-        let emulation =
-            record.header.settings.get("emulate").and_then(|name| DType::from_name(name)).map(Emulation::of);
+        let provider = record
+            .header
+            .settings
+            .get("provider")
+            .unwrap_or(&self.settings.provider)
+            .clone();
+        let emulation = record
+            .header
+            .settings
+            .get("emulate")
+            .and_then(|name| DType::from_name(name))
+            .map(Emulation::of);
         Settings { provider, emulation, ..self.settings.clone() }
     }
 }

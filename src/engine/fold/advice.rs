@@ -58,24 +58,44 @@ impl Census {
         let trial = |(at, free): (usize, &FreeDim)| {
             let sizes = trial_sizes(free);
             let tried = sizes.iter().filter(|_| at < MAX_TRIED).find_map(|&size| {
-                Some((size, Some(self.with_symbols(&[(free.name.clone(), size)])?.count(Status::Folded, Depth::Main))))
+                Some((
+                    size,
+                    Some(
+                        self.with_symbols(&[(free.name.clone(), size)])?
+                            .count(Status::Folded, Depth::Main),
+                    ),
+                ))
             });
             let (size, folded) = tried.unwrap_or((sizes[0], None));
             ((free.name.clone(), size), folded)
         };
-        self.free.list.iter().filter(|free| free.axis.is_some()).enumerate().map(trial).collect()
+        self.free
+            .list
+            .iter()
+            .filter(|free| free.axis.is_some())
+            .enumerate()
+            .map(trial)
+            .collect()
     }
 
     /// The pins, with every free dimension fixed too, at sizes that suit the model and each other.
     pub fn pins_for_a_run(&self, sizing: Sizing) -> Pins {
         let mut symbols: Vec<(String, usize)> = Vec::new();
         for (at, free) in self.free.list.iter().filter(|free| free.axis.is_some()).enumerate() {
-            let sizes = if sizing == Sizing::Usual { trial_sizes(free) } else { &SIZES_ABOVE_ONE };
+            let sizes = if sizing == Sizing::Usual {
+                trial_sizes(free)
+            } else {
+                &SIZES_ABOVE_ONE
+            };
             let fits = |&&size: &&usize| {
                 let tried = [&symbols[..], &[(free.name.clone(), size)]].concat();
                 self.with_symbols(&tried).is_some()
             };
-            let size = sizes.iter().filter(|_| at < MAX_TRIED_FOR_A_RUN).find(fits).unwrap_or(&sizes[0]);
+            let size = sizes
+                .iter()
+                .filter(|_| at < MAX_TRIED_FOR_A_RUN)
+                .find(fits)
+                .unwrap_or(&sizes[0]);
             symbols.push((free.name.clone(), *size));
         }
         let mut pins = self.pins.clone();
@@ -89,9 +109,14 @@ impl Census {
             return Vec::new();
         }
         let (trials, folded) = (self.trials(), self.count(Status::Folded, Depth::Main));
-        let advice =
-            |symbols, count: Option<usize>| Advice { symbols, gain: count.unwrap_or(0).saturating_sub(folded) };
-        let mut list: Vec<_> = trials.iter().map(|(symbol, count)| advice(vec![symbol.clone()], *count)).collect();
+        let advice = |symbols, count: Option<usize>| Advice {
+            symbols,
+            gain: count.unwrap_or(0).saturating_sub(folded),
+        };
+        let mut list: Vec<_> = trials
+            .iter()
+            .map(|(symbol, count)| advice(vec![symbol.clone()], *count))
+            .collect();
         if trials.len() > 1 {
             let all: Vec<_> = trials.into_iter().map(|(symbol, _)| symbol).collect();
             let together =

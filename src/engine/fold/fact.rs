@@ -108,7 +108,8 @@ impl Dim {
     }
 
     pub fn with(self, other: Self, combine: impl FnOnce(i128, i128) -> i128) -> Self {
-        self.known().map_or_else(Self::open, |first| other.map(|second| combine(first, second)))
+        self.known()
+            .map_or_else(Self::open, |first| other.map(|second| combine(first, second)))
     }
 
     pub fn plus(self, other: Self) -> Self {
@@ -155,7 +156,10 @@ pub fn known_shape(extents: &[usize]) -> Shape {
 }
 
 pub fn complete(shape: &[Dim]) -> Result<Vec<usize>, Blocker> {
-    shape.iter().map(|dim| Ok(usize::try_from(dim.known()?).unwrap_or(usize::MAX))).collect()
+    shape
+        .iter()
+        .map(|dim| Ok(usize::try_from(dim.known()?).unwrap_or(usize::MAX)))
+        .collect()
 }
 
 /// NumPy's rule. An open extent beside a known one above 1 must be that one or 1, so the result is known.
@@ -214,7 +218,15 @@ pub struct Fact {
 impl Fact {
     pub fn new(dtype: Option<DType>, shape: Result<Shape, Blocker>) -> Self {
         let (content, dependence) = (Content::Unknown, Dependence::Invariant);
-        Self { dtype, shape, content, dependence, blocker: None, distance: 0, is_inexact: false }
+        Self {
+            dtype,
+            shape,
+            content,
+            dependence,
+            blocker: None,
+            distance: 0,
+            is_inexact: false,
+        }
     }
 
     pub fn of(tensor: Tensor) -> Self {
@@ -223,7 +235,11 @@ impl Fact {
     }
 
     pub fn value(&self) -> Option<&Tensor> {
-        if let Content::Value(tensor) = &self.content { Some(tensor) } else { None }
+        if let Content::Value(tensor) = &self.content {
+            Some(tensor)
+        } else {
+            None
+        }
     }
 
     pub fn complete_shape(&self) -> Option<Vec<usize>> {
@@ -232,7 +248,14 @@ impl Fact {
 
     /// `None` for an extent that is not known.
     pub fn extents(&self) -> Option<Vec<Option<usize>>> {
-        Some(self.shape.as_ref().ok()?.iter().map(|dim| dim.known().ok().map(|extent| extent as usize)).collect())
+        Some(
+            self.shape
+                .as_ref()
+                .ok()?
+                .iter()
+                .map(|dim| dim.known().ok().map(|extent| extent as usize))
+                .collect(),
+        )
     }
 }
 

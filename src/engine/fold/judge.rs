@@ -72,13 +72,18 @@ pub fn judge(op: &Op, entry: Result<&Entry, Unregistered>, budget: &mut Budget) 
 
     let no_kernel = || Unregistered::NoKernel(op.node().full_op());
     let registered = entry.and_then(|entry| Ok((entry, entry.kernel.as_ref().ok_or_else(no_kernel)?)));
-    let layout =
-        registered.clone().map(|(entry, kernel)| shapes.clone().and_then(|_| guard(op, entry, kernel, &facts)));
+    let layout = registered
+        .clone()
+        .map(|(entry, kernel)| shapes.clone().and_then(|_| guard(op, entry, kernel, &facts)));
     let mut ruling = Ruling {
         status: Status::Folded,
         blocker: None,
         via: None,
-        fault: if let Err(Lack::Invalid(why)) = shapes { Some(why) } else { None },
+        fault: if let Err(Lack::Invalid(why)) = shapes {
+            Some(why)
+        } else {
+            None
+        },
         coverage: match &layout {
             Ok(Ok(_)) => Coverage::GuardTrue,
             Ok(Err(lack)) => Coverage::GuardNotTrue(lack.clone()),
@@ -87,7 +92,14 @@ pub fn judge(op: &Op, entry: Result<&Entry, Unregistered>, budget: &mut Budget) 
     };
     let registered = registered.ok();
     let held = hold(op, registered.map(|(_, kernel)| kernel));
-    let own = |blocker| Some(Hold { dependence: Dependence::Invariant, blocker, via: None, distance: 0 });
+    let own = |blocker| {
+        Some(Hold {
+            dependence: Dependence::Invariant,
+            blocker,
+            via: None,
+            distance: 0,
+        })
+    };
     let held = match (held, registered, layout) {
         (Some(held), Some((_, kernel)), _) => follow_parts(op, kernel, held, &mut facts),
         (Some(held), ..) => Some(held),
@@ -122,7 +134,11 @@ pub fn judge(op: &Op, entry: Result<&Entry, Unregistered>, budget: &mut Budget) 
 }
 
 fn blocker_of(op: &Op, lack: &Lack) -> Blocker {
-    if let Lack::Unknown(blocker @ Blocker::Unreadable(_)) = *lack { blocker } else { Blocker::Guard(op.id) }
+    if let Lack::Unknown(blocker @ Blocker::Unreadable(_)) = *lack {
+        blocker
+    } else {
+        Blocker::Guard(op.id)
+    }
 }
 
 fn is_within_bounds(op: &Op) -> bool {
@@ -134,15 +150,19 @@ fn checked(op: &Op, shapes: Vec<Shape>) -> Inferred<Vec<Shape>> {
         if shape.len() > MAX_PARTS {
             return op.beyond_the_rule();
         }
-        let is_possible = shape.iter().all(|dim| (0..=i64::MAX.into()).contains(&dim.known().unwrap_or(0)));
+        let is_possible = shape
+            .iter()
+            .all(|dim| (0..=i64::MAX.into()).contains(&dim.known().unwrap_or(0)));
         require(is_possible, || format!("its result would have the shape {}", dims(shape)))?;
     }
     Ok(shapes)
 }
 
 fn layout_of(facts: &[Fact]) -> Inferred<Layout> {
-    let shapes =
-        facts.iter().map(|fact| complete(fact.shape.as_ref().map_err(|&cause| cause)?)).collect::<Result<_, _>>()?;
+    let shapes = facts
+        .iter()
+        .map(|fact| complete(fact.shape.as_ref().map_err(|&cause| cause)?))
+        .collect::<Result<_, _>>()?;
     let dtypes = facts.iter().map(|fact| fact.dtype).collect::<Option<_>>();
     Ok(Layout {
         shapes,
@@ -162,44 +182,77 @@ fn hold(op: &Op, kernel: Option<&Kernel>) -> Option<Hold> {
     let node = &op.graph.nodes[op.id];
     let may_train = op.node().is("Dropout") && op.has(2) && !op.scalar(2).is_ok_and(|flag| flag == Scalar::Bool(false));
     if node.is_random || may_train {
-        return Some(Hold { dependence: Dependence::Runtime, blocker: Blocker::Random(op.id), via: None, distance: 0 });
+        return Some(Hold {
+            dependence: Dependence::Runtime,
+            blocker: Blocker::Random(op.id),
+            via: None,
+            distance: 0,
+        });
     }
     let through = |value: ValueId| {
         let Fact { dependence, blocker, distance, .. } = op.facts[value];
-        Some(Hold { dependence, blocker: blocker?, via: Some(value), distance: distance + 1 })
+        Some(Hold {
+            dependence,
+            blocker: blocker?,
+            via: Some(value),
+            distance: distance + 1,
+        })
     };
-    let inherited = node.reads().filter_map(through).min_by_key(|hold| (Reverse(hold.dependence), hold.distance));
-    let Some(Kernel::Measures(measure)) = kernel else { return inherited };
+    let inherited = node
+        .reads()
+        .filter_map(through)
+        .min_by_key(|hold| (Reverse(hold.dependence), hold.distance));
+    let Some(Kernel::Measures(measure)) = kernel else {
+        return inherited;
+    };
     let inherited = inherited?;
     match measure(op).and_then(|extents| Ok(complete(&extents)?)) {
         Ok(_) if matches!(inherited.blocker, Blocker::Refused(_)) && inherited.distance == 1 => Some(inherited),
         Ok(_) => None,
-        Err(Lack::Unknown(blocker)) if inherited.dependence != Dependence::Invariant => {
-            Some(Hold { dependence: Dependence::Symbolic, blocker, via: None, distance: 0 })
-        }
+        Err(Lack::Unknown(blocker)) if inherited.dependence != Dependence::Invariant => Some(Hold {
+            dependence: Dependence::Symbolic,
+            blocker,
+            via: None,
+            distance: 0,
+        }),
         Err(_) => Some(inherited),
     }
 }
 
 /// Records the elements that are known. A node that picks only known ones from a symbolic value is held no longer.
 fn follow_parts(op: &Op, kernel: &Kernel, held: Hold, facts: &mut [Fact]) -> Option<Hold> {
-    let Some((layout, outputs)) =
-        layout_of(facts).ok().and_then(|layout| partial::evaluate(op, kernel, &layout).map(|parts| (layout, parts)))
+    let Some((layout, outputs)) = layout_of(facts)
+        .ok()
+        .and_then(|layout| partial::evaluate(op, kernel, &layout).map(|parts| (layout, parts)))
     else {
         return Some(held);
     };
-    let open =
-        outputs.iter().flatten().find_map(|part| if let Part::Open(open) = part { Some(open.cause) } else { None });
+    let open = outputs.iter().flatten().find_map(|part| {
+        if let Part::Open(open) = part {
+            Some(open.cause)
+        } else {
+            None
+        }
+    });
     let is_symbolic = held.dependence == Dependence::Symbolic;
     let is_released = is_symbolic && open.is_none() && matches!(kernel, Kernel::Moves(..));
     for ((fact, out), parts) in facts.iter_mut().zip(layout.outs()).zip(outputs) {
-        let known = parts.iter().filter_map(|part| if let Part::Known(scalar) = part { Some(*scalar) } else { None });
+        let known = parts.iter().filter_map(|part| {
+            if let Part::Known(scalar) = part {
+                Some(*scalar)
+            } else {
+                None
+            }
+        });
         fact.content = match is_released {
             true => Content::Value(Tensor::from_scalars(out.dtype, out.shape.to_vec(), known)),
             false => Content::Parts(parts),
         };
     }
-    (!is_released).then(|| Hold { blocker: open.filter(|_| is_symbolic).unwrap_or(held.blocker), ..held })
+    (!is_released).then(|| Hold {
+        blocker: open.filter(|_| is_symbolic).unwrap_or(held.blocker),
+        ..held
+    })
 }
 
 /// The outer error is a last guard that was not true; the inner one is the kernel's refusal.
@@ -212,8 +265,11 @@ fn fold(
 ) -> Inferred<Result<Vec<Fact>, KernelRefusal>> {
     let made = layout.outs().map(|out| byte_count(out.dtype, out.shape).unwrap_or(usize::MAX));
     let read = op.given().filter(|_| matches!(kernel, Kernel::Computes(_)));
-    let read =
-        read.map(|operand| op.count(operand).unwrap_or(0).saturating_mul(op.dtype(operand).map_or(1, DType::size)));
+    let read = read.map(|operand| {
+        op.count(operand)
+            .unwrap_or(0)
+            .saturating_mul(op.dtype(operand).map_or(1, DType::size))
+    });
     budget.spend(made.chain(read).fold(0, usize::saturating_add))?;
     let mut facts = Vec::new();
     for out in layout.outs() {
@@ -248,7 +304,11 @@ fn inexact_operands(op: &Op) -> impl Iterator<Item = usize> {
 }
 
 fn is_inexact(op: &Op, precision: Precision, is_computed: bool, result: &Tensor) -> bool {
-    let is_whole = || result.scalars().all(|x| x.to_f64().fract() == 0.0 && x.to_f64().abs() < 16_777_216.0);
+    let is_whole = || {
+        result
+            .scalars()
+            .all(|x| x.to_f64().fract() == 0.0 && x.to_f64().abs() < 16_777_216.0)
+    };
     match precision {
         Precision::Approximate => true,
         Precision::Steps if is_whole() => false,
@@ -271,14 +331,20 @@ fn require_half_range(op: &Op, kernel: &Kernel, out: &Out, result: &Tensor) -> I
         return Ok(());
     }
     let widened = |operand: usize| {
-        op.value(operand).ok().filter(|tensor| tensor.dtype() == out.dtype).map(|tensor| tensor.cast(DType::F32))
+        op.value(operand)
+            .ok()
+            .filter(|tensor| tensor.dtype() == out.dtype)
+            .map(|tensor| tensor.cast(DType::F32))
     };
     let stand_ins: Vec<_> = (0..op.arity()).map(widened).collect();
     let wide = compute(&Op { stand_ins: &stand_ins, ..*op }, kernel, &Out { dtype: DType::F32, ..*out })?;
     let is_kept =
         |(narrow, wide): (Scalar, Scalar)| !is_at_the_edge(narrow.to_f64()) || narrow.to_f64() == wide.to_f64();
     require(result.scalars().zip(wide.scalars()).all(is_kept), || {
-        format!("its result leaves the range of {}, and ONNX Runtime may carry it on in float32", out.dtype)
+        format!(
+            "its result leaves the range of {}, and ONNX Runtime may carry it on in float32",
+            out.dtype
+        )
     })
 }
 
@@ -298,7 +364,10 @@ fn require_steady(op: &Op, kernel: &Kernel, out: &Out, result: &Tensor) -> Infer
             stand_ins.push(Some(Tensor::from_scalars(DType::F64, tensor.shape().to_vec(), nudged)));
             let other = compute(&Op { stand_ins: &stand_ins, ..*op }, kernel, out);
             let jumps = |other: Tensor| {
-                other.scalars().zip(result.scalars()).any(|(a, b)| (a.to_f64() - b.to_f64()).abs() > 0.5)
+                other
+                    .scalars()
+                    .zip(result.scalars())
+                    .any(|(a, b)| (a.to_f64() - b.to_f64()).abs() > 0.5)
             };
             require(!other.map_or(true, jumps), || {
                 format!("its result turns on the last bits of its input {operand}, in which runtimes differ")

@@ -63,14 +63,23 @@ impl Census {
         if self.pins.is_empty() {
             return Some(self);
         }
-        self.unpinned.get_or_init(|| Self::take(self.graph.clone(), Pins::default(), 0).ok().map(Box::new)).as_deref()
+        self.unpinned
+            .get_or_init(|| Self::take(self.graph.clone(), Pins::default(), 0).ok().map(Box::new))
+            .as_deref()
     }
 
     /// Of a short list of integers.
     fn elements(&self, value: ValueId) -> Option<Vec<Dim>> {
         let fact = &self.facts[value];
-        fact.complete_shape().filter(|shape| shape.len() <= 1 && shape.iter().all(|&extent| extent <= MAX_ELEMENTS))?;
-        let known = |scalar: Scalar| if let Scalar::Int(size) = scalar { Some(Dim::Known(size)) } else { None };
+        fact.complete_shape()
+            .filter(|shape| shape.len() <= 1 && shape.iter().all(|&extent| extent <= MAX_ELEMENTS))?;
+        let known = |scalar: Scalar| {
+            if let Scalar::Int(size) = scalar {
+                Some(Dim::Known(size))
+            } else {
+                None
+            }
+        };
         match &fact.content {
             Content::Parts(parts) => parts
                 .iter()
@@ -86,7 +95,11 @@ impl Census {
     }
 
     fn sizes(&self, value: ValueId, is_extent: bool) -> Option<Vec<Dim>> {
-        if is_extent { self.facts[value].shape.clone().ok() } else { self.elements(value) }
+        if is_extent {
+            self.facts[value].shape.clone().ok()
+        } else {
+            self.elements(value)
+        }
     }
 
     fn size_at(&self, axis: Axis) -> Option<Dim> {
@@ -100,7 +113,10 @@ impl Census {
         let axes_of = |(position, &value): (usize, &ValueId)| {
             let is_extent = !(proto.is("Expand") && position == 1);
             let rank = self.sizes(value, is_extent).map_or(0, |sizes| sizes.len());
-            (0..rank).rev().map(|index| Axis { value, index, is_extent }).collect::<Vec<_>>()
+            (0..rank)
+                .rev()
+                .map(|index| Axis { value, index, is_extent })
+                .collect::<Vec<_>>()
         };
         // From the last axis to the first.
         let mut operands: Vec<_> = operands.map(axes_of).collect();
@@ -123,7 +139,10 @@ impl Census {
         operands.truncate(MAX_ELEMENTS);
         for (position, first) in operands.iter().enumerate() {
             pairs.extend(
-                operands[position + 1..].iter().flat_map(|second| first.iter().zip(second)).map(|(&a, &b)| [a, b]),
+                operands[position + 1..]
+                    .iter()
+                    .flat_map(|second| first.iter().zip(second))
+                    .map(|(&a, &b)| [a, b]),
             );
         }
         pairs
@@ -140,12 +159,20 @@ impl Census {
             return Vec::from_iter(self.fixed_in_target(node));
         }
         let broadcasts = !self.graph.proto(node).is("Concat");
-        let both_ways =
-            self.paired_axes(node).into_iter().filter(|&pair| may_clash(pair)).flat_map(|[a, b]| [[a, b], [b, a]]);
+        let both_ways = self
+            .paired_axes(node)
+            .into_iter()
+            .filter(|&pair| may_clash(pair))
+            .flat_map(|[a, b]| [[a, b], [b, a]]);
         let contradiction = |[fixed, other]: [Axis; 2]| match (self.size_at(fixed)?, self.size_at(other)?) {
-            (Dim::Known(size), open @ Dim::Open(_)) if size > i128::from(broadcasts) => {
-                Some((Lead { value: fixed.value, size, is_extent: fixed.is_extent }, open))
-            }
+            (Dim::Known(size), open @ Dim::Open(_)) if size > i128::from(broadcasts) => Some((
+                Lead {
+                    value: fixed.value,
+                    size,
+                    is_extent: fixed.is_extent,
+                },
+                open,
+            )),
             _ => None,
         };
         both_ways.filter_map(contradiction).collect()
@@ -164,7 +191,11 @@ impl Census {
                     dim.same(extent) || (self.name_of(dim).is_some() && self.name_of(dim) == self.name_of(extent))
                 };
                 let twin = target.iter().position(|&(at, dim)| {
-                    if is_aligned { at == axis && (dim.is(0) || is_same(dim)) } else { is_same(dim) }
+                    if is_aligned {
+                        at == axis && (dim.is(0) || is_same(dim))
+                    } else {
+                        is_same(dim)
+                    }
                 });
                 twin.map(|twin| target.remove(twin)).is_none()
             });
@@ -177,11 +208,14 @@ impl Census {
                 .collect::<Vec<_>>()
         };
         let product = |sizes: &[(usize, Dim)]| {
-            known(sizes).iter().fold(1, |product: i128, (_, size)| product.saturating_mul(*size))
+            known(sizes)
+                .iter()
+                .fold(1, |product: i128, (_, size)| product.saturating_mul(*size))
         };
         let traced = product(&target) / product(&source);
-        let (_, size) =
-            known(&target).into_iter().max_by_key(|&(at, size)| (size == traced, at == axis, std::cmp::Reverse(at)))?;
+        let (_, size) = known(&target)
+            .into_iter()
+            .max_by_key(|&(at, size)| (size == traced, at == axis, std::cmp::Reverse(at)))?;
         Some((Lead { value, size, is_extent: false }, open))
     }
 
@@ -196,7 +230,10 @@ impl Census {
         if !lead.is_extent {
             return operator.reads().find_map(|value| has(value, proto.is("Shape"), lead.size));
         }
-        let shaper = SHAPED_BY.iter().find(|(op, _)| proto.is(op)).and_then(|&(_, position)| operator.input(position));
+        let shaper = SHAPED_BY
+            .iter()
+            .find(|(op, _)| proto.is(op))
+            .and_then(|&(_, position)| operator.input(position));
         // A slice or a range that does not start at 0 ends as much later.
         let start = [("Slice", 1), ("Range", 0)]
             .iter()
@@ -210,7 +247,11 @@ impl Census {
     fn trace(&self, (start, open): (Lead, Dim)) -> Option<Misfit> {
         let mut lead = start;
         let mut chain = Vec::new();
-        while let Some(node) = self.graph.producer(lead.value).filter(|&node| !self.graph.proto(node).is("Constant")) {
+        while let Some(node) = self
+            .graph
+            .producer(lead.value)
+            .filter(|&node| !self.graph.proto(node).is("Constant"))
+        {
             chain.push(node);
             lead = self.behind(node, lead).filter(|_| chain.len() < MAX_CHAIN)?;
         }
@@ -234,16 +275,29 @@ impl Census {
             _ => false,
         };
         self.rulings[node].fault.as_ref()?;
-        unpinned.contradictions(node, clash).into_iter().find_map(|found| unpinned.trace(found))
+        unpinned
+            .contradictions(node, clash)
+            .into_iter()
+            .find_map(|found| unpinned.trace(found))
     }
 
     /// ``the constant `n` fixes the size 8 in `p`, where it should follow `length` ``
     pub fn misfit_text(&self, misfit: &Misfit) -> String {
         let name = |value: ValueId| &self.graph.values[value].name;
-        let holder = if misfit.is_extent { "the shape of the constant" } else { "the constant" };
-        let place =
-            if misfit.operand == misfit.constant { String::new() } else { format!(" in `{}`", name(misfit.operand)) };
-        let follows = misfit.follows.as_ref().map_or("the inputs".into(), |symbol| format!("`{symbol}`"));
+        let holder = if misfit.is_extent {
+            "the shape of the constant"
+        } else {
+            "the constant"
+        };
+        let place = if misfit.operand == misfit.constant {
+            String::new()
+        } else {
+            format!(" in `{}`", name(misfit.operand))
+        };
+        let follows = misfit
+            .follows
+            .as_ref()
+            .map_or("the inputs".into(), |symbol| format!("`{symbol}`"));
         format!(
             "{holder} `{}` fixes the size {}{place}, where it should follow {follows}",
             name(misfit.constant),
@@ -253,12 +307,16 @@ impl Census {
 
     /// A warning for each dimension that an input declares dynamic, and that a constant contradicts.
     pub fn fixed_axes(&self) -> Vec<Finding> {
-        let Some(census) = self.unpinned() else { return Vec::new() };
+        let Some(census) = self.unpinned() else {
+            return Vec::new();
+        };
         let graph = &self.graph;
         let mut warned = Vec::new();
         let mut findings = Vec::new();
-        for &node in
-            graph.order.iter().filter(|&&node| graph.holders(node).iter().all(|&holder| graph.nodes[holder].is_call))
+        for &node in graph
+            .order
+            .iter()
+            .filter(|&&node| graph.holders(node).iter().all(|&holder| graph.nodes[holder].is_call))
         {
             // A -1 or a computed extent in the target may take up whatever the input has.
             let target = graph.nodes[node]
@@ -268,7 +326,11 @@ impl Census {
             if target.is_some_and(|target| census.leaves_room(node, &target)) {
                 continue;
             }
-            for misfit in census.contradictions(node, |_| true).into_iter().filter_map(|found| census.trace(found)) {
+            for misfit in census
+                .contradictions(node, |_| true)
+                .into_iter()
+                .filter_map(|found| census.trace(found))
+            {
                 // A layer's weights fix its number of features, and exporters often leave that axis dynamic.
                 let is_of_layer = misfit.is_extent
                     && (!misfit.chain.is_empty()
@@ -292,7 +354,10 @@ impl Census {
 
     /// Whether a `Reshape`'s target has as many sizes that are not fixed as its input has.
     fn leaves_room(&self, node: NodeId, target: &[Dim]) -> bool {
-        let source = self.graph.nodes[node].input(0).and_then(|input| self.sizes(input, true)).unwrap_or_default();
+        let source = self.graph.nodes[node]
+            .input(0)
+            .and_then(|input| self.sizes(input, true))
+            .unwrap_or_default();
         let is_computed = |dim: &Dim| {
             dim.is(-1)
                 || matches!(dim, Dim::Open(open) if self.name_of(*dim).is_none() || !matches!(open.cause, Blocker::Unpinned(_)))

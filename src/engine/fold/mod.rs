@@ -24,11 +24,10 @@ pub use subjects::Reading;
 pub use why::Cause;
 pub use write::{check_writable, write};
 
-use crate::tensor::DType;
 use crate::{
     finding::Finding,
     graph::operators::{NodeId, Operators, ValueId},
-    tensor::dims,
+    tensor::{DType, dims},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -42,8 +41,14 @@ pub enum Status {
 }
 
 impl Status {
-    pub const ALL: [Self; 6] =
-        [Self::Constant, Self::Folded, Self::Runtime, Self::Symbolic, Self::Blocked, Self::Refused];
+    pub const ALL: [Self; 6] = [
+        Self::Constant,
+        Self::Folded,
+        Self::Runtime,
+        Self::Symbolic,
+        Self::Blocked,
+        Self::Refused,
+    ];
 
     pub fn name(self) -> &'static str {
         ["constant", "folded", "runtime", "symbolic", "blocked", "refused"][self as usize]
@@ -93,7 +98,15 @@ impl Census {
     pub fn take(graph: Arc<Operators>, pins: Pins, budget: usize) -> Result<Self, Finding> {
         let (inputs, free) = pins.apply(&graph)?;
         let (facts, rulings) = pass::run(&graph, inputs, budget);
-        Ok(Self { graph, pins, facts, rulings, free, budget, unpinned: Default::default() })
+        Ok(Self {
+            graph,
+            pins,
+            facts,
+            rulings,
+            free,
+            budget,
+            unpinned: Default::default(),
+        })
     }
 
     /// By node, since the nodes of the main graph come first.
@@ -112,7 +125,10 @@ impl Census {
     pub fn summary(&self) -> String {
         let counts = Status::ALL.into_iter().map(|status| (self.count(status, Depth::Any), status));
         let shown = counts.filter(|&(count, status)| count > 0 || status == Status::Folded);
-        shown.map(|(count, status)| format!("{count} {}", status.name())).collect::<Vec<_>>().join(", ")
+        shown
+            .map(|(count, status)| format!("{count} {}", status.name()))
+            .collect::<Vec<_>>()
+            .join(", ")
     }
 
     /// Guard true, guard not true, unregistered.
@@ -146,8 +162,10 @@ impl Census {
             Dim::Open(open) => self.free.name_of(open.identity).unwrap_or("?").to_owned(),
             known => known.to_string(),
         };
-        let shape =
-            fact.shape.as_ref().map_or("[…]".into(), |shape| dims(&shape.iter().map(extent).collect::<Vec<_>>()));
+        let shape = fact
+            .shape
+            .as_ref()
+            .map_or("[…]".into(), |shape| dims(&shape.iter().map(extent).collect::<Vec<_>>()));
         format!("{}{shape}", fact.dtype.map_or("?", DType::name))
     }
 
@@ -156,7 +174,11 @@ impl Census {
         let graph = &self.graph;
         let always_runs =
             |&(node, _): &(NodeId, &str)| graph.holders(node).iter().all(|&holder| graph.nodes[holder].is_call);
-        graph.order.iter().filter_map(|&node| Some((node, self.rulings[node].fault.as_deref()?))).filter(always_runs)
+        graph
+            .order
+            .iter()
+            .filter_map(|&node| Some((node, self.rulings[node].fault.as_deref()?)))
+            .filter(always_runs)
     }
 
     /// Warnings: nodes that cannot run, and weights that were needed but could not be read.
@@ -168,7 +190,9 @@ impl Census {
                 _ if self.pins.is_empty() => Finding::warning("census/shape", format!("{title} cannot run: {why}")),
                 _ => Finding::warning("census/shape", format!("{title} cannot run with these pins: {why}")),
             };
-            finding.about(self.graph.label(node)).help(self.misfit(node).map(|misfit| self.misfit_text(&misfit)))
+            finding
+                .about(self.graph.label(node))
+                .help(self.misfit(node).map(|misfit| self.misfit_text(&misfit)))
         };
         let unreadable = self.rulings.iter().filter_map(|ruling| ruling.blocker);
         let unreadable = unreadable.filter(|blocker| matches!(blocker, Blocker::Unreadable(_))).min();

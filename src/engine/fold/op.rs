@@ -69,14 +69,21 @@ pub fn position(index: i128, extent: usize, what: &str) -> Inferred<usize> {
 
 pub fn distinct_axes(axes: &[i128], rank: usize) -> Inferred<Vec<usize>> {
     require(axes.len() <= rank, || format!("{} axes are named, but the rank is {rank}", axes.len()))?;
-    let found = axes.iter().map(|&axis| position(axis, rank, "axis")).collect::<Inferred<Vec<_>>>()?;
+    let found = axes
+        .iter()
+        .map(|&axis| position(axis, rank, "axis"))
+        .collect::<Inferred<Vec<_>>>()?;
     let repeats = found.iter().enumerate().any(|(at, axis)| found[..at].contains(axis));
     require(!repeats, || format!("the axes {} repeat", dims(axes)))?;
     Ok(found)
 }
 
 pub fn integer(scalar: Scalar) -> Inferred<i128> {
-    if let Scalar::Int(n) = scalar { Ok(n) } else { invalid(format!("{scalar} is not of an integer type")) }
+    if let Scalar::Int(n) = scalar {
+        Ok(n)
+    } else {
+        invalid(format!("{scalar} is not of an integer type"))
+    }
 }
 
 impl<'a> Op<'a> {
@@ -120,7 +127,9 @@ impl<'a> Op<'a> {
 
     pub fn shape_of_rank<const RANK: usize>(&self, operand: usize) -> Inferred<[Dim; RANK]> {
         let shape = self.shape(operand)?;
-        shape.try_into().or_else(|_| invalid(format!("its input {operand} is {}, not of rank {RANK}", dims(shape))))
+        shape
+            .try_into()
+            .or_else(|_| invalid(format!("its input {operand} is {}, not of rank {RANK}", dims(shape))))
     }
 
     pub fn count(&self, operand: usize) -> Inferred<usize> {
@@ -219,7 +228,9 @@ impl<'a> Op<'a> {
     }
 
     pub fn text(&self, attribute: &str, default: &'a str) -> &'a str {
-        self.node().find(attribute).map_or(default, |found| str::from_utf8(found.s()).unwrap_or("?"))
+        self.node()
+            .find(attribute)
+            .map_or(default, |found| str::from_utf8(found.s()).unwrap_or("?"))
     }
 
     /// The attribute `axis`, in a tensor of this rank.

@@ -18,7 +18,9 @@ pub fn evaluate(op: &Op, kernel: &Kernel, layout: &Layout) -> Option<Vec<Vec<Par
     match kernel {
         Kernel::Measures(measure) => {
             let part = |dim| match dim {
-                Dim::Known(extent) => DType::I64.holds(Scalar::Int(extent)).then_some(Part::Known(Scalar::Int(extent))),
+                Dim::Known(extent) => DType::I64
+                    .holds(Scalar::Int(extent))
+                    .then_some(Part::Known(Scalar::Int(extent))),
                 Dim::Open(open) => Some(Part::Open(Open { is_extent: true, ..open })),
             };
             Some(vec![measure(op).ok()?.into_iter().map(part).collect::<Option<_>>()?])
@@ -32,7 +34,10 @@ pub fn evaluate(op: &Op, kernel: &Kernel, layout: &Layout) -> Option<Vec<Vec<Par
 }
 
 fn small_parts(op: &Op, operand: usize) -> Option<(Vec<usize>, Vec<Part>)> {
-    let fact = op.fact(operand).ok().filter(|_| op.count(operand).is_ok_and(|count| count <= MAX_PARTS))?;
+    let fact = op
+        .fact(operand)
+        .ok()
+        .filter(|_| op.count(operand).is_ok_and(|count| count <= MAX_PARTS))?;
     let parts = match fact.content {
         Content::Unknown => vec![Part::Open(Open::new(fact.blocker?)); op.count(operand).ok()?],
         _ => op.parts(operand).ok()?.into_owned(),
@@ -62,17 +67,20 @@ fn moved(op: &Op, data: impl Iterator<Item = usize>, compute: Compute, layout: &
 fn computed(op: &Op, kernel: Elementwise, out: &Out) -> Option<Vec<Part>> {
     // Only arithmetic that is exact everywhere is followed.
     let is_exact = matches!(op.node().op_type(), "Add" | "Sub" | "Mul" | "Div" | "Cast" | "Floor" | "Ceil" | "Where");
-    if op
-        .given()
-        .any(|operand| op.dtype(operand).is_none_or(|dtype| dtype.is_float() && (!is_exact || dtype.size() < 4)))
-    {
+    if op.given().any(|operand| {
+        op.dtype(operand)
+            .is_none_or(|dtype| dtype.is_float() && (!is_exact || dtype.size() < 4))
+    }) {
         return None;
     }
     let mut sources = Vec::new();
     for operand in 0..op.arity() {
         let (shape, parts) = small_parts(op, operand).filter(|(shape, _)| shape.len() <= out.shape.len())?;
-        sources
-            .push(broadcast_indices(&shape, out.shape).map(|at| parts.get(at).copied()).collect::<Option<Vec<_>>>()?);
+        sources.push(
+            broadcast_indices(&shape, out.shape)
+                .map(|at| parts.get(at).copied())
+                .collect::<Option<Vec<_>>>()?,
+        );
     }
     let element = |index: usize| {
         let operands: Vec<_> = sources.iter().map(|parts| parts[index]).collect();

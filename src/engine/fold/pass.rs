@@ -29,9 +29,22 @@ struct Pass<'a> {
 
 pub fn run(graph: &Operators, inputs: Vec<(ValueId, Fact)>, budget: usize) -> (Vec<Fact>, Vec<Ruling>) {
     let given = inputs.iter().flat_map(|(_, fact)| fact.shape.iter().flatten());
-    let identities = given.filter_map(|dim| if let Dim::Open(open) = dim { Some(open.identity) } else { None }).max();
-    let constant =
-        Ruling { status: Status::Constant, blocker: None, fault: None, via: None, coverage: Coverage::GuardTrue };
+    let identities = given
+        .filter_map(|dim| {
+            if let Dim::Open(open) = dim {
+                Some(open.identity)
+            } else {
+                None
+            }
+        })
+        .max();
+    let constant = Ruling {
+        status: Status::Constant,
+        blocker: None,
+        fault: None,
+        via: None,
+        coverage: Coverage::GuardTrue,
+    };
     let mut pass = Pass {
         graph,
         facts: (0..graph.values.len()).map(|value| stored_fact(graph, value)).collect(),
@@ -61,13 +74,29 @@ impl Pass<'_> {
         let graph = self.graph;
         let (operator, proto) = (&graph.nodes[id], graph.proto(id));
         if proto.is("Constant") {
-            operator.makes().for_each(|value| self.facts[value] = constant_fact(graph, id, value));
+            operator
+                .makes()
+                .for_each(|value| self.facts[value] = constant_fact(graph, id, value));
             return;
         }
         let opset = graph.opset(id);
-        let entry = if operator.is_call { Err(registry::Unregistered::Call) } else { registry::find(proto, opset) };
-        let op = Op { graph, facts: &self.facts, id, opset: opset.unwrap_or(0), stand_ins: &[] };
-        let budget = if operator.body == MAIN { &mut self.main_budget } else { &mut self.inner_budget };
+        let entry = if operator.is_call {
+            Err(registry::Unregistered::Call)
+        } else {
+            registry::find(proto, opset)
+        };
+        let op = Op {
+            graph,
+            facts: &self.facts,
+            id,
+            opset: opset.unwrap_or(0),
+            stand_ins: &[],
+        };
+        let budget = if operator.body == MAIN {
+            &mut self.main_budget
+        } else {
+            &mut self.inner_budget
+        };
         let (ruling, made) = judge(&op, entry, budget);
         self.rulings[id] = ruling;
         for (slot, (value, mut fact)) in operator.outputs.iter().zip(made).enumerate() {
@@ -90,10 +119,15 @@ impl Pass<'_> {
             self.facts[input] = match operator.input(position) {
                 Some(operand) if operator.is_call => self.argument_fact(operand),
                 operand => {
-                    let carried =
-                        operand.filter(|_| graph.iterates(holder)).and_then(|operand| self.facts[operand].dtype);
+                    let carried = operand
+                        .filter(|_| graph.iterates(holder))
+                        .and_then(|operand| self.facts[operand].dtype);
                     let fact = Fact::new(graph.signature(input).dtype.or(carried), Err(Blocker::DataShape(holder)));
-                    Fact { dependence: Dependence::Runtime, blocker: Some(Blocker::Input(input)), ..fact }
+                    Fact {
+                        dependence: Dependence::Runtime,
+                        blocker: Some(Blocker::Input(input)),
+                        ..fact
+                    }
                 }
             };
         }
@@ -106,7 +140,11 @@ impl Pass<'_> {
         }
         match self.graph.stored(operand) {
             Ok(tensor) => Fact::of(tensor.clone()),
-            Err(_) => Fact { content: Content::Unknown, blocker: Some(Blocker::Unreadable(operand)), ..fact.clone() },
+            Err(_) => Fact {
+                content: Content::Unknown,
+                blocker: Some(Blocker::Unreadable(operand)),
+                ..fact.clone()
+            },
         }
     }
 
@@ -119,7 +157,9 @@ impl Pass<'_> {
         };
         // The first output of a Loop's body is its condition.
         let position = slot + usize::from(graph.proto(holder).is("Loop"));
-        let Some(&Some(result)) = graph.bodies[body].outputs.get(position) else { return };
+        let Some(&Some(result)) = graph.bodies[body].outputs.get(position) else {
+            return;
+        };
         fact.dtype = self.facts[result].dtype;
         if operator.is_call && self.facts[result].shape.is_ok() {
             fact.shape.clone_from(&self.facts[result].shape);

@@ -47,7 +47,10 @@ impl FromStr for Pin {
     fn from_str(text: &str) -> Result<Self, PinError> {
         let (name, extents) = text.rsplit_once('=').ok_or(PinError::NoEquals)?;
         let words = extents.trim().trim_matches(['[', ']', '(', ')']).split_terminator([',', 'x']);
-        Ok(Self { name: name.trim().into(), extents: words.map(parse_extent).collect::<Result<_, _>>()? })
+        Ok(Self {
+            name: name.trim().into(),
+            extents: words.map(parse_extent).collect::<Result<_, _>>()?,
+        })
     }
 }
 
@@ -62,7 +65,11 @@ fn parse_extent(word: &str) -> Result<Option<usize>, PinError> {
 
 impl fmt::Display for Pin {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let extents: Vec<_> = self.extents.iter().map(|extent| extent.map_or("?".into(), |n| n.to_string())).collect();
+        let extents: Vec<_> = self
+            .extents
+            .iter()
+            .map(|extent| extent.map_or("?".into(), |n| n.to_string()))
+            .collect();
         write!(f, "{}={}", self.name, extents.join(","))
     }
 }
@@ -105,7 +112,11 @@ impl FreeDims {
     fn open(&mut self, name: String, input: ValueId, axis: usize) -> Dim {
         let index = self.blocker(name, input, Some(axis));
         self.identities.push(index);
-        Dim::Open(Open { identity: self.identities.len() as u32, cause: Blocker::Unpinned(index), is_extent: true })
+        Dim::Open(Open {
+            identity: self.identities.len() as u32,
+            cause: Blocker::Unpinned(index),
+            is_extent: true,
+        })
     }
 }
 
@@ -117,7 +128,10 @@ impl Operators {
     /// The names of the inputs' dimensions that the model does not fix.
     pub fn symbols(&self) -> Vec<String> {
         let free = Pins::default().apply(self).map(|(_, free)| free.list).unwrap_or_default();
-        free.into_iter().filter(|free| free.axis.is_some()).map(|free| free.name).collect()
+        free.into_iter()
+            .filter(|free| free.axis.is_some())
+            .map(|free| free.name)
+            .collect()
     }
 }
 
@@ -129,7 +143,9 @@ impl Pins {
     /// The fact of each input.
     pub(super) fn apply(&self, graph: &Operators) -> Result<(Vec<(ValueId, Fact)>, FreeDims), Finding> {
         let mut free = FreeDims::default();
-        let facts = graph.inputs().map(|(input, _)| Ok((input, self.fact(graph, input, &mut free)?)));
+        let facts = graph
+            .inputs()
+            .map(|(input, _)| Ok((input, self.fact(graph, input, &mut free)?)));
         Ok((facts.collect::<Result<_, Finding>>()?, free))
     }
 
@@ -137,8 +153,11 @@ impl Pins {
         let (name, signature) = (&*graph.values[input].name, graph.signature(input));
         let pin = self.shapes.get(name);
         let contradiction = |with: String| {
-            let extents: Vec<_> =
-                pin.into_iter().flatten().map(|extent| extent.map_or(GraphDim::Unknown, GraphDim::Fixed)).collect();
+            let extents: Vec<_> = pin
+                .into_iter()
+                .flatten()
+                .map(|extent| extent.map_or(GraphDim::Unknown, GraphDim::Fixed))
+                .collect();
             Finding::error("census/pin", format!("`{name}` is pinned to {}, but {with}", dims(&extents))).about(name)
         };
         if pin.is_some_and(|pin| !signature.allows(None, pin.len(), |axis| pin[axis])) {
@@ -164,6 +183,10 @@ impl Pins {
             None => Err(Blocker::Unpinned(free.blocker(name.into(), input, None))),
         };
         let blocker = Some(Blocker::Input(input));
-        Ok(Fact { dependence: Dependence::Runtime, blocker, ..Fact::new(signature.dtype, shape) })
+        Ok(Fact {
+            dependence: Dependence::Runtime,
+            blocker,
+            ..Fact::new(signature.dtype, shape)
+        })
     }
 }

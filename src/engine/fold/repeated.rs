@@ -16,22 +16,38 @@ pub fn contract_pins(program: &Program, component: ComponentId, graph: &Operator
     let extents = |contract: &Contract| (0..contract.rank).map(|axis| contract.fixed(axis)).collect::<Vec<_>>();
     let pin = |(input, _): (usize, bool)| {
         let port = &*graph.values[input].name;
-        let declared = program.plan.components[component].1.inputs.get(port).filter(|contract| contract.is_sound());
+        let declared = program.plan.components[component]
+            .1
+            .inputs
+            .get(port)
+            .filter(|contract| contract.is_sound());
         let bound = program
             .plan
             .calls_of(component)
             .filter_map(|(_, invoke)| invoke.inputs.iter().find(|(name, _)| &**name == port));
         let mut bound = bound.map(|(_, read)| program.plan.contract(read.value).map(extents));
-        let first = bound.next().flatten().filter(|first| bound.all(|other| other.as_ref() == Some(first)));
+        let first = bound
+            .next()
+            .flatten()
+            .filter(|first| bound.all(|other| other.as_ref() == Some(first)));
         let pin = declared.map(|contract| extents(contract)).or(first)?;
-        graph.signature(input).allows(None, pin.len(), |axis| pin[axis]).then(|| (port.to_owned(), pin))
+        graph
+            .signature(input)
+            .allows(None, pin.len(), |axis| pin[axis])
+            .then(|| (port.to_owned(), pin))
     };
-    Pins { shapes: graph.inputs().filter_map(pin).collect(), ..Pins::default() }
+    Pins {
+        shapes: graph.inputs().filter_map(pin).collect(),
+        ..Pins::default()
+    }
 }
 
 /// Whether the operation invokes a graph that draws random numbers, or one that cannot be read.
 fn may_draw(program: &Program, op: usize) -> bool {
-    let graph = program.plan.invoke_at(op).and_then(|invoke| program.operators(invoke.component?));
+    let graph = program
+        .plan
+        .invoke_at(op)
+        .and_then(|invoke| program.operators(invoke.component?));
     graph.is_some_and(|graph| !graph.is_ok_and(|graph| graph.nodes.iter().all(|node| !node.is_random)))
 }
 
@@ -60,7 +76,9 @@ impl Census {
     pub fn repeated(&self, steady_ports: &HashSet<String>) -> Vec<NodeId> {
         let graph = &self.graph;
         let mut changes = vec![false; graph.values.len()];
-        graph.inputs().for_each(|(input, _)| changes[input] = !steady_ports.contains(&*graph.values[input].name));
+        graph
+            .inputs()
+            .for_each(|(input, _)| changes[input] = !steady_ports.contains(&*graph.values[input].name));
         let mut repeated = Vec::new();
         for &node in &graph.main().order {
             let ruling = &self.rulings[node];

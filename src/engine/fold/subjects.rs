@@ -53,7 +53,15 @@ impl Reading {
 impl Subject {
     pub fn lone(name: String, graph: Arc<Operators>) -> Self {
         let (declared, seen, asked) = Default::default();
-        Self { name, component: None, graph, declared, seen, asked, steady_ports: None }
+        Self {
+            name,
+            component: None,
+            graph,
+            declared,
+            seen,
+            asked,
+            steady_ports: None,
+        }
     }
 
     pub fn pins(&self) -> Pins {
@@ -74,7 +82,10 @@ impl Subject {
     /// By input: its extents under the pins, if its rank is known.
     pub fn input_extents(&self) -> Result<HashMap<String, Option<Extents>>, Finding> {
         let (facts, _) = self.pins().apply(&self.graph)?;
-        Ok(facts.into_iter().map(|(input, fact)| (self.graph.values[input].name.to_string(), fact.extents())).collect())
+        Ok(facts
+            .into_iter()
+            .map(|(input, fact)| (self.graph.values[input].name.to_string(), fact.extents()))
+            .collect())
     }
 
     pub fn check_pins(&self) -> Result<(), Finding> {
@@ -83,8 +94,15 @@ impl Subject {
 
     /// Where the input's shape comes from.
     pub fn origin_of(&self, input: &str) -> Option<&'static str> {
-        let origins = [(&self.asked, "pinned"), (&self.seen, "seen"), (&self.declared, "contract")];
-        origins.into_iter().find(|(pins, _)| pins.shapes.contains_key(input)).map(|(_, origin)| origin)
+        let origins = [
+            (&self.asked, "pinned"),
+            (&self.seen, "seen"),
+            (&self.declared, "contract"),
+        ];
+        origins
+            .into_iter()
+            .find(|(pins, _)| pins.shapes.contains_key(input))
+            .map(|(_, origin)| origin)
     }
 }
 
@@ -115,7 +133,9 @@ pub fn of_program(program: &Program, findings: &mut Vec<Finding>) -> Vec<Subject
 pub fn pin(subjects: &mut [Subject], shapes: &[Pin], symbols: &[(String, usize)]) -> Result<(), Finding> {
     let inputs = |graph: &Operators| graph.input_names().into_iter().map(str::to_owned).collect();
     for pin in shapes {
-        assign(subjects, &pin.name, "input", inputs, |pins, name| _ = pins.shapes.insert(name, pin.extents.clone()))?;
+        assign(subjects, &pin.name, "input", inputs, |pins, name| {
+            _ = pins.shapes.insert(name, pin.extents.clone())
+        })?;
     }
     for (symbol, size) in symbols {
         assign(subjects, symbol, "free dimension", Operators::symbols, |pins, name| {
@@ -135,7 +155,10 @@ fn assign(
     let mut is_found = false;
     for subject in subjects.iter_mut() {
         let own = typed.strip_prefix(&subject.name).and_then(|rest| rest.strip_prefix('.'));
-        for name in names_in(&subject.graph).into_iter().filter(|name| name == typed || Some(&**name) == own) {
+        for name in names_in(&subject.graph)
+            .into_iter()
+            .filter(|name| name == typed || Some(&**name) == own)
+        {
             set(&mut subject.asked, name);
             is_found = true;
         }
@@ -147,5 +170,7 @@ fn assign(
     let names = subjects.iter().flat_map(|subject| names_in(&subject.graph));
     let known: Vec<_> = names.filter(|name| seen.insert(name.clone())).collect();
     let message = format!("there is no {kind} `{typed}` to pin; the {kind}s are {}", listed(&known));
-    Err(Finding::error("census/pin", message).about(typed).help(did_you_mean(typed, known.iter().map(String::as_str))))
+    Err(Finding::error("census/pin", message)
+        .about(typed)
+        .help(did_you_mean(typed, known.iter().map(String::as_str))))
 }

@@ -45,7 +45,9 @@ impl Blocker {
 impl Census {
     /// From the node to its first blocker, or if a fixed size keeps it from running, to the constant that holds that.
     pub fn why(&self, start: NodeId) -> Vec<Reason> {
-        let Some(misfit) = self.misfit(start) else { return self.why_not_folded(start) };
+        let Some(misfit) = self.misfit(start) else {
+            return self.why_not_folded(start);
+        };
         let fault = self.rulings[start].fault.as_deref().unwrap_or_default();
         let mut reasons = vec![Reason {
             node: Some(start),
@@ -61,7 +63,10 @@ impl Census {
             ),
         };
         reasons.extend(misfit.chain.iter().map(step));
-        reasons.push(Reason { node: self.graph.producer(misfit.constant), text: self.misfit_text(&misfit) });
+        reasons.push(Reason {
+            node: self.graph.producer(misfit.constant),
+            text: self.misfit_text(&misfit),
+        });
         reasons
     }
 
@@ -132,7 +137,11 @@ impl Census {
             Content::Stored => self.graph.stored(value).ok()?.scalars().map(|scalar| scalar.brief()).collect(),
             Content::Unknown => return None,
         };
-        Some(if shape.is_empty() { elements.concat() } else { dims(&elements) })
+        Some(if shape.is_empty() {
+            elements.concat()
+        } else {
+            dims(&elements)
+        })
     }
 
     /// What the registry says of the node.
@@ -146,8 +155,16 @@ impl Census {
     }
 
     fn operands_text(&self, node: NodeId) -> String {
-        let operands: Vec<_> = self.graph.nodes[node].reads().take(8).map(|value| self.operand_text(value)).collect();
-        if operands.is_empty() { String::new() } else { format!(". Its operands: {}", operands.join(", ")) }
+        let operands: Vec<_> = self.graph.nodes[node]
+            .reads()
+            .take(8)
+            .map(|value| self.operand_text(value))
+            .collect();
+        if operands.is_empty() {
+            String::new()
+        } else {
+            format!(". Its operands: {}", operands.join(", "))
+        }
     }
 
     pub(super) fn explain(&self, blocker: Blocker) -> String {
@@ -197,7 +214,9 @@ impl Census {
                 format!("{title} fails: {why}{}", self.operands_text(node))
             }
             Blocker::Unreadable(value) => {
-                let constant = graph.producer(value).and_then(|node| graph.proto(node).find("value")?.t.as_deref());
+                let constant = graph
+                    .producer(value)
+                    .and_then(|node| graph.proto(node).find("value")?.t.as_deref());
                 let why = match (graph.producer(value), constant) {
                     (None, _) => graph.stored(value).err(),
                     (_, tensor) => tensor.and_then(|tensor| graph.model.values(tensor).err()),
@@ -227,7 +246,10 @@ impl Census {
     pub fn causes(&self, depth: Depth) -> Vec<Cause> {
         let mut by_blocker = BTreeMap::<_, Vec<_>>::new();
         for (node, ruling) in self.rulings_at(depth).iter().enumerate() {
-            ruling.blocker.into_iter().for_each(|blocker| by_blocker.entry(blocker).or_default().push(node));
+            ruling
+                .blocker
+                .into_iter()
+                .for_each(|blocker| by_blocker.entry(blocker).or_default().push(node));
         }
         let mut by_label = BTreeMap::new();
         for (blocker, held) in by_blocker {

@@ -5,14 +5,12 @@ use std::{collections::HashSet, io::Write, path::Path};
 use prost::Message;
 
 use super::{Census, Status};
-use crate::format::onnx::DataFile;
-use crate::format::onnx::INLINE_BYTES;
 use crate::{
     finding::Finding,
     format::{
         files::{self, Batch, Content, WriteError},
         onnx::{
-            GraphDim, Model, Signature, ValuesError,
+            DataFile, GraphDim, INLINE_BYTES, Model, Signature, ValuesError,
             proto::{GraphProto, ModelProto, TensorProto, ValueInfoProto},
         },
     },
@@ -22,7 +20,10 @@ use crate::{
 
 /// Finds out before the work starts whether the folded model could go there.
 pub fn check_writable(source: &Model, path: &Path) -> Result<(), WriteError> {
-    source.data_files().into_iter().for_each(|location| files::mark_as_input(&source.path.with_file_name(location)));
+    source
+        .data_files()
+        .into_iter()
+        .for_each(|location| files::mark_as_input(&source.path.with_file_name(location)));
     files::check_writable(path, Content::Onnx)
 }
 
@@ -31,8 +32,12 @@ pub fn write(census: &Census, path: &Path) -> Result<(String, Option<Finding>), 
     let source = &census.graph.model;
     check_writable(source, path)?;
     let graph = folded_graph(census);
-    let mut summary =
-        format!("wrote {}: {} of {}", path.display(), graph.node.len(), counted(source.graph.node.len(), "node"));
+    let mut summary = format!(
+        "wrote {}: {} of {}",
+        path.display(),
+        graph.node.len(),
+        counted(source.graph.node.len(), "node")
+    );
     if census.graph.bodies.len() > 1 {
         summary += ", with subgraphs and functions as they were";
     }
@@ -64,18 +69,30 @@ pub fn write(census: &Census, path: &Path) -> Result<(String, Option<Finding>), 
 
 fn folded_graph(census: &Census) -> GraphProto {
     let (graph, old) = (&census.graph, &census.graph.model.graph);
-    let is_folded =
-        |value: ValueId| graph.producer(value).is_some_and(|node| census.rulings[node].status == Status::Folded);
+    let is_folded = |value: ValueId| {
+        graph
+            .producer(value)
+            .is_some_and(|node| census.rulings[node].status == Status::Folded)
+    };
     let results: Vec<_> = graph.main().results().collect();
     let is_kept = graph.needed_for(&results, is_folded);
     let outputs: HashSet<_> = results.iter().collect();
     let is_used =
         |value: ValueId| outputs.contains(&value) || graph.values[value].readers.iter().any(|&reader| is_kept[reader]);
-    let mut new = GraphProto { name: old.name.clone(), doc_string: old.doc_string.clone(), ..GraphProto::default() };
+    let mut new = GraphProto {
+        name: old.name.clone(),
+        doc_string: old.doc_string.clone(),
+        ..GraphProto::default()
+    };
     new.metadata_props.clone_from(&old.metadata_props);
     new.quantization_annotation.clone_from(&old.quantization_annotation);
-    new.node =
-        graph.main().order.iter().filter(|&&node| is_kept[node]).map(|&node| graph.proto(node).clone()).collect();
+    new.node = graph
+        .main()
+        .order
+        .iter()
+        .filter(|&&node| is_kept[node])
+        .map(|&node| graph.proto(node).clone())
+        .collect();
     for (id, value) in graph.values.iter().enumerate().filter(|(_, value)| value.body == MAIN) {
         match value.source {
             Source::Input { index, .. } => {
@@ -86,14 +103,19 @@ fn folded_graph(census: &Census) -> GraphProto {
             Source::Initializer(_) => keep_initializer(&mut new, graph, id),
             Source::Node(_) => {
                 let folded = census.facts[id].value().filter(|_| is_folded(id));
-                new.initializer.extend(folded.map(|tensor| TensorProto::of(&value.name, tensor)));
+                new.initializer
+                    .extend(folded.map(|tensor| TensorProto::of(&value.name, tensor)));
             }
         }
     }
     if (1..4).contains(&graph.model.header.ir_version()) {
         new.input.extend(new.initializer.iter().map(TensorProto::as_input));
     }
-    new.output = results.iter().zip(&old.output).map(|(&id, output)| declared(census, id, output)).collect();
+    new.output = results
+        .iter()
+        .zip(&old.output)
+        .map(|(&id, output)| declared(census, id, output))
+        .collect();
     new
 }
 

@@ -2,17 +2,20 @@
 
 use std::{path::PathBuf, sync::Arc};
 
-use crate::engine::{bisect::Bisection, optimised::Optimised, profile::Profile, repair::Repair};
 use crate::{
     engine::{
         Cancelled,
+        bisect::Bisection,
         check::ContentCheck,
         compare::{Compared, QuestionError},
         debugger::{CompareError, Comparison, ForkError, ForkView, Stop},
         fold::Reading,
         headroom::Headroom,
         open::{Opened, PathError},
+        optimised::Optimised,
         probe::{FoldVerification, Probe},
+        profile::Profile,
+        repair::Repair,
         text::CacheCheck,
         trace::Trace,
         trace_onnx::GraphTrace,

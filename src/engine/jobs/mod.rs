@@ -14,22 +14,20 @@ pub use answer::{Answer, JobError};
 
 use super::{
     Progress,
+    bisect::{self, Bisection, Bisector},
     check::Contents,
     diff::{self, Rerun, Tolerance},
     fold::{self, Reading, subjects::Subject},
     open::Opener,
+    optimised::Optimised,
     outputs,
     probe::{self, Call, Probe, Watch},
+    repair::{self, Repair},
     run::Run,
     runtime::{Announce, Settings},
     trace::Trace,
-    weights::{self, Replay, Values},
-};
-use super::{
-    bisect::{self, Bisection, Bisector},
-    optimised::Optimised,
-    repair::{self, Repair},
     trial::{DEFAULT_TIME_LIMIT, Setup, Trials},
+    weights::{self, Replay, Values},
 };
 use crate::{
     engine::{
@@ -245,7 +243,10 @@ impl Job {
                 Answer::Probed { probe: probe.into(), is_nonfinite }
             }
             Self::ProbedValue { probe, value } => {
-                let tensor = probe.call.value(value, settings, progress, &silent)?.ok_or(JobError::NotComputed)?;
+                let tensor = probe
+                    .call
+                    .value(value, settings, progress, &silent)?
+                    .ok_or(JobError::NotComputed)?;
                 Answer::tensor(&probe.call.graph.values[value].name, tensor)
             }
             Self::Watch(watches) => {
@@ -255,8 +256,16 @@ impl Job {
                 Answer::tensor(&port.value, record.tensor(&port)?.ok_or(JobError::NotRecorded)?)
             }
             Self::Compare { question, tolerance } => {
-                let options = diff::Options { tolerance, progress, rerun: Some(Rerun { settings, announce: &silent }) };
-                Answer::Diffed(Runner { options: &options, settings, announce: &silent }.compare(&question)?.into())
+                let options = diff::Options {
+                    tolerance,
+                    progress,
+                    rerun: Some(Rerun { settings, announce: &silent }),
+                };
+                Answer::Diffed(
+                    Runner { options: &options, settings, announce: &silent }
+                        .compare(&question)?
+                        .into(),
+                )
             }
             Self::TraceGraph { checkpoint, graph } => {
                 Answer::GraphTraced(TraceInputs::open(&checkpoint, graph)?.trace(progress)?.into())
@@ -267,19 +276,30 @@ impl Job {
             }
             Self::WriteManifest { trace, path } => {
                 trace.judge(progress)?;
-                Answer::Written { summary: trace.write_manifest(&path, progress)?.to_string(), warning: None }
+                Answer::Written {
+                    summary: trace.write_manifest(&path, progress)?.to_string(),
+                    warning: None,
+                }
             }
             Self::TracedValues { trace, tensor, is_source } => {
                 let entry = trace.gguf().entry(tensor);
                 let values = trace.tensor(tensor, is_source).ok_or(JobError::Undecodable)?;
-                let name = if is_source { format!("the source of {}", entry.name) } else { entry.name.clone() };
+                let name = if is_source {
+                    format!("the source of {}", entry.name)
+                } else {
+                    entry.name.clone()
+                };
                 start_of(&name, values, &entry.shape)
             }
             Self::Summarize { name, tensor } => Answer::tensor(&name, tensor),
             Self::VerifyManifest { lineage, folder } => Answer::Verified(weights::verify(&lineage, &folder, progress)?),
             Self::NodeValues { lineage, folder, node } => {
                 let replay = Replay::plan(&lineage, &folder, progress)?;
-                let caveat = if replay.is_guessed(node) { " (through a guess at its bake)" } else { "" };
+                let caveat = if replay.is_guessed(node) {
+                    " (through a guess at its bake)"
+                } else {
+                    ""
+                };
                 let described = &lineage.manifest().nodes[node];
                 start_of(&format!("{}{caveat}", described.node_id), replay.tensor(node)?, &described.shape)
             }
@@ -313,21 +333,30 @@ impl Job {
             }
             Self::Bisect(call) => {
                 let mut bisection = Bisection::default();
-                Bisector { options: &bisect::Options::default(), settings, progress, announce: &silent }
-                    .search(&call, &mut bisection)?;
+                Bisector {
+                    options: &bisect::Options::default(),
+                    settings,
+                    progress,
+                    announce: &silent,
+                }
+                .search(&call, &mut bisection)?;
                 Answer::Bisected(bisection.into())
             }
             Self::WriteBugReport { bisection, folder } => {
                 bisection.write(&folder, &bisect::Options::default())?;
-                Answer::Written { summary: format!("wrote the bug report to {}", folder.display()), warning: None }
+                Answer::Written {
+                    summary: format!("wrote the bug report to {}", folder.display()),
+                    warning: None,
+                }
             }
             Self::Optimise(graph) => {
                 let mut trials = Trials::new(progress, DEFAULT_TIME_LIMIT)?;
                 Answer::Optimised(Optimised::take(graph, &Setup::of(settings), &mut trials)?.into())
             }
-            Self::Repair(question) => {
-                Answer::Repaired { repair: question.answer(settings, progress, &silent)?.into(), is_new: true }
-            }
+            Self::Repair(question) => Answer::Repaired {
+                repair: question.answer(settings, progress, &silent)?.into(),
+                is_new: true,
+            },
             Self::Toggle { repair, part, layer } => Answer::Repaired {
                 repair: repair.toggled(part, layer, settings, progress, &silent)?.into(),
                 is_new: false,
@@ -340,7 +369,10 @@ impl Job {
             }
             Self::SaveOutputs { program, run, folder } => {
                 let views = outputs::list(&program.plan, &run, usize::MAX, |_, slot| slot.joined());
-                Answer::OutputsSaved { count: outputs::write(&program.plan, &views, &folder)?, folder }
+                Answer::OutputsSaved {
+                    count: outputs::write(&program.plan, &views, &folder)?,
+                    folder,
+                }
             }
         })
     }
@@ -363,7 +395,9 @@ fn save(tensor: &Tensor, range: Option<ValueRange>, path: &Path) -> Result<(), J
     }
     // The natural range comes from the statistics.
     tensor.stats();
-    let picture = range.or_else(|| Picture::natural_range(tensor)).and_then(|range| Picture::new(tensor, range));
+    let picture = range
+        .or_else(|| Picture::natural_range(tensor))
+        .and_then(|range| Picture::new(tensor, range));
     let picture = picture.ok_or_else(|| JobError::NotAPicture(tensor.clone()))?;
     Ok(files::write(path, |file| media::write_png(file, &picture))?)
 }

@@ -32,7 +32,13 @@ use crate::{
 };
 
 /// The first that recognises a path opens it.
-const KINDS: &[&Kind] = &[&package::KIND, &diffusion::KIND, &text::KIND, &single::KIND, &replay::KIND];
+const KINDS: &[&Kind] = &[
+    &package::KIND,
+    &diffusion::KIND,
+    &text::KIND,
+    &single::KIND,
+    &replay::KIND,
+];
 
 /// A kind of thing that runs.
 pub struct Kind {
@@ -184,7 +190,10 @@ impl dyn Pipeline {
             None if !self.takes_pins() && !request.symbols.is_empty() => "dim",
             None => return Ok(()),
         };
-        Err(input_fault(&format!("--{name}"), format!("--{name} has no meaning for {}", self.kind().noun)))
+        Err(input_fault(
+            &format!("--{name}"),
+            format!("--{name} has no meaning for {}", self.kind().noun),
+        ))
     }
 }
 
@@ -201,7 +210,9 @@ impl Recognised {
 }
 
 pub fn recognise(path: &Path) -> Option<Recognised> {
-    KINDS.iter().find_map(|&kind| Some(Recognised { kind, path: (kind.recognise)(path)? }))
+    KINDS
+        .iter()
+        .find_map(|&kind| Some(Recognised { kind, path: (kind.recognise)(path)? }))
 }
 
 /// The files of which a folder needs one to be run.

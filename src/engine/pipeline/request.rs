@@ -35,7 +35,10 @@ impl Request {
     }
 
     fn values(&self, flag: &Flag) -> impl Iterator<Item = &str> {
-        self.flags.iter().filter(move |(given, _)| *given == flag).map(|(_, value)| &**value)
+        self.flags
+            .iter()
+            .filter(move |(given, _)| *given == flag)
+            .map(|(_, value)| &**value)
     }
 
     pub fn get(&self, flag: &Flag) -> Option<&str> {
@@ -51,11 +54,15 @@ impl Request {
     pub fn parse<T: FromStr>(&self, flag: &Flag, wanted: &str) -> Result<Option<T>, Finding> {
         let Some(text) = self.get(flag) else { return Ok(None) };
         let name = format!("--{}", flag.name);
-        text.trim().parse().map(Some).map_err(|_| input_fault(&name, format!("{name} takes {wanted}, not `{text}`")))
+        text.trim()
+            .parse()
+            .map(Some)
+            .map_err(|_| input_fault(&name, format!("{name} takes {wanted}, not `{text}`")))
     }
 
     pub fn is_on(&self, switch: &Flag) -> bool {
-        self.get(switch).is_some_and(|value| !["false", "0", "no", "off"].contains(&&*value.to_lowercase()))
+        self.get(switch)
+            .is_some_and(|value| !["false", "0", "no", "off"].contains(&&*value.to_lowercase()))
     }
 
     pub fn seed(&self) -> Result<u64, Finding> {

@@ -30,7 +30,11 @@ pub struct Typed<'a> {
 
 impl<'a> Typed<'a> {
     pub fn for_input(slot: &'a InputSlot, text: &'a str) -> Self {
-        Self { name: &slot.name, text, subject: format!("the input `{}`, {},", slot.name, slot.input.contract) }
+        Self {
+            name: &slot.name,
+            text,
+            subject: format!("the input `{}`, {},", slot.name, slot.input.contract),
+        }
     }
 
     fn refuse(&self, why: impl Display) -> Finding {
@@ -44,7 +48,9 @@ impl<'a> Typed<'a> {
                 literal.check(dtype).map_err(|why| self.refuse(why))?;
                 return Ok(Supplied::Scalar(literal));
             }
-            Ok(literal) => literal.to_tensor(dtype, literal.shape.clone()).map_err(|why| self.refuse(why))?,
+            Ok(literal) => literal
+                .to_tensor(dtype, literal.shape.clone())
+                .map_err(|why| self.refuse(why))?,
             Err(_) if files::has_extension(&path, "pb") => onnx::read_tensor(&path).map_err(|why| self.refuse(why))?.1,
             Err(_) if files::has_extension(&path, "npz") => self.read_archive(&path)?,
             Err(_) if files::has_extension(&path, "npy") || path.exists() => {
@@ -68,7 +74,9 @@ impl<'a> Typed<'a> {
     }
 
     fn to_tensor(&self, Template { dtype, shape }: Template) -> Result<Tensor, Finding> {
-        let is_file = ["npy", "npz", "pb"].iter().any(|end| files::has_extension(Path::new(self.text), end));
+        let is_file = ["npy", "npz", "pb"]
+            .iter()
+            .any(|end| files::has_extension(Path::new(self.text), end));
         if dtype == DType::String && !is_file {
             return Ok(strings(self.text, shape));
         }
@@ -90,7 +98,11 @@ fn strings(text: &str, mut shape: Vec<usize>) -> Tensor {
 
 /// A literal or a file, of the old tensor's dtype and shape. A lone scalar fills it.
 pub fn replacement(name: &str, text: &str, old: &Tensor) -> Result<Tensor, Finding> {
-    let typed = Typed { name, text, subject: format!("`{name}` is {old}, and") };
+    let typed = Typed {
+        name,
+        text,
+        subject: format!("`{name}` is {old}, and"),
+    };
     let new = typed.to_tensor(Template { dtype: old.dtype(), shape: old.shape().to_vec() })?;
     if new.dtype() != old.dtype() || new.shape() != old.shape() {
         return Err(typed.refuse(format!("that is {new}")));
@@ -108,7 +120,10 @@ pub fn given_tensors(
     for (name, text) in request.inputs.iter().filter(|(name, _)| !name.is_empty()) {
         let slot = input_named(plan, name)?;
         let typed = Typed::for_input(slot, text);
-        if tensors.insert(slot.name.to_string(), typed.to_tensor(template(slot))?).is_some() {
+        if tensors
+            .insert(slot.name.to_string(), typed.to_tensor(template(slot))?)
+            .is_some()
+        {
             return Err(typed.refuse("it is given twice"));
         }
     }
@@ -116,20 +131,27 @@ pub fn given_tensors(
 }
 
 pub fn supply_of(tensors: Tensors) -> Supply {
-    tensors.into_iter().map(|(name, tensor)| (name, Supplied::Tensor(tensor))).collect()
+    tensors
+        .into_iter()
+        .map(|(name, tensor)| (name, Supplied::Tensor(tensor)))
+        .collect()
 }
 
 /// By its name, or by that of its `source`.
 pub fn input_named<'a>(plan: &'a Plan, name: &str) -> Result<&'a InputSlot, Finding> {
     let is_alias =
         |slot: &&InputSlot| matches!(&slot.input.source, InputSource::Application(alias) if &**alias == name);
-    plan.input_named(name).or_else(|| plan.inputs.iter().find(is_alias)).ok_or_else(|| unknown_input(plan, name))
+    plan.input_named(name)
+        .or_else(|| plan.inputs.iter().find(is_alias))
+        .ok_or_else(|| unknown_input(plan, name))
 }
 
 fn unknown_input(plan: &Plan, name: &str) -> Finding {
     let names = || plan.inputs.iter().map(|slot| &*slot.name);
     let longer = names().find(|other| other.ends_with(&format!(".{name}")));
-    let help = longer.map(|other| format!("did you mean `{other}`?")).or_else(|| did_you_mean(name, names()));
+    let help = longer
+        .map(|other| format!("did you mean `{other}`?"))
+        .or_else(|| did_you_mean(name, names()));
     let mut slots: Vec<_> = plan.inputs.iter().collect();
     slots.sort_by_key(|slot| matches!(slot.input.source, InputSource::Literal));
     let known = listed(slots.iter().map(|slot| &slot.name));

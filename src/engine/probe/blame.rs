@@ -66,14 +66,23 @@ fn likeliest(mut chains: Vec<Chain>) -> Option<Chain> {
 }
 
 fn earliest(chains: Vec<Chain>) -> Option<Chain> {
-    let first_nan = chains.iter().filter_map(|chain| chain.first_nan.clone()).min_by_key(|(turn, _)| *turn);
+    let first_nan = chains
+        .iter()
+        .filter_map(|chain| chain.first_nan.clone())
+        .min_by_key(|(turn, _)| *turn);
     let chain = chains.into_iter().min_by_key(|chain| (chain.cause.is_mask, chain.cause.turn))?;
     Some(Chain { first_nan, ..chain })
 }
 
 impl<'a> Tracker<'a> {
     pub fn new(call: &'a Call, is_widened: &'a [bool]) -> Self {
-        Self { call, is_widened, links: HashMap::new(), bad_outputs: Vec::new(), turn: 0 }
+        Self {
+            call,
+            is_widened,
+            links: HashMap::new(),
+            bad_outputs: Vec::new(),
+            turn: 0,
+        }
     }
 
     fn graph(&self) -> &'a Operators {
@@ -104,8 +113,19 @@ impl<'a> Tracker<'a> {
         } else {
             format!("the weight `{name}` holds {fault}")
         };
-        let cause = Cause { value: source, culprit: None, is_mask: !has_nan && !is_input, turn: None, text };
-        Some(Chain { cause: Rc::new(cause), has_nan, first_reader: None, first_nan: None })
+        let cause = Cause {
+            value: source,
+            culprit: None,
+            is_mask: !has_nan && !is_input,
+            turn: None,
+            text,
+        };
+        Some(Chain {
+            cause: Rc::new(cause),
+            has_nan,
+            first_reader: None,
+            first_nan: None,
+        })
     }
 
     pub fn ran(&mut self, path: &NodePath, values: &Values) {
@@ -128,7 +148,12 @@ impl<'a> Tracker<'a> {
                 }
                 None => {
                     let cause = Rc::new(self.new_cause(path, value, &summary, values));
-                    Chain { cause, has_nan, first_reader: None, first_nan: None }
+                    Chain {
+                        cause,
+                        has_nan,
+                        first_reader: None,
+                        first_nan: None,
+                    }
                 }
             };
             self.links.insert(value, Link::Bad(chain));
@@ -147,7 +172,13 @@ impl<'a> Tracker<'a> {
             return Cause { value, culprit: None, is_mask, turn: None, text };
         }
         let text = format!("{} gives {fault}{}", graph.path_title(path), self.operands_text(path, values));
-        Cause { value, culprit: Some(path.clone()), is_mask, turn: Some(self.turn), text }
+        Cause {
+            value,
+            culprit: Some(path.clone()),
+            is_mask,
+            turn: Some(self.turn),
+            text,
+        }
     }
 
     fn operands_text(&self, path: &NodePath, values: &Values) -> String {
@@ -160,7 +191,11 @@ impl<'a> Tracker<'a> {
             }
         };
         let ranges: Vec<_> = operator.reads().take(4).filter_map(range).collect();
-        let inside = if operator.is_holder() { ", somewhere inside it" } else { "" };
+        let inside = if operator.is_holder() {
+            ", somewhere inside it"
+        } else {
+            ""
+        };
         if ranges.is_empty() {
             inside.into()
         } else {
@@ -193,7 +228,8 @@ impl<'a> Tracker<'a> {
             _ => None,
         };
         let chains = so_far.into_iter().chain(self.chain_of(from, values));
-        self.links.extend(likeliest(chains.collect()).map(|chain| (to, Link::Bad(chain))));
+        self.links
+            .extend(likeliest(chains.collect()).map(|chain| (to, Link::Bad(chain))));
     }
 
     pub fn blame(mut self) -> Option<Blame> {
@@ -211,6 +247,11 @@ impl<'a> Tracker<'a> {
             text += &format!("; it turns to NaN at {}", graph.path_title(path));
         }
         let culprit = cause.culprit.clone();
-        Some(Blame { place: culprit.clone().or(first_reader), culprit, value: cause.value, text })
+        Some(Blame {
+            place: culprit.clone().or(first_reader),
+            culprit,
+            value: cause.value,
+            text,
+        })
     }
 }

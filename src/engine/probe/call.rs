@@ -53,7 +53,11 @@ impl Call {
         let inputs = invoke.inputs.iter().map(|(port, _)| &**port).zip(done.inputs.iter().cloned());
         let outputs = invoke.outputs.iter().map(|(port, _)| &**port).zip(done.outputs.iter().cloned());
         let is_auxiliary = invoke.component.is_some_and(|id| program.is_auxiliary(id));
-        Ok(Self { outputs: by_value(graph, outputs), is_auxiliary, ..Self::new(title, graph, inputs) })
+        Ok(Self {
+            outputs: by_value(graph, outputs),
+            is_auxiliary,
+            ..Self::new(title, graph, inputs)
+        })
     }
 
     pub fn new<'a>(title: String, graph: &Arc<Operators>, inputs: impl Iterator<Item = (&'a str, Tensor)>) -> Self {
@@ -74,7 +78,9 @@ impl Call {
     }
 
     pub fn named_inputs(&self) -> impl Iterator<Item = (&str, &Tensor)> {
-        self.inputs.iter().map(|(&value, tensor)| (&*self.graph.values[value].name, tensor))
+        self.inputs
+            .iter()
+            .map(|(&value, tensor)| (&*self.graph.values[value].name, tensor))
     }
 
     /// By name, in the order of the graph's inputs.
@@ -106,9 +112,15 @@ impl Call {
             .iter()
             .filter(|&(&input, tensor)| tensor.dtype().is_dense() && self.graph.signature(input).admits(tensor));
         let pin = |(&input, tensor): (&ValueId, &Tensor)| {
-            (self.graph.values[input].name.to_string(), tensor.shape().iter().copied().map(Some).collect())
+            (
+                self.graph.values[input].name.to_string(),
+                tensor.shape().iter().copied().map(Some).collect(),
+            )
         };
-        Pins { shapes: fitting.map(pin).collect(), ..Pins::default() }
+        Pins {
+            shapes: fitting.map(pin).collect(),
+            ..Pins::default()
+        }
     }
 
     /// It shows each value in the dtype that the graph gives it.
@@ -130,7 +142,9 @@ impl Call {
 fn by_value<'a>(graph: &Operators, ports: impl Iterator<Item = (&'a str, Tensor)>) -> Values {
     let values = ports.filter_map(|(port, tensor)| Some((graph.find(port)?, tensor.contiguous())));
     // An input that is left out has its default.
-    values.filter(|(value, tensor)| !tensor.is_absent() || graph.storage(*value).is_none()).collect()
+    values
+        .filter(|(value, tensor)| !tensor.is_absent() || graph.storage(*value).is_none())
+        .collect()
 }
 
 /// A half-precision copy of a graph takes the same numbers in its own float type.

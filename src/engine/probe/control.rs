@@ -39,12 +39,19 @@ struct Stack {
 }
 
 fn flows(from: &[Option<ValueId>], to: &[Option<ValueId>]) -> Vec<Flow> {
-    from.iter().zip(to).filter_map(|(&from, &to)| Some(Flow { from: from?, to: to? })).collect()
+    from.iter()
+        .zip(to)
+        .filter_map(|(&from, &to)| Some(Flow { from: from?, to: to? }))
+        .collect()
 }
 
 fn axis_in(axis: i64, rank: usize) -> Result<usize, Halt> {
     let rank = rank as i64;
-    if (-rank..rank).contains(&axis) { Ok(axis.rem_euclid(rank) as usize) } else { Err(ILL_FORMED) }
+    if (-rank..rank).contains(&axis) {
+        Ok(axis.rem_euclid(rank) as usize)
+    } else {
+        Err(ILL_FORMED)
+    }
 }
 
 impl Sweep<'_> {
@@ -79,7 +86,11 @@ impl Sweep<'_> {
     /// Gives the values as they were, for the nodes after the holder.
     fn round_captures(&mut self, holder: NodeId) -> Vec<(ValueId, Tensor)> {
         let mut unrounded = Vec::new();
-        for &value in self.graph.nodes[holder].captures.iter().filter(|&&value| self.prober.is_widened[value]) {
+        for &value in self.graph.nodes[holder]
+            .captures
+            .iter()
+            .filter(|&&value| self.prober.is_widened[value])
+        {
             if let Some(tensor) = self.values.get_mut(&value) {
                 let rounded = tensor.cast(DType::F16).cast(DType::F32);
                 unrounded.push((value, std::mem::replace(tensor, rounded)));
@@ -91,7 +102,11 @@ impl Sweep<'_> {
     fn run_if(&mut self, node: NodeId) -> Result<(), Halt> {
         let graph = self.graph.clone();
         let operator = &graph.nodes[node];
-        let taken = if self.flag(operator.input(0).ok_or(ILL_FORMED)?)? { "then_branch" } else { "else_branch" };
+        let taken = if self.flag(operator.input(0).ok_or(ILL_FORMED)?)? {
+            "then_branch"
+        } else {
+            "else_branch"
+        };
         let body = operator.bodies.iter().find(|&&body| graph.attribute_of(body) == Some(taken));
         self.run_once(node, *body.ok_or(ILL_FORMED)?, Boundary::Subgraph)
     }
@@ -151,16 +166,23 @@ impl Sweep<'_> {
         let graph = self.graph.clone();
         let (operator, inner, proto) = (&graph.nodes[node], &graph.bodies[body], graph.proto(node));
         let scanned_count = proto.find("num_scan_inputs").and_then(|count| usize::try_from(count.i()).ok());
-        let states = scanned_count.and_then(|count| operator.inputs.len().checked_sub(count)).ok_or(ILL_FORMED)?;
+        let states = scanned_count
+            .and_then(|count| operator.inputs.len().checked_sub(count))
+            .ok_or(ILL_FORMED)?;
         let ports_fit = operator.inputs.len() == inner.inputs.len() && operator.outputs.len() == inner.outputs.len();
         if !ports_fit || inner.outputs.len() < states {
             return Err(ILL_FORMED);
         }
         let direction = |side: &str, position: usize| {
             let setting = |name: &str| {
-                proto.find(&format!("scan_{side}_{name}")).and_then(|list| list.ints.get(position).copied())
+                proto
+                    .find(&format!("scan_{side}_{name}"))
+                    .and_then(|list| list.ints.get(position).copied())
             };
-            Direction { axis: setting("axes").unwrap_or(0), is_reversed: setting("directions") == Some(1) }
+            Direction {
+                axis: setting("axes").unwrap_or(0),
+                is_reversed: setting("directions") == Some(1),
+            }
         };
         let sliced = flows(&operator.inputs[states..], &inner.inputs[states..]);
         let mut sources = Vec::new();
@@ -177,14 +199,23 @@ impl Sweep<'_> {
         if length == 0 {
             return self.run_no_iteration(node, &flows(&operator.inputs[..states], &operator.outputs[..states]));
         }
-        let mut stacks =
-            stacks(&inner.outputs[states..], &operator.outputs[states..], |position| direction("output", position));
+        let mut stacks = stacks(&inner.outputs[states..], &operator.outputs[states..], |position| {
+            direction("output", position)
+        });
         for iteration in 0..length {
-            let state = if iteration == 0 { &operator.inputs[..states] } else { &inner.outputs[..states] };
+            let state = if iteration == 0 {
+                &operator.inputs[..states]
+            } else {
+                &inner.outputs[..states]
+            };
             self.copy(&flows(state, &inner.inputs[..states]), Boundary::Subgraph)?;
             self.visitor.copied(&sliced);
             for (input, axis, is_reversed, whole) in &sources {
-                let index = if *is_reversed { length - 1 - iteration } else { iteration };
+                let index = if *is_reversed {
+                    length - 1 - iteration
+                } else {
+                    iteration
+                };
                 self.values.insert(*input, whole.index_axis(*axis, index));
             }
             self.run_iteration(node, body, iteration as u64, &mut stacks)?;
@@ -251,7 +282,11 @@ impl Sweep<'_> {
         if is_widened[from] && (boundary == Boundary::Subgraph || !is_widened[to]) {
             tensor = tensor.cast(DType::F16);
         }
-        Ok(if is_widened[to] { tensor.cast(DType::F32) } else { tensor })
+        Ok(if is_widened[to] {
+            tensor.cast(DType::F32)
+        } else {
+            tensor
+        })
     }
 
     fn read(&self, value: ValueId) -> Result<Tensor, Halt> {
@@ -260,24 +295,37 @@ impl Sweep<'_> {
     }
 
     fn flag(&self, value: ValueId) -> Result<bool, Halt> {
-        if let Some(&[flag]) = self.read(value)?.booleans().as_deref() { Ok(flag) } else { Err(ILL_FORMED) }
+        if let Some(&[flag]) = self.read(value)?.booleans().as_deref() {
+            Ok(flag)
+        } else {
+            Err(ILL_FORMED)
+        }
     }
 
     fn number(&self, value: ValueId) -> Result<i64, Halt> {
-        if let Some(&[number]) = self.read(value)?.integers().as_deref() { Ok(number) } else { Err(ILL_FORMED) }
+        if let Some(&[number]) = self.read(value)?.integers().as_deref() {
+            Ok(number)
+        } else {
+            Err(ILL_FORMED)
+        }
     }
 
     /// ONNX Runtime gives a loop's counter and condition one axis if the body declares one.
     fn set_scalar(&mut self, input: Option<ValueId>, dtype: DType, scalar: Scalar) {
         let Some(input) = input else { return };
         let has_axis = self.graph.signature(input).shape.is_some_and(|shape| !shape.is_empty());
-        self.values.insert(input, Tensor::from_scalars(dtype, vec![1; has_axis.into()], [scalar]));
+        self.values
+            .insert(input, Tensor::from_scalars(dtype, vec![1; has_axis.into()], [scalar]));
     }
 }
 
 fn stacks(from: &[Option<ValueId>], to: &[Option<ValueId>], direction: impl Fn(usize) -> Direction) -> Vec<Stack> {
     let stack = |(position, (&from, &to)): (usize, (&Option<ValueId>, &Option<ValueId>))| {
-        Some(Stack { flow: Flow { from: from?, to: to? }, direction: direction(position), parts: Vec::new() })
+        Some(Stack {
+            flow: Flow { from: from?, to: to? },
+            direction: direction(position),
+            parts: Vec::new(),
+        })
     };
     from.iter().zip(to).enumerate().filter_map(stack).collect()
 }

@@ -75,10 +75,19 @@ impl<'a> Excerpt<'a> {
         let mut nodes = Vec::from_iter(needed.iter().copied());
         nodes.sort_unstable_by_key(|&node| turns[node]);
         let read: BTreeSet<_> = nodes.iter().flat_map(|&node| graph.nodes[node].reads()).collect();
-        let outside =
-            read.into_iter().filter(|&value| graph.producer(value).is_none_or(|node| !needed.contains(&node)));
+        let outside = read
+            .into_iter()
+            .filter(|&value| graph.producer(value).is_none_or(|node| !needed.contains(&node)));
         let (inputs, stored) = outside.partition(is_given);
-        Self { graph, at_hand, wanted, is_widened, nodes, inputs, stored }
+        Self {
+            graph,
+            at_hand,
+            wanted,
+            is_widened,
+            nodes,
+            inputs,
+            stored,
+        }
     }
 
     pub fn key(&self) -> Key {
@@ -91,12 +100,19 @@ impl<'a> Excerpt<'a> {
                 is_empty_sequence: is_empty_sequence(tensor),
             }
         };
-        Key { wanted: self.wanted.to_vec(), inputs: self.inputs.iter().map(input).collect() }
+        Key {
+            wanted: self.wanted.to_vec(),
+            inputs: self.inputs.iter().map(input).collect(),
+        }
     }
 
     /// The name by which a value goes in or comes out.
     fn port(&self, value: ValueId) -> String {
-        format!("{}{}", self.graph.values[value].name, if self.is_widened[value] { " (as float32)" } else { "" })
+        format!(
+            "{}{}",
+            self.graph.values[value].name,
+            if self.is_widened[value] { " (as float32)" } else { "" }
+        )
     }
 
     pub fn given(&self) -> Vec<(String, &'a Tensor)> {
@@ -113,7 +129,14 @@ impl<'a> Excerpt<'a> {
         let mut taken = HashSet::new();
         let name = |&node: &NodeId| {
             let label = self.graph.label(node);
-            (if taken.insert(label.clone()) { label } else { format!("{label}#{node}") }, node)
+            (
+                if taken.insert(label.clone()) {
+                    label
+                } else {
+                    format!("{label}#{node}")
+                },
+                node,
+            )
         };
         self.nodes.iter().map(name).collect()
     }
@@ -121,7 +144,10 @@ impl<'a> Excerpt<'a> {
     /// No declared shape is kept, since one may be stale.
     pub fn model(&self) -> Model {
         let graph = self.graph;
-        let mut excerpt = GraphProto { name: Some("excerpt".into()), ..GraphProto::default() };
+        let mut excerpt = GraphProto {
+            name: Some("excerpt".into()),
+            ..GraphProto::default()
+        };
         self.inputs.iter().for_each(|&value| self.add_input(&mut excerpt, value));
         self.stored.iter().for_each(|&value| self.add_stored(&mut excerpt, value));
         for (name, node) in self.node_names() {
@@ -132,7 +158,9 @@ impl<'a> Excerpt<'a> {
             if self.is_widened[value] {
                 excerpt.node.push(NodeProto::cast(&graph.values[value].name, &port, DType::F32));
             }
-            excerpt.output.push(ValueInfoProto { name: Some(port), ..ValueInfoProto::default() });
+            excerpt
+                .output
+                .push(ValueInfoProto { name: Some(port), ..ValueInfoProto::default() });
         }
         let encoded = Some(self.header_with(excerpt).encode_to_vec().into());
         Model {
@@ -149,9 +177,17 @@ impl<'a> Excerpt<'a> {
         let tensor = &self.at_hand[&value];
         if is_empty_sequence(tensor) {
             let dtype = tensor.item_dtype().unwrap_or(DType::F32).onnx_code().into();
-            let plain = if self.is_optional(value) { format!("{name} (present)") } else { name.to_owned() };
-            excerpt.node.push(NodeProto::of("SequenceEmpty", &[], &plain).with_int("dtype", dtype));
-            excerpt.node.extend(self.is_optional(value).then(|| NodeProto::of("Optional", &[&plain], name)));
+            let plain = if self.is_optional(value) {
+                format!("{name} (present)")
+            } else {
+                name.to_owned()
+            };
+            excerpt
+                .node
+                .push(NodeProto::of("SequenceEmpty", &[], &plain).with_int("dtype", dtype));
+            excerpt
+                .node
+                .extend(self.is_optional(value).then(|| NodeProto::of("Optional", &[&plain], name)));
             return;
         }
         let port = self.port(value);
@@ -203,7 +239,11 @@ impl<'a> Excerpt<'a> {
     fn header_with(&self, excerpt: GraphProto) -> ModelProto {
         let source = &self.graph.model.header;
         let is_closed_holder = |&node: &NodeId| self.graph.nodes[node].is_holder();
-        let functions = if self.nodes.iter().any(is_closed_holder) { source.functions.clone() } else { Vec::new() };
+        let functions = if self.nodes.iter().any(is_closed_holder) {
+            source.functions.clone()
+        } else {
+            Vec::new()
+        };
         // The body of a function may use a domain that the model itself does not import.
         let mut opset_import = source.opset_import.clone();
         for import in source.functions.iter().flat_map(|function| &function.opset_import) {
@@ -214,6 +254,12 @@ impl<'a> Excerpt<'a> {
         }
         // From version 4 on, an initializer need not be listed as an input.
         let ir_version = Some(source.ir_version().max(4));
-        ModelProto { graph: Some(excerpt), ir_version, opset_import, functions, ..ModelProto::default() }
+        ModelProto {
+            graph: Some(excerpt),
+            ir_version,
+            opset_import,
+            functions,
+            ..ModelProto::default()
+        }
     }
 }

@@ -64,8 +64,9 @@ impl Inspector<'_> {
         }
         run.shown = Some(path.clone());
         let operator = &graph.nodes[path.node];
-        let body_inputs =
-            operator.reads().filter(|&value| graph.producer(value).is_none() && graph.values[value].body != MAIN);
+        let body_inputs = operator
+            .reads()
+            .filter(|&value| graph.producer(value).is_none() && graph.values[value].body != MAIN);
         for value in operator.makes().chain(body_inputs) {
             let Some(tensor) = values.get(&value) else { continue };
             self.summaries[value] = Some(Summary::of(tensor, self.is_widened[value]));
@@ -114,12 +115,21 @@ impl Probe {
             iteration_counts: HashMap::new(),
             caveats: Vec::new(),
         };
-        call.inputs.iter().for_each(|(&input, tensor)| inspector.summaries[input] = Some(Summary::of(tensor, false)));
+        call.inputs
+            .iter()
+            .for_each(|(&input, tensor)| inspector.summaries[input] = Some(Summary::of(tensor, false)));
         let failure = match prober.sweep(call.inputs.clone(), &graph.main().order, &mut inspector) {
             Err(failure) if progress.interrupt.is_raised() => return Err(failure.finding),
             ended => ended.err(),
         };
-        let Inspector { tracker, summaries, runs, iteration_counts, mut caveats, .. } = inspector;
+        let Inspector {
+            tracker,
+            summaries,
+            runs,
+            iteration_counts,
+            mut caveats,
+            ..
+        } = inspector;
         if graph.nodes.iter().any(|node| node.is_random) {
             caveats.push("the graph draws random numbers, and the probe drew its own".into());
         }
@@ -129,12 +139,25 @@ impl Probe {
         let times = prober.sessions.into_times();
         let times = (0..graph.nodes.len()).map(|node| times.get(&node).copied()).collect();
         let blame = tracker.blame();
-        Ok(Self { call, summaries, runs, iteration_counts, times, failure, fixed_by, blame, caveats, unchecked })
+        Ok(Self {
+            call,
+            summaries,
+            runs,
+            iteration_counts,
+            times,
+            failure,
+            fixed_by,
+            blame,
+            caveats,
+            unchecked,
+        })
     }
 
     /// Probes again if need be, so that the summaries are of the iteration in which things went wrong.
     pub fn at_fault(self, settings: &Settings, progress: &Progress, announce: &Announce) -> Result<Self, Finding> {
-        let Some(place) = self.place_of_fault().filter(|_| self.call.iterations.is_empty()) else { return Ok(self) };
+        let Some(place) = self.place_of_fault().filter(|_| self.call.iterations.is_empty()) else {
+            return Ok(self);
+        };
         if place.iterations.is_empty() {
             return Ok(self);
         }
@@ -166,7 +189,12 @@ impl Probe {
         };
         let operands: Vec<_> = graph.nodes[path.node].reads().take(8).map(operand).collect();
         let cause = self.fixed_by.as_ref().map(|(_, text)| format!("; {text}"));
-        Some(format!("{} fails on {}{}", graph.path_title(path), operands.join(", "), cause.unwrap_or_default()))
+        Some(format!(
+            "{} fails on {}{}",
+            graph.path_title(path),
+            operands.join(", "),
+            cause.unwrap_or_default()
+        ))
     }
 
     /// Why nothing is blamed, although an output was not finite.
@@ -197,7 +225,10 @@ impl Call {
         };
         let outermost = graph.holders(holder).first().copied().unwrap_or(holder);
         let order = &graph.main().order;
-        let nodes = &order[..order.iter().position(|&node| node == outermost).map_or(order.len(), |at| at + 1)];
+        let nodes = &order[..order
+            .iter()
+            .position(|&node| node == outermost)
+            .map_or(order.len(), |at| at + 1)];
         let mut found = None;
         let mut visitor = each_node(|path, values| {
             let operator = &graph.nodes[path.node];

@@ -68,7 +68,12 @@ impl Prober {
         let runtime = Runtime::get(settings, &progress.interrupt, announce)?;
         // Each operator must run as it is written.
         let emulation = settings.emulation.map(|emulation| emulation.as_for(&graph));
-        let unoptimised = Settings { optimize: Optimize::None, is_frugal: true, emulation, ..settings.clone() };
+        let unoptimised = Settings {
+            optimize: Optimize::None,
+            is_frugal: true,
+            emulation,
+            ..settings.clone()
+        };
         Ok(Self {
             is_widened: vec![false; graph.values.len()],
             graph,
@@ -89,22 +94,38 @@ impl Prober {
             |value: ValueId| matches!(graph.bodies[graph.values[value].body].origin, Origin::Call { .. });
         let is_computed = |value: ValueId| graph.producer(value).is_some() || is_parameter(value);
         let is_half = |value: ValueId| self.sizes.facts[value].dtype == Some(DType::F16);
-        self.is_widened = (0..graph.values.len()).map(|value| is_half(value) && is_computed(value)).collect();
+        self.is_widened = (0..graph.values.len())
+            .map(|value| is_half(value) && is_computed(value))
+            .collect();
         self
     }
 
     /// Runs the nodes between what is at hand and what is wanted. A value of a type that we do not read is left out.
     pub fn evaluate(&mut self, at_hand: &Values, wanted: &[ValueId]) -> Result<Values, Finding> {
         let excerpt = Excerpt::new(&self.graph, at_hand, wanted, &self.is_widened, &self.turns);
-        let weight_bytes = excerpt.stored.iter().map(|&value| self.size_of(value)).fold(0, usize::saturating_add);
+        let weight_bytes = excerpt
+            .stored
+            .iter()
+            .map(|&value| self.size_of(value))
+            .fold(0, usize::saturating_add);
         let results = self.sessions.run(&excerpt, weight_bytes, &self.progress.interrupt)?;
-        Ok(wanted.iter().zip(results).filter_map(|(&value, tensor)| Some((value, tensor?))).collect())
+        Ok(wanted
+            .iter()
+            .zip(results)
+            .filter_map(|(&value, tensor)| Some((value, tensor?)))
+            .collect())
     }
 
     fn size_of(&self, value: ValueId) -> usize {
         let fact = &self.sizes.facts[value];
-        let dtype = if self.is_widened[value] { Some(DType::F32) } else { fact.dtype };
-        let size = dtype.zip(fact.complete_shape()).and_then(|(dtype, shape)| byte_count(dtype, &shape));
+        let dtype = if self.is_widened[value] {
+            Some(DType::F32)
+        } else {
+            fact.dtype
+        };
+        let size = dtype
+            .zip(fact.complete_shape())
+            .and_then(|(dtype, shape)| byte_count(dtype, &shape));
         size.unwrap_or(self.budget * 3 / UNKNOWN_SHARE)
     }
 
@@ -114,7 +135,11 @@ impl Prober {
         let fits = |&&node: &&NodeId| {
             let operator = &self.graph.nodes[node];
             let weights = operator.reads().filter(|&value| self.graph.storage(value).is_some());
-            spent = operator.makes().chain(weights).map(|value| self.size_of(value)).fold(spent, usize::saturating_add);
+            spent = operator
+                .makes()
+                .chain(weights)
+                .map(|value| self.size_of(value))
+                .fold(spent, usize::saturating_add);
             spent <= self.budget && !operator.is_holder()
         };
         nodes.iter().take_while(fits).count().max(1)

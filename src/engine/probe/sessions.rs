@@ -3,11 +3,10 @@
 use std::{collections::HashMap, time::Duration};
 
 use super::excerpt::{Excerpt, Key};
-use crate::engine::runtime::KernelTime;
 use crate::{
     engine::{
         Interrupt,
-        runtime::{Runtime, Session, Settings},
+        runtime::{KernelTime, Runtime, Session, Settings},
     },
     finding::Finding,
     graph::operators::NodeId,
@@ -36,7 +35,15 @@ struct Loaded {
 
 impl Sessions {
     pub fn new(runtime: &'static Runtime, settings: Settings, budget: usize) -> Self {
-        Self { runtime, settings, loaded: HashMap::new(), loaded_bytes: 0, budget, loads: 0, times: HashMap::new() }
+        Self {
+            runtime,
+            settings,
+            loaded: HashMap::new(),
+            loaded_bytes: 0,
+            budget,
+            loads: 0,
+            times: HashMap::new(),
+        }
     }
 
     /// Gives the wanted values in order.
@@ -67,11 +74,18 @@ impl Sessions {
             self.unload();
         }
         self.loads += 1;
-        let profile = self.settings.profile.as_ref().map(|prefix| prefix.with_added_extension(self.loads.to_string()));
+        let profile = self
+            .settings
+            .profile
+            .as_ref()
+            .map(|prefix| prefix.with_added_extension(self.loads.to_string()));
         let settings = Settings { profile, ..self.settings.clone() };
         let session = Session::load(self.runtime, &excerpt.model(), &settings, interrupt, "probing")?;
         self.loaded_bytes = self.loaded_bytes.saturating_add(bytes);
-        Ok(Loaded { session, nodes: excerpt.node_names().into_iter().collect() })
+        Ok(Loaded {
+            session,
+            nodes: excerpt.node_names().into_iter().collect(),
+        })
     }
 
     fn unload(&mut self) {

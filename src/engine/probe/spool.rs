@@ -15,7 +15,12 @@ pub struct Spool(File);
 /// What a tensor is had again by.
 #[derive(Clone)]
 pub enum Spooled {
-    InFile { offset: u64, len: usize, dtype: DType, shape: Vec<usize> },
+    InFile {
+        offset: u64,
+        len: usize,
+        dtype: DType,
+        shape: Vec<usize>,
+    },
     InMemory(Tensor),
 }
 
@@ -31,7 +36,12 @@ impl Spool {
         }
         let offset = self.0.seek(SeekFrom::End(0))?;
         self.0.write_all(bytes)?;
-        Ok(Spooled::InFile { offset, len: bytes.len(), dtype: tensor.dtype(), shape: tensor.shape().to_vec() })
+        Ok(Spooled::InFile {
+            offset,
+            len: bytes.len(),
+            dtype: tensor.dtype(),
+            shape: tensor.shape().to_vec(),
+        })
     }
 
     pub fn get(&mut self, spooled: &Spooled) -> io::Result<Tensor> {

@@ -15,14 +15,22 @@ pub struct Summary {
 
 impl Summary {
     pub fn of(tensor: &Tensor, is_widened: bool) -> Self {
-        let type_text = if is_widened { format!("{}{}", DType::F16, dims(tensor.shape())) } else { tensor.to_string() };
+        let type_text = if is_widened {
+            format!("{}{}", DType::F16, dims(tensor.shape()))
+        } else {
+            tensor.to_string()
+        };
         let is_float = tensor.has_floats();
         Self {
             type_text,
             stats: *tensor.stats(),
             is_float,
             is_half: is_widened || tensor.dtype() == DType::F16,
-            contents: if is_float || tensor.dtype().is_numeric() { None } else { tensor.elements_text(4) },
+            contents: if is_float || tensor.dtype().is_numeric() {
+                None
+            } else {
+                tensor.elements_text(4)
+            },
         }
     }
 
@@ -30,7 +38,9 @@ impl Summary {
     pub fn fault(&self) -> Option<String> {
         let overflow = || format!("{}, past float16's {HALF_MAX}", brief(self.stats.absmax()));
         // Up to here a number still rounds to the largest finite one.
-        self.stats.nonfinite_text().or_else(|| (self.is_half && self.stats.absmax() >= HALF_MAX + 16.0).then(overflow))
+        self.stats
+            .nonfinite_text()
+            .or_else(|| (self.is_half && self.stats.absmax() >= HALF_MAX + 16.0).then(overflow))
     }
 
     pub fn values_text(&self) -> String {

@@ -103,7 +103,13 @@ impl Prober {
     /// They run in batches whose values and weights fit the budget, and only what later nodes read is kept.
     pub fn sweep(&mut self, inputs: Values, nodes: &[NodeId], visitor: &mut dyn Visitor) -> Result<(), Box<Failure>> {
         let graph = self.graph.clone();
-        let mut sweep = Sweep { prober: self, visitor, graph, values: inputs, iterations: Vec::new() };
+        let mut sweep = Sweep {
+            prober: self,
+            visitor,
+            graph,
+            values: inputs,
+            iterations: Vec::new(),
+        };
         match sweep.run_nodes(nodes, &[]) {
             Err(Halt::Failed(failure)) => Err(failure),
             _ => Ok(()),
@@ -118,8 +124,10 @@ impl Sweep<'_> {
         let mut last_readers = HashMap::new();
         for (position, &node) in nodes.iter().enumerate() {
             let operator = &graph.nodes[node];
-            let own =
-                operator.reads().chain(operator.makes()).filter(|&value| graph.values[value].body == operator.body);
+            let own = operator
+                .reads()
+                .chain(operator.makes())
+                .filter(|&value| graph.values[value].body == operator.body);
             last_readers.extend(own.map(|value| (value, position)));
         }
         let mut kept: HashSet<_> = kept.iter().copied().collect();
@@ -192,7 +200,11 @@ impl Sweep<'_> {
     pub fn run_whole(&mut self, batch: &[NodeId]) -> Result<(), Halt> {
         let wanted: Vec<_> = batch.iter().flat_map(|&node| self.graph.nodes[node].makes()).collect();
         wanted.iter().for_each(|value| _ = self.values.remove(value));
-        let made = if wanted.is_empty() { Ok(Values::new()) } else { self.prober.evaluate(&self.values, &wanted) };
+        let made = if wanted.is_empty() {
+            Ok(Values::new())
+        } else {
+            self.prober.evaluate(&self.values, &wanted)
+        };
         self.check_interrupt(batch[0])?;
         self.values.extend(made.map_err(|finding| self.failure(batch[0], finding))?);
         Ok(())

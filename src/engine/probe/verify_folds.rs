@@ -92,7 +92,9 @@ pub fn verify_folds(
             }
         }
     }
-    let failure = failures.into_iter().find(|failure| !has_run_whole && !checked.contains(&failure.path.node));
+    let failure = failures
+        .into_iter()
+        .find(|failure| !has_run_whole && !checked.contains(&failure.path.node));
     result.conclude(census, &checked, failure.as_deref());
     Ok(result)
 }
@@ -150,10 +152,15 @@ impl FoldVerification {
         for (value, real) in graph.nodes[node].makes().filter_map(|value| Some((value, values.get(&value)?))) {
             if let Some(why) = self.compare(census, node, value, real) {
                 let message = format!("{} gives `{}`, of which {why}", graph.title(node), graph.values[value].name);
-                self.findings.push(Finding::error("census/differs", message).about(graph.label(node)));
+                self.findings
+                    .push(Finding::error("census/differs", message).about(graph.label(node)));
             }
         }
-        *if self.findings.len() == earlier { &mut self.checks.passed } else { &mut self.checks.failed } += 1;
+        *if self.findings.len() == earlier {
+            &mut self.checks.passed
+        } else {
+            &mut self.checks.failed
+        } += 1;
     }
 
     fn conclude(&mut self, census: &Census, checked: &HashSet<NodeId>, failure: Option<&Failure>) {
@@ -166,14 +173,18 @@ impl FoldVerification {
             let why = "they are refused, too large to run, or in a subgraph that the made-up inputs do not lead to";
             return self.checks.unchecked.push(Unchecked::new(what, why));
         };
-        self.checks.unchecked.push(Unchecked::new(what, "the original does not run that far"));
+        self.checks
+            .unchecked
+            .push(Unchecked::new(what, "the original does not run that far"));
         // A kernel may refuse no more than the inputs that we made up, and then the model is not at fault.
         let is_our_doing = finding.rule == "run/kernel"
             && census.rulings[path.node].fault.is_none()
             && census.rulings[path.node].status == Status::Runtime;
         let finding = if is_our_doing {
-            let message =
-                format!("the original does not run on made-up inputs, so the rest is unchecked: {}", finding.message);
+            let message = format!(
+                "the original does not run on made-up inputs, so the rest is unchecked: {}",
+                finding.message
+            );
             Finding::warning("census/unverified", message)
                 .help("pin the inputs to shapes that the model runs with".to_owned())
         } else {
@@ -190,9 +201,16 @@ impl FoldVerification {
         let extents = fact.extents().filter(|_| real.dtype().is_dense())?;
         self.shapes += 1;
         let fits = extents.len() == real.rank()
-            && extents.iter().zip(real.shape()).all(|(ours, real)| ours.is_none_or(|ours| ours == *real));
+            && extents
+                .iter()
+                .zip(real.shape())
+                .all(|(ours, real)| ours.is_none_or(|ours| ours == *real));
         if !fits || fact.dtype.is_some_and(|dtype| dtype != real.dtype()) {
-            return Some(format!("the census has {}, and ONNX Runtime {}", census.type_text(value), real.to_string()));
+            return Some(format!(
+                "the census has {}, and ONNX Runtime {}",
+                census.type_text(value),
+                real.to_string()
+            ));
         }
         let folded = fact.value().filter(|_| census.rulings[node].status == Status::Folded)?;
         self.values += 1;
@@ -209,6 +227,10 @@ impl FoldVerification {
         };
         let index = folded.scalars().zip(real.scalars()).position(|pair| !agree(pair))?;
         let at = dims(&coordinates(index, real.shape()));
-        Some(format!("the census has {} at {at}, and ONNX Runtime {}", folded.scalar(index), real.scalar(index)))
+        Some(format!(
+            "the census has {} at {at}, and ONNX Runtime {}",
+            folded.scalar(index),
+            real.scalar(index)
+        ))
     }
 }

@@ -53,7 +53,9 @@ impl Hook {
     /// The program's `PYTHONPATH`.
     pub fn python_path(&self) -> io::Result<OsString> {
         let own = env::var_os("PYTHONPATH").filter(|path| !path.is_empty());
-        let folders = [self.spool().join("site")].into_iter().chain(own.iter().flat_map(env::split_paths));
+        let folders = [self.spool().join("site")]
+            .into_iter()
+            .chain(own.iter().flat_map(env::split_paths));
         env::join_paths(folders).map_err(io::Error::other)
     }
 

@@ -81,7 +81,9 @@ impl Recording<'_> {
         let mut writer = Writer::create(self.target, header, embedded)?;
         let calls = in_order(processes).map(|(process, call)| (first_sessions[process] + call.session, call));
         let dropped = total.saturating_sub(self.limits.last.unwrap_or(total));
-        self.write_calls(&mut writer, calls.skip(dropped), &sessions).map(Some).map_err(unwritable)
+        self.write_calls(&mut writer, calls.skip(dropped), &sessions)
+            .map(Some)
+            .map_err(unwritable)
     }
 
     fn write_calls(
@@ -90,7 +92,12 @@ impl Recording<'_> {
         calls: impl Iterator<Item = (usize, SpooledCall)>,
         sessions: &[Session],
     ) -> io::Result<Written> {
-        let mut written = Written { path: PathBuf::new(), calls: 0, is_cut: spool::has_stopped(self.spool), unseen: 0 };
+        let mut written = Written {
+            path: PathBuf::new(),
+            calls: 0,
+            is_cut: spool::has_stopped(self.spool),
+            unseen: 0,
+        };
         for (session, call) in calls {
             if self.limits.max_size.is_some_and(|most| writer.len() > most) {
                 written.is_cut = true;
@@ -101,7 +108,12 @@ impl Recording<'_> {
                 continue;
             }
             let entry = entry_of(writer, session, &sessions[session].component, call);
-            written.unseen += entry.inputs.iter().chain(&entry.outputs).filter(|port| port.is_unseen()).count();
+            written.unseen += entry
+                .inputs
+                .iter()
+                .chain(&entry.outputs)
+                .filter(|port| port.is_unseen())
+                .count();
             writer.invocation(entry)?;
             written.calls += 1;
         }
@@ -110,7 +122,11 @@ impl Recording<'_> {
             Some(failure) => format!("{}{failure}", End::FAILED),
             None => "finished".into(),
         };
-        writer.finish(End { is_finished: self.failure.is_none() && !written.is_cut, outcome, outputs: Vec::new() })?;
+        writer.finish(End {
+            is_finished: self.failure.is_none() && !written.is_cut,
+            outcome,
+            outputs: Vec::new(),
+        })?;
         Ok(Written { path: writer.path().into(), ..written })
     }
 }
@@ -119,7 +135,10 @@ impl Recording<'_> {
 fn in_order(processes: Vec<Process>) -> impl Iterator<Item = (usize, SpooledCall)> {
     let mut queues: Vec<_> = processes.into_iter().map(Iterator::peekable).collect();
     std::iter::from_fn(move || {
-        let starts = queues.iter_mut().enumerate().filter_map(|(index, queue)| Some((queue.peek()?.started, index)));
+        let starts = queues
+            .iter_mut()
+            .enumerate()
+            .filter_map(|(index, queue)| Some((queue.peek()?.started, index)));
         let (_, earliest) = starts.min()?;
         Some((earliest, queues[earliest].next()?))
     })
@@ -139,7 +158,13 @@ fn entry_of(writer: &mut Writer, session: usize, component: &str, spooled: Spool
     Entry {
         component: component.into(),
         graph: None,
-        call: Some(Call { session, site: spooled.site, thread: spooled.thread, error, wanted }),
+        call: Some(Call {
+            session,
+            site: spooled.site,
+            thread: spooled.thread,
+            error,
+            wanted,
+        }),
         iteration: Some(spooled.iteration),
         microseconds,
         inputs,

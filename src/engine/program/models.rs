@@ -65,7 +65,12 @@ impl Models {
             Some(Ok(model)) => GraphFile::of(&model),
             _ => {
                 let sha256 = bytes.as_ref().map(|bytes| Digest::of(bytes).to_string()).unwrap_or_default();
-                GraphFile { path, sha256, external: Some(BTreeMap::new()), embedded: None }
+                GraphFile {
+                    path,
+                    sha256,
+                    external: Some(BTreeMap::new()),
+                    embedded: None,
+                }
             }
         };
         (file, bytes)

@@ -89,7 +89,10 @@ impl Candidate {
 impl<'a> Bench<'a> {
     pub fn new(settings: &Settings, emulates: bool, progress: &'a Progress, announce: &'a Announce) -> Self {
         let exact = Settings { emulation: None, ..settings.clone() };
-        let repaired = Settings { emulation: emulates.then_some(Emulation::declared(DType::F16)), ..settings.clone() };
+        let repaired = Settings {
+            emulation: emulates.then_some(Emulation::declared(DType::F16)),
+            ..settings.clone()
+        };
         Self { exact, repaired, progress, announce }
     }
 
@@ -109,7 +112,13 @@ impl<'a> Bench<'a> {
         let runtime = Runtime::get(settings, interrupt, self.announce)?;
         let session = Session::load(runtime, &candidate.model, settings, interrupt, "the changed copy");
         self.progress.advance(0)?;
-        Ok(Trial { session: session?, progress: self.progress, kept: 0, bytes, _candidate: candidate })
+        Ok(Trial {
+            session: session?,
+            progress: self.progress,
+            kept: 0,
+            bytes,
+            _candidate: candidate,
+        })
     }
 }
 
@@ -119,7 +128,11 @@ impl Trial<'_> {
         for call in calls {
             self.run(call, &[], &mut scorer)?;
         }
-        Ok(Point { kept: self.kept, bytes: self.bytes, score: scorer.finish() })
+        Ok(Point {
+            kept: self.kept,
+            bytes: self.bytes,
+            score: scorer.finish(),
+        })
     }
 
     /// `more` are inputs that the call does not have.
@@ -132,7 +145,9 @@ impl Trial<'_> {
             ));
         }
         let inputs = call.named_inputs().chain(more.iter().map(|(name, tensor)| (&**name, tensor)));
-        let outputs = self.session.run(inputs, expected.iter().map(|&(name, _)| name), &self.progress.interrupt);
+        let outputs = self
+            .session
+            .run(inputs, expected.iter().map(|&(name, _)| name), &self.progress.interrupt);
         self.progress.advance(0)?;
         let outputs = outputs.map_err(|error| {
             Finding::error("run/kernel", format!("the changed copy of {} fails: {}", call.title, tidy(&error.0)))

@@ -11,17 +11,17 @@ mod score;
 mod whole_run;
 mod write;
 
-pub use bench::Point;
-pub use quantised::Spread;
-pub use score::{Score, Target, decibels};
-pub use whole_run::RunOutput;
-pub use write::check_writable;
-
 use std::{
     collections::BTreeSet,
     path::{Path, PathBuf},
     sync::Arc,
 };
+
+pub use bench::Point;
+pub use quantised::Spread;
+pub use score::{Score, Target, decibels};
+pub use whole_run::RunOutput;
+pub use write::check_writable;
 
 use self::{
     bench::Bench,
@@ -112,7 +112,11 @@ fn open_runnable(path: &Path, request: &Request) -> Result<Arc<dyn Pipeline>, Qu
     };
     let pipeline = open_pipeline(&recognised, Extent::Files, request)?.map_err(QuestionError::Refused)?;
     let findings = pipeline.program().findings_for_run();
-    if accepted(&findings) { Ok(pipeline) } else { Err(QuestionError::Refused(findings)) }
+    if accepted(&findings) {
+        Ok(pipeline)
+    } else {
+        Err(QuestionError::Refused(findings))
+    }
 }
 
 impl Question {
@@ -177,7 +181,11 @@ impl Part {
     fn settle(&mut self, bench: &Bench) -> Result<(), Finding> {
         let mut trial = bench.load(&*self.remedy, &self.kept)?;
         self.fitted = trial.measure(&self.calls.fitting)?;
-        self.held_out = if self.calls.held_out.is_empty() { None } else { Some(trial.measure(&self.calls.held_out)?) };
+        self.held_out = if self.calls.held_out.is_empty() {
+            None
+        } else {
+            Some(trial.measure(&self.calls.held_out)?)
+        };
         self.curve.push(self.fitted.clone());
         self.curve.sort_by_key(|point| (point.bytes, point.kept));
         self.curve.dedup_by_key(|point| (point.bytes, point.kept));
@@ -220,13 +228,22 @@ impl Repair {
     }
 
     fn is_reached(&self) -> bool {
-        self.parts.iter().all(|part| self.target.is_met(&part.fitted.score) && part.result().score.is_finite())
+        self.parts
+            .iter()
+            .all(|part| self.target.is_met(&part.fitted.score) && part.result().score.is_finite())
             && self.run.iter().all(RunOutput::is_finite)
     }
 
     pub fn checks(&self) -> Checks {
         let mut checks = self.checks.clone();
-        checks.add("the repair", if self.is_reached() { Verdict::Passed } else { Verdict::Failed });
+        checks.add(
+            "the repair",
+            if self.is_reached() {
+                Verdict::Passed
+            } else {
+                Verdict::Failed
+            },
+        );
         checks
     }
 
@@ -246,7 +263,11 @@ impl Repair {
             } else if let Some(point) = part.held_out.as_ref().filter(|point| !self.target.is_met(&point.score)) {
                 let finding = Finding::error("repair/target", missed(point, " on the samples that were held out"))
                     .about(&part.component);
-                findings.push(if point.score.is_finite() { finding.lowered() } else { finding });
+                findings.push(if point.score.is_finite() {
+                    finding.lowered()
+                } else {
+                    finding
+                });
             }
         }
         let broken = self.run.iter().filter(|output| !output.is_finite());

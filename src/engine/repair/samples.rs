@@ -93,8 +93,10 @@ impl Samples {
         }
 
         let sample = |number: usize| {
-            let mut request =
-                prompts.get(number).into_iter().fold(request.clone(), |request, prompt| request.with(&PROMPT, prompt));
+            let mut request = prompts
+                .get(number)
+                .into_iter()
+                .fold(request.clone(), |request, prompt| request.with(&PROMPT, prompt));
             for (index, files) in &folders {
                 let (name, path) = &mut request.inputs[*index];
                 *path = files[number].display().to_string();
@@ -134,10 +136,16 @@ impl Samples {
         mut observe: impl FnMut(ComponentId, &Call) -> Result<(), Finding>,
     ) -> Result<Evidence, Finding> {
         let program = debugger.program().clone();
-        let mut evidence = Evidence { calls: BTreeMap::new(), outputs: Vec::new(), warnings: Vec::new() };
+        let mut evidence = Evidence {
+            calls: BTreeMap::new(),
+            outputs: Vec::new(),
+            warnings: Vec::new(),
+        };
         bench.progress.expect(self.count() as u64);
         for (number, request) in self.0.iter().enumerate() {
-            bench.progress.note(format!("running sample {} of {}", number + 1, self.count()));
+            bench
+                .progress
+                .note(format!("running sample {} of {}", number + 1, self.count()));
             let mut sampled = Sampled::default();
             let mut observed = Ok(());
             let mut watch = |debugger: &mut Debugger| {
@@ -154,9 +162,19 @@ impl Samples {
 
             for (component, samples) in sampled.components {
                 let calls = evidence.calls.entry(component).or_default();
-                let calls = if self.is_held_out(number) { &mut calls.held_out } else { &mut calls.fitting };
+                let calls = if self.is_held_out(number) {
+                    &mut calls.held_out
+                } else {
+                    &mut calls.fitting
+                };
                 let step = (samples.kept.len() / (CALLS_WANTED / self.count()).max(2)).max(1);
-                calls.extend(samples.kept.iter().step_by(step).filter_map(|done| Call::of(&program, done).ok()));
+                calls.extend(
+                    samples
+                        .kept
+                        .iter()
+                        .step_by(step)
+                        .filter_map(|done| Call::of(&program, done).ok()),
+                );
             }
             if number == 0 && debugger.now.run.invocations > 1 {
                 evidence.outputs = outputs::list(&program.plan, &debugger.now.run, 0, |_, slot| slot.joined());
@@ -181,8 +199,13 @@ fn louder(warning: Finding) -> Finding {
 }
 
 fn check_finite(call: &Call) -> Result<(), Finding> {
-    for (values, role, caveat) in [(&call.inputs, "input", ""), (&call.outputs, "output", ", even in full precision")] {
-        let faults = values.iter().filter_map(|(&value, tensor)| Some((value, tensor.stats().nonfinite_text()?)));
+    for (values, role, caveat) in [
+        (&call.inputs, "input", ""),
+        (&call.outputs, "output", ", even in full precision"),
+    ] {
+        let faults = values
+            .iter()
+            .filter_map(|(&value, tensor)| Some((value, tensor.stats().nonfinite_text()?)));
         if let Some((value, fault)) = faults.min() {
             let name = &*call.graph.values[value].name;
             let message = format!("the {role} `{name}` of {} is not finite{caveat}: it has {fault}", call.title);

@@ -65,7 +65,11 @@ impl Target {
 
     /// The figure that is held against the target.
     pub fn figure(self, score: &Score) -> f64 {
-        if matches!(self, Self::Whole(_)) { score.snr } else { score.worst_snr }
+        if matches!(self, Self::Whole(_)) {
+            score.snr
+        } else {
+            score.worst_snr
+        }
     }
 
     pub(super) fn is_met(self, score: &Score) -> bool {
@@ -102,7 +106,8 @@ impl Score {
     }
 
     pub fn damage_text(&self) -> String {
-        self.kl.map_or_else(|| decibels(self.channel_snr), |kl| format!("KL {}", brief(kl)))
+        self.kl
+            .map_or_else(|| decibels(self.channel_snr), |kl| format!("KL {}", brief(kl)))
     }
 
     pub fn text(&self, target: Target) -> String {
@@ -118,7 +123,9 @@ impl Score {
 /// The outputs that are judged. A KV cache matters only through the outputs that follow from it.
 pub fn judged_outputs(call: &Call) -> Vec<(&str, &Tensor)> {
     let numeric = call.outputs.iter().filter(|(_, tensor)| tensor.dtype().is_numeric());
-    let mut outputs: Vec<_> = numeric.map(|(&value, tensor)| (&*call.graph.values[value].name, tensor)).collect();
+    let mut outputs: Vec<_> = numeric
+        .map(|(&value, tensor)| (&*call.graph.values[value].name, tensor))
+        .collect();
     outputs.sort_by_key(|&(name, _)| name);
     if outputs.iter().any(|(name, _)| !name.starts_with("present")) {
         outputs.retain(|(name, _)| !name.starts_with("present"));
@@ -129,10 +136,18 @@ pub fn judged_outputs(call: &Call) -> Vec<(&str, &Tensor)> {
 /// By row of an output `[batch, sequence, width]`: whether the attention mask calls it padding.
 fn padding(call: &Call, shape: &[usize]) -> Option<Vec<bool>> {
     let (_, mask) = call.named_inputs().find(|&(name, _)| name == MASK)?;
-    let (&[batch, sequence, _], &[mask_batch, total]) = (shape, mask.shape()) else { return None };
+    let (&[batch, sequence, _], &[mask_batch, total]) = (shape, mask.shape()) else {
+        return None;
+    };
     // A decoder's mask covers its cache too.
     let cached = total.checked_sub(sequence).filter(|_| batch == mask_batch && total > 0)?;
-    Some(mask.to_f32().chunks(total).flat_map(|row| &row[cached..]).map(|&weight| weight == 0.0).collect())
+    Some(
+        mask.to_f32()
+            .chunks(total)
+            .flat_map(|row| &row[cached..])
+            .map(|&weight| weight == 0.0)
+            .collect(),
+    )
 }
 
 impl Channel {
@@ -157,8 +172,9 @@ impl Scorer {
         let is_logits = name.to_lowercase().contains("logits") && width > 1;
         let padding = padding(call, shape).unwrap_or_default();
         // Channels come last in a transformer and second in a convolution. The last axis of a picture is only its width.
-        let rows_per_channel =
-            shape.get(2..shape.len().saturating_sub(1)).map(|between| between.iter().product::<usize>());
+        let rows_per_channel = shape
+            .get(2..shape.len().saturating_sub(1))
+            .map(|between| between.iter().product::<usize>());
         let has_last = matches!(shape.len(), 2 | 3) || (shape.len() > 3 && width < shape[1]);
 
         let (expected, actual) = (expected.to_f32(), actual.to_f32());
@@ -203,8 +219,13 @@ impl Scorer {
             score.channel_snr = score.channel_snr.min(snr);
             score.note_worst(snr, || format!("`{name}`"));
             for (axis, channels) in &output.channels {
-                let measured = channels.iter().enumerate().filter(|(_, channel)| channel.count >= LEAST_CHANNEL);
-                let errors: Vec<_> = measured.map(|(index, channel)| (index, output.relative_power(channel))).collect();
+                let measured = channels
+                    .iter()
+                    .enumerate()
+                    .filter(|(_, channel)| channel.count >= LEAST_CHANNEL);
+                let errors: Vec<_> = measured
+                    .map(|(index, channel)| (index, output.relative_power(channel)))
+                    .collect();
                 for &(index, error) in &errors {
                     score.note_worst(-10.0 * error.log10(), || format!("channel {index} of axis {axis} of `{name}`"));
                 }
@@ -235,7 +256,15 @@ impl Output {
     /// A channel that is all zeros has no size of its own, and is held against the output's.
     fn relative_power(&self, channel: &Channel) -> f64 {
         let typical = self.whole.squares.reference * channel.count as f64 / self.whole.count as f64;
-        let reference = if channel.squares.reference > 0.0 { channel.squares.reference } else { typical };
-        if channel.squares.error == 0.0 { 0.0 } else { channel.squares.error / reference }
+        let reference = if channel.squares.reference > 0.0 {
+            channel.squares.reference
+        } else {
+            typical
+        };
+        if channel.squares.error == 0.0 {
+            0.0
+        } else {
+            channel.squares.error / reference
+        }
     }
 }

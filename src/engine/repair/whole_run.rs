@@ -55,7 +55,9 @@ pub fn compare(repair: &Repair, expected: &[OutputView], bench: &Bench) -> Resul
     let mut compared: Vec<_> = expected.iter().filter_map(pair).collect();
     // Once two texts part, nothing else of them can be compared.
     if repair.pipeline.language().is_some() {
-        let tokens = compared.iter().position(|output| output.name == crate::engine::pipeline::names::TOKENS);
+        let tokens = compared
+            .iter()
+            .position(|output| output.name == crate::engine::pipeline::names::TOKENS);
         compared = tokens.map(|tokens| compared.swap_remove(tokens)).into_iter().collect();
     }
     Ok(compared)

@@ -19,8 +19,18 @@ use crate::{
 };
 
 /// Files that a copy of the folder leaves out, unless its run needs them: other variants, and checkpoints.
-const HEAVY_EXTENSIONS: [&str; 10] =
-    ["onnx", "onnx_data", "data", "safetensors", "bin", "gguf", "pt", "pth", "ckpt", "run"];
+const HEAVY_EXTENSIONS: [&str; 10] = [
+    "onnx",
+    "onnx_data",
+    "data",
+    "safetensors",
+    "bin",
+    "gguf",
+    "pt",
+    "pth",
+    "ckpt",
+    "run",
+];
 const MAX_DEPTH: usize = 8;
 
 /// Refuses a bad target before the work starts. `sources` are the paths that were named.
@@ -28,7 +38,14 @@ pub fn check_writable<'a>(target: &Path, mut sources: impl Iterator<Item = &'a P
     if sources.any(|source| files::is_same(source, target)) {
         return Err(WriteError::new(target, files::WriteCause::IsInput));
     }
-    files::check_writable(&if target.is_dir() { target.join("model.onnx") } else { target.into() }, Content::Onnx)
+    files::check_writable(
+        &if target.is_dir() {
+            target.join("model.onnx")
+        } else {
+            target.into()
+        },
+        Content::Onnx,
+    )
 }
 
 /// Relative to `root`. Hidden files and the folder `skipped` are left out.
@@ -36,7 +53,9 @@ fn list_files(root: &Path, folder: &Path, skipped: &Path, found: &mut Vec<PathBu
     for entry in fs::read_dir(root.join(folder))? {
         let relative = folder.join(entry?.file_name());
         let path = root.join(&relative);
-        if relative.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+        if relative
+            .file_name()
+            .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
             || files::is_same(&path, skipped)
         {
             continue;
@@ -83,13 +102,20 @@ impl Repair {
     }
 
     fn stage_folder(&self, root: &Path, target: &Path, batch: &mut Batch) -> Result<(), Finding> {
-        let root = if root.as_os_str().is_empty() { Path::new(".") } else { root };
+        let root = if root.as_os_str().is_empty() {
+            Path::new(".")
+        } else {
+            root
+        };
         let program = self.pipeline.program();
         let mut listed = Vec::new();
         list_files(root, Path::new(""), target, &mut listed).map_err(|why| unwritable(target, why))?;
 
         let untouched = (0..program.plan.components.len()).filter(|&id| self.parts.iter().all(|part| part.id != id));
-        let needed: Vec<_> = untouched.filter_map(|id| program.graph(id)).flat_map(|model| files_of(model)).collect();
+        let needed: Vec<_> = untouched
+            .filter_map(|id| program.graph(id))
+            .flat_map(|model| files_of(model))
+            .collect();
         let mut staged = HashSet::new();
         for relative in listed {
             let (path, copy) = (root.join(&relative), target.join(&relative));
@@ -108,14 +134,20 @@ impl Repair {
             }
         }
         match self.parts.iter().find(|part| !staged.contains(&part.id)) {
-            Some(part) => {
-                Err(unwritable(target, format!("the graph of `{}` lies outside {}", part.component, root.display())))
-            }
+            Some(part) => Err(unwritable(
+                target,
+                format!("the graph of `{}` lies outside {}", part.component, root.display()),
+            )),
             None => Ok(()),
         }
     }
 }
 
 fn files_of(model: &Model) -> Vec<PathBuf> {
-    model.data_files().into_iter().map(|data| model.path.with_file_name(data)).chain([model.path.clone()]).collect()
+    model
+        .data_files()
+        .into_iter()
+        .map(|data| model.path.with_file_name(data))
+        .chain([model.path.clone()])
+        .collect()
 }

@@ -1,9 +1,8 @@
 //! What carries out an invocation. The run loop knows backends by this trait alone.
 
 use super::sessions::Sessions;
-use crate::engine::runtime::tidy;
 use crate::{
-    engine::runtime::OrtError,
+    engine::runtime::{OrtError, tidy},
     finding::Finding,
     format::{onnx::Model, workflow::Component},
     graph::workflow::{ComponentId, Invoke, Program},
@@ -75,7 +74,9 @@ impl<'a> Ports<'a> {
 
     pub fn runtime_fault(&self, error: &OrtError) -> Finding {
         let model = self.program.graph(self.component);
-        model.and_then(|model| port_mismatch(self, model)).unwrap_or_else(|| kernel_failure(self, &error.0))
+        model
+            .and_then(|model| port_mismatch(self, model))
+            .unwrap_or_else(|| kernel_failure(self, &error.0))
     }
 
     /// For a backend that is native code.
@@ -96,7 +97,9 @@ impl Backend for OnnxBackend {
 
     fn invoke(&self, ports: &Ports, sessions: &mut Sessions) -> Result<Vec<Tensor>, Finding> {
         let interrupt = sessions.interrupt.clone();
-        let result = sessions.get(ports.component)?.run(ports.named_inputs(), ports.output_names(), &interrupt);
+        let result = sessions
+            .get(ports.component)?
+            .run(ports.named_inputs(), ports.output_names(), &interrupt);
         result.map_err(|error| ports.runtime_fault(&error))
     }
 }
@@ -118,7 +121,10 @@ fn port_mismatch(ports: &Ports, model: &Model) -> Option<Finding> {
 fn kernel_failure(ports: &Ports, error: &str) -> Finding {
     let name = &ports.invoke.name;
     let present = ports.named_inputs().filter(|(_, tensor)| !tensor.is_absent());
-    let given: Vec<_> = present.take(PORTS_SHOWN).map(|(port, tensor)| format!("`{port}` {tensor}")).collect();
+    let given: Vec<_> = present
+        .take(PORTS_SHOWN)
+        .map(|(port, tensor)| format!("`{port}` {tensor}"))
+        .collect();
     let help = (!given.is_empty()).then(|| format!("it was given {}", given.join(", ")));
     Finding::error("run/kernel", format!("`{name}` failed in ONNX Runtime: {}", tidy(error)))
         .about(name.to_string())

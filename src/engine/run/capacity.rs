@@ -10,9 +10,19 @@ pub enum CapacityError {
     #[error("{what} is not of integers")]
     NotIntegers { what: String },
     #[error("{what} holds {element}, but a capacity of {capacity} allows 0 to {most}")]
-    OutOfRange { what: String, element: i64, capacity: i64, most: i64 },
+    OutOfRange {
+        what: String,
+        element: i64,
+        capacity: i64,
+        most: i64,
+    },
     #[error("the port `{port}` is given {given}, whose axis {axis} is not the capacity, {capacity}")]
-    CacheSize { port: String, given: String, axis: usize, capacity: i64 },
+    CacheSize {
+        port: String,
+        given: String,
+        axis: usize,
+        capacity: i64,
+    },
 }
 
 pub fn check(guard: &CapacityGuard, run: &Run, ports: &Ports) -> Result<(), CapacityError> {
@@ -28,7 +38,12 @@ pub fn check(guard: &CapacityGuard, run: &Run, ports: &Ports) -> Result<(), Capa
         if let Some(cache) = ports.input(port)
             && cache.shape().get(axis) != Some(&(capacity as usize))
         {
-            return Err(CapacityError::CacheSize { port: port.to_string(), given: cache.to_string(), axis, capacity });
+            return Err(CapacityError::CacheSize {
+                port: port.to_string(),
+                given: cache.to_string(),
+                axis,
+                capacity,
+            });
         }
     }
     match guard.logical_lengths.and_then(|id| run.value(id)) {
@@ -38,7 +53,9 @@ pub fn check(guard: &CapacityGuard, run: &Run, ports: &Ports) -> Result<(), Capa
 }
 
 fn check_range(what: String, tensor: &Tensor, capacity: i64, most: i64) -> Result<(), CapacityError> {
-    let Some(elements) = tensor.integers() else { return Err(CapacityError::NotIntegers { what }) };
+    let Some(elements) = tensor.integers() else {
+        return Err(CapacityError::NotIntegers { what });
+    };
     match elements.into_iter().find(|element| !(0..=most).contains(element)) {
         Some(element) => Err(CapacityError::OutOfRange { what, element, capacity, most }),
         None => Ok(()),

@@ -19,10 +19,15 @@ impl Run {
         else {
             return Err(fault(format!("`{}` is not supported", if emit.stream { "stream" } else { emit.mode })));
         };
-        let (tensor, value, contract) =
-            (self.read(plan, read)?, &plan.values[read.value].name, &plan.outputs[output].output.contract);
+        let (tensor, value, contract) = (
+            self.read(plan, read)?,
+            &plan.values[read.value].name,
+            &plan.outputs[output].output.contract,
+        );
         if !tensor.dtype().is_numeric() && (emit.mode == "append" || plan.outputs[output].row_wise) {
-            return Err(fault(format!("`{value}` is {tensor}, and only numbers can be appended or split into rows")));
+            return Err(fault(format!(
+                "`{value}` is {tensor}, and only numbers can be appended or split into rows"
+            )));
         }
         let grows = emit.mode == "append" || emit.valid_length.is_some();
         let axis = emit.growth_axis(tensor.rank()).filter(|_| grows);
@@ -40,9 +45,13 @@ impl Run {
             if let (Some(table), Dim::Symbol(symbol)) = (&mut throwaway, contract.dim(0)) {
                 table.rebind(symbol, 1, &name.text);
             }
-            (throwaway.as_mut().unwrap_or(&mut symbols).check(&chunk, contract, &name.text, axis)).map_err(
-                |mismatch| fault(format!("the output is {contract}, but `{value}` gives {chunk}: {}", mismatch)),
-            )?;
+            (throwaway
+                .as_mut()
+                .unwrap_or(&mut symbols)
+                .check(&chunk, contract, &name.text, axis))
+            .map_err(|mismatch| {
+                fault(format!("the output is {contract}, but `{value}` gives {chunk}: {}", mismatch))
+            })?;
             let key = SlotKey { output, row };
             let mut slot = self.slots.get(&key).cloned().unwrap_or_default();
             match (emit.mode, axis) {
@@ -92,12 +101,15 @@ impl Run {
             let (length, extent) = (lengths[row % lengths.len()], whole.shape()[axis]);
             match usize::try_from(length) {
                 Ok(length) if length <= extent => Ok((Some(row), whole.slice(axis, 0..length))),
-                _ => {
-                    Err(fault(format!("`valid_length` is {length} in row {row}, but axis {axis} has {extent} entries")))
-                }
+                _ => Err(fault(format!(
+                    "`valid_length` is {length} in row {row}, but axis {axis} has {extent} entries"
+                ))),
             }
         };
-        (0..rows).filter(|row| when.as_ref().is_none_or(|when| when[row % when.len()])).map(chunk).collect()
+        (0..rows)
+            .filter(|row| when.as_ref().is_none_or(|when| when[row % when.len()]))
+            .map(chunk)
+            .collect()
     }
 
     pub(super) fn check_outputs(&self, plan: &Plan) -> Result<(), Finding> {

@@ -29,7 +29,9 @@ pub fn conversion_help(wanted: Option<DType>, given: &Tensor) -> Option<String> 
     let dtype = wanted.filter(|&dtype| dtype != given.dtype())?;
     let needs_ml_dtypes = matches!(dtype, DType::BF16 | DType::F8E4M3 | DType::F8E5M2);
     let import = if needs_ml_dtypes { "`import ml_dtypes` and " } else { "" };
-    Some(format!("nothing is converted for you; in NumPy, {import}save `array.astype(\"{dtype}\")`"))
+    Some(format!(
+        "nothing is converted for you; in NumPy, {import}save `array.astype(\"{dtype}\")`"
+    ))
 }
 
 impl Run {
@@ -69,7 +71,10 @@ impl Run {
         let extent = |axis| self.symbols.extent(contract, axis).unwrap_or(contract.layout.factor_on(axis));
         let shape = (0..contract.rank.min(MAX_RANK)).map(extent).collect();
         let tensor = literal.to_tensor(contract.dtype.unwrap_or(DType::F32), shape).map_err(|why| {
-            fault(slot, format!("the input `{}`, {contract}, cannot be built from its default: {why}", slot.name))
+            fault(
+                slot,
+                format!("the input `{}`, {contract}, cannot be built from its default: {why}", slot.name),
+            )
         })?;
         self.bind(slot, tensor)
     }
@@ -93,6 +98,7 @@ fn missing(slot: &InputSlot) -> Finding {
     let InputSlot { name, input, .. } = slot;
     let is_prompt = matches!(input.role, Some("prompt_tokens" | "negative_prompt_tokens"));
     let by_prompt = if is_prompt { "--prompt TEXT, or " } else { "" };
-    fault(slot, format!("the required input `{name}`, {}, is missing", input.contract))
-        .help(format!("give {by_prompt}--input {name}=VALUE, where VALUE is a .npy file or a literal such as [[1,2]]"))
+    fault(slot, format!("the required input `{name}`, {}, is missing", input.contract)).help(format!(
+        "give {by_prompt}--input {name}=VALUE, where VALUE is a .npy file or a literal such as [[1,2]]"
+    ))
 }

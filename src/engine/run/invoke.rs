@@ -28,7 +28,11 @@ struct Binding<'a> {
 
 impl Invoker {
     pub fn new(sessions: Sessions) -> Self {
-        Self { sessions, warnings: Vec::new(), warned: HashSet::new() }
+        Self {
+            sessions,
+            warnings: Vec::new(),
+            warned: HashSet::new(),
+        }
     }
 
     pub fn program(&self) -> &Arc<Program> {
@@ -98,13 +102,19 @@ impl Invoker {
 
     fn check_port(&mut self, run: &Run, invoke: &Invoke, symbols: &mut Symbols, bound: Binding) -> Result<(), Finding> {
         let Binding { port, contract, value, tensor } = bound;
-        let Err(mismatch) = symbols.check(tensor, contract, &port.text, None) else { return Ok(()) };
+        let Err(mismatch) = symbols.check(tensor, contract, &port.text, None) else {
+            return Ok(());
+        };
         let plan = &self.sessions.program().plan;
         let message = format!(
             "the port `{port}` of `{}` is {contract}, but `{}` is {tensor}: {mismatch}",
             invoke.name, plan.values[value].name
         );
-        let rule = if mismatch.is_symbol_clash() { "run/symbol-clash" } else { "run/port" };
+        let rule = if mismatch.is_symbol_clash() {
+            "run/symbol-clash"
+        } else {
+            "run/port"
+        };
         let finding = Finding::error(rule, message).about(invoke.name.to_string());
         let finding = finding.at(&port.origin).see(&contract.origin, "declared here");
         if !mismatch.is_symbol_clash() {

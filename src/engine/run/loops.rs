@@ -36,14 +36,19 @@ impl Run {
             })?;
             cells.push((carry.inside, tensor.clone()));
         }
-        let limit =
-            self.control(plan, &each.max_iterations, "max_iterations", "one integer that is not negative", |tensor| {
+        let limit = self.control(
+            plan,
+            &each.max_iterations,
+            "max_iterations",
+            "one integer that is not negative",
+            |tensor| {
                 if let [Scalar::Int(count)] = tensor.scalars().take(2).collect::<Vec<_>>()[..] {
                     u64::try_from(count).ok()
                 } else {
                     None
                 }
-            })?;
+            },
+        )?;
         self.symbols = symbols;
         cells.into_iter().for_each(|(id, tensor)| self.values[id] = Some(tensor));
         self.frames.push(Frame { index, iteration: 0, limit, mask: Vec::new() });
@@ -64,7 +69,9 @@ impl Run {
         };
         if !mask.contains(&true) {
             self.frames.pop();
-            each.carries.iter().for_each(|carry| self.values[carry.after] = self.values[carry.inside].clone());
+            each.carries
+                .iter()
+                .for_each(|carry| self.values[carry.after] = self.values[carry.inside].clone());
             return Ok(each.exit);
         }
         if let Some(id) = each.iteration
@@ -115,7 +122,9 @@ impl Run {
             let name = &plan.values[carry.inside].name;
             let next = &plan.values[carry.next.value].name;
             let message = format!("the cell `{name}` is {old}, and cannot become `{next}`, which is {new}: {why}");
-            Finding::error("run/state", message).about(name.to_string()).at(&carry.next.origin)
+            Finding::error("run/state", message)
+                .about(name.to_string())
+                .at(&carry.next.origin)
         };
         let axis = carry.recurrence.axis();
         if !old.joins(new, axis.unwrap_or(usize::MAX)) {
@@ -158,6 +167,8 @@ impl Run {
     }
 
     pub fn is_at_loop_test(&self, plan: &Plan) -> bool {
-        plan.ops.get(self.position).is_some_and(|op| matches!(op.kind, OpKind::LoopTest(_)))
+        plan.ops
+            .get(self.position)
+            .is_some_and(|op| matches!(op.kind, OpKind::LoopTest(_)))
     }
 }

@@ -76,7 +76,11 @@ impl Run {
 
     /// What has been emitted into the output of this name.
     pub fn output(&self, plan: &Plan, name: &str) -> Option<Tensor> {
-        Some(self.slots.get(&SlotKey { output: plan.output_named(name)?, row: None })?.joined())
+        Some(
+            self.slots
+                .get(&SlotKey { output: plan.output_named(name)?, row: None })?
+                .joined(),
+        )
     }
 
     pub fn replace(&mut self, id: ValueId, tensor: Tensor) {
@@ -143,7 +147,9 @@ impl Run {
             OpKind::Branch(branch) => self.choose_arm(plan, branch),
             OpKind::Dispatch(dispatch) => return self.dispatch(dispatch).map(|()| None),
             OpKind::Join { copies, to } => {
-                copies.iter().for_each(|&(from, to)| self.values[to] = self.values[from].clone());
+                copies
+                    .iter()
+                    .for_each(|&(from, to)| self.values[to] = self.values[from].clone());
                 Ok(*to)
             }
         };
@@ -152,7 +158,12 @@ impl Run {
     }
 
     fn dispatch(&mut self, dispatch: &Dispatch) -> Result<(), Finding> {
-        let call = self.setup.tape.as_ref().expect("a plan that dispatches has a tape").next_call(self)?;
+        let call = self
+            .setup
+            .tape
+            .as_ref()
+            .expect("a plan that dispatches has a tape")
+            .next_call(self)?;
         for (value, tensor) in call.inputs {
             self.values[value] = Some(tensor);
         }
@@ -206,15 +217,24 @@ impl Run {
 
     fn choose_arm(&self, plan: &Plan, branch: &Branch) -> Result<usize, Finding> {
         let key = self.control(plan, &branch.predicate, "predicate", "one bool or integer", |tensor| {
-            (tensor.len() == 1).then(|| tensor.scalar(0)).filter(|value| !matches!(value, Scalar::Float(_)))
+            (tensor.len() == 1)
+                .then(|| tensor.scalar(0))
+                .filter(|value| !matches!(value, Scalar::Float(_)))
         })?;
         let key = key.to_string();
-        let arm = branch.arms.iter().find(|(case, _)| case.as_ref().is_none_or(|case| **case == key));
+        let arm = branch
+            .arms
+            .iter()
+            .find(|(case, _)| case.as_ref().is_none_or(|case| **case == key));
         arm.map(|&(_, start)| start).ok_or_else(|| {
-            let (name, cases) =
-                (&plan.values[branch.predicate.value].name, listed(branch.arms.iter().flat_map(|(case, _)| case)));
+            let (name, cases) = (
+                &plan.values[branch.predicate.value].name,
+                listed(branch.arms.iter().flat_map(|(case, _)| case)),
+            );
             let message = format!("`{name}` is {key}, but the branch has only the cases {cases} and no `default`");
-            Finding::error("run/control", message).about(name.to_string()).at(&branch.predicate.origin)
+            Finding::error("run/control", message)
+                .about(name.to_string())
+                .at(&branch.predicate.origin)
         })
     }
 }

@@ -1,15 +1,14 @@
 //! The ONNX Runtime sessions of one program, each loaded when first needed. All its runs and forks share them.
 
-use std::collections::HashMap;
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
-use crate::format::onnx::Model;
 use crate::{
     engine::{
         Interrupt,
         runtime::{Announce, Runtime, Session, Settings},
     },
     finding::Finding,
+    format::onnx::Model,
     graph::workflow::{ComponentId, Program},
 };
 
@@ -27,7 +26,14 @@ pub struct Sessions {
 impl Sessions {
     pub fn new(program: Arc<Program>, settings: Settings, interrupt: Interrupt, announce: Announce) -> Self {
         let loaded = program.plan.components.iter().map(|_| None).collect();
-        Self { settings, interrupt, announce, program, loaded, substitutes: HashMap::new() }
+        Self {
+            settings,
+            interrupt,
+            announce,
+            program,
+            loaded,
+            substitutes: HashMap::new(),
+        }
     }
 
     pub fn program(&self) -> &Arc<Program> {

@@ -77,7 +77,11 @@ impl Slot {
 
     /// The last `limit` events with their numbers, oldest first.
     pub fn events(&self, limit: usize) -> Vec<(usize, Tensor)> {
-        let mut events: Vec<_> = (0..self.events.len()).rev().zip(self.events.iter().cloned()).take(limit).collect();
+        let mut events: Vec<_> = (0..self.events.len())
+            .rev()
+            .zip(self.events.iter().cloned())
+            .take(limit)
+            .collect();
         events.reverse();
         events
     }

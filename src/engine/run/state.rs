@@ -26,7 +26,11 @@ pub enum StateError {
 
 pub fn check_bound(extent: usize, maxima: &[usize]) -> Result<(), StateError> {
     let max = maxima.iter().copied().max().unwrap_or(0);
-    if extent <= max { Ok(()) } else { Err(StateError::PastMax { extent, max }) }
+    if extent <= max {
+        Ok(())
+    } else {
+        Err(StateError::PastMax { extent, max })
+    }
 }
 
 /// The increments and maxima are each one number, or one for each row.
@@ -53,7 +57,9 @@ pub fn check_growth(old: usize, new: usize, increments: &[usize], maxima: &[usiz
 /// Rows whose mask is false keep what they had.
 pub fn freeze(carry: &Carry, old: &Tensor, new: &Tensor, mask: &[bool]) -> Result<Tensor, StateError> {
     let layout = &carry.cell.contract.layout;
-    let axis = layout.request_axis().filter(|&axis| axis < old.rank() && old.dtype().is_numeric());
+    let axis = layout
+        .request_axis()
+        .filter(|&axis| axis < old.rank() && old.dtype().is_numeric());
     let axis = axis.ok_or(StateError::NoRequestAxis)?;
     let factor = layout.factor_on(axis);
     let rows = old.shape()[axis];

@@ -36,7 +36,13 @@ pub enum Mismatch {
     #[error("axis {axis} is {found}, not a multiple of its factor {factor}")]
     Factor { axis: usize, found: usize, factor: usize },
     #[error("axis {axis} makes `{symbol}` {found}, but `{by}` made it {bound}")]
-    Symbol { axis: usize, symbol: Arc<str>, found: usize, by: Arc<str>, bound: usize },
+    Symbol {
+        axis: usize,
+        symbol: Arc<str>,
+        found: usize,
+        by: Arc<str>,
+        bound: usize,
+    },
 }
 
 impl Mismatch {
@@ -48,7 +54,10 @@ impl Mismatch {
 
 impl Symbols {
     pub fn with_dynamic(dynamic: &HashSet<Arc<str>>) -> Self {
-        Self { bound: Arc::default(), dynamic: Some(Arc::new(dynamic.clone())) }
+        Self {
+            bound: Arc::default(),
+            dynamic: Some(Arc::new(dynamic.clone())),
+        }
     }
 
     /// The size that a contract gives an axis, if it is fixed or bound.
@@ -109,7 +118,13 @@ impl Symbols {
             None => self.rebind(symbol, found, by),
             Some(bound) if bound.extent == found => {}
             Some(Binding { extent, by }) => {
-                return Err(Mismatch::Symbol { axis, symbol: symbol.clone(), found, by: by.clone(), bound: *extent });
+                return Err(Mismatch::Symbol {
+                    axis,
+                    symbol: symbol.clone(),
+                    found,
+                    by: by.clone(),
+                    bound: *extent,
+                });
             }
         }
         Ok(())

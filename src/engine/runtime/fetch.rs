@@ -57,7 +57,14 @@ pub fn fetch(cache: &Path, interrupt: &Interrupt) -> Result<PathBuf, FetchError>
 fn download(folder: &Path, interrupt: &Interrupt) -> Result<PathBuf, FetchError> {
     let log = folder.join("pip.log");
     let mut pip = Command::new(PYTHON)
-        .args(["-m", "pip", "download", "--disable-pip-version-check", "--no-deps", "--only-binary=:all:"])
+        .args([
+            "-m",
+            "pip",
+            "download",
+            "--disable-pip-version-check",
+            "--no-deps",
+            "--only-binary=:all:",
+        ])
         .args(WHEEL_TAGS)
         .arg(format!("onnxruntime=={VERSION}"))
         .current_dir(folder)
@@ -75,9 +82,13 @@ fn download(folder: &Path, interrupt: &Interrupt) -> Result<PathBuf, FetchError>
     let mut files = fs::read_dir(folder)?.flatten().map(|entry| entry.path());
     match files.find(|path| has_extension(path, "whl")) {
         Some(wheel) => Ok(wheel),
-        None => {
-            Err(FetchError::Pip(fs::read_to_string(log)?.lines().next_back().unwrap_or("pip gave no wheel").into()))
-        }
+        None => Err(FetchError::Pip(
+            fs::read_to_string(log)?
+                .lines()
+                .next_back()
+                .unwrap_or("pip gave no wheel")
+                .into(),
+        )),
     }
 }
 
@@ -88,7 +99,10 @@ fn read_verified(wheel: &Path) -> Result<Vec<u8>, FetchError> {
     if WHEEL_DIGESTS.contains(&&*digest.to_string()) {
         return Ok(bytes);
     }
-    Err(FetchError::WrongDigest { name: wheel.file_name().unwrap_or_default().to_string_lossy().into(), digest })
+    Err(FetchError::WrongDigest {
+        name: wheel.file_name().unwrap_or_default().to_string_lossy().into(),
+        digest,
+    })
 }
 
 fn is_library(name: &str) -> bool {

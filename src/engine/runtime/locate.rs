@@ -40,17 +40,29 @@ pub fn load(offline: bool, interrupt: &Interrupt, announce: &Announce) -> Result
     let system = format!("{}onnxruntime{}", consts::DLL_PREFIX, consts::DLL_SUFFIX);
     let found = library_of_environment()
         .and_then(|path| open(path, "this Python environment").ok())
-        .or_else(|| cache.as_deref().and_then(library_in).and_then(|path| open(path, "the cache").ok()))
-        .or_else(|| [format!("{system}.1"), system].into_iter().find_map(|name| open(name.into(), "the system").ok()))
+        .or_else(|| {
+            cache
+                .as_deref()
+                .and_then(library_in)
+                .and_then(|path| open(path, "the cache").ok())
+        })
+        .or_else(|| {
+            [format!("{system}.1"), system]
+                .into_iter()
+                .find_map(|name| open(name.into(), "the system").ok())
+        })
         .or_else(|| open(library_in(&python_package()?.join("capi"))?, "Python").ok());
     match (found, cache) {
         (Some(loaded), _) => Ok(loaded),
         _ if offline => Err(failure("ONNX Runtime was not found, and --offline forbids fetching it".into())),
-        (None, None) => {
-            Err(failure("ONNX Runtime was not found, and there is no cache folder to fetch it into".into()))
-        }
+        (None, None) => Err(failure(
+            "ONNX Runtime was not found, and there is no cache folder to fetch it into".into(),
+        )),
         (None, Some(cache)) => {
-            announce(&format!("fetching ONNX Runtime {VERSION} (28 MB) with pip, once, into {}", cache.display()));
+            announce(&format!(
+                "fetching ONNX Runtime {VERSION} (28 MB) with pip, once, into {}",
+                cache.display()
+            ));
             let path = fetch(&cache, interrupt)
                 .map_err(|error| failure(format!("ONNX Runtime was not found, and fetching it failed: {error}")))?;
             open(path, "the cache")
@@ -63,19 +75,38 @@ fn open(path: PathBuf, found_by: &'static str) -> Result<Loaded, ort::LoadDynami
     // `ort` looks beside the program first, and we must know which file it took.
     let beside = env::current_exe().ok().and_then(|program| Some(program.parent()?.join(&path)));
     let library = beside.filter(|beside| beside.exists()).unwrap_or(path);
-    Ok(Loaded { builder: ort::init_from(&library)?, library, found_by })
+    Ok(Loaded {
+        builder: ort::init_from(&library)?,
+        library,
+        found_by,
+    })
 }
 
 /// That of the environment into which pip has installed this program, as `bin/lineage-tui` or in `Scripts`.
 fn library_of_environment() -> Option<PathBuf> {
     let program = env::current_exe().ok()?;
     let root = program.parent()?.parent()?;
-    let versions = std::fs::read_dir(root.join("lib")).into_iter().flatten().flatten().map(|entry| entry.path());
+    let versions = std::fs::read_dir(root.join("lib"))
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path());
     let mut packages = versions.chain([root.join("Lib")]).map(|folder| folder.join("site-packages"));
-    library_in(&packages.find(|folder| folder.join("lineage_tui").is_dir())?.join("onnxruntime/capi"))
+    library_in(
+        &packages
+            .find(|folder| folder.join("lineage_tui").is_dir())?
+            .join("onnxruntime/capi"),
+    )
 }
 
 fn python_package() -> Option<PathBuf> {
-    let output = Command::new(PYTHON).args(["-c", FIND_IN_PYTHON]).stdin(Stdio::null()).output().ok()?;
-    output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().into())
+    let output = Command::new(PYTHON)
+        .args(["-c", FIND_IN_PYTHON])
+        .stdin(Stdio::null())
+        .output()
+        .ok()?;
+    output
+        .status
+        .success()
+        .then(|| String::from_utf8_lossy(&output.stdout).trim().into())
 }

@@ -23,7 +23,9 @@ pub fn tidy(message: &str) -> String {
 
 /// `/src/core/graph/model.cc:340`
 fn is_source_place(word: &str) -> bool {
-    let Some((file, line)) = word.rsplit_once(':') else { return false };
+    let Some((file, line)) = word.rsplit_once(':') else {
+        return false;
+    };
     (file.ends_with(".cc") || file.ends_with(".h")) && line.parse::<u32>().is_ok()
 }
 

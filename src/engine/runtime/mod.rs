@@ -26,8 +26,10 @@ pub use session::{KernelTime, Session, SharedCache};
 pub use value::OrtError;
 
 use super::Interrupt;
-use crate::finding::{Finding, listed};
-use crate::graph::precision::Emulation;
+use crate::{
+    finding::{Finding, listed},
+    graph::precision::Emulation,
+};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -72,8 +74,13 @@ impl Default for Settings {
 impl Settings {
     /// For a graph that is to be rounded only where it has half precision itself.
     pub fn sparing_float32(&self, spares: bool) -> Self {
-        let emulation =
-            self.emulation.map(|emulation| if spares { Emulation::declared(emulation.dtype) } else { emulation });
+        let emulation = self.emulation.map(|emulation| {
+            if spares {
+                Emulation::declared(emulation.dtype)
+            } else {
+                emulation
+            }
+        });
         Self { emulation, ..self.clone() }
     }
 
@@ -116,14 +123,26 @@ struct Provider {
 }
 
 const PROVIDERS: [Provider; 5] = [
-    Provider { name: "cpu", is_available: || Ok(true), build: None },
-    Provider { name: "cuda", is_available: ep::CUDA::is_available, build: Some(|| ep::CUDA::default().build()) },
+    Provider {
+        name: "cpu",
+        is_available: || Ok(true),
+        build: None,
+    },
+    Provider {
+        name: "cuda",
+        is_available: ep::CUDA::is_available,
+        build: Some(|| ep::CUDA::default().build()),
+    },
     Provider {
         name: "tensorrt",
         is_available: ep::TensorRT::is_available,
         build: Some(|| ep::TensorRT::default().build()),
     },
-    Provider { name: "coreml", is_available: ep::CoreML::is_available, build: Some(|| ep::CoreML::default().build()) },
+    Provider {
+        name: "coreml",
+        is_available: ep::CoreML::is_available,
+        build: Some(|| ep::CoreML::default().build()),
+    },
     Provider {
         name: "directml",
         is_available: ep::DirectML::is_available,
@@ -167,7 +186,10 @@ impl Runtime {
 
     fn provider(&self, name: &str) -> Result<Option<ExecutionProviderDispatch>, Finding> {
         let (lower, available) = (name.to_lowercase(), self.providers());
-        match PROVIDERS.iter().find(|provider| provider.name == lower.trim_end_matches("executionprovider")) {
+        match PROVIDERS
+            .iter()
+            .find(|provider| provider.name == lower.trim_end_matches("executionprovider"))
+        {
             Some(provider) if available.contains(&provider.name) => {
                 Ok(provider.build.map(|build| build().error_on_failure()))
             }

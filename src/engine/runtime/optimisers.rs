@@ -49,9 +49,10 @@ impl Log {
         for line in self.lines() {
             match line.split_once("placed on [").and_then(|(_, rest)| rest.split_once(']')) {
                 Some((provider, _)) => placements.push((provider.into(), Vec::new())),
-                None if line.starts_with("  ") => {
-                    placements.last_mut().into_iter().for_each(|(_, nodes)| nodes.push(line.trim().into()))
-                }
+                None if line.starts_with("  ") => placements
+                    .last_mut()
+                    .into_iter()
+                    .for_each(|(_, nodes)| nodes.push(line.trim().into())),
                 None => {}
             }
         }
@@ -61,8 +62,13 @@ impl Log {
 
 fn smallest_model() -> Model {
     let r#type = Some(Signature { dtype: Some(DType::F32), shape: None }.to_proto());
-    let port =
-        |name: &str| vec![ValueInfoProto { name: Some(name.into()), r#type: r#type.clone(), ..Default::default() }];
+    let port = |name: &str| {
+        vec![ValueInfoProto {
+            name: Some(name.into()),
+            r#type: r#type.clone(),
+            ..Default::default()
+        }]
+    };
     let graph = GraphProto {
         node: vec![NodeProto::of("Relu", &["x"], "y")],
         input: port("x"),
@@ -70,7 +76,12 @@ fn smallest_model() -> Model {
         ..Default::default()
     };
     let opset_import = vec![OperatorSetIdProto { domain: None, version: Some(17) }];
-    let proto = ModelProto { ir_version: Some(8), opset_import, graph: Some(graph), ..Default::default() };
+    let proto = ModelProto {
+        ir_version: Some(8),
+        opset_import,
+        graph: Some(graph),
+        ..Default::default()
+    };
     Model::from_bytes("smallest.onnx".as_ref(), proto.encode_to_vec().into()).expect("it has a graph")
 }
 
@@ -87,10 +98,14 @@ impl Runtime {
         Session::load(self, &smallest_model(), &settings, &Interrupt::default(), "listing the optimisers")?;
         let mut names: Vec<String> = Vec::new();
         for line in log.lines() {
-            let named = line.strip_prefix("GraphTransformer ").and_then(|rest| rest.split_once(" modified"));
+            let named = line
+                .strip_prefix("GraphTransformer ")
+                .and_then(|rest| rest.split_once(" modified"));
             let Some((name, _)) = named else { continue };
-            let rules =
-                RULES.iter().filter(|(group, _)| *group == name).flat_map(|(_, rules)| rules.split_whitespace());
+            let rules = RULES
+                .iter()
+                .filter(|(group, _)| *group == name)
+                .flat_map(|(_, rules)| rules.split_whitespace());
             for name in [name].into_iter().chain(rules) {
                 names.retain(|earlier| earlier != name);
                 names.push(name.into());

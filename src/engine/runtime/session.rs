@@ -107,8 +107,11 @@ impl Session {
             Optimize::Extended => GraphOptimizationLevel::Level2,
             Optimize::All => GraphOptimizationLevel::All,
         };
-        let emulated =
-            settings.emulation.map(|emulation| emulation.apply(model)).transpose().map_err(LoadError::Setup)?;
+        let emulated = settings
+            .emulation
+            .map(|emulation| emulation.apply(model))
+            .transpose()
+            .map_err(LoadError::Setup)?;
         let model = emulated.as_ref().unwrap_or(model);
         let source = Source::of(model)?;
         let configure = || {
@@ -128,8 +131,9 @@ impl Session {
                     .with_log_level(ort::logging::LogLevel::Verbose)?;
             }
             if let Some(path) = &settings.optimised_path {
-                builder =
-                    builder.with_optimized_model_path(path)?.with_config_entry(OPTIMISED_DATA_KEY, "optimised.data")?;
+                builder = builder
+                    .with_optimized_model_path(path)?
+                    .with_config_entry(OPTIMISED_DATA_KEY, "optimised.data")?;
             }
             if let Source::Memory { data_folder, .. } = &source {
                 builder = builder.with_config_entry(DATA_FOLDER_KEY, data_folder.to_string_lossy())?;
@@ -259,7 +263,10 @@ fn unreadable(output: &str) -> OrtError {
 
 /// The inputs that are not absent.
 fn present<'a>(inputs: impl Iterator<Item = (&'a str, &'a Tensor)>) -> (Vec<&'a str>, Vec<Tensor>) {
-    inputs.filter(|(_, tensor)| !tensor.is_absent()).map(|(name, tensor)| (name, tensor.contiguous())).unzip()
+    inputs
+        .filter(|(_, tensor)| !tensor.is_absent())
+        .map(|(name, tensor)| (name, tensor.contiguous()))
+        .unzip()
 }
 
 fn c_strings<'a>(names: impl IntoIterator<Item = &'a str>) -> Result<Vec<CString>, OrtError> {

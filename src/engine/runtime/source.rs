@@ -49,17 +49,26 @@ impl Source {
     fn without_links(model: &Model, folder: &Folder) -> Result<Option<Self>, SourceError> {
         let mut proto = match &model.encoded {
             Some(bytes) => ModelProto::decode(bytes.clone())?,
-            None => ModelProto { graph: Some(model.graph.clone()), ..model.header.clone() },
+            None => ModelProto {
+                graph: Some(model.graph.clone()),
+                ..model.header.clone()
+            },
         };
         let mut targets = HashMap::new();
         visit_locations(&mut proto, |location| _ = targets.insert(location.clone(), PathBuf::new()));
         for (location, target) in &mut targets {
             *target = target_of(folder, location)?;
         }
-        let Some(data_folder) = common_folder(targets.values()) else { return Ok(None) };
+        let Some(data_folder) = common_folder(targets.values()) else {
+            return Ok(None);
+        };
         visit_locations(&mut proto, |location| {
             let target = &targets[location];
-            *location = target.strip_prefix(&data_folder).unwrap_or(target).to_string_lossy().into_owned();
+            *location = target
+                .strip_prefix(&data_folder)
+                .unwrap_or(target)
+                .to_string_lossy()
+                .into_owned();
         });
         Ok(Some(Self::Memory { bytes: proto.encode_to_vec().into(), data_folder }))
     }
@@ -84,5 +93,7 @@ fn target_of(folder: &Folder, location: &str) -> Result<PathBuf, SourceError> {
 /// The innermost folder that holds all the files.
 fn common_folder<'a>(files: impl Iterator<Item = &'a PathBuf> + Clone) -> Option<PathBuf> {
     let mut folders = files.clone().next()?.ancestors().skip(1);
-    folders.find(|folder| files.clone().all(|file| file.starts_with(folder))).map(Path::to_owned)
+    folders
+        .find(|folder| files.clone().all(|file| file.starts_with(folder)))
+        .map(Path::to_owned)
 }

@@ -65,7 +65,10 @@ const ELEMENTS: [(DType, Element); 16] = [
 
 /// The number is read as a number, since a newer runtime has types that the enum lacks.
 fn dtype_of(element: c_int) -> Option<DType> {
-    ELEMENTS.iter().find(|(_, known)| *known as c_int == element).map(|(dtype, _)| *dtype)
+    ELEMENTS
+        .iter()
+        .find(|(_, known)| *known as c_int == element)
+        .map(|(dtype, _)| *dtype)
 }
 
 /// An owned `OrtValue`, which may point into a tensor's bytes.
@@ -149,7 +152,11 @@ impl<'a> Value<'a> {
         }
         let items = tensor.items().iter().map(Self::of).collect::<Result<Vec<_>, _>>()?;
         let pointers: Vec<_> = items.iter().map(|item| item.pointer.cast_const()).collect();
-        let kind = if tensor.dtype() == DType::Map { Kind::ONNX_TYPE_MAP } else { Kind::ONNX_TYPE_SEQUENCE };
+        let kind = if tensor.dtype() == DType::Map {
+            Kind::ONNX_TYPE_MAP
+        } else {
+            Kind::ONNX_TYPE_SEQUENCE
+        };
         // SAFETY: the items are alive during the call, which copies them or shares what the tensor lends.
         unsafe {
             call!(CreateValue(pointers.as_ptr(), pointers.len(), kind) => ptr::null_mut::<sys::OrtValue>())
@@ -181,7 +188,9 @@ impl<'a> Value<'a> {
     }
 
     fn dense(&self) -> Result<Option<Tensor>, OrtError> {
-        let (Some(dtype), shape) = self.dtype_and_shape()? else { return Ok(None) };
+        let (Some(dtype), shape) = self.dtype_and_shape()? else {
+            return Ok(None);
+        };
         if dtype == DType::String {
             let strings = self.strings(element_count(&shape).unwrap_or(0))?;
             return Ok(Some(Tensor::from_strings(shape, strings)));
@@ -217,7 +226,10 @@ impl<'a> Value<'a> {
             text
         };
         bounds.push(text.len());
-        Ok(bounds.windows(2).map(|pair| String::from_utf8_lossy(&text[pair[0]..pair[1]]).into_owned()).collect())
+        Ok(bounds
+            .windows(2)
+            .map(|pair| String::from_utf8_lossy(&text[pair[0]..pair[1]]).into_owned())
+            .collect())
     }
 
     fn sequence(&self) -> Result<Option<Tensor>, OrtError> {
@@ -226,7 +238,9 @@ impl<'a> Value<'a> {
         if count == 0 {
             return Ok(Some(Tensor::empty_sequence(self.item_dtype())));
         }
-        let items = (0..count).map(|index| self.item(index)).collect::<Result<Option<Vec<_>>, _>>()?;
+        let items = (0..count)
+            .map(|index| self.item(index))
+            .collect::<Result<Option<Vec<_>>, _>>()?;
         Ok(items.map(Tensor::sequence))
     }
 
@@ -278,8 +292,12 @@ impl AsRef<[u8]> for Kept {
 impl Value<'static> {
     /// Without a copy, for a tensor that is soon dropped. The value must be a tensor.
     pub(super) fn into_tensor(self) -> Result<Option<Tensor>, OrtError> {
-        let (Some(dtype), shape) = self.dtype_and_shape()? else { return Ok(None) };
-        let Some(len) = byte_count(dtype, &shape).filter(|&len| len > 0) else { return self.to_tensor() };
+        let (Some(dtype), shape) = self.dtype_and_shape()? else {
+            return Ok(None);
+        };
+        let Some(len) = byte_count(dtype, &shape).filter(|&len| len > 0) else {
+            return self.to_tensor();
+        };
         let kept = Kept { start: self.data()?, len, _value: self };
         Ok(Tensor::new(dtype, shape, bytes::Bytes::from_owner(kept)).ok())
     }

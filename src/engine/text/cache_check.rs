@@ -41,7 +41,11 @@ fn one_pass(
     let request = debugger.request().clone().with_tokens(names::GIVEN_TOKENS, given);
     debugger.aside(|debugger| {
         debugger.run_to(&request, Goal::Seek(language.before_decoder(0) + 1), |_| {})?;
-        debugger.now.last.clone().ok_or_else(|| Finding::error("text/cache", "the decoder did not run"))
+        debugger
+            .now
+            .last
+            .clone()
+            .ok_or_else(|| Finding::error("text/cache", "the decoder did not run"))
     })
 }
 
@@ -53,23 +57,33 @@ fn relative_error(whole: &Tensor, cached: &Tensor) -> f64 {
         &logits - finite.iter().copied().sum::<f64>() / finite.len() as f64
     });
     let mut distance = Distance::default();
-    whole.iter().zip(&cached).for_each(|(&whole, &cached)| distance.add(whole, cached));
+    whole
+        .iter()
+        .zip(&cached)
+        .for_each(|(&whole, &cached)| distance.add(whole, cached));
     distance.relative()
 }
 
 /// Whether any graph has such an operator.
 fn has_op(program: &Program, is_it: impl Fn(&str) -> bool) -> bool {
     let graphs = (0..program.plan.components.len()).filter_map(|id| program.operators(id)?.ok());
-    graphs.into_iter().any(|graph| graph.order.iter().any(|&node| is_it(graph.proto(node).op_type())))
+    graphs
+        .into_iter()
+        .any(|graph| graph.order.iter().any(|&node| is_it(graph.proto(node).op_type())))
 }
 
 fn tolerance(debugger: &Debugger) -> f64 {
     let program = debugger.program();
     let models = (0..program.plan.components.len()).filter_map(|id| program.graph(id));
-    let has_half =
-        models.flat_map(|model| model.tensors()).any(|tensor| matches!(tensor.dtype(), Some(DType::F16 | DType::BF16)));
+    let has_half = models
+        .flat_map(|model| model.tensors())
+        .any(|tensor| matches!(tensor.dtype(), Some(DType::F16 | DType::BF16)));
     let is_quantised = has_op(program, |op| op.contains("Quantize") || op == "MatMulNBits");
-    if has_half || is_quantised || !debugger.sessions().settings.is_plain_cpu() { COARSE_ROUNDING } else { ROUNDING }
+    if has_half || is_quantised || !debugger.sessions().settings.is_plain_cpu() {
+        COARSE_ROUNDING
+    } else {
+        ROUNDING
+    }
 }
 
 /// `run` has generated its tokens with the cache.
@@ -81,7 +95,10 @@ pub fn check_cache(debugger: &mut Debugger, run: &Run) -> Result<CacheCheck, Fin
     let plan = &pipeline.program().plan;
     let generated = Generated::of(plan, run);
     let count = generated.len();
-    let mut check = CacheCheck { tolerance: tolerance(debugger), ..CacheCheck::default() };
+    let mut check = CacheCheck {
+        tolerance: tolerance(debugger),
+        ..CacheCheck::default()
+    };
     if !plan.values.iter().any(|value| value.is_cache) || count < 2 {
         let why = if count < 2 {
             "fewer than 2 tokens were generated, so it was never read"
@@ -101,7 +118,9 @@ pub fn check_cache(debugger: &mut Debugger, run: &Run) -> Result<CacheCheck, Fin
         } else {
             (one_pass(debugger, language, &generated.tokens[..token])?, 1)
         };
-        let Some(logits) = port(plan, &pass, &language.logits) else { continue };
+        let Some(logits) = port(plan, &pass, &language.logits) else {
+            continue;
+        };
         let row = logits.index_axis(1, logits.shape()[1] - from_end);
         check.errors.push(if row.stats().nans > 0 {
             f64::INFINITY
@@ -117,7 +136,14 @@ pub fn check_cache(debugger: &mut Debugger, run: &Run) -> Result<CacheCheck, Fin
         return Ok(check);
     }
     for &error in &check.errors {
-        check.checks.add("a token", if error > check.tolerance { Verdict::Failed } else { Verdict::Passed });
+        check.checks.add(
+            "a token",
+            if error > check.tolerance {
+                Verdict::Failed
+            } else {
+                Verdict::Passed
+            },
+        );
     }
     if let Some(token) = check.first_token {
         check.first_layer = first_layer(plan, language, run, &whole, count - 1 - token, check.tolerance);
@@ -135,7 +161,9 @@ fn first_layer(
     tolerance: f64,
 ) -> Option<(usize, String)> {
     let mut caches = language.caches.iter().filter_map(|(name, axis)| {
-        let layer = name.split(|c: char| !c.is_ascii_digit()).find_map(|digits| digits.parse().ok())?;
+        let layer = name
+            .split(|c: char| !c.is_ascii_digit())
+            .find_map(|digits| digits.parse().ok())?;
         Some((layer, name, *axis))
     });
     caches.find_map(|(layer, name, axis)| {

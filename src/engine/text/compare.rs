@@ -53,7 +53,10 @@ fn log_softmax(logits: Array1<f64>) -> Array1<f64> {
 /// A NaN on either side is infinitely far off.
 pub fn kl_divergence(a: Array1<f64>, b: Array1<f64>) -> f64 {
     let (a, b) = (log_softmax(a), log_softmax(b));
-    let terms = a.iter().zip(&b).map(|(&a, &b)| if a == f64::NEG_INFINITY { 0.0 } else { a.exp() * (a - b) });
+    let terms = a
+        .iter()
+        .zip(&b)
+        .map(|(&a, &b)| if a == f64::NEG_INFINITY { 0.0 } else { a.exp() * (a - b) });
     let kl: f64 = terms.sum();
     if kl.is_nan() { f64::INFINITY } else { kl.max(0.0) }
 }
@@ -79,7 +82,9 @@ pub fn compare(
     let differing = comparison.prompts.iter().enumerate().filter_map(|(index, prompt)| {
         Some((index, prompt.tokens.iter().position(|token| token.logits.differs())?, prompt.mean_kl()))
     });
-    comparison.ranked_at = differing.max_by(|a, b| a.2.total_cmp(&b.2)).map(|(prompt, token, _)| (prompt, token));
+    comparison.ranked_at = differing
+        .max_by(|a, b| a.2.total_cmp(&b.2))
+        .map(|(prompt, token, _)| (prompt, token));
     if options.rerun.is_some()
         && let Err(why) = comparison.rank_layers(sides, options)
     {
@@ -164,21 +169,33 @@ impl TextComparison {
 
     fn judge(&mut self) {
         for token in self.prompts.iter().flat_map(|prompt| &prompt.tokens) {
-            self.checks.add("a token", if token.a == token.b { token.logits.verdict() } else { Verdict::Failed });
+            self.checks.add(
+                "a token",
+                if token.a == token.b {
+                    token.logits.verdict()
+                } else {
+                    Verdict::Failed
+                },
+            );
         }
         let first = self.tokens().enumerate().find(|(_, token)| token.logits.differs());
         let message =
             first.map(|(index, token)| format!("the logits first differ at new token {index}: {}", token.logits));
-        self.findings.extend(message.map(|message| Finding::error("diff/parts", message)));
+        self.findings
+            .extend(message.map(|message| Finding::error("diff/parts", message)));
     }
 
     fn rank_layers(&mut self, sides: &mut [Debugger; 2], options: &Options) -> Result<(), RerunError> {
-        let Some((prompt, token)) = self.ranked_at else { return Ok(()) };
+        let Some((prompt, token)) = self.ranked_at else {
+            return Ok(());
+        };
         let [a, b] = sides;
         let [ours, theirs] = &self.prompts[prompt].requests;
         let (ours, mut theirs) = (calls_until(a, ours, token)?, calls_until(b, theirs, token)?);
         for (component, first) in ours {
-            let Some((_, second)) = theirs.iter_mut().find(|(other, _)| *other == component) else { continue };
+            let Some((_, second)) = theirs.iter_mut().find(|(other, _)| *other == component) else {
+                continue;
+            };
             for (name, tensor) in first.named_inputs() {
                 let own = second.graph.find(name).and_then(|input| second.inputs.get_mut(&input));
                 if let Some(own) = own.filter(|own| own.dtype().is_float() && own.shape() == tensor.shape()) {
@@ -189,8 +206,14 @@ impl TextComparison {
             let second = Contender { call: second, settings: &b.sessions().settings };
             let ranking = rank(first, second, options.tolerance, options.progress, &a.sessions().announce)?;
             self.checks.unchecked.extend(ranking.unchecked.iter().cloned());
-            self.notes
-                .extend(ranking.notes.iter().filter(|note| !self.notes.contains(note)).cloned().collect::<Vec<_>>());
+            self.notes.extend(
+                ranking
+                    .notes
+                    .iter()
+                    .filter(|note| !self.notes.contains(note))
+                    .cloned()
+                    .collect::<Vec<_>>(),
+            );
             self.rankings.push((component, ranking));
         }
         Ok(())
@@ -213,8 +236,11 @@ impl TextComparison {
 
     pub fn headline(&self) -> String {
         let has_same_choices = self.tokens().all(|token| token.a == token.b);
-        let failed =
-            if has_same_choices { "the models choose the same tokens, but differ" } else { "the models differ" };
+        let failed = if has_same_choices {
+            "the models choose the same tokens, but differ"
+        } else {
+            "the models differ"
+        };
         format!(
             "{}; {}",
             self.checks.headline(Claim { passed: "the models agree", failed }),
@@ -225,7 +251,10 @@ impl TextComparison {
 
 /// The encoder's invocation if there is one, and the decoder's for this token.
 fn calls_until(side: &mut Debugger, request: &Request, token: usize) -> Result<Vec<(String, Call)>, Finding> {
-    let end = side.pipeline.language().map_or(0, |language| language.before_decoder(token) + 1);
+    let end = side
+        .pipeline
+        .language()
+        .map_or(0, |language| language.before_decoder(token) + 1);
     side.run_to(request, Goal::Seek(end), |_| {})?;
     let program = side.program();
     let latest = |component: &str| {
@@ -266,7 +295,12 @@ impl Figures {
 impl std::fmt::Display for Figures {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         let tokens = counted(self.count, "token");
-        write!(f, "{tokens}, top-1 agreement {:.1}%, mean KL {} nats", self.top1_agreement * 100.0, brief(self.mean_kl))
+        write!(
+            f,
+            "{tokens}, top-1 agreement {:.1}%, mean KL {} nats",
+            self.top1_agreement * 100.0,
+            brief(self.mean_kl)
+        )
     }
 }
 

@@ -26,7 +26,11 @@ pub struct Generated {
 
 impl Generated {
     pub fn of(plan: &Plan, run: &Run) -> Self {
-        let ids = |name| run.output(plan, name).and_then(|tensor| tensor.contiguous().integers()).unwrap_or_default();
+        let ids = |name| {
+            run.output(plan, name)
+                .and_then(|tensor| tensor.contiguous().integers())
+                .unwrap_or_default()
+        };
         let floats = |name| run.output(plan, name).map(|tensor| tensor.to_f32()).unwrap_or_default();
         Self {
             prompt: ids(names::PROMPT_TOKENS),
@@ -48,7 +52,11 @@ impl Generated {
     /// The likeliest first.
     pub fn candidates(&self, token: usize) -> impl Iterator<Item = (i64, f32)> {
         let ranks = self.candidate_probabilities.len() / self.len().max(1);
-        let all = self.candidates.iter().copied().zip(self.candidate_probabilities.iter().copied());
+        let all = self
+            .candidates
+            .iter()
+            .copied()
+            .zip(self.candidate_probabilities.iter().copied());
         all.skip(token * ranks).take(ranks)
     }
 
@@ -58,7 +66,9 @@ impl Generated {
     }
 
     pub fn logits(&self, token: usize) -> Tensor {
-        self.logits.as_ref().map_or_else(Tensor::absent, |logits| logits.rows(0, token..token + 1))
+        self.logits
+            .as_ref()
+            .map_or_else(Tensor::absent, |logits| logits.rows(0, token..token + 1))
     }
 }
 
@@ -78,12 +88,15 @@ pub struct Stream {
 impl Stream {
     /// What the run has added since the last call. A character is held back until all its bytes have come.
     pub fn advance(&mut self, plan: &Plan, run: &Run, language: &Language) -> String {
-        let Some(tokens) = run.output(plan, names::TOKENS) else { return String::new() };
+        let Some(tokens) = run.output(plan, names::TOKENS) else {
+            return String::new();
+        };
         let is_last = run.is_finished(plan);
         if tokens.len() <= self.ids.len() && !is_last {
             return String::new();
         }
-        self.ids.extend(tokens.rows(1, self.ids.len()..tokens.len()).integers().unwrap_or_default());
+        self.ids
+            .extend(tokens.rows(1, self.ids.len()..tokens.len()).integers().unwrap_or_default());
         let before = language.text(&self.ids[self.context..self.done]);
         let after = language.text(&self.ids[self.context..]);
         if !is_last && (after.len() <= before.len() || after.ends_with(char::REPLACEMENT_CHARACTER)) {

@@ -32,8 +32,10 @@ pub enum AbsentKind {
 pub fn find_absent(inputs: &Inputs, recipes: &[Recipe]) -> Vec<Absent> {
     let checkpoint = &inputs.checkpoint;
     let used: HashSet<_> = recipes.iter().flat_map(Recipe::sources).collect();
-    let used_kinds: HashSet<_> =
-        used.iter().map(|&source| Name::parse(&checkpoint.entry(source).name).kind()).collect();
+    let used_kinds: HashSet<_> = used
+        .iter()
+        .map(|&source| Name::parse(&checkpoint.entry(source).name).kind())
+        .collect();
     let written_names: HashSet<_> = name_table::all_source_names().collect();
     let embedding = embedding_source(inputs, recipes);
     let is_projector = inputs.architecture == PROJECTOR;
@@ -49,7 +51,11 @@ pub fn find_absent(inputs: &Inputs, recipes: &[Recipe]) -> Vec<Absent> {
         }
         let has_written_name = matches!(&*name.stack, "" | "enc" | "dec") && written_names.contains(&*name.local);
         let is_written = inputs.family.is_some() || has_written_name || used_kinds.contains(&name.kind());
-        let kind = if is_written && !is_projector { AbsentKind::Weight } else { AbsentKind::Unexplained };
+        let kind = if is_written && !is_projector {
+            AbsentKind::Weight
+        } else {
+            AbsentKind::Unexplained
+        };
         absent.push(Absent { name: entry.name.clone(), kind });
     }
     for table in rope_tables(checkpoint).into_iter().filter(|_| !is_projector) {
@@ -68,7 +74,10 @@ fn embedding_source(inputs: &Inputs, recipes: &[Recipe]) -> Option<usize> {
 /// Layers for multi-token prediction follow the model's own, and the converter may skip them.
 fn is_draft_layer(checkpoint: &WeightSet, name: &Name) -> bool {
     let count = |key| checkpoint.setting(key).and_then(Value::as_u64);
-    let is_past_the_end = name.layer.zip(count("num_hidden_layers")).is_some_and(|(layer, all)| layer as u64 >= all);
+    let is_past_the_end = name
+        .layer
+        .zip(count("num_hidden_layers"))
+        .is_some_and(|(layer, all)| layer as u64 >= all);
     is_past_the_end && count("num_nextn_predict_layers").is_some_and(|count| count > 0)
 }
 
@@ -84,15 +93,23 @@ fn is_spare_copy(inputs: &Inputs, source: usize, embedding: usize) -> bool {
     let checkpoint = &inputs.checkpoint;
     let bytes = |tensor: usize| {
         let entry = checkpoint.entry(tensor);
-        checkpoint.file_of(tensor).1.file.get(entry.offset as usize..entry.end() as usize)
+        checkpoint
+            .file_of(tensor)
+            .1
+            .file
+            .get(entry.offset as usize..entry.end() as usize)
     };
     inputs.family.is_none() && bytes(source).is_some_and(|own| Some(own) == bytes(embedding))
 }
 
 /// llama.cpp has no other way to scale RoPE in these manners, so a model without its table runs wrong.
 fn rope_tables(checkpoint: &WeightSet) -> Vec<&'static str> {
-    let mut settings = ["rope_parameters", "rope_scaling"].into_iter().filter_map(|key| checkpoint.setting(key));
-    let Some(rope) = settings.find(|rope| rope.is_object()) else { return Vec::new() };
+    let mut settings = ["rope_parameters", "rope_scaling"]
+        .into_iter()
+        .filter_map(|key| checkpoint.setting(key));
+    let Some(rope) = settings.find(|rope| rope.is_object()) else {
+        return Vec::new();
+    };
     let rope = rope.get("full_attention").unwrap_or(rope);
     let rope_type = rope["rope_type"].as_str().or(rope["type"].as_str()).unwrap_or_default();
     if rope_type.eq_ignore_ascii_case("llama3") {

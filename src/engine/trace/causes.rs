@@ -29,7 +29,12 @@ pub struct Diagnosis<'a> {
 
 impl<'a> Diagnosis<'a> {
     pub fn new(inputs: &'a Inputs, recipes: &'a [Recipe], progress: &Progress) -> Self {
-        Self { inputs, recipes, expected: OnceLock::new(), progress: Progress::with(progress.interrupt.clone()) }
+        Self {
+            inputs,
+            recipes,
+            expected: OnceLock::new(),
+            progress: Progress::with(progress.interrupt.clone()),
+        }
     }
 
     pub fn of_wrong_shape(&self, tensor: usize) -> Reason {
@@ -63,25 +68,43 @@ impl<'a> Diagnosis<'a> {
         if is_few || is_one_range {
             return Reason::LocalDamage { bad, all: blocks, unit };
         }
-        let allowed = if noise.is_quantised() { noise.tensor_limit() } else { 0.0 };
+        let allowed = if noise.is_quantised() {
+            noise.tensor_limit()
+        } else {
+            0.0
+        };
         let excess = Excess { error: squares.relative(), allowed };
-        if squares.cosine() > 0.5 { Reason::Drifted(excess) } else { Reason::Unrelated(excess) }
+        if squares.cosine() > 0.5 {
+            Reason::Drifted(excess)
+        } else {
+            Reason::Unrelated(excess)
+        }
     }
 
     fn mistake(&self, tensor: usize) -> Option<Mistake> {
-        self.wrong_change(tensor).or_else(|| self.wrong_expert_order(tensor)).or_else(|| self.wrong_place(tensor))
+        self.wrong_change(tensor)
+            .or_else(|| self.wrong_expert_order(tensor))
+            .or_else(|| self.wrong_place(tensor))
     }
 
     /// Whether the whole stored tensor is sound if it is taken to be made by this recipe.
     fn comes_from(&self, tensor: usize, recipe: &Recipe) -> bool {
-        let Some(stored) = values_of(&self.inputs.gguf, tensor) else { return false };
-        let Some(sample) = self.inputs.sample_for(tensor, recipe) else { return false };
+        let Some(stored) = values_of(&self.inputs.gguf, tensor) else {
+            return false;
+        };
+        let Some(sample) = self.inputs.sample_for(tensor, recipe) else {
+            return false;
+        };
         let noise = self.inputs.noise_of(tensor);
         if Sample::of(&stored).error_from(&sample) > 2.0 * noise.tensor_limit() {
             return false;
         }
-        let Some(source) = recipe.values(&self.inputs.checkpoint) else { return false };
-        noise.compare_rounded(&source, &stored, &self.progress).is_ok_and(|best| noise.explains(&best.comparison))
+        let Some(source) = recipe.values(&self.inputs.checkpoint) else {
+            return false;
+        };
+        noise
+            .compare_rounded(&source, &stored, &self.progress)
+            .is_ok_and(|best| noise.explains(&best.comparison))
     }
 
     fn wrong_change(&self, tensor: usize) -> Option<Mistake> {
@@ -97,12 +120,17 @@ impl<'a> Diagnosis<'a> {
             _ => {
                 let name = Name::parse(&self.inputs.gguf.entry(tensor).name);
                 let permutation = self.inputs.permutation(&name.local, source);
-                let mut suspects = vec![(Change::AddOne, Mistake::OneAdded), (Change::Transpose, Mistake::Transposed)];
+                let mut suspects = vec![
+                    (Change::AddOne, Mistake::OneAdded),
+                    (Change::Transpose, Mistake::Transposed),
+                ];
                 suspects.extend(permutation.map(|change| (change, Mistake::Permuted)));
                 suspects
             }
         };
-        let found = suspects.into_iter().find(|&(change, _)| self.comes_from(tensor, &recipe.with_change(change)));
+        let found = suspects
+            .into_iter()
+            .find(|&(change, _)| self.comes_from(tensor, &recipe.with_change(change)));
         found.map(|(_, mistake)| mistake)
     }
 
@@ -123,7 +151,11 @@ impl<'a> Diagnosis<'a> {
         let other = others.find(|&other| self.comes_from(tensor, &self.recipes[other]))?;
         let name = self.inputs.gguf.entry(other).name.clone();
         let is_mutual = self.comes_from(other, &self.recipes[tensor]);
-        Some(if is_mutual { Mistake::SwappedWith(name) } else { Mistake::CopyOf(name) })
+        Some(if is_mutual {
+            Mistake::SwappedWith(name)
+        } else {
+            Mistake::CopyOf(name)
+        })
     }
 
     fn wrong_expert_order(&self, tensor: usize) -> Option<Mistake> {
@@ -145,7 +177,10 @@ impl<'a> Diagnosis<'a> {
             let (nearest, _) = errors.enumerate().min_by(|(_, a), (_, b)| a.total_cmp(b))?;
             order.push(nearest);
         }
-        let reordered = Recipe { parts: order.iter().map(|&expert| recipe.parts[expert]).collect(), ..*recipe };
+        let reordered = Recipe {
+            parts: order.iter().map(|&expert| recipe.parts[expert]).collect(),
+            ..*recipe
+        };
         self.comes_from(tensor, &reordered).then_some(Mistake::ExpertOrder(order))
     }
 }

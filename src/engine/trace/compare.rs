@@ -99,7 +99,11 @@ impl Worst {
     /// The earlier of two that are as bad.
     #[inline]
     fn or_later(self, later: Self) -> Self {
-        if (later.is_bad, later.excess) > (self.is_bad, self.excess) { later } else { self }
+        if (later.is_bad, later.excess) > (self.is_bad, self.excess) {
+            later
+        } else {
+            self
+        }
     }
 
     /// A block with less is neither bad nor worse than this one.
@@ -110,11 +114,19 @@ impl Worst {
 
 impl Noise {
     pub fn new(codec: Option<Codec>, has_importance_matrix: bool) -> Self {
-        let mut noise = Self { typical: None, float_type: None, block: 1, has_importance_matrix };
+        let mut noise = Self {
+            typical: None,
+            float_type: None,
+            block: 1,
+            has_importance_matrix,
+        };
         match codec {
             Some(Codec::Dense(dtype)) => noise.float_type = Some(dtype),
             Some(codec @ Codec::Blocks(kind)) => {
-                noise.typical = TYPICAL_ERRORS.iter().find(|(name, _)| kind.name == *name).map(|&(_, error)| error);
+                noise.typical = TYPICAL_ERRORS
+                    .iter()
+                    .find(|(name, _)| kind.name == *name)
+                    .map(|&(_, error)| error);
                 noise.block = codec.block_values() as usize;
             }
             None => {}
@@ -145,9 +157,15 @@ impl Noise {
         progress: &Progress,
     ) -> Result<Rounded, Cancelled> {
         let Some(dtype) = self.float_type else {
-            return Ok(Rounded { comparison: self.compare(source, stored, progress)?, detour: None });
+            return Ok(Rounded {
+                comparison: self.compare(source, stored, progress)?,
+                detour: None,
+            });
         };
-        let mut best = Rounded { comparison: self.compare(&source.rounded(dtype), stored, progress)?, detour: None };
+        let mut best = Rounded {
+            comparison: self.compare(&source.rounded(dtype), stored, progress)?,
+            detour: None,
+        };
         for detour in [DType::F16, DType::BF16].into_iter().filter(|&detour| detour != dtype) {
             if best.comparison.bad == 0 {
                 break;
@@ -223,7 +241,10 @@ impl Noise {
 
 fn judge_bits(first: usize, source: &[f32], stored: &[f32], comparison: &mut Comparison) {
     comparison.squares += Squares::of(source, stored);
-    let differing_bits = source.iter().zip(stored).fold(0, |bits, (a, b)| bits | (a.to_bits() ^ b.to_bits()));
+    let differing_bits = source
+        .iter()
+        .zip(stored)
+        .fold(0, |bits, (a, b)| bits | (a.to_bits() ^ b.to_bits()));
     if differing_bits == 0 {
         return;
     }
@@ -236,7 +257,11 @@ fn judge_bits(first: usize, source: &[f32], stored: &[f32], comparison: &mut Com
 impl Comparison {
     /// Here a value is bad if it is finite in the source and not as stored.
     pub fn of_overflows(source: &Values, stored: &Values, progress: &Progress) -> Result<Self, Cancelled> {
-        let mut comparison = Self { values: stored.len, blocks: stored.len, ..Self::default() };
+        let mut comparison = Self {
+            values: stored.len,
+            blocks: stored.len,
+            ..Self::default()
+        };
         let mut expected = Vec::new();
         stored.scan(&Progress::with(progress.interrupt.clone()), |range, found| {
             expected.clear();
@@ -262,7 +287,10 @@ impl Comparison {
         self.worst = self.worst.or_later(Worst { is_bad: !is_sound, excess, block });
         if !is_sound {
             self.bad += 1;
-            self.span = Some(BadSpan { first: self.span.map_or(block, |span| span.first), last: block });
+            self.span = Some(BadSpan {
+                first: self.span.map_or(block, |span| span.first),
+                last: block,
+            });
             self.nonfinite += usize::from(stored.iter().any(|x| !x.is_finite()));
             self.zeroed += usize::from(stored.iter().all(|&x| x == 0.0));
         }

@@ -29,9 +29,13 @@ struct Match {
 pub fn match_the_rest(inputs: &Inputs, recipes: &mut [Recipe]) {
     let mut search = None;
     for tensor in 0..recipes.len() {
-        let Some(stored) = sample_if_unexplained(inputs, tensor, &recipes[tensor]) else { continue };
+        let Some(stored) = sample_if_unexplained(inputs, tensor, &recipes[tensor]) else {
+            continue;
+        };
         let search = search.get_or_insert_with(|| Search::new(inputs, recipes));
-        let Some(Match { recipe, error }) = search.nearest(tensor, &stored) else { continue };
+        let Some(Match { recipe, error }) = search.nearest(tensor, &stored) else {
+            continue;
+        };
         // Two norms are always near each other, and a name is not overruled by a mere likeness.
         let must_be_close = inputs.gguf.entry(tensor).shape.len() < 2 || !recipes[tensor].parts.is_empty();
         let limit = inputs.noise_of(tensor).tensor_limit();
@@ -45,7 +49,9 @@ pub fn match_the_rest(inputs: &Inputs, recipes: &mut [Recipe]) {
 /// `None` if the tensor's name has found its source, or there is nothing to compare.
 fn sample_if_unexplained(inputs: &Inputs, tensor: usize, named: &Recipe) -> Option<Sample> {
     let entry = inputs.gguf.entry(tensor);
-    let is_packed = named.sources().any(|source| name::is_packed(&inputs.checkpoint.entry(source).name));
+    let is_packed = named
+        .sources()
+        .any(|source| name::is_packed(&inputs.checkpoint.entry(source).name));
     if is_packed || name::is_rope_table(&entry.name) || named.change() == Change::NotReplayed {
         return None;
     }
@@ -66,9 +72,16 @@ impl<'a> Search<'a> {
         let mut index = SampleIndex::default();
         for (source, entry) in checkpoint.entries().enumerate().filter(|&(source, _)| !is_taken[source]) {
             let mut orders = vec![Change::None, Change::Transpose];
-            orders.extend(["attn_q", "attn_k"].into_iter().filter_map(|local| inputs.permutation(local, entry)));
+            orders.extend(
+                ["attn_q", "attn_k"]
+                    .into_iter()
+                    .filter_map(|local| inputs.permutation(local, entry)),
+            );
             orders.dedup();
-            for values in orders.into_iter().filter_map(|change| Recipe::of(source, change).values(checkpoint)) {
+            for values in orders
+                .into_iter()
+                .filter_map(|change| Recipe::of(source, change).values(checkpoint))
+            {
                 index.insert(&Sample::of(&values), source);
             }
         }
@@ -93,7 +106,9 @@ impl<'a> Search<'a> {
             };
             for change in possible_changes(self.inputs, entry, self.inputs.checkpoint.entry(source)) {
                 let recipe = Recipe::of(source, change);
-                let Some(sample) = self.inputs.sample_for(tensor, &recipe) else { continue };
+                let Some(sample) = self.inputs.sample_for(tensor, &recipe) else {
+                    continue;
+                };
                 let error = stored.error_from(&sample);
                 if best.as_ref().is_none_or(|best| error < best.error) {
                     best = Some(Match { recipe, error });

@@ -30,14 +30,28 @@ const PLAIN: Family = Family {
     drops_output: false,
 };
 
-const GEMMA: Family =
-    Family { architectures: &["gemma"], adds_one_to_norms: true, is_tied: true, drops_output: true, ..PLAIN };
+const GEMMA: Family = Family {
+    architectures: &["gemma"],
+    adds_one_to_norms: true,
+    is_tied: true,
+    drops_output: true,
+    ..PLAIN
+};
 
 static FAMILIES: [Family; 6] = [
     PLAIN,
-    Family { architectures: &["llama"], names: name_table::MISTRAL, permutes: true, ..PLAIN },
+    Family {
+        architectures: &["llama"],
+        names: name_table::MISTRAL,
+        permutes: true,
+        ..PLAIN
+    },
     GEMMA,
-    Family { architectures: &["gemma2"], names: name_table::GEMMA_2, ..GEMMA },
+    Family {
+        architectures: &["gemma2"],
+        names: name_table::GEMMA_2,
+        ..GEMMA
+    },
     Family {
         architectures: &["gemma3"],
         names: name_table::GEMMA_2,
@@ -45,7 +59,13 @@ static FAMILIES: [Family; 6] = [
         drops_output: false,
         ..GEMMA
     },
-    Family { architectures: &["gpt2"], names: name_table::GPT_2, transposes: true, is_tied: true, ..PLAIN },
+    Family {
+        architectures: &["gpt2"],
+        names: name_table::GPT_2,
+        transposes: true,
+        is_tied: true,
+        ..PLAIN
+    },
 ];
 
 impl Family {

@@ -41,7 +41,10 @@ pub fn guess_changes(inputs: &Inputs, recipes: &mut [Recipe]) {
     let mut kinds = HashMap::<_, Vec<_>>::new();
     for (tensor, stored) in inputs.gguf.entries().enumerate() {
         if !recipes[tensor].parts.is_empty() && recipes[tensor].change() == Change::None {
-            kinds.entry((Name::parse(&stored.name).kind(), &stored.shape)).or_default().push(tensor);
+            kinds
+                .entry((Name::parse(&stored.name).kind(), &stored.shape))
+                .or_default()
+                .push(tensor);
         }
     }
     for tensors in kinds.values() {
@@ -58,7 +61,9 @@ fn best_change(inputs: &Inputs, recipes: &[Recipe], tensors: &[usize]) -> Change
     let changes = possible_changes(inputs, inputs.gguf.entry(first), source);
     let mut totals = vec![0.0; changes.len()];
     for &tensor in tensors.iter().step_by(tensors.len().div_ceil(LAYERS_TRIED)) {
-        let Some(stored) = values_of(&inputs.gguf, tensor).map(|values| Sample::of(&values)) else { continue };
+        let Some(stored) = values_of(&inputs.gguf, tensor).map(|values| Sample::of(&values)) else {
+            continue;
+        };
         for (&change, total) in changes.iter().zip(&mut totals) {
             // Capped, so that all changes are equally bad for unrelated values, and the plainest that fits is kept.
             *total += match inputs.sample_for(tensor, &recipes[tensor].with_change(change)) {

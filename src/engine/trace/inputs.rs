@@ -32,7 +32,13 @@ impl Inputs {
         let gguf = open_gguf(gguf)?;
         let architecture = gguf.metadata("general.architecture").unwrap_or("unknown").to_owned();
         let has_importance_matrix = gguf.metadata("quantize.imatrix.file").is_some();
-        Ok(Self { checkpoint, gguf, family: Family::of(&architecture), architecture, has_importance_matrix })
+        Ok(Self {
+            checkpoint,
+            gguf,
+            family: Family::of(&architecture),
+            architecture,
+            has_importance_matrix,
+        })
     }
 
     pub(super) fn noise_of(&self, tensor: usize) -> Noise {
@@ -48,7 +54,11 @@ impl Inputs {
     }
 
     fn head_count(&self, setting: &str, stored_key: &str) -> Option<usize> {
-        let configured = self.checkpoint.setting(setting).and_then(Value::as_u64).map(|count| count as usize);
+        let configured = self
+            .checkpoint
+            .setting(setting)
+            .and_then(Value::as_u64)
+            .map(|count| count as usize);
         let stored = || self.gguf.number(&format!("{}.attention.{stored_key}", self.architecture));
         configured.or_else(stored).filter(|&count| count > 0)
     }
@@ -58,7 +68,8 @@ impl Inputs {
     }
 
     pub(super) fn key_value_heads(&self) -> Option<usize> {
-        self.head_count("num_key_value_heads", "head_count_kv").or_else(|| self.query_heads())
+        self.head_count("num_key_value_heads", "head_count_kv")
+            .or_else(|| self.query_heads())
     }
 
     /// What a family that permutes would do to the source of `attn_q` or `attn_k`.
@@ -69,7 +80,8 @@ impl Inputs {
             _ => return None,
         };
         let rows = *source.shape.first()? as usize;
-        rows.is_multiple_of(heads.checked_mul(2)?).then(|| Change::Permute { head_rows: rows / heads, times: 1 })
+        rows.is_multiple_of(heads.checked_mul(2)?)
+            .then(|| Change::Permute { head_rows: rows / heads, times: 1 })
     }
 }
 

@@ -29,7 +29,12 @@ struct Sides {
 
 impl<'a> Judge<'a> {
     pub fn new(inputs: &'a Inputs, recipes: &'a [Recipe], progress: &'a Progress) -> Self {
-        Self { inputs, recipes, diagnosis: Diagnosis::new(inputs, recipes, progress), progress }
+        Self {
+            inputs,
+            recipes,
+            diagnosis: Diagnosis::new(inputs, recipes, progress),
+            progress,
+        }
     }
 
     pub fn outcome(&self, tensor: usize) -> Result<Outcome, Cancelled> {
@@ -44,7 +49,11 @@ impl<'a> Judge<'a> {
         let entry = gguf.entry(tensor);
         let recipe = &self.recipes[tensor];
         if recipe.parts.is_empty() {
-            return Err(if name::is_rope_table(&entry.name) { Reason::Computed } else { Reason::NoSource });
+            return Err(if name::is_rope_table(&entry.name) {
+                Reason::Computed
+            } else {
+                Reason::NoSource
+            });
         }
         if recipe.sources().any(|source| name::is_packed(&checkpoint.entry(source).name)) {
             return Err(Reason::QuantisedSource);
@@ -107,7 +116,13 @@ impl<'a> Judge<'a> {
             None => Grade::Identical,
         };
         let worst = excerpt(sides, noise, comparison.worst.block);
-        Ok(Outcome { grade, reason, comparison: Some(comparison), detour, worst })
+        Ok(Outcome {
+            grade,
+            reason,
+            comparison: Some(comparison),
+            detour,
+            worst,
+        })
     }
 }
 
@@ -120,5 +135,9 @@ fn excerpt(sides: &Sides, noise: Noise, block: usize) -> Excerpt {
         values.release();
         read
     };
-    Excerpt { start, source: read(&sides.source), stored: read(&sides.stored) }
+    Excerpt {
+        start,
+        source: read(&sides.source),
+        stored: read(&sides.stored),
+    }
 }

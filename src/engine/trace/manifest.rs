@@ -60,11 +60,16 @@ impl Trace {
         if scope.included.is_empty() {
             return Err(files::unwritable(path, "no tensor has a lineage that schema 1 can hold"));
         }
-        let manifest =
-            self.manifest(&graph, &scope, progress).map_err(|Cancelled| files::unwritable(path, "it was cancelled"))?;
+        let manifest = self
+            .manifest(&graph, &scope, progress)
+            .map_err(|Cancelled| files::unwritable(path, "it was cancelled"))?;
         let document = Document::parse(Source::new("the recovered manifest", manifest.to_string()))?;
         files::write(path, |file| document.manifest().write_sealed(document.manifest().seal(), file))?;
-        Ok(WrittenManifest { path: path.into(), included: scope.included.len(), excluded: scope.excluded.len() })
+        Ok(WrittenManifest {
+            path: path.into(),
+            included: scope.included.len(),
+            excluded: scope.excluded.len(),
+        })
     }
 
     fn build_graph(&self, graph: &mut GraphBuilder) -> Scope<'_> {
@@ -79,13 +84,17 @@ impl Trace {
             }
         }
         for name in self.lacking() {
-            scope.excluded.insert(name, "the GGUF lacks this weight of the checkpoint".into());
+            scope
+                .excluded
+                .insert(name, "the GGUF lacks this weight of the checkpoint".into());
         }
         scope
     }
 
     fn why_excluded(&self, tensor: usize) -> Option<String> {
-        let Some(outcome) = self.outcome(tensor) else { return Some("it was not judged".into()) };
+        let Some(outcome) = self.outcome(tensor) else {
+            return Some("it was not judged".into());
+        };
         let grade = outcome.grade.name();
         if outcome.grade < Grade::Consistent {
             return Some(format!("{grade}: {}", outcome.reason_text()));
@@ -137,7 +146,12 @@ impl Trace {
         progress.expect(graph.value_count());
         progress.expect(artifacts.iter().map(|artifact| artifact.file.len() as u64 / 4).sum());
         let (artifacts, nodes) = rayon::join(
-            || artifacts.par_iter().map(|artifact| artifact.hashed(progress)).collect::<Result<Vec<_>, _>>(),
+            || {
+                artifacts
+                    .par_iter()
+                    .map(|artifact| artifact.hashed(progress))
+                    .collect::<Result<Vec<_>, _>>()
+            },
             || graph.hashed_nodes(progress),
         );
         let zeros = unknown_digest();

@@ -61,15 +61,33 @@ pub struct GraphBuilder {
 
 impl Draft {
     fn converted(name: &str, shape: &[u64], values: Arc<Values>) -> Self {
-        Self { stage: "converted", name: name.into(), shape: shape.into(), values, storage: None }
+        Self {
+            stage: "converted",
+            name: name.into(),
+            shape: shape.into(),
+            values,
+            storage: None,
+        }
     }
 
     fn in_file(stage: &'static str, set: &WeightSet, tensor: usize, codec_json: Value) -> Option<Self> {
         let entry = set.entry(tensor);
         let file = set.file_of(tensor).0.clone();
-        let storage = Storage { codec: entry.codec?, codec_json, file, offset: entry.offset, byte_len: entry.byte_len };
+        let storage = Storage {
+            codec: entry.codec?,
+            codec_json,
+            file,
+            offset: entry.offset,
+            byte_len: entry.byte_len,
+        };
         let values = values_of(set, tensor)?;
-        Some(Self { stage, name: entry.name.clone(), shape: entry.shape.clone(), values, storage: Some(storage) })
+        Some(Self {
+            stage,
+            name: entry.name.clone(),
+            shape: entry.shape.clone(),
+            values,
+            storage: Some(storage),
+        })
     }
 
     fn hashed(&self, id: &str, progress: &Progress) -> Result<Value, Cancelled> {
@@ -123,7 +141,11 @@ impl GraphBuilder {
         let wire_id = ggml_wire_id(&entry.type_name)?;
         let codec = json!({"kind": "ggml", "wire_type_id": wire_id, "type_name": entry.type_name});
         let stored = Draft::in_file("stored", trace.gguf(), tensor, codec)?;
-        let kind = if is_quantised { "gguf_quantize" } else { "gguf_dense_store" };
+        let kind = if is_quantised {
+            "gguf_quantize"
+        } else {
+            "gguf_dense_store"
+        };
         self.derive("stored", stored, &[last], json!({"kind": kind, "implementation_id": "unknown"}));
         Some(())
     }
@@ -159,7 +181,11 @@ impl GraphBuilder {
         let id = self.add_node(prefix, draft);
         let mut ports = Vec::new();
         for (at, input) in inputs.iter().enumerate() {
-            let role = if inputs.len() > 1 { format!("part{at}") } else { self.nodes[input].stage.into() };
+            let role = if inputs.len() > 1 {
+                format!("part{at}")
+            } else {
+                self.nodes[input].stage.into()
+            };
             ports.push(json!({"role": role, "node_id": input}));
         }
         let edge = json!({
@@ -188,7 +214,10 @@ impl GraphBuilder {
     }
 
     pub fn dispositions(&self) -> Vec<Value> {
-        self.sources.iter().map(|(id, &is_quantised)| disposition(id, is_quantised)).collect()
+        self.sources
+            .iter()
+            .map(|(id, &is_quantised)| disposition(id, is_quantised))
+            .collect()
     }
 }
 

@@ -49,7 +49,9 @@ impl<'a> Matcher<'a> {
 
     fn recipe(&self, stored: &Entry) -> Recipe {
         let name = Name::parse(&stored.name);
-        let parts = self.not_replayed(stored, &name).unwrap_or_else(|| self.parts_or_stand_ins(stored, &name));
+        let parts = self
+            .not_replayed(stored, &name)
+            .unwrap_or_else(|| self.parts_or_stand_ins(stored, &name));
         let is_per_expert = |part: &Part| name::expert_of(&self.inputs.checkpoint.entry(part.source).name).is_some();
         let is_stacked = name.local.ends_with("_exps") && parts.first().is_some_and(is_per_expert);
         let parts_per_expert = if name.local == "ffn_gate_up_exps" { 2 } else { 1 };
@@ -59,7 +61,9 @@ impl<'a> Matcher<'a> {
 
     fn sources_in(&self, tables: &[NameTable], name: &Name) -> Option<&[usize]> {
         let mut locals = name_table::source_names(tables, &name.local);
-        locals.find_map(|local| self.sources.get(&name.with_local(local))).map(Vec::as_slice)
+        locals
+            .find_map(|local| self.sources.get(&name.with_local(local)))
+            .map(Vec::as_slice)
     }
 
     fn not_replayed(&self, stored: &Entry, name: &Name) -> Option<Vec<Part>> {
@@ -73,7 +77,12 @@ impl<'a> Matcher<'a> {
             _ if self.inputs.family.is_some() => return None,
             _ => self.sources_in(&[name_table::not_replayed(&self.inputs.architecture)], name)?,
         };
-        Some(sources.iter().map(|&source| Part { source, change: Change::NotReplayed }).collect())
+        Some(
+            sources
+                .iter()
+                .map(|&source| Part { source, change: Change::NotReplayed })
+                .collect(),
+        )
     }
 
     /// Weights may be tied, fused or split on either side.
@@ -110,7 +119,11 @@ impl<'a> Matcher<'a> {
             Some(family) => self.change(family, name, self.inputs.checkpoint.entry(source), stored),
             None => Change::None,
         };
-        sources.into_iter().flatten().map(|&source| Part { source, change: change(source) }).collect()
+        sources
+            .into_iter()
+            .flatten()
+            .map(|&source| Part { source, change: change(source) })
+            .collect()
     }
 
     fn change(&self, family: &Family, name: &Name, source: &Entry, stored: &Entry) -> Change {
@@ -134,5 +147,8 @@ impl<'a> Matcher<'a> {
 }
 
 fn halved(parts: Vec<Part>, which: usize) -> Vec<Part> {
-    parts.into_iter().map(|part| Part { change: Change::Half(which), ..part }).collect()
+    parts
+        .into_iter()
+        .map(|part| Part { change: Change::Half(which), ..part })
+        .collect()
 }

@@ -129,7 +129,12 @@ impl Name {
         if let Some((at, _)) = expert_in(&local) {
             local[at + 1] = "E";
         }
-        Self { stack: stack.join("."), layer, local: local.join("."), role }
+        Self {
+            stack: stack.join("."),
+            layer,
+            local: local.join("."),
+            role,
+        }
     }
 
     /// Another tensor of the same layer.

@@ -24,7 +24,10 @@ pub const COMMON: NameTable = &[
     ("ffn_gate_inp", "block_sparse_moe.gate mlp.gate"),
     ("ffn_gate_exps", "block_sparse_moe.experts.E.w1 mlp.experts.E.gate_proj"),
     ("ffn_up_exps", "block_sparse_moe.experts.E.w3 mlp.experts.E.up_proj"),
-    ("ffn_down_exps", "block_sparse_moe.experts.E.w2 mlp.experts.E.down_proj mlp.experts.down_proj"),
+    (
+        "ffn_down_exps",
+        "block_sparse_moe.experts.E.w2 mlp.experts.E.down_proj mlp.experts.down_proj",
+    ),
     ("ffn_gate_up_exps", "mlp.experts.gate_up_proj"),
     ("ffn_gate_inp_shexp", "mlp.shared_expert_gate"),
     ("ffn_gate_shexp", "mlp.shared_expert.gate_proj"),
@@ -73,24 +76,51 @@ pub const GPT_2: NameTable = &[
 ];
 
 /// For a family that has no row, in this order.
-pub const GENERAL: [NameTable; 8] = [DECODERS, EXPERTS, STATE_SPACE, ENCODERS, GEMMA_2, GPT_2, MISTRAL, COMMON];
+pub const GENERAL: [NameTable; 8] = [
+    DECODERS,
+    EXPERTS,
+    STATE_SPACE,
+    ENCODERS,
+    GEMMA_2,
+    GPT_2,
+    MISTRAL,
+    COMMON,
+];
 
 const DECODERS: NameTable = &[
-    ("token_embd", "shared embed_in word_embeddings embedding embeddings embedding.word_embeddings token_embeddings"),
+    (
+        "token_embd",
+        "shared embed_in word_embeddings embedding embeddings embedding.word_embeddings token_embeddings",
+    ),
     ("token_embd_norm", "word_embeddings_layernorm embedding_norm"),
     ("output_norm", "final_layer_norm final_layernorm final_norm norm_f"),
     ("output", "embed_out output_layer"),
-    ("attn_norm", "ln_mlp norm_1 attn_norm operator_norm attention_layernorm pre_attention_layernorm ln1"),
+    (
+        "attn_norm",
+        "ln_mlp norm_1 attn_norm operator_norm attention_layernorm pre_attention_layernorm ln1",
+    ),
     ("attn_norm_2", "ln_attn"),
     ("attn_q", "attn.q_proj attn.attention.q_proj mixer.q_proj"),
     ("attn_k", "attn.k_proj attn.attention.k_proj mixer.k_proj"),
     ("attn_v", "attn.v_proj attn.attention.v_proj mixer.v_proj"),
-    ("attn_qkv", "attention.query_key_value self_attention.query_key_value self_attn.query_key_value"),
+    (
+        "attn_qkv",
+        "attention.query_key_value self_attention.query_key_value self_attn.query_key_value",
+    ),
     ("attn_qkv", "attn.Wqkv attn.qkv_proj mixer.Wqkv"),
-    ("attn_output", "attention.dense self_attention.dense self_attn.dense self_attn.out_proj attn.out_proj"),
+    (
+        "attn_output",
+        "attention.dense self_attention.dense self_attn.dense self_attn.out_proj attn.out_proj",
+    ),
     ("attn_output", "attn.attention.out_proj mixer.o_proj"),
-    ("attn_q_norm", "self_attn.q_layernorm self_attn.query_layernorm attention.query_layernorm attn.q_norm attn.q_ln"),
-    ("attn_k_norm", "self_attn.k_layernorm self_attn.key_layernorm attention.key_layernorm attn.k_norm attn.k_ln"),
+    (
+        "attn_q_norm",
+        "self_attn.q_layernorm self_attn.query_layernorm attention.query_layernorm attn.q_norm attn.q_ln",
+    ),
+    (
+        "attn_k_norm",
+        "self_attn.k_layernorm self_attn.key_layernorm attention.key_layernorm attn.k_norm attn.k_ln",
+    ),
     ("attn_gate", "self_attn.gate_proj self_attn.g_proj"),
     ("attn_sinks", "self_attn.sinks"),
     ("attn_q_a", "self_attn.q_a_proj"),
@@ -101,25 +131,52 @@ const DECODERS: NameTable = &[
     ("attn_kv_b", "self_attn.kv_b_proj"),
     ("attn_sub_norm", "self_attn.inner_attn_ln"),
     ("post_attention_norm", "post_self_attn_layernorm"),
-    ("ffn_norm", "residual_layernorm pre_mlp_layernorm pre_ff_layernorm pre_moe_layernorm feedforward_layernorm"),
+    (
+        "ffn_norm",
+        "residual_layernorm pre_mlp_layernorm pre_ff_layernorm pre_moe_layernorm feedforward_layernorm",
+    ),
     ("ffn_norm", "norm_2 ln2"),
     ("ffn_sub_norm", "mlp.ffn_layernorm"),
     ("post_ffw_norm", "post_mlp_layernorm"),
     ("ffn_gate", "feed_forward.gate_proj mlp.w2 mlp.c_fc_0 mlp.c_fc2"),
-    ("ffn_up", "feed_forward.up_proj mlp.w1 mlp.c_fc_1 mlp.dense_h_to_4h mlp.fc1 mlp.fc_in ffn.up_proj mixer.up_proj"),
-    ("ffn_down", "feed_forward.down_proj mlp.dense_4h_to_h mlp.fc2 mlp.fc_out ffn.down_proj mixer.down_proj"),
+    (
+        "ffn_up",
+        "feed_forward.up_proj mlp.w1 mlp.c_fc_1 mlp.dense_h_to_4h mlp.fc1 mlp.fc_in ffn.up_proj mixer.up_proj",
+    ),
+    (
+        "ffn_down",
+        "feed_forward.down_proj mlp.dense_4h_to_h mlp.fc2 mlp.fc_out ffn.down_proj mixer.down_proj",
+    ),
 ];
 
 const EXPERTS: NameTable = &[
-    ("ffn_gate_inp", "mlp.router mlp.gate.wg mlp.router.gate feed_forward.router block_sparse_moe.router.layer"),
-    ("exp_probs_b", "mlp.gate.e_score_correction block_sparse_moe.e_score_correction mlp.gate.expert mlp.expert"),
+    (
+        "ffn_gate_inp",
+        "mlp.router mlp.gate.wg mlp.router.gate feed_forward.router block_sparse_moe.router.layer",
+    ),
+    (
+        "exp_probs_b",
+        "mlp.gate.e_score_correction block_sparse_moe.e_score_correction mlp.gate.expert mlp.expert",
+    ),
     ("ffn_gate_exps", "feed_forward.experts.E.gate_proj"),
     ("ffn_up_exps", "feed_forward.experts.E.up_proj mixer.experts.E.up_proj"),
-    ("ffn_down_exps", "feed_forward.experts.E.down_proj mixer.experts.E.down_proj block_sparse_moe.output_linear"),
+    (
+        "ffn_down_exps",
+        "feed_forward.experts.E.down_proj mixer.experts.E.down_proj block_sparse_moe.output_linear",
+    ),
     ("ffn_gate_up_exps", "block_sparse_moe.input_linear experts.gate_up_proj"),
-    ("ffn_gate_shexp", "mlp.shared_experts.gate_proj mlp.shared_mlp.gate_proj feed_forward.shared_expert.gate_proj"),
-    ("ffn_up_shexp", "mlp.shared_experts.up_proj mlp.shared_mlp.up_proj feed_forward.shared_expert.up_proj"),
-    ("ffn_down_shexp", "mlp.shared_experts.down_proj mlp.shared_mlp.down_proj feed_forward.shared_expert.down_proj"),
+    (
+        "ffn_gate_shexp",
+        "mlp.shared_experts.gate_proj mlp.shared_mlp.gate_proj feed_forward.shared_expert.gate_proj",
+    ),
+    (
+        "ffn_up_shexp",
+        "mlp.shared_experts.up_proj mlp.shared_mlp.up_proj feed_forward.shared_expert.up_proj",
+    ),
+    (
+        "ffn_down_shexp",
+        "mlp.shared_experts.down_proj mlp.shared_mlp.down_proj feed_forward.shared_expert.down_proj",
+    ),
 ];
 
 /// Mamba and its hybrids.
@@ -160,9 +217,15 @@ const ENCODERS: NameTable = &[
     ("cross_attn_o", "layer.1.EncDecAttention.o"),
     ("ffn_norm", "mlp_norm layer.2.layer_norm layer.1.layer_norm"),
     ("ffn_gate", "mlp.fc12 layer.1.DenseReluDense.wi_0 layer.2.DenseReluDense.wi_0"),
-    ("ffn_up", "intermediate.dense ffn.lin1 mlp.fc11 mlp.Wi layer.1.DenseReluDense.wi layer.2.DenseReluDense.wi"),
+    (
+        "ffn_up",
+        "intermediate.dense ffn.lin1 mlp.fc11 mlp.Wi layer.1.DenseReluDense.wi layer.2.DenseReluDense.wi",
+    ),
     ("ffn_up", "layer.1.DenseReluDense.wi_1 layer.2.DenseReluDense.wi_1"),
-    ("ffn_down", "output.dense ffn.lin2 mlp.Wo layer.1.DenseReluDense.wo layer.2.DenseReluDense.wo"),
+    (
+        "ffn_down",
+        "output.dense ffn.lin2 mlp.Wo layer.1.DenseReluDense.wo layer.2.DenseReluDense.wo",
+    ),
     ("layer_output_norm", "output.LayerNorm output_layer_norm norm2"),
 ];
 

@@ -56,7 +56,10 @@ pub enum Reason {
     NoSource,
 
     #[error("its shape is {}, and its source gives {}", dims(.stored), .expected.as_deref().map_or("none".into(), dims))]
-    Shape { stored: Vec<u64>, expected: Option<Vec<u64>> },
+    Shape {
+        stored: Vec<u64>,
+        expected: Option<Vec<u64>>,
+    },
     #[error(transparent)]
     Mistake(Mistake),
     #[error("{} with a non-finite scale", counted(*.0, "block"))]
@@ -111,7 +114,13 @@ pub struct Excess {
 }
 
 impl Grade {
-    pub const ALL: [Self; 5] = [Self::Differs, Self::NoSource, Self::Unchecked, Self::Consistent, Self::Identical];
+    pub const ALL: [Self; 5] = [
+        Self::Differs,
+        Self::NoSource,
+        Self::Unchecked,
+        Self::Consistent,
+        Self::Identical,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -146,7 +155,13 @@ impl Reason {
 
 impl Outcome {
     pub(super) fn uncompared(reason: Reason) -> Self {
-        Self { grade: reason.grade(), reason: Some(reason), comparison: None, detour: None, worst: Excerpt::default() }
+        Self {
+            grade: reason.grade(),
+            reason: Some(reason),
+            comparison: None,
+            detour: None,
+            worst: Excerpt::default(),
+        }
     }
 
     pub fn verdict(&self) -> Verdict {

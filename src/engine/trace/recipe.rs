@@ -62,7 +62,12 @@ pub fn slice(values: &Arc<Values>, start: usize, len: usize) -> Arc<Values> {
 
 fn concatenated(parts: Vec<Arc<Values>>) -> Arc<Values> {
     let len = parts.iter().map(|part| part.len).sum();
-    let pieces = parts.into_iter().map(|part| Piece { len: part.len, source: Some(part), start: 0, stride: 0 });
+    let pieces = parts.into_iter().map(|part| Piece {
+        len: part.len,
+        source: Some(part),
+        start: 0,
+        stride: 0,
+    });
     Values::pieces(len, pieces)
 }
 
@@ -105,7 +110,11 @@ impl Change {
             }
             (Self::FirstRows(kept) | Self::LastRows(kept), &[rows, ..]) if kept <= rows => {
                 let len = values.len / rows as usize * kept as usize;
-                let start = if self == Self::FirstRows(kept) { 0 } else { values.len - len };
+                let start = if self == Self::FirstRows(kept) {
+                    0
+                } else {
+                    values.len - len
+                };
                 Some(slice(values, start, len))
             }
             (Self::Half(which), &[experts, rows, _]) if rows % 2 == 0 => {
@@ -144,11 +153,17 @@ impl Part {
 
 impl Recipe {
     pub fn of(source: usize, change: Change) -> Self {
-        Self { parts: vec![Part { source, change }], ..Self::default() }
+        Self {
+            parts: vec![Part { source, change }],
+            ..Self::default()
+        }
     }
 
     pub fn with_change(&self, change: Change) -> Self {
-        Self { parts: self.sources().map(|source| Part { source, change }).collect(), ..*self }
+        Self {
+            parts: self.sources().map(|source| Part { source, change }).collect(),
+            ..*self
+        }
     }
 
     pub fn sources(&self) -> impl Iterator<Item = usize> {
@@ -162,7 +177,10 @@ impl Recipe {
 
     /// `None` if there is no part, or the parts do not join.
     pub fn shape(&self, checkpoint: &WeightSet) -> Option<Vec<u64>> {
-        let mut shapes = self.parts.iter().map(|part| part.change.shape(&checkpoint.entry(part.source).shape));
+        let mut shapes = self
+            .parts
+            .iter()
+            .map(|part| part.change.shape(&checkpoint.entry(part.source).shape));
         let mut joined = shapes.next()?;
         for shape in shapes {
             let (rows, row_shape) = joined.split_first_mut()?;
@@ -173,9 +191,9 @@ impl Recipe {
             *rows = rows.checked_add(*more_rows)?;
         }
         match (self.experts, &joined[..]) {
-            (Some(experts), [rows, rest @ ..]) => {
-                rows.is_multiple_of(experts).then(|| [&[experts, rows / experts], rest].concat())
-            }
+            (Some(experts), [rows, rest @ ..]) => rows
+                .is_multiple_of(experts)
+                .then(|| [&[experts, rows / experts], rest].concat()),
             _ => Some(joined),
         }
     }
@@ -187,8 +205,16 @@ impl Recipe {
 
     /// `None` unless every part can be read.
     pub fn values(&self, checkpoint: &WeightSet) -> Option<Arc<Values>> {
-        let mut parts = self.parts.iter().map(|part| part.values(checkpoint)).collect::<Option<Vec<_>>>()?;
-        if parts.len() <= 1 { parts.pop() } else { Some(concatenated(parts)) }
+        let mut parts = self
+            .parts
+            .iter()
+            .map(|part| part.values(checkpoint))
+            .collect::<Option<Vec<_>>>()?;
+        if parts.len() <= 1 {
+            parts.pop()
+        } else {
+            Some(concatenated(parts))
+        }
     }
 }
 
@@ -200,6 +226,10 @@ impl fmt::Display for Recipe {
             None if self.parts.len() > 1 => steps.push("rows joined".into()),
             None => {}
         }
-        if steps.is_empty() { f.write_str("none") } else { f.write_str(&steps.join(", ")) }
+        if steps.is_empty() {
+            f.write_str("none")
+        } else {
+            f.write_str(&steps.join(", "))
+        }
     }
 }

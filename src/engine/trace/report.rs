@@ -13,7 +13,10 @@ use crate::{
 
 pub const BLIND_SPOT: &str = "A change smaller than about twice the quantisation noise cannot be seen, and nor can a wrong tokenizer or wrong metadata.";
 
-const CLAIM: Claim = Claim { passed: "it is whole, and comes from this checkpoint", failed: "it does not pass" };
+const CLAIM: Claim = Claim {
+    passed: "it is whole, and comes from this checkpoint",
+    failed: "it does not pass",
+};
 
 impl Trace {
     pub fn checks(&self) -> Checks {
@@ -168,5 +171,9 @@ fn absence(Absent { name, kind }: &Absent) -> Finding {
         AbsentKind::Unexplained => format!("no stored tensor was found to come from `{name}`"),
     };
     let finding = Finding::error("trace/lacking", message).about(name);
-    if *kind == AbsentKind::Unexplained { finding.lowered() } else { finding }
+    if *kind == AbsentKind::Unexplained {
+        finding.lowered()
+    } else {
+        finding
+    }
 }

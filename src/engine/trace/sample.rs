@@ -72,7 +72,9 @@ impl Sample {
             let finite = run.iter().filter(|value| value.is_finite());
             let mean = finite.map(|&value| f64::from(value)).sum::<f64>() / run.len() as f64;
             for values in run.chunks(SIGNS_PER_KEY) {
-                let signs = values.iter().fold(0u32, |signs, &value| signs << 1 | u32::from(f64::from(value) > mean));
+                let signs = values
+                    .iter()
+                    .fold(0u32, |signs, &value| signs << 1 | u32::from(f64::from(value) > mean));
                 keys.push(self.key((keys.len(), signs)));
             }
         }

@@ -62,7 +62,9 @@ impl Trace {
 
     /// Judges the tensors that have no outcome yet.
     pub fn judge(&self, progress: &Progress) -> Result<(), Cancelled> {
-        let pending: Vec<_> = (0..self.outcomes.len()).filter(|&tensor| self.outcome(tensor).is_none()).collect();
+        let pending: Vec<_> = (0..self.outcomes.len())
+            .filter(|&tensor| self.outcome(tensor).is_none())
+            .collect();
         let stored = pending.iter().filter_map(|&tensor| values_of(self.gguf(), tensor));
         progress.expect(stored.map(|values| values.len as u64).sum());
         let judge = Judge::new(&self.inputs, &self.recipes, progress);
@@ -82,7 +84,12 @@ impl Trace {
         let width = entry.shape.last().copied().unwrap_or(1).max(1);
         let codec = entry.codec.unwrap_or(Codec::F32);
         let offset = entry.offset + index / codec.block_values() * codec.block_bytes();
-        Place { file: &self.gguf().file_of(tensor).0, row: index / width, column: index % width, offset }
+        Place {
+            file: &self.gguf().file_of(tensor).0,
+            row: index / width,
+            column: index % width,
+            offset,
+        }
     }
 
     /// The first bad block.
@@ -92,7 +99,10 @@ impl Trace {
     }
 
     pub fn source_names(&self, tensor: usize) -> Vec<&str> {
-        self.recipes[tensor].sources().map(|source| &*self.inputs.checkpoint.entry(source).name).collect()
+        self.recipes[tensor]
+            .sources()
+            .map(|source| &*self.inputs.checkpoint.entry(source).name)
+            .collect()
     }
 
     /// The names of what the GGUF does not have.

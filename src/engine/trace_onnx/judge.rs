@@ -36,9 +36,16 @@ impl Fit {
 
     /// The better of the two orientations.
     fn best(stored: &Stored, blocks_of: impl Fn(ArrayView2<f32>) -> Option<Vec<Block>>) -> Option<Self> {
-        let fit =
-            |is_transposed| Some(Self { blocks: blocks_of(oriented(&stored.values, is_transposed))?, is_transposed });
-        [false, true].into_iter().filter_map(fit).min_by(|a, b| a.worst_error().total_cmp(&b.worst_error()))
+        let fit = |is_transposed| {
+            Some(Self {
+                blocks: blocks_of(oriented(&stored.values, is_transposed))?,
+                is_transposed,
+            })
+        };
+        [false, true]
+            .into_iter()
+            .filter_map(fit)
+            .min_by(|a, b| a.worst_error().total_cmp(&b.worst_error()))
     }
 
     fn transform(&self, stored: &Stored) -> String {
@@ -53,7 +60,11 @@ impl Fit {
             },
         ];
         let steps: Vec<_> = steps.into_iter().flatten().collect();
-        if steps.is_empty() { "none".into() } else { steps.join(", ") }
+        if steps.is_empty() {
+            "none".into()
+        } else {
+            steps.join(", ")
+        }
     }
 
     fn judge(&self, stored: &Stored, sources: &Sources) -> Verdict {
@@ -62,7 +73,9 @@ impl Fit {
             .expect("the blocks have one width");
         let values = oriented(&stored.values, self.is_transposed);
         let mut distance = Distance::default();
-        Zip::from(&expected).and(values).for_each(|&expected, &value| distance.add(expected.into(), value.into()));
+        Zip::from(&expected)
+            .and(values)
+            .for_each(|&expected, &value| distance.add(expected.into(), value.into()));
         let relative_error = distance.relative();
         let beyond = match &stored.precision {
             Precision::Float(dtype) => {
@@ -134,7 +147,10 @@ pub fn judge(graph: &Operators, value: ValueId, sources: &Sources) -> Traced {
     let mut traced = Traced {
         value,
         name: graph.values[value].name.to_string(),
-        type_name: graph.initializer(value).map(|proto| proto.type_name().to_uppercase()).unwrap_or_default(),
+        type_name: graph
+            .initializer(value)
+            .map(|proto| proto.type_name().to_uppercase())
+            .unwrap_or_default(),
         sources: Vec::new(),
         transform: String::new(),
         grade: Grade::Unchecked,
@@ -143,7 +159,10 @@ pub fn judge(graph: &Operators, value: ValueId, sources: &Sources) -> Traced {
         is_named: false,
     };
     let Some(stored) = Stored::of(graph, value) else {
-        return Traced { reason: Some("we cannot decode its values".into()), ..traced };
+        return Traced {
+            reason: Some("we cannot decode its values".into()),
+            ..traced
+        };
     };
     let names = names_of(graph, value);
     let is_learnt = stored::is_learnt(graph, value, &stored);
@@ -151,7 +170,10 @@ pub fn judge(graph: &Operators, value: ValueId, sources: &Sources) -> Traced {
     let expected = names.iter().take(if is_learnt { names.len() } else { 1 }).find_map(|words| {
         let source = sources.named(words)?;
         Fit::best(&stored, |weight| {
-            sources.best_block(source, weight).filter(|block| block.rows == weight.nrows()).map(|block| vec![block])
+            sources
+                .best_block(source, weight)
+                .filter(|block| block.rows == weight.nrows())
+                .map(|block| vec![block])
         })
     });
     let judged = |fit: Fit| (fit.judge(&stored, sources), fit);
@@ -162,8 +184,10 @@ pub fn judge(graph: &Operators, value: ValueId, sources: &Sources) -> Traced {
             if verdict.grade == Grade::Differs
                 && let Some((_, other)) = by_content().filter(|(other, _)| other.grade >= Grade::Consistent)
             {
-                verdict.reason =
-                    Some(format!("it holds what belongs in `{}`", sources.words_of(other.blocks[0].source).join(".")));
+                verdict.reason = Some(format!(
+                    "it holds what belongs in `{}`",
+                    sources.words_of(other.blocks[0].source).join(".")
+                ));
             }
             (verdict, fit)
         }

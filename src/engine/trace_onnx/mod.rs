@@ -20,7 +20,10 @@ use crate::{
     tensor::counted,
 };
 
-const CLAIM: Claim = Claim { passed: "it comes from this checkpoint", failed: "it does not pass" };
+const CLAIM: Claim = Claim {
+    passed: "it comes from this checkpoint",
+    failed: "it does not pass",
+};
 
 #[derive(Clone)]
 pub struct TraceInputs {
@@ -54,13 +57,18 @@ pub struct GraphTrace {
 impl Traced {
     /// In decibels.
     pub fn signal_to_noise(&self) -> Option<f64> {
-        self.relative_error.filter(|&error| error > 0.0).map(|error| -20.0 * error.log10())
+        self.relative_error
+            .filter(|&error| error > 0.0)
+            .map(|error| -20.0 * error.log10())
     }
 }
 
 impl TraceInputs {
     pub fn open(checkpoint: &Path, graph: Arc<Operators>) -> Result<Self, Finding> {
-        Ok(Self { checkpoint: open_checkpoint(checkpoint)?.into(), graph })
+        Ok(Self {
+            checkpoint: open_checkpoint(checkpoint)?.into(),
+            graph,
+        })
     }
 
     pub fn trace(&self, progress: &Progress) -> Result<GraphTrace, Cancelled> {
@@ -76,7 +84,9 @@ impl TraceInputs {
         weights.sort_by(|a, b| a.grade.cmp(&b.grade).then(error(b).total_cmp(&error(a))));
         let mut found: HashSet<_> = weights.iter().flat_map(|weight| weight.sources.iter().copied()).collect();
         // An exporter stores equal tensors once.
-        for weight in weights.iter_mut().filter(|weight| weight.grade >= Grade::Consistent && weight.sources.len() == 1)
+        for weight in weights
+            .iter_mut()
+            .filter(|weight| weight.grade >= Grade::Consistent && weight.sources.len() == 1)
         {
             let twins: Vec<_> = sources.twins_of(weight.sources[0]).filter(|&twin| found.insert(twin)).collect();
             weight.sources.extend(twins);
@@ -136,8 +146,16 @@ impl GraphTrace {
     pub fn headline(&self) -> String {
         let counts =
             Grade::ALL.map(|grade| (self.weights.iter().filter(|weight| weight.grade == grade).count(), grade.name()));
-        let counts: Vec<_> =
-            counts.iter().filter(|(count, _)| *count > 0).map(|(count, name)| format!("{count} {name}")).collect();
-        format!("{}: {}; {}", counted(self.weights.len(), "weight"), counts.join(", "), self.checks().headline(CLAIM))
+        let counts: Vec<_> = counts
+            .iter()
+            .filter(|(count, _)| *count > 0)
+            .map(|(count, name)| format!("{count} {name}"))
+            .collect();
+        format!(
+            "{}: {}; {}",
+            counted(self.weights.len(), "weight"),
+            counts.join(", "),
+            self.checks().headline(CLAIM)
+        )
     }
 }

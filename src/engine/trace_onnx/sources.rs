@@ -39,8 +39,16 @@ pub struct Block {
 
 /// `/model/layers.0/self_attn/q_proj` and `model.layers.0.attn.q_proj.weight` have the same words.
 pub fn words(name: &str) -> Vec<String> {
-    let lower = name.to_lowercase().replace("self_attn", "attn").replace("_quantized", "").replace("_q4", "");
-    lower.split(['/', '.']).filter(|word| !IDLE_WORDS.contains(word)).map(str::to_owned).collect()
+    let lower = name
+        .to_lowercase()
+        .replace("self_attn", "attn")
+        .replace("_quantized", "")
+        .replace("_q4", "");
+    lower
+        .split(['/', '.'])
+        .filter(|word| !IDLE_WORDS.contains(word))
+        .map(str::to_owned)
+        .collect()
 }
 
 /// The step is prime, so that they do not fall in one column.
@@ -60,10 +68,18 @@ fn sample(values: &Values, start: usize, len: usize) -> Vec<f32> {
 
 impl Sources {
     pub fn new(checkpoint: &WeightSet) -> Self {
-        let mut sources = Self { tensors: Vec::new(), by_width: HashMap::new(), by_name: HashMap::new() };
+        let mut sources = Self {
+            tensors: Vec::new(),
+            by_width: HashMap::new(),
+            by_name: HashMap::new(),
+        };
         for (index, entry) in checkpoint.entries().enumerate() {
-            let rows =
-                entry.shape.iter().find(|&&extent| extent != 1).map(|&rows| rows as usize).filter(|&rows| rows > 0);
+            let rows = entry
+                .shape
+                .iter()
+                .find(|&&extent| extent != 1)
+                .map(|&rows| rows as usize)
+                .filter(|&rows| rows > 0);
             let is_float = entry.type_name.to_uppercase().contains('F');
             let values =
                 Values::of_entry(&checkpoint.file_of(index).1, entry).filter(|values| is_float && values.len > 0);
@@ -97,8 +113,13 @@ impl Sources {
 
     /// The tensor with these words, or the only one whose name ends with them.
     pub fn named(&self, words: &[String]) -> Option<usize> {
-        let mut longer = self.all().filter(|&source| words.len() > 1 && self.get(source).name.ends_with(words));
-        self.by_name.get(words).copied().or_else(|| longer.next().filter(|_| longer.next().is_none()))
+        let mut longer = self
+            .all()
+            .filter(|&source| words.len() > 1 && self.get(source).name.ends_with(words));
+        self.by_name
+            .get(words)
+            .copied()
+            .or_else(|| longer.next().filter(|_| longer.next().is_none()))
     }
 
     pub fn read(&self, block: Block) -> Array2<f32> {
@@ -110,7 +131,13 @@ impl Sources {
     }
 
     fn whole(&self, source: usize) -> Block {
-        Block { source, source_row: 0, rows: self.get(source).rows, adds_one: false, error: 0.0 }
+        Block {
+            source,
+            source_row: 0,
+            rows: self.get(source).rows,
+            adds_one: false,
+            error: 0.0,
+        }
     }
 
     /// The other tensors with exactly its values.
@@ -130,12 +157,16 @@ impl Sources {
         if *width != weight.ncols() || rows % taken != 0 || rows / taken > 4 {
             return None;
         }
-        let own: Vec<_> =
-            positions(taken * width).map(|position| weight[(position / width, position % width)]).collect();
+        let own: Vec<_> = positions(taken * width)
+            .map(|position| weight[(position / width, position % width)])
+            .collect();
         let mut blocks = Vec::new();
         for source_row in (0..*rows).step_by(taken) {
-            let mut sketch =
-                if taken == *rows { sketch.clone() } else { sample(values, source_row * width, taken * width) };
+            let mut sketch = if taken == *rows {
+                sketch.clone()
+            } else {
+                sample(values, source_row * width, taken * width)
+            };
             for adds_one in [false, true].into_iter().take(if *width == 1 { 2 } else { 1 }) {
                 sketch.iter_mut().for_each(|value| *value += f32::from(u8::from(adds_one)));
                 blocks.push(Block {
@@ -154,8 +185,11 @@ impl Sources {
     pub fn cover(&self, mut weight: ArrayView2<f32>) -> Option<Vec<Block>> {
         let mut blocks = Vec::new();
         while weight.nrows() > 0 {
-            let candidates =
-                self.by_width.get(&weight.ncols())?.iter().filter_map(|&source| self.best_block(source, weight));
+            let candidates = self
+                .by_width
+                .get(&weight.ncols())?
+                .iter()
+                .filter_map(|&source| self.best_block(source, weight));
             let is_whole = |block: &Block| block.rows == weight.nrows() && block.rows == self.get(block.source).rows;
             let best = candidates
                 .filter(|block| block.error < NEAR)

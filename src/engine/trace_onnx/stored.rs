@@ -10,8 +10,16 @@ use crate::{
 };
 
 /// Operators whose constant operand, if it is a matrix, must have been learnt.
-const LEARNT: [&str; 8] =
-    ["MatMul", "Gemm", "Conv", "ConvTranspose", "MatMulNBits", "MatMulInteger", "QLinearMatMul", "Attention"];
+const LEARNT: [&str; 8] = [
+    "MatMul",
+    "Gemm",
+    "Conv",
+    "ConvTranspose",
+    "MatMulNBits",
+    "MatMulInteger",
+    "QLinearMatMul",
+    "Attention",
+];
 /// Operators that lie between a weight and the layer that it belongs to.
 const PASSING: [&str; 4] = ["DequantizeLinear", "Cast", "Transpose", "Identity"];
 
@@ -53,7 +61,10 @@ pub fn weights(graph: &Operators) -> Vec<ValueId> {
     };
     let weights = stored()
         .filter(|(value, proto)| proto.dims.iter().any(|&extent| extent > 1) && is_weight(*value, proto.dtype()));
-    weights.map(|(value, _)| value).filter(|value| !parameters.contains(value)).collect()
+    weights
+        .map(|(value, _)| value)
+        .filter(|value| !parameters.contains(value))
+        .collect()
 }
 
 fn matrix(shape: &[usize], values: Vec<f32>) -> Option<Array2<f32>> {
@@ -65,11 +76,20 @@ impl Stored {
     /// `None` if it cannot be decoded.
     pub fn of(graph: &Operators, value: ValueId) -> Option<Self> {
         if let Some(decoded) = graph.decoded_weight(value) {
-            let precision = Precision::Quantised { steps: matrix(&decoded.shape, decoded.steps)?, bits: decoded.bits };
-            return Some(Self { values: matrix(&decoded.shape, decoded.values)?, precision });
+            let precision = Precision::Quantised {
+                steps: matrix(&decoded.shape, decoded.steps)?,
+                bits: decoded.bits,
+            };
+            return Some(Self {
+                values: matrix(&decoded.shape, decoded.values)?,
+                precision,
+            });
         }
         let tensor = graph.stored(value).ok().filter(|tensor| tensor.dtype().is_float())?;
-        Some(Self { values: matrix(tensor.shape(), tensor.to_f32())?, precision: Precision::Float(tensor.dtype()) })
+        Some(Self {
+            values: matrix(tensor.shape(), tensor.to_f32())?,
+            precision: Precision::Float(tensor.dtype()),
+        })
     }
 }
 
@@ -78,7 +98,11 @@ pub fn layers_of(graph: &Operators, value: ValueId) -> Vec<NodeId> {
     let mut layers = Vec::new();
     let mut open = vec![value];
     while let Some(value) = open.pop() {
-        for &reader in graph.values[value].readers.iter().filter(|&&reader| !graph.nodes[reader].is_holder()) {
+        for &reader in graph.values[value]
+            .readers
+            .iter()
+            .filter(|&&reader| !graph.nodes[reader].is_holder())
+        {
             if PASSING.contains(&graph.proto(reader).op_type()) {
                 open.extend(graph.nodes[reader].makes());
             } else {
@@ -92,5 +116,7 @@ pub fn layers_of(graph: &Operators, value: ValueId) -> Vec<NodeId> {
 /// Whether it must come from the checkpoint, as against a table that the exporter computes.
 pub fn is_learnt(graph: &Operators, value: ValueId, stored: &Stored) -> bool {
     stored.values.ncols() > 1
-        && layers_of(graph, value).iter().any(|&node| LEARNT.contains(&graph.proto(node).op_type()))
+        && layers_of(graph, value)
+            .iter()
+            .any(|&node| LEARNT.contains(&graph.proto(node).op_type()))
 }

@@ -23,7 +23,9 @@ use crate::{
 
 /// In a child that `Trials` started, serves its orders and ends the process. Otherwise does nothing.
 pub fn serve_if_child() {
-    let Some(folder) = env::var_os(CHILD_VARIABLE) else { return };
+    let Some(folder) = env::var_os(CHILD_VARIABLE) else {
+        return;
+    };
     #[cfg(unix)]
     // SAFETY: the limit outlives the call. A search may crash a hundred times, and should leave no cores.
     unsafe {

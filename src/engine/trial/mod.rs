@@ -4,8 +4,6 @@
 
 mod child;
 
-pub use child::serve_if_child;
-
 use std::{
     env, fs,
     io::{self, BufRead, BufReader, Write},
@@ -16,6 +14,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub use child::serve_if_child;
 use prost::Message;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
@@ -136,13 +135,20 @@ fn write_tensors(path: &Path, tensors: &Named) -> io::Result<()> {
 
 fn read_tensors(path: &Path) -> io::Result<Named> {
     let protos = GraphProto::decode(bytes::Bytes::from(fs::read(path)?))?.initializer;
-    protos.iter().map(|proto| Ok((proto.name().into(), proto.read_beside(path).map_err(io::Error::other)?))).collect()
+    protos
+        .iter()
+        .map(|proto| Ok((proto.name().into(), proto.read_beside(path).map_err(io::Error::other)?)))
+        .collect()
 }
 
 impl Worker {
     fn spawn(folder: &Path) -> io::Result<Self> {
         let mut command = Command::new(env::current_exe()?);
-        command.env(CHILD_VARIABLE, folder).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+        command
+            .env(CHILD_VARIABLE, folder)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null());
         // Ctrl-C must not reach it, or its end would be taken for a crash.
         #[cfg(unix)]
         std::os::unix::process::CommandExt::process_group(&mut command, 0);
@@ -152,7 +158,9 @@ impl Worker {
         // ONNX Runtime may print lines of its own.
         let lines = output.split(b'\n').map_while(Result::ok);
         thread::spawn(move || {
-            lines.filter_map(|line| serde_json::from_slice(&line).ok()).try_for_each(|reply| sender.send(reply))
+            lines
+                .filter_map(|line| serde_json::from_slice(&line).ok())
+                .try_for_each(|reply| sender.send(reply))
         });
         Ok(Self { child, replies })
     }
@@ -215,7 +223,11 @@ impl Trials {
             setup: setup.clone(),
             only_optimises,
         };
-        let mut worker = self.worker.take().map_or_else(|| Worker::spawn(self.folder.path()), Ok).map_err(unable)?;
+        let mut worker = self
+            .worker
+            .take()
+            .map_or_else(|| Worker::spawn(self.folder.path()), Ok)
+            .map_err(unable)?;
         let line = serde_json::to_string(&order).map_err(unable)?;
         writeln!(worker.child.stdin.as_ref().expect("the child's input is piped"), "{line}").map_err(unable)?;
         let started = Instant::now();
@@ -231,7 +243,10 @@ impl Trials {
                 Err(RecvTimeoutError::Timeout) => {}
             }
         }
-        Ok(Reply::Crashed(format!("it hangs: there was no answer in {} s", self.time_limit.as_secs())))
+        Ok(Reply::Crashed(format!(
+            "it hangs: there was no answer in {} s",
+            self.time_limit.as_secs()
+        )))
     }
 }
 
@@ -241,5 +256,8 @@ fn death(child: &mut Child) -> Result<Reply, Finding> {
     if std::os::unix::process::ExitStatusExt::signal(&status) == Some(libc::SIGKILL) {
         return Err(unable("its process was killed, perhaps for lack of memory"));
     }
-    Ok(Reply::Crashed(format!("the process ends with {}", status.to_string().trim_end_matches(" (core dumped)"))))
+    Ok(Reply::Crashed(format!(
+        "the process ends with {}",
+        status.to_string().trim_end_matches(" (core dumped)")
+    )))
 }

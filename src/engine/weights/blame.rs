@@ -38,7 +38,9 @@ impl<'a> Judge<'a> {
             Some(header)
         };
         let is_squeezed = |&node: &Vertex| {
-            replay.producer(node).is_some_and(|(_, edge)| matches!(edge.operation, Transform::Squeeze { .. }))
+            replay
+                .producer(node)
+                .is_some_and(|(_, edge)| matches!(edge.operation, Transform::Squeeze { .. }))
         };
         let keeps_hash = |&node: &Vertex| {
             let mut inputs = lineage.parents(node).flat_map(|edge| lineage.parents(edge));
@@ -71,18 +73,28 @@ impl<'a> Judge<'a> {
         let mut finding = Finding::error(rule, format!("the node `{}` {what}", node.node_id)).about(&*node.node_id);
         (finding.path, finding.sides) = (Some(format!("nodes[{vertex}].{field}")), sides);
         let artifact = self.replay.artifact_of(node).filter(|_| rule == "bytes/region-differs");
-        self.findings.push((artifact, if rule == "bytes/squeeze-hash" { finding.lowered() } else { finding }));
+        self.findings.push((
+            artifact,
+            if rule == "bytes/squeeze-hash" {
+                finding.lowered()
+            } else {
+                finding
+            },
+        ));
         Verdict::Failed
     }
 
     /// Why the node's inputs cannot be relied on, if they cannot.
     fn doubt(&self, vertex: Vertex) -> Option<String> {
         let lineage = self.lineage;
-        lineage.parents(vertex).flat_map(|edge| lineage.parents(edge)).find_map(|input| match &self.verdicts[input] {
-            Verdict::Passed => None,
-            Verdict::Failed => Some(format!("it comes from `{}`, which differs", lineage.item(input).id())),
-            Verdict::Unchecked(why) => Some(why.clone()),
-        })
+        lineage
+            .parents(vertex)
+            .flat_map(|edge| lineage.parents(edge))
+            .find_map(|input| match &self.verdicts[input] {
+                Verdict::Passed => None,
+                Verdict::Failed => Some(format!("it comes from `{}`, which differs", lineage.item(input).id())),
+                Verdict::Unchecked(why) => Some(why.clone()),
+            })
     }
 
     /// Parents come first. `remade` is for a stored node, as its edge would make it.
@@ -94,11 +106,17 @@ impl<'a> Judge<'a> {
         let (node, edge) = (&self.lineage.manifest().nodes[vertex], self.replay.producer(vertex).map(|(_, edge)| edge));
         let Some(own) = own else {
             return Verdict::Unchecked(
-                self.replay.recipes[vertex].as_ref().err().map_or_else(String::new, ToString::to_string),
+                self.replay.recipes[vertex]
+                    .as_ref()
+                    .err()
+                    .map_or_else(String::new, ToString::to_string),
             );
         };
         let (bytes, logical) = (own.bytes.to_string(), own.logical.map(|hash| hash.to_string()).unwrap_or_default());
-        let found = self.replay.artifact_of(node).and_then(|artifact| self.replay.files[artifact].as_ref());
+        let found = self
+            .replay
+            .artifact_of(node)
+            .and_then(|artifact| self.replay.files[artifact].as_ref());
         let place = found.zip(node.artifact_region.as_ref());
         let place = place.map(|(found, region)| {
             format!("{} bytes at offset {} of {}", region.byte_len, region.byte_offset, found.path.display())
@@ -180,8 +198,15 @@ impl<'a> Judge<'a> {
     fn against_header(&self, node: &Node) -> Option<String> {
         let (header, region) = (self.headers[self.replay.artifact_of(node)?].as_ref()?, node.artifact_region.as_ref()?);
         let before = &header.tensors[..header.tensors.partition_point(|entry| entry.offset <= region.byte_offset)];
-        let Some(entry) = before.last().filter(|entry| region.byte_offset + region.byte_len <= entry.end()) else {
-            let named = header.tensors.iter().take(10_000).find(|entry| entry.name == *node.semantic_name);
+        let Some(entry) = before
+            .last()
+            .filter(|entry| region.byte_offset + region.byte_len <= entry.end())
+        else {
+            let named = header
+                .tensors
+                .iter()
+                .take(10_000)
+                .find(|entry| entry.name == *node.semantic_name);
             let hint = named
                 .map(|entry| format!("; `{}` has {} bytes at offset {}", entry.name, entry.byte_len, entry.offset));
             return Some(format!("the file's header has no tensor there{}", hint.unwrap_or_default()));
@@ -204,13 +229,22 @@ impl<'a> Judge<'a> {
                     None,
                 ),
                 (Some(Found { file, path, .. }), _) if file.len() as u64 != size => {
-                    let side = if (file.len() as u64) < size { "short" } else { "too long" };
+                    let side = if (file.len() as u64) < size {
+                        "short"
+                    } else {
+                        "too long"
+                    };
                     let what = format!(
                         "has {size} bytes, but {} is {} bytes {side}",
                         path.display(),
                         size.abs_diff(file.len() as u64)
                     );
-                    ("bytes/artifact-differs", "byte_len", what, Some((size.to_string(), file.len().to_string())))
+                    (
+                        "bytes/artifact-differs",
+                        "byte_len",
+                        what,
+                        Some((size.to_string(), file.len().to_string())),
+                    )
                 }
                 (Some(found), Some(digest)) if digest != *artifact.sha256 => (
                     "bytes/artifact-differs",
@@ -230,8 +264,13 @@ impl<'a> Judge<'a> {
         self.findings.sort_by_key(|&(artifact, _)| artifact.unwrap_or(usize::MAX));
         let mut findings: Vec<_> = self.findings.into_iter().map(|(_, finding)| finding).collect();
         self.lineage.document.locate(&mut findings);
-        let reason =
-            |verdict: &'_ Verdict| if let Verdict::Unchecked(why) = verdict { Some(why.clone()) } else { None };
+        let reason = |verdict: &'_ Verdict| {
+            if let Verdict::Unchecked(why) = verdict {
+                Some(why.clone())
+            } else {
+                None
+            }
+        };
         let unchecked: Vec<_> = manifest
             .nodes
             .iter()

@@ -27,7 +27,11 @@ pub fn check_weights(set: &WeightSet, with_digests: bool, progress: &Progress) -
     let mut findings = Vec::new();
     for (name, file) in &set.files {
         let of_file = measure_file(file, with_digests, progress)?;
-        findings.extend(nonfinite_findings(file, &of_file).into_iter().map(|finding| set.within(name, finding)));
+        findings.extend(
+            nonfinite_findings(file, &of_file)
+                .into_iter()
+                .map(|finding| set.within(name, finding)),
+        );
         measured.extend(of_file);
     }
     let mut checks = Checks::default();
@@ -40,7 +44,10 @@ pub fn check_weights(set: &WeightSet, with_digests: bool, progress: &Progress) -
         checks.add(&set.entry(tensor).name, verdict);
     }
     for name in &set.unread {
-        checks.add(name, Verdict::Unchecked("it is no part of this checkpoint; check it by its own name".into()));
+        checks.add(
+            name,
+            Verdict::Unchecked("it is no part of this checkpoint; check it by its own name".into()),
+        );
     }
     checks.failed += set.findings().iter().filter(|finding| finding.is_error()).count();
     Ok(WeightCheck { measured, findings, checks })

@@ -46,9 +46,15 @@ fn subgraphs<'a>(prefix: &str, nodes: &'a [NodeProto]) -> Vec<Scope<'a>> {
     for (index, node) in nodes.iter().enumerate() {
         for attribute in &node.attribute {
             for graph in attribute.g.as_deref().into_iter().chain(&attribute.graphs) {
-                let holder =
-                    if node.name().is_empty() { format!("{}#{index}", node.op_type()) } else { node.name().into() };
-                scopes.push(Scope { prefix: format!("{prefix}{holder}/{}/", attribute.name()), graph });
+                let holder = if node.name().is_empty() {
+                    format!("{}#{index}", node.op_type())
+                } else {
+                    node.name().into()
+                };
+                scopes.push(Scope {
+                    prefix: format!("{prefix}{holder}/{}/", attribute.name()),
+                    graph,
+                });
             }
         }
     }
@@ -65,7 +71,10 @@ fn initializers(model: &Model) -> Vec<Initializer<'_>> {
     let mut found = Vec::new();
     while let Some(Scope { prefix, graph }) = scopes.pop_front() {
         let dense = graph.initializer.iter().map(|tensor| (tensor, None));
-        let sparse = graph.sparse_initializer.iter().filter_map(|sparse| Some((sparse.values.as_ref()?, Some(sparse))));
+        let sparse = graph
+            .sparse_initializer
+            .iter()
+            .filter_map(|sparse| Some((sparse.values.as_ref()?, Some(sparse))));
         for (tensor, sparse) in dense.chain(sparse) {
             let qualified = format!("{prefix}{}", tensor.name());
             let numbered = format!("{qualified}#{}", found.len());
@@ -85,7 +94,9 @@ fn initializers(model: &Model) -> Vec<Initializer<'_>> {
 fn contents(model: &Model, initializer: &Initializer) -> Result<(Bytes, Option<Tensor>), ValuesError> {
     let Initializer { tensor, sparse, .. } = *initializer;
     let values = match sparse {
-        Some(sparse) => model.densified(sparse, crate::tensor::MAX_BUILT_BYTES).ok_or(ValuesError::Sparse)?,
+        Some(sparse) => model
+            .densified(sparse, crate::tensor::MAX_BUILT_BYTES)
+            .ok_or(ValuesError::Sparse)?,
         None if tensor.dtype().is_some() => model.values(tensor)?,
         None if tensor.external().is_some() => return Ok((model.external_bytes(tensor)?, None)),
         None => {
@@ -108,8 +119,13 @@ fn hash(bytes: &[u8], values: Option<&Tensor>, progress: &Progress) -> Result<Di
 pub fn hash_initializers(model: &Model, progress: &Progress) -> Result<Vec<HashedInitializer>, Cancelled> {
     let initializers = initializers(model);
     for initializer in &initializers {
-        progress
-            .expect(initializer.tensor.dims.iter().fold(1, |count: u64, &extent| count.saturating_mul(extent as u64)));
+        progress.expect(
+            initializer
+                .tensor
+                .dims
+                .iter()
+                .fold(1, |count: u64, &extent| count.saturating_mul(extent as u64)),
+        );
     }
     let hashed = |initializer: Initializer| {
         let digests = match contents(model, &initializer) {
@@ -118,7 +134,12 @@ pub fn hash_initializers(model: &Model, progress: &Progress) -> Result<Vec<Hashe
         };
         let Initializer { name, tensor, sparse } = initializer;
         let shape = sparse.map_or(&tensor.dims, |sparse| &sparse.dims).clone();
-        Ok(HashedInitializer { name, shape, type_name: tensor.type_name().to_uppercase(), digests })
+        Ok(HashedInitializer {
+            name,
+            shape,
+            type_name: tensor.type_name().to_uppercase(),
+            digests,
+        })
     };
     initializers.into_par_iter().map(hashed).collect()
 }

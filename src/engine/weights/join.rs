@@ -43,12 +43,23 @@ pub fn logical_hash(tensor: &Tensor, progress: &Progress) -> Result<Option<Diges
 }
 
 pub fn trace_weights(model: &Model, lineage: Option<&Lineage>, progress: &Progress) -> Result<Vec<Weight>, Cancelled> {
-    let weights: Vec<_> = model.graph.initializer.iter().enumerate().filter(|(_, tensor)| is_weight(tensor)).collect();
+    let weights: Vec<_> = model
+        .graph
+        .initializer
+        .iter()
+        .enumerate()
+        .filter(|(_, tensor)| is_weight(tensor))
+        .collect();
     let Some(nodes) = lineage.map(Lineage::with_logical_hash) else {
         return Ok(weights.iter().map(|&(index, _)| Weight { index, node: Ok(None) }).collect());
     };
     weights.iter().for_each(|(_, tensor)| {
-        progress.expect(tensor.dims.iter().fold(1u64, |count, &extent| count.saturating_mul(extent as u64)))
+        progress.expect(
+            tensor
+                .dims
+                .iter()
+                .fold(1u64, |count, &extent| count.saturating_mul(extent as u64)),
+        )
     });
     let trace = |&(index, tensor): &(usize, &TensorProto)| {
         let node = match model.values(tensor) {
@@ -86,7 +97,11 @@ pub fn unmatched_weights(program: &Program, lineage: &Lineage, progress: &Progre
                 weights.len(),
                 listed(lost)
             );
-            findings.push(Finding::warning("weights/no-lineage", message).about(name.to_string()).at(&name.origin));
+            findings.push(
+                Finding::warning("weights/no-lineage", message)
+                    .about(name.to_string())
+                    .at(&name.origin),
+            );
         }
     }
     Ok(findings)

@@ -59,7 +59,10 @@ impl<'a> Replay<'a> {
             .iter()
             .filter(|finding| !finding.path.as_ref().is_some_and(|path| path.starts_with("dispositions")))
         {
-            if !HARMLESS.split(' ').any(|rule| finding.rule.strip_prefix("manifest/") == Some(rule)) {
+            if !HARMLESS
+                .split(' ')
+                .any(|rule| finding.rule.strip_prefix("manifest/") == Some(rule))
+            {
                 refused.extend(lineage.vertex_of(finding).map(|vertex| (vertex, finding.rule)));
             }
         }
@@ -111,7 +114,11 @@ impl<'a> Replay<'a> {
 
     pub(super) fn producer(&self, node: Vertex) -> Option<(Vertex, &'a Edge<'a>)> {
         let vertex = self.lineage.parents(node).next()?;
-        if let Item::Edge(edge) = self.lineage.item(vertex) { Some((vertex, edge)) } else { None }
+        if let Item::Edge(edge) = self.lineage.item(vertex) {
+            Some((vertex, edge))
+        } else {
+            None
+        }
     }
 
     /// The node's values as its edge makes them from its inputs.
@@ -122,7 +129,10 @@ impl<'a> Replay<'a> {
             return Err(format!("the edge `{}` is refused by {rule}", edge.edge_id).into());
         }
         let mut inputs = Vec::new();
-        for input in in_order(&edge.inputs).into_iter().filter_map(|port| self.lineage.find_node(&port.node_id)) {
+        for input in in_order(&edge.inputs)
+            .into_iter()
+            .filter_map(|port| self.lineage.find_node(&port.node_id))
+        {
             inputs.push((&nodes[input], self.recipes[input].clone()?));
         }
         let (node, (input, values)) = (&nodes[vertex], inputs.first().ok_or("its edge has no input")?);
@@ -130,7 +140,12 @@ impl<'a> Replay<'a> {
             .filter(|&count| count <= self.max_values)
             .ok_or("it is far larger than the files that it comes from")? as usize;
         let from_axis = |node: &Node, axis: u32| node.shape[axis as usize..].iter().product::<u64>() as usize;
-        let whole = |values: &Arc<Values>, len| Piece { source: Some(values.clone()), start: 0, len, stride: len };
+        let whole = |values: &Arc<Values>, len| Piece {
+            source: Some(values.clone()),
+            start: 0,
+            len,
+            stride: len,
+        };
         let values = match (&edge.operation, node.codec.layout().ok_or("its codec is unknown")?) {
             (Transform::GgufQuantize { .. }, _) => {
                 return Err("quantising depends on the encoder, so it cannot be replayed".into());
@@ -146,8 +161,10 @@ impl<'a> Replay<'a> {
             (Transform::ArchitectureBake { operation, .. }, _)
                 if let Some(head_rows) = operation.strip_prefix(INTERLEAVE_BAKE) =>
             {
-                let interleaved =
-                    head_rows.parse().ok().and_then(|head_rows| values.interleaved(input.shape[0] as usize, head_rows));
+                let interleaved = head_rows
+                    .parse()
+                    .ok()
+                    .and_then(|head_rows| values.interleaved(input.shape[0] as usize, head_rows));
                 interleaved.ok_or("its bake's heads do not fit its rows")?
             }
             (Transform::ArchitectureBake { operation, .. }, _) if operation.contains("exp") => {
@@ -172,11 +189,17 @@ impl<'a> Replay<'a> {
             (&Transform::SplitInterleavedQGate { head_dim, hidden_size, .. }, _) => {
                 let (head, is_gate) = (
                     head_dim as usize * hidden_size as usize,
-                    edge.outputs.iter().any(|port| port.node_id == node.node_id && &*port.role == "gate"),
+                    edge.outputs
+                        .iter()
+                        .any(|port| port.node_id == node.node_id && &*port.role == "gate"),
                 );
                 Values::pieces(
                     len,
-                    [Piece { start: if is_gate { head } else { 0 }, stride: 2 * head, ..whole(values, head) }],
+                    [Piece {
+                        start: if is_gate { head } else { 0 },
+                        stride: 2 * head,
+                        ..whole(values, head)
+                    }],
                 )
             }
             (Transform::Transpose { permutation }, _) => values.transposed(
@@ -193,9 +216,10 @@ impl<'a> Replay<'a> {
     }
 
     fn values(&self, node: Vertex) -> Result<&Arc<Values>, ReplayError> {
-        self.recipes[node]
-            .as_ref()
-            .map_err(|why| ReplayError::NoValues { node: self.lineage.item(node).id().into(), why: why.clone() })
+        self.recipes[node].as_ref().map_err(|why| ReplayError::NoValues {
+            node: self.lineage.item(node).id().into(),
+            why: why.clone(),
+        })
     }
 
     /// Whether the node's values rest on a guess at a bake, with no stored bytes since.
@@ -204,7 +228,10 @@ impl<'a> Replay<'a> {
         let is_replayed = |vertex| lineage.node(vertex).is_none_or(|node| node.artifact_region.is_none());
         let ancestors = lineage.reach([node], |vertex| lineage.parents(vertex).filter(move |_| is_replayed(vertex)));
         ancestors.into_iter().any(|vertex| {
-            matches!(lineage.item(vertex), Item::Edge(Edge { operation: Transform::ArchitectureBake { .. }, .. }))
+            matches!(
+                lineage.item(vertex),
+                Item::Edge(Edge { operation: Transform::ArchitectureBake { .. }, .. })
+            )
         })
     }
 
@@ -214,8 +241,12 @@ impl<'a> Replay<'a> {
 
     /// How far an edge's one output lies from its one input.
     pub fn error_of(&self, edge: Vertex, progress: &Progress) -> Result<Distance, ReplayError> {
-        let ends =
-            self.lineage.parents(edge).next().zip(self.lineage.children(edge).next()).ok_or(ReplayError::LooseEdge)?;
+        let ends = self
+            .lineage
+            .parents(edge)
+            .next()
+            .zip(self.lineage.children(edge).next())
+            .ok_or(ReplayError::LooseEdge)?;
         let (input, output) = (self.values(ends.0)?, self.values(ends.1)?);
         if input.len != output.len {
             return Err(ReplayError::SizesDiffer);

@@ -38,7 +38,10 @@ pub fn digests(
         logical.iter_mut().for_each(|hasher| hasher.update(chunk));
         also(chunk);
     })?;
-    Ok(Digests { bytes: Digest(bytes.finalize().into()), logical: logical.map(LogicalHasher::finish) })
+    Ok(Digests {
+        bytes: Digest(bytes.finalize().into()),
+        logical: logical.map(LogicalHasher::finish),
+    })
 }
 
 impl Values {
@@ -55,7 +58,9 @@ pub fn measure_entry(
     with_digests: bool,
     progress: &Progress,
 ) -> Result<Option<Measured>, Cancelled> {
-    let Some((values, codec)) = Values::of_entry(file, entry).zip(entry.codec) else { return Ok(None) };
+    let Some((values, codec)) = Values::of_entry(file, entry).zip(entry.codec) else {
+        return Ok(None);
+    };
     if let Some(dtype) = codec.wide_dtype() {
         return measure_wide(&values, dtype, &entry.shape, with_digests, progress).map(Some);
     }
@@ -93,7 +98,10 @@ fn measure_wide(
     })?;
     let bytes = Digest(byte_hasher.finalize().into());
     let logical = logical_hasher.map(LogicalHasher::finish);
-    Ok(Measured { digests: with_digests.then_some(Digests { bytes, logical }), stats: tally.stats() })
+    Ok(Measured {
+        digests: with_digests.then_some(Digests { bytes, logical }),
+        stats: tally.stats(),
+    })
 }
 
 pub fn measure_file(

@@ -68,7 +68,11 @@ impl Values {
     }
 
     pub fn rounded(self: &Arc<Self>, dtype: DType) -> Arc<Self> {
-        if dtype == DType::F32 { self.clone() } else { self.derived(Kind::Rounded(self.clone(), dtype)) }
+        if dtype == DType::F32 {
+            self.clone()
+        } else {
+            self.derived(Kind::Rounded(self.clone(), dtype))
+        }
     }
 
     /// Through `qwen35_load_q4_amax7_v1`.
@@ -94,7 +98,11 @@ impl Values {
             (end, piece)
         };
         let pieces: Vec<_> = pieces.into_iter().map(with_end).collect();
-        let depth = pieces.iter().filter_map(|(_, piece)| Some(piece.source.as_ref()?.depth + 1)).max().unwrap_or(0);
+        let depth = pieces
+            .iter()
+            .filter_map(|(_, piece)| Some(piece.source.as_ref()?.depth + 1))
+            .max()
+            .unwrap_or(0);
         Arc::new(Self { len, depth, kind: Kind::Pieces(pieces) })
     }
 
@@ -127,7 +135,14 @@ impl Values {
     /// Shows each chunk's range and values in turn.
     pub fn scan(&self, progress: &Progress, mut visit: impl FnMut(Range<usize>, &[f32])) -> Result<(), Cancelled> {
         // A transpose walks its whole input for each chunk, so it gets few and large ones.
-        let (chunk, mut values) = (if self.depth > 0 && self.is_transposed() { CHUNK << 5 } else { CHUNK }, Vec::new());
+        let (chunk, mut values) = (
+            if self.depth > 0 && self.is_transposed() {
+                CHUNK << 5
+            } else {
+                CHUNK
+            },
+            Vec::new(),
+        );
         for start in (0..self.len).step_by(chunk) {
             let range = start..self.len.min(start + chunk);
             values.clear();
@@ -228,7 +243,10 @@ impl Values {
         self.scan(progress, |range, values| {
             expected.clear();
             reference.read(range, &mut expected);
-            expected.iter().zip(values).for_each(|(&expected, &value)| distance.add(expected.into(), value.into()));
+            expected
+                .iter()
+                .zip(values)
+                .for_each(|(&expected, &value)| distance.add(expected.into(), value.into()));
         })?;
         Ok(distance)
     }
@@ -257,8 +275,10 @@ fn read_pieces(pieces: &[(usize, Piece)], mut range: Range<usize>, out: &mut Vec
     while !range.is_empty() {
         let (round, within) = (range.start / period, range.start % period);
         let (end, piece) = &pieces[pieces.partition_point(|&(end, _)| end <= within)];
-        let (start, count) =
-            (piece.start + round * piece.stride + (piece.len - (end - within)), range.len().min(end - within));
+        let (start, count) = (
+            piece.start + round * piece.stride + (piece.len - (end - within)),
+            range.len().min(end - within),
+        );
         match &piece.source {
             Some(source) => source.read(start..start + count, out),
             None => out.resize(out.len() + count, 0.0),
@@ -282,8 +302,10 @@ fn read_transposed(input: &Values, shape: &[usize], order: &[usize], mut range: 
         let corner: usize = (0..=outer).map(|axis| index(axis) * input_steps[order[axis]]).sum();
         let (run_steps, mut values) = (strides(&extents[..last]), Vec::new());
         for run in 0..extents[..last].iter().product() {
-            let start =
-                corner + (0..last).map(|axis| run / run_steps[axis] % extents[axis] * input_steps[axis]).sum::<usize>();
+            let start = corner
+                + (0..last)
+                    .map(|axis| run / run_steps[axis] % extents[axis] * input_steps[axis])
+                    .sum::<usize>();
             input.read(start..start + extents[last], &mut values);
         }
         range.start += values.len();

@@ -41,7 +41,10 @@ pub fn verify(lineage: &Lineage, folder: &Path, progress: &Progress) -> Result<V
         let remade = (node.artifact_region.is_some() && replay.recipes[vertex].is_ok())
             .then(|| replay.redo(vertex).ok())
             .flatten();
-        for (slot, values) in [(vertex, replay.recipes[vertex].clone().ok()), (nodes.len() + vertex, remade)] {
+        for (slot, values) in [
+            (vertex, replay.recipes[vertex].clone().ok()),
+            (nodes.len() + vertex, remade),
+        ] {
             let Some(values) = values else { continue };
             let key = (Arc::as_ptr(&values), node.codec.layout().map(|codec| codec.to_string()), &node.shape);
             slots[slot] = *first_with.entry(key).or_insert_with(|| {

@@ -160,7 +160,11 @@ impl Stepper {
             match order {
                 Order::Start(request) => {
                     self.decoded = None;
-                    _ = self.outbox.send(Work::Inherit { from: 0, to: debugger.current_fork(), iterations: 0 });
+                    _ = self.outbox.send(Work::Inherit {
+                        from: 0,
+                        to: debugger.current_fork(),
+                        iterations: 0,
+                    });
                     match debugger.start(&request) {
                         Ok(()) => self.go(&mut debugger, Goal::Settle),
                         Err(finding) => self.status = Status::NotStarted(finding),
@@ -216,7 +220,9 @@ impl Stepper {
             self.waiting.push_back((number, order));
         }
         let (plan, run) = (&debugger.program().plan, &debugger.now.run);
-        let timing = plan.invoke_at(run.position).map(|_| debugger.now.timings[plan.ops[run.position].step]);
+        let timing = plan
+            .invoke_at(run.position)
+            .map(|_| debugger.now.timings[plan.ops[run.position].step]);
         // A call that is likely to be long is shown before it starts.
         let is_slow = timing.is_some_and(|timing| {
             timing.last > REFRESH || (timing.calls == 0 && self.published.elapsed() > REFRESH / 8)
@@ -241,8 +247,9 @@ impl Stepper {
             let values = (0..plan.values.len())
                 .filter(|&id| !plan.values[id].is_cache)
                 .filter_map(|id| Some((id, run.value(id)?.clone())));
-            let values =
-                values.filter(|(id, tensor)| !tensor.is_grown() && (tensor.len() <= SMALL || is_asked(*id))).collect();
+            let values = values
+                .filter(|(id, tensor)| !tensor.is_grown() && (tensor.len() <= SMALL || is_asked(*id)))
+                .collect();
             self.samples.push((debugger.current_fork(), iterations, values));
         }
     }
@@ -271,7 +278,10 @@ fn report_of(debugger: &Debugger, goal: Goal, stop: &Stop) -> Option<Report> {
         (Stop::Finished, Goal::Forward(_) | Goal::Settle) => Some(Report::RanThrough),
         (Stop::Finished, Goal::FirstNonfinite) => {
             let is_original = debugger.now.provenance == Provenance::Original;
-            let answer = Answer::AllFinite { invocations: debugger.now.run.invocations, is_original };
+            let answer = Answer::AllFinite {
+                invocations: debugger.now.run.invocations,
+                is_original,
+            };
             Some(Report::Answer(Ok(answer).into()))
         }
         _ => None,

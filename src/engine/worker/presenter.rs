@@ -92,10 +92,22 @@ struct Presenter<'a> {
 
 pub fn present(program: &Program, inbox: &Receiver<Work>, report: &dyn Fn(Report)) {
     let (trends, joined, backlog) = Default::default();
-    let (mut presenter, mut reported) =
-        (Presenter { plan: &program.plan, report, trends, joined, backlog }, Instant::now());
+    let (mut presenter, mut reported) = (
+        Presenter {
+            plan: &program.plan,
+            report,
+            trends,
+            joined,
+            backlog,
+        },
+        Instant::now(),
+    );
     loop {
-        let first = if presenter.backlog.is_empty() { inbox.recv().ok() } else { inbox.try_recv().ok() };
+        let first = if presenter.backlog.is_empty() {
+            inbox.recv().ok()
+        } else {
+            inbox.try_recv().ok()
+        };
         if let Some(work) = first {
             presenter.take_in(work, inbox);
             continue;
@@ -123,12 +135,16 @@ impl Presenter<'_> {
                 Work::Show(snapshot) => latest = Some(snapshot),
                 Work::Inherit { from, to, iterations } => {
                     let mut shared = self.trends.get(&from).map(|trends| (**trends).clone()).unwrap_or_default();
-                    shared.values_mut().for_each(|points| points.retain(|&(iteration, _)| iteration < iterations));
+                    shared
+                        .values_mut()
+                        .for_each(|points| points.retain(|&(iteration, _)| iteration < iterations));
                     self.trends.insert(to, shared.into());
                 }
                 Work::Pass(passed) => (self.report)(passed),
             }
-            let is_running = latest.as_ref().is_some_and(|snapshot| matches!(snapshot.status, Status::Running));
+            let is_running = latest
+                .as_ref()
+                .is_some_and(|snapshot| matches!(snapshot.status, Status::Running));
             let left = deadline.checked_duration_since(Instant::now());
             next = left.and_then(|left| inbox.recv_timeout(if is_running { left } else { Duration::ZERO }).ok());
         }
@@ -193,8 +209,14 @@ fn join_outputs(plan: &Plan, snapshot: &Snapshot, joined: &mut BTreeMap<SlotKey,
     outputs::list(plan, &snapshot.moment.run, EVENTS_SHOWN, |key, slot| {
         let is_recent =
             |old: &Joined| old.at.elapsed().as_secs_f64() * GROWING_BYTES_PER_SECOND < old.tensor.byte_len() as f64;
-        let kept = earlier.get(&key).filter(|old| old.slot.is(slot) || (is_running && slot.grows() && is_recent(old)));
-        let fresh = || Joined { slot: slot.clone(), tensor: slot.joined(), at: Instant::now() };
+        let kept = earlier
+            .get(&key)
+            .filter(|old| old.slot.is(slot) || (is_running && slot.grows() && is_recent(old)));
+        let fresh = || Joined {
+            slot: slot.clone(),
+            tensor: slot.joined(),
+            at: Instant::now(),
+        };
         joined.entry(key).or_insert(kept.cloned().unwrap_or_else(fresh)).tensor.clone()
     })
 }

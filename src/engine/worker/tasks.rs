@@ -3,15 +3,15 @@
 use std::path::{Path, PathBuf};
 
 use super::{Report, Status, Stepper, Work};
-use crate::engine::profile::Profile;
-use crate::engine::sampled::Sampled;
 use crate::{
     engine::{
         Cancelled,
         debugger::{Change, Debugger, Goal, Stop},
         headroom::HeadroomSurvey,
         jobs::{Answer, JobError},
+        profile::Profile,
         recorder::Recorder,
+        sampled::Sampled,
         text,
         text::Generated,
     },
@@ -62,7 +62,9 @@ impl Stepper {
                 let from = debugger.current_fork();
                 let fork = debugger.fork(&change)?;
                 let iterations = debugger.now.iterations;
-                _ = self.outbox.send(Work::Inherit { from, to: debugger.current_fork(), iterations });
+                _ = self
+                    .outbox
+                    .send(Work::Inherit { from, to: debugger.current_fork(), iterations });
                 Ok(Answer::Forked(fork))
             }
             Task::Switch(name) => Ok(Answer::Switched(debugger.switch(&name)?)),
@@ -89,8 +91,11 @@ impl Stepper {
         }
         let check = text::check_cache(debugger, &last)?;
         let ids = Generated::of(&debugger.program().plan, &last).tokens;
-        let tokens =
-            debugger.pipeline.language().into_iter().flat_map(|language| ids.iter().map(|&id| language.piece(id)));
+        let tokens = debugger
+            .pipeline
+            .language()
+            .into_iter()
+            .flat_map(|language| ids.iter().map(|&id| language.piece(id)));
         Ok(Answer::CacheChecked { check, tokens: tokens.collect() })
     }
 

@@ -36,13 +36,27 @@ impl AddedTokens {
         let mut tokens = Self::default();
         for (content, id) in read_config(folder, &format!("{name}/added_tokens.json"))?.unwrap_or_default() {
             let id = u32::deserialize(&id).map_err(|_| unusable(&content))?;
-            tokens.insert(AddedToken { id, content, normalized: true, ..AddedToken::default() });
+            tokens.insert(AddedToken {
+                id,
+                content,
+                normalized: true,
+                ..AddedToken::default()
+            });
         }
         for token in listed.as_array().into_iter().flatten() {
             tokens.insert(AddedToken::deserialize(token).map_err(|_| unusable(&token.to_string()))?);
         }
-        for (id, token) in config.get("added_tokens_decoder").and_then(Value::as_object).into_iter().flatten() {
-            let (id, token) = id.parse().ok().zip(AddedToken::deserialize(token).ok()).ok_or_else(|| unusable(id))?;
+        for (id, token) in config
+            .get("added_tokens_decoder")
+            .and_then(Value::as_object)
+            .into_iter()
+            .flatten()
+        {
+            let (id, token) = id
+                .parse()
+                .ok()
+                .zip(AddedToken::deserialize(token).ok())
+                .ok_or_else(|| unusable(id))?;
             tokens.insert(AddedToken { id, ..token });
         }
         Ok(tokens)
@@ -53,7 +67,12 @@ impl AddedTokens {
     }
 
     pub fn insert_special(&mut self, content: &str, id: u32) {
-        self.insert(AddedToken { id, content: content.into(), special: true, ..AddedToken::default() });
+        self.insert(AddedToken {
+            id,
+            content: content.into(),
+            special: true,
+            ..AddedToken::default()
+        });
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &AddedToken> {
@@ -63,7 +82,9 @@ impl AddedTokens {
     /// An embedding of several vectors is saved as `<toy>`, `<toy>_1` and so on, and diffusers lets the first stand for all.
     pub fn continuations(&self) -> HashMap<u32, Vec<u32>> {
         let following = |token: &AddedToken| {
-            (1..).map_while(|number| Some(self.0.get(&format!("{}_{number}", token.content))?.id)).collect()
+            (1..)
+                .map_while(|number| Some(self.0.get(&format!("{}_{number}", token.content))?.id))
+                .collect()
         };
         self.iter().map(|token| (token.id, following(token))).collect()
     }

@@ -61,7 +61,9 @@ fn read_text(folder: &Folder, name: &str) -> Result<Option<String>, Finding> {
 }
 
 fn read_config(folder: &Folder, name: &str) -> Result<Option<Config>, Finding> {
-    read_text(folder, name)?.map(|text| config::parse(&text).map_err(|why| fault(name, why))).transpose()
+    read_text(folder, name)?
+        .map(|text| config::parse(&text).map_err(|why| fault(name, why)))
+        .transpose()
 }
 
 impl Export {
@@ -69,8 +71,9 @@ impl Export {
         let needed = |name| read_config(&folder, name)?.ok_or_else(|| fault(name, "is missing"));
         let index = needed(INDEX)?;
         let class = index.get("_class_name").and_then(Value::as_str).unwrap_or_default();
-        let family =
-            CLASSES.iter().find(|(name, _)| *name == class.trim_start_matches("Onnx").trim_start_matches("ORT"));
+        let family = CLASSES
+            .iter()
+            .find(|(name, _)| *name == class.trim_start_matches("Onnx").trim_start_matches("ORT"));
         let &(_, family) = family.ok_or_else(|| {
             let message = format!(
                 "the pipeline class `{class}` is not one that we run; we run {}",
@@ -120,7 +123,12 @@ fn is_neutral(setting: &Value, neutral: f64) -> bool {
 
 /// One side, or a height and a width.
 fn sample_size(value: &Value) -> Option<[usize; 2]> {
-    let side = |value: &Value| value.as_u64().filter(|side| (1..=4096).contains(side)).map(|side| side as usize);
+    let side = |value: &Value| {
+        value
+            .as_u64()
+            .filter(|side| (1..=4096).contains(side))
+            .map(|side| side as usize)
+    };
     match value.as_array().map(Vec::as_slice) {
         Some([height, width]) => Some([side(height)?, side(width)?]),
         _ => side(value).map(|side| [side; 2]),

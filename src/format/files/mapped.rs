@@ -38,7 +38,10 @@ impl Mapped {
         let (start, end) = (range.start - range.start % WINDOW, range.end.next_multiple_of(WINDOW).min(self.len()));
         #[cfg(unix)]
         // SAFETY: the pages of a read-only shared map come back from the file unchanged.
-        let _ = unsafe { self.0.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, start, end - start) };
+        let _ = unsafe {
+            self.0
+                .unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, start, end - start)
+        };
         #[cfg(not(unix))]
         let _ = (start, end);
     }

@@ -50,7 +50,11 @@ pub fn read_start(path: &Path, most: usize) -> io::Result<Bytes> {
 
 /// A path that no shell has been at, with `~` for the home folder.
 pub fn typed_path(typed: &Path) -> PathBuf {
-    typed.strip_prefix("~").ok().zip(dirs::home_dir()).map_or(typed.to_owned(), |(rest, home)| home.join(rest))
+    typed
+        .strip_prefix("~")
+        .ok()
+        .zip(dirs::home_dir())
+        .map_or(typed.to_owned(), |(rest, home)| home.join(rest))
 }
 
 pub fn has_extension(path: &Path, extension: &str) -> bool {

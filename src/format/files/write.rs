@@ -71,8 +71,13 @@ pub fn check_writable(path: &Path, content: Content) -> Result<(), WriteError> {
     if is_stream(path) {
         return Ok(());
     }
-    let nearest = folder_of(path).ancestors().find(|folder| folder.exists()).unwrap_or(Path::new("."));
-    tempfile::tempfile_in(nearest).map(drop).map_err(|error| WriteError::new(path, error))
+    let nearest = folder_of(path)
+        .ancestors()
+        .find(|folder| folder.exists())
+        .unwrap_or(Path::new("."));
+    tempfile::tempfile_in(nearest)
+        .map(drop)
+        .map_err(|error| WriteError::new(path, error))
 }
 
 fn check_replaceable(path: &Path, content: Content) -> Result<(), WriteError> {
@@ -101,7 +106,9 @@ pub fn is_stream(path: &Path) -> bool {
 }
 
 fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+    path.parent()
+        .filter(|parent| !parent.as_os_str().is_empty())
+        .unwrap_or(Path::new("."))
 }
 
 pub type Sink<'a> = BufWriter<&'a File>;

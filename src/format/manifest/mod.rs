@@ -40,7 +40,10 @@ impl Document {
                 return Err(syntax(0..0, format!("this is not a manifest but {impostor}")));
             }
             let text = std::str::from_utf8(&source.bytes).map_err(|error| {
-                syntax(error.valid_up_to()..error.valid_up_to(), "the text is not UTF-8; save the file as UTF-8".into())
+                syntax(
+                    error.valid_up_to()..error.valid_up_to(),
+                    "the text is not UTF-8; save the file as UTF-8".into(),
+                )
             })?;
             serde_json::from_str(text).map_err(|error| explain(source, text, &error))
         })
@@ -73,15 +76,24 @@ fn origin(source: &Arc<Source>, path: &str, span: Span) -> Origin {
 /// serde tells its faults apart only in words.
 fn explain(source: &Arc<Source>, text: &str, error: &serde_json::Error) -> Finding {
     let words = |error: &serde_json::Error| {
-        error.to_string().rsplit_once(" at line ").map_or(error.to_string(), |(words, _)| format!("{words:.400}"))
+        error
+            .to_string()
+            .rsplit_once(" at line ")
+            .map_or(error.to_string(), |(words, _)| format!("{words:.400}"))
     };
     let offset = |error: &serde_json::Error| {
-        let line_start: usize = text.split_inclusive('\n').take(error.line().saturating_sub(1)).map(str::len).sum();
+        let line_start: usize = text
+            .split_inclusive('\n')
+            .take(error.line().saturating_sub(1))
+            .map(str::len)
+            .sum();
         text.floor_char_boundary((line_start + error.column()).saturating_sub(1))
     };
     // Skipping over values does not look inside their escapes, so those faults are known by name.
-    let is_escape =
-        error.is_syntax() && ["surrogate", "escape", "unicode"].iter().any(|word| words(error).contains(word));
+    let is_escape = error.is_syntax()
+        && ["surrogate", "escape", "unicode"]
+            .iter()
+            .any(|word| words(error).contains(word));
     let malformed = serde_json::from_str::<IgnoredAny>(text).err();
     if let Some(error) = malformed.as_ref().or(is_escape.then_some(error)) {
         let message = if error.is_eof() {
@@ -98,15 +110,32 @@ fn explain(source: &Arc<Source>, text: &str, error: &serde_json::Error) -> Findi
         ("duplicate field", "manifest/duplicate-field"),
         ("unknown variant", "manifest/unknown-variant"),
     ];
-    let rule = kinds.iter().find(|(start, _)| said.starts_with(start)).map_or("manifest/field-type", |(_, rule)| rule);
+    let rule = kinds
+        .iter()
+        .find(|(start, _)| said.starts_with(start))
+        .map_or("manifest/field-type", |(_, rule)| rule);
     // For a key, serde stands at its closing quote.
-    let key =
-        text[..offset(error)].rfind('"').filter(|_| said.starts_with("unknown field") || said.starts_with("duplicate"));
-    let span = key.filter(|_| text[offset(error)..].starts_with('"')).map_or(span, |start| start..offset(error) + 1);
-    let said = if error.is_syntax() { "the value has the wrong type, or is out of range".into() } else { said };
+    let key = text[..offset(error)]
+        .rfind('"')
+        .filter(|_| said.starts_with("unknown field") || said.starts_with("duplicate"));
+    let span = key
+        .filter(|_| text[offset(error)..].starts_with('"'))
+        .map_or(span, |start| start..offset(error) + 1);
+    let said = if error.is_syntax() {
+        "the value has the wrong type, or is out of range".into()
+    } else {
+        said
+    };
     let stranger = (path.is_empty() && !text.contains("\"nodes\""))
         .then(|| "JSON files are read as tensor execution manifests, and this does not look like one".to_owned());
-    Finding::error(rule, if path.is_empty() { said } else { format!("in `{path}`: {said}") })
-        .at(&origin(source, &path, span))
-        .help(stranger)
+    Finding::error(
+        rule,
+        if path.is_empty() {
+            said
+        } else {
+            format!("in `{path}`: {said}")
+        },
+    )
+    .at(&origin(source, &path, span))
+    .help(stranger)
 }

@@ -186,15 +186,36 @@ pub enum Float {
 }
 
 #[derive(Deserialize, Serialize, PartialEq)]
-#[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields, bound(deserialize = "'de: 'a"))]
+#[serde(
+    tag = "kind",
+    rename_all = "snake_case",
+    deny_unknown_fields,
+    bound(deserialize = "'de: 'a")
+)]
 pub enum Codec<'a> {
-    Dense { dtype: Float },
-    Ggml { wire_type_id: u32, type_name: Text<'a> },
-    MlxAffine { bits: u8, group_size: u16, scale_dtype: Float, bias_dtype: Float, layout_abi: Text<'a> },
+    Dense {
+        dtype: Float,
+    },
+    Ggml {
+        wire_type_id: u32,
+        type_name: Text<'a>,
+    },
+    MlxAffine {
+        bits: u8,
+        group_size: u16,
+        scale_dtype: Float,
+        bias_dtype: Float,
+        layout_abi: Text<'a>,
+    },
 }
 
 #[derive(Deserialize, Serialize)]
-#[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields, bound(deserialize = "'de: 'a"))]
+#[serde(
+    tag = "kind",
+    rename_all = "snake_case",
+    deny_unknown_fields,
+    bound(deserialize = "'de: 'a")
+)]
 pub enum Capability<'a> {
     Ggml {
         request: Evidence<'a>,
@@ -210,19 +231,49 @@ pub enum Capability<'a> {
 }
 
 #[derive(Deserialize, Serialize)]
-#[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields, bound(deserialize = "'de: 'a"))]
+#[serde(
+    tag = "kind",
+    rename_all = "snake_case",
+    deny_unknown_fields,
+    bound(deserialize = "'de: 'a")
+)]
 pub enum Transform<'a> {
     SourceDecode,
-    ArchitectureBake { operation: Text<'a>, parameters_sha256: Text<'a> },
-    Concatenate { axis: u32 },
+    ArchitectureBake {
+        operation: Text<'a>,
+        parameters_sha256: Text<'a>,
+    },
+    Concatenate {
+        axis: u32,
+    },
     F16Roundtrip,
-    GgufQuantize { implementation_id: Text<'a>, calibration_receipt_sha256: Option<Text<'a>> },
-    GgufDenseStore { implementation_id: Text<'a> },
-    GgufDequantize { implementation_id: Text<'a> },
-    SplitInterleavedQGate { implementation_id: Text<'a>, heads: u32, head_dim: u32, hidden_size: u32 },
-    Transpose { permutation: Box<[u32]> },
-    Squeeze { axis: u32 },
-    ZeroPad { axis: u32, before: u64, after: u64 },
+    GgufQuantize {
+        implementation_id: Text<'a>,
+        calibration_receipt_sha256: Option<Text<'a>>,
+    },
+    GgufDenseStore {
+        implementation_id: Text<'a>,
+    },
+    GgufDequantize {
+        implementation_id: Text<'a>,
+    },
+    SplitInterleavedQGate {
+        implementation_id: Text<'a>,
+        heads: u32,
+        head_dim: u32,
+        hidden_size: u32,
+    },
+    Transpose {
+        permutation: Box<[u32]>,
+    },
+    Squeeze {
+        axis: u32,
+    },
+    ZeroPad {
+        axis: u32,
+        before: u64,
+        after: u64,
+    },
     Qwen35LoadQ4Amax7V1,
     DirectBlockLoad,
     RuntimeBind,
@@ -266,7 +317,11 @@ impl Codec<'_> {
     }
 
     pub fn wire_id(&self) -> Option<u32> {
-        if let Self::Ggml { wire_type_id, .. } = *self { Some(wire_type_id) } else { None }
+        if let Self::Ggml { wire_type_id, .. } = *self {
+            Some(wire_type_id)
+        } else {
+            None
+        }
     }
 
     /// Lower case for the dense codecs and upper case for GGML's, as in the file.
@@ -290,7 +345,9 @@ impl<'a> Capability<'a> {
             }
             Self::NonGgml { resolved_runtime_trace, .. } => (None, resolved_runtime_trace),
         };
-        pair.into_iter().flatten().chain(trace.iter().map(|trace| ("resolved_runtime_trace", trace)))
+        pair.into_iter()
+            .flatten()
+            .chain(trace.iter().map(|trace| ("resolved_runtime_trace", trace)))
     }
 }
 

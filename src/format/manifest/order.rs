@@ -14,5 +14,9 @@ pub fn in_order<'a, T: Keyed>(items: impl IntoIterator<Item = &'a T>) -> Vec<&'a
 }
 
 pub fn sorted<T: Keyed + Serialize, S: Serializer>(items: &[T], serializer: S) -> Result<S::Ok, S::Error> {
-    if items.is_sorted_by_key(Keyed::key) { items.serialize(serializer) } else { in_order(items).serialize(serializer) }
+    if items.is_sorted_by_key(Keyed::key) {
+        items.serialize(serializer)
+    } else {
+        in_order(items).serialize(serializer)
+    }
 }

@@ -17,7 +17,11 @@ pub fn check(model: &[u8]) -> Result<(), ModelError> {
     if model.len() > 2 * MAX_PARTS {
         count(model, &MODEL, 0, &mut room);
     }
-    if room > 0 { Ok(()) } else { Err(ModelError::TooManyParts) }
+    if room > 0 {
+        Ok(())
+    } else {
+        Err(ModelError::TooManyParts)
+    }
 }
 
 /// Gives up on a message where it is damaged, which is for the decoder to report.
@@ -32,7 +36,11 @@ fn count(mut bytes: &[u8], message: &MessageDescriptor, depth: usize, room: &mut
             _ => 0,
         };
         let content = bytes.split_off(..length)?;
-        match message.get_field((key >> 3) as u32).filter(|_| key & 7 == 2).map(|field| field.kind()) {
+        match message
+            .get_field((key >> 3) as u32)
+            .filter(|_| key & 7 == 2)
+            .map(|field| field.kind())
+        {
             Some(Kind::Message(inner)) => {
                 *room = room.saturating_sub(NAMES_PER_PART);
                 count(content, &inner, depth + 1, room);

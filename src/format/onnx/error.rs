@@ -3,8 +3,10 @@
 use std::io;
 
 use super::limits::{MAX_MESSAGES, MAX_NESTING, MAX_PARTS, MAX_TEXT_BYTES};
-use crate::finding::Finding;
-use crate::tensor::{SizeError, dims};
+use crate::{
+    finding::Finding,
+    tensor::{SizeError, dims},
+};
 
 /// Each completes "cannot be read: ".
 #[derive(Debug, thiserror::Error)]

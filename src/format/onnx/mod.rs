@@ -59,14 +59,19 @@ impl Model {
         if let Some(impostor) = files::impostor(&bytes) {
             return Err(ModelError::Impostor(impostor));
         }
-        let encoded = files::has_extension(path, "textproto").then(|| text::encode(&bytes)).transpose()?;
+        let encoded = files::has_extension(path, "textproto")
+            .then(|| text::encode(&bytes))
+            .transpose()?;
         let model = Self::decode(path, encoded.clone().unwrap_or(bytes))?;
         Ok(Self { encoded, ..model })
     }
 
     /// External data are looked for beside `path`, which need not exist.
     pub fn from_bytes(path: &Path, binary: Bytes) -> Result<Self, ModelError> {
-        Ok(Self { encoded: Some(binary.clone()), ..Self::decode(path, binary)? })
+        Ok(Self {
+            encoded: Some(binary.clone()),
+            ..Self::decode(path, binary)?
+        })
     }
 
     /// A changed copy, in memory, whose external data stay where they are.
@@ -82,7 +87,10 @@ impl Model {
     }
 
     pub fn to_proto(&self) -> ModelProto {
-        ModelProto { graph: Some(self.graph.clone()), ..self.header.clone() }
+        ModelProto {
+            graph: Some(self.graph.clone()),
+            ..self.header.clone()
+        }
     }
 
     /// Its bytes, if it came from memory.
@@ -102,7 +110,13 @@ impl Model {
             }
         })?;
         let graph = header.graph.take().ok_or(ModelError::NoGraph)?;
-        Ok(Self { path: path.to_owned(), header, graph, encoded: None, mapped })
+        Ok(Self {
+            path: path.to_owned(),
+            header,
+            graph,
+            encoded: None,
+            mapped,
+        })
     }
 
     pub fn opset(&self, domain: &str) -> Option<i64> {
@@ -118,12 +132,20 @@ impl Model {
         let functions = &self.header.functions;
         let mut tensors = Vec::new();
         let mut graphs = vec![&self.graph];
-        let in_functions = functions.iter().flat_map(|function| &function.node).flat_map(|node| &node.attribute);
+        let in_functions = functions
+            .iter()
+            .flat_map(|function| &function.node)
+            .flat_map(|node| &node.attribute);
         let defaults = functions.iter().flat_map(|function| &function.attribute_proto);
         let mut attributes: Vec<_> = in_functions.chain(defaults).collect();
         while !graphs.is_empty() {
             for graph in graphs.drain(..) {
-                tensors.extend(graph.initializer.iter().chain(graph.sparse_initializer.iter().flat_map(sparse_parts)));
+                tensors.extend(
+                    graph
+                        .initializer
+                        .iter()
+                        .chain(graph.sparse_initializer.iter().flat_map(sparse_parts)),
+                );
                 attributes.extend(graph.node.iter().flat_map(|node| &node.attribute));
             }
             for attribute in attributes.drain(..) {
@@ -159,7 +181,10 @@ impl Model {
 
     /// The files of external data, by their locations relative to the model's folder.
     pub fn data_files(&self) -> BTreeSet<&str> {
-        self.tensors().into_iter().filter_map(|tensor| Some(tensor.external()?.location)).collect()
+        self.tensors()
+            .into_iter()
+            .filter_map(|tensor| Some(tensor.external()?.location))
+            .collect()
     }
 }
 
@@ -175,15 +200,24 @@ impl ModelProto {
         self.graph.iter_mut().for_each(|graph| visit_graph(graph, visit));
         for function in &mut self.functions {
             let in_nodes = function.node.iter_mut().flat_map(|node| &mut node.attribute);
-            in_nodes.chain(&mut function.attribute_proto).for_each(|attribute| visit_attribute(attribute, visit));
+            in_nodes
+                .chain(&mut function.attribute_proto)
+                .for_each(|attribute| visit_attribute(attribute, visit));
         }
     }
 }
 
 fn visit_graph(graph: &mut GraphProto, visit: TensorVisitor) {
     graph.initializer.iter_mut().for_each(&mut *visit);
-    graph.sparse_initializer.iter_mut().for_each(|sparse| visit_sparse(sparse, visit));
-    graph.node.iter_mut().flat_map(|node| &mut node.attribute).for_each(|attribute| visit_attribute(attribute, visit));
+    graph
+        .sparse_initializer
+        .iter_mut()
+        .for_each(|sparse| visit_sparse(sparse, visit));
+    graph
+        .node
+        .iter_mut()
+        .flat_map(|node| &mut node.attribute)
+        .for_each(|attribute| visit_attribute(attribute, visit));
 }
 
 fn visit_sparse(sparse: &mut SparseTensorProto, visit: TensorVisitor) {
@@ -191,14 +225,32 @@ fn visit_sparse(sparse: &mut SparseTensorProto, visit: TensorVisitor) {
 }
 
 fn visit_attribute(attribute: &mut AttributeProto, visit: TensorVisitor) {
-    attribute.t.as_deref_mut().into_iter().chain(&mut attribute.tensors).for_each(&mut *visit);
-    attribute.sparse_tensor.iter_mut().for_each(|sparse| visit_sparse(sparse, visit));
-    attribute.g.as_deref_mut().into_iter().chain(&mut attribute.graphs).for_each(|body| visit_graph(body, visit));
+    attribute
+        .t
+        .as_deref_mut()
+        .into_iter()
+        .chain(&mut attribute.tensors)
+        .for_each(&mut *visit);
+    attribute
+        .sparse_tensor
+        .iter_mut()
+        .for_each(|sparse| visit_sparse(sparse, visit));
+    attribute
+        .g
+        .as_deref_mut()
+        .into_iter()
+        .chain(&mut attribute.graphs)
+        .for_each(|body| visit_graph(body, visit));
 }
 
 impl TensorProto {
     pub fn external(&self) -> Option<External<'_>> {
-        let entry = |key| self.external_data.iter().find(|entry| entry.key() == key).map(|entry| entry.value());
+        let entry = |key| {
+            self.external_data
+                .iter()
+                .find(|entry| entry.key() == key)
+                .map(|entry| entry.value())
+        };
         let number = |key| entry(key).and_then(|digits| digits.parse().ok());
         (self.data_location() == DataLocation::External).then(|| External {
             location: entry("location").unwrap_or_default(),

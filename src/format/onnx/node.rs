@@ -1,9 +1,7 @@
 //! A node's attributes.
 
-use super::proto::TensorProto;
-use super::proto::{AttributeProto, GraphProto, NodeProto, attribute_proto::AttributeType};
-use crate::tensor::Tensor;
-use crate::tensor::{DType, Scalar, counted, dims};
+use super::proto::{AttributeProto, GraphProto, NodeProto, TensorProto, attribute_proto::AttributeType};
+use crate::tensor::{DType, Scalar, Tensor, counted, dims};
 
 /// `ai.onnx` and the empty name are one domain.
 pub fn plain_domain(domain: &str) -> &str {
@@ -35,7 +33,12 @@ impl NodeProto {
     /// Each subgraph with the name of its attribute.
     pub fn named_bodies(&self) -> impl Iterator<Item = (&str, &GraphProto)> {
         self.attribute.iter().flat_map(|attribute| {
-            attribute.g.as_deref().into_iter().chain(&attribute.graphs).map(|body| (attribute.name(), body))
+            attribute
+                .g
+                .as_deref()
+                .into_iter()
+                .chain(&attribute.graphs)
+                .map(|body| (attribute.name(), body))
         })
     }
 
@@ -47,9 +50,16 @@ impl NodeProto {
 
     /// `y = Transpose<perm=[1,0]>(x)`
     pub fn text(&self) -> String {
-        let attributes: Vec<_> =
-            self.attribute.iter().map(|attribute| format!("{}={}", attribute.name(), attribute.text())).collect();
-        let attributes = if attributes.is_empty() { String::new() } else { format!("<{}>", attributes.join(", ")) };
+        let attributes: Vec<_> = self
+            .attribute
+            .iter()
+            .map(|attribute| format!("{}={}", attribute.name(), attribute.text()))
+            .collect();
+        let attributes = if attributes.is_empty() {
+            String::new()
+        } else {
+            format!("<{}>", attributes.join(", "))
+        };
         format!("{} = {}{attributes}({})", self.output.join(", "), self.full_op(), self.input.join(", "))
     }
 

@@ -28,13 +28,18 @@ pub struct DataFile {
 
 impl DataFile {
     pub fn beside(model: &Path) -> Self {
-        Self { path: model.with_added_extension("data"), chunks: Vec::new(), len: 0 }
+        Self {
+            path: model.with_added_extension("data"),
+            chunks: Vec::new(),
+            len: 0,
+        }
     }
 
     pub fn take(&mut self, tensor: &mut TensorProto, bytes: Bytes) {
         let offset = self.len.next_multiple_of(ALIGNMENT);
         tensor.move_to(&self.path.file_name().unwrap_or_default().to_string_lossy(), offset, bytes.len());
-        self.chunks.push(Bytes::from_static(&[0; ALIGNMENT][..]).slice(..offset - self.len));
+        self.chunks
+            .push(Bytes::from_static(&[0; ALIGNMENT][..]).slice(..offset - self.len));
         self.len = offset + bytes.len();
         self.chunks.push(bytes);
     }
@@ -47,7 +52,9 @@ impl DataFile {
         if self.is_empty() {
             return Ok(());
         }
-        batch.add(&self.path, Content::Onnx, |out| self.chunks.iter().try_for_each(|chunk| out.write_all(chunk)))
+        batch.add(&self.path, Content::Onnx, |out| {
+            self.chunks.iter().try_for_each(|chunk| out.write_all(chunk))
+        })
     }
 }
 

@@ -24,7 +24,11 @@ pub enum GraphDim {
 
 impl GraphDim {
     pub fn fixed(&self) -> Option<usize> {
-        if let Self::Fixed(extent) = *self { Some(extent) } else { None }
+        if let Self::Fixed(extent) = *self {
+            Some(extent)
+        } else {
+            None
+        }
     }
 }
 
@@ -46,12 +50,18 @@ impl ValueInfoProto {
 impl TypeProto {
     pub fn sequence_of(element: Self) -> Self {
         let sequence = type_proto::Sequence { elem_type: Some(element.into()) };
-        Self { value: Some(type_proto::Value::SequenceType(sequence.into())), denotation: None }
+        Self {
+            value: Some(type_proto::Value::SequenceType(sequence.into())),
+            denotation: None,
+        }
     }
 
     pub fn optional_of(content: Self) -> Self {
         let optional = type_proto::Optional { elem_type: Some(content.into()) };
-        Self { value: Some(type_proto::Value::OptionalType(optional.into())), denotation: None }
+        Self {
+            value: Some(type_proto::Value::OptionalType(optional.into())),
+            denotation: None,
+        }
     }
 
     /// The type of a value, with no shape. `None` where the value does not tell it.
@@ -78,7 +88,9 @@ impl TypeProto {
 
     /// The type of a sequence's elements.
     pub fn element(&self) -> Option<&Self> {
-        let type_proto::Value::SequenceType(sequence) = self.value.as_ref()? else { return None };
+        let type_proto::Value::SequenceType(sequence) = self.value.as_ref()? else {
+            return None;
+        };
         sequence.elem_type.as_deref()
     }
 
@@ -114,7 +126,9 @@ impl TypeProto {
 
     /// Empty unless it is a tensor's type. Only a numeric dtype is given.
     pub fn signature(&self) -> Signature {
-        let Some(type_proto::Value::TensorType(tensor)) = &self.value else { return Signature::default() };
+        let Some(type_proto::Value::TensorType(tensor)) = &self.value else {
+            return Signature::default();
+        };
         let dim = |dim: &Option<dimension::Value>| match dim {
             // Some exporters write -1 for an extent that varies.
             Some(dimension::Value::DimValue(extent)) => {
@@ -125,7 +139,10 @@ impl TypeProto {
         };
         Signature {
             dtype: DType::from_onnx_code(tensor.elem_type()),
-            shape: tensor.shape.as_ref().map(|shape| shape.dim.iter().map(|axis| dim(&axis.value)).collect()),
+            shape: tensor
+                .shape
+                .as_ref()
+                .map(|shape| shape.dim.iter().map(|axis| dim(&axis.value)).collect()),
         }
     }
 }
@@ -135,7 +152,10 @@ impl Signature {
     pub fn allows(&self, dtype: Option<DType>, rank: usize, extent: impl Fn(usize) -> Option<usize>) -> bool {
         let agree = |(axis, dim): (usize, &GraphDim)| dim.fixed().zip(extent(axis)).is_none_or(|(a, b)| a == b);
         self.dtype.zip(dtype).is_none_or(|(a, b)| a == b)
-            && self.shape.as_ref().is_none_or(|shape| shape.len() == rank && shape.iter().enumerate().all(agree))
+            && self
+                .shape
+                .as_ref()
+                .is_none_or(|shape| shape.len() == rank && shape.iter().enumerate().all(agree))
     }
 
     pub fn to_proto(&self) -> TypeProto {
@@ -147,9 +167,15 @@ impl Signature {
             };
             Dimension { value, denotation: None }
         };
-        let shape = self.shape.as_ref().map(|shape| TensorShapeProto { dim: shape.iter().map(dim).collect() });
+        let shape = self
+            .shape
+            .as_ref()
+            .map(|shape| TensorShapeProto { dim: shape.iter().map(dim).collect() });
         let tensor = type_proto::Tensor { elem_type: self.dtype.map(DType::onnx_code), shape };
-        TypeProto { value: Some(type_proto::Value::TensorType(tensor)), denotation: None }
+        TypeProto {
+            value: Some(type_proto::Value::TensorType(tensor)),
+            denotation: None,
+        }
     }
 
     pub fn admits(&self, tensor: &Tensor) -> bool {

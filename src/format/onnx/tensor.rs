@@ -33,16 +33,27 @@ impl TensorProto {
 
     pub fn as_input(&self) -> ValueInfoProto {
         let shape = self.shape().map(|shape| shape.into_iter().map(GraphDim::Fixed).collect());
-        let dtype = self.dtype().or((self.data_type() == DType::String.onnx_code()).then_some(DType::String));
+        let dtype = self
+            .dtype()
+            .or((self.data_type() == DType::String.onnx_code()).then_some(DType::String));
         let signature = Signature { dtype, shape };
-        ValueInfoProto { name: self.name.clone(), r#type: Some(signature.to_proto()), ..Default::default() }
+        ValueInfoProto {
+            name: self.name.clone(),
+            r#type: Some(signature.to_proto()),
+            ..Default::default()
+        }
     }
 
     /// Says that its bytes lie in another file.
     pub fn move_to(&mut self, location: &str, offset: usize, length: usize) {
-        let entries = [("location", location.into()), ("offset", offset.to_string()), ("length", length.to_string())];
-        self.external_data =
-            entries.map(|(key, value)| StringStringEntryProto { key: Some(key.into()), value: Some(value) }).into();
+        let entries = [
+            ("location", location.into()),
+            ("offset", offset.to_string()),
+            ("length", length.to_string()),
+        ];
+        self.external_data = entries
+            .map(|(key, value)| StringStringEntryProto { key: Some(key.into()), value: Some(value) })
+            .into();
         self.raw_data = None;
         self.set_data_location(DataLocation::External);
     }
@@ -58,7 +69,11 @@ impl TensorProto {
 
     /// `float32[64,32]`
     pub fn type_text(&self) -> String {
-        format!("{}{}", self.dtype().map_or_else(|| self.type_name(), |dtype| dtype.to_string()), dims(&self.dims))
+        format!(
+            "{}{}",
+            self.dtype().map_or_else(|| self.type_name(), |dtype| dtype.to_string()),
+            dims(&self.dims)
+        )
     }
 
     pub fn type_name(&self) -> String {
@@ -102,17 +117,20 @@ impl Model {
     pub fn external_bytes(&self, tensor: &TensorProto) -> Result<Bytes, ValuesError> {
         let external = tensor.external().ok_or(ValuesError::NotExternal)?;
         let unreadable = |why: String| ValuesError::External { location: external.location.into(), why };
-        let path =
-            Folder::new(&self.path.with_file_name("")).resolve(Path::new(external.location)).map_err(|fault| {
-                match fault {
-                    PathFault::Missing(why) => unreadable(why),
-                    PathFault::Escapes(_) => unreadable("it lies outside the model's folder".into()),
-                }
+        let path = Folder::new(&self.path.with_file_name(""))
+            .resolve(Path::new(external.location))
+            .map_err(|fault| match fault {
+                PathFault::Missing(why) => unreadable(why),
+                PathFault::Escapes(_) => unreadable("it lies outside the model's folder".into()),
             })?;
         let file = files::map(&path).map_err(|error| unreadable(error.to_string()))?;
-        let length = external.length.filter(|&length| length > 0).or(tensor.byte_len().map(|size| size as u64));
-        let end =
-            length.map_or(file.len() as u64, |length| length.saturating_add(external.offset)).max(external.offset);
+        let length = external
+            .length
+            .filter(|&length| length > 0)
+            .or(tensor.byte_len().map(|size| size as u64));
+        let end = length
+            .map_or(file.len() as u64, |length| length.saturating_add(external.offset))
+            .max(external.offset);
         if end > file.len() as u64 {
             let cut = format!("cut short: it has {} bytes of {end}", file.len());
             return Err(unreadable(format!("it is {}", files::impostor(&file).map_or(cut, str::to_owned))));
@@ -124,12 +142,20 @@ impl Model {
     pub fn densified(&self, sparse: &SparseTensorProto, max_bytes: usize) -> Option<Tensor> {
         let (values, indices) =
             (self.values(sparse.values.as_ref()?).ok()?, self.values(sparse.indices.as_ref()?).ok()?);
-        let shape = TensorProto { dims: sparse.dims.clone(), ..TensorProto::default() }.shape()?;
+        let shape = TensorProto {
+            dims: sparse.dims.clone(),
+            ..TensorProto::default()
+        }
+        .shape()?;
         let size = Some(values.dtype().size()).filter(|&size| size > 0)?;
         let numbers = indices.integers()?;
         let mut bytes = vec![0; element_count(&shape)?.checked_mul(size).filter(|&len| len <= max_bytes)?];
         // An element is placed by one flat index, or by one index for each axis.
-        let extents = if indices.rank() == 1 { vec![bytes.len() / size] } else { shape.clone() };
+        let extents = if indices.rank() == 1 {
+            vec![bytes.len() / size]
+        } else {
+            shape.clone()
+        };
         if extents.is_empty() || numbers.len() != values.len() * extents.len() {
             return None;
         }
@@ -144,11 +170,16 @@ impl Model {
 
     /// For each external file that is absent or short, its last tensor and what is wrong.
     pub fn external_faults(&self) -> Vec<(&str, ValuesError)> {
-        let mut external: Vec<_> =
-            self.tensors().into_iter().filter_map(|tensor| Some((tensor.external()?, tensor))).collect();
+        let mut external: Vec<_> = self
+            .tensors()
+            .into_iter()
+            .filter_map(|tensor| Some((tensor.external()?, tensor)))
+            .collect();
         external.sort_by_key(|(place, _)| place.offset);
         let last: BTreeMap<_, _> = external.into_iter().map(|(place, tensor)| (place.location, tensor)).collect();
-        last.into_values().filter_map(|tensor| Some((tensor.name(), self.external_bytes(tensor).err()?))).collect()
+        last.into_values()
+            .filter_map(|tensor| Some((tensor.name(), self.external_bytes(tensor).err()?)))
+            .collect()
     }
 
     /// Raw and external data are mapped, not copied.
@@ -166,10 +197,16 @@ impl Model {
                 DType::F32 => tensor.float_data.iter().flat_map(|value| value.to_le_bytes()).collect(),
                 DType::F64 => tensor.double_data.iter().flat_map(|value| value.to_le_bytes()).collect(),
                 DType::I64 => tensor.int64_data.iter().flat_map(|value| value.to_le_bytes()).collect(),
-                DType::U32 | DType::U64 => {
-                    tensor.uint64_data.iter().flat_map(|value| value.to_le_bytes().into_iter().take(size)).collect()
-                }
-                _ => tensor.int32_data.iter().flat_map(|value| value.to_le_bytes().into_iter().take(size)).collect(),
+                DType::U32 | DType::U64 => tensor
+                    .uint64_data
+                    .iter()
+                    .flat_map(|value| value.to_le_bytes().into_iter().take(size))
+                    .collect(),
+                _ => tensor
+                    .int32_data
+                    .iter()
+                    .flat_map(|value| value.to_le_bytes().into_iter().take(size))
+                    .collect(),
             }
         };
         Ok(Tensor::new(dtype, shape, data)?)
@@ -194,7 +231,11 @@ impl TensorProto {
             encoded: None,
             mapped: 0..0,
         };
-        let strings: Vec<_> = self.string_data.iter().map(|text| String::from_utf8_lossy(text).into_owned()).collect();
+        let strings: Vec<_> = self
+            .string_data
+            .iter()
+            .map(|text| String::from_utf8_lossy(text).into_owned())
+            .collect();
         match self.shape() {
             Some(shape)
                 if self.data_type() == DType::String.onnx_code() && element_count(&shape) == Some(strings.len()) =>

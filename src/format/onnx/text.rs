@@ -13,7 +13,9 @@ use super::{
 
 pub static MODEL: LazyLock<MessageDescriptor> = LazyLock::new(|| {
     let pool = DescriptorPool::decode(&include_bytes!(concat!(env!("OUT_DIR"), "/onnx.descriptor"))[..]);
-    pool.ok().and_then(|pool| pool.get_message_by_name("onnx.ModelProto")).expect("the build compiled the schema")
+    pool.ok()
+        .and_then(|pool| pool.get_message_by_name("onnx.ModelProto"))
+        .expect("the build compiled the schema")
 });
 
 pub fn encode(bytes: &[u8]) -> Result<Bytes, ModelError> {

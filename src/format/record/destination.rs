@@ -20,7 +20,11 @@ impl Destination {
     pub fn create(target: &Path) -> Result<(Self, File), WriteError> {
         files::check_writable(target, Content::Other)?;
         let is_direct = is_free(target) || files::is_stream(target);
-        let working = if is_direct { target.to_owned() } else { partial_path(target) };
+        let working = if is_direct {
+            target.to_owned()
+        } else {
+            partial_path(target)
+        };
         let file = create_anew(&working).map_err(|error| WriteError::new(&working, error))?;
         Ok((Self { target: target.to_owned(), working }, file))
     }

@@ -22,18 +22,28 @@ use crate::{
 pub enum StaleGraph {
     #[error("{0} is gone, or has changed since it was recorded")]
     Graph(String),
-    #[error("the external weights of {path} have changed since it was recorded: {}", listed(locations))]
+    #[error(
+        "the external weights of {path} have changed since it was recorded: {}",
+        listed(locations)
+    )]
     Weights { path: String, locations: Vec<String> },
 }
 
 impl Record {
     /// Where the graph may be: where it was, and beside the record under its name or its folder's.
     pub fn places_of(&self, file: &GraphFile) -> Vec<PathBuf> {
-        let parts: Vec<_> = file.path.split(['/', '\\']).filter(|part| !["", ".", ".."].contains(part)).collect();
+        let parts: Vec<_> = file
+            .path
+            .split(['/', '\\'])
+            .filter(|part| !["", ".", ".."].contains(part))
+            .collect();
         let beside = (1..=parts.len().min(3))
             .map(|count| Path::new(&self.name).with_file_name(PathBuf::from_iter(&parts[parts.len() - count..])));
-        let mut places: Vec<_> =
-            [PathBuf::from(&file.path)].into_iter().chain(beside).filter(|place| place.is_file()).collect();
+        let mut places: Vec<_> = [PathBuf::from(&file.path)]
+            .into_iter()
+            .chain(beside)
+            .filter(|place| place.is_file())
+            .collect();
         places.dedup_by(|a, b| files::is_same(a, b));
         places
     }
@@ -46,7 +56,9 @@ impl Record {
             let bytes = end
                 .map(|end| self.bytes.slice(offset..end))
                 .filter(|bytes| Digest::of(bytes).to_string() == file.sha256);
-            return bytes.and_then(|bytes| Model::from_bytes(Path::new(&file.path), bytes).ok()).ok_or(stale);
+            return bytes
+                .and_then(|bytes| Model::from_bytes(Path::new(&file.path), bytes).ok())
+                .ok_or(stale);
         }
         for model in self.places_of(file).into_iter().filter_map(|place| Model::open(&place).ok()) {
             match file.check(&model) {
@@ -60,9 +72,16 @@ impl Record {
 
 impl GraphFile {
     pub fn of(model: &Model) -> Self {
-        let sha256 = model.without_file().map_or_else(|| sha256_of(&model.path), |bytes| Digest::of(bytes).to_string());
+        let sha256 = model
+            .without_file()
+            .map_or_else(|| sha256_of(&model.path), |bytes| Digest::of(bytes).to_string());
         let path = path::absolute(&model.path).unwrap_or_default().display().to_string();
-        Self { path, sha256, external: Some(external_digests(model)), embedded: None }
+        Self {
+            path,
+            sha256,
+            external: Some(external_digests(model)),
+            embedded: None,
+        }
     }
 
     /// Whether the model's files are as they were.
@@ -72,12 +91,18 @@ impl GraphFile {
             return Err(StaleGraph::Graph(found.path));
         }
         let locations = self.changed_weights(&found);
-        if locations.is_empty() { Ok(()) } else { Err(StaleGraph::Weights { path: found.path, locations }) }
+        if locations.is_empty() {
+            Ok(())
+        } else {
+            Err(StaleGraph::Weights { path: found.path, locations })
+        }
     }
 
     /// The files of external data that both have, with other contents.
     pub fn changed_weights(&self, other: &Self) -> Vec<String> {
-        let (Some(ours), Some(theirs)) = (&self.external, &other.external) else { return Vec::new() };
+        let (Some(ours), Some(theirs)) = (&self.external, &other.external) else {
+            return Vec::new();
+        };
         let has_changed =
             |&(location, digest): &(&String, &String)| theirs.get(location).is_some_and(|other| other != digest);
         ours.iter().filter(has_changed).map(|(location, _)| location.clone()).collect()
@@ -95,7 +120,14 @@ fn external_digests(model: &Model) -> BTreeMap<String, String> {
         // A tensor with no type and no length reaches to the end of its file.
         let mut whole = TensorProto::default();
         whole.move_to(location, 0, 0);
-        model.external_bytes(&whole).map(|bytes| format!("{:032x}", xxh3_128(&bytes))).unwrap_or_default()
+        model
+            .external_bytes(&whole)
+            .map(|bytes| format!("{:032x}", xxh3_128(&bytes)))
+            .unwrap_or_default()
     };
-    model.data_files().into_iter().map(|location| (location.to_owned(), digest(location))).collect()
+    model
+        .data_files()
+        .into_iter()
+        .map(|location| (location.to_owned(), digest(location)))
+        .collect()
 }

@@ -26,12 +26,17 @@ impl Port {
     pub(super) fn extended(&self, rows: &Tensor, axis: usize) -> Self {
         let added = Self::describing(&self.name, &self.value, rows);
         let finite = |port: &Self| (port.shape.iter().product::<usize>() - port.nans - port.infinities) as f64;
-        let parts = [self, &added]
-            .map(|port| port.mean.zip(port.deviation).map(|(mean, deviation)| (finite(port), mean, deviation)));
+        let parts = [self, &added].map(|port| {
+            port.mean
+                .zip(port.deviation)
+                .map(|(mean, deviation)| (finite(port), mean, deviation))
+        });
         let total = finite(self) + finite(&added);
         let mean = parts.iter().flatten().map(|(count, mean, _)| count * mean).sum::<f64>() / total;
-        let squares =
-            parts.iter().flatten().map(|(count, own, deviation)| count * (deviation.powi(2) + (own - mean).powi(2)));
+        let squares = parts
+            .iter()
+            .flatten()
+            .map(|(count, own, deviation)| count * (deviation.powi(2) + (own - mean).powi(2)));
         let deviation = (squares.sum::<f64>() / total).sqrt();
         let mut shape = self.shape.clone();
         shape[axis] += rows.shape()[axis];
@@ -44,7 +49,11 @@ impl Port {
             deviation: deviation.is_finite().then_some(deviation),
             nans: self.nans + added.nans,
             infinities: self.infinities + added.infinities,
-            extends: Some(Base { sha256: self.sha256.clone(), axis, rows: self.shape[axis] }),
+            extends: Some(Base {
+                sha256: self.sha256.clone(),
+                axis,
+                rows: self.shape[axis],
+            }),
             ..added
         }
     }
@@ -52,7 +61,11 @@ impl Port {
 
 impl Record {
     fn ports_at(&self, index: usize) -> impl Iterator<Item = &Port> {
-        self.entries.get(index).into_iter().flat_map(|entry| &entry.inputs).chain(self.outputs_at(index))
+        self.entries
+            .get(index)
+            .into_iter()
+            .flat_map(|entry| &entry.inputs)
+            .chain(self.outputs_at(index))
     }
 
     fn port_with(&self, sha256: &str) -> Option<&Port> {
@@ -79,14 +92,18 @@ impl Record {
                 break known.clone();
             }
             let Some(base) = &first.extends else {
-                break first.read(&self.bytes).filter(|tensor| tensor.digest().to_string() == first.sha256)?;
+                break first
+                    .read(&self.bytes)
+                    .filter(|tensor| tensor.digest().to_string() == first.sha256)?;
             };
             // Each base is shorter, so that a damaged record cannot lead round in a circle.
             let rows = first
                 .read(&self.bytes)
                 .filter(|rows| !rows.is_empty() && chained_digest(&base.sha256, rows) == first.sha256)?;
             chain.push((first, rows, base.axis));
-            first = self.port_with(&base.sha256).filter(|port| port.shape.get(base.axis) == Some(&base.rows))?;
+            first = self
+                .port_with(&base.sha256)
+                .filter(|port| port.shape.get(base.axis) == Some(&base.rows))?;
         };
         for (port, rows, axis) in chain.into_iter().rev() {
             tensor = tensor.joins(&rows, axis).then(|| tensor.appended(&rows, axis))?;

@@ -51,7 +51,12 @@ impl Record {
 
     /// For a program: a warning for each model that is called again without the cache that it gave.
     pub fn unfed_caches(&self) -> Vec<Finding> {
-        let read: HashSet<_> = self.entries.iter().flat_map(|entry| &entry.inputs).map(|port| &port.sha256).collect();
+        let read: HashSet<_> = self
+            .entries
+            .iter()
+            .flat_map(|entry| &entry.inputs)
+            .map(|port| &port.sha256)
+            .collect();
         // By component and output: how often it was made, and whether it was ever read.
         let mut caches = BTreeMap::<&str, BTreeMap<&str, (usize, bool)>>::new();
         for entry in self.entries.iter().filter(|entry| entry.call.is_some()) {

@@ -235,7 +235,9 @@ impl Record {
         }
         let tensor = self.read_grown(port);
         let damaged = || format!("{} is damaged: the contents of `{}` do not have their digest", self.name, port.value);
-        tensor.map(Some).ok_or_else(|| Finding::error("record/damaged", damaged()).about(&self.name))
+        tensor
+            .map(Some)
+            .ok_or_else(|| Finding::error("record/damaged", damaged()).about(&self.name))
     }
 
     pub fn is_finished(&self) -> bool {

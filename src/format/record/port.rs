@@ -70,13 +70,21 @@ impl Port {
             extends: None,
             strings: None,
             items: Vec::new(),
-            item_dtype: tensor.item_dtype().filter(|_| tensor.items().is_empty()).map(|dtype| dtype.name().into()),
+            item_dtype: tensor
+                .item_dtype()
+                .filter(|_| tensor.items().is_empty())
+                .map(|dtype| dtype.name().into()),
         }
     }
 
     /// A value of which only the type is known.
     pub fn unseen(name: &str, dtype: String, shape: Vec<usize>) -> Self {
-        Self { dtype, shape, sha256: String::new(), ..Self::describing(name, name, &Tensor::absent()) }
+        Self {
+            dtype,
+            shape,
+            sha256: String::new(),
+            ..Self::describing(name, name, &Tensor::absent())
+        }
     }
 
     pub fn is_unseen(&self) -> bool {
@@ -128,8 +136,10 @@ impl Port {
             DType::Sequence => Some(Tensor::sequence(items)),
             DType::Map => <[_; 2]>::try_from(items).ok().map(|[keys, values]| Tensor::map(keys, values)),
             DType::String => {
-                let strings =
-                    self.strings.clone().filter(|strings| element_count(&self.shape) == Some(strings.len()))?;
+                let strings = self
+                    .strings
+                    .clone()
+                    .filter(|strings| element_count(&self.shape) == Some(strings.len()))?;
                 Some(Tensor::from_strings(self.shape.clone(), strings))
             }
             dtype => {

@@ -110,13 +110,21 @@ fn files_ending(folder: &Path, extension: &str) -> io::Result<Vec<PathBuf>> {
 
 /// The last line may still be in the writing.
 fn read_sessions(file: &Path) -> Vec<SpooledSession> {
-    fs::read_to_string(file).unwrap_or_default().lines().map_while(|line| serde_json::from_str(line).ok()).collect()
+    fs::read_to_string(file)
+        .unwrap_or_default()
+        .lines()
+        .map_while(|line| serde_json::from_str(line).ok())
+        .collect()
 }
 
 /// Those that have been loaded so far.
 pub fn models(folder: &Path) -> Vec<SpooledModel> {
     let files = files_ending(folder, "sessions").unwrap_or_default();
-    files.iter().flat_map(|file| read_sessions(file)).filter_map(|session| session.model).collect()
+    files
+        .iter()
+        .flat_map(|file| read_sessions(file))
+        .filter_map(|session| session.model)
+        .collect()
 }
 
 /// Whether the recording of some process stopped before the process did.
@@ -127,7 +135,9 @@ pub fn has_stopped(folder: &Path) -> bool {
 pub fn processes(folder: &Path) -> io::Result<Vec<Process>> {
     let segments = files_ending(folder, "calls")?;
     let process = |file: &PathBuf| {
-        let own = segments.iter().filter(|segment| segment.with_extension("").file_stem() == file.file_stem());
+        let own = segments
+            .iter()
+            .filter(|segment| segment.with_extension("").file_stem() == file.file_stem());
         Ok(Process {
             sessions: read_sessions(file),
             segments: own.map(|segment| files::map(segment)).collect::<io::Result<_>>()?,
@@ -153,8 +163,11 @@ fn take_frame(rest: &mut Bytes) -> Option<(Bytes, Bytes)> {
 impl Process {
     /// The calls that have not been read yet.
     pub fn call_count(&self) -> usize {
-        let frames =
-            self.segments.iter().cloned().flat_map(|mut rest| std::iter::from_fn(move || take_frame(&mut rest)));
+        let frames = self
+            .segments
+            .iter()
+            .cloned()
+            .flat_map(|mut rest| std::iter::from_fn(move || take_frame(&mut rest)));
         frames.filter(|(json, _)| json.starts_with(br#"{"begin""#)).count()
     }
 
@@ -171,7 +184,16 @@ impl Process {
                 self.sessions.get(session)?;
                 self.open.insert(
                     number,
-                    SpooledCall { started, session, iteration, site, thread, wanted, inputs, end: None },
+                    SpooledCall {
+                        started,
+                        session,
+                        iteration,
+                        site,
+                        thread,
+                        wanted,
+                        inputs,
+                        end: None,
+                    },
                 );
             }
             Frame::End(number, microseconds, error, ports) => {
@@ -191,7 +213,10 @@ impl Process {
             if let (Some(slot), Some(tensor)) = (described.slot, &tensor) {
                 self.slots.insert(slot, tensor.clone());
             }
-            let unseen = || Spooled::Unseen { dtype: described.dtype.unwrap_or_default(), shape: described.shape };
+            let unseen = || Spooled::Unseen {
+                dtype: described.dtype.unwrap_or_default(),
+                shape: described.shape,
+            };
             (name, tensor.map_or_else(unseen, Spooled::Seen))
         };
         ports.into_iter().map(read).collect()
@@ -216,7 +241,9 @@ impl Process {
 }
 
 fn extended(base: &Tensor, described: &Description, bytes: Bytes) -> Option<Tensor> {
-    let Some(axis) = described.axis else { return Some(base.clone()) };
+    let Some(axis) = described.axis else {
+        return Some(base.clone());
+    };
     let mut shape = described.shape.clone();
     shape[axis] = shape.get(axis)?.checked_sub(*base.shape().get(axis)?)?;
     let rows = Tensor::new(base.dtype(), shape, bytes).ok()?;

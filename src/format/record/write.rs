@@ -48,7 +48,10 @@ impl Writer {
                 graph.embedded = Some((writer.set_aside(&bytes), bytes.len()));
             }
         }
-        let started = writer.out.write_all(line.as_bytes()).and_then(|()| writer.frame(&Frame::Header(header)));
+        let started = writer
+            .out
+            .write_all(line.as_bytes())
+            .and_then(|()| writer.frame(&Frame::Header(header)));
         started.map_err(|error| WriteError::new(target, error))?;
         Ok(writer)
     }
@@ -74,7 +77,10 @@ impl Writer {
             Some(known) if known.shape[axis] < rows => {
                 let added = tensor.rows(axis, known.shape[axis]..rows);
                 let port = known.extended(&added, axis);
-                Port { offset: self.keeps_tensors.then(|| self.set_aside(added.bytes())), ..port }
+                Port {
+                    offset: self.keeps_tensors.then(|| self.set_aside(added.bytes())),
+                    ..port
+                }
             }
             Some(_) => return self.whole_port(name, value, &tensor.contiguous()),
             None => self.whole_port(name, value, &tensor.contiguous()),
@@ -86,7 +92,8 @@ impl Writer {
     fn whole_port(&mut self, name: &str, value: &str, tensor: &Tensor) -> Port {
         let mut port = Port::describing(name, value, tensor);
         for (index, item) in tensor.items().iter().enumerate() {
-            port.items.push(self.port(&format!("{name}.{index}"), &format!("{value}.{index}"), item));
+            port.items
+                .push(self.port(&format!("{name}.{index}"), &format!("{value}.{index}"), item));
         }
         if self.keeps_tensors {
             port.offset = tensor.dtype().is_numeric().then(|| self.offset_of(tensor));
@@ -124,7 +131,11 @@ impl Writer {
     fn frame(&mut self, frame: &Frame) -> io::Result<()> {
         let json = serde_json::to_vec(frame)?;
         let tensors: usize = self.pending.iter().map(Bytes::len).sum();
-        self.out.write_all(&[tensors as u64, json.len() as u64, xxh3_64(&json)].map(u64::to_le_bytes).concat())?;
+        self.out.write_all(
+            &[tensors as u64, json.len() as u64, xxh3_64(&json)]
+                .map(u64::to_le_bytes)
+                .concat(),
+        )?;
         self.pending.drain(..).try_for_each(|bytes| self.out.write_all(&bytes))?;
         self.out.write_all(&json)?;
         self.next_offset += json.len() + FRAME_HEAD;

@@ -55,21 +55,28 @@ impl ChatTemplate {
             ("chat_template.jinja", source)
         } else if let Some(source) = text.tokenizer_config.get("chat_template").and_then(default_of) {
             ("tokenizer_config.json", source)
-        } else if let Some(source) =
-            read_config(&text.folder, "chat_template.json")?.get("chat_template").and_then(default_of)
+        } else if let Some(source) = read_config(&text.folder, "chat_template.json")?
+            .get("chat_template")
+            .and_then(default_of)
         {
             ("chat_template.json", source)
         } else {
             let message = "the folder has no chat template, in chat_template.jinja or in tokenizer_config.json";
-            return Err(Finding::error("text/file", message).about("--chat").help("run it without --chat".to_owned()));
+            return Err(Finding::error("text/file", message)
+                .about("--chat")
+                .help("run it without --chat".to_owned()));
         };
         if source.len() > MAX_TEMPLATE_BYTES {
             return Err(fault(file, "has a chat template past the limit of 1 MiB"));
         }
         let mut special_tokens = BTreeMap::new();
         for (key, token) in text.tokenizer_config.iter().filter(|(key, _)| key.ends_with("_token")) {
-            special_tokens
-                .extend(token.as_str().or(token["content"].as_str()).map(|token| (key.clone(), token.to_owned())));
+            special_tokens.extend(
+                token
+                    .as_str()
+                    .or(token["content"].as_str())
+                    .map(|token| (key.clone(), token.to_owned())),
+            );
         }
         // Jinja turns every line end into a line feed. The `generation` tag only marks text for training.
         let mut source = source.replace("\r\n", "\n");
@@ -81,7 +88,8 @@ impl ChatTemplate {
     }
 
     pub fn render(&self, messages: &[Message]) -> Result<String, Finding> {
-        self.try_render(messages).map_err(|error| fault(self.file, format!("has a chat template that fails: {error}")))
+        self.try_render(messages)
+            .map_err(|error| fault(self.file, format!("has a chat template that fails: {error}")))
     }
 
     fn try_render(&self, messages: &[Message]) -> Result<String, Error> {
@@ -104,7 +112,9 @@ impl ChatTemplate {
             special_tokens: &self.special_tokens,
         };
         let mut output = Bounded(Vec::new());
-        environment.template_from_str(&self.source)?.render_captured_to(Serde(&context), &mut output)?;
+        environment
+            .template_from_str(&self.source)?
+            .render_captured_to(Serde(&context), &mut output)?;
         Ok(String::from_utf8_lossy(&output.0).into_owned())
     }
 }

@@ -13,7 +13,13 @@ use crate::{
 };
 
 /// A stem that starts another comes after it.
-const STEMS: [&str; 5] = ["decoder_model_merged", "decoder_with_past_model", "decoder_model", "encoder_model", "model"];
+const STEMS: [&str; 5] = [
+    "decoder_model_merged",
+    "decoder_with_past_model",
+    "decoder_model",
+    "encoder_model",
+    "model",
+];
 /// The name of the variant whose files have no suffix.
 const DEFAULT: &str = "default";
 
@@ -43,8 +49,9 @@ pub fn is_text_folder(folder: &Path) -> bool {
 /// `onnx/model_q4.onnx` has the stem `model` and the variant `q4`. An unknown stem is taken for a variant of `model`.
 fn stem_and_variant(file: &str) -> (&'static str, String) {
     let name = Path::new(file).file_stem().unwrap_or_default().to_string_lossy().to_lowercase();
-    let known =
-        STEMS.iter().find_map(|&stem| Some((stem, name.strip_prefix(stem)?.trim_start_matches(['_', '-', '.']))));
+    let known = STEMS
+        .iter()
+        .find_map(|&stem| Some((stem, name.strip_prefix(stem)?.trim_start_matches(['_', '-', '.']))));
     match known {
         Some((stem, "")) => (stem, DEFAULT.into()),
         Some((stem, variant)) => (stem, variant.into()),
@@ -56,7 +63,11 @@ impl GraphFiles {
     pub fn find(text: &TextFolder, variant: Option<&str>) -> Result<Self, Finding> {
         let named = |part: &str| Some(text.genai_table(&["model", part])?.get("filename")?.as_str()?.to_owned());
         if let Some(decoder) = named("decoder").filter(|_| variant.is_none()) {
-            return Ok(Self { encoder: named("encoder"), decoder, first_decoder: None });
+            return Ok(Self {
+                encoder: named("encoder"),
+                decoder,
+                first_decoder: None,
+            });
         }
         let mut files = BTreeMap::new();
         for file in onnx_files(&text.folder.path) {
@@ -68,7 +79,11 @@ impl GraphFiles {
         let chosen = variant.or(only).unwrap_or(DEFAULT).to_lowercase();
         let file = |stem: &'static str| files.get(&(stem, chosen.clone())).cloned();
         let encoder = file("encoder_model").or_else(|| files.get(&("encoder_model", DEFAULT.into())).cloned());
-        match (file("decoder_model_merged").or(file("model")), file("decoder_model"), file("decoder_with_past_model")) {
+        match (
+            file("decoder_model_merged").or(file("model")),
+            file("decoder_model"),
+            file("decoder_with_past_model"),
+        ) {
             (Some(decoder), ..) | (None, Some(decoder), None) => Ok(Self { encoder, decoder, first_decoder: None }),
             (None, first_decoder, Some(decoder)) => Ok(Self { encoder, decoder, first_decoder }),
             (None, None, None) => {
@@ -76,7 +91,9 @@ impl GraphFiles {
                     "the folder has no decoder of the variant `{chosen}`; its variants are {}",
                     listed(variants)
                 );
-                Err(Finding::error("text/variant", message).about(chosen).help("choose one with --variant".to_owned()))
+                Err(Finding::error("text/variant", message)
+                    .about(chosen)
+                    .help("choose one with --variant".to_owned()))
             }
         }
     }

@@ -44,7 +44,9 @@ fn read_text(folder: &Folder, name: &str) -> Result<Option<String>, Finding> {
 }
 
 fn read_config(folder: &Folder, name: &str) -> Result<Config, Finding> {
-    let Some(text) = read_text(folder, name)? else { return Ok(Config::new()) };
+    let Some(text) = read_text(folder, name)? else {
+        return Ok(Config::new());
+    };
     // A tokenizer's configuration may list thousands of tokens, which is past the limits of the lenient reader.
     match config::parse_table(&text) {
         Ok(Value::Object(table)) => Ok(table),
@@ -75,7 +77,12 @@ impl TextFolder {
     /// The first of these sizes that the model's configuration has, with its key.
     pub fn size(&self, keys: &[&'static str]) -> Option<(&'static str, usize)> {
         let inner = self.config.get("text_config").and_then(Value::as_object);
-        let tables = [self.genai_table(&["model", "decoder"]), self.genai_table(&["model"]), inner, Some(&self.config)];
+        let tables = [
+            self.genai_table(&["model", "decoder"]),
+            self.genai_table(&["model"]),
+            inner,
+            Some(&self.config),
+        ];
         keys.iter().find_map(|&key| {
             let size = tables.iter().flatten().find_map(|table| table.get(key)?.as_u64())?;
             Some((key, usize::try_from(size).ok().filter(|&size| size > 0)?))
@@ -85,7 +92,10 @@ impl TextFolder {
     pub fn tokenizer(&self) -> Result<Tokenizer, Finding> {
         const NAME: &str = "tokenizer.json";
         let help = "save one with `AutoTokenizer.from_pretrained(NAME).save_pretrained(FOLDER)`".to_owned();
-        let path = self.folder.resolve(Path::new(NAME)).map_err(|why| fault(NAME, why).help(help))?;
+        let path = self
+            .folder
+            .resolve(Path::new(NAME))
+            .map_err(|why| fault(NAME, why).help(help))?;
         Tokenizer::open(&path).map_err(|why| fault(NAME, format!("cannot be read: {why}")))
     }
 

@@ -27,29 +27,43 @@ type WeightMap = BTreeMap<String, String>;
 /// Whether the path is an index of shards, or a folder that has one or any safetensors file.
 pub fn is_checkpoint(path: &Path) -> bool {
     let is_index = |path: &Path| file_name(path).ends_with(INDEX_SUFFIX);
-    is_index(path) || files_in(path).iter().any(|file| is_index(file) || has_extension(file, "safetensors"))
+    is_index(path)
+        || files_in(path)
+            .iter()
+            .any(|file| is_index(file) || has_extension(file, "safetensors"))
 }
 
 /// `model.safetensors` and its shards come before an adapter, or a copy under other names.
 fn files_in(folder: &Path) -> Vec<PathBuf> {
-    let mut files: Vec<_> = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    let mut files: Vec<_> = fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path())
+        .collect();
     files.sort_by_key(|file| (!file_name(file).starts_with("model"), file.clone()));
     files
 }
 
 fn read_json<T>(path: &Path, parse: fn(&str) -> Result<T, config::ConfigError>) -> Result<T, Finding> {
-    config::read_text(path).and_then(|text| parse(&text)).map_err(|why| fault(path, why))
+    config::read_text(path)
+        .and_then(|text| parse(&text))
+        .map_err(|why| fault(path, why))
 }
 
 fn read_index(index: &Path) -> Result<WeightMap, Finding> {
     let mut listing = read_json(index, config::parse_table)?;
-    let map: Option<WeightMap> = listing.get_mut("weight_map").and_then(|map| serde_json::from_value(map.take()).ok());
+    let map: Option<WeightMap> = listing
+        .get_mut("weight_map")
+        .and_then(|map| serde_json::from_value(map.take()).ok());
     map.filter(|map| !map.is_empty() && !map.values().any(|shard| leaves_package(shard)))
         .ok_or_else(|| fault(index, "has no `weight_map` of files in its own folder"))
 }
 
 fn is_pytorch(path: &Path) -> bool {
-    ["bin", "pt", "pth", "ckpt"].iter().any(|extension| has_extension(path, extension))
+    ["bin", "pt", "pth", "ckpt"]
+        .iter()
+        .any(|extension| has_extension(path, extension))
 }
 
 fn pytorch_fault(path: &Path) -> Finding {
@@ -70,7 +84,11 @@ fn shards_in(folder: &Path) -> Result<Vec<PathBuf>, Finding> {
 impl WeightSet {
     /// From its folder, its index, or one of its files.
     pub fn checkpoint(path: &Path) -> Result<Self, Finding> {
-        let folder = if path.is_dir() { path.to_owned() } else { path.with_file_name("") };
+        let folder = if path.is_dir() {
+            path.to_owned()
+        } else {
+            path.with_file_name("")
+        };
         let index = if path.is_dir() {
             Some(folder.join(INDEX)).filter(|index| index.exists())
         } else {
@@ -88,7 +106,10 @@ impl WeightSet {
         set.faults.extend(set.repeated_tensor().map(Finding::lowered));
         let read: HashSet<_> = set.files.iter().map(|(name, _)| name.clone()).collect();
         let beside = files_in(path).into_iter().filter(|file| has_extension(file, "safetensors"));
-        set.unread = beside.map(|file| file_name(&file)).filter(|name| !read.contains(name)).collect();
+        set.unread = beside
+            .map(|file| file_name(&file))
+            .filter(|name| !read.contains(name))
+            .collect();
         let config = folder.join("config.json");
         if config.exists() {
             match read_json(&config, config::parse) {

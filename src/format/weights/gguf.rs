@@ -57,8 +57,12 @@ pub fn read(bytes: &[u8], name: &str, weights: &mut WeightFile) -> Result<(), Fi
     }
     let alignment = match weights.value_of(ALIGNMENT) {
         None => DEFAULT_ALIGNMENT,
-        Some(text) => (text.parse::<u32>().ok().filter(|alignment| alignment.is_power_of_two()).map(u64::from))
-            .ok_or_else(|| damaged(format!("`general.alignment` is {text}, which is not a power of two")))?,
+        Some(text) => (text
+            .parse::<u32>()
+            .ok()
+            .filter(|alignment| alignment.is_power_of_two())
+            .map(u64::from))
+        .ok_or_else(|| damaged(format!("`general.alignment` is {text}, which is not a power of two")))?,
     };
     let mut entries = Vec::new();
     let mut name_bytes = Vec::new();
@@ -138,7 +142,11 @@ impl<'a> Cursor<'a> {
                     Some(dtype) => _ = self.take(rest.saturating_mul(dtype.size() as u64), key)?,
                     None => (0..rest).try_for_each(|_| self.value(kind, key, depth + 1).map(drop))?,
                 }
-                Ok(if rest == 0 { dims(&shown) } else { format!("{count} items: {}, …", shown.join(", ")) })
+                Ok(if rest == 0 {
+                    dims(&shown)
+                } else {
+                    format!("{count} items: {}, …", shown.join(", "))
+                })
             }
             _ => {
                 let dtype = scalar_type(kind)
@@ -151,14 +159,18 @@ impl<'a> Cursor<'a> {
     fn tensor(&mut self, name: String, weights: &mut WeightFile) -> Result<Entry, Finding> {
         let rank = self.u32(&name)?;
         if rank > MAX_RANK {
-            return Err(damaged(format!("the tensor `{name:.200}` claims {rank} axes, past the limit of {MAX_RANK}")));
+            return Err(damaged(format!(
+                "the tensor `{name:.200}` claims {rank} axes, past the limit of {MAX_RANK}"
+            )));
         }
         let mut shape = (0..rank).map(|_| self.u64(&name)).collect::<Result<Vec<_>, _>>()?;
         shape.reverse();
         let (wire_id, offset) = (self.u32(&name)?, self.u64(&name)?);
         let codec = Codec::from_wire_id(wire_id);
         let type_name = codec.map_or(format!("type-{wire_id}"), |codec| codec.to_string());
-        let byte_len = codec.filter(|codec| codec.fits(&shape)).and_then(|codec| codec.byte_len(&shape));
+        let byte_len = codec
+            .filter(|codec| codec.fits(&shape))
+            .and_then(|codec| codec.byte_len(&shape));
         match (codec, byte_len) {
             (None, _) if llama_cpp::REMOVED_TYPES.contains(&wire_id) => weights.refuse(
                 "weights/tensor",
@@ -173,7 +185,14 @@ impl<'a> Cursor<'a> {
             ),
             _ => {}
         }
-        Ok(Entry { name, shape, type_name, codec: byte_len.and(codec), offset, byte_len: byte_len.unwrap_or(0) })
+        Ok(Entry {
+            name,
+            shape,
+            type_name,
+            codec: byte_len.and(codec),
+            offset,
+            byte_len: byte_len.unwrap_or(0),
+        })
     }
 }
 

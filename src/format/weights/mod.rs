@@ -74,7 +74,9 @@ impl WeightFile {
             ([b'G', b'G', b'U', b'F', ..], _) => gguf::read(&file, name, &mut weights),
             (_, Some(impostor)) => stranger(impostor),
             ([b'l' | b'f' | b't' | b'a', ..], _)
-                if [b"lmgg", b"fmgg", b"tjgg", b"algg"].iter().any(|magic| file.starts_with(*magic)) =>
+                if [b"lmgg", b"fmgg", b"tjgg", b"algg"]
+                    .iter()
+                    .any(|magic| file.starts_with(*magic)) =>
             {
                 stranger(
                     "in an older GGML format (GGML, GGMF, GGJT or GGLA), from before GGUF; convert the model again",
@@ -96,7 +98,9 @@ impl WeightFile {
 
     /// The fault that kept the header from being read.
     pub fn fatal_finding(&self) -> Option<&Finding> {
-        self.findings.iter().find(|finding| matches!(finding.rule, "weights/not-weights" | "weights/header"))
+        self.findings
+            .iter()
+            .find(|finding| matches!(finding.rule, "weights/not-weights" | "weights/header"))
     }
 
     pub fn value_of(&self, key: &str) -> Option<&str> {
@@ -137,7 +141,8 @@ impl WeightFile {
     fn unknown_type(&mut self, name: &str, type_name: &str) {
         let message =
             format!("the tensor `{name:.300}` is of the type {type_name}, which we cannot decode, so it is unchecked");
-        self.findings.push(Finding::warning("weights/unknown-type", message).about(name));
+        self.findings
+            .push(Finding::warning("weights/unknown-type", message).about(name));
     }
 
     fn check_extents(&mut self, name: &str) {

@@ -33,7 +33,10 @@ pub fn read(bytes: &[u8], weights: &mut WeightFile) -> Result<(), Finding> {
     let data_start = 8 + length;
     let header = bytes.get(8..data_start as usize);
     let header = header.ok_or_else(|| {
-        damaged(format!("the header claims {length} bytes, so the file is at least {} bytes short", data_start - size))
+        damaged(format!(
+            "the header claims {length} bytes, so the file is at least {} bytes short",
+            data_start - size
+        ))
     })?;
     let members: BTreeMap<String, &RawValue> =
         serde_json::from_slice(header).map_err(|error| damaged(format!("the header is not a JSON object: {error}")))?;
@@ -69,7 +72,9 @@ pub fn read(bytes: &[u8], weights: &mut WeightFile) -> Result<(), Finding> {
                 let message = format!(
                     "the tensor `{name:.300}` starts {start} bytes into the data, which is not a multiple of the size of {dtype}"
                 );
-                weights.findings.push(Finding::warning("weights/misaligned", message).about(&name));
+                weights
+                    .findings
+                    .push(Finding::warning("weights/misaligned", message).about(&name));
             }
             Some(_) => {}
         }
@@ -83,11 +88,15 @@ pub fn read(bytes: &[u8], weights: &mut WeightFile) -> Result<(), Finding> {
         });
     }
     weights.tensors.sort_by_key(|entry| entry.offset);
-    let claimed = weights.tensors.iter().fold(data_start, |sum, entry| sum.saturating_add(entry.byte_len));
+    let claimed = weights
+        .tensors
+        .iter()
+        .fold(data_start, |sum, entry| sum.saturating_add(entry.byte_len));
     if claimed < size && weights.findings.iter().all(|finding| !finding.is_error()) {
-        weights
-            .findings
-            .push(Finding::error("weights/gap", format!("{} bytes of the file belong to no tensor", size - claimed)));
+        weights.findings.push(Finding::error(
+            "weights/gap",
+            format!("{} bytes of the file belong to no tensor", size - claimed),
+        ));
     }
     Ok(())
 }

@@ -49,7 +49,11 @@ fn numbered_parts(path: &Path) -> Option<Vec<PathBuf>> {
     let last: usize = count.parse().ok().filter(|&last| last <= MAX_PARTS)?;
     own.parse().ok().filter(|own| (1..=last).contains(own))?;
     let width = own.len();
-    Some((1..=last).map(|part| path.with_file_name(format!("{stem}-{part:0width$}-of-{count}.{extension}"))).collect())
+    Some(
+        (1..=last)
+            .map(|part| path.with_file_name(format!("{stem}-{part:0width$}-of-{count}.{extension}")))
+            .collect(),
+    )
 }
 
 impl WeightSet {
@@ -65,8 +69,10 @@ impl WeightSet {
         let (present, missing): (Vec<_>, Vec<_>) = paths.iter().partition(|path| path.exists());
         if let Some(first) = missing.first() {
             let names = listed(missing.iter().map(|path| file_name(path)));
-            set.faults
-                .push(fault(first, format!("is missing; of {} {part}s, these are not there: {names}", paths.len())));
+            set.faults.push(fault(
+                first,
+                format!("is missing; of {} {part}s, these are not there: {names}", paths.len()),
+            ));
         }
         for path in present {
             match WeightFile::open(path) {
@@ -120,7 +126,11 @@ impl WeightSet {
 
     /// `GGUF version 3`, or `safetensors in 3 files`. `None` if no file is of either format.
     pub fn format(&self) -> Option<String> {
-        let format = self.files.iter().map(|(_, file)| &file.format).find(|format| !format.is_empty())?;
+        let format = self
+            .files
+            .iter()
+            .map(|(_, file)| &file.format)
+            .find(|format| !format.is_empty())?;
         Some(match self.files.len() {
             1 => format.clone(),
             count => format!("{format} in {count} files"),

@@ -23,7 +23,11 @@ impl WeightSet {
     pub fn around(path: &Path, file: WeightFile) -> Self {
         let says_so = file.number("split.count").is_some_and(|count| count > 1);
         let is_named_so = file.is_gguf() && siblings(path).first().is_some_and(|first| first != path);
-        if says_so || is_named_so { Self::gguf(path) } else { Self::of_file(path, file) }
+        if says_so || is_named_so {
+            Self::gguf(path)
+        } else {
+            Self::of_file(path, file)
+        }
     }
 
     /// `paths` goes with the files.
@@ -67,7 +71,10 @@ impl WeightSet {
             Some(total) if total == self.len() => None,
             Some(total) => Some(format!("says that its splits hold {total} tensors, but they hold {}", self.len())),
         };
-        self.repeated_tensor().into_iter().chain(miscounted.map(|what| fault(first, what))).collect()
+        self.repeated_tensor()
+            .into_iter()
+            .chain(miscounted.map(|what| fault(first, what)))
+            .collect()
     }
 }
 

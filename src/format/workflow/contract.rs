@@ -60,7 +60,12 @@ impl Contract {
     pub fn of(dtype: DType, shape: &str) -> Arc<Self> {
         let dim = |word: &str| word.parse().map_or_else(|_| Dim::Symbol(word.into()), Dim::Fixed);
         let shape: Vec<_> = shape.split_whitespace().map(dim).collect();
-        Arc::new(Self { dtype: Some(dtype), rank: shape.len(), shape: Some(shape), ..Self::described(dtype.name()) })
+        Arc::new(Self {
+            dtype: Some(dtype),
+            rank: shape.len(),
+            shape: Some(shape),
+            ..Self::described(dtype.name())
+        })
     }
 
     /// One that is shown as this text, and that every tensor passes.
@@ -77,7 +82,10 @@ impl Contract {
     }
 
     pub fn presence_flag(origin: &Origin) -> Self {
-        Self { origin: origin.clone(), ..Arc::unwrap_or_clone(Self::of(DType::Bool, "")) }
+        Self {
+            origin: origin.clone(),
+            ..Arc::unwrap_or_clone(Self::of(DType::Bool, ""))
+        }
     }
 
     pub fn dim(&self, axis: usize) -> &Dim {
@@ -85,7 +93,11 @@ impl Contract {
     }
 
     pub fn fixed(&self, axis: usize) -> Option<usize> {
-        if let Dim::Fixed(extent) = *self.dim(axis) { Some(extent) } else { None }
+        if let Dim::Fixed(extent) = *self.dim(axis) {
+            Some(extent)
+        } else {
+            None
+        }
     }
 
     /// A contract that is itself refused tells nothing, so checks against it pass.
@@ -111,10 +123,13 @@ impl Contract {
         field.only("dtype rank shape optional batch_layout padding");
         let dtype_name = field.need("dtype").name();
         let shape = field.optional("shape", |shape| shape.list(read_dim));
-        let rank = field.optional("rank", Field::count).or(shape.as_ref().map(Vec::len)).unwrap_or_else(|| {
-            field.fault("workflow/missing-field", "a contract needs `rank` or `shape`".into());
-            0
-        });
+        let rank = field
+            .optional("rank", Field::count)
+            .or(shape.as_ref().map(Vec::len))
+            .unwrap_or_else(|| {
+                field.fault("workflow/missing-field", "a contract needs `rank` or `shape`".into());
+                0
+            });
         field.or_empty("padding").list(|padding| {
             padding.only("dimension valid_lengths").need("dimension").scalar();
             padding.need("valid_lengths").name();

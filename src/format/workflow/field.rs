@@ -34,11 +34,21 @@ pub struct Field<'a> {
 
 impl Reader {
     pub fn new(source: Arc<Source>) -> Self {
-        Self { source, findings: RefCell::default(), tolerates_unknown_fields: Cell::new(false) }
+        Self {
+            source,
+            findings: RefCell::default(),
+            tolerates_unknown_fields: Cell::new(false),
+        }
     }
 
     pub fn root<'a>(&'a self, node: &'a Node) -> Field<'a> {
-        Field { reader: self, node, key: "", head: node.span.start..node.span.start, path: String::new() }
+        Field {
+            reader: self,
+            node,
+            key: "",
+            head: node.span.start..node.span.start,
+            path: String::new(),
+        }
     }
 
     /// Whatever follows the first error may be a consequence of it, and is dropped.
@@ -62,12 +72,18 @@ impl<'a> Field<'a> {
     pub fn origin(&self) -> Origin {
         match self.node.value {
             Value::Null | Value::List(_) | Value::Map(_) => self.key_origin(),
-            _ => Origin { path: self.path.clone(), place: Some(self.reader.source.place(self.node.span.clone())) },
+            _ => Origin {
+                path: self.path.clone(),
+                place: Some(self.reader.source.place(self.node.span.clone())),
+            },
         }
     }
 
     pub fn key_origin(&self) -> Origin {
-        Origin { path: self.path.clone(), place: Some(self.reader.source.place(self.head.clone())) }
+        Origin {
+            path: self.path.clone(),
+            place: Some(self.reader.source.place(self.head.clone())),
+        }
     }
 
     pub fn fault(&self, rule: &'static str, message: String) {
@@ -75,12 +91,21 @@ impl<'a> Field<'a> {
     }
 
     pub fn refuse(&self, wanted: &str) {
-        self.fault("workflow/bad-value", format!("`{}` must be {wanted}, not {}", self.key, self.node.describe()));
+        self.fault(
+            "workflow/bad-value",
+            format!("`{}` must be {wanted}, not {}", self.key, self.node.describe()),
+        );
     }
 
     fn child(&self, entry: &'a Entry) -> Self {
         let path = format!("{}{}{:.200}", self.path, if self.path.is_empty() { "" } else { "." }, entry.key);
-        Self { reader: self.reader, node: &entry.node, key: &entry.key, head: entry.key_span.clone(), path }
+        Self {
+            reader: self.reader,
+            node: &entry.node,
+            key: &entry.key,
+            head: entry.key_span.clone(),
+            path,
+        }
     }
 
     fn expect_map(&self) {
@@ -92,13 +117,20 @@ impl<'a> Field<'a> {
     /// Requires a map with no field but those named, which are split by spaces.
     pub fn only(&self, known: &str) -> &Self {
         self.expect_map();
-        let unknown = self.node.entries().filter(|entry| !known.split(' ').any(|name| name == &*entry.key));
+        let unknown = self
+            .node
+            .entries()
+            .filter(|entry| !known.split(' ').any(|name| name == &*entry.key));
         for entry in unknown.take_while(|_| !self.reader.has_failed()) {
             let help = did_you_mean(&entry.key, known.split(' '))
                 .unwrap_or_else(|| format!("the fields here are {}", listed(known.split(' '))));
             let finding = Finding::error("workflow/unknown-field", format!("unknown field `{}`", entry.key));
             let finding = finding.at(&self.child(entry).key_origin()).help(help);
-            self.reader.report(if self.reader.tolerates_unknown_fields.get() { finding.lowered() } else { finding });
+            self.reader.report(if self.reader.tolerates_unknown_fields.get() {
+                finding.lowered()
+            } else {
+                finding
+            });
         }
         self
     }
@@ -142,7 +174,12 @@ impl<'a> Field<'a> {
             return Vec::new();
         };
         let item = |(index, node): (usize, &'a Node)| {
-            let item = Self { node, head: node.span.clone(), path: format!("{}[{index}]", self.path), ..self.clone() };
+            let item = Self {
+                node,
+                head: node.span.clone(),
+                path: format!("{}[{index}]", self.path),
+                ..self.clone()
+            };
             if matches!(node.value, Value::Null) {
                 item.refuse("a list of values");
             }
@@ -154,7 +191,9 @@ impl<'a> Field<'a> {
     pub fn map<T>(&self, mut read: impl FnMut(&Self) -> T) -> BTreeMap<Name, T> {
         self.expect_map();
         let fields = self.node.entries().map(|entry| self.child(entry));
-        fields.map(|field| (Name { text: field.key.into(), origin: field.key_origin() }, read(&field))).collect()
+        fields
+            .map(|field| (Name { text: field.key.into(), origin: field.key_origin() }, read(&field)))
+            .collect()
     }
 
     pub fn name(&self) -> Name {
@@ -169,7 +208,10 @@ impl<'a> Field<'a> {
     pub fn version(&self) -> Name {
         match self.node.value {
             Value::Int(n) => Name { text: n.to_string().into(), origin: self.origin() },
-            Value::Float(x) => Name { text: format!("{x:?}").into(), origin: self.origin() },
+            Value::Float(x) => Name {
+                text: format!("{x:?}").into(),
+                origin: self.origin(),
+            },
             _ => self.name(),
         }
     }
@@ -180,17 +222,25 @@ impl<'a> Field<'a> {
     }
 
     fn choose(&self, choices: impl Iterator<Item = &'static str> + Clone) -> &'static str {
-        choices.clone().find(|&choice| Some(choice) == self.node.text()).unwrap_or_else(|| {
-            let message =
-                format!("`{}` must be one of {}, not {}", self.key, listed(choices.clone()), self.node.describe());
-            let help = self.node.text().and_then(|text| did_you_mean(text, choices));
-            self.reader.report(Finding::error("workflow/bad-value", message).at(&self.origin()).help(help));
-            ""
-        })
+        choices
+            .clone()
+            .find(|&choice| Some(choice) == self.node.text())
+            .unwrap_or_else(|| {
+                let message =
+                    format!("`{}` must be one of {}, not {}", self.key, listed(choices.clone()), self.node.describe());
+                let help = self.node.text().and_then(|text| did_you_mean(text, choices));
+                self.reader
+                    .report(Finding::error("workflow/bad-value", message).at(&self.origin()).help(help));
+                ""
+            })
     }
 
     pub fn count(&self) -> usize {
-        let count = if let Value::Int(n) = self.node.value { usize::try_from(n).ok() } else { None };
+        let count = if let Value::Int(n) = self.node.value {
+            usize::try_from(n).ok()
+        } else {
+            None
+        };
         count.unwrap_or_else(|| {
             self.refuse("an integer that is not negative");
             0

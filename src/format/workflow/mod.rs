@@ -31,16 +31,28 @@ impl Document {
     pub fn read(source: Arc<Source>) -> Self {
         let parsed = yaml::parse(&source.bytes).and_then(|tree| match tree.value {
             Value::Map(_) => Ok(tree),
-            _ => Err(SyntaxError(tree.span.clone(), format!("the document must be a map, not {}", tree.describe()))),
+            _ => Err(SyntaxError(
+                tree.span.clone(),
+                format!("the document must be a map, not {}", tree.describe()),
+            )),
         });
         let reader = field::Reader::new(source.clone());
         let tree = parsed.unwrap_or_else(|SyntaxError(span, message)| {
-            let origin = Origin { path: String::new(), place: Some(source.place(span)) };
+            let origin = Origin {
+                path: String::new(),
+                place: Some(source.place(span)),
+            };
             reader.report(Finding::error("workflow/syntax", message).at(&origin));
             Node::NULL
         });
         let (version, workflow) = read::document(&reader.root(&tree));
-        Self { source, tree, version, workflow, findings: reader.into_findings() }
+        Self {
+            source,
+            tree,
+            version,
+            workflow,
+            findings: reader.into_findings(),
+        }
     }
 
     /// `None` if the file did not parse.
@@ -52,6 +64,9 @@ impl Document {
     pub fn find(&self, keys: &[&str]) -> Option<Origin> {
         let (last, parents) = keys.split_last()?;
         let entry = parents.iter().try_fold(&self.tree, |node, key| node.get(key))?.entry(last)?;
-        Some(Origin { path: keys.join("."), place: Some(self.source.place(entry.key_span.clone())) })
+        Some(Origin {
+            path: keys.join("."),
+            place: Some(self.source.place(entry.key_span.clone())),
+        })
     }
 }

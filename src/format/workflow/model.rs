@@ -240,17 +240,35 @@ impl Implementation {
 impl Input {
     /// One that the request must give.
     pub fn required(contract: Arc<Contract>) -> Self {
-        Self { contract, role: None, source: InputSource::Request, required: true, default: None, present_as: None }
+        Self {
+            contract,
+            role: None,
+            source: InputSource::Request,
+            required: true,
+            default: None,
+            present_as: None,
+        }
     }
 }
 
 impl Output {
     pub fn tensor(contract: Arc<Contract>) -> Self {
-        Self { contract, role: "tensor", stage: "pre_adapter", value_range: None, media: None, family: None }
+        Self {
+            contract,
+            role: "tensor",
+            stage: "pre_adapter",
+            value_range: None,
+            media: None,
+            family: None,
+        }
     }
 
     pub fn image(contract: Arc<Contract>, range: ValueRange) -> Self {
-        Self { role: "image", value_range: Some(range), ..Self::tensor(contract) }
+        Self {
+            role: "image",
+            value_range: Some(range),
+            ..Self::tensor(contract)
+        }
     }
 }
 
@@ -308,7 +326,10 @@ impl<V> Recurrence<V> {
 impl<T> Arms<T> {
     /// The cases in order, then the default, whose key is `None`.
     pub fn iter(&self) -> impl Iterator<Item = (Option<&Name>, &T)> {
-        self.cases.iter().map(|(key, item)| (Some(key), item)).chain(self.default.iter().map(|item| (None, item)))
+        self.cases
+            .iter()
+            .map(|(key, item)| (Some(key), item))
+            .chain(self.default.iter().map(|item| (None, item)))
     }
 
     pub fn get(&self, key: Option<&Name>) -> Option<&T> {

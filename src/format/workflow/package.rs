@@ -55,7 +55,11 @@ impl std::fmt::Display for PathFault {
 
 impl Folder {
     pub fn new(path: &Path) -> Self {
-        let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };
+        let path = if path.as_os_str().is_empty() {
+            Path::new(".")
+        } else {
+            path
+        };
         let root = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
         let snapshots = root.ancestors().skip(1).filter(|folder| folder.ends_with("snapshots"));
         let blobs = snapshots.filter_map(Path::parent).flat_map(blob_folders).collect();
@@ -84,5 +88,8 @@ impl Folder {
 /// A repository's own `blobs`, and the store beside the repository that newer versions of `huggingface_hub` share.
 fn blob_folders(repository: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     let shared = Some(repository.with_file_name("blobs")).filter(|store| store.join(SHARED_BLOBS_MARKER).is_file());
-    [repository.join("blobs")].into_iter().chain(shared).filter_map(|folder| fs::canonicalize(folder).ok())
+    [repository.join("blobs")]
+        .into_iter()
+        .chain(shared)
+        .filter_map(|folder| fs::canonicalize(folder).ok())
 }

@@ -80,8 +80,12 @@ fn input(field: &Field) -> Arc<Input> {
             role.need("version").version();
             role.need("role").choice(INPUT_ROLES)
         }),
-        source: match source.tagged(&[("request", ""), ("application", "name"), ("literal", ""), ("artifact", "path")])
-        {
+        source: match source.tagged(&[
+            ("request", ""),
+            ("application", "name"),
+            ("literal", ""),
+            ("artifact", "path"),
+        ]) {
             "request" => InputSource::Request,
             "application" => InputSource::Application(source.need("name").name()),
             "artifact" => InputSource::Artifact(source.need("path").name()),
@@ -145,10 +149,16 @@ fn component(field: &Field) -> Arc<Component> {
         "implementation ports contract application_overridable effects row_scope cache_affects_state batch_capacity",
     );
     let (how, ports) = (field.need("implementation"), field.or_empty("ports"));
-    ports.only("inputs outputs roles").or_empty("roles").map(|role| role.choice(PORT_ROLES));
+    ports
+        .only("inputs outputs roles")
+        .or_empty("roles")
+        .map(|role| role.choice(PORT_ROLES));
     Arc::new(Component {
-        implementation: match how.tagged(&[("onnx", "artifact"), ("adapter", "abi version artifact"), ("binding", "")])
-        {
+        implementation: match how.tagged(&[
+            ("onnx", "artifact"),
+            ("adapter", "abi version artifact"),
+            ("binding", ""),
+        ]) {
             "onnx" => Implementation::Onnx { artifact: how.need("artifact").name() },
             "adapter" => Implementation::Adapter {
                 abi: how.need("abi").name(),
@@ -179,7 +189,9 @@ fn component_contract(field: &Field) -> ComponentContract {
         id: field.need("id").name(),
         version: field.need("version").version(),
         bindings: field.or_empty("bindings").map(Field::name),
-        action: parameters.get("action").and_then(|action| action.node.text().map(str::to_owned)),
+        action: parameters
+            .get("action")
+            .and_then(|action| action.node.text().map(str::to_owned)),
         origin: field.origin(),
     }
 }
@@ -208,15 +220,26 @@ fn session(field: &Field) {
 
 fn recurrence(field: &Field) -> Recurrence<Name> {
     let (axis, value) = (|| field.need("axis").count(), |key| field.need(key).name());
-    match field.tagged(&[("invariant", ""), ("growing", "axis increment max"), ("bounded", "axis max")]) {
-        "growing" => Recurrence::Growing { axis: axis(), increment: value("increment"), max: value("max") },
+    match field.tagged(&[
+        ("invariant", ""),
+        ("growing", "axis increment max"),
+        ("bounded", "axis max"),
+    ]) {
+        "growing" => Recurrence::Growing {
+            axis: axis(),
+            increment: value("increment"),
+            max: value("max"),
+        },
         "bounded" => Recurrence::Bounded { axis: axis(), max: value("max") },
         _ => Recurrence::Invariant,
     }
 }
 
 fn effect(field: &Field) -> Option<usize> {
-    field.only("retry speculation_safety").need("retry").choice("pure idempotent transactional non_retryable");
+    field
+        .only("retry speculation_safety")
+        .need("retry")
+        .choice("pure idempotent transactional non_retryable");
     let safety = field.get("speculation_safety")?;
     let kind = safety.tagged(&[("none", ""), ("clonable", ""), ("rewindable", "max_depth")]);
     (kind == "rewindable").then(|| safety.need("max_depth").count())

@@ -25,7 +25,9 @@ fn step(field: &Field) -> Step {
         "branch" => StepKind::Branch(Box::new(Branch {
             predicate: field.need("predicate").name(),
             arms: arms(field, step),
-            outputs: field.or_empty("outputs").map(|join| arms(join.only("cases default"), Field::name)),
+            outputs: field
+                .or_empty("outputs")
+                .map(|join| arms(join.only("cases default"), Field::name)),
         })),
         "emit" => StepKind::Emit(Box::new(emit(field))),
         _ => StepKind::Sequence(steps(&field.need("steps"))),
@@ -41,7 +43,10 @@ fn read_loop(field: &Field) -> Loop {
         continue_when: field.need("continue_when").name(),
         max_iterations: field.need("max_iterations").name(),
         iteration: field.optional("iteration", |iteration| {
-            (iteration.only("value contract").need("value").name(), Contract::read(&iteration.need("contract")))
+            (
+                iteration.only("value contract").need("value").name(),
+                Contract::read(&iteration.need("contract")),
+            )
         }),
         carried: field.or_empty("carried").list(|carry| Carry {
             cell: carry.only("cell initial next").need("cell").name(),
@@ -52,12 +57,19 @@ fn read_loop(field: &Field) -> Loop {
 }
 
 fn arms<'a, T>(field: &Field<'a>, read: fn(&Field<'a>) -> T) -> Arms<T> {
-    Arms { cases: field.need("cases").map(read), default: field.optional("default", read) }
+    Arms {
+        cases: field.need("cases").map(read),
+        default: field.optional("default", read),
+    }
 }
 
 fn emit(field: &Field) -> Emit {
     let mode = field.need("mode").choice("replace append event retract finalize");
-    let value = if matches!(mode, "retract" | "finalize") { field.get("value") } else { Some(field.need("value")) };
+    let value = if matches!(mode, "retract" | "finalize") {
+        field.get("value")
+    } else {
+        Some(field.need("value"))
+    };
     Emit {
         value: value.map(|value| value.name()),
         output: field.need("output").name(),

@@ -21,7 +21,9 @@ pub fn group(lineage: &Lineage, faults: Vec<Fault>) -> Vec<Finding> {
         return Vec::new();
     }
     let is_in = |rules: &str, index: usize| {
-        rules.split(' ').any(|rule| faults[index].finding.rule.strip_prefix("manifest/") == Some(rule))
+        rules
+            .split(' ')
+            .any(|rule| faults[index].finding.rule.strip_prefix("manifest/") == Some(rule))
     };
     let vertex_of = |index: usize| lineage.vertex_of(&faults[index].finding);
     let (mut broken, mut wrong, mut absent) = (vec![None; lineage.vertex_count()], HashMap::new(), HashMap::new());
@@ -34,10 +36,15 @@ pub fn group(lineage: &Lineage, faults: Vec<Fault>) -> Vec<Finding> {
         absent.extend(faults[index].absent_node.as_ref().map(|id| (id, index)));
     }
     for vertex in lineage.order() {
-        broken[vertex] = lineage.parents(vertex).filter_map(|parent| broken[parent]).chain(broken[vertex]).min();
+        broken[vertex] = lineage
+            .parents(vertex)
+            .filter_map(|parent| broken[parent])
+            .chain(broken[vertex])
+            .min();
     }
-    let lost_outputs: Vec<_> =
-        (0..faults.len()).filter(|&index| is_in("edge-no-outputs edge-unknown-output", index)).collect();
+    let lost_outputs: Vec<_> = (0..faults.len())
+        .filter(|&index| is_in("edge-no-outputs edge-unknown-output", index))
+        .collect();
     let cause_of = |index: usize| match (&faults[index].absent_node, vertex_of(index)) {
         (Some(id), _) => absent.get(id).copied(),
         _ if is_in("no-producer", index) && lost_outputs.len() == 1 => Some(lost_outputs[0]),
@@ -51,9 +58,16 @@ pub fn group(lineage: &Lineage, faults: Vec<Fault>) -> Vec<Finding> {
     // A cause comes before its consequences in the order of checking, so one pass finds each root.
     let mut roots = Vec::with_capacity(faults.len());
     for index in 0..faults.len() {
-        roots.push(cause_of(index).filter(|&cause| cause < index).map_or(index, |cause| roots[cause]));
+        roots.push(
+            cause_of(index)
+                .filter(|&cause| cause < index)
+                .map_or(index, |cause| roots[cause]),
+        );
     }
     let mut findings: Vec<_> = faults.into_iter().zip(roots).enumerate().collect();
     findings.sort_by_key(|&(_, (_, root))| root);
-    findings.into_iter().map(|(index, (fault, root))| fault.finding.following(index != root)).collect()
+    findings
+        .into_iter()
+        .map(|(index, (fault, root))| fault.finding.following(index != root))
+        .collect()
 }

@@ -59,7 +59,9 @@ impl Lineage {
         let name = path.display().to_string();
         match files::read(path, MAX_BYTES) {
             Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {
-                Ok(Err(Finding::error("manifest/json-syntax", format!("{name} cannot be read: {error}")).about(name)))
+                Ok(Err(
+                    Finding::error("manifest/json-syntax", format!("{name} cannot be read: {error}")).about(name)
+                ))
             }
             bytes => Ok(Self::read(Source::new(name, bytes?))),
         }
@@ -95,8 +97,9 @@ impl Lineage {
         lineage.by_id = (0..manifest.nodes.len() as u32).collect();
         lineage.by_id.sort_by_key(|&node| manifest.nodes[node as usize].key());
         let dispositions = manifest.dispositions.iter().enumerate().rev();
-        lineage.dispositions =
-            dispositions.filter_map(|(index, disposition)| Some((*ids.get(disposition.key())?, index))).collect();
+        lineage.dispositions = dispositions
+            .filter_map(|(index, disposition)| Some((*ids.get(disposition.key())?, index)))
+            .collect();
         (lineage.seal, lineage.graph) = (seal, graph);
         let mut findings = causes::group(&lineage, rules::judge(&lineage, &ids, &cycles));
         drop(ids);
@@ -157,7 +160,9 @@ impl Lineage {
     }
 
     fn neighbours(&self, vertex: Vertex, direction: Direction) -> impl Iterator<Item = Vertex> {
-        self.graph.neighbors_directed(NodeIndex::new(vertex), direction).map(NodeIndex::index)
+        self.graph
+            .neighbors_directed(NodeIndex::new(vertex), direction)
+            .map(NodeIndex::index)
     }
 
     pub fn parents(&self, vertex: Vertex) -> impl Iterator<Item = Vertex> {
@@ -226,7 +231,12 @@ impl<'a> Item<'a> {
 }
 
 fn first_by_key<T: Keyed>(items: &[T]) -> HashMap<&str, usize> {
-    items.iter().enumerate().rev().map(|(index, item)| (item.key(), index)).collect()
+    items
+        .iter()
+        .enumerate()
+        .rev()
+        .map(|(index, item)| (item.key(), index))
+        .collect()
 }
 
 fn connect(manifest: &Manifest, ids: &HashMap<&str, Vertex>) -> DiGraph<(), ()> {
@@ -239,8 +249,16 @@ fn connect(manifest: &Manifest, ids: &HashMap<&str, Vertex>) -> DiGraph<(), ()> 
     let known = |port: &Port| ids.get(&*port.node_id).map(|&node| NodeIndex::new(node));
     for (inputs, outputs) in users {
         let user = graph.add_node(());
-        inputs.iter().rev().filter_map(known).for_each(|node| _ = graph.add_edge(node, user, ()));
-        outputs.iter().rev().filter_map(known).for_each(|node| _ = graph.add_edge(user, node, ()));
+        inputs
+            .iter()
+            .rev()
+            .filter_map(known)
+            .for_each(|node| _ = graph.add_edge(node, user, ()));
+        outputs
+            .iter()
+            .rev()
+            .filter_map(known)
+            .for_each(|node| _ = graph.add_edge(user, node, ()));
     }
     graph
 }

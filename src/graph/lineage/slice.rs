@@ -67,7 +67,10 @@ impl Lineage {
             operations: in_order(operations),
             slice_sha256: String::new(),
         };
-        Slice { slice_sha256: digest_of(&slice).to_string(), ..slice }
+        Slice {
+            slice_sha256: digest_of(&slice).to_string(),
+            ..slice
+        }
     }
 
     /// By operation, with no regime for its capability bundle.
@@ -92,7 +95,9 @@ impl Lineage {
         let chosen = ids.iter().map(stored).collect::<Result<HashSet<_>, _>>()?;
         let mut counted = (0..nodes.len())
             .filter(|node| nodes[*node].stage == Stage::Stored && (ids.is_empty() || chosen.contains(node)));
-        counted.try_fold(0u64, |sum, node| sum.checked_add(nodes[node].byte_len)).ok_or(PayloadError::Overflow)
+        counted
+            .try_fold(0u64, |sum, node| sum.checked_add(nodes[node].byte_len))
+            .ok_or(PayloadError::Overflow)
     }
 }
 

@@ -79,14 +79,21 @@ pub fn build(model: &Arc<Model>) -> Result<Operators, Vec<Finding>> {
 }
 
 fn data_fault(tensor: &TensorProto) -> Option<Finding> {
-    let name = if tensor.name().is_empty() { "a tensor in an attribute" } else { tensor.name() };
+    let name = if tensor.name().is_empty() {
+        "a tensor in an attribute"
+    } else {
+        tensor.name()
+    };
     Some(Finding::error("onnx/tensor-data", format!("`{name}`: {}", tensor.data_fault()?)).about(name))
 }
 
 fn list_in_order(graph: &Operators, body: BodyId, order: &mut Vec<NodeId>) {
     for &node in &graph.bodies[body].order {
         order.push(node);
-        graph.nodes[node].bodies.iter().for_each(|&inner| list_in_order(graph, inner, order));
+        graph.nodes[node]
+            .bodies
+            .iter()
+            .for_each(|&inner| list_in_order(graph, inner, order));
     }
 }
 
@@ -103,7 +110,9 @@ impl<'a> Builder<'a> {
             outputs: Vec::new(),
             by_name: HashMap::with_capacity(proto.node.len() + proto.initializer.len()),
         });
-        self.graph.nodes.resize_with(nodes.end, || Operator { body, ..Operator::default() });
+        self.graph
+            .nodes
+            .resize_with(nodes.end, || Operator { body, ..Operator::default() });
         self.define_stored(body, proto);
         self.define_nodes(body, proto);
         for (id, node) in nodes.clone().zip(&proto.node) {
@@ -120,14 +129,21 @@ impl<'a> Builder<'a> {
             let value = self.define(body, input.name(), Source::Input { index, default: None });
             self.graph.bodies[body].inputs.push(value);
         }
-        let dense = proto.initializer.iter().enumerate().map(|(at, tensor)| (tensor.name(), Stored::Dense(at)));
+        let dense = proto
+            .initializer
+            .iter()
+            .enumerate()
+            .map(|(at, tensor)| (tensor.name(), Stored::Dense(at)));
         let sparse = proto.sparse_initializer.iter().enumerate();
         let sparse =
             sparse.map(|(at, sparse)| (sparse.values.as_ref().map_or("", TensorProto::name), Stored::Sparse(at)));
         // Below IR version 4 every initializer had to be listed as an input.
         let lists_weights = (1..4).contains(&self.graph.model.header.ir_version());
         for (name, stored) in dense.chain(sparse) {
-            let listed = self.graph.bodies[body].by_name.get(name).map(|&value| &mut self.graph.values[value].source);
+            let listed = self.graph.bodies[body]
+                .by_name
+                .get(name)
+                .map(|&value| &mut self.graph.values[value].source);
             match listed {
                 Some(source @ Source::Input { .. }) if lists_weights => *source = Source::Initializer(stored),
                 Some(Source::Input { default: default @ None, .. }) => *default = Some(stored),
@@ -147,8 +163,11 @@ impl<'a> Builder<'a> {
                 self.faults.push(Finding::error("onnx/collision", message).about(node.name()));
             }
             let id = first + index;
-            self.graph.nodes[id].outputs =
-                node.output.iter().map(|name| self.define(body, name, Source::Node(id))).collect();
+            self.graph.nodes[id].outputs = node
+                .output
+                .iter()
+                .map(|name| self.define(body, name, Source::Node(id)))
+                .collect();
         }
     }
 
@@ -163,7 +182,13 @@ impl<'a> Builder<'a> {
             let message = format!("`{name}` is defined twice: by {first} and by {}", self.graph.describe(source));
             self.faults.push(Finding::error("onnx/collision", message).about(&*name));
         }
-        self.graph.values.push(Value { name, body, source, readers: Vec::new(), stored: OnceLock::new() });
+        self.graph.values.push(Value {
+            name,
+            body,
+            source,
+            readers: Vec::new(),
+            stored: OnceLock::new(),
+        });
         Some(id)
     }
 
@@ -200,8 +225,10 @@ impl<'a> Builder<'a> {
         let mut captures = BTreeSet::new();
         for &inner in &graph.nodes[holder].bodies {
             let Body { nodes, outputs, .. } = &graph.bodies[inner];
-            let read =
-                nodes.clone().flat_map(|node| graph.nodes[node].reads()).chain(outputs.iter().flatten().copied());
+            let read = nodes
+                .clone()
+                .flat_map(|node| graph.nodes[node].reads())
+                .chain(outputs.iter().flatten().copied());
             let outer = read.filter(|&value| graph.values[value].body != inner);
             captures.extend(outer.map(|value| (&graph.values[value].name, value)));
         }
@@ -213,7 +240,9 @@ impl<'a> Builder<'a> {
             return;
         }
         let key = (plain_domain(call.domain()), call.op_type(), call.overload());
-        let Some(&(index, bytes)) = self.functions.get(&key) else { return };
+        let Some(&(index, bytes)) = self.functions.get(&key) else {
+            return;
+        };
         let function = &self.model.header.functions[index];
         self.graph.nodes[id].is_call = true;
         let is_recursive = self.calls.iter().any(|&open| std::ptr::eq(open, function));
@@ -236,7 +265,10 @@ impl<'a> Builder<'a> {
     fn sort(&mut self, nodes: Range<NodeId>) -> Vec<NodeId> {
         let graph = &self.graph;
         let producers = |node: NodeId| {
-            graph.nodes[node].reads().filter_map(|value| graph.producer(value)).filter(|other| nodes.contains(other))
+            graph.nodes[node]
+                .reads()
+                .filter_map(|value| graph.producer(value))
+                .filter(|other| nodes.contains(other))
         };
         if nodes.clone().all(|node| producers(node).all(|producer| producer < node)) {
             return nodes.collect();
@@ -251,7 +283,8 @@ impl<'a> Builder<'a> {
             if group.len() > 1 || flow.contains_edge(group[0], group[0]) {
                 let names = listed(group.iter().map(|&member| graph.label(flow[member])));
                 let message = format!("no node of a cycle can run first; each of these needs its own result: {names}");
-                self.faults.push(Finding::error("onnx/cycle", message).about(graph.label(flow[group[0]])));
+                self.faults
+                    .push(Finding::error("onnx/cycle", message).about(graph.label(flow[group[0]])));
             }
         }
         let mut order = Vec::with_capacity(nodes.len());

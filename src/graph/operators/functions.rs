@@ -8,9 +8,17 @@ use crate::format::onnx::proto::{AttributeProto, FunctionProto, GraphProto, Node
 pub fn instantiate(function: &FunctionProto, call: &NodeProto) -> GraphProto {
     let is_given = |position: usize| call.input.get(position).is_some_and(|name| !name.is_empty());
     let omitted = function.input.iter().enumerate().filter(|&(position, _)| !is_given(position));
-    let binding = Binding { function, call, omitted: omitted.map(|(_, name)| name.as_str()).collect() };
+    let binding = Binding {
+        function,
+        call,
+        omitted: omitted.map(|(_, name)| name.as_str()).collect(),
+    };
     let port = |name: &String| {
-        let name = if binding.omitted.contains(name.as_str()) { String::new() } else { name.clone() };
+        let name = if binding.omitted.contains(name.as_str()) {
+            String::new()
+        } else {
+            name.clone()
+        };
         ValueInfoProto { name: Some(name), ..ValueInfoProto::default() }
     };
     let mut body = GraphProto {
@@ -33,10 +41,15 @@ struct Binding<'a> {
 impl Binding<'_> {
     fn apply(&self, graph: &mut GraphProto) {
         for node in &mut graph.node {
-            node.input.iter_mut().filter(|name| self.omitted.contains(name.as_str())).for_each(String::clear);
+            node.input
+                .iter_mut()
+                .filter(|name| self.omitted.contains(name.as_str()))
+                .for_each(String::clear);
             node.bodies_mut().for_each(|body| self.apply(body));
-            node.attribute =
-                std::mem::take(&mut node.attribute).into_iter().filter_map(|own| self.resolve(own)).collect();
+            node.attribute = std::mem::take(&mut node.attribute)
+                .into_iter()
+                .filter_map(|own| self.resolve(own))
+                .collect();
         }
     }
 

@@ -3,14 +3,18 @@
 //! Its errors name nodes only by their names, and blame a call for any fault in the function. So in the copy every node
 //! has the label that we show for it, and every call is replaced by its body.
 
-use super::{BodyId, MAIN, NodeId, Operators, ValueId};
-use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
-use crate::finding::Finding;
-use crate::format::onnx::{
-    Model, plain_domain,
-    proto::{GraphProto, ModelProto, NodeProto},
+use super::{BodyId, MAIN, NodeId, Operators, ValueId};
+use crate::{
+    finding::Finding,
+    format::onnx::{
+        Model, plain_domain,
+        proto::{GraphProto, ModelProto, NodeProto},
+    },
 };
 
 struct Inliner<'a> {
@@ -24,14 +28,23 @@ struct Inliner<'a> {
 impl Operators {
     pub fn inlined(&self) -> Model {
         let source = &self.model;
-        let mut inliner = Inliner { graph: self, renamed: HashMap::new(), labels: HashSet::new(), call_depth: 0 };
+        let mut inliner = Inliner {
+            graph: self,
+            renamed: HashMap::new(),
+            labels: HashSet::new(),
+            call_depth: 0,
+        };
         let main = inliner.copy_body(MAIN);
         let mut header = source.header.clone();
         if !self.nodes.iter().any(|node| node.is_call && node.bodies.is_empty()) {
             header.functions.clear();
         }
-        let mut domains: HashSet<_> =
-            source.header.opset_import.iter().map(|import| plain_domain(import.domain())).collect();
+        let mut domains: HashSet<_> = source
+            .header
+            .opset_import
+            .iter()
+            .map(|import| plain_domain(import.domain()))
+            .collect();
         for import in source.header.functions.iter().flat_map(|function| &function.opset_import) {
             if domains.insert(plain_domain(import.domain())) {
                 header.opset_import.push(import.clone());
@@ -51,7 +64,10 @@ impl Operators {
 
 impl Inliner<'_> {
     fn copy_body(&mut self, body: BodyId) -> GraphProto {
-        let mut copy = GraphProto { node: Vec::new(), ..self.graph.body_proto(body).clone() };
+        let mut copy = GraphProto {
+            node: Vec::new(),
+            ..self.graph.body_proto(body).clone()
+        };
         self.add_nodes(body, &mut copy.node);
         for (port, &value) in copy.output.iter_mut().zip(&self.graph.bodies[body].outputs) {
             port.name = Some(self.name(value));
@@ -64,7 +80,9 @@ impl Inliner<'_> {
         for &node in &graph.bodies[body].order {
             if self.call_depth > 0 {
                 for value in graph.nodes[node].makes() {
-                    self.renamed.entry(value).or_insert_with(|| format!("{}#{value}", graph.values[value].name));
+                    self.renamed
+                        .entry(value)
+                        .or_insert_with(|| format!("{}#{value}", graph.values[value].name));
                 }
             }
             match graph.nodes[node].bodies[..] {
@@ -95,7 +113,11 @@ impl Inliner<'_> {
         let operator = &self.graph.nodes[node];
         let mut copy = self.graph.proto(node).clone();
         let label = self.graph.qualified_label(node);
-        copy.name = Some(if self.labels.insert(label.clone()) { label } else { format!("{label}#{node}") });
+        copy.name = Some(if self.labels.insert(label.clone()) {
+            label
+        } else {
+            format!("{label}#{node}")
+        });
         copy.input = operator.inputs.iter().map(|&value| self.name(value)).collect();
         copy.output = operator.outputs.iter().map(|&value| self.name(value)).collect();
         for (subgraph, &body) in copy.bodies_mut().zip(&operator.bodies) {
@@ -107,6 +129,9 @@ impl Inliner<'_> {
     /// An omitted slot has the empty name.
     fn name(&self, value: Option<ValueId>) -> String {
         let Some(value) = value else { return String::new() };
-        self.renamed.get(&value).cloned().unwrap_or_else(|| self.graph.values[value].name.to_string())
+        self.renamed
+            .get(&value)
+            .cloned()
+            .unwrap_or_else(|| self.graph.values[value].name.to_string())
     }
 }

@@ -176,9 +176,11 @@ impl Operators {
     pub fn body_proto(&self, body: BodyId) -> &GraphProto {
         match &self.bodies[body].origin {
             Origin::Main => &self.model.graph,
-            Origin::Attribute { holder, position } => {
-                self.proto(*holder).bodies().nth(*position).expect("the body was made from this subgraph")
-            }
+            Origin::Attribute { holder, position } => self
+                .proto(*holder)
+                .bodies()
+                .nth(*position)
+                .expect("the body was made from this subgraph"),
             Origin::Call { proto, .. } => proto,
         }
     }
@@ -226,26 +228,38 @@ impl Operators {
             if let Some(&value) = self.bodies[body].by_name.get(name) {
                 return Some(value);
             }
-            let Origin::Attribute { holder, .. } = self.bodies[body].origin else { return None };
+            let Origin::Attribute { holder, .. } = self.bodies[body].origin else {
+                return None;
+            };
             body = self.nodes[holder].body;
         }
     }
 
     pub fn producer(&self, value: ValueId) -> Option<NodeId> {
-        if let Source::Node(node) = self.values[value].source { Some(node) } else { None }
+        if let Source::Node(node) = self.values[value].source {
+            Some(node)
+        } else {
+            None
+        }
     }
 
     /// The values that are given at run time, each with whether it has a default.
     pub fn inputs(&self) -> impl Iterator<Item = (ValueId, bool)> {
-        self.main().inputs.iter().flatten().filter_map(|&value| match self.values[value].source {
-            Source::Input { default, .. } => Some((value, default.is_some())),
-            _ => None,
-        })
+        self.main()
+            .inputs
+            .iter()
+            .flatten()
+            .filter_map(|&value| match self.values[value].source {
+                Source::Input { default, .. } => Some((value, default.is_some())),
+                _ => None,
+            })
     }
 
     /// How its body declares an input.
     pub fn declaration(&self, input: ValueId) -> Option<&ValueInfoProto> {
-        let Source::Input { index, .. } = self.values[input].source else { return None };
+        let Source::Input { index, .. } = self.values[input].source else {
+            return None;
+        };
         Some(&self.body_proto(self.values[input].body).input[index])
     }
 
@@ -263,12 +277,16 @@ impl Operators {
     }
 
     pub fn initializer(&self, value: ValueId) -> Option<&TensorProto> {
-        let Stored::Dense(at) = self.storage(value)? else { return None };
+        let Stored::Dense(at) = self.storage(value)? else {
+            return None;
+        };
         Some(&self.body_proto(self.values[value].body).initializer[at])
     }
 
     pub fn sparse_initializer(&self, value: ValueId) -> Option<&SparseTensorProto> {
-        let Stored::Sparse(at) = self.storage(value)? else { return None };
+        let Stored::Sparse(at) = self.storage(value)? else {
+            return None;
+        };
         Some(&self.body_proto(self.values[value].body).sparse_initializer[at])
     }
 
@@ -284,7 +302,9 @@ impl Operators {
 
     /// The values of an initializer or of a `Constant` node.
     pub fn constant(&self, value: ValueId) -> Option<Tensor> {
-        let Some(node) = self.producer(value) else { return self.stored(value).ok().cloned() };
+        let Some(node) = self.producer(value) else {
+            return self.stored(value).ok().cloned();
+        };
         let proto = self.proto(node);
         let attribute = proto.attribute.first().filter(|_| proto.is("Constant"))?;
         match attribute.name() {

@@ -39,12 +39,18 @@ impl Operators {
     }
 
     fn qualified(&self, body: BodyId, name: &str) -> String {
-        if body == MAIN { name.into() } else { format!("{}/{}", self.body_label(body), name.trim_start_matches('/')) }
+        if body == MAIN {
+            name.into()
+        } else {
+            format!("{}/{}", self.body_label(body), name.trim_start_matches('/'))
+        }
     }
 
     /// `choose/then_branch`. A node with only one body stands for it.
     pub fn body_label(&self, body: BodyId) -> String {
-        let Some(holder) = self.bodies[body].holder() else { return String::new() };
+        let Some(holder) = self.bodies[body].holder() else {
+            return String::new();
+        };
         match self.attribute_of(body) {
             Some(attribute) if self.nodes[holder].bodies.len() > 1 => {
                 format!("{}/{attribute}", self.qualified_label(holder))
@@ -55,7 +61,9 @@ impl Operators {
 
     /// The attribute that holds a subgraph, such as `then_branch`.
     pub fn attribute_of(&self, body: BodyId) -> Option<&str> {
-        let Origin::Attribute { holder, position } = self.bodies[body].origin else { return None };
+        let Origin::Attribute { holder, position } = self.bodies[body].origin else {
+            return None;
+        };
         self.proto(holder).named_bodies().nth(position).map(|(attribute, _)| attribute)
     }
 
@@ -78,17 +86,23 @@ impl Operators {
     fn holders_with_iterations(&self, path: &NodePath) -> Vec<(NodeId, Option<u64>)> {
         let mut iterations = path.iterations.iter().copied();
         let holders = self.holders(path.node).into_iter();
-        holders.map(|holder| (holder, if self.iterates(holder) { iterations.next() } else { None })).collect()
+        holders
+            .map(|holder| (holder, if self.iterates(holder) { iterations.next() } else { None }))
+            .collect()
     }
 
     /// Each `Loop` and `Scan` around this run of a node, outermost first, with its iteration.
     pub fn loops_of(&self, path: &NodePath) -> impl Iterator<Item = (NodeId, u64)> {
-        self.holders_with_iterations(path).into_iter().filter_map(|(holder, iteration)| Some((holder, iteration?)))
+        self.holders_with_iterations(path)
+            .into_iter()
+            .filter_map(|(holder, iteration)| Some((holder, iteration?)))
     }
 
     pub fn within(&self, path: &NodePath) -> Vec<Holder> {
         let holders = self.holders_with_iterations(path).into_iter();
-        holders.map(|(node, iteration)| Holder { node: self.label(node), iteration }).collect()
+        holders
+            .map(|(node, iteration)| Holder { node: self.label(node), iteration })
+            .collect()
     }
 
     /// For messages: ``Sqrt `root` in iteration 1 of Loop `repeat` ``.

@@ -66,10 +66,14 @@ impl Encoding {
 
     pub fn encode(&self, floats: &Tensor, dtype: DType) -> Tensor {
         let (lowest, highest) = integer_range(dtype);
-        let integers = floats.to_f32().into_iter().zip(self.indices(floats.shape())).map(|(value, index)| {
-            let integer = (value / self.scales[index]).round_ties_even() + self.zero_point(index);
-            Scalar::Int(integer.clamp(lowest, highest) as i128)
-        });
+        let integers = floats
+            .to_f32()
+            .into_iter()
+            .zip(self.indices(floats.shape()))
+            .map(|(value, index)| {
+                let integer = (value / self.scales[index]).round_ties_even() + self.zero_point(index);
+                Scalar::Int(integer.clamp(lowest, highest) as i128)
+            });
         Tensor::from_scalars(dtype, floats.shape().to_vec(), integers)
     }
 
@@ -79,18 +83,27 @@ impl Encoding {
         let ends = |integer: f32| {
             (0..self.scales.len()).map(move |index| (integer - self.zero_point(index)) * self.scales[index])
         };
-        (ends(lowest).fold(f32::INFINITY, f32::min), ends(highest).fold(f32::NEG_INFINITY, f32::max))
+        (
+            ends(lowest).fold(f32::INFINITY, f32::min),
+            ends(highest).fold(f32::NEG_INFINITY, f32::max),
+        )
     }
 }
 
 fn integer_range(dtype: DType) -> (f32, f32) {
     let count = 2f32.powi(8 * dtype.size() as i32);
-    if dtype.is_signed_integer() { (-count / 2.0, count / 2.0 - 1.0) } else { (0.0, count - 1.0) }
+    if dtype.is_signed_integer() {
+        (-count / 2.0, count / 2.0 - 1.0)
+    } else {
+        (0.0, count - 1.0)
+    }
 }
 
 /// The low bits of a byte come first.
 fn unpack(bytes: &[u8], bits: usize) -> impl Iterator<Item = u8> {
-    bytes.iter().flat_map(move |&byte| (0..8).step_by(bits).map(move |shift| (byte >> shift) & (0xff >> (8 - bits))))
+    bytes
+        .iter()
+        .flat_map(move |&byte| (0..8).step_by(bits).map(move |shift| (byte >> shift) & (0xff >> (8 - bits))))
 }
 
 impl Operators {
@@ -111,7 +124,10 @@ impl Operators {
     /// The elements and bits of stored integers, 4-bit ones included.
     fn stored_integers(&self, value: ValueId) -> Option<(Vec<f32>, usize)> {
         if let Some(tensor) = self.constant(value) {
-            return tensor.dtype().is_integer().then(|| (tensor.to_f32(), 8 * tensor.dtype().size()));
+            return tensor
+                .dtype()
+                .is_integer()
+                .then(|| (tensor.to_f32(), 8 * tensor.dtype().size()));
         }
         let proto = self.initializer(value)?;
         let is_signed = match DataType::try_from(proto.data_type()).ok()? {
@@ -120,9 +136,18 @@ impl Operators {
             _ => return None,
         };
         let listed = || proto.int32_data.iter().map(|&byte| byte as u8).collect();
-        let bytes = proto.raw_data.clone().or_else(|| self.model.external_bytes(proto).ok()).unwrap_or_else(listed);
+        let bytes = proto
+            .raw_data
+            .clone()
+            .or_else(|| self.model.external_bytes(proto).ok())
+            .unwrap_or_else(listed);
         let nibbles = unpack(&bytes, 4).take(element_count(&proto.shape()?)?);
-        Some((nibbles.map(|nibble| f32::from(nibble) - if is_signed && nibble > 7 { 16.0 } else { 0.0 }).collect(), 4))
+        Some((
+            nibbles
+                .map(|nibble| f32::from(nibble) - if is_signed && nibble > 7 { 16.0 } else { 0.0 })
+                .collect(),
+            4,
+        ))
     }
 
     /// From the constants beside it in a node that reads it, or else from the names that ONNX Runtime's quantiser gives.
@@ -157,13 +182,22 @@ impl Operators {
         axis: i64,
         block: i64,
     ) -> Option<Encoding> {
-        let scales =
-            self.constant(scale_value).filter(|scales| scales.dtype().is_float() && !scales.is_empty())?.to_f32();
+        let scales = self
+            .constant(scale_value)
+            .filter(|scales| scales.dtype().is_float() && !scales.is_empty())?
+            .to_f32();
         let zero_points = match zero_point_value {
             Some(value) => self.stored_integers(value)?.0,
             None => Vec::new(),
         };
-        Some(Encoding { scale_value, zero_point_value, scales, zero_points, axis, block: usize::try_from(block).ok()? })
+        Some(Encoding {
+            scale_value,
+            zero_point_value,
+            scales,
+            zero_points,
+            axis,
+            block: usize::try_from(block).ok()?,
+        })
     }
 
     /// `None` unless the value is an initializer of quantised weights.
@@ -176,10 +210,16 @@ impl Operators {
             return self.decoded_n_bits(reader);
         }
         let encoding = self.encoding_of(value)?;
-        let (integers, bits) =
-            self.stored_integers(value).filter(|(integers, _)| Some(integers.len()) == element_count(&shape))?;
+        let (integers, bits) = self
+            .stored_integers(value)
+            .filter(|(integers, _)| Some(integers.len()) == element_count(&shape))?;
         let steps = encoding.indices(&shape).map(|index| encoding.scales[index].abs()).collect();
-        Some(Decoded { values: encoding.floats(&integers, &shape), shape, steps, bits })
+        Some(Decoded {
+            values: encoding.floats(&integers, &shape),
+            shape,
+            steps,
+            bits,
+        })
     }
 
     /// As `[N,K]`. Each row is packed in blocks, with a scale and perhaps a zero point for each.
@@ -210,11 +250,18 @@ impl Operators {
                 .collect(),
             None => vec![(1 << (bits - 1)) as f32; scales.len()],
         };
-        let mut decoded = Decoded { shape: vec![rows, width], values: Vec::new(), steps: Vec::new(), bits };
+        let mut decoded = Decoded {
+            shape: vec![rows, width],
+            values: Vec::new(),
+            steps: Vec::new(),
+            bits,
+        };
         for (row, bytes) in packed.bytes().chunks(row_bytes).enumerate() {
             for (column, integer) in unpack(bytes, bits).take(width).enumerate() {
                 let index = row * blocks + column / block;
-                decoded.values.push((f32::from(integer) - zero_points.get(index)?) * scales[index]);
+                decoded
+                    .values
+                    .push((f32::from(integer) - zero_points.get(index)?) * scales[index]);
                 decoded.steps.push(scales[index].abs());
             }
         }

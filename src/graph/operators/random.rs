@@ -22,7 +22,10 @@ pub fn draws(node: &NodeProto, random: &Functions, is_nested: bool) -> bool {
     may_train
         || is_random_op(node.op_type())
         || random.contains(&(node.domain(), node.op_type()))
-        || node.bodies().flat_map(|body| &body.node).any(|inner| draws(inner, random, true))
+        || node
+            .bodies()
+            .flat_map(|body| &body.node)
+            .any(|inner| draws(inner, random, true))
 }
 
 pub fn random_functions(model: &Model) -> Functions<'_> {

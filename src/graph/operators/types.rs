@@ -33,20 +33,36 @@ impl Type {
     fn declared(declared: &TypeProto) -> Option<Self> {
         let content = declared.content();
         let innermost = content.element().unwrap_or(content);
-        let dtype = if innermost.is_string() { DType::String } else { innermost.signature().dtype? };
-        Some(Self { dtype: Some(dtype), is_container: declared.is_optional() || content.element().is_some() })
+        let dtype = if innermost.is_string() {
+            DType::String
+        } else {
+            innermost.signature().dtype?
+        };
+        Some(Self {
+            dtype: Some(dtype),
+            is_container: declared.is_optional() || content.element().is_some(),
+        })
     }
 }
 
 impl Operators {
     /// By value. Sequences and optionals are [`DType::Sequence`], and `None` is not known.
     pub fn types(&self) -> Vec<Option<DType>> {
-        let mut inference = Inference { graph: self, types: vec![Type::default(); self.values.len()] };
+        let mut inference = Inference {
+            graph: self,
+            types: vec![Type::default(); self.values.len()],
+        };
         inference.visit(MAIN);
         inference
             .types
             .iter()
-            .map(|found| if found.is_container { Some(DType::Sequence) } else { found.dtype })
+            .map(|found| {
+                if found.is_container {
+                    Some(DType::Sequence)
+                } else {
+                    found.dtype
+                }
+            })
             .collect()
     }
 }
@@ -56,8 +72,9 @@ impl Inference<'_> {
         let graph = self.graph;
         let proto = graph.body_proto(body);
         let ports = proto.value_info.iter().chain(&proto.input).chain(&proto.output);
-        let declared: HashMap<_, _> =
-            ports.filter_map(|port| Some((port.name(), Type::declared(port.r#type.as_ref()?)?))).collect();
+        let declared: HashMap<_, _> = ports
+            .filter_map(|port| Some((port.name(), Type::declared(port.r#type.as_ref()?)?)))
+            .collect();
         for (name, &value) in &graph.bodies[body].by_name {
             let sparse = || graph.sparse_initializer(value)?.values.as_ref();
             if let Some(stored) = graph.initializer(value).or_else(sparse) {
@@ -97,7 +114,11 @@ impl Inference<'_> {
             // The first output of a Loop's body is its condition.
             let result = self.graph.bodies[body].outputs.get(position + usize::from(proto.is("Loop")));
             let result = self.of(result.copied().flatten());
-            return if proto.is("SequenceMap") { Type::container(result.dtype) } else { result };
+            return if proto.is("SequenceMap") {
+                Type::container(result.dtype)
+            } else {
+                result
+            };
         }
         if !["", "com.microsoft"].contains(&plain_domain(proto.domain())) {
             return Type::default();
@@ -130,7 +151,10 @@ impl Inference<'_> {
             ("QuantizeLinear", _) => attribute("output_dtype").unwrap_or(Some(DType::U8)),
             ("QGemm", _) => input(8).or(Some(DType::F32)),
             ("QLinearConcat" | "QLinearWhere", _) => input(1),
-            ("Constant", _) => operator.makes().next().and_then(|value| Some(self.graph.constant(value)?.dtype())),
+            ("Constant", _) => operator
+                .makes()
+                .next()
+                .and_then(|value| Some(self.graph.constant(value)?.dtype())),
             ("ConstantOfShape", _) => proto.find("value").map_or(Some(DType::F32), |value| value.t.as_ref()?.dtype()),
             ("RandomNormal" | "RandomUniform", _) => attribute("dtype").unwrap_or(Some(DType::F32)),
             ("RandomNormalLike" | "RandomUniformLike" | "EyeLike" | "Bernoulli", _) => {

@@ -36,7 +36,10 @@ impl Emulation {
 
     /// For excerpts of a graph, which must be treated as the whole is.
     pub fn as_for(self, graph: &Operators) -> Self {
-        Self { only_declared: Some(self.is_mixed(graph, &graph.types())), ..self }
+        Self {
+            only_declared: Some(self.is_mixed(graph, &graph.types())),
+            ..self
+        }
     }
 
     fn is_mixed(self, graph: &Operators, types: &[Option<DType>]) -> bool {

@@ -24,7 +24,9 @@ impl Precision {
     pub fn of(typed: &Typed, compute: impl Fn(NodeId) -> DType) -> Self {
         let graph = &typed.graph;
         Self {
-            compute: (0..graph.nodes.len()).map(|node| typed.can_convert(node).then(|| compute(node))).collect(),
+            compute: (0..graph.nodes.len())
+                .map(|node| typed.can_convert(node).then(|| compute(node)))
+                .collect(),
             stored: vec![None; graph.values.len()],
             rounded: vec![None; graph.values.len()],
         }

@@ -54,7 +54,10 @@ impl Typed {
             scopes: Vec::new(),
             main_outputs: graph.main().results().collect(),
         };
-        Ok(ModelProto { graph: Some(rewriter.body(MAIN)?), ..graph.model.header.clone() })
+        Ok(ModelProto {
+            graph: Some(rewriter.body(MAIN)?),
+            ..graph.model.header.clone()
+        })
     }
 }
 
@@ -68,7 +71,11 @@ impl Rewriter<'_> {
                 *stored = TensorProto::of(stored.name(), &converted);
             }
         }
-        for value in graph.values_of(body).into_iter().filter(|&value| graph.producer(value).is_none()) {
+        for value in graph
+            .values_of(body)
+            .into_iter()
+            .filter(|&value| graph.producer(value).is_none())
+        {
             if let Some(own) = self.typed.float(value) {
                 let dtype = self.precision.stored[value].unwrap_or(own);
                 self.hold(value, Held { name: graph.values[value].name.to_string(), dtype });
@@ -104,12 +111,18 @@ impl Rewriter<'_> {
 
     fn redeclare(&self, body: BodyId, proto: &mut GraphProto) {
         for port in &mut proto.input {
-            if let Some(dtype) = self.graph.find_in(body, port.name()).and_then(|value| self.precision.stored[value]) {
+            if let Some(dtype) = self
+                .graph
+                .find_in(body, port.name())
+                .and_then(|value| self.precision.stored[value])
+            {
                 port.set_dtype(dtype);
             }
         }
         proto.value_info.retain_mut(|info| {
-            let Some(value) = self.graph.find_in(body, info.name()) else { return false };
+            let Some(value) = self.graph.find_in(body, info.name()) else {
+                return false;
+            };
             let Some(held) = self.held.get(&value) else { return true };
             info.set_dtype(held.dtype);
             held.name == info.name()
@@ -124,7 +137,10 @@ impl Rewriter<'_> {
             return Ok(());
         }
 
-        let mut proto = NodeProto { name: Some(graph.label(node)), ..graph.proto(node).clone() };
+        let mut proto = NodeProto {
+            name: Some(graph.label(node)),
+            ..graph.proto(node).clone()
+        };
         let mut compute = self.precision.compute[node];
         if proto.is("Constant") {
             let converted = self.converted(operator.makes().next())?;
@@ -156,7 +172,9 @@ impl Rewriter<'_> {
 
         let mut made = Vec::new();
         for (position, &output) in operator.outputs.iter().enumerate() {
-            let Some((value, own)) = output.and_then(|value| Some((value, typed.float(value)?))) else { continue };
+            let Some((value, own)) = output.and_then(|value| Some((value, typed.float(value)?))) else {
+                continue;
+            };
             let dtype = compute.filter(|_| typed.result_follows_node(node, position)).unwrap_or(own);
             // The port's name is needed for what leaves the graph.
             if self.main_outputs.contains(&value) && (dtype != own || self.rounding(value, dtype).is_some()) {
@@ -229,12 +247,18 @@ impl Rewriter<'_> {
     /// Gives the name under which a body's output leaves it, in its declared type.
     fn deliver(&mut self, body: BodyId, value: ValueId) -> String {
         let own_name = self.graph.values[value].name.to_string();
-        let Some((held, dtype)) = self.held.get(&value).cloned().zip(self.typed.float(value)) else { return own_name };
+        let Some((held, dtype)) = self.held.get(&value).cloned().zip(self.typed.float(value)) else {
+            return own_name;
+        };
         let is_passed_through = body == MAIN && self.graph.producer(value).is_none();
         if is_passed_through || (held.name == own_name && held.dtype == dtype) {
             return own_name;
         }
-        let name = if body == MAIN { own_name } else { self.names.like(&format!("{own_name}_{dtype}")) };
+        let name = if body == MAIN {
+            own_name
+        } else {
+            self.names.like(&format!("{own_name}_{dtype}"))
+        };
         self.convey(&held, dtype, &name);
         name
     }

@@ -82,8 +82,10 @@ fn external_data(folder: &Folder, graph: &Path, model: &Model, owner: &str) -> V
         *end = external.offset.saturating_add(external.length.unwrap_or(0)).max(*end);
     }
     let check = |location: &str, end: u64| {
-        let (what, path) =
-            (format!("the external data `{location}` of {owner}"), graph.with_file_name("").join(location));
+        let (what, path) = (
+            format!("the external data `{location}` of {owner}"),
+            graph.with_file_name("").join(location),
+        );
         if !location.is_empty() && leaves_package(&path.to_string_lossy()) {
             return Err(Finding::error("workflow/artifact-escape", format!("{what} leads outside the package")));
         }
@@ -95,7 +97,9 @@ fn external_data(folder: &Folder, graph: &Path, model: &Model, owner: &str) -> V
         }
         Ok(())
     };
-    ends.into_iter().filter_map(|(location, end)| check(location, end).err()).collect()
+    ends.into_iter()
+        .filter_map(|(location, end)| check(location, end).err())
+        .collect()
 }
 
 fn mismatches(plan: &Plan, id: ComponentId, model: &Model) -> Vec<Finding> {
@@ -104,16 +108,24 @@ fn mismatches(plan: &Plan, id: ComponentId, model: &Model) -> Vec<Finding> {
     let (name, component) = &plan.components[id];
     let invokes: Vec<_> = plan.calls_of(id).map(|(op, invoke)| (plan.ops[op].step, invoke)).collect();
     let mismatch = |at: &Name, message| Finding::error("workflow/graph-mismatch", message).at(&at.origin);
-    let bound_inputs =
-        invokes.iter().flat_map(|(_, invoke)| invoke.inputs.iter().map(|(port, _)| port)).collect::<Vec<_>>();
-    let bound_outputs = invokes.iter().flat_map(|(_, invoke)| invoke.outputs.iter().map(|(port, _)| port)).collect();
+    let bound_inputs = invokes
+        .iter()
+        .flat_map(|(_, invoke)| invoke.inputs.iter().map(|(port, _)| port))
+        .collect::<Vec<_>>();
+    let bound_outputs = invokes
+        .iter()
+        .flat_map(|(_, invoke)| invoke.outputs.iter().map(|(port, _)| port))
+        .collect();
     for (side, declared, bound, actual) in [
         ("input", &component.inputs, bound_inputs, &graph.input),
         ("output", &component.outputs, bound_outputs, &graph.output),
     ] {
         let by_name: HashMap<_, _> = actual.iter().map(|port| (port.name(), port)).collect();
         // Where ports are declared, phase 2 has held the bound ones against them.
-        for port in declared.keys().chain(bound.into_iter().filter(|_| component.has_inferred_ports())) {
+        for port in declared
+            .keys()
+            .chain(bound.into_iter().filter(|_| component.has_inferred_ports()))
+        {
             let Some(signature) = by_name.get(&**port).map(|found| found.signature()) else {
                 let names = || actual.iter().map(ValueInfoProto::name);
                 let message =
@@ -142,7 +154,11 @@ fn mismatches(plan: &Plan, id: ComponentId, model: &Model) -> Vec<Finding> {
         // Phase 2 has reported a declared port that must be bound and is not.
         let is_demanded = |port: &str| component.inputs.get(port).is_some_and(|contract| !contract.optional);
         let is_bound = |port: &str| is_demanded(port) || invoke.inputs.iter().any(|(bound, _)| &**bound == port);
-        for port in graph.input.iter().filter(|port| !may_be_left_out(port) && !is_bound(port.name())) {
+        for port in graph
+            .input
+            .iter()
+            .filter(|port| !may_be_left_out(port) && !is_bound(port.name()))
+        {
             let message =
                 format!("{} does not bind the graph input `{}` of `{name}`", plan.step_name(step), port.name());
             findings.push(mismatch(&invoke.name, message));

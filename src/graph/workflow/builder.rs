@@ -60,7 +60,13 @@ pub struct OpenBranch {
 impl NewInvoke {
     pub fn of(component: &str) -> Self {
         let origin = Origin::default();
-        Self { component: component.into(), inputs: Vec::new(), outputs: Vec::new(), guards: Vec::new(), origin }
+        Self {
+            component: component.into(),
+            inputs: Vec::new(),
+            outputs: Vec::new(),
+            guards: Vec::new(),
+            origin,
+        }
     }
 
     pub fn input(mut self, port: &str, value: ValueId) -> Self {
@@ -85,7 +91,10 @@ impl NewInvoke {
 impl NewCell {
     /// One whose extent on this axis may change, up to the value `max`.
     pub fn bounded(name: &str, contract: Arc<Contract>, start: ValueId, axis: usize, max: ValueId) -> Self {
-        Self { recurrence: Recurrence::Bounded { axis, max: max.into() }, ..Self::invariant(name, contract, start) }
+        Self {
+            recurrence: Recurrence::Bounded { axis, max: max.into() },
+            ..Self::invariant(name, contract, start)
+        }
     }
 
     /// One that keeps its shape.
@@ -107,7 +116,13 @@ impl PlanBuilder {
     }
 
     pub fn value(&mut self, name: Name, contract: Option<Arc<Contract>>, producer: Producer) -> ValueId {
-        self.plan.values.push(Value { name, contract, producer, is_cache: false, is_internal: false });
+        self.plan.values.push(Value {
+            name,
+            contract,
+            producer,
+            is_cache: false,
+            is_internal: false,
+        });
         self.plan.values.len() - 1
     }
 
@@ -143,7 +158,11 @@ impl PlanBuilder {
     }
 
     pub fn output(&mut self, name: impl Into<Name>, output: impl Into<Arc<Output>>) {
-        self.plan.outputs.push(OutputSlot { name: name.into(), output: output.into(), row_wise: false });
+        self.plan.outputs.push(OutputSlot {
+            name: name.into(),
+            output: output.into(),
+            row_wise: false,
+        });
     }
 
     /// Puts the declarations in name order, and joins each step to those that it names.
@@ -219,7 +238,13 @@ impl PlanBuilder {
 
     /// Gives the values that it defines, in the order of its outputs.
     pub fn invoke(&mut self, new: NewInvoke) -> Vec<ValueId> {
-        let NewInvoke { component: name, mut inputs, outputs: ports, guards, origin } = new;
+        let NewInvoke {
+            component: name,
+            mut inputs,
+            outputs: ports,
+            guards,
+            origin,
+        } = new;
         let step = self.begin_step(StepShape::Invoke, name.to_string(), origin);
         let component = self.components.get(&name).cloned();
         let mut outputs = Vec::new();
@@ -312,7 +337,15 @@ impl PlanBuilder {
             let fits = |contract: &Arc<Contract>| contract.conflict(&cell.contract, recurrence.axis()).is_none();
             let contract = self.plan.values[next.value].contract.clone().filter(fits);
             let after = self.value(name, contract, Producer::Cell(step));
-            self.plan.loops[index].carries.push(Carry { cell, initializer, initial, recurrence, next, inside, after });
+            self.plan.loops[index].carries.push(Carry {
+                cell,
+                initializer,
+                initial,
+                recurrence,
+                next,
+                inside,
+                after,
+            });
             afters.push(after);
         }
         self.end_step();
@@ -349,12 +382,17 @@ impl PlanBuilder {
         let OpenBranch { step, head, mut branch, ends } = open;
         for (index, name) in names.into_iter().enumerate() {
             let sources: Vec<Use> = ends.iter().filter_map(|(_, results)| results[index].clone()).collect();
-            let contract = sources.iter().find_map(|source| self.plan.values[source.value].contract.clone());
+            let contract = sources
+                .iter()
+                .find_map(|source| self.plan.values[source.value].contract.clone());
             branch.joins.push((self.value(name, contract, Producer::Join(step)), sources));
         }
         let joined: Vec<_> = branch.joins.iter().map(|&(value, _)| value).collect();
         for (end, results) in ends {
-            let copies = results.iter().zip(&joined).filter_map(|(from, &to)| Some((from.as_ref()?.value, to)));
+            let copies = results
+                .iter()
+                .zip(&joined)
+                .filter_map(|(from, &to)| Some((from.as_ref()?.value, to)));
             self.plan.ops[end].kind = OpKind::Join { copies: copies.collect(), to: self.plan.ops.len() };
         }
         self.plan.ops[head].kind = OpKind::Branch(branch);

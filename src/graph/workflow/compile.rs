@@ -19,7 +19,11 @@ struct Compiler<'a> {
 }
 
 pub fn compile(workflow: &Workflow) -> (Plan, Vec<Finding>) {
-    let mut compiler = Compiler { workflow, builder: PlanBuilder::default(), scope: Scope::default() };
+    let mut compiler = Compiler {
+        workflow,
+        builder: PlanBuilder::default(),
+        scope: Scope::default(),
+    };
     compiler.declarations();
     compiler.steps(&workflow.steps);
     let serving = compiler.serving();
@@ -28,8 +32,16 @@ pub fn compile(workflow: &Workflow) -> (Plan, Vec<Finding>) {
     plan.serving = serving;
     plan.visible_at_end = compiler.scope.visible().iter().copied().collect();
     plan.dynamic_symbols = workflow.state.values().filter_map(|cell| dynamic_symbol(cell)).collect();
-    let carried: HashSet<_> = plan.carries().map(|carry| plan.values[carry.inside].name.text.clone()).collect();
-    plan.uncarried_cells = workflow.state.keys().filter(|name| !carried.contains(&name.text)).cloned().collect();
+    let carried: HashSet<_> = plan
+        .carries()
+        .map(|carry| plan.values[carry.inside].name.text.clone())
+        .collect();
+    plan.uncarried_cells = workflow
+        .state
+        .keys()
+        .filter(|name| !carried.contains(&name.text))
+        .cloned()
+        .collect();
     (plan, compiler.scope.findings)
 }
 
@@ -66,7 +78,11 @@ impl Compiler<'_> {
         }
         let help = did_you_mean(name, declared.keys().map(|key| &**key))
             .unwrap_or_else(|| format!("declared: {}", listed(declared.keys().take(100))));
-        self.report(Finding::error(rule, format!("no {noun} `{name}` is declared")).at(&name.origin).help(help));
+        self.report(
+            Finding::error(rule, format!("no {noun} `{name}` is declared"))
+                .at(&name.origin)
+                .help(help),
+        );
     }
 
     fn declarations(&mut self) {
@@ -77,7 +93,10 @@ impl Compiler<'_> {
         for (name, output) in &workflow.outputs {
             self.builder.output(name.clone(), output.clone());
         }
-        let inputs = workflow.inputs.iter().map(|(name, input)| self.builder.input(name.clone(), input.clone()));
+        let inputs = workflow
+            .inputs
+            .iter()
+            .map(|(name, input)| self.builder.input(name.clone(), input.clone()));
         let values: Vec<_> = inputs.collect();
         self.define(values.iter().copied());
         for (index, (name, input)) in workflow.inputs.iter().enumerate() {
@@ -96,9 +115,17 @@ impl Compiler<'_> {
     }
 
     fn serving(&mut self) -> Vec<(&'static str, Use)> {
-        let Some(serving) = &self.workflow.serving else { return Vec::new() };
-        let mut reads = vec![("active", self.read(&serving.active)), ("done", self.read(&serving.done))];
-        reads.extend(self.read_optional(serving.accepted_len.as_ref()).map(|read| ("accepted_len", read)));
+        let Some(serving) = &self.workflow.serving else {
+            return Vec::new();
+        };
+        let mut reads = vec![
+            ("active", self.read(&serving.active)),
+            ("done", self.read(&serving.done)),
+        ];
+        reads.extend(
+            self.read_optional(serving.accepted_len.as_ref())
+                .map(|read| ("accepted_len", read)),
+        );
         reads
     }
 
@@ -130,16 +157,32 @@ impl Compiler<'_> {
     fn invoke(&mut self, invoke: &written::Invoke, origin: &Origin) {
         let component = invoke.component.clone();
         self.require("workflow/unknown-component", "component", &component, &self.workflow.components);
-        let inputs = invoke.inputs.iter().map(|(port, value)| (port.clone(), self.read(value))).collect();
-        let outputs = invoke.outputs.iter().map(|(port, value)| (port.clone(), value.clone())).collect();
+        let inputs = invoke
+            .inputs
+            .iter()
+            .map(|(port, value)| (port.clone(), self.read(value)))
+            .collect();
+        let outputs = invoke
+            .outputs
+            .iter()
+            .map(|(port, value)| (port.clone(), value.clone()))
+            .collect();
         let guards = self.capacity_guards(&component);
-        let defined = self.builder.invoke(NewInvoke { component, inputs, outputs, guards, origin: origin.clone() });
+        let defined = self.builder.invoke(NewInvoke {
+            component,
+            inputs,
+            outputs,
+            guards,
+            origin: origin.clone(),
+        });
         self.define(defined);
     }
 
     fn capacity_guards(&self, component: &Name) -> Vec<CapacityGuard> {
         let groups = self.workflow.serving.iter().flat_map(|serving| &serving.groups);
-        groups.filter_map(|(name, group)| self.capacity_guard(component, name, group)).collect()
+        groups
+            .filter_map(|(name, group)| self.capacity_guard(component, name, group))
+            .collect()
     }
 
     fn capacity_guard(&self, component: &Name, name: &Name, group: &written::Group) -> Option<CapacityGuard> {
@@ -163,8 +206,10 @@ impl Compiler<'_> {
         }
         let max_iterations = self.read(&each.max_iterations);
         let cells = each.carried.iter().filter_map(|carry| self.cell(carry)).collect();
-        let (declared, undeclared): (Vec<_>, Vec<_>) =
-            each.carried.iter().partition(|carry| self.workflow.state.contains_key(&carry.cell));
+        let (declared, undeclared): (Vec<_>, Vec<_>) = each
+            .carried
+            .iter()
+            .partition(|carry| self.workflow.state.contains_key(&carry.cell));
 
         let body = self.scope.enter();
         let open = self.builder.begin_body(max_iterations, each.iteration.clone(), cells);
@@ -190,7 +235,10 @@ impl Compiler<'_> {
 
     /// Values for cells that are not declared, so that their readers are not reported too.
     fn stand_ins(&mut self, undeclared: &[&written::Carry], step: StepId) -> Vec<ValueId> {
-        undeclared.iter().map(|carry| self.builder.value(carry.cell.clone(), None, Producer::Cell(step))).collect()
+        undeclared
+            .iter()
+            .map(|carry| self.builder.value(carry.cell.clone(), None, Producer::Cell(step)))
+            .collect()
     }
 
     /// The part of a carry that is resolved outside the body.
@@ -202,11 +250,19 @@ impl Compiler<'_> {
         let recurrence = match &cell.recurrence {
             Recurrence::Invariant => Recurrence::Invariant,
             Recurrence::Bounded { axis, max } => Recurrence::Bounded { axis: *axis, max: self.read(max) },
-            Recurrence::Growing { axis, increment, max } => {
-                Recurrence::Growing { axis: *axis, increment: self.read(increment), max: self.read(max) }
-            }
+            Recurrence::Growing { axis, increment, max } => Recurrence::Growing {
+                axis: *axis,
+                increment: self.read(increment),
+                max: self.read(max),
+            },
         };
-        Some(NewCell { name: carry.cell.clone(), cell: cell.clone(), initializer, initial, recurrence })
+        Some(NewCell {
+            name: carry.cell.clone(),
+            cell: cell.clone(),
+            initializer,
+            initial,
+            recurrence,
+        })
     }
 
     fn branch(&mut self, branch: &written::Branch, origin: &Origin) {

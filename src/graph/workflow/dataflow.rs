@@ -47,7 +47,9 @@ impl Dataflow {
         }
         for (id, value) in plan.values.iter().enumerate() {
             let is_cell = matches!(value.producer, Producer::Cell(_));
-            dataflow.graph.add_node(if is_cell { Vertex::Cell(id) } else { Vertex::Value(id) });
+            dataflow
+                .graph
+                .add_node(if is_cell { Vertex::Cell(id) } else { Vertex::Value(id) });
         }
         for op in 0..plan.ops.len() {
             dataflow.add_edges(plan, op);
@@ -139,7 +141,9 @@ impl Dataflow {
     pub fn affected_by(&self, values: impl IntoIterator<Item = ValueId>) -> BTreeSet<usize> {
         let starts = values.into_iter().map(|value| self.value(value)).collect();
         let reached = self.reach(starts, |edge, _| edge != Edge::Precedes);
-        reached.filter_map(|vertex| if let Vertex::Op(op) = vertex { Some(op) } else { None }).collect()
+        reached
+            .filter_map(|vertex| if let Vertex::Op(op) = vertex { Some(op) } else { None })
+            .collect()
     }
 
     /// The values that may differ from one iteration of the loop to the next. `is_random` is asked of operations.
@@ -188,13 +192,17 @@ impl Dataflow {
         while let Some(vertex) = open.pop() {
             if !std::mem::replace(&mut is_read[vertex.index() - self.op_count], true) {
                 open.extend(
-                    self.graph.neighbors_directed(vertex, Incoming).filter(|from| from.index() >= self.op_count),
+                    self.graph
+                        .neighbors_directed(vertex, Incoming)
+                        .filter(|from| from.index() >= self.op_count),
                 );
             }
         }
         let is_local = |carry: &Carry| carry.cell.management == "workflow" && carry.cell.scope == "invocation";
         let is_updated = |carry: &Carry| carry.next.value != carry.inside;
-        plan.carries().filter(|carry| is_local(carry) && is_updated(carry) && !is_read[carry.inside]).collect()
+        plan.carries()
+            .filter(|carry| is_local(carry) && is_updated(carry) && !is_read[carry.inside])
+            .collect()
     }
 }
 
@@ -206,12 +214,18 @@ fn steps_of(plan: &Plan, ops: BTreeSet<usize>) -> Vec<StepId> {
 fn reads(plan: &Plan, op: usize) -> Vec<ValueId> {
     match &plan.ops[op].kind {
         OpKind::Invoke(invoke) => {
-            let of_guards = invoke.guards.iter().flat_map(|guard| [guard.capacity, guard.logical_lengths]).flatten();
+            let of_guards = invoke
+                .guards
+                .iter()
+                .flat_map(|guard| [guard.capacity, guard.logical_lengths])
+                .flatten();
             invoke.inputs.iter().map(|(_, read)| read.value).chain(of_guards).collect()
         }
-        OpKind::Emit(emit) => {
-            [&emit.value, &emit.when, &emit.valid_length].into_iter().flatten().map(|read| read.value).collect()
-        }
+        OpKind::Emit(emit) => [&emit.value, &emit.when, &emit.valid_length]
+            .into_iter()
+            .flatten()
+            .map(|read| read.value)
+            .collect(),
         OpKind::LoopEnter(index) => vec![plan.loops[*index].max_iterations.value],
         OpKind::LoopTest(index) => vec![plan.loops[*index].continue_when.value],
         OpKind::LoopCommit(index) => plan.loops[*index].carries.iter().flat_map(size_limits).collect(),

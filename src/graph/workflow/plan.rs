@@ -218,9 +218,13 @@ impl Plan {
     }
 
     pub fn invokes(&self) -> impl Iterator<Item = (StepId, &Invoke)> {
-        self.ops
-            .iter()
-            .filter_map(|op| if let OpKind::Invoke(invoke) = &op.kind { Some((op.step, invoke)) } else { None })
+        self.ops.iter().filter_map(|op| {
+            if let OpKind::Invoke(invoke) = &op.kind {
+                Some((op.step, invoke))
+            } else {
+                None
+            }
+        })
     }
 
     /// Each with the index of its operation.
@@ -231,17 +235,33 @@ impl Plan {
     /// The innermost loop whose body holds the operation.
     pub fn loop_around(&self, op: usize) -> Option<&Loop> {
         let each = |step: StepId| {
-            if let StepShape::Loop(index) = self.steps[step].shape { Some(&self.loops[index]) } else { None }
+            if let StepShape::Loop(index) = self.steps[step].shape {
+                Some(&self.loops[index])
+            } else {
+                None
+            }
         };
-        self.ancestry(self.ops[op].step).filter_map(each).find(|each| (each.test..each.exit).contains(&op))
+        self.ancestry(self.ops[op].step)
+            .filter_map(each)
+            .find(|each| (each.test..each.exit).contains(&op))
     }
 
     pub fn emits(&self) -> impl Iterator<Item = (StepId, &Emit)> {
-        self.ops.iter().filter_map(|op| if let OpKind::Emit(emit) = &op.kind { Some((op.step, emit)) } else { None })
+        self.ops.iter().filter_map(|op| {
+            if let OpKind::Emit(emit) = &op.kind {
+                Some((op.step, emit))
+            } else {
+                None
+            }
+        })
     }
 
     pub fn invoke_at(&self, op: usize) -> Option<&Invoke> {
-        if let OpKind::Invoke(invoke) = &self.ops.get(op)?.kind { Some(invoke) } else { None }
+        if let OpKind::Invoke(invoke) = &self.ops.get(op)?.kind {
+            Some(invoke)
+        } else {
+            None
+        }
     }
 
     pub fn carries(&self) -> impl Iterator<Item = &Carry> {
@@ -250,7 +270,9 @@ impl Plan {
 
     /// The cell that is most likely the latent.
     pub fn main_cell(&self) -> Option<ValueId> {
-        self.carries().min_by_key(|carry| carry.cell.contract.rank.abs_diff(4)).map(|carry| carry.inside)
+        self.carries()
+            .min_by_key(|carry| carry.cell.contract.rank.abs_diff(4))
+            .map(|carry| carry.inside)
     }
 
     /// A name may stand for a value in each of several scopes. A cell after its loop is left out, as a copy.
@@ -277,14 +299,21 @@ impl Plan {
     /// The innermost step at a path in the document, or for a component's path the first step that invokes it.
     pub fn step_at(&self, path: &str) -> Option<StepId> {
         let is_under = |prefix: &str| {
-            path.strip_prefix(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
+            path.strip_prefix(prefix)
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
         };
         let invoking = |&(_, invoke): &(StepId, &Invoke)| {
             invoke.component.is_some_and(|id| is_under(&self.components[id].0.origin.path))
         };
         let carrying = |each: &&Loop| {
             each.carries.iter().any(|carry| {
-                carry.cell.initializer.origin.path.rsplit_once('.').is_some_and(|(cell, _)| is_under(cell))
+                carry
+                    .cell
+                    .initializer
+                    .origin
+                    .path
+                    .rsplit_once('.')
+                    .is_some_and(|(cell, _)| is_under(cell))
             })
         };
         (self.steps.iter().rposition(|step| is_under(&step.origin.path)))
@@ -335,11 +364,18 @@ impl Emit {
     }
 
     pub fn append(output: &str, value: ValueId, axis: usize) -> Self {
-        Self { mode: "append", axis: Some(axis), ..Self::replace(output, value) }
+        Self {
+            mode: "append",
+            axis: Some(axis),
+            ..Self::replace(output, value)
+        }
     }
 
     pub fn append_in_place(output: &str, value: ValueId, axis: usize) -> Self {
-        Self { is_in_place: true, ..Self::append(output, value, axis) }
+        Self {
+            is_in_place: true,
+            ..Self::append(output, value, axis)
+        }
     }
 
     /// `None` if a tensor of this rank has no such axis.

@@ -81,7 +81,11 @@ impl Program {
     }
 
     pub fn findings(&self) -> Vec<Finding> {
-        self.plan_findings.iter().chain(self.file_findings.iter().map(|(_, finding)| finding)).cloned().collect()
+        self.plan_findings
+            .iter()
+            .chain(self.file_findings.iter().map(|(_, finding)| finding))
+            .cloned()
+            .collect()
     }
 
     /// The findings as they bear on a run: a fault in a file that the run may never need is only a warning.
@@ -89,7 +93,11 @@ impl Program {
         let plan = &self.plan;
         let is_needed = |id: ComponentId| plan.calls[id].iter().any(|&op| !plan.is_conditional(plan.ops[op].step));
         let weighed = self.file_findings.iter().map(|(component, finding)| {
-            if component.is_some_and(is_needed) { finding.clone() } else { finding.clone().lowered() }
+            if component.is_some_and(is_needed) {
+                finding.clone()
+            } else {
+                finding.clone().lowered()
+            }
         });
         self.plan_findings.iter().cloned().chain(weighed).collect()
     }
@@ -99,7 +107,11 @@ impl Program {
         let weighed = self.file_findings.iter().map(|(component, finding)| {
             let has_graph = component.is_some_and(|id| self.graph(id).is_some());
             let is_about_data = matches!(finding.rule, "workflow/artifact-missing" | "workflow/artifact-escape");
-            if self.can_start() && has_graph && is_about_data { finding.clone().lowered() } else { finding.clone() }
+            if self.can_start() && has_graph && is_about_data {
+                finding.clone().lowered()
+            } else {
+                finding.clone()
+            }
         });
         self.plan_findings.iter().cloned().chain(weighed).collect()
     }
@@ -116,7 +128,11 @@ impl Program {
     /// The nodes of the component's graph, joined on first use.
     pub fn operators(&self, component: ComponentId) -> Option<Result<&Arc<Operators>, &Vec<Finding>>> {
         let model = self.graph(component)?;
-        Some(self.operators[component].get_or_init(|| Operators::new(model.clone()).map(Arc::new)).as_ref())
+        Some(
+            self.operators[component]
+                .get_or_init(|| Operators::new(model.clone()).map(Arc::new))
+                .as_ref(),
+        )
     }
 
     /// Whether its graph has no weights while others have. Such a graph holds a schedule or draws noise, and nobody
@@ -128,6 +144,9 @@ impl Program {
 
     /// Why the component cannot be invoked.
     pub fn fault_of(&self, component: ComponentId) -> Option<&Finding> {
-        self.file_findings.iter().find(|(owner, _)| *owner == Some(component)).map(|(_, finding)| finding)
+        self.file_findings
+            .iter()
+            .find(|(owner, _)| *owner == Some(component))
+            .map(|(_, finding)| finding)
     }
 }

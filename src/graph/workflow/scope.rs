@@ -44,7 +44,8 @@ impl Scope {
         if let Some(earlier) = self.lookup(name) {
             let message = format!("the value `{name}` is defined a second time");
             let finding = Finding::error("workflow/redefined-value", message).at(&name.origin);
-            self.findings.push(finding.see(&builder.values()[earlier].name.origin, "first defined here"));
+            self.findings
+                .push(finding.see(&builder.values()[earlier].name.origin, "first defined here"));
             // Later readers may mean either definition, so neither contract is checked against them.
             self.ambiguous.insert(earlier);
         }
@@ -76,7 +77,8 @@ impl Scope {
             let flag = &builder.values()[flag].name;
             let message =
                 format!("the input `{name}` may be absent, and is read outside the `true` arm of a branch on `{flag}`");
-            self.findings.push(Finding::error("workflow/unguarded-optional", message).at(&name.origin));
+            self.findings
+                .push(Finding::error("workflow/unguarded-optional", message).at(&name.origin));
         }
     }
 

@@ -28,7 +28,11 @@ pub enum Fault {
     #[error("`{0}` must be compared with a number, as in `{0} == 3`")]
     BareCounter(String),
     #[error("there is no {noun} `{name}`; {hint}")]
-    Unknown { noun: &'static str, name: String, hint: String },
+    Unknown {
+        noun: &'static str,
+        name: String,
+        hint: String,
+    },
     #[error("`{name}` is {contract}, not one number; try `absmax({name})`")]
     NotOneNumber { name: String, contract: String },
 }

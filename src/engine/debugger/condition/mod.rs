@@ -60,7 +60,12 @@ struct Scene<'a> {
 
 impl Condition {
     pub fn nonfinite() -> Self {
-        Self { text: "nonfinite".into(), test: Test::Nonfinite, is_after: true, looks_back: false }
+        Self {
+            text: "nonfinite".into(),
+            test: Test::Nonfinite,
+            is_after: true,
+            looks_back: false,
+        }
     }
 
     pub(super) fn looks_back(&self) -> bool {
@@ -72,7 +77,8 @@ impl Condition {
     }
 
     pub(super) fn fires_after(&self, plan: &Plan, run: &Run, done: &Invocation) -> Option<Firing> {
-        self.is_after.then(|| self.fires(&Scene { plan, run, earlier: None, done: Some(done) }))?
+        self.is_after
+            .then(|| self.fires(&Scene { plan, run, earlier: None, done: Some(done) }))?
     }
 
     /// Asks about the last invocation once more, with the values that the run ends on.
@@ -96,7 +102,10 @@ impl Condition {
         let evidence = run.slots.iter().find_map(|(key, slot)| {
             Some(format!("the output `{}` has {}", key.name(plan), slot.joined().stats().nonfinite_text()?))
         })?;
-        Some(Firing { condition: self.text.clone(), evidence: vec![evidence] })
+        Some(Firing {
+            condition: self.text.clone(),
+            evidence: vec![evidence],
+        })
     }
 
     /// For a run that has finished: why the condition could not have fired, if it names a value that gives no number.
@@ -156,7 +165,9 @@ impl Test {
 
 impl Term {
     fn value(&self) -> Option<ValueRead<'_>> {
-        let Self::Value(text, ids, statistic) = self else { return None };
+        let Self::Value(text, ids, statistic) = self else {
+            return None;
+        };
         Some(ValueRead { text, ids, is_bare: statistic.is_none() })
     }
 }
@@ -183,7 +194,9 @@ impl Scene<'_> {
                 invoke.is_some_and(|invoke| *invoke.name == **name)
             }
             Test::Changed(name, ids) => {
-                let (Some(earlier), Some(new)) = (self.earlier, held(self.run, ids)) else { return false };
+                let (Some(earlier), Some(new)) = (self.earlier, held(self.run, ids)) else {
+                    return false;
+                };
                 let shown = |tensor: &Tensor| tensor.elements_text(4).unwrap_or_else(|| tensor.digest().short());
                 let (old, has_changed) = (held(earlier, ids), held(earlier, ids) != Some(new));
                 seen.extend(
@@ -194,7 +207,11 @@ impl Scene<'_> {
             }
             Test::Nonfinite => {
                 let mut outputs = invoke.into_iter().zip(self.done).flat_map(|(invoke, done)| {
-                    let floats = invoke.outputs.iter().zip(&done.outputs).filter(|(_, tensor)| tensor.has_floats());
+                    let floats = invoke
+                        .outputs
+                        .iter()
+                        .zip(&done.outputs)
+                        .filter(|(_, tensor)| tensor.has_floats());
                     floats.filter_map(|((port, _), tensor)| {
                         Some(format!("{}.{port} has {}", invoke.name, tensor.newest().stats().nonfinite_text()?))
                     })

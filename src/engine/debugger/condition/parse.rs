@@ -38,8 +38,12 @@ impl Condition {
     }
 
     fn read(text: &str, plan: &Plan) -> Result<Self, Fault> {
-        let mut parser =
-            Parser { tokens: tokens(text)?.into_iter().peekable(), plan, is_after: false, looks_back: false };
+        let mut parser = Parser {
+            tokens: tokens(text)?.into_iter().peekable(),
+            plan,
+            is_after: false,
+            looks_back: false,
+        };
         let test = parser.any()?;
         let Parser { mut tokens, is_after, looks_back, .. } = parser;
         if let Some(extra) = tokens.next() {
@@ -48,13 +52,25 @@ impl Condition {
         if is_after && looks_back {
             return Err(Fault::BeforeAndAfter);
         }
-        Ok(Self { text: text.trim().into(), test, is_after, looks_back })
+        Ok(Self {
+            text: text.trim().into(),
+            test,
+            is_after,
+            looks_back,
+        })
     }
 
     /// The words of the language, for completion.
     pub fn words() -> impl Iterator<Item = String> {
-        let calls = STATISTICS.iter().map(|(name, _)| *name).chain(["changed"]).map(|name| format!("{name}("));
-        ["nonfinite", "component", "iteration", "invocation"].map(String::from).into_iter().chain(calls)
+        let calls = STATISTICS
+            .iter()
+            .map(|(name, _)| *name)
+            .chain(["changed"])
+            .map(|name| format!("{name}("));
+        ["nonfinite", "component", "iteration", "invocation"]
+            .map(String::from)
+            .into_iter()
+            .chain(calls)
     }
 }
 
@@ -71,7 +87,11 @@ fn tokens(text: &str) -> Result<Vec<&str>, Fault> {
         tokens.push(&rest[..len]);
         rest = rest[len..].trim_start();
     }
-    if tokens.len() > MAX_TOKENS { Err(Fault::TooLong(MAX_TOKENS)) } else { Ok(tokens) }
+    if tokens.len() > MAX_TOKENS {
+        Err(Fault::TooLong(MAX_TOKENS))
+    } else {
+        Ok(tokens)
+    }
 }
 
 struct Parser<'a> {
@@ -95,7 +115,11 @@ impl<'a> Parser<'a> {
     }
 
     fn close(&mut self) -> Result<(), Fault> {
-        if self.take(&[")"]) { Ok(()) } else { Err(Fault::OpenBracket) }
+        if self.take(&[")"]) {
+            Ok(())
+        } else {
+            Err(Fault::OpenBracket)
+        }
     }
 
     fn joined(&mut self, by: &[&str], part: fn(&mut Self) -> Result<Test, Fault>) -> Result<Vec<Test>, Fault> {
@@ -107,7 +131,8 @@ impl<'a> Parser<'a> {
     }
 
     fn any(&mut self) -> Result<Test, Fault> {
-        self.joined(&["||", "or"], |parser| parser.joined(&["&&", "and"], Self::test).map(Test::All)).map(Test::Any)
+        self.joined(&["||", "or"], |parser| parser.joined(&["&&", "and"], Self::test).map(Test::All))
+            .map(Test::Any)
     }
 
     fn test(&mut self) -> Result<Test, Fault> {
@@ -186,7 +211,9 @@ impl<'a> Parser<'a> {
                 let hint = format!("there are `changed`, {}", listed(STATISTICS.map(|(name, _)| name)));
                 Fault::Unknown { noun: "function", name: word.into(), hint }
             })?;
-            return self.argument().map(|(name, ids)| Term::Value(format!("{word}({name})"), ids, Some(statistic)));
+            return self
+                .argument()
+                .map(|(name, ids)| Term::Value(format!("{word}({name})"), ids, Some(statistic)));
         }
         match (word, word.parse()) {
             ("iteration", _) => Ok(Term::Iteration),

@@ -42,11 +42,18 @@ pub enum Lookup {
 
 impl<'a> Inner<'a> {
     pub fn new(record: &'a Record) -> Self {
-        Self { record, graphs: BTreeMap::new(), wanted: BTreeMap::new() }
+        Self {
+            record,
+            graphs: BTreeMap::new(),
+            wanted: BTreeMap::new(),
+        }
     }
 
     fn graph(&mut self, component: &'a str) -> Result<&Arc<Operators>, &RerunError> {
-        self.graphs.entry(component).or_insert_with(|| open_graph(self.record, component)).as_ref()
+        self.graphs
+            .entry(component)
+            .or_insert_with(|| open_graph(self.record, component))
+            .as_ref()
     }
 
     /// A key is a value's name, with `component.` before it and iterations after it as needed.
@@ -86,7 +93,10 @@ impl<'a> Inner<'a> {
             let Ok(graph) = self.graph(component) else { continue };
             let failure = compare_calls(record, component, graph, &mut wanted, options).err();
             for Wanted { reference, doubt, .. } in wanted {
-                match doubt.or(failure.as_ref().map(|why| format!("`{component}` could not be run again: {why}"))) {
+                match doubt.or(failure
+                    .as_ref()
+                    .map(|why| format!("`{component}` could not be run again: {why}")))
+                {
                     Some(why) => gaps.push(at_end(end, &reference.key, Measure::Unchecked(why))),
                     None => gaps.extend(reference.finish(end)),
                 }
@@ -97,7 +107,9 @@ impl<'a> Inner<'a> {
 
     /// Gives the outputs of an invocation their nodes and their turns, if its graph is at hand.
     pub fn place_outputs(&mut self, index: usize, gaps: &mut [Gap]) {
-        let Some(Ok(graph)) = self.record.entries.get(index).map(|entry| self.graph(entry.graph())) else { return };
+        let Some(Ok(graph)) = self.record.entries.get(index).map(|entry| self.graph(entry.graph())) else {
+            return;
+        };
         let turns = main_turns(graph);
         for gap in gaps.iter_mut().filter(|gap| gap.entry == index && gap.role == Role::Output) {
             let value = readings(&gap.name).find_map(|reading| graph.find(reading.name));
@@ -112,8 +124,10 @@ impl<'a> Inner<'a> {
 /// A value of the main graph hides those of its name further in.
 fn values_named(graph: &Operators, component: &str, name: &str) -> Vec<ValueId> {
     let mut values = graph.values_named(name);
-    if let Some(own) =
-        name.strip_prefix(component).and_then(|rest| rest.strip_prefix('.')).filter(|_| values.is_empty())
+    if let Some(own) = name
+        .strip_prefix(component)
+        .and_then(|rest| rest.strip_prefix('.'))
+        .filter(|_| values.is_empty())
     {
         values = graph.values_named(own);
     }
@@ -125,7 +139,12 @@ fn values_named(graph: &Operators, component: &str, name: &str) -> Vec<ValueId> 
 
 /// The first call in each iteration; of a component that no loop calls, the first of all.
 fn calls_of<'a>(record: &'a Record, component: &str) -> Vec<(usize, &'a Entry)> {
-    let mut calls: Vec<_> = record.entries.iter().enumerate().filter(|(_, entry)| entry.graph() == component).collect();
+    let mut calls: Vec<_> = record
+        .entries
+        .iter()
+        .enumerate()
+        .filter(|(_, entry)| entry.graph() == component)
+        .collect();
     let is_looped = calls.iter().any(|(_, entry)| entry.iteration.is_some());
     let mut seen = HashSet::new();
     calls.retain(|(_, entry)| entry.iteration.is_some() == is_looped && seen.insert(entry.iteration));
@@ -149,10 +168,16 @@ fn compare_calls(
         let call = recorded_call(record, entry, graph)?;
         let mut prober = match kept.take().filter(|(pins, _)| *pins == call.pins()) {
             Some((_, prober)) => prober,
-            None => options.rerun.ok_or(RerunError::NotAllowed)?.prober(record, &call, options.progress)?,
+            None => options
+                .rerun
+                .ok_or(RerunError::NotAllowed)?
+                .prober(record, &call, options.progress)?,
         };
         prober.sweep(call.inputs.clone(), &graph.main().order, &mut watcher)?;
-        prober.closed.iter().for_each(|closed| watcher.doubt_inside(closed.node, closed.why));
+        prober
+            .closed
+            .iter()
+            .for_each(|closed| watcher.doubt_inside(closed.node, closed.why));
         kept = Some((call.pins(), prober));
     }
     Ok(())

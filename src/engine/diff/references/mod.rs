@@ -41,7 +41,10 @@ enum ReadError {
 
 fn read(path: &Path) -> Result<References, ReadError> {
     if has_extension(path, "npz") {
-        return Ok(npy::read_archive(path)?.into_iter().map(|(key, tensor)| (key, Some(tensor))).collect());
+        return Ok(npy::read_archive(path)?
+            .into_iter()
+            .map(|(key, tensor)| (key, Some(tensor)))
+            .collect());
     }
     let weights = WeightFile::open(path)?;
     if let Some(fault) = weights.findings.iter().find(|finding| finding.is_error()) {
@@ -49,11 +52,17 @@ fn read(path: &Path) -> Result<References, ReadError> {
     }
     let file = bytes::Bytes::from_owner(weights.file.clone());
     let tensor = |entry| {
-        let Codec::Dense(dtype) = weights.codec_of(entry)? else { return None };
+        let Codec::Dense(dtype) = weights.codec_of(entry)? else {
+            return None;
+        };
         let shape = entry.shape.iter().map(|&extent| extent as usize).collect();
         Tensor::new(dtype, shape, file.slice(entry.offset as usize..entry.end() as usize)).ok()
     };
-    Ok(weights.tensors.iter().map(|entry| (entry.name.clone(), tensor(entry))).collect())
+    Ok(weights
+        .tensors
+        .iter()
+        .map(|entry| (entry.name.clone(), tensor(entry)))
+        .collect())
 }
 
 impl Difference {
@@ -97,7 +106,8 @@ impl Difference {
         self.gaps.sort_by_key(|gap| (gap.entry, gap.turn));
         self.list_unreferenced(record, &recorded);
         if !record.is_finished() {
-            self.checks.add("the rest of the run", Verdict::Unchecked(record.outcome().into()));
+            self.checks
+                .add("the rest of the run", Verdict::Unchecked(record.outcome().into()));
         }
         if self.gaps.iter().all(|gap| gap.role == Role::Input && !gap.measure.differs()) {
             let message = format!(
@@ -111,7 +121,8 @@ impl Difference {
 
     fn leave_unused(&mut self, key: &str, why: &str) {
         self.unused.push(key.into());
-        self.checks.add(format_args!("the reference `{key}`"), Verdict::Unchecked(why.into()));
+        self.checks
+            .add(format_args!("the reference `{key}`"), Verdict::Unchecked(why.into()));
     }
 
     /// A final output without a reference is unchecked. The values on the way to it are only listed.
@@ -122,21 +133,31 @@ impl Difference {
             let has_gap = |port: &Port| compared.contains(&(index, &*port.name));
             has_gap(port) || (!port.items.is_empty() && port.items.iter().all(has_gap))
         };
-        let is_compared_slot =
-            |name: &str| recorded.place_of_slot(name).is_some_and(|(index, port)| is_compared(index, port));
+        let is_compared_slot = |name: &str| {
+            recorded
+                .place_of_slot(name)
+                .is_some_and(|(index, port)| is_compared(index, port))
+        };
         let mut unreferenced = BTreeSet::new();
         for (index, entry) in record.entries.iter().enumerate() {
             let ports = entry.outputs.iter().filter(|port| !is_compared(index, port));
             unreferenced.extend(ports.map(|port| &port.value).filter(|name| !is_compared_slot(name)));
         }
-        for slot in record.outputs_at(record.entries.len()).iter().filter(|slot| !is_compared_slot(&slot.name)) {
-            self.checks
-                .add(format_args!("the output `{}`", slot.name), Verdict::Unchecked("it has no reference".into()));
+        for slot in record
+            .outputs_at(record.entries.len())
+            .iter()
+            .filter(|slot| !is_compared_slot(&slot.name))
+        {
+            self.checks.add(
+                format_args!("the output `{}`", slot.name),
+                Verdict::Unchecked("it has no reference".into()),
+            );
             unreferenced.insert(&slot.name);
         }
         self.unreferenced = unreferenced.into_iter().cloned().collect();
         if !self.unreferenced.is_empty() {
-            self.notes.push(format!("no reference, in some or all iterations, for {}", listed(&self.unreferenced)));
+            self.notes
+                .push(format!("no reference, in some or all iterations, for {}", listed(&self.unreferenced)));
         }
     }
 }

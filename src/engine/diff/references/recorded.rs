@@ -31,11 +31,20 @@ impl<'a> Recorded<'a> {
         // A name means what is made under it, and only else what is read.
         for role in [Role::Output, Role::Input] {
             for (index, entry) in record.entries.iter().enumerate() {
-                for port in if role == Role::Output { &entry.outputs } else { &entry.inputs } {
+                for port in if role == Role::Output {
+                    &entry.outputs
+                } else {
+                    &entry.inputs
+                } {
                     for name in [port.value.clone(), format!("{}.{}", entry.component, port.name)] {
                         let places = series.entry(name).or_default();
                         if places.first().is_none_or(|first| first.role == role) {
-                            places.push(Place { entry: index, role, iteration: entry.iteration, port });
+                            places.push(Place {
+                                entry: index,
+                                role,
+                                iteration: entry.iteration,
+                                port,
+                            });
                         }
                     }
                 }
@@ -47,9 +56,21 @@ impl<'a> Recorded<'a> {
             Some(&[made]) if made.role == Role::Output && made.port.sha256 == port.sha256 => {
                 (&*port.name, Place { iteration: None, ..made })
             }
-            _ => (&*port.name, Place { entry: end, role: Role::Output, iteration: None, port }),
+            _ => (
+                &*port.name,
+                Place {
+                    entry: end,
+                    role: Role::Output,
+                    iteration: None,
+                    port,
+                },
+            ),
         };
-        Self { record, slots: record.outputs_at(end).iter().map(slot).collect(), series }
+        Self {
+            record,
+            slots: record.outputs_at(end).iter().map(slot).collect(),
+            series,
+        }
     }
 
     /// The invocation and the port at which a final output is compared.
@@ -73,7 +94,14 @@ impl<'a> Recorded<'a> {
             let iterations = iteration.as_slice();
             if reference.wants(iterations) {
                 let turn = if role == Role::Input { Turn::FIRST } else { Turn::LAST };
-                let occurrence = Occurrence { entry, role, name: &port.name, site: None, turn, iterations };
+                let occurrence = Occurrence {
+                    entry,
+                    role,
+                    name: &port.name,
+                    site: None,
+                    turn,
+                    iterations,
+                };
                 reference.compare(occurrence, &Side::recorded(self.record, port)?, tolerance);
             }
         }
@@ -98,8 +126,11 @@ impl<'a> Recorded<'a> {
         let first = places[0];
         let is_constant =
             first.role == Role::Input && places.iter().all(|place| place.port.sha256 == first.port.sha256);
-        let single =
-            if is_constant { Some(first) } else { places.iter().copied().find(|place| place.iteration.is_none()) };
+        let single = if is_constant {
+            Some(first)
+        } else {
+            places.iter().copied().find(|place| place.iteration.is_none())
+        };
         match single {
             Some(single) if looped.is_empty() || tensor.rank() <= single.port.shape.len() => {
                 Some(vec![Place { iteration: None, ..single }])

@@ -17,7 +17,10 @@ pub struct Reading<'a> {
 pub fn readings(key: &str) -> impl Iterator<Item = Reading<'_>> {
     std::iter::successors(Some(Reading { name: key, iterations: Vec::new() }), |longer| {
         let (name, number) = longer.name.rsplit_once('.')?;
-        Some(Reading { name, iterations: [&[number.parse().ok()?][..], &longer.iterations].concat() })
+        Some(Reading {
+            name,
+            iterations: [&[number.parse().ok()?][..], &longer.iterations].concat(),
+        })
     })
 }
 
@@ -86,7 +89,8 @@ impl Reference {
         let is_stack = self.tensor.rank() == rank || (is_sequence && self.tensor.rank() > rank);
         let expected = if is_stack {
             self.stacked_axes = rest.len();
-            rest.iter().try_fold(self.tensor.clone(), |stack, &index| row(&stack, index as usize))
+            rest.iter()
+                .try_fold(self.tensor.clone(), |stack, &index| row(&stack, index as usize))
         } else if self.seen.len() == 1 {
             // This is right if the loop turns out to run only once.
             Some(self.tensor.clone())
@@ -138,7 +142,14 @@ impl Reference {
 
 /// For a reference that belongs to no invocation.
 pub fn at_end(end: usize, key: &str, measure: Measure) -> Gap {
-    Gap { entry: end, role: Role::Inner, name: key.into(), site: None, measure, turn: Turn::LAST }
+    Gap {
+        entry: end,
+        role: Role::Inner,
+        name: key.into(),
+        site: None,
+        measure,
+        turn: Turn::LAST,
+    }
 }
 
 fn row(stack: &Tensor, index: usize) -> Option<Tensor> {

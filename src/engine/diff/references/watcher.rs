@@ -55,7 +55,16 @@ impl<'a> Watcher<'a> {
                 }
             }
         }
-        Self { graph, wanted, by_value, turns: main_turns(graph), tolerance, entry: 0, iteration: None, steps: 0 }
+        Self {
+            graph,
+            wanted,
+            by_value,
+            turns: main_turns(graph),
+            tolerance,
+            entry: 0,
+            iteration: None,
+            steps: 0,
+        }
     }
 
     /// Begins a call. A weight is the same in all, and needs no run.
@@ -77,7 +86,11 @@ impl<'a> Watcher<'a> {
 
     pub fn doubt_inside(&mut self, holder: NodeId, why: &str) {
         for wanted in self.wanted.iter_mut() {
-            if wanted.values.iter().any(|&value| holders_of(self.graph, value).contains(&holder)) {
+            if wanted
+                .values
+                .iter()
+                .any(|&value| holders_of(self.graph, value).contains(&holder))
+            {
                 wanted.doubt = Some(format!("it is inside {}, and {why}", self.graph.title(holder)));
             }
         }
@@ -104,15 +117,29 @@ impl<'a> Watcher<'a> {
             }
             let name = &self.graph.values[value].name;
             let site = maker.map(|path| Site::of(self.graph, path));
-            let occurrence = Occurrence { entry: self.entry, role: Role::Inner, name, site, turn, iterations };
-            wanted.reference.compare(occurrence, &Side::Tensor(tensor.clone()), self.tolerance);
+            let occurrence = Occurrence {
+                entry: self.entry,
+                role: Role::Inner,
+                name,
+                site,
+                turn,
+                iterations,
+            };
+            wanted
+                .reference
+                .compare(occurrence, &Side::Tensor(tensor.clone()), self.tolerance);
         }
     }
 }
 
 impl Wanted {
     pub fn new(reference: Reference, values: Vec<ValueId>) -> Self {
-        Self { reference, values, digests: HashMap::new(), doubt: None }
+        Self {
+            reference,
+            values,
+            digests: HashMap::new(),
+            doubt: None,
+        }
     }
 
     fn is_ambiguous(&mut self, iterations: &[u64], tensor: &Tensor) -> bool {
@@ -135,7 +162,10 @@ impl Visitor for Watcher<'_> {
             self.steps += 1;
             let outermost = graph.holders(path.node).first().copied().unwrap_or(path.node);
             let turn = Turn { node: self.turns[&outermost], step: self.steps };
-            let depth = holders_of(graph, value).into_iter().filter(|&holder| graph.iterates(holder)).count();
+            let depth = holders_of(graph, value)
+                .into_iter()
+                .filter(|&holder| graph.iterates(holder))
+                .count();
             let iterations = [self.iteration.as_slice(), &path.iterations[..depth]].concat();
             let tensor = values.get(&value).or_else(|| graph.stored(value).ok());
             self.compare(value, tensor, graph.producer(value).map(|_| path), turn, &iterations);
@@ -147,16 +177,31 @@ impl Visitor for Watcher<'_> {
 /// The nodes that hold the value's body, outermost first.
 fn holders_of(graph: &Operators, value: ValueId) -> Vec<NodeId> {
     let holder = graph.bodies[graph.values[value].body].holder();
-    holder.into_iter().flat_map(|holder| graph.holders(holder).into_iter().chain([holder])).collect()
+    holder
+        .into_iter()
+        .flat_map(|holder| graph.holders(holder).into_iter().chain([holder]))
+        .collect()
 }
 
 /// Inside a holder, whether anything that the outermost holder gives may be.
 fn may_be_random(graph: &Operators, value: ValueId) -> bool {
-    let roots = holders_of(graph, value).first().map_or(vec![value], |&holder| graph.nodes[holder].makes().collect());
+    let roots = holders_of(graph, value)
+        .first()
+        .map_or(vec![value], |&holder| graph.nodes[holder].makes().collect());
     let needed = graph.needed_for(&roots, |_| false);
-    graph.nodes.iter().zip(needed).any(|(node, is_needed)| is_needed && node.is_random)
+    graph
+        .nodes
+        .iter()
+        .zip(needed)
+        .any(|(node, is_needed)| is_needed && node.is_random)
 }
 
 pub fn main_turns(graph: &Operators) -> HashMap<NodeId, usize> {
-    graph.main().order.iter().enumerate().map(|(turn, &node)| (node, turn)).collect()
+    graph
+        .main()
+        .order
+        .iter()
+        .enumerate()
+        .map(|(turn, &node)| (node, turn))
+        .collect()
 }

@@ -86,30 +86,48 @@ pub fn entries() -> Vec<Entry> {
 }
 
 fn each(ops: &'static str, guard: Guard, kernel: Elementwise) -> Entry {
-    entry(ops, |op| broadcast_all(op, op.arity().max(1))).guard(guard).kernel(Kernel::Each(kernel))
+    entry(ops, |op| broadcast_all(op, op.arity().max(1)))
+        .guard(guard)
+        .kernel(Kernel::Each(kernel))
 }
 
 fn unary(ops: &'static str, guard: Guard, kernel: Elementwise) -> Entry {
-    Entry { shapes: |op| broadcast_all(op, 1), ..each(ops, guard, kernel) }
+    Entry {
+        shapes: |op| broadcast_all(op, 1),
+        ..each(ops, guard, kernel)
+    }
 }
 
 fn binary(ops: &'static str, guard: Guard, kernel: Elementwise) -> Entry {
-    Entry { shapes: |op| broadcast_all(op, 2), ..each(ops, guard, kernel) }
+    Entry {
+        shapes: |op| broadcast_all(op, 2),
+        ..each(ops, guard, kernel)
+    }
 }
 
 fn broadcast_all(op: &Op, arity: usize) -> Inferred<Vec<Shape>> {
     require(op.arity() == arity && op.given().count() == arity, || {
         format!("it takes {arity} inputs, and has {}", op.given().count())
     })?;
-    Ok(vec![(0..arity).try_fold(Vec::new(), |shape, operand| broadcast(&shape, op.shape(operand)?))?])
+    Ok(vec![
+        (0..arity).try_fold(Vec::new(), |shape, operand| broadcast(&shape, op.shape(operand)?))?,
+    ])
 }
 
 /// For each element of `to` in order, the index of its source in a tensor of the shape `from`.
 pub fn broadcast_indices(from: &[usize], to: &[usize]) -> impl Iterator<Item = usize> + use<> {
-    let steps = strides(from).into_iter().zip(from).rev().map(|(stride, &extent)| if extent == 1 { 0 } else { stride });
+    let steps = strides(from)
+        .into_iter()
+        .zip(from)
+        .rev()
+        .map(|(stride, &extent)| if extent == 1 { 0 } else { stride });
     // Innermost first: the extent, the step and the position.
-    let mut axes: Vec<_> =
-        to.iter().rev().zip(steps.chain(std::iter::repeat(0))).map(|(&extent, step)| (extent, step, 0)).collect();
+    let mut axes: Vec<_> = to
+        .iter()
+        .rev()
+        .zip(steps.chain(std::iter::repeat(0)))
+        .map(|(&extent, step)| (extent, step, 0))
+        .collect();
     let mut next = 0;
     (0..to.iter().product::<usize>()).map(move |_| {
         let index = next;
@@ -126,8 +144,10 @@ pub fn broadcast_indices(from: &[usize], to: &[usize]) -> impl Iterator<Item = u
 
 /// An omitted operand reads as NaN.
 pub fn each_element(op: &Op, out: &Out, kernel: Elementwise) -> Inferred<Tensor> {
-    let source =
-        |operand| op.value(operand).map(|tensor| (operand, tensor, broadcast_indices(tensor.shape(), out.shape)));
+    let source = |operand| {
+        op.value(operand)
+            .map(|tensor| (operand, tensor, broadcast_indices(tensor.shape(), out.shape)))
+    };
     let mut sources = op.given().map(source).collect::<Inferred<Vec<_>>>()?;
     let mut elements = vec![Float(f64::NAN); op.arity()];
     out.collect((0..out.len()).map(|_| {
@@ -137,7 +157,12 @@ pub fn each_element(op: &Op, out: &Out, kernel: Elementwise) -> Inferred<Tensor>
         let result = kernel(op, &elements)?;
         require(out.dtype.holds(result), || {
             let operands: Vec<_> = elements.iter().map(Scalar::to_string).collect();
-            format!("{} of {} is {result}, which overflows {}", op.node().op_type(), operands.join(" and "), out.dtype)
+            format!(
+                "{} of {} is {result}, which overflows {}",
+                op.node().op_type(),
+                operands.join(" and "),
+                out.dtype
+            )
         })?;
         Ok(result)
     }))
@@ -152,7 +177,11 @@ fn float(x: &[Scalar], function: fn(f64) -> f64) -> Inferred<Scalar> {
 }
 
 fn either(x: Scalar, of_integer: fn(i128) -> i128, of_float: fn(f64) -> f64) -> Scalar {
-    if let Int(n) = x { Int(of_integer(n)) } else { Float(of_float(x.to_f64())) }
+    if let Int(n) = x {
+        Int(of_integer(n))
+    } else {
+        Float(of_float(x.to_f64()))
+    }
 }
 
 fn arithmetic(
@@ -161,9 +190,13 @@ fn arithmetic(
     of_integers: fn(i128, i128) -> Option<i128>,
     of_floats: fn(f64, f64) -> f64,
 ) -> Inferred<Scalar> {
-    let [Int(a), Int(b)] = *x else { return Ok(Float(of_floats(x[0].to_f64(), x[1].to_f64()))) };
+    let [Int(a), Int(b)] = *x else {
+        return Ok(Float(of_floats(x[0].to_f64(), x[1].to_f64())));
+    };
     let fault = if b == 0 { "divides by zero" } else { "overflows" };
-    of_integers(a, b).map(Int).ok_or_else(|| Lack::Invalid(format!("{a} {sign} {b} {fault}")))
+    of_integers(a, b)
+        .map(Int)
+        .ok_or_else(|| Lack::Invalid(format!("{a} {sign} {b} {fault}")))
 }
 
 pub fn add(a: Scalar, b: Scalar) -> Inferred<Scalar> {
@@ -195,7 +228,11 @@ fn power(_: &Op, x: &[Scalar]) -> Inferred<Scalar> {
 }
 
 pub fn order(a: Scalar, b: Scalar) -> Option<Ordering> {
-    if let (Int(a), Int(b)) = (a, b) { Some(a.cmp(&b)) } else { a.to_f64().partial_cmp(&b.to_f64()) }
+    if let (Int(a), Int(b)) = (a, b) {
+        Some(a.cmp(&b))
+    } else {
+        a.to_f64().partial_cmp(&b.to_f64())
+    }
 }
 
 /// NaN wins, here and in the next.
@@ -209,7 +246,9 @@ pub fn greatest(a: Scalar, b: Scalar) -> Scalar {
 
 fn clip_guard(op: &Op) -> Inferred<()> {
     let is_single = |operand| op.count(operand).map(|count| count == 1);
-    op.given().skip(1).try_for_each(|bound| require(is_single(bound)?, || "a bound is not one number".into()))?;
+    op.given()
+        .skip(1)
+        .try_for_each(|bound| require(is_single(bound)?, || "a bound is not one number".into()))?;
     numbers(op)
 }
 
@@ -226,13 +265,23 @@ fn clip(op: &Op, x: &[Scalar]) -> Inferred<Scalar> {
         None => Float(absent),
     };
     let (low, high) = (bound("min", 1, -largest), bound("max", 2, largest));
-    let raised = if order(x[0], low) == Some(Ordering::Less) { low } else { x[0] };
-    Ok(if order(raised, high) == Some(Ordering::Greater) { high } else { raised })
+    let raised = if order(x[0], low) == Some(Ordering::Less) {
+        low
+    } else {
+        x[0]
+    };
+    Ok(if order(raised, high) == Some(Ordering::Greater) {
+        high
+    } else {
+        raised
+    })
 }
 
 fn is_infinite(op: &Op, x: &[Scalar]) -> Inferred<Scalar> {
     let x = x[0].to_f64();
-    Ok(Bool(x.is_infinite() && op.int(if x > 0.0 { "detect_positive" } else { "detect_negative" }, 1) != 0))
+    Ok(Bool(
+        x.is_infinite() && op.int(if x > 0.0 { "detect_positive" } else { "detect_negative" }, 1) != 0,
+    ))
 }
 
 fn is_castable(to: DType) -> bool {

@@ -25,7 +25,10 @@ fn add_operand(graph: &mut GraphProto, name: &str, dtype: DType, random: &mut Rn
     let mut shape: Vec<_> = (0..rank).map(|_| random.choice([0, 1, 1, 2, 2, 2, 3, 4]).unwrap()).collect();
     if random.u8(..5) == 0 {
         let dim = |_| usize::try_from(number(random)).map_or(GraphDim::Unknown, GraphDim::Fixed);
-        let signature = Signature { dtype: Some(dtype), shape: Some((0..rank).map(dim).collect()) };
+        let signature = Signature {
+            dtype: Some(dtype),
+            shape: Some((0..rank).map(dim).collect()),
+        };
         return graph.input.push(ValueInfoProto {
             name: Some(name.into()),
             r#type: Some(signature.to_proto()),
@@ -34,13 +37,26 @@ fn add_operand(graph: &mut GraphProto, name: &str, dtype: DType, random: &mut Rn
     } else if shape.contains(&0) && random.bool() {
         shape.push(1 << 40);
     }
-    let values: Vec<_> = (0..shape.iter().product()).map(|_| Scalar::Int(number(random).into())).collect();
-    graph.initializer.push(TensorProto::of(name, &Tensor::from_scalars(dtype, shape, values)));
+    let values: Vec<_> = (0..shape.iter().product())
+        .map(|_| Scalar::Int(number(random).into()))
+        .collect();
+    graph
+        .initializer
+        .push(TensorProto::of(name, &Tensor::from_scalars(dtype, shape, values)));
 }
 
 fn attribute(word: &str, random: &mut Rng) -> AttributeProto {
     let text = random
-        .choice(["SAME_UPPER", "VALID", "reflect", "wrap", "edge", "not_larger", "...ij,jk->ik...", "a,,é->"])
+        .choice([
+            "SAME_UPPER",
+            "VALID",
+            "reflect",
+            "wrap",
+            "edge",
+            "not_larger",
+            "...ij,jk->ik...",
+            "a,,é->",
+        ])
         .unwrap();
     let ints = (0..random.usize(..5)).map(|_| number(random)).collect();
     AttributeProto {
@@ -54,8 +70,10 @@ fn attribute(word: &str, random: &mut Rng) -> AttributeProto {
 
 #[test]
 fn no_entry_panics() {
-    let mut entries: Vec<_> =
-        ENTRIES.iter().flat_map(|(domain, ops)| ops.iter().map(move |(op, entry)| (*domain, *op, entry))).collect();
+    let mut entries: Vec<_> = ENTRIES
+        .iter()
+        .flat_map(|(domain, ops)| ops.iter().map(move |(op, entry)| (*domain, *op, entry)))
+        .collect();
     entries.sort_by_key(|&(domain, op, _)| (domain, op));
     let (rounds, mut folded) = (100 * std::env::var("FUZZ").map_or(1, |factor| factor.parse().unwrap()), 0);
     for (seed, (domain, op, entry)) in (0..rounds * entries.len() as u64).zip(entries.iter().cycle()) {
@@ -63,7 +81,9 @@ fn no_entry_panics() {
         let names = |prefix: &str, count: usize| (0..count).map(|at| format!("{prefix}{at}")).collect::<Vec<_>>();
         let (input, first) = (
             names("x", random.choice([0, 1, 1, 2, 2, 2, 3, 3, 4, 5, 9]).unwrap()),
-            random.choice([DType::F32, DType::I64, DType::I64, DType::Bool, DType::U8]).unwrap(),
+            random
+                .choice([DType::F32, DType::I64, DType::I64, DType::Bool, DType::U8])
+                .unwrap(),
         );
         for (at, name) in input.iter().enumerate() {
             add_operand(&mut graph, name, if at == 0 || random.bool() { first } else { DType::I64 }, &mut random);
@@ -79,8 +99,10 @@ fn no_entry_panics() {
             attribute,
             ..Default::default()
         });
-        let opset_import =
-            vec![OperatorSetIdProto { domain: Some(domain.to_string()), version: random.choice([9, 11, 13, 18, 29]) }];
+        let opset_import = vec![OperatorSetIdProto {
+            domain: Some(domain.to_string()),
+            version: random.choice([9, 11, 13, 18, 29]),
+        }];
         let model = Model {
             path: "".into(),
             header: ModelProto { opset_import, ..Default::default() },

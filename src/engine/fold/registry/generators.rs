@@ -13,7 +13,9 @@ pub fn entries() -> Vec<Entry> {
     let like_or_named = |op: &Op, _| op.named_dtype("dtype", op.dtype(0));
     vec![
         entry("Shape", |op| {
-            Ok(vec![vec![measured(op).map_or(Dim::open(open_rank(op)?), |dims| Dim::Known(dims.len() as i128))]])
+            Ok(vec![vec![
+                measured(op).map_or(Dim::open(open_rank(op)?), |dims| Dim::Known(dims.len() as i128)),
+            ]])
         })
         .attributes("start>14 end>14")
         .types(is_int64)
@@ -23,17 +25,25 @@ pub fn entries() -> Vec<Entry> {
             .kernel(Kernel::Measures(|op| Ok(vec![Dim::product(op.shape(0)?)]))),
         entry("ConstantOfShape", constant_of_shape)
             .attributes("value")
-            .types(|op, _| op.node().find("value").map_or(Some(DType::F32), |value| value.t.as_ref()?.dtype()))
+            .types(|op, _| {
+                op.node()
+                    .find("value")
+                    .map_or(Some(DType::F32), |value| value.t.as_ref()?.dtype())
+            })
             .computes(fill),
         entry("Range", range).guard(numbers).computes(range_values),
         entry("EyeLike", like_first).attributes("dtype k").types(like_or_named),
-        entry("RandomNormalLike RandomUniformLike Bernoulli", like_first).attributes("*").types(like_or_named),
+        entry("RandomNormalLike RandomUniformLike Bernoulli", like_first)
+            .attributes("*")
+            .types(like_or_named),
         entry("RandomNormal RandomUniform", |op| Ok(Vec::from_iter(op.parameter("shape", 0)?)))
             .attributes("*")
             .types(|op, _| op.named_dtype("dtype", Some(DType::F32))),
-        entry("Multinomial", |op| Ok(vec![vec![op.shape_of_rank::<2>(0)?[0], Dim::Known(op.int("sample_size", 1))]]))
-            .attributes("dtype sample_size seed")
-            .types(|op, _| op.named_dtype("dtype", Some(DType::I32))),
+        entry("Multinomial", |op| {
+            Ok(vec![vec![op.shape_of_rank::<2>(0)?[0], Dim::Known(op.int("sample_size", 1))]])
+        })
+        .attributes("dtype sample_size seed")
+        .types(|op, _| op.named_dtype("dtype", Some(DType::I32))),
         entry("HannWindow HammingWindow BlackmanWindow", |op| Ok(vec![vec![op.single(0)?]]))
             .attributes("*")
             .types(|op, _| op.named_dtype("output_datatype", Some(DType::F32))),
@@ -62,16 +72,26 @@ fn fill(op: &Op, out: &Out) -> Inferred<Tensor> {
         Some(proto) => op.graph.model.values(proto).map_err(Lack::invalid)?,
         None => Tensor::from_f32(vec![1], [0.0]),
     };
-    require(value.len() == 1, || format!("its value must have one element, but is {}", dims(value.shape())))?;
+    require(value.len() == 1, || {
+        format!("its value must have one element, but is {}", dims(value.shape()))
+    })?;
     Tensor::new(out.dtype, out.shape.to_vec(), value.bytes().repeat(out.len())).map_err(Lack::invalid)
 }
 
 fn range(op: &Op) -> Inferred<Vec<Shape>> {
     require(!op.scalar(2).is_ok_and(|step| step.to_f64() == 0.0), || "its step is 0".into())?;
-    let count = if op.dtype(0).is_some_and(DType::is_integer) { integer_count(op) } else { float_count(op) };
-    Ok(vec![vec![
-        count.or_else(|lack| if let Lack::Unknown(cause) = lack { Ok(Dim::open(cause)) } else { Err(lack) })?,
-    ]])
+    let count = if op.dtype(0).is_some_and(DType::is_integer) {
+        integer_count(op)
+    } else {
+        float_count(op)
+    };
+    Ok(vec![vec![count.or_else(|lack| {
+        if let Lack::Unknown(cause) = lack {
+            Ok(Dim::open(cause))
+        } else {
+            Err(lack)
+        }
+    })?]])
 }
 
 fn integer_count(op: &Op) -> Inferred<Dim> {
@@ -88,7 +108,10 @@ fn float_count(op: &Op) -> Inferred<Dim> {
     let (start, limit, step) = (op.scalar(0)?.to_f64(), op.scalar(1)?.to_f64(), op.scalar(2)?.to_f64());
     let count = ((limit - start) / step).ceil();
     // Implementations differ in the width in which they subtract and divide.
-    let others = [f64::from((limit - start) as f32) / step, f64::from((limit - start) as f32 / step as f32)];
+    let others = [
+        f64::from((limit - start) as f32) / step,
+        f64::from((limit - start) as f32 / step as f32),
+    ];
     let is_inexact = (0..3).any(|operand| op.fact(operand).is_ok_and(|fact| fact.is_inexact));
     match () {
         () if !count.is_finite() => invalid(format!("from {start} to {limit} by {step} has no length")),

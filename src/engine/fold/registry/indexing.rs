@@ -18,9 +18,13 @@ const MAX_COUNTED: usize = 1 << 20;
 
 pub fn entries() -> Vec<Entry> {
     vec![
-        entry("Slice", slice).attributes("starts<10 ends<10 axes<10").moves(slice_values),
+        entry("Slice", slice)
+            .attributes("starts<10 ends<10 axes<10")
+            .moves(slice_values),
         entry("Gather", gather).attributes("axis").moves(gather_values),
-        entry("GatherElements", |op| Ok(vec![op.shape(1)?.to_vec()])).attributes("axis").moves(gather_elements),
+        entry("GatherElements", |op| Ok(vec![op.shape(1)?.to_vec()]))
+            .attributes("axis")
+            .moves(gather_elements),
         entry("GatherND", gather_nd)
             .attributes("batch_dims")
             .guard(|op| require(!op.flag("batch_dims"), || "the kernel takes no batch_dims".into()))
@@ -35,7 +39,9 @@ pub fn entries() -> Vec<Entry> {
             .attributes("mode pads<11 value<11")
             .guard(|op| alike(op, 0..1, |_| true))
             .computes(pad_values),
-        entry("Trilu", like_first).attributes("upper").kernel(Kernel::Computes(triangle)),
+        entry("Trilu", like_first)
+            .attributes("upper")
+            .kernel(Kernel::Computes(triangle)),
         entry("NonZero", non_zero).types(is_int64).computes(non_zero_values),
         entry("Compress", compress).attributes("axis"),
         entry("Unique", unique)
@@ -71,17 +77,32 @@ fn cuts(op: &Op) -> Inferred<Vec<Cut>> {
     let (Some(starts), Some(ends)) = (op.parameter("starts", 1)?, op.parameter("ends", 2)?) else {
         return invalid("it has no starts or no ends");
     };
-    let axes = op.known_parameter("axes", 3)?.unwrap_or_else(|| (0..starts.len() as i128).collect());
+    let axes = op
+        .known_parameter("axes", 3)?
+        .unwrap_or_else(|| (0..starts.len() as i128).collect());
     let steps = op.parameter("steps", 4)?.unwrap_or_else(|| vec![Dim::Known(1); starts.len()]);
-    require([ends.len(), axes.len(), steps.len()] == [starts.len(); 3], || "its lists differ in length".into())?;
+    require([ends.len(), axes.len(), steps.len()] == [starts.len(); 3], || {
+        "its lists differ in length".into()
+    })?;
     require(!steps.iter().any(|step| step.is(0)), || "a step is 0".into())?;
     let axes = distinct_axes(&axes, op.shape(0)?.len())?;
     // ONNX Runtime takes the largest integer as "to the very end" going backwards too, against the specification.
     let is_largest = |end: Dim| end.is(i64::MAX.into()) || end.is(i32::MAX.into());
-    if steps.iter().zip(&ends).any(|(step, &end)| step.known().is_ok_and(i128::is_negative) && is_largest(end)) {
+    if steps
+        .iter()
+        .zip(&ends)
+        .any(|(step, &end)| step.known().is_ok_and(i128::is_negative) && is_largest(end))
+    {
         return op.beyond_the_rule();
     }
-    Ok((0..axes.len()).map(|at| Cut { axis: axes[at], start: starts[at], end: ends[at], step: steps[at] }).collect())
+    Ok((0..axes.len())
+        .map(|at| Cut {
+            axis: axes[at],
+            start: starts[at],
+            end: ends[at],
+            step: steps[at],
+        })
+        .collect())
 }
 
 fn slice(op: &Op) -> Inferred<Vec<Shape>> {
@@ -127,12 +148,16 @@ fn gather_values(op: &Op, out: &Out) -> Inferred<Tensor> {
 
 fn gather_elements(op: &Op, out: &Out) -> Inferred<Tensor> {
     let (data, indices) = (op.value(0)?, op.value(1)?);
-    require(data.rank() == indices.rank(), || format!("{data} and its indices {indices} differ in rank"))?;
+    require(data.rank() == indices.rank(), || {
+        format!("{data} and its indices {indices} differ in rank")
+    })?;
     let (axis, steps) = (op.axis(0, data.rank())?, strides(data.shape()));
     let source = |index: usize| {
         let mut at: Vec<_> = coordinates(index, out.shape).into_iter().map(|at| at as i128).collect();
         at[axis] = integer(indices.scalar(index))?;
-        (0..at.len()).map(|axis| Ok(position(at[axis], data.shape()[axis], "index")? * steps[axis])).sum()
+        (0..at.len())
+            .map(|axis| Ok(position(at[axis], data.shape()[axis], "index")? * steps[axis]))
+            .sum()
     };
     out.pick(data, (0..out.len()).map(source))
 }
@@ -141,14 +166,20 @@ fn gather_nd(op: &Op) -> Inferred<Vec<Shape>> {
     let (data, indices) = (op.shape(0)?, op.shape(1)?);
     let misfit = || Lack::Invalid(format!("the indices {} do not fit {}", dims(indices), dims(data)));
     let (depth, outer) = indices.split_last().ok_or_else(misfit)?;
-    let inner = usize::try_from(depth.known()? + op.int("batch_dims", 0)).ok().and_then(|used| data.get(used..));
+    let inner = usize::try_from(depth.known()? + op.int("batch_dims", 0))
+        .ok()
+        .and_then(|used| data.get(used..));
     Ok(vec![[outer, inner.ok_or_else(misfit)?].concat()])
 }
 
 /// The index of each element of operand 0 that the rows of operand 1 address.
 fn addressed<'a>(op: &Op<'a>) -> Inferred<impl Iterator<Item = Inferred<usize>> + use<'a>> {
     let (data, indices) = (op.value(0)?, op.value(1)?);
-    let depth = indices.shape().last().copied().filter(|depth| (1..=data.rank()).contains(depth));
+    let depth = indices
+        .shape()
+        .last()
+        .copied()
+        .filter(|depth| (1..=data.rank()).contains(depth));
     let depth = depth.ok_or_else(|| Lack::Invalid(format!("the indices {indices} do not fit {data}")))?;
     let steps = strides(data.shape());
     let inner = steps[depth - 1];
@@ -181,23 +212,37 @@ fn margins(op: &Op) -> Inferred<Vec<(Dim, Dim)>> {
         Err(Lack::Unknown(cause)) => return Ok(vec![(Dim::open(cause), Dim::open(cause)); rank]),
         pads => pads?.unwrap_or_default(),
     };
-    let axes = op.known_parameter("axes", 3)?.map_or(Ok((0..rank).collect()), |axes| distinct_axes(&axes, rank))?;
+    let axes = op
+        .known_parameter("axes", 3)?
+        .map_or(Ok((0..rank).collect()), |axes| distinct_axes(&axes, rank))?;
     require(pads.len() == 2 * axes.len(), || {
         format!("the pads {} are not two for each of {} axes", dims(&pads), axes.len())
     })?;
     let mut margins = vec![(Dim::Known(0), Dim::Known(0)); rank];
-    axes.iter().enumerate().for_each(|(at, &axis)| margins[axis] = (pads[at], pads[at + axes.len()]));
+    axes.iter()
+        .enumerate()
+        .for_each(|(at, &axis)| margins[axis] = (pads[at], pads[at + axes.len()]));
     Ok(margins)
 }
 
 fn pad(op: &Op) -> Inferred<Vec<Shape>> {
-    Ok(vec![op.shape(0)?.iter().zip(margins(op)?).map(|(dim, (before, after))| dim.plus(before).plus(after)).collect()])
+    Ok(vec![
+        op.shape(0)?
+            .iter()
+            .zip(margins(op)?)
+            .map(|(dim, (before, after))| dim.plus(before).plus(after))
+            .collect(),
+    ])
 }
 
 fn pad_values(op: &Op, out: &Out) -> Inferred<Tensor> {
     let (data, mode, margins) = (op.value(0)?, op.text("mode", "constant"), margins(op)?);
     let is_given = op.has(2) && op.count(2)? > 0;
-    let filler = if is_given { op.scalar(2)? } else { cast(Scalar::Float(op.float("value", 0.0)), Some(out.dtype))? };
+    let filler = if is_given {
+        op.scalar(2)?
+    } else {
+        cast(Scalar::Float(op.float("value", 0.0)), Some(out.dtype))?
+    };
     let steps = strides(data.shape());
     out.collect((0..out.len()).map(|index| {
         let mut source = 0;
@@ -220,12 +265,18 @@ fn pad_values(op: &Op, out: &Out) -> Inferred<Tensor> {
 }
 
 fn triangle(op: &Op, out: &Out) -> Inferred<Tensor> {
-    let [.., rows, columns] = *out.shape else { return invalid("its input is no matrix") };
+    let [.., rows, columns] = *out.shape else {
+        return invalid("its input is no matrix");
+    };
     let (diagonal, is_upper) = (if op.has(1) { integer(op.scalar(1)?)? } else { 0 }, op.int("upper", 1) != 0);
     let zero = cast(Scalar::Int(0), Some(out.dtype))?;
     out.collect(op.value(0)?.scalars().enumerate().map(|(index, element)| {
         let offset = (index % columns) as i128 - (index / columns % rows) as i128;
-        Ok(if offset == diagonal || (offset > diagonal) == is_upper { element } else { zero })
+        Ok(if offset == diagonal || (offset > diagonal) == is_upper {
+            element
+        } else {
+            zero
+        })
     }))
 }
 
@@ -272,7 +323,9 @@ fn unique(op: &Op) -> Inferred<Vec<Shape>> {
 
 fn one_hot(op: &Op) -> Inferred<Vec<Shape>> {
     let mut shape = op.shape(0)?.to_vec();
-    let depth = op.scalar(1).map_or(Dim::open(op.cause(1)?), |depth| Dim::Known(depth.to_f64() as i128));
+    let depth = op
+        .scalar(1)
+        .map_or(Dim::open(op.cause(1)?), |depth| Dim::Known(depth.to_f64() as i128));
     shape.insert(op.axis(-1, shape.len() + 1)?, depth);
     Ok(vec![shape])
 }

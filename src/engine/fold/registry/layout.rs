@@ -16,7 +16,9 @@ pub fn entries() -> Vec<Entry> {
         entry("Flatten", flatten).attributes("axis").moves(keep_order),
         entry("Squeeze", squeeze).attributes("axes<13").moves(keep_order),
         entry("Unsqueeze", unsqueeze).attributes("axes<13").moves(keep_order),
-        entry("Transpose", transpose).attributes("perm").moves(|op, _| Ok(op.value(0)?.permuted(&permutation(op)?))),
+        entry("Transpose", transpose)
+            .attributes("perm")
+            .moves(|op, _| Ok(op.value(0)?.permuted(&permutation(op)?))),
         entry("Expand", |op| Ok(vec![broadcast(op.shape(0)?, &op.list(1)?)?]))
             .moves(|op, out| out.pick(op.value(0)?, broadcast_indices(op.value(0)?.shape(), out.shape).map(Ok))),
         entry("Tile", tile).since(6).moves(tile_values),
@@ -25,7 +27,10 @@ pub fn entries() -> Vec<Entry> {
             .attributes("axis")
             .guard(|op| alike(op, 0..usize::MAX, |_| true))
             .kernel(Kernel::Moves(0..usize::MAX, concat_values)),
-        entry("Split", split).since(2).attributes("axis split<13 num_outputs>17").moves(split_values),
+        entry("Split", split)
+            .since(2)
+            .attributes("axis split<13 num_outputs>17")
+            .moves(split_values),
         entry("DepthToSpace", |op| blocks(op, true)).attributes("blocksize mode"),
         entry("SpaceToDepth", |op| blocks(op, false)).attributes("blocksize mode"),
         entry("ReverseSequence", like_first).attributes("*"),
@@ -85,7 +90,11 @@ fn reshape(op: &Op) -> Inferred<Vec<Shape>> {
 
 fn flatten(op: &Op) -> Inferred<Vec<Shape>> {
     let shape = op.shape(0)?;
-    let axis = if op.int("axis", 1) == shape.len() as i128 { shape.len() } else { op.axis(1, shape.len())? };
+    let axis = if op.int("axis", 1) == shape.len() as i128 {
+        shape.len()
+    } else {
+        op.axis(1, shape.len())?
+    };
     Ok(vec![vec![Dim::product(&shape[..axis]), Dim::product(&shape[axis..])]])
 }
 
@@ -99,12 +108,19 @@ fn squeeze(op: &Op) -> Inferred<Vec<Shape>> {
     let axes = distinct_axes(&axes, shape.len())?;
     let are_ones = axes.iter().all(|&axis| shape[axis].known().unwrap_or(1) == 1);
     require(are_ones, || format!("the axes {} of {} are not all 1", dims(&axes), dims(shape)))?;
-    Ok(vec![(0..shape.len()).filter(|axis| !axes.contains(axis)).map(|axis| shape[axis]).collect()])
+    Ok(vec![
+        (0..shape.len())
+            .filter(|axis| !axes.contains(axis))
+            .map(|axis| shape[axis])
+            .collect(),
+    ])
 }
 
 fn unsqueeze(op: &Op) -> Inferred<Vec<Shape>> {
     let mut shape = op.shape(0)?.to_vec();
-    let Some(axes) = op.known_parameter("axes", 1)? else { return invalid("it names no axes") };
+    let Some(axes) = op.known_parameter("axes", 1)? else {
+        return invalid("it names no axes");
+    };
     let mut axes = distinct_axes(&axes, shape.len() + axes.len())?;
     axes.sort_unstable();
     axes.into_iter().for_each(|axis| shape.insert(axis, Dim::Known(1)));
@@ -113,7 +129,9 @@ fn unsqueeze(op: &Op) -> Inferred<Vec<Shape>> {
 
 fn permutation(op: &Op) -> Inferred<Vec<usize>> {
     let rank = op.shape(0)?.len();
-    let Some(order) = op.ints("perm") else { return Ok((0..rank).rev().collect()) };
+    let Some(order) = op.ints("perm") else {
+        return Ok((0..rank).rev().collect());
+    };
     require(order.len() == rank, || format!("perm is {}, but the rank is {rank}", dims(&order)))?;
     distinct_axes(&order, rank)
 }
@@ -125,7 +143,9 @@ fn transpose(op: &Op) -> Inferred<Vec<Shape>> {
 
 fn tile(op: &Op) -> Inferred<Vec<Shape>> {
     let (shape, repeats) = (op.shape(0)?, op.list(1)?);
-    require(shape.len() == repeats.len(), || format!("the repeats {} do not fit {}", dims(&repeats), dims(shape)))?;
+    require(shape.len() == repeats.len(), || {
+        format!("the repeats {} do not fit {}", dims(&repeats), dims(shape))
+    })?;
     Ok(vec![shape.iter().zip(repeats).map(|(dim, count)| dim.times(count)).collect()])
 }
 
@@ -143,8 +163,16 @@ fn concat(op: &Op) -> Inferred<Vec<Shape>> {
     let axis = op.axis(0, shape.len())?;
     for operand in 1..op.arity() {
         let other = op.shape(operand)?;
-        let join = |at: usize| if at == axis { Some(shape[at].plus(other[at])) } else { shape[at].unify(other[at]) };
-        let joined = (other.len() == shape.len()).then(|| (0..shape.len()).map(join).collect()).flatten();
+        let join = |at: usize| {
+            if at == axis {
+                Some(shape[at].plus(other[at]))
+            } else {
+                shape[at].unify(other[at])
+            }
+        };
+        let joined = (other.len() == shape.len())
+            .then(|| (0..shape.len()).map(join).collect())
+            .flatten();
         shape = joined
             .ok_or_else(|| Lack::Invalid(format!("{} and {} do not join on axis {axis}", dims(&shape), dims(other))))?;
     }
@@ -168,7 +196,10 @@ fn split(op: &Op) -> Inferred<Vec<Shape>> {
     require(sizes.len() == op.slots() && sum.unify(shape[axis]).is_some(), || {
         format!("the sizes {} do not cut axis {axis} of {} in {count}", dims(&sizes), dims(shape))
     })?;
-    Ok(sizes.into_iter().map(|size| [&shape[..axis], &[size], &shape[axis + 1..]].concat()).collect())
+    Ok(sizes
+        .into_iter()
+        .map(|size| [&shape[..axis], &[size], &shape[axis + 1..]].concat())
+        .collect())
 }
 
 fn split_values(op: &Op, out: &Out) -> Inferred<Tensor> {

@@ -20,14 +20,21 @@ const MAX_PRODUCTS: i128 = 1 << 24;
 
 pub fn entries() -> Vec<Entry> {
     vec![
-        entry("MatMul", |op| matmul(op, 1)).guard(is_small).computes(matmul_values).precision(Precision::ExactIfWhole),
+        entry("MatMul", |op| matmul(op, 1))
+            .guard(is_small)
+            .computes(matmul_values)
+            .precision(Precision::ExactIfWhole),
         entry("MatMulInteger", |op| matmul(op, 1)).types(|_, _| Some(DType::I32)),
         entry("QLinearMatMul", |op| matmul(op, 3)).types(|op, _| op.dtype(7)),
         entry("Gemm", gemm).attributes("alpha beta broadcast<7 transA transB"),
         entry("Einsum", einsum).attributes("equation"),
-        entry("FusedMatMul", fused_matmul).domain(MICROSOFT).attributes("alpha transA transB transBatchA transBatchB"),
+        entry("FusedMatMul", fused_matmul)
+            .domain(MICROSOFT)
+            .attributes("alpha transA transB transBatchA transBatchB"),
         entry("DynamicQuantizeMatMul", |op| matmul(op, 1)).domain(MICROSOFT),
-        entry("MatMulIntegerToFloat", |op| matmul(op, 1)).domain(MICROSOFT).types(|op, _| op.dtype(2)),
+        entry("MatMulIntegerToFloat", |op| matmul(op, 1))
+            .domain(MICROSOFT)
+            .types(|op, _| op.dtype(2)),
         entry("MatMulNBits MatMulBnb4", packed_matmul)
             .domain(MICROSOFT)
             .attributes("K N accuracy_level bits block_size quant_type"),
@@ -95,14 +102,18 @@ fn gemm(op: &Op) -> Inferred<Vec<Shape>> {
 }
 
 fn packed_matmul(op: &Op) -> Inferred<Vec<Shape>> {
-    let Some((_, outer)) = op.shape(0)?.split_last() else { return invalid("its input is a scalar") };
+    let Some((_, outer)) = op.shape(0)?.split_last() else {
+        return invalid("its input is a scalar");
+    };
     Ok(vec![[outer, &[Dim::Known(op.int("N", 0))]].concat()])
 }
 
 fn einsum(op: &Op) -> Inferred<Vec<Shape>> {
     let equation = op.text("equation", "").replace(' ', "").replace("...", ".");
     let misfit = || Lack::Invalid(format!("the equation `{}` does not fit its inputs", op.text("equation", "")));
-    let (terms, result) = equation.split_once("->").map_or((&*equation, None), |(terms, result)| (terms, Some(result)));
+    let (terms, result) = equation
+        .split_once("->")
+        .map_or((&*equation, None), |(terms, result)| (terms, Some(result)));
     let mut letters = BTreeMap::<char, (Shape, usize)>::new();
     for (operand, term) in terms.split(',').enumerate() {
         let mut rest = op.shape(operand)?;
@@ -114,8 +125,20 @@ fn einsum(op: &Op) -> Inferred<Vec<Shape>> {
         }
     }
     // Without a result the dots come first, then the letters that are used once, in alphabetical order.
-    let implied = letters.iter().filter(|&(&letter, &(_, uses))| letter == '.' || uses == 1).map(|(letter, _)| letter);
-    let extents = |letter| letters.get(&letter).map(|(extents, _)| &extents[..]).or((letter == '.').then_some(&[]));
-    let result: Option<Vec<_>> = result.map_or_else(|| implied.collect(), str::to_owned).chars().map(extents).collect();
+    let implied = letters
+        .iter()
+        .filter(|&(&letter, &(_, uses))| letter == '.' || uses == 1)
+        .map(|(letter, _)| letter);
+    let extents = |letter| {
+        letters
+            .get(&letter)
+            .map(|(extents, _)| &extents[..])
+            .or((letter == '.').then_some(&[]))
+    };
+    let result: Option<Vec<_>> = result
+        .map_or_else(|| implied.collect(), str::to_owned)
+        .chars()
+        .map(extents)
+        .collect();
     Ok(vec![result.ok_or_else(misfit)?.concat()])
 }

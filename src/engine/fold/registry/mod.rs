@@ -78,7 +78,17 @@ pub struct Entry {
 
 fn entry(ops: &'static str, shapes: ShapeRule) -> Entry {
     let (types, guard): (TypeRule, Guard) = (|op, _| op.dtype(0), |_| Ok(()));
-    Entry { ops, domain: "", since: 1, attributes: "", shapes, types, guard, kernel: None, precision: Precision::Exact }
+    Entry {
+        ops,
+        domain: "",
+        since: 1,
+        attributes: "",
+        shapes,
+        types,
+        guard,
+        kernel: None,
+        precision: Precision::Exact,
+    }
 }
 
 impl Entry {
@@ -119,12 +129,14 @@ impl Entry {
     }
 
     fn accepts(&self, attribute: &str, opset: i64) -> bool {
-        self.attributes.split(' ').any(|word| match word.strip_prefix(attribute).map(|rest| rest.split_at_checked(1)) {
-            Some(None) => !word.is_empty(),
-            Some(Some(("<", version))) => version.parse().is_ok_and(|version: i64| opset < version),
-            Some(Some((">", version))) => version.parse().is_ok_and(|version: i64| opset > version),
-            _ => word == "*",
-        })
+        self.attributes
+            .split(' ')
+            .any(|word| match word.strip_prefix(attribute).map(|rest| rest.split_at_checked(1)) {
+                Some(None) => !word.is_empty(),
+                Some(Some(("<", version))) => version.parse().is_ok_and(|version: i64| opset < version),
+                Some(Some((">", version))) => version.parse().is_ok_and(|version: i64| opset > version),
+                _ => word == "*",
+            })
     }
 }
 
@@ -144,7 +156,10 @@ static ENTRIES: LazyLock<HashMap<&str, HashMap<&str, Entry>>> = LazyLock::new(||
     ];
     let mut entries = HashMap::<_, HashMap<_, _>>::new();
     for entry in groups.into_iter().flat_map(|group| group()) {
-        entries.entry(entry.domain).or_default().extend(entry.ops.split_whitespace().map(|op| (op, entry.clone())));
+        entries
+            .entry(entry.domain)
+            .or_default()
+            .extend(entry.ops.split_whitespace().map(|op| (op, entry.clone())));
     }
     entries
 });

@@ -45,7 +45,10 @@ pub fn entries() -> Vec<Entry> {
 
 /// These operators have further layouts, of which we know none.
 fn three_axes(op: &Op, operand: usize) -> Inferred<[Dim; 3]> {
-    op.shape(operand).ok().and_then(|shape| shape.try_into().ok()).map_or_else(|| op.beyond_the_rule(), Ok)
+    op.shape(operand)
+        .ok()
+        .and_then(|shape| shape.try_into().ok())
+        .map_or_else(|| op.beyond_the_rule(), Ok)
 }
 
 fn layer_normalization(op: &Op) -> Inferred<Vec<Shape>> {
@@ -83,7 +86,11 @@ fn attention(op: &Op) -> Inferred<Vec<Shape>> {
         3 => vec![batch, length, heads.times(value[3])],
         _ => vec![batch, heads, length, value[3]],
     };
-    let total = if op.has(4) { op.shape_of_rank::<4>(4)?[2].plus(key[2]) } else { key[2] };
+    let total = if op.has(4) {
+        op.shape_of_rank::<4>(4)?[2].plus(key[2])
+    } else {
+        key[2]
+    };
     (key[2], value[2]) = (total, total);
     Ok(vec![result, key.into(), value.into(), vec![batch, heads, length, total]])
 }
@@ -95,6 +102,10 @@ fn grouped_attention(op: &Op) -> Inferred<Vec<Shape>> {
     Ok(vec![vec![
         batch,
         length,
-        if op.has(1) { width } else { width.map(|all| all / (queries + 2 * shared) * queries) },
+        if op.has(1) {
+            width
+        } else {
+            width.map(|all| all / (queries + 2 * shared) * queries)
+        },
     ]])
 }

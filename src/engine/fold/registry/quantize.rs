@@ -15,7 +15,13 @@ const MAX_WEIGHT: usize = 1024;
 pub fn entries() -> Vec<Entry> {
     let quantize = entry("QuantizeLinear", like_first)
         .attributes("axis block_size output_dtype precision saturate")
-        .types(|op, _| if op.has(2) { op.dtype(2) } else { op.named_dtype("output_dtype", Some(DType::U8)) });
+        .types(|op, _| {
+            if op.has(2) {
+                op.dtype(2)
+            } else {
+                op.named_dtype("output_dtype", Some(DType::U8))
+            }
+        });
     let dequantize = entry("DequantizeLinear", like_first)
         .attributes("axis block_size output_dtype")
         .types(|op, _| op.named_dtype("output_dtype", op.dtype(1)));
@@ -27,7 +33,9 @@ pub fn entries() -> Vec<Entry> {
         entry("DynamicQuantizeLinear", |op| Ok(vec![op.shape(0)?.to_vec(), Vec::new(), Vec::new()]))
             .types(|_, slot| Some(if slot == 1 { DType::F32 } else { DType::U8 })),
         entry("QLinearAdd QLinearMul", |op| Ok(vec![broadcast(op.shape(0)?, op.shape(3)?)?])).domain(MICROSOFT),
-        entry("QLinearLeakyRelu QLinearSigmoid QLinearSoftmax", like_first).domain(MICROSOFT).attributes("*"),
+        entry("QLinearLeakyRelu QLinearSigmoid QLinearSoftmax", like_first)
+            .domain(MICROSOFT)
+            .attributes("*"),
         entry("QGemm", quantized_gemm)
             .domain(MICROSOFT)
             .attributes("alpha transA transB")
@@ -37,7 +45,10 @@ pub fn entries() -> Vec<Entry> {
 
 fn quantized_gemm(op: &Op) -> Inferred<Vec<Shape>> {
     let (a, b): ([Dim; 2], [Dim; 2]) = (op.shape_of_rank(0)?, op.shape_of_rank(3)?);
-    Ok(vec![vec![a[usize::from(op.flag("transA"))], b[usize::from(!op.flag("transB"))]]])
+    Ok(vec![vec![
+        a[usize::from(op.flag("transA"))],
+        b[usize::from(!op.flag("transB"))],
+    ]])
 }
 
 fn dequantize_guard(op: &Op) -> Inferred<()> {

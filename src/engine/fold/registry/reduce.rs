@@ -18,11 +18,18 @@ use crate::{
 const ATTRIBUTES: &str = "axes<18 keepdims noop_with_empty_axes>17";
 
 pub fn entries() -> Vec<Entry> {
-    let reduction =
-        |ops, compute: Compute| entry(ops, reduced).attributes(ATTRIBUTES).guard(first_is_number).computes(compute);
+    let reduction = |ops, compute: Compute| {
+        entry(ops, reduced)
+            .attributes(ATTRIBUTES)
+            .guard(first_is_number)
+            .computes(compute)
+    };
     let extreme = |ops, compute: Compute| reduction(ops, compute).guard(has_elements);
-    let index_of =
-        |ops, compute: Compute| extreme(ops, compute).attributes("axis keepdims select_last_index").types(is_int64);
+    let index_of = |ops, compute: Compute| {
+        extreme(ops, compute)
+            .attributes("axis keepdims select_last_index")
+            .types(is_int64)
+    };
     vec![
         reduction("ReduceSum", |op, out| accumulate(op, out, Some(0), add, |sum, _| sum))
             .attributes("axes<13 keepdims noop_with_empty_axes>12")
@@ -71,14 +78,22 @@ fn reduced(op: &Op) -> Inferred<Vec<Shape>> {
         Err(Lack::Unknown(cause)) if keeps => return Ok(vec![vec![Dim::open(cause); shape.len()]]),
         axes => axes?,
     };
-    let extent = |axis| if axes.contains(&axis) { keeps.then_some(Dim::Known(1)) } else { Some(shape[axis]) };
+    let extent = |axis| {
+        if axes.contains(&axis) {
+            keeps.then_some(Dim::Known(1))
+        } else {
+            Some(shape[axis])
+        }
+    };
     Ok(vec![(0..shape.len()).filter_map(extent).collect()])
 }
 
 /// For each element of the operand, the index of the result that it goes into.
 fn destinations(op: &Op) -> Inferred<impl Iterator<Item = usize> + use<>> {
     let (shape, axes) = (op.value(0)?.shape(), reduced_axes(op)?);
-    let kept: Vec<_> = (0..shape.len()).map(|axis| if axes.contains(&axis) { 1 } else { shape[axis] }).collect();
+    let kept: Vec<_> = (0..shape.len())
+        .map(|axis| if axes.contains(&axis) { 1 } else { shape[axis] })
+        .collect();
     Ok(broadcast_indices(&kept, shape))
 }
 
@@ -95,7 +110,12 @@ fn accumulate(
     for (element, at) in data.scalars().zip(destinations(op)?) {
         results[at] = Some(results[at].map_or(Ok(element), |result| combine(result, element))?);
     }
-    out.collect(results.into_iter().flatten().map(|result| Ok(finish(result, (data.len() / out.len()) as f64))))
+    out.collect(
+        results
+            .into_iter()
+            .flatten()
+            .map(|result| Ok(finish(result, (data.len() / out.len()) as f64))),
+    )
 }
 
 fn index_of_extreme(op: &Op, out: &Out, wants_max: bool) -> Inferred<Tensor> {
@@ -105,11 +125,21 @@ fn index_of_extreme(op: &Op, out: &Out, wants_max: bool) -> Inferred<Tensor> {
     for (index, at) in destinations(op)?.enumerate() {
         let against = order(data.scalar(index), data.scalar(best[at].unwrap_or(index)));
         let against = against.ok_or_else(|| Lack::Invalid("its input holds NaN, which has no order".into()))?;
-        if best[at].is_none() || if against.is_eq() { takes_last } else { against.is_gt() == wants_max } {
+        if best[at].is_none()
+            || if against.is_eq() {
+                takes_last
+            } else {
+                against.is_gt() == wants_max
+            }
+        {
             best[at] = Some(index);
         }
     }
-    out.collect(best.into_iter().flatten().map(|index| Ok(Scalar::Int((index / step % data.shape()[axis]) as i128))))
+    out.collect(
+        best.into_iter()
+            .flatten()
+            .map(|index| Ok(Scalar::Int((index / step % data.shape()[axis]) as i128))),
+    )
 }
 
 fn running_sum(op: &Op, out: &Out) -> Inferred<Tensor> {
@@ -129,6 +159,10 @@ fn running_sum(op: &Op, out: &Out) -> Inferred<Tensor> {
 fn top_k(op: &Op) -> Inferred<Vec<Shape>> {
     let mut shape = op.shape(0)?.to_vec();
     let axis = op.axis(-1, shape.len())?;
-    shape[axis] = if op.has(1) { op.single(1)? } else { Dim::Known(op.int("k", 0)) };
+    shape[axis] = if op.has(1) {
+        op.single(1)?
+    } else {
+        Dim::Known(op.int("k", 0))
+    };
     Ok(vec![shape; 2])
 }

@@ -18,8 +18,10 @@ use crate::{
 };
 
 /// Each tokenizer's folder, with the inputs that take its prompt and its negative prompt.
-const TOKENIZERS: [(&str, &str, &str); 2] =
-    [("tokenizer", "prompt_tokens", "negative_tokens"), ("tokenizer_2", "prompt_tokens_2", "negative_tokens_2")];
+const TOKENIZERS: [(&str, &str, &str); 2] = [
+    ("tokenizer", "prompt_tokens", "negative_tokens"),
+    ("tokenizer_2", "prompt_tokens_2", "negative_tokens_2"),
+];
 
 /// The inputs so far. What the user gave is never replaced.
 struct Inputs<'a> {
@@ -49,8 +51,10 @@ pub fn gather(
     warnings: &mut Vec<Finding>,
 ) -> Result<Tensors, Finding> {
     warnings.extend(timestep_warning(program, scheduler));
-    let template =
-        |slot: &InputSlot| Template { dtype: slot.input.contract.dtype.unwrap_or(DType::F32), shape: vec![1] };
+    let template = |slot: &InputSlot| Template {
+        dtype: slot.input.contract.dtype.unwrap_or(DType::F32),
+        shape: vec![1],
+    };
     let tensors = given_tensors(&program.plan, request, template)?;
     let [height, width] = latent_size(program, export, request, tensors.get("noise"))?;
     let mut inputs = Inputs { program, export, request, tensors, warnings };
@@ -148,7 +152,10 @@ fn timestep_warning(program: &Program, scheduler: &Scheduler) -> Option<Finding>
     let dtype = unet_port(program, "timestep").dtype?;
     let exact = Tensor::from_f32(vec![scheduler.timesteps.len()], scheduler.timesteps.iter().map(|&step| step as f32));
     let taken = exact.cast(dtype);
-    let (wanted, got) = exact.scalars().zip(taken.scalars()).find(|(wanted, got)| wanted.to_f64() != got.to_f64())?;
+    let (wanted, got) = exact
+        .scalars()
+        .zip(taken.scalars())
+        .find(|(wanted, got)| wanted.to_f64() != got.to_f64())?;
     let message = format!(
         "the UNet's port `timestep` is {dtype} and cannot hold a fraction such as {wanted}; it gets {got}, so the run differs from PyTorch's"
     );

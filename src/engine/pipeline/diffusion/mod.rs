@@ -21,9 +21,8 @@ use ports::ExportedGraph;
 use schedule::Scheduler;
 use settings::Settings;
 
-use super::Opening;
 use super::{
-    Extent, Kind, OpenError, Pipeline, Prepared, Request,
+    Extent, Kind, OpenError, Opening, Pipeline, Prepared, Request,
     flags::{Flag, GUIDANCE, NEGATIVE_PROMPT, PROMPT, SEED, STEPS, Syntax},
     values::supply_of,
 };
@@ -43,7 +42,16 @@ use crate::{
 pub const KIND: Kind = Kind {
     noun: "an export",
     marker: Some(INDEX),
-    flags: &[&PROMPT, &NEGATIVE_PROMPT, &SEED, &STEPS, &GUIDANCE, &size::SIZE, &SCHEDULER, &SCHEDULER_CONFIG],
+    flags: &[
+        &PROMPT,
+        &NEGATIVE_PROMPT,
+        &SEED,
+        &STEPS,
+        &GUIDANCE,
+        &size::SIZE,
+        &SCHEDULER,
+        &SCHEDULER_CONFIG,
+    ],
     recognise,
     open,
 };
@@ -102,7 +110,11 @@ fn open_graphs(export: &Export, path: &Path) -> Result<Models, OpenError> {
             .help(help)
             .into());
     }
-    if faults.is_empty() { Ok(models) } else { Err(OpenError::Refused(faults)) }
+    if faults.is_empty() {
+        Ok(models)
+    } else {
+        Err(OpenError::Refused(faults))
+    }
 }
 
 fn open_graph(folder: &Folder, component: &str) -> Result<Model, Finding> {
@@ -113,7 +125,11 @@ fn open_graph(folder: &Folder, component: &str) -> Result<Model, Finding> {
 }
 
 fn is_pytorch(folder: &Path) -> bool {
-    let mut files = fs::read_dir(folder.join("unet")).into_iter().flatten().flatten().map(|entry| entry.path());
+    let mut files = fs::read_dir(folder.join("unet"))
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path());
     files.any(|file| has_extension(&file, "safetensors") || has_extension(&file, "bin"))
 }
 
@@ -121,7 +137,11 @@ impl Diffusion {
     fn scheduler(&self, request: &Request, warnings: &mut Vec<Finding>) -> Result<Scheduler, Finding> {
         let overrides = request.assignments(&SCHEDULER_CONFIG);
         let settings = Settings::resolve(&self.export, request.get(&SCHEDULER), &overrides, warnings)?;
-        let default_steps = if self.export.family == Family::LatentConsistency { 4 } else { 50 };
+        let default_steps = if self.export.family == Family::LatentConsistency {
+            4
+        } else {
+            50
+        };
         Scheduler::new(settings, request.parse(&STEPS, "a whole number")?.unwrap_or(default_steps))
     }
 
@@ -131,7 +151,11 @@ impl Diffusion {
             backends.push(match (Native::named(name), self.program.graph(id)) {
                 (Some(native), _) => {
                     let scaling_factor = self.export.scaling_factor;
-                    Arc::new(NativeBackend { native, scheduler: scheduler.clone(), scaling_factor })
+                    Arc::new(NativeBackend {
+                        native,
+                        scheduler: scheduler.clone(),
+                        scaling_factor,
+                    })
                 }
                 (None, Some(model)) => Arc::new(ExportedGraph(model.clone())),
                 (None, None) => Arc::new(OnnxBackend),
@@ -146,7 +170,12 @@ fn describe(setting: &settings::Setting) -> Setting {
         "scheduler" => SCHEDULER.name.into(),
         key => format!("{}={key}", SCHEDULER_CONFIG.name),
     };
-    Setting { key: setting.key, value: setting.value.clone(), origin: setting.origin.into(), target }
+    Setting {
+        key: setting.key,
+        value: setting.value.clone(),
+        origin: setting.origin.into(),
+        target,
+    }
 }
 
 impl Pipeline for Diffusion {
@@ -167,7 +196,11 @@ impl Pipeline for Diffusion {
             title: "Scheduler",
             list: scheduler.settings.list.iter().map(describe).collect(),
         };
-        let setup = Setup { backends: self.backends(&scheduler), settings: Some(settings), tape: None };
+        let setup = Setup {
+            backends: self.backends(&scheduler),
+            settings: Some(settings),
+            tape: None,
+        };
         Ok(Prepared { supply: supply_of(tensors), setup })
     }
 

@@ -93,7 +93,11 @@ enum ComponentError {
     #[error("its port `{0}` is empty")]
     EmptyPort(&'static str),
     #[error("`{port}` is {found}, but must have the shape {}", dims(.expected))]
-    WrongShape { port: &'static str, found: Tensor, expected: Vec<usize> },
+    WrongShape {
+        port: &'static str,
+        found: Tensor,
+        expected: Vec<usize>,
+    },
     #[error("the encoders give {first} and {second}, which do not join")]
     EncodersDiffer { first: Tensor, second: Tensor },
     #[error("{first} and {second} do not make one batch")]
@@ -142,13 +146,22 @@ impl<'tensor> Inputs<'tensor> {
     }
 
     fn step<'a>(&self, scheduler: &'a Scheduler) -> Result<Step<'a>> {
-        Ok(Step::new(scheduler, self.numbers("timesteps")?, self.numbers("sigmas")?, self.number("step")?)?)
+        Ok(Step::new(
+            scheduler,
+            self.numbers("timesteps")?,
+            self.numbers("sigmas")?,
+            self.number("step")?,
+        )?)
     }
 }
 
 fn require_shape(port: &'static str, tensor: &Tensor, shape: &[usize]) -> Result<()> {
     if tensor.shape() != shape {
-        return Err(ComponentError::WrongShape { port, found: tensor.clone(), expected: shape.to_vec() });
+        return Err(ComponentError::WrongShape {
+            port,
+            found: tensor.clone(),
+            expected: shape.to_vec(),
+        });
     }
     Ok(())
 }
@@ -177,7 +190,10 @@ fn schedule(inputs: &Inputs, scheduler: &Scheduler) -> Result<Outputs> {
 fn model_input(inputs: &Inputs, scheduler: &Scheduler) -> Result<Outputs> {
     let step = inputs.step(scheduler)?;
     let sample = step.scale_model_input(inputs.array("latent")?);
-    Ok(vec![("sample", Tensor::from_array(&sample)), ("timestep", Tensor::from_array(&aview1(&[step.timestep()])))])
+    Ok(vec![
+        ("sample", Tensor::from_array(&sample)),
+        ("timestep", Tensor::from_array(&aview1(&[step.timestep()]))),
+    ])
 }
 
 /// One step of the scheduler. All that it remembers is in the cells `history` and `first_latent`.
@@ -190,7 +206,11 @@ fn scheduler_step(inputs: &Inputs, scheduler: &Scheduler) -> Result<Outputs> {
         noise_pred: inputs.array_of_shape("estimate", shape)?,
         history: inputs.array_of_shape("history", &stacked_shape(scheduler.history_length(), shape))?,
         first_sample: inputs.array_of_shape("first_latent", shape)?,
-        noise: if scheduler.adds_noise() { Some(step_noise(inputs, step.index, shape)?) } else { None },
+        noise: if scheduler.adds_noise() {
+            Some(step_noise(inputs, step.index, shape)?)
+        } else {
+            None
+        },
     });
 
     let history = inputs.tensor("history")?;
@@ -198,7 +218,11 @@ fn scheduler_step(inputs: &Inputs, scheduler: &Scheduler) -> Result<Outputs> {
         Some(newest) => push_front(history, newest),
         None => history.clone(),
     };
-    let first_latent = if step.index == 0 { latent } else { inputs.tensor("first_latent")? };
+    let first_latent = if step.index == 0 {
+        latent
+    } else {
+        inputs.tensor("first_latent")?
+    };
     Ok(vec![
         ("next_latent", Tensor::from_array(&output.prev_sample)),
         ("stacked", Tensor::from_array(&output.prev_sample.insert_axis(Axis(0)))),
@@ -233,8 +257,12 @@ fn guidance(inputs: &Inputs) -> Result<Outputs> {
 
 /// An LCM takes the guidance scale as an embedding: all the sines, then all the cosines, and a zero if the width is odd.
 fn guidance_embedding(inputs: &Inputs) -> Result<Outputs> {
-    let width = unet_port(inputs.0.program, "timestep_cond").shape.and_then(|shape| shape.last()?.fixed());
-    let width = width.filter(|width| (4..1 << 16).contains(width)).ok_or(ComponentError::NoEmbeddingWidth)?;
+    let width = unet_port(inputs.0.program, "timestep_cond")
+        .shape
+        .and_then(|shape| shape.last()?.fixed());
+    let width = width
+        .filter(|width| (4..1 << 16).contains(width))
+        .ok_or(ComponentError::NoEmbeddingWidth)?;
     let half = width / 2;
     let frequencies = Array1::from_shape_fn(half, |index| 10000f64.powf(-(index as f64) / (half - 1) as f64));
     let angles = 1000.0 * (inputs.number("scale")? - 1.0) * frequencies;
@@ -252,7 +280,10 @@ fn join_encoders(inputs: &Inputs) -> Result<Outputs> {
     }
     let states = Tensor::concat(&[&first, &second], 2);
     if inputs.optional("is_zero").is_some() && inputs.number("is_zero")? == 1.0 {
-        return Ok(vec![("states", zeros_like(&states)?), ("text_embeds", zeros_like(&text_embeds)?)]);
+        return Ok(vec![
+            ("states", zeros_like(&states)?),
+            ("text_embeds", zeros_like(&text_embeds)?),
+        ]);
     }
     Ok(vec![("states", states), ("text_embeds", text_embeds)])
 }

@@ -35,7 +35,11 @@ enum Guidance {
     /// Classifier-free guidance, in one call of batch 2.
     Batched { both: Embedding, is_guided: ValueId },
     /// Classifier-free guidance, in two calls of batch 1.
-    Separate { prompt: Embedding, negative: Embedding, is_guided: ValueId },
+    Separate {
+        prompt: Embedding,
+        negative: Embedding,
+        is_guided: ValueId,
+    },
 }
 
 /// What each call of the UNet in one iteration is given beside the prompt.
@@ -53,8 +57,12 @@ struct Planner<'a> {
 }
 
 pub fn plan(family: Family, models: &Models) -> Result<Plan, Finding> {
-    let mut planner =
-        Planner { builder: PlanBuilder::default(), models, is_xl: family == Family::Xl, natives: BTreeSet::new() };
+    let mut planner = Planner {
+        builder: PlanBuilder::default(),
+        models,
+        is_xl: family == Family::Xl,
+        natives: BTreeSet::new(),
+    };
     planner.declare_outputs();
     let latents = planner.denoise()?;
     planner.decode(latents);
@@ -105,7 +113,8 @@ impl Planner<'_> {
         self.builder.output("timesteps", Output::tensor(floats("steps")));
         self.builder.output("latent_steps", Output::tensor(floats("steps 1 4 h w")));
         self.builder.output("latents", Output::tensor(floats("1 4 h w")));
-        self.builder.output("image", Output::image(floats("1 3 height width"), ValueRange(0.0, 1.0)));
+        self.builder
+            .output("image", Output::image(floats("1 3 height width"), ValueRange(0.0, 1.0)));
     }
 
     /// Gives the latent after the loop.
@@ -143,8 +152,9 @@ impl Planner<'_> {
                 .input("sigmas", sigmas)
         };
 
-        let model_input =
-            at_step(self.native(Native::ModelInput)).output("sample", "sample").output("timestep", "timestep");
+        let model_input = at_step(self.native(Native::ModelInput))
+            .output("sample", "sample")
+            .output("timestep", "timestep");
         let [sample, timestep] = self.builder.invoke_for(model_input);
         let noise_pred = self.predict_noise(&guidance, &UnetInputs { sample, timestep, time_ids }, scale);
         let scheduler = at_step(self.native(Native::Scheduler))
@@ -158,19 +168,28 @@ impl Planner<'_> {
             .output("stacked", "stacked");
         let [next_latent, next_history, next_first_latent, stacked] = self.builder.invoke_for(scheduler);
         self.emit(Emit::append("latent_steps", stacked, 0));
-        let afters =
-            self.builder.end_loop(open, vec![next_latent.into(), next_history.into(), next_first_latent.into()]);
+        let afters = self
+            .builder
+            .end_loop(open, vec![next_latent.into(), next_history.into(), next_first_latent.into()]);
         Ok(afters[0])
     }
 
     fn decode(&mut self, latents: ValueId) {
         self.emit(Emit::replace("latents", latents));
-        let unscale = self.native(Native::Unscale).input("latent", latents).output("latent_sample", "latent_sample");
+        let unscale = self
+            .native(Native::Unscale)
+            .input("latent", latents)
+            .output("latent_sample", "latent_sample");
         let [unscaled] = self.builder.invoke_for(unscale);
         let port = output_port(&self.models["vae_decoder"], "sample");
-        let decoder = NewInvoke::of("vae_decoder").input("latent_sample", unscaled).output(port, "decoder_output");
+        let decoder = NewInvoke::of("vae_decoder")
+            .input("latent_sample", unscaled)
+            .output(port, "decoder_output");
         let [decoded] = self.builder.invoke_for(decoder);
-        let to_picture = self.native(Native::ToPicture).input("sample", decoded).output("picture", "picture");
+        let to_picture = self
+            .native(Native::ToPicture)
+            .input("sample", decoded)
+            .output("picture", "picture");
         let [picture] = self.builder.invoke_for(to_picture);
         self.emit(Emit::replace("image", picture));
     }
@@ -179,9 +198,16 @@ impl Planner<'_> {
         let prompt_tokens = self.input("prompt_tokens", tokens());
         self.emit(Emit::replace("prompt_tokens", prompt_tokens));
         let prompt = self.encode("prompt", prompt_tokens, None)?;
-        if self.models["unet"].graph.input.iter().any(|port| port.name() == "timestep_cond") {
-            let embed =
-                self.native(Native::GuidanceEmbedding).input("scale", scale).output("timestep_cond", "timestep_cond");
+        if self.models["unet"]
+            .graph
+            .input
+            .iter()
+            .any(|port| port.name() == "timestep_cond")
+        {
+            let embed = self
+                .native(Native::GuidanceEmbedding)
+                .input("scale", scale)
+                .output("timestep_cond", "timestep_cond");
             let [timestep_cond] = self.builder.invoke_for(embed);
             return Ok(Guidance::Embedded { prompt, timestep_cond });
         }
@@ -193,14 +219,21 @@ impl Planner<'_> {
             return Ok(Guidance::Separate { prompt, negative, is_guided });
         }
         let states = self.pair(negative.states, prompt.states, "both_states");
-        let pooled = negative.pooled.zip(prompt.pooled).map(|(first, second)| self.pair(first, second, "both_pooled"));
+        let pooled = negative
+            .pooled
+            .zip(prompt.pooled)
+            .map(|(first, second)| self.pair(first, second, "both_pooled"));
         Ok(Guidance::Batched { both: Embedding { states, pooled }, is_guided })
     }
 
     /// `side` is `prompt` or `negative`, and starts the names of the values.
     fn encode(&mut self, side: &str, ids: ValueId, is_zero: Option<ValueId>) -> Result<Embedding, Finding> {
         let name = |suffix: &str| format!("{side}_{suffix}");
-        let note = if side == "prompt" { "conditional" } else { "unconditional" };
+        let note = if side == "prompt" {
+            "conditional"
+        } else {
+            "unconditional"
+        };
         let encoder = NewInvoke::of("text_encoder").input("input_ids", ids);
         if !self.is_xl {
             let port = output_port(&self.models["text_encoder"], "last_hidden_state");
@@ -231,8 +264,9 @@ impl Planner<'_> {
     /// SDXL reads each encoder before its last layer.
     fn penultimate_states(&self, encoder: &str) -> Result<String, Finding> {
         let ports = self.models[encoder].graph.output.iter();
-        let mut layers: Vec<u64> =
-            ports.filter_map(|port| port.name().strip_prefix("hidden_states.")?.parse().ok()).collect();
+        let mut layers: Vec<u64> = ports
+            .filter_map(|port| port.name().strip_prefix("hidden_states.")?.parse().ok())
+            .collect();
         layers.sort_unstable();
         match layers[..] {
             [.., penultimate, _] => Ok(format!("hidden_states.{penultimate}")),
@@ -249,17 +283,23 @@ impl Planner<'_> {
     }
 
     fn pair(&mut self, first: ValueId, second: ValueId, name: &str) -> ValueId {
-        let pair = self.native(Native::Pair).input("first", first).input("second", second).output("both", name);
+        let pair = self
+            .native(Native::Pair)
+            .input("first", first)
+            .input("second", second)
+            .output("both", name);
         self.builder.invoke(pair)[0]
     }
 
     fn unet(&mut self, inputs: &UnetInputs, text: Embedding, timestep_cond: Option<ValueId>, name: &str) -> ValueId {
-        let unet = (NewInvoke::of("unet").input("sample", inputs.sample).input("timestep", inputs.timestep))
-            .input("encoder_hidden_states", text.states)
-            .optional_input("text_embeds", text.pooled)
-            .optional_input("time_ids", inputs.time_ids)
-            .optional_input("timestep_cond", timestep_cond)
-            .output(output_port(&self.models["unet"], "out_sample"), name);
+        let unet = (NewInvoke::of("unet")
+            .input("sample", inputs.sample)
+            .input("timestep", inputs.timestep))
+        .input("encoder_hidden_states", text.states)
+        .optional_input("text_embeds", text.pooled)
+        .optional_input("time_ids", inputs.time_ids)
+        .optional_input("timestep_cond", timestep_cond)
+        .output(output_port(&self.models["unet"], "out_sample"), name);
         let made = self.builder.invoke(unet)[0];
         if name.ends_with("conditional") {
             self.builder.note_last(name);

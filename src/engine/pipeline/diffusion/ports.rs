@@ -38,7 +38,13 @@ impl Backend for ExportedGraph {
 }
 
 fn signature(model: &Model, port: &str) -> Signature {
-    model.graph.input.iter().find(|input| input.name() == port).map(|input| input.signature()).unwrap_or_default()
+    model
+        .graph
+        .input
+        .iter()
+        .find(|input| input.name() == port)
+        .map(|input| input.signature())
+        .unwrap_or_default()
 }
 
 pub fn unet_port(program: &Program, port: &str) -> Signature {

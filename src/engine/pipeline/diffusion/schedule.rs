@@ -60,14 +60,19 @@ impl Scheduler {
             let why = format!("which with {steps} steps puts the first timestep past the last of training");
             return Err(offset.refused(&why));
         }
-        let mut sigmas: Vec<f64> =
-            timesteps.iter().map(|&timestep| timestep_to_sigma(&train_sigmas, timestep)).collect();
+        let mut sigmas: Vec<f64> = timesteps
+            .iter()
+            .map(|&timestep| timestep_to_sigma(&train_sigmas, timestep))
+            .collect();
         if settings.flag("use_karras_sigmas")? {
             sigmas = match method {
                 Method::DpmSolver => karras_sigmas(train_sigmas[grid.train_timesteps - 1], train_sigmas[0], steps),
                 _ => karras_sigmas(sigmas[0], sigmas[steps - 1], steps),
             };
-            timesteps = sigmas.iter().map(|&sigma| grid.rounded(sigma_to_timestep(&train_sigmas, sigma))).collect();
+            timesteps = sigmas
+                .iter()
+                .map(|&sigma| grid.rounded(sigma_to_timestep(&train_sigmas, sigma)))
+                .collect();
         }
         if method == Method::Pndm && steps > 1 {
             // PNDM runs its second timestep twice.
@@ -79,7 +84,11 @@ impl Scheduler {
         Ok(Self {
             timesteps,
             sigmas,
-            final_alpha_cumprod: if settings.flag("set_alpha_to_one")? { 1.0 } else { alphas_cumprod[0] },
+            final_alpha_cumprod: if settings.flag("set_alpha_to_one")? {
+                1.0
+            } else {
+                alphas_cumprod[0]
+            },
             alphas_cumprod,
             spacing: grid.spacing,
             step_ratio: (grid.train_timesteps / steps) as f64,
@@ -164,17 +173,34 @@ impl Grid {
             _ => Spacing::Linspace,
         };
         let steps_offset = settings.count("steps_offset", 0..=train_timesteps)?;
-        Ok(Self { method: settings.method, spacing, steps, train_timesteps, steps_offset, original_steps })
+        Ok(Self {
+            method: settings.method,
+            spacing,
+            steps,
+            train_timesteps,
+            steps_offset,
+            original_steps,
+        })
     }
 
     fn timestep(&self, index: usize) -> f64 {
-        let Self { steps, train_timesteps, steps_offset, original_steps, .. } = *self;
+        let Self {
+            steps,
+            train_timesteps,
+            steps_offset,
+            original_steps,
+            ..
+        } = *self;
         if self.method == Method::Lcm {
             let original_step = original_steps - index * original_steps / steps;
             return (original_step * (train_timesteps / original_steps) - 1) as f64;
         }
         // DPM-Solver spaces one point more than it has steps, and drops the lowest.
-        let points = if self.method == Method::DpmSolver { steps + 1 } else { steps };
+        let points = if self.method == Method::DpmSolver {
+            steps + 1
+        } else {
+            steps
+        };
         let point = points - 1 - index;
         match self.spacing {
             Spacing::Leading => (point * (train_timesteps / points) + steps_offset) as f64,
@@ -244,7 +270,9 @@ fn alphas_cumprod(settings: &Settings, train_timesteps: usize) -> Result<Array1<
 
 fn karras_sigmas(sigma_max: f64, sigma_min: f64, steps: usize) -> Vec<f64> {
     let inverse_rho = 1.0 / f64::from(KARRAS_RHO);
-    Array1::linspace(sigma_max.powf(inverse_rho), sigma_min.powf(inverse_rho), steps).powi(KARRAS_RHO).to_vec()
+    Array1::linspace(sigma_max.powf(inverse_rho), sigma_min.powf(inverse_rho), steps)
+        .powi(KARRAS_RHO)
+        .to_vec()
 }
 
 /// Between two whole timesteps, σ is linear.
@@ -256,7 +284,9 @@ fn timestep_to_sigma(train_sigmas: &[f64], timestep: f64) -> f64 {
 
 /// Between two whole timesteps, the timestep is linear in ln σ.
 fn sigma_to_timestep(train_sigmas: &[f64], sigma: f64) -> f64 {
-    let above = train_sigmas.partition_point(|&other| other <= sigma).clamp(1, train_sigmas.len() - 1);
+    let above = train_sigmas
+        .partition_point(|&other| other <= sigma)
+        .clamp(1, train_sigmas.len() - 1);
     let below = above - 1;
     let fraction = (sigma / train_sigmas[below]).ln() / (train_sigmas[above] / train_sigmas[below]).ln();
     below as f64 + fraction.clamp(0.0, 1.0)

@@ -186,8 +186,11 @@ impl Kind {
         if unknown.is_empty() {
             return None;
         }
-        let message =
-            format!("{FILE} sets {}, which `{}` does not take in diffusers either", listed(&unknown), self.name);
+        let message = format!(
+            "{FILE} sets {}, which `{}` does not take in diffusers either",
+            listed(&unknown),
+            self.name
+        );
         Some(Finding::warning("export/setting", message))
     }
 }
@@ -202,7 +205,11 @@ struct Sources<'a> {
 impl Sources<'_> {
     fn setting(&self, key: &'static str, default: &str) -> Setting {
         if let Some((_, text)) = self.overrides.iter().rfind(|(name, _)| name == key) {
-            return Setting { key, value: parse(text), origin: "--scheduler-config" };
+            return Setting {
+                key,
+                value: parse(text),
+                origin: "--scheduler-config",
+            };
         }
         let stored = match self.file.get(key) {
             Some(value) => Setting { key, value: value.clone(), origin: FILE },
@@ -219,7 +226,9 @@ impl Sources<'_> {
 
 impl Setting {
     pub fn text(&self) -> String {
-        self.value.as_str().map_or_else(|| format!("{:.60}", self.value.to_string()), str::to_owned)
+        self.value
+            .as_str()
+            .map_or_else(|| format!("{:.60}", self.value.to_string()), str::to_owned)
     }
 
     pub fn refused(&self, why: &str) -> Finding {
@@ -275,7 +284,9 @@ impl Settings {
 
     /// A scheduler that does not take the key gets the type's default.
     fn read<T: Default>(&self, key: &str, wanted: &str, convert: impl Fn(&Value) -> Option<T>) -> Result<T, Finding> {
-        let Some(setting) = self.find(key) else { return Ok(T::default()) };
+        let Some(setting) = self.find(key) else {
+            return Ok(T::default());
+        };
         convert(&setting.value).ok_or_else(|| setting.refused(&format!("and must be {wanted}")))
     }
 

@@ -13,8 +13,12 @@ use crate::{
     tensor::Tensor,
 };
 
-pub const SIZE: Flag =
-    Flag { name: "size", value_name: "WxH", syntax: Syntax::Word, help: "An export's picture size in pixels" };
+pub const SIZE: Flag = Flag {
+    name: "size",
+    value_name: "WxH",
+    syntax: Syntax::Word,
+    help: "An export's picture size in pixels",
+};
 
 const MAX_SIDE: usize = 16384;
 
@@ -35,7 +39,10 @@ pub fn latent_size(
         Some(text) => parse(text)?,
         None => [0, 1].map(|side| {
             let of_noise = noise.and_then(|noise| noise.shape().get(2 + side).copied());
-            of_noise.or(fixed[side]).unwrap_or(export.sample_size[side]).saturating_mul(factor)
+            of_noise
+                .or(fixed[side])
+                .unwrap_or(export.sample_size[side])
+                .saturating_mul(factor)
         }),
     };
     if let [Some(height), Some(width)] = fixed.map(|side| Some(side?.saturating_mul(factor)))
@@ -83,7 +90,9 @@ fn refusal([height, width]: Size, why: &str) -> Finding {
 
 /// Each level of a UNet halves the latent, so the sides must be multiples of a power of two.
 fn required_multiple(program: &Program) -> Option<usize> {
-    (0..8).map(|levels| 1 << levels).find(|&multiple| clash_at(program, [multiple * 7; 2]).is_none())
+    (0..8)
+        .map(|levels| 1 << levels)
+        .find(|&multiple| clash_at(program, [multiple * 7; 2]).is_none())
 }
 
 /// The first node of the UNet whose operands do not fit at this size of latent.
@@ -91,5 +100,8 @@ fn clash_at(program: &Program, [height, width]: Size) -> Option<String> {
     let graph = program.operators(program.plan.component_named("unet")?)?.ok()?;
     let shapes = [("sample".into(), vec![None, None, Some(height), Some(width)])].into();
     let census = Census::take(graph.clone(), Pins { shapes, ..Pins::default() }, 0).ok()?;
-    census.faulty().next().map(|(node, why)| format!("in the UNet's {}, {why}", graph.title(node)))
+    census
+        .faulty()
+        .next()
+        .map(|(node, why)| format!("in the UNet's {}, {why}", graph.title(node)))
 }

@@ -105,7 +105,12 @@ impl<'a> Step<'a> {
         if !is_inside {
             return Err(NoSuchStep(index));
         }
-        Ok(Self { scheduler, timesteps, sigmas, index: index as usize })
+        Ok(Self {
+            scheduler,
+            timesteps,
+            sigmas,
+            index: index as usize,
+        })
     }
 
     pub fn timestep(&self) -> f64 {
@@ -126,7 +131,11 @@ impl<'a> Step<'a> {
 
     /// Brings the sample to the unit variance that the UNet expects.
     pub fn scale_model_input(&self, sample: Latent) -> Latent {
-        if self.scheduler.works_in_sigmas() { sample * (1.0 / self.sigma().hypot(1.0)) } else { sample }
+        if self.scheduler.works_in_sigmas() {
+            sample * (1.0 / self.sigma().hypot(1.0))
+        } else {
+            sample
+        }
     }
 
     pub fn advance(&self, input: &StepInput) -> StepOutput {
@@ -150,7 +159,10 @@ impl<'a> Step<'a> {
         if self.index == 1 {
             // The second step redoes the first with the mean of both model outputs, and remembers nothing.
             let noise_pred = (&input.noise_pred + &input.remembered(0)) / 2.0;
-            let jump = Jump { timestep: self.timestep() + self.scheduler.step_ratio, prev_timestep: self.timestep() };
+            let jump = Jump {
+                timestep: self.timestep() + self.scheduler.step_ratio,
+                prev_timestep: self.timestep(),
+            };
             return StepOutput {
                 prev_sample: self.ddim_update(&input.first_sample, &noise_pred, jump),
                 remembered: None,
@@ -160,7 +172,10 @@ impl<'a> Step<'a> {
         let AdamsBashforth { weights, divisor } = ADAMS_BASHFORTH[order - 1];
         let noise_pred = input.mixed_with_history(&input.noise_pred, weights) / divisor;
         let prev_sample = self.ddim_update(&input.sample, &noise_pred, self.usual_jump());
-        StepOutput { prev_sample, remembered: Some(input.noise_pred.clone()) }
+        StepOutput {
+            prev_sample,
+            remembered: Some(input.noise_pred.clone()),
+        }
     }
 
     fn lcm(&self, input: &StepInput) -> StepOutput {
@@ -196,12 +211,18 @@ impl<'a> Step<'a> {
         };
         let ratio = sigma_next / sigma;
         let prev_sample = (ratio * sigma.hypot(1.0) * &input.sample + (1.0 - ratio) * denoised) / sigma_next.hypot(1.0);
-        StepOutput { prev_sample, remembered: Some(pred_original_sample) }
+        StepOutput {
+            prev_sample,
+            remembered: Some(pred_original_sample),
+        }
     }
 
     fn euler(&self, input: &StepInput) -> StepOutput {
         let dt = self.sigma_next() - self.sigma();
-        StepOutput { prev_sample: &input.sample + self.derivative(input) * dt, remembered: None }
+        StepOutput {
+            prev_sample: &input.sample + self.derivative(input) * dt,
+            remembered: None,
+        }
     }
 
     fn euler_ancestral(&self, input: &StepInput) -> StepOutput {
@@ -254,7 +275,10 @@ impl<'a> Step<'a> {
 
     /// As in diffusers, the target is one `step_ratio` back even where the schedule's next timestep is something else.
     fn usual_jump(&self) -> Jump {
-        Jump { timestep: self.timestep(), prev_timestep: self.timestep() - self.scheduler.step_ratio }
+        Jump {
+            timestep: self.timestep(),
+            prev_timestep: self.timestep() - self.scheduler.step_ratio,
+        }
     }
 
     fn ddim_update(&self, sample: &LatentRef, noise_pred: &LatentRef, jump: Jump) -> Latent {

@@ -18,9 +18,17 @@ enum GrammarError {
     #[error("no port is bound for `{0}`")]
     Unbound(&'static str),
     #[error("`{role}` must be int64 of rank {rank}, but is {given}")]
-    InputType { role: &'static str, rank: usize, given: String },
+    InputType {
+        role: &'static str,
+        rank: usize,
+        given: String,
+    },
     #[error("`state` has {states} rows, but `tokens` has {tokens} and `valid_length` {lengths}")]
-    RowCounts { states: usize, tokens: usize, lengths: usize },
+    RowCounts {
+        states: usize,
+        tokens: usize,
+        lengths: usize,
+    },
     #[error("`valid_length` is {length} in row {row}, but there are {width} tokens")]
     Length { row: usize, length: i64, width: usize },
     #[error("row {row} has the negative token {token}")]
@@ -62,7 +70,12 @@ impl Backend for Grammar {
 
 fn run(ports: &Ports) -> Result<Vec<Tensor>, GrammarError> {
     let contract = ports.declaration().contract.as_ref().ok_or(GrammarError::NoContract)?;
-    let mut automata = Automata { ports, contract, states: Vec::new(), consumed: Vec::new() };
+    let mut automata = Automata {
+        ports,
+        contract,
+        states: Vec::new(),
+        consumed: Vec::new(),
+    };
     automata.states = automata.input("state", 1)?.elements;
     automata.consumed = vec![0; automata.states.len()];
     if contract.action.as_deref() != Some("clone") {
@@ -74,7 +87,9 @@ fn run(ports: &Ports) -> Result<Vec<Tensor>, GrammarError> {
 impl<'a> Automata<'a> {
     fn input(&self, role: &'static str, rank: usize) -> Result<Integers<'a>, GrammarError> {
         let port = self.contract.bindings.get(role);
-        let tensor = port.and_then(|port| self.ports.input(port)).ok_or(GrammarError::Unbound(role))?;
+        let tensor = port
+            .and_then(|port| self.ports.input(port))
+            .ok_or(GrammarError::Unbound(role))?;
         match tensor.integers() {
             Some(elements) if tensor.dtype() == DType::I64 && tensor.rank() == rank => {
                 Ok(Integers { shape: tensor.shape(), elements })
@@ -93,7 +108,11 @@ impl<'a> Automata<'a> {
         let table = self.table()?;
         let rows = self.states.len();
         if tokens.shape[0] != rows || lengths.len() != rows {
-            return Err(GrammarError::RowCounts { states: rows, tokens: tokens.shape[0], lengths: lengths.len() });
+            return Err(GrammarError::RowCounts {
+                states: rows,
+                tokens: tokens.shape[0],
+                lengths: lengths.len(),
+            });
         }
         let width = tokens.shape[1];
         for (row, length) in lengths.into_iter().enumerate() {
@@ -153,7 +172,10 @@ impl Table<'_> {
 
     /// The token that the state allows, if it allows just one.
     fn forced(&self, state: i64) -> Result<Option<i64>, GrammarError> {
-        let mut allowed = (0..).zip(self.row(state)?).filter(|&(_, &next)| next >= 0).map(|(token, _)| token);
+        let mut allowed = (0..)
+            .zip(self.row(state)?)
+            .filter(|&(_, &next)| next >= 0)
+            .map(|(token, _)| token);
         match (allowed.next(), allowed.next()) {
             (only, None) => Ok(only),
             _ => Ok(None),

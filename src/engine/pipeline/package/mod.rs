@@ -9,9 +9,8 @@ use std::{
     sync::Arc,
 };
 
-use super::Opening;
 use super::{
-    Extent, Kind, OpenError, Pipeline, Prepared, Request,
+    Extent, Kind, OpenError, Opening, Pipeline, Prepared, Request,
     flags::{Flag, GUIDANCE, NEGATIVE_PROMPT, PROMPT, SEED, STEPS},
     values::{Typed, input_named},
 };
@@ -44,7 +43,9 @@ fn recognise(path: &Path) -> Option<PathBuf> {
     if path.is_dir() {
         return find_metadata(path);
     }
-    let is_json = path.file_name().is_some_and(|name| name.eq_ignore_ascii_case("inference_metadata.json"));
+    let is_json = path
+        .file_name()
+        .is_some_and(|name| name.eq_ignore_ascii_case("inference_metadata.json"));
     (is_json || has_extension(path, "yaml") || has_extension(path, "yml")).then(|| path.into())
 }
 
@@ -83,12 +84,17 @@ impl Pipeline for Package {
         let mut supply = Supply::new();
         for (slot, text) in given {
             let dtype = slot.input.contract.dtype.unwrap_or(DType::F32);
-            let value = Typed::for_input(slot, text).parse(dtype).map_err(|finding| finding.at(&slot.name.origin))?;
+            let value = Typed::for_input(slot, text)
+                .parse(dtype)
+                .map_err(|finding| finding.at(&slot.name.origin))?;
             roles::give(&mut supply, slot, value)?;
         }
         prompts::supply(&self.program, request, &mut supply, warnings)?;
         let backends = plan.components.iter().map(|(_, component)| backend_of(component)).collect();
-        Ok(Prepared { supply, setup: Setup { backends, settings: None, tape: None } })
+        Ok(Prepared {
+            supply,
+            setup: Setup { backends, settings: None, tape: None },
+        })
     }
 
     fn assign(&self, request: &mut Request, name: &str, value: String) -> Result<(), Finding> {

@@ -48,7 +48,10 @@ pub fn supply(
     let longest = lengths.iter().copied().max().unwrap_or(0);
     for (prompt, natural) in prompts.iter().zip(lengths) {
         let InputSlot { name, input, .. } = prompt.slot;
-        let fixed = input.contract.fixed(input.contract.rank.saturating_sub(1)).or(tokenizer.fixed_length);
+        let fixed = input
+            .contract
+            .fixed(input.contract.rank.saturating_sub(1))
+            .or(tokenizer.fixed_length);
         let length = fixed.unwrap_or(longest).min(MAX_PROMPT_TOKENS);
         let mut warn = |message| warnings.push(Finding::warning("run/prompt", message).about(name.to_string()));
         if natural > length {
@@ -56,7 +59,10 @@ pub fn supply(
         }
         let unknown = tokenizer.unknown_words(prompt.text);
         if !unknown.is_empty() {
-            warn(format!("the text for `{name}` has words that the tokenizer does not know: {}", listed(unknown)));
+            warn(format!(
+                "the text for `{name}` has words that the tokenizer does not know: {}",
+                listed(unknown)
+            ));
         }
         roles::give(supply, prompt.slot, Supplied::Tensor(tokens(&mut tokenizer, prompt, length)?))?;
     }
@@ -86,7 +92,9 @@ fn tokens(tokenizer: &mut Tokenizer, prompt: &Prompt, length: usize) -> Result<T
     let mut shape = vec![1; contract.rank.clamp(1, 8) - 1];
     shape.push(length);
     let literal = Literal { shape: shape.clone(), values };
-    literal.to_tensor(contract.dtype.unwrap_or(DType::I64), shape).map_err(untokenizable)
+    literal
+        .to_tensor(contract.dtype.unwrap_or(DType::I64), shape)
+        .map_err(untokenizable)
 }
 
 fn untokenizable(why: impl Display) -> Finding {
@@ -107,7 +115,10 @@ fn open_tokenizer(folder: &Folder) -> Result<Tokenizer, Finding> {
 }
 
 fn unreadable(why: impl Display) -> Finding {
-    Finding::error("run/prompt", format!("a prompt needs the package's tokenizer.json, which cannot be read: {why}"))
-        .about("tokenizer.json")
-        .help("give token ids instead, with --input NAME=[[1,2]]".to_owned())
+    Finding::error(
+        "run/prompt",
+        format!("a prompt needs the package's tokenizer.json, which cannot be read: {why}"),
+    )
+    .about("tokenizer.json")
+    .help("give token ids instead, with --input NAME=[[1,2]]".to_owned())
 }

@@ -23,8 +23,16 @@ const ROLES: [(&Flag, &[&str]); 5] = [
 ];
 
 pub fn input_of<'a>(plan: &'a Plan, flag: &Flag) -> Result<&'a InputSlot, Finding> {
-    let roles = ROLES.iter().find(|(known, _)| *known == flag).map_or(&[][..], |(_, roles)| roles);
-    let with_role = |role: &&str| plan.inputs.iter().filter(|slot| slot.input.role == Some(role)).collect::<Vec<_>>();
+    let roles = ROLES
+        .iter()
+        .find(|(known, _)| *known == flag)
+        .map_or(&[][..], |(_, roles)| roles);
+    let with_role = |role: &&str| {
+        plan.inputs
+            .iter()
+            .filter(|slot| slot.input.role == Some(role))
+            .collect::<Vec<_>>()
+    };
     let found = roles.iter().map(with_role).find(|found| !found.is_empty()).unwrap_or_default();
     if let [only] = found[..] {
         return Ok(only);
@@ -54,7 +62,9 @@ pub fn assign(plan: &Plan, request: &mut Request, name: &str, value: String) -> 
         Some(Err(fault)) => (input_named(plan, name).or(Err(fault))?, None),
         None => (input_named(plan, name)?, None),
     };
-    request.inputs.retain(|(other, _)| input_named(plan, other).is_ok_and(|other| other.name != slot.name));
+    request
+        .inputs
+        .retain(|(other, _)| input_named(plan, other).is_ok_and(|other| other.name != slot.name));
     for (other, roles) in ROLES {
         if slot.input.role.is_some_and(|role| roles.contains(&role)) {
             request.remove_flag(other);

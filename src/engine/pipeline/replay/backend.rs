@@ -27,7 +27,11 @@ impl Replayer {
     }
 
     fn recorded_output(&self, entry: &Entry, name: &str) -> Result<Option<Tensor>, Finding> {
-        entry.outputs.iter().find(|port| port.name == name).map_or(Ok(None), |port| self.record.tensor(port))
+        entry
+            .outputs
+            .iter()
+            .find(|port| port.name == name)
+            .map_or(Ok(None), |port| self.record.tensor(port))
     }
 
     /// A model that `--model` names may take other float types than the recorded one.
@@ -36,19 +40,30 @@ impl Replayer {
         let Some(graph) = graph.filter(|_| self.entry(ports).error().is_none()) else {
             return OnnxBackend.invoke(ports, sessions);
         };
-        let inputs: Vec<_> = ports.named_inputs().map(|(name, tensor)| as_taken(graph, name, tensor)).collect();
+        let inputs: Vec<_> = ports
+            .named_inputs()
+            .map(|(name, tensor)| as_taken(graph, name, tensor))
+            .collect();
         OnnxBackend.invoke(&Ports { inputs: &inputs, ..*ports }, sessions)
     }
 
     fn warning(&self, ports: &Ports, rule: &'static str, message: String) -> Finding {
-        let site = self.entry(ports).call.as_ref().map(|call| format!("the call was made at {}", call.site));
+        let site = self
+            .entry(ports)
+            .call
+            .as_ref()
+            .map(|call| format!("the call was made at {}", call.site));
         Finding::warning(rule, message).about(ports.invoke.name.to_string()).help(site)
     }
 }
 
 impl Backend for Replayer {
     fn load(&self, component: ComponentId, sessions: &mut Sessions) -> Result<(), Finding> {
-        if sessions.program().graph(component).is_some() { OnnxBackend.load(component, sessions) } else { Ok(()) }
+        if sessions.program().graph(component).is_some() {
+            OnnxBackend.load(component, sessions)
+        } else {
+            Ok(())
+        }
     }
 
     fn invoke(&self, ports: &Ports, sessions: &mut Sessions) -> Result<Vec<Tensor>, Finding> {
@@ -66,7 +81,9 @@ impl Backend for Replayer {
                 Ok(ports.output_names().map(|_| Tensor::absent()).collect())
             }
             Err(mut finding) => {
-                finding.message.extend(entry.call.as_ref().map(|call| format!(" (called at {})", call.site)));
+                finding
+                    .message
+                    .extend(entry.call.as_ref().map(|call| format!(" (called at {})", call.site)));
                 Err(finding)
             }
             made => made,
@@ -85,7 +102,11 @@ impl Backend for Replayer {
                 .then(|| self.warning(ports, "record/replay", message));
         }
         if let Some(error) = entry.error() {
-            let now = if outputs.iter().all(Tensor::is_absent) { "fails again" } else { "works here" };
+            let now = if outputs.iter().all(Tensor::is_absent) {
+                "fails again"
+            } else {
+                "works here"
+            };
             return Some(self.warning(ports, "record/raised", format!("the call {now}; in the program: {error}")));
         }
         let mut first = None;

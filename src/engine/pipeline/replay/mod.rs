@@ -14,8 +14,7 @@ use backend::Replayer;
 use plan::Kinds;
 use tape::RecordTape;
 
-use super::Opening;
-use super::{Extent, Flag, Kind, OpenError, Pipeline, Prepared, Request, Syntax, values::supply_of};
+use super::{Extent, Flag, Kind, OpenError, Opening, Pipeline, Prepared, Request, Syntax, values::supply_of};
 use crate::{
     engine::run::{Backend, Setup, input_fault},
     finding::{Finding, listed},
@@ -29,7 +28,13 @@ use crate::{
     tensor::{Scalar, Tensor},
 };
 
-pub const KIND: Kind = Kind { noun: "a record", marker: None, flags: &[&MODEL], recognise, open };
+pub const KIND: Kind = Kind {
+    noun: "a record",
+    marker: None,
+    flags: &[&MODEL],
+    recognise,
+    open,
+};
 
 const MODEL: Flag = Flag {
     name: "model",
@@ -56,7 +61,9 @@ fn recognise(path: &Path) -> Option<PathBuf> {
 
 fn stale(component: &str, why: StaleGraph) -> Finding {
     let help = format!("put the model beside the record, or name it or another with --model {component}=FILE");
-    Finding::error("record/model", format!("`{component}` cannot be replayed: {why}")).about(component).help(help)
+    Finding::error("record/model", format!("`{component}` cannot be replayed: {why}"))
+        .about(component)
+        .help(help)
 }
 
 /// Digests take seconds, so on opening they are used only to choose among several files.
@@ -155,9 +162,15 @@ impl Pipeline for Replay {
         let setup = Setup {
             backends: vec![backend; self.program.plan.components.len()],
             settings: None,
-            tape: Some(Arc::new(RecordTape { record: self.record.clone(), kinds: self.kinds.clone() })),
+            tape: Some(Arc::new(RecordTape {
+                record: self.record.clone(),
+                kinds: self.kinds.clone(),
+            })),
         };
-        Ok(Prepared { supply: supply_of([(plan::CALLS.into(), calls), (plan::GOES_ON.into(), goes_on)].into()), setup })
+        Ok(Prepared {
+            supply: supply_of([(plan::CALLS.into(), calls), (plan::GOES_ON.into(), goes_on)].into()),
+            setup,
+        })
     }
 
     fn record(&self) -> Option<&Arc<Record>> {

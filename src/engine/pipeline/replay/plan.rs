@@ -36,7 +36,13 @@ pub struct Kinds {
 
 fn output_names(entry: &Entry) -> Vec<&str> {
     let wanted = entry.call.iter().flat_map(|call| &call.wanted);
-    entry.outputs.iter().map(|port| &port.name).chain(wanted).map(String::as_str).collect()
+    entry
+        .outputs
+        .iter()
+        .map(|port| &port.name)
+        .chain(wanted)
+        .map(String::as_str)
+        .collect()
 }
 
 fn sort_into_kinds(record: &Record) -> Kinds {
@@ -45,8 +51,9 @@ fn sort_into_kinds(record: &Record) -> Kinds {
     let mut ports = 0;
     for (index, entry) in record.entries.iter().enumerate() {
         let inputs: Vec<_> = entry.inputs.iter().map(|port| &port.name).collect();
-        let kind =
-            *known.entry((&entry.component, entry.graph(), inputs, output_names(entry))).or_insert(kinds.all.len());
+        let kind = *known
+            .entry((&entry.component, entry.graph(), inputs, output_names(entry)))
+            .or_insert(kinds.all.len());
         if kind == kinds.all.len() {
             ports += 1 + entry.inputs.len() + entry.outputs.len();
             if ports > MAX_PORTS {

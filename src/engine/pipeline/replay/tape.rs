@@ -29,8 +29,11 @@ impl RecordTape {
 impl Tape for RecordTape {
     fn next_call(&self, run: &Run) -> Result<TapedCall, Finding> {
         let fault = |message: String| Finding::error("record/replay", message).about(&self.record.name);
-        let entry =
-            self.record.entries.get(run.invocations).ok_or_else(|| fault("the record has no more calls".into()))?;
+        let entry = self
+            .record
+            .entries
+            .get(run.invocations)
+            .ok_or_else(|| fault("the record has no more calls".into()))?;
         let kind = self.kinds.of_call[run.invocations];
         let mut inputs = Vec::new();
         for (index, (port, &value)) in entry.inputs.iter().zip(&self.kinds.all[kind].inputs).enumerate() {

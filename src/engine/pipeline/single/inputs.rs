@@ -44,9 +44,19 @@ impl Port {
     fn template(&self) -> Template {
         let content = self.declared.content();
         let signature = content.signature();
-        let dtype = if content.is_string() { DType::String } else { signature.dtype.unwrap_or(DType::F32) };
-        let extents = self.extents.clone().or_else(|| Some(signature.shape?.iter().map(|dim| dim.fixed()).collect()));
-        Template { dtype, shape: extents.into_iter().flatten().map(|extent| extent.unwrap_or(1)).collect() }
+        let dtype = if content.is_string() {
+            DType::String
+        } else {
+            signature.dtype.unwrap_or(DType::F32)
+        };
+        let extents = self
+            .extents
+            .clone()
+            .or_else(|| Some(signature.shape?.iter().map(|dim| dim.fixed()).collect()));
+        Template {
+            dtype,
+            shape: extents.into_iter().flatten().map(|extent| extent.unwrap_or(1)).collect(),
+        }
     }
 }
 
@@ -91,8 +101,10 @@ pub fn gather(
         given.insert(name.into(), tensor);
     }
     if !made_up.is_empty() {
-        warnings
-            .push(Finding::warning("run/made-up", format!("seeded random values stand in for {}", listed(made_up))));
+        warnings.push(Finding::warning(
+            "run/made-up",
+            format!("seeded random values stand in for {}", listed(made_up)),
+        ));
     }
     Ok(given)
 }
@@ -110,7 +122,11 @@ fn ports<'a>(plan: &'a Plan, graph: &Arc<Operators>, request: &Request) -> Resul
         let declared = graph.declaration(input)?.r#type.clone().unwrap_or_default();
         Some((
             name,
-            Port { declared, has_default: graph.storage(input).is_some(), extents: pinned.remove(name).flatten() },
+            Port {
+                declared,
+                has_default: graph.storage(input).is_some(),
+                extents: pinned.remove(name).flatten(),
+            },
         ))
     };
     Ok(plan.inputs.iter().map(|slot| &*slot.name).filter_map(port).collect())
@@ -119,20 +135,24 @@ fn ports<'a>(plan: &'a Plan, graph: &Arc<Operators>, request: &Request) -> Resul
 /// ONNX Runtime takes the default of an input that is absent. An input that is an output too never reaches it.
 fn left_out(graph: &Operators, name: &str) -> Tensor {
     let output = graph.find(name).filter(|&input| graph.main().outputs.contains(&Some(input)));
-    output.and_then(|input| graph.stored(input).ok().cloned()).unwrap_or_else(Tensor::absent)
+    output
+        .and_then(|input| graph.stored(input).ok().cloned())
+        .unwrap_or_else(Tensor::absent)
 }
 
 /// Gives the sizes that the inputs bind to the graph's symbols.
 fn check_given(ports: &Ports, given: &Tensors) -> Result<HashMap<String, usize>, Finding> {
     let mut symbols = HashMap::new();
     for (name, tensor) in given {
-        let Some(Port { declared, .. }) = ports.get(&**name) else { continue };
+        let Some(Port { declared, .. }) = ports.get(&**name) else {
+            continue;
+        };
         let signature = declared.content().signature();
         if !declared.admits(tensor) {
             let help = match declared.content().element() {
-                Some(_) => {
-                    Some(format!("give its elements in a .npz file, as the arrays `{name}.0`, `{name}.1` and so on"))
-                }
+                Some(_) => Some(format!(
+                    "give its elements in a .npz file, as the arrays `{name}.0`, `{name}.1` and so on"
+                )),
                 None => {
                     let ranks = signature.shape.as_ref().map(Vec::len).filter(|&rank| rank != tensor.rank());
                     let reshape = ranks.map(|rank| format!("its rank must be {rank}, and is {}", tensor.rank()));
@@ -140,11 +160,17 @@ fn check_given(ports: &Ports, given: &Tensors) -> Result<HashMap<String, usize>,
                     (!advice.is_empty()).then(|| advice.join("; and "))
                 }
             };
-            return Err(input_fault(name, format!("the input `{name}` must be {}, but is {tensor}", declared.text()))
-                .help(help));
+            return Err(
+                input_fault(name, format!("the input `{name}` must be {}, but is {tensor}", declared.text()))
+                    .help(help),
+            );
         }
-        let named =
-            signature.shape.into_iter().flatten().map(|dim| dim.to_string()).zip(tensor.shape().iter().copied());
+        let named = signature
+            .shape
+            .into_iter()
+            .flatten()
+            .map(|dim| dim.to_string())
+            .zip(tensor.shape().iter().copied());
         symbols.extend(named.filter(|(symbol, _)| symbol != "?"));
     }
     Ok(symbols)
@@ -154,10 +180,13 @@ fn make_up(name: &str, port: &Port, symbols: &HashMap<String, usize>, seed: u64)
     let signature = port.declared.content().signature();
     // A name that a given input has bound is most likely meant to be the same here.
     let bound = |axis: usize| symbols.get(&signature.shape.as_ref()?.get(axis)?.to_string()).copied();
-    let shape = port
-        .extents
-        .as_ref()
-        .and_then(|extents| extents.iter().enumerate().map(|(axis, extent)| extent.or(bound(axis))).collect());
+    let shape = port.extents.as_ref().and_then(|extents| {
+        extents
+            .iter()
+            .enumerate()
+            .map(|(axis, extent)| extent.or(bound(axis)))
+            .collect()
+    });
     let (Some(dtype), Some(shape)) = (signature.dtype, shape) else {
         let help = match signature.dtype {
             Some(_) => format!("give --input {name}=FILE.npy, or --pin {name}=SHAPE for seeded random values"),
@@ -173,7 +202,10 @@ fn make_up(name: &str, port: &Port, symbols: &HashMap<String, usize>, seed: u64)
 fn read_set(ports: &Ports, graph: &Operators, typed: &str) -> Result<Tensors, Finding> {
     let path = Path::new(typed);
     if has_extension(path, "npz") {
-        return Ok(npy::read_archive(path).map_err(|why| unusable(typed, why))?.into_iter().collect());
+        return Ok(npy::read_archive(path)
+            .map_err(|why| unusable(typed, why))?
+            .into_iter()
+            .collect());
     }
     let mut in_order = graph.input_names();
     in_order.sort_by_key(|&name| ports.get(name).is_none_or(|port| port.has_default));
@@ -209,5 +241,9 @@ fn take_inputs<'a>(ports: &Ports<'a>, arrays: &mut BTreeMap<String, Tensor>) -> 
 fn unmatched(ports: &Ports, arrays: &BTreeMap<String, Tensor>, path: &str) -> Option<Finding> {
     let first = arrays.keys().next()?;
     let message = format!("{path} has arrays that match no input, and are not used: {}", listed(arrays.keys()));
-    Some(Finding::warning("run/unmatched", message).about(first).help(did_you_mean(first, ports.keys().copied())))
+    Some(
+        Finding::warning("run/unmatched", message)
+            .about(first)
+            .help(did_you_mean(first, ports.keys().copied())),
+    )
 }

@@ -8,8 +8,7 @@ use std::{
     sync::Arc,
 };
 
-use super::Opening;
-use super::{Extent, Kind, OpenError, Pipeline, Prepared, Request, flags::SEED, values::supply_of};
+use super::{Extent, Kind, OpenError, Opening, Pipeline, Prepared, Request, flags::SEED, values::supply_of};
 use crate::{
     engine::{
         fold::subjects::{self, Subject},
@@ -29,7 +28,13 @@ use crate::{
     },
 };
 
-pub const KIND: Kind = Kind { noun: "a lone model", marker: None, flags: &[&SEED], recognise, open };
+pub const KIND: Kind = Kind {
+    noun: "a lone model",
+    marker: None,
+    flags: &[&SEED],
+    recognise,
+    open,
+};
 
 /// The component has this name in every file, so that the records of two can be compared.
 const COMPONENT: &str = "model";
@@ -70,7 +75,10 @@ fn file_name(graph: &Operators) -> String {
 
 /// ONNX has types that a contract cannot state, so this one describes the port and leaves the check to the graph.
 fn contract(port: &ValueInfoProto) -> Arc<Contract> {
-    let text = port.r#type.as_ref().map_or_else(|| port.signature().to_string(), TypeProto::text);
+    let text = port
+        .r#type
+        .as_ref()
+        .map_or_else(|| port.signature().to_string(), TypeProto::text);
     Arc::new(Contract::described(&text))
 }
 
@@ -80,7 +88,10 @@ fn by_name<'a>(ports: impl Iterator<Item = &'a ValueInfoProto>) -> BTreeMap<&'a 
 
 fn plan(graph: &Operators) -> Plan {
     let mut builder = PlanBuilder::default();
-    builder.component(COMPONENT, Component::new(Implementation::Onnx { artifact: file_name(graph).as_str().into() }));
+    builder.component(
+        COMPONENT,
+        Component::new(Implementation::Onnx { artifact: file_name(graph).as_str().into() }),
+    );
     let mut invoke = NewInvoke::of(COMPONENT);
     let mut values = BTreeMap::new();
     for (name, port) in by_name(graph.inputs().filter_map(|(input, _)| graph.declaration(input))) {
@@ -120,7 +131,11 @@ impl Pipeline for Single {
 
     fn prepare(&self, request: &Request, warnings: &mut Vec<Finding>) -> Result<Prepared, Finding> {
         let tensors = inputs::gather(&self.program.plan, &self.graph, request, warnings)?;
-        let setup = Setup { backends: vec![Arc::new(OnnxBackend)], settings: None, tape: None };
+        let setup = Setup {
+            backends: vec![Arc::new(OnnxBackend)],
+            settings: None,
+            tape: None,
+        };
         Ok(Prepared { supply: supply_of(tensors), setup })
     }
 
@@ -131,7 +146,9 @@ impl Pipeline for Single {
 
     fn subjects(&self, findings: &mut Vec<Finding>) -> Vec<Subject> {
         let subjects = subjects::of_program(&self.program, findings).into_iter();
-        subjects.map(|subject| Subject { name: file_name(&self.graph), ..subject }).collect()
+        subjects
+            .map(|subject| Subject { name: file_name(&self.graph), ..subject })
+            .collect()
     }
 
     fn names_components(&self) -> bool {

@@ -30,16 +30,18 @@ impl Features {
     pub fn of(folder: &TextFolder) -> Result<Self, Finding> {
         let size = |key: &str, default: usize, allowed: RangeInclusive<usize>| match folder.preprocessor.get(key) {
             None => Ok(default),
-            Some(value) => {
-                value.as_u64().map(|size| size as usize).filter(|size| allowed.contains(size)).ok_or_else(|| {
+            Some(value) => value
+                .as_u64()
+                .map(|size| size as usize)
+                .filter(|size| allowed.contains(size))
+                .ok_or_else(|| {
                     let why = format!(
                         "has a `{key}` that is not a whole number from {} to {}",
                         allowed.start(),
                         allowed.end()
                     );
                     fault("preprocessor_config.json", why)
-                })
-            }
+                }),
         };
         Ok(Self {
             bands: size(
@@ -61,8 +63,10 @@ pub fn features_of(file: &Path, features: &Features, warnings: &mut Vec<Finding>
     // A second more, so that the resampler's filter does not see the cut.
     let sound = wav::read(file, features.seconds + 1).map_err(|why| unusable(why.to_string()))?;
     if sound.seconds > features.seconds as f64 {
-        let message =
-            format!("{name} lasts {:.1} s, and the model hears only the first {} s", sound.seconds, features.seconds);
+        let message = format!(
+            "{name} lasts {:.1} s, and the model hears only the first {} s",
+            sound.seconds, features.seconds
+        );
         warnings.push(Finding::warning("text/audio", message).about(&name));
     }
     let mut samples = resampled(sound, features.rate).map_err(|why| unusable(why.to_string()))?;
@@ -100,8 +104,13 @@ fn power_spectrogram(samples: &[f32], &Features { window, hop, .. }: &Features) 
             let position = (index * hop + offset).abs_diff(window / 2);
             *slot = f64::from(samples[last - position.abs_diff(last)]) * hann[offset];
         }
-        transform.process(&mut frame, &mut spectrum).expect("the buffers are the transform's own");
-        column.iter_mut().zip(&spectrum).for_each(|(power, bin)| *power = bin.norm_sqr());
+        transform
+            .process(&mut frame, &mut spectrum)
+            .expect("the buffers are the transform's own");
+        column
+            .iter_mut()
+            .zip(&spectrum)
+            .for_each(|(power, bin)| *power = bin.norm_sqr());
     }
     power
 }
@@ -109,7 +118,13 @@ fn power_spectrogram(samples: &[f32], &Features { window, hop, .. }: &Features) 
 /// By band and frequency: triangles of equal area on Slaney's mel scale, which is linear up to 1 kHz.
 fn mel_filters(&Features { bands, rate, window, .. }: &Features) -> Array2<f64> {
     let log_step = 6.4f64.ln() / 27.0;
-    let hertz = |mel: f64| if mel < 15.0 { mel * 200.0 / 3.0 } else { 1000.0 * (log_step * (mel - 15.0)).exp() };
+    let hertz = |mel: f64| {
+        if mel < 15.0 {
+            mel * 200.0 / 3.0
+        } else {
+            1000.0 * (log_step * (mel - 15.0)).exp()
+        }
+    };
     let highest_mel = 15.0 + (HIGHEST_FREQUENCY / 1000.0).ln() / log_step;
     let corners = Array1::linspace(0.0, highest_mel, bands + 2).mapv(hertz);
     let frequencies = Array1::linspace(0.0, (rate / 2) as f64, window / 2 + 1);

@@ -40,7 +40,12 @@ pub enum Growth {
 /// The output that is fed back to this input, by the usual names or by those in `genai_config.json`.
 fn present_of(text: &TextFolder, past: &str) -> Option<String> {
     let pattern = |side: &str, key: String| {
-        Some(text.genai_table(&["model", "decoder", side])?.get(&key).and_then(Value::as_str)?.to_owned())
+        Some(
+            text.genai_table(&["model", "decoder", side])?
+                .get(&key)
+                .and_then(Value::as_str)?
+                .to_owned(),
+        )
     };
     let configured = ["key_names", "value_names", "names"].into_iter().find_map(|suffix| {
         let input = pattern("inputs", format!("past_{suffix}"))?;
@@ -61,17 +66,29 @@ pub fn find(text: &TextFolder, decoder: &Model, outputs: &[&str]) -> Result<Vec<
     let mut ports = Vec::new();
     for input in &decoder.graph.input {
         let past = input.name();
-        let Some(present) = present_of(text, past).filter(|present| outputs.contains(&&**present)) else { continue };
+        let Some(present) = present_of(text, past).filter(|present| outputs.contains(&&**present)) else {
+            continue;
+        };
         let (empty, axis) = empty_cache(text, input)?;
         let growth = growth(readers.get(past).map_or(&[], Vec::as_slice), past, &present, axis, empty.rank());
         let is_cross_attention = past.contains(".encoder.") || past.contains("cross");
-        ports.push(CachePort { past: past.into(), present, empty, axis, is_cross_attention, growth });
+        ports.push(CachePort {
+            past: past.into(),
+            present,
+            empty,
+            axis,
+            is_cross_attention,
+            growth,
+        });
     }
     Ok(ports)
 }
 
 fn growth(readers: &[&NodeProto], past: &str, present: &str, axis: Option<usize>, rank: usize) -> Growth {
-    let Some((maker, axis)) = readers.iter().find(|node| node.output.iter().any(|output| output == present)).zip(axis)
+    let Some((maker, axis)) = readers
+        .iter()
+        .find(|node| node.output.iter().any(|output| output == present))
+        .zip(axis)
     else {
         return Growth::Unknown;
     };
@@ -91,11 +108,16 @@ fn empty_cache(text: &TextFolder, input: &ValueInfoProto) -> Result<(Tensor, Opt
         let message = format!("the cache `{}` is {}, and {why}", input.name(), input.signature());
         Finding::error("text/ports", message).about(input.name())
     };
-    let Signature { dtype, shape: Some(dims) } = input.signature() else { return Err(unknown("it declares no shape")) };
+    let Signature { dtype, shape: Some(dims) } = input.signature() else {
+        return Err(unknown("it declares no shape"));
+    };
     let is_length = |dim: &GraphDim| {
         dim.fixed().is_none() && ["seq", "length", "past"].iter().any(|word| dim.to_string().contains(word))
     };
-    let usual = dims.len().checked_sub(2).filter(|&axis| axis > 0 && dims[axis].fixed().is_none());
+    let usual = dims
+        .len()
+        .checked_sub(2)
+        .filter(|&axis| axis > 0 && dims[axis].fixed().is_none());
     let axis = dims.iter().rposition(is_length).or(usual);
 
     let size = |keys| text.size(keys).map(|(_, size)| size);

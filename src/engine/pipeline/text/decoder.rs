@@ -46,12 +46,24 @@ impl GraphBackend {
         let added = input(Role::Tokens).map_or(0, Tensor::len);
         let total = input(Role::Mask).map(Tensor::len);
         let mut extended = Vec::new();
-        for port in self.graphs.cache.iter().filter(|port| ports.output_names().any(|name| name == port.present)) {
-            let Some((past, axis)) = ports.input(&port.past).zip(port.axis) else { continue };
+        for port in self
+            .graphs
+            .cache
+            .iter()
+            .filter(|port| ports.output_names().any(|name| name == port.present))
+        {
+            let Some((past, axis)) = ports.input(&port.past).zip(port.axis) else {
+                continue;
+            };
             // The operator learns from the mask where to write, and that must be just after the rows that are there.
             let is_in_place =
                 may_share && port.growth == Growth::InPlace && total == past.shape().get(axis).map(|rows| rows + added);
-            extended.push(Extended { port, axis, past, room: is_in_place.then(|| past.room_for(axis, added)) });
+            extended.push(Extended {
+                port,
+                axis,
+                past,
+                room: is_in_place.then(|| past.room_for(axis, added)),
+            });
         }
         extended
     }
@@ -78,7 +90,10 @@ impl Backend for GraphBackend {
     /// Exporters differ in whether ids and masks are int32 or int64, and features float16 or float32.
     fn convert_input(&self, port: &str, tensor: &Tensor) -> Tensor {
         let port = self.graph().inputs.iter().find(|other| other.name == port);
-        match port.and_then(|port| port.signature.dtype).filter(|&dtype| dtype != tensor.dtype()) {
+        match port
+            .and_then(|port| port.signature.dtype)
+            .filter(|&dtype| dtype != tensor.dtype())
+        {
             Some(dtype) => tensor.contiguous().cast(dtype),
             None => tensor.clone(),
         }
@@ -99,9 +114,13 @@ impl Backend for GraphBackend {
                 room,
             }));
         }
-        let inputs = ports.named_inputs().filter(|(name, _)| !shared.iter().any(|cache| cache.input == *name));
-        let wanted: Vec<_> =
-            ports.output_names().filter(|name| !shared.iter().any(|cache| cache.output == *name)).collect();
+        let inputs = ports
+            .named_inputs()
+            .filter(|(name, _)| !shared.iter().any(|cache| cache.input == *name));
+        let wanted: Vec<_> = ports
+            .output_names()
+            .filter(|name| !shared.iter().any(|cache| cache.output == *name))
+            .collect();
         let interrupt = sessions.interrupt.clone();
         let made = sessions.get(ports.component)?.run_sharing(inputs, &wanted, &shared, &interrupt);
         let made = made.map_err(|error| ports.runtime_fault(&error))?;

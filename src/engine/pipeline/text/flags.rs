@@ -25,8 +25,12 @@ pub const CHAT: Flag = Flag {
     help: "Put the prompt into the model's chat template, as the user's message",
 };
 
-pub const SYSTEM: Flag =
-    Flag { name: "system", value_name: "TEXT", syntax: Syntax::Text, help: "The system message; implies --chat" };
+pub const SYSTEM: Flag = Flag {
+    name: "system",
+    value_name: "TEXT",
+    syntax: Syntax::Text,
+    help: "The system message; implies --chat",
+};
 
 pub const AUDIO: Flag = Flag {
     name: "audio",
@@ -42,8 +46,12 @@ pub const LANGUAGE: Flag = Flag {
     help: "For Whisper: the spoken language, such as en; else it is detected",
 };
 
-pub const MAX_NEW_TOKENS: Flag =
-    Flag { name: "max-new-tokens", value_name: "N", syntax: Syntax::Number, help: "The most tokens to generate" };
+pub const MAX_NEW_TOKENS: Flag = Flag {
+    name: "max-new-tokens",
+    value_name: "N",
+    syntax: Syntax::Number,
+    help: "The most tokens to generate",
+};
 
 pub const SAMPLE: Flag = Flag {
     name: "sample",
@@ -52,8 +60,12 @@ pub const SAMPLE: Flag = Flag {
     help: "Draw each token at random, from --seed, in place of taking the likeliest",
 };
 
-pub const TEMPERATURE: Flag =
-    Flag { name: "temperature", value_name: "X", syntax: Syntax::Number, help: "The temperature; implies --sample" };
+pub const TEMPERATURE: Flag = Flag {
+    name: "temperature",
+    value_name: "X",
+    syntax: Syntax::Number,
+    help: "The temperature; implies --sample",
+};
 
 pub const TOP_K: Flag = Flag {
     name: "top-k",

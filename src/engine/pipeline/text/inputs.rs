@@ -31,16 +31,24 @@ use crate::{
 
 pub fn given(plan: &Plan, request: &Request) -> Result<Tensors, Finding> {
     if let Some((_, path)) = request.inputs.iter().find(|(name, _)| name.is_empty()) {
-        return Err(input_fault(path, format!("say which input {path} is for, as in --input {PROMPT_TOKENS}={path}")));
+        return Err(input_fault(
+            path,
+            format!("say which input {path} is for, as in --input {PROMPT_TOKENS}={path}"),
+        ));
     }
     let template = |slot: &InputSlot| {
         let declared = slot.input.contract.dtype_name.split('[').next().and_then(DType::from_name);
-        Template { dtype: declared.unwrap_or(DType::I64), shape: vec![1] }
+        Template {
+            dtype: declared.unwrap_or(DType::I64),
+            shape: vec![1],
+        }
     };
     let mut tensors = given_tensors(plan, request, template)?;
     for name in [PROMPT_TOKENS, GIVEN_TOKENS, FORCED_TOKENS] {
         if let Some(tensor) = tensors.get_mut(name) {
-            let ids = tensor.integers().filter(|ids| tensor.shape().last().is_none_or(|&last| last == ids.len()));
+            let ids = tensor
+                .integers()
+                .filter(|ids| tensor.shape().last().is_none_or(|&last| last == ids.len()));
             *tensor = row(&ids
                 .ok_or_else(|| input_fault(name, format!("`{name}` must be one row of token ids, but is {tensor}")))?);
         }
@@ -58,9 +66,16 @@ pub fn add_prompt(
     warnings: &mut Vec<Finding>,
 ) -> Result<Start, Finding> {
     let request = settings.request;
-    let (wanted, other) = if graphs.hears() { (&AUDIO, &PROMPT) } else { (&PROMPT, &AUDIO) };
+    let (wanted, other) = if graphs.hears() {
+        (&AUDIO, &PROMPT)
+    } else {
+        (&PROMPT, &AUDIO)
+    };
     if request.get(other).is_some() {
-        return Err(input_fault(other.name, format!("this model takes --{}, and not --{}", wanted.name, other.name)));
+        return Err(input_fault(
+            other.name,
+            format!("this model takes --{}, and not --{}", wanted.name, other.name),
+        ));
     }
     let mut start = Start::default();
     if graphs.hears() {
@@ -78,7 +93,9 @@ pub fn add_prompt(
         check_length(start.length, settings)?;
     }
     if graphs.encoder.is_some() {
-        tensors.entry("encoder_attention_mask".into()).or_insert_with(|| row(&vec![1; start.length]));
+        tensors
+            .entry("encoder_attention_mask".into())
+            .or_insert_with(|| row(&vec![1; start.length]));
         let mut tokens = settings.tokens("decoder_start_token_id")?;
         if tokens.is_empty() {
             tokens = settings.tokens("bos_token_id")?;
@@ -133,6 +150,9 @@ pub fn add_rest(tensors: &mut Tensors, graphs: &Graphs, generation: &Generation)
         add(&format!("empty.{}", cache.past), cache.empty.clone());
     }
     for port in graphs.all().filter_map(|graph| graph.port(Role::LogitsToKeep)) {
-        add(&port.name, Tensor::from_i64(vec![1; port.signature.shape.as_ref().map_or(0, Vec::len)], [0]));
+        add(
+            &port.name,
+            Tensor::from_i64(vec![1; port.signature.shape.as_ref().map_or(0, Vec::len)], [0]),
+        );
     }
 }

@@ -25,8 +25,7 @@ use native::{Native, NativeBackend};
 use ports::Graphs;
 use settings::Generation;
 
-use super::Opening;
-use super::{Extent, Flag, Kind, Pipeline, Prepared, Request, flags::PROMPT, values::supply_of};
+use super::{Extent, Flag, Kind, Opening, Pipeline, Prepared, Request, flags::PROMPT, values::supply_of};
 use crate::{
     engine::run::{Backend, Setup},
     finding::Finding,
@@ -34,8 +33,13 @@ use crate::{
     graph::workflow::{Program, ValueId},
 };
 
-pub const KIND: Kind =
-    Kind { noun: "a text model", marker: Some("config.json with ONNX graphs"), flags: flags::ALL, recognise, open };
+pub const KIND: Kind = Kind {
+    noun: "a text model",
+    marker: Some("config.json with ONNX graphs"),
+    flags: flags::ALL,
+    recognise,
+    open,
+};
 
 struct Text {
     folder: TextFolder,
@@ -46,7 +50,11 @@ struct Text {
 
 fn recognise(path: &Path) -> Option<PathBuf> {
     let is_configuration = path.ends_with(CONFIG) || path.ends_with(GENAI_CONFIG);
-    let folder = if is_configuration { path.with_file_name(".") } else { path.to_owned() };
+    let folder = if is_configuration {
+        path.with_file_name(".")
+    } else {
+        path.to_owned()
+    };
     (folder.is_dir() && is_text_folder(&folder)).then_some(folder)
 }
 
@@ -61,7 +69,12 @@ fn open(path: &Path, _: Extent, request: &Request) -> Opening {
         program.attach(graph.component, graph.model.clone());
     }
     program.read_files();
-    Ok(Arc::new(Text { folder, graphs: graphs.into(), language, program: program.into() }))
+    Ok(Arc::new(Text {
+        folder,
+        graphs: graphs.into(),
+        language,
+        program: program.into(),
+    }))
 }
 
 impl Text {
@@ -93,8 +106,11 @@ impl Pipeline for Text {
             inputs::add_prompt(&mut tensors, &self.folder, &self.graphs, &self.language, &mut settings, warnings)?;
         let generation = Arc::new(settings.generation(start, self.graphs.encoder.is_some(), warnings)?);
         inputs::add_rest(&mut tensors, &self.graphs, &generation);
-        let setup =
-            Setup { backends: self.backends(&generation), settings: Some(settings.finish(warnings)), tape: None };
+        let setup = Setup {
+            backends: self.backends(&generation),
+            settings: Some(settings.finish(warnings)),
+            tape: None,
+        };
         Ok(Prepared { supply: supply_of(tensors), setup })
     }
 

@@ -62,9 +62,10 @@ fn ids(ports: &Ports, port: &str) -> Result<Vec<i64>, Finding> {
 /// Those of the last position, as `float32[1,vocabulary]`.
 fn last_logits(ports: &Ports) -> Result<Tensor, Finding> {
     match ports.input("logits").map(|logits| (logits, logits.shape())) {
-        Some((logits, &[1, positions, vocabulary])) if logits.dtype().is_float() && !logits.is_empty() => {
-            Ok(logits.slice(1, positions - 1..positions).reshaped(vec![1, vocabulary]).cast(DType::F32))
-        }
+        Some((logits, &[1, positions, vocabulary])) if logits.dtype().is_float() && !logits.is_empty() => Ok(logits
+            .slice(1, positions - 1..positions)
+            .reshaped(vec![1, vocabulary])
+            .cast(DType::F32)),
         other => {
             let found = other.map(|(logits, _)| logits.to_string()).unwrap_or_default();
             Err(ports.adapter_fault(format!(
@@ -115,7 +116,11 @@ impl NativeBackend {
         let sequence = tokens(ports, "sequence")?.appended(token, 1);
         let mask = tokens(ports, "attention_mask")?.appended(&row(&[1]), 1);
         let is_unfinished = !ids(ports, "token")?.iter().any(|id| self.generation.end_tokens.contains(id));
-        let fresh = if ports.program.plan.values.iter().any(|value| value.is_cache) { token } else { &sequence };
+        let fresh = if ports.program.plan.values.iter().any(|value| value.is_cache) {
+            token
+        } else {
+            &sequence
+        };
         Ok(decoder_inputs(sequence.clone(), fresh.clone(), mask, is_unfinished))
     }
 
@@ -124,16 +129,23 @@ impl NativeBackend {
         let sequence = tokens(ports, "sequence")?;
         let step = sequence.len().saturating_sub(self.generation.start.length);
         let forced = tokens(ports, "forced")?;
-        let forced =
-            (step < forced.len()).then(|| forced.scalar(step).to_f64() as usize).filter(|&token| token < logits.len());
+        let forced = (step < forced.len())
+            .then(|| forced.scalar(step).to_f64() as usize)
+            .filter(|&token| token < logits.len());
         let choice = sampler::choose(logits.to_f32().into(), sequence, step, forced, &self.generation);
         let top = choice.candidates.iter();
         Ok(vec![
             ("token", row(&[choice.token as i64])),
             ("probability", Tensor::from_f32(vec![1, 1], [choice.probability])),
             ("entropy", Tensor::from_f32(vec![1, 1], [choice.entropy])),
-            ("top_tokens", Tensor::from_i64(vec![1, top.len()], top.clone().map(|&(token, _)| token as i64))),
-            ("top_probabilities", Tensor::from_f32(vec![1, top.len()], top.map(|&(_, probability)| probability))),
+            (
+                "top_tokens",
+                Tensor::from_i64(vec![1, top.len()], top.clone().map(|&(token, _)| token as i64)),
+            ),
+            (
+                "top_probabilities",
+                Tensor::from_f32(vec![1, top.len()], top.map(|&(_, probability)| probability)),
+            ),
             ("last_logits", logits),
         ])
     }

@@ -38,8 +38,12 @@ struct Planner<'a> {
 
 /// Gives the number of invocations before the first token's too.
 pub fn plan(graphs: &Graphs, detects_language: bool) -> (Plan, usize) {
-    let mut planner =
-        Planner { builder: PlanBuilder::default(), graphs, inputs: BTreeMap::new(), setup_invocations: 0 };
+    let mut planner = Planner {
+        builder: PlanBuilder::default(),
+        graphs,
+        inputs: BTreeMap::new(),
+        setup_invocations: 0,
+    };
     planner.declare();
     planner.generate(detects_language);
     (planner.builder.finish(), planner.setup_invocations)
@@ -73,7 +77,10 @@ impl Planner<'_> {
 
     /// Declares it on first use.
     fn input(&mut self, name: &str, text: &str) -> ValueId {
-        *self.inputs.entry(name.into()).or_insert_with(|| self.builder.input(name, Input::required(described(text))))
+        *self
+            .inputs
+            .entry(name.into())
+            .or_insert_with(|| self.builder.input(name, Input::required(described(text))))
     }
 
     fn native(&mut self, native: Native) -> NewInvoke {
@@ -88,8 +95,10 @@ impl Planner<'_> {
     fn call(&mut self, graph: &Graph, bound: &Bound) -> NewInvoke {
         let mut invoke = NewInvoke::of(graph.component);
         for port in &graph.inputs {
-            let value =
-                bound.get(&port.role).copied().unwrap_or_else(|| self.input(&port.name, &port.signature.to_string()));
+            let value = bound
+                .get(&port.role)
+                .copied()
+                .unwrap_or_else(|| self.input(&port.name, &port.signature.to_string()));
             invoke = invoke.input(&port.name, value);
         }
         invoke
@@ -117,8 +126,11 @@ impl Planner<'_> {
             Some(axis) => NewCell::bounded(name, described("grows"), start, axis, max_length),
             None => NewCell::invariant(name, described("keeps its shape"), start),
         };
-        let mut cells: Vec<_> =
-            FED.iter().zip(first).map(|(&(name, _, axis), start)| cell(name, start, axis)).collect();
+        let mut cells: Vec<_> = FED
+            .iter()
+            .zip(first)
+            .map(|(&(name, _, axis), start)| cell(name, start, axis))
+            .collect();
         let caches = self.graphs.cache.iter().enumerate();
         cells.extend(caches.map(|(index, cache)| cell(&cache.past, bound[&Role::Cache(index)], cache.axis)));
         let open = self.builder.begin_body(max_new_tokens.into(), None, cells);
@@ -137,7 +149,9 @@ impl Planner<'_> {
         let (logits, presents) = self.decode(&bound);
         self.builder.mark_as_cache(presents.iter().copied());
         let nexts = self.sample_and_feed(logits, fed, forced);
-        let afters = self.builder.end_loop(open, nexts.into_iter().chain(presents).map(Into::into).collect());
+        let afters = self
+            .builder
+            .end_loop(open, nexts.into_iter().chain(presents).map(Into::into).collect());
         self.builder.mark_as_cache(afters[FED.len()..].iter().copied());
     }
 
@@ -194,9 +208,13 @@ impl Planner<'_> {
     fn first_inputs(&mut self, prompt: ValueId, prefix: &str, takes_given: bool) -> Vec<ValueId> {
         let given = takes_given.then(|| self.input(GIVEN_TOKENS, "int64[1,given]"));
         self.builder.mark_as_internal(given);
-        let invoke = self.native(Native::FirstInputs).input("prompt", prompt).optional_input("given", given);
+        let invoke = self
+            .native(Native::FirstInputs)
+            .input("prompt", prompt)
+            .optional_input("given", given);
         self.invoke_in_setup(
-            FED.iter().fold(invoke, |invoke, (name, ..)| invoke.output(name, &format!("{prefix}_{name}"))),
+            FED.iter()
+                .fold(invoke, |invoke, (name, ..)| invoke.output(name, &format!("{prefix}_{name}"))),
         )
     }
 
@@ -211,9 +229,12 @@ impl Planner<'_> {
         for (key, graph) in [(Some("false"), graphs.first()), (None, &graphs.decoder)] {
             self.builder.begin_arm(&mut branch, key.map(Into::into), Origin::default());
             let made = self.call_decoder(graph, bound, key.is_some());
-            self.builder.end_arm(&mut branch, made.into_iter().map(|value| Some(value.into())).collect());
+            self.builder
+                .end_arm(&mut branch, made.into_iter().map(|value| Some(value.into())).collect());
         }
-        let names = ["decoder_logits"].into_iter().chain(graphs.cache.iter().map(|cache| &*cache.present));
+        let names = ["decoder_logits"]
+            .into_iter()
+            .chain(graphs.cache.iter().map(|cache| &*cache.present));
         let made = self.builder.end_branch(branch, names.map(Into::into).collect());
         (made[0], made[1..].to_vec())
     }
@@ -253,18 +274,21 @@ impl Planner<'_> {
         let invoke = (self.native(Native::NextInputs).input("token", token))
             .input("sequence", fed[SEQUENCE])
             .input("attention_mask", fed[1]);
-        let nexts = self
-            .builder
-            .invoke(FED.iter().fold(invoke, |invoke, (name, ..)| invoke.output(name, &format!("next_{name}"))));
+        let nexts = self.builder.invoke(
+            FED.iter()
+                .fold(invoke, |invoke, (name, ..)| invoke.output(name, &format!("next_{name}"))),
+        );
 
         // After the last invocation, so that a fork which replaces the token changes the output too.
         self.builder.begin_step(StepShape::Outputs, "outputs", Origin::default());
         for (output, value) in [(TOKENS, token), (PROBABILITIES, probability), (ENTROPIES, entropy)] {
             self.emit(Emit::append_in_place(output, value, 1));
         }
-        for (output, value) in
-            [(LOGITS, last_logits), (CANDIDATES, top_tokens), (CANDIDATE_PROBABILITIES, top_probabilities)]
-        {
+        for (output, value) in [
+            (LOGITS, last_logits),
+            (CANDIDATES, top_tokens),
+            (CANDIDATE_PROBABILITIES, top_probabilities),
+        ] {
             self.emit(Emit::append_in_place(output, value, 0));
         }
         self.builder.end_step();
@@ -273,5 +297,9 @@ impl Planner<'_> {
 }
 
 fn bind_fed(bound: &mut Bound, values: &[ValueId]) {
-    bound.extend(FED.iter().zip(values).filter_map(|(&(_, role, _), &value)| Some((role?, value))));
+    bound.extend(
+        FED.iter()
+            .zip(values)
+            .filter_map(|(&(_, role, _), &value)| Some((role?, value))),
+    );
 }

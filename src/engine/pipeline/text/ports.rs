@@ -88,11 +88,20 @@ impl Graph {
                 continue;
             }
             let usual = renamed("inputs").find(|(_, own)| *own == name).map_or(name, |(usual, _)| usual);
-            let role = ROLES.iter().find(|(known, _)| *known == usual).map_or(Role::Other, |&(_, role)| role);
-            inputs.push(Port { name: name.into(), role, signature: input.signature() });
+            let role = ROLES
+                .iter()
+                .find(|(known, _)| *known == usual)
+                .map_or(Role::Other, |&(_, role)| role);
+            inputs.push(Port {
+                name: name.into(),
+                role,
+                signature: input.signature(),
+            });
         }
-        let logits =
-            renamed("outputs").find(|(usual, _)| *usual == "logits").map(|(_, own)| own).and_then(Value::as_str);
+        let logits = renamed("outputs")
+            .find(|(usual, _)| *usual == "logits")
+            .map(|(_, own)| own)
+            .and_then(Value::as_str);
         let mut outputs = model.graph.output.iter().map(|output| output.name());
         let output = if component == names::ENCODER {
             outputs.next()
@@ -100,7 +109,13 @@ impl Graph {
             outputs.find(|&name| name == logits.unwrap_or("logits"))
         };
         let output = output.ok_or_else(|| unusable(file, &model, "no output `logits`"))?.to_owned();
-        let graph = Self { component, file: file.into(), model: model.into(), inputs, output };
+        let graph = Self {
+            component,
+            file: file.into(),
+            model: model.into(),
+            inputs,
+            output,
+        };
         if graph.port(Role::Tokens).is_none() && graph.port(Role::Features).is_none() {
             return Err(unusable(file, &graph.model, "no input `input_ids`"));
         }
@@ -167,6 +182,8 @@ impl Graphs {
 
     /// Whether the encoder takes sound.
     pub fn hears(&self) -> bool {
-        self.encoder.as_ref().is_some_and(|encoder| encoder.port(Role::Features).is_some())
+        self.encoder
+            .as_ref()
+            .is_some_and(|encoder| encoder.port(Role::Features).is_some())
     }
 }

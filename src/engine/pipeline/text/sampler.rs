@@ -38,7 +38,12 @@ pub fn choose(
         (None, _) => top[0],
     };
     let candidates = top.into_iter().map(|token| (token, weights[token] / total)).collect();
-    Choice { token, probability: weights[token] / total, entropy, candidates }
+    Choice {
+        token,
+        probability: weights[token] / total,
+        entropy,
+        candidates,
+    }
 }
 
 const LEAST_EXPONENT: f32 = -80.0;
@@ -82,17 +87,29 @@ fn ban(scores: &mut Array1<f32>, tokens: &[i64]) {
 
 /// The rules that read the text so far.
 fn penalise(scores: &mut Array1<f32>, sequence: &Tensor, generation: &Generation) {
-    let Generation { repetition_penalty, no_repeat_ngram_size, bad_words, .. } = generation;
+    let Generation {
+        repetition_penalty,
+        no_repeat_ngram_size,
+        bad_words,
+        ..
+    } = generation;
     if *repetition_penalty == 1.0 && *no_repeat_ngram_size == 0 && bad_words.is_empty() {
         return;
     }
     let ids = sequence.contiguous().integers().unwrap_or_default();
     for &token in BTreeSet::from_iter(&ids) {
         if let Some(score) = scores.get_mut(token as usize) {
-            *score = if *score < 0.0 { *score * repetition_penalty } else { *score / repetition_penalty };
+            *score = if *score < 0.0 {
+                *score * repetition_penalty
+            } else {
+                *score / repetition_penalty
+            };
         }
     }
-    let ngrams = (*no_repeat_ngram_size > 0).then(|| ids.windows(*no_repeat_ngram_size)).into_iter().flatten();
+    let ngrams = (*no_repeat_ngram_size > 0)
+        .then(|| ids.windows(*no_repeat_ngram_size))
+        .into_iter()
+        .flatten();
     for phrase in ngrams.chain(bad_words.iter().map(Vec::as_slice)) {
         if let Some((last, start)) = phrase.split_last()
             && ids.ends_with(start)
@@ -108,12 +125,20 @@ fn ban_by_step(scores: &mut Array1<f32>, length: usize, step: usize, generation:
     }
     let forced_first = generation.forced_first.as_slice();
     let is_last = step + 1 == generation.max_new_tokens;
-    for forced in
-        [(length == 1).then_some(forced_first), is_last.then_some(&generation.forced_last)].into_iter().flatten()
+    for forced in [
+        (length == 1).then_some(forced_first),
+        is_last.then_some(&generation.forced_last),
+    ]
+    .into_iter()
+    .flatten()
     {
         if !forced.is_empty() {
             *scores = Array1::from_shape_fn(scores.len(), |token| {
-                if forced.contains(&(token as i64)) { 0.0 } else { f32::NEG_INFINITY }
+                if forced.contains(&(token as i64)) {
+                    0.0
+                } else {
+                    f32::NEG_INFINITY
+                }
             });
         }
     }
@@ -140,8 +165,9 @@ fn draw(scores: &Array1<f32>, sampling: &Sampling, step: usize) -> usize {
         })
         .collect();
     let nucleus = cumulative.partition_point(|&sum| sum < f64::from(sampling.top_p) * cumulative[order.len() - 1]) + 1;
-    let kept =
-        nucleus.min(weights.partition_point(|&weight| weight >= f64::from(sampling.min_p))).clamp(1, order.len());
+    let kept = nucleus
+        .min(weights.partition_point(|&weight| weight >= f64::from(sampling.min_p)))
+        .clamp(1, order.len());
     let point = random::uniform(sampling.seed, step as u64) * cumulative[kept - 1];
     order[cumulative.partition_point(|&sum| sum < point).min(kept - 1)]
 }

@@ -21,8 +21,13 @@ use crate::{
 const DEFAULT_NEW_TOKENS: usize = 64;
 /// For a model that states no context.
 const MAX_LENGTH: usize = 1 << 20;
-const CONTEXT_KEYS: &[&str] =
-    &["context_length", "max_position_embeddings", "n_positions", "max_target_positions", "n_ctx"];
+const CONTEXT_KEYS: &[&str] = &[
+    "context_length",
+    "max_position_embeddings",
+    "n_positions",
+    "max_target_positions",
+    "n_ctx",
+];
 
 /// The keys that `--generation-config` may set.
 const APPLIED: &str = "max_new_tokens max_length min_new_tokens min_length eos_token_id decoder_start_token_id do_sample \
@@ -108,11 +113,19 @@ impl<'a> Reader<'a> {
         let mut overrides = Vec::new();
         for flag in [&MAX_NEW_TOKENS, &TEMPERATURE, &TOP_K, &TOP_P, &LANGUAGE] {
             overrides.extend(
-                request.get(flag).map(|text| (flag.name.replace('-', "_"), parse(text), format!("--{}", flag.name))),
+                request
+                    .get(flag)
+                    .map(|text| (flag.name.replace('-', "_"), parse(text), format!("--{}", flag.name))),
             );
         }
-        let sampling_flag = [&TEMPERATURE, &TOP_K, &TOP_P].into_iter().find(|flag| request.get(flag).is_some());
-        let sampling_flag = if request.is_on(&SAMPLE) { Some(&SAMPLE) } else { sampling_flag };
+        let sampling_flag = [&TEMPERATURE, &TOP_K, &TOP_P]
+            .into_iter()
+            .find(|flag| request.get(flag).is_some());
+        let sampling_flag = if request.is_on(&SAMPLE) {
+            Some(&SAMPLE)
+        } else {
+            sampling_flag
+        };
         overrides.extend(sampling_flag.map(|flag| ("do_sample".into(), true.into(), format!("--{}", flag.name))));
         for (key, text) in request.assignments(&GENERATION_CONFIG).into_iter().rev() {
             let known = || APPLIED.split_whitespace().chain(NOT_APPLIED.map(|(key, _)| key));
@@ -145,8 +158,11 @@ impl<'a> Reader<'a> {
             .iter()
             .find(|(other, ..)| other == key)
             .map(|(_, value, flag)| (value.clone(), flag.clone()));
-        let in_files =
-            || self.files().into_iter().find_map(|(table, file)| Some((table.get(key)?.clone(), file.to_owned())));
+        let in_files = || {
+            self.files()
+                .into_iter()
+                .find_map(|(table, file)| Some((table.get(key)?.clone(), file.to_owned())))
+        };
         overriding.or_else(in_files).filter(|(value, _)| !value.is_null())
     }
 
@@ -165,7 +181,9 @@ impl<'a> Reader<'a> {
         wanted: &str,
         neutral: Option<f64>,
     ) -> Result<Option<T>, Finding> {
-        let Some((value, origin)) = self.look_up(key) else { return Ok(None) };
+        let Some((value, origin)) = self.look_up(key) else {
+            return Ok(None);
+        };
         let parsed = T::deserialize(&value)
             .map_err(|_| invalid(key, format!("`{key}` from {origin} must be {wanted}, but is {value:.80}")))?;
         if neutral.is_none() || value.as_f64() != neutral {
@@ -206,7 +224,12 @@ impl<'a> Reader<'a> {
         let generation = &self.folder.generation;
         let table = |key: &str| generation.get(key).and_then(Value::as_object).into_iter().flatten();
         let forced = |position: i64| {
-            generation.get("forced_decoder_ids")?.as_array()?.iter().find(|pair| pair[0] == position)?[1].as_i64()
+            generation
+                .get("forced_decoder_ids")?
+                .as_array()?
+                .iter()
+                .find(|pair| pair[0] == position)?[1]
+                .as_i64()
         };
         let mut start = Start::default();
         if detects_language(self.folder) {
@@ -215,9 +238,10 @@ impl<'a> Reader<'a> {
             let fits = |token: &str| asked.as_ref().is_none_or(|asked| code(asked) == code(token));
             start.languages = match forced(1).filter(|_| asked.is_none()) {
                 Some(token) => vec![token],
-                None => {
-                    table("lang_to_id").filter(|(token, _)| fits(token)).filter_map(|(_, id)| id.as_i64()).collect()
-                }
+                None => table("lang_to_id")
+                    .filter(|(token, _)| fits(token))
+                    .filter_map(|(_, id)| id.as_i64())
+                    .collect(),
             };
             if start.languages.is_empty() {
                 let codes = listed(table("lang_to_id").map(|(token, _)| code(token)));
@@ -233,7 +257,9 @@ impl<'a> Reader<'a> {
                 .push(token.ok_or_else(|| invalid("task", "`task` must be `transcribe` or `translate`".into()))?);
         }
         let no_timestamps = generation.get("no_timestamps_token_id").and_then(Value::as_i64);
-        start.after_language.extend(no_timestamps.filter(|token| !start.after_language.contains(token)));
+        start
+            .after_language
+            .extend(no_timestamps.filter(|token| !start.after_language.contains(token)));
         Ok(start)
     }
 
@@ -246,8 +272,9 @@ impl<'a> Reader<'a> {
         let max_new_tokens = self.max_new_tokens(start.length, has_encoder, warnings)?;
         let min_length = self.count("min_length")?.unwrap_or(0).saturating_sub(start.length);
         let end_tokens = self.tokens("eos_token_id")?;
-        let mut bad_words: Vec<Vec<i64>> =
-            self.get("bad_words_ids", "a list of lists of token ids", None)?.unwrap_or_default();
+        let mut bad_words: Vec<Vec<i64>> = self
+            .get("bad_words_ids", "a list of lists of token ids", None)?
+            .unwrap_or_default();
         bad_words.retain(|phrase| !matches!(phrase[..], [token] if end_tokens.contains(&token)));
         Ok(Generation {
             max_new_tokens,
@@ -356,6 +383,10 @@ impl<'a> Reader<'a> {
             let message = format!("we do not apply {}, so transformers may give other tokens", listed(ignored));
             warnings.push(Finding::warning("text/setting", message));
         }
-        SettingGroup { name: "generation", title: "Generation", list: self.found }
+        SettingGroup {
+            name: "generation",
+            title: "Generation",
+            list: self.found,
+        }
     }
 }

@@ -38,8 +38,9 @@ struct Conversion {
 /// Gives the outputs of a whole run in float32.
 pub fn repair(repair: &mut Repair, bench: &Bench) -> Result<Vec<OutputView>, Finding> {
     let program = repair.pipeline.program().clone();
-    let graphs: Vec<_> =
-        (0..program.plan.components.len()).filter_map(|id| Some((id, program.operators(id)?.ok()?))).collect();
+    let graphs: Vec<_> = (0..program.plan.components.len())
+        .filter_map(|id| Some((id, program.operators(id)?.ok()?)))
+        .collect();
     let mut debugger = bench.debugger(&repair.pipeline, &bench.exact);
     let mut surveys = BTreeMap::new();
     for &(id, graph) in graphs.iter().filter(|(id, _)| !program.is_auxiliary(*id)) {
@@ -70,7 +71,10 @@ pub fn repair(repair: &mut Repair, bench: &Bench) -> Result<Vec<OutputView>, Fin
         }
     }
     if repair.parts.is_empty() {
-        return Err(Finding::error("repair/inputs", "the run invokes no ONNX graph, so there is nothing to convert"));
+        return Err(Finding::error(
+            "repair/inputs",
+            "the run invokes no ONNX graph, so there is nothing to convert",
+        ));
     }
     Ok(evidence.outputs)
 }
@@ -108,11 +112,17 @@ fn convert(
         remedy: conversion.clone(),
         calls: calls.into(),
     };
-    bench.progress.note(format!("{}: measuring float16 with {} kept", part.component, counted(why.len(), "node")));
+    bench
+        .progress
+        .note(format!("{}: measuring float16 with {} kept", part.component, counted(why.len(), "node")));
     part.settle(bench)?;
     if !repair.target.is_met(&part.fitted.score) {
         let found = search(&conversion, &part, repair, bench)?;
-        why.extend(found.iter().map(|&node| (node, "its rounding costs too much of the outputs' accuracy".to_owned())));
+        why.extend(
+            found
+                .iter()
+                .map(|&node| (node, "its rounding costs too much of the outputs' accuracy".to_owned())),
+        );
         part.kept.extend(found);
         part.settle(bench)?;
     }
@@ -198,8 +208,9 @@ impl Conversion {
 
     fn is_stored_in_half(&self, value: ValueId, kept: &Kept) -> bool {
         let graph = &self.typed.graph;
-        let Some(tensor) =
-            graph.constant(value).filter(|_| self.fits[value] && self.typed.float(value) == Some(DType::F32))
+        let Some(tensor) = graph
+            .constant(value)
+            .filter(|_| self.fits[value] && self.typed.float(value) == Some(DType::F32))
         else {
             return false;
         };
@@ -217,8 +228,9 @@ impl Remedy for Conversion {
     }
 
     fn build(&self, kept: &Kept) -> Result<ModelProto, Finding> {
-        let stored =
-            (0..self.fits.len()).map(|value| self.is_stored_in_half(value, kept).then_some(DType::F16)).collect();
+        let stored = (0..self.fits.len())
+            .map(|value| self.is_stored_in_half(value, kept).then_some(DType::F16))
+            .collect();
         let precision = Precision::of(&self.typed, |node| if kept.contains(&node) { DType::F32 } else { DType::F16 });
         Ok(self.typed.rewrite(&Precision { stored, ..precision })?)
     }

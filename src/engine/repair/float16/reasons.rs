@@ -15,8 +15,18 @@ use crate::{
 /// A constant underflows if rounding changes it by more than this share.
 const UNDERFLOW: f64 = 0.02;
 /// What an epsilon passes through on its way to the division that it guards.
-const GUARD_PATH: [&str; 10] =
-    ["Sqrt", "Pow", "Reciprocal", "Expand", "Reshape", "Unsqueeze", "Squeeze", "Cast", "Identity", "Tile"];
+const GUARD_PATH: [&str; 10] = [
+    "Sqrt",
+    "Pow",
+    "Reciprocal",
+    "Expand",
+    "Reshape",
+    "Unsqueeze",
+    "Squeeze",
+    "Cast",
+    "Identity",
+    "Tile",
+];
 
 pub struct Reasons {
     pub why: BTreeMap<NodeId, String>,
@@ -40,14 +50,24 @@ impl Reasons {
     /// Of several reasons for one node, the first is given.
     pub fn of(ranges: &Ranges) -> Self {
         let (typed, graph) = (&ranges.typed, &ranges.typed.graph);
-        let mut judge = Judge { typed, peaks: ranges.peaks.clone(), why: BTreeMap::new() };
+        let mut judge = Judge {
+            typed,
+            peaks: ranges.peaks.clone(),
+            why: BTreeMap::new(),
+        };
         let mut fits = vec![false; graph.values.len()];
         let mut tiny = Vec::new();
         for value in (0..graph.values.len()).filter(|&value| typed.float(value).is_some()) {
-            let Some(constant) = graph.constant(value) else { continue };
+            let Some(constant) = graph.constant(value) else {
+                continue;
+            };
             judge.peaks[value] = judge.peaks[value].max(constant.stats().absmax());
             if judge.peaks[value] <= HALF_MAX {
-                if underflows(&constant) { tiny.push(value) } else { fits[value] = true }
+                if underflows(&constant) {
+                    tiny.push(value)
+                } else {
+                    fits[value] = true
+                }
             }
         }
 
@@ -71,7 +91,9 @@ impl Judge<'_> {
     fn keep_if_large(&mut self, node: NodeId) {
         let graph = &self.typed.graph;
         let highest = |values: &mut dyn Iterator<Item = ValueId>| {
-            values.map(|value| (self.peaks[value], value)).max_by(|a, b| a.0.total_cmp(&b.0))
+            values
+                .map(|value| (self.peaks[value], value))
+                .max_by(|a, b| a.0.total_cmp(&b.0))
         };
         let operator = &graph.nodes[node];
         let made = highest(&mut operator.makes()).map_or(0.0, |(peak, _)| peak);
@@ -95,15 +117,20 @@ impl Judge<'_> {
         } else if read >= KEEP_FROM {
             self.keep(node, || format!("it reads {}", against(read)));
         } else if squares && read * read > HALF_MAX {
-            self.keep(node, || format!("it squares {} inside, which not every provider does in float32", brief(read)));
+            self.keep(node, || {
+                format!("it squares {} inside, which not every provider does in float32", brief(read))
+            });
         }
     }
 
     /// An epsilon matters only where all else is 0, as on a row of padding that the samples may not have.
     fn keep_guard(&mut self, constant: ValueId) {
         let graph = &self.typed.graph;
-        let why =
-            format!("the constant `{}`, {}, underflows", graph.values[constant].name, brief(self.peaks[constant]));
+        let why = format!(
+            "the constant `{}`, {}, underflows",
+            graph.values[constant].name,
+            brief(self.peaks[constant])
+        );
         // Each value with whether it is still the constant itself.
         let mut open = vec![(constant, true)];
         let mut seen = vec![false; graph.nodes.len()];

@@ -57,17 +57,24 @@ struct Channels {
 }
 
 fn extremes(values: &[f32]) -> (f32, f32) {
-    values.iter().fold((0.0, 0.0), |(low, high), &value| (value.min(low), value.max(high)))
+    values
+        .iter()
+        .fold((0.0, 0.0), |(low, high), &value| (value.min(low), value.max(high)))
 }
 
 impl Cause {
     /// `exact` has the reference's values around the span.
     pub fn of(matching: &Matching, span: &Span, exact: &Values) -> Self {
-        let mut cause = Self { why: "the rounding inside it".into(), ..Self::default() };
+        let mut cause = Self {
+            why: "the rounding inside it".into(),
+            ..Self::default()
+        };
         let mut roundings = cause.weights(matching, span);
         for (cuts, role) in [(&span.reads, "input"), (&span.makes, "output")] {
-            roundings
-                .extend(cuts.iter().filter_map(|cut| activation(matching, span, cut, role, exact.get(&cut.original)?)));
+            roundings.extend(
+                cuts.iter()
+                    .filter_map(|cut| activation(matching, span, cut, role, exact.get(&cut.original)?)),
+            );
         }
         let measured = roundings
             .iter()
@@ -86,12 +93,18 @@ impl Cause {
 
     fn weights(&mut self, matching: &Matching, span: &Span) -> Vec<Rounding> {
         let reads = |graph: &Operators, nodes: &[usize]| {
-            nodes.iter().flat_map(|&node| graph.nodes[node].reads()).collect::<Vec<ValueId>>()
+            nodes
+                .iter()
+                .flat_map(|&node| graph.nodes[node].reads())
+                .collect::<Vec<ValueId>>()
         };
         let originals = reads(&matching.reference, &span.original_nodes);
         let mut roundings = Vec::new();
         for value in reads(&matching.quantised, &span.quantised_nodes) {
-            let Some(decoded) = matching.quantised.decoded_weight(value).filter(|decoded| decoded.values.len() > 1)
+            let Some(decoded) = matching
+                .quantised
+                .decoded_weight(value)
+                .filter(|decoded| decoded.values.len() > 1)
             else {
                 continue;
             };
@@ -110,7 +123,9 @@ impl Cause {
                 .filter(|(_, tensor)| tensor.dtype().is_float() && tensor.shape() == decoded.shape)
                 .map(|(value, tensor)| (value, tensor.to_f32()));
             let scored = alike.map(|(value, exact)| (Squares::of(&exact, &decoded.values).error, value, exact));
-            let Some((_, original, exact)) = scored.min_by(|a, b| a.0.total_cmp(&b.0)) else { continue };
+            let Some((_, original, exact)) = scored.min_by(|a, b| a.0.total_cmp(&b.0)) else {
+                continue;
+            };
 
             let name = &matching.reference.values[original].name;
             let strays = exact
@@ -119,7 +134,8 @@ impl Cause {
                 .zip(&decoded.steps)
                 .filter(|((exact, rounded), step)| (*exact - *rounded).abs() > STEPS_ALLOWED * **step);
             self.weights_compared += 1;
-            self.foreign_weights.extend((strays.count() * 4 > exact.len()).then(|| name.to_string()));
+            self.foreign_weights
+                .extend((strays.count() * 4 > exact.len()).then(|| name.to_string()));
             let step = decoded.steps.iter().copied().fold(0.0, f32::max);
             let (low, high) = extremes(&decoded.values);
             roundings.push(Rounding {
@@ -144,15 +160,25 @@ fn activation(matching: &Matching, span: &Span, cut: &Cut, role: &str, exact: &T
     };
     let fixed = |encoding: &Encoding, integers: ValueId| {
         let dtype = matching.types[integers].unwrap_or(DType::U8);
-        (encoding.decode(&encoding.encode(exact, dtype)).to_f32(), encoding.range(dtype), 8 * dtype.size())
+        (
+            encoding.decode(&encoding.encode(exact, dtype)).to_f32(),
+            encoding.range(dtype),
+            8 * dtype.size(),
+        )
     };
-    let values = Some(exact).filter(|exact| exact.dtype().is_float() && !exact.is_empty())?.to_f32();
+    let values = Some(exact)
+        .filter(|exact| exact.dtype().is_float() && !exact.is_empty())?
+        .to_f32();
     let (rounded, range, bits) = match (&cut.encoding, span.quantised_nodes.iter().find(rounds_it)) {
         (Some(encoding), _) => fixed(encoding, cut.value),
         (None, Some(&node)) if quantised.proto(node).op_type().starts_with("Dynamic") => {
             let (low, high) = extremes(&values);
             let step = ((high - low) / 255.0).max(f32::MIN_POSITIVE);
-            (values.iter().map(|value| (value / step).round_ties_even() * step).collect(), (low, high), 8)
+            (
+                values.iter().map(|value| (value / step).round_ties_even() * step).collect(),
+                (low, high),
+                8,
+            )
         }
         (None, Some(&node)) => {
             let integers = quantised.nodes[node].makes().next()?;
@@ -162,7 +188,15 @@ fn activation(matching: &Matching, span: &Span, cut: &Cut, role: &str, exact: &T
     };
     let axis = if exact.rank() > 3 { 1 } else { exact.rank().max(2) - 1 };
     let subject = format!("its {role} `{}`", matching.reference.values[cut.original].name);
-    Some(Rounding { subject, shape: exact.shape().to_vec(), exact: values, rounded, range, bits, axes: vec![axis] })
+    Some(Rounding {
+        subject,
+        shape: exact.shape().to_vec(),
+        exact: values,
+        rounded,
+        range,
+        bits,
+        axes: vec![axis],
+    })
 }
 
 impl Channel {
@@ -192,8 +226,9 @@ impl Rounding {
     fn channels(&self, axis: usize) -> Channels {
         let inner = self.shape.iter().skip(axis + 1).product();
         let mut list = vec![Channel::default(); self.shape.get(axis).copied().unwrap_or(1)];
-        for (index, (exact, rounded)) in
-            (0..list.len()).cycle().zip(self.exact.chunks(inner).zip(self.rounded.chunks(inner)))
+        for (index, (exact, rounded)) in (0..list.len())
+            .cycle()
+            .zip(self.exact.chunks(inner).zip(self.rounded.chunks(inner)))
         {
             let channel = &mut list[index];
             for (&exact, &rounded) in exact.iter().zip(rounded) {
@@ -207,8 +242,17 @@ impl Rounding {
 
     fn diagnosis(&self, channels: &Channels) -> String {
         let (low, high) = self.range;
-        let clipped: f64 = self.exact.iter().map(|&value| f64::from(value - value.min(high).max(low)).powi(2)).sum();
-        let mut peaks: Vec<_> = channels.list.iter().map(|channel| channel.peak).filter(|&peak| peak > 0.0).collect();
+        let clipped: f64 = self
+            .exact
+            .iter()
+            .map(|&value| f64::from(value - value.min(high).max(low)).powi(2))
+            .sum();
+        let mut peaks: Vec<_> = channels
+            .list
+            .iter()
+            .map(|channel| channel.peak)
+            .filter(|&peak| peak > 0.0)
+            .collect();
         peaks.sort_by(f32::total_cmp);
         let typical = peaks.get(peaks.len().saturating_sub(1) / 2).copied().unwrap_or(0.0);
         let (highest, Channel { peak, .. }) = channels.most(|channel| channel.peak.into());
@@ -216,7 +260,12 @@ impl Rounding {
         let shown = |value: f32| brief(value.into());
 
         if clipped * 2.0 > channels.list.iter().map(|channel| channel.error).sum() {
-            format!("clipping: {highest} reaches {}, and the range is {}…{}", shown(peak), shown(low), shown(high))
+            format!(
+                "clipping: {highest} reaches {}, and the range is {}…{}",
+                shown(peak),
+                shown(low),
+                shown(high)
+            )
         } else if peak > OUTLIER * typical {
             format!(
                 "an outlier of {} in {highest} wastes the range; a typical channel ends at {}",
@@ -224,7 +273,12 @@ impl Rounding {
                 shown(typical)
             )
         } else if lost.peak * OUTLIER < high.max(-low) && lost.error > 0.0 {
-            format!("{worst} ends at {}, too small for the range {}…{}", shown(lost.peak), shown(low), shown(high))
+            format!(
+                "{worst} ends at {}, too small for the range {}…{}",
+                shown(lost.peak),
+                shown(low),
+                shown(high)
+            )
         } else {
             format!("plain rounding to {} bits", self.bits)
         }
@@ -237,6 +291,11 @@ impl Rounding {
         for value in &self.exact {
             counts[(((value - ends.0) / (ends.1 - ends.0) * BINS as f32) as usize).min(BINS - 1)] += 1;
         }
-        Spread { subject: self.subject.clone(), counts, ends, range: self.range }
+        Spread {
+            subject: self.subject.clone(),
+            counts,
+            ends,
+            range: self.range,
+        }
     }
 }

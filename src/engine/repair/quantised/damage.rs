@@ -55,11 +55,16 @@ impl Activations {
             .flat_map(|span| span.reads.iter().chain(&span.makes))
             .map(|cut| cut.original)
             .collect();
-        let mut activations = Self { spool: Spool::new().map_err(spool_fault)?, kept: Vec::new() };
+        let mut activations = Self {
+            spool: Spool::new().map_err(spool_fault)?,
+            kept: Vec::new(),
+        };
         for call in calls {
             let inputs = call.on(reference).inputs;
-            let mut kept: HashMap<_, _> =
-                inputs.iter().map(|(&value, tensor)| (value, Spooled::InMemory(tensor.clone()))).collect();
+            let mut kept: HashMap<_, _> = inputs
+                .iter()
+                .map(|(&value, tensor)| (value, Spooled::InMemory(tensor.clone())))
+                .collect();
             let mut written = Ok(());
             let visit = |path: &NodePath, values: &Values| {
                 let mut made = reference.nodes[path.node]
@@ -69,9 +74,15 @@ impl Activations {
                 written = made.try_for_each(|(value, tensor)| {
                     activations.spool.put(tensor).map(|spooled| _ = kept.insert(value, spooled))
                 });
-                if written.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+                if written.is_ok() {
+                    ControlFlow::Continue(())
+                } else {
+                    ControlFlow::Break(())
+                }
             };
-            prober.sweep(inputs, &reference.main().order, &mut each_node(visit)).map_err(|failure| failure.finding)?;
+            prober
+                .sweep(inputs, &reference.main().order, &mut each_node(visit))
+                .map_err(|failure| failure.finding)?;
             written.map_err(spool_fault)?;
             activations.kept.push(kept);
         }
@@ -85,7 +96,8 @@ impl Activations {
             .iter()
             .chain(&span.makes)
             .filter_map(|cut| Some((cut.original, self.kept[call].get(&cut.original)?)));
-        kept.map(|(value, spooled)| Ok((value, self.spool.get(spooled).map_err(spool_fault)?))).collect()
+        kept.map(|(value, spooled)| Ok((value, self.spool.get(spooled).map_err(spool_fault)?)))
+            .collect()
     }
 }
 
@@ -99,7 +111,12 @@ struct Tap {
 fn tapped(matching: &Matching) -> (ModelProto, Vec<Tap>) {
     let reference = &matching.reference;
     let types = reference.types();
-    let made: HashSet<_> = matching.spans.iter().flat_map(|span| &span.makes).map(|cut| cut.original).collect();
+    let made: HashSet<_> = matching
+        .spans
+        .iter()
+        .flat_map(|span| &span.makes)
+        .map(|cut| cut.original)
+        .collect();
     let mut graph = reference.model.graph.clone();
     let mut names = FreshNames::beside(&graph);
     let mut taps = Vec::new();
@@ -119,13 +136,23 @@ fn tapped(matching: &Matching) -> (ModelProto, Vec<Tap>) {
             sums.push(NodeProto::of("Add", &[&exact, &name], output));
             *output = exact;
             let declared = Signature { dtype: Some(dtype), shape: None }.to_proto();
-            graph.input.push(ValueInfoProto { name: Some(name.clone()), r#type: Some(declared), ..Default::default() });
+            graph.input.push(ValueInfoProto {
+                name: Some(name.clone()),
+                r#type: Some(declared),
+                ..Default::default()
+            });
             taps.push(Tap { value, name, dtype });
         }
         graph.node.push(proto);
         graph.node.append(&mut sums);
     }
-    (ModelProto { graph: Some(graph), ..reference.model.header.clone() }, taps)
+    (
+        ModelProto {
+            graph: Some(graph),
+            ..reference.model.header.clone()
+        },
+        taps,
+    )
 }
 
 /// By the reference's value: what the quantised layer adds to it.
@@ -143,16 +170,24 @@ fn errors_of(matching: &Matching, span: &Span, exact: &Values, prober: &mut Prob
 
     let mut errors = Values::new();
     for cut in &span.makes {
-        let Some((made, exact)) =
-            made.get(&cut.value).zip(exact.get(&cut.original)).filter(|(_, exact)| exact.dtype().is_float())
+        let Some((made, exact)) = made
+            .get(&cut.value)
+            .zip(exact.get(&cut.original))
+            .filter(|(_, exact)| exact.dtype().is_float())
         else {
             continue;
         };
         if made.shape() != exact.shape() {
             let name = &matching.reference.values[cut.original].name;
-            return Err(another_model(format!("its value `{name}` is {exact}, where the quantised model has {made}")));
+            return Err(another_model(format!(
+                "its value `{name}` is {exact}, where the quantised model has {made}"
+            )));
         }
-        let floats = cut.encoding.as_ref().map_or_else(|| made.clone(), |encoding| encoding.decode(made)).to_f32();
+        let floats = cut
+            .encoding
+            .as_ref()
+            .map_or_else(|| made.clone(), |encoding| encoding.decode(made))
+            .to_f32();
         let error = Tensor::from_f32(
             exact.shape().to_vec(),
             floats.iter().zip(exact.to_f32()).map(|(made, exact)| made - exact),
@@ -165,8 +200,11 @@ fn errors_of(matching: &Matching, span: &Span, exact: &Values, prober: &mut Prob
 /// The worst first. The ranking so far is shown as it grows.
 pub fn rank(matching: &Matching, calls: &[Call], bench: &Bench) -> Result<Vec<Layer>, Finding> {
     let size = |call: &&Call| call.outputs.values().map(Tensor::len).sum::<usize>();
-    let (largest, call) =
-        calls.iter().enumerate().max_by_key(|(_, call)| size(call)).expect("an invoked graph has a call");
+    let (largest, call) = calls
+        .iter()
+        .enumerate()
+        .max_by_key(|(_, call)| size(call))
+        .expect("an invoked graph has a call");
     let quiet = Progress::with(bench.progress.interrupt.clone());
     let prober = |graph| call.on(graph).exact_prober(&bench.exact, &quiet, bench.announce);
     bench.progress.note("caching the reference's activations".into());
@@ -186,7 +224,9 @@ pub fn rank(matching: &Matching, calls: &[Call], bench: &Bench) -> Result<Vec<La
         for (index, call) in calls.iter().enumerate() {
             let mut errors = errors_of(matching, span, &activations.around(span, index)?, &mut prober)?;
             let error = |tap: &Tap| {
-                errors.remove(&tap.value).unwrap_or_else(|| Tensor::from_f32(Vec::new(), [0.0]).cast(tap.dtype))
+                errors
+                    .remove(&tap.value)
+                    .unwrap_or_else(|| Tensor::from_f32(Vec::new(), [0.0]).cast(tap.dtype))
             };
             let more: Vec<_> = taps.iter().map(|tap| tap.name.clone()).zip(taps.iter().map(error)).collect();
             reference.run(call, &more, &mut scorer)?;
@@ -204,7 +244,12 @@ pub fn rank(matching: &Matching, calls: &[Call], bench: &Bench) -> Result<Vec<La
             name: graph.label(span.node),
             op: graph.proto(span.node).full_op(),
             why: cause.why,
-            nodes: span.original_nodes.iter().filter(computes).map(|&node| graph.label(node)).collect(),
+            nodes: span
+                .original_nodes
+                .iter()
+                .filter(computes)
+                .map(|&node| graph.label(node))
+                .collect(),
             damage: Some(score),
             spread: cause.spread,
         };
@@ -217,7 +262,10 @@ pub fn rank(matching: &Matching, calls: &[Call], bench: &Bench) -> Result<Vec<La
 }
 
 fn note_of(layer: &Layer) -> Note {
-    Note { subject: layer.name.clone(), result: layer.damage.as_ref().map(Score::damage_text) }
+    Note {
+        subject: layer.name.clone(),
+        result: layer.damage.as_ref().map(Score::damage_text),
+    }
 }
 
 /// How many quantised weights are, and are not, the reference's weights rounded.
@@ -231,7 +279,11 @@ impl WeightTally {
     fn add(&mut self, cause: &Cause, layers: usize) -> Result<(), Finding> {
         self.compared += cause.weights_compared;
         self.foreign.extend(cause.foreign_weights.iter().cloned());
-        if self.foreign.len() * 2 > layers { self.conclude() } else { Ok(()) }
+        if self.foreign.len() * 2 > layers {
+            self.conclude()
+        } else {
+            Ok(())
+        }
     }
 
     fn conclude(&self) -> Result<(), Finding> {

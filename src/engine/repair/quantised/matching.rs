@@ -55,18 +55,28 @@ pub fn another_model(why: impl std::fmt::Display) -> Finding {
 
 pub fn check_ports(reference: &Operators, quantised: &Operators) -> Result<(), Finding> {
     let ports = |graph: &Operators| -> [BTreeSet<String>; 2] {
-        let inputs =
-            graph.inputs().filter(|&(_, has_default)| !has_default).filter_map(|(input, _)| graph.declaration(input));
+        let inputs = graph
+            .inputs()
+            .filter(|&(_, has_default)| !has_default)
+            .filter_map(|(input, _)| graph.declaration(input));
         let text = |port: &crate::format::onnx::proto::ValueInfoProto| match port.signature().dtype {
             Some(dtype) => format!("{}: {dtype}", port.name()),
             None => port.name().to_owned(),
         };
-        [inputs.map(text).collect(), graph.model.graph.output.iter().map(text).collect()]
+        [
+            inputs.map(text).collect(),
+            graph.model.graph.output.iter().map(text).collect(),
+        ]
     };
     for ((theirs, ours), role) in ports(reference).iter().zip(&ports(quantised)).zip(["inputs", "outputs"]) {
         if theirs != ours {
-            let only =
-                |a: &BTreeSet<String>, b| if a.is_subset(b) { "nothing".into() } else { listed(a.difference(b)) };
+            let only = |a: &BTreeSet<String>, b| {
+                if a.is_subset(b) {
+                    "nothing".into()
+                } else {
+                    listed(a.difference(b))
+                }
+            };
             return Err(another_model(format!(
                 "among its {role} it has {} in place of {}",
                 only(theirs, ours),
@@ -80,8 +90,11 @@ pub fn check_ports(reference: &Operators, quantised: &Operators) -> Result<(), F
 /// What the quantiser has left as floats must be the reference's own.
 fn check_float_weights(reference: &Operators, quantised: &Operators) -> Result<(), Finding> {
     for stored in &quantised.model.graph.initializer {
-        let values =
-            |graph: &Operators| graph.constant(graph.find(stored.name())?).filter(|tensor| tensor.dtype().is_float());
+        let values = |graph: &Operators| {
+            graph
+                .constant(graph.find(stored.name())?)
+                .filter(|tensor| tensor.dtype().is_float())
+        };
         if let Some((theirs, ours)) = values(reference).zip(values(quantised))
             && theirs.shape() == ours.shape()
             && theirs.bytes() != ours.bytes()
@@ -130,20 +143,25 @@ impl Matching {
     fn find_cuts(&mut self) {
         let (reference, quantised) = (&self.reference, &self.quantised);
         let (varies, original_types) = (reference.varying(), reference.types());
-        for (value, pair) in
-            pairs(reference, quantised).into_iter().filter(|(value, _)| quantised.values[*value].body == MAIN)
+        for (value, pair) in pairs(reference, quantised)
+            .into_iter()
+            .filter(|(value, _)| quantised.values[*value].body == MAIN)
         {
-            let Some(original) = reference.find(&pair.name).filter(|&original| varies[original]) else { continue };
+            let Some(original) = reference.find(&pair.name).filter(|&original| varies[original]) else {
+                continue;
+            };
             // A quantiser may give a float's name to its integers.
-            let is_other_type =
-                self.types[value].zip(original_types[original]).is_some_and(|(ours, theirs)| ours != theirs);
+            let is_other_type = self.types[value]
+                .zip(original_types[original])
+                .is_some_and(|(ours, theirs)| ours != theirs);
             if pair.encoding.is_some() || !is_other_type {
                 self.cuts.insert(original, Cut { original, value, encoding: pair.encoding });
             }
         }
         for (original, _) in reference.inputs().filter(|&(_, has_default)| !has_default) {
             let value = quantised.find(&reference.values[original].name);
-            self.cuts.extend(value.map(|value| (original, Cut { original, value, encoding: None })));
+            self.cuts
+                .extend(value.map(|value| (original, Cut { original, value, encoding: None })));
         }
     }
 
@@ -200,11 +218,21 @@ impl Matching {
                 .flat_map(|&node| quantised.nodes[node].reads())
                 .filter(|value| !values.contains(value))
                 .collect();
-            let reads = read.iter().filter_map(|value| by_value.get(value)).map(|&cut| cut.clone()).collect();
+            let reads = read
+                .iter()
+                .filter_map(|value| by_value.get(value))
+                .map(|&cut| cut.clone())
+                .collect();
             let node = principal(reference, maker, |name| {
                 reference.find(name).is_some_and(|value| self.cuts.contains_key(&value))
             });
-            self.spans.push(Span { node, reads, makes, original_nodes, quantised_nodes });
+            self.spans.push(Span {
+                node,
+                reads,
+                makes,
+                original_nodes,
+                quantised_nodes,
+            });
         }
     }
 
@@ -213,6 +241,11 @@ impl Matching {
         let decodes = |&node: &NodeId| {
             is_op(&self.quantised, node, "DequantizeLinear") && self.quantised.nodes[node].body == MAIN
         };
-        self.quantised.values[cut.value].readers.iter().copied().filter(decodes).collect()
+        self.quantised.values[cut.value]
+            .readers
+            .iter()
+            .copied()
+            .filter(decodes)
+            .collect()
     }
 }

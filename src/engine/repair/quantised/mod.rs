@@ -5,9 +5,9 @@ mod damage;
 mod matching;
 mod splice;
 
-pub use cause::Spread;
-
 use std::sync::Arc;
+
+pub use cause::Spread;
 
 use self::matching::Matching;
 use super::{
@@ -28,7 +28,9 @@ use crate::{
 const MOST_PRUNED: usize = 16;
 
 fn graphs(program: &Program) -> Vec<(ComponentId, &Arc<Operators>)> {
-    (0..program.plan.components.len()).filter_map(|id| Some((id, program.operators(id)?.ok()?))).collect()
+    (0..program.plan.components.len())
+        .filter_map(|id| Some((id, program.operators(id)?.ok()?)))
+        .collect()
 }
 
 /// Gives the outputs of a whole run of the reference.
@@ -42,7 +44,11 @@ pub fn repair(repair: &mut Repair, reference: &Arc<dyn Pipeline>, bench: &Bench)
             continue;
         }
         let named = originals.iter().find(|(other, _)| *theirs.plan.components[*other].0 == *name);
-        let alike = || originals.iter().find(|(_, original)| matching::check_ports(original, graph).is_ok());
+        let alike = || {
+            originals
+                .iter()
+                .find(|(_, original)| matching::check_ports(original, graph).is_ok())
+        };
         let Some(&(other, original)) = named.or_else(alike).or(originals.first()) else {
             return Err(matching::another_model("it has no ONNX graph"));
         };
@@ -57,14 +63,16 @@ pub fn repair(repair: &mut Repair, reference: &Arc<dyn Pipeline>, bench: &Bench)
         .help(help));
     }
 
-    let mut evidence = repair.samples.run(&mut bench.debugger(reference, &bench.exact), bench, |_, _| Ok(()))?;
+    let mut evidence = repair
+        .samples
+        .run(&mut bench.debugger(reference, &bench.exact), bench, |_, _| Ok(()))?;
     repair.warnings.append(&mut evidence.warnings);
     for (id, component, other, matching) in matched {
         let Some(calls) = evidence.calls.remove(&other) else {
-            repair
-                .checks
-                .unchecked
-                .push(Unchecked::new(format!("`{component}`"), "the run never invokes it, so it is left as it is"));
+            repair.checks.unchecked.push(Unchecked::new(
+                format!("`{component}`"),
+                "the run never invokes it, so it is left as it is",
+            ));
             continue;
         };
         repair.checks.unchecked.extend(matching.unchecked.iter().cloned());

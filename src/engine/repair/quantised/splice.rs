@@ -73,13 +73,19 @@ impl Splice<'_> {
         let float = self.names.like(&format!("{}_float", reference.values[cut.original].name));
         self.add_coder("QuantizeLinear", cut, &float, &own_name);
         for view in self.matching.views(cut) {
-            let Some(decoded) = quantised.nodes[view].makes().next() else { continue };
+            let Some(decoded) = quantised.nodes[view].makes().next() else {
+                continue;
+            };
             let name = &*quantised.values[decoded].name;
             if quantised.main().results().any(|output| output == decoded) {
                 self.graph.node[view] = NodeProto::of("Identity", &[&float], name);
             }
             // A quantised reader keeps its pair of nodes, or the runtime would not give it an integer kernel.
-            for &reader in quantised.values[decoded].readers.iter().filter(|reader| !still_quantised.contains(reader)) {
+            for &reader in quantised.values[decoded]
+                .readers
+                .iter()
+                .filter(|reader| !still_quantised.contains(reader))
+            {
                 let inputs = self
                     .graph
                     .node
@@ -96,12 +102,21 @@ impl Splice<'_> {
     /// A node that goes between a cut's integers and its floats.
     fn add_coder(&mut self, op: &str, cut: &Cut, input: &str, output: &str) {
         let quantised = &self.matching.quantised;
-        let parameters =
-            cut.encoding.iter().flat_map(|encoding| [Some(encoding.scale_value), encoding.zero_point_value]).flatten();
-        let inputs: Vec<_> =
-            [input].into_iter().chain(parameters.map(|value| &*quantised.values[value].name)).collect();
+        let parameters = cut
+            .encoding
+            .iter()
+            .flat_map(|encoding| [Some(encoding.scale_value), encoding.zero_point_value])
+            .flatten();
+        let inputs: Vec<_> = [input]
+            .into_iter()
+            .chain(parameters.map(|value| &*quantised.values[value].name))
+            .collect();
         // Before opset 21, only ONNX Runtime's own twin takes 16 bits.
-        let domain = self.matching.views(cut).first().and_then(|&view| quantised.proto(view).domain.clone());
+        let domain = self
+            .matching
+            .views(cut)
+            .first()
+            .and_then(|&view| quantised.proto(view).domain.clone());
         self.graph.node.push(NodeProto { domain, ..NodeProto::of(op, &inputs, output) });
     }
 
@@ -119,8 +134,11 @@ impl Splice<'_> {
             for (name, value) in proto.input.iter_mut().zip(&operator.inputs) {
                 *name = value.map(|value| self.float(value)).transpose()?.unwrap_or_default();
             }
-            for (name, value) in
-                proto.output.iter_mut().zip(&operator.outputs).filter_map(|(name, value)| Some((name, (*value)?)))
+            for (name, value) in proto
+                .output
+                .iter_mut()
+                .zip(&operator.outputs)
+                .filter_map(|(name, value)| Some((name, (*value)?)))
             {
                 *name = self.floats.entry(value).or_insert_with(|| self.names.like(name)).clone();
             }
@@ -149,8 +167,14 @@ impl Splice<'_> {
                 let is_shared = quantised
                     .find(own_name)
                     .is_some_and(|twin| quantised.stored(twin).is_ok_and(|twin| twin == weight));
-                let name = if is_shared { own_name.to_owned() } else { self.names.like(own_name) };
-                self.graph.initializer.extend((!is_shared).then(|| TensorProto::of(&name, weight)));
+                let name = if is_shared {
+                    own_name.to_owned()
+                } else {
+                    self.names.like(own_name)
+                };
+                self.graph
+                    .initializer
+                    .extend((!is_shared).then(|| TensorProto::of(&name, weight)));
                 name
             }
         };
@@ -165,14 +189,17 @@ impl Splice<'_> {
         let outputs: Vec<_> = spliced.main().results().collect();
         let needed = spliced.needed_for(&outputs, |_| false);
         let order: Vec<_> = spliced.main().order.iter().copied().filter(|&node| needed[node]).collect();
-        let touched = order.iter().flat_map(|&node| spliced.nodes[node].reads().chain(spliced.nodes[node].makes()));
+        let touched = order
+            .iter()
+            .flat_map(|&node| spliced.nodes[node].reads().chain(spliced.nodes[node].makes()));
         let used: HashSet<_> = touched.chain(outputs).map(|value| &*spliced.values[value].name).collect();
 
         let mut taken: HashSet<_> = order.iter().map(|&node| spliced.proto(node).name().to_owned()).collect();
         let named = |&node: &NodeId| match self.labels.remove(&node) {
-            Some(label) => {
-                NodeProto { name: taken.insert(label.clone()).then_some(label), ..spliced.proto(node).clone() }
-            }
+            Some(label) => NodeProto {
+                name: taken.insert(label.clone()).then_some(label),
+                ..spliced.proto(node).clone()
+            },
             None => spliced.proto(node).clone(),
         };
         self.graph.node = order.iter().map(named).collect();

@@ -80,8 +80,10 @@ impl<'a> Judge<'a> {
             );
         }
         let vertex = lineage.binding_vertex(about.index);
-        for node in
-            lineage.parents(vertex).filter_map(|input| lineage.node(input)).filter(|node| node.stage != Stage::Executed)
+        for node in lineage
+            .parents(vertex)
+            .filter_map(|input| lineage.node(input))
+            .filter(|node| node.stage != Stage::Executed)
         {
             self.refuse(
                 "binding-not-executed",
@@ -99,16 +101,28 @@ impl<'a> Judge<'a> {
         let is_whole = self
             .resolve_all("binding-unknown-input", about, "inputs", &binding.inputs)
             .is_some_and(|inputs| !inputs.is_empty());
-        let Some(sources) = (is_whole && !names.is_empty()).then(|| origins.of(vertex)).flatten() else { return };
-        let actual: BTreeSet<&str> =
-            sources.iter().map(|&source| &*self.manifest.nodes[source].semantic_name).collect();
+        let Some(sources) = (is_whole && !names.is_empty()).then(|| origins.of(vertex)).flatten() else {
+            return;
+        };
+        let actual: BTreeSet<&str> = sources
+            .iter()
+            .map(|&source| &*self.manifest.nodes[source].semantic_name)
+            .collect();
         let claimed: BTreeSet<&str> = names.iter().map(|name| &**name).collect();
         if actual == claimed {
             return;
         }
         for (id, words, names) in [
-            ("binding-source-missing", "does not list sources that its inputs descend from", &actual - &claimed),
-            ("binding-source-extra", "lists names that its inputs do not descend from", &claimed - &actual),
+            (
+                "binding-source-missing",
+                "does not list sources that its inputs descend from",
+                &actual - &claimed,
+            ),
+            (
+                "binding-source-extra",
+                "lists names that its inputs do not descend from",
+                &claimed - &actual,
+            ),
         ] {
             if !names.is_empty() {
                 self.refuse(id, about, "source_tensor_names", format_args!("{words}: {}", listed(names)))
@@ -120,10 +134,15 @@ impl<'a> Judge<'a> {
 
     fn capability(&mut self, about: About, binding: &Binding) {
         let (lineage, is_ggml) = (self.lineage, matches!(binding.capability, Capability::Ggml { .. }));
-        let inputs = lineage.parents(lineage.binding_vertex(about.index)).filter_map(|input| lineage.node(input));
+        let inputs = lineage
+            .parents(lineage.binding_vertex(about.index))
+            .filter_map(|input| lineage.node(input));
         for node in inputs.filter(|node| node.codec.wire_id().is_some() != is_ggml) {
-            let (id, kind) =
-                if is_ggml { ("capability-needs-ggml", "ggml") } else { ("capability-has-ggml", "non_ggml") };
+            let (id, kind) = if is_ggml {
+                ("capability-needs-ggml", "ggml")
+            } else {
+                ("capability-has-ggml", "non_ggml")
+            };
             self.refuse(
                 id,
                 about,
@@ -132,7 +151,11 @@ impl<'a> Judge<'a> {
             );
         }
         match &binding.capability {
-            Capability::Ggml { requires_device_probe: true, resolved_runtime_trace: None, .. } => {
+            Capability::Ggml {
+                requires_device_probe: true,
+                resolved_runtime_trace: None,
+                ..
+            } => {
                 self.refuse(
                     "capability-probe-missing",
                     about,
@@ -151,7 +174,10 @@ impl<'a> Judge<'a> {
                 self.digest("capability-contract", about, "capability.contract_sha256", contract_sha256);
             }
         }
-        binding.capability.evidence().for_each(|(field, evidence)| self.evidence(about, field, evidence));
+        binding
+            .capability
+            .evidence()
+            .for_each(|(field, evidence)| self.evidence(about, field, evidence));
     }
 
     fn evidence(&mut self, about: About, field: &str, Evidence { canonical_json: text, sha256 }: &Evidence) {
@@ -175,7 +201,9 @@ impl<'a> Judge<'a> {
             Ok(rewritten) if rewritten != **text => {
                 let at =
                     text.floor_char_boundary(text.bytes().zip(rewritten.bytes()).take_while(|(a, b)| a == b).count());
-                let start = text[..at].trim_end_matches(|c: char| c.is_ascii_alphanumeric() || ".+-".contains(c)).len();
+                let start = text[..at]
+                    .trim_end_matches(|c: char| c.is_ascii_alphanumeric() || ".+-".contains(c))
+                    .len();
                 let (found, wanted) = (format!("{:.60}", &text[start..]), format!("{:.60}", &rewritten[start..]));
                 let what = format!("has a `{field}` that changes when it is rewritten: `{found}` becomes `{wanted}`");
                 let finding = &mut self.refuse("evidence-not-canonical", about, path(), what).finding;
@@ -231,7 +259,9 @@ impl<'a> Judge<'a> {
                 None => {}
             }
         }
-        let Some(source) = self.resolve("disposition-not-source", about, "source_node_id", about.id) else { return };
+        let Some(source) = self.resolve("disposition-not-source", about, "source_node_id", about.id) else {
+            return;
+        };
         if nodes[source].stage != Stage::Source {
             self.refuse(
                 "disposition-not-source",
@@ -269,8 +299,10 @@ impl<'a> Judge<'a> {
 /// Advice if the text starts with a float that is written as it should be, but that hf2q reads inexactly.
 fn misread_float(text: &str) -> Option<String> {
     let digits = text.split([',', ']', '}']).next()?;
-    let exact =
-        digits.parse::<f64>().ok().filter(|exact| serde_json::to_string(exact).is_ok_and(|text| text == digits))?;
+    let exact = digits
+        .parse::<f64>()
+        .ok()
+        .filter(|exact| serde_json::to_string(exact).is_ok_and(|text| text == digits))?;
     (serde_json::from_str::<f64>(digits).ok()? != exact).then(|| {
         format!("{digits} is canonical, but hf2q reads floats inexactly and gets its neighbour; write it with fewer digits, or as a string")
     })

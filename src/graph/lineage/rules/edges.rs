@@ -19,10 +19,13 @@ impl Judge<'_> {
             self.self_loop(about, edge);
             self.fields(about, edge);
             if edge.inputs.is_empty() || edge.outputs.is_empty() {
-                for (id, side, ports) in
-                    [("edge-no-inputs", "inputs", &edge.inputs), ("edge-no-outputs", "outputs", &edge.outputs)]
-                {
-                    ports.is_empty().then(|| self.expect(id, about, side, "at least one port", "[]"));
+                for (id, side, ports) in [
+                    ("edge-no-inputs", "inputs", &edge.inputs),
+                    ("edge-no-outputs", "outputs", &edge.outputs),
+                ] {
+                    ports
+                        .is_empty()
+                        .then(|| self.expect(id, about, side, "at least one port", "[]"));
                 }
                 continue;
             }
@@ -76,8 +79,11 @@ impl Judge<'_> {
     fn self_loop(&mut self, about: About, edge: &Edge) {
         let mut inputs: Vec<&str> = edge.inputs.iter().map(|port| &*port.node_id).collect();
         inputs.sort_unstable();
-        for (index, port) in
-            edge.outputs.iter().enumerate().filter(|(_, port)| inputs.binary_search(&&*port.node_id).is_ok())
+        for (index, port) in edge
+            .outputs
+            .iter()
+            .enumerate()
+            .filter(|(_, port)| inputs.binary_search(&&*port.node_id).is_ok())
         {
             self.refuse(
                 "edge-self-loop",

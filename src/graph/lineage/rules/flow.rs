@@ -46,11 +46,15 @@ impl Judge<'_> {
             let mut members: Vec<_> = cycle.iter().copied().filter(|&vertex| vertex < nodes.len()).collect();
             members.sort_unstable();
             let what = format!("is its own ancestor, on a cycle of {}", names(&members));
-            members.iter().for_each(|&node| _ = self.refuse("cycle", self.about_node(node), "node_id", &what));
+            members
+                .iter()
+                .for_each(|&node| _ = self.refuse("cycle", self.about_node(node), "node_id", &what));
         }
         let ancestors = self.ancestor_stages();
         for (index, node) in nodes.iter().enumerate() {
-            let needed = [Stage::Source, Stage::Stored, Stage::Loaded].into_iter().filter(|&stage| stage < node.stage);
+            let needed = [Stage::Source, Stage::Stored, Stage::Loaded]
+                .into_iter()
+                .filter(|&stage| stage < node.stage);
             let mut lacking = needed.filter(|&stage| ancestors[index] & 1 << stage as u8 == 0).peekable();
             if lacking.peek().is_some() && self.is_first(index) {
                 self.refuse(
@@ -60,7 +64,11 @@ impl Judge<'_> {
                     format_args!("is {}, but none of its ancestors is {}", node.stage, listed(lacking)),
                 );
             }
-            let is_bound = || lineage.children(index).any(|user| matches!(lineage.item(user), Item::Binding(_)));
+            let is_bound = || {
+                lineage
+                    .children(index)
+                    .any(|user| matches!(lineage.item(user), Item::Binding(_)))
+            };
             if node.stage == Stage::Executed && !is_bound() && self.is_first(index) {
                 self.refuse(
                     "executed-unused",

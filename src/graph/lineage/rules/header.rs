@@ -30,11 +30,23 @@ impl Judge<'_> {
         }
         for (id, field, digest) in [
             ("identity-digest", "source_manifest_sha256", &manifest.source_manifest_sha256),
-            ("identity-digest", "source_tensor_inventory_sha256", &manifest.source_tensor_inventory_sha256),
-            ("identity-digest", "tensor_partition_manifest_sha256", &manifest.tensor_partition_manifest_sha256),
+            (
+                "identity-digest",
+                "source_tensor_inventory_sha256",
+                &manifest.source_tensor_inventory_sha256,
+            ),
+            (
+                "identity-digest",
+                "tensor_partition_manifest_sha256",
+                &manifest.tensor_partition_manifest_sha256,
+            ),
             ("identity-digest", "conversion_receipt_sha256", &manifest.conversion_receipt_sha256),
             ("runtime-digest", "runtime.routing_policy_sha256", &runtime.routing_policy_sha256),
-            ("runtime-digest", "runtime.graph_configuration_sha256", &runtime.graph_configuration_sha256),
+            (
+                "runtime-digest",
+                "runtime.graph_configuration_sha256",
+                &runtime.graph_configuration_sha256,
+            ),
             ("runtime-digest", "runtime.capability_profile_sha256", &runtime.capability_profile_sha256),
             ("runtime-digest", "runtime.hardware_profile_sha256", &runtime.hardware_profile_sha256),
         ] {
@@ -100,7 +112,9 @@ impl Judge<'_> {
         let (claimed, seal) = (&self.manifest.manifest_sha256, self.lineage.seal.to_string());
         if self.digest("seal-format", HEADER, "manifest_sha256", claimed) && **claimed != seal {
             let help = "if the edit was meant, `lineage-tui seal FILE --write OUT` seals it again";
-            self.expect("seal-mismatch", HEADER, "manifest_sha256", seal, claimed).finding.help = Some(help.into());
+            self.expect("seal-mismatch", HEADER, "manifest_sha256", seal, claimed)
+                .finding
+                .help = Some(help.into());
         }
     }
 }

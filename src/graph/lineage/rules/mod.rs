@@ -44,7 +44,12 @@ struct Judge<'a> {
 
 pub fn judge<'a>(lineage: &'a Lineage, ids: &'a HashMap<&'a str, Vertex>, cycles: &[Vec<Vertex>]) -> Vec<Fault> {
     let part = |check: &(dyn Fn(&mut Judge<'a>) + Sync)| {
-        let mut judge = Judge { lineage, manifest: lineage.manifest(), ids, faults: Vec::new() };
+        let mut judge = Judge {
+            lineage,
+            manifest: lineage.manifest(),
+            ids,
+            faults: Vec::new(),
+        };
         check(&mut judge);
         judge.faults
     };
@@ -73,11 +78,17 @@ fn entries<'a, T: Keyed>(
     noun: &'static str,
     items: &'a [T],
 ) -> impl Iterator<Item = (About<'a>, &'a T)> {
-    items.iter().enumerate().map(move |(index, item)| (About { list, noun, index, id: item.key() }, item))
+    items
+        .iter()
+        .enumerate()
+        .map(move |(index, item)| (About { list, noun, index, id: item.key() }, item))
 }
 
 fn is_hex(text: &str, digits: usize) -> bool {
-    text.len() == digits && text.bytes().fold(true, |all, byte| all & matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
+    text.len() == digits
+        && text
+            .bytes()
+            .fold(true, |all, byte| all & matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
 }
 
 /// The positions of the texts that an earlier one equals.
@@ -87,7 +98,11 @@ fn repeats<'t>(texts: impl ExactSizeIterator<Item = &'t str>) -> Vec<usize> {
     }
     let mut sorted: Vec<_> = texts.zip(0..).collect();
     sorted.sort_unstable();
-    let mut later: Vec<_> = sorted.windows(2).filter(|pair| pair[0].0 == pair[1].0).map(|pair| pair[1].1).collect();
+    let mut later: Vec<_> = sorted
+        .windows(2)
+        .filter(|pair| pair[0].0 == pair[1].0)
+        .map(|pair| pair[1].1)
+        .collect();
     later.sort_unstable();
     later
 }
@@ -118,9 +133,16 @@ impl<'a> Judge<'a> {
         expected: impl Display,
         found: impl Display,
     ) -> &mut Fault {
-        let (name, expected, found) =
-            (field.to_string(), format!("{:.300}", expected.to_string()), format!("{:.300}", found.to_string()));
-        let has = if about.list.is_empty() { "the manifest has" } else { "has" };
+        let (name, expected, found) = (
+            field.to_string(),
+            format!("{:.300}", expected.to_string()),
+            format!("{:.300}", found.to_string()),
+        );
+        let has = if about.list.is_empty() {
+            "the manifest has"
+        } else {
+            "has"
+        };
         let fault = self.refuse(
             id,
             about,
@@ -142,9 +164,15 @@ impl<'a> Judge<'a> {
         if !is_sound {
             let help = is_hex(&text.to_lowercase(), digits)
                 .then(|| "upper case is refused; write the same digits in lower case".to_owned());
-            self.expect(id, about, field, format_args!("{digits} characters of 0-9a-f"), format_args!("\"{text}\""))
-                .finding
-                .help = help;
+            self.expect(
+                id,
+                about,
+                field,
+                format_args!("{digits} characters of 0-9a-f"),
+                format_args!("\"{text}\""),
+            )
+            .finding
+            .help = help;
         }
         is_sound
     }
@@ -174,7 +202,12 @@ impl<'a> Judge<'a> {
     }
 
     fn about_node(&self, index: Vertex) -> About<'a> {
-        About { list: "nodes", noun: "node", index, id: self.manifest.nodes[index].key() }
+        About {
+            list: "nodes",
+            noun: "node",
+            index,
+            id: self.manifest.nodes[index].key(),
+        }
     }
 
     /// The node with this id; if there is none, the rule fires.

@@ -37,7 +37,8 @@ impl Judge<'_> {
         for (about, node) in entries("nodes", "node", &manifest.nodes) {
             self.node(about, node);
             extents.extend(
-                self.region(about, node, &artifacts).map(|(artifact, start, end)| (artifact, start, end, about.index)),
+                self.region(about, node, &artifacts)
+                    .map(|(artifact, start, end)| (artifact, start, end, about.index)),
             );
         }
         self.overlaps(extents);
@@ -85,8 +86,9 @@ impl Judge<'_> {
                     )
                 }
                 Some(size) if size != node.byte_len => {
-                    self.expect("node-byte-len", about, "byte_len", size, node.byte_len).finding.help =
-                        Some(format!("that is the size of {}", node.type_text()));
+                    self.expect("node-byte-len", about, "byte_len", size, node.byte_len)
+                        .finding
+                        .help = Some(format!("that is the size of {}", node.type_text()));
                 }
                 Some(_) => {}
             },

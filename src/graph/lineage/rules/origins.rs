@@ -29,7 +29,13 @@ impl<'a> Origins<'a> {
             }
         }
         let steps_left = STEPS + lineage.document.source().bytes.len() / 4;
-        Self { lineage, seen: vec![0; fork.len()], fork, question: 0, steps_left }
+        Self {
+            lineage,
+            seen: vec![0; fork.len()],
+            fork,
+            question: 0,
+            steps_left,
+        }
     }
 
     /// `None` once the steps are used up.

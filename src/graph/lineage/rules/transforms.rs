@@ -69,8 +69,14 @@ impl Judge<'_> {
             );
         }
         let is_split = matches!(transform, SplitInterleavedQGate { .. });
-        let arity =
-            (if matches!(transform, Concatenate { .. }) { inputs.len() } else { 1 }, if is_split { 2 } else { 1 });
+        let arity = (
+            if matches!(transform, Concatenate { .. }) {
+                inputs.len()
+            } else {
+                1
+            },
+            if is_split { 2 } else { 1 },
+        );
         if arity != (inputs.len(), outputs.len()) {
             let ports = |(inputs, outputs)| format!("{inputs} in and {outputs} out");
             return self.misfit(
@@ -97,9 +103,10 @@ impl Judge<'_> {
                     .collect::<Vec<_>>(),
             );
         }
-        for (id, side, nodes, Codecs(wanted, fits)) in
-            [("edge-input-codec", "inputs", &inputs, from), ("edge-output-codec", "outputs", &outputs, to)]
-        {
+        for (id, side, nodes, Codecs(wanted, fits)) in [
+            ("edge-input-codec", "inputs", &inputs, from),
+            ("edge-output-codec", "outputs", &outputs, to),
+        ] {
             for (index, node) in nodes.iter().enumerate().filter(|(_, node)| !fits(&node.codec)) {
                 let found = format!("{} in `{}`", codec_text(node), node.node_id);
                 self.misfit(
@@ -157,12 +164,16 @@ impl Judge<'_> {
             ("edge-bytes-changed", "bytes", same_bytes, |node| {
                 format!("{} bytes with the digest {}", node.byte_len, node.byte_sha256)
             }),
-            ("edge-values-changed", "values", input.logical_f32_sha256 == output.logical_f32_sha256, |node| {
-                format!("the logical hash {}", node.logical_f32_sha256)
-            }),
+            (
+                "edge-values-changed",
+                "values",
+                input.logical_f32_sha256 == output.logical_f32_sha256,
+                |node| format!("the logical hash {}", node.logical_f32_sha256),
+            ),
         ];
-        for (id, aspect, _, show) in
-            aspects.into_iter().filter(|(_, aspect, is_same, _)| !is_same && kept.contains(aspect))
+        for (id, aspect, _, show) in aspects
+            .into_iter()
+            .filter(|(_, aspect, is_same, _)| !is_same && kept.contains(aspect))
         {
             let (kind, before, after) = (edge.operation.kind(), show(input), show(output));
             let what = format!(
@@ -181,7 +192,15 @@ impl Judge<'_> {
 }
 
 fn codec_text(node: &Node) -> String {
-    format!("{} {}", if node.codec.wire_id().is_some() { "ggml" } else { "dense" }, node.codec.name())
+    format!(
+        "{} {}",
+        if node.codec.wire_id().is_some() {
+            "ggml"
+        } else {
+            "dense"
+        },
+        node.codec.name()
+    )
 }
 
 type Misfit = (&'static str, String, String);
@@ -200,9 +219,13 @@ fn shaped(id: &'static str, node: &Node, wanted: &[u128]) -> Result<(), Misfit> 
 
 fn axis_of(id: &'static str, axis: u32, node: &Node) -> Result<usize, Misfit> {
     let rank = node.shape.len();
-    Some(axis as usize)
-        .filter(|&axis| axis < rank)
-        .ok_or_else(|| (id, format!("an axis below {rank}, the rank of `{}`", node.node_id), format!("axis {axis}")))
+    Some(axis as usize).filter(|&axis| axis < rank).ok_or_else(|| {
+        (
+            id,
+            format!("an axis below {rank}, the rank of `{}`", node.node_id),
+            format!("axis {axis}"),
+        )
+    })
 }
 
 /// The rules about shapes, each tested only if those before it hold.
@@ -236,9 +259,11 @@ fn reshaping(transform: &Transform, inputs: &[&Node], outputs: &[&Node]) -> Resu
         }
         Squeeze { axis } => match shape.remove(axis_of("squeeze-axis", axis, input)?) {
             1 => shaped("squeeze-shape", output, &shape),
-            extent => {
-                Err(("squeeze-not-one", format!("axis {axis} of `{}` to be 1", input.node_id), extent.to_string()))
-            }
+            extent => Err((
+                "squeeze-not-one",
+                format!("axis {axis} of `{}` to be 1", input.node_id),
+                extent.to_string(),
+            )),
         },
         ZeroPad { axis, before, after } => {
             shape[axis_of("pad-axis", axis, input)?] += u128::from(before) + u128::from(after);
@@ -249,11 +274,18 @@ fn reshaping(transform: &Transform, inputs: &[&Node], outputs: &[&Node]) -> Resu
 }
 
 fn split_outputs(transform: &Transform, outputs: &[&Node]) -> Option<(String, String)> {
-    let SplitInterleavedQGate { heads: heads @ 1.., head_dim: head_dim @ 1.., hidden_size: hidden_size @ 1.., .. } =
-        *transform
+    let SplitInterleavedQGate {
+        heads: heads @ 1..,
+        head_dim: head_dim @ 1..,
+        hidden_size: hidden_size @ 1..,
+        ..
+    } = *transform
     else {
         return None;
     };
     let wanted = [u128::from(heads) * u128::from(head_dim), hidden_size.into()];
-    outputs.iter().find_map(|output| shaped("", output, &wanted).err()).map(|(_, wanted, found)| (wanted, found))
+    outputs
+        .iter()
+        .find_map(|output| shaped("", output, &wanted).err())
+        .map(|(_, wanted, found)| (wanted, found))
 }

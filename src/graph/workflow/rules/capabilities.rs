@@ -8,7 +8,9 @@ use crate::{
 
 impl Judge<'_> {
     pub(super) fn capabilities(&mut self) {
-        let Some((declared, origin)) = &self.workflow.capabilities else { return };
+        let Some((declared, origin)) = &self.workflow.capabilities else {
+            return;
+        };
         for (capability, reason, used) in self.used_capabilities() {
             if used && !declared.iter().any(|name| &**name == capability) {
                 self.refuse(
@@ -38,17 +40,34 @@ impl Judge<'_> {
             || plan
                 .emits()
                 .any(|(step, _)| plan.is_conditional(step) || plan.loop_around(plan.steps[step].ops.start).is_some());
-        let has_adapter_role =
-            workflow.inputs.values().any(|input| input.role.is_some_and(|role| role.starts_with("adapter_")));
-        let has_control_flow = plan.ops.iter().any(|op| matches!(op.kind, OpKind::LoopEnter(_) | OpKind::Branch(_)));
+        let has_adapter_role = workflow
+            .inputs
+            .values()
+            .any(|input| input.role.is_some_and(|role| role.starts_with("adapter_")));
+        let has_control_flow = plan
+            .ops
+            .iter()
+            .any(|op| matches!(op.kind, OpKind::LoopEnter(_) | OpKind::Branch(_)));
         [
             ("workflow_ssa", "every workflow", true),
             ("nested_control_flow", "a loop or branch", has_control_flow),
-            ("loop_induction_values", "a loop's `iteration`", plan.loops.iter().any(|each| each.iteration.is_some())),
+            (
+                "loop_induction_values",
+                "a loop's `iteration`",
+                plan.loops.iter().any(|each| each.iteration.is_some()),
+            ),
             ("typed_emit", "an emit", any_emit(|_| true)),
             ("streaming_emit", "an emit in the mode `event`", any_emit(|emit| emit.mode == "event")),
-            ("emit_valid_length", "an emit with `valid_length`", any_emit(|emit| emit.valid_length.is_some())),
-            ("input_presence", "`present_as`", workflow.inputs.values().any(|input| input.present_as.is_some())),
+            (
+                "emit_valid_length",
+                "an emit with `valid_length`",
+                any_emit(|emit| emit.valid_length.is_some()),
+            ),
+            (
+                "input_presence",
+                "`present_as`",
+                workflow.inputs.values().any(|input| input.present_as.is_some()),
+            ),
             ("linear_effects", "an effect, a carry, or an emit in a loop or branch", has_effects),
             ("serving_service_contract", "`serving`", workflow.serving.is_some()),
             ("session_state_lease", "a `session` cell", any_cell(|cell| cell.scope == "session")),
@@ -58,7 +77,11 @@ impl Judge<'_> {
                 any_cell(|cell| matches!(cell.recurrence, Recurrence::Bounded { .. })),
             ),
             ("advisory_state", "an `advisory` cell", any_cell(|cell| cell.class == "advisory")),
-            ("heterogeneous_adapter_batching", "`adapters` or an adapter role", has_adapters || has_adapter_role),
+            (
+                "heterogeneous_adapter_batching",
+                "`adapters` or an adapter role",
+                has_adapters || has_adapter_role,
+            ),
             (
                 "parameter_adapters",
                 "`adapters` or a parameter overlay",
@@ -66,7 +89,11 @@ impl Judge<'_> {
             ),
             ("grammar_guidance_adapter", "grammar guidance", any_contract("grammar-guidance")),
             ("telemetry_adapter", "telemetry", any_contract("telemetry")),
-            ("adaptive_proposal_budget", "an adaptive proposal budget", any_contract("adaptive-proposal-budget")),
+            (
+                "adaptive_proposal_budget",
+                "an adaptive proposal budget",
+                any_contract("adaptive-proposal-budget"),
+            ),
         ]
     }
 }

@@ -47,7 +47,11 @@ impl Judge<'_> {
                     format!("`{name}` is `application_overridable`, so it must be ONNX and have a `contract`");
                 self.refuse("workflow/component-contract", &name.origin, message);
             }
-            for effect in component.effects.iter().filter(|effect| !workflow.effects.contains_key(*effect)) {
+            for effect in component
+                .effects
+                .iter()
+                .filter(|effect| !workflow.effects.contains_key(*effect))
+            {
                 self.refuse(
                     "workflow/effect",
                     &effect.origin,
@@ -93,18 +97,27 @@ impl Judge<'_> {
             return refuse(&contract.origin, "has a blank `id` or `version`".into());
         }
         let is_declared = |port: &Name| component.inputs.contains_key(port) || component.outputs.contains_key(port);
-        for (role, port) in
-            contract.bindings.iter().filter(|(_, port)| component.ports().next().is_some() && !is_declared(port))
+        for (role, port) in contract
+            .bindings
+            .iter()
+            .filter(|(_, port)| component.ports().next().is_some() && !is_declared(port))
         {
             refuse(&port.origin, format!("binds the role `{role}` to `{port}`, which is not a declared port"));
         }
-        let Implementation::Adapter { abi, version, .. } = &component.implementation else { return };
+        let Implementation::Adapter { abi, version, .. } = &component.implementation else {
+            return;
+        };
         if (abi, version) != (&contract.id, &contract.version) {
-            let fault =
-                format!("is `{}` version {}, but its ABI is `{abi}` version {version}", contract.id, contract.version);
+            let fault = format!(
+                "is `{}` version {}, but its ABI is `{abi}` version {version}",
+                contract.id, contract.version
+            );
             return refuse(&contract.id.origin, fault);
         }
-        let actions: Vec<_> = ADAPTER_ACTIONS.iter().filter(|row| row.0 == &**abi && &**version == "1").collect();
+        let actions: Vec<_> = ADAPTER_ACTIONS
+            .iter()
+            .filter(|row| row.0 == &**abi && &**version == "1")
+            .collect();
         let Some((_, action, inputs, outputs)) = actions.iter().find(|row| Some(row.1) == contract.action.as_deref())
         else {
             if !actions.is_empty() {
@@ -113,7 +126,10 @@ impl Judge<'_> {
             }
             return;
         };
-        for (roles, side, ports) in [(inputs, "input", &component.inputs), (outputs, "output", &component.outputs)] {
+        for (roles, side, ports) in [
+            (inputs, "input", &component.inputs),
+            (outputs, "output", &component.outputs),
+        ] {
             for role in roles
                 .split_whitespace()
                 .filter(|&role| !contract.bindings.get(role).is_some_and(|port| ports.contains_key(port)))
@@ -129,8 +145,9 @@ impl Judge<'_> {
     fn row_scope(&mut self, name: &Name, component: &Component) {
         let Some((axis, origin)) = &component.row_scope else {
             let keeps_state = !component.effects.is_empty() || component.cache_affects_state;
-            if let Some((port, _)) =
-                component.ports().find(|(_, contract)| keeps_state && contract.layout.request_axis().is_some())
+            if let Some((port, _)) = component
+                .ports()
+                .find(|(_, contract)| keeps_state && contract.layout.request_axis().is_some())
             {
                 let message = format!(
                     "`{name}` has effects or cached state and the per-request port `{port}`, but no `row_scope`"

@@ -11,7 +11,11 @@ impl Judge<'_> {
     pub(super) fn declarations(&mut self) {
         let workflow = self.workflow;
         if let Some(origin) = self.document.find(&["model", "io"]) {
-            self.refuse("workflow/model-io", &origin, "`model.io` stands beside a workflow, which replaces it".into());
+            self.refuse(
+                "workflow/model-io",
+                &origin,
+                "`model.io` stands beside a workflow, which replaces it".into(),
+            );
         }
         let mode = workflow.publication_mode.as_ref();
         self.exactly_from(Version(7), mode.is_some(), "`publication_mode`", mode.unwrap_or(&workflow.origin));
@@ -34,7 +38,11 @@ impl Judge<'_> {
     fn exactly_from(&mut self, first: Version, present: bool, feature: &str, origin: &Origin) {
         let version = self.document.version;
         if present != (version >= first) {
-            let demand = if present { "is not allowed before" } else { "is required from" };
+            let demand = if present {
+                "is not allowed before"
+            } else {
+                "is required from"
+            };
             let message = format!("{feature} {demand} schema version 1.{}, and this is 1.{}", first.0, version.0);
             self.refuse("workflow/version-feature", origin, message);
         }
@@ -112,7 +120,11 @@ impl Judge<'_> {
             _ => Some("cannot have a `value_range`"),
         };
         if let Some(fault) = fault {
-            self.refuse("workflow/value-range", &name.origin, format!("the {} output `{name}` {fault}", output.role));
+            self.refuse(
+                "workflow/value-range",
+                &name.origin,
+                format!("the {} output `{name}` {fault}", output.role),
+            );
         }
         let Some(media) = &output.media else { return };
         let wav_fits = output.contract.dtype.is_none_or(|dtype| match output.stage {
@@ -148,7 +160,9 @@ enum DefaultError<'a> {
 }
 
 fn check_default<'a>(default: &DefaultValue, contract: &'a Contract) -> Result<(), DefaultError<'a>> {
-    let Some(dtype) = contract.dtype.filter(|_| contract.is_sound()) else { return Ok(()) };
+    let Some(dtype) = contract.dtype.filter(|_| contract.is_sound()) else {
+        return Ok(());
+    };
     let literal = default.literal.as_ref().ok_or(DefaultError::Text(dtype))?;
     literal.check(dtype).map_err(DefaultError::Literal)?;
     if contract.rank > 0 && contract.shape.is_none() {

@@ -49,14 +49,18 @@ impl<'a> Judge<'a> {
     pub(super) fn unread_state(&mut self, dataflow: &Dataflow) {
         let groups = self.workflow.serving.iter().flat_map(|serving| serving.groups.values());
         let of_groups = groups.flat_map(|group| {
-            [group.logical_lengths.as_ref(), group.update.as_ref().and_then(|update| update.write_indices.as_ref())]
+            [
+                group.logical_lengths.as_ref(),
+                group.update.as_ref().and_then(|update| update.write_indices.as_ref()),
+            ]
         });
         let read_by_server: Vec<_> = of_groups.flatten().collect();
         for carry in dataflow.unread_cells(self.plan) {
             let name = &self.plan.values[carry.inside].name;
             if !read_by_server.contains(&name) {
                 let message = format!("the cell `{name}` is written at every iteration, and no step reads it");
-                self.findings.push(Finding::warning("workflow/unread-state", message).at(&name.origin));
+                self.findings
+                    .push(Finding::warning("workflow/unread-state", message).at(&name.origin));
             }
         }
     }
@@ -109,7 +113,9 @@ impl<'a> Judge<'a> {
                 format!("the cell `{name}` is in the group `{group_name}`, {fault}"),
             );
         };
-        let Some(group) = group else { return refuse("which `serving` does not declare".into()) };
+        let Some(group) = group else {
+            return refuse("which `serving` does not declare".into());
+        };
         if cell.contract.layout.request_axis().is_none() {
             refuse("so its contract needs a request axis".into());
         }
@@ -120,10 +126,13 @@ impl<'a> Judge<'a> {
             refuse(format!("whose `sequence_axis` is not the cell's recurrence axis, {axis}"));
         }
         if let Recurrence::Growing { increment, .. } = &cell.recurrence
-            && let Some(accepted) =
-                serving.and_then(|serving| serving.accepted_len.as_ref()).filter(|&accepted| accepted != increment)
+            && let Some(accepted) = serving
+                .and_then(|serving| serving.accepted_len.as_ref())
+                .filter(|&accepted| accepted != increment)
         {
-            refuse(format!("so its `increment` must be `serving.accepted_len`, `{accepted}`, and not `{increment}`"));
+            refuse(format!(
+                "so its `increment` must be `serving.accepted_len`, `{accepted}`, and not `{increment}`"
+            ));
         }
     }
 
@@ -133,9 +142,10 @@ impl<'a> Judge<'a> {
             self.refuse("workflow/state-group", &at.origin, format!("the group `{name}` {fault}"))
         };
         let write_indices = group.update.as_ref().and_then(|update| update.write_indices.as_ref());
-        for (field, cell_name) in
-            [("logical_lengths", group.logical_lengths.as_ref()), ("write_indices", write_indices)]
-        {
+        for (field, cell_name) in [
+            ("logical_lengths", group.logical_lengths.as_ref()),
+            ("write_indices", write_indices),
+        ] {
             let Some(cell_name) = cell_name else { continue };
             let fits = workflow.state.get(cell_name).is_some_and(|cell| {
                 cell.class == "semantic"
@@ -178,11 +188,13 @@ impl<'a> Judge<'a> {
                         format!("gives `{cell}` no `output` port of `{component_name}`, and it is not `read_only`"),
                     );
                 }
-                for (port, side, declared) in
-                    [(input, "input", &component.inputs), (output, "output", &component.outputs)]
-                {
-                    if let Some(port) =
-                        port.as_ref().filter(|&port| !component.has_inferred_ports() && !declared.contains_key(port))
+                for (port, side, declared) in [
+                    (input, "input", &component.inputs),
+                    (output, "output", &component.outputs),
+                ] {
+                    if let Some(port) = port
+                        .as_ref()
+                        .filter(|&port| !component.has_inferred_ports() && !declared.contains_key(port))
                     {
                         refuse(port, format!("names `{port}`, which is not an {side} port of `{component_name}`"));
                     }

@@ -11,10 +11,12 @@ use crate::{
 /// What a value that steers the run must be.
 struct Control(&'static str, fn(DType, &Contract) -> bool);
 
-const COUNT: Control =
-    Control("an integer of shape [] or [1]", |dtype, contract| dtype.is_integer() && is_single(contract));
-const KEY: Control =
-    Control("a bool or integer of shape [] or [1]", |dtype, contract| !dtype.is_float() && is_single(contract));
+const COUNT: Control = Control("an integer of shape [] or [1]", |dtype, contract| {
+    dtype.is_integer() && is_single(contract)
+});
+const KEY: Control = Control("a bool or integer of shape [] or [1]", |dtype, contract| {
+    !dtype.is_float() && is_single(contract)
+});
 const MASK: Control = Control("a bool of rank 0 or 1", |dtype, contract| dtype == DType::Bool && contract.rank <= 1);
 const LENGTHS: Control =
     Control("an integer of rank 0 or 1", |dtype, contract| dtype.is_integer() && contract.rank <= 1);
@@ -58,7 +60,9 @@ impl<'a> Judge<'a> {
     }
 
     fn compatible(&mut self, rule: &'static str, read: &Use, owner: &str, wanted: &Contract, skipped: Option<usize>) {
-        let Some(found) = self.plan.contract(read.value) else { return };
+        let Some(found) = self.plan.contract(read.value) else {
+            return;
+        };
         if let Some(why) = found.conflict(wanted, skipped) {
             let message = format!("`{}` is {found}, but {owner} is {wanted}: {why}", self.name_of(read));
             let finding = Finding::error(rule, message).at(&read.origin);
@@ -71,25 +75,34 @@ impl<'a> Judge<'a> {
     }
 
     fn invoke(&mut self, invoke: &Invoke) {
-        let Some((name, component)) = invoke.component.map(|id| &self.plan.components[id]) else { return };
+        let Some((name, component)) = invoke.component.map(|id| &self.plan.components[id]) else {
+            return;
+        };
         let inputs: Vec<_> = invoke.inputs.iter().map(|(port, _)| port).collect();
         let outputs: Vec<_> = invoke.outputs.iter().map(|(port, _)| port).collect();
-        for (side, bound, declared) in [("input", &inputs, &component.inputs), ("output", &outputs, &component.outputs)]
-        {
-            for port in bound.iter().filter(|&&port| !component.has_inferred_ports() && !declared.contains_key(port)) {
+        for (side, bound, declared) in [
+            ("input", &inputs, &component.inputs),
+            ("output", &outputs, &component.outputs),
+        ] {
+            for port in bound
+                .iter()
+                .filter(|&&port| !component.has_inferred_ports() && !declared.contains_key(port))
+            {
                 let help = did_you_mean(port, declared.keys().map(|key| &**key))
                     .unwrap_or_else(|| format!("its {side} ports: {}", listed(declared.keys())));
                 let finding = Finding::error("workflow/unknown-port", format!("`{name}` has no {side} port `{port}`"));
                 self.findings.push(finding.at(&port.origin).help(help));
             }
-            for (port, _) in
-                declared.iter().filter(|(port, contract)| !contract.optional && bound.binary_search(port).is_err())
+            for (port, _) in declared
+                .iter()
+                .filter(|(port, contract)| !contract.optional && bound.binary_search(port).is_err())
             {
                 let finding = Finding::error(
                     "workflow/missing-port",
                     format!("the {side} port `{port}` of `{name}` is not bound"),
                 );
-                self.findings.push(finding.at(&invoke.name.origin).see(&port.origin, "declared here"));
+                self.findings
+                    .push(finding.at(&invoke.name.origin).see(&port.origin, "declared here"));
             }
         }
         if matches!(component.implementation, Implementation::Binding) {
@@ -156,11 +169,15 @@ impl<'a> Judge<'a> {
     fn branch(&mut self, branch: &Branch) {
         self.control("predicate", &branch.predicate, &KEY);
         for (joined, sources) in &branch.joins {
-            let known: Vec<_> =
-                sources.iter().filter_map(|source| Some((source, self.plan.contract(source.value)?))).collect();
+            let known: Vec<_> = sources
+                .iter()
+                .filter_map(|source| Some((source, self.plan.contract(source.value)?)))
+                .collect();
             for (index, (source, contract)) in known.iter().enumerate() {
-                if let Some((other, wanted)) =
-                    known[..index].iter().take(64).find(|(_, other)| contract.conflict(other, None).is_some())
+                if let Some((other, wanted)) = known[..index]
+                    .iter()
+                    .take(64)
+                    .find(|(_, other)| contract.conflict(other, None).is_some())
                 {
                     let owner = format!(
                         "`{}`, which the branch also joins into `{}`,",
@@ -176,14 +193,18 @@ impl<'a> Judge<'a> {
     fn emit(&mut self, emit: &Emit, origin: &Origin) {
         let (name, version) = (&emit.name, self.document.version);
         emit.when.iter().for_each(|read| self.control("when", read, &MASK));
-        emit.valid_length.iter().for_each(|read| self.control("valid_length", read, &LENGTHS));
+        emit.valid_length
+            .iter()
+            .for_each(|read| self.control("valid_length", read, &LENGTHS));
         let feature = if emit.stream { "stream" } else { emit.mode };
         if version < Version(5) && matches!(feature, "stream" | "retract" | "finalize") {
             let message =
                 format!("the emit into `{name}` uses `{feature}`, which is not allowed before schema version 1.5");
             self.refuse("workflow/version-feature", origin, message);
         }
-        let Some(output) = emit.output.map(|index| &self.plan.outputs[index].output) else { return };
+        let Some(output) = emit.output.map(|index| &self.plan.outputs[index].output) else {
+            return;
+        };
         match (output.family, feature, emit.mode) {
             (Some("materialized"), "replace" | "append", _)
             | (Some("events"), _, "event")
@@ -241,7 +262,10 @@ impl<'a> Judge<'a> {
             }
         }
         // A cell is one value in its loop and another after it.
-        let lasting = plan.carries().find(|carry| carry.inside == value.value).map_or(value.value, |carry| carry.after);
+        let lasting = plan
+            .carries()
+            .find(|carry| carry.inside == value.value)
+            .map_or(value.value, |carry| carry.after);
         let differs = |id| plan.contract(id).is_some_and(|contract| contract.layout != wanted.layout);
         if let Some(found) =
             found.filter(|_| plan.visible_at_end.contains(&lasting) && differs(value.value) && differs(lasting))
