@@ -1,4 +1,4 @@
-"""`lineage-tui record` has Python load this file as `sitecustomize`. It imports nothing heavy until the program does."""
+"""`lineage-tui record` has Python load this file as `sitecustomize`. It imports nothing heavy before the program."""
 
 from __future__ import annotations
 

@@ -44,7 +44,7 @@ def run_apart(index: int) -> list[Any] | None:
         return pickle.loads(result.read_bytes()) if result.exists() else None
 
 
-def differs(trusted: Any, suspect: Any) -> bool:
+def differs(trusted: object, suspect: object) -> bool:
     """A float's error is measured against its own size plus that of its tensor."""
     a, b = np.asarray(trusted), np.asarray(suspect)
     if a.shape != b.shape or a.dtype != b.dtype or a.dtype.kind != "f":
