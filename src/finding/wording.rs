@@ -31,7 +31,7 @@ pub fn listed<T: Display>(names: impl IntoIterator<Item = T>) -> String {
     }
 }
 
-/// Suggests the candidate that `typed` is a likely slip for.
+/// Suggests the candidate that `typed` is a likely typo for.
 pub fn did_you_mean<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<String> {
     // Bounds keep a file with thousands of faults and names quick to judge.
     let near = candidates
@@ -39,8 +39,8 @@ pub fn did_you_mean<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a st
         .take(500)
         .filter(|name| name.len() < 100 && name.len().abs_diff(typed.len()) < 4);
     let distance = |name: &str| strsim::osa_distance(&name.to_lowercase(), &typed.to_lowercase());
-    let (slips, name) = near.map(|name| (distance(name), name)).min()?;
-    (slips <= typed.len().div_ceil(4).min(3) && name != typed).then(|| format!("did you mean `{name}`?"))
+    let (edits, name) = near.map(|name| (distance(name), name)).min()?;
+    (edits <= typed.len().div_ceil(4).min(3) && name != typed).then(|| format!("did you mean `{name}`?"))
 }
 
 /// `unet, iteration 3`, or outside a loop the name alone.

@@ -11,7 +11,7 @@ const BREAKS: &str = "edge-no-inputs edge-no-outputs edge-unknown-input edge-unk
 /// These fire because of what lies upstream.
 const INHERITED: &str = "ancestry cycle quantize-needs-roundtrip binding-source-missing binding-source-extra \
     terminal-missing terminal-unreachable";
-/// These hold a node against its neighbour, and so fire when the node itself is wrong.
+/// These compare a node with its neighbour, and so fire when the node itself is wrong.
 const COMPARISONS: &str = "edge-shape-changed edge-codec-changed edge-bytes-changed edge-values-changed edge-input-codec \
     edge-output-codec concat-shape concat-sum split-input-shape split-output-shape transpose-shape squeeze-shape \
     pad-shape region-length capability-needs-ggml capability-has-ggml";

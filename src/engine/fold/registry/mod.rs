@@ -26,7 +26,7 @@ use crate::{
     tensor::{DType, Scalar, Tensor},
 };
 
-/// The entries have been held against the operator schemas up to this one.
+/// The entries have been compared with the operator schemas up to this one.
 const NEWEST_OPSET: i64 = 29;
 const MICROSOFT: &str = "com.microsoft";
 

@@ -275,7 +275,7 @@ impl<'a> Judge<'a> {
             return;
         };
         claimed.sort_unstable();
-        // Copies of one disposition are held against the source only once, or they could cost without bound.
+        // Copies of one disposition are compared with the source only once, or they could cost without bound.
         let is_first = self.lineage.disposition_of(source) == Some(about.index) || actual.len() < 1000;
         let missing: Vec<_> = actual
             .iter()

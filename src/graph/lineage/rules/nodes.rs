@@ -97,7 +97,7 @@ impl Judge<'_> {
         self.digest("node-logical-digest", about, "logical_f32_sha256", &node.logical_f32_sha256);
     }
 
-    /// Gives the artifact and the bytes, if they can be held against other regions.
+    /// Gives the artifact and the bytes, if they can be compared with other regions.
     fn region(&mut self, about: About, node: &Node, artifacts: &HashMap<&str, usize>) -> Option<(usize, u64, u64)> {
         match (matches!(node.stage, Stage::Source | Stage::Stored), &node.artifact_region) {
             (true, None) => {
@@ -160,7 +160,7 @@ impl Judge<'_> {
         (end > start).then_some((artifact, start, end))
     }
 
-    /// Each region is held against the earlier one that reaches furthest, so the findings are never more than the regions.
+    /// Each region is compared with the earlier one that reaches furthest, so the findings are never more than the regions.
     fn overlaps(&mut self, mut extents: Vec<(usize, u64, u64, usize)>) {
         extents.sort_unstable();
         let mut furthest: Option<(usize, u64, usize)> = None;
