@@ -236,3 +236,16 @@ fn a_language_model_keeps_its_tokens_at_little_over_half_the_size() {
     assert!(!Path::new(&scratch.path("model_q4.onnx")).exists());
     scratch.run(&["--prompt", "One day"]).succeeds();
 }
+
+#[test]
+fn a_model_that_is_a_link_to_another_folder_is_emulated_and_converted() {
+    let (store, scratch) = (Scratch::empty(), Scratch::empty());
+    let graph = Graph::default().input("x", F32, "1").constant("w", F32, &[600], &[0.1; 600]);
+    let text = graph.node("y = Mul x w").result("y", F32, "600").save(&store, "model");
+    call(&["census", &text, "--write", &store.path("model.onnx")]).succeeds();
+    let link = scratch.path("link.onnx");
+    std::os::unix::fs::symlink(store.path("model.onnx"), &link).unwrap();
+
+    assert_eq!(emulated(&link, "[1]"), [half::f16::from_f32(0.1).to_f32(); 600]);
+    convert(&scratch, &link, &["--input", "x=[1]"]).succeeds();
+}

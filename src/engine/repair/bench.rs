@@ -26,6 +26,9 @@ use crate::{
     tensor::{DType, Tensor},
 };
 
+/// A model in memory is copied four times on its way into ONNX Runtime, so a larger one goes through a file.
+const MOST_BYTES_IN_MEMORY: usize = 64 << 20;
+
 pub struct Bench<'a> {
     /// For the model in full precision.
     pub exact: Settings,
@@ -46,7 +49,7 @@ pub struct Point {
 /// A model that ONNX Runtime can load.
 pub struct Candidate {
     pub model: Arc<Model>,
-    /// Holds one that is too large for memory.
+    /// Holds the files of a large one, for as long as this lives.
     _folder: Option<TempDir>,
 }
 
@@ -73,13 +76,13 @@ impl Candidate {
     /// The external data of `proto` lie beside `source`.
     pub fn of(source: &Model, mut proto: ModelProto) -> Result<Self, Finding> {
         proto.visit_tensors(&mut |tensor| source.refer_to_file(tensor));
-        if !proto.is_too_large() {
+        if proto.encoded_len() <= MOST_BYTES_IN_MEMORY {
             return Ok(Self { model: source.derived(proto).into(), _folder: None });
         }
         let folder = tempfile::tempdir().map_err(|why| unwritable(&std::env::temp_dir(), why))?;
         let path = folder.path().join("model.onnx");
         let mut batch = Batch::default();
-        source.resolve_all(proto)?.stage(&path, &mut batch)?;
+        source.resolve_all(proto)?.stage_with_data_file(&path, &mut batch)?;
         batch.commit()?;
         let model = Model::open(&path).map_err(|why| unwritable(&path, why))?;
         Ok(Self { model: model.into(), _folder: Some(folder) })

@@ -63,7 +63,7 @@ impl Target {
         }
     }
 
-    /// The figure that is held against the target.
+    /// The figure that is compared with the target.
     pub fn figure(self, score: &Score) -> f64 {
         if matches!(self, Self::Whole(_)) {
             score.snr
@@ -253,7 +253,7 @@ impl Output {
         channels
     }
 
-    /// A channel that is all zeros has no size of its own, and is held against the output's.
+    /// A channel that is all zeros has no size of its own, and is compared with the output's.
     fn relative_power(&self, channel: &Channel) -> f64 {
         let typical = self.whole.squares.reference * channel.count as f64 / self.whole.count as f64;
         let reference = if channel.squares.reference > 0.0 {

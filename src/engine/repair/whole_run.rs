@@ -53,7 +53,7 @@ pub fn compare(repair: &Repair, expected: &[OutputView], bench: &Bench) -> Resul
         })
     };
     let mut compared: Vec<_> = expected.iter().filter_map(pair).collect();
-    // Once two texts part, nothing else of them can be compared.
+    // Once two texts diverge, nothing else of them can be compared.
     if repair.pipeline.language().is_some() {
         let tokens = compared
             .iter()

@@ -12,7 +12,10 @@ use super::{
     Model, ValuesError,
     proto::{ModelProto, TensorProto, tensor_proto::DataLocation},
 };
-use crate::format::files::{Batch, Content, WriteError};
+use crate::format::{
+    files::{Batch, Content, WriteError},
+    workflow::Folder,
+};
 
 /// In a model with external data, a tensor larger than this is external too.
 pub const INLINE_BYTES: usize = 1024;
@@ -86,9 +89,12 @@ impl Model {
     }
 
     /// Makes a large tensor of this model's own file a reference to it, so that a changed copy does not copy it.
+    ///
+    /// Not if that file is a link out of its folder, since external data may not lie there.
     pub fn refer_to_file(&self, tensor: &mut TensorProto) {
         if tensor.external().is_none()
             && let Some((file, offset, length)) = self.place_of(tensor).filter(|&(.., length)| length > INLINE_BYTES)
+            && Folder::new(&self.path.with_file_name("")).resolve(file.as_ref()).is_ok()
         {
             tensor.move_to(&file, offset as usize, length);
         }
@@ -102,16 +108,22 @@ impl ModelProto {
     }
 
     /// It must be [self-contained](Model::self_contained).
-    pub fn stage(mut self, path: &Path, batch: &mut Batch) -> Result<(), WriteError> {
+    pub fn stage(self, path: &Path, batch: &mut Batch) -> Result<(), WriteError> {
         if self.is_too_large() {
-            let mut data = DataFile::beside(path);
-            self.visit_tensors(&mut |tensor| {
-                if let Some(raw) = tensor.raw_data.clone().filter(|raw| raw.len() > INLINE_BYTES) {
-                    data.take(tensor, raw);
-                }
-            });
-            data.stage(batch)?;
+            return self.stage_with_data_file(path, batch);
         }
+        batch.add(path, Content::Onnx, |out| out.write_all(&self.encode_to_vec()))
+    }
+
+    /// The same with external data, whatever its size.
+    pub fn stage_with_data_file(mut self, path: &Path, batch: &mut Batch) -> Result<(), WriteError> {
+        let mut data = DataFile::beside(path);
+        self.visit_tensors(&mut |tensor| {
+            if let Some(raw) = tensor.raw_data.clone().filter(|raw| raw.len() > INLINE_BYTES) {
+                data.take(tensor, raw);
+            }
+        });
+        data.stage(batch)?;
         batch.add(path, Content::Onnx, |out| out.write_all(&self.encode_to_vec()))
     }
 }

@@ -1,4 +1,4 @@
-//! The GGUF header, versions 2 and 3. Every count is held against the bytes that are left before it is used.
+//! The GGUF header, versions 2 and 3. Every count is compared with the bytes that are left before it is used.
 
 use super::{
     Entry, WeightFile, llama_cpp,

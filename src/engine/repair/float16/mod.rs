@@ -28,11 +28,19 @@ const SMALL: usize = 1024;
 /// The search for what the rules have missed ends after this many trials, with the fewest nodes so far.
 const MAX_TRIALS: usize = 200;
 
+/// What the samples show of one graph.
+struct Survey {
+    ranges: Ranges,
+    widened: Option<Candidate>,
+}
+
 /// A graph that computes in float32 throughout.
 struct Conversion {
     typed: Typed,
     /// By value: whether it is a constant that float16 holds well.
     fits: Vec<bool>,
+    /// The float32 copy of a float16 model, which `typed` describes.
+    _widened: Option<Candidate>,
 }
 
 /// Gives the outputs of a whole run in float32.
@@ -44,23 +52,23 @@ pub fn repair(repair: &mut Repair, bench: &Bench) -> Result<Vec<OutputView>, Fin
     let mut debugger = bench.debugger(&repair.pipeline, &bench.exact);
     let mut surveys = BTreeMap::new();
     for &(id, graph) in graphs.iter().filter(|(id, _)| !program.is_auxiliary(*id)) {
-        let (typed, is_widened) = widened(graph)?;
-        if is_widened {
+        let (typed, copy) = widened(graph)?;
+        if copy.is_some() {
             debugger.invoker.sessions.substitute(id, typed.graph.model.clone());
         }
-        surveys.insert(id, Ranges::new(typed));
+        surveys.insert(id, Survey { ranges: Ranges::new(typed), widened: copy });
     }
 
     let mut evidence = repair.samples.run(&mut debugger, bench, |id, call| {
-        surveys.get_mut(&id).map_or(Ok(()), |ranges| ranges.observe(call, bench))
+        surveys.get_mut(&id).map_or(Ok(()), |survey| survey.ranges.observe(call, bench))
     })?;
     drop(debugger);
     repair.warnings.append(&mut evidence.warnings);
-    for (id, ranges) in surveys {
+    for (id, survey) in surveys {
         let name = program.plan.components[id].0.to_string();
         match evidence.calls.remove(&id) {
             Some(calls) => {
-                let mut part = convert(id, name, ranges, calls, repair, bench)?;
+                let mut part = convert(id, name, survey, calls, repair, bench)?;
                 part.source_bytes = program.graph(id).map_or(0, |model| size_of(&mut model.to_proto()));
                 repair.parts.push(part);
             }
@@ -79,27 +87,32 @@ pub fn repair(repair: &mut Repair, bench: &Bench) -> Result<Vec<OutputView>, Fin
     Ok(evidence.outputs)
 }
 
-/// With whether anything had to change.
-fn widened(graph: &Arc<Operators>) -> Result<(Typed, bool), Finding> {
+/// The graph in float32 throughout, with the copy that was made if it was not.
+fn widened(graph: &Arc<Operators>) -> Result<(Typed, Option<Candidate>), Finding> {
     let typed = Typed::of(graph)?;
     if (0..typed.types.len()).all(|value| typed.float(value).is_none_or(|dtype| dtype == DType::F32)) {
-        return Ok((typed, false));
+        return Ok((typed, None));
     }
     let proto = typed.rewrite(&Precision::of(&typed, |_| DType::F32))?;
-    let model = Candidate::of(&graph.model, proto)?.model;
-    Ok((Typed::of(&Arc::new(Operators::of((*model).clone())?))?, true))
+    let copy = Candidate::of(&graph.model, proto)?;
+    let operators = Operators::of((*copy.model).clone())?;
+    Ok((Typed::of(&Arc::new(operators))?, Some(copy)))
 }
 
 fn convert(
     id: ComponentId,
     component: String,
-    ranges: Ranges,
+    survey: Survey,
     calls: Calls,
     repair: &Repair,
     bench: &Bench,
 ) -> Result<Part, Finding> {
-    let Reasons { mut why, fits } = Reasons::of(&ranges);
-    let conversion = Arc::new(Conversion { typed: ranges.typed, fits });
+    let Reasons { mut why, fits } = Reasons::of(&survey.ranges);
+    let conversion = Arc::new(Conversion {
+        typed: survey.ranges.into_typed(),
+        fits,
+        _widened: survey.widened,
+    });
     let mut part = Part {
         component,
         layers: Arc::default(),

@@ -32,6 +32,11 @@ impl Ranges {
         }
     }
 
+    /// Lets go of the sessions that measured it.
+    pub fn into_typed(self) -> Typed {
+        self.typed
+    }
+
     pub fn observe(&mut self, call: &Call, bench: &Bench) -> Result<(), Finding> {
         let graph = &self.typed.graph;
         let call = call.on(graph);
