@@ -44,7 +44,7 @@ impl App {
             Compared::Runs { record, difference } => {
                 error.into_iter().for_each(|error| shell.say(Level::Error, error));
                 let first = difference.first_entry().unwrap_or(0);
-                let compared = RecordTab::compared(record, difference);
+                let compared = RecordTab::compared(record, *difference);
                 if opened.record.is_some() {
                     tabs.results = None;
                     tabs.record = Some(compared);

@@ -109,9 +109,15 @@ fn fates(before: &Operators, after: &Operators) -> Vec<Fate> {
             }
         }
     }
+    let mut predecessors = vec![0; after.nodes.len()];
+    for &node in successors.iter().flatten() {
+        predecessors[node] += 1;
+    }
+    // A fused node may have the name and the type of one of its parts.
+    let is_kept = |old, node| predecessors[node] == 1 && before.proto(old).full_op() == after.proto(node).full_op();
     let is_constant = |value: ValueId| !varies[value] || twin(value).is_some_and(|twin| after.storage(twin).is_some());
     let fate = |(old, successor): (NodeId, Option<NodeId>)| match successor {
-        Some(node) if before.proto(old).full_op() == after.proto(node).full_op() => Fate::Kept(node),
+        Some(node) if is_kept(old, node) => Fate::Kept(node),
         Some(node) => Fate::Replaced(node),
         None if before.nodes[old].makes().all(is_constant) => Fate::Folded,
         None => Fate::Removed,

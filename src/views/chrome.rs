@@ -14,10 +14,18 @@ use crate::{
     finding::printable,
 };
 
+/// A file's extension is the first thing to go.
+fn shortened(name: &str, room: usize) -> String {
+    match name.rsplit_once('.') {
+        Some((stem, _)) if name.width() > room => list::without_start(stem, room),
+        _ => list::without_start(name, room),
+    }
+}
+
 impl Canvas<'_> {
     pub(super) fn header(&mut self, area: Rect) {
         let app = self.app;
-        let name = list::without_start(&printable(&app.opened.name), usize::from(area.width) / 5);
+        let name = shortened(&printable(&app.opened.name), usize::from(area.width) / 5);
         let mut x = area.x + name.width() as u16 + 2;
         self.text(area, 0, Row::of(format!(" {name}"), Tone::Strong));
         for tab in app.tabs.present() {

@@ -128,7 +128,7 @@ fn how_many_fit(sizes: impl Iterator<Item = usize>, room: usize) -> usize {
     sizes.scan(room, left_after).count()
 }
 
-fn prefix(text: &str, width: usize) -> &str {
+pub fn prefix(text: &str, width: usize) -> &str {
     let count = how_many_fit(text.chars().map(|c| c.width().unwrap_or(0)), width);
     text.char_indices().nth(count).map_or(text, |(index, _)| &text[..index])
 }

@@ -3,7 +3,7 @@
 use ratatui::{layout::Rect, style::Style};
 use unicode_width::UnicodeWidthStr;
 
-use super::Canvas;
+use super::{Canvas, list::prefix};
 use crate::{
     app::{Pane, Row, Target, Tone},
     finding::printable,
@@ -16,6 +16,15 @@ struct Placed {
     text: String,
     tone: Tone,
     token: Option<usize>,
+}
+
+/// A word that is wider than the pane, as in a script without spaces, goes on below.
+fn in_parts(mut word: &str, width: usize) -> impl Iterator<Item = &str> {
+    std::iter::from_fn(move || {
+        let (part, rest) = word.split_at(prefix(word, width.max(2)).len());
+        word = rest;
+        (!part.is_empty()).then_some(part)
+    })
 }
 
 fn lay_out<'a>(pieces: impl Iterator<Item = (&'a str, Tone, Option<usize>)>, width: usize) -> Vec<Placed> {
@@ -40,7 +49,11 @@ impl Canvas<'_> {
         let Some(text) = self.app.tabs.run.as_ref().map(|run| &run.text) else {
             return;
         };
-        let prompt = text.prompt.split_inclusive([' ', '\n']).map(|word| (word, Tone::Accent, None));
+        // Special tokens such as `<|en|>` follow each other with no space.
+        let words = text.prompt.split_inclusive([' ', '\n', '>']);
+        let prompt = words
+            .flat_map(|word| in_parts(word, area.width.into()))
+            .map(|part| (part, Tone::Accent, None));
         let tokens = text
             .pieces
             .iter()

@@ -135,7 +135,8 @@ fn the_interface_shows_the_graph_before_and_after() {
         terminal
             .see("DivMulFusion")
             .see("The reduced model")
-            .see("After the optimisers");
+            .see("After the optimisers")
+            .see("Div stands for 2 nodes");
     }
     terminal
         .see("trials")

@@ -76,8 +76,8 @@ fn the_fragile_layer_is_ranked_first_explained_and_restored() {
     let why = repaired["sensitivity"][0]["why"].as_str().unwrap();
     assert!(why.contains("its weights `w2`") && why.contains("an outlier of 90"), "{why}");
 
-    let (exact, mended) = (output(&scratch.path("reference.textproto")), output(&scratch.path("out.onnx")));
-    let error: f32 = exact.iter().zip(&mended).map(|(a, b)| (a - b).powi(2)).sum();
+    let (exact, restored) = (output(&scratch.path("reference.textproto")), output(&scratch.path("out.onnx")));
+    let error: f32 = exact.iter().zip(&restored).map(|(a, b)| (a - b).powi(2)).sum();
     let snr = 10.0 * (exact.iter().map(|a| a * a).sum::<f32>() / error).log10();
     assert!(snr >= 30.0 && (f64::from(snr) - repaired["snr"].as_f64().unwrap()).abs() < 0.1, "{snr}");
 }

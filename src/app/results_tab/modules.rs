@@ -33,7 +33,7 @@ impl Results for ModuleResults {
                 ModuleVerdict::Unmatched => ("? ", Tone::Dim),
                 ModuleVerdict::Differs => ("≠ ", Tone::Bad),
             };
-            Row::of(mark, tone).then(self.0.title(index), Tone::Plain)
+            Row::of(mark, tone).name(self.0.title(index), Tone::Plain)
         })
     }
 

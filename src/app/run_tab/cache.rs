@@ -25,10 +25,8 @@ impl RunTab {
             .map(|&length| format!("{}, ", counted(length, "token")));
         let size = byte_size(tensors.iter().map(|tensor| (tensor.len() * tensor.dtype().size()) as u64).sum());
         let row = row.right(length.unwrap_or_default() + &size, Tone::Plain);
-        row.below().then(
-            format!("    {}, such as {}", counted(tensors.len(), "tensor"), first.to_string()),
-            Tone::Dim,
-        )
+        row.below()
+            .then(format!("    {}, such as {first}", counted(tensors.len(), "tensor")), Tone::Dim)
     }
 
     pub fn list_cache(&self, shell: &mut Shell) -> Acted {

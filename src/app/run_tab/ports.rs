@@ -129,34 +129,24 @@ impl RunTab {
     }
 
     fn invoke_rows(&self, invoke: &Invoke, done: Option<&Invocation>, is_next: bool) -> Vec<Row> {
-        let (component, graph) = (
-            invoke.component.map(|id| &self.plan().components[id].1),
-            invoke.component.and_then(|id| self.program().graph(id)),
-        );
+        let component = invoke.component.map(|id| &self.plan().components[id].1);
+        let graph = invoke.component.and_then(|id| self.program().graph(id));
         // Where no contract is declared, the graph's own type stands in.
         let contract = |port: &Name, is_input: bool| {
             let declared = component.and_then(|component| {
-                if is_input {
+                let ports = if is_input {
                     &component.inputs
                 } else {
                     &component.outputs
-                }
-                .get(port)
+                };
+                ports.get(port)
             });
-            let ports = graph.map(|model| {
-                if is_input {
-                    &model.graph.input
-                } else {
-                    &model.graph.output
-                }
-            });
-            let in_graph = || Some(ports?.iter().find(|found| found.name() == &**port)?.signature().to_string());
-            Some(
-                declared
-                    .map(ToString::to_string)
-                    .or_else(in_graph)
-                    .unwrap_or_else(|| "no contract".into()),
-            )
+            let in_graph = || {
+                let graph = &graph?.graph;
+                let ports = if is_input { &graph.input } else { &graph.output };
+                Some(ports.iter().find(|found| found.name() == &**port)?.signature().to_string())
+            };
+            Some(declared.map(ToString::to_string).or_else(in_graph).unwrap_or_default())
         };
         let input =
             |index: usize| done.map_or(self.state().value(invoke.inputs[index].1.value), |done| done.inputs.get(index));
@@ -263,11 +253,12 @@ impl RunTab {
         let subject = tensor
             .filter(is_outdated)
             .map_or(Subject::Value(id), |tensor| Subject::Fixed(value.name.to_string(), tensor.clone()));
-        let row = row
-            .below()
-            .then(format!("  {contract}"), Tone::Dim)
-            .right(producer, Tone::Dim)
-            .to(Link::Tensor(subject));
-        Row { producer: self.writer_link(id), ..row }
+        if !contract.is_empty() || !producer.is_empty() {
+            row = row.below().then(format!("  {contract}"), Tone::Dim).right(producer, Tone::Dim);
+        }
+        Row {
+            producer: self.writer_link(id),
+            ..row.to(Link::Tensor(subject))
+        }
     }
 }

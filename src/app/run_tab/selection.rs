@@ -89,10 +89,7 @@ impl RunTab {
             .stats()
             .nonfinite_text()
             .map_or(String::new(), |text| format!(", {text}"));
-        shell.say(
-            Level::Info,
-            format!("{name} {} {} {values}{nonfinite}", tensor.to_string(), tensor.digest().short()),
-        );
+        shell.say(Level::Info, format!("{name} {tensor} {} {values}{nonfinite}", tensor.digest().short()));
         Ok(())
     }
 }

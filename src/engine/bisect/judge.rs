@@ -263,7 +263,7 @@ impl Judge {
         } else {
             let nudge = brief(self.nudge);
             observation.detail = format!(
-                "{side} {difference}; that is rounding, since changing inputs and biases by {nudge} of their size does about as much"
+                "{side} {difference}; that is rounding, since changing inputs and biases by {nudge} of their size can do as much"
             );
         }
         Ok(observation)

@@ -37,7 +37,7 @@ pub struct Question {
 pub enum Compared {
     Runs {
         record: Arc<Record>,
-        difference: Difference,
+        difference: Box<Difference>,
     },
     Text(TextComparison),
     Modules(ModuleComparison),
@@ -116,7 +116,7 @@ impl Runner<'_> {
         let mut difference = Difference::between(&record, &other, self.options).map_err(unreadable(&question.b))?;
         warnings.dedup_by(|a, b| a.message == b.message);
         difference.findings.extend(warnings);
-        Ok(Compared::Runs { record, difference })
+        Ok(Compared::Runs { record, difference: difference.into() })
     }
 
     fn debugger(&self, pipeline: &Arc<dyn Pipeline>) -> Result<Debugger, QuestionError> {

@@ -52,7 +52,7 @@ impl Measure {
     /// `b` is the reference. NaN agrees with NaN and with nothing else.
     pub fn of(a: &Tensor, b: &Tensor, tolerance: Tolerance) -> Self {
         if a.shape() != b.shape() || !is_comparable(a.dtype(), b.dtype()) {
-            return Self::Evident(format!("{} against {}", a.to_string(), b.to_string()));
+            return Self::Evident(format!("{a} against {b}"));
         }
         match a.dtype() {
             _ if a == b => Self::Equal,

@@ -206,11 +206,7 @@ impl FoldVerification {
                 .zip(real.shape())
                 .all(|(ours, real)| ours.is_none_or(|ours| ours == *real));
         if !fits || fact.dtype.is_some_and(|dtype| dtype != real.dtype()) {
-            return Some(format!(
-                "the census has {}, and ONNX Runtime {}",
-                census.type_text(value),
-                real.to_string()
-            ));
+            return Some(format!("the census has {}, and ONNX Runtime {}", census.type_text(value), real));
         }
         let folded = fact.value().filter(|_| census.rulings[node].status == Status::Folded)?;
         self.values += 1;

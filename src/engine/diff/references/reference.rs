@@ -1,4 +1,4 @@
-//! One reference tensor, held against each run of the value that it names.
+//! One reference tensor, compared with each run of the value that it names.
 
 use std::collections::HashSet;
 
@@ -104,7 +104,7 @@ impl Reference {
             Some(expected) => Measure::of_sides(&value, &Side::Tensor(expected), tolerance),
             None => {
                 self.is_miscounted = true;
-                Measure::Evident(format!("the reference, {}, has no row for this iteration", self.tensor.to_string()))
+                Measure::Evident(format!("the reference, {}, has no row for this iteration", self.tensor))
             }
         };
         self.gaps.push(Gap { entry, role, name, site, measure, turn });
@@ -114,8 +114,7 @@ impl Reference {
         self.is_miscounted = true;
         let why = format!(
             "it is made in several iterations, and the reference, {}, is no stack of them; `{}.N` names one iteration",
-            self.tensor.to_string(),
-            self.key
+            self.tensor, self.key
         );
         self.gaps.truncate(1);
         self.gaps.iter_mut().for_each(|gap| gap.measure = Measure::Evident(why.clone()));

@@ -123,8 +123,8 @@ impl Planner<'_> {
         self.builder.end_step();
 
         let cell = |name: &str, start: ValueId, axis: Option<usize>| match axis {
-            Some(axis) => NewCell::bounded(name, described("grows"), start, axis, max_length),
-            None => NewCell::invariant(name, described("keeps its shape"), start),
+            Some(axis) => NewCell::bounded(name, described("grows with the text"), start, axis, max_length),
+            None => NewCell::invariant(name, described("of one shape"), start),
         };
         let mut cells: Vec<_> = FED
             .iter()
