@@ -1,7 +1,7 @@
 //! Tensors that grow along one axis, such as a KV cache, without a copy of each state.
 //!
 //! Every state is the first rows of one shared buffer. Rows are only ever added, so an earlier state stays true.
-//! Growing an earlier state, as after a step back, copies it into a buffer of its own.
+//! Growing an earlier state by other rows than before, as in a fork, copies it into a buffer of its own.
 
 use std::{
     ops::Range,
@@ -18,8 +18,6 @@ use super::{Contents, Inner, Tensor};
 const LEAST_CAPACITY: usize = 256;
 /// Rows are not reserved ahead for more than this, however large one is.
 const MAX_SPARE_BYTES: usize = 1 << 30;
-/// In place of a number of rows: the buffer was full, and its successor has the later rows.
-const MOVED: usize = usize::MAX;
 
 /// What a grown tensor has in place of bytes of its own.
 pub(super) struct Prefix {
@@ -44,6 +42,8 @@ struct Buffer {
 struct Rows {
     data: Vec<u8>,
     written: usize,
+    /// Whether the buffer was full, so that its successor has the later rows.
+    has_moved: bool,
     /// All that is written, without gaps, if the last growth had it so.
     whole: Option<Bytes>,
 }
@@ -162,7 +162,7 @@ impl Tensor {
             .filter(|buffer| buffer.axis == axis)
         {
             let mut rows = buffer.lock();
-            if rows.written == old {
+            if rows.written == old && !rows.has_moved {
                 rows.whole = None;
                 if old + added <= buffer.capacity {
                     rows.written += added;
@@ -172,7 +172,7 @@ impl Tensor {
                         added,
                     };
                 }
-                rows.written = MOVED;
+                rows.has_moved = true;
                 family = Some(buffer.family);
             }
         }
@@ -187,6 +187,7 @@ impl Tensor {
         let rows = Rows {
             data: vec![0; blocks * capacity * row_bytes],
             written: old + added,
+            has_moved: false,
             whole: None,
         };
         let buffer = Buffer {
@@ -203,16 +204,39 @@ impl Tensor {
 
     /// This tensor followed by `rows`, which must [join](Self::joins) it.
     pub fn appended(&self, rows: &Self, axis: usize) -> Self {
+        let rows = rows.contiguous();
+        if let Some(room) = self.room_that_holds(&rows, axis) {
+            return room.grown();
+        }
         let room = self.room_for(axis, rows.shape()[axis]);
-        room.buffer.write(self.shape()[axis], rows.contiguous().bytes());
+        room.buffer.write(self.shape()[axis], rows.bytes());
         room.grown()
+    }
+
+    /// After a step back the same rows are added again, and the buffer has them already.
+    fn room_that_holds(&self, rows: &Self, axis: usize) -> Option<Room> {
+        let buffer = &self.0.prefix.as_ref()?.buffer;
+        let added = rows.shape()[axis];
+        let wanted = self.shape()[axis]..self.shape()[axis] + added;
+        let is_written = buffer.axis == axis && wanted.end <= buffer.lock().written;
+        if !is_written || buffer.read(wanted) != rows.bytes() {
+            return None;
+        }
+        Some(Room {
+            buffer: buffer.clone(),
+            before: self.clone(),
+            added,
+        })
     }
 
     /// `whole`, of which this tensor must be the first rows, in the form that shares them.
     pub fn extended_to(&self, whole: &Self, axis: usize) -> Self {
         let grown = self.appended(&whole.slice(axis, self.shape()[axis]..whole.shape()[axis]), axis);
         if let Some(prefix) = &grown.0.prefix {
-            prefix.buffer.lock().whole = Some(whole.bytes().clone());
+            let mut rows = prefix.buffer.lock();
+            if rows.written == prefix.newest.end {
+                rows.whole = Some(whole.bytes().clone());
+            }
         }
         grown
     }
@@ -255,6 +279,21 @@ impl Tensor {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn adding_the_same_rows_again_copies_nothing_and_other_rows_change_nothing() {
+        let row = |value: i64| Tensor::from_i64(vec![2, 1], [value, -value]);
+        let first = Tensor::from_i64(vec![2, 0], []).appended(&row(1), 1);
+        let second = first.appended(&row(2), 1);
+        let third = second.appended(&row(3), 1);
+
+        let again = first.extended_to(&second.contiguous(), 1);
+        let forked = first.appended(&row(9), 1);
+        assert!(again.growth() == third.growth() && forked.growth() != third.growth());
+        assert_eq!(again.contiguous().integers().unwrap(), [1, 2, -1, -2]);
+        assert_eq!(forked.contiguous().integers().unwrap(), [1, 9, -1, -9]);
+        assert_eq!(third.contiguous().integers().unwrap(), [1, 2, 3, -1, -2, -3]);
+    }
 
     #[test]
     fn every_state_keeps_its_values_however_others_are_grown() {
