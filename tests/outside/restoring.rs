@@ -145,3 +145,80 @@ fn in_the_interface_a_layer_is_released_and_shows_its_histogram() {
         .press("\r")
         .see("histogram of its weights");
 }
+
+/// As ONNX Runtime's quantiser writes it: the integers keep the product's name, and their range does the Relu's work.
+#[test]
+fn a_relu_that_qoperator_has_dropped_is_no_error_and_zero_points_are_no_weights() {
+    const U8: i32 = 2;
+    let scratch = Scratch::empty();
+    let ports = Graph::default().input("x", F32, "2 2").result("y", F32, "2 2");
+    let reference = (ports.clone().constant("w", F32, &[2, 2], &[1.0, -1.0, 0.5, -0.5]))
+        .constant("b", F32, &[2], &[0.25, 0.75])
+        .node("p = MatMul x w")
+        .node("r = Relu p")
+        .node("y = Add r b")
+        .save(&scratch, "reference");
+    let quantised = (ports.constant("w_quantized", I8, &[2, 2], &[100, -100, 50, -50]))
+        .constant("w_scale", F32, &[2], &[0.01, 0.01])
+        .constant("w_zero", I8, &[2], &[0, 0])
+        .constant("b", F32, &[2], &[0.25, 0.75])
+        .constant("scale", F32, &[], &[0.02])
+        .constant("zero", U8, &[], &[0])
+        .node("x_quantized = QuantizeLinear x scale zero")
+        .node("p_quantized = QLinearMatMul x_quantized scale zero w_quantized w_scale w_zero scale zero")
+        .node("r = DequantizeLinear p_quantized scale zero")
+        .node("y = Add r b")
+        .save(&scratch, "quantised");
+    let input = "x=[[1.013,2.007],[0.511,1.219]]";
+
+    let difference = call(&["diff", &reference, &quantised, "--input", input]).json;
+    let worst = &difference["operators"][0];
+    assert_eq!(worst["node"], "n_p");
+    assert!(worst["added"].as_f64().unwrap() < 0.02, "{worst}");
+
+    let repair = call(&["repair", &quantised, "--reference", &reference, "--input", input])
+        .succeeds()
+        .json;
+    let why = repair["sensitivity"][0]["why"].as_str().unwrap();
+    assert!(why.ends_with("plain rounding to 8 bits"), "{why}");
+}
+
+/// ONNX Runtime quantises the float weights of a Gemm that it finds between `DequantizeLinear` and `QuantizeLinear`.
+#[test]
+fn a_restored_layer_is_not_quantised_again_as_it_loads() {
+    let scratch = Scratch::empty();
+    let ports = Graph::default().input("x", F32, "2 2").result("y", F32, "2 2");
+    // The outlier meets only zeros.
+    let reference = (ports.clone().constant("v", F32, &[2, 2], &[1.0, 0.0, 1.0, 0.0]))
+        .constant("w", F32, &[2, 2], &[0.375, -0.25, 127.0, 0.0])
+        .node("h = Gemm x v")
+        .node("g = Gemm h w")
+        .node("y = Gemm g v")
+        .save(&scratch, "reference");
+    let quantised = (ports.constant("v_quantized", I8, &[2, 2], &[1, 0, 1, 0]))
+        .constant("w_quantized", I8, &[2, 2], &[0, 0, 127, 0])
+        .constant("one", F32, &[], &[1.0])
+        .constant("scale", F32, &[], &[0.03125])
+        .constant("zero", I8, &[], &[0])
+        .node("v = DequantizeLinear v_quantized one zero")
+        .node("w = DequantizeLinear w_quantized one zero")
+        .node("h = Gemm x v")
+        .node("h_integers = QuantizeLinear h scale zero")
+        .node("h_floats = DequantizeLinear h_integers scale zero")
+        .node("g = Gemm h_floats w")
+        .node("g_integers = QuantizeLinear g scale zero")
+        .node("g_floats = DequantizeLinear g_integers scale zero")
+        .node("y_QuantizeLinear_Input = Gemm g_floats v")
+        .node("y_integers = QuantizeLinear y_QuantizeLinear_Input scale zero")
+        .node("y = DequantizeLinear y_integers scale zero")
+        .save(&scratch, "quantised");
+    let repair = call(&[
+        "repair",
+        &quantised,
+        "--reference",
+        &reference,
+        "--input",
+        "x=[[1,2],[0.5,0.5]]",
+    ]);
+    assert_eq!(repair.succeeds().json["kept"], json!({"model": ["n_g"]}));
+}

@@ -48,6 +48,34 @@ fn original_of_integers(graph: &Operators, node: NodeId, value: ValueId) -> Opti
         .then(|| without_suffix(&graph.values[float].name))
 }
 
+fn is_activation(graph: &Operators, node: NodeId) -> bool {
+    is_op(graph, node, "Relu") || is_op(graph, node, "Clip")
+}
+
+/// By the name of its input: the output of each activation that the changed graph has dropped.
+///
+/// A quantiser leaves such an activation's work to the range of the integers before it.
+fn dropped_activations<'a>(original: &'a Operators, changed: &Operators) -> HashMap<&'a str, &'a str> {
+    let outputs = changed
+        .order
+        .iter()
+        .filter(|&&node| is_activation(changed, node))
+        .flat_map(|&node| changed.nodes[node].makes());
+    let kept: HashSet<_> = outputs.map(|value| without_suffix(&changed.values[value].name)).collect();
+    let mut dropped = HashMap::new();
+    for &node in original.order.iter().filter(|&&node| is_activation(original, node)) {
+        let operator = &original.nodes[node];
+        let Some((input, output)) = operator.input(0).zip(operator.makes().next()) else {
+            continue;
+        };
+        let output = &*original.values[output].name;
+        if original.values[input].readers.len() == 1 && !kept.contains(output) {
+            dropped.insert(&*original.values[input].name, output);
+        }
+    }
+    dropped
+}
+
 /// By the value of the changed graph. Only values that nodes make are paired.
 pub fn pairs(original: &Operators, changed: &Operators) -> HashMap<ValueId, Pair> {
     let made = |graph: &Operators| {
@@ -67,11 +95,13 @@ pub fn pairs(original: &Operators, changed: &Operators) -> HashMap<ValueId, Pair
             .into_iter()
             .any(|twin| original.encoding_of(twin).is_some())
     };
+    let dropped = dropped_activations(original, changed);
     let mut pairs = HashMap::new();
     let mut taken = HashSet::new();
     for (node, value) in made(changed) {
-        // A quantiser drops a Relu and gives its name to the operator before it, whose output is right only once rounded.
+        // The integers before a dropped Relu stand for its output. QDQ gives them its name, and QOperator does not.
         if let Some(name) = original_of_integers(changed, node, value).filter(|name| names.contains(name))
+            && let name = dropped.get(name).copied().unwrap_or(name)
             && let Some(encoding) = changed.encoding_of(value)
             && !is_same_kind(value)
             && taken.insert((changed.values[value].body, name))
@@ -93,9 +123,8 @@ pub fn principal(original: &Operators, node: NodeId, is_paired: impl Fn(&str) ->
     let before = original.nodes[node]
         .input(0)
         .filter(|&input| !is_paired(&original.values[input].name));
-    let is_droppable = is_op(original, node, "Relu") || is_op(original, node, "Clip");
     before
-        .filter(|_| is_droppable)
+        .filter(|_| is_activation(original, node))
         .and_then(|input| original.producer(input))
         .unwrap_or(node)
 }

@@ -6,6 +6,8 @@ use crate::{
     tensor::{DType, Scalar, Tensor, element_count},
 };
 
+const QGEMM_BIAS: usize = 6;
+
 /// A float is `(integer - zero point) * scale`.
 #[derive(Clone)]
 pub struct Encoding {
@@ -157,9 +159,15 @@ impl Operators {
             let proto = self.proto(reader);
             let position = operator.inputs.iter().position(|&input| input == Some(value))?;
             let number = |name: &str| proto.find(name).map(|attribute| attribute.i());
+            let previous = position
+                .checked_sub(1)
+                .and_then(|before| self.constant(operator.input(before)?));
+            let follows_scale = self.is_qoperator(reader) && previous.is_some_and(|scale| scale.dtype().is_float());
             let (axis, scale) = match proto.op_type() {
                 "DequantizeLinear" if position == 0 => (number("axis").unwrap_or(1), 1),
                 "GatherBlockQuantized" if position == 0 => (number("quantize_axis").unwrap_or(1), 2),
+                // A zero point follows its scale, and a bias has no scale beside it.
+                _ if follows_scale || (proto.op_type() == "QGemm" && position == QGEMM_BIAS) => return None,
                 "QLinearConv" => (0, position + 1),
                 "QGemm" if number("transB") == Some(1) => (0, position + 1),
                 "DynamicQuantizeMatMul" if position == 1 => (-1, 2),

@@ -10,6 +10,8 @@ use crate::{
 const BINS: usize = 64;
 /// A channel whose peak is this many times the typical one is an outlier.
 const OUTLIER: f32 = 8.0;
+/// A channel whose peak is under this share of the highest carries nothing, so nothing is lost in it.
+const DEAD: f32 = 1e-6;
 /// A quantiser that corrects errors, as GPTQ does, moves a weight by more than half a step.
 const STEPS_ALLOWED: f32 = 2.0;
 
@@ -236,6 +238,10 @@ impl Rounding {
                 channel.power += f64::from(exact).powi(2);
                 channel.peak = channel.peak.max(exact.abs());
             }
+        }
+        let highest = list.iter().map(|channel| channel.peak).fold(0.0, f32::max);
+        for channel in list.iter_mut().filter(|channel| channel.peak < DEAD * highest) {
+            *channel = Channel::default();
         }
         Channels { axis, list }
     }

@@ -11,6 +11,7 @@ use crate::{
         proto::{GraphProto, ModelProto, NodeProto, TensorProto},
     },
     graph::operators::{NodeId, Operators, ValueId},
+    tensor::DType,
 };
 
 struct Splice<'a> {
@@ -99,6 +100,29 @@ impl Splice<'_> {
         self.floats.insert(cut.original, float);
     }
 
+    /// As plain arithmetic. ONNX Runtime takes a float Conv or Gemm between `DequantizeLinear` and `QuantizeLinear`
+    /// for one whose weights were forgotten, and would quantise the restored weights again as it loads.
+    fn add_decoder(&mut self, cut: &Cut, output: &str) {
+        let quantised = &self.matching.quantised;
+        let name_of = |value: ValueId| &*quantised.values[value].name;
+        let Some(encoding) = cut.encoding.as_ref().filter(|encoding| encoding.scales.len() == 1) else {
+            return self.add_coder("DequantizeLinear", cut, name_of(cut.value), output);
+        };
+        let dtype = self.matching.types[encoding.scale_value].unwrap_or(DType::F32);
+        let mut steps = self.names.like(&format!("{output}_steps"));
+        self.graph.node.push(NodeProto::cast(name_of(cut.value), &steps, dtype));
+        if let Some(zero_point) = encoding.zero_point_value {
+            let zero = self.names.like(&format!("{output}_zero"));
+            let centred = self.names.like(&format!("{output}_centred"));
+            self.graph.node.push(NodeProto::cast(name_of(zero_point), &zero, dtype));
+            self.graph.node.push(NodeProto::of("Sub", &[&steps, &zero], &centred));
+            steps = centred;
+        }
+        self.graph
+            .node
+            .push(NodeProto::of("Mul", &[&steps, name_of(encoding.scale_value)], output));
+    }
+
     /// A node that goes between a cut's integers and its floats.
     fn add_coder(&mut self, op: &str, cut: &Cut, input: &str, output: &str) {
         let quantised = &self.matching.quantised;
@@ -158,7 +182,7 @@ impl Splice<'_> {
         let name = match cuts.get(&value) {
             Some(cut) if cut.encoding.is_some() => {
                 let decoded = self.names.like(&format!("{own_name}_decoded"));
-                self.add_coder("DequantizeLinear", cut, &quantised.values[cut.value].name, &decoded);
+                self.add_decoder(cut, &decoded);
                 decoded
             }
             Some(cut) => quantised.values[cut.value].name.to_string(),
