@@ -31,7 +31,7 @@ class Unseen:
 
 
 def _bytes_of(array: Array) -> memoryview:
-    return array.reshape(-1).view(np.uint8).data
+    return array.ravel().view(np.uint8).data
 
 
 class Mirror:
@@ -47,24 +47,47 @@ class Mirror:
         self._blocks = [bytearray(_bytes_of(array))]
 
     def equals(self, array: Array) -> bool:
-        return array.shape == self.shape and array.dtype == self.dtype and self.starts(array, self._axis)
+        return array.shape == self.shape and array.dtype == self.dtype and self._starts(_bytes_of(array))
 
-    def axis_towards(self, array: Array) -> int | None:
-        """The one axis along which the array is longer."""
-        if array.dtype != self.dtype or array.ndim != len(self.shape):
+    def extend_to(self, array: Array, chunks: list[memoryview], by_sample: bool = False) -> Description | None:
+        """If the array is the mirror with more rows, takes those rows and adds them to `chunks`."""
+        axis = self._axis_towards(array)
+        if axis is None:
             return None
-        axes = [axis for axis, extent in enumerate(array.shape) if extent != self.shape[axis]]
-        if len(axes) != 1 or array.shape[axes[0]] < self.shape[axes[0]]:
-            return None
-        return axes[0] if math.prod(self.shape[: axes[0]]) <= MOST_BLOCKS else None
-
-    def starts(self, array: Array, axis: int, by_sample: bool = False) -> bool:
-        """Whether the array's first rows are the mirror's."""
-        self._split_at(axis)
+        if axis != self._axis:
+            self._split_at(axis)
         data = _bytes_of(array)
+        if not self._starts(data, by_sample):
+            return None
         step = len(data) // len(self._blocks)
+        known = len(self._blocks[0])
         for index, block in enumerate(self._blocks):
-            part = data[index * step : index * step + len(block)]
+            rows = data[index * step + known : (index + 1) * step]
+            block += rows
+            chunks.append(rows)
+        self.shape = array.shape
+        self.version += 1
+        return {"slot": self.slot, "axis": axis, "shape": self.shape, "bytes": (step - known) * len(self._blocks)}
+
+    def _axis_towards(self, array: Array) -> int | None:
+        """The one axis along which the array is longer."""
+        old, new, axis = self.shape, array.shape, self._axis
+        if array.dtype != self.dtype or len(new) != len(old):
+            return None
+        # It is nearly always the same as last time.
+        if new[axis] > old[axis] and new[:axis] == old[:axis] and new[axis + 1 :] == old[axis + 1 :]:
+            return axis
+        axes = [axis for axis, extent in enumerate(new) if extent != old[axis]]
+        if len(axes) != 1 or new[axes[0]] < old[axes[0]]:
+            return None
+        return axes[0] if math.prod(old[: axes[0]]) <= MOST_BLOCKS else None
+
+    def _starts(self, data: memoryview, by_sample: bool = False) -> bool:
+        """Whether the first rows of an array with these bytes are the mirror's."""
+        step = len(data) // len(self._blocks)
+        known = len(self._blocks[0])
+        for index, block in enumerate(self._blocks):
+            part = data[index * step : index * step + known]
             if by_sample:
                 is_same = block.startswith(part[:SAMPLED_BYTES]) and block.endswith(part[-SAMPLED_BYTES:])
             else:
@@ -73,23 +96,11 @@ class Mirror:
                 return False
         return True
 
-    def extend_to(self, array: Array) -> list[memoryview]:
-        """Takes the new rows of an array that it `starts`, and gives them."""
-        data = _bytes_of(array)
-        step = len(data) // len(self._blocks)
-        rows = [data[index * step + len(block) : (index + 1) * step] for index, block in enumerate(self._blocks)]
-        for block, added in zip(self._blocks, rows):
-            block += added
-        self.shape = array.shape
-        self.version += 1
-        return rows
-
     def _split_at(self, axis: int) -> None:
-        if axis != self._axis:
-            whole = memoryview(b"".join(self._blocks))
-            step = len(whole) // math.prod(self.shape[:axis])
-            self._blocks = [bytearray(whole[start : start + step]) for start in range(0, len(whole), step)]
-            self._axis = axis
+        whole = memoryview(b"".join(self._blocks))
+        step = len(whole) // math.prod(self.shape[:axis])
+        self._blocks = [bytearray(whole[start : start + step]) for start in range(0, len(whole), step)]
+        self._axis = axis
 
 
 def _is_mirrored(value: object) -> bool:
@@ -146,9 +157,9 @@ class Mirrors:
         if mirror is not None:
             if mirror.equals(array):
                 return {"slot": mirror.slot}
-            axis = mirror.axis_towards(array)
-            if axis is not None and mirror.starts(array, axis):
-                return _extension(mirror, array, axis, chunks)
+            extension = mirror.extend_to(array, chunks)
+            if extension is not None:
+                return extension
         mirror = self._by_input[name] = Mirror(mirror.slot if mirror else next(self._slots), array)
         return {**whole(array, chunks), "slot": mirror.slot}
 
@@ -156,25 +167,20 @@ class Mirrors:
         self, name: str, value: Any, given: dict[str, tuple[Mirror, int]], chunks: list[memoryview]
     ) -> Description:
         """`given` has the mirrors as they were when the call began. Another thread may have moved them since."""
+        if not _is_mirrored(value):
+            return whole(value, chunks)
         streak = self._streaks.get(name, 0)
         is_worth_trying = streak >= -FULL_CHECKS or streak % 64 == 0
-        if _is_mirrored(value) and is_worth_trying:
+        if is_worth_trying:
             array = _plain(value)
             for candidate in [self._extended_inputs[name]] if streak > 0 else given:
                 mirror, version = given.get(candidate, (None, 0))
                 if mirror is None or mirror is not self._by_input.get(candidate) or mirror.version != version:
                     continue
-                axis = mirror.axis_towards(array)
-                if axis is not None and mirror.starts(array, axis, by_sample=streak >= FULL_CHECKS):
+                extension = mirror.extend_to(array, chunks, by_sample=streak >= FULL_CHECKS)
+                if extension is not None:
                     self._extended_inputs[name] = candidate
                     self._streaks[name] = max(streak, 0) + 1
-                    return _extension(mirror, array, axis, chunks)
-        if _is_mirrored(value):
-            self._streaks[name] = min(streak, 0) - 1
+                    return extension
+        self._streaks[name] = min(streak, 0) - 1
         return whole(value, chunks)
-
-
-def _extension(mirror: Mirror, array: Array, axis: int, chunks: list[memoryview]) -> Description:
-    rows = mirror.extend_to(array)
-    chunks += rows
-    return {"slot": mirror.slot, "axis": axis, "shape": array.shape, "bytes": len(rows) * len(rows[0])}

@@ -59,6 +59,15 @@ pub fn record(arguments: &Record) -> CommandResult {
     signals::end_as(status)
 }
 
+/// ONNX Runtime's threads wait for each other, so a core that we take from one of them slows them all.
+fn give_way() {
+    #[cfg(unix)]
+    // SAFETY: it takes no pointer. On Linux it changes this thread alone.
+    unsafe {
+        libc::nice(19)
+    };
+}
+
 fn run(arguments: &Record, hook: &Hook, models: &mut Models) -> io::Result<ExitStatus> {
     let mut command = Command::new(&arguments.command[0]);
     let mut child = command
@@ -69,6 +78,7 @@ fn run(arguments: &Record, hook: &Hook, models: &mut Models) -> io::Result<ExitS
     let (running, ended) = mpsc::channel::<()>();
     thread::scope(|scope| {
         scope.spawn(move || {
+            give_way();
             while ended.recv_timeout(POLL) == Err(RecvTimeoutError::Timeout) {
                 models.digest_ahead(hook.spool());
             }
