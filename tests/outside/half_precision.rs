@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use serde_json::json;
 
 use crate::{
-    graphs::{F16, F32, Graph},
+    graphs::{BOOL, F16, F32, Graph},
     support::{Answer, Scratch, call, command, fixture, seeded},
 };
 
@@ -248,4 +248,32 @@ fn a_model_that_is_a_link_to_another_folder_is_emulated_and_converted() {
 
     assert_eq!(emulated(&link, "[1]"), [half::f16::from_f32(0.1).to_f32(); 600]);
     convert(&scratch, &link, &["--input", "x=[1]"]).succeeds();
+}
+
+#[test]
+fn noise_that_keeps_a_repair_from_its_target_is_named() {
+    let scratch = Scratch::empty();
+    // The weight gets a Cast, which moves the later nodes, and ONNX Runtime seeds each by its place.
+    let graph = Graph::default().input("x", F32, "1").constant("w", F32, &[2000], &[0.5; 2000]);
+    let graph = graph.node("p = Mul x w").node("n = RandomNormalLike p").node("y = Add p n");
+    let model = graph.result("y", F32, "2000").save(&scratch, "model");
+    let refused = convert(&scratch, &model, &[]).fails("repair/target", &["misses"]);
+    assert!(refused.json["findings"].to_string().contains("`n_n` draws random numbers"));
+}
+
+/// A merged decoder's branches give their results the names of the model's outputs.
+#[test]
+fn a_value_in_a_branch_gives_up_the_name_of_an_output_when_its_type_changes() {
+    let scratch = Scratch::empty();
+    let results = |graph: Graph| graph.result("y", F32, "1 2").result("z", F32, "1 2");
+    let branch = results(Graph::default().node("y = Sin x").node("z = Cos y"));
+    let branches = branch.as_attribute("then_branch") + &branch.as_attribute("else_branch");
+    let graph = Graph::default().input("x", F32, "1 2").input("c", BOOL, "");
+    let model = results(graph.node_with("y z = If c", &branches)).save(&scratch, "model");
+    convert(&scratch, &model, &["--input", "x=[[1,2]]", "--input", "c=true"]).succeeds();
+
+    // In protobuf: field 2, the output, of nine bytes.
+    let renamed = b"\x12\x09y_float16";
+    let written = fs::read(scratch.path("out.onnx")).unwrap();
+    assert!(written.windows(renamed.len()).any(|bytes| bytes == renamed));
 }

@@ -15,7 +15,7 @@ use crate::{
         debugger::Debugger,
         pipeline::Pipeline,
         probe::Call,
-        runtime::{Announce, Runtime, Session, Settings, tidy},
+        runtime::{Announce, Optimize, Runtime, Session, Settings, tidy},
     },
     finding::Finding,
     format::{
@@ -106,6 +106,27 @@ impl<'a> Bench<'a> {
     pub fn load(&self, remedy: &dyn Remedy, kept: &Kept) -> Result<Trial<'a>, Finding> {
         let trial = self.load_proto(remedy.source(), remedy.build(kept)?, &self.repaired)?;
         Ok(Trial { kept: kept.len(), ..trial })
+    }
+
+    /// Emulation rewrites a model, so a measurement does not show that the model itself loads.
+    pub fn check_loads(&self, remedy: &dyn Remedy, kept: &Kept) -> Result<(), Finding> {
+        let candidate = Candidate::of(remedy.source(), remedy.build(kept)?)?;
+        let settings = Settings {
+            optimize: Optimize::None,
+            is_frugal: true,
+            ..self.exact.clone()
+        };
+        let interrupt = &self.progress.interrupt;
+        let runtime = Runtime::get(&settings, interrupt, self.announce)?;
+        let loaded = Session::try_load(runtime, &candidate.model, &settings, interrupt);
+        self.progress.advance(0)?;
+        match loaded {
+            // A GPU has float16 kernels that the CPU lacks.
+            Err(why) if !why.lacks_kernel() => {
+                Err(Finding::error("run/load", format!("ONNX Runtime cannot load the converted model: {why}")))
+            }
+            _ => Ok(()),
+        }
     }
 
     pub fn load_proto(&self, source: &Model, mut proto: ModelProto, settings: &Settings) -> Result<Trial<'a>, Finding> {

@@ -259,7 +259,8 @@ impl Repair {
                 )
             };
             if !self.target.is_met(&part.fitted.score) {
-                findings.push(Finding::error("repair/target", missed(&part.fitted, "")).about(&part.component));
+                let finding = Finding::error("repair/target", missed(&part.fitted, "")).about(&part.component);
+                findings.push(finding.help(self.randomness_in(part)));
             } else if let Some(point) = part.held_out.as_ref().filter(|point| !self.target.is_met(&point.score)) {
                 let finding = Finding::error("repair/target", missed(point, " on the samples that were held out"))
                     .about(&part.component);
@@ -273,6 +274,15 @@ impl Repair {
         let broken = self.run.iter().filter(|output| !output.is_finite());
         findings.extend(broken.map(|output| Finding::error("repair/target", format!("in a whole run, {output}"))));
         findings
+    }
+
+    fn randomness_in(&self, part: &Part) -> Option<String> {
+        let graph = self.pipeline.program().operators(part.id)?.ok()?;
+        let &node = graph.order.iter().find(|&&node| graph.nodes[node].is_random)?;
+        Some(format!(
+            "{} draws random numbers, which count as error; if an input scales the noise, set it to 0",
+            graph.title(node)
+        ))
     }
 
     pub fn headline(&self) -> String {

@@ -33,6 +33,8 @@ pub struct Score {
     pub worst_channel: String,
     /// The mean KL divergence of logits, in nats.
     pub kl: Option<f64>,
+    /// Whether an output is not even of the right shape. The error is infinite then.
+    pub is_misshapen: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -52,6 +54,7 @@ struct Output {
 pub struct Scorer {
     outputs: BTreeMap<String, Output>,
     divergences: Vec<f64>,
+    is_misshapen: bool,
 }
 
 impl Target {
@@ -111,6 +114,9 @@ impl Score {
     }
 
     pub fn text(&self, target: Target) -> String {
+        if self.is_misshapen {
+            return "an output has another shape".into();
+        }
         let mut text = decibels(self.snr);
         if matches!(target, Target::EachChannel(_)) && self.worst_snr < self.snr {
             text += &format!(", and {} in {}", decibels(self.worst_snr), self.worst_channel);
@@ -163,6 +169,7 @@ impl Scorer {
         let shape = expected.shape();
         if shape != actual.shape() {
             output.whole.squares.error = f64::INFINITY;
+            self.is_misshapen = true;
             return;
         }
         if expected.is_empty() {
@@ -212,6 +219,7 @@ impl Scorer {
             worst_snr: f64::INFINITY,
             worst_channel: String::new(),
             kl,
+            is_misshapen: self.is_misshapen,
         };
         for (name, output) in &self.outputs {
             let snr = output.whole.squares.signal_to_noise();

@@ -177,7 +177,8 @@ impl Rewriter<'_> {
             };
             let dtype = compute.filter(|_| typed.result_follows_node(node, position)).unwrap_or(own);
             // The port's name is needed for what leaves the graph.
-            if self.main_outputs.contains(&value) && (dtype != own || self.rounding(value, dtype).is_some()) {
+            let is_port = self.main_outputs.contains(&value) && (dtype != own || self.rounding(value, dtype).is_some());
+            if is_port || (dtype != own && self.has_namesake(value)) {
                 proto.output[position] = self.names.like(&format!("{}_{dtype}", proto.output[position]));
             }
             made.push((value, Held { name: proto.output[position].clone(), dtype }));
@@ -185,6 +186,16 @@ impl Rewriter<'_> {
         self.scope().nodes.push(proto);
         made.into_iter().for_each(|(value, held)| self.hold(value, held));
         Ok(())
+    }
+
+    /// Whether a body around the value's has another of its name, as a merged decoder's outputs do.
+    /// ONNX's checker gives the inner one the outer one's type.
+    fn has_namesake(&self, value: ValueId) -> bool {
+        let graph = self.graph;
+        let holders = graph.producer(value).map(|maker| graph.holders(maker)).unwrap_or_default();
+        holders
+            .iter()
+            .any(|&holder| graph.find_in(graph.nodes[holder].body, &graph.values[value].name).is_some())
     }
 
     /// For the operators that have the type of their result in an attribute.

@@ -140,6 +140,8 @@ fn convert(
         part.settle(bench)?;
     }
 
+    bench.check_loads(&*conversion, &part.kept)?;
+
     let graph = &conversion.typed.graph;
     let layer = |&node: &NodeId| {
         let name = graph.label(node);
