@@ -1,4 +1,4 @@
-//! A measure beside its baseline and its target, printed as a row of the tables in `docs/performance.md`.
+//! A measure beside its baseline, printed as a row of the tables in `docs/performance.md`. A missed target is a warning.
 
 use std::{fmt, time::Duration};
 
@@ -47,7 +47,7 @@ pub const fn mebibytes(count: u64) -> Amount {
 }
 
 pub fn heading(title: &str) {
-    println!("\n## {title}\n\n| what | ours | baseline | ratio | target |\n|---|---|---|---|---|");
+    println!("\n## {title}\n\n| what | ours | baseline | ratio |\n|---|---|---|---|");
 }
 
 pub fn times(what: &str, [ours, baseline]: [Duration; 2], target: Target) {
@@ -66,6 +66,9 @@ fn row(what: &str, ours: Amount, baseline: Amount, target: Target) {
         Target::AtMost(most) => (most.to_string(), ours.number() <= most.number()),
         Target::Above(most) => (format!("{most} more"), ours.number() - baseline.number() <= most.number()),
     };
-    let (shown, verdict) = (brief((ratio * 1e3).round() / 1e3), if is_met { "" } else { ", **missed**" });
-    println!("| {what} | {ours} | {baseline} | {shown}× | {wanted}{verdict} |");
+    let shown = brief((ratio * 1e3).round() / 1e3);
+    println!("| {what} | {ours} | {baseline} | {shown}× |");
+    if !is_met {
+        eprintln!("warning: that misses its target of {wanted}");
+    }
 }

@@ -1,0 +1,40 @@
+"""The figures of `docs/performance.md` whose baseline is another Python tool.
+
+FOLDER/optimum/bin/python benches/peers/main.py BINARY FOLDER [WORD…], after `prepare.sh FOLDER`.
+The words choose the parts whose title has one of them.
+"""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import bisecting
+import generating
+import recording
+import repairing
+from measure import Setup
+
+PARTS = {
+    "Language models": generating.measure,
+    "Recording": recording.measure,
+    "Bisecting": bisecting.measure,
+    "Repair": repairing.measure,
+}
+
+
+def main(binary: str, folder: str, *words: str) -> None:
+    setup = Setup(Path(binary).resolve(), Path(folder).resolve())
+    # conda-forge's PyTorch needs a newer C++ library than some systems have.
+    os.environ["LD_LIBRARY_PATH"] = str(setup.folder / "optimum/lib")
+    for title, measure in PARTS.items():
+        if words and not any(word in title.lower() for word in words):
+            continue
+        print(f"\n## {title}\n\n| what | ours | baseline | ratio |\n|---|---|---|---|")
+        with tempfile.TemporaryDirectory(dir=setup.folder) as scratch:
+            os.chdir(scratch)
+            measure(setup)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,27 @@
+#!/usr/bin/env bash
+# Installs the peers and makes their models in the folder given: about 8 GB, from conda-forge, PyPI and the Hugging Face hub.
+set -euo pipefail
+mkdir -p "$1" && cd "$1"
+
+# Optimum needs transformers 4, and onnxruntime-genai's builder needs 5. The two share one PyTorch.
+[ -d optimum ] || micromamba create --yes --quiet --prefix "$PWD/optimum" --channel conda-forge python=3.11 pip pytorch-cpu
+export LD_LIBRARY_PATH=$PWD/optimum/lib
+optimum/bin/pip install --quiet 'transformers<5' optimum-onnx onnxruntime==1.32.0 onnxconverter-common polygraphy \
+  onnx-graphsurgeon pyte
+optimum/bin/python -m venv --system-site-packages genai
+genai/bin/pip install --quiet --no-warn-conflicts onnxruntime-genai==0.18.0 'transformers>=5' onnx-ir
+
+fetch() { optimum/bin/python -c 'import sys, huggingface_hub as hub; hub.hf_hub_download(*sys.argv[1:3], local_dir=sys.argv[3])' "$@"; }
+for file in onnx/model.onnx onnx/model_quantized.onnx tokenizer.json; do
+  fetch Xenova/all-MiniLM-L6-v2 "$file" minilm
+done
+for file in config.json generation_config.json model.safetensors tokenizer.json tokenizer_config.json; do
+  fetch HuggingFaceTB/SmolLM2-135M-Instruct "$file" smol-checkpoint
+done
+
+optimum/bin/optimum-cli export onnx --model smol-checkpoint --task text-generation-with-past smol
+for precision in fp32 int4; do
+  genai/bin/python -m onnxruntime_genai.models.builder --input smol-checkpoint --output "smol-$precision" \
+    --precision "$precision" --execution_provider cpu
+done
+touch ready
