@@ -103,12 +103,14 @@ impl Prober {
     /// Runs the nodes between what is at hand and what is wanted. A value of a type that we do not read is left out.
     pub fn evaluate(&mut self, at_hand: &Values, wanted: &[ValueId]) -> Result<Values, Finding> {
         let excerpt = Excerpt::new(&self.graph, at_hand, wanted, &self.is_widened, &self.turns);
-        let weight_bytes = excerpt
+        // Its values count too: the allocator cannot give their memory back while the session's own lies among it.
+        let bytes = excerpt
             .stored
             .iter()
+            .chain(wanted)
             .map(|&value| self.size_of(value))
             .fold(0, usize::saturating_add);
-        let results = self.sessions.run(&excerpt, weight_bytes, &self.progress.interrupt)?;
+        let results = self.sessions.run(&excerpt, bytes, &self.progress.interrupt)?;
         Ok(wanted
             .iter()
             .zip(results)

@@ -46,17 +46,17 @@ impl Sessions {
         }
     }
 
-    /// Gives the wanted values in order.
+    /// Gives the wanted values in order. `bytes` is the size of those and of the weights.
     pub fn run(
         &mut self,
         excerpt: &Excerpt,
-        weight_bytes: usize,
+        bytes: usize,
         interrupt: &Interrupt,
     ) -> Result<Vec<Option<Tensor>>, Finding> {
         let key = excerpt.key();
         let mut loaded = match self.loaded.remove(&key) {
             Some(loaded) => loaded,
-            None => self.load(excerpt, weight_bytes.saturating_add(SESSION_BYTES), interrupt)?,
+            None => self.load(excerpt, bytes.saturating_add(SESSION_BYTES), interrupt)?,
         };
         let inputs = excerpt.given();
         let outputs = excerpt.output_names();

@@ -37,6 +37,11 @@ impl CpuProvider {
         let use_arena = !settings.is_frugal;
         // SAFETY: the options are alive and ours alone, and the status is fresh from the library.
         unsafe { ort::Error::result_from_status((self.append)(builder.ptr_mut(), use_arena.into())) }?;
+        if !use_arena {
+            // Newer versions ignore the argument above, and an arena would keep each probed batch's memory.
+            // SAFETY: as above.
+            unsafe { ort::Error::result_from_status((ort::api().DisableCpuMemArena)(builder.ptr_mut())) }?;
+        }
         Ok(builder)
     }
 }
