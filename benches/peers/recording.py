@@ -25,7 +25,7 @@ def compare(setup: Setup, what: str, rounds: int, program: Command) -> None:
 
 
 def measure(setup: Setup) -> None:
-    for count, rounds in [(200, 5), (2000, 2)]:
+    for count, rounds in [(200, 4), (2000, 1)]:
         program = setup.program("generate_optimum", setup.folder / "smol", PROMPT, count)
         compare(setup, f"SmolLM2, {count} tokens", rounds, program)
     save_sentences(setup.folder / "minilm", "sentences.npz")

@@ -100,7 +100,7 @@ fn a_reference_with_other_weights_or_the_wrong_way_round_is_refused() {
 fn an_int4_language_model_is_judged_by_kl_over_many_prompts() {
     let (folder, scratch) = (fixture("stories"), Scratch::empty());
     let prompts =
-        scratch.write("prompts.txt", "One day\r\nA red fox\r\n\r\nThe owl\r\nThe cat found\r\nIn the forest\r\n");
+        scratch.write("prompts.txt", "One day\r\nA red fox\r\n\r\nThe owl\rThe cat found\r\nIn the forest\r\n");
     let flags = [
         "--variant",
         "q4",

@@ -23,7 +23,7 @@ pub fn read_lines(file: &Path) -> Result<Vec<String>, Usage> {
     if text.len() as u64 > MAX_SCRIPT_BYTES {
         return Err(Usage::unopenable(file, "it is past the limit of 1 MiB for a script or a list of prompts"));
     }
-    let lines = text.trim_start_matches('\u{feff}').lines();
+    let lines = text.trim_start_matches('\u{feff}').split(['\r', '\n']);
     Ok(lines.filter(|line| !line.trim().is_empty()).map(str::to_owned).collect())
 }
 
