@@ -10,6 +10,10 @@ from terminal import opened
 # Tokens, and the rounds.
 LENGTHS = [(200, 5), (2000, 2)]
 STEPS_BACK = 11
+PEERS = [
+    ("smol-int4", "genai", "int4, against onnxruntime-genai"),
+    ("smol", "optimum", "float32, against Optimum"),
+]
 
 
 def ours(setup: Setup, model: str, count: int) -> Command:
@@ -21,13 +25,13 @@ def measure(setup: Setup) -> None:
     # A script keeps history as the interface does.
     Path("script").write_text("continue\n")
     script: Command = ["--script", "script"]
-    for model, peer in [("smol-int4", "genai"), ("smol", "optimum")]:
+    for model, peer, title in PEERS:
         for count, rounds in LENGTHS:
             baseline = setup.program(f"generate_{peer}", setup.folder / model, PROMPT, count, environment=peer)
             commands = [ours(setup, model, tokens) + script for tokens in (1, count + 1)]
             loading, whole, theirs = in_turns(rounds, *commands, baseline)
             speed = count / (fastest(whole) - fastest(loading))
-            row(f"{count} tokens, against {peer}", speed, count / own_time(theirs), "tokens/s")
+            row(f"{count} tokens, {title}", speed, count / own_time(theirs), "tokens/s")
             sizes("the same: peak", whole[0].peak_bytes, theirs[0].peak_bytes)
     history(setup)
 
