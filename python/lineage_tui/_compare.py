@@ -71,8 +71,9 @@ def _hook(spool: Spool, name: str, part: Any) -> list[Any]:
 
     def after(_: object, __: object, output: object) -> None:
         # Written when it ends, so that a module comes after the modules inside it.
-        call = spool.begin(session, type(part).__name__, waiting.pop(), [])
-        spool.end(call, list(_arrays("output", output)))
+        outputs = dict(_arrays("output", output))
+        call = spool.begin(session, type(part).__name__, dict(waiting.pop()), [])
+        spool.end(call, lambda: outputs)
 
     return [part.register_forward_pre_hook(before, with_kwargs=True), part.register_forward_hook(after)]
 

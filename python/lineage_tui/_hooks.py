@@ -6,7 +6,7 @@ import functools
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -122,8 +122,8 @@ class Recorder:
             # What is no mapping is refused by ONNX Runtime, in its own words.
             if known is None or not hasattr(feed, "items"):
                 return None, []
-            names = [str(name) for name in wanted or known.output_names]
-            inputs = [(str(name), readable(value, known.input_types.get(name, ""))) for name, value in feed.items()]
+            names = list(map(str, wanted)) if wanted else known.output_names
+            inputs = {str(name): readable(value, known.input_types.get(name, "")) for name, value in feed.items()}
             return self._spool.begin(known.session, site(), inputs, names), names
         except Exception as error:
             self._spool.stop(_text_of(error))
@@ -133,22 +133,18 @@ class Recorder:
         try:
             return method(*args, **kwargs)
         except BaseException as error:
-            self._spool.end(call, [], _text_of(error))
+            self._spool.end(call, dict, _text_of(error))
             raise
 
-    def _end(self, call: Call | None, names: list[str], results: Callable[[], Any]) -> None:
+    def _end(self, call: Call | None, names: list[str], results: Callable[[], Any], are_fresh: bool = False) -> None:
         """The results are read inside the spool, which catches any failure."""
 
-        def outputs() -> Iterator[tuple[str, Any]]:
-            for name, value in zip(names, results()):
-                yield name, readable(value)
-
-        self._spool.end(call, outputs())
+        self._spool.end(call, lambda: dict(zip(names, map(readable, results()))), are_fresh=are_fresh)
 
     def _run(self, original: Method, session: Any, output_names: Any, input_feed: Any, run_options: Any = None) -> Any:
         call, names = self._begin(session, output_names, input_feed)
         results = self._call(call, original, session, output_names, input_feed, run_options)
-        self._end(call, names, lambda: results)
+        self._end(call, names, lambda: results, are_fresh=True)
         return results
 
     def _run_with_ort_values(
@@ -188,9 +184,9 @@ class Recorder:
 
         def done(results: Any, data: Any, error: str) -> Any:
             if error:
-                self._spool.end(call, [], error)
+                self._spool.end(call, dict, error)
             else:
-                self._end(call, names, lambda: results)
+                self._end(call, names, lambda: results, are_fresh=True)
             return callback(results, data, error)
 
         return self._call(call, original, session, output_names, input_feed, done, user_data, run_options)

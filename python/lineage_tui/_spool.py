@@ -12,19 +12,19 @@ import struct
 import sys
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from ._tensors import Mirror, Mirrors, whole
-
-Ports = Iterable[tuple[str, Any]]
+from ._ports import Mirrors, Ports, Values, unmirrored
 
 _HEAD = struct.Struct("<IQ")
 _ENCODE = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 # Up to this size a frame is joined and written at once. A larger one is not copied.
 _JOINED_BYTES = 1 << 20
+# A session looks for its `.appends` file once in so many calls, until it has it.
+_LOOK_PERIOD = 16
 
 
 @dataclass
@@ -37,20 +37,33 @@ class Limits:
 @dataclass
 class Session:
     number: int
+    # Where its model is kept.
+    model: str | None
     calls: int = 0
     mirrors: Mirrors = field(default_factory=Mirrors)
+    _appends: dict[str, str] | None = None
+
+    def appends(self) -> dict[str, str]:
+        """By output, the input that the graph appends to. `record` works it out while the program runs."""
+        if self._appends is None and self.model and self.calls % _LOOK_PERIOD == 0:
+            with suppress(OSError), open(f"{self.model}.appends", encoding="utf-8") as file:
+                self._appends = json.load(file)
+        return self._appends or {}
 
 
 @dataclass
 class Call:
     number: int
     session: Session
-    given: dict[str, tuple[Mirror, int]]
+    # Among its session's.
+    iteration: int
+    # Those of its inputs, unless another call has begun since.
+    mirrors: Mirrors
     started: int
 
 
 class Spool:
-    """No method raises. After a failure it says so once, and writes no more."""
+    """No method raises, but for an interrupt. After a failure it says so once, and writes no more."""
 
     def __init__(self, folder: str, limits: Limits, follows_growth: bool = True) -> None:
         self.stem = os.path.join(folder, f"{os.getpid()}-{time.time_ns()}")
@@ -62,12 +75,12 @@ class Spool:
         self._calls = 0
         self._file: int | None = None
         self._segment = -1
-        # Of the segment before this one, and of this one.
+        # Of the whole frames in the segment before this one, and in this one.
         self._sizes = [0, 0]
 
     def declare(self, facts: dict[str, Any]) -> Session:
         with self._lock:
-            session = Session(len(self._sessions))
+            session = Session(len(self._sessions), facts.get("model", {}).get("kept"))
             self._sessions.append(session)
             try:
                 with open(f"{self.stem}.sessions", "a", encoding="ascii") as file:
@@ -76,7 +89,7 @@ class Spool:
                 self.stop(error)
             return session
 
-    def begin(self, session: Session, site: str, inputs: Ports, wanted: list[str]) -> Call | None:
+    def begin(self, session: Session, site: str, inputs: Values, wanted: list[str]) -> Call | None:
         """Written before the call is made, in case it never returns."""
         with self._lock:
             if not self.is_open:
@@ -84,33 +97,40 @@ class Spool:
             try:
                 if self._file is None or (self._limits.last and self._calls % self._limits.last == 0):
                     self._start_segment()
-                chunks: list[memoryview] = []
-                if self._follows_growth:
-                    ports = [(name, session.mirrors.input(name, value, chunks)) for name, value in inputs]
-                else:
-                    ports = [(name, whole(value, chunks)) for name, value in inputs]
+                ports = session.mirrors.inputs(inputs) if self._follows_growth else unmirrored(inputs)
                 thread = threading.current_thread().name
-                fields = [self._calls, time.monotonic_ns(), session.number, session.calls, site, thread, wanted, ports]
-                self._write({"begin": fields}, chunks)
+                fields = [self._calls, time.monotonic_ns(), session.number, session.calls, site, thread, wanted]
+                self._write("begin", fields, ports)
             except Exception as error:
                 self.stop(error)
                 return None
+            except BaseException:
+                self._recover()
+                raise
             self._calls += 1
             session.calls += 1
-            return Call(self._calls - 1, session, session.mirrors.now(), time.perf_counter_ns())
+            return Call(self._calls - 1, session, session.calls - 1, session.mirrors, time.perf_counter_ns())
 
-    def end(self, call: Call | None, outputs: Ports, error: str | None = None) -> None:
+    def end(
+        self, call: Call | None, outputs: Callable[[], Values], error: str | None = None, are_fresh: bool = False
+    ) -> None:
+        """Outputs are fresh if ONNX Runtime allocated them. The program's own buffers may overlap."""
         ended = time.perf_counter_ns()
         with self._lock:
             if call is None or not self.is_open:
                 return
             try:
-                chunks: list[memoryview] = []
-                mirrors = call.session.mirrors
-                ports = [(name, mirrors.output(name, value, call.given, chunks)) for name, value in outputs]
-                self._write({"end": [call.number, (ended - call.started) // 1000, error, ports]}, chunks)
+                session = call.session
+                if call.mirrors is session.mirrors and call.iteration == session.calls - 1:
+                    ports = call.mirrors.outputs(outputs(), session.appends() if are_fresh else {})
+                else:
+                    ports = unmirrored(outputs())
+                self._write("end", [call.number, (ended - call.started) // 1000, error], ports)
             except Exception as failure:
                 self.stop(failure)
+            except BaseException:
+                self._recover()
+                raise
 
     def stop(self, why: object) -> None:
         if self.is_open:
@@ -137,20 +157,32 @@ class Spool:
         self._segment += 1
         if self._segment >= 2:
             os.remove(f"{self.stem}.{self._segment - 2}.calls")
-        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
+        flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
         self._file = os.open(f"{self.stem}.{self._segment}.calls", flags, 0o600)
         self._sizes = [self._sizes[1], 0]
+        self._forget_mirrors()
+
+    def _forget_mirrors(self) -> None:
         for session in self._sessions:
             session.mirrors = Mirrors()
 
-    def _write(self, frame: dict[str, Any], chunks: list[memoryview]) -> None:
+    def _recover(self) -> None:
+        """Ctrl-C may have cut a frame short, or left a mirror ahead of the file, and the program may go on."""
+        self._forget_mirrors()
+        if self._file is not None:
+            with suppress(OSError):
+                os.ftruncate(self._file, self._sizes[1])
+
+    def _write(self, kind: str, fields: list[Any], ports: Ports) -> None:
         assert self._file is not None
-        text = _ENCODE(frame).encode()
+        text = _ENCODE({kind: [*fields, ports.growths.described, list(ports.described.items())]}).encode()
+        chunks = ports.growths.rows + ports.chunks
         size = sum(map(len, chunks))
-        self._sizes[1] += len(text) + size
-        if self._limits.max_size is not None and sum(self._sizes) > self._limits.max_size:
+        length = _HEAD.size + len(text) + size
+        if self._limits.max_size is not None and sum(self._sizes) + length > self._limits.max_size:
             raise OverflowError("the calls are past --max-size")
         parts: list[bytes | memoryview] = [_HEAD.pack(len(text), size), text, *chunks]
         for part in [b"".join(parts)] if size <= _JOINED_BYTES else parts:
             while len(part):
                 part = part[os.write(self._file, part) :]
+        self._sizes[1] += length

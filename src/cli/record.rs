@@ -80,7 +80,7 @@ fn run(arguments: &Record, hook: &Hook, models: &mut Models) -> io::Result<ExitS
         scope.spawn(move || {
             give_way();
             while ended.recv_timeout(POLL) == Err(RecvTimeoutError::Timeout) {
-                models.digest_ahead(hook.spool());
+                models.read_ahead(hook.spool());
             }
         });
         let status = child.wait();

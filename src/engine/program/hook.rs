@@ -11,9 +11,12 @@ use tempfile::TempDir;
 
 const PACKAGE: &str = "site/_lineage_tui_recorder";
 const STARTUP: &str = include_str!("../../../python/lineage_tui/_startup.py");
-const MODULES: [(&str, &str); 5] = [
+const MODULES: [(&str, &str); 8] = [
     ("__init__.py", ""),
+    ("_equal.py", include_str!("../../../python/lineage_tui/_equal.py")),
     ("_hooks.py", include_str!("../../../python/lineage_tui/_hooks.py")),
+    ("_mirror.py", include_str!("../../../python/lineage_tui/_mirror.py")),
+    ("_ports.py", include_str!("../../../python/lineage_tui/_ports.py")),
     ("_sessions.py", include_str!("../../../python/lineage_tui/_sessions.py")),
     ("_spool.py", include_str!("../../../python/lineage_tui/_spool.py")),
     ("_tensors.py", include_str!("../../../python/lineage_tui/_tensors.py")),

@@ -1,5 +1,6 @@
 //! Recording a Python program: the hook that it loads, and the record that is made of what the hook wrote.
 
+mod appends;
 mod hook;
 mod models;
 
@@ -7,6 +8,8 @@ use std::{
     collections::BTreeMap,
     io,
     path::{Path, PathBuf},
+    sync::mpsc,
+    thread,
 };
 
 pub use hook::{Hook, Limits};
@@ -22,6 +25,8 @@ use crate::{
         },
     },
 };
+
+const CALLS_AHEAD: usize = 16;
 
 /// What a spool is to become.
 pub struct Recording<'a> {
@@ -81,9 +86,18 @@ impl Recording<'_> {
         let mut writer = Writer::create(self.target, header, embedded)?;
         let calls = in_order(processes).map(|(process, call)| (first_sessions[process] + call.session, call));
         let dropped = total.saturating_sub(self.limits.last.unwrap_or(total));
-        self.write_calls(&mut writer, calls.skip(dropped), &sessions)
-            .map(Some)
-            .map_err(unwritable)
+        thread::scope(|scope| {
+            // The user is waiting, so one thread reads and digests while another writes.
+            let (sender, ready) = mpsc::sync_channel(CALLS_AHEAD);
+            scope.spawn(move || {
+                calls
+                    .skip(dropped)
+                    .try_for_each(|(session, call)| sender.send((session, summarised(call))).ok())
+            });
+            self.write_calls(&mut writer, ready.into_iter(), &sessions)
+        })
+        .map(Some)
+        .map_err(unwritable)
     }
 
     fn write_calls(
@@ -142,6 +156,20 @@ fn in_order(processes: Vec<Process>) -> impl Iterator<Item = (usize, SpooledCall
         let (_, earliest) = starts.min()?;
         Some((earliest, queues[earliest].next()?))
     })
+}
+
+/// A tensor keeps its digest and its statistics. Of one that has grown, the writer wants only those of the new rows.
+fn summarised(call: SpooledCall) -> SpooledCall {
+    let outputs = call.end.iter().flat_map(|end| &end.outputs);
+    for (_, value) in call.inputs.iter().chain(outputs) {
+        if let Spooled::Seen(tensor) = value
+            && !tensor.is_grown()
+        {
+            tensor.digest();
+            tensor.stats();
+        }
+    }
+    call
 }
 
 fn entry_of(writer: &mut Writer, session: usize, component: &str, spooled: SpooledCall) -> Entry {

@@ -2,13 +2,12 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    fs,
     path::{Path, PathBuf},
-    time::UNIX_EPOCH,
 };
 
 use bytes::Bytes;
 
+use super::appends;
 use crate::{
     format::{
         files,
@@ -28,23 +27,23 @@ pub struct Models {
     digested: HashMap<(PathBuf, Stamp), GraphFile>,
 }
 
-fn stamp_of(path: &Path) -> Option<Stamp> {
-    let metadata = fs::metadata(path).ok()?;
-    Some((metadata.len(), metadata.modified().ok()?.duration_since(UNIX_EPOCH).ok()?.as_nanos()))
-}
-
 impl Models {
-    /// Takes the digests of the models loaded so far, so that the user need not wait for them at the end.
-    pub fn digest_ahead(&mut self, spool: &Path) {
-        for model in spool::models(spool) {
-            self.in_its_place(&model);
+    /// Reads the models loaded so far: for the recorder's sake, and so that the user need not wait for digests at the end.
+    pub fn read_ahead(&mut self, spool: &Path) {
+        let sessions = spool::sessions(spool);
+        for session in &sessions {
+            // Without it the recording is only slower.
+            _ = appends::announce(session);
+        }
+        for model in sessions.iter().filter_map(|session| session.model.as_ref()) {
+            self.in_its_place(model);
         }
     }
 
     /// `None` if it had no file, or if that is gone or has changed.
     fn in_its_place(&mut self, model: &SpooledModel) -> Option<GraphFile> {
         let path = model.path.clone()?;
-        let stamp = model.stamp.filter(|&stamp| stamp_of(&path) == Some(stamp))?;
+        let stamp = model.stamp.filter(|_| model.is_intact_at(&path))?;
         let key = (path, stamp);
         if !self.digested.contains_key(&key) {
             self.digested.insert(key.clone(), GraphFile::of(&Model::open(&key.0).ok()?));
@@ -59,8 +58,7 @@ impl Models {
         }
         // No file has this name, and external data are still looked for beside it.
         let path = model.path.as_ref().map_or(name.into(), |path| path.display().to_string()) + " (as loaded)";
-        let is_intact = model.path.is_none() || stamp_of(&model.kept) == model.stamp;
-        let bytes = files::map(&model.kept).ok().filter(|_| is_intact);
+        let bytes = files::map(&model.kept).ok().filter(|_| model.is_intact_at(&model.kept));
         let file = match bytes.clone().map(|bytes| Model::from_bytes(path.as_ref(), bytes)) {
             Some(Ok(model)) => GraphFile::of(&model),
             _ => {

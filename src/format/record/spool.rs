@@ -7,6 +7,7 @@ use std::{
     collections::{BTreeMap, HashMap, VecDeque},
     fs, io,
     path::{Path, PathBuf},
+    time::UNIX_EPOCH,
 };
 
 use bytes::Bytes;
@@ -44,6 +45,17 @@ pub struct SpooledModel {
     pub stamp: Option<(u64, u128)>,
 }
 
+impl SpooledModel {
+    /// Whether that file is still what was loaded.
+    pub fn is_intact_at(&self, place: &Path) -> bool {
+        let stamp = || {
+            let metadata = fs::metadata(place).ok()?;
+            Some((metadata.len(), metadata.modified().ok()?.duration_since(UNIX_EPOCH).ok()?.as_nanos()))
+        };
+        self.path.is_none() || (self.stamp.is_some() && stamp() == self.stamp)
+    }
+}
+
 pub struct SpooledCall {
     /// In nanoseconds, on a clock that all processes share.
     pub started: u64,
@@ -74,19 +86,29 @@ type Ports = Vec<(String, Description)>;
 #[derive(Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum Frame {
-    Begin(u64, u64, usize, u64, String, String, Vec<String>, Ports),
-    End(u64, u64, Option<String>, Ports),
+    Begin(u64, u64, usize, u64, String, String, Vec<String>, Vec<Growth>, Ports),
+    End(u64, u64, Option<String>, Vec<Growth>, Ports),
+}
+
+/// Rows that are added to each of some slots. Their bytes come before those of the frame's ports.
+#[derive(Deserialize)]
+struct Growth {
+    slots: Vec<u64>,
+    axis: usize,
+    /// With the rows.
+    shape: Vec<usize>,
+    /// Of the rows of each slot.
+    bytes: usize,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Description {
-    /// Without it, the value is the slot's, with more rows if there is an axis.
+    /// Without it, the value is the slot's.
     dtype: Option<String>,
     shape: Vec<usize>,
     bytes: usize,
     slot: Option<u64>,
-    axis: Option<usize>,
     strings: Vec<String>,
     items: Vec<Self>,
     unseen: bool,
@@ -117,14 +139,10 @@ fn read_sessions(file: &Path) -> Vec<SpooledSession> {
         .collect()
 }
 
-/// Those that have been loaded so far.
-pub fn models(folder: &Path) -> Vec<SpooledModel> {
+/// Those that have been made so far.
+pub fn sessions(folder: &Path) -> Vec<SpooledSession> {
     let files = files_ending(folder, "sessions").unwrap_or_default();
-    files
-        .iter()
-        .flat_map(|file| read_sessions(file))
-        .filter_map(|session| session.model)
-        .collect()
+    files.iter().flat_map(|file| read_sessions(file)).collect()
 }
 
 /// Whether the recording of some process stopped before the process did.
@@ -179,8 +197,8 @@ impl Process {
             }
         };
         match serde_json::from_slice(&json).ok()? {
-            Frame::Begin(number, started, session, iteration, site, thread, wanted, ports) => {
-                let inputs = self.read_ports(ports, &mut data);
+            Frame::Begin(number, started, session, iteration, site, thread, wanted, growths, ports) => {
+                let inputs = self.read_ports(&growths, ports, &mut data)?;
                 self.sessions.get(session)?;
                 self.open.insert(
                     number,
@@ -196,8 +214,8 @@ impl Process {
                     },
                 );
             }
-            Frame::End(number, microseconds, error, ports) => {
-                let outputs = self.read_ports(ports, &mut data);
+            Frame::End(number, microseconds, error, growths, ports) => {
+                let outputs = self.read_ports(&growths, ports, &mut data)?;
                 // Its beginning may have been in a segment that `--last` has dropped.
                 if let Some(call) = self.open.get_mut(&number) {
                     call.end = Some(CallEnd { microseconds, error, outputs });
@@ -207,11 +225,18 @@ impl Process {
         Some(())
     }
 
-    fn read_ports(&mut self, ports: Ports, data: &mut Bytes) -> Vec<(String, Spooled)> {
+    fn read_ports(&mut self, growths: &[Growth], ports: Ports, data: &mut Bytes) -> Option<Vec<(String, Spooled)>> {
+        for growth in growths {
+            for &slot in &growth.slots {
+                let rows = take(data, growth.bytes)?;
+                let grown = self.slots.get(&slot).and_then(|base| growth.applied_to(base, rows));
+                self.fill(slot, grown);
+            }
+        }
         let read = |(name, described): (String, Description)| {
             let tensor = self.read_value(&described, data);
-            if let (Some(slot), Some(tensor)) = (described.slot, &tensor) {
-                self.slots.insert(slot, tensor.clone());
+            if let Some(slot) = described.slot {
+                self.fill(slot, tensor.clone());
             }
             let unseen = || Spooled::Unseen {
                 dtype: described.dtype.unwrap_or_default(),
@@ -219,7 +244,15 @@ impl Process {
             };
             (name, tensor.map_or_else(unseen, Spooled::Seen))
         };
-        ports.into_iter().map(read).collect()
+        Some(ports.into_iter().map(read).collect())
+    }
+
+    /// A value that cannot be read empties the slot, so that the one before is not taken for it.
+    fn fill(&mut self, slot: u64, tensor: Option<Tensor>) {
+        match tensor {
+            Some(tensor) => self.slots.insert(slot, tensor),
+            None => self.slots.remove(&slot),
+        };
     }
 
     fn read_value(&self, described: &Description, data: &mut Bytes) -> Option<Tensor> {
@@ -229,7 +262,7 @@ impl Process {
         let shape = described.shape.clone();
         match described.dtype.as_deref() {
             _ if described.unseen => None,
-            None => extended(self.slots.get(&described.slot?)?, described, bytes),
+            None => self.slots.get(&described.slot?).cloned(),
             Some("none") => Some(Tensor::absent()),
             Some("sequence") => Some(Tensor::sequence(items)),
             Some("map") => <[_; 2]>::try_from(items).ok().map(|[keys, values]| Tensor::map(keys, values)),
@@ -240,14 +273,14 @@ impl Process {
     }
 }
 
-fn extended(base: &Tensor, described: &Description, bytes: Bytes) -> Option<Tensor> {
-    let Some(axis) = described.axis else {
-        return Some(base.clone());
-    };
-    let mut shape = described.shape.clone();
-    shape[axis] = shape.get(axis)?.checked_sub(*base.shape().get(axis)?)?;
-    let rows = Tensor::new(base.dtype(), shape, bytes).ok()?;
-    base.joins(&rows, axis).then(|| base.appended(&rows, axis))
+impl Growth {
+    fn applied_to(&self, base: &Tensor, bytes: Bytes) -> Option<Tensor> {
+        let mut shape = self.shape.clone();
+        shape[self.axis] = shape.get(self.axis)?.checked_sub(*base.shape().get(self.axis)?)?;
+
+        let rows = Tensor::new(base.dtype(), shape, bytes).ok()?;
+        base.joins(&rows, self.axis).then(|| base.appended(&rows, self.axis))
+    }
 }
 
 /// In the order in which they began.
