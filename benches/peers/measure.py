@@ -47,9 +47,15 @@ def fastest(costs: list[Cost]) -> float:
     return min(each.seconds for each in costs)
 
 
+def work_span(output: str) -> tuple[float, float]:
+    """A program prints last when its work began and ended, on a clock that all processes share."""
+    began, ended = output.split()[-2:]
+    return float(began), float(ended)
+
+
 def own_time(costs: list[Cost]) -> float:
-    """The least of the times that a program printed last: those of its work, without imports and loading."""
-    return min(float(each.output.split()[-1]) for each in costs)
+    """The least time that a program's work took, without imports and loading."""
+    return min(ended - began for began, ended in (work_span(each.output) for each in costs))
 
 
 def row(what: str, ours: float, baseline: float, unit: str = "") -> None:

@@ -5,10 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from measure import Command, Cost, Setup, cost, fastest, in_turns, own_time, row, sizes
+from lockstep import Contestant, in_lockstep
+from measure import Command, Cost, Setup, cost, in_turns, own_time, row, sizes
 from models import PROMPT, parse, save_sentences
 from terminal import opened
 
+ROUNDS = 3
 TINY_CALLS = 100_000
 LARGE_CALL_BYTES = 8 << 20
 LARGE_RECORD_BYTES = 10 * 10**9
@@ -18,19 +20,27 @@ def recorded(setup: Setup, program: Command) -> Command:
     return [setup.binary, "record", "--write", "a.run", "--", *program]
 
 
-def compare(setup: Setup, what: str, rounds: int, program: Command) -> None:
-    ours, alone = in_turns(rounds, recorded(setup, program), program)
-    row(f"{what}: its own work", own_time(ours), own_time(alone), "s")
-    row(f"{what}: the whole command", fastest(ours), fastest(alone), "s")
+def compare(setup: Setup, what: str, calls: int, program: Command) -> None:
+    """Each row is of the round with the median ratio, and lists the ratios of all."""
+    rounds = []
+    for _ in range(ROUNDS):
+        Path("a.run").unlink(missing_ok=True)
+        rounds.append(in_lockstep(recorded(setup, program), program))
+        # A recording that had stopped would be fast.
+        assert rounds[-1][0].errors().endswith(f"recorded {calls} calls in a.run\n")
+    for part, time_of in [("its own work", Contestant.own_time), ("the whole command", Contestant.whole_time)]:
+        times = sorted(((time_of(ours), time_of(alone)) for ours, alone in rounds), key=lambda pair: pair[0] / pair[1])
+        ratios = ", ".join(f"{ours / alone:.3f}" for ours, alone in times)
+        row(f"{what}: {part} ({ratios})", *times[ROUNDS // 2], "s")
 
 
 def measure(setup: Setup) -> None:
-    for count, rounds in [(200, 4), (2000, 1)]:
+    for count in (200, 2000):
         program = setup.program("generate_optimum", setup.folder / "smol", PROMPT, count)
-        compare(setup, f"SmolLM2, {count} tokens", rounds, program)
+        compare(setup, f"SmolLM2, {count} tokens", count, program)
     save_sentences(setup.folder / "minilm", "sentences.npz")
     model = setup.folder / "minilm/onnx/model.onnx"
-    compare(setup, "MiniLM, 200 batches", 5, setup.program("call", model, "sentences.npz", 200))
+    compare(setup, "MiniLM, 200 batches", 200, setup.program("call", model, "sentences.npz", 200))
     tiny_calls(setup)
     large_record(setup)
 

@@ -1,4 +1,4 @@
-"""MODEL INPUTS.npz COUNT: prints the seconds that so many calls take."""
+"""MODEL INPUTS.npz COUNT: prints when so many calls began and ended."""
 
 import sys
 import time
@@ -11,4 +11,4 @@ inputs = dict(np.load(sys.argv[2]))
 started = time.perf_counter()
 for _ in range(int(sys.argv[3])):
     session.run(None, inputs)
-print(time.perf_counter() - started)
+print(started, time.perf_counter())

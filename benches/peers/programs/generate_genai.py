@@ -1,4 +1,4 @@
-"""FOLDER PROMPT COUNT: prints the seconds that onnxruntime-genai takes for so many tokens."""
+"""FOLDER PROMPT COUNT: prints when onnxruntime-genai began and ended so many tokens."""
 
 import sys
 import time
@@ -16,4 +16,4 @@ started = time.perf_counter()
 generator.append_tokens(tokens)
 while not generator.is_done():
     generator.generate_next_token()
-print(time.perf_counter() - started)
+print(started, time.perf_counter())

@@ -1,4 +1,4 @@
-"""FOLDER PROMPT COUNT: prints the seconds that Optimum takes for so many tokens."""
+"""FOLDER PROMPT COUNT: prints when Optimum began and ended so many tokens."""
 
 import sys
 import time
@@ -11,4 +11,4 @@ model = ORTModelForCausalLM.from_pretrained(folder)
 inputs = AutoTokenizer.from_pretrained(folder)(prompt, return_tensors="pt")
 started = time.perf_counter()
 model.generate(**inputs, min_new_tokens=count, max_new_tokens=count, do_sample=False)
-print(time.perf_counter() - started)
+print(started, time.perf_counter())
