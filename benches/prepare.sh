@@ -7,7 +7,7 @@ mkdir -p "$1" && cd "$1"
 micromamba create --yes --quiet --prefix "$PWD/env" --channel conda-forge python=3.12 pip pytorch-cpu 'llama.cpp=*=cpu*'
 env/bin/pip install --quiet diffusers==0.35.2 'transformers<5' onnx onnxruntime==1.32.0 gguf sentencepiece scikit-build-core
 
-fetch() { env/bin/python -c 'import sys, huggingface_hub as hub; hub.hf_hub_download(*sys.argv[1:3], local_dir=sys.argv[3])' "$@"; }
+fetch() { env/bin/python "$benches/fetch.py" "$@"; }
 fetch Xenova/all-MiniLM-L6-v2 onnx/model.onnx minilm
 fetch Xenova/all-MiniLM-L6-v2 onnx/model_quantized.onnx minilm
 fetch rhasspy/piper-voices en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx piper

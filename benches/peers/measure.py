@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 PROGRAMS = Path(__file__).resolve().with_name("programs")
+USAGE = PROGRAMS.parents[1] / "usage.py"
 MEBIBYTE = 1 << 20
 
 Command = list[str | Path | int]
@@ -30,10 +31,10 @@ class Cost:
 
 
 def cost(command: Command, status: int = 0) -> Cost:
-    measured = [sys.executable, "-S", str(PROGRAMS / "usage.py"), *map(str, command)]
+    measured = [sys.executable, "-S", str(USAGE), *map(str, command)]
     done = subprocess.run(measured, capture_output=True, text=True, check=False)
     assert done.returncode == status, f"{command} gave {done.returncode}: {done.stdout[-2000:]} {done.stderr[-2000:]}"
-    seconds, peak, written = done.stderr.split()[-3:]
+    seconds, _, peak, written = done.stderr.split()[-4:]
     return Cost(float(seconds), int(peak), int(written), done.stdout)
 
 

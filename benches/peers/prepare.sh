@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs the peers and makes their models in the folder given: about 8 GB, from conda-forge, PyPI and the Hugging Face hub.
 set -euo pipefail
+benches="$(cd "$(dirname "$0")/.." && pwd)"
 mkdir -p "$1" && cd "$1"
 
 # Optimum needs transformers 4, and onnxruntime-genai's builder needs 5. The two share one PyTorch.
@@ -11,7 +12,7 @@ optimum/bin/pip install --quiet 'transformers<5' optimum-onnx onnxruntime==1.32.
 optimum/bin/python -m venv --system-site-packages genai
 genai/bin/pip install --quiet --no-warn-conflicts onnxruntime-genai==0.18.0 'transformers>=5' onnx-ir
 
-fetch() { optimum/bin/python -c 'import sys, huggingface_hub as hub; hub.hf_hub_download(*sys.argv[1:3], local_dir=sys.argv[3])' "$@"; }
+fetch() { optimum/bin/python "$benches/fetch.py" "$@"; }
 for file in onnx/model.onnx onnx/model_quantized.onnx tokenizer.json; do
   fetch Xenova/all-MiniLM-L6-v2 "$file" minilm
 done

@@ -6,11 +6,7 @@ use crate::figure::{self, Target};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_lineage-tui");
 pub const PYTHON: &str = "env/bin/python";
-/// A small process of its own starts the command, since a peak counts that of the process that it was forked from.
-const MEASURE: &str = "import os, sys, time; start = time.perf_counter(); \
-    _, status, used = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ), 0); \
-    peak = used.ru_maxrss * (1 if sys.platform == 'darwin' else 1024); \
-    print(f'\\n{time.perf_counter() - start}', used.ru_utime + used.ru_stime, peak, file=sys.stderr); sys.exit(status != 0)";
+const USAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/usage.py");
 
 pub struct Cost {
     pub wall: Duration,
@@ -21,11 +17,7 @@ pub struct Cost {
 
 /// The command must succeed.
 pub fn cost(command: &[&str]) -> Cost {
-    let ran = Command::new("python3")
-        .args(["-S", "-c", MEASURE])
-        .args(command)
-        .output()
-        .unwrap();
+    let ran = Command::new("python3").args(["-S", USAGE]).args(command).output().unwrap();
     let (output, errors) = (String::from_utf8(ran.stdout).unwrap(), String::from_utf8_lossy(&ran.stderr));
     assert!(ran.status.success(), "{command:?} failed: {errors}");
     let numbers: Vec<f64> = errors

@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
-    ops::ControlFlow,
     sync::Arc,
 };
 
@@ -10,7 +9,7 @@ use super::Bisector;
 use crate::{
     engine::{
         Progress,
-        probe::{Call, Spool, Spooled, each_node},
+        probe::{Call, Spool, Spooled},
         trial::Named,
     },
     finding::{Checks, Finding, Verdict},
@@ -115,25 +114,14 @@ impl<'a> Cutter<'a> {
             .call
             .exact_prober(settings, &Progress::with(progress.interrupt.clone()), announce)?;
         let mut spool = Spool::new().map_err(spool_fault)?;
-        let mut written = Ok(());
-        let swept = prober.sweep(
-            self.call.inputs.clone(),
-            &graph.main().order,
-            &mut each_node(|path, values| {
-                let made = graph.nodes[path.node].makes().filter(|&value| graph.values[value].body == MAIN);
-                for (value, tensor) in made
-                    .filter_map(|value| Some((value, values.get(&value)?)))
-                    .filter(|(_, tensor)| tensor.dtype().is_dense())
-                {
-                    match spool.put(tensor) {
-                        Ok(spooled) => _ = self.values.insert(value, (spooled, open_signature(tensor))),
-                        Err(error) => written = Err(error),
-                    }
-                }
-                ControlFlow::Continue(())
-            }),
-        );
-        written.map_err(spool_fault)?;
+        let swept = spool
+            .fill(
+                &mut prober,
+                self.call.inputs.clone(),
+                |value, tensor| graph.values[value].body == MAIN && tensor.dtype().is_dense(),
+                |value, tensor, spooled| _ = self.values.insert(value, (spooled, open_signature(tensor))),
+            )
+            .map_err(spool_fault)?;
         progress.advance(0)?;
         self.spool = Some(spool);
         Ok(swept
@@ -183,7 +171,7 @@ impl<'a> Cutter<'a> {
         if !nodes.iter().any(|&node| graph.nodes[node].is_holder()) {
             proto.functions.clear();
         }
-        proto.visit_tensors(&mut |tensor| source.refer_to_file(tensor));
+        proto.visit_tensors(&mut source.referrer());
         Ok(Some(Case { model: source.derived(proto).into(), inputs }))
     }
 

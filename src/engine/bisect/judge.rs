@@ -136,11 +136,12 @@ fn nudged(tensor: &Tensor, by: f64, seed: u64) -> Tensor {
 
 fn nudged_model(model: &Model, by: f64, seed: u64) -> Model {
     let mut proto = model.to_proto();
+    let refer_to_file = model.referrer();
     proto.visit_tensors(&mut |weight| match model.values(weight) {
         Ok(tensor) if NUDGED_WEIGHTS.contains(&tensor.len()) => {
             *weight = TensorProto::of(weight.name(), &nudged(&tensor, by, seed))
         }
-        _ => model.refer_to_file(weight),
+        _ => refer_to_file(weight),
     });
     model.derived(proto)
 }

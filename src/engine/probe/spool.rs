@@ -3,9 +3,14 @@
 use std::{
     fs::File,
     io::{self, Read, Seek, SeekFrom, Write},
+    ops::ControlFlow,
 };
 
-use crate::tensor::{DType, Tensor};
+use super::{Failure, Prober, Values, each_node};
+use crate::{
+    graph::operators::{NodePath, ValueId},
+    tensor::{DType, Tensor},
+};
 
 /// Smaller tensors stay in memory, as do strings and sequences.
 const LEAST_SPOOLED_BYTES: usize = 1024;
@@ -42,6 +47,32 @@ impl Spool {
             dtype: tensor.dtype(),
             shape: tensor.shape().to_vec(),
         })
+    }
+
+    /// Runs the prober's main graph, and gives `keep` each wanted value once it is set aside.
+    /// The outer error is of the file, and the inner one of a node.
+    pub fn fill(
+        &mut self,
+        prober: &mut Prober,
+        inputs: Values,
+        is_wanted: impl Fn(ValueId, &Tensor) -> bool,
+        mut keep: impl FnMut(ValueId, &Tensor, Spooled),
+    ) -> io::Result<Result<(), Box<Failure>>> {
+        let graph = prober.graph.clone();
+        let mut written = Ok(());
+        let visit = |path: &NodePath, values: &Values| {
+            written = graph.nodes[path.node]
+                .makes()
+                .filter_map(|value| Some((value, values.get(&value)?)))
+                .filter(|&(value, tensor)| is_wanted(value, tensor))
+                .try_for_each(|(value, tensor)| self.put(tensor).map(|spooled| keep(value, tensor, spooled)));
+            match written {
+                Ok(()) => ControlFlow::Continue(()),
+                Err(_) => ControlFlow::Break(()),
+            }
+        };
+        let swept = prober.sweep(inputs, &graph.main().order, &mut each_node(visit));
+        written.map(|()| swept)
     }
 
     pub fn get(&mut self, spooled: &Spooled) -> io::Result<Tensor> {

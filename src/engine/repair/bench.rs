@@ -64,18 +64,14 @@ pub struct Trial<'a> {
 /// With its external data.
 pub fn size_of(proto: &mut ModelProto) -> u64 {
     let mut bytes = proto.encoded_len() as u64;
-    proto.visit_tensors(&mut |tensor| {
-        if let Some(external) = tensor.external() {
-            bytes += external.length.or(tensor.byte_len().map(|length| length as u64)).unwrap_or(0);
-        }
-    });
+    proto.visit_tensors(&mut |tensor| bytes += tensor.external_len().unwrap_or(0) as u64);
     bytes
 }
 
 impl Candidate {
     /// The external data of `proto` lie beside `source`.
     pub fn of(source: &Model, mut proto: ModelProto) -> Result<Self, Finding> {
-        proto.visit_tensors(&mut |tensor| source.refer_to_file(tensor));
+        proto.visit_tensors(&mut source.referrer());
         if proto.encoded_len() <= MOST_BYTES_IN_MEMORY {
             return Ok(Self { model: source.derived(proto).into(), _folder: None });
         }

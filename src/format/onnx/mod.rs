@@ -160,8 +160,7 @@ impl Model {
     /// The file that holds a tensor's bytes, with their offset and length. `None` if it is written as a list of numbers.
     pub fn place_of(&self, tensor: &TensorProto) -> Option<(String, u64, usize)> {
         if let Some(external) = tensor.external() {
-            let length = external.length.map(|length| length as usize).or(tensor.byte_len())?;
-            return Some((external.location.into(), external.offset, length));
+            return Some((external.location.into(), external.offset, tensor.external_len()?));
         }
         let raw = tensor
             .raw_data
@@ -257,6 +256,11 @@ impl TensorProto {
             offset: number("offset").unwrap_or(0),
             length: number("length"),
         })
+    }
+
+    /// The bytes that it takes in another file. An entry that gives no length has that of its shape.
+    pub fn external_len(&self) -> Option<usize> {
+        self.external()?.length.map(|length| length as usize).or(self.byte_len())
     }
 }
 

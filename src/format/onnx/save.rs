@@ -88,15 +88,20 @@ impl Model {
         read.map(|()| proto)
     }
 
-    /// Makes a large tensor of this model's own file a reference to it, so that a changed copy does not copy it.
+    /// What makes a large tensor of this model's own file a reference to it, so that a changed copy does not copy it.
     ///
-    /// Not if that file is a link out of its folder, since external data may not lie there.
-    pub fn refer_to_file(&self, tensor: &mut TensorProto) {
-        if tensor.external().is_none()
-            && let Some((file, offset, length)) = self.place_of(tensor).filter(|&(.., length)| length > INLINE_BYTES)
-            && Folder::new(&self.path.with_file_name("")).resolve(file.as_ref()).is_ok()
-        {
-            tensor.move_to(&file, offset as usize, length);
+    /// It does nothing if that file is a link out of its folder, since external data may not lie there.
+    pub fn referrer(&self) -> impl Fn(&mut TensorProto) {
+        let folder = Folder::new(&self.path.with_file_name(""));
+        let is_in_its_folder = self.path.file_name().is_some_and(|file| folder.resolve(file.as_ref()).is_ok());
+        move |tensor| {
+            if is_in_its_folder
+                && tensor.external().is_none()
+                && let Some((file, offset, length)) =
+                    self.place_of(tensor).filter(|&(.., length)| length > INLINE_BYTES)
+            {
+                tensor.move_to(&file, offset as usize, length);
+            }
         }
     }
 }

@@ -73,7 +73,7 @@ impl Emulation {
 
         let rounded = (0..typed.types.len()).map(rounding).collect();
         let mut proto = typed.rewrite(&Precision { rounded, ..Precision::of(&typed, |_| DType::F32) })?;
-        proto.visit_tensors(&mut |tensor| model.refer_to_file(tensor));
+        proto.visit_tensors(&mut model.referrer());
         Ok(model.derived(proto))
     }
 

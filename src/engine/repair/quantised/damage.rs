@@ -6,7 +6,6 @@
 use std::{
     collections::{HashMap, HashSet},
     io,
-    ops::ControlFlow,
 };
 
 use super::{
@@ -16,7 +15,7 @@ use super::{
 use crate::{
     engine::{
         Note, Progress,
-        probe::{Call, Prober, Spool, Spooled, Values, each_node},
+        probe::{Call, Prober, Spool, Spooled, Values},
         repair::{
             Layer,
             bench::Bench,
@@ -31,7 +30,7 @@ use crate::{
             proto::{ModelProto, NodeProto, ValueInfoProto},
         },
     },
-    graph::operators::{NodePath, ValueId},
+    graph::operators::ValueId,
     tensor::{DType, Tensor},
 };
 
@@ -65,25 +64,16 @@ impl Activations {
                 .iter()
                 .map(|(&value, tensor)| (value, Spooled::InMemory(tensor.clone())))
                 .collect();
-            let mut written = Ok(());
-            let visit = |path: &NodePath, values: &Values| {
-                let mut made = reference.nodes[path.node]
-                    .makes()
-                    .filter(|value| wanted.contains(value))
-                    .filter_map(|value| Some((value, values.get(&value)?)));
-                written = made.try_for_each(|(value, tensor)| {
-                    activations.spool.put(tensor).map(|spooled| _ = kept.insert(value, spooled))
-                });
-                if written.is_ok() {
-                    ControlFlow::Continue(())
-                } else {
-                    ControlFlow::Break(())
-                }
-            };
-            prober
-                .sweep(inputs, &reference.main().order, &mut each_node(visit))
+            activations
+                .spool
+                .fill(
+                    prober,
+                    inputs,
+                    |value, _| wanted.contains(&value),
+                    |value, _, spooled| _ = kept.insert(value, spooled),
+                )
+                .map_err(spool_fault)?
                 .map_err(|failure| failure.finding)?;
-            written.map_err(spool_fault)?;
             activations.kept.push(kept);
         }
         Ok(activations)
