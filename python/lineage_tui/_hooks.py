@@ -118,7 +118,7 @@ class Recorder:
     def _begin(self, session: Any, wanted: Any, feed: Any) -> tuple[Call | None, list[str]]:
         """Gives the names of the outputs too."""
         try:
-            known = self._know(session)
+            known = self._known.get(session) or self._know(session)
             # What is no mapping is refused by ONNX Runtime, in its own words.
             if known is None or not hasattr(feed, "items"):
                 return None, []

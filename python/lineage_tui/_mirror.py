@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,12 @@ from ._tensors import Array, Description, bytes_of
 MOST_BLOCKS = 4096
 
 
-@dataclass
 class Growths:
     """What a frame adds to slots."""
 
-    described: list[Description] = field(default_factory=list)
-    rows: list[memoryview] = field(default_factory=list)
+    def __init__(self) -> None:
+        self.described: list[Description] = []
+        self.rows: list[memoryview] = []
 
 
 @dataclass

@@ -6,7 +6,6 @@ An input is always compared with its mirror in full, since the fault is often in
 from __future__ import annotations
 
 import itertools
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -23,13 +22,13 @@ PATIENCE = 3
 RETRY_PERIOD = 64
 
 
-@dataclass
 class Ports:
     """The inputs or the outputs of a call, as a frame holds them."""
 
-    described: dict[str, Description] = field(default_factory=dict)
-    growths: Growths = field(default_factory=Growths)
-    chunks: list[memoryview] = field(default_factory=list)
+    def __init__(self) -> None:
+        self.described: dict[str, Description] = {}
+        self.growths = Growths()
+        self.chunks: list[memoryview] = []
 
 
 class Cache:
@@ -46,7 +45,8 @@ class Cache:
 
 def unmirrored(values: Values) -> Ports:
     ports = Ports()
-    ports.described = {name: whole(value, ports.chunks) for name, value in values.items()}
+    for name, value in values.items():
+        ports.described[name] = whole(value, ports.chunks)
     return ports
 
 
@@ -66,7 +66,12 @@ class Mirrors:
         # By output: for how many calls it has extended no input.
         self._misses: dict[str, int] = {}
 
+    def has_any(self) -> bool:
+        return bool(self._caches or self._singles)
+
     def inputs(self, values: Values) -> Ports:
+        if not self.has_any() and not any(map(_is_mirrored, values.values())):
+            return unmirrored(values)
         ports, known = Ports(), {}
         for cache in self._caches[:]:
             if cache.mirror.equals([values.get(name) for name in cache.described_inputs]):

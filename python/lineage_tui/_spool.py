@@ -34,6 +34,20 @@ class Limits:
     max_size: int | None = None
 
 
+class Tail:
+    """The JSON that follows a frame's numbers. In a loop it is often as at the last call, and encoding it is slow."""
+
+    def __init__(self) -> None:
+        self._fields: list[Any] = []
+        self._text = b""
+
+    def of(self, first: list[Any], ports: Ports) -> bytes:
+        fields = [*first, ports.growths.described, list(ports.described.items())]
+        if fields != self._fields:
+            self._fields, self._text = fields, f",{_ENCODE(fields)[1:]}}}".encode()
+        return self._text
+
+
 @dataclass
 class Session:
     number: int
@@ -41,6 +55,8 @@ class Session:
     model: str | None
     calls: int = 0
     mirrors: Mirrors = field(default_factory=Mirrors)
+    begin_tail: Tail = field(default_factory=Tail)
+    end_tail: Tail = field(default_factory=Tail)
     _appends: dict[str, str] | None = None
 
     def appends(self) -> dict[str, str]:
@@ -99,8 +115,8 @@ class Spool:
                     self._start_segment()
                 ports = session.mirrors.inputs(inputs) if self._follows_growth else unmirrored(inputs)
                 thread = threading.current_thread().name
-                fields = [self._calls, time.monotonic_ns(), session.number, session.calls, site, thread, wanted]
-                self._write("begin", fields, ports)
+                head = b'{"begin":[%d,%d,%d,%d' % (self._calls, time.monotonic_ns(), session.number, session.calls)
+                self._write(head + session.begin_tail.of([site, thread, wanted], ports), ports)
             except Exception as error:
                 self.stop(error)
                 return None
@@ -121,11 +137,13 @@ class Spool:
                 return
             try:
                 session = call.session
-                if call.mirrors is session.mirrors and call.iteration == session.calls - 1:
+                is_latest = call.mirrors is session.mirrors and call.iteration == session.calls - 1
+                if is_latest and call.mirrors.has_any():
                     ports = call.mirrors.outputs(outputs(), session.appends() if are_fresh else {})
                 else:
                     ports = unmirrored(outputs())
-                self._write("end", [call.number, (ended - call.started) // 1000, error], ports)
+                head = b'{"end":[%d,%d' % (call.number, (ended - call.started) // 1000)
+                self._write(head + session.end_tail.of([error], ports), ports)
             except Exception as failure:
                 self.stop(failure)
             except BaseException:
@@ -173,9 +191,8 @@ class Spool:
             with suppress(OSError):
                 os.ftruncate(self._file, self._sizes[1])
 
-    def _write(self, kind: str, fields: list[Any], ports: Ports) -> None:
+    def _write(self, text: bytes, ports: Ports) -> None:
         assert self._file is not None
-        text = _ENCODE({kind: [*fields, ports.growths.described, list(ports.described.items())]}).encode()
         chunks = ports.growths.rows + ports.chunks
         size = sum(map(len, chunks))
         length = _HEAD.size + len(text) + size
