@@ -38,6 +38,9 @@ def measure(setup: Setup) -> None:
     for count in (200, 2000):
         program = setup.program("generate_optimum", setup.folder / "smol", PROMPT, count)
         compare(setup, f"SmolLM2, {count} tokens", count, program)
+    # Its cache is made by `GroupQueryAttention`, so the outputs are compared as well as the inputs.
+    fused = setup.program("decode", setup.folder / "smol-fp32/model.onnx", 2000)
+    compare(setup, "SmolLM2 with fused attention, 2000 tokens", 2000, fused)
     save_sentences(setup.folder / "minilm", "sentences.npz")
     model = setup.folder / "minilm/onnx/model.onnx"
     compare(setup, "MiniLM, 200 batches", 200, setup.program("call", model, "sentences.npz", 200))
