@@ -46,6 +46,8 @@ pub struct Settings {
     pub profile: Option<PathBuf>,
     /// As ONNX Runtime's `disabled_optimizers` takes them.
     pub disabled_optimizers: Vec<String>,
+    /// Further entries of the session's configuration, each a key and its value.
+    pub config_entries: Vec<(String, String)>,
     pub emulation: Option<Emulation>,
     /// Gets what ONNX Runtime logs as it loads a graph.
     pub log: Option<Log>,
@@ -64,6 +66,7 @@ impl Default for Settings {
             is_frugal: false,
             profile: None,
             disabled_optimizers: Vec::new(),
+            config_entries: Vec::new(),
             emulation: None,
             log: None,
             optimised_path: None,

@@ -125,6 +125,9 @@ impl Session {
             if !settings.disabled_optimizers.is_empty() {
                 builder = builder.with_config_entry(DISABLED_KEY, settings.disabled_optimizers.join(";"))?;
             }
+            for (key, value) in &settings.config_entries {
+                builder = builder.with_config_entry(key, value)?;
+            }
             if let Some(log) = settings.log.clone() {
                 builder = builder
                     .with_logger(Arc::new(move |_, _, _, _, line| log.add(line)))?
