@@ -32,7 +32,7 @@ pub fn man(folder: Option<&Path>) -> CommandResult {
     };
     let mut command = Arguments::command().disable_help_subcommand(true);
     command.build();
-    let mut batch = Batch::default();
+    let mut batch = Batch::new("man", folder);
     let staged = command.get_subcommands().chain([&command]).try_for_each(|command| {
         let page = Man::new(command.clone());
         batch.add(&folder.join(page.get_filename()), Content::Other, |file| page.render(file))

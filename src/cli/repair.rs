@@ -82,11 +82,11 @@ pub fn repair(arguments: &args::Repair) -> CommandResult {
         prompts: arguments.prompts.as_deref().map(read_lines).transpose()?.unwrap_or_default(),
         min_snr: arguments.min_snr,
     };
-    let sources = [&arguments.path]
-        .into_iter()
-        .chain(&arguments.reference)
-        .map(|path| path.as_path());
-    if let Some(Err(error)) = arguments.write.as_deref().map(|target| repair::check_writable(target, sources)) {
+    if let Some(Err(error)) = arguments
+        .write
+        .as_deref()
+        .map(|target| repair::check_writable(target, &question))
+    {
         return write_failure(error);
     }
 

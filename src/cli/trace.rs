@@ -16,11 +16,11 @@ use crate::{
     engine::{
         jobs::Job,
         open::{Opened, Opener, short_name},
-        trace::{BLIND_SPOT, Grade, Trace},
+        trace::{BLIND_SPOT, Grade, Trace, check_manifest_writable},
         trace_onnx::{GraphTrace, TraceInputs, Traced},
     },
     finding::Finding,
-    format::{files, onnx::is_model_name},
+    format::onnx::is_model_name,
     graph::operators::Operators,
 };
 
@@ -81,12 +81,10 @@ pub fn trace(arguments: &Arguments, json: bool) -> CommandResult {
         let outcome = Outcome { failed: is_unfinished, ..Outcome::default() };
         return Ok(outcome.line(trace.headline()).concluding(trace.checks()));
     }
-    if let Some(Err(error)) = arguments
-        .write
-        .as_ref()
-        .map(|path| files::check_writable(path, files::Content::Other))
-    {
-        return Ok(refused(vec![error.into()]));
+    match arguments.write.as_deref().map(check_manifest_writable) {
+        Some(Err(error)) if error.is_wrong_target() => return Err(Usage(error.to_string())),
+        Some(Err(error)) => return Ok(refused(vec![error.into()])),
+        _ => {}
     }
     Ok(run(&trace, opened, arguments.write.as_deref()))
 }

@@ -1,19 +1,22 @@
 //! A run's outputs as named tensors, and as files.
 
 use std::{
-    io,
+    collections::BTreeSet,
+    fs, io,
     path::{Path, PathBuf},
 };
 
 use super::run::{Run, Slot, SlotKey};
 use crate::{
     format::{
-        files::{self, Batch, Content, WriteError, safe_name},
+        files::{self, Batch, Content, Target, WriteError, safe_name},
         media, npy,
     },
     graph::workflow::{Plan, ValueId},
     tensor::{Picture, Tensor},
 };
+
+const COMMAND: &str = "run";
 
 #[derive(Clone)]
 pub struct OutputView {
@@ -52,13 +55,24 @@ fn file_of(folder: &Path, slot: &str, extension: &str) -> PathBuf {
 
 /// Whether one of the outputs may be written to a file of this name.
 pub fn may_write(plan: &Plan, file_name: &str) -> bool {
-    let Some((stem, "npy" | "png" | "wav")) = file_name.rsplit_once('.') else {
+    let Some((stem, extension)) = file_name.rsplit_once('.') else {
         return false;
     };
-    plan.outputs.iter().any(|output| {
-        let rest = stem.strip_prefix(&safe_name(&output.name));
-        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+    plan.outputs.iter().any(|planned| {
+        let has_such_files = match extension {
+            "npy" => true,
+            "png" => planned.output.value_range.is_some(),
+            "wav" => planned.output.media.is_some(),
+            _ => false,
+        };
+        has_such_files && stem.strip_prefix(&safe_name(&planned.name)).is_some_and(is_slot_suffix)
     })
+}
+
+/// Nothing, or the numbers of a row, an event or an item: `.row.2.0`.
+fn is_slot_suffix(suffix: &str) -> bool {
+    let mut numbers = suffix.strip_prefix(".row").unwrap_or(suffix).split('.');
+    numbers.next() == Some("") && numbers.all(|number| number.parse::<usize>().is_ok())
 }
 
 /// Finds out before the run whether its outputs could go into the folder.
@@ -67,13 +81,18 @@ pub fn check_writable(plan: &Plan, folder: &Path) -> Result<(), WriteError> {
         files::check_writable(folder, Content::Other)?;
         return Err(WriteError::new(folder, io::Error::from(io::ErrorKind::NotADirectory)));
     }
-    let mut files = plan.outputs.iter().map(|output| file_of(folder, &output.name, "npy"));
-    files.try_for_each(|file| files::check_writable(&file, Content::Other))
+    let certain = plan.outputs.iter().map(|output| file_of(folder, &output.name, "npy"));
+    // Rows and events get their numbers only as the run goes, so any file that one could be named after counts.
+    let present = fs::read_dir(folder).into_iter().flatten().flatten();
+    let possible = present.filter(|entry| may_write(plan, &entry.file_name().to_string_lossy()));
+    let files: BTreeSet<_> = certain.chain(possible.map(|entry| entry.path())).collect();
+    let mut target = Target::new(COMMAND, folder);
+    files.iter().try_for_each(|file| target.check_writable(file, Content::Other))
 }
 
 /// Writes all the files or none, and gives their number.
 pub fn write(plan: &Plan, views: &[OutputView], folder: &Path) -> Result<usize, WriteError> {
-    let mut batch = Batch::default();
+    let mut batch = Batch::new(COMMAND, folder);
     let mut count = 0;
     for OutputView { name, output, tensor, .. } in views {
         let output = &plan.outputs[*output].output;

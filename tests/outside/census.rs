@@ -201,7 +201,9 @@ fn external_weights_may_be_absent_and_stay_external() {
     let data = fs::read(scratch.path("out/folded.onnx.data")).unwrap();
     assert!(fs::metadata(&written).unwrap().len() < 1000 && data.starts_with(&floats(32)));
     assert_eq!(data[4096..4104], [0f32.to_le_bytes(), 32f32.to_le_bytes()].concat());
-    call(&["census", &model, "--write", &scratch.path("w.bin")]).fails("file/unwritable", &["would replace"]);
+    crate::support::command(&["census", &model, "--write", &scratch.path("w.bin")])
+        .assert()
+        .code(2);
 }
 
 #[test]

@@ -25,6 +25,7 @@ mod nested;
 mod planted;
 mod programs;
 mod records;
+mod replacing;
 mod restoring;
 mod running;
 mod screens;

@@ -174,7 +174,9 @@ fn the_tab_shows_the_worst_tensor_and_its_block() {
 fn the_manifest_is_not_written_over_the_model() {
     let scratch = Scratch::of("trace");
     let gguf = scratch.path("model.gguf");
-    call(&["trace", &scratch.path("checkpoint"), &gguf, "--write", &gguf]).fails("file/unwritable", &["would replace"]);
+    crate::support::command(&["trace", &scratch.path("checkpoint"), &gguf, "--write", &gguf])
+        .assert()
+        .code(2);
     trace(&scratch, "model.gguf").succeeds();
 }
 

@@ -6,7 +6,12 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use report::{GraphReport, PackageReport, Verified};
 
-use super::{CommandResult, Outcome, Usage, args::Census as Arguments, progress::with_bar, report::tell};
+use super::{
+    CommandResult, Outcome, Usage,
+    args::Census as Arguments,
+    progress::with_bar,
+    report::{tell, write_failure},
+};
 use crate::{
     engine::{
         fold::{
@@ -57,7 +62,7 @@ pub fn census(arguments: &Arguments) -> CommandResult {
     if let Some(target) = &arguments.folding.write
         && let Err(error) = fold::check_writable(&subjects[0].graph.model, target)
     {
-        return Ok(Outcome::judged(vec![error.into()]).line("nothing was written"));
+        return Ok(write_failure(error)?.line("nothing was written"));
     }
     if let Err(finding) = subjects::pin(&mut subjects, &arguments.pins.shapes, &arguments.pins.dim) {
         return Ok(Outcome::judged(vec![finding]));

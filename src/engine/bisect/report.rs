@@ -1,6 +1,10 @@
 //! A bug report: the reduced model, its inputs, a script that shows the fault without us, and a page about it.
 
-use std::{env::consts, io::Write, path::Path};
+use std::{
+    env::consts,
+    io::Write,
+    path::{Path, PathBuf},
+};
 
 use prost::Message;
 
@@ -8,18 +12,34 @@ use super::{Bisection, Fault, Options};
 use crate::{
     finding::{Finding, listed},
     format::{
-        files::{self, Batch, Content, WriteError},
+        files::{self, Batch, Content, Target, WriteError},
         onnx::proto::TensorProto,
     },
 };
 
+const COMMAND: &str = "bisect";
 const SCRIPT: &str = include_str!("repro.py");
 const NODES_LISTED: usize = 40;
 
 /// Finds out before the search whether its report could go there.
 pub fn check_writable(folder: &Path) -> Result<(), WriteError> {
-    files::check_writable(&folder.join("model.onnx"), Content::Onnx)?;
-    files::check_writable(&folder.join("test_data_set_0/input_0.pb"), Content::Onnx)
+    let fixed = ["model.onnx", "repro.py", "report.md"].map(|name| folder.join(name));
+    let mut files = fixed
+        .into_iter()
+        .chain([input_path(folder, 0)])
+        .chain(present_inputs(folder, 1));
+    let mut target = Target::new(COMMAND, folder);
+    files.try_for_each(|file| target.check_writable(&file, Content::Other))
+}
+
+fn input_path(folder: &Path, index: usize) -> PathBuf {
+    folder.join(format!("test_data_set_0/input_{index}.pb"))
+}
+
+fn present_inputs(folder: &Path, first: usize) -> impl Iterator<Item = PathBuf> {
+    (first..)
+        .map(|index| input_path(folder, index))
+        .take_while(|path| path.is_file())
 }
 
 impl Bisection {
@@ -29,17 +49,17 @@ impl Bisection {
         if options.anonymises && fault.kept_values.is_none() {
             return Err(refuse("the case could not be made anonymous"));
         }
-        let mut batch = Batch::default();
+        let mut batch = Batch::new(COMMAND, folder);
         let model = fault.case.model.self_contained().map_err(|why| refuse(&why.to_string()))?;
         model.stage(&folder.join("model.onnx"), &mut batch)?;
-        let input_path = |index: usize| folder.join(format!("test_data_set_0/input_{index}.pb"));
         for (index, (name, tensor)) in fault.case.inputs.iter().enumerate() {
-            batch.add(&input_path(index), Content::Onnx, |out| {
+            batch.add(&input_path(folder, index), Content::Onnx, |out| {
                 out.write_all(&TensorProto::of(name, tensor).encode_to_vec())
             })?;
         }
-        if input_path(fault.case.inputs.len()).exists() {
-            return Err(refuse("it holds the inputs of another report; name a new folder"));
+        // The script would feed the further inputs of an earlier report too.
+        for stale in present_inputs(folder, fault.case.inputs.len()) {
+            batch.remove(&stale)?;
         }
         let case = serde_json::json!({"sides": fault.sides, "allowed": fault.shown.allowed, "seconds": options.time_limit.as_secs()});
         let script = SCRIPT.replacen(r#""""{}""""#, &format!(r#""""{case}""""#), 1);

@@ -8,7 +8,7 @@ use super::{Census, Status};
 use crate::{
     finding::Finding,
     format::{
-        files::{self, Batch, Content, WriteError},
+        files::{self, Batch, Content, Target, WriteError},
         onnx::{
             DataFile, GraphDim, INLINE_BYTES, Model, Signature, ValuesError,
             proto::{GraphProto, ModelProto, TensorProto, ValueInfoProto},
@@ -18,13 +18,20 @@ use crate::{
     tensor::counted,
 };
 
+const COMMAND: &str = "census";
+
 /// Finds out before the work starts whether the folded model could go there.
 pub fn check_writable(source: &Model, path: &Path) -> Result<(), WriteError> {
     source
         .data_files()
         .into_iter()
         .for_each(|location| files::mark_as_input(&source.path.with_file_name(location)));
-    files::check_writable(path, Content::Onnx)
+    let mut target = Target::new(COMMAND, path);
+    target.check_writable(path, Content::Onnx)?;
+    if source.data_files().is_empty() {
+        return Ok(());
+    }
+    target.check_writable(&DataFile::beside(path).path, Content::Onnx)
 }
 
 /// Gives a summary, and a warning if external data could not be copied.
@@ -57,7 +64,7 @@ pub fn write(census: &Census, path: &Path) -> Result<(String, Option<Finding>), 
     if model.is_too_large() {
         return Err(files::unwritable(path, "it would pass protobuf's limit of 2 GiB; try a smaller --budget"));
     }
-    let mut batch = Batch::default();
+    let mut batch = Batch::new(COMMAND, path);
     data.stage(&mut batch)?;
     if !data.is_empty() {
         summary += &format!(", with weights in {}", data.path.display());

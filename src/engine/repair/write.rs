@@ -1,23 +1,24 @@
 //! Saving a repair: one model, or a copy of the pipeline's folder with the repaired graphs in it.
 
 use std::{
-    collections::HashSet,
     fs::{self, File},
     io,
     path::{Path, PathBuf},
 };
 
-use super::{Part, Repair};
+use super::{Part, Question, Repair, open_runnable};
 use crate::{
+    engine::pipeline::Pipeline,
     finding::Finding,
     format::{
-        files::{self, Batch, Content, WriteError, has_extension, safe_name, unwritable},
+        files::{self, Batch, Content, Target, WriteError, has_extension, safe_name, unwritable},
         manifest,
         onnx::Model,
     },
     tensor::counted,
 };
 
+const COMMAND: &str = "repair";
 /// Files that a copy of the folder leaves out, unless its run needs them: other variants, and checkpoints.
 const HEAVY_EXTENSIONS: [&str; 10] = [
     "onnx",
@@ -33,19 +34,94 @@ const HEAVY_EXTENSIONS: [&str; 10] = [
 ];
 const MAX_DEPTH: usize = 8;
 
-/// Refuses a bad target before the work starts. `sources` are the paths that were named.
-pub fn check_writable<'a>(target: &Path, mut sources: impl Iterator<Item = &'a Path>) -> Result<(), WriteError> {
+/// One file of a repair.
+struct Planned {
+    path: PathBuf,
+    origin: Origin,
+}
+
+enum Origin {
+    /// The graph of the component with this index.
+    Repaired(usize),
+    Copied(PathBuf),
+}
+
+/// Refuses a bad target before the work starts.
+pub fn check_writable(target: &Path, question: &Question) -> Result<(), WriteError> {
+    let mut sources = [&question.path].into_iter().chain(&question.reference);
     if sources.any(|source| files::is_same(source, target)) {
         return Err(WriteError::new(target, files::WriteCause::IsInput));
     }
-    files::check_writable(
-        &if target.is_dir() {
-            target.join("model.onnx")
-        } else {
-            target.into()
-        },
-        Content::Onnx,
-    )
+    // The repair itself says why a path does not open.
+    if let Some(reference) = &question.reference {
+        _ = open_runnable(reference, &question.request);
+    }
+    let Ok(pipeline) = open_runnable(&question.path, &question.request) else {
+        return Ok(());
+    };
+    let program = pipeline.program();
+    let graphs: Vec<_> = (0..program.plan.components.len())
+        .filter(|&id| program.graph(id).is_some())
+        .collect();
+    // Only the repair knows whether a single graph of several is all that it changes.
+    if has_extension(target, "onnx") {
+        return files::check_writable(target, Content::Onnx);
+    }
+    let mut checked = Target::new(COMMAND, target);
+    plan_files(&*pipeline, &question.path, &graphs, target)?
+        .iter()
+        .try_for_each(|file| checked.check_writable(&file.path, Content::Onnx))
+}
+
+/// The files that make up the repair of these components.
+fn plan_files(
+    pipeline: &dyn Pipeline,
+    source: &Path,
+    repaired: &[usize],
+    target: &Path,
+) -> Result<Vec<Planned>, WriteError> {
+    let is_record = pipeline.record().is_some();
+    let is_lone = source.is_file() && !is_record;
+    let graph_at = |path: PathBuf, id: usize| Planned { path, origin: Origin::Repaired(id) };
+    let named_after_component = |&id: &usize| {
+        let (name, _) = &pipeline.program().plan.components[id];
+        graph_at(target.join(safe_name(name) + ".onnx"), id)
+    };
+    match *repaired {
+        [id] if has_extension(target, "onnx") || (is_lone && !target.is_dir()) => Ok(vec![graph_at(target.into(), id)]),
+        _ if is_lone || is_record => Ok(repaired.iter().map(named_after_component).collect()),
+        _ => plan_folder(pipeline, repaired, target).map_err(|why| WriteError::new(target, why)),
+    }
+}
+
+fn plan_folder(pipeline: &dyn Pipeline, repaired: &[usize], target: &Path) -> io::Result<Vec<Planned>> {
+    let program = pipeline.program();
+    let root = Path::new(".").join(&program.folder.path);
+    let mut listed = Vec::new();
+    list_files(&root, Path::new(""), target, &mut listed)?;
+
+    let untouched = (0..program.plan.components.len()).filter(|id| !repaired.contains(id));
+    let needed: Vec<_> = untouched
+        .filter_map(|id| program.graph(id))
+        .flat_map(|model| files_of(model))
+        .collect();
+    let mut planned = Vec::new();
+    for relative in listed {
+        let original = root.join(&relative);
+        files::mark_as_input(&original);
+        let is_its_graph =
+            |&&id: &&usize| program.graph(id).is_some_and(|model| files::is_same(&model.path, &original));
+        let is_heavy = HEAVY_EXTENSIONS.iter().any(|extension| has_extension(&original, extension));
+        // A manifest describes the weights as they were.
+        let is_stale = relative.ends_with(manifest::FILE_NAME);
+        let path = target.join(&relative);
+        if let Some(&id) = repaired.iter().find(is_its_graph) {
+            planned.push(Planned { path, origin: Origin::Repaired(id) });
+        } else if !is_stale && (!is_heavy || needed.iter().any(|file| files::is_same(file, &original))) {
+            planned.push(Planned { path, origin: Origin::Copied(original) });
+        }
+    }
+    Ok(planned)
 }
 
 /// Relative to `root`. Hidden files and the folder `skipped` are left out.
@@ -85,61 +161,25 @@ impl Repair {
                 format!("{} was not written, since the target is not reached", target.display()),
             ));
         }
-        let mut batch = Batch::default();
-        let is_lone = self.question.path.is_file() && self.pipeline.record().is_none();
-        let program = self.pipeline.program();
-        match &self.parts[..] {
-            [part] if has_extension(target, "onnx") || (is_lone && !target.is_dir()) => {
-                part.stage(target, &mut batch)?
+        let repaired: Vec<_> = self.parts.iter().map(|part| part.id).collect();
+        let planned = plan_files(&*self.pipeline, &self.question.path, &repaired, target)?;
+        let mut batch = Batch::new(COMMAND, target);
+        for Planned { path, origin } in &planned {
+            if let Origin::Copied(original) = origin {
+                batch.add(path, Content::Other, |out| io::copy(&mut File::open(original)?, out).map(drop))?;
             }
-            parts if is_lone || self.pipeline.record().is_some() => parts
-                .iter()
-                .try_for_each(|part| part.stage(&target.join(safe_name(&part.component) + ".onnx"), &mut batch))?,
-            _ => self.stage_folder(&program.folder.path, target, &mut batch)?,
+        }
+        for part in &self.parts {
+            let is_its_file = |file: &&Planned| matches!(file.origin, Origin::Repaired(id) if id == part.id);
+            let mut files = planned.iter().filter(is_its_file).peekable();
+            if files.peek().is_none() {
+                let why = format!("the graph of `{}` lies outside {}", part.component, self.question.path.display());
+                return Err(unwritable(target, why));
+            }
+            files.try_for_each(|file| part.stage(&file.path, &mut batch))?;
         }
         batch.commit()?;
         Ok(format!("wrote {} to {}", counted(self.parts.len(), "graph"), target.display()))
-    }
-
-    fn stage_folder(&self, root: &Path, target: &Path, batch: &mut Batch) -> Result<(), Finding> {
-        let root = if root.as_os_str().is_empty() {
-            Path::new(".")
-        } else {
-            root
-        };
-        let program = self.pipeline.program();
-        let mut listed = Vec::new();
-        list_files(root, Path::new(""), target, &mut listed).map_err(|why| unwritable(target, why))?;
-
-        let untouched = (0..program.plan.components.len()).filter(|&id| self.parts.iter().all(|part| part.id != id));
-        let needed: Vec<_> = untouched
-            .filter_map(|id| program.graph(id))
-            .flat_map(|model| files_of(model))
-            .collect();
-        let mut staged = HashSet::new();
-        for relative in listed {
-            let (path, copy) = (root.join(&relative), target.join(&relative));
-            let is_its_graph =
-                |part: &&Part| program.graph(part.id).is_some_and(|model| files::is_same(&model.path, &path));
-            let is_heavy = HEAVY_EXTENSIONS.iter().any(|extension| has_extension(&path, extension));
-            // A manifest describes the weights as they were.
-            let is_stale = relative.ends_with(manifest::FILE_NAME);
-            if let Some(part) = self.parts.iter().find(is_its_graph) {
-                part.stage(&copy, batch)?;
-                staged.insert(part.id);
-            } else if !is_stale && (!is_heavy || needed.iter().any(|file| files::is_same(file, &path))) {
-                let content = if is_heavy { Content::Onnx } else { Content::Other };
-                files::mark_as_input(&path);
-                batch.add(&copy, content, |out| io::copy(&mut File::open(&path)?, out).map(drop))?;
-            }
-        }
-        match self.parts.iter().find(|part| !staged.contains(&part.id)) {
-            Some(part) => Err(unwritable(
-                target,
-                format!("the graph of `{}` lies outside {}", part.component, root.display()),
-            )),
-            None => Ok(()),
-        }
     }
 }
 

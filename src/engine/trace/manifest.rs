@@ -19,7 +19,7 @@ use crate::{
     engine::{Cancelled, Progress, weights::artifacts::file_digest},
     finding::{Finding, Source},
     format::{
-        files::{self, Mapped},
+        files::{self, Mapped, WriteCause, WriteError},
         manifest::{Document, ggml_wire_id},
     },
     tensor::{DType, counted},
@@ -52,9 +52,21 @@ impl Artifact<'_> {
     }
 }
 
+/// A checkpoint's folder may hold the manifest of an earlier trace, which is none of the checkpoint's own files.
+pub fn check_manifest_writable(path: &Path) -> Result<(), WriteError> {
+    let is_manifest = || files::map(path).is_ok_and(|bytes| Document::parse(Source::new("", bytes)).is_ok());
+    match files::check_writable(path, files::Content::Other) {
+        Err(WriteError { cause: WriteCause::IsInput, .. }) if is_manifest() => {
+            files::allow_replacing(path);
+            files::check_writable(path, files::Content::Other)
+        }
+        checked => checked,
+    }
+}
+
 impl Trace {
     pub fn write_manifest(&self, path: &Path, progress: &Progress) -> Result<WrittenManifest, Finding> {
-        files::check_writable(path, files::Content::Other)?;
+        check_manifest_writable(path)?;
         let mut graph = GraphBuilder::default();
         let scope = self.build_graph(&mut graph);
         if scope.included.is_empty() {

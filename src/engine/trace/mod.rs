@@ -23,6 +23,7 @@ mod sample;
 mod state;
 
 pub use inputs::open_checkpoint;
+pub use manifest::check_manifest_writable;
 pub use name::layer_of;
 pub use outcome::{Grade, Outcome};
 pub use report::BLIND_SPOT;

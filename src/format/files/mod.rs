@@ -2,6 +2,8 @@
 
 mod inputs;
 mod mapped;
+mod receipt;
+mod target;
 mod write;
 
 use std::{
@@ -13,9 +15,8 @@ use std::{
 use bytes::Bytes;
 pub use inputs::{allow_replacing, is_same, mark_as_input};
 pub use mapped::Mapped;
-pub use write::{
-    Batch, Content, Sink, WriteCause, WriteError, check_writable, is_stream, safe_name, unwritable, write,
-};
+pub use target::{Content, Target, WriteCause, WriteError, check_writable, is_stream, unwritable};
+pub use write::{Batch, Sink, safe_name, write};
 
 use crate::tensor::byte_size;
 

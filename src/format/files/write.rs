@@ -1,168 +1,99 @@
-//! The one way to write files: never over an input, never half a file, and several files all or nothing.
+//! The one way to write files: never half a file, and several files all or nothing.
 
 use std::{
-    fmt::Display,
     fs::{self, File},
-    io::{self, BufWriter, Read, Write},
+    io::{self, BufWriter, Write},
     path::{Path, PathBuf},
 };
 
 use tempfile::{NamedTempFile, TempPath};
 
-use super::{has_extension, inputs::is_input};
-use crate::finding::Finding;
-
-const ONNX_EXTENSIONS: [&str; 4] = ["onnx", "textproto", "onnx_data", "data"];
-const WEIGHT_EXTENSIONS: [&str; 9] = ["gguf", "ggml", "safetensors", "bin", "pt", "pth", "ckpt", "ort", "pb"];
-
-/// What is being written, which decides what it may replace.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Content {
-    /// An ONNX model or its external data. It may replace another, unless that is an input.
-    Onnx,
-    Other,
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("cannot write {}: {cause}", path.display())]
-pub struct WriteError {
-    pub path: PathBuf,
-    pub cause: WriteCause,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum WriteCause {
-    #[error("that would replace a file that this command reads")]
-    IsInput,
-    #[error("that would replace a model or weight file with another kind of file")]
-    IsModel,
-    #[error(transparent)]
-    Io(#[from] io::Error),
-}
-
-impl WriteError {
-    pub fn new(path: &Path, cause: impl Into<WriteCause>) -> Self {
-        Self { path: path.to_owned(), cause: cause.into() }
-    }
-
-    /// Whether the path itself is the mistake, and not the state of the disk.
-    pub fn is_wrong_target(&self) -> bool {
-        !matches!(self.cause, WriteCause::Io(_))
-    }
-}
-
-impl From<WriteError> for Finding {
-    fn from(error: WriteError) -> Self {
-        unwritable(&error.path, error.cause)
-    }
-}
-
-pub fn unwritable(path: &Path, why: impl Display) -> Finding {
-    let name = path.display().to_string();
-    Finding::error("file/unwritable", format!("cannot write {name}: {why}")).about(name)
-}
-
-/// Finds out before the work starts whether its result could be written. It leaves nothing behind.
-pub fn check_writable(path: &Path, content: Content) -> Result<(), WriteError> {
-    check_replaceable(path, content)?;
-    if path.is_dir() {
-        return Err(WriteError::new(path, io::Error::from(io::ErrorKind::IsADirectory)));
-    }
-    if is_stream(path) {
-        return Ok(());
-    }
-    let nearest = folder_of(path)
-        .ancestors()
-        .find(|folder| folder.exists())
-        .unwrap_or(Path::new("."));
-    tempfile::tempfile_in(nearest)
-        .map(drop)
-        .map_err(|error| WriteError::new(path, error))
-}
-
-fn check_replaceable(path: &Path, content: Content) -> Result<(), WriteError> {
-    if is_input(path) {
-        return Err(WriteError::new(path, WriteCause::IsInput));
-    }
-    let has_any = |extensions: &[&str]| extensions.iter().any(|extension| has_extension(path, extension));
-    let is_protected = has_any(&WEIGHT_EXTENSIONS) || (content == Content::Other && has_any(&ONNX_EXTENSIONS));
-    let has_data = fs::metadata(path).is_ok_and(|facts| facts.is_file() && facts.len() > 0);
-    if has_data && (is_protected || starts_as_gguf(path)) {
-        return Err(WriteError::new(path, WriteCause::IsModel));
-    }
-    Ok(())
-}
-
-/// Model caches keep GGUF files under names with no extension.
-fn starts_as_gguf(path: &Path) -> bool {
-    let mut magic = [0; 4];
-    File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok() && magic == *b"GGUF"
-}
-
-/// A device, a pipe or `/dev/stdout`, which a rename would destroy.
-pub fn is_stream(path: &Path) -> bool {
-    let is_descriptor = path.parent().is_some_and(|folder| folder == "/dev" || folder == "/dev/fd");
-    fs::metadata(path).is_ok_and(|facts| is_descriptor || !facts.is_file())
-}
-
-fn folder_of(path: &Path) -> &Path {
-    path.parent()
-        .filter(|parent| !parent.as_os_str().is_empty())
-        .unwrap_or(Path::new("."))
-}
+use super::target::{Content, Target, WriteError, folder_of, is_stream};
 
 pub type Sink<'a> = BufWriter<&'a File>;
 
-/// Writes one file that is not a model.
+/// Writes one file that the user named, and that is not a model.
 pub fn write(path: &Path, fill: impl FnOnce(&mut Sink) -> io::Result<()>) -> Result<(), WriteError> {
-    let mut batch = Batch::default();
+    let mut batch = Batch::new("", path);
     batch.add(path, Content::Other, fill)?;
     batch.commit()
 }
 
 /// Files that belong together. Each is written beside its path, and none is in place before [`commit`](Self::commit).
+///
+/// The default has no target. It is for a folder that is known to be empty, and leaves no receipt there.
 #[derive(Default)]
 pub struct Batch {
-    staged: Vec<(TempPath, PathBuf)>,
+    target: Option<Target>,
+    changes: Vec<Change>,
+}
+
+struct Change {
+    path: PathBuf,
+    /// Without it, the file is deleted.
+    content: Option<TempPath>,
 }
 
 impl Batch {
-    /// Makes the folder if need be. A link will be replaced, and its target left alone.
+    /// `target` is the file or folder that the user gave to the command.
+    pub fn new(command: &'static str, target: &Path) -> Self {
+        Self {
+            target: Some(Target::new(command, target)),
+            changes: Vec::new(),
+        }
+    }
+
+    /// Makes the folder if need be. A link that the user named is replaced, and what it leads to is left alone.
     pub fn add(
         &mut self,
         path: &Path,
         content: Content,
         fill: impl FnOnce(&mut Sink) -> io::Result<()>,
     ) -> Result<(), WriteError> {
-        check_replaceable(path, content)?;
-        self.stage(path, fill).map_err(|error| WriteError::new(path, error))
-    }
-
-    fn stage(&mut self, path: &Path, fill: impl FnOnce(&mut Sink) -> io::Result<()>) -> io::Result<()> {
+        self.check_replaceable(path, content)?;
+        let failed = |error: io::Error| WriteError::new(path, error);
         if is_stream(path) {
-            return fill_file(&File::create(path)?, fill);
+            return File::create(path).and_then(|stream| fill_file(&stream, fill)).map_err(failed);
         }
-        fs::create_dir_all(folder_of(path))?;
-        let file = temporary_beside(path)?;
-        fill_file(file.as_file(), fill)?;
-        if let Ok(old) = fs::metadata(path) {
-            // Some file systems have no permissions to set.
-            _ = file.as_file().set_permissions(old.permissions());
-            // A network or a compressing file system reports a full disk only now.
-            file.as_file().sync_all()?;
+        let staged = stage(path, fill).map_err(failed)?;
+        if let Some(target) = &mut self.target {
+            target.note_written(path, &staged)?;
         }
-        self.staged.push((file.into_temp_path(), path.to_owned()));
+        self.changes.push(Change { path: path.to_owned(), content: Some(staged) });
         Ok(())
     }
 
+    /// Deletes a file of an earlier run, which would be taken for one of this run.
+    pub fn remove(&mut self, path: &Path) -> Result<(), WriteError> {
+        self.check_replaceable(path, Content::Other)?;
+        if let Some(target) = &mut self.target {
+            target.note_removed(path)?;
+        }
+        self.changes.push(Change { path: path.to_owned(), content: None });
+        Ok(())
+    }
+
+    fn check_replaceable(&mut self, path: &Path, content: Content) -> Result<(), WriteError> {
+        match &mut self.target {
+            Some(target) => target.check_replaceable(path, content),
+            None if path.exists() => Err(WriteError::new(path, io::Error::from(io::ErrorKind::AlreadyExists))),
+            None => Ok(()),
+        }
+    }
+
     /// Renames every file into place. If one rename fails, the files that were there before come back.
-    pub fn commit(self) -> Result<(), WriteError> {
-        let count = self.staged.len();
+    pub fn commit(mut self) -> Result<(), WriteError> {
+        if let Some((path, receipt)) = self.target.as_mut().and_then(Target::take_receipt) {
+            let staged = stage(&path, |sink| Ok(serde_json::to_writer_pretty(sink, &receipt)?));
+            let staged = staged.map_err(|error| WriteError::new(&path, error))?;
+            self.changes.push(Change { path, content: Some(staged) });
+        }
+        let count = self.changes.len();
         let mut placed = Vec::new();
-        for (new, path) in self.staged {
+        for Change { path, content } in self.changes {
             // Nothing can fail after the last rename, so that one needs no backup.
             let needs_backup = placed.len() + 1 < count;
-            match place(new, &path, needs_backup) {
+            match place(content, &path, needs_backup) {
                 Ok(backup) => placed.push((backup, path)),
                 Err(error) => {
                     placed.into_iter().rev().for_each(|(backup, path)| restore(backup, &path));
@@ -172,6 +103,20 @@ impl Batch {
         }
         Ok(())
     }
+}
+
+/// Writes the file under a temporary name beside its path.
+fn stage(path: &Path, fill: impl FnOnce(&mut Sink) -> io::Result<()>) -> io::Result<TempPath> {
+    fs::create_dir_all(folder_of(path))?;
+    let file = temporary_beside(path)?;
+    fill_file(file.as_file(), fill)?;
+    if let Ok(old) = fs::metadata(path) {
+        // Some file systems have no permissions to set.
+        _ = file.as_file().set_permissions(old.permissions());
+        // A network or a compressing file system reports a full disk only now.
+        file.as_file().sync_all()?;
+    }
+    Ok(file.into_temp_path())
 }
 
 fn fill_file(file: &File, fill: impl FnOnce(&mut Sink) -> io::Result<()>) -> io::Result<()> {
@@ -186,13 +131,15 @@ fn temporary_beside(path: &Path) -> io::Result<NamedTempFile> {
 }
 
 /// Gives the backup of the file that was there, which is deleted when it is dropped.
-fn place(new: TempPath, path: &Path, needs_backup: bool) -> io::Result<Option<TempPath>> {
+fn place(new: Option<TempPath>, path: &Path, needs_backup: bool) -> io::Result<Option<TempPath>> {
+    let Some(new) = new else {
+        return set_aside(path).map(Some);
+    };
     if !needs_backup || path.symlink_metadata().is_err() {
         new.persist(path)?;
         return Ok(None);
     }
-    let backup = temporary_beside(path)?.into_temp_path();
-    fs::rename(path, &backup)?;
+    let backup = set_aside(path)?;
     match new.persist(path) {
         Ok(()) => Ok(Some(backup)),
         Err(failure) => {
@@ -200,6 +147,12 @@ fn place(new: TempPath, path: &Path, needs_backup: bool) -> io::Result<Option<Te
             Err(failure.error)
         }
     }
+}
+
+fn set_aside(path: &Path) -> io::Result<TempPath> {
+    let backup = temporary_beside(path)?.into_temp_path();
+    fs::rename(path, &backup)?;
+    Ok(backup)
 }
 
 fn restore(backup: Option<TempPath>, path: &Path) {
@@ -234,8 +187,10 @@ mod tests {
     fn a_rename_that_fails_brings_the_earlier_files_back() {
         let folder = tempfile::tempdir().unwrap();
         let [old, new, blocked] = ["old", "new", "blocked"].map(|name| folder.path().join(name));
-        fs::write(&old, "before").unwrap();
-        let mut batch = Batch::default();
+        let mut earlier = Batch::new("test", folder.path());
+        earlier.add(&old, Content::Other, |sink| sink.write_all(b"before")).unwrap();
+        earlier.commit().unwrap();
+        let mut batch = Batch::new("test", folder.path());
         for path in [&old, &new, &blocked] {
             batch.add(path, Content::Other, |sink| sink.write_all(b"after")).unwrap();
         }
@@ -243,6 +198,7 @@ mod tests {
 
         assert_eq!(batch.commit().unwrap_err().path, blocked);
         assert_eq!(fs::read_to_string(&old).unwrap(), "before");
-        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2);
+        assert!(!new.exists());
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 3, "a temporary file is left");
     }
 }

@@ -14,7 +14,11 @@ use super::{
 };
 use crate::{
     finding::{Finding, listed},
-    format::{config, files::has_extension, workflow::leaves_package},
+    format::{
+        config,
+        files::{has_extension, mark_as_input},
+        workflow::leaves_package,
+    },
     tensor::counted,
 };
 
@@ -43,6 +47,17 @@ fn files_in(folder: &Path) -> Vec<PathBuf> {
         .collect();
     files.sort_by_key(|file| (!file_name(file).starts_with("model"), file.clone()));
     files
+}
+
+/// The tokenizer, the model card and the rest belong to the checkpoint, though we do not read them.
+fn protect_files_in(folder: &Path) {
+    let is_a_result = |file: &Path| ["run", "npy", "png"].iter().any(|extension| has_extension(file, extension));
+    // The folder of a file that is named without one is empty.
+    for file in files_in(&Path::new(".").join(folder)) {
+        if !is_a_result(&file) {
+            mark_as_input(&file);
+        }
+    }
 }
 
 fn read_json<T>(path: &Path, parse: fn(&str) -> Result<T, config::ConfigError>) -> Result<T, Finding> {
@@ -111,6 +126,9 @@ impl WeightSet {
             .filter(|name| !read.contains(name))
             .collect();
         let config = folder.join("config.json");
+        if path.is_dir() || config.exists() {
+            protect_files_in(&folder);
+        }
         if config.exists() {
             match read_json(&config, config::parse) {
                 Ok(config) => set.config = Value::Object(config),

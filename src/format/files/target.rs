@@ -1,0 +1,228 @@
+//! Which files a command may replace: those that the user named, and those that it wrote itself. Never an input.
+
+use std::{
+    fmt::Display,
+    fs::{self, File},
+    io::{self, Read},
+    path::{Path, PathBuf},
+};
+
+use super::{
+    has_extension,
+    inputs::is_input,
+    receipt::{Owner, Receipt},
+};
+use crate::finding::Finding;
+
+const ONNX_EXTENSIONS: [&str; 4] = ["onnx", "textproto", "onnx_data", "data"];
+const WEIGHT_EXTENSIONS: [&str; 9] = ["gguf", "ggml", "safetensors", "bin", "pt", "pth", "ckpt", "ort", "pb"];
+/// The files beside a model that it does not work without, whether or not this command reads them.
+const SETTINGS_OF_A_MODEL: [&str; 15] = [
+    "added_tokens.json",
+    "chat_template.jinja",
+    "config.json",
+    "genai_config.json",
+    "generation_config.json",
+    "merges.txt",
+    "model_index.json",
+    "preprocessor_config.json",
+    "scheduler_config.json",
+    "special_tokens_map.json",
+    "tokenizer.json",
+    "tokenizer.model",
+    "tokenizer_config.json",
+    "vocab.json",
+    "vocab.txt",
+];
+
+/// What is being written, which decides what it may replace in a file that the user named.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Content {
+    /// An ONNX model. It may replace another, unless that is an input.
+    Onnx,
+    Other,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot write {}: {cause}", path.display())]
+pub struct WriteError {
+    pub path: PathBuf,
+    pub cause: WriteCause,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum WriteCause {
+    #[error("that would replace a file that this command reads")]
+    IsInput,
+    #[error("that would replace one of a model's files with another kind of file")]
+    IsModel,
+    #[error("a file is there that no earlier `{command}` wrote; move it away, or name another place")]
+    IsInTheWay { command: &'static str },
+    #[error("it has been changed since `{command}` wrote it; move it away, or name another place")]
+    WasEdited { command: &'static str },
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+impl WriteError {
+    pub fn new(path: &Path, cause: impl Into<WriteCause>) -> Self {
+        Self { path: path.to_owned(), cause: cause.into() }
+    }
+
+    /// Whether the path itself is the mistake, and not the state of the disk.
+    pub fn is_wrong_target(&self) -> bool {
+        !matches!(self.cause, WriteCause::Io(_))
+    }
+}
+
+impl From<WriteError> for Finding {
+    fn from(error: WriteError) -> Self {
+        unwritable(&error.path, error.cause)
+    }
+}
+
+pub fn unwritable(path: &Path, why: impl Display) -> Finding {
+    let name = path.display().to_string();
+    Finding::error("file/unwritable", format!("cannot write {name}: {why}")).about(name)
+}
+
+/// The path that the user gave a command to write to: a file, or a folder in which the command chooses the names.
+pub struct Target {
+    command: &'static str,
+    path: PathBuf,
+    /// Read when the first name is chosen, with the folder that it is about.
+    receipt: Option<(PathBuf, Receipt)>,
+}
+
+impl Target {
+    pub fn new(command: &'static str, path: &Path) -> Self {
+        Self { command, path: path.to_owned(), receipt: None }
+    }
+
+    /// Finds out before the work starts whether one of the command's files could be written.
+    pub fn check_writable(&mut self, file: &Path, content: Content) -> Result<(), WriteError> {
+        self.check_replaceable(file, content)?;
+        check_place(file)
+    }
+
+    pub(super) fn check_replaceable(&mut self, file: &Path, content: Content) -> Result<(), WriteError> {
+        if file == self.path {
+            return check_named(file, content);
+        }
+        if is_input(file) {
+            return Err(WriteError::new(file, WriteCause::IsInput));
+        }
+        let command = self.command;
+        let (name, receipt) = self.receipt_for(file)?;
+        if file.symlink_metadata().is_err() || is_stream(file) {
+            return Ok(());
+        }
+        match receipt.owner(command, name, file) {
+            Ok(Owner::Command) => Ok(()),
+            Ok(Owner::Editor) => Err(WriteError::new(file, WriteCause::WasEdited { command })),
+            Ok(Owner::Other) => Err(WriteError::new(file, WriteCause::IsInTheWay { command })),
+            Err(error) => Err(WriteError::new(file, error)),
+        }
+    }
+
+    /// `content` is the temporary file that will be renamed to `file`.
+    pub(super) fn note_written(&mut self, file: &Path, content: &Path) -> Result<(), WriteError> {
+        if file == self.path {
+            return Ok(());
+        }
+        let command = self.command;
+        let (name, receipt) = self.receipt_for(file)?;
+        receipt
+            .add(command, name, content)
+            .map_err(|error| WriteError::new(file, error))
+    }
+
+    pub(super) fn note_removed(&mut self, file: &Path) -> Result<(), WriteError> {
+        let (name, receipt) = self.receipt_for(file)?;
+        receipt.remove(name);
+        Ok(())
+    }
+
+    /// The receipt and its path, if the command chose any name.
+    pub(super) fn take_receipt(&mut self) -> Option<(PathBuf, Receipt)> {
+        let (folder, receipt) = self.receipt.take()?;
+        Some((Receipt::path_in(&folder), receipt))
+    }
+
+    /// With the file's name in it. It lies in a target that is a folder, and beside one that is a file.
+    fn receipt_for<'a>(&mut self, file: &'a Path) -> Result<(&'a Path, &mut Receipt), WriteError> {
+        let folder = if file.starts_with(&self.path) {
+            self.path.clone()
+        } else {
+            self.path.with_file_name("")
+        };
+        let name = file.strip_prefix(&folder).unwrap_or(file);
+        let known = match self.receipt.take() {
+            Some(known) => known,
+            None => {
+                let receipt = Receipt::read(&folder);
+                let receipt = receipt.map_err(|error| WriteError::new(&Receipt::path_in(&folder), error))?;
+                (folder, receipt)
+            }
+        };
+        let (_, receipt) = self.receipt.insert(known);
+        Ok((name, receipt))
+    }
+}
+
+/// Finds out before the work starts whether a file that the user named could be written.
+pub fn check_writable(path: &Path, content: Content) -> Result<(), WriteError> {
+    check_named(path, content)?;
+    check_place(path)
+}
+
+/// It leaves nothing behind.
+fn check_place(path: &Path) -> Result<(), WriteError> {
+    if path.is_dir() {
+        return Err(WriteError::new(path, io::Error::from(io::ErrorKind::IsADirectory)));
+    }
+    if is_stream(path) {
+        return Ok(());
+    }
+    let nearest = folder_of(path)
+        .ancestors()
+        .find(|folder| folder.exists())
+        .unwrap_or(Path::new("."));
+    tempfile::tempfile_in(nearest)
+        .map(drop)
+        .map_err(|error| WriteError::new(path, error))
+}
+
+fn check_named(path: &Path, content: Content) -> Result<(), WriteError> {
+    if is_input(path) {
+        return Err(WriteError::new(path, WriteCause::IsInput));
+    }
+    let has_any = |extensions: &[&str]| extensions.iter().any(|extension| has_extension(path, extension));
+    let is_protected = has_any(&WEIGHT_EXTENSIONS) || (content == Content::Other && has_any(&ONNX_EXTENSIONS));
+    let is_setting = path
+        .file_name()
+        .is_some_and(|name| SETTINGS_OF_A_MODEL.iter().any(|known| name.eq_ignore_ascii_case(known)));
+    let has_data = fs::metadata(path).is_ok_and(|facts| facts.is_file() && facts.len() > 0);
+    if has_data && (is_protected || is_setting || starts_as_gguf(path)) {
+        return Err(WriteError::new(path, WriteCause::IsModel));
+    }
+    Ok(())
+}
+
+/// Model caches keep GGUF files under names with no extension.
+fn starts_as_gguf(path: &Path) -> bool {
+    let mut magic = [0; 4];
+    File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok() && magic == *b"GGUF"
+}
+
+/// A device, a pipe or `/dev/stdout`, which a rename would destroy.
+pub fn is_stream(path: &Path) -> bool {
+    let is_descriptor = path.parent().is_some_and(|folder| folder == "/dev" || folder == "/dev/fd");
+    fs::metadata(path).is_ok_and(|facts| is_descriptor || !facts.is_file())
+}
+
+pub(super) fn folder_of(path: &Path) -> &Path {
+    path.parent()
+        .filter(|parent| !parent.as_os_str().is_empty())
+        .unwrap_or(Path::new("."))
+}
