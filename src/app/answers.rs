@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{
     Acted, App, Level, Link, Subject, results_tab,
-    shell::{CheckKind, CheckResult},
+    shell::{Check, CheckResult},
 };
 use crate::{
     app::{Pane, record_tab::RecordTab},
@@ -25,19 +25,19 @@ impl App {
             return Ok(());
         };
         match report {
-            Report::Answer(answer) => self.take_answer(*answer),
+            Report::Answer(answer) => self.take_answer(Check::Unnamed, *answer),
             report => run.receive(report, &mut self.shell),
         }
     }
 
-    fn take_comparison(&mut self, compared: Compared) {
+    fn take_comparison(&mut self, check: Check, compared: Compared) {
         let Self { tabs, shell, opened, .. } = self;
         let (checks, findings) = compared.verdicts();
         // A record's own findings are listed already.
         let is_new = |finding: &&Finding| !opened.findings.iter().any(|known| known.message == finding.message);
         let findings: Vec<_> = findings.iter().filter(is_new).cloned().collect();
         let error = findings.iter().rfind(|finding| finding.is_error()).map(ToString::to_string);
-        shell.conclude(CheckKind::Comparison, compared.headline(), checks, findings);
+        shell.conclude(check, compared.headline(), checks, findings);
         match compared {
             Compared::Text(comparison) => tabs.show(results_tab::TextResults::new(comparison), shell),
             Compared::Modules(comparison) => tabs.show(results_tab::ModuleResults(comparison), shell),
@@ -56,10 +56,20 @@ impl App {
         }
     }
 
-    pub(super) fn take_answer(&mut self, answer: Result<Answer, JobError>) -> Acted {
+    pub(super) fn take_answer(&mut self, asked: Check, answer: Result<Answer, JobError>) -> Acted {
         let Self { tabs, shell, .. } = self;
         if let (Err(error), Some(results)) = (&answer, &mut tabs.results) {
             results.0.take_failure(error);
+        }
+        if let Err(JobError::Panicked(finding)) = &answer {
+            let result = CheckResult {
+                summary: String::new(),
+                findings: vec![finding.clone()],
+                unchecked: Vec::new(),
+            };
+            shell
+                .findings
+                .add_check(Check::Panic { message: finding.message.clone() }, result);
         }
         match answer? {
             Answer::Tensor { name, tensor } => shell.follow(Link::Tensor(Subject::Fixed(name, tensor))),
@@ -75,7 +85,7 @@ impl App {
                     findings: check.findings,
                     unchecked: check.checks.unchecked,
                 };
-                shell.findings.add_check(CheckKind::Contents, result);
+                shell.findings.add_check(Check::Contents, result);
             }
             Answer::FileChecked(check) => tabs
                 .weights
@@ -86,42 +96,40 @@ impl App {
                 tabs.weights.as_mut().ok_or("there is no weight file here")?.measured[index] = measured;
             }
             Answer::Census(readings) => tabs.census()?.take_readings(readings, shell)?,
-            Answer::FoldsVerified(result) => tabs.census()?.take_verification(result, shell),
+            Answer::FoldsVerified(result) => tabs.census()?.take_verification(asked, result, shell),
             Answer::Probed { probe, is_nonfinite } => tabs.census()?.take_probe(*probe, is_nonfinite, shell)?,
             Answer::Watched(results) => tabs.run()?.take_inner_values(results),
-            Answer::Diffed(compared) => self.take_comparison(*compared),
+            Answer::Diffed(compared) => self.take_comparison(asked, *compared),
             Answer::GraphTraced(trace) => {
-                shell.conclude(CheckKind::Comparison, trace.headline(), &trace.checks(), trace.findings());
+                shell.conclude(asked, trace.headline(), &trace.checks(), trace.findings());
                 tabs.census()?.trace = Some(trace.clone());
                 tabs.show(results_tab::TraceResults(trace), shell);
             }
             Answer::CacheChecked { check, tokens } => {
-                shell.conclude(CheckKind::Comparison, check.summary(), &check.checks, Vec::from_iter(check.finding()));
+                let asked = Check::Cache { tokens: tokens.clone() };
+                shell.conclude(asked, check.summary(), &check.checks, Vec::from_iter(check.finding()));
                 let steps = tabs.run()?.steps_of_tokens(tokens.len());
                 tabs.show(results_tab::CacheResults { check, tokens, steps }, shell);
             }
             Answer::Bisected(bisection) => {
-                shell.conclude(
-                    CheckKind::Comparison,
-                    bisection.headline(),
-                    &bisection.checks,
-                    bisection.findings.clone(),
-                );
+                let asked = Check::Bisect {
+                    compared: bisection.compared.clone(),
+                    headline: bisection.headline(),
+                };
+                shell.conclude(asked, bisection.headline(), &bisection.checks, bisection.findings.clone());
                 tabs.show(results_tab::BisectResults(bisection), shell);
             }
             Answer::Optimised(view) => tabs.show(results_tab::OptimisedResults(view), shell),
             Answer::Profiled(profile) => tabs.show(results_tab::ProfileResults::new(profile), shell),
             Answer::Repaired { repair, is_new } => {
                 let selected = shell.selected(Pane::Items);
-                shell.conclude(CheckKind::Comparison, repair.headline(), &repair.checks(), repair.findings());
+                shell.conclude(asked, repair.headline(), &repair.checks(), repair.findings());
                 tabs.show(results_tab::RepairResults::new(repair), shell);
                 if !is_new {
                     shell.select(Pane::Items, selected);
                 }
             }
-            Answer::Traced(trace) => {
-                shell.conclude(CheckKind::Comparison, trace.headline(), &trace.checks(), trace.findings())
-            }
+            Answer::Traced(trace) => shell.conclude(asked, trace.headline(), &trace.checks(), trace.findings()),
             Answer::Written { summary, warning: None } => shell.say(Level::Success, summary),
             Answer::Written { summary, warning: Some(warning) } => {
                 shell.say(Level::Warning, format!("{summary}; {warning}"))

@@ -7,7 +7,7 @@ use unicode_width::UnicodeWidthStr;
 use super::{
     Acted, Action, Link, Pane, Row, Rows, Shell, Tab, TabState, Tone,
     search::{Choice, Choices},
-    shell::CheckKind,
+    shell::Check,
 };
 use crate::{
     engine::{jobs::Job, open::Opened},
@@ -79,13 +79,13 @@ impl FindingsTab {
             "not checked yet"
         };
         let mut unchecked = Vec::new();
-        if !shell.findings.has_check(CheckKind::Contents) {
+        if !shell.findings.has_check(&Check::Contents) {
             unchecked.extend(self.opened.contents_unchecked(why));
         }
-        if !shell.findings.has_check(CheckKind::Bytes) {
+        if !shell.findings.has_check(&Check::Bytes) {
             unchecked.extend(self.opened.unverified(why));
         }
-        if !shell.findings.has_check(CheckKind::Comparison) && self.opened.trace.is_some() {
+        if !shell.findings.has_check(&Check::Trace) && self.opened.trace.is_some() {
             unchecked.push(Unchecked::new("the tensors against their checkpoint", "the trace has not finished"));
         }
         unchecked

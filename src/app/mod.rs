@@ -94,6 +94,7 @@ impl App {
 
     /// Starts a job that the command line has asked for.
     pub fn begin(&mut self, job: Job) -> Vec<Command> {
+        self.shell.opened_for = Some(shell::Check::of(&job));
         self.investigate(job);
         self.finish()
     }
@@ -131,8 +132,10 @@ impl App {
             Event::Mouse(mouse) => self.mouse(mouse),
             Event::Run { program, report } => self.take_report(&program, report),
             // A job that was replaced or cancelled is no longer listed.
-            Event::Job { number, answer } if self.shell.jobs.finish(number) => self.take_answer(*answer),
-            Event::Job { .. } => Ok(()),
+            Event::Job { number, answer } => match self.shell.jobs.finish(number) {
+                Some(check) => self.take_answer(check, *answer),
+                None => Ok(()),
+            },
         };
         self.shell.complain(acted);
         self.finish()

@@ -5,7 +5,7 @@ use std::{collections::HashSet, sync::Arc};
 use super::{
     Acted, Link, Pane, Row, Rows, Shell, TabState, Tone,
     search::{Choice, Choices},
-    shell::CheckKind,
+    shell::Check,
     tree::{Tree, natural_order},
 };
 use crate::{
@@ -150,7 +150,7 @@ impl WeightsTab {
     }
 
     pub fn take_check(&mut self, check: WeightCheck, shell: &mut Shell) {
-        shell.conclude(CheckKind::Bytes, format!("read {}", check.summary()), &check.checks, check.findings);
+        shell.conclude(Check::Bytes, format!("read {}", check.summary()), &check.checks, check.findings);
         self.checked(&check.measured, shell.findings.all());
     }
 }

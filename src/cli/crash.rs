@@ -3,18 +3,27 @@
 use std::{io, panic};
 
 use super::interface;
+use crate::engine::contain::is_contained;
 
 pub fn prepare() {
+    end_on_panic();
+    #[cfg(unix)]
+    fatal_signals::watch();
+}
+
+pub(super) fn end_on_panic() {
     let report = panic::take_hook();
-    // The program ends, since the other threads would wait for this one for ever.
     panic::set_hook(Box::new(move |info| {
+        if is_contained() {
+            // The interface holds standard error back until it ends.
+            return report(info);
+        }
+        // The program ends, since the other threads would wait for this one for ever.
         let _no_more_frames = io::stdout().lock();
         interface::restore();
         report(info);
         signal_hook::low_level::exit(101);
     }));
-    #[cfg(unix)]
-    fatal_signals::watch();
 }
 
 #[cfg(unix)]

@@ -3,6 +3,7 @@
 pub mod bisect;
 pub mod check;
 pub mod compare;
+pub mod contain;
 pub mod debugger;
 pub mod diff;
 pub mod fold;

@@ -11,6 +11,7 @@ mod diffusers;
 mod digests;
 mod exports;
 mod faults;
+mod findings_tab;
 mod grammar;
 mod graphs;
 mod half_precision;

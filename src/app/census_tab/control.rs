@@ -7,7 +7,7 @@ use crate::{
     app::{
         Acted, Action, Level, Link, Pane, Rows, Shell, TabState,
         search::Choices,
-        shell::{CheckKind, Refusal},
+        shell::{Check, Refusal},
         tree::Tree,
     },
     engine::{fold::Reading, jobs::Job, probe::FoldVerification},
@@ -165,9 +165,9 @@ impl CensusTab {
         Ok(self.reading().ok_or("the census is still being taken")?.clone())
     }
 
-    pub fn take_verification(&self, result: FoldVerification, shell: &mut Shell) {
+    pub fn take_verification(&self, check: Check, result: FoldVerification, shell: &mut Shell) {
         let summary = result.summary();
-        shell.conclude(CheckKind::Comparison, summary.clone(), &result.checks, result.findings);
+        shell.conclude(check, summary.clone(), &result.checks, result.findings);
         if let Some(unchecked) = result.checks.unchecked.first().filter(|_| result.checks.failed == 0) {
             shell.say(Level::Warning, format!("{summary}: {}", unchecked.why));
         }

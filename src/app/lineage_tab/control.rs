@@ -5,7 +5,7 @@ use crate::{
     app::{
         Acted, Action, Level, Link, Motion, Pane, Row, Rows, Shell, TabState,
         search::Choices,
-        shell::{CheckKind, Refusal},
+        shell::{Check, Refusal},
         tree::Tree,
     },
     engine::{jobs::Job, weights::Verification},
@@ -178,7 +178,7 @@ impl LineageTab {
 
     pub fn take_verification(&mut self, verification: Verification, shell: &mut Shell) {
         let checks = verification.checks(&self.lineage);
-        shell.conclude(CheckKind::Bytes, verification.summary(), &checks, verification.findings);
+        shell.conclude(Check::Bytes, verification.summary(), &checks, verification.findings);
         self.verdicts = verification.verdicts;
         self.mark(shell.findings.all());
     }

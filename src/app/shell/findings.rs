@@ -1,25 +1,57 @@
 //! All findings in one list: those of opening the files, then those of checking them, then those of the run.
 
-use std::collections::BTreeMap;
+use std::{collections::HashSet, path::PathBuf};
 
-use crate::finding::{Finding, Unchecked};
+use crate::{
+    engine::{jobs::Job, pipeline::Request, repair},
+    finding::{Finding, Unchecked},
+};
 
 pub struct Findings {
     all: Vec<Finding>,
     /// Where the second and the third part of the list begin.
     checks_start: usize,
     run_start: usize,
-    results: BTreeMap<CheckKind, CheckResult>,
+    results: Vec<(Check, CheckResult)>,
 }
 
-/// A check's result replaces only that of the last check of its kind.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum CheckKind {
+/// What was asked. A result replaces only an earlier answer to the same question.
+#[derive(Clone, PartialEq)]
+pub enum Check {
     Contents,
     /// The values in a weight file, or the files that a manifest describes.
     Bytes,
-    /// A trace, a diff or the folds of a census.
-    Comparison,
+    /// The GGUF that is open, against its checkpoint.
+    Trace,
+    GraphTrace {
+        checkpoint: PathBuf,
+        graph: PathBuf,
+    },
+    Folds {
+        graph: PathBuf,
+    },
+    Diff {
+        other: PathBuf,
+        request: Request,
+    },
+    /// A fork or a new prompt gives the same call other inputs, so what was found tells two questions apart.
+    Bisect {
+        compared: Vec<String>,
+        headline: String,
+    },
+    Repair {
+        reference: Option<PathBuf>,
+        request: Request,
+        min_snr: Option<f64>,
+    },
+    Cache {
+        tokens: Vec<String>,
+    },
+    Panic {
+        message: String,
+    },
+    /// Work that gives no verdict, or whose answer says what was asked.
+    Unnamed,
 }
 
 pub struct CheckResult {
@@ -29,6 +61,45 @@ pub struct CheckResult {
     pub unchecked: Vec<Unchecked>,
 }
 
+impl Check {
+    pub fn of(job: &Job) -> Self {
+        match job {
+            Job::CheckContents(_) => Self::Contents,
+            Job::CheckFile(_) | Job::VerifyManifest { .. } => Self::Bytes,
+            Job::Trace(_) => Self::Trace,
+            Job::TraceGraph { checkpoint, graph } => Self::GraphTrace {
+                checkpoint: checkpoint.clone(),
+                graph: graph.model.path.clone(),
+            },
+            Job::VerifyFolds(reading) => Self::Folds { graph: reading.census.graph.model.path.clone() },
+            Job::Compare { question, .. } => Self::Diff {
+                other: question.b.clone(),
+                request: question.request.clone(),
+            },
+            Job::Repair(question) => Self::of_repair(question),
+            Job::Toggle { repair, .. } => Self::of_repair(&repair.question),
+            _ => Self::Unnamed,
+        }
+    }
+
+    fn of_repair(question: &repair::Question) -> Self {
+        Self::Repair {
+            reference: question.reference.clone(),
+            request: question.request.clone(),
+            min_snr: question.min_snr,
+        }
+    }
+
+    /// The checks of the files come first, whichever ends first. The others stand in the order of their answers.
+    fn rank(&self) -> u8 {
+        match self {
+            Self::Contents => 0,
+            Self::Bytes => 1,
+            _ => 2,
+        }
+    }
+}
+
 impl Findings {
     pub(super) fn new(of_opening: &[Finding]) -> Self {
         let count = of_opening.len();
@@ -36,7 +107,7 @@ impl Findings {
             all: of_opening.to_vec(),
             checks_start: count,
             run_start: count,
-            results: BTreeMap::new(),
+            results: Vec::new(),
         }
     }
 
@@ -54,29 +125,41 @@ impl Findings {
     }
 
     pub fn set_of_run(&mut self, findings: Vec<Finding>) {
-        self.all.truncate(self.run_start);
+        let earlier = self.all.split_off(self.run_start);
+        if !messages(&earlier).eq(messages(&findings)) {
+            self.list_checks(&findings);
+        }
         self.all.extend(findings);
     }
 
-    pub fn add_check(&mut self, kind: CheckKind, mut result: CheckResult) {
+    pub fn add_check(&mut self, check: Check, result: CheckResult) {
+        self.results.retain(|(earlier, _)| *earlier != check);
+        self.results.push((check, result));
+        self.results.sort_by_key(|(check, _)| check.rank());
         let of_run = self.all.split_off(self.run_start);
-        // A run says some of the same things as it starts.
-        result
-            .findings
-            .retain(|finding| !of_run.iter().any(|known| known.message == finding.message));
-        self.results.insert(kind, result);
-        self.all.truncate(self.checks_start);
-        self.all
-            .extend(self.results.values().flat_map(|result| &result.findings).cloned());
-        self.run_start = self.all.len();
+        self.list_checks(&of_run);
         self.all.extend(of_run);
     }
 
-    pub fn has_check(&self, kind: CheckKind) -> bool {
-        self.results.contains_key(&kind)
+    /// A run says some of the same things as it starts, and they are listed once.
+    fn list_checks(&mut self, of_run: &[Finding]) {
+        let said: HashSet<_> = messages(of_run).collect();
+        let found = self.results.iter().flat_map(|(_, result)| &result.findings);
+        self.all.truncate(self.checks_start);
+        self.all
+            .extend(found.filter(|finding| !said.contains(&finding.message)).cloned());
+        self.run_start = self.all.len();
+    }
+
+    pub fn has_check(&self, check: &Check) -> bool {
+        self.results.iter().any(|(answered, _)| answered == check)
     }
 
     pub fn checks(&self) -> impl Iterator<Item = &CheckResult> {
-        self.results.values()
+        self.results.iter().map(|(_, result)| result)
     }
+}
+
+fn messages(findings: &[Finding]) -> impl Iterator<Item = &String> {
+    findings.iter().map(|finding| &finding.message)
 }

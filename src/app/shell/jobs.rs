@@ -1,5 +1,6 @@
 //! The background jobs that are under way.
 
+use super::Check;
 use crate::{
     app::{Status, Tone},
     engine::{Progress, jobs::Activity},
@@ -15,6 +16,7 @@ pub struct Jobs {
 struct Running {
     number: u64,
     activity: Activity,
+    check: Check,
     progress: Progress,
 }
 
@@ -35,7 +37,7 @@ fn is_in_foreground(activity: Activity) -> bool {
 
 impl Jobs {
     /// Gives the job's number.
-    pub(super) fn add(&mut self, activity: Activity) -> (u64, Progress) {
+    pub(super) fn add(&mut self, activity: Activity, check: Check) -> (u64, Progress) {
         if activity != Activity::Saving {
             self.running.retain(|other| other.activity != activity);
         }
@@ -44,14 +46,16 @@ impl Jobs {
         self.running.push(Running {
             number: self.started,
             activity,
+            check,
             progress: progress.clone(),
         });
         (self.started, progress)
     }
 
-    /// Whether its answer is still wanted.
-    pub fn finish(&mut self, number: u64) -> bool {
-        self.running.extract_if(.., |job| job.number == number).count() > 0
+    /// What the job was asked, if its answer is still wanted.
+    pub fn finish(&mut self, number: u64) -> Option<Check> {
+        let job = self.running.extract_if(.., |job| job.number == number).next()?;
+        Some(job.check.clone())
     }
 
     pub fn is_empty(&self) -> bool {

@@ -7,7 +7,7 @@ mod popup;
 
 use std::collections::{HashMap, VecDeque};
 
-pub use findings::{CheckKind, CheckResult, Findings};
+pub use findings::{Check, CheckResult, Findings};
 use jobs::Jobs;
 use messages::Messages;
 pub use messages::{Acted, Level, Refusal};
@@ -27,7 +27,9 @@ pub struct Shell {
     pub popup: Option<Popup>,
     pub messages: Messages,
     pub findings: Findings,
-    /// The headline and the verdicts of the last comparison.
+    /// The check that the interface was opened for, whose verdict is the exit status.
+    pub(super) opened_for: Option<Check>,
+    /// The headline and the verdicts of that check.
     pub conclusion: Option<(String, Checks)>,
     /// Those that their tab does not have for these files.
     pub absent_panes: &'static [Pane],
@@ -53,6 +55,7 @@ impl Shell {
             popup: None,
             messages: Messages::default(),
             findings: Findings::new(findings),
+            opened_for: None,
             conclusion: None,
             absent_panes: &[],
             jobs: Jobs::default(),
@@ -140,7 +143,7 @@ impl Shell {
     }
 
     pub fn start_watched(&mut self, job: Job) -> Progress {
-        let (number, progress) = self.jobs.add(job.activity());
+        let (number, progress) = self.jobs.add(job.activity(), Check::of(&job));
         self.commands.push(Command::Job {
             number,
             job: job.into(),
@@ -162,7 +165,7 @@ impl Shell {
     }
 
     /// Says how a check ended, and lists what it found.
-    pub fn conclude(&mut self, kind: CheckKind, summary: String, checks: &Checks, findings: Vec<Finding>) {
+    pub fn conclude(&mut self, check: Check, summary: String, checks: &Checks, findings: Vec<Finding>) {
         match (
             findings.iter().filter(|finding| finding.is_error()).count(),
             Level::of(checks.conclusion()),
@@ -173,11 +176,11 @@ impl Shell {
                 self.say(Level::Error, format!("{summary}; {} in the Findings tab", counted(errors, "error")))
             }
         }
-        if kind == CheckKind::Comparison {
+        if self.opened_for.as_ref() == Some(&check) {
             self.conclusion = Some((summary.clone(), checks.clone()));
         }
         self.findings.add_check(
-            kind,
+            check,
             CheckResult {
                 summary,
                 findings,

@@ -14,7 +14,8 @@ use crate::{
     cli::{args::Interface, signals, signals::Suspension},
     engine::{
         Progress,
-        jobs::{Activity, Job},
+        contain::contained,
+        jobs::{Activity, Job, JobError},
         open::{Opened, Opener},
         runtime::Settings,
         worker::Worker,
@@ -113,7 +114,9 @@ impl Driver {
         let sender = self.sender.clone();
         let settings = self.settings.clone();
         let thread = thread::spawn(move || {
-            let answer = job.run(&settings, &progress);
+            let answer = contained(|| job.run(&settings, &progress))
+                .map_err(JobError::Panicked)
+                .flatten();
             drop(running);
             _ = sender.send(Message::App(Event::Job { number, answer: answer.into() }));
         });

@@ -5,6 +5,8 @@ mod graphics;
 #[cfg(unix)]
 mod held_errors;
 mod opening;
+#[cfg(test)]
+mod panics;
 mod screen;
 mod terminal;
 

@@ -14,11 +14,12 @@ use super::{Driver, Message, graphics::Graphics, screen};
 use crate::{
     app::{App, Event},
     cli::{args::Interface, signals},
+    engine::contain::vital,
     views::{self, Look},
 };
 
 pub fn run(driver: &mut Driver, options: &Interface) -> io::Result<()> {
-    let result = serve(driver, options);
+    let result = vital(|| serve(driver, options));
     screen::restore();
     result
 }

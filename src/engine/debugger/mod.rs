@@ -21,7 +21,7 @@ use history::History;
 pub use moment::{Moment, Provenance, Timing};
 
 use super::{
-    Interrupt,
+    Interrupt, contain,
     pipeline::{Pipeline, Request},
     run::{Invocation, Invoker, Run, Sessions},
     runtime::{Announce, Settings},
@@ -206,6 +206,17 @@ impl Debugger {
         watch(self);
         self.now = present;
         stop
+    }
+
+    /// If the work panics, the run comes back to the present moment, with its history and its forks.
+    pub fn contained<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> Result<T, Finding> {
+        let present = self.now.clone();
+        let fork = self.current;
+        contain::contained(|| work(self)).inspect_err(|_| {
+            self.now = present;
+            self.current = fork;
+            self.overriding = None;
+        })
     }
 
     fn with_only(&mut self, condition: Option<Condition>, work: impl FnOnce(&mut Self) -> Stop) -> Stop {

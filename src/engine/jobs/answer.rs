@@ -133,6 +133,8 @@ pub enum JobError {
     Compare(#[from] CompareError),
     #[error(transparent)]
     Question(#[from] QuestionError),
+    #[error(transparent)]
+    Panicked(Finding),
     #[error("this invocation does not compute that value, or it is of a type that we do not read")]
     NotComputed,
     #[error("this record was made with --no-tensors")]

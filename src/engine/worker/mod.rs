@@ -19,6 +19,7 @@ pub use tasks::Task;
 
 use super::{
     Interrupt,
+    contain::vital,
     debugger::{Breakpoints, Debugger, DecodeError, Decoded, Goal, Provenance, Stop},
     jobs::{Answer, JobError},
     pipeline::{Pipeline, Request},
@@ -86,7 +87,7 @@ impl Worker {
         let report = Arc::new(report);
         let notify = report.clone();
         let program = pipeline.program().clone();
-        thread::spawn(move || presenter::present(&program, &work, &*report));
+        thread::spawn(move || vital(|| presenter::present(&program, &work, &*report)));
         let announce = Arc::new(move |text: &str| notify(Report::Notice(text.into())));
         let debugger = Debugger::new(pipeline, settings, interrupt.clone(), announce).with_history(history_budget);
         thread::spawn(move || Stepper::new(inbox, paused, outbox).serve(debugger));
@@ -157,31 +158,40 @@ impl Stepper {
             if number <= self.paused_through {
                 debugger.interrupt().raise();
             }
-            match order {
-                Order::Start(request) => {
-                    self.decoded = None;
-                    _ = self.outbox.send(Work::Inherit {
-                        from: 0,
-                        to: debugger.current_fork(),
-                        iterations: 0,
-                    });
-                    match debugger.start(&request) {
-                        Ok(()) => self.go(&mut debugger, Goal::Settle),
-                        Err(finding) => self.status = Status::NotStarted(finding),
-                    }
-                }
-                Order::Go(_) if matches!(self.status, Status::NotStarted(_)) => {}
-                Order::Go(goal) => self.go(&mut debugger, goal),
-                Order::Task(task) => self.run_task(&mut debugger, task),
-                setting => {
-                    self.apply(&mut debugger, &setting);
-                    if self.decoded.is_none() && !matches!(self.status, Status::NotStarted(_)) {
-                        self.decode(&mut debugger);
-                    }
-                }
+            let is_start = matches!(order, Order::Start(_));
+            match debugger.contained(|debugger| self.obey(debugger, order)) {
+                Ok(()) => {}
+                Err(finding) if is_start => self.status = Status::NotStarted(finding),
+                Err(finding) => self.status = Status::Stopped(Stop::Failed(finding)),
             }
             self.done = number;
             self.publish(&debugger);
+        }
+    }
+
+    fn obey(&mut self, debugger: &mut Debugger, order: Order) {
+        match order {
+            Order::Start(request) => {
+                self.decoded = None;
+                _ = self.outbox.send(Work::Inherit {
+                    from: 0,
+                    to: debugger.current_fork(),
+                    iterations: 0,
+                });
+                match debugger.start(&request) {
+                    Ok(()) => self.go(debugger, Goal::Settle),
+                    Err(finding) => self.status = Status::NotStarted(finding),
+                }
+            }
+            Order::Go(_) if matches!(self.status, Status::NotStarted(_)) => {}
+            Order::Go(goal) => self.go(debugger, goal),
+            Order::Task(task) => self.run_task(debugger, task),
+            setting => {
+                self.apply(debugger, &setting);
+                if self.decoded.is_none() && !matches!(self.status, Status::NotStarted(_)) {
+                    self.decode(debugger);
+                }
+            }
         }
     }
 

@@ -42,7 +42,10 @@ impl Stepper {
         let fork = debugger.current_fork();
         let answer = match &before {
             Status::NotStarted(finding) => Err(finding.clone().into()),
-            _ => self.carry_out(debugger, task),
+            _ => debugger
+                .contained(|debugger| self.carry_out(debugger, task))
+                .map_err(JobError::Panicked)
+                .flatten(),
         };
         self.status = before;
         // What is shown is of the end of the run, so the header and the panes go there too.
