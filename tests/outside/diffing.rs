@@ -201,3 +201,23 @@ fn a_difference_that_is_only_rounding_is_called_so() {
     // An error that would be rounding for the large element is none for the small one.
     assert_eq!(against(&[1000.2, 0.2]).json["first"]["rounding"], Value::Bool(false));
 }
+
+#[test]
+fn outputs_in_another_order_are_a_difference_but_a_further_output_is_none() {
+    let scratch = Scratch::empty();
+    let model = |name: &str, outputs: &[&str]| {
+        let graph = Graph::default()
+            .input("x", F32, "1")
+            .node("a = Neg x")
+            .node("b = Abs x")
+            .node("c = Exp x");
+        outputs
+            .iter()
+            .fold(graph, |graph, output| graph.output(output))
+            .save(&scratch, name)
+    };
+    let original = model("original", &["a", "b"]);
+    let diff = |other: &str| call(&["diff", &original, other, "--input", "x=2"]);
+    diff(&model("reordered", &["b", "a"])).fails("diff/order", &["by place"]);
+    diff(&model("longer", &["a", "b", "c"])).succeeds();
+}

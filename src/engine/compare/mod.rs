@@ -22,7 +22,11 @@ use super::{
 use crate::{
     engine::unrunnable::what_would_run,
     finding::{Checks, Finding},
-    format::{files::has_extension, record::Record},
+    format::{
+        files::{has_extension, is_same},
+        onnx::Model,
+        record::Record,
+    },
 };
 
 #[derive(Clone)]
@@ -88,6 +92,12 @@ fn open_side(path: &Path, request: &Request) -> Result<Option<Arc<dyn Pipeline>>
     }
 }
 
+/// A pipeline reads its graphs' outputs by name. Who calls a lone model is not known.
+fn lone_model(pipeline: Option<&Arc<dyn Pipeline>>, path: &Path) -> Option<Arc<Model>> {
+    let graph = pipeline?.program().graph(0)?;
+    is_same(&graph.path, path).then(|| graph.clone())
+}
+
 impl Runner<'_> {
     pub fn compare(&self, question: &Question) -> Result<Compared, QuestionError> {
         let request = &question.request;
@@ -114,6 +124,9 @@ impl Runner<'_> {
         }
         let other = self.record(b.as_ref(), &question.b, &of_b, &scratch, &mut warnings)?;
         let mut difference = Difference::between(&record, &other, self.options).map_err(unreadable(&question.b))?;
+        if let Some((a, b)) = lone_model(a.as_ref(), &question.a).zip(lone_model(b.as_ref(), &question.b)) {
+            difference.compare_order_of_outputs(&a, &b);
+        }
         warnings.dedup_by(|a, b| a.message == b.message);
         difference.findings.extend(warnings);
         Ok(Compared::Runs { record, difference: difference.into() })

@@ -3,6 +3,7 @@
 mod errors;
 mod measure;
 mod operators;
+mod order;
 mod originals;
 pub mod pairs;
 mod records;
@@ -201,6 +202,8 @@ impl Difference {
         let mut parting = self.gaps.iter().filter(|gap| gap.measure.differs());
         let failed = if has_rule("diff/incomplete") {
             "the runs do not end alike"
+        } else if self.first_entry().is_none() && has_rule(order::RULE) {
+            "the outputs agree by name, but not by place"
         } else if self.first_entry().is_none() {
             "the runs could not be compared"
         } else if self.detour.is_none() && parting.all(|gap| gap.measure.rounding().is_some()) {
