@@ -1,0 +1,1 @@
+"""Writes the healthy models with the real tools."""
