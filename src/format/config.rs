@@ -4,10 +4,12 @@ use std::path::Path;
 
 use serde_json::{Map, Value};
 
-use super::{files, yaml};
+use super::files;
 
 /// Vocabularies and configurations are read whole.
 const MAX_BYTES: usize = 64 << 20;
+/// What Python's `json` writes for the numbers that JSON lacks.
+const NON_FINITE_NUMBERS: [&str; 3] = ["NaN", "Infinity", "-Infinity"];
 
 pub type Config = Map<String, Value>;
 
@@ -21,9 +23,7 @@ pub enum ConfigError {
     #[error("is not UTF-8 text; save it as UTF-8")]
     NotText,
     #[error("is not JSON: {0}")]
-    Table(#[from] serde_json::Error),
-    #[error("is not JSON, at line {line}: {why}")]
-    Syntax { line: usize, why: String },
+    Syntax(#[from] serde_json::Error),
     #[error("is not a JSON object")]
     NotAnObject,
 }
@@ -37,34 +37,37 @@ pub fn read_text(path: &Path) -> Result<String, ConfigError> {
     }
 }
 
-/// For large tables, which are plain JSON.
+/// For a vocabulary or an index, which holds no settings.
 pub fn parse_table(text: &str) -> Result<Value, ConfigError> {
     Ok(serde_json::from_str(text)?)
 }
 
-/// Read as YAML, of which JSON is a part, because Python writes `NaN` and `Infinity`. Those become text.
+/// Reads what Python's `json` reads. `NaN` and `Infinity` become text.
 pub fn parse(text: &str) -> Result<Config, ConfigError> {
-    match yaml::parse(text.as_bytes()).map(|tree| to_json(&tree)) {
-        Ok(Value::Object(config)) => Ok(config),
-        Ok(_) => Err(ConfigError::NotAnObject),
-        Err(yaml::SyntaxError(span, why)) => {
-            let line = 1 + text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
-            Err(ConfigError::Syntax { line, why })
-        }
+    match serde_json::from_str(&quote_non_finite_numbers(text))? {
+        Value::Object(config) => Ok(config),
+        _ => Err(ConfigError::NotAnObject),
     }
 }
 
-fn to_json(node: &yaml::Node) -> Value {
-    match &node.value {
-        yaml::Value::Null => Value::Null,
-        yaml::Value::Bool(flag) => (*flag).into(),
-        yaml::Value::Int(n) => i64::try_from(*n).map_or(Value::from(*n as f64), Value::from),
-        yaml::Value::Float(x) => (*x).into(),
-        yaml::Value::Text(text) => (**text).into(),
-        yaml::Value::List(items) => items.iter().map(to_json).collect(),
-        yaml::Value::Map(_) => node
-            .entries()
-            .map(|entry| (entry.key.to_string(), to_json(&entry.node)))
-            .collect(),
+fn quote_non_finite_numbers(text: &str) -> String {
+    let mut quoted = String::with_capacity(text.len());
+    let mut copied = 0;
+    let mut is_in_string = false;
+    let mut is_escaped = false;
+    for (at, character) in text.char_indices() {
+        if is_escaped {
+            is_escaped = false;
+        } else if character == '"' {
+            is_in_string = !is_in_string;
+        } else if is_in_string {
+            is_escaped = character == '\\';
+        } else if at >= copied
+            && let Some(number) = NON_FINITE_NUMBERS.iter().find(|number| text[at..].starts_with(**number))
+        {
+            quoted.extend([&text[copied..at], "\"", number, "\""]);
+            copied = at + number.len();
+        }
     }
+    quoted + &text[copied..]
 }
