@@ -27,8 +27,9 @@ const CODES: [(DType, &str); 12] = [
     (DType::F32, "f4"),
     (DType::F64, "f8"),
 ];
-/// How NumPy saves the types that `ml_dtypes` adds. Only these three of them fit any input that we can be given.
-const ML_DTYPES_CODES: [(DType, &str); 3] = [(DType::BF16, "V2"), (DType::F8E4M3, "V1"), (DType::F8E5M2, "f1")];
+/// The types of `ml_dtypes` that NumPy saves in a way of their own. The other float8 types and int4 all become `<V1`,
+/// and bytes of no type are `|V2`.
+const ML_DTYPES: [(DType, &str); 2] = [(DType::BF16, "<V2"), (DType::F8E5M2, "<f1")];
 /// NumPy itself refuses headers past 10,000 bytes.
 const MAX_HEADER_BYTES: usize = 10_000;
 const MAGIC: &[u8] = b"\x93NUMPY";
@@ -59,6 +60,11 @@ pub enum NpyError {
         "its dtype `{0:.40}` is not bool, a string, an integer or a float of 16 to 64 bits; convert it with `astype`"
     )]
     UnknownDType(String),
+    #[error(
+        "its dtype `{0:.40}` gives only the size of an element, and not its type, such as which float8 it is; \
+         save `array.astype(\"float32\")`, or for an input a .pb file from `onnx.numpy_helper.from_array`"
+    )]
+    Untyped(String),
     #[error("its {bytes} bytes are not those of {} strings", dims(shape))]
     Strings { bytes: usize, shape: Vec<usize> },
     #[error(transparent)]
@@ -119,16 +125,21 @@ enum Element {
 }
 
 impl Element {
-    fn of_code(code: &str) -> Option<Self> {
-        let width = || code[1..].parse().ok().filter(|&width| width > 0);
-        match code.chars().next()? {
-            'U' => width().map(Self::Unicode),
-            'S' => width().map(Self::Bytes),
-            _ => CODES
-                .iter()
-                .chain(&ML_DTYPES_CODES)
-                .find(|(_, known)| code == *known)
-                .map(|&(dtype, _)| Self::Number(dtype)),
+    fn described_as(descr: &str) -> Result<Self, NpyError> {
+        let code = descr.trim_start_matches(['<', '>', '|', '=']);
+        let own = CODES.iter().find(|(_, known)| *known == code);
+        let added = ML_DTYPES.iter().find(|(_, known)| *known == descr);
+        if let Some(&(dtype, _)) = own.or(added) {
+            return Ok(Self::Number(dtype));
+        }
+        let unknown = || NpyError::UnknownDType(descr.into());
+        let width = || code[1..].parse().ok().filter(|&width| width > 0).ok_or_else(unknown);
+        match code.chars().next() {
+            Some('U') => width().map(Self::Unicode),
+            Some('S') => width().map(Self::Bytes),
+            Some('O') => Err(NpyError::Objects),
+            Some('V') => Err(NpyError::Untyped(descr.into())),
+            _ => Err(unknown()),
         }
     }
 
@@ -195,11 +206,7 @@ impl Header {
             return Err(NpyError::Header);
         };
         let descr = descr.text().ok_or(NpyError::Records)?;
-        let code = descr.trim_start_matches(['<', '>', '|', '=']);
-        if code == "O" {
-            return Err(NpyError::Objects);
-        }
-        let element = Element::of_code(code).ok_or_else(|| NpyError::UnknownDType(descr.into()))?;
+        let element = Element::described_as(descr)?;
         let extent = |node: &Node| {
             if let Value::Int(n) = node.value {
                 usize::try_from(n).ok()

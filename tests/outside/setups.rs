@@ -101,11 +101,7 @@ fn an_export_runs_from_shared_blobs_and_not_from_any_folder_of_that_name() {
 #[test]
 fn arrays_of_ml_dtypes_are_read() {
     // The ONNX type, NumPy's word for it, and the bytes of 1 and -2.
-    let cases = [
-        (16, "<V2", &[0x80, 0x3f, 0x00, 0xc0][..]),
-        (17, "<V1", &[0x38, 0xc0]),
-        (19, "<f1", &[0x3c, 0xc0]),
-    ];
+    let cases = [(16, "<V2", &[0x80, 0x3f, 0x00, 0xc0][..]), (19, "<f1", &[0x3c, 0xc0])];
     for (dtype, descr, data) in cases {
         let scratch = Scratch::empty();
         Graph::default()
@@ -136,6 +132,20 @@ fn arrays_of_ml_dtypes_are_read() {
         ])
         .succeeds();
         assert_eq!(scratch.array::<f32>("y.npy").1, [1.0, -2.0], "{descr}");
+    }
+}
+
+#[test]
+fn an_array_that_states_only_the_size_of_its_elements_is_refused() {
+    let scratch = Scratch::empty();
+    let graph = Graph::default().input("x", F32, "2").node("y = Neg x").output("y");
+    let model = graph.save(&scratch, "model");
+    // Each float8 but one is saved as the first, and plain bytes as the second.
+    for (descr, data) in [("<V1", &[0x38, 0xc0][..]), ("|V2", &[0x80, 0x3f, 0x00, 0xc0])] {
+        let header = format!("{{'descr': '{descr}', 'fortran_order': False, 'shape': (2,), }}\n");
+        let length = [header.len() as u8, 0];
+        let file = scratch.write("x.npy", [b"\x93NUMPY\x01\x00", &length[..], header.as_bytes(), data].concat());
+        call(&["run", &model, "--input", &format!("x={file}")]).fails("run/input", &[descr, "astype"]);
     }
 }
 
