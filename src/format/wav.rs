@@ -1,12 +1,37 @@
 //! Reading a WAV file as one channel of samples from −1 to 1.
 
-use std::{io, ops::RangeInclusive, path::Path};
+use std::{
+    io::{self, Cursor, Read},
+    ops::{Range, RangeInclusive},
+    path::Path,
+};
 
-use hound::{SampleFormat, WavReader};
+use bytes::Bytes;
+use symphonia::{
+    core::{
+        codecs::audio::AudioDecoder,
+        errors::Error as SymphoniaError,
+        formats::FormatReader,
+        io::{MediaSourceStream, ReadOnlySource},
+        packet::Packet,
+    },
+    default::{codecs::PcmDecoder, formats::WavReader},
+};
 
 use super::files;
 
 const RATES: RangeInclusive<u32> = 1000..=768_000;
+/// As many as WAV has speaker positions. symphonia takes some larger counts for smaller ones.
+const MAX_CHANNELS: u16 = 18;
+/// `RIFF`, the length of the file, and `WAVE`.
+const FILE_HEADER: usize = 12;
+/// The name of a chunk, and its length.
+const CHUNK_HEADER: usize = 8;
+/// Fields of the chunk `fmt `. Only an extensible format has the last.
+const CHANNELS_AT: usize = 2;
+const FRAME_BYTES_AT: usize = 12;
+const SAMPLE_BITS_AT: usize = 14;
+const SPEAKER_MASK: Range<usize> = 20..24;
 
 pub struct Sound {
     pub rate: u32,
@@ -19,40 +44,136 @@ pub struct Sound {
 pub enum WavError {
     #[error(transparent)]
     Unreadable(#[from] io::Error),
-    #[error("it is not a WAV file of PCM or float samples ({0}); convert it, as with `ffmpeg -i IN out.wav`")]
-    Format(#[from] hound::Error),
+    #[error(
+        "it is not a WAV file of PCM, float, A-law or µ-law samples ({0}); convert it, as with `ffmpeg -i IN out.wav`"
+    )]
+    Format(#[from] SymphoniaError),
     #[error("its sample rate, {0}, is not between 1,000 and 768,000")]
     Rate(u32),
+    #[error("it has {0} channels, and we read up to {MAX_CHANNELS}")]
+    Channels(u16),
+    #[error(
+        "its header gives {frame_bytes} bytes for a frame of {frame_bits} bits, and does not say where in them the samples lie; \
+         convert it with the program that wrote it"
+    )]
+    Padded { frame_bytes: u16, frame_bits: u32 },
     #[error("it has no samples")]
     Empty,
+    #[error("it has samples that are NaN or infinite")]
+    NotFinite,
 }
 
 /// The channels are averaged.
 pub fn read(path: &Path, most_seconds: usize) -> Result<Sound, WavError> {
-    let mut reader = WavReader::new(io::Cursor::new(files::map(path)?))?;
-    let spec = reader.spec();
-    if !RATES.contains(&spec.sample_rate) {
-        return Err(WavError::Rate(spec.sample_rate));
+    let mut reader = open(&files::map(path)?)?;
+    let parameters = reader.tracks()[0].codec_params.as_ref().and_then(|codec| codec.audio());
+    let parameters = parameters.ok_or(WavError::Empty)?;
+    let rate = parameters.sample_rate.unwrap_or(0);
+    if !RATES.contains(&rate) {
+        return Err(WavError::Rate(rate));
     }
-    let channels = usize::from(spec.channels);
-    let most = most_seconds * spec.sample_rate as usize * channels;
-    let seconds = f64::from(reader.duration()) / f64::from(spec.sample_rate);
-    let full_scale = 2f32.powi(i32::from(spec.bits_per_sample) - 1);
-    let interleaved: Result<Vec<f32>, _> = match spec.sample_format {
-        SampleFormat::Float => reader.samples::<f32>().take(most).collect(),
-        SampleFormat::Int => reader
-            .samples::<i32>()
-            .take(most)
-            .map(|sample| Ok(sample? as f32 / full_scale))
-            .collect(),
-    };
-    let samples: Vec<_> = interleaved?
-        .chunks_exact(channels)
-        .map(|frame| frame.iter().sum::<f32>() / channels as f32)
-        .collect();
+    let mut decoder = PcmDecoder::try_new(parameters, &Default::default())?;
+
+    let most_frames = most_seconds * rate as usize;
+    let mut frames = 0;
+    let mut samples = Vec::new();
+    let mut interleaved = Vec::<f32>::new();
+    while let Some(packet) = next_packet(&mut reader)? {
+        let decoded = decoder.decode(&packet)?;
+        frames += decoded.frames();
+        if samples.len() < most_frames {
+            decoded.copy_to_vec_interleaved(&mut interleaved);
+            let channels = decoded.num_planes();
+            let mean = |frame: &[f32]| frame.iter().sum::<f32>() / channels as f32;
+            samples.extend(interleaved.chunks_exact(channels).map(mean));
+        }
+    }
+    samples.truncate(most_frames);
     if samples.is_empty() {
-        Err(WavError::Empty)
-    } else {
-        Ok(Sound { rate: spec.sample_rate, samples, seconds })
+        return Err(WavError::Empty);
+    }
+    if !samples.iter().all(|sample| sample.is_finite()) {
+        return Err(WavError::NotFinite);
+    }
+    Ok(Sound {
+        rate,
+        samples,
+        seconds: frames as f64 / f64::from(rate),
+    })
+}
+
+/// symphonia gets the format and the samples alone, with no lengths. It would refuse a file for a wrong length or a
+/// damaged tag.
+fn open(file: &Bytes) -> Result<WavReader<'static>, WavError> {
+    let (format, samples) =
+        format_and_samples(file).ok_or(SymphoniaError::DecodeError("no `fmt ` and `data` in RIFF"))?;
+    check_frame(&format)?;
+    let mut format = format.to_vec();
+    // The channels are averaged wherever their speakers stand, and symphonia knows only some of the places.
+    if let Some(mask) = format.get_mut(SPEAKER_MASK) {
+        mask.fill(0);
+    }
+    let format_length = (format.len() as u32).to_le_bytes();
+    let header = [
+        b"RIFF\xff\xff\xff\xffWAVEfmt ",
+        &format_length[..],
+        &format,
+        b"data\xff\xff\xff\xff",
+    ]
+    .concat();
+    let source = ReadOnlySource::new(Cursor::new(header).chain(Cursor::new(samples)));
+    let stream = MediaSourceStream::new(Box::new(source), Default::default());
+    Ok(WavReader::try_new(stream, Default::default())?)
+}
+
+/// A writer to a pipe cannot go back to fill in the lengths, and leaves them huge or zero.
+fn format_and_samples(file: &Bytes) -> Option<(Bytes, Bytes)> {
+    let length_of = |chunk: usize| Some(u32::from_le_bytes(*file.get(chunk + 4..)?.first_chunk()?) as usize);
+    if !file.starts_with(b"RIFF") || file.get(CHUNK_HEADER..FILE_HEADER)? != b"WAVE" {
+        return None;
+    }
+    let has_lengths = CHUNK_HEADER + length_of(0)? == file.len();
+    let mut format = None;
+    let mut chunk = FILE_HEADER;
+    loop {
+        let length = length_of(chunk)?;
+        let start = chunk + CHUNK_HEADER;
+        let body = file.slice(start..(start + length).min(file.len()));
+        match &file[chunk..chunk + 4] {
+            b"fmt " => format = Some(body),
+            b"data" if length == 0 && !has_lengths => return Some((format?, file.slice(start..))),
+            b"data" => return Some((format?, body)),
+            _ => {}
+        }
+        chunk = start + length.next_multiple_of(2);
+    }
+}
+
+/// symphonia takes the samples to lie end to end, whatever the size of a frame is.
+fn check_frame(format: &[u8]) -> Result<(), WavError> {
+    let field = |at: usize| Some(u16::from_le_bytes(*format.get(at..)?.first_chunk()?));
+    let [Some(channels), Some(frame_bytes), Some(sample_bits)] =
+        [CHANNELS_AT, FRAME_BYTES_AT, SAMPLE_BITS_AT].map(field)
+    else {
+        return Err(SymphoniaError::DecodeError("its format is cut short").into());
+    };
+    if channels > MAX_CHANNELS {
+        return Err(WavError::Channels(channels));
+    }
+    let frame_bits = u32::from(channels) * u32::from(sample_bits);
+    // Compressed samples come in larger blocks, and are refused for their kind.
+    let is_whole_bytes = sample_bits > 0 && sample_bits % 8 == 0;
+    if is_whole_bytes && u32::from(frame_bytes) * 8 > frame_bits {
+        return Err(WavError::Padded { frame_bytes, frame_bits });
+    }
+    Ok(())
+}
+
+/// The samples end where the stream does.
+fn next_packet(reader: &mut WavReader) -> Result<Option<Packet>, SymphoniaError> {
+    match reader.next_packet() {
+        Err(SymphoniaError::IoError(error)) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(None),
+        Ok(Some(packet)) if packet.data.is_empty() => Ok(None),
+        other => other,
     }
 }
