@@ -76,7 +76,7 @@ pub const VERBS: &[Verb] = &[
     verb("record", "FILE", "record this fork from its start to its end; add --no-tensors for digests and statistics only", |app, text| app.tabs.run()?.record(text)),
     verb("diff", "FILE", "compare what is open with another model or record, or with reference tensors", diff),
     verb("trace", "CHECKPOINT", "find each weight of the graph on screen in a checkpoint", trace),
-    verb("check-cache", "", "compare cached decoding with one pass over the whole text", |app, _| app.tabs.run()?.start_task(Task::CheckCache)),
+    verb("check-cache", "", "compare cached decoding with a fresh pass for each token", |app, _| app.tabs.run()?.start_task(Task::CheckCache)),
     verb("bisect", "[STEP]", "find the optimiser that makes a step's next or latest invocation wrong", bisect),
     verb("optimised", "", "show the graph before and after ONNX Runtime's optimisers", optimised),
     verb("profile", "", "rank the operators of the optimised graphs by their time over the whole run", |app, _| app.tabs.run()?.start_task(Task::Profile)),

@@ -112,7 +112,7 @@ pub const KEYS: &[Key] = &[
     key(Run, "=", A::Execute("compare"), "", "compare two forks: pictures, and distance by iteration"),
     key(Run, "H", A::Execute("headroom"), "headroom", "rank the operators by how close they come to float16's limit"),
     key(Run, "D", A::Offer("diff "), "", "compare with another model, on the same inputs"),
-    key(Run, "K", A::Execute("check-cache"), "check cache", "compare cached decoding with one pass over the whole text"),
+    key(Run, "K", A::Execute("check-cache"), "check cache", "compare cached decoding with a fresh pass for each token"),
     key(Run, "O", A::Execute("bisect"), "", "find the optimiser that makes the selected step's invocation wrong"),
     key(Run, "P", A::Execute("profile"), "", "rank the operators by their time over the whole run"),
     key(Run, "X", A::Offer("repair "), "", "make the float16 or quantised model that works"),

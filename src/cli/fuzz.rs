@@ -19,11 +19,14 @@ use crate::{
         debugger::Condition,
         diff::{Difference, Options, Tolerance},
         fold::{self, Reading},
-        pipeline::{Extent, Request, recognise},
+        pipeline::{Extent, PROMPT, Request, recognise},
         trace::Trace,
         weights,
     },
-    format::npy,
+    format::{
+        npy,
+        text::{Chat, ChatTemplate, Message, TextFolder},
+    },
     tensor::Tensor,
 };
 
@@ -204,30 +207,33 @@ fn export_configurations() {
 
 #[test]
 fn text_configurations_and_templates() {
-    let starts = |folder: &Path, is_chat: bool| {
+    let starts = |folder: &Path, _: &Path| {
         let Some(Ok(pipeline)) = recognise(folder).map(|found| found.open(Extent::Files, &Request::default())) else {
             return false;
         };
-        let mut request = Request::default();
-        for (name, value) in [("prompt", "a cat's café!"), ("chat", "true")]
-            .into_iter()
-            .take(1 + usize::from(is_chat))
-        {
-            _ = pipeline.assign(&mut request, name, value.into());
-        }
+        let request = Request::default().with(&PROMPT, "a cat's café!");
         pipeline.program().can_start() && pipeline.start(&request, &mut Vec::new()).is_ok()
     };
+    let llama = fixture("text/llama-genai-int4");
     for (file, count) in [
         ("genai_config.json", 40),
-        ("chat_template.jinja", 60),
         ("tokenizer_config.json", 20),
         ("tokenizer.json", 20),
     ] {
-        fuzz(&fixture("text/llama-genai-int4"), file, ALL, count, |folder, _| starts(folder, true));
+        fuzz(&llama, file, ALL, count, starts);
     }
     for file in ["config.json", "generation_config.json"] {
-        fuzz(&fixture("text/t5-merged"), file, ALL, 25, |folder, _| starts(folder, false));
+        fuzz(&fixture("text/t5-merged"), file, ALL, 25, starts);
     }
+    // Without the child process, which would be this test program.
+    fuzz(&llama, "chat_template.jinja", ALL, 60, |folder, _| {
+        let messages = vec![Message {
+            role: "user".into(),
+            content: "a cat's café!".into(),
+        }];
+        let template = ChatTemplate::read(&TextFolder::read(folder).unwrap());
+        template.is_ok_and(|template| Chat { template, messages }.render().is_ok())
+    });
 }
 
 #[test]

@@ -31,6 +31,7 @@ use report::{Outcome, Usage};
 
 /// Runs the command line, and ends the process with its exit status.
 pub fn main() -> ! {
+    crate::engine::chat::serve_if_child();
     crate::engine::check::serve_if_child();
     crate::engine::trial::serve_if_child();
     let arguments = Arguments::parse();

@@ -1,6 +1,7 @@
 //! Work on the graphs. Nothing here knows of a terminal.
 
 pub mod bisect;
+pub mod chat;
 pub mod check;
 pub mod compare;
 pub mod contain;
@@ -10,6 +11,7 @@ pub mod fold;
 pub mod headroom;
 mod interrupt;
 pub mod jobs;
+mod memory_limit;
 mod minimise;
 pub mod open;
 pub mod optimised;

@@ -53,6 +53,25 @@ impl Tokenizer {
         Ok(self.inner.encode(text, false)?.get_ids().to_vec())
     }
 
+    pub fn id_of(&self, token: &str) -> Option<u32> {
+        self.inner.token_to_id(token)
+    }
+
+    /// As the vocabulary spells it.
+    pub fn token_of(&self, id: u32) -> Option<String> {
+        self.inner.id_to_token(id)
+    }
+
+    /// The id of a token that is never split, wherever it stands in a text.
+    pub fn added_id(&self, token: &str) -> Option<u32> {
+        self.inner.get_added_vocabulary().get_vocab().get(token).copied()
+    }
+
+    /// Makes a special token that stands in a text count as ordinary text.
+    pub fn split_special_tokens(&mut self) {
+        self.inner.set_encode_special_tokens(true);
+    }
+
     /// An id that the vocabulary lacks gives no text.
     pub fn decode(&self, ids: &[i64], skips_special: bool) -> String {
         let ids: Vec<_> = ids.iter().filter_map(|&id| u32::try_from(id).ok()).collect();

@@ -2,6 +2,9 @@
 
 use std::fmt::Debug;
 
+use prost::Message;
+use prost_reflect::{DescriptorPool, DynamicMessage};
+
 use crate::support::Scratch;
 
 pub const F32: i32 = 1;
@@ -109,6 +112,14 @@ impl Graph {
     pub fn save_with_functions(&self, scratch: &Scratch, name: &str, functions: &str) -> String {
         let text = format!("ir_version: 8 {IMPORTS} graph {{ name: \"g\"\n{} }}\n{functions}", self.0);
         scratch.write(&format!("{name}.textproto"), text)
+    }
+
+    /// As `NAME.onnx`, for a folder whose graphs are found by their names.
+    pub fn save_binary(&self, scratch: &Scratch, name: &str) -> String {
+        let schema = DescriptorPool::decode(&include_bytes!(concat!(env!("OUT_DIR"), "/onnx.descriptor"))[..]).unwrap();
+        let text = format!("ir_version: 8 opset_import {{ version: 18 }} graph {{ name: \"g\"\n{} }}", self.0);
+        let model = DynamicMessage::parse_text_format(schema.get_message_by_name("onnx.ModelProto").unwrap(), &text);
+        scratch.write(&format!("{name}.onnx"), model.unwrap().encode_to_vec())
     }
 
     pub fn save(&self, scratch: &Scratch, name: &str) -> String {

@@ -46,7 +46,7 @@ fn a_suppressed_token_never_comes() {
 }
 
 #[test]
-fn the_cache_agrees_with_one_pass() {
+fn the_cache_agrees_with_fresh_passes() {
     let checked = Scratch::of("stories")
         .run(&[&PROMPT[..], &["--check-cache"]].concat())
         .succeeds();

@@ -1,4 +1,4 @@
-//! Cached decoding against one pass, token by token.
+//! Cached decoding against fresh passes, token by token.
 
 use super::{PLOT_LINES, Results, headline};
 use crate::{

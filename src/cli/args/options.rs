@@ -44,7 +44,7 @@ pub struct ShapeOptions {
 pub struct RunOptions {
     #[command(flatten)]
     pub inputs: InputOptions,
-    /// For a text model: compare cached decoding with one pass over the whole text
+    /// For a text model: compare cached decoding with a fresh pass for each token
     #[arg(long)]
     pub check_cache: bool,
     /// Write each output here as .npy when the run ends, with .png or .wav beside a picture or sound

@@ -199,6 +199,7 @@ impl Headless<'_> {
 
     fn conclude(mut self, stop: &Stop) -> CommandResult {
         self.findings.append(&mut self.debugger.invoker.warnings);
+        self.unchecked.extend_from_slice(self.debugger.now.run.setup.unchecked());
         let is_finished = matches!(stop, Stop::Finished);
         self.report.describe_run(&self.debugger);
         self.report.stopped = Stopped::of(&self.debugger, stop, &mut self.findings, &mut self.unchecked);

@@ -66,6 +66,8 @@ struct Cache {
     first_layer: Option<usize>,
     /// By token: the relative error of its logits.
     errors: Vec<f64>,
+    /// If `errors` are those of the model without its rounding: the largest error with it.
+    with_rounding: Option<f64>,
     #[serde(skip)]
     summary: String,
 }
@@ -117,7 +119,8 @@ impl Report {
     pub fn describe_cache(&mut self, check: &CacheCheck) {
         self.cache = Some(Cache {
             first_token: check.first_token,
-            first_layer: check.first_layer.as_ref().map(|(layer, _)| *layer),
+            first_layer: check.first_layer(),
+            with_rounding: check.with_rounding,
             errors: check.errors.clone(),
             summary: check.summary(),
         });

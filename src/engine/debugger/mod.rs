@@ -174,26 +174,6 @@ impl Debugger {
         }
     }
 
-    /// Works on a run of another request, with the same sessions, and leaves this one as it was.
-    pub fn aside<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
-        let forks = std::mem::replace(&mut self.forks, vec![Fork::main()]);
-        let current = std::mem::take(&mut self.current);
-        let now = std::mem::take(&mut self.now);
-        let breakpoints = std::mem::take(&mut self.breakpoints);
-        let warnings = std::mem::take(&mut self.invoker.warnings);
-        let history_budget = self.history_budget.take();
-        let stopped_at = self.stopped_at;
-        let result = work(self);
-        self.forks = forks;
-        self.current = current;
-        self.now = now;
-        self.breakpoints = breakpoints;
-        self.invoker.warnings = warnings;
-        self.history_budget = history_budget;
-        self.stopped_at = stopped_at;
-        result
-    }
-
     pub fn request(&self) -> &Request {
         &self.forks[self.current].request
     }

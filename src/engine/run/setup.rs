@@ -5,7 +5,11 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::{Run, backend::Backend};
-use crate::{finding::Finding, graph::workflow::ValueId, tensor::Tensor};
+use crate::{
+    finding::{Finding, Unchecked},
+    graph::workflow::ValueId,
+    tensor::Tensor,
+};
 
 #[derive(Default)]
 pub struct Setup {
@@ -36,6 +40,8 @@ pub struct SettingGroup {
     /// Its heading on screen.
     pub title: &'static str,
     pub list: Vec<Setting>,
+    /// What would change the result in the model's own library, and is not applied here.
+    pub unchecked: Vec<Unchecked>,
 }
 
 pub struct Setting {
@@ -54,6 +60,10 @@ impl Setting {
 }
 
 impl Setup {
+    pub fn unchecked(&self) -> &[Unchecked] {
+        self.settings.as_ref().map_or(&[], |group| &group.unchecked)
+    }
+
     pub fn settings(&self) -> &[Setting] {
         self.settings.as_ref().map_or(&[], |group| &group.list)
     }

@@ -130,6 +130,11 @@ impl TextComparison {
                 self.findings.push(warning.clone());
             }
         }
+        for unchecked in [&*a, &*b].into_iter().flat_map(|side| side.now.run.setup.unchecked()) {
+            if !self.checks.unchecked.contains(unchecked) {
+                self.checks.unchecked.push(unchecked.clone());
+            }
+        }
         if theirs.len() < ours.len() {
             self.fail(format!("B ends at token {}, which is an end token only for it", theirs.len()));
         }

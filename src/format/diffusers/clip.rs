@@ -30,6 +30,12 @@ impl ClipTokenizer {
     pub fn open(folder: &Folder, name: &str) -> Result<Self, Finding> {
         let config = |file: &str| read_config(folder, &format!("{name}/{file}")).map(Option::unwrap_or_default);
         let configs: [Config; 2] = [config("special_tokens_map.json")?, config("tokenizer_config.json")?];
+        for key in ["padding_side", "truncation_side"] {
+            if configs[1].get(key).is_some_and(|side| side == "left") {
+                let message = format!("`{name}/tokenizer_config.json` sets `{key}` to left, which is not implemented");
+                return Err(Finding::error("export/setting", message).about(key));
+            }
+        }
         let tokens = [
             ("bos_token", "<|startoftext|>"),
             ("eos_token", "<|endoftext|>"),

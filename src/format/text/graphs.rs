@@ -6,7 +6,9 @@ use std::{
     path::Path,
 };
 
-use super::{CONFIG, GENAI_CONFIG, TextFolder};
+use serde_json::Value;
+
+use super::{CONFIG, GENAI_CONFIG, TextFolder, fault};
 use crate::{
     finding::{Finding, listed},
     format::files::has_extension,
@@ -24,6 +26,7 @@ const STEMS: [&str; 5] = [
 const DEFAULT: &str = "default";
 
 /// Relative to the folder.
+#[derive(Clone)]
 pub struct GraphFiles {
     pub encoder: Option<String>,
     pub decoder: String,
@@ -61,6 +64,12 @@ fn stem_and_variant(file: &str) -> (&'static str, String) {
 
 impl GraphFiles {
     pub fn find(text: &TextFolder, variant: Option<&str>) -> Result<Self, Finding> {
+        let stages = text
+            .genai_table(&["model", "decoder"])
+            .and_then(|decoder| decoder.get("pipeline"));
+        if stages.and_then(Value::as_array).is_some_and(|stages| !stages.is_empty()) {
+            return Err(fault(GENAI_CONFIG, "splits the decoder into a `pipeline` of graphs, which we do not run"));
+        }
         let named = |part: &str| Some(text.genai_table(&["model", part])?.get("filename")?.as_str()?.to_owned());
         if let Some(decoder) = named("decoder").filter(|_| variant.is_none()) {
             return Ok(Self {

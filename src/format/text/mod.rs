@@ -2,10 +2,11 @@
 
 mod chat;
 mod graphs;
+mod jinja;
 
 use std::{fmt::Display, path::Path};
 
-pub use chat::{ChatTemplate, Message};
+pub use chat::{Chat, ChatTemplate, Message};
 pub use graphs::{GraphFiles, is_text_folder};
 use serde_json::Value;
 
@@ -19,15 +20,21 @@ use crate::finding::Finding;
 pub const CONFIG: &str = "config.json";
 pub const GENAI_CONFIG: &str = "genai_config.json";
 pub const GENERATION_CONFIG: &str = "generation_config.json";
+pub const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
+pub const GENAI_AUDIO_CONFIG: &str = "audio_processor_config.json";
+const PREPROCESSOR_CONFIG: &str = "preprocessor_config.json";
 
 /// A file that is not there is an empty table.
 pub struct TextFolder {
     pub folder: Folder,
+    pub is_genai: bool,
     pub config: Config,
     pub genai: Config,
     pub generation: Config,
     pub tokenizer_config: Config,
+    /// How sound is prepared.
     pub preprocessor: Config,
+    pub preprocessor_file: &'static str,
 }
 
 pub fn fault(file: &str, why: impl Display) -> Finding {
@@ -47,24 +54,51 @@ fn read_config(folder: &Folder, name: &str) -> Result<Config, Finding> {
     let Some(text) = read_text(folder, name)? else {
         return Ok(Config::new());
     };
-    // A tokenizer's configuration may list thousands of tokens, which is past the limits of the lenient reader.
-    match config::parse_table(&text) {
-        Ok(Value::Object(table)) => Ok(table),
-        _ => config::parse(&text).map_err(|why| fault(name, why)),
+    config::parse(&text).map_err(|why| fault(name, why))
+}
+
+/// As in transformers, the older `special_tokens_map.json` counts only if the newer file lists no added tokens.
+fn read_tokenizer_config(folder: &Folder) -> Result<Config, Finding> {
+    let mut config = read_config(folder, TOKENIZER_CONFIG)?;
+    for (key, token) in read_config(folder, "special_tokens_map.json")? {
+        if !config.contains_key("added_tokens_decoder") || !config.contains_key(&key) {
+            config.insert(key, token);
+        }
     }
+    Ok(config)
+}
+
+/// The text of a token, which a tokenizer's configuration gives by itself or in a table.
+pub fn token_text(token: &Value) -> Option<&str> {
+    token.as_str().or(token["content"].as_str())
 }
 
 impl TextFolder {
     pub fn read(path: &Path) -> Result<Self, Finding> {
         let folder = Folder::new(path);
-        let mut tokenizer_config = read_config(&folder, "special_tokens_map.json")?;
-        tokenizer_config.extend(read_config(&folder, "tokenizer_config.json")?);
+        let has = |name: &str| path.join(name).symlink_metadata().is_ok();
+        // onnxruntime-genai reads none of transformers' files about the model, though they often lie beside its own.
+        let is_genai = has(GENAI_CONFIG);
+        let read_unless_genai = |name| {
+            if is_genai {
+                Ok(Config::new())
+            } else {
+                read_config(&folder, name)
+            }
+        };
+        let preprocessor_file = if is_genai && has(GENAI_AUDIO_CONFIG) {
+            GENAI_AUDIO_CONFIG
+        } else {
+            PREPROCESSOR_CONFIG
+        };
         Ok(Self {
-            config: read_config(&folder, CONFIG)?,
+            is_genai,
+            config: read_unless_genai(CONFIG)?,
+            generation: read_unless_genai(GENERATION_CONFIG)?,
             genai: read_config(&folder, GENAI_CONFIG)?,
-            generation: read_config(&folder, GENERATION_CONFIG)?,
-            preprocessor: read_config(&folder, "preprocessor_config.json")?,
-            tokenizer_config,
+            preprocessor: read_config(&folder, preprocessor_file)?,
+            preprocessor_file,
+            tokenizer_config: read_tokenizer_config(&folder)?,
             folder,
         })
     }
@@ -96,7 +130,11 @@ impl TextFolder {
             .folder
             .resolve(Path::new(NAME))
             .map_err(|why| fault(NAME, why).help(help))?;
-        Tokenizer::open(&path).map_err(|why| fault(NAME, format!("cannot be read: {why}")))
+        let mut tokenizer = Tokenizer::open(&path).map_err(|why| fault(NAME, format!("cannot be read: {why}")))?;
+        if self.tokenizer_config.get("split_special_tokens") == Some(&Value::Bool(true)) {
+            tokenizer.split_special_tokens();
+        }
+        Ok(tokenizer)
     }
 
     /// Whether decoding drops the space before punctuation.

@@ -195,6 +195,7 @@ impl Pipeline for Diffusion {
             name: "scheduler",
             title: "Scheduler",
             list: scheduler.settings.list.iter().map(describe).collect(),
+            unchecked: Vec::new(),
         };
         let setup = Setup {
             backends: self.backends(&scheduler),

@@ -5,11 +5,15 @@ use std::{f64::consts::TAU, ops::RangeInclusive, path::Path};
 use ndarray::{Array1, Array2};
 use realfft::RealFftPlanner;
 use rubato::{Fft, FixedSync, Resampler, audioadapter_buffers::direct::InterleavedSlice};
+use serde_json::Value;
 
+use super::{names::FEATURES, settings::Reader};
 use crate::{
     finding::Finding,
     format::{
-        text::{TextFolder, fault},
+        config::Config,
+        onnx::Signature,
+        text::{GENAI_AUDIO_CONFIG, TextFolder, fault},
         wav::{self, Sound},
     },
     tensor::Tensor,
@@ -26,38 +30,71 @@ pub struct Features {
     seconds: usize,
 }
 
-impl Features {
-    pub fn of(folder: &TextFolder) -> Result<Self, Finding> {
-        let size = |key: &str, default: usize, allowed: RangeInclusive<usize>| match folder.preprocessor.get(key) {
-            None => Ok(default),
-            Some(value) => value
-                .as_u64()
-                .map(|size| size as usize)
-                .filter(|size| allowed.contains(size))
-                .ok_or_else(|| {
-                    let why = format!(
-                        "has a `{key}` that is not a whole number from {} to {}",
-                        allowed.start(),
-                        allowed.end()
-                    );
-                    fault("preprocessor_config.json", why)
-                }),
+/// The numbers of the folder's file about sound, by transformers' names for them.
+fn feature_settings(folder: &TextFolder) -> Config {
+    if folder.preprocessor_file != GENAI_AUDIO_CONFIG {
+        return folder.preprocessor.clone();
+    }
+    let extraction = folder.preprocessor.get("feature_extraction");
+    let steps = extraction.and_then(|extraction| extraction["sequence"].as_array());
+    let attributes = steps
+        .into_iter()
+        .flatten()
+        .filter_map(|step| step["operation"]["attrs"].as_object());
+    let renamed = |(key, value): (&String, &Value)| {
+        let key = match &**key {
+            "n_mel" => "feature_size",
+            "chunk_size" => "chunk_length",
+            "target_sample_rate" => "sampling_rate",
+            same => same,
         };
-        Ok(Self {
-            bands: size(
-                "feature_size",
-                folder.size(&["num_mel_bins"]).map_or(80, |(_, bands)| bands.min(512)),
-                1..=512,
-            )?,
+        (key.to_owned(), value.clone())
+    };
+    attributes.flatten().map(renamed).collect()
+}
+
+impl Features {
+    /// `port` is the encoder's input.
+    pub fn of(folder: &TextFolder, port: &Signature, settings: &mut Reader) -> Result<Self, Finding> {
+        let file = folder.preprocessor_file;
+        let config = feature_settings(folder);
+        let given = |key: &str| config.get(key).filter(|value| !value.is_null());
+        if let Some(other) = given("feature_extractor_type").filter(|&class| class != "WhisperFeatureExtractor") {
+            let why = format!("names {:.80}, and we compute only Whisper's features", other.to_string());
+            return Err(fault(file, why).help(format!("give them with --input {FEATURES}=FILE.npy")));
+        }
+        let size = |key: &str, default: usize, allowed: RangeInclusive<usize>| {
+            let size = given(key).map_or(Some(default), |value| Some(value.as_u64()? as usize));
+            size.filter(|size| allowed.contains(size)).ok_or_else(|| {
+                let (least, most) = allowed.into_inner();
+                fault(file, format!("has a `{key}` that is not a whole number from {least} to {most}"))
+            })
+        };
+        let bands_of_port = port.shape.as_ref().and_then(|shape| shape.get(1)?.fixed());
+        let bands_of_model = folder.size(&["num_mel_bins"]).map(|(_, bands)| bands);
+        let features = Self {
+            bands: size("feature_size", bands_of_port.or(bands_of_model).unwrap_or(80), 1..=512)?,
             rate: size("sampling_rate", 16_000, 8000..=48_000)?,
             window: size("n_fft", 400, 16..=2048)?,
             hop: size("hop_length", 160, 80..=2048)?,
             seconds: size("chunk_length", 30, 1..=60)?,
-        })
+        };
+
+        let is_other_than = |key: &str, neutral: f64| given(key).is_some_and(|value| value.as_f64() != Some(neutral));
+        let unapplied = [
+            ("dither", is_other_than("dither", 0.0)),
+            ("padding_value", is_other_than("padding_value", 0.0)),
+            ("padding_side", given("padding_side").is_some_and(|side| side != "right")),
+            ("frame_length", is_other_than("frame_length", features.window as f64)),
+        ];
+        for (key, _) in unapplied.into_iter().filter(|&(_, is_set)| is_set) {
+            settings.leave_unapplied(key, file, None);
+        }
+        Ok(features)
     }
 }
 
-pub fn features_of(file: &Path, features: &Features, warnings: &mut Vec<Finding>) -> Result<Tensor, Finding> {
+pub fn features_of(file: &Path, features: &Features, settings: &mut Reader) -> Result<Tensor, Finding> {
     let name = file.display().to_string();
     let unusable = |why: String| Finding::error("text/audio", format!("{name} cannot be used: {why}")).about(&name);
     // A second more, so that the resampler's filter does not see the cut.
@@ -67,7 +104,7 @@ pub fn features_of(file: &Path, features: &Features, warnings: &mut Vec<Finding>
             "{name} lasts {:.1} s, and the model hears only the first {} s",
             sound.seconds, features.seconds
         );
-        warnings.push(Finding::warning("text/audio", message).about(&name));
+        settings.leave_unchecked("the rest of the sound", Finding::warning("text/audio", message).about(&name));
     }
     let mut samples = resampled(sound, features.rate).map_err(|why| unusable(why.to_string()))?;
     samples.resize(features.seconds * features.rate, 0.0);

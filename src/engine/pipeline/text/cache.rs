@@ -1,8 +1,6 @@
 //! A decoder's KV cache: which input each output is fed back to, its shape when empty, and how it grows.
 
-use std::collections::HashMap;
-
-use serde_json::Value;
+use std::{collections::HashMap, ops::Range};
 
 use crate::{
     finding::Finding,
@@ -15,6 +13,15 @@ use crate::{
     },
     tensor::{DType, Scalar, Tensor},
 };
+
+/// How the keys of `genai_config.json` that name a cache end.
+const GENAI_KINDS: [&str; 5] = ["key_names", "value_names", "names", "conv_names", "recurrent_names"];
+/// The inputs of `GroupQueryAttention` that take its past keys and values, and the outputs that give the present ones.
+const ATTENTION_PASTS: Range<usize> = 3..5;
+const ATTENTION_PRESENTS: Range<usize> = 1..3;
+
+/// By the name of the value.
+type Readers<'a> = HashMap<&'a str, Vec<&'a NodeProto>>;
 
 pub struct CachePort {
     pub past: String,
@@ -37,32 +44,26 @@ pub enum Growth {
     Unknown,
 }
 
-/// The output that is fed back to this input, by the usual names or by those in `genai_config.json`.
-fn present_of(text: &TextFolder, past: &str) -> Option<String> {
-    let pattern = |side: &str, key: String| {
-        Some(
-            text.genai_table(&["model", "decoder", side])?
-                .get(&key)
-                .and_then(Value::as_str)?
-                .to_owned(),
-        )
+/// The output that is fed to this input of the decoder, by the usual names or by those in `genai_config.json`.
+pub fn present_of(text: &TextFolder, past: &str) -> Option<String> {
+    let pattern = |graph: &str, side: &str, key: String| text.genai_table(&["model", graph, side])?.get(&key)?.as_str();
+    let configured = |(graph, prefix): (&str, &str)| {
+        GENAI_KINDS.into_iter().find_map(|kind| {
+            let (before, after) = pattern("decoder", "inputs", format!("{prefix}past_{kind}"))?.split_once("%d")?;
+            let layer = past.strip_prefix(before)?.strip_suffix(after)?;
+            Some(pattern(graph, "outputs", format!("{prefix}present_{kind}"))?.replace("%d", layer))
+        })
     };
-    let configured = ["key_names", "value_names", "names"].into_iter().find_map(|suffix| {
-        let input = pattern("inputs", format!("past_{suffix}"))?;
-        let (before, after) = input.split_once("%d")?;
-        let layer = past.strip_prefix(before)?.strip_suffix(after)?;
-        Some(pattern("outputs", format!("present_{suffix}"))?.replace("%d", layer))
-    });
     let rest = past.strip_prefix("past_key_values").or(past.strip_prefix("past"));
-    configured.or(rest.map(|rest| format!("present{rest}")))
+    let usual = rest.map(|rest| format!("present{rest}"));
+    [("decoder", ""), ("encoder", "cross_")]
+        .into_iter()
+        .find_map(configured)
+        .or(usual)
 }
 
 /// `outputs` are those of every decoder graph.
 pub fn find(text: &TextFolder, decoder: &Model, outputs: &[&str]) -> Result<Vec<CachePort>, Finding> {
-    let mut readers = HashMap::<&str, Vec<&NodeProto>>::new();
-    for node in &decoder.graph.node {
-        node.input.iter().for_each(|input| readers.entry(input).or_default().push(node));
-    }
     let mut ports = Vec::new();
     for input in &decoder.graph.input {
         let past = input.name();
@@ -70,7 +71,6 @@ pub fn find(text: &TextFolder, decoder: &Model, outputs: &[&str]) -> Result<Vec<
             continue;
         };
         let (empty, axis) = empty_cache(text, input)?;
-        let growth = growth(readers.get(past).map_or(&[], Vec::as_slice), past, &present, axis, empty.rank());
         let is_cross_attention = past.contains(".encoder.") || past.contains("cross");
         ports.push(CachePort {
             past: past.into(),
@@ -78,29 +78,50 @@ pub fn find(text: &TextFolder, decoder: &Model, outputs: &[&str]) -> Result<Vec<
             empty,
             axis,
             is_cross_attention,
-            growth,
+            growth: Growth::Unknown,
         });
     }
+    let mut readers = Readers::new();
+    for node in &decoder.graph.node {
+        node.input.iter().for_each(|input| readers.entry(input).or_default().push(node));
+    }
+    let growths: Vec<_> = ports.iter().map(|port| growth(port, &ports, &readers)).collect();
+    ports.iter_mut().zip(growths).for_each(|(port, growth)| port.growth = growth);
     Ok(ports)
 }
 
-fn growth(readers: &[&NodeProto], past: &str, present: &str, axis: Option<usize>, rank: usize) -> Growth {
-    let Some((maker, axis)) = readers
-        .iter()
-        .find(|node| node.output.iter().any(|output| output == present))
-        .zip(axis)
-    else {
+fn growth(port: &CachePort, all: &[CachePort], readers: &Readers) -> Growth {
+    let mut own_readers = readers.get(&*port.past).into_iter().flatten();
+    let Some(maker) = own_readers.find(|node| node.output.contains(&port.present)) else {
         return Growth::Unknown;
     };
-    let concat_axis = maker.find("axis").map(|axis| axis.i().rem_euclid(rank as i64) as usize);
-    // Any other reader would see the buffer's spare rows.
-    if maker.full_op() == "com.microsoft.GroupQueryAttention" && readers.len() == 1 && axis == 2 {
-        Growth::InPlace
-    } else if maker.is("Concat") && maker.input[0] == past && concat_axis == Some(axis) {
+    let concat_axis = maker
+        .find("axis")
+        .and_then(|axis| axis.i().checked_rem_euclid(port.empty.rank() as i64));
+    let appends = maker.is("Concat") && maker.input[0] == port.past;
+    if appends && port.axis.is_some_and(|axis| concat_axis == Some(axis as i64)) {
         Growth::Appended
+    } else if writes_in_place(maker, all, readers) {
+        Growth::InPlace
     } else {
         Growth::Unknown
     }
+}
+
+/// The operator shares its buffers only if its keys and its values both come back to it, each to its own place.
+fn writes_in_place(attention: &NodeProto, ports: &[CachePort], readers: &Readers) -> bool {
+    let reader_count = |name: &str| readers.get(name).map_or(0, Vec::len);
+    let is_its_own = |(past, present): (&String, &String)| {
+        let is_fed_back = |port: &CachePort| port.past == *past && port.present == *present && port.axis == Some(2);
+        // Any other reader would see the buffer's spare rows.
+        ports.iter().any(is_fed_back) && reader_count(past) == 1 && reader_count(present) == 0
+    };
+    let pairs = attention
+        .input
+        .get(ATTENTION_PASTS)
+        .zip(attention.output.get(ATTENTION_PRESENTS));
+    attention.full_op() == "com.microsoft.GroupQueryAttention"
+        && pairs.is_some_and(|(pasts, presents)| pasts.iter().zip(presents).all(is_its_own))
 }
 
 fn empty_cache(text: &TextFolder, input: &ValueInfoProto) -> Result<(Tensor, Option<usize>), Finding> {

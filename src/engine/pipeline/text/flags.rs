@@ -43,7 +43,7 @@ pub const LANGUAGE: Flag = Flag {
     name: "language",
     value_name: "CODE",
     syntax: Syntax::Word,
-    help: "For Whisper: the spoken language, such as en; else it is detected",
+    help: "For Whisper: the spoken language, such as fr or french; else it is detected",
 };
 
 pub const MAX_NEW_TOKENS: Flag = Flag {

@@ -5,26 +5,23 @@ use std::path::Path;
 use super::{
     audio::{self, Features},
     flags::{AUDIO, CHAT, SYSTEM},
-    language::Language,
     names::{FEATURES, FORCED_TOKENS, GIVEN_TOKENS, MAX_NEW_TOKENS, PROMPT_TOKENS},
     native::row,
     ports::{Graphs, Role},
+    prompt,
     settings::{Generation, Reader, Start},
 };
 use crate::{
     engine::{
         pipeline::{
             Request,
-            flags::PROMPT,
+            flags::{Flag, PROMPT},
             values::{Template, Tensors, given_tensors},
         },
         run::input_fault,
     },
     finding::Finding,
-    format::{
-        files::typed_path,
-        text::{ChatTemplate, Message, TextFolder},
-    },
+    format::{files::typed_path, text::TextFolder, tokenizer::Tokenizer},
     graph::workflow::{InputSlot, Plan},
     tensor::{DType, Tensor},
 };
@@ -61,56 +58,57 @@ pub fn add_prompt(
     tensors: &mut Tensors,
     folder: &TextFolder,
     graphs: &Graphs,
-    language: &Language,
+    tokenizer: &Tokenizer,
     settings: &mut Reader,
-    warnings: &mut Vec<Finding>,
 ) -> Result<Start, Finding> {
-    let request = settings.request;
-    let (wanted, other) = if graphs.hears() {
-        (&AUDIO, &PROMPT)
-    } else {
-        (&PROMPT, &AUDIO)
+    let mut start = match graphs.features() {
+        Some(port) => {
+            refuse_flags(settings.request, &AUDIO, &[&PROMPT, &CHAT, &SYSTEM])?;
+            let start = settings.whisper_start(tokenizer)?;
+            if !tensors.contains_key(FEATURES) {
+                let missing = || input_fault(FEATURES, "the sound is missing").help("give --audio FILE.wav".to_owned());
+                let file = typed_path(Path::new(settings.request.get(&AUDIO).ok_or_else(missing)?));
+                let features = Features::of(folder, &port.signature, settings)?;
+                tensors.insert(FEATURES.into(), audio::features_of(&file, &features, settings)?);
+            }
+            start
+        }
+        None => {
+            refuse_flags(settings.request, &PROMPT, &[&AUDIO])?;
+            if !tensors.contains_key(PROMPT_TOKENS) {
+                tensors.insert(PROMPT_TOKENS.into(), row(&prompt::tokenize(folder, tokenizer, settings)?));
+            }
+            let length = tensors[PROMPT_TOKENS].len();
+            check_length(length, settings)?;
+            if graphs.encoder.is_some() {
+                tensors
+                    .entry("encoder_attention_mask".into())
+                    .or_insert_with(|| row(&vec![1; length]));
+                Start {
+                    tokens: settings.start_tokens()?,
+                    ..Start::default()
+                }
+            } else {
+                Start { length, ..Start::default() }
+            }
+        }
     };
-    if request.get(other).is_some() {
-        return Err(input_fault(
-            other.name,
-            format!("this model takes --{}, and not --{}", wanted.name, other.name),
-        ));
-    }
-    let mut start = Start::default();
-    if graphs.hears() {
-        start = settings.whisper_start()?;
-        if !tensors.contains_key(FEATURES) {
-            let missing = || input_fault(FEATURES, "the sound is missing").help("give --audio FILE.wav".to_owned());
-            let file = typed_path(Path::new(request.get(&AUDIO).ok_or_else(missing)?));
-            tensors.insert(FEATURES.into(), audio::features_of(&file, &Features::of(folder)?, warnings)?);
-        }
-    } else {
-        if !tensors.contains_key(PROMPT_TOKENS) {
-            tensors.insert(PROMPT_TOKENS.into(), row(&tokenize(folder, language, request)?));
-        }
-        start.length = tensors[PROMPT_TOKENS].len();
-        check_length(start.length, settings)?;
-    }
     if graphs.encoder.is_some() {
-        tensors
-            .entry("encoder_attention_mask".into())
-            .or_insert_with(|| row(&vec![1; start.length]));
-        let mut tokens = settings.tokens("decoder_start_token_id")?;
-        if tokens.is_empty() {
-            tokens = settings.tokens("bos_token_id")?;
-        }
-        if tokens.is_empty() {
-            return Err(Finding::error("text/setting", "the configuration has no `decoder_start_token_id`"));
-        }
-        if start.languages.is_empty() {
-            tokens.append(&mut start.after_language);
-        }
-        start.length = tokens.len() + start.languages.len().min(1) + start.after_language.len();
-        tensors.insert("start_tokens".into(), row(&tokens));
+        start.length = start.tokens.len() + start.languages.len().min(1) + start.after_language.len();
+        tensors.insert("start_tokens".into(), row(&start.tokens));
     }
     start.length += tensors.get(GIVEN_TOKENS).map_or(0, Tensor::len);
     Ok(start)
+}
+
+fn refuse_flags(request: &Request, wanted: &Flag, others: &[&Flag]) -> Result<(), Finding> {
+    match others.iter().find(|other| request.get(other).is_some()) {
+        Some(other) => {
+            let message = format!("this model takes --{}, and not --{}", wanted.name, other.name);
+            Err(input_fault(other.name, message))
+        }
+        None => Ok(()),
+    }
 }
 
 fn check_length(length: usize, settings: &Reader) -> Result<(), Finding> {
@@ -122,21 +120,6 @@ fn check_length(length: usize, settings: &Reader) -> Result<(), Finding> {
         _ => return Ok(()),
     };
     Err(Finding::error("text/length", message).about(PROMPT_TOKENS))
-}
-
-fn tokenize(folder: &TextFolder, language: &Language, request: &Request) -> Result<Vec<i64>, Finding> {
-    let missing = || input_fault(PROMPT_TOKENS, "the prompt is missing").help("give --prompt TEXT".to_owned());
-    let prompt = request.get(&PROMPT).ok_or_else(missing)?;
-    let system = request.get(&SYSTEM).map(|content| Message { role: "system", content });
-    let ids = if request.is_on(&CHAT) || system.is_some() {
-        let messages: Vec<_> = system.into_iter().chain([Message { role: "user", content: prompt }]).collect();
-        language.tokenizer.encode_as_is(&ChatTemplate::read(folder)?.render(&messages)?)
-    } else {
-        language.tokenizer.encode(prompt)
-    };
-    let ids =
-        ids.map_err(|why| Finding::error("run/prompt", format!("the prompt cannot be turned into tokens: {why}")))?;
-    Ok(ids.into_iter().map(i64::from).collect())
 }
 
 pub fn add_rest(tensors: &mut Tensors, graphs: &Graphs, generation: &Generation) {

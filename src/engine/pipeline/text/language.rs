@@ -1,9 +1,12 @@
 //! What others need in order to read a run that generates tokens.
 
+use std::{path::PathBuf, sync::Arc};
+
 use super::ports::Graphs;
-use crate::{
-    finding::Finding,
-    format::{text::TextFolder, tokenizer::Tokenizer},
+use crate::format::{
+    onnx::Model,
+    text::{GraphFiles, TextFolder},
+    tokenizer::Tokenizer,
 };
 
 /// The decoder, the sampler, and the step that makes the next inputs.
@@ -28,20 +31,34 @@ pub struct Language {
     pub caches: Vec<(String, usize)>,
     /// The decoder's port.
     pub logits: String,
+    /// One graph, or two in a split export.
+    pub decoders: Vec<Arc<Model>>,
+    pub(super) path: PathBuf,
+    pub(super) files: GraphFiles,
     cleans_up_spaces: bool,
     setup_invocations: usize,
 }
 
 impl Language {
-    pub(super) fn new(folder: &TextFolder, graphs: &Graphs, setup_invocations: usize) -> Result<Self, Finding> {
+    pub(super) fn new(
+        folder: &TextFolder,
+        files: GraphFiles,
+        graphs: &Graphs,
+        tokenizer: Tokenizer,
+        setup_invocations: usize,
+    ) -> Self {
         let own = graphs.cache.iter().filter(|cache| !cache.is_cross_attention);
-        Ok(Self {
-            tokenizer: folder.tokenizer()?,
+        let decoders = [&graphs.decoder].into_iter().chain(&graphs.first_decoder);
+        Self {
+            tokenizer,
             caches: own.filter_map(|cache| Some((cache.present.clone(), cache.axis?))).collect(),
             logits: graphs.first().output.clone(),
+            decoders: decoders.map(|graph| graph.model.clone()).collect(),
+            path: folder.folder.path.clone(),
+            files,
             cleans_up_spaces: folder.cleans_up_spaces(),
             setup_invocations,
-        })
+        }
     }
 
     /// Without the special tokens.

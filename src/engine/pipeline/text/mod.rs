@@ -10,6 +10,7 @@ pub mod names;
 mod native;
 mod plan;
 mod ports;
+mod prompt;
 mod sampler;
 mod settings;
 
@@ -22,7 +23,7 @@ use decoder::GraphBackend;
 pub use flags::VARIANT;
 pub use language::Language;
 use native::{Native, NativeBackend};
-use ports::Graphs;
+use ports::{Graphs, Rewrite};
 use settings::Generation;
 
 use super::{Extent, Flag, Kind, Opening, Pipeline, Prepared, Request, flags::PROMPT, values::supply_of};
@@ -61,23 +62,36 @@ fn recognise(path: &Path) -> Option<PathBuf> {
 fn open(path: &Path, _: Extent, request: &Request) -> Opening {
     let folder = TextFolder::read(path)?;
     let files = GraphFiles::find(&folder, request.get(&VARIANT))?;
-    let graphs = Graphs::open(&folder, &files)?;
-    let (plan, setup_invocations) = plan::plan(&graphs, settings::detects_language(&folder));
-    let language = Language::new(&folder, &graphs, setup_invocations)?;
-    let mut program = Program::new(plan, folder.folder.clone());
-    for graph in graphs.all() {
-        program.attach(graph.component, graph.model.clone());
+    Ok(Arc::new(Text::open(folder, files, None)?))
+}
+
+impl Language {
+    /// The same model, with each of its decoders rewritten.
+    pub fn reopen(&self, rewrite: Rewrite) -> Result<Arc<dyn Pipeline>, Finding> {
+        Ok(Arc::new(Text::open(TextFolder::read(&self.path)?, self.files.clone(), Some(rewrite))?))
     }
-    program.read_files();
-    Ok(Arc::new(Text {
-        folder,
-        graphs: graphs.into(),
-        language,
-        program: program.into(),
-    }))
 }
 
 impl Text {
+    fn open(folder: TextFolder, files: GraphFiles, rewrite: Option<Rewrite>) -> Result<Self, Finding> {
+        let graphs = Graphs::open(&folder, &files, rewrite)?;
+        let tokenizer = folder.tokenizer()?;
+        let detects_language = graphs.takes_sound() && !settings::language_tokens(&folder, &tokenizer).is_empty();
+        let (plan, setup_invocations) = plan::plan(&graphs, detects_language);
+        let language = Language::new(&folder, files, &graphs, tokenizer, setup_invocations);
+        let mut program = Program::new(plan, folder.folder.clone());
+        for graph in graphs.all() {
+            program.attach(graph.component, graph.model.clone());
+        }
+        program.read_files();
+        Ok(Self {
+            folder,
+            graphs: graphs.into(),
+            language,
+            program: program.into(),
+        })
+    }
+
     fn backends(&self, generation: &Arc<Generation>) -> Vec<Arc<dyn Backend>> {
         let mut backends: Vec<Arc<dyn Backend>> = Vec::new();
         for (name, _) in &self.program.plan.components {
@@ -101,14 +115,14 @@ impl Pipeline for Text {
 
     fn prepare(&self, request: &Request, warnings: &mut Vec<Finding>) -> Result<Prepared, Finding> {
         let mut tensors = inputs::given(&self.program.plan, request)?;
-        let mut settings = settings::Reader::new(&self.folder, request)?;
-        let start =
-            inputs::add_prompt(&mut tensors, &self.folder, &self.graphs, &self.language, &mut settings, warnings)?;
-        let generation = Arc::new(settings.generation(start, self.graphs.encoder.is_some(), warnings)?);
+        let mut settings = settings::Reader::new(&self.folder, request, warnings)?;
+        let tokenizer = &self.language.tokenizer;
+        let start = inputs::add_prompt(&mut tensors, &self.folder, &self.graphs, tokenizer, &mut settings)?;
+        let generation = Arc::new(settings.generation(start)?);
         inputs::add_rest(&mut tensors, &self.graphs, &generation);
         let setup = Setup {
             backends: self.backends(&generation),
-            settings: Some(settings.finish(warnings)),
+            settings: Some(settings.finish()),
             tape: None,
         };
         Ok(Prepared { supply: supply_of(tensors), setup })
@@ -123,7 +137,7 @@ impl Pipeline for Text {
     }
 
     fn trial_request(&self) -> Option<Request> {
-        (!self.graphs.hears()).then(|| Request::default().with(&PROMPT, "a"))
+        (!self.graphs.takes_sound()).then(|| Request::default().with(&PROMPT, "a"))
     }
 
     fn main_state(&self) -> Option<ValueId> {

@@ -156,7 +156,13 @@ impl NativeBackend {
         let start = &self.generation.start;
         let score = |&token: &i64| logits.get(token as usize).copied().unwrap_or(f32::NEG_INFINITY);
         let mut prompt = ids(ports, "start")?;
-        prompt.extend(start.languages.iter().max_by(|a, b| score(a).total_cmp(&score(b))));
+        // As in `torch.argmax`, of equal scores the lowest id wins.
+        prompt.extend(
+            start
+                .languages
+                .iter()
+                .max_by(|a, b| score(a).total_cmp(&score(b)).then(b.cmp(a))),
+        );
         prompt.extend(&start.after_language);
         Ok(vec![("prompt", row(&prompt))])
     }

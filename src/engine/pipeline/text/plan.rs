@@ -164,7 +164,7 @@ impl Planner<'_> {
         };
         let mut start = self.input("start_tokens", "int64[1,start]");
         let mut of_encoder = Bound::new();
-        if self.graphs.hears() {
+        if self.graphs.takes_sound() {
             of_encoder.insert(Role::Features, self.input(FEATURES, "float32[1,bands,frames]"));
         } else {
             let prompt = self.input(PROMPT_TOKENS, "int64[1,prompt]");
@@ -173,12 +173,21 @@ impl Planner<'_> {
             of_encoder.extend([(Role::Tokens, prompt), (Role::Mask, mask)]);
             bound.insert(Role::EncoderMask, mask);
         }
-        let invoke = self.call(encoder, &of_encoder).output(&encoder.output, "encoder_hidden_states");
-        bound.insert(Role::EncoderStates, self.invoke_in_setup(invoke)[0]);
+        let mut invoke = self.call(encoder, &of_encoder);
+        let mut roles = Vec::new();
+        if !self.graphs.encoder_caches.contains(&encoder.output) {
+            invoke = invoke.output(&encoder.output, "encoder_hidden_states");
+            roles.push(Role::EncoderStates);
+        }
+        for (index, name) in self.graphs.encoder_caches.iter().enumerate() {
+            invoke = invoke.output(name, name);
+            roles.push(Role::EncoderCache(index));
+        }
+        bound.extend(roles.into_iter().zip(self.invoke_in_setup(invoke)));
         if detects_language {
             start = self.detect_language(start, bound.clone());
         }
-        if self.graphs.hears() {
+        if self.graphs.takes_sound() {
             self.emit(Emit::replace(PROMPT_TOKENS, start));
         }
         start

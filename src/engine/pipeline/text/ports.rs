@@ -34,6 +34,8 @@ pub enum Role {
     LogitsToKeep,
     /// The index of a [`CachePort`].
     Cache(usize),
+    /// An index into [`Graphs::encoder_caches`].
+    EncoderCache(usize),
     /// The user gives it with `--input`.
     Other,
 }
@@ -74,12 +76,18 @@ pub struct Graphs {
     pub decoder: Graph,
     pub first_decoder: Option<Graph>,
     pub cache: Vec<CachePort>,
+    /// The encoder's outputs that are the keys and values of cross-attention. Other exports leave those to the decoder.
+    pub encoder_caches: Vec<String>,
 }
 
+/// What to run in place of a decoder.
+pub type Rewrite<'a> = &'a dyn Fn(&Model) -> Model;
+
 impl Graph {
-    fn open(text: &TextFolder, component: &'static str, file: &str) -> Result<Self, Finding> {
+    fn open(text: &TextFolder, component: &'static str, file: &str, rewrite: Option<Rewrite>) -> Result<Self, Finding> {
         let path = text.folder.resolve(Path::new(file)).map_err(|why| fault(file, why))?;
         let model = Model::open(&path).map_err(|why| fault(file, format!("cannot be read: {why}")))?;
+        let model = rewrite.map(|rewrite| rewrite(&model)).unwrap_or(model);
         let renamed = |side: &str| text.genai_table(&["model", component, side]).into_iter().flatten();
         let mut inputs = Vec::new();
         for input in &model.graph.input {
@@ -151,24 +159,39 @@ fn unusable(file: &str, model: &Model, lack: &str) -> Finding {
 }
 
 impl Graphs {
-    pub fn open(text: &TextFolder, files: &GraphFiles) -> Result<Self, Finding> {
-        let open =
-            |component, file: &Option<String>| file.as_ref().map(|file| Graph::open(text, component, file)).transpose();
-        let mut decoder = Graph::open(text, names::DECODER, &files.decoder)?;
-        let first_decoder = open(FIRST_DECODER, &files.first_decoder)?;
-        let encoder = open(names::ENCODER, &files.encoder)?;
+    pub fn open(text: &TextFolder, files: &GraphFiles, rewrite: Option<Rewrite>) -> Result<Self, Finding> {
+        let open = |component, file: &Option<String>, rewrite| {
+            file.as_ref()
+                .map(|file| Graph::open(text, component, file, rewrite))
+                .transpose()
+        };
+        let mut decoder = Graph::open(text, names::DECODER, &files.decoder, rewrite)?;
+        let first_decoder = open(FIRST_DECODER, &files.first_decoder, rewrite)?;
+        let encoder = open(names::ENCODER, &files.encoder, None)?;
         let first = first_decoder.as_ref().unwrap_or(&decoder);
         if encoder.is_none() && first.port(Role::EncoderStates).is_some() {
             return Err(fault("encoder_model.onnx", format!("is missing, and `{}` reads its states", first.file)));
         }
         let outputs: Vec<_> = first.model.graph.output.iter().map(|port| port.name()).collect();
         let cache = cache::find(text, &decoder.model, &outputs)?;
+        let mut encoder_caches = Vec::new();
         for port in &mut decoder.inputs {
             if let Some(index) = cache.iter().position(|cache| cache.past == port.name) {
                 port.role = Role::Cache(index);
+            } else if let Some(present) = cache::present_of(text, &port.name)
+                && encoder.as_ref().is_some_and(|encoder| encoder.has_output(&present))
+            {
+                port.role = Role::EncoderCache(encoder_caches.len());
+                encoder_caches.push(present);
             }
         }
-        Ok(Self { encoder, decoder, first_decoder, cache })
+        Ok(Self {
+            encoder,
+            decoder,
+            first_decoder,
+            cache,
+            encoder_caches,
+        })
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Graph> {
@@ -180,10 +203,12 @@ impl Graphs {
         self.first_decoder.as_ref().unwrap_or(&self.decoder)
     }
 
-    /// Whether the encoder takes sound.
-    pub fn hears(&self) -> bool {
-        self.encoder
-            .as_ref()
-            .is_some_and(|encoder| encoder.port(Role::Features).is_some())
+    /// The encoder's input, if it takes sound.
+    pub fn features(&self) -> Option<&Port> {
+        self.encoder.as_ref()?.port(Role::Features)
+    }
+
+    pub fn takes_sound(&self) -> bool {
+        self.features().is_some()
     }
 }

@@ -143,7 +143,10 @@ fn ban_by_step(scores: &mut Array1<f32>, length: usize, step: usize, generation:
         }
     }
     ban(scores, &generation.suppressed);
-    if step == usize::from(length == step + 1 && !forced_first.is_empty()) {
+    // After a start token alone, the first new token is the forced one, and the ban is for the next.
+    let is_first_forced = length == step + 1 && !forced_first.is_empty();
+    let first_free_step = if is_first_forced { 1 } else { 0 };
+    if step == first_free_step {
         ban(scores, &generation.suppressed_at_first);
     }
 }

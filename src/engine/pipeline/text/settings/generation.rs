@@ -1,0 +1,174 @@
+//! The settings that choose each token and end the text.
+
+use std::num::NonZero;
+
+use super::{Reader, invalid};
+use crate::finding::Finding;
+
+const DEFAULT_NEW_TOKENS: usize = 64;
+/// transformers' and onnxruntime-genai's.
+const DEFAULT_TOP_K: usize = 50;
+/// For a model that states no context.
+const MAX_LENGTH: usize = 1 << 20;
+const CONTEXT_KEYS: &[&str] = &[
+    "context_length",
+    "max_position_embeddings",
+    "n_positions",
+    "max_target_positions",
+    "n_ctx",
+];
+
+/// What the decoder reads before its first new token.
+#[derive(Default)]
+pub struct Start {
+    /// Of all that it reads.
+    pub length: usize,
+    pub is_whisper: bool,
+    /// For an encoder-decoder: the tokens that come first.
+    pub tokens: Vec<i64>,
+    /// For Whisper: the tokens of which the likeliest comes next, and those that follow it.
+    pub languages: Vec<i64>,
+    pub after_language: Vec<i64>,
+}
+
+pub struct Generation {
+    pub start: Start,
+    pub max_new_tokens: usize,
+    pub min_new_tokens: usize,
+    pub end_tokens: Vec<i64>,
+    pub repetition_penalty: f32,
+    pub no_repeat_ngram_size: usize,
+    pub bad_words: Vec<Vec<i64>>,
+    pub suppressed: Vec<i64>,
+    pub suppressed_at_first: Vec<i64>,
+    pub forced_first: Option<i64>,
+    pub forced_last: Vec<i64>,
+    /// `None` is greedy.
+    pub sampling: Option<Sampling>,
+}
+
+pub struct Sampling {
+    pub seed: u64,
+    pub temperature: f32,
+    pub top_k: usize,
+    pub top_p: f32,
+    pub min_p: f32,
+}
+
+impl Reader<'_> {
+    pub fn generation(&mut self, start: Start) -> Result<Generation, Finding> {
+        let max_new_tokens = self.max_new_tokens(&start)?;
+        let min_length = self.count("min_length")?.unwrap_or(0).saturating_sub(start.length);
+        let end_tokens = self.tokens("eos_token_id")?;
+        let mut bad_words: Vec<Vec<i64>> = self
+            .get("bad_words_ids", "a list of lists of token ids", None)?
+            .unwrap_or_default();
+        bad_words.retain(|phrase| !matches!(phrase[..], [token] if end_tokens.contains(&token)));
+        let generation = Generation {
+            max_new_tokens,
+            min_new_tokens: self.count("min_new_tokens")?.unwrap_or(min_length),
+            end_tokens,
+            sampling: self.sampling()?,
+            repetition_penalty: self.number("repetition_penalty", 1.0, |x| x > 0.0, "a number above 0")?,
+            no_repeat_ngram_size: self.count("no_repeat_ngram_size")?.unwrap_or(0),
+            bad_words,
+            suppressed: self.tokens("suppress_tokens")?,
+            suppressed_at_first: self.tokens("begin_suppress_tokens")?,
+            forced_first: self.tokens("forced_bos_token_id")?.first().copied(),
+            forced_last: self.tokens("forced_eos_token_id")?,
+            start,
+        };
+        self.report_unapplied(generation.sampling.is_some(), generation.start.is_whisper)?;
+        Ok(generation)
+    }
+
+    /// The longest text that the model takes, with the key that says so.
+    pub fn context(&self) -> Option<(&'static str, usize)> {
+        // T5 has relative positions, and its `n_positions` only says what it was trained on.
+        let is_unbounded = self.folder.config.contains_key("relative_attention_num_buckets");
+        self.folder.size(CONTEXT_KEYS).filter(|_| !is_unbounded)
+    }
+
+    fn max_new_tokens(&mut self, start: &Start) -> Result<usize, Finding> {
+        let length = start.length;
+        let (key, context) = self.context().unwrap_or(("our limit", MAX_LENGTH));
+        if length > context {
+            let message = format!("the prompt has {length} tokens, but the model takes at most {context} (`{key}`)");
+            return Err(Finding::error("text/length", message).about("--prompt"));
+        }
+        // The last new token is never read, but transformers counts it against an encoder-decoder's context.
+        let has_encoder = !start.tokens.is_empty();
+        let room = (context - length + usize::from(!has_encoder)).min(MAX_LENGTH);
+        let (asked, origin) = match self.parse::<NonZero<usize>>("max_new_tokens", "a whole number from 1 up")? {
+            Some((count, given)) => (count.get(), given.origin),
+            None => match self.left_by_max_length(start, context)? {
+                Some(left) => left,
+                None => (DEFAULT_NEW_TOKENS.min(room), "the default".into()),
+            },
+        };
+        if asked > room {
+            let message =
+                format!("only {room} of the {asked} new tokens fit the model's context of {context} (`{key}`)");
+            self.warnings
+                .push(Finding::warning("text/length", message).about("--max-new-tokens"));
+        }
+        self.note("max_new_tokens", asked.min(room).into(), origin);
+        Ok(asked.min(room))
+    }
+
+    /// The number of new tokens that `max_length` allows, and its origin.
+    fn left_by_max_length(&self, start: &Start, context: usize) -> Result<Option<(usize, String)>, Finding> {
+        let Some((mut most, given)) = self.parse::<usize>("max_length", "a whole number from 0 up")? else {
+            return Ok(None);
+        };
+        let is_from_genai = self.folder.is_genai && !given.is_flag;
+        // genai's builder writes the context here, and genai reads 0 as the context. Only a transcript ends by itself.
+        if is_from_genai && (most == 0 || most >= context) {
+            if !start.is_whisper {
+                return Ok(None);
+            }
+            most = context;
+        } else if start.is_whisper && !is_from_genai {
+            // transformers does not count Whisper's prompt.
+            most = most.saturating_add(start.length).min(context);
+        }
+        if most <= start.length {
+            let message = format!(
+                "`max_length` from {} is {most}, which leaves no room after the prompt's {} tokens",
+                given.origin, start.length
+            );
+            return Err(invalid("max_length", message).help("give --max-new-tokens".to_owned()));
+        }
+        Ok(Some((most - start.length, format!("`max_length` in {}", given.origin))))
+    }
+
+    /// Only the user turns it on, so that a run is repeatable unless asked otherwise.
+    fn sampling(&mut self) -> Result<Option<Sampling>, Finding> {
+        match self.parse("do_sample", "true or false")? {
+            Some((true, given)) if given.is_flag => self.note("do_sample", true.into(), given.origin),
+            Some((true, given)) => {
+                let origin = format!("the default; {} asks for sampling, which --sample turns on", given.origin);
+                self.note("do_sample", false.into(), origin);
+                return Ok(None);
+            }
+            _ => {
+                self.note("do_sample", false.into(), "the default");
+                return Ok(None);
+            }
+        }
+        let seed = self.request.seed()?;
+        self.note("seed", seed.into(), if seed == 0 { "the default" } else { "--seed" });
+        let top_k = self.get("top_k", "a whole number from 0 up", None)?.unwrap_or_else(|| {
+            self.note("top_k", DEFAULT_TOP_K.into(), "transformers' default");
+            DEFAULT_TOP_K
+        });
+        let is_share = |x: f32| (0.0..=1.0).contains(&x);
+        Ok(Some(Sampling {
+            seed,
+            top_k,
+            temperature: self.number("temperature", 1.0, |x| x > 0.0, "a number above 0")?,
+            top_p: self.number("top_p", 1.0, is_share, "a number from 0 to 1")?,
+            min_p: self.number("min_p", 0.0, is_share, "a number from 0 to 1")?,
+        }))
+    }
+}

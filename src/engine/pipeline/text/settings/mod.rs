@@ -1,0 +1,236 @@
+//! The generation settings in force, and where each came from.
+
+mod generation;
+mod languages;
+mod unapplied;
+mod whisper;
+
+pub use generation::{Generation, Sampling, Start};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+pub use whisper::language_tokens;
+
+use super::flags::{GENERATION_CONFIG, LANGUAGE, MAX_NEW_TOKENS, SAMPLE, TEMPERATURE, TOP_K, TOP_P};
+use crate::{
+    engine::{
+        pipeline::Request,
+        run::{Setting, SettingGroup},
+    },
+    finding::{Finding, Unchecked, did_you_mean},
+    format::{
+        config::Config,
+        text::{self, TextFolder},
+    },
+};
+
+/// The keys that we apply, which `--generation-config` may set.
+const APPLIED: &str = "max_new_tokens max_length min_new_tokens min_length eos_token_id decoder_start_token_id do_sample \
+    temperature top_k top_p min_p repetition_penalty no_repeat_ngram_size bad_words_ids suppress_tokens \
+    begin_suppress_tokens forced_bos_token_id forced_eos_token_id language task";
+
+#[derive(serde::Deserialize)]
+#[serde(untagged)]
+enum Tokens {
+    One(i64),
+    Several(Vec<i64>),
+}
+
+/// A setting's value, with the flag or the file that gave it.
+#[derive(Clone)]
+struct Given {
+    value: Value,
+    origin: String,
+    is_flag: bool,
+}
+
+/// Looks settings up, and notes each that it finds.
+pub struct Reader<'a> {
+    pub request: &'a Request,
+    folder: &'a TextFolder,
+    /// From the flags. Of several for one key, the first counts.
+    overrides: Vec<(String, Given)>,
+    found: Vec<Setting>,
+    unchecked: Vec<Unchecked>,
+    pub warnings: &'a mut Vec<Finding>,
+}
+
+fn invalid(key: &str, message: String) -> Finding {
+    Finding::error("text/setting", message).about(key)
+}
+
+/// `text` is written as in JSON or in Python, or is a bare word.
+fn given_by(flag_name: &str, text: &str) -> Given {
+    let value = match &*text.to_lowercase() {
+        "none" => Value::Null,
+        lower => serde_json::from_str(lower).unwrap_or_else(|_| text.into()),
+    };
+    Given {
+        value,
+        origin: format!("--{flag_name}"),
+        is_flag: true,
+    }
+}
+
+fn overrides(request: &Request) -> Result<Vec<(String, Given)>, Finding> {
+    let mut overrides = Vec::new();
+    for flag in [&MAX_NEW_TOKENS, &TEMPERATURE, &TOP_K, &TOP_P, &LANGUAGE] {
+        if let Some(text) = request.get(flag) {
+            overrides.push((flag.name.replace('-', "_"), given_by(flag.name, text)));
+        }
+    }
+    let sampling_flag = if request.is_on(&SAMPLE) {
+        Some(&SAMPLE)
+    } else {
+        [&TEMPERATURE, &TOP_K, &TOP_P]
+            .into_iter()
+            .find(|flag| request.get(flag).is_some())
+    };
+    if let Some(flag) = sampling_flag {
+        overrides.push(("do_sample".into(), given_by(flag.name, "true")));
+    }
+    for (key, text) in request.assignments(&GENERATION_CONFIG).into_iter().rev() {
+        let known = || APPLIED.split_whitespace().chain(unapplied::keys());
+        if !known().any(|known| known == key) {
+            let message = format!("`{key}` is not a generation setting that we know");
+            return Err(invalid(&key, message).help(did_you_mean(&key, known())));
+        }
+        overrides.push((key, given_by(GENERATION_CONFIG.name, &text)));
+    }
+    Ok(overrides)
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(folder: &'a TextFolder, request: &'a Request, warnings: &'a mut Vec<Finding>) -> Result<Self, Finding> {
+        Ok(Self {
+            request,
+            folder,
+            overrides: overrides(request)?,
+            found: Vec::new(),
+            unchecked: Vec::new(),
+            warnings,
+        })
+    }
+
+    /// The one file that the model's own library takes its settings from, and its tables, strongest first.
+    fn file(&self) -> (&'static str, Vec<&'a Config>) {
+        let folder = self.folder;
+        if folder.is_genai {
+            let tables = [folder.genai_table(&["search"]), folder.genai_table(&["model"])];
+            (text::GENAI_CONFIG, tables.into_iter().flatten().collect())
+        } else if folder.generation.is_empty() {
+            let inner = folder.config.get("text_config").and_then(Value::as_object);
+            (text::CONFIG, [&folder.config].into_iter().chain(inner).collect())
+        } else {
+            (text::GENERATION_CONFIG, vec![&folder.generation])
+        }
+    }
+
+    /// A flag that gives `null` takes the file's value away.
+    fn look_up(&self, key: &str) -> Option<Given> {
+        if let Some((_, given)) = self.overrides.iter().find(|(other, _)| other == key) {
+            return (!given.value.is_null()).then(|| given.clone());
+        }
+        let (file, tables) = self.file();
+        let value = tables
+            .iter()
+            .filter_map(|table| table.get(key))
+            .find(|value| !value.is_null())?;
+        Some(Given {
+            value: value.clone(),
+            origin: file.into(),
+            is_flag: false,
+        })
+    }
+
+    fn note(&mut self, key: &'static str, value: Value, origin: impl Into<String>) {
+        let target = match key {
+            "max_new_tokens" | "seed" => key.replace('_', "-"),
+            _ => format!("{}={key}", GENERATION_CONFIG.name),
+        };
+        self.found.push(Setting { key, value, origin: origin.into(), target });
+    }
+
+    /// The setting as the type that it must have. `wanted` names that type.
+    fn parse<T: DeserializeOwned>(&self, key: &str, wanted: &str) -> Result<Option<(T, Given)>, Finding> {
+        let Some(given) = self.look_up(key) else {
+            return Ok(None);
+        };
+        match T::deserialize(&given.value) {
+            Ok(parsed) => Ok(Some((parsed, given))),
+            Err(_) => {
+                let message =
+                    format!("`{key}` from {} must be {wanted}, but is {:.80}", given.origin, given.value.to_string());
+                Err(invalid(key, message))
+            }
+        }
+    }
+
+    /// A value that equals `neutral` is not noted, since it does nothing.
+    fn get<T: DeserializeOwned>(
+        &mut self,
+        key: &'static str,
+        wanted: &str,
+        neutral: Option<f64>,
+    ) -> Result<Option<T>, Finding> {
+        let Some((parsed, given)) = self.parse(key, wanted)? else {
+            return Ok(None);
+        };
+        if neutral.is_none() || given.value.as_f64() != neutral {
+            self.note(key, given.value, given.origin);
+        }
+        Ok(Some(parsed))
+    }
+
+    fn count(&mut self, key: &'static str) -> Result<Option<usize>, Finding> {
+        self.get(key, "a whole number from 0 up", Some(0.0))
+    }
+
+    fn number(
+        &mut self,
+        key: &'static str,
+        neutral: f32,
+        is_valid: fn(f32) -> bool,
+        wanted: &str,
+    ) -> Result<f32, Finding> {
+        let number = self.get(key, wanted, Some(neutral.into()))?.unwrap_or(neutral);
+        if is_valid(number) {
+            Ok(number)
+        } else {
+            Err(invalid(key, format!("`{key}` must be {wanted}, but is {number}")))
+        }
+    }
+
+    fn tokens(&mut self, key: &'static str) -> Result<Vec<i64>, Finding> {
+        Ok(match self.get(key, "a token id or a list of them", None)? {
+            Some(Tokens::One(token)) => vec![token],
+            Some(Tokens::Several(tokens)) => tokens,
+            None => Vec::new(),
+        })
+    }
+
+    /// What the decoder of an encoder-decoder starts from.
+    pub fn start_tokens(&mut self) -> Result<Vec<i64>, Finding> {
+        for key in ["decoder_start_token_id", "bos_token_id"] {
+            let tokens = self.tokens(key)?;
+            if !tokens.is_empty() {
+                return Ok(tokens);
+            }
+        }
+        Err(Finding::error("text/setting", "the configuration has no `decoder_start_token_id`"))
+    }
+
+    /// For something that the model's own library would do otherwise. It is a warning too, which every command shows.
+    pub fn leave_unchecked(&mut self, what: &str, warning: Finding) {
+        self.unchecked.push(Unchecked::new(what, &warning.message));
+        self.warnings.push(warning);
+    }
+
+    pub fn finish(self) -> SettingGroup {
+        SettingGroup {
+            name: "generation",
+            title: "Generation",
+            list: self.found,
+            unchecked: self.unchecked,
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! Whisper's prompt: the start token, the language, the task and `<|notimestamps|>`, as transformers builds it.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Reader, Start, invalid, languages};
+use crate::{
+    finding::{Finding, listed},
+    format::{text::TextFolder, tokenizer::Tokenizer},
+};
+
+/// Of the English-only models. Their tokenizers have the languages' tokens too, but the models never saw them.
+const ENGLISH_VOCABULARY: usize = 51_864;
+const TASKS: [&str; 2] = ["transcribe", "translate"];
+const DEFAULT_TASK: &str = TASKS[0];
+
+/// By their text. It is empty for a model that takes no language.
+type TokenIds = BTreeMap<String, i64>;
+
+/// In transformers' folders the configuration lists the tokens. genai leaves them to the tokenizer.
+pub fn language_tokens(folder: &TextFolder, tokenizer: &Tokenizer) -> TokenIds {
+    if !folder.is_genai {
+        let listed = folder.generation.get("lang_to_id");
+        return listed.and_then(|ids| TokenIds::deserialize(ids).ok()).unwrap_or_default();
+    }
+    if folder.size(&["vocab_size"]).is_some_and(|(_, size)| size == ENGLISH_VOCABULARY) {
+        return TokenIds::new();
+    }
+    let with_id = |token: String| Some((token.clone(), tokenizer.id_of(&token)?.into()));
+    languages::codes().map(languages::token).filter_map(with_id).collect()
+}
+
+/// One, or a list of one, since transformers takes one for each sound of a batch.
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Language {
+    One(String),
+    Listed([String; 1]),
+}
+
+impl Reader<'_> {
+    pub fn whisper_start(&mut self, tokenizer: &Tokenizer) -> Result<Start, Finding> {
+        self.parse::<TokenIds>("lang_to_id", "a table of token ids")?;
+        let known = language_tokens(self.folder, tokenizer);
+        let is_multilingual = !known.is_empty() && self.folder.generation.get("is_multilingual") != Some(&false.into());
+        let language = self.get("language", "the name or the code of one language", None)?;
+        let task: Option<String> = self.get("task", "`transcribe` or `translate`", None)?;
+        if !is_multilingual && (language.is_some() || task.is_some()) {
+            let key = if language.is_some() { "language" } else { "task" };
+            let message = format!("`{key}` cannot be set: the model is English-only, or its folder lists no languages");
+            return Err(invalid(key, message));
+        }
+
+        // What follows the start token. A language that is `None` is detected.
+        let mut prompt = match (language, task) {
+            (None, None) if self.folder.is_genai && is_multilingual => {
+                vec![None, Some(self.task_id(DEFAULT_TASK, tokenizer)?)]
+            }
+            (None, None) => self.forced_decoder_ids()?,
+            (language, task) => vec![
+                language.map(|language| language_id(language, &known)).transpose()?,
+                Some(self.task_id(task.as_deref().unwrap_or(DEFAULT_TASK), tokenizer)?),
+            ],
+        };
+        let no_timestamps = self.special_id("no_timestamps_token_id", "<|notimestamps|>", tokenizer)?;
+        if prompt.is_empty() && !known.is_empty() {
+            prompt.push(None);
+        }
+        if prompt.last() != Some(&no_timestamps) {
+            prompt.push(no_timestamps);
+        }
+
+        // genai's builder takes `bos_token_id` from a configuration in which it is the end of a text.
+        let tokens = match self.special_id("decoder_start_token_id", "<|startoftranscript|>", tokenizer)? {
+            Some(token) if self.folder.is_genai => vec![token],
+            _ => self.start_tokens()?,
+        };
+        let mut start = Start { is_whisper: true, tokens, ..Start::default() };
+        if known.is_empty() {
+            start.tokens.extend(prompt.into_iter().flatten());
+        } else {
+            start.languages = prompt[0].map_or_else(|| known.into_values().collect(), |language| vec![language]);
+            start.after_language.extend(prompt[1..].iter().flatten());
+        }
+        Ok(start)
+    }
+
+    /// By the configuration's key, or in a genai folder by the token's text.
+    fn special_id(&self, key: &str, token: &str, tokenizer: &Tokenizer) -> Result<Option<i64>, Finding> {
+        Ok(match self.parse(key, "a token id")? {
+            Some((id, _)) => Some(id),
+            None if self.folder.is_genai => tokenizer.id_of(token).map(i64::from),
+            None => None,
+        })
+    }
+
+    fn task_id(&self, task: &str, tokenizer: &Tokenizer) -> Result<i64, Finding> {
+        if !TASKS.contains(&task) {
+            return Err(invalid(
+                "task",
+                format!("`task` must be `transcribe` or `translate`, but is `{task:.80}`"),
+            ));
+        }
+        let id = if self.folder.is_genai {
+            tokenizer.id_of(&format!("<|{task}|>")).map(i64::from)
+        } else {
+            self.folder.generation.get("task_to_id").and_then(|ids| ids[task].as_i64())
+        };
+        id.ok_or_else(|| invalid("task", format!("the folder gives no token for the task `{task}`")))
+    }
+
+    /// The older way to give the prompt: pairs of a position, from 1 up, and a token or `null`.
+    fn forced_decoder_ids(&mut self) -> Result<Vec<Option<i64>>, Finding> {
+        const KEY: &str = "forced_decoder_ids";
+        const WANTED: &str = "pairs of a position and a token id, for each position from 1 up";
+        let refusal = || invalid(KEY, format!("`{KEY}` must be {WANTED}"));
+        let pairs: Vec<(usize, Option<i64>)> = match self.get(KEY, WANTED, None)? {
+            Some(pairs) => pairs,
+            None => {
+                let of_model = self.folder.config.get(KEY).unwrap_or(&Value::Null);
+                Option::deserialize(of_model).map_err(|_| refusal())?.unwrap_or_default()
+            }
+        };
+        // transformers passes over a list that does not start at 1.
+        if pairs.first().is_none_or(|&(position, _)| position != 1) {
+            return Ok(Vec::new());
+        }
+        let in_turn = pairs
+            .into_iter()
+            .zip(1..)
+            .map(|((position, id), turn)| (position == turn).then_some(id));
+        in_turn.collect::<Option<_>>().ok_or_else(refusal)
+    }
+}
+
+fn language_id(language: Language, known: &TokenIds) -> Result<i64, Finding> {
+    let (Language::One(language) | Language::Listed([language])) = language;
+    known.get(&languages::token(&language)).copied().ok_or_else(|| {
+        let codes = listed(known.keys().map(|token| languages::code_of(token)));
+        invalid("language", format!("the model has no language `{language:.80}`; its codes are {codes}"))
+    })
+}

@@ -1,0 +1,131 @@
+//! Where to look, once a token's logits are known to differ.
+
+use std::fmt;
+
+use super::passes::Passes;
+use crate::{
+    engine::run::Invocation,
+    finding::Finding,
+    tensor::{Distance, Tensor},
+};
+
+/// One output of the decoder that is fed back to it.
+#[derive(Clone)]
+pub struct Cache {
+    pub layer: usize,
+    port: String,
+    axis: usize,
+}
+
+pub enum Cause {
+    /// The two differ before the cache is ever read.
+    NotRepeatable,
+    /// The two agree in float32 on the CPU.
+    Precision,
+    /// Even without the cache, a longer text changes the keys or values of the tokens before.
+    PastChanges(Cache),
+    /// The decoder does not pass on the rows of the earlier tokens as it should.
+    EarlierRows(Cache),
+    NewRow(Cache),
+    /// All keys and values agree.
+    LastLayer,
+}
+
+impl Cause {
+    pub fn find(passes: &mut Passes, token: usize, tolerance: f64) -> Result<Self, Finding> {
+        if token == 0 {
+            return Ok(Self::NotRepeatable);
+        }
+        let shorter = passes.fresh(token - 1)?;
+        let fresh = passes.fresh(token)?;
+        let cached = passes.cached(token)?;
+        let differ = |a: &Tensor, b: &Tensor| a.shape() != b.shape() || Distance::between(a, b).relative() > tolerance;
+        for cache in caches_by_layer(passes) {
+            let of = |done: &Invocation| passes.output(done, &cache.port).map(Tensor::contiguous);
+            let (Some(shorter), Some(fresh), Some(cached)) = (of(&shorter), of(&fresh), of(&cached)) else {
+                continue;
+            };
+            let (Some([fresh_earlier, fresh_new]), Some([cached_earlier, cached_new])) =
+                (cache.split(&fresh), cache.split(&cached))
+            else {
+                return Ok(Self::EarlierRows(cache));
+            };
+            if differ(&fresh_earlier, &cached_earlier) {
+                // A cache of a sliding window, or one that is cut short, has other rows in a longer pass.
+                let is_comparable = shorter.shape() == fresh_earlier.shape();
+                return Ok(if is_comparable && differ(&shorter, &fresh_earlier) {
+                    Self::PastChanges(cache)
+                } else {
+                    Self::EarlierRows(cache)
+                });
+            }
+            if differ(&fresh_new, &cached_new) {
+                return Ok(Self::NewRow(cache));
+            }
+        }
+        Ok(Self::LastLayer)
+    }
+
+    /// The first whose keys or values differ.
+    pub fn layer(&self) -> Option<usize> {
+        match self {
+            Self::PastChanges(cache) | Self::EarlierRows(cache) | Self::NewRow(cache) => Some(cache.layer),
+            Self::NotRepeatable | Self::Precision | Self::LastLayer => None,
+        }
+    }
+}
+
+/// A graph may list all its keys before its values.
+fn caches_by_layer(passes: &Passes) -> Vec<Cache> {
+    let numbered = |(port, axis): &(String, usize)| {
+        let layer = port
+            .split(|c: char| !c.is_ascii_digit())
+            .find_map(|digits| digits.parse().ok())?;
+        Some(Cache { layer, port: port.clone(), axis: *axis })
+    };
+    let mut caches: Vec<_> = passes.language.caches.iter().filter_map(numbered).collect();
+    caches.sort_by_key(|cache| cache.layer);
+    caches
+}
+
+impl Cache {
+    /// The rows of the earlier tokens, and that of the newest.
+    fn split(&self, rows: &Tensor) -> Option<[Tensor; 2]> {
+        let newest = rows.shape().get(self.axis)?.checked_sub(1)?;
+        Some([0..newest, newest..newest + 1].map(|range| rows.slice(self.axis, range)))
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::NotRepeatable => {
+                write!(
+                    f,
+                    "the cache is still empty, so the decoder draws random numbers, or a fork changed the run"
+                )
+            }
+            Self::Precision => write!(f, "in float32 on the CPU they agree, so look at the precision or the provider"),
+            Self::PastChanges(Cache { layer, port, .. }) => write!(
+                f,
+                "at this length a fresh pass gives the earlier tokens another `{port}` in layer {layer}, \
+                 as when LongRoPE changes its factors or the mask is not causal"
+            ),
+            Self::EarlierRows(Cache { layer, port, .. }) => write!(
+                f,
+                "`{port}` of layer {layer} is the first to differ, in the rows of the earlier tokens, \
+                 so look at how it is made from the past"
+            ),
+            Self::NewRow(Cache { layer: 0, port, .. }) => {
+                write!(f, "`{port}` of layer 0 differs already, so the positions or the embedding are wrong")
+            }
+            Self::NewRow(Cache { layer, port, .. }) => write!(
+                f,
+                "`{port}` of layer {layer} is the first to differ, so look at the attention of layer {}, \
+                 or at the positions if this layer reads them",
+                layer - 1
+            ),
+            Self::LastLayer => write!(f, "its keys and values agree, so look at the last layer's attention"),
+        }
+    }
+}

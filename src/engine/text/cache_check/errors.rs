@@ -1,0 +1,79 @@
+//! How far the logits of each token lie from those of a fresh pass.
+
+use super::passes::Passes;
+use crate::{
+    engine::text::generated::Generated,
+    finding::Finding,
+    tensor::{Distance, Tensor},
+};
+
+/// While the text is shorter than this, each token has a pass of its own. The cost grows with the square of it.
+const SHORT_TEXT: usize = 128;
+/// How many times more tokens a pass stands for, after one that agreed.
+const GROWTH: usize = 4;
+/// A logit this far below the largest only bans its token, and its size would hide the error of the others.
+const BAN: f32 = 1000.0;
+/// Rounding goes with the size of the logits, so their spread is taken to be at least this share of their mean.
+const LEAST_SPREAD: f64 = 0.01;
+
+/// By token. An error is NaN where the logits are NaN both ways.
+///
+/// In a long text, a pass also stands for the earlier tokens if it gives them their cached logits, and the list ends
+/// with the first error past the tolerance. That one is always from the token's own pass, since under LongRoPE a longer
+/// pass gives every token other logits.
+pub fn by_token(passes: &mut Passes, cached: &Generated, tolerance: f64) -> Result<Vec<f64>, Finding> {
+    let mut errors = Vec::new();
+    let mut stride = 1;
+    while errors.len() < cached.len() {
+        let first = errors.len();
+        let last = (first + stride).min(cached.len()) - 1;
+        let pass = passes.fresh(last)?;
+        let error_of = |token: usize| match passes.logits(&pass, last - token) {
+            Some(fresh) => relative_error(&fresh, &cached.logits(token)),
+            None => f64::INFINITY,
+        };
+        let found: Vec<_> = (first..=last).map(error_of).collect();
+        let diverges = found.iter().any(|&error| error > tolerance);
+        if diverges && last > first {
+            stride = 1;
+            continue;
+        }
+        errors.extend(found);
+        if cached.prompt.len() + errors.len() >= SHORT_TEXT {
+            if diverges {
+                break;
+            }
+            stride *= GROWTH;
+        }
+    }
+    Ok(errors)
+}
+
+/// In the L2 norm. A shift of all logits changes no probability, so each side's mean is taken out.
+fn relative_error(fresh: &Tensor, cached: &Tensor) -> f64 {
+    let sides = [fresh.to_f32(), cached.to_f32()];
+    let is_broken = |logits: &Vec<f32>| logits.iter().any(|&logit| logit.is_nan() || logit == f32::INFINITY);
+    if sides.iter().all(is_broken) {
+        return f64::NAN;
+    }
+    if sides.iter().any(is_broken) || fresh.len() != cached.len() {
+        return f64::INFINITY;
+    }
+
+    let [fresh_floor, cached_floor] = sides
+        .each_ref()
+        .map(|logits| logits.iter().copied().fold(f32::MIN, f32::max) - BAN);
+    let [fresh, cached] = sides;
+    let pairs = fresh.into_iter().zip(cached);
+    let pairs: Vec<_> = pairs
+        .filter(|&(fresh, cached)| fresh >= fresh_floor || cached >= cached_floor)
+        .collect();
+    let count = pairs.len() as f64;
+    let fresh_mean = pairs.iter().map(|pair| f64::from(pair.0)).sum::<f64>() / count;
+    let cached_mean = pairs.iter().map(|pair| f64::from(pair.1)).sum::<f64>() / count;
+    let mut distance = Distance::default();
+    for (fresh, cached) in pairs {
+        distance.add(f64::from(fresh) - fresh_mean, f64::from(cached) - cached_mean);
+    }
+    distance.relative().min(distance.rms() / (LEAST_SPREAD * fresh_mean.abs()))
+}

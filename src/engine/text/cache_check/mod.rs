@@ -1,0 +1,224 @@
+//! Whether decoding with the KV cache gives each token the logits of a fresh pass over the text up to that token.
+
+mod cause;
+mod errors;
+mod passes;
+mod unrounded;
+
+use cause::Cause;
+use passes::Passes;
+use unrounded::{Rounding, unrounded};
+
+use super::generated::Generated;
+use crate::{
+    engine::{
+        debugger::Debugger,
+        pipeline::{Language, names},
+        run::{Invoker, Run, Sessions},
+        runtime::Settings,
+    },
+    finding::{Checks, Finding, Verdict},
+    tensor::{brief, counted},
+};
+
+/// The relative error of the logits that float32 explains.
+const TOLERANCE: f64 = 2e-4;
+/// The most that 16 bits or a fixed quantiser may add. Past it, the fault is in the precision itself.
+const COARSE_TOLERANCE: f64 = 0.1;
+/// The optimiser that fuses a `DequantizeLinear` and a `MatMul` into an operator that quantises its activations.
+const QUANTISING_OPTIMISER: &str = "QDQSelectorActionTransformer";
+
+#[derive(Default)]
+pub struct CacheCheck {
+    /// By new token: the relative error of its logits. In a long text they end with the first that is too large.
+    pub errors: Vec<f64>,
+    pub tolerance: f64,
+    pub first_token: Option<usize>,
+    /// If `errors` are those of the model without its rounding: the largest error with it.
+    pub with_rounding: Option<f64>,
+    pub checks: Checks,
+    tokens: usize,
+    cause: Option<Cause>,
+}
+
+/// `run` has generated its tokens with the cache.
+pub fn check_cache(debugger: &mut Debugger, run: &Run) -> Result<CacheCheck, Finding> {
+    let pipeline = debugger.pipeline.clone();
+    let language = pipeline.language().ok_or_else(|| {
+        Finding::error("run/input", "only a text model has a KV cache to check").about("--check-cache")
+    })?;
+    let plan = &pipeline.program().plan;
+    let generated = Generated::of(plan, run);
+    if !plan.values.iter().any(|value| value.is_cache) {
+        return Ok(CacheCheck::unchecked("the decoder takes none"));
+    }
+    if generated.len() < 2 {
+        return Ok(CacheCheck::unchecked("fewer than 2 tokens were generated, so it was never read"));
+    }
+    match check_model(debugger, language, &generated) {
+        Ok(check) => Ok(check),
+        Err(finding) if debugger.interrupt().is_raised() => Err(finding),
+        Err(finding) => Ok(CacheCheck::unchecked(&format!("a pass to compare it with failed: {finding}"))),
+    }
+}
+
+fn check_model(debugger: &mut Debugger, language: &Language, generated: &Generated) -> Result<CacheCheck, Finding> {
+    let mut rounding = Rounding::of(language.decoders.iter().map(|model| &**model));
+    rounding.is_fixed |= !debugger.sessions().settings.is_plain_cpu();
+    let pipeline = debugger.pipeline.clone();
+    let request = debugger.request().clone();
+    let mut passes = Passes::new(&pipeline, &mut debugger.invoker, &request, &generated.tokens)?;
+    if !rounding.is_any() {
+        return CacheCheck::measure(&mut passes, generated, TOLERANCE)?.explained(&mut passes);
+    }
+
+    let most_rounding = if rounding.is_dynamic {
+        f64::MAX
+    } else {
+        COARSE_TOLERANCE
+    };
+    let as_it_is = CacheCheck::measure(&mut passes, generated, most_rounding)?;
+    if as_it_is.worst() <= TOLERANCE {
+        return Ok(CacheCheck { tolerance: TOLERANCE, ..as_it_is });
+    }
+    let mut check = match check_unrounded(debugger, language, generated, &rounding) {
+        Ok(check) => check,
+        Err(finding) if debugger.interrupt().is_raised() => return Err(finding),
+        Err(_) if as_it_is.first_token.is_some() => return Ok(as_it_is),
+        Err(finding) => {
+            let worst = percent(as_it_is.worst());
+            let why =
+                format!("the logits differ by {worst}, and the model does not run without its rounding: {finding}");
+            return Ok(CacheCheck::unchecked(&why));
+        }
+    };
+    if let Some(token) = as_it_is.first_token
+        && check.first_token.is_none_or(|other| token < other)
+    {
+        let cause = rounding.remains_in.is_none().then_some(Cause::Precision);
+        return Ok(CacheCheck { cause, ..as_it_is });
+    }
+    check.with_rounding = Some(as_it_is.worst());
+    Ok(check)
+}
+
+/// The same check of the same tokens, in float32 on the CPU and with no activation quantised.
+fn check_unrounded(
+    debugger: &Debugger,
+    language: &Language,
+    generated: &Generated,
+    rounding: &Rounding,
+) -> Result<CacheCheck, Finding> {
+    let pipeline = language.reopen(&unrounded)?;
+    let Sessions { settings, interrupt, announce, .. } = debugger.sessions();
+    let mut settings = Settings {
+        provider: "cpu".into(),
+        emulation: None,
+        ..settings.clone()
+    };
+    settings.disabled_optimizers.push(QUANTISING_OPTIMISER.into());
+    let sessions = Sessions::new(pipeline.program().clone(), settings, interrupt.clone(), announce.clone());
+    let mut invoker = Invoker::new(sessions);
+    let mut passes = Passes::new(&pipeline, &mut invoker, debugger.request(), &generated.tokens)?;
+    let cached = passes.all_cached()?;
+    let check = CacheCheck::measure(&mut passes, &cached, TOLERANCE)?;
+    match &rounding.remains_in {
+        Some(op) if check.first_token.is_some() => Ok(CacheCheck::unchecked(&format!(
+            "the logits differ by {}, and `{op}` rounds in a way that we cannot take out; check the float model",
+            percent(check.worst())
+        ))),
+        _ => check.explained(&mut passes),
+    }
+}
+
+fn percent(error: f64) -> String {
+    format!("{}%", brief(error * 100.0))
+}
+
+impl CacheCheck {
+    fn unchecked(why: &str) -> Self {
+        let mut check = Self::default();
+        check.checks.add("the KV cache", Verdict::Unchecked(why.into()));
+        check
+    }
+
+    fn measure(passes: &mut Passes, cached: &Generated, tolerance: f64) -> Result<Self, Finding> {
+        let errors = errors::by_token(passes, cached, tolerance)?;
+        let mut checks = Checks::default();
+        for (token, &error) in errors.iter().enumerate() {
+            let verdict = if error.is_nan() {
+                Verdict::Unchecked("its logits are not finite, with the cache or without; try --break nonfinite".into())
+            } else if error > tolerance {
+                Verdict::Failed
+            } else if token == 0 {
+                // Its cache is empty, so it shows nothing.
+                continue;
+            } else {
+                Verdict::Passed
+            };
+            checks.add(format!("the KV cache at token {token}"), verdict);
+        }
+        Ok(Self {
+            first_token: errors.iter().position(|&error| error > tolerance),
+            errors,
+            tolerance,
+            checks,
+            tokens: cached.len(),
+            ..Self::default()
+        })
+    }
+
+    fn explained(mut self, passes: &mut Passes) -> Result<Self, Finding> {
+        if let Some(token) = self.first_token {
+            self.cause = Some(Cause::find(passes, token, self.tolerance / 2.0)?);
+        }
+        Ok(self)
+    }
+
+    fn worst(&self) -> f64 {
+        self.errors.iter().copied().fold(0.0, f64::max)
+    }
+
+    /// The first whose keys or values differ.
+    pub fn first_layer(&self) -> Option<usize> {
+        self.cause.as_ref()?.layer()
+    }
+
+    pub fn finding(&self) -> Option<Finding> {
+        let token = self.first_token?;
+        let error = self.errors[token];
+        let difference = if error.is_finite() {
+            format!("are {} off those", percent(error))
+        } else {
+            "are infinitely far off those".into()
+        };
+        let mut message =
+            format!("with the KV cache, the logits of new token {token} {difference} of a fresh pass over the text");
+        if let Some(cause) = &self.cause {
+            message += &format!("; {cause}");
+        }
+        Some(Finding::error("text/cache", message).about(names::DECODER))
+    }
+
+    pub fn summary(&self) -> String {
+        if let Some(token) = self.first_token {
+            return format!("the KV cache diverges at token {token} of {}", self.tokens);
+        }
+        if self.checks.passed == 0 {
+            return "the KV cache could not be checked".into();
+        }
+        let tokens = match self.checks.unchecked.len() {
+            0 => counted(self.tokens, "token"),
+            unchecked => format!("{} of {} tokens", self.tokens - unchecked, self.tokens),
+        };
+        let mut summary = format!(
+            "the KV cache agrees with fresh passes at {tokens}: the logits are within {}, and {} is allowed",
+            percent(self.worst()),
+            percent(self.tolerance)
+        );
+        if let Some(error) = self.with_rounding {
+            summary += &format!("; that is in float32, and the model's own rounding makes it {}", percent(error));
+        }
+        summary
+    }
+}
