@@ -23,7 +23,9 @@ pub fn seal(manifest: &Path, out: &Path) -> CommandResult {
         Err(finding) => return Ok(Outcome::judged(vec![finding])),
     };
     files::allow_replacing(manifest);
-    if let Err(error) = files::write(out, |file| lineage.manifest().write_sealed(lineage.seal, file)) {
+    let written =
+        files::write_as(out, files::Content::Manifest, |file| lineage.manifest().write_sealed(lineage.seal, file));
+    if let Err(error) = written {
         return report::write_failure(error);
     }
     let mut findings = lineage.findings;

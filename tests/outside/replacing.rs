@@ -208,3 +208,42 @@ fn a_model_s_settings_are_not_replaced_though_they_are_not_read() {
         "special_tokens_map",
     );
 }
+
+#[test]
+fn a_path_that_leaves_a_missing_folder_gets_past_no_guard() {
+    let scratch = Scratch::empty();
+    let model = misoptimised(&scratch);
+    let name = Path::new(&model).file_name().unwrap().to_str().unwrap();
+    scratch.write("y.npy", OWN);
+    let (detour, folder) = (scratch.path(&format!("new/../{name}")), scratch.path("new/.."));
+    let run = ["run", &model, "--input", "n=8", "--input", "d=2"];
+    for flags in [["--record", &detour], ["--headroom", &detour], ["--out", &folder]] {
+        is_refused(&scratch, &[&run[..], &flags].concat(), "no such folder");
+    }
+    is_refused(&scratch, &["census", &model, "--write", &detour], "no such folder");
+
+    fs::create_dir(scratch.path("old")).unwrap();
+    call(&[&run[..], &["--record", &scratch.path("old/../a.run")]].concat()).succeeds();
+    assert!(fs::exists(scratch.path("a.run")).unwrap());
+}
+
+#[test]
+fn another_package_s_files_are_not_replaced_by_another_kind() {
+    let scratch = Scratch::empty();
+    let model = misoptimised(&scratch);
+    for name in [
+        "tensor_execution_manifest.json",
+        "inference_metadata.yaml",
+        "model.safetensors.index.json",
+        "other.onnx.data",
+    ] {
+        is_refused(&scratch, &["census", &model, "--write", &scratch.write(name, OWN)], name);
+    }
+}
+
+#[test]
+fn a_list_of_written_files_that_is_not_ours_is_in_the_way() {
+    let scratch = Scratch::empty();
+    scratch.write(".lineage-tui-written.json", OWN);
+    is_refused(&scratch, &["man", "--write", scratch.root()], "move it away");
+}

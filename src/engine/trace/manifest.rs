@@ -55,10 +55,10 @@ impl Artifact<'_> {
 /// A checkpoint's folder may hold the manifest of an earlier trace, which is none of the checkpoint's own files.
 pub fn check_manifest_writable(path: &Path) -> Result<(), WriteError> {
     let is_manifest = || files::map(path).is_ok_and(|bytes| Document::parse(Source::new("", bytes)).is_ok());
-    match files::check_writable(path, files::Content::Other) {
+    match files::check_writable(path, files::Content::Manifest) {
         Err(WriteError { cause: WriteCause::IsInput, .. }) if is_manifest() => {
             files::allow_replacing(path);
-            files::check_writable(path, files::Content::Other)
+            files::check_writable(path, files::Content::Manifest)
         }
         checked => checked,
     }
@@ -76,7 +76,9 @@ impl Trace {
             .manifest(&graph, &scope, progress)
             .map_err(|Cancelled| files::unwritable(path, "it was cancelled"))?;
         let document = Document::parse(Source::new("the recovered manifest", manifest.to_string()))?;
-        files::write(path, |file| document.manifest().write_sealed(document.manifest().seal(), file))?;
+        files::write_as(path, files::Content::Manifest, |file| {
+            document.manifest().write_sealed(document.manifest().seal(), file)
+        })?;
         Ok(WrittenManifest {
             path: path.into(),
             included: scope.included.len(),

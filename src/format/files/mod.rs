@@ -15,8 +15,8 @@ use std::{
 use bytes::Bytes;
 pub use inputs::{allow_replacing, is_same, mark_as_input};
 pub use mapped::Mapped;
-pub use target::{Content, Target, WriteCause, WriteError, check_writable, is_stream, unwritable};
-pub use write::{Batch, Sink, safe_name, write};
+pub use target::{Content, MANIFEST_NAME, Target, WriteCause, WriteError, check_writable, is_stream, unwritable};
+pub use write::{Batch, Sink, safe_name, write, write_as};
 
 use crate::tensor::byte_size;
 

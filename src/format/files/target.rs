@@ -4,7 +4,7 @@ use std::{
     fmt::Display,
     fs::{self, File},
     io::{self, Read},
-    path::{Path, PathBuf},
+    path::{Component, Path, PathBuf},
 };
 
 use super::{
@@ -14,18 +14,37 @@ use super::{
 };
 use crate::finding::Finding;
 
-const ONNX_EXTENSIONS: [&str; 4] = ["onnx", "textproto", "onnx_data", "data"];
-const WEIGHT_EXTENSIONS: [&str; 9] = ["gguf", "ggml", "safetensors", "bin", "pt", "pth", "ckpt", "ort", "pb"];
+const ONNX_EXTENSIONS: [&str; 2] = ["onnx", "textproto"];
+const WEIGHT_EXTENSIONS: [&str; 11] = [
+    "gguf",
+    "ggml",
+    "safetensors",
+    "bin",
+    "pt",
+    "pth",
+    "ckpt",
+    "ort",
+    "pb",
+    "onnx_data",
+    "data",
+];
+/// A package's own manifest.
+pub const MANIFEST_NAME: &str = "tensor_execution_manifest.json";
 /// The files beside a model that it does not work without, whether or not this command reads them.
-const SETTINGS_OF_A_MODEL: [&str; 15] = [
+const SETTINGS_OF_A_MODEL: [&str; 20] = [
     "added_tokens.json",
     "chat_template.jinja",
     "config.json",
     "genai_config.json",
     "generation_config.json",
+    "inference_metadata.json",
+    "inference_metadata.yaml",
+    "inference_metadata.yml",
     "merges.txt",
+    "model.safetensors.index.json",
     "model_index.json",
     "preprocessor_config.json",
+    "pytorch_model.bin.index.json",
     "scheduler_config.json",
     "special_tokens_map.json",
     "tokenizer.json",
@@ -40,6 +59,8 @@ const SETTINGS_OF_A_MODEL: [&str; 15] = [
 pub enum Content {
     /// An ONNX model. It may replace another, unless that is an input.
     Onnx,
+    /// A manifest, which may replace a package's own.
+    Manifest,
     Other,
 }
 
@@ -60,6 +81,10 @@ pub enum WriteCause {
     IsInTheWay { command: &'static str },
     #[error("it has been changed since `{command}` wrote it; move it away, or name another place")]
     WasEdited { command: &'static str },
+    #[error("the path leaves {} by `..`, and there is no such folder", .0.display())]
+    LeavesMissingFolder(PathBuf),
+    #[error("it is not our list of the files written here ({0}); move it away, or name another place")]
+    DamagedReceipt(io::Error),
     #[error(transparent)]
     Io(#[from] io::Error),
 }
@@ -109,6 +134,7 @@ impl Target {
         if file == self.path {
             return check_named(file, content);
         }
+        check_resolves(file)?;
         if is_input(file) {
             return Err(WriteError::new(file, WriteCause::IsInput));
         }
@@ -160,8 +186,13 @@ impl Target {
         let known = match self.receipt.take() {
             Some(known) => known,
             None => {
-                let receipt = Receipt::read(&folder);
-                let receipt = receipt.map_err(|error| WriteError::new(&Receipt::path_in(&folder), error))?;
+                let receipt = Receipt::read(&folder).map_err(|error| {
+                    let cause = match error.kind() {
+                        io::ErrorKind::InvalidData | io::ErrorKind::UnexpectedEof => WriteCause::DamagedReceipt(error),
+                        _ => WriteCause::Io(error),
+                    };
+                    WriteError::new(&Receipt::path_in(&folder), cause)
+                })?;
                 (folder, receipt)
             }
         };
@@ -193,15 +224,28 @@ fn check_place(path: &Path) -> Result<(), WriteError> {
         .map_err(|error| WriteError::new(path, error))
 }
 
+/// `new/../model.onnx` names no file now, and names the model once we have made the folder `new`.
+pub(super) fn check_resolves(path: &Path) -> Result<(), WriteError> {
+    let mut folder = PathBuf::new();
+    for component in path.components() {
+        if component == Component::ParentDir && !folder.join(".").is_dir() {
+            return Err(WriteError::new(path, WriteCause::LeavesMissingFolder(folder)));
+        }
+        folder.push(component);
+    }
+    Ok(())
+}
+
 fn check_named(path: &Path, content: Content) -> Result<(), WriteError> {
+    check_resolves(path)?;
     if is_input(path) {
         return Err(WriteError::new(path, WriteCause::IsInput));
     }
     let has_any = |extensions: &[&str]| extensions.iter().any(|extension| has_extension(path, extension));
-    let is_protected = has_any(&WEIGHT_EXTENSIONS) || (content == Content::Other && has_any(&ONNX_EXTENSIONS));
-    let is_setting = path
-        .file_name()
-        .is_some_and(|name| SETTINGS_OF_A_MODEL.iter().any(|known| name.eq_ignore_ascii_case(known)));
+    let is_protected = has_any(&WEIGHT_EXTENSIONS) || (content != Content::Onnx && has_any(&ONNX_EXTENSIONS));
+    let is_named = |known: &str| path.file_name().is_some_and(|name| name.eq_ignore_ascii_case(known));
+    let is_setting =
+        SETTINGS_OF_A_MODEL.into_iter().any(is_named) || (content != Content::Manifest && is_named(MANIFEST_NAME));
     let has_data = fs::metadata(path).is_ok_and(|facts| facts.is_file() && facts.len() > 0);
     if has_data && (is_protected || is_setting || starts_as_gguf(path)) {
         return Err(WriteError::new(path, WriteCause::IsModel));

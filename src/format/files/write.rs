@@ -8,14 +8,22 @@ use std::{
 
 use tempfile::{NamedTempFile, TempPath};
 
-use super::target::{Content, Target, WriteError, folder_of, is_stream};
+use super::target::{Content, Target, WriteError, check_resolves, folder_of, is_stream};
 
 pub type Sink<'a> = BufWriter<&'a File>;
 
 /// Writes one file that the user named, and that is not a model.
 pub fn write(path: &Path, fill: impl FnOnce(&mut Sink) -> io::Result<()>) -> Result<(), WriteError> {
+    write_as(path, Content::Other, fill)
+}
+
+pub fn write_as(
+    path: &Path,
+    content: Content,
+    fill: impl FnOnce(&mut Sink) -> io::Result<()>,
+) -> Result<(), WriteError> {
     let mut batch = Batch::new("", path);
-    batch.add(path, Content::Other, fill)?;
+    batch.add(path, content, fill)?;
     batch.commit()
 }
 
@@ -77,7 +85,7 @@ impl Batch {
         match &mut self.target {
             Some(target) => target.check_replaceable(path, content),
             None if path.exists() => Err(WriteError::new(path, io::Error::from(io::ErrorKind::AlreadyExists))),
-            None => Ok(()),
+            None => check_resolves(path),
         }
     }
 

@@ -15,7 +15,7 @@ use super::{files, json::Locator};
 use crate::finding::{Finding, Origin, Source, Span};
 
 /// The name under which a package holds its manifest.
-pub const FILE_NAME: &str = "tensor_execution_manifest.json";
+pub const FILE_NAME: &str = super::files::MANIFEST_NAME;
 
 self_cell::self_cell!(
     /// A manifest together with the text that it borrows from.
