@@ -221,3 +221,29 @@ fn outputs_in_another_order_are_a_difference_but_a_further_output_is_none() {
     diff(&model("reordered", &["b", "a"])).fails("diff/order", &["by place"]);
     diff(&model("longer", &["a", "b", "c"])).succeeds();
 }
+
+#[test]
+fn agreement_on_made_up_inputs_is_no_pass() {
+    let scratch = Scratch::empty();
+    let [a, b] = ["Relu", "Identity"].map(|operator| {
+        let graph = Graph::default().input("x", F32, "2");
+        graph.node(&format!("y = {operator} x")).output("y").save(&scratch, operator)
+    });
+    let made_up = call(&["diff", &a, &b, "--strict"]);
+    assert_eq!(
+        (made_up.status, &made_up.json["unchecked"][0]["what"]),
+        (1, &json!("whether they agree in use"))
+    );
+    call(&["diff", &a, &b, "--strict", "--input", "x=[1,2]"]).succeeds();
+    call(&["diff", &a, &b, "--input", "x=[1,-2]"]).fails("diff/parts", &[]);
+}
+
+#[test]
+fn a_model_is_named_by_its_own_path() {
+    let scratch = Scratch::empty();
+    let one = || Graph::default().input("x", F32, "1").node("y = Neg x").output("y");
+    let both = one().node("z = Abs x").output("z").save(&scratch, "both");
+    let one = one().save(&scratch, "one");
+    let answer = call(&["diff", &both, &one, "--input", "x=1"]);
+    assert_eq!(answer.json["unchecked"][0]["why"], json!(format!("{one} has no such output")));
+}

@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     engine::unrunnable::what_would_run,
-    finding::{Checks, Finding},
+    finding::{Checks, Finding, Verdict},
     format::{
         files::{has_extension, is_same},
         onnx::Model,
@@ -92,6 +92,17 @@ fn open_side(path: &Path, request: &Request) -> Result<Option<Arc<dyn Pipeline>>
     }
 }
 
+/// Messages call it by the side that the user gave, and not by the temporary file.
+fn open_record(file: &Path, side: &Path) -> Result<Record, PathError> {
+    let mut record = Record::open(file).map_err(unreadable(side))?;
+    record.name = side.display().to_string();
+    Ok(record)
+}
+
+fn is_made_up(warning: &Finding) -> bool {
+    warning.rule == "run/made-up"
+}
+
 /// A pipeline reads its graphs' outputs by name. Who calls a lone model is not known.
 fn lone_model(pipeline: Option<&Arc<dyn Pipeline>>, path: &Path) -> Option<Arc<Model>> {
     let graph = pipeline?.program().graph(0)?;
@@ -118,16 +129,26 @@ impl Runner<'_> {
         let scratch = tempfile::tempdir().map_err(unreadable(&std::env::temp_dir()))?;
         let mut warnings = Vec::new();
         let path = self.record(a.as_ref(), &question.a, request, &scratch, &mut warnings)?;
-        let record = Arc::new(Record::open(&path).map_err(unreadable(&question.a))?);
+        let record = Arc::new(open_record(&path, &question.a)?);
         if let Some(export) = b.as_ref().filter(|_| record.header.export.is_some()) {
             return Ok(Compared::Modules(modules::compare(record, export.program(), self)?));
         }
         let other = self.record(b.as_ref(), &question.b, &of_b, &scratch, &mut warnings)?;
-        let mut difference = Difference::between(&record, &other, self.options).map_err(unreadable(&question.b))?;
+        let mut difference = match b {
+            Some(_) => Difference::between_records(&record, &open_record(&other, &question.b)?, self.options),
+            None => Difference::between(&record, &other, self.options).map_err(unreadable(&question.b))?,
+        };
         if let Some((a, b)) = lone_model(a.as_ref(), &question.a).zip(lone_model(b.as_ref(), &question.b)) {
             difference.compare_order_of_outputs(&a, &b);
         }
         warnings.dedup_by(|a, b| a.message == b.message);
+        // Seeded values reach few rows of an embedding, and only one side of a Relu.
+        if warnings.iter().any(is_made_up) && difference.first_entry().is_none() {
+            let why = "the inputs were made up; give real ones with --input";
+            difference
+                .checks
+                .add("whether they agree in use", Verdict::Unchecked(why.into()));
+        }
         difference.findings.extend(warnings);
         Ok(Compared::Runs { record, difference: difference.into() })
     }

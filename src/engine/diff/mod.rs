@@ -109,28 +109,34 @@ pub struct Difference {
 impl Difference {
     /// `other` is a record, or a `.npz` or `.safetensors` file of references.
     pub fn between(record: &Record, other: &Path, options: &Options) -> io::Result<Self> {
+        if !has_extension(other, "npz") && !has_extension(other, "safetensors") {
+            return Ok(Self::between_records(record, &Record::open(other)?, options));
+        }
+        std::fs::metadata(other)?;
         let mut difference = Self {
             findings: record.findings.clone(),
             ..Self::default()
         };
-        if has_extension(other, "npz") || has_extension(other, "safetensors") {
-            std::fs::metadata(other)?;
-            if difference.is_readable() {
-                let compared = difference.against_references(record, other, options);
-                difference.findings.extend(compared.err());
-            }
-            difference.conclude(record, None);
-        } else {
-            let other = Record::open(other)?;
-            difference.findings.extend(other.findings.iter().cloned());
-            if difference.is_readable() {
-                let compared = difference.against_record(record, &other, options);
-                difference.findings.extend(compared.err());
-                difference.compare_operators(record, &other, options);
-            }
-            difference.conclude(record, Some(&other));
+        if difference.is_readable() {
+            let compared = difference.against_references(record, other, options);
+            difference.findings.extend(compared.err());
         }
+        difference.conclude(record, None);
         Ok(difference)
+    }
+
+    pub fn between_records(record: &Record, other: &Record, options: &Options) -> Self {
+        let mut difference = Self {
+            findings: [&record.findings[..], &other.findings].concat(),
+            ..Self::default()
+        };
+        if difference.is_readable() {
+            let compared = difference.against_record(record, other, options);
+            difference.findings.extend(compared.err());
+            difference.compare_operators(record, other, options);
+        }
+        difference.conclude(record, Some(other));
+        difference
     }
 
     fn is_readable(&self) -> bool {
