@@ -98,7 +98,9 @@ impl Report {
     }
 
     fn skip_contents(&mut self, opened: &Opened) {
-        self.add_findings(opened.contents().quick_findings());
+        let quick = opened.contents().check_quickly();
+        self.checks.unchecked.extend(quick.checks.unchecked);
+        self.add_findings(quick.findings);
         self.checks.unchecked.extend(opened.contents_unchecked(METADATA_ONLY));
         self.checks.unchecked.extend(opened.unverified(METADATA_ONLY));
     }

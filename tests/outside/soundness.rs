@@ -244,3 +244,18 @@ fn a_record_of_a_run_that_stopped_is_unfinished() {
         .press("4")
         .see("record/unfinished");
 }
+
+#[test]
+fn a_node_that_cannot_run_is_never_accepted() {
+    let scratch = Scratch::empty();
+    let reshape = Graph::default().input("x", F32, "4").ints("shape", &[3, 2]);
+    let reshape = reshape.node("y = Reshape x shape").output("y").save(&scratch, "reshape");
+    call(&["check", &reshape]).fails("census/shape", &["cannot run"]);
+    assert_eq!(call(&["run", &reshape, "--input", "x=[1,2,3,4]"]).status, 1);
+
+    // ONNX Runtime wraps around, where the census refuses.
+    let product = Graph::default().ints("big", &[i64::MAX]).ints("two", &[2]);
+    let product = product.node("y = Mul big two").output("y").save(&scratch, "product");
+    assert_eq!(call(&["check", &product]).succeeds().rules("warning"), ["census/refused"]);
+    assert_eq!(call(&["check", &product, "--strict"]).status, 1);
+}

@@ -5,17 +5,13 @@ mod intent;
 mod load;
 mod nonfinite;
 mod record;
+mod shapes;
 
 use std::sync::Arc;
 
 pub use load::serve_if_child;
 
-use super::{
-    Cancelled, Progress,
-    fold::{Census, subjects::Subject},
-    pipeline::Pipeline,
-    weights,
-};
+use super::{Cancelled, Progress, fold::subjects::Subject, pipeline::Pipeline, weights};
 use crate::{
     finding::{Checks, Finding, Verdict},
     format::record::Record,
@@ -59,18 +55,12 @@ impl Share {
 
 impl Contents {
     /// What can be found without loading a graph or reading a tensor.
-    pub fn quick_findings(&self) -> Vec<Finding> {
-        let mut findings = Vec::new();
+    pub fn check_quickly(&self) -> ContentCheck {
+        let mut check = ContentCheck::default();
         for subject in &self.graphs {
-            // With no budget only shape arithmetic folds, which is enough to find the nodes that cannot run.
-            let census = Census::take(subject.graph.clone(), subject.pins(), 0);
-            findings.extend(
-                census
-                    .iter()
-                    .flat_map(|census| [census.findings(), census.fixed_axes()].concat())
-                    .map(|found| self.within(subject, found)),
-            );
+            shapes::check(self, subject, &mut check);
         }
+        let mut findings = Vec::new();
         if let Some(pipeline) = &self.pipeline
             && let Some(request) = pipeline.trial_request()
         {
@@ -79,12 +69,12 @@ impl Contents {
             findings.extend(started.err());
         }
         findings.extend(self.record.as_deref().and_then(record::unfinished));
-        findings
+        check.add_findings(findings);
+        check
     }
 
     pub fn check(&self, progress: &Progress) -> Result<ContentCheck, Cancelled> {
-        let mut check = ContentCheck::default();
-        check.add_findings(self.quick_findings());
+        let mut check = self.check_quickly();
         if let Some(pipeline) = &self.pipeline {
             graphs::check(self, pipeline.program(), &mut check, progress)?;
             if let Some(lineage) = &self.lineage {

@@ -183,20 +183,25 @@ impl Census {
 
     /// Warnings: nodes that cannot run, and weights that were needed but could not be read.
     pub fn findings(&self) -> Vec<Finding> {
-        let fault = |(node, why): (NodeId, &str)| {
-            let title = self.graph.title(node);
-            let finding = match self.rulings[node].status {
-                Status::Refused => Finding::warning("census/refused", format!("{title} is refused: {why}")),
-                _ if self.pins.is_empty() => Finding::warning("census/shape", format!("{title} cannot run: {why}")),
-                _ => Finding::warning("census/shape", format!("{title} cannot run with these pins: {why}")),
-            };
-            finding
-                .about(self.graph.label(node))
-                .help(self.misfit(node).map(|misfit| self.misfit_text(&misfit)))
+        let faults = self.faulty().map(|(node, why)| self.fault_finding(node, why));
+        faults.chain(self.unreadable_weight()).collect()
+    }
+
+    pub fn fault_finding(&self, node: NodeId, why: &str) -> Finding {
+        let title = self.graph.title(node);
+        let finding = match self.rulings[node].status {
+            Status::Refused => Finding::warning("census/refused", format!("{title} is refused: {why}")),
+            _ if self.pins.is_empty() => Finding::warning("census/shape", format!("{title} cannot run: {why}")),
+            _ => Finding::warning("census/shape", format!("{title} cannot run with these pins: {why}")),
         };
-        let unreadable = self.rulings.iter().filter_map(|ruling| ruling.blocker);
-        let unreadable = unreadable.filter(|blocker| matches!(blocker, Blocker::Unreadable(_))).min();
-        let unreadable = unreadable.map(|blocker| Finding::warning("census/unreadable", self.explain(blocker)));
-        self.faulty().map(fault).chain(unreadable).collect()
+        finding
+            .about(self.graph.label(node))
+            .help(self.misfit(node).map(|misfit| self.misfit_text(&misfit)))
+    }
+
+    pub fn unreadable_weight(&self) -> Option<Finding> {
+        let blockers = self.rulings.iter().filter_map(|ruling| ruling.blocker);
+        let first = blockers.filter(|blocker| matches!(blocker, Blocker::Unreadable(_))).min()?;
+        Some(Finding::warning("census/unreadable", self.explain(first)))
     }
 }
