@@ -9,7 +9,7 @@ use super::{
 use crate::{
     app::{Pane, record_tab::RecordTab},
     engine::{
-        compare::Compared,
+        compare::{Compared, QuestionError},
         jobs::{Answer, JobError},
         worker::Report,
     },
@@ -56,21 +56,30 @@ impl App {
         }
     }
 
-    pub(super) fn take_answer(&mut self, asked: Check, answer: Result<Answer, JobError>) -> Acted {
+    /// Lists what stopped a check. A mistyped path or a cancel says nothing about the model, and is only a message.
+    fn take_failure(&mut self, asked: &Check, error: &JobError) {
         let Self { tabs, shell, .. } = self;
-        if let (Err(error), Some(results)) = (&answer, &mut tabs.results) {
+        if let Some(results) = &mut tabs.results {
             results.0.take_failure(error);
         }
-        if let Err(JobError::Panicked(finding)) = &answer {
-            let result = CheckResult {
-                summary: String::new(),
-                findings: vec![finding.clone()],
-                unchecked: Vec::new(),
-            };
-            shell
-                .findings
-                .add_check(Check::Panic { message: finding.message.clone() }, result);
+        let (check, findings) = match error {
+            JobError::Panicked(finding) => (Check::Panic { message: finding.message.clone() }, vec![finding.clone()]),
+            JobError::RunFailed(finding) if let Some(run) = &mut tabs.run => {
+                return run.note_fault(finding.clone(), shell);
+            }
+            _ if asked.title().is_none() => return,
+            JobError::Refused(finding) => (asked.clone(), vec![finding.clone()]),
+            JobError::Question(QuestionError::Refused(findings)) => (asked.clone(), findings.clone()),
+            _ => return,
+        };
+        shell.findings.add_check(check, CheckResult::failure(findings));
+    }
+
+    pub(super) fn take_answer(&mut self, asked: Check, answer: Result<Answer, JobError>) -> Acted {
+        if let Err(error) = &answer {
+            self.take_failure(&asked, error);
         }
+        let Self { tabs, shell, .. } = self;
         match answer? {
             Answer::Tensor { name, tensor } => shell.follow(Link::Tensor(Subject::Fixed(name, tensor))),
             Answer::EdgeError { edge, distance } => tabs.lineage()?.take_edge_error(edge, distance, shell),
@@ -97,7 +106,12 @@ impl App {
             }
             Answer::Census(readings) => tabs.census()?.take_readings(readings, shell)?,
             Answer::FoldsVerified(result) => tabs.census()?.take_verification(asked, result, shell),
-            Answer::Probed { probe, is_nonfinite } => tabs.census()?.take_probe(*probe, is_nonfinite, shell)?,
+            Answer::Probed { probe, is_nonfinite } => {
+                if is_nonfinite && let Some(run) = &mut tabs.run {
+                    run.note_nonfinite(&probe, shell);
+                }
+                tabs.census()?.take_probe(*probe, is_nonfinite, shell)?
+            }
             Answer::Watched(results) => tabs.run()?.take_inner_values(results),
             Answer::Diffed(compared) => self.take_comparison(asked, *compared),
             Answer::GraphTraced(trace) => {
@@ -141,8 +155,12 @@ impl App {
             Answer::Forked(fork) => tabs.run()?.say_forked(&fork, shell),
             Answer::Switched(fork) => tabs.run()?.say_switched(&fork, shell),
             Answer::Compared(comparison) => tabs.run()?.take_comparison(comparison, shell),
-            Answer::Headroom { headroom, file } => tabs.run()?.list_headroom(&headroom, file.as_deref(), shell),
-            Answer::Recorded { summary, stop } => tabs.run()?.say_recorded(summary, &stop, shell)?,
+            Answer::Headroom { headroom, file, stop } => {
+                let run = tabs.run()?;
+                run.list_headroom(&headroom, file.as_deref(), shell);
+                run.say_if_failed(&headroom.summary(), stop, shell)?
+            }
+            Answer::Recorded { summary, stop } => tabs.run()?.say_recorded(summary, stop, shell)?,
             Answer::AllFinite { invocations, is_original } => {
                 tabs.run()?.say_all_finite(invocations, is_original, shell)
             }

@@ -158,6 +158,8 @@ impl FindingsTab {
         {
             rows.push(Row::fact("follows from", &cause.message));
         }
+        let checks = shell.findings.checks_that_found(finding).filter_map(Check::title);
+        rows.extend(checks.map(|title| Row::fact("found by", title)));
         if let Some((expected, found)) = &finding.sides {
             rows.extend([Row::fact("expected", expected), Row::fact("found", found)]);
         }

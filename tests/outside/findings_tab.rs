@@ -1,7 +1,7 @@
 //! Each check in the interface keeps its own findings.
 
 use crate::{
-    graphs::{F32, Graph},
+    graphs::{F32, Graph, I64},
     support::Scratch,
     terminal::Terminal,
 };
@@ -60,4 +60,50 @@ fn the_exit_status_is_that_of_the_check_that_was_asked_for() {
         .press(&format!(":diff {same}\r"))
         .see("the runs agree");
     terminal.press("q").ends_with(1);
+}
+
+#[test]
+fn a_finding_says_which_check_found_it_and_two_spellings_of_a_path_are_one_question() {
+    let scratch = Scratch::empty();
+    let open = model(&scratch, "open", "Neg");
+    let other = model(&scratch, "other", "Abs");
+    let respelled = other.replace("/other", "/./other");
+    let once = scratch.script(&open, &format!("diff {other}"), &INPUT);
+    let twice = scratch.script(&open, &format!("diff {other};diff {respelled}"), &INPUT);
+    assert_eq!(twice.rules("error"), once.rules("error"));
+
+    let mut terminal = Terminal::open(&[&[open.as_str()], &INPUT[..]].concat());
+    terminal.see("paused").press(&format!(":diff {other}\r")).see("Findings(1)");
+    terminal.press("4").see("found by").see("x=2");
+}
+
+/// It fails if `index` is not 0.
+fn lookup(scratch: &Scratch) -> String {
+    let graph = Graph::default().input("index", I64, "1").ints("table", &[7]);
+    graph.node("y = Gather table index").output("y").save(scratch, "lookup")
+}
+
+#[test]
+fn a_failure_of_the_run_stays_listed_until_the_inputs_change() {
+    let scratch = Scratch::empty();
+    let mut terminal = Terminal::open(&[&lookup(&scratch), "--input", "index=3"]);
+    terminal.see("paused").press("1c").see("failed").press("r").see("paused");
+    terminal.press("4").see("! run/kernel");
+    terminal.press(":set index 0\r").press("4").see("No findings");
+}
+
+#[test]
+fn what_stops_a_check_is_listed() {
+    let scratch = Scratch::empty();
+    for command in ["profile", "headroom"] {
+        let answer = scratch.script(&lookup(&scratch), command, &["--input", "index=3"]);
+        assert_eq!((answer.status, answer.rules("warning")), (1, vec!["run/kernel"]), "{command}");
+    }
+    let root = model(&scratch, "root", "Sqrt");
+    let negative = ["--input", "x=-2"];
+    assert_eq!(scratch.script(&root, "repair float16", &negative).rules("error"), ["repair/inputs"]);
+    assert_eq!(
+        scratch.script(&root, "nonfinite", &negative).succeeds().rules("warning"),
+        ["run/nonfinite"]
+    );
 }

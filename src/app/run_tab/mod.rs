@@ -4,6 +4,7 @@ mod about;
 mod breakpoints;
 mod cache;
 mod control;
+mod faults;
 mod inner_watches;
 mod inputs;
 mod ports;
@@ -68,6 +69,7 @@ pub struct RunTab {
     fired: HashSet<String>,
     /// Whether a move has reached the end with the breakpoints in force.
     has_run_through: bool,
+    faults: Vec<faults::Fault>,
     watches: Vec<ValueId>,
     inner_watches: Vec<inner_watches::InnerWatch>,
     decoding: bool,
@@ -126,6 +128,7 @@ impl RunTab {
             goal: Goal::Settle,
             fired: HashSet::new(),
             has_run_through: false,
+            faults: Vec::new(),
             inner_watches: Vec::new(),
             decoding: false,
             folded: HashSet::new(),

@@ -77,7 +77,11 @@ impl RunTab {
     fn show(&mut self, snapshot: Snapshot, shell: &mut Shell) {
         let selected = self.subject_in(Pane::Values, shell);
         let transition = self.replace_snapshot(snapshot);
-        shell.findings.set_of_run(self.findings(shell.findings.of_opening()));
+        match &self.snapshot.status {
+            // While an order waits, the snapshot may be of the inputs before.
+            Status::Stopped(Stop::Failed(finding)) if !self.is_busy() => self.note_fault(finding.clone(), shell),
+            _ => self.list_findings(shell),
+        }
         if transition.has_finished
             && let Some(folder) = shell.preferences.out.clone()
         {
@@ -140,20 +144,30 @@ impl RunTab {
         self.pipeline.is_run_optional() && self.goal == Goal::Settle && self.request.inputs.is_empty()
     }
 
+    pub(super) fn list_findings(&self, shell: &mut Shell) {
+        shell.findings.set_of_run(self.findings(shell.findings.of_opening()));
+    }
+
     fn findings(&self, known: &[Finding]) -> Vec<Finding> {
-        if self.is_untried() {
-            return Vec::new();
-        }
+        let (failure, warnings) = if self.is_untried() {
+            (None, &[][..])
+        } else {
+            (self.failure(), &self.snapshot.warnings[..])
+        };
         // A fault of a file is met again by the step that needs the file.
         let is_new = |finding: &&Finding| {
             !known.iter().any(|known| {
                 known.rule == finding.rule && known.subject == finding.subject && known.path == finding.path
             })
         };
-        self.failure()
-            .filter(is_new)
+        let earlier = self
+            .faults()
+            .filter(|fault| failure.is_none_or(|failure| failure.message != fault.message));
+        failure
             .into_iter()
-            .chain(&self.snapshot.warnings)
+            .chain(earlier)
+            .filter(is_new)
+            .chain(warnings)
             .cloned()
             .collect()
     }

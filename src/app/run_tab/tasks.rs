@@ -4,7 +4,11 @@ use std::path::Path;
 
 use super::RunTab;
 use crate::{
-    app::{Acted, Level, Link, Pane, Shell, search::Choice},
+    app::{
+        Acted, Level, Link, Pane, Shell,
+        search::Choice,
+        shell::{Check, CheckResult},
+    },
     engine::{
         debugger::{Change, Comparison, ForkView, Stop},
         headroom::Headroom,
@@ -12,7 +16,7 @@ use crate::{
         probe::Call,
         worker::{Order, Task},
     },
-    finding::{Conclusion, listed},
+    finding::{Conclusion, Finding, listed},
     format::files::typed_path,
     tensor::counted,
 };
@@ -69,13 +73,25 @@ impl RunTab {
         })
     }
 
-    pub fn say_recorded(&self, summary: String, stop: &Stop, shell: &mut Shell) -> Acted {
-        match stop {
-            Stop::Failed(finding) => return Err(format!("{summary}: {finding}").into()),
-            Stop::Finished => shell.say(Level::Success, summary),
-            _ => shell.say(Level::Warning, summary),
-        }
+    pub fn say_recorded(&mut self, summary: String, stop: Stop, shell: &mut Shell) -> Acted {
+        let level = if matches!(stop, Stop::Finished) {
+            Level::Success
+        } else {
+            Level::Warning
+        };
+        self.say_if_failed(&summary, stop, shell)?;
+        shell.say(level, summary);
         Ok(())
+    }
+
+    /// For work that goes over the run as far as it gets.
+    pub fn say_if_failed(&mut self, summary: &str, stop: Stop, shell: &mut Shell) -> Acted {
+        let Stop::Failed(finding) = stop else {
+            return Ok(());
+        };
+        let refusal = format!("{summary}: {finding}");
+        self.note_fault(finding, shell);
+        Err(refusal.into())
     }
 
     pub fn headroom(&mut self, file: &str) -> Acted {
@@ -90,7 +106,17 @@ impl RunTab {
             note: peak.text().into(),
             link: Link::Command(format!("why {}:{}", peak.component, peak.qualified)),
         });
-        shell.choose("Largest magnitudes against 65504; ! must stay float32", choices.collect());
+        if !headroom.peaks.is_empty() {
+            shell.choose("Largest magnitudes against 65504; ! must stay float32", choices.collect());
+        }
+        let result = CheckResult {
+            summary: headroom.summary(),
+            findings: overflow_warning(headroom).into_iter().chain(headroom.warning()).collect(),
+            unchecked: headroom.checks.unchecked.clone(),
+        };
+        shell
+            .findings
+            .add_check(Check::Headroom { request: self.request.clone() }, result);
         let mut level = if headroom.checks.conclusion() == Conclusion::Passed {
             Level::Success
         } else {
@@ -159,4 +185,16 @@ impl RunTab {
             shell.start(Job::Probe { call, is_nonfinite: true });
         }
     }
+}
+
+fn overflow_warning(headroom: &Headroom) -> Option<Finding> {
+    let overflowed: Vec<_> = headroom.peaks.iter().filter(|peak| peak.made.is_infinite()).collect();
+    let first = overflowed.first()?;
+    let message = format!(
+        "{} overflowed, such as `{}` of {}",
+        counted(overflowed.len(), "node"),
+        first.node,
+        first.component
+    );
+    Some(Finding::warning("run/nonfinite", message).help("`!` finds the first".to_owned()))
 }

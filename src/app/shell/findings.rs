@@ -1,6 +1,9 @@
 //! All findings in one list: those of opening the files, then those of checking them, then those of the run.
 
-use std::{collections::HashSet, path::PathBuf};
+use std::{
+    collections::HashSet,
+    path::{self, PathBuf},
+};
 
 use crate::{
     engine::{jobs::Job, pipeline::Request, repair},
@@ -47,6 +50,9 @@ pub enum Check {
     Cache {
         tokens: Vec<String>,
     },
+    Headroom {
+        request: Request,
+    },
     Panic {
         message: String,
     },
@@ -61,6 +67,17 @@ pub struct CheckResult {
     pub unchecked: Vec<Unchecked>,
 }
 
+impl CheckResult {
+    /// Of a check that could not be carried out.
+    pub fn failure(findings: Vec<Finding>) -> Self {
+        Self {
+            summary: String::new(),
+            findings,
+            unchecked: Vec::new(),
+        }
+    }
+}
+
 impl Check {
     pub fn of(job: &Job) -> Self {
         match job {
@@ -68,12 +85,12 @@ impl Check {
             Job::CheckFile(_) | Job::VerifyManifest { .. } => Self::Bytes,
             Job::Trace(_) => Self::Trace,
             Job::TraceGraph { checkpoint, graph } => Self::GraphTrace {
-                checkpoint: checkpoint.clone(),
+                checkpoint: path::absolute(checkpoint).unwrap_or_default(),
                 graph: graph.model.path.clone(),
             },
             Job::VerifyFolds(reading) => Self::Folds { graph: reading.census.graph.model.path.clone() },
             Job::Compare { question, .. } => Self::Diff {
-                other: question.b.clone(),
+                other: path::absolute(&question.b).unwrap_or_default(),
                 request: question.request.clone(),
             },
             Job::Repair(question) => Self::of_repair(question),
@@ -88,6 +105,26 @@ impl Check {
             request: question.request.clone(),
             min_snr: question.min_snr,
         }
+    }
+
+    /// The question, for one that can be asked of more than one thing.
+    pub fn title(&self) -> Option<String> {
+        let on = |request: &Request| match request.to_string() {
+            flags if flags.is_empty() => flags,
+            flags => format!(", on {flags}"),
+        };
+        Some(match self {
+            Self::GraphTrace { checkpoint, .. } => format!("the trace from {}", checkpoint.display()),
+            Self::Folds { graph } => format!("verifying the folds of {}, as it was pinned then", graph.display()),
+            Self::Diff { other, request } => format!("the diff with {}{}", other.display(), on(request)),
+            Self::Bisect { .. } => "bisecting, on the inputs that the call had then".into(),
+            Self::Repair { request, .. } => format!("the repair{}", on(request)),
+            Self::Headroom { request } => format!("measuring the headroom{}", on(request)),
+            Self::Cache { tokens } => {
+                format!("checking the cache, on the text {:.200}", format!("{:?}", tokens.concat()))
+            }
+            Self::Contents | Self::Bytes | Self::Trace | Self::Panic { .. } | Self::Unnamed => return None,
+        })
     }
 
     /// The checks of the files come first, whichever ends first. The others stand in the order of their answers.
@@ -153,6 +190,15 @@ impl Findings {
 
     pub fn has_check(&self, check: &Check) -> bool {
         self.results.iter().any(|(answered, _)| answered == check)
+    }
+
+    /// Those that have made this finding.
+    pub fn checks_that_found(&self, finding: &Finding) -> impl Iterator<Item = &Check> {
+        let has_found = |result: &CheckResult| messages(&result.findings).any(|message| *message == finding.message);
+        self.results
+            .iter()
+            .filter(move |(_, result)| has_found(result))
+            .map(|(check, _)| check)
     }
 
     pub fn checks(&self) -> impl Iterator<Item = &CheckResult> {

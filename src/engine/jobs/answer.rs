@@ -94,6 +94,7 @@ pub enum Answer {
     Headroom {
         headroom: Headroom,
         file: Option<PathBuf>,
+        stop: Stop,
     },
     Recorded {
         summary: String,
@@ -135,6 +136,9 @@ pub enum JobError {
     Question(#[from] QuestionError),
     #[error(transparent)]
     Panicked(Finding),
+    /// The work goes over the whole run, and that does not reach its end.
+    #[error(transparent)]
+    RunFailed(Finding),
     #[error("this invocation does not compute that value, or it is of a type that we do not read")]
     NotComputed,
     #[error("this record was made with --no-tensors")]

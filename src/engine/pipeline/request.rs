@@ -1,6 +1,6 @@
 //! What the user asks of a run, as it was typed.
 
-use std::str::FromStr;
+use std::{fmt, str::FromStr};
 
 use super::flags::{Flag, SEED, Syntax};
 use crate::{
@@ -92,5 +92,19 @@ impl Request {
     pub fn set_input(&mut self, name: &str, value: String) {
         self.inputs.retain(|(other, _)| other != name);
         self.inputs.push((name.into(), value));
+    }
+}
+
+/// As the flags of a command line, with each long value cut short.
+impl fmt::Display for Request {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let inputs = self.inputs.iter().map(|(name, value)| match &**name {
+            "" => format!("--input {value}"),
+            name => format!("--input {name}={value:.80}"),
+        });
+        let pins = self.pins.iter().map(|pin| format!("--pin {pin}"));
+        let symbols = self.symbols.iter().map(|(name, extent)| format!("--dim {name}={extent}"));
+        let flags = self.flags.iter().map(|(flag, value)| format!("--{} {value:.80}", flag.name));
+        f.write_str(&Vec::from_iter(inputs.chain(pins).chain(symbols).chain(flags)).join(" "))
     }
 }

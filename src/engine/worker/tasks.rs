@@ -89,7 +89,7 @@ impl Stepper {
         });
         match stop {
             Stop::Finished => {}
-            Stop::Failed(finding) => return Err(finding.into()),
+            Stop::Failed(finding) => return Err(JobError::RunFailed(finding)),
             _ => return Err(Cancelled.into()),
         }
         let check = text::check_cache(debugger, &last)?;
@@ -110,7 +110,7 @@ impl Stepper {
         });
         match stop {
             Stop::Finished => Ok(Answer::Profiled(Profile::take(&sampled, debugger.sessions())?)),
-            Stop::Failed(finding) => Err(finding.into()),
+            Stop::Failed(finding) => Err(JobError::RunFailed(finding)),
             _ => Err(Cancelled.into()),
         }
     }
@@ -131,7 +131,7 @@ impl Stepper {
         if let Some(file) = &file {
             headroom.write(file)?;
         }
-        Ok(Answer::Headroom { headroom, file })
+        Ok(Answer::Headroom { headroom, file, stop })
     }
 
     fn record(&mut self, debugger: &mut Debugger, file: &Path, has_tensors: bool) -> Result<Answer, JobError> {
