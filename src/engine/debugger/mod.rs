@@ -8,6 +8,7 @@ mod history;
 mod inner;
 mod moment;
 mod optimisers;
+mod overflows;
 mod rewind;
 
 use std::{collections::HashSet, sync::Arc, time::Instant};
@@ -19,6 +20,7 @@ use forks::Fork;
 pub use forks::{Change, ForkError, ForkView};
 use history::History;
 pub use moment::{Moment, Provenance, Timing};
+use overflows::Overflows;
 
 use super::{
     Interrupt, contain,
@@ -82,6 +84,7 @@ pub struct Debugger {
     history_budget: Option<usize>,
     /// The tick of the last stop, whose breakpoints have been seen.
     stopped_at: Option<u64>,
+    overflows: Overflows,
 }
 
 impl Debugger {
@@ -97,6 +100,7 @@ impl Debugger {
             current: 0,
             history_budget: None,
             stopped_at: None,
+            overflows: Overflows::default(),
         }
     }
 
@@ -255,12 +259,14 @@ impl Debugger {
         step.map(|&step| Stop::Breakpoint(step)).or(fired.map(Stop::Condition))
     }
 
-    fn breakpoint_after(&self) -> Option<Stop> {
+    fn breakpoint_after(&mut self) -> Option<Stop> {
+        let asks = self.active_breakpoints().conditions.iter().any(Condition::is_after);
+        let overflow = if asks { self.overflow_inside() } else { None };
         let (plan, last) = (&self.program().plan, self.now.last.as_ref()?);
         self.active_breakpoints()
             .conditions
             .iter()
-            .find_map(|condition| condition.fires_after(plan, &self.now.run, last))
+            .find_map(|condition| condition.fires_after(plan, &self.now.run, last, overflow.as_deref()))
             .map(Stop::Nonfinite)
     }
 

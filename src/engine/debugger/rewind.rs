@@ -55,17 +55,11 @@ impl Debugger {
                 Stride::Iteration => is_pause && self.now.starts_iteration(depth),
                 Stride::All => false,
             };
-            let after = || {
-                follows_invocation
-                    .then(|| self.breakpoint_after())
-                    .flatten()
-                    .filter(|_| stride == Stride::All)
-            };
-            if let Some(stop) = self
-                .breakpoint_here(&mut earlier)
-                .or_else(after)
-                .or(is_reached.then_some(Stop::Paused))
-            {
+            let mut stop = self.breakpoint_here(&mut earlier);
+            if stop.is_none() && follows_invocation && stride == Stride::All {
+                stop = self.breakpoint_after();
+            }
+            if let Some(stop) = stop.or(is_reached.then_some(Stop::Paused)) {
                 found = Some((self.now.clone(), stop));
             }
             watch(self);

@@ -105,6 +105,11 @@ impl Call {
         self.graph.values[value].body == MAIN && self.graph.main().outputs.contains(&Some(value))
     }
 
+    /// The power of two of the size of its inputs. A prober's batches suit every call of the same class.
+    pub fn size_class(&self) -> u32 {
+        self.inputs.values().map(Tensor::len).sum::<usize>().max(1).ilog2()
+    }
+
     /// Of the inputs that the graph's own declarations admit.
     pub fn pins(&self) -> Pins {
         let fitting = self

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, ops::ControlFlow, time::Duration};
 
-use super::{Blame, Call, Failure, Summary, Values, Visitor, blame::Tracker, each_node, sweep::Flow};
+use super::{Blame, Call, Failure, OverflowSearch, Summary, Values, Visitor, blame::Tracker, each_node, sweep::Flow};
 use crate::{
     engine::{
         Progress,
@@ -138,7 +138,10 @@ impl Probe {
         let fixed_by = misfit.map(|misfit| (misfit.constant, prober.sizes.misfit_text(&misfit)));
         let times = prober.sessions.into_times();
         let times = (0..graph.nodes.len()).map(|node| times.get(&node).copied()).collect();
-        let blame = tracker.blame();
+        let mut blame = tracker.blame();
+        if blame.is_none() && failure.is_none() {
+            blame = OverflowSearch::default().find(&call, settings, progress, announce)?;
+        }
         Ok(Self {
             call,
             summaries,

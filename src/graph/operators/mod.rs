@@ -9,6 +9,7 @@ mod inline;
 mod names;
 mod quantised;
 mod random;
+mod schema;
 mod types;
 
 use std::{
@@ -21,6 +22,7 @@ use std::{
 pub use names::{Holder, NodePath};
 pub use quantised::Encoding;
 pub use random::is_random_op;
+pub use schema::Slot;
 
 use crate::{
     finding::Finding,

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{BodyId, MAIN, NodeId, Operators, ValueId};
+use super::{BodyId, MAIN, NodeId, Operators, Slot, ValueId};
 use crate::{
     format::onnx::{plain_domain, proto::TypeProto},
     tensor::DType,
@@ -121,7 +121,7 @@ impl Inference<'_> {
             };
         }
         if !["", "com.microsoft"].contains(&plain_domain(proto.domain())) {
-            return Type::default();
+            return Type::tensor(self.by_schema(node, position));
         }
 
         let input = |position: usize| self.of(operator.input(position)).dtype;
@@ -144,7 +144,10 @@ impl Inference<'_> {
             ("MatMulInteger" | "ConvInteger", _) | ("EmbedLayerNormalization", 1) => Some(DType::I32),
             ("DynamicQuantizeLinear", 1) | ("TfIdfVectorizer", _) => Some(DType::F32),
             ("DynamicQuantizeLinear" | "ImageDecoder", _) => Some(DType::U8),
-            ("Cast", _) => attribute("to").flatten(),
+            ("Cast" | "BitCast", _) => attribute("to").flatten(),
+            ("DequantizeLinear", _) if attribute("output_dtype").flatten().is_some() => {
+                attribute("output_dtype").flatten()
+            }
             ("CastLike" | "Where" | "DequantizeLinear", _) => input(1).or(input(2).filter(|_| proto.is("Where"))),
             ("OneHot" | "GatherBlockQuantized" | "MatMulIntegerToFloat", _) => input(2),
             ("QuantizeLinear", _) if operator.input(2).is_some() => input(2),
@@ -172,8 +175,16 @@ impl Inference<'_> {
                 1 | 2,
             ) => Some(DType::F32),
             ("EmbedLayerNormalization" | "QAttention", _) => first_float(),
-            ("Add" | "Sub" | "Mul" | "Div" | "MatMul" | "Gemm" | "Conv" | "Concat", _) => input(0).or(input(1)),
-            _ => input(0),
+            _ => self.by_schema(node, position).or(input(0)),
         })
+    }
+
+    fn by_schema(&self, node: NodeId, position: usize) -> Option<DType> {
+        let graph = self.graph;
+        if let Slot::Fixed(dtype) = graph.schema(node)?.output(position)? {
+            return dtype;
+        }
+        let mut alike = graph.inputs_typed_like(node, position);
+        alike.find_map(|input| self.of(graph.nodes[node].input(input)).dtype)
     }
 }

@@ -5,33 +5,72 @@
 
 use std::sync::Arc;
 
-use super::{Precision, Typed};
+use super::{Precision, Rounding, Typed};
 use crate::{
     finding::Finding,
-    format::onnx::Model,
+    format::onnx::{
+        Model,
+        proto::{ModelProto, StringStringEntryProto},
+    },
     graph::operators::{Operators, ValueId},
     tensor::DType,
 };
 
 /// `Cast` knows the type from here on.
 const BFLOAT16_OPSET: i64 = 13;
+/// A key in a model's metadata. Its value is the half type for which the model has chosen what stays float32.
+const MIXED_KEY: &str = "lineage_tui.mixed_precision";
 
 #[derive(Clone, Copy, Debug)]
 pub struct Emulation {
     pub dtype: DType,
     /// Whether only the values that the graph has in that type are rounded. `None` leaves it to each graph.
     only_declared: Option<bool>,
+    spares_outputs: bool,
+}
+
+/// A converted model may compute in float32 throughout, with only its weights in the type. That is still a choice.
+pub fn mark_as_mixed(model: &mut ModelProto, dtype: DType) {
+    model.metadata_props.retain(|entry| entry.key() != MIXED_KEY);
+    model.metadata_props.push(StringStringEntryProto {
+        key: Some(MIXED_KEY.into()),
+        value: Some(dtype.name().into()),
+    });
 }
 
 impl Emulation {
     /// A graph that computes in the type already has chosen what stays float32. Any other is rounded throughout.
     pub fn of(dtype: DType) -> Self {
-        Self { dtype, only_declared: None }
+        Self { dtype, only_declared: None, spares_outputs: false }
     }
 
     /// Rounds only the values that a graph has in this type.
     pub fn declared(dtype: DType) -> Self {
-        Self { dtype, only_declared: Some(true) }
+        Self { only_declared: Some(true), ..Self::of(dtype) }
+    }
+
+    /// The outputs show how far a value is past the range, where rounding would leave only an infinity.
+    pub fn sparing_outputs(self) -> Self {
+        Self { spares_outputs: true, ..self }
+    }
+
+    /// The largest finite number of the type.
+    pub fn limit(self) -> f32 {
+        if self.dtype == DType::BF16 {
+            half::bf16::MAX.to_f32()
+        } else {
+            half::f16::MAX.to_f32()
+        }
+    }
+
+    /// Whether the number is finite, and would not be once rounded.
+    pub fn overflows(self, x: f64) -> bool {
+        let rounded = if self.dtype == DType::BF16 {
+            half::bf16::from_f64(x).to_f64()
+        } else {
+            half::f16::from_f64(x).to_f64()
+        };
+        x.is_finite() && rounded.is_infinite()
     }
 
     /// For excerpts of a graph, which must be treated as the whole is.
@@ -42,14 +81,18 @@ impl Emulation {
         }
     }
 
-    fn is_mixed(self, graph: &Operators, types: &[Option<DType>]) -> bool {
+    /// Whether the graph has chosen which of its values are in the type.
+    pub fn is_mixed(self, graph: &Operators, types: &[Option<DType>]) -> bool {
+        let is_mark = |entry: &StringStringEntryProto| entry.key() == MIXED_KEY && entry.value() == self.dtype.name();
+        let is_marked = graph.model.header.metadata_props.iter().any(is_mark);
         let computes_in_it = |&node: &usize| {
             let proto = graph.proto(node);
             !proto.is("Cast")
                 && !proto.is("Constant")
                 && graph.nodes[node].makes().any(|value| types[value] == Some(self.dtype))
         };
-        self.only_declared.unwrap_or_else(|| graph.order.iter().any(computes_in_it))
+        self.only_declared
+            .unwrap_or_else(|| is_marked || graph.order.iter().any(computes_in_it))
     }
 
     pub fn apply(self, model: &Model) -> Result<Model, Finding> {
@@ -66,13 +109,21 @@ impl Emulation {
             return Err(Finding::error("run/load", message).about("--emulate"));
         }
         let is_mixed = self.is_mixed(&typed.graph, &typed.types);
-        let rounding = |value: ValueId| match typed.float(value)? {
-            own if is_mixed => Some(own).filter(|&own| own != DType::F32),
-            _ => Some(self.dtype).filter(|_| typed.is_read_freely(value)),
+        let through = |value: ValueId| {
+            let own = typed.float(value)?;
+            if is_mixed {
+                return (own != DType::F32).then_some(own);
+            }
+            let is_read_in_half = typed.uses(value).any(|(reader, position)| typed.takes_half(reader, position));
+            (is_read_in_half || typed.is_computed_in_half(value)).then_some(self.dtype)
+        };
+        let rounding = Rounding {
+            through: (0..typed.types.len()).map(through).collect(),
+            converter_limit: (!is_mixed).then(|| self.limit()),
+            spares_outputs: self.spares_outputs,
         };
 
-        let rounded = (0..typed.types.len()).map(rounding).collect();
-        let mut proto = typed.rewrite(&Precision { rounded, ..Precision::of(&typed, |_| DType::F32) })?;
+        let mut proto = typed.rewrite(&Precision { rounding, ..Precision::of(&typed, |_| DType::F32) })?;
         proto.visit_tensors(&mut model.referrer());
         Ok(model.derived(proto))
     }
@@ -80,7 +131,7 @@ impl Emulation {
     pub fn caveat(self) -> String {
         format!(
             "{} is emulated: each weight and each operator's result is rounded to it, unless the graph itself keeps that one \
-             in float32. Not emulated: the sums inside one operator, a GPU's own fusions, and operators of other domains",
+             in float32. Not emulated: the sums inside one operator, a GPU's own fusions, and custom operators",
             self.dtype
         )
     }

@@ -1,11 +1,12 @@
 //! Changing the float types in which a graph computes: to convert it to float16, or to emulate a GPU's rounding.
 
 mod emulation;
+pub mod masks;
 mod rewrite;
 mod support;
 
-pub use emulation::Emulation;
-pub use support::Typed;
+pub use emulation::{Emulation, mark_as_mixed};
+pub use support::{Typed, is_convertible};
 
 use crate::{graph::operators::NodeId, tensor::DType};
 
@@ -13,10 +14,22 @@ use crate::{graph::operators::NodeId, tensor::DType};
 pub struct Precision {
     /// By node: the type of the floats that it reads and makes.
     pub compute: Vec<Option<DType>>,
-    /// By value, as is the next: the type in which an initializer or a `Constant` is stored.
+    /// By value: the type in which an initializer or a `Constant` is stored.
     pub stored: Vec<Option<DType>>,
-    /// The type through which it is rounded as soon as it is made.
-    pub rounded: Vec<Option<DType>>,
+    rounding: Rounding,
+}
+
+/// What only emulation asks for.
+#[derive(Default)]
+struct Rounding {
+    /// By value: the type through which it is rounded as soon as it is made.
+    through: Vec<Option<DType>>,
+    /// For a float32 graph that is rounded throughout: the largest number of the type.
+    ///
+    /// It is then treated as a converter would. Its masks are clamped, and what must stay float32 is not rounded.
+    converter_limit: Option<f32>,
+    /// Whether the outputs of the main graph leave it as they were before their own rounding.
+    spares_outputs: bool,
 }
 
 impl Precision {
@@ -28,7 +41,10 @@ impl Precision {
                 .map(|node| typed.can_convert(node).then(|| compute(node)))
                 .collect(),
             stored: vec![None; graph.values.len()],
-            rounded: vec![None; graph.values.len()],
+            rounding: Rounding {
+                through: vec![None; graph.values.len()],
+                ..Rounding::default()
+            },
         }
     }
 }

@@ -5,7 +5,11 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{Precision, Typed};
+use super::{
+    Precision, Typed,
+    masks::{Mask, clamped},
+    support::GENERATORS,
+};
 use crate::{
     format::onnx::{
         FreshNames, ValuesError,
@@ -14,6 +18,9 @@ use crate::{
     graph::operators::{BodyId, MAIN, NodeId, Operators, ValueId},
     tensor::{DType, Tensor},
 };
+
+/// A constant that one of these reads is a weight. It is not searched for the numbers of a mask.
+const WEIGHT_READERS: [&str; 5] = ["Conv", "ConvTranspose", "Gather", "Gemm", "MatMul"];
 
 /// A float in the new graph.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -36,6 +43,8 @@ struct Rewriter<'a> {
     precision: &'a Precision,
     names: FreshNames,
     held: HashMap<ValueId, Held>,
+    /// Each value as it was before emulation rounded it.
+    unrounded: HashMap<ValueId, Held>,
     /// The innermost is last.
     scopes: Vec<Scope>,
     main_outputs: HashSet<ValueId>,
@@ -51,6 +60,7 @@ impl Typed {
             precision,
             names: FreshNames::beside(&graph.model.graph),
             held: HashMap::new(),
+            unrounded: HashMap::new(),
             scopes: Vec::new(),
             main_outputs: graph.main().results().collect(),
         };
@@ -97,16 +107,35 @@ impl Rewriter<'_> {
         Ok(proto)
     }
 
-    /// The values of a constant, if it is to be stored in another type.
+    /// The values of a constant, if it is to be stored otherwise than it is.
     fn converted(&self, value: Option<ValueId>) -> Result<Option<Tensor>, ValuesError> {
-        let Some((value, dtype)) = value.and_then(|value| Some((value, self.precision.stored[value]?))) else {
-            return Ok(None);
+        let Some(value) = value else { return Ok(None) };
+        let Some(dtype) = self.precision.stored[value] else {
+            return Ok(self.possible_mask(value).and_then(|constant| self.clamped_mask(&constant)));
         };
         let tensor = match self.graph.producer(value) {
             Some(_) => self.graph.constant(value).ok_or(ValuesError::NotStored)?,
             None => self.graph.stored(value)?.clone(),
         };
         Ok(Some(tensor.cast(dtype)))
+    }
+
+    fn possible_mask(&self, value: ValueId) -> Option<Tensor> {
+        let graph = self.graph;
+        let reads_weights = |&reader: &NodeId| WEIGHT_READERS.contains(&graph.proto(reader).op_type());
+        let is_weight = graph.values[value].readers.iter().any(reads_weights);
+        let is_rounded = self.precision.rounding.through[value].is_some();
+        // In an excerpt, its readers may be missing.
+        let may_be = self.typed.float(value) == Some(DType::F32)
+            && (is_rounded || graph.values[value].readers.is_empty())
+            && !is_weight;
+        (may_be && self.precision.rounding.converter_limit.is_some()).then(|| graph.constant(value))?
+    }
+
+    /// `None` if the constant stays as it is.
+    fn clamped_mask(&self, constant: &Tensor) -> Option<Tensor> {
+        let limit = self.precision.rounding.converter_limit?;
+        Mask::of(constant).map(|_| clamped(constant, limit))
     }
 
     fn redeclare(&self, body: BodyId, proto: &mut GraphProto) {
@@ -133,7 +162,10 @@ impl Rewriter<'_> {
         let (graph, typed) = (self.graph, self.typed);
         let operator = &graph.nodes[node];
         if let Some(source) = typed.cast_source(node) {
-            operator.makes().for_each(|value| self.hold(value, self.held[&source].clone()));
+            for value in operator.makes() {
+                self.hold(value, self.held[&source].clone());
+                self.unrounded.insert(value, self.unrounded[&source].clone());
+            }
             return Ok(());
         }
 
@@ -158,10 +190,18 @@ impl Rewriter<'_> {
             else {
                 continue;
             };
-            let held = self.held[&value].clone();
+            let is_spared = self.precision.rounding.converter_limit.is_some()
+                && !typed.takes_half(node, position)
+                && (typed.is_setting(node, position) || !typed.is_computed_in_half(value));
+            let held = if is_spared {
+                &self.unrounded[&value]
+            } else {
+                &self.held[&value]
+            }
+            .clone();
             let wanted = match compute {
                 _ if typed.takes_any_float(node) => held.dtype,
-                Some(dtype) if typed.follows_node(node, position) => dtype,
+                Some(dtype) if typed.takes_half(node, position) => dtype,
                 _ => own,
             };
             proto.input[position] = self.read(&held, wanted);
@@ -175,7 +215,7 @@ impl Rewriter<'_> {
             let Some((value, own)) = output.and_then(|value| Some((value, typed.float(value)?))) else {
                 continue;
             };
-            let dtype = compute.filter(|_| typed.result_follows_node(node, position)).unwrap_or(own);
+            let dtype = compute.filter(|_| typed.gives_half(node, position)).unwrap_or(own);
             // The port's name is needed for what leaves the graph.
             let is_port = self.main_outputs.contains(&value) && (dtype != own || self.rounding(value, dtype).is_some());
             if is_port || (dtype != own && self.has_namesake(value)) {
@@ -203,13 +243,12 @@ impl Rewriter<'_> {
         let code = dtype.onnx_code().into();
         Ok(match proto.op_type() {
             "Cast" => proto.with_int("to", code),
-            "RandomNormal" | "RandomUniform" | "RandomNormalLike" | "RandomUniformLike" | "EyeLike" | "Bernoulli" => {
-                proto.with_int("dtype", code)
-            }
+            op if GENERATORS.contains(&op) => proto.with_int("dtype", code),
             "ConstantOfShape" => {
                 let value = proto.find("value").and_then(|value| value.t.as_deref());
                 let value = value.map(|value| self.graph.model.values(value)).transpose()?;
-                proto.with_tensor("value", &value.unwrap_or_else(|| Tensor::from_f32(vec![1], [0.0])).cast(dtype))
+                let value = value.unwrap_or_else(|| Tensor::from_f32(vec![1], [0.0]));
+                proto.with_tensor("value", &self.clamped_mask(&value).unwrap_or(value).cast(dtype))
             }
             _ => proto,
         })
@@ -220,10 +259,11 @@ impl Rewriter<'_> {
     }
 
     fn rounding(&self, value: ValueId, held_as: DType) -> Option<DType> {
-        self.precision.rounded[value].filter(|&dtype| dtype != held_as)
+        self.precision.rounding.through[value].filter(|&dtype| dtype != held_as)
     }
 
     fn hold(&mut self, value: ValueId, mut held: Held) {
+        self.unrounded.insert(value, held.clone());
         if let Some(dtype) = self.rounding(value, held.dtype) {
             held = Held { name: self.read(&held, dtype), dtype };
         }
@@ -258,7 +298,11 @@ impl Rewriter<'_> {
     /// Gives the name under which a body's output leaves it, in its declared type.
     fn deliver(&mut self, body: BodyId, value: ValueId) -> String {
         let own_name = self.graph.values[value].name.to_string();
-        let Some((held, dtype)) = self.held.get(&value).cloned().zip(self.typed.float(value)) else {
+        let rounding = &self.precision.rounding;
+        let is_spared = (body == MAIN && rounding.spares_outputs)
+            || (rounding.converter_limit.is_some() && !self.typed.is_computed_in_half(value));
+        let held = if is_spared { &self.unrounded } else { &self.held }.get(&value);
+        let Some((held, dtype)) = held.cloned().zip(self.typed.float(value)) else {
             return own_name;
         };
         let is_passed_through = body == MAIN && self.graph.producer(value).is_none();

@@ -4,55 +4,34 @@ use std::sync::Arc;
 
 use crate::{
     finding::Finding,
-    format::onnx::plain_domain,
-    graph::operators::{NodeId, Operators, ValueId},
+    graph::operators::{NodeId, Operators, Slot, ValueId},
     tensor::DType,
 };
 
-/// Standard operators that take no float16 at any opset, or whose floats are scales and coordinates.
+/// Their schemas may take float16, but their floats are bits, scales, counts or coordinates.
 const FIXED_OPS: &[&str] = &[
-    "BlackmanWindow",
-    "Celu",
-    "DFT",
+    "BitCast",
     "DequantizeLinear",
-    "DynamicQuantizeLinear",
-    "HammingWindow",
-    "HannWindow",
-    "MeanVarianceNormalization",
+    "MatMulIntegerToFloat",
     "MelWeightMatrix",
-    "NonMaxSuppression",
     "OneHot",
-    "QLinearConv",
+    "QAttention",
     "QLinearMatMul",
     "QuantizeLinear",
     "Range",
     "RoiAlign",
-    "STFT",
-    "TfIdfVectorizer",
 ];
-/// Standard operators with the opset from which they take float16.
-const LATE_OPS: [(&str, i64); 2] = [("CumSum", 14), ("IsInf", 20)];
-/// ONNX Runtime's own operators whose floats all have one type, which may be float16.
-const MICROSOFT_OPS: &[&str] = &[
-    "Attention",
-    "BiasAdd",
-    "BiasGelu",
-    "BiasSplitGelu",
-    "EmbedLayerNormalization",
-    "FastGelu",
-    "FusedMatMul",
-    "GatherBlockQuantized",
-    "Gelu",
-    "GroupQueryAttention",
-    "MatMulNBits",
-    "MultiHeadAttention",
-    "QuickGelu",
-    "RotaryEmbedding",
-    "SkipLayerNormalization",
-    "SkipSimplifiedLayerNormalization",
+/// Each has the type of its result in the attribute `dtype`.
+pub(super) const GENERATORS: &[&str] = &[
+    "Bernoulli",
+    "EyeLike",
+    "RandomNormal",
+    "RandomNormalLike",
+    "RandomUniform",
+    "RandomUniformLike",
 ];
 
-/// A graph without functions, with the dtype of each value.
+/// A graph with the dtype of each value.
 pub struct Typed {
     pub graph: Arc<Operators>,
     pub types: Vec<Option<DType>>,
@@ -63,10 +42,25 @@ pub fn is_convertible(dtype: DType) -> bool {
     matches!(dtype, DType::F32 | DType::F16 | DType::BF16)
 }
 
+/// Whether the operand is a setting of the operator, such as a scale, and no part of the data that it works on.
+fn is_setting(op: &str, position: usize) -> bool {
+    match op {
+        "BitCast" | "MatMulIntegerToFloat" | "MelWeightMatrix" | "QLinearMatMul" | "Range" => true,
+        "Resize" | "Upsample" | "Dropout" | "QuantizeLinear" | "DequantizeLinear" | "RoiAlign" => position > 0,
+        "OneHot" => position < 2,
+        "QAttention" => matches!(position, 3 | 4),
+        _ => false,
+    }
+}
+
 impl Typed {
+    /// Its functions are inlined, so that it can be rewritten.
     pub fn of(graph: &Arc<Operators>) -> Result<Self, Finding> {
-        let graph = graph.without_functions()?;
-        Ok(Self { types: graph.types(), graph })
+        Ok(Self::as_written(&graph.without_functions()?))
+    }
+
+    pub fn as_written(graph: &Arc<Operators>) -> Self {
+        Self { types: graph.types(), graph: graph.clone() }
     }
 
     /// Its dtype, if that is one of the floats that we convert.
@@ -74,30 +68,57 @@ impl Typed {
         self.types[value].filter(|&dtype| is_convertible(dtype))
     }
 
+    /// Whether the node can compute in float32 and in float16.
     pub fn can_convert(&self, node: NodeId) -> bool {
-        let (operator, proto) = (&self.graph.nodes[node], self.graph.proto(node));
-        let op = proto.op_type();
-        let is_too_early = |&(late, since): &(&str, i64)| late == op && self.graph.opset(node) < Some(since);
-        let is_supported = match plain_domain(proto.domain()) {
-            "" => !FIXED_OPS.contains(&op) && !LATE_OPS.iter().any(is_too_early),
-            "com.microsoft" => MICROSOFT_OPS.contains(&op),
-            _ => false,
-        };
+        let graph = &self.graph;
+        let (operator, op) = (&graph.nodes[node], graph.proto(node).op_type());
+        if graph.schema(node).is_none() || operator.is_holder() || FIXED_OPS.contains(&op) {
+            return false;
+        }
         // An integer type that we do not read, such as int4, is no reason to leave a node alone.
-        let is_plain = |value: ValueId| self.types[value].map_or(self.graph.storage(value).is_some(), DType::is_dense);
-        is_supported && !operator.is_holder() && operator.reads().chain(operator.makes()).all(is_plain)
+        let is_plain = |value: ValueId| self.types[value].map_or(graph.storage(value).is_some(), DType::is_dense);
+        if !operator.reads().chain(operator.makes()).all(is_plain) {
+            return false;
+        }
+
+        let is_float = |value: Option<ValueId>| value.is_some_and(|value| self.float(value).is_some());
+        let has_type_attribute = GENERATORS.contains(&op) || matches!(op, "Cast" | "Constant" | "ConstantOfShape");
+        let mut operands = (0..operator.inputs.len()).filter(|&position| is_float(operator.input(position)));
+        let mut results = (0..operator.outputs.len())
+            .filter(|&position| is_float(operator.outputs[position]) && self.gives_half(node, position));
+        has_type_attribute
+            || (operands.any(|position| self.takes_half(node, position))
+                && results.all(|position| graph.inputs_typed_like(node, position).next().is_some()))
     }
 
-    /// Whether this operand has the node's own float type. The scales of a `Resize` are always float32.
-    pub fn follows_node(&self, node: NodeId, position: usize) -> bool {
-        position == 0 || !matches!(self.graph.proto(node).op_type(), "Resize" | "Upsample")
+    /// Whether the node can compute in float16 with any provider. Generators have such kernels only here and there.
+    pub fn can_narrow(&self, node: NodeId) -> bool {
+        self.can_convert(node) && !GENERATORS.contains(&self.graph.proto(node).op_type())
+    }
+
+    /// Whether a model in half precision has this operand in half precision.
+    pub fn takes_half(&self, node: NodeId, position: usize) -> bool {
+        let slot = self.graph.schema(node).and_then(|schema| schema.input(position));
+        slot.is_some_and(Slot::takes_half) && !self.is_setting(node, position)
     }
 
     /// The same for a result. A normalisation gives its mean and deviation in float32.
-    pub fn result_follows_node(&self, node: NodeId, position: usize) -> bool {
-        !(self.graph.proto(node).op_type().ends_with("LayerNormalization")
-            && matches!(position, 1 | 2)
-            && self.graph.proto(node).op_type() != "EmbedLayerNormalization")
+    pub fn gives_half(&self, node: NodeId, position: usize) -> bool {
+        let slot = self.graph.schema(node).and_then(|schema| schema.output(position));
+        slot.is_some_and(Slot::takes_half) && !self.graph.proto(node).is("BitCast")
+    }
+
+    pub fn is_setting(&self, node: NodeId, position: usize) -> bool {
+        is_setting(self.graph.proto(node).op_type(), position)
+    }
+
+    /// Whether a model in half precision computes the value in it. A constant is stored as its readers need it.
+    pub fn is_computed_in_half(&self, value: ValueId) -> bool {
+        let Some(maker) = self.graph.producer(value) else {
+            return false;
+        };
+        let position = self.graph.nodes[maker].outputs.iter().position(|&output| output == Some(value));
+        !self.graph.proto(maker).is("Constant") && position.is_some_and(|position| self.gives_half(maker, position))
     }
 
     /// Whether the node takes any float type, whatever it gives.
@@ -112,13 +133,18 @@ impl Typed {
         self.float(source).and(self.float(operator.makes().next()?)).map(|_| source)
     }
 
-    /// Whether every reader could take the value in another type.
-    pub fn is_read_freely(&self, value: ValueId) -> bool {
-        self.graph.values[value].readers.iter().all(|&reader| {
+    /// Each node that has the value as an operand, with its position there.
+    pub fn uses(&self, value: ValueId) -> impl Iterator<Item = (NodeId, usize)> {
+        self.graph.values[value].readers.iter().flat_map(move |&reader| {
             let operator = &self.graph.nodes[reader];
-            let mut positions = (0..operator.inputs.len()).filter(|&position| operator.input(position) == Some(value));
-            // A holder is listed as a reader of whatever the nodes inside it read.
-            positions.all(|position| self.can_convert(reader) && self.follows_node(reader, position))
+            let positions = (0..operator.inputs.len()).filter(move |&position| operator.input(position) == Some(value));
+            positions.map(move |position| (reader, position))
         })
+    }
+
+    /// Whether every reader could take the value in float16.
+    pub fn is_read_freely(&self, value: ValueId) -> bool {
+        self.uses(value)
+            .all(|(reader, position)| self.can_narrow(reader) && self.takes_half(reader, position))
     }
 }

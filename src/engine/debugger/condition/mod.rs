@@ -56,6 +56,8 @@ struct Scene<'a> {
     run: &'a Run,
     earlier: Option<&'a Run>,
     done: Option<&'a Invocation>,
+    /// Says what has overflowed inside its graph.
+    overflow: Option<&'a str>,
 }
 
 impl Condition {
@@ -72,13 +74,31 @@ impl Condition {
         self.looks_back
     }
 
-    pub(super) fn fires_before(&self, plan: &Plan, run: &Run, earlier: Option<&Run>) -> Option<Firing> {
-        (!self.is_after).then(|| self.fires(&Scene { plan, run, earlier, done: None }))?
+    /// Whether it has `nonfinite` in it.
+    pub(super) fn is_after(&self) -> bool {
+        self.is_after
     }
 
-    pub(super) fn fires_after(&self, plan: &Plan, run: &Run, done: &Invocation) -> Option<Firing> {
-        self.is_after
-            .then(|| self.fires(&Scene { plan, run, earlier: None, done: Some(done) }))?
+    pub(super) fn fires_before(&self, plan: &Plan, run: &Run, earlier: Option<&Run>) -> Option<Firing> {
+        (!self.is_after).then(|| self.fires(&Scene { plan, run, earlier, done: None, overflow: None }))?
+    }
+
+    pub(super) fn fires_after(
+        &self,
+        plan: &Plan,
+        run: &Run,
+        done: &Invocation,
+        overflow: Option<&str>,
+    ) -> Option<Firing> {
+        self.is_after.then(|| {
+            self.fires(&Scene {
+                plan,
+                run,
+                earlier: None,
+                done: Some(done),
+                overflow,
+            })
+        })?
     }
 
     /// Asks about the last invocation once more, with the values that the run ends on.
@@ -91,7 +111,7 @@ impl Condition {
     ) -> Option<Firing> {
         // What reads no value has had its answer already.
         let is_open = !self.is_after && !self.test.values().is_empty();
-        is_open.then(|| self.fires(&Scene { plan, run, earlier, done: last }))?
+        is_open.then(|| self.fires(&Scene { plan, run, earlier, done: last, overflow: None }))?
     }
 
     /// For `nonfinite`: an output may be bad although no invocation made it, as when an input is emitted.
@@ -216,7 +236,8 @@ impl Scene<'_> {
                         Some(format!("{}.{port} has {}", invoke.name, tensor.newest().stats().nonfinite_text()?))
                     })
                 });
-                outputs.next().map(|text| seen.push(text)).is_some()
+                let fault = outputs.next().or(self.overflow.map(str::to_owned));
+                fault.map(|text| seen.push(text)).is_some()
             }
         }
     }

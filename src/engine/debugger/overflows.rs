@@ -1,0 +1,37 @@
+//! Under emulation, `nonfinite` also looks inside each invocation.
+
+use std::collections::BTreeMap;
+
+use super::Debugger;
+use crate::{
+    engine::{
+        Progress,
+        probe::{Call, OverflowSearch},
+    },
+    finding::Unchecked,
+    graph::workflow::ComponentId,
+};
+
+#[derive(Default)]
+pub struct Overflows(BTreeMap<ComponentId, OverflowSearch>);
+
+impl Debugger {
+    /// Says which value of the last invocation has overflowed, if one has.
+    pub(super) fn overflow_inside(&mut self) -> Option<String> {
+        let sessions = &self.invoker.sessions;
+        sessions.settings.emulation?;
+        let (program, done) = (self.pipeline.program(), self.now.last.as_ref()?);
+        let invoke = program.plan.invoke_at(done.op)?;
+        let call = Call::of(program, done).ok()?;
+        let search = self.overflows.0.entry(invoke.component?).or_default();
+        let progress = Progress::with(sessions.interrupt.clone());
+        // Only an interrupt is an error, and the next step sees that too.
+        let blame = search.find(&call, &sessions.settings, &progress, &sessions.announce).ok()??;
+        Some(format!("`{}` overflows inside {}", call.graph.values[blame.value].name, invoke.name))
+    }
+
+    /// The parts of graphs in which `nonfinite` could not look for an overflow.
+    pub fn unsearched_for_overflow(&self) -> impl Iterator<Item = Unchecked> {
+        self.overflows.0.values().flat_map(|search| search.unchecked.iter().cloned())
+    }
+}

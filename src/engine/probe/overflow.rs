@@ -1,0 +1,323 @@
+//! The first value of an invocation that is past the range of the emulated type, whether or not an output shows it.
+//!
+//! `x / sqrt(inf)` is 0, so finite outputs prove nothing. Each operator runs on rounded operands, and its result is seen
+//! before it is rounded itself. That tells an overflow from an infinity that float32 has too, such as the logarithm of 0.
+
+use std::ops::ControlFlow;
+
+use super::{Blame, Call, Prober, Values, Visitor, sweep::Flow};
+use crate::{
+    engine::{
+        Progress,
+        runtime::{Announce, Settings},
+    },
+    finding::{Finding, Unchecked},
+    graph::{
+        operators::{NodeId, NodePath, ValueId},
+        precision::{
+            Emulation, Typed, is_convertible,
+            masks::{Mask, leads_to_selection, passes_mask_on},
+        },
+    },
+    tensor::{HALF_MAX, Tensor, brief},
+};
+
+/// To these, a constant that has become infinite is as good a bound as it was before.
+const BOUNDED_BY_CONSTANTS: [&str; 8] = [
+    "Clip",
+    "Equal",
+    "Greater",
+    "GreaterOrEqual",
+    "Less",
+    "LessOrEqual",
+    "Max",
+    "Min",
+];
+
+/// For the invocations of one graph.
+#[derive(Default)]
+pub struct OverflowSearch {
+    /// With the size class of the calls that it suits.
+    prober: Option<(u32, Prober)>,
+    pub unchecked: Vec<Unchecked>,
+}
+
+struct Searcher<'a> {
+    call: &'a Call,
+    typed: Typed,
+    emulation: Emulation,
+    /// Whether only the values that the graph has in the type are rounded.
+    is_mixed: bool,
+    /// By value: whether a mask has lowered some of its elements. Those may fall to -inf without harm.
+    is_masked: Vec<bool>,
+    found: Option<Blame>,
+}
+
+impl OverflowSearch {
+    /// `None` without emulation. It fails only if it is interrupted.
+    pub fn find(
+        &mut self,
+        call: &Call,
+        settings: &Settings,
+        progress: &Progress,
+        announce: &Announce,
+    ) -> Result<Option<Blame>, Finding> {
+        let Some(emulation) = settings.sparing_float32(call.is_auxiliary).emulation else {
+            return Ok(None);
+        };
+        let searched = self.search(call, emulation, settings, progress, announce);
+        progress.advance(0)?;
+        Ok(searched.unwrap_or_else(|failure| {
+            let what = format!("overflows inside {}", call.title);
+            // Every later invocation is likely to fail alike.
+            let why = format!("the probe fails: {}", failure.message);
+            if self.unchecked.iter().all(|earlier| earlier.why != why) {
+                self.unchecked.push(Unchecked::new(what, why));
+            }
+            None
+        }))
+    }
+
+    fn search(
+        &mut self,
+        call: &Call,
+        emulation: Emulation,
+        settings: &Settings,
+        progress: &Progress,
+        announce: &Announce,
+    ) -> Result<Option<Blame>, Finding> {
+        let graph = &call.graph;
+        let mut prober = match self.prober.take() {
+            Some((class, prober)) if class == call.size_class() => prober,
+            _ => {
+                let settings = Settings {
+                    emulation: Some(emulation.sparing_outputs()),
+                    ..settings.clone()
+                };
+                // The emulation is already that of an auxiliary graph, if this is one.
+                Call { is_auxiliary: false, ..call.clone() }.prober(&settings, progress, announce)?
+            }
+        };
+        let typed = Typed::as_written(graph);
+        let mut searcher = Searcher {
+            call,
+            is_mixed: emulation.is_mixed(graph, &typed.types),
+            typed,
+            emulation,
+            is_masked: vec![false; graph.values.len()],
+            found: None,
+        };
+        let swept = prober.sweep(call.inputs.clone(), &graph.main().order, &mut searcher);
+        for closed in prober.closed.drain(..) {
+            let unchecked = closed.unchecked(graph);
+            if !self.unchecked.contains(&unchecked) {
+                self.unchecked.push(unchecked);
+            }
+        }
+        self.prober = Some((call.size_class(), prober));
+        swept.map_err(|failure| failure.finding)?;
+        Ok(searcher.found)
+    }
+}
+
+fn any_element(tensor: &Tensor, holds: impl Fn(f64) -> bool) -> bool {
+    let mut found = false;
+    tensor.for_each_f64(|x| found |= holds(x));
+    found
+}
+
+impl Searcher<'_> {
+    /// A float. A constant is as the file has it, since emulation may have clamped it.
+    fn tensor(&self, value: ValueId, values: &Values) -> Option<Tensor> {
+        let graph = &self.call.graph;
+        let written = if self.call.inputs.contains_key(&value) {
+            None
+        } else {
+            graph.constant(value)
+        };
+        let tensor = written.or_else(|| values.get(&value).cloned())?;
+        is_convertible(tensor.dtype()).then_some(tensor)
+    }
+
+    fn is_rounded(&self, value: ValueId, slot_takes_half: bool) -> bool {
+        if self.is_mixed {
+            self.typed.types[value] == Some(self.emulation.dtype)
+        } else {
+            slot_takes_half
+        }
+    }
+
+    /// Whether the value is given or written as a mask, and the node uses it as one.
+    fn is_mask(&self, value: ValueId, node: NodeId, values: &Values) -> bool {
+        let graph = &self.call.graph;
+        let is_computed = graph
+            .producer(value)
+            .is_some_and(|maker| !matches!(graph.proto(maker).op_type(), "Constant" | "ConstantOfShape" | "Cast"));
+        let Some(tensor) = self.tensor(value, values).filter(|_| !is_computed) else {
+            return false;
+        };
+        match Mask::of(&tensor) {
+            None => false,
+            Some(Mask::Certain) => true,
+            Some(Mask::Possible) => {
+                let is_uniform = tensor.stats().min == tensor.stats().max;
+                !(is_uniform && self.applies_everywhere(node, value, values)) && leads_to_selection(graph, value)
+            }
+        }
+    }
+
+    /// Whether the node takes one large number for an offset or a gain. A mask picks its places, as by zeros and ones.
+    fn applies_everywhere(&self, node: NodeId, number: ValueId, values: &Values) -> bool {
+        let graph = &self.call.graph;
+        let is_data = |other: Tensor| any_element(&other, |x| x != 0.0 && x.abs() != 1.0);
+        match graph.proto(node).op_type() {
+            "Add" | "Sub" | "Div" => true,
+            "Mul" => {
+                let others = graph.nodes[node].reads().filter(|&operand| operand != number);
+                others.filter_map(|other| self.tensor(other, values)).any(is_data)
+            }
+            _ => false,
+        }
+    }
+
+    /// Says how far it is past the range.
+    fn excess(&self, value: ValueId, tensor: &Tensor) -> Option<String> {
+        let stats = tensor.stats();
+        let is_too_low = !self.is_masked[value] && self.emulation.overflows(stats.min);
+        let worst = if self.emulation.overflows(stats.max) && (!is_too_low || stats.max >= -stats.min) {
+            stats.max
+        } else if is_too_low {
+            stats.min
+        } else {
+            return None;
+        };
+        let limit = brief(self.emulation.limit().into());
+        Some(format!("{}, past {}'s {limit}", brief(worst), self.emulation.dtype))
+    }
+
+    /// An input, a weight, or the result of an operator that has no half precision.
+    fn bad_operand(&self, path: &NodePath, values: &Values) -> Option<Blame> {
+        let graph = &self.call.graph;
+        let (operator, op) = (&graph.nodes[path.node], graph.proto(path.node).op_type());
+        if matches!(op, "Shape" | "Size") {
+            return None;
+        }
+        (0..operator.inputs.len()).find_map(|position| {
+            let value = operator.input(position)?;
+            let is_unused = op == "CastLike" && position == 1;
+            if is_unused || !self.is_rounded(value, self.typed.takes_half(path.node, position)) {
+                return None;
+            }
+            let excess = self.excess(value, &self.tensor(value, values)?)?;
+            let is_input = self.call.inputs.contains_key(&value);
+            let is_weight = !is_input && graph.constant(value).is_some();
+            if (is_weight && BOUNDED_BY_CONSTANTS.contains(&op)) || self.is_mask(value, path.node, values) {
+                return None;
+            }
+            let role = match (is_input, is_weight) {
+                (true, _) => "input",
+                (_, true) => "weight",
+                _ => "value",
+            };
+            let name = &graph.values[value].name;
+            Some(Blame {
+                culprit: (!is_input && !is_weight).then(|| path.clone()),
+                value,
+                place: Some(path.clone()),
+                text: format!("the {role} `{name}` holds {excess}; {} reads it", graph.path_title(path)),
+            })
+        })
+    }
+
+    fn bad_result(&self, path: &NodePath, values: &Values) -> Option<Blame> {
+        let graph = &self.call.graph;
+        // A constant is judged where it is read.
+        if graph.proto(path.node).is("Constant") {
+            return None;
+        }
+        let mut results = graph.nodes[path.node].outputs.iter().enumerate();
+        results.find_map(|(position, &value)| {
+            let value = value.filter(|&value| self.is_rounded(value, self.typed.gives_half(path.node, position)))?;
+            let tensor = self.tensor(value, values)?;
+            let fault = self
+                .excess(value, &tensor)
+                .or_else(|| self.new_infinities(path.node, value, &tensor, values))?;
+            (!self.is_mask(value, path.node, values)).then(|| Blame {
+                culprit: Some(path.clone()),
+                value,
+                place: Some(path.clone()),
+                text: format!("{} overflows: it gives {fault}", graph.path_title(path)),
+            })
+        })
+    }
+
+    /// A result that is past even float32's range, or the inverse of a number that was rounded to 0.
+    fn new_infinities(&self, node: NodeId, value: ValueId, result: &Tensor, values: &Values) -> Option<String> {
+        let count = result.stats().infinities;
+        if count == 0 || (self.is_masked[value] && !any_element(result, |x| x == f64::INFINITY)) {
+            return None;
+        }
+        let graph = &self.call.graph;
+        let operator = &graph.nodes[node];
+        let operands: Vec<_> = operator.reads().filter_map(|operand| self.tensor(operand, values)).collect();
+        let is_inherited =
+            |operand: &Tensor| operand.stats().nonfinite() > 0 || self.emulation.overflows(operand.stats().absmax());
+        let has_zero = |position: usize| {
+            let operand = operator.input(position).and_then(|operand| self.tensor(operand, values));
+            operand.is_some_and(|operand| any_element(&operand, |x| x == 0.0))
+        };
+        let is_exact = match graph.proto(node).op_type() {
+            "Log" | "Atanh" | "ReduceLogSum" => true,
+            "Reciprocal" | "Pow" => has_zero(0),
+            "Div" => has_zero(1),
+            // The largest of no elements is -inf.
+            _ => operands.iter().all(Tensor::is_empty),
+        };
+        (!is_exact && !operands.iter().any(is_inherited)).then(|| format!("{count} Inf from finite inputs"))
+    }
+
+    fn follow_masks(&mut self, node: NodeId, values: &Values) {
+        let graph = &self.call.graph;
+        let operator = &graph.nodes[node];
+        let reads_mask = passes_mask_on(graph.proto(node).op_type())
+            && operator
+                .reads()
+                .any(|operand| self.is_masked[operand] || self.is_mask(operand, node, values));
+        for value in operator.makes() {
+            // A bound that nothing comes near, as of a `Clip`, leaves no trace in the result.
+            let shows_mask = |result: &Tensor| {
+                is_convertible(result.dtype())
+                    && (result.stats().absmax() >= HALF_MAX / 2.0 || result.stats().infinities > 0)
+            };
+            self.is_masked[value] = reads_mask && values.get(&value).is_some_and(shows_mask);
+        }
+    }
+}
+
+impl Visitor for Searcher<'_> {
+    fn ran(&mut self, path: &NodePath, values: &Values) -> ControlFlow<()> {
+        self.follow_masks(path.node, values);
+        self.found = self.bad_operand(path, values).or_else(|| self.bad_result(path, values));
+        if self.found.is_some() {
+            ControlFlow::Break(())
+        } else {
+            ControlFlow::Continue(())
+        }
+    }
+
+    /// A holder computes nothing itself.
+    fn left(&mut self, _: &NodePath, _: &Values) -> ControlFlow<()> {
+        ControlFlow::Continue(())
+    }
+
+    fn copied(&mut self, flows: &[Flow]) {
+        let copies: Vec<_> = flows.iter().map(|flow| (flow.to, self.is_masked[flow.from])).collect();
+        for (value, is_masked) in copies {
+            self.is_masked[value] = is_masked;
+        }
+    }
+
+    fn stacked(&mut self, flow: Flow, iteration: u64, _: &Values) {
+        self.is_masked[flow.to] = self.is_masked[flow.from] || (iteration > 0 && self.is_masked[flow.to]);
+    }
+}

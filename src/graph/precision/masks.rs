@@ -1,0 +1,143 @@
+//! Numbers that are past float16's range on purpose.
+//!
+//! An attention mask holds the lowest float32, or some such number as -1e9, to say "nothing". A converter clamps it,
+//! and a model that is exported in half precision has its own lowest number there.
+
+use std::collections::HashSet;
+
+use crate::{
+    graph::operators::{NodeId, Operators, ValueId},
+    tensor::{HALF_MAX, Tensor},
+};
+
+/// No measurement is this large, so it stands for infinity.
+const TYPE_LIMIT: f64 = 1e30;
+/// A positive number makes a mask when it is subtracted. A smaller one is more likely a gain.
+const LEAST_POSITIVE_MASK: f64 = 1e9;
+
+/// Operators whose results are their operands' elements, moved about or chosen among.
+const MOVERS: &[&str] = &[
+    "Cast",
+    "CastLike",
+    "Clip",
+    "Concat",
+    "Dropout",
+    "Expand",
+    "Flatten",
+    "Gather",
+    "GatherElements",
+    "GatherND",
+    "Identity",
+    "Max",
+    "Min",
+    "Pad",
+    "Reshape",
+    "ScatterElements",
+    "ScatterND",
+    "Slice",
+    "Split",
+    "Squeeze",
+    "Tile",
+    "Transpose",
+    "Trilu",
+    "Unsqueeze",
+    "Where",
+];
+/// What else a mask is built and applied with.
+const ARITHMETIC: &[&str] = &["Add", "Div", "Mul", "Neg", "Sub", "Sum"];
+/// Operators that ignore the elements that a mask has lowered. So does every kind of `Attention`.
+const SELECTORS: &[&str] = &[
+    "ArgMax",
+    "ArgMin",
+    "BiasSoftmax",
+    "GlobalMaxPool",
+    "Hardmax",
+    "LogSoftmax",
+    "MaxPool",
+    "ReduceLogSumExp",
+    "ReduceMax",
+    "ReduceMin",
+    "Softmax",
+    "TopK",
+];
+
+/// What a tensor's own numbers say of it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mask {
+    /// It holds the limit of float32.
+    Certain,
+    /// It holds one large number, among zeros and ones. Only its use can tell.
+    Possible,
+}
+
+impl Mask {
+    pub fn of(tensor: &Tensor) -> Option<Self> {
+        let stats = tensor.stats();
+        let large = if -stats.min >= stats.max { stats.min } else { stats.max };
+        if large.is_nan() || (large > -HALF_MAX && large < LEAST_POSITIVE_MASK) {
+            return None;
+        }
+        let is_certain = large.abs() >= TYPE_LIMIT;
+        let mut fits = true;
+        tensor.for_each_f64(|x| {
+            let is_plain = if is_certain {
+                x.abs() < HALF_MAX
+            } else {
+                x == 0.0 || x == 1.0
+            };
+            fits &= is_plain || x.is_infinite() || x.abs() == large.abs();
+        });
+        fits.then_some(if is_certain { Self::Certain } else { Self::Possible })
+    }
+}
+
+/// The mask with its finite numbers within the limit, so that 0 times any of them is still 0.
+pub(super) fn clamped(mask: &Tensor, limit: f32) -> Tensor {
+    let clamp = |x: f32| if x.is_finite() { x.clamp(-limit, limit) } else { x };
+    Tensor::from_f32(mask.shape().to_vec(), mask.to_f32().into_iter().map(clamp))
+}
+
+pub fn only_moves(op: &str) -> bool {
+    MOVERS.contains(&op)
+}
+
+/// Whether the operator's result is masked where an operand is.
+pub fn passes_mask_on(op: &str) -> bool {
+    only_moves(op) || ARITHMETIC.contains(&op)
+}
+
+/// Whether the value gets to a softmax or the like by the ways that a mask takes.
+pub fn leads_to_selection(graph: &Operators, value: ValueId) -> bool {
+    let mut open = vec![value];
+    let mut seen = HashSet::new();
+    while let Some(value) = open.pop() {
+        if !seen.insert(value) {
+            continue;
+        }
+        let body = &graph.bodies[graph.values[value].body];
+        if let Some(holder) = body.holder().filter(|_| body.outputs.contains(&Some(value))) {
+            open.extend(graph.nodes[holder].makes());
+        }
+        for &reader in &graph.values[value].readers {
+            let op = graph.proto(reader).op_type();
+            if graph.nodes[reader].is_holder() {
+                open.extend(parameters_for(graph, reader, value));
+            } else if SELECTORS.contains(&op) || op.ends_with("Attention") {
+                return true;
+            } else if passes_mask_on(op) {
+                open.extend(graph.nodes[reader].makes());
+            }
+        }
+    }
+    false
+}
+
+/// The inputs of the holder's bodies that get this operand.
+fn parameters_for(graph: &Operators, holder: NodeId, operand: ValueId) -> impl Iterator<Item = ValueId> {
+    let operator = &graph.nodes[holder];
+    let pairs = operator
+        .bodies
+        .iter()
+        .flat_map(|&body| graph.bodies[body].inputs.iter().zip(&operator.inputs));
+    pairs.filter_map(move |(&parameter, &given)| parameter.filter(|_| given == Some(operand)))
+}
