@@ -13,21 +13,22 @@ use super::{
 use crate::{
     engine::{
         compare::QuestionError,
-        repair::{self, Layer, Part, Point, Question, Repair, RunOutput},
+        repair::{self, Layer, Part, Point, Question, Repair, RunOutput, Score, Target},
         runtime::Announce,
     },
     tensor::{byte_size, counted},
 };
 
-/// Text shows this many layers of a graph. JSON has them all.
+/// Text shows this many layers or reasons of a graph. JSON has them all.
 const SHOWN: usize = 10;
 
 /// Every figure in decibels is null where there is no error at all.
 #[derive(Default, Serialize)]
 struct Report<'a> {
     headline: String,
-    /// By component, as is the next.
+    /// By component.
     kept: BTreeMap<&'a str, Vec<&'a str>>,
+    /// By component.
     nodes_to_exclude: BTreeMap<&'a str, Vec<&'a str>>,
     reasons: Vec<Row<'a>>,
     sensitivity: Vec<Row<'a>>,
@@ -113,8 +114,19 @@ pub fn repair(arguments: &args::Repair) -> CommandResult {
     Ok(outcome)
 }
 
+/// In ASCII, so that it passes through any terminal unchanged.
+fn python_string(text: &str) -> String {
+    let escaped = text.chars().map(|character| match character {
+        '"' | '\\' => format!("\\{character}"),
+        ' '..='~' => character.to_string(),
+        ..='\u{ffff}' => format!("\\u{:04x}", u32::from(character)),
+        _ => format!("\\U{:08x}", u32::from(character)),
+    });
+    format!("\"{}\"", escaped.collect::<String>())
+}
+
 impl Figures {
-    fn of(score: &repair::Score) -> Self {
+    fn of(score: &Score) -> Self {
         Self {
             snr: score.snr,
             channel_snr: score.channel_snr,
@@ -128,7 +140,11 @@ impl<'a> Report<'a> {
     fn of(repair: &'a Repair) -> Self {
         let mut report = Self {
             headline: repair.headline(),
-            snr: repair.parts.iter().map(|part| part.result().score.snr).reduce(f64::min),
+            snr: repair
+                .parts
+                .iter()
+                .map(|part| part.result(repair.target).score.snr)
+                .reduce(f64::min),
             samples: repair.samples.count(),
             held_out: repair.samples.held_out(),
             run: &repair.run,
@@ -151,60 +167,75 @@ impl<'a> Report<'a> {
                 figures: Figures::of(&point.score),
             };
             report.kept.insert(component, part.kept().map(|layer| &*layer.name).collect());
-            report
-                .nodes_to_exclude
-                .insert(component, part.kept().flat_map(|layer| &layer.nodes).map(|node| &**node).collect());
+            report.nodes_to_exclude.insert(component, part.nodes_to_exclude());
             report.reasons.extend(part.kept().map(row));
             report
                 .sensitivity
                 .extend(part.layers.iter().filter(|layer| layer.damage.is_some()).map(row));
             report.curve.extend(part.curve.iter().map(point));
-            report.bytes += part.result().bytes;
+            report.bytes += part.fitted.bytes;
             report.source_bytes += part.source_bytes;
         }
         report
     }
+}
 
-    fn part_lines(&self, repair: &Repair, part: &Part) -> Vec<String> {
-        let mut lines = vec![format!("{}: {}", part.component, part.summary(repair.target))];
-        lines.extend(
-            repair
-                .is_quantised()
-                .then(|| "  the outputs with one layer quantised, the worst first; * is restored:".into()),
-        );
-        for layer in part.layers.iter().take(SHOWN) {
-            let mark = if part.is_kept(layer) { '*' } else { ' ' };
-            let damage = layer
-                .damage
-                .as_ref()
-                .map(|damage| format!("{mark} {:>11}  ", damage.damage_text()));
-            lines.push(format!("  {}{} `{}`: {}", damage.unwrap_or_default(), layer.op, layer.name, layer.why));
+/// A line for each reason, with the first node that has it.
+fn reason_lines(part: &Part) -> Vec<String> {
+    let mut by_reason = Vec::<(&Layer, usize)>::new();
+    for layer in part.kept() {
+        match by_reason.iter_mut().find(|(first, _)| first.why == layer.why) {
+            Some((_, others)) => *others += 1,
+            None => by_reason.push((layer, 0)),
         }
-        lines.extend(
-            (part.layers.len() > SHOWN).then(|| format!("  and {} more; --json lists them", part.layers.len() - SHOWN)),
-        );
-        if repair.is_quantised() {
-            lines.push("  error against size:".into());
-            let line = |point: &Point| {
-                format!(
-                    "  {:>11} restored  {:>10}  {}",
-                    counted(point.kept, "layer"),
-                    byte_size(point.bytes),
-                    point.score.text(repair.target)
-                )
-            };
-            lines.extend(part.curve.iter().map(line));
-            lines.push(format!("  nodes_to_exclude={:?}", self.nodes_to_exclude[&*part.component]));
-        }
-        lines
     }
+    let line = |(layer, others): (&Layer, usize)| match others {
+        0 => format!("  {} `{}`: {}", layer.op, layer.name, layer.why),
+        _ => format!("  {} `{}` and {others} more: {}", layer.op, layer.name, layer.why),
+    };
+    shortened(by_reason.into_iter().map(line).collect())
+}
+
+fn ranking_lines(part: &Part, target: Target) -> Vec<String> {
+    let layer_line = |layer: &Layer| {
+        let mark = if part.is_kept(layer) { '*' } else { ' ' };
+        let damage = layer.damage.as_ref().map(Score::damage_text).unwrap_or_default();
+        format!("  {mark} {damage:>11}  {} `{}`: {}", layer.op, layer.name, layer.why)
+    };
+    let point_line = |point: &Point| {
+        let restored = counted(point.kept, "layer");
+        format!("  {restored:>11} restored  {:>10}  {}", byte_size(point.bytes), point.score.text(target))
+    };
+    let names: Vec<_> = part.nodes_to_exclude().into_iter().map(python_string).collect();
+
+    let mut lines = vec!["  the outputs with one layer quantised, the worst first; * is restored:".into()];
+    lines.extend(shortened(part.layers.iter().map(layer_line).collect()));
+    lines.push("  error against size:".into());
+    lines.extend(part.curve.iter().map(point_line));
+    lines.push(format!("  nodes_to_exclude=[{}]", names.join(", ")));
+    lines
+}
+
+fn shortened(mut lines: Vec<String>) -> Vec<String> {
+    if lines.len() > SHOWN {
+        let hidden = lines.split_off(SHOWN);
+        lines.push(format!("  and {} more; --json lists them", hidden.len()));
+    }
+    lines
 }
 
 impl report::Report for Report<'_> {
     fn lines(&self) -> Vec<String> {
         let Some(repair) = self.repair else { return Vec::new() };
         let mut lines = vec![self.headline.clone()];
-        lines.extend(repair.parts.iter().flat_map(|part| self.part_lines(repair, part)));
+        for part in &repair.parts {
+            lines.push(format!("{}: {}", part.component, part.summary(repair.target)));
+            if repair.is_quantised() {
+                lines.extend(ranking_lines(part, repair.target));
+            } else {
+                lines.extend(reason_lines(part));
+            }
+        }
         lines.extend(self.run.iter().map(|output| format!("in a whole run, {output}")));
         lines
     }

@@ -10,7 +10,13 @@ use std::{
 
 use super::probe::{Call, Prober, Values, Visitor};
 use crate::{
-    engine::{Progress, debugger::Debugger, fold::Pins, run::Sessions},
+    engine::{
+        Progress,
+        debugger::Debugger,
+        fold::Pins,
+        repair::{KEEP_FROM, Question},
+        run::Sessions,
+    },
     finding::{Checks, Conclusion, Finding, Unchecked, listed},
     format::files,
     graph::{
@@ -19,9 +25,6 @@ use crate::{
     },
     tensor::{HALF_MAX, Stats, brief, counted},
 };
-
-/// Other inputs may drive a value higher than this run did, so a node is kept in float32 from half the range on.
-pub const KEEP_FROM: f64 = HALF_MAX / 2.0;
 
 pub struct Peak {
     pub component: String,
@@ -39,12 +42,18 @@ pub struct Peak {
     pub iteration: Option<u64>,
     /// The nodes that held it then.
     pub within: Vec<Holder>,
+    /// Whether a repair keeps it in float32. `None` if none has been verified.
+    is_kept: Option<bool>,
 }
 
 /// The highest peaks first.
 #[derive(Default)]
 pub struct Headroom {
     pub peaks: Vec<Peak>,
+    /// The nodes that ran, and saw nothing but zeros or no float at all.
+    idle: Vec<Peak>,
+    /// Whether a repair has said which nodes to keep.
+    is_verified: bool,
     /// Each node that was measured has passed.
     pub checks: Checks,
 }
@@ -128,9 +137,15 @@ impl HeadroomSurvey {
             let skipped = surveyed.skipped_bodies();
             headroom.checks.passed += surveyed.peaks.len();
             headroom.checks.unchecked.extend(surveyed.unchecked.into_iter().chain(skipped));
-            headroom
-                .peaks
-                .extend(surveyed.peaks.into_values().filter(|peak| peak.made > 0.0 || peak.read > 0.0));
+            for peak in surveyed.peaks.into_values() {
+                let has_magnitude = peak.made > 0.0 || peak.read > 0.0;
+                if has_magnitude {
+                    &mut headroom.peaks
+                } else {
+                    &mut headroom.idle
+                }
+                .push(peak);
+            }
         }
         headroom.peaks.sort_by(|a, b| b.made.total_cmp(&a.made));
         headroom
@@ -189,6 +204,7 @@ impl Visitor for Surveyed {
             read: 0.0,
             iteration: self.iteration,
             within: graph.within(path),
+            is_kept: None,
         });
         peak.read = peak.read.max(largest(&read));
         if made > peak.made {
@@ -209,7 +225,7 @@ impl Visitor for Surveyed {
 impl Peak {
     /// A node that reads a large value must be in float32 too, or the value would be rounded on its way in.
     pub fn needs_float32(&self) -> bool {
-        self.made.max(self.read) >= KEEP_FROM
+        self.is_kept.unwrap_or(self.made.max(self.read) >= KEEP_FROM)
     }
 
     pub fn text(&self) -> String {
@@ -227,11 +243,15 @@ impl Peak {
 }
 
 impl Headroom {
+    fn kept(&self) -> impl Iterator<Item = &Peak> {
+        self.peaks.iter().chain(&self.idle).filter(|peak| peak.needs_float32())
+    }
+
     /// By component, each name once.
-    pub fn to_keep(&self) -> BTreeMap<&str, Vec<&str>> {
+    fn to_keep(&self) -> BTreeMap<&str, Vec<&str>> {
         let mut lists = BTreeMap::<_, Vec<_>>::new();
         let mut seen = HashSet::new();
-        for peak in self.peaks.iter().filter(|peak| peak.needs_float32() && peak.is_named) {
+        for peak in self.kept().filter(|peak| peak.is_named) {
             if seen.insert((&peak.component, &peak.node)) {
                 lists.entry(&*peak.component).or_default().push(&*peak.node);
             }
@@ -240,16 +260,13 @@ impl Headroom {
     }
 
     fn unnamed(&self) -> Vec<&Peak> {
-        self.peaks
-            .iter()
-            .filter(|peak| peak.needs_float32() && !peak.is_named)
-            .collect()
+        self.kept().filter(|peak| !peak.is_named).collect()
     }
 
     /// A warning about the nodes that the list cannot hold.
     pub fn warning(&self) -> Option<Finding> {
         let unnamed = self.unnamed();
-        let first = unnamed.first()?;
+        let first = unnamed.first().filter(|_| self.is_verified)?;
         let message = format!(
             "the list lacks {} with no name that must stay float32: {}",
             counted(unnamed.len(), "node"),
@@ -263,10 +280,15 @@ impl Headroom {
         let kept = self.to_keep().values().map(Vec::len).sum::<usize>() + self.unnamed().len();
         let kept = counted(kept, "node");
         let measured = self.checks.passed;
+        let state = if self.is_verified {
+            "to keep in float32"
+        } else {
+            "near or past float16's limit"
+        };
         let count = match self.checks.conclusion() {
             Conclusion::NothingChecked => return "no operator could be measured".into(),
-            Conclusion::PassedInPart => format!("at least {kept} to keep in float32, of {measured} measured"),
-            _ => format!("{kept} to keep in float32, of {measured} measured"),
+            Conclusion::PassedInPart => format!("at least {kept} {state}, of {measured} measured"),
+            _ => format!("{kept} {state}, of {measured} measured"),
         };
         match self.peaks.first() {
             Some(peak) => format!("{count}; the highest is `{}` of {}: {}", peak.node, peak.component, peak.text()),
@@ -274,8 +296,40 @@ impl Headroom {
         }
     }
 
+    /// Takes the nodes that a conversion to float16 keeps, once that has reached its target on the debugger's inputs.
+    ///
+    /// Magnitudes alone make no list that works: an epsilon, a mask or a sum may need float32 too.
+    fn verify(&mut self, debugger: &Debugger) -> Result<(), Finding> {
+        let sessions = debugger.sessions();
+        let progress = Progress::with(sessions.interrupt.clone());
+        let repair = Question::float16_of(
+            &debugger.pipeline,
+            debugger.request(),
+            &sessions.settings,
+            &progress,
+            &sessions.announce,
+        )?;
+        if let Some(miss) = repair.findings().into_iter().find(Finding::is_error) {
+            return Err(miss);
+        }
+        let kept: HashSet<_> = repair
+            .parts
+            .iter()
+            .flat_map(|part| part.nodes_to_exclude().into_iter().map(|node| (&*part.component, node)))
+            .collect();
+        for peak in self.peaks.iter_mut().chain(&mut self.idle) {
+            // A repair inlines functions, and then knows each node by its qualified name.
+            let is_named = |name: &String| kept.contains(&(&*peak.component, &**name));
+            // A graph without weights, such as a schedule, was verified in float32 throughout.
+            let is_converted = repair.parts.iter().any(|part| part.component == peak.component);
+            peak.is_kept = Some(!is_converted || is_named(&peak.node) || is_named(&peak.qualified));
+        }
+        self.is_verified = true;
+        Ok(())
+    }
+
     /// Refuses if nothing was measured, since an empty list would say that the model is safe in float16.
-    pub fn write(&self, path: &Path) -> Result<(), Finding> {
+    pub fn write(&mut self, path: &Path, debugger: &Debugger) -> Result<(), Finding> {
         if self.checks.conclusion() == Conclusion::NothingChecked {
             let why = self
                 .checks
@@ -285,6 +339,12 @@ impl Headroom {
             let message = format!("no operator could be measured, so {} was not written: {why}", path.display());
             return Err(Finding::error("run/unmeasured", message).about("--headroom"));
         }
+        self.verify(debugger).map_err(|why| {
+            let message = format!("no list could be verified, so {} was not written: {}", path.display(), why.message);
+            Finding::error("run/unmeasured", message)
+                .about("--headroom")
+                .help(why.help.clone())
+        })?;
         let written = files::write(path, |out| {
             serde_json::to_writer_pretty(&mut *out, &self.to_keep())?;
             writeln!(out)

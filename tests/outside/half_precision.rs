@@ -1,5 +1,9 @@
 //! `--emulate`, and `repair --to float16`.
 
+mod growing;
+mod overflows;
+mod verifying;
+
 use std::{fs, path::Path};
 
 use proptest::prelude::*;
@@ -27,6 +31,23 @@ fn normalising(scratch: &Scratch, epsilon: f32) -> String {
         .node("y = Neg n")
         .result("y", F32, "2")
         .save(scratch, "model")
+}
+
+/// With the runtime's own operators too.
+fn save_at(graph: Graph, opset: i64, scratch: &Scratch) -> String {
+    let imports =
+        format!("opset_import {{ version: {opset} }} opset_import {{ domain: \"com.microsoft\" version: 1 }}");
+    scratch.write(
+        "model.textproto",
+        format!("ir_version: 10 {imports} graph {{ name: \"g\"\n{} }}", graph.0),
+    )
+}
+
+fn decibels(expected: &[f32], found: &[f32]) -> f64 {
+    assert_eq!(expected.len(), found.len());
+    let signal: f64 = expected.iter().map(|&x| f64::from(x).powi(2)).sum();
+    let noise: f64 = expected.iter().zip(found).map(|(&x, &y)| f64::from(x - y).powi(2)).sum();
+    10.0 * (signal / noise).log10()
 }
 
 fn result(model: &str, x: &str, flags: &[&str]) -> Vec<f32> {
@@ -170,15 +191,15 @@ fn what_cannot_be_repaired_writes_nothing() {
     convert(&scratch, &model, &["--input", "x=[0,0]"]).fails("repair/inputs", &["`y`", "NaN"]);
     let weights: Vec<_> = (0..2048).map(|index| (index as f32).sin()).collect();
     let weighted = Graph::default()
-        .input("x", F32, "2048")
+        .input("x", F32, "1")
         .constant("w", F32, &[2048], &weights)
         .node("y = Mul x w");
     let missed = convert(
         &scratch,
         &weighted.result("y", F32, "2048").save(&scratch, "weighted"),
-        &["--min-snr", "120"],
+        &["--input", "x=[0.3]", "--min-snr", "120"],
     );
-    assert_eq!(missed.fails("repair/target", &["120 dB"]).rules("warning"), ["repair/made-up"]);
+    missed.fails("repair/target", &["120 dB", "nothing left in float16"]);
     assert!(!Path::new(&scratch.path("out.onnx")).exists());
     command(&["repair", &model, "--to", "float16", "--write", &model])
         .assert()
@@ -231,7 +252,8 @@ fn a_language_model_keeps_its_tokens_at_little_over_half_the_size() {
         scratch.root(),
     ]);
     let repaired = repaired.succeeds().json;
-    assert_eq!(repaired["run"], json!([{"name": "tokens", "equal": true, "snr": null}]));
+    assert_eq!(repaired["run"][0], json!({"name": "tokens", "equal": true, "snr": null}));
+    assert!(repaired["run"][1]["name"] == "logits" && repaired["run"][1]["snr"].as_f64() > Some(40.0));
     assert!(repaired["bytes"].as_f64() < Some(0.65 * repaired["source_bytes"].as_f64().unwrap()));
     assert!(!Path::new(&scratch.path("model_q4.onnx")).exists());
     scratch.run(&["--prompt", "One day"]).succeeds();
@@ -253,11 +275,10 @@ fn a_model_that_is_a_link_to_another_folder_is_emulated_and_converted() {
 #[test]
 fn noise_that_keeps_a_repair_from_its_target_is_named() {
     let scratch = Scratch::empty();
-    // The weight gets a Cast, which moves the later nodes, and ONNX Runtime seeds each by its place.
     let graph = Graph::default().input("x", F32, "1").constant("w", F32, &[2000], &[0.5; 2000]);
     let graph = graph.node("p = Mul x w").node("n = RandomNormalLike p").node("y = Add p n");
     let model = graph.result("y", F32, "2000").save(&scratch, "model");
-    let refused = convert(&scratch, &model, &[]).fails("repair/target", &["misses"]);
+    let refused = convert(&scratch, &model, &["--input", "x=[1]"]).fails("repair/target", &["misses"]);
     assert!(refused.json["findings"].to_string().contains("`n_n` draws random numbers"));
 }
 

@@ -47,6 +47,12 @@ fn model(scratch: &Scratch, name: &str, seed: u64, is_quantised: bool) -> String
     graph.result(&format!("h{LAYERS}"), F32, "32 16").save(scratch, name)
 }
 
+fn input() -> String {
+    let mut random = fastrand::Rng::with_seed(7);
+    let rows = [(); 32].map(|()| [(); WIDTH].map(|()| random.f32() * 2.0 - 1.0));
+    format!("h0={rows:?}")
+}
+
 fn restore(scratch: &Scratch, reference_seed: u64) -> Answer {
     let (quantised, reference) =
         (model(scratch, "quantised", 0, true), model(scratch, "reference", reference_seed, false));
@@ -55,6 +61,8 @@ fn restore(scratch: &Scratch, reference_seed: u64) -> Answer {
         &quantised,
         "--reference",
         &reference,
+        "--input",
+        &input(),
         "--min-snr",
         "30",
         "--write",
@@ -64,7 +72,7 @@ fn restore(scratch: &Scratch, reference_seed: u64) -> Answer {
 
 fn output(model: &str) -> Vec<f32> {
     let scratch = Scratch::empty();
-    call(&["run", model, "--out", scratch.root()]).succeeds();
+    call(&["run", model, "--input", &input(), "--out", scratch.root()]).succeeds();
     scratch.array("h4.npy").1
 }
 
@@ -133,7 +141,7 @@ fn an_int4_language_model_is_judged_by_kl_over_many_prompts() {
 fn in_the_interface_a_layer_is_released_and_shows_its_histogram() {
     let scratch = Scratch::empty();
     let (quantised, reference) = (model(&scratch, "quantised", 0, true), model(&scratch, "reference", 0, false));
-    let mut terminal = Terminal::open_with(&[&quantised], (80, 24), &[]);
+    let mut terminal = Terminal::open_with(&[&quantised, "--input", &input()], (80, 24), &[]);
     terminal
         .see("Overview")
         .press(&format!("1X{reference} 30\r"))

@@ -100,11 +100,9 @@ impl Results for RepairResults {
         let repair = &self.repair;
         let mut rows = vec![headline(repair.headline(), &repair.checks())];
         rows.extend(
-            repair
-                .findings()
-                .iter()
-                .filter(|finding| !finding.is_error())
-                .map(|finding| Row::prose(&finding.message, Tone::Warning)),
+            repair.findings().iter().map(|finding| {
+                Row::prose(&finding.message, if finding.is_error() { Tone::Bad } else { Tone::Warning })
+            }),
         );
         rows.extend(
             repair

@@ -241,6 +241,7 @@ impl Headless<'_> {
                 .iter()
                 .filter_map(|condition| condition.unanswered(run)),
         );
+        self.unchecked.extend(self.debugger.unsearched_for_overflow());
         if let Some(folder) = &self.options.out {
             let written = match outputs::write(plan, &views, folder) {
                 // The files of rows, events and sequences have their names only now.
@@ -276,14 +277,14 @@ impl Headless<'_> {
         let Some((survey, file)) = self.observers.headroom.take().zip(self.options.headroom.as_ref()) else {
             return;
         };
-        let headroom = survey.finish(is_finished);
+        let mut headroom = survey.finish(is_finished);
         self.unchecked.extend(headroom.checks.unchecked.iter().cloned());
+        let written = headroom.write(file, &self.debugger);
         self.findings.extend(headroom.warning());
-        self.note(
-            headroom
-                .write(file)
-                .map(|()| format!("{}; the list is in {}", headroom.summary(), file.display())),
-        );
+        self.note(written.map(|()| {
+            let advice = "`repair --to float16` writes the verified model";
+            format!("{}; the list is in {}, and {advice}", headroom.summary(), file.display())
+        }));
         self.report.describe_headroom(headroom);
     }
 

@@ -15,7 +15,7 @@ use crate::{
         debugger::Debugger,
         pipeline::Pipeline,
         probe::Call,
-        runtime::{Announce, Optimize, Runtime, Session, Settings, tidy},
+        runtime::{Announce, Runtime, Session, Settings, tidy},
     },
     finding::Finding,
     format::{
@@ -104,27 +104,6 @@ impl<'a> Bench<'a> {
         Ok(Trial { kept: kept.len(), ..trial })
     }
 
-    /// Emulation rewrites a model, so a measurement does not show that the model itself loads.
-    pub fn check_loads(&self, remedy: &dyn Remedy, kept: &Kept) -> Result<(), Finding> {
-        let candidate = Candidate::of(remedy.source(), remedy.build(kept)?)?;
-        let settings = Settings {
-            optimize: Optimize::None,
-            is_frugal: true,
-            ..self.exact.clone()
-        };
-        let interrupt = &self.progress.interrupt;
-        let runtime = Runtime::get(&settings, interrupt, self.announce)?;
-        let loaded = Session::try_load(runtime, &candidate.model, &settings, interrupt);
-        self.progress.advance(0)?;
-        match loaded {
-            // A GPU has float16 kernels that the CPU lacks.
-            Err(why) if !why.lacks_kernel() => {
-                Err(Finding::error("run/load", format!("ONNX Runtime cannot load the converted model: {why}")))
-            }
-            _ => Ok(()),
-        }
-    }
-
     pub fn load_proto(&self, source: &Model, mut proto: ModelProto, settings: &Settings) -> Result<Trial<'a>, Finding> {
         let bytes = size_of(&mut proto);
         let candidate = Candidate::of(source, proto)?;
@@ -151,30 +130,40 @@ impl Trial<'_> {
         Ok(Point {
             kept: self.kept,
             bytes: self.bytes,
-            score: scorer.finish(),
+            score: scorer.score(),
         })
     }
 
     /// `more` are inputs that the call does not have.
     pub fn run(&mut self, call: &Call, more: &[(String, Tensor)], scorer: &mut Scorer) -> Result<(), Finding> {
-        let expected = judged_outputs(call);
-        if expected.is_empty() {
-            return Err(Finding::error(
-                "repair/inputs",
-                format!("{} gives no tensor of numbers, so no error can be measured", call.title),
-            ));
-        }
-        let inputs = call.named_inputs().chain(more.iter().map(|(name, tensor)| (&**name, tensor)));
-        let outputs = self
-            .session
-            .run(inputs, expected.iter().map(|&(name, _)| name), &self.progress.interrupt);
-        self.progress.advance(0)?;
-        let outputs = outputs.map_err(|error| {
-            Finding::error("run/kernel", format!("the changed copy of {} fails: {}", call.title, tidy(&error.0)))
-        })?;
-        for ((name, expected), actual) in expected.into_iter().zip(&outputs) {
-            scorer.add(call, name, expected, actual);
-        }
+        scorer.absorb(score_call(&mut self.session, call, more, self.progress)?);
         Ok(())
     }
+}
+
+/// Runs a changed graph on the inputs of the call and on `more`, and compares its outputs with the call's.
+pub fn score_call(
+    session: &mut Session,
+    call: &Call,
+    more: &[(String, Tensor)],
+    progress: &Progress,
+) -> Result<Scorer, Finding> {
+    let expected = judged_outputs(call);
+    if expected.is_empty() {
+        return Err(Finding::error(
+            "repair/inputs",
+            format!("{} gives no output, so no error can be measured", call.title),
+        ));
+    }
+    let inputs = call.named_inputs().chain(more.iter().map(|(name, tensor)| (&**name, tensor)));
+    let outputs = session.run(inputs, expected.iter().map(|&(name, _)| name), &progress.interrupt);
+    progress.advance(0)?;
+    let outputs = outputs.map_err(|error| {
+        Finding::error("run/kernel", format!("the changed copy of {} fails: {}", call.title, tidy(&error.0)))
+    })?;
+    let mut scorer = Scorer::default();
+    for ((name, expected), actual) in expected.into_iter().zip(&outputs) {
+        scorer.add(Some(call), name, expected, actual);
+    }
+    Ok(scorer)
 }

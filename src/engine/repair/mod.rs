@@ -1,13 +1,15 @@
 //! Writing the float16 or quantised model that works.
 //!
 //! Both repairs come down to a set of nodes that are kept in full precision. A [`Remedy`] builds the model for any such
-//! set, and the `Bench` measures it on real invocations.
+//! set, and the `Bench` measures it on a few real invocations. The choice is then verified on all of them.
 
 mod bench;
+mod fitting;
 mod float16;
 mod quantised;
 mod samples;
 mod score;
+mod verify;
 mod whole_run;
 mod write;
 
@@ -18,20 +20,19 @@ use std::{
 };
 
 pub use bench::Point;
+pub use float16::KEEP_FROM;
 pub use quantised::Spread;
 pub use score::{Score, Target, decibels};
 pub use whole_run::RunOutput;
 pub use write::check_writable;
 
-use self::{
-    bench::Bench,
-    samples::{Calls, Samples},
-};
+use self::{bench::Bench, samples::Samples, verify::Reference};
 use super::{
     Progress,
     compare::QuestionError,
     open::{self, open_pipeline},
     pipeline::{Extent, Pipeline, Request, VARIANT},
+    probe::Call,
     runtime::{Announce, Settings},
 };
 use crate::{
@@ -58,6 +59,14 @@ trait Remedy: Send + Sync {
     fn source(&self) -> &Model;
 
     fn build(&self, kept: &Kept) -> Result<ModelProto, Finding>;
+
+    /// Makes the part keep what it needs to reach the aim on its calls, if anything does, and measures that.
+    fn choose(&self, part: &mut Part, aim: Target, bench: &Bench) -> Result<(), Finding>;
+
+    /// Whether the choice leaves nothing of what was asked for.
+    fn is_futile(&self, _kept: &Kept) -> bool {
+        false
+    }
 }
 
 /// A node, or the few around a quantised operator, that can be kept in full precision.
@@ -88,9 +97,14 @@ pub struct Part {
     pub held_out: Option<Point>,
     pub source_bytes: u64,
     id: ComponentId,
+    /// The component that it has in the reference's pipeline.
+    reference_id: ComponentId,
     kept: Kept,
     remedy: Arc<dyn Remedy>,
-    calls: Arc<Calls>,
+    /// What a search measures with.
+    calls: Arc<Vec<Call>>,
+    /// The node whose random numbers keep the graph from the target.
+    noise: Option<String>,
 }
 
 #[derive(Clone)]
@@ -102,6 +116,9 @@ pub struct Repair {
     pub run: Vec<RunOutput>,
     pub samples: Samples,
     pipeline: Arc<dyn Pipeline>,
+    reference: Reference,
+    /// Whether the choice leaves nothing of what was asked for.
+    is_futile: bool,
     warnings: Vec<Finding>,
     checks: Checks,
 }
@@ -141,29 +158,84 @@ impl Question {
             return Err(QuestionError::StrayPrompts);
         }
 
+        let exact = exact.clone();
+        Ok(self.answer_with(pipeline, exact, &request, settings, progress, announce)?)
+    }
+
+    /// Converts a pipeline that is open already to float16, by the inputs of one run.
+    pub fn float16_of(
+        pipeline: &Arc<dyn Pipeline>,
+        request: &Request,
+        settings: &Settings,
+        progress: &Progress,
+        announce: &Announce,
+    ) -> Result<Repair, Finding> {
+        let question = Self {
+            path: pipeline.program().folder.path.clone(),
+            reference: None,
+            request: request.clone(),
+            prompts: Vec::new(),
+            min_snr: None,
+        };
+        question.answer_with(pipeline.clone(), pipeline.clone(), request, settings, progress, announce)
+    }
+
+    /// `request` is for `exact`, which gives the outputs in full precision.
+    fn answer_with(
+        self,
+        pipeline: Arc<dyn Pipeline>,
+        exact: Arc<dyn Pipeline>,
+        request: &Request,
+        settings: &Settings,
+        progress: &Progress,
+        announce: &Announce,
+    ) -> Result<Repair, Finding> {
+        let is_replay = pipeline.record().is_some() || exact.record().is_some();
         let mut repair = Repair {
-            target: Target::of(self.min_snr, reference.is_some()),
-            samples: Samples::of(&request, &self.prompts, &exact.program().plan)?,
+            target: Target::of(self.min_snr, self.reference.is_some()),
+            samples: Samples::of(request, &self.prompts, &exact.program().plan)?,
             question: self,
             parts: Vec::new(),
             run: Vec::new(),
-            pipeline: pipeline.clone(),
+            reference: Reference {
+                runs_alike: !is_replay && pipeline.flags() == exact.flags(),
+                pipeline: exact,
+                widened: Vec::new(),
+            },
+            pipeline,
+            is_futile: false,
             warnings: Vec::new(),
             checks: Checks::default(),
         };
         let bench = repair.bench(settings, progress, announce);
-        let expected = match &reference {
-            Some(reference) => quantised::repair(&mut repair, reference, &bench)?,
-            None => float16::repair(&mut repair, &bench)?,
-        };
-        if repair.is_reached() {
-            repair.run = whole_run::compare(&repair, &expected, &bench)?;
+        if repair.is_quantised() {
+            quantised::prepare(&mut repair, &bench)?;
+        } else {
+            float16::prepare(&mut repair, &bench)?;
         }
+        repair.fit(&bench)?;
         Ok(repair)
     }
 }
 
 impl Part {
+    fn new(component: String, id: ComponentId, remedy: Arc<dyn Remedy>, calls: Vec<Call>) -> Self {
+        Self {
+            component,
+            layers: Arc::default(),
+            curve: Vec::new(),
+            fitted: Point::default(),
+            held_out: None,
+            source_bytes: 0,
+            id,
+            reference_id: id,
+            kept: Kept::new(),
+            remedy,
+            calls: calls.into(),
+            noise: None,
+        }
+    }
+
     pub fn is_kept(&self, layer: &Layer) -> bool {
         self.kept.contains(&layer.id)
     }
@@ -172,28 +244,53 @@ impl Part {
         self.layers.iter().filter(|layer| self.is_kept(layer))
     }
 
-    /// The figures to report.
-    pub fn result(&self) -> &Point {
-        self.held_out.as_ref().unwrap_or(&self.fitted)
+    /// What a converter or a quantiser must leave alone, each name once.
+    pub fn nodes_to_exclude(&self) -> Vec<&str> {
+        let mut seen = BTreeSet::new();
+        let names = self.kept().flat_map(|layer| &layer.nodes).map(String::as_str);
+        names.filter(|&name| seen.insert(name)).collect()
     }
 
-    /// Measures the nodes that are kept now.
+    /// The figures to report: the worst on any sample.
+    pub fn result(&self, target: Target) -> &Point {
+        let is_worse = |point: &&Point| target.figure(&point.score) < target.figure(&self.fitted.score);
+        self.held_out.as_ref().filter(is_worse).unwrap_or(&self.fitted)
+    }
+
+    /// Measures the nodes that are kept now, on the calls of the search.
     fn settle(&mut self, bench: &Bench) -> Result<(), Finding> {
-        let mut trial = bench.load(&*self.remedy, &self.kept)?;
-        self.fitted = trial.measure(&self.calls.fitting)?;
-        self.held_out = if self.calls.held_out.is_empty() {
-            None
-        } else {
-            Some(trial.measure(&self.calls.held_out)?)
-        };
+        self.fitted = bench.load(&*self.remedy, &self.kept)?.measure(&self.calls)?;
         self.curve.push(self.fitted.clone());
         self.curve.sort_by_key(|point| (point.bytes, point.kept));
         self.curve.dedup_by_key(|point| (point.bytes, point.kept));
         Ok(())
     }
 
+    fn miss(&self, target: Target) -> Option<Finding> {
+        let score = &self.result(target).score;
+        if target.is_met(score) {
+            return None;
+        }
+        let is_only_held_out = target.is_met(&self.fitted.score);
+        let mut message = format!("`{}` misses the target of {target}", self.component);
+        if is_only_held_out {
+            message += " on the samples that were held out";
+        }
+        message += &format!(": {}", score.text(target));
+        message.extend(score.place.as_ref().map(|place| format!(", in {place}")));
+        let help = match &self.noise {
+            Some(node) => Some(format!(
+                "{node} draws random numbers, so two runs of the original differ as much; if an input scales the noise, set it to 0"
+            )),
+            None => {
+                is_only_held_out.then(|| "the search saw no input like it; add more samples of that kind".to_owned())
+            }
+        };
+        Some(Finding::error("repair/target", message).about(&self.component).help(help))
+    }
+
     pub fn summary(&self, target: Target) -> String {
-        let Point { bytes, score, .. } = self.result();
+        let Point { bytes, score, .. } = self.result(target);
         let share = *bytes as f64 / self.source_bytes as f64;
         format!("{}; {}, {share:.2}× the size", score.text(target), byte_size(*bytes))
     }
@@ -217,21 +314,24 @@ impl Repair {
         progress: &Progress,
         announce: &Announce,
     ) -> Result<Self, Finding> {
-        let mut changed = Self { run: Vec::new(), ..self.clone() };
+        let bench = self.bench(settings, progress, announce);
+        let mut changed = self.clone();
         let part = &mut changed.parts[part];
         let node = part.layers[layer].id;
         if !part.kept.remove(&node) {
             part.kept.insert(node);
         }
-        part.settle(&self.bench(settings, progress, announce))?;
+        part.settle(&bench)?;
+        changed.verify(&bench)?;
         Ok(changed)
     }
 
-    fn is_reached(&self) -> bool {
-        self.parts
-            .iter()
-            .all(|part| self.target.is_met(&part.fitted.score) && part.result().score.is_finite())
-            && self.run.iter().all(RunOutput::is_finite)
+    fn kept_count(&self) -> usize {
+        self.parts.iter().map(|part| part.kept.len()).sum()
+    }
+
+    pub fn is_reached(&self) -> bool {
+        self.misses().is_empty()
     }
 
     pub fn checks(&self) -> Checks {
@@ -248,45 +348,26 @@ impl Repair {
     }
 
     pub fn findings(&self) -> Vec<Finding> {
-        let mut findings = self.warnings.clone();
-        for part in &self.parts {
-            let missed = |point: &Point, on: &str| {
-                format!(
-                    "`{}` misses the target of {}{on}: {}",
-                    part.component,
-                    self.target,
-                    point.score.text(self.target)
-                )
-            };
-            if !self.target.is_met(&part.fitted.score) {
-                let finding = Finding::error("repair/target", missed(&part.fitted, "")).about(&part.component);
-                findings.push(finding.help(self.randomness_in(part)));
-            } else if let Some(point) = part.held_out.as_ref().filter(|point| !self.target.is_met(&point.score)) {
-                let finding = Finding::error("repair/target", missed(point, " on the samples that were held out"))
-                    .about(&part.component);
-                findings.push(if point.score.is_finite() {
-                    finding.lowered()
-                } else {
-                    finding
-                });
-            }
-        }
-        let broken = self.run.iter().filter(|output| !output.is_finite());
-        findings.extend(broken.map(|output| Finding::error("repair/target", format!("in a whole run, {output}"))));
-        findings
+        [self.warnings.clone(), self.misses()].concat()
     }
 
-    fn randomness_in(&self, part: &Part) -> Option<String> {
-        let graph = self.pipeline.program().operators(part.id)?.ok()?;
-        let &node = graph.order.iter().find(|&&node| graph.nodes[node].is_random)?;
-        Some(format!(
-            "{} draws random numbers, which count as error; if an input scales the noise, set it to 0",
-            graph.title(node)
-        ))
+    /// Each reason why the repair may not be written.
+    fn misses(&self) -> Vec<Finding> {
+        let target = self.target;
+        let mut misses: Vec<_> = self.parts.iter().filter_map(|part| part.miss(target)).collect();
+        for output in self.run.iter().filter(|output| output.figure() < target.decibels()) {
+            let message = format!("a whole run misses the target of {target}: {output}, {}", output.place);
+            misses.push(Finding::error("repair/target", message).about(&output.name));
+        }
+        if self.is_futile {
+            let message = format!("the target of {target} is reached only with nothing left in float16");
+            misses.push(Finding::error("repair/target", message));
+        }
+        misses
     }
 
     pub fn headline(&self) -> String {
-        let count = self.parts.iter().map(|part| part.kept.len()).sum();
+        let count = self.kept_count();
         let done = match (self.is_quantised(), self.is_reached()) {
             (_, false) => format!("the target of {} is not reached", self.target),
             (true, true) if count == 0 => format!("the model reaches {} as it is", self.target),

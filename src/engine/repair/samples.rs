@@ -9,40 +9,63 @@ use std::{
 use super::bench::Bench;
 use crate::{
     engine::{
-        debugger::{Debugger, Goal, Stride},
-        outputs::{self, OutputView},
+        debugger::{Debugger, Goal, Stop, Stride},
         pipeline::{PROMPT, Request},
         probe::Call,
+        random,
         run::input_fault,
-        sampled::Sampled,
     },
     finding::Finding,
     format::files::has_extension,
-    graph::workflow::{ComponentId, Plan},
-    tensor::counted,
+    graph::{
+        operators::ValueId,
+        workflow::{ComponentId, Plan},
+    },
+    tensor::{Tensor, counted},
 };
 
 const MAX_SAMPLES: usize = 1000;
 /// With more samples than this, each one of this many is held out.
 const FEW: usize = 4;
-/// About how many invocations of a graph are kept to measure with. Each sample gives at least two, if it has them.
+/// About how many invocations of a graph are kept to search with. Each sample gives at least two, if it has them.
 const CALLS_WANTED: usize = 8;
 
 #[derive(Clone)]
-pub struct Samples(Vec<Request>);
+pub struct Samples(Vec<Sample>);
 
-/// Invocations of one graph, with the outputs that it gives in full precision.
-#[derive(Default)]
-pub struct Calls {
-    pub fitting: Vec<Call>,
-    pub held_out: Vec<Call>,
+#[derive(Clone)]
+pub struct Sample {
+    pub request: Request,
+    /// `sample 4 (samples/3.npy)`
+    pub label: String,
+    pub is_held_out: bool,
 }
 
 pub struct Evidence {
-    pub calls: BTreeMap<ComponentId, Calls>,
-    /// Of the first sample. Empty if the run is a single invocation.
-    pub outputs: Vec<OutputView>,
+    /// Some invocations of each graph, with the outputs that it gives in full precision.
+    pub calls: BTreeMap<ComponentId, Vec<Call>>,
     pub warnings: Vec<Finding>,
+}
+
+/// The first invocation of a graph, and some of the others by lot. A stride would miss whatever has its period.
+#[derive(Default)]
+struct Reservoir {
+    calls: Vec<Call>,
+    seen: usize,
+}
+
+impl Reservoir {
+    fn offer(&mut self, call: Call, room: usize, seed: u64) {
+        if self.calls.len() < room {
+            self.calls.push(call);
+        } else {
+            let place = 1 + (random::uniform(seed, self.seen as u64) * self.seen as f64) as usize;
+            if let Some(earlier) = self.calls.get_mut(place) {
+                *earlier = call;
+            }
+        }
+        self.seen += 1;
+    }
 }
 
 fn is_test_data(folder: &Path) -> bool {
@@ -107,7 +130,13 @@ impl Samples {
                     *name = only.name.to_string();
                 }
             }
-            request
+            let label = match (folders.first(), count) {
+                (Some((_, files)), _) => format!("sample {} ({})", number + 1, files[number].display()),
+                (None, 1) => "the sample".into(),
+                (None, _) => format!("sample {}", number + 1),
+            };
+            let is_held_out = count > FEW && number % FEW == FEW - 1;
+            Sample { request, label, is_held_out }
         };
         Ok(Self((0..count).map(sample).collect()))
     }
@@ -116,16 +145,12 @@ impl Samples {
         self.0.len()
     }
 
-    pub fn first(&self) -> &Request {
-        &self.0[0]
-    }
-
-    fn is_held_out(&self, sample: usize) -> bool {
-        self.count() > FEW && sample % FEW == FEW - 1
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Sample> {
+        self.0.iter()
     }
 
     pub fn held_out(&self) -> usize {
-        (0..self.count()).filter(|&sample| self.is_held_out(sample)).count()
+        self.iter().filter(|sample| sample.is_held_out).count()
     }
 
     /// Runs every sample. `observe` sees every invocation of a graph.
@@ -135,76 +160,116 @@ impl Samples {
         bench: &Bench,
         mut observe: impl FnMut(ComponentId, &Call) -> Result<(), Finding>,
     ) -> Result<Evidence, Finding> {
-        let program = debugger.program().clone();
-        let mut evidence = Evidence {
-            calls: BTreeMap::new(),
-            outputs: Vec::new(),
-            warnings: Vec::new(),
-        };
+        let room = (CALLS_WANTED / self.count()).max(2);
+        let mut fitting = BTreeMap::<_, Vec<_>>::new();
+        let mut held_out = BTreeMap::new();
+        let mut warnings = Vec::<Finding>::new();
         bench.progress.expect(self.count() as u64);
-        for (number, request) in self.0.iter().enumerate() {
+        for (number, sample) in self.iter().enumerate() {
             bench
                 .progress
                 .note(format!("running sample {} of {}", number + 1, self.count()));
-            let mut sampled = Sampled::default();
-            let mut observed = Ok(());
-            let mut watch = |debugger: &mut Debugger| {
-                if let Some((component, done)) = sampled.observe(debugger).filter(|_| observed.is_ok())
-                    && let Ok(call) = Call::of(&program, done)
-                {
-                    observed = check_finite(&call).and_then(|()| observe(component, &call));
-                }
-            };
-            let ran = debugger.run_to(request, Goal::Forward(Stride::All), &mut watch);
-            watch(debugger);
-            observed.and(ran)?;
+            let mut reservoirs = BTreeMap::<_, Reservoir>::new();
+            each_call(debugger, sample, |component, call| {
+                check_finite(&call)?;
+                observe(component, &call)?;
+                reservoirs.entry(component).or_default().offer(call, room, number as u64);
+                Ok(())
+            })?;
             bench.progress.advance(1)?;
 
-            for (component, samples) in sampled.components {
-                let calls = evidence.calls.entry(component).or_default();
-                let calls = if self.is_held_out(number) {
-                    &mut calls.held_out
+            for (component, reservoir) in reservoirs {
+                if sample.is_held_out {
+                    held_out.entry(component).or_insert(reservoir.calls);
                 } else {
-                    &mut calls.fitting
-                };
-                let step = (samples.kept.len() / (CALLS_WANTED / self.count()).max(2)).max(1);
-                calls.extend(
-                    samples
-                        .kept
-                        .iter()
-                        .step_by(step)
-                        .filter_map(|done| Call::of(&program, done).ok()),
-                );
+                    fitting.entry(component).or_default().extend(reservoir.calls);
+                }
             }
-            if number == 0 && debugger.now.run.invocations > 1 {
-                evidence.outputs = outputs::list(&program.plan, &debugger.now.run, 0, |_, slot| slot.joined());
+            for warning in debugger.invoker.warnings.drain(..) {
+                if warnings.iter().all(|earlier| earlier.message != warning.message) {
+                    warnings.push(warning);
+                }
             }
         }
-        for calls in evidence.calls.values_mut().filter(|calls| calls.fitting.is_empty()) {
-            calls.fitting = std::mem::take(&mut calls.held_out);
+        // A graph that no other sample invokes must be fitted on something.
+        for (component, calls) in held_out {
+            fitting.entry(component).or_insert(calls);
         }
-        evidence.warnings = debugger.invoker.warnings.drain(..).map(louder).collect();
-        evidence.warnings.dedup_by(|a, b| a.message == b.message);
-        Ok(evidence)
+        Ok(Evidence { calls: fitting, warnings })
     }
 }
 
-fn louder(warning: Finding) -> Finding {
-    if warning.rule != "run/made-up" {
-        return warning;
+/// Runs the sample to its end, or to the first invocation of a graph for which `visit` fails.
+pub(super) fn each_call(
+    debugger: &mut Debugger,
+    sample: &Sample,
+    mut visit: impl FnMut(ComponentId, Call) -> Result<(), Finding>,
+) -> Result<(), Finding> {
+    let program = debugger.program().clone();
+    debugger.start(&sample.request)?;
+    refuse_made_up(&debugger.invoker.warnings)?;
+    let mut seen = 0;
+    loop {
+        let stop = debugger.go(Goal::Forward(Stride::Invocation), |_| {});
+        if let Some(done) = debugger.now.last.as_ref().filter(|done| done.index >= seen) {
+            seen = done.index + 1;
+            let component = program.plan.invoke_at(done.op).and_then(|invoke| invoke.component);
+            if let Some((component, mut call)) = component.zip(Call::of(&program, done).ok()) {
+                if debugger.pipeline.language().is_some() {
+                    drop_cache(&mut call);
+                }
+                visit(component, call)?;
+            }
+        }
+        match stop {
+            Stop::Finished => return Ok(()),
+            Stop::Failed(finding) => return Err(finding),
+            Stop::Interrupted => return Err(Finding::error("run/interrupted", "the run was stopped")),
+            _ => {}
+        }
     }
-    let message = format!("THIS REPAIR RESTS ON MADE-UP INPUTS, and may fail on real ones: {}", warning.message);
-    Finding::warning("repair/made-up", message)
-        .help("give real ones with --input, or repair a record of your program".to_owned())
 }
 
+/// A language model's KV cache is judged by the logits that follow from it in a whole run.
+fn drop_cache(call: &mut Call) {
+    let graph = &call.graph;
+    let is_cache = |&value: &ValueId| graph.values[value].name.starts_with("present");
+    if !call.outputs.keys().all(is_cache) {
+        call.outputs.retain(|value, _| !is_cache(value));
+    }
+}
+
+/// What overflows, and what is sensitive, depends on the inputs.
+fn refuse_made_up(warnings: &[Finding]) -> Result<(), Finding> {
+    let Some(warning) = warnings.iter().find(|warning| warning.rule == "run/made-up") else {
+        return Ok(());
+    };
+    let message = format!("a repair needs real inputs, and {}", warning.message);
+    Err(Finding::error("repair/made-up", message)
+        .help("give real ones with --input, or repair a record of your program".to_owned()))
+}
+
+/// A mask may hold -inf, on its way in or out.
 fn check_finite(call: &Call) -> Result<(), Finding> {
+    let is_bad = |tensor: &Tensor| {
+        let mut is_bad = false;
+        if tensor.stats().nonfinite() > 0 {
+            for (_, leaf) in tensor.leaves("") {
+                leaf.for_each_f64(|x| is_bad |= x.is_nan() || x == f64::INFINITY);
+            }
+        }
+        is_bad || (tensor.stats().nonfinite() > 0 && tensor.stats().min.is_nan())
+    };
+    if !call.outputs.values().any(is_bad) {
+        return Ok(());
+    }
     for (values, role, caveat) in [
         (&call.inputs, "input", ""),
         (&call.outputs, "output", ", even in full precision"),
     ] {
         let faults = values
             .iter()
+            .filter(|(_, tensor)| is_bad(tensor))
             .filter_map(|(&value, tensor)| Some((value, tensor.stats().nonfinite_text()?)));
         if let Some((value, fault)) = faults.min() {
             let name = &*call.graph.values[value].name;
@@ -219,7 +284,7 @@ impl fmt::Display for Samples {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self.held_out() {
             0 => write!(f, "on {}", counted(self.count(), "sample")),
-            held_out => write!(f, "chosen on {} samples, and measured on {held_out} more", self.count() - held_out),
+            held_out => write!(f, "on {} samples, {held_out} of them held out", self.count()),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! How far a model's outputs are from those in full precision.
 //!
 //! One figure over a whole tensor hides its small channels: a detector whose scores are all 0 still has its boxes. So
-//! each channel is also measured against its own size.
+//! each channel is also measured against its own size. One figure over many invocations hides a bad one, so the worst counts.
 
 use std::{collections::BTreeMap, fmt};
 
@@ -9,12 +9,14 @@ use ndarray::Array1;
 
 use crate::{
     engine::{probe::Call, text::kl_divergence},
-    tensor::{Squares, Tensor, brief},
+    tensor::{DType, Squares, Tensor, brief},
 };
 
 /// A channel with fewer elements says too little.
 const LEAST_CHANNEL: usize = 16;
 const MASK: &str = "attention_mask";
+/// A number this low is a masked logit. Counted as signal, it would drown the error of all the others.
+const MASKED: f32 = -1e9;
 
 /// In decibels of signal to noise.
 #[derive(Clone, Copy)]
@@ -25,16 +27,19 @@ pub enum Target {
 
 #[derive(Clone, Default)]
 pub struct Score {
-    /// Of the worst output as a whole, in decibels, as are the next two.
+    /// In decibels: of the worst output of the worst invocation, as a whole.
     pub snr: f64,
-    /// Of the mean over the channels, each against its own size.
+    /// In decibels: of the mean over the channels, each against its own size.
     pub channel_snr: f64,
+    /// In decibels: of the worst channel.
     pub worst_snr: f64,
     pub worst_channel: String,
     /// The mean KL divergence of logits, in nats.
     pub kl: Option<f64>,
     /// Whether an output is not even of the right shape. The error is infinite then.
     pub is_misshapen: bool,
+    /// The invocation that `snr` is of, where that has been noted.
+    pub place: Option<String>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -55,6 +60,9 @@ pub struct Scorer {
     outputs: BTreeMap<String, Output>,
     divergences: Vec<f64>,
     is_misshapen: bool,
+    place: Option<String>,
+    /// The worst figures of the single invocations that it has absorbed.
+    worst: Option<Score>,
 }
 
 impl Target {
@@ -75,9 +83,25 @@ impl Target {
         }
     }
 
-    pub(super) fn is_met(self, score: &Score) -> bool {
+    pub(super) fn decibels(self) -> f64 {
         let (Self::Whole(snr) | Self::EachChannel(snr)) = self;
-        self.figure(score) >= snr
+        snr
+    }
+
+    /// The same kind of target at another level.
+    pub(super) fn at(self, snr: f64) -> Self {
+        match self {
+            Self::Whole(_) => Self::Whole(snr),
+            Self::EachChannel(_) => Self::EachChannel(snr),
+        }
+    }
+
+    pub(super) fn raised(self, decibels: f64) -> Self {
+        self.at(self.decibels() + decibels)
+    }
+
+    pub(super) fn is_met(self, score: &Score) -> bool {
+        self.figure(score) >= self.decibels()
     }
 }
 
@@ -99,10 +123,6 @@ pub fn decibels(snr: f64) -> String {
 }
 
 impl Score {
-    pub fn is_finite(&self) -> bool {
-        self.snr > f64::NEG_INFINITY
-    }
-
     /// Larger is worse.
     pub fn damage(&self) -> f64 {
         self.kl.unwrap_or(10f64.powf(-self.channel_snr / 10.0))
@@ -126,17 +146,38 @@ impl Score {
     }
 }
 
-/// The outputs that are judged. A KV cache matters only through the outputs that follow from it.
+/// In the order of their names.
 pub fn judged_outputs(call: &Call) -> Vec<(&str, &Tensor)> {
-    let numeric = call.outputs.iter().filter(|(_, tensor)| tensor.dtype().is_numeric());
-    let mut outputs: Vec<_> = numeric
+    let present = call.outputs.iter().filter(|(_, tensor)| !tensor.is_absent());
+    let mut outputs: Vec<_> = present
         .map(|(&value, tensor)| (&*call.graph.values[value].name, tensor))
         .collect();
     outputs.sort_by_key(|&(name, _)| name);
-    if outputs.iter().any(|(name, _)| !name.starts_with("present")) {
-        outputs.retain(|(name, _)| !name.starts_with("present"));
-    }
     outputs
+}
+
+/// Of two tensors as a whole, by the rules that hold for an invocation's outputs.
+pub fn signal_to_noise(expected: &Tensor, actual: &Tensor) -> f64 {
+    let mut scorer = Scorer::default();
+    scorer.add(None, "", expected, actual);
+    scorer.score().snr
+}
+
+/// Whether its elements are labels or indices, of which a near one is as wrong as a far one. Narrow integers are
+/// pixels or sound.
+fn is_categorical(dtype: DType) -> bool {
+    matches!(dtype, DType::Bool | DType::String) || (dtype.is_integer() && dtype.size() > 2)
+}
+
+/// As floats, with 0 in both where they agree that an element is masked.
+fn unmasked(expected: &Tensor, actual: &Tensor) -> (Vec<f32>, Vec<f32>) {
+    let (mut expected, mut actual) = (expected.to_f32(), actual.to_f32());
+    for (expected, actual) in expected.iter_mut().zip(&mut actual) {
+        if *expected <= MASKED && (*expected == *actual || (*actual / *expected - 1.0).abs() < 1e-6) {
+            (*expected, *actual) = (0.0, 0.0);
+        }
+    }
+    (expected, actual)
 }
 
 /// By row of an output `[batch, sequence, width]`: whether the attention mask calls it padding.
@@ -145,6 +186,11 @@ fn padding(call: &Call, shape: &[usize]) -> Option<Vec<bool>> {
     let (&[batch, sequence, _], &[mask_batch, total]) = (shape, mask.shape()) else {
         return None;
     };
+    // A pooled output has rows of its own, which the mask says nothing of.
+    let is_by_token = |(_, input): (&str, &Tensor)| input.shape().starts_with(&[batch, sequence]);
+    if !call.named_inputs().any(is_by_token) {
+        return None;
+    }
     // A decoder's mask covers its cache too.
     let cached = total.checked_sub(sequence).filter(|_| batch == mask_batch && total > 0)?;
     Some(
@@ -164,27 +210,37 @@ impl Channel {
 }
 
 impl Scorer {
-    pub fn add(&mut self, call: &Call, name: &str, expected: &Tensor, actual: &Tensor) {
+    /// `call` tells which rows are padding.
+    pub fn add(&mut self, call: Option<&Call>, name: &str, expected: &Tensor, actual: &Tensor) {
         let output = self.outputs.entry(name.into()).or_default();
         let shape = expected.shape();
-        if shape != actual.shape() {
+        if shape != actual.shape() || expected.items().len() != actual.items().len() {
             output.whole.squares.error = f64::INFINITY;
             self.is_misshapen = true;
+            return;
+        }
+        if !expected.dtype().is_dense() {
+            for (index, (expected, actual)) in expected.items().iter().zip(actual.items()).enumerate() {
+                self.add(call, &format!("{name}.{index}"), expected, actual);
+            }
             return;
         }
         if expected.is_empty() {
             return;
         }
+        if is_categorical(expected.dtype()) {
+            return output.add_labels(expected, actual);
+        }
         let width = shape.last().copied().unwrap_or(1);
         let is_logits = name.to_lowercase().contains("logits") && width > 1;
-        let padding = padding(call, shape).unwrap_or_default();
+        let padding = call.and_then(|call| padding(call, shape)).unwrap_or_default();
         // Channels come last in a transformer and second in a convolution. The last axis of a picture is only its width.
         let rows_per_channel = shape
             .get(2..shape.len().saturating_sub(1))
             .map(|between| between.iter().product::<usize>());
         let has_last = matches!(shape.len(), 2 | 3) || (shape.len() > 3 && width < shape[1]);
 
-        let (expected, actual) = (expected.to_f32(), actual.to_f32());
+        let (expected, actual) = unmasked(expected, actual);
         for (row, (expected, actual)) in expected.chunks(width).zip(actual.chunks(width)).enumerate() {
             if padding.get(row) == Some(&true) {
                 continue;
@@ -210,7 +266,30 @@ impl Scorer {
         }
     }
 
-    pub fn finish(self) -> Score {
+    pub fn at(self, place: String) -> Self {
+        Self { place: Some(place), ..self }
+    }
+
+    /// Takes in the scorer of one invocation.
+    pub fn absorb(&mut self, single: Self) {
+        let score = single.score();
+        match &mut self.worst {
+            Some(worst) => worst.lower_to(&score),
+            None => self.worst = Some(score),
+        }
+        self.divergences.extend(single.divergences);
+        for (name, output) in single.outputs {
+            let total = self.outputs.entry(name).or_default();
+            total.whole.add(output.whole.squares, output.whole.count);
+            for (axis, channels) in output.channels {
+                for (sum, channel) in total.along(axis, channels.len()).iter_mut().zip(channels) {
+                    sum.add(channel.squares, channel.count);
+                }
+            }
+        }
+    }
+
+    pub fn score(&self) -> Score {
         let kl = (!self.divergences.is_empty())
             .then(|| self.divergences.iter().sum::<f64>() / self.divergences.len() as f64);
         let mut score = Score {
@@ -220,6 +299,7 @@ impl Scorer {
             worst_channel: String::new(),
             kl,
             is_misshapen: self.is_misshapen,
+            place: self.place.clone(),
         };
         for (name, output) in &self.outputs {
             let snr = output.whole.squares.signal_to_noise();
@@ -241,11 +321,24 @@ impl Scorer {
                 score.channel_snr = score.channel_snr.min(-10.0 * mean.log10());
             }
         }
+        if let Some(worst) = &self.worst {
+            score.lower_to(worst);
+        }
         score
     }
 }
 
 impl Score {
+    /// The means, which rank the layers, stay as they are.
+    fn lower_to(&mut self, other: &Self) {
+        if other.snr <= self.snr || self.place.is_none() {
+            self.place.clone_from(&other.place);
+        }
+        self.snr = self.snr.min(other.snr);
+        self.is_misshapen |= other.is_misshapen;
+        self.note_worst(other.worst_snr, || other.worst_channel.clone());
+    }
+
     fn note_worst(&mut self, snr: f64, channel: impl FnOnce() -> String) {
         if snr < self.worst_snr {
             self.worst_snr = snr;
@@ -255,6 +348,18 @@ impl Score {
 }
 
 impl Output {
+    /// The error is the share of the elements that differ, so 40 dB is one in 10,000.
+    fn add_labels(&mut self, expected: &Tensor, actual: &Tensor) {
+        let wrong = if expected.dtype() == DType::String {
+            expected.strings().iter().zip(actual.strings()).filter(|(a, b)| a != b).count()
+        } else {
+            expected.scalars().zip(actual.scalars()).filter(|(a, b)| a != b).count()
+        };
+        self.whole.squares.error += wrong as f64;
+        self.whole.squares.reference += expected.len() as f64;
+        self.whole.count += expected.len();
+    }
+
     fn along(&mut self, axis: usize, extent: usize) -> &mut [Channel] {
         let channels = self.channels.entry(axis).or_default();
         channels.resize(channels.len().max(extent), Channel::default());

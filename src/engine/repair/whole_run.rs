@@ -5,76 +5,152 @@ use std::fmt;
 use serde::Serialize;
 
 use super::{
-    Repair,
-    bench::{Bench, Candidate},
-    score::decibels,
+    samples::Sample,
+    score::{decibels, signal_to_noise},
 };
 use crate::{
     engine::{
-        debugger::{Goal, Stride},
+        debugger::{Debugger, Goal, Stride},
         outputs::{self, OutputView},
+        pipeline::names,
+        text::Generated,
     },
     finding::Finding,
-    tensor::Distance,
+    tensor::{Tensor, counted},
 };
 
 #[derive(Clone, Serialize)]
 pub struct RunOutput {
     pub name: String,
     pub equal: bool,
-    /// Of floats that are not equal.
+    /// Of outputs that are not equal, but have the same shape.
     pub snr: Option<f64>,
+    /// Only of a text's tokens, which are judged by their logits.
+    #[serde(skip)]
+    choices: Option<Choices>,
+    /// The sample, and how it was run.
+    #[serde(skip)]
+    pub place: String,
 }
 
-pub fn compare(repair: &Repair, expected: &[OutputView], bench: &Bench) -> Result<Vec<RunOutput>, Finding> {
-    if expected.is_empty() {
-        return Ok(Vec::new());
-    }
-    bench.progress.note("running the repaired graphs from start to end".into());
-    let mut debugger = bench.debugger(&repair.pipeline, &bench.repaired);
-    let mut candidates = Vec::new();
-    for part in &repair.parts {
-        let candidate = Candidate::of(part.remedy.source(), part.remedy.build(&part.kept)?)?;
-        debugger.invoker.sessions.substitute(part.id, candidate.model.clone());
-        candidates.push(candidate);
-    }
-    debugger.run_to(repair.samples.first(), Goal::Forward(Stride::All), |_| {})?;
+#[derive(Clone, Copy)]
+struct Choices {
+    steps: usize,
+    /// The steps at which another token is the likeliest.
+    changed: usize,
+}
 
-    let actual = outputs::list(&debugger.program().plan, &debugger.now.run, 0, |_, slot| slot.joined());
-    let pair = |expected: &OutputView| {
-        let (actual, name) =
-            (&actual.iter().find(|actual| actual.name == expected.name)?.tensor, expected.name.clone());
-        let equal = *actual == expected.tensor;
-        let is_comparable = !equal && actual.dtype().is_float() && actual.shape() == expected.tensor.shape();
-        Some(RunOutput {
-            name,
-            equal,
-            snr: is_comparable.then(|| Distance::between(&expected.tensor, actual).signal_to_noise()),
-        })
+/// `exact` has just run the sample.
+pub fn compare(
+    exact: &Debugger,
+    repaired: &mut Debugger,
+    sample: &Sample,
+    manner: &str,
+) -> Result<Vec<RunOutput>, Finding> {
+    let mut compared = if exact.pipeline.language().is_some() {
+        compare_texts(exact, repaired, sample)?
+    } else {
+        compare_outputs(exact, repaired, sample)?
     };
-    let mut compared: Vec<_> = expected.iter().filter_map(pair).collect();
-    // Once two texts diverge, nothing else of them can be compared.
-    if repair.pipeline.language().is_some() {
-        let tokens = compared
-            .iter()
-            .position(|output| output.name == crate::engine::pipeline::names::TOKENS);
-        compared = tokens.map(|tokens| compared.swap_remove(tokens)).into_iter().collect();
+    for output in &mut compared {
+        output.place = format!("on {}{manner}", sample.label);
     }
     Ok(compared)
 }
 
+fn outputs_of(debugger: &Debugger) -> Vec<OutputView> {
+    outputs::list(&debugger.program().plan, &debugger.now.run, 0, |_, slot| slot.joined())
+}
+
+fn compare_outputs(exact: &Debugger, repaired: &mut Debugger, sample: &Sample) -> Result<Vec<RunOutput>, Finding> {
+    let expected = outputs_of(exact);
+    if expected.is_empty() {
+        return Ok(Vec::new());
+    }
+    repaired.run_to(&sample.request, Goal::Forward(Stride::All), |_| {})?;
+    let actual = outputs_of(repaired);
+    let pair = |expected: OutputView| {
+        let actual = actual.iter().find(|actual| actual.name == expected.name);
+        RunOutput::of(&expected.name, &expected.tensor, actual.map(|actual| &actual.tensor), signal_to_noise)
+    };
+    Ok(expected.into_iter().map(pair).collect())
+}
+
+/// Two texts that part at a near tie have nothing more in common. So the repaired graphs are given the same tokens, and
+/// make their own KV cache of them.
+fn compare_texts(exact: &Debugger, repaired: &mut Debugger, sample: &Sample) -> Result<Vec<RunOutput>, Finding> {
+    let generated = |debugger: &Debugger| Generated::of(&debugger.program().plan, &debugger.now.run);
+    let logits = |debugger: &Debugger| debugger.now.run.output(&debugger.program().plan, names::LOGITS);
+    let Some(expected_logits) = logits(exact) else {
+        return Ok(Vec::new());
+    };
+    let expected = generated(exact);
+    let forced = sample.request.clone().with_tokens(names::FORCED_TOKENS, &expected.tokens);
+    repaired.run_to(&forced, Goal::Forward(Stride::All), |_| {})?;
+    let actual = generated(repaired);
+
+    let likeliest = |text: &Generated, step: usize| text.candidates(step).next().map(|(token, _)| token);
+    let steps = expected.len();
+    let changed = (0..steps)
+        .filter(|&step| likeliest(&expected, step) != likeliest(&actual, step))
+        .count();
+    let tokens = RunOutput {
+        name: names::TOKENS.into(),
+        equal: changed == 0,
+        snr: None,
+        choices: Some(Choices { steps, changed }),
+        place: String::new(),
+    };
+    let logits = RunOutput::of(names::LOGITS, &expected_logits, logits(repaired).as_ref(), of_worst_row);
+    Ok(vec![tokens, logits])
+}
+
+fn of_worst_row(expected: &Tensor, actual: &Tensor) -> f64 {
+    let (expected, actual) = (expected.contiguous(), actual.contiguous());
+    let of_row = |row| signal_to_noise(&expected.index_axis(0, row), &actual.index_axis(0, row));
+    (0..expected.shape()[0]).map(of_row).fold(f64::INFINITY, f64::min)
+}
+
 impl RunOutput {
-    pub fn is_finite(&self) -> bool {
-        self.snr != Some(f64::NEG_INFINITY)
+    fn of(name: &str, expected: &Tensor, actual: Option<&Tensor>, measure: fn(&Tensor, &Tensor) -> f64) -> Self {
+        let equal = actual == Some(expected);
+        let comparable = actual.filter(|actual| !equal && actual.shape() == expected.shape());
+        Self {
+            name: name.into(),
+            equal,
+            snr: comparable.map(|actual| measure(expected, actual)),
+            choices: None,
+            place: String::new(),
+        }
+    }
+
+    /// What is compared with the target.
+    pub fn figure(&self) -> f64 {
+        if self.equal || self.choices.is_some() {
+            f64::INFINITY
+        } else {
+            self.snr.unwrap_or(f64::NEG_INFINITY)
+        }
+    }
+
+    pub fn is_worse_than(&self, other: &Self) -> bool {
+        match self.choices.zip(other.choices) {
+            Some((ours, theirs)) => ours.changed > theirs.changed,
+            None => self.figure() < other.figure(),
+        }
     }
 }
 
 impl fmt::Display for RunOutput {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self.snr {
+        match (self.choices, self.snr) {
+            (Some(Choices { changed: 0, .. }), _) => write!(f, "the likeliest token is the same at every step"),
+            (Some(Choices { steps, changed }), _) => {
+                write!(f, "the likeliest token is another at {changed} of {}", counted(steps, "step"))
+            }
             _ if self.equal => write!(f, "`{}` is the same", self.name),
-            Some(snr) => write!(f, "`{}` is {}", self.name, decibels(snr)),
-            None => write!(f, "`{}` differs", self.name),
+            (_, Some(snr)) => write!(f, "`{}` is {}", self.name, decibels(snr)),
+            (_, None) => write!(f, "`{}` has another shape", self.name),
         }
     }
 }

@@ -127,9 +127,9 @@ impl Stepper {
         if !matches!(stop, Stop::Finished | Stop::Failed(_)) {
             return Err(Cancelled.into());
         }
-        let headroom = survey.finish(matches!(stop, Stop::Finished));
+        let mut headroom = survey.finish(matches!(stop, Stop::Finished));
         if let Some(file) = &file {
-            headroom.write(file)?;
+            headroom.write(file, debugger)?;
         }
         Ok(Answer::Headroom { headroom, file, stop })
     }

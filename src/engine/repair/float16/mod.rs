@@ -1,32 +1,40 @@
 //! Converting to float16, with as little kept in float32 as the run's real values allow.
 
+mod conversion;
+mod growth;
+mod lengths;
 mod ranges;
 mod reasons;
+mod search;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use self::{ranges::Ranges, reasons::Reasons};
+pub use reasons::KEEP_FROM;
+
+use self::{
+    conversion::{Conversion, Original},
+    ranges::Ranges,
+    reasons::Reasons,
+    search::Keep,
+};
 use super::{
-    Kept, Layer, Part, Remedy, Repair,
+    Kept, Layer, Part, Remedy, Repair, Target,
     bench::{Bench, Candidate, size_of},
-    samples::Calls,
 };
 use crate::{
-    engine::{minimise::minimise, outputs::OutputView},
+    engine::probe::Call,
     finding::{Finding, Unchecked},
     format::onnx::{Model, proto::ModelProto},
     graph::{
-        operators::{MAIN, NodeId, Operators, Source, ValueId},
+        operators::{NodeId, Operators},
         precision::{Precision, Typed},
         workflow::ComponentId,
     },
     tensor::{DType, counted},
 };
 
-/// A constant with more elements is a weight. It is stored in float16 even for a node that computes in float32.
-const SMALL: usize = 1024;
-/// The search for what the rules have missed ends after this many trials, with the fewest nodes so far.
-const MAX_TRIALS: usize = 200;
+/// In decibels. The fewest nodes that reach the aim on the samples would miss it on half of all other inputs.
+const SEARCH_ROOM: f64 = 3.0;
 
 /// What the samples show of one graph.
 struct Survey {
@@ -34,48 +42,38 @@ struct Survey {
     widened: Option<Candidate>,
 }
 
-/// A graph that computes in float32 throughout.
-struct Conversion {
-    typed: Typed,
-    /// By value: whether it is a constant that float16 holds well.
-    fits: Vec<bool>,
-    /// The float32 copy of a float16 model, which `typed` describes.
-    _widened: Option<Candidate>,
-}
-
-/// Gives the outputs of a whole run in float32.
-pub fn repair(repair: &mut Repair, bench: &Bench) -> Result<Vec<OutputView>, Finding> {
+/// Gives the repair a part for each graph, with the nodes that the rules keep.
+pub fn prepare(repair: &mut Repair, bench: &Bench) -> Result<(), Finding> {
     let program = repair.pipeline.program().clone();
     let graphs: Vec<_> = (0..program.plan.components.len())
         .filter_map(|id| Some((id, program.operators(id)?.ok()?)))
         .collect();
-    let mut debugger = bench.debugger(&repair.pipeline, &bench.exact);
     let mut surveys = BTreeMap::new();
     for &(id, graph) in graphs.iter().filter(|(id, _)| !program.is_auxiliary(*id)) {
         let (typed, copy) = widened(graph)?;
         if copy.is_some() {
-            debugger.invoker.sessions.substitute(id, typed.graph.model.clone());
+            repair.reference.widened.push((id, typed.graph.model.clone()));
         }
         surveys.insert(id, Survey { ranges: Ranges::new(typed), widened: copy });
     }
 
-    let mut evidence = repair.samples.run(&mut debugger, bench, |id, call| {
+    let mut evidence = repair.samples.run(&mut repair.reference.debugger(bench), bench, |id, call| {
         surveys.get_mut(&id).map_or(Ok(()), |survey| survey.ranges.observe(call, bench))
     })?;
-    drop(debugger);
     repair.warnings.append(&mut evidence.warnings);
     for (id, survey) in surveys {
         let name = program.plan.components[id].0.to_string();
         match evidence.calls.remove(&id) {
             Some(calls) => {
-                let mut part = convert(id, name, survey, calls, repair, bench)?;
+                let mut part = by_the_rules(id, name, survey, calls, bench)?;
                 part.source_bytes = program.graph(id).map_or(0, |model| size_of(&mut model.to_proto()));
                 repair.parts.push(part);
             }
-            None => repair
-                .checks
-                .unchecked
-                .push(Unchecked::new(format!("`{name}`"), "the run never invokes it, so it is left as it is")),
+            None => {
+                repair.reference.widened.retain(|&(widened, _)| widened != id);
+                let why = "the run never invokes it, so it is left as it is";
+                repair.checks.unchecked.push(Unchecked::new(format!("`{name}`"), why));
+            }
         }
     }
     if repair.parts.is_empty() {
@@ -84,7 +82,7 @@ pub fn repair(repair: &mut Repair, bench: &Bench) -> Result<Vec<OutputView>, Fin
             "the run invokes no ONNX graph, so there is nothing to convert",
         ));
     }
-    Ok(evidence.outputs)
+    Ok(())
 }
 
 /// The graph in float32 throughout, with the copy that was made if it was not.
@@ -99,154 +97,118 @@ fn widened(graph: &Arc<Operators>) -> Result<(Typed, Option<Candidate>), Finding
     Ok((Typed::of(&Arc::new(operators))?, Some(copy)))
 }
 
-fn convert(
+fn by_the_rules(
     id: ComponentId,
     component: String,
     survey: Survey,
-    calls: Calls,
-    repair: &Repair,
+    calls: Vec<Call>,
     bench: &Bench,
 ) -> Result<Part, Finding> {
-    let Reasons { mut why, fits } = Reasons::of(&survey.ranges);
-    let conversion = Arc::new(Conversion {
+    let Reasons { mut why, fits, with_weights } = Reasons::of(&survey.ranges)?;
+    let original = Original {
         typed: survey.ranges.into_typed(),
         fits,
         _widened: survey.widened,
-    });
-    let mut part = Part {
-        component,
-        layers: Arc::default(),
-        curve: Vec::new(),
-        fitted: Default::default(),
-        held_out: None,
-        source_bytes: 0,
-        id,
-        kept: why.keys().copied().collect(),
-        remedy: conversion.clone(),
-        calls: calls.into(),
+    };
+    let conversion = Conversion {
+        original: original.into(),
+        with_weights,
+        is_searched: false,
     };
     bench
         .progress
-        .note(format!("{}: measuring float16 with {} kept", part.component, counted(why.len(), "node")));
-    part.settle(bench)?;
-    if !repair.target.is_met(&part.fitted.score) {
-        let found = search(&conversion, &part, repair, bench)?;
-        why.extend(
-            found
-                .iter()
-                .map(|&node| (node, "its rounding costs too much of the outputs' accuracy".to_owned())),
-        );
-        part.kept.extend(found);
-        part.settle(bench)?;
+        .note(format!("{component}: loading float16 with {} kept", counted(why.len(), "node")));
+    for node in search::unrunnable(&conversion, &why.keys().copied().collect(), &calls[0], bench)? {
+        why.insert(node, "ONNX Runtime cannot run the model with this operator in float16".into());
     }
 
-    bench.check_loads(&*conversion, &part.kept)?;
-
-    let graph = &conversion.typed.graph;
-    let layer = |&node: &NodeId| {
-        let name = graph.label(node);
-        Some(Layer {
-            id: node,
-            op: graph.proto(node).full_op(),
-            why: why.remove(&node)?,
-            nodes: vec![name.clone()],
-            name,
-            damage: None,
-            spread: None,
-        })
-    };
-    part.layers = Arc::new(graph.order.iter().filter_map(layer).collect());
+    let mut part = Part::new(component, id, Arc::new(conversion.clone()), calls);
+    conversion.keep(&mut part, why);
     Ok(part)
 }
 
-/// Few more nodes that reach the target when they are kept too. None, if not even all of them do.
-fn search(conversion: &Conversion, part: &Part, repair: &Repair, bench: &Bench) -> Result<Vec<NodeId>, Finding> {
-    let typed = &conversion.typed;
-    let mut nodes: Vec<_> = typed
-        .graph
-        .order
-        .iter()
-        .copied()
-        .filter(|node| computes_floats(typed, *node) && !part.kept.contains(node))
-        .collect();
-    let mut trials = 0;
-    // An error of `None` is the end of the trials.
-    let mut suffices = |more: &[NodeId]| {
-        trials += 1;
-        if trials > MAX_TRIALS {
-            return Err(None);
-        }
-        let kept = part.kept.iter().chain(more).copied().collect();
-        let score = bench.load(conversion, &kept)?.measure(&part.calls.fitting)?.score;
-        bench.progress.note(format!(
-            "{}: {} kept: {}",
-            part.component,
-            counted(kept.len(), "node"),
-            score.text(repair.target)
-        ));
-        Ok(repair.target.is_met(&score))
-    };
-    let searched = suffices(&nodes).and_then(|can_reach| {
-        if !can_reach {
-            nodes.clear();
-        }
-        minimise(&mut nodes, &mut suffices)
-    });
-    match searched {
-        Err(Some(finding)) => Err(finding),
-        _ => Ok(nodes),
-    }
-}
-
-/// Whether keeping the node in float32 would change anything.
-fn computes_floats(typed: &Typed, node: NodeId) -> bool {
-    let operator = &typed.graph.nodes[node];
-    let is_float = |value: ValueId| typed.float(value).is_some();
-    let reads_floats = operator.reads().any(is_float) && !typed.takes_any_float(node);
-    typed.can_convert(node)
-        && typed.cast_source(node).is_none()
-        && !typed.graph.proto(node).is("Constant")
-        && (reads_floats || operator.makes().any(is_float))
-}
-
 impl Conversion {
-    /// Whether each reader, past any casts, takes the value freely and is one of which `holds` is true.
-    fn all_readers(&self, value: ValueId, holds: &impl Fn(NodeId) -> bool) -> bool {
-        let graph = &self.typed.graph;
-        let is_output = graph.bodies[graph.values[value].body].results().any(|result| result == value);
-        let is_fine = |&reader: &NodeId| match self.typed.cast_source(reader) {
-            Some(_) => graph.nodes[reader].makes().all(|cast| self.all_readers(cast, holds)),
-            None => graph.nodes[reader].is_holder() || holds(reader),
+    /// Adds the nodes to those that the part keeps and lists. A node that it has already gets the new reason.
+    fn keep(self, part: &mut Part, mut why: BTreeMap<NodeId, String>) {
+        part.kept.extend(why.keys());
+        for layer in part.layers.iter() {
+            why.entry(layer.id).or_insert_with(|| layer.why.clone());
+        }
+        let graph = &self.typed().graph;
+        let layer = |&node: &NodeId| {
+            Some(Layer {
+                id: node,
+                why: why.remove(&node)?,
+                name: graph.label(node),
+                op: graph.proto(node).full_op(),
+                nodes: self.with_feeders(node),
+                damage: None,
+                spread: None,
+            })
         };
-        !is_output && self.typed.is_read_freely(value) && graph.values[value].readers.iter().all(is_fine)
+        part.layers = Arc::new(graph.order.iter().filter_map(layer).collect());
+        part.remedy = Arc::new(self);
     }
 
-    fn is_stored_in_half(&self, value: ValueId, kept: &Kept) -> bool {
-        let graph = &self.typed.graph;
-        let Some(tensor) = graph
-            .constant(value)
-            .filter(|_| self.fits[value] && self.typed.float(value) == Some(DType::F32))
-        else {
-            return false;
-        };
-        let is_weight = tensor.len() > SMALL;
-        let is_port = graph.values[value].body == MAIN && matches!(graph.values[value].source, Source::Input { .. });
-        graph.sparse_initializer(value).is_none()
-            && (is_weight || !is_port)
-            && self.all_readers(value, &|reader| is_weight || !kept.contains(&reader))
+    /// The names of the node, and of the constants and casts that feed it. Another converter would round those.
+    fn with_feeders(&self, node: NodeId) -> Vec<String> {
+        let typed = self.typed();
+        let graph = &typed.graph;
+        let mut names = Vec::new();
+        let mut open = vec![node];
+        while let Some(node) = open.pop() {
+            names.push(graph.label(node));
+            let floats = graph.nodes[node].reads().filter(|&value| typed.float(value).is_some());
+            let only_feeds = |&maker: &NodeId| graph.proto(maker).is("Constant") || typed.cast_source(maker).is_some();
+            open.extend(floats.filter_map(|value| graph.producer(value)).filter(only_feeds));
+        }
+        names
     }
 }
 
 impl Remedy for Conversion {
     fn source(&self) -> &Model {
-        &self.typed.graph.model
+        &self.typed().graph.model
     }
 
     fn build(&self, kept: &Kept) -> Result<ModelProto, Finding> {
-        let stored = (0..self.fits.len())
-            .map(|value| self.is_stored_in_half(value, kept).then_some(DType::F16))
-            .collect();
-        let precision = Precision::of(&self.typed, |node| if kept.contains(&node) { DType::F32 } else { DType::F16 });
-        Ok(self.typed.rewrite(&Precision { stored, ..precision })?)
+        self.model(kept)
+    }
+
+    /// Weights are most of a model's size, so they stay in float32 only if nothing less will do.
+    fn choose(&self, part: &mut Part, aim: Target, bench: &Bench) -> Result<(), Finding> {
+        part.settle(bench)?;
+        if aim.is_met(&part.fitted.score) {
+            return Ok(());
+        }
+        let roomy = aim.raised(SEARCH_ROOM);
+        let attempts = [
+            (Keep::Node, roomy),
+            (Keep::Node, aim),
+            (Keep::Weights, roomy),
+            (Keep::Weights, aim),
+        ];
+        let mut chosen = None;
+        for (keep, aim) in attempts {
+            let found = search::needed(self, keep, part, aim, bench)?;
+            if found.is_empty() {
+                continue;
+            }
+            let conversion = self.after_search(keep, &found);
+            let is_futile = conversion.converts_nothing(&part.kept.iter().chain(&found).copied().collect());
+            chosen = Some((conversion, found, keep));
+            if !is_futile {
+                break;
+            }
+        }
+        let Some((conversion, found, keep)) = chosen else {
+            return Ok(());
+        };
+        conversion.keep(part, found.into_iter().map(|node| (node, keep.why().to_owned())).collect());
+        part.settle(bench)
+    }
+
+    fn is_futile(&self, kept: &Kept) -> bool {
+        self.converts_nothing(kept)
     }
 }

@@ -18,7 +18,7 @@ pub struct Ranges {
     pub peaks: Vec<f64>,
     /// By node.
     pub has_run: Vec<bool>,
-    /// With the power of two of the size of the inputs that its batches were planned for.
+    /// With the size class of the calls that its batches were planned for.
     prober: Option<(u32, Prober)>,
 }
 
@@ -40,7 +40,7 @@ impl Ranges {
     pub fn observe(&mut self, call: &Call, bench: &Bench) -> Result<(), Finding> {
         let graph = &self.typed.graph;
         let call = call.on(graph);
-        let size = call.inputs.values().map(|tensor| tensor.len()).sum::<usize>().max(1).ilog2();
+        let size = call.size_class();
         let mut prober = match self.prober.take() {
             Some((planned_for, prober)) if planned_for == size => prober,
             _ => call.exact_prober(&bench.exact, &Progress::with(bench.progress.interrupt.clone()), bench.announce)?,

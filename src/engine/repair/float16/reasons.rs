@@ -2,9 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use super::{SMALL, computes_floats, ranges::Ranges};
+use super::{
+    conversion::{SMALL, computes_floats},
+    growth::{Growth, MARGIN, growth_of, squares_inside},
+    lengths::{Terms, deciding_sizes, terms},
+    ranges::Ranges,
+};
 use crate::{
-    engine::headroom::KEEP_FROM,
+    engine::{
+        fold::{Census, Pins},
+        repair::Kept,
+    },
+    finding::Finding,
     graph::{
         operators::{NodeId, ValueId},
         precision::Typed,
@@ -12,6 +21,8 @@ use crate::{
     tensor::{DType, Distance, HALF_MAX, Tensor, brief},
 };
 
+/// Whatever the inputs, a value is too near the limit from here on.
+pub const KEEP_FROM: f64 = HALF_MAX / 2.0;
 /// A constant underflows if rounding changes it by more than this share.
 const UNDERFLOW: f64 = 0.02;
 /// What an epsilon passes through on its way to the division that it guards.
@@ -32,6 +43,8 @@ pub struct Reasons {
     pub why: BTreeMap<NodeId, String>,
     /// By value: whether it is a constant that float16 holds well.
     pub fits: Vec<bool>,
+    /// The nodes whose weights stay in float32 too.
+    pub with_weights: Kept,
 }
 
 struct Judge<'a> {
@@ -48,7 +61,7 @@ fn underflows(constant: &Tensor) -> bool {
 
 impl Reasons {
     /// Of several reasons for one node, the first is given.
-    pub fn of(ranges: &Ranges) -> Self {
+    pub fn of(ranges: &Ranges) -> Result<Self, Finding> {
         let (typed, graph) = (&ranges.typed, &ranges.typed.graph);
         let mut judge = Judge {
             typed,
@@ -74,10 +87,20 @@ impl Reasons {
         graph.order.iter().for_each(|&node| judge.keep_if_large(node));
         tiny.into_iter().for_each(|value| judge.keep_guard(value));
         judge.keep_counting();
+        let with_weights: Kept = deciding_sizes(typed).into_iter().collect();
+        for &node in &with_weights {
+            judge.keep(node, || "it decides the size of a result, which the least error can change".into());
+        }
+        let shapes = Census::take(graph.clone(), Pins::default(), 0)?;
+        let growth = growth_of(typed, &shapes);
+        for &node in &graph.order {
+            judge.keep_if_growing(node, &growth);
+            judge.keep_if_summing_inside(node, &growth, &shapes);
+        }
         for node in (0..graph.nodes.len()).filter(|&node| !ranges.has_run[node]) {
             judge.keep(node, || "these inputs never lead to it, so its values are not known".into());
         }
-        Self { why: judge.why, fits }
+        Ok(Self { why: judge.why, fits, with_weights })
     }
 }
 
@@ -101,8 +124,6 @@ impl Judge<'_> {
         let against = |peak: f64| {
             format!("{}, {} float16's {HALF_MAX}", brief(peak), if peak > HALF_MAX { "past" } else { "near" })
         };
-        let op = graph.proto(node).op_type();
-        let squares = (op.ends_with("Normalization") && op != "BatchNormalization") || op == "ReduceL2";
 
         if read > HALF_MAX && graph.constant(operand).is_some() {
             self.keep(node, || {
@@ -116,11 +137,57 @@ impl Judge<'_> {
             self.keep(node, || format!("it makes {}", against(made)));
         } else if read >= KEEP_FROM {
             self.keep(node, || format!("it reads {}", against(read)));
-        } else if squares && read * read > HALF_MAX {
-            self.keep(node, || {
-                format!("it squares {} inside, which not every provider does in float32", brief(read))
-            });
         }
+    }
+
+    fn keep_if_growing(&mut self, node: NodeId, growth: &[Growth]) {
+        let operator = &self.typed.graph.nodes[node];
+        let made = operator.makes().map(|value| ("makes", value));
+        let read = operator.reads().map(|value| ("reads", value));
+        let reason = made.chain(read).find_map(|(verb, value)| {
+            self.typed.float(value)?;
+            let peak = self.peaks[value];
+            let what = match growth[value] {
+                Growth::Inverse => "an inverse, which larger or smaller inputs take out of range".into(),
+                Growth::LongSum => "a sum that grows with the length of the input".into(),
+                Growth::Power => "a square or a power of activations, which larger inputs take out of range".into(),
+                growth if peak * growth.factor()? > HALF_MAX => {
+                    format!("{}, which activations {MARGIN} times as large take past {HALF_MAX}", brief(peak))
+                }
+                _ => return None,
+            };
+            Some(format!("it {verb} {what}"))
+        });
+        if let Some(reason) = reason {
+            self.keep(node, || reason);
+        }
+    }
+
+    /// No value of the graph shows the sums inside one operator.
+    fn keep_if_summing_inside(&mut self, node: NodeId, growth: &[Growth], shapes: &Census) {
+        let graph = &self.typed.graph;
+        let Some(operand) = graph.nodes[node]
+            .input(0)
+            .filter(|&operand| growth[operand] != Growth::Constant)
+        else {
+            return;
+        };
+        let op = graph.proto(node).op_type();
+        let largest_term = match op {
+            _ if squares_inside(op) => {
+                return self
+                    .keep(node, || "it sums squares or powers, which not every provider does in float32".into());
+            }
+            "ReduceMean" | "GlobalAveragePool" => self.peaks[operand] * growth[operand].factor().unwrap_or(MARGIN),
+            "Softmax" | "LogSoftmax" => 1.0,
+            _ => return,
+        };
+        let count = match terms(shapes, node) {
+            Terms::Free => "an axis of any length".into(),
+            Terms::Fixed(count) if count as f64 * largest_term > HALF_MAX => format!("{count} terms"),
+            Terms::Fixed(_) => return,
+        };
+        self.keep(node, || format!("it sums {count}, which not every provider does in float32"));
     }
 
     /// An epsilon matters only where all else is 0, as on a row of padding that the samples may not have.

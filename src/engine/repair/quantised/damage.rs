@@ -226,7 +226,7 @@ pub fn rank(matching: &Matching, calls: &[Call], bench: &Bench) -> Result<Vec<La
         let computes = |&&node: &&usize| {
             graph.nodes[node].makes().any(|value| varies[value]) && !graph.proto(node).name().is_empty()
         };
-        let score = scorer.finish();
+        let score = scorer.score();
         let place =
             layers.partition_point(|other| other.damage.as_ref().is_some_and(|other| other.damage() >= score.damage()));
         let layer = Layer {

@@ -11,11 +11,11 @@ pub use cause::Spread;
 
 use self::matching::Matching;
 use super::{
-    Kept, Part, Point, Repair,
+    Kept, Part, Repair, Target,
     bench::{Bench, size_of},
 };
 use crate::{
-    engine::{minimise::least, outputs::OutputView, pipeline::Pipeline},
+    engine::minimise::least,
     finding::{Finding, Unchecked},
     graph::{
         operators::Operators,
@@ -33,8 +33,9 @@ fn graphs(program: &Program) -> Vec<(ComponentId, &Arc<Operators>)> {
         .collect()
 }
 
-/// Gives the outputs of a whole run of the reference.
-pub fn repair(repair: &mut Repair, reference: &Arc<dyn Pipeline>, bench: &Bench) -> Result<Vec<OutputView>, Finding> {
+/// Gives the repair a part for each quantised graph, with its layers ranked.
+pub fn prepare(repair: &mut Repair, bench: &Bench) -> Result<(), Finding> {
+    let reference = repair.reference.pipeline.clone();
     let (ours, theirs) = (repair.pipeline.program().clone(), reference.program());
     let originals = graphs(theirs);
     let mut matched = Vec::new();
@@ -65,7 +66,7 @@ pub fn repair(repair: &mut Repair, reference: &Arc<dyn Pipeline>, bench: &Bench)
 
     let mut evidence = repair
         .samples
-        .run(&mut bench.debugger(reference, &bench.exact), bench, |_, _| Ok(()))?;
+        .run(&mut repair.reference.debugger(bench), bench, |_, _| Ok(()))?;
     repair.warnings.append(&mut evidence.warnings);
     for (id, component, other, matching) in matched {
         let Some(calls) = evidence.calls.remove(&other) else {
@@ -76,40 +77,35 @@ pub fn repair(repair: &mut Repair, reference: &Arc<dyn Pipeline>, bench: &Bench)
             continue;
         };
         repair.checks.unchecked.extend(matching.unchecked.iter().cloned());
-        let layers = damage::rank(&matching, &calls.fitting, bench)?;
-        let mut part = Part {
-            component,
+        let layers = damage::rank(&matching, &calls, bench)?;
+        repair.parts.push(Part {
             layers: layers.into(),
-            curve: Vec::new(),
-            fitted: Point::default(),
-            held_out: None,
             source_bytes: size_of(&mut matching.quantised.model.to_proto()),
-            id,
-            kept: Kept::new(),
-            remedy: Arc::new(matching),
-            calls: calls.into(),
-        };
-        choose(&mut part, repair, bench)?;
-        part.settle(bench)?;
-        repair.parts.push(part);
+            reference_id: other,
+            ..Part::new(component, id, Arc::new(matching), calls)
+        });
     }
     if repair.parts.is_empty() {
         return Err(Finding::error("repair/inputs", "the run invokes no quantised graph"));
     }
-    let is_alike = repair.pipeline.flags() == reference.flags() && repair.pipeline.record().is_none();
-    Ok(if is_alike { evidence.outputs } else { Vec::new() })
+    let has_steps = |program: &Program| graphs(program).len() > 1 || program.plan.main_cell().is_some();
+    if !repair.reference.runs_alike && reference.record().is_none() && has_steps(&ours) {
+        let why = "the reference is another kind of pipeline, so each invocation is measured alone";
+        repair.checks.unchecked.push(Unchecked::new("a whole run", why));
+    }
+    Ok(())
 }
 
 /// Keeps the shortest start of the ranking that reaches the target, less what it can spare.
-fn choose(part: &mut Part, repair: &Repair, bench: &Bench) -> Result<(), Finding> {
+fn choose(part: &mut Part, aim: Target, bench: &Bench) -> Result<(), Finding> {
     let ranked: Vec<_> = part.layers.iter().map(|layer| layer.id).collect();
     let worst = |count: usize| ranked[..count].iter().copied().collect::<Kept>();
     let mut curve = Vec::new();
     let mut measure = |kept: &Kept, is_plotted: bool| {
-        let point = bench.load(&*part.remedy, kept)?.measure(&part.calls.fitting)?;
+        let point = bench.load(&*part.remedy, kept)?.measure(&part.calls)?;
         let subject = format!("{} restored", counted(kept.len(), "layer"));
-        bench.progress.note_result(subject, point.score.text(repair.target));
-        let suffices = repair.target.is_met(&point.score);
+        bench.progress.note_result(subject, point.score.text(aim));
+        let suffices = aim.is_met(&point.score);
         curve.extend(is_plotted.then_some(point));
         Ok::<_, Finding>(suffices)
     };
@@ -136,5 +132,5 @@ fn choose(part: &mut Part, repair: &Repair, bench: &Bench) -> Result<(), Finding
     }
     part.kept = kept;
     part.curve = curve;
-    Ok(())
+    part.settle(bench)
 }

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::matching::{Cut, Matching, Span};
 use crate::{
-    engine::repair::{Kept, Remedy},
+    engine::repair::{Kept, Part, Remedy, Target, bench::Bench},
     finding::Finding,
     format::onnx::{
         FreshNames, Model, plain_domain,
@@ -29,6 +29,10 @@ struct Splice<'a> {
 impl Remedy for Matching {
     fn source(&self) -> &Model {
         &self.quantised.model
+    }
+
+    fn choose(&self, part: &mut Part, aim: Target, bench: &Bench) -> Result<(), Finding> {
+        super::choose(part, aim, bench)
     }
 
     fn build(&self, kept: &Kept) -> Result<ModelProto, Finding> {

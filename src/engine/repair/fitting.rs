@@ -1,0 +1,124 @@
+//! Choosing what to keep, verifying it, and choosing again with what the verification has shown.
+
+use std::sync::Arc;
+
+use super::{Kept, Part, Point, Repair, Target, bench::Bench, verify::Verification};
+use crate::finding::Finding;
+
+const MAX_ROUNDS: usize = 6;
+/// In decibels. A choice that only just suits the samples of the search would often miss on those that are held out.
+const ROOM_FOR_HELD_OUT: f64 = 1.0;
+/// Where the search cannot see a miss, each invocation must gain the shortfall and this many decibels more.
+const EXTRA_GAIN: f64 = 2.0;
+/// The most that one round asks for. A run that has gone astray has no shortfall to go by.
+const MOST_GAIN: f64 = 12.0;
+
+impl Repair {
+    /// The samples that were held out steer nothing here, so that they stay a test of the choice.
+    pub(super) fn fit(&mut self, bench: &Bench) -> Result<(), Finding> {
+        let room = if self.samples.held_out() > 0 {
+            ROOM_FOR_HELD_OUT
+        } else {
+            0.0
+        };
+        let aim = self.target.raised(room);
+        for part in &mut self.parts {
+            part.choose(aim, bench)?;
+        }
+        for _ in 1..MAX_ROUNDS {
+            let Some(verification) = self.verify(bench)? else {
+                return Ok(());
+            };
+            let shortfall = self.target.decibels() - self.lowest_figure().min(verification.fitted_run);
+            if shortfall <= 0.0 {
+                return Ok(());
+            }
+            let before = self.choice();
+            self.learn_misses(verification, aim, bench)?;
+            if self.choice() == before {
+                self.gain((shortfall + EXTRA_GAIN).min(MOST_GAIN), bench)?;
+            }
+            if self.choice() == before {
+                break;
+            }
+        }
+        self.verify(bench).map(drop)
+    }
+
+    /// The nodes that each part keeps, and its size, which tells whose weights it keeps.
+    fn choice(&self) -> Vec<(Kept, u64)> {
+        self.parts.iter().map(|part| (part.kept.clone(), part.fitted.bytes)).collect()
+    }
+
+    fn lowest_figure(&self) -> f64 {
+        let figures = self.parts.iter().map(|part| self.target.figure(&part.fitted.score));
+        figures.fold(f64::INFINITY, f64::min)
+    }
+
+    fn learn_misses(&mut self, verification: Verification, aim: Target, bench: &Bench) -> Result<(), Finding> {
+        for (part, measured) in self.parts.iter_mut().zip(verification.parts) {
+            if !measured.misses.is_empty() {
+                Arc::make_mut(&mut part.calls).extend(measured.misses.into_iter().map(|(_, call)| call));
+                part.choose(aim, bench)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// For a miss that the search does not see: in a whole run, in a channel over all invocations, or without emulation.
+    fn gain(&mut self, decibels: f64, bench: &Bench) -> Result<(), Finding> {
+        self.parts.iter_mut().try_for_each(|part| part.settle(bench))?;
+        let aim = self.target.at(self.lowest_figure() + decibels);
+        for part in self.parts.iter_mut().filter(|part| !aim.is_met(&part.fitted.score)) {
+            part.choose(aim, bench)?;
+        }
+        Ok(())
+    }
+
+    /// Puts the verified figures in place of the search's. `None` if even those miss the target.
+    pub(super) fn verify(&mut self, bench: &Bench) -> Result<Option<Verification>, Finding> {
+        self.run.clear();
+        self.is_futile = self.parts.iter().all(|part| part.remedy.is_futile(&part.kept));
+        self.parts.iter_mut().for_each(|part| part.held_out = None);
+        if !self.parts.iter().all(|part| self.target.is_met(&part.fitted.score)) {
+            return Ok(None);
+        }
+        let verification = Verification::of(self, bench)?;
+        for (part, measured) in self.parts.iter_mut().zip(&verification.parts) {
+            part.held_out = measured.held_out.clone().map(|score| Point { score, ..part.fitted.clone() });
+            if let Some(score) = &measured.fitted {
+                part.fitted.score = score.clone();
+            }
+        }
+        self.run.clone_from(&verification.run);
+        Ok(Some(verification))
+    }
+}
+
+impl Part {
+    fn choose(&mut self, aim: Target, bench: &Bench) -> Result<(), Finding> {
+        self.noise = self.noise_past(aim, bench)?;
+        match self.noise {
+            Some(_) => self.settle(bench),
+            None => self.remedy.clone().choose(self, aim, bench),
+        }
+    }
+
+    /// The node that draws random numbers, if they alone keep the graph from the aim: it then misses its own outputs.
+    fn noise_past(&self, aim: Target, bench: &Bench) -> Result<Option<String>, Finding> {
+        let call = &self.calls[0];
+        let graph = &call.graph;
+        let Some(&node) = graph.order.iter().find(|&&node| graph.nodes[node].is_random) else {
+            return Ok(None);
+        };
+        let mut original = bench.load_proto(&graph.model, graph.model.to_proto(), &bench.exact)?;
+        // A new session may draw the first numbers again.
+        original.measure(std::slice::from_ref(call))?;
+        let is_steady = aim.is_met(&original.measure(&self.calls)?.score);
+        // With a seed of its own, it draws the same in the repaired graph.
+        if is_steady || aim.is_met(&bench.load(&*self.remedy, &self.kept)?.measure(&self.calls)?.score) {
+            return Ok(None);
+        }
+        Ok(Some(graph.title(node)))
+    }
+}
