@@ -20,6 +20,8 @@ use crate::{
     finding::listed,
 };
 
+const INVOCATIONS_SHOWN: usize = 8;
+
 #[derive(Default, Serialize)]
 struct Report<'a> {
     headline: String,
@@ -127,7 +129,10 @@ impl report::Report for Report<'_> {
     fn lines(&self) -> Vec<String> {
         let mut lines = Vec::from_iter((!self.headline.is_empty()).then(|| self.headline.clone()));
         if self.symptom.is_none() {
-            lines.extend(self.compared.iter().map(|line| format!("  {line}")));
+            lines.extend(self.compared.iter().take(INVOCATIONS_SHOWN).map(|line| format!("  {line}")));
+            if self.compared.len() > INVOCATIONS_SHOWN {
+                lines.push(format!("  and {} more, which --json lists", self.compared.len() - INVOCATIONS_SHOWN));
+            }
             return lines;
         }
         lines.push(format!("the nodes: {}", listed(self.nodes)));

@@ -24,6 +24,7 @@ mod progress;
 mod random;
 pub mod recorder;
 pub mod repair;
+mod rounding;
 pub mod run;
 pub mod runtime;
 pub mod sampled;

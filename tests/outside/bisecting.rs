@@ -1,11 +1,15 @@
 //! `bisect`, sizes that an export has fixed, and the profile.
 
+mod anonymous;
+mod noise;
+mod recorded;
+
 use std::path::Path;
 
 use serde_json::{Value, json};
 
 use crate::{
-    graphs::{F32, Graph},
+    graphs::{F32, Graph, I64},
     support::{Answer, Scratch, call, fixture},
     terminal::Terminal,
 };
@@ -30,6 +34,16 @@ fn result(flags: &[&str]) -> Vec<i64> {
 fn runtime_has_the_fault() -> bool {
     assert_eq!(result(&["--optimize", "none"]), [-19, 2, 3, 4]);
     result(&[]) != [-19, 2, 3, 4]
+}
+
+/// `y` is 0 wherever `d` is above 1, and `n / d` once `DivMulFusion` has been at it.
+fn with_reciprocal(graph: Graph) -> Graph {
+    graph.constant("one", I64, &[], &[1]).node("k = Div one d").node("y = Mul k n")
+}
+
+/// Takes [`INPUTS`].
+fn reciprocal() -> Graph {
+    with_reciprocal(Graph::default().input("n", I64, "4").input("d", I64, "4"))
 }
 
 #[test]
@@ -76,9 +90,33 @@ fn an_anonymous_report_has_none_of_the_names() {
 }
 
 #[test]
+fn a_name_stays_text_in_the_report() {
+    if !runtime_has_the_fault() {
+        return;
+    }
+    let scratch = Scratch::empty();
+    let name = r#"y\n```\n# planted \x1b[31m <img src=x> \"\"\""#;
+    let graph = Graph(reciprocal().output("y").0.replace("\"y\"", &format!("\"{name}\"")));
+    let flags = [
+        "bisect",
+        &graph.save(&scratch, "model"),
+        "--write",
+        &scratch.path("case"),
+    ];
+    call(&[&flags[..], &INPUTS].concat()).fails("bisect/fault", &["planted"]);
+
+    let page = scratch.text("case/report.md");
+    let quoting: Vec<_> = page.lines().filter(|line| line.contains("planted")).collect();
+    assert!(!quoting.is_empty() && quoting.iter().all(|line| line.starts_with("    ")), "{page}");
+    assert!(!page.contains('\x1b'), "{page}");
+    assert!(!scratch.text("case/repro.py").contains("planted"));
+}
+
+#[test]
 fn healthy_and_random_models_are_not_blamed() {
-    let healthy = call(&["bisect", &fixture("stories"), "--prompt", "One day", "--strict"]).succeeds();
-    assert_eq!(healthy.json["compared"].as_array().unwrap().len(), 2);
+    let flags = ["--prompt", "One day", "--max-new-tokens", "5", "--strict"];
+    let healthy = call(&[&["bisect", &fixture("stories")], &flags[..]].concat()).succeeds();
+    assert_eq!(healthy.json["compared"].as_array().unwrap().len(), 5);
 
     let scratch = Scratch::empty();
     let noisy = Graph::default()
@@ -130,7 +168,7 @@ fn the_profile_is_of_the_optimised_graph() {
 #[test]
 fn the_interface_shows_the_graph_before_and_after() {
     let mut terminal = Terminal::open_with(&[&[&*faulty()], &INPUTS[..]].concat(), (80, 24), &[]);
-    terminal.see("paused").press("1O");
+    terminal.see("Next: model").press("1O");
     if runtime_has_the_fault() {
         terminal
             .see("DivMulFusion")

@@ -210,7 +210,7 @@ pub struct Diff {
 pub struct Bisect {
     /// Anything that runs, or a record
     pub path: PathBuf,
-    /// Try only this invocation, counted from 0; else the first of each graph are tried
+    /// Try only this invocation, counted from 0; else every distinct one is tried
     #[arg(long, value_name = "N")]
     pub invocation: Option<usize>,
     /// Compare with this provider, in place of the optimisers

@@ -10,6 +10,7 @@ use crate::{
     engine::{
         Progress,
         probe::{Call, Spool, Spooled},
+        rounding::draws,
         trial::Named,
     },
     finding::{Checks, Finding, Verdict},
@@ -25,6 +26,30 @@ use crate::{
 pub struct Case {
     pub model: Arc<Model>,
     pub inputs: Named,
+    /// How many of the last inputs stand for values at which the model was cut. They are never nudged.
+    pub pinned: usize,
+}
+
+impl Case {
+    pub fn graph(&self) -> Result<Arc<Operators>, Finding> {
+        let graph = Operators::new(self.model.clone()).map_err(|mut faults| faults.swap_remove(0))?;
+        Ok(graph.into())
+    }
+
+    /// The same, with these values of the main graph among its outputs.
+    pub fn exposing<'a>(&self, names: impl IntoIterator<Item = &'a str>) -> Self {
+        let mut proto = self.model.to_proto();
+        let outputs = &mut proto.graph.get_or_insert_default().output;
+        let mut listed: HashSet<_> = outputs.iter().map(|output| output.name().to_owned()).collect();
+        for name in names.into_iter().filter(|&name| listed.insert(name.into())) {
+            outputs.push(ValueInfoProto { name: Some(name.into()), ..Default::default() });
+        }
+        proto.visit_tensors(&mut self.model.referrer());
+        Self {
+            model: self.model.derived(proto).into(),
+            ..self.clone()
+        }
+    }
 }
 
 pub struct Cutter<'a> {
@@ -42,7 +67,7 @@ fn spool_fault(error: std::io::Error) -> Finding {
 }
 
 /// With its rank but no extents, since a fault may change them.
-fn open_signature(tensor: &Tensor) -> Signature {
+pub fn open_signature(tensor: &Tensor) -> Signature {
     Signature {
         dtype: Some(tensor.dtype()),
         shape: Some(vec![GraphDim::Unknown; tensor.rank()]),
@@ -75,7 +100,7 @@ impl<'a> Cutter<'a> {
             .order
             .iter()
             .copied()
-            .filter(|&node| !self.graph().nodes[node].is_random)
+            .filter(|&node| !draws(self.graph(), node))
             .collect()
     }
 
@@ -84,6 +109,7 @@ impl<'a> Cutter<'a> {
         let original = Case {
             model: graph.model.clone(),
             inputs: self.call.ordered_inputs(),
+            pinned: 0,
         };
         let nodes = self.all_nodes();
         if nodes.len() == graph.main().order.len() || self.gather_values()?.is_some() {
@@ -172,7 +198,11 @@ impl<'a> Cutter<'a> {
             proto.functions.clear();
         }
         proto.visit_tensors(&mut source.referrer());
-        Ok(Some(Case { model: source.derived(proto).into(), inputs }))
+        Ok(Some(Case {
+            model: source.derived(proto).into(),
+            inputs,
+            pinned: 0,
+        }))
     }
 
     /// A constant stays one, so that the fusion which needs it still fires. Gives whether the value is at hand.

@@ -10,8 +10,8 @@ use crate::{
     finding::{Finding, listed},
 };
 
-struct Search<'a> {
-    judge: &'a mut Judge,
+struct Search<'a, 'trials> {
+    judge: &'a mut Judge<'trials>,
     progress: &'a Progress,
 }
 
@@ -46,7 +46,7 @@ pub fn find(
     Ok(Vec::new())
 }
 
-impl Search<'_> {
+impl Search<'_, '_> {
     fn cures(&mut self, case: &Case, names: &[String]) -> Result<bool, Finding> {
         let mut setup = self.judge.sides[1].at(Optimize::All);
         setup.disabled.extend_from_slice(names);

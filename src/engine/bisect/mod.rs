@@ -1,12 +1,18 @@
 //! From a model that is wrong with the optimisers on, to the optimiser at fault and the few nodes that show it.
 
 mod anonymise;
+mod baseline;
+mod calls;
 mod case;
 mod culprits;
 mod judge;
+mod jumps;
 mod report;
+mod ruling;
+mod ties;
+mod weigh;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use case::{Case, Cutter};
 pub use judge::Symptom;
@@ -15,7 +21,6 @@ pub use report::check_writable;
 
 use super::{
     Progress,
-    debugger::{Debugger, Goal, Stop, Stride},
     minimise::{least, minimise},
     optimised::Optimised,
     probe::Call,
@@ -24,14 +29,12 @@ use super::{
 };
 use crate::{
     finding::{Checks, Finding, Unchecked, Verdict, listed},
-    graph::operators::{NodeId, Operators},
+    graph::operators::NodeId,
     tensor::counted,
 };
 
 /// A fault is looked for this many more times, in case it comes and goes.
 const REPEATS: usize = 2;
-/// Of each graph, this many invocations are tried if their shapes differ, as a decoder's first two do.
-const INVOCATIONS_TRIED: usize = 2;
 
 #[derive(Clone)]
 pub struct Options {
@@ -81,6 +84,14 @@ pub struct Bisection {
     runtime: &'static str,
 }
 
+/// How one of a run's many invocations is let off.
+#[derive(Clone, Copy, Default)]
+struct Leeway {
+    /// Whether it raised in the recorded program, which went on.
+    may_fail: bool,
+    skips_close_looks: bool,
+}
+
 pub struct Bisector<'a> {
     pub options: &'a Options,
     pub settings: &'a Settings,
@@ -89,79 +100,66 @@ pub struct Bisector<'a> {
 }
 
 impl Bisector<'_> {
-    /// Tries the graphs of a started run as it comes to them, or else only the invocation with this index.
-    pub fn search_run(&self, debugger: &mut Debugger, only: Option<usize>) -> Result<Bisection, Finding> {
-        let program = debugger.program().clone();
-        let graphs = (0..program.plan.components.len())
-            .filter(|&id| program.graph(id).is_some())
-            .count();
-        let mut bisection = Bisection::default();
-        let mut tried = HashMap::<_, Vec<_>>::new();
-        let mut stop = debugger.go(only.map_or(Goal::Settle, Goal::Seek), |_| {});
-        while let (Stop::Paused, Some(next)) = (&stop, debugger.now.run.next_invocation(&program.plan)) {
-            match Call::of(&program, &next) {
-                Ok(call) => {
-                    let shapes = tried.entry(Arc::as_ptr(&call.graph)).or_default();
-                    if shapes.len() < INVOCATIONS_TRIED && !shapes.contains(&call.pins()) {
-                        shapes.push(call.pins());
-                        self.search(&call, &mut bisection)?;
-                    }
-                }
-                Err(why) if only.is_some() => {
-                    return Err(Finding::error("run/input", why.to_string()).about("--invocation"));
-                }
-                Err(_) => {}
+    /// Adds what it finds in one invocation.
+    pub fn search(&self, call: &Call, bisection: &mut Bisection) -> Result<(), Finding> {
+        let mut trials = Trials::new(self.progress, self.options.time_limit)?;
+        self.search_with(call, Leeway::default(), &mut trials, bisection).map(drop)
+    }
+
+    /// The trusted one, and the suspect.
+    fn sides(&self) -> [Setup; 2] {
+        let own = Setup::of(self.settings);
+        match &self.options.against {
+            Some(provider) => {
+                let other = Settings {
+                    provider: provider.clone(),
+                    ..self.settings.clone()
+                };
+                [own, Setup::of(&other)]
             }
-            let has_seen_all = tried.len() == graphs && tried.values().all(|shapes| shapes.len() == INVOCATIONS_TRIED);
-            let is_last = program.plan.loops.is_empty() && program.plan.invokes().count() == next.index + 1;
-            if bisection.fault.is_some() || only.is_some() || has_seen_all || is_last {
-                return Ok(bisection);
-            }
-            stop = debugger.go(Goal::Forward(Stride::Invocation), |_| {});
-        }
-        match (stop, only) {
-            (Stop::Failed(finding), _) => Err(finding),
-            (Stop::Finished, None) => Ok(bisection),
-            (Stop::Finished, Some(index)) => {
-                Err(Finding::error("run/input", format!("the run has no invocation {index}")).about("--invocation"))
-            }
-            _ => Err(super::Cancelled.into()),
+            None => [own.at(Optimize::None), own.at(Optimize::All)],
         }
     }
 
-    /// Adds what it finds in one invocation.
-    pub fn search(&self, call: &Call, bisection: &mut Bisection) -> Result<(), Finding> {
+    /// Gives whether it took further trials to weigh a difference.
+    fn search_with(
+        &self,
+        call: &Call,
+        leeway: Leeway,
+        trials: &mut Trials,
+        bisection: &mut Bisection,
+    ) -> Result<bool, Finding> {
         let runtime = Runtime::get(self.settings, &self.progress.interrupt, self.announce)?;
         bisection.runtime = runtime.build_info();
         if let Some((name, _)) = call.named_inputs().find(|(_, tensor)| !tensor.dtype().is_dense()) {
             bisection
                 .checks
                 .add(&call.title, Verdict::Unchecked(format!("its input `{name}` is not a tensor")));
-            return Ok(());
+            return Ok(false);
         }
-        let own = Setup::of(self.settings);
-        let sides = match &self.options.against {
-            Some(provider) => [
-                own.clone(),
-                Setup::of(&Settings {
-                    provider: provider.clone(),
-                    ..self.settings.clone()
-                }),
-            ],
-            None => [own.at(Optimize::None), own.at(Optimize::All)],
-        };
+        let sides = self.sides();
         sides.iter().try_for_each(|side| runtime.check_provider(&side.provider))?;
-        let mut judge = Judge::new(Trials::new(self.progress, self.options.time_limit)?, sides, &call.graph);
+        let mut judge = Judge::new(trials, sides, &call.graph);
+        judge.may_look_closely = !leeway.skips_close_looks;
         let mut cutter = Cutter::new(call, self);
         let whole = cutter.whole(&mut bisection.checks)?;
         let observed = judge.observe(&whole)?;
+        let took_a_close_look = observed.took_a_close_look;
+        bisection.trials = judge.trials.count;
         self.progress.note(format!("{}: {}", call.title, observed.detail));
         let inputs = listed(call.ordered_inputs().iter().map(|(name, tensor)| format!("{name} {tensor}")));
         bisection
             .compared
             .push(format!("{}, on {inputs}: {}", call.title, observed.detail));
-        bisection.checks.add(&call.title, observed.verdict());
+        if leeway.may_fail && observed.symptom == Some(Symptom::Error) {
+            let why = format!("the program caught its error and went on; {}", observed.detail);
+            bisection.checks.add(&call.title, Verdict::Unchecked(why));
+            return Ok(false);
+        }
+        observed.add_to(&mut bisection.checks, &call.title);
         if let Some(symptom) = observed.symptom {
+            judge.trials.keep_loaded(None);
+            judge.may_look_closely = true;
             let mut fault = Fault {
                 symptom,
                 level: None,
@@ -181,12 +179,13 @@ impl Bisector<'_> {
                     .unchecked
                     .push(Unchecked::new("the rest of the search", &finding.message));
             }
+            fault.take_pinned_case();
             fault.sides = judge.sides.clone();
             bisection.findings.push(fault.finding(&call.title));
             bisection.fault = Some(fault);
         }
-        bisection.trials += judge.trials.count;
-        Ok(())
+        bisection.trials = judge.trials.count;
+        Ok(took_a_close_look)
     }
 
     /// After an error, `fault` has the smallest case so far.
@@ -217,8 +216,9 @@ impl Bisector<'_> {
             fault.culprits = culprits::find(judge, &fault.case, whole, &names, self.progress)?;
         }
         self.progress.advance(1)?;
-        if let Ok(graph) = Operators::new(fault.case.model.clone()) {
-            fault.view = Some(Optimised::take(graph.into(), &judge.sides[1], &mut judge.trials)?.into());
+        fault.take_pinned_case();
+        if let Ok(graph) = fault.case.graph() {
+            fault.view = Some(Optimised::take(graph, &judge.sides[1], judge.trials)?.into());
         }
         if self.options.anonymises {
             self.progress.note("replacing names and values".into());
@@ -266,6 +266,13 @@ impl Bisector<'_> {
 }
 
 impl Fault {
+    /// The report is of the case that shows the fault by itself.
+    fn take_pinned_case(&mut self) {
+        if let Some(pinned) = self.shown.pinned.take() {
+            self.case = pinned;
+        }
+    }
+
     fn finding(&self, title: &str) -> Finding {
         let rule = if self.symptom == Symptom::Error {
             "bisect/error"

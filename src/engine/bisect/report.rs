@@ -8,12 +8,12 @@ use std::{
 
 use prost::Message;
 
-use super::{Bisection, Fault, Options};
+use super::{Bisection, Fault, Options, case::Case};
 use crate::{
-    finding::{Finding, listed},
+    finding::{Finding, printable},
     format::{
         files::{self, Batch, Content, Target, WriteError},
-        onnx::proto::TensorProto,
+        onnx::proto::{NodeProto, OperatorSetIdProto, TensorProto},
     },
 };
 
@@ -71,47 +71,53 @@ impl Bisection {
 
     /// It names only what the case itself does, so that an anonymous one stays so.
     fn page(&self, fault: &Fault) -> String {
-        let mut lines = vec![
-            format!("# ONNX Runtime: {}", self.headline()),
-            String::new(),
-            format!("What happens: {}", fault.shown.detail),
-            String::new(),
-        ];
-        lines.push(
+        let model = &fault.case.model;
+        let mut blocks = vec![
+            format!("# ONNX Runtime: {}", printable(&self.headline())),
+            verbatim([fault.shown.detail.clone()]),
             "`python repro.py` runs `model.onnx` on `test_data_set_0`, and exits with status 1 while the fault shows."
                 .into(),
-        );
-        lines.extend(["", "## The model", "", "```"].map(String::from));
-        let model = &fault.case.model;
-        lines.extend(fault.case.inputs.iter().map(|(name, tensor)| format!("input {name}: {tensor}")));
-        lines.extend(model.graph.node.iter().take(NODES_LISTED).map(|node| node.text()));
-        lines.push("```".into());
-        if let Some(kept) = &fault.kept_values {
-            let values = if kept.is_empty() {
-                "none".into()
-            } else {
-                kept.join(", ")
-            };
-            lines.extend([
-                String::new(),
-                format!("Names and values were replaced. The values that had to stay: {values}."),
-            ]);
+            "## The model".into(),
+            verbatim(outline(&fault.case)),
+        ];
+        match fault.kept_values.as_deref() {
+            Some([]) => blocks.push("Names and values were replaced, and none had to stay.".into()),
+            Some(kept) => {
+                blocks.push("Names and values were replaced. These had to stay:".into());
+                blocks.push(verbatim(kept.to_vec()));
+            }
+            None => {}
         }
         if !fault.workaround().is_empty() {
-            lines.extend(["", "## Workaround", "", "```python"].map(String::from));
-            lines.extend(fault.workaround());
-            lines.push("```".into());
+            blocks.push("## Workaround".into());
+            blocks.push(verbatim(fault.workaround()));
         }
-        let opsets = model
-            .header
-            .opset_import
-            .iter()
-            .map(|import| format!("{} {}", import.domain(), import.version()).trim().to_owned());
-        lines.extend(["", "## Versions", ""].map(String::from));
-        lines.push(format!("- {}", self.runtime));
-        lines.push(format!("- {} on {}, provider {}", consts::OS, consts::ARCH, fault.sides[1].provider));
-        lines.push(format!("- IR version {}, opsets {}", model.header.ir_version(), listed(opsets)));
-        lines.push(format!("- reduced by lineage-tui {}\n", env!("CARGO_PKG_VERSION")));
-        lines.join("\n")
+        let opset = |import: &OperatorSetIdProto| format!("{} {}", import.domain(), import.version()).trim().to_owned();
+        let opsets: Vec<_> = model.header.opset_import.iter().map(opset).collect();
+        blocks.push("## Versions".into());
+        blocks.push(verbatim([
+            self.runtime.into(),
+            format!("{} on {}, provider {}", consts::OS, consts::ARCH, fault.sides[1].provider),
+            format!("IR version {}, opsets {}", model.header.ir_version(), opsets.join(", ")),
+            format!("reduced by lineage-tui {}", env!("CARGO_PKG_VERSION")),
+        ]));
+        blocks.join("\n\n") + "\n"
     }
+}
+
+/// An indented code block. Unlike a fence, nothing inside can end it, so no name becomes a heading, a link or HTML.
+fn verbatim(lines: impl IntoIterator<Item = String>) -> String {
+    let indented: Vec<_> = lines.into_iter().map(|line| format!("    {}", printable(&line))).collect();
+    indented.join("\n")
+}
+
+/// A line for each input and node.
+fn outline(case: &Case) -> Vec<String> {
+    let inputs = case.inputs.iter().map(|(name, tensor)| format!("input {name}: {tensor}"));
+    let nodes = &case.model.graph.node;
+    let mut lines: Vec<_> = inputs.chain(nodes.iter().take(NODES_LISTED).map(NodeProto::text)).collect();
+    if nodes.len() > NODES_LISTED {
+        lines.push(format!("and {} more", nodes.len() - NODES_LISTED));
+    }
+    lines
 }

@@ -22,13 +22,19 @@ LEVELS = {"none": "DISABLE_ALL", "basic": "ENABLE_BASIC", "extended": "ENABLE_EX
 def run(side: dict[str, Any]) -> list[Any]:
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, f"ORT_{LEVELS[side['optimize']]}")
+    for key, value in side["config_entries"]:
+        options.add_session_config_entry(key, value)
     prefix = side["provider"].lower().replace("directml", "dml")
     providers = [name for name in onnxruntime.get_all_providers() if name.lower().startswith(prefix)]
     path = str(HERE / "model.onnx")
     session = onnxruntime.InferenceSession(path, options, providers[:1], disabled_optimizers=side["disabled"])
     tensors = [onnx.load_tensor(str(file)) for file in (HERE / "test_data_set_0").glob("input_*.pb")]
-    outputs = session.run(None, {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in tensors})
-    return [leaf for output in outputs for leaf in (output if isinstance(output, list) else [output])]
+    return list(session.run(None, {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in tensors}))
+
+
+def show(text: str) -> None:
+    """ONNX Runtime quotes the model's names, which must not reach the terminal as control characters."""
+    print("".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text))
 
 
 def run_apart(index: int) -> list[Any] | None:
@@ -37,31 +43,41 @@ def run_apart(index: int) -> list[Any] | None:
         result = Path(folder) / "outputs"
         try:
             command = [sys.executable, __file__, str(index), str(result)]
-            ending = f"status {subprocess.run(command, timeout=CASE['seconds'], check=False).returncode}"
+            done = subprocess.run(command, timeout=CASE["seconds"], capture_output=True, check=False)
+            ending = f"status {done.returncode}\n{done.stderr.decode(errors='replace')}".strip()
         except subprocess.TimeoutExpired:
             ending = "no answer in time"
-        print(f"{CASE['sides'][index]}: {ending}")
+        show(f"{CASE['sides'][index]}: {ending}")
         return pickle.loads(result.read_bytes()) if result.exists() else None
 
 
-def differs(trusted: object, suspect: object) -> bool:
-    """A float's error is measured against its own size plus that of its tensor."""
+def differs(trusted: object, suspect: object, allowed: float) -> bool:
+    """A float's error is measured against its own size plus that of its tensor, and an integer's as it is."""
+    if isinstance(trusted, dict) and isinstance(suspect, dict):
+        return trusted.keys() != suspect.keys() or differs([*trusted.values()], [*suspect.values()], allowed)
+    if isinstance(trusted, list) and isinstance(suspect, list):
+        return len(trusted) != len(suspect) or any(differs(a, suspect[at], allowed) for at, a in enumerate(trusted))
     a, b = np.asarray(trusted), np.asarray(suspect)
-    if a.shape != b.shape or a.dtype != b.dtype or a.dtype.kind != "f":
-        return a.dtype != b.dtype or not np.array_equal(a, b)
+    if a.shape != b.shape or a.dtype != b.dtype:
+        return True
+    if a.dtype.kind in "iu" and allowed > 0:
+        return bool(np.any(np.abs(a.astype(float) - b.astype(float)) > allowed))
+    if a.dtype.kind != "f":
+        return not np.array_equal(a, b)
     finite = a[np.isfinite(a)].astype(float)
     size = min(1.0, float(np.sqrt(np.mean(finite**2)))) if finite.any() else 1.0
-    return not np.allclose(b.astype(float), a.astype(float), CASE["allowed"], CASE["allowed"] * size, equal_nan=True)
+    return not np.allclose(b.astype(float), a.astype(float), allowed, allowed * size, equal_nan=True)
 
 
 def main() -> bool:
     print(f"onnxruntime {onnxruntime.__version__}, onnx {onnx.__version__}, numpy {np.__version__}")
     trusted, suspect = run_apart(0), run_apart(1)
-    if trusted is None or suspect is None or len(trusted) != len(suspect):
+    if trusted is None or suspect is None:
         return True
-    differing = [(a, b) for a, b in zip(trusted, suspect, strict=True) if differs(a, b)]
-    for a, b in differing:
-        print(f"expected\n{a}\nbut got\n{b}")
+    # These are the outputs that showed the fault, each with what rounding may do to it.
+    differing = {place for place, allowed in CASE["allowed"] if differs(trusted[place], suspect[place], allowed)}
+    for place in sorted(differing):
+        show(f"output {place}: expected\n{trusted[place]}\nbut got\n{suspect[place]}")
     return bool(differing)
 
 

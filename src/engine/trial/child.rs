@@ -12,7 +12,7 @@ use std::{
 
 use signal_hook::low_level::exit;
 
-use super::{CHILD_VARIABLE, INPUTS, MODEL, OPTIMISED, OUTPUTS, Order, Reply, read_tensors, write_tensors};
+use super::{CHILD_VARIABLE, INPUTS, MODEL, OPTIMISED, OUTPUTS, Order, Reply, Setup, read_tensors, write_tensors};
 use crate::{
     engine::{
         Interrupt,
@@ -40,46 +40,68 @@ pub fn serve_if_child() {
             .try_for_each(|order| sender.send(order));
         exit(0);
     });
+    let mut kept = Vec::new();
     for order in orders {
-        let reply = carry_out(order, folder.as_ref()).unwrap_or_else(|why| Reply::Unable(why.to_string()));
+        let reply = carry_out(order, folder.as_ref(), &mut kept).unwrap_or_else(|why| Reply::Unable(why.to_string()));
         _ = writeln!(io::stdout(), "\n{}", serde_json::to_string(&reply).expect("a reply is plain data"));
     }
     exit(0);
 }
 
-fn carry_out(
-    Order { path, is_in_folder, setup, only_optimises }: Order,
-    folder: &Path,
-) -> Result<Reply, Box<dyn Error>> {
+/// A session, with the names of its outputs.
+struct Loaded {
+    setup: Setup,
+    session: Session,
+    outputs: Vec<String>,
+}
+
+/// `kept` has the sessions that stay loaded. They are all of one model.
+fn carry_out(order: Order, folder: &Path, kept: &mut Vec<Loaded>) -> Result<Reply, Box<dyn Error>> {
+    if let Some(loaded) = kept.iter_mut().find(|loaded| order.stays_loaded && loaded.setup == order.setup) {
+        return run(loaded, folder);
+    }
+    let setup = order.setup.clone();
     let settings = Settings {
         optimize: setup.optimize,
         disabled_optimizers: setup.disabled,
+        config_entries: setup.config_entries,
         provider: setup.provider,
         threads: setup.threads,
         offline: true,
-        log: only_optimises.then(Log::default),
-        optimised_path: only_optimises.then(|| folder.join(OPTIMISED)),
+        log: order.only_optimises.then(Log::default),
+        optimised_path: order.only_optimises.then(|| folder.join(OPTIMISED)),
         ..Settings::default()
     };
     let interrupt = Interrupt::default();
     let silent: Announce = Arc::new(|_| {});
     let runtime = Runtime::get(&settings, &interrupt, &silent)?;
     runtime.check_provider(&settings.provider)?;
-    let model = if is_in_folder {
-        Model::from_bytes(&path, fs::read(folder.join(MODEL))?.into())?
+    let model = if order.is_in_folder {
+        Model::from_bytes(&order.path, fs::read(folder.join(MODEL))?.into())?
     } else {
-        Model::open(&path)?
+        Model::open(&order.path)?
     };
-    let mut session = match Session::try_load(runtime, &model, &settings, &interrupt) {
+    let session = match Session::try_load(runtime, &model, &settings, &interrupt) {
         Ok(session) => session,
         Err(why) => return Ok(Reply::Unloadable(tidy(&why.to_string()))),
     };
     if let Some(log) = &settings.log {
         return Ok(Reply::Optimised(log.placements()));
     }
+    let outputs = model.graph.output.iter().map(|output| output.name().into()).collect();
+    let mut loaded = Loaded { setup: order.setup, session, outputs };
+    let reply = run(&mut loaded, folder);
+    if order.stays_loaded {
+        kept.push(loaded);
+    }
+    reply
+}
+
+fn run(loaded: &mut Loaded, folder: &Path) -> Result<Reply, Box<dyn Error>> {
     let inputs = read_tensors(&folder.join(INPUTS))?;
-    let names = model.graph.output.iter().map(|output| output.name());
-    let outputs = match session.run(inputs.iter().map(|(name, tensor)| (&**name, tensor)), names.clone(), &interrupt) {
+    let inputs = inputs.iter().map(|(name, tensor)| (&**name, tensor));
+    let names = loaded.outputs.iter().map(String::as_str);
+    let outputs = match loaded.session.run(inputs, names.clone(), &Interrupt::default()) {
         Ok(outputs) => outputs,
         Err(why) => return Ok(Reply::Failed(tidy(&why.0))),
     };

@@ -9,7 +9,11 @@ use std::{
     io::{self, BufRead, BufReader, Write},
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
-    sync::mpsc::{self, Receiver, RecvTimeoutError},
+    ptr,
+    sync::{
+        Arc,
+        mpsc::{self, Receiver, RecvTimeoutError},
+    },
     thread,
     time::{Duration, Instant},
 };
@@ -45,12 +49,13 @@ pub const DEFAULT_TIME_LIMIT: Duration = Duration::from_secs(300);
 pub type Named = Vec<(String, Tensor)>;
 
 /// How a model is loaded.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Setup {
     pub optimize: Optimize,
     pub disabled: Vec<String>,
     pub provider: String,
     threads: Option<usize>,
+    config_entries: Vec<(String, String)>,
 }
 
 /// Each text says why.
@@ -73,6 +78,8 @@ struct Order {
     setup: Setup,
     /// Whether to save the optimised graph in place of running it.
     only_optimises: bool,
+    /// Whether the session stays loaded, for the next such order with this setup.
+    stays_loaded: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -96,6 +103,8 @@ pub struct Trials {
     worker: Option<Worker>,
     progress: Progress,
     time_limit: Duration,
+    /// The model whose sessions the child keeps.
+    loaded: Option<Arc<Model>>,
     pub count: usize,
 }
 
@@ -106,15 +115,30 @@ impl Setup {
             disabled: settings.disabled_optimizers.clone(),
             provider: settings.provider.clone(),
             threads: settings.threads,
+            config_entries: settings.config_entries.clone(),
         }
     }
 
     pub fn at(&self, optimize: Optimize) -> Self {
         Self { optimize, ..self.clone() }
     }
+
+    pub fn with_entry(&self, (key, value): (&str, &str)) -> Self {
+        let mut setup = self.clone();
+        setup.config_entries.push((key.into(), value.into()));
+        setup
+    }
 }
 
 impl Ending {
+    /// None unless it ran.
+    pub fn outputs(self) -> Named {
+        match self {
+            Self::Ran(outputs) => outputs,
+            _ => Named::new(),
+        }
+    }
+
     /// `None` if it ran.
     pub fn why(&self) -> Option<&str> {
         match self {
@@ -180,8 +204,21 @@ impl Trials {
             worker: None,
             progress: progress.clone(),
             time_limit,
+            loaded: None,
             count: 0,
         })
+    }
+
+    /// From now on this model is loaded once for each setup, and not for each trial. `None` ends that.
+    pub fn keep_loaded(&mut self, model: Option<&Arc<Model>>) {
+        if self.loaded.as_ref().map(Arc::as_ptr) == model.map(Arc::as_ptr) {
+            return;
+        }
+        // The sessions of the last model end with the child.
+        if self.loaded.is_some() {
+            self.worker = None;
+        }
+        self.loaded = model.cloned();
     }
 
     pub fn run(&mut self, model: &Model, inputs: &Named, setup: &Setup) -> Result<Ending, Finding> {
@@ -222,6 +259,7 @@ impl Trials {
             is_in_folder: model.encoded.is_some(),
             setup: setup.clone(),
             only_optimises,
+            stays_loaded: !only_optimises && self.loaded.as_deref().is_some_and(|loaded| ptr::eq(loaded, model)),
         };
         let mut worker = self
             .worker

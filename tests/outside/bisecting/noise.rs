@@ -1,0 +1,240 @@
+//! Noise hides no fault, and is not taken for one.
+
+use serde_json::{Value, json};
+
+use super::{INPUTS, reciprocal, runtime_has_the_fault};
+use crate::{
+    graphs::{BOOL, F32, Graph},
+    support::{Answer, Scratch, call},
+};
+
+const U8: i32 = 2;
+const I8: i32 = 3;
+const ON_THE_EDGE: [&str; 2] = ["--input", "x=[0.1,0.1,0.1,0.1]"];
+
+fn bisect(graph: &Graph, flags: &[&str]) -> Answer {
+    let scratch = Scratch::empty();
+    call(&[&["bisect", &graph.save(&scratch, "model")], flags].concat())
+}
+
+fn numbers(count: usize, seed: u64) -> Vec<f32> {
+    let mut random = fastrand::Rng::with_seed(seed);
+    (0..count).map(|_| random.f32() * 2.0 - 1.0).collect()
+}
+
+/// `o` is 0, and is not once the last digit of `x` changes. So `side` and `far` are as noisy as can be.
+fn beside_noise() -> Graph {
+    reciprocal()
+        .input("x", F32, "4")
+        .constant("edge", F32, &[], &[0.1])
+        .constant("gain", F32, &[], &[1e12])
+        .node("o = Sub x edge")
+        .node("side = Sign o")
+        .node("far = Mul o gain")
+        .node("real = Cast y to=1")
+}
+
+#[test]
+fn no_noise_hides_a_fault() {
+    if !runtime_has_the_fault() {
+        return;
+    }
+    let graph = beside_noise;
+    let cases = [
+        ("in another output", graph().output("y").output("side")),
+        ("in another float output", graph().output("real").output("far")),
+        ("in the same integers", graph().node("s = Cast side to=7").node("z = Add y s").output("z")),
+        ("in the same floats", graph().node("z = Concat real side axis=0").output("z")),
+        ("in the same elements", graph().node("z = Add real far").output("z")),
+        ("in other elements", graph().node("z = Concat real far axis=0").output("z")),
+    ];
+    for (noise, graph) in cases {
+        let found = bisect(&graph, &[&INPUTS[..], &ON_THE_EDGE].concat());
+        assert_eq!(
+            (found.status, &found.json["culprits"]),
+            (1, &json!(["DivMulFusion"])),
+            "{noise}: {:#}",
+            found.json
+        );
+        assert_eq!(found.json["nodes"], json!(["n_k", "n_y"]), "{noise}");
+    }
+}
+
+#[test]
+fn a_float16_output_does_not_widen_the_tolerance_of_another() {
+    if !runtime_has_the_fault() {
+        return;
+    }
+    // The fault is 1% of `z`, which rounding could do in float16.
+    let graph = beside_noise()
+        .constant("large", F32, &[], &[1000])
+        .node("z = Add real large")
+        .node("half = Cast x to=10")
+        .output("z")
+        .output("half");
+    bisect(&graph, &[&INPUTS[..], &ON_THE_EDGE].concat()).fails("bisect/fault", &["`z`"]);
+}
+
+#[test]
+fn large_integers_are_compared_exactly() {
+    if !runtime_has_the_fault() {
+        return;
+    }
+    let graph = reciprocal().ints("large", &[1 << 60]).node("z = Add y large").output("z");
+    bisect(&graph, &INPUTS).fails("bisect/fault", &["`z`", "3 of 4 elements"]);
+}
+
+/// Two products that are equal but for rounding. The optimisers fold the factor into the second, which rounds otherwise.
+fn near_ties() -> Graph {
+    Graph::default()
+        .input("x", F32, "32 16")
+        .constant("w", F32, &[16, 16], &numbers(256, 1))
+        .constant("factor", F32, &[], &[0.3])
+        .constant("factors", F32, &[16], &[0.3; 16])
+        .node("product = MatMul x w")
+        .node("a = Mul product factors")
+        .node("scaled = Mul x factor")
+        .node("b = MatMul scaled w")
+}
+
+#[test]
+fn a_tie_that_rounding_breaks_is_no_fault() {
+    let graph = near_ties().node("larger = Greater a b").output("larger");
+    let passed = bisect(&graph, &["--strict"]).succeeds();
+    let compared = passed.json["compared"][0].as_str().unwrap();
+    assert!(
+        compared.contains("`larger` is off") && compared.contains("Greater `n_larger` gets the same"),
+        "{compared}"
+    );
+}
+
+#[test]
+fn a_float_that_broken_ties_swamp_is_not_called_rounding() {
+    let graph = near_ties()
+        .node("larger = Greater a b")
+        .node("z = Cast larger to=1")
+        .output("z");
+    let answer = bisect(&graph, &[]).succeeds();
+    assert!(answer.json["unchecked"].to_string().contains("swamps"), "{:#}", answer.json);
+    assert!(!answer.json["compared"].to_string().contains("that is rounding"), "{:#}", answer.json);
+}
+
+#[test]
+fn an_output_that_is_all_noise_is_unchecked_and_not_passed() {
+    let graph = near_ties().node("rest = Sub a b").output("rest");
+    let alone = bisect(&graph, &[]);
+    assert_eq!((alone.status, &alone.json["symptom"]), (1, &Value::Null), "{:#}", alone.json);
+
+    let beside = bisect(&graph.output("a"), &[]).succeeds();
+    let unchecked = beside.json["unchecked"].to_string();
+    assert!(unchecked.contains("`rest`") && unchecked.contains("too noisy"), "{unchecked}");
+}
+
+#[test]
+fn an_output_that_is_all_nan_is_not_passed() {
+    let graph = Graph::default().input("x", F32, "2").node("y = Sqrt x").output("y");
+    let answer = bisect(&graph, &["--input", "x=[-1,-2]"]);
+    assert_eq!((answer.status, &answer.json["symptom"]), (1, &Value::Null));
+}
+
+#[test]
+fn a_live_dropout_is_not_blamed_and_hides_nothing() {
+    let dropping = |graph: Graph| {
+        graph
+            .input("x", F32, "64")
+            .constant("ratio", F32, &[], &[0.5])
+            .constant("training", BOOL, &[], &[1])
+            .node("kept = Dropout x ratio training")
+            .node("z = Tanh kept")
+            .output("z")
+    };
+    bisect(&dropping(Graph::default()), &[]).succeeds();
+    if runtime_has_the_fault() {
+        bisect(&dropping(reciprocal().output("y")), &INPUTS).fails("bisect/fault", &["`y`"]);
+    }
+}
+
+fn weights(seed: u64) -> Vec<i8> {
+    numbers(64 * 64, seed).into_iter().map(|x| (x * 63.0) as i8).collect()
+}
+
+/// Static int8 layers whose scales make many exact ties, which the fused kernel breaks otherwise. It ends in `h6`.
+fn quantised_layers(graph: Graph) -> Graph {
+    let mut graph = graph
+        .input("x", F32, "64 64")
+        .constant("step", F32, &[], &[0.03])
+        .constant("middle", U8, &[], &[128])
+        .constant("weight_step", F32, &[], &[0.005])
+        .constant("weight_zero", I8, &[], &[0])
+        .node("q0 = QuantizeLinear x step middle")
+        .node("h0 = DequantizeLinear q0 step middle");
+    for layer in 1..=6 {
+        graph = graph
+            .constant(&format!("w{layer}"), I8, &[64, 64], &weights(layer))
+            .node(&format!("v{layer} = DequantizeLinear w{layer} weight_step weight_zero"))
+            .node(&format!("p{layer} = MatMul h{} v{layer}", layer - 1))
+            .node(&format!("q{layer} = QuantizeLinear p{layer} step middle"))
+            .node(&format!("h{layer} = DequantizeLinear q{layer} step middle"));
+    }
+    graph
+}
+
+#[test]
+fn a_quantised_model_passes_with_its_labels() {
+    let graph = quantised_layers(Graph::default()).node("label = ArgMax h6 axis=1");
+    let passed = bisect(&graph.output("h6").output("label").output("q6"), &["--strict"]).succeeds();
+    assert!(
+        passed.json["compared"][0].as_str().unwrap().contains("that is rounding"),
+        "{:#}",
+        passed.json
+    );
+}
+
+#[test]
+fn a_fault_smaller_than_the_noise_of_quantising_is_found() {
+    if !runtime_has_the_fault() {
+        return;
+    }
+    let graph = quantised_layers(reciprocal())
+        .constant("little", F32, &[], &[0.001])
+        .node("real = Cast y to=1")
+        .node("total = ReduceMax real")
+        .node("shift = Mul total little")
+        .node("z = Add h6 shift")
+        .output("z");
+    let found = bisect(&graph, &["--input", "n=[0,20,30,40]", "--input", "d=[1,2,3,4]"]).fails("bisect/fault", &[]);
+    assert_eq!(found.json["culprits"], json!(["DivMulFusion"]));
+}
+
+#[test]
+fn a_quantised_output_that_is_one_step_off_is_no_tie() {
+    if !runtime_has_the_fault() {
+        return;
+    }
+    let graph = reciprocal()
+        .constant("step", F32, &[], &[10])
+        .constant("middle", U8, &[], &[128])
+        .node("real = Cast y to=1")
+        .node("q = QuantizeLinear real step middle")
+        .output("q");
+    let found = bisect(&graph, &["--input", "n=[10,20,30,40]", "--input", "d=[1,1,1,4]"]);
+    let found = found.fails("bisect/fault", &["1 of 4 elements, by up to 1"]);
+    assert_eq!(found.json["culprits"], json!(["DivMulFusion"]));
+}
+
+#[test]
+fn activations_that_the_runtime_rounds_on_purpose_are_no_fault() {
+    const INT4: i32 = 22;
+    let packed: Vec<_> = weights(1).into_iter().take(2048).map(|byte| byte as u8).collect();
+    let graph = Graph::default()
+        .input("x", F32, "4 64")
+        .constant("w", INT4, &[64, 64], &packed)
+        .constant("scales", F32, &[2, 64], &[0.05; 128])
+        .node("v = DequantizeLinear w scales axis=0 block_size=32")
+        .node("y = MatMul x v")
+        .output("y");
+    let scratch = Scratch::empty();
+    let model = format!("ir_version: 10 opset_import {{ version: 21 }} graph {{ name: \"g\" {} }}", graph.0);
+    let passed = call(&["bisect", &scratch.write("model.textproto", model), "--strict"]).succeeds();
+    assert!(passed.json["compared"][0].as_str().unwrap().contains("on purpose"), "{:#}", passed.json);
+}
