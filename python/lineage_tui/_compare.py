@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import inspect
 import json
 import os
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from . import _program
-from ._spool import Limits, Spool
+from ._spool import Limits, Session, Spool
+from ._torch_values import arrays, by_parameter, copied
 
 
 @dataclass(frozen=True)
@@ -33,49 +34,70 @@ class Comparison:
     path: Path
     """The record. `lineage-tui PATH` opens it."""
     headline: str
+    unchecked: tuple[str, ...] = ()
+    """The outputs that could not be held to one of the other side's, such as a cache that was not exported."""
 
     def __str__(self) -> str:
         return f"{self.headline}; `lineage-tui {self.path}` shows each"
 
 
-def _arrays(name: str, value: object) -> Iterator[tuple[str, Any]]:
-    """A copy of each tensor in the value, since a later module may change it in place."""
-    import torch
-
-    if isinstance(value, torch.Tensor):
-        tensor = value.detach().cpu()
-        yield name, (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy().copy()
-    elif isinstance(value, Mapping):
-        for key, item in value.items():
-            yield from _arrays(f"{name}.{key}" if name else str(key), item)
-    elif isinstance(value, (tuple, list)):
-        for index, item in enumerate(value):
-            yield from _arrays(f"{name}.{index}" if name else str(index), item)
-
-
-def _by_parameter(module: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Mapping[str, Any]:
-    """In the order of `forward`'s parameters, which is that of the exported graph's inputs."""
-    try:
-        return inspect.signature(module.forward).bind(*args, **kwargs).arguments
-    except (TypeError, ValueError):
-        return {**{str(index): value for index, value in enumerate(args)}, **kwargs}
-
-
 def _hook(spool: Spool, name: str, part: Any) -> list[Any]:
     """Gives the handles that remove the hooks."""
+    import torch
+
     session = spool.declare({"component": name})
+    if isinstance(part, torch.jit.ScriptModule):
+        # It takes no hooks, so it counts as code of the module around it.
+        return []
     waiting = []
 
     def before(_: object, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        waiting.append(list(_arrays("", _by_parameter(part, args, kwargs))))
+        waiting.append(arrays("", by_parameter(part, args, kwargs)))
 
     def after(_: object, __: object, output: object) -> None:
-        # Written when it ends, so that a module comes after the modules inside it.
-        outputs = dict(_arrays("output", output))
-        call = spool.begin(session, type(part).__name__, dict(waiting.pop()), [])
-        spool.end(call, lambda: outputs)
+        _write_call(spool, session, part, waiting.pop(), arrays("output", output))
 
     return [part.register_forward_pre_hook(before, with_kwargs=True), part.register_forward_hook(after)]
+
+
+def _write_call(spool: Spool, session: Session, part: Any, inputs: dict[str, Any], outputs: dict[str, Any]) -> None:
+    """Once it has ended, so that a module comes after the modules inside it."""
+    spool.end(spool.begin(session, type(part).__name__, inputs, []), lambda: outputs)
+
+
+def _record(spool: Spool, module: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+    import torch
+
+    root = spool.declare({"component": ""})
+    inputs = arrays("", by_parameter(module, args, kwargs), with_caches=True, with_numbers=True)
+    args, kwargs = copied(args, kwargs)
+    with ExitStack() as stack:
+        for name, part in module.named_modules():
+            for handle in _hook(spool, name, part) if name else []:
+                stack.callback(handle.remove)
+        # The exporters never take this path, which gives zeros where the input is padded.
+        stack.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
+        torch.backends.mha.set_fastpath_enabled(False)
+        with torch.no_grad():
+            output = module(*args, **kwargs)
+    _write_call(spool, root, module, inputs, arrays("output", output, with_caches=True, with_numbers=True))
+
+
+def _text(finding: Mapping[str, Any]) -> str:
+    return "; ".join(part for part in (finding["message"], finding.get("help")) if part)
+
+
+def _comparison(report: Mapping[str, Any], path: Path) -> Comparison:
+    messages = [_text(finding) for finding in report["findings"] if finding["severity"] == "error"]
+    if "modules" not in report:
+        raise RuntimeError("; ".join(messages))
+    first = None if report["first"] is None else Difference(report["first"]["module"], messages[0])
+    if first is None and not any(output["verdict"] == "passed" for output in report["outputs"]):
+        raise RuntimeError("; ".join(f"{item['what']} is unchecked: {item['why']}" for item in report["unchecked"]))
+    unmatched = dict.fromkeys(row["module"] for row in report["modules"] if row["verdict"] == "unmatched")
+    unheld = [output for output in report["outputs"] if output["verdict"] == "unchecked"]
+    unchecked = tuple(output["module"] or output["graph"] for output in unheld)
+    return Comparison(first, tuple(unmatched), path, report["headline"], unchecked)
 
 
 def compare(
@@ -88,34 +110,17 @@ def compare(
 ) -> Comparison:
     """Runs `module(*args, **kwargs)` and the exported `model` on the same inputs, and compares them module by module.
 
-    The record goes to `save`, or else beside the model as `NAME.modules.run`.
+    The record goes to `save`, or else beside the model as `NAME.modules.run`. It raises RuntimeError if the two
+    cannot be compared, as on inputs that the graph does not accept.
     """
-    import torch
-
     if any(part.training for part in module.modules()):
         raise ValueError("the module is in training mode, and an export is not; call module.eval() first")
     graph = Path(model).resolve(strict=True)
     path = graph.with_suffix(".modules.run") if save is None else Path(save).absolute()
     with tempfile.TemporaryDirectory(prefix=".lineage-tui-", dir=path.parent) as folder:
-        spool = Spool(folder, Limits(), follows_growth=False)
-        handles = []
-        try:
-            for name, part in module.named_modules():
-                handles += _hook(spool, name, part)
-            with torch.no_grad():
-                module(*(args if isinstance(args, (tuple, list)) else (args,)), **(kwargs or {}))
-        finally:
-            for handle in handles:
-                handle.remove()
-            spool.close()
+        with closing(Spool(folder, Limits(), follows_growth=False)) as spool:
+            _record(spool, module, args if isinstance(args, (tuple, list)) else (args,), kwargs or {})
         written = _program.run("record", f"--from-spool={folder}", f"--write={path}", f"--export={graph}")
     if written.returncode != 0:
         raise RuntimeError(written.stderr.strip())
-
-    report = json.loads(_program.run("diff", str(path), str(graph), "--json").stdout)
-    messages = [finding["message"] for finding in report["findings"] if finding["severity"] == "error"]
-    if "modules" not in report:
-        raise RuntimeError("; ".join(messages))
-    first = None if report["first"] is None else Difference(report["first"]["module"], messages[0])
-    unmatched = dict.fromkeys(row["module"] for row in report["modules"] if row["verdict"] == "unmatched")
-    return Comparison(first, tuple(unmatched), path, report["headline"])
+    return _comparison(json.loads(_program.run("diff", str(path), str(graph), "--json").stdout), path)

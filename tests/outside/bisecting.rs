@@ -168,7 +168,7 @@ fn the_profile_is_of_the_optimised_graph() {
 #[test]
 fn the_interface_shows_the_graph_before_and_after() {
     let mut terminal = Terminal::open_with(&[&[&*faulty()], &INPUTS[..]].concat(), (80, 24), &[]);
-    terminal.see("Next: model").press("1O");
+    terminal.see("paused").press("1").see("Next: model").press("O");
     if runtime_has_the_fault() {
         terminal
             .see("DivMulFusion")

@@ -4,6 +4,7 @@ use super::{Results, headline};
 use crate::{
     app::{Link, Row, Rows, Tone, shell::Shell},
     engine::compare::{ModuleComparison, ModuleVerdict},
+    finding::Verdict,
     tensor::brief,
 };
 
@@ -41,8 +42,8 @@ impl Results for ModuleResults {
         let module = &self.0.modules[item];
         let verdict = match module.verdict {
             ModuleVerdict::Reproduced => "The graph has its output.",
-            ModuleVerdict::Unmatched => "The graph does not have its output, but has what follows from it.",
-            ModuleVerdict::Differs => "The graph does not have its output.",
+            ModuleVerdict::Unmatched => "The graph does not have its output, and nothing shows it to be wrong.",
+            ModuleVerdict::Differs => "The graph does not compute what it does.",
         };
         let mut rows = vec![Row::prose(verdict, Tone::Strong)];
         rows.extend(
@@ -51,6 +52,15 @@ impl Results for ModuleResults {
                 .iter()
                 .map(|(value, error)| Row::fact("nearest", format!("{value}, {}% off", brief(error * 100.0)))),
         );
+        let is_root = item + 1 == self.0.modules.len();
+        for output in self.0.outputs.iter().filter(|_| is_root) {
+            let tone = match output.verdict {
+                Verdict::Passed => Tone::Good,
+                Verdict::Failed => Tone::Bad,
+                Verdict::Unchecked(_) => Tone::Warning,
+            };
+            rows.push(Row::prose(&output.detail, tone));
+        }
         let entry = &self.0.record.entries[item];
         for (ports, arrow) in [(&entry.inputs, "← "), (&entry.outputs, "→ ")] {
             rows.extend(ports.iter().map(|port| {

@@ -5,6 +5,7 @@ use serde::Serialize;
 use crate::{
     cli::report,
     engine::compare::{ModuleComparison, ModuleVerdict},
+    finding::Verdict,
 };
 
 #[derive(Serialize)]
@@ -13,6 +14,16 @@ pub struct Report<'a> {
     first: Option<Module<'a>>,
     /// One for each call, the innermost first.
     modules: Vec<Module<'a>>,
+    outputs: Vec<Output<'a>>,
+}
+
+/// An output of the graph, or one of the module's that the graph lacks.
+#[derive(Serialize)]
+struct Output<'a> {
+    graph: Option<&'a str>,
+    module: Option<&'a str>,
+    verdict: &'static str,
+    detail: &'a str,
 }
 
 #[derive(Clone, Serialize)]
@@ -35,7 +46,18 @@ impl<'a> Report<'a> {
                 relative_error: module.nearest.as_ref().map(|&(_, error)| error),
             })
             .collect();
+        let outputs = comparison.outputs.iter().map(|output| Output {
+            graph: output.in_graph.as_deref(),
+            module: output.in_module.as_deref(),
+            verdict: match output.verdict {
+                Verdict::Passed => "passed",
+                Verdict::Failed => "failed",
+                Verdict::Unchecked(_) => "unchecked",
+            },
+            detail: &output.detail,
+        });
         Self {
+            outputs: outputs.collect(),
             headline: comparison.headline(),
             first: comparison.first.map(|first| modules[first].clone()),
             modules,
