@@ -8,6 +8,7 @@ use crate::{
     terminal::Terminal,
 };
 
+const U8: i32 = 2;
 const VOCABULARY: usize = 376;
 const POSITIONS: usize = 1000;
 const WIDTH: usize = 4;
@@ -61,8 +62,10 @@ impl Decoder<'_> {
             .constant("embeddings", F32, &[VOCABULARY, WIDTH], &floats(VOCABULARY * WIDTH))
             .constant("places", F32, &[POSITIONS, WIDTH], &floats(POSITIONS * WIDTH))
             .constant("head", F32, &[WIDTH, VOCABULARY], &head)
-            .constant("head_codes", 2, &[WIDTH, VOCABULARY], &head_codes)
+            .constant("head_codes", U8, &[WIDTH, VOCABULARY], &head_codes)
             .constant("almost_one", F32, &[], &[1.02])
+            .constant("step", F32, &[], &[0.03])
+            .constant("middle", U8, &[], &[128])
             .constant("limit", I64, &[], &[self.limit])
             .constant("one", I64, &[], &[1])
             .constant("two", I64, &[], &[2])
@@ -76,7 +79,7 @@ impl Decoder<'_> {
         );
         let graph = lines.split([';', '\n']).fold(graph, |graph, line| graph.node(line.trim()));
         graph
-            .result("logits", F32, "1 new 376")
+            .result("logits", F32, "1 rows 376")
             .result("present.0", F32, "1 total 4")
             .save_binary(folder, "model");
     }
@@ -135,6 +138,23 @@ fn rounding_is_an_excuse_only_for_what_is_gone_without_it() {
         let checked = broken.check(6).fails("text/cache", &["the earlier tokens"]);
         assert_eq!(checked.json["cache"]["first_token"], 1);
     }
+}
+
+#[test]
+fn a_cache_that_is_rounded_far_more_than_the_rest_of_the_model_fails() {
+    let coarse = "past_codes = QuantizeLinear past.0 step middle; past = DequantizeLinear past_codes step middle";
+    for head in [Decoder::default().head, QUANTISED_HEAD] {
+        let decoder = Decoder { past: coarse, head, ..Decoder::default() };
+        let checked = decoder.check(6).fails("text/cache", &["how the cache is rounded"]);
+        assert_eq!(checked.json["cache"]["first_token"], 1);
+    }
+}
+
+#[test]
+fn a_decoder_that_gives_only_the_last_logits_is_checked_at_every_token() {
+    let head = "newest = Gather sums flat axis=1; logits = MatMul newest head";
+    let cache = &Decoder { head, ..Decoder::default() }.check(140).succeeds().json["cache"];
+    assert_eq!(cache["errors"].as_array().unwrap().len(), 140);
 }
 
 #[test]

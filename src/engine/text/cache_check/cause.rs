@@ -105,7 +105,10 @@ impl fmt::Display for Cause {
                     "the cache is still empty, so the decoder draws random numbers, or a fork changed the run"
                 )
             }
-            Self::Precision => write!(f, "in float32 on the CPU they agree, so look at the precision or the provider"),
+            Self::Precision => write!(
+                f,
+                "in float32 on the CPU they agree, so look at how the cache is rounded or clipped, or at the provider"
+            ),
             Self::PastChanges(Cache { layer, port, .. }) => write!(
                 f,
                 "at this length a fresh pass gives the earlier tokens another `{port}` in layer {layer}, \

@@ -16,41 +16,58 @@ const BAN: f32 = 1000.0;
 /// Rounding goes with the size of the logits, so their spread is taken to be at least this share of their mean.
 const LEAST_SPREAD: f64 = 0.01;
 
-/// By token. An error is NaN where the logits are NaN both ways.
+/// What a fresh pass gives one token.
+pub struct Fresh {
+    pub logits: Tensor,
+    /// Of the cached logits against these. It is NaN where both are NaN.
+    pub error: f64,
+}
+
+/// By token.
 ///
 /// In a long text, a pass also stands for the earlier tokens if it gives them their cached logits, and the list ends
 /// with the first error past the tolerance. That one is always from the token's own pass, since under LongRoPE a longer
 /// pass gives every token other logits.
-pub fn by_token(passes: &mut Passes, cached: &Generated, tolerance: f64) -> Result<Vec<f64>, Finding> {
-    let mut errors = Vec::new();
+pub fn by_token(passes: &mut Passes, cached: &Generated, tolerance: f64) -> Result<Vec<Fresh>, Finding> {
+    let mut tokens = Vec::new();
     let mut stride = 1;
-    while errors.len() < cached.len() {
-        let first = errors.len();
+    let mut longest_stride = cached.len();
+    while tokens.len() < cached.len() {
+        let first = tokens.len();
         let last = (first + stride).min(cached.len()) - 1;
         let pass = passes.fresh(last)?;
-        let error_of = |token: usize| match passes.logits(&pass, last - token) {
-            Some(fresh) => relative_error(&fresh, &cached.logits(token)),
-            None => f64::INFINITY,
+        let fresh_of = |token: usize| {
+            let logits = passes.logits(&pass, last - token)?.copied();
+            let error = relative_error(&logits, &cached.logits(token));
+            Some(Fresh { logits, error })
         };
-        let found: Vec<_> = (first..=last).map(error_of).collect();
-        let diverges = found.iter().any(|&error| error > tolerance);
+        let Some(found) = (first..=last).map(fresh_of).collect::<Option<Vec<_>>>() else {
+            if last == first {
+                return Err(Finding::error("text/cache", "the decoder gave no logits"));
+            }
+            // The decoder gives only its last position's logits.
+            stride = 1;
+            longest_stride = 1;
+            continue;
+        };
+        let diverges = found.iter().any(|fresh| fresh.error > tolerance);
         if diverges && last > first {
             stride = 1;
             continue;
         }
-        errors.extend(found);
-        if cached.prompt.len() + errors.len() >= SHORT_TEXT {
+        tokens.extend(found);
+        if cached.prompt.len() + tokens.len() >= SHORT_TEXT {
             if diverges {
                 break;
             }
-            stride *= GROWTH;
+            stride = (stride * GROWTH).min(longest_stride);
         }
     }
-    Ok(errors)
+    Ok(tokens)
 }
 
 /// In the L2 norm. A shift of all logits changes no probability, so each side's mean is taken out.
-fn relative_error(fresh: &Tensor, cached: &Tensor) -> f64 {
+pub fn relative_error(fresh: &Tensor, cached: &Tensor) -> f64 {
     let sides = [fresh.to_f32(), cached.to_f32()];
     let is_broken = |logits: &Vec<f32>| logits.iter().any(|&logit| logit.is_nan() || logit == f32::INFINITY);
     if sides.iter().all(is_broken) {

@@ -6,6 +6,7 @@ mod passes;
 mod unrounded;
 
 use cause::Cause;
+use errors::Fresh;
 use passes::Passes;
 use unrounded::{Rounding, unrounded};
 
@@ -23,8 +24,10 @@ use crate::{
 
 /// The relative error of the logits that float32 explains.
 const TOLERANCE: f64 = 2e-4;
-/// The most that 16 bits or a fixed quantiser may add. Past it, the fault is in the precision itself.
-const COARSE_TOLERANCE: f64 = 0.1;
+/// 40 dB. Rounding that costs less is allowed, even if only the cache is rounded.
+const HARMLESS_ROUNDING: f64 = 0.01;
+/// How many times further rounding may take the cached logits from the fresh ones, than those from the unrounded ones.
+const ROUNDING_MARGIN: f64 = 4.0;
 /// The optimiser that fuses a `DequantizeLinear` and a `MatMul` into an operator that quantises its activations.
 const QUANTISING_OPTIMISER: &str = "QDQSelectorActionTransformer";
 
@@ -63,52 +66,63 @@ pub fn check_cache(debugger: &mut Debugger, run: &Run) -> Result<CacheCheck, Fin
 }
 
 fn check_model(debugger: &mut Debugger, language: &Language, generated: &Generated) -> Result<CacheCheck, Finding> {
-    let mut rounding = Rounding::of(language.decoders.iter().map(|model| &**model));
-    rounding.is_fixed |= !debugger.sessions().settings.is_plain_cpu();
+    let rounding = Rounding::of(language.decoders.iter().map(|model| &**model));
+    let may_round = rounding.is_present || !debugger.sessions().settings.is_plain_cpu();
     let pipeline = debugger.pipeline.clone();
     let request = debugger.request().clone();
     let mut passes = Passes::new(&pipeline, &mut debugger.invoker, &request, &generated.tokens)?;
-    if !rounding.is_any() {
-        return CacheCheck::measure(&mut passes, generated, TOLERANCE)?.explained(&mut passes);
+    if !may_round {
+        return check_exactly(&mut passes, generated);
     }
 
-    let most_rounding = if rounding.is_dynamic {
-        f64::MAX
-    } else {
-        COARSE_TOLERANCE
-    };
-    let as_it_is = CacheCheck::measure(&mut passes, generated, most_rounding)?;
-    if as_it_is.worst() <= TOLERANCE {
-        return Ok(CacheCheck { tolerance: TOLERANCE, ..as_it_is });
+    let fresh = errors::by_token(&mut passes, generated, f64::MAX)?;
+    let as_it_is = CacheCheck::judge(&fresh, generated, TOLERANCE);
+    if as_it_is.first_token.is_none() {
+        return Ok(as_it_is);
     }
-    let mut check = match check_unrounded(debugger, language, generated, &rounding) {
-        Ok(check) => check,
-        Err(finding) if debugger.interrupt().is_raised() => return Err(finding),
-        Err(_) if as_it_is.first_token.is_some() => return Ok(as_it_is),
-        Err(finding) => {
-            let worst = percent(as_it_is.worst());
-            let why =
-                format!("the logits differ by {worst}, and the model does not run without its rounding: {finding}");
-            return Ok(CacheCheck::unchecked(&why));
+    let worst = as_it_is.worst();
+    let undecided = |why: String| {
+        // No rounding explains logits that are finite only one way.
+        if worst.is_infinite() {
+            return CacheCheck::judge(&fresh, generated, f64::MAX);
         }
+        CacheCheck::unchecked(&format!("the logits differ by {}, and {why}", percent(worst)))
     };
-    if let Some(token) = as_it_is.first_token
-        && check.first_token.is_none_or(|other| token < other)
-    {
-        let cause = rounding.remains_in.is_none().then_some(Cause::Precision);
-        return Ok(CacheCheck { cause, ..as_it_is });
+    let (unrounded, reference) = match check_unrounded(debugger, language, generated) {
+        Ok(both) => both,
+        Err(finding) if debugger.interrupt().is_raised() => return Err(finding),
+        Err(finding) => return Ok(undecided(format!("the model does not run without its rounding: {finding}"))),
+    };
+    if unrounded.first_token.is_none() {
+        let rounded = CacheCheck::judge(&fresh, generated, allowance_for_rounding(&fresh, &reference));
+        if rounded.first_token.is_some() {
+            return Ok(CacheCheck { cause: Some(Cause::Precision), ..rounded });
+        }
+        if !rounded.checks.unchecked.is_empty() {
+            return Ok(rounded);
+        }
+    } else if let Some(op) = &rounding.remains_in {
+        return Ok(undecided(format!(
+            "`{op}` rounds in a way that we cannot take out; check the float model"
+        )));
     }
-    check.with_rounding = Some(as_it_is.worst());
+    Ok(CacheCheck { with_rounding: Some(worst), ..unrounded })
+}
+
+fn check_exactly(passes: &mut Passes, cached: &Generated) -> Result<CacheCheck, Finding> {
+    let mut check = CacheCheck::judge(&errors::by_token(passes, cached, TOLERANCE)?, cached, TOLERANCE);
+    if let Some(token) = check.first_token {
+        check.cause = Some(Cause::find(passes, token, TOLERANCE / 2.0)?);
+    }
     Ok(check)
 }
 
-/// The same check of the same tokens, in float32 on the CPU and with no activation quantised.
+/// The same check of the same tokens, in float32 on the CPU and with no activation quantised. Gives their logits too.
 fn check_unrounded(
     debugger: &Debugger,
     language: &Language,
     generated: &Generated,
-    rounding: &Rounding,
-) -> Result<CacheCheck, Finding> {
+) -> Result<(CacheCheck, Generated), Finding> {
     let pipeline = language.reopen(&unrounded)?;
     let Sessions { settings, interrupt, announce, .. } = debugger.sessions();
     let mut settings = Settings {
@@ -121,14 +135,15 @@ fn check_unrounded(
     let mut invoker = Invoker::new(sessions);
     let mut passes = Passes::new(&pipeline, &mut invoker, debugger.request(), &generated.tokens)?;
     let cached = passes.all_cached()?;
-    let check = CacheCheck::measure(&mut passes, &cached, TOLERANCE)?;
-    match &rounding.remains_in {
-        Some(op) if check.first_token.is_some() => Ok(CacheCheck::unchecked(&format!(
-            "the logits differ by {}, and `{op}` rounds in a way that we cannot take out; check the float model",
-            percent(check.worst())
-        ))),
-        _ => check.explained(&mut passes),
-    }
+    Ok((check_exactly(&mut passes, &cached)?, cached))
+}
+
+/// From what rounding does to the fresh passes, which read no cache.
+fn allowance_for_rounding(fresh: &[Fresh], unrounded: &Generated) -> f64 {
+    let tokens = fresh.iter().zip(0..unrounded.len());
+    let errors = tokens.map(|(fresh, token)| errors::relative_error(&unrounded.logits(token), &fresh.logits));
+    let worst = errors.filter(|error| error.is_finite()).fold(0.0, f64::max);
+    HARMLESS_ROUNDING.max(ROUNDING_MARGIN * worst)
 }
 
 fn percent(error: f64) -> String {
@@ -142,8 +157,8 @@ impl CacheCheck {
         check
     }
 
-    fn measure(passes: &mut Passes, cached: &Generated, tolerance: f64) -> Result<Self, Finding> {
-        let errors = errors::by_token(passes, cached, tolerance)?;
+    fn judge(fresh: &[Fresh], cached: &Generated, tolerance: f64) -> Self {
+        let errors: Vec<_> = fresh.iter().map(|fresh| fresh.error).collect();
         let mut checks = Checks::default();
         for (token, &error) in errors.iter().enumerate() {
             let verdict = if error.is_nan() {
@@ -158,21 +173,14 @@ impl CacheCheck {
             };
             checks.add(format!("the KV cache at token {token}"), verdict);
         }
-        Ok(Self {
+        Self {
             first_token: errors.iter().position(|&error| error > tolerance),
             errors,
             tolerance,
             checks,
             tokens: cached.len(),
             ..Self::default()
-        })
-    }
-
-    fn explained(mut self, passes: &mut Passes) -> Result<Self, Finding> {
-        if let Some(token) = self.first_token {
-            self.cause = Some(Cause::find(passes, token, self.tolerance / 2.0)?);
         }
-        Ok(self)
     }
 
     fn worst(&self) -> f64 {

@@ -18,25 +18,19 @@ const TYPE_ATTRIBUTES: [&str; 3] = ["to", "dtype", "output_dtype"];
 const ROUNDING_LEVEL: i64 = 2;
 /// Operators that quantise activations inside, where no rewrite reaches.
 const CLOSED_QUANTISERS: [&str; 3] = ["QAttention", "DynamicQuantizeLSTM", "QMoE"];
+/// Even for a weight, since ONNX Runtime's optimisers may make the operator that reads it round its activations.
+const CONVERTERS: [&str; 3] = ["QuantizeLinear", "DynamicQuantizeLinear", "DequantizeLinear"];
 
 /// How a decoder rounds.
 #[derive(Default)]
 pub struct Rounding {
-    /// To 16 bits, or to integers by a fixed scale. This is small unless something overflows or is clipped.
-    pub is_fixed: bool,
-    /// To integers, by the range of what is computed together. This has no bound, and is by design.
-    pub is_dynamic: bool,
-    /// ONNX Runtime's optimisers may then make the operator that reads the weight round its activations.
-    pub dequantises_weights: bool,
+    /// Whether it has 16-bit floats or quantises its activations, or an optimiser may make it do so.
+    pub is_present: bool,
     /// An operator whose rounding cannot be taken out.
     pub remains_in: Option<String>,
 }
 
 impl Rounding {
-    pub fn is_any(&self) -> bool {
-        self.is_fixed || self.is_dynamic || self.dequantises_weights
-    }
-
     pub fn of<'a>(models: impl Iterator<Item = &'a Model>) -> Self {
         let mut rounding = Self::default();
         for model in models {
@@ -98,7 +92,7 @@ impl<'a> Rewriter<'a> {
     fn graph(&mut self, graph: &mut GraphProto) {
         let mut casts = Vec::new();
         for weight in graph.initializer.iter_mut().filter(|weight| is_half(weight.data_type().into())) {
-            self.rounding.is_fixed = true;
+            self.rounding.is_present = true;
             let name = weight.name().to_owned();
             graph.input.retain(|input| input.name() != name);
             weight.name = Some(self.names.like(&name));
@@ -118,7 +112,7 @@ impl<'a> Rewriter<'a> {
         if let Some(type_proto::Value::TensorType(tensor)) = port.r#type.as_mut().and_then(|kind| kind.value.as_mut())
             && is_half(tensor.elem_type().into())
         {
-            self.rounding.is_fixed = true;
+            self.rounding.is_present = true;
             tensor.elem_type = Some(DType::F32.onnx_code());
         }
     }
@@ -136,10 +130,10 @@ impl<'a> Rewriter<'a> {
     fn widen_attributes(&mut self, node: &mut NodeProto) {
         for attribute in &mut node.attribute {
             if TYPE_ATTRIBUTES.contains(&attribute.name()) && is_half(attribute.i()) {
-                self.rounding.is_fixed = true;
+                self.rounding.is_present = true;
                 attribute.i = Some(DType::F32.onnx_code().into());
             } else if attribute.name() == "accuracy_level" && attribute.i() >= ROUNDING_LEVEL {
-                self.rounding.is_dynamic = true;
+                self.rounding.is_present = true;
                 attribute.i = Some(0);
             }
         }
@@ -167,7 +161,7 @@ impl<'a> Rewriter<'a> {
                 self.scaled_and_shifted(&scaled, input(&node, 3), input(&node, 6))
             }
             "DynamicQuantizeMatMul" => {
-                self.rounding.is_dynamic = true;
+                self.rounding.is_present = true;
                 let weight = self.steps(input(&node, 1), input(&node, 3));
                 let product = self.add("MatMul", &[input(&node, 0), &weight]);
                 self.scaled_and_shifted(&product, input(&node, 2), input(&node, 4))
@@ -190,9 +184,7 @@ impl<'a> Rewriter<'a> {
         if is_closed || reads_integers || quantises_cache {
             self.rounding.remains_in.get_or_insert_with(|| op.into());
         }
-        self.rounding.is_dynamic |= is_closed || op == "DynamicQuantizeLinear";
-        self.rounding.is_fixed |= quantises_cache || op == "QuantizeLinear";
-        self.rounding.dequantises_weights |= op == "DequantizeLinear";
+        self.rounding.is_present |= is_closed || quantises_cache || CONVERTERS.contains(&op);
 
         let parameters = match (op, &node.output[..]) {
             ("DynamicQuantizeLinear", [_, scale, zero_point]) => Some((&**scale, &**zero_point)),
