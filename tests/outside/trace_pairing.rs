@@ -298,3 +298,55 @@ fn a_trace_that_checked_nothing_does_not_pass() {
         .press("q")
         .ends_with(1);
 }
+
+#[test]
+fn an_unknown_family_may_lack_only_zeros_or_a_whole_part() {
+    let without = |name: &str, value: f32| {
+        let mut pair = Pair::new(UNKNOWN);
+        pair.sources.push(Weight::new(name, &[2], &[value, value]));
+        pair
+    };
+    for name in [
+        "model.layers.1.mlp.up_proj.bias",
+        "model.layers.0.mixer.novel_gate",
+        "model.novel_norm.weight",
+    ] {
+        without(name, 0.5).fails("trace/lacking", &[name]);
+    }
+    without("model.layers.0.mixer.novel_gate", 0.0).passes_whole();
+    let answer = without("speech_tower.proj.weight", 0.5).trace(&[]).succeeds();
+    assert_eq!(answer.json["unchecked"][0]["what"], "speech_tower.proj.weight");
+}
+
+#[test]
+fn the_configuration_decides_an_unknown_family_s_added_one() {
+    let with_norm = |model_type: &str, stored: [f32; 2]| {
+        let mut pair = Pair::new(UNKNOWN);
+        pair.config = json!({"model_type": model_type});
+        pair.sources.push(Weight::new("model.norm.weight", &[2], &[0.25, 0.5]));
+        pair.stored.push(Weight::new("output_norm.weight", &[2], &stored));
+        pair
+    };
+    with_norm("nemotron", [1.25, 1.5]).passes_whole();
+    with_norm("nemotron", [0.25, 0.5]).fails("trace/differs", &["output_norm.weight"]);
+    let answer = with_norm("novel", [1.25, 1.5]).trace(&[]).succeeds();
+    assert_eq!(answer.json["unchecked"][0]["what"], "output_norm.weight");
+}
+
+#[test]
+fn a_reranker_s_head_is_the_rows_for_yes_and_no() {
+    let trace = |rows: [usize; 2]| {
+        let mut pair = Pair::new("qwen3");
+        pair.config = json!({"tie_word_embeddings": true});
+        let table: Vec<_> = pair.sources[0].bytes.chunks(4 * WIDTH as usize).collect();
+        pair.stored.push(Weight {
+            bytes: rows.map(|row| table[row]).concat(),
+            ..Weight::new("cls.output.weight", &[2, WIDTH], &[])
+        });
+        let scratch = pair.write();
+        scratch.write("tokenizer.json", json!({"model": {"vocab": {"yes": 9, "no": 4}}}).to_string());
+        call(&["trace", scratch.root(), &scratch.path("model.gguf"), "--strict"])
+    };
+    trace([9, 4]).succeeds();
+    trace([4, 9]).fails("trace/differs", &["cls.output.weight"]);
+}

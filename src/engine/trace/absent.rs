@@ -8,9 +8,13 @@ use super::{
     inputs::Inputs,
     name::{self, Name},
     name_table,
-    recipe::Recipe,
+    omission::{Omission, UsedModules},
+    recipe::{Recipe, values_of},
 };
-use crate::format::weights::WeightSet;
+use crate::{
+    format::weights::{Entry, WeightSet},
+    tensor::Codec,
+};
 
 /// The architecture of a GGUF that holds only a vision or audio tower.
 const PROJECTOR: &str = "clip";
@@ -25,7 +29,7 @@ pub enum AbsentKind {
     /// The converter would have written it.
     Weight,
     RopeTable,
-    /// We do not know whether this family's converter writes it.
+    /// It belongs to a part that was left out whole, and we do not know whether this family's converter writes that.
     Unexplained,
 }
 
@@ -36,6 +40,7 @@ pub fn find_absent(inputs: &Inputs, recipes: &[Recipe]) -> Vec<Absent> {
         .iter()
         .map(|&source| Name::parse(&checkpoint.entry(source).name).kind())
         .collect();
+    let used_modules: UsedModules = used.iter().map(|&source| &*checkpoint.entry(source).name).collect();
     let written_names: HashSet<_> = name_table::all_source_names().collect();
     let embedding = embedding_source(inputs, recipes);
     let is_projector = inputs.architecture == PROJECTOR;
@@ -51,7 +56,17 @@ pub fn find_absent(inputs: &Inputs, recipes: &[Recipe]) -> Vec<Absent> {
         }
         let has_written_name = matches!(&*name.stack, "" | "enc" | "dec") && written_names.contains(&*name.local);
         let is_written = inputs.family.is_some() || has_written_name || used_kinds.contains(&name.kind());
+        let is_needed = if is_projector {
+            // Its converter drops the language model, and may drop the tower's last layers.
+            used_modules.has_module_of(&entry.name)
+        } else {
+            matches!(used_modules.omission(&entry.name), Omission::Missing)
+        };
         let kind = if is_written && !is_projector {
+            AbsentKind::Weight
+        } else if values_of(checkpoint, source).is_some_and(|values| values.is_all(0.0)) {
+            continue;
+        } else if is_needed && is_learnt(entry) {
             AbsentKind::Weight
         } else {
             AbsentKind::Unexplained
@@ -64,6 +79,11 @@ pub fn find_absent(inputs: &Inputs, recipes: &[Recipe]) -> Vec<Absent> {
         }
     }
     absent
+}
+
+/// The converter turns lone numbers into metadata, and has no use for indices.
+fn is_learnt(entry: &Entry) -> bool {
+    matches!(entry.codec, Some(Codec::Dense(dtype)) if dtype.is_float()) && entry.shape.iter().any(|&extent| extent > 1)
 }
 
 fn embedding_source(inputs: &Inputs, recipes: &[Recipe]) -> Option<usize> {

@@ -18,6 +18,9 @@ const LAYERS_TRIED: usize = 8;
 
 /// What some family has done to such a tensor, the plainest first.
 pub fn possible_changes(inputs: &Inputs, stored: &Entry, source: &Entry) -> Vec<Change> {
+    if inputs.conventions.adds_one_to(&source.name) {
+        return vec![Change::AddOne];
+    }
     let name = Name::parse(&stored.name);
     let mut changes = vec![Change::None];
     changes.extend(inputs.permutation(&name.local, source));

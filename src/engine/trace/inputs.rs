@@ -1,24 +1,34 @@
 //! Opening the two sides of a trace. A missing part stops it, so that it is not taken for missing weights.
 
-use std::path::Path;
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use serde_json::Value;
 
 use super::{
     compare::Noise,
+    conventions::Conventions,
     families::Family,
     recipe::{Change, Recipe},
     sample::Sample,
 };
 use crate::{
-    finding::Finding,
-    format::weights::{Entry, PARTS_RULE, WeightSet},
+    finding::{Finding, listed},
+    format::{
+        files::has_extension,
+        weights::{Entry, PARTS_RULE, WeightSet},
+    },
 };
 
-const USAGE: &str = "trace CHECKPOINT MODEL.gguf";
+const USAGE: &str = "trace CHECKPOINT MODEL";
 
 pub struct Inputs {
     pub checkpoint: WeightSet,
+    /// The checkpoint's.
+    pub(super) folder: PathBuf,
+    pub(super) conventions: Conventions,
     pub gguf: WeightSet,
     pub architecture: String,
     /// `None` if the architecture has no row in our table.
@@ -28,12 +38,19 @@ pub struct Inputs {
 
 impl Inputs {
     pub(super) fn open(checkpoint: &Path, gguf: &Path) -> Result<Self, Finding> {
+        let folder = if checkpoint.is_dir() {
+            checkpoint.to_owned()
+        } else {
+            checkpoint.with_file_name("")
+        };
         let checkpoint = open_checkpoint(checkpoint)?;
         let gguf = open_gguf(gguf)?;
         let architecture = gguf.metadata("general.architecture").unwrap_or("unknown").to_owned();
         let has_importance_matrix = gguf.metadata("quantize.imatrix.file").is_some();
         Ok(Self {
+            conventions: Conventions::of(&checkpoint),
             checkpoint,
+            folder,
             gguf,
             family: Family::of(&architecture),
             architecture,
@@ -94,14 +111,34 @@ pub fn open_checkpoint(path: &Path) -> Result<WeightSet, Finding> {
 }
 
 fn open_gguf(path: &Path) -> Result<WeightSet, Finding> {
-    if path.is_dir() {
-        return Err(input_fault(path, format!("is a folder, and the GGUF file comes second: {USAGE}")));
-    }
-    let set = WeightSet::gguf(path);
+    let set = if path.is_dir() {
+        gguf_in(path)?
+    } else {
+        WeightSet::gguf(path)
+    };
     match set.format() {
         Some(format) if !format.starts_with("GGUF") => Err(wrong_order(path, &format)),
         _ => complete(set),
     }
+}
+
+/// The one model in the folder, with all its splits.
+fn gguf_in(folder: &Path) -> Result<WeightSet, Finding> {
+    let files = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    let mut files: Vec<_> = files.filter(|file| has_extension(file, "gguf")).collect();
+    files.sort();
+    let Some(first) = files.first() else {
+        return Err(input_fault(
+            folder,
+            format!("is a folder with no ONNX or GGUF model, and the model comes second: {USAGE}"),
+        ));
+    };
+    let set = WeightSet::gguf(first);
+    if set.files.len() < files.len() {
+        let names = listed(files.iter().filter_map(|file| Some(file.file_name()?.display())));
+        return Err(input_fault(folder, format!("holds several GGUF models, so name one: {names}")));
+    }
+    Ok(set)
 }
 
 fn complete(set: WeightSet) -> Result<WeightSet, Finding> {

@@ -10,6 +10,7 @@ use super::{
     name::{self, Name, Role},
     name_table::{self, NameTable},
     recipe::{Change, Part, Recipe},
+    reranker,
 };
 use crate::format::weights::Entry;
 
@@ -17,6 +18,9 @@ use crate::format::weights::Entry;
 pub fn match_sources(inputs: &Inputs) -> Vec<Recipe> {
     let matcher = Matcher::new(inputs);
     let mut recipes: Vec<_> = inputs.gguf.entries().map(|stored| matcher.recipe(stored)).collect();
+    if let Some((tensor, recipe)) = matcher.reranker_head(&recipes) {
+        recipes[tensor] = recipe;
+    }
     if inputs.family.is_none() {
         guess::guess_changes(inputs, &mut recipes);
         content::match_the_rest(inputs, &mut recipes);
@@ -57,6 +61,19 @@ impl<'a> Matcher<'a> {
         let parts_per_expert = if name.local == "ffn_gate_up_exps" { 2 } else { 1 };
         let experts = is_stacked.then_some((parts.len() as u64 / parts_per_expert).max(1));
         Recipe { parts, experts, is_by_content: false }
+    }
+
+    fn reranker_head(&self, recipes: &[Recipe]) -> Option<(usize, Recipe)> {
+        let Inputs { gguf, architecture, .. } = self.inputs;
+        let tensor = gguf.entries().position(|stored| stored.name == reranker::HEAD)?;
+        if !architecture.starts_with("qwen3") || !recipes[tensor].parts.is_empty() {
+            return None;
+        }
+        let table = self
+            .parts_or_stand_ins(gguf.entry(tensor), &Name::parse("output.weight"))
+            .first()?
+            .source;
+        Some((tensor, reranker::head_recipe(self.inputs, tensor, table)?))
     }
 
     fn sources_in(&self, tables: &[NameTable], name: &Name) -> Option<&[usize]> {

@@ -9,6 +9,7 @@ pub const COMMON: NameTable = &[
     ("token_embd", "embed_tokens"),
     ("output_norm", "norm"),
     ("output", "lm_head"),
+    ("cls.output", "score"),
     ("attn_norm", "input_layernorm"),
     ("attn_q", "self_attn.q_proj"),
     ("attn_k", "self_attn.k_proj"),

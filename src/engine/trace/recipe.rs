@@ -25,6 +25,7 @@ pub enum Change {
     Transpose,
     FirstRows(u64),
     LastRows(u64),
+    Row(u64),
     /// The first (0) or second (1) half of each expert's rows.
     Half(usize),
     /// One that the converter is known to make, and that we do not replay.
@@ -87,6 +88,7 @@ impl Change {
         match (self, source) {
             (Self::Transpose, &[rows, columns]) => vec![columns, rows],
             (Self::FirstRows(rows) | Self::LastRows(rows), [_, rest @ ..]) => [&[rows], rest].concat(),
+            (Self::Row(_), &[_, columns]) => vec![1, columns],
             (Self::Half(_), &[experts, rows, columns]) => vec![experts, rows / 2, columns],
             _ => source.to_vec(),
         }
@@ -117,6 +119,9 @@ impl Change {
                 };
                 Some(slice(values, start, len))
             }
+            (Self::Row(row), &[rows, columns]) if row < rows => {
+                Some(slice(values, (row * columns) as usize, columns as usize))
+            }
             (Self::Half(which), &[experts, rows, _]) if rows % 2 == 0 => {
                 let half = values.len / experts as usize / 2;
                 Some(strided(values, values.len / 2, which * half, half, 2 * half))
@@ -134,6 +139,7 @@ impl Change {
             Self::Transpose => "transposed".into(),
             Self::FirstRows(rows) => format!("its first {rows} rows"),
             Self::LastRows(rows) => format!("its last {rows} rows"),
+            Self::Row(_) => "a row for each answer".into(),
             Self::Half(which) => format!("the {} half of each expert", ["first", "second"][which]),
             Self::NotReplayed => "not replayed".into(),
         })

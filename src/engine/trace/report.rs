@@ -53,9 +53,24 @@ impl Trace {
         } else if self.inputs.family.is_none() && matches!(recipe.change(), Change::FirstRows(_) | Change::LastRows(_))
         {
             Some("it has fewer rows than its source, and we do not know whether this family drops any")
+        } else if self.inputs.family.is_none() && self.is_change_unfounded(tensor) {
+            Some("it is its source plus 1 or transposed, and nothing says that this family gets that")
         } else {
             None
         }
+    }
+
+    /// Whether the change that was guessed could as well be a mistake, with no shape or configuration to speak for it.
+    fn is_change_unfounded(&self, tensor: usize) -> bool {
+        let recipe = &self.recipes[tensor];
+        recipe
+            .sources()
+            .map(|source| self.inputs.checkpoint.entry(source))
+            .any(|source| match recipe.change() {
+                Change::AddOne => !self.inputs.conventions.adds_one_to(&source.name),
+                Change::Transpose => source.shape.first() == source.shape.last(),
+                _ => false,
+            })
     }
 
     /// `272 tensors: 211 consistent, 61 identical; it is whole, and comes from this checkpoint`

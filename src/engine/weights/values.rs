@@ -154,6 +154,14 @@ impl Values {
         Ok(())
     }
 
+    pub fn is_all(&self, number: f32) -> bool {
+        (0..self.len).step_by(CHUNK).all(|start| {
+            let mut values = Vec::new();
+            self.read(start..self.len.min(start + CHUNK), &mut values);
+            values.iter().all(|&value| value == number)
+        })
+    }
+
     /// Lets go of the pages that reading it has left mapped. A small weight leaves that to its larger neighbours.
     pub fn release(&self) {
         match &self.kind {

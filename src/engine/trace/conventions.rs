@@ -1,0 +1,80 @@
+//! What a model's family and configuration say about how its tensors are applied.
+
+use serde_json::Value;
+
+use crate::format::weights::WeightSet;
+
+/// Their norms multiply by one plus the stored gain. From the modelling code of transformers.
+const ADDING_ONE: [&str; 15] = [
+    "gemma",
+    "gemma2",
+    "gemma3",
+    "gemma3_text",
+    "recurrent_gemma",
+    "vaultgemma",
+    "t5gemma",
+    "t5gemma2",
+    "nemotron",
+    "qwen3_next",
+    "qwen3_5",
+    "qwen3_5_text",
+    "qwen3_5_moe",
+    "qwen3_5_moe_text",
+    "videoprism",
+];
+/// The norms of those families that add nothing.
+const PLAIN_NORMS: [&str; 4] = ["vision_tower.", "vision_model.", "visual.", "linear_attn.norm."];
+/// Their linear layers are `Conv1D`, whose weight is `[inputs, outputs]`.
+const WITH_CONV1D: [&str; 5] = ["gpt2", "openai-gpt", "imagegpt", "decision_transformer", "clvp"];
+const CONV1D_MODULES: [&str; 4] = ["c_attn", "q_attn", "c_proj", "c_fc"];
+const WITH_POOLED_CLASSIFIER: [&str; 6] = [
+    "BertForSequenceClassification",
+    "BertForMultipleChoice",
+    "AlbertForSequenceClassification",
+    "DebertaForSequenceClassification",
+    "DebertaV2ForSequenceClassification",
+    "ErnieForSequenceClassification",
+];
+/// A checkpoint does not hold a BatchNorm's epsilon. PyTorch's default comes first, then Keras's.
+const USUAL_EPSILONS: [f32; 6] = [1e-5, 1e-3, 1e-4, 1e-6, 2e-5, 1.001e-5];
+
+pub struct Conventions {
+    adds_one: bool,
+    has_conv1d: bool,
+    /// Whether the embedding serves as the output layer, whatever the checkpoint holds for that.
+    pub ties_embeddings: bool,
+    /// Whether the classifier reads the pooler, as BERT's does for a whole sequence.
+    pub classifies_pooled_output: bool,
+    pub batch_norm_epsilons: Vec<f32>,
+}
+
+impl Conventions {
+    pub fn of(checkpoint: &WeightSet) -> Self {
+        let config = &checkpoint.config;
+        let types = [config, &config["text_config"], &config["decoder"]].map(|part| part["model_type"].as_str());
+        let is_one_of = |families: &[&str]| types.iter().flatten().any(|name| families.contains(name));
+        let number = |key| checkpoint.setting(key).and_then(Value::as_f64).map(|number| number as f32);
+        let batch_norm_epsilons = match number("batch_norm_eps") {
+            Some(epsilon) => vec![epsilon],
+            // MobileNet's configuration has it under this name.
+            None => USUAL_EPSILONS.into_iter().chain(number("layer_norm_eps")).collect(),
+        };
+        Self {
+            adds_one: is_one_of(&ADDING_ONE),
+            has_conv1d: is_one_of(&WITH_CONV1D),
+            ties_embeddings: checkpoint.setting("tie_word_embeddings") == Some(&Value::Bool(true)),
+            classifies_pooled_output: WITH_POOLED_CLASSIFIER.iter().any(|name| config["architectures"][0] == *name),
+            batch_norm_epsilons,
+        }
+    }
+
+    /// Whether the model multiplies by one plus this tensor.
+    pub fn adds_one_to(&self, name: &str) -> bool {
+        let is_gain = name.ends_with(".weight") && name.contains("norm");
+        self.adds_one && is_gain && !PLAIN_NORMS.iter().any(|part| name.contains(part))
+    }
+
+    pub fn is_conv1d(&self, module: &[String]) -> bool {
+        self.has_conv1d && module.last().is_some_and(|name| CONV1D_MODULES.contains(&&**name))
+    }
+}

@@ -1,0 +1,118 @@
+//! Whether a tensor that a converted model lacks belongs to a part that was plainly left out.
+
+use std::collections::HashSet;
+
+/// Words in the names of modules that a model can be exported without.
+const PARTS: [&str; 21] = [
+    "encoder",
+    "decoder",
+    "vision",
+    "visual",
+    "text",
+    "audio",
+    "speech",
+    "projector",
+    "projection",
+    "connector",
+    "pooler",
+    "quantizer",
+    "project",
+    "generator",
+    "discriminator",
+    "aux",
+    "auxiliary",
+    "auxlogits",
+    "mtp",
+    "teacher",
+    "ema",
+];
+/// Words in the names of modules that only make a task's output.
+const HEADS: [&str; 12] = [
+    "head",
+    "heads",
+    "cls",
+    "classifier",
+    "score",
+    "predictions",
+    "predictor",
+    "relationship",
+    "outputs",
+    "logits",
+    "logit",
+    "vocab",
+];
+/// Heads whose names have none of those words.
+const OTHER_HEADS: [&str; 3] = ["proj_out", "embed_out", "pre_classifier"];
+
+pub enum Omission<'a> {
+    /// With the name of the part or the head.
+    Part(&'a str),
+    /// Nothing of this module is there, and it has layers of its own, but its name does not say what it is.
+    UnknownPart(&'a str),
+    /// It belongs to something that is there.
+    Missing,
+}
+
+/// The modules, at every depth, of which a converted model holds something.
+#[derive(Default)]
+pub struct UsedModules<'a>(HashSet<&'a str>);
+
+fn ancestors(name: &str) -> impl Iterator<Item = &str> {
+    name.match_indices('.').map(|(end, _)| &name[..end])
+}
+
+fn is_index(word: &str) -> bool {
+    word.parse::<u64>().is_ok()
+}
+
+fn has_word(module: &str, words: &[&str]) -> bool {
+    module
+        .to_lowercase()
+        .split('_')
+        .any(|word| words.contains(&word.trim_end_matches(|letter: char| letter.is_ascii_digit())))
+}
+
+fn is_head(module: &str) -> bool {
+    has_word(module, &HEADS) || OTHER_HEADS.contains(&module)
+}
+
+impl<'a> FromIterator<&'a str> for UsedModules<'a> {
+    fn from_iter<I: IntoIterator<Item = &'a str>>(tensors: I) -> Self {
+        Self(tensors.into_iter().flat_map(ancestors).collect())
+    }
+}
+
+impl UsedModules<'_> {
+    pub fn has_head(&self) -> bool {
+        self.0.iter().any(|module| module.split('.').any(is_head))
+    }
+
+    /// Whether the module that holds this tensor itself is in use.
+    pub fn has_module_of(&self, tensor: &str) -> bool {
+        ancestors(tensor).last().is_some_and(|module| self.0.contains(module))
+    }
+
+    pub fn omission<'n>(&self, tensor: &'n str) -> Omission<'n> {
+        let Some(part) = ancestors(tensor).find(|module| !self.0.contains(module)) else {
+            // `final_logits_bias`, `logit_scale` and CLIP's `text_projection` hang on the model itself.
+            let is_of_head = !tensor.contains('.') && has_word(tensor, &["logit", "logits", "projection"]);
+            return if is_of_head {
+                Omission::Part(tensor)
+            } else {
+                Omission::Missing
+            };
+        };
+        let own_name = part.rsplit('.').next().unwrap_or(part);
+        let is_list = tensor[part.len() + 1..].split('.').next().is_some_and(is_index);
+        let has_layers = tensor[part.len()..].split('.').any(is_index);
+        if part.split('.').any(is_index) {
+            Omission::Missing
+        } else if is_head(own_name) || (has_word(own_name, &PARTS) && !own_name.contains("norm")) {
+            Omission::Part(part)
+        } else if has_layers && !is_list {
+            Omission::UnknownPart(part)
+        } else {
+            Omission::Missing
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! The head of a Qwen3 reranker, which llama.cpp's converter makes of the output layer's rows for "yes" and "no".
+
+use serde_json::Value;
+
+use super::{
+    inputs::Inputs,
+    recipe::{Change, Part, Recipe, values_of},
+};
+use crate::{engine::weights::Values, format::config, tensor::Squares};
+
+pub const HEAD: &str = "cls.output.weight";
+const ANSWERS: [&str; 2] = ["yes", "no"];
+
+/// `table` is the checkpoint's output layer. Without its tokenizer, the rows are those that fit best.
+pub fn head_recipe(inputs: &Inputs, tensor: usize, table: usize) -> Option<Recipe> {
+    let &[_, width] = &inputs.checkpoint.entry(table).shape[..] else {
+        return None;
+    };
+    let tokens = answer_tokens(inputs);
+    let rows = match tokens {
+        Some(tokens) => tokens.to_vec(),
+        None => nearest_rows(
+            &*values_of(&inputs.checkpoint, table)?,
+            &*values_of(&inputs.gguf, tensor)?,
+            width as usize,
+        )?,
+    };
+    Some(Recipe {
+        parts: rows
+            .into_iter()
+            .map(|row| Part { source: table, change: Change::Row(row) })
+            .collect(),
+        experts: None,
+        is_by_content: tokens.is_none(),
+    })
+}
+
+fn answer_tokens(inputs: &Inputs) -> Option<[u64; 2]> {
+    let tokenizer: Value =
+        serde_json::from_str(&config::read_text(&inputs.folder.join("tokenizer.json")).ok()?).ok()?;
+    let [yes, no] = ANSWERS.map(|answer| tokenizer["model"]["vocab"][answer].as_u64());
+    Some([yes?, no?])
+}
+
+fn nearest_rows(table: &Values, head: &Values, width: usize) -> Option<Vec<u64>> {
+    if width == 0 || head.len != ANSWERS.len() * width {
+        return None;
+    }
+    let row = |values: &Values, index: usize| {
+        let mut row = Vec::new();
+        values.read(index * width..(index + 1) * width, &mut row);
+        row
+    };
+    let nearest = |answer: usize| {
+        let stored = row(head, answer);
+        let errors = (0..table.len / width).map(|index| (Squares::of(&row(table, index), &stored).error, index));
+        errors.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, index)| index as u64)
+    };
+    (0..ANSWERS.len()).map(nearest).collect()
+}
