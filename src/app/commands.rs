@@ -75,7 +75,7 @@ pub const VERBS: &[Verb] = &[
     verb("compare", "[FORK]", "run this fork and another to their ends, and show both", |app, name| app.tabs.run()?.start_task(Task::Compare(name.into()))),
     verb("record", "FILE", "record this fork from its start to its end; add --no-tensors for digests and statistics only", |app, text| app.tabs.run()?.record(text)),
     verb("diff", "FILE", "compare what is open with another model or record, or with reference tensors", diff),
-    verb("trace", "CHECKPOINT", "find each weight of the graph on screen in a checkpoint", trace),
+    verb("trace", "CHECKPOINT", "find in a checkpoint each weight of the graph on screen, and of the open graphs in its folder", trace),
     verb("check-cache", "", "compare cached decoding with a fresh pass for each token", |app, _| app.tabs.run()?.start_task(Task::CheckCache)),
     verb("bisect", "[STEP]", "find the optimiser that makes a step's next or latest invocation wrong", bisect),
     verb("optimised", "", "show the graph before and after ONNX Runtime's optimisers", optimised),
@@ -277,8 +277,8 @@ fn diff(app: &mut App, file: &str) -> Acted {
 }
 
 fn trace(app: &mut App, checkpoint: &str) -> Acted {
-    let graph = app.tabs.census()?.current_graph();
-    app.investigate(Job::TraceGraph { checkpoint: typed_path(checkpoint.as_ref()), graph });
+    let graphs = app.tabs.census()?.graphs_of_current_folder();
+    app.investigate(Job::TraceGraph { checkpoint: typed_path(checkpoint.as_ref()), graphs });
     Ok(())
 }
 

@@ -1,6 +1,9 @@
 //! `trace`
 
-use std::path::Path;
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use serde::Serialize;
 
@@ -17,10 +20,9 @@ use crate::{
         jobs::Job,
         open::{Opened, Opener, short_name},
         trace::{BLIND_SPOT, Grade, Trace, check_manifest_writable},
-        trace_onnx::{GraphTrace, TraceInputs, Traced},
+        trace_onnx::{self, GraphTrace, TraceInputs, Traced, graph_files},
     },
-    finding::Finding,
-    format::onnx::is_model_name,
+    finding::{Finding, accepted},
     graph::operators::Operators,
 };
 
@@ -32,17 +34,24 @@ const MAX_NAME_WIDTH: usize = 60;
 struct Report<'a> {
     tensors: Vec<TensorReport<'a>>,
     lacking: Vec<&'a str>,
+    /// The parts of the checkpoint that an ONNX export plainly does without.
+    left_out: Vec<&'a str>,
     caveat: &'static str,
     /// Indices into `tensors`.
     #[serde(skip)]
     worst: Vec<usize>,
     #[serde(skip)]
     headline: String,
+    #[serde(skip)]
+    left_out_line: Option<String>,
 }
 
 #[derive(Serialize)]
 struct TensorReport<'a> {
     name: &'a str,
+    /// The graph that holds it, in an ONNX export.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    file: Option<String>,
     #[serde(rename = "type")]
     type_name: &'a str,
     source: Vec<&'a str>,
@@ -63,12 +72,13 @@ struct Damage<'a> {
 }
 
 pub fn trace(arguments: &Arguments, json: bool) -> CommandResult {
-    if is_model_name(&arguments.gguf) {
-        return trace_graph(arguments, json);
+    let files = graph_files(&arguments.model);
+    if !files.is_empty() {
+        return trace_graphs(arguments, &files, json);
     }
     let opener = Opener::Trace {
         checkpoint: arguments.checkpoint.clone(),
-        converted: arguments.gguf.clone(),
+        converted: arguments.model.clone(),
     };
     let opened = opener.open()?;
     let Some(trace) = opened.trace.clone() else {
@@ -89,43 +99,51 @@ pub fn trace(arguments: &Arguments, json: bool) -> CommandResult {
     Ok(run(&trace, opened, arguments.write.as_deref()))
 }
 
-fn trace_graph(arguments: &Arguments, json: bool) -> CommandResult {
+fn trace_graphs(arguments: &Arguments, files: &[PathBuf], json: bool) -> CommandResult {
     if arguments.write.is_some() {
         return Err(Usage("--write saves the manifest of a GGUF; an ONNX model needs none".into()));
     }
-    for path in [&arguments.checkpoint, &arguments.gguf] {
+    for path in [&arguments.checkpoint, &arguments.model] {
         path.metadata().map_err(|error| Usage::unopenable(path, error))?;
     }
+    let graphs = match files.iter().map(|file| Operators::open(file).map(Arc::new)).collect() {
+        Ok(graphs) => graphs,
+        Err(findings) => return Ok(refused(findings)),
+    };
     if interface::has_terminal(json) {
-        let opener = Opener::Path {
-            path: arguments.gguf.clone(),
-            request: Default::default(),
-            manifest: None,
-            artifacts: None,
-        };
-        let graph = match Operators::open(&arguments.gguf) {
-            Ok(graph) => graph.into(),
-            Err(findings) => return Ok(refused(findings)),
-        };
+        let job = Job::TraceGraph { checkpoint: arguments.checkpoint.clone(), graphs };
         return interface::show_result(
-            opener,
+            graph_opener(&arguments.model, &files[0]),
             &Interface::plain(arguments.ascii),
-            Job::TraceGraph { checkpoint: arguments.checkpoint.clone(), graph },
+            job,
         );
     }
-    let inputs = Operators::open(&arguments.gguf)
-        .and_then(|graph| TraceInputs::open(&arguments.checkpoint, graph.into()).map_err(|finding| vec![finding]));
-    let trace = match inputs
-        .and_then(|inputs| with_bar("tracing", |progress| inputs.trace(progress)).map_err(|finding| vec![finding]))
-    {
+    let inputs = TraceInputs::open(&arguments.checkpoint, graphs);
+    let trace = match inputs.and_then(|inputs| with_bar("tracing", |progress| inputs.trace(progress))) {
         Ok(trace) => trace,
-        Err(findings) => return Ok(refused(findings)),
+        Err(finding) => return Ok(refused(vec![finding])),
     };
     let outcome = Outcome {
         findings_are_answer: true,
-        ..Outcome::of(&Report::of_graph(&trace, &short_name(&arguments.gguf)))
+        ..Outcome::of(&Report::of_graph(&trace, &short_name(&arguments.model)))
     };
     Ok(outcome.with_findings(trace.findings()).concluding(trace.checks()))
+}
+
+/// The interface shows the whole folder if that is a model which it can open, and else the first graph.
+fn graph_opener(model: &Path, first_graph: &Path) -> Opener {
+    let opener = |path: &Path| Opener::Path {
+        path: path.to_owned(),
+        request: Default::default(),
+        manifest: None,
+        artifacts: None,
+    };
+    let has_graphs = |opened: Opened| accepted(&opened.findings) && !opened.subjects.is_empty();
+    opener(if model.is_dir() && opener(model).open().is_ok_and(has_graphs) {
+        model
+    } else {
+        first_graph
+    })
 }
 
 fn refused(findings: Vec<Finding>) -> Outcome {
@@ -161,6 +179,7 @@ impl<'a> Report<'a> {
     fn of_graph(trace: &'a GraphTrace, name: &str) -> Self {
         let tensor = |weight: &'a Traced| TensorReport {
             name: &weight.name,
+            file: Some(trace.inputs.file_name(weight.graph)),
             type_name: &weight.type_name,
             source: weight.sources.iter().map(|&source| trace.source_name(source)).collect(),
             transform: weight.transform.clone(),
@@ -172,8 +191,15 @@ impl<'a> Report<'a> {
         };
         Self {
             tensors: trace.weights.iter().map(tensor).collect(),
-            lacking: trace.lacking.iter().map(|&source| trace.source_name(source)).collect(),
-            caveat: BLIND_SPOT,
+            lacking: trace
+                .lacking
+                .iter()
+                .filter(|lack| lack.verdict().is_some())
+                .map(|lack| trace.source_name(lack.source))
+                .collect(),
+            left_out: trace.left_out(),
+            left_out_line: trace.left_out_line(),
+            caveat: trace_onnx::BLIND_SPOT,
             worst: (0..trace.weights.len())
                 .filter(|&index| trace.weights[index].grade != Grade::Identical)
                 .take(SHOWN)
@@ -193,6 +219,7 @@ impl<'a> Report<'a> {
             caveat: BLIND_SPOT,
             worst: inexact.map(|(tensor, _)| tensor).take(SHOWN).collect(),
             headline: format!("{name}: {}", trace.headline()),
+            ..Self::default()
         }
     }
 }
@@ -205,6 +232,7 @@ impl report::Report for Report<'_> {
             lines.push("the worst tensors, with their signal to noise:".into());
             lines.extend(worst().map(|tensor| tensor.line(width.min(MAX_NAME_WIDTH))));
         }
+        lines.extend(self.left_out_line.clone());
         lines.push(self.headline.clone());
         lines.push(self.caveat.into());
         lines
@@ -217,6 +245,7 @@ impl<'a> TensorReport<'a> {
         let outcome = trace.outcome(tensor);
         Self {
             name: &entry.name,
+            file: None,
             type_name: &entry.type_name,
             source: trace.source_names(tensor),
             transform: trace.recipes[tensor].to_string(),

@@ -40,6 +40,7 @@ mod support;
 mod terminal;
 mod text;
 mod trace;
+mod trace_onnx;
 mod trace_pairing;
 mod travel;
 mod values;

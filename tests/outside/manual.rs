@@ -4,7 +4,7 @@ use std::{env, fs, path::Path, process::Command};
 
 use crate::support::{BINARY, Scratch, command, fixture};
 
-const PAGES: [&str; 15] = [
+const PAGES: [&str; 16] = [
     "tutorial",
     "running",
     "exports",
@@ -18,6 +18,7 @@ const PAGES: [&str; 15] = [
     "lineage",
     "census",
     "trace",
+    "trace-onnx",
     "check",
     "profile",
 ];

@@ -130,11 +130,8 @@ impl CensusTab {
         let place = graph.initializer(value).and_then(|weight| graph.model.place_of(weight));
         let place = place.map(|(file, offset, length)| format!("  in {file} at byte {offset}, {length} bytes"));
         let mut rows = Vec::from_iter(place.map(|text| Row { is_heading: true, ..Row::of(text, Tone::Dim) }));
-        if let Some(trace) = self
-            .trace
-            .as_ref()
-            .filter(|trace| trace.inputs.graph.model.path == graph.model.path)
-            && let Some(index) = trace.weights.iter().position(|weight| weight.value == value)
+        if let Some(trace) = &self.trace
+            && let Some(index) = trace.weight_at(graph, value)
         {
             let weight = &trace.weights[index];
             let source = weight

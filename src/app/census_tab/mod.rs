@@ -40,7 +40,7 @@ pub struct CensusTab {
     /// By subject: the nodes whose status the last change of pins moved, each with its status before.
     changes: Vec<Vec<(NodeId, Status)>>,
     current: usize,
-    /// Of one of the graphs against its checkpoint.
+    /// Of the graphs of one folder against their checkpoint.
     pub(super) trace: Option<Arc<GraphTrace>>,
     tree: Tree,
     filter: String,
@@ -143,6 +143,16 @@ impl CensusTab {
 
     pub fn current_graph(&self) -> Arc<Operators> {
         self.subjects[self.current].graph.clone()
+    }
+
+    /// The graph on screen and those beside it, such as an encoder and its decoder.
+    pub fn graphs_of_current_folder(&self) -> Vec<Arc<Operators>> {
+        let folder = self.graph().model.path.parent();
+        let mut graphs: Vec<_> = self.subjects.iter().map(|subject| subject.graph.clone()).collect();
+        graphs.retain(|graph| graph.model.path.parent() == folder);
+        graphs.sort_by(|a, b| a.model.path.cmp(&b.model.path));
+        graphs.dedup_by(|a, b| a.model.path == b.model.path);
+        graphs
     }
 
     fn reading(&self) -> Option<&Arc<Reading>> {

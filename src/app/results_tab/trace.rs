@@ -10,12 +10,18 @@ use crate::{
     },
     engine::{
         jobs::Job,
-        trace::{BLIND_SPOT, Grade},
-        trace_onnx::GraphTrace,
+        trace::Grade,
+        trace_onnx::{BLIND_SPOT, GraphTrace, Lack, Traced},
     },
+    finding::Verdict,
 };
 
 pub struct TraceResults(pub Arc<GraphTrace>);
+
+enum Item<'a> {
+    Weight(&'a Traced),
+    Lack(&'a Lack),
+}
 
 fn mark(grade: Grade) -> (&'static str, Tone) {
     match grade {
@@ -27,7 +33,30 @@ fn mark(grade: Grade) -> (&'static str, Tone) {
     }
 }
 
+fn lack_mark(lack: &Lack) -> (&'static str, Tone) {
+    match lack.verdict() {
+        Some(Verdict::Failed) => ("- ", Tone::Bad),
+        Some(_) => ("? ", Tone::Warning),
+        None => ("- ", Tone::Dim),
+    }
+}
+
 impl TraceResults {
+    /// How many tensors the export lacks and should have.
+    fn missing(&self) -> usize {
+        self.0.lacking.partition_point(|lack| lack.verdict() == Some(Verdict::Failed))
+    }
+
+    /// What is missing comes first, and the rest of what the export lacks comes last.
+    fn item(&self, row: usize) -> Item<'_> {
+        let GraphTrace { weights, lacking, .. } = &*self.0;
+        match row.checked_sub(self.missing()) {
+            None => Item::Lack(&lacking[row]),
+            Some(index) if index < weights.len() => Item::Weight(&weights[index]),
+            Some(_) => Item::Lack(&lacking[row - weights.len()]),
+        }
+    }
+
     fn source_row(&self, source: usize) -> Row {
         let entry = self.0.inputs.checkpoint.entry(source);
         Row::named(&entry.name, Tone::Plain)
@@ -42,18 +71,21 @@ impl Results for TraceResults {
     }
 
     fn summary(&self, _: &Shell) -> Vec<Row> {
-        vec![
-            headline(self.0.headline(), &self.0.checks()),
-            Row::prose(BLIND_SPOT, Tone::Dim),
-        ]
+        let mut rows = vec![headline(self.0.headline(), &self.0.checks())];
+        rows.extend(self.0.left_out_line().map(|line| Row::prose(line, Tone::Plain)));
+        rows.push(Row::prose(BLIND_SPOT, Tone::Dim));
+        rows
     }
 
-    /// The checkpoint's tensors that the graph lacks come last.
     fn items(&self) -> Rows<'_> {
         let trace = &self.0;
-        Rows::new(trace.weights.len() + trace.lacking.len(), move |row| match trace.weights.get(row) {
-            Some(weight) => {
-                let (mark, tone) = mark(weight.grade);
+        Rows::new(trace.weights.len() + trace.lacking.len(), move |row| match self.item(row) {
+            Item::Weight(weight) => {
+                let (mark, tone) = mark(if weight.doubt.is_some() {
+                    Grade::Unchecked
+                } else {
+                    weight.grade
+                });
                 let decibels = weight.signal_to_noise().map(|decibels| format!("{decibels:.1} dB"));
                 let name = weight
                     .sources
@@ -63,19 +95,30 @@ impl Results for TraceResults {
                     .name(name, Tone::Plain)
                     .right(decibels.unwrap_or_default(), Tone::Dim)
             }
-            None => Row::of("- ", Tone::Warning)
-                .name(trace.source_name(trace.lacking[row - trace.weights.len()]), Tone::Plain),
+            Item::Lack(lack) => {
+                let (mark, tone) = lack_mark(lack);
+                Row::of(mark, tone).name(trace.source_name(lack.source), Tone::Plain)
+            }
         })
     }
 
     fn details(&self, item: usize) -> Vec<Row> {
         let trace = &self.0;
-        let Some(weight) = trace.weights.get(item) else {
-            let lacking = Row::prose("The graph does not have it. Another graph of the export may.", Tone::Warning);
-            return vec![lacking, self.source_row(trace.lacking[item - trace.weights.len()])];
+        let weight = match self.item(item) {
+            Item::Weight(weight) => weight,
+            Item::Lack(lack) => {
+                return vec![
+                    Row::prose(trace.describe(lack), lack_mark(lack).1),
+                    self.source_row(lack.source),
+                ];
+            }
         };
-        let graph = &trace.inputs.graph;
-        let reason = weight.reason.as_ref().map_or(String::new(), |reason| format!(": {reason}"));
+        let graph = &trace.inputs.graphs[weight.graph];
+        let reason = weight
+            .reason
+            .as_ref()
+            .or(weight.doubt.as_ref())
+            .map_or(String::new(), |reason| format!(": {reason}"));
         let mut rows = vec![Row {
             is_heading: true,
             ..Row::prose(weight.grade.name(), mark(weight.grade).1).then(reason, Tone::Plain)
@@ -84,12 +127,12 @@ impl Results for TraceResults {
             rows.push(Row::heading("In the checkpoint"));
             rows.extend(weight.sources.iter().map(|&source| self.source_row(source)));
         }
-        rows.push(Row::heading(format!("In the graph: {}", weight.transform)));
-        rows.push(
-            Row::named(&weight.name, Tone::Plain)
-                .right(&weight.type_name, Tone::Dim)
-                .to(Link::Stored(weight.value)),
-        );
+        rows.push(Row::heading(format!("In {}: {}", trace.inputs.file_name(weight.graph), weight.transform)));
+        let stored = Row::named(&weight.name, Tone::Plain).right(&weight.type_name, Tone::Dim);
+        rows.push(Row {
+            link: graph.storage(weight.value).map(|_| Link::Stored(weight.value)),
+            ..stored
+        });
         let readers = graph.values[weight.value]
             .readers
             .iter()
@@ -105,10 +148,20 @@ impl Results for TraceResults {
     fn follow(&mut self, link: &Link, shell: &mut Shell) -> Option<Acted> {
         match *link {
             Link::TracedWeight(index) => {
-                shell.jump(Pane::Items, index);
+                shell.jump(Pane::Items, self.missing() + index);
                 shell.focus = Pane::Item;
             }
             Link::Source(index) => shell.start(Job::EntryValues { set: self.0.inputs.checkpoint.clone(), index }),
+            // The Graph tab may be showing another graph of the export.
+            Link::Stored(value) => {
+                let Item::Weight(weight) = self.item(shell.cursor(Pane::Items).within(&self.items())) else {
+                    return None;
+                };
+                shell.start(Job::StoredValues {
+                    graph: self.0.inputs.graphs[weight.graph].clone(),
+                    value,
+                });
+            }
             _ => return None,
         }
         Some(Ok(()))

@@ -28,7 +28,7 @@ pub enum Check {
     Trace,
     GraphTrace {
         checkpoint: PathBuf,
-        graph: PathBuf,
+        graphs: Vec<PathBuf>,
     },
     Folds {
         graph: PathBuf,
@@ -84,9 +84,9 @@ impl Check {
             Job::CheckContents(_) => Self::Contents,
             Job::CheckFile(_) | Job::VerifyManifest { .. } => Self::Bytes,
             Job::Trace(_) => Self::Trace,
-            Job::TraceGraph { checkpoint, graph } => Self::GraphTrace {
+            Job::TraceGraph { checkpoint, graphs } => Self::GraphTrace {
                 checkpoint: path::absolute(checkpoint).unwrap_or_default(),
-                graph: graph.model.path.clone(),
+                graphs: graphs.iter().map(|graph| graph.model.path.clone()).collect(),
             },
             Job::VerifyFolds(reading) => Self::Folds { graph: reading.census.graph.model.path.clone() },
             Job::Compare { question, .. } => Self::Diff {

@@ -157,9 +157,8 @@ pub struct Record {
 pub struct Trace {
     /// A folder of safetensors files, or one of them
     pub checkpoint: PathBuf,
-    /// A GGUF file or any of its splits, or an ONNX model
-    #[arg(value_name = "MODEL")]
-    pub gguf: PathBuf,
+    /// A GGUF file or any of its splits, an ONNX model, or the folder that holds it
+    pub model: PathBuf,
     /// Save what was recovered as a tensor execution manifest
     #[arg(long, value_name = "MANIFEST")]
     pub write: Option<PathBuf>,

@@ -132,7 +132,7 @@ pub enum Job {
     },
     TraceGraph {
         checkpoint: PathBuf,
-        graph: Arc<Operators>,
+        graphs: Vec<Arc<Operators>>,
     },
     Bisect(Call),
     WriteBugReport {
@@ -267,8 +267,8 @@ impl Job {
                         .into(),
                 )
             }
-            Self::TraceGraph { checkpoint, graph } => {
-                Answer::GraphTraced(TraceInputs::open(&checkpoint, graph)?.trace(progress)?.into())
+            Self::TraceGraph { checkpoint, graphs } => {
+                Answer::GraphTraced(TraceInputs::open(&checkpoint, graphs)?.trace(progress)?.into())
             }
             Self::Trace(trace) => {
                 trace.judge(progress)?;

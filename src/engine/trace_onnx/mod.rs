@@ -1,161 +1,116 @@
-//! `trace` of an ONNX model. Exporters rename, transpose, pack and quantise weights, so they are matched by content.
+//! `trace` of an ONNX export.
+//!
+//! `uses` follows each constant to the operators that read it, whose `roles` say how it must lie. `search` holds each
+//! use to the `candidates` that its names allow, within `rounding`. Then `placement` looks at the uses together, and
+//! `lacking` at what is left of the checkpoint. No transform is tried unless the graph or the checkpoint calls for it.
 
-mod judge;
+mod candidates;
+mod evidence;
+mod fold_checks;
+mod folds;
+mod inputs;
+mod lacking;
+mod mistake;
+mod names;
+mod operand;
+mod outcome;
+mod placement;
+mod recipe;
+mod recurrent;
+mod report;
+mod roles;
+mod rounding;
+mod search;
 mod sources;
-mod stored;
+mod uses;
 
-use std::{collections::HashSet, path::Path, sync::Arc};
+use std::collections::HashMap;
 
+pub use inputs::{TraceInputs, graph_files};
+pub use lacking::Lack;
+use outcome::{Judged, Match, Outcome};
+use placement::Placement;
 use rayon::prelude::*;
+pub use report::{BLIND_SPOT, GraphTrace, Traced};
+use roles::Role;
+use search::Search;
 use sources::Sources;
+use uses::Use;
 
-use super::{
-    Cancelled, Progress,
-    trace::{Grade, open_checkpoint},
-};
-use crate::{
-    finding::{Checks, Claim, Finding, Verdict},
-    format::weights::WeightSet,
-    graph::operators::{Operators, ValueId},
-    tensor::counted,
-};
-
-const CLAIM: Claim = Claim {
-    passed: "it comes from this checkpoint",
-    failed: "it does not pass",
-};
-
-#[derive(Clone)]
-pub struct TraceInputs {
-    pub checkpoint: Arc<WeightSet>,
-    pub graph: Arc<Operators>,
-}
-
-/// What was found out about one initializer.
-pub struct Traced {
-    pub value: ValueId,
-    pub name: String,
-    pub type_name: String,
-    /// The checkpoint's tensors, in the order in which they are packed.
-    pub sources: Vec<usize>,
-    pub transform: String,
-    pub grade: Grade,
-    pub reason: Option<String>,
-    pub relative_error: Option<f64>,
-    /// Whether the name of the weight or of its node says that it is from these sources.
-    is_named: bool,
-}
-
-pub struct GraphTrace {
-    pub inputs: TraceInputs,
-    /// The worst first.
-    pub weights: Vec<Traced>,
-    /// The checkpoint's tensors that the graph does not have.
-    pub lacking: Vec<usize>,
-}
-
-impl Traced {
-    /// In decibels.
-    pub fn signal_to_noise(&self) -> Option<f64> {
-        self.relative_error
-            .filter(|&error| error > 0.0)
-            .map(|error| -20.0 * error.log10())
-    }
-}
+use super::{Cancelled, Progress};
+use crate::graph::operators::Operators;
 
 impl TraceInputs {
-    pub fn open(checkpoint: &Path, graph: Arc<Operators>) -> Result<Self, Finding> {
-        Ok(Self {
-            checkpoint: open_checkpoint(checkpoint)?.into(),
-            graph,
-        })
-    }
-
     pub fn trace(&self, progress: &Progress) -> Result<GraphTrace, Cancelled> {
         let sources = Sources::new(&self.checkpoint);
-        let values = stored::weights(&self.graph);
-        progress.expect(values.len() as u64);
-        let judge = |value: ValueId| {
-            progress.advance(1)?;
-            Ok(judge::judge(&self.graph, value, &sources))
-        };
-        let mut weights = values.into_par_iter().map(judge).collect::<Result<Vec<_>, Cancelled>>()?;
-        let error = |weight: &Traced| weight.relative_error.unwrap_or(f64::INFINITY);
-        weights.sort_by(|a, b| a.grade.cmp(&b.grade).then(error(b).total_cmp(&error(a))));
-        let mut found: HashSet<_> = weights.iter().flat_map(|weight| weight.sources.iter().copied()).collect();
-        // An exporter stores equal tensors once.
-        for weight in weights
-            .iter_mut()
-            .filter(|weight| weight.grade >= Grade::Consistent && weight.sources.len() == 1)
-        {
-            let twins: Vec<_> = sources.twins_of(weight.sources[0]).filter(|&twin| found.insert(twin)).collect();
-            weight.sources.extend(twins);
+        let uses: Vec<_> = self.graphs.iter().map(|graph| uses::find_uses(graph)).collect();
+        progress.expect(uses.iter().map(|uses| uses.len() as u64).sum());
+        let mut graphs = Vec::new();
+        for (graph, uses) in self.graphs.iter().zip(uses) {
+            let mut matches = judge_each(graph, &sources, &uses, progress)?;
+            let mut placement = Placement {
+                graph,
+                sources: &sources,
+                uses: &uses,
+                matches: &mut matches,
+            };
+            placement.check_each();
+            placement.check_folds();
+            placement.check_together();
+            graphs.push(Judged { graph, uses, matches });
         }
-        let lacking = sources.all().filter(|source| !found.contains(source)).collect();
-        Ok(GraphTrace { inputs: self.clone(), weights, lacking })
+        let weights = graphs
+            .iter()
+            .enumerate()
+            .flat_map(|(index, judged)| Traced::all_of(index, judged, &sources));
+        Ok(GraphTrace::new(self.clone(), weights.collect(), lacking::find_lacking(&sources, &graphs)))
     }
 }
 
-impl GraphTrace {
-    pub fn source_name(&self, source: usize) -> &str {
-        &self.inputs.checkpoint.entry(source).name
-    }
-
-    pub fn checks(&self) -> Checks {
-        let mut checks = Checks::default();
-        for weight in &self.weights {
-            let verdict = match weight.grade {
-                Grade::Differs | Grade::NoSource => Verdict::Failed,
-                Grade::Unchecked => Verdict::Unchecked(weight.reason.clone().unwrap_or_default()),
-                Grade::Consistent | Grade::Identical => Verdict::Passed,
-            };
-            if verdict == Verdict::Passed && !weight.is_named {
-                let why = "its source was found by content alone, so a swap with another such tensor would not be seen";
-                checks.add(&weight.name, Verdict::Unchecked(why.into()));
-            }
-            checks.add(&weight.name, verdict);
-        }
-        for &source in &self.lacking {
-            let why =
-                "the graph does not have it; another graph of the export may, or it was folded into other weights";
-            checks.add(self.source_name(source), Verdict::Unchecked(why.into()));
-        }
-        checks
-    }
-
-    pub fn findings(&self) -> Vec<Finding> {
-        let finding = |weight: &Traced| {
-            let rule = match weight.grade {
-                Grade::Differs => "trace/differs",
-                Grade::NoSource => "trace/no-source",
-                _ => return None,
-            };
-            let source = weight
-                .sources
-                .first()
-                .map(|&source| format!(", from `{}`", self.source_name(source)))
-                .unwrap_or_default();
-            Some(
-                Finding::error(rule, format!("`{}`{source}: {}", weight.name, weight.reason.as_ref()?))
-                    .about(&weight.name),
-            )
-        };
-        self.weights.iter().filter_map(finding).collect()
-    }
-
-    pub fn headline(&self) -> String {
-        let counts =
-            Grade::ALL.map(|grade| (self.weights.iter().filter(|weight| weight.grade == grade).count(), grade.name()));
-        let counts: Vec<_> = counts
-            .iter()
-            .filter(|(count, _)| *count > 0)
-            .map(|(count, name)| format!("{count} {name}"))
+/// By use. Weights come before their biases, which depend on what was found for them.
+fn judge_each(
+    graph: &Operators,
+    sources: &Sources,
+    uses: &[Use],
+    progress: &Progress,
+) -> Result<Vec<Match>, Cancelled> {
+    let bias_names = bias_names(graph, uses);
+    let mut matches: Vec<_> = uses.iter().map(|_| Match::new(Outcome::Ignored)).collect();
+    for follows in [false, true] {
+        let turn: Vec<_> = (0..uses.len())
+            .filter(|&index| uses[index].leader.is_some() == follows)
             .collect();
-        format!(
-            "{}: {}; {}",
-            counted(self.weights.len(), "weight"),
-            counts.join(", "),
-            self.checks().headline(CLAIM)
-        )
+        let judge = |&index: &usize| {
+            progress.advance(1)?;
+            let applied = &uses[index];
+            let leader = applied.leader.map(|leader| &matches[leader]);
+            Ok(Search {
+                graph,
+                sources,
+                applied,
+                leader,
+                bias_name: bias_names.get(&index).copied(),
+            }
+            .judge())
+        };
+        let found = turn
+            .par_iter()
+            .with_max_len(1)
+            .map(judge)
+            .collect::<Result<Vec<_>, Cancelled>>()?;
+        for (index, found) in turn.into_iter().zip(found) {
+            matches[index] = found;
+        }
     }
+    Ok(matches)
+}
+
+/// By the use of a weight: the name of its bias. One that several layers share has the name of only one of them.
+fn bias_names<'a>(graph: &'a Operators, uses: &[Use]) -> HashMap<usize, &'a str> {
+    let by_constant = uses.chunk_by(|a, b| a.stored == b.stored);
+    let name = |uses: &[Use]| match uses {
+        [bias] if bias.role() == Role::Bias => Some((bias.leader?, &*graph.values[bias.stored].name)),
+        _ => None,
+    };
+    by_constant.filter_map(name).collect()
 }

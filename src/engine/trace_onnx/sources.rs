@@ -1,202 +1,254 @@
-//! The checkpoint's tensors, found by a few of their elements or by name.
+//! The checkpoint's tensors, by name and by module.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::{Arc, OnceLock},
+};
 
-use ndarray::{Array2, ArrayView2};
+use super::names::{self, Name};
+use crate::{
+    engine::{
+        trace::{Conventions, is_packed},
+        weights::Values,
+    },
+    format::weights::WeightSet,
+    tensor::Codec,
+};
 
-use crate::{engine::weights::Values, format::weights::WeightSet, tensor::Distance};
+/// A tensor's place in the checkpoint.
+pub type SourceId = usize;
 
-const SKETCH_LENGTH: usize = 96;
-/// Past this relative error, a tensor is not taken for the source.
-const NEAR: f64 = 0.6;
-/// Words in which a checkpoint's names and a graph's differ for nothing.
-const IDLE_WORDS: [&str; 6] = ["", "model", "weight", "matmul", "quantized", "q4"];
-
-pub struct Sources {
-    tensors: Vec<Option<Source>>,
-    by_width: HashMap<usize, Vec<usize>>,
-    by_name: HashMap<Vec<String>, usize>,
+pub struct Sources<'a> {
+    pub checkpoint: &'a WeightSet,
+    pub conventions: Conventions,
+    tensors: Vec<Source<'a>>,
+    /// By the module's path and the leaf.
+    by_name: HashMap<(&'a str, String), SourceId>,
+    by_last_word: HashMap<String, Vec<SourceId>>,
+    by_len: HashMap<usize, Vec<SourceId>>,
 }
 
-struct Source {
-    name: Vec<String>,
-    rows: usize,
-    width: usize,
-    values: Arc<Values>,
-    sketch: Vec<f32>,
+pub struct Source<'a> {
+    pub full_name: &'a str,
+    /// Of its module, as it is written.
+    pub path: &'a str,
+    pub name: Name,
+    pub shape: Vec<usize>,
+    /// The shape without the axes of length 1.
+    pub extents: Vec<usize>,
+    pub content: Content,
+    pub layout: Layout,
+    /// For the direction of a weight norm: the factors that make it the weight.
+    pub weight_norm_factors: OnceLock<Arc<[f32]>>,
 }
 
-/// Some rows of a weight, and the rows of a source that they are.
-#[derive(Clone, Copy)]
-pub struct Block {
-    pub source: usize,
-    pub source_row: usize,
-    pub rows: usize,
-    /// Whether it is the source plus 1, as Gemma's norms are.
-    pub adds_one: bool,
-    pub error: f64,
+pub enum Content {
+    Floats(Arc<Values>),
+    /// Part of a weight that the checkpoint holds quantised, or cut short.
+    Unreadable,
+    /// Indices, counters and masks.
+    NoWeight,
 }
 
-/// `/model/layers.0/self_attn/q_proj` and `model.layers.0.attn.q_proj.weight` have the same words.
-pub fn words(name: &str) -> Vec<String> {
-    let lower = name
-        .to_lowercase()
-        .replace("self_attn", "attn")
-        .replace("_quantized", "")
-        .replace("_q4", "");
-    lower
-        .split(['/', '.'])
-        .filter(|word| !IDLE_WORDS.contains(word))
-        .map(str::to_owned)
-        .collect()
+/// How a matrix lies, if a linear layer applies it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Layout {
+    /// As in `torch.nn.Linear`.
+    OutputsFirst,
+    /// As in GPT-2's `Conv1D`.
+    InputsFirst,
+    /// A bare parameter, which the model's own code may apply either way.
+    Unknown,
 }
 
-/// The step is prime, so that they do not fall in one column.
-fn positions(len: usize) -> impl Iterator<Item = usize> {
-    (0..SKETCH_LENGTH.min(len)).map(move |index| index * 1_000_003 % len)
-}
-
-fn sample(values: &Values, start: usize, len: usize) -> Vec<f32> {
-    let mut sketch = Vec::new();
-    for position in positions(len) {
-        let mut one = Vec::new();
-        values.read(start + position..start + position + 1, &mut one);
-        sketch.extend(one);
+impl Source<'_> {
+    pub fn values(&self) -> Option<&Arc<Values>> {
+        match &self.content {
+            Content::Floats(values) => Some(values),
+            _ => None,
+        }
     }
-    sketch
+
+    pub fn len(&self) -> usize {
+        self.values().map_or(0, |values| values.len)
+    }
+
+    pub fn read(&self) -> Vec<f32> {
+        let mut floats = Vec::new();
+        if let Some(values) = self.values() {
+            values.read(0..values.len, &mut floats);
+        }
+        floats
+    }
+
+    /// The module that holds its module.
+    pub fn parent(&self) -> &str {
+        self.path.rsplit_once('.').map_or("", |(parent, _)| parent)
+    }
 }
 
-impl Sources {
-    pub fn new(checkpoint: &WeightSet) -> Self {
+impl<'a> Sources<'a> {
+    pub fn new(checkpoint: &'a WeightSet) -> Self {
+        let packed = checkpoint.entries().filter(|entry| is_packed(&entry.name));
+        let packed_modules: HashSet<_> = packed.map(|entry| names::split_leaf(&entry.name).0).collect();
         let mut sources = Self {
+            checkpoint,
+            conventions: Conventions::of(checkpoint),
             tensors: Vec::new(),
-            by_width: HashMap::new(),
             by_name: HashMap::new(),
+            by_last_word: HashMap::new(),
+            by_len: HashMap::new(),
         };
-        for (index, entry) in checkpoint.entries().enumerate() {
-            let rows = entry
-                .shape
-                .iter()
-                .find(|&&extent| extent != 1)
-                .map(|&rows| rows as usize)
-                .filter(|&rows| rows > 0);
-            let is_float = entry.type_name.to_uppercase().contains('F');
-            let values =
-                Values::of_entry(&checkpoint.file_of(index).1, entry).filter(|values| is_float && values.len > 0);
-            let source = rows.zip(values).map(|(rows, values)| Source {
-                name: words(&entry.name),
-                rows,
-                width: values.len / rows,
-                sketch: sample(&values, 0, values.len),
-                values,
-            });
-            if let Some(source) = &source {
-                sources.by_width.entry(source.width).or_default().push(index);
-                sources.by_name.insert(source.name.clone(), index);
-            }
+        for (id, entry) in checkpoint.entries().enumerate() {
+            let (path, leaf) = names::split_leaf(&entry.name);
+            let name = Name::of_tensor(&entry.name);
+            let shape: Vec<_> = entry.shape.iter().map(|&extent| extent as usize).collect();
+            let is_quantised = packed_modules.contains(path) && (leaf == "weight" || is_packed(&entry.name));
+            let source = Source {
+                full_name: &entry.name,
+                path,
+                extents: shape.iter().copied().filter(|&extent| extent != 1).collect(),
+                shape,
+                content: if is_quantised {
+                    Content::Unreadable
+                } else {
+                    content_of(checkpoint, id)
+                },
+                layout: if leaf.contains("weight") {
+                    Layout::OutputsFirst
+                } else {
+                    Layout::Unknown
+                },
+                name,
+                weight_norm_factors: OnceLock::new(),
+            };
+            sources.by_name.insert((path, leaf), id);
+            sources
+                .by_last_word
+                .entry(source.name.module.last().cloned().unwrap_or_default())
+                .or_default()
+                .push(id);
+            sources.by_len.entry(source.len()).or_default().push(id);
             sources.tensors.push(source);
         }
+        sources.find_conv1d_weights();
         sources
     }
 
-    pub fn all(&self) -> impl Iterator<Item = usize> {
-        (0..self.tensors.len()).filter(|&index| self.tensors[index].is_some())
-    }
-
-    fn get(&self, source: usize) -> &Source {
-        self.tensors[source].as_ref().expect("only readable tensors are listed")
-    }
-
-    pub fn words_of(&self, source: usize) -> &[String] {
-        &self.get(source).name
-    }
-
-    /// The tensor with these words, or the only one whose name ends with them.
-    pub fn named(&self, words: &[String]) -> Option<usize> {
-        let mut longer = self
+    /// The family says so, or a bias does: it is as long as a weight's outputs. A square weight follows its siblings.
+    fn find_conv1d_weights(&mut self) {
+        let has_outputs_last = |id: SourceId| match (&self[id].shape[..], self.bias_of(id)) {
+            (&[rows, columns], Some(bias)) => rows != columns && self[bias].shape == [columns],
+            _ => false,
+        };
+        let parents: HashSet<_> = self
             .all()
-            .filter(|&source| words.len() > 1 && self.get(source).name.ends_with(words));
-        self.by_name
-            .get(words)
-            .copied()
-            .or_else(|| longer.next().filter(|_| longer.next().is_none()))
-    }
-
-    pub fn read(&self, block: Block) -> Array2<f32> {
-        let Source { width, values, .. } = self.get(block.source);
-        let mut floats = Vec::new();
-        values.read(block.source_row * width..(block.source_row + block.rows) * width, &mut floats);
-        Array2::from_shape_vec((block.rows, *width), floats).expect("whole rows were read")
-            + f32::from(u8::from(block.adds_one))
-    }
-
-    fn whole(&self, source: usize) -> Block {
-        Block {
-            source,
-            source_row: 0,
-            rows: self.get(source).rows,
-            adds_one: false,
-            error: 0.0,
-        }
-    }
-
-    /// The other tensors with exactly its values.
-    pub fn twins_of(&self, source: usize) -> impl Iterator<Item = usize> {
-        let own = self.get(source);
-        let alike = self.by_width[&own.width]
-            .iter()
-            .copied()
-            .filter(move |&other| other != source && self.get(other).sketch == own.sketch);
-        alike.filter(move |&other| self.read(self.whole(other)) == self.read(self.whole(source)))
-    }
-
-    /// How the first rows of `weight` may come from this source: as all of it, or as one of its equal parts.
-    pub fn best_block(&self, source: usize, weight: ArrayView2<f32>) -> Option<Block> {
-        let Source { rows, width, values, sketch, .. } = self.get(source);
-        let taken = weight.nrows().min(*rows);
-        if *width != weight.ncols() || rows % taken != 0 || rows / taken > 4 {
-            return None;
-        }
-        let own: Vec<_> = positions(taken * width)
-            .map(|position| weight[(position / width, position % width)])
+            .filter(|&id| has_outputs_last(id))
+            .map(|id| self[id].parent())
             .collect();
-        let mut blocks = Vec::new();
-        for source_row in (0..*rows).step_by(taken) {
-            let mut sketch = if taken == *rows {
-                sketch.clone()
-            } else {
-                sample(values, source_row * width, taken * width)
+        let is_conv1d = |&id: &SourceId| {
+            let source = &self[id];
+            let is_square = matches!(source.shape[..], [rows, columns] if rows == columns);
+            let follows_siblings = is_square && self.bias_of(id).is_some() && parents.contains(source.parent());
+            self.conventions.is_conv1d(&source.name.module) || has_outputs_last(id) || follows_siblings
+        };
+        for id in self.all().filter(is_conv1d).collect::<Vec<_>>() {
+            self.tensors[id].layout = Layout::InputsFirst;
+        }
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = SourceId> + use<> {
+        0..self.tensors.len()
+    }
+
+    pub fn readable(&self) -> impl Iterator<Item = SourceId> {
+        self.all().filter(|&id| self[id].values().is_some())
+    }
+
+    pub fn of_len(&self, len: usize) -> &[SourceId] {
+        self.by_len.get(&len).map_or(&[], Vec::as_slice)
+    }
+
+    /// A readable tensor of the same module.
+    pub fn sibling(&self, id: SourceId, leaf: &str) -> Option<SourceId> {
+        let sibling = *self.by_name.get(&(self[id].path, leaf.to_owned()))?;
+        self[sibling].values().map(|_| sibling)
+    }
+
+    /// `in_proj_bias` goes with `in_proj_weight`, and `bias` with the direction of a weight norm.
+    pub fn bias_of(&self, weight: SourceId) -> Option<SourceId> {
+        let leaf = &self[weight].name.leaf;
+        let bias = if leaf == "weight_v" {
+            "bias".into()
+        } else {
+            leaf.replace("weight", "bias")
+        };
+        self.sibling(weight, &bias).filter(|&bias| bias != weight)
+    }
+
+    /// The tensors with a wanted leaf in the modules that the words may stand for. Wrappers may come before them.
+    pub fn in_module(&self, words: &[String], is_wanted: impl Fn(&Source) -> bool) -> Vec<SourceId> {
+        let last = words.last().map_or("", String::as_str);
+        let mut last_words = vec![last, names::without_counter(last)];
+        last_words.dedup();
+        let alike = last_words.into_iter().filter_map(|word| self.by_last_word.get(word)).flatten();
+        let alike: Vec<_> = alike.copied().filter(|&id| is_wanted(&self[id])).collect();
+        for skipped in 0..words.len().max(1) {
+            let rest = &words[skipped..];
+            // A bare index or a lone word fits too many modules.
+            let is_telling =
+                rest.first().is_some_and(|first| !names::is_number(first)) && (skipped == 0 || rest.len() > 1);
+            let is_named = |&id: &SourceId| {
+                let module = &self[id].name.module;
+                module == rest || (is_telling && names::may_name(rest, module))
             };
-            for adds_one in [false, true].into_iter().take(if *width == 1 { 2 } else { 1 }) {
-                sketch.iter_mut().for_each(|value| *value += f32::from(u8::from(adds_one)));
-                blocks.push(Block {
-                    source,
-                    source_row,
-                    rows: taken,
-                    adds_one,
-                    error: Distance::of_slices(&sketch, &own).relative(),
-                });
+            let mut found: Vec<_> = alike.iter().copied().filter(is_named).collect();
+            found.sort_by_key(|&id| self[id].name.module != rest);
+            // A layer's index is no wrapper.
+            let is_at_index = skipped > 0 && names::is_number(&rest[0]);
+            if !found.is_empty() || is_at_index {
+                return found;
             }
         }
-        blocks.into_iter().min_by(|a, b| a.error.total_cmp(&b.error))
+        Vec::new()
     }
 
-    /// The sources that are packed into the weight, one below the other.
-    pub fn cover(&self, mut weight: ArrayView2<f32>) -> Option<Vec<Block>> {
-        let mut blocks = Vec::new();
-        while weight.nrows() > 0 {
-            let candidates = self
-                .by_width
-                .get(&weight.ncols())?
-                .iter()
-                .filter_map(|&source| self.best_block(source, weight));
-            let is_whole = |block: &Block| block.rows == weight.nrows() && block.rows == self.get(block.source).rows;
-            let best = candidates
-                .filter(|block| block.error < NEAR)
-                .min_by(|a, b| a.error.total_cmp(&b.error).then(is_whole(b).cmp(&is_whole(a))))?;
-            weight = weight.split_at(ndarray::Axis(0), best.rows).1;
-            blocks.push(best);
+    /// Whether the two hold the same values, as tied weights and untrained norms do.
+    pub fn are_twins(&self, first: SourceId, second: SourceId) -> bool {
+        let bytes = |id: SourceId| {
+            let entry = self.checkpoint.entry(id);
+            self.checkpoint
+                .file_of(id)
+                .1
+                .file
+                .get(entry.offset as usize..entry.end() as usize)
+        };
+        first == second
+            || (self[first].shape == self[second].shape && self[first].len() > 0 && bytes(first) == bytes(second))
+    }
+
+    pub fn twins_of(&self, id: SourceId) -> impl Iterator<Item = SourceId> {
+        let alike = self.of_len(self[id].len()).iter().copied();
+        alike.filter(move |&other| other != id && self.are_twins(id, other))
+    }
+}
+
+impl<'a> std::ops::Index<SourceId> for Sources<'a> {
+    type Output = Source<'a>;
+
+    fn index(&self, id: SourceId) -> &Source<'a> {
+        &self.tensors[id]
+    }
+}
+
+fn content_of(checkpoint: &WeightSet, id: SourceId) -> Content {
+    let entry = checkpoint.entry(id);
+    match entry.codec {
+        _ if entry.shape.contains(&0) => Content::NoWeight,
+        Some(Codec::Dense(dtype)) if dtype.is_float() && dtype.size() > 1 => {
+            Values::of_entry(&checkpoint.file_of(id).1, entry).map_or(Content::Unreadable, Content::Floats)
         }
-        Some(blocks)
+        Some(Codec::Dense(dtype)) if !dtype.is_float() && !entry.name.ends_with("weight") => Content::NoWeight,
+        _ => Content::Unreadable,
     }
 }

@@ -4,6 +4,7 @@
 //! main graph comes first. A subgraph that reads an outer value reads that very value, and so does the node that holds it.
 
 mod build;
+mod codes;
 mod functions;
 mod inline;
 mod names;
@@ -19,6 +20,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
+pub use codes::{Codes, Decoded, Saturation};
 pub use names::{Holder, NodePath};
 pub use quantised::Encoding;
 pub use random::is_random_op;

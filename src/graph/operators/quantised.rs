@@ -1,12 +1,9 @@
 //! What the integers of a quantised graph stand for.
 
 use super::{NodeId, Operators, ValueId};
-use crate::{
-    format::onnx::proto::tensor_proto::DataType,
-    tensor::{DType, Scalar, Tensor, element_count},
-};
+use crate::tensor::{DType, Scalar, Tensor};
 
-const QGEMM_BIAS: usize = 6;
+pub(super) const QGEMM_BIAS: usize = 6;
 
 /// A float is `(integer - zero point) * scale`.
 #[derive(Clone)]
@@ -22,18 +19,9 @@ pub struct Encoding {
     block: usize,
 }
 
-/// A quantised weight as floats.
-pub struct Decoded {
-    pub shape: Vec<usize>,
-    pub values: Vec<f32>,
-    /// By element: the distance between neighbouring values that it could have had.
-    pub steps: Vec<f32>,
-    pub bits: usize,
-}
-
 impl Encoding {
     /// For each element in order, the index of its scale.
-    fn indices(&self, shape: &[usize]) -> impl Iterator<Item = usize> + use<> {
+    pub(super) fn indices(&self, shape: &[usize]) -> impl Iterator<Item = usize> + use<> {
         let axis = self.axis.rem_euclid(shape.len().max(1) as i64) as usize;
         let extent = shape.get(axis).copied().unwrap_or(1).max(1);
         let inner = shape.iter().skip(axis + 1).product::<usize>().max(1);
@@ -50,7 +38,7 @@ impl Encoding {
         })
     }
 
-    fn zero_point(&self, index: usize) -> f32 {
+    pub(super) fn zero_point(&self, index: usize) -> f32 {
         self.zero_points.get(index).or(self.zero_points.first()).copied().unwrap_or(0.0)
     }
 
@@ -101,13 +89,6 @@ fn integer_range(dtype: DType) -> (f32, f32) {
     }
 }
 
-/// The low bits of a byte come first.
-fn unpack(bytes: &[u8], bits: usize) -> impl Iterator<Item = u8> {
-    bytes
-        .iter()
-        .flat_map(move |&byte| (0..8).step_by(bits).map(move |shift| (byte >> shift) & (0xff >> (8 - bits))))
-}
-
 impl Operators {
     /// Whether the node reads integers with their scales, as `QLinearMatMul` does.
     pub fn is_qoperator(&self, node: NodeId) -> bool {
@@ -123,58 +104,11 @@ impl Operators {
             || ["QAttention", "QEmbedLayerNormalization", "QMoE", "MatMulBnb4"].contains(&op)
     }
 
-    /// The elements and bits of stored integers, 4-bit ones included.
-    fn stored_integers(&self, value: ValueId) -> Option<(Vec<f32>, usize)> {
-        if let Some(tensor) = self.constant(value) {
-            return tensor
-                .dtype()
-                .is_integer()
-                .then(|| (tensor.to_f32(), 8 * tensor.dtype().size()));
-        }
-        let proto = self.initializer(value)?;
-        let is_signed = match DataType::try_from(proto.data_type()).ok()? {
-            DataType::Int4 => true,
-            DataType::Uint4 => false,
-            _ => return None,
-        };
-        let listed = || proto.int32_data.iter().map(|&byte| byte as u8).collect();
-        let bytes = proto
-            .raw_data
-            .clone()
-            .or_else(|| self.model.external_bytes(proto).ok())
-            .unwrap_or_else(listed);
-        let nibbles = unpack(&bytes, 4).take(element_count(&proto.shape()?)?);
-        Some((
-            nibbles
-                .map(|nibble| f32::from(nibble) - if is_signed && nibble > 7 { 16.0 } else { 0.0 })
-                .collect(),
-            4,
-        ))
-    }
-
     /// From the constants beside it in a node that reads it, or else from the names that ONNX Runtime's quantiser gives.
     pub fn encoding_of(&self, value: ValueId) -> Option<Encoding> {
         let beside = self.values[value].readers.iter().find_map(|&reader| {
-            let operator = &self.nodes[reader];
-            let proto = self.proto(reader);
-            let position = operator.inputs.iter().position(|&input| input == Some(value))?;
-            let number = |name: &str| proto.find(name).map(|attribute| attribute.i());
-            let previous = position
-                .checked_sub(1)
-                .and_then(|before| self.constant(operator.input(before)?));
-            let follows_scale = self.is_qoperator(reader) && previous.is_some_and(|scale| scale.dtype().is_float());
-            let (axis, scale) = match proto.op_type() {
-                "DequantizeLinear" if position == 0 => (number("axis").unwrap_or(1), 1),
-                "GatherBlockQuantized" if position == 0 => (number("quantize_axis").unwrap_or(1), 2),
-                // A zero point follows its scale, and a bias has no scale beside it.
-                _ if follows_scale || (proto.op_type() == "QGemm" && position == QGEMM_BIAS) => return None,
-                "QLinearConv" => (0, position + 1),
-                "QGemm" if number("transB") == Some(1) => (0, position + 1),
-                "DynamicQuantizeMatMul" if position == 1 => (-1, 2),
-                _ if self.is_qoperator(reader) => (-1, position + 1),
-                _ => return None,
-            };
-            self.encoding(operator.input(scale)?, operator.input(scale + 1), axis, number("block_size").unwrap_or(0))
+            let position = self.nodes[reader].inputs.iter().position(|&input| input == Some(value))?;
+            self.encoding_at(reader, position)
         });
         beside.or_else(|| {
             let stem = self.values[value].name.strip_suffix("_quantized")?;
@@ -183,7 +117,58 @@ impl Operators {
         })
     }
 
-    fn encoding(
+    /// Of the integers that the node reads at this position.
+    pub fn encoding_at(&self, node: NodeId, position: usize) -> Option<Encoding> {
+        let operator = &self.nodes[node];
+        let proto = self.proto(node);
+        let number = |name: &str| proto.find(name).map(|attribute| attribute.i());
+        let previous = position.checked_sub(1).and_then(|before| operator.input(before));
+        let follows_scale = || {
+            previous
+                .and_then(|value| self.constant(value))
+                .is_some_and(|scale| scale.dtype().is_float())
+        };
+        let (axis, scale, zero_point) = match (proto.op_type(), position) {
+            ("DequantizeLinear", 0) => (number("axis").unwrap_or(1), 1, 2),
+            ("GatherBlockQuantized", 0) => (number("quantize_axis").unwrap_or(1), 2, 3),
+            ("DynamicQuantizeMatMul", 1) => (-1, 2, 3),
+            ("MatMulIntegerToFloat", 1) => (-1, 3, 5),
+            ("QAttention", 1) => (-1, 4, 7),
+            ("QEmbedLayerNormalization", 2..=6) => (-1, position + 6, position + 11),
+            ("MatMulInteger", 1) => return self.encoding(self.scale_after(node)?, operator.input(3), -1, 0),
+            ("ConvInteger", 1) => return self.encoding(self.scale_after(node)?, operator.input(3), 0, 0),
+            // A zero point follows its scale, and a bias has no scale beside it.
+            _ if !self.is_qoperator(node) || follows_scale() => return None,
+            ("QGemm", QGEMM_BIAS) => return None,
+            ("QLinearConv", _) => (0, position + 1, position + 2),
+            ("QGemm", _) if number("transB") == Some(1) => (0, position + 1, position + 2),
+            _ => (-1, position + 1, position + 2),
+        };
+        self.encoding(
+            operator.input(scale)?,
+            operator.input(zero_point),
+            axis,
+            number("block_size").unwrap_or(0),
+        )
+    }
+
+    /// The sums of an integer operator are cast, then multiplied by the product of its input's scale and its weight's.
+    fn scale_after(&self, node: NodeId) -> Option<ValueId> {
+        let reader = |node: NodeId, op: &str| {
+            let readers = &self.values[self.nodes[node].makes().next()?].readers;
+            readers.iter().copied().find(|&reader| self.proto(reader).is(op))
+        };
+        let rescaling = reader(reader(node, "Cast")?, "Mul")?;
+        let mut factors = self.nodes[rescaling].reads().filter_map(|value| self.producer(value));
+        let product = factors.find(|&factor| self.proto(factor).is("Mul"))?;
+        // The input's comes first, and is a constant too after a quantised embedding.
+        self.nodes[product]
+            .reads()
+            .filter(|&value| self.constant(value).is_some())
+            .last()
+    }
+
+    pub(super) fn encoding(
         &self,
         scale_value: ValueId,
         zero_point_value: Option<ValueId>,
@@ -195,7 +180,7 @@ impl Operators {
             .filter(|scales| scales.dtype().is_float() && !scales.is_empty())?
             .to_f32();
         let zero_points = match zero_point_value {
-            Some(value) => self.stored_integers(value)?.0,
+            Some(value) => self.codes_of(value)?.values,
             None => Vec::new(),
         };
         Some(Encoding {
@@ -206,73 +191,5 @@ impl Operators {
             axis,
             block: usize::try_from(block).ok()?,
         })
-    }
-
-    /// `None` unless the value is an initializer of quantised weights.
-    pub fn decoded_weight(&self, value: ValueId) -> Option<Decoded> {
-        let shape = self.initializer(value)?.shape()?;
-        let is_packed = |&&reader: &&NodeId| {
-            self.proto(reader).op_type() == "MatMulNBits" && self.nodes[reader].input(1) == Some(value)
-        };
-        if let Some(&reader) = self.values[value].readers.iter().find(is_packed) {
-            return self.decoded_n_bits(reader);
-        }
-        let encoding = self.encoding_of(value)?;
-        let (integers, bits) = self
-            .stored_integers(value)
-            .filter(|(integers, _)| Some(integers.len()) == element_count(&shape))?;
-        let steps = encoding.indices(&shape).map(|index| encoding.scales[index].abs()).collect();
-        Some(Decoded {
-            values: encoding.floats(&integers, &shape),
-            shape,
-            steps,
-            bits,
-        })
-    }
-
-    /// As `[N,K]`. Each row is packed in blocks, with a scale and perhaps a zero point for each.
-    fn decoded_n_bits(&self, node: NodeId) -> Option<Decoded> {
-        let size = |name: &str| usize::try_from(self.proto(node).find(name)?.i()).ok().filter(|&size| size > 0);
-        let input = |position: usize| self.constant(self.nodes[node].input(position)?);
-        let [rows, width, block] = [size("N")?, size("K")?, size("block_size")?];
-        let bits = Some(size("bits").unwrap_or(4)).filter(|bits| [2, 4, 8].contains(bits))?;
-        let blocks = width.div_ceil(block);
-        let packed = input(1)?;
-        let scales = input(2)?.to_f32();
-        let row_bytes = blocks.checked_mul(block)?.checked_mul(bits)? / 8;
-        let is_grouped_by_index = self.nodes[node].input(4).is_some();
-        if is_grouped_by_index
-            || row_bytes == 0
-            || packed.bytes().len() != rows.checked_mul(row_bytes)?
-            || scales.len() != rows * blocks
-        {
-            return None;
-        }
-        let zero_points: Vec<f32> = match input(3) {
-            Some(floats) if floats.dtype().is_float() => floats.to_f32(),
-            Some(packed) => packed
-                .bytes()
-                .chunks((blocks * bits).div_ceil(8))
-                .flat_map(|row| unpack(row, bits).take(blocks))
-                .map(f32::from)
-                .collect(),
-            None => vec![(1 << (bits - 1)) as f32; scales.len()],
-        };
-        let mut decoded = Decoded {
-            shape: vec![rows, width],
-            values: Vec::new(),
-            steps: Vec::new(),
-            bits,
-        };
-        for (row, bytes) in packed.bytes().chunks(row_bytes).enumerate() {
-            for (column, integer) in unpack(bytes, bits).take(width).enumerate() {
-                let index = row * blocks + column / block;
-                decoded
-                    .values
-                    .push((f32::from(integer) - zero_points.get(index)?) * scales[index]);
-                decoded.steps.push(scales[index].abs());
-            }
-        }
-        Some(decoded)
     }
 }

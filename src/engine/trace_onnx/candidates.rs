@@ -1,0 +1,357 @@
+//! The recipes by which an operand may come from given tensors. Each needs the role and the shape to allow it.
+
+use std::{cmp::Reverse, sync::Arc};
+
+use super::{
+    folds::{self, Channels},
+    names::Name,
+    operand::Operand,
+    recipe::{Change, Fold, Part, Recipe, Split},
+    recurrent,
+    roles::Role,
+    rounding::Tolerance,
+    sources::{Layout, SourceId, Sources},
+    uses::Use,
+};
+use crate::{
+    engine::weights::{Piece, Values},
+    graph::operators::Operators,
+};
+
+/// A part is at least this fraction of a fused tensor, as the keys are under grouped-query attention.
+const SMALLEST_PART: usize = 80;
+/// Where the positions of a table start. RoBERTa, BART and OPT keep two rows for padding.
+const FIRST_POSITIONS: [usize; 2] = [0, 2];
+
+pub struct Candidates<'a> {
+    pub graph: &'a Operators,
+    pub sources: &'a Sources<'a>,
+    pub applied: &'a Use,
+    pub operand: &'a Operand,
+    /// The operand's shape without the axes of length 1.
+    extents: Vec<usize>,
+}
+
+/// A source, perhaps transposed.
+struct Oriented {
+    values: Arc<Values>,
+    extents: Vec<usize>,
+    change: Option<Change>,
+}
+
+impl<'a> Candidates<'a> {
+    pub fn new(graph: &'a Operators, sources: &'a Sources<'a>, applied: &'a Use, operand: &'a Operand) -> Self {
+        Self {
+            graph,
+            sources,
+            applied,
+            operand,
+            extents: operand.extents(),
+        }
+    }
+
+    fn role(&self) -> Role {
+        self.applied.role()
+    }
+
+    fn oriented(&self, id: SourceId, is_transposed: bool) -> Option<Oriented> {
+        let source = &self.sources[id];
+        let values = source.values()?;
+        Some(match source.extents[..] {
+            [rows, columns] if is_transposed => Oriented {
+                values: values.transposed(vec![rows, columns], vec![1, 0]),
+                extents: vec![columns, rows],
+                change: Some(Change::Transposed),
+            },
+            _ => Oriented {
+                values: values.clone(),
+                extents: source.extents.clone(),
+                change: None,
+            },
+        })
+    }
+
+    /// As the role has it, if the source is laid out as its module's kind does.
+    fn as_applied(&self, id: SourceId) -> Option<Oriented> {
+        self.oriented(id, self.role() == Role::Linear && self.sources[id].layout == Layout::InputsFirst)
+    }
+
+    /// The recipes that take all of one source.
+    pub fn whole(&self, id: SourceId) -> Vec<Recipe> {
+        let source = &self.sources[id];
+        if let Role::Recurrent(cell, input) = self.role() {
+            let recipe = recurrent::recipe(self.sources, id, cell, input, self.operand.shape[0]);
+            return Vec::from_iter(recipe.filter(|recipe| recipe.len() == self.operand.len()));
+        }
+        if source.len() != self.operand.len() || !self.may_play_role(id) {
+            return Vec::new();
+        }
+        let mut recipes = match source.extents[..] {
+            [rows, columns] if rows == columns && self.extents == source.extents => self.square(id),
+            // The shape tells which way round it is.
+            [rows, columns] if self.extents == [columns, rows] => Vec::from_iter(self.laid(id, true)),
+            _ if self.has_shape_of(id) => Vec::from_iter(self.laid(id, false)),
+            _ => Vec::new(),
+        };
+        if self.role().is_matrix() && source.name.leaf == "weight_v" {
+            recipes = recipes
+                .into_iter()
+                .filter_map(|recipe| folds::with_weight_norm(self.sources, recipe, id))
+                .collect();
+        }
+        recipes.extend(self.exponentials(id));
+        recipes
+    }
+
+    /// A norm's gain and its bias have one shape, but neither can stand in for the other.
+    fn may_play_role(&self, id: SourceId) -> bool {
+        let source = &self.sources[id];
+        match (self.role(), &*source.name.leaf) {
+            (Role::Other, _) | (Role::Mean, "running_mean") | (Role::Variance, "running_var") => true,
+            (_, "running_mean" | "running_var") | (Role::Gain | Role::Mean | Role::Variance, "bias") => false,
+            (Role::Bias | Role::Mean | Role::Variance, "weight") => source.shape.len() > 1,
+            _ => true,
+        }
+    }
+
+    fn laid(&self, id: SourceId, is_transposed: bool) -> Option<Recipe> {
+        let Oriented { values, change, .. } = self.oriented(id, is_transposed)?;
+        if self.role() == Role::Gain && self.sources.conventions.adds_one_to(self.sources[id].full_name) {
+            return Some(Recipe::of(Part::of(id, values.each(|gain| gain + 1.0))).with(Change::PlusOne));
+        }
+        Some(Recipe::of(Part::of(id, values)).with(change))
+    }
+
+    fn square(&self, id: SourceId) -> Vec<Recipe> {
+        let source = &self.sources[id];
+        // An exporter that keeps a tensor's name has not touched its values.
+        let has_its_name = Name::of_initializer(&self.graph.values[self.applied.stored].name).leaf == source.name.leaf;
+        let guess = |is_transposed| self.laid(id, is_transposed).map(|recipe| recipe.with(Change::EitherWayRound));
+        let recipes = match (self.role(), source.layout) {
+            (Role::Linear, Layout::InputsFirst) => [self.laid(id, true), None],
+            (Role::Linear, Layout::Unknown) if has_its_name => [guess(self.applied.is_turned()), None],
+            (Role::Linear, Layout::Unknown) => [guess(false), guess(true)],
+            (Role::Other, _) if !has_its_name => [guess(false), guess(true)],
+            _ => [self.laid(id, false), None],
+        };
+        recipes.into_iter().flatten().collect()
+    }
+
+    /// For a source with as many values as the operand.
+    fn has_shape_of(&self, id: SourceId) -> bool {
+        let source = &self.sources[id];
+        match self.role() {
+            Role::Kernel | Role::TransposedKernel if source.shape.len() == self.operand.shape.len() => {
+                source.shape == self.operand.shape
+            }
+            Role::Kernel | Role::TransposedKernel | Role::Table => source.extents == self.extents,
+            // A convolution over whole patches may be exported as a product.
+            Role::Linear => source.extents.first() == self.extents.first(),
+            _ => true,
+        }
+    }
+
+    /// A parameter that is kept as a logarithm says so in its name.
+    fn exponentials(&self, id: SourceId) -> Option<Recipe> {
+        let source = &self.sources[id];
+        let values = source
+            .values()
+            .filter(|_| Name::of_initializer(&self.graph.values[self.applied.stored].name).leaf != source.name.leaf)?;
+        match &*source.name.leaf {
+            "a_log" => Some(Recipe::of(Part::of(id, values.each(|log| -log.exp()))).with(Change::NegatedExponential)),
+            "logit_scale" => Some(Recipe::of(Part::of(id, values.each(f32::exp))).with(Change::Exponential)),
+            _ => None,
+        }
+    }
+
+    /// The same with each layer folded in that could be, the nearest by name first.
+    pub fn folded(&self, recipe: &Recipe) -> Vec<Recipe> {
+        let mut recipes = self.with_each_fold(recipe);
+        recipes.sort_by_cached_key(|folded| {
+            Reverse(
+                folded
+                    .anchor()
+                    .zip(folded.fold)
+                    .map(|(weight, fold)| folds::affinity(self.sources, weight, fold)),
+            )
+        });
+        recipes
+    }
+
+    fn with_each_fold(&self, recipe: &Recipe) -> Vec<Recipe> {
+        let shape = &self.operand.shape;
+        let proto = self.graph.proto(self.applied.node);
+        match self.role() {
+            Role::Kernel => folds::with_batch_norms(self.sources, recipe, shape, Channels::FirstAxis),
+            Role::TransposedKernel => {
+                let groups = proto.find("group").map_or(1, |groups| groups.i().max(1) as usize);
+                folds::with_batch_norms(self.sources, recipe, shape, Channels::SecondAxis { groups })
+            }
+            Role::Linear if shape.len() == 2 => {
+                let mut recipes = folds::with_batch_norms(self.sources, recipe, shape, Channels::FirstAxis);
+                recipes.extend(folds::with_norms(self.sources, recipe, shape[1]));
+                recipes
+            }
+            Role::Gain if proto.op_type().ends_with("Mul") && recipe.parts.len() == 1 => recipe
+                .anchor()
+                .map_or_else(Vec::new, |gain| folds::frozen_batch_norms(self.sources, gain)),
+            _ => Vec::new(),
+        }
+    }
+
+    /// The source as the role has it and its count of rows, if its rows are like the operand's.
+    fn with_like_rows(&self, id: SourceId) -> Option<(Oriented, usize)> {
+        let oriented = self.as_applied(id)?;
+        let (&rows, row) = oriented.extents.split_first()?;
+        (self.extents.get(1..) == Some(row)).then_some((oriented, rows))
+    }
+
+    /// The recipes that take the first, second or last part of a fused source.
+    pub fn splits(&self, id: SourceId) -> Vec<Recipe> {
+        let Some((oriented, of)) = self
+            .with_like_rows(id)
+            .filter(|_| matches!(self.role(), Role::Linear | Role::Bias))
+        else {
+            return Vec::new();
+        };
+        let taken = self.extents[0];
+        if taken >= of || taken * SMALLEST_PART < of {
+            return Vec::new();
+        }
+        let mut starts = vec![0, of.saturating_sub(2 * taken), of - taken];
+        starts.dedup();
+        let recipe = |start| {
+            Recipe::of(Part::rows(id, &oriented.values, Split { rows: start..start + taken, of })).with(oriented.change)
+        };
+        starts.into_iter().map(recipe).collect()
+    }
+
+    /// The recipe that has these sources one below the other.
+    pub fn packed(&self, ids: &[SourceId]) -> Option<Recipe> {
+        let mut recipe = Recipe::default();
+        for &id in ids {
+            let (oriented, _) = self.with_like_rows(id)?;
+            recipe.parts.push(Part::of(id, oriented.values));
+            recipe = recipe.with(oriented.change);
+        }
+        (recipe.len() == self.operand.len()).then_some(recipe)
+    }
+
+    /// Whichever sources are found in the operand, one below the other.
+    pub fn packed_by_content(&self) -> Option<Recipe> {
+        let width = if self.extents.len() > 1 {
+            self.extents.last()
+        } else {
+            None
+        };
+        let mut parts: Vec<_> = self
+            .sources
+            .readable()
+            .filter(|&id| self.sources[id].len() > 1)
+            .filter_map(|id| {
+                let oriented = self.as_applied(id)?;
+                let own_width = if oriented.extents.len() > 1 {
+                    oriented.extents.last()
+                } else {
+                    None
+                };
+                (own_width == width && oriented.values.len < self.operand.len())
+                    .then(|| Recipe::of(Part::of(id, oriented.values)).with(oriented.change))
+            })
+            .collect();
+        // Whisper's keys have no bias.
+        let third = self.operand.len() / 3;
+        if width.is_none() && third > 1 {
+            parts.insert(0, Recipe::of(Part::zeros(third)));
+        }
+        let mut recipe = Recipe::default();
+        while recipe.len() < self.operand.len() {
+            let offset = recipe.len();
+            let fits = |part: &&Recipe| {
+                offset + part.len() <= self.operand.len() && Tolerance::new(self.operand, part).fits_samples(offset)
+            };
+            let part = parts.iter().find(fits)?;
+            recipe.parts.extend(part.parts.iter().cloned());
+            recipe = recipe.with(part.changes.first().copied());
+        }
+        recipe.anchor().map(|_| recipe)
+    }
+
+    /// With fixed shapes, an exporter looks up positions and token types itself: some first rows, or one row repeated.
+    pub fn looked_up(&self, id: SourceId) -> Vec<Recipe> {
+        let source = &self.sources[id];
+        let is_table = source.shape.len() > 1
+            && is_table_name(source.full_name)
+            && matches!(self.role(), Role::Bias | Role::Other);
+        let (Some(values), Some(&width)) = (source.values().filter(|_| is_table), source.shape.last()) else {
+            return Vec::new();
+        };
+        if self.operand.shape.len() < 2 || self.operand.shape.last() != Some(&width) {
+            return Vec::new();
+        }
+        let total = self.operand.len();
+        let of_one_batch = self.operand.shape[self.operand.shape.len() - 2] * width;
+        let runs = FIRST_POSITIONS
+            .map(|row| (row * width, of_one_batch))
+            .into_iter()
+            .chain([(0, width)]);
+        let recipe = |(start, len)| {
+            let repeated = Values::pieces(
+                total,
+                [Piece {
+                    source: Some(values.clone()),
+                    start,
+                    len,
+                    stride: 0,
+                }],
+            );
+            Recipe::of(Part::of(id, repeated)).with(Change::SomeRows)
+        };
+        runs.filter(|(start, len)| start + len <= values.len).map(recipe).collect()
+    }
+
+    /// What goes with a weight that has this recipe. `None` if the checkpoint has nothing of the operand's size for it.
+    pub fn following(&self, weight: &Recipe) -> Option<Recipe> {
+        let anchor = weight.anchor()?;
+        let statistic = |leaf| self.whole(self.sources.sibling(anchor, leaf)?).into_iter().next();
+        let recipe = match self.role() {
+            Role::Recurrent(..) => self.whole(anchor).into_iter().next(),
+            Role::Mean => statistic("running_mean"),
+            Role::Variance => statistic("running_var"),
+            _ => self.bias_for(weight),
+        };
+        recipe.filter(|recipe| recipe.len() == self.operand.len() && recipe.anchor().is_some())
+    }
+
+    fn bias_for(&self, weight: &Recipe) -> Option<Recipe> {
+        let outputs = self.operand.len();
+        let mut bias = Recipe::default();
+        for part in &weight.parts {
+            let source = part.source?;
+            // The bias of a frozen BatchNorm comes in with its fold.
+            let is_frozen = matches!(weight.fold, Some(Fold::BatchNorm { variance, .. }) if self.sources[variance].path == self.sources[source].path);
+            bias.parts
+                .push(match (self.sources.bias_of(source).filter(|_| !is_frozen), &part.split) {
+                    (None, _) => Part::zeros((part.len() * outputs / weight.len()).max(1)),
+                    (Some(id), None) => Part::of(id, self.sources[id].values()?.clone()),
+                    (Some(id), Some(split)) => Part::rows(
+                        id,
+                        self.sources[id].values().filter(|values| values.len == split.of)?,
+                        split.clone(),
+                    ),
+                });
+        }
+        (bias.len() == outputs).then_some(())?;
+        folds::folded_bias(self.sources, weight, bias)
+    }
+}
+
+/// Whether the tensor may be looked up, cut or interpolated by indices that are known at export.
+pub fn is_table_name(name: &str) -> bool {
+    let name = name.to_lowercase();
+    let is_layer = name.ends_with(".bias") || name.contains("norm");
+    !is_layer
+        && ["pos", "embed", "token", "relative", "wpe"]
+            .iter()
+            .any(|word| name.contains(word))
+}

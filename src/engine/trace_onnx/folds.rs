@@ -1,0 +1,265 @@
+//! The scales that an exporter may fold into a weight. Each is computed from the checkpoint's own tensors.
+
+use std::sync::Arc;
+
+use super::{
+    recipe::{Change, Content, Factor, Fold, Part, Recipe, Sum},
+    sources::{SourceId, Sources},
+};
+
+/// The tensors of a BatchNorm. One without `affine` has only its statistics.
+struct BatchNorm {
+    gain: Option<SourceId>,
+    shift: Option<SourceId>,
+    mean: SourceId,
+    variance: SourceId,
+}
+
+/// Where the output channels of a weight lie.
+#[derive(Clone, Copy)]
+pub enum Channels {
+    FirstAxis,
+    /// Of a transposed convolution: on the second axis, in each of these groups of the first.
+    SecondAxis {
+        groups: usize,
+    },
+}
+
+impl BatchNorm {
+    fn of(sources: &Sources, variance: SourceId) -> Option<Self> {
+        let sibling = |leaf| {
+            sources
+                .sibling(variance, leaf)
+                .filter(|&id| sources[id].len() == sources[variance].len())
+        };
+        (sources[variance].name.leaf == "running_var").then_some(())?;
+        Some(Self {
+            gain: sibling("weight"),
+            shift: sibling("bias"),
+            mean: sibling("running_mean")?,
+            variance,
+        })
+    }
+
+    fn scales(&self, sources: &Sources, epsilon: f32) -> Vec<f32> {
+        let mut scales: Vec<_> = sources[self.variance]
+            .read()
+            .iter()
+            .map(|variance| 1.0 / (variance + epsilon).sqrt())
+            .collect();
+        if let Some(gain) = self.gain {
+            scales
+                .iter_mut()
+                .zip(sources[gain].read())
+                .for_each(|(scale, gain)| *scale *= gain);
+        }
+        scales
+    }
+}
+
+/// The recipe with each BatchNorm of as many channels folded in, at each epsilon that it may have.
+pub fn with_batch_norms(sources: &Sources, recipe: &Recipe, shape: &[usize], channels: Channels) -> Vec<Recipe> {
+    let count = match channels {
+        Channels::FirstAxis => shape[0],
+        Channels::SecondAxis { groups } if shape[0].is_multiple_of(groups) => shape[1] * groups,
+        Channels::SecondAxis { .. } => return Vec::new(),
+    };
+    let factor = |scales: Vec<f32>| match channels {
+        Channels::FirstAxis => Factor {
+            values: scales.into(),
+            stride: shape[1..].iter().product(),
+        },
+        Channels::SecondAxis { groups } => Factor {
+            values: scales
+                .chunks(shape[1])
+                .flat_map(|group| group.repeat(shape[0] / groups))
+                .collect(),
+            stride: shape[2..].iter().product(),
+        },
+    };
+    let mut recipes = Vec::new();
+    for norm in sources.of_len(count).iter().filter_map(|&id| BatchNorm::of(sources, id)) {
+        for &epsilon in &sources.conventions.batch_norm_epsilons {
+            let mut folded = recipe.clone();
+            folded.factors.push(factor(norm.scales(sources, epsilon)));
+            folded.helpers.extend(norm.gain.into_iter().chain([norm.variance]));
+            folded.fold = Some(Fold::BatchNorm { variance: norm.variance, epsilon });
+            recipes.push(folded);
+        }
+    }
+    recipes
+}
+
+/// A frozen BatchNorm is exported as one product and one sum. These are the factors that this gain's may have.
+pub fn frozen_batch_norms(sources: &Sources, gain: SourceId) -> Vec<Recipe> {
+    let norm = sources
+        .sibling(gain, "running_var")
+        .and_then(|variance| BatchNorm::of(sources, variance));
+    let Some(norm) = norm.filter(|norm| norm.gain == Some(gain)) else {
+        return Vec::new();
+    };
+    let recipe = |&epsilon: &f32| {
+        let sums = norm
+            .scales(sources, epsilon)
+            .into_iter()
+            .map(|value| Sum { value, magnitude: value.abs() });
+        Recipe {
+            fold: Some(Fold::BatchNorm { variance: norm.variance, epsilon }),
+            helpers: vec![norm.variance],
+            ..Recipe::of(Part {
+                source: Some(gain),
+                split: None,
+                content: Content::Computed(sums.collect()),
+            })
+        }
+    };
+    sources.conventions.batch_norm_epsilons.iter().map(recipe).collect()
+}
+
+pub fn is_norm_gain(sources: &Sources, id: SourceId) -> bool {
+    sources[id].name.leaf == "weight" && sources[id].shape.len() == 1 && sources.sibling(id, "running_var").is_none()
+}
+
+/// The recipe of a matrix with this many inputs, with each norm of that width folded in.
+pub fn with_norms(sources: &Sources, recipe: &Recipe, inputs: usize) -> Vec<Recipe> {
+    let fold = |&gain: &SourceId| {
+        let one = f32::from(sources.conventions.adds_one_to(sources[gain].full_name));
+        let mut folded = recipe.clone();
+        folded.factors.push(Factor {
+            values: sources[gain].read().iter().map(|gain| gain + one).collect(),
+            stride: 1,
+        });
+        folded.helpers.push(gain);
+        folded.fold = Some(Fold::Norm { gain });
+        folded
+    };
+    sources
+        .of_len(inputs)
+        .iter()
+        .filter(|&&id| is_norm_gain(sources, id))
+        .map(fold)
+        .collect()
+}
+
+/// The weight that a weight norm makes of its direction. `None` if the checkpoint has no lengths that fit.
+pub fn with_weight_norm(sources: &Sources, mut recipe: Recipe, direction: SourceId) -> Option<Recipe> {
+    let lengths = sources.sibling(direction, "weight_g")?;
+    let shape = &sources[direction].shape;
+    let count = sources[lengths].len();
+    let axis = sources[lengths].shape.iter().position(|&extent| extent > 1).unwrap_or(0);
+    if count > 1 && shape.get(axis) != Some(&count) {
+        return None;
+    }
+    let stride = shape.iter().skip(axis + 1).product();
+    let values = sources[direction].weight_norm_factors.get_or_init(|| {
+        let mut squares = vec![0.0_f64; count];
+        for (index, value) in sources[direction].read().into_iter().enumerate() {
+            squares[index / stride % count] += f64::from(value).powi(2);
+        }
+        sources[lengths]
+            .read()
+            .iter()
+            .zip(squares)
+            .map(|(length, squares)| length / squares.sqrt() as f32)
+            .collect()
+    });
+    recipe.factors.push(Factor { values: Arc::clone(values), stride });
+    recipe.helpers.push(lengths);
+    Some(recipe.with(Change::WeightNorm))
+}
+
+/// What becomes of a layer's bias when its weight has a fold. `None` if they do not fit together.
+pub fn folded_bias(sources: &Sources, weight: &Recipe, bias: Recipe) -> Option<Recipe> {
+    let Some(fold) = weight.fold else {
+        return Some(bias);
+    };
+    let own = bias.read(0..bias.len());
+    let (sums, helpers) = match fold {
+        Fold::BatchNorm { variance, epsilon } => {
+            let norm = BatchNorm::of(sources, variance).filter(|_| sources[variance].len() == own.len())?;
+            let helpers = [norm.shift, Some(norm.mean), norm.gain, Some(variance)];
+            (
+                bias_after_batch_norm(sources, &norm, epsilon, &own),
+                helpers.into_iter().flatten().collect(),
+            )
+        }
+        Fold::Norm { gain } => {
+            let Some(shift) = sources
+                .bias_of(gain)
+                .filter(|&shift| sources[shift].len() == sources[gain].len())
+            else {
+                return Some(bias);
+            };
+            let mut matrix = weight.clone();
+            matrix.factors.pop();
+            (bias_after_norm(&matrix, &sources[shift].read(), &own), vec![shift])
+        }
+    };
+    let mut own_sources = bias.own_sources();
+    let part = Part {
+        source: own_sources.next(),
+        split: bias.parts.first()?.split.clone(),
+        content: Content::Computed(sums),
+    };
+    let recipe = Recipe {
+        fold: Some(fold),
+        helpers: own_sources.chain(helpers).collect(),
+        ..Recipe::of(part)
+    };
+    (recipe.len() == own.len()).then_some(recipe)
+}
+
+/// `(bias - mean) * scale + shift`
+fn bias_after_batch_norm(sources: &Sources, norm: &BatchNorm, epsilon: f32, bias: &[f32]) -> Arc<[Sum]> {
+    let scales = norm.scales(sources, epsilon);
+    let means = sources[norm.mean].read();
+    let shifts = norm.shift.map_or_else(|| vec![0.0; bias.len()], |shift| sources[shift].read());
+    let sum = |channel: usize| Sum {
+        value: (bias[channel] - means[channel]) * scales[channel] + shifts[channel],
+        magnitude: (bias[channel].abs() + means[channel].abs()) * scales[channel].abs() + shifts[channel].abs(),
+    };
+    (0..bias.len()).map(sum).collect()
+}
+
+/// `bias + matrix · shift`
+fn bias_after_norm(matrix: &Recipe, shift: &[f32], bias: &[f32]) -> Arc<[Sum]> {
+    let sum = |(row, &bias): (&[f32], &f32)| {
+        let terms = || {
+            row.iter()
+                .zip(shift)
+                .map(|(&weight, &shift)| f64::from(weight * shift))
+                .chain([bias.into()])
+        };
+        Sum {
+            value: terms().sum::<f64>() as f32,
+            magnitude: terms().map(f64::abs).sum::<f64>() as f32,
+        }
+    };
+    matrix.read(0..matrix.len()).chunks(shift.len()).zip(bias).map(sum).collect()
+}
+
+/// How plainly the names put the norm at the weight's layer: by the modules that they share, then by their numbers.
+pub fn affinity(sources: &Sources, weight: SourceId, fold: Fold) -> usize {
+    let [layer, norm] = [weight, fold.source()].map(|id| &sources[id]);
+    let shared = layer
+        .path
+        .split('.')
+        .zip(norm.path.split('.'))
+        .take_while(|(a, b)| a == b)
+        .count();
+    let index = |path: &str| path.rsplit('.').next()?.parse::<i64>().ok();
+    let are_numbered_alike = match (index(layer.path), index(norm.path)) {
+        // Neighbours in a `Sequential`.
+        (Some(layer_index), Some(norm_index)) if layer.parent() == norm.parent() => match fold {
+            Fold::BatchNorm { .. } => norm_index - layer_index == 1,
+            Fold::Norm { .. } => layer_index - norm_index == 1,
+        },
+        // `conv2` and `bn2`.
+        _ => {
+            let [own, other] =
+                [layer.path, norm.path].map(|path| path.rsplit(|letter: char| !letter.is_ascii_digit()).next());
+            own == other
+        }
+    };
+    2 * shared + usize::from(are_numbered_alike)
+}

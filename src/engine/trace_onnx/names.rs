@@ -1,0 +1,143 @@
+//! What the names in a graph and in a checkpoint say, in one spelling.
+
+use crate::graph::operators::{NodeId, Operators};
+
+/// What quantisers and converters append to a weight's name.
+const SUFFIXES: [&str; 9] = [
+    "_quantized",
+    "_transposed",
+    "_q2",
+    "_q4",
+    "_q8",
+    "_dq",
+    "_fp16",
+    "_fp32",
+    "_scaled",
+];
+/// Words that a graph's names and a checkpoint's differ in for nothing.
+const IDLE_WORDS: [&str; 4] = ["", "model", "matmul", "add"];
+/// Where PyTorch's dynamo exporter lists the modules around a node, the outermost first and the operator last.
+const DYNAMO_SCOPES: &str = "pkg.torch.onnx.name_scopes";
+
+/// `model.layers.0.self_attn.q_proj.weight` is the module `layers 0 attn q_proj` and the leaf `weight`.
+#[derive(Clone)]
+pub struct Name {
+    pub module: Vec<String>,
+    pub leaf: String,
+}
+
+impl Name {
+    pub fn of_tensor(name: &str) -> Self {
+        let (module, leaf) = split_leaf(name);
+        Self { module: words(module), leaf }
+    }
+
+    pub fn of_initializer(name: &str) -> Self {
+        let mut name = name.to_lowercase();
+        if let Some((stem, group)) = name.rsplit_once('g')
+            && is_number(group)
+            && SUFFIXES.iter().any(|suffix| stem.ends_with(suffix))
+        {
+            // `_Q4G32` has the size of a block.
+            name.truncate(stem.len());
+        }
+        while let Some(stem) = SUFFIXES.iter().find_map(|suffix| name.strip_suffix(suffix)) {
+            name.truncate(stem.len());
+        }
+        Self::of_tensor(&name)
+    }
+}
+
+/// The module's path as it is written, and the leaf as today's PyTorch and transformers would understand it.
+pub fn split_leaf(name: &str) -> (&str, String) {
+    for (ending, leaf) in [
+        ("parametrizations.weight.original0", "weight_g"),
+        ("parametrizations.weight.original1", "weight_v"),
+    ] {
+        if let Some(module) = name.strip_suffix(ending) {
+            return (module.trim_end_matches('.'), leaf.into());
+        }
+    }
+    let (module, leaf) = name.rsplit_once('.').unwrap_or(("", name));
+    let leaf = match leaf {
+        "gamma" => "weight".into(),
+        "beta" => "bias".into(),
+        _ => leaf.to_lowercase(),
+    };
+    (module, leaf)
+}
+
+fn words(path: &str) -> Vec<String> {
+    let lower = path.to_lowercase();
+    let words = lower.split('.').filter(|word| !IDLE_WORDS.contains(word));
+    words
+        .map(|word| if word == "self_attn" { "attn" } else { word }.to_owned())
+        .collect()
+}
+
+pub fn is_number(word: &str) -> bool {
+    !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+/// The node itself, unless it is in a function.
+pub fn outermost_call(graph: &Operators, mut node: NodeId) -> NodeId {
+    while let Some(call) = graph.bodies[graph.nodes[node].body]
+        .holder()
+        .filter(|&holder| graph.nodes[holder].is_call)
+    {
+        node = call;
+    }
+    node
+}
+
+/// The words of the module that made the node, as far as the exporter tells.
+pub fn scope_of(graph: &Operators, node: NodeId) -> Vec<String> {
+    // A function serves many modules, so the names inside it say nothing.
+    let proto = graph.proto(outermost_call(graph, node));
+    if let Some(scopes) = proto.metadata_props.iter().find(|entry| entry.key() == DYNAMO_SCOPES) {
+        let modules: Vec<_> = scopes.value().split('\'').skip(1).step_by(2).collect();
+        return words(modules.iter().nth_back(1).unwrap_or(&""));
+    }
+    let path = proto.name().rsplit_once('/').map_or(proto.name(), |(path, _)| path);
+    let mut modules: Vec<&str> = Vec::new();
+    for module in path.split('/') {
+        // The children of a `Sequential` repeat its name: `/stem/stem.0`.
+        modules.pop_if(|parent| module.strip_prefix(*parent).is_some_and(|rest| rest.starts_with('.')));
+        modules.push(module);
+    }
+    words(&modules.join("."))
+}
+
+/// The TorchScript exporter tells modules of one name apart as `conv`, `conv_1` and so on.
+pub fn without_counter(word: &str) -> &str {
+    word.rsplit_once('_')
+        .filter(|(_, counter)| is_number(counter))
+        .map_or(word, |(stem, _)| stem)
+}
+
+/// Whether the scope may stand for the module. A scope leaves out the modules that only hold others.
+pub fn may_name(scope: &[String], module: &[String]) -> bool {
+    let is_same = |word: &String, other: &String| word == other || without_counter(word) == other;
+    let (Some((last, outer)), Some((module_last, module_outer))) = (scope.split_last(), module.split_last()) else {
+        return false;
+    };
+    let mut rest = module_outer.iter();
+    is_same(last, module_last) && outer.iter().all(|word| rest.any(|other| is_same(word, other)))
+}
+
+/// The lists that the words go through, each with its index: `("layers", "3")`.
+fn indices(words: &[String]) -> impl Iterator<Item = (&str, &str)> {
+    words
+        .windows(2)
+        .map(|pair| (&*pair[0], without_counter(&pair[1])))
+        .filter(|(_, index)| is_number(index))
+}
+
+/// The scope's index in a list of layers, if the module is in that list and at another index.
+pub fn other_layer<'a>(scope: &'a [String], module: &[String]) -> Option<&'a str> {
+    let is_elsewhere = |&(list, index): &(&str, &str)| {
+        let own: Vec<_> = indices(module).filter(|(other, _)| *other == list).collect();
+        !own.is_empty() && !own.contains(&(list, index))
+    };
+    indices(scope).find(is_elsewhere).map(|(_, index)| index)
+}

@@ -1,0 +1,237 @@
+//! What an operand should hold: parts of the checkpoint's tensors one after the other, perhaps times some factors.
+
+use std::{fmt, ops::Range, sync::Arc};
+
+use super::sources::{SourceId, Sources};
+use crate::engine::weights::{Piece, Values};
+
+#[derive(Clone, Default)]
+pub struct Recipe {
+    pub parts: Vec<Part>,
+    pub factors: Vec<Factor>,
+    pub fold: Option<Fold>,
+    /// The other tensors that go into it, such as a BatchNorm's.
+    pub helpers: Vec<SourceId>,
+    pub changes: Vec<Change>,
+}
+
+#[derive(Clone)]
+pub struct Part {
+    /// `None` for zeros that stand in for a bias which a layer does not have.
+    pub source: Option<SourceId>,
+    /// The rows that it takes of the source, if the exporter has split that.
+    pub split: Option<Split>,
+    pub content: Content,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Split {
+    pub rows: Range<usize>,
+    pub of: usize,
+}
+
+#[derive(Clone)]
+pub enum Content {
+    Mapped(Arc<Values>),
+    Computed(Arc<[Sum]>),
+}
+
+/// A value, and the size of the terms that it is the sum of. Rounding errors go by the latter.
+#[derive(Clone, Copy)]
+pub struct Sum {
+    pub value: f32,
+    pub magnitude: f32,
+}
+
+/// Element `i` is multiplied by `values[i / stride % values.len()]`.
+#[derive(Clone)]
+pub struct Factor {
+    pub values: Arc<[f32]>,
+    pub stride: usize,
+}
+
+/// A neighbouring layer that the exporter has merged into this one.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Fold {
+    /// The one after the layer.
+    BatchNorm { variance: SourceId, epsilon: f32 },
+    /// The one before the layer.
+    Norm { gain: SourceId },
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Change {
+    Transposed,
+    /// Nothing says which way round it should lie.
+    EitherWayRound,
+    PlusOne,
+    WeightNorm,
+    SomeRows,
+    GatesReordered,
+    NegatedExponential,
+    Exponential,
+}
+
+impl Part {
+    pub fn of(source: SourceId, values: Arc<Values>) -> Self {
+        Self {
+            source: Some(source),
+            split: None,
+            content: Content::Mapped(values),
+        }
+    }
+
+    pub fn zeros(len: usize) -> Self {
+        let values = Values::pieces(len, [Piece { source: None, start: 0, len, stride: 0 }]);
+        Self {
+            source: None,
+            split: None,
+            content: Content::Mapped(values),
+        }
+    }
+
+    /// These rows of a source that has `split.of` of them.
+    pub fn rows(source: SourceId, values: &Arc<Values>, split: Split) -> Self {
+        let width = values.len / split.of;
+        let len = split.rows.len() * width;
+        let piece = Piece {
+            source: Some(values.clone()),
+            start: split.rows.start * width,
+            len,
+            stride: 0,
+        };
+        Self {
+            split: Some(split),
+            ..Self::of(source, Values::pieces(len, [piece]))
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        match &self.content {
+            Content::Mapped(values) => values.len,
+            Content::Computed(sums) => sums.len(),
+        }
+    }
+}
+
+impl Recipe {
+    pub fn of(part: Part) -> Self {
+        Self { parts: vec![part], ..Self::default() }
+    }
+
+    pub fn with(mut self, change: impl Into<Option<Change>>) -> Self {
+        self.changes
+            .extend(change.into().filter(|change| !self.changes.contains(change)));
+        self
+    }
+
+    pub fn len(&self) -> usize {
+        self.parts.iter().map(Part::len).sum()
+    }
+
+    /// Those of the parts.
+    pub fn own_sources(&self) -> impl Iterator<Item = SourceId> {
+        self.parts.iter().filter_map(|part| part.source)
+    }
+
+    pub fn sources(&self) -> impl Iterator<Item = SourceId> {
+        self.own_sources().chain(self.helpers.iter().copied())
+    }
+
+    /// The tensor that it is named after.
+    pub fn anchor(&self) -> Option<SourceId> {
+        self.sources().next()
+    }
+
+    /// Whether the exporter had to do arithmetic, which rounds.
+    pub fn is_computed(&self) -> bool {
+        self.fold.is_some() || !self.factors.is_empty() || self.changes.iter().any(|change| change.is_arithmetic())
+    }
+
+    pub fn read(&self, range: Range<usize>) -> Vec<f32> {
+        let mut floats = Vec::with_capacity(range.len());
+        let mut start = 0;
+        for part in &self.parts {
+            let end = start + part.len();
+            if range.start < end && start < range.end {
+                let within = range.start.max(start) - start..range.end.min(end) - start;
+                match &part.content {
+                    Content::Mapped(values) => values.read(within, &mut floats),
+                    Content::Computed(sums) => floats.extend(sums[within].iter().map(|sum| sum.value)),
+                }
+            }
+            start = end;
+        }
+        for Factor { values, stride } in &self.factors {
+            for (index, float) in range.clone().zip(&mut floats) {
+                *float *= values[index / stride % values.len()];
+            }
+        }
+        floats
+    }
+
+    /// If it is made of sums.
+    pub fn sums(&self) -> Option<&[Sum]> {
+        match &self.parts[..] {
+            [Part { content: Content::Computed(sums), .. }] => Some(sums),
+            _ => None,
+        }
+    }
+
+    /// Lets go of the pages that reading it has left mapped.
+    pub fn release(&self) {
+        for part in &self.parts {
+            if let Content::Mapped(values) = &part.content {
+                values.release();
+            }
+        }
+    }
+
+    /// What was done to the sources, for the report.
+    pub fn steps(&self, sources: &Sources) -> Vec<String> {
+        let mut steps = Vec::new();
+        if let Some(Split { rows, .. }) = self.parts.first().and_then(|part| part.split.as_ref()) {
+            steps.push(format!("rows {} to {}", rows.start, rows.end - 1));
+        } else if self.parts.len() > 1 {
+            steps.push("packed".into());
+        }
+        let changes = self
+            .changes
+            .iter()
+            .filter(|change| !matches!(change, Change::Transposed | Change::EitherWayRound));
+        steps.extend(changes.map(Change::to_string));
+        steps.extend(self.fold.map(|fold| format!("`{}` folded in", sources[fold.source()].path)));
+        steps
+    }
+}
+
+impl Fold {
+    /// A tensor of the layer that is folded in.
+    pub fn source(self) -> SourceId {
+        match self {
+            Self::BatchNorm { variance, .. } => variance,
+            Self::Norm { gain } => gain,
+        }
+    }
+}
+
+impl Change {
+    fn is_arithmetic(self) -> bool {
+        matches!(self, Self::NegatedExponential | Self::Exponential)
+    }
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Transposed => "transposed",
+            Self::EitherWayRound => "either way round",
+            Self::PlusOne => "plus 1",
+            Self::WeightNorm => "weight norm folded in",
+            Self::SomeRows => "some of its rows",
+            Self::GatesReordered => "gates reordered",
+            Self::NegatedExponential => "-exp",
+            Self::Exponential => "exp",
+        })
+    }
+}

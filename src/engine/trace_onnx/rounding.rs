@@ -1,0 +1,191 @@
+//! An operand against a recipe: how far rounding may have moved each value. `docs/trace.md` has the rule.
+
+use super::{
+    operand::{Grid, Operand, Precision},
+    recipe::Recipe,
+};
+use crate::{graph::operators::Saturation, tensor::DType};
+
+/// The values that are looked at before all are.
+const SAMPLES: usize = 48;
+/// The values that are read at a time.
+const CHUNK: usize = 1 << 22;
+/// The nearest code is half a step away at most. The rest is for a scale that was rounded after the codes were made.
+const STEP_SHARE: f32 = 0.55;
+/// onnxconverter-common lifts smaller values to 1e-7, which float16 rounds to this.
+const LEAST_FLOAT16: f32 = 1.2e-7;
+/// Past this relative error, the steps are too coarse for the codes to stand for the source.
+const COARSEST: f64 = 0.7;
+
+/// What rounding explains, for one operand and one recipe.
+pub struct Tolerance<'a> {
+    operand: &'a Operand,
+    recipe: &'a Recipe,
+    relative: f32,
+    absolute: f32,
+}
+
+#[derive(Default)]
+pub struct Comparison {
+    pub count: usize,
+    /// The values that are further off than rounding explains.
+    pub beyond: usize,
+    is_exact: bool,
+    /// Sums of squares.
+    pub reference: f64,
+    pub error: f64,
+    pub allowed: f64,
+    /// Of the errors of values that lie outside the range of their codes.
+    clipped: f64,
+    /// The sum of each expected value times the stored one.
+    product: f64,
+    is_coarse: bool,
+}
+
+/// Half the distance between neighbouring values, relative to the smaller.
+fn unit_roundoff(dtype: DType) -> f32 {
+    match dtype {
+        DType::BF16 => 1.0 / 256.0,
+        DType::F16 => 1.0 / 2048.0,
+        _ => f32::EPSILON,
+    }
+}
+
+/// The step is prime, so that they do not fall in one column.
+pub fn sample_positions(len: usize) -> impl Iterator<Item = usize> {
+    (0..SAMPLES.min(len)).map(move |index| index * 1_000_003 % len)
+}
+
+impl<'a> Tolerance<'a> {
+    pub fn new(operand: &'a Operand, recipe: &'a Recipe) -> Self {
+        let (relative, absolute) = match &operand.precision {
+            &Precision::Float { stored, narrowest } => {
+                let once = unit_roundoff(narrowest);
+                // A fold rounds several times, and a norm sums thousands of squares.
+                let relative = if recipe.is_computed() {
+                    (4.0 * once).max(2e-5)
+                } else {
+                    once
+                };
+                let is_half = stored == DType::F16 || narrowest == DType::F16;
+                (relative, if is_half { LEAST_FLOAT16 } else { f32::MIN_POSITIVE })
+            }
+            Precision::Quantised(grid) => {
+                let scale_error = if grid.scale_type == DType::F16 {
+                    LEAST_FLOAT16
+                } else {
+                    f32::MIN_POSITIVE
+                };
+                (
+                    (2.0 * unit_roundoff(grid.scale_type)).max(1e-4),
+                    scale_error * 2f32.powi(grid.bits.min(8) as i32),
+                )
+            }
+        };
+        Self { operand, recipe, relative, absolute }
+    }
+
+    fn grid(&self) -> Option<&Grid> {
+        match &self.operand.precision {
+            Precision::Quantised(grid) => Some(grid),
+            Precision::Float { .. } => None,
+        }
+    }
+
+    fn allowed(&self, index: usize, magnitude: f32) -> f32 {
+        magnitude * self.relative + self.absolute + self.grid().map_or(0.0, |grid| grid.steps[index] * STEP_SHARE)
+    }
+
+    /// Whether the value has the last code on the side where the expected one lies.
+    fn is_clipped(&self, index: usize, expected: f32) -> bool {
+        self.grid().is_some_and(|grid| match grid.saturation[index] {
+            Saturation::Lowest => expected < self.operand.values[index],
+            Saturation::Highest => expected > self.operand.values[index],
+            Saturation::Neither => false,
+        })
+    }
+
+    /// Whether a few values fit, with the recipe laid over the operand from this offset on.
+    pub fn fits_samples(&self, offset: usize) -> bool {
+        let sums = self.recipe.sums();
+        sample_positions(self.recipe.len()).all(|position| {
+            let index = offset + position;
+            let expected = self.recipe.read(position..position + 1)[0];
+            let magnitude = sums.map_or(expected.abs(), |sums| sums[position].magnitude);
+            is_within(expected, self.operand.values[index], self.allowed(index, magnitude))
+                || self.is_clipped(index, expected)
+        })
+    }
+
+    /// The recipe is as long as the operand.
+    pub fn compare(&self) -> Comparison {
+        let count = self.operand.len();
+        let mut comparison = Comparison { count, is_exact: true, ..Comparison::default() };
+        let sums = self.recipe.sums();
+        for start in (0..count).step_by(CHUNK) {
+            let range = start..count.min(start + CHUNK);
+            let expected = self.recipe.read(range.clone());
+            for (index, expected) in range.zip(expected) {
+                let value = self.operand.values[index];
+                let allowed = self.allowed(index, sums.map_or(expected.abs(), |sums| sums[index].magnitude));
+                let is_within = is_within(expected, value, allowed);
+                if is_within && !expected.is_finite() {
+                    continue;
+                }
+                let error = f64::from(value) - f64::from(expected);
+                comparison.is_exact &= error == 0.0;
+                comparison.error += error * error;
+                comparison.reference += f64::from(expected) * f64::from(expected);
+                comparison.product += f64::from(expected) * f64::from(value);
+                comparison.allowed += f64::from(allowed) * f64::from(allowed);
+                if !is_within && self.is_clipped(index, expected) {
+                    comparison.clipped += error * error;
+                } else if !is_within {
+                    comparison.beyond += 1;
+                }
+            }
+        }
+        self.recipe.release();
+        // A bias of 32 bits has the steps of its layer's sums, however small it is.
+        comparison.is_coarse = self.grid().is_some_and(|grid| grid.bits < 32) && comparison.relative_error() > COARSEST;
+        comparison
+    }
+}
+
+fn is_within(expected: f32, value: f32, allowed: f32) -> bool {
+    if expected.is_finite() {
+        (expected - value).abs() <= allowed && value.is_finite()
+    } else {
+        expected == value || (expected.is_nan() && value.is_nan())
+    }
+}
+
+impl Comparison {
+    pub fn is_exact(&self) -> bool {
+        self.is_exact
+    }
+
+    /// A quantiser may clip the extremes to get finer steps, but not so much that it loses more than by rounding.
+    pub fn is_sound(&self) -> bool {
+        self.beyond == 0 && self.clipped <= self.allowed && !self.is_coarse
+    }
+
+    pub fn relative_error(&self) -> f64 {
+        if self.error == 0.0 {
+            0.0
+        } else {
+            (self.error / self.reference).sqrt()
+        }
+    }
+
+    /// The factor that brings the expected values nearest to the stored ones.
+    pub fn slope(&self) -> f64 {
+        self.product / self.reference
+    }
+
+    /// GPTQ moves many codes away from the nearest, to make up for the errors of others, but not far or all one way.
+    pub fn may_be_compensated(&self) -> bool {
+        let is_widespread = self.beyond * 50 > self.count;
+        is_widespread && self.error <= self.allowed && (self.slope() - 1.0).abs() < 0.025 && !self.is_coarse
+    }
+}

@@ -1,0 +1,362 @@
+//! Judging one use: names say which tensors it may come from, and only without them is it looked for by content.
+
+use super::{
+    candidates::Candidates,
+    evidence,
+    mistake::{self, Mistake},
+    names::{self, Name},
+    operand::{Operand, Precision},
+    outcome::{Match, Obstacle, Outcome},
+    recipe::{Fold, Recipe},
+    recurrent::INPUT_WEIGHTS,
+    roles::{self, Role},
+    rounding::{Comparison, Tolerance, sample_positions},
+    sources::{Content, SourceId, Sources},
+    uses::Use,
+};
+use crate::{
+    graph::operators::Operators,
+    tensor::{DType, Tensor},
+};
+
+/// Values that correlate with a source by more than this come from it, however changed.
+const RELATED: f64 = 0.9;
+/// Fewer values than this may correlate by chance.
+const FEWEST_TO_CORRELATE: usize = 12;
+
+pub struct Search<'a> {
+    pub graph: &'a Operators,
+    pub sources: &'a Sources<'a>,
+    pub applied: &'a Use,
+    /// What was found for the weight that it goes with.
+    pub leader: Option<&'a Match>,
+    /// The name of the bias that goes with it, if no other layer shares that.
+    pub bias_name: Option<&'a str>,
+}
+
+/// What the names say.
+struct Named {
+    sources: Vec<SourceId>,
+    is_by_node: bool,
+}
+
+impl Search<'_> {
+    pub fn judge(&self) -> Match {
+        let scope = if self.applied.is_cut {
+            Vec::new()
+        } else {
+            names::scope_of(self.graph, self.applied.node)
+        };
+        let Some(operand) = Operand::of(self.graph, self.applied) else {
+            let outcome = if self.is_index() {
+                Outcome::Ignored
+            } else {
+                Outcome::Unchecked(Obstacle::Undecodable)
+            };
+            return Match {
+                named: self.named(&scope, |_| true).sources,
+                ..Match::new(outcome)
+            };
+        };
+        let candidates = Candidates::new(self.graph, self.sources, self.applied, &operand);
+        let found = self.by_leader(&candidates).or_else(|| self.by_name(&candidates, &scope));
+        let found = found.unwrap_or_else(|| self.by_content(&candidates, &scope));
+        let bits = match &operand.precision {
+            Precision::Quantised(grid) => Some(grid.bits),
+            Precision::Float { .. } => None,
+        };
+        Match {
+            scope,
+            bits,
+            is_neutral: self.is_neutral(&operand),
+            shape: operand.shape.clone(),
+            ..found
+        }
+    }
+
+    fn stored_name(&self) -> &str {
+        &self.graph.values[self.applied.stored].name
+    }
+
+    /// Of integers that no scale goes with.
+    fn is_index(&self) -> bool {
+        let is_index = |tensor: Tensor| tensor.len() == 1 || matches!(tensor.dtype(), DType::I32 | DType::U32);
+        self.graph.constant(self.applied.stored).is_some_and(is_index)
+    }
+
+    fn is_neutral(&self, operand: &Operand) -> bool {
+        match self.applied.role() {
+            Role::Gain => operand.is_all(1.0),
+            Role::Bias => operand.is_all(0.0),
+            _ => false,
+        }
+    }
+
+    /// The node's name rules. The initializer's name, then the bias's, narrow that down or stand in for it.
+    fn named(&self, scope: &[String], could_fit: impl Fn(SourceId) -> bool) -> Named {
+        let own_name = self.applied.alias.map(|alias| &*self.graph.values[alias].name);
+        let lists = [
+            evidence::by_scope(self.sources, scope, self.applied.role()),
+            own_name.map_or_else(Vec::new, |name| evidence::by_initializer(self.sources, name)),
+            evidence::by_initializer(self.sources, self.stored_name()),
+            self.bias_name
+                .map_or_else(Vec::new, |name| evidence::by_bias(self.sources, name)),
+        ];
+        let mut named = Named { sources: Vec::new(), is_by_node: false };
+        for (rank, mut list) in lists.into_iter().enumerate() {
+            list.retain(|&id| could_fit(id) && (named.sources.is_empty() || named.sources.contains(&id)));
+            if !list.is_empty() {
+                named.is_by_node |= rank == 0 && list.len() == 1;
+                named.sources = list;
+            }
+        }
+        named
+    }
+
+    /// A bias belongs to the layer that its weight does, and has what is folded into that.
+    fn by_leader(&self, candidates: &Candidates) -> Option<Match> {
+        let leader = self.leader?;
+        let weight = leader.recipe.as_ref()?;
+        let mut weights: Vec<_> = [weight].into_iter().chain(&leader.alternatives).cloned().collect();
+        if let [part] = &weight.parts[..] {
+            for twin in self.sources.twins_of(part.source?) {
+                let mut other = weight.clone();
+                other.parts[0].source = Some(twin);
+                weights.push(other);
+            }
+        }
+        let recipes: Vec<_> = weights.iter().filter_map(|weight| candidates.following(weight)).collect();
+        if let Some(found) = self.first_sound(candidates, &recipes) {
+            return Some(found);
+        }
+        let expected = candidates.following(weight).filter(|_| leader.outcome.is_pass())?;
+        // An exporter drops a bias of zeros, so what is added here may be something else.
+        let may_be_dropped = self.applied.reading.added_to.is_some()
+            && expected.read(0..expected.len()).iter().all(|&value| value == 0.0);
+        (!may_be_dropped).then(|| self.differing(candidates, expected))
+    }
+
+    fn by_name(&self, candidates: &Candidates, scope: &[String]) -> Option<Match> {
+        let is_unreadable = |id: SourceId| matches!(self.sources[id].content, Content::Unreadable);
+        let mut named = self.named(scope, |id| is_unreadable(id) || !candidates.whole(id).is_empty());
+        if named.sources.iter().any(|&id| is_unreadable(id)) {
+            return Some(Match {
+                named: named.sources,
+                ..Match::new(Outcome::Unchecked(Obstacle::UnreadableSource))
+            });
+        }
+        let mut recipes: Vec<_> = named.sources.iter().flat_map(|&id| candidates.whole(id)).collect();
+        if !named.is_by_node
+            && let Some(fused) = evidence::by_fused_scope(candidates, scope)
+        {
+            named = Named {
+                sources: Vec::from_iter(fused.anchor()),
+                is_by_node: true,
+            };
+            recipes = vec![fused];
+        }
+        let folded: Vec<_> = recipes.iter().flat_map(|recipe| candidates.folded(recipe)).collect();
+        recipes.extend(folded);
+        let found = match self.first_sound(candidates, &recipes) {
+            Some(found) => found,
+            None => {
+                let nearest = self.nearest(candidates.operand, &recipes).or(recipes.first())?.clone();
+                recipes.retain(|recipe| !matches!(recipe.fold, Some(Fold::Norm { .. })));
+                Match {
+                    alternatives: recipes,
+                    ..self.differing(candidates, nearest)
+                }
+            }
+        };
+        Some(Match {
+            named: named.sources,
+            is_placed_by_node: named.is_by_node,
+            ..found
+        })
+    }
+
+    fn by_content(&self, candidates: &Candidates, scope: &[String]) -> Match {
+        let operand = candidates.operand;
+        if self.is_neutral(operand) {
+            return Match::new(Outcome::Ignored);
+        }
+        let mut wholes = self.wholes(candidates);
+        // Of equal tensors, that of the node's own layer.
+        wholes.sort_by_key(|recipe| {
+            recipe
+                .anchor()
+                .is_some_and(|id| names::other_layer(scope, &self.sources[id].name.module).is_some())
+        });
+        if let Some(found) = self.found_anywhere(candidates, &wholes) {
+            return found;
+        }
+        let folded = wholes.iter().flat_map(|recipe| candidates.folded(recipe));
+        let batch_norms: Vec<_> = folded
+            .filter(|recipe| matches!(recipe.fold, Some(Fold::BatchNorm { .. })))
+            .collect();
+        wholes.extend(batch_norms);
+        match self.nearest(operand, &wholes).cloned() {
+            Some(nearest) => {
+                wholes.retain(|recipe| recipe.anchor() == nearest.anchor());
+                Match {
+                    alternatives: wholes,
+                    ..self.differing(candidates, nearest)
+                }
+            }
+            None => Match::new(self.without_source(operand)),
+        }
+    }
+
+    fn wholes(&self, candidates: &Candidates) -> Vec<Recipe> {
+        let ids = match self.applied.role() {
+            Role::Recurrent(..) => self
+                .sources
+                .readable()
+                .filter(|&id| self.sources[id].name.leaf.starts_with(INPUT_WEIGHTS))
+                .collect(),
+            _ => self.sources.of_len(candidates.operand.len()).to_vec(),
+        };
+        ids.into_iter().flat_map(|id| candidates.whole(id)).collect()
+    }
+
+    /// The plainest explanations are tried first.
+    fn found_anywhere(&self, candidates: &Candidates, wholes: &[Recipe]) -> Option<Match> {
+        let found = self.first_sound(candidates, wholes);
+        if found.is_some() || candidates.operand.len() == 1 {
+            return found;
+        }
+        let parts = self
+            .sources
+            .readable()
+            .flat_map(|id| candidates.splits(id).into_iter().chain(candidates.looked_up(id)));
+        let parts: Vec<_> = parts.chain(candidates.packed_by_content()).collect();
+        self.first_sound(candidates, &parts).or_else(|| {
+            wholes
+                .iter()
+                .chain(&parts)
+                .find_map(|recipe| self.first_sound(candidates, &candidates.folded(recipe)))
+        })
+    }
+
+    fn first_sound(&self, candidates: &Candidates, recipes: &[Recipe]) -> Option<Match> {
+        let operand = candidates.operand;
+        let mut plausible = recipes.iter().filter(|recipe| Tolerance::new(operand, recipe).fits_samples(0));
+        let (recipe, comparison) = plausible.find_map(|recipe| {
+            Some((recipe, Tolerance::new(operand, recipe).compare())).filter(|(_, comparison)| comparison.is_sound())
+        })?;
+        let outcome = if comparison.is_exact() {
+            Outcome::Identical
+        } else {
+            Outcome::Consistent
+        };
+        Some(Match {
+            alternatives: plausible.cloned().collect(),
+            ..compared(outcome, recipe.clone(), &comparison)
+        })
+    }
+
+    fn differing(&self, candidates: &Candidates, recipe: Recipe) -> Match {
+        let operand = candidates.operand;
+        let comparison = Tolerance::new(operand, &recipe).compare();
+        let mut mistake = mistake::diagnose(operand, &recipe, &comparison);
+        if matches!(mistake, Mistake::Values { .. })
+            && let Some(other) = self.found_anywhere(candidates, &self.wholes(candidates))
+            && let Some(other) = other
+                .recipe
+                .and_then(|other| other.anchor())
+                .filter(|&other| Some(other) != recipe.anchor())
+        {
+            mistake = Mistake::HoldsOther(self.sources[other].full_name.to_owned());
+        }
+        let may_be_compensated = self.applied.role() == Role::Linear && comparison.may_be_compensated();
+        Match {
+            may_be_compensated,
+            ..compared(Outcome::Differs(mistake), recipe, &comparison)
+        }
+    }
+
+    /// The first of those that a changed operand is most like, if it is like any.
+    fn nearest<'r>(&self, operand: &Operand, recipes: &'r [Recipe]) -> Option<&'r Recipe> {
+        if operand.len() < FEWEST_TO_CORRELATE {
+            return None;
+        }
+        let positions: Vec<_> = sample_positions(operand.len()).collect();
+        let mut samples = vec![positions.iter().map(|&position| operand.values[position]).collect::<Vec<_>>()];
+        if let [rows, columns] = operand.extents()[..]
+            && rows == columns
+        {
+            samples.push(
+                positions
+                    .iter()
+                    .map(|position| operand.values[position % rows * rows + position / rows])
+                    .collect(),
+            );
+        }
+        let mut best = None;
+        let mut least = RELATED;
+        for recipe in recipes {
+            let expected: Vec<_> = positions
+                .iter()
+                .map(|&position| recipe.read(position..position + 1)[0])
+                .collect();
+            let likeness = samples.iter().map(|sample| correlation(&expected, sample)).fold(0.0, f64::max);
+            if likeness > least {
+                best = Some(recipe);
+                // A later one, with a fold, must be clearly better.
+                least = likeness + (1.0 - likeness) / 2.0 + 1e-9;
+            }
+        }
+        best
+    }
+
+    fn without_source(&self, operand: &Operand) -> Outcome {
+        let proto = self.graph.proto(self.applied.node);
+        let is_matrix = operand.extents().len() > 1;
+        let is_learnt = match self.applied.role() {
+            Role::Linear | Role::Kernel | Role::TransposedKernel => is_matrix,
+            Role::Recurrent(..) => !operand.is_all(0.0),
+            Role::Mean | Role::Variance => true,
+            // A plain product or sum may also be of a table that the exporter computed.
+            Role::Gain => !proto.op_type().ends_with("Mul"),
+            Role::Bias => {
+                self.applied.reading.added_to.is_none() || Name::of_initializer(self.stored_name()).leaf == "bias"
+            }
+            Role::Table | Role::Other => false,
+        };
+        let is_quantised_checkpoint = self
+            .sources
+            .all()
+            .any(|id| matches!(self.sources[id].content, Content::Unreadable));
+        let is_blank = self.applied.role() != Role::Gain && operand.is_all(0.0);
+        if is_learnt && is_matrix && is_quantised_checkpoint {
+            Outcome::Unchecked(Obstacle::UnreadableSource)
+        } else if is_learnt {
+            Outcome::NoSource
+        } else if operand.len() == 1 || is_blank || operand.is_all(1.0) {
+            Outcome::Ignored
+        } else if is_matrix && roles::has_own_layout(proto) {
+            Outcome::Unchecked(Obstacle::UnknownOperator)
+        } else {
+            Outcome::Unchecked(Obstacle::Computed)
+        }
+    }
+}
+
+fn compared(outcome: Outcome, recipe: Recipe, comparison: &Comparison) -> Match {
+    Match {
+        recipe: Some(recipe),
+        relative_error: Some(comparison.relative_error()),
+        ..Match::new(outcome)
+    }
+}
+
+/// Pearson's, without its sign. NaN if either side is constant.
+fn correlation(first: &[f32], second: &[f32]) -> f64 {
+    let centred = |values: &[f32]| {
+        let values = ndarray::Array1::from_iter(values.iter().map(|&value| f64::from(value)));
+        &values - values.mean().unwrap_or_default()
+    };
+    let first = centred(first);
+    let second = centred(second);
+    first.dot(&second).abs() / (first.dot(&first) * second.dot(&second)).sqrt()
+}

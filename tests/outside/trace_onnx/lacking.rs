@@ -1,0 +1,72 @@
+//! What an export may go without.
+
+use serde_json::json;
+
+use super::export::{Export, SQUARE, WIDTH};
+
+fn two_layers() -> Export {
+    let mut export = Export::new();
+    export.linear("encoder.layers.0.fc", "x", "h");
+    export.linear("encoder.layers.1.fc", "h", "y");
+    export
+}
+
+#[test]
+fn a_lost_bias_is_an_error_unless_it_is_zero() {
+    let mut export = two_layers();
+    export.source("encoder.layers.1.fc.bias", &[WIDTH]);
+    export.lacks("encoder.layers.1.fc.bias");
+    export.sources.get_mut("encoder.layers.1.fc.bias").unwrap().fill(0.0);
+    export.passes_whole();
+}
+
+#[test]
+fn a_lost_layer_or_norm_is_an_error() {
+    for (name, shape) in [
+        ("encoder.layers.2.fc.weight", SQUARE),
+        ("encoder.norm.weight", &[WIDTH]),
+    ] {
+        let mut export = two_layers();
+        export.source(name, shape);
+        export.lacks(name);
+    }
+}
+
+#[test]
+fn a_weight_that_no_output_depends_on_is_lost() {
+    let mut export = two_layers();
+    export.linear("encoder.layers.2.fc", "y", "unused");
+    export.lacks("encoder.layers.2.fc.weight");
+}
+
+#[test]
+fn a_whole_part_may_be_left_out() {
+    let mut export = two_layers();
+    for name in ["decoder.layers.0.fc.weight", "pooler.dense.weight", "lm_head.weight"] {
+        export.source(name, SQUARE);
+    }
+    assert_eq!(export.passes_whole().json["left_out"], json!(["decoder", "lm_head", "pooler"]));
+    export.edited("\"y\"", "\"logits\"").lacks("lm_head.weight");
+}
+
+#[test]
+fn a_part_of_unknown_purpose_is_unchecked() {
+    let mut export = two_layers();
+    export.source("refiner.blocks.0.weight", SQUARE);
+    assert_eq!(export.trace().succeeds().json["unchecked"][0]["what"], "refiner.blocks.0.weight");
+}
+
+#[test]
+fn a_classifier_needs_what_comes_before_it() {
+    let without = |module: &str| {
+        let mut export = Export::new();
+        export.linear("bert.encoder.fc", "x", "h");
+        export.linear("classifier", "h", "y");
+        export.source(&format!("{module}.weight"), SQUARE);
+        export
+    };
+    without("pre_classifier").lacks("pre_classifier.weight");
+    let unpooled = |task: &str| without("bert.pooler.dense").configured(json!({"architectures": [task]}));
+    unpooled("BertForSequenceClassification").lacks("bert.pooler.dense.weight");
+    unpooled("BertForTokenClassification").passes_whole();
+}

@@ -1,0 +1,84 @@
+//! Right values in the wrong place.
+
+use super::export::{Export, SQUARE, WIDTH, transposed};
+use crate::graphs::Graph;
+
+/// Neither its nodes nor its matrices have names.
+fn anonymous(modules: &[&str]) -> Export {
+    let mut export = Export::new();
+    export.node("h0 = Relu x");
+    for (index, module) in modules.iter().enumerate() {
+        let weight = export.source(&format!("{module}.weight"), SQUARE);
+        export.store(&format!("w{index}"), transposed(&weight));
+        export.node(&format!("h{} = MatMul h{index} w{index}", index + 1));
+    }
+    export.node(&format!("y = Relu h{}", modules.len()));
+    export
+}
+
+#[test]
+fn a_node_s_name_says_whose_weight_it_needs() {
+    let mut export = Export::new();
+    export.linear("up", "x", "h");
+    export.linear("down", "h", "y");
+    export.passes_whole();
+    export.swapped("w_h", "w_y").differs(&["holds what belongs in `down.weight`"]);
+}
+
+#[test]
+fn so_does_the_dynamo_exporter_s_note_on_it() {
+    let mut export = Export::new();
+    for (module, line) in [("up", "h = MatMul x up"), ("down", "y = MatMul h down")] {
+        let weight = export.source(&format!("{module}.weight"), SQUARE);
+        export.store(module, transposed(&weight));
+        let note = format!(r#"key: "pkg.torch.onnx.name_scopes" value: "['', '{module}', 'linear']""#);
+        export.node_with(line, &format!("metadata_props {{ {note} }}"));
+    }
+    export.passes_whole();
+    export.swapped("up", "down").differs(&["holds what belongs in `down.weight`"]);
+}
+
+#[test]
+fn so_does_the_name_of_its_bias() {
+    let mut export = anonymous(&["up", "down"]).edited("input: [\"h1\", ", "input: [\"up\", ");
+    export = export.edited("input: [\"h2\"]", "input: [\"down\"]");
+    for (module, product) in [("up", "h1"), ("down", "h2")] {
+        let bias = export.source(&format!("{module}.bias"), &[WIDTH]);
+        export.store(&format!("{module}.bias"), bias);
+        export.node(&format!("{module} = Add {product} {module}.bias"));
+    }
+    export.passes_whole();
+    export.swapped("w0", "w1").differs(&["holds what belongs in `down.weight`"]);
+}
+
+#[test]
+fn without_any_name_the_order_of_the_layers_tells() {
+    let modules = [0, 1].map(|layer| ["a", "b", "c"].map(|kind| format!("layers.{layer}.{kind}")));
+    let export = anonymous(&Vec::from_iter(modules.as_flattened().iter().map(String::as_str)));
+    export.trace().succeeds();
+    export.swapped("w1", "w4").differs(&["out of order"]);
+}
+
+#[test]
+fn where_nothing_tells_the_weights_are_unchecked() {
+    let export = anonymous(&["up", "down"]);
+    let answer = export.swapped("w0", "w1").trace().succeeds();
+    assert_eq!(answer.json["unchecked"].as_array().unwrap().len(), 2);
+    export.changed("w1", |_| export.stored["w0"].clone()).lacks("down.weight");
+}
+
+#[test]
+fn in_a_function_the_name_of_the_call_counts() {
+    let mut export = Export::new();
+    let body = Graph::default().node("c = MatMul a b");
+    export.functions = body.as_function("Linear", &["a", "b"], &["c"]).replace("n_c", "/up/MatMul");
+    for (module, line) in [("up", "h = Linear x up"), ("down", "y = Linear h down")] {
+        let weight = export.source(&format!("{module}.weight"), SQUARE);
+        export.store(module, transposed(&weight));
+        export.graph = export.graph.call(line);
+    }
+    assert_eq!(export.trace().succeeds().json["unchecked"].as_array().unwrap().len(), 2);
+    let named = export.edited("n_h", "/up/Linear").edited("n_y", "/down/Linear");
+    named.passes_whole();
+    named.swapped("up", "down").differs(&["holds what belongs in `down.weight`"]);
+}
