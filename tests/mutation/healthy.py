@@ -11,6 +11,8 @@ Arrays = dict[str, np.ndarray]
 
 PROMPT = "One day a red fox"
 NEW_TOKENS = 8
+# Of the rotary decoders' attention heads. The genai builder leaves it out of the graph.
+HEAD_WIDTH = 16
 
 # Our own PyTorch modules, and tiny configurations of transformers' models.
 MODULES = ["convolutions", "attention", "voice"]

@@ -10,7 +10,7 @@ import onnxruntime as ort
 from onnx.reference import ReferenceEvaluator
 from tokenizers import Tokenizer
 
-from .healthy import NEW_TOKENS, PROMPT, Arrays, Healthy
+from .healthy import HEAD_WIDTH, NEW_TOKENS, PROMPT, Arrays, Healthy
 
 # An output has changed if its signal to noise is under this. Rounding in float32 stays far above it.
 CHANGED_BELOW_DB = 40.0
@@ -62,6 +62,7 @@ class Session:
                 inputs[port.name] = cache[port.name.replace("past_key_values", "present")]
             else:
                 _, heads, _, width = port.shape
+                width = width if isinstance(width, int) else HEAD_WIDTH
                 inputs[port.name] = np.zeros((1, heads, 0, width), np.float32)
         return inputs
 

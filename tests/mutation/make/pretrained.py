@@ -12,7 +12,7 @@ import torch
 import transformers
 from optimum.exporters.onnx import main_export
 
-from ..healthy import Healthy
+from ..healthy import HEAD_WIDTH, Healthy
 from .modules import randomise_vectors
 
 TOKENIZER = Path(__file__).parents[3] / "fixtures/text/t5-merged"
@@ -20,7 +20,7 @@ TOKENIZER_FILES = ["tokenizer.json", "tokenizer_config.json"]
 # Weights as small as the default give logits that hardly depend on the text.
 TEXT = {"vocab_size": 320, "initializer_range": 0.2, "bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 0}
 LAYERS = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2, "num_attention_heads": 4}
-ROTARY = {"num_key_value_heads": 2, "head_dim": 16, "max_position_embeddings": 64}
+ROTARY = {"num_key_value_heads": 2, "head_dim": HEAD_WIDTH, "max_position_embeddings": 64}
 TASKS = {"bert": "text-classification", "resnet": "image-classification"}
 
 
