@@ -203,6 +203,7 @@ impl RunTab {
             _ if !self.program().can_start() => ("refused", Tone::Bad),
             Status::Running => ("running", Tone::Accent),
             _ if self.is_moving() && self.goal != Goal::Settle => ("running", Tone::Accent),
+            _ if self.snapshot.orders_done == 0 && self.is_busy() => ("starting", Tone::Accent),
             Status::NotStarted(_) => ("needs input", Tone::Warning),
             Status::Stopped(Stop::Paused | Stop::Interrupted) => ("paused", Tone::Strong),
             Status::Stopped(Stop::Breakpoint(_) | Stop::Condition(_) | Stop::Nonfinite(_)) => {
