@@ -7,7 +7,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import onnx
 
 from . import oracle
@@ -97,7 +96,8 @@ def bisect(case: Case) -> Answer:
 def repair(case: Case) -> Answer:
     """It has dealt with a mutant if it refuses and writes nothing, or if what it writes is right by the oracle."""
     source = case.healthy.source
-    inputs = dict(np.load(case.healthy.inputs))
+    is_latent = case.mutant is not None and case.mutant.kind.area is Area.LATENT_OVERFLOW
+    inputs = case.healthy.larger_sample() if is_latent else case.healthy.sample()
     with tempfile.TemporaryDirectory() as folder:
         written = Path(folder, "repaired.onnx")
         if source is None:
@@ -151,7 +151,7 @@ def can_be_repaired(healthy: Healthy) -> bool:
 def needs_repair(mutant: Mutant) -> bool:
     if mutant.healthy.is_quantised:
         return mutant.kind.name in ("weight times 1.5", "square weight transposed", "constant changed")
-    return mutant.kind.area is Area.OVERFLOW
+    return mutant.kind.area in (Area.OVERFLOW, Area.LATENT_OVERFLOW)
 
 
 CHANGES_OUTPUTS = within(Area.WEIGHT, Area.NONFINITE, Area.GRAPH)

@@ -18,6 +18,7 @@ HEAD_WIDTH = 16
 MODULES = ["convolutions", "attention", "voice"]
 ENCODERS = ["bert", "resnet"]
 DECODERS = ["llama", "gemma", "gpt2"]
+TAKING_FLOATS = ["convolutions", "voice", "resnet"]
 
 QUANTISERS = ["dynamic", "dynamic-per-channel", "static-qdq", "static-qoperator"]
 BLOCK_QUANTISERS = ["nbits", "nbits-rtn", "nbits-k-quant", "nbits-hqq", "nbits-qdq"]
@@ -52,6 +53,13 @@ class Healthy:
     def inputs(self) -> Path:
         """A decoder has none, since it gets the prompt."""
         return self.root / self.family / "inputs.npz"
+
+    def sample(self) -> Arrays:
+        return dict(np.load(self.inputs))
+
+    def larger_sample(self) -> Arrays:
+        """`repair` promises that squares stay safe up to 16 times the sample."""
+        return {name: 12 * values for name, values in self.sample().items()}
 
     @property
     def is_decoder(self) -> bool:

@@ -42,6 +42,12 @@ def differ(reference: Arrays, other: Arrays) -> bool:
     return oracle.worst_decibels(reference, other) < oracle.CHANGED_BELOW_DB
 
 
+def is_latent(healthy: Healthy, model: onnx.ModelProto) -> bool:
+    exact, rounded = oracle.Session(model), oracle.Session(overflow.with_rounding(model))
+    on_sample, on_larger = (differ(exact.run(x), rounded.run(x)) for x in (healthy.sample(), healthy.larger_sample()))
+    return on_larger and not on_sample
+
+
 def confirmed(healthy: Healthy, sound: Arrays, kind: Kind, fault: Fault, model: onnx.ModelProto) -> Mutant | None:
     """None if the planted fault does no harm."""
     mutant = Mutant(healthy, kind, fault.place, model)
@@ -56,6 +62,8 @@ def confirmed(healthy: Healthy, sound: Arrays, kind: Kind, fault: Fault, model: 
         return mutant if kind.area is Area.GRAPH else None
     if kind.area is Area.OVERFLOW:
         is_harmful = differ(plain, oracle.outputs(healthy, overflow.with_rounding(model)))
+    elif kind.area is Area.LATENT_OVERFLOW:
+        is_harmful = is_latent(healthy, model)
     elif kind.area is Area.OPTIMISER:
         optimised = oracle.outputs(healthy, model, is_optimised=True)
         plain.pop("planted_noise", None)
@@ -80,8 +88,8 @@ def of_kind(healthy: Healthy, original: onnx.ModelProto, sound: Arrays, kind: Ki
 def mutants(healthy: Healthy, seed: int) -> Iterator[Mutant]:
     original = onnx.load(healthy.graph)
     sound = oracle.outputs(healthy, original)
-    # Where the healthy cache does not match a fresh pass, as under dynamic quantisation, the oracle cannot judge one.
-    has_exact_cache = healthy.is_decoder and not oracle.judge_cache(healthy, original).is_broken
+    # Where the oracle would call the healthy cache broken, it cannot judge one.
+    can_judge_cache = healthy.is_decoder and not oracle.judge_cache(healthy, original).is_broken
     for kind in KINDS:
-        if kind.suits(healthy) and (has_exact_cache or kind.area is not Area.CACHE):
+        if kind.suits(healthy) and (can_judge_cache or kind.area is not Area.CACHE):
             yield from islice(of_kind(healthy, original, sound, kind, seed), kind.per_model)

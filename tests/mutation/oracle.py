@@ -15,6 +15,8 @@ from .healthy import HEAD_WIDTH, NEW_TOKENS, PROMPT, Arrays, Healthy
 # An output has changed if its signal to noise is under this. Rounding in float32 stays far above it.
 CHANGED_BELOW_DB = 40.0
 UNCHANGED_ABOVE_DB = 80.0
+# Dynamic quantisation rounds a cached call otherwise than a fresh pass, and there a cache is broken under this.
+DESTROYED_BELOW_DB = 3.0
 END_TOKEN = 2
 
 
@@ -95,7 +97,7 @@ def outputs(healthy: Healthy, model: onnx.ModelProto, is_optimised: bool = False
     session = Session(model, is_optimised)
     if healthy.is_decoder:
         return {"logits": session.decode(prompt_tokens(healthy), 0, {})[0]}
-    return session.run(dict(np.load(healthy.inputs)))
+    return session.run(healthy.sample())
 
 
 @dataclass(frozen=True)
@@ -111,12 +113,13 @@ def judge_cache(healthy: Healthy, model: onnx.ModelProto) -> CacheVerdict:
     tokens = prompt_tokens(healthy)
     seen = 0
     cache: Arrays = {}
+    broken_below_db = DESTROYED_BELOW_DB if healthy.tool == "dynamic" else CHANGED_BELOW_DB
     is_clear = True
     for index in range(NEW_TOKENS):
         cached, cache = session.decode(tokens, seen, cache)
         fresh, _ = session.decode(tokens, 0, {})
         agreement = decibels(fresh, cached)
-        if agreement < CHANGED_BELOW_DB:
+        if agreement < broken_below_db:
             return CacheVerdict(is_broken=True, first_token=index if is_clear else None)
         is_clear = is_clear and agreement > UNCHANGED_ABOVE_DB
         seen = len(tokens)

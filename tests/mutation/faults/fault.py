@@ -20,6 +20,8 @@ class Area(Enum):
     NONFINITE = auto()
     GRAPH = auto()
     OVERFLOW = auto()
+    LATENT_OVERFLOW = auto()
+    """It shows only on inputs that are larger than the sample."""
     CACHE = auto()
     OPTIMISER = auto()
 
