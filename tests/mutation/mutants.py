@@ -12,7 +12,7 @@ from pathlib import Path
 import onnx
 
 from . import oracle
-from .faults import KINDS, Area, Fault, Kind, overflow
+from .faults import KINDS, Area, Fault, Kind, optimiser, overflow
 from .healthy import Arrays, Healthy
 
 # A kind gives up on a model after this many places that changed nothing.
@@ -65,7 +65,9 @@ def confirmed(healthy: Healthy, sound: Arrays, kind: Kind, fault: Fault, model: 
     elif kind.area is Area.LATENT_OVERFLOW:
         is_harmful = is_latent(healthy, model)
     elif kind.area is Area.OPTIMISER:
-        optimised = oracle.outputs(healthy, model, is_optimised=True)
+        shown = optimiser.with_branch_shown(model)
+        plain = oracle.outputs(healthy, shown)
+        optimised = oracle.outputs(healthy, shown, is_optimised=True)
         plain.pop("planted_noise", None)
         optimised.pop("planted_noise", None)
         is_harmful = differ(plain, optimised)
