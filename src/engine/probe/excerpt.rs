@@ -10,7 +10,10 @@ use crate::{
         Model, Signature, plain_domain,
         proto::{GraphProto, ModelProto, NodeProto, OperatorSetIdProto, TypeProto, ValueInfoProto},
     },
-    graph::operators::{NodeId, Operators, ValueId},
+    graph::{
+        operators::{NodeId, Operators, ValueId},
+        precision::Dequantising,
+    },
     tensor::{DType, Tensor},
 };
 
@@ -151,7 +154,11 @@ impl<'a> Excerpt<'a> {
         self.inputs.iter().for_each(|&value| self.add_input(&mut excerpt, value));
         self.stored.iter().for_each(|&value| self.add_stored(&mut excerpt, value));
         for (name, node) in self.node_names() {
-            excerpt.node.push(NodeProto { name: Some(name), ..graph.proto(node).clone() });
+            let mut proto = NodeProto { name: Some(name), ..graph.proto(node).clone() };
+            if let Some(role) = Dequantising::of(graph, node) {
+                role.mark(&mut proto);
+            }
+            excerpt.node.push(proto);
         }
         for &value in self.wanted {
             let port = self.port(value);

@@ -241,7 +241,7 @@ impl Searcher<'_> {
             let tensor = self.tensor(value, values)?;
             let fault = self
                 .excess(value, &tensor)
-                .or_else(|| self.new_infinities(path.node, value, &tensor, values))?;
+                .or_else(|| self.new_nonfinite(path.node, value, &tensor, values))?;
             (!self.is_mask(value, path.node, values)).then(|| Blame {
                 culprit: Some(path.clone()),
                 value,
@@ -251,13 +251,16 @@ impl Searcher<'_> {
         })
     }
 
-    /// A result that is past even float32's range, or the inverse of a number that was rounded to 0.
-    fn new_infinities(&self, node: NodeId, value: ValueId, result: &Tensor, values: &Values) -> Option<String> {
-        let count = result.stats().infinities;
-        if count == 0 || (self.is_masked[value] && !any_element(result, |x| x == f64::INFINITY)) {
+    /// A result that is past even float32's range, or a quotient by a number that was rounded to 0.
+    fn new_nonfinite(&self, node: NodeId, value: ValueId, result: &Tensor, values: &Values) -> Option<String> {
+        let graph = &self.call.graph;
+        let stats = result.stats();
+        let has_infinity =
+            stats.infinities > 0 && (!self.is_masked[value] || any_element(result, |x| x == f64::INFINITY));
+        let is_zero_by_zero = stats.nans > 0 && graph.proto(node).is("Div");
+        if !has_infinity && !is_zero_by_zero {
             return None;
         }
-        let graph = &self.call.graph;
         let operator = &graph.nodes[node];
         let operands: Vec<_> = operator.reads().filter_map(|operand| self.tensor(operand, values)).collect();
         let is_inherited =
@@ -273,7 +276,10 @@ impl Searcher<'_> {
             // The largest of no elements is -inf.
             _ => operands.iter().all(Tensor::is_empty),
         };
-        (!is_exact && !operands.iter().any(is_inherited)).then(|| format!("{count} Inf from finite inputs"))
+        if is_exact || operands.iter().any(is_inherited) {
+            return None;
+        }
+        Some(format!("{} from finite inputs", stats.nonfinite_text()?))
     }
 
     fn follow_masks(&mut self, node: NodeId, values: &Values) {

@@ -1,10 +1,12 @@
 //! Changing the float types in which a graph computes: to convert it to float16, or to emulate a GPU's rounding.
 
+mod dequantising;
 mod emulation;
 pub mod masks;
 mod rewrite;
 mod support;
 
+pub use dequantising::Dequantising;
 pub use emulation::{Emulation, mark_as_mixed};
 pub use support::{Typed, is_convertible};
 

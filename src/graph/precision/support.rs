@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::Dequantising;
 use crate::{
     finding::Finding,
     graph::operators::{NodeId, Operators, Slot, ValueId},
@@ -72,7 +73,8 @@ impl Typed {
     pub fn can_convert(&self, node: NodeId) -> bool {
         let graph = &self.graph;
         let (operator, op) = (&graph.nodes[node], graph.proto(node).op_type());
-        if graph.schema(node).is_none() || operator.is_holder() || FIXED_OPS.contains(&op) {
+        let is_fixed = FIXED_OPS.contains(&op) || Dequantising::of(graph, node).is_some();
+        if graph.schema(node).is_none() || operator.is_holder() || is_fixed {
             return false;
         }
         // An integer type that we do not read, such as int4, is no reason to leave a node alone.
@@ -105,11 +107,13 @@ impl Typed {
     /// The same for a result. A normalisation gives its mean and deviation in float32.
     pub fn gives_half(&self, node: NodeId, position: usize) -> bool {
         let slot = self.graph.schema(node).and_then(|schema| schema.output(position));
-        slot.is_some_and(Slot::takes_half) && !self.graph.proto(node).is("BitCast")
+        slot.is_some_and(Slot::takes_half)
+            && !self.graph.proto(node).is("BitCast")
+            && Dequantising::of(&self.graph, node) != Some(Dequantising::Factor)
     }
 
     pub fn is_setting(&self, node: NodeId, position: usize) -> bool {
-        is_setting(self.graph.proto(node).op_type(), position)
+        is_setting(self.graph.proto(node).op_type(), position) || Dequantising::of(&self.graph, node).is_some()
     }
 
     /// Whether a model in half precision computes the value in it. A constant is stored as its readers need it.

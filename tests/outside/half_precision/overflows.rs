@@ -149,6 +149,37 @@ fn a_mask_is_no_overflow_and_hides_none() {
 }
 
 #[test]
+fn a_nan_that_only_rounding_makes_is_found_behind_a_comparison() {
+    let scratch = Scratch::empty();
+    let graph = vector().node("s = Mul x x").node("q = Div s s").node("y = Greater q x");
+    let model = graph.output("y").save(&scratch, "model");
+    assert_blames(watch(&model, &["x=[1,1e-5]"]), "n_q");
+    watch(&model, &["x=[1,0]"]).succeeds();
+}
+
+#[test]
+fn the_integer_product_of_a_quantised_layer_is_no_overflow() {
+    const I8: i32 = 3;
+    let scratch = Scratch::empty();
+    let graph = Graph::default().input("x", F32, "1 4").constant("w", I8, &[4, 1], &[127; 4]);
+    let graph = graph
+        .constant("step", F32, &[], &[1e-6])
+        .node("q scale zero = DynamicQuantizeLinear x");
+    let graph = graph
+        .node("both = Mul scale step")
+        .node("i = MatMulInteger q w zero")
+        .node("f = Cast i to=1");
+    let model = graph.node("y = Mul f both").output("y").save(&scratch, "model");
+    let y = emulated(&model, "[[1,1,1,1]]")[0];
+    assert!((y / 508e-6 - 1.0).abs() < 1e-3, "{y}");
+    // The smallest budget parts each node from its neighbours.
+    for budget in ["1", "1GiB"] {
+        let flags = ["--emulate", "float16", "--break", "nonfinite", "--probe-budget", budget];
+        call(&[&["run", &model, "--input", "x=[[1,1,1,1]]"], &flags[..]].concat()).succeeds();
+    }
+}
+
+#[test]
 fn an_infinity_that_float32_has_too_is_no_overflow() {
     let scratch = Scratch::empty();
     let logarithm = vector().node("l = Log x").node("y = Softmax l").output("y");
