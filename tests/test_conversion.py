@@ -71,8 +71,33 @@ def test_every_call_of_a_record_counts(odd_calls):
     assert min(decibels("half.onnx", x) for x in calls) > 40
 
 
-@pytest.mark.parametrize(("nodes", "x"), [(NORM, X * 400), (NORM, X * [[1], [1], [1], [0]]), (CENTRING, X + 1000)])
-def test_the_list_of_headroom_works_in_the_runtime_s_converter(nodes, x):
+def test_a_state_that_a_recorded_program_gives_back_is_followed():
+    model_of("[drift] d = MatMul(x, w)  [step] y = Add(x, d)", WEIGHTS * 2e-4)
+    np.save("calls.npy", [X])
+    loop = PROGRAM.replace('session.run(None, {"x": x})', "for _ in range(300): (x,) = session.run(None, {'x': x})")
+    succeeds("record", "--write", "a.run", "--", sys.executable, "-c", loop)
+    assert "in a whole run, `y`" in succeeds("repair", "a.run", "--to", "float16", "--write", "half.onnx")
+    ends = []
+    for evaluator in map(ReferenceEvaluator, ["model.onnx", "half.onnx"]):
+        x = X
+        for _ in range(300):
+            (x,) = evaluator.run(None, {"x": x})
+        ends.append(x)
+    assert np.linalg.norm(ends[0] - ends[1]) < 0.01 * np.linalg.norm(ends[0])
+
+
+CONVERTED = {
+    "overflow": (NORM, X * 400),
+    "epsilon": (NORM, X * [[1], [1], [1], [0]]),
+    "cancellation": (CENTRING, X + 1000),
+    "cast": (NORM.replace("s = Mul(x, x)", "t = Mul(x, x)  [widen] s = Cast<to=1>(t)"), X * 400),
+    "float32 only": ("[bad] b = IsInf(x)  [clean] c = Where(b, epsilon, x)  [fc] y = MatMul(c, w)", X),
+}
+
+
+@pytest.mark.parametrize("kind", CONVERTED)
+def test_the_list_of_headroom_works_in_the_runtime_s_converter(kind):
+    nodes, x = CONVERTED[kind]
     model = model_of(nodes)
     x = x.astype(np.float32)
     np.save("x.npy", x)
@@ -82,6 +107,7 @@ def test_the_list_of_headroom_works_in_the_runtime_s_converter(nodes, x):
     converter = OnnxModel(convert_float_to_float16(model, keep_io_types=True, node_block_list=kept))
     converter.remove_cascaded_cast_nodes()
     converter.topological_sort()
+    onnx.checker.check_model(converter.model, full_check=True)
     assert "fc" not in kept and decibels(converter.model, x) > 40
 
 
@@ -97,3 +123,16 @@ def test_nodes_to_exclude_is_python(name):
     text = succeeds("repair", "int8.onnx", "--reference", "model.onnx", "--input", "x=x.npy", "--min-snr", "60")
     (literal,) = [line.partition("=")[2] for line in text.splitlines() if "nodes_to_exclude=" in line]
     assert ast.literal_eval(literal) == [name]
+
+
+def test_nodes_to_exclude_spares_a_gemm_that_the_quantiser_renames():
+    weights = WEIGHTS.copy()
+    weights[0, 0] = 300
+    model_of("[fc] y = Gemm(x, w)", weights)
+    np.save("x.npy", X)
+    quantization.quantize_dynamic("model.onnx", "int8.onnx")
+    text = succeeds("repair", "int8.onnx", "--reference", "model.onnx", "--input", "x=x.npy", "--json")
+    quantization.quantize_dynamic(
+        "model.onnx", "b.onnx", nodes_to_exclude=json.loads(text)["nodes_to_exclude"]["model"]
+    )
+    assert [node.op_type for node in onnx.load("b.onnx").graph.node] == ["MatMul"]

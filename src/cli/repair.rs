@@ -29,7 +29,7 @@ struct Report<'a> {
     /// By component.
     kept: BTreeMap<&'a str, Vec<&'a str>>,
     /// By component.
-    nodes_to_exclude: BTreeMap<&'a str, Vec<&'a str>>,
+    nodes_to_exclude: BTreeMap<&'a str, Vec<String>>,
     reasons: Vec<Row<'a>>,
     sensitivity: Vec<Row<'a>>,
     curve: Vec<CurvePoint<'a>>,
@@ -140,11 +140,7 @@ impl<'a> Report<'a> {
     fn of(repair: &'a Repair) -> Self {
         let mut report = Self {
             headline: repair.headline(),
-            snr: repair
-                .parts
-                .iter()
-                .map(|part| part.result(repair.target).score.snr)
-                .reduce(f64::min),
+            snr: repair.parts.iter().map(|part| part.score().snr).reduce(f64::min),
             samples: repair.samples.count(),
             held_out: repair.samples.held_out(),
             run: &repair.run,
@@ -206,7 +202,7 @@ fn ranking_lines(part: &Part, target: Target) -> Vec<String> {
         let restored = counted(point.kept, "layer");
         format!("  {restored:>11} restored  {:>10}  {}", byte_size(point.bytes), point.score.text(target))
     };
-    let names: Vec<_> = part.nodes_to_exclude().into_iter().map(python_string).collect();
+    let names: Vec<_> = part.nodes_to_exclude().iter().map(|name| python_string(name)).collect();
 
     let mut lines = vec!["  the outputs with one layer quantised, the worst first; * is restored:".into()];
     lines.extend(shortened(part.layers.iter().map(layer_line).collect()));

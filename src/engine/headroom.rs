@@ -249,7 +249,8 @@ impl Headroom {
 
     /// By component, each name once.
     fn to_keep(&self) -> BTreeMap<&str, Vec<&str>> {
-        let mut lists = BTreeMap::<_, Vec<_>>::new();
+        let measured = self.peaks.iter().chain(&self.idle);
+        let mut lists: BTreeMap<_, _> = measured.map(|peak| (&*peak.component, Vec::new())).collect();
         let mut seen = HashSet::new();
         for peak in self.kept().filter(|peak| peak.is_named) {
             if seen.insert((&peak.component, &peak.node)) {
@@ -319,7 +320,7 @@ impl Headroom {
             .collect();
         for peak in self.peaks.iter_mut().chain(&mut self.idle) {
             // A repair inlines functions, and then knows each node by its qualified name.
-            let is_named = |name: &String| kept.contains(&(&*peak.component, &**name));
+            let is_named = |name: &String| kept.contains(&(&*peak.component, name.clone()));
             // A graph without weights, such as a schedule, was verified in float32 throughout.
             let is_converted = repair.parts.iter().any(|part| part.component == peak.component);
             peak.is_kept = Some(!is_converted || is_named(&peak.node) || is_named(&peak.qualified));

@@ -171,7 +171,8 @@ fn headroom_leaves_an_unnamed_node_out_of_the_list_and_says_so() {
         .save(&scratch, "m");
     let scratch = scratch.edit_file("m.textproto", "name: \"n_y\"", "");
     let answer = run(&model, &["x=300"], &["--headroom", &scratch.path("keep.json")]).succeeds();
-    assert_eq!((answer.rules("warning"), scratch.text("keep.json").trim()), (vec!["run/unnamed"], "{}"));
+    assert_eq!(answer.rules("warning"), ["run/unnamed"]);
+    assert_eq!(serde_json::from_str::<Value>(&scratch.text("keep.json")).unwrap(), json!({"model": []}));
 }
 
 #[test]

@@ -187,6 +187,7 @@ fn a_relu_that_qoperator_has_dropped_is_no_error_and_zero_points_are_no_weights(
     let repair = call(&["repair", &quantised, "--reference", &reference, "--input", input])
         .succeeds()
         .json;
+    assert_eq!(repair["unchecked"][0]["what"], "the channels of `y`");
     let why = repair["sensitivity"][0]["why"].as_str().unwrap();
     assert!(why.ends_with("plain rounding to 8 bits"), "{why}");
 }

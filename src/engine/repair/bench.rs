@@ -136,18 +136,19 @@ impl Trial<'_> {
 
     /// `more` are inputs that the call does not have.
     pub fn run(&mut self, call: &Call, more: &[(String, Tensor)], scorer: &mut Scorer) -> Result<(), Finding> {
-        scorer.absorb(score_call(&mut self.session, call, more, self.progress)?);
+        let outputs = run_call(&mut self.session, call, more, self.progress)?;
+        scorer.absorb(Scorer::of_call(call, &outputs));
         Ok(())
     }
 }
 
-/// Runs a changed graph on the inputs of the call and on `more`, and compares its outputs with the call's.
-pub fn score_call(
+/// Runs a changed graph on the inputs of the call and on `more`. Gives the outputs that are judged.
+pub fn run_call(
     session: &mut Session,
     call: &Call,
     more: &[(String, Tensor)],
     progress: &Progress,
-) -> Result<Scorer, Finding> {
+) -> Result<Vec<Tensor>, Finding> {
     let expected = judged_outputs(call);
     if expected.is_empty() {
         return Err(Finding::error(
@@ -158,12 +159,7 @@ pub fn score_call(
     let inputs = call.named_inputs().chain(more.iter().map(|(name, tensor)| (&**name, tensor)));
     let outputs = session.run(inputs, expected.iter().map(|&(name, _)| name), &progress.interrupt);
     progress.advance(0)?;
-    let outputs = outputs.map_err(|error| {
+    outputs.map_err(|error| {
         Finding::error("run/kernel", format!("the changed copy of {} fails: {}", call.title, tidy(&error.0)))
-    })?;
-    let mut scorer = Scorer::default();
-    for ((name, expected), actual) in expected.into_iter().zip(&outputs) {
-        scorer.add(Some(call), name, expected, actual);
-    }
-    Ok(scorer)
+    })
 }

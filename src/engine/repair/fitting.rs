@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Kept, Part, Point, Repair, Target, bench::Bench, verify::Verification};
+use super::{Kept, Part, Repair, Target, bench::Bench, verify::Verification};
 use crate::finding::Finding;
 
 const MAX_ROUNDS: usize = 6;
@@ -78,14 +78,13 @@ impl Repair {
     /// Puts the verified figures in place of the search's. `None` if even those miss the target.
     pub(super) fn verify(&mut self, bench: &Bench) -> Result<Option<Verification>, Finding> {
         self.run.clear();
-        self.is_futile = self.parts.iter().all(|part| part.remedy.is_futile(&part.kept));
         self.parts.iter_mut().for_each(|part| part.held_out = None);
         if !self.parts.iter().all(|part| self.target.is_met(&part.fitted.score)) {
             return Ok(None);
         }
         let verification = Verification::of(self, bench)?;
         for (part, measured) in self.parts.iter_mut().zip(&verification.parts) {
-            part.held_out = measured.held_out.clone().map(|score| Point { score, ..part.fitted.clone() });
+            part.held_out.clone_from(&measured.held_out);
             if let Some(score) = &measured.fitted {
                 part.fitted.score = score.clone();
             }

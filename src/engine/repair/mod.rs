@@ -4,6 +4,7 @@
 //! set, and the `Bench` measures it on a few real invocations. The choice is then verified on all of them.
 
 mod bench;
+mod feedback;
 mod fitting;
 mod float16;
 mod quantised;
@@ -36,7 +37,7 @@ use super::{
     runtime::{Announce, Settings},
 };
 use crate::{
-    finding::{Checks, Finding, Verdict, accepted},
+    finding::{Checks, Conclusion, Finding, Verdict, accepted},
     format::onnx::{Model, proto::ModelProto},
     graph::{operators::NodeId, workflow::ComponentId},
     tensor::{byte_size, counted},
@@ -63,7 +64,15 @@ trait Remedy: Send + Sync {
     /// Makes the part keep what it needs to reach the aim on its calls, if anything does, and measures that.
     fn choose(&self, part: &mut Part, aim: Target, bench: &Bench) -> Result<(), Finding>;
 
-    /// Whether the choice leaves nothing of what was asked for.
+    /// The names of the nodes that stay in full precision whatever is chosen.
+    fn fixed_nodes(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Whether the choice leaves all of the graph in full precision.
+    fn leaves_nothing(&self, kept: &Kept) -> bool;
+
+    /// Whether that is a failure, since there was something to gain.
     fn is_futile(&self, _kept: &Kept) -> bool {
         false
     }
@@ -94,7 +103,7 @@ pub struct Part {
     /// The present choice, on the samples that it was chosen with.
     pub fitted: Point,
     /// The same on the samples that were held out, if any were.
-    pub held_out: Option<Point>,
+    held_out: Option<Score>,
     pub source_bytes: u64,
     id: ComponentId,
     /// The component that it has in the reference's pipeline.
@@ -117,8 +126,6 @@ pub struct Repair {
     pub samples: Samples,
     pipeline: Arc<dyn Pipeline>,
     reference: Reference,
-    /// Whether the choice leaves nothing of what was asked for.
-    is_futile: bool,
     warnings: Vec<Finding>,
     checks: Checks,
 }
@@ -203,7 +210,6 @@ impl Question {
                 widened: Vec::new(),
             },
             pipeline,
-            is_futile: false,
             warnings: Vec::new(),
             checks: Checks::default(),
         };
@@ -245,16 +251,22 @@ impl Part {
     }
 
     /// What a converter or a quantiser must leave alone, each name once.
-    pub fn nodes_to_exclude(&self) -> Vec<&str> {
+    pub fn nodes_to_exclude(&self) -> Vec<String> {
         let mut seen = BTreeSet::new();
-        let names = self.kept().flat_map(|layer| &layer.nodes).map(String::as_str);
-        names.filter(|&name| seen.insert(name)).collect()
+        let names = self
+            .kept()
+            .flat_map(|layer| layer.nodes.clone())
+            .chain(self.remedy.fixed_nodes());
+        names.filter(|name| seen.insert(name.clone())).collect()
     }
 
     /// The figures to report: the worst on any sample.
-    pub fn result(&self, target: Target) -> &Point {
-        let is_worse = |point: &&Point| target.figure(&point.score) < target.figure(&self.fitted.score);
-        self.held_out.as_ref().filter(is_worse).unwrap_or(&self.fitted)
+    pub fn score(&self) -> Score {
+        let mut score = self.fitted.score.clone();
+        if let Some(held_out) = &self.held_out {
+            score.lower_to(held_out);
+        }
+        score
     }
 
     /// Measures the nodes that are kept now, on the calls of the search.
@@ -267,7 +279,7 @@ impl Part {
     }
 
     fn miss(&self, target: Target) -> Option<Finding> {
-        let score = &self.result(target).score;
+        let score = &self.score();
         if target.is_met(score) {
             return None;
         }
@@ -289,10 +301,25 @@ impl Part {
         Some(Finding::error("repair/target", message).about(&self.component).help(help))
     }
 
+    fn unnamed(&self) -> Option<Finding> {
+        let count = self.kept().filter(|layer| layer.nodes.is_empty()).count();
+        let message =
+            format!("nodes_to_exclude lacks {} of `{}` with no name", counted(count, "layer"), self.component);
+        (count > 0).then(|| Finding::warning("run/unnamed", message).about(&self.component))
+    }
+
+    /// A target for each output as a whole may be met while a small channel is lost.
+    fn lost_channel(&self, target: Target) -> Option<Finding> {
+        let score = self.score();
+        let message = format!("{} of `{}` has only {}", score.worst_channel, self.component, decibels(score.worst_snr));
+        let is_lost = target.is_met(&score) && score.worst_snr < target.decibels() / 2.0;
+        is_lost.then(|| Finding::warning("repair/channel", message).about(&self.component))
+    }
+
     pub fn summary(&self, target: Target) -> String {
-        let Point { bytes, score, .. } = self.result(target);
-        let share = *bytes as f64 / self.source_bytes as f64;
-        format!("{}; {}, {share:.2}× the size", score.text(target), byte_size(*bytes))
+        let (score, bytes) = (self.score(), self.fitted.bytes);
+        let share = bytes as f64 / self.source_bytes as f64;
+        format!("{}; {}, {share:.2}× the size", score.text(target), byte_size(bytes))
     }
 }
 
@@ -336,6 +363,11 @@ impl Repair {
 
     pub fn checks(&self) -> Checks {
         let mut checks = self.checks.clone();
+        if matches!(self.target, Target::EachChannel(_)) {
+            checks
+                .unchecked
+                .extend(self.parts.iter().filter_map(|part| part.fitted.score.thin_channels()));
+        }
         checks.add(
             "the repair",
             if self.is_reached() {
@@ -348,7 +380,15 @@ impl Repair {
     }
 
     pub fn findings(&self) -> Vec<Finding> {
-        [self.warnings.clone(), self.misses()].concat()
+        let unnamed = self.parts.iter().filter_map(Part::unnamed);
+        let small = self.parts.iter().filter_map(|part| part.lost_channel(self.target));
+        self.warnings
+            .iter()
+            .cloned()
+            .chain(unnamed)
+            .chain(small)
+            .chain(self.misses())
+            .collect()
     }
 
     /// Each reason why the repair may not be written.
@@ -359,7 +399,7 @@ impl Repair {
             let message = format!("a whole run misses the target of {target}: {output}, {}", output.place);
             misses.push(Finding::error("repair/target", message).about(&output.name));
         }
-        if self.is_futile {
+        if self.parts.iter().all(|part| part.remedy.is_futile(&part.kept)) {
             let message = format!("the target of {target} is reached only with nothing left in float16");
             misses.push(Finding::error("repair/target", message));
         }
@@ -368,7 +408,7 @@ impl Repair {
 
     pub fn headline(&self) -> String {
         let count = self.kept_count();
-        let done = match (self.is_quantised(), self.is_reached()) {
+        let mut headline = match (self.is_quantised(), self.is_reached()) {
             (_, false) => format!("the target of {} is not reached", self.target),
             (true, true) if count == 0 => format!("the model reaches {} as it is", self.target),
             (true, true) => format!("restoring {} reaches {}", counted(count, "layer"), self.target),
@@ -378,7 +418,13 @@ impl Repair {
                 counted(count, "node")
             ),
         };
-        let claim = crate::finding::Claim { passed: &done, failed: &done };
-        format!("{}; {}", self.checks().headline(claim), self.samples)
+        if self.is_reached() && count > 0 && self.parts.iter().all(|part| part.remedy.leaves_nothing(&part.kept)) {
+            headline += ", which leaves all of it in full precision";
+        }
+        let checks = self.checks();
+        if checks.conclusion() == Conclusion::PassedInPart {
+            headline += &format!(", but {} could not be made", counted(checks.unchecked.len(), "check"));
+        }
+        format!("{headline}; {}", self.samples)
     }
 }

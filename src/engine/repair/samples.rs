@@ -164,6 +164,7 @@ impl Samples {
         let mut fitting = BTreeMap::<_, Vec<_>>::new();
         let mut held_out = BTreeMap::new();
         let mut warnings = Vec::<Finding>::new();
+        let mut has_signal = false;
         bench.progress.expect(self.count() as u64);
         for (number, sample) in self.iter().enumerate() {
             bench
@@ -172,6 +173,7 @@ impl Samples {
             let mut reservoirs = BTreeMap::<_, Reservoir>::new();
             each_call(debugger, sample, |component, call| {
                 check_finite(&call)?;
+                has_signal = has_signal || !is_blank(&call);
                 observe(component, &call)?;
                 reservoirs.entry(component).or_default().offer(call, room, number as u64);
                 Ok(())
@@ -190,6 +192,12 @@ impl Samples {
                     warnings.push(warning);
                 }
             }
+        }
+        if !has_signal && !fitting.is_empty() {
+            return Err(Finding::error(
+                "repair/inputs",
+                "the samples show nothing: every input is empty or all zeros, or every output is empty",
+            ));
         }
         // A graph that no other sample invokes must be fitted on something.
         for (component, calls) in held_out {
@@ -247,6 +255,12 @@ fn refuse_made_up(warnings: &[Finding]) -> Result<(), Finding> {
     let message = format!("a repair needs real inputs, and {}", warning.message);
     Err(Finding::error("repair/made-up", message)
         .help("give real ones with --input, or repair a record of your program".to_owned()))
+}
+
+fn is_blank(call: &Call) -> bool {
+    let is_zeros = |tensor: &Tensor| tensor.dtype().is_float() && (tensor.is_empty() || tensor.stats().absmax() == 0.0);
+    let is_empty = |tensor: &Tensor| tensor.dtype().is_dense() && tensor.is_empty();
+    (!call.inputs.is_empty() && call.inputs.values().all(is_zeros)) || call.outputs.values().all(is_empty)
 }
 
 /// A mask may hold -inf, on its way in or out.

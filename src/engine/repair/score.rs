@@ -9,14 +9,17 @@ use ndarray::Array1;
 
 use crate::{
     engine::{probe::Call, text::kl_divergence},
+    finding::Unchecked,
     tensor::{DType, Squares, Tensor, brief},
 };
 
 /// A channel with fewer elements says too little.
 const LEAST_CHANNEL: usize = 16;
 const MASK: &str = "attention_mask";
-/// A number this low is a masked logit. Counted as signal, it would drown the error of all the others.
-const MASKED: f32 = -1e9;
+/// A number this low may be a masked logit. Counted as signal, it would drown the error of all the others.
+const MASKED: f32 = -9e3;
+/// A masked logit is at least so many times as large as the likeliest.
+const MASKED_RATIO: f32 = 20.0;
 
 /// In decibels of signal to noise.
 #[derive(Clone, Copy)]
@@ -40,6 +43,8 @@ pub struct Score {
     pub is_misshapen: bool,
     /// The invocation that `snr` is of, where that has been noted.
     pub place: Option<String>,
+    /// An output whose channels have too few elements to be measured one by one.
+    thin_output: Option<String>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -128,6 +133,12 @@ impl Score {
         self.kl.unwrap_or(10f64.powf(-self.channel_snr / 10.0))
     }
 
+    pub(super) fn thin_channels(&self) -> Option<Unchecked> {
+        let why =
+            format!("the samples give each fewer than {LEAST_CHANNEL} elements, so only their median is measured");
+        Some(Unchecked::new(format!("the channels of `{}`", self.thin_output.as_ref()?), why))
+    }
+
     pub fn damage_text(&self) -> String {
         self.kl
             .map_or_else(|| decibels(self.channel_snr), |kl| format!("KL {}", brief(kl)))
@@ -172,8 +183,10 @@ fn is_categorical(dtype: DType) -> bool {
 /// As floats, with 0 in both where they agree that an element is masked.
 fn unmasked(expected: &Tensor, actual: &Tensor) -> (Vec<f32>, Vec<f32>) {
     let (mut expected, mut actual) = (expected.to_f32(), actual.to_f32());
+    let highest = expected.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+    let threshold = MASKED.min(-highest.abs() * MASKED_RATIO);
     for (expected, actual) in expected.iter_mut().zip(&mut actual) {
-        if *expected <= MASKED && (*expected == *actual || (*actual / *expected - 1.0).abs() < 1e-6) {
+        if *expected <= threshold && (*expected == *actual || (*actual / *expected - 1.0).abs() < 1e-3) {
             (*expected, *actual) = (0.0, 0.0);
         }
     }
@@ -193,13 +206,14 @@ fn padding(call: &Call, shape: &[usize]) -> Option<Vec<bool>> {
     }
     // A decoder's mask covers its cache too.
     let cached = total.checked_sub(sequence).filter(|_| batch == mask_batch && total > 0)?;
-    Some(
-        mask.to_f32()
-            .chunks(total)
-            .flat_map(|row| &row[cached..])
-            .map(|&weight| weight == 0.0)
-            .collect(),
-    )
+    let weights = mask.to_f32();
+    // In a mask that is added, 0 stands for a real token.
+    if weights.iter().any(|&weight| weight != 0.0 && weight != 1.0) {
+        return None;
+    }
+    let rows = weights.chunks(total).flat_map(|row| &row[cached..]);
+    let padding: Vec<_> = rows.map(|&weight| weight == 0.0).collect();
+    padding.contains(&false).then_some(padding)
 }
 
 impl Channel {
@@ -210,6 +224,15 @@ impl Channel {
 }
 
 impl Scorer {
+    /// `actual` is in the order of [`judged_outputs`].
+    pub fn of_call(call: &Call, actual: &[Tensor]) -> Self {
+        let mut scorer = Self::default();
+        for ((name, expected), actual) in judged_outputs(call).into_iter().zip(actual) {
+            scorer.add(Some(call), name, expected, actual);
+        }
+        scorer
+    }
+
     /// `call` tells which rows are padding.
     pub fn add(&mut self, call: Option<&Call>, name: &str, expected: &Tensor, actual: &Tensor) {
         let output = self.outputs.entry(name.into()).or_default();
@@ -300,6 +323,7 @@ impl Scorer {
             kl,
             is_misshapen: self.is_misshapen,
             place: self.place.clone(),
+            thin_output: None,
         };
         for (name, output) in &self.outputs {
             let snr = output.whole.squares.signal_to_noise();
@@ -307,6 +331,11 @@ impl Scorer {
             score.channel_snr = score.channel_snr.min(snr);
             score.note_worst(snr, || format!("`{name}`"));
             for (axis, channels) in &output.channels {
+                if let Some(error) = output.median_of_thin(channels) {
+                    score
+                        .note_worst(-10.0 * error.log10(), || format!("the median channel of axis {axis} of `{name}`"));
+                    score.thin_output = Some(name.clone());
+                }
                 let measured = channels
                     .iter()
                     .enumerate()
@@ -330,7 +359,7 @@ impl Scorer {
 
 impl Score {
     /// The means, which rank the layers, stay as they are.
-    fn lower_to(&mut self, other: &Self) {
+    pub(super) fn lower_to(&mut self, other: &Self) {
         if other.snr <= self.snr || self.place.is_none() {
             self.place.clone_from(&other.place);
         }
@@ -364,6 +393,15 @@ impl Output {
         let channels = self.channels.entry(axis).or_default();
         channels.resize(channels.len().max(extent), Channel::default());
         channels
+    }
+
+    /// Channels of a few elements may be near 0 by chance, but not most of them. `None` if they have enough elements.
+    fn median_of_thin(&self, channels: &[Channel]) -> Option<f64> {
+        if channels.len() < 2 || channels.iter().any(|channel| channel.count >= LEAST_CHANNEL) {
+            return None;
+        }
+        let mut errors: Vec<_> = channels.iter().map(|channel| self.relative_power(channel)).collect();
+        Some(*errors.select_nth_unstable_by((channels.len() - 1) / 2, f64::total_cmp).1)
     }
 
     /// A channel that is all zeros has no size of its own, and is compared with the output's.

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use super::{
     Repair,
-    bench::{Bench, Candidate, score_call},
+    bench::{Bench, Candidate, run_call},
+    feedback::Feedback,
     samples::{Sample, each_call},
     score::{Score, Scorer},
     whole_run::{self, RunOutput},
@@ -100,18 +101,27 @@ impl Verification {
         let is_unemulated_half = !repair.is_quantised() && settings.emulation.is_none();
         let manner = if is_unemulated_half { ", without emulation" } else { "" };
 
+        let is_record = repair.reference.pipeline.record().is_some();
         let mut scorers: Vec<_> = repair.parts.iter().map(|_| Scorers::default()).collect();
         bench.progress.expect(repair.samples.count() as u64);
         for sample in repair.samples.iter() {
             bench.progress.note(format!("verifying on {}{manner}", sample.label));
+            let mut feedback = Feedback::default();
             each_call(&mut exact, sample, |component, call| {
                 for (index, part) in repair.parts.iter().enumerate() {
                     if part.reference_id != component {
                         continue;
                     }
                     let session = repaired.invoker.sessions.get(part.id)?;
-                    let scorer = score_call(session, &call, &[], bench.progress)?
-                        .at(format!("{}, on {}{manner}", call.title, sample.label));
+                    let place = format!("{}, on {}{manner}", call.title, sample.label);
+                    let outputs = run_call(session, &call, &[], bench.progress)?;
+                    let scorer = Scorer::of_call(&call, &outputs).at(place.clone());
+                    if is_record
+                        && let Some(mut output) = feedback.follow(component, &call, outputs, session, bench.progress)?
+                    {
+                        output.place = format!("in {place}");
+                        self.note_run(output, sample);
+                    }
                     let score = scorer.score();
                     if !sample.is_held_out && !repair.target.is_met(&score) {
                         self.parts[index].note_miss(repair.target.figure(&score), &call);

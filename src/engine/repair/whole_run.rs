@@ -112,7 +112,12 @@ fn of_worst_row(expected: &Tensor, actual: &Tensor) -> f64 {
 }
 
 impl RunOutput {
-    fn of(name: &str, expected: &Tensor, actual: Option<&Tensor>, measure: fn(&Tensor, &Tensor) -> f64) -> Self {
+    pub(super) fn of(
+        name: &str,
+        expected: &Tensor,
+        actual: Option<&Tensor>,
+        measure: impl Fn(&Tensor, &Tensor) -> f64,
+    ) -> Self {
         let equal = actual == Some(expected);
         let comparable = actual.filter(|actual| !equal && actual.shape() == expected.shape());
         Self {

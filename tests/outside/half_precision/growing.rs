@@ -30,10 +30,20 @@ fn squares_are_safe_for_inputs_a_thousand_times_as_large() {
         sequence().node("s = Mul x x"),
         sequence().constant("two", F32, &[], &[2.0]).node("s = Pow x two"),
         sequence().node("s = ReduceSumSquare x"),
+        sequence()
+            .constant("half", F32, &[], &[0.5])
+            .node("h = Mul x half")
+            .node("s = Mul h x"),
+        sequence()
+            .node("top = ReduceMax x")
+            .node("a = Sub x top")
+            .node("b = Sub x top")
+            .node("s = Mul a b"),
+        sequence().node("d = Cast x to=11").node("p = Mul d d").node("s = Cast p to=1"),
     ];
     for square in squares {
         let root = square.node("m = ReduceMean s").node("r = Sqrt m");
-        assert_survives(root.clone().node("y = Div x r"), &row(4, 1.0), &row(4, 1000.0));
+        assert_survives(root.clone().node("y = Div x r"), &row(4, 1.0), &row(4, 2000.0));
         assert_survives(root.node("i = Reciprocal r").node("y = Mul x i"), &row(4, 1.0), &row(4, 1000.0));
     }
 }
@@ -66,13 +76,53 @@ fn sums_are_safe_for_inputs_a_thousand_times_as_long() {
 }
 
 #[test]
+fn a_sum_stays_unlimited_past_a_layer_of_weights() {
+    let graph = sequence().constant("w", F32, &[1, 1], &[3.0]).node("s = ReduceSum x");
+    let graph = graph.node("r = Relu s").node("p = MatMul r w").node("q = Add p w");
+    assert_survives(graph.node("y = Sqrt q"), &row(4, 1.0), &row(4000, 20.0));
+}
+
+#[test]
+fn lengths_and_positions_are_exact_past_2048() {
+    let positions = sequence().constant("zero", I64, &[], &[0]).constant("one", I64, &[], &[1]);
+    let positions = positions
+        .node("n = Size x")
+        .node("i = Range zero n one")
+        .node("p = Cast i to=1");
+    let from_end = positions.clone().node("count = Cast n to=1").node("d = Sub p count");
+    assert_survives(from_end.node("s = Add x d").node("y = Softmax s"), &row(4, 1.0), &row(4001, 1.0));
+
+    let rotary = positions.constant("base", F32, &[1, 1], &[1.7]).node("f = Reciprocal base");
+    assert_survives(rotary.node("a = Mul p f").node("y = Sin a"), &row(4, 1.0), &row(4001, 1.0));
+}
+
+#[test]
+fn the_logarithm_of_a_tail_is_finite() {
+    for op in ["Softmax", "Sigmoid", "Softplus"] {
+        let graph = sequence().node(&format!("p = {op} x")).node("y = Log p");
+        let later = if op == "Softmax" { "[[10,-14]]" } else { "[[1,-14]]" };
+        assert_survives(graph, "[[1,-2]]", later);
+    }
+}
+
+#[test]
+fn a_row_of_a_table_that_no_sample_picks_is_safe() {
+    let graph = sequence()
+        .constant("table", F32, &[2], &[0.5, 3000.0])
+        .constant("gain", F32, &[], &[48.0]);
+    let graph = graph.node(&format!("i = Cast x to={I64}")).node("e = Gather table i");
+    assert_survives(graph.node("p = Mul e gain").node("y = Sqrt p"), "[[0.25]]", "[[1]]");
+}
+
+#[test]
 fn a_sum_that_a_loop_carries_is_safe_for_many_more_iterations() {
     let body = Graph::default()
         .input("i", I64, "")
         .input("on", BOOL, "")
         .input("total", F32, "1 1")
         .node("still = Identity on")
-        .node("next = Add total first")
+        .node("positive = Relu total")
+        .node("next = Add positive first")
         .result("still", BOOL, "")
         .result("next", F32, "1 1");
     let graph = sequence().node("count = Size x").node("first = ReduceMin x");
@@ -88,6 +138,22 @@ fn a_sum_of_a_fixed_width_stays_in_float16() {
     let model = graph.result("y", F32, "batch 1").save(&scratch, "model");
     let repaired = convert(&scratch, &model, &["--input", &format!("x={}", row(4, 1.0))]).succeeds();
     assert_eq!(repaired.json["kept"]["model"], serde_json::json!([]));
+}
+
+#[test]
+fn a_target_that_is_only_just_reached_gets_room() {
+    let scratch = Scratch::empty();
+    let graph = sequence()
+        .constant("far", F32, &[], &[16.0])
+        .node("a = Add x far")
+        .node("b = Sub a far");
+    let model = graph.node("y = Tanh b").result("y", F32, "1 length").save(&scratch, "model");
+    let reached = |target: f64| {
+        let flags = ["--input", "x=[[0.3,0.7]]", "--min-snr", &target.to_string()];
+        convert(&scratch, &model, &flags).succeeds().json["snr"].as_f64().unwrap()
+    };
+    let plain = reached(0.0);
+    assert!(reached(plain - 1.0) > plain + 2.0);
 }
 
 /// As a speech model's durations do.

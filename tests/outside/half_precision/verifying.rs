@@ -127,7 +127,7 @@ fn a_label_must_be_the_same_label() {
 #[test]
 fn a_masked_logit_does_not_drown_the_error_of_the_others() {
     let scratch = Scratch::empty();
-    for low in ["-1e12", "-inf"] {
+    for low in ["-1e4", "-1e12", "-inf"] {
         let graph = Graph::default()
             .input("x", F32, "2")
             .node("m = ReduceMin x")
@@ -157,6 +157,29 @@ fn no_output_escapes_by_its_name_or_as_padding() {
         let repaired = convert(&scratch, &model, &["--input", "x=[3000,3000.3]", "--input", mask]).succeeds();
         assert_eq!(repaired.json["kept"]["model"], json!(["n_c"]), "{name}");
     }
+}
+
+#[test]
+fn a_mask_that_is_added_or_hides_everything_leaves_no_row_out() {
+    let scratch = Scratch::empty();
+    let graph = Graph::default().input("x", F32, "1 2 2").input("attention_mask", F32, "1 2");
+    let graph = graph
+        .ints("last", &[-1])
+        .node("m = ReduceMin x last")
+        .node("c = Sub x m")
+        .node("y = Tanh c");
+    let model = save_at(graph.result("y", F32, "1 2 2"), 18, &scratch);
+    for mask in ["attention_mask=[[0,0]]", "attention_mask=[[0,-10000]]"] {
+        let repaired = convert(&scratch, &model, &["--input", "x=[[[3000,3000.3],[0,1]]]", "--input", mask]);
+        assert_ne!(repaired.succeeds().json["kept"]["model"], json!([]), "{mask}");
+    }
+}
+
+#[test]
+fn a_sample_of_zeros_is_no_evidence() {
+    let scratch = Scratch::empty();
+    convert(&scratch, &centring(&scratch), &["--input", "x=[0,0]"]).fails("repair/inputs", &["all zeros"]);
+    assert!(!is_written(&scratch));
 }
 
 #[test]

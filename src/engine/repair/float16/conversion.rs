@@ -71,12 +71,13 @@ impl Conversion {
         Ok(model)
     }
 
-    /// Whether nothing is in float16, although something could have been.
     pub fn converts_nothing(&self, kept: &Kept) -> bool {
-        let values = || 0..self.original.fits.len();
-        (self.is_searched || values().any(|value| self.is_weight(value)))
-            && self.float_nodes().all(|node| kept.contains(&node))
-            && !values().any(|value| self.is_stored_in_half(value, kept))
+        self.float_nodes().all(|node| kept.contains(&node))
+            && !(0..self.original.fits.len()).any(|value| self.is_stored_in_half(value, kept))
+    }
+
+    pub fn has_weights(&self) -> bool {
+        (0..self.original.fits.len()).any(|value| self.is_weight(value))
     }
 
     fn is_weight(&self, value: ValueId) -> bool {

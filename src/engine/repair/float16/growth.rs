@@ -2,15 +2,16 @@
 //!
 //! A sample shows one size of each activation. Its square, or its sum over a sequence, may be any size on the next input.
 
-use super::lengths::{Terms, terms};
+use super::{
+    lengths::{Terms, terms},
+    origins::{accumulates, is_count, is_square, origin},
+    ranges::Ranges,
+};
 use crate::{
     engine::fold::Census,
     graph::{
         operators::{BodyId, MAIN, NodeId, Operators, ValueId},
-        precision::{
-            Typed,
-            masks::{only_moves, passes_mask_on},
-        },
+        precision::masks::{only_moves, passes_mask_on},
     },
     tensor::DType,
 };
@@ -29,10 +30,10 @@ const SQUASHING: &[&str] = &[
     "Softsign",
     "Tanh",
 ];
-const EXPLODING: &[&str] = &["Cosh", "CumProd", "Det", "Exp", "ReduceProd", "ReduceSumSquare", "Sinh"];
+const EXPLODING: &[&str] = &["Cosh", "CumProd", "Det", "Exp", "ReduceProd", "Sinh"];
 /// Besides the normalisations, these square or exponentiate their operand and bring it back to its size.
 const SQUARING_INSIDE: &[&str] = &["CDist", "GlobalLpPool", "LRN", "LpPool", "ReduceL2", "ReduceLogSumExp"];
-const SUMS: &[&str] = &["CumSum", "ReduceL1", "ReduceLogSum", "ReduceSum"];
+const SUMS: &[&str] = &["CumSum", "DFT", "ReduceL1", "ReduceL2", "ReduceSum"];
 /// Besides those that a mask passes, these give a result of about their operand's size.
 const KEEPING_SIZE: &[&str] = &[
     "Abs",
@@ -59,10 +60,14 @@ pub enum Growth {
     Quadratic,
     /// It falls below float16's range as fast as its operand rises.
     Inverse,
-    /// A sum with as many terms as the input is long.
+    /// Its root is an ordinary activation again.
+    Square,
+    /// A position, a length, or a sum with that many terms.
     LongSum,
-    /// A square, or worse.
+    /// Worse than a square.
     Power,
+    /// It may come from a branch, or a row of a table, that the samples say nothing of.
+    Unseen,
 }
 
 impl Growth {
@@ -72,18 +77,25 @@ impl Growth {
             Self::Constant | Self::Shares | Self::Bounded => Some(1.0),
             Self::Linear => Some(MARGIN),
             Self::Quadratic => Some(MARGIN * MARGIN),
-            Self::Inverse | Self::LongSum | Self::Power => None,
+            Self::Inverse | Self::Square | Self::LongSum | Self::Power | Self::Unseen => None,
         }
+    }
+
+    fn is_unlimited(self) -> bool {
+        self >= Self::Square
     }
 }
 
+fn normalises(op: &str) -> bool {
+    (op.ends_with("Normalization") || op.ends_with("Norm")) && op != "BatchNormalization"
+}
+
 pub fn squares_inside(op: &str) -> bool {
-    let is_norm = op.ends_with("Normalization") || op.ends_with("Norm");
-    (is_norm && op != "BatchNormalization") || SQUARING_INSIDE.contains(&op)
+    normalises(op) || SQUARING_INSIDE.contains(&op)
 }
 
 struct Analysis<'a> {
-    typed: &'a Typed,
+    ranges: &'a Ranges,
     graph: &'a Operators,
     shapes: &'a Census,
     varies: Vec<bool>,
@@ -91,7 +103,8 @@ struct Analysis<'a> {
 }
 
 /// By value.
-pub fn growth_of(typed: &Typed, shapes: &Census) -> Vec<Growth> {
+pub fn growth_of(ranges: &Ranges, shapes: &Census) -> Vec<Growth> {
+    let typed = &ranges.typed;
     let varies = typed.graph.varying();
     let at_first = |(&varies, &dtype): (&bool, &Option<DType>)| match (varies, dtype) {
         (false, _) => Growth::Constant,
@@ -99,7 +112,13 @@ pub fn growth_of(typed: &Typed, shapes: &Census) -> Vec<Growth> {
         (true, _) => Growth::Linear,
     };
     let growth = varies.iter().zip(&typed.types).map(at_first).collect();
-    let mut analysis = Analysis { typed, graph: &typed.graph, shapes, varies, growth };
+    let mut analysis = Analysis {
+        ranges,
+        graph: &typed.graph,
+        shapes,
+        varies,
+        growth,
+    };
     analysis.visit(MAIN);
     analysis.growth
 }
@@ -112,9 +131,10 @@ impl Analysis<'_> {
                 self.visit_holder(node);
                 continue;
             }
-            let growth = self.of_result(node);
+            let is_seen = self.ranges.has_run[node] || only_moves(graph.proto(node).op_type());
+            let growth = if is_seen { self.of_result(node) } else { Growth::Unseen };
             for value in graph.nodes[node].makes() {
-                if self.varies[value] && self.typed.float(value).is_some() {
+                if self.varies[value] && self.is_float(value) {
                     self.growth[value] = growth;
                 }
             }
@@ -127,6 +147,9 @@ impl Analysis<'_> {
         for &body in &operator.bodies {
             for (parameter, operand) in graph.bodies[body].inputs.iter().zip(&operator.inputs) {
                 self.pass(*operand, *parameter);
+            }
+            if graph.iterates(holder) {
+                self.find_sums(holder, body);
             }
             self.visit(body);
             // The first output of a Loop's body is its condition.
@@ -149,10 +172,12 @@ impl Analysis<'_> {
             .map_or(Growth::Constant, |value| self.growth[value])
     }
 
+    fn is_float(&self, value: ValueId) -> bool {
+        self.ranges.typed.types[value].is_some_and(DType::is_float)
+    }
+
     fn float_operands(&self, node: NodeId) -> impl Iterator<Item = Growth> {
-        let floats = self.graph.nodes[node]
-            .reads()
-            .filter(|&value| self.typed.float(value).is_some());
+        let floats = self.graph.nodes[node].reads().filter(|&value| self.is_float(value));
         floats.map(|value| self.growth[value])
     }
 
@@ -166,37 +191,54 @@ impl Analysis<'_> {
                 || proto.find("min").and(proto.find("max")).is_some()
         };
         let adds_up = || proto.find("reduction").is_some_and(|reduction| reduction.s() == b"add");
+        let counts = || operator.input(0).is_some_and(|value| is_count(self.ranges, self.shapes, value));
         match proto.op_type() {
             "Softmax" => Growth::Shares,
+            "Cast" | "CastLike" if counts() => Growth::LongSum,
             "Cast" | "CastLike" => first,
+            "Range" => Growth::LongSum,
             "ConstantOfShape" => Growth::Bounded,
             "Clip" if has_both_bounds() => Growth::Bounded,
             op if SQUASHING.contains(&op) => Growth::Bounded,
             op if EXPLODING.contains(&op) && first > Growth::Bounded => Growth::Power,
-            op if squares_inside(op) => Growth::Linear,
-            "Sqrt" | "Log" | "LogSoftmax" => first.min(Growth::Linear),
+            op if normalises(op) => Growth::Linear,
+            "Log" | "ReduceLogSum" => first.min(Growth::Linear),
+            "Sqrt" => root_of(first),
             "Reciprocal" => Growth::Inverse,
             "Pow" => self.of_power(node),
             "Div" => self.of_quotient(node),
-            "Mul" if operator.input(0) == operator.input(1) && first > Growth::Bounded => Growth::Power,
             "Mul" => self.of_product(node),
             "MatMul" | "Gemm" | "Einsum" => {
-                let is_average = self.float_operands(node).any(|growth| growth == Growth::Shares);
-                if !is_average && is_long() {
-                    return Growth::LongSum;
-                }
-                self.of_product(node).clamp(Growth::Linear, Growth::Quadratic)
+                let is_average =
+                    self.ranges.only_picks[node] || self.float_operands(node).any(|growth| growth == Growth::Shares);
+                let least = if !is_average && is_long() {
+                    Growth::LongSum
+                } else {
+                    Growth::Linear
+                };
+                self.of_product(node).max(least)
             }
+            "ReduceSumSquare" if is_long() => square_of(first).max(Growth::LongSum),
+            "ReduceSumSquare" => square_of(first).max(Growth::Linear),
             op if SUMS.contains(&op) && is_long() => wildest.max(Growth::LongSum),
-            op if SUMS.contains(&op) => wildest.max(Growth::Linear),
             "ScatterND" | "ScatterElements" if adds_up() => wildest.max(Growth::LongSum),
-            "Add" | "Sub" | "Sum" if operator.reads().any(|value| self.is_loop_state(value)) => {
-                wildest.max(Growth::LongSum)
-            }
-            // Other indices pick other rows of a table.
-            op if only_moves(op) && wildest == Growth::Constant => Growth::Linear,
+            op if only_moves(op) && wildest == Growth::Constant => self.of_lookup(node),
             op if passes_mask_on(op) || KEEPING_SIZE.contains(&op) => wildest,
-            _ => wildest.clamp(Growth::Linear, Growth::Quadratic),
+            _ => wildest.max(Growth::Linear),
+        }
+    }
+
+    /// Other indices pick other rows of a table.
+    fn of_lookup(&self, node: NodeId) -> Growth {
+        let (graph, operator) = (self.graph, &self.graph.nodes[node]);
+        let table = operator.input(0).filter(|_| graph.proto(node).is("Gather"));
+        let largest = table
+            .and_then(|table| graph.constant(table))
+            .map_or(0.0, |table| table.stats().absmax());
+        if operator.makes().any(|picked| largest > self.ranges.peaks[picked] * MARGIN) {
+            Growth::Unseen
+        } else {
+            Growth::Linear
         }
     }
 
@@ -208,8 +250,9 @@ impl Analysis<'_> {
         });
         match exponent.map(|exponent| *exponent.stats()) {
             Some(stats) if stats.min < 0.0 => Growth::Inverse,
-            Some(stats) if stats.max < 1.0 => base.min(Growth::Linear),
-            Some(stats) if stats.max == 1.0 || base <= Growth::Bounded => base,
+            Some(stats) if stats.max <= 0.5 => root_of(base),
+            Some(stats) if stats.max <= 1.0 || base <= Growth::Bounded => base,
+            Some(stats) if stats.max == 2.0 => square_of(base),
             _ => Growth::Power,
         }
     }
@@ -225,34 +268,63 @@ impl Analysis<'_> {
             (Growth::Constant, _) => Growth::Inverse,
             _ if divisor_maker.is_some_and(is_own_sum) => Growth::Shares,
             // A mean, or a normalisation.
-            (Growth::LongSum, _) | (_, Growth::LongSum | Growth::Power) => Growth::Linear,
+            (_, divisor) if divisor.is_unlimited() => Growth::Linear,
             (dividend, _) => dividend.max(Growth::Linear),
         }
     }
 
     fn of_product(&self, node: NodeId) -> Growth {
+        let graph = self.graph;
         let (first, second) = (self.operand(node, 0), self.operand(node, 1));
-        match (first.min(second), first.max(second)) {
-            (Growth::Linear | Growth::Quadratic, Growth::Inverse) | (Growth::Inverse, Growth::LongSum) => {
-                Growth::Linear
-            }
+        let is_noise = |operand: ValueId| {
+            let maker = graph.producer(origin(graph, &self.varies, operand));
+            maker.is_some_and(|maker| graph.nodes[maker].is_random)
+        };
+        let (milder, wilder) = (first.min(second), first.max(second));
+        if milder > Growth::Bounded && is_square(graph, &self.varies, node) {
+            return square_of(wilder);
+        }
+        match (milder, wilder) {
+            // A normalisation.
+            (Growth::Linear | Growth::Quadratic, Growth::Inverse) => Growth::Linear,
+            (Growth::Inverse, wilder) if wilder.is_unlimited() => Growth::Linear,
+            // The exponential of a learnt deviation.
+            (_, Growth::Power) if graph.nodes[node].reads().any(is_noise) => Growth::Linear,
             (Growth::Linear, Growth::Linear) => Growth::Quadratic,
+            (Growth::Linear | Growth::Quadratic | Growth::Square, Growth::Square) => Growth::Power,
             (Growth::Shares, Growth::Bounded) => Growth::Shares,
             (_, wilder) => wilder,
         }
     }
 
-    /// Whether the value is handed from one iteration of a `Loop` or a `Scan` to the next.
-    fn is_loop_state(&self, value: ValueId) -> bool {
+    /// Marks what a `Loop` or a `Scan` adds to in each iteration.
+    fn find_sums(&mut self, holder: NodeId, body: BodyId) {
         let graph = self.graph;
-        let body = &graph.bodies[graph.values[value].body];
-        let Some(holder) = body.holder().filter(|&holder| graph.iterates(holder)) else {
-            return false;
-        };
-        let scanned = graph
-            .proto(holder)
-            .find("num_scan_inputs")
-            .map_or(0, |count| count.i() as usize);
-        body.inputs[..body.inputs.len().saturating_sub(scanned)].contains(&Some(value))
+        let (proto, body) = (graph.proto(holder), &graph.bodies[body]);
+        let scanned = proto.find("num_scan_inputs").map_or(0, |count| count.i() as usize);
+        // A Loop's body takes the iteration first, and does not give it back.
+        let carried = &body.inputs[..body.inputs.len().saturating_sub(scanned)];
+        let states = carried.iter().skip(proto.is("Loop").into());
+        let limits = |op: &str| SQUASHING.contains(&op) || normalises(op) || op == "Softmax";
+        for (state, next) in states.zip(&body.outputs).filter_map(|(state, next)| state.zip(*next)) {
+            if accumulates(graph, state, next, limits) {
+                self.growth[state] = self.growth[state].max(Growth::LongSum);
+            }
+        }
+    }
+}
+
+fn square_of(growth: Growth) -> Growth {
+    match growth {
+        Growth::Linear | Growth::Quadratic => Growth::Square,
+        Growth::Square | Growth::LongSum => Growth::Power,
+        other => other,
+    }
+}
+
+fn root_of(growth: Growth) -> Growth {
+    match growth {
+        Growth::Quadratic | Growth::Square => Growth::Linear,
+        other => other,
     }
 }

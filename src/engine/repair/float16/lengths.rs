@@ -38,6 +38,7 @@ pub fn terms(shapes: &Census, node: NodeId) -> Terms {
         "MatMul" => along(0, &[-1]).or_else(|| along(1, &[-2]).filter(|_| extents(1).is_some_and(|all| all.len() > 1))),
         "Gemm" => along(0, &[1 - int("transA").unwrap_or(0).min(1)]).or(along(1, &[int("transB").unwrap_or(0)])),
         "Einsum" => einsum_terms(shapes, node),
+        "DFT" => from_axis(1),
         "GlobalAveragePool" => from_axis(2),
         "Softmax" | "LogSoftmax" if graph.opset(node) < Some(13) => match int("axis").unwrap_or(1) {
             axis @ 0.. => from_axis(axis),

@@ -1,8 +1,10 @@
 //! Converting to float16, with as little kept in float32 as the run's real values allow.
 
 mod conversion;
+mod fine;
 mod growth;
 mod lengths;
+mod origins;
 mod ranges;
 mod reasons;
 mod search;
@@ -12,7 +14,7 @@ use std::{collections::BTreeMap, sync::Arc};
 pub use reasons::KEEP_FROM;
 
 use self::{
-    conversion::{Conversion, Original},
+    conversion::{Conversion, Original, computes_floats},
     ranges::Ranges,
     reasons::Reasons,
     search::Keep,
@@ -27,13 +29,13 @@ use crate::{
     format::onnx::{Model, proto::ModelProto},
     graph::{
         operators::{NodeId, Operators},
-        precision::{Precision, Typed},
+        precision::{Precision, Typed, masks::only_moves},
         workflow::ComponentId,
     },
     tensor::{DType, counted},
 };
 
-/// In decibels. The fewest nodes that reach the aim on the samples would miss it on half of all other inputs.
+/// In decibels. A choice that only just reaches the aim on the samples would miss it on half of all other inputs.
 const SEARCH_ROOM: f64 = 3.0;
 
 /// What the samples show of one graph.
@@ -65,6 +67,7 @@ pub fn prepare(repair: &mut Repair, bench: &Bench) -> Result<(), Finding> {
         let name = program.plan.components[id].0.to_string();
         match evidence.calls.remove(&id) {
             Some(calls) => {
+                repair.checks.unchecked.extend(branches_not_taken(&name, &survey.ranges));
                 let mut part = by_the_rules(id, name, survey, calls, bench)?;
                 part.source_bytes = program.graph(id).map_or(0, |model| size_of(&mut model.to_proto()));
                 repair.parts.push(part);
@@ -83,6 +86,20 @@ pub fn prepare(repair: &mut Repair, bench: &Bench) -> Result<(), Finding> {
         ));
     }
     Ok(())
+}
+
+fn branches_not_taken(component: &str, ranges: &Ranges) -> Option<Unchecked> {
+    let graph = &ranges.typed.graph;
+    let is_in_branch = |node: NodeId| graph.holders(node).iter().any(|&holder| graph.proto(holder).is("If"));
+    let is_skipped = |&node: &NodeId| {
+        !ranges.has_run[node] && computes_floats(&ranges.typed, node) && !only_moves(graph.proto(node).op_type())
+    };
+    let count = (0..graph.nodes.len())
+        .filter(is_skipped)
+        .filter(|&node| is_in_branch(node))
+        .count();
+    let why = "these inputs never take their branch, so they stay in float32";
+    (count > 0).then(|| Unchecked::new(format!("{} of `{component}`", counted(count, "node")), why))
 }
 
 /// The graph in float32 throughout, with the copy that was made if it was not.
@@ -150,14 +167,18 @@ impl Conversion {
         part.remedy = Arc::new(self);
     }
 
-    /// The names of the node, and of the constants and casts that feed it. Another converter would round those.
+    /// The names of the node, and of the constants that feed it. Another converter would round those.
+    ///
+    /// The casts between them are left out. The runtime's converter drops such a cast only if it is not listed.
     fn with_feeders(&self, node: NodeId) -> Vec<String> {
         let typed = self.typed();
         let graph = &typed.graph;
         let mut names = Vec::new();
         let mut open = vec![node];
         while let Some(node) = open.pop() {
-            names.push(graph.label(node));
+            if typed.cast_source(node).is_none() {
+                names.push(graph.label(node));
+            }
             let floats = graph.nodes[node].reads().filter(|&value| typed.float(value).is_some());
             let only_feeds = |&maker: &NodeId| graph.proto(maker).is("Constant") || typed.cast_source(maker).is_some();
             open.extend(floats.filter_map(|value| graph.producer(value)).filter(only_feeds));
@@ -178,24 +199,29 @@ impl Remedy for Conversion {
     /// Weights are most of a model's size, so they stay in float32 only if nothing less will do.
     fn choose(&self, part: &mut Part, aim: Target, bench: &Bench) -> Result<(), Finding> {
         part.settle(bench)?;
-        if aim.is_met(&part.fitted.score) {
+        let roomy = aim.raised(SEARCH_ROOM);
+        if roomy.is_met(&part.fitted.score) {
             return Ok(());
         }
-        let roomy = aim.raised(SEARCH_ROOM);
-        let attempts = [
-            (Keep::Node, roomy),
-            (Keep::Node, aim),
-            (Keep::Weights, roomy),
-            (Keep::Weights, aim),
-        ];
+        let is_met = aim.is_met(&part.fitted.score);
+        let attempts = if is_met {
+            vec![(Keep::Node, roomy)]
+        } else {
+            vec![
+                (Keep::Node, roomy),
+                (Keep::Node, aim),
+                (Keep::Weights, roomy),
+                (Keep::Weights, aim),
+            ]
+        };
         let mut chosen = None;
         for (keep, aim) in attempts {
             let found = search::needed(self, keep, part, aim, bench)?;
-            if found.is_empty() {
-                continue;
-            }
             let conversion = self.after_search(keep, &found);
             let is_futile = conversion.converts_nothing(&part.kept.iter().chain(&found).copied().collect());
+            if found.is_empty() || (is_futile && is_met) {
+                continue;
+            }
             chosen = Some((conversion, found, keep));
             if !is_futile {
                 break;
@@ -208,7 +234,25 @@ impl Remedy for Conversion {
         part.settle(bench)
     }
 
-    fn is_futile(&self, kept: &Kept) -> bool {
+    fn fixed_nodes(&self) -> Vec<String> {
+        let typed = self.typed();
+        let graph = &typed.graph;
+        let is_fixed = |&&node: &&NodeId| {
+            let operator = &graph.nodes[node];
+            let has_floats = operator
+                .reads()
+                .chain(operator.makes())
+                .any(|value| typed.float(value).is_some());
+            has_floats && !operator.is_holder() && !typed.can_narrow(node)
+        };
+        graph.order.iter().filter(is_fixed).map(|&node| graph.label(node)).collect()
+    }
+
+    fn leaves_nothing(&self, kept: &Kept) -> bool {
         self.converts_nothing(kept)
+    }
+
+    fn is_futile(&self, kept: &Kept) -> bool {
+        (self.is_searched || self.has_weights()) && self.converts_nothing(kept)
     }
 }

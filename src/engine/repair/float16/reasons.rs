@@ -25,19 +25,6 @@ use crate::{
 pub const KEEP_FROM: f64 = HALF_MAX / 2.0;
 /// A constant underflows if rounding changes it by more than this share.
 const UNDERFLOW: f64 = 0.02;
-/// What an epsilon passes through on its way to the division that it guards.
-const GUARD_PATH: [&str; 10] = [
-    "Sqrt",
-    "Pow",
-    "Reciprocal",
-    "Expand",
-    "Reshape",
-    "Unsqueeze",
-    "Squeeze",
-    "Cast",
-    "Identity",
-    "Tile",
-];
 
 pub struct Reasons {
     pub why: BTreeMap<NodeId, String>,
@@ -47,9 +34,9 @@ pub struct Reasons {
     pub with_weights: Kept,
 }
 
-struct Judge<'a> {
-    typed: &'a Typed,
-    peaks: Vec<f64>,
+pub struct Judge<'a> {
+    pub typed: &'a Typed,
+    pub peaks: Vec<f64>,
     why: BTreeMap<NodeId, String>,
 }
 
@@ -87,25 +74,27 @@ impl Reasons {
         graph.order.iter().for_each(|&node| judge.keep_if_large(node));
         tiny.into_iter().for_each(|value| judge.keep_guard(value));
         judge.keep_counting();
-        let with_weights: Kept = deciding_sizes(typed).into_iter().collect();
+        let mut with_weights: Kept = deciding_sizes(typed).into_iter().collect();
         for &node in &with_weights {
             judge.keep(node, || "it decides the size of a result, which the least error can change".into());
         }
         let shapes = Census::take(graph.clone(), Pins::default(), 0)?;
-        let growth = growth_of(typed, &shapes);
+        let growth = growth_of(ranges, &shapes);
+        for node in (0..graph.nodes.len()).filter(|&node| !ranges.has_run[node]) {
+            judge.keep(node, || "it was not seen to run on these inputs, so its values are not known".into());
+        }
         for &node in &graph.order {
             judge.keep_if_growing(node, &growth);
             judge.keep_if_summing_inside(node, &growth, &shapes);
         }
-        for node in (0..graph.nodes.len()).filter(|&node| !ranges.has_run[node]) {
-            judge.keep(node, || "these inputs never lead to it, so its values are not known".into());
-        }
+        judge.keep_vanishing();
+        with_weights.extend(judge.keep_frequencies(&growth));
         Ok(Self { why: judge.why, fits, with_weights })
     }
 }
 
 impl Judge<'_> {
-    fn keep(&mut self, node: NodeId, why: impl FnOnce() -> String) {
+    pub fn keep(&mut self, node: NodeId, why: impl FnOnce() -> String) {
         if computes_floats(self.typed, node) {
             self.why.entry(node).or_insert_with(why);
         }
@@ -115,6 +104,7 @@ impl Judge<'_> {
         let graph = &self.typed.graph;
         let highest = |values: &mut dyn Iterator<Item = ValueId>| {
             values
+                .filter(|&value| self.typed.types[value].is_some_and(DType::is_float))
                 .map(|value| (self.peaks[value], value))
                 .max_by(|a, b| a.0.total_cmp(&b.0))
         };
@@ -149,8 +139,11 @@ impl Judge<'_> {
             let peak = self.peaks[value];
             let what = match growth[value] {
                 Growth::Inverse => "an inverse, which larger or smaller inputs take out of range".into(),
-                Growth::LongSum => "a sum that grows with the length of the input".into(),
-                Growth::Power => "a square or a power of activations, which larger inputs take out of range".into(),
+                Growth::LongSum => "a sum or a count that grows with the length of the input".into(),
+                Growth::Square | Growth::Power => "what grows as a square or a power of activations".into(),
+                Growth::Unseen => {
+                    "what other inputs may take from another branch, or a far larger row of a table".into()
+                }
                 growth if peak * growth.factor()? > HALF_MAX => {
                     format!("{}, which activations {MARGIN} times as large take past {HALF_MAX}", brief(peak))
                 }
@@ -188,76 +181,5 @@ impl Judge<'_> {
             Terms::Fixed(_) => return,
         };
         self.keep(node, || format!("it sums {count}, which not every provider does in float32"));
-    }
-
-    /// An epsilon matters only where all else is 0, as on a row of padding that the samples may not have.
-    fn keep_guard(&mut self, constant: ValueId) {
-        let graph = &self.typed.graph;
-        let why = format!(
-            "the constant `{}`, {}, underflows",
-            graph.values[constant].name,
-            brief(self.peaks[constant])
-        );
-        // Each value with whether it is still the constant itself.
-        let mut open = vec![(constant, true)];
-        let mut seen = vec![false; graph.nodes.len()];
-        while let Some((value, is_constant)) = open.pop() {
-            for &reader in &graph.values[value].readers {
-                let operator = &graph.nodes[reader];
-                let op = graph.proto(reader).op_type();
-                let is_inverse = graph
-                    .producer(value)
-                    .is_some_and(|maker| matches!(graph.proto(maker).op_type(), "Reciprocal" | "Pow" | "Div"));
-                let divides = op == "Div" && operator.input(1) == Some(value);
-                let passes_on = GUARD_PATH.contains(&op)
-                    || (divides && operator.input(0).is_some_and(|one| graph.constant(one).is_some()));
-                let is_guarded = is_constant || passes_on || divides || op == "Log" || (op == "Mul" && is_inverse);
-                if !is_guarded || operator.is_holder() || std::mem::replace(&mut seen[reader], true) {
-                    continue;
-                }
-                self.keep(reader, || why.clone());
-                if is_constant || passes_on {
-                    open.extend(operator.makes().map(|made| (made, is_constant && op == "Cast")));
-                }
-            }
-        }
-    }
-
-    /// float16 has no odd number past 2048. Positions and sizes may grow past that on longer inputs than the samples.
-    fn keep_counting(&mut self) {
-        let (typed, graph) = (self.typed, &self.typed.graph);
-        let varies = graph.varying();
-        let mut counts = vec![false; graph.values.len()];
-        for (input, _) in graph.inputs() {
-            counts[input] = graph.signature(input).shape.is_some_and(|shape| shape.len() <= 1);
-        }
-        for &node in &graph.order {
-            let (operator, proto) = (&graph.nodes[node], graph.proto(node));
-            let floats = || operator.reads().filter(|&value| typed.float(value).is_some());
-            let starts = proto.is("Range") || (proto.is("Cast") && typed.cast_source(node).is_none());
-            let goes_on = floats().any(|value| counts[value]) && floats().all(|value| counts[value] || !varies[value]);
-            operator.makes().for_each(|value| counts[value] = starts || goes_on);
-        }
-
-        let mut is_needed = vec![false; graph.values.len()];
-        for &node in graph.order.iter().rev() {
-            let (operator, proto) = (&graph.nodes[node], graph.proto(node));
-            let is_counted = operator.makes().all(|value| counts[value]);
-            let is_angle = proto.is("Sin") || proto.is("Cos");
-            let to_integers =
-                proto.is("Cast") && operator.makes().all(|value| typed.types[value].is_some_and(DType::is_integer));
-            if is_counted && (is_angle || to_integers || operator.makes().any(|value| is_needed[value])) {
-                self.keep(node, || {
-                    "it computes with positions or sizes, which float16 holds exactly only up to 2048".into()
-                });
-                operator
-                    .reads()
-                    .filter(|&value| typed.float(value).is_some())
-                    .for_each(|value| is_needed[value] = true);
-            }
-            if proto.is("Resize") || proto.is("Upsample") {
-                operator.reads().skip(1).for_each(|value| is_needed[value] = true);
-            }
-        }
     }
 }

@@ -14,8 +14,11 @@ use crate::{
     tensor::counted,
 };
 
-/// A search ends after this many trials, with the fewest nodes so far.
-const MAX_TRIALS: usize = 200;
+/// A search ends, with the fewest nodes so far, when its trials have loaded about this many nodes.
+const NODE_BUDGET: usize = 100_000;
+/// Enough to find one node among thousands.
+const LEAST_TRIALS: usize = 32;
+const MOST_TRIALS: usize = 200;
 
 /// What a search may keep in float32.
 #[derive(Clone, Copy, PartialEq)]
@@ -57,11 +60,12 @@ pub fn needed(
         Keep::Weights => &conversion.with_weights,
     };
     let mut nodes: Vec<_> = conversion.float_nodes().filter(|node| !kept_already.contains(node)).collect();
+    let budget = (NODE_BUDGET / conversion.typed().graph.nodes.len().max(1)).clamp(LEAST_TRIALS, MOST_TRIALS);
     let mut trials = 0;
     // An error of `None` is the end of the trials.
     let mut suffices = |more: &[NodeId]| {
         trials += 1;
-        if trials > MAX_TRIALS {
+        if trials > budget {
             return Err(None);
         }
         let kept: Kept = part.kept.iter().chain(more).copied().collect();

@@ -30,7 +30,7 @@ use crate::{
             proto::{ModelProto, NodeProto, ValueInfoProto},
         },
     },
-    graph::operators::ValueId,
+    graph::operators::{NodeId, ValueId},
     tensor::{DType, Tensor},
 };
 
@@ -238,7 +238,7 @@ pub fn rank(matching: &Matching, calls: &[Call], bench: &Bench) -> Result<Vec<La
                 .original_nodes
                 .iter()
                 .filter(computes)
-                .map(|&node| graph.label(node))
+                .flat_map(|&node| names_for_quantiser(matching, node))
                 .collect(),
             damage: Some(score),
             spread: cause.spread,
@@ -249,6 +249,19 @@ pub fn rank(matching: &Matching, calls: &[Call], bench: &Bench) -> Result<Vec<La
     }
     weights.conclude()?;
     Ok(layers)
+}
+
+/// `quantize_dynamic` turns a `Gemm` into a `MatMul` with a suffix to its name, before it looks at its list.
+fn names_for_quantiser(matching: &Matching, node: NodeId) -> Vec<String> {
+    let name = matching.reference.label(node);
+    let renamed = format!("{name}_MatMul");
+    let quantised = &matching.quantised;
+    let is_renamed = matching.reference.proto(node).is("Gemm")
+        && quantised
+            .order
+            .iter()
+            .any(|&node| quantised.proto(node).name().starts_with(&renamed));
+    if is_renamed { vec![name, renamed] } else { vec![name] }
 }
 
 fn note_of(layer: &Layer) -> Note {

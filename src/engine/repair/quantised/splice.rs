@@ -35,6 +35,10 @@ impl Remedy for Matching {
         super::choose(part, aim, bench)
     }
 
+    fn leaves_nothing(&self, kept: &Kept) -> bool {
+        self.unchecked.is_empty() && self.spans.iter().all(|span| kept.contains(&span.node))
+    }
+
     fn build(&self, kept: &Kept) -> Result<ModelProto, Finding> {
         if kept.is_empty() {
             return Ok(self.source().to_proto());

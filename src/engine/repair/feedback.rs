@@ -1,0 +1,67 @@
+//! A whole run of a record, in which the program gave outputs back as inputs, as it does a state or a KV cache.
+
+use std::collections::BTreeMap;
+
+use super::{
+    bench::run_call,
+    score::{Scorer, judged_outputs},
+    whole_run::RunOutput,
+};
+use crate::{
+    engine::{Progress, probe::Call, runtime::Session},
+    finding::Finding,
+    graph::workflow::ComponentId,
+    tensor::Tensor,
+};
+
+/// The outputs of each graph's latest call.
+#[derive(Default)]
+pub struct Feedback(BTreeMap<ComponentId, Vec<Output>>);
+
+struct Output {
+    exact: Tensor,
+    repaired: Tensor,
+}
+
+impl Feedback {
+    /// Runs the call on the repaired graphs' own earlier outputs. Gives its worst output, if it takes any of them.
+    ///
+    /// `alone` is what the repaired graph gives for the call as it was recorded.
+    pub fn follow(
+        &mut self,
+        component: ComponentId,
+        call: &Call,
+        alone: Vec<Tensor>,
+        session: &mut Session,
+        progress: &Progress,
+    ) -> Result<Option<RunOutput>, Finding> {
+        let mut fed = call.clone();
+        let mut is_fed = false;
+        for input in fed.inputs.values_mut().filter(|input| input.dtype().is_float()) {
+            if let Some(earlier) = self.0.values().flatten().find(|earlier| earlier.exact == *input) {
+                *input = earlier.repaired.clone();
+                is_fed = true;
+            }
+        }
+        let repaired = if is_fed {
+            run_call(session, &fed, &[], progress)?
+        } else {
+            alone
+        };
+
+        let mut figures = Vec::new();
+        let mut outputs = Vec::new();
+        for ((name, exact), repaired) in judged_outputs(call).into_iter().zip(repaired) {
+            if is_fed {
+                let mut scorer = Scorer::default();
+                scorer.add(Some(call), name, exact, &repaired);
+                figures.push(RunOutput::of(name, exact, Some(&repaired), |_, _| scorer.score().snr));
+            }
+            if exact.shape() == repaired.shape() {
+                outputs.push(Output { exact: exact.clone(), repaired });
+            }
+        }
+        self.0.insert(component, outputs);
+        Ok(figures.into_iter().min_by(|a, b| a.figure().total_cmp(&b.figure())))
+    }
+}
