@@ -278,7 +278,10 @@ fn diff(app: &mut App, file: &str) -> Acted {
 
 fn trace(app: &mut App, checkpoint: &str) -> Acted {
     let graphs = app.tabs.census()?.graphs_of_current_folder();
-    app.investigate(Job::TraceGraph { checkpoint: typed_path(checkpoint.as_ref()), graphs });
+    app.investigate(Job::TraceGraph {
+        checkpoint: typed_path(checkpoint.as_ref()),
+        graphs,
+    });
     Ok(())
 }
 

@@ -54,7 +54,8 @@ fn reply_of(output: &Output) -> Reply {
     Err(match output.status.code() {
         Some(OUT_OF_MEMORY) => format!("it needs memory past the limit of {}", byte_size(MAX_MEMORY_BYTES as u64)),
         Some(OUT_OF_TIME) => format!("it takes longer than the limit of {} s", TIME_LIMIT.as_secs()),
-        _ => format!(
+        Some(_) => "the template engine gave up on one of its expressions".into(),
+        None => format!(
             "its process ended with {}, as it does when an expression or a value nests too deeply",
             output.status
         ),

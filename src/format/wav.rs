@@ -27,6 +27,8 @@ const MAX_CHANNELS: u16 = 18;
 const FILE_HEADER: usize = 12;
 /// The name of a chunk, and its length.
 const CHUNK_HEADER: usize = 8;
+/// From here up, a length that the file does not reach only stands in for an unknown one.
+const LEAST_STAND_IN: usize = 1 << 30;
 /// Fields of the chunk `fmt `. Only an extensible format has the last.
 const CHANNELS_AT: usize = 2;
 const FRAME_BYTES_AT: usize = 12;
@@ -38,6 +40,8 @@ pub struct Sound {
     pub samples: Vec<f32>,
     /// Of the whole file, of which only the start may have been read.
     pub seconds: f64,
+    /// Whether the header states more samples than the file has.
+    pub is_cut_short: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -65,7 +69,9 @@ pub enum WavError {
 
 /// The channels are averaged.
 pub fn read(path: &Path, most_seconds: usize) -> Result<Sound, WavError> {
-    let mut reader = open(&files::map(path)?)?;
+    let chunks = Chunks::find(&files::map(path)?);
+    let chunks = chunks.ok_or(SymphoniaError::DecodeError("we find no `RIFF` header with `fmt ` and `data`"))?;
+    let mut reader = open(&chunks)?;
     let parameters = reader.tracks()[0].codec_params.as_ref().and_then(|codec| codec.audio());
     let parameters = parameters.ok_or(WavError::Empty)?;
     let rate = parameters.sample_rate.unwrap_or(0);
@@ -99,16 +105,19 @@ pub fn read(path: &Path, most_seconds: usize) -> Result<Sound, WavError> {
         rate,
         samples,
         seconds: frames as f64 / f64::from(rate),
+        is_cut_short: chunks.is_cut_short,
     })
 }
 
 /// symphonia gets the format and the samples alone, with no lengths. It would refuse a file for a wrong length or a
 /// damaged tag.
-fn open(file: &Bytes) -> Result<WavReader<'static>, WavError> {
-    let (format, samples) =
-        format_and_samples(file).ok_or(SymphoniaError::DecodeError("no `fmt ` and `data` in RIFF"))?;
+fn open(chunks: &Chunks) -> Result<WavReader<'static>, WavError> {
+    let mut format = chunks.format.to_vec();
+    // Samples of 12 or 20 bits lie in the high bits of whole bytes.
+    if let Some(bits) = format.get_mut(SAMPLE_BITS_AT).filter(|bits| (9..32).contains(*bits)) {
+        *bits = bits.next_multiple_of(8);
+    }
     check_frame(&format)?;
-    let mut format = format.to_vec();
     // The channels are averaged wherever their speakers stand, and symphonia knows only some of the places.
     if let Some(mask) = format.get_mut(SPEAKER_MASK) {
         mask.fill(0);
@@ -121,31 +130,45 @@ fn open(file: &Bytes) -> Result<WavReader<'static>, WavError> {
         b"data\xff\xff\xff\xff",
     ]
     .concat();
-    let source = ReadOnlySource::new(Cursor::new(header).chain(Cursor::new(samples)));
+    let source = ReadOnlySource::new(Cursor::new(header).chain(Cursor::new(chunks.samples.clone())));
     let stream = MediaSourceStream::new(Box::new(source), Default::default());
     Ok(WavReader::try_new(stream, Default::default())?)
 }
 
-/// A writer to a pipe cannot go back to fill in the lengths, and leaves them huge or zero.
-fn format_and_samples(file: &Bytes) -> Option<(Bytes, Bytes)> {
-    let length_of = |chunk: usize| Some(u32::from_le_bytes(*file.get(chunk + 4..)?.first_chunk()?) as usize);
-    if !file.starts_with(b"RIFF") || file.get(CHUNK_HEADER..FILE_HEADER)? != b"WAVE" {
-        return None;
-    }
-    let has_lengths = CHUNK_HEADER + length_of(0)? == file.len();
-    let mut format = None;
-    let mut chunk = FILE_HEADER;
-    loop {
-        let length = length_of(chunk)?;
-        let start = chunk + CHUNK_HEADER;
-        let body = file.slice(start..(start + length).min(file.len()));
-        match &file[chunk..chunk + 4] {
-            b"fmt " => format = Some(body),
-            b"data" if length == 0 && !has_lengths => return Some((format?, file.slice(start..))),
-            b"data" => return Some((format?, body)),
-            _ => {}
+struct Chunks {
+    format: Bytes,
+    samples: Bytes,
+    is_cut_short: bool,
+}
+
+impl Chunks {
+    /// A writer to a pipe cannot go back to fill in the lengths, and leaves them huge or zero.
+    fn find(file: &Bytes) -> Option<Self> {
+        let length_of = |chunk: usize| Some(u32::from_le_bytes(*file.get(chunk + 4..)?.first_chunk()?) as usize);
+        if !file.starts_with(b"RIFF") || file.get(CHUNK_HEADER..FILE_HEADER)? != b"WAVE" {
+            return None;
         }
-        chunk = start + length.next_multiple_of(2);
+        let has_lengths = CHUNK_HEADER + length_of(0)? == file.len();
+        let mut format = None;
+        let mut chunk = FILE_HEADER;
+        loop {
+            let length = length_of(chunk)?;
+            let start = chunk + CHUNK_HEADER;
+            let body = file.slice(start..(start + length).min(file.len()));
+            match &file[chunk..chunk + 4] {
+                b"fmt " => format = Some(body),
+                b"data" => {
+                    let is_open_ended = length == 0 && !has_lengths;
+                    return Some(Self {
+                        format: format?,
+                        is_cut_short: body.len() < length && length < LEAST_STAND_IN,
+                        samples: if is_open_ended { file.slice(start..) } else { body },
+                    });
+                }
+                _ => {}
+            }
+            chunk = start + length.next_multiple_of(2);
+        }
     }
 }
 

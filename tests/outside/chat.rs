@@ -62,8 +62,30 @@ fn a_template_that_would_overflow_the_stack_or_fill_the_memory_is_refused() {
     let refusal = |template: &str, why: &str| chat(&model, template, &["--prompt", "hi"]).fails("text/file", &[why]);
     refusal(&repeated("'ab'", 40, "n.a ~ n.a"), "template");
     refusal("{{ 'a'.ljust(4000000000) }}", "memory past the limit");
+    refusal(
+        "{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}",
+        "5000000 steps",
+    );
     refusal("{{ 'a' * 1000000 }}", "its text is past the limit");
     refusal(&repeated("[]", 90_000, "[n.a]"), "template");
     refusal("{% set n = namespace() %}{% set n.a = n %}{{ n | tojson }}", "template");
     refusal(&format!("{{{{ 1{} }}}}", " + 1".repeat(200_000)), "template");
+}
+
+#[test]
+fn special_tokens_come_from_the_files_that_transformers_reads() {
+    let model = Scratch::of(MODEL);
+    let template = "{{ bos_token }}.{{ additional_special_tokens | join }}";
+    let render = |config: &str| {
+        model.write("tokenizer_config.json", config);
+        let unchecked = chat(&model, template, &["--prompt", "hi"]).succeeds().json["unchecked"].to_string();
+        (prompt_text(&model), unchecked.contains("bos_token"))
+    };
+    model.write("special_tokens_map.json", r#"{"bos_token": "<s>"}"#);
+    assert_eq!(render(r#"{"additional_special_tokens": ["</s>"]}"#), ("<s>.</s>".into(), false));
+    assert_eq!(render(r#"{"added_tokens_decoder": {}}"#), (".".into(), false));
+    assert_eq!(
+        render(r#"{"added_tokens_decoder": {}, "tokenizer_class": "GPT2Tokenizer"}"#),
+        (".".into(), true)
+    );
 }

@@ -117,6 +117,15 @@ fn the_language_and_the_task_follow_transformers() {
 }
 
 #[test]
+fn max_length_counts_the_prompt() {
+    let folder = optimum_whisper(json!({"max_length": 8}));
+    folder
+        .run(&["--audio", &folder.path("plain.wav"), "--language", "en"])
+        .succeeds();
+    assert_eq!(folder.integers("tokens"), [FAVOURITE; 4]);
+}
+
+#[test]
 fn a_language_or_task_that_the_model_lacks_is_refused() {
     let folder = optimum_whisper(json!({}));
     hear(&folder, "plain.wav", &["--language", "german"]).fails("text/setting", &["german", "fr"]);
@@ -194,6 +203,7 @@ fn the_same_sound_is_heard_in_each_kind_of_wav() {
     let tag = chunk(b"LIST", b"INFOodd");
     let files = [
         ("24 bits in 32", wav(&[format(EXTENSIBLE, 1, 4, 32, &extension(24, 4)), in_high_bits])),
+        ("12 bits in 16", wav(&[format(PCM, 1, 2, 12, &[]), chunk(b"data", &shorts)])),
         ("float64", wav(&[format(FLOAT, 1, 8, 64, &[]), doubles])),
         ("stereo", wav(&[format(EXTENSIBLE, 2, 4, 16, &all_speakers), doubled_on_left])),
         ("tags", wav(&[mono.clone(), tag.clone(), chunk(b"data", &shorts), tag])),
@@ -230,6 +240,12 @@ fn sound_that_is_not_heard_as_it_is_meant_is_refused_or_unchecked() {
         folder.write("other.wav", file);
         hear(&folder, "other.wav", &[]).fails("text/audio", &[why]);
     }
+    folder.write("cut.wav", &plain_wav()[..16_044]);
+    assert!(
+        hear(&folder, "cut.wav", &[]).json["unchecked"]
+            .to_string()
+            .contains("after 0.5 s")
+    );
     let long = chunk(b"data", &samples(i16::to_le_bytes).repeat(40));
     folder.write("long.wav", wav(&[format(PCM, 1, 2, 16, &[]), long]));
     let heard = hear(&folder, "long.wav", &[]).succeeds();

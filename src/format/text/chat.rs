@@ -13,6 +13,9 @@ const MAX_TEMPLATE_BYTES: usize = 1 << 20;
 const MAX_ADDED_BYTES: usize = 256 << 10;
 /// A template may repeat a message, or escape each of its characters.
 const MAX_COPIES: usize = 8;
+const ADDITIONAL_TOKENS: &str = "additional_special_tokens";
+/// The classes of tokenizer that have no special tokens of their own.
+const PLAIN_CLASSES: [&str; 3] = ["PreTrainedTokenizer", "PreTrainedTokenizerFast", "TokenizersBackend"];
 
 #[derive(Serialize, Deserialize)]
 pub struct ChatTemplate {
@@ -78,6 +81,9 @@ fn special_tokens(text: &TextFolder) -> BTreeMap<String, Value> {
             tokens.insert(key.clone(), token.into());
         }
     }
+    if let Some(list) = config.get(ADDITIONAL_TOKENS).and_then(Value::as_array) {
+        tokens.insert(ADDITIONAL_TOKENS.into(), list.iter().filter_map(token_text).collect());
+    }
     tokens
 }
 
@@ -92,6 +98,24 @@ impl ChatTemplate {
             file: file.into(),
             special_tokens: special_tokens(text),
         })
+    }
+
+    /// A token that the template names, and that transformers may take from the tokenizer's class.
+    pub fn unstated_token(&self, text: &TextFolder) -> Option<&'static str> {
+        let config = &text.tokenizer_config;
+        if PLAIN_CLASSES.contains(&config.get("tokenizer_class")?.as_str()?) {
+            return None;
+        }
+        let mut keys = [
+            "bos_token",
+            "eos_token",
+            "unk_token",
+            "pad_token",
+            "sep_token",
+            "cls_token",
+        ]
+        .into_iter();
+        keys.find(|&key| self.source.contains(key) && !config.contains_key(key))
     }
 }
 

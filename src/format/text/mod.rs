@@ -60,10 +60,9 @@ fn read_config(folder: &Folder, name: &str) -> Result<Config, Finding> {
 /// As in transformers, the older `special_tokens_map.json` counts only if the newer file lists no added tokens.
 fn read_tokenizer_config(folder: &Folder) -> Result<Config, Finding> {
     let mut config = read_config(folder, TOKENIZER_CONFIG)?;
-    for (key, token) in read_config(folder, "special_tokens_map.json")? {
-        if !config.contains_key("added_tokens_decoder") || !config.contains_key(&key) {
-            config.insert(key, token);
-        }
+    let older = read_config(folder, "special_tokens_map.json")?;
+    if !config.contains_key("added_tokens_decoder") {
+        config.extend(older);
     }
     Ok(config)
 }

@@ -106,6 +106,10 @@ pub fn features_of(file: &Path, features: &Features, settings: &mut Reader) -> R
         );
         settings.leave_unchecked("the rest of the sound", Finding::warning("text/audio", message).about(&name));
     }
+    if sound.is_cut_short {
+        let message = format!("{name} ends after {:.1} s, which is sooner than its header says", sound.seconds);
+        settings.leave_unchecked("the end of the sound", Finding::warning("text/audio", message).about(&name));
+    }
     let mut samples = resampled(sound, features.rate).map_err(|why| unusable(why.to_string()))?;
     samples.resize(features.seconds * features.rate, 0.0);
     Ok(Tensor::from_array(&log_mel(&samples, features).insert_axis(ndarray::Axis(0))))

@@ -89,6 +89,7 @@ pub fn add_prompt(
                     ..Start::default()
                 }
             } else {
+                settings.report_padding(tensors[PROMPT_TOKENS].scalar(length - 1).to_f64() as i64);
                 Start { length, ..Start::default() }
             }
         }

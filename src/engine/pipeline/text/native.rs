@@ -126,6 +126,10 @@ impl NativeBackend {
 
     fn sample(&self, ports: &Ports) -> Result<Outputs, Finding> {
         let logits = last_logits(ports)?;
+        if let Some((key, token)) = self.generation.token_past(logits.len()) {
+            let message = format!("`{key}` has the token {token}, and the model has only {} tokens", logits.len());
+            return Err(Finding::error("text/setting", message).about(key));
+        }
         let sequence = tokens(ports, "sequence")?;
         let step = sequence.len().saturating_sub(self.generation.start.length);
         let forced = tokens(ports, "forced")?;

@@ -12,7 +12,7 @@ use crate::{
     finding::{Finding, listed},
     format::{
         onnx::{Model, Signature},
-        text::{GraphFiles, TextFolder, fault},
+        text::{GENAI_CONFIG, GraphFiles, TextFolder, fault},
     },
 };
 
@@ -89,6 +89,16 @@ impl Graph {
         let model = Model::open(&path).map_err(|why| fault(file, format!("cannot be read: {why}")))?;
         let model = rewrite.map(|rewrite| rewrite(&model)).unwrap_or(model);
         let renamed = |side: &str| text.genai_table(&["model", component, side]).into_iter().flatten();
+        for (side, usual, ports) in [
+            ("inputs", "input_ids", &model.graph.input),
+            ("outputs", "logits", &model.graph.output),
+        ] {
+            let own = renamed(side).find(|(key, _)| *key == usual).map(|(_, own)| own);
+            // genai's builder names the usual ports whatever the graph has.
+            if let Some(own) = own.filter(|&own| own != usual && !ports.iter().any(|port| own == port.name())) {
+                return Err(fault(GENAI_CONFIG, format!("gives {own} for `{side}.{usual}`, which `{file}` lacks")));
+            }
+        }
         let mut inputs = Vec::new();
         for input in &model.graph.input {
             let name = input.name();

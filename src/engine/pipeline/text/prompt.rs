@@ -27,7 +27,7 @@ pub fn tokenize(folder: &TextFolder, tokenizer: &Tokenizer, settings: &mut Reade
     let system = request.get(&SYSTEM);
     let is_chat = request.is_on(&CHAT) || system.is_some();
     let text = if is_chat {
-        render_chat(folder, system, prompt)?
+        render_chat(folder, system, prompt, settings)?
     } else {
         prompt.to_owned()
     };
@@ -50,11 +50,24 @@ pub fn tokenize(folder: &TextFolder, tokenizer: &Tokenizer, settings: &mut Reade
     Ok(ids.into_iter().map(i64::from).collect())
 }
 
-fn render_chat(folder: &TextFolder, system: Option<&str>, prompt: &str) -> Result<String, Finding> {
+fn render_chat(
+    folder: &TextFolder,
+    system: Option<&str>,
+    prompt: &str,
+    settings: &mut Reader,
+) -> Result<String, Finding> {
     let message = |role: &str, content: &str| Message { role: role.into(), content: content.into() };
     let mut messages = Vec::from_iter(system.map(|content| message("system", content)));
     messages.push(message("user", prompt));
-    chat::render(&Chat { template: ChatTemplate::read(folder)?, messages })
+    let template = ChatTemplate::read(folder)?;
+    if let Some(key) = template.unstated_token(folder) {
+        let message = format!(
+            "the chat template uses `{key}`, which {TOKENIZER_CONFIG} lacks; we leave it undefined, \
+             and transformers may take one from the tokenizer's class"
+        );
+        settings.leave_unchecked("the prompt", Finding::warning("text/setting", message).about(key));
+    }
+    chat::render(&Chat { template, messages })
 }
 
 /// We follow `tokenizer.json`. Whether these flags override it depends on the class and the version of transformers.

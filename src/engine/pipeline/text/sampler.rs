@@ -110,7 +110,9 @@ fn penalise(scores: &mut Array1<f32>, sequence: &Tensor, generation: &Generation
         .then(|| ids.windows(*no_repeat_ngram_size))
         .into_iter()
         .flatten();
-    for phrase in ngrams.chain(bad_words.iter().map(Vec::as_slice)) {
+    // transformers passes over a phrase that is longer than the text so far.
+    let bad_words = bad_words.iter().filter(|phrase| phrase.len() <= ids.len());
+    for phrase in ngrams.chain(bad_words.map(Vec::as_slice)) {
         if let Some((last, start)) = phrase.split_last()
             && ids.ends_with(start)
         {

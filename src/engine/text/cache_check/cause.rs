@@ -128,7 +128,10 @@ impl fmt::Display for Cause {
                  or at the positions if this layer reads them",
                 layer - 1
             ),
-            Self::LastLayer => write!(f, "its keys and values agree, so look at the last layer's attention"),
+            Self::LastLayer => write!(
+                f,
+                "the keys and values agree, so look at the last layer's attention, and at what it gives as `present`"
+            ),
         }
     }
 }

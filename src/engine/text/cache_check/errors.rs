@@ -21,6 +21,8 @@ pub struct Fresh {
     pub logits: Tensor,
     /// Of the cached logits against these. It is NaN where both are NaN.
     pub error: f64,
+    /// Whether the pass went on past this token.
+    pub is_of_longer_text: bool,
 }
 
 /// By token.
@@ -39,7 +41,7 @@ pub fn by_token(passes: &mut Passes, cached: &Generated, tolerance: f64) -> Resu
         let fresh_of = |token: usize| {
             let logits = passes.logits(&pass, last - token)?.copied();
             let error = relative_error(&logits, &cached.logits(token));
-            Some(Fresh { logits, error })
+            Some(Fresh { logits, error, is_of_longer_text: token < last })
         };
         let Some(found) = (first..=last).map(fresh_of).collect::<Option<Vec<_>>>() else {
             if last == first {

@@ -41,6 +41,8 @@ pub struct CacheCheck {
     pub with_rounding: Option<f64>,
     pub checks: Checks,
     tokens: usize,
+    /// How many of them had no pass of their own.
+    by_longer_passes: usize,
     cause: Option<Cause>,
 }
 
@@ -179,6 +181,7 @@ impl CacheCheck {
             tolerance,
             checks,
             tokens: cached.len(),
+            by_longer_passes: fresh.iter().filter(|fresh| fresh.is_of_longer_text).count(),
             ..Self::default()
         }
     }
@@ -215,10 +218,13 @@ impl CacheCheck {
         if self.checks.passed == 0 {
             return "the KV cache could not be checked".into();
         }
-        let tokens = match self.checks.unchecked.len() {
+        let mut tokens = match self.checks.unchecked.len() {
             0 => counted(self.tokens, "token"),
             unchecked => format!("{} of {} tokens", self.tokens - unchecked, self.tokens),
         };
+        if self.by_longer_passes > 0 {
+            tokens += &format!(", {} of them by a pass over a longer text", self.by_longer_passes);
+        }
         let mut summary = format!(
             "the KV cache agrees with fresh passes at {tokens}: the logits are within {}, and {} is allowed",
             percent(self.worst()),

@@ -1,8 +1,8 @@
 //! Jinja's tests, filters and functions, where MiniJinja lacks them or gives other results.
 
 use minijinja::{
-    Environment, Error,
-    value::{Rest, Value, ValueKind},
+    Environment, Error, State, filters,
+    value::{Kwargs, Rest, Value, ValueKind},
 };
 use minijinja_contrib::globals;
 
@@ -22,12 +22,28 @@ pub fn add_to(environment: &mut Environment) {
     environment.add_filter("e", escape);
     environment.add_filter("escape", escape);
     environment.add_filter("indent", indent);
+    environment.add_filter("int", int);
     environment.add_filter("trim", trim);
     environment.add_filter("truncate", truncate);
     environment.add_filter("wordcount", wordcount);
     environment.add_filter(LOOPED_OVER, looped_over);
     environment.add_function("cycler", |items: Rest<Value>| globals::cycler(items.0));
     environment.add_function("joiner", globals::joiner);
+    let generators = [
+        ("map", Value::from_function(filters::map)),
+        ("reject", Value::from_function(filters::reject)),
+        ("rejectattr", Value::from_function(filters::rejectattr)),
+        ("select", Value::from_function(filters::select)),
+        ("selectattr", Value::from_function(filters::selectattr)),
+        ("unique", Value::from_function(filters::unique)),
+    ];
+    for (name, listing) in generators {
+        // Jinja's give a generator, which is true even if it is empty, has no length, and can be read once.
+        environment.add_filter(name, move |state: &mut State, given: Given| {
+            let items = Vec::from_iter(listing.call(state, &given.into_values())?.try_iter()?);
+            Ok::<_, Error>(Value::make_one_shot_iterator(items.into_iter()))
+        });
+    }
 }
 
 /// Whatever has a length and items.
@@ -76,7 +92,24 @@ fn looped_over(items: &Value) -> Result<Value, Error> {
     if items.is_none() {
         return Err(failure("it loops over `none`, as a template that needs tools does"));
     }
-    Ok(items.clone())
+    // A loop over a generator knows its length too.
+    match items.len() {
+        Some(_) => Ok(items.clone()),
+        None => Ok(items.try_iter()?.collect()),
+    }
+}
+
+fn int(state: &State, value: &Value, given: Given) -> Result<Value, Error> {
+    let [default, base] = arguments_with_none(&given.into_values(), ["default", "base"])?;
+    let value = value.as_str().map_or_else(|| value.clone(), |text| text.trim().into());
+    let default = default.unwrap_or(0.into());
+    filters::int(
+        state,
+        &value,
+        Some(default),
+        base.map(u32::try_from).transpose()?,
+        Kwargs::from_iter([] as [(&str, Value); 0]),
+    )
 }
 
 fn indent(value: &Value, given: Given) -> Result<String, Error> {

@@ -43,7 +43,8 @@ impl Style {
     fn dump(&self, value: &Value, depth: usize) -> Result<String, Error> {
         match value.kind() {
             ValueKind::String => Ok(self.quoted(&value.to_string())),
-            ValueKind::Seq | ValueKind::Iterable => {
+            // A generator has no length, and is no list.
+            ValueKind::Seq | ValueKind::Iterable if value.len().is_some() => {
                 let items = value.try_iter()?.map(|item| self.dump(&item, depth + 1));
                 Ok(format!("[{}]", self.joined(items.collect::<Result<_, _>>()?, depth)))
             }

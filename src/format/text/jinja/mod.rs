@@ -58,7 +58,12 @@ pub fn render(template: &str, variables: &impl Serialize, max_bytes: usize) -> R
     environment.add_filter("tojson", json::tojson);
     builtins::add_to(&mut environment);
 
-    let text = environment.render_str(&source::adapted(template), Serde(variables))?;
+    let text = match environment.render_str(&source::adapted(template)?, Serde(variables)) {
+        Err(error) if error.kind() == ErrorKind::OutOfFuel => {
+            return Err(failure(format!("it runs past the limit of {MAX_STEPS} steps")));
+        }
+        rendered => rendered?,
+    };
     if text.len() > max_bytes {
         return Err(failure(format!("its text is past the limit of {}", byte_size(max_bytes as u64))));
     }

@@ -1,12 +1,16 @@
 //! The changes to a template's source that make MiniJinja read it as transformers does.
 
+use minijinja::Error;
+
+use super::failure;
+
 /// The filter that a loop's items go through, since MiniJinja itself takes `none` for an empty list.
 pub const LOOPED_OVER: &str = "looped_over";
 /// Beside a tag's brackets, these say what becomes of the white space around it.
 const SPACE_CONTROLS: [char; 2] = ['-', '+'];
 
 /// A tag that is not closed is left for MiniJinja to refuse.
-pub fn adapted(source: &str) -> String {
+pub fn adapted(source: &str) -> Result<String, Error> {
     // Jinja turns every line end into a line feed.
     let source = source.replace("\r\n", "\n").replace('\r', "\n");
     let mut adapted = String::new();
@@ -32,13 +36,41 @@ pub fn adapted(source: &str) -> String {
         match tag.strip_prefix('%').map(words_of) {
             Some(words) => {
                 is_raw = words == "raw";
-                adapted += &tag.replacen(words, &statement(words), 1);
+                adapted += &with_known_escapes(&tag.replacen(words, &statement(words), 1))?;
             }
-            None => adapted += tag,
+            None if tag.starts_with('#') => adapted += tag,
+            None => adapted += &with_known_escapes(tag)?,
         }
         rest = after;
     }
-    adapted + rest
+    Ok(adapted + rest)
+}
+
+/// Rewrites the escapes of Python's strings that MiniJinja reads otherwise.
+fn with_known_escapes(code: &str) -> Result<String, Error> {
+    let mut known = String::new();
+    let mut rest = code;
+    while let Some((before, escape)) = rest.split_once('\\') {
+        known += before;
+        let mut characters = escape.chars();
+        match characters.next() {
+            None | Some('\n') => {}
+            Some('a') => known.push('\u{7}'),
+            Some('v') => known.push('\u{b}'),
+            Some('/') => known += r"\\/",
+            Some('N') => return Err(failure(r"we do not know the characters' names that `\N` takes")),
+            Some('U') => {
+                let digits = String::from_iter(characters.by_ref().take(8));
+                let character = u32::from_str_radix(&digits, 16).ok().and_then(char::from_u32);
+                let character = character.ok_or_else(|| failure(format!(r"`\U{digits}` is no character")))?;
+                let mut units = [0; 2];
+                known.extend(character.encode_utf16(&mut units).iter().map(|unit| format!(r"\u{unit:04x}")));
+            }
+            Some(other) => known.extend(['\\', other]),
+        }
+        rest = characters.as_str();
+    }
+    Ok(known + rest)
 }
 
 fn words_of(tag: &str) -> &str {

@@ -8,6 +8,8 @@ use crate::finding::Finding;
 const DEFAULT_NEW_TOKENS: usize = 64;
 /// transformers' and onnxruntime-genai's.
 const DEFAULT_TOP_K: usize = 50;
+/// transformers 4 takes this `max_length` for its own default, which counts only new tokens.
+const DEFAULT_MAX_LENGTH: usize = 20;
 /// For a model that states no context.
 const MAX_LENGTH: usize = 1 << 20;
 const CONTEXT_KEYS: &[&str] = &[
@@ -55,6 +57,17 @@ pub struct Sampling {
     pub min_p: f32,
 }
 
+impl Generation {
+    /// A token that a setting forces or bans, and that the model lacks.
+    pub fn token_past(&self, vocabulary: usize) -> Option<(&'static str, i64)> {
+        let forced_first = self.forced_first.iter().map(|&token| ("forced_bos_token_id", token));
+        let forced_last = self.forced_last.iter().map(|&token| ("forced_eos_token_id", token));
+        let banned = self.bad_words.iter().flatten().map(|&token| ("bad_words_ids", token));
+        let mut tokens = forced_first.chain(forced_last).chain(banned);
+        tokens.find(|(_, token)| !(0..vocabulary as i64).contains(token))
+    }
+}
+
 impl Reader<'_> {
     pub fn generation(&mut self, start: Start) -> Result<Generation, Finding> {
         let max_new_tokens = self.max_new_tokens(&start)?;
@@ -78,7 +91,7 @@ impl Reader<'_> {
             forced_last: self.tokens("forced_eos_token_id")?,
             start,
         };
-        self.report_unapplied(generation.sampling.is_some(), generation.start.is_whisper)?;
+        self.report_unapplied(generation.sampling.is_some(), &generation.start)?;
         Ok(generation)
     }
 
@@ -96,9 +109,13 @@ impl Reader<'_> {
             let message = format!("the prompt has {length} tokens, but the model takes at most {context} (`{key}`)");
             return Err(Finding::error("text/length", message).about("--prompt"));
         }
-        // The last new token is never read, but transformers counts it against an encoder-decoder's context.
-        let has_encoder = !start.tokens.is_empty();
-        let room = (context - length + usize::from(!has_encoder)).min(MAX_LENGTH);
+        // The last new token is never read. Still genai counts it, as transformers does for an encoder-decoder.
+        let counts_last = self.folder.is_genai || !start.tokens.is_empty();
+        let room = (context - length + usize::from(!counts_last)).min(MAX_LENGTH);
+        if room == 0 {
+            let message = format!("the prompt's {length} tokens fill the model's context (`{key}`)");
+            return Err(Finding::error("text/length", message).about("--prompt"));
+        }
         let (asked, origin) = match self.parse::<NonZero<usize>>("max_new_tokens", "a whole number from 1 up")? {
             Some((count, given)) => (count.get(), given.origin),
             None => match self.left_by_max_length(start, context)? {
@@ -128,9 +145,8 @@ impl Reader<'_> {
                 return Ok(None);
             }
             most = context;
-        } else if start.is_whisper && !is_from_genai {
-            // transformers does not count Whisper's prompt.
-            most = most.saturating_add(start.length).min(context);
+        } else if most == DEFAULT_MAX_LENGTH && !is_from_genai && !given.is_flag {
+            most += start.length;
         }
         if most <= start.length {
             let message = format!(

@@ -1,5 +1,6 @@
 //! The generation settings in force, and where each came from.
 
+mod genai;
 mod generation;
 mod languages;
 mod unapplied;
@@ -17,10 +18,7 @@ use crate::{
         run::{Setting, SettingGroup},
     },
     finding::{Finding, Unchecked, did_you_mean},
-    format::{
-        config::Config,
-        text::{self, TextFolder},
-    },
+    format::text::{self, TextFolder},
 };
 
 /// The keys that we apply, which `--generation-config` may set.
@@ -91,7 +89,7 @@ fn overrides(request: &Request) -> Result<Vec<(String, Given)>, Finding> {
     for (key, text) in request.assignments(&GENERATION_CONFIG).into_iter().rev() {
         let known = || APPLIED.split_whitespace().chain(unapplied::keys());
         if !known().any(|known| known == key) {
-            let message = format!("`{key}` is not a generation setting that we know");
+            let message = format!("`{key}` is not a generation setting that we apply");
             return Err(invalid(&key, message).help(did_you_mean(&key, known())));
         }
         overrides.push((key, given_by(GENERATION_CONFIG.name, &text)));
@@ -111,18 +109,18 @@ impl<'a> Reader<'a> {
         })
     }
 
-    /// The one file that the model's own library takes its settings from, and its tables, strongest first.
-    fn file(&self) -> (&'static str, Vec<&'a Config>) {
+    /// From the one file that the model's own library takes its settings from.
+    fn look_up_in_file(&self, key: &str) -> Option<(&'static str, Value)> {
         let folder = self.folder;
         if folder.is_genai {
-            let tables = [folder.genai_table(&["search"]), folder.genai_table(&["model"])];
-            (text::GENAI_CONFIG, tables.into_iter().flatten().collect())
-        } else if folder.generation.is_empty() {
-            let inner = folder.config.get("text_config").and_then(Value::as_object);
-            (text::CONFIG, [&folder.config].into_iter().chain(inner).collect())
-        } else {
-            (text::GENERATION_CONFIG, vec![&folder.generation])
+            return Some((text::GENAI_CONFIG, genai::setting(folder, key)?));
         }
+        if !folder.generation.is_empty() {
+            return Some((text::GENERATION_CONFIG, folder.generation.get(key)?.clone()));
+        }
+        let outer = folder.config.get(key).filter(|value| !value.is_null());
+        let value = outer.or_else(|| folder.config.get("text_config")?.get(key))?;
+        Some((text::CONFIG, value.clone()))
     }
 
     /// A flag that gives `null` takes the file's value away.
@@ -130,16 +128,12 @@ impl<'a> Reader<'a> {
         if let Some((_, given)) = self.overrides.iter().find(|(other, _)| other == key) {
             return (!given.value.is_null()).then(|| given.clone());
         }
-        let (file, tables) = self.file();
-        let value = tables
-            .iter()
-            .filter_map(|table| table.get(key))
-            .find(|value| !value.is_null())?;
-        Some(Given {
-            value: value.clone(),
-            origin: file.into(),
-            is_flag: false,
-        })
+        let (file, value) = self.look_up_in_file(key).filter(|(_, value)| !value.is_null())?;
+        Some(Given { value, origin: file.into(), is_flag: false })
+    }
+
+    fn has_flag(&self, key: &str) -> bool {
+        self.overrides.iter().any(|(other, _)| other == key)
     }
 
     fn note(&mut self, key: &'static str, value: Value, origin: impl Into<String>) {
