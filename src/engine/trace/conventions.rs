@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::format::weights::WeightSet;
 
 /// Their norms multiply by one plus the stored gain. From the modelling code of transformers.
-const ADDING_ONE: [&str; 15] = [
+const ADDING_ONE: [&str; 20] = [
     "gemma",
     "gemma2",
     "gemma3",
@@ -20,6 +20,11 @@ const ADDING_ONE: [&str; 15] = [
     "qwen3_5_text",
     "qwen3_5_moe",
     "qwen3_5_moe_text",
+    "qwen4_text",
+    "qwen4_exp_text",
+    "qwen4_moe_text",
+    "minimax_m3_vl_text",
+    "step3p5",
     "videoprism",
 ];
 /// The norms of those families that add nothing.
@@ -35,8 +40,11 @@ const WITH_POOLED_CLASSIFIER: [&str; 6] = [
     "DebertaV2ForSequenceClassification",
     "ErnieForSequenceClassification",
 ];
-/// A checkpoint does not hold a BatchNorm's epsilon. PyTorch's default comes first, then Keras's.
-const USUAL_EPSILONS: [f32; 6] = [1e-5, 1e-3, 1e-4, 1e-6, 2e-5, 1.001e-5];
+/// PyTorch's, for a BatchNorm.
+const DEFAULT_EPSILON: f32 = 1e-5;
+const WITH_DEFAULT_EPSILON: [&str; 7] = ["resnet", "regnet", "detr", "segformer", "levit", "cvt", "mobilevit"];
+/// What a model's code may set where neither its checkpoint nor its configuration shows it. Keras's comes first.
+const OTHER_EPSILONS: [f32; 7] = [1e-3, 1e-4, 1e-6, 2e-5, 1.001e-5, 1e-2, 1e-8];
 
 pub struct Conventions {
     adds_one: bool,
@@ -45,6 +53,7 @@ pub struct Conventions {
     pub ties_embeddings: bool,
     /// Whether the classifier reads the pooler, as BERT's does for a whole sequence.
     pub classifies_pooled_output: bool,
+    /// The one to expect, then any that cannot be ruled out.
     pub batch_norm_epsilons: Vec<f32>,
 }
 
@@ -54,10 +63,15 @@ impl Conventions {
         let types = [config, &config["text_config"], &config["decoder"]].map(|part| part["model_type"].as_str());
         let is_one_of = |families: &[&str]| types.iter().flatten().any(|name| families.contains(name));
         let number = |key| checkpoint.setting(key).and_then(Value::as_f64).map(|number| number as f32);
-        let batch_norm_epsilons = match number("batch_norm_eps") {
+        let is_mobilenet = is_one_of(&["mobilenet_v1", "mobilenet_v2"]);
+        let batch_norm_epsilons = match number(if is_mobilenet {
+            "layer_norm_eps"
+        } else {
+            "batch_norm_eps"
+        }) {
             Some(epsilon) => vec![epsilon],
-            // MobileNet's configuration has it under this name.
-            None => USUAL_EPSILONS.into_iter().chain(number("layer_norm_eps")).collect(),
+            None if is_one_of(&WITH_DEFAULT_EPSILON) => vec![DEFAULT_EPSILON],
+            None => [DEFAULT_EPSILON].into_iter().chain(OTHER_EPSILONS).collect(),
         };
         Self {
             adds_one: is_one_of(&ADDING_ONE),

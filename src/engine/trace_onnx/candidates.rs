@@ -93,14 +93,23 @@ impl<'a> Candidates<'a> {
             _ if self.has_shape_of(id) => Vec::from_iter(self.laid(id, false)),
             _ => Vec::new(),
         };
-        if self.role().is_matrix() && source.name.leaf == "weight_v" {
-            recipes = recipes
-                .into_iter()
-                .filter_map(|recipe| folds::with_weight_norm(self.sources, recipe, id))
-                .collect();
+        if self.role().is_matrix() {
+            recipes = recipes.into_iter().filter_map(|recipe| self.normalised(recipe, id)).collect();
         }
         recipes.extend(self.exponentials(id));
         recipes
+    }
+
+    /// A layer never applies the raw tensor of a weight norm or a spectral norm.
+    fn normalised(&self, recipe: Recipe, id: SourceId) -> Option<Recipe> {
+        match &*self.sources[id].name.leaf {
+            "weight_v" => folds::with_weight_norm(self.sources, recipe, id),
+            "weight_orig" => {
+                let output_axis = usize::from(self.role() == Role::TransposedKernel);
+                folds::with_spectral_norm(self.sources, recipe, id, output_axis)
+            }
+            _ => Some(recipe),
+        }
     }
 
     /// A norm's gain and its bias have one shape, but neither can stand in for the other.
@@ -166,7 +175,10 @@ impl<'a> Candidates<'a> {
 
     /// The same with each layer folded in that could be, the nearest by name first.
     pub fn folded(&self, recipe: &Recipe) -> Vec<Recipe> {
-        let mut recipes = self.with_each_fold(recipe);
+        let mut recipes = self.with_batch_norms(recipe);
+        if let (Role::Linear, &[_, inputs]) = (self.role(), &self.operand.shape[..]) {
+            recipes.extend(folds::with_norms(self.sources, recipe, inputs));
+        }
         recipes.sort_by_cached_key(|folded| {
             Reverse(
                 folded
@@ -178,7 +190,7 @@ impl<'a> Candidates<'a> {
         recipes
     }
 
-    fn with_each_fold(&self, recipe: &Recipe) -> Vec<Recipe> {
+    pub fn with_batch_norms(&self, recipe: &Recipe) -> Vec<Recipe> {
         let shape = &self.operand.shape;
         let proto = self.graph.proto(self.applied.node);
         match self.role() {
@@ -188,9 +200,7 @@ impl<'a> Candidates<'a> {
                 folds::with_batch_norms(self.sources, recipe, shape, Channels::SecondAxis { groups })
             }
             Role::Linear if shape.len() == 2 => {
-                let mut recipes = folds::with_batch_norms(self.sources, recipe, shape, Channels::FirstAxis);
-                recipes.extend(folds::with_norms(self.sources, recipe, shape[1]));
-                recipes
+                folds::with_batch_norms(self.sources, recipe, shape, Channels::FirstAxis)
             }
             Role::Gain if proto.op_type().ends_with("Mul") && recipe.parts.len() == 1 => recipe
                 .anchor()
@@ -280,9 +290,7 @@ impl<'a> Candidates<'a> {
     /// With fixed shapes, an exporter looks up positions and token types itself: some first rows, or one row repeated.
     pub fn looked_up(&self, id: SourceId) -> Vec<Recipe> {
         let source = &self.sources[id];
-        let is_table = source.shape.len() > 1
-            && is_table_name(source.full_name)
-            && matches!(self.role(), Role::Bias | Role::Other);
+        let is_table = source.is_table() && matches!(self.role(), Role::Bias | Role::Other);
         let (Some(values), Some(&width)) = (source.values().filter(|_| is_table), source.shape.last()) else {
             return Vec::new();
         };
@@ -344,14 +352,4 @@ impl<'a> Candidates<'a> {
         (bias.len() == outputs).then_some(())?;
         folds::folded_bias(self.sources, weight, bias)
     }
-}
-
-/// Whether the tensor may be looked up, cut or interpolated by indices that are known at export.
-pub fn is_table_name(name: &str) -> bool {
-    let name = name.to_lowercase();
-    let is_layer = name.ends_with(".bias") || name.contains("norm");
-    !is_layer
-        && ["pos", "embed", "token", "relative", "wpe"]
-            .iter()
-            .any(|word| name.contains(word))
 }

@@ -24,7 +24,7 @@ fn has_leaf_for(role: Role, source: &Source) -> bool {
         Role::Recurrent(..) => leaf.starts_with(INPUT_WEIGHTS),
         Role::Other => false,
         Role::Gain => leaf == "weight",
-        _ => matches!(leaf, "weight" | "weight_v") || matches!(source.content, Content::Unreadable),
+        _ => matches!(leaf, "weight" | "weight_v" | "weight_orig") || matches!(source.content, Content::Unreadable),
     }
 }
 
@@ -58,6 +58,7 @@ pub fn by_bias(sources: &Sources, name: &str) -> Vec<SourceId> {
         let leaf = sources[bias].name.leaf.replace("bias", "weight");
         sources
             .sibling(bias, &leaf)
+            .or_else(|| sources.sibling(bias, "weight_orig"))
             .or_else(|| sources.sibling(bias, "weight_v"))
             .filter(|&weight| weight != bias)
     };

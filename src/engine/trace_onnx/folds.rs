@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::{
+    operand::{dot, transposed},
     recipe::{Change, Content, Factor, Fold, Part, Recipe, Sum},
     sources::{SourceId, Sources},
 };
@@ -151,7 +152,7 @@ pub fn with_weight_norm(sources: &Sources, mut recipe: Recipe, direction: Source
         return None;
     }
     let stride = shape.iter().skip(axis + 1).product();
-    let values = sources[direction].weight_norm_factors.get_or_init(|| {
+    let values = sources[direction].norm_factors.get_or_init(|| {
         let mut squares = vec![0.0_f64; count];
         for (index, value) in sources[direction].read().into_iter().enumerate() {
             squares[index / stride % count] += f64::from(value).powi(2);
@@ -166,6 +167,29 @@ pub fn with_weight_norm(sources: &Sources, mut recipe: Recipe, direction: Source
     recipe.factors.push(Factor { values: Arc::clone(values), stride });
     recipe.helpers.push(lengths);
     Some(recipe.with(Change::WeightNorm))
+}
+
+/// The raw weight over `u · W v`, where `W` has the outputs as its rows. `None` unless the checkpoint has both vectors.
+pub fn with_spectral_norm(sources: &Sources, mut recipe: Recipe, raw: SourceId, output_axis: usize) -> Option<Recipe> {
+    let left = sources.sibling(raw, "weight_u")?;
+    let right = sources.sibling(raw, "weight_v")?;
+    let shape = &sources[raw].shape;
+    let outputs = *shape.get(output_axis)?;
+    if sources[left].len() != outputs || sources[right].len() * outputs != sources[raw].len() {
+        return None;
+    }
+    let values = sources[raw].norm_factors.get_or_init(|| {
+        let mut order = Vec::from_iter(0..shape.len());
+        order.swap(0, output_axis);
+        let matrix = transposed(&sources[raw].read(), shape, &order);
+        let right = sources[right].read();
+        let rows = matrix.chunks(right.len()).zip(sources[left].read());
+        let sigma: f64 = rows.map(|(row, left)| f64::from(left) * dot(row, &right)).sum();
+        [sigma.recip() as f32].into()
+    });
+    recipe.factors.push(Factor { values: Arc::clone(values), stride: 1 });
+    recipe.helpers.extend([left, right]);
+    Some(recipe.with(Change::SpectralNorm))
 }
 
 /// What becomes of a layer's bias when its weight has a fold. `None` if they do not fit together.

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::{
-    candidates::is_table_name,
     names::is_number,
     outcome::{Judged, Match, Obstacle, Outcome},
     recipe::Split,
@@ -23,7 +22,6 @@ const FOR_TRAINING: [&str; 2] = ["masked_spec_embed", "mask_token"];
 const BUFFERS: [&str; 5] = ["inv_freq", "masked_bias", "_float_tensor", "version", "position_ids"];
 const CROSS_ATTENTION: [&str; 4] = ["encoder_attn", "encdecattention", "crossattention", "cross_attn"];
 const KEYS_AND_VALUES: [&str; 6] = ["k_proj", "v_proj", "k", "v", "key", "value"];
-const TOKEN_EMBEDDINGS: [&str; 5] = ["embed_tokens", "wte", "word_embeddings", "shared", "embed_in"];
 const OUTPUT_LAYERS: [&str; 6] = ["lm_head", "classifier", "score", "proj_out", "embed_out", "head"];
 
 pub struct Lack {
@@ -184,8 +182,8 @@ impl<'a> View<'a> {
             .any(|graph| graph.main().results().any(|output| &*graph.values[output].name == "logits"))
     }
 
-    fn is_unchecked_for(found: &Match, obstacles: &[Obstacle]) -> bool {
-        matches!(&found.outcome, Outcome::Unchecked(obstacle) if obstacles.contains(obstacle) && found.named.is_empty())
+    fn is_unplaced(found: &Match, wanted: Obstacle) -> bool {
+        matches!(found.outcome, Outcome::Unchecked(obstacle) if obstacle == wanted) && found.named.is_empty()
     }
 
     /// For a tensor that it does not hold. `None` if nothing is lost by that.
@@ -206,7 +204,7 @@ impl<'a> View<'a> {
         let takes_cross_cache =
             self.has_input(|name| name.contains("past") && (name.contains("encoder") || name.contains("cross")));
         let is_given = (takes_cross_cache && is_cross_attention_cache(sources, id))
-            || (TOKEN_EMBEDDINGS.contains(&last_word) && self.has_input(|name| name == "inputs_embeds"));
+            || (source.is_token_embedding() && self.has_input(|name| name == "inputs_embeds"));
         if FOR_TRAINING.contains(&&*source.name.leaf) {
             return Some(LackKind::LeftOut(source.full_name.into()));
         }
@@ -258,18 +256,20 @@ impl<'a> View<'a> {
     fn hiding_place(&self, sources: &Sources, id: SourceId) -> Option<&'static str> {
         let source = &sources[id];
         let is_opaque = |(_, found): &(Role, &Match)| {
-            Self::is_unchecked_for(found, &[Obstacle::Undecodable, Obstacle::UnknownOperator])
+            let has_room = found.shape.iter().product::<usize>() >= source.len();
+            Self::is_unplaced(found, Obstacle::Undecodable)
+                || (has_room && Self::is_unplaced(found, Obstacle::UnknownOperator))
         };
         let is_looked_up = |&(role, found): &(Role, &Match)| {
             let is_table =
                 matches!(role, Role::Bias | Role::Other) && found.shape.len() > 1 && found.shape != source.shape;
             // Its rows keep their length, though perhaps on another axis.
             let has_rows = source.shape.last().is_some_and(|width| found.shape.contains(width));
-            is_table && has_rows && Self::is_unchecked_for(found, &[Obstacle::Computed])
+            is_table && has_rows && Self::is_unplaced(found, Obstacle::Computed)
         };
         if source.extents.len() > 1 && self.matches.iter().any(is_opaque) {
             Some("we did not find it, but it may be in a weight that we cannot decode")
-        } else if source.shape.len() > 1 && is_table_name(source.full_name) && self.matches.iter().any(is_looked_up) {
+        } else if source.is_table() && self.matches.iter().any(is_looked_up) {
             Some("we did not find it, but the exporter may have looked it up into a table that we cannot place")
         } else if source.len() == 1 && !matches!(&*source.name.leaf, "weight" | "bias") {
             Some("we did not find it, but the exporter may have folded a lone number into another")

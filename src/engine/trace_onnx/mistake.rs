@@ -3,7 +3,7 @@
 use thiserror::Error;
 
 use super::{
-    operand::{Operand, Precision, transposed},
+    operand::{Operand, Precision, dot, transposed},
     recipe::{Change, Recipe},
     rounding::Comparison,
 };
@@ -118,7 +118,6 @@ pub fn diagnose(operand: &Operand, recipe: &Recipe, comparison: &Comparison) -> 
 
 /// Infinite unless most rows need a factor, since that also mends a few rows of zeros.
 fn error_after_scaling_rows(expected: &[f32], stored: &[f32], width: usize) -> f64 {
-    let dot = |a: &[f32], b: &[f32]| a.iter().zip(b).map(|(&a, &b)| f64::from(a) * f64::from(b)).sum::<f64>();
     let mut error = 0.0;
     let mut scaled_rows = 0;
     for (expected, stored) in expected.chunks(width).zip(stored.chunks(width)) {

@@ -53,6 +53,9 @@ pub fn split_leaf(name: &str) -> (&str, String) {
     for (ending, leaf) in [
         ("parametrizations.weight.original0", "weight_g"),
         ("parametrizations.weight.original1", "weight_v"),
+        ("parametrizations.weight.original", "weight_orig"),
+        ("parametrizations.weight.0._u", "weight_u"),
+        ("parametrizations.weight.0._v", "weight_v"),
     ] {
         if let Some(module) = name.strip_suffix(ending) {
             return (module.trim_end_matches('.'), leaf.into());
@@ -98,7 +101,12 @@ pub fn scope_of(graph: &Operators, node: NodeId) -> Vec<String> {
         let modules: Vec<_> = scopes.value().split('\'').skip(1).step_by(2).collect();
         return words(modules.iter().nth_back(1).unwrap_or(&""));
     }
-    let path = proto.name().rsplit_once('/').map_or(proto.name(), |(path, _)| path);
+    let mut name = proto.name().trim_end_matches('/');
+    // ONNX Runtime's optimisers append their own names: `/norm/Mul/LayerNormFusion/`.
+    while let Some((stem, _)) = name.rsplit_once('/').filter(|(_, last)| last.ends_with("Fusion")) {
+        name = stem.trim_end_matches('/');
+    }
+    let path = name.rsplit_once('/').map_or(name, |(path, _)| path);
     let mut modules: Vec<&str> = Vec::new();
     for module in path.split('/') {
         // The children of a `Sequential` repeat its name: `/stem/stem.0`.

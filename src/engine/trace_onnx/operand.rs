@@ -155,6 +155,10 @@ fn narrowest_type(values: &[f32], stored: DType) -> DType {
     }
 }
 
+pub fn dot(first: &[f32], second: &[f32]) -> f64 {
+    first.iter().zip(second).map(|(&a, &b)| f64::from(a) * f64::from(b)).sum()
+}
+
 /// Axis `i` of the result is axis `order[i]` of the elements.
 pub fn transposed<T: Copy>(elements: &[T], shape: &[usize], order: &[usize]) -> Vec<T> {
     let Some((&last, outer)) = order.split_last() else {

@@ -71,6 +71,8 @@ pub enum Doubt {
     Packing,
     #[error("no name says which norm belongs to its layer, so a swap with another folded norm would not be seen")]
     Fold,
+    #[error("its BatchNorm was folded in with an epsilon of {0:e}, and config.json does not say that this is right")]
+    Epsilon(f32),
     #[error("its layers are applied last to first, and no node's name says that they should be")]
     Order,
 }

@@ -1,12 +1,12 @@
 //! Whether weights that each have their source's values are also in the right places.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::{
     mistake::Mistake,
     names,
     outcome::{Doubt, Match, Obstacle, Outcome},
-    recipe::{Change, Recipe},
+    recipe::{Change, Fold, Recipe},
     roles::Role,
     sources::{SourceId, Sources},
     uses::Use,
@@ -70,18 +70,21 @@ impl Placement<'_> {
 
     /// Ones and zeros stand where an operator needs an operand, and the module's own is applied elsewhere.
     fn ignore_neutral_constants(&mut self) {
-        let mut holders = HashMap::<_, Vec<_>>::new();
+        let mut holders = HashSet::new();
         for (index, recipe) in self.sound() {
-            recipe
+            // A folded bias is computed from the gain too, but does not apply it.
+            let is_bias = self.uses[index].role() == Role::Bias;
+            let applied = recipe
                 .sources()
-                .for_each(|source| holders.entry(source).or_default().push(self.body(index)));
+                .filter(|&source| !is_bias || self.sources[source].name.leaf != "weight");
+            holders.extend(applied.map(|source| (source, self.body(index))));
         }
         for index in 0..self.matches.len() {
             let found = &self.matches[index];
             let Some(anchor) = found.recipe.as_ref().and_then(Recipe::anchor) else {
                 continue;
             };
-            let is_applied_elsewhere = holders.get(&anchor).is_some_and(|bodies| bodies.contains(&self.body(index)));
+            let is_applied_elsewhere = holders.contains(&(anchor, self.body(index)));
             let has_fold = found.recipe.as_ref().is_some_and(|recipe| recipe.fold.is_some());
             if found.is_neutral && !found.outcome.is_pass() && is_applied_elsewhere && !has_fold {
                 self.matches[index].outcome = Outcome::Ignored;
@@ -257,6 +260,11 @@ impl Placement<'_> {
         for (index, recipe) in self.sound() {
             if recipe.changes.contains(&Change::EitherWayRound) {
                 self.matches[index].doubt = Some(Doubt::Orientation);
+            }
+            if let Some(Fold::BatchNorm { epsilon, .. }) = recipe.fold
+                && epsilon != self.sources.conventions.batch_norm_epsilons[0]
+            {
+                self.matches[index].doubt = Some(Doubt::Epsilon(epsilon));
             }
             let found = &self.matches[index];
             let follows = self.uses[index]

@@ -21,6 +21,8 @@ use crate::{
 
 /// Values that correlate with a source by more than this come from it, however changed.
 const RELATED: f64 = 0.9;
+/// A matrix with a smaller relative error is no other tensor.
+const NEAR: f64 = 0.3;
 /// Fewer values than this may correlate by chance.
 const FEWEST_TO_CORRELATE: usize = 12;
 
@@ -190,10 +192,7 @@ impl Search<'_> {
         if let Some(found) = self.found_anywhere(candidates, &wholes) {
             return found;
         }
-        let folded = wholes.iter().flat_map(|recipe| candidates.folded(recipe));
-        let batch_norms: Vec<_> = folded
-            .filter(|recipe| matches!(recipe.fold, Some(Fold::BatchNorm { .. })))
-            .collect();
+        let batch_norms: Vec<_> = wholes.iter().flat_map(|recipe| candidates.with_batch_norms(recipe)).collect();
         wholes.extend(batch_norms);
         match self.nearest(operand, &wholes).cloned() {
             Some(nearest) => {
@@ -259,11 +258,12 @@ impl Search<'_> {
         let operand = candidates.operand;
         let comparison = Tolerance::new(operand, &recipe).compare();
         let mut mistake = mistake::diagnose(operand, &recipe, &comparison);
+        // In a fine-tune every matrix is near its source, and looking elsewhere for each would take long.
+        let is_near = self.applied.role().is_matrix() && comparison.relative_error() < NEAR;
         if matches!(mistake, Mistake::Values { .. })
-            && let Some(other) = self.found_anywhere(candidates, &self.wholes(candidates))
-            && let Some(other) = other
-                .recipe
-                .and_then(|other| other.anchor())
+            && !is_near
+            && let Some(other) = self
+                .source_of_values(candidates)
                 .filter(|&other| Some(other) != recipe.anchor())
         {
             mistake = Mistake::HoldsOther(self.sources[other].full_name.to_owned());
@@ -273,6 +273,17 @@ impl Search<'_> {
             may_be_compensated,
             ..compared(Outcome::Differs(mistake), recipe, &comparison)
         }
+    }
+
+    /// The tensor whose values the operand has, whatever the names say.
+    fn source_of_values(&self, candidates: &Candidates) -> Option<SourceId> {
+        let wholes = self.wholes(candidates);
+        let folded = || {
+            wholes
+                .iter()
+                .find_map(|recipe| self.first_sound(candidates, &candidates.with_batch_norms(recipe)))
+        };
+        self.first_sound(candidates, &wholes).or_else(folded)?.recipe?.anchor()
     }
 
     /// The first of those that a changed operand is most like, if it is like any.
@@ -321,7 +332,12 @@ impl Search<'_> {
             Role::Bias => {
                 self.applied.reading.added_to.is_none() || Name::of_initializer(self.stored_name()).leaf == "bias"
             }
-            Role::Table | Role::Other => false,
+            // A tied output layer may hold the embedding, so that the checkpoint's would not be found lacking.
+            Role::Table => self.sources.of_len(operand.len()).iter().any(|&id| {
+                let source = &self.sources[id];
+                source.is_token_embedding() && source.shape == operand.shape
+            }),
+            Role::Other => false,
         };
         let is_quantised_checkpoint = self
             .sources

@@ -15,6 +15,9 @@ use crate::{
     tensor::Codec,
 };
 
+const TABLE_WORDS: [&str; 5] = ["pos", "embed", "token", "relative", "wpe"];
+const TOKEN_EMBEDDINGS: [&str; 5] = ["embed_tokens", "wte", "word_embeddings", "shared", "embed_in"];
+
 /// A tensor's place in the checkpoint.
 pub type SourceId = usize;
 
@@ -38,8 +41,8 @@ pub struct Source<'a> {
     pub extents: Vec<usize>,
     pub content: Content,
     pub layout: Layout,
-    /// For the direction of a weight norm: the factors that make it the weight.
-    pub weight_norm_factors: OnceLock<Arc<[f32]>>,
+    /// Under a weight norm or a spectral norm: the factors that make it the weight.
+    pub norm_factors: OnceLock<Arc<[f32]>>,
 }
 
 pub enum Content {
@@ -81,6 +84,18 @@ impl Source<'_> {
         floats
     }
 
+    /// Whether its name says that its rows are looked up by an index.
+    pub fn is_table(&self) -> bool {
+        let name = self.full_name.to_lowercase();
+        let is_layer = name.ends_with(".bias") || name.contains("norm");
+        let has_table_name = TABLE_WORDS.iter().any(|word| name.contains(word)) || self.is_token_embedding();
+        self.shape.len() > 1 && has_table_name && !is_layer
+    }
+
+    pub fn is_token_embedding(&self) -> bool {
+        self.name.module.last().is_some_and(|last| TOKEN_EMBEDDINGS.contains(&&**last))
+    }
+
     /// The module that holds its module.
     pub fn parent(&self) -> &str {
         self.path.rsplit_once('.').map_or("", |(parent, _)| parent)
@@ -120,7 +135,7 @@ impl<'a> Sources<'a> {
                     Layout::Unknown
                 },
                 name,
-                weight_norm_factors: OnceLock::new(),
+                norm_factors: OnceLock::new(),
             };
             sources.by_name.insert((path, leaf), id);
             sources
@@ -175,10 +190,10 @@ impl<'a> Sources<'a> {
         self[sibling].values().map(|_| sibling)
     }
 
-    /// `in_proj_bias` goes with `in_proj_weight`, and `bias` with the direction of a weight norm.
+    /// `in_proj_bias` goes with `in_proj_weight`, and `bias` with a weight that is normalised.
     pub fn bias_of(&self, weight: SourceId) -> Option<SourceId> {
         let leaf = &self[weight].name.leaf;
-        let bias = if leaf == "weight_v" {
+        let bias = if matches!(&**leaf, "weight_v" | "weight_orig") {
             "bias".into()
         } else {
             leaf.replace("weight", "bias")

@@ -1,6 +1,7 @@
 //! A scale that is folded into a weight must come from the checkpoint.
 
 use ndarray::Axis;
+use serde_json::json;
 
 use super::export::{Array, Export, SQUARE, WIDTH, transposed};
 
@@ -117,4 +118,50 @@ fn a_merged_node_may_have_the_name_of_its_batch_norm() {
     export.store("b", shift);
     export.named_node("/stem.1/Conv", "y = Conv x stem.0.weight b");
     export.passes_whole();
+}
+
+#[test]
+fn an_epsilon_that_is_not_the_default_needs_the_configuration() {
+    let mut export = Export::new();
+    let kernel = export.source("conv.weight", KERNEL);
+    let variance = export.source_around(1.0, "bn.running_var", &[WIDTH]);
+    let mean = export.source("bn.running_mean", &[WIDTH]);
+    let deviation = (variance + 1e-3).sqrt();
+    export.store("w", kernel / by_channel(&deviation));
+    export.store("b", -mean / deviation);
+    export.node("y = Conv x w b");
+    assert!(
+        export.trace().succeeds().json["unchecked"]
+            .to_string()
+            .contains("epsilon of 1e-3")
+    );
+    export.configured(json!({"batch_norm_eps": 0.001})).passes_whole();
+    export
+        .configured(json!({"model_type": "resnet"}))
+        .fails_for("`w`, from `conv.weight`");
+}
+
+#[test]
+fn a_frozen_batch_norm_is_a_product_and_a_sum() {
+    let mut export = Export::new();
+    let (scale, shift) = batch_norm(&mut export, "bn");
+    export.store("scale", scale);
+    export.store("shift", shift);
+    export.named_node("/bn/Mul", "h = Mul x scale");
+    export.named_node("/bn/Add", "y = Add h shift");
+    export.passes_whole();
+    export.changed("scale", |scale| scale.mapv(|_| 1.0)).differs(&["`scale`"]);
+}
+
+#[test]
+fn a_spectral_norm_is_folded_in_with_its_own_vectors() {
+    let mut export = Export::new();
+    let raw = export.source_around(1.0, "fc.weight_orig", SQUARE);
+    let left = export.source_around(1.0, "fc.weight_u", &[WIDTH]);
+    let right = export.source_around(1.0, "fc.weight_v", &[WIDTH]);
+    let sigma = ((&raw * right).sum_axis(Axis(1)) * left).sum();
+    export.store("w", &raw / sigma);
+    export.named_node("/fc/Gemm", "y = Gemm x w transB=1");
+    export.passes_whole();
+    export.changed("w", |_| raw).differs(&["its source times"]);
 }

@@ -82,3 +82,26 @@ fn in_a_function_the_name_of_the_call_counts() {
     named.passes_whole();
     named.swapped("up", "down").differs(&["holds what belongs in `down.weight`"]);
 }
+
+#[test]
+fn a_fusion_keeps_the_name_of_its_module() {
+    let mut export = Export::new();
+    export.linear("up", "x", "h");
+    export.linear("down", "h", "y");
+    export.edited("/MatMul\"", "/MatMul/MatMulScaleFusion/\"").passes_whole();
+}
+
+#[test]
+fn a_tied_output_layer_does_not_vouch_for_the_embedding() {
+    let mut export = Export::new();
+    let table = export.source("embed_tokens.weight", &[24, WIDTH]);
+    export.store("w", transposed(&table));
+    export.store("table", table);
+    export.node("h = Gather table x");
+    export.node("y = MatMul h w");
+    export.passes_whole();
+    export
+        .changed("table", |table| table * 0.0)
+        .trace()
+        .fails("trace/no-source", &["`table`"]);
+}
