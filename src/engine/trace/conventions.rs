@@ -49,6 +49,7 @@ const OTHER_EPSILONS: [f32; 7] = [1e-3, 1e-4, 1e-6, 2e-5, 1.001e-5, 1e-2, 1e-8];
 pub struct Conventions {
     adds_one: bool,
     has_conv1d: bool,
+    is_deberta: bool,
     /// Whether the embedding serves as the output layer, whatever the checkpoint holds for that.
     pub ties_embeddings: bool,
     /// Whether the classifier reads the pooler, as BERT's does for a whole sequence.
@@ -76,6 +77,7 @@ impl Conventions {
         Self {
             adds_one: is_one_of(&ADDING_ONE),
             has_conv1d: is_one_of(&WITH_CONV1D),
+            is_deberta: is_one_of(&["deberta", "deberta-v2"]),
             ties_embeddings: checkpoint.setting("tie_word_embeddings") == Some(&Value::Bool(true)),
             classifies_pooled_output: WITH_POOLED_CLASSIFIER.iter().any(|name| config["architectures"][0] == *name),
             batch_norm_epsilons,
@@ -86,6 +88,14 @@ impl Conventions {
     pub fn adds_one_to(&self, name: &str) -> bool {
         let is_gain = name.ends_with(".weight") && name.contains("norm");
         self.adds_one && is_gain && !PLAIN_NORMS.iter().any(|part| name.contains(part))
+    }
+
+    /// DeBERTa normalises its table of relative positions, which is the same for every input.
+    pub fn reads_no_input(&self, module: &str) -> bool {
+        self.is_deberta
+            && ["encoder.rel_embeddings", "encoder.LayerNorm"]
+                .iter()
+                .any(|end| module.ends_with(end))
     }
 
     pub fn is_conv1d(&self, module: &[String]) -> bool {

@@ -133,8 +133,8 @@ impl<'a> Candidates<'a> {
 
     fn square(&self, id: SourceId) -> Vec<Recipe> {
         let source = &self.sources[id];
-        // An exporter that keeps a tensor's name has not touched its values.
-        let has_its_name = Name::of_initializer(&self.graph.values[self.applied.stored].name).leaf == source.name.leaf;
+        // An exporter that keeps a tensor's very name has not touched its values.
+        let has_its_name = Name::of_tensor(&self.graph.values[self.applied.stored].name).leaf == source.name.leaf;
         let guess = |is_transposed| self.laid(id, is_transposed).map(|recipe| recipe.with(Change::EitherWayRound));
         let recipes = match (self.role(), source.layout) {
             (Role::Linear, Layout::InputsFirst) => [self.laid(id, true), None],

@@ -14,31 +14,36 @@ const FUSED: [(&str, &[&str]); 2] = [
     ("qkv_proj", &["q_proj", "k_proj", "v_proj"]),
     ("gate_up_proj", &["gate_proj", "up_proj"]),
 ];
+/// Output layers that may have the embedding as their weight.
+const TIED_LAYERS: [&str; 4] = ["lm_head", "proj_out", "embed_out", "decoder"];
 
 fn has_leaf_for(role: Role, source: &Source) -> bool {
     let leaf = &*source.name.leaf;
     match role {
-        Role::Bias => leaf == "bias",
+        Role::Bias => matches!(leaf, "bias" | "in_proj_bias"),
         Role::Mean => leaf == "running_mean",
         Role::Variance => leaf == "running_var",
         Role::Recurrent(..) => leaf.starts_with(INPUT_WEIGHTS),
         Role::Other => false,
         Role::Gain => leaf == "weight",
-        _ => matches!(leaf, "weight" | "weight_v" | "weight_orig") || matches!(source.content, Content::Unreadable),
+        _ => {
+            matches!(leaf, "weight" | "weight_v" | "weight_orig" | "in_proj_weight")
+                || matches!(source.content, Content::Unreadable)
+        }
     }
 }
 
 /// The tensors of the node's module that play this role.
 pub fn by_scope(sources: &Sources, scope: &[String], role: Role) -> Vec<SourceId> {
-    if scope.is_empty() {
+    let Some(last) = scope.last() else {
         return Vec::new();
+    };
+    let mut found = sources.in_module(scope, |source| has_leaf_for(role, source));
+    let is_output_layer = role == Role::Linear && TIED_LAYERS.contains(&&**last);
+    if is_output_layer && (found.is_empty() || sources.conventions.ties_embeddings) {
+        found.extend(sources.readable().filter(|&id| sources[id].is_token_embedding()));
     }
-    // Loaders tie the two whatever the checkpoint holds for the output layer.
-    if sources.conventions.ties_embeddings && scope.last().is_some_and(|last| last == "lm_head") && role == Role::Linear
-    {
-        return Vec::new();
-    }
-    sources.in_module(scope, |source| has_leaf_for(role, source))
+    found
 }
 
 pub fn by_initializer(sources: &Sources, name: &str) -> Vec<SourceId> {

@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::{
+    hiding::hiding_place,
     names::is_number,
-    outcome::{Judged, Match, Obstacle, Outcome},
+    outcome::{Judged, Match},
     recipe::Split,
     roles::Role,
     sources::{SourceId, Sources},
@@ -182,15 +183,12 @@ impl<'a> View<'a> {
             .any(|graph| graph.main().results().any(|output| &*graph.values[output].name == "logits"))
     }
 
-    fn is_unplaced(found: &Match, wanted: Obstacle) -> bool {
-        matches!(found.outcome, Outcome::Unchecked(obstacle) if obstacle == wanted) && found.named.is_empty()
-    }
-
     /// For a tensor that it does not hold. `None` if nothing is lost by that.
     fn lack(&self, sources: &Sources, id: SourceId) -> Option<LackKind> {
         let source = &sources[id];
         let last_word = source.name.module.last().map_or("", String::as_str);
-        let is_mask = source.name.leaf == "bias" && source.shape.len() == 4;
+        let is_mask =
+            source.name.leaf == "bias" && matches!(source.shape[..], [1, 1, rows, columns] if rows == columns);
         let is_tied_output =
             sources.conventions.ties_embeddings && last_word == "lm_head" && source.name.leaf == "weight";
         if is_mask
@@ -214,7 +212,7 @@ impl<'a> View<'a> {
             Omission::UnknownPart(part) => {
                 LackKind::Unchecked(format!("the export has nothing of `{part}`, and we do not know whether it should"))
             }
-            Omission::Part(_) | Omission::Missing => match self.hiding_place(sources, id) {
+            Omission::Part(_) | Omission::Missing => match hiding_place(sources, id, &self.matches, &self.held) {
                 Some(why) => LackKind::Unchecked(why.into()),
                 None => LackKind::Missing { graph: None },
             },
@@ -239,6 +237,11 @@ impl<'a> View<'a> {
             !self.modules.has_head() && (self.gives_logits() || self.projects_with_embedding())
         } else if top_module == "pre_classifier" || (is_pooler && sources.conventions.classifies_pooled_output) {
             self.modules.has_module_of("classifier.weight")
+        } else if source.len() == 1 && source.path.is_empty() {
+            // CLIP's `logit_scale` is for a graph that has both towers.
+            sources
+                .readable()
+                .all(|other| sources[other].extents.len() < 2 || self.held.contains(&other))
         } else {
             source.full_name == "final_logits_bias" && self.gives_logits()
         }
@@ -250,32 +253,6 @@ impl<'a> View<'a> {
         let is_in_list = source.name.module.iter().any(|word| is_number(word));
         let is_own = is_in_list && source.name.leaf == "bias" && self.modules.has_module_of(source.full_name);
         !is_own && sources.twins_of(id).any(|twin| self.held.contains(&twin))
-    }
-
-    /// Why the graph may have the tensor in a form that we cannot recognise.
-    fn hiding_place(&self, sources: &Sources, id: SourceId) -> Option<&'static str> {
-        let source = &sources[id];
-        let is_opaque = |(_, found): &(Role, &Match)| {
-            let has_room = found.shape.iter().product::<usize>() >= source.len();
-            Self::is_unplaced(found, Obstacle::Undecodable)
-                || (has_room && Self::is_unplaced(found, Obstacle::UnknownOperator))
-        };
-        let is_looked_up = |&(role, found): &(Role, &Match)| {
-            let is_table =
-                matches!(role, Role::Bias | Role::Other) && found.shape.len() > 1 && found.shape != source.shape;
-            // Its rows keep their length, though perhaps on another axis.
-            let has_rows = source.shape.last().is_some_and(|width| found.shape.contains(width));
-            is_table && has_rows && Self::is_unplaced(found, Obstacle::Computed)
-        };
-        if source.extents.len() > 1 && self.matches.iter().any(is_opaque) {
-            Some("we did not find it, but it may be in a weight that we cannot decode")
-        } else if source.is_table() && self.matches.iter().any(is_looked_up) {
-            Some("we did not find it, but the exporter may have looked it up into a table that we cannot place")
-        } else if source.len() == 1 && !matches!(&*source.name.leaf, "weight" | "bias") {
-            Some("we did not find it, but the exporter may have folded a lone number into another")
-        } else {
-            None
-        }
     }
 }
 

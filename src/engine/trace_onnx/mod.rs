@@ -8,6 +8,7 @@ mod candidates;
 mod evidence;
 mod fold_checks;
 mod folds;
+mod hiding;
 mod inputs;
 mod lacking;
 mod mistake;

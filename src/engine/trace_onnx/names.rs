@@ -101,7 +101,17 @@ pub fn scope_of(graph: &Operators, node: NodeId) -> Vec<String> {
         let modules: Vec<_> = scopes.value().split('\'').skip(1).step_by(2).collect();
         return words(modules.iter().nth_back(1).unwrap_or(&""));
     }
-    let mut name = proto.name().trim_end_matches('/');
+    let is_fusion = ["Normalization", "Attention"].iter().any(|op| proto.op_type().ends_with(op));
+    match proto.output.first() {
+        // The optimiser for transformers numbers its fusions, but leaves each the output of the module that it replaces.
+        Some(output) if is_fusion && !proto.name().contains('/') && output.starts_with('/') => scope_in(output),
+        _ => scope_in(proto.name()),
+    }
+}
+
+/// Of a name such as `/layers.0/fc/MatMul`.
+fn scope_in(name: &str) -> Vec<String> {
+    let mut name = name.trim_end_matches('/');
     // ONNX Runtime's optimisers append their own names: `/norm/Mul/LayerNormFusion/`.
     while let Some((stem, _)) = name.rsplit_once('/').filter(|(_, last)| last.ends_with("Fusion")) {
         name = stem.trim_end_matches('/');

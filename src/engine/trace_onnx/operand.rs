@@ -11,6 +11,9 @@ use crate::{
     tensor::{DType, strides},
 };
 
+/// ONNX Runtime's own convolutions, whose channels are padded and interleaved to suit the processor.
+const BLOCKED_CHANNELS: &str = "com.microsoft.nchwc";
+
 pub struct Operand {
     pub shape: Vec<usize>,
     pub values: Vec<f32>,
@@ -42,6 +45,9 @@ enum Stage {
 impl Operand {
     /// `None` if it cannot be decoded.
     pub fn of(graph: &Operators, applied: &Use) -> Option<Self> {
+        if graph.proto(applied.node).domain() == BLOCKED_CHANNELS {
+            return None;
+        }
         let mut stage = Stage::stored(graph, applied)?;
         for step in &applied.steps {
             stage = stage.after(graph, step)?;

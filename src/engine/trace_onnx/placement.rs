@@ -77,16 +77,15 @@ impl Placement<'_> {
             let applied = recipe
                 .sources()
                 .filter(|&source| !is_bias || self.sources[source].name.leaf != "weight");
-            holders.extend(applied.map(|source| (source, self.body(index))));
+            holders.extend(applied.map(|source| (source, recipe.parts[0].split.clone(), self.body(index))));
         }
         for index in 0..self.matches.len() {
             let found = &self.matches[index];
-            let Some(anchor) = found.recipe.as_ref().and_then(Recipe::anchor) else {
+            let Some(recipe) = found.recipe.as_ref().filter(|recipe| recipe.fold.is_none()) else {
                 continue;
             };
-            let is_applied_elsewhere = holders.contains(&(anchor, self.body(index)));
-            let has_fold = found.recipe.as_ref().is_some_and(|recipe| recipe.fold.is_some());
-            if found.is_neutral && !found.outcome.is_pass() && is_applied_elsewhere && !has_fold {
+            let is_held = |anchor| holders.contains(&(anchor, recipe.parts[0].split.clone(), self.body(index)));
+            if found.is_neutral && !found.outcome.is_pass() && recipe.anchor().is_some_and(is_held) {
                 self.matches[index].outcome = Outcome::Ignored;
             }
         }
@@ -112,8 +111,8 @@ impl Placement<'_> {
     fn check_layers(&mut self) {
         for (index, recipe) in self.sound() {
             let found = &self.matches[index];
-            // What is merely added or passed on in a layer may be shared, as T5's position bias is.
-            if !self.uses[index].role().leads() || found.is_placed_by_node || self.is_named_after_fold(index, &recipe) {
+            let is_placed = found.is_placed_by_node || self.is_named_after_fold(index, &recipe);
+            if is_placed || !self.is_of_one_layer(index, &recipe) {
                 continue;
             }
             let other_layer = |source: SourceId| {
@@ -124,6 +123,16 @@ impl Placement<'_> {
                 self.fail(index, Mistake::OtherLayer(layer));
             }
         }
+    }
+
+    /// What else is added or passed on in a layer may be shared, as T5's table of positions is.
+    fn is_of_one_layer(&self, index: usize, recipe: &Recipe) -> bool {
+        let applied = &self.uses[index];
+        let is_bias = recipe
+            .own_sources()
+            .all(|source| self.sources[source].name.leaf.ends_with("bias"));
+        let is_added_alone = applied.leader.is_none() && self.graph.proto(applied.node).is("Add");
+        applied.role().leads() || (is_bias && is_added_alone && recipe.fold.is_none())
     }
 
     /// The dynamo exporter names a merged node after the BatchNorm, which in a `Sequential` has the next index.

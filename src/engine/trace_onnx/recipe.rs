@@ -24,7 +24,7 @@ pub struct Part {
     pub content: Content,
 }
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Split {
     pub rows: Range<usize>,
     pub of: usize,

@@ -155,7 +155,9 @@ pub fn reading(graph: &Operators, node: NodeId, position: usize, varying: &[bool
         ("QLinearMul", 0 | 3) if varies(3 - position) => Role::Gain,
         ("Add", 0 | 1) if varies(1 - position) => return Some(Reading::added_to(1 - position)),
         ("QLinearAdd", 0 | 3) if varies(3 - position) => return Some(Reading::added_to(3 - position)),
-        ("BiasGelu" | "FastGelu", 1) => return Some(Reading::added_to(0)),
+        ("BiasGelu" | "FastGelu", 1) | ("SkipLayerNormalization", 4) | ("SkipSimplifiedLayerNormalization", 3) => {
+            return Some(Reading::added_to(0));
+        }
 
         ("LSTM", 1..=3) | ("DynamicQuantizeLSTM", 3) => recurrent(Cell::Lstm),
         ("DynamicQuantizeLSTM", 1 | 2) => {

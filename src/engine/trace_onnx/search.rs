@@ -44,11 +44,7 @@ struct Named {
 
 impl Search<'_> {
     pub fn judge(&self) -> Match {
-        let scope = if self.applied.is_cut {
-            Vec::new()
-        } else {
-            names::scope_of(self.graph, self.applied.node)
-        };
+        let scope = names::scope_of(self.graph, self.applied.node);
         let Some(operand) = Operand::of(self.graph, self.applied) else {
             let outcome = if self.is_index() {
                 Outcome::Ignored

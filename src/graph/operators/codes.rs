@@ -130,11 +130,7 @@ impl Operators {
             ("MatMulNBits", 1) => return self.decoded_n_bits(node, codes),
             ("GatherBlockQuantized", 0) if codes.bits == 8 => return self.decoded_table_of_bytes(node, codes),
             ("QLinearConv", QLINEAR_CONV_BIAS) | ("QGemm", QGEMM_BIAS) => self.encoding_of_bias(node)?,
-            // `[directions, inputs, gates]`, with a scale for each gate of each direction.
-            ("DynamicQuantizeLSTM", 1 | 2) => {
-                let scale = 6 + 2 * position;
-                self.encoding(operator.input(scale)?, operator.input(scale + 1), 1, *codes.shape.get(1)? as i64)?
-            }
+            ("DynamicQuantizeLSTM", 1 | 2) => self.encoding_of_gates(node, position, codes)?,
             // The rows that it picks are decoded further on.
             ("Gather", 0) => {
                 let encoding = self
@@ -153,6 +149,16 @@ impl Operators {
         let mut encoding = self.encoding(self.nodes[node].input(4)?, None, -1, 0)?;
         encoding.scales.iter_mut().for_each(|scale| *scale *= input_scale);
         Some(encoding)
+    }
+
+    /// The codes are `[directions, inputs, gates]`, with a scale for each direction, or for each of its gates.
+    fn encoding_of_gates(&self, node: NodeId, position: usize, codes: &Codes) -> Option<Encoding> {
+        let scale = self.nodes[node].input(6 + 2 * position)?;
+        let zero_point = self.nodes[node].input(7 + 2 * position);
+        if self.constant(scale)?.shape().len() < 2 {
+            return self.encoding(scale, zero_point, 0, 0);
+        }
+        self.encoding(scale, zero_point, 1, *codes.shape.get(1)? as i64)
     }
 
     fn decoded(&self, codes: &Codes, encoding: &Encoding) -> Option<Decoded> {

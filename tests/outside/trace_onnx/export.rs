@@ -14,7 +14,7 @@ use crate::{
 pub const WIDTH: usize = 16;
 pub const SQUARE: &[usize] = &[WIDTH, WIDTH];
 const IMPORTS: &str = r#"opset_import { version: 18 } opset_import { domain: "com.microsoft" version: 1 }
-    opset_import { domain: "local" version: 1 }"#;
+    opset_import { domain: "local" version: 1 } opset_import { domain: "com.microsoft.nchwc" version: 1 }"#;
 
 pub type Array = ArrayD<f32>;
 
@@ -100,6 +100,11 @@ impl Export {
     pub fn swapped(&self, first: &str, second: &str) -> Self {
         self.changed(first, |_| self.stored[second].clone())
             .changed(second, |_| self.stored[first].clone())
+    }
+
+    /// Each of the two keeps its name and its values, and goes to the other's readers.
+    pub fn rewired(&self, first: &str, second: &str) -> Self {
+        self.edited(first, "?").edited(second, first).edited("?", second)
     }
 
     /// With a piece of the graph's text replaced.

@@ -70,3 +70,52 @@ fn a_classifier_needs_what_comes_before_it() {
     unpooled("BertForSequenceClassification").lacks("bert.pooler.dense.weight");
     unpooled("BertForTokenClassification").passes_whole();
 }
+
+#[test]
+fn a_bias_of_four_axes_is_no_attention_mask() {
+    let mut export = two_layers();
+    export.source("encoder.layers.0.attn.bias", &[1, 1, WIDTH, WIDTH]);
+    export.passes_whole();
+    export.source("encoder.layers.0.grn.bias", &[1, 1, 1, WIDTH]);
+    export.lacks("grn.bias");
+}
+
+#[test]
+fn a_lone_number_that_is_not_found_is_unchecked() {
+    let mut export = two_layers();
+    export.source("logit_scale", &[]);
+    assert_eq!(export.trace().succeeds().json["unchecked"][0]["what"], "logit_scale");
+}
+
+#[test]
+fn what_the_exporter_worked_out_is_unchecked() {
+    let with_constant = |lacking: &str| {
+        let mut export = Export::new();
+        export.linear("encoder.fc", "x", "h");
+        let source = export.source(lacking, &[WIDTH]);
+        export.store("result", source.broadcast(vec![2, WIDTH]).unwrap().to_owned());
+        export.node("y = Add h result");
+        export
+    };
+    let is_unchecked = |export: Export, name: &str| export.trace().succeeds().json["unchecked"][1]["what"] == name;
+    assert!(is_unchecked(with_constant("cell.bias_hh"), "cell.bias_hh"));
+    let norm = with_constant("encoder.LayerNorm.bias");
+    norm.lacks("encoder.LayerNorm.bias");
+    assert!(is_unchecked(
+        norm.configured(json!({"model_type": "deberta-v2"})),
+        "encoder.LayerNorm.bias"
+    ));
+}
+
+#[test]
+fn a_convolution_in_the_runtime_s_own_layout_excuses_only_what_it_could_hold() {
+    let mut export = Export::new();
+    let kernel = export.source("conv.weight", &[WIDTH, WIDTH, 1, 1]);
+    export.source("bn.running_var", &[WIDTH]);
+    export.store("reorder", kernel.permuted_axes(vec![1, 0, 2, 3]));
+    export.node_with("h = Conv x reorder", r#"domain: "com.microsoft.nchwc""#);
+    export.linear("fc", "h", "y");
+    assert_eq!(export.trace().succeeds().json["unchecked"].as_array().unwrap().len(), 3);
+    export.source("fc.bias", &[WIDTH]);
+    export.lacks("fc.bias");
+}

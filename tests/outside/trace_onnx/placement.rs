@@ -1,5 +1,7 @@
 //! Right values in the wrong place.
 
+use ndarray::Axis;
+
 use super::export::{Export, SQUARE, WIDTH, transposed};
 use crate::graphs::Graph;
 
@@ -104,4 +106,82 @@ fn a_tied_output_layer_does_not_vouch_for_the_embedding() {
         .changed("table", |table| table * 0.0)
         .trace()
         .fails("trace/no-source", &["`table`"]);
+}
+
+#[test]
+fn an_output_layer_without_a_weight_of_its_own_needs_the_embedding() {
+    let mut export = Export::new();
+    let table = export.source("wte.weight", SQUARE);
+    export.store("w", transposed(&table));
+    export.store("table", table);
+    export.node("e = Gather table x");
+    export.linear("fc", "e", "h");
+    export.named_node("/lm_head/MatMul", "y = MatMul h w");
+    export.passes_whole();
+    export
+        .changed("w", |_| export.stored["w_h"].clone())
+        .differs(&["holds what belongs in `fc.weight`"]);
+}
+
+#[test]
+fn a_fused_norm_is_placed_by_its_output_and_its_extra_bias_by_the_product() {
+    let mut export = Export::new();
+    let mut input = "x".to_owned();
+    for layer in ["a", "b"] {
+        let [gain, bias] = ["norm.weight", "fc.bias"].map(|name| format!("{layer}.{name}"));
+        for name in [&gain, &bias] {
+            let values = export.source(name, &[WIDTH]);
+            export.store(name, values);
+        }
+        export.linear(&format!("{layer}.fc"), &input, layer);
+        let output = format!("/{layer}/norm/Mul_output_0");
+        export.contrib_node(&format!("{output} = SkipLayerNormalization {layer} {input} {gain} '' {bias}"));
+        export = export.edited(&format!("n_{output}"), &format!("SkipLayerNorm_{layer}"));
+        input = output;
+    }
+    export.node(&format!("y = Relu {input}"));
+    export.passes_whole();
+    for name in ["norm.weight", "fc.bias"] {
+        export
+            .rewired(&format!("a.{name}"), &format!("b.{name}"))
+            .differs(&["holds what belongs in"]);
+    }
+}
+
+#[test]
+fn a_weight_that_the_graph_splits_belongs_to_its_reader_s_layer() {
+    let mut export = Export::new();
+    for (layer, input, output) in [(0, "x", "h"), (1, "h", "y")] {
+        for (leaf, shape) in [("weight", &[2 * WIDTH, WIDTH][..]), ("bias", &[2 * WIDTH])] {
+            let name = format!("layers.{layer}.attn.in_proj_{leaf}");
+            let values = export.source(&name, shape);
+            export.store(&name, values);
+            export.node(&format!("{leaf}{layer} other_{leaf}{layer} = Split {name} num_outputs=2"));
+        }
+        export.named_node(
+            &format!("/layers.{layer}/attn/Gemm"),
+            &format!("p{layer} = Gemm {input} weight{layer} transB=1"),
+        );
+        export.named_node(&format!("/layers.{layer}/attn/Add"), &format!("{output} = Add p{layer} bias{layer}"));
+    }
+    export.passes_whole();
+    for leaf in ["weight", "bias"] {
+        let [first, second] = [0, 1].map(|layer| format!("layers.{layer}.attn.in_proj_{leaf}"));
+        export.rewired(&first, &second).differs(&[&first]);
+    }
+}
+
+#[test]
+fn one_part_of_a_split_bias_does_not_vouch_for_the_other() {
+    let mut export = Export::new();
+    let weight = export.source("attn.in_proj_weight", &[2 * WIDTH, WIDTH]);
+    let bias = export.source("attn.in_proj_bias", &[2 * WIDTH]);
+    for (part, input, output) in [(0, "x", "h"), (1, "h", "y")] {
+        let rows = Vec::from_iter(part * WIDTH..(part + 1) * WIDTH);
+        export.store(&format!("w{part}"), weight.select(Axis(0), &rows));
+        export.store(&format!("b{part}"), bias.select(Axis(0), &rows));
+        export.node(&format!("{output} = Gemm {input} w{part} b{part} transB=1"));
+    }
+    export.trace().succeeds();
+    export.changed("b1", |bias| bias * 0.0).differs(&["all zeros"]);
 }

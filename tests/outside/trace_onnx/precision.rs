@@ -1,6 +1,7 @@
 //! Float16 and quantised weights: rounding explains so much, and no more.
 
 use half::f16;
+use ndarray::Axis;
 
 use super::export::{Array, Export, SQUARE, WIDTH, transposed};
 use crate::graphs::F16;
@@ -134,4 +135,41 @@ fn an_integer_product_has_its_weight_s_scale_beside_that_of_its_input() {
     export.node("y = Mul floats scales");
     export.passes_whole();
     export.changed("scale", |scale| scale * 2.0).differs(&["times 2"]);
+}
+
+#[test]
+fn a_bare_square_parameter_may_be_packed_either_way_round() {
+    let mut export = n_bits(1.0, 8.0).edited("fc.weight_Q4", "proj_Q4");
+    let weight = export.sources.remove("fc.weight").unwrap();
+    export.sources.insert("proj".into(), transposed(&weight));
+    assert!(
+        export.trace().succeeds().json["unchecked"]
+            .to_string()
+            .contains("which way round")
+    );
+}
+
+#[test]
+fn a_quantised_lstm_has_a_scale_for_each_direction() {
+    let mut export = Export::new();
+    let rows: Vec<_> = [0, 3, 1, 2].iter().flat_map(|gate| gate * WIDTH..(gate + 1) * WIDTH).collect();
+    let scales = [0.01, 0.02];
+    for name in ["ih", "hh"] {
+        let mut codes = Vec::new();
+        for (direction, scale) in ["", "_reverse"].iter().zip(scales) {
+            let weight = export.source(&format!("lstm.weight_{name}_l0{direction}"), &[4 * WIDTH, WIDTH]);
+            codes.extend(
+                weight
+                    .select(Axis(0), &rows)
+                    .t()
+                    .iter()
+                    .map(|value| (value / scale).round() as i32),
+            );
+        }
+        export.store_integers(name, I8, &[2, WIDTH, 4 * WIDTH], &codes);
+    }
+    export.store("scales", Array::from_shape_vec(vec![2], scales.into()).unwrap());
+    export.store_integers("zeros", I8, &[2], &[0, 0]);
+    export.contrib_node("y = DynamicQuantizeLSTM x ih hh '' '' '' '' '' scales zeros scales zeros");
+    export.passes_whole();
 }
