@@ -176,6 +176,9 @@ fn an_unknown_family_gets_one_transform_for_all_its_layers() {
     pair.reorder_rows("blk.0.attn_q.weight", &interleaved);
     pair.fails("trace/differs", &["permutation"]);
     pair.reorder_rows("blk.1.attn_q.weight", &interleaved);
+    pair.fails("trace/differs", &["blk.0.attn_k.weight", "permutation"]);
+    pair.reorder_rows("blk.0.attn_k.weight", &interleaved);
+    pair.reorder_rows("blk.1.attn_k.weight", &interleaved);
     pair.passes_whole();
 
     let mut neox = Pair::empty("gptneox");

@@ -47,6 +47,8 @@ const WITH_DEFAULT_EPSILON: [&str; 7] = ["resnet", "regnet", "detr", "segformer"
 const OTHER_EPSILONS: [f32; 7] = [1e-3, 1e-4, 1e-6, 2e-5, 1.001e-5, 1e-2, 1e-8];
 
 pub struct Conventions {
+    /// Whether the configuration has a `model_type`.
+    pub has_family: bool,
     adds_one: bool,
     has_conv1d: bool,
     is_deberta: bool,
@@ -75,6 +77,7 @@ impl Conventions {
             None => [DEFAULT_EPSILON].into_iter().chain(OTHER_EPSILONS).collect(),
         };
         Self {
+            has_family: types.iter().any(Option::is_some),
             adds_one: is_one_of(&ADDING_ONE),
             has_conv1d: is_one_of(&WITH_CONV1D),
             is_deberta: is_one_of(&["deberta", "deberta-v2"]),

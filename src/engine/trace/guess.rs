@@ -3,7 +3,7 @@
 //! It does the same in every layer, so one change is chosen for each kind of tensor. A layer that was converted
 //! differently from the others then fails.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, mem::discriminant};
 
 use super::{
     inputs::Inputs,
@@ -15,6 +15,8 @@ use crate::format::weights::Entry;
 
 /// A kind's change is chosen from this many of its layers.
 const LAYERS_TRIED: usize = 8;
+/// A vector is not quantised, so with this relative error it is as wrong as with any.
+const WRONG_VECTOR: f64 = 0.02;
 
 /// What some family has done to such a tensor, the plainest first.
 pub fn possible_changes(inputs: &Inputs, stored: &Entry, source: &Entry) -> Vec<Change> {
@@ -50,18 +52,35 @@ pub fn guess_changes(inputs: &Inputs, recipes: &mut [Recipe]) {
                 .push(tensor);
         }
     }
+    let mut guesses = Vec::new();
     for tensors in kinds.values() {
-        let change = best_change(inputs, recipes, tensors);
+        let stored = inputs.gguf.entry(tensors[0]);
+        let changes = possible_changes(inputs, stored, inputs.checkpoint.entry(recipes[tensors[0]].parts[0].source));
+        let best = best_change(inputs, recipes, tensors, &changes);
+        guesses.push((tensors, changes, best));
+    }
+    // The rows of q and k, and of a weight and its bias, only work together in one order.
+    let reorderings: Vec<_> = guesses
+        .iter()
+        .filter(|(.., best)| matches!(best, Change::Permute { .. } | Change::UngroupQkv { .. }))
+        .map(|(.., best)| discriminant(best))
+        .collect();
+    for (tensors, mut changes, best) in guesses {
+        changes.retain(|change| reorderings.contains(&discriminant(change)));
+        let change = if changes.is_empty() {
+            best
+        } else {
+            best_change(inputs, recipes, tensors, &changes)
+        };
         for &tensor in tensors {
             recipes[tensor] = recipes[tensor].with_change(change);
         }
     }
 }
 
-fn best_change(inputs: &Inputs, recipes: &[Recipe], tensors: &[usize]) -> Change {
-    let first = tensors[0];
-    let source = inputs.checkpoint.entry(recipes[first].parts[0].source);
-    let changes = possible_changes(inputs, inputs.gguf.entry(first), source);
+fn best_change(inputs: &Inputs, recipes: &[Recipe], tensors: &[usize], changes: &[Change]) -> Change {
+    let is_matrix = inputs.gguf.entry(tensors[0]).shape.len() > 1;
+    let worst = if is_matrix { 1.0 } else { WRONG_VECTOR };
     let mut totals = vec![0.0; changes.len()];
     for &tensor in tensors.iter().step_by(tensors.len().div_ceil(LAYERS_TRIED)) {
         let Some(stored) = values_of(&inputs.gguf, tensor).map(|values| Sample::of(&values)) else {
@@ -70,11 +89,11 @@ fn best_change(inputs: &Inputs, recipes: &[Recipe], tensors: &[usize]) -> Change
         for (&change, total) in changes.iter().zip(&mut totals) {
             // Capped, so that all changes are equally bad for unrelated values, and the plainest that fits is kept.
             *total += match inputs.sample_for(tensor, &recipes[tensor].with_change(change)) {
-                Some(source) => stored.errors_from(&source).iter().map(|error| error.min(1.0)).sum(),
+                Some(source) => stored.errors_from(&source).iter().map(|error| error.min(worst)).sum(),
                 None => f64::INFINITY,
             };
         }
     }
-    let best = changes.into_iter().zip(totals).min_by(|(_, a), (_, b)| a.total_cmp(b));
+    let best = changes.iter().copied().zip(totals).min_by(|(_, a), (_, b)| a.total_cmp(b));
     best.map_or(Change::None, |(change, _)| change)
 }

@@ -92,6 +92,17 @@ impl UsedModules<'_> {
         ancestors(tensor).last().is_some_and(|module| self.0.contains(module))
     }
 
+    /// Whether the absent module lies between the input and the rest of the model.
+    fn is_on_the_way(&self, module: &str, own_name: &str) -> bool {
+        let parent = &module[..module.len() - own_name.len()];
+        match own_name {
+            "encoder" => !self.0.contains(&*format!("{parent}decoder")),
+            "transformer" | "backbone" => !parent.is_empty(),
+            "feature_projection" | "project_in" | "project_out" => true,
+            _ => false,
+        }
+    }
+
     pub fn omission<'n>(&self, tensor: &'n str) -> Omission<'n> {
         let Some(part) = ancestors(tensor).find(|module| !self.0.contains(module)) else {
             // `final_logits_bias`, `logit_scale` and CLIP's `text_projection` hang on the model itself.
@@ -105,8 +116,15 @@ impl UsedModules<'_> {
         let own_name = part.rsplit('.').next().unwrap_or(part);
         let is_list = tensor[part.len() + 1..].split('.').next().is_some_and(is_index);
         let has_layers = tensor[part.len()..].split('.').any(is_index);
-        if part.split('.').any(is_index) {
+        if part.split('.').any(is_index) || self.is_on_the_way(part, own_name) {
             Omission::Missing
+        } else if own_name == "decoder" && self.has_head() {
+            // The head may be the decoder's or the encoder's.
+            if has_layers {
+                Omission::UnknownPart(part)
+            } else {
+                Omission::Missing
+            }
         } else if is_head(own_name) || (has_word(own_name, &PARTS) && !own_name.contains("norm")) {
             Omission::Part(part)
         } else if has_layers && !is_list {

@@ -218,10 +218,8 @@ impl<'a> Candidates<'a> {
 
     /// The recipes that take the first, second or last part of a fused source.
     pub fn splits(&self, id: SourceId) -> Vec<Recipe> {
-        let Some((oriented, of)) = self
-            .with_like_rows(id)
-            .filter(|_| matches!(self.role(), Role::Linear | Role::Bias))
-        else {
+        let may_be_split = self.role() == Role::Linear || (self.role() == Role::Bias && self.extents.len() == 1);
+        let Some((oriented, of)) = self.with_like_rows(id).filter(|_| may_be_split) else {
             return Vec::new();
         };
         let taken = self.extents[0];
@@ -285,6 +283,40 @@ impl<'a> Candidates<'a> {
             recipe = recipe.with(part.changes.first().copied());
         }
         recipe.anchor().map(|_| recipe)
+    }
+
+    /// The recipes that have two matrices share the inputs between them, as MobileBERT's output layer does.
+    pub fn side_by_side(&self) -> Vec<Recipe> {
+        let (Role::Linear, &[outputs, inputs]) = (self.role(), &self.extents[..]) else {
+            return Vec::new();
+        };
+        let narrower = |id: SourceId| {
+            let mut ways = [false, true]
+                .into_iter()
+                .filter_map(|is_transposed| self.oriented(id, is_transposed));
+            let fits =
+                |way: &Oriented| matches!(way.extents[..], [rows, columns] if rows == outputs && columns < inputs);
+            Some((id, ways.find(fits)?))
+        };
+        let blocks: Vec<_> = self.sources.readable().filter_map(narrower).collect();
+        let rows_of = |block: &Oriented| Piece {
+            source: Some(block.values.clone()),
+            start: 0,
+            len: block.extents[1],
+            stride: block.extents[1],
+        };
+        let mut recipes = Vec::new();
+        for (first, left) in &blocks {
+            for (second, right) in blocks.iter().filter(|(_, right)| left.extents[1] + right.extents[1] == inputs) {
+                let values = Values::pieces(self.operand.len(), [rows_of(left), rows_of(right)]);
+                let recipe = Recipe {
+                    helpers: vec![*second],
+                    ..Recipe::of(Part::of(*first, values))
+                };
+                recipes.push(recipe.with(Change::SideBySide));
+            }
+        }
+        recipes
     }
 
     /// With fixed shapes, an exporter looks up positions and token types itself: some first rows, or one row repeated.

@@ -24,6 +24,14 @@ const BUFFERS: [&str; 5] = ["inv_freq", "masked_bias", "_float_tensor", "version
 const CROSS_ATTENTION: [&str; 4] = ["encoder_attn", "encdecattention", "crossattention", "cross_attn"];
 const KEYS_AND_VALUES: [&str; 6] = ["k_proj", "v_proj", "k", "v", "key", "value"];
 const OUTPUT_LAYERS: [&str; 6] = ["lm_head", "classifier", "score", "proj_out", "embed_out", "head"];
+/// Each module, with an output that cannot do without it.
+const NEEDED_FOR: [(&str, &str); 5] = [
+    ("final_logits_bias", "logits"),
+    ("text_projection", "text_embeds"),
+    ("text_projection", "logits_per_image"),
+    ("visual_projection", "image_embeds"),
+    ("visual_projection", "logits_per_image"),
+];
 
 pub struct Lack {
     pub source: SourceId,
@@ -177,10 +185,9 @@ impl<'a> View<'a> {
             .any(|graph| graph.inputs().any(|(input, _)| is_wanted(&graph.values[input].name)))
     }
 
-    fn gives_logits(&self) -> bool {
-        self.graphs
-            .iter()
-            .any(|graph| graph.main().results().any(|output| &*graph.values[output].name == "logits"))
+    fn has_output(&self, name: &str) -> bool {
+        let gives = |graph: &&Operators| graph.main().results().any(|output| &*graph.values[output].name == name);
+        self.graphs.iter().any(gives)
     }
 
     /// For a tensor that it does not hold. `None` if nothing is lost by that.
@@ -233,8 +240,10 @@ impl<'a> View<'a> {
         let source = &sources[id];
         let top_module = source.full_name.split('.').next().unwrap_or_default();
         let is_pooler = source.name.module.iter().any(|word| word == "pooler");
-        if OUTPUT_LAYERS.contains(&top_module) {
-            !self.modules.has_head() && (self.gives_logits() || self.projects_with_embedding())
+        if is_pooler && self.has_output("pooler_output") {
+            true
+        } else if OUTPUT_LAYERS.contains(&top_module) {
+            !self.modules.has_head() && (self.has_output("logits") || self.projects_with_embedding())
         } else if top_module == "pre_classifier" || (is_pooler && sources.conventions.classifies_pooled_output) {
             self.modules.has_module_of("classifier.weight")
         } else if source.len() == 1 && source.path.is_empty() {
@@ -243,7 +252,9 @@ impl<'a> View<'a> {
                 .readable()
                 .all(|other| sources[other].extents.len() < 2 || self.held.contains(&other))
         } else {
-            source.full_name == "final_logits_bias" && self.gives_logits()
+            NEEDED_FOR
+                .iter()
+                .any(|&(module, output)| module == top_module && self.has_output(output))
         }
     }
 

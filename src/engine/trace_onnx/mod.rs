@@ -44,7 +44,11 @@ use crate::graph::operators::Operators;
 impl TraceInputs {
     pub fn trace(&self, progress: &Progress) -> Result<GraphTrace, Cancelled> {
         let sources = Sources::new(&self.checkpoint);
-        let uses: Vec<_> = self.graphs.iter().map(|graph| uses::find_uses(graph)).collect();
+        let uses: Vec<_> = self
+            .graphs
+            .iter()
+            .map(|graph| uses::find_uses(graph, sources.conventions.has_family))
+            .collect();
         progress.expect(uses.iter().map(|uses| uses.len() as u64).sum());
         let mut graphs = Vec::new();
         for (graph, uses) in self.graphs.iter().zip(uses) {

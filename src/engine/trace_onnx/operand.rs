@@ -18,6 +18,8 @@ pub struct Operand {
     pub shape: Vec<usize>,
     pub values: Vec<f32>,
     pub precision: Precision,
+    /// The size of what the graph has added to each value. Rounding errors go by the terms, not by their sum.
+    pub added: f32,
 }
 
 pub enum Precision {
@@ -49,13 +51,21 @@ impl Operand {
             return None;
         }
         let mut stage = Stage::stored(graph, applied)?;
+        let mut earlier_steps = 0.0;
         for step in &applied.steps {
+            if let Step::Quantise(_) = step {
+                earlier_steps += stage.largest_step();
+            }
             stage = stage.after(graph, step)?;
         }
         let mut operand = match stage {
             Stage::Floats(operand) => operand,
             Stage::Codes(codes) => graph.decoded_at(applied.node, applied.position, &codes)?.into(),
         };
+        // A weight that is quantised once more keeps the errors of the first time.
+        if let Precision::Quantised(grid) = &mut operand.precision {
+            grid.steps.iter_mut().for_each(|step| *step += earlier_steps);
+        }
         if applied.reading.is_turned {
             let rank = operand.shape.len();
             let mut order = Vec::from_iter(0..rank);
@@ -63,7 +73,7 @@ impl Operand {
             operand.transpose(&order);
         }
         if let Some(factor) = gemm_factor(graph, applied.node, applied.role()) {
-            operand.values.iter_mut().for_each(|value| *value *= factor);
+            operand.compute(factor, 0.0);
         }
         (!operand.values.is_empty()).then_some(operand)
     }
@@ -79,6 +89,14 @@ impl Operand {
 
     pub fn is_all(&self, number: f32) -> bool {
         self.values.iter().all(|&value| value == number)
+    }
+
+    fn compute(&mut self, factor: f32, term: f32) {
+        self.values.iter_mut().for_each(|value| *value = *value * factor + term);
+        self.added = self.added * factor.abs() + term.abs();
+        if let Precision::Quantised(grid) = &mut self.precision {
+            grid.steps.iter_mut().for_each(|step| *step *= factor.abs());
+        }
     }
 
     fn transpose(&mut self, order: &[usize]) {
@@ -97,6 +115,7 @@ impl From<Decoded> for Operand {
             shape,
             values,
             precision: Precision::Quantised(Grid { steps, saturation, bits, scale_type }),
+            added: 0.0,
         }
     }
 }
@@ -114,7 +133,22 @@ impl Stage {
             stored: tensor.dtype(),
             narrowest: narrowest_type(&values, tensor.dtype()),
         };
-        Some(Self::Floats(Operand { shape: tensor.shape().to_vec(), values, precision }))
+        Some(Self::Floats(Operand {
+            shape: tensor.shape().to_vec(),
+            values,
+            precision,
+            added: 0.0,
+        }))
+    }
+
+    /// 0 unless it has been decoded.
+    fn largest_step(&self) -> f32 {
+        match self {
+            Self::Floats(Operand { precision: Precision::Quantised(grid), .. }) => {
+                grid.steps.iter().copied().fold(0.0, f32::max)
+            }
+            _ => 0.0,
+        }
     }
 
     fn after(mut self, graph: &Operators, step: &Step) -> Option<Self> {
@@ -127,6 +161,7 @@ impl Stage {
             (Step::Reshape(new), Self::Floats(Operand { shape, .. }) | Self::Codes(Codes { shape, .. })) => {
                 shape.clone_from(new)
             }
+            (&Step::Arithmetic { factor, term }, Self::Floats(operand)) => operand.compute(factor, term),
             (&Step::Quantise(node), Self::Floats(operand)) => {
                 return graph
                     .quantised_by(node, operand.shape.clone(), &operand.values)
@@ -135,7 +170,9 @@ impl Stage {
             (&Step::Dequantise(node), Self::Codes(codes)) => {
                 return Some(Self::Floats(graph.decoded_at(node, 0, codes)?.into()));
             }
-            (Step::Quantise(_), Self::Codes(_)) | (Step::Dequantise(_), Self::Floats(_)) => return None,
+            (Step::Quantise(_) | Step::Arithmetic { .. }, Self::Codes(_)) | (Step::Dequantise(_), Self::Floats(_)) => {
+                return None;
+            }
         }
         Some(self)
     }

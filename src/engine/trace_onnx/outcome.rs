@@ -73,6 +73,8 @@ pub enum Doubt {
     Fold,
     #[error("its BatchNorm was folded in with an epsilon of {0:e}, and config.json does not say that this is right")]
     Epsilon(f32),
+    #[error("the graph scales or shifts it before applying it, and nothing says whether the model does")]
+    Arithmetic,
     #[error("its layers are applied last to first, and no node's name says that they should be")]
     Order,
 }

@@ -263,17 +263,24 @@ impl Placement<'_> {
         }
     }
 
+    /// What was done to the source that could as well be a mistake.
+    fn doubt_of_its_own(&self, index: usize, recipe: &Recipe) -> Option<Doubt> {
+        let expected_epsilon = self.sources.conventions.batch_norm_epsilons[0];
+        match recipe.fold {
+            Some(Fold::BatchNorm { epsilon, .. }) if epsilon != expected_epsilon => Some(Doubt::Epsilon(epsilon)),
+            _ if self.uses[index].is_altered => Some(Doubt::Arithmetic),
+            _ if recipe.changes.contains(&Change::EitherWayRound) => Some(Doubt::Orientation),
+            _ if recipe.changes.contains(&Change::SideBySide) => Some(Doubt::Packing),
+            _ => None,
+        }
+    }
+
     /// A swap goes unseen only if each of the two would have been content with the other's source.
     fn note_doubts(&mut self) {
         let mut by_shape = HashMap::<_, Vec<_>>::new();
         for (index, recipe) in self.sound() {
-            if recipe.changes.contains(&Change::EitherWayRound) {
-                self.matches[index].doubt = Some(Doubt::Orientation);
-            }
-            if let Some(Fold::BatchNorm { epsilon, .. }) = recipe.fold
-                && epsilon != self.sources.conventions.batch_norm_epsilons[0]
-            {
-                self.matches[index].doubt = Some(Doubt::Epsilon(epsilon));
+            if let Some(doubt) = self.doubt_of_its_own(index, &recipe) {
+                self.matches[index].doubt = Some(doubt);
             }
             let found = &self.matches[index];
             let follows = self.uses[index]

@@ -93,7 +93,8 @@ impl<'a> Tolerance<'a> {
     }
 
     fn allowed(&self, index: usize, magnitude: f32) -> f32 {
-        magnitude * self.relative + self.absolute + self.grid().map_or(0.0, |grid| grid.steps[index] * STEP_SHARE)
+        let of_step = self.grid().map_or(0.0, |grid| grid.steps[index] * STEP_SHARE);
+        (magnitude + self.operand.added) * self.relative + self.absolute + of_step
     }
 
     /// Whether the value has the last code on the side where the expected one lies.

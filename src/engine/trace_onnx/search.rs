@@ -225,12 +225,10 @@ impl Search<'_> {
             .readable()
             .flat_map(|id| candidates.splits(id).into_iter().chain(candidates.looked_up(id)));
         let parts: Vec<_> = parts.chain(candidates.packed_by_content()).collect();
-        self.first_sound(candidates, &parts).or_else(|| {
-            wholes
-                .iter()
-                .chain(&parts)
-                .find_map(|recipe| self.first_sound(candidates, &candidates.folded(recipe)))
-        })
+        let folded = |recipe| self.first_sound(candidates, &candidates.folded(recipe));
+        self.first_sound(candidates, &parts)
+            .or_else(|| wholes.iter().chain(&parts).find_map(folded))
+            .or_else(|| self.first_sound(candidates, &candidates.side_by_side()))
     }
 
     fn first_sound(&self, candidates: &Candidates, recipes: &[Recipe]) -> Option<Match> {

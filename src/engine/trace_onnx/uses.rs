@@ -1,4 +1,4 @@
-//! Where a graph applies its constants: each is followed through the nodes that only cast, turn or decode it.
+//! Where a graph applies its constants: each is followed through the nodes that only cast, turn, scale or decode it.
 
 use std::collections::{HashMap, HashSet};
 
@@ -20,6 +20,8 @@ pub struct Use {
     pub reading: Reading,
     /// Whether it is sliced or joined on the way, so that the operator does not read just this tensor.
     pub is_cut: bool,
+    /// Whether it is scaled or shifted on the way, in a manner that is left out of `steps` as it may be the model's own.
+    pub is_altered: bool,
     /// The use of the weight that this bias or statistic goes with.
     pub leader: Option<usize>,
 }
@@ -28,6 +30,11 @@ pub struct Use {
 pub enum Step {
     Transpose(Vec<usize>),
     Reshape(Vec<usize>),
+    /// Each value becomes `value * factor + term`.
+    Arithmetic {
+        factor: f32,
+        term: f32,
+    },
     Quantise(NodeId),
     Dequantise(NodeId),
 }
@@ -49,6 +56,8 @@ struct Walk<'a> {
     /// By node: whether an output depends on it.
     is_live: Vec<bool>,
     results: HashSet<ValueId>,
+    /// Whether the checkpoint names a family, which then says what the model does to its weights.
+    has_family: bool,
 }
 
 impl Use {
@@ -67,13 +76,14 @@ impl Use {
 }
 
 /// In the order of the constants. A constant that no output depends on has none.
-pub fn find_uses(graph: &Operators) -> Vec<Use> {
+pub fn find_uses(graph: &Operators, has_family: bool) -> Vec<Use> {
     let results: Vec<_> = graph.bodies.iter().flat_map(|body| body.results()).collect();
     let walk = Walk {
         graph,
         varying: graph.varying(),
         is_live: graph.needed_for(&results, |_| false),
         results: results.into_iter().collect(),
+        has_family,
     };
     let mut uses = Vec::new();
     for value in 0..graph.values.len() {
@@ -122,7 +132,7 @@ impl Walk<'_> {
                     if let Some(further) = self.through(node, position, &path) {
                         open.extend(further);
                     } else if let Some(reading) = roles::reading(graph, node, position, &self.varying) {
-                        uses.push(path.ending(stored, node, position, reading));
+                        uses.push(path.ending(stored, node, position, reading, self.has_family));
                     }
                 }
             }
@@ -158,9 +168,34 @@ impl Walk<'_> {
             }
             ("QuantizeLinear", 0) if !path.is_cut => next.steps.push(Step::Quantise(node)),
             ("DequantizeLinear", 0) => next.steps.push(Step::Dequantise(node)),
+            _ if element_count(&path.shape)? > 1 => next.steps.push(self.arithmetic(node, position)?),
             _ => return None,
         }
         Some(operator.makes().map(|value| Path { value, ..next.clone() }).collect())
+    }
+
+    /// `None` unless the node does the same sum or product with every value of the constant.
+    fn arithmetic(&self, node: NodeId, position: usize) -> Option<Step> {
+        let other = || self.lone_number(self.graph.nodes[node].input(1 - position)?);
+        let (factor, term) = match (self.graph.proto(node).op_type(), position) {
+            ("Neg", 0) => (-1.0, 0.0),
+            ("Mul", 0 | 1) => (other()?, 0.0),
+            ("Div", 0) => (other()?.recip(), 0.0),
+            ("Add", 0 | 1) => (1.0, other()?),
+            ("Sub", 0) => (1.0, -other()?),
+            _ => return None,
+        };
+        Some(Step::Arithmetic { factor, term })
+    }
+
+    fn lone_number(&self, value: ValueId) -> Option<f32> {
+        let is_cast = |&node: &NodeId| matches!(self.graph.proto(node).op_type(), "Cast" | "CastLike");
+        let value = match self.graph.producer(value).filter(is_cast) {
+            Some(cast) => self.graph.nodes[cast].input(0)?,
+            None => value,
+        };
+        let tensor = self.graph.constant(value).filter(|tensor| tensor.len() == 1)?;
+        tensor.to_f32().first().copied()
     }
 
     fn permutation(&self, node: NodeId, rank: usize) -> Option<Vec<usize>> {
@@ -201,9 +236,21 @@ impl Walk<'_> {
 }
 
 impl Path {
-    fn ending(&self, stored: ValueId, node: NodeId, position: usize, reading: Reading) -> Use {
+    fn has_arithmetic(&self) -> bool {
+        self.steps.iter().any(|step| matches!(step, Step::Arithmetic { .. }))
+    }
+
+    /// A family applies its matrices as they are, and we know which ones add to a gain. Any may scale another parameter.
+    fn is_arithmetic_judged(&self, role: Role) -> bool {
+        let only_adds = |step: &Step| !matches!(step, Step::Arithmetic { factor, .. } if *factor != 1.0);
+        role.is_matrix() || role == Role::Table || (role == Role::Gain && self.steps.iter().all(only_adds))
+    }
+
+    fn ending(&self, stored: ValueId, node: NodeId, position: usize, reading: Reading, has_family: bool) -> Use {
         let rank = self.shape.len();
+        let is_altered = self.has_arithmetic() && !(has_family && self.is_arithmetic_judged(reading.role));
         let is_understood = match reading.role {
+            _ if is_altered => false,
             // A packed matrix has its blocks on an axis of their own.
             Role::Linear => rank == 2 || (position == 1 && !reading.is_turned),
             _ if self.is_cut => false,
@@ -232,6 +279,7 @@ impl Path {
             position,
             reading,
             is_cut: self.is_cut,
+            is_altered,
             leader: None,
         }
     }

@@ -165,3 +165,16 @@ fn a_spectral_norm_is_folded_in_with_its_own_vectors() {
     export.passes_whole();
     export.changed("w", |_| raw).differs(&["its source times"]);
 }
+
+#[test]
+fn a_scale_in_the_graph_counts_as_one_in_the_weight() {
+    let mut export = Export::new();
+    let weight = export.source("fc.weight", SQUARE);
+    export.store("w", transposed(&weight));
+    export.store("two", Array::from_elem(vec![], 2.0));
+    export.node("doubled = Mul w two");
+    export.node("y = MatMul x doubled");
+    let llama = export.configured(json!({"model_type": "llama"}));
+    llama.differs(&["times 2"]);
+    llama.changed("w", |weight| weight / 2.0).passes_whole();
+}

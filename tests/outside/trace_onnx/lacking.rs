@@ -1,5 +1,6 @@
 //! What an export may go without.
 
+use ndarray::Axis;
 use serde_json::json;
 
 use super::export::{Export, SQUARE, WIDTH};
@@ -118,4 +119,34 @@ fn a_convolution_in_the_runtime_s_own_layout_excuses_only_what_it_could_hold() {
     assert_eq!(export.trace().succeeds().json["unchecked"].as_array().unwrap().len(), 3);
     export.source("fc.bias", &[WIDTH]);
     export.lacks("fc.bias");
+}
+
+#[test]
+fn only_a_decoder_may_go_without_its_encoder() {
+    let without_encoder = |module: &str| {
+        let mut export = Export::new();
+        export.linear(&format!("model.{module}.fc"), "x", "y");
+        export.source("model.encoder.layers.0.fc.weight", SQUARE);
+        export
+    };
+    without_encoder("decoder").passes_whole();
+    without_encoder("embeddings").lacks("model.encoder.layers.0.fc.weight");
+}
+
+#[test]
+fn an_embedding_as_output_needs_its_own_projection() {
+    let mut export = two_layers();
+    export.source("visual_projection.weight", SQUARE);
+    export.edited("\"y\"", "\"text_embeds\"").passes_whole();
+    export.edited("\"y\"", "\"image_embeds\"").lacks("visual_projection.weight");
+}
+
+#[test]
+fn with_a_fixed_length_the_first_positions_stand_for_their_table() {
+    let mut export = Export::new();
+    export.linear("fc", "x", "h");
+    let table = export.source("wpe.weight", &[24, WIDTH]);
+    export.store("positions", table.select(Axis(0), &[0, 1, 2]).insert_axis(Axis(0)));
+    export.node("y = Add h positions");
+    export.passes_whole();
 }

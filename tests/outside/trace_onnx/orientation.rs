@@ -108,3 +108,20 @@ fn the_family_decides_a_norm_s_added_one() {
     gemma.differs(&["the +1 that this family's norms get is missing"]);
     gemma.changed("gain", plus_one).passes_whole();
 }
+
+#[test]
+fn the_same_holds_for_a_one_that_the_graph_adds() {
+    let mut export = Export::new();
+    let gain = export.source("model.norm.weight", &[WIDTH]);
+    export.store("gain", gain);
+    export.store("one", Array::from_elem(vec![], 1.0));
+    export.node("sum = Add one gain");
+    export.node("y = Mul x sum");
+    export.configured(json!({"model_type": "gemma"})).passes_whole();
+    export.configured(json!({"model_type": "llama"})).differs(&["has a +1"]);
+    assert!(
+        export.trace().succeeds().json["unchecked"]
+            .to_string()
+            .contains("scales or shifts")
+    );
+}

@@ -1,6 +1,6 @@
 //! Right values in the wrong place.
 
-use ndarray::Axis;
+use ndarray::{Axis, concatenate};
 
 use super::export::{Export, SQUARE, WIDTH, transposed};
 use crate::graphs::Graph;
@@ -184,4 +184,19 @@ fn one_part_of_a_split_bias_does_not_vouch_for_the_other() {
     }
     export.trace().succeeds();
     export.changed("b1", |bias| bias * 0.0).differs(&["all zeros"]);
+}
+
+#[test]
+fn two_matrices_may_share_the_inputs() {
+    let mut export = Export::new();
+    let first = export.source("decoder.weight", &[24, 6]);
+    let second = export.source("dense.weight", &[10, 24]);
+    export.store("w", concatenate![Axis(0), transposed(&first), second]);
+    export.node("y = MatMul x w");
+    assert!(
+        export.trace().succeeds().json["unchecked"]
+            .to_string()
+            .contains("in which order")
+    );
+    export.changed("w", |weight| weight * 2.0).fails_for("dense.weight");
 }

@@ -173,3 +173,20 @@ fn a_quantised_lstm_has_a_scale_for_each_direction() {
     export.contrib_node("y = DynamicQuantizeLSTM x ih hh '' '' '' '' '' scales zeros scales zeros");
     export.passes_whole();
 }
+
+#[test]
+fn a_weight_that_is_quantised_twice_has_both_errors() {
+    let mut export = Export::new();
+    let weight = transposed(&export.source("fc.weight", SQUARE));
+    let codes: Vec<_> = weight.iter().map(|value| (value * 100.0).round() as i32).collect();
+    export.store_integers("codes", I8, SQUARE, &codes);
+    export.store_integers("zero", I8, &[], &[0]);
+    export.store("first", Array::from_elem(vec![], 0.01));
+    export.store("second", Array::from_elem(vec![], 0.007));
+    export.node("once = DequantizeLinear codes first zero");
+    export.node("again = QuantizeLinear once second zero");
+    export.node("twice = DequantizeLinear again second zero");
+    export.node("y = MatMul x twice");
+    export.passes_whole();
+    export.changed("first", |scale| scale * 1.1).differs(&["fc.weight"]);
+}
