@@ -54,6 +54,8 @@ pub struct Conventions {
     is_deberta: bool,
     /// Whether the embedding serves as the output layer, whatever the checkpoint holds for that.
     pub ties_embeddings: bool,
+    /// Whether its logits are those of the next token.
+    pub is_causal_language_model: bool,
     /// Whether the classifier reads the pooler, as BERT's does for a whole sequence.
     pub classifies_pooled_output: bool,
     /// The one to expect, then any that cannot be ruled out.
@@ -66,6 +68,7 @@ impl Conventions {
         let types = [config, &config["text_config"], &config["decoder"]].map(|part| part["model_type"].as_str());
         let is_one_of = |families: &[&str]| types.iter().flatten().any(|name| families.contains(name));
         let number = |key| checkpoint.setting(key).and_then(Value::as_f64).map(|number| number as f32);
+        let architecture = config["architectures"][0].as_str().unwrap_or_default();
         let is_mobilenet = is_one_of(&["mobilenet_v1", "mobilenet_v2"]);
         let batch_norm_epsilons = match number(if is_mobilenet {
             "layer_norm_eps"
@@ -82,7 +85,8 @@ impl Conventions {
             has_conv1d: is_one_of(&WITH_CONV1D),
             is_deberta: is_one_of(&["deberta", "deberta-v2"]),
             ties_embeddings: checkpoint.setting("tie_word_embeddings") == Some(&Value::Bool(true)),
-            classifies_pooled_output: WITH_POOLED_CLASSIFIER.iter().any(|name| config["architectures"][0] == *name),
+            is_causal_language_model: architecture.ends_with("ForCausalLM") || architecture.ends_with("LMHeadModel"),
+            classifies_pooled_output: WITH_POOLED_CLASSIFIER.contains(&architecture),
             batch_norm_epsilons,
         }
     }

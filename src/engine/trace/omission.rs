@@ -103,6 +103,15 @@ impl UsedModules<'_> {
         }
     }
 
+    /// The autoencoder of diffusers keeps one convolution of each half outside that half.
+    fn is_beside_absent_half(&self, own_name: &str) -> bool {
+        match own_name {
+            "quant_conv" => !self.0.contains("encoder"),
+            "post_quant_conv" => !self.0.contains("decoder"),
+            _ => false,
+        }
+    }
+
     pub fn omission<'n>(&self, tensor: &'n str) -> Omission<'n> {
         let Some(part) = ancestors(tensor).find(|module| !self.0.contains(module)) else {
             // `final_logits_bias`, `logit_scale` and CLIP's `text_projection` hang on the model itself.
@@ -125,7 +134,10 @@ impl UsedModules<'_> {
             } else {
                 Omission::Missing
             }
-        } else if is_head(own_name) || (has_word(own_name, &PARTS) && !own_name.contains("norm")) {
+        } else if self.is_beside_absent_half(own_name)
+            || is_head(own_name)
+            || (has_word(own_name, &PARTS) && !own_name.contains("norm"))
+        {
             Omission::Part(part)
         } else if has_layers && !is_list {
             Omission::UnknownPart(part)

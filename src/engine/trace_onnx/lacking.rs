@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use super::{
     hiding::hiding_place,
     names::is_number,
-    outcome::{Judged, Match},
+    outcome::{Judged, Match, Obstacle, Outcome},
     recipe::Split,
     roles::Role,
     sources::{SourceId, Sources},
@@ -44,6 +44,10 @@ pub enum LackKind {
     Missing {
         graph: Option<usize>,
     },
+    /// The embedding is looked up, but this graph does not apply it as the output layer that is tied to it.
+    TiedOutput {
+        graph: usize,
+    },
     Unchecked(String),
     /// With the name of the part that it belongs to.
     LeftOut(String),
@@ -77,6 +81,9 @@ pub fn find_lacking(sources: &Sources, graphs: &[Judged]) -> Vec<Lack> {
         lacking.extend(export.lack(sources, source).map(|kind| (source, kind)));
     }
     for (graph, view) in &views {
+        if let Some(embedding) = view.embedding_without_output_layer(sources) {
+            lacking.entry(embedding).or_insert(LackKind::TiedOutput { graph: *graph });
+        }
         let variants = views.iter().filter(|(_, other)| view.is_variant_of(other));
         for &source in variants.flat_map(|(_, other)| other.held.difference(&view.held)) {
             if let Some(LackKind::Missing { .. }) = view.lack(sources, source) {
@@ -233,6 +240,23 @@ impl<'a> View<'a> {
             in_role.filter_map(|(_, found)| found.recipe.as_ref()?.anchor())
         };
         anchors(Role::Table).any(|table| anchors(Role::Linear).any(|matrix| matrix == table))
+    }
+
+    /// The embedding of a language model, if the graph gives logits and nothing in it could be the output layer.
+    fn embedding_without_output_layer(&self, sources: &Sources) -> Option<SourceId> {
+        if !sources.conventions.is_causal_language_model || !self.has_output("logits") {
+            return None;
+        }
+        let embedding = self.held.iter().copied().filter(|&id| sources[id].is_token_embedding()).min()?;
+        let is_like_embedding = |id: SourceId| sources[id].shape == sources[embedding].shape;
+        let has_own_output_layer =
+            |id: SourceId| OUTPUT_LAYERS.contains(&sources[id].path) && !sources.are_twins(id, embedding);
+        let could_be_output_layer = |&(role, found): &(Role, &Match)| {
+            let is_undecoded = matches!(found.outcome, Outcome::Unchecked(Obstacle::Undecodable));
+            role != Role::Table && (is_undecoded || found.sources().into_iter().any(is_like_embedding))
+        };
+        let is_tied = !sources.all().any(has_own_output_layer);
+        (is_tied && !self.matches.iter().any(could_be_output_layer)).then_some(embedding)
     }
 
     /// Whether a tensor of a head or a part is on the way to an output that the graph does give.

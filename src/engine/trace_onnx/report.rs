@@ -125,7 +125,7 @@ impl Lack {
     /// `None` for a part that is left out, which is neither checked nor meant to be.
     pub fn verdict(&self) -> Option<Verdict> {
         match &self.kind {
-            LackKind::Missing { .. } => Some(Verdict::Failed),
+            LackKind::Missing { .. } | LackKind::TiedOutput { .. } => Some(Verdict::Failed),
             LackKind::Unchecked(why) => Some(Verdict::Unchecked(why.clone())),
             LackKind::LeftOut(_) => None,
         }
@@ -137,7 +137,7 @@ impl GraphTrace {
         let error = |weight: &Traced| weight.relative_error.unwrap_or(f64::INFINITY);
         weights.sort_by(|a, b| a.grade.cmp(&b.grade).then(error(b).total_cmp(&error(a))));
         lacking.sort_by_key(|lack| match lack.kind {
-            LackKind::Missing { .. } => 0,
+            LackKind::Missing { .. } | LackKind::TiedOutput { .. } => 0,
             LackKind::Unchecked(_) => 1,
             LackKind::LeftOut(_) => 2,
         });
@@ -226,6 +226,10 @@ impl GraphTrace {
             }
             LackKind::Missing { graph: Some(graph) } => format!(
                 "{} is not whole: it runs without the checkpoint's `{name}`, which another graph or branch applies",
+                self.inputs.file_name(*graph)
+            ),
+            LackKind::TiedOutput { graph } => format!(
+                "{} is not whole: it gives logits without the output layer that is tied to `{name}`",
                 self.inputs.file_name(*graph)
             ),
             LackKind::Unchecked(why) => why.clone(),

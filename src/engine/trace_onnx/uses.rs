@@ -240,10 +240,14 @@ impl Path {
         self.steps.iter().any(|step| matches!(step, Step::Arithmetic { .. }))
     }
 
-    /// A family applies its matrices as they are, and we know which ones add to a gain. Any may scale another parameter.
+    /// A family applies its matrices as they are, and adds to a vector only where we know. It may scale any vector.
     fn is_arithmetic_judged(&self, role: Role) -> bool {
         let only_adds = |step: &Step| !matches!(step, Step::Arithmetic { factor, .. } if *factor != 1.0);
-        role.is_matrix() || role == Role::Table || (role == Role::Gain && self.steps.iter().all(only_adds))
+        match role {
+            Role::Linear | Role::Kernel | Role::TransposedKernel | Role::Table => true,
+            Role::Gain | Role::Bias => self.steps.iter().all(only_adds),
+            _ => false,
+        }
     }
 
     fn ending(&self, stored: ValueId, node: NodeId, position: usize, reading: Reading, has_family: bool) -> Use {

@@ -150,3 +150,28 @@ fn with_a_fixed_length_the_first_positions_stand_for_their_table() {
     export.node("y = Add h positions");
     export.passes_whole();
 }
+
+#[test]
+fn a_language_model_needs_its_tied_output_layer() {
+    let mut export = Export::new().configured(json!({"architectures": ["GemmaForCausalLM"]}));
+    let table = export.source("model.embed_tokens.weight", &[24, WIDTH]);
+    export.store("table", table);
+    export.node("h = Gather table x");
+    export.node("y = Gemm h table transB=1");
+    let logits = export.edited("\"y\"", "\"logits\"");
+    logits.passes_whole();
+    logits
+        .edited("[\"h\", \"table\"]", "[\"h\", \"h\"]")
+        .lacks("without the output layer");
+}
+
+#[test]
+fn an_autoencoder_s_decoder_goes_without_the_encoder_s_last_convolution() {
+    let mut export = Export::new();
+    export.linear("decoder.conv_in", "x", "y");
+    export.source("encoder.conv_in.weight", SQUARE);
+    export.source("quant_conv.weight", SQUARE);
+    export.passes_whole();
+    export.source("post_quant_conv.weight", SQUARE);
+    export.lacks("post_quant_conv.weight");
+}
