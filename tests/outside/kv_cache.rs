@@ -55,6 +55,8 @@ impl Decoder<'_> {
         let mut floats = |count: usize| Vec::from_iter((0..count).map(|_| random.f32() - 0.5));
         let head = floats(WIDTH * VOCABULARY);
         let head_codes = Vec::from_iter(head.iter().map(|weight| ((weight + 0.5) * 255.0) as u8));
+        let mut bans = vec![0.0; VOCABULARY];
+        bans[200..].fill(-999.0);
         let graph = Graph::default()
             .input("input_ids", I64, "1 new")
             .input("position_ids", I64, "1 new")
@@ -64,6 +66,7 @@ impl Decoder<'_> {
             .constant("head", F32, &[WIDTH, VOCABULARY], &head)
             .constant("head_codes", U8, &[WIDTH, VOCABULARY], &head_codes)
             .constant("almost_one", F32, &[], &[1.02])
+            .constant("bans", F32, &[VOCABULARY], &bans)
             .constant("step", F32, &[], &[0.03])
             .constant("middle", U8, &[], &[128])
             .constant("limit", I64, &[], &[self.limit])
@@ -148,6 +151,14 @@ fn a_cache_that_is_rounded_far_more_than_the_rest_of_the_model_fails() {
         let checked = decoder.check(6).fails("text/cache", &["how the cache is rounded"]);
         assert_eq!(checked.json["cache"]["first_token"], 1);
     }
+}
+
+#[test]
+fn the_large_logits_of_banned_tokens_hide_no_fault() {
+    let head = "scores = MatMul sums head; logits = Add scores bans";
+    Decoder { head, ..Decoder::default() }.check(6).succeeds();
+    let checked = Decoder { head, past: SLIGHTLY_SCALED, ..Decoder::default() }.check(6);
+    assert_eq!(checked.fails("text/cache", &[]).json["cache"]["first_token"], 1);
 }
 
 #[test]

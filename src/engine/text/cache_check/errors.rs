@@ -11,8 +11,12 @@ use crate::{
 const SHORT_TEXT: usize = 128;
 /// How many times more tokens a pass stands for, after one that agreed.
 const GROWTH: usize = 4;
-/// A logit this far below the largest only bans its token, and its size would hide the error of the others.
-const BAN: f32 = 1000.0;
+/// A logit is a ban if it lies this many times further below the largest than the top quarter reaches.
+const BAN_FACTOR: f32 = 10.0;
+/// Nearer to the largest than this, no logit is a ban.
+const NEAREST_BAN: f32 = 50.0;
+/// Further than this, each is.
+const FURTHEST_BAN: f32 = 1000.0;
 /// Rounding goes with the size of the logits, so their spread is taken to be at least this share of their mean.
 const LEAST_SPREAD: f64 = 0.01;
 
@@ -75,13 +79,11 @@ pub fn relative_error(fresh: &Tensor, cached: &Tensor) -> f64 {
     if sides.iter().all(is_broken) {
         return f64::NAN;
     }
-    if sides.iter().any(is_broken) || fresh.len() != cached.len() {
+    if sides.iter().any(is_broken) || fresh.len() != cached.len() || fresh.is_empty() {
         return f64::INFINITY;
     }
 
-    let [fresh_floor, cached_floor] = sides
-        .each_ref()
-        .map(|logits| logits.iter().copied().fold(f32::MIN, f32::max) - BAN);
+    let [fresh_floor, cached_floor] = sides.each_ref().map(|logits| ban_floor(logits));
     let [fresh, cached] = sides;
     let pairs = fresh.into_iter().zip(cached);
     let pairs: Vec<_> = pairs
@@ -95,4 +97,12 @@ pub fn relative_error(fresh: &Tensor, cached: &Tensor) -> f64 {
         distance.add(f64::from(fresh) - fresh_mean, f64::from(cached) - cached_mean);
     }
     distance.relative().min(distance.rms() / (LEAST_SPREAD * fresh_mean.abs()))
+}
+
+/// A logit below this only bans its token, and its size would hide the error of the others.
+fn ban_floor(logits: &[f32]) -> f32 {
+    let largest = logits.iter().copied().fold(f32::MIN, f32::max);
+    let mut ranked = logits.to_vec();
+    let (_, &mut quartile, _) = ranked.select_nth_unstable_by(logits.len() / 4, |a, b| b.total_cmp(a));
+    largest - (BAN_FACTOR * (largest - quartile)).clamp(NEAREST_BAN, FURTHEST_BAN)
 }
