@@ -192,7 +192,9 @@ impl Visitor for Surveyed {
         let made: Vec<_> = graph.nodes[path.node].makes().filter_map(floats).collect();
         let largest = |all: &[Stats]| all.iter().map(Stats::absmax).fold(0.0, f64::max);
         let reads_finite = !read.is_empty() && read.iter().all(|stats| stats.nonfinite() == 0);
-        let overflows = reads_finite && made.iter().any(|stats| stats.infinities > 0);
+        // The logarithm of 0 is infinite in any type.
+        let is_logarithm = graph.proto(path.node).is("Log");
+        let overflows = reads_finite && !is_logarithm && made.iter().any(|stats| stats.infinities > 0);
         let made = if overflows { f64::INFINITY } else { largest(&made) };
         let peak = self.peaks.entry(path.node).or_insert_with(|| Peak {
             component: self.name.clone(),

@@ -10,6 +10,7 @@ mod sessions;
 mod spool;
 mod summary;
 mod sweep;
+mod underflow;
 mod verify_folds;
 mod watch;
 

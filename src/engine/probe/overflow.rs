@@ -5,7 +5,11 @@
 
 use std::ops::ControlFlow;
 
-use super::{Blame, Call, Prober, Values, Visitor, sweep::Flow};
+use super::{
+    Blame, Call, Prober, Values, Visitor,
+    sweep::Flow,
+    underflow::{ByZero, first_from_rounding},
+};
 use crate::{
     engine::{
         Progress,
@@ -51,6 +55,7 @@ struct Searcher<'a> {
     /// By value: whether a mask has lowered some of its elements. Those may fall to -inf without harm.
     is_masked: Vec<bool>,
     found: Option<Blame>,
+    by_zero: Vec<ByZero>,
 }
 
 impl OverflowSearch {
@@ -106,6 +111,7 @@ impl OverflowSearch {
             emulation,
             is_masked: vec![false; graph.values.len()],
             found: None,
+            by_zero: Vec::new(),
         };
         let swept = prober.sweep(call.inputs.clone(), &graph.main().order, &mut searcher);
         for closed in prober.closed.drain(..) {
@@ -116,7 +122,10 @@ impl OverflowSearch {
         }
         self.prober = Some((call.size_class(), prober));
         swept.map_err(|failure| failure.finding)?;
-        Ok(searcher.found)
+        match searcher.found {
+            Some(blame) => Ok(Some(blame)),
+            None => first_from_rounding(&searcher.by_zero, call, settings, progress, announce),
+        }
     }
 }
 
@@ -241,7 +250,7 @@ impl Searcher<'_> {
             let tensor = self.tensor(value, values)?;
             let fault = self
                 .excess(value, &tensor)
-                .or_else(|| self.new_nonfinite(path.node, value, &tensor, values))?;
+                .or_else(|| self.new_infinities(path.node, value, &tensor, values))?;
             (!self.is_mask(value, path.node, values)).then(|| Blame {
                 culprit: Some(path.clone()),
                 value,
@@ -251,35 +260,57 @@ impl Searcher<'_> {
         })
     }
 
-    /// A result that is past even float32's range, or a quotient by a number that was rounded to 0.
-    fn new_nonfinite(&self, node: NodeId, value: ValueId, result: &Tensor, values: &Values) -> Option<String> {
+    /// A result that is past even float32's range.
+    fn new_infinities(&self, node: NodeId, value: ValueId, result: &Tensor, values: &Values) -> Option<String> {
+        let count = result.stats().infinities;
+        if count == 0 || (self.is_masked[value] && !any_element(result, |x| x == f64::INFINITY)) {
+            return None;
+        }
         let graph = &self.call.graph;
-        let stats = result.stats();
-        let has_infinity =
-            stats.infinities > 0 && (!self.is_masked[value] || any_element(result, |x| x == f64::INFINITY));
-        let is_zero_by_zero = stats.nans > 0 && graph.proto(node).is("Div");
-        if !has_infinity && !is_zero_by_zero {
-            return None;
-        }
-        let operator = &graph.nodes[node];
-        let operands: Vec<_> = operator.reads().filter_map(|operand| self.tensor(operand, values)).collect();
-        let is_inherited =
-            |operand: &Tensor| operand.stats().nonfinite() > 0 || self.emulation.overflows(operand.stats().absmax());
-        let has_zero = |position: usize| {
-            let operand = operator.input(position).and_then(|operand| self.tensor(operand, values));
-            operand.is_some_and(|operand| any_element(&operand, |x| x == 0.0))
+        let is_logarithm = matches!(graph.proto(node).op_type(), "Log" | "Atanh" | "ReduceLogSum");
+        // The largest of no elements is -inf.
+        let is_of_nothing = self.operands(node, values).all(|operand| operand.is_empty());
+        let is_exact = is_logarithm || is_of_nothing || self.divides_by_zero(node, values);
+        (!is_exact && self.reads_finite(node, values)).then(|| format!("{count} Inf from finite inputs"))
+    }
+
+    fn operands(&self, node: NodeId, values: &Values) -> impl Iterator<Item = Tensor> {
+        self.call.graph.nodes[node]
+            .reads()
+            .filter_map(|operand| self.tensor(operand, values))
+    }
+
+    fn reads_finite(&self, node: NodeId, values: &Values) -> bool {
+        self.operands(node, values)
+            .all(|operand| operand.stats().nonfinite() == 0 && !self.emulation.overflows(operand.stats().absmax()))
+    }
+
+    /// The zero may be one only once it is rounded.
+    fn divides_by_zero(&self, node: NodeId, values: &Values) -> bool {
+        let graph = &self.call.graph;
+        let is_inverse = || {
+            let exponent = graph.nodes[node]
+                .input(1)
+                .and_then(|exponent| values.get(&exponent).cloned().or(graph.constant(exponent)));
+            exponent.is_some_and(|exponent| exponent.stats().min < 0.0)
         };
-        let is_exact = match graph.proto(node).op_type() {
-            "Log" | "Atanh" | "ReduceLogSum" => true,
-            "Reciprocal" | "Pow" => has_zero(0),
-            "Div" => has_zero(1),
-            // The largest of no elements is -inf.
-            _ => operands.iter().all(Tensor::is_empty),
+        let position = match graph.proto(node).op_type() {
+            "Reciprocal" => 0,
+            "Pow" if is_inverse() => 0,
+            "Div" => 1,
+            _ => return false,
         };
-        if is_exact || operands.iter().any(is_inherited) {
-            return None;
-        }
-        Some(format!("{} from finite inputs", stats.nonfinite_text()?))
+        let divisor = graph.nodes[node]
+            .input(position)
+            .and_then(|divisor| self.tensor(divisor, values));
+        divisor.is_some_and(|divisor| any_element(&divisor, |x| self.emulation.round(x) == 0.0))
+    }
+
+    fn division_by_zero(&self, path: &NodePath, values: &Values) -> Option<ByZero> {
+        let value = self.call.graph.nodes[path.node].makes().next()?;
+        let stats = *values.get(&value).filter(|result| result.dtype().is_float())?.stats();
+        let is_by_zero = stats.nonfinite() > 0 && self.divides_by_zero(path.node, values);
+        (is_by_zero && self.reads_finite(path.node, values)).then(|| ByZero { path: path.clone(), value, stats })
     }
 
     fn follow_masks(&mut self, node: NodeId, values: &Values) {
@@ -303,6 +334,7 @@ impl Searcher<'_> {
 impl Visitor for Searcher<'_> {
     fn ran(&mut self, path: &NodePath, values: &Values) -> ControlFlow<()> {
         self.follow_masks(path.node, values);
+        self.by_zero.extend(self.division_by_zero(path, values));
         self.found = self.bad_operand(path, values).or_else(|| self.bad_result(path, values));
         if self.found.is_some() {
             ControlFlow::Break(())

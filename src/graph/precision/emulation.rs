@@ -63,14 +63,17 @@ impl Emulation {
         }
     }
 
-    /// Whether the number is finite, and would not be once rounded.
-    pub fn overflows(self, x: f64) -> bool {
-        let rounded = if self.dtype == DType::BF16 {
+    pub fn round(self, x: f64) -> f64 {
+        if self.dtype == DType::BF16 {
             half::bf16::from_f64(x).to_f64()
         } else {
             half::f16::from_f64(x).to_f64()
-        };
-        x.is_finite() && rounded.is_infinite()
+        }
+    }
+
+    /// Whether the number is finite, and would not be once rounded.
+    pub fn overflows(self, x: f64) -> bool {
+        x.is_finite() && self.round(x).is_infinite()
     }
 
     /// For excerpts of a graph, which must be treated as the whole is.

@@ -153,7 +153,9 @@ fn a_nan_that_only_rounding_makes_is_found_behind_a_comparison() {
     let scratch = Scratch::empty();
     let graph = vector().node("s = Mul x x").node("q = Div s s").node("y = Greater q x");
     let model = graph.output("y").save(&scratch, "model");
-    assert_blames(watch(&model, &["x=[1,1e-5]"]), "n_q");
+    for x in ["x=[1,1e-5]", "x=[1,1e-9]", "x=[0,1e-9]"] {
+        assert_blames(watch(&model, &[x]), "n_q");
+    }
     watch(&model, &["x=[1,0]"]).succeeds();
 }
 
@@ -187,5 +189,8 @@ fn an_infinity_that_float32_has_too_is_no_overflow() {
     for graph in [logarithm, bounded] {
         let answer = watch(&graph.save(&scratch, "model"), &["x=[0,1]"]).succeeds();
         assert_eq!(answer.json["unchecked"], json!([]));
+        let flags = ["--input", "x=[0,1]", "--headroom", &scratch.path("keep.json")];
+        let measured = call(&[&["run", &scratch.path("model.textproto")], &flags[..]].concat());
+        assert!(measured.succeeds().json["headroom"][0]["absmax"].as_f64() == Some(1.0));
     }
 }

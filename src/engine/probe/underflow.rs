@@ -1,0 +1,65 @@
+//! Telling a division by what rounding has made 0 from one that full precision has too.
+
+use std::{collections::HashMap, ops::ControlFlow};
+
+use super::{Blame, Call, Values, each_node};
+use crate::{
+    engine::{
+        Progress,
+        runtime::{Announce, Settings},
+    },
+    finding::Finding,
+    graph::operators::{NodePath, ValueId},
+    tensor::Stats,
+};
+
+/// A quotient that is not finite under emulation.
+pub struct ByZero {
+    pub path: NodePath,
+    pub value: ValueId,
+    pub stats: Stats,
+}
+
+/// The first quotient that has fewer such elements without emulation.
+pub fn first_from_rounding(
+    quotients: &[ByZero],
+    call: &Call,
+    settings: &Settings,
+    progress: &Progress,
+    announce: &Announce,
+) -> Result<Option<Blame>, Finding> {
+    if quotients.is_empty() {
+        return Ok(None);
+    }
+    let by_place: HashMap<_, _> = quotients
+        .iter()
+        .map(|quotient| ((quotient.path.node, &quotient.path.iterations), quotient))
+        .collect();
+    let mut found = None;
+    let visit = |path: &NodePath, values: &Values| {
+        let is_better = |quotient: &&ByZero| {
+            let exact = values.get(&quotient.value);
+            exact.is_some_and(|exact| exact.stats().nonfinite() < quotient.stats.nonfinite())
+        };
+        found = by_place.get(&(path.node, &path.iterations)).copied().filter(is_better);
+        if found.is_some() {
+            ControlFlow::Break(())
+        } else {
+            ControlFlow::Continue(())
+        }
+    };
+    let exact = Settings { emulation: None, ..settings.clone() };
+    call.prober(&exact, progress, announce)?
+        .sweep(call.inputs.clone(), &call.graph.main().order, &mut each_node(visit))
+        .map_err(|failure| failure.finding)?;
+
+    Ok(found.map(|ByZero { path, value, stats }| {
+        let result = stats.nonfinite_text().unwrap_or_default();
+        Blame {
+            culprit: Some(path.clone()),
+            value: *value,
+            place: Some(path.clone()),
+            text: format!("{} divides by what rounding has made 0, and gives {result}", call.graph.path_title(path)),
+        }
+    }))
+}
