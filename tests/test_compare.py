@@ -333,6 +333,23 @@ def test_a_dropped_activation_is_blamed():
     assert blamed(module, x) == "1"
 
 
+def test_a_wrong_scale_that_a_norm_hides_is_blamed():
+    block = Net(lambda self, x: x + self.a(self.norm(x)), norm=nn.LayerNorm(8, eps=1e-12), **linears("a"))
+    module, x = nn.Sequential(nn.Linear(8, 8, bias=False), block).eval(), rows()
+    export(module, x)
+    module[0].weight.data *= 1.1
+    assert blamed(module, x) == "0"
+
+
+def test_one_noisy_element_hides_no_error_in_the_others():
+    """The first element is the small difference of two large numbers, which any rounding moves."""
+    level = torch.tensor([30.1] + [0.0] * 63)
+    x = (torch.rand(64) + 1).half().float()
+    x[0] = 31.125
+    export(Net(lambda _, x: (x - level.half()) * 1.04), x.half())
+    assert first(Net(lambda _, x: x - level.half().float()), x) is not None
+
+
 def test_a_float16_export_passes_and_a_fault_in_it_does_not():
     module, x = nn.Sequential(nn.Linear(8, 8), nn.GELU(), nn.Linear(8, 8)).eval(), rows()
     export(copy.deepcopy(module).half(), x.half())

@@ -11,6 +11,8 @@ use crate::{
 
 /// A difference is put down to rounding up to this many times what a nudge causes.
 pub const MARGIN: f64 = 4.0;
+/// An output whose relative error is larger is too noisy for a nudge to vouch for it. This is 40 dB.
+pub const SWAMPED: f64 = 0.01;
 /// The weights that are nudged too: biases and gains, but no matrices, and no scalars such as an exponent.
 const NUDGED_WEIGHTS: std::ops::RangeInclusive<usize> = 16..=8192;
 
@@ -107,6 +109,15 @@ pub fn deviation(reference: &Tensor, other: &Tensor) -> f64 {
     } else {
         errors(reference, other).fold(0.0, f64::max)
     }
+}
+
+/// The root mean square of the [`errors`]. The largest error of a nudge is an outlier, under which a broad fault could hide.
+pub fn spread(reference: &Tensor, other: &Tensor) -> f64 {
+    let squares: f64 = errors(reference, other)
+        .filter(|error| error.is_finite())
+        .map(|error| error * error)
+        .sum();
+    (squares / reference.len().max(1) as f64).sqrt()
 }
 
 /// A random change in the last digits. How far it moves an output is that output's noise.

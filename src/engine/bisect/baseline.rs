@@ -43,6 +43,8 @@ pub struct Output {
     nudges: u64,
     /// By element: the most that a nudge has moved it.
     noise: Vec<f32>,
+    /// The largest [spread](rounding::spread) that a nudge has caused.
+    spread: f64,
 }
 
 pub fn by_name(tensors: &Named) -> HashMap<&str, &Tensor> {
@@ -104,6 +106,7 @@ impl Output {
             is_unsteady: false,
             nudges: 0,
             noise: Vec::new(),
+            spread: 0.0,
         }
     }
 
@@ -127,6 +130,7 @@ impl Output {
     fn is_within_noise(&self, suspect: &Tensor, is_quantised: bool) -> bool {
         self.nudges > 0
             && self.deviation(Some(suspect)) <= self.allowed()
+            && rounding::spread(&self.tensor, suspect) <= self.floor.max(MARGIN * self.spread)
             && ((is_quantised && suspect.dtype().is_float()) || self.moves_where_it_is_off(suspect))
     }
 
@@ -137,6 +141,7 @@ impl Output {
         let Some(nudged) = nudged.filter(|nudged| is_comparable(&self.tensor, nudged)) else {
             return;
         };
+        self.spread = self.spread.max(rounding::spread(&self.tensor, nudged));
         for (noise, error) in self.noise.iter_mut().zip(errors(&self.tensor, nudged)) {
             if error.is_finite() {
                 *noise = noise.max(error as f32);
@@ -158,6 +163,13 @@ impl Baseline {
             outputs,
             has_been_repeated: false,
         }
+    }
+
+    /// The largest among the outputs.
+    pub fn deviation(&self, suspect: &Named) -> f64 {
+        let tensors = by_name(suspect);
+        let of_output = |output: &Output| output.deviation(tensors.get(&*output.name).copied());
+        self.outputs.iter().map(of_output).fold(0.0, f64::max)
     }
 
     /// The graph's values for these places among the outputs.

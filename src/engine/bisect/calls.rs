@@ -25,6 +25,7 @@ use crate::{
 /// A close look loads a model several times. A graph gets as many as its weights go into this, and at least two.
 const CLOSE_LOOK_BYTES: usize = 1 << 30;
 const LEAST_CLOSE_LOOKS: usize = 2;
+const STANDS_OUT: f64 = 2.0;
 
 type GraphKey = *const Operators;
 
@@ -35,16 +36,37 @@ struct Walk<'a> {
     /// Each with the digests of its inputs.
     tried: HashSet<(GraphKey, Vec<(String, Digest)>)>,
     /// For each graph that has been tried.
-    close_looks_left: HashMap<GraphKey, usize>,
+    close_looks: HashMap<GraphKey, CloseLooks>,
+}
+
+struct CloseLooks {
+    left: usize,
+    /// Among the deviations that had one.
+    largest: f64,
 }
 
 fn no_such_invocation(index: usize) -> Finding {
     Finding::error("run/input", format!("the run has no invocation {index}")).about("--invocation")
 }
 
-fn close_looks_for(graph: &Operators) -> usize {
-    let bytes: usize = graph.model.tensors().into_iter().filter_map(TensorProto::byte_len).sum();
-    (CLOSE_LOOK_BYTES / bytes.max(1)).max(LEAST_CLOSE_LOOKS)
+impl CloseLooks {
+    fn for_graph(graph: &Operators) -> Self {
+        let bytes: usize = graph.model.tensors().into_iter().filter_map(TensorProto::byte_len).sum();
+        Self {
+            left: (CLOSE_LOOK_BYTES / bytes.max(1)).max(LEAST_CLOSE_LOOKS),
+            largest: 0.0,
+        }
+    }
+
+    /// A deviation that stands out from the earlier ones gets a close look even when none is left.
+    fn skips_up_to(&self) -> f64 {
+        if self.left == 0 { STANDS_OUT * self.largest } else { 0.0 }
+    }
+
+    fn spend(&mut self, deviation: f64) {
+        self.left = self.left.saturating_sub(1);
+        self.largest = self.largest.max(deviation);
+    }
 }
 
 fn graph_of<'a>(entry: &Entry, program: &'a Program) -> Option<Result<&'a Arc<Operators>, &'a Vec<Finding>>> {
@@ -59,7 +81,7 @@ impl Bisector<'_> {
             trials: Trials::new(self.progress, self.options.time_limit)?,
             bisection: Bisection::default(),
             tried: HashSet::new(),
-            close_looks_left: HashMap::new(),
+            close_looks: HashMap::new(),
         };
         let walked = match (debugger.pipeline.record().cloned(), only) {
             (Some(record), _) => walk.through_record(&record, debugger.program(), only),
@@ -89,12 +111,15 @@ impl Walk<'_> {
             return Ok(());
         }
         // Two sessions at once take twice the memory, which a graph that runs only once is spared.
-        let is_tried_again = self.close_looks_left.contains_key(&key);
+        let is_tried_again = self.close_looks.contains_key(&key);
         self.trials.keep_loaded(is_tried_again.then_some(&call.graph.model));
-        let left = self.close_looks_left.entry(key).or_insert_with(|| close_looks_for(&call.graph));
-        let leeway = Leeway { may_fail, skips_close_looks: *left == 0 };
-        if self.bisector.search_with(call, leeway, &mut self.trials, &mut self.bisection)? {
-            *left -= 1;
+        let looks = self
+            .close_looks
+            .entry(key)
+            .or_insert_with(|| CloseLooks::for_graph(&call.graph));
+        let leeway = Leeway { may_fail, skips_up_to: looks.skips_up_to() };
+        if let Some(deviation) = self.bisector.search_with(call, leeway, &mut self.trials, &mut self.bisection)? {
+            looks.spend(deviation);
         }
         Ok(())
     }

@@ -41,8 +41,8 @@ pub struct Observation {
     pub pinned: Option<Case>,
     /// Whether the first side crashes or hangs.
     pub is_fatal: bool,
-    /// Whether further trials were needed to weigh a difference.
-    pub took_a_close_look: bool,
+    /// The largest deviation, if further trials were made to weigh it.
+    pub weighed: Option<f64>,
     /// Whether the first side does not even load.
     is_unloadable: bool,
     /// The outputs that could not be judged, each with the reason.
@@ -54,8 +54,8 @@ pub struct Judge<'a> {
     pub trials: &'a mut Trials,
     /// The trusted one, and the suspect.
     pub sides: [Setup; 2],
-    /// Without it, a difference that needs further trials is unchecked.
-    pub may_look_closely: bool,
+    /// A deviation up to this gets no further trials, and is unchecked if it needs them.
+    pub skips_up_to: f64,
     /// The user's own, which need not be built again.
     graph: Arc<Operators>,
     /// Whether the trusted side has been seen to repeat its outputs.
@@ -129,7 +129,7 @@ impl<'a> Judge<'a> {
         Self {
             trials,
             sides,
-            may_look_closely: true,
+            skips_up_to: 0.0,
             graph: graph.clone(),
             is_steady: false,
             baseline: None,
@@ -167,8 +167,9 @@ impl<'a> Judge<'a> {
             Ending::Crashed(why) => failure(Symptom::Crash, format!("{side} {why}")),
             Ending::Ran(outputs) => {
                 let mut weighing = Weighing::at_a_glance(&baseline, &outputs);
-                let took_a_close_look = weighing.has_fault() && self.may_look_closely;
-                if took_a_close_look {
+                let deviation = weighing.has_fault().then(|| baseline.deviation(&outputs));
+                let weighed = deviation.filter(|&deviation| deviation > self.skips_up_to);
+                if weighed.is_some() {
                     if !self.is_steady {
                         self.is_steady = !baseline.repeat(self.trials, &self.sides[0])?;
                     }
@@ -181,10 +182,7 @@ impl<'a> Judge<'a> {
                 } else {
                     weighing.leave_open(&baseline);
                 }
-                Observation {
-                    took_a_close_look,
-                    ..Observation::of(weighing, &side)
-                }
+                Observation { weighed, ..Observation::of(weighing, &side) }
             }
         };
         self.baseline = Some(baseline);

@@ -89,7 +89,8 @@ pub struct Bisection {
 struct Leeway {
     /// Whether it raised in the recorded program, which went on.
     may_fail: bool,
-    skips_close_looks: bool,
+    /// As [`Judge::skips_up_to`].
+    skips_up_to: f64,
 }
 
 pub struct Bisector<'a> {
@@ -121,30 +122,30 @@ impl Bisector<'_> {
         }
     }
 
-    /// Gives whether it took further trials to weigh a difference.
+    /// Gives the deviation that it took further trials to weigh.
     fn search_with(
         &self,
         call: &Call,
         leeway: Leeway,
         trials: &mut Trials,
         bisection: &mut Bisection,
-    ) -> Result<bool, Finding> {
+    ) -> Result<Option<f64>, Finding> {
         let runtime = Runtime::get(self.settings, &self.progress.interrupt, self.announce)?;
         bisection.runtime = runtime.build_info();
         if let Some((name, _)) = call.named_inputs().find(|(_, tensor)| !tensor.dtype().is_dense()) {
             bisection
                 .checks
                 .add(&call.title, Verdict::Unchecked(format!("its input `{name}` is not a tensor")));
-            return Ok(false);
+            return Ok(None);
         }
         let sides = self.sides();
         sides.iter().try_for_each(|side| runtime.check_provider(&side.provider))?;
         let mut judge = Judge::new(trials, sides, &call.graph);
-        judge.may_look_closely = !leeway.skips_close_looks;
+        judge.skips_up_to = leeway.skips_up_to;
         let mut cutter = Cutter::new(call, self);
         let whole = cutter.whole(&mut bisection.checks)?;
         let observed = judge.observe(&whole)?;
-        let took_a_close_look = observed.took_a_close_look;
+        let weighed = observed.weighed;
         bisection.trials = judge.trials.count;
         self.progress.note(format!("{}: {}", call.title, observed.detail));
         let inputs = listed(call.ordered_inputs().iter().map(|(name, tensor)| format!("{name} {tensor}")));
@@ -154,12 +155,12 @@ impl Bisector<'_> {
         if leeway.may_fail && observed.symptom == Some(Symptom::Error) {
             let why = format!("the program caught its error and went on; {}", observed.detail);
             bisection.checks.add(&call.title, Verdict::Unchecked(why));
-            return Ok(false);
+            return Ok(None);
         }
         observed.add_to(&mut bisection.checks, &call.title);
         if let Some(symptom) = observed.symptom {
             judge.trials.keep_loaded(None);
-            judge.may_look_closely = true;
+            judge.skips_up_to = 0.0;
             let mut fault = Fault {
                 symptom,
                 level: None,
@@ -185,7 +186,7 @@ impl Bisector<'_> {
             bisection.fault = Some(fault);
         }
         bisection.trials = judge.trials.count;
-        Ok(took_a_close_look)
+        Ok(weighed)
     }
 
     /// After an error, `fault` has the smallest case so far.

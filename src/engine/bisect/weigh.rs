@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     engine::{
-        rounding::Arithmetic,
+        rounding::{Arithmetic, SWAMPED},
         trial::{Ending, Named, Setup, Trials},
     },
     finding::Finding,
@@ -18,8 +18,7 @@ use crate::{
     tensor::{Distance, Tensor, brief},
 };
 
-/// An output whose relative error is larger is too noisy to say anything by: in float32, and in anything coarser.
-const SWAMPED: f64 = 0.01;
+/// As [`SWAMPED`], after a quantiser or a tie, where one flipped step is a large error.
 const COARSE_SWAMPED: f64 = 0.25;
 /// ONNX Runtime turns `DequantizeLinear` and `MatMul` into a `MatMulNBits` that rounds its activations to 8 bits.
 /// With this entry, that computes in float32.
@@ -33,10 +32,14 @@ pub struct Weigher<'a> {
 
 fn is_swamped(output: &Output, suspect: &Tensor) -> bool {
     let most = match output.arithmetic {
-        Arithmetic::Exact | Arithmetic::Single => SWAMPED,
-        Arithmetic::Quantised | Arithmetic::Half => COARSE_SWAMPED,
+        Arithmetic::Quantised => COARSE_SWAMPED,
+        _ => SWAMPED,
     };
     !suspect.dtype().is_float() || Distance::between(&output.tensor, suspect).relative() > most
+}
+
+fn is_ruined(output: &Output, suspect: &Tensor) -> bool {
+    output.tensor.dtype().is_float() && Distance::between(&output.tensor, suspect).relative() > COARSE_SWAMPED
 }
 
 /// Whether ONNX Runtime may make a `MatMulNBits` of some of its nodes.
@@ -98,8 +101,7 @@ impl Weigher<'_> {
         let tensors = by_name(suspect);
         for index in as_it_runs.open(baseline) {
             let output = &baseline.outputs[index];
-            let is_ruined = output.tensor.dtype().is_float()
-                && tensors.get(&*output.name).is_none_or(|made| is_swamped(output, made));
+            let is_ruined = tensors.get(&*output.name).is_none_or(|made| is_ruined(output, made));
             let (key, value) = FLOAT_ACTIVATIONS;
             as_it_runs.outputs[index].ruling = match weighing.outputs[index].ruling.clone() {
                 Ruling::Agrees(_) if is_ruined => continue,
@@ -182,8 +184,7 @@ impl Weigher<'_> {
             let Some(ruled) = inner.outputs.iter().find(|ruled| is_as_in_the_whole && ruled.name == name) else {
                 continue;
             };
-            let is_ruined = output.tensor.dtype().is_float()
-                && Distance::between(&output.tensor, suspect[name]).relative() > COARSE_SWAMPED;
+            let is_ruined = is_ruined(output, suspect[name]);
             weighing.outputs[index].ruling = match (&doubt, &ruled.ruling) {
                 (Some(why), _) | (None, Ruling::Unchecked(why)) => Ruling::Unchecked(why.clone()),
                 (None, Ruling::Agrees(_) | Ruling::Rounding(_)) if is_ruined => Ruling::Swamped(evidence.clone()),

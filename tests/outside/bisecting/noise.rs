@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{INPUTS, reciprocal, runtime_has_the_fault};
+use super::{INPUTS, reciprocal, runtime_has_the_fault, with_reciprocal};
 use crate::{
     graphs::{BOOL, F32, Graph},
     support::{Answer, Scratch, call},
@@ -73,6 +73,33 @@ fn a_float16_output_does_not_widen_the_tolerance_of_another() {
         .output("z")
         .output("half");
     bisect(&graph, &[&INPUTS[..], &ON_THE_EDGE].concat()).fails("bisect/fault", &["`z`"]);
+}
+
+#[test]
+fn one_noisy_element_hides_no_fault_in_the_others() {
+    if !runtime_has_the_fault() {
+        return;
+    }
+    // The first element is the small difference of two large numbers. The fault is 0.9% of each.
+    let mut x: Vec<_> = numbers(1024, 2).into_iter().map(|x| x / 4.0 + 1.7).collect();
+    let mut level = [0; 1024];
+    (x[0], level[0]) = (31.3, 30);
+    let ports = Graph::default()
+        .input("x", F32, "1024")
+        .input("divisor", F32, "1")
+        .ints("n", &[18])
+        .node("d = Cast divisor to=7");
+    let graph = with_reciprocal(ports)
+        .constant("level", F32, &[1024], &level)
+        .constant("thousand", F32, &[], &[1000])
+        .node("half = Cast x to=10")
+        .node("rounded = Cast half to=1")
+        .node("rest = Sub rounded level")
+        .node("real = Cast y to=1")
+        .node("gain = Add real thousand")
+        .node("z = Mul rest gain")
+        .output("z");
+    bisect(&graph, &["--input", &format!("x={x:?}"), "--input", "divisor=[2]"]).fails("bisect/fault", &["`z`"]);
 }
 
 #[test]

@@ -164,9 +164,9 @@ impl Field<'_> {
     }
 
     /// Gives whether it now holds something else.
-    fn redraw(&mut self, model: &Model, seed: u64) -> bool {
+    fn redraw(&mut self, model: &Model, seed: u64, draw: u64) -> bool {
         if let Some(old) = self.read(model) {
-            let new = stand_in(&old, seed);
+            let new = stand_in(&old, seed, draw);
             return new != old && self.write(&new);
         }
         let Self::Tensor(proto) = self else { return false };
@@ -187,7 +187,9 @@ impl Field<'_> {
 }
 
 /// Random numbers of the same sign and the same order of magnitude, or numbered words.
-fn stand_in(tensor: &Tensor, seed: u64) -> Tensor {
+///
+/// Small integers have few others to stand in for them, so each further draw has twice the range.
+fn stand_in(tensor: &Tensor, seed: u64, draw: u64) -> Tensor {
     let dtype = tensor.dtype();
     if dtype == DType::String {
         let words = (0..tensor.strings().len()).map(|index| format!("word{index}"));
@@ -199,8 +201,13 @@ fn stand_in(tensor: &Tensor, seed: u64) -> Tensor {
     } else {
         1.0
     };
+    let size = if dtype.is_integer() {
+        size * (draw as f64).exp2()
+    } else {
+        size
+    };
     let lowest = if stats.min < 0.0 { -size } else { 0.0 };
-    let draw = |index: usize| {
+    let element = |index: usize| {
         let share = random::uniform(seed, index as u64);
         let number = lowest + share * (size - lowest);
         if dtype.is_float() {
@@ -214,7 +221,7 @@ fn stand_in(tensor: &Tensor, seed: u64) -> Tensor {
             Scalar::Bool(share < 0.5)
         }
     };
-    Tensor::from_scalars(dtype, tensor.shape().to_vec(), (0..tensor.len()).map(draw))
+    Tensor::from_scalars(dtype, tensor.shape().to_vec(), (0..tensor.len()).map(element))
 }
 
 /// A field that holds something.
@@ -254,7 +261,7 @@ pub fn redrawn(case: &Case, holding: &Holding, draw: u64) -> Option<Case> {
     let mut has_changed = false;
     let changed = visited(case, &mut |_, mut field| {
         if index == holding.index {
-            has_changed = field.redraw(&case.model, seed);
+            has_changed = field.redraw(&case.model, seed, draw);
         }
         index += 1;
     });

@@ -84,16 +84,21 @@ pub fn blame(evidence: &Evidence, standings: &[Standing]) -> Blame {
             .find(|&part| evidence.parent(part) == Some(parent))
     };
 
+    let lacks =
+        |maker: usize, output| !evidence.nodes_of(maker).is_empty() && evidence.sightings.values_of(output).is_empty();
+
     // The outermost call that is given something else shows whose `forward` went wrong.
     let mut fed = None;
     let mut call = suspect;
+    let mut earliest = suspect;
     while let (Some(input), Some(parent)) = (evidence.input_replaced(call), evidence.parent(call)) {
         match evidence.maker(input).filter(|&maker| maker < call) {
             Some(maker) if is_fold(evidence, maker, call) => return own_fault(call, Some(maker)),
             Some(maker) if is_absent(&maker) => return absence(evidence, standings, maker),
-            _ => fed = Some(call),
+            // A norm after it hides a wrong scale, so the maker only seemed to be right.
+            Some(maker) if maker < earliest && lacks(maker, input) => (fed, call, earliest) = (None, maker, maker),
+            _ => (fed, call) = (Some(call), parent),
         }
-        call = parent;
     }
     if let Some(child) = fed {
         return Blame { call, cause: Cause::Feeds(child) };

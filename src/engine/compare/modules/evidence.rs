@@ -214,7 +214,9 @@ impl<'a> Evidence<'a> {
         let is_an_input = |value: ValueId| inputs.iter().any(|port| self.sightings.values_of(port).contains(&value));
         let strangers: Vec<_> = entering.iter().copied().filter(|&value| !is_an_input(value)).collect();
         let is_replaced = |&(place, port): &(usize, &Port)| {
-            let arrives = |value: &ValueId| entering.contains(value) || !self.varies[*value];
+            // A fused node may make the input itself, as `SkipLayerNormalization` makes the sum that it normalises.
+            let arrives =
+                |value: &ValueId| entering.contains(value) || !self.varies[*value] || self.is_made_in(*value, call);
             !self.sightings.values_of(port).iter().any(arrives)
                 && strangers.iter().any(|&stranger| self.could_replace(stranger, port, place == 0))
         };

@@ -4,7 +4,7 @@ use super::names::{CacheSlot, named_after};
 use crate::{
     engine::{
         compare::Runner,
-        rounding::{self, Arithmetic, MARGIN, Nudge},
+        rounding::{self, Arithmetic, MARGIN, Nudge, SWAMPED},
         runtime::{Optimize, Runtime, Session, Settings, tidy},
         trial::Named,
     },
@@ -48,6 +48,13 @@ struct Made {
     name: String,
     value: Option<ValueId>,
     tensor: Tensor,
+}
+
+/// A wrong output that is near enough for noise to explain it.
+struct Doubtful<'a> {
+    index: usize,
+    expected: &'a Tensor,
+    made: &'a Tensor,
 }
 
 pub struct Examiner<'a> {
@@ -141,12 +148,18 @@ impl Examiner<'_> {
         for (index, (made, &partner)) in made.iter().zip(&partners).enumerate() {
             let arithmetic = made.value.map_or(Arithmetic::Exact, |value| of_values[value]);
             let (output, deviation) = self.hold(made, partner, arithmetic);
-            if output.verdict == Verdict::Failed && deviation <= Tolerance::of(output.arithmetic).ceiling {
-                doubtful.push((index, deviation));
+            let is_doubtful =
+                output.verdict == Verdict::Failed && deviation <= Tolerance::of(output.arithmetic).ceiling;
+            if is_doubtful && let Some(place) = partner {
+                doubtful.push(Doubtful {
+                    index,
+                    expected: &self.expected[place].1,
+                    made: &made.tensor,
+                });
             }
             held.push(output);
         }
-        self.excuse_by_noise(&mut held, doubtful, &made, feed)?;
+        self.excuse_by_noise(&mut held, doubtful, feed)?;
         let is_left_out = |place: &usize| !partners.contains(&Some(*place));
         held.extend((0..self.expected.len()).filter(is_left_out).map(|place| self.left_out(place)));
         Ok(Outputs { held, failure: None })
@@ -251,38 +264,51 @@ impl Examiner<'_> {
         }
     }
 
-    /// Passes each output, given with its deviation, that a change in the last digits of the inputs moves as much.
+    /// Excuses each doubtful output that a change in the last digits of the inputs moves as much.
     fn excuse_by_noise(
         &self,
         held: &mut [HeldOutput],
-        mut doubtful: Vec<(usize, f64)>,
-        made: &[Made],
+        mut doubtful: Vec<Doubtful>,
         feed: &Named,
     ) -> Result<(), Finding> {
         // What random numbers move is no rounding.
-        doubtful.retain(|&(index, _)| {
-            let is_needed = self.graph.needed_for(held[index].value.as_slice(), |_| false);
+        doubtful.retain(|doubt| {
+            let is_needed = self.graph.needed_for(held[doubt.index].value.as_slice(), |_| false);
             !(0..is_needed.len()).any(|node| is_needed[node] && rounding::draws(self.graph, node))
         });
         for seed in 0..NUDGES {
-            let sizes = doubtful.iter().map(|&(index, _)| held[index].arithmetic.nudge());
+            let sizes = doubtful.iter().map(|doubt| held[doubt.index].arithmetic.nudge());
             let Some(size) = sizes.reduce(f64::min) else { break };
             let nudge = Nudge { size, seed };
             let mut session = self.load(&nudge.of_model(&self.graph.model), Optimize::None)?;
             let nudged = self.run(&mut session, &nudge.of_inputs(feed))?.unwrap_or_default();
-            doubtful.retain(|&(index, off_by)| {
-                let noise = nudged.get(index).map(|nudged| deviation(&made[index].tensor, &nudged.tensor));
-                let is_rounding = noise.is_some_and(|noise| noise.is_finite() && off_by <= MARGIN * noise);
-                if is_rounding {
-                    held[index].verdict = Verdict::Passed;
-                    held[index].detail = format!(
-                        "the graph's output `{}` is the module's, to within what a change in the inputs' last digits does",
-                        made[index].name
-                    );
-                }
-                !is_rounding
-            });
+            let is_explained =
+                |doubt: &mut Doubtful| nudged.get(doubt.index).is_some_and(|nudged| doubt.is_within(&nudged.tensor));
+            for doubt in doubtful.extract_if(.., is_explained) {
+                held[doubt.index].excuse();
+            }
         }
         Ok(())
+    }
+}
+
+impl Doubtful<'_> {
+    fn is_within(&self, nudged: &Tensor) -> bool {
+        let noise = deviation(self.made, nudged);
+        noise.is_finite()
+            && deviation(self.expected, self.made) <= MARGIN * noise
+            && rounding::spread(self.expected, self.made) <= MARGIN * rounding::spread(self.made, nudged)
+    }
+}
+
+impl HeldOutput {
+    fn excuse(&mut self) {
+        const EVIDENCE: &str = "a change in the last digits of the inputs and biases moves it as much";
+        if self.relative_error.is_some_and(|error| error > SWAMPED) {
+            self.verdict = Verdict::Unchecked(format!("it is too noisy to judge: {EVIDENCE}"));
+        } else {
+            self.verdict = Verdict::Passed;
+            self.detail += &format!("; that is rounding, since {EVIDENCE}");
+        }
     }
 }
