@@ -13,6 +13,8 @@ use crate::{
 pub const MARGIN: f64 = 4.0;
 /// An output whose relative error is larger is too noisy for a nudge to vouch for it. This is 40 dB.
 pub const SWAMPED: f64 = 0.01;
+/// A number of this size is taken for a mask, as -1e9 is.
+const MASK: f64 = 1e8;
 /// The weights that are nudged too: biases and gains, but no matrices, and no scalars such as an exponent.
 const NUDGED_WEIGHTS: std::ops::RangeInclusive<usize> = 16..=8192;
 
@@ -82,11 +84,26 @@ pub fn draws(graph: &Operators, node: NodeId) -> bool {
     operator.is_random || (graph.proto(node).is("Dropout") && operator.input(2).is_some_and(is_true))
 }
 
+/// Whether random numbers go into the value.
+pub fn follows_from_draws(graph: &Operators, value: Option<ValueId>) -> bool {
+    let is_needed = graph.needed_for(value.as_slice(), |_| false);
+    (0..is_needed.len()).any(|node| is_needed[node] && draws(graph, node))
+}
+
+/// The root mean square, without any mask values among the elements.
+fn size_of(tensor: &Tensor) -> f64 {
+    if tensor.stats().absmax() < MASK {
+        return tensor.stats().mean.hypot(tensor.stats().deviation);
+    }
+    let unmasked: Vec<_> = tensor.scalars().map(Scalar::to_f64).filter(|x| x.abs() < MASK).collect();
+    (unmasked.iter().map(|x| x * x).sum::<f64>() / unmasked.len().max(1) as f64).sqrt()
+}
+
 /// Of each pair of floats, the error against the element's own size plus the tensor's. `repro.py` computes the same.
 ///
-/// The tensor's size counts for 1 at most, so that a mask of -1e9 among the elements does not hide the errors of the rest.
+/// The tensor's size counts for 1 at most, so that large elements do not hide the errors of the rest.
 pub fn errors<'a>(reference: &'a Tensor, other: &'a Tensor) -> impl Iterator<Item = f64> + 'a {
-    let root_mean_square = reference.stats().mean.hypot(reference.stats().deviation);
+    let root_mean_square = size_of(reference);
     let size = if root_mean_square > 0.0 {
         root_mean_square.min(1.0)
     } else {

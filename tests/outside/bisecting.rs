@@ -2,6 +2,7 @@
 
 mod anonymous;
 mod noise;
+mod random;
 mod recorded;
 
 use std::path::Path;
@@ -22,6 +23,11 @@ fn faulty() -> String {
 
 fn on_faulty(command: &str, flags: &[&str]) -> Answer {
     call(&[&[command, &faulty()], &INPUTS[..], flags].concat())
+}
+
+fn bisect(graph: &Graph, flags: &[&str]) -> Answer {
+    let scratch = Scratch::empty();
+    call(&[&["bisect", &graph.save(&scratch, "model")], flags].concat())
 }
 
 fn result(flags: &[&str]) -> Vec<i64> {

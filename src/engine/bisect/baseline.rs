@@ -2,21 +2,21 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use super::case::Case;
+use super::{case::Case, jitter::jittered};
 use crate::{
     engine::{
         rounding::{self, Arithmetic, MARGIN, Nudge},
         trial::{Named, Setup, Trials},
     },
     finding::Finding,
-    graph::operators::{Operators, ValueId},
-    tensor::Tensor,
+    graph::operators::{NodeId, Operators, ValueId},
+    tensor::{DType, Tensor},
 };
 
 /// The deviation that is always put down to rounding: in float32, and in 16 bits.
 pub const FLOOR: f64 = 5e-4;
 const HALF_FLOOR: f64 = 4e-3;
-const LEAST_NUDGES: u64 = 2;
+const LEAST_NUDGES: u64 = 4;
 const MOST_NUDGES: u64 = 8;
 /// A few nudges say little about one element, so it gets a wider margin than its tensor does.
 const ELEMENT_MARGIN: f64 = 64.0;
@@ -177,20 +177,43 @@ impl Baseline {
         outputs.iter().filter_map(|&index| self.outputs[index].value).collect()
     }
 
+    /// Two providers draw other numbers from one seed.
+    pub fn distrust_draws(&mut self) {
+        for output in &mut self.outputs {
+            output.is_unsteady |= rounding::follows_from_draws(&self.graph, output.value);
+        }
+    }
+
+    /// An `If` or a loop on the way to the output that computes with integers. Those cannot be made outputs.
+    pub fn hider_of_integers(&self, index: usize) -> Option<NodeId> {
+        let graph = &self.graph;
+        let types = graph.types();
+        let is_integer = |value: ValueId| types[value].is_some_and(DType::is_integer);
+        let is_needed = graph.needed_for(self.outputs[index].value.as_slice(), |_| false);
+        let computes = |&node: &NodeId| {
+            let operator = &graph.nodes[node];
+            operator.reads().count() > 1 && operator.reads().chain(operator.makes()).all(is_integer)
+        };
+        let nodes = graph.order.iter().copied().filter(computes);
+        nodes
+            .filter_map(|node| graph.holders(node).first().copied())
+            .find(|&holder| is_needed[holder])
+    }
+
     /// Runs it once more, and marks the outputs that come out otherwise. Gives whether there is one.
     pub fn repeat(&mut self, trials: &mut Trials, trusted: &Setup) -> Result<bool, Finding> {
         if !self.has_been_repeated {
             let again = trials.run(&self.case.model, &self.case.inputs, trusted)?.outputs();
             let again = by_name(&again);
             for output in &mut self.outputs {
-                output.is_unsteady = output.deviation(again.get(&*output.name).copied()) > output.floor;
+                output.is_unsteady |= output.deviation(again.get(&*output.name).copied()) > output.floor;
             }
             self.has_been_repeated = true;
         }
         Ok(self.outputs.iter().any(|output| output.is_unsteady))
     }
 
-    /// Whether changing the last digits of the inputs and biases can do to this output what the suspect did.
+    /// Whether changing the last digits of the inputs, biases and inexact results can do to this output what the suspect did.
     pub fn noise_explains(
         &mut self,
         index: usize,
@@ -234,7 +257,12 @@ impl Baseline {
     fn measure_noise(&mut self, nudge: Nudge, trials: &mut Trials, trusted: &Setup) -> Result<(), Finding> {
         let (free, pinned) = self.case.inputs.split_at(self.case.inputs.len() - self.case.pinned);
         let inputs = [nudge.of_inputs(free), pinned.to_vec()].concat();
-        let nudged = trials.run(&nudge.of_model(&self.case.model), &inputs, trusted)?.outputs();
+        let mut model = nudge.of_model(&self.case.model);
+        // Half of the nudges go without, since it may break a size that is computed in floats.
+        if nudge.seed % 4 >= 2 {
+            model = jittered(&model, &self.graph, nudge);
+        }
+        let nudged = trials.run(&model, &inputs, trusted)?.outputs();
         let nudged = by_name(&nudged);
         for output in &mut self.outputs {
             if output.arithmetic.nudge() == nudge.size {

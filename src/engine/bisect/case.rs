@@ -10,10 +10,9 @@ use crate::{
     engine::{
         Progress,
         probe::{Call, Spool, Spooled},
-        rounding::draws,
         trial::Named,
     },
-    finding::{Checks, Finding, Verdict},
+    finding::Finding,
     format::onnx::{
         GraphDim, Model, Signature,
         proto::{GraphProto, ModelProto, TensorProto, ValueInfoProto},
@@ -93,47 +92,20 @@ impl<'a> Cutter<'a> {
         nodes.iter().map(|&node| self.graph().label(node)).collect()
     }
 
-    /// A node that draws random numbers is left out, so that one draw of it is an input of every trial.
     pub fn all_nodes(&self) -> Vec<NodeId> {
-        self.graph()
-            .main()
-            .order
-            .iter()
-            .copied()
-            .filter(|&node| !draws(self.graph(), node))
-            .collect()
+        self.graph().main().order.clone()
     }
 
-    pub fn whole(&mut self, checks: &mut Checks) -> Result<Case, Finding> {
-        let graph = self.graph();
-        let original = Case {
-            model: graph.model.clone(),
+    pub fn whole(&self) -> Case {
+        Case {
+            model: self.graph().model.clone(),
             inputs: self.call.ordered_inputs(),
             pinned: 0,
-        };
-        let nodes = self.all_nodes();
-        if nodes.len() == graph.main().order.len() || self.gather_values()?.is_some() {
-            return Ok(original);
         }
-        for &node in graph
-            .main()
-            .order
-            .iter()
-            .filter(|&&node| graph.nodes[node].is_random && graph.nodes[node].is_holder())
-        {
-            checks.add(
-                format_args!("the nodes inside {}", graph.title(node)),
-                Verdict::Unchecked("they draw random numbers".into()),
-            );
-        }
-        Ok(self.case(&nodes)?.unwrap_or(original))
     }
 
     /// Gives the node of the main graph that fails, if one does.
     pub fn gather_values(&mut self) -> Result<Option<NodeId>, Finding> {
-        if self.spool.is_some() {
-            return Ok(None);
-        }
         let graph = self.graph();
         let Bisector { settings, progress, announce, .. } = self.bisector;
         let mut prober = self

@@ -19,6 +19,9 @@ use crate::{
     tensor::brief,
 };
 
+/// Rounding in float32 seldom deviates by more. Beyond it, even outputs that agree have the integers behind them compared.
+const NOTICEABLE: f64 = 2e-5;
+
 #[derive(Clone, Copy, PartialEq, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Symptom {
@@ -121,7 +124,7 @@ fn summary(outputs: &[Ruled]) -> String {
     }
     unchecked
         .or(excused)
-        .unwrap_or_else(|| format!("every output is the same, to within {}", brief(largest)))
+        .unwrap_or_else(|| format!("every output is the same, to within {} of its size", brief(largest)))
 }
 
 impl<'a> Judge<'a> {
@@ -155,6 +158,9 @@ impl<'a> Judge<'a> {
                 failure => return Ok(self.own_failure(&failure)),
             },
         };
+        if suspect.provider != self.sides[0].provider {
+            baseline.distrust_draws();
+        }
         let side = self.side_text(suspect);
         let failure = |symptom, detail| Observation {
             symptom: Some(symptom),
@@ -167,10 +173,11 @@ impl<'a> Judge<'a> {
             Ending::Crashed(why) => failure(Symptom::Crash, format!("{side} {why}")),
             Ending::Ran(outputs) => {
                 let mut weighing = Weighing::at_a_glance(&baseline, &outputs);
-                let deviation = weighing.has_fault().then(|| baseline.deviation(&outputs));
-                let weighed = deviation.filter(|&deviation| deviation > self.skips_up_to);
+                let deviation = baseline.deviation(&outputs);
+                let is_suspicious = weighing.has_fault() || deviation > NOTICEABLE;
+                let weighed = (is_suspicious && deviation > self.skips_up_to).then_some(deviation);
                 if weighed.is_some() {
-                    if !self.is_steady {
+                    if weighing.has_fault() && !self.is_steady {
                         self.is_steady = !baseline.repeat(self.trials, &self.sides[0])?;
                     }
                     let mut weigher = Weigher {

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::case::{Case, open_signature};
 use crate::{
-    engine::{rounding::Arithmetic, trial::Named},
+    engine::trial::Named,
     format::onnx::{
         FreshNames,
         proto::{TensorProto, ValueInfoProto},
@@ -48,7 +48,7 @@ pub enum Jump {
     /// From floats to an index, a sign, a truth value or a whole number.
     Decision,
     Quantiser,
-    /// From integers that no float went into, to floats.
+    /// From floats to integers and back. What lies between two of these is exact.
     Conversion,
 }
 
@@ -65,11 +65,10 @@ impl<'a> Cuts<'a> {
     pub fn before(graph: &'a Operators, outputs: &[ValueId], kind: Jump) -> Self {
         let types = graph.types();
         let varies = graph.varying();
-        let arithmetic = Arithmetic::of_values(graph);
-        let is_exact = |value: ValueId| arithmetic[value] == Arithmetic::Exact;
         let is_needed = graph.needed_for(outputs, |_| false);
         let is_whole = |value: ValueId| types[value].is_some_and(|dtype| dtype.is_dense() && !dtype.is_float());
         let is_computed = |value: ValueId| varies[value] && graph.producer(value).is_some();
+        let is_computed_whole = |&value: &ValueId| is_computed(value) && is_whole(value);
         let is_computed_float = |&value: &ValueId| is_computed(value) && types[value].is_none_or(DType::is_float);
         let mut cuts = Self { graph, readers: BTreeMap::new(), nodes: Vec::new() };
         for &node in graph.main().order.iter().filter(|&&node| is_needed[node]) {
@@ -90,14 +89,18 @@ impl<'a> Cuts<'a> {
                 }
                 // A cut before it would keep it from being fused with the operator that it follows.
                 Jump::Quantiser if op == "QuantizeLinear" => {
-                    for result in operator.makes().filter(|&value| is_computed(value) && is_whole(value)) {
+                    for result in operator.makes().filter(is_computed_whole) {
                         cuts.add(node, result, &graph.values[result].readers);
                     }
                 }
-                Jump::Conversion if !operator.makes().all(is_exact) && !operator.is_holder() => {
-                    let is_count = |&value: &ValueId| is_computed(value) && is_whole(value) && is_exact(value);
-                    for operand in operator.reads().filter(is_count) {
+                Jump::Conversion if !operator.makes().all(is_whole) && !operator.is_holder() => {
+                    for operand in operator.reads().filter(is_computed_whole) {
                         cuts.add(node, operand, &[node]);
+                    }
+                }
+                Jump::Conversion if !operator.reads().all(is_whole) && !BLIND_OPS.contains(&op) => {
+                    for result in operator.makes().filter(is_computed_whole) {
+                        cuts.add(node, result, &graph.values[result].readers);
                     }
                 }
                 _ => {}

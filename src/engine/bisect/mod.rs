@@ -5,8 +5,10 @@ mod baseline;
 mod calls;
 mod case;
 mod culprits;
+mod jitter;
 mod judge;
 mod jumps;
+mod prepare;
 mod report;
 mod ruling;
 mod ties;
@@ -138,12 +140,14 @@ impl Bisector<'_> {
                 .add(&call.title, Verdict::Unchecked(format!("its input `{name}` is not a tensor")));
             return Ok(None);
         }
+        let prepared = prepare::prepared(call)?;
+        let call = prepared.as_ref().unwrap_or(call);
         let sides = self.sides();
         sides.iter().try_for_each(|side| runtime.check_provider(&side.provider))?;
         let mut judge = Judge::new(trials, sides, &call.graph);
         judge.skips_up_to = leeway.skips_up_to;
         let mut cutter = Cutter::new(call, self);
-        let whole = cutter.whole(&mut bisection.checks)?;
+        let whole = cutter.whole();
         let observed = judge.observe(&whole)?;
         let weighed = observed.weighed;
         bisection.trials = judge.trials.count;

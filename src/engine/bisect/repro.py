@@ -64,7 +64,7 @@ def differs(trusted: object, suspect: object, allowed: float) -> bool:
         return bool(np.any(np.abs(a.astype(float) - b.astype(float)) > allowed))
     if a.dtype.kind != "f":
         return not np.array_equal(a, b)
-    finite = a[np.isfinite(a)].astype(float)
+    finite = a[np.abs(a.astype(float)) < 1e8].astype(float)
     size = min(1.0, float(np.sqrt(np.mean(finite**2)))) if finite.any() else 1.0
     return not np.allclose(b.astype(float), a.astype(float), allowed, allowed * size, equal_nan=True)
 

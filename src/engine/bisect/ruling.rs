@@ -61,13 +61,14 @@ fn difference(name: &str, trusted: &Tensor, suspect: Option<&Tensor>) -> String 
 fn first_ruling(output: &Output, suspect: Option<&Tensor>) -> Ruled {
     let deviation = output.deviation(suspect);
     let tensor = &output.tensor;
-    let is_all_nan = tensor.dtype().is_float() && !tensor.is_empty() && tensor.stats().nans == tensor.len();
+    let has_number = || tensor.scalars().any(|x| x.to_f64().is_finite());
+    let is_lost = tensor.dtype().is_float() && !tensor.is_empty() && !has_number();
     let ruling = if output.is_unsteady {
         Ruling::Unchecked("it comes out otherwise each time, with nothing changed".into())
     } else if deviation > output.floor {
         Ruling::Fault(output.floor)
-    } else if is_all_nan {
-        Ruling::Unchecked("it is all NaN on both sides".into())
+    } else if is_lost {
+        Ruling::Unchecked("it is all NaN or infinite on both sides".into())
     } else {
         Ruling::Agrees(deviation)
     };

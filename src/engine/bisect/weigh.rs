@@ -60,13 +60,13 @@ impl Weigher<'_> {
         if weighing.has_fault() {
             return Ok(weighing);
         }
-        Ok(self.fault_under_noise(baseline, suspect)?.unwrap_or(weighing))
+        Ok(self.fault_under_noise(baseline)?.unwrap_or(weighing))
     }
 
     /// The noise of an output does not excuse the integers that went into it.
-    fn fault_under_noise(&mut self, baseline: &Baseline, suspect: &Named) -> Result<Option<Weighing>, Finding> {
-        let excused = Weighing::at_a_glance(baseline, suspect).open(baseline);
-        let cuts = Cuts::before(&baseline.graph, &baseline.values_of(&excused), Jump::Conversion);
+    fn fault_under_noise(&mut self, baseline: &Baseline) -> Result<Option<Weighing>, Finding> {
+        let results: Vec<_> = baseline.graph.main().results().collect();
+        let cuts = Cuts::before(&baseline.graph, &results, Jump::Conversion);
         let Some((parts, of_parts)) = self.run_parts(baseline, &cuts)? else {
             return Ok(None);
         };
@@ -229,9 +229,12 @@ impl Weigher<'_> {
             }));
         }
         let nudge = brief(output.arithmetic.nudge());
-        let evidence = format!("changing inputs and biases by {nudge} of their size moves it as much");
+        let evidence = format!("changing inputs and inner values by {nudge} of their size moves it as much");
         Ok(if is_swamped(output, made) {
             Ruling::Unchecked(format!("it is too noisy to judge: {evidence}"))
+        } else if let Some(holder) = baseline.hider_of_integers(index) {
+            let holder = baseline.graph.title(holder);
+            Ruling::Unchecked(format!("its noise may hide wrong integers inside {holder}: {evidence}"))
         } else {
             Ruling::Rounding(evidence)
         })

@@ -71,7 +71,7 @@ fn learnt_lists_are_replaced() {
         .output("y");
     let report = anonymised(&graph, "", &[]);
     report.has_no_secret();
-    assert!(report.kept.contains("ngram_counts"), "{}", report.kept);
+    assert!(report.has(b"pool_int64s") && report.has(b"weights"));
 }
 
 /// An `If` that fails in the branch that it takes, so that all of the other branch stays in the reduced model.

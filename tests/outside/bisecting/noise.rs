@@ -2,20 +2,15 @@
 
 use serde_json::{Value, json};
 
-use super::{INPUTS, reciprocal, runtime_has_the_fault, with_reciprocal};
+use super::{INPUTS, bisect, reciprocal, runtime_has_the_fault, with_reciprocal};
 use crate::{
     graphs::{BOOL, F32, Graph},
-    support::{Answer, Scratch, call},
+    support::{Scratch, call},
 };
 
 const U8: i32 = 2;
 const I8: i32 = 3;
 const ON_THE_EDGE: [&str; 2] = ["--input", "x=[0.1,0.1,0.1,0.1]"];
-
-fn bisect(graph: &Graph, flags: &[&str]) -> Answer {
-    let scratch = Scratch::empty();
-    call(&[&["bisect", &graph.save(&scratch, "model")], flags].concat())
-}
 
 fn numbers(count: usize, seed: u64) -> Vec<f32> {
     let mut random = fastrand::Rng::with_seed(seed);
@@ -165,20 +160,32 @@ fn an_output_that_is_all_nan_is_not_passed() {
 }
 
 #[test]
-fn a_live_dropout_is_not_blamed_and_hides_nothing() {
-    let dropping = |graph: Graph| {
-        graph
-            .input("x", F32, "64")
-            .constant("ratio", F32, &[], &[0.5])
-            .constant("training", BOOL, &[], &[1])
-            .node("kept = Dropout x ratio training")
-            .node("z = Tanh kept")
-            .output("z")
-    };
-    bisect(&dropping(Graph::default()), &[]).succeeds();
-    if runtime_has_the_fault() {
-        bisect(&dropping(reciprocal().output("y")), &INPUTS).fails("bisect/fault", &["`y`"]);
+fn a_tie_between_whole_numbers_is_no_fault_at_any_depth() {
+    let flags = ["--input", "n=[41,47,55,3]", "--input", "d=[41,47,55,3]"];
+    let ports = || Graph::default().input("n", F32, "4").input("d", F32, "4");
+    let near_one = |graph: Graph| graph.constant("one", F32, &[], &[1]).node("k = Div one d").node("m = Mul k n");
+    let branch = near_one(Graph::default()).node("whole = Floor m").result("whole", F32, "4");
+    let other = Graph::default().node("same = Identity n").result("same", F32, "4");
+    let branches = branch.as_attribute("then_branch") + &other.as_attribute("else_branch");
+    let in_branch = ports().constant("yes", BOOL, &[], &[1]).node_with("y = If yes", &branches);
+    for graph in [near_one(ports()).node("y = Sub m one"), in_branch] {
+        let answer = bisect(&graph.output("y"), &flags);
+        assert_eq!(answer.json["symptom"], Value::Null, "{:#}", answer.json);
+        assert!(answer.json["unchecked"].to_string().contains("too noisy"), "{:#}", answer.json);
     }
+}
+
+#[test]
+fn wrong_integers_are_found_behind_floats_that_agree() {
+    if !runtime_has_the_fault() {
+        return;
+    }
+    let graph = reciprocal()
+        .constant("large", F32, &[], &[1e5])
+        .node("real = Cast y to=1")
+        .node("z = Add real large")
+        .output("z");
+    bisect(&graph, &INPUTS).fails("bisect/fault", &["`y`", "3 of 4 elements"]);
 }
 
 fn weights(seed: u64) -> Vec<i8> {
