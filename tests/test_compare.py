@@ -172,6 +172,12 @@ def test_a_large_mask_hides_no_error(wrong):
     assert blamed(module, x) == ""
 
 
+def test_a_mask_hides_no_error_in_small_numbers():
+    mask, x = torch.tensor([-1e9] + [0.0] * 7), rows()
+    export(Net(lambda _, x: x * 2e-6 + mask), x)
+    assert first(Net(lambda _, x: x * 1e-6 + mask), x) is not None
+
+
 def test_integers_must_be_the_same():
     x = torch.arange(4) + 10**12
     export(Net(lambda _, x: x + 1), x)
@@ -204,8 +210,8 @@ def test_a_size_that_tracing_froze_is_blamed():
 
 @both_exporters
 def test_unused_arguments_and_plain_numbers(dynamo):
-    module = Net(lambda self, unused, x, gain, more: self.a(x) * gain + more[1], a=nn.Conv1d(4, 4, 1))
-    args = (rows(), rows(), 2.5, [rows(), rows()])
+    module = Net(lambda self, unused, _, x, gain, more: self.a(x) * gain + more[1], a=nn.Linear(8, 8))
+    args = (rows(), None, rows(), 2.5, [rows(), rows()])
     export(module, *args, dynamo=dynamo)
     assert first(module, *args) is None
 
@@ -275,6 +281,48 @@ def test_what_tracing_froze_is_blamed_on_the_parent(name, sign):
     export(module, x)
     assert first(module, x) is None
     assert blamed(module, -x) == "1"
+
+
+@pytest.mark.parametrize("wrap", [float, torch.tensor, lambda number: torch.full((8,), number)])
+def test_a_frozen_item_that_is_passed_on_is_blamed_on_the_parent(wrap):
+    inner = Net(lambda self, x: self.scale(x, wrap(x.max().item())), scale=Net(lambda _, x, gain: x * gain))
+    module, x = nn.Sequential(inner, nn.Linear(8, 8)).eval(), rows()
+    export(module, x)
+    assert first(module, x) is None
+    assert blamed(module, 2 * x) == "0"
+
+
+def test_a_failing_node_of_the_parent_is_not_blamed_on_the_next_child():
+    inner = Net(lambda self, x: self.a(x.reshape(len(x), 1, 8)), **linears("a"))
+    module = nn.Sequential(nn.Tanh(), inner).eval()
+    export(module, rows(2), input_names=["x"], dynamic_axes={"x": [0]})
+    assert blamed(module, rows(3)) == "1"
+
+
+def test_a_frozen_choice_between_two_arguments_is_no_pass():
+    module, x, y = Net(lambda self, x, y: self.a(x if x.sum() > 0 else y), **linears("a")), rows().abs(), rows()
+    export(module, x, y)
+    assert first(module, x, y) is None
+    assert blamed(module, -x, y) == ""
+    export(module, x, y, input_names=["unclear"])
+    with pytest.raises(RuntimeError, match="input_names"):
+        first(module, -x, y)
+
+
+def test_an_output_that_cancels_to_nothing_is_no_fault():
+    module, x = Net(lambda self, x: (self.norm(x), self.norm(x).mean(-1)), norm=nn.LayerNorm(8)), rows(32)
+    export(module, x)
+    result = lineage_tui.compare(module, MODEL, (x,))
+    assert (result.first, result.unchecked) == (None, ("output.1",))
+
+
+def test_a_default_that_the_exporter_made_an_input():
+    class Scaled(nn.Module):
+        def forward(self, x, gain=2.5):
+            return x * gain
+
+    export(Scaled(), rows())
+    assert first(Scaled(), rows()) is None
 
 
 def test_a_frozen_item_is_placed_without_scopes():

@@ -52,7 +52,7 @@ def _hook(spool: Spool, name: str, part: Any) -> list[Any]:
     waiting = []
 
     def before(_: object, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        waiting.append(arrays("", by_parameter(part, args, kwargs)))
+        waiting.append(arrays("", by_parameter(part, args, kwargs), with_numbers=True))
 
     def after(_: object, __: object, output: object) -> None:
         _write_call(spool, session, part, waiting.pop(), arrays("output", output))

@@ -87,14 +87,15 @@ def arrays(path: str, value: Any, *, with_caches: bool = False, with_numbers: bo
 
 
 def by_parameter(module: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    """In the order of `forward`'s parameters, which is that of the exported graph's inputs."""
+    """In the order of `forward`'s parameters, which is that of the exported graph's inputs. Defaults count too."""
     try:
         signature = inspect.signature(module.forward)
-        bound = signature.bind(*args, **kwargs).arguments
+        bound = signature.bind(*args, **kwargs)
     except (TypeError, ValueError):
         return {**{str(index): value for index, value in enumerate(args)}, **kwargs}
+    bound.apply_defaults()
     named: dict[str, Any] = {}
-    for name, value in bound.items():
+    for name, value in bound.arguments.items():
         is_keywords = signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD
         named.update(value if is_keywords else {name: value})
     return named

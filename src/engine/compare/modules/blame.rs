@@ -16,8 +16,13 @@ pub enum Cause {
     Computes,
     /// The same, where the graph has one node for it and for this earlier call.
     ComputesFoldedWith(usize),
-    /// Its own `forward` gives this child something else in the graph.
-    Feeds(usize),
+    /// Its own `forward` gives this child something else in the graph. An earlier part that was folded away may be why.
+    Feeds {
+        child: usize,
+        folded: Option<usize>,
+    },
+    /// This node of its own fails.
+    Fails(NodeId),
     /// Its own `forward` calls this child, of which the graph has no node.
     Skips(usize),
     /// The graph has no node of it.
@@ -74,8 +79,8 @@ pub fn standings(evidence: &Evidence) -> Vec<Standing> {
 pub fn blame(evidence: &Evidence, standings: &[Standing]) -> Blame {
     let suspect = standings.iter().position(|&standing| standing == Standing::Suspect);
     let suspect = suspect.unwrap_or(evidence.root());
-    if let Some(random) = random_cause(evidence, suspect) {
-        return random;
+    if let Some(plain) = failure_cause(evidence, suspect).or_else(|| random_cause(evidence, suspect)) {
+        return plain;
     }
     let is_absent = |&call: &usize| standings[call] == Standing::Absent && evidence.makes_something(call);
     let absent_part = |parent: usize| {
@@ -101,7 +106,8 @@ pub fn blame(evidence: &Evidence, standings: &[Standing]) -> Blame {
         }
     }
     if let Some(child) = fed {
-        return Blame { call, cause: Cause::Feeds(child) };
+        let folded = absent_part(call).filter(|&part| part < child);
+        return Blame { call, cause: Cause::Feeds { child, folded } };
     }
     if let Some(part) = absent_part(call).filter(|&part| gives_result_of(evidence, part, call)) {
         return absence(evidence, standings, part);
@@ -159,6 +165,23 @@ fn absence(evidence: &Evidence, standings: &[Standing], mut part: usize) -> Blam
         }
         _ => Blame { call: part, cause: Cause::IsAbsent },
     }
+}
+
+/// The module of the node that fails, unless the graph came as far as the suspect. Otherwise that only seems wrong.
+fn failure_cause(evidence: &Evidence, suspect: usize) -> Option<Blame> {
+    let node = evidence.sightings.failing?;
+    let has_run = |&node: &NodeId| {
+        evidence.graph.nodes[node]
+            .makes()
+            .any(|value| evidence.sightings.seen.contains_key(&value))
+    };
+    let own = evidence.nodes_of(suspect);
+    if own.contains(&node) || (!own.is_empty() && own.iter().all(has_run)) {
+        return None;
+    }
+    let owner = evidence.owners[node]?;
+    let call = evidence.calls.iter().position(|call| call.component == owner)?;
+    Some(Blame { call, cause: Cause::Fails(node) })
 }
 
 /// The first node on the way to a wrong output that draws random numbers, unless the suspect came before it.

@@ -215,12 +215,23 @@ impl<'a> Evidence<'a> {
         let strangers: Vec<_> = entering.iter().copied().filter(|&value| !is_an_input(value)).collect();
         let is_replaced = |&(place, port): &(usize, &Port)| {
             // A fused node may make the input itself, as `SkipLayerNormalization` makes the sum that it normalises.
-            let arrives =
-                |value: &ValueId| entering.contains(value) || !self.varies[*value] || self.is_made_in(*value, call);
+            let is_from_own_call = self
+                .maker(port)
+                .is_some_and(|maker| is_within(&self.calls[maker].component, &self.calls[call].component));
+            let is_fused_in = |value: ValueId| !is_from_own_call && self.is_made_in(value, call);
+            let arrives = |value: &ValueId| entering.contains(value) || !self.varies[*value] || is_fused_in(*value);
             !self.sightings.values_of(port).iter().any(arrives)
                 && strangers.iter().any(|&stranger| self.could_replace(stranger, port, place == 0))
         };
-        sought.enumerate().find(is_replaced).map(|(_, port)| port)
+        let replaced = sought.enumerate().find(is_replaced).map(|(_, port)| port);
+        replaced.or_else(|| inputs.iter().find(|port| self.is_frozen(port)))
+    }
+
+    /// Whether it is one number that a `forward` made, and that the graph has nowhere. So it is with the result of an `.item()`.
+    fn is_frozen(&self, input: &Port) -> bool {
+        let is_float = input.dtype().is_some_and(|dtype| dtype.is_float());
+        let is_one_number = input.min == input.max && input.min.is_some_and(|number| number != 0.0 && number != 1.0);
+        is_float && is_one_number && self.sightings.values_of(input).is_empty() && self.maker(input).is_none()
     }
 
     /// Exporters make masks and positions in their own ways, so only the main input may be replaced by any other size.
@@ -231,6 +242,9 @@ impl<'a> Evidence<'a> {
         };
         let is_wrong = !seen.is_matched && self.graph.producer(value).is_some_and(|node| self.is_suspect(node));
         let is_alike = input.dtype().is_some_and(|dtype| dtype.is_float() == seen.is_float);
-        is_alike && ((seen.len == len_of(input) && (is_main || is_telling(input))) || (is_main && is_wrong))
+        let is_passed_over = !seen.is_matched && !self.sightings.values_of(input).is_empty();
+        is_alike
+            && ((seen.len == len_of(input) && (is_main || is_telling(input) || is_passed_over))
+                || (is_main && is_wrong))
     }
 }

@@ -1,6 +1,6 @@
 //! The graph's inputs, from the arguments of the module's call: by name, and else in order.
 
-use super::names::{CacheSlot, named_after};
+use super::names::{CacheSlot, named_after, traced_place};
 use crate::{
     engine::{probe::as_taken, trial::Named},
     finding::Finding,
@@ -55,10 +55,12 @@ pub fn feeds(graph: &Operators, arguments: &Named, results: &Named) -> Result<Ve
     let required = graph.inputs().filter(|&(_, has_default)| !has_default);
     let inputs = required.map(|(value, _)| {
         let name = &*graph.values[value].name;
+        let signature = graph.signature(value);
+        let fits = |&place: &usize| arguments.get(place).is_some_and(|(_, tensor)| signature.admits(tensor));
         Input {
             name,
-            signature: graph.signature(value),
-            named: named_after(name, &paths),
+            signature: signature.clone(),
+            named: named_after(name, &paths).or_else(|| traced_place(name).filter(fits)),
         }
     });
     let mut pairer = Pairer {
@@ -153,7 +155,7 @@ impl Pairer<'_> {
                 let Input { name, signature, .. } = input;
                 let message =
                     format!("the graph's input `{name}` is {signature}, and the module's `{path}` is {given}");
-                let help = "compare on inputs that the graph accepts, or export it with those axes dynamic";
+                let help = "compare on inputs that the graph accepts; an axis takes other sizes only if it was exported as dynamic";
                 return Err(refusal(message).help(help.to_owned()));
             }
             feed.push((input.name.into(), tensor));

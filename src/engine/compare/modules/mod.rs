@@ -85,19 +85,20 @@ fn examine(examiner: &Examiner, arguments: &Named) -> Result<Examined, Finding> 
     let feeds = inputs::feeds(examiner.graph, arguments, examiner.expected)?;
     let model = &examiner.graph.model;
     let mut session = examiner.load(model, Optimize::None)?;
-    let mut best = None;
+    let mut tried = Vec::new();
     for feed in feeds {
         let outputs = examiner.examine(&mut session, &feed)?;
-        let agree = outputs.agree();
-        if agree || best.is_none() {
-            best = Some(Examined { feed, outputs, blames_optimisers: false });
-        }
-        if agree {
-            break;
-        }
+        tried.push(Examined { feed, outputs, blames_optimisers: false });
     }
     drop(session);
-    let mut examined = best.expect("there is at least one feed");
+    let mut examined = tried.remove(0);
+    // To take the one that agrees would pass a graph that reads the wrong argument.
+    if tried.iter().any(|other| other.outputs.agree() != examined.outputs.agree()) {
+        let message =
+            "the graph has fewer inputs than the module has arguments, and their names do not say which it takes";
+        let help = "export it with `input_names` that are the names of `forward`'s parameters";
+        return Err(Finding::error("diff/workflows", message).help(help.to_owned()));
+    }
     let level = examiner.runner.settings.optimize;
     if examined.outputs.agree() && level != Optimize::None {
         examined.outputs = match examiner.load(model, level) {
@@ -247,10 +248,17 @@ impl ModuleComparison {
                 let help = format!("the exporter has folded it with {}, so either may be at fault", self.title(other));
                 (lacks_output(), Some(help))
             }
-            Cause::Feeds(child) => {
+            Cause::Feeds { child, folded } => {
                 let cause = format!("the `forward` of {title} gives {} another input in the graph", self.title(child));
-                (cause, Some(TRACED.into()))
+                let help = match folded {
+                    Some(part) => {
+                        format!("{} may be at fault, as the graph lacks its output; or {TRACED}", self.title(part))
+                    }
+                    None => TRACED.into(),
+                };
+                (cause, Some(help))
             }
+            Cause::Fails(node) => (format!("{} is a node of {title}", graph.title(node)), Some(TRACED.into())),
             Cause::Skips(child) => {
                 let cause = format!("the `forward` of {title} calls {}, and the graph does not", self.title(child));
                 (cause, Some(TRACED.into()))
@@ -258,7 +266,10 @@ impl ModuleComparison {
             Cause::IsAbsent => (format!("the graph has no node of {title}"), None),
             Cause::Draws(node) if graph.proto(node).is("Dropout") => {
                 let cause = format!("{} of {title} drops values at random in the graph", graph.title(node));
-                (cause, Some("call `module.eval()` before the export".into()))
+                (
+                    cause,
+                    Some("export it after `module.eval()`, and give any `F.dropout` `training=self.training`".into()),
+                )
             }
             Cause::Draws(node) => {
                 let cause = format!("{} of {title} draws random numbers in the graph", graph.title(node));

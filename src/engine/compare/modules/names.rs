@@ -36,6 +36,12 @@ impl CacheSlot {
     }
 }
 
+/// The TorchScript exporter calls an input `onnx::Gemm_1` after its first reader and its place among the arguments.
+pub fn traced_place(input: &str) -> Option<usize> {
+    let (_, place) = input.strip_prefix("onnx::")?.rsplit_once('_')?;
+    place.parse().ok()
+}
+
 fn is_index(word: &str) -> bool {
     word.bytes().all(|byte| byte.is_ascii_digit())
 }

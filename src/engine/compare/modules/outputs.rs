@@ -15,14 +15,8 @@ use crate::{
 };
 
 const NUDGES: u64 = 4;
-
-/// Of the [deviation](rounding::deviation) of a float.
-struct Tolerance {
-    /// This needs no excuse.
-    floor: f64,
-    /// No noise excuses more.
-    ceiling: f64,
-}
+/// An output that is off by this many times what a nudge causes gets no further one.
+const FAR_BEYOND: f64 = 64.0;
 
 /// An output of the graph, or one of the module's that the graph lacks.
 pub struct HeldOutput {
@@ -50,7 +44,7 @@ struct Made {
     tensor: Tensor,
 }
 
-/// A wrong output that is near enough for noise to explain it.
+/// A wrong output that noise might explain.
 struct Doubtful<'a> {
     index: usize,
     expected: &'a Tensor,
@@ -64,15 +58,9 @@ pub struct Examiner<'a> {
     pub runner: &'a Runner<'a>,
 }
 
-impl Tolerance {
-    fn of(arithmetic: Arithmetic) -> Self {
-        match arithmetic {
-            Arithmetic::Exact | Arithmetic::Single => Self { floor: 1e-4, ceiling: 1e-2 },
-            // What quantising has changed is a difference from PyTorch, and no rounding.
-            Arithmetic::Quantised => Self { floor: 1e-4, ceiling: 1e-4 },
-            Arithmetic::Half => Self { floor: 1e-2, ceiling: 2e-1 },
-        }
-    }
+/// The [deviation](rounding::deviation) of a float that needs no excuse.
+fn floor(arithmetic: Arithmetic) -> f64 {
+    if arithmetic == Arithmetic::Half { 1e-2 } else { 1e-4 }
 }
 
 impl Outputs {
@@ -148,8 +136,11 @@ impl Examiner<'_> {
         for (index, (made, &partner)) in made.iter().zip(&partners).enumerate() {
             let arithmetic = made.value.map_or(Arithmetic::Exact, |value| of_values[value]);
             let (output, deviation) = self.hold(made, partner, arithmetic);
-            let is_doubtful =
-                output.verdict == Verdict::Failed && deviation <= Tolerance::of(output.arithmetic).ceiling;
+            // What quantising or random numbers have changed is a difference from PyTorch, and no rounding.
+            let is_doubtful = output.verdict == Verdict::Failed
+                && deviation.is_finite()
+                && output.arithmetic != Arithmetic::Quantised
+                && !rounding::follows_from_draws(self.graph, made.value);
             if is_doubtful && let Some(place) = partner {
                 doubtful.push(Doubtful {
                     index,
@@ -223,13 +214,15 @@ impl Examiner<'_> {
             return (output, 0.0);
         }
         output.arithmetic = arithmetic.max(Arithmetic::of_type(expected.dtype()));
-        let floor = Tolerance::of(output.arithmetic).floor;
+        let floor = floor(output.arithmetic);
         let off_by = deviation(expected, &made.tensor);
         if off_by <= floor {
             let is_all_nan = !expected.is_empty() && expected.stats().nans == expected.len();
             output.detail = format!("the graph's output `{name}` is the module's `{path}`");
             output.verdict = if is_all_nan {
                 Verdict::Unchecked("it is all NaN on both sides".into())
+            } else if expected.is_empty() {
+                Verdict::Unchecked("it has no elements".into())
             } else {
                 Verdict::Passed
             };
@@ -271,33 +264,41 @@ impl Examiner<'_> {
         mut doubtful: Vec<Doubtful>,
         feed: &Named,
     ) -> Result<(), Finding> {
-        // What random numbers move is no rounding.
-        doubtful.retain(|doubt| {
-            let is_needed = self.graph.needed_for(held[doubt.index].value.as_slice(), |_| false);
-            !(0..is_needed.len()).any(|node| is_needed[node] && rounding::draws(self.graph, node))
-        });
         for seed in 0..NUDGES {
             let sizes = doubtful.iter().map(|doubt| held[doubt.index].arithmetic.nudge());
             let Some(size) = sizes.reduce(f64::min) else { break };
             let nudge = Nudge { size, seed };
             let mut session = self.load(&nudge.of_model(&self.graph.model), Optimize::None)?;
             let nudged = self.run(&mut session, &nudge.of_inputs(feed))?.unwrap_or_default();
-            let is_explained =
-                |doubt: &mut Doubtful| nudged.get(doubt.index).is_some_and(|nudged| doubt.is_within(&nudged.tensor));
+            let is_explained = |doubt: &mut Doubtful| {
+                nudged
+                    .get(doubt.index)
+                    .is_some_and(|nudged| doubt.is_within(MARGIN, &nudged.tensor))
+            };
             for doubt in doubtful.extract_if(.., is_explained) {
                 held[doubt.index].excuse();
             }
+            doubtful.retain(|doubt| {
+                nudged
+                    .get(doubt.index)
+                    .is_some_and(|nudged| !doubt.is_far_beyond(&nudged.tensor))
+            });
         }
         Ok(())
     }
 }
 
 impl Doubtful<'_> {
-    fn is_within(&self, nudged: &Tensor) -> bool {
+    /// A nudge that moves nothing says nothing.
+    fn is_far_beyond(&self, nudged: &Tensor) -> bool {
+        nudged != self.made && !self.is_within(FAR_BEYOND, nudged)
+    }
+
+    fn is_within(&self, margin: f64, nudged: &Tensor) -> bool {
         let noise = deviation(self.made, nudged);
         noise.is_finite()
-            && deviation(self.expected, self.made) <= MARGIN * noise
-            && rounding::spread(self.expected, self.made) <= MARGIN * rounding::spread(self.made, nudged)
+            && deviation(self.made, self.expected) <= margin * noise
+            && rounding::spread(self.made, self.expected) <= margin * rounding::spread(self.made, nudged)
     }
 }
 

@@ -9,7 +9,7 @@ use crate::{
     },
     finding::Finding,
     format::record::{Port, Record},
-    graph::operators::{NodePath, ValueId},
+    graph::operators::{NodeId, NodePath, ValueId},
     tensor::{Distance, Tensor},
 };
 
@@ -42,6 +42,8 @@ pub struct Sightings<'a> {
     wanted: HashMap<&'a str, Wanted>,
     by_len: HashMap<usize, Vec<&'a str>>,
     pub seen: HashMap<ValueId, Seen>,
+    /// The node of the main graph at which the run ended, if one failed.
+    pub failing: Option<NodeId>,
     /// The relative error up to which two float tensors are the same.
     tolerance: f64,
 }
@@ -84,6 +86,7 @@ impl<'a> Sightings<'a> {
             wanted: HashMap::new(),
             by_len: HashMap::new(),
             seen: HashMap::new(),
+            failing: None,
             tolerance,
         };
         for port in record.ports() {
@@ -106,7 +109,9 @@ impl<'a> Sightings<'a> {
             ControlFlow::Continue(())
         };
         // The verdict comes from the run of the whole graph. If a node fails here, the later modules are not found.
-        _ = prober.sweep(call.inputs.clone(), &graph.main().order, &mut each_node(visit));
+        let swept = prober.sweep(call.inputs.clone(), &graph.main().order, &mut each_node(visit));
+        let outermost = |node: NodeId| graph.holders(node).first().copied().unwrap_or(node);
+        sightings.failing = swept.err().map(|failure| outermost(failure.path.node));
         runner.options.progress.advance(0)?;
         Ok(sightings)
     }
