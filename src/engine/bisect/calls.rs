@@ -85,7 +85,7 @@ impl Bisector<'_> {
         };
         let walked = match (debugger.pipeline.record().cloned(), only) {
             (Some(record), _) => walk.through_record(&record, debugger.program(), only),
-            (None, Some(index)) => walk.to_invocation(debugger, index),
+            (None, Some(index)) => walk.at_invocation(debugger, index),
             (None, None) => walk.through_run(debugger),
         };
         let mut bisection = walk.bisection;
@@ -124,7 +124,7 @@ impl Walk<'_> {
         Ok(())
     }
 
-    fn to_invocation(&mut self, debugger: &mut Debugger, index: usize) -> Result<(), Finding> {
+    fn at_invocation(&mut self, debugger: &mut Debugger, index: usize) -> Result<(), Finding> {
         let program = debugger.program().clone();
         let stop = debugger.go(Goal::Seek(index), |_| {});
         match (stop, debugger.now.run.next_invocation(&program.plan)) {

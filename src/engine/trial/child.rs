@@ -37,7 +37,7 @@ pub fn serve_if_child() {
         _ = io::stdin()
             .lines()
             .map_while(|line| serde_json::from_str(&line.ok()?).ok())
-            .try_for_each(|order| sender.send(order));
+            .try_for_each(|order| sender.send(order).ok());
         exit(0);
     });
     let mut kept = Vec::new();

@@ -41,10 +41,14 @@ fn a_live_dropout_is_a_fault_only_where_an_optimiser_removes_it() {
         .input("x", F32, "64")
         .constant("ratio", F32, &[], &[0.5])
         .constant("training", BOOL, &[], &[1])
-        .node("kept = Dropout x ratio training")
+        .node("negative = Neg x")
+        .node("kept = Dropout negative ratio training")
         .node("z = Tanh kept")
         .output("z");
     bisect(&dropping, &["--disable-optimizer", "EliminateDropout", "--strict"]).succeeds();
+    if !runtime_has_the_fault() {
+        return;
+    }
     let found = bisect(&dropping, &[]).fails("bisect/fault", &["`z`"]);
     assert_eq!(found.json["culprits"], json!(["EliminateDropout"]));
 }
