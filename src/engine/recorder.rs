@@ -84,6 +84,7 @@ impl Recorder {
                 .map(|(key, value)| (key.into(), value))
                 .collect(),
             has_tensors,
+            made_up: debugger.has_made_up_inputs(),
             names: names(&program.plan),
             replays: debugger.pipeline.record().map(|record| record.name.clone()),
             ..Header::default()

@@ -107,7 +107,11 @@ impl RunTab {
             link: Link::Command(format!("why {}:{}", peak.component, peak.qualified)),
         });
         if !headroom.peaks.is_empty() {
-            shell.choose("Largest magnitudes against 65504; ! must stay float32", choices.collect());
+            let title = match file {
+                Some(_) => "Largest magnitudes against 65504; ! must stay float32",
+                None => "Largest magnitudes against 65504; ! is near it or past it",
+            };
+            shell.choose(title, choices.collect());
         }
         let result = CheckResult {
             summary: headroom.summary(),

@@ -259,6 +259,12 @@ impl Debugger {
         step.map(|&step| Stop::Breakpoint(step)).or(fired.map(Stop::Condition))
     }
 
+    /// Whether seeded random values stand in for an input, or did in the run that is replayed.
+    pub fn has_made_up_inputs(&self) -> bool {
+        self.invoker.warnings.iter().any(|warning| warning.rule == "run/made-up")
+            || self.pipeline.record().is_some_and(|record| record.header.made_up)
+    }
+
     fn breakpoint_after(&mut self) -> Option<Stop> {
         let asks = self.active_breakpoints().conditions.iter().any(Condition::is_after);
         let overflow = if asks { self.overflow_inside() } else { None };

@@ -215,7 +215,7 @@ pub(super) fn each_call(
 ) -> Result<(), Finding> {
     let program = debugger.program().clone();
     debugger.start(&sample.request)?;
-    refuse_made_up(&debugger.invoker.warnings)?;
+    refuse_made_up(debugger)?;
     let mut seen = 0;
     loop {
         let stop = debugger.go(Goal::Forward(Stride::Invocation), |_| {});
@@ -248,11 +248,13 @@ fn drop_cache(call: &mut Call) {
 }
 
 /// What overflows, and what is sensitive, depends on the inputs.
-fn refuse_made_up(warnings: &[Finding]) -> Result<(), Finding> {
-    let Some(warning) = warnings.iter().find(|warning| warning.rule == "run/made-up") else {
+fn refuse_made_up(debugger: &Debugger) -> Result<(), Finding> {
+    if !debugger.has_made_up_inputs() {
         return Ok(());
-    };
-    let message = format!("a repair needs real inputs, and {}", warning.message);
+    }
+    let warning = debugger.invoker.warnings.iter().find(|warning| warning.rule == "run/made-up");
+    let what = warning.map_or("the record was made with seeded random values", |warning| &warning.message);
+    let message = format!("a repair needs real inputs, and {what}");
     Err(Finding::error("repair/made-up", message)
         .help("give real ones with --input, or repair a record of your program".to_owned()))
 }

@@ -53,6 +53,9 @@ pub struct Header {
     /// The provider, the optimisation level and so on.
     pub settings: BTreeMap<String, String>,
     pub has_tensors: bool,
+    /// Whether seeded random values stood in for an input.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub made_up: bool,
     /// The outputs, values and `component.port`s that the workflow can make, whether or not this run came to them.
     #[serde(default)]
     pub names: BTreeSet<String>,

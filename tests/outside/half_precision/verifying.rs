@@ -64,10 +64,13 @@ fn one_bad_sample_among_many_good_ones_is_repaired() {
 }
 
 #[test]
-fn made_up_inputs_are_refused_in_the_interface_too() {
+fn made_up_inputs_are_refused_in_a_record_and_in_the_interface_too() {
     let scratch = Scratch::empty();
     let model = centring(&scratch);
     convert(&scratch, &model, &[]).fails("repair/made-up", &["x"]);
+    let record = scratch.path("a.run");
+    call(&["run", &model, "--record", &record]).succeeds();
+    convert(&scratch, &record, &[]).fails("repair/made-up", &["record"]);
     let commands = format!("repair float16;write {}", scratch.path("out.onnx"));
     assert_eq!(scratch.script(&model, &commands, &[]).status, 1);
     assert!(!is_written(&scratch));
