@@ -42,15 +42,10 @@ fn lack_mark(lack: &Lack) -> (&'static str, Tone) {
 }
 
 impl TraceResults {
-    /// How many tensors the export lacks and should have.
-    fn missing(&self) -> usize {
-        self.0.lacking.partition_point(|lack| lack.verdict() == Some(Verdict::Failed))
-    }
-
     /// What is missing comes first, and the rest of what the export lacks comes last.
     fn item(&self, row: usize) -> Item<'_> {
         let GraphTrace { weights, lacking, .. } = &*self.0;
-        match row.checked_sub(self.missing()) {
+        match row.checked_sub(self.0.missing().len()) {
             None => Item::Lack(&lacking[row]),
             Some(index) if index < weights.len() => Item::Weight(&weights[index]),
             Some(_) => Item::Lack(&lacking[row - weights.len()]),
@@ -148,7 +143,7 @@ impl Results for TraceResults {
     fn follow(&mut self, link: &Link, shell: &mut Shell) -> Option<Acted> {
         match *link {
             Link::TracedWeight(index) => {
-                shell.jump(Pane::Items, self.missing() + index);
+                shell.jump(Pane::Items, self.0.missing().len() + index);
                 shell.focus = Pane::Item;
             }
             Link::Source(index) => shell.start(Job::EntryValues { set: self.0.inputs.checkpoint.clone(), index }),

@@ -165,6 +165,11 @@ impl GraphTrace {
         }
     }
 
+    /// What the export lacks and should have.
+    pub fn missing(&self) -> &[Lack] {
+        &self.lacking[..self.lacking.partition_point(|lack| lack.verdict() == Some(Verdict::Failed))]
+    }
+
     /// The parts of the checkpoint that the export plainly does without.
     pub fn left_out(&self) -> Vec<&str> {
         let parts = self.lacking.iter().filter_map(|lack| match &lack.kind {
@@ -209,8 +214,9 @@ impl GraphTrace {
         let wrong_parent = self.wrong_parent();
         let is_wrong_parent = wrong_parent.is_some();
         let failures = self.weights.iter().filter_map(|weight| self.failure(weight));
-        let missing = self.lacking.iter().filter(|lack| lack.verdict() == Some(Verdict::Failed));
-        let missing = missing
+        let missing = self
+            .missing()
+            .iter()
             .map(|lack| Finding::error("trace/lacking", self.describe(lack)).about(self.source_name(lack.source)));
         wrong_parent
             .into_iter()
@@ -266,9 +272,13 @@ impl GraphTrace {
         let count = |grade| self.weights.iter().filter(|weight| weight.grade == grade).count();
         let counts = Grade::ALL.into_iter().filter(|&grade| count(grade) > 0);
         let counts: Vec<_> = counts.map(|grade| format!("{} {}", count(grade), grade.name())).collect();
+        let missing = match self.missing().len() {
+            0 => String::new(),
+            count => format!("; {count} lacking"),
+        };
         let separator = if counts.is_empty() { "" } else { ": " };
         format!(
-            "{}{separator}{}; {}",
+            "{}{separator}{}{missing}; {}",
             counted(self.weights.len(), "weight"),
             counts.join(", "),
             self.checks().headline(CLAIM)

@@ -75,6 +75,7 @@ fn the_results_tab_has_what_is_lacking_first() {
     let checkpoint = export.write_checkpoint(&scratch);
     export.write_graph(&scratch, "export/model");
     Terminal::open(&["trace", &checkpoint, &scratch.path("export")])
+        .see("1 identical; 1 lacking")
         .see("- fc.bias")
         .see("the export is not whole")
         .press("q")
