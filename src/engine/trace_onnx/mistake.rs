@@ -39,6 +39,8 @@ pub enum Mistake {
 
     #[error("it holds what belongs in `{0}`")]
     HoldsOther(String),
+    #[error("it is read in place of `{0}`")]
+    InPlaceOf(String),
     #[error("its node is in layer {0}")]
     OtherLayer(String),
     #[error("it is applied out of order: after `{0}`, though the other weights of these layers come first")]

@@ -126,6 +126,14 @@ fn scope_in(name: &str) -> Vec<String> {
     words(&modules.join("."))
 }
 
+/// A weight norm is computed in a module of its own, `conv.parametrizations.weight.0`, whose tensors count as `conv`'s.
+pub fn without_parametrisation(scope: &[String]) -> &[String] {
+    let start = scope
+        .iter()
+        .position(|word| matches!(without_counter(word), "parametrizations" | "weight"));
+    &scope[..start.unwrap_or(scope.len())]
+}
+
 /// The TorchScript exporter tells modules of one name apart as `conv`, `conv_1` and so on.
 pub fn without_counter(word: &str) -> &str {
     word.rsplit_once('_')

@@ -43,6 +43,7 @@ impl Placement<'_> {
         self.ignore_neutral_constants();
         self.allow_for_compensation();
         self.check_layers();
+        self.check_parameters();
         self.check_packing();
     }
 
@@ -142,6 +143,27 @@ impl Placement<'_> {
             let is_beside = norm.parent() == self.sources[weight].parent();
             is_beside && names::other_layer(&self.matches[index].scope, &norm.name.module).is_none()
         })
+    }
+
+    /// A module that has a parameter of its own under this name, such as a weight norm's lengths, reads no other's.
+    fn check_parameters(&mut self) {
+        for (index, recipe) in self.sound() {
+            let scope = names::without_parametrisation(&self.matches[index].scope);
+            let Some(source) = recipe.anchor().filter(|_| !scope.is_empty()) else {
+                continue;
+            };
+            let held = &self.sources[source];
+            // Weights and biases have been looked for by their nodes' names already.
+            if matches!(&*held.name.leaf, "weight" | "bias") {
+                continue;
+            }
+            let own = self
+                .sources
+                .in_module(scope, |other| other.name.leaf == held.name.leaf && other.shape == held.shape);
+            if !own.is_empty() && !own.iter().any(|&other| self.sources.are_twins(source, other)) {
+                self.fail(index, Mistake::InPlaceOf(self.sources[own[0]].full_name.to_owned()));
+            }
+        }
     }
 
     fn check_packing(&mut self) {

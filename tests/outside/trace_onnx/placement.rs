@@ -200,3 +200,22 @@ fn two_matrices_may_share_the_inputs() {
     );
     export.changed("w", |weight| weight * 2.0).fails_for("dense.weight");
 }
+
+#[test]
+fn a_weight_norm_that_the_graph_computes_reads_its_own_lengths() {
+    let mut export = Export::new();
+    for (module, input, output) in [("up", "x", "h"), ("down", "h", "y")] {
+        let [lengths, direction] = ["g", "v"].map(|leaf| format!("{module}.weight_{leaf}"));
+        for (name, shape) in [(&lengths, &[WIDTH, 1]), (&direction, &[WIDTH, WIDTH])] {
+            let values = export.source(name, shape);
+            export.store(name, values);
+        }
+        let product = format!("w_{module} = Mul {direction} {lengths}");
+        export.named_node(&format!("/{module}/weight/weight.0/Mul"), &product);
+        export.node(&format!("{output} = Gemm {input} w_{module} transB=1"));
+    }
+    export.passes_whole();
+    export
+        .rewired("up.weight_g", "down.weight_g")
+        .differs(&["read in place of `up.weight_g`"]);
+}
