@@ -9,9 +9,9 @@ from itertools import combinations
 
 import numpy as np
 import onnx
-from onnx import TensorProto, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 
-from .fault import Area, Fault, Kind, change_stored, stored
+from .fault import Area, Fault, Kind, add_constants, change_stored, reroute, stored
 
 Change = Callable[[np.ndarray], np.ndarray]
 
@@ -56,14 +56,56 @@ def read_transposed(model: onnx.ModelProto) -> Iterator[Fault]:
             yield Fault(node.name, partial(flip, index))
 
 
+def alike(model: onnx.ModelProto) -> Iterator[tuple[TensorProto, TensorProto]]:
+    for first, second in combinations(weights(model), 2):
+        if first.dims == second.dims and first.data_type == second.data_type:
+            yield first, second
+
+
 def swapped(model: onnx.ModelProto) -> Iterator[Fault]:
     def swap(first: TensorProto, second: TensorProto, model: onnx.ModelProto) -> None:
         change_stored(first.name, lambda _: numpy_helper.to_array(second), model)
         change_stored(second.name, lambda _: numpy_helper.to_array(first), model)
 
-    for first, second in combinations(weights(model), 2):
-        if first.dims == second.dims and first.data_type == second.data_type:
-            yield Fault(f"{first.name} and {second.name}", partial(swap, first, second))
+    for first, second in alike(model):
+        yield Fault(f"{first.name} and {second.name}", partial(swap, first, second))
+
+
+def readers_crossed(model: onnx.ModelProto) -> Iterator[Fault]:
+    """Each of two weights keeps its name and its values, and is read where the other should be."""
+
+    def cross(first: str, second: str, model: onnx.ModelProto) -> None:
+        other = {first: second, second: first}
+        for node in model.graph.node:
+            node.input[:] = [other.get(name, name) for name in node.input]
+
+    for first, second in alike(model):
+        yield Fault(f"{first.name} and {second.name}", partial(cross, first.name, second.name))
+
+
+def one_added(model: onnx.ModelProto) -> Iterator[Fault]:
+    """As Gemma's code does to a norm's weight, where it should not."""
+
+    def add(name: str, model: onnx.ModelProto) -> None:
+        add_constants(model, planted_one=np.array(1, np.float32))
+        reroute(model, name, [helper.make_node("Add", [name, "planted_one"], ["planted_sum"], "planted/add")])
+
+    for tensor in weights(model, (TensorProto.FLOAT,)):
+        if len(tensor.dims) == 1:
+            yield Fault(tensor.name, partial(add, tensor.name))
+
+
+def skipped_layer(model: onnx.ModelProto) -> Iterator[Fault]:
+    """A layer hands on its input. Its weight is still in the file."""
+
+    def skip(index: int, model: onnx.ModelProto) -> None:
+        node = model.graph.node[index]
+        node.CopyFrom(helper.make_node("Identity", node.input[:1], node.output, node.name))
+
+    matrices = {tensor.name for tensor in weights(model, FLOATS)}
+    for index, node in enumerate(model.graph.node):
+        if node.op_type in ("MatMul", "Gemm", "Conv") and node.input[1] in matrices:
+            yield Fault(node.name, partial(skip, index))
 
 
 def lost_bias(model: onnx.ModelProto) -> Iterator[Fault]:
@@ -116,5 +158,8 @@ KINDS = [
     of_values("one row zeroed", without_a_row),
     Kind("bias dropped", Area.WEIGHT, lost_bias),
     Kind("weights swapped", Area.WEIGHT, swapped, per_model=2),
+    Kind("weights read in each other's place", Area.WEIGHT, readers_crossed),
+    Kind("1 added by the graph", Area.WEIGHT, one_added),
+    Kind("layer skipped", Area.WEIGHT, skipped_layer),
     of_values("NaN in a weight", partial(with_one, np.nan), area=Area.NONFINITE),
 ]
