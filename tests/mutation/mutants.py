@@ -48,6 +48,14 @@ def is_latent(healthy: Healthy, model: onnx.ModelProto) -> bool:
     return on_larger and not on_sample
 
 
+def outlasts_the_optimisers(healthy: Healthy, sound: Arrays, model: onnx.ModelProto) -> bool:
+    """`SkipLayerNormFusion` drops a norm's axis, and so a user's session never meets a wrong one."""
+    try:
+        return differ(sound, oracle.outputs(healthy, model, is_optimised=True))
+    except (oracle.DoesNotLoad, oracle.DoesNotRun):
+        return True
+
+
 def confirmed(healthy: Healthy, sound: Arrays, kind: Kind, fault: Fault, model: onnx.ModelProto) -> Mutant | None:
     """None if the planted fault does no harm."""
     mutant = Mutant(healthy, kind, fault.place, model)
@@ -71,6 +79,8 @@ def confirmed(healthy: Healthy, sound: Arrays, kind: Kind, fault: Fault, model: 
         plain.pop("planted_noise", None)
         optimised.pop("planted_noise", None)
         is_harmful = differ(plain, optimised)
+    elif kind.area is Area.GRAPH:
+        is_harmful = differ(sound, plain) and outlasts_the_optimisers(healthy, sound, model)
     else:
         is_harmful = differ(sound, plain)
     return mutant if is_harmful else None
