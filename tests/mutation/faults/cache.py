@@ -28,6 +28,15 @@ def scaled(factor: float, model: onnx.ModelProto) -> Iterator[Fault]:
     return (Fault(past, partial(plant, past)) for past in pasts(model))
 
 
+def coarse(model: onnx.ModelProto) -> Iterator[Fault]:
+    """Only the cache is rounded, to whole numbers. That is a fault, and no excuse for one."""
+
+    def plant(past: str, model: onnx.ModelProto) -> None:
+        reroute(model, past, [helper.make_node("Round", [past], ["planted_past"])])
+
+    return (Fault(past, partial(plant, past)) for past in pasts(model))
+
+
 def crossed(model: onnx.ModelProto) -> Iterator[Fault]:
     """Keys with values, or one layer with another."""
 
@@ -79,6 +88,7 @@ def is_decoder(healthy: Healthy) -> bool:
 KINDS = [
     Kind("cache dropped", Area.CACHE, partial(scaled, 0.0), suits=is_decoder),
     Kind("cache scaled", Area.CACHE, partial(scaled, 1.5), suits=is_decoder),
+    Kind("cache rounded coarsely", Area.CACHE, coarse, suits=is_decoder),
     Kind("caches crossed", Area.CACHE, crossed, per_model=2, suits=is_decoder),
     Kind("cache lost past a length", Area.CACHE, lost_late, per_model=2, suits=is_decoder),
     Kind("positions restart", Area.CACHE, restarted_positions, suits=is_decoder),

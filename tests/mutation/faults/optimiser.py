@@ -54,6 +54,13 @@ def beside_noise(value: str, model: onnx.ModelProto) -> None:
     model.graph.output.append(helper.make_tensor_value_info("planted_noise", TensorProto.FLOAT, None))
 
 
+def beside_chance(value: str, model: onnx.ModelProto) -> None:
+    """The fault is in the model's own outputs, and another output is drawn anew by each run."""
+    inside(value, model)
+    model.graph.node.append(helper.make_node("RandomNormalLike", [value], ["planted_noise"], "planted/noise"))
+    model.graph.output.append(helper.make_tensor_value_info("planted_noise", TensorProto.FLOAT, None))
+
+
 def in_a_branch(value: str, model: onnx.ModelProto) -> None:
     """The wrong integers are made inside an `If`, and then only feed a noisy output."""
 
@@ -88,6 +95,10 @@ def beside_a_noisy_output(model: onnx.ModelProto) -> Iterator[Fault]:
     return (Fault(value, partial(beside_noise, value)) for value in activations(model))
 
 
+def beside_a_random_output(model: onnx.ModelProto) -> Iterator[Fault]:
+    return (Fault(value, partial(beside_chance, value)) for value in activations(model))
+
+
 def within_a_branch(model: onnx.ModelProto) -> Iterator[Fault]:
     return (Fault(value, partial(in_a_branch, value)) for value in activations(model))
 
@@ -99,5 +110,6 @@ def is_plain(healthy: Healthy) -> bool:
 KINDS = [
     Kind("optimiser fault", Area.OPTIMISER, within_the_model, suits=is_plain),
     Kind("optimiser fault beside a noisy output", Area.OPTIMISER, beside_a_noisy_output, suits=is_plain),
+    Kind("optimiser fault beside a random output", Area.OPTIMISER, beside_a_random_output, suits=is_plain),
     Kind("optimiser fault in a branch, behind noise", Area.OPTIMISER, within_a_branch, suits=is_plain),
 ]
