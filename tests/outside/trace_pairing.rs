@@ -10,6 +10,7 @@ use crate::{
 
 const WIDTH: u64 = 16;
 const UNKNOWN: &str = "novel";
+const ROW_ORDER: &str = "the order of the rows of q and k";
 const LAYER: [(&str, &str); 5] = [
     ("self_attn.q_proj", "attn_q"),
     ("self_attn.k_proj", "attn_k"),
@@ -102,7 +103,16 @@ impl Pair {
 
     #[track_caller]
     fn passes_whole(&self) {
-        self.trace(&["--strict"]).succeeds();
+        assert_eq!(self.unchecked_tensors(), [""; 0]);
+    }
+
+    /// In an unknown family, the order of the rows of q and k is always unchecked too.
+    #[track_caller]
+    fn unchecked_tensors(&self) -> Vec<String> {
+        let answer = self.trace(&[]).succeeds();
+        let all = answer.json["unchecked"].as_array().unwrap().iter();
+        let names = all.map(|entry| entry["what"].as_str().unwrap().to_owned());
+        names.filter(|name| name != ROW_ORDER).collect()
     }
 
     #[track_caller]
@@ -137,7 +147,7 @@ fn what_is_paired_by_content_alone_stays_in_its_layer_and_is_never_called_whole(
         pair.rename_sources("mlp.", "novel.");
         pair
     };
-    assert_eq!(unnamed().trace(&[]).succeeds().json["unchecked"].as_array().unwrap().len(), 6);
+    assert_eq!(unnamed().unchecked_tensors().len(), 6);
     assert!(!unnamed().text().contains("it is whole"));
 
     let mut moved = unnamed();
@@ -167,6 +177,13 @@ fn a_thousand_nameless_tensors_of_one_size_each_find_their_source() {
     for tensor in pair.trace(&[]).succeeds().json["tensors"].as_array().unwrap() {
         assert_eq!(tensor["source"][0], tensor["name"].as_str().unwrap().replace("stored", "source"));
     }
+}
+
+#[test]
+fn only_a_known_family_settles_the_order_of_q_and_k() {
+    Pair::new("qwen2").trace(&["--strict"]).succeeds();
+    let unknown = Pair::new(UNKNOWN).trace(&["--strict"]);
+    assert_eq!((unknown.status, &unknown.json["unchecked"][0]["what"]), (1, &json!(ROW_ORDER)));
 }
 
 #[test]
@@ -281,7 +298,7 @@ fn what_the_converter_strips_or_drops_raises_no_alarm() {
             .push(Weight::new("model.text_model.layers.0.mlp.up_proj.weight_shape", &[2], &[16.0, 16.0]));
         let answer = pair.trace(&[]).succeeds();
         assert_eq!(answer.json["lacking"], json!([]));
-        assert_eq!(answer.json["unchecked"].as_array().unwrap().len(), 2);
+        assert_eq!(pair.unchecked_tensors().len(), 2);
     }
 }
 

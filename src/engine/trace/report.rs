@@ -2,12 +2,14 @@
 
 use super::{
     absent::{Absent, AbsentKind},
+    name::Name,
     outcome::{Grade, Outcome, Reason},
     recipe::Change,
     state::Trace,
 };
 use crate::{
     finding::{Checks, Claim, Finding, Verdict, listed},
+    format::weights::Entry,
     tensor::counted,
 };
 
@@ -41,8 +43,18 @@ impl Trace {
             };
             checks.add(&absent.name, verdict);
         }
+        if self.has_rows_of_unknown_order() {
+            let why = "we do not know whether this family needs them reordered".into();
+            checks.add("the order of the rows of q and k", Verdict::Unchecked(why));
+        }
         checks.failed += self.file_findings().iter().filter(|finding| finding.is_error()).count();
         checks
+    }
+
+    /// The converter reorders them for some families, and the other order gives nonsense.
+    fn has_rows_of_unknown_order(&self) -> bool {
+        let is_query = |entry: &Entry| matches!(&*Name::parse(&entry.name).local, "attn_q" | "attn_qkv");
+        self.inputs.family.is_none() && self.gguf().entries().any(is_query)
     }
 
     /// What stays unchecked about a tensor even if its values are right.
