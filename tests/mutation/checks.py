@@ -67,7 +67,7 @@ def trace(case: Case) -> Answer:
 def diff(case: Case) -> Answer:
     """A healthy export by one of PyTorch's exporters is held against that of the other."""
     original = case.healthy.folder
-    if case.mutant is None and case.healthy.tool == "dynamo":
+    if case.mutant is None and case.healthy.has_module and case.healthy.tool == "dynamo":
         original = original.with_name("torchscript")
     return case.program.ask("diff", case.path_in(original), case.path, *case.inputs)
 
@@ -145,7 +145,9 @@ def within(*areas: Area) -> Callable[[Mutant], bool]:
 
 def can_be_repaired(healthy: Healthy) -> bool:
     is_quantised_copy = healthy.is_quantised and healthy.source is not None
-    return not healthy.is_decoder and (healthy.is_float32 or is_quantised_copy)
+    # ONNX's evaluator, which judges float16, does not know the runtime's fused operators.
+    is_plain_float32 = healthy.is_float32 and healthy.tool != "optimised"
+    return not healthy.is_decoder and (is_plain_float32 or is_quantised_copy)
 
 
 def needs_repair(mutant: Mutant) -> bool:

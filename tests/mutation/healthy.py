@@ -31,7 +31,7 @@ class Healthy:
     family: str
     tool: str
     source: Healthy | None = None
-    """The export that a quantiser or a converter started from."""
+    """The export that an optimiser, a quantiser or a converter started from."""
 
     @property
     def name(self) -> str:
@@ -83,12 +83,13 @@ def catalogue(root: Path) -> list[Healthy]:
     """Each export comes before what is made from it."""
     exports = [Healthy(root, family, tool) for family in MODULES for tool in ["torchscript", "dynamo"]]
     exports += [Healthy(root, family, "optimum") for family in ENCODERS + DECODERS]
+    exports += [Healthy(root, "bert", "dynamo")]
     exports += [Healthy(root, "llama", "genai"), Healthy(root, "llama", "genai-int4"), Healthy(root, "gemma", "genai")]
     conversions = {
-        "convolutions/torchscript": QUANTISERS + FLOAT16_CONVERTERS,
-        "attention/torchscript": QUANTISERS + BLOCK_QUANTISERS + FLOAT16_CONVERTERS,
-        "bert/optimum": ["dynamic", "nbits", "float16-runtime"],
-        "llama/optimum": ["dynamic", "nbits", "float16-runtime"],
+        "convolutions/torchscript": [*QUANTISERS, *FLOAT16_CONVERTERS, "optimised"],
+        "attention/torchscript": [*QUANTISERS, *BLOCK_QUANTISERS, *FLOAT16_CONVERTERS, "optimised"],
+        "bert/optimum": ["dynamic", "nbits", "float16-runtime", "optimised"],
+        "llama/optimum": ["dynamic", "nbits", "float16-runtime", "optimised"],
     }
     converted = [
         Healthy(root, export.family, tool, source=export)

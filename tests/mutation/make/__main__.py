@@ -16,6 +16,8 @@ def make(model: Healthy, genai_python: str) -> None:
         modules.export(model)
     elif model.tool == "optimum":
         pretrained.export_with_optimum(model)
+    elif model.tool == "dynamo":
+        pretrained.export_at_one_length(model)
     else:
         pretrained.build_with_genai(model, genai_python)
 

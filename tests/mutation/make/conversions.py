@@ -1,4 +1,4 @@
-"""ONNX Runtime's quantisers and the two float16 converters, each as its documentation calls it."""
+"""ONNX Runtime's optimisers, its quantisers and the two float16 converters, each as its documentation calls it."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime as ort
 from onnxconverter_common import float16 as common_float16
 from onnxruntime import quantization
 from onnxruntime.quantization import matmul_nbits_quantizer as nbits
@@ -42,11 +43,21 @@ def quantise_in_blocks(tool: str, source: Path, target: Path) -> None:
     quantiser.model.save_model_to_file(str(target))
 
 
+def optimise(source: Path, target: Path) -> None:
+    """The level above this one saves a layout that depends on the processor."""
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(target)
+    ort.InferenceSession(source, options)
+
+
 def convert(model: Healthy, source: Healthy) -> None:
     shutil.copytree(source.folder, model.folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".*", "*.onnx"))
     tool = model.tool
     if tool in BLOCK_QUANTISERS:
         quantise_in_blocks(tool, source.graph, model.graph)
+    elif tool == "optimised":
+        optimise(source.graph, model.graph)
     elif tool.startswith("dynamic"):
         per_channel = tool == "dynamic-per-channel"
         weight_type = quantization.QuantType.QInt8 if per_channel else quantization.QuantType.QUInt8

@@ -1,4 +1,4 @@
-"""Tiny models of transformers with random weights, as Optimum and onnxruntime-genai's builder export them."""
+"""Tiny models of transformers with random weights, as Optimum, dynamo and the genai builder export them."""
 
 from __future__ import annotations
 
@@ -62,6 +62,13 @@ def copy_tokenizer(folder: Path) -> None:
 def export_with_optimum(model: Healthy) -> None:
     save_checkpoint(model)
     main_export(str(model.checkpoint), model.folder, task=TASKS.get(model.family, "text-generation-with-past"))
+
+
+def export_at_one_length(model: Healthy) -> None:
+    """The dynamo exporter then keeps only the rows of the position embedding that this length reads."""
+    module = transformers.AutoModelForSequenceClassification.from_pretrained(model.checkpoint)
+    inputs = {name: torch.from_numpy(values) for name, values in model.sample().items()}
+    torch.onnx.export(module, (), model.graph, kwargs=inputs, output_names=["logits"], dynamo=True, external_data=False)
 
 
 def build_with_genai(model: Healthy, python: str) -> None:
