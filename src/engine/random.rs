@@ -2,7 +2,12 @@
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::tensor::{DType, Scalar, SizeError, Tensor};
+use crate::{
+    finding::{Finding, listed},
+    tensor::{DType, Scalar, SizeError, Tensor},
+};
+
+const MADE_UP: &str = "run/made-up";
 
 fn make(
     dtype: DType,
@@ -39,4 +44,13 @@ pub fn normal(shape: Vec<usize>, seed: u64, name: &str) -> Result<Tensor, SizeEr
     make(DType::F32, shape, seed, name, |radius, turn| {
         Scalar::Float((-2.0 * libm::log(radius)).sqrt() * libm::cos(std::f64::consts::TAU * turn))
     })
+}
+
+/// For the inputs that got a [`sample`].
+pub fn made_up_warning(inputs: Vec<&str>) -> Finding {
+    Finding::warning(MADE_UP, format!("seeded random values stand in for {}", listed(inputs)))
+}
+
+pub fn find_made_up(warnings: &[Finding]) -> Option<&Finding> {
+    warnings.iter().find(|warning| warning.rule == MADE_UP)
 }

@@ -50,7 +50,7 @@ impl Arithmetic {
             if graph.quantises(node) {
                 own = own.max(Self::Quantised);
             }
-            let outermost = graph.holders(node).first().copied().unwrap_or(node);
+            let outermost = graph.outermost(node);
             if !reads_only_shape(graph, node) {
                 of_nodes[outermost] = of_nodes[outermost].max(own);
             }

@@ -248,7 +248,7 @@ impl Baseline {
     fn quantises_on_the_way_to(&self, index: usize) -> bool {
         let output = &self.outputs[index];
         let is_needed = self.graph.needed_for(output.value.as_slice(), |_| false);
-        let leads_there = |node| is_needed[self.graph.holders(node).first().copied().unwrap_or(node)];
+        let leads_there = |node| is_needed[self.graph.outermost(node)];
         let mut nodes = self.graph.order.iter().copied();
         nodes.any(|node| self.graph.quantises(node) && leads_there(node))
     }

@@ -14,10 +14,7 @@ use crate::{
         trial::Trials,
     },
     finding::{Finding, Verdict},
-    format::{
-        onnx::proto::TensorProto,
-        record::{Entry, Record},
-    },
+    format::record::{Entry, Record},
     graph::{operators::Operators, workflow::Program},
     tensor::{Digest, counted},
 };
@@ -51,9 +48,8 @@ fn no_such_invocation(index: usize) -> Finding {
 
 impl CloseLooks {
     fn for_graph(graph: &Operators) -> Self {
-        let bytes: usize = graph.model.tensors().into_iter().filter_map(TensorProto::byte_len).sum();
         Self {
-            left: (CLOSE_LOOK_BYTES / bytes.max(1)).max(LEAST_CLOSE_LOOKS),
+            left: (CLOSE_LOOK_BYTES / graph.model.stored_bytes().max(1)).max(LEAST_CLOSE_LOOKS),
             largest: 0.0,
         }
     }

@@ -3,9 +3,12 @@
 //! Past such a node the two sides of a sound model may be far apart, and a fault can hide in that noise. In the pinned
 //! case both sides get the same values there. So its integers must agree exactly, and its floats to within rounding.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
-use super::case::{Case, open_signature};
+use super::{
+    baseline::by_name,
+    case::{Case, open_signature},
+};
 use crate::{
     engine::trial::Named,
     format::onnx::{
@@ -133,7 +136,7 @@ impl<'a> Cuts<'a> {
 
     /// The model cut apart, given the outputs of the [exposed](Self::exposed) one. `None` if they lack a value.
     pub fn pinned(&self, case: &Case, exposed: &Named) -> Option<Case> {
-        let tensors: HashMap<_, _> = exposed.iter().map(|(name, tensor)| (name.as_str(), tensor)).collect();
+        let tensors = by_name(exposed);
         let mut proto = case.model.to_proto();
         let main = proto.graph.get_or_insert_default();
         let mut names = FreshNames::beside(main);

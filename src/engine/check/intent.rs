@@ -2,28 +2,11 @@
 
 use std::collections::HashSet;
 
-use crate::graph::operators::{BodyId, MAIN, NodeId, Operators, ValueId};
+use crate::graph::{
+    operators::{BodyId, MAIN, NodeId, Operators, ValueId},
+    precision::masks,
+};
 
-/// These pass elements on unchanged.
-const MOVERS: &[&str] = &[
-    "Cast",
-    "CastLike",
-    "Concat",
-    "Expand",
-    "Flatten",
-    "Gather",
-    "GatherElements",
-    "GatherND",
-    "Identity",
-    "Reshape",
-    "Slice",
-    "Split",
-    "Squeeze",
-    "Tile",
-    "Transpose",
-    "Trilu",
-    "Unsqueeze",
-];
 /// These write a fill value into chosen places, or read no values at all.
 const FILLERS: &[&str] = &["Where", "Pad", "ScatterElements", "ScatterND", "Shape", "Size", "IsNaN"];
 /// These take an infinity as a bound.
@@ -118,7 +101,7 @@ fn use_by(graph: &Operators, node: NodeId, position: usize, special: Special) ->
     let op = graph.proto(node).op_type();
     match (op, special) {
         _ if FILLERS.contains(&op) => Use::Intended,
-        _ if MOVERS.contains(&op) => Use::PassedOn(special),
+        _ if masks::moves_elements(op) => Use::PassedOn(special),
         (_, Special::Nan) => Use::Arithmetic,
         _ if COMPARERS.contains(&op) => Use::Intended,
         ("Neg", _) => Use::PassedOn(special.negated()),

@@ -15,6 +15,7 @@ use super::{
     diff::{Difference, Options},
     open::{PathError, Target, open_pipeline, unreadable},
     pipeline::{Extent, Pipeline, Request, VARIANT},
+    random::find_made_up,
     recorder::Recorder,
     runtime::{Announce, Settings},
     text::{self, TextComparison},
@@ -99,10 +100,6 @@ fn open_record(file: &Path, side: &Path) -> Result<Record, PathError> {
     Ok(record)
 }
 
-fn is_made_up(warning: &Finding) -> bool {
-    warning.rule == "run/made-up"
-}
-
 /// A pipeline reads its graphs' outputs by name. Who calls a lone model is not known.
 fn lone_model(pipeline: Option<&Arc<dyn Pipeline>>, path: &Path) -> Option<Arc<Model>> {
     let graph = pipeline?.program().graph(0)?;
@@ -143,7 +140,7 @@ impl Runner<'_> {
         }
         warnings.dedup_by(|a, b| a.message == b.message);
         // Seeded values reach few rows of an embedding, and only one side of a Relu.
-        if warnings.iter().any(is_made_up) && difference.first_entry().is_none() {
+        if find_made_up(&warnings).is_some() && difference.first_entry().is_none() {
             let why = "the inputs were made up; give real ones with --input";
             difference
                 .checks

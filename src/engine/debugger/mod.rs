@@ -29,6 +29,7 @@ use super::{
     runtime::{Announce, Settings},
 };
 use crate::{
+    engine::random::find_made_up,
     finding::Finding,
     graph::workflow::{OpKind, Plan, Program, StepId},
 };
@@ -261,7 +262,7 @@ impl Debugger {
 
     /// Whether seeded random values stand in for an input, or did in the run that is replayed.
     pub fn has_made_up_inputs(&self) -> bool {
-        self.invoker.warnings.iter().any(|warning| warning.rule == "run/made-up")
+        find_made_up(&self.invoker.warnings).is_some()
             || self.pipeline.record().is_some_and(|record| record.header.made_up)
     }
 

@@ -13,6 +13,7 @@ use crate::{
         pipeline::{PROMPT, Request},
         probe::Call,
         random,
+        random::find_made_up,
         run::input_fault,
     },
     finding::Finding,
@@ -252,7 +253,7 @@ fn refuse_made_up(debugger: &Debugger) -> Result<(), Finding> {
     if !debugger.has_made_up_inputs() {
         return Ok(());
     }
-    let warning = debugger.invoker.warnings.iter().find(|warning| warning.rule == "run/made-up");
+    let warning = find_made_up(&debugger.invoker.warnings);
     let what = warning.map_or("the record was made with seeded random values", |warning| &warning.message);
     let message = format!("a repair needs real inputs, and {what}");
     Err(Finding::error("repair/made-up", message)

@@ -16,8 +16,6 @@ const SUFFIXES: [&str; 9] = [
 ];
 /// Words that a graph's names and a checkpoint's differ in for nothing.
 const IDLE_WORDS: [&str; 4] = ["", "model", "matmul", "add"];
-/// Where PyTorch's dynamo exporter lists the modules around a node, the outermost first and the operator last.
-const DYNAMO_SCOPES: &str = "pkg.torch.onnx.name_scopes";
 
 /// `model.layers.0.self_attn.q_proj.weight` is the module `layers 0 attn q_proj` and the leaf `weight`.
 #[derive(Clone)]
@@ -97,9 +95,8 @@ pub fn outermost_call(graph: &Operators, mut node: NodeId) -> NodeId {
 pub fn scope_of(graph: &Operators, node: NodeId) -> Vec<String> {
     // A function serves many modules, so the names inside it say nothing.
     let proto = graph.proto(outermost_call(graph, node));
-    if let Some(scopes) = proto.metadata_props.iter().find(|entry| entry.key() == DYNAMO_SCOPES) {
-        let modules: Vec<_> = scopes.value().split('\'').skip(1).step_by(2).collect();
-        return words(modules.iter().nth_back(1).unwrap_or(&""));
+    if let Some(scopes) = proto.dynamo_scopes() {
+        return words(scopes.last().unwrap_or(&""));
     }
     let is_fusion = ["Normalization", "Attention"].iter().any(|op| proto.op_type().ends_with(op));
     match proto.output.first() {

@@ -1,4 +1,4 @@
-//! An operand against a recipe: how far rounding may have moved each value. `docs/trace.md` has the rule.
+//! An operand against a recipe: how far rounding may have moved each value. `docs/trace-onnx.md` has the rule.
 
 use super::{
     operand::{Grid, Operand, Precision},

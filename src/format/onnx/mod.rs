@@ -173,9 +173,14 @@ impl Model {
         ))
     }
 
+    /// Of all the tensors that it stores.
+    pub fn stored_bytes(&self) -> usize {
+        self.tensors().into_iter().filter_map(TensorProto::byte_len).sum()
+    }
+
     /// Whether it stores more than a few constants.
     pub fn has_weights(&self) -> bool {
-        self.tensors().into_iter().filter_map(TensorProto::byte_len).sum::<usize>() > 4 * INLINE_BYTES
+        self.stored_bytes() > 4 * INLINE_BYTES
     }
 
     /// The files of external data, by their locations relative to the model's folder.

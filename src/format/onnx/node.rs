@@ -18,6 +18,19 @@ impl NodeProto {
         self.op_type() == op && plain_domain(self.domain()).is_empty()
     }
 
+    /// The modules around the node, the outermost first, if PyTorch's dynamo exporter has noted them.
+    ///
+    /// Its note ends with the node itself: `['', 'head.0', 'linear']`.
+    pub fn dynamo_scopes(&self) -> Option<Vec<&str>> {
+        let note = self
+            .metadata_props
+            .iter()
+            .find(|entry| entry.key() == "pkg.torch.onnx.name_scopes")?;
+        let mut scopes: Vec<_> = note.value().split('\'').skip(1).step_by(2).collect();
+        scopes.pop();
+        Some(scopes)
+    }
+
     /// With its domain, unless that is the standard one.
     pub fn full_op(&self) -> String {
         match plain_domain(self.domain()) {

@@ -83,6 +83,11 @@ impl Operators {
         holders
     }
 
+    /// The node of the main graph that this one is, or lies in.
+    pub fn outermost(&self, node: NodeId) -> NodeId {
+        self.holders(node).first().copied().unwrap_or(node)
+    }
+
     fn holders_with_iterations(&self, path: &NodePath) -> Vec<(NodeId, Option<u64>)> {
         let mut iterations = path.iterations.iter().copied();
         let holders = self.holders(path.node).into_iter();

@@ -15,25 +15,18 @@ const TYPE_LIMIT: f64 = 1e30;
 /// A positive number makes a mask when it is subtracted. A smaller one is more likely a gain.
 const LEAST_POSITIVE_MASK: f64 = 1e9;
 
-/// Operators whose results are their operands' elements, moved about or chosen among.
+/// Operators whose results are their operands' elements, moved about.
 const MOVERS: &[&str] = &[
     "Cast",
     "CastLike",
-    "Clip",
     "Concat",
-    "Dropout",
     "Expand",
     "Flatten",
     "Gather",
     "GatherElements",
     "GatherND",
     "Identity",
-    "Max",
-    "Min",
-    "Pad",
     "Reshape",
-    "ScatterElements",
-    "ScatterND",
     "Slice",
     "Split",
     "Squeeze",
@@ -41,6 +34,16 @@ const MOVERS: &[&str] = &[
     "Transpose",
     "Trilu",
     "Unsqueeze",
+];
+/// Operators that choose each element of their result among those of their operands.
+const CHOOSERS: &[&str] = &[
+    "Clip",
+    "Dropout",
+    "Max",
+    "Min",
+    "Pad",
+    "ScatterElements",
+    "ScatterND",
     "Where",
 ];
 /// What else a mask is built and applied with.
@@ -97,8 +100,13 @@ pub(super) fn clamped(mask: &Tensor, limit: f32) -> Tensor {
     Tensor::from_f32(mask.shape().to_vec(), mask.to_f32().into_iter().map(clamp))
 }
 
-pub fn only_moves(op: &str) -> bool {
+pub fn moves_elements(op: &str) -> bool {
     MOVERS.contains(&op)
+}
+
+/// Whether the operator computes no new number.
+pub fn only_moves(op: &str) -> bool {
+    moves_elements(op) || CHOOSERS.contains(&op)
 }
 
 /// Whether the operator's result is masked where an operand is.

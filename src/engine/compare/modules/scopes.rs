@@ -4,9 +4,6 @@ use std::collections::{HashMap, HashSet};
 
 use crate::graph::operators::{NodeId, Operators};
 
-/// The `dynamo` exporter lists the modules around a node here, and last the node itself: `['', 'head.0', 'linear']`.
-const SCOPES_KEY: &str = "pkg.torch.onnx.name_scopes";
-
 struct Modules<'a> {
     names: HashSet<&'a str>,
     by_short_name: HashMap<&'a str, Vec<&'a str>>,
@@ -29,9 +26,9 @@ pub fn owners<'a>(graph: &Operators, names: impl Iterator<Item = &'a str>) -> Ve
     }
     let owner = |node| {
         let proto = graph.proto(node);
-        let listed = proto.metadata_props.iter().find(|entry| entry.key() == SCOPES_KEY);
-        listed
-            .and_then(|entry| modules.of_list(entry.value()))
+        proto
+            .dynamo_scopes()
+            .and_then(|scopes| modules.called(scopes.last()?))
             .or_else(|| modules.of_path(proto.name()))
             .or_else(|| modules.of_weights(graph, node))
     };
@@ -58,11 +55,6 @@ impl<'a> Modules<'a> {
         starts
             .map(|start| &name[start..])
             .find_map(|rest| self.names.get(rest).copied())
-    }
-
-    fn of_list(&self, list: &str) -> Option<&'a str> {
-        let scopes: Vec<_> = list.split('\'').skip(1).step_by(2).collect();
-        self.called(scopes.iter().rev().nth(1)?)
     }
 
     /// The TorchScript exporter names a node `/encoder/layer.0/act_1/Relu`, where `_1` marks a second call.

@@ -110,8 +110,7 @@ impl<'a> Sightings<'a> {
         };
         // The verdict comes from the run of the whole graph. If a node fails here, the later modules are not found.
         let swept = prober.sweep(call.inputs.clone(), &graph.main().order, &mut each_node(visit));
-        let outermost = |node: NodeId| graph.holders(node).first().copied().unwrap_or(node);
-        sightings.failing = swept.err().map(|failure| outermost(failure.path.node));
+        sightings.failing = swept.err().map(|failure| graph.outermost(failure.path.node));
         runner.options.progress.advance(0)?;
         Ok(sightings)
     }

@@ -101,10 +101,7 @@ pub fn gather(
         given.insert(name.into(), tensor);
     }
     if !made_up.is_empty() {
-        warnings.push(Finding::warning(
-            "run/made-up",
-            format!("seeded random values stand in for {}", listed(made_up)),
-        ));
+        warnings.push(random::made_up_warning(made_up));
     }
     Ok(given)
 }
