@@ -12,3 +12,26 @@ mod tensor;
 mod views;
 
 pub use cli::main;
+
+/// What `benches/speed` measures from inside. It is no promise, and changes with the code.
+#[doc(hidden)]
+pub mod measured {
+    pub use crate::{
+        engine::{
+            Interrupt, Progress,
+            debugger::{Debugger, Goal, Stop, Stride},
+            pipeline::{Extent, Request, flag_named, recognise},
+            runtime::Settings,
+            weights::artifacts::file_digest,
+        },
+        format::{
+            files::Mapped,
+            onnx::{
+                GraphDim, Model, Signature,
+                proto::{GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto},
+            },
+            record::Record,
+        },
+        tensor::{DType, Tensor, brief, byte_size, duration},
+    };
+}

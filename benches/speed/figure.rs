@@ -2,7 +2,7 @@
 
 use std::{fmt, time::Duration};
 
-use crate::tensor::{brief, byte_size, duration};
+use lineage_tui::measured::{brief, byte_size, duration};
 
 #[derive(Clone, Copy)]
 pub enum Amount {

@@ -6,17 +6,12 @@ use std::{
     path::Path,
 };
 
+use lineage_tui::measured::{
+    DType, GraphDim, GraphProto, Model, ModelProto, NodeProto, Signature, TensorProto, ValueInfoProto,
+};
 use prost::Message;
 
-use crate::{
-    format::onnx::{
-        GraphDim, Model, Signature,
-        proto::{GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto},
-    },
-    in_project,
-    tensor::DType,
-    text_of,
-};
+use crate::{in_project, text_of};
 
 const WEIGHT_BYTES: usize = 4_000_000;
 

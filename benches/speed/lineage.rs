@@ -6,12 +6,11 @@ use std::{
     process::Command,
 };
 
+use lineage_tui::measured::{Mapped, Progress, file_digest};
 use serde_json::{Map, Value, json};
 
 use crate::{
-    engine::{Progress, weights::artifacts::file_digest},
     figure::{self, Target, mebibytes},
-    format::files::Mapped,
     in_project,
     process::{BINARY, best_of, cost},
     shared, text_of, timed,

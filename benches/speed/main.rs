@@ -2,16 +2,6 @@
 //!
 //! `cargo bench -- WORD…` runs only the parts whose title has one of the words.
 
-// The library keeps its layers private, so they are compiled in here once more.
-#[path = "../../src"]
-#[allow(unused)]
-mod layers {
-    pub mod engine;
-    pub mod finding;
-    pub mod format;
-    pub mod graph;
-    pub mod tensor;
-}
 #[path = "../../tests/outside/terminal.rs"]
 #[allow(unused)]
 mod terminal;
@@ -31,8 +21,6 @@ use std::{
     path::{Path, PathBuf},
     time::{Duration, Instant},
 };
-
-use layers::*;
 
 /// The demo's usual number, and ten times that.
 const STEPS: [usize; 2] = [20, 200];

@@ -2,6 +2,9 @@
 
 use std::{collections::HashMap, fmt::Debug, path::Path, sync::Arc, thread, time::Duration};
 
+use lineage_tui::measured::{
+    DType, Debugger, Extent, Goal, Interrupt, Request, Settings, Stop, Stride, Tensor, flag_named, recognise,
+};
 use ort::{
     session::Session,
     value::{DynTensor, PrimitiveTensorElementType},
@@ -9,16 +12,8 @@ use ort::{
 
 use crate::{
     STEPS,
-    engine::{
-        Interrupt,
-        debugger::{Debugger, Goal, Stop, Stride},
-        pipeline::{Extent, Request, recognise},
-        runtime::Settings,
-    },
     figure::{self, Amount, Target},
-    in_project, interface, medians, shared,
-    tensor::{DType, Tensor},
-    text_of, timed,
+    in_project, interface, medians, shared, text_of, timed,
 };
 
 fn to_ort(tensor: &Tensor) -> DynTensor {
@@ -144,7 +139,7 @@ pub fn all(_: &Path) {
 
 fn with_bare_calls(folder: &str, steps: usize) -> (Debugger, Request, Bare) {
     let (mut debugger, request) = open(folder, None);
-    let request = request.with(crate::engine::pipeline::flag_named("steps").unwrap(), steps.to_string());
+    let request = request.with(flag_named("steps").unwrap(), steps.to_string());
     let bare = Bare::record(&mut debugger, &request);
     (debugger, request, bare)
 }

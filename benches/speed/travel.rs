@@ -2,6 +2,8 @@
 
 use std::{fs, path::Path};
 
+use lineage_tui::measured::flag_named;
+
 use crate::{
     STEPS,
     figure::{self, Target, mebibytes},
@@ -23,7 +25,7 @@ pub fn history(scratch: &Path) {
     let (demo, counter) = (in_project("fixtures/shapes"), in_project("fixtures/counter"));
     for steps in STEPS {
         let ((mut keeping, request), (mut plain, _)) = (open(&demo, Some(1 << 30)), open(&demo, None));
-        let request = request.with(crate::engine::pipeline::flag_named("steps").unwrap(), steps.to_string());
+        let request = request.with(flag_named("steps").unwrap(), steps.to_string());
         let times = medians(rounds(steps), || whole_run(&mut keeping, &request), || whole_run(&mut plain, &request));
         figure::times(&format!("the demo, {steps} steps, against no history"), times, Target::Ratio(1.05));
     }

@@ -2,9 +2,10 @@
 
 use std::{path::Path, time::Duration};
 
+use lineage_tui::measured::Record;
+
 use crate::{
     figure::{self, Target, milliseconds},
-    format::record::Record,
     in_project, in_turns,
     interface::{answer, open, time_to},
     process::{BINARY, PYTHON, cost, prepared},
