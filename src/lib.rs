@@ -18,10 +18,9 @@ pub use cli::main;
 pub mod measured {
     pub use crate::{
         engine::{
-            Interrupt, Progress,
             debugger::{Debugger, Goal, Stop, Stride},
             pipeline::{Extent, Request, flag_named, recognise},
-            runtime::Settings,
+            task::{Context, Interrupt, Progress, Settings},
             weights::artifacts::file_digest,
         },
         format::{

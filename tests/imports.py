@@ -22,7 +22,7 @@ LAYERS = ["cli", "views", "app", "engine", "graph", "format", "finding", "tensor
 
 # The only modules that may use each of these crates.
 CRATE_USERS = {
-    "ort": ["engine::runtime"],
+    "ort": ["engine::runtime::onnx"],
     "ratatui": ["cli", "views"],
     "ratatui_image": ["cli"],
     "crossterm": ["cli", "app"],

@@ -138,7 +138,7 @@ impl App {
         let Some(tree) = self.tabs.get_mut(pane.tab()).and_then(|tab| tab.tree(pane)) else {
             return false;
         };
-        if tree.leaf(row).is_some() && fold != Some(true) {
+        if tree.is_leaf(row) && fold != Some(true) {
             self.shell.next_pane(1);
         } else {
             self.shell.select(pane, tree.fold(row, fold));

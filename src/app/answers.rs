@@ -9,7 +9,7 @@ use super::{
 use crate::{
     app::{Pane, record_tab::RecordTab},
     engine::{
-        compare::{Compared, QuestionError},
+        diagnose::diff::{Compared, QuestionError},
         jobs::{Answer, JobError},
         worker::Report,
     },

@@ -2,14 +2,15 @@
 
 use super::{Acted, Action, App, Link, Pane, Tab, findings_tab};
 use crate::{
+    engine::catalogue::{rule_named, rules},
     engine::{
-        compare::Question,
         debugger::{Goal, Stride},
+        diagnose::diff::Question,
         jobs::Job,
         open::Opener,
         worker::Task,
     },
-    finding::{did_you_mean, rule, rules},
+    finding::did_you_mean,
     format::files::{has_extension, typed_path},
 };
 
@@ -137,7 +138,7 @@ pub fn completions(app: &App, line: &str) -> Vec<String> {
     let tabs = &app.tabs;
     let mut words: Vec<String> = match find(line).map(|verb| verb.arguments) {
         _ if !line.trim_start().contains(' ') => VERBS.iter().map(|verb| verb.name.into()).collect(),
-        Some("RULE") => rules().map(|rule| rule.id.into()).collect(),
+        Some("RULE") => rules().iter().map(|rule| rule.id.into()).collect(),
         Some("[WORDS]") if is_about_census(app) => tabs.census.iter().flat_map(|tab| tab.filter_words()).collect(),
         Some("[WORDS]") => tabs
             .lineage
@@ -317,7 +318,7 @@ fn repair(app: &mut App, text: &str) -> Acted {
 }
 
 fn explain(app: &mut App, id: &str) -> Acted {
-    let rule = rule(id).ok_or_else(|| format!("there is no rule `{id}`; Tab completes"))?;
+    let rule = rule_named(id).ok_or_else(|| format!("there is no rule `{id}`; Tab completes"))?;
     app.shell.list(id, findings_tab::rule_rows(rule));
     Ok(())
 }

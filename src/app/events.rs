@@ -6,11 +6,11 @@ use crossterm::event::{KeyEvent, MouseEvent};
 
 use crate::{
     engine::{
-        Progress,
-        diff::Tolerance,
+        diagnose::diff::runs::Tolerance,
         jobs::{Answer, Job, JobError},
         open::Opener,
         pipeline::Pipeline,
+        task::Progress,
         worker::{Order, Report},
     },
     graph::workflow::Program,

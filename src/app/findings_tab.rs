@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     engine::{jobs::Job, open::Opened},
-    finding::{Excerpt, Finding, Place, Rule, Unchecked, accepted, rule},
+    finding::{Excerpt, Finding, Place, Rule, Unchecked, accepted},
 };
 
 pub struct FindingsTab {
@@ -33,7 +33,7 @@ impl TabState for FindingsTab {
 
     fn searchable(&self, shell: &Shell) -> Choices {
         let choice = |(index, finding): (usize, &Finding)| {
-            Choice::new(&format!("{} {:.200}", finding.rule, finding.message), "", Link::Finding(index))
+            Choice::new(&format!("{} {:.200}", finding.rule.id, finding.message), "", Link::Finding(index))
         };
         shell.findings.all().iter().enumerate().map(choice).collect()
     }
@@ -173,8 +173,8 @@ impl FindingsTab {
                 .map(|help| Row::prose("help: ", Tone::Accent).then(help, Tone::Plain)),
         );
         rows.extend(finding.related.iter().flat_map(|(place, label)| source_rows(place, 0, label)));
-        rows.extend([Row::blank(), Row::heading(finding.rule)]);
-        rows.extend(rule(finding.rule).into_iter().flat_map(rule_rows));
+        rows.extend([Row::blank(), Row::heading(finding.rule.id)]);
+        rows.extend(rule_rows(finding.rule));
         rows
     }
 }
@@ -187,7 +187,7 @@ fn finding_row(finding: &Finding) -> Row {
         .map(Place::line_column)
         .map(|(line, column)| format!("{line}:{column}"));
     let row = Row::of(if finding.follows { "  └ " } else { "" }, Tone::Dim)
-        .then(format!("{mark} {} ", finding.rule), tone)
+        .then(format!("{mark} {} ", finding.rule.id), tone)
         .then(format!(" {}", finding.message), Tone::Plain);
     row.right(place.unwrap_or_default(), Tone::Dim)
 }

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     engine::{
-        diff::{Difference, Gap, Measure, OperatorGap, Role},
+        diagnose::diff::runs::{Difference, Gap, Measure, OperatorGap, Role},
         jobs::Job,
     },
     finding::{Checks, Conclusion, Verdict},

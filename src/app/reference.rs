@@ -25,7 +25,7 @@ mod tests {
     use std::fmt::Write;
 
     use super::*;
-    use crate::finding::rules;
+    use crate::engine::catalogue::rules;
 
     fn assert_page_is(name: &str, text: &str) {
         let path = format!("{}/docs/{name}", env!("CARGO_MANIFEST_DIR"));
@@ -58,11 +58,12 @@ mod tests {
 
     #[test]
     fn the_rule_reference_is_current() {
-        let mut page =
-            "# Rules\n\nMade from `src/finding/rules/`. `lineage-tui explain RULE` adds what a rule protects, \
+        let mut page = "# Rules\n\n`lineage-tui explain RULE` adds what a rule protects, \
             its usual cause and how to fix it.\n\n| rule | fires when |\n|---|---|\n"
-                .to_owned();
-        rules().for_each(|rule| writeln!(page, "| `{}` | {} |", rule.id, rule.fires_when).unwrap());
+            .to_owned();
+        rules()
+            .iter()
+            .for_each(|rule| writeln!(page, "| `{}` | {} |", rule.id, rule.fires_when).unwrap());
         assert_page_is("rules.md", &page);
     }
 }

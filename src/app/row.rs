@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use crate::{
+    engine::diagnose::trace::onnx::SourceId,
     format::{onnx::Model, record::Port},
     graph::{
         lineage::Vertex,
-        operators::NodeId,
+        operators::{self, NodeId},
         workflow::{ComponentId, StepId, ValueId},
     },
     tensor::{Tensor, brief},
@@ -86,15 +87,15 @@ pub enum Link {
     /// A tensor whose statistics are still to be made, with its name.
     Unmeasured(String, Tensor),
     /// An initializer of the graph on screen, by its value.
-    Stored(usize),
+    Stored(operators::ValueId),
     /// A value inside the probed invocation, and a tensor in the record.
-    Probed(usize),
+    Probed(operators::ValueId),
     Recorded(Box<Port>),
     /// Starts or stops watching the value of this name inside a component's graph.
     Watch(ComponentId, String),
     /// The same graph's initializer in the Results tab of its trace, and a tensor of that checkpoint.
     TracedWeight(usize),
-    Source(usize),
+    Source(SourceId),
     /// A traced tensor, or with `true` what its source gives.
     Traced(usize, bool),
     /// A `:` command to carry out, and one to offer for editing.

@@ -1,7 +1,7 @@
 //! What every tab can do.
 
 use crate::{
-    app::{Acted, Action, Link, Pane, Row, Rows, Shell, search::Choices, tree::Tree},
+    app::{Acted, Action, Link, Pane, Row, Rows, Shell, search::Choices, tree::Foldable},
     finding::Finding,
 };
 
@@ -41,7 +41,7 @@ pub trait TabState {
     }
 
     /// The tree that the pane shows, if it shows one.
-    fn tree(&mut self, _pane: Pane) -> Option<&mut Tree> {
+    fn tree(&mut self, _pane: Pane) -> Option<&mut dyn Foldable> {
         None
     }
 

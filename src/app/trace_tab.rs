@@ -8,8 +8,8 @@ use super::{
 };
 use crate::{
     engine::{
+        diagnose::trace::gguf::{BLIND_SPOT, Grade, Outcome, Trace, layer_of},
         jobs::Job,
-        trace::{BLIND_SPOT, Grade, Outcome, Trace, layer_of},
     },
     finding::Finding,
     tensor::{Scalar, brief},

@@ -9,13 +9,12 @@ const MAX_DEPTH: usize = 24;
 const OPENING_ROWS: usize = 40;
 const FEW_ROOTS: usize = 3;
 
-#[derive(Default)]
-pub struct Tree {
+pub struct Tree<Item = usize> {
     entries: Vec<Entry>,
     /// The entries that are not inside a folded one.
     visible: Vec<usize>,
     /// In the order of the tree.
-    items: Vec<usize>,
+    items: Vec<Item>,
 }
 
 struct Entry {
@@ -56,9 +55,27 @@ pub fn sort_numbered<'a, T>(items: &mut [T], name: impl Fn(&T) -> &'a str) {
     }
 }
 
-impl Tree {
+/// What keys do to a tree, whatever its items are.
+pub trait Foldable {
+    fn is_leaf(&self, row: usize) -> bool;
+
+    /// `None` toggles. Folding what is not open goes to its folder. Gives the row to select.
+    fn fold(&mut self, row: usize, fold: Option<bool>) -> usize;
+}
+
+impl<Item> Default for Tree<Item> {
+    fn default() -> Self {
+        Self {
+            entries: Vec::new(),
+            visible: Vec::new(),
+            items: Vec::new(),
+        }
+    }
+}
+
+impl<Item: Copy + PartialEq> Tree<Item> {
     /// Keeps the order of the names, so only neighbours share a folder.
-    pub fn new(names: &[(&str, usize)], separator: char) -> Self {
+    pub fn new(names: &[(&str, Item)], separator: char) -> Self {
         let mut tree = Self {
             items: names.iter().map(|&(_, item)| item).collect(),
             ..Self::default()
@@ -86,7 +103,7 @@ impl Tree {
     /// The names in the range share their first `shared` bytes.
     fn grow(
         &mut self,
-        names: &[(&str, usize)],
+        names: &[(&str, Item)],
         separator: char,
         range: Range<usize>,
         shared: usize,
@@ -156,11 +173,11 @@ impl Tree {
     }
 
     /// Every item in or under the row.
-    pub fn items(&self, row: usize) -> &[usize] {
+    pub fn items(&self, row: usize) -> &[Item] {
         self.entry(row).map_or(&[], |entry| &self.items[entry.items.clone()])
     }
 
-    pub fn leaf(&self, row: usize) -> Option<usize> {
+    pub fn leaf(&self, row: usize) -> Option<Item> {
         self.entry(row)
             .filter(|entry| entry.is_open.is_none())
             .map(|entry| self.items[entry.items.start])
@@ -182,8 +199,27 @@ impl Tree {
         }
     }
 
-    /// `None` toggles. Folding what is not open goes to its folder. Gives the row to select.
-    pub fn fold(&mut self, row: usize, fold: Option<bool>) -> usize {
+    /// Unfolds what hides the item, and gives its row.
+    pub fn reveal(&mut self, item: Item) -> Option<usize> {
+        let leaf = self
+            .entries
+            .iter()
+            .position(|entry| entry.is_open.is_none() && self.items[entry.items.start] == item)?;
+        let mut above = self.entries[leaf].parent;
+        while let Some(folder) = above {
+            (self.entries[folder].is_open, above) = (Some(true), self.entries[folder].parent);
+        }
+        self.refresh();
+        self.visible.binary_search(&leaf).ok()
+    }
+}
+
+impl<Item: Copy + PartialEq> Foldable for Tree<Item> {
+    fn is_leaf(&self, row: usize) -> bool {
+        self.leaf(row).is_some()
+    }
+
+    fn fold(&mut self, row: usize, fold: Option<bool>) -> usize {
         let Some(&index) = self.visible.get(row) else {
             return row;
         };
@@ -196,20 +232,6 @@ impl Tree {
         self.entries[index].is_open = is_open.map(|is_open| !fold.unwrap_or(is_open));
         self.refresh();
         row
-    }
-
-    /// Unfolds what hides the item, and gives its row.
-    pub fn reveal(&mut self, item: usize) -> Option<usize> {
-        let leaf = self
-            .entries
-            .iter()
-            .position(|entry| entry.is_open.is_none() && self.items[entry.items.start] == item)?;
-        let mut above = self.entries[leaf].parent;
-        while let Some(folder) = above {
-            (self.entries[folder].is_open, above) = (Some(true), self.entries[folder].parent);
-        }
-        self.refresh();
-        self.visible.binary_search(&leaf).ok()
     }
 }
 

@@ -6,7 +6,7 @@ use super::{
     Acted, Link, Pane, Row, Rows, Shell, TabState, Tone,
     search::{Choice, Choices},
     shell::Check,
-    tree::{Tree, natural_order},
+    tree::{Foldable, Tree, natural_order},
 };
 use crate::{
     engine::{
@@ -183,7 +183,7 @@ impl TabState for WeightsTab {
         Some(Link::Row(Pane::Tensors, self.set.entries().position(|entry| entry.name == *name)?))
     }
 
-    fn tree(&mut self, pane: Pane) -> Option<&mut Tree> {
+    fn tree(&mut self, pane: Pane) -> Option<&mut dyn Foldable> {
         (pane == Pane::Tensors).then_some(&mut self.tree)
     }
 

@@ -1,21 +1,21 @@
 //! `bisect`
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use serde::Serialize;
 
 use super::{
     CommandResult,
     args::Bisect,
-    progress::with_bar,
-    report::{self, Outcome, Usage, tell, write_failure},
+    progress::{context, with_bar},
+    report::{self, Outcome, Usage, write_failure},
     run::open_runnable,
 };
 use crate::{
     engine::{
-        bisect::{self, Bisection, Bisector, Options, Symptom},
         debugger::Debugger,
-        runtime::{Announce, Optimize, Settings},
+        diagnose::bisect::{self, Bisection, Bisector, Options, Symptom},
+        task::{Optimize, Settings},
     },
     finding::listed,
 };
@@ -55,13 +55,13 @@ pub fn bisect(arguments: &Bisect) -> CommandResult {
         anonymises: arguments.anonymise,
         time_limit: Duration::from_secs(arguments.time_limit),
     };
-    let announce: Announce = Arc::new(tell);
+
     let mut findings = Vec::new();
     let mut unwritable = None;
     let searched = with_bar("bisecting", |progress| {
         // The run only leads up to each invocation, and must not meet the fault on the way.
         let plain = Settings { optimize: Optimize::None, ..settings.clone() };
-        let mut debugger = Debugger::new(pipeline, plain, progress.interrupt.clone(), announce.clone());
+        let mut debugger = Debugger::new(pipeline, context(plain, progress).uncounted());
         let started = debugger.start(&request);
         findings.append(&mut debugger.invoker.warnings);
         unwritable = arguments
@@ -70,9 +70,7 @@ pub fn bisect(arguments: &Bisect) -> CommandResult {
             .and_then(|folder| bisect::check_writable(folder).err());
         let bisector = Bisector {
             options: &options,
-            settings: &settings,
-            progress,
-            announce: &announce,
+            context: &context(settings.clone(), progress),
         };
         Ok(started.and_then(|()| {
             if unwritable.is_some() {

@@ -10,9 +10,9 @@ use serde::Serialize;
 use super::{CommandResult, Outcome, args::Check, progress::with_bar, report};
 use crate::{
     engine::{
-        Cancelled, Progress,
         open::{Opened, Target, open_pipeline},
         pipeline::Extent,
+        task::{Cancelled, Progress},
         weights::{self, verdict_word},
     },
     finding::{Checks, Claim, Finding, Unchecked, Verdict, accepted},
@@ -153,7 +153,7 @@ impl report::Report for Report {
         let mut lines = self.coverage.clone();
         lines.push(format!("{}: {} ({counts})", self.path.display(), self.headline));
         if let Some(finding) = self.findings.first() {
-            lines.push(format!("`lineage-tui explain {}` says more about that rule.", finding.rule));
+            lines.push(format!("`lineage-tui explain {}` says more about that rule.", finding.rule.id));
         }
         lines
     }

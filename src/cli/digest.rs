@@ -18,7 +18,10 @@ use crate::{
         onnx::{Model, is_model_name},
         weights::{WeightSet, is_checkpoint},
     },
-    graph::lineage::Lineage,
+    graph::{
+        lineage::{Lineage, rules::catalogue::header::NO_SUCH_ITEM},
+        operators::rules::ONNX_UNREADABLE,
+    },
     tensor::{byte_size, counted, dims},
 };
 
@@ -109,11 +112,11 @@ fn of_manifest(lineage: &Lineage, stored: &[String]) -> Result<Outcome, Finding>
         let stored_payload_bytes = match lineage.stored_payload_bytes(stored) {
             Ok(bytes) => Some(bytes),
             Err(error) if stored.is_empty() => {
-                findings.push(Finding::warning("manifest/no-such-item", error.to_string()));
+                findings.push(Finding::warning(&NO_SUCH_ITEM, error.to_string()));
                 checks.add("the stored payload", Verdict::Unchecked(error.to_string()));
                 None
             }
-            Err(error) => return Err(Finding::error("manifest/no-such-item", error.to_string())),
+            Err(error) => return Err(Finding::error(&NO_SUCH_ITEM, error.to_string())),
         };
         let is_about_payload = !stored.is_empty();
         parts = Some(ManifestParts {
@@ -151,7 +154,7 @@ fn of_weights(set: &WeightSet) -> Result<Outcome, Finding> {
 
 fn of_model(path: &Path) -> Result<Outcome, Finding> {
     let model = Model::open(path).map_err(|why| {
-        Finding::error("onnx/unreadable", format!("{} cannot be read: {why}", path.display()))
+        Finding::error(&ONNX_UNREADABLE, format!("{} cannot be read: {why}", path.display()))
             .about(path.display().to_string())
     })?;
     let mut checks = Checks::default();

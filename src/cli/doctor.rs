@@ -1,23 +1,14 @@
 //! `doctor`
 
-use std::{
-    io::{self, IsTerminal},
-    sync::Arc,
-};
+use std::io::{self, IsTerminal};
 
 use serde::Serialize;
 
-use super::{
-    Outcome,
-    args::Pictures,
-    interface,
-    look::look,
-    report::{self, tell},
-};
+use super::{Outcome, args::Pictures, interface, look::look, progress::context, report};
 use crate::{
     engine::{
-        Interrupt,
-        runtime::{Announce, Runtime, Settings},
+        runtime::onnx::Runtime,
+        task::{Progress, Settings},
     },
     views::Colours,
 };
@@ -46,8 +37,8 @@ struct Terminal {
 
 pub fn doctor(offline: bool) -> Outcome {
     let settings = Settings { threads: Some(1), offline, ..Settings::default() };
-    let announce: Announce = Arc::new(tell);
-    let found = Runtime::get(&settings, &Interrupt::default(), &announce);
+
+    let found = Runtime::get(&context(settings, &Progress::default()));
     let runtime = found.as_ref().ok();
     let report = Report {
         runtime: runtime.map(|runtime| Library {

@@ -3,26 +3,29 @@
 use serde::Serialize;
 
 use super::{CommandResult, Outcome, Usage, report::Report};
-use crate::finding::{Rule, did_you_mean, rules};
+use crate::{
+    engine::catalogue::{rule_named, rules},
+    finding::{Rule, did_you_mean},
+};
 
 #[derive(Serialize)]
 struct Catalogue {
-    rules: Vec<Rule>,
+    rules: Vec<&'static Rule>,
 }
 
 pub fn explain(id: Option<&str>) -> CommandResult {
     let Some(id) = id.map(str::to_lowercase) else {
-        return Ok(Outcome::of(&Catalogue { rules: rules().collect() }));
+        return Ok(Outcome::of(&Catalogue { rules: rules() }));
     };
-    let rule = rules().find(|rule| rule.id == id).ok_or_else(|| unknown_rule(&id))?;
-    Ok(Outcome::of(&rule))
+    let rule = rule_named(&id).ok_or_else(|| unknown_rule(&id))?;
+    Ok(Outcome::of(rule))
 }
 
 fn unknown_rule(id: &str) -> Usage {
-    let longer = rules().find(|rule| rule.id.ends_with(&format!("/{id}")));
+    let longer = rules().into_iter().find(|rule| rule.id.ends_with(&format!("/{id}")));
     let hint = match longer {
         Some(rule) => Some(format!("did you mean `{}`?", rule.id)),
-        None => did_you_mean(id, rules().map(|rule| rule.id)),
+        None => did_you_mean(id, rules().into_iter().map(|rule| rule.id)),
     };
     Usage(format!(
         "there is no rule `{id}`; {}",

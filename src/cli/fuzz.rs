@@ -15,12 +15,14 @@ use fastrand::Rng;
 use super::{args::LineageOptions, report};
 use crate::{
     engine::{
-        Progress,
+        census::{self, Reading},
         debugger::Condition,
-        diff::{Difference, Options, Tolerance},
-        fold::{self, Reading},
+        diagnose::{
+            diff::runs::{Difference, Options, Tolerance},
+            trace::gguf::Trace,
+        },
         pipeline::{Extent, PROMPT, Request, recognise},
-        trace::Trace,
+        task::{Context, Progress, Settings},
         weights,
     },
     format::{
@@ -146,8 +148,8 @@ fn open(path: &Path) -> bool {
         let Ok(Reading { census, .. }) = Reading::take(subject, 1 << 20) else {
             continue;
         };
-        (0..census.rulings.len()).for_each(|node| drop(census.why(node)));
-        _ = fold::write(&census, &path.with_file_name("folded.onnx"));
+        census.rulings.keys().for_each(|node| drop(census.why(node)));
+        _ = census::write(&census, &path.with_file_name("folded.onnx"));
     }
     opened
         .weights
@@ -298,8 +300,8 @@ fn records() {
         let record = crate::format::record::Record::open(file).unwrap();
         let options = Options {
             tolerance: Tolerance::default(),
-            progress: &Progress::default(),
-            rerun: None,
+            may_rerun: false,
+            context: &Context::silent(Settings::default(), Progress::default()),
         };
         let difference = Difference::between(&record, &fixture("records/version-1.run"), &options).unwrap();
         !difference.checks.conclusion().is_failure()

@@ -1,16 +1,19 @@
 //! A long job on the command line: a progress bar, and Ctrl-C to call it off.
 
 use std::{
-    sync::mpsc::{self, RecvTimeoutError},
+    sync::{
+        Arc,
+        mpsc::{self, RecvTimeoutError},
+    },
     thread,
     time::Duration,
 };
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::signals;
+use super::{report::tell, signals};
 use crate::{
-    engine::{Cancelled, Progress},
+    engine::task::{Cancelled, Context, Progress, Settings, rules::RUN_INTERRUPTED},
     finding::{Finding, printable},
 };
 
@@ -40,6 +43,11 @@ pub fn with_bar<T>(label: &'static str, work: impl FnOnce(&Progress) -> Result<T
     drop(running);
     _ = painter.join();
     result.map_err(|Cancelled| {
-        Finding::error("run/interrupted", format!("{label} was stopped by a signal, so its work is unfinished"))
+        Finding::error(&RUN_INTERRUPTED, format!("{label} was stopped by a signal, so its work is unfinished"))
     })
+}
+
+/// What is announced goes to standard error.
+pub fn context(settings: Settings, progress: &Progress) -> Context {
+    Context::new(settings, progress.clone(), Arc::new(tell))
 }

@@ -15,7 +15,7 @@ use super::{
     signals,
 };
 use crate::{
-    engine::program::{Hook, Limits, Models, Recording, Written},
+    engine::record::python::{Hook, Limits, Models, Recording, Written},
     format::files::{self, Content},
     tensor::counted,
 };

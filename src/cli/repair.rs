@@ -1,20 +1,19 @@
 //! `repair`
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 use serde::Serialize;
 
 use super::{
     CommandResult, args,
     interface::read_lines,
-    progress::with_bar,
-    report::{self, Outcome, Usage, tell, write_failure},
+    progress::{context, with_bar},
+    report::{self, Outcome, Usage, write_failure},
 };
 use crate::{
     engine::{
-        compare::QuestionError,
+        diagnose::diff::QuestionError,
         repair::{self, Layer, Part, Point, Question, Repair, RunOutput, Score, Target},
-        runtime::Announce,
     },
     tensor::{byte_size, counted},
 };
@@ -91,8 +90,7 @@ pub fn repair(arguments: &args::Repair) -> CommandResult {
         return write_failure(error);
     }
 
-    let announce: Announce = Arc::new(tell);
-    let answered = with_bar("repairing", |progress| Ok(question.answer(&settings, progress, &announce)));
+    let answered = with_bar("repairing", |progress| Ok(question.answer(&context(settings, progress))));
     let repair = match answered.unwrap_or_else(|finding| Err(finding.into())) {
         Ok(repair) => repair,
         Err(QuestionError::Refused(findings)) => return Ok(Outcome::of(&Report::default()).with_findings(findings)),

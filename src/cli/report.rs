@@ -158,9 +158,9 @@ fn place_json(place: &Place) -> Value {
 
 fn finding_json(finding: &Finding) -> Value {
     let mut object = finding.place.as_ref().map_or(json!({}), place_json);
-    let subject = finding.subject.as_deref().or(finding.path.is_none().then_some(finding.rule));
+    let subject = finding.subject.as_deref().or(finding.path.is_none().then_some(finding.rule.id));
     let texts = [
-        ("rule", Some(finding.rule)),
+        ("rule", Some(finding.rule.id)),
         ("severity", Some(finding.severity.name())),
         ("message", Some(&finding.message)),
         ("path", finding.path.as_deref()),
@@ -240,7 +240,7 @@ pub(super) fn render(finding: &Finding, consequences: &[Finding], renderer: &Ren
     } else {
         Level::WARNING
     };
-    let mut group = Group::with_title(level.primary_title(printable(&finding.message)).id(finding.rule));
+    let mut group = Group::with_title(level.primary_title(printable(&finding.message)).id(finding.rule.id));
     let own = finding
         .place
         .iter()
@@ -272,7 +272,7 @@ pub(super) fn render(finding: &Finding, consequences: &[Finding], renderer: &Ren
     let following = consequences
         .iter()
         .take(CONSEQUENCES_SHOWN)
-        .map(|other| format!("so too {}: {}", other.rule, other.message));
+        .map(|other| format!("so too {}: {}", other.rule.id, other.message));
     let more = (consequences.len() > CONSEQUENCES_SHOWN)
         .then(|| format!("and {} more that follow from this", consequences.len() - CONSEQUENCES_SHOWN));
     let group = group.elements(

@@ -29,7 +29,7 @@ pub fn seal(manifest: &Path, out: &Path) -> CommandResult {
         return report::write_failure(error);
     }
     let mut findings = lineage.findings;
-    findings.retain(|finding| !finding.rule.starts_with("manifest/seal-"));
+    findings.retain(|finding| !finding.rule.id.starts_with("manifest/seal-"));
     let report = Report {
         manifest_sha256: lineage.seal.to_string(),
         path: out,

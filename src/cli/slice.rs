@@ -9,7 +9,7 @@ use crate::{
     app::wires,
     engine::open::open_manifest,
     finding::{Finding, accepted, did_you_mean},
-    graph::lineage::{Item, Lineage, Slice, Vertex},
+    graph::lineage::{Item, Lineage, Slice, Vertex, rules::catalogue::header::NO_SUCH_ITEM},
 };
 
 #[derive(Serialize)]
@@ -44,7 +44,7 @@ pub fn slice(manifest: &Path, name: &str) -> CommandResult {
 }
 
 fn name_of(lineage: &Lineage, node: Vertex) -> &str {
-    &lineage.manifest().nodes[node].semantic_name
+    &lineage.nodes()[node].semantic_name
 }
 
 fn no_such_source(lineage: &Lineage, name: &str) -> Finding {
@@ -55,7 +55,7 @@ fn no_such_source(lineage: &Lineage, name: &str) -> Finding {
         Some(source) => Some(format!("that is a node's id; its source is `{}`", name_of(lineage, source))),
         None => did_you_mean(name, lineage.sources().map(|source| name_of(lineage, source))),
     };
-    Finding::error("manifest/no-such-item", format!("no source has the name `{name}`"))
+    Finding::error(&NO_SUCH_ITEM, format!("no source has the name `{name}`"))
         .about(name)
         .help(help)
 }

@@ -17,10 +17,12 @@ use super::{
 use crate::{
     cli::Usage,
     engine::{
+        diagnose::trace::{
+            gguf::{BLIND_SPOT, Grade, Trace, check_manifest_writable},
+            onnx::{self, GraphTrace, TraceInputs, Traced, graph_files},
+        },
         jobs::Job,
         open::{Opened, Opener, short_name},
-        trace::{BLIND_SPOT, Grade, Trace, check_manifest_writable},
-        trace_onnx::{self, GraphTrace, TraceInputs, Traced, graph_files},
     },
     finding::{Finding, accepted},
     graph::operators::Operators,
@@ -199,7 +201,7 @@ impl<'a> Report<'a> {
                 .collect(),
             left_out: trace.left_out(),
             left_out_line: trace.left_out_line(),
-            caveat: trace_onnx::BLIND_SPOT,
+            caveat: onnx::BLIND_SPOT,
             worst: (0..trace.weights.len())
                 .filter(|&index| trace.weights[index].grade != Grade::Identical)
                 .take(SHOWN)

@@ -1,13 +1,13 @@
 //! Refusals as data: one type that renders as a pane, as compiler-style text and as JSON.
 
-mod catalogue;
+mod rule;
 mod source;
 mod verdict;
 mod wording;
 
 use std::{fmt, ops::Range};
 
-pub use catalogue::{Rule, rule, rules};
+pub use rule::Rule;
 pub use source::{Excerpt, Place, Source};
 pub use verdict::{Checks, Claim, Conclusion, Unchecked, Verdict};
 pub use wording::{did_you_mean, in_iteration, listed, printable};
@@ -36,7 +36,7 @@ pub struct Finding(Box<Details>);
 
 #[derive(Clone, Debug)]
 pub struct Details {
-    pub rule: &'static str,
+    pub rule: &'static Rule,
     pub severity: Severity,
     pub message: String,
     /// Where in the document, such as `pipeline.workflow.steps[0].inputs.sample`.
@@ -68,10 +68,9 @@ impl std::ops::DerefMut for Finding {
 }
 
 impl Finding {
-    pub fn error(id: &'static str, message: impl Into<String>) -> Self {
-        debug_assert!(rule(id).is_some(), "{id} is not in the catalogue");
+    pub fn error(rule: &'static Rule, message: impl Into<String>) -> Self {
         Self(Box::new(Details {
-            rule: id,
+            rule,
             severity: Severity::Error,
             message: message.into(),
             path: None,
@@ -84,8 +83,8 @@ impl Finding {
         }))
     }
 
-    pub fn warning(id: &'static str, message: impl Into<String>) -> Self {
-        Self::error(id, message).lowered()
+    pub fn warning(rule: &'static Rule, message: impl Into<String>) -> Self {
+        Self::error(rule, message).lowered()
     }
 
     /// The same finding as a warning.

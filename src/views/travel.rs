@@ -11,7 +11,7 @@ use crate::{
     app::{Action, Row, Target, Tone},
     engine::{
         debugger::{Comparison, Goal},
-        diff::Measure,
+        diagnose::diff::runs::Measure,
     },
     tensor::{Picture, brief},
 };

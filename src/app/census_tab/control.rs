@@ -8,9 +8,9 @@ use crate::{
         Acted, Action, Level, Link, Pane, Rows, Shell, TabState,
         search::Choices,
         shell::{Check, Refusal},
-        tree::Tree,
+        tree::Foldable,
     },
-    engine::{fold::Reading, jobs::Job, probe::FoldVerification},
+    engine::{census::Reading, jobs::Job, probe::FoldVerification},
     finding::Finding,
     graph::operators::NodeId,
 };
@@ -68,11 +68,11 @@ impl TabState for CensusTab {
 
     fn link_to(&self, finding: &Finding) -> Option<Link> {
         let (subject, node) =
-            self.find_node(finding.subject.as_ref().filter(|_| finding.rule.starts_with("census/"))?)?;
+            self.find_node(finding.subject.as_ref().filter(|_| finding.rule.id.starts_with("census/"))?)?;
         Some(Link::Node(subject, node))
     }
 
-    fn tree(&mut self, pane: Pane) -> Option<&mut Tree> {
+    fn tree(&mut self, pane: Pane) -> Option<&mut dyn Foldable> {
         (pane == Pane::Nodes).then_some(&mut self.tree)
     }
 

@@ -3,7 +3,7 @@
 use super::{CensusTab, mark};
 use crate::{
     app::{Link, Row, Tone},
-    engine::fold::{Census, Status},
+    engine::census::{Census, Status},
     graph::operators::{MAIN, NodeId, Source, Stored, ValueId},
     tensor::counted,
 };

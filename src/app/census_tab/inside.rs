@@ -113,7 +113,7 @@ impl CensusTab {
 
     pub(super) fn watch_node(&self, shell: &mut Shell) -> Acted {
         let name = self.selected_value_name(shell)?;
-        shell.follow(Link::Watch(self.subjects[self.current].component.unwrap_or(0), name));
+        shell.follow(Link::Watch(self.subjects[self.current].component.unwrap_or_default(), name));
         Ok(())
     }
 

@@ -12,6 +12,8 @@ use std::{
     sync::Arc,
 };
 
+use typed_index_collections::ti_vec;
+
 use super::{
     Link, Row, Rows, Tone,
     search::{Choice, Choices},
@@ -20,11 +22,11 @@ use super::{
 };
 use crate::{
     engine::{
-        fold::{Reading, Status, subjects::Subject},
+        census::{Reading, Status, subjects::Subject},
+        diagnose::trace::onnx::GraphTrace,
         probe::Probe,
-        trace_onnx::GraphTrace,
     },
-    graph::operators::{NodeId, Operators},
+    graph::operators::{NodeId, Operators, ValueId},
 };
 
 /// In a graph with more nodes, a long stretch of nodes that belong to no layer is folded into one row.
@@ -42,7 +44,7 @@ pub struct CensusTab {
     current: usize,
     /// Of the graphs of one folder against their checkpoint.
     pub(super) trace: Option<Arc<GraphTrace>>,
-    tree: Tree,
+    tree: Tree<NodeId>,
     filter: String,
     /// The values of one invocation, with the index of its subject.
     probe: Option<(usize, Arc<Probe>)>,
@@ -194,9 +196,9 @@ impl CensusTab {
     }
 
     fn set_filter(&mut self, text: &str) -> Result<(), Refusal> {
-        let mut kept = vec![true; self.graph().nodes.len()];
+        let mut kept = ti_vec![true; self.graph().nodes.len()];
         for word in text.split_whitespace() {
-            let mut has = vec![false; kept.len()];
+            let mut has = ti_vec![false; kept.len()];
             self.nodes_with(word.trim_start_matches('-'))?
                 .into_iter()
                 .for_each(|node| has[node] = true);
@@ -211,7 +213,7 @@ impl CensusTab {
 
     fn nodes_with(&self, word: &str) -> Result<Vec<NodeId>, Refusal> {
         let reading = self.reading().ok_or("the census is still being taken")?;
-        let (all, rulings) = (0..self.graph().nodes.len(), &reading.census.rulings);
+        let rulings = &reading.census.rulings;
         let cause = word
             .strip_prefix("cause:")
             .and_then(|rank| reading.causes.get(rank.parse::<usize>().ok()?.checked_sub(1)?));
@@ -221,7 +223,8 @@ impl CensusTab {
             ("changed", _) => Ok(self.changes[self.current].iter().map(|&(node, _)| node).collect()),
             _ if self.filter_words().iter().any(|known| known.eq_ignore_ascii_case(word)) => {
                 let is_it = |name: &str| name.eq_ignore_ascii_case(word);
-                Ok(all
+                Ok(rulings
+                    .keys()
                     .filter(|&node| is_it(rulings[node].status.name()) || is_it(&self.graph().proto(node).full_op()))
                     .collect())
             }
@@ -253,7 +256,7 @@ impl CensusTab {
             "TENSOR" if self.probe().is_some() => {
                 self.graph().values.iter().map(|value| value.name.to_string()).collect()
             }
-            "NODE" => (0..self.graph().nodes.len()).map(|node| self.graph().label(node)).collect(),
+            "NODE" => self.graph().nodes.keys().map(|node| self.graph().label(node)).collect(),
             _ => Vec::new(),
         }
     }
@@ -306,7 +309,7 @@ impl CensusTab {
                     link: Link::Node(subject, node),
                 });
             }
-            let id = index - graph.order.len();
+            let id = ValueId::new(index - graph.order.len());
             let value = &graph.values[id];
             let (kind, node) = match graph.producer(id) {
                 // Exporters name most values after their nodes.

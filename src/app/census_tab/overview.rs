@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use super::{CensusTab, mark};
 use crate::{
     app::{Link, Piece, Row, Tone},
-    engine::fold::{Depth, Pin, Reading, Status},
-    graph::workflow::ComponentId,
+    engine::census::{Depth, Pin, Reading, Status},
+    graph::{operators::NodeId, workflow::ComponentId},
     tensor::counted,
 };
 
@@ -64,7 +64,7 @@ impl CensusTab {
         };
         let (counts, rulings) = (counts(reading), &reading.census.rulings);
         let row = |status: Status| {
-            let moved = |&(node, before): &(usize, Status)| {
+            let moved = |&(node, before): &(NodeId, Status)| {
                 isize::from(rulings[node].status == status) - isize::from(before == status)
             };
             let change: isize = self.changes[subject].iter().map(moved).sum();

@@ -6,7 +6,7 @@ use super::CensusTab;
 use crate::{
     app::{Acted, Level, Pane, Shell},
     engine::{
-        fold::{Pin, PinError, Pins, Reading, subjects},
+        census::{Pin, PinError, Pins, Reading, subjects},
         jobs::{Activity, Job},
     },
     graph::workflow::ComponentId,
@@ -60,9 +60,9 @@ impl CensusTab {
         let mut is_replaced = false;
         for (at, reading) in readings {
             let old_rulings = self.readings[at].iter().flat_map(|old| &old.census.rulings);
-            let pairs = old_rulings.zip(&reading.census.rulings).enumerate();
-            let changed = pairs.filter(|(_, (old, new))| old.status != new.status);
-            self.changes[at] = changed.map(|(node, (old, _))| (node, old.status)).collect();
+            let pairs = old_rulings.zip(reading.census.rulings.iter_enumerated());
+            let changed = pairs.filter(|(old, (_, new))| old.status != new.status);
+            self.changes[at] = changed.map(|(old, (node, _))| (node, old.status)).collect();
             is_replaced |= self.readings[at].replace(Arc::new(reading)).is_some() && at == self.current;
         }
         if is_replaced && !self.filter.is_empty() {

@@ -33,8 +33,7 @@ fn absmax(probe: &Probe, nodes: &[NodeId]) -> Option<f64> {
 pub fn slowest(probe: &Probe) -> Vec<(NodeId, Duration)> {
     let mut times: Vec<_> = probe
         .times
-        .iter()
-        .enumerate()
+        .iter_enumerated()
         .filter_map(|(node, time)| Some((node, (*time)?)))
         .collect();
     times.sort_by_key(|&(_, time)| Reverse(time));

@@ -6,7 +6,7 @@ use crate::{
         Acted, Action, Level, Link, Motion, Pane, Row, Rows, Shell, TabState,
         search::Choices,
         shell::{Check, Refusal},
-        tree::Tree,
+        tree::Foldable,
     },
     engine::{jobs::Job, weights::Verification},
     finding::Finding,
@@ -77,7 +77,7 @@ impl TabState for LineageTab {
         Some(Link::Vertex(made.unwrap_or(vertex)))
     }
 
-    fn tree(&mut self, pane: Pane) -> Option<&mut Tree> {
+    fn tree(&mut self, pane: Pane) -> Option<&mut dyn Foldable> {
         (pane == Pane::Sources).then_some(&mut self.tree)
     }
 
@@ -203,7 +203,7 @@ impl LineageTab {
         };
         let vertex = lineage
             .find_node(id)
-            .or_else(|| lineage.sources().chain(0..lineage.vertex_count()).find(is_it));
+            .or_else(|| lineage.sources().chain(lineage.vertices()).find(is_it));
         shell.follow(Link::Vertex(vertex.ok_or_else(|| format!("no node, edge or binding is called `{id}`"))?));
         Ok(())
     }

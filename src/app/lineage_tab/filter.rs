@@ -14,7 +14,7 @@ use crate::{
 impl LineageTab {
     pub fn filter_words(&self, findings: &[Finding]) -> Vec<String> {
         let codecs: BTreeSet<_> = self.lineage.manifest().nodes.iter().map(|node| node.codec.name()).collect();
-        let rules: BTreeSet<_> = self.findings.values().flatten().map(|&index| findings[index].rule).collect();
+        let rules: BTreeSet<_> = self.findings.values().flatten().map(|&index| findings[index].rule.id).collect();
         let fixed = (Fate::ALL.iter().map(|fate| fate.word()))
             .chain(Stage::ALL.iter().map(|stage| stage.word()))
             .chain(Regime::ALL.iter().map(|regime| regime.word()));
@@ -46,7 +46,7 @@ impl LineageTab {
             || self
                 .findings
                 .get(&vertex)
-                .is_some_and(|about| word == "finding" || about.iter().any(|&index| findings[index].rule == word))
+                .is_some_and(|about| word == "finding" || about.iter().any(|&index| findings[index].rule.id == word))
     }
 
     /// A source must pass every word; `-word` keeps those that lack it. Gives how many are left.

@@ -7,6 +7,8 @@ mod filter;
 
 use std::{collections::HashMap, path::PathBuf, sync::Arc};
 
+use typed_index_collections::TiVec;
+
 use super::{
     Link, Row, Rows, Tone,
     search::{Choice, Choices},
@@ -26,9 +28,9 @@ pub struct LineageTab {
     pub lineage: Arc<Lineage>,
     /// Where the artifacts are looked for.
     pub folder: PathBuf,
-    pub tree: Tree,
+    pub tree: Tree<Vertex>,
     /// By node; empty until the bytes have been verified.
-    pub verdicts: Vec<Verdict>,
+    pub verdicts: TiVec<Vertex, Verdict>,
     pub errors: HashMap<Vertex, Distance>,
     /// In the order of their names.
     sources: Vec<Vertex>,
@@ -39,7 +41,7 @@ pub struct LineageTab {
     /// The errors about each vertex, as indices among all findings.
     findings: HashMap<Vertex, Vec<usize>>,
     /// By vertex: the worst mark of it and its descendants.
-    below: Vec<Mark>,
+    below: TiVec<Vertex, Mark>,
     totals: Vec<Row>,
     /// The row of the Sources pane whose slice was last shown.
     synced_row: Option<usize>,
@@ -66,7 +68,7 @@ impl Mark {
 
 impl LineageTab {
     pub fn new(lineage: Arc<Lineage>, folder: PathBuf, findings: &[Finding]) -> Self {
-        let (nodes, mut sources) = (&lineage.manifest().nodes, lineage.sources().collect::<Vec<_>>());
+        let (nodes, mut sources) = (lineage.nodes(), lineage.sources().collect::<Vec<_>>());
         sources.sort_by(|&a, &b| natural_order(&nodes[a].semantic_name, &nodes[b].semantic_name));
         let (tree, verdicts, errors, filter, slice, marked, below) = Default::default();
         let totals = details::totals(&lineage);
@@ -91,7 +93,7 @@ impl LineageTab {
     }
 
     fn plant(&mut self, sources: &[Vertex]) {
-        let nodes = &self.lineage.manifest().nodes;
+        let nodes = self.lineage.nodes();
         self.tree = Tree::new(
             &sources
                 .iter()
@@ -123,8 +125,8 @@ impl LineageTab {
     }
 
     /// For each vertex, the most that `own` gives for it or a descendant.
-    fn worst_below<T: Copy + Ord>(&self, own: impl Fn(Vertex) -> T) -> Vec<T> {
-        let mut worst: Vec<_> = (0..self.lineage.vertex_count()).map(own).collect();
+    fn worst_below<T: Copy + Ord>(&self, own: impl Fn(Vertex) -> T) -> TiVec<Vertex, T> {
+        let mut worst: TiVec<Vertex, _> = self.lineage.vertices().map(own).collect();
         for vertex in self.lineage.order().rev() {
             worst[vertex] = self
                 .lineage
@@ -209,13 +211,9 @@ impl LineageTab {
         let others = Some(lineage.vertex_count()).filter(|&count| count <= MAX_SEARCHED).unwrap_or(0);
         Choices::new(sources.len() + others, move |index| {
             if let Some(&source) = sources.get(index) {
-                return Some(Choice::new(
-                    &lineage.manifest().nodes[source].semantic_name,
-                    "source",
-                    Link::Vertex(source),
-                ));
+                return Some(Choice::new(&lineage.nodes()[source].semantic_name, "source", Link::Vertex(source)));
             }
-            let vertex = index - sources.len();
+            let vertex = Vertex::new(index - sources.len());
             let kind = match lineage.item(vertex) {
                 Item::Node(_) => "node",
                 Item::Edge(_) => "edge",

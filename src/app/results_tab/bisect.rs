@@ -8,7 +8,7 @@ use crate::{
         Action, Row, Rows, Tone,
         shell::{Acted, Shell},
     },
-    engine::{bisect::Bisection, jobs::Job},
+    engine::{diagnose::bisect::Bisection, jobs::Job},
 };
 
 pub struct BisectResults(pub Arc<Bisection>);

@@ -3,7 +3,7 @@
 use super::{PLOT_LINES, Results, headline};
 use crate::{
     app::{Link, Row, Rows, Tone, shell::Shell},
-    engine::text::CacheCheck,
+    engine::diagnose::kv_cache::CacheCheck,
     tensor::brief,
 };
 

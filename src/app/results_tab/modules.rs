@@ -3,7 +3,7 @@
 use super::{Results, headline};
 use crate::{
     app::{Link, Row, Rows, Tone, shell::Shell},
-    engine::compare::{ModuleComparison, ModuleVerdict},
+    engine::diagnose::diff::{ModuleComparison, ModuleVerdict},
     finding::Verdict,
     tensor::brief,
 };

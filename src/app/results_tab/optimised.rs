@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Results;
 use crate::{
     app::{Row, Rows, Tone, shell::Shell},
-    engine::optimised::{After, Fate, Optimised},
+    engine::diagnose::optimised::{After, Fate, Optimised},
     graph::operators::NodeId,
     tensor::counted,
 };

@@ -3,9 +3,9 @@
 use super::{PLOT_LINES, Results, headline, node_link, notes};
 use crate::{
     app::{Row, Rows, Tone, shell::Shell},
-    engine::{
-        diff::OperatorGap,
-        text::{TextComparison, TokenComparison},
+    engine::diagnose::diff::{
+        runs::OperatorGap,
+        tokens::{TextComparison, TokenComparison},
     },
     tensor::brief,
 };

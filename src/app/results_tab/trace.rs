@@ -9,9 +9,11 @@ use crate::{
         shell::{Acted, Shell},
     },
     engine::{
+        diagnose::trace::{
+            gguf::Grade,
+            onnx::{BLIND_SPOT, GraphTrace, Lack, SourceId, Traced},
+        },
         jobs::Job,
-        trace::Grade,
-        trace_onnx::{BLIND_SPOT, GraphTrace, Lack, Traced},
     },
     finding::Verdict,
 };
@@ -52,8 +54,8 @@ impl TraceResults {
         }
     }
 
-    fn source_row(&self, source: usize) -> Row {
-        let entry = self.0.inputs.checkpoint.entry(source);
+    fn source_row(&self, source: SourceId) -> Row {
+        let entry = self.0.inputs.checkpoint.entry(source.index());
         Row::named(&entry.name, Tone::Plain)
             .right(entry.type_text(), Tone::Dim)
             .to(Link::Source(source))
@@ -146,7 +148,10 @@ impl Results for TraceResults {
                 shell.jump(Pane::Items, self.0.missing().len() + index);
                 shell.focus = Pane::Item;
             }
-            Link::Source(index) => shell.start(Job::EntryValues { set: self.0.inputs.checkpoint.clone(), index }),
+            Link::Source(source) => shell.start(Job::EntryValues {
+                set: self.0.inputs.checkpoint.clone(),
+                index: source.index(),
+            }),
             // The Graph tab may be showing another graph of the export.
             Link::Stored(value) => {
                 let Item::Weight(weight) = self.item(shell.cursor(Pane::Items).within(&self.items())) else {

@@ -24,7 +24,7 @@ pub fn pipeline_info(pipeline: &dyn Pipeline) -> Vec<Row> {
         None => rows.push(Row::fact("folder", program.folder.path.display().to_string())),
     }
     rows.extend([Row::blank(), Row::heading("Components")]);
-    for (id, (name, component)) in program.plan.components.iter().enumerate() {
+    for (id, (name, component)) in program.plan.components.iter_enumerated() {
         let what = match (&component.implementation, program.graph(id)) {
             (Implementation::Onnx { artifact }, Some(model)) => {
                 format!("{artifact}, {}", counted(model.graph.node.len(), "node"))

@@ -26,7 +26,10 @@ impl RunTab {
     /// On each step with this label, or else on the text as a condition.
     pub fn break_at(&mut self, text: &str, shell: &mut Shell) -> Acted {
         let selected = self.subject_in(Pane::Values, shell);
-        let steps: Vec<_> = (0..self.plan().steps.len())
+        let steps: Vec<_> = self
+            .plan()
+            .steps
+            .keys()
             .filter(|&step| self.plan().steps[step].label == text)
             .collect();
         if steps.is_empty() {

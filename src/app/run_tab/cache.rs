@@ -32,7 +32,7 @@ impl RunTab {
     pub fn list_cache(&self, shell: &mut Shell) -> Acted {
         let plan = self.plan();
         let mut choices = Vec::new();
-        for (id, value) in plan.values.iter().enumerate().filter(|(_, value)| value.is_cache) {
+        for (id, value) in plan.values.iter_enumerated().filter(|(_, value)| value.is_cache) {
             let is_copy = matches!(value.producer, Producer::Input | Producer::Join(_))
                 || plan.carries().any(|carry| carry.after == id);
             if let Some(tensor) = self.state().value(id).filter(|_| !is_copy) {

@@ -3,7 +3,7 @@
 use super::RunTab;
 use crate::{
     app::Shell,
-    engine::{pipeline::Request, probe::Probe},
+    engine::{debugger::rules::RUN_NONFINITE, pipeline::Request, probe::Probe},
     finding::Finding,
 };
 
@@ -29,7 +29,7 @@ impl RunTab {
 
     pub fn note_nonfinite(&mut self, probe: &Probe, shell: &mut Shell) {
         let cause = probe.blame.as_ref().map_or_else(|| probe.doubt(), |blame| blame.text.clone());
-        self.note_fault(Finding::warning("run/nonfinite", format!("in {}, {cause}", probe.call.title)), shell);
+        self.note_fault(Finding::warning(&RUN_NONFINITE, format!("in {}, {cause}", probe.call.title)), shell);
     }
 
     pub(super) fn faults(&self) -> impl Iterator<Item = &Finding> {

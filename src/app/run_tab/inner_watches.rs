@@ -55,8 +55,7 @@ impl RunTab {
     fn find_inner(&self, name: &str) -> Option<InnerWatch> {
         self.plan()
             .components
-            .iter()
-            .enumerate()
+            .iter_enumerated()
             .find_map(|(component, (component_name, _))| {
                 let graph = self.program().operators(component)?.ok()?;
                 let own_name = name.strip_prefix(&format!("{component_name}:")).unwrap_or(name);

@@ -4,7 +4,7 @@ use super::RunTab;
 use crate::{
     app::{Acted, Level, Row, Shell, Tab, Tone},
     engine::{
-        fold::{Pin, Pins},
+        census::{Pin, Pins},
         worker::Order,
     },
     finding::Finding,

@@ -90,11 +90,9 @@ impl RunTab {
         let same_step = |old: &Self, step: StepId| {
             let old = &old.plan().steps[step];
             plan.steps
-                .iter()
                 .position(|new| (&new.origin.path, &new.label) == (&old.origin.path, &old.label))
         };
-        let same_value =
-            |old: &Self, id: ValueId| plan.values.iter().position(|new| new.name == old.plan().values[id].name);
+        let same_value = |old: &Self, id: ValueId| plan.values.position(|new| new.name == old.plan().values[id].name);
         let mut tab = Self {
             breakpoints: Breakpoints {
                 steps: earlier
@@ -111,7 +109,7 @@ impl RunTab {
                 .iter()
                 .flat_map(|old| old.watches.iter().filter_map(|&id| same_value(old, id)))
                 .collect(),
-            visible: (0..plan.steps.len()).collect(),
+            visible: plan.steps.keys().collect(),
             commands: vec![Command::Attach(pipeline.clone())],
             pipeline,
             lineage,
@@ -133,7 +131,10 @@ impl RunTab {
             decoding: false,
             folded: HashSet::new(),
         };
-        let outputs: Vec<_> = (0..tab.plan().steps.len())
+        let outputs: Vec<_> = tab
+            .plan()
+            .steps
+            .keys()
             .filter(|&step| tab.plan().steps[step].shape == StepShape::Outputs)
             .collect();
         tab.refold(|folded| folded.extend(outputs));
@@ -355,8 +356,7 @@ impl RunTab {
         let plan = self.plan();
         let steps = plan
             .steps
-            .iter()
-            .enumerate()
+            .iter_enumerated()
             .map(|(id, step)| (step.label.clone(), "step", Link::Step(id)));
         let outputs = self
             .snapshot
@@ -365,8 +365,7 @@ impl RunTab {
             .map(|view| (view.name.clone(), "output", Link::Tensor(Subject::Output(view.name.clone()))));
         let values = plan
             .values
-            .iter()
-            .enumerate()
+            .iter_enumerated()
             .filter(|(id, _)| !plan.carries().any(|carry| carry.after == *id))
             .filter_map(|(id, value)| {
                 Some(match (self.state().value(id), &value.producer) {

@@ -19,13 +19,15 @@ impl RunTab {
     }
 
     pub(in crate::app) fn ports_title(&self, step: Option<StepId>) -> String {
-        let when = match step {
-            None => return "Ports".into(),
-            _ if step == self.current_step() => "Next",
-            _ if step == self.last().map(|(step, _)| step) => "Last",
-            _ => "Ports",
+        let Some(step) = step else { return "Ports".into() };
+        let when = if self.current_step() == Some(step) {
+            "Next"
+        } else if self.last().is_some_and(|(last, _)| last == step) {
+            "Last"
+        } else {
+            "Ports"
         };
-        format!("{when}: {}", self.plan().steps[step.unwrap_or(0)].label)
+        format!("{when}: {}", self.plan().steps[step].label)
     }
 
     /// `first_finding` is the index in the Findings tab of the run's own first finding.

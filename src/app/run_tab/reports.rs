@@ -157,7 +157,7 @@ impl RunTab {
         // A fault of a file is met again by the step that needs the file.
         let is_new = |finding: &&Finding| {
             !known.iter().any(|known| {
-                known.rule == finding.rule && known.subject == finding.subject && known.path == finding.path
+                known.rule.id == finding.rule.id && known.subject == finding.subject && known.path == finding.path
             })
         };
         let earlier = self
@@ -214,7 +214,7 @@ impl RunTab {
         match &self.snapshot.status {
             Status::NotStarted(finding) if is_settled && !self.is_untried() => self.not_started(finding, shell),
             Status::Stopped(Stop::Failed(finding)) if is_settled => {
-                let hint = if finding.rule == "run/kernel" {
+                let hint = if finding.rule.id == "run/kernel" {
                     "i goes to the operator that fails: "
                 } else {
                     ""

@@ -22,7 +22,7 @@ impl RunTab {
     pub(super) fn value_of(&self, subject: &Subject) -> Option<ValueId> {
         match subject {
             Subject::Value(id) => Some(*id),
-            Subject::Fixed(name, _) => self.plan().values.iter().position(|value| *value.name == **name),
+            Subject::Fixed(name, _) => self.plan().values.position(|value| *value.name == **name),
             Subject::Output(_) | Subject::Decoded => None,
         }
     }

@@ -28,13 +28,14 @@ impl RunTab {
     }
 
     fn has_children(&self, step: StepId) -> bool {
-        self.plan().steps.get(step + 1).is_some_and(|next| next.parent == Some(step))
+        let next = self.plan().steps.get(StepId::new(step.index() + 1));
+        next.is_some_and(|next| next.parent == Some(step))
     }
 
     pub(super) fn refold(&mut self, change: impl FnOnce(&mut std::collections::HashSet<StepId>)) {
         change(&mut self.folded);
         let is_hidden = |step| self.plan().ancestry(step).skip(1).any(|above| self.folded.contains(&above));
-        self.visible = (0..self.plan().steps.len()).filter(|&step| !is_hidden(step)).collect();
+        self.visible = self.plan().steps.keys().filter(|&step| !is_hidden(step)).collect();
     }
 
     /// Unfolds what hides the step, and gives its row.
@@ -84,7 +85,11 @@ impl RunTab {
     fn step_row(&self, id: StepId, is_current: bool) -> Row {
         let (plan, run, timings) = (self.plan(), self.state(), &self.snapshot.moment.timings);
         let step = &plan.steps[id];
-        let inside = (id..plan.steps.len()).take_while(|&other| other == id || plan.steps[other].depth > step.depth);
+        let inside = plan
+            .steps
+            .keys()
+            .skip(id.index())
+            .take_while(|&other| other == id || plan.steps[other].depth > step.depth);
         let timed: Vec<_> = inside
             .filter_map(|step| timings.get(step))
             .filter(|timing| timing.calls > 0)

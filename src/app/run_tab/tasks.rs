@@ -10,8 +10,8 @@ use crate::{
         shell::{Check, CheckResult},
     },
     engine::{
-        debugger::{Change, Comparison, ForkView, Stop},
-        headroom::Headroom,
+        debugger::{Change, Comparison, ForkView, Stop, rules::RUN_NONFINITE},
+        diagnose::headroom::Headroom,
         jobs::Job,
         probe::Call,
         worker::{Order, Task},
@@ -200,5 +200,5 @@ fn overflow_warning(headroom: &Headroom) -> Option<Finding> {
         first.node,
         first.component
     );
-    Some(Finding::warning("run/nonfinite", message).help("`!` finds the first".to_owned()))
+    Some(Finding::warning(&RUN_NONFINITE, message).help("`!` finds the first".to_owned()))
 }

@@ -8,8 +8,7 @@ use crate::{
     },
     engine::{
         debugger::{Change, Goal},
-        pipeline::names,
-        text::Generated,
+        pipeline::{Generated, names},
         worker::{Order, Task},
     },
     tensor::brief,

@@ -3,7 +3,7 @@
 use super::Check;
 use crate::{
     app::{Status, Tone},
-    engine::{Progress, jobs::Activity},
+    engine::{jobs::Activity, task::Progress},
 };
 
 #[derive(Default)]

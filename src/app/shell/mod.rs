@@ -15,7 +15,7 @@ pub use popup::{Popup, Purpose};
 
 use super::{Command, Link, Pane, Preferences, Row, Rows, Viewer, cursor::Cursor};
 use crate::{
-    engine::{Progress, jobs::Job},
+    engine::{jobs::Job, task::Progress},
     finding::{Checks, Finding},
     tensor::counted,
 };

@@ -7,11 +7,11 @@ use clap::{Args, ValueEnum};
 use super::pipeline_flags::{PipelineFlags, assignment};
 use crate::{
     engine::{
-        diff::Tolerance,
-        fold::{Pin, PinError},
+        census::{Pin, PinError},
+        diagnose::diff::runs::Tolerance,
         open::Opener,
         pipeline::{Flag, Request, VARIANT},
-        runtime::{Optimize, Settings},
+        task::{Optimize, Settings},
     },
     graph::precision::Emulation,
     tensor::DType,

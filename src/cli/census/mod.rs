@@ -9,19 +9,18 @@ use report::{GraphReport, PackageReport, Verified};
 use super::{
     CommandResult, Outcome, Usage,
     args::Census as Arguments,
-    progress::with_bar,
-    report::{tell, write_failure},
+    progress::{context, with_bar},
+    report::write_failure,
 };
 use crate::{
     engine::{
-        fold::{
+        census::{
             self, Reading,
             subjects::{self, Subject},
         },
         open::{Target, open_pipeline},
         pipeline::Extent,
         probe::verify_folds,
-        runtime::Announce,
     },
     finding::{Finding, Unchecked, accepted, did_you_mean, listed},
     format::onnx::is_model_name,
@@ -60,7 +59,7 @@ pub fn census(arguments: &Arguments) -> CommandResult {
     };
     choose(&mut subjects, arguments)?;
     if let Some(target) = &arguments.folding.write
-        && let Err(error) = fold::check_writable(&subjects[0].graph.model, target)
+        && let Err(error) = census::check_writable(&subjects[0].graph.model, target)
     {
         return Ok(write_failure(error)?.line("nothing was written"));
     }
@@ -104,7 +103,7 @@ fn choose(subjects: &mut Vec<Subject>, arguments: &Arguments) -> Result<(), Usag
     }
     if let Some(node) = &arguments.why {
         let graphs = subjects.iter().map(|subject| &subject.graph);
-        let names = graphs.flat_map(|graph| (0..graph.nodes.len()).map(|node| graph.proto(node).name()));
+        let names = graphs.flat_map(|graph| graph.nodes.keys().map(|node| graph.proto(node).name()));
         let hint = did_you_mean(node, names);
         subjects.retain(|subject| subject.graph.find_node(node).is_some());
         if subjects.is_empty() {
@@ -133,7 +132,7 @@ impl Part {
                 self.report.written = Some("nothing was written".into())
             }
             Some(path) => {
-                let (summary, warning) = fold::write(&reading.census, path)?;
+                let (summary, warning) = census::write(&reading.census, path)?;
                 self.report.written = Some(summary);
                 self.findings.extend(warning);
             }
@@ -145,8 +144,8 @@ impl Part {
 
     fn verify(&mut self, reading: &Reading, arguments: &Arguments) -> Result<(), Finding> {
         let settings = arguments.runtime.settings();
-        let announce: Announce = Arc::new(tell);
-        match with_bar("verifying", |progress| Ok(verify_folds(&reading.census, &settings, progress, &announce)))? {
+
+        match with_bar("verifying", |progress| Ok(verify_folds(&reading.census, &context(settings, progress))))? {
             Ok(result) => {
                 self.report.verified = Some(Verified::of(&result));
                 self.findings.extend(result.findings);

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 use serde_json::Value;
+use typed_index_collections::{TiVec, ti_vec};
 
 use crate::{
     cli::{args::Census as Arguments, report::Report},
     engine::{
-        fold::{Census, Depth, Reading, Status},
+        census::{Census, Depth, Reading, Status},
         probe::FoldVerification,
     },
     finding::listed,
@@ -50,7 +51,7 @@ struct Listing {
     coverage: [usize; 3],
     blockers: Vec<Blocker>,
     advice: Vec<Advice>,
-    repeated: Vec<NodeId>,
+    repeated: Vec<usize>,
     subgraphs: Vec<Subgraph>,
 }
 
@@ -68,13 +69,13 @@ struct Subgraph {
     #[serde(flatten)]
     body: Body,
     path: String,
-    holder: Option<NodeId>,
+    holder: Option<usize>,
     attribute: Option<String>,
 }
 
 #[derive(Serialize)]
 struct Node {
-    index: NodeId,
+    index: usize,
     name: String,
     op: String,
     outputs: Vec<String>,
@@ -91,7 +92,7 @@ struct KnownValue {
 #[derive(Serialize)]
 struct Blocker {
     cause: String,
-    node: Option<NodeId>,
+    node: Option<usize>,
     holds: usize,
 }
 
@@ -103,7 +104,7 @@ struct Advice {
 
 #[derive(Serialize)]
 struct Why {
-    index: NodeId,
+    index: usize,
     status: &'static str,
     chain: Vec<String>,
     #[serde(skip)]
@@ -143,7 +144,7 @@ impl GraphReport {
 impl Why {
     fn of(name: &str, census: &Census, node: NodeId) -> Self {
         Self {
-            index: node,
+            index: node.index(),
             status: census.rulings[node].status.name(),
             chain: census.why(node).into_iter().map(|reason| reason.text).collect(),
             title: format!("{name}: {}", census.graph.title(node)),
@@ -170,15 +171,15 @@ impl Verified {
 impl Listing {
     fn of(Reading { census, advice, repeated, .. }: &Reading, with_values: bool) -> Self {
         let graph = &census.graph;
-        let mut values_by_body = vec![Vec::new(); graph.bodies.len()];
-        for (id, value) in graph.values.iter().enumerate() {
+        let mut values_by_body: TiVec<BodyId, _> = ti_vec![Vec::new(); graph.bodies.len()];
+        for (id, value) in graph.values.iter_enumerated() {
             values_by_body[value.body].push(id);
         }
         let body = |id: BodyId| Body::of(census, id, &values_by_body[id], with_values);
         let subgraph = |id: BodyId| Subgraph {
             body: body(id),
             path: graph.body_label(id),
-            holder: graph.bodies[id].holder(),
+            holder: graph.bodies[id].holder().map(NodeId::index),
             attribute: graph.attribute_of(id).map(str::to_owned),
         };
         let causes = census.causes(Depth::Main).into_iter();
@@ -188,7 +189,7 @@ impl Listing {
             blockers: causes
                 .map(|cause| Blocker {
                     cause: cause.label,
-                    node: cause.node,
+                    node: cause.node.map(NodeId::index),
                     holds: cause.held.len(),
                 })
                 .collect(),
@@ -199,8 +200,8 @@ impl Listing {
                     gain: advice.gain,
                 })
                 .collect(),
-            repeated: repeated.clone(),
-            subgraphs: (MAIN + 1..graph.bodies.len()).map(subgraph).collect(),
+            repeated: repeated.iter().map(|node| node.index()).collect(),
+            subgraphs: graph.bodies.keys().filter(|&body| body != MAIN).map(subgraph).collect(),
         }
     }
 }
@@ -210,12 +211,12 @@ impl Body {
         let graph = &census.graph;
         let mut counts: BTreeMap<_, _> = Status::ALL.into_iter().map(|status| (status.name(), 0)).collect();
         let mut nodes = Vec::new();
-        for index in graph.bodies[body].nodes.clone() {
-            let proto = graph.proto(index);
-            let status = census.rulings[index].status.name();
+        for node in graph.bodies[body].nodes.iter() {
+            let proto = graph.proto(node);
+            let status = census.rulings[node].status.name();
             *counts.entry(status).or_default() += 1;
             nodes.push(Node {
-                index,
+                index: node.index(),
                 name: proto.name().into(),
                 op: proto.op_type().into(),
                 outputs: proto.output.clone(),

@@ -4,23 +4,19 @@ mod modules;
 mod report;
 mod text;
 
-use std::sync::Arc;
-
 use report::Report;
 
 use super::{
     CommandResult,
     args::{Diff, Interface},
     interface,
-    progress::with_bar,
-    report::{Outcome, Usage, tell},
+    progress::{context, with_bar},
+    report::{Outcome, Usage},
 };
 use crate::engine::{
-    compare::{Compared, Question, QuestionError, Runner},
-    diff::{Options, Rerun},
+    diagnose::diff::{Compared, Question, QuestionError, runs::Options},
     jobs::Job,
     open::Opener,
-    runtime::Announce,
 };
 
 pub fn diff(arguments: Diff, json: bool) -> CommandResult {
@@ -40,20 +36,13 @@ pub fn diff(arguments: Diff, json: bool) -> CommandResult {
         return open_interface(arguments, question);
     }
     let settings = arguments.runtime.settings();
-    let announce: Announce = Arc::new(tell);
-    let rerun = (!arguments.no_operators).then_some(Rerun { settings: &settings, announce: &announce });
     let compared = with_bar("comparing", |progress| {
         let options = Options {
             tolerance: arguments.tolerance.tolerance(),
-            progress,
-            rerun,
+            may_rerun: !arguments.no_operators,
+            context: &context(settings, progress),
         };
-        Ok(Runner {
-            options: &options,
-            settings: &settings,
-            announce: &announce,
-        }
-        .compare(&question))
+        Ok(options.compare(&question))
     });
     let compared = match compared.unwrap_or_else(|finding| Err(finding.into())) {
         Ok(compared) => compared,

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::{
     cli::report,
-    engine::compare::{ModuleComparison, ModuleVerdict},
+    engine::diagnose::diff::{ModuleComparison, ModuleVerdict},
     finding::Verdict,
 };
 

@@ -5,9 +5,11 @@ use serde_json::Value;
 
 use crate::{
     engine::{
-        diff::{Difference, Errors, Growth, OperatorGap},
+        diagnose::diff::{
+            runs::{Difference, Errors, Growth, OperatorGap},
+            tokens::TextComparison,
+        },
         pipeline::names,
-        text::TextComparison,
     },
     format::record::Record,
     graph::operators::Holder,

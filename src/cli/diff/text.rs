@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::report::{First, Operator, SHOWN, ranking_lines};
 use crate::{
     cli::report,
-    engine::text::{Figures, TextComparison, TokenComparison},
+    engine::diagnose::diff::tokens::{Figures, TextComparison, TokenComparison},
     tensor::brief,
 };
 

@@ -11,13 +11,14 @@ use crossterm::{clipboard::CopyToClipboard, queue};
 
 use crate::{
     app::{App, Command, Event, Preferences},
-    cli::{args::Interface, signals, signals::Suspension},
+    cli::{
+        args::Interface,
+        signals::{self, Suspension},
+    },
     engine::{
-        Progress,
-        contain::contained,
         jobs::{Activity, Job, JobError},
         open::{Opened, Opener},
-        runtime::Settings,
+        task::{Context, Progress, Settings, contain::contained},
         worker::Worker,
     },
 };
@@ -114,7 +115,7 @@ impl Driver {
         let sender = self.sender.clone();
         let settings = self.settings.clone();
         let thread = thread::spawn(move || {
-            let answer = contained(|| job.run(&settings, &progress))
+            let answer = contained(|| job.run(&Context::silent(settings, progress)))
                 .map_err(JobError::Panicked)
                 .flatten();
             drop(running);

@@ -8,12 +8,11 @@ use super::driver::Driver;
 use crate::{
     cli::{args::Interface, crash},
     engine::{
-        Interrupt,
         debugger::{Debugger, Goal, Stride},
         jobs::Job,
         open::Opener,
         pipeline::{PROMPT, Pipeline, Request},
-        runtime::Settings,
+        task::{Context, Progress, Settings},
     },
     format::onnx::Model,
 };
@@ -61,7 +60,7 @@ fn under_the_program_s_own_hook() {
 
     driver.begin(Job::InitializerValues { model, index: usize::MAX });
     settle(&mut driver);
-    let rules: Vec<_> = driver.app.shell.findings.all().iter().map(|finding| finding.rule).collect();
+    let rules: Vec<_> = driver.app.shell.findings.all().iter().map(|finding| finding.rule.id).collect();
     assert_eq!(rules, ["run/panic"]);
     assert_eq!(facts(&driver), before);
 
@@ -70,7 +69,7 @@ fn under_the_program_s_own_hook() {
 
 fn a_survey_that_panics_comes_back(pipeline: Arc<dyn Pipeline>, request: &Request) {
     let mut debugger =
-        Debugger::new(pipeline, Settings::default(), Interrupt::default(), Arc::new(|_| {})).with_history(1 << 24);
+        Debugger::new(pipeline, Context::silent(Settings::default(), Progress::default())).with_history(1 << 24);
     debugger.start(request).unwrap();
     let step = |debugger: &mut Debugger| debugger.go(Goal::Forward(Stride::Invocation), |_| {});
     step(&mut debugger);

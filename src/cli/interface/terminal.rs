@@ -14,7 +14,7 @@ use super::{Driver, Message, graphics::Graphics, screen};
 use crate::{
     app::{App, Event},
     cli::{args::Interface, signals},
-    engine::contain::vital,
+    engine::task::contain::vital,
     views::{self, Look},
 };
 

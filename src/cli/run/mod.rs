@@ -20,17 +20,14 @@ use super::{CommandResult, Outcome, Usage, args::RunOptions, report::tell, signa
 use crate::{
     cli::args::ShapeOptions,
     engine::{
-        Interrupt,
         debugger::{Condition, Debugger, Goal, Stop, Stride},
-        headroom::HeadroomSurvey,
-        open::{Runnable, Target, open_pipeline},
-        outputs,
-        pipeline::{Extent, Request},
-        profile::Profile,
-        recorder::Recorder,
-        sampled::Sampled,
-        text::{Stream, check_cache},
-        unrunnable::what_would_run,
+        diagnose::{headroom::HeadroomSurvey, kv_cache::check_cache},
+        open::{Runnable, Target, open_pipeline, unrunnable::what_would_run},
+        pipeline::{Extent, Request, Stream},
+        profile::{Profile, sampled::Sampled},
+        record::recorder::Recorder,
+        run::outputs,
+        task::{Context, Interrupt, Progress},
     },
     finding::{Finding, Unchecked, accepted, printable},
     graph::workflow::Program,
@@ -94,7 +91,8 @@ pub fn run(path: &Path, options: &RunOptions, shapes: &ShapeOptions, json: bool)
     signals::on_termination(move || raised.raise(), || {});
     let paused = bar.clone();
     let announce = Arc::new(move |text: &str| paused.suspend(|| tell(text)));
-    let mut debugger = Debugger::new(pipeline, options.runtime.settings(), interrupt, announce);
+    let context = Context::new(options.runtime.settings(), Progress::with(interrupt), announce);
+    let mut debugger = Debugger::new(pipeline, context);
     debugger.breakpoints.conditions = conditions(options, &program)?;
     let start = accepted(&findings).then(|| debugger.start(&request));
     if let Some(refusal) = targets::refusal(options, &program.plan)? {
@@ -172,7 +170,7 @@ impl Headless<'_> {
     fn drive(&mut self) -> Result<Stop, Finding> {
         let Self { options, debugger, bar, observers, .. } = self;
         // A provider that was asked for by name must be there, even if the run would invoke no graph.
-        if debugger.sessions().settings.provider != "cpu" {
+        if debugger.sessions().context.settings.provider != "cpu" {
             debugger.sessions().runtime()?;
         }
         observers.recorder = options

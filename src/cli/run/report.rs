@@ -10,10 +10,10 @@ use crate::{
     cli::report,
     engine::{
         debugger::Debugger,
-        headroom::Headroom,
-        outputs::OutputView,
+        diagnose::{headroom::Headroom, kv_cache::CacheCheck},
+        pipeline::Generated,
         profile::{Profile, Share},
-        text::{CacheCheck, Generated},
+        run::outputs::OutputView,
     },
     graph::operators::Holder,
     tensor::{HALF_MAX, counted, duration},

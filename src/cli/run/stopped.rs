@@ -4,10 +4,10 @@ use serde::Serialize;
 
 use crate::{
     engine::{
-        Progress,
-        debugger::{Debugger, Stop},
+        debugger::{Debugger, Stop, rules::RUN_NONFINITE},
         probe::{Call, CallError, Probe},
         run::Invocation,
+        task::rules::RUN_INTERRUPTED,
     },
     finding::{Finding, Unchecked, in_iteration},
     graph::operators::{Holder, NodePath, Operators},
@@ -81,7 +81,7 @@ impl Stopped {
         };
         match (stop, last) {
             (Stop::Failed(finding), _) => {
-                let cause = (finding.rule == "run/kernel")
+                let cause = (finding.rule.id == "run/kernel")
                     .then(|| stopped.find_failing_node(debugger))
                     .flatten();
                 findings.push(finding.clone().help(cause.or(finding.help.clone())));
@@ -91,11 +91,11 @@ impl Stopped {
                 let cause = stopped
                     .blame(debugger, done, unchecked)
                     .unwrap_or_else(|why| format!("its cause was not found: {why}"));
-                let finding = Finding::error("run/nonfinite", format!("in {}, {cause}", stopped.place()));
+                let finding = Finding::error(&RUN_NONFINITE, format!("in {}, {cause}", stopped.place()));
                 findings.push(finding.about(stopped.component.clone().unwrap_or_default()));
             }
             _ => findings.push(Finding::error(
-                "run/interrupted",
+                &RUN_INTERRUPTED,
                 "the run was stopped by a signal, and no output was written",
             )),
         }
@@ -106,9 +106,7 @@ impl Stopped {
     fn find_failing_node(&mut self, debugger: &Debugger) -> Option<String> {
         let sessions = debugger.sessions();
         let call = Call::of(debugger.program(), &debugger.now.run.next_invocation(&debugger.program().plan)?).ok()?;
-        let probe =
-            Probe::take(call, &sessions.settings, &Progress::with(sessions.interrupt.clone()), &sessions.announce)
-                .ok()?;
+        let probe = Probe::take(call, &sessions.context).ok()?;
         let graph = &probe.call.graph;
         self.name_node(graph, &probe.failure.as_ref()?.path);
         self.fixed_by = probe
@@ -133,8 +131,8 @@ impl Stopped {
     ) -> Result<String, CallError> {
         let sessions = debugger.sessions();
         let call = Call::of(debugger.program(), done)?;
-        let progress = Progress::with(sessions.interrupt.clone());
-        let probe = Probe::take(call, &sessions.settings, &progress, &sessions.announce).map_err(CallError::Refused)?;
+
+        let probe = Probe::take(call, &sessions.context).map_err(CallError::Refused)?;
         unchecked.extend(probe.unchecked.iter().cloned());
         let Some(blame) = &probe.blame else {
             return Ok(format!("its cause was not found: {}", probe.doubt()));

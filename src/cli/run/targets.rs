@@ -7,7 +7,7 @@ use std::{
 
 use crate::{
     cli::{Outcome, Usage, args::RunOptions, report::write_failure},
-    engine::{outputs, pipeline::Pipeline},
+    engine::{pipeline::Pipeline, run::outputs},
     format::files::{self, Content},
     graph::workflow::Plan,
 };

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Debugger, ForkError, Stop};
 use crate::{
     engine::{
-        diff::{Measure, Tolerance},
-        outputs::{self, OutputView},
+        diagnose::diff::runs::{Measure, Tolerance},
+        run::outputs::{self, OutputView},
     },
     finding::{Checks, Claim, Finding, Verdict, listed},
     graph::workflow::ValueId,

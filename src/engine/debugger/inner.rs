@@ -5,9 +5,9 @@ use std::{sync::Arc, time::Instant};
 use super::Debugger;
 use crate::{
     engine::{
-        Progress, pipeline,
+        pipeline,
         probe::{Call, Prober, Values},
-        run::Invocation,
+        run::{Invocation, rules::RUN_INPUT},
     },
     finding::Finding,
     graph::operators::{MAIN, ValueId},
@@ -23,7 +23,7 @@ pub struct Inner {
 }
 
 fn refusal(message: String) -> Finding {
-    Finding::error("run/input", message)
+    Finding::error(&RUN_INPUT, message)
 }
 
 impl Debugger {
@@ -69,8 +69,7 @@ impl Debugger {
     }
 
     fn prober(&self, call: &Call) -> Result<Prober, Finding> {
-        let sessions = self.sessions();
-        call.exact_prober(&sessions.settings, &Progress::with(sessions.interrupt.clone()), &sessions.announce)
+        call.exact_prober(&self.context().uncounted())
     }
 
     /// The next invocation with these values in place of its own. It runs unoptimised, since a fusion may drop them.

@@ -10,6 +10,7 @@ mod moment;
 mod optimisers;
 mod overflows;
 mod rewind;
+pub mod rules;
 
 use std::{collections::HashSet, sync::Arc, time::Instant};
 
@@ -21,15 +22,15 @@ pub use forks::{Change, ForkError, ForkView};
 use history::History;
 pub use moment::{Moment, Provenance, Timing};
 use overflows::Overflows;
+use typed_index_collections::ti_vec;
 
 use super::{
-    Interrupt, contain,
     pipeline::{Pipeline, Request},
     run::{Invocation, Invoker, Run, Sessions},
-    runtime::{Announce, Settings},
+    task::{Context, Interrupt, contain},
 };
 use crate::{
-    engine::random::find_made_up,
+    engine::{run::random::find_made_up, task::rules::RUN_INTERRUPTED},
     finding::Finding,
     graph::workflow::{OpKind, Plan, Program, StepId},
 };
@@ -90,9 +91,9 @@ pub struct Debugger {
 
 impl Debugger {
     /// It keeps no history, and so goes only forwards.
-    pub fn new(pipeline: Arc<dyn Pipeline>, settings: Settings, interrupt: Interrupt, announce: Announce) -> Self {
+    pub fn new(pipeline: Arc<dyn Pipeline>, context: Context) -> Self {
         Self {
-            invoker: Invoker::new(Sessions::new(pipeline.program().clone(), settings, interrupt, announce)),
+            invoker: Invoker::new(Sessions::new(pipeline.program().clone(), context)),
             pipeline,
             now: Moment::default(),
             breakpoints: Breakpoints::default(),
@@ -117,8 +118,12 @@ impl Debugger {
         &self.invoker.sessions
     }
 
+    pub fn context(&self) -> &Context {
+        &self.invoker.sessions.context
+    }
+
     pub fn interrupt(&self) -> &Interrupt {
-        &self.invoker.sessions.interrupt
+        self.context().interrupt()
     }
 
     /// Begins the current fork anew. Sessions stay loaded.
@@ -128,8 +133,8 @@ impl Debugger {
         self.invoker.warnings = self.setting_warnings()?;
         self.stopped_at = None;
         self.now = Moment {
-            timings: vec![Timing::default(); steps],
-            latest: vec![None; steps],
+            timings: ti_vec![Timing::default(); steps],
+            latest: ti_vec![None; steps],
             ..Moment::default()
         };
         let fork = &mut self.forks[self.current];
@@ -174,7 +179,7 @@ impl Debugger {
         self.start(request)?;
         match self.go(goal, watch) {
             Stop::Failed(finding) => Err(finding),
-            Stop::Interrupted => Err(Finding::error("run/interrupted", "the run was stopped")),
+            Stop::Interrupted => Err(Finding::error(&RUN_INTERRUPTED, "the run was stopped")),
             _ => Ok(()),
         }
     }

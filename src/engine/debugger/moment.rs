@@ -2,6 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
+use typed_index_collections::TiVec;
+
 use crate::{
     engine::run::{Invocation, Run},
     graph::workflow::StepId,
@@ -30,10 +32,9 @@ pub enum Provenance {
 pub struct Moment {
     pub run: Run,
     pub last: Option<Arc<Invocation>>,
-    /// By step.
-    pub timings: Vec<Timing>,
-    /// By step: its latest invocation.
-    pub latest: Vec<Option<Arc<Invocation>>>,
+    pub timings: TiVec<StepId, Timing>,
+    /// The latest invocation of each step.
+    pub latest: TiVec<StepId, Option<Arc<Invocation>>>,
     pub provenance: Provenance,
     /// The loop tests passed, over all loops.
     pub iterations: u64,

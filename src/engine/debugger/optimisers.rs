@@ -1,10 +1,14 @@
 //! What the debugger says about ONNX Runtime's optimisers and about emulation.
 
-use super::Debugger;
+use super::{
+    Debugger,
+    rules::{RUN_EMULATED, RUN_OPTIMIZER},
+};
 use crate::{
     engine::{
         probe::Call,
-        runtime::{Optimize, Session, Settings},
+        runtime::onnx::Session,
+        task::{Optimize, Settings},
     },
     finding::{Finding, did_you_mean, listed},
 };
@@ -12,8 +16,8 @@ use crate::{
 impl Debugger {
     /// Says so in the finding if the next invocation, which has failed, works with the optimisers off.
     pub(super) fn blame_optimisers(&self, mut finding: Finding) -> Finding {
-        let is_of_runtime = matches!(finding.rule, "run/load" | "run/kernel");
-        if is_of_runtime && self.sessions().settings.optimize != Optimize::None && self.run_unoptimised().is_some() {
+        let is_of_runtime = matches!(finding.rule.id, "run/load" | "run/kernel");
+        if is_of_runtime && self.context().settings.optimize != Optimize::None && self.run_unoptimised().is_some() {
             finding.message += "; it works with the optimisers off, and `bisect` finds the one at fault";
         }
         finding
@@ -25,15 +29,16 @@ impl Debugger {
         let settings = Settings {
             optimize: Optimize::None,
             is_frugal: true,
-            ..sessions.settings.clone()
+            ..self.context().settings.clone()
         };
         let model = &call.graph.model;
-        let mut session = Session::try_load(sessions.runtime().ok()?, model, &settings, &sessions.interrupt).ok()?;
+        let mut session =
+            Session::try_load(sessions.runtime().ok()?, model, &self.context().with_settings(settings)).ok()?;
         session
             .run_any(
                 call.named_inputs(),
                 model.graph.output.iter().map(|output| output.name()),
-                &sessions.interrupt,
+                self.interrupt(),
             )
             .ok()
             .map(drop)
@@ -41,13 +46,12 @@ impl Debugger {
 
     /// ONNX Runtime ignores an optimiser's name that it does not know.
     pub(super) fn setting_warnings(&self) -> Result<Vec<Finding>, Finding> {
-        let settings = &self.sessions().settings;
+        let settings = &self.context().settings;
         let program = self.program();
         let spared: Vec<_> = program
             .plan
             .components
-            .iter()
-            .enumerate()
+            .iter_enumerated()
             .filter(|&(id, _)| program.is_auxiliary(id))
             .map(|(_, (name, _))| name)
             .collect();
@@ -56,7 +60,7 @@ impl Debugger {
         let mut warnings = Vec::from_iter(
             settings
                 .emulation
-                .map(|emulation| Finding::warning("run/emulated", emulation.caveat()).help(help)),
+                .map(|emulation| Finding::warning(&RUN_EMULATED, emulation.caveat()).help(help)),
         );
         if settings.disabled_optimizers.is_empty() {
             return Ok(warnings);
@@ -64,7 +68,7 @@ impl Debugger {
         let known = self.sessions().runtime()?.optimisers(&settings.provider)?;
         for name in settings.disabled_optimizers.iter().filter(|name| !known.contains(name)) {
             let warning = Finding::warning(
-                "run/optimizer",
+                &RUN_OPTIMIZER,
                 format!("this ONNX Runtime lists no optimiser `{name}`, so disabling it may do nothing"),
             );
             warnings.push(warning.about(name).help(did_you_mean(name, known.iter().map(String::as_str))));

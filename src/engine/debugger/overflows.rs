@@ -4,10 +4,7 @@ use std::collections::BTreeMap;
 
 use super::Debugger;
 use crate::{
-    engine::{
-        Progress,
-        probe::{Call, OverflowSearch},
-    },
+    engine::probe::{Call, OverflowSearch},
     finding::Unchecked,
     graph::workflow::ComponentId,
 };
@@ -18,15 +15,15 @@ pub struct Overflows(BTreeMap<ComponentId, OverflowSearch>);
 impl Debugger {
     /// Says which value of the last invocation has overflowed, if one has.
     pub(super) fn overflow_inside(&mut self) -> Option<String> {
-        let sessions = &self.invoker.sessions;
-        sessions.settings.emulation?;
+        self.context().settings.emulation?;
+        let context = self.context().uncounted();
         let (program, done) = (self.pipeline.program(), self.now.last.as_ref()?);
         let invoke = program.plan.invoke_at(done.op)?;
         let call = Call::of(program, done).ok()?;
         let search = self.overflows.0.entry(invoke.component?).or_default();
-        let progress = Progress::with(sessions.interrupt.clone());
+
         // Only an interrupt is an error, and the next step sees that too.
-        let blame = search.find(&call, &sessions.settings, &progress, &sessions.announce).ok()??;
+        let blame = search.find(&call, &context).ok()??;
         Some(format!("`{}` overflows inside {}", call.graph.values[blame.value].name, invoke.name))
     }
 

@@ -13,27 +13,24 @@ use std::{
 pub use answer::{Answer, JobError};
 
 use super::{
-    Progress,
-    bisect::{self, Bisection, Bisector},
-    check::Contents,
-    diff::{self, Rerun, Tolerance},
-    fold::{self, Reading, subjects::Subject},
+    census::{self, Reading, subjects::Subject},
+    diagnose::{
+        bisect::{self, Bisection, Bisector},
+        check::Contents,
+        diff::runs::{self, Tolerance},
+        optimised::Optimised,
+        trace::gguf::Trace,
+    },
     open::Opener,
-    optimised::Optimised,
-    outputs,
     probe::{self, Call, Probe, Watch},
     repair::{self, Repair},
-    run::Run,
-    runtime::{Announce, Settings},
-    trace::Trace,
-    trial::{DEFAULT_TIME_LIMIT, Setup, Trials},
+    run::{Run, outputs},
+    runtime::trial::{DEFAULT_TIME_LIMIT, Setup, Trials},
+    task::Context,
     weights::{self, Replay, Values},
 };
 use crate::{
-    engine::{
-        compare::{Question, Runner},
-        trace_onnx::TraceInputs,
-    },
+    engine::diagnose::{diff::Question, trace::onnx::TraceInputs},
     format::{
         files::{self, has_extension},
         media, npy,
@@ -221,8 +218,8 @@ impl Job {
         }
     }
 
-    pub fn run(self, settings: &Settings, progress: &Progress) -> Result<Answer, JobError> {
-        let silent: Announce = Arc::new(|_| {});
+    pub fn run(self, context: &Context) -> Result<Answer, JobError> {
+        let progress = &context.progress;
         Ok(match self {
             Self::Census { subjects, budget } => {
                 let mut readings = Vec::new();
@@ -231,41 +228,26 @@ impl Job {
                 }
                 Answer::Census(readings)
             }
-            Self::VerifyFolds(reading) => {
-                Answer::FoldsVerified(probe::verify_folds(&reading.census, settings, progress, &silent)?)
-            }
+            Self::VerifyFolds(reading) => Answer::FoldsVerified(probe::verify_folds(&reading.census, context)?),
             Self::WriteFolded { reading, path } => {
-                let (summary, warning) = fold::write(&reading.census, &path)?;
+                let (summary, warning) = census::write(&reading.census, &path)?;
                 Answer::Written { summary, warning }
             }
             Self::Probe { call, is_nonfinite } => {
-                let probe = Probe::take(call, settings, progress, &silent)?.at_fault(settings, progress, &silent)?;
+                let probe = Probe::take(call, context)?.at_fault(context)?;
                 Answer::Probed { probe: probe.into(), is_nonfinite }
             }
             Self::ProbedValue { probe, value } => {
-                let tensor = probe
-                    .call
-                    .value(value, settings, progress, &silent)?
-                    .ok_or(JobError::NotComputed)?;
+                let tensor = probe.call.value(value, context)?.ok_or(JobError::NotComputed)?;
                 Answer::tensor(&probe.call.graph.values[value].name, tensor)
             }
-            Self::Watch(watches) => {
-                Answer::Watched(watches.iter().map(|watch| watch.compute(settings, progress, &silent)).collect())
-            }
+            Self::Watch(watches) => Answer::Watched(watches.iter().map(|watch| watch.compute(context)).collect()),
             Self::RecordedTensor { record, port } => {
                 Answer::tensor(&port.value, record.tensor(&port)?.ok_or(JobError::NotRecorded)?)
             }
             Self::Compare { question, tolerance } => {
-                let options = diff::Options {
-                    tolerance,
-                    progress,
-                    rerun: Some(Rerun { settings, announce: &silent }),
-                };
-                Answer::Diffed(
-                    Runner { options: &options, settings, announce: &silent }
-                        .compare(&question)?
-                        .into(),
-                )
+                let options = runs::Options { tolerance, may_rerun: true, context };
+                Answer::Diffed(options.compare(&question)?.into())
             }
             Self::TraceGraph { checkpoint, graphs } => {
                 Answer::GraphTraced(TraceInputs::open(&checkpoint, graphs)?.trace(progress)?.into())
@@ -300,7 +282,7 @@ impl Job {
                 } else {
                     ""
                 };
-                let described = &lineage.manifest().nodes[node];
+                let described = &lineage.nodes()[node];
                 start_of(&format!("{}{caveat}", described.node_id), replay.tensor(node)?, &described.shape)
             }
             Self::EdgeError { lineage, folder, edge } => {
@@ -333,13 +315,7 @@ impl Job {
             }
             Self::Bisect(call) => {
                 let mut bisection = Bisection::default();
-                Bisector {
-                    options: &bisect::Options::default(),
-                    settings,
-                    progress,
-                    announce: &silent,
-                }
-                .search(&call, &mut bisection)?;
+                Bisector { options: &bisect::Options::default(), context }.search(&call, &mut bisection)?;
                 Answer::Bisected(bisection.into())
             }
             Self::WriteBugReport { bisection, folder } => {
@@ -351,14 +327,14 @@ impl Job {
             }
             Self::Optimise(graph) => {
                 let mut trials = Trials::new(progress, DEFAULT_TIME_LIMIT)?;
-                Answer::Optimised(Optimised::take(graph, &Setup::of(settings), &mut trials)?.into())
+                Answer::Optimised(Optimised::take(graph, &Setup::of(&context.settings), &mut trials)?.into())
             }
             Self::Repair(question) => Answer::Repaired {
-                repair: question.answer(settings, progress, &silent)?.into(),
+                repair: question.answer(context)?.into(),
                 is_new: true,
             },
             Self::Toggle { repair, part, layer } => Answer::Repaired {
-                repair: repair.toggled(part, layer, settings, progress, &silent)?.into(),
+                repair: repair.toggled(part, layer, context)?.into(),
                 is_new: false,
             },
             Self::WriteRepair { repair, path } => Answer::Written { summary: repair.write(&path)?, warning: None },

@@ -5,6 +5,7 @@ mod flags;
 mod package;
 mod replay;
 mod request;
+pub mod rules;
 mod single;
 mod text;
 mod values;
@@ -17,11 +18,11 @@ use std::{
 
 pub use flags::{Flag, PROMPT, Syntax};
 pub use request::Request;
-pub use text::{Language, VARIANT, names};
+pub use text::{Generated, Language, Stream, VARIANT, as_array, chat, names};
 pub use values::replacement;
 
 use super::{
-    fold::subjects::{self, Subject},
+    census::subjects::{self, Subject},
     run::{Run, Setup, Supply, input_fault},
 };
 use crate::{

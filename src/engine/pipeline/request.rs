@@ -4,7 +4,10 @@ use std::{fmt, str::FromStr};
 
 use super::flags::{Flag, SEED, Syntax};
 use crate::{
-    engine::{fold::Pin, run::input_fault},
+    engine::{
+        census::Pin,
+        run::{input_fault, rules::RUN_INPUT},
+    },
     finding::Finding,
 };
 
@@ -74,7 +77,7 @@ impl Request {
         if flag.syntax != Syntax::Assignments {
             self.remove_flag(flag);
         } else if !value.contains('=') {
-            return Err(Finding::error("run/input", "write the setting as KEY=VALUE"));
+            return Err(Finding::error(&RUN_INPUT, "write the setting as KEY=VALUE"));
         }
         self.flags.push((flag, value));
         Ok(())

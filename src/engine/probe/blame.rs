@@ -5,6 +5,8 @@
 
 use std::{collections::HashMap, rc::Rc};
 
+use typed_index_collections::TiSlice;
+
 use super::{Call, Summary, Values, sweep::Flow};
 use crate::{
     graph::operators::{NodePath, Operators, ValueId},
@@ -49,7 +51,7 @@ enum Link {
 
 pub(super) struct Tracker<'a> {
     call: &'a Call,
-    is_widened: &'a [bool],
+    is_widened: &'a TiSlice<ValueId, bool>,
     links: HashMap<ValueId, Link>,
     /// The outputs of the main graph that are bad.
     bad_outputs: Vec<Chain>,
@@ -75,7 +77,7 @@ fn earliest(chains: Vec<Chain>) -> Option<Chain> {
 }
 
 impl<'a> Tracker<'a> {
-    pub fn new(call: &'a Call, is_widened: &'a [bool]) -> Self {
+    pub fn new(call: &'a Call, is_widened: &'a TiSlice<ValueId, bool>) -> Self {
         Self {
             call,
             is_widened,

@@ -5,10 +5,9 @@ use std::{collections::BTreeMap, sync::Arc};
 use super::{Prober, Values};
 use crate::{
     engine::{
-        Progress,
-        fold::{Census, Pins},
+        census::{Census, Pins},
         run::Invocation,
-        runtime::{Announce, Settings},
+        task::Context,
     },
     finding::{Finding, in_iteration},
     graph::{
@@ -129,18 +128,13 @@ impl Call {
     }
 
     /// It shows each value in the dtype that the graph gives it.
-    pub fn exact_prober(
-        &self,
-        settings: &Settings,
-        progress: &Progress,
-        announce: &Announce,
-    ) -> Result<Prober, Finding> {
-        let settings = settings.sparing_float32(self.is_auxiliary);
-        Prober::new(Census::take(self.graph.clone(), self.pins(), 0)?, &settings, progress, announce)
+    pub fn exact_prober(&self, context: &Context) -> Result<Prober, Finding> {
+        let settings = context.settings.sparing_float32(self.is_auxiliary);
+        Prober::new(Census::take(self.graph.clone(), self.pins(), 0)?, &context.with_settings(settings))
     }
 
-    pub fn prober(&self, settings: &Settings, progress: &Progress, announce: &Announce) -> Result<Prober, Finding> {
-        Ok(self.exact_prober(settings, progress, announce)?.widening())
+    pub fn prober(&self, context: &Context) -> Result<Prober, Finding> {
+        Ok(self.exact_prober(context)?.widening())
     }
 }
 

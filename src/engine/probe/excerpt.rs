@@ -4,6 +4,8 @@ use std::collections::{BTreeSet, HashSet};
 
 use prost::Message;
 
+use typed_index_collections::TiSlice;
+
 use super::Values;
 use crate::{
     format::onnx::{
@@ -24,7 +26,7 @@ pub struct Excerpt<'a> {
     graph: &'a Operators,
     at_hand: &'a Values,
     wanted: &'a [ValueId],
-    is_widened: &'a [bool],
+    is_widened: &'a TiSlice<ValueId, bool>,
     nodes: Vec<NodeId>,
     /// The values at hand that it takes.
     inputs: Vec<ValueId>,
@@ -63,8 +65,8 @@ impl<'a> Excerpt<'a> {
         graph: &'a Operators,
         at_hand: &'a Values,
         wanted: &'a [ValueId],
-        is_widened: &'a [bool],
-        turns: &[usize],
+        is_widened: &'a TiSlice<ValueId, bool>,
+        turns: &TiSlice<NodeId, usize>,
     ) -> Self {
         let is_given = |value: &ValueId| at_hand.get(value).is_some_and(can_be_given);
         let mut needed = HashSet::new();
@@ -136,7 +138,7 @@ impl<'a> Excerpt<'a> {
                 if taken.insert(label.clone()) {
                     label
                 } else {
-                    format!("{label}#{node}")
+                    format!("{label}#{}", node.index())
                 },
                 node,
             )

@@ -2,12 +2,11 @@
 
 use std::{collections::HashMap, ops::ControlFlow, time::Duration};
 
+use typed_index_collections::{TiSlice, TiVec, ti_vec};
+
 use super::{Blame, Call, Failure, OverflowSearch, Summary, Values, Visitor, blame::Tracker, each_node, sweep::Flow};
 use crate::{
-    engine::{
-        Progress,
-        runtime::{Announce, Settings},
-    },
+    engine::task::{Context, Settings},
     finding::{Finding, Unchecked},
     graph::operators::{MAIN, NodeId, NodePath, ValueId},
     tensor::{Distance, Tensor},
@@ -16,13 +15,13 @@ use crate::{
 pub struct Probe {
     pub call: Call,
     /// By value. `None` for a weight, and for what could not be seen.
-    pub summaries: Vec<Option<Summary>>,
+    pub summaries: TiVec<ValueId, Option<Summary>>,
     /// By node. `None` if it did not run, as in a branch that was not taken.
-    pub runs: Vec<Option<NodeRun>>,
+    pub runs: TiVec<NodeId, Option<NodeRun>>,
     /// The most iterations that each `Loop` and `Scan` made in one run.
     pub iteration_counts: HashMap<NodeId, u64>,
     /// By node, over all its runs.
-    pub times: Vec<Option<Duration>>,
+    pub times: TiVec<NodeId, Option<Duration>>,
     pub failure: Option<Box<Failure>>,
     /// If that is for a size fixed at export: the constant that holds it, and the same in words.
     pub fixed_by: Option<(ValueId, String)>,
@@ -42,10 +41,10 @@ pub struct NodeRun {
 
 struct Inspector<'a> {
     call: &'a Call,
-    is_widened: &'a [bool],
+    is_widened: &'a TiSlice<ValueId, bool>,
     tracker: Tracker<'a>,
-    summaries: Vec<Option<Summary>>,
-    runs: Vec<Option<NodeRun>>,
+    summaries: TiVec<ValueId, Option<Summary>>,
+    runs: TiVec<NodeId, Option<NodeRun>>,
     iteration_counts: HashMap<NodeId, u64>,
     caveats: Vec<String>,
 }
@@ -100,18 +99,18 @@ impl Visitor for Inspector<'_> {
 }
 
 impl Probe {
-    pub fn take(call: Call, settings: &Settings, progress: &Progress, announce: &Announce) -> Result<Self, Finding> {
+    pub fn take(call: Call, context: &Context) -> Result<Self, Finding> {
         let graph = call.graph.clone();
         let folder = tempfile::tempdir().ok();
         let profile = folder.as_ref().map(|folder| folder.path().join("profile"));
-        let mut prober = call.prober(&Settings { profile, ..settings.clone() }, progress, announce)?;
+        let mut prober = call.prober(&context.with_settings(Settings { profile, ..context.settings.clone() }))?;
         let is_widened = prober.is_widened.clone();
         let mut inspector = Inspector {
             call: &call,
             is_widened: &is_widened,
             tracker: Tracker::new(&call, &is_widened),
-            summaries: vec![None; graph.values.len()],
-            runs: vec![None; graph.nodes.len()],
+            summaries: ti_vec![None; graph.values.len()],
+            runs: ti_vec![None; graph.nodes.len()],
             iteration_counts: HashMap::new(),
             caveats: Vec::new(),
         };
@@ -119,7 +118,7 @@ impl Probe {
             .iter()
             .for_each(|(&input, tensor)| inspector.summaries[input] = Some(Summary::of(tensor, false)));
         let failure = match prober.sweep(call.inputs.clone(), &graph.main().order, &mut inspector) {
-            Err(failure) if progress.interrupt.is_raised() => return Err(failure.finding),
+            Err(failure) if context.interrupt().is_raised() => return Err(failure.finding),
             ended => ended.err(),
         };
         let Inspector {
@@ -137,10 +136,10 @@ impl Probe {
         let misfit = failure.as_ref().and_then(|failure| prober.sizes.misfit(failure.path.node));
         let fixed_by = misfit.map(|misfit| (misfit.constant, prober.sizes.misfit_text(&misfit)));
         let times = prober.sessions.into_times();
-        let times = (0..graph.nodes.len()).map(|node| times.get(&node).copied()).collect();
+        let times = graph.nodes.keys().map(|node| times.get(&node).copied()).collect();
         let mut blame = tracker.blame();
         if blame.is_none() && failure.is_none() {
-            blame = OverflowSearch::default().find(&call, settings, progress, announce)?;
+            blame = OverflowSearch::default().find(&call, context)?;
         }
         Ok(Self {
             call,
@@ -157,7 +156,7 @@ impl Probe {
     }
 
     /// Probes again if need be, so that the summaries are of the iteration in which things went wrong.
-    pub fn at_fault(self, settings: &Settings, progress: &Progress, announce: &Announce) -> Result<Self, Finding> {
+    pub fn at_fault(self, context: &Context) -> Result<Self, Finding> {
         let Some(place) = self.place_of_fault().filter(|_| self.call.iterations.is_empty()) else {
             return Ok(self);
         };
@@ -165,7 +164,7 @@ impl Probe {
             return Ok(self);
         }
         let iterations = self.call.graph.loops_of(place).collect();
-        Self::take(Call { iterations, ..self.call }, settings, progress, announce)
+        Self::take(Call { iterations, ..self.call }, context)
     }
 
     pub fn place_of_fault(&self) -> Option<&NodePath> {
@@ -211,18 +210,12 @@ impl Probe {
 
 impl Call {
     /// Computes one value again, as its readers get it. `None` if the invocation does not compute it.
-    pub fn value(
-        &self,
-        value: ValueId,
-        settings: &Settings,
-        progress: &Progress,
-        announce: &Announce,
-    ) -> Result<Option<Tensor>, Finding> {
+    pub fn value(&self, value: ValueId, context: &Context) -> Result<Option<Tensor>, Finding> {
         let graph = &self.graph;
         if let Some(known) = self.inputs.get(&value).or_else(|| graph.stored(value).ok()) {
             return Ok(Some(known.clone()));
         }
-        let mut prober = self.prober(settings, progress, announce)?;
+        let mut prober = self.prober(context)?;
         let Some(holder) = graph.bodies[graph.values[value].body].holder() else {
             return Ok(prober.evaluate(&self.inputs, &[value])?.remove(&value));
         };
@@ -243,7 +236,7 @@ impl Call {
         let ended = prober.sweep(self.inputs.clone(), nodes, &mut visitor);
         drop(visitor);
         match ended {
-            Err(failure) if found.is_none() || progress.interrupt.is_raised() => Err(failure.finding),
+            Err(failure) if found.is_none() || context.interrupt().is_raised() => Err(failure.finding),
             _ => Ok(found),
         }
     }

@@ -6,6 +6,9 @@ mod control;
 mod excerpt;
 mod inspect;
 mod overflow;
+pub mod pairs;
+pub mod rounding;
+pub mod rules;
 mod sessions;
 mod spool;
 mod summary;
@@ -25,13 +28,14 @@ use sessions::Sessions;
 pub use spool::{Spool, Spooled};
 pub use summary::Summary;
 pub use sweep::{Closed, Failure, Visitor, each_node};
+use typed_index_collections::{TiVec, ti_vec};
 pub use verify_folds::{FoldVerification, verify_folds};
 pub use watch::Watch;
 
 use super::{
-    Progress,
-    fold::Census,
-    runtime::{Announce, Optimize, Runtime, Settings},
+    census::Census,
+    runtime::onnx::Runtime,
+    task::{Context, Optimize, Progress, Settings},
 };
 use crate::{
     finding::Finding,
@@ -54,9 +58,9 @@ pub struct Prober {
     ///
     /// The CPU provider computes most float16 operators in float32 and drops the casts between them. Made an output,
     /// such a value would be rounded, perhaps to an infinity that its reader never gets. The cast shows what it does get.
-    is_widened: Vec<bool>,
+    is_widened: TiVec<ValueId, bool>,
     /// By node: its place in the graph's order.
-    turns: Vec<usize>,
+    turns: TiVec<NodeId, usize>,
     sessions: Sessions,
     /// The nodes that ran whole, so that the nodes inside them were not seen.
     pub closed: Vec<Closed>,
@@ -64,28 +68,28 @@ pub struct Prober {
 
 impl Prober {
     /// `sizes` is a census of the graph with the shapes that it will be given.
-    pub fn new(sizes: Census, settings: &Settings, progress: &Progress, announce: &Announce) -> Result<Self, Finding> {
+    pub fn new(sizes: Census, context: &Context) -> Result<Self, Finding> {
         let graph = sizes.graph.clone();
-        let mut turns = vec![0; graph.nodes.len()];
+        let mut turns = ti_vec![0; graph.nodes.len()];
         graph.order.iter().enumerate().for_each(|(turn, &node)| turns[node] = turn);
-        let runtime = Runtime::get(settings, &progress.interrupt, announce)?;
+        let runtime = Runtime::get(context)?;
         // Each operator must run as it is written.
-        let emulation = settings.emulation.map(|emulation| emulation.as_for(&graph));
+        let emulation = context.settings.emulation.map(|emulation| emulation.as_for(&graph));
         let unoptimised = Settings {
             optimize: Optimize::None,
             is_frugal: true,
             emulation,
-            ..settings.clone()
+            ..context.settings.clone()
         };
         Ok(Self {
-            is_widened: vec![false; graph.values.len()],
+            is_widened: ti_vec![false; graph.values.len()],
             graph,
             sizes,
-            progress: progress.clone(),
+            progress: context.progress.clone(),
             // ONNX Runtime holds each value once, we hold a copy, and a third is left for what earlier batches hand on.
-            budget: settings.probe_budget / 3,
+            budget: context.settings.probe_budget / 3,
             turns,
-            sessions: Sessions::new(runtime, unoptimised, settings.probe_budget / 3),
+            sessions: Sessions::new(runtime, context.settings.probe_budget / 3, context.with_settings(unoptimised)),
             closed: Vec::new(),
         })
     }
@@ -97,9 +101,7 @@ impl Prober {
             |value: ValueId| matches!(graph.bodies[graph.values[value].body].origin, Origin::Call { .. });
         let is_computed = |value: ValueId| graph.producer(value).is_some() || is_parameter(value);
         let is_half = |value: ValueId| self.sizes.facts[value].dtype == Some(DType::F16);
-        self.is_widened = (0..graph.values.len())
-            .map(|value| is_half(value) && is_computed(value))
-            .collect();
+        self.is_widened = graph.values.keys().map(|value| is_half(value) && is_computed(value)).collect();
         self
     }
 
@@ -113,7 +115,7 @@ impl Prober {
             .chain(wanted)
             .map(|&value| self.size_of(value))
             .fold(0, usize::saturating_add);
-        let results = self.sessions.run(&excerpt, bytes, &self.progress.interrupt)?;
+        let results = self.sessions.run(&excerpt, bytes)?;
         Ok(wanted
             .iter()
             .zip(results)

@@ -5,16 +5,15 @@
 
 use std::ops::ControlFlow;
 
+use typed_index_collections::{TiVec, ti_vec};
+
 use super::{
     Blame, Call, Prober, Values, Visitor,
     sweep::Flow,
     underflow::{ByZero, first_from_rounding},
 };
 use crate::{
-    engine::{
-        Progress,
-        runtime::{Announce, Settings},
-    },
+    engine::task::{Context, Settings},
     finding::{Finding, Unchecked},
     graph::{
         operators::{NodeId, NodePath, ValueId},
@@ -53,25 +52,19 @@ struct Searcher<'a> {
     /// Whether only the values that the graph has in the type are rounded.
     is_mixed: bool,
     /// By value: whether a mask has lowered some of its elements. Those may fall to -inf without harm.
-    is_masked: Vec<bool>,
+    is_masked: TiVec<ValueId, bool>,
     found: Option<Blame>,
     by_zero: Vec<ByZero>,
 }
 
 impl OverflowSearch {
     /// `None` without emulation. It fails only if it is interrupted.
-    pub fn find(
-        &mut self,
-        call: &Call,
-        settings: &Settings,
-        progress: &Progress,
-        announce: &Announce,
-    ) -> Result<Option<Blame>, Finding> {
-        let Some(emulation) = settings.sparing_float32(call.is_auxiliary).emulation else {
+    pub fn find(&mut self, call: &Call, context: &Context) -> Result<Option<Blame>, Finding> {
+        let Some(emulation) = context.settings.sparing_float32(call.is_auxiliary).emulation else {
             return Ok(None);
         };
-        let searched = self.search(call, emulation, settings, progress, announce);
-        progress.advance(0)?;
+        let searched = self.search(call, emulation, context);
+        context.check_cancelled()?;
         Ok(searched.unwrap_or_else(|failure| {
             let what = format!("overflows inside {}", call.title);
             // Every later invocation is likely to fail alike.
@@ -83,24 +76,17 @@ impl OverflowSearch {
         }))
     }
 
-    fn search(
-        &mut self,
-        call: &Call,
-        emulation: Emulation,
-        settings: &Settings,
-        progress: &Progress,
-        announce: &Announce,
-    ) -> Result<Option<Blame>, Finding> {
+    fn search(&mut self, call: &Call, emulation: Emulation, context: &Context) -> Result<Option<Blame>, Finding> {
         let graph = &call.graph;
         let mut prober = match self.prober.take() {
             Some((class, prober)) if class == call.size_class() => prober,
             _ => {
                 let settings = Settings {
                     emulation: Some(emulation.sparing_outputs()),
-                    ..settings.clone()
+                    ..context.settings.clone()
                 };
                 // The emulation is already that of an auxiliary graph, if this is one.
-                Call { is_auxiliary: false, ..call.clone() }.prober(&settings, progress, announce)?
+                Call { is_auxiliary: false, ..call.clone() }.prober(&context.with_settings(settings))?
             }
         };
         let typed = Typed::as_written(graph);
@@ -109,7 +95,7 @@ impl OverflowSearch {
             is_mixed: emulation.is_mixed(graph, &typed.types),
             typed,
             emulation,
-            is_masked: vec![false; graph.values.len()],
+            is_masked: ti_vec![false; graph.values.len()],
             found: None,
             by_zero: Vec::new(),
         };
@@ -124,7 +110,7 @@ impl OverflowSearch {
         swept.map_err(|failure| failure.finding)?;
         match searcher.found {
             Some(blame) => Ok(Some(blame)),
-            None => first_from_rounding(&searcher.by_zero, call, settings, progress, announce),
+            None => first_from_rounding(&searcher.by_zero, call, context),
         }
     }
 }

@@ -5,8 +5,11 @@ use std::{collections::HashMap, time::Duration};
 use super::excerpt::{Excerpt, Key};
 use crate::{
     engine::{
-        Interrupt,
-        runtime::{KernelTime, Runtime, Session, Settings},
+        runtime::{
+            onnx::{KernelTime, Runtime, Session},
+            rules::RUN_KERNEL,
+        },
+        task::{Context, Settings},
     },
     finding::Finding,
     graph::operators::NodeId,
@@ -18,7 +21,7 @@ const SESSION_BYTES: usize = 256 << 10;
 
 pub struct Sessions {
     runtime: &'static Runtime,
-    settings: Settings,
+    context: Context,
     loaded: HashMap<Key, Loaded>,
     loaded_bytes: usize,
     budget: usize,
@@ -34,10 +37,10 @@ struct Loaded {
 }
 
 impl Sessions {
-    pub fn new(runtime: &'static Runtime, settings: Settings, budget: usize) -> Self {
+    pub fn new(runtime: &'static Runtime, budget: usize, context: Context) -> Self {
         Self {
             runtime,
-            settings,
+            context,
             loaded: HashMap::new(),
             loaded_bytes: 0,
             budget,
@@ -47,40 +50,36 @@ impl Sessions {
     }
 
     /// Gives the wanted values in order. `bytes` is the size of those and of the weights.
-    pub fn run(
-        &mut self,
-        excerpt: &Excerpt,
-        bytes: usize,
-        interrupt: &Interrupt,
-    ) -> Result<Vec<Option<Tensor>>, Finding> {
+    pub fn run(&mut self, excerpt: &Excerpt, bytes: usize) -> Result<Vec<Option<Tensor>>, Finding> {
         let key = excerpt.key();
         let mut loaded = match self.loaded.remove(&key) {
             Some(loaded) => loaded,
-            None => self.load(excerpt, bytes.saturating_add(SESSION_BYTES), interrupt)?,
+            None => self.load(excerpt, bytes.saturating_add(SESSION_BYTES))?,
         };
         let inputs = excerpt.given();
         let outputs = excerpt.output_names();
         let results = loaded.session.run_any(
             inputs.iter().map(|(name, tensor)| (name.as_str(), *tensor)),
             outputs.iter().map(String::as_str),
-            interrupt,
+            self.context.interrupt(),
         );
         self.loaded.insert(key, loaded);
-        results.map_err(|error| Finding::error("run/kernel", error.0.split_whitespace().collect::<Vec<_>>().join(" ")))
+        results.map_err(|error| Finding::error(&RUN_KERNEL, error.0.split_whitespace().collect::<Vec<_>>().join(" ")))
     }
 
-    fn load(&mut self, excerpt: &Excerpt, bytes: usize, interrupt: &Interrupt) -> Result<Loaded, Finding> {
+    fn load(&mut self, excerpt: &Excerpt, bytes: usize) -> Result<Loaded, Finding> {
         if self.loaded_bytes.saturating_add(bytes) > self.budget {
             self.unload();
         }
         self.loads += 1;
         let profile = self
+            .context
             .settings
             .profile
             .as_ref()
             .map(|prefix| prefix.with_added_extension(self.loads.to_string()));
-        let settings = Settings { profile, ..self.settings.clone() };
-        let session = Session::load(self.runtime, &excerpt.model(), &settings, interrupt, "probing")?;
+        let settings = Settings { profile, ..self.context.settings.clone() };
+        let session = Session::load(self.runtime, &excerpt.model(), "probing", &self.context.with_settings(settings))?;
         self.loaded_bytes = self.loaded_bytes.saturating_add(bytes);
         Ok(Loaded {
             session,
@@ -91,7 +90,7 @@ impl Sessions {
     fn unload(&mut self) {
         self.loaded_bytes = 0;
         for (_, mut loaded) in self.loaded.drain() {
-            if self.settings.profile.is_none() {
+            if self.context.settings.profile.is_none() {
                 continue;
             }
             for KernelTime { node: name, time, .. } in loaded.session.end_profile().unwrap_or_default() {

@@ -8,6 +8,7 @@ use std::{
 
 use super::{Prober, Values, excerpt::can_be_given};
 use crate::{
+    engine::task::rules::RUN_INTERRUPTED,
     finding::{Finding, Unchecked},
     graph::operators::{NodeId, NodePath, Operators, ValueId},
 };
@@ -212,7 +213,7 @@ impl Sweep<'_> {
 
     pub fn check_interrupt(&self, node: NodeId) -> Result<(), Halt> {
         if self.prober.progress.interrupt.is_raised() {
-            return Err(self.failure(node, Finding::error("run/interrupted", "probing was cancelled")));
+            return Err(self.failure(node, Finding::error(&RUN_INTERRUPTED, "probing was cancelled")));
         }
         Ok(())
     }

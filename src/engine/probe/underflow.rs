@@ -4,10 +4,7 @@ use std::{collections::HashMap, ops::ControlFlow};
 
 use super::{Blame, Call, Values, each_node};
 use crate::{
-    engine::{
-        Progress,
-        runtime::{Announce, Settings},
-    },
+    engine::task::{Context, Settings},
     finding::Finding,
     graph::operators::{NodePath, ValueId},
     tensor::Stats,
@@ -21,13 +18,7 @@ pub struct ByZero {
 }
 
 /// The first quotient that has fewer such elements without emulation.
-pub fn first_from_rounding(
-    quotients: &[ByZero],
-    call: &Call,
-    settings: &Settings,
-    progress: &Progress,
-    announce: &Announce,
-) -> Result<Option<Blame>, Finding> {
+pub fn first_from_rounding(quotients: &[ByZero], call: &Call, context: &Context) -> Result<Option<Blame>, Finding> {
     if quotients.is_empty() {
         return Ok(None);
     }
@@ -48,8 +39,8 @@ pub fn first_from_rounding(
             ControlFlow::Continue(())
         }
     };
-    let exact = Settings { emulation: None, ..settings.clone() };
-    call.prober(&exact, progress, announce)?
+    let exact = Settings { emulation: None, ..context.settings.clone() };
+    call.prober(&context.with_settings(exact))?
         .sweep(call.inputs.clone(), &call.graph.main().order, &mut each_node(visit))
         .map_err(|failure| failure.finding)?;
 

@@ -2,13 +2,17 @@
 
 use std::{collections::HashSet, ops::ControlFlow};
 
-use super::{Failure, Prober, Values, each_node};
+use typed_index_collections::ti_vec;
+
+use super::{
+    Failure, Prober, Values, each_node,
+    rules::{CENSUS_DIFFERS, CENSUS_UNVERIFIED},
+};
 use crate::{
     engine::{
-        Progress,
-        fold::{Census, Sizing, Status},
-        random::sample,
-        runtime::{Announce, Settings},
+        census::{Census, Sizing, Status},
+        run::random::sample,
+        task::Context,
     },
     finding::{Checks, Finding, Unchecked},
     graph::operators::{NodeId, NodePath, ValueId},
@@ -34,7 +38,10 @@ enum Integers {
 
 impl FoldVerification {
     pub fn differences(&self) -> usize {
-        self.findings.iter().filter(|finding| finding.rule == "census/differs").count()
+        self.findings
+            .iter()
+            .filter(|finding| finding.rule.id == "census/differs")
+            .count()
     }
 
     pub fn summary(&self) -> String {
@@ -49,12 +56,7 @@ impl FoldVerification {
 }
 
 /// The inputs are made up, and what the pins leave open gets a size that suits the model.
-pub fn verify_folds(
-    census: &Census,
-    settings: &Settings,
-    progress: &Progress,
-    announce: &Announce,
-) -> Result<FoldVerification, Finding> {
+pub fn verify_folds(census: &Census, context: &Context) -> Result<FoldVerification, Finding> {
     let graph = &census.graph;
     let mut result = FoldVerification::default();
     let mut checked = HashSet::new();
@@ -66,7 +68,7 @@ pub fn verify_folds(
         let attempts = [Integers::Seeded, Integers::All(0), Integers::All(1)]
             .map(|integers| made_up_inputs(census, &sized, integers));
         let nodes = runnable(&sized);
-        let mut prober = Prober::new(sized, settings, progress, announce)?;
+        let mut prober = Prober::new(sized, context)?;
         for inputs in attempts {
             let inputs = match inputs {
                 Err(finding) if tried.is_empty() => return Err(finding),
@@ -82,7 +84,7 @@ pub fn verify_folds(
             };
             let ended = prober.sweep(inputs, &nodes, &mut each_node(visit));
             match ended {
-                Err(failure) if progress.interrupt.is_raised() => return Err(failure.finding),
+                Err(failure) if context.interrupt().is_raised() => return Err(failure.finding),
                 Err(failure) => failures.push(failure),
                 Ok(()) => has_run_whole = true,
             }
@@ -110,7 +112,7 @@ fn made_up_inputs(census: &Census, sized: &Census, integers: Integers) -> Result
         }
         let fact = &sized.facts[input];
         let unmade = |why: &dyn std::fmt::Display| {
-            Finding::error("census/unverified", format!("no value can be made for the input `{name}`: {why}"))
+            Finding::error(&CENSUS_UNVERIFIED, format!("no value can be made for the input `{name}`: {why}"))
                 .about(name)
         };
         let made = match (fact.dtype, fact.complete_shape(), integers) {
@@ -127,7 +129,7 @@ fn made_up_inputs(census: &Census, sized: &Census, integers: Integers) -> Result
 }
 
 fn runnable(census: &Census) -> Vec<NodeId> {
-    let (graph, mut is_lost) = (&census.graph, vec![false; census.facts.len()]);
+    let (graph, mut is_lost) = (&census.graph, ti_vec![false; census.facts.len()]);
     let is_too_large = |value: ValueId| {
         let fact = &census.facts[value];
         fact.dtype
@@ -153,7 +155,7 @@ impl FoldVerification {
             if let Some(why) = self.compare(census, node, value, real) {
                 let message = format!("{} gives `{}`, of which {why}", graph.title(node), graph.values[value].name);
                 self.findings
-                    .push(Finding::error("census/differs", message).about(graph.label(node)));
+                    .push(Finding::error(&CENSUS_DIFFERS, message).about(graph.label(node)));
             }
         }
         *if self.findings.len() == earlier {
@@ -177,7 +179,7 @@ impl FoldVerification {
             .unchecked
             .push(Unchecked::new(what, "the original does not run that far"));
         // A kernel may refuse no more than the inputs that we made up, and then the model is not at fault.
-        let is_our_doing = finding.rule == "run/kernel"
+        let is_our_doing = finding.rule.id == "run/kernel"
             && census.rulings[path.node].fault.is_none()
             && census.rulings[path.node].status == Status::Runtime;
         let finding = if is_our_doing {
@@ -185,11 +187,11 @@ impl FoldVerification {
                 "the original does not run on made-up inputs, so the rest is unchecked: {}",
                 finding.message
             );
-            Finding::warning("census/unverified", message)
+            Finding::warning(&CENSUS_UNVERIFIED, message)
                 .help("pin the inputs to shapes that the model runs with".to_owned())
         } else {
             Finding::error(
-                "census/unverified",
+                &CENSUS_UNVERIFIED,
                 format!("the original does not run, so the rest is unchecked: {}", finding.message),
             )
         };

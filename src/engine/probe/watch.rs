@@ -1,15 +1,7 @@
 //! One named value of an invocation, for a watch.
 
 use super::Call;
-use crate::{
-    engine::{
-        Progress,
-        runtime::{Announce, Settings},
-    },
-    finding::Finding,
-    graph::operators::ValueId,
-    tensor::Tensor,
-};
+use crate::{engine::task::Context, finding::Finding, graph::operators::ValueId, tensor::Tensor};
 
 pub struct Watch {
     pub call: Call,
@@ -19,14 +11,9 @@ pub struct Watch {
 
 impl Watch {
     /// The first of the values that the invocation computes, with its statistics ready.
-    pub fn compute(
-        &self,
-        settings: &Settings,
-        progress: &Progress,
-        announce: &Announce,
-    ) -> Result<Option<Tensor>, Finding> {
+    pub fn compute(&self, context: &Context) -> Result<Option<Tensor>, Finding> {
         for &value in &self.values {
-            if let Some(tensor) = self.call.value(value, settings, progress, announce)? {
+            if let Some(tensor) = self.call.value(value, context)? {
                 tensor.summarize();
                 return Ok(Some(tensor));
             }

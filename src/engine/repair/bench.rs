@@ -7,15 +7,17 @@ use tempfile::TempDir;
 
 use super::{
     Kept, Remedy,
+    rules::REPAIR_INPUTS,
     score::{Score, Scorer, judged_outputs},
 };
 use crate::{
     engine::{
-        Progress,
-        debugger::Debugger,
-        pipeline::Pipeline,
         probe::Call,
-        runtime::{Announce, Runtime, Session, Settings, tidy},
+        runtime::{
+            onnx::{Runtime, Session, tidy},
+            rules::RUN_KERNEL,
+        },
+        task::{Context, Progress, Settings},
     },
     finding::Finding,
     format::{
@@ -29,13 +31,12 @@ use crate::{
 /// A model in memory is copied four times on its way into ONNX Runtime, so a larger one goes through a file.
 const MOST_BYTES_IN_MEMORY: usize = 64 << 20;
 
-pub struct Bench<'a> {
+pub struct Bench {
     /// For the model in full precision.
-    pub exact: Settings,
+    pub exact: Context,
     /// For a repaired one.
-    pub repaired: Settings,
-    pub progress: &'a Progress,
-    pub announce: &'a Announce,
+    pub repaired: Context,
+    pub progress: Progress,
 }
 
 /// One choice of layers, measured.
@@ -53,9 +54,9 @@ pub struct Candidate {
     _folder: Option<TempDir>,
 }
 
-pub struct Trial<'a> {
+pub struct Trial {
     session: Session,
-    progress: &'a Progress,
+    progress: Progress,
     kept: usize,
     bytes: u64,
     _candidate: Candidate,
@@ -85,35 +86,35 @@ impl Candidate {
     }
 }
 
-impl<'a> Bench<'a> {
-    pub fn new(settings: &Settings, emulates: bool, progress: &'a Progress, announce: &'a Announce) -> Self {
+impl Bench {
+    pub fn new(emulates: bool, context: &Context) -> Self {
+        let settings = &context.settings;
         let exact = Settings { emulation: None, ..settings.clone() };
         let repaired = Settings {
             emulation: emulates.then_some(Emulation::declared(DType::F16)),
             ..settings.clone()
         };
-        Self { exact, repaired, progress, announce }
+        Self {
+            exact: context.with_settings(exact),
+            repaired: context.with_settings(repaired),
+            progress: context.progress.clone(),
+        }
     }
 
-    pub fn debugger(&self, pipeline: &Arc<dyn Pipeline>, settings: &Settings) -> Debugger {
-        Debugger::new(pipeline.clone(), settings.clone(), self.progress.interrupt.clone(), self.announce.clone())
-    }
-
-    pub fn load(&self, remedy: &dyn Remedy, kept: &Kept) -> Result<Trial<'a>, Finding> {
+    pub fn load(&self, remedy: &dyn Remedy, kept: &Kept) -> Result<Trial, Finding> {
         let trial = self.load_proto(remedy.source(), remedy.build(kept)?, &self.repaired)?;
         Ok(Trial { kept: kept.len(), ..trial })
     }
 
-    pub fn load_proto(&self, source: &Model, mut proto: ModelProto, settings: &Settings) -> Result<Trial<'a>, Finding> {
+    pub fn load_proto(&self, source: &Model, mut proto: ModelProto, context: &Context) -> Result<Trial, Finding> {
         let bytes = size_of(&mut proto);
         let candidate = Candidate::of(source, proto)?;
-        let interrupt = &self.progress.interrupt;
-        let runtime = Runtime::get(settings, interrupt, self.announce)?;
-        let session = Session::load(runtime, &candidate.model, settings, interrupt, "the changed copy");
-        self.progress.advance(0)?;
+        let runtime = Runtime::get(context)?;
+        let session = Session::load(runtime, &candidate.model, "the changed copy", context);
+        self.progress.check_cancelled()?;
         Ok(Trial {
             session: session?,
-            progress: self.progress,
+            progress: self.progress.clone(),
             kept: 0,
             bytes,
             _candidate: candidate,
@@ -121,7 +122,7 @@ impl<'a> Bench<'a> {
     }
 }
 
-impl Trial<'_> {
+impl Trial {
     pub fn measure(&mut self, calls: &[Call]) -> Result<Point, Finding> {
         let mut scorer = Scorer::default();
         for call in calls {
@@ -136,7 +137,7 @@ impl Trial<'_> {
 
     /// `more` are inputs that the call does not have.
     pub fn run(&mut self, call: &Call, more: &[(String, Tensor)], scorer: &mut Scorer) -> Result<(), Finding> {
-        let outputs = run_call(&mut self.session, call, more, self.progress)?;
+        let outputs = run_call(&mut self.session, call, more, &self.progress)?;
         scorer.absorb(Scorer::of_call(call, &outputs));
         Ok(())
     }
@@ -152,14 +153,14 @@ pub fn run_call(
     let expected = judged_outputs(call);
     if expected.is_empty() {
         return Err(Finding::error(
-            "repair/inputs",
+            &REPAIR_INPUTS,
             format!("{} gives no output, so no error can be measured", call.title),
         ));
     }
     let inputs = call.named_inputs().chain(more.iter().map(|(name, tensor)| (&**name, tensor)));
     let outputs = session.run(inputs, expected.iter().map(|&(name, _)| name), &progress.interrupt);
-    progress.advance(0)?;
+    progress.check_cancelled()?;
     outputs.map_err(|error| {
-        Finding::error("run/kernel", format!("the changed copy of {} fails: {}", call.title, tidy(&error.0)))
+        Finding::error(&RUN_KERNEL, format!("the changed copy of {} fails: {}", call.title, tidy(&error.0)))
     })
 }

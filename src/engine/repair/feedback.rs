@@ -8,7 +8,7 @@ use super::{
     whole_run::RunOutput,
 };
 use crate::{
-    engine::{Progress, probe::Call, runtime::Session},
+    engine::{probe::Call, runtime::onnx::Session, task::Progress},
     finding::Finding,
     graph::workflow::ComponentId,
     tensor::Tensor,

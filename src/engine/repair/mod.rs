@@ -8,6 +8,7 @@ mod feedback;
 mod fitting;
 mod float16;
 mod quantised;
+pub mod rules;
 mod samples;
 mod score;
 mod verify;
@@ -29,12 +30,11 @@ pub use write::check_writable;
 
 use self::{bench::Bench, samples::Samples, verify::Reference};
 use super::{
-    Progress,
-    compare::QuestionError,
+    diagnose::diff::QuestionError,
     open::{self, open_pipeline},
     pipeline::{Extent, Pipeline, Request, VARIANT},
     probe::Call,
-    runtime::{Announce, Settings},
+    task::Context,
 };
 use crate::{
     finding::{Checks, Conclusion, Finding, Verdict, accepted},
@@ -42,6 +42,7 @@ use crate::{
     graph::{operators::NodeId, workflow::ComponentId},
     tensor::{byte_size, counted},
 };
+use rules::{REPAIR_CHANNEL, REPAIR_TARGET, RUN_UNNAMED};
 
 #[derive(Clone)]
 pub struct Question {
@@ -144,12 +145,7 @@ fn open_runnable(path: &Path, request: &Request) -> Result<Arc<dyn Pipeline>, Qu
 }
 
 impl Question {
-    pub fn answer(
-        self,
-        settings: &Settings,
-        progress: &Progress,
-        announce: &Announce,
-    ) -> Result<Repair, QuestionError> {
+    pub fn answer(self, context: &Context) -> Result<Repair, QuestionError> {
         let pipeline = open_runnable(&self.path, &self.request)?;
         // `--variant` chooses the quantised graphs, and the same folder may hold their reference.
         let mut request = self.request.clone();
@@ -166,17 +162,11 @@ impl Question {
         }
 
         let exact = exact.clone();
-        Ok(self.answer_with(pipeline, exact, &request, settings, progress, announce)?)
+        Ok(self.answer_with(pipeline, exact, &request, context)?)
     }
 
     /// Converts a pipeline that is open already to float16, by the inputs of one run.
-    pub fn float16_of(
-        pipeline: &Arc<dyn Pipeline>,
-        request: &Request,
-        settings: &Settings,
-        progress: &Progress,
-        announce: &Announce,
-    ) -> Result<Repair, Finding> {
+    pub fn float16_of(pipeline: &Arc<dyn Pipeline>, request: &Request, context: &Context) -> Result<Repair, Finding> {
         let question = Self {
             path: pipeline.program().folder.path.clone(),
             reference: None,
@@ -184,7 +174,7 @@ impl Question {
             prompts: Vec::new(),
             min_snr: None,
         };
-        question.answer_with(pipeline.clone(), pipeline.clone(), request, settings, progress, announce)
+        question.answer_with(pipeline.clone(), pipeline.clone(), request, context)
     }
 
     /// `request` is for `exact`, which gives the outputs in full precision.
@@ -193,9 +183,7 @@ impl Question {
         pipeline: Arc<dyn Pipeline>,
         exact: Arc<dyn Pipeline>,
         request: &Request,
-        settings: &Settings,
-        progress: &Progress,
-        announce: &Announce,
+        context: &Context,
     ) -> Result<Repair, Finding> {
         let is_replay = pipeline.record().is_some() || exact.record().is_some();
         let mut repair = Repair {
@@ -213,7 +201,7 @@ impl Question {
             warnings: Vec::new(),
             checks: Checks::default(),
         };
-        let bench = repair.bench(settings, progress, announce);
+        let bench = repair.bench(context);
         if repair.is_quantised() {
             quantised::prepare(&mut repair, &bench)?;
         } else {
@@ -298,14 +286,14 @@ impl Part {
                 is_only_held_out.then(|| "the search saw no input like it; add more samples of that kind".to_owned())
             }
         };
-        Some(Finding::error("repair/target", message).about(&self.component).help(help))
+        Some(Finding::error(&REPAIR_TARGET, message).about(&self.component).help(help))
     }
 
     fn unnamed(&self) -> Option<Finding> {
         let count = self.kept().filter(|layer| layer.nodes.is_empty()).count();
         let message =
             format!("nodes_to_exclude lacks {} of `{}` with no name", counted(count, "layer"), self.component);
-        (count > 0).then(|| Finding::warning("run/unnamed", message).about(&self.component))
+        (count > 0).then(|| Finding::warning(&RUN_UNNAMED, message).about(&self.component))
     }
 
     /// A target for each output as a whole may be met while a small channel is lost.
@@ -313,7 +301,7 @@ impl Part {
         let score = self.score();
         let message = format!("{} of `{}` has only {}", score.worst_channel, self.component, decibels(score.worst_snr));
         let is_lost = target.is_met(&score) && score.worst_snr < target.decibels() / 2.0;
-        is_lost.then(|| Finding::warning("repair/channel", message).about(&self.component))
+        is_lost.then(|| Finding::warning(&REPAIR_CHANNEL, message).about(&self.component))
     }
 
     pub fn summary(&self, target: Target) -> String {
@@ -328,20 +316,13 @@ impl Repair {
         self.question.reference.is_some()
     }
 
-    fn bench<'a>(&self, settings: &Settings, progress: &'a Progress, announce: &'a Announce) -> Bench<'a> {
-        Bench::new(settings, !self.is_quantised(), progress, announce)
+    fn bench(&self, context: &Context) -> Bench {
+        Bench::new(!self.is_quantised(), context)
     }
 
     /// With one layer of one part kept if it was not, and released if it was.
-    pub fn toggled(
-        &self,
-        part: usize,
-        layer: usize,
-        settings: &Settings,
-        progress: &Progress,
-        announce: &Announce,
-    ) -> Result<Self, Finding> {
-        let bench = self.bench(settings, progress, announce);
+    pub fn toggled(&self, part: usize, layer: usize, context: &Context) -> Result<Self, Finding> {
+        let bench = self.bench(context);
         let mut changed = self.clone();
         let part = &mut changed.parts[part];
         let node = part.layers[layer].id;
@@ -397,11 +378,11 @@ impl Repair {
         let mut misses: Vec<_> = self.parts.iter().filter_map(|part| part.miss(target)).collect();
         for output in self.run.iter().filter(|output| output.figure() < target.decibels()) {
             let message = format!("a whole run misses the target of {target}: {output}, {}", output.place);
-            misses.push(Finding::error("repair/target", message).about(&output.name));
+            misses.push(Finding::error(&REPAIR_TARGET, message).about(&output.name));
         }
         if self.parts.iter().all(|part| part.remedy.is_futile(&part.kept)) {
             let message = format!("the target of {target} is reached only with nothing left in float16");
-            misses.push(Finding::error("repair/target", message));
+            misses.push(Finding::error(&REPAIR_TARGET, message));
         }
         misses
     }

@@ -6,15 +6,20 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::bench::Bench;
+use super::{
+    bench::Bench,
+    rules::{REPAIR_INPUTS, REPAIR_MADE_UP},
+};
 use crate::{
     engine::{
         debugger::{Debugger, Goal, Stop, Stride},
         pipeline::{PROMPT, Request},
         probe::Call,
-        random,
-        random::find_made_up,
-        run::input_fault,
+        run::{
+            input_fault,
+            random::{self, find_made_up},
+        },
+        task::rules::RUN_INTERRUPTED,
     },
     finding::Finding,
     format::files::has_extension,
@@ -196,7 +201,7 @@ impl Samples {
         }
         if !has_signal && !fitting.is_empty() {
             return Err(Finding::error(
-                "repair/inputs",
+                &REPAIR_INPUTS,
                 "the samples show nothing: every input is empty or all zeros, or every output is empty",
             ));
         }
@@ -233,7 +238,7 @@ pub(super) fn each_call(
         match stop {
             Stop::Finished => return Ok(()),
             Stop::Failed(finding) => return Err(finding),
-            Stop::Interrupted => return Err(Finding::error("run/interrupted", "the run was stopped")),
+            Stop::Interrupted => return Err(Finding::error(&RUN_INTERRUPTED, "the run was stopped")),
             _ => {}
         }
     }
@@ -256,7 +261,7 @@ fn refuse_made_up(debugger: &Debugger) -> Result<(), Finding> {
     let warning = find_made_up(&debugger.invoker.warnings);
     let what = warning.map_or("the record was made with seeded random values", |warning| &warning.message);
     let message = format!("a repair needs real inputs, and {what}");
-    Err(Finding::error("repair/made-up", message)
+    Err(Finding::error(&REPAIR_MADE_UP, message)
         .help("give real ones with --input, or repair a record of your program".to_owned()))
 }
 
@@ -291,7 +296,7 @@ fn check_finite(call: &Call) -> Result<(), Finding> {
         if let Some((value, fault)) = faults.min() {
             let name = &*call.graph.values[value].name;
             let message = format!("the {role} `{name}` of {} is not finite{caveat}: it has {fault}", call.title);
-            return Err(Finding::error("repair/inputs", message).about(name));
+            return Err(Finding::error(&REPAIR_INPUTS, message).about(name));
         }
     }
     Ok(())

@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, fmt};
 use ndarray::Array1;
 
 use crate::{
-    engine::{probe::Call, text::kl_divergence},
+    engine::{diagnose::diff::tokens::kl_divergence, probe::Call},
     finding::Unchecked,
     tensor::{DType, Squares, Tensor, brief},
 };

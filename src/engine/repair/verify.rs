@@ -13,7 +13,7 @@ use super::{
     whole_run::{self, RunOutput},
 };
 use crate::{
-    engine::{debugger::Debugger, pipeline::Pipeline, probe::Call, runtime::Settings},
+    engine::{debugger::Debugger, pipeline::Pipeline, probe::Call, task::Context},
     finding::Finding,
     format::onnx::Model,
     graph::workflow::ComponentId,
@@ -58,7 +58,7 @@ struct Scorers {
 
 impl Reference {
     pub fn debugger(&self, bench: &Bench) -> Debugger {
-        let mut debugger = bench.debugger(&self.pipeline, &bench.exact);
+        let mut debugger = Debugger::new(self.pipeline.clone(), bench.exact.clone());
         for (id, model) in &self.widened {
             debugger.invoker.sessions.substitute(*id, model.clone());
         }
@@ -80,7 +80,7 @@ impl Verification {
         };
         verification.measure(repair, &candidates, &bench.repaired, bench)?;
         // Emulation rewrites a model, so it does not show that the model itself loads and runs.
-        if bench.repaired.emulation.is_some() {
+        if bench.repaired.settings.emulation.is_some() {
             verification.measure(repair, &candidates, &bench.exact, bench)?;
         }
         Ok(verification)
@@ -90,15 +90,15 @@ impl Verification {
         &mut self,
         repair: &Repair,
         candidates: &[Candidate],
-        settings: &Settings,
+        context: &Context,
         bench: &Bench,
     ) -> Result<(), Finding> {
         let mut exact = repair.reference.debugger(bench);
-        let mut repaired = bench.debugger(&repair.pipeline, settings);
+        let mut repaired = Debugger::new(repair.pipeline.clone(), context.clone());
         for (part, candidate) in repair.parts.iter().zip(candidates) {
             repaired.invoker.sessions.substitute(part.id, candidate.model.clone());
         }
-        let is_unemulated_half = !repair.is_quantised() && settings.emulation.is_none();
+        let is_unemulated_half = !repair.is_quantised() && context.settings.emulation.is_none();
         let manner = if is_unemulated_half { ", without emulation" } else { "" };
 
         let is_record = repair.reference.pipeline.record().is_some();
@@ -114,10 +114,11 @@ impl Verification {
                     }
                     let session = repaired.invoker.sessions.get(part.id)?;
                     let place = format!("{}, on {}{manner}", call.title, sample.label);
-                    let outputs = run_call(session, &call, &[], bench.progress)?;
+                    let outputs = run_call(session, &call, &[], &bench.progress)?;
                     let scorer = Scorer::of_call(&call, &outputs).at(place.clone());
                     if is_record
-                        && let Some(mut output) = feedback.follow(component, &call, outputs, session, bench.progress)?
+                        && let Some(mut output) =
+                            feedback.follow(component, &call, outputs, session, &bench.progress)?
                     {
                         output.place = format!("in {place}");
                         self.note_run(output, sample);

@@ -11,9 +11,8 @@ use super::{
 use crate::{
     engine::{
         debugger::{Debugger, Goal, Stride},
-        outputs::{self, OutputView},
-        pipeline::names,
-        text::Generated,
+        pipeline::{Generated, names},
+        run::outputs::{self, OutputView},
     },
     finding::Finding,
     tensor::{Tensor, counted},

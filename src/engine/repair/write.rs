@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Part, Question, Repair, open_runnable};
+use super::{Part, Question, Repair, open_runnable, rules::REPAIR_TARGET};
 use crate::{
     engine::pipeline::Pipeline,
     finding::Finding,
@@ -15,6 +15,7 @@ use crate::{
         manifest,
         onnx::Model,
     },
+    graph::workflow::ComponentId,
     tensor::counted,
 };
 
@@ -41,8 +42,7 @@ struct Planned {
 }
 
 enum Origin {
-    /// The graph of the component with this index.
-    Repaired(usize),
+    Repaired(ComponentId),
     Copied(PathBuf),
 }
 
@@ -60,7 +60,10 @@ pub fn check_writable(target: &Path, question: &Question) -> Result<(), WriteErr
         return Ok(());
     };
     let program = pipeline.program();
-    let graphs: Vec<_> = (0..program.plan.components.len())
+    let graphs: Vec<_> = program
+        .plan
+        .components
+        .keys()
         .filter(|&id| program.graph(id).is_some())
         .collect();
     // Only the repair knows whether a single graph of several is all that it changes.
@@ -77,13 +80,13 @@ pub fn check_writable(target: &Path, question: &Question) -> Result<(), WriteErr
 fn plan_files(
     pipeline: &dyn Pipeline,
     source: &Path,
-    repaired: &[usize],
+    repaired: &[ComponentId],
     target: &Path,
 ) -> Result<Vec<Planned>, WriteError> {
     let is_record = pipeline.record().is_some();
     let is_lone = source.is_file() && !is_record;
-    let graph_at = |path: PathBuf, id: usize| Planned { path, origin: Origin::Repaired(id) };
-    let named_after_component = |&id: &usize| {
+    let graph_at = |path: PathBuf, id: ComponentId| Planned { path, origin: Origin::Repaired(id) };
+    let named_after_component = |&id: &ComponentId| {
         let (name, _) = &pipeline.program().plan.components[id];
         graph_at(target.join(safe_name(name) + ".onnx"), id)
     };
@@ -94,13 +97,13 @@ fn plan_files(
     }
 }
 
-fn plan_folder(pipeline: &dyn Pipeline, repaired: &[usize], target: &Path) -> io::Result<Vec<Planned>> {
+fn plan_folder(pipeline: &dyn Pipeline, repaired: &[ComponentId], target: &Path) -> io::Result<Vec<Planned>> {
     let program = pipeline.program();
     let root = Path::new(".").join(&program.folder.path);
     let mut listed = Vec::new();
     list_files(&root, Path::new(""), target, &mut listed)?;
 
-    let untouched = (0..program.plan.components.len()).filter(|id| !repaired.contains(id));
+    let untouched = program.plan.components.keys().filter(|id| !repaired.contains(id));
     let needed: Vec<_> = untouched
         .filter_map(|id| program.graph(id))
         .flat_map(|model| files_of(model))
@@ -110,7 +113,7 @@ fn plan_folder(pipeline: &dyn Pipeline, repaired: &[usize], target: &Path) -> io
         let original = root.join(&relative);
         files::mark_as_input(&original);
         let is_its_graph =
-            |&&id: &&usize| program.graph(id).is_some_and(|model| files::is_same(&model.path, &original));
+            |&&id: &&ComponentId| program.graph(id).is_some_and(|model| files::is_same(&model.path, &original));
         let is_heavy = HEAVY_EXTENSIONS.iter().any(|extension| has_extension(&original, extension));
         // A manifest describes the weights as they were.
         let is_stale = relative.ends_with(manifest::FILE_NAME);
@@ -157,7 +160,7 @@ impl Repair {
     pub fn write(&self, target: &Path) -> Result<String, Finding> {
         if !self.is_reached() {
             return Err(Finding::error(
-                "repair/target",
+                &REPAIR_TARGET,
                 format!("{} was not written, since the target is not reached", target.display()),
             ));
         }

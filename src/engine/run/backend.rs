@@ -1,8 +1,14 @@
 //! What carries out an invocation. The run loop knows backends by this trait alone.
 
-use super::sessions::Sessions;
+use super::{
+    rules::{RUN_ADAPTER, RUN_PORT},
+    sessions::Sessions,
+};
 use crate::{
-    engine::runtime::{OrtError, tidy},
+    engine::runtime::{
+        onnx::{OrtError, tidy},
+        rules::RUN_KERNEL,
+    },
     finding::Finding,
     format::{onnx::Model, workflow::Component},
     graph::workflow::{ComponentId, Invoke, Program},
@@ -83,7 +89,7 @@ impl<'a> Ports<'a> {
     pub fn adapter_fault(&self, why: impl std::fmt::Display) -> Finding {
         let name = &self.invoke.name;
         let abi = self.declaration().implementation.abi_text().unwrap_or_default();
-        Finding::error("run/adapter", format!("the adapter `{name}` ({abi}): {why}")).about(name.to_string())
+        Finding::error(&RUN_ADAPTER, format!("the adapter `{name}` ({abi}): {why}")).about(name.to_string())
     }
 }
 
@@ -96,7 +102,7 @@ impl Backend for OnnxBackend {
     }
 
     fn invoke(&self, ports: &Ports, sessions: &mut Sessions) -> Result<Vec<Tensor>, Finding> {
-        let interrupt = sessions.interrupt.clone();
+        let interrupt = sessions.context.interrupt().clone();
         let result = sessions
             .get(ports.component)?
             .run(ports.named_inputs(), ports.output_names(), &interrupt);
@@ -114,7 +120,7 @@ fn port_mismatch(ports: &Ports, model: &Model) -> Option<Finding> {
         }
         let value = &ports.program.plan.values[read.value].name;
         let message = format!("the port `{port}` of `{name}` is {signature} in its graph, but `{value}` is {tensor}");
-        Some(Finding::error("run/port", message).about(name.to_string()).at(&port.origin))
+        Some(Finding::error(&RUN_PORT, message).about(name.to_string()).at(&port.origin))
     })
 }
 
@@ -126,7 +132,7 @@ fn kernel_failure(ports: &Ports, error: &str) -> Finding {
         .map(|(port, tensor)| format!("`{port}` {tensor}"))
         .collect();
     let help = (!given.is_empty()).then(|| format!("it was given {}", given.join(", ")));
-    Finding::error("run/kernel", format!("`{name}` failed in ONNX Runtime: {}", tidy(error)))
+    Finding::error(&RUN_KERNEL, format!("`{name}` failed in ONNX Runtime: {}", tidy(error)))
         .about(name.to_string())
         .help(help)
 }

@@ -1,6 +1,6 @@
 //! Emitting into output slots, and checking them at the end.
 
-use super::{Run, SlotKey};
+use super::{Run, SlotKey, rules::RUN_EMIT};
 use crate::{
     finding::Finding,
     format::workflow::Dim,
@@ -12,7 +12,7 @@ impl Run {
     pub(super) fn emit(&mut self, plan: &Plan, emit: &Emit) -> Result<(), Finding> {
         let name = &emit.name;
         let fault = |why: String| {
-            Finding::error("run/emit", format!("the emit into `{name}` fails: {why}")).about(name.to_string())
+            Finding::error(&RUN_EMIT, format!("the emit into `{name}` fails: {why}")).about(name.to_string())
         };
         let (Some(read), Some(output), "replace" | "append" | "event", false) =
             (&emit.value, emit.output, emit.mode, emit.stream)
@@ -121,7 +121,7 @@ impl Run {
                     "at the end, the output `{name}` must be {}, but is {tensor}: {}",
                     output.contract, mismatch
                 );
-                Finding::error("run/emit", message).about(name.to_string()).at(&name.origin)
+                Finding::error(&RUN_EMIT, message).about(name.to_string()).at(&name.origin)
             })?;
         }
         Ok(())

@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::{Run, Setup, symbols::Symbols};
+use typed_index_collections::ti_vec;
+
+use super::{Run, Setup, rules::RUN_INPUT, symbols::Symbols};
 use crate::{
     finding::Finding,
     graph::workflow::{InputSlot, Plan},
@@ -22,7 +24,7 @@ pub enum Supplied {
 pub type Supply = BTreeMap<String, Supplied>;
 
 pub fn input_fault(subject: &str, message: impl Into<String>) -> Finding {
-    Finding::error("run/input", message).about(subject)
+    Finding::error(&RUN_INPUT, message).about(subject)
 }
 
 pub fn conversion_help(wanted: Option<DType>, given: &Tensor) -> Option<String> {
@@ -38,7 +40,7 @@ impl Run {
     /// The plan must be one that [can start](crate::graph::workflow::Program::can_start).
     pub fn start(plan: &Plan, supply: &Supply, setup: Setup) -> Result<Self, Finding> {
         let mut run = Self {
-            values: vec![None; plan.values.len()],
+            values: ti_vec![None; plan.values.len()],
             symbols: Symbols::with_dynamic(&plan.dynamic_symbols),
             setup: Arc::new(setup),
             ..Self::default()

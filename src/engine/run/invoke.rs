@@ -2,7 +2,14 @@
 
 use std::{collections::HashSet, sync::Arc, time::Instant};
 
-use super::{Invocation, Run, backend::Ports, capacity, sessions::Sessions, symbols::Symbols};
+use super::{
+    Invocation, Run,
+    backend::Ports,
+    capacity,
+    rules::{RUN_CAPACITY, RUN_PORT, RUN_SYMBOL_CLASH},
+    sessions::Sessions,
+    symbols::Symbols,
+};
 use crate::{
     finding::Finding,
     format::workflow::{Contract, Implementation, Name},
@@ -61,7 +68,7 @@ impl Invoker {
             capacity::check(guard, run, &ports).map_err(|why| {
                 let message =
                     format!("`{}` would break the capacity of the group `{}`: {why}", invoke.name, guard.group);
-                Finding::error("run/capacity", message)
+                Finding::error(&RUN_CAPACITY, message)
             })?;
         }
 
@@ -80,7 +87,7 @@ impl Invoker {
         let mut outputs = backend.invoke(&ports, &mut self.sessions)?;
         let elapsed = started.elapsed();
         if let Some(warning) = backend.review(&ports, &mut outputs)
-            && self.warned.insert((invoke.name.text.clone(), warning.rule.into()))
+            && self.warned.insert((invoke.name.text.clone(), warning.rule.id.into()))
         {
             self.warnings.push(run.locate(&program.plan, warning));
         }
@@ -111,9 +118,9 @@ impl Invoker {
             invoke.name, plan.values[value].name
         );
         let rule = if mismatch.is_symbol_clash() {
-            "run/symbol-clash"
+            &RUN_SYMBOL_CLASH
         } else {
-            "run/port"
+            &RUN_PORT
         };
         let finding = Finding::error(rule, message).about(invoke.name.to_string());
         let finding = finding.at(&port.origin).see(&contract.origin, "declared here");

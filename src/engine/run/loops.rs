@@ -4,6 +4,7 @@ use std::fmt::Display;
 
 use super::{
     Frame, Run,
+    rules::{RUN_CONTROL, RUN_STATE},
     state::{self, StateError},
 };
 use crate::{
@@ -29,7 +30,7 @@ impl Run {
                     "the cell `{name}` is {contract}, but starts from `{source}`, which is {tensor}: {}",
                     mismatch
                 );
-                Finding::error("run/state", message)
+                Finding::error(&RUN_STATE, message)
                     .about(name.to_string())
                     .at(&name.origin)
                     .see(&contract.origin, "declared here")
@@ -86,7 +87,7 @@ impl Run {
     fn iteration_value(&self, name: &str, contract: &Contract, iteration: u64) -> Result<Tensor, Finding> {
         let fault = |why: &dyn Display| {
             let message = format!("the iteration value `{name}`, {contract}, cannot be built: {why}");
-            Finding::error("run/control", message).at(&contract.origin)
+            Finding::error(&RUN_CONTROL, message).at(&contract.origin)
         };
         let mut shape = Vec::new();
         for axis in 0..contract.rank {
@@ -122,7 +123,7 @@ impl Run {
             let name = &plan.values[carry.inside].name;
             let next = &plan.values[carry.next.value].name;
             let message = format!("the cell `{name}` is {old}, and cannot become `{next}`, which is {new}: {why}");
-            Finding::error("run/state", message)
+            Finding::error(&RUN_STATE, message)
                 .about(name.to_string())
                 .at(&carry.next.origin)
         };

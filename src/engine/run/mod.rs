@@ -6,6 +6,9 @@ mod emit;
 mod inputs;
 mod invoke;
 mod loops;
+pub mod outputs;
+pub mod random;
+pub mod rules;
 mod sessions;
 mod setup;
 mod slot;
@@ -13,6 +16,8 @@ mod state;
 mod symbols;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use typed_index_collections::{TiSlice, TiVec};
 
 pub use backend::{Backend, OnnxBackend, Ports};
 pub use inputs::{Supplied, Supply, conversion_help, input_fault};
@@ -27,6 +32,7 @@ use crate::{
     graph::workflow::{Branch, Dispatch, Invoke, OpKind, Plan, Use, ValueId},
     tensor::{Scalar, Tensor},
 };
+use rules::{RUN_CONTROL, RUN_INPUT};
 
 #[derive(Clone, Default)]
 pub struct Run {
@@ -37,7 +43,7 @@ pub struct Run {
     pub frames: Vec<Frame>,
     pub slots: BTreeMap<SlotKey, Slot>,
     /// A value outlives its scope here, so that it can still be looked at.
-    values: Vec<Option<Tensor>>,
+    values: TiVec<ValueId, Option<Tensor>>,
     symbols: Symbols,
     pub setup: Arc<Setup>,
     /// Whether a fork has replaced one of its values.
@@ -70,7 +76,7 @@ impl Run {
         self.values.get(id)?.as_ref()
     }
 
-    pub fn values(&self) -> &[Option<Tensor>] {
+    pub fn values(&self) -> &TiSlice<ValueId, Option<Tensor>> {
         &self.values
     }
 
@@ -193,7 +199,7 @@ impl Run {
 
     fn read(&self, plan: &Plan, read: &Use) -> Result<&Tensor, Finding> {
         let absent =
-            || Finding::error("run/input", format!("`{}` is absent", plan.values[read.value].name)).at(&read.origin);
+            || Finding::error(&RUN_INPUT, format!("`{}` is absent", plan.values[read.value].name)).at(&read.origin);
         self.value(read.value).ok_or_else(absent)
     }
 
@@ -211,7 +217,7 @@ impl Run {
             let name = &plan.values[read.value].name;
             let elements = tensor.elements_text(8).map_or(String::new(), |text| format!(" = {text}"));
             let message = format!("`{field}` must be {wanted}, but `{name}` is {tensor}{elements}");
-            Finding::error("run/control", message).about(name.to_string()).at(&read.origin)
+            Finding::error(&RUN_CONTROL, message).about(name.to_string()).at(&read.origin)
         })
     }
 
@@ -232,7 +238,7 @@ impl Run {
                 listed(branch.arms.iter().flat_map(|(case, _)| case)),
             );
             let message = format!("`{name}` is {key}, but the branch has only the cases {cases} and no `default`");
-            Finding::error("run/control", message)
+            Finding::error(&RUN_CONTROL, message)
                 .about(name.to_string())
                 .at(&branch.predicate.origin)
         })

@@ -2,10 +2,12 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use typed_index_collections::TiVec;
+
 use crate::{
     engine::{
-        Interrupt,
-        runtime::{Announce, Runtime, Session, Settings},
+        runtime::onnx::{Runtime, Session},
+        task::Context,
     },
     finding::Finding,
     format::onnx::Model,
@@ -13,23 +15,18 @@ use crate::{
 };
 
 pub struct Sessions {
-    pub settings: Settings,
-    pub interrupt: Interrupt,
-    pub announce: Announce,
+    pub context: Context,
     program: Arc<Program>,
-    /// By component.
-    loaded: Vec<Option<Session>>,
+    loaded: TiVec<ComponentId, Option<Session>>,
     /// Graphs with the same ports, to run in place of the program's.
     substitutes: HashMap<ComponentId, Arc<Model>>,
 }
 
 impl Sessions {
-    pub fn new(program: Arc<Program>, settings: Settings, interrupt: Interrupt, announce: Announce) -> Self {
+    pub fn new(program: Arc<Program>, context: Context) -> Self {
         let loaded = program.plan.components.iter().map(|_| None).collect();
         Self {
-            settings,
-            interrupt,
-            announce,
+            context,
             program,
             loaded,
             substitutes: HashMap::new(),
@@ -46,8 +43,8 @@ impl Sessions {
     }
 
     pub fn runtime(&self) -> Result<&'static Runtime, Finding> {
-        let runtime = Runtime::get(&self.settings, &self.interrupt, &self.announce)?;
-        runtime.check_provider(&self.settings.provider)?;
+        let runtime = Runtime::get(&self.context)?;
+        runtime.check_provider(&self.context.settings.provider)?;
         Ok(runtime)
     }
 
@@ -66,7 +63,7 @@ impl Sessions {
         let model = self.substitutes.get(&component).or(self.program.graph(component));
         let model = model.expect("a graph that is not open has a finding");
         let name = &self.program.plan.components[component].0;
-        let settings = self.settings.sparing_float32(self.program.is_auxiliary(component));
-        Session::load(self.runtime()?, model, &settings, &self.interrupt, &format!("`{name}`"))
+        let settings = self.context.settings.sparing_float32(self.program.is_auxiliary(component));
+        Session::load(self.runtime()?, model, &format!("`{name}`"), &self.context.with_settings(settings))
     }
 }

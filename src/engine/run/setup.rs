@@ -3,18 +3,18 @@
 use std::sync::Arc;
 
 use serde_json::Value;
+use typed_index_collections::TiVec;
 
 use super::{Run, backend::Backend};
 use crate::{
     finding::{Finding, Unchecked},
-    graph::workflow::ValueId,
+    graph::workflow::{ComponentId, ValueId},
     tensor::Tensor,
 };
 
 #[derive(Default)]
 pub struct Setup {
-    /// By component.
-    pub backends: Vec<Arc<dyn Backend>>,
+    pub backends: TiVec<ComponentId, Arc<dyn Backend>>,
     pub settings: Option<SettingGroup>,
     /// For a plan that replays a record.
     pub tape: Option<Arc<dyn Tape>>,

@@ -9,7 +9,7 @@ use std::{
 use sha2::{Digest as _, Sha256};
 
 use crate::{
-    engine::{Cancelled, Progress},
+    engine::task::{Cancelled, Progress},
     format::{files::Mapped, manifest::Manifest, workflow::leaves_package},
     tensor::Digest,
 };

@@ -5,9 +5,19 @@ use std::{
     path::Path,
 };
 
-use super::{Replay, Verification, artifacts::Found, scan::Digests};
+use typed_index_collections::{TiVec, ti_vec};
+
+use super::{
+    Replay, Verification,
+    artifacts::Found,
+    rules::{
+        BYTES_ARTIFACT_DIFFERS, BYTES_ARTIFACT_MISSING, BYTES_HEADER_DIFFERS, BYTES_REGION_DIFFERS,
+        BYTES_REPLAY_DIFFERS, BYTES_SQUEEZE_HASH, BYTES_UNCHECKED, BYTES_VALUES_DIFFER,
+    },
+    scan::Digests,
+};
 use crate::{
-    finding::{Finding, Verdict, listed},
+    finding::{Finding, Rule, Verdict, listed},
     format::{
         manifest::{Node, Transform},
         weights::WeightFile,
@@ -16,6 +26,28 @@ use crate::{
     tensor::{Digest, counted, same_but_for_ones},
 };
 
+/// What a node is blamed for.
+#[derive(Clone, Copy, PartialEq)]
+enum Damage {
+    Header,
+    Region,
+    Values,
+    Replay,
+    SqueezeHash,
+}
+
+impl Damage {
+    fn rule(self) -> &'static Rule {
+        match self {
+            Self::Header => &BYTES_HEADER_DIFFERS,
+            Self::Region => &BYTES_REGION_DIFFERS,
+            Self::Values => &BYTES_VALUES_DIFFER,
+            Self::Replay => &BYTES_REPLAY_DIFFERS,
+            Self::SqueezeHash => &BYTES_SQUEEZE_HASH,
+        }
+    }
+}
+
 pub struct Judge<'a> {
     lineage: &'a Lineage,
     replay: &'a Replay<'a>,
@@ -23,14 +55,14 @@ pub struct Judge<'a> {
     headers: Vec<Option<WeightFile>>,
     /// The logical hashes that stand on both sides of a squeeze.
     squeezed: HashSet<&'a str>,
-    verdicts: Vec<Verdict>,
+    verdicts: TiVec<Vertex, Verdict>,
     /// Each with the artifact whose changed bytes it is about.
     findings: Vec<(Option<usize>, Finding)>,
 }
 
 impl<'a> Judge<'a> {
     pub fn new(lineage: &'a Lineage, replay: &'a Replay<'a>) -> Self {
-        let nodes = &lineage.manifest().nodes;
+        let nodes = lineage.nodes();
         let header = |found: &Option<Found>| {
             let mut header =
                 Some(WeightFile::read(found.as_ref()?.file.clone(), "")).filter(|header| !header.tensors.is_empty())?;
@@ -46,7 +78,8 @@ impl<'a> Judge<'a> {
             let mut inputs = lineage.parents(node).flat_map(|edge| lineage.parents(edge));
             inputs.any(|input| nodes[input].logical_f32_sha256 == nodes[node].logical_f32_sha256)
         };
-        let squeezed = (0..nodes.len())
+        let squeezed = nodes
+            .keys()
             .filter(is_squeezed)
             .filter(keeps_hash)
             .map(|node| &*nodes[node].logical_f32_sha256)
@@ -56,26 +89,27 @@ impl<'a> Judge<'a> {
             replay,
             headers: replay.files.iter().map(header).collect(),
             squeezed,
-            verdicts: vec![Verdict::Failed; nodes.len()],
+            verdicts: ti_vec![Verdict::Failed; nodes.len()],
             findings: Vec::new(),
         }
     }
 
     fn blame(
         &mut self,
-        rule: &'static str,
+        damage: Damage,
         vertex: Vertex,
         field: &str,
         what: String,
         sides: Option<(String, String)>,
     ) -> Verdict {
-        let node = &self.lineage.manifest().nodes[vertex];
-        let mut finding = Finding::error(rule, format!("the node `{}` {what}", node.node_id)).about(&*node.node_id);
-        (finding.path, finding.sides) = (Some(format!("nodes[{vertex}].{field}")), sides);
-        let artifact = self.replay.artifact_of(node).filter(|_| rule == "bytes/region-differs");
+        let node = &self.lineage.nodes()[vertex];
+        let mut finding =
+            Finding::error(damage.rule(), format!("the node `{}` {what}", node.node_id)).about(&*node.node_id);
+        (finding.path, finding.sides) = (Some(format!("nodes[{}].{field}", vertex.index())), sides);
+        let artifact = self.replay.artifact_of(node).filter(|_| damage == Damage::Region);
         self.findings.push((
             artifact,
-            if rule == "bytes/squeeze-hash" {
+            if damage == Damage::SqueezeHash {
                 finding.lowered()
             } else {
                 finding
@@ -103,7 +137,7 @@ impl<'a> Judge<'a> {
     }
 
     fn node(&mut self, vertex: Vertex, own: Option<&Digests>, remade: Option<&Digests>) -> Verdict {
-        let (node, edge) = (&self.lineage.manifest().nodes[vertex], self.replay.producer(vertex).map(|(_, edge)| edge));
+        let (node, edge) = (&self.lineage.nodes()[vertex], self.replay.producer(vertex).map(|(_, edge)| edge));
         let Some(own) = own else {
             return Verdict::Unchecked(
                 self.replay.recipes[vertex]
@@ -123,7 +157,7 @@ impl<'a> Judge<'a> {
         });
         if let Some(why) = self.against_header(node) {
             return self.blame(
-                "bytes/header-differs",
+                Damage::Header,
                 vertex,
                 "artifact_region",
                 format!("is {} in {}, but {why}", node.type_text(), place.unwrap_or_default()),
@@ -139,18 +173,12 @@ impl<'a> Judge<'a> {
                 ""
             };
             let what = format!("is not what its edge `{id}`, a `{kind}`, makes of its verified inputs{caveat}");
-            judge.blame(
-                "bytes/replay-differs",
-                vertex,
-                "byte_sha256",
-                what,
-                Some((node.byte_sha256.to_string(), found)),
-            )
+            judge.blame(Damage::Replay, vertex, "byte_sha256", what, Some((node.byte_sha256.to_string(), found)))
         };
         if bytes_agree && !values_agree && self.squeezed.contains(&*node.logical_f32_sha256) {
             let what = "has true bytes, but the logical hash of the other side of a squeeze, as hf2q demands".into();
             self.blame(
-                "bytes/squeeze-hash",
+                Damage::SqueezeHash,
                 vertex,
                 "logical_f32_sha256",
                 what,
@@ -162,13 +190,7 @@ impl<'a> Judge<'a> {
             return match (place, edge) {
                 (Some(place), _) => {
                     let what = format!("is damaged: the {place} do not have its digest");
-                    self.blame(
-                        "bytes/region-differs",
-                        vertex,
-                        "byte_sha256",
-                        what,
-                        Some((node.byte_sha256.to_string(), bytes)),
-                    )
+                    self.blame(Damage::Region, vertex, "byte_sha256", what, Some((node.byte_sha256.to_string(), bytes)))
                 }
                 (None, Some(edge)) if matches!(edge.operation, Transform::ArchitectureBake { .. }) => {
                     Verdict::Unchecked(format!(
@@ -181,7 +203,7 @@ impl<'a> Judge<'a> {
         } else if !values_agree {
             let what = format!("has the right bytes, but as {} they do not have its logical hash", node.type_text());
             return self.blame(
-                "bytes/values-differ",
+                Damage::Values,
                 vertex,
                 "logical_f32_sha256",
                 what,
@@ -223,7 +245,7 @@ impl<'a> Judge<'a> {
             let (id, size) = (&artifact.artifact_id, artifact.byte_len);
             let (rule, field, what, sides) = match (found, digests.get(&index).map(Digest::to_string)) {
                 (None, _) => (
-                    "bytes/artifact-missing",
+                    &BYTES_ARTIFACT_MISSING,
                     "artifact_id",
                     format!("is not in {}, by name or by size and digest", folder.display()),
                     None,
@@ -240,14 +262,14 @@ impl<'a> Judge<'a> {
                         size.abs_diff(file.len() as u64)
                     );
                     (
-                        "bytes/artifact-differs",
+                        &BYTES_ARTIFACT_DIFFERS,
                         "byte_len",
                         what,
                         Some((size.to_string(), file.len().to_string())),
                     )
                 }
                 (Some(found), Some(digest)) if digest != *artifact.sha256 => (
-                    "bytes/artifact-differs",
+                    &BYTES_ARTIFACT_DIFFERS,
                     "sha256",
                     format!("does not have the digest of {}", found.path.display()),
                     Some((artifact.sha256.to_string(), digest)),
@@ -283,7 +305,7 @@ impl<'a> Judge<'a> {
                 counted(unchecked.len(), "node"),
                 listed(unchecked.iter().map(|(id, _)| id))
             );
-            findings.push(Finding::warning("bytes/unchecked", message).help(format!("for `{first}`: {why}")));
+            findings.push(Finding::warning(&BYTES_UNCHECKED, message).help(format!("for `{first}`: {why}")));
         }
         Verification { verdicts: self.verdicts, findings }
     }

@@ -2,7 +2,7 @@
 
 use super::{Measured, measure_file, nonfinite_findings};
 use crate::{
-    engine::{Cancelled, Progress},
+    engine::task::{Cancelled, Progress},
     finding::{Checks, Finding, Verdict},
     format::weights::WeightSet,
     tensor::counted,

@@ -8,7 +8,7 @@ use sha2::{Digest as _, Sha256};
 
 use super::{Digests, join::logical_hash};
 use crate::{
-    engine::{Cancelled, Progress},
+    engine::task::{Cancelled, Progress},
     format::onnx::{
         Model, ValuesError,
         proto::{GraphProto, NodeProto, SparseTensorProto, TensorProto},
@@ -110,7 +110,7 @@ fn hash(bytes: &[u8], values: Option<&Tensor>, progress: &Progress) -> Result<Di
     let mut hasher = Sha256::new();
     for chunk in bytes.chunks(CHUNK_BYTES) {
         hasher.update(chunk);
-        progress.advance(0)?;
+        progress.check_cancelled()?;
     }
     let logical = values.map(|values| logical_hash(values, progress)).transpose()?.flatten();
     Ok(Digests { bytes: Digest(hasher.finalize().into()), logical })

@@ -2,8 +2,9 @@
 
 use rayon::prelude::*;
 
+use super::rules::WEIGHTS_NO_LINEAGE;
 use crate::{
-    engine::{Cancelled, Progress},
+    engine::task::{Cancelled, Progress},
     finding::{Finding, listed},
     format::onnx::{Model, ValuesError, proto::TensorProto},
     graph::{
@@ -82,7 +83,7 @@ pub fn trace_weights(model: &Model, lineage: Option<&Lineage>, progress: &Progre
 /// A warning for each component with weights that the manifest does not have.
 pub fn unmatched_weights(program: &Program, lineage: &Lineage, progress: &Progress) -> Result<Vec<Finding>, Cancelled> {
     let mut findings = Vec::new();
-    for (id, (name, _)) in program.plan.components.iter().enumerate() {
+    for (id, (name, _)) in program.plan.components.iter_enumerated() {
         let Some(model) = program.graph(id) else { continue };
         let weights = trace_weights(model, Some(lineage), progress)?;
         let lost: Vec<_> = weights
@@ -98,7 +99,7 @@ pub fn unmatched_weights(program: &Program, lineage: &Lineage, progress: &Progre
                 listed(lost)
             );
             findings.push(
-                Finding::warning("weights/no-lineage", message)
+                Finding::warning(&WEIGHTS_NO_LINEAGE, message)
                     .about(name.to_string())
                     .at(&name.origin),
             );

@@ -6,6 +6,7 @@ mod check;
 mod initializers;
 mod join;
 mod replay;
+pub mod rules;
 mod scan;
 mod values;
 mod verification;

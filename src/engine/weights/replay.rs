@@ -2,13 +2,15 @@
 
 use std::{collections::HashMap, path::Path, sync::Arc};
 
+use typed_index_collections::{TiVec, ti_vec};
+
 use super::{
     Values,
     artifacts::{self, Found},
     values::Piece,
 };
 use crate::{
-    engine::{Cancelled, Progress},
+    engine::task::{Cancelled, Progress},
     format::manifest::{Edge, Keyed, Node, Transform, in_order},
     graph::lineage::{Item, Lineage, Vertex},
     tensor::{Codec, DType, Distance, Tensor, value_count},
@@ -44,8 +46,8 @@ pub struct Replay<'a> {
     /// By artifact.
     pub(super) files: Vec<Option<Found>>,
     artifacts: HashMap<&'a str, usize>,
-    /// By node; the error says why there is none.
-    pub(super) recipes: Vec<Recipe>,
+    /// The error says why a node has none.
+    pub(super) recipes: TiVec<Vertex, Recipe>,
     /// The rule that makes a node or edge unusable.
     refused: HashMap<Vertex, &'static str>,
     max_values: u64,
@@ -61,9 +63,9 @@ impl<'a> Replay<'a> {
         {
             if !HARMLESS
                 .split(' ')
-                .any(|rule| finding.rule.strip_prefix("manifest/") == Some(rule))
+                .any(|rule| finding.rule.id.strip_prefix("manifest/") == Some(rule))
             {
-                refused.extend(lineage.vertex_of(finding).map(|vertex| (vertex, finding.rule)));
+                refused.extend(lineage.vertex_of(finding).map(|vertex| (vertex, finding.rule.id)));
             }
         }
         let files = artifacts::locate(manifest, folder, progress)?;
@@ -79,7 +81,7 @@ impl<'a> Replay<'a> {
                 .rev()
                 .map(|(index, artifact)| (artifact.key(), index))
                 .collect(),
-            recipes: vec![Err("it lies on a cycle".into()); manifest.nodes.len()],
+            recipes: ti_vec![Err("it lies on a cycle".into()); manifest.nodes.len()],
             refused,
         };
         for (vertex, node) in lineage.order().filter_map(|vertex| Some((vertex, lineage.node(vertex)?))) {
@@ -123,8 +125,7 @@ impl<'a> Replay<'a> {
 
     /// The node's values as its edge makes them from its inputs.
     pub(super) fn redo(&self, vertex: Vertex) -> Recipe {
-        let (nodes, (edge_vertex, edge)) =
-            (&self.lineage.manifest().nodes, self.producer(vertex).ok_or("no edge makes it")?);
+        let (nodes, (edge_vertex, edge)) = (self.lineage.nodes(), self.producer(vertex).ok_or("no edge makes it")?);
         if let Some(rule) = self.refused.get(&edge_vertex) {
             return Err(format!("the edge `{}` is refused by {rule}", edge.edge_id).into());
         }
@@ -236,7 +237,7 @@ impl<'a> Replay<'a> {
     }
 
     pub fn tensor(&self, node: Vertex) -> Result<Tensor, ReplayError> {
-        Ok(self.values(node)?.to_tensor(&self.lineage.manifest().nodes[node].shape))
+        Ok(self.values(node)?.to_tensor(&self.lineage.nodes()[node].shape))
     }
 
     /// How far an edge's one output lies from its one input.

@@ -3,9 +3,9 @@
 use rayon::prelude::*;
 use sha2::{Digest as _, Sha256};
 
-use super::Values;
+use super::{Values, rules::WEIGHTS_NONFINITE};
 use crate::{
-    engine::{Cancelled, Progress},
+    engine::task::{Cancelled, Progress},
     finding::Finding,
     format::weights::{Entry, WeightFile},
     tensor::{Codec, DType, Digest, LogicalHasher, Stats, Tally, value_count},
@@ -142,7 +142,7 @@ pub fn nonfinite_findings(file: &WeightFile, measured: &[Option<Measured>]) -> V
             first / width,
             first % width
         );
-        Some(Finding::error("weights/nonfinite", message).about(&entry.name))
+        Some(Finding::error(&WEIGHTS_NONFINITE, message).about(&entry.name))
     };
     file.tensors.iter().zip(measured).filter_map(finding).collect()
 }

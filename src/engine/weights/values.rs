@@ -5,7 +5,7 @@ use std::{ops::Range, sync::Arc};
 use half::f16;
 
 use crate::{
-    engine::{Cancelled, Progress},
+    engine::task::{Cancelled, Progress},
     format::files::Mapped,
     tensor::{Codec, DType, Distance, Tensor, encode_floats, strides},
 };

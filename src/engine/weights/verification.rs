@@ -1,14 +1,15 @@
 //! What verifying a manifest's bytes has found.
 
+use typed_index_collections::TiVec;
+
 use crate::{
     finding::{Checks, Finding, Verdict},
-    graph::lineage::Lineage,
+    graph::lineage::{Lineage, Vertex},
     tensor::counted,
 };
 
 pub struct Verification {
-    /// By node.
-    pub verdicts: Vec<Verdict>,
+    pub verdicts: TiVec<Vertex, Verdict>,
     pub findings: Vec<Finding>,
 }
 

@@ -11,46 +11,54 @@ use super::{
     scan::{Digests, digests},
 };
 use crate::{
-    engine::{Cancelled, Progress},
+    engine::task::{Cancelled, Progress},
     graph::lineage::{Lineage, Vertex},
     tensor::Digest,
 };
 
+/// Which values of a node are hashed.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Slot {
+    Own(Vertex),
+    /// Those of a stored node, as its edge would make them.
+    Remade(Vertex),
+}
+
 enum Task<'a> {
     File(usize, &'a Found),
     /// The node that is the first to need it stands for all that share its recipe, codec and shape.
-    Weight(Vertex, Arc<Values>),
+    Weight(Slot, Arc<Values>),
 }
 
 enum Done {
     File(usize, Digest),
-    Weight(Vertex, Digests),
+    Weight(Slot, Digests),
 }
 
 pub fn verify(lineage: &Lineage, folder: &Path, progress: &Progress) -> Result<Verification, Cancelled> {
-    let (replay, nodes) = (Replay::plan(lineage, folder, progress)?, &lineage.manifest().nodes);
+    let (replay, nodes) = (Replay::plan(lineage, folder, progress)?, lineage.nodes());
     let unknown = replay
         .files
         .iter()
         .enumerate()
         .filter_map(|(index, found)| Some((index, found.as_ref().filter(|found| found.digest.is_none())?)));
     let mut tasks: Vec<_> = unknown.map(|(index, found)| Task::File(index, found)).collect();
-    // Past the nodes' own slots come those for stored nodes as their edges would make them.
-    let (mut first_with, mut slots) = (HashMap::new(), vec![usize::MAX; 2 * nodes.len()]);
-    for (vertex, node) in nodes.iter().enumerate() {
+    let (mut first_with, mut slots) = (HashMap::new(), HashMap::new());
+    for (vertex, node) in nodes.iter_enumerated() {
         let remade = (node.artifact_region.is_some() && replay.recipes[vertex].is_ok())
             .then(|| replay.redo(vertex).ok())
             .flatten();
         for (slot, values) in [
-            (vertex, replay.recipes[vertex].clone().ok()),
-            (nodes.len() + vertex, remade),
+            (Slot::Own(vertex), replay.recipes[vertex].clone().ok()),
+            (Slot::Remade(vertex), remade),
         ] {
             let Some(values) = values else { continue };
             let key = (Arc::as_ptr(&values), node.codec.layout().map(|codec| codec.to_string()), &node.shape);
-            slots[slot] = *first_with.entry(key).or_insert_with(|| {
+            let first = *first_with.entry(key).or_insert_with(|| {
                 tasks.push(Task::Weight(slot, values));
                 slot
             });
+            slots.insert(slot, first);
         }
     }
     let cost = |task: &Task| match task {
@@ -63,7 +71,8 @@ pub fn verify(lineage: &Lineage, folder: &Path, progress: &Progress) -> Result<V
     let run = |task: &Task| match task {
         Task::File(index, found) => Ok(Done::File(*index, file_digest(&found.file, progress)?)),
         Task::Weight(slot, values) => {
-            let node = &nodes[slot % nodes.len()];
+            let (Slot::Own(vertex) | Slot::Remade(vertex)) = *slot;
+            let node = &nodes[vertex];
             Ok(Done::Weight(
                 *slot,
                 digests(values, node.codec.layout().expect("it has a recipe"), &node.shape, progress, |_| {})?,
@@ -78,8 +87,8 @@ pub fn verify(lineage: &Lineage, folder: &Path, progress: &Progress) -> Result<V
         }
     }
     let mut judge = Judge::new(lineage, &replay);
-    for vertex in lineage.order().filter(|&vertex| vertex < nodes.len()) {
-        let [own, remade] = [vertex, nodes.len() + vertex].map(|slot| weights.get(&slots[slot]));
+    for vertex in lineage.order().filter(|&vertex| lineage.node(vertex).is_some()) {
+        let [own, remade] = [Slot::Own(vertex), Slot::Remade(vertex)].map(|slot| weights.get(slots.get(&slot)?));
         judge.decide(vertex, own, remade);
     }
     Ok(judge.finish(folder, &files))

@@ -18,12 +18,10 @@ use presenter::{Sample, Work};
 pub use tasks::Task;
 
 use super::{
-    Interrupt,
-    contain::vital,
     debugger::{Breakpoints, Debugger, DecodeError, Decoded, Goal, Provenance, Stop},
     jobs::{Answer, JobError},
     pipeline::{Pipeline, Request},
-    runtime::Settings,
+    task::{Context, Interrupt, Progress, Settings, contain::vital},
 };
 use crate::{finding::Finding, graph::workflow::ValueId};
 
@@ -89,7 +87,8 @@ impl Worker {
         let program = pipeline.program().clone();
         thread::spawn(move || vital(|| presenter::present(&program, &work, &*report)));
         let announce = Arc::new(move |text: &str| notify(Report::Notice(text.into())));
-        let debugger = Debugger::new(pipeline, settings, interrupt.clone(), announce).with_history(history_budget);
+        let context = Context::new(settings, Progress::with(interrupt.clone()), announce);
+        let debugger = Debugger::new(pipeline, context).with_history(history_budget);
         thread::spawn(move || Stepper::new(inbox, paused, outbox).serve(debugger));
         Self { orders, interrupt, sent: 0, pauses }
     }
@@ -254,7 +253,9 @@ impl Stepper {
         let stride = (iterations / SAMPLES_PER_DOUBLING + 1).next_power_of_two();
         if iterations.is_multiple_of(stride) && debugger.now.provenance == Provenance::Original {
             let is_asked = |id| self.watches.contains(&id) || plan.carries().any(|carry| carry.inside == id);
-            let values = (0..plan.values.len())
+            let values = plan
+                .values
+                .keys()
                 .filter(|&id| !plan.values[id].is_cache)
                 .filter_map(|id| Some((id, run.value(id)?.clone())));
             let values = values

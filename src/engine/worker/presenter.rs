@@ -11,8 +11,10 @@ use super::{Report, Status};
 use crate::{
     engine::{
         debugger::{DecodeError, Decoded, ForkView, Moment, Stop},
-        outputs::{self, OutputView},
-        run::{Slot, SlotKey},
+        run::{
+            Slot, SlotKey,
+            outputs::{self, OutputView},
+        },
     },
     finding::Finding,
     graph::workflow::{Plan, Program, ValueId},
@@ -223,7 +225,9 @@ fn join_outputs(plan: &Plan, snapshot: &Snapshot, joined: &mut BTreeMap<SlotKey,
 
 fn tensors<'a>(plan: &Plan, snapshot: &'a Snapshot) -> impl Iterator<Item = &'a Tensor> {
     let Moment { run, last, .. } = &snapshot.moment;
-    ((0..plan.values.len()).filter_map(|id| run.value(id)))
+    plan.values
+        .keys()
+        .filter_map(|id| run.value(id))
         .chain(last.iter().flat_map(|last| last.inputs.iter().chain(&last.outputs)))
         .chain(snapshot.outputs.iter().map(|view| &view.tensor))
         .chain(snapshot.decoded.iter().flatten().map(|decoded| &decoded.tensor))

@@ -5,15 +5,14 @@ use std::path::{Path, PathBuf};
 use super::{Report, Status, Stepper, Work};
 use crate::{
     engine::{
-        Cancelled,
         debugger::{Change, Debugger, Goal, Stop},
-        headroom::HeadroomSurvey,
+        diagnose::headroom::HeadroomSurvey,
+        diagnose::kv_cache,
         jobs::{Answer, JobError},
-        profile::Profile,
-        recorder::Recorder,
-        sampled::Sampled,
-        text,
-        text::Generated,
+        pipeline::Generated,
+        profile::{Profile, sampled::Sampled},
+        record::recorder::Recorder,
+        task::Cancelled,
     },
     format::files::{self, Content},
 };
@@ -92,7 +91,7 @@ impl Stepper {
             Stop::Failed(finding) => return Err(JobError::RunFailed(finding)),
             _ => return Err(Cancelled.into()),
         }
-        let check = text::check_cache(debugger, &last)?;
+        let check = kv_cache::check_cache(debugger, &last)?;
         let ids = Generated::of(&debugger.program().plan, &last).tokens;
         let tokens = debugger
             .pipeline

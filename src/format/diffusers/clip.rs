@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::{Value, json};
 
-use super::{added_tokens::AddedTokens, fault, read_config, read_text};
+use super::{added_tokens::AddedTokens, fault, read_config, read_text, rules::EXPORT_SETTING};
 use crate::{
     finding::Finding,
     format::{
@@ -33,7 +33,7 @@ impl ClipTokenizer {
         for key in ["padding_side", "truncation_side"] {
             if configs[1].get(key).is_some_and(|side| side == "left") {
                 let message = format!("`{name}/tokenizer_config.json` sets `{key}` to left, which is not implemented");
-                return Err(Finding::error("export/setting", message).about(key));
+                return Err(Finding::error(&EXPORT_SETTING, message).about(key));
             }
         }
         let tokens = [

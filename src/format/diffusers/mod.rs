@@ -2,6 +2,7 @@
 
 mod added_tokens;
 mod clip;
+pub mod rules;
 
 use std::path::Path;
 
@@ -13,6 +14,7 @@ use super::{
     workflow::{Folder, PathFault},
 };
 use crate::finding::{Finding, listed};
+use rules::{EXPORT_FILE, EXPORT_PIPELINE, EXPORT_SETTING};
 
 pub const INDEX: &str = "model_index.json";
 const CLASSES: [(&str, Family); 3] = [
@@ -47,7 +49,7 @@ pub struct Export {
 }
 
 fn fault(name: &str, why: impl std::fmt::Display) -> Finding {
-    Finding::error("export/file", format!("`{name}` {why}")).about(name)
+    Finding::error(&EXPORT_FILE, format!("`{name}` {why}")).about(name)
 }
 
 /// `None` if the file is not there.
@@ -79,7 +81,7 @@ impl Export {
                 "the pipeline class `{class}` is not one that we run; we run {}",
                 listed(CLASSES.map(|(name, _)| name))
             );
-            Finding::error("export/pipeline", message)
+            Finding::error(&EXPORT_PIPELINE, message)
                 .about(class)
                 .help("each of its graphs can still be opened as a file".to_owned())
         })?;
@@ -90,7 +92,7 @@ impl Export {
             |&(key, neutral): &(&str, f64)| decoder.1.get(key).is_some_and(|value| !is_neutral(value, neutral));
         if let Some((key, _)) = LATENT_SETTINGS.into_iter().find(is_set) {
             return Err(Finding::error(
-                "export/setting",
+                &EXPORT_SETTING,
                 format!("`{}` sets `{key}`, which is not implemented", decoder.0),
             )
             .about(key));

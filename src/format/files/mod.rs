@@ -3,6 +3,7 @@
 mod inputs;
 mod mapped;
 mod receipt;
+pub mod rules;
 mod target;
 mod write;
 

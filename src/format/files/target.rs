@@ -11,6 +11,7 @@ use super::{
     has_extension,
     inputs::is_input,
     receipt::{Owner, Receipt},
+    rules::FILE_UNWRITABLE,
 };
 use crate::finding::Finding;
 
@@ -108,7 +109,7 @@ impl From<WriteError> for Finding {
 
 pub fn unwritable(path: &Path, why: impl Display) -> Finding {
     let name = path.display().to_string();
-    Finding::error("file/unwritable", format!("cannot write {name}: {why}")).about(name)
+    Finding::error(&FILE_UNWRITABLE, format!("cannot write {name}: {why}")).about(name)
 }
 
 /// The path that the user gave a command to write to: a file, or a folder in which the command chooses the names.

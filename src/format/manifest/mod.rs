@@ -3,6 +3,7 @@
 mod canonical;
 mod model;
 mod order;
+pub mod rules;
 
 use std::sync::Arc;
 
@@ -13,6 +14,10 @@ use serde::de::IgnoredAny;
 
 use super::{files, json::Locator};
 use crate::finding::{Finding, Origin, Source, Span};
+use rules::{
+    MANIFEST_DUPLICATE_FIELD, MANIFEST_FIELD_TYPE, MANIFEST_JSON_SYNTAX, MANIFEST_MISSING_FIELD,
+    MANIFEST_UNKNOWN_FIELD, MANIFEST_UNKNOWN_VARIANT,
+};
 
 /// The name under which a package holds its manifest.
 pub const FILE_NAME: &str = super::files::MANIFEST_NAME;
@@ -30,7 +35,7 @@ impl Document {
     pub fn parse(source: Arc<Source>) -> Result<Self, Finding> {
         Self::try_new(source, |source| {
             let syntax = |span: Span, message: String| {
-                Finding::error("manifest/json-syntax", message).at(&origin(source, "", span))
+                Finding::error(&MANIFEST_JSON_SYNTAX, message).at(&origin(source, "", span))
             };
             if source.bytes.starts_with("\u{feff}".as_bytes()) {
                 let help = "save it as UTF-8 without a byte order mark (in some editors, \"UTF-8\" and not \"UTF-8 with BOM\")";
@@ -101,19 +106,19 @@ fn explain(source: &Arc<Source>, text: &str, error: &serde_json::Error) -> Findi
         } else {
             format!("this is not JSON: {}", words(error))
         };
-        return Finding::error("manifest/json-syntax", message).at(&origin(source, "", offset(error)..offset(error)));
+        return Finding::error(&MANIFEST_JSON_SYNTAX, message).at(&origin(source, "", offset(error)..offset(error)));
     }
     let (said, (path, span)) = (words(error), Locator::new(text).path_at(offset(error)));
     let kinds = [
-        ("missing field", "manifest/missing-field"),
-        ("unknown field", "manifest/unknown-field"),
-        ("duplicate field", "manifest/duplicate-field"),
-        ("unknown variant", "manifest/unknown-variant"),
+        ("missing field", &MANIFEST_MISSING_FIELD),
+        ("unknown field", &MANIFEST_UNKNOWN_FIELD),
+        ("duplicate field", &MANIFEST_DUPLICATE_FIELD),
+        ("unknown variant", &MANIFEST_UNKNOWN_VARIANT),
     ];
     let rule = kinds
         .iter()
         .find(|(start, _)| said.starts_with(start))
-        .map_or("manifest/field-type", |(_, rule)| rule);
+        .map_or(&MANIFEST_FIELD_TYPE, |(_, rule)| rule);
     // For a key, serde stands at its closing quote.
     let key = text[..offset(error)]
         .rfind('"')

@@ -2,7 +2,10 @@
 
 use std::io;
 
-use super::limits::{MAX_MESSAGES, MAX_NESTING, MAX_PARTS, MAX_TEXT_BYTES};
+use super::{
+    limits::{MAX_MESSAGES, MAX_NESTING, MAX_PARTS, MAX_TEXT_BYTES},
+    rules::ONNX_EXTERNAL_DATA,
+};
 use crate::{
     finding::Finding,
     tensor::{SizeError, dims},
@@ -61,6 +64,6 @@ pub enum ValuesError {
 
 impl From<ValuesError> for Finding {
     fn from(error: ValuesError) -> Self {
-        Self::error("onnx/external-data", format!("a tensor of the model cannot be read: {error}"))
+        Self::error(&ONNX_EXTERNAL_DATA, format!("a tensor of the model cannot be read: {error}"))
     }
 }

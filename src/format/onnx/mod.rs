@@ -5,6 +5,7 @@ mod error;
 mod limits;
 mod names;
 mod node;
+pub mod rules;
 mod save;
 mod signature;
 mod tensor;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use super::{Port, Record};
+use super::{Port, Record, rules::RECORD_UNFED_CACHE};
 use crate::{
     finding::{Finding, listed},
     tensor::element_count,
@@ -77,7 +77,7 @@ impl Record {
                 .collect();
             let message =
                 format!("`{component}` gives a cache that no later call is given as it was: {}", listed(&unfed));
-            (!unfed.is_empty()).then(|| Finding::warning("record/unfed-cache", message).about(component))
+            (!unfed.is_empty()).then(|| Finding::warning(&RECORD_UNFED_CACHE, message).about(component))
         };
         caches.into_iter().filter_map(warning).collect()
     }

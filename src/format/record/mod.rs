@@ -5,6 +5,7 @@ mod graph_file;
 mod growth;
 mod links;
 mod port;
+pub mod rules;
 pub mod spool;
 mod write;
 
@@ -28,6 +29,7 @@ use crate::{
     finding::{Finding, in_iteration},
     tensor::{Tensor, counted},
 };
+use rules::{RECORD_CUT, RECORD_DAMAGED, RECORD_UNREADABLE};
 
 const MAGIC: &str = "lineage-tui run record ";
 const VERSION: u32 = 2;
@@ -191,7 +193,7 @@ impl Record {
         let name = self.name.clone();
         let (line, mut rest) =
             file.split_at(file.iter().take(64).position(|&byte| byte == b'\n').map_or(0, |end| end + 1));
-        let unreadable = |why: &str| Err(Finding::error("record/unreadable", format!("{name} is {why}")));
+        let unreadable = |why: &str| Err(Finding::error(&RECORD_UNREADABLE, format!("{name} is {why}")));
         match String::from_utf8_lossy(line)
             .strip_prefix(MAGIC)
             .and_then(|version| version.trim_end_matches('\n').parse().ok())
@@ -212,7 +214,7 @@ impl Record {
             let (done, at) = (counted(self.entries.len(), "invocation"), file.len() - rest.len());
             let Some((checksum, json)) = take_frame(&mut rest) else {
                 return Err(Finding::warning(
-                    "record/cut",
+                    &RECORD_CUT,
                     format!("{name} is cut short after {done}; what came before is whole"),
                 ));
             };
@@ -222,7 +224,7 @@ impl Record {
                 Some(Frame::End(end)) => self.end = Some(end),
                 None => {
                     return Err(Finding::error(
-                        "record/damaged",
+                        &RECORD_DAMAGED,
                         format!("{name} is damaged at byte {at}, after {done}"),
                     ));
                 }
@@ -240,7 +242,7 @@ impl Record {
         let damaged = || format!("{} is damaged: the contents of `{}` do not have their digest", self.name, port.value);
         tensor
             .map(Some)
-            .ok_or_else(|| Finding::error("record/damaged", damaged()).about(&self.name))
+            .ok_or_else(|| Finding::error(&RECORD_DAMAGED, damaged()).about(&self.name))
     }
 
     pub fn is_finished(&self) -> bool {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{TOKENIZER_CONFIG, TextFolder, fault, jinja, read_config, read_text, token_text};
+use super::{TOKENIZER_CONFIG, TextFolder, fault, jinja, read_config, read_text, rules::TEXT_FILE, token_text};
 use crate::finding::Finding;
 
 const MAX_TEMPLATE_BYTES: usize = 1 << 20;
@@ -66,7 +66,7 @@ fn find_source(text: &TextFolder) -> Result<(&'static str, String), Finding> {
         return Ok(("chat_template.json", source));
     }
     let message = "the folder has no chat template, in chat_template.jinja or in tokenizer_config.json";
-    Err(Finding::error("text/file", message)
+    Err(Finding::error(&TEXT_FILE, message)
         .about("--chat")
         .help("run it without --chat".to_owned()))
 }

@@ -8,7 +8,7 @@ use std::{
 
 use serde_json::Value;
 
-use super::{CONFIG, GENAI_CONFIG, TextFolder, fault};
+use super::{CONFIG, GENAI_CONFIG, TextFolder, fault, rules::TEXT_VARIANT};
 use crate::{
     finding::{Finding, listed},
     format::files::has_extension,
@@ -100,7 +100,7 @@ impl GraphFiles {
                     "the folder has no decoder of the variant `{chosen}`; its variants are {}",
                     listed(variants)
                 );
-                Err(Finding::error("text/variant", message)
+                Err(Finding::error(&TEXT_VARIANT, message)
                     .about(chosen)
                     .help("choose one with --variant".to_owned()))
             }

@@ -3,6 +3,7 @@
 mod chat;
 mod graphs;
 mod jinja;
+pub mod rules;
 
 use std::{fmt::Display, path::Path};
 
@@ -16,6 +17,7 @@ use super::{
     workflow::Folder,
 };
 use crate::finding::Finding;
+use rules::TEXT_FILE;
 
 pub const CONFIG: &str = "config.json";
 pub const GENAI_CONFIG: &str = "genai_config.json";
@@ -38,7 +40,7 @@ pub struct TextFolder {
 }
 
 pub fn fault(file: &str, why: impl Display) -> Finding {
-    Finding::error("text/file", format!("`{file}` {why}")).about(file)
+    Finding::error(&TEXT_FILE, format!("`{file}` {why}")).about(file)
 }
 
 /// `None` if the file is not there.

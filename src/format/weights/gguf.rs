@@ -3,6 +3,7 @@
 use super::{
     Entry, WeightFile, llama_cpp,
     metadata::{ALIGNMENT, ValueType},
+    rules::{WEIGHTS_HEADER, WEIGHTS_MISALIGNED, WEIGHTS_NOT_WEIGHTS, WEIGHTS_TENSOR},
 };
 use crate::{
     finding::Finding,
@@ -24,14 +25,14 @@ struct Cursor<'a> {
 }
 
 fn damaged(message: String) -> Finding {
-    Finding::error("weights/header", message)
+    Finding::error(&WEIGHTS_HEADER, message)
 }
 
 pub fn read(bytes: &[u8], name: &str, weights: &mut WeightFile) -> Result<(), Finding> {
     let mut cursor = Cursor { bytes, at: 4 };
     let unread = |what: String| {
         Err(Finding::error(
-            "weights/not-weights",
+            &WEIGHTS_NOT_WEIGHTS,
             format!("the file is {what}; we read GGUF versions 2 and 3, little-endian"),
         ))
     };
@@ -79,7 +80,7 @@ pub fn read(bytes: &[u8], name: &str, weights: &mut WeightFile) -> Result<(), Fi
                 "starts {} bytes into the data, which is not a multiple of the alignment, {alignment}",
                 entry.offset
             );
-            weights.refuse("weights/misaligned", &entry.name, what);
+            weights.refuse(&WEIGHTS_MISALIGNED, &entry.name, what);
         }
         entry.offset = entry.offset.saturating_add(data_start);
         weights.tensors.push(entry);
@@ -172,14 +173,12 @@ impl<'a> Cursor<'a> {
             .filter(|codec| codec.fits(&shape))
             .and_then(|codec| codec.byte_len(&shape));
         match (codec, byte_len) {
-            (None, _) if llama_cpp::REMOVED_TYPES.contains(&wire_id) => weights.refuse(
-                "weights/tensor",
-                &name,
-                format!("is of the type {wire_id}, which llama.cpp has removed"),
-            ),
+            (None, _) if llama_cpp::REMOVED_TYPES.contains(&wire_id) => {
+                weights.refuse(&WEIGHTS_TENSOR, &name, format!("is of the type {wire_id}, which llama.cpp has removed"))
+            }
             (None, _) => weights.unknown_type(&name, &wire_id.to_string()),
             (_, None) => weights.refuse(
-                "weights/tensor",
+                &WEIGHTS_TENSOR,
                 &name,
                 format!("is {type_name}{}, which is not whole blocks or is past 2^64 bytes", dims(&shape)),
             ),

@@ -6,6 +6,7 @@ use std::collections::HashSet;
 use super::{
     Entry, WeightFile,
     metadata::{ALIGNMENT, ValueType},
+    rules::{WEIGHTS_GAP, WEIGHTS_LIMIT, WEIGHTS_METADATA, WEIGHTS_ORDER},
 };
 use crate::{
     finding::{Finding, accepted},
@@ -34,10 +35,10 @@ pub fn check_metadata(weights: &mut WeightFile, types: &[ValueType]) {
     let mut seen = HashSet::new();
     let mut findings = Vec::new();
     for ((key, _), &found) in weights.metadata.iter().zip(types) {
-        let fault = |what: &str| Finding::error("weights/metadata", format!("the key `{key:.200}` {what}")).about(key);
+        let fault = |what: &str| Finding::error(&WEIGHTS_METADATA, format!("the key `{key:.200}` {what}")).about(key);
         let expected = TYPED_KEYS.iter().find(|(name, _)| name == key).map(|&(_, expected)| expected);
         if key.is_empty() {
-            findings.push(Finding::error("weights/metadata", "a metadata key is empty, which llama.cpp refuses"));
+            findings.push(Finding::error(&WEIGHTS_METADATA, "a metadata key is empty, which llama.cpp refuses"));
         } else if !seen.insert(key) {
             findings.push(fault("comes twice, which llama.cpp refuses"));
         } else if let Some(expected) = expected.filter(|&expected| expected != found) {
@@ -73,7 +74,7 @@ pub fn check_tensors(weights: &mut WeightFile, name_bytes: &[usize]) {
                 "the tensor `{name:.300}` is {}, with an empty outer axis, which older versions of llama.cpp do not load",
                 dims(shape)
             );
-            findings.push(Finding::warning("weights/limit", message).about(name));
+            findings.push(Finding::warning(&WEIGHTS_LIMIT, message).about(name));
         }
     }
     findings.into_iter().for_each(|finding| weights.report(finding));
@@ -95,11 +96,9 @@ pub fn check_offsets(weights: &mut WeightFile, data_start: u64, alignment: u64) 
         let earlier = weights.tensors[index..].iter().find(|other| other.offset < entry.offset);
         let name = entry.name.clone();
         let (rule, what) = match (earlier, entry.offset.checked_sub(start)) {
-            (None, Some(gap)) => ("weights/gap", format!("starts after a gap of {gap} bytes")),
-            (Some(other), _) => {
-                ("weights/order", format!("is listed before `{:.300}` but stored after it", other.name))
-            }
-            (None, None) => ("weights/order", "is stored before a tensor that is listed ahead of it".to_owned()),
+            (None, Some(gap)) => (&WEIGHTS_GAP, format!("starts after a gap of {gap} bytes")),
+            (Some(other), _) => (&WEIGHTS_ORDER, format!("is listed before `{:.300}` but stored after it", other.name)),
+            (None, None) => (&WEIGHTS_ORDER, "is stored before a tensor that is listed ahead of it".to_owned()),
         };
         let what = format!("{what}: it is at byte {}, and llama.cpp demands byte {start}", entry.offset);
         return weights.refuse(rule, &name, what);
@@ -114,6 +113,6 @@ fn is_language_model(weights: &WeightFile) -> bool {
 }
 
 fn past_limit(is_language_model: bool, what: String) -> Finding {
-    let finding = Finding::error("weights/limit", format!("{what}, so llama.cpp will not load the file"));
+    let finding = Finding::error(&WEIGHTS_LIMIT, format!("{what}, so llama.cpp will not load the file"));
     if is_language_model { finding } else { finding.lowered() }
 }

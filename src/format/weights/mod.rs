@@ -4,6 +4,7 @@ mod checkpoint;
 mod gguf;
 mod llama_cpp;
 mod metadata;
+pub mod rules;
 mod safetensors;
 mod set;
 mod splits;
@@ -11,13 +12,14 @@ mod splits;
 use std::{cmp::Ordering, collections::HashSet, io, path::Path};
 
 pub use checkpoint::is_checkpoint;
-pub use set::{PARTS_RULE, WeightSet};
+pub use set::WeightSet;
 
 use super::files::{self, Mapped};
 use crate::{
-    finding::Finding,
+    finding::{Finding, Rule},
     tensor::{Codec, byte_size, counted, dims},
 };
+use rules::{WEIGHTS_NOT_WEIGHTS, WEIGHTS_OVERLAP, WEIGHTS_SHORT, WEIGHTS_TENSOR, WEIGHTS_UNKNOWN_TYPE};
 
 const MAX_REFUSALS: usize = 100_000;
 
@@ -69,7 +71,7 @@ impl WeightFile {
             findings: Vec::new(),
             refusals: 0,
         };
-        let stranger = |what: &str| Err(Finding::error("weights/not-weights", format!("{name} is {what}")));
+        let stranger = |what: &str| Err(Finding::error(&WEIGHTS_NOT_WEIGHTS, format!("{name} is {what}")));
         let read = match (&file[..], files::impostor(&file)) {
             ([b'G', b'G', b'U', b'F', ..], _) => gguf::read(&file, name, &mut weights),
             (_, Some(impostor)) => stranger(impostor),
@@ -100,7 +102,7 @@ impl WeightFile {
     pub fn fatal_finding(&self) -> Option<&Finding> {
         self.findings
             .iter()
-            .find(|finding| matches!(finding.rule, "weights/not-weights" | "weights/header"))
+            .find(|finding| matches!(finding.rule.id, "weights/not-weights" | "weights/header"))
     }
 
     pub fn value_of(&self, key: &str) -> Option<&str> {
@@ -124,7 +126,7 @@ impl WeightFile {
         entry.codec.filter(|_| entry.end() <= self.file.len() as u64)
     }
 
-    fn refuse(&mut self, rule: &'static str, name: &str, what: String) {
+    fn refuse(&mut self, rule: &'static Rule, name: &str, what: String) {
         self.report(Finding::error(rule, format!("the tensor `{name:.300}` {what}")).about(name));
     }
 
@@ -141,8 +143,7 @@ impl WeightFile {
     fn unknown_type(&mut self, name: &str, type_name: &str) {
         let message =
             format!("the tensor `{name:.300}` is of the type {type_name}, which we cannot decode, so it is unchecked");
-        self.findings
-            .push(Finding::warning("weights/unknown-type", message).about(name));
+        self.findings.push(Finding::warning(&WEIGHTS_UNKNOWN_TYPE, message).about(name));
     }
 
     fn check_extents(&mut self, name: &str) {
@@ -157,13 +158,13 @@ impl WeightFile {
                 byte_size(lacking),
                 cut[0].name
             );
-            self.findings.insert(0, Finding::error("weights/short", message).about(name));
+            self.findings.insert(0, Finding::error(&WEIGHTS_SHORT, message).about(name));
         }
         let mut furthest: Option<&Entry> = None;
         for &entry in &by_offset {
             if let Some(other) = furthest.filter(|other| other.end() > entry.offset) {
                 self.refuse(
-                    "weights/overlap",
+                    &WEIGHTS_OVERLAP,
                     &entry.name,
                     format!("starts at byte {}, inside `{}`, which ends at {}", entry.offset, other.name, other.end()),
                 );
@@ -172,7 +173,7 @@ impl WeightFile {
         }
         let mut names = HashSet::new();
         for entry in tensors.iter().filter(|entry| !names.insert(&entry.name)) {
-            self.refuse("weights/tensor", &entry.name, "has the name of an earlier one".into());
+            self.refuse(&WEIGHTS_TENSOR, &entry.name, "has the name of an earlier one".into());
         }
         self.tensors = tensors;
     }

@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{Entry, WeightFile};
+use super::{
+    Entry, WeightFile,
+    rules::{WEIGHTS_GAP, WEIGHTS_HEADER, WEIGHTS_MISALIGNED, WEIGHTS_TENSOR},
+};
 use crate::{
     finding::Finding,
     tensor::{Codec, DType, dims},
@@ -22,7 +25,7 @@ struct Described {
 }
 
 pub fn read(bytes: &[u8], weights: &mut WeightFile) -> Result<(), Finding> {
-    let damaged = |message: String| Finding::error("weights/header", message);
+    let damaged = |message: String| Finding::error(&WEIGHTS_HEADER, message);
     let (length, size) = (u64::from_le_bytes(bytes.as_chunks().0[0]), bytes.len() as u64);
     weights.format = "safetensors".into();
     if length > MAX_HEADER_BYTES {
@@ -61,7 +64,7 @@ pub fn read(bytes: &[u8], weights: &mut WeightFile) -> Result<(), Finding> {
             None => weights.unknown_type(&name, &dtype),
             Some(known) if known.byte_len(&shape).is_none() || known.byte_len(&shape) != end.checked_sub(start) => {
                 weights.refuse(
-                    "weights/tensor",
+                    &WEIGHTS_TENSOR,
                     &name,
                     format!("is {dtype}{}, which does not fit its data offsets, {start} to {end}", dims(&shape)),
                 );
@@ -74,7 +77,7 @@ pub fn read(bytes: &[u8], weights: &mut WeightFile) -> Result<(), Finding> {
                 );
                 weights
                     .findings
-                    .push(Finding::warning("weights/misaligned", message).about(&name));
+                    .push(Finding::warning(&WEIGHTS_MISALIGNED, message).about(&name));
             }
             Some(_) => {}
         }
@@ -94,7 +97,7 @@ pub fn read(bytes: &[u8], weights: &mut WeightFile) -> Result<(), Finding> {
         .fold(data_start, |sum, entry| sum.saturating_add(entry.byte_len));
     if claimed < size && weights.findings.iter().all(|finding| !finding.is_error()) {
         weights.findings.push(Finding::error(
-            "weights/gap",
+            &WEIGHTS_GAP,
             format!("{} bytes of the file belong to no tensor", size - claimed),
         ));
     }

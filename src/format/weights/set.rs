@@ -8,11 +8,10 @@ use std::{
 
 use serde_json::Value;
 
-use super::{Entry, WeightFile};
+use super::{Entry, WeightFile, rules::WEIGHTS_PARTS};
 use crate::finding::{Finding, accepted, listed};
 
 /// Of every fault in how the files of a set fit together.
-pub const PARTS_RULE: &str = "weights/parts";
 const MAX_PARTS: usize = 9999;
 
 #[derive(Default)]
@@ -30,7 +29,7 @@ pub struct WeightSet {
 }
 
 pub(super) fn fault(path: &Path, what: impl Display) -> Finding {
-    Finding::error(PARTS_RULE, format!("{} {what}", path.display())).about(path.display().to_string())
+    Finding::error(&WEIGHTS_PARTS, format!("{} {what}", path.display())).about(path.display().to_string())
 }
 
 pub(super) fn file_name(path: &Path) -> String {
@@ -96,7 +95,7 @@ impl WeightSet {
             let file = &self.file_of(tensor).0;
             let other = holders.insert(name, file).filter(|&other| other != file)?;
             Some(
-                Finding::error(PARTS_RULE, format!("the tensor `{name:.300}` is in both {other} and {file}"))
+                Finding::error(&WEIGHTS_PARTS, format!("the tensor `{name:.300}` is in both {other} and {file}"))
                     .about(name),
             )
         })

@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use super::{Name, field::Field};
+use super::{Name, field::Field, rules::WORKFLOW_MISSING_FIELD};
 use crate::{
     finding::Origin,
     format::yaml::Value,
@@ -127,7 +127,7 @@ impl Contract {
             .optional("rank", Field::count)
             .or(shape.as_ref().map(Vec::len))
             .unwrap_or_else(|| {
-                field.fault("workflow/missing-field", "a contract needs `rank` or `shape`".into());
+                field.fault(&WORKFLOW_MISSING_FIELD, "a contract needs `rank` or `shape`".into());
                 0
             });
         field.or_empty("padding").list(|padding| {

@@ -6,9 +6,12 @@ use std::{
     sync::Arc,
 };
 
-use super::Name;
+use super::{
+    Name,
+    rules::{WORKFLOW_BAD_VALUE, WORKFLOW_MISSING_FIELD, WORKFLOW_UNKNOWN_FIELD},
+};
 use crate::{
-    finding::{Finding, Origin, Source, Span, did_you_mean, listed},
+    finding::{Finding, Origin, Rule, Source, Span, did_you_mean, listed},
     format::yaml::{Entry, Node, Value},
     tensor::Scalar,
 };
@@ -86,13 +89,13 @@ impl<'a> Field<'a> {
         }
     }
 
-    pub fn fault(&self, rule: &'static str, message: String) {
+    pub fn fault(&self, rule: &'static Rule, message: String) {
         self.reader.report(Finding::error(rule, message).at(&self.origin()));
     }
 
     pub fn refuse(&self, wanted: &str) {
         self.fault(
-            "workflow/bad-value",
+            &WORKFLOW_BAD_VALUE,
             format!("`{}` must be {wanted}, not {}", self.key, self.node.describe()),
         );
     }
@@ -124,7 +127,7 @@ impl<'a> Field<'a> {
         for entry in unknown.take_while(|_| !self.reader.has_failed()) {
             let help = did_you_mean(&entry.key, known.split(' '))
                 .unwrap_or_else(|| format!("the fields here are {}", listed(known.split(' '))));
-            let finding = Finding::error("workflow/unknown-field", format!("unknown field `{}`", entry.key));
+            let finding = Finding::error(&WORKFLOW_UNKNOWN_FIELD, format!("unknown field `{}`", entry.key));
             let finding = finding.at(&self.child(entry).key_origin()).help(help);
             self.reader.report(if self.reader.tolerates_unknown_fields.get() {
                 finding.lowered()
@@ -157,7 +160,7 @@ impl<'a> Field<'a> {
 
     pub fn need(&self, key: &str) -> Self {
         if self.get(key).is_none() {
-            self.fault("workflow/missing-field", format!("the field `{key}` is missing from `{}`", self.path));
+            self.fault(&WORKFLOW_MISSING_FIELD, format!("the field `{key}` is missing from `{}`", self.path));
         }
         self.or_empty(key)
     }
@@ -230,7 +233,7 @@ impl<'a> Field<'a> {
                     format!("`{}` must be one of {}, not {}", self.key, listed(choices.clone()), self.node.describe());
                 let help = self.node.text().and_then(|text| did_you_mean(text, choices));
                 self.reader
-                    .report(Finding::error("workflow/bad-value", message).at(&self.origin()).help(help));
+                    .report(Finding::error(&WORKFLOW_BAD_VALUE, message).at(&self.origin()).help(help));
                 ""
             })
     }

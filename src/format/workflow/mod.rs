@@ -7,6 +7,7 @@ mod model;
 mod package;
 mod read;
 mod read_steps;
+pub mod rules;
 
 use std::sync::Arc;
 
@@ -16,6 +17,7 @@ pub use package::{Folder, PathFault, find_metadata, leaves_package};
 
 use super::yaml::{self, Node, SyntaxError, Value};
 use crate::finding::{Finding, Origin, Source};
+use rules::WORKFLOW_SYNTAX;
 
 /// What could be understood of a metadata file.
 pub struct Document {
@@ -42,7 +44,7 @@ impl Document {
                 path: String::new(),
                 place: Some(source.place(span)),
             };
-            reader.report(Finding::error("workflow/syntax", message).at(&origin));
+            reader.report(Finding::error(&WORKFLOW_SYNTAX, message).at(&origin));
             Node::NULL
         });
         let (version, workflow) = read::document(&reader.root(&tree));

@@ -2,7 +2,13 @@
 
 use std::sync::Arc;
 
-use super::{Contract, field::Field, model::*, read_steps};
+use super::{
+    Contract,
+    field::Field,
+    model::*,
+    read_steps,
+    rules::{WORKFLOW_NO_WORKFLOW, WORKFLOW_UNSUPPORTED_VERSION},
+};
 use crate::{
     format::yaml::Value,
     tensor::{Literal, ValueRange},
@@ -24,7 +30,7 @@ pub fn document(root: &Field) -> (Version, Workflow) {
     root.reader.tolerates_unknown_fields.set(version > LAST_KNOWN);
     let pipeline = root.only(TOP_LEVEL).or_empty("pipeline");
     if pipeline.only("workflow").get("workflow").is_none() {
-        pipeline.fault("workflow/no-workflow", "the document has no `pipeline.workflow`".into());
+        pipeline.fault(&WORKFLOW_NO_WORKFLOW, "the document has no `pipeline.workflow`".into());
     }
     (version, workflow(&pipeline.or_empty("workflow")))
 }
@@ -43,7 +49,7 @@ fn version(field: &Field) -> Version {
     };
     Version(minor.unwrap_or_else(|| {
         let message = format!("`schema_version` must be text such as `v1` or `v1.8`, not {}", field.node.describe());
-        field.fault("workflow/unsupported-version", message);
+        field.fault(&WORKFLOW_UNSUPPORTED_VERSION, message);
         0
     }))
 }

@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 
-use super::{Lineage, rules::Fault};
+use typed_index_collections::TiVec;
+
+use super::{Lineage, Vertex, rules::Fault};
 use crate::finding::Finding;
 
 /// These break the graph, so that what lies downstream has the wrong ancestors.
@@ -23,14 +25,17 @@ pub fn group(lineage: &Lineage, faults: Vec<Fault>) -> Vec<Finding> {
     let is_in = |rules: &str, index: usize| {
         rules
             .split(' ')
-            .any(|rule| faults[index].finding.rule.strip_prefix("manifest/") == Some(rule))
+            .any(|rule| faults[index].finding.rule.id.strip_prefix("manifest/") == Some(rule))
     };
     let vertex_of = |index: usize| lineage.vertex_of(&faults[index].finding);
-    let (mut broken, mut wrong, mut absent) = (vec![None; lineage.vertex_count()], HashMap::new(), HashMap::new());
+    let mut broken = TiVec::<Vertex, _>::from(vec![None; lineage.vertex_count()]);
+    let (mut wrong, mut absent) = (HashMap::new(), HashMap::new());
     for index in (0..faults.len()).rev() {
         match vertex_of(index) {
             Some(vertex) if is_in(BREAKS, index) => broken[vertex] = Some(index),
-            Some(vertex) if faults[index].finding.rule.starts_with("manifest/node-") => _ = wrong.insert(vertex, index),
+            Some(vertex) if faults[index].finding.rule.id.starts_with("manifest/node-") => {
+                _ = wrong.insert(vertex, index)
+            }
             _ => {}
         }
         absent.extend(faults[index].absent_node.as_ref().map(|id| (id, index)));

@@ -1,7 +1,7 @@
 //! A manifest as a graph, in which nodes, edges and bindings are all vertices.
 
 mod causes;
-mod rules;
+pub mod rules;
 mod slice;
 
 use std::{
@@ -17,20 +17,24 @@ use petgraph::{
     graph::{DiGraph, NodeIndex},
 };
 pub use slice::Slice;
+use typed_index_collections::TiSlice;
 
+use super::id::id;
 use crate::{
     finding::{Finding, Source},
     format::{
         files,
-        manifest::{Binding, Document, Edge, Keyed, Manifest, Node, Port, Stage},
+        manifest::{Binding, Document, Edge, Keyed, Manifest, Node, Port, Stage, rules::MANIFEST_JSON_SYNTAX},
     },
     tensor::Digest,
 };
 
 const MAX_BYTES: usize = 8 << 30;
 
-/// Nodes come first, so a node's vertex is its index in the file; then edges; then bindings.
-pub type Vertex = usize;
+id! {
+    /// Nodes come first, so the index of a node's vertex is its place in the file; then edges; then bindings.
+    pub struct Vertex;
+}
 
 #[derive(Clone, Copy)]
 pub enum Item<'a> {
@@ -60,7 +64,7 @@ impl Lineage {
         match files::read(path, MAX_BYTES) {
             Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {
                 Ok(Err(
-                    Finding::error("manifest/json-syntax", format!("{name} cannot be read: {error}")).about(name)
+                    Finding::error(&MANIFEST_JSON_SYNTAX, format!("{name} cannot be read: {error}")).about(name)
                 ))
             }
             bytes => Ok(Self::read(Source::new(name, bytes?))),
@@ -82,7 +86,7 @@ impl Lineage {
         let (seal, (ids, graph, groups)) = rayon::join(
             || manifest.seal(),
             || {
-                let ids = first_by_key(&manifest.nodes);
+                let ids = first_by_key::<_, Vertex>(&manifest.nodes);
                 let graph = connect(manifest, &ids);
                 let groups = kosaraju_scc(&graph);
                 (ids, graph, groups)
@@ -92,7 +96,7 @@ impl Lineage {
         let cycles: Vec<Vec<_>> = groups
             .into_iter()
             .filter(|group| group.len() > 1)
-            .map(|group| group.iter().map(|vertex| vertex.index()).collect())
+            .map(|group| group.iter().map(|vertex| Vertex::new(vertex.index())).collect())
             .collect();
         lineage.by_id = (0..manifest.nodes.len() as u32).collect();
         lineage.by_id.sort_by_key(|&node| manifest.nodes[node as usize].key());
@@ -116,19 +120,29 @@ impl Lineage {
         self.graph.node_count()
     }
 
+    pub fn vertices(&self) -> impl Iterator<Item = Vertex> + use<> {
+        (0..self.vertex_count()).map(Vertex::new)
+    }
+
     pub fn item(&self, vertex: Vertex) -> Item<'_> {
         let Manifest { nodes, transforms, operations, .. } = self.manifest();
-        (nodes.get(vertex).map(Item::Node))
-            .or_else(|| transforms.get(vertex - nodes.len()).map(Item::Edge))
-            .unwrap_or_else(|| Item::Binding(&operations[vertex - nodes.len() - transforms.len()]))
+        let index = vertex.index();
+        (nodes.get(index).map(Item::Node))
+            .or_else(|| transforms.get(index - nodes.len()).map(Item::Edge))
+            .unwrap_or_else(|| Item::Binding(&operations[index - nodes.len() - transforms.len()]))
+    }
+
+    /// The vertices that are nodes, which come first.
+    pub fn nodes(&self) -> &TiSlice<Vertex, Node<'_>> {
+        TiSlice::from_ref(&self.manifest().nodes)
     }
 
     pub fn node(&self, vertex: Vertex) -> Option<&Node<'_>> {
-        self.manifest().nodes.get(vertex)
+        self.nodes().get(vertex)
     }
 
     pub fn edge_vertex(&self, index: usize) -> Vertex {
-        self.manifest().nodes.len() + index
+        Vertex::new(self.manifest().nodes.len() + index)
     }
 
     pub fn binding_vertex(&self, index: usize) -> Vertex {
@@ -140,7 +154,7 @@ impl Lineage {
     }
 
     pub fn sources(&self) -> impl Iterator<Item = Vertex> {
-        (0..self.manifest().nodes.len()).filter(|&node| self.is_at(node, Stage::Source))
+        self.nodes().keys().filter(|&node| self.is_at(node, Stage::Source))
     }
 
     pub fn find_node(&self, id: &str) -> Option<Vertex> {
@@ -148,7 +162,7 @@ impl Lineage {
         self.by_id
             .get(self.by_id.partition_point(|&node| key(node) < id))
             .filter(|&&node| key(node) == id)
-            .map(|&node| node as usize)
+            .map(|&node| Vertex::new(node as usize))
     }
 
     pub fn disposition_of(&self, source: Vertex) -> Option<usize> {
@@ -156,13 +170,13 @@ impl Lineage {
     }
 
     pub fn order(&self) -> impl DoubleEndedIterator<Item = Vertex> {
-        self.order.iter().map(|&vertex| vertex as usize)
+        self.order.iter().map(|&vertex| Vertex::new(vertex as usize))
     }
 
     fn neighbours(&self, vertex: Vertex, direction: Direction) -> impl Iterator<Item = Vertex> {
         self.graph
-            .neighbors_directed(NodeIndex::new(vertex), direction)
-            .map(NodeIndex::index)
+            .neighbors_directed(NodeIndex::new(vertex.index()), direction)
+            .map(|neighbour| Vertex::new(neighbour.index()))
     }
 
     pub fn parents(&self, vertex: Vertex) -> impl Iterator<Item = Vertex> {
@@ -178,7 +192,7 @@ impl Lineage {
         let (list, rest) = path.split_once('[')?;
         let (index, manifest) = (rest.split_once(']')?.0.parse::<usize>().ok()?, self.manifest());
         match list {
-            "nodes" => manifest.nodes.get(index).map(|_| index),
+            "nodes" => manifest.nodes.get(index).map(|_| Vertex::new(index)),
             "transforms" => manifest.transforms.get(index).map(|_| self.edge_vertex(index)),
             "operations" => manifest.operations.get(index).map(|_| self.binding_vertex(index)),
             "dispositions" => self.find_node(manifest.dispositions.get(index)?.key()),
@@ -193,9 +207,9 @@ impl Lineage {
 
     /// The nodes that have each logical hash, those nearest to execution first.
     pub fn with_logical_hash(&self) -> HashMap<&str, Vec<Vertex>> {
-        let (nodes, mut found) = (&self.manifest().nodes, HashMap::<_, Vec<_>>::new());
+        let (nodes, mut found) = (self.nodes(), HashMap::<_, Vec<_>>::new());
         for &stage in Stage::ALL.iter().rev() {
-            let at_stage = nodes.iter().enumerate().filter(|(_, node)| node.stage == stage);
+            let at_stage = nodes.iter_enumerated().filter(|(_, node)| node.stage == stage);
             at_stage.for_each(|(index, node)| found.entry(&*node.logical_f32_sha256).or_default().push(index));
         }
         found
@@ -230,12 +244,12 @@ impl<'a> Item<'a> {
     }
 }
 
-fn first_by_key<T: Keyed>(items: &[T]) -> HashMap<&str, usize> {
+fn first_by_key<T: Keyed, Id: From<usize>>(items: &[T]) -> HashMap<&str, Id> {
     items
         .iter()
         .enumerate()
         .rev()
-        .map(|(index, item)| (item.key(), index))
+        .map(|(index, item)| (item.key(), index.into()))
         .collect()
 }
 
@@ -246,7 +260,7 @@ fn connect(manifest: &Manifest, ids: &HashMap<&str, Vertex>) -> DiGraph<(), ()> 
     let mut graph = DiGraph::with_capacity(count, count);
     manifest.nodes.iter().for_each(|_| _ = graph.add_node(()));
     // petgraph lists the latest neighbour first, so the ports go in backwards.
-    let known = |port: &Port| ids.get(&*port.node_id).map(|&node| NodeIndex::new(node));
+    let known = |port: &Port| ids.get(&*port.node_id).map(|&node| NodeIndex::new(node.index()));
     for (inputs, outputs) in users {
         let user = graph.add_node(());
         inputs

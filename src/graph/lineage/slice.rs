@@ -61,7 +61,7 @@ impl Lineage {
         }
         let slice = Slice {
             execution_manifest_sha256: self.seal.to_string(),
-            source_tensor_name: &self.manifest().nodes[source].semantic_name,
+            source_tensor_name: &self.nodes()[source].semantic_name,
             nodes: in_order(nodes),
             transforms: in_order(transforms),
             operations: in_order(operations),
@@ -86,14 +86,15 @@ impl Lineage {
 
     /// Of the stored nodes with these ids, each counted once; of all if there are none.
     pub fn stored_payload_bytes(&self, ids: &[String]) -> Result<u64, PayloadError> {
-        let nodes = &self.manifest().nodes;
+        let nodes = self.nodes();
         let stored = |id: &String| match self.find_node(id) {
             Some(node) if nodes[node].stage == Stage::Stored => Ok(node),
             Some(node) => Err(PayloadError::NotStored { id: id.clone(), stage: nodes[node].stage }),
             None => Err(PayloadError::NoNode(id.clone())),
         };
         let chosen = ids.iter().map(stored).collect::<Result<HashSet<_>, _>>()?;
-        let mut counted = (0..nodes.len())
+        let mut counted = nodes
+            .keys()
             .filter(|node| nodes[*node].stage == Stage::Stored && (ids.is_empty() || chosen.contains(node)));
         counted
             .try_fold(0u64, |sum, node| sum.checked_add(nodes[node].byte_len))

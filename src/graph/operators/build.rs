@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeSet, HashMap},
-    ops::Range,
     sync::{Arc, OnceLock},
 };
 
@@ -12,9 +11,11 @@ use petgraph::{
     visit::{DfsPostOrder, Reversed},
 };
 use prost::Message;
+use typed_index_collections::TiVec;
 
 use super::{
     Body, BodyId, MAIN, NodeId, Operator, Operators, Origin, Source, Stored, Value, ValueId, functions, random,
+    rules::{ONNX_COLLISION, ONNX_CYCLE, ONNX_TENSOR_DATA, ONNX_UNDEFINED},
 };
 use crate::{
     finding::{Finding, listed},
@@ -22,6 +23,7 @@ use crate::{
         Model, plain_domain,
         proto::{FunctionProto, GraphProto, NodeProto, TensorProto},
     },
+    graph::id::IdRange,
 };
 
 /// Each call of a function gets a copy of its body, and calls may multiply. Past these limits a call stays closed.
@@ -54,9 +56,9 @@ pub fn build(model: &Arc<Model>) -> Result<Operators, Vec<Finding>> {
         model,
         graph: Operators {
             model: model.clone(),
-            nodes: Vec::new(),
-            values: Vec::new(),
-            bodies: Vec::new(),
+            nodes: TiVec::new(),
+            values: TiVec::new(),
+            bodies: TiVec::new(),
             order: Vec::new(),
         },
         faults: Vec::new(),
@@ -84,7 +86,7 @@ fn data_fault(tensor: &TensorProto) -> Option<Finding> {
     } else {
         tensor.name()
     };
-    Some(Finding::error("onnx/tensor-data", format!("`{name}`: {}", tensor.data_fault()?)).about(name))
+    Some(Finding::error(&ONNX_TENSOR_DATA, format!("`{name}`: {}", tensor.data_fault()?)).about(name))
 }
 
 fn list_in_order(graph: &Operators, body: BodyId, order: &mut Vec<NodeId>) {
@@ -99,10 +101,8 @@ fn list_in_order(graph: &Operators, body: BodyId, order: &mut Vec<NodeId>) {
 
 impl<'a> Builder<'a> {
     fn add_body(&mut self, proto: &GraphProto, origin: Origin) -> BodyId {
-        let body = self.graph.bodies.len();
-        let first = self.graph.nodes.len();
-        let nodes = first..first + proto.node.len();
-        self.graph.bodies.push(Body {
+        let nodes = IdRange::new(self.graph.nodes.next_key(), proto.node.len());
+        let body = self.graph.bodies.push_and_get_key(Body {
             origin,
             nodes: nodes.clone(),
             order: Vec::new(),
@@ -112,10 +112,10 @@ impl<'a> Builder<'a> {
         });
         self.graph
             .nodes
-            .resize_with(nodes.end, || Operator { body, ..Operator::default() });
+            .extend(nodes.iter().map(|_| Operator { body, ..Operator::default() }));
         self.define_stored(body, proto);
         self.define_nodes(body, proto);
-        for (id, node) in nodes.clone().zip(&proto.node) {
+        for (id, node) in nodes.iter().zip(&proto.node) {
             self.connect(body, id, node);
         }
         self.graph.bodies[body].outputs =
@@ -153,16 +153,15 @@ impl<'a> Builder<'a> {
     }
 
     fn define_nodes(&mut self, body: BodyId, proto: &GraphProto) {
-        let first = self.graph.bodies[body].nodes.start;
+        let ids = self.graph.bodies[body].nodes.iter();
         let mut named = HashMap::with_capacity(proto.node.len());
-        for (index, node) in proto.node.iter().enumerate() {
+        for (index, (id, node)) in ids.zip(&proto.node).enumerate() {
             // ONNX Runtime turns a Constant into an initializer, and renames the nodes of a function as it inlines them.
             let must_be_unique = !node.name().is_empty() && !node.is("Constant") && self.calls.is_empty();
             if must_be_unique && let Some(earlier) = named.insert(node.name(), index) {
                 let message = format!("nodes {earlier} and {index} are both named `{}`", node.name());
-                self.faults.push(Finding::error("onnx/collision", message).about(node.name()));
+                self.faults.push(Finding::error(&ONNX_COLLISION, message).about(node.name()));
             }
-            let id = first + index;
             self.graph.nodes[id].outputs = node
                 .output
                 .iter()
@@ -176,11 +175,11 @@ impl<'a> Builder<'a> {
             return None;
         }
         let name = Arc::<str>::from(name);
-        let id = self.graph.values.len();
+        let id = self.graph.values.next_key();
         if let Some(other) = self.graph.bodies[body].by_name.insert(name.clone(), id) {
             let first = self.graph.describe(self.graph.values[other].source);
             let message = format!("`{name}` is defined twice: by {first} and by {}", self.graph.describe(source));
-            self.faults.push(Finding::error("onnx/collision", message).about(&*name));
+            self.faults.push(Finding::error(&ONNX_COLLISION, message).about(&*name));
         }
         self.graph.values.push(Value {
             name,
@@ -197,7 +196,7 @@ impl<'a> Builder<'a> {
         if found.is_none() && !name.is_empty() {
             let reader = reader.map_or("the graph's outputs name".into(), |id| self.graph.title(id) + " reads");
             let message = format!("{reader} `{name}`, which no input, initializer or node defines");
-            self.faults.push(Finding::error("onnx/undefined", message).about(name));
+            self.faults.push(Finding::error(&ONNX_UNDEFINED, message).about(name));
         }
         found
     }
@@ -226,7 +225,7 @@ impl<'a> Builder<'a> {
         for &inner in &graph.nodes[holder].bodies {
             let Body { nodes, outputs, .. } = &graph.bodies[inner];
             let read = nodes
-                .clone()
+                .iter()
                 .flat_map(|node| graph.nodes[node].reads())
                 .chain(outputs.iter().flatten().copied());
             let outer = read.filter(|&value| graph.values[value].body != inner);
@@ -262,21 +261,21 @@ impl<'a> Builder<'a> {
     }
 
     /// Producers before their readers, and otherwise as in the file.
-    fn sort(&mut self, nodes: Range<NodeId>) -> Vec<NodeId> {
+    fn sort(&mut self, nodes: IdRange<NodeId>) -> Vec<NodeId> {
         let graph = &self.graph;
         let producers = |node: NodeId| {
             graph.nodes[node]
                 .reads()
                 .filter_map(|value| graph.producer(value))
-                .filter(|other| nodes.contains(other))
+                .filter(|other| nodes.contains(*other))
         };
-        if nodes.clone().all(|node| producers(node).all(|producer| producer < node)) {
-            return nodes.collect();
+        if nodes.iter().all(|node| producers(node).all(|producer| producer < node)) {
+            return nodes.iter().collect();
         }
-        let vertex = |node: NodeId| NodeIndex::new(node - nodes.start);
+        let vertex = |node: NodeId| NodeIndex::new(nodes.position(node));
         let mut flow = DiGraph::<NodeId, ()>::new();
-        nodes.clone().for_each(|node| _ = flow.add_node(node));
-        for node in nodes.clone() {
+        nodes.iter().for_each(|node| _ = flow.add_node(node));
+        for node in nodes.iter() {
             producers(node).for_each(|producer| _ = flow.add_edge(vertex(producer), vertex(node), ()));
         }
         for group in kosaraju_scc(&flow) {
@@ -284,7 +283,7 @@ impl<'a> Builder<'a> {
                 let names = listed(group.iter().map(|&member| graph.label(flow[member])));
                 let message = format!("no node of a cycle can run first; each of these needs its own result: {names}");
                 self.faults
-                    .push(Finding::error("onnx/cycle", message).about(graph.label(flow[group[0]])));
+                    .push(Finding::error(&ONNX_CYCLE, message).about(graph.label(flow[group[0]])));
             }
         }
         let mut order = Vec::with_capacity(nodes.len());

@@ -82,7 +82,7 @@ impl Inliner<'_> {
                 for value in graph.nodes[node].makes() {
                     self.renamed
                         .entry(value)
-                        .or_insert_with(|| format!("{}#{value}", graph.values[value].name));
+                        .or_insert_with(|| format!("{}#{}", graph.values[value].name, value.index()));
                 }
             }
             match graph.nodes[node].bodies[..] {
@@ -116,7 +116,7 @@ impl Inliner<'_> {
         copy.name = Some(if self.labels.insert(label.clone()) {
             label
         } else {
-            format!("{label}#{node}")
+            format!("{label}#{}", node.index())
         });
         copy.input = operator.inputs.iter().map(|&value| self.name(value)).collect();
         copy.output = operator.outputs.iter().map(|&value| self.name(value)).collect();

@@ -10,12 +10,12 @@ mod inline;
 mod names;
 mod quantised;
 mod random;
+pub mod rules;
 mod schema;
 mod types;
 
 use std::{
     collections::HashMap,
-    ops::Range,
     path::Path,
     sync::{Arc, OnceLock},
 };
@@ -24,8 +24,11 @@ pub use codes::{Codes, Decoded, Saturation};
 pub use names::{Holder, NodePath};
 pub use quantised::Encoding;
 pub use random::is_random_op;
+use rules::ONNX_UNREADABLE;
 pub use schema::Slot;
+use typed_index_collections::TiVec;
 
+use super::id::{IdRange, id};
 use crate::{
     finding::Finding,
     format::onnx::{
@@ -35,27 +38,37 @@ use crate::{
     tensor::Tensor,
 };
 
-/// In the main graph, a node's place in the file.
-pub type NodeId = usize;
-pub type ValueId = usize;
-pub type BodyId = usize;
+id! {
+    /// A node at any depth. In the main graph, its index is its place in the file.
+    pub struct NodeId;
+}
 
-pub const MAIN: BodyId = 0;
+id! {
+    /// An input, an initializer or the output of a node, at any depth.
+    pub struct ValueId;
+}
+
+id! {
+    /// The main graph, a subgraph, or the body of one call of a function.
+    pub struct BodyId;
+}
+
+pub const MAIN: BodyId = BodyId::new(0);
 /// A sparse initializer is written out in full when its values are asked for, up to this size.
 const MAX_DENSIFIED_BYTES: usize = 256 << 20;
 
 pub struct Operators {
     pub model: Arc<Model>,
-    pub nodes: Vec<Operator>,
-    pub values: Vec<Value>,
-    pub bodies: Vec<Body>,
+    pub nodes: TiVec<NodeId, Operator>,
+    pub values: TiVec<ValueId, Value>,
+    pub bodies: TiVec<BodyId, Body>,
     /// Every node in the order of its body, with the nodes that it holds right after it.
     pub order: Vec<NodeId>,
 }
 
 pub struct Body {
     pub origin: Origin,
-    pub nodes: Range<NodeId>,
+    pub nodes: IdRange<NodeId>,
     /// Producers before their readers, and otherwise as in the file.
     pub order: Vec<NodeId>,
     /// By position, as are the outputs. `None` has no name.
@@ -158,7 +171,7 @@ impl Operators {
     pub fn open(path: &Path) -> Result<Self, Vec<Finding>> {
         let unreadable = |why| {
             let name = path.display().to_string();
-            vec![Finding::error("onnx/unreadable", format!("{name} cannot be read: {why}")).about(name)]
+            vec![Finding::error(&ONNX_UNREADABLE, format!("{name} cannot be read: {why}")).about(name)]
         };
         Self::new(Arc::new(Model::open(path).map_err(unreadable)?))
     }
@@ -191,7 +204,7 @@ impl Operators {
 
     pub fn proto(&self, node: NodeId) -> &NodeProto {
         let body = self.nodes[node].body;
-        &self.body_proto(body).node[node - self.bodies[body].nodes.start]
+        &self.body_proto(body).node[self.bodies[body].nodes.position(node)]
     }
 
     /// A domain that only a function uses is imported by that function.
@@ -321,10 +334,10 @@ impl Operators {
         }
     }
 
-    /// By value: whether it may differ from one run to the next.
-    pub fn varying(&self) -> Vec<bool> {
+    /// Whether each value may differ from one run to the next.
+    pub fn varying(&self) -> TiVec<ValueId, bool> {
         let is_input = |value: &Value| matches!(value.source, Source::Input { default: None, .. });
-        let mut varies: Vec<_> = self.values.iter().map(is_input).collect();
+        let mut varies: TiVec<ValueId, _> = self.values.iter().map(is_input).collect();
         for &node in &self.order {
             let operator = &self.nodes[node];
             let is_varying = operator.is_random || operator.reads().any(|value| varies[value]);
@@ -335,8 +348,8 @@ impl Operators {
 
     /// Marks the nodes that `wanted` needs, looking no further than values for which `is_at_hand` holds.
     /// A holder stands for the nodes inside it.
-    pub fn needed_for(&self, wanted: &[ValueId], is_at_hand: impl Fn(ValueId) -> bool) -> Vec<bool> {
-        let mut needed = vec![false; self.nodes.len()];
+    pub fn needed_for(&self, wanted: &[ValueId], is_at_hand: impl Fn(ValueId) -> bool) -> TiVec<NodeId, bool> {
+        let mut needed = TiVec::from(vec![false; self.nodes.len()]);
         let mut open = wanted.to_vec();
         while let Some(value) = open.pop() {
             if let Some(node) = self.producer(value).filter(|&node| !needed[node] && !is_at_hand(value)) {

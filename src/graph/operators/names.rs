@@ -24,7 +24,7 @@ impl Operators {
     /// Its name, or for an unnamed node its op and index.
     pub fn label(&self, node: NodeId) -> String {
         match self.proto(node) {
-            proto if proto.name().is_empty() => format!("{}#{node}", proto.op_type()),
+            proto if proto.name().is_empty() => format!("{}#{}", proto.op_type(), node.index()),
             proto => proto.name().into(),
         }
     }
@@ -139,7 +139,7 @@ impl Operators {
         let mut found: Vec<_> = self.bodies.iter().filter_map(|body| body.by_name.get(name).copied()).collect();
         if found.is_empty() {
             let ends_alike = |&value: &ValueId| name.ends_with(self.values[value].name.trim_start_matches('/'));
-            let inner = (0..self.values.len()).filter(|&value| self.values[value].body != MAIN);
+            let inner = self.values.keys().filter(|&value| self.values[value].body != MAIN);
             found.extend(inner.filter(ends_alike).filter(|&value| self.qualified_name(value) == name));
         }
         found
@@ -147,16 +147,23 @@ impl Operators {
 
     /// By its name, the name of one of its outputs, its qualified label, or its index with or without `#`.
     pub fn find_node(&self, name: &str) -> Option<NodeId> {
-        let all = || 0..self.nodes.len();
+        let all = || self.nodes.keys();
         let is_named = |&node: &NodeId| !name.is_empty() && self.proto(node).name() == name;
         let is_qualified = |&node: &NodeId| {
             name.ends_with(self.proto(node).name().trim_start_matches('/')) && self.qualified_label(node) == name
         };
-        (self.main().nodes.clone().find(is_named))
+        (self.main().nodes.iter().find(is_named))
             .or_else(|| self.producer(self.find(name)?))
             .or_else(|| all().find(is_named))
             .or_else(|| self.values_named(name).into_iter().find_map(|value| self.producer(value)))
-            .or_else(|| all().skip(self.main().nodes.end).find(is_qualified))
-            .or_else(|| name.rsplit('#').next()?.parse().ok().filter(|&index| index < self.nodes.len()))
+            .or_else(|| all().skip(self.main().nodes.len()).find(is_qualified))
+            .or_else(|| {
+                name.rsplit('#')
+                    .next()?
+                    .parse()
+                    .ok()
+                    .filter(|&index| index < self.nodes.len())
+                    .map(NodeId::new)
+            })
     }
 }

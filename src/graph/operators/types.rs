@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use typed_index_collections::{TiVec, ti_vec};
+
 use super::{BodyId, MAIN, NodeId, Operators, Slot, ValueId};
 use crate::{
     format::onnx::{plain_domain, proto::TypeProto},
@@ -18,7 +20,7 @@ struct Type {
 
 struct Inference<'a> {
     graph: &'a Operators,
-    types: Vec<Type>,
+    types: TiVec<ValueId, Type>,
 }
 
 impl Type {
@@ -47,10 +49,10 @@ impl Type {
 
 impl Operators {
     /// By value. Sequences and optionals are [`DType::Sequence`], and `None` is not known.
-    pub fn types(&self) -> Vec<Option<DType>> {
+    pub fn types(&self) -> TiVec<ValueId, Option<DType>> {
         let mut inference = Inference {
             graph: self,
-            types: vec![Type::default(); self.values.len()],
+            types: ti_vec![Type::default(); self.values.len()],
         };
         inference.visit(MAIN);
         inference

@@ -5,6 +5,8 @@
 
 use std::sync::Arc;
 
+use typed_index_collections::TiSlice;
+
 use super::{Precision, Rounding, Typed};
 use crate::{
     finding::Finding,
@@ -12,7 +14,10 @@ use crate::{
         Model,
         proto::{ModelProto, StringStringEntryProto},
     },
-    graph::operators::{Operators, ValueId},
+    graph::operators::{
+        NodeId, Operators, ValueId,
+        rules::{ONNX_UNREADABLE, RUN_LOAD},
+    },
     tensor::DType,
 };
 
@@ -85,10 +90,10 @@ impl Emulation {
     }
 
     /// Whether the graph has chosen which of its values are in the type.
-    pub fn is_mixed(self, graph: &Operators, types: &[Option<DType>]) -> bool {
+    pub fn is_mixed(self, graph: &Operators, types: &TiSlice<ValueId, Option<DType>>) -> bool {
         let is_mark = |entry: &StringStringEntryProto| entry.key() == MIXED_KEY && entry.value() == self.dtype.name();
         let is_marked = graph.model.header.metadata_props.iter().any(is_mark);
-        let computes_in_it = |&node: &usize| {
+        let computes_in_it = |&node: &NodeId| {
             let proto = graph.proto(node);
             !proto.is("Cast")
                 && !proto.is("Constant")
@@ -102,14 +107,14 @@ impl Emulation {
         // An excerpt has only its bytes.
         let whole = match &model.encoded {
             Some(bytes) => Model::from_bytes(&model.path, bytes.clone())
-                .map_err(|why| Finding::error("onnx/unreadable", why.to_string()))?,
+                .map_err(|why| Finding::error(&ONNX_UNREADABLE, why.to_string()))?,
             None => model.clone(),
         };
         let typed = Typed::of(&Arc::new(Operators::of(whole)?))?;
         let opset = typed.graph.model.opset("").unwrap_or(BFLOAT16_OPSET);
         if self.dtype == DType::BF16 && opset < BFLOAT16_OPSET {
             let message = format!("emulating bfloat16 needs opset {BFLOAT16_OPSET}, and the graph has {opset}");
-            return Err(Finding::error("run/load", message).about("--emulate"));
+            return Err(Finding::error(&RUN_LOAD, message).about("--emulate"));
         }
         let is_mixed = self.is_mixed(&typed.graph, &typed.types);
         let through = |value: ValueId| {
@@ -121,7 +126,7 @@ impl Emulation {
             (is_read_in_half || typed.is_computed_in_half(value)).then_some(self.dtype)
         };
         let rounding = Rounding {
-            through: (0..typed.types.len()).map(through).collect(),
+            through: typed.types.keys().map(through).collect(),
             converter_limit: (!is_mixed).then(|| self.limit()),
             spares_outputs: self.spares_outputs,
         };

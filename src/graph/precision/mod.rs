@@ -9,15 +9,19 @@ mod support;
 pub use dequantising::Dequantising;
 pub use emulation::{Emulation, mark_as_mixed};
 pub use support::{Typed, is_convertible};
+use typed_index_collections::{TiVec, ti_vec};
 
-use crate::{graph::operators::NodeId, tensor::DType};
+use crate::{
+    graph::operators::{NodeId, ValueId},
+    tensor::DType,
+};
 
 /// What [`Typed::rewrite`] is to do. `None` leaves a thing as it is.
 pub struct Precision {
     /// By node: the type of the floats that it reads and makes.
-    pub compute: Vec<Option<DType>>,
+    pub compute: TiVec<NodeId, Option<DType>>,
     /// By value: the type in which an initializer or a `Constant` is stored.
-    pub stored: Vec<Option<DType>>,
+    pub stored: TiVec<ValueId, Option<DType>>,
     rounding: Rounding,
 }
 
@@ -25,7 +29,7 @@ pub struct Precision {
 #[derive(Default)]
 struct Rounding {
     /// By value: the type through which it is rounded as soon as it is made.
-    through: Vec<Option<DType>>,
+    through: TiVec<ValueId, Option<DType>>,
     /// For a float32 graph that is rounded throughout: the largest number of the type.
     ///
     /// It is then treated as a converter would. Its masks are clamped, and what must stay float32 is not rounded.
@@ -39,12 +43,14 @@ impl Precision {
     pub fn of(typed: &Typed, compute: impl Fn(NodeId) -> DType) -> Self {
         let graph = &typed.graph;
         Self {
-            compute: (0..graph.nodes.len())
+            compute: graph
+                .nodes
+                .keys()
                 .map(|node| typed.can_convert(node).then(|| compute(node)))
                 .collect(),
-            stored: vec![None; graph.values.len()],
+            stored: ti_vec![None; graph.values.len()],
             rounding: Rounding {
-                through: vec![None; graph.values.len()],
+                through: ti_vec![None; graph.values.len()],
                 ..Rounding::default()
             },
         }

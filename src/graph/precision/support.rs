@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use typed_index_collections::TiVec;
+
 use super::Dequantising;
 use crate::{
     finding::Finding,
@@ -35,7 +37,7 @@ pub(super) const GENERATORS: &[&str] = &[
 /// A graph with the dtype of each value.
 pub struct Typed {
     pub graph: Arc<Operators>,
-    pub types: Vec<Option<DType>>,
+    pub types: TiVec<ValueId, Option<DType>>,
 }
 
 /// float64 is chosen on purpose, and is left alone.

@@ -6,7 +6,12 @@ use std::{
     sync::Arc,
 };
 
-use super::plan::{ComponentId, InputSlot, Plan};
+use typed_index_collections::TiSlice;
+
+use super::{
+    plan::{ComponentId, InputSlot, Plan},
+    rules::catalogue::{ARTIFACT_ESCAPE, ARTIFACT_MISSING, GRAPH_MISMATCH, GRAPH_UNREADABLE},
+};
 use crate::{
     finding::{Finding, did_you_mean, listed},
     format::{
@@ -19,7 +24,7 @@ use crate::{
 type Faults = Vec<(Option<ComponentId>, Finding)>;
 
 /// Fills in the graphs that are not open yet.
-pub fn inspect(plan: &Plan, folder: &Folder, graphs: &mut [Option<Arc<Model>>]) -> Faults {
+pub fn inspect(plan: &Plan, folder: &Folder, graphs: &mut TiSlice<ComponentId, Option<Arc<Model>>>) -> Faults {
     let mut faults = Faults::new();
     for InputSlot { name, input, .. } in &plan.inputs {
         if let InputSource::Artifact(path) = &input.source
@@ -29,7 +34,7 @@ pub fn inspect(plan: &Plan, folder: &Folder, graphs: &mut [Option<Arc<Model>>]) 
             faults.push((None, fault.at(&path.origin)));
         }
     }
-    for (id, (name, component)) in plan.components.iter().enumerate() {
+    for (id, (name, component)) in plan.components.iter_enumerated() {
         let (path, is_graph) = match &component.implementation {
             Implementation::Onnx { artifact } => (artifact, true),
             Implementation::Adapter { artifact: Some(artifact), .. } => (artifact, false),
@@ -48,7 +53,7 @@ pub fn inspect(plan: &Plan, folder: &Folder, graphs: &mut [Option<Arc<Model>>]) 
             Ok(file) => match graphs[id].clone().map_or_else(|| Model::open(&file).map(Arc::new), Ok) {
                 Err(why) => {
                     let message = format!("the graph `{path}` of {owner} cannot be read: {why}");
-                    report(Finding::error("workflow/graph-unreadable", message).at(&path.origin));
+                    report(Finding::error(&GRAPH_UNREADABLE, message).at(&path.origin));
                 }
                 Ok(model) => {
                     external_data(folder, Path::new(&**path), &model, &owner)
@@ -65,13 +70,10 @@ pub fn inspect(plan: &Plan, folder: &Folder, graphs: &mut [Option<Arc<Model>>]) 
 
 fn locate(folder: &Folder, path: &Path, what: &str) -> Result<PathBuf, Finding> {
     folder.resolve(path).map_err(|fault| match fault {
-        PathFault::Missing(why) => {
-            Finding::error("workflow/artifact-missing", format!("{what} cannot be opened: {why}"))
+        PathFault::Missing(why) => Finding::error(&ARTIFACT_MISSING, format!("{what} cannot be opened: {why}")),
+        PathFault::Escapes(target) => {
+            Finding::error(&ARTIFACT_ESCAPE, format!("{what} leads outside the package, to {}", target.display()))
         }
-        PathFault::Escapes(target) => Finding::error(
-            "workflow/artifact-escape",
-            format!("{what} leads outside the package, to {}", target.display()),
-        ),
     })
 }
 
@@ -87,13 +89,13 @@ fn external_data(folder: &Folder, graph: &Path, model: &Model, owner: &str) -> V
             graph.with_file_name("").join(location),
         );
         if !location.is_empty() && leaves_package(&path.to_string_lossy()) {
-            return Err(Finding::error("workflow/artifact-escape", format!("{what} leads outside the package")));
+            return Err(Finding::error(&ARTIFACT_ESCAPE, format!("{what} leads outside the package")));
         }
         let bytes = files::map(&locate(folder, &path, &what)?).unwrap_or_default();
         if (bytes.len() as u64) < end {
             let why = files::impostor(&bytes)
                 .map_or(format!("cut short: it has {} bytes of {end}", bytes.len()), str::to_owned);
-            return Err(Finding::error("workflow/artifact-missing", format!("{what} is {why}")));
+            return Err(Finding::error(&ARTIFACT_MISSING, format!("{what} is {why}")));
         }
         Ok(())
     };
@@ -107,7 +109,7 @@ fn mismatches(plan: &Plan, id: ComponentId, model: &Model) -> Vec<Finding> {
     let mut findings = Vec::new();
     let (name, component) = &plan.components[id];
     let invokes: Vec<_> = plan.calls_of(id).map(|(op, invoke)| (plan.ops[op].step, invoke)).collect();
-    let mismatch = |at: &Name, message| Finding::error("workflow/graph-mismatch", message).at(&at.origin);
+    let mismatch = |at: &Name, message| Finding::error(&GRAPH_MISMATCH, message).at(&at.origin);
     let bound_inputs = invokes
         .iter()
         .flat_map(|(_, invoke)| invoke.inputs.iter().map(|(port, _)| port))

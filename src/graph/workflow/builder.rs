@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use typed_index_collections::{TiSlice, ti_vec};
+
 use super::plan::*;
 use crate::{
     finding::Origin,
@@ -111,19 +113,18 @@ impl NewCell {
 
 /// Declarations.
 impl PlanBuilder {
-    pub fn values(&self) -> &[Value] {
+    pub fn values(&self) -> &TiSlice<ValueId, Value> {
         &self.plan.values
     }
 
     pub fn value(&mut self, name: Name, contract: Option<Arc<Contract>>, producer: Producer) -> ValueId {
-        self.plan.values.push(Value {
+        self.plan.values.push_and_get_key(Value {
             name,
             contract,
             producer,
             is_cache: false,
             is_internal: false,
-        });
-        self.plan.values.len() - 1
+        })
     }
 
     pub fn mark_as_cache(&mut self, values: impl IntoIterator<Item = ValueId>) {
@@ -171,7 +172,7 @@ impl PlanBuilder {
         plan.components = self.components.into_iter().collect();
         plan.inputs.sort_by(|a, b| a.name.cmp(&b.name));
         plan.outputs.sort_by(|a, b| a.name.cmp(&b.name));
-        plan.calls = vec![Vec::new(); plan.components.len()];
+        plan.calls = ti_vec![Vec::new(); plan.components.len()];
         let mut ops = std::mem::take(&mut plan.ops);
         for (index, op) in ops.iter_mut().enumerate() {
             match &mut op.kind {
@@ -204,7 +205,7 @@ impl PlanBuilder {
 impl PlanBuilder {
     /// Adds a row to the tree of steps. It holds all that is added before [`end_step`](Self::end_step).
     pub fn begin_step(&mut self, shape: StepShape, label: impl Into<String>, origin: Origin) -> StepId {
-        let step = self.plan.steps.len();
+        let step = self.plan.steps.next_key();
         let start = self.plan.ops.len();
         let depth = self.parent.map_or(0, |parent| self.plan.steps[parent].depth + 1);
         let info = StepInfo {

@@ -5,10 +5,11 @@ use std::{collections::HashSet, sync::Arc};
 use super::{
     builder::{NewCell, NewInvoke, PlanBuilder},
     plan::*,
+    rules::catalogue::{BRANCH_OUTPUTS, EMPTY_STEPS, PRESENCE, UNKNOWN_CELL, UNKNOWN_COMPONENT, UNKNOWN_OUTPUT},
     scope::Scope,
 };
 use crate::{
-    finding::{Finding, Origin, did_you_mean, listed},
+    finding::{Finding, Origin, Rule, did_you_mean, listed},
     format::workflow::{self as written, Dim, Name, Named, Recurrence, StepKind, Workflow},
 };
 
@@ -72,7 +73,7 @@ impl Compiler<'_> {
         self.scope.findings.push(finding);
     }
 
-    fn require<T>(&mut self, rule: &'static str, noun: &str, name: &Name, declared: &Named<T>) {
+    fn require<T>(&mut self, rule: &'static Rule, noun: &str, name: &Name, declared: &Named<T>) {
         if declared.contains_key(name) {
             return;
         }
@@ -105,7 +106,7 @@ impl Compiler<'_> {
                 let message = format!(
                     "`present_as` of the input `{name}` needs a name of its own, and `{flag}` is blank or taken"
                 );
-                self.report(Finding::error("workflow/presence", message).at(&flag.origin));
+                self.report(Finding::error(&PRESENCE, message).at(&flag.origin));
                 continue;
             }
             let flag = self.builder.presence_flag(index, flag);
@@ -131,7 +132,7 @@ impl Compiler<'_> {
 
     fn steps(&mut self, steps: &written::Steps) {
         if steps.list.is_empty() {
-            self.report(Finding::error("workflow/empty-steps", "`steps` is empty").at(&steps.origin));
+            self.report(Finding::error(&EMPTY_STEPS, "`steps` is empty").at(&steps.origin));
         }
         for step in &steps.list {
             self.step(step);
@@ -156,7 +157,7 @@ impl Compiler<'_> {
 
     fn invoke(&mut self, invoke: &written::Invoke, origin: &Origin) {
         let component = invoke.component.clone();
-        self.require("workflow/unknown-component", "component", &component, &self.workflow.components);
+        self.require(&UNKNOWN_COMPONENT, "component", &component, &self.workflow.components);
         let inputs = invoke
             .inputs
             .iter()
@@ -244,7 +245,7 @@ impl Compiler<'_> {
     /// The part of a carry that is resolved outside the body.
     fn cell(&mut self, carry: &written::Carry) -> Option<NewCell> {
         let initial = self.read_optional(carry.initial.as_ref());
-        self.require("workflow/unknown-cell", "state cell", &carry.cell, &self.workflow.state);
+        self.require(&UNKNOWN_CELL, "state cell", &carry.cell, &self.workflow.state);
         let cell = self.workflow.state.get(&carry.cell)?;
         let initializer = self.read(&cell.initializer);
         let recurrence = match &cell.recurrence {
@@ -291,7 +292,7 @@ impl Compiler<'_> {
 
     fn check_arms(&mut self, branch: &written::Branch, origin: &Origin) {
         if branch.arms.cases.is_empty() {
-            self.report(Finding::error("workflow/empty-steps", "`cases` is empty").at(origin));
+            self.report(Finding::error(&EMPTY_STEPS, "`cases` is empty").at(origin));
             return;
         }
         let arm = |key: Option<&Name>| key.map_or("the `default`".into(), |key| format!("the case `{key}`"));
@@ -303,7 +304,7 @@ impl Compiler<'_> {
                 .collect();
             if !faults.is_empty() {
                 let message = format!("the branch output `{name}` {}", faults.join(", and "));
-                self.report(Finding::error("workflow/branch-outputs", message).at(&name.origin));
+                self.report(Finding::error(&BRANCH_OUTPUTS, message).at(&name.origin));
             }
         }
     }
@@ -320,7 +321,7 @@ impl Compiler<'_> {
             stream: emit.stream,
             is_in_place: false,
         };
-        self.require("workflow/unknown-output", "output", &emit.output, &self.workflow.outputs);
+        self.require(&UNKNOWN_OUTPUT, "output", &emit.output, &self.workflow.outputs);
         self.builder.emit(compiled, origin.clone());
     }
 }

@@ -45,7 +45,7 @@ impl Dataflow {
         for op in 0..plan.ops.len() {
             dataflow.graph.add_node(Vertex::Op(op));
         }
-        for (id, value) in plan.values.iter().enumerate() {
+        for (id, value) in plan.values.iter_enumerated() {
             let is_cell = matches!(value.producer, Producer::Cell(_));
             dataflow
                 .graph
@@ -58,7 +58,7 @@ impl Dataflow {
     }
 
     fn value(&self, value: ValueId) -> NodeIndex {
-        NodeIndex::new(self.op_count + value)
+        NodeIndex::new(self.op_count + value.index())
     }
 
     fn add_edges(&mut self, plan: &Plan, op: usize) {
@@ -201,7 +201,7 @@ impl Dataflow {
         let is_local = |carry: &Carry| carry.cell.management == "workflow" && carry.cell.scope == "invocation";
         let is_updated = |carry: &Carry| carry.next.value != carry.inside;
         plan.carries()
-            .filter(|carry| is_local(carry) && is_updated(carry) && !is_read[carry.inside])
+            .filter(|carry| is_local(carry) && is_updated(carry) && !is_read[carry.inside.index()])
             .collect()
     }
 }

@@ -6,7 +6,7 @@ mod compile;
 mod dataflow;
 mod plan;
 mod program;
-mod rules;
+pub mod rules;
 mod scope;
 
 pub use builder::{NewCell, NewInvoke, PlanBuilder};

@@ -2,29 +2,43 @@
 
 use std::{collections::HashSet, ops::Range, sync::Arc};
 
+use typed_index_collections::TiVec;
+
 use crate::{
     finding::Origin,
     format::workflow::{Cell, Component, Contract, Input, Name, Output, Recurrence},
+    graph::id::id,
 };
 
-pub type ValueId = usize;
-pub type StepId = usize;
-pub type ComponentId = usize;
+id! {
+    /// One definition of a name in a plan.
+    pub struct ValueId;
+}
+
+id! {
+    /// A step in the plan's tree.
+    pub struct StepId;
+}
+
+id! {
+    /// A graph or a built-in component that steps invoke.
+    pub struct ComponentId;
+}
 
 #[derive(Default)]
 pub struct Plan {
     pub ops: Vec<Op>,
     /// One for each definition, so a name that is used again in another scope has two.
-    pub values: Vec<Value>,
+    pub values: TiVec<ValueId, Value>,
     /// The tree of steps in the order written, parents first.
-    pub steps: Vec<StepInfo>,
+    pub steps: TiVec<StepId, StepInfo>,
     pub loops: Vec<Loop>,
     /// In name order, as are the next two.
-    pub components: Vec<(Name, Arc<Component>)>,
+    pub components: TiVec<ComponentId, (Name, Arc<Component>)>,
     pub inputs: Vec<InputSlot>,
     pub outputs: Vec<OutputSlot>,
-    /// By component: the operations that invoke it.
-    pub calls: Vec<Vec<usize>>,
+    /// The operations that invoke each component.
+    pub calls: TiVec<ComponentId, Vec<usize>>,
     pub dynamic_symbols: HashSet<Arc<str>>,
     /// `active`, `done` and `accepted_len`, as far as they are given.
     pub serving: Vec<(&'static str, Use)>,
@@ -277,7 +291,8 @@ impl Plan {
 
     /// A name may stand for a value in each of several scopes. A cell after its loop is left out, as a copy.
     pub fn values_named(&self, name: &str) -> Vec<ValueId> {
-        (0..self.values.len())
+        self.values
+            .keys()
             .filter(|&id| *self.values[id].name == *name && !self.carries().any(|carry| carry.after == id))
             .collect()
     }
@@ -316,7 +331,7 @@ impl Plan {
                     .is_some_and(|(cell, _)| is_under(cell))
             })
         };
-        (self.steps.iter().rposition(|step| is_under(&step.origin.path)))
+        (self.steps.rposition(|step| is_under(&step.origin.path)))
             .or_else(|| self.invokes().find(invoking).map(|(step, _)| step))
             .or_else(|| self.loops.iter().find(carrying).map(|each| each.step))
     }

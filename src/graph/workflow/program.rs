@@ -2,6 +2,8 @@
 
 use std::sync::{Arc, OnceLock};
 
+use typed_index_collections::{TiVec, ti_vec};
+
 use super::{
     artifacts,
     compile::compile,
@@ -18,6 +20,9 @@ use crate::{
     graph::operators::Operators,
 };
 
+/// The nodes of a graph, or why they cannot be joined.
+type Joined = Result<Arc<Operators>, Vec<Finding>>;
+
 pub struct Program {
     pub plan: Plan,
     pub dataflow: Dataflow,
@@ -26,9 +31,8 @@ pub struct Program {
     plan_findings: Vec<Finding>,
     /// Against files and graphs, each with the component that it puts out of use.
     file_findings: Vec<(Option<ComponentId>, Finding)>,
-    /// By component, as is the next.
-    graphs: Vec<Option<Arc<Model>>>,
-    operators: Vec<OnceLock<Result<Arc<Operators>, Vec<Finding>>>>,
+    graphs: TiVec<ComponentId, Option<Arc<Model>>>,
+    operators: TiVec<ComponentId, OnceLock<Joined>>,
 }
 
 impl Program {
@@ -41,8 +45,8 @@ impl Program {
             folder,
             plan_findings: Vec::new(),
             file_findings: Vec::new(),
-            graphs: vec![None; count],
-            operators: vec![OnceLock::new(); count],
+            graphs: ti_vec![None; count],
+            operators: ti_vec![OnceLock::new(); count],
         }
     }
 
@@ -106,7 +110,7 @@ impl Program {
     pub fn findings_for_census(&self) -> Vec<Finding> {
         let weighed = self.file_findings.iter().map(|(component, finding)| {
             let has_graph = component.is_some_and(|id| self.graph(id).is_some());
-            let is_about_data = matches!(finding.rule, "workflow/artifact-missing" | "workflow/artifact-escape");
+            let is_about_data = matches!(finding.rule.id, "workflow/artifact-missing" | "workflow/artifact-escape");
             if self.can_start() && has_graph && is_about_data {
                 finding.clone().lowered()
             } else {

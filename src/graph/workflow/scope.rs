@@ -8,6 +8,7 @@ use std::{
 use super::{
     builder::PlanBuilder,
     plan::{Producer, Use, ValueId},
+    rules::catalogue::{REDEFINED_VALUE, UNDEFINED_VALUE, UNGUARDED_OPTIONAL},
 };
 use crate::{
     finding::{Finding, did_you_mean},
@@ -43,7 +44,7 @@ impl Scope {
         let name = &builder.values()[value].name;
         if let Some(earlier) = self.lookup(name) {
             let message = format!("the value `{name}` is defined a second time");
-            let finding = Finding::error("workflow/redefined-value", message).at(&name.origin);
+            let finding = Finding::error(&REDEFINED_VALUE, message).at(&name.origin);
             self.findings
                 .push(finding.see(&builder.values()[earlier].name.origin, "first defined here"));
             // Later readers may mean either definition, so neither contract is checked against them.
@@ -78,14 +79,14 @@ impl Scope {
             let message =
                 format!("the input `{name}` may be absent, and is read outside the `true` arm of a branch on `{flag}`");
             self.findings
-                .push(Finding::error("workflow/unguarded-optional", message).at(&name.origin));
+                .push(Finding::error(&UNGUARDED_OPTIONAL, message).at(&name.origin));
         }
     }
 
     fn report_undefined(&mut self, builder: &PlanBuilder, name: &Name) {
         let values = builder.values();
         let message = format!("no value `{name}` is visible here");
-        let finding = Finding::error("workflow/undefined-value", message).at(&name.origin);
+        let finding = Finding::error(&UNDEFINED_VALUE, message).at(&name.origin);
         self.findings.push(match self.vanished.get(&**name) {
             Some(&gone) => finding
                 .see(&values[gone].name.origin, "defined here, in a scope that has ended")

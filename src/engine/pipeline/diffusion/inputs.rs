@@ -6,10 +6,10 @@ use crate::{
         pipeline::{
             Request,
             flags::{GUIDANCE, NEGATIVE_PROMPT, PROMPT},
+            rules::{EXPORT_TIMESTEP, RUN_PROMPT},
             values::{Template, Tensors, given_tensors},
         },
-        random,
-        run::input_fault,
+        run::{input_fault, random},
     },
     finding::Finding,
     format::diffusers::{ClipTokenizer, Export, Family},
@@ -108,7 +108,7 @@ impl Inputs<'_> {
         let is_guided = scale > 1.0 && self.program.plan.input_named("is_guided").is_some();
         if !is_guided && self.request.get(&NEGATIVE_PROMPT).is_some_and(|text| !text.is_empty()) {
             let message = "the negative prompt has no effect, since the UNet gets no second pass";
-            self.warnings.push(Finding::warning("run/prompt", message));
+            self.warnings.push(Finding::warning(&RUN_PROMPT, message));
         }
         self.add("is_guided", truth(is_guided));
         Ok(())
@@ -133,13 +133,13 @@ impl Inputs<'_> {
                 }
                 let missing = || input_fault(input, "the prompt is missing").help("give --prompt TEXT".to_owned());
                 let (ids, lost) = tokenizer.encode(text.ok_or_else(missing)?).map_err(|why| {
-                    Finding::error("run/prompt", format!("the {noun} cannot be turned into tokens: {why}"))
+                    Finding::error(&RUN_PROMPT, format!("the {noun} cannot be turned into tokens: {why}"))
                 })?;
                 if let Some(lost) = lost {
                     let kept = tokenizer.length - 2;
                     let message =
                         format!("the {noun} is cut to {kept} tokens by `{folder}`, which loses `{:.80}`", lost.trim());
-                    self.warnings.push(Finding::warning("run/prompt", message).about(input));
+                    self.warnings.push(Finding::warning(&RUN_PROMPT, message).about(input));
                 }
                 self.add(input, Tensor::from_i64(vec![1, ids.len()], ids.into_iter().map(i64::from)));
             }
@@ -159,5 +159,5 @@ fn timestep_warning(program: &Program, scheduler: &Scheduler) -> Option<Finding>
     let message = format!(
         "the UNet's port `timestep` is {dtype} and cannot hold a fraction such as {wanted}; it gets {got}, so the run differs from PyTorch's"
     );
-    Some(Finding::warning("export/timestep", message).about("timestep"))
+    Some(Finding::warning(&EXPORT_TIMESTEP, message).about("timestep"))
 }

@@ -20,22 +20,24 @@ use plan::Models;
 use ports::ExportedGraph;
 use schedule::Scheduler;
 use settings::Settings;
+use typed_index_collections::TiVec;
 
 use super::{
     Extent, Kind, OpenError, Opening, Pipeline, Prepared, Request,
     flags::{Flag, GUIDANCE, NEGATIVE_PROMPT, PROMPT, SEED, STEPS, Syntax},
+    rules::EXPORT_PYTORCH,
     values::supply_of,
 };
 use crate::{
     engine::run::{Backend, OnnxBackend, Setting, SettingGroup, Setup},
     finding::Finding,
     format::{
-        diffusers::{Export, Family, INDEX},
+        diffusers::{Export, Family, INDEX, rules::EXPORT_FILE},
         files::has_extension,
         onnx::Model,
         workflow::Folder,
     },
-    graph::workflow::{Program, ValueId},
+    graph::workflow::{ComponentId, Program, ValueId},
     tensor::Tensor,
 };
 
@@ -106,7 +108,7 @@ fn open_graphs(export: &Export, path: &Path) -> Result<Models, OpenError> {
     }
     if models.is_empty() && is_pytorch(path) {
         let help = format!("export it first: optimum-cli export onnx --model {} NEW_FOLDER", path.display());
-        return Err(Finding::error("export/pytorch", "this folder has PyTorch weights and no ONNX graphs")
+        return Err(Finding::error(&EXPORT_PYTORCH, "this folder has PyTorch weights and no ONNX graphs")
             .help(help)
             .into());
     }
@@ -119,7 +121,7 @@ fn open_graphs(export: &Export, path: &Path) -> Result<Models, OpenError> {
 
 fn open_graph(folder: &Folder, component: &str) -> Result<Model, Finding> {
     let name = plan::graph_file(component);
-    let fault = |why: String| Finding::error("export/file", format!("the graph `{name}` {why}")).about(component);
+    let fault = |why: String| Finding::error(&EXPORT_FILE, format!("the graph `{name}` {why}")).about(component);
     let path = folder.resolve(Path::new(&name)).map_err(|why| fault(why.to_string()))?;
     Model::open(&path).map_err(|why| fault(format!("cannot be read: {why}")))
 }
@@ -145,9 +147,9 @@ impl Diffusion {
         Scheduler::new(settings, request.parse(&STEPS, "a whole number")?.unwrap_or(default_steps))
     }
 
-    fn backends(&self, scheduler: &Arc<Scheduler>) -> Vec<Arc<dyn Backend>> {
-        let mut backends: Vec<Arc<dyn Backend>> = Vec::new();
-        for (id, (name, _)) in self.program.plan.components.iter().enumerate() {
+    fn backends(&self, scheduler: &Arc<Scheduler>) -> TiVec<ComponentId, Arc<dyn Backend>> {
+        let mut backends: TiVec<ComponentId, Arc<dyn Backend>> = TiVec::new();
+        for (id, (name, _)) in self.program.plan.components.iter_enumerated() {
             backends.push(match (Native::named(name), self.program.graph(id)) {
                 (Some(native), _) => {
                     let scaling_factor = self.export.scaling_factor;

@@ -9,7 +9,7 @@ use super::native::Native;
 use crate::{
     finding::{Finding, Origin},
     format::{
-        diffusers::Family,
+        diffusers::{Family, rules::EXPORT_FILE},
         onnx::Model,
         workflow::{Component, Contract, Implementation, Input, Output},
     },
@@ -272,7 +272,7 @@ impl Planner<'_> {
             [.., penultimate, _] => Ok(format!("hidden_states.{penultimate}")),
             _ => {
                 let message = format!("`{encoder}` has no outputs `hidden_states.N`, which SDXL needs");
-                Err(Finding::error("export/file", message).about(encoder))
+                Err(Finding::error(&EXPORT_FILE, message).about(encoder))
             }
         }
     }

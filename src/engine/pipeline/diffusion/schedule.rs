@@ -3,7 +3,7 @@
 use ndarray::{Array1, Axis};
 
 use super::settings::{Method, Settings};
-use crate::finding::Finding;
+use crate::{engine::run::rules::RUN_INPUT, finding::Finding};
 
 const MAX_TRAIN_TIMESTEPS: usize = 100_000;
 
@@ -165,7 +165,7 @@ impl Grid {
         };
         if !(1..=max_steps).contains(&steps) {
             let message = format!("--steps is {steps}, and this scheduler takes 1 to {max_steps}");
-            return Err(Finding::error("run/input", message).about("--steps"));
+            return Err(Finding::error(&RUN_INPUT, message).about("--steps"));
         }
         let spacing = match settings.choice("timestep_spacing", &["leading", "linspace", "trailing"])? {
             "leading" => Spacing::Leading,

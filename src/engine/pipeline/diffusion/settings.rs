@@ -8,7 +8,7 @@ use crate::{
     finding::{Finding, did_you_mean, listed},
     format::{
         config::Config,
-        diffusers::{self, Export, Family},
+        diffusers::{self, Export, Family, rules::EXPORT_SETTING},
     },
 };
 
@@ -153,7 +153,7 @@ impl Kind {
         KINDS.iter().find(is_named).ok_or_else(|| {
             let message = format!("the scheduler `{name}` (from {origin}) is not implemented");
             let help = format!("--scheduler takes {}", listed(KINDS.iter().map(|kind| kind.name)));
-            Finding::error("export/setting", message).about(name).help(help)
+            Finding::error(&EXPORT_SETTING, message).about(name).help(help)
         })
     }
 
@@ -176,7 +176,7 @@ impl Kind {
         let names = keys.iter().map(|key| key.name);
         let help = did_you_mean(name, names.clone()).unwrap_or_else(|| format!("it takes {}", listed(names)));
         let message = format!("the scheduler `{}` takes no setting `{name}`", self.name);
-        Finding::error("export/setting", message).about(name).help(help)
+        Finding::error(&EXPORT_SETTING, message).about(name).help(help)
     }
 
     /// Another scheduler's keys are common in a file, so only keys that no scheduler takes get a warning.
@@ -191,7 +191,7 @@ impl Kind {
             listed(&unknown),
             self.name
         );
-        Some(Finding::warning("export/setting", message))
+        Some(Finding::warning(&EXPORT_SETTING, message))
     }
 }
 
@@ -233,7 +233,7 @@ impl Setting {
 
     pub fn refused(&self, why: &str) -> Finding {
         let message = format!("the scheduler setting `{}` is {} (from {}), {why}", self.key, self.text(), self.origin);
-        Finding::error("export/setting", message).about(self.key)
+        Finding::error(&EXPORT_SETTING, message).about(self.key)
     }
 
     fn require_value(&self, implemented: &str) -> Result<(), Finding> {

@@ -3,8 +3,8 @@
 use super::ports::unet_port;
 use crate::{
     engine::{
-        fold::{Census, Pins},
-        pipeline::{Flag, Request, Syntax},
+        census::{Census, Pins},
+        pipeline::{Flag, Request, Syntax, rules::EXPORT_SIZE},
         run::input_fault,
     },
     finding::Finding,
@@ -85,7 +85,7 @@ fn parse(text: &str) -> Result<Size, Finding> {
 }
 
 fn refusal([height, width]: Size, why: &str) -> Finding {
-    Finding::error("export/size", format!("the size {width}x{height} cannot be drawn: {why}")).about("--size")
+    Finding::error(&EXPORT_SIZE, format!("the size {width}x{height} cannot be drawn: {why}")).about("--size")
 }
 
 /// Each level of a UNet halves the latent, so the sides must be multiples of a power of two.

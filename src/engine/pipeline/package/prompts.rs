@@ -11,6 +11,7 @@ use crate::{
         pipeline::{
             Request,
             flags::{NEGATIVE_PROMPT, PROMPT},
+            rules::RUN_PROMPT,
         },
         run::{Supplied, Supply},
     },
@@ -53,7 +54,7 @@ pub fn supply(
             .fixed(input.contract.rank.saturating_sub(1))
             .or(tokenizer.fixed_length);
         let length = fixed.unwrap_or(longest).min(MAX_PROMPT_TOKENS);
-        let mut warn = |message| warnings.push(Finding::warning("run/prompt", message).about(name.to_string()));
+        let mut warn = |message| warnings.push(Finding::warning(&RUN_PROMPT, message).about(name.to_string()));
         if natural > length {
             warn(format!("the text for `{name}` has {natural} tokens, and is cut to {length}"));
         }
@@ -98,7 +99,7 @@ fn tokens(tokenizer: &mut Tokenizer, prompt: &Prompt, length: usize) -> Result<T
 }
 
 fn untokenizable(why: impl Display) -> Finding {
-    Finding::error("run/prompt", format!("the prompt cannot be turned into tokens: {why}"))
+    Finding::error(&RUN_PROMPT, format!("the prompt cannot be turned into tokens: {why}"))
 }
 
 pub fn tokenizer_path(folder: &Folder) -> Result<PathBuf, PathFault> {
@@ -116,7 +117,7 @@ fn open_tokenizer(folder: &Folder) -> Result<Tokenizer, Finding> {
 
 fn unreadable(why: impl Display) -> Finding {
     Finding::error(
-        "run/prompt",
+        &RUN_PROMPT,
         format!("a prompt needs the package's tokenizer.json, which cannot be read: {why}"),
     )
     .about("tokenizer.json")

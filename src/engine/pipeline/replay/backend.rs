@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use crate::{
     engine::{
-        diff::{Measure, Tolerance},
+        diagnose::diff::runs::{Measure, Tolerance},
+        pipeline::rules::{RECORD_DIFFERS, RECORD_RAISED, RECORD_REPLAY},
         probe::as_taken,
         run::{Backend, OnnxBackend, Ports, Sessions},
     },
-    finding::Finding,
+    finding::{Finding, Rule},
     format::record::{Entry, Record},
     graph::workflow::ComponentId,
     tensor::Tensor,
@@ -47,7 +48,7 @@ impl Replayer {
         OnnxBackend.invoke(&Ports { inputs: &inputs, ..*ports }, sessions)
     }
 
-    fn warning(&self, ports: &Ports, rule: &'static str, message: String) -> Finding {
+    fn warning(&self, ports: &Ports, rule: &'static Rule, message: String) -> Finding {
         let site = self
             .entry(ports)
             .call
@@ -77,7 +78,7 @@ impl Backend for Replayer {
         let was_caught = entry.error().is_some() && ports.index + 1 < self.record.entries.len();
         match self.run_graph(ports, sessions) {
             // The program went on after this failure, and so does the replay.
-            Err(_) if was_caught && !sessions.interrupt.is_raised() => {
+            Err(_) if was_caught && !sessions.context.interrupt().is_raised() => {
                 Ok(ports.output_names().map(|_| Tensor::absent()).collect())
             }
             Err(mut finding) => {
@@ -99,7 +100,7 @@ impl Backend for Replayer {
                 .program
                 .graph(ports.component)
                 .is_none()
-                .then(|| self.warning(ports, "record/replay", message));
+                .then(|| self.warning(ports, &RECORD_REPLAY, message));
         }
         if let Some(error) = entry.error() {
             let now = if outputs.iter().all(Tensor::is_absent) {
@@ -107,7 +108,7 @@ impl Backend for Replayer {
             } else {
                 "works here"
             };
-            return Some(self.warning(ports, "record/raised", format!("the call {now}; in the program: {error}")));
+            return Some(self.warning(ports, &RECORD_RAISED, format!("the call {now}; in the program: {error}")));
         }
         let mut first = None;
         for (name, made) in ports.output_names().zip(outputs) {
@@ -127,6 +128,6 @@ impl Backend for Replayer {
                 ));
             }
         }
-        first.map(|message| self.warning(ports, "record/differs", message))
+        first.map(|message| self.warning(ports, &RECORD_DIFFERS, message))
     }
 }

@@ -13,8 +13,11 @@ use std::{
 use backend::Replayer;
 use plan::Kinds;
 use tape::RecordTape;
+use typed_index_collections::ti_vec;
 
-use super::{Extent, Flag, Kind, OpenError, Opening, Pipeline, Prepared, Request, Syntax, values::supply_of};
+use super::{
+    Extent, Flag, Kind, OpenError, Opening, Pipeline, Prepared, Request, Syntax, rules::RECORD_MODEL, values::supply_of,
+};
 use crate::{
     engine::run::{Backend, Setup, input_fault},
     finding::{Finding, listed},
@@ -61,7 +64,7 @@ fn recognise(path: &Path) -> Option<PathBuf> {
 
 fn stale(component: &str, why: StaleGraph) -> Finding {
     let help = format!("put the model beside the record, or name it or another with --model {component}=FILE");
-    Finding::error("record/model", format!("`{component}` cannot be replayed: {why}"))
+    Finding::error(&RECORD_MODEL, format!("`{component}` cannot be replayed: {why}"))
         .about(component)
         .help(help)
 }
@@ -112,7 +115,7 @@ fn open(path: &Path, _: Extent, request: &Request) -> Opening {
 impl Replay {
     fn check_digests(&self) -> Result<Vec<Finding>, Finding> {
         let mut warnings = Vec::new();
-        for (id, (component, _)) in self.program.plan.components.iter().enumerate() {
+        for (id, (component, _)) in self.program.plan.components.iter_enumerated() {
             let Some((file, model)) = self.record.header.graphs.get(&**component).zip(self.program.graph(id)) else {
                 continue;
             };
@@ -122,7 +125,7 @@ impl Replay {
                 (Err(_), Some(other)) => {
                     let message =
                         format!("`{component}` is replayed on {other}, which is not the model that was recorded");
-                    warnings.push(Finding::warning("record/model", message).about(component.to_string()));
+                    warnings.push(Finding::warning(&RECORD_MODEL, message).about(component.to_string()));
                 }
             }
         }
@@ -160,7 +163,7 @@ impl Pipeline for Replay {
         let goes_on = Tensor::from_scalars(crate::tensor::DType::Bool, vec![1], [Scalar::Bool(true)]);
         let backend: Arc<dyn Backend> = Arc::new(Replayer { record: self.record.clone() });
         let setup = Setup {
-            backends: vec![backend; self.program.plan.components.len()],
+            backends: ti_vec![backend; self.program.plan.components.len()],
             settings: None,
             tape: Some(Arc::new(RecordTape {
                 record: self.record.clone(),

@@ -3,6 +3,7 @@
 use std::{collections::HashMap, sync::Arc};
 
 use crate::{
+    engine::pipeline::rules::RECORD_REPLAY,
     finding::{Finding, Origin},
     format::{
         record::{Entry, Record},
@@ -78,7 +79,7 @@ pub fn obstacle(record: &Record, kinds: &Kinds) -> Option<Finding> {
         }
         None => return None,
     };
-    Some(Finding::error("record/replay", format!("{} cannot be replayed: {why}", record.name)).about(&record.name))
+    Some(Finding::error(&RECORD_REPLAY, format!("{} cannot be replayed: {why}", record.name)).about(&record.name))
 }
 
 fn described(text: &str) -> Arc<Contract> {

@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use super::plan::Kinds;
 use crate::{
-    engine::run::{Run, Tape, TapedCall},
+    engine::{
+        pipeline::rules::RECORD_REPLAY,
+        run::{Run, Tape, TapedCall},
+    },
     finding::Finding,
     format::record::{Record, Source},
     tensor::Tensor,
@@ -28,7 +31,7 @@ impl RecordTape {
 
 impl Tape for RecordTape {
     fn next_call(&self, run: &Run) -> Result<TapedCall, Finding> {
-        let fault = |message: String| Finding::error("record/replay", message).about(&self.record.name);
+        let fault = |message: String| Finding::error(&RECORD_REPLAY, message).about(&self.record.name);
         let entry = self
             .record
             .entries

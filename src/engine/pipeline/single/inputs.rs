@@ -9,13 +9,13 @@ use std::{
 
 use crate::{
     engine::{
-        fold::subjects::{self, Subject},
+        census::subjects::{self, Subject},
         pipeline::{
             Request,
+            rules::RUN_UNMATCHED,
             values::{Template, Tensors, given_tensors},
         },
-        random,
-        run::{conversion_help, input_fault},
+        run::{conversion_help, input_fault, random},
     },
     finding::{Finding, did_you_mean, listed},
     format::{
@@ -239,7 +239,7 @@ fn unmatched(ports: &Ports, arrays: &BTreeMap<String, Tensor>, path: &str) -> Op
     let first = arrays.keys().next()?;
     let message = format!("{path} has arrays that match no input, and are not used: {}", listed(arrays.keys()));
     Some(
-        Finding::warning("run/unmatched", message)
+        Finding::warning(&RUN_UNMATCHED, message)
             .about(first)
             .help(did_you_mean(first, ports.keys().copied())),
     )

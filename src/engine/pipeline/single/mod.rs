@@ -8,22 +8,25 @@ use std::{
     sync::Arc,
 };
 
+use typed_index_collections::ti_vec;
+
 use super::{Extent, Kind, OpenError, Opening, Pipeline, Prepared, Request, flags::SEED, values::supply_of};
 use crate::{
     engine::{
-        fold::subjects::{self, Subject},
-        run::{OnnxBackend, Setup},
+        census::subjects::{self, Subject},
+        run::{Backend, OnnxBackend, Setup},
     },
     finding::{Finding, Origin},
     format::{
         onnx::{
             self,
             proto::{TypeProto, ValueInfoProto},
+            rules::ONNX_EXTERNAL_DATA,
         },
         workflow::{Component, Contract, Folder, Implementation, Input, Output},
     },
     graph::{
-        operators::Operators,
+        operators::{Operators, rules::ONNX_UNREADABLE},
         workflow::{Emit, NewInvoke, Plan, PlanBuilder, Program, StepShape},
     },
 };
@@ -59,12 +62,13 @@ fn open(path: &Path, _: Extent, _: &Request) -> Opening {
     if graph.inputs().count() + graph.main().outputs.len() > MAX_PORTS {
         let name = path.display().to_string();
         let message = format!("{name} is past the limit of {MAX_PORTS} inputs and outputs; only `census` reads it");
-        return Err(OpenError::Refused(vec![Finding::error("onnx/unreadable", message).about(name)]));
+        return Err(OpenError::Refused(vec![Finding::error(&ONNX_UNREADABLE, message).about(name)]));
     }
     let mut program = Program::new(plan(&graph), Folder::new(&path.with_file_name("")));
-    program.attach_operators(0, graph.clone());
+    let component = program.plan.component_named(COMPONENT).expect("the plan declares it");
+    program.attach_operators(component, graph.clone());
     for (name, why) in graph.model.external_faults() {
-        program.add_fault(0, Finding::error("onnx/external-data", format!("`{name}`: {why}")).about(name));
+        program.add_fault(component, Finding::error(&ONNX_EXTERNAL_DATA, format!("`{name}`: {why}")).about(name));
     }
     Ok(Arc::new(Single { graph, program: program.into() }))
 }
@@ -132,7 +136,7 @@ impl Pipeline for Single {
     fn prepare(&self, request: &Request, warnings: &mut Vec<Finding>) -> Result<Prepared, Finding> {
         let tensors = inputs::gather(&self.program.plan, &self.graph, request, warnings)?;
         let setup = Setup {
-            backends: vec![Arc::new(OnnxBackend)],
+            backends: ti_vec![Arc::new(OnnxBackend) as Arc<dyn Backend>],
             settings: None,
             tape: None,
         };

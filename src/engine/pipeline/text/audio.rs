@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::{names::FEATURES, settings::Reader};
 use crate::{
+    engine::pipeline::rules::TEXT_AUDIO,
     finding::Finding,
     format::{
         config::Config,
@@ -96,7 +97,7 @@ impl Features {
 
 pub fn features_of(file: &Path, features: &Features, settings: &mut Reader) -> Result<Tensor, Finding> {
     let name = file.display().to_string();
-    let unusable = |why: String| Finding::error("text/audio", format!("{name} cannot be used: {why}")).about(&name);
+    let unusable = |why: String| Finding::error(&TEXT_AUDIO, format!("{name} cannot be used: {why}")).about(&name);
     // A second more, so that the resampler's filter does not see the cut.
     let sound = wav::read(file, features.seconds + 1).map_err(|why| unusable(why.to_string()))?;
     if sound.seconds > features.seconds as f64 {
@@ -104,11 +105,11 @@ pub fn features_of(file: &Path, features: &Features, settings: &mut Reader) -> R
             "{name} lasts {:.1} s, and the model hears only the first {} s",
             sound.seconds, features.seconds
         );
-        settings.leave_unchecked("the rest of the sound", Finding::warning("text/audio", message).about(&name));
+        settings.leave_unchecked("the rest of the sound", Finding::warning(&TEXT_AUDIO, message).about(&name));
     }
     if sound.is_cut_short {
         let message = format!("{name} ends after {:.1} s, which is sooner than its header says", sound.seconds);
-        settings.leave_unchecked("the end of the sound", Finding::warning("text/audio", message).about(&name));
+        settings.leave_unchecked("the end of the sound", Finding::warning(&TEXT_AUDIO, message).about(&name));
     }
     let mut samples = resampled(sound, features.rate).map_err(|why| unusable(why.to_string()))?;
     samples.resize(features.seconds * features.rate, 0.0);

@@ -3,6 +3,7 @@
 use std::{collections::HashMap, ops::Range};
 
 use crate::{
+    engine::pipeline::rules::TEXT_PORTS,
     finding::Finding,
     format::{
         onnx::{
@@ -127,7 +128,7 @@ fn writes_in_place(attention: &NodeProto, ports: &[CachePort], readers: &Readers
 fn empty_cache(text: &TextFolder, input: &ValueInfoProto) -> Result<(Tensor, Option<usize>), Finding> {
     let unknown = |why: &str| {
         let message = format!("the cache `{}` is {}, and {why}", input.name(), input.signature());
-        Finding::error("text/ports", message).about(input.name())
+        Finding::error(&TEXT_PORTS, message).about(input.name())
     };
     let Signature { dtype, shape: Some(dims) } = input.signature() else {
         return Err(unknown("it declares no shape"));

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     engine::{
         run::{Backend, OnnxBackend, Ports, Sessions},
-        runtime::SharedCache,
+        runtime::onnx::SharedCache,
     },
     finding::Finding,
     graph::workflow::ComponentId,
@@ -104,7 +104,7 @@ impl Backend for GraphBackend {
     }
 
     fn invoke(&self, ports: &Ports, sessions: &mut Sessions) -> Result<Vec<Tensor>, Finding> {
-        let mut extended = self.extended(ports, sessions.settings.is_plain_cpu());
+        let mut extended = self.extended(ports, sessions.context.settings.is_plain_cpu());
         let mut shared = Vec::new();
         for Extended { port, past, room, .. } in &extended {
             shared.extend(room.as_ref().map(|room| SharedCache {
@@ -121,7 +121,7 @@ impl Backend for GraphBackend {
             .output_names()
             .filter(|name| !shared.iter().any(|cache| cache.output == *name))
             .collect();
-        let interrupt = sessions.interrupt.clone();
+        let interrupt = sessions.context.interrupt().clone();
         let made = sessions.get(ports.component)?.run_sharing(inputs, &wanted, &shared, &interrupt);
         let made = made.map_err(|error| ports.runtime_fault(&error))?;
 

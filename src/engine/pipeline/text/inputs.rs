@@ -16,6 +16,7 @@ use crate::{
         pipeline::{
             Request,
             flags::{Flag, PROMPT},
+            rules::TEXT_LENGTH,
             values::{Template, Tensors, given_tensors},
         },
         run::input_fault,
@@ -120,7 +121,7 @@ fn check_length(length: usize, settings: &Reader) -> Result<(), Finding> {
         }
         _ => return Ok(()),
     };
-    Err(Finding::error("text/length", message).about(PROMPT_TOKENS))
+    Err(Finding::error(&TEXT_LENGTH, message).about(PROMPT_TOKENS))
 }
 
 pub fn add_rest(tensors: &mut Tensors, graphs: &Graphs, generation: &Generation) {

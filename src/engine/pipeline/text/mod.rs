@@ -2,8 +2,10 @@
 
 mod audio;
 mod cache;
+pub mod chat;
 mod decoder;
 mod flags;
+mod generated;
 mod inputs;
 mod language;
 pub mod names;
@@ -21,17 +23,19 @@ use std::{
 
 use decoder::GraphBackend;
 pub use flags::VARIANT;
+pub use generated::{Generated, Stream, as_array};
 pub use language::Language;
 use native::{Native, NativeBackend};
 use ports::{Graphs, Rewrite};
 use settings::Generation;
+use typed_index_collections::TiVec;
 
 use super::{Extent, Flag, Kind, Opening, Pipeline, Prepared, Request, flags::PROMPT, values::supply_of};
 use crate::{
     engine::run::{Backend, Setup},
     finding::Finding,
     format::text::{CONFIG, GENAI_CONFIG, GraphFiles, TextFolder, is_text_folder},
-    graph::workflow::{Program, ValueId},
+    graph::workflow::{ComponentId, Program, ValueId},
 };
 
 pub const KIND: Kind = Kind {
@@ -92,8 +96,8 @@ impl Text {
         })
     }
 
-    fn backends(&self, generation: &Arc<Generation>) -> Vec<Arc<dyn Backend>> {
-        let mut backends: Vec<Arc<dyn Backend>> = Vec::new();
+    fn backends(&self, generation: &Arc<Generation>) -> TiVec<ComponentId, Arc<dyn Backend>> {
+        let mut backends: TiVec<ComponentId, Arc<dyn Backend>> = TiVec::new();
         for (name, _) in &self.program.plan.components {
             backends.push(match Native::named(name) {
                 Some(native) => Arc::new(NativeBackend { native, generation: generation.clone() }),

@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use super::{sampler, settings::Generation};
 use crate::{
-    engine::run::{Backend, Ports, Sessions},
+    engine::{
+        pipeline::rules::TEXT_SETTING,
+        run::{Backend, Ports, Sessions},
+    },
     finding::Finding,
     tensor::{DType, Tensor},
 };
@@ -128,7 +131,7 @@ impl NativeBackend {
         let logits = last_logits(ports)?;
         if let Some((key, token)) = self.generation.token_past(logits.len()) {
             let message = format!("`{key}` has the token {token}, and the model has only {} tokens", logits.len());
-            return Err(Finding::error("text/setting", message).about(key));
+            return Err(Finding::error(&TEXT_SETTING, message).about(key));
         }
         let sequence = tokens(ports, "sequence")?;
         let step = sequence.len().saturating_sub(self.generation.start.length);

@@ -9,6 +9,7 @@ use super::{
     names,
 };
 use crate::{
+    engine::pipeline::rules::TEXT_PORTS,
     finding::{Finding, listed},
     format::{
         onnx::{Model, Signature},
@@ -163,7 +164,7 @@ fn unusable(file: &str, model: &Model, lack: &str) -> Finding {
     let inputs = listed(model.graph.input.iter().map(|port| port.name()));
     let outputs = listed(model.graph.output.iter().map(|port| port.name()));
     let message = format!("`{file}` does not generate text: it has {lack}; it takes {inputs} and gives {outputs}");
-    Finding::error("text/ports", message)
+    Finding::error(&TEXT_PORTS, message)
         .about(file)
         .help(format!("open the graph alone: lineage-tui {}", model.path.display()))
 }

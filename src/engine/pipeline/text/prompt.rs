@@ -3,12 +3,19 @@
 use serde_json::Value;
 
 use super::{
+    chat,
     flags::{CHAT, SYSTEM},
     names::PROMPT_TOKENS,
     settings::Reader,
 };
 use crate::{
-    engine::{chat, pipeline::flags::PROMPT, run::input_fault},
+    engine::{
+        pipeline::{
+            flags::PROMPT,
+            rules::{RUN_PROMPT, TEXT_SETTING},
+        },
+        run::input_fault,
+    },
     finding::Finding,
     format::{
         config::Config,
@@ -32,7 +39,7 @@ pub fn tokenize(folder: &TextFolder, tokenizer: &Tokenizer, settings: &mut Reade
         prompt.to_owned()
     };
 
-    let unusable = |why| Finding::error("run/prompt", format!("the prompt cannot be turned into tokens: {why}"));
+    let unusable = |why| Finding::error(&RUN_PROMPT, format!("the prompt cannot be turned into tokens: {why}"));
     // A template writes the special tokens itself.
     let ids = if is_chat {
         tokenizer.encode_as_is(&text)
@@ -65,7 +72,7 @@ fn render_chat(
             "the chat template uses `{key}`, which {TOKENIZER_CONFIG} lacks; we leave it undefined, \
              and transformers may take one from the tokenizer's class"
         );
-        settings.leave_unchecked("the prompt", Finding::warning("text/setting", message).about(key));
+        settings.leave_unchecked("the prompt", Finding::warning(&TEXT_SETTING, message).about(key));
     }
     chat::render(&Chat { template, messages })
 }

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use typed_index_collections::TiVec;
+
 use crate::{
     engine::repair::{Kept, bench::Candidate},
     finding::Finding,
@@ -20,7 +22,7 @@ pub const SMALL: usize = 1024;
 pub struct Original {
     pub typed: Typed,
     /// By value: whether it is a constant that float16 holds well.
-    pub fits: Vec<bool>,
+    pub fits: TiVec<ValueId, bool>,
     /// The float32 copy of a float16 model, which `typed` describes.
     pub _widened: Option<Candidate>,
 }
@@ -63,7 +65,7 @@ impl Conversion {
             if is_half { DType::F16 } else { DType::F32 }
         };
         let mut precision = Precision::of(typed, compute);
-        for (value, stored) in precision.stored.iter_mut().enumerate() {
+        for (value, stored) in precision.stored.iter_mut_enumerated() {
             *stored = self.is_stored_in_half(value, kept).then_some(DType::F16);
         }
         let mut model = typed.rewrite(&precision)?;
@@ -73,11 +75,11 @@ impl Conversion {
 
     pub fn converts_nothing(&self, kept: &Kept) -> bool {
         self.float_nodes().all(|node| kept.contains(&node))
-            && !(0..self.original.fits.len()).any(|value| self.is_stored_in_half(value, kept))
+            && !self.original.fits.keys().any(|value| self.is_stored_in_half(value, kept))
     }
 
     pub fn has_weights(&self) -> bool {
-        (0..self.original.fits.len()).any(|value| self.is_weight(value))
+        self.original.fits.keys().any(|value| self.is_weight(value))
     }
 
     fn is_weight(&self, value: ValueId) -> bool {

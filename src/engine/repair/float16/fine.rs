@@ -1,5 +1,7 @@
 //! What float16 is too coarse for, though it is in range: epsilons, the tails of exponentials, and positions.
 
+use typed_index_collections::{TiSlice, TiVec, ti_vec};
+
 use super::{growth::Growth, reasons::Judge};
 use crate::{
     engine::repair::Kept,
@@ -27,6 +29,11 @@ const GUARD_PATH: [&str; 10] = [
 /// Their results fall towards 0 as fast as an exponential.
 const VANISHING: [&str; 4] = ["Exp", "Sigmoid", "Softmax", "Softplus"];
 
+/// One for each of the list, and none of them set.
+fn flags<Id, T>(list: &TiSlice<Id, T>) -> TiVec<Id, bool> {
+    ti_vec![false; list.len()]
+}
+
 impl Judge<'_> {
     /// An epsilon matters only where all else is 0, as on a row of padding that the samples may not have.
     pub fn keep_guard(&mut self, constant: ValueId) {
@@ -38,7 +45,7 @@ impl Judge<'_> {
         );
         // Each value with whether it is still the constant itself.
         let mut open = vec![(constant, true)];
-        let mut seen = vec![false; graph.nodes.len()];
+        let mut seen = flags(&graph.nodes);
         while let Some((value, is_constant)) = open.pop() {
             for &reader in &graph.values[value].readers {
                 let operator = &graph.nodes[reader];
@@ -64,7 +71,7 @@ impl Judge<'_> {
     /// The tail of a softmax or a sigmoid is 0 in float16, and its logarithm is then infinite.
     pub fn keep_vanishing(&mut self) {
         let graph = &self.typed.graph;
-        let mut vanishes = vec![false; graph.values.len()];
+        let mut vanishes = flags(&graph.values);
         let passes_on = |op: &str| passes_mask_on(op) || matches!(op, "ReduceMean" | "ReduceSum");
         for &node in &graph.order {
             let (operator, op) = (&graph.nodes[node], graph.proto(node).op_type());
@@ -74,7 +81,7 @@ impl Judge<'_> {
                 .for_each(|value| vanishes[value] = goes_on || VANISHING.contains(&op));
         }
 
-        let mut is_needed = vec![false; graph.values.len()];
+        let mut is_needed = flags(&graph.values);
         for &node in graph.order.iter().rev() {
             let (operator, op) = (&graph.nodes[node], graph.proto(node).op_type());
             let is_logarithm = op == "Log" && operator.reads().any(|value| vanishes[value]);
@@ -88,7 +95,7 @@ impl Judge<'_> {
     }
 
     /// A position multiplies the error of its frequency. Gives the nodes whose constants must not be rounded either.
-    pub fn keep_frequencies(&mut self, growth: &[Growth]) -> Kept {
+    pub fn keep_frequencies(&mut self, growth: &TiSlice<ValueId, Growth>) -> Kept {
         let (typed, graph) = (self.typed, &self.typed.graph);
         let is_angle = |&node: &NodeId| graph.proto(node).is("Sin") || graph.proto(node).is("Cos");
         let angles = graph
@@ -121,7 +128,7 @@ impl Judge<'_> {
     pub fn keep_counting(&mut self) {
         let (typed, graph) = (self.typed, &self.typed.graph);
         let varies = graph.varying();
-        let mut counts = vec![false; graph.values.len()];
+        let mut counts = flags(&graph.values);
         for (input, _) in graph.inputs() {
             counts[input] = graph.signature(input).shape.is_some_and(|shape| shape.len() <= 1);
         }
@@ -133,7 +140,7 @@ impl Judge<'_> {
             operator.makes().for_each(|value| counts[value] = starts || goes_on);
         }
 
-        let mut is_needed = vec![false; graph.values.len()];
+        let mut is_needed = flags(&graph.values);
         for &node in graph.order.iter().rev() {
             let (operator, proto) = (&graph.nodes[node], graph.proto(node));
             let is_counted = operator.makes().all(|value| counts[value]);

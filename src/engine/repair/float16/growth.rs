@@ -2,13 +2,15 @@
 //!
 //! A sample shows one size of each activation. Its square, or its sum over a sequence, may be any size on the next input.
 
+use typed_index_collections::TiVec;
+
 use super::{
     lengths::{Terms, terms},
     origins::{accumulates, is_count, is_square, origin},
     ranges::Ranges,
 };
 use crate::{
-    engine::fold::Census,
+    engine::census::Census,
     graph::{
         operators::{BodyId, MAIN, NodeId, Operators, ValueId},
         precision::masks::{only_moves, passes_mask_on},
@@ -98,12 +100,11 @@ struct Analysis<'a> {
     ranges: &'a Ranges,
     graph: &'a Operators,
     shapes: &'a Census,
-    varies: Vec<bool>,
-    growth: Vec<Growth>,
+    varies: TiVec<ValueId, bool>,
+    growth: TiVec<ValueId, Growth>,
 }
 
-/// By value.
-pub fn growth_of(ranges: &Ranges, shapes: &Census) -> Vec<Growth> {
+pub fn growth_of(ranges: &Ranges, shapes: &Census) -> TiVec<ValueId, Growth> {
     let typed = &ranges.typed;
     let varies = typed.graph.varying();
     let at_first = |(&varies, &dtype): (&bool, &Option<DType>)| match (varies, dtype) {

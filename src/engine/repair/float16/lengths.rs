@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use crate::{
-    engine::fold::Census,
+    engine::census::Census,
     graph::{
         operators::{NodeId, ValueId},
         precision::Typed,
@@ -108,7 +108,7 @@ pub fn deciding_sizes(typed: &Typed) -> HashSet<NodeId> {
         let positions = size_operands(graph.proto(node).op_type()).iter();
         positions.filter_map(move |&position| graph.nodes[node].input(position))
     };
-    let mut open: Vec<_> = (0..graph.nodes.len()).flat_map(sizes_of).collect();
+    let mut open: Vec<_> = graph.nodes.keys().flat_map(sizes_of).collect();
     let mut nodes = HashSet::new();
     let is_float = |value: ValueId| typed.float(value).is_some();
     while let Some(value) = open.pop() {

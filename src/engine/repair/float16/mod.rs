@@ -22,6 +22,7 @@ use self::{
 use super::{
     Kept, Layer, Part, Remedy, Repair, Target,
     bench::{Bench, Candidate, size_of},
+    rules::REPAIR_INPUTS,
 };
 use crate::{
     engine::probe::Call,
@@ -47,7 +48,10 @@ struct Survey {
 /// Gives the repair a part for each graph, with the nodes that the rules keep.
 pub fn prepare(repair: &mut Repair, bench: &Bench) -> Result<(), Finding> {
     let program = repair.pipeline.program().clone();
-    let graphs: Vec<_> = (0..program.plan.components.len())
+    let graphs: Vec<_> = program
+        .plan
+        .components
+        .keys()
         .filter_map(|id| Some((id, program.operators(id)?.ok()?)))
         .collect();
     let mut surveys = BTreeMap::new();
@@ -81,7 +85,7 @@ pub fn prepare(repair: &mut Repair, bench: &Bench) -> Result<(), Finding> {
     }
     if repair.parts.is_empty() {
         return Err(Finding::error(
-            "repair/inputs",
+            &REPAIR_INPUTS,
             "the run invokes no ONNX graph, so there is nothing to convert",
         ));
     }
@@ -94,10 +98,7 @@ fn branches_not_taken(component: &str, ranges: &Ranges) -> Option<Unchecked> {
     let is_skipped = |&node: &NodeId| {
         !ranges.has_run[node] && computes_floats(&ranges.typed, node) && !only_moves(graph.proto(node).op_type())
     };
-    let count = (0..graph.nodes.len())
-        .filter(is_skipped)
-        .filter(|&node| is_in_branch(node))
-        .count();
+    let count = graph.nodes.keys().filter(is_skipped).filter(|&node| is_in_branch(node)).count();
     let why = "these inputs never take their branch, so they stay in float32";
     (count > 0).then(|| Unchecked::new(format!("{} of `{component}`", counted(count, "node")), why))
 }
@@ -105,7 +106,12 @@ fn branches_not_taken(component: &str, ranges: &Ranges) -> Option<Unchecked> {
 /// The graph in float32 throughout, with the copy that was made if it was not.
 fn widened(graph: &Arc<Operators>) -> Result<(Typed, Option<Candidate>), Finding> {
     let typed = Typed::of(graph)?;
-    if (0..typed.types.len()).all(|value| typed.float(value).is_none_or(|dtype| dtype == DType::F32)) {
+    if typed
+        .graph
+        .values
+        .keys()
+        .all(|value| typed.float(value).is_none_or(|dtype| dtype == DType::F32))
+    {
         return Ok((typed, None));
     }
     let proto = typed.rewrite(&Precision::of(&typed, |_| DType::F32))?;

@@ -2,9 +2,11 @@
 
 use std::collections::HashSet;
 
+use typed_index_collections::TiSlice;
+
 use super::ranges::Ranges;
 use crate::{
-    engine::fold::Census,
+    engine::census::Census,
     graph::{
         operators::{NodeId, Operators, ValueId},
         precision::masks::{only_moves, passes_mask_on},
@@ -30,7 +32,7 @@ const RESTATING: &[&str] = &[
 const COUNTING: &[&str] = &["CumSum", "NonZero", "Range", "ReduceSum", "Shape", "Size"];
 
 /// The activation that the value only restates.
-pub fn origin(graph: &Operators, varies: &[bool], mut value: ValueId) -> ValueId {
+pub fn origin(graph: &Operators, varies: &TiSlice<ValueId, bool>, mut value: ValueId) -> ValueId {
     while let Some(maker) = graph.producer(value) {
         let operator = &graph.nodes[maker];
         let varying: Vec<_> = operator.reads().filter(|&operand| varies[operand]).collect();
@@ -44,7 +46,7 @@ pub fn origin(graph: &Operators, varies: &[bool], mut value: ValueId) -> ValueId
 }
 
 /// Whether the node multiplies an activation by itself, however that is spelt.
-pub fn is_square(graph: &Operators, varies: &[bool], node: NodeId) -> bool {
+pub fn is_square(graph: &Operators, varies: &TiSlice<ValueId, bool>, node: NodeId) -> bool {
     let origin_of = |position| Some(origin(graph, varies, graph.nodes[node].input(position)?));
     let Some((first, second)) = origin_of(0).zip(origin_of(1)) else {
         return false;

@@ -2,25 +2,29 @@
 
 use std::ops::ControlFlow;
 
+use typed_index_collections::{TiVec, ti_vec};
+
 use crate::{
     engine::{
-        Progress,
         probe::{Call, Prober, Values, each_node},
         repair::bench::Bench,
     },
     finding::Finding,
-    graph::{operators::NodePath, precision::Typed},
+    graph::{
+        operators::{NodeId, NodePath, ValueId},
+        precision::Typed,
+    },
     tensor::Tensor,
 };
 
 pub struct Ranges {
     pub typed: Typed,
-    /// By value: its largest finite magnitude.
-    pub peaks: Vec<f64>,
+    /// The largest finite magnitude.
+    pub peaks: TiVec<ValueId, f64>,
     /// By node: whether it is a `MatMul` whose first operand was always one-hot, as an alignment of text to sound is.
-    pub only_picks: Vec<bool>,
+    pub only_picks: TiVec<NodeId, bool>,
     /// By node.
-    pub has_run: Vec<bool>,
+    pub has_run: TiVec<NodeId, bool>,
     /// With the size class of the calls that its batches were planned for.
     prober: Option<(u32, Prober)>,
 }
@@ -34,11 +38,14 @@ fn is_one_hot(tensor: &Tensor) -> bool {
 impl Ranges {
     pub fn new(typed: Typed) -> Self {
         Self {
-            peaks: vec![0.0; typed.graph.values.len()],
-            only_picks: (0..typed.graph.nodes.len())
+            peaks: ti_vec![0.0; typed.graph.values.len()],
+            only_picks: typed
+                .graph
+                .nodes
+                .keys()
                 .map(|node| typed.graph.proto(node).is("MatMul"))
                 .collect(),
-            has_run: vec![false; typed.graph.nodes.len()],
+            has_run: ti_vec![false; typed.graph.nodes.len()],
             typed,
             prober: None,
         }
@@ -55,7 +62,7 @@ impl Ranges {
         let size = call.size_class();
         let mut prober = match self.prober.take() {
             Some((planned_for, prober)) if planned_for == size => prober,
-            _ => call.exact_prober(&bench.exact, &Progress::with(bench.progress.interrupt.clone()), bench.announce)?,
+            _ => call.exact_prober(&bench.exact.uncounted())?,
         };
         bench.progress.note(format!("measuring the values of {}", call.title));
 

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use typed_index_collections::{TiSlice, TiVec, ti_vec};
+
 use super::{
     conversion::{SMALL, computes_floats},
     growth::{Growth, MARGIN, growth_of, squares_inside},
@@ -10,7 +12,7 @@ use super::{
 };
 use crate::{
     engine::{
-        fold::{Census, Pins},
+        census::{Census, Pins},
         repair::Kept,
     },
     finding::Finding,
@@ -29,14 +31,14 @@ const UNDERFLOW: f64 = 0.02;
 pub struct Reasons {
     pub why: BTreeMap<NodeId, String>,
     /// By value: whether it is a constant that float16 holds well.
-    pub fits: Vec<bool>,
+    pub fits: TiVec<ValueId, bool>,
     /// The nodes whose weights stay in float32 too.
     pub with_weights: Kept,
 }
 
 pub struct Judge<'a> {
     pub typed: &'a Typed,
-    pub peaks: Vec<f64>,
+    pub peaks: TiVec<ValueId, f64>,
     why: BTreeMap<NodeId, String>,
 }
 
@@ -55,9 +57,9 @@ impl Reasons {
             peaks: ranges.peaks.clone(),
             why: BTreeMap::new(),
         };
-        let mut fits = vec![false; graph.values.len()];
+        let mut fits: TiVec<ValueId, _> = ti_vec![false; graph.values.len()];
         let mut tiny = Vec::new();
-        for value in (0..graph.values.len()).filter(|&value| typed.float(value).is_some()) {
+        for value in graph.values.keys().filter(|&value| typed.float(value).is_some()) {
             let Some(constant) = graph.constant(value) else {
                 continue;
             };
@@ -80,7 +82,7 @@ impl Reasons {
         }
         let shapes = Census::take(graph.clone(), Pins::default(), 0)?;
         let growth = growth_of(ranges, &shapes);
-        for node in (0..graph.nodes.len()).filter(|&node| !ranges.has_run[node]) {
+        for node in graph.nodes.keys().filter(|&node| !ranges.has_run[node]) {
             judge.keep(node, || "it was not seen to run on these inputs, so its values are not known".into());
         }
         for &node in &graph.order {
@@ -130,7 +132,7 @@ impl Judge<'_> {
         }
     }
 
-    fn keep_if_growing(&mut self, node: NodeId, growth: &[Growth]) {
+    fn keep_if_growing(&mut self, node: NodeId, growth: &TiSlice<ValueId, Growth>) {
         let operator = &self.typed.graph.nodes[node];
         let made = operator.makes().map(|value| ("makes", value));
         let read = operator.reads().map(|value| ("reads", value));
@@ -157,7 +159,7 @@ impl Judge<'_> {
     }
 
     /// No value of the graph shows the sums inside one operator.
-    fn keep_if_summing_inside(&mut self, node: NodeId, growth: &[Growth], shapes: &Census) {
+    fn keep_if_summing_inside(&mut self, node: NodeId, growth: &TiSlice<ValueId, Growth>, shapes: &Census) {
         let graph = &self.typed.graph;
         let Some(operand) = graph.nodes[node]
             .input(0)

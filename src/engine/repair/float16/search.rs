@@ -107,7 +107,7 @@ pub fn unrunnable(conversion: &Conversion, kept: &Kept, call: &Call, bench: &Ben
     };
     let runs = |ops: &[&str]| {
         let ran = run(ops);
-        bench.progress.advance(0)?;
+        bench.progress.check_cancelled()?;
         Ok::<_, Finding>(ran.is_ok())
     };
     if runs(&[])? {

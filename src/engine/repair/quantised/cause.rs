@@ -3,7 +3,7 @@
 use super::matching::{Cut, Matching, Span};
 use crate::{
     engine::{probe::Values, repair::score::decibels},
-    graph::operators::{Encoding, Operators, ValueId},
+    graph::operators::{Encoding, NodeId, Operators, ValueId},
     tensor::{DType, Squares, Tensor, brief},
 };
 
@@ -94,7 +94,7 @@ impl Cause {
     }
 
     fn weights(&mut self, matching: &Matching, span: &Span) -> Vec<Rounding> {
-        let reads = |graph: &Operators, nodes: &[usize]| {
+        let reads = |graph: &Operators, nodes: &[NodeId]| {
             nodes
                 .iter()
                 .flat_map(|&node| graph.nodes[node].reads())
@@ -157,7 +157,7 @@ impl Cause {
 /// `None` if the layer has the value as floats.
 fn activation(matching: &Matching, span: &Span, cut: &Cut, role: &str, exact: &Tensor) -> Option<Rounding> {
     let quantised = &matching.quantised;
-    let rounds_it = |&&node: &&usize| {
+    let rounds_it = |&&node: &&NodeId| {
         quantised.nodes[node].input(0) == Some(cut.value) && quantised.proto(node).op_type().contains("Quantize")
     };
     let fixed = |encoding: &Encoding, integers: ValueId| {

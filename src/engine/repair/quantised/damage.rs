@@ -14,13 +14,13 @@ use super::{
 };
 use crate::{
     engine::{
-        Note, Progress,
         probe::{Call, Prober, Spool, Spooled, Values},
         repair::{
             Layer,
             bench::Bench,
             score::{Score, Scorer},
         },
+        task::Note,
     },
     finding::Finding,
     format::{
@@ -195,8 +195,8 @@ pub fn rank(matching: &Matching, calls: &[Call], bench: &Bench) -> Result<Vec<La
         .enumerate()
         .max_by_key(|(_, call)| size(call))
         .expect("an invoked graph has a call");
-    let quiet = Progress::with(bench.progress.interrupt.clone());
-    let prober = |graph| call.on(graph).exact_prober(&bench.exact, &quiet, bench.announce);
+    let quiet = bench.exact.uncounted();
+    let prober = |graph| call.on(graph).exact_prober(&quiet);
     bench.progress.note("caching the reference's activations".into());
     let mut activations = Activations::take(matching, calls, &mut prober(&matching.reference)?)?;
 
@@ -223,7 +223,7 @@ pub fn rank(matching: &Matching, calls: &[Call], bench: &Bench) -> Result<Vec<La
         }
 
         let graph = &matching.reference;
-        let computes = |&&node: &&usize| {
+        let computes = |&&node: &&NodeId| {
             graph.nodes[node].makes().any(|value| varies[value]) && !graph.proto(node).name().is_empty()
         };
         let score = scorer.score();

@@ -8,8 +8,13 @@ use std::{
     sync::Arc,
 };
 
+use typed_index_collections::TiVec;
+
 use crate::{
-    engine::diff::pairs::{is_op, pairs, principal},
+    engine::{
+        probe::pairs::{is_op, pairs, principal},
+        repair::rules::REPAIR_REFERENCE,
+    },
     finding::{Finding, Unchecked, listed},
     graph::operators::{Encoding, MAIN, NodeId, Operators, ValueId},
     tensor::{DType, Distance},
@@ -41,7 +46,7 @@ pub struct Matching {
     pub reference: Arc<Operators>,
     pub quantised: Arc<Operators>,
     /// Of the quantised graph's values.
-    pub types: Vec<Option<DType>>,
+    pub types: TiVec<ValueId, Option<DType>>,
     /// By the reference's value.
     pub cuts: HashMap<ValueId, Cut>,
     pub spans: Vec<Span>,
@@ -49,7 +54,7 @@ pub struct Matching {
 }
 
 pub fn another_model(why: impl std::fmt::Display) -> Finding {
-    Finding::error("repair/reference", format!("the reference is not the model that was quantised: {why}"))
+    Finding::error(&REPAIR_REFERENCE, format!("the reference is not the model that was quantised: {why}"))
         .about("--reference")
 }
 
@@ -133,7 +138,7 @@ impl Matching {
                 .first()
                 .map_or("no quantised layer has a counterpart in it".into(), Unchecked::to_string);
             return Err(Finding::error(
-                "repair/reference",
+                &REPAIR_REFERENCE,
                 format!("no layer can be restored from the reference: {why}"),
             ));
         }

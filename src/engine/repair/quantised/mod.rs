@@ -13,6 +13,7 @@ use self::matching::Matching;
 use super::{
     Kept, Part, Repair, Target,
     bench::{Bench, size_of},
+    rules::{REPAIR_INPUTS, REPAIR_REFERENCE},
 };
 use crate::{
     engine::minimise::least,
@@ -28,7 +29,10 @@ use crate::{
 const MOST_PRUNED: usize = 16;
 
 fn graphs(program: &Program) -> Vec<(ComponentId, &Arc<Operators>)> {
-    (0..program.plan.components.len())
+    program
+        .plan
+        .components
+        .keys()
         .filter_map(|id| Some((id, program.operators(id)?.ok()?)))
         .collect()
 }
@@ -58,7 +62,7 @@ pub fn prepare(repair: &mut Repair, bench: &Bench) -> Result<(), Finding> {
     if matched.is_empty() {
         let help = "name the quantised model first, and the float one with --reference".to_owned();
         return Err(Finding::error(
-            "repair/reference",
+            &REPAIR_REFERENCE,
             format!("nothing in {} is quantised", repair.question.path.display()),
         )
         .help(help));
@@ -86,7 +90,7 @@ pub fn prepare(repair: &mut Repair, bench: &Bench) -> Result<(), Finding> {
         });
     }
     if repair.parts.is_empty() {
-        return Err(Finding::error("repair/inputs", "the run invokes no quantised graph"));
+        return Err(Finding::error(&REPAIR_INPUTS, "the run invokes no quantised graph"));
     }
     let has_steps = |program: &Program| graphs(program).len() > 1 || program.plan.main_cell().is_some();
     if !repair.reference.runs_alike && reference.record().is_none() && has_steps(&ours) {

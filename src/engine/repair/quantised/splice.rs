@@ -10,7 +10,7 @@ use crate::{
         FreshNames, Model, plain_domain,
         proto::{GraphProto, ModelProto, NodeProto, TensorProto},
     },
-    graph::operators::{NodeId, Operators, ValueId},
+    graph::operators::{MAIN, NodeId, Operators, ValueId},
     tensor::DType,
 };
 
@@ -70,7 +70,11 @@ impl Splice<'_> {
         let Matching { reference, quantised, .. } = self.matching;
         let own_name = quantised.values[cut.value].name.to_string();
         if let Some(maker) = quantised.producer(cut.value) {
-            for output in self.graph.node[maker].output.iter_mut().filter(|output| **output == own_name) {
+            for output in self.graph.node[maker.index()]
+                .output
+                .iter_mut()
+                .filter(|output| **output == own_name)
+            {
                 *output = self.names.like("unused");
             }
         }
@@ -87,7 +91,7 @@ impl Splice<'_> {
             };
             let name = &*quantised.values[decoded].name;
             if quantised.main().results().any(|output| output == decoded) {
-                self.graph.node[view] = NodeProto::of("Identity", &[&float], name);
+                self.graph.node[view.index()] = NodeProto::of("Identity", &[&float], name);
             }
             // A quantised reader keeps its pair of nodes, or the runtime would not give it an integer kernel.
             for &reader in quantised.values[decoded]
@@ -98,8 +102,8 @@ impl Splice<'_> {
                 let inputs = self
                     .graph
                     .node
-                    .get_mut(reader)
-                    .filter(|_| quantised.main().nodes.contains(&reader))
+                    .get_mut(reader.index())
+                    .filter(|_| quantised.nodes[reader].body == MAIN)
                     .into_iter()
                     .flat_map(|node| &mut node.input);
                 inputs.filter(|input| *input == name).for_each(|input| input.clone_from(&float));
@@ -227,7 +231,7 @@ impl Splice<'_> {
         let used: HashSet<_> = touched.chain(outputs).map(|value| &*spliced.values[value].name).collect();
 
         let mut taken: HashSet<_> = order.iter().map(|&node| spliced.proto(node).name().to_owned()).collect();
-        let named = |&node: &NodeId| match self.labels.remove(&node) {
+        let named = |&node: &NodeId| match self.labels.remove(&node.index()) {
             Some(label) => NodeProto {
                 name: taken.insert(label.clone()).then_some(label),
                 ..spliced.proto(node).clone()

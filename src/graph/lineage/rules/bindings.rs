@@ -4,7 +4,22 @@ use std::collections::{BTreeSet, HashMap};
 
 use serde_json::Value;
 
-use super::{About, HEADER, Judge, entries, origins::Origins, repeats};
+use super::{
+    About, HEADER, Judge,
+    catalogue::bindings::{
+        BINDING_DUPLICATE, BINDING_FIELD_EMPTY, BINDING_ID_EMPTY, BINDING_NO_INPUTS, BINDING_NO_SOURCES,
+        BINDING_NODE_REPEATED, BINDING_NOT_EXECUTED, BINDING_ROLE_EMPTY, BINDING_ROLE_REPEATED, BINDING_SOURCE_EMPTY,
+        BINDING_SOURCE_EXTRA, BINDING_SOURCE_MISSING, BINDING_SOURCE_REPEATED, BINDING_UNKNOWN_INPUT,
+        BINDING_ZERO_INVOCATIONS, CAPABILITY_CONTRACT, CAPABILITY_HAS_GGML, CAPABILITY_IMPLEMENTATION_EMPTY,
+        CAPABILITY_NEEDS_GGML, CAPABILITY_PROBE_MISSING, DISPOSITION_DUPLICATE, DISPOSITION_NO_TERMINALS,
+        DISPOSITION_NOT_SOURCE, DISPOSITION_REASON_EMPTY, EVIDENCE_DIGEST, EVIDENCE_DIGEST_FORMAT, EVIDENCE_JSON,
+        EVIDENCE_NOT_CANONICAL, EXCLUDED_HAS_TERMINALS, TERMINAL_MISSING, TERMINAL_NOT_EXECUTED, TERMINAL_REPEATED,
+        TERMINAL_UNKNOWN, TERMINAL_UNREACHABLE, TOO_TANGLED,
+    },
+    entries,
+    origins::Origins,
+    repeats,
+};
 use crate::{
     finding::listed,
     format::manifest::{Binding, Capability, Disposition, Evidence, Fate, Keyed, Stage},
@@ -15,34 +30,30 @@ use crate::{
 impl<'a> Judge<'a> {
     pub(super) fn bindings_and_dispositions(&mut self) {
         let (manifest, mut origins) = (self.manifest, Origins::new(self.lineage));
-        self.identities("binding", "operations", "binding_id", &manifest.operations);
+        self.identities(&BINDING_ID_EMPTY, &BINDING_DUPLICATE, "operations", "binding_id", &manifest.operations);
         for (about, binding) in entries("operations", "binding", &manifest.operations) {
             self.binding(about, binding, &mut origins);
             self.capability(about, binding);
         }
-        let mut terminals = HashMap::<Vertex, Vec<u32>>::new();
-        for node in (0..manifest.nodes.len()).filter(|&node| manifest.nodes[node].stage == Stage::Executed) {
+        let mut terminals = HashMap::<Vertex, Vec<Vertex>>::new();
+        let nodes = self.lineage.nodes();
+        for node in nodes.keys().filter(|&node| nodes[node].stage == Stage::Executed) {
             origins
                 .of(node)
                 .into_iter()
                 .flatten()
-                .for_each(|source| terminals.entry(source).or_default().push(node as u32));
+                .for_each(|source| terminals.entry(source).or_default().push(node));
         }
         let repeated = repeats(manifest.dispositions.iter().map(Keyed::key));
         for (about, disposition) in entries("dispositions", "disposition of", &manifest.dispositions) {
             if repeated.binary_search(&about.index).is_ok() {
-                self.refuse(
-                    "disposition-duplicate",
-                    about,
-                    "source_node_id",
-                    "comes after another for the same source",
-                );
+                self.refuse(&DISPOSITION_DUPLICATE, about, "source_node_id", "comes after another for the same source");
             }
             self.disposition(about, disposition, Some(&terminals).filter(|_| !origins.gave_up()));
         }
         if origins.gave_up() {
             self.refuse(
-                "too-tangled",
+                &TOO_TANGLED,
                 HEADER,
                 "transforms",
                 "the joins and splits are past the limit for working out which sources each node descends from",
@@ -57,23 +68,23 @@ impl<'a> Judge<'a> {
             ("graph_path", &binding.graph_path),
             ("entrypoint", &binding.entrypoint),
         ] {
-            self.filled("binding-field-empty", about, field, text);
+            self.filled(&BINDING_FIELD_EMPTY, about, field, text);
         }
         if binding.invocation_count == 0 {
-            self.expect("binding-zero-invocations", about, "invocation_count", "at least 1", 0);
+            self.expect(&BINDING_ZERO_INVOCATIONS, about, "invocation_count", "at least 1", 0);
         }
         self.ports(
-            ["binding-role-empty", "binding-role-repeated", "binding-node-repeated"],
+            [&BINDING_ROLE_EMPTY, &BINDING_ROLE_REPEATED, &BINDING_NODE_REPEATED],
             about,
             "inputs",
             &binding.inputs,
         );
         for (index, name) in names.iter().enumerate() {
-            self.filled("binding-source-empty", about, format_args!("source_tensor_names[{index}]"), name);
+            self.filled(&BINDING_SOURCE_EMPTY, about, format_args!("source_tensor_names[{index}]"), name);
         }
         for index in repeats(names.iter().map(|name| &**name)) {
             self.refuse(
-                "binding-source-repeated",
+                &BINDING_SOURCE_REPEATED,
                 about,
                 format_args!("source_tensor_names[{index}]"),
                 format_args!("lists `{}` twice", names[index]),
@@ -86,40 +97,37 @@ impl<'a> Judge<'a> {
             .filter(|node| node.stage != Stage::Executed)
         {
             self.refuse(
-                "binding-not-executed",
+                &BINDING_NOT_EXECUTED,
                 about,
                 "inputs",
                 format_args!("reads `{}`, which is {} and not executed", node.node_id, node.stage),
             );
         }
         for (id, field, is_empty) in [
-            ("binding-no-inputs", "inputs", binding.inputs.is_empty()),
-            ("binding-no-sources", "source_tensor_names", names.is_empty()),
+            (&BINDING_NO_INPUTS, "inputs", binding.inputs.is_empty()),
+            (&BINDING_NO_SOURCES, "source_tensor_names", names.is_empty()),
         ] {
             is_empty.then(|| self.expect(id, about, field, "at least one entry", "[]"));
         }
         let is_whole = self
-            .resolve_all("binding-unknown-input", about, "inputs", &binding.inputs)
+            .resolve_all(&BINDING_UNKNOWN_INPUT, about, "inputs", &binding.inputs)
             .is_some_and(|inputs| !inputs.is_empty());
         let Some(sources) = (is_whole && !names.is_empty()).then(|| origins.of(vertex)).flatten() else {
             return;
         };
-        let actual: BTreeSet<&str> = sources
-            .iter()
-            .map(|&source| &*self.manifest.nodes[source].semantic_name)
-            .collect();
+        let actual: BTreeSet<&str> = sources.iter().map(|&source| &*lineage.nodes()[source].semantic_name).collect();
         let claimed: BTreeSet<&str> = names.iter().map(|name| &**name).collect();
         if actual == claimed {
             return;
         }
         for (id, words, names) in [
             (
-                "binding-source-missing",
+                &BINDING_SOURCE_MISSING,
                 "does not list sources that its inputs descend from",
                 &actual - &claimed,
             ),
             (
-                "binding-source-extra",
+                &BINDING_SOURCE_EXTRA,
                 "lists names that its inputs do not descend from",
                 &claimed - &actual,
             ),
@@ -139,9 +147,9 @@ impl<'a> Judge<'a> {
             .filter_map(|input| lineage.node(input));
         for node in inputs.filter(|node| node.codec.wire_id().is_some() != is_ggml) {
             let (id, kind) = if is_ggml {
-                ("capability-needs-ggml", "ggml")
+                (&CAPABILITY_NEEDS_GGML, "ggml")
             } else {
-                ("capability-has-ggml", "non_ggml")
+                (&CAPABILITY_HAS_GGML, "non_ggml")
             };
             self.refuse(
                 id,
@@ -157,7 +165,7 @@ impl<'a> Judge<'a> {
                 ..
             } => {
                 self.refuse(
-                    "capability-probe-missing",
+                    &CAPABILITY_PROBE_MISSING,
                     about,
                     "capability.requires_device_probe",
                     "requires a device probe, but has no `resolved_runtime_trace`",
@@ -165,13 +173,8 @@ impl<'a> Judge<'a> {
             }
             Capability::Ggml { .. } => {}
             Capability::NonGgml { implementation_id, contract_sha256, .. } => {
-                self.filled(
-                    "capability-implementation-empty",
-                    about,
-                    "capability.implementation_id",
-                    implementation_id,
-                );
-                self.digest("capability-contract", about, "capability.contract_sha256", contract_sha256);
+                self.filled(&CAPABILITY_IMPLEMENTATION_EMPTY, about, "capability.implementation_id", implementation_id);
+                self.digest(&CAPABILITY_CONTRACT, about, "capability.contract_sha256", contract_sha256);
             }
         }
         binding
@@ -182,17 +185,17 @@ impl<'a> Judge<'a> {
 
     fn evidence(&mut self, about: About, field: &str, Evidence { canonical_json: text, sha256 }: &Evidence) {
         let actual = Digest::of(&**text).to_string();
-        if self.digest("evidence-digest-format", about, format_args!("capability.{field}.sha256"), sha256)
+        if self.digest(&EVIDENCE_DIGEST_FORMAT, about, format_args!("capability.{field}.sha256"), sha256)
             && **sha256 != actual
         {
-            self.expect("evidence-digest", about, format_args!("capability.{field}.sha256"), actual, sha256);
+            self.expect(&EVIDENCE_DIGEST, about, format_args!("capability.{field}.sha256"), actual, sha256);
         }
         let path = || format!("capability.{field}.canonical_json");
         // This rests on serde_json being built as hf2q builds it: sorted keys, and floats read the quick, inexact way.
         match serde_json::from_str::<Value>(text).map(|value| value.to_string()) {
             Err(error) => {
                 _ = self.refuse(
-                    "evidence-json",
+                    &EVIDENCE_JSON,
                     about,
                     path(),
                     format_args!("has a `{field}` that is not JSON: {error}"),
@@ -206,7 +209,7 @@ impl<'a> Judge<'a> {
                     .len();
                 let (found, wanted) = (format!("{:.60}", &text[start..]), format!("{:.60}", &rewritten[start..]));
                 let what = format!("has a `{field}` that changes when it is rewritten: `{found}` becomes `{wanted}`");
-                let finding = &mut self.refuse("evidence-not-canonical", about, path(), what).finding;
+                let finding = &mut self.refuse(&EVIDENCE_NOT_CANONICAL, about, path(), what).finding;
                 finding.help =
                     Some(misread_float(&found).unwrap_or_else(|| {
                         "write it with sorted keys and no white space, and renew its `sha256`".into()
@@ -218,13 +221,18 @@ impl<'a> Judge<'a> {
     }
 
     /// `terminals` gives each source's executed descendants in order, if they could be worked out.
-    fn disposition(&mut self, about: About, disposition: &Disposition, terminals: Option<&HashMap<Vertex, Vec<u32>>>) {
-        let (nodes, ids, fate) = (&self.manifest.nodes, &disposition.terminal_node_ids, disposition.disposition);
-        self.filled("disposition-reason-empty", about, "reason", &disposition.reason);
+    fn disposition(
+        &mut self,
+        about: About,
+        disposition: &Disposition,
+        terminals: Option<&HashMap<Vertex, Vec<Vertex>>>,
+    ) {
+        let (nodes, ids, fate) = (self.lineage.nodes(), &disposition.terminal_node_ids, disposition.disposition);
+        self.filled(&DISPOSITION_REASON_EMPTY, about, "reason", &disposition.reason);
         match (fate, ids.is_empty()) {
             (Fate::Variable | Fate::Fixed, true) => {
                 _ = self.refuse(
-                    "disposition-no-terminals",
+                    &DISPOSITION_NO_TERMINALS,
                     about,
                     "terminal_node_ids",
                     format_args!("is `{fate}`, but lists no terminal"),
@@ -232,7 +240,7 @@ impl<'a> Judge<'a> {
             }
             (Fate::Excluded, false) => {
                 _ = self.refuse(
-                    "excluded-has-terminals",
+                    &EXCLUDED_HAS_TERMINALS,
                     about,
                     "terminal_node_ids",
                     "is `excluded`, but lists a terminal",
@@ -242,15 +250,15 @@ impl<'a> Judge<'a> {
         }
         let field = |index: usize| format!("terminal_node_ids[{index}]");
         for index in repeats(ids.iter().map(|id| &**id)) {
-            self.refuse("terminal-repeated", about, field(index), format_args!("lists `{}` twice", ids[index]));
+            self.refuse(&TERMINAL_REPEATED, about, field(index), format_args!("lists `{}` twice", ids[index]));
         }
         let mut claimed = Vec::new();
         for (index, id) in ids.iter().enumerate() {
-            match self.resolve("terminal-unknown", about, format_args!("terminal_node_ids[{index}]"), id) {
-                Some(node) if nodes[node].stage == Stage::Executed => claimed.push((node as u32, index)),
+            match self.resolve(&TERMINAL_UNKNOWN, about, format_args!("terminal_node_ids[{index}]"), id) {
+                Some(node) if nodes[node].stage == Stage::Executed => claimed.push((node, index)),
                 Some(node) => {
                     _ = self.refuse(
-                        "terminal-not-executed",
+                        &TERMINAL_NOT_EXECUTED,
                         about,
                         field(index),
                         format_args!("lists `{id}`, which is {} and not executed", nodes[node].stage),
@@ -259,12 +267,12 @@ impl<'a> Judge<'a> {
                 None => {}
             }
         }
-        let Some(source) = self.resolve("disposition-not-source", about, "source_node_id", about.id) else {
+        let Some(source) = self.resolve(&DISPOSITION_NOT_SOURCE, about, "source_node_id", about.id) else {
             return;
         };
         if nodes[source].stage != Stage::Source {
             self.refuse(
-                "disposition-not-source",
+                &DISPOSITION_NOT_SOURCE,
                 about,
                 "source_node_id",
                 format_args!("names a node that is {}, not a source", nodes[source].stage),
@@ -285,13 +293,13 @@ impl<'a> Judge<'a> {
         if let Some(&&first) = missing.first() {
             let what = format!(
                 "does not list executed descendants of the source: {}",
-                listed(missing.iter().map(|&&node| &nodes[node as usize].node_id))
+                listed(missing.iter().map(|&&node| &nodes[node].node_id))
             );
-            self.refuse("terminal-missing", about, "terminal_node_ids", what).other_node = Some(first as usize);
+            self.refuse(&TERMINAL_MISSING, about, "terminal_node_ids", what).other_node = Some(first);
         }
         for (node, index) in claimed.into_iter().filter(|(node, _)| actual.binary_search(node).is_err()) {
             let what = format!("lists `{}`, which does not descend from the source", ids[index]);
-            self.refuse("terminal-unreachable", about, field(index), what).other_node = Some(node as usize);
+            self.refuse(&TERMINAL_UNREACHABLE, about, field(index), what).other_node = Some(node);
         }
     }
 }

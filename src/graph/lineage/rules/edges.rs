@@ -1,7 +1,17 @@
 //! What every edge must hold, whatever its transform.
 
-use super::{About, Judge, entries, repeats};
+use super::{
+    About, Judge,
+    catalogue::edges::{
+        BAKE_OPERATION_EMPTY, BAKE_PARAMETERS, EDGE_DUPLICATE, EDGE_ID_EMPTY, EDGE_IMPLEMENTATION_EMPTY,
+        EDGE_NO_INPUTS, EDGE_NO_OUTPUTS, EDGE_NODE_REPEATED, EDGE_RECEIPT, EDGE_REVISION, EDGE_ROLE_EMPTY,
+        EDGE_ROLE_REPEATED, EDGE_SELF_LOOP, EDGE_UNKNOWN_INPUT, EDGE_UNKNOWN_OUTPUT, PAD_EMPTY, QUANTIZE_CALIBRATION,
+        QUANTIZE_NEEDS_ROUNDTRIP, TRANSPOSE_REPEAT,
+    },
+    entries, repeats,
+};
 use crate::{
+    finding::Rule,
     format::manifest::{Edge, Port, Transform},
     graph::lineage::{Item, Vertex},
     tensor::dims,
@@ -9,19 +19,19 @@ use crate::{
 
 impl Judge<'_> {
     pub(super) fn edges(&mut self) {
-        self.identities("edge", "transforms", "edge_id", &self.manifest.transforms);
+        self.identities(&EDGE_ID_EMPTY, &EDGE_DUPLICATE, "transforms", "edge_id", &self.manifest.transforms);
         for (about, edge) in entries("transforms", "edge", &self.manifest.transforms) {
-            self.hex("edge-revision", about, "implementation_revision", &edge.implementation_revision, 40);
-            self.digest("edge-receipt", about, "receipt_sha256", &edge.receipt_sha256);
+            self.hex(&EDGE_REVISION, about, "implementation_revision", &edge.implementation_revision, 40);
+            self.digest(&EDGE_RECEIPT, about, "receipt_sha256", &edge.receipt_sha256);
             for (side, ports) in [("inputs", &edge.inputs), ("outputs", &edge.outputs)] {
-                self.ports(["edge-role-empty", "edge-role-repeated", "edge-node-repeated"], about, side, ports);
+                self.ports([&EDGE_ROLE_EMPTY, &EDGE_ROLE_REPEATED, &EDGE_NODE_REPEATED], about, side, ports);
             }
             self.self_loop(about, edge);
             self.fields(about, edge);
             if edge.inputs.is_empty() || edge.outputs.is_empty() {
                 for (id, side, ports) in [
-                    ("edge-no-inputs", "inputs", &edge.inputs),
-                    ("edge-no-outputs", "outputs", &edge.outputs),
+                    (&EDGE_NO_INPUTS, "inputs", &edge.inputs),
+                    (&EDGE_NO_OUTPUTS, "outputs", &edge.outputs),
                 ] {
                     ports
                         .is_empty()
@@ -29,9 +39,9 @@ impl Judge<'_> {
                 }
                 continue;
             }
-            let inputs = self.resolve_all("edge-unknown-input", about, "inputs", &edge.inputs);
+            let inputs = self.resolve_all(&EDGE_UNKNOWN_INPUT, about, "inputs", &edge.inputs);
             if let Some((inputs, outputs)) =
-                inputs.zip(self.resolve_all("edge-unknown-output", about, "outputs", &edge.outputs))
+                inputs.zip(self.resolve_all(&EDGE_UNKNOWN_OUTPUT, about, "outputs", &edge.outputs))
             {
                 self.transform(about, edge, &inputs, &outputs);
             }
@@ -41,7 +51,7 @@ impl Judge<'_> {
     /// The three rules are for an empty role, a repeated role and a repeated node.
     pub(super) fn ports(
         &mut self,
-        [empty, role_twice, node_twice]: [&str; 3],
+        [empty, role_twice, node_twice]: [&'static Rule; 3],
         about: About,
         side: &str,
         ports: &[Port],
@@ -68,9 +78,15 @@ impl Judge<'_> {
     }
 
     /// `None` if any port names no node.
-    pub(super) fn resolve_all(&mut self, id: &str, about: About, side: &str, ports: &[Port]) -> Option<Vec<Vertex>> {
+    pub(super) fn resolve_all(
+        &mut self,
+        rule: &'static Rule,
+        about: About,
+        side: &str,
+        ports: &[Port],
+    ) -> Option<Vec<Vertex>> {
         let resolve = |(index, port): (usize, &Port)| {
-            self.resolve(id, about, format_args!("{side}[{index}].node_id"), &port.node_id)
+            self.resolve(rule, about, format_args!("{side}[{index}].node_id"), &port.node_id)
         };
         let nodes: Vec<_> = ports.iter().enumerate().filter_map(resolve).collect();
         (nodes.len() == ports.len()).then_some(nodes)
@@ -86,7 +102,7 @@ impl Judge<'_> {
             .filter(|(_, port)| inputs.binary_search(&&*port.node_id).is_ok())
         {
             self.refuse(
-                "edge-self-loop",
+                &EDGE_SELF_LOOP,
                 about,
                 format_args!("outputs[{index}].node_id"),
                 format_args!("has the node `{}` on both sides", port.node_id),
@@ -101,16 +117,16 @@ impl Judge<'_> {
         | GgufDequantize { implementation_id }
         | SplitInterleavedQGate { implementation_id, .. } = &edge.operation
         {
-            self.filled("edge-implementation-empty", about, "operation.implementation_id", implementation_id);
+            self.filled(&EDGE_IMPLEMENTATION_EMPTY, about, "operation.implementation_id", implementation_id);
         }
         match &edge.operation {
             ArchitectureBake { operation, parameters_sha256 } => {
-                self.filled("bake-operation-empty", about, "operation.operation", operation);
-                self.digest("bake-parameters", about, "operation.parameters_sha256", parameters_sha256);
+                self.filled(&BAKE_OPERATION_EMPTY, about, "operation.operation", operation);
+                self.digest(&BAKE_PARAMETERS, about, "operation.parameters_sha256", parameters_sha256);
             }
             GgufQuantize { calibration_receipt_sha256, .. } => {
                 if let Some(receipt) = calibration_receipt_sha256 {
-                    self.digest("quantize-calibration", about, "operation.calibration_receipt_sha256", receipt);
+                    self.digest(&QUANTIZE_CALIBRATION, about, "operation.calibration_receipt_sha256", receipt);
                 }
                 let lineage = self.lineage;
                 let is_roundtrip =
@@ -123,24 +139,18 @@ impl Judge<'_> {
                         "quantises `{}`, which is not the output of an `f16_roundtrip`",
                         lineage.item(input).id()
                     );
-                    self.refuse("quantize-needs-roundtrip", about, "inputs", what).other_node = Some(input);
+                    self.refuse(&QUANTIZE_NEEDS_ROUNDTRIP, about, "inputs", what).other_node = Some(input);
                 }
             }
             Transpose { permutation } => {
                 let mut axes = permutation.to_vec();
                 axes.sort_unstable();
                 if axes.windows(2).any(|pair| pair[0] == pair[1]) {
-                    self.expect(
-                        "transpose-repeat",
-                        about,
-                        "operation.permutation",
-                        "each axis once",
-                        dims(permutation),
-                    );
+                    self.expect(&TRANSPOSE_REPEAT, about, "operation.permutation", "each axis once", dims(permutation));
                 }
             }
             ZeroPad { before: 0, after: 0, .. } => {
-                _ = self.refuse("pad-empty", about, "operation", "pads nothing: `before` and `after` are both 0")
+                _ = self.refuse(&PAD_EMPTY, about, "operation", "pads nothing: `before` and `after` are both 0")
             }
             _ => {}
         }

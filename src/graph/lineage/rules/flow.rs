@@ -1,6 +1,11 @@
 //! The rules about the graph as a whole.
 
-use super::Judge;
+use typed_index_collections::{TiVec, ti_vec};
+
+use super::{
+    Judge,
+    catalogue::flow::{ANCESTRY, CYCLE, DISPOSITION_MISSING, EXECUTED_UNUSED, MULTIPLE_PRODUCERS, NO_PRODUCER},
+};
 use crate::{
     finding::listed,
     format::manifest::Stage,
@@ -15,13 +20,13 @@ impl Judge<'_> {
     }
 
     pub(super) fn flow(&mut self, cycles: &[Vec<Vertex>]) {
-        let (lineage, nodes) = (self.lineage, &self.manifest.nodes);
+        let (lineage, nodes) = (self.lineage, self.lineage.nodes());
         let names = |vertices: &[Vertex]| listed(vertices.iter().map(|&vertex| lineage.item(vertex).id()));
-        for (index, node) in nodes.iter().enumerate() {
+        for (index, node) in nodes.iter_enumerated() {
             match lineage.parents(index).take(2).count() {
                 0 if node.stage != Stage::Source && self.is_first(index) => {
                     self.refuse(
-                        "no-producer",
+                        &NO_PRODUCER,
                         self.about_node(index),
                         "node_id",
                         format_args!("is {}, but no edge outputs it", node.stage),
@@ -32,7 +37,7 @@ impl Judge<'_> {
                     producers.dedup();
                     if producers.len() > 1 {
                         self.refuse(
-                            "multiple-producers",
+                            &MULTIPLE_PRODUCERS,
                             self.about_node(index),
                             "node_id",
                             format_args!("is the output of the edges {}", names(&producers)),
@@ -43,22 +48,22 @@ impl Judge<'_> {
             }
         }
         for cycle in cycles {
-            let mut members: Vec<_> = cycle.iter().copied().filter(|&vertex| vertex < nodes.len()).collect();
+            let mut members: Vec<_> = cycle.iter().copied().filter(|&vertex| lineage.node(vertex).is_some()).collect();
             members.sort_unstable();
             let what = format!("is its own ancestor, on a cycle of {}", names(&members));
             members
                 .iter()
-                .for_each(|&node| _ = self.refuse("cycle", self.about_node(node), "node_id", &what));
+                .for_each(|&node| _ = self.refuse(&CYCLE, self.about_node(node), "node_id", &what));
         }
         let ancestors = self.ancestor_stages();
-        for (index, node) in nodes.iter().enumerate() {
+        for (index, node) in nodes.iter_enumerated() {
             let needed = [Stage::Source, Stage::Stored, Stage::Loaded]
                 .into_iter()
                 .filter(|&stage| stage < node.stage);
             let mut lacking = needed.filter(|&stage| ancestors[index] & 1 << stage as u8 == 0).peekable();
             if lacking.peek().is_some() && self.is_first(index) {
                 self.refuse(
-                    "ancestry",
+                    &ANCESTRY,
                     self.about_node(index),
                     "stage",
                     format_args!("is {}, but none of its ancestors is {}", node.stage, listed(lacking)),
@@ -71,7 +76,7 @@ impl Judge<'_> {
             };
             if node.stage == Stage::Executed && !is_bound() && self.is_first(index) {
                 self.refuse(
-                    "executed-unused",
+                    &EXECUTED_UNUSED,
                     self.about_node(index),
                     "node_id",
                     "is executed, but is an input of no binding",
@@ -79,7 +84,7 @@ impl Judge<'_> {
             }
             if node.stage == Stage::Source && lineage.disposition_of(index).is_none() && self.is_first(index) {
                 self.refuse(
-                    "disposition-missing",
+                    &DISPOSITION_MISSING,
                     self.about_node(index),
                     "node_id",
                     "is a source, but has no disposition",
@@ -89,8 +94,9 @@ impl Judge<'_> {
     }
 
     /// For each vertex, a bit for each stage among its ancestors. A vertex is visited again only when it gains a bit.
-    fn ancestor_stages(&self) -> Vec<u8> {
-        let (lineage, mut stages) = (self.lineage, vec![0u8; self.lineage.vertex_count()]);
+    fn ancestor_stages(&self) -> TiVec<Vertex, u8> {
+        let lineage = self.lineage;
+        let mut stages: TiVec<Vertex, u8> = ti_vec![0; lineage.vertex_count()];
         let mut pending: Vec<_> = lineage.order().rev().collect();
         while let Some(vertex) = pending.pop() {
             let passed = stages[vertex] | lineage.node(vertex).map_or(0, |node| 1 << node.stage as u8);

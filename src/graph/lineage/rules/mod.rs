@@ -1,6 +1,7 @@
 //! Every rule of the manifest, in the order in which hf2q checks them.
 
 mod bindings;
+pub mod catalogue;
 mod edges;
 mod flow;
 mod header;
@@ -12,7 +13,7 @@ use std::{collections::HashMap, fmt::Display};
 
 use super::{Lineage, Vertex};
 use crate::{
-    finding::{Finding, rule},
+    finding::{Finding, Rule},
     format::manifest::{Keyed, Manifest},
 };
 
@@ -108,13 +109,12 @@ fn repeats<'t>(texts: impl ExactSizeIterator<Item = &'t str>) -> Vec<usize> {
 }
 
 impl<'a> Judge<'a> {
-    /// `id` is the rule's without its prefix, and `field` the path inside the entry.
-    fn refuse(&mut self, id: &str, about: About, field: impl Display, what: impl Display) -> &mut Fault {
-        let id = rule(&format!("manifest/{id}")).expect("every rule is in the catalogue").id;
+    /// `field` is the path inside the entry.
+    fn refuse(&mut self, rule: &'static Rule, about: About, field: impl Display, what: impl Display) -> &mut Fault {
         let About { list, noun, index, id: subject } = about;
         let mut finding = match list {
-            "" => Finding::error(id, what.to_string()),
-            _ => Finding::error(id, format!("the {noun} `{subject:.300}` {what}")).about(subject),
+            "" => Finding::error(rule, what.to_string()),
+            _ => Finding::error(rule, format!("the {noun} `{subject:.300}` {what}")).about(subject),
         };
         finding.path = Some(if list.is_empty() {
             field.to_string()
@@ -127,7 +127,7 @@ impl<'a> Judge<'a> {
     /// A field whose value should have been another.
     fn expect(
         &mut self,
-        id: &str,
+        rule: &'static Rule,
         about: About,
         field: impl Display,
         expected: impl Display,
@@ -144,7 +144,7 @@ impl<'a> Judge<'a> {
             "has"
         };
         let fault = self.refuse(
-            id,
+            rule,
             about,
             &name,
             format_args!("{has} `{}` {found}, but needs {expected}", name.rsplit('.').next().unwrap_or_default()),
@@ -153,19 +153,19 @@ impl<'a> Judge<'a> {
         fault
     }
 
-    fn filled(&mut self, id: &str, about: About, field: impl Display, text: &str) {
+    fn filled(&mut self, rule: &'static Rule, about: About, field: impl Display, text: &str) {
         if text.is_empty() {
-            self.expect(id, about, field, "some text", "\"\"");
+            self.expect(rule, about, field, "some text", "\"\"");
         }
     }
 
-    fn hex(&mut self, id: &str, about: About, field: impl Display, text: &str, digits: usize) -> bool {
+    fn hex(&mut self, rule: &'static Rule, about: About, field: impl Display, text: &str, digits: usize) -> bool {
         let is_sound = is_hex(text, digits);
         if !is_sound {
             let help = is_hex(&text.to_lowercase(), digits)
                 .then(|| "upper case is refused; write the same digits in lower case".to_owned());
             self.expect(
-                id,
+                rule,
                 about,
                 field,
                 format_args!("{digits} characters of 0-9a-f"),
@@ -177,23 +177,29 @@ impl<'a> Judge<'a> {
         is_sound
     }
 
-    fn digest(&mut self, id: &str, about: About, field: impl Display, text: &str) -> bool {
-        self.hex(id, about, field, text, 64)
+    fn digest(&mut self, rule: &'static Rule, about: About, field: impl Display, text: &str) -> bool {
+        self.hex(rule, about, field, text, 64)
     }
 
-    /// Ids must be there and differ. `prefix` starts the ids of the two rules.
-    fn identities<T: Keyed>(&mut self, prefix: &str, list: &'static str, field: &str, items: &[T]) {
-        let (empty, duplicate) = (format!("{prefix}-id-empty"), format!("{prefix}-duplicate"));
+    /// Ids must be there and differ.
+    fn identities<T: Keyed>(
+        &mut self,
+        empty: &'static Rule,
+        duplicate: &'static Rule,
+        list: &'static str,
+        field: &str,
+        items: &[T],
+    ) {
         let noun = match list {
             "artifacts" => "artifact",
             "nodes" => "node",
             "transforms" => "edge",
             _ => "binding",
         };
-        entries(list, noun, items).for_each(|(about, item)| self.filled(&empty, about, field, item.key()));
+        entries(list, noun, items).for_each(|(about, item)| self.filled(empty, about, field, item.key()));
         for index in repeats(items.iter().map(Keyed::key)) {
             self.refuse(
-                &duplicate,
+                duplicate,
                 About { list, noun, index, id: items[index].key() },
                 field,
                 "has the id of an earlier one",
@@ -201,20 +207,20 @@ impl<'a> Judge<'a> {
         }
     }
 
-    fn about_node(&self, index: Vertex) -> About<'a> {
+    fn about_node(&self, node: Vertex) -> About<'a> {
         About {
             list: "nodes",
             noun: "node",
-            index,
-            id: self.manifest.nodes[index].key(),
+            index: node.index(),
+            id: self.lineage.nodes()[node].key(),
         }
     }
 
     /// The node with this id; if there is none, the rule fires.
-    fn resolve(&mut self, id: &str, about: About, field: impl Display, node_id: &str) -> Option<Vertex> {
+    fn resolve(&mut self, rule: &'static Rule, about: About, field: impl Display, node_id: &str) -> Option<Vertex> {
         let node = self.ids.get(node_id).copied();
         if node.is_none() {
-            self.refuse(id, about, field, format_args!("names `{node_id:.300}`, and there is no such node"))
+            self.refuse(rule, about, field, format_args!("names `{node_id:.300}`, and there is no such node"))
                 .absent_node = Some(node_id.into());
         }
         node

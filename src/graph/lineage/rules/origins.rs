@@ -1,5 +1,7 @@
 //! Which sources a node descends from, asked for many nodes without walking the same chains again.
 
+use typed_index_collections::{TiVec, ti_vec};
+
 use crate::{
     format::manifest::Stage,
     graph::lineage::{Lineage, Vertex},
@@ -12,16 +14,16 @@ const STEPS: usize = 20_000_000;
 pub struct Origins<'a> {
     lineage: &'a Lineage,
     /// For each vertex, the nearest ancestor that is a source or has other than one parent.
-    fork: Vec<u32>,
+    fork: TiVec<Vertex, Vertex>,
     /// The question during which each vertex was last seen.
-    seen: Vec<u32>,
+    seen: TiVec<Vertex, u32>,
     question: u32,
     steps_left: usize,
 }
 
 impl<'a> Origins<'a> {
     pub fn new(lineage: &'a Lineage) -> Self {
-        let mut fork: Vec<_> = (0..lineage.vertex_count() as u32).collect();
+        let mut fork: TiVec<Vertex, _> = (0..lineage.vertex_count()).map(Vertex::new).collect();
         for vertex in lineage.order().filter(|&vertex| !lineage.is_at(vertex, Stage::Source)) {
             let mut parents = lineage.parents(vertex);
             if let (Some(only), None) = (parents.next(), parents.next()) {
@@ -31,7 +33,7 @@ impl<'a> Origins<'a> {
         let steps_left = STEPS + lineage.document.source().bytes.len() / 4;
         Self {
             lineage,
-            seen: vec![0; fork.len()],
+            seen: ti_vec![0; fork.len()],
             fork,
             question: 0,
             steps_left,
@@ -44,7 +46,7 @@ impl<'a> Origins<'a> {
         let (mut pending, mut sources) = (vec![vertex], Vec::new());
         while let Some(vertex) = pending.pop() {
             self.steps_left = self.steps_left.checked_sub(1)?;
-            let fork = self.fork[vertex] as usize;
+            let fork = self.fork[vertex];
             if std::mem::replace(&mut self.seen[fork], self.question) != self.question {
                 sources.extend(Some(fork).filter(|&fork| self.lineage.is_at(fork, Stage::Source)));
                 pending.extend(self.lineage.parents(fork));

@@ -2,9 +2,17 @@
 
 use std::fmt::Display;
 
-use super::{About, Judge};
+use super::{
+    About, Judge,
+    catalogue::transforms::{
+        CONCAT_AXIS, CONCAT_SHAPE, CONCAT_SUM, EDGE_ARITY, EDGE_BYTES_CHANGED, EDGE_CODEC_CHANGED, EDGE_INPUT_CODEC,
+        EDGE_OUTPUT_CODEC, EDGE_ROLES, EDGE_SHAPE_CHANGED, EDGE_STAGES, EDGE_VALUES_CHANGED, PAD_AXIS, PAD_SHAPE,
+        SPLIT_INPUT_SHAPE, SPLIT_OUTPUT_SHAPE, SPLIT_ZERO, SQUEEZE_AXIS, SQUEEZE_NOT_ONE, SQUEEZE_SHAPE,
+        TRANSPOSE_AXES, TRANSPOSE_SHAPE,
+    },
+};
 use crate::{
-    finding::listed,
+    finding::{Rule, listed},
     format::manifest::{Codec, Edge, Float, Node, Port, Stage, Stage::*, Transform, Transform::*},
     graph::lineage::Vertex,
     tensor::dims,
@@ -47,7 +55,7 @@ impl Judge<'_> {
     pub(super) fn transform(&mut self, about: About, edge: &Edge, inputs: &[Vertex], outputs: &[Vertex]) {
         let (transform, (stages, from, to, kept)) = (&edge.operation, demands(&edge.operation));
         let [inputs, outputs] =
-            [inputs, outputs].map(|side| side.iter().map(|&node| &self.manifest.nodes[node]).collect::<Vec<_>>());
+            [inputs, outputs].map(|side| side.iter().map(|&node| &self.lineage.nodes()[node]).collect::<Vec<_>>());
         let all_at = |side: &[&Node], stage| side.iter().all(|node| node.stage == stage);
         if !stages.iter().any(|&(from, to)| all_at(&inputs, from) && all_at(&outputs, to)) {
             let side = |nodes: &[&Node]| {
@@ -60,7 +68,7 @@ impl Judge<'_> {
             };
             let wanted: Vec<_> = stages.iter().map(|(from, to)| format!("{from} → {to}")).collect();
             self.misfit(
-                "edge-stages",
+                &EDGE_STAGES,
                 about,
                 edge,
                 "operation.kind",
@@ -80,7 +88,7 @@ impl Judge<'_> {
         if arity != (inputs.len(), outputs.len()) {
             let ports = |(inputs, outputs)| format!("{inputs} in and {outputs} out");
             return self.misfit(
-                "edge-arity",
+                &EDGE_ARITY,
                 about,
                 edge,
                 "operation.kind",
@@ -104,8 +112,8 @@ impl Judge<'_> {
             );
         }
         for (id, side, nodes, Codecs(wanted, fits)) in [
-            ("edge-input-codec", "inputs", &inputs, from),
-            ("edge-output-codec", "outputs", &outputs, to),
+            (&EDGE_INPUT_CODEC, "inputs", &inputs, from),
+            (&EDGE_OUTPUT_CODEC, "outputs", &outputs, to),
         ] {
             for (index, node) in nodes.iter().enumerate().filter(|(_, node)| !fits(&node.codec)) {
                 let found = format!("{} in `{}`", codec_text(node), node.node_id);
@@ -124,13 +132,13 @@ impl Judge<'_> {
             self.misfit(id, about, edge, "operation", wanted, found);
         }
         if let Some((wanted, found)) = split_outputs(transform, &outputs) {
-            self.misfit("split-output-shape", about, edge, "outputs", wanted, found);
+            self.misfit(&SPLIT_OUTPUT_SHAPE, about, edge, "outputs", wanted, found);
         }
     }
 
     fn misfit(
         &mut self,
-        id: &str,
+        id: &'static Rule,
         about: About,
         edge: &Edge,
         field: impl Display,
@@ -145,7 +153,7 @@ impl Judge<'_> {
     fn roles(&mut self, about: About, edge: &Edge, side: &str, ports: &[Port], wanted: &[&str]) {
         if !wanted.iter().all(|&role| ports.iter().any(|port| &*port.role == role)) {
             self.misfit(
-                "edge-roles",
+                &EDGE_ROLES,
                 about,
                 edge,
                 side,
@@ -158,14 +166,14 @@ impl Judge<'_> {
     fn kept(&mut self, about: About, edge: &Edge, kept: &str, input: &Node, output: &Node) {
         type Show = fn(&Node) -> String;
         let same_bytes = (&input.byte_sha256, input.byte_len) == (&output.byte_sha256, output.byte_len);
-        let aspects: [(&str, &str, bool, Show); 4] = [
-            ("edge-shape-changed", "shape", input.shape == output.shape, |node| dims(&node.shape)),
-            ("edge-codec-changed", "codec", input.codec == output.codec, codec_text),
-            ("edge-bytes-changed", "bytes", same_bytes, |node| {
+        let aspects: [(&'static Rule, &str, bool, Show); 4] = [
+            (&EDGE_SHAPE_CHANGED, "shape", input.shape == output.shape, |node| dims(&node.shape)),
+            (&EDGE_CODEC_CHANGED, "codec", input.codec == output.codec, codec_text),
+            (&EDGE_BYTES_CHANGED, "bytes", same_bytes, |node| {
                 format!("{} bytes with the digest {}", node.byte_len, node.byte_sha256)
             }),
             (
-                "edge-values-changed",
+                &EDGE_VALUES_CHANGED,
                 "values",
                 input.logical_f32_sha256 == output.logical_f32_sha256,
                 |node| format!("the logical hash {}", node.logical_f32_sha256),
@@ -203,13 +211,13 @@ fn codec_text(node: &Node) -> String {
     )
 }
 
-type Misfit = (&'static str, String, String);
+type Misfit = (&'static Rule, String, String);
 
 fn wide(shape: &[u64]) -> Vec<u128> {
     shape.iter().map(|&extent| extent.into()).collect()
 }
 
-fn shaped(id: &'static str, node: &Node, wanted: &[u128]) -> Result<(), Misfit> {
+fn shaped(id: &'static Rule, node: &Node, wanted: &[u128]) -> Result<(), Misfit> {
     if wide(&node.shape) == wanted {
         Ok(())
     } else {
@@ -217,7 +225,7 @@ fn shaped(id: &'static str, node: &Node, wanted: &[u128]) -> Result<(), Misfit> 
     }
 }
 
-fn axis_of(id: &'static str, axis: u32, node: &Node) -> Result<usize, Misfit> {
+fn axis_of(id: &'static Rule, axis: u32, node: &Node) -> Result<usize, Misfit> {
     let rank = node.shape.len();
     Some(axis as usize).filter(|&axis| axis < rank).ok_or_else(|| {
         (
@@ -233,41 +241,41 @@ fn reshaping(transform: &Transform, inputs: &[&Node], outputs: &[&Node]) -> Resu
     let (input, output, mut shape) = (inputs[0], outputs[0], wide(&inputs[0].shape));
     match *transform {
         Concatenate { axis } => {
-            let (axis, mut wanted) = (axis_of("concat-axis", axis, output)?, wide(&output.shape));
+            let (axis, mut wanted) = (axis_of(&CONCAT_AXIS, axis, output)?, wide(&output.shape));
             for input in inputs {
                 wanted[axis] = input.shape.get(axis).map_or(wanted[axis], |&extent| extent.into());
-                shaped("concat-shape", input, &wanted)?;
+                shaped(&CONCAT_SHAPE, input, &wanted)?;
             }
             wanted[axis] = inputs.iter().map(|input| u128::from(input.shape[axis])).sum();
-            shaped("concat-sum", output, &wanted)
+            shaped(&CONCAT_SUM, output, &wanted)
         }
         SplitInterleavedQGate { heads, head_dim, hidden_size, .. } => match [heads, head_dim, hidden_size]
             .map(u128::from)
         {
             sizes if sizes.contains(&0) => {
-                Err(("split-zero", "`heads`, `head_dim` and `hidden_size` above 0".into(), dims(&sizes)))
+                Err((&SPLIT_ZERO, "`heads`, `head_dim` and `hidden_size` above 0".into(), dims(&sizes)))
             }
-            [heads, head_dim, hidden_size] => shaped("split-input-shape", input, &[2 * heads * head_dim, hidden_size]),
+            [heads, head_dim, hidden_size] => shaped(&SPLIT_INPUT_SHAPE, input, &[2 * heads * head_dim, hidden_size]),
         },
         Transpose { ref permutation } => {
             let permuted: Option<Vec<_>> = permutation.iter().map(|&axis| shape.get(axis as usize).copied()).collect();
             let wanted = || format!("a permutation of the {} axes of `{}`", shape.len(), input.node_id);
             let permuted = permuted
                 .filter(|permuted| permuted.len() == shape.len())
-                .ok_or_else(|| ("transpose-axes", wanted(), dims(permutation)))?;
-            shaped("transpose-shape", output, &permuted)
+                .ok_or_else(|| (&TRANSPOSE_AXES, wanted(), dims(permutation)))?;
+            shaped(&TRANSPOSE_SHAPE, output, &permuted)
         }
-        Squeeze { axis } => match shape.remove(axis_of("squeeze-axis", axis, input)?) {
-            1 => shaped("squeeze-shape", output, &shape),
+        Squeeze { axis } => match shape.remove(axis_of(&SQUEEZE_AXIS, axis, input)?) {
+            1 => shaped(&SQUEEZE_SHAPE, output, &shape),
             extent => Err((
-                "squeeze-not-one",
+                &SQUEEZE_NOT_ONE,
                 format!("axis {axis} of `{}` to be 1", input.node_id),
                 extent.to_string(),
             )),
         },
         ZeroPad { axis, before, after } => {
-            shape[axis_of("pad-axis", axis, input)?] += u128::from(before) + u128::from(after);
-            shaped("pad-shape", output, &shape)
+            shape[axis_of(&PAD_AXIS, axis, input)?] += u128::from(before) + u128::from(after);
+            shaped(&PAD_SHAPE, output, &shape)
         }
         _ => Ok(()),
     }
@@ -286,6 +294,6 @@ fn split_outputs(transform: &Transform, outputs: &[&Node]) -> Option<(String, St
     let wanted = [u128::from(heads) * u128::from(head_dim), hidden_size.into()];
     outputs
         .iter()
-        .find_map(|output| shaped("", output, &wanted).err())
+        .find_map(|output| shaped(&SPLIT_OUTPUT_SHAPE, output, &wanted).err())
         .map(|(_, wanted, found)| (wanted, found))
 }

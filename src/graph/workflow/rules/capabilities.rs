@@ -1,6 +1,6 @@
 //! The capabilities that a workflow uses, against those that its manifest lists.
 
-use super::Judge;
+use super::{Judge, catalogue::MISSING_CAPABILITY};
 use crate::{
     format::workflow::{Cell, Implementation, Recurrence},
     graph::workflow::{Emit, OpKind},
@@ -14,7 +14,7 @@ impl Judge<'_> {
         for (capability, reason, used) in self.used_capabilities() {
             if used && !declared.iter().any(|name| &**name == capability) {
                 self.refuse(
-                    "workflow/missing-capability",
+                    &MISSING_CAPABILITY,
                     origin,
                     format!("`capabilities` lacks `{capability}`, which {reason} needs"),
                 );

@@ -1,6 +1,9 @@
 //! Components, their contracts and their effects.
 
-use super::Judge;
+use super::{
+    Judge,
+    catalogue::{ADAPTER_ABI, COMPONENT_CONTRACT, COMPONENT_NAME, EFFECT, ROW_SCOPE},
+};
 use crate::{
     finding::listed,
     format::workflow::{Component, ComponentContract, Implementation, Layout, Name},
@@ -28,7 +31,7 @@ impl Judge<'_> {
         for (name, component) in &workflow.components {
             if name.trim().is_empty() || name.contains('.') {
                 self.refuse(
-                    "workflow/component-name",
+                    &COMPONENT_NAME,
                     &name.origin,
                     format!("the component name `{name}` is blank or has a dot"),
                 );
@@ -45,27 +48,19 @@ impl Judge<'_> {
             {
                 let message =
                     format!("`{name}` is `application_overridable`, so it must be ONNX and have a `contract`");
-                self.refuse("workflow/component-contract", &name.origin, message);
+                self.refuse(&COMPONENT_CONTRACT, &name.origin, message);
             }
             for effect in component
                 .effects
                 .iter()
                 .filter(|effect| !workflow.effects.contains_key(*effect))
             {
-                self.refuse(
-                    "workflow/effect",
-                    &effect.origin,
-                    format!("the effect `{effect}` of `{name}` is not in `effects`"),
-                );
+                self.refuse(&EFFECT, &effect.origin, format!("the effect `{effect}` of `{name}` is not in `effects`"));
             }
             self.row_scope(name, component);
         }
         for (name, _) in workflow.effects.iter().filter(|(_, depth)| **depth == Some(0)) {
-            self.refuse(
-                "workflow/effect",
-                &name.origin,
-                format!("the effect `{name}` is rewindable with `max_depth` 0"),
-            );
+            self.refuse(&EFFECT, &name.origin, format!("the effect `{name}` is rewindable with `max_depth` 0"));
         }
     }
 
@@ -82,7 +77,7 @@ impl Judge<'_> {
                     let message = format!(
                         "{owner} needs the ABI `{abi}` at version {version}, but `manifest.adapter_abis` {has}"
                     );
-                    self.refuse("workflow/adapter-abi", &abi.origin, message);
+                    self.refuse(&ADAPTER_ABI, &abi.origin, message);
                 }
             }
             Implementation::Binding => {}
@@ -91,7 +86,7 @@ impl Judge<'_> {
 
     fn component_contract(&mut self, name: &Name, component: &Component, contract: &ComponentContract) {
         let mut refuse = |origin, fault: String| {
-            self.refuse("workflow/component-contract", origin, format!("the contract of `{name}` {fault}"))
+            self.refuse(&COMPONENT_CONTRACT, origin, format!("the contract of `{name}` {fault}"))
         };
         if contract.id.trim().is_empty() || contract.version.trim().is_empty() {
             return refuse(&contract.origin, "has a blank `id` or `version`".into());
@@ -152,7 +147,7 @@ impl Judge<'_> {
                 let message = format!(
                     "`{name}` has effects or cached state and the per-request port `{port}`, but no `row_scope`"
                 );
-                self.refuse("workflow/row-scope", &name.origin, message);
+                self.refuse(&ROW_SCOPE, &name.origin, message);
             }
             return;
         };
@@ -162,7 +157,7 @@ impl Judge<'_> {
                     "`row_scope` of `{name}` has axis {axis}, but its port `{port}` is {contract}, {}",
                     contract.layout
                 );
-                self.refuse("workflow/row-scope", origin, message);
+                self.refuse(&ROW_SCOPE, origin, message);
             }
         }
     }

@@ -1,6 +1,12 @@
 //! Versions, contracts, inputs and outputs.
 
-use super::Judge;
+use super::{
+    Judge,
+    catalogue::{
+        ARTIFACT_PATH, BAD_DEFAULT, BATCH_LAYOUT, MEDIA, MODEL_IO, OPTIONAL_WITHOUT_DEFAULT, PRESENCE, RANK_SHAPE,
+        REQUEST_ROLE, UNKNOWN_DTYPE, VALUE_RANGE, VERSION_FEATURE,
+    },
+};
 use crate::{
     finding::Origin,
     format::workflow::{Contract, DefaultValue, Input, InputSource, Layout, Name, Output, Version, leaves_package},
@@ -11,11 +17,7 @@ impl Judge<'_> {
     pub(super) fn declarations(&mut self) {
         let workflow = self.workflow;
         if let Some(origin) = self.document.find(&["model", "io"]) {
-            self.refuse(
-                "workflow/model-io",
-                &origin,
-                "`model.io` stands beside a workflow, which replaces it".into(),
-            );
+            self.refuse(&MODEL_IO, &origin, "`model.io` stands beside a workflow, which replaces it".into());
         }
         let mode = workflow.publication_mode.as_ref();
         self.exactly_from(Version(7), mode.is_some(), "`publication_mode`", mode.unwrap_or(&workflow.origin));
@@ -44,32 +46,28 @@ impl Judge<'_> {
                 "is required from"
             };
             let message = format!("{feature} {demand} schema version 1.{}, and this is 1.{}", first.0, version.0);
-            self.refuse("workflow/version-feature", origin, message);
+            self.refuse(&VERSION_FEATURE, origin, message);
         }
     }
 
     pub(super) fn contract(&mut self, contract: &Contract, owner: &str) {
         if contract.dtype.is_none() {
             let name = &contract.dtype_name;
-            self.refuse("workflow/unknown-dtype", &name.origin, format!("{owner} has the unknown dtype `{name}`"));
+            self.refuse(&UNKNOWN_DTYPE, &name.origin, format!("{owner} has the unknown dtype `{name}`"));
         }
         if let Some(shape) = contract.shape.as_ref().filter(|shape| shape.len() != contract.rank) {
             let message = format!("{owner} has `rank` {}, but its `shape` has {} axes", contract.rank, shape.len());
-            self.refuse("workflow/rank-shape", &contract.origin, message);
+            self.refuse(&RANK_SHAPE, &contract.origin, message);
         }
         if matches!(contract.layout, Layout::Expanded { factor: 0, .. }) {
-            self.refuse(
-                "workflow/batch-layout",
-                &contract.origin,
-                format!("{owner} has a `batch_layout` with `factor` 0"),
-            );
+            self.refuse(&BATCH_LAYOUT, &contract.origin, format!("{owner} has a `batch_layout` with `factor` 0"));
         }
     }
 
     pub(super) fn artifact_path(&mut self, path: &Name, owner: &str) {
         if leaves_package(path) {
             let message = format!("the path `{path}` of {owner} must be relative and stay inside the package");
-            self.refuse("workflow/artifact-path", &path.origin, message);
+            self.refuse(&ARTIFACT_PATH, &path.origin, message);
         }
     }
 
@@ -77,11 +75,11 @@ impl Judge<'_> {
         let is_request = matches!(input.source, InputSource::Request);
         if is_request && input.role.is_none() {
             let message = format!("the input `{name}` comes from the request, so its role cannot be `opaque`");
-            self.refuse("workflow/request-role", &name.origin, message);
+            self.refuse(&REQUEST_ROLE, &name.origin, message);
         }
         if !input.required && input.default.is_none() && input.present_as.is_none() {
             let message = format!("the input `{name}` is not required, but has neither `default` nor `present_as`");
-            self.refuse("workflow/optional-without-default", &name.origin, message);
+            self.refuse(&OPTIONAL_WITHOUT_DEFAULT, &name.origin, message);
         }
         if let InputSource::Artifact(path) = &input.source {
             self.artifact_path(path, &format!("the input `{name}`"));
@@ -90,7 +88,7 @@ impl Judge<'_> {
             && let Err(why) = check_default(default, &input.contract)
         {
             self.refuse(
-                "workflow/bad-default",
+                &BAD_DEFAULT,
                 &default.origin,
                 format!("the `default` of the input `{name}` is wrong: {why}"),
             );
@@ -107,7 +105,7 @@ impl Judge<'_> {
             _ => return,
         };
         self.refuse(
-            "workflow/presence",
+            &PRESENCE,
             &flag.origin,
             format!("the input `{name}` cannot have `present_as: {flag}`: {why}"),
         );
@@ -120,11 +118,7 @@ impl Judge<'_> {
             _ => Some("cannot have a `value_range`"),
         };
         if let Some(fault) = fault {
-            self.refuse(
-                "workflow/value-range",
-                &name.origin,
-                format!("the {} output `{name}` {fault}", output.role),
-            );
+            self.refuse(&VALUE_RANGE, &name.origin, format!("the {} output `{name}` {fault}", output.role));
         }
         let Some(media) = &output.media else { return };
         let wav_fits = output.contract.dtype.is_none_or(|dtype| match output.stage {
@@ -142,7 +136,7 @@ impl Judge<'_> {
             ),
         ];
         for (_, fault) in faults.iter().filter(|(holds, _)| *holds) {
-            self.refuse("workflow/media", &media.origin, format!("`media` of the output `{name}` {fault}"));
+            self.refuse(&MEDIA, &media.origin, format!("`media` of the output `{name}` {fault}"));
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Phase 2, but for the rules about names, which fire as the plan is compiled.
 
 mod capabilities;
+pub mod catalogue;
 mod components;
 mod declarations;
 mod state;
@@ -8,7 +9,7 @@ mod steps;
 
 use super::{Plan, dataflow::Dataflow};
 use crate::{
-    finding::{Finding, Origin, accepted},
+    finding::{Finding, Origin, Rule, accepted},
     format::workflow::{Document, Workflow},
 };
 
@@ -38,7 +39,7 @@ pub fn judge(document: &Document, plan: &Plan, dataflow: &Dataflow, findings: &m
 }
 
 impl Judge<'_> {
-    fn refuse(&mut self, rule: &'static str, origin: &Origin, message: String) {
+    fn refuse(&mut self, rule: &'static Rule, origin: &Origin, message: String) {
         self.findings.push(Finding::error(rule, message).at(origin));
     }
 }

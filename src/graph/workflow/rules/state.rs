@@ -1,6 +1,9 @@
 //! State cells, their service groups, and `serving`.
 
-use super::Judge;
+use super::{
+    Judge,
+    catalogue::{SERVING, STATE_AXIS, STATE_GROUP, STATE_LIFETIME, UNREAD_STATE},
+};
 use crate::{
     finding::Finding,
     format::workflow::{Cell, Group, GroupPort, Name, Recurrence},
@@ -17,17 +20,17 @@ impl<'a> Judge<'a> {
                     "the recurrence axis {axis} of the cell `{name}` is beyond its rank, {}",
                     cell.contract.rank
                 );
-                self.refuse("workflow/state-axis", &name.origin, message);
+                self.refuse(&STATE_AXIS, &name.origin, message);
             }
             self.lifetime(name, cell);
             self.membership(name, cell);
         }
         let Some(serving) = &workflow.serving else { return };
         if serving.groups.is_empty() {
-            self.refuse("workflow/serving", &serving.origin, "`serving.state_service` has no `groups`".into());
+            self.refuse(&SERVING, &serving.origin, "`serving.state_service` has no `groups`".into());
         }
         if serving.accepted_len.is_none() {
-            self.refuse("workflow/serving", &serving.origin, "`serving` has no `accepted_len`".into());
+            self.refuse(&SERVING, &serving.origin, "`serving` has no `accepted_len`".into());
         }
         for (field, read) in &self.plan.serving {
             if self
@@ -37,7 +40,7 @@ impl<'a> Judge<'a> {
             {
                 let name = &self.plan.values[read.value].name;
                 self.refuse(
-                    "workflow/serving",
+                    &SERVING,
                     &read.origin,
                     format!("`serving.{field}` is `{name}`, which needs request axis 0"),
                 );
@@ -59,8 +62,7 @@ impl<'a> Judge<'a> {
             let name = &self.plan.values[carry.inside].name;
             if !read_by_server.contains(&name) {
                 let message = format!("the cell `{name}` is written at every iteration, and no step reads it");
-                self.findings
-                    .push(Finding::warning("workflow/unread-state", message).at(&name.origin));
+                self.findings.push(Finding::warning(&UNREAD_STATE, message).at(&name.origin));
             }
         }
     }
@@ -99,7 +101,7 @@ impl<'a> Judge<'a> {
             ),
         ];
         for (_, fault) in faults.iter().filter(|(holds, _)| *holds) {
-            self.refuse("workflow/state-lifetime", &name.origin, format!("the cell `{name}` {fault}"));
+            self.refuse(&STATE_LIFETIME, &name.origin, format!("the cell `{name}` {fault}"));
         }
     }
 
@@ -108,7 +110,7 @@ impl<'a> Judge<'a> {
         let (group, serving) = (self.group_of(cell), self.workflow.serving.as_ref());
         let mut refuse = |fault: String| {
             self.refuse(
-                "workflow/state-group",
+                &STATE_GROUP,
                 &group_name.origin,
                 format!("the cell `{name}` is in the group `{group_name}`, {fault}"),
             );
@@ -138,9 +140,8 @@ impl<'a> Judge<'a> {
 
     fn group(&mut self, name: &Name, group: &Group) {
         let workflow = self.workflow;
-        let mut refuse = |at: &Name, fault: String| {
-            self.refuse("workflow/state-group", &at.origin, format!("the group `{name}` {fault}"))
-        };
+        let mut refuse =
+            |at: &Name, fault: String| self.refuse(&STATE_GROUP, &at.origin, format!("the group `{name}` {fault}"));
         let write_indices = group.update.as_ref().and_then(|update| update.write_indices.as_ref());
         for (field, cell_name) in [
             ("logical_lengths", group.logical_lengths.as_ref()),

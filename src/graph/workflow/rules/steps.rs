@@ -1,8 +1,14 @@
 //! Ports, types and layouts, step by step.
 
-use super::Judge;
+use super::{
+    Judge,
+    catalogue::{
+        BINDING_PORT, CONTRACT_MISMATCH, CONTROL_TYPE, EMIT_AXIS, EMIT_FAMILY, EMIT_LAYOUT, ITERATION, MISSING_PORT,
+        STATE_MISMATCH, UNKNOWN_PORT, VERSION_FEATURE,
+    },
+};
 use crate::{
-    finding::{Finding, Origin, did_you_mean, listed},
+    finding::{Finding, Origin, Rule, did_you_mean, listed},
     format::workflow::{Contract, Implementation, Name, Recurrence, Version},
     graph::workflow::{Branch, Emit, Invoke, Loop, OpKind, Use},
     tensor::DType,
@@ -52,14 +58,14 @@ impl<'a> Judge<'a> {
         if let Some(contract) = self.plan.contract(read.value).filter(misfits) {
             let message = format!("`{field}` must be {wanted}, but `{}` is {contract}", self.name_of(read));
             self.findings.push(
-                Finding::error("workflow/control-type", message)
+                Finding::error(&CONTROL_TYPE, message)
                     .at(&read.origin)
                     .see(&contract.origin, "declared here"),
             );
         }
     }
 
-    fn compatible(&mut self, rule: &'static str, read: &Use, owner: &str, wanted: &Contract, skipped: Option<usize>) {
+    fn compatible(&mut self, rule: &'static Rule, read: &Use, owner: &str, wanted: &Contract, skipped: Option<usize>) {
         let Some(found) = self.plan.contract(read.value) else {
             return;
         };
@@ -90,17 +96,15 @@ impl<'a> Judge<'a> {
             {
                 let help = did_you_mean(port, declared.keys().map(|key| &**key))
                     .unwrap_or_else(|| format!("its {side} ports: {}", listed(declared.keys())));
-                let finding = Finding::error("workflow/unknown-port", format!("`{name}` has no {side} port `{port}`"));
+                let finding = Finding::error(&UNKNOWN_PORT, format!("`{name}` has no {side} port `{port}`"));
                 self.findings.push(finding.at(&port.origin).help(help));
             }
             for (port, _) in declared
                 .iter()
                 .filter(|(port, contract)| !contract.optional && bound.binary_search(port).is_err())
             {
-                let finding = Finding::error(
-                    "workflow/missing-port",
-                    format!("the {side} port `{port}` of `{name}` is not bound"),
-                );
+                let finding =
+                    Finding::error(&MISSING_PORT, format!("the {side} port `{port}` of `{name}` is not bound"));
                 self.findings
                     .push(finding.at(&invoke.name.origin).see(&port.origin, "declared here"));
             }
@@ -112,18 +116,12 @@ impl<'a> Judge<'a> {
             {
                 let message =
                     format!("the output port `{port}` of the binding `{name}` has no bound input port of that name");
-                self.refuse("workflow/binding-port", &port.origin, message);
+                self.refuse(&BINDING_PORT, &port.origin, message);
             }
         }
         for (port, read) in &invoke.inputs {
             if let Some(wanted) = component.inputs.get(port) {
-                self.compatible(
-                    "workflow/contract-mismatch",
-                    read,
-                    &format!("the port `{port}` of `{name}`"),
-                    wanted,
-                    None,
-                );
+                self.compatible(&CONTRACT_MISMATCH, read, &format!("the port `{port}` of `{name}`"), wanted, None);
             }
         }
     }
@@ -140,7 +138,7 @@ impl<'a> Judge<'a> {
                     "the iteration value `{}` must be int64 with a shape of no or one axis, not {contract}",
                     value.name
                 );
-                self.refuse("workflow/iteration", &contract.origin, message);
+                self.refuse(&ITERATION, &contract.origin, message);
             }
         }
         for carry in &each.carries {
@@ -160,9 +158,9 @@ impl<'a> Judge<'a> {
                 }
             }
             for start in carry.initial.iter().chain([&carry.initializer]) {
-                self.compatible("workflow/state-mismatch", start, &owner, &cell.contract, bounded_axis);
+                self.compatible(&STATE_MISMATCH, start, &owner, &cell.contract, bounded_axis);
             }
-            self.compatible("workflow/state-mismatch", &carry.next, &owner, &cell.contract, carry.recurrence.axis());
+            self.compatible(&STATE_MISMATCH, &carry.next, &owner, &cell.contract, carry.recurrence.axis());
         }
     }
 
@@ -184,7 +182,7 @@ impl<'a> Judge<'a> {
                         self.name_of(other),
                         self.plan.values[*joined].name
                     );
-                    self.compatible("workflow/contract-mismatch", source, &owner, wanted, None);
+                    self.compatible(&CONTRACT_MISMATCH, source, &owner, wanted, None);
                 }
             }
         }
@@ -200,7 +198,7 @@ impl<'a> Judge<'a> {
         if version < Version(5) && matches!(feature, "stream" | "retract" | "finalize") {
             let message =
                 format!("the emit into `{name}` uses `{feature}`, which is not allowed before schema version 1.5");
-            self.refuse("workflow/version-feature", origin, message);
+            self.refuse(&VERSION_FEATURE, origin, message);
         }
         let Some(output) = emit.output.map(|index| &self.plan.outputs[index].output) else {
             return;
@@ -212,7 +210,7 @@ impl<'a> Judge<'a> {
             (Some(family), ..) => {
                 let used = if family == "events" { emit.mode } else { feature };
                 self.refuse(
-                    "workflow/emit-family",
+                    &EMIT_FAMILY,
                     origin,
                     format!("the output `{name}` is of the family `{family}`, which takes no `{used}`"),
                 );
@@ -221,14 +219,14 @@ impl<'a> Judge<'a> {
         let Some(value) = &emit.value else { return };
         let (wanted, found) = (&*output.contract, self.plan.contract(value.value));
         let skipped = emit.valid_length.as_ref().and(emit.growth_axis(wanted.rank));
-        self.compatible("workflow/contract-mismatch", value, &format!("the output `{name}`"), wanted, skipped);
+        self.compatible(&CONTRACT_MISMATCH, value, &format!("the output `{name}`"), wanted, skipped);
         self.emit_layout(emit, value, wanted);
         if emit.mode != "append" && emit.valid_length.is_none() {
             return;
         }
         if emit.growth_axis(wanted.rank).is_none() {
             self.refuse(
-                "workflow/emit-axis",
+                &EMIT_AXIS,
                 origin,
                 format!("the growth `axis` is beyond the rank of the output `{name}`, {}", wanted.rank),
             );
@@ -237,7 +235,7 @@ impl<'a> Judge<'a> {
                 "from schema version 1.1, the emit of `{}` into `{name}` needs an `axis`: its rank is 4 or more",
                 self.name_of(value)
             );
-            self.refuse("workflow/emit-axis", origin, message);
+            self.refuse(&EMIT_AXIS, origin, message);
         }
     }
 
@@ -248,7 +246,7 @@ impl<'a> Judge<'a> {
             let Some(read) = read else { continue };
             if wanted.layout.request_axis().is_none() {
                 self.refuse(
-                    "workflow/emit-layout",
+                    &EMIT_LAYOUT,
                     &read.origin,
                     format!("`{field}` picks rows, but the output `{output}` has no request axis"),
                 );
@@ -258,7 +256,7 @@ impl<'a> Judge<'a> {
                 let message = format!(
                     "`{field}` has an element for each row, but `{name}`, emitted into `{output}`, has no known request axis"
                 );
-                self.refuse("workflow/emit-layout", &read.origin, message);
+                self.refuse(&EMIT_LAYOUT, &read.origin, message);
             }
         }
         // A cell is one value in its loop and another after it.
@@ -274,7 +272,7 @@ impl<'a> Judge<'a> {
                 "the `batch_layout` of `{name}` is {}, but that of the output `{output}` is {}",
                 found.layout, wanted.layout
             );
-            self.refuse("workflow/emit-layout", &value.origin, message);
+            self.refuse(&EMIT_LAYOUT, &value.origin, message);
         }
     }
 }

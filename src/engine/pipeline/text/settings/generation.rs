@@ -3,7 +3,7 @@
 use std::num::NonZero;
 
 use super::{Reader, invalid};
-use crate::finding::Finding;
+use crate::{engine::pipeline::rules::TEXT_LENGTH, finding::Finding};
 
 const DEFAULT_NEW_TOKENS: usize = 64;
 /// transformers' and onnxruntime-genai's.
@@ -107,14 +107,14 @@ impl Reader<'_> {
         let (key, context) = self.context().unwrap_or(("our limit", MAX_LENGTH));
         if length > context {
             let message = format!("the prompt has {length} tokens, but the model takes at most {context} (`{key}`)");
-            return Err(Finding::error("text/length", message).about("--prompt"));
+            return Err(Finding::error(&TEXT_LENGTH, message).about("--prompt"));
         }
         // The last new token is never read. Still genai counts it, as transformers does for an encoder-decoder.
         let counts_last = self.folder.is_genai || !start.tokens.is_empty();
         let room = (context - length + usize::from(!counts_last)).min(MAX_LENGTH);
         if room == 0 {
             let message = format!("the prompt's {length} tokens fill the model's context (`{key}`)");
-            return Err(Finding::error("text/length", message).about("--prompt"));
+            return Err(Finding::error(&TEXT_LENGTH, message).about("--prompt"));
         }
         let (asked, origin) = match self.parse::<NonZero<usize>>("max_new_tokens", "a whole number from 1 up")? {
             Some((count, given)) => (count.get(), given.origin),
@@ -127,7 +127,7 @@ impl Reader<'_> {
             let message =
                 format!("only {room} of the {asked} new tokens fit the model's context of {context} (`{key}`)");
             self.warnings
-                .push(Finding::warning("text/length", message).about("--max-new-tokens"));
+                .push(Finding::warning(&TEXT_LENGTH, message).about("--max-new-tokens"));
         }
         self.note("max_new_tokens", asked.min(room).into(), origin);
         Ok(asked.min(room))

@@ -14,7 +14,7 @@ pub use whisper::language_tokens;
 use super::flags::{GENERATION_CONFIG, LANGUAGE, MAX_NEW_TOKENS, SAMPLE, TEMPERATURE, TOP_K, TOP_P};
 use crate::{
     engine::{
-        pipeline::Request,
+        pipeline::{Request, rules::TEXT_SETTING},
         run::{Setting, SettingGroup},
     },
     finding::{Finding, Unchecked, did_you_mean},
@@ -53,7 +53,7 @@ pub struct Reader<'a> {
 }
 
 fn invalid(key: &str, message: String) -> Finding {
-    Finding::error("text/setting", message).about(key)
+    Finding::error(&TEXT_SETTING, message).about(key)
 }
 
 /// `text` is written as in JSON or in Python, or is a bare word.
@@ -210,7 +210,7 @@ impl<'a> Reader<'a> {
                 return Ok(tokens);
             }
         }
-        Err(Finding::error("text/setting", "the configuration has no `decoder_start_token_id`"))
+        Err(Finding::error(&TEXT_SETTING, "the configuration has no `decoder_start_token_id`"))
     }
 
     /// For something that the model's own library would do otherwise. It is a warning too, which every command shows.

@@ -1,0 +1,211 @@
+//! The fold census: for each node, whether its result is the same in every run, and if we did not compute it, why.
+
+mod advice;
+mod fact;
+mod judge;
+mod misfit;
+mod op;
+mod partial;
+mod pass;
+mod pins;
+mod registry;
+mod repeated;
+pub mod rules;
+pub mod subjects;
+mod why;
+mod write;
+
+use std::sync::Arc;
+
+use typed_index_collections::{TiSlice, TiVec};
+
+pub use advice::{Advice, Sizing};
+pub use fact::{Blocker, Fact};
+use fact::{Dim, Lack};
+pub use pins::{Pin, PinError, Pins};
+pub use subjects::Reading;
+pub use why::Cause;
+pub use write::{check_writable, write};
+
+use crate::{
+    finding::Finding,
+    graph::operators::{NodeId, Operators, ValueId},
+    tensor::{DType, dims},
+};
+use rules::{CENSUS_REFUSED, CENSUS_SHAPE, CENSUS_UNREADABLE};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Status {
+    Constant,
+    Folded,
+    Runtime,
+    Symbolic,
+    Blocked,
+    Refused,
+}
+
+impl Status {
+    pub const ALL: [Self; 6] = [
+        Self::Constant,
+        Self::Folded,
+        Self::Runtime,
+        Self::Symbolic,
+        Self::Blocked,
+        Self::Refused,
+    ];
+
+    pub fn name(self) -> &'static str {
+        ["constant", "folded", "runtime", "symbolic", "blocked", "refused"][self as usize]
+    }
+}
+
+#[derive(Clone)]
+enum Coverage {
+    GuardTrue,
+    GuardNotTrue(Lack),
+    Unregistered(String),
+}
+
+/// What the census says of one node.
+#[derive(Clone)]
+pub struct Ruling {
+    pub status: Status,
+    pub blocker: Option<Blocker>,
+    /// Why the node cannot run on the operands that it has.
+    pub fault: Option<String>,
+    /// The operand through which the blocker reaches it.
+    via: Option<ValueId>,
+    coverage: Coverage,
+}
+
+/// Which nodes a count is of.
+#[derive(Clone, Copy)]
+pub enum Depth {
+    Main,
+    /// Those inside subgraphs and calls too.
+    Any,
+}
+
+/// The facts hold for this graph under these pins, and for nothing else.
+pub struct Census {
+    pub graph: Arc<Operators>,
+    pub pins: Pins,
+    pub facts: TiVec<ValueId, Fact>,
+    pub rulings: TiVec<NodeId, Ruling>,
+    free: pins::FreeDims,
+    pub budget: usize,
+    /// Taken when a fault is to be explained.
+    unpinned: std::sync::OnceLock<Option<Box<Self>>>,
+}
+
+impl Census {
+    pub fn take(graph: Arc<Operators>, pins: Pins, budget: usize) -> Result<Self, Finding> {
+        let (inputs, free) = pins.apply(&graph)?;
+        let (facts, rulings) = pass::run(&graph, inputs, budget);
+        Ok(Self {
+            graph,
+            pins,
+            facts,
+            rulings,
+            free,
+            budget,
+            unpinned: Default::default(),
+        })
+    }
+
+    /// By node, since the nodes of the main graph come first.
+    pub fn rulings_at(&self, depth: Depth) -> &TiSlice<NodeId, Ruling> {
+        match depth {
+            Depth::Main => &self.rulings[..NodeId::new(self.graph.main().nodes.len())],
+            Depth::Any => &self.rulings,
+        }
+    }
+
+    fn count(&self, status: Status, depth: Depth) -> usize {
+        self.rulings_at(depth).iter().filter(|ruling| ruling.status == status).count()
+    }
+
+    /// `3 constant, 41 folded, 118 runtime`
+    pub fn summary(&self) -> String {
+        let counts = Status::ALL.into_iter().map(|status| (self.count(status, Depth::Any), status));
+        let shown = counts.filter(|&(count, status)| count > 0 || status == Status::Folded);
+        shown
+            .map(|(count, status)| format!("{count} {}", status.name()))
+            .collect::<Vec<_>>()
+            .join(", ")
+    }
+
+    /// Guard true, guard not true, unregistered.
+    pub fn coverage(&self, depth: Depth) -> [usize; 3] {
+        let mut triple = [0; 3];
+        for ruling in self.rulings_at(depth) {
+            triple[match ruling.coverage {
+                Coverage::GuardTrue => 0,
+                Coverage::GuardNotTrue(_) => 1,
+                Coverage::Unregistered(_) => 2,
+            }] += 1;
+        }
+        triple
+    }
+
+    /// Each op with its count of nodes by status, the commonest first.
+    pub fn by_op(&self) -> Vec<(String, [usize; 6])> {
+        let mut table = std::collections::BTreeMap::<_, [usize; 6]>::new();
+        for (node, ruling) in self.rulings.iter_enumerated() {
+            table.entry(self.graph.proto(node).full_op()).or_default()[ruling.status as usize] += 1;
+        }
+        let mut table = Vec::from_iter(table);
+        table.sort_by_key(|(_, counts)| std::cmp::Reverse(counts.iter().sum::<usize>()));
+        table
+    }
+
+    /// `float32[batch,?,384]`, with the name of an input's dimension where an extent is that very one.
+    pub fn type_text(&self, value: ValueId) -> String {
+        let fact = &self.facts[value];
+        let extent = |dim: &Dim| match dim {
+            Dim::Open(open) => self.free.name_of(open.identity).unwrap_or("?").to_owned(),
+            known => known.to_string(),
+        };
+        let shape = fact
+            .shape
+            .as_ref()
+            .map_or("[…]".into(), |shape| dims(&shape.iter().map(extent).collect::<Vec<_>>()));
+        format!("{}{shape}", fact.dtype.map_or("?", DType::name))
+    }
+
+    /// The nodes that cannot run, each with the reason. Those in a subgraph are left out, since it may never run.
+    pub fn faulty(&self) -> impl Iterator<Item = (NodeId, &str)> {
+        let graph = &self.graph;
+        let always_runs =
+            |&(node, _): &(NodeId, &str)| graph.holders(node).iter().all(|&holder| graph.nodes[holder].is_call);
+        graph
+            .order
+            .iter()
+            .filter_map(|&node| Some((node, self.rulings[node].fault.as_deref()?)))
+            .filter(always_runs)
+    }
+
+    /// Warnings: nodes that cannot run, and weights that were needed but could not be read.
+    pub fn findings(&self) -> Vec<Finding> {
+        let faults = self.faulty().map(|(node, why)| self.fault_finding(node, why));
+        faults.chain(self.unreadable_weight()).collect()
+    }
+
+    pub fn fault_finding(&self, node: NodeId, why: &str) -> Finding {
+        let title = self.graph.title(node);
+        let finding = match self.rulings[node].status {
+            Status::Refused => Finding::warning(&CENSUS_REFUSED, format!("{title} is refused: {why}")),
+            _ if self.pins.is_empty() => Finding::warning(&CENSUS_SHAPE, format!("{title} cannot run: {why}")),
+            _ => Finding::warning(&CENSUS_SHAPE, format!("{title} cannot run with these pins: {why}")),
+        };
+        finding
+            .about(self.graph.label(node))
+            .help(self.misfit(node).map(|misfit| self.misfit_text(&misfit)))
+    }
+
+    pub fn unreadable_weight(&self) -> Option<Finding> {
+        let blockers = self.rulings.iter().filter_map(|ruling| ruling.blocker);
+        let first = blockers.filter(|blocker| matches!(blocker, Blocker::Unreadable(_))).min()?;
+        Some(Finding::warning(&CENSUS_UNREADABLE, self.explain(first)))
+    }
+}

@@ -1,0 +1,85 @@
+//! Operators whose result depends on a mode or on a subgraph.
+
+use super::{Entry, entry, layout::keep_order};
+use crate::{
+    engine::census::{
+        fact::{Blocker, Dim, Fact, Inferred, Lack, Shape, require},
+        op::{Op, Out},
+    },
+    tensor::{DType, Scalar, Tensor},
+};
+
+pub fn entries() -> Vec<Entry> {
+    vec![
+        // The pass has already set aside a Dropout that may be training.
+        entry("Dropout", |op| Ok(vec![op.shape(0)?.to_vec(); 2]))
+            .since(7)
+            .attributes("ratio<12 seed")
+            .types(|op, slot| {
+                if slot == 0 || op.opset < 10 {
+                    op.dtype(0)
+                } else {
+                    Some(DType::Bool)
+                }
+            })
+            .guard(|op| require(op.slots() == 1 || op.opset >= 12, || "its mask is not defined at this opset".into()))
+            .computes(dropout),
+        entry("If", branch_shapes)
+            .attributes("then_branch else_branch")
+            .types(|op, slot| op.branch_results(slot).into_iter().flatten().find_map(|fact| fact.dtype)),
+    ]
+}
+
+fn dropout(op: &Op, out: &Out) -> Inferred<Tensor> {
+    match out.earlier {
+        [] => keep_order(op, out),
+        _ => Tensor::filled(out.dtype, out.shape.to_vec(), Scalar::Bool(true)).map_err(Lack::invalid),
+    }
+}
+
+impl Op<'_> {
+    /// For each branch that may be taken, the fact of one of its outputs.
+    fn branch_results(&self, slot: usize) -> Vec<Option<&Fact>> {
+        let graph = self.graph;
+        let may_be_taken =
+            |&(_, taken): &(&str, bool)| self.scalar(0).ok().is_none_or(|flag| flag == Scalar::Bool(taken));
+        let result = |(name, _): (&str, bool)| {
+            let body = graph.nodes[self.id]
+                .bodies
+                .iter()
+                .find(|&&body| graph.attribute_of(body) == Some(name))?;
+            Some(&self.facts[(*graph.bodies[*body].outputs.get(slot)?)?])
+        };
+        [("then_branch", true), ("else_branch", false)]
+            .into_iter()
+            .filter(may_be_taken)
+            .map(result)
+            .collect()
+    }
+}
+
+/// What the branches that may be taken agree on.
+fn branch_shapes(op: &Op) -> Inferred<Vec<Shape>> {
+    let is_decided = op.branch_results(0).len() == 1;
+    let open = Dim::open(if is_decided {
+        Blocker::NoShapeRule(op.id)
+    } else {
+        op.cause(0)?
+    });
+    let agreed = |slot: usize| {
+        let mut shapes = op.branch_results(slot).into_iter().map(|fact| fact?.shape.as_ref().ok());
+        let first = shapes.next()??;
+        let last = shapes.next().unwrap_or(Some(first)).filter(|last| last.len() == first.len())?;
+        Some(
+            first
+                .iter()
+                .zip(last)
+                .map(|(&a, &b)| if a.known().is_ok() && a.same(b) { a } else { open })
+                .collect(),
+        )
+    };
+    match (0..op.slots()).map_while(agreed).collect::<Vec<_>>() {
+        shapes if shapes.is_empty() => open.known().map(|_| shapes).map_err(Lack::from),
+        shapes => Ok(shapes),
+    }
+}

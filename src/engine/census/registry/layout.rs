@@ -1,0 +1,221 @@
+//! Operators that rearrange a tensor, whatever its elements are.
+
+use super::{Entry, Kernel, alike, broadcast_indices, entry, like_first};
+use crate::{
+    engine::census::{
+        fact::{Dim, Inferred, Lack, Shape, broadcast, invalid, require},
+        op::{Op, Out, distinct_axes},
+    },
+    tensor::{Tensor, coordinates, dims, strides},
+};
+
+pub fn entries() -> Vec<Entry> {
+    vec![
+        entry("Identity", like_first).moves(keep_order),
+        entry("Reshape", reshape).since(5).attributes("allowzero>13").moves(keep_order),
+        entry("Flatten", flatten).attributes("axis").moves(keep_order),
+        entry("Squeeze", squeeze).attributes("axes<13").moves(keep_order),
+        entry("Unsqueeze", unsqueeze).attributes("axes<13").moves(keep_order),
+        entry("Transpose", transpose)
+            .attributes("perm")
+            .moves(|op, _| Ok(op.value(0)?.permuted(&permutation(op)?))),
+        entry("Expand", |op| Ok(vec![broadcast(op.shape(0)?, &op.list(1)?)?]))
+            .moves(|op, out| out.pick(op.value(0)?, broadcast_indices(op.value(0)?.shape(), out.shape).map(Ok))),
+        entry("Tile", tile).since(6).moves(tile_values),
+        entry("Concat", concat)
+            .since(4)
+            .attributes("axis")
+            .guard(|op| alike(op, 0..usize::MAX, |_| true))
+            .kernel(Kernel::Moves(0..usize::MAX, concat_values)),
+        entry("Split", split)
+            .since(2)
+            .attributes("axis split<13 num_outputs>17")
+            .moves(split_values),
+        entry("DepthToSpace", |op| blocks(op, true)).attributes("blocksize mode"),
+        entry("SpaceToDepth", |op| blocks(op, false)).attributes("blocksize mode"),
+        entry("ReverseSequence", like_first).attributes("*"),
+    ]
+}
+
+pub fn keep_order(op: &Op, out: &Out) -> Inferred<Tensor> {
+    let data = op.value(0)?;
+    Tensor::new(data.dtype(), out.shape.to_vec(), data.bytes().clone()).map_err(Lack::invalid)
+}
+
+fn reshape(op: &Op) -> Inferred<Vec<Shape>> {
+    let (target, input, copies_zero) = (op.list(1)?, op.shape(0), !op.flag("allowzero"));
+    let mismatch = || format!("{} cannot be reshaped to {}", dims(input.clone().unwrap_or_default()), dims(&target));
+    let inferred: Vec<_> = (0..target.len()).filter(|&axis| target[axis].is(-1)).collect();
+    require(inferred.len() <= 1 && target.iter().all(|dim| dim.known().unwrap_or(0) >= -1), mismatch)?;
+    let extent = |(axis, &dim): (usize, &Dim)| match (dim, &input) {
+        (Dim::Known(0), Ok(input)) if copies_zero => input.get(axis).copied().ok_or_else(|| Lack::Invalid(mismatch())),
+        (Dim::Known(0), Err(Lack::Unknown(cause))) if copies_zero => Ok(Dim::open(*cause)),
+        // Any other open number might turn out to be -1, or a 0 that copies another extent.
+        (Dim::Open(open), Ok(input))
+            if open.is_extent && (!copies_zero || input.get(axis).is_some_and(|own| own.same(dim))) =>
+        {
+            Ok(dim)
+        }
+        (Dim::Open(open), _) => Ok(Dim::open(open.cause)),
+        _ => Ok(dim),
+    };
+    let mut shape = target.iter().enumerate().map(extent).collect::<Inferred<Shape>>()?;
+    let input = match input.clone() {
+        Err(Lack::Unknown(cause)) => {
+            inferred.iter().for_each(|&axis| shape[axis] = Dim::open(cause));
+            return Ok(vec![shape]);
+        }
+        input => input?,
+    };
+    // Open extents that stay as they are cancel out.
+    let (mut left, mut taken) = (input.to_vec(), Vec::new());
+    for dim in (0..shape.len()).filter(|axis| !inferred.contains(axis)).map(|axis| shape[axis]) {
+        match left.iter().position(|own| own.known().is_err() && own.same(dim)) {
+            Some(at) => _ = left.remove(at),
+            None => taken.push(dim),
+        }
+    }
+    let (has_cancelled, left, taken) = (left.len() < input.len(), Dim::product(&left), Dim::product(&taken));
+    match (inferred.first(), left.known(), taken.known()) {
+        (Some(&axis), _, Ok(1)) => shape[axis] = left,
+        (Some(&axis), Ok(left), Ok(taken)) if taken != 0 && left % taken == 0 => shape[axis] = Dim::Known(left / taken),
+        (Some(_), Ok(0), Ok(0)) => return op.beyond_the_rule(),
+        (Some(_), Ok(_), Ok(_)) => return invalid(mismatch()),
+        (Some(&axis), Err(cause), _) | (Some(&axis), _, Err(cause)) => shape[axis] = Dim::open(cause),
+        (None, Ok(left), Ok(taken)) => require(left == taken || has_cancelled, mismatch)?,
+        (None, ..) => {}
+    }
+    Ok(vec![shape])
+}
+
+fn flatten(op: &Op) -> Inferred<Vec<Shape>> {
+    let shape = op.shape(0)?;
+    let axis = if op.int("axis", 1) == shape.len() as i128 {
+        shape.len()
+    } else {
+        op.axis(1, shape.len())?
+    };
+    Ok(vec![vec![Dim::product(&shape[..axis]), Dim::product(&shape[axis..])]])
+}
+
+fn squeeze(op: &Op) -> Inferred<Vec<Shape>> {
+    let shape = op.shape(0)?;
+    let Some(axes) = op.known_parameter("axes", 1)?.filter(|axes| !axes.is_empty()) else {
+        // An open extent might be 1, so even the rank depends on it.
+        shape.iter().try_for_each(|dim| dim.known().map(drop))?;
+        return Ok(vec![shape.iter().copied().filter(|dim| !dim.is(1)).collect()]);
+    };
+    let axes = distinct_axes(&axes, shape.len())?;
+    let are_ones = axes.iter().all(|&axis| shape[axis].known().unwrap_or(1) == 1);
+    require(are_ones, || format!("the axes {} of {} are not all 1", dims(&axes), dims(shape)))?;
+    Ok(vec![
+        (0..shape.len())
+            .filter(|axis| !axes.contains(axis))
+            .map(|axis| shape[axis])
+            .collect(),
+    ])
+}
+
+fn unsqueeze(op: &Op) -> Inferred<Vec<Shape>> {
+    let mut shape = op.shape(0)?.to_vec();
+    let Some(axes) = op.known_parameter("axes", 1)? else {
+        return invalid("it names no axes");
+    };
+    let mut axes = distinct_axes(&axes, shape.len() + axes.len())?;
+    axes.sort_unstable();
+    axes.into_iter().for_each(|axis| shape.insert(axis, Dim::Known(1)));
+    Ok(vec![shape])
+}
+
+fn permutation(op: &Op) -> Inferred<Vec<usize>> {
+    let rank = op.shape(0)?.len();
+    let Some(order) = op.ints("perm") else {
+        return Ok((0..rank).rev().collect());
+    };
+    require(order.len() == rank, || format!("perm is {}, but the rank is {rank}", dims(&order)))?;
+    distinct_axes(&order, rank)
+}
+
+fn transpose(op: &Op) -> Inferred<Vec<Shape>> {
+    let shape = op.shape(0)?;
+    Ok(vec![permutation(op)?.into_iter().map(|axis| shape[axis]).collect()])
+}
+
+fn tile(op: &Op) -> Inferred<Vec<Shape>> {
+    let (shape, repeats) = (op.shape(0)?, op.list(1)?);
+    require(shape.len() == repeats.len(), || {
+        format!("the repeats {} do not fit {}", dims(&repeats), dims(shape))
+    })?;
+    Ok(vec![shape.iter().zip(repeats).map(|(dim, count)| dim.times(count)).collect()])
+}
+
+fn tile_values(op: &Op, out: &Out) -> Inferred<Tensor> {
+    let (data, steps) = (op.value(0)?, strides(op.value(0)?.shape()));
+    let source = |index| {
+        let at = coordinates(index, out.shape);
+        Ok((0..at.len()).map(|axis| at[axis] % data.shape()[axis] * steps[axis]).sum())
+    };
+    out.pick(data, (0..out.len()).map(source))
+}
+
+fn concat(op: &Op) -> Inferred<Vec<Shape>> {
+    let mut shape = op.shape(0)?.to_vec();
+    let axis = op.axis(0, shape.len())?;
+    for operand in 1..op.arity() {
+        let other = op.shape(operand)?;
+        let join = |at: usize| {
+            if at == axis {
+                Some(shape[at].plus(other[at]))
+            } else {
+                shape[at].unify(other[at])
+            }
+        };
+        let joined = (other.len() == shape.len())
+            .then(|| (0..shape.len()).map(join).collect())
+            .flatten();
+        shape = joined
+            .ok_or_else(|| Lack::Invalid(format!("{} and {} do not join on axis {axis}", dims(&shape), dims(other))))?;
+    }
+    Ok(vec![shape])
+}
+
+fn concat_values(op: &Op, out: &Out) -> Inferred<Tensor> {
+    let parts = (0..op.arity()).map(|operand| op.value(operand)).collect::<Inferred<Vec<_>>>()?;
+    Ok(Tensor::concat(&parts, op.axis(0, out.shape.len())?))
+}
+
+fn split(op: &Op) -> Inferred<Vec<Shape>> {
+    let (shape, count) = (op.shape(0)?, op.slots() as i128);
+    let axis = op.axis(0, shape.len())?;
+    // The last of equal parts may be the smaller one.
+    let equal =
+        |part: i128| shape[axis].map(|all| ((all + count - 1) / count).min(all - (all + count - 1) / count * part));
+    let sizes = op.parameter("split", 1)?.filter(|sizes| !sizes.is_empty());
+    let sizes = sizes.unwrap_or_else(|| (0..count).map(equal).collect());
+    let sum = sizes.iter().copied().fold(Dim::Known(0), Dim::plus);
+    require(sizes.len() == op.slots() && sum.unify(shape[axis]).is_some(), || {
+        format!("the sizes {} do not cut axis {axis} of {} in {count}", dims(&sizes), dims(shape))
+    })?;
+    Ok(sizes
+        .into_iter()
+        .map(|size| [&shape[..axis], &[size], &shape[axis + 1..]].concat())
+        .collect())
+}
+
+fn split_values(op: &Op, out: &Out) -> Inferred<Tensor> {
+    let axis = op.axis(0, out.shape.len())?;
+    let start: usize = out.earlier.iter().map(|shape| shape[axis]).sum();
+    Ok(op.value(0)?.slice(axis, start..start + out.shape[axis]))
+}
+
+fn blocks(op: &Op, to_space: bool) -> Inferred<Vec<Shape>> {
+    let ([batch, channels, height, width], size) = (op.shape_of_rank(0)?, op.int("blocksize", 0));
+    require((1..1 << 31).contains(&size), || format!("its blocksize is {size}"))?;
+    let scale = |dim: Dim, factor: i128, grows: bool| dim.map(|n| if grows { n * factor } else { n / factor });
+    Ok(vec![vec![
+        batch,
+        scale(channels, size * size, !to_space),
+        scale(height, size, to_space),
+        scale(width, size, to_space),
+    ]])
+}

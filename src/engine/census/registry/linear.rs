@@ -1,0 +1,144 @@
+//! Matrix products.
+
+use std::collections::BTreeMap;
+
+use super::{
+    Entry, MICROSOFT, Precision, broadcast_indices,
+    elementwise::{add, cast, multiply},
+    entry, numbers,
+};
+use crate::{
+    engine::census::{
+        fact::{Dim, Inferred, Lack, Shape, broadcast, invalid, require},
+        op::{Op, Out},
+    },
+    tensor::{DType, Scalar, Tensor, dims},
+};
+
+/// Enough for a rotary table. A product of weights is left to the runtime.
+const MAX_PRODUCTS: i128 = 1 << 24;
+
+pub fn entries() -> Vec<Entry> {
+    vec![
+        entry("MatMul", |op| matmul(op, 1))
+            .guard(is_small)
+            .computes(matmul_values)
+            .precision(Precision::ExactIfWhole),
+        entry("MatMulInteger", |op| matmul(op, 1)).types(|_, _| Some(DType::I32)),
+        entry("QLinearMatMul", |op| matmul(op, 3)).types(|op, _| op.dtype(7)),
+        entry("Gemm", gemm).attributes("alpha beta broadcast<7 transA transB"),
+        entry("Einsum", einsum).attributes("equation"),
+        entry("FusedMatMul", fused_matmul)
+            .domain(MICROSOFT)
+            .attributes("alpha transA transB transBatchA transBatchB"),
+        entry("DynamicQuantizeMatMul", |op| matmul(op, 1)).domain(MICROSOFT),
+        entry("MatMulIntegerToFloat", |op| matmul(op, 1))
+            .domain(MICROSOFT)
+            .types(|op, _| op.dtype(2)),
+        entry("MatMulNBits MatMulBnb4", packed_matmul)
+            .domain(MICROSOFT)
+            .attributes("K N accuracy_level bits block_size quant_type"),
+    ]
+}
+
+fn matmul(op: &Op, right: usize) -> Inferred<Vec<Shape>> {
+    product(op.shape(0)?, op.shape(right)?)
+}
+
+fn fused_matmul(op: &Op) -> Inferred<Vec<Shape>> {
+    let turned = |operand, flag| match op.shape(operand)? {
+        _ if op.flag("transBatchA") || op.flag("transBatchB") => op.beyond_the_rule(),
+        [outer @ .., rows, columns] if op.flag(flag) => Ok([outer, &[*columns, *rows]].concat()),
+        shape => Ok(shape.to_vec()),
+    };
+    product(&turned(0, "transA")?, &turned(1, "transB")?)
+}
+
+/// A vector counts as a matrix of one row on the left, and of one column on the right.
+fn product(a: &[Dim], b: &[Dim]) -> Inferred<Vec<Shape>> {
+    let inner = a.last().zip(b.get(b.len().saturating_sub(2))).and_then(|(a, b)| a.unify(*b));
+    require(inner.is_some(), || format!("{} cannot be multiplied by {}", dims(a), dims(b)))?;
+    let mut shape = broadcast(batch(a), batch(b))?;
+    shape.extend((a.len() > 1).then(|| a[a.len() - 2]));
+    shape.extend((b.len() > 1).then(|| b[b.len() - 1]));
+    Ok(vec![shape])
+}
+
+fn batch<T>(shape: &[T]) -> &[T] {
+    &shape[..shape.len().saturating_sub(2)]
+}
+
+fn is_small(op: &Op) -> Inferred<()> {
+    let inner = op.shape(0)?.last().copied().unwrap_or(Dim::Known(1));
+    let products = Dim::product(&matmul(op, 1)?[0]).times(inner).known()?;
+    require(products <= MAX_PRODUCTS, || {
+        format!("it takes {products} products, and the kernel stops at {MAX_PRODUCTS}")
+    })?;
+    numbers(op)
+}
+
+fn matmul_values(op: &Op, out: &Out) -> Inferred<Tensor> {
+    let (a, b) = (op.value(0)?, op.value(1)?);
+    let (inner, rows) = (a.shape()[a.rank() - 1], if a.rank() > 1 { a.shape()[a.rank() - 2] } else { 1 });
+    let columns = if b.rank() > 1 { b.shape()[b.rank() - 1] } else { 1 };
+    let batches = &out.shape[..batch(a.shape()).len().max(batch(b.shape()).len())];
+    let pairs = broadcast_indices(batch(a.shape()), batches).zip(broadcast_indices(batch(b.shape()), batches));
+    let zero = cast(Scalar::Int(0), Some(out.dtype))?;
+    out.collect(pairs.flat_map(|(left, right)| {
+        (0..rows * columns).map(move |cell| {
+            let (row, column) = ((left * rows + cell / columns) * inner, right * inner * columns + cell % columns);
+            (0..inner).try_fold(zero, |sum, k| add(sum, multiply(a.scalar(row + k), b.scalar(column + k * columns))?))
+        })
+    }))
+}
+
+/// From opset 29 on, the left side may have any rank.
+fn gemm(op: &Op) -> Inferred<Vec<Shape>> {
+    op.shape_of_rank::<2>(1)?;
+    if op.opset < 29 {
+        op.shape_of_rank::<2>(0)?;
+    }
+    fused_matmul(op)
+}
+
+fn packed_matmul(op: &Op) -> Inferred<Vec<Shape>> {
+    let Some((_, outer)) = op.shape(0)?.split_last() else {
+        return invalid("its input is a scalar");
+    };
+    Ok(vec![[outer, &[Dim::Known(op.int("N", 0))]].concat()])
+}
+
+fn einsum(op: &Op) -> Inferred<Vec<Shape>> {
+    let equation = op.text("equation", "").replace(' ', "").replace("...", ".");
+    let misfit = || Lack::Invalid(format!("the equation `{}` does not fit its inputs", op.text("equation", "")));
+    let (terms, result) = equation
+        .split_once("->")
+        .map_or((&*equation, None), |(terms, result)| (terms, Some(result)));
+    let mut letters = BTreeMap::<char, (Shape, usize)>::new();
+    for (operand, term) in terms.split(',').enumerate() {
+        let mut rest = op.shape(operand)?;
+        let dotted = (rest.len() + 1).saturating_sub(term.chars().count());
+        for letter in term.chars() {
+            let taken = rest.split_off(..if letter == '.' { dotted } else { 1 }).ok_or_else(misfit)?;
+            let (extents, uses) = letters.entry(letter).or_default();
+            (*extents, *uses) = (broadcast(extents, taken)?, *uses + 1);
+        }
+    }
+    // Without a result the dots come first, then the letters that are used once, in alphabetical order.
+    let implied = letters
+        .iter()
+        .filter(|&(&letter, &(_, uses))| letter == '.' || uses == 1)
+        .map(|(letter, _)| letter);
+    let extents = |letter| {
+        letters
+            .get(&letter)
+            .map(|(extents, _)| &extents[..])
+            .or((letter == '.').then_some(&[]))
+    };
+    let result: Option<Vec<_>> = result
+        .map_or_else(|| implied.collect(), str::to_owned)
+        .chars()
+        .map(extents)
+        .collect();
+    Ok(vec![result.ok_or_else(misfit)?.concat()])
+}

@@ -1,0 +1,141 @@
+//! What is said of each output of a case, starting from what can be said with no further trial.
+
+use super::{
+    baseline::{Baseline, Output, by_name},
+    case::Case,
+};
+use crate::{
+    engine::{probe::rounding::Arithmetic, runtime::trial::Named},
+    tensor::{Distance, Tensor, brief, counted},
+};
+
+#[derive(Clone)]
+pub enum Ruling {
+    /// With the deviation.
+    Agrees(f64),
+    /// With the evidence.
+    Rounding(String),
+    /// The model's parts are sound, but their rounding leaves little of this output. With the evidence.
+    Swamped(String),
+    Unchecked(String),
+    /// With the deviation up to which it would be none.
+    Fault(f64),
+}
+
+pub struct Ruled {
+    pub name: String,
+    /// Its place among the graph's outputs.
+    pub port: usize,
+    pub ruling: Ruling,
+    /// How the sides differ, if by more than the floor.
+    pub difference: String,
+}
+
+pub struct Weighing {
+    pub outputs: Vec<Ruled>,
+    /// Set if the fault showed with the model cut at its jumps. The outputs are then those of this case.
+    pub pinned: Option<Case>,
+}
+
+fn difference(name: &str, trusted: &Tensor, suspect: Option<&Tensor>) -> String {
+    let Some(suspect) = suspect else {
+        return format!("`{name}` is missing");
+    };
+    if trusted.dtype() != suspect.dtype() || trusted.shape() != suspect.shape() {
+        format!("`{name}` is {suspect} and not {trusted}")
+    } else if trusted.dtype().is_float() {
+        format!("`{name}` is off: {}", Distance::between(trusted, suspect))
+    } else if trusted.dtype().is_numeric() {
+        let differing = trusted.scalars().zip(suspect.scalars()).filter(|(a, b)| a != b).count();
+        let largest = brief(Distance::between(trusted, suspect).max_absolute.max(1.0));
+        format!(
+            "`{name}` is off in {differing} of {}, by up to {largest}",
+            counted(trusted.len(), "element")
+        )
+    } else {
+        format!("`{name}` holds other strings")
+    }
+}
+
+/// What can be said with no further trial. Whatever is beyond its floor is a fault until it is excused.
+fn first_ruling(output: &Output, suspect: Option<&Tensor>) -> Ruled {
+    let deviation = output.deviation(suspect);
+    let tensor = &output.tensor;
+    let has_number = || tensor.scalars().any(|x| x.to_f64().is_finite());
+    let is_lost = tensor.dtype().is_float() && !tensor.is_empty() && !has_number();
+    let ruling = if output.is_unsteady {
+        Ruling::Unchecked("it comes out otherwise each time, with nothing changed".into())
+    } else if deviation > output.floor {
+        Ruling::Fault(output.floor)
+    } else if is_lost {
+        Ruling::Unchecked("it is all NaN or infinite on both sides".into())
+    } else {
+        Ruling::Agrees(deviation)
+    };
+    Ruled {
+        name: output.name.clone(),
+        port: output.port,
+        ruling,
+        difference: if deviation > output.floor {
+            difference(&output.name, tensor, suspect)
+        } else {
+            String::new()
+        },
+    }
+}
+
+impl Ruled {
+    pub fn is_fault(&self) -> bool {
+        matches!(self.ruling, Ruling::Fault(_))
+    }
+}
+
+impl Weighing {
+    /// With no excuse looked for.
+    pub fn at_a_glance(baseline: &Baseline, suspect: &Named) -> Self {
+        let tensors = by_name(suspect);
+        let rule = |output: &Output| first_ruling(output, tensors.get(&*output.name).copied());
+        let mut outputs: Vec<_> = baseline.outputs.iter().map(rule).collect();
+        if suspect.len() > outputs.len() && outputs.iter().all(|output| !output.is_fault()) {
+            outputs.push(Ruled {
+                name: String::new(),
+                port: 0,
+                ruling: Ruling::Fault(0.0),
+                difference: "a sequence has more items".into(),
+            });
+        }
+        Self { outputs, pinned: None }
+    }
+
+    /// `None` unless an output that no float went into is off. Nothing excuses that, so the others need no trials.
+    pub fn of_exact_fault(baseline: &Baseline, suspect: &Named) -> Option<Self> {
+        let mut weighing = Self::at_a_glance(baseline, suspect);
+        let is_exact = |&index: &usize| baseline.outputs[index].arithmetic == Arithmetic::Exact;
+        let (exact, inexact): (Vec<_>, Vec<_>) = weighing.open(baseline).into_iter().partition(is_exact);
+        for index in inexact {
+            weighing.outputs[index].ruling = Ruling::Unchecked("another output shows a fault".into());
+        }
+        (!exact.is_empty()).then_some(weighing)
+    }
+
+    pub fn has_fault(&self) -> bool {
+        self.outputs.iter().any(Ruled::is_fault)
+    }
+
+    /// In place of the trials that might excuse them, calls unchecked the outputs that rounding can reach.
+    pub fn leave_open(&mut self, baseline: &Baseline) {
+        for index in self.open(baseline) {
+            if baseline.outputs[index].arithmetic != Arithmetic::Exact {
+                let why = "it differs, and telling that from rounding takes too long for every call; try --invocation";
+                self.outputs[index].ruling = Ruling::Unchecked(why.into());
+            }
+        }
+    }
+
+    /// The baseline's outputs that are not excused so far.
+    pub fn open(&self, baseline: &Baseline) -> Vec<usize> {
+        (0..baseline.outputs.len())
+            .filter(|&index| self.outputs[index].is_fault())
+            .collect()
+    }
+}

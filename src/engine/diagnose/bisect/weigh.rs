@@ -1,0 +1,242 @@
+//! Whether an output that differs between the two sides is a fault. Each is judged alone, and an excuse needs evidence.
+
+use std::collections::HashMap;
+
+use super::{
+    baseline::{Baseline, Output, by_name, deviation},
+    jumps::{Cuts, Jump},
+    ruling::{Ruling, Weighing},
+    ties,
+};
+use crate::{
+    engine::{
+        probe::rounding::{Arithmetic, SWAMPED},
+        runtime::trial::{Ending, Named, Setup, Trials},
+    },
+    finding::Finding,
+    graph::operators::Operators,
+    tensor::{Distance, Tensor, brief},
+};
+
+/// As [`SWAMPED`], after a quantiser or a tie, where one flipped step is a large error.
+const COARSE_SWAMPED: f64 = 0.25;
+/// ONNX Runtime turns `DequantizeLinear` and `MatMul` into a `MatMulNBits` that rounds its activations to 8 bits.
+/// With this entry, that computes in float32.
+const FLOAT_ACTIVATIONS: (&str, &str) = ("session.qdq_matmulnbits_accuracy_level", "1");
+
+pub struct Weigher<'a> {
+    pub trials: &'a mut Trials,
+    pub trusted: &'a Setup,
+    pub suspect: &'a Setup,
+}
+
+fn is_swamped(output: &Output, suspect: &Tensor) -> bool {
+    let most = match output.arithmetic {
+        Arithmetic::Quantised => COARSE_SWAMPED,
+        _ => SWAMPED,
+    };
+    !suspect.dtype().is_float() || Distance::between(&output.tensor, suspect).relative() > most
+}
+
+fn is_ruined(output: &Output, suspect: &Tensor) -> bool {
+    output.tensor.dtype().is_float() && Distance::between(&output.tensor, suspect).relative() > COARSE_SWAMPED
+}
+
+/// Whether ONNX Runtime may make a `MatMulNBits` of some of its nodes.
+fn multiplies_by_dequantised_weights(graph: &Operators) -> bool {
+    graph.order.iter().any(|&node| {
+        let is_product = graph.proto(node).is("MatMul") || graph.proto(node).is("Gemm");
+        let maker = graph.nodes[node].input(1).and_then(|weight| graph.producer(weight));
+        is_product && maker.is_some_and(|maker| graph.proto(maker).op_type() == "DequantizeLinear")
+    })
+}
+
+impl Weigher<'_> {
+    pub fn weigh(&mut self, baseline: &mut Baseline, suspect: &Named) -> Result<Weighing, Finding> {
+        let weighing = match self.weigh_with_float_activations(baseline, suspect)? {
+            Some(weighing) => weighing,
+            None => self.weigh_cutting(baseline, suspect, &[Jump::Decision, Jump::Quantiser])?,
+        };
+        if weighing.has_fault() {
+            return Ok(weighing);
+        }
+        Ok(self.fault_under_noise(baseline)?.unwrap_or(weighing))
+    }
+
+    /// The noise of an output does not excuse the integers that went into it.
+    fn fault_under_noise(&mut self, baseline: &Baseline) -> Result<Option<Weighing>, Finding> {
+        let results: Vec<_> = baseline.graph.main().results().collect();
+        let cuts = Cuts::before(&baseline.graph, &results, Jump::Conversion);
+        let Some((parts, of_parts)) = self.run_parts(baseline, &cuts)? else {
+            return Ok(None);
+        };
+        let fault = Weighing::of_exact_fault(&parts, &of_parts);
+        Ok(fault.map(|fault| Weighing { pinned: Some(parts.case), ..fault }))
+    }
+
+    /// `None` if the runtime has not rounded any activations on purpose.
+    fn weigh_with_float_activations(
+        &mut self,
+        baseline: &mut Baseline,
+        suspect: &Named,
+    ) -> Result<Option<Weighing>, Finding> {
+        let mut as_it_runs = Weighing::at_a_glance(baseline, suspect);
+        if !as_it_runs.has_fault() || !multiplies_by_dequantised_weights(&baseline.graph) {
+            return Ok(None);
+        }
+        let setup = self.suspect.with_entry(FLOAT_ACTIVATIONS);
+        let precise = self.trials.run(&baseline.case.model, &baseline.case.inputs, &setup)?.outputs();
+        if precise.len() != suspect.len() || precise == *suspect {
+            return Ok(None);
+        }
+        let mut weigher = Weigher {
+            trials: self.trials,
+            trusted: self.trusted,
+            suspect: &setup,
+        };
+        let weighing = weigher.weigh_cutting(baseline, &precise, &[Jump::Decision, Jump::Quantiser])?;
+        if weighing.has_fault() {
+            return Ok(Some(weighing));
+        }
+        let tensors = by_name(suspect);
+        for index in as_it_runs.open(baseline) {
+            let output = &baseline.outputs[index];
+            let is_ruined = tensors.get(&*output.name).is_none_or(|made| is_ruined(output, made));
+            let (key, value) = FLOAT_ACTIVATIONS;
+            as_it_runs.outputs[index].ruling = match weighing.outputs[index].ruling.clone() {
+                Ruling::Agrees(_) if is_ruined => continue,
+                Ruling::Agrees(_) => Ruling::Rounding(format!(
+                    "the runtime rounds activations to 8 bits on purpose, and agrees with {key}={value}"
+                )),
+                ruling => ruling,
+            };
+        }
+        Ok(Some(as_it_runs))
+    }
+
+    /// Tries each kind of cut in turn on the outputs that are off, and then their noise.
+    fn weigh_cutting(&mut self, baseline: &mut Baseline, suspect: &Named, jumps: &[Jump]) -> Result<Weighing, Finding> {
+        if let Some(fault) = Weighing::of_exact_fault(baseline, suspect) {
+            return Ok(fault);
+        }
+        let mut weighing = Weighing::at_a_glance(baseline, suspect);
+        let tensors = by_name(suspect);
+        for index in ties::explain(baseline, &weighing.open(baseline), &tensors, self.trials, self.trusted)? {
+            weighing.outputs[index].ruling = Ruling::Rounding("those lie half-way between two steps".into());
+        }
+        for (position, &jump) in jumps.iter().enumerate() {
+            if let Some(fault) = self.weigh_parts(baseline, &tensors, &mut weighing, jump, &jumps[position + 1..])? {
+                return Ok(fault);
+            }
+        }
+        for index in weighing.open(baseline) {
+            if let Some(made) = tensors.get(&*baseline.outputs[index].name) {
+                weighing.outputs[index].ruling = self.ruling_by_noise(baseline, index, made)?;
+            }
+        }
+        Ok(weighing)
+    }
+
+    /// Cuts the model at one kind of jump, and gives a fault that its parts have.
+    ///
+    /// If they have none, that excuses each output that the suspect makes the same from the parts as from the whole.
+    /// Any other may have its fault in a fusion across a cut.
+    fn weigh_parts(
+        &mut self,
+        baseline: &Baseline,
+        suspect: &HashMap<&str, &Tensor>,
+        weighing: &mut Weighing,
+        jump: Jump,
+        further: &[Jump],
+    ) -> Result<Option<Weighing>, Finding> {
+        let open = weighing.open(baseline);
+        let cuts = Cuts::before(&baseline.graph, &baseline.values_of(&open), jump);
+        let Some((mut parts, of_parts)) = self.run_parts(baseline, &cuts)? else {
+            return Ok(None);
+        };
+        let inner = self.weigh_cutting(&mut parts, &of_parts, further)?;
+        if inner.has_fault() {
+            return Ok(Some(Weighing {
+                pinned: inner.pinned.or(Some(parts.case)),
+                outputs: inner.outputs,
+            }));
+        }
+        let of_parts = by_name(&of_parts);
+        let doubt = inner.outputs.iter().find_map(|ruled| match &ruled.ruling {
+            Ruling::Unchecked(why) if !ruled.difference.is_empty() && !suspect.contains_key(&*ruled.name) => {
+                Some(format!("it follows from `{}`, and {why}", ruled.name))
+            }
+            _ => None,
+        });
+        let evidence = format!(
+            "the sides agree once {} the same values on both",
+            match cuts.nodes[..] {
+                [only] => format!("{} gets", baseline.graph.title(only)),
+                _ => format!("{} nodes that round or decide get", cuts.nodes.len()),
+            }
+        );
+        for index in open {
+            let output = &baseline.outputs[index];
+            let name = &*output.name;
+            let is_as_in_the_whole = suspect
+                .get(name)
+                .is_some_and(|whole| deviation(whole, of_parts.get(name).copied()) <= output.floor);
+            let Some(ruled) = inner.outputs.iter().find(|ruled| is_as_in_the_whole && ruled.name == name) else {
+                continue;
+            };
+            let is_ruined = is_ruined(output, suspect[name]);
+            weighing.outputs[index].ruling = match (&doubt, &ruled.ruling) {
+                (Some(why), _) | (None, Ruling::Unchecked(why)) => Ruling::Unchecked(why.clone()),
+                (None, Ruling::Agrees(_) | Ruling::Rounding(_)) if is_ruined => Ruling::Swamped(evidence.clone()),
+                (None, Ruling::Agrees(_)) => Ruling::Rounding(evidence.clone()),
+                (None, ruling) => ruling.clone(),
+            };
+        }
+        Ok(None)
+    }
+
+    /// The pinned case on both sides, with the suspect's values at the cuts. `None` if there is no cut, or it does not run.
+    fn run_parts(&mut self, whole: &Baseline, cuts: &Cuts) -> Result<Option<(Baseline, Named)>, Finding> {
+        if cuts.nodes.is_empty() {
+            return Ok(None);
+        }
+        let exposed = cuts.exposed(&whole.case);
+        let at_cuts = self.trials.run(&exposed.model, &exposed.inputs, self.suspect)?.outputs();
+        let Some(case) = cuts.pinned(&whole.case, &at_cuts) else {
+            return Ok(None);
+        };
+        let trusted = self.trials.run(&case.model, &case.inputs, self.trusted)?;
+        let suspect = self.trials.run(&case.model, &case.inputs, self.suspect)?;
+        let (Ending::Ran(trusted), Ending::Ran(suspect)) = (trusted, suspect) else {
+            return Ok(None);
+        };
+        let mut parts = Baseline::new(&case, case.graph()?, trusted);
+        if whole.outputs.iter().any(|output| output.is_unsteady) {
+            parts.repeat(self.trials, self.trusted)?;
+        }
+        Ok(Some((parts, suspect)))
+    }
+
+    fn ruling_by_noise(&mut self, baseline: &mut Baseline, index: usize, made: &Tensor) -> Result<Ruling, Finding> {
+        let is_explained = baseline.noise_explains(index, made, self.trials, self.trusted)?;
+        let output = &baseline.outputs[index];
+        if !is_explained {
+            let is_beyond_noise = output.deviation(Some(made)) > output.allowed();
+            return Ok(Ruling::Fault(if is_beyond_noise {
+                output.allowed()
+            } else {
+                output.floor
+            }));
+        }
+        let nudge = brief(output.arithmetic.nudge());
+        let evidence = format!("changing inputs and inner values by {nudge} of their size moves it as much");
+        Ok(if is_swamped(output, made) {
+            Ruling::Unchecked(format!("it is too noisy to judge: {evidence}"))
+        } else if let Some(holder) = baseline.hider_of_integers(index) {
+            let holder = baseline.graph.title(holder);
+            Ruling::Unchecked(format!("its noise may hide wrong integers inside {holder}: {evidence}"))
+        } else {
+            Ruling::Rounding(evidence)
+        })
+    }
+}

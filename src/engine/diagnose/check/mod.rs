@@ -1,0 +1,135 @@
+//! The checks that read past a file's structure. `check` and the Findings tab share them.
+
+mod graphs;
+mod intent;
+mod load;
+mod nonfinite;
+mod record;
+pub mod rules;
+mod shapes;
+
+use std::sync::Arc;
+
+pub use load::serve_if_child;
+
+use crate::{
+    engine::{
+        census::subjects::Subject,
+        pipeline::Pipeline,
+        task::{Cancelled, Progress},
+        weights,
+    },
+    finding::{Checks, Finding, Verdict},
+    format::record::Record,
+    graph::lineage::Lineage,
+};
+
+/// What a path holds, once its structure has been read.
+#[derive(Clone)]
+pub struct Contents {
+    pub pipeline: Option<Arc<dyn Pipeline>>,
+    pub graphs: Vec<Subject>,
+    pub lineage: Option<Arc<Lineage>>,
+    pub record: Option<Arc<Record>>,
+}
+
+#[derive(Default)]
+pub struct ContentCheck {
+    pub findings: Vec<Finding>,
+    pub checks: Checks,
+    /// The graphs that ONNX Runtime loaded.
+    pub graphs_loaded: Share,
+    /// The floating-point weights and constants whose values were all read.
+    pub weights_read: Share,
+    /// The tensors of a record that were compared with their digests.
+    pub tensors_hashed: Share,
+}
+
+/// How much of something was looked at.
+#[derive(Clone, Copy, Default, serde::Serialize)]
+pub struct Share {
+    pub done: usize,
+    pub total: usize,
+}
+
+impl Share {
+    fn count(&mut self, is_done: bool) {
+        self.done += usize::from(is_done);
+        self.total += 1;
+    }
+}
+
+impl Contents {
+    /// What can be found without loading a graph or reading a tensor.
+    pub fn check_quickly(&self) -> ContentCheck {
+        let mut check = ContentCheck::default();
+        for subject in &self.graphs {
+            shapes::check(self, subject, &mut check);
+        }
+        let mut findings = Vec::new();
+        if let Some(pipeline) = &self.pipeline
+            && let Some(request) = pipeline.trial_request()
+        {
+            // Starting a run reads the tokenizers and the settings, and runs nothing.
+            let started = pipeline.start(&request, &mut findings);
+            findings.extend(started.err());
+        }
+        findings.extend(self.record.as_deref().and_then(record::unfinished));
+        check.add_findings(findings);
+        check
+    }
+
+    pub fn check(&self, progress: &Progress) -> Result<ContentCheck, Cancelled> {
+        let mut check = self.check_quickly();
+        if let Some(pipeline) = &self.pipeline {
+            graphs::check(self, pipeline.program(), &mut check, progress)?;
+            if let Some(lineage) = &self.lineage {
+                check.add_findings(weights::unmatched_weights(pipeline.program(), lineage, progress)?);
+            }
+        }
+        if let Some(record) = &self.record {
+            record::check(record, &mut check, progress)?;
+        }
+        Ok(check)
+    }
+
+    /// The component to name in messages. A lone model needs no name.
+    fn component_name<'a>(&self, subject: &'a Subject) -> Option<&'a str> {
+        self.pipeline.as_ref()?.names_components().then_some(&subject.name)
+    }
+
+    fn within(&self, subject: &Subject, mut finding: Finding) -> Finding {
+        if let Some(name) = self.component_name(subject) {
+            finding.message = format!("in `{name}`, {}", finding.message);
+        }
+        finding
+    }
+}
+
+impl ContentCheck {
+    /// Each error is a failed check.
+    fn add_findings(&mut self, findings: Vec<Finding>) {
+        self.checks.failed += findings.iter().filter(|finding| finding.is_error()).count();
+        self.findings.extend(findings);
+    }
+
+    fn leave_unchecked(&mut self, what: impl std::fmt::Display, why: impl Into<String>) {
+        self.checks.add(what, Verdict::Unchecked(why.into()));
+    }
+
+    /// How much was looked at, a phrase for each kind of thing.
+    pub fn coverage(&self) -> Vec<String> {
+        let phrases = [
+            (self.graphs_loaded, "ONNX Runtime loaded", "graph"),
+            (self.weights_read, "read every value of", "floating-point tensor"),
+            (self.tensors_hashed, "compared the digests of", "recorded tensor"),
+        ];
+        let mut coverage = Vec::new();
+        for (Share { done, total }, verb, noun) in phrases {
+            if total > 0 {
+                coverage.push(format!("{verb} {done} of {}", crate::tensor::counted(total, noun)));
+            }
+        }
+        coverage
+    }
+}

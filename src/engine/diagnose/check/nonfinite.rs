@@ -1,0 +1,299 @@
+//! Looking for NaN and infinities in a graph's weights and constants, at any depth.
+
+use std::collections::HashSet;
+
+use rayon::prelude::*;
+
+use super::{
+    intent::{Special, is_intended},
+    rules::ONNX_NONFINITE,
+};
+use crate::{
+    engine::task::{Cancelled, Progress},
+    finding::{Finding, Verdict},
+    format::onnx::proto::{AttributeProto, TensorProto, tensor_proto::DataType},
+    graph::operators::{BodyId, MAIN, NodeId, Operators, Origin, ValueId},
+    tensor::{Tensor, coordinates, dims},
+};
+
+const CHUNK_BYTES: usize = 1 << 20;
+/// Attributes that are computed with. Others, such as a bound or the marker of a missing value, need not be finite.
+const FACTORS: &[&str] = &[
+    "alpha",
+    "beta",
+    "gamma",
+    "epsilon",
+    "scale",
+    "offset",
+    "coefficients",
+    "intercepts",
+    "support_vectors",
+    "rho",
+    "base_values",
+    "class_weights",
+    "target_weights",
+    "leaf_weights",
+];
+/// The types that can hold a NaN, and that we do not decode.
+const UNDECODED: [DataType; 5] = [
+    DataType::Float8e4m3fnuz,
+    DataType::Float8e5m2fnuz,
+    DataType::Float8e8m0,
+    DataType::Complex64,
+    DataType::Complex128,
+];
+
+pub struct CheckedWeight {
+    /// Its name and where it is.
+    pub title: String,
+    pub verdict: Verdict,
+    pub finding: Option<Finding>,
+}
+
+struct Weight<'a> {
+    name: String,
+    title: String,
+    /// The value that holds it. `None` for a factor of a node.
+    value: Option<ValueId>,
+    data: Data<'a>,
+}
+
+enum Data<'a> {
+    Dense(&'a TensorProto),
+    /// The elements that a sparse tensor stores.
+    Sparse(&'a TensorProto),
+    Floats(&'a [f32]),
+}
+
+#[derive(Default)]
+struct Counts {
+    elements: usize,
+    nans: usize,
+    infinities: usize,
+    negative_infinities: usize,
+    has_finite_nonzero: bool,
+    first_nonfinite: usize,
+}
+
+/// What [`check`] adds to the progress.
+pub fn cost(graph: &Operators) -> u64 {
+    weights(graph)
+        .iter()
+        .fold(1, |sum: u64, weight| sum.saturating_add(weight.data.len()))
+        .min(1 << 48)
+}
+
+pub fn check(graph: &Operators, progress: &Progress) -> Result<Vec<CheckedWeight>, Cancelled> {
+    let checked = weights(graph)
+        .into_par_iter()
+        .map(|weight| check_weight(graph, weight, progress));
+    let mut checked = checked.collect::<Result<Vec<_>, _>>()?;
+    // A function has a copy of its constants for each call.
+    let mut seen = HashSet::new();
+    checked.retain(|weight| seen.insert((weight.title.clone(), weight.finding.as_ref().map(|it| it.message.clone()))));
+    Ok(checked)
+}
+
+fn weights(graph: &Operators) -> Vec<Weight<'_>> {
+    let mut weights = Vec::new();
+    for value in graph.values.keys() {
+        let dense = graph.initializer(value).map(Data::Dense);
+        let sparse = graph
+            .sparse_initializer(value)
+            .and_then(|sparse| sparse.values.as_ref())
+            .map(Data::Sparse);
+        weights.extend(dense.or(sparse).map(|data| Weight::of_value(graph, value, data)));
+    }
+    for &node in &graph.order {
+        let attributes = graph.proto(node).attribute.iter();
+        weights.extend(attributes.filter_map(|attribute| Weight::of_attribute(graph, node, attribute)));
+    }
+    weights.retain(|weight| weight.data.can_be_nonfinite());
+    weights
+}
+
+/// Completes a name, such as `` `w` inside `choose/then_branch` ``.
+fn whereabouts(graph: &Operators, body: BodyId) -> String {
+    match &graph.bodies[body].origin {
+        _ if body == MAIN => String::new(),
+        Origin::Call { proto, .. } => format!(" in the function `{}`", proto.name()),
+        _ => format!(" inside `{}`", graph.body_label(body)),
+    }
+}
+
+impl<'a> Weight<'a> {
+    fn of_value(graph: &Operators, value: ValueId, data: Data<'a>) -> Self {
+        let name = graph.values[value].name.to_string();
+        let title = format!("`{name}`{}", whereabouts(graph, graph.values[value].body));
+        Self { name, title, value: Some(value), data }
+    }
+
+    fn of_attribute(graph: &Operators, node: NodeId, attribute: &'a AttributeProto) -> Option<Self> {
+        let data = Data::of_attribute(attribute)?;
+        let proto = graph.proto(node);
+        if proto.is("Constant") || proto.is("ConstantOfShape") {
+            return Some(Self::of_value(graph, graph.nodes[node].makes().next()?, data));
+        }
+        let name = attribute.name();
+        if !FACTORS.contains(&name.trim_end_matches("_as_tensor")) {
+            return None;
+        }
+        let title = format!("`{name}` of {}{}", graph.title(node), whereabouts(graph, graph.nodes[node].body));
+        Some(Self { name: graph.label(node), title, value: None, data })
+    }
+}
+
+impl<'a> Data<'a> {
+    fn of_attribute(attribute: &'a AttributeProto) -> Option<Self> {
+        if let Some(tensor) = &attribute.t {
+            Some(Self::Dense(tensor))
+        } else if let Some(sparse) = &attribute.sparse_tensor {
+            sparse.values.as_ref().map(Self::Sparse)
+        } else if let Some(float) = &attribute.f {
+            Some(Self::Floats(std::slice::from_ref(float)))
+        } else {
+            Some(Self::Floats(&attribute.floats))
+        }
+    }
+
+    fn can_be_nonfinite(&self) -> bool {
+        match self {
+            Self::Dense(tensor) | Self::Sparse(tensor) => {
+                let is_undecoded = UNDECODED.iter().any(|&kind| kind as i32 == tensor.data_type());
+                is_undecoded || tensor.dtype().is_some_and(|dtype| dtype.is_float())
+            }
+            Self::Floats(floats) => !floats.is_empty(),
+        }
+    }
+
+    fn len(&self) -> u64 {
+        match self {
+            Self::Dense(tensor) | Self::Sparse(tensor) => {
+                tensor.dims.iter().fold(1, |count, &extent| count.saturating_mul(extent as u64))
+            }
+            Self::Floats(floats) => floats.len() as u64,
+        }
+    }
+}
+
+fn check_weight(graph: &Operators, weight: Weight, progress: &Progress) -> Result<CheckedWeight, Cancelled> {
+    let values = match weight.data {
+        Data::Dense(tensor) | Data::Sparse(tensor) => graph.model.values(tensor),
+        Data::Floats(floats) => Ok(Tensor::from_f32(vec![floats.len()], floats.iter().copied())),
+    };
+    let tensor = match values {
+        Ok(tensor) => tensor,
+        Err(why) => {
+            return Ok(CheckedWeight {
+                title: weight.title,
+                verdict: Verdict::Unchecked(why.to_string()),
+                finding: None,
+            });
+        }
+    };
+    let counts = Counts::of(&tensor, progress)?;
+    let finding = judge(graph, &weight, &tensor, &counts);
+    let verdict = if finding.as_ref().is_some_and(Finding::is_error) {
+        Verdict::Failed
+    } else {
+        Verdict::Passed
+    };
+    Ok(CheckedWeight { title: weight.title, verdict, finding })
+}
+
+/// There are two signs that a value is there on purpose: how the tensor looks, and how it is used.
+/// With both there is no finding, with one a warning, and with neither an error.
+fn judge(graph: &Operators, weight: &Weight, tensor: &Tensor, counts: &Counts) -> Option<Finding> {
+    let specials = counts.specials();
+    if specials.is_empty() {
+        return None;
+    }
+    let is_used_as_mask = weight
+        .value
+        .is_some_and(|value| specials.iter().all(|&(special, _)| is_intended(graph, value, special)));
+    let looks_like_mask = counts.is_like_mask();
+    if is_used_as_mask && looks_like_mask {
+        return None;
+    }
+    let amounts: Vec<_> = specials
+        .iter()
+        .map(|&(special, count)| format!("{count} {}", name_of(special)))
+        .collect();
+    let first = match weight.data {
+        _ if counts.elements == 1 => String::new(),
+        Data::Sparse(_) => format!("; the first is stored element {}", counts.first_nonfinite),
+        _ => format!("; the first is at {}", dims(&coordinates(counts.first_nonfinite, tensor.shape()))),
+    };
+    let message = format!("{} holds {} in {tensor}{first}", weight.title, amounts.join(", "));
+    let finding = Finding::error(&ONNX_NONFINITE, message).about(&weight.name);
+    // No arithmetic is meant to be done with a NaN, however it looks.
+    if is_used_as_mask || (looks_like_mask && counts.nans == 0) {
+        return Some(
+            finding
+                .lowered()
+                .help("this is harmless if it is meant as a mask or a bound".to_owned()),
+        );
+    }
+    Some(finding)
+}
+
+fn name_of(special: Special) -> &'static str {
+    match special {
+        Special::Nan => "NaN",
+        Special::Infinity => "Inf",
+        Special::NegativeInfinity => "-Inf",
+    }
+}
+
+impl Counts {
+    fn of(tensor: &Tensor, progress: &Progress) -> Result<Self, Cancelled> {
+        let mut counts = Self::default();
+        let bytes = tensor.bytes();
+        for chunk in bytes.chunks(CHUNK_BYTES) {
+            let len = chunk.len() / tensor.dtype().size();
+            let part = Tensor::new(tensor.dtype(), vec![len], bytes.slice_ref(chunk));
+            part.expect("a chunk holds whole elements").for_each_f64(|x| counts.add(x));
+            progress.advance(len as u64)?;
+        }
+        Ok(counts)
+    }
+
+    #[inline]
+    fn add(&mut self, x: f64) {
+        if x.is_finite() {
+            self.has_finite_nonzero |= x != 0.0;
+        } else {
+            self.add_nonfinite(x);
+        }
+        self.elements += 1;
+    }
+
+    #[cold]
+    fn add_nonfinite(&mut self, x: f64) {
+        if self.nans + self.infinities + self.negative_infinities == 0 {
+            self.first_nonfinite = self.elements;
+        }
+        if x.is_nan() {
+            self.nans += 1;
+        } else if x > 0.0 {
+            self.infinities += 1;
+        } else {
+            self.negative_infinities += 1;
+        }
+    }
+
+    /// Those that it holds, each with its count.
+    fn specials(&self) -> Vec<(Special, usize)> {
+        let all = [
+            (Special::Nan, self.nans),
+            (Special::Infinity, self.infinities),
+            (Special::NegativeInfinity, self.negative_infinities),
+        ];
+        all.into_iter().filter(|&(_, count)| count > 0).collect()
+    }
+
+    /// A single value, or nothing but zeros and -inf.
+    fn is_like_mask(&self) -> bool {
+        self.elements == 1 || (!self.has_finite_nonzero && self.nans == 0 && self.infinities == 0)
+    }
+}

@@ -1,0 +1,40 @@
+//! Whether a record is finished, and whether its tensors are those that were recorded.
+
+use super::{ContentCheck, rules::RECORD_UNFINISHED};
+use crate::{
+    engine::task::{Cancelled, Progress},
+    finding::{Finding, accepted},
+    format::record::Record,
+    tensor::counted,
+};
+
+/// A record with no end at all has a finding from its reader already.
+pub fn unfinished(record: &Record) -> Option<Finding> {
+    let end = record.end.as_ref().filter(|end| !end.is_finished)?;
+    let invocations = counted(record.entries.len(), "invocation");
+    let message = format!("{} is unfinished: its run ended after {invocations} ({})", record.name, end.outcome);
+    Some(Finding::warning(&RECORD_UNFINISHED, message).about(&record.name))
+}
+
+pub fn check(record: &Record, check: &mut ContentCheck, progress: &Progress) -> Result<(), Cancelled> {
+    let mut first_damage = None;
+    let mut not_kept = 0;
+    progress.expect(record.ports().count() as u64);
+    for port in record.ports() {
+        match record.tensor(port) {
+            Ok(Some(_)) => check.checks.passed += 1,
+            Ok(None) => not_kept += 1,
+            Err(damage) => _ = first_damage.get_or_insert(damage),
+        }
+        check.tensors_hashed.count(port.is_kept());
+        progress.advance(1)?;
+    }
+    check.add_findings(Vec::from_iter(first_damage));
+    if not_kept > 0 {
+        check.leave_unchecked(counted(not_kept, "tensor"), "the record holds only their statistics and digests");
+    }
+    if !record.is_finished() && accepted(&record.findings) {
+        check.leave_unchecked("the rest of the run", "the record is unfinished");
+    }
+    Ok(())
+}

@@ -1,0 +1,166 @@
+//! Which of the graph's values are which recorded tensors, going by their contents alone.
+
+use std::{collections::HashMap, ops::ControlFlow};
+
+use crate::{
+    engine::{
+        probe::{Call, Values, each_node},
+        task::Context,
+    },
+    finding::Finding,
+    format::record::{Port, Record},
+    graph::operators::{NodeId, NodePath, ValueId},
+    tensor::{Distance, Tensor},
+};
+
+const SKETCH_LENGTH: usize = 32;
+/// A value is compared whole only if its sketch is this near.
+const NEAR: f64 = 0.5;
+/// Once a tensor is found, a sketch must be within this many tolerances.
+const NEAR_ONCE_FOUND: f64 = 30.0;
+
+/// A recorded tensor.
+struct Wanted {
+    tensor: Tensor,
+    sketch: Vec<f32>,
+    /// The values that are this tensor.
+    values: Vec<ValueId>,
+    /// With its relative error.
+    nearest: Option<(ValueId, f64)>,
+}
+
+/// A value that the graph has made.
+#[derive(Clone, Copy)]
+pub struct Seen {
+    pub len: usize,
+    pub is_float: bool,
+    pub is_matched: bool,
+}
+
+pub struct Sightings<'a> {
+    /// By digest.
+    wanted: HashMap<&'a str, Wanted>,
+    by_len: HashMap<usize, Vec<&'a str>>,
+    pub seen: HashMap<ValueId, Seen>,
+    /// The node of the main graph at which the run ended, if one failed.
+    pub failing: Option<NodeId>,
+    /// The relative error up to which two float tensors are the same.
+    tolerance: f64,
+}
+
+fn sketch(tensor: &Tensor) -> Vec<f32> {
+    (0..SKETCH_LENGTH.min(tensor.len()))
+        .map(|index| tensor.scalar(index * 1_000_003 % tensor.len()).to_f64() as f32)
+        .collect()
+}
+
+impl Wanted {
+    /// Gives whether it is this tensor.
+    fn try_value(&mut self, value: ValueId, tensor: &Tensor, its_sketch: &[f32], tolerance: f64) -> bool {
+        let near = if self.values.is_empty() {
+            NEAR
+        } else {
+            NEAR_ONCE_FOUND * tolerance
+        };
+        let is_float = self.tensor.dtype().is_float();
+        if is_float != tensor.dtype().is_float() || Distance::of_slices(&self.sketch, its_sketch).relative() >= near {
+            return false;
+        }
+        let error = Distance::between(&self.tensor, tensor).relative();
+        if self.nearest.is_none_or(|(_, best)| error < best) {
+            self.nearest = Some((value, error));
+        }
+        let is_same = error <= if is_float { tolerance } else { 0.0 };
+        // A value in a loop is made many times.
+        if is_same && !self.values.contains(&value) {
+            self.values.push(value);
+        }
+        is_same
+    }
+}
+
+impl<'a> Sightings<'a> {
+    /// Runs the graph node by node, as far as it goes.
+    pub fn gather(record: &'a Record, call: &Call, tolerance: f64, context: &Context) -> Result<Self, Finding> {
+        let mut sightings = Self {
+            wanted: HashMap::new(),
+            by_len: HashMap::new(),
+            seen: HashMap::new(),
+            failing: None,
+            tolerance,
+        };
+        for port in record.ports() {
+            sightings.want(record, port)?;
+        }
+        let graph = &call.graph;
+        call.inputs.iter().for_each(|(&value, tensor)| sightings.offer(value, tensor));
+        // What follows from no input may have been folded into a weight.
+        for value in graph.values.keys().filter(|&value| graph.initializer(value).is_some()) {
+            graph
+                .stored(value)
+                .into_iter()
+                .for_each(|weight| sightings.offer(value, weight));
+        }
+        let mut prober = call.prober(context)?;
+        let visit = |path: &NodePath, values: &Values| {
+            for value in graph.nodes[path.node].makes() {
+                values.get(&value).into_iter().for_each(|tensor| sightings.offer(value, tensor));
+            }
+            ControlFlow::Continue(())
+        };
+        // The verdict comes from the run of the whole graph. If a node fails here, the later modules are not found.
+        let swept = prober.sweep(call.inputs.clone(), &graph.main().order, &mut each_node(visit));
+        sightings.failing = swept.err().map(|failure| graph.outermost(failure.path.node));
+        context.progress.check_cancelled()?;
+        Ok(sightings)
+    }
+
+    fn want(&mut self, record: &Record, port: &'a Port) -> Result<(), Finding> {
+        if self.wanted.contains_key(&*port.sha256) {
+            return Ok(());
+        }
+        if let Some(tensor) = record
+            .tensor(port)?
+            .filter(|tensor| tensor.dtype().is_numeric() && !tensor.is_empty())
+        {
+            self.by_len.entry(tensor.len()).or_default().push(&port.sha256);
+            let wanted = Wanted {
+                sketch: sketch(&tensor),
+                tensor,
+                values: Vec::new(),
+                nearest: None,
+            };
+            self.wanted.insert(&port.sha256, wanted);
+        }
+        Ok(())
+    }
+
+    fn offer(&mut self, value: ValueId, tensor: &Tensor) {
+        if !tensor.dtype().is_numeric() {
+            return;
+        }
+        let seen = self.seen.entry(value).or_insert(Seen {
+            len: tensor.len(),
+            is_float: tensor.dtype().is_float(),
+            is_matched: false,
+        });
+        let own = sketch(tensor);
+        for digest in self.by_len.get(&tensor.len()).into_iter().flatten() {
+            let wanted = self.wanted.get_mut(digest).expect("each listed digest is wanted");
+            seen.is_matched |= wanted.try_value(value, tensor, &own, self.tolerance);
+        }
+    }
+
+    /// Whether it has any numbers to look for.
+    pub fn is_sought(&self, port: &Port) -> bool {
+        self.wanted.contains_key(&*port.sha256)
+    }
+
+    pub fn values_of(&self, port: &Port) -> &[ValueId] {
+        self.wanted.get(&*port.sha256).map_or(&[], |wanted| &wanted.values)
+    }
+
+    pub fn nearest(&self, port: &Port) -> Option<(ValueId, f64)> {
+        self.wanted.get(&*port.sha256)?.nearest
+    }
+}

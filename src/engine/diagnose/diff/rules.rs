@@ -1,0 +1,62 @@
+//! The rules of `diff`.
+
+use crate::finding::Rule;
+
+pub static RULES: &[&Rule] = &[
+    &DIFF_PARTS,
+    &DIFF_ORDER,
+    &DIFF_WORKFLOWS,
+    &DIFF_INCOMPLETE,
+    &DIFF_UNCHECKED,
+    &DIFF_REFERENCES,
+];
+
+pub static DIFF_PARTS: Rule = Rule {
+    id: "diff/parts",
+    fires_when: "Two runs differ beyond the tolerance, take different steps or end differently; or a reference has \
+        another shape or count, or is for something that the run never reached.",
+    protects: "The first difference is named before it has grown.",
+    usual_cause: "Another graph, provider or input.",
+    mend: "Look at the operator that the report names, or loosen `--atol` and `--rtol`.",
+};
+
+pub static DIFF_ORDER: Rule = Rule {
+    id: "diff/order",
+    fires_when: "Two lone models list the outputs that they share in different orders.",
+    protects: "A program that reads outputs by place, as `run(None, inputs)` does, is not told that the models agree.",
+    usual_cause: "A converter or an edit that rebuilt the list of outputs.",
+    mend: "Put the outputs back in their order, or read them by name.",
+};
+
+pub static DIFF_WORKFLOWS: Rule = Rule {
+    id: "diff/workflows",
+    fires_when: "Two records are of different workflows.",
+    protects: "Unrelated tensors are not compared.",
+    usual_cause: "The wrong file.",
+    mend: "Record both runs from packages with the same components.",
+};
+
+pub static DIFF_INCOMPLETE: Rule = Rule {
+    id: "diff/incomplete",
+    fires_when: "Two runs agree as far as one of the records goes.",
+    protects: "Unchecked is never shown as passed.",
+    usual_cause: "A record that was cut short, or a run that was stopped.",
+    mend: "Record both runs to their ends.",
+};
+
+pub static DIFF_UNCHECKED: Rule = Rule {
+    id: "diff/unchecked",
+    fires_when: "A value could not be compared: its tensors were not kept, only one side has it, or its graph cannot \
+        be run again.",
+    protects: "Unchecked is never shown as passed, and `--strict` fails on it.",
+    usual_cause: "`--no-tensors`, or graphs with different outputs.",
+    mend: "Record with the tensors, and keep the graphs where they were.",
+};
+
+pub static DIFF_REFERENCES: Rule = Rule {
+    id: "diff/references",
+    fires_when: "A file of references cannot be read, or none of its names fits the record.",
+    protects: "A comparison of nothing is not a pass.",
+    usual_cause: "Tensors saved under the framework's own names.",
+    mend: "Name each after an output slot, a value or `component.port`, with `.N` for an iteration.",
+};

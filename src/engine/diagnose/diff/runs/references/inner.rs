@@ -1,0 +1,182 @@
+//! References for the values inside a graph, which are computed again from an invocation's recorded inputs.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+};
+
+use super::{
+    reference::{Reference, at_end, readings},
+    watcher::{Wanted, Watcher, main_turns},
+};
+use crate::{
+    engine::{
+        census::Pins,
+        diagnose::diff::runs::{
+            Gap, Measure, Options, Role, Site, Turn,
+            rerun::{RerunError, as_recorded, open_graph, recorded_call},
+        },
+        probe::Prober,
+    },
+    finding::listed,
+    format::record::{Entry, Record},
+    graph::operators::{MAIN, NodePath, Operators, ValueId},
+    tensor::Tensor,
+};
+
+/// A record's graphs, opened when they are first needed, with the references that name their values.
+pub struct Inner<'a> {
+    record: &'a Record,
+    graphs: BTreeMap<&'a str, Result<Arc<Operators>, RerunError>>,
+    /// By component.
+    wanted: BTreeMap<&'a str, Vec<Wanted>>,
+}
+
+pub enum Lookup {
+    /// It will be compared.
+    Found,
+    /// It may name a value, but for this reason cannot be compared.
+    Unchecked(String),
+    Unknown,
+}
+
+impl<'a> Inner<'a> {
+    pub fn new(record: &'a Record) -> Self {
+        Self {
+            record,
+            graphs: BTreeMap::new(),
+            wanted: BTreeMap::new(),
+        }
+    }
+
+    fn graph(&mut self, component: &'a str) -> Result<&Arc<Operators>, &RerunError> {
+        self.graphs
+            .entry(component)
+            .or_insert_with(|| open_graph(self.record, component))
+            .as_ref()
+    }
+
+    /// A key is a value's name, with `component.` before it and iterations after it as needed.
+    pub fn look_up(&mut self, key: &str, tensor: &Tensor) -> Lookup {
+        let mut unreadable = None;
+        for reading in readings(key) {
+            let mut found = Vec::new();
+            for component in self.record.header.graphs.keys() {
+                match self.graph(component) {
+                    Ok(graph) => found.push((&**component, values_named(graph, component, reading.name))),
+                    Err(why) => unreadable = Some(format!("it may be inside `{component}`, but {why}")),
+                }
+            }
+            found.retain(|(_, values)| !values.is_empty());
+            if found.len() > 1 {
+                let components = listed(found.iter().map(|(component, _)| component));
+                return Lookup::Unchecked(format!(
+                    "{components} each have that value; name it as `{}.{key}`",
+                    found[0].0
+                ));
+            }
+            if let Some((component, values)) = found.pop() {
+                let reference = Reference::new(key, tensor, reading.iterations);
+                self.wanted.entry(component).or_default().push(Wanted::new(reference, values));
+                return Lookup::Found;
+            }
+        }
+        unreadable.map_or(Lookup::Unknown, Lookup::Unchecked)
+    }
+
+    /// Runs the invocations that the references concern.
+    pub fn compare(&mut self, options: &Options) -> Vec<Gap> {
+        let record = self.record;
+        let end = record.entries.len();
+        let mut gaps = Vec::new();
+        for (component, mut wanted) in std::mem::take(&mut self.wanted) {
+            let Ok(graph) = self.graph(component) else { continue };
+            let failure = compare_calls(record, component, graph, &mut wanted, options).err();
+            for Wanted { reference, doubt, .. } in wanted {
+                match doubt.or(failure
+                    .as_ref()
+                    .map(|why| format!("`{component}` could not be run again: {why}")))
+                {
+                    Some(why) => gaps.push(at_end(end, &reference.key, Measure::Unchecked(why))),
+                    None => gaps.extend(reference.finish(end)),
+                }
+            }
+        }
+        gaps
+    }
+
+    /// Gives the outputs of an invocation their nodes and their turns, if its graph is at hand.
+    pub fn place_outputs(&mut self, index: usize, gaps: &mut [Gap]) {
+        let Some(Ok(graph)) = self.record.entries.get(index).map(|entry| self.graph(entry.graph())) else {
+            return;
+        };
+        let turns = main_turns(graph);
+        for gap in gaps.iter_mut().filter(|gap| gap.entry == index && gap.role == Role::Output) {
+            let value = readings(&gap.name).find_map(|reading| graph.find(reading.name));
+            if let Some(node) = value.and_then(|value| graph.producer(value)) {
+                gap.site = Some(Site::of(graph, &NodePath { node, iterations: Vec::new() }));
+                gap.turn = Turn { node: turns[&node], ..Turn::LAST };
+            }
+        }
+    }
+}
+
+/// A value of the main graph hides those of its name further in.
+fn values_named(graph: &Operators, component: &str, name: &str) -> Vec<ValueId> {
+    let mut values = graph.values_named(name);
+    if let Some(own) = name
+        .strip_prefix(component)
+        .and_then(|rest| rest.strip_prefix('.'))
+        .filter(|_| values.is_empty())
+    {
+        values = graph.values_named(own);
+    }
+    if values.first().is_some_and(|&value| graph.values[value].body == MAIN) {
+        values.truncate(1);
+    }
+    values
+}
+
+/// The first call in each iteration; of a component that no loop calls, the first of all.
+fn calls_of<'a>(record: &'a Record, component: &str) -> Vec<(usize, &'a Entry)> {
+    let mut calls: Vec<_> = record
+        .entries
+        .iter()
+        .enumerate()
+        .filter(|(_, entry)| entry.graph() == component)
+        .collect();
+    let is_looped = calls.iter().any(|(_, entry)| entry.iteration.is_some());
+    let mut seen = HashSet::new();
+    calls.retain(|(_, entry)| entry.iteration.is_some() == is_looped && seen.insert(entry.iteration));
+    calls
+}
+
+fn compare_calls(
+    record: &Record,
+    component: &str,
+    graph: &Arc<Operators>,
+    wanted: &mut [Wanted],
+    options: &Options,
+) -> Result<(), RerunError> {
+    let mut watcher = Watcher::new(graph, wanted, options.tolerance);
+    let mut kept: Option<(Pins, Prober)> = None;
+    for (index, entry) in calls_of(record, component) {
+        watcher.enter(index, entry);
+        if !watcher.has_work() {
+            continue;
+        }
+        let call = recorded_call(record, entry, graph)?;
+        let mut prober = match kept.take().filter(|(pins, _)| *pins == call.pins()) {
+            Some((_, prober)) => prober,
+            None if options.may_rerun => call.exact_prober(&as_recorded(record, options.context))?,
+            None => return Err(RerunError::NotAllowed),
+        };
+        prober.sweep(call.inputs.clone(), &graph.main().order, &mut watcher)?;
+        prober
+            .closed
+            .iter()
+            .for_each(|closed| watcher.doubt_inside(closed.node, closed.why));
+        kept = Some((call.pins(), prober));
+    }
+    Ok(())
+}

@@ -1,0 +1,141 @@
+//! The tensors that a record holds, by the names that a reference may give them.
+
+use std::collections::HashMap;
+
+use super::reference::{Occurrence, Reading, Reference, readings};
+use crate::{
+    engine::diagnose::diff::runs::{Gap, Role, Tolerance, Turn, side::Side},
+    finding::Finding,
+    format::record::{Port, Record},
+    tensor::Tensor,
+};
+
+#[derive(Clone, Copy)]
+struct Place<'a> {
+    entry: usize,
+    role: Role,
+    iteration: Option<u64>,
+    port: &'a Port,
+}
+
+pub struct Recorded<'a> {
+    record: &'a Record,
+    slots: HashMap<&'a str, Place<'a>>,
+    /// By value and by `component.port`, in the order of the run.
+    series: HashMap<String, Vec<Place<'a>>>,
+}
+
+impl<'a> Recorded<'a> {
+    pub fn new(record: &'a Record) -> Self {
+        let mut series = HashMap::<String, Vec<Place>>::new();
+        // A name means what is made under it, and only else what is read.
+        for role in [Role::Output, Role::Input] {
+            for (index, entry) in record.entries.iter().enumerate() {
+                for port in if role == Role::Output {
+                    &entry.outputs
+                } else {
+                    &entry.inputs
+                } {
+                    for name in [port.value.clone(), format!("{}.{}", entry.component, port.name)] {
+                        let places = series.entry(name).or_default();
+                        if places.first().is_none_or(|first| first.role == role) {
+                            places.push(Place {
+                                entry: index,
+                                role,
+                                iteration: entry.iteration,
+                                port,
+                            });
+                        }
+                    }
+                }
+            }
+        }
+        let end = record.entries.len();
+        let slot = |port: &'a Port| match series.get(&port.name).map(Vec::as_slice) {
+            // An output that is one invocation's tensor takes its turn there, and not at the end.
+            Some(&[made]) if made.role == Role::Output && made.port.sha256 == port.sha256 => {
+                (&*port.name, Place { iteration: None, ..made })
+            }
+            _ => (
+                &*port.name,
+                Place {
+                    entry: end,
+                    role: Role::Output,
+                    iteration: None,
+                    port,
+                },
+            ),
+        };
+        Self {
+            record,
+            slots: record.outputs_at(end).iter().map(slot).collect(),
+            series,
+        }
+    }
+
+    /// The invocation and the port at which a final output is compared.
+    pub fn place_of_slot(&self, slot: &str) -> Option<(usize, &'a Port)> {
+        self.slots.get(slot).map(|place| (place.entry, place.port))
+    }
+
+    /// Whether the key names something that the workflow could have made.
+    pub fn could_make(&self, key: &str) -> bool {
+        readings(key).any(|Reading { name, .. }| {
+            self.record.header.names.contains(name) || self.slots.contains_key(name) || self.series.contains_key(name)
+        })
+    }
+
+    /// `None` if the record holds nothing of that name.
+    pub fn compare(&self, key: &str, tensor: &Tensor, tolerance: Tolerance) -> Result<Option<Vec<Gap>>, Finding> {
+        let found = readings(key).find_map(|reading| Some((self.places(&reading, tensor)?, reading.iterations)));
+        let Some((places, named)) = found else { return Ok(None) };
+        let mut reference = Reference::new(key, tensor, named);
+        for Place { entry, role, iteration, port } in places {
+            let iterations = iteration.as_slice();
+            if reference.wants(iterations) {
+                let turn = if role == Role::Input { Turn::FIRST } else { Turn::LAST };
+                let occurrence = Occurrence {
+                    entry,
+                    role,
+                    name: &port.name,
+                    site: None,
+                    turn,
+                    iterations,
+                };
+                reference.compare(occurrence, &Side::recorded(self.record, port)?, tolerance);
+            }
+        }
+        Ok(Some(reference.finish(self.record.entries.len())))
+    }
+
+    fn places(&self, reading: &Reading, tensor: &Tensor) -> Option<Vec<Place<'a>>> {
+        let is_whole_key = reading.iterations.is_empty();
+        let has_items = |place: &Place| !place.port.items.is_empty();
+        if let Some(&slot) = self.slots.get(reading.name).filter(|slot| is_whole_key || has_items(slot)) {
+            return Some(vec![slot]);
+        }
+        let places = self.series.get(reading.name)?;
+        let looped: Vec<_> = places.iter().copied().filter(|place| place.iteration.is_some()).collect();
+        if !is_whole_key {
+            if places.iter().all(has_items) {
+                return Some(places.clone());
+            }
+            return (!looped.is_empty() && reading.iterations.len() == 1).then_some(looped);
+        }
+        // An input that never changes is one tensor, however many iterations read it.
+        let first = places[0];
+        let is_constant =
+            first.role == Role::Input && places.iter().all(|place| place.port.sha256 == first.port.sha256);
+        let single = if is_constant {
+            Some(first)
+        } else {
+            places.iter().copied().find(|place| place.iteration.is_none())
+        };
+        match single {
+            Some(single) if looped.is_empty() || tensor.rank() <= single.port.shape.len() => {
+                Some(vec![Place { iteration: None, ..single }])
+            }
+            _ => Some(looped),
+        }
+    }
+}

@@ -1,0 +1,192 @@
+//! Why a tensor differs.
+
+use std::sync::{Arc, OnceLock};
+
+use super::{
+    compare::Comparison,
+    inputs::Inputs,
+    name::Name,
+    outcome::{Excess, Mistake, Reason},
+    recipe::{self, Change, Recipe, values_of},
+    sample::{RUN, Sample, SampleIndex},
+};
+use crate::{
+    engine::{task::Progress, weights::Values},
+    tensor::Distance,
+};
+
+/// With more than this share of its blocks bad, a tensor is wrong as a whole and not damaged in one place.
+const LOCAL_SHARE: f64 = 0.02;
+
+pub struct Diagnosis<'a> {
+    inputs: &'a Inputs,
+    recipes: &'a [Recipe],
+    /// The stored tensors by what they should hold. Made when the first one is looked for.
+    expected: OnceLock<SampleIndex>,
+    /// Passes on an interrupt, but does not move the bar.
+    progress: Progress,
+}
+
+impl<'a> Diagnosis<'a> {
+    pub fn new(inputs: &'a Inputs, recipes: &'a [Recipe], progress: &Progress) -> Self {
+        Self {
+            inputs,
+            recipes,
+            expected: OnceLock::new(),
+            progress: Progress::with(progress.interrupt.clone()),
+        }
+    }
+
+    pub fn of_wrong_shape(&self, tensor: usize) -> Reason {
+        match self.mistake(tensor) {
+            Some(mistake) => Reason::Mistake(mistake),
+            None => Reason::Shape {
+                stored: self.inputs.gguf.entry(tensor).shape.clone(),
+                expected: self.recipes[tensor].shape(&self.inputs.checkpoint),
+            },
+        }
+    }
+
+    pub fn of_wrong_values(&self, tensor: usize, comparison: &Comparison) -> Reason {
+        let Comparison { blocks, bad, nonfinite, zeroed, span, squares, .. } = *comparison;
+        let noise = self.inputs.noise_of(tensor);
+        let unit = if noise.is_quantised() { "block" } else { "value" };
+        let is_few = bad > 0 && bad as f64 <= (blocks as f64 * LOCAL_SHARE).max(2.0);
+        let is_one_range = span.is_some_and(|span| span.last - span.first < blocks / 2);
+        if !is_few && let Some(mistake) = self.mistake(tensor) {
+            return Reason::Mistake(mistake);
+        }
+        if nonfinite > 0 && noise.is_quantised() {
+            return Reason::NonFiniteScales(nonfinite);
+        }
+        if nonfinite > 0 {
+            return Reason::NonFiniteValues(nonfinite);
+        }
+        if zeroed > 0 && zeroed * 3 >= bad {
+            return Reason::Zeroed { count: zeroed, unit };
+        }
+        if is_few || is_one_range {
+            return Reason::LocalDamage { bad, all: blocks, unit };
+        }
+        let allowed = if noise.is_quantised() {
+            noise.tensor_limit()
+        } else {
+            0.0
+        };
+        let excess = Excess { error: squares.relative(), allowed };
+        if squares.cosine() > 0.5 {
+            Reason::Drifted(excess)
+        } else {
+            Reason::Unrelated(excess)
+        }
+    }
+
+    fn mistake(&self, tensor: usize) -> Option<Mistake> {
+        self.wrong_change(tensor)
+            .or_else(|| self.wrong_expert_order(tensor))
+            .or_else(|| self.wrong_place(tensor))
+    }
+
+    /// Whether the whole stored tensor is sound if it is taken to be made by this recipe.
+    fn comes_from(&self, tensor: usize, recipe: &Recipe) -> bool {
+        let Some(stored) = values_of(&self.inputs.gguf, tensor) else {
+            return false;
+        };
+        let Some(sample) = self.inputs.sample_for(tensor, recipe) else {
+            return false;
+        };
+        let noise = self.inputs.noise_of(tensor);
+        if Sample::of(&stored).error_from(&sample) > 2.0 * noise.tensor_limit() {
+            return false;
+        }
+        let Some(source) = recipe.values(&self.inputs.checkpoint) else {
+            return false;
+        };
+        noise
+            .compare_rounded(&source, &stored, &self.progress)
+            .is_ok_and(|best| noise.explains(&best.comparison))
+    }
+
+    fn wrong_change(&self, tensor: usize) -> Option<Mistake> {
+        let recipe = &self.recipes[tensor];
+        let source = self.inputs.checkpoint.entry(recipe.sources().next()?);
+        let suspects = match recipe.change() {
+            Change::Permute { head_rows, .. } => vec![
+                (Change::None, Mistake::PermutationMissing),
+                (Change::Permute { head_rows, times: 2 }, Mistake::PermutedTwice),
+            ],
+            Change::AddOne => vec![(Change::None, Mistake::OneMissing)],
+            Change::Transpose => vec![(Change::None, Mistake::TransposeMissing)],
+            _ => {
+                let name = Name::parse(&self.inputs.gguf.entry(tensor).name);
+                let permutation = self.inputs.permutation(&name.local, source);
+                let mut suspects = vec![
+                    (Change::AddOne, Mistake::OneAdded),
+                    (Change::Transpose, Mistake::Transposed),
+                ];
+                suspects.extend(permutation.map(|change| (change, Mistake::Permuted)));
+                suspects
+            }
+        };
+        let found = suspects
+            .into_iter()
+            .find(|&(change, _)| self.comes_from(tensor, &recipe.with_change(change)));
+        found.map(|(_, mistake)| mistake)
+    }
+
+    fn index_expected(&self) -> SampleIndex {
+        let mut index = SampleIndex::default();
+        for (tensor, recipe) in self.recipes.iter().enumerate() {
+            if let Some(sample) = self.inputs.sample_for(tensor, recipe) {
+                index.insert(&sample, tensor);
+            }
+        }
+        index
+    }
+
+    fn wrong_place(&self, tensor: usize) -> Option<Mistake> {
+        let stored = Sample::of(&*values_of(&self.inputs.gguf, tensor)?);
+        let groups = self.expected.get_or_init(|| self.index_expected()).candidates(&stored);
+        let mut others = groups.filter_map(|group| group.iter().copied().find(|&other| other != tensor));
+        let other = others.find(|&other| self.comes_from(tensor, &self.recipes[other]))?;
+        let name = self.inputs.gguf.entry(other).name.clone();
+        let is_mutual = self.comes_from(other, &self.recipes[tensor]);
+        Some(if is_mutual {
+            Mistake::SwappedWith(name)
+        } else {
+            Mistake::CopyOf(name)
+        })
+    }
+
+    fn wrong_expert_order(&self, tensor: usize) -> Option<Mistake> {
+        let recipe = &self.recipes[tensor];
+        let count = recipe.parts.len();
+        if recipe.experts != Some(count as u64) {
+            return None;
+        }
+        let mut experts = Vec::new();
+        for part in &recipe.parts {
+            experts.push(first_values(&part.values(&self.inputs.checkpoint)?));
+        }
+        let stored = values_of(&self.inputs.gguf, tensor)?;
+        let expert_len = stored.len / count;
+        let mut order = Vec::new();
+        for place in 0..count {
+            let found = first_values(&recipe::slice(&stored, place * expert_len, expert_len));
+            let errors = experts.iter().map(|expert| Distance::of_slices(expert, &found).relative());
+            let (nearest, _) = errors.enumerate().min_by(|(_, a), (_, b)| a.total_cmp(b))?;
+            order.push(nearest);
+        }
+        let reordered = Recipe {
+            parts: order.iter().map(|&expert| recipe.parts[expert]).collect(),
+            ..*recipe
+        };
+        self.comes_from(tensor, &reordered).then_some(Mistake::ExpertOrder(order))
+    }
+}
+
+fn first_values(values: &Arc<Values>) -> Vec<f32> {
+    let mut first = Vec::new();
+    values.read(0..values.len.min(RUN), &mut first);
+    first
+}

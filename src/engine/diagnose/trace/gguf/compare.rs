@@ -1,0 +1,356 @@
+//! Stored values against their source, block by block. `docs/trace.md` has the rule and where its numbers come from.
+
+use std::{ops::Range, sync::Arc};
+
+use rayon::prelude::*;
+
+use crate::{
+    engine::{
+        task::{Cancelled, Progress},
+        weights::{CHUNK, Values},
+    },
+    tensor::{Codec, DType, Squares},
+};
+
+/// The median relative error of a block, measured on real weights through libggml's quantisers.
+const TYPICAL_ERRORS: [(&str, f64); 26] = [
+    ("Q8_0", 0.0053),
+    ("Q8_1", 0.0053),
+    ("Q8_K", 0.0075),
+    ("Q6_K", 0.018),
+    ("Q5_K", 0.037),
+    ("Q5_1", 0.038),
+    ("Q5_0", 0.042),
+    ("Q4_K", 0.073),
+    ("IQ4_NL", 0.076),
+    ("IQ4_XS", 0.078),
+    ("Q4_1", 0.078),
+    ("Q4_0", 0.085),
+    ("NVFP4", 0.094),
+    ("MXFP4", 0.11),
+    ("Q3_K", 0.15),
+    ("IQ3_S", 0.17),
+    ("IQ3_XXS", 0.22),
+    ("IQ2_S", 0.27),
+    ("Q2_K", 0.30),
+    ("IQ2_XS", 0.31),
+    ("IQ2_XXS", 0.35),
+    ("IQ1_S", 0.50),
+    ("IQ1_M", 0.58),
+    ("Q1_0", 0.61),
+    ("TQ1_0", 0.82),
+    ("TQ2_0", 0.82),
+];
+/// The error in each value that is always allowed, since tiny rows underflow their f16 scale and come back as zeros.
+const FLOOR: f64 = 0.000125;
+/// The relative error of a value that has been through bf16.
+const COARSEST_FLOAT: f64 = 1.0 / 256.0;
+/// The values that one thread takes at a time.
+const SEGMENT: usize = CHUNK << 7;
+
+/// What a tensor's type explains.
+#[derive(Clone, Copy)]
+pub struct Noise {
+    /// `None` for a float type, whose bits must agree.
+    typical: Option<f64>,
+    /// `None` for a block type.
+    pub float_type: Option<DType>,
+    /// The values in a block.
+    pub block: usize,
+    has_importance_matrix: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Comparison {
+    values: usize,
+    pub squares: Squares,
+    pub blocks: usize,
+    pub bad: usize,
+    /// Of the bad blocks, as is the next.
+    pub nonfinite: usize,
+    pub zeroed: usize,
+    pub span: Option<BadSpan>,
+    pub worst: Worst,
+}
+
+/// The first and the last bad block.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct BadSpan {
+    pub first: usize,
+    pub last: usize,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Worst {
+    is_bad: bool,
+    /// Its error as a share of what is allowed.
+    excess: f64,
+    pub block: usize,
+}
+
+/// The comparison with the source as it is best rounded.
+pub struct Rounded {
+    pub comparison: Comparison,
+    /// A narrower float type on the way.
+    pub detour: Option<DType>,
+}
+
+impl Worst {
+    /// The earlier of two that are as bad.
+    #[inline]
+    fn or_later(self, later: Self) -> Self {
+        if (later.is_bad, later.excess) > (self.is_bad, self.excess) {
+            later
+        } else {
+            self
+        }
+    }
+
+    /// A block with less is neither bad nor worse than this one.
+    fn notable_excess(self) -> f64 {
+        self.excess.min(1.0)
+    }
+}
+
+impl Noise {
+    pub fn new(codec: Option<Codec>, has_importance_matrix: bool) -> Self {
+        let mut noise = Self {
+            typical: None,
+            float_type: None,
+            block: 1,
+            has_importance_matrix,
+        };
+        match codec {
+            Some(Codec::Dense(dtype)) => noise.float_type = Some(dtype),
+            Some(codec @ Codec::Blocks(kind)) => {
+                noise.typical = TYPICAL_ERRORS
+                    .iter()
+                    .find(|(name, _)| kind.name == *name)
+                    .map(|&(_, error)| error);
+                noise.block = codec.block_values() as usize;
+            }
+            None => {}
+        }
+        noise
+    }
+
+    pub fn is_quantised(self) -> bool {
+        self.typical.is_some()
+    }
+
+    /// The relative error that a whole tensor may have.
+    pub fn tensor_limit(self) -> f64 {
+        self.typical.map_or(COARSEST_FLOAT, |typical| (2.5 * typical).min(0.95))
+    }
+
+    pub fn explains(self, comparison: &Comparison) -> bool {
+        let Comparison { values, squares, bad, .. } = *comparison;
+        let allowed = self.tensor_limit() * squares.reference.sqrt() + FLOOR * (values as f64).sqrt();
+        bad == 0 && (!self.is_quantised() || squares.error.sqrt() <= allowed)
+    }
+
+    /// A float tensor is compared with its source as rounded, directly or else by way of a narrower type.
+    pub fn compare_rounded(
+        self,
+        source: &Arc<Values>,
+        stored: &Values,
+        progress: &Progress,
+    ) -> Result<Rounded, Cancelled> {
+        let Some(dtype) = self.float_type else {
+            return Ok(Rounded {
+                comparison: self.compare(source, stored, progress)?,
+                detour: None,
+            });
+        };
+        let mut best = Rounded {
+            comparison: self.compare(&source.rounded(dtype), stored, progress)?,
+            detour: None,
+        };
+        for detour in [DType::F16, DType::BF16].into_iter().filter(|&detour| detour != dtype) {
+            if best.comparison.bad == 0 {
+                break;
+            }
+            let uncounted = Progress::with(progress.interrupt.clone());
+            let comparison = self.compare(&source.rounded(detour).rounded(dtype), stored, &uncounted)?;
+            if comparison.bad < best.comparison.bad {
+                best = Rounded { comparison, detour: Some(detour) };
+            }
+        }
+        Ok(best)
+    }
+
+    /// The whole of both, in parallel.
+    fn compare(self, source: &Values, stored: &Values, progress: &Progress) -> Result<Comparison, Cancelled> {
+        let starts = (0..stored.len).into_par_iter().step_by(SEGMENT).with_max_len(1);
+        let whole = starts
+            .map(|start| self.compare_range(source, stored, start..stored.len.min(start + SEGMENT), progress))
+            .try_reduce(Comparison::default, |first, second| Ok(first.then(second)));
+        source.release();
+        stored.release();
+        whole
+    }
+
+    /// The range starts at a block.
+    fn compare_range(
+        self,
+        source: &Values,
+        stored: &Values,
+        range: Range<usize>,
+        progress: &Progress,
+    ) -> Result<Comparison, Cancelled> {
+        let mut comparison = Comparison::default();
+        let mut expected = Vec::new();
+        let mut found = Vec::new();
+        for start in range.clone().step_by(CHUNK) {
+            let chunk = start..range.end.min(start + CHUNK);
+            expected.clear();
+            found.clear();
+            source.read(chunk.clone(), &mut expected);
+            stored.read(chunk, &mut found);
+            match self.typical {
+                Some(typical) => self.judge_blocks(typical, start / self.block, &expected, &found, &mut comparison),
+                None => judge_bits(start, &expected, &found, &mut comparison),
+            }
+            comparison.values += found.len();
+            comparison.blocks += found.len() / self.block;
+            progress.advance(found.len() as u64)?;
+        }
+        Ok(comparison)
+    }
+
+    fn judge_blocks(self, typical: f64, first: usize, source: &[f32], stored: &[f32], comparison: &mut Comparison) {
+        let share = (4.0 * typical).min(0.99);
+        let floor = FLOOR * (self.block as f64).sqrt();
+        let mut notable = comparison.worst.notable_excess().powi(2);
+        for (block, (source, stored)) in (first..).zip(source.chunks(self.block).zip(stored.chunks(self.block))) {
+            let squares = Squares::of(source, stored);
+            comparison.squares += squares;
+            // Nearly every block is sound and not the worst so far, which this lower bound shows without a square root.
+            if squares.error < notable * (share * share * squares.reference + floor * floor) {
+                continue;
+            }
+            let excess = squares.error.sqrt() / (share * squares.reference.sqrt() + floor);
+            // An importance matrix may give up a whole block for one column, but the block's direction survives.
+            let keeps_direction = || squares.cosine() > 0.4 && squares.error <= 4.0 * squares.reference;
+            let is_sound = excess <= 1.0 || (self.has_importance_matrix && keeps_direction());
+            comparison.note(block, is_sound, excess, stored);
+            notable = comparison.worst.notable_excess().powi(2);
+        }
+    }
+}
+
+fn judge_bits(first: usize, source: &[f32], stored: &[f32], comparison: &mut Comparison) {
+    comparison.squares += Squares::of(source, stored);
+    let differing_bits = source
+        .iter()
+        .zip(stored)
+        .fold(0, |bits, (a, b)| bits | (a.to_bits() ^ b.to_bits()));
+    if differing_bits == 0 {
+        return;
+    }
+    for (index, (&a, &b)) in (first..).zip(source.iter().zip(stored)) {
+        let is_same = a.to_bits() == b.to_bits() || (a.is_nan() && b.is_nan());
+        comparison.note(index, is_same, (b - a).abs().into(), &[b]);
+    }
+}
+
+impl Comparison {
+    /// Here a value is bad if it is finite in the source and not as stored.
+    pub fn of_overflows(source: &Values, stored: &Values, progress: &Progress) -> Result<Self, Cancelled> {
+        let mut comparison = Self {
+            values: stored.len,
+            blocks: stored.len,
+            ..Self::default()
+        };
+        let mut expected = Vec::new();
+        stored.scan(&Progress::with(progress.interrupt.clone()), |range, found| {
+            expected.clear();
+            source.read(range.clone(), &mut expected);
+            comparison.squares += Squares::of(&expected, found);
+            for (index, (a, b)) in range.zip(expected.iter().zip(found)) {
+                if a.is_finite() && !b.is_finite() {
+                    comparison.note(index, false, f64::INFINITY, &[*b]);
+                }
+            }
+        })?;
+        Ok(comparison)
+    }
+
+    /// On either side.
+    pub fn has_nonfinite_values(&self) -> bool {
+        !self.squares.error.is_finite()
+    }
+
+    #[inline]
+    fn note(&mut self, block: usize, is_sound: bool, excess: f64, stored: &[f32]) {
+        let excess = if excess.is_nan() { f64::INFINITY } else { excess };
+        self.worst = self.worst.or_later(Worst { is_bad: !is_sound, excess, block });
+        if !is_sound {
+            self.bad += 1;
+            self.span = Some(BadSpan {
+                first: self.span.map_or(block, |span| span.first),
+                last: block,
+            });
+            self.nonfinite += usize::from(stored.iter().any(|x| !x.is_finite()));
+            self.zeroed += usize::from(stored.iter().all(|&x| x == 0.0));
+        }
+    }
+
+    /// With that of the range after it.
+    fn then(mut self, next: Self) -> Self {
+        self.values += next.values;
+        self.squares += next.squares;
+        self.blocks += next.blocks;
+        self.bad += next.bad;
+        self.nonfinite += next.nonfinite;
+        self.zeroed += next.zeroed;
+        self.worst = self.worst.or_later(next.worst);
+        self.span = match (self.span, next.span) {
+            (Some(own), Some(later)) => Some(BadSpan { first: own.first, last: later.last }),
+            (own, later) => own.or(later),
+        };
+        self
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    const TYPICAL: f64 = 0.0053;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        /// A block judged alone has no worst before it, so it is never passed over.
+        #[test]
+        fn blocks_are_judged_together_as_they_are_alone(
+            blocks in prop::collection::vec((-6..2i32, 0.0..0.03f32), 1..40),
+            block in 1..40usize,
+            has_importance_matrix: bool,
+        ) {
+            let noise = Noise { typical: Some(TYPICAL), float_type: None, block, has_importance_matrix };
+            let mut random = fastrand::Rng::with_seed(1);
+            let mut all_source = Vec::new();
+            let mut all_stored = Vec::new();
+            let mut alone = Comparison::default();
+            for (index, (scale, error)) in blocks.into_iter().enumerate() {
+                let source: Vec<_> = (0..block).map(|_| (random.f32() - 0.5) * 10f32.powi(scale)).collect();
+                let stored: Vec<_> = source.iter().map(|value| value * (1.0 + error)).collect();
+                let mut one = Comparison::default();
+                noise.judge_blocks(TYPICAL, index, &source, &stored, &mut one);
+                let squares: f64 = source.iter().map(|&value| f64::from(value).powi(2)).sum();
+                prop_assert!((one.squares.reference - squares).abs() <= 1e-5 * squares);
+                alone = alone.then(one);
+                all_source.extend(source);
+                all_stored.extend(stored);
+            }
+            let mut together = Comparison::default();
+            noise.judge_blocks(TYPICAL, 0, &all_source, &all_stored, &mut together);
+            let figures = |of: Comparison| (of.bad, of.span, of.worst.block, of.squares.relative());
+            prop_assert_eq!(figures(together), figures(alone));
+        }
+    }
+}

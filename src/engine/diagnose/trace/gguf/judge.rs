@@ -1,0 +1,146 @@
+//! Grading one stored tensor.
+
+use std::sync::Arc;
+
+use super::{
+    causes::Diagnosis,
+    compare::{Comparison, Noise, Rounded},
+    inputs::Inputs,
+    name,
+    outcome::{Excerpt, Grade, Outcome, Reason},
+    recipe::{Change, Recipe, values_of},
+};
+use crate::engine::{
+    task::{Cancelled, Progress},
+    weights::Values,
+};
+
+/// Of a float tensor, this many values around the worst one are kept to be shown.
+const NEIGHBOURS: usize = 16;
+
+pub struct Judge<'a> {
+    inputs: &'a Inputs,
+    recipes: &'a [Recipe],
+    diagnosis: Diagnosis<'a>,
+    progress: &'a Progress,
+}
+
+struct Sides {
+    source: Arc<Values>,
+    stored: Arc<Values>,
+}
+
+impl<'a> Judge<'a> {
+    pub fn new(inputs: &'a Inputs, recipes: &'a [Recipe], progress: &'a Progress) -> Self {
+        Self {
+            inputs,
+            recipes,
+            diagnosis: Diagnosis::new(inputs, recipes, progress),
+            progress,
+        }
+    }
+
+    pub fn outcome(&self, tensor: usize) -> Result<Outcome, Cancelled> {
+        match self.sides(tensor) {
+            Ok(sides) => self.compare(tensor, &sides),
+            Err(reason) => self.without_comparing(tensor, reason),
+        }
+    }
+
+    fn sides(&self, tensor: usize) -> Result<Sides, Reason> {
+        let Inputs { checkpoint, gguf, .. } = self.inputs;
+        let entry = gguf.entry(tensor);
+        let recipe = &self.recipes[tensor];
+        if recipe.parts.is_empty() {
+            return Err(if name::is_rope_table(&entry.name) {
+                Reason::Computed
+            } else {
+                Reason::NoSource
+            });
+        }
+        if recipe.sources().any(|source| name::is_packed(&checkpoint.entry(source).name)) {
+            return Err(Reason::QuantisedSource);
+        }
+        if recipe.change() == Change::NotReplayed {
+            return Err(Reason::NotReplayed);
+        }
+        if !recipe.fits(checkpoint, &entry.shape) {
+            return Err(self.diagnosis.of_wrong_shape(tensor));
+        }
+        if entry.codec.is_none() {
+            return Err(Reason::UnknownType(entry.type_name.clone()));
+        }
+        let stored = values_of(gguf, tensor).ok_or(Reason::Truncated)?;
+        let source = recipe.values(checkpoint).ok_or(Reason::UnreadableSource)?;
+        Ok(Sides { source, stored })
+    }
+
+    /// Even with no source to compare with, some values are plainly wrong.
+    fn without_comparing(&self, tensor: usize, reason: Reason) -> Result<Outcome, Cancelled> {
+        let is_rope_table = matches!(reason, Reason::Computed);
+        let outcome = Outcome::uncompared(reason);
+        let Some(stored) = values_of(&self.inputs.gguf, tensor).filter(|_| outcome.grade == Grade::Unchecked) else {
+            return Ok(outcome);
+        };
+        let mut nonfinite = 0;
+        let mut nonpositive = 0;
+        stored.scan(self.progress, |_, values| {
+            nonfinite += values.iter().filter(|value| !value.is_finite()).count();
+            nonpositive += values.iter().filter(|&&value| value <= 0.0).count();
+        })?;
+        Ok(if nonfinite > 0 {
+            Outcome::uncompared(Reason::NonFiniteValues(nonfinite))
+        } else if is_rope_table && nonpositive > 0 {
+            Outcome::uncompared(Reason::NonPositiveFactors(nonpositive))
+        } else {
+            outcome
+        })
+    }
+
+    fn compare(&self, tensor: usize, sides: &Sides) -> Result<Outcome, Cancelled> {
+        let noise = self.inputs.noise_of(tensor);
+        let Rounded { mut comparison, detour } = noise.compare_rounded(&sides.source, &sides.stored, self.progress)?;
+        let mut reason = None;
+        if !noise.explains(&comparison) {
+            reason = Some(self.diagnosis.of_wrong_values(tensor, &comparison));
+        } else if comparison.has_nonfinite_values()
+            && let Some(dtype) = detour.or(noise.float_type)
+        {
+            // The rounded source is as infinite as the stored values, so only the source itself tells who made them so.
+            let overflows = Comparison::of_overflows(&sides.source, &sides.stored, self.progress)?;
+            if overflows.bad > 0 {
+                comparison = overflows;
+                reason = Some(Reason::Overflow { count: overflows.bad, dtype });
+            }
+        }
+        let grade = match reason {
+            Some(_) => Grade::Differs,
+            None if noise.is_quantised() || detour.is_some() => Grade::Consistent,
+            None => Grade::Identical,
+        };
+        let worst = excerpt(sides, noise, comparison.worst.block);
+        Ok(Outcome {
+            grade,
+            reason,
+            comparison: Some(comparison),
+            detour,
+            worst,
+        })
+    }
+}
+
+fn excerpt(sides: &Sides, noise: Noise, block: usize) -> Excerpt {
+    let len = noise.block.max(NEIGHBOURS);
+    let start = block * noise.block / len * len;
+    let read = |values: &Values| {
+        let mut read = Vec::new();
+        values.read(start..values.len.min(start + len), &mut read);
+        values.release();
+        read
+    };
+    Excerpt {
+        start,
+        source: read(&sides.source),
+        stored: read(&sides.stored),
+    }
+}

@@ -1,0 +1,227 @@
+//! The nodes and edges of a recovered manifest, from each tensor's recipe.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use rayon::prelude::*;
+use serde_json::{Value, json};
+
+use super::{
+    recipe::{Change, Part, values_of},
+    state::Trace,
+};
+use crate::{
+    engine::{
+        task::{Cancelled, Progress},
+        weights::{INTERLEAVE_BAKE, Values, digests},
+    },
+    format::{manifest::ggml_wire_id, weights::WeightSet},
+    tensor::{Codec, DType},
+};
+
+const REASON: &str = "recovered from the bytes by `lineage-tui trace`; the real disposition is unknown";
+const FORMALITY: &str =
+    "; an f16_roundtrip before a quantisation is a formality that schema 1 demands, and was not observed";
+
+pub fn unknown_digest() -> String {
+    "0".repeat(64)
+}
+
+pub fn unknown_revision() -> String {
+    "0".repeat(40)
+}
+
+/// A node whose digests are still to be taken.
+struct Draft {
+    stage: &'static str,
+    name: String,
+    shape: Vec<u64>,
+    values: Arc<Values>,
+    /// `None` for a node that only ever was in memory, as f32.
+    storage: Option<Storage>,
+}
+
+struct Storage {
+    codec: Codec,
+    /// As the manifest spells it.
+    codec_json: Value,
+    file: String,
+    offset: u64,
+    byte_len: u64,
+}
+
+#[derive(Default)]
+pub struct GraphBuilder {
+    /// By id.
+    nodes: BTreeMap<String, Draft>,
+    /// By the id of their output.
+    edges: BTreeMap<String, Value>,
+    /// By source node: whether a quantisation comes from it.
+    sources: BTreeMap<String, bool>,
+}
+
+impl Draft {
+    fn converted(name: &str, shape: &[u64], values: Arc<Values>) -> Self {
+        Self {
+            stage: "converted",
+            name: name.into(),
+            shape: shape.into(),
+            values,
+            storage: None,
+        }
+    }
+
+    fn in_file(stage: &'static str, set: &WeightSet, tensor: usize, codec_json: Value) -> Option<Self> {
+        let entry = set.entry(tensor);
+        let file = set.file_of(tensor).0.clone();
+        let storage = Storage {
+            codec: entry.codec?,
+            codec_json,
+            file,
+            offset: entry.offset,
+            byte_len: entry.byte_len,
+        };
+        let values = values_of(set, tensor)?;
+        Some(Self {
+            stage,
+            name: entry.name.clone(),
+            shape: entry.shape.clone(),
+            values,
+            storage: Some(storage),
+        })
+    }
+
+    fn hashed(&self, id: &str, progress: &Progress) -> Result<Value, Cancelled> {
+        let codec = self.storage.as_ref().map_or(Codec::F32, |storage| storage.codec);
+        let digests = digests(&self.values, codec, &self.shape, progress, |_| {})?;
+        let mut node = json!({
+            "node_id": id,
+            "stage": self.stage,
+            "semantic_name": self.name,
+            "shape": self.shape,
+            "layout": "row-major-outermost-first-v1",
+            "codec": {"kind": "dense", "dtype": "f32"},
+            "byte_len": self.values.len * size_of::<f32>(),
+            "byte_sha256": digests.bytes.to_string(),
+            "logical_f32_sha256": digests.logical.map(|hash| hash.to_string()),
+        });
+        if let Some(Storage { codec_json, file, offset, byte_len, .. }) = &self.storage {
+            node["codec"] = codec_json.clone();
+            node["byte_len"] = json!(byte_len);
+            node["artifact_region"] = json!({"artifact_id": file, "byte_offset": offset, "byte_len": byte_len});
+        }
+        Ok(node)
+    }
+}
+
+fn bake(operation: &str) -> Value {
+    json!({"kind": "architecture_bake", "operation": operation, "parameters_sha256": unknown_digest()})
+}
+
+impl GraphBuilder {
+    /// `None` if the tensor or a source cannot be read.
+    pub fn add_tensor(&mut self, trace: &Trace, tensor: usize) -> Option<()> {
+        let checkpoint = &trace.inputs.checkpoint;
+        let entry = trace.gguf().entry(tensor);
+        let recipe = &trace.recipes[tensor];
+        let values = recipe.values(checkpoint)?;
+        let is_quantised = matches!(entry.codec?, Codec::Blocks(_));
+        let mut parts = Vec::new();
+        for &part in &recipe.parts {
+            parts.push(self.add_part(checkpoint, part, is_quantised)?);
+        }
+        let mut last = parts.first()?.clone();
+        if parts.len() > 1 {
+            let joined = Draft::converted(&entry.name, &entry.shape, values.clone());
+            last = self.derive("joined", joined, &parts, json!({"kind": "concatenate", "axis": 0}));
+        }
+        if is_quantised || trace.outcome(tensor)?.detour.is_some() {
+            let rounded = Draft::converted(&entry.name, &entry.shape, values.rounded(DType::F16));
+            last = self.derive("rounded", rounded, &[last], json!({"kind": "f16_roundtrip"}));
+        }
+        let wire_id = ggml_wire_id(&entry.type_name)?;
+        let codec = json!({"kind": "ggml", "wire_type_id": wire_id, "type_name": entry.type_name});
+        let stored = Draft::in_file("stored", trace.gguf(), tensor, codec)?;
+        let kind = if is_quantised {
+            "gguf_quantize"
+        } else {
+            "gguf_dense_store"
+        };
+        self.derive("stored", stored, &[last], json!({"kind": kind, "implementation_id": "unknown"}));
+        Some(())
+    }
+
+    /// Gives the id of the part's last node.
+    fn add_part(&mut self, checkpoint: &WeightSet, part: Part, is_quantised: bool) -> Option<String> {
+        let entry = checkpoint.entry(part.source);
+        let codec = json!({"kind": "dense", "dtype": entry.type_name.to_lowercase()});
+        let source = self.add_node("source", Draft::in_file("source", checkpoint, part.source, codec)?);
+        *self.sources.entry(source.clone()).or_default() |= is_quantised;
+        let decoded = Draft::converted(&entry.name, &entry.shape, values_of(checkpoint, part.source)?);
+        let decoded = self.derive("decoded", decoded, &[source], json!({"kind": "source_decode"}));
+        let operation = match part.change {
+            Change::Permute { head_rows, .. } => bake(&format!("{INTERLEAVE_BAKE}{head_rows}")),
+            Change::AddOne => bake("add_one"),
+            Change::Transpose => json!({"kind": "transpose", "permutation": [1, 0]}),
+            _ => return Some(decoded),
+        };
+        let changed = Draft::converted(&entry.name, &part.change.shape(&entry.shape), part.values(checkpoint)?);
+        Some(self.derive("changed", changed, &[decoded], operation))
+    }
+
+    /// Gives its id.
+    fn add_node(&mut self, prefix: &str, draft: Draft) -> String {
+        let id = format!("{prefix}:{}", draft.name);
+        self.nodes.insert(id.clone(), draft);
+        id
+    }
+
+    /// Adds a node, and the edge that makes it. Gives the node's id.
+    fn derive(&mut self, prefix: &str, draft: Draft, inputs: &[String], operation: Value) -> String {
+        let stage = draft.stage;
+        let id = self.add_node(prefix, draft);
+        let mut ports = Vec::new();
+        for (at, input) in inputs.iter().enumerate() {
+            let role = if inputs.len() > 1 {
+                format!("part{at}")
+            } else {
+                self.nodes[input].stage.into()
+            };
+            ports.push(json!({"role": role, "node_id": input}));
+        }
+        let edge = json!({
+            "edge_id": format!("to-{id}"),
+            "inputs": ports,
+            "outputs": [{"role": stage, "node_id": id}],
+            "operation": operation,
+            "implementation_revision": unknown_revision(),
+            "receipt_sha256": unknown_digest(),
+        });
+        self.edges.insert(id.clone(), edge);
+        id
+    }
+
+    /// How many values [`Self::hashed_nodes`] reads.
+    pub fn value_count(&self) -> u64 {
+        self.nodes.values().map(|draft| draft.values.len as u64).sum()
+    }
+
+    pub fn hashed_nodes(&self, progress: &Progress) -> Result<Vec<Value>, Cancelled> {
+        self.nodes.par_iter().map(|(id, draft)| draft.hashed(id, progress)).collect()
+    }
+
+    pub fn edges(&self) -> Vec<&Value> {
+        self.edges.values().collect()
+    }
+
+    pub fn dispositions(&self) -> Vec<Value> {
+        self.sources
+            .iter()
+            .map(|(id, &is_quantised)| disposition(id, is_quantised))
+            .collect()
+    }
+}
+
+fn disposition(source: &str, is_quantised: bool) -> Value {
+    let reason = format!("{REASON}{}", if is_quantised { FORMALITY } else { "" });
+    json!({"source_node_id": source, "disposition": "protected", "reason": reason, "terminal_node_ids": []})
+}

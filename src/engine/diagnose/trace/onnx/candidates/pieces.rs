@@ -1,0 +1,165 @@
+//! The recipes that take a piece of one tensor, or join several.
+
+use super::{Candidates, Oriented};
+use crate::engine::{
+    diagnose::trace::onnx::{
+        recipe::{Change, Part, Recipe, Split},
+        roles::Role,
+        rounding::Tolerance,
+        sources::{Layout, SourceId},
+    },
+    weights::{Piece, Values},
+};
+
+/// A part is at least this fraction of a fused tensor, as the keys are under grouped-query attention.
+const SMALLEST_PART: usize = 80;
+/// Where the positions of a table start. RoBERTa, BART and OPT keep two rows for padding.
+const FIRST_POSITIONS: [usize; 2] = [0, 2];
+
+impl Candidates<'_> {
+    /// As the role has it, if the source is laid out as its module's kind does.
+    fn as_applied(&self, id: SourceId) -> Option<Oriented> {
+        self.oriented(id, self.role() == Role::Linear && self.sources[id].layout == Layout::InputsFirst)
+    }
+
+    /// The source as the role has it and its count of rows, if its rows are like the operand's.
+    fn with_like_rows(&self, id: SourceId) -> Option<(Oriented, usize)> {
+        let oriented = self.as_applied(id)?;
+        let (&rows, row) = oriented.extents.split_first()?;
+        (self.extents.get(1..) == Some(row)).then_some((oriented, rows))
+    }
+
+    /// The recipes that take the first, second or last part of a fused source.
+    pub fn splits(&self, id: SourceId) -> Vec<Recipe> {
+        let may_be_split = self.role() == Role::Linear || (self.role() == Role::Bias && self.extents.len() == 1);
+        let Some((oriented, of)) = self.with_like_rows(id).filter(|_| may_be_split) else {
+            return Vec::new();
+        };
+        let taken = self.extents[0];
+        if taken >= of || taken * SMALLEST_PART < of {
+            return Vec::new();
+        }
+        let mut starts = vec![0, of.saturating_sub(2 * taken), of - taken];
+        starts.dedup();
+        let recipe = |start| {
+            Recipe::of(Part::rows(id, &oriented.values, Split { rows: start..start + taken, of })).with(oriented.change)
+        };
+        starts.into_iter().map(recipe).collect()
+    }
+
+    /// The recipe that has these sources one below the other.
+    pub fn packed(&self, ids: &[SourceId]) -> Option<Recipe> {
+        let mut recipe = Recipe::default();
+        for &id in ids {
+            let (oriented, _) = self.with_like_rows(id)?;
+            recipe.parts.push(Part::of(id, oriented.values));
+            recipe = recipe.with(oriented.change);
+        }
+        (recipe.len() == self.operand.len()).then_some(recipe)
+    }
+
+    /// Whichever sources are found in the operand, one below the other.
+    pub fn packed_by_content(&self) -> Option<Recipe> {
+        let width = if self.extents.len() > 1 {
+            self.extents.last()
+        } else {
+            None
+        };
+        let mut parts: Vec<_> = self
+            .sources
+            .readable()
+            .filter(|&id| self.sources[id].len() > 1)
+            .filter_map(|id| {
+                let oriented = self.as_applied(id)?;
+                let own_width = if oriented.extents.len() > 1 {
+                    oriented.extents.last()
+                } else {
+                    None
+                };
+                (own_width == width && oriented.values.len < self.operand.len())
+                    .then(|| Recipe::of(Part::of(id, oriented.values)).with(oriented.change))
+            })
+            .collect();
+        // Whisper's keys have no bias.
+        let third = self.operand.len() / 3;
+        if width.is_none() && third > 1 {
+            parts.insert(0, Recipe::of(Part::zeros(third)));
+        }
+        let mut recipe = Recipe::default();
+        while recipe.len() < self.operand.len() {
+            let offset = recipe.len();
+            let fits = |part: &&Recipe| {
+                offset + part.len() <= self.operand.len() && Tolerance::new(self.operand, part).fits_samples(offset)
+            };
+            let part = parts.iter().find(fits)?;
+            recipe.parts.extend(part.parts.iter().cloned());
+            recipe = recipe.with(part.changes.first().copied());
+        }
+        recipe.anchor().map(|_| recipe)
+    }
+
+    /// The recipes that have two matrices share the inputs between them, as MobileBERT's output layer does.
+    pub fn side_by_side(&self) -> Vec<Recipe> {
+        let (Role::Linear, &[outputs, inputs]) = (self.role(), &self.extents[..]) else {
+            return Vec::new();
+        };
+        let narrower = |id: SourceId| {
+            let mut ways = [false, true]
+                .into_iter()
+                .filter_map(|is_transposed| self.oriented(id, is_transposed));
+            let fits =
+                |way: &Oriented| matches!(way.extents[..], [rows, columns] if rows == outputs && columns < inputs);
+            Some((id, ways.find(fits)?))
+        };
+        let blocks: Vec<_> = self.sources.readable().filter_map(narrower).collect();
+        let rows_of = |block: &Oriented| Piece {
+            source: Some(block.values.clone()),
+            start: 0,
+            len: block.extents[1],
+            stride: block.extents[1],
+        };
+        let mut recipes = Vec::new();
+        for (first, left) in &blocks {
+            for (second, right) in blocks.iter().filter(|(_, right)| left.extents[1] + right.extents[1] == inputs) {
+                let values = Values::pieces(self.operand.len(), [rows_of(left), rows_of(right)]);
+                let recipe = Recipe {
+                    helpers: vec![*second],
+                    ..Recipe::of(Part::of(*first, values))
+                };
+                recipes.push(recipe.with(Change::SideBySide));
+            }
+        }
+        recipes
+    }
+
+    /// With fixed shapes, an exporter looks up positions and token types itself: some first rows, or one row repeated.
+    pub fn looked_up(&self, id: SourceId) -> Vec<Recipe> {
+        let source = &self.sources[id];
+        let is_table = source.is_table() && matches!(self.role(), Role::Bias | Role::Other);
+        let (Some(values), Some(&width)) = (source.values().filter(|_| is_table), source.shape.last()) else {
+            return Vec::new();
+        };
+        if self.operand.shape.len() < 2 || self.operand.shape.last() != Some(&width) {
+            return Vec::new();
+        }
+        let total = self.operand.len();
+        let of_one_batch = self.operand.shape[self.operand.shape.len() - 2] * width;
+        let runs = FIRST_POSITIONS
+            .map(|row| (row * width, of_one_batch))
+            .into_iter()
+            .chain([(0, width)]);
+        let recipe = |(start, len)| {
+            let repeated = Values::pieces(
+                total,
+                [Piece {
+                    source: Some(values.clone()),
+                    start,
+                    len,
+                    stride: 0,
+                }],
+            );
+            Recipe::of(Part::of(id, repeated)).with(Change::SomeRows)
+        };
+        runs.filter(|(start, len)| start + len <= values.len).map(recipe).collect()
+    }
+}

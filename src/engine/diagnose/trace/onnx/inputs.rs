@@ -1,0 +1,69 @@
+//! Opening the two sides: a checkpoint, and the graphs of an export.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use crate::{
+    engine::{
+        diagnose::trace::{gguf::open_checkpoint, rules::TRACE_INPUT},
+        open::short_name,
+    },
+    finding::Finding,
+    format::{onnx::is_model_name, weights::WeightSet},
+    graph::operators::Operators,
+};
+
+/// Where a repository on the Hugging Face Hub keeps its graphs.
+const SUBFOLDER: &str = "onnx";
+
+#[derive(Clone)]
+pub struct TraceInputs {
+    pub checkpoint: Arc<WeightSet>,
+    pub graphs: Vec<Arc<Operators>>,
+}
+
+/// The model itself, or the models in a folder or else in its `onnx` folder.
+pub fn graph_files(path: &Path) -> Vec<PathBuf> {
+    if !path.is_dir() {
+        return Vec::from_iter(is_model_name(path).then(|| path.to_owned()));
+    }
+    let models_in = |folder: &Path| {
+        let files = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+        // macOS leaves `._model.onnx` beside a file that it has copied.
+        let mut models: Vec<_> = files
+            .filter(|file| is_model_name(file) && !file.is_dir() && !short_name(file).starts_with('.'))
+            .collect();
+        models.sort();
+        models
+    };
+    let models = models_in(path);
+    if models.is_empty() {
+        models_in(&path.join(SUBFOLDER))
+    } else {
+        models
+    }
+}
+
+impl TraceInputs {
+    /// A missing or short file stops the trace, so that its weights are not taken for lacking or unchecked.
+    pub fn open(checkpoint: &Path, graphs: Vec<Arc<Operators>>) -> Result<Self, Finding> {
+        let checkpoint = open_checkpoint(checkpoint)?;
+        if let Some(fault) = checkpoint.findings().into_iter().find(Finding::is_error) {
+            return Err(fault);
+        }
+        for graph in &graphs {
+            if let Some((tensor, why)) = graph.model.external_faults().first() {
+                let message = format!("`{tensor}` of {} cannot be read: {why}", short_name(&graph.model.path));
+                return Err(Finding::error(&TRACE_INPUT, message).about(*tensor));
+            }
+        }
+        Ok(Self { checkpoint: checkpoint.into(), graphs })
+    }
+
+    pub fn file_name(&self, graph: usize) -> String {
+        short_name(&self.graphs[graph].model.path)
+    }
+}

@@ -1,0 +1,303 @@
+//! The checkpoint's tensors that an export does not have, and whether it may go without them.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use super::{
+    hiding::hiding_place,
+    names::is_number,
+    outcome::{Judged, Match, Obstacle, Outcome},
+    recipe::Split,
+    roles::Role,
+    sources::{SourceId, Sources},
+};
+use crate::{
+    engine::diagnose::trace::gguf::{Omission, UsedModules},
+    graph::operators::{BodyId, Operators},
+};
+
+/// The condition of the `If` with which Optimum merges a decoder's first step and its later ones.
+const MERGED_DECODER: &str = "use_cache_branch";
+/// Tensors that only training reads.
+const FOR_TRAINING: [&str; 2] = ["masked_spec_embed", "mask_token"];
+/// Buffers that older versions of transformers saved, and that a model computes anew.
+const BUFFERS: [&str; 5] = ["inv_freq", "masked_bias", "_float_tensor", "version", "position_ids"];
+const CROSS_ATTENTION: [&str; 4] = ["encoder_attn", "encdecattention", "crossattention", "cross_attn"];
+const KEYS_AND_VALUES: [&str; 6] = ["k_proj", "v_proj", "k", "v", "key", "value"];
+const OUTPUT_LAYERS: [&str; 6] = ["lm_head", "classifier", "score", "proj_out", "embed_out", "head"];
+/// Each module, with an output that cannot do without it.
+const NEEDED_FOR: [(&str, &str); 5] = [
+    ("final_logits_bias", "logits"),
+    ("text_projection", "text_embeds"),
+    ("text_projection", "logits_per_image"),
+    ("visual_projection", "image_embeds"),
+    ("visual_projection", "logits_per_image"),
+];
+
+pub struct Lack {
+    pub source: SourceId,
+    pub kind: LackKind,
+}
+
+#[derive(Clone)]
+pub enum LackKind {
+    /// With the graph that lacks it, if another has it.
+    Missing {
+        graph: Option<usize>,
+    },
+    /// The embedding is looked up, but this graph does not apply it as the output layer that is tied to it.
+    TiedOutput {
+        graph: usize,
+    },
+    Unchecked(String),
+    /// With the name of the part that it belongs to.
+    LeftOut(String),
+}
+
+/// What runs as one: a graph, a branch of a merged decoder with the rest of its graph, or all graphs together.
+struct View<'a> {
+    graphs: Vec<&'a Operators>,
+    matches: Vec<(Role, &'a Match)>,
+    held: HashSet<SourceId>,
+    modules: UsedModules<'a>,
+}
+
+pub fn find_lacking(sources: &Sources, graphs: &[Judged]) -> Vec<Lack> {
+    let mut views = Vec::new();
+    for (index, judged) in graphs.iter().enumerate() {
+        let branches = merged_branches(judged.graph);
+        if branches.is_empty() {
+            views.push((index, View::new(sources, [judged], None)));
+        }
+        // Leaving out either branch leaves the other.
+        views.extend(
+            branches
+                .iter()
+                .map(|&branch| (index, View::new(sources, [judged], Some(branch)))),
+        );
+    }
+    let export = View::new(sources, graphs, None);
+    let mut lacking = BTreeMap::new();
+    for source in sources.readable().filter(|source| !export.held.contains(source)) {
+        lacking.extend(export.lack(sources, source).map(|kind| (source, kind)));
+    }
+    for (graph, view) in &views {
+        if let Some(embedding) = view.embedding_without_output_layer(sources) {
+            lacking.entry(embedding).or_insert(LackKind::TiedOutput { graph: *graph });
+        }
+        let variants = views.iter().filter(|(_, other)| view.is_variant_of(other));
+        for &source in variants.flat_map(|(_, other)| other.held.difference(&view.held)) {
+            if let Some(LackKind::Missing { .. }) = view.lack(sources, source) {
+                lacking.entry(source).or_insert(LackKind::Missing { graph: Some(*graph) });
+            }
+        }
+    }
+    lacking.into_iter().map(|(source, kind)| Lack { source, kind }).collect()
+}
+
+fn merged_branches(graph: &Operators) -> Vec<BodyId> {
+    let readers = graph
+        .find(MERGED_DECODER)
+        .into_iter()
+        .flat_map(|condition| &graph.values[condition].readers);
+    readers
+        .filter(|&&node| graph.proto(node).is("If"))
+        .flat_map(|&node| graph.nodes[node].bodies.clone())
+        .collect()
+}
+
+fn is_inside(graph: &Operators, mut body: BodyId, outer: BodyId) -> bool {
+    while body != outer {
+        match graph.bodies[body].holder() {
+            Some(holder) => body = graph.nodes[holder].body,
+            None => return false,
+        }
+    }
+    true
+}
+
+/// Either half of an encoder and decoder may compute these, and a later step takes them from the cache.
+fn is_cross_attention_cache(sources: &Sources, source: SourceId) -> bool {
+    let module = &sources[source].name.module;
+    module.last().is_some_and(|last| KEYS_AND_VALUES.contains(&&**last))
+        && module.iter().any(|word| CROSS_ATTENTION.contains(&&**word))
+}
+
+/// A tensor that was split is there only if all its rows are.
+fn covers_all_rows(mut splits: Vec<&Split>) -> bool {
+    splits.sort_by_key(|split| split.rows.start);
+    let reach = splits.iter().fold(0, |end, split| {
+        if split.rows.start <= end {
+            end.max(split.rows.end)
+        } else {
+            end
+        }
+    });
+    splits.iter().all(|split| reach == split.of)
+}
+
+impl<'a> View<'a> {
+    fn new(sources: &'a Sources, graphs: impl IntoIterator<Item = &'a Judged<'a>>, without: Option<BodyId>) -> Self {
+        let mut view = Self {
+            graphs: Vec::new(),
+            matches: Vec::new(),
+            held: HashSet::new(),
+            modules: UsedModules::default(),
+        };
+        for Judged { graph, uses, matches } in graphs {
+            view.graphs.push(graph);
+            let is_in_view = |body| without.is_none_or(|branch| !is_inside(graph, body, branch));
+            let in_view = uses
+                .iter()
+                .zip(matches)
+                .filter(|(applied, _)| is_in_view(graph.nodes[applied.node].body));
+            view.matches.extend(in_view.map(|(applied, found)| (applied.role(), found)));
+        }
+        let mut splits = HashMap::<_, Vec<_>>::new();
+        for (_, found) in &view.matches {
+            let mut whole = found.sources();
+            for part in found.recipe.iter().flat_map(|recipe| &recipe.parts) {
+                if let (Some(source), Some(split)) = (part.source, &part.split) {
+                    whole.retain(|&other| other != source);
+                    splits.entry(source).or_default().push(split);
+                }
+            }
+            view.held.extend(whole);
+        }
+        view.held.extend(
+            splits
+                .into_iter()
+                .filter_map(|(source, splits)| covers_all_rows(splits).then_some(source)),
+        );
+        // What was found by content may as well be its twin, in a part that is not there.
+        let is_telling = |found: &Match, source| found.is_placed_by_node || sources.twins_of(source).next().is_none();
+        let telling = view
+            .matches
+            .iter()
+            .flat_map(|(_, found)| found.sources().into_iter().filter(|&source| is_telling(found, source)));
+        view.modules = telling
+            .filter(|&source| !is_cross_attention_cache(sources, source))
+            .map(|source| sources[source].full_name)
+            .collect();
+        view
+    }
+
+    /// Whether the two are the same part of the model, with or without a cache or in another precision.
+    fn is_variant_of(&self, other: &Self) -> bool {
+        2 * self.held.intersection(&other.held).count() > self.held.len().max(other.held.len())
+    }
+
+    fn has_input(&self, is_wanted: impl Fn(&str) -> bool) -> bool {
+        self.graphs
+            .iter()
+            .any(|graph| graph.inputs().any(|(input, _)| is_wanted(&graph.values[input].name)))
+    }
+
+    fn has_output(&self, name: &str) -> bool {
+        let gives = |graph: &&Operators| graph.main().results().any(|output| &*graph.values[output].name == name);
+        self.graphs.iter().any(gives)
+    }
+
+    /// For a tensor that it does not hold. `None` if nothing is lost by that.
+    fn lack(&self, sources: &Sources, id: SourceId) -> Option<LackKind> {
+        let source = &sources[id];
+        let last_word = source.name.module.last().map_or("", String::as_str);
+        let is_mask =
+            source.name.leaf == "bias" && matches!(source.shape[..], [1, 1, rows, columns] if rows == columns);
+        let is_tied_output =
+            sources.conventions.ties_embeddings && last_word == "lm_head" && source.name.leaf == "weight";
+        if is_mask
+            || is_tied_output
+            || BUFFERS.contains(&&*source.name.leaf)
+            || self.holds_twin_of(sources, id)
+            || has_no_effect(sources, id)
+        {
+            return None;
+        }
+        let takes_cross_cache =
+            self.has_input(|name| name.contains("past") && (name.contains("encoder") || name.contains("cross")));
+        let is_given = (takes_cross_cache && is_cross_attention_cache(sources, id))
+            || (source.is_token_embedding() && self.has_input(|name| name == "inputs_embeds"));
+        if FOR_TRAINING.contains(&&*source.name.leaf) {
+            return Some(LackKind::LeftOut(source.full_name.into()));
+        }
+        Some(match self.modules.omission(source.full_name) {
+            Omission::Part(part) if !self.needs(sources, id) => LackKind::LeftOut(part.into()),
+            _ if is_given => LackKind::LeftOut(source.path.into()),
+            Omission::UnknownPart(part) => {
+                LackKind::Unchecked(format!("the export has nothing of `{part}`, and we do not know whether it should"))
+            }
+            Omission::Part(_) | Omission::Missing => match hiding_place(sources, id, &self.matches, &self.held) {
+                Some(why) => LackKind::Unchecked(why.into()),
+                None => LackKind::Missing { graph: None },
+            },
+        })
+    }
+
+    /// Whether an embedding serves as a linear layer too, as in a model that ties the two.
+    fn projects_with_embedding(&self) -> bool {
+        let anchors = |wanted: Role| {
+            let in_role = self.matches.iter().filter(move |(role, _)| *role == wanted);
+            in_role.filter_map(|(_, found)| found.recipe.as_ref()?.anchor())
+        };
+        anchors(Role::Table).any(|table| anchors(Role::Linear).any(|matrix| matrix == table))
+    }
+
+    /// The embedding of a language model, if the graph gives logits and nothing in it could be the output layer.
+    fn embedding_without_output_layer(&self, sources: &Sources) -> Option<SourceId> {
+        if !sources.conventions.is_causal_language_model || !self.has_output("logits") {
+            return None;
+        }
+        let embedding = self.held.iter().copied().filter(|&id| sources[id].is_token_embedding()).min()?;
+        let is_like_embedding = |id: SourceId| sources[id].shape == sources[embedding].shape;
+        let has_own_output_layer =
+            |id: SourceId| OUTPUT_LAYERS.contains(&sources[id].path) && !sources.are_twins(id, embedding);
+        let could_be_output_layer = |&(role, found): &(Role, &Match)| {
+            let is_undecoded = matches!(found.outcome, Outcome::Unchecked(Obstacle::Undecodable));
+            role != Role::Table && (is_undecoded || found.sources().into_iter().any(is_like_embedding))
+        };
+        let is_tied = !sources.all().any(has_own_output_layer);
+        (is_tied && !self.matches.iter().any(could_be_output_layer)).then_some(embedding)
+    }
+
+    /// Whether a tensor of a head or a part is on the way to an output that the graph does give.
+    fn needs(&self, sources: &Sources, id: SourceId) -> bool {
+        let source = &sources[id];
+        let top_module = source.full_name.split('.').next().unwrap_or_default();
+        let is_pooler = source.name.module.iter().any(|word| word == "pooler");
+        if is_pooler && self.has_output("pooler_output") {
+            true
+        } else if OUTPUT_LAYERS.contains(&top_module) {
+            !self.modules.has_head() && (self.has_output("logits") || self.projects_with_embedding())
+        } else if top_module == "pre_classifier" || (is_pooler && sources.conventions.classifies_pooled_output) {
+            self.modules.has_module_of("classifier.weight")
+        } else if source.len() == 1 && source.path.is_empty() {
+            // CLIP's `logit_scale` is for a graph that has both towers.
+            sources
+                .readable()
+                .all(|other| sources[other].extents.len() < 2 || self.held.contains(&other))
+        } else {
+            NEEDED_FOR
+                .iter()
+                .any(|&(module, output)| module == top_module && self.has_output(output))
+        }
+    }
+
+    /// An exporter stores equal tensors once. But each layer of a list that has a weight needs its bias too.
+    fn holds_twin_of(&self, sources: &Sources, id: SourceId) -> bool {
+        let source = &sources[id];
+        let is_in_list = source.name.module.iter().any(|word| is_number(word));
+        let is_own = is_in_list && source.name.leaf == "bias" && self.modules.has_module_of(source.full_name);
+        !is_own && sources.twins_of(id).any(|twin| self.held.contains(&twin))
+    }
+}
+
+/// Zeros, or the ones that a gain and a variance start as.
+fn has_no_effect(sources: &Sources, id: SourceId) -> bool {
+    let source = &sources[id];
+    let Some(values) = source.values() else {
+        return false;
+    };
+    let is_factor = source.shape.len() == 1 && matches!(&*source.name.leaf, "weight" | "running_var");
+    let is_plain_factor = is_factor && !sources.conventions.adds_one_to(source.full_name);
+    values.is_all(if is_plain_factor { 1.0 } else { 0.0 })
+}

@@ -1,0 +1,124 @@
+//! `trace` of an ONNX export.
+//!
+//! `uses` follows each constant to the operators that read it, whose `roles` say how it must lie. `search` holds each
+//! use to the `candidates` that its names allow, within `rounding`. Then `placement` looks at the uses together, and
+//! `lacking` at what is left of the checkpoint. No transform is tried unless the graph or the checkpoint calls for it.
+
+mod candidates;
+mod evidence;
+mod fold_checks;
+mod folds;
+mod hiding;
+mod inputs;
+mod lacking;
+mod mistake;
+mod names;
+mod operand;
+mod outcome;
+mod placement;
+mod recipe;
+mod recurrent;
+mod report;
+mod roles;
+mod rounding;
+mod search;
+mod sources;
+mod uses;
+
+use std::collections::HashMap;
+
+pub use inputs::{TraceInputs, graph_files};
+pub use lacking::Lack;
+use outcome::{Judged, Match, Outcome};
+use placement::Placement;
+use rayon::prelude::*;
+pub use report::{BLIND_SPOT, GraphTrace, Traced};
+use roles::Role;
+use search::Search;
+pub use sources::SourceId;
+use sources::Sources;
+use uses::Use;
+
+use crate::{
+    engine::task::{Cancelled, Progress},
+    graph::operators::Operators,
+};
+
+impl TraceInputs {
+    pub fn trace(&self, progress: &Progress) -> Result<GraphTrace, Cancelled> {
+        let sources = Sources::new(&self.checkpoint);
+        let uses: Vec<_> = self
+            .graphs
+            .iter()
+            .map(|graph| uses::find_uses(graph, sources.conventions.has_family))
+            .collect();
+        progress.expect(uses.iter().map(|uses| uses.len() as u64).sum());
+        let mut graphs = Vec::new();
+        for (graph, uses) in self.graphs.iter().zip(uses) {
+            let mut matches = judge_each(graph, &sources, &uses, progress)?;
+            let mut placement = Placement {
+                graph,
+                sources: &sources,
+                uses: &uses,
+                matches: &mut matches,
+            };
+            placement.check_each();
+            placement.check_folds();
+            placement.check_together();
+            graphs.push(Judged { graph, uses, matches });
+        }
+        let weights = graphs
+            .iter()
+            .enumerate()
+            .flat_map(|(index, judged)| Traced::all_of(index, judged, &sources));
+        Ok(GraphTrace::new(self.clone(), weights.collect(), lacking::find_lacking(&sources, &graphs)))
+    }
+}
+
+/// By use. Weights come before their biases, which depend on what was found for them.
+fn judge_each(
+    graph: &Operators,
+    sources: &Sources,
+    uses: &[Use],
+    progress: &Progress,
+) -> Result<Vec<Match>, Cancelled> {
+    let bias_names = bias_names(graph, uses);
+    let mut matches: Vec<_> = uses.iter().map(|_| Match::new(Outcome::Ignored)).collect();
+    for follows in [false, true] {
+        let turn: Vec<_> = (0..uses.len())
+            .filter(|&index| uses[index].leader.is_some() == follows)
+            .collect();
+        let judge = |&index: &usize| {
+            progress.advance(1)?;
+            let applied = &uses[index];
+            let leader = applied.leader.map(|leader| &matches[leader]);
+            Ok(Search {
+                graph,
+                sources,
+                applied,
+                leader,
+                bias_name: bias_names.get(&index).copied(),
+            }
+            .judge())
+        };
+        let found = turn
+            .par_iter()
+            .with_max_len(1)
+            .map(judge)
+            .collect::<Result<Vec<_>, Cancelled>>()?;
+        for (index, found) in turn.into_iter().zip(found) {
+            matches[index] = found;
+        }
+    }
+    Ok(matches)
+}
+
+/// By the use of a weight: the name of its bias. One that several layers share has the name of only one of them.
+fn bias_names<'a>(graph: &'a Operators, uses: &[Use]) -> HashMap<usize, &'a str> {
+    let by_constant = uses.chunk_by(|a, b| a.stored == b.stored);
+    let name = |uses: &[Use]| match uses {
+        [bias] if bias.role() == Role::Bias => Some((bias.leader?, &*graph.values[bias.stored].name)),
+        _ => None,
+    };
+    by_constant.filter_map(name).collect()
+}

@@ -1,0 +1,339 @@
+//! Where a graph applies its constants: each is followed through the nodes that only cast, turn, scale or decode it.
+
+use std::collections::{HashMap, HashSet};
+
+use typed_index_collections::TiVec;
+
+use super::roles::{self, Reading, Role};
+use crate::{
+    graph::operators::{NodeId, Operators, ValueId},
+    tensor::{DType, element_count},
+};
+
+/// One constant, as one operator reads it.
+pub struct Use {
+    /// The initializer, or the output of a `Constant`.
+    pub stored: ValueId,
+    /// The output of an `Identity` on the way. PyTorch stores equal tensors once, and gives each its name so.
+    pub alias: Option<ValueId>,
+    pub steps: Vec<Step>,
+    pub node: NodeId,
+    pub position: usize,
+    pub reading: Reading,
+    /// Whether it is sliced or joined on the way, so that the operator does not read just this tensor.
+    pub is_cut: bool,
+    /// Whether it is scaled or shifted on the way, in a manner that is left out of `steps` as it may be the model's own.
+    pub is_altered: bool,
+    /// The use of the weight that this bias or statistic goes with.
+    pub leader: Option<usize>,
+}
+
+#[derive(Clone)]
+pub enum Step {
+    Transpose(Vec<usize>),
+    Reshape(Vec<usize>),
+    /// Each value becomes `value * factor + term`.
+    Arithmetic {
+        factor: f32,
+        term: f32,
+    },
+    Quantise(NodeId),
+    Dequantise(NodeId),
+}
+
+/// A constant on its way to an operator.
+#[derive(Clone)]
+struct Path {
+    value: ValueId,
+    shape: Vec<usize>,
+    steps: Vec<Step>,
+    alias: Option<ValueId>,
+    is_cut: bool,
+}
+
+struct Walk<'a> {
+    graph: &'a Operators,
+    varying: TiVec<ValueId, bool>,
+    /// Whether an output depends on the node.
+    is_live: TiVec<NodeId, bool>,
+    results: HashSet<ValueId>,
+    /// Whether the checkpoint names a family, which then says what the model does to its weights.
+    has_family: bool,
+}
+
+impl Use {
+    pub fn role(&self) -> Role {
+        self.reading.role
+    }
+
+    /// Whether the operator that reads it has the last two axes of what is stored the other way round.
+    pub fn is_turned(&self) -> bool {
+        let turns = self
+            .steps
+            .iter()
+            .filter(|step| matches!(step, Step::Transpose(order) if !order.is_sorted()));
+        (turns.count() % 2 == 1) != self.reading.is_turned
+    }
+}
+
+/// In the order of the constants. A constant that no output depends on has none.
+pub fn find_uses(graph: &Operators, has_family: bool) -> Vec<Use> {
+    let results: Vec<_> = graph.bodies.iter().flat_map(|body| body.results()).collect();
+    let walk = Walk {
+        graph,
+        varying: graph.varying(),
+        is_live: graph.needed_for(&results, |_| false),
+        results: results.into_iter().collect(),
+        has_family,
+    };
+    let mut uses = Vec::new();
+    for value in graph.values.keys() {
+        if let Some(shape) = shape_if_weight(graph, value) {
+            walk.follow(value, shape, &mut uses);
+        }
+    }
+    // The scale of an integer operator is multiplied in after it, where it looks like a gain.
+    let encodings = uses.iter().filter(|applied| applied.role().is_matrix());
+    let encodings = encodings.filter_map(|applied| graph.encoding_at(applied.node, applied.position));
+    let scales: HashSet<_> = encodings.map(|encoding| encoding.scale_value).collect();
+    uses.retain(|applied| !scales.contains(&applied.stored));
+    find_leaders(graph, &mut uses);
+    uses
+}
+
+fn shape_if_weight(graph: &Operators, value: ValueId) -> Option<Vec<usize>> {
+    let (dtype, shape) = match graph.initializer(value) {
+        Some(proto) => (proto.dtype(), proto.shape()?),
+        None => graph
+            .constant(value)
+            .map(|tensor| (Some(tensor.dtype()), tensor.shape().to_vec()))?,
+    };
+    let is_index = matches!(dtype, Some(DType::I64 | DType::U64 | DType::Bool | DType::String));
+    (!is_index && element_count(&shape)? > 0).then_some(shape)
+}
+
+impl Walk<'_> {
+    fn follow(&self, stored: ValueId, shape: Vec<usize>, uses: &mut Vec<Use>) {
+        let graph = self.graph;
+        let mut open = vec![Path {
+            value: stored,
+            shape,
+            steps: Vec::new(),
+            alias: None,
+            is_cut: false,
+        }];
+        let mut seen = HashSet::new();
+        while let Some(path) = open.pop() {
+            if !seen.insert(path.value) {
+                continue;
+            }
+            for &node in graph.values[path.value].readers.iter().filter(|&&node| self.is_live[node]) {
+                let inputs = graph.nodes[node].inputs.iter().enumerate();
+                for (position, _) in inputs.filter(|(_, input)| **input == Some(path.value)) {
+                    if let Some(further) = self.through(node, position, &path) {
+                        open.extend(further);
+                    } else if let Some(reading) = roles::reading(graph, node, position, &self.varying) {
+                        uses.push(path.ending(stored, node, position, reading, self.has_family));
+                    }
+                }
+            }
+        }
+    }
+
+    /// Where the constant goes on to. `None` if this node applies it.
+    fn through(&self, node: NodeId, position: usize, path: &Path) -> Option<Vec<Path>> {
+        let operator = &self.graph.nodes[node];
+        let proto = self.graph.proto(node);
+        if operator.is_call {
+            let inner = self.graph.bodies[*operator.bodies.first()?].inputs.get(position)?;
+            return Some(Vec::from_iter(inner.map(|value| Path { value, ..path.clone() })));
+        }
+        if operator.makes().any(|value| self.results.contains(&value)) {
+            return None;
+        }
+        let mut next = path.clone();
+        match (proto.op_type(), position) {
+            ("Identity", 0) => next.alias = operator.makes().next(),
+            ("CastLike", 0) => {}
+            ("Cast", 0) if DType::from_onnx_code(proto.find("to")?.i() as i32)?.is_float() => {}
+            ("Transpose", 0) => {
+                let order = self.permutation(node, path.shape.len())?;
+                next.shape = order.iter().map(|&axis| path.shape[axis]).collect();
+                next.steps.push(Step::Transpose(order));
+            }
+            ("Slice" | "Split", 0) => next.is_cut = true,
+            ("Concat", _) if !operator.reads().any(|value| self.varying[value]) => next.is_cut = true,
+            ("Reshape" | "Unsqueeze", 0) if !path.is_cut => {
+                next.shape = self.reshaped(node, &path.shape)?;
+                next.steps.push(Step::Reshape(next.shape.clone()));
+            }
+            ("QuantizeLinear", 0) if !path.is_cut => next.steps.push(Step::Quantise(node)),
+            ("DequantizeLinear", 0) => next.steps.push(Step::Dequantise(node)),
+            _ if element_count(&path.shape)? > 1 => next.steps.push(self.arithmetic(node, position)?),
+            _ => return None,
+        }
+        Some(operator.makes().map(|value| Path { value, ..next.clone() }).collect())
+    }
+
+    /// `None` unless the node does the same sum or product with every value of the constant.
+    fn arithmetic(&self, node: NodeId, position: usize) -> Option<Step> {
+        let other = || self.lone_number(self.graph.nodes[node].input(1 - position)?);
+        let (factor, term) = match (self.graph.proto(node).op_type(), position) {
+            ("Neg", 0) => (-1.0, 0.0),
+            ("Mul", 0 | 1) => (other()?, 0.0),
+            ("Div", 0) => (other()?.recip(), 0.0),
+            ("Add", 0 | 1) => (1.0, other()?),
+            ("Sub", 0) => (1.0, -other()?),
+            _ => return None,
+        };
+        Some(Step::Arithmetic { factor, term })
+    }
+
+    fn lone_number(&self, value: ValueId) -> Option<f32> {
+        let is_cast = |&node: &NodeId| matches!(self.graph.proto(node).op_type(), "Cast" | "CastLike");
+        let value = match self.graph.producer(value).filter(is_cast) {
+            Some(cast) => self.graph.nodes[cast].input(0)?,
+            None => value,
+        };
+        let tensor = self.graph.constant(value).filter(|tensor| tensor.len() == 1)?;
+        tensor.to_f32().first().copied()
+    }
+
+    fn permutation(&self, node: NodeId, rank: usize) -> Option<Vec<usize>> {
+        let Some(attribute) = self.graph.proto(node).find("perm") else {
+            return Some((0..rank).rev().collect());
+        };
+        let order: Vec<_> = attribute.ints.iter().map(|&axis| axis as usize).collect();
+        (order.len() == rank && (0..rank).all(|axis| order.contains(&axis))).then_some(order)
+    }
+
+    /// `None` unless the new shape is a constant that fits.
+    fn reshaped(&self, node: NodeId, shape: &[usize]) -> Option<Vec<usize>> {
+        let proto = self.graph.proto(node);
+        let numbers = match proto.find("axes") {
+            Some(axes) => axes.ints.clone(),
+            None => self.graph.constant(self.graph.nodes[node].input(1)?)?.integers()?,
+        };
+        if proto.op_type() == "Unsqueeze" {
+            let rank = (shape.len() + numbers.len()) as i64;
+            let mut extents = shape.iter().copied();
+            let is_new = |axis: i64| numbers.contains(&axis) || numbers.contains(&(axis - rank));
+            return (0..rank)
+                .map(|axis| if is_new(axis) { Some(1) } else { extents.next() })
+                .collect();
+        }
+        let extent = |(axis, &number): (usize, &i64)| match number {
+            0 => shape.get(axis).copied(),
+            -1 => Some(1),
+            _ => usize::try_from(number).ok(),
+        };
+        let mut reshaped = numbers.iter().enumerate().map(extent).collect::<Option<Vec<_>>>()?;
+        let count = element_count(shape)?;
+        if let Some(free) = numbers.iter().position(|&number| number == -1) {
+            reshaped[free] = count.checked_div(element_count(&reshaped)?)?;
+        }
+        (element_count(&reshaped)? == count).then_some(reshaped)
+    }
+}
+
+impl Path {
+    fn has_arithmetic(&self) -> bool {
+        self.steps.iter().any(|step| matches!(step, Step::Arithmetic { .. }))
+    }
+
+    /// A family applies its matrices as they are, and adds to a vector only where we know. It may scale any vector.
+    fn is_arithmetic_judged(&self, role: Role) -> bool {
+        let only_adds = |step: &Step| !matches!(step, Step::Arithmetic { factor, .. } if *factor != 1.0);
+        match role {
+            Role::Linear | Role::Kernel | Role::TransposedKernel | Role::Table => true,
+            Role::Gain | Role::Bias => self.steps.iter().all(only_adds),
+            _ => false,
+        }
+    }
+
+    fn ending(&self, stored: ValueId, node: NodeId, position: usize, reading: Reading, has_family: bool) -> Use {
+        let rank = self.shape.len();
+        let is_altered = self.has_arithmetic() && !(has_family && self.is_arithmetic_judged(reading.role));
+        let is_understood = match reading.role {
+            _ if is_altered => false,
+            // A packed matrix has its blocks on an axis of their own.
+            Role::Linear => rank == 2 || (position == 1 && !reading.is_turned),
+            _ if self.is_cut => false,
+            Role::Kernel | Role::TransposedKernel => rank > 2,
+            Role::Recurrent(..) => rank > 1,
+            _ => true,
+        };
+        let reading = if is_understood {
+            reading
+        } else {
+            Reading::of(Role::Other)
+        };
+        let mut steps = self.steps.clone();
+        if reading.role == Role::Other {
+            // Whatever the model does to it, what is stored must be the source.
+            let decoding = steps
+                .iter()
+                .rposition(|step| matches!(step, Step::Quantise(_) | Step::Dequantise(_)));
+            steps.truncate(decoding.map_or(0, |last| last + 1));
+        }
+        Use {
+            stored,
+            alias: self.alias,
+            steps,
+            node,
+            position,
+            reading,
+            is_cut: self.is_cut,
+            is_altered,
+            leader: None,
+        }
+    }
+}
+
+fn find_leaders(graph: &Operators, uses: &mut [Use]) {
+    let whole = || uses.iter().enumerate().filter(|(_, applied)| !applied.is_cut);
+    let mut leaders: HashMap<_, _> = whole()
+        .filter(|(_, applied)| applied.role().leads())
+        .map(|(index, applied)| (applied.node, index))
+        .collect();
+    let follows = |applied: &Use| {
+        !applied.is_cut && !applied.role().leads() && !matches!(applied.role(), Role::Table | Role::Other)
+    };
+    let mut complete = Vec::new();
+    for applied in uses
+        .iter_mut()
+        .filter(|applied| follows(applied) && applied.reading.added_to.is_none())
+    {
+        applied.leader = leaders.get(&applied.node).copied();
+        complete.push(applied.node);
+    }
+    for node in complete {
+        leaders.remove(&node);
+    }
+    for applied in uses.iter_mut().filter(|applied| follows(applied)) {
+        if let Some(sums) = applied
+            .reading
+            .added_to
+            .and_then(|position| graph.nodes[applied.node].input(position))
+        {
+            applied.leader = layer_before(graph, sums, &leaders);
+        }
+    }
+}
+
+/// Quantising puts a few nodes between a layer's product and its bias.
+fn layer_before(graph: &Operators, mut value: ValueId, leaders: &HashMap<NodeId, usize>) -> Option<usize> {
+    loop {
+        let node = graph.producer(value)?;
+        if let Some(&leader) = leaders.get(&node) {
+            return Some(leader);
+        }
+        value = graph.nodes[node].input(0)?;
+        let is_after_cast = graph.producer(value).is_some_and(|before| graph.proto(before).is("Cast"));
+        match graph.proto(node).op_type() {
+            "Cast" | "Identity" | "QuantizeLinear" | "DequantizeLinear" => {}
+            "Mul" if is_after_cast => {}
+            _ => return None,
+        }
+    }
+}

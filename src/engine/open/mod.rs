@@ -1,0 +1,269 @@
+//! Telling from a path what it holds, and reading its structure. No weights are read.
+
+pub mod unrunnable;
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use super::{
+    census::subjects::Subject,
+    diagnose::{check::Contents, trace::gguf::Trace},
+    pipeline::{self, Extent, OpenError, Pipeline, Recognised, Request},
+};
+use crate::{
+    engine::open::unrunnable::what_would_run,
+    finding::{Finding, Unchecked},
+    format::{
+        files::has_extension,
+        record::Record,
+        weights::{WeightFile, WeightSet, is_checkpoint},
+        workflow::Folder,
+    },
+    graph::lineage::Lineage,
+};
+
+const WEIGHT_EXTENSIONS: [&str; 4] = ["gguf", "safetensors", "ggml", "bin"];
+
+pub enum Target {
+    Pipeline(Recognised),
+    Manifest,
+    /// A weight file, or the folder or index of a checkpoint.
+    Weights,
+}
+
+/// The path leaves nothing to judge. A file that is read and refused gives findings instead.
+#[derive(Debug, thiserror::Error)]
+pub enum PathError {
+    #[error("cannot open {}: {cause}", path.display())]
+    Unreadable { path: PathBuf, cause: io::Error },
+    #[error("cannot open {}: {}", .0.display(), what_would_run(.0))]
+    UnknownFolder(PathBuf),
+    #[error("cannot open {}: files go by their names, and this is not .yaml, .yml, .json, .onnx, .run, .gguf or .safetensors", .0.display())]
+    UnknownFile(PathBuf),
+    #[error("--manifest goes with a package")]
+    StrayManifest,
+    #[error("--artifacts goes with a manifest, or a package that has one")]
+    StrayArtifacts,
+}
+
+/// What a path turned out to hold.
+#[derive(Default)]
+pub struct Opened {
+    pub name: String,
+    pub findings: Vec<Finding>,
+    pub pipeline: Option<Arc<dyn Pipeline>>,
+    pub lineage: Option<Arc<Lineage>>,
+    /// The folder in which the manifest's files are looked for.
+    pub artifacts: PathBuf,
+    pub weights: Option<Arc<WeightSet>>,
+    pub record: Option<Arc<Record>>,
+    pub trace: Option<Arc<Trace>>,
+    /// The ONNX graphs.
+    pub subjects: Vec<Subject>,
+}
+
+/// What to open. It is kept, so that the files can be read again.
+#[derive(Clone)]
+pub enum Opener {
+    Path {
+        path: PathBuf,
+        request: Request,
+        manifest: Option<PathBuf>,
+        artifacts: Option<PathBuf>,
+    },
+    Trace {
+        checkpoint: PathBuf,
+        converted: PathBuf,
+    },
+}
+
+pub fn unreadable(path: &Path) -> impl FnOnce(io::Error) -> PathError {
+    |cause| PathError::Unreadable { path: path.into(), cause }
+}
+
+impl Target {
+    pub fn of(path: &Path) -> Result<Self, PathError> {
+        let is_folder = fs::metadata(path).map_err(unreadable(path))?.is_dir();
+        if let Some(recognised) = pipeline::recognise(path) {
+            Ok(Self::Pipeline(recognised))
+        } else if is_checkpoint(path) {
+            Ok(Self::Weights)
+        } else if is_folder {
+            Err(PathError::UnknownFolder(path.into()))
+        } else if has_extension(path, "json") {
+            Ok(Self::Manifest)
+        } else if WEIGHT_EXTENSIONS.iter().any(|extension| has_extension(path, extension)) {
+            Ok(Self::Weights)
+        } else {
+            Err(PathError::UnknownFile(path.into()))
+        }
+    }
+}
+
+/// What can be run, or the findings that leave nothing to run.
+pub type Runnable = Result<Arc<dyn Pipeline>, Vec<Finding>>;
+
+pub fn open_pipeline(recognised: &Recognised, extent: Extent, request: &Request) -> Result<Runnable, PathError> {
+    match recognised.open(extent, request) {
+        Ok(pipeline) => Ok(Ok(pipeline)),
+        Err(OpenError::Refused(findings)) => Ok(Err(findings)),
+        Err(OpenError::Unreadable { path, cause }) => Err(PathError::Unreadable { path, cause }),
+    }
+}
+
+pub fn open_manifest(file: &Path) -> Result<Result<Lineage, Finding>, PathError> {
+    Lineage::open(file).map_err(unreadable(file))
+}
+
+pub fn open_weight_file(file: &Path) -> Result<WeightFile, PathError> {
+    WeightFile::open(file).map_err(unreadable(file))
+}
+
+/// The last part of the path, even of `.`.
+pub fn short_name(path: &Path) -> String {
+    let named = if path.file_name().is_some() {
+        path.to_owned()
+    } else {
+        fs::canonicalize(path).unwrap_or_default()
+    };
+    named.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned()
+}
+
+impl Opener {
+    pub fn open(&self) -> Result<Opened, PathError> {
+        match self {
+            Self::Path { path, request, manifest, artifacts } => {
+                open_path(path, request, manifest.as_deref(), artifacts.as_deref())
+            }
+            Self::Trace { checkpoint, converted } => open_trace(checkpoint, converted),
+        }
+    }
+}
+
+fn open_trace(checkpoint: &Path, converted: &Path) -> Result<Opened, PathError> {
+    for path in [checkpoint, converted] {
+        path.metadata().map_err(unreadable(path))?;
+    }
+    let name = short_name(converted);
+    Ok(match Trace::open(checkpoint, converted) {
+        Ok(trace) => Opened {
+            name,
+            findings: trace.file_findings(),
+            trace: Some(trace.into()),
+            ..Opened::default()
+        },
+        Err(finding) => Opened { name, findings: vec![finding], ..Opened::default() },
+    })
+}
+
+fn open_path(
+    path: &Path,
+    request: &Request,
+    manifest: Option<&Path>,
+    artifacts: Option<&Path>,
+) -> Result<Opened, PathError> {
+    let mut opened = Opened { name: short_name(path), ..Opened::default() };
+    let mut manifest = manifest.map(Path::to_owned);
+    match Target::of(path)? {
+        Target::Pipeline(recognised) => match open_pipeline(&recognised, Extent::Files, request)? {
+            Ok(pipeline) => {
+                manifest = manifest.or(pipeline.manifest_path().filter(|own| own.exists()));
+                opened.add_pipeline(pipeline);
+            }
+            Err(findings) => return Ok(Opened { findings, ..opened }),
+        },
+        _ if manifest.is_some() => return Err(PathError::StrayManifest),
+        Target::Manifest => manifest = Some(path.to_owned()),
+        Target::Weights => opened.add_weights(path)?,
+    }
+    match manifest {
+        Some(file) => opened.add_manifest(&file, artifacts)?,
+        None if artifacts.is_some() => return Err(PathError::StrayArtifacts),
+        None => {}
+    }
+    Ok(opened)
+}
+
+impl Opened {
+    fn add_pipeline(&mut self, pipeline: Arc<dyn Pipeline>) {
+        self.findings.extend(pipeline.program().findings());
+        if let Some(record) = pipeline.record() {
+            self.findings
+                .extend(record.findings.iter().cloned().chain(record.unfed_caches()));
+            self.record = Some(record.clone());
+            // A record is sound or not whatever has become of its models.
+            self.subjects = pipeline.subjects(&mut Vec::new());
+        } else {
+            self.subjects = pipeline.subjects(&mut self.findings);
+        }
+        self.pipeline = Some(pipeline);
+    }
+
+    /// A checkpoint with all its shards, or a GGUF with all its splits.
+    fn add_weights(&mut self, path: &Path) -> Result<(), PathError> {
+        let set = if is_checkpoint(path) {
+            WeightSet::checkpoint(path)
+        } else {
+            Ok(WeightSet::around(path, open_weight_file(path)?))
+        };
+        match set {
+            Ok(set) => {
+                self.findings = set.findings();
+                self.weights = Some(set.into());
+            }
+            Err(finding) => self.findings.push(finding),
+        }
+        Ok(())
+    }
+
+    fn add_manifest(&mut self, file: &Path, artifacts: Option<&Path>) -> Result<(), PathError> {
+        self.artifacts = match artifacts {
+            Some(folder) => fs::read_dir(folder).map(|_| folder.to_owned()).map_err(unreadable(folder))?,
+            None => Folder::new(&file.with_file_name("")).path,
+        };
+        match open_manifest(file)? {
+            Ok(lineage) => {
+                self.findings.extend(lineage.findings.iter().cloned());
+                self.lineage = Some(lineage.into());
+            }
+            Err(finding) => self.findings.push(finding),
+        }
+        Ok(())
+    }
+
+    pub fn contents(&self) -> Contents {
+        let has_own_graphs = self.record.is_none();
+        Contents {
+            pipeline: self.pipeline.clone().filter(|_| has_own_graphs),
+            graphs: if has_own_graphs {
+                self.subjects.clone()
+            } else {
+                Vec::new()
+            },
+            lineage: self.lineage.clone(),
+            record: self.record.clone(),
+        }
+    }
+
+    /// What [`Contents::check`] looks at, with `why` as the reason that it has not.
+    pub fn contents_unchecked(&self, why: &str) -> Option<Unchecked> {
+        if self.pipeline.is_some() && self.record.is_none() {
+            return Some(Unchecked::new("whether the graphs load and their weights are finite", why));
+        }
+        self.record.as_ref().map(|_| Unchecked::new("the recorded tensors", why))
+    }
+
+    /// The bytes of a weight file or behind a manifest, with `why` as the reason that they have not been read.
+    pub fn unverified(&self, why: &str) -> Option<Unchecked> {
+        if self.lineage.is_some() {
+            return Some(Unchecked::new("the files that the manifest describes", why));
+        }
+        self.weights
+            .as_ref()?
+            .format()
+            .map(|_| Unchecked::new("the values of the tensors", why))
+    }
+}

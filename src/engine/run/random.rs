@@ -1,0 +1,56 @@
+//! Seeded tensors. Each element is a hash of the seed, the tensor's name and its index, so every release makes the same.
+
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use crate::{
+    finding::{Finding, listed},
+    tensor::{DType, Scalar, SizeError, Tensor},
+};
+
+use super::rules::RUN_MADE_UP;
+
+fn make(
+    dtype: DType,
+    shape: Vec<usize>,
+    seed: u64,
+    name: &str,
+    element: impl Fn(f64, f64) -> Scalar,
+) -> Result<Tensor, SizeError> {
+    let count = Tensor::filled(dtype, shape.clone(), Scalar::Int(0))?.len() as u64;
+    let seed = xxh3_64_with_seed(name.as_bytes(), seed);
+    let elements = (0..count).map(|index| element(uniform(seed, 2 * index), uniform(seed, 2 * index + 1)));
+    Ok(Tensor::from_scalars(dtype, shape, elements))
+}
+
+/// Below 1 and above 0, so that it has a logarithm.
+pub fn uniform(seed: u64, index: u64) -> f64 {
+    ((xxh3_64_with_seed(&index.to_le_bytes(), seed) >> 12) as f64 + 0.5) / (1u64 << 52) as f64
+}
+
+/// Floats lie between 0 and 1, and integers are 0 or 1, which suits most masks, ids and roots. A lone integer is 1.
+pub fn sample(dtype: DType, shape: Vec<usize>, seed: u64, name: &str) -> Result<Tensor, SizeError> {
+    let (is_float, is_lone) = (dtype.is_float() && dtype.size() > 1, shape.iter().all(|&extent| extent == 1));
+    make(dtype, shape, seed, name, |x, _| {
+        if is_float {
+            Scalar::Float(x)
+        } else {
+            Scalar::Int((is_lone || x < 0.5).into())
+        }
+    })
+}
+
+/// Of unit variance, by Box and Muller.
+pub fn normal(shape: Vec<usize>, seed: u64, name: &str) -> Result<Tensor, SizeError> {
+    make(DType::F32, shape, seed, name, |radius, turn| {
+        Scalar::Float((-2.0 * libm::log(radius)).sqrt() * libm::cos(std::f64::consts::TAU * turn))
+    })
+}
+
+/// For the inputs that got a [`sample`].
+pub fn made_up_warning(inputs: Vec<&str>) -> Finding {
+    Finding::warning(&RUN_MADE_UP, format!("seeded random values stand in for {}", listed(inputs)))
+}
+
+pub fn find_made_up(warnings: &[Finding]) -> Option<&Finding> {
+    warnings.iter().find(|warning| warning.rule.id == RUN_MADE_UP.id)
+}

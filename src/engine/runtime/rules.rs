@@ -1,0 +1,37 @@
+//! The rules of ONNX Runtime and its child processes.
+
+use crate::finding::Rule;
+
+pub static RULES: &[&Rule] = &[&RUN_RUNTIME, &RUN_PROVIDER, &RUN_KERNEL, &BISECT_TRIAL];
+
+pub static RUN_RUNTIME: Rule = Rule {
+    id: "run/runtime",
+    fires_when: "ONNX Runtime cannot be found, fetched or loaded.",
+    protects: "Running needs it; inspecting does not.",
+    usual_cause: "No network or no `pip`, or `ORT_DYLIB_PATH` names a library that is too old.",
+    mend: "Run `lineage-tui doctor`, and the command that the message gives.",
+};
+
+pub static RUN_PROVIDER: Rule = Rule {
+    id: "run/provider",
+    fires_when: "The execution provider that was asked for is not available.",
+    protects: "A silent fall back to the CPU would hide the fault that is being looked for.",
+    usual_cause: "The runtime was built without it; the one that we fetch has only the CPU provider.",
+    mend: "Point `ORT_DYLIB_PATH` at a runtime that has it, such as the library in `onnxruntime-gpu`.",
+};
+
+pub static RUN_KERNEL: Rule = Rule {
+    id: "run/kernel",
+    fires_when: "An operator fails inside ONNX Runtime.",
+    protects: "The run stays before the step, so its inputs can be inspected.",
+    usual_cause: "An index past the end of a table, or shapes that do not broadcast.",
+    mend: "Look at the inputs in the message; in the interface, open them from the Ports pane.",
+};
+
+pub static BISECT_TRIAL: Rule = Rule {
+    id: "bisect/trial",
+    fires_when: "A trial could not be made.",
+    protects: "A failure of ours is never taken for one of the model.",
+    usual_cause: "A full temporary folder, or too little memory.",
+    mend: "Set `TMPDIR`, or try a smaller input.",
+};

@@ -1,0 +1,49 @@
+//! Everything that long work needs from whoever asked for it.
+
+use std::sync::Arc;
+
+use super::{Cancelled, Interrupt, Progress, Settings};
+
+/// Tells the user of something slow that is about to happen.
+type Announce = Arc<dyn Fn(&str) + Send + Sync>;
+
+/// Copies share their progress and their interrupt.
+#[derive(Clone)]
+pub struct Context {
+    pub settings: Settings,
+    pub progress: Progress,
+    announce: Announce,
+}
+
+impl Context {
+    pub fn new(settings: Settings, progress: Progress, announce: Announce) -> Self {
+        Self { settings, progress, announce }
+    }
+
+    /// For work that announces nothing.
+    pub fn silent(settings: Settings, progress: Progress) -> Self {
+        Self::new(settings, progress, Arc::new(|_| {}))
+    }
+
+    /// The same work, with graphs loaded in another way.
+    pub fn with_settings(&self, settings: Settings) -> Self {
+        Self::new(settings, self.progress.clone(), self.announce.clone())
+    }
+
+    /// The same work, counted apart. It is still cancelled with the rest.
+    pub fn uncounted(&self) -> Self {
+        Self::new(self.settings.clone(), Progress::with(self.interrupt().clone()), self.announce.clone())
+    }
+
+    pub fn announce(&self, text: &str) {
+        (self.announce)(text);
+    }
+
+    pub fn interrupt(&self) -> &Interrupt {
+        &self.progress.interrupt
+    }
+
+    pub fn check_cancelled(&self) -> Result<(), Cancelled> {
+        self.progress.check_cancelled()
+    }
+}
