@@ -10,7 +10,7 @@ use super::{Canvas, theme::bar_part};
 use crate::{
     app::{Action, Row, Target, Tone},
     engine::{
-        debugger::{Comparison, Goal},
+        debugger::{ForkComparison, Goal},
         diagnose::diff::runs::Measure,
     },
     tensor::{Picture, brief},
@@ -40,7 +40,7 @@ impl Canvas<'_> {
         }
     }
 
-    fn compared_outputs(&mut self, area: Rect, Comparison { sides, outputs, .. }: &Comparison) {
+    fn compared_outputs(&mut self, area: Rect, ForkComparison { sides, outputs, .. }: &ForkComparison) {
         let inside =
             self.frame(area, &format!("The outputs of {} against {}; Esc closes", sides[1].0, sides[0].0), true);
         let row = |(name, measure): &(String, Measure)| {
@@ -54,7 +54,7 @@ impl Canvas<'_> {
         lines.zip(inside.rows()).for_each(|(line, area)| self.line(area, &line));
     }
 
-    pub(super) fn comparison(&mut self, area: Rect, comparison: &Comparison) {
+    pub(super) fn comparison(&mut self, area: Rect, comparison: &ForkComparison) {
         if comparison.sides.iter().all(|(_, picture)| picture.is_none())
             && self
                 .app

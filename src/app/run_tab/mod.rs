@@ -29,7 +29,7 @@ use super::{
 };
 use crate::{
     engine::{
-        debugger::{Breakpoints, Comparison, Condition, Goal, Provenance, Stop},
+        debugger::{Breakpoints, Condition, ForkComparison, Goal, Provenance, Stop},
         pipeline::{Pipeline, Request},
         run::Run,
         worker::{Order, Snapshot, Status},
@@ -49,7 +49,7 @@ pub struct RunTab {
     /// By component, a line about its census.
     pub(super) census_notes: HashMap<ComponentId, Row>,
     /// Two forks side by side, over the panes.
-    pub comparison: Option<Box<Comparison>>,
+    pub comparison: Option<Box<ForkComparison>>,
     pub text: tokens::Text,
     commands: Vec<Command>,
     pipeline: Arc<dyn Pipeline>,

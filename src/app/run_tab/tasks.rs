@@ -10,7 +10,7 @@ use crate::{
         shell::{Check, CheckResult},
     },
     engine::{
-        debugger::{Change, Comparison, ForkView, Stop, rules::RUN_NONFINITE},
+        debugger::{Change, ForkComparison, ForkView, Stop, rules::RUN_NONFINITE},
         diagnose::headroom::Headroom,
         jobs::Job,
         probe::Call,
@@ -54,7 +54,7 @@ impl RunTab {
         shell.say(Level::Success, format!("now in the fork {}", fork.name));
     }
 
-    pub fn take_comparison(&mut self, comparison: Box<Comparison>, shell: &mut Shell) {
+    pub fn take_comparison(&mut self, comparison: Box<ForkComparison>, shell: &mut Shell) {
         let level = if comparison.checks.conclusion() == Conclusion::Passed {
             Level::Success
         } else {

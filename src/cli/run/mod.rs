@@ -20,7 +20,7 @@ use super::{CommandResult, Outcome, Usage, args::RunOptions, report::tell, signa
 use crate::{
     cli::args::ShapeOptions,
     engine::{
-        debugger::{Condition, Debugger, Goal, Stop, Stride},
+        debugger::{Condition, Debugger, Stop},
         diagnose::{headroom::HeadroomSurvey, kv_cache::check_cache},
         open::{Runnable, Target, open_pipeline, unrunnable::what_would_run},
         pipeline::{Extent, Request, Stream},
@@ -182,13 +182,12 @@ impl Headless<'_> {
         if is_shown {
             bar.enable_steady_tick(Duration::from_millis(100));
         }
-        let stop = debugger.go(Goal::Forward(Stride::All), |debugger| {
+        let stop = debugger.go_to_end(|debugger| {
             observers.observe(debugger);
             if is_shown {
                 show_progress(bar, debugger);
             }
         });
-        observers.observe(debugger);
         if observers.stream.is_some() {
             print_as_it_comes("\n\n");
         }

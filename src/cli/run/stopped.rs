@@ -105,7 +105,7 @@ impl Stopped {
     /// Runs the failed invocation again operator by operator, and says which fails and why.
     fn find_failing_node(&mut self, debugger: &Debugger) -> Option<String> {
         let sessions = debugger.sessions();
-        let call = Call::of(debugger.program(), &debugger.now.run.next_invocation(&debugger.program().plan)?).ok()?;
+        let call = debugger.next_call()?;
         let probe = Probe::take(call, &sessions.context).ok()?;
         let graph = &probe.call.graph;
         self.name_node(graph, &probe.failure.as_ref()?.path);

@@ -8,6 +8,7 @@ use crate::{
         pipeline::{self, Request},
         probe::Values,
         run::Invocation,
+        task::Cancelled,
     },
     finding::{Finding, listed},
     graph::{
@@ -86,6 +87,12 @@ pub enum ForkError {
     NotReadAgain(String),
     #[error("{}", .0.message)]
     Refused(Finding),
+    #[error("there is no other fork to compare with")]
+    NoOtherFork,
+    #[error("the fork {fork} fails: {error}")]
+    Failed { fork: String, error: Finding },
+    #[error("comparing was cancelled")]
+    Cancelled(#[from] Cancelled),
 }
 
 impl Fork {

@@ -1,8 +1,8 @@
 //! Driving a run towards a goal, forwards or backwards. The interface and the headless `run` both go through here.
 
-mod compare;
 mod condition;
 mod decode;
+mod fork_comparison;
 mod forks;
 mod history;
 mod inner;
@@ -11,26 +11,31 @@ mod optimisers;
 mod overflows;
 mod rewind;
 pub mod rules;
+mod stop;
+mod unseen;
 
 use std::{collections::HashSet, sync::Arc, time::Instant};
 
-pub use compare::{CompareError, Comparison};
 pub use condition::{Condition, Firing};
 pub use decode::{DecodeError, Decoded};
+pub use fork_comparison::ForkComparison;
 use forks::Fork;
 pub use forks::{Change, ForkError, ForkView};
 use history::History;
 pub use moment::{Moment, Provenance, Timing};
 use overflows::Overflows;
+pub use stop::{Stop, Unfinished};
 use typed_index_collections::ti_vec;
+pub use unseen::Unseen;
 
 use super::{
     pipeline::{Pipeline, Request},
+    probe::Call,
     run::{Invocation, Invoker, Run, Sessions},
     task::{Context, Interrupt, contain},
 };
 use crate::{
-    engine::{run::random::find_made_up, task::rules::RUN_INTERRUPTED},
+    engine::run::random::find_made_up,
     finding::Finding,
     graph::workflow::{OpKind, Plan, Program, StepId},
 };
@@ -52,19 +57,6 @@ pub enum Stride {
     Invocation,
     Iteration,
     All,
-}
-
-#[derive(Clone)]
-pub enum Stop {
-    Paused,
-    Interrupted,
-    Breakpoint(StepId),
-    /// A condition holds before the next invocation, or at the end of the run.
-    Condition(Firing),
-    /// The same, for a condition on the outputs of the last invocation.
-    Nonfinite(Firing),
-    Finished,
-    Failed(Finding),
 }
 
 #[derive(Clone, Default)]
@@ -174,14 +166,28 @@ impl Debugger {
         stop
     }
 
-    /// Starts the request, and goes to the goal. An interrupt is an error too.
-    pub fn run_to(&mut self, request: &Request, goal: Goal, watch: impl FnMut(&mut Self)) -> Result<(), Finding> {
+    /// Goes on to the end or a breakpoint. `watch` also sees the moment at which the run stops.
+    pub fn go_to_end(&mut self, mut watch: impl FnMut(&mut Self)) -> Stop {
+        let stop = self.go(Goal::Forward(Stride::All), &mut watch);
+        watch(self);
+        stop
+    }
+
+    /// Starts the request, and goes to the goal.
+    pub fn run_to(&mut self, request: &Request, goal: Goal, watch: impl FnMut(&mut Self)) -> Result<(), Unfinished> {
         self.start(request)?;
-        match self.go(goal, watch) {
-            Stop::Failed(finding) => Err(finding),
-            Stop::Interrupted => Err(Finding::error(&RUN_INTERRUPTED, "the run was stopped")),
-            _ => Ok(()),
-        }
+        self.go(goal, watch).into_result().map(drop)
+    }
+
+    /// Runs the request from its start to its end.
+    pub fn run(&mut self, request: &Request) -> Result<(), Unfinished> {
+        self.run_to(request, Goal::Forward(Stride::All), |_| {})
+    }
+
+    /// The next invocation, if it is of a graph.
+    pub fn next_call(&self) -> Option<Call> {
+        let program = self.program();
+        Call::of(program, &self.now.run.next_invocation(&program.plan)?).ok()
     }
 
     pub fn request(&self) -> &Request {

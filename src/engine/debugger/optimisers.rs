@@ -6,7 +6,6 @@ use super::{
 };
 use crate::{
     engine::{
-        probe::Call,
         runtime::onnx::Session,
         task::{Optimize, Settings},
     },
@@ -25,7 +24,7 @@ impl Debugger {
 
     fn run_unoptimised(&self) -> Option<()> {
         let sessions = self.sessions();
-        let call = Call::of(self.program(), &self.now.run.next_invocation(&self.program().plan)?).ok()?;
+        let call = self.next_call()?;
         let settings = Settings {
             optimize: Optimize::None,
             is_frugal: true,

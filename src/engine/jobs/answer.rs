@@ -5,7 +5,7 @@ use std::{path::PathBuf, sync::Arc};
 use crate::{
     engine::{
         census::Reading,
-        debugger::{CompareError, Comparison, ForkError, ForkView, Stop},
+        debugger::{ForkComparison, ForkError, ForkView, Stop, Unfinished},
         diagnose::{
             bisect::Bisection,
             check::ContentCheck,
@@ -91,7 +91,7 @@ pub enum Answer {
     },
     Forked(ForkView),
     Switched(ForkView),
-    Compared(Box<Comparison>),
+    Compared(Box<ForkComparison>),
     Headroom {
         headroom: Headroom,
         file: Option<PathBuf>,
@@ -131,8 +131,7 @@ pub enum JobError {
     Replay(#[from] ReplayError),
     #[error(transparent)]
     Fork(#[from] ForkError),
-    #[error(transparent)]
-    Compare(#[from] CompareError),
+
     #[error(transparent)]
     Question(#[from] QuestionError),
     #[error(transparent)]
@@ -150,4 +149,13 @@ pub enum JobError {
     UnknownExtension,
     #[error("{0} is not shaped like a picture; view a plane of it first")]
     NotAPicture(Tensor),
+}
+
+impl From<Unfinished> for JobError {
+    fn from(unfinished: Unfinished) -> Self {
+        match unfinished {
+            Unfinished::Failed(error) => Self::RunFailed(error),
+            Unfinished::Cancelled(cancelled) => cancelled.into(),
+        }
+    }
 }

@@ -3,7 +3,10 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use crate::{
-    engine::{debugger::Debugger, run::Invocation},
+    engine::{
+        debugger::{Debugger, Unseen},
+        run::Invocation,
+    },
     graph::workflow::ComponentId,
 };
 
@@ -13,7 +16,7 @@ const MOST: usize = 8;
 #[derive(Default)]
 pub struct Sampled {
     pub components: BTreeMap<ComponentId, Samples>,
-    seen: usize,
+    unseen: Unseen,
 }
 
 #[derive(Default)]
@@ -29,8 +32,7 @@ pub struct Samples {
 impl Sampled {
     /// Takes note of the last invocation, unless that has been done. Gives it if it is new and of a graph.
     pub fn observe<'a>(&mut self, debugger: &'a Debugger) -> Option<(ComponentId, &'a Arc<Invocation>)> {
-        let done = debugger.now.last.as_ref().filter(|done| done.index >= self.seen)?;
-        self.seen = done.index + 1;
+        let done = self.unseen.take(debugger)?;
         let program = debugger.program();
         let component = program
             .plan

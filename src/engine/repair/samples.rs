@@ -12,14 +12,13 @@ use super::{
 };
 use crate::{
     engine::{
-        debugger::{Debugger, Goal, Stop, Stride},
+        debugger::{Debugger, Goal, Stop, Stride, Unseen},
         pipeline::{PROMPT, Request},
         probe::Call,
         run::{
             input_fault,
             random::{self, find_made_up},
         },
-        task::rules::RUN_INTERRUPTED,
     },
     finding::Finding,
     format::files::has_extension,
@@ -222,11 +221,10 @@ pub(super) fn each_call(
     let program = debugger.program().clone();
     debugger.start(&sample.request)?;
     refuse_made_up(debugger)?;
-    let mut seen = 0;
+    let mut unseen = Unseen::default();
     loop {
         let stop = debugger.go(Goal::Forward(Stride::Invocation), |_| {});
-        if let Some(done) = debugger.now.last.as_ref().filter(|done| done.index >= seen) {
-            seen = done.index + 1;
+        if let Some(done) = unseen.take(debugger) {
             let component = program.plan.invoke_at(done.op).and_then(|invoke| invoke.component);
             if let Some((component, mut call)) = component.zip(Call::of(&program, done).ok()) {
                 if debugger.pipeline.language().is_some() {
@@ -235,11 +233,8 @@ pub(super) fn each_call(
                 visit(component, call)?;
             }
         }
-        match stop {
-            Stop::Finished => return Ok(()),
-            Stop::Failed(finding) => return Err(finding),
-            Stop::Interrupted => return Err(Finding::error(&RUN_INTERRUPTED, "the run was stopped")),
-            _ => {}
+        if let Stop::Finished = stop.into_result()? {
+            return Ok(());
         }
     }
 }

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     engine::{
-        debugger::{Debugger, Goal, Stride},
+        debugger::Debugger,
         pipeline::{Generated, names},
         run::outputs::{self, OutputView},
     },
@@ -66,7 +66,7 @@ fn compare_outputs(exact: &Debugger, repaired: &mut Debugger, sample: &Sample) -
     if expected.is_empty() {
         return Ok(Vec::new());
     }
-    repaired.run_to(&sample.request, Goal::Forward(Stride::All), |_| {})?;
+    repaired.run(&sample.request)?;
     let actual = outputs_of(repaired);
     let pair = |expected: OutputView| {
         let actual = actual.iter().find(|actual| actual.name == expected.name);
@@ -85,7 +85,7 @@ fn compare_texts(exact: &Debugger, repaired: &mut Debugger, sample: &Sample) -> 
     };
     let expected = generated(exact);
     let forced = sample.request.clone().with_tokens(names::FORCED_TOKENS, &expected.tokens);
-    repaired.run_to(&forced, Goal::Forward(Stride::All), |_| {})?;
+    repaired.run(&forced)?;
     let actual = generated(repaired);
 
     let likeliest = |text: &Generated, step: usize| text.candidates(step).next().map(|(token, _)| token);

@@ -70,9 +70,9 @@ impl Stepper {
                 Ok(Answer::Forked(fork))
             }
             Task::Switch(name) => Ok(Answer::Switched(debugger.switch(&name)?)),
-            Task::Compare(name) => {
-                Ok(Answer::Compared(debugger.compare(&name, |debugger| self.watch(debugger, false))?.into()))
-            }
+            Task::Compare(name) => Ok(Answer::Compared(
+                debugger.compare_forks(&name, |debugger| self.watch(debugger, false))?.into(),
+            )),
             Task::CheckCache => self.check_cache(debugger),
             Task::Profile => self.profile(debugger),
             Task::Headroom { file } => self.measure_headroom(debugger, file),
@@ -86,11 +86,7 @@ impl Stepper {
             last.clone_from(&debugger.now.run);
             self.watch(debugger, false);
         });
-        match stop {
-            Stop::Finished => {}
-            Stop::Failed(finding) => return Err(JobError::RunFailed(finding)),
-            _ => return Err(Cancelled.into()),
-        }
+        stop.into_result()?;
         let check = kv_cache::check_cache(debugger, &last)?;
         let ids = Generated::of(&debugger.program().plan, &last).tokens;
         let tokens = debugger
@@ -107,11 +103,8 @@ impl Stepper {
             sampled.observe(debugger);
             self.watch(debugger, false);
         });
-        match stop {
-            Stop::Finished => Ok(Answer::Profiled(Profile::take(&sampled, debugger.sessions())?)),
-            Stop::Failed(finding) => Err(JobError::RunFailed(finding)),
-            _ => Err(Cancelled.into()),
-        }
+        stop.into_result()?;
+        Ok(Answer::Profiled(Profile::take(&sampled, debugger.sessions())?))
     }
 
     fn measure_headroom(&mut self, debugger: &mut Debugger, file: Option<PathBuf>) -> Result<Answer, JobError> {

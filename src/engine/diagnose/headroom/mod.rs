@@ -11,7 +11,7 @@ use std::{
 use crate::{
     engine::{
         census::Pins,
-        debugger::Debugger,
+        debugger::{Debugger, Unseen},
         probe::{Call, Prober, Values, Visitor, rules::RUN_UNMEASURED},
         repair::{KEEP_FROM, Question, rules::RUN_UNNAMED},
         task::Context,
@@ -61,7 +61,7 @@ pub struct Headroom {
 pub struct HeadroomSurvey {
     components: BTreeMap<ComponentId, Surveyed>,
     probers: HashMap<ComponentId, (Pins, Prober)>,
-    seen: usize,
+    unseen: Unseen,
 }
 
 /// What is known so far of one component.
@@ -80,10 +80,10 @@ struct Surveyed {
 impl HeadroomSurvey {
     /// Probes the last invocation, unless that has been done.
     pub fn observe(&mut self, debugger: &Debugger) {
-        let Some(done) = debugger.now.last.as_ref().filter(|done| done.index >= self.seen) else {
+        let Some(done) = self.unseen.take(debugger) else {
             return;
         };
-        self.seen = done.index + 1;
+
         let program = debugger.program();
         let Some(component) = program.plan.invoke_at(done.op).and_then(|invoke| invoke.component) else {
             return;

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Debugger, ForkError, Stop};
+use super::{Debugger, ForkError, Unfinished};
 use crate::{
     engine::{
         diagnose::diff::runs::{Measure, Tolerance},
         run::outputs::{self, OutputView},
     },
-    finding::{Checks, Claim, Finding, Verdict, listed},
+    finding::{Checks, Claim, Verdict, listed},
     graph::workflow::ValueId,
     tensor::{Digest, Distance, Tensor, counted},
 };
@@ -16,7 +16,7 @@ use crate::{
 /// The plot has this many points for each doubling of the iterations. The verdict looks at every iteration.
 const PLOT_POINTS: u64 = 128;
 
-pub struct Comparison {
+pub struct ForkComparison {
     /// Each fork's name, and its picture with the output that it goes to.
     pub sides: [(String, Option<(usize, Tensor)>); 2],
     /// The main cell, and how far the forks are apart in it as some of the iterations begin.
@@ -27,18 +27,6 @@ pub struct Comparison {
     pub checks: Checks,
     /// In words.
     differences: Vec<String>,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum CompareError {
-    #[error(transparent)]
-    Fork(#[from] ForkError),
-    #[error("there is no other fork to compare with")]
-    NoOtherFork,
-    #[error("the fork {fork} fails: {}", finding.message)]
-    Failed { fork: String, finding: Finding },
-    #[error("comparing was cancelled")]
-    Cancelled,
 }
 
 /// What one fork gave, from its start to its end.
@@ -54,7 +42,7 @@ struct Trail {
 
 impl Debugger {
     /// Runs the current fork and another to their ends. Without a name, the other is `main`, or from there the newest.
-    pub fn compare(&mut self, name: &str, mut watch: impl FnMut(&mut Self)) -> Result<Comparison, CompareError> {
+    pub fn compare_forks(&mut self, name: &str, mut watch: impl FnMut(&mut Self)) -> Result<ForkComparison, ForkError> {
         let own = self.current;
         let other = if !name.is_empty() {
             self.find_fork(name)?
@@ -64,7 +52,7 @@ impl Debugger {
             0
         };
         if other == own {
-            return Err(CompareError::NoOtherFork);
+            return Err(ForkError::NoOtherFork);
         }
         let program = self.program().clone();
         let plan = &program.plan;
@@ -79,7 +67,7 @@ impl Debugger {
                 .find(|view| plan.outputs[view.output].output.value_range.is_some());
             (self.forks[fork].name.clone(), picture.map(|view| (view.output, view.tensor.clone())))
         };
-        let mut comparison = Comparison {
+        let mut comparison = ForkComparison {
             sides: [side(other, &first), side(own, &second)],
             cell: cell.map(|cell| plan.values[cell].name.to_string()).unwrap_or_default(),
             distances: distances(&first, &second),
@@ -96,17 +84,17 @@ impl Debugger {
         fork: usize,
         cell: Option<ValueId>,
         watch: &mut impl FnMut(&mut Self),
-    ) -> Result<Trail, CompareError> {
+    ) -> Result<Trail, ForkError> {
         self.enter(fork);
         let mut trail = Trail::default();
         let stop = self.survey(|debugger| {
             trail.observe(debugger, cell);
             watch(debugger);
         });
-        match stop {
-            Stop::Finished => Ok(trail),
-            Stop::Failed(finding) => Err(CompareError::Failed { fork: self.forks[fork].name.clone(), finding }),
-            _ => Err(CompareError::Cancelled),
+        match stop.into_result() {
+            Ok(_) => Ok(trail),
+            Err(Unfinished::Failed(error)) => Err(ForkError::Failed { fork: self.forks[fork].name.clone(), error }),
+            Err(Unfinished::Cancelled(cancelled)) => Err(cancelled.into()),
         }
     }
 }
@@ -154,7 +142,7 @@ fn distances(first: &Trail, second: &Trail) -> Vec<(u64, Distance)> {
     first.samples.iter().filter_map(distance).collect()
 }
 
-impl Comparison {
+impl ForkComparison {
     fn judge(&mut self, first: &Trail, second: &Trail) {
         if !self.cell.is_empty() {
             let divergence = first.digests.iter().zip(&second.digests).position(|(a, b)| a != b);
