@@ -49,7 +49,7 @@ pub fn doctor(offline: bool) -> Outcome {
         providers: runtime.map(|runtime| runtime.providers()).unwrap_or_default(),
         terminal: Terminal::find(),
     };
-    Outcome::of(&report).with_findings(Vec::from_iter(found.err()))
+    Outcome::of(&report).with_findings(Vec::from_iter(found.err().map(Into::into)))
 }
 
 impl Terminal {

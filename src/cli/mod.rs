@@ -31,9 +31,7 @@ use report::{Outcome, Usage};
 
 /// Runs the command line, and ends the process with its exit status.
 pub fn main() -> ! {
-    crate::engine::pipeline::chat::serve_if_child();
-    crate::engine::diagnose::check::serve_if_child();
-    crate::engine::runtime::trial::serve_if_child();
+    crate::engine::serve_if_child();
     let arguments = Arguments::parse();
     crash::prepare();
     let json = arguments.json;

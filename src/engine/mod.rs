@@ -17,3 +17,12 @@ pub mod runtime;
 pub mod task;
 pub mod weights;
 pub mod worker;
+
+use runtime::child::serve_if_asked;
+
+/// In a child process, does the work that it was started for and ends it. Otherwise does nothing.
+pub fn serve_if_child() {
+    serve_if_asked::<pipeline::chat::ChatRenderer>();
+    serve_if_asked::<diagnose::check::Loader>();
+    serve_if_asked::<runtime::isolated::TrialService>();
+}

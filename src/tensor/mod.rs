@@ -37,6 +37,9 @@ pub const HALF_MAX: f64 = 65504.0;
 /// The most that we allocate for a tensor whose size a file or a flag merely claims.
 pub const MAX_BUILT_BYTES: usize = 4 << 30;
 
+/// A graph's inputs or outputs, in its order.
+pub type NamedTensors = Vec<(String, Tensor)>;
+
 /// Row-major, little-endian elements, which may lie unaligned in a mapped file.
 #[derive(Clone)]
 pub struct Tensor(Arc<Inner>);

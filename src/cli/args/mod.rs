@@ -11,7 +11,7 @@ pub use options::{
     VariantOption,
 };
 
-use crate::engine::runtime::trial::DEFAULT_TIME_LIMIT;
+use crate::engine::runtime::isolated::DEFAULT_TIME_LIMIT;
 
 /// A debugger for ONNX and GGUF models: step a denoising loop, and trace each weight to its checkpoint.
 #[derive(Parser)]

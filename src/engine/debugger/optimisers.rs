@@ -32,7 +32,8 @@ impl Debugger {
         };
         let model = &call.graph.model;
         let mut session =
-            Session::try_load(sessions.runtime().ok()?, model, &self.context().with_settings(settings)).ok()?;
+            Session::load(sessions.runtime().ok()?, model, &call.title, &self.context().with_settings(settings))
+                .ok()?;
         session
             .run_any(
                 call.named_inputs(),

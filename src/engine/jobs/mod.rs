@@ -18,14 +18,13 @@ use super::{
         bisect::{self, Bisection, Bisector},
         check::Contents,
         diff::runs::{self, Tolerance},
-        optimised::Optimised,
+        optimised::optimise,
         trace::gguf::Trace,
     },
     open::Opener,
     probe::{self, Call, Probe, Watch},
     repair::{self, Repair},
     run::{Run, outputs},
-    runtime::trial::{DEFAULT_TIME_LIMIT, Setup, Trials},
     task::Context,
     weights::{self, Replay, Values},
 };
@@ -325,10 +324,7 @@ impl Job {
                     warning: None,
                 }
             }
-            Self::Optimise(graph) => {
-                let mut trials = Trials::new(progress, DEFAULT_TIME_LIMIT)?;
-                Answer::Optimised(Optimised::take(graph, &Setup::of(&context.settings), &mut trials)?.into())
-            }
+            Self::Optimise(graph) => Answer::Optimised(optimise(graph, context)?.into()),
             Self::Repair(question) => Answer::Repaired {
                 repair: question.answer(context)?.into(),
                 is_new: true,

@@ -5,10 +5,10 @@
 use typed_index_collections::{TiVec, ti_vec};
 
 use crate::{
-    engine::{run::random, runtime::trial::Named},
+    engine::run::random,
     format::onnx::{Model, proto::TensorProto},
     graph::operators::{NodeId, Operators, ValueId},
-    tensor::{DType, Scalar, Tensor},
+    tensor::{DType, NamedTensors, Scalar, Tensor},
 };
 
 /// A difference is put down to rounding up to this many times what a nudge causes.
@@ -159,7 +159,7 @@ impl Nudge {
         Tensor::from_scalars(tensor.dtype(), tensor.shape().to_vec(), tensor.scalars().zip(0..).map(nudged))
     }
 
-    pub fn of_inputs(self, inputs: &[(String, Tensor)]) -> Named {
+    pub fn of_inputs(self, inputs: &[(String, Tensor)]) -> NamedTensors {
         inputs
             .iter()
             .map(|(name, tensor)| (name.clone(), self.of_tensor(tensor)))

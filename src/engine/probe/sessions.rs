@@ -64,7 +64,7 @@ impl Sessions {
             self.context.interrupt(),
         );
         self.loaded.insert(key, loaded);
-        results.map_err(|error| Finding::error(&RUN_KERNEL, error.0.split_whitespace().collect::<Vec<_>>().join(" ")))
+        results.map_err(|error| Finding::error(&RUN_KERNEL, error.to_string()))
     }
 
     fn load(&mut self, excerpt: &Excerpt, bytes: usize) -> Result<Loaded, Finding> {

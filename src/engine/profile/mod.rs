@@ -162,7 +162,7 @@ fn time_component(component: ComponentId, samples: &Samples, sessions: &Sessions
         for _ in 0..=ROUNDS {
             session
                 .run(ports.named_inputs(), ports.output_names(), sessions.context.interrupt())
-                .map_err(|error| fault(error.0))?;
+                .map_err(|error| fault(error.to_string()))?;
         }
     }
     // By node: its time in each run. One inside a loop runs many times in each.

@@ -14,7 +14,7 @@ use crate::{
     engine::{
         probe::Call,
         runtime::{
-            onnx::{Runtime, Session, tidy},
+            onnx::{Runtime, Session},
             rules::RUN_KERNEL,
         },
         task::{Context, Progress, Settings},
@@ -161,6 +161,6 @@ pub fn run_call(
     let outputs = session.run(inputs, expected.iter().map(|&(name, _)| name), &progress.interrupt);
     progress.check_cancelled()?;
     outputs.map_err(|error| {
-        Finding::error(&RUN_KERNEL, format!("the changed copy of {} fails: {}", call.title, tidy(&error.0)))
+        Finding::error(&RUN_KERNEL, format!("the changed copy of {} fails: {}", call.title, error.reason()))
     })
 }

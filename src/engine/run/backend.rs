@@ -5,10 +5,7 @@ use super::{
     sessions::Sessions,
 };
 use crate::{
-    engine::runtime::{
-        onnx::{OrtError, tidy},
-        rules::RUN_KERNEL,
-    },
+    engine::runtime::{onnx::OrtError, rules::RUN_KERNEL},
     finding::Finding,
     format::{onnx::Model, workflow::Component},
     graph::workflow::{ComponentId, Invoke, Program},
@@ -82,7 +79,7 @@ impl<'a> Ports<'a> {
         let model = self.program.graph(self.component);
         model
             .and_then(|model| port_mismatch(self, model))
-            .unwrap_or_else(|| kernel_failure(self, &error.0))
+            .unwrap_or_else(|| kernel_failure(self, error))
     }
 
     /// For a backend that is native code.
@@ -124,7 +121,7 @@ fn port_mismatch(ports: &Ports, model: &Model) -> Option<Finding> {
     })
 }
 
-fn kernel_failure(ports: &Ports, error: &str) -> Finding {
+fn kernel_failure(ports: &Ports, error: &OrtError) -> Finding {
     let name = &ports.invoke.name;
     let present = ports.named_inputs().filter(|(_, tensor)| !tensor.is_absent());
     let given: Vec<_> = present
@@ -132,7 +129,7 @@ fn kernel_failure(ports: &Ports, error: &str) -> Finding {
         .map(|(port, tensor)| format!("`{port}` {tensor}"))
         .collect();
     let help = (!given.is_empty()).then(|| format!("it was given {}", given.join(", ")));
-    Finding::error(&RUN_KERNEL, format!("`{name}` failed in ONNX Runtime: {}", tidy(error)))
+    Finding::error(&RUN_KERNEL, format!("`{name}` failed in ONNX Runtime: {}", error.reason()))
         .about(name.to_string())
         .help(help)
 }

@@ -64,6 +64,11 @@ impl Sessions {
         let model = model.expect("a graph that is not open has a finding");
         let name = &self.program.plan.components[component].0;
         let settings = self.context.settings.sparing_float32(self.program.is_auxiliary(component));
-        Session::load(self.runtime()?, model, &format!("`{name}`"), &self.context.with_settings(settings))
+        Ok(Session::load(
+            self.runtime()?,
+            model,
+            &format!("`{name}`"),
+            &self.context.with_settings(settings),
+        )?)
     }
 }

@@ -36,7 +36,7 @@ impl fmt::Display for Note {
     }
 }
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Copy, Debug, thiserror::Error)]
 #[error("cancelled")]
 pub struct Cancelled;
 

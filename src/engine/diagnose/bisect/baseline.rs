@@ -8,11 +8,11 @@ use super::{case::Case, jitter::jittered};
 use crate::{
     engine::{
         probe::rounding::{self, Arithmetic, MARGIN, Nudge},
-        runtime::trial::{Named, Setup, Trials},
+        runtime::isolated::{IsolatedRuntime, SessionOptions},
     },
     finding::Finding,
     graph::operators::{NodeId, Operators, ValueId},
-    tensor::{DType, Tensor},
+    tensor::{DType, NamedTensors, Tensor},
 };
 
 /// The deviation that is always put down to rounding: in float32, and in 16 bits.
@@ -49,7 +49,7 @@ pub struct Output {
     spread: f64,
 }
 
-pub fn by_name(tensors: &Named) -> HashMap<&str, &Tensor> {
+pub fn by_name(tensors: &NamedTensors) -> HashMap<&str, &Tensor> {
     tensors.iter().map(|(name, tensor)| (name.as_str(), tensor)).collect()
 }
 
@@ -153,7 +153,7 @@ impl Output {
 }
 
 impl Baseline {
-    pub fn new(case: &Case, graph: Arc<Operators>, outputs: Named) -> Self {
+    pub fn new(case: &Case, graph: Arc<Operators>, outputs: NamedTensors) -> Self {
         let of_values = Arithmetic::of_values(&graph);
         let outputs = outputs
             .into_iter()
@@ -168,7 +168,7 @@ impl Baseline {
     }
 
     /// The largest among the outputs.
-    pub fn deviation(&self, suspect: &Named) -> f64 {
+    pub fn deviation(&self, suspect: &NamedTensors) -> f64 {
         let tensors = by_name(suspect);
         let of_output = |output: &Output| output.deviation(tensors.get(&*output.name).copied());
         self.outputs.iter().map(of_output).fold(0.0, f64::max)
@@ -203,9 +203,9 @@ impl Baseline {
     }
 
     /// Runs it once more, and marks the outputs that come out otherwise. Gives whether there is one.
-    pub fn repeat(&mut self, trials: &mut Trials, trusted: &Setup) -> Result<bool, Finding> {
+    pub fn repeat(&mut self, trials: &mut IsolatedRuntime, trusted: &SessionOptions) -> Result<bool, Finding> {
         if !self.has_been_repeated {
-            let again = trials.run(&self.case.model, &self.case.inputs, trusted)?.outputs();
+            let again = trials.run(&self.case.model, &self.case.inputs, trusted)?.unwrap_or_default();
             let again = by_name(&again);
             for output in &mut self.outputs {
                 output.is_unsteady |= output.deviation(again.get(&*output.name).copied()) > output.floor;
@@ -220,8 +220,8 @@ impl Baseline {
         &mut self,
         index: usize,
         suspect: &Tensor,
-        trials: &mut Trials,
-        trusted: &Setup,
+        trials: &mut IsolatedRuntime,
+        trusted: &SessionOptions,
     ) -> Result<bool, Finding> {
         let deviation = self.outputs[index].deviation(Some(suspect));
         if self.outputs[index].arithmetic == Arithmetic::Exact || deviation.is_infinite() {
@@ -256,7 +256,12 @@ impl Baseline {
     }
 
     /// It counts for every output that takes a nudge of this size.
-    fn measure_noise(&mut self, nudge: Nudge, trials: &mut Trials, trusted: &Setup) -> Result<(), Finding> {
+    fn measure_noise(
+        &mut self,
+        nudge: Nudge,
+        trials: &mut IsolatedRuntime,
+        trusted: &SessionOptions,
+    ) -> Result<(), Finding> {
         let (free, pinned) = self.case.inputs.split_at(self.case.inputs.len() - self.case.pinned);
         let inputs = [nudge.of_inputs(free), pinned.to_vec()].concat();
         let mut model = nudge.of_model(&self.case.model);
@@ -264,7 +269,7 @@ impl Baseline {
         if nudge.seed % 4 >= 2 {
             model = jittered(&model, &self.graph, nudge);
         }
-        let nudged = trials.run(&model, &inputs, trusted)?.outputs();
+        let nudged = trials.run(&model, &inputs, trusted)?.unwrap_or_default();
         let nudged = by_name(&nudged);
         for output in &mut self.outputs {
             if output.arithmetic.nudge() == nudge.size {

@@ -11,7 +11,7 @@ use crate::{
         debugger::{Debugger, Goal, Stop, Stride},
         probe::{Call, as_taken},
         run::rules::RUN_INPUT,
-        runtime::trial::Trials,
+        runtime::isolated::IsolatedRuntime,
         task::Cancelled,
     },
     finding::{Finding, Verdict},
@@ -29,7 +29,7 @@ type GraphKey = *const Operators;
 
 struct Walk<'a> {
     bisector: &'a Bisector<'a>,
-    trials: Trials,
+    trials: IsolatedRuntime,
     bisection: Bisection,
     /// Each with the digests of its inputs.
     tried: HashSet<(GraphKey, Vec<(String, Digest)>)>,
@@ -75,7 +75,7 @@ impl Bisector<'_> {
     pub fn search_run(&self, debugger: &mut Debugger, only: Option<usize>) -> Result<Bisection, Finding> {
         let mut walk = Walk {
             bisector: self,
-            trials: Trials::new(&self.context.progress, self.options.time_limit)?,
+            trials: IsolatedRuntime::new(self.options.time_limit, &self.context.progress)?,
             bisection: Bisection::default(),
             tried: HashSet::new(),
             close_looks: HashMap::new(),

@@ -10,7 +10,7 @@ use typed_index_collections::TiVec;
 use crate::{
     engine::{
         probe::{Call, Spool, Spooled},
-        runtime::{rules::BISECT_TRIAL, trial::Named},
+        runtime::rules::BISECT_TRIAL,
         task::Context,
     },
     finding::Finding,
@@ -19,13 +19,13 @@ use crate::{
         proto::{GraphProto, ModelProto, TensorProto, ValueInfoProto},
     },
     graph::operators::{MAIN, NodeId, Operators, Source, ValueId},
-    tensor::Tensor,
+    tensor::{NamedTensors, Tensor},
 };
 
 #[derive(Clone)]
 pub struct Case {
     pub model: Arc<Model>,
-    pub inputs: Named,
+    pub inputs: NamedTensors,
     /// How many of the last inputs stand for values at which the model was cut. They are never nudged.
     pub pinned: usize,
 }
@@ -135,7 +135,7 @@ impl<'a> Cutter<'a> {
             name: source.graph.name.clone(),
             ..GraphProto::default()
         };
-        let mut inputs = Named::new();
+        let mut inputs = NamedTensors::new();
         for &value in read
             .iter()
             .filter(|&&value| graph.producer(value).is_none_or(|node| !kept.contains(&node)))
@@ -176,7 +176,12 @@ impl<'a> Cutter<'a> {
     }
 
     /// A constant stays one, so that the fusion which needs it still fires. Gives whether the value is at hand.
-    fn add_operand(&mut self, value: ValueId, cut: &mut GraphProto, inputs: &mut Named) -> Result<bool, Finding> {
+    fn add_operand(
+        &mut self,
+        value: ValueId,
+        cut: &mut GraphProto,
+        inputs: &mut NamedTensors,
+    ) -> Result<bool, Finding> {
         let graph = self.graph();
         let name = &*graph.values[value].name;
         if graph.producer(value).is_none() {

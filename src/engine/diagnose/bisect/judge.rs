@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     engine::{
-        runtime::trial::{Ending, Setup, Trials},
+        runtime::isolated::{Failure, FailureKind, IsolatedRuntime, SessionOptions},
         task::{Optimize, Progress},
     },
     finding::{Checks, Finding, Verdict},
@@ -53,9 +53,9 @@ pub struct Observation {
 }
 
 pub struct Judge<'a> {
-    pub trials: &'a mut Trials,
+    pub trials: &'a mut IsolatedRuntime,
     /// The trusted one, and the suspect.
-    pub sides: [Setup; 2],
+    pub sides: [SessionOptions; 2],
     /// A deviation up to this gets no further trials, and is unchecked if it needs them.
     pub skips_up_to: f64,
     /// The user's own, which need not be built again.
@@ -127,7 +127,7 @@ fn summary(outputs: &[Ruled]) -> String {
 }
 
 impl<'a> Judge<'a> {
-    pub fn new(trials: &'a mut Trials, sides: [Setup; 2], graph: &Arc<Operators>) -> Self {
+    pub fn new(trials: &'a mut IsolatedRuntime, sides: [SessionOptions; 2], graph: &Arc<Operators>) -> Self {
         Self {
             trials,
             sides,
@@ -148,13 +148,13 @@ impl<'a> Judge<'a> {
         self.observe(case)
     }
 
-    pub fn observe_with(&mut self, case: &Case, suspect: &Setup) -> Result<Observation, Finding> {
+    pub fn observe_with(&mut self, case: &Case, suspect: &SessionOptions) -> Result<Observation, Finding> {
         let known = self.baseline.take();
         let mut baseline = match known.filter(|known| Arc::ptr_eq(&known.case.model, &case.model)) {
             Some(known) => known,
             None => match self.trials.run(&case.model, &case.inputs, &self.sides[0])? {
-                Ending::Ran(outputs) => Baseline::new(case, self.graph_of(case)?, outputs),
-                failure => return Ok(self.own_failure(&failure)),
+                Ok(outputs) => Baseline::new(case, self.graph_of(case)?, outputs),
+                Err(failure) => return Ok(self.own_failure(&failure)),
             },
         };
         if suspect.provider != self.sides[0].provider {
@@ -167,10 +167,12 @@ impl<'a> Judge<'a> {
             ..Observation::default()
         };
         let observation = match self.trials.run(&case.model, &case.inputs, suspect)? {
-            Ending::Unloadable(why) => failure(Symptom::Load, format!("{side} it does not load: {why}")),
-            Ending::Failed(why) => failure(Symptom::Load, format!("{side} it fails as it runs: {why}")),
-            Ending::Crashed(why) => failure(Symptom::Crash, format!("{side} {why}")),
-            Ending::Ran(outputs) => {
+            Err(Failure { kind, why }) => match kind {
+                FailureKind::Load => failure(Symptom::Load, format!("{side} it does not load: {why}")),
+                FailureKind::Run => failure(Symptom::Load, format!("{side} it fails as it runs: {why}")),
+                FailureKind::Crash => failure(Symptom::Crash, format!("{side} {why}")),
+            },
+            Ok(outputs) => {
                 let mut weighing = Weighing::at_a_glance(&baseline, &outputs);
                 let deviation = baseline.deviation(&outputs);
                 let is_suspicious = weighing.has_fault() || deviation > NOTICEABLE;
@@ -203,7 +205,7 @@ impl<'a> Judge<'a> {
         }
     }
 
-    fn side_text(&self, side: &Setup) -> String {
+    fn side_text(&self, side: &SessionOptions) -> String {
         match side.optimize {
             _ if self.sides[0].provider != self.sides[1].provider => format!("on {},", side.provider),
             Optimize::None => "with the optimisers off,".into(),
@@ -211,12 +213,12 @@ impl<'a> Judge<'a> {
         }
     }
 
-    fn own_failure(&self, ending: &Ending) -> Observation {
+    fn own_failure(&self, failure: &Failure) -> Observation {
         Observation {
             symptom: Some(Symptom::Error),
-            detail: format!("even {} it fails: {}", self.side_text(&self.sides[0]), ending.why().unwrap_or_default()),
-            is_fatal: matches!(ending, Ending::Crashed(_)),
-            is_unloadable: matches!(ending, Ending::Unloadable(_)),
+            detail: format!("even {} it fails: {}", self.side_text(&self.sides[0]), failure.why),
+            is_fatal: failure.kind == FailureKind::Crash,
+            is_unloadable: failure.kind == FailureKind::Load,
             ..Observation::default()
         }
     }

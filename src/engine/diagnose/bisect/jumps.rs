@@ -10,13 +10,12 @@ use super::{
     case::{Case, open_signature},
 };
 use crate::{
-    engine::runtime::trial::Named,
     format::onnx::{
         FreshNames,
         proto::{TensorProto, ValueInfoProto},
     },
     graph::operators::{MAIN, NodeId, Operators, ValueId},
-    tensor::DType,
+    tensor::{DType, NamedTensors},
 };
 
 /// These jump although they make floats, or make a type that is not always declared.
@@ -135,7 +134,7 @@ impl<'a> Cuts<'a> {
     }
 
     /// The model cut apart, given the outputs of the [exposed](Self::exposed) one. `None` if they lack a value.
-    pub fn pinned(&self, case: &Case, exposed: &Named) -> Option<Case> {
+    pub fn pinned(&self, case: &Case, exposed: &NamedTensors) -> Option<Case> {
         let tensors = by_name(exposed);
         let mut proto = case.model.to_proto();
         let main = proto.graph.get_or_insert_default();

@@ -28,10 +28,10 @@ use crate::{
         minimise::{least, minimise},
         probe::Call,
         runtime::{
+            isolated::{IsolatedRuntime, SessionOptions},
             onnx::Runtime,
-            trial::{Setup, Trials},
         },
-        task::{Context, Optimize, Settings},
+        task::{Context, Optimize},
     },
     finding::{Checks, Finding, Unchecked, Verdict, listed},
     graph::operators::NodeId,
@@ -55,7 +55,7 @@ impl Default for Options {
         Self {
             against: None,
             anonymises: false,
-            time_limit: crate::engine::runtime::trial::DEFAULT_TIME_LIMIT,
+            time_limit: crate::engine::runtime::isolated::DEFAULT_TIME_LIMIT,
         }
     }
 }
@@ -76,7 +76,7 @@ pub struct Fault {
     case: Case,
     /// How the case shows the fault, in words that name only what the case does.
     shown: Observation,
-    sides: [Setup; 2],
+    sides: [SessionOptions; 2],
 }
 
 #[derive(Default)]
@@ -107,21 +107,15 @@ pub struct Bisector<'a> {
 impl Bisector<'_> {
     /// Adds what it finds in one invocation.
     pub fn search(&self, call: &Call, bisection: &mut Bisection) -> Result<(), Finding> {
-        let mut trials = Trials::new(&self.context.progress, self.options.time_limit)?;
+        let mut trials = IsolatedRuntime::new(self.options.time_limit, &self.context.progress)?;
         self.search_with(call, Leeway::default(), &mut trials, bisection).map(drop)
     }
 
     /// The trusted one, and the suspect.
-    fn sides(&self) -> [Setup; 2] {
-        let own = Setup::of(&self.context.settings);
+    fn sides(&self) -> [SessionOptions; 2] {
+        let own = SessionOptions::of(&self.context.settings);
         match &self.options.against {
-            Some(provider) => {
-                let other = Settings {
-                    provider: provider.clone(),
-                    ..self.context.settings.clone()
-                };
-                [own, Setup::of(&other)]
-            }
+            Some(provider) => [own.clone(), own.on(provider)],
             None => [own.at(Optimize::None), own.at(Optimize::All)],
         }
     }
@@ -131,7 +125,7 @@ impl Bisector<'_> {
         &self,
         call: &Call,
         leeway: Leeway,
-        trials: &mut Trials,
+        trials: &mut IsolatedRuntime,
         bisection: &mut Bisection,
     ) -> Result<Option<f64>, Finding> {
         let runtime = Runtime::get(self.context)?;
@@ -152,7 +146,7 @@ impl Bisector<'_> {
         let whole = cutter.whole();
         let observed = judge.observe(&whole)?;
         let weighed = observed.weighed;
-        bisection.trials = judge.trials.count;
+        bisection.trials = judge.trials.trial_count();
         self.context.progress.note(format!("{}: {}", call.title, observed.detail));
         let inputs = listed(call.ordered_inputs().iter().map(|(name, tensor)| format!("{name} {tensor}")));
         bisection
@@ -191,7 +185,7 @@ impl Bisector<'_> {
             bisection.findings.push(fault.finding(&call.title));
             bisection.fault = Some(fault);
         }
-        bisection.trials = judge.trials.count;
+        bisection.trials = judge.trials.trial_count();
         Ok(weighed)
     }
 

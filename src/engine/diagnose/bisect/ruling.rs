@@ -5,8 +5,8 @@ use super::{
     case::Case,
 };
 use crate::{
-    engine::{probe::rounding::Arithmetic, runtime::trial::Named},
-    tensor::{Distance, Tensor, brief, counted},
+    engine::probe::rounding::Arithmetic,
+    tensor::{Distance, NamedTensors, Tensor, brief, counted},
 };
 
 #[derive(Clone)]
@@ -92,7 +92,7 @@ impl Ruled {
 
 impl Weighing {
     /// With no excuse looked for.
-    pub fn at_a_glance(baseline: &Baseline, suspect: &Named) -> Self {
+    pub fn at_a_glance(baseline: &Baseline, suspect: &NamedTensors) -> Self {
         let tensors = by_name(suspect);
         let rule = |output: &Output| first_ruling(output, tensors.get(&*output.name).copied());
         let mut outputs: Vec<_> = baseline.outputs.iter().map(rule).collect();
@@ -108,7 +108,7 @@ impl Weighing {
     }
 
     /// `None` unless an output that no float went into is off. Nothing excuses that, so the others need no trials.
-    pub fn of_exact_fault(baseline: &Baseline, suspect: &Named) -> Option<Self> {
+    pub fn of_exact_fault(baseline: &Baseline, suspect: &NamedTensors) -> Option<Self> {
         let mut weighing = Self::at_a_glance(baseline, suspect);
         let is_exact = |&index: &usize| baseline.outputs[index].arithmetic == Arithmetic::Exact;
         let (exact, inexact): (Vec<_>, Vec<_>) = weighing.open(baseline).into_iter().partition(is_exact);

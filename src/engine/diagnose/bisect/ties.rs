@@ -6,7 +6,7 @@ use std::collections::HashMap;
 
 use super::baseline::{Baseline, FLOOR, Output, by_name};
 use crate::{
-    engine::runtime::trial::{Setup, Trials},
+    engine::runtime::isolated::{IsolatedRuntime, SessionOptions},
     finding::Finding,
     format::onnx::proto::AttributeProto,
     graph::operators::{Operators, ValueId},
@@ -36,8 +36,8 @@ pub fn explain(
     baseline: &Baseline,
     open: &[usize],
     suspect: &HashMap<&str, &Tensor>,
-    trials: &mut Trials,
-    trusted: &Setup,
+    trials: &mut IsolatedRuntime,
+    trusted: &SessionOptions,
 ) -> Result<Vec<usize>, Finding> {
     let quantiser_of = |&index: &usize| {
         let output = &baseline.outputs[index];
@@ -49,7 +49,7 @@ pub fn explain(
     }
     let names = quantisers.iter().flat_map(|quantiser| [quantiser.operand, quantiser.scale]);
     let exposed = baseline.case.exposing(names);
-    let values = trials.run(&exposed.model, &exposed.inputs, trusted)?.outputs();
+    let values = trials.run(&exposed.model, &exposed.inputs, trusted)?.unwrap_or_default();
     let values = by_name(&values);
     let tied = quantisers.iter().filter(|quantiser| quantiser.differs_only_at_ties(&values));
     Ok(tied.map(|quantiser| quantiser.index).collect())

@@ -11,11 +11,11 @@ use super::{
 use crate::{
     engine::{
         probe::rounding::{Arithmetic, SWAMPED},
-        runtime::trial::{Ending, Named, Setup, Trials},
+        runtime::isolated::{IsolatedRuntime, SessionOptions},
     },
     finding::Finding,
     graph::operators::Operators,
-    tensor::{Distance, Tensor, brief},
+    tensor::{Distance, NamedTensors, Tensor, brief},
 };
 
 /// As [`SWAMPED`], after a quantiser or a tie, where one flipped step is a large error.
@@ -25,9 +25,9 @@ const COARSE_SWAMPED: f64 = 0.25;
 const FLOAT_ACTIVATIONS: (&str, &str) = ("session.qdq_matmulnbits_accuracy_level", "1");
 
 pub struct Weigher<'a> {
-    pub trials: &'a mut Trials,
-    pub trusted: &'a Setup,
-    pub suspect: &'a Setup,
+    pub trials: &'a mut IsolatedRuntime,
+    pub trusted: &'a SessionOptions,
+    pub suspect: &'a SessionOptions,
 }
 
 fn is_swamped(output: &Output, suspect: &Tensor) -> bool {
@@ -52,7 +52,7 @@ fn multiplies_by_dequantised_weights(graph: &Operators) -> bool {
 }
 
 impl Weigher<'_> {
-    pub fn weigh(&mut self, baseline: &mut Baseline, suspect: &Named) -> Result<Weighing, Finding> {
+    pub fn weigh(&mut self, baseline: &mut Baseline, suspect: &NamedTensors) -> Result<Weighing, Finding> {
         let weighing = match self.weigh_with_float_activations(baseline, suspect)? {
             Some(weighing) => weighing,
             None => self.weigh_cutting(baseline, suspect, &[Jump::Decision, Jump::Quantiser])?,
@@ -78,14 +78,18 @@ impl Weigher<'_> {
     fn weigh_with_float_activations(
         &mut self,
         baseline: &mut Baseline,
-        suspect: &Named,
+        suspect: &NamedTensors,
     ) -> Result<Option<Weighing>, Finding> {
         let mut as_it_runs = Weighing::at_a_glance(baseline, suspect);
         if !as_it_runs.has_fault() || !multiplies_by_dequantised_weights(&baseline.graph) {
             return Ok(None);
         }
-        let setup = self.suspect.with_entry(FLOAT_ACTIVATIONS);
-        let precise = self.trials.run(&baseline.case.model, &baseline.case.inputs, &setup)?.outputs();
+        let (key, value) = FLOAT_ACTIVATIONS;
+        let setup = self.suspect.with_entry(key, value);
+        let precise = self
+            .trials
+            .run(&baseline.case.model, &baseline.case.inputs, &setup)?
+            .unwrap_or_default();
         if precise.len() != suspect.len() || precise == *suspect {
             return Ok(None);
         }
@@ -102,7 +106,6 @@ impl Weigher<'_> {
         for index in as_it_runs.open(baseline) {
             let output = &baseline.outputs[index];
             let is_ruined = tensors.get(&*output.name).is_none_or(|made| is_ruined(output, made));
-            let (key, value) = FLOAT_ACTIVATIONS;
             as_it_runs.outputs[index].ruling = match weighing.outputs[index].ruling.clone() {
                 Ruling::Agrees(_) if is_ruined => continue,
                 Ruling::Agrees(_) => Ruling::Rounding(format!(
@@ -115,7 +118,12 @@ impl Weigher<'_> {
     }
 
     /// Tries each kind of cut in turn on the outputs that are off, and then their noise.
-    fn weigh_cutting(&mut self, baseline: &mut Baseline, suspect: &Named, jumps: &[Jump]) -> Result<Weighing, Finding> {
+    fn weigh_cutting(
+        &mut self,
+        baseline: &mut Baseline,
+        suspect: &NamedTensors,
+        jumps: &[Jump],
+    ) -> Result<Weighing, Finding> {
         if let Some(fault) = Weighing::of_exact_fault(baseline, suspect) {
             return Ok(fault);
         }
@@ -196,18 +204,21 @@ impl Weigher<'_> {
     }
 
     /// The pinned case on both sides, with the suspect's values at the cuts. `None` if there is no cut, or it does not run.
-    fn run_parts(&mut self, whole: &Baseline, cuts: &Cuts) -> Result<Option<(Baseline, Named)>, Finding> {
+    fn run_parts(&mut self, whole: &Baseline, cuts: &Cuts) -> Result<Option<(Baseline, NamedTensors)>, Finding> {
         if cuts.nodes.is_empty() {
             return Ok(None);
         }
         let exposed = cuts.exposed(&whole.case);
-        let at_cuts = self.trials.run(&exposed.model, &exposed.inputs, self.suspect)?.outputs();
+        let at_cuts = self
+            .trials
+            .run(&exposed.model, &exposed.inputs, self.suspect)?
+            .unwrap_or_default();
         let Some(case) = cuts.pinned(&whole.case, &at_cuts) else {
             return Ok(None);
         };
         let trusted = self.trials.run(&case.model, &case.inputs, self.trusted)?;
         let suspect = self.trials.run(&case.model, &case.inputs, self.suspect)?;
-        let (Ending::Ran(trusted), Ending::Ran(suspect)) = (trusted, suspect) else {
+        let (Ok(trusted), Ok(suspect)) = (trusted, suspect) else {
             return Ok(None);
         };
         let mut parts = Baseline::new(&case, case.graph()?, trusted);

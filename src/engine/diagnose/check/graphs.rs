@@ -136,10 +136,10 @@ fn judge_load(graph: &Operators, has_runtime: &mut bool, progress: &Progress) ->
         return Ok(LoadVerdict::unchecked(NO_RUNTIME, None));
     }
     // The level above this one only rearranges weights for the processor, which would copy them all.
-    let optimised = load::try_load(&graph.model.path, Optimize::Extended, progress)?;
+    let optimised = load::try_load(&graph.model.path, Optimize::Extended, &progress.interrupt)?;
     let plain = match optimised {
         Loading::Refused(_) | Loading::NoKernel(_) | Loading::Crashed => {
-            load::try_load(&graph.model.path, Optimize::None, progress)?
+            load::try_load(&graph.model.path, Optimize::None, &progress.interrupt)?
         }
         _ => optimised.clone(),
     };

@@ -10,7 +10,7 @@ mod shapes;
 
 use std::sync::Arc;
 
-pub use load::serve_if_child;
+pub use load::Loader;
 
 use crate::{
     engine::{

@@ -7,7 +7,11 @@ use typed_index_collections::{TiVec, ti_vec};
 use crate::{
     engine::{
         census::{Census, Pins},
-        runtime::trial::{Placements, Setup, Trials},
+        runtime::{
+            isolated::{DEFAULT_TIME_LIMIT, IsolatedRuntime, OptimisedModel, SessionOptions},
+            onnx::Placements,
+        },
+        task::Context,
     },
     finding::Finding,
     graph::operators::{NodeId, Operators, ValueId},
@@ -44,13 +48,20 @@ pub struct After {
     placements: Placements,
 }
 
+pub fn optimise(graph: Arc<Operators>, context: &Context) -> Result<Optimised, Finding> {
+    let mut isolated = IsolatedRuntime::new(DEFAULT_TIME_LIMIT, &context.progress)?;
+    Optimised::take(graph, &SessionOptions::of(&context.settings), &mut isolated)
+}
+
 impl Optimised {
-    pub fn take(before: Arc<Operators>, setup: &Setup, trials: &mut Trials) -> Result<Self, Finding> {
-        let after = trials.optimise(&before.model, setup)?.and_then(|(model, placements)| {
-            let graph = Operators::new(model.into())
-                .map_err(|faults| format!("the optimised graph is not valid: {}", faults[0]))?;
-            Ok(After { fates: fates(&before, &graph), graph, placements })
-        });
+    pub fn take(before: Arc<Operators>, setup: &SessionOptions, trials: &mut IsolatedRuntime) -> Result<Self, Finding> {
+        let after = trials.optimise(&before.model, setup)?.map_err(|failure| failure.why).and_then(
+            |OptimisedModel { model, placements }| {
+                let graph = Operators::new(model.into())
+                    .map_err(|faults| format!("the optimised graph is not valid: {}", faults[0]))?;
+                Ok(After { fates: fates(&before, &graph), graph, placements })
+            },
+        );
         Ok(Self {
             census: Census::take(before.clone(), Pins::default(), FOLD_BUDGET)?,
             before,
@@ -61,13 +72,7 @@ impl Optimised {
 
 impl After {
     pub fn provider(&self, node: NodeId) -> &str {
-        let proto = self.graph.proto(node);
-        let line = format!("{} ({})", proto.op_type(), proto.name());
-        let placed = self
-            .placements
-            .iter()
-            .find(|(_, nodes)| self.placements.len() == 1 || nodes.contains(&line));
-        placed.map_or("?", |(provider, _)| provider.trim_end_matches("ExecutionProvider"))
+        self.placements.provider_of(self.graph.proto(node)).unwrap_or("?")
     }
 }
 

@@ -74,7 +74,7 @@ fn render_chat(
         );
         settings.leave_unchecked("the prompt", Finding::warning(&TEXT_SETTING, message).about(key));
     }
-    chat::render(&Chat { template, messages })
+    Ok(chat::render(&Chat { template, messages })?)
 }
 
 /// We follow `tokenizer.json`. Whether these flags override it depends on the class and the version of transformers.

@@ -30,9 +30,8 @@ const WHEEL_DIGESTS: [&str; 5] = [
 pub enum FetchError {
     #[error("{PYTHON} does not start: {0}")]
     NoPython(io::Error),
-    /// With pip's last line.
-    #[error("{0}")]
-    Pip(String),
+    #[error("{last_line}")]
+    Pip { last_line: String },
     #[error("{name} has the SHA-256 {digest}, which is not that of a published wheel, so it was not used")]
     WrongDigest { name: String, digest: Digest },
     #[error("the wheel holds no library")]
@@ -80,16 +79,12 @@ fn download(folder: &Path, interrupt: &Interrupt) -> Result<PathBuf, FetchError>
         thread::sleep(Duration::from_millis(20));
     }
     let mut files = fs::read_dir(folder)?.flatten().map(|entry| entry.path());
-    match files.find(|path| has_extension(path, "whl")) {
-        Some(wheel) => Ok(wheel),
-        None => Err(FetchError::Pip(
-            fs::read_to_string(log)?
-                .lines()
-                .next_back()
-                .unwrap_or("pip gave no wheel")
-                .into(),
-        )),
+    if let Some(wheel) = files.find(|path| has_extension(path, "whl")) {
+        return Ok(wheel);
     }
+    let log = fs::read_to_string(log)?;
+    let last_line = log.lines().next_back().unwrap_or("pip gave no wheel");
+    Err(FetchError::Pip { last_line: last_line.into() })
 }
 
 /// The library will run as our own code, and pip may be set up with any index.

@@ -2,17 +2,19 @@
 
 use std::{
     env::{self, consts},
-    path::PathBuf,
+    fs,
+    path::{Path, PathBuf},
     process::{Command, Stdio},
+    sync::Arc,
 };
 
 use ort::environment::EnvironmentBuilder;
 
-use super::fetch::{PYTHON, VERSION, fetch, library_in};
-use crate::{
-    engine::{runtime::rules::RUN_RUNTIME, task::Context},
-    finding::Finding,
+use super::{
+    error::{LibraryError, RuntimeError},
+    fetch::{PYTHON, VERSION, fetch, library_in},
 };
+use crate::engine::task::Context;
 
 /// The working folder, which may be a stranger's package, is taken off the search path first.
 const FIND_IN_PYTHON: &str = "import sys; sys.path[:] = filter(None, sys.path); import importlib.util as util; \
@@ -24,53 +26,45 @@ pub struct Loaded {
     pub found_by: &'static str,
 }
 
-pub fn load(context: &Context) -> Result<Loaded, Finding> {
-    let failure = |message: String| {
-        let help = format!(
-            "run `{PYTHON} -m pip install \"onnxruntime>=1.22\"`, or set ORT_DYLIB_PATH to a library of 1.22 or later"
-        );
-        Finding::error(&RUN_RUNTIME, message).help(help)
-    };
-
+pub fn load(context: &Context) -> Result<Loaded, RuntimeError> {
     if let Some(path) = env::var_os("ORT_DYLIB_PATH").filter(|path| !path.is_empty()) {
-        return open(path.into(), "ORT_DYLIB_PATH")
-            .map_err(|error| failure(format!("ORT_DYLIB_PATH cannot be used: {error}")));
+        let opened = open(path.into(), "ORT_DYLIB_PATH");
+        return Ok(opened.map_err(|error| LibraryError::NamedUnusable { why: error.to_string() })?);
     }
     let cache = dirs::cache_dir().map(|cache| cache.join("lineage-tui").join(format!("onnxruntime-{VERSION}")));
-    let system = format!("{}onnxruntime{}", consts::DLL_PREFIX, consts::DLL_SUFFIX);
-    let found = library_of_environment()
-        .and_then(|path| open(path, "this Python environment").ok())
-        .or_else(|| {
-            cache
-                .as_deref()
-                .and_then(library_in)
-                .and_then(|path| open(path, "the cache").ok())
-        })
-        .or_else(|| {
-            [format!("{system}.1"), system]
-                .into_iter()
-                .find_map(|name| open(name.into(), "the system").ok())
-        })
-        .or_else(|| open(library_in(&python_package()?.join("capi"))?, "Python").ok());
-    match (found, cache) {
-        (Some(loaded), _) => Ok(loaded),
-        _ if context.settings.offline => {
-            Err(failure("ONNX Runtime was not found, and --offline forbids fetching it".into()))
-        }
-        (None, None) => Err(failure(
-            "ONNX Runtime was not found, and there is no cache folder to fetch it into".into(),
-        )),
-        (None, Some(cache)) => {
-            context.announce(&format!(
-                "fetching ONNX Runtime {VERSION} (28 MB) with pip, once, into {}",
-                cache.display()
-            ));
-            let path = fetch(&cache, context.interrupt())
-                .map_err(|error| failure(format!("ONNX Runtime was not found, and fetching it failed: {error}")))?;
-            open(path, "the cache")
-                .map_err(|error| failure(format!("the fetched ONNX Runtime cannot be used: {error}")))
-        }
+    if let Some(loaded) = open_installed(cache.as_deref()) {
+        return Ok(loaded);
     }
+    if context.settings.offline {
+        return Err(LibraryError::Offline.into());
+    }
+    open_fetched(&cache.ok_or(LibraryError::NoCache)?, context)
+}
+
+/// The first that opens. Python is asked last, since it takes a while to start.
+fn open_installed(cache: Option<&Path>) -> Option<Loaded> {
+    let system_name = format!("{}onnxruntime{}", consts::DLL_PREFIX, consts::DLL_SUFFIX);
+    let try_open = |path: Option<PathBuf>, found_by| open(path?, found_by).ok();
+    try_open(library_of_environment(), "this Python environment")
+        .or_else(|| try_open(cache.and_then(library_in), "the cache"))
+        .or_else(|| open(format!("{system_name}.1").into(), "the system").ok())
+        .or_else(|| open(system_name.into(), "the system").ok())
+        .or_else(|| try_open(library_in(&python_package()?.join("capi")), "Python"))
+}
+
+fn open_fetched(cache: &Path, context: &Context) -> Result<Loaded, RuntimeError> {
+    context.announce(&format!(
+        "fetching ONNX Runtime {VERSION} (28 MB) with pip, once, into {}",
+        cache.display()
+    ));
+    let path = match fetch(cache, context.interrupt()) {
+        Ok(path) => path,
+        Err(error) => {
+            context.check_cancelled()?;
+            return Err(LibraryError::Fetch(Arc::new(error)).into());
+        }
+    };
+    Ok(open(path, "the cache").map_err(|error| LibraryError::FetchedUnusable { why: error.to_string() })?)
 }
 
 fn open(path: PathBuf, found_by: &'static str) -> Result<Loaded, ort::LoadDynamicError> {
@@ -88,17 +82,12 @@ fn open(path: PathBuf, found_by: &'static str) -> Result<Loaded, ort::LoadDynami
 fn library_of_environment() -> Option<PathBuf> {
     let program = env::current_exe().ok()?;
     let root = program.parent()?.parent()?;
-    let versions = std::fs::read_dir(root.join("lib"))
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|entry| entry.path());
-    let mut packages = versions.chain([root.join("Lib")]).map(|folder| folder.join("site-packages"));
-    library_in(
-        &packages
-            .find(|folder| folder.join("lineage_tui").is_dir())?
-            .join("onnxruntime/capi"),
-    )
+    let entries = fs::read_dir(root.join("lib")).into_iter().flatten().flatten();
+    let library_folders = entries.map(|entry| entry.path()).chain([root.join("Lib")]);
+    let packages = library_folders
+        .map(|folder| folder.join("site-packages"))
+        .find(|packages| packages.join("lineage_tui").is_dir())?;
+    library_in(&packages.join("onnxruntime/capi"))
 }
 
 fn python_package() -> Option<PathBuf> {

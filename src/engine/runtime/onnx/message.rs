@@ -13,7 +13,8 @@ pub fn tidy(message: &str) -> String {
         }
         // A C++ signature follows, up to the bracket that closes its parameters.
         let mut signature = words.clone();
-        if signature.clone().take(4).any(|word| word.contains("::")) && signature.any(|word| word.ends_with(')')) {
+        let is_signature = signature.clone().take(4).any(|word| word.contains("::"));
+        if is_signature && signature.any(|word| word.ends_with(')')) {
             signature.next_if_eq(&"const");
             words = signature;
         }

@@ -1,10 +1,14 @@
 //! ONNX Runtime. This is the only module that uses `ort`.
 
 mod cpu;
+mod error;
 mod fetch;
 mod locate;
 mod message;
 mod optimisers;
+mod placements;
+mod profile;
+mod provider;
 mod session;
 mod source;
 mod value;
@@ -14,85 +18,54 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-pub use message::tidy;
+use error::{LibraryError, ProviderError};
+pub use error::{OrtError, RuntimeError};
 pub use optimisers::is_group;
 use ort::{
     environment::{Environment, GlobalThreadPoolOptions},
-    ep::{self, ExecutionProvider, ExecutionProviderDispatch},
     logging::LogLevel,
     session::builder::SessionBuilder,
 };
-pub use session::{KernelTime, Session, SharedCache};
-pub use value::OrtError;
+pub use placements::Placements;
+pub use profile::KernelTime;
+use provider::Provider;
+pub use session::{Session, SharedCache};
 
-use super::rules::{RUN_PROVIDER, RUN_RUNTIME};
-use crate::{
-    engine::task::{Context, Settings},
-    finding::{Finding, listed},
-};
+use crate::engine::task::{Context, Settings};
 
 pub struct Runtime {
-    pub environment: Environment,
+    environment: Environment,
     pub library: PathBuf,
     pub found_by: &'static str,
     cpu: cpu::CpuProvider,
 }
 
-struct Provider {
-    name: &'static str,
-    is_available: fn() -> ort::Result<bool>,
-    /// `None` for the CPU, which `ort` cannot name.
-    build: Option<fn() -> ExecutionProviderDispatch>,
-}
-
-const PROVIDERS: [Provider; 5] = [
-    Provider {
-        name: "cpu",
-        is_available: || Ok(true),
-        build: None,
-    },
-    Provider {
-        name: "cuda",
-        is_available: ep::CUDA::is_available,
-        build: Some(|| ep::CUDA::default().build()),
-    },
-    Provider {
-        name: "tensorrt",
-        is_available: ep::TensorRT::is_available,
-        build: Some(|| ep::TensorRT::default().build()),
-    },
-    Provider {
-        name: "coreml",
-        is_available: ep::CoreML::is_available,
-        build: Some(|| ep::CoreML::default().build()),
-    },
-    Provider {
-        name: "directml",
-        is_available: ep::DirectML::is_available,
-        build: Some(|| ep::DirectML::default().build()),
-    },
-];
-
 impl Runtime {
     /// A process has one runtime, with the number of threads that was asked for first.
-    pub fn get(context: &Context) -> Result<&'static Self, Finding> {
+    pub fn get(context: &Context) -> Result<&'static Self, RuntimeError> {
         static RUNTIME: OnceLock<Runtime> = OnceLock::new();
         if let Some(runtime) = RUNTIME.get() {
             return Ok(runtime);
         }
-        let locate::Loaded { builder, library, found_by } = locate::load(context)?;
-        let cpu = cpu::CpuProvider::find(&library).map_err(|error| {
-            Finding::error(&RUN_RUNTIME, format!("{} has no CPU provider: {error}", library.display()))
-        })?;
+        let runtime = Self::start(locate::load(context)?, context.settings.threads)?;
+        Ok(RUNTIME.get_or_init(|| runtime))
+    }
+
+    fn start(loaded: locate::Loaded, threads: Option<usize>) -> Result<Self, LibraryError> {
+        let locate::Loaded { builder, library, found_by } = loaded;
+        let cpu = match cpu::CpuProvider::find(&library) {
+            Ok(cpu) => cpu,
+            Err(error) => return Err(LibraryError::NoCpuProvider { library, why: error.to_string() }),
+        };
         // Sessions run one at a time, so pools of their own would only spin against each other.
-        let pool = GlobalThreadPoolOptions::default().with_intra_threads(context.settings.threads.unwrap_or(0));
+        let pool = GlobalThreadPoolOptions::default().with_intra_threads(threads.unwrap_or(0));
         // Every error also comes back from its call, and a log line would scribble over the interface.
         let builder = builder.with_telemetry(false).with_logger(Arc::new(|_, _, _, _, _| {}));
         let environment = pool
             .and_then(|pool| builder.with_global_thread_pool(pool).build())
-            .map_err(|error| Finding::error(&RUN_RUNTIME, format!("ONNX Runtime does not start: {error}")))?;
+            .map_err(|error| LibraryError::Start { why: error.to_string() })?;
         environment.set_log_level(LogLevel::Fatal);
-        Ok(RUNTIME.get_or_init(|| Self { environment, library, found_by, cpu }))
+        Ok(Self { environment, library, found_by, cpu })
     }
 
     pub fn build_info(&self) -> &'static str {
@@ -100,51 +73,34 @@ impl Runtime {
     }
 
     pub fn providers(&self) -> Vec<&'static str> {
-        PROVIDERS
-            .iter()
-            .filter(|provider| (provider.is_available)().unwrap_or(false))
-            .map(|provider| provider.name)
-            .collect()
+        provider::available_names()
     }
 
-    fn provider(&self, name: &str) -> Result<Option<ExecutionProviderDispatch>, Finding> {
-        let (lower, available) = (name.to_lowercase(), self.providers());
-        match PROVIDERS
-            .iter()
-            .find(|provider| provider.name == lower.trim_end_matches("executionprovider"))
-        {
-            Some(provider) if available.contains(&provider.name) => {
-                Ok(provider.build.map(|build| build().error_on_failure()))
-            }
-            known => {
-                let help = match known {
-                    Some(_) => format!("set ORT_DYLIB_PATH to an ONNX Runtime library built with {name}"),
-                    None => format!(
-                        "the providers that can be named are {}",
-                        listed(PROVIDERS.map(|provider| provider.name))
-                    ),
-                };
-                let message = format!(
-                    "the provider `{name}` is not available; {} has {}",
-                    self.library.display(),
-                    listed(available)
-                );
-                Err(Finding::error(&RUN_PROVIDER, message).about(name).help(help))
-            }
+    pub fn check_provider(&self, name: &str) -> Result<(), RuntimeError> {
+        self.provider(name)?;
+        Ok(())
+    }
+
+    fn provider(&self, name: &str) -> Result<&'static Provider, ProviderError> {
+        match Provider::named(name) {
+            Some(provider) if provider.is_available() => Ok(provider),
+            known => Err(ProviderError::Unavailable {
+                name: name.into(),
+                is_known: known.is_some(),
+                library: self.library.clone(),
+                available: self.providers(),
+            }),
         }
     }
 
-    fn with_provider(&self, builder: SessionBuilder, settings: &Settings) -> Result<SessionBuilder, Finding> {
-        let registered = match self.provider(&settings.provider)? {
-            Some(provider) => builder.with_execution_providers([provider]).map_err(ort::Error::from),
+    fn with_provider(&self, builder: SessionBuilder, settings: &Settings) -> Result<SessionBuilder, ProviderError> {
+        let registered = match self.provider(&settings.provider)?.dispatch() {
+            Some(dispatch) => builder.with_execution_providers([dispatch]).map_err(ort::Error::from),
             None => self.cpu.register(builder, settings),
         };
-        registered.map_err(|error| {
-            Finding::error(&RUN_PROVIDER, format!("the provider `{}` does not start: {error}", settings.provider))
+        registered.map_err(|error| ProviderError::Start {
+            name: settings.provider.clone(),
+            why: error.to_string(),
         })
-    }
-
-    pub fn check_provider(&self, name: &str) -> Result<(), Finding> {
-        self.provider(name).map(drop)
     }
 }

@@ -1,11 +1,12 @@
-//! What ONNX Runtime's verbose log says: which optimisers it has, and where it has placed each node.
+//! Which optimisers ONNX Runtime has, as its verbose log says.
+
+use std::iter;
 
 use prost::Message;
 
-use super::{Runtime, Session};
+use super::{Runtime, RuntimeError, Session};
 use crate::{
     engine::task::{Context, Log, Optimize, Progress, Settings},
-    finding::Finding,
     format::onnx::{
         Model, Signature,
         proto::{GraphProto, ModelProto, NodeProto, OperatorSetIdProto, ValueInfoProto},
@@ -14,7 +15,7 @@ use crate::{
 };
 
 /// The log names each group of rewrite rules, and never the rules in it. These are those of version 1.32.
-const RULES: [(&str, &str); 2] = [
+const REWRITE_RULES: [(&str, &str); 2] = [
     (
         "Level1_RuleBasedTransformer",
         "EliminateIdentity EliminateSlice UnsqueezeElimination EliminateDropout ExpandElimination CastElimination \
@@ -27,24 +28,6 @@ const RULES: [(&str, &str); 2] = [
 
 pub fn is_group(optimiser: &str) -> bool {
     optimiser.ends_with("_RuleBasedTransformer")
-}
-
-impl Log {
-    /// Each provider with the lines of its nodes, as `Op (name)`. With one provider, the log lists no nodes.
-    pub fn placements(&self) -> Vec<(String, Vec<String>)> {
-        let mut placements: Vec<(String, Vec<String>)> = Vec::new();
-        for line in self.lines() {
-            match line.split_once("placed on [").and_then(|(_, rest)| rest.split_once(']')) {
-                Some((provider, _)) => placements.push((provider.into(), Vec::new())),
-                None if line.starts_with("  ") => placements
-                    .last_mut()
-                    .into_iter()
-                    .for_each(|(_, nodes)| nodes.push(line.trim().into())),
-                None => {}
-            }
-        }
-        placements
-    }
 }
 
 fn smallest_model() -> Model {
@@ -74,7 +57,7 @@ fn smallest_model() -> Model {
 
 impl Runtime {
     /// The names that `disabled_optimizers` takes, in the order of their last turns. A group is followed by its rules.
-    pub fn optimisers(&self, provider: &str) -> Result<Vec<String>, Finding> {
+    pub fn optimisers(&self, provider: &str) -> Result<Vec<String>, RuntimeError> {
         let log = Log::default();
         let settings = Settings {
             optimize: Optimize::All,
@@ -86,19 +69,23 @@ impl Runtime {
         Session::load(self, &smallest_model(), "listing the optimisers", &context)?;
         let mut names: Vec<String> = Vec::new();
         for line in log.lines() {
-            let named = line
-                .strip_prefix("GraphTransformer ")
-                .and_then(|rest| rest.split_once(" modified"));
-            let Some((name, _)) = named else { continue };
-            let rules = RULES
-                .iter()
-                .filter(|(group, _)| *group == name)
-                .flat_map(|(_, rules)| rules.split_whitespace());
-            for name in [name].into_iter().chain(rules) {
+            let Some(optimiser) = optimiser_in(&line) else { continue };
+            for name in iter::once(optimiser).chain(rules_of(optimiser)) {
                 names.retain(|earlier| earlier != name);
                 names.push(name.into());
             }
         }
         Ok(names)
     }
+}
+
+fn optimiser_in(line: &str) -> Option<&str> {
+    let (name, _) = line.strip_prefix("GraphTransformer ")?.split_once(" modified")?;
+    Some(name)
+}
+
+/// None unless the optimiser is a group.
+fn rules_of(optimiser: &str) -> impl Iterator<Item = &str> {
+    let group = REWRITE_RULES.iter().find(|(group, _)| *group == optimiser);
+    group.map_or("", |(_, rules)| rules).split_whitespace()
 }

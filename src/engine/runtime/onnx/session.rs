@@ -1,27 +1,30 @@
 //! One loaded graph, and passing our tensors in and out of it.
 
-use std::{ffi::CString, ptr, sync::Arc, time::Duration};
+use std::{ffi::CString, ptr, sync::Arc};
 
 use ort::{
     AsPointer,
-    session::{RunOptions, builder::GraphOptimizationLevel},
+    logging::LogLevel,
+    session::{
+        RunOptions,
+        builder::{GraphOptimizationLevel, SessionBuilder},
+    },
 };
 
 use super::{
-    OrtError, Runtime,
-    source::{Source, SourceError},
+    KernelTime, OrtError, Runtime, RuntimeError,
+    error::Refusal,
+    profile,
+    source::Source,
     value::{Value, call},
 };
 use crate::{
-    engine::task::{Context, Interrupt, Optimize},
-    finding::Finding,
+    engine::task::{Context, Interrupt, Optimize, Settings},
     format::onnx::Model,
-    graph::operators::rules::RUN_LOAD,
     tensor::{DType, Room, Tensor},
 };
 
 const DATA_FOLDER_KEY: &str = "session.model_external_initializers_file_folder_path";
-
 const DISABLED_KEY: &str = "optimization.disable_specified_optimizers";
 /// Without it, a model past 2 GB cannot be saved.
 const OPTIMISED_DATA_KEY: &str = "session.optimized_model_external_initializers_file_name";
@@ -34,113 +37,72 @@ pub struct SharedCache<'a> {
     pub room: &'a Room,
 }
 
-/// One run of one node, from the profiler.
-pub struct KernelTime {
-    pub node: String,
-    pub op: String,
-    pub provider: String,
-    pub time: Duration,
-    /// How many runs of the session had ended before it.
-    pub run: usize,
-}
-
-#[derive(serde::Deserialize)]
-struct ProfileEvent {
-    name: String,
-    dur: u64,
-    #[serde(default)]
-    args: KernelFacts,
-}
-
-#[derive(Default, serde::Deserialize)]
-#[serde(default)]
-struct KernelFacts {
-    op_name: String,
-    provider: String,
-}
-
 pub struct Session(ort::session::Session);
 
-#[derive(Debug, thiserror::Error)]
-pub enum LoadError {
-    #[error(transparent)]
-    Source(#[from] SourceError),
-    #[error("{}", .0.message)]
-    Setup(Finding),
-    #[error(transparent)]
-    Refused(#[from] ort::Error),
-}
-
-impl LoadError {
-    /// Whether the graph is valid, and only the provider has no kernel for one of its nodes.
-    pub fn lacks_kernel(&self) -> bool {
-        matches!(self, Self::Refused(error) if error.code() == ort::ErrorCode::NotImplemented)
+/// All but the provider.
+fn configured(runtime: &Runtime, source: &Source, settings: &Settings) -> ort::Result<SessionBuilder> {
+    let level = match settings.optimize {
+        Optimize::None => GraphOptimizationLevel::Disable,
+        Optimize::Basic => GraphOptimizationLevel::Level1,
+        Optimize::Extended => GraphOptimizationLevel::Level2,
+        Optimize::All => GraphOptimizationLevel::All,
+    };
+    let mut builder = ort::session::Session::builder(&runtime.environment)?.with_optimization_level(level)?;
+    if settings.is_frugal {
+        builder = builder.with_memory_pattern(false)?.with_prepacking(false)?;
     }
+    if let Some(prefix) = &settings.profile {
+        builder = builder.with_profiling(prefix)?;
+    }
+    if !settings.disabled_optimizers.is_empty() {
+        builder = builder.with_config_entry(DISABLED_KEY, settings.disabled_optimizers.join(";"))?;
+    }
+    for (key, value) in &settings.config_entries {
+        builder = builder.with_config_entry(key, value)?;
+    }
+    if let Some(log) = settings.log.clone() {
+        builder = builder
+            .with_logger(Arc::new(move |_, _, _, _, line| log.add(line)))?
+            .with_log_level(LogLevel::Verbose)?;
+    }
+    if let Some(path) = &settings.optimised_path {
+        builder = builder
+            .with_optimized_model_path(path)?
+            .with_config_entry(OPTIMISED_DATA_KEY, "optimised.data")?;
+    }
+    if let Source::Memory { data_folder, .. } = source {
+        builder = builder.with_config_entry(DATA_FOLDER_KEY, data_folder.to_string_lossy())?;
+    }
+    Ok(builder)
 }
 
 impl Session {
     /// `owner` names the graph in messages.
-    pub fn load(runtime: &Runtime, model: &Model, owner: &str, context: &Context) -> Result<Self, Finding> {
-        Self::try_load(runtime, model, context).map_err(|error| match error {
-            LoadError::Setup(finding) => finding,
-            why => {
-                let message = format!("{owner}: ONNX Runtime cannot load {}: {why}", model.path.display());
-                Finding::error(&RUN_LOAD, message)
-            }
-        })
-    }
-
-    pub fn try_load(runtime: &Runtime, model: &Model, context: &Context) -> Result<Self, LoadError> {
+    pub fn load(runtime: &Runtime, model: &Model, owner: &str, context: &Context) -> Result<Self, RuntimeError> {
         let settings = &context.settings;
-        let level = match settings.optimize {
-            Optimize::None => GraphOptimizationLevel::Disable,
-            Optimize::Basic => GraphOptimizationLevel::Level1,
-            Optimize::Extended => GraphOptimizationLevel::Level2,
-            Optimize::All => GraphOptimizationLevel::All,
+        let refused = |refusal: Refusal| RuntimeError::Load {
+            owner: owner.into(),
+            path: model.path.clone(),
+            refusal,
         };
-        let emulated = settings
-            .emulation
-            .map(|emulation| emulation.apply(model))
-            .transpose()
-            .map_err(LoadError::Setup)?;
+        let emulated = settings.emulation.map(|emulation| emulation.apply(model));
+        let emulated = emulated.transpose().map_err(RuntimeError::Emulation)?;
         let model = emulated.as_ref().unwrap_or(model);
-        let source = Source::of(model)?;
-        let configure = || {
-            let mut builder = ort::session::Session::builder(&runtime.environment)?.with_optimization_level(level)?;
-            if settings.is_frugal {
-                builder = builder.with_memory_pattern(false)?.with_prepacking(false)?;
-            }
-            if let Some(prefix) = &settings.profile {
-                builder = builder.with_profiling(prefix)?;
-            }
-            if !settings.disabled_optimizers.is_empty() {
-                builder = builder.with_config_entry(DISABLED_KEY, settings.disabled_optimizers.join(";"))?;
-            }
-            for (key, value) in &settings.config_entries {
-                builder = builder.with_config_entry(key, value)?;
-            }
-            if let Some(log) = settings.log.clone() {
-                builder = builder
-                    .with_logger(Arc::new(move |_, _, _, _, line| log.add(line)))?
-                    .with_log_level(ort::logging::LogLevel::Verbose)?;
-            }
-            if let Some(path) = &settings.optimised_path {
-                builder = builder
-                    .with_optimized_model_path(path)?
-                    .with_config_entry(OPTIMISED_DATA_KEY, "optimised.data")?;
-            }
-            if let Source::Memory { data_folder, .. } = &source {
-                builder = builder.with_config_entry(DATA_FOLDER_KEY, data_folder.to_string_lossy())?;
-            }
-            ort::Result::<_>::Ok(builder)
-        };
-        let mut builder = runtime.with_provider(configure()?, settings).map_err(LoadError::Setup)?;
+        let source = Source::of(model).map_err(|error| refused(error.into()))?;
+        let builder = configured(runtime, &source, settings).map_err(|error| refused(error.into()))?;
+        let mut builder = runtime.with_provider(builder, settings)?;
         let canceler = builder.canceler();
         let commit = || match &source {
             Source::Memory { bytes, .. } => builder.commit_from_memory(bytes),
             Source::File => builder.commit_from_file(&model.path),
         };
-        Ok(Self(context.interrupt().during(move || _ = canceler.cancel(), commit)?))
+        match context.interrupt().during(move || _ = canceler.cancel(), commit) {
+            Ok(session) => Ok(Self(session)),
+            Err(error) => {
+                context.check_cancelled()?;
+                Err(refused(error.into()))
+            }
+        }
     }
 
     pub fn run<'a>(
@@ -155,23 +117,7 @@ impl Session {
 
     /// Of the runs so far, if the session was loaded with a profile.
     pub fn end_profile(&mut self) -> Option<Vec<KernelTime>> {
-        let events: Vec<ProfileEvent> =
-            serde_json::from_slice(&std::fs::read(self.0.end_profiling().ok()?).ok()?).ok()?;
-        let mut times = Vec::new();
-        let mut run = 0;
-        for ProfileEvent { name, dur, args } in events {
-            run += usize::from(name == "model_run");
-            if let Some(node) = name.strip_suffix("_kernel_time") {
-                times.push(KernelTime {
-                    node: node.into(),
-                    op: args.op_name,
-                    provider: args.provider,
-                    time: Duration::from_micros(dur),
-                    run,
-                });
-            }
-        }
-        Some(times)
+        profile::read(self.0.end_profiling().ok()?.as_ref())
     }
 
     /// An absent input is left out. An output of a type that we do not read is `None`.
@@ -225,7 +171,7 @@ impl Session {
         shared: usize,
         interrupt: &Interrupt,
     ) -> Result<Vec<Value<'static>>, OrtError> {
-        let options = Arc::new(RunOptions::new().map_err(|error| OrtError(error.to_string()))?);
+        let options = Arc::new(RunOptions::new().map_err(|error| OrtError::Failed { message: error.to_string() })?);
         let terminable = options.clone();
         let input_names: Vec<_> = input_names.iter().map(|name| name.as_ptr()).collect();
         let output_names: Vec<_> = output_names.iter().map(|name| name.as_ptr()).collect();
@@ -252,7 +198,7 @@ impl Session {
 }
 
 fn unreadable(output: &str) -> OrtError {
-    OrtError(format!("the output `{output}` is of a type that we do not read"))
+    OrtError::UnreadableOutput { name: output.into() }
 }
 
 /// The inputs that are not absent.
@@ -264,6 +210,6 @@ fn present<'a>(inputs: impl Iterator<Item = (&'a str, &'a Tensor)>) -> (Vec<&'a 
 }
 
 fn c_strings<'a>(names: impl IntoIterator<Item = &'a str>) -> Result<Vec<CString>, OrtError> {
-    let convert = |name| CString::new(name).map_err(|_| OrtError(format!("the name `{name}` holds a zero byte")));
+    let convert = |name: &str| CString::new(name).map_err(|_| OrtError::ZeroByte { name: name.into() });
     names.into_iter().map(convert).collect()
 }

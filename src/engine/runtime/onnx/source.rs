@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashMap,
-    fs, io,
+    fs,
     path::{Path, PathBuf},
 };
 
@@ -22,7 +22,7 @@ pub enum Source {
     Memory { bytes: Bytes, data_folder: PathBuf },
 }
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum SourceError {
     #[error("its external data `{location}` {why}")]
     Data { location: String, why: String },
@@ -75,19 +75,18 @@ impl Source {
 }
 
 fn visit_locations(model: &mut ModelProto, mut visit: impl FnMut(&mut String)) {
-    let mut visit_tensor = |tensor: &mut TensorProto| {
+    model.visit_tensors(&mut |tensor: &mut TensorProto| {
         if tensor.external().is_some() {
             let entries = tensor.external_data.iter_mut().filter(|entry| entry.key() == "location");
             entries.filter_map(|entry| entry.value.as_mut()).for_each(&mut visit);
         }
-    };
-    model.visit_tensors(&mut visit_tensor);
+    });
 }
 
 fn target_of(folder: &Folder, location: &str) -> Result<PathBuf, SourceError> {
     let fault = |why: String| SourceError::Data { location: location.into(), why };
     let link = folder.resolve(Path::new(location)).map_err(|why| fault(why.to_string()))?;
-    fs::canonicalize(link).map_err(|error: io::Error| fault(format!("cannot be opened: {error}")))
+    fs::canonicalize(link).map_err(|error| fault(format!("cannot be opened: {error}")))
 }
 
 /// The innermost folder that holds all the files.

@@ -10,12 +10,8 @@ use std::{
 
 use ort::sys::{self, ONNXTensorElementDataType as Element, ONNXType as Kind};
 
+use super::OrtError;
 use crate::tensor::{DType, Tensor, byte_count, element_count};
-
-/// What ONNX Runtime said, on one line.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct OrtError(pub String);
 
 /// Calls a function of the C interface. With `=> out`, its last argument is where the result goes.
 macro_rules! call {
@@ -38,9 +34,9 @@ pub(super) unsafe fn check(status: sys::OrtStatusPtr) -> Result<(), OrtError> {
     // SAFETY: a status owns its message, which is copied before the status is released.
     unsafe {
         let message = CStr::from_ptr((ort::api().GetErrorMessage)(status.0)).to_string_lossy();
-        let error = OrtError(message.split_whitespace().collect::<Vec<_>>().join(" "));
+        let message = message.split_whitespace().collect::<Vec<_>>().join(" ");
         (ort::api().ReleaseStatus)(status.0);
-        Err(error)
+        Err(OrtError::Failed { message })
     }
 }
 
@@ -71,6 +67,14 @@ fn dtype_of(element: c_int) -> Option<DType> {
         .map(|(dtype, _)| *dtype)
 }
 
+fn element_of(dtype: DType) -> Option<Element> {
+    ELEMENTS.iter().find(|(known, _)| *known == dtype).map(|&(_, element)| element)
+}
+
+fn extents_of(shape: &[usize]) -> Vec<i64> {
+    shape.iter().map(|&extent| extent as i64).collect()
+}
+
 /// An owned `OrtValue`, which may point into a tensor's bytes.
 pub struct Value<'a> {
     pub(super) pointer: *mut sys::OrtValue,
@@ -96,25 +100,27 @@ impl<'a> Value<'a> {
 
     /// Numbers are lent where they are aligned, and else copied.
     pub fn of(tensor: &'a Tensor) -> Result<Self, OrtError> {
-        let Some(&(_, element)) = ELEMENTS.iter().find(|(dtype, _)| *dtype == tensor.dtype()) else {
+        let Some(element) = element_of(tensor.dtype()) else {
             return Self::of_items(tensor);
         };
-        let shape: Vec<_> = tensor.shape().iter().map(|&extent| extent as i64).collect();
         let bytes = tensor.bytes();
         let can_lend = !bytes.is_empty() && bytes.as_ptr().addr().is_multiple_of(tensor.dtype().size());
+        if can_lend {
+            // SAFETY: the tensor outlives the value, and ONNX Runtime does not write to an input.
+            return unsafe { Self::lent(bytes.as_ptr().cast_mut(), bytes.len(), element, tensor.shape()) };
+        }
+        Self::copy_of(tensor, element)
+    }
+
+    fn copy_of(tensor: &Tensor, element: Element) -> Result<Self, OrtError> {
+        let shape = extents_of(tensor.shape());
+        let bytes = tensor.bytes();
         // SAFETY: the shape and the element type are the tensor's, so each buffer has the size that is copied into it.
-        // ONNX Runtime does not write to an input, and a lent one outlives the value.
         unsafe {
-            if can_lend {
-                let memory = call!(AllocatorGetInfo(allocator()?) => ptr::null::<sys::OrtMemoryInfo>())?;
-                let data = bytes.as_ptr().cast_mut().cast();
-                let made = call!(
-                    CreateTensorWithDataAsOrtValue(memory, data, bytes.len(), shape.as_ptr(), shape.len(), element)
-                    => ptr::null_mut::<sys::OrtValue>()
-                );
-                return made.map(Self::owning);
-            }
-            let made = call!(CreateTensorAsOrtValue(allocator()?, shape.as_ptr(), shape.len(), element) => ptr::null_mut::<sys::OrtValue>());
+            let made = call!(
+                CreateTensorAsOrtValue(allocator()?, shape.as_ptr(), shape.len(), element)
+                => ptr::null_mut::<sys::OrtValue>()
+            );
             let value = Self::owning(made?);
             if !bytes.is_empty() {
                 ptr::copy_nonoverlapping(bytes.as_ptr(), value.data()?, bytes.len());
@@ -131,15 +137,20 @@ impl<'a> Value<'a> {
 
     /// ONNX Runtime reads and writes the bytes, which must be aligned and fit the shape.
     pub(super) fn over(bytes: &'a mut [u8], dtype: DType, shape: &[usize]) -> Result<Self, OrtError> {
-        let element = ELEMENTS.iter().find(|(known, _)| *known == dtype).map(|&(_, element)| element);
-        let element = element.ok_or_else(|| OrtError(format!("a buffer cannot be of {dtype}")))?;
-        let shape: Vec<_> = shape.iter().map(|&extent| extent as i64).collect();
-        // SAFETY: the bytes are ours alone while the value lives, and the call checks their length against the shape.
+        let element = element_of(dtype).ok_or(OrtError::BufferType { dtype })?;
+        // SAFETY: the bytes are ours alone while the value lives.
+        unsafe { Self::lent(bytes.as_mut_ptr(), bytes.len(), element, shape) }
+    }
+
+    /// # Safety
+    /// The bytes must outlive the value, and be ours alone if ONNX Runtime is to write to them.
+    unsafe fn lent(start: *mut u8, len: usize, element: Element, shape: &[usize]) -> Result<Self, OrtError> {
+        let shape = extents_of(shape);
+        // SAFETY: the call checks the length against the shape.
         unsafe {
             let memory = call!(AllocatorGetInfo(allocator()?) => ptr::null::<sys::OrtMemoryInfo>())?;
-            let data = bytes.as_mut_ptr().cast();
             call!(
-                CreateTensorWithDataAsOrtValue(memory, data, bytes.len(), shape.as_ptr(), shape.len(), element)
+                CreateTensorWithDataAsOrtValue(memory, start.cast(), len, shape.as_ptr(), shape.len(), element)
                 => ptr::null_mut::<sys::OrtValue>()
             )
             .map(Self::owning)
@@ -148,7 +159,7 @@ impl<'a> Value<'a> {
 
     fn of_items(tensor: &'a Tensor) -> Result<Self, OrtError> {
         if tensor.items().is_empty() {
-            return Err(OrtError("ONNX Runtime's C interface cannot be given an empty sequence".into()));
+            return Err(OrtError::EmptySequence);
         }
         let items = tensor.items().iter().map(Self::of).collect::<Result<Vec<_>, _>>()?;
         let pointers: Vec<_> = items.iter().map(|item| item.pointer.cast_const()).collect();

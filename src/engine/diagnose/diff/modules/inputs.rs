@@ -2,11 +2,11 @@
 
 use super::names::{CacheSlot, named_after, traced_place};
 use crate::{
-    engine::{diagnose::diff::rules::DIFF_WORKFLOWS, probe::as_taken, runtime::trial::Named},
+    engine::{diagnose::diff::rules::DIFF_WORKFLOWS, probe::as_taken},
     finding::Finding,
     format::onnx::Signature,
     graph::operators::Operators,
-    tensor::{DType, Scalar, Tensor},
+    tensor::{DType, NamedTensors, Scalar, Tensor},
 };
 
 /// Arguments of transformers' models. One of these never stands in for another.
@@ -32,9 +32,9 @@ struct Input<'a> {
 struct Pairer<'a> {
     graph: &'a Operators,
     inputs: Vec<Input<'a>>,
-    arguments: &'a Named,
+    arguments: &'a NamedTensors,
     /// The module's outputs.
-    results: &'a Named,
+    results: &'a NamedTensors,
     steps: usize,
 }
 
@@ -50,7 +50,11 @@ fn is_standard(name: &str) -> bool {
 }
 
 /// Each way to feed the graph. There are several if the exporter has dropped an unused argument, and named none.
-pub fn feeds(graph: &Operators, arguments: &Named, results: &Named) -> Result<Vec<Named>, Finding> {
+pub fn feeds(
+    graph: &Operators,
+    arguments: &NamedTensors,
+    results: &NamedTensors,
+) -> Result<Vec<NamedTensors>, Finding> {
     let paths: Vec<_> = arguments.iter().map(|(path, _)| path.as_str()).collect();
     let required = graph.inputs().filter(|&(_, has_default)| !has_default);
     let inputs = required.map(|(value, _)| {
@@ -145,8 +149,8 @@ impl Pairer<'_> {
         }
     }
 
-    fn feed(&self, pairing: &Pairing) -> Result<Named, Finding> {
-        let mut feed = Named::new();
+    fn feed(&self, pairing: &Pairing) -> Result<NamedTensors, Finding> {
+        let mut feed = NamedTensors::new();
         for (input, argument) in self.inputs.iter().zip(pairing) {
             let Some(argument) = *argument else { continue };
             let tensor = self.converted(input, argument);
@@ -181,7 +185,7 @@ struct Tokens {
 }
 
 impl Tokens {
-    fn among(feed: &Named) -> Option<Self> {
+    fn among(feed: &NamedTensors) -> Option<Self> {
         let slot_of = |name: &str| CacheSlot::of(name).filter(|slot| !slot.is_cross_attention);
         let cache = feed.iter().find(|(name, _)| slot_of(name).is_some());
         let ids = feed.iter().find(|(name, _)| name == "input_ids").or(feed.first())?;
@@ -191,7 +195,7 @@ impl Tokens {
     }
 
     /// What transformers takes for an argument that is left out.
-    fn default_for(&self, input: &Input, results: &Named) -> Option<Tensor> {
+    fn default_for(&self, input: &Input, results: &NamedTensors) -> Option<Tensor> {
         let Self { batch, new, past } = *self;
         let dtype = input.signature.dtype?;
         let filled = |shape, number| Tensor::filled(dtype, shape, Scalar::Int(number)).ok();

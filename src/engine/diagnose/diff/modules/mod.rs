@@ -22,7 +22,6 @@ use super::rules::{DIFF_PARTS, DIFF_WORKFLOWS};
 use crate::{
     engine::{
         probe::{Call, rounding::Arithmetic},
-        runtime::trial::Named,
         task::{Context, Optimize},
     },
     finding::{Checks, Claim, Finding, Verdict},
@@ -31,7 +30,7 @@ use crate::{
         operators::Operators,
         workflow::{ComponentId, Program},
     },
-    tensor::{brief, counted},
+    tensor::{NamedTensors, brief, counted},
 };
 
 /// The least and the most relative error up to which a value is taken for a module's tensor.
@@ -71,14 +70,14 @@ pub struct ModuleComparison {
 
 /// The run of the whole graph that the verdict rests on.
 struct Examined {
-    feed: Named,
+    feed: NamedTensors,
     outputs: Outputs,
     /// Whether the outputs are wrong only with ONNX Runtime's optimisers on.
     blames_optimisers: bool,
 }
 
-fn tensors_of(record: &Record, ports: &[Port]) -> Result<Named, Finding> {
-    let mut tensors = Named::new();
+fn tensors_of(record: &Record, ports: &[Port]) -> Result<NamedTensors, Finding> {
+    let mut tensors = NamedTensors::new();
     for port in ports {
         let unkept =
             || Finding::error(&DIFF_WORKFLOWS, format!("the record does not hold the module's `{}`", port.name));
@@ -88,7 +87,7 @@ fn tensors_of(record: &Record, ports: &[Port]) -> Result<Named, Finding> {
 }
 
 /// With the optimisers off, and then as the user would run it.
-fn examine(examiner: &Examiner, arguments: &Named) -> Result<Examined, Finding> {
+fn examine(examiner: &Examiner, arguments: &NamedTensors) -> Result<Examined, Finding> {
     let feeds = inputs::feeds(examiner.graph, arguments, examiner.expected)?;
     let model = &examiner.graph.model;
     let mut session = examiner.load(model, Optimize::None)?;

@@ -4,16 +4,13 @@ use super::names::{CacheSlot, named_after};
 use crate::{
     engine::{
         probe::rounding::{self, Arithmetic, MARGIN, Nudge, SWAMPED},
-        runtime::{
-            onnx::{Runtime, Session, tidy},
-            trial::Named,
-        },
+        runtime::onnx::{Runtime, Session},
         task::{Context, Optimize, Settings},
     },
     finding::{Finding, Verdict},
     format::onnx::Model,
     graph::operators::{Operators, ValueId},
-    tensor::{Distance, Tensor, counted},
+    tensor::{Distance, NamedTensors, Tensor, counted},
 };
 
 const NUDGES: u64 = 4;
@@ -56,7 +53,7 @@ struct Doubtful<'a> {
 pub struct Examiner<'a> {
     pub graph: &'a Operators,
     /// The module's outputs, by their paths.
-    pub expected: &'a Named,
+    pub expected: &'a NamedTensors,
     pub context: &'a Context,
 }
 
@@ -108,11 +105,16 @@ impl Examiner<'_> {
             is_frugal: true,
             ..context.settings.clone()
         };
-        Session::load(Runtime::get(context)?, model, "the export", &context.with_settings(settings))
+        Ok(Session::load(
+            Runtime::get(context)?,
+            model,
+            "the export",
+            &context.with_settings(settings),
+        )?)
     }
 
     /// The inner error is ONNX Runtime's.
-    fn run(&self, session: &mut Session, feed: &Named) -> Result<Result<Vec<Made>, String>, Finding> {
+    fn run(&self, session: &mut Session, feed: &NamedTensors) -> Result<Result<Vec<Made>, String>, Finding> {
         let progress = &self.context.progress;
         let names = self.graph.model.graph.output.iter().map(|output| output.name());
         let inputs = feed.iter().map(|(name, tensor)| (&**name, tensor));
@@ -125,11 +127,11 @@ impl Examiner<'_> {
         };
         Ok(match ran {
             Ok(tensors) => Ok(names.zip(tensors).flat_map(leaves_of).collect()),
-            Err(why) => Err(tidy(&why.0)),
+            Err(why) => Err(why.reason()),
         })
     }
 
-    pub fn examine(&self, session: &mut Session, feed: &Named) -> Result<Outputs, Finding> {
+    pub fn examine(&self, session: &mut Session, feed: &NamedTensors) -> Result<Outputs, Finding> {
         let made = match self.run(session, feed)? {
             Ok(made) => made,
             Err(why) => return Ok(Outputs { held: Vec::new(), failure: Some(why) }),
@@ -267,7 +269,7 @@ impl Examiner<'_> {
         &self,
         held: &mut [HeldOutput],
         mut doubtful: Vec<Doubtful>,
-        feed: &Named,
+        feed: &NamedTensors,
     ) -> Result<(), Finding> {
         for seed in 0..NUDGES {
             let sizes = doubtful.iter().map(|doubt| held[doubt.index].arithmetic.nudge());

@@ -1,0 +1,163 @@
+//! What can go wrong with ONNX Runtime, from finding it to running a graph.
+
+use std::{path::PathBuf, sync::Arc};
+
+use super::{
+    fetch::{FetchError, PYTHON},
+    message::tidy,
+    source::SourceError,
+};
+use crate::{
+    engine::{
+        runtime::rules::{RUN_KERNEL, RUN_PROVIDER, RUN_RUNTIME},
+        task::Cancelled,
+    },
+    finding::{Finding, listed},
+    graph::operators::rules::RUN_LOAD,
+    tensor::DType,
+};
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum RuntimeError {
+    #[error(transparent)]
+    Library(#[from] LibraryError),
+    #[error(transparent)]
+    Provider(#[from] ProviderError),
+    #[error(transparent)]
+    Emulation(Finding),
+    #[error("{owner}: ONNX Runtime cannot load {}: {refusal}", path.display())]
+    Load {
+        /// What the graph is called in messages.
+        owner: String,
+        path: PathBuf,
+        refusal: Refusal,
+    },
+    #[error(transparent)]
+    Kernel(#[from] OrtError),
+    #[error(transparent)]
+    Cancelled(#[from] Cancelled),
+}
+
+/// Each `why` is in the words of the system or of the library.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum LibraryError {
+    #[error("ORT_DYLIB_PATH cannot be used: {why}")]
+    NamedUnusable { why: String },
+    #[error("ONNX Runtime was not found, and --offline forbids fetching it")]
+    Offline,
+    #[error("ONNX Runtime was not found, and there is no cache folder to fetch it into")]
+    NoCache,
+    #[error("ONNX Runtime was not found, and fetching it failed: {0}")]
+    Fetch(Arc<FetchError>),
+    #[error("the fetched ONNX Runtime cannot be used: {why}")]
+    FetchedUnusable { why: String },
+    #[error("{} has no CPU provider: {why}", library.display())]
+    NoCpuProvider { library: PathBuf, why: String },
+    #[error("ONNX Runtime does not start: {why}")]
+    Start { why: String },
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum ProviderError {
+    #[error("the provider `{name}` is not available; {} has {}", library.display(), listed(available))]
+    Unavailable {
+        name: String,
+        /// Whether another build of the library may have it.
+        is_known: bool,
+        library: PathBuf,
+        available: Vec<&'static str>,
+    },
+    #[error("the provider `{name}` does not start: {why}")]
+    Start { name: String, why: String },
+}
+
+/// Why a graph does not load.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error(transparent)]
+    Source(#[from] SourceError),
+    /// The graph is valid, and only the provider has no kernel for one of its nodes.
+    #[error("{why}")]
+    NoKernel { why: String },
+    #[error("{why}")]
+    Invalid { why: String },
+}
+
+/// Why a loaded graph did not run.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum OrtError {
+    /// What ONNX Runtime said, on one line.
+    #[error("{message}")]
+    Failed { message: String },
+    #[error("the output `{name}` is of a type that we do not read")]
+    UnreadableOutput { name: String },
+    #[error("the name `{name}` holds a zero byte")]
+    ZeroByte { name: String },
+    #[error("a buffer cannot be of {dtype}")]
+    BufferType { dtype: DType },
+    #[error("ONNX Runtime's C interface cannot be given an empty sequence")]
+    EmptySequence,
+}
+
+impl RuntimeError {
+    /// Whether other settings of the optimisers might cure it.
+    pub fn is_about_graph(&self) -> bool {
+        matches!(self, Self::Load { .. } | Self::Kernel(_))
+    }
+
+    pub fn lacks_kernel(&self) -> bool {
+        matches!(self, Self::Load { refusal: Refusal::NoKernel { .. }, .. })
+    }
+
+    /// Short, and without the name of the graph.
+    pub fn reason(&self) -> String {
+        match self {
+            Self::Load { refusal, .. } => tidy(&refusal.to_string()),
+            other => tidy(&other.to_string()),
+        }
+    }
+}
+
+impl OrtError {
+    /// Short, and without the places in ONNX Runtime's source code.
+    pub fn reason(&self) -> String {
+        tidy(&self.to_string())
+    }
+}
+
+impl From<ort::Error> for Refusal {
+    fn from(error: ort::Error) -> Self {
+        let why = error.to_string();
+        match error.code() {
+            ort::ErrorCode::NotImplemented => Self::NoKernel { why },
+            _ => Self::Invalid { why },
+        }
+    }
+}
+
+impl From<RuntimeError> for Finding {
+    fn from(error: RuntimeError) -> Self {
+        let message = error.to_string();
+        match error {
+            RuntimeError::Library(LibraryError::NoCpuProvider { .. } | LibraryError::Start { .. }) => {
+                Self::error(&RUN_RUNTIME, message)
+            }
+            RuntimeError::Library(_) => Self::error(&RUN_RUNTIME, message).help(format!(
+                "run `{PYTHON} -m pip install \"onnxruntime>=1.22\"`, or set ORT_DYLIB_PATH to a library of 1.22 or later"
+            )),
+            RuntimeError::Provider(ProviderError::Unavailable { name, is_known, .. }) => {
+                let help = if is_known {
+                    format!("set ORT_DYLIB_PATH to an ONNX Runtime library built with {name}")
+                } else {
+                    format!("the providers that can be named are {}", listed(super::provider::names()))
+                };
+                Self::error(&RUN_PROVIDER, message).about(name).help(help)
+            }
+            RuntimeError::Provider(ProviderError::Start { .. }) => Self::error(&RUN_PROVIDER, message),
+            RuntimeError::Emulation(finding) => finding,
+            RuntimeError::Load { .. } => Self::error(&RUN_LOAD, message),
+            RuntimeError::Kernel(_) => Self::error(&RUN_KERNEL, message),
+            RuntimeError::Cancelled(cancelled) => cancelled.into(),
+        }
+    }
+}
