@@ -28,8 +28,7 @@ pub fn seal(manifest: &Path, out: &Path) -> CommandResult {
     if let Err(error) = written {
         return report::write_failure(error);
     }
-    let mut findings = lineage.findings;
-    findings.retain(|finding| !finding.rule.id.starts_with("manifest/seal-"));
+    let findings = lineage.findings_once_sealed();
     let report = Report {
         manifest_sha256: lineage.seal.to_string(),
         path: out,

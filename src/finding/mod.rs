@@ -43,6 +43,8 @@ pub struct Details {
     pub path: Option<String>,
     /// What it is about, where that is not a place in a document: a file, an input, a tensor.
     pub subject: Option<String>,
+    /// Whether the subject is the label of a node in an ONNX graph.
+    pub is_about_node: bool,
     pub place: Option<Place>,
     /// Other places that take part in the fault, each with a label.
     pub related: Vec<(Place, String)>,
@@ -75,6 +77,7 @@ impl Finding {
             message: message.into(),
             path: None,
             subject: None,
+            is_about_node: false,
             place: None,
             related: Vec::new(),
             sides: None,
@@ -105,6 +108,11 @@ impl Finding {
     pub fn about(mut self, subject: impl Into<String>) -> Self {
         self.subject = Some(subject.into());
         self
+    }
+
+    pub fn about_node(mut self, label: impl Into<String>) -> Self {
+        self.is_about_node = true;
+        self.about(label)
     }
 
     pub fn see(mut self, origin: &Origin, label: impl Into<String>) -> Self {

@@ -67,8 +67,10 @@ impl TabState for CensusTab {
     }
 
     fn link_to(&self, finding: &Finding) -> Option<Link> {
-        let (subject, node) =
-            self.find_node(finding.subject.as_ref().filter(|_| finding.rule.id.starts_with("census/"))?)?;
+        if !finding.is_about_node {
+            return None;
+        }
+        let (subject, node) = self.find_node(finding.subject.as_ref()?)?;
         Some(Link::Node(subject, node))
     }
 

@@ -90,6 +90,10 @@ impl Dim {
         }
     }
 
+    pub fn is_open(self) -> bool {
+        matches!(self, Self::Open(_))
+    }
+
     pub fn is(self, extent: i128) -> bool {
         self.known() == Ok(extent)
     }

@@ -346,7 +346,7 @@ impl Census {
                     graph.title(node),
                     self.misfit_text(&misfit)
                 );
-                findings.push(Finding::warning(&CENSUS_FIXED_AXIS, message).about(graph.label(node)));
+                findings.push(Finding::warning(&CENSUS_FIXED_AXIS, message).about_node(graph.label(node)));
                 warned.push(symbol);
             }
         }

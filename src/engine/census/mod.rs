@@ -11,6 +11,7 @@ mod pins;
 mod registry;
 mod repeated;
 pub mod rules;
+pub mod shapes;
 pub mod subjects;
 mod why;
 mod write;
@@ -199,7 +200,7 @@ impl Census {
             _ => Finding::warning(&CENSUS_SHAPE, format!("{title} cannot run with these pins: {why}")),
         };
         finding
-            .about(self.graph.label(node))
+            .about_node(self.graph.label(node))
             .help(self.misfit(node).map(|misfit| self.misfit_text(&misfit)))
     }
 

@@ -2,77 +2,98 @@
 
 use std::collections::HashMap;
 
-use typed_index_collections::TiVec;
+use typed_index_collections::{TiVec, ti_vec};
 
-use super::{Lineage, Vertex, rules::Fault};
-use crate::finding::Finding;
+use super::{
+    Lineage, Vertex,
+    rules::{Cause, Effect, Fault},
+};
 
-/// These break the graph, so that what lies downstream has the wrong ancestors.
-const BREAKS: &str = "edge-no-inputs edge-no-outputs edge-unknown-input edge-unknown-output edge-self-loop edge-stages \
-    no-producer multiple-producers cycle";
-/// These fire because of what lies upstream.
-const INHERITED: &str = "ancestry cycle quantize-needs-roundtrip binding-source-missing binding-source-extra \
-    terminal-missing terminal-unreachable";
-/// These compare a node with its neighbour, and so fire when the node itself is wrong.
-const COMPARISONS: &str = "edge-shape-changed edge-codec-changed edge-bytes-changed edge-values-changed edge-input-codec \
-    edge-output-codec concat-shape concat-sum split-input-shape split-output-shape transpose-shape squeeze-shape \
-    pad-shape region-length capability-needs-ggml capability-has-ggml";
+/// A vertex may have any number of neighbours, and each may have a fault.
+const MAX_NEIGHBOURS: usize = 64;
 
-pub fn group(lineage: &Lineage, faults: Vec<Fault>) -> Vec<Finding> {
-    if faults.is_empty() {
-        return Vec::new();
-    }
-    let is_in = |rules: &str, index: usize| {
-        rules
-            .split(' ')
-            .any(|rule| faults[index].finding.rule.id.strip_prefix("manifest/") == Some(rule))
-    };
-    let vertex_of = |index: usize| lineage.vertex_of(&faults[index].finding);
-    let mut broken = TiVec::<Vertex, _>::from(vec![None; lineage.vertex_count()]);
-    let (mut wrong, mut absent) = (HashMap::new(), HashMap::new());
-    for index in (0..faults.len()).rev() {
-        match vertex_of(index) {
-            Some(vertex) if is_in(BREAKS, index) => broken[vertex] = Some(index),
-            Some(vertex) if faults[index].finding.rule.id.starts_with("manifest/node-") => {
-                _ = wrong.insert(vertex, index)
+/// The faults that others may follow from. Each is an index into the list of faults, the first where there are several.
+struct Suspects<'a> {
+    lineage: &'a Lineage,
+    /// What breaks the graph at the vertex, or upstream of it.
+    breaks: TiVec<Vertex, Option<usize>>,
+    wrong_nodes: HashMap<Vertex, usize>,
+    /// By the id that was looked for in vain.
+    absences: HashMap<&'a str, usize>,
+    /// Every fault that leaves some node without its producer.
+    lost_outputs: Vec<usize>,
+}
+
+impl<'a> Suspects<'a> {
+    fn among(faults: &'a [Fault], lineage: &'a Lineage) -> Self {
+        let mut breaks: TiVec<Vertex, _> = ti_vec![None; lineage.vertex_count()];
+        let mut wrong_nodes = HashMap::new();
+        let mut absences = HashMap::new();
+        let mut lost_outputs = Vec::new();
+        for (index, fault) in faults.iter().enumerate().rev() {
+            match (fault.rule.effect, lineage.vertex_of(&fault.finding)) {
+                (Effect::BrokenGraph | Effect::LostOutput, Some(vertex)) => breaks[vertex] = Some(index),
+                (Effect::WrongNode, Some(vertex)) => _ = wrong_nodes.insert(vertex, index),
+                _ => {}
             }
-            _ => {}
+            if fault.rule.effect == Effect::LostOutput {
+                lost_outputs.push(index);
+            }
+            if let Some(id) = &fault.absent_id {
+                absences.insert(id.as_str(), index);
+            }
         }
-        absent.extend(faults[index].absent_node.as_ref().map(|id| (id, index)));
-    }
-    for vertex in lineage.order() {
-        broken[vertex] = lineage
-            .parents(vertex)
-            .filter_map(|parent| broken[parent])
-            .chain(broken[vertex])
-            .min();
-    }
-    let lost_outputs: Vec<_> = (0..faults.len())
-        .filter(|&index| is_in("edge-no-outputs edge-unknown-output", index))
-        .collect();
-    let cause_of = |index: usize| match (&faults[index].absent_node, vertex_of(index)) {
-        (Some(id), _) => absent.get(id).copied(),
-        _ if is_in("no-producer", index) && lost_outputs.len() == 1 => Some(lost_outputs[0]),
-        (None, Some(vertex)) if is_in(INHERITED, index) => broken[faults[index].other_node.unwrap_or(vertex)],
-        (None, Some(vertex)) if is_in(COMPARISONS, index) => {
-            let neighbours = lineage.parents(vertex).chain(lineage.children(vertex)).take(64);
-            neighbours.chain([vertex]).filter_map(|node| wrong.get(&node).copied()).min()
+        for vertex in lineage.order() {
+            let upstream = lineage.parents(vertex).filter_map(|parent| breaks[parent]);
+            breaks[vertex] = upstream.chain(breaks[vertex]).min();
         }
-        _ => None,
-    };
+        Self {
+            lineage,
+            breaks,
+            wrong_nodes,
+            absences,
+            lost_outputs,
+        }
+    }
+
+    fn cause_of(&self, fault: &Fault) -> Option<usize> {
+        if let Some(id) = &fault.absent_id {
+            return self.absences.get(id.as_str()).copied();
+        }
+        let lineage = self.lineage;
+        let vertex = lineage.vertex_of(&fault.finding)?;
+        match fault.rule.cause {
+            Cause::None => None,
+            // Among several, nothing says which one meant this node.
+            Cause::LostOutput => (self.lost_outputs.len() == 1).then(|| self.lost_outputs[0]),
+            Cause::BrokenUpstream => self.breaks[fault.other_node.unwrap_or(vertex)],
+            Cause::WrongNeighbour => {
+                let neighbours = lineage.parents(vertex).chain(lineage.children(vertex)).take(MAX_NEIGHBOURS);
+                neighbours
+                    .chain([vertex])
+                    .filter_map(|node| self.wrong_nodes.get(&node).copied())
+                    .min()
+            }
+        }
+    }
+}
+
+/// Each fault that follows from no other, and right after it those that follow from it.
+pub fn group(lineage: &Lineage, mut faults: Vec<Fault>) -> Vec<Fault> {
+    if faults.is_empty() {
+        return faults;
+    }
+    let suspects = Suspects::among(&faults, lineage);
     // A cause comes before its consequences in the order of checking, so one pass finds each root.
-    let mut roots = Vec::with_capacity(faults.len());
-    for index in 0..faults.len() {
-        roots.push(
-            cause_of(index)
-                .filter(|&cause| cause < index)
-                .map_or(index, |cause| roots[cause]),
-        );
+    let mut roots: Vec<usize> = Vec::with_capacity(faults.len());
+    for (index, fault) in faults.iter().enumerate() {
+        let earlier_cause = suspects.cause_of(fault).filter(|&cause| cause < index);
+        roots.push(earlier_cause.map_or(index, |cause| roots[cause]));
     }
-    let mut findings: Vec<_> = faults.into_iter().zip(roots).enumerate().collect();
-    findings.sort_by_key(|&(_, (_, root))| root);
-    findings
-        .into_iter()
-        .map(|(index, (fault, root))| fault.finding.following(index != root))
-        .collect()
+    for (index, fault) in faults.iter_mut().enumerate() {
+        fault.finding.follows = roots[index] != index;
+    }
+    let mut by_root: Vec<_> = roots.into_iter().zip(faults).collect();
+    by_root.sort_by_key(|&(root, _)| root);
+    by_root.into_iter().map(|(_, fault)| fault).collect()
 }

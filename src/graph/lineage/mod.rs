@@ -16,12 +16,13 @@ use petgraph::{
     algo::kosaraju_scc,
     graph::{DiGraph, NodeIndex},
 };
+use rules::{Effect, ManifestRule};
 pub use slice::Slice;
 use typed_index_collections::TiSlice;
 
 use super::id::id;
 use crate::{
-    finding::{Finding, Source},
+    finding::{Finding, Rule, Source},
     format::{
         files,
         manifest::{Binding, Document, Edge, Keyed, Manifest, Node, Port, Stage, rules::MANIFEST_JSON_SYNTAX},
@@ -47,6 +48,8 @@ pub struct Lineage {
     pub document: Document,
     pub seal: Digest,
     pub findings: Vec<Finding>,
+    /// The rule that each finding is a breach of.
+    breaches: Vec<&'static ManifestRule>,
     /// Ports that name no node are left out. Where ids repeat, ports mean the first.
     graph: DiGraph<(), ()>,
     /// Parents before children, as far as cycles allow.
@@ -77,6 +80,7 @@ impl Lineage {
             document,
             seal: Digest([0; 32]),
             findings: Vec::new(),
+            breaches: Vec::new(),
             graph: DiGraph::new(),
             order: Vec::new(),
             by_id: Vec::new(),
@@ -105,11 +109,29 @@ impl Lineage {
             .filter_map(|(index, disposition)| Some((*ids.get(disposition.key())?, index)))
             .collect();
         (lineage.seal, lineage.graph) = (seal, graph);
-        let mut findings = causes::group(&lineage, rules::judge(&lineage, &ids, &cycles));
+        let faults = causes::group(&lineage, rules::judge(&lineage, &ids, &cycles));
         drop(ids);
-        lineage.document.locate(&mut findings);
-        lineage.findings = findings;
+        (lineage.findings, lineage.breaches) = faults.into_iter().map(|fault| (fault.finding, fault.rule)).unzip();
+        lineage.document.locate(&mut lineage.findings);
         Ok(lineage)
+    }
+
+    /// The findings that would be left if the manifest were sealed again.
+    pub fn findings_once_sealed(&self) -> Vec<Finding> {
+        let findings = self.findings.iter().zip(&self.breaches);
+        findings
+            .filter(|(_, rule)| rule.effect != Effect::BrokenSeal)
+            .map(|(finding, _)| finding.clone())
+            .collect()
+    }
+
+    /// The nodes and edges that do not say how to get their values, each with a rule that refuses it.
+    pub fn unusable(&self) -> HashMap<Vertex, &'static Rule> {
+        let findings = self.findings.iter().zip(&self.breaches);
+        findings
+            .filter(|(_, rule)| !rule.keeps_values)
+            .filter_map(|(finding, _)| Some((self.vertex_of(finding)?, finding.rule)))
+            .collect()
     }
 
     pub fn manifest(&self) -> &Manifest<'_> {

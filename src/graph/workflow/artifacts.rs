@@ -16,118 +16,203 @@ use crate::{
     finding::{Finding, did_you_mean, listed},
     format::{
         files,
-        onnx::{Model, proto::ValueInfoProto},
+        onnx::{
+            Model,
+            proto::{GraphProto, ValueInfoProto},
+        },
         workflow::{Folder, Implementation, InputSource, Name, PathFault, leaves_package},
     },
 };
 
-type Faults = Vec<(Option<ComponentId>, Finding)>;
+pub struct FileFault {
+    /// The component that it puts out of use. `None` for the file of an input.
+    pub component: Option<ComponentId>,
+    pub kind: FileFaultKind,
+    pub finding: Finding,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum FileFaultKind {
+    /// The file is missing, cut short, or outside the package.
+    Unavailable,
+    /// The graph cannot be read, does not fit the plan, or is refused by the pipeline.
+    Refused,
+}
+
+/// Why a file is not to be had. Each completes a sentence about it.
+#[derive(Debug, thiserror::Error)]
+enum Unavailable {
+    #[error("cannot be opened: {0}")]
+    Missing(String),
+    #[error("leads outside the package")]
+    NamedOutside,
+    #[error("leads outside the package, to {}", .0.display())]
+    LinkedOutside(PathBuf),
+    #[error("is {0}")]
+    Impostor(&'static str),
+    #[error("is cut short: it has {found} bytes of {needed}")]
+    CutShort { found: u64, needed: u64 },
+}
+
+impl From<PathFault> for Unavailable {
+    fn from(fault: PathFault) -> Self {
+        match fault {
+            PathFault::Missing(why) => Self::Missing(why),
+            PathFault::Escapes(target) => Self::LinkedOutside(target),
+        }
+    }
+}
+
+impl Unavailable {
+    /// `path` is where the workflow names the file, or the graph that names it.
+    fn finding(&self, file: &str, path: &Name) -> Finding {
+        let rule = match self {
+            Self::NamedOutside | Self::LinkedOutside(_) => &ARTIFACT_ESCAPE,
+            Self::Missing(_) | Self::Impostor(_) | Self::CutShort { .. } => &ARTIFACT_MISSING,
+        };
+        Finding::error(rule, format!("{file} {self}")).at(&path.origin)
+    }
+}
 
 /// Fills in the graphs that are not open yet.
-pub fn inspect(plan: &Plan, folder: &Folder, graphs: &mut TiSlice<ComponentId, Option<Arc<Model>>>) -> Faults {
-    let mut faults = Faults::new();
+pub fn inspect(plan: &Plan, folder: &Folder, graphs: &mut TiSlice<ComponentId, Option<Arc<Model>>>) -> Vec<FileFault> {
+    let mut faults = Vec::new();
     for InputSlot { name, input, .. } in &plan.inputs {
         if let InputSource::Artifact(path) = &input.source
             && !leaves_package(path)
-            && let Err(fault) = locate(folder, Path::new(&**path), &format!("the file `{path}` of the input `{name}`"))
+            && let Err(why) = locate(folder, Path::new(&**path))
         {
-            faults.push((None, fault.at(&path.origin)));
+            let finding = why.finding(&format!("the file `{path}` of the input `{name}`"), path);
+            faults.push(FileFault {
+                component: None,
+                kind: FileFaultKind::Unavailable,
+                finding,
+            });
         }
     }
-    for (id, (name, component)) in plan.components.iter_enumerated() {
-        let (path, is_graph) = match &component.implementation {
-            Implementation::Onnx { artifact } => (artifact, true),
-            Implementation::Adapter { artifact: Some(artifact), .. } => (artifact, false),
-            _ => continue,
-        };
-        if leaves_package(path) {
-            continue;
-        }
-        let user = plan.calls[id].first().map(|&op| plan.ops[op].step);
-        let user = user.filter(|&step| plan.steps[step].origin.place.is_some());
-        let owner = format!("`{name}`{}", user.map_or(String::new(), |step| format!(" ({})", plan.step_name(step))));
-        let mut report = |finding: Finding| faults.push((Some(id), finding.about(name.to_string())));
-        match locate(folder, Path::new(&**path), &format!("the file `{path}` of {owner}")) {
-            Err(fault) => report(fault.at(&path.origin)),
-            Ok(_) if !is_graph => {}
-            Ok(file) => match graphs[id].clone().map_or_else(|| Model::open(&file).map(Arc::new), Ok) {
-                Err(why) => {
-                    let message = format!("the graph `{path}` of {owner} cannot be read: {why}");
-                    report(Finding::error(&GRAPH_UNREADABLE, message).at(&path.origin));
-                }
-                Ok(model) => {
-                    external_data(folder, Path::new(&**path), &model, &owner)
-                        .into_iter()
-                        .for_each(|fault| report(fault.at(&path.origin)));
-                    mismatches(plan, id, &model).into_iter().for_each(report);
-                    graphs[id] = Some(model);
-                }
-            },
-        }
+    for (id, (name, _)) in plan.components.iter_enumerated() {
+        inspect_component(plan, folder, id, &mut graphs[id], |kind, finding| {
+            faults.push(FileFault {
+                component: Some(id),
+                kind,
+                finding: finding.about(name.to_string()),
+            });
+        });
     }
     faults
 }
 
-fn locate(folder: &Folder, path: &Path, what: &str) -> Result<PathBuf, Finding> {
-    folder.resolve(path).map_err(|fault| match fault {
-        PathFault::Missing(why) => Finding::error(&ARTIFACT_MISSING, format!("{what} cannot be opened: {why}")),
-        PathFault::Escapes(target) => {
-            Finding::error(&ARTIFACT_ESCAPE, format!("{what} leads outside the package, to {}", target.display()))
-        }
-    })
-}
-
-fn external_data(folder: &Folder, graph: &Path, model: &Model, owner: &str) -> Vec<Finding> {
-    let mut ends = BTreeMap::<&str, u64>::new();
-    for external in model.tensors().into_iter().filter_map(|tensor| tensor.external()) {
-        let end = ends.entry(external.location).or_default();
-        *end = external.offset.saturating_add(external.length.unwrap_or(0)).max(*end);
-    }
-    let check = |location: &str, end: u64| {
-        let (what, path) = (
-            format!("the external data `{location}` of {owner}"),
-            graph.with_file_name("").join(location),
-        );
-        if !location.is_empty() && leaves_package(&path.to_string_lossy()) {
-            return Err(Finding::error(&ARTIFACT_ESCAPE, format!("{what} leads outside the package")));
-        }
-        let bytes = files::map(&locate(folder, &path, &what)?).unwrap_or_default();
-        if (bytes.len() as u64) < end {
-            let why = files::impostor(&bytes)
-                .map_or(format!("cut short: it has {} bytes of {end}", bytes.len()), str::to_owned);
-            return Err(Finding::error(&ARTIFACT_MISSING, format!("{what} is {why}")));
-        }
-        Ok(())
+fn inspect_component(
+    plan: &Plan,
+    folder: &Folder,
+    id: ComponentId,
+    graph: &mut Option<Arc<Model>>,
+    mut report: impl FnMut(FileFaultKind, Finding),
+) {
+    let (_, component) = &plan.components[id];
+    let (path, is_graph) = match &component.implementation {
+        Implementation::Onnx { artifact } => (artifact, true),
+        Implementation::Adapter { artifact: Some(artifact), .. } => (artifact, false),
+        _ => return,
     };
-    ends.into_iter()
-        .filter_map(|(location, end)| check(location, end).err())
-        .collect()
+    // Phase 2 has reported it.
+    if leaves_package(path) {
+        return;
+    }
+    let owner = owner_text(plan, id);
+    let file = match locate(folder, Path::new(&**path)) {
+        Ok(file) => file,
+        Err(why) => {
+            return report(FileFaultKind::Unavailable, why.finding(&format!("the file `{path}` of {owner}"), path));
+        }
+    };
+    if !is_graph {
+        return;
+    }
+    let model = match graph.clone().map_or_else(|| Model::open(&file).map(Arc::new), Ok) {
+        Ok(model) => model,
+        Err(why) => {
+            let message = format!("the graph `{path}` of {owner} cannot be read: {why}");
+            return report(FileFaultKind::Refused, Finding::error(&GRAPH_UNREADABLE, message).at(&path.origin));
+        }
+    };
+    for (location, needed) in external_lengths(&model) {
+        if let Err(why) = check_external_data(folder, Path::new(&**path), location, needed) {
+            report(
+                FileFaultKind::Unavailable,
+                why.finding(&format!("the external data `{location}` of {owner}"), path),
+            );
+        }
+    }
+    for finding in port_mismatches(plan, id, &model.graph)
+        .into_iter()
+        .chain(unbound_inputs(plan, id, &model.graph))
+    {
+        report(FileFaultKind::Refused, finding);
+    }
+    *graph = Some(model);
 }
 
-fn mismatches(plan: &Plan, id: ComponentId, model: &Model) -> Vec<Finding> {
-    let graph = &model.graph;
-    let mut findings = Vec::new();
+/// The component's name, with the first step that invokes it if that was read from a file.
+fn owner_text(plan: &Plan, id: ComponentId) -> String {
+    let (name, _) = &plan.components[id];
+    match plan.calls[id].first().map(|&op| plan.ops[op].step) {
+        Some(step) if plan.steps[step].origin.place.is_some() => format!("`{name}` ({})", plan.step_name(step)),
+        _ => format!("`{name}`"),
+    }
+}
+
+fn locate(folder: &Folder, path: &Path) -> Result<PathBuf, Unavailable> {
+    Ok(folder.resolve(path)?)
+}
+
+/// How long each file of external data must be, by its location.
+fn external_lengths(model: &Model) -> BTreeMap<&str, u64> {
+    let mut lengths = BTreeMap::<&str, u64>::new();
+    for external in model.tensors().into_iter().filter_map(|tensor| tensor.external()) {
+        let end = external.offset.saturating_add(external.length.unwrap_or(0));
+        let length = lengths.entry(external.location).or_default();
+        *length = end.max(*length);
+    }
+    lengths
+}
+
+fn check_external_data(folder: &Folder, graph: &Path, location: &str, needed: u64) -> Result<(), Unavailable> {
+    let path = graph.with_file_name("").join(location);
+    if !location.is_empty() && leaves_package(&path.to_string_lossy()) {
+        return Err(Unavailable::NamedOutside);
+    }
+    let bytes = files::map(&locate(folder, &path)?).unwrap_or_default();
+    let found = bytes.len() as u64;
+    if found >= needed {
+        return Ok(());
+    }
+    Err(files::impostor(&bytes).map_or(Unavailable::CutShort { found, needed }, Unavailable::Impostor))
+}
+
+fn mismatch(at: &Name, message: String) -> Finding {
+    Finding::error(&GRAPH_MISMATCH, message).at(&at.origin)
+}
+
+/// The ports that the graph lacks, or has with another type.
+fn port_mismatches(plan: &Plan, id: ComponentId, graph: &GraphProto) -> Vec<Finding> {
     let (name, component) = &plan.components[id];
-    let invokes: Vec<_> = plan.calls_of(id).map(|(op, invoke)| (plan.ops[op].step, invoke)).collect();
-    let mismatch = |at: &Name, message| Finding::error(&GRAPH_MISMATCH, message).at(&at.origin);
-    let bound_inputs = invokes
-        .iter()
-        .flat_map(|(_, invoke)| invoke.inputs.iter().map(|(port, _)| port))
-        .collect::<Vec<_>>();
-    let bound_outputs = invokes
-        .iter()
-        .flat_map(|(_, invoke)| invoke.outputs.iter().map(|(port, _)| port))
-        .collect();
-    for (side, declared, bound, actual) in [
-        ("input", &component.inputs, bound_inputs, &graph.input),
-        ("output", &component.outputs, bound_outputs, &graph.output),
+    let mut inputs: Vec<_> = component.inputs.keys().collect();
+    let mut outputs: Vec<_> = component.outputs.keys().collect();
+    // Where ports are declared, phase 2 has held the bound ones against them.
+    if component.has_inferred_ports() {
+        for (_, invoke) in plan.calls_of(id) {
+            inputs.extend(invoke.inputs.iter().map(|(port, _)| port));
+            outputs.extend(invoke.outputs.iter().map(|(port, _)| port));
+        }
+    }
+    let mut findings = Vec::new();
+    for (side, ports, declared, actual) in [
+        ("input", inputs, &component.inputs, &graph.input),
+        ("output", outputs, &component.outputs, &graph.output),
     ] {
         let by_name: HashMap<_, _> = actual.iter().map(|port| (port.name(), port)).collect();
-        // Where ports are declared, phase 2 has held the bound ones against them.
-        for port in declared
-            .keys()
-            .chain(bound.into_iter().filter(|_| component.has_inferred_ports()))
-        {
+        for port in ports {
             let Some(signature) = by_name.get(&**port).map(|found| found.signature()) else {
                 let names = || actual.iter().map(ValueInfoProto::name);
                 let message =
@@ -138,32 +223,35 @@ fn mismatches(plan: &Plan, id: ComponentId, model: &Model) -> Vec<Finding> {
             if let Some(contract) = declared.get(port).filter(|contract| contract.is_sound())
                 && !signature.allows(contract.dtype, contract.rank, |axis| contract.fixed(axis))
             {
-                findings.push(mismatch(
-                    port,
-                    format!(
-                        "the {side} port `{port}` of `{name}` is declared {contract}, but the graph has {signature}"
-                    ),
-                ));
+                let message = format!(
+                    "the {side} port `{port}` of `{name}` is declared {contract}, but the graph has {signature}"
+                );
+                findings.push(mismatch(port, message));
             }
         }
     }
+    findings
+}
+
+/// The inputs that the graph needs, and that a step does not bind.
+fn unbound_inputs(plan: &Plan, id: ComponentId, graph: &GraphProto) -> Vec<Finding> {
+    let (name, component) = &plan.components[id];
     let sparse = graph.sparse_initializer.iter().flat_map(|sparse| &sparse.values);
     let initialised: HashSet<_> = graph.initializer.iter().chain(sparse).map(|tensor| tensor.name()).collect();
     let may_be_left_out = |port: &ValueInfoProto| {
         initialised.contains(port.name()) || port.r#type.as_ref().is_some_and(|of| of.is_optional())
     };
-    for (step, invoke) in invokes {
-        // Phase 2 has reported a declared port that must be bound and is not.
-        let is_demanded = |port: &str| component.inputs.get(port).is_some_and(|contract| !contract.optional);
-        let is_bound = |port: &str| is_demanded(port) || invoke.inputs.iter().any(|(bound, _)| &**bound == port);
-        for port in graph
-            .input
-            .iter()
-            .filter(|port| !may_be_left_out(port) && !is_bound(port.name()))
-        {
-            let message =
-                format!("{} does not bind the graph input `{}` of `{name}`", plan.step_name(step), port.name());
-            findings.push(mismatch(&invoke.name, message));
+    // Phase 2 has reported a declared port that must be bound and is not.
+    let is_demanded = |port: &str| component.inputs.get(port).is_some_and(|contract| !contract.optional);
+    let mut findings = Vec::new();
+    for (op, invoke) in plan.calls_of(id) {
+        let is_bound = |port: &str| invoke.inputs.iter().any(|(bound, _)| &**bound == port);
+        for port in &graph.input {
+            if !may_be_left_out(port) && !is_demanded(port.name()) && !is_bound(port.name()) {
+                let step = plan.step_name(plan.ops[op].step);
+                let message = format!("{step} does not bind the graph input `{}` of `{name}`", port.name());
+                findings.push(mismatch(&invoke.name, message));
+            }
         }
     }
     findings

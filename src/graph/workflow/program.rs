@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use typed_index_collections::{TiVec, ti_vec};
 
 use super::{
-    artifacts,
+    artifacts::{self, FileFault, FileFaultKind},
     compile::compile,
     dataflow::Dataflow,
     plan::{ComponentId, Plan},
@@ -29,8 +29,7 @@ pub struct Program {
     pub folder: Folder,
     /// Against the workflow's fields, names and contracts.
     plan_findings: Vec<Finding>,
-    /// Against files and graphs, each with the component that it puts out of use.
-    file_findings: Vec<(Option<ComponentId>, Finding)>,
+    file_faults: Vec<FileFault>,
     graphs: TiVec<ComponentId, Option<Arc<Model>>>,
     operators: TiVec<ComponentId, OnceLock<Joined>>,
 }
@@ -44,7 +43,7 @@ impl Program {
             plan,
             folder,
             plan_findings: Vec::new(),
-            file_findings: Vec::new(),
+            file_faults: Vec::new(),
             graphs: ti_vec![None; count],
             operators: ti_vec![OnceLock::new(); count],
         }
@@ -77,44 +76,45 @@ impl Program {
 
     /// Opens the files that the plan names, and checks each graph against the ports that the plan binds.
     pub fn read_files(&mut self) {
-        self.file_findings = artifacts::inspect(&self.plan, &self.folder, &mut self.graphs);
+        self.file_faults = artifacts::inspect(&self.plan, &self.folder, &mut self.graphs);
     }
 
+    /// Puts a component out of use.
     pub fn add_fault(&mut self, component: ComponentId, finding: Finding) {
-        self.file_findings.push((Some(component), finding));
+        self.file_faults.push(FileFault {
+            component: Some(component),
+            kind: FileFaultKind::Refused,
+            finding,
+        });
     }
 
     pub fn findings(&self) -> Vec<Finding> {
-        self.plan_findings
-            .iter()
-            .chain(self.file_findings.iter().map(|(_, finding)| finding))
-            .cloned()
-            .collect()
+        self.findings_lowering(|_| false)
     }
 
     /// The findings as they bear on a run: a fault in a file that the run may never need is only a warning.
     pub fn findings_for_run(&self) -> Vec<Finding> {
         let plan = &self.plan;
         let is_needed = |id: ComponentId| plan.calls[id].iter().any(|&op| !plan.is_conditional(plan.ops[op].step));
-        let weighed = self.file_findings.iter().map(|(component, finding)| {
-            if component.is_some_and(is_needed) {
-                finding.clone()
-            } else {
-                finding.clone().lowered()
-            }
-        });
-        self.plan_findings.iter().cloned().chain(weighed).collect()
+        self.findings_lowering(|fault| !fault.component.is_some_and(is_needed))
     }
 
     /// The findings as they bear on a census: a graph whose external data are absent still has one.
     pub fn findings_for_census(&self) -> Vec<Finding> {
-        let weighed = self.file_findings.iter().map(|(component, finding)| {
-            let has_graph = component.is_some_and(|id| self.graph(id).is_some());
-            let is_about_data = matches!(finding.rule.id, "workflow/artifact-missing" | "workflow/artifact-escape");
-            if self.can_start() && has_graph && is_about_data {
-                finding.clone().lowered()
+        let can_start = self.can_start();
+        self.findings_lowering(|fault| {
+            let has_graph = fault.component.is_some_and(|id| self.graph(id).is_some());
+            can_start && has_graph && fault.kind == FileFaultKind::Unavailable
+        })
+    }
+
+    fn findings_lowering(&self, is_only_a_warning: impl Fn(&FileFault) -> bool) -> Vec<Finding> {
+        let weighed = self.file_faults.iter().map(|fault| {
+            let finding = fault.finding.clone();
+            if is_only_a_warning(fault) {
+                finding.lowered()
             } else {
-                finding.clone()
+                finding
             }
         });
         self.plan_findings.iter().cloned().chain(weighed).collect()
@@ -148,9 +148,7 @@ impl Program {
 
     /// Why the component cannot be invoked.
     pub fn fault_of(&self, component: ComponentId) -> Option<&Finding> {
-        self.file_findings
-            .iter()
-            .find(|(owner, _)| *owner == Some(component))
-            .map(|(_, finding)| finding)
+        let fault = self.file_faults.iter().find(|fault| fault.component == Some(component))?;
+        Some(&fault.finding)
     }
 }

@@ -43,49 +43,67 @@ pub fn keep_order(op: &Op, out: &Out) -> Inferred<Tensor> {
 }
 
 fn reshape(op: &Op) -> Inferred<Vec<Shape>> {
-    let (target, input, copies_zero) = (op.list(1)?, op.shape(0), !op.flag("allowzero"));
-    let mismatch = || format!("{} cannot be reshaped to {}", dims(input.clone().unwrap_or_default()), dims(&target));
-    let inferred: Vec<_> = (0..target.len()).filter(|&axis| target[axis].is(-1)).collect();
-    require(inferred.len() <= 1 && target.iter().all(|dim| dim.known().unwrap_or(0) >= -1), mismatch)?;
+    let target = op.list(1)?;
+    match reshaped(op.shape(0), &target, op.flag("allowzero"))? {
+        Some(shape) => Ok(vec![shape]),
+        None => op.beyond_the_rule(),
+    }
+}
+
+/// `None` if an empty tensor leaves the -1 of the target undecided.
+pub fn reshaped(input: Inferred<&[Dim]>, target: &[Dim], allows_zero: bool) -> Inferred<Option<Shape>> {
+    let mismatch = || format!("{} cannot be reshaped to {}", dims(input.clone().unwrap_or_default()), dims(target));
+    let mut inferred_axes = (0..target.len()).filter(|&axis| target[axis].is(-1));
+    let inferred = inferred_axes.next();
+    let has_negative_size = target.iter().any(|dim| dim.known().is_ok_and(|size| size < -1));
+    require(inferred_axes.next().is_none() && !has_negative_size, mismatch)?;
+
     let extent = |(axis, &dim): (usize, &Dim)| match (dim, &input) {
-        (Dim::Known(0), Ok(input)) if copies_zero => input.get(axis).copied().ok_or_else(|| Lack::Invalid(mismatch())),
-        (Dim::Known(0), Err(Lack::Unknown(cause))) if copies_zero => Ok(Dim::open(*cause)),
-        // Any other open number might turn out to be -1, or a 0 that copies another extent.
+        (Dim::Known(0), Ok(input)) if !allows_zero => input.get(axis).copied().ok_or_else(|| Lack::Invalid(mismatch())),
+        (Dim::Known(0), Err(Lack::Unknown(cause))) if !allows_zero => Ok(Dim::open(*cause)),
         (Dim::Open(open), Ok(input))
-            if open.is_extent && (!copies_zero || input.get(axis).is_some_and(|own| own.same(dim))) =>
+            if open.is_extent && (allows_zero || input.get(axis).is_some_and(|own| own.same(dim))) =>
         {
             Ok(dim)
         }
+        // Any other open number might turn out to be -1, or a 0 that copies another extent.
         (Dim::Open(open), _) => Ok(Dim::open(open.cause)),
         _ => Ok(dim),
     };
     let mut shape = target.iter().enumerate().map(extent).collect::<Inferred<Shape>>()?;
     let input = match input.clone() {
         Err(Lack::Unknown(cause)) => {
-            inferred.iter().for_each(|&axis| shape[axis] = Dim::open(cause));
-            return Ok(vec![shape]);
+            if let Some(axis) = inferred {
+                shape[axis] = Dim::open(cause);
+            }
+            return Ok(Some(shape));
         }
         input => input?,
     };
+
     // Open extents that stay as they are cancel out.
-    let (mut left, mut taken) = (input.to_vec(), Vec::new());
-    for dim in (0..shape.len()).filter(|axis| !inferred.contains(axis)).map(|axis| shape[axis]) {
-        match left.iter().position(|own| own.known().is_err() && own.same(dim)) {
+    let mut left = input.to_vec();
+    let mut taken = Vec::new();
+    for dim in (0..shape.len()).filter(|&axis| Some(axis) != inferred).map(|axis| shape[axis]) {
+        match left.iter().position(|own| own.is_open() && own.same(dim)) {
             Some(at) => _ = left.remove(at),
             None => taken.push(dim),
         }
     }
-    let (has_cancelled, left, taken) = (left.len() < input.len(), Dim::product(&left), Dim::product(&taken));
-    match (inferred.first(), left.known(), taken.known()) {
-        (Some(&axis), _, Ok(1)) => shape[axis] = left,
-        (Some(&axis), Ok(left), Ok(taken)) if taken != 0 && left % taken == 0 => shape[axis] = Dim::Known(left / taken),
-        (Some(_), Ok(0), Ok(0)) => return op.beyond_the_rule(),
-        (Some(_), Ok(_), Ok(_)) => return invalid(mismatch()),
-        (Some(&axis), Err(cause), _) | (Some(&axis), _, Err(cause)) => shape[axis] = Dim::open(cause),
-        (None, Ok(left), Ok(taken)) => require(left == taken || has_cancelled, mismatch)?,
-        (None, ..) => {}
-    }
-    Ok(vec![shape])
+    let has_cancelled = left.len() < input.len();
+    let (left, taken) = (Dim::product(&left), Dim::product(&taken));
+    let Some(axis) = inferred else {
+        require(left.unify(taken).is_some() || has_cancelled, mismatch)?;
+        return Ok(Some(shape));
+    };
+    shape[axis] = match (left.known(), taken.known()) {
+        (_, Ok(1)) => left,
+        (Ok(left), Ok(taken)) if taken != 0 && left % taken == 0 => Dim::Known(left / taken),
+        (Ok(0), Ok(0)) => return Ok(None),
+        (Ok(_), Ok(_)) => return invalid(mismatch()),
+        (Err(cause), _) | (_, Err(cause)) => Dim::open(cause),
+    };
+    Ok(Some(shape))
 }
 
 fn flatten(op: &Op) -> Inferred<Vec<Shape>> {
@@ -117,23 +135,34 @@ fn squeeze(op: &Op) -> Inferred<Vec<Shape>> {
 }
 
 fn unsqueeze(op: &Op) -> Inferred<Vec<Shape>> {
-    let mut shape = op.shape(0)?.to_vec();
+    let shape = op.shape(0)?;
     let Some(axes) = op.known_parameter("axes", 1)? else {
         return invalid("it names no axes");
     };
-    let mut axes = distinct_axes(&axes, shape.len() + axes.len())?;
+    Ok(vec![unsqueezed(shape, &axes)?])
+}
+
+pub fn unsqueezed(shape: &[Dim], axes: &[i128]) -> Inferred<Shape> {
+    let mut axes = distinct_axes(axes, shape.len() + axes.len())?;
     axes.sort_unstable();
-    axes.into_iter().for_each(|axis| shape.insert(axis, Dim::Known(1)));
-    Ok(vec![shape])
+    let mut shape = shape.to_vec();
+    for axis in axes {
+        shape.insert(axis, Dim::Known(1));
+    }
+    Ok(shape)
+}
+
+/// Without a `perm`, the axes are reversed.
+pub fn axis_order(rank: usize, perm: Option<Vec<i128>>) -> Inferred<Vec<usize>> {
+    let Some(perm) = perm else {
+        return Ok((0..rank).rev().collect());
+    };
+    require(perm.len() == rank, || format!("perm is {}, but the rank is {rank}", dims(&perm)))?;
+    distinct_axes(&perm, rank)
 }
 
 fn permutation(op: &Op) -> Inferred<Vec<usize>> {
-    let rank = op.shape(0)?.len();
-    let Some(order) = op.ints("perm") else {
-        return Ok((0..rank).rev().collect());
-    };
-    require(order.len() == rank, || format!("perm is {}, but the rank is {rank}", dims(&order)))?;
-    distinct_axes(&order, rank)
+    axis_order(op.shape(0)?.len(), op.ints("perm"))
 }
 
 fn transpose(op: &Op) -> Inferred<Vec<Shape>> {

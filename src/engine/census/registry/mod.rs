@@ -6,7 +6,7 @@ mod elementwise;
 mod fuzz;
 mod generators;
 mod indexing;
-mod layout;
+pub mod layout;
 mod linear;
 mod network;
 mod quantize;

@@ -1,7 +1,7 @@
 //! What every edge must hold, whatever its transform.
 
 use super::{
-    About, Judge,
+    About, Judge, ManifestRule,
     catalogue::edges::{
         BAKE_OPERATION_EMPTY, BAKE_PARAMETERS, EDGE_DUPLICATE, EDGE_ID_EMPTY, EDGE_IMPLEMENTATION_EMPTY,
         EDGE_NO_INPUTS, EDGE_NO_OUTPUTS, EDGE_NODE_REPEATED, EDGE_RECEIPT, EDGE_REVISION, EDGE_ROLE_EMPTY,
@@ -11,7 +11,6 @@ use super::{
     entries, repeats,
 };
 use crate::{
-    finding::Rule,
     format::manifest::{Edge, Port, Transform},
     graph::lineage::{Item, Vertex},
     tensor::dims,
@@ -51,7 +50,7 @@ impl Judge<'_> {
     /// The three rules are for an empty role, a repeated role and a repeated node.
     pub(super) fn ports(
         &mut self,
-        [empty, role_twice, node_twice]: [&'static Rule; 3],
+        [empty, role_twice, node_twice]: [&'static ManifestRule; 3],
         about: About,
         side: &str,
         ports: &[Port],
@@ -80,7 +79,7 @@ impl Judge<'_> {
     /// `None` if any port names no node.
     pub(super) fn resolve_all(
         &mut self,
-        rule: &'static Rule,
+        rule: &'static ManifestRule,
         about: About,
         side: &str,
         ports: &[Port],

@@ -7,22 +7,26 @@ mod flow;
 mod header;
 mod nodes;
 mod origins;
+mod rule;
 mod transforms;
 
 use std::{collections::HashMap, fmt::Display};
 
+pub use rule::{Cause, Effect, ManifestRule};
+
 use super::{Lineage, Vertex};
 use crate::{
-    finding::{Finding, Rule},
+    finding::Finding,
     format::manifest::{Keyed, Manifest},
 };
 
 /// A finding, with what is needed to tell whether it follows from another.
 pub struct Fault {
+    pub rule: &'static ManifestRule,
     pub finding: Finding,
     pub other_node: Option<Vertex>,
     /// The id that it looked for in vain.
-    pub absent_node: Option<String>,
+    pub absent_id: Option<String>,
 }
 
 /// What a finding is about: an entry of one of the manifest's lists, or the header.
@@ -110,24 +114,30 @@ fn repeats<'t>(texts: impl ExactSizeIterator<Item = &'t str>) -> Vec<usize> {
 
 impl<'a> Judge<'a> {
     /// `field` is the path inside the entry.
-    fn refuse(&mut self, rule: &'static Rule, about: About, field: impl Display, what: impl Display) -> &mut Fault {
+    fn refuse(
+        &mut self,
+        rule: &'static ManifestRule,
+        about: About,
+        field: impl Display,
+        what: impl Display,
+    ) -> &mut Fault {
         let About { list, noun, index, id: subject } = about;
         let mut finding = match list {
-            "" => Finding::error(rule, what.to_string()),
-            _ => Finding::error(rule, format!("the {noun} `{subject:.300}` {what}")).about(subject),
+            "" => Finding::error(&rule.rule, what.to_string()),
+            _ => Finding::error(&rule.rule, format!("the {noun} `{subject:.300}` {what}")).about(subject),
         };
         finding.path = Some(if list.is_empty() {
             field.to_string()
         } else {
             format!("{list}[{index}].{field}").trim_end_matches('.').into()
         });
-        self.faults.push_mut(Fault { finding, other_node: None, absent_node: None })
+        self.faults.push_mut(Fault { rule, finding, other_node: None, absent_id: None })
     }
 
     /// A field whose value should have been another.
     fn expect(
         &mut self,
-        rule: &'static Rule,
+        rule: &'static ManifestRule,
         about: About,
         field: impl Display,
         expected: impl Display,
@@ -153,13 +163,20 @@ impl<'a> Judge<'a> {
         fault
     }
 
-    fn filled(&mut self, rule: &'static Rule, about: About, field: impl Display, text: &str) {
+    fn filled(&mut self, rule: &'static ManifestRule, about: About, field: impl Display, text: &str) {
         if text.is_empty() {
             self.expect(rule, about, field, "some text", "\"\"");
         }
     }
 
-    fn hex(&mut self, rule: &'static Rule, about: About, field: impl Display, text: &str, digits: usize) -> bool {
+    fn hex(
+        &mut self,
+        rule: &'static ManifestRule,
+        about: About,
+        field: impl Display,
+        text: &str,
+        digits: usize,
+    ) -> bool {
         let is_sound = is_hex(text, digits);
         if !is_sound {
             let help = is_hex(&text.to_lowercase(), digits)
@@ -177,15 +194,15 @@ impl<'a> Judge<'a> {
         is_sound
     }
 
-    fn digest(&mut self, rule: &'static Rule, about: About, field: impl Display, text: &str) -> bool {
+    fn digest(&mut self, rule: &'static ManifestRule, about: About, field: impl Display, text: &str) -> bool {
         self.hex(rule, about, field, text, 64)
     }
 
     /// Ids must be there and differ.
     fn identities<T: Keyed>(
         &mut self,
-        empty: &'static Rule,
-        duplicate: &'static Rule,
+        empty: &'static ManifestRule,
+        duplicate: &'static ManifestRule,
         list: &'static str,
         field: &str,
         items: &[T],
@@ -217,11 +234,17 @@ impl<'a> Judge<'a> {
     }
 
     /// The node with this id; if there is none, the rule fires.
-    fn resolve(&mut self, rule: &'static Rule, about: About, field: impl Display, node_id: &str) -> Option<Vertex> {
+    fn resolve(
+        &mut self,
+        rule: &'static ManifestRule,
+        about: About,
+        field: impl Display,
+        node_id: &str,
+    ) -> Option<Vertex> {
         let node = self.ids.get(node_id).copied();
         if node.is_none() {
             self.refuse(rule, about, field, format_args!("names `{node_id:.300}`, and there is no such node"))
-                .absent_node = Some(node_id.into());
+                .absent_id = Some(node_id.into());
         }
         node
     }

@@ -147,7 +147,7 @@ impl Judge<'_> {
                 "artifact_region.artifact_id",
                 format_args!("lies in `{name}`, and there is no such artifact"),
             )
-            .absent_node = Some(format!("artifact {name}"));
+            .absent_id = Some(format!("artifact {name}"));
         }
         if end.is_none() {
             self.refuse(

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use super::{
-    About, Judge,
+    About, Judge, ManifestRule,
     catalogue::transforms::{
         CONCAT_AXIS, CONCAT_SHAPE, CONCAT_SUM, EDGE_ARITY, EDGE_BYTES_CHANGED, EDGE_CODEC_CHANGED, EDGE_INPUT_CODEC,
         EDGE_OUTPUT_CODEC, EDGE_ROLES, EDGE_SHAPE_CHANGED, EDGE_STAGES, EDGE_VALUES_CHANGED, PAD_AXIS, PAD_SHAPE,
@@ -12,7 +12,7 @@ use super::{
     },
 };
 use crate::{
-    finding::{Rule, listed},
+    finding::listed,
     format::manifest::{Codec, Edge, Float, Node, Port, Stage, Stage::*, Transform, Transform::*},
     graph::lineage::Vertex,
     tensor::dims,
@@ -138,7 +138,7 @@ impl Judge<'_> {
 
     fn misfit(
         &mut self,
-        id: &'static Rule,
+        id: &'static ManifestRule,
         about: About,
         edge: &Edge,
         field: impl Display,
@@ -166,7 +166,7 @@ impl Judge<'_> {
     fn kept(&mut self, about: About, edge: &Edge, kept: &str, input: &Node, output: &Node) {
         type Show = fn(&Node) -> String;
         let same_bytes = (&input.byte_sha256, input.byte_len) == (&output.byte_sha256, output.byte_len);
-        let aspects: [(&'static Rule, &str, bool, Show); 4] = [
+        let aspects: [(&'static ManifestRule, &str, bool, Show); 4] = [
             (&EDGE_SHAPE_CHANGED, "shape", input.shape == output.shape, |node| dims(&node.shape)),
             (&EDGE_CODEC_CHANGED, "codec", input.codec == output.codec, codec_text),
             (&EDGE_BYTES_CHANGED, "bytes", same_bytes, |node| {
@@ -211,13 +211,13 @@ fn codec_text(node: &Node) -> String {
     )
 }
 
-type Misfit = (&'static Rule, String, String);
+type Misfit = (&'static ManifestRule, String, String);
 
 fn wide(shape: &[u64]) -> Vec<u128> {
     shape.iter().map(|&extent| extent.into()).collect()
 }
 
-fn shaped(id: &'static Rule, node: &Node, wanted: &[u128]) -> Result<(), Misfit> {
+fn shaped(id: &'static ManifestRule, node: &Node, wanted: &[u128]) -> Result<(), Misfit> {
     if wide(&node.shape) == wanted {
         Ok(())
     } else {
@@ -225,7 +225,7 @@ fn shaped(id: &'static Rule, node: &Node, wanted: &[u128]) -> Result<(), Misfit>
     }
 }
 
-fn axis_of(id: &'static Rule, axis: u32, node: &Node) -> Result<usize, Misfit> {
+fn axis_of(id: &'static ManifestRule, axis: u32, node: &Node) -> Result<usize, Misfit> {
     let rank = node.shape.len();
     Some(axis as usize).filter(|&axis| axis < rank).ok_or_else(|| {
         (
