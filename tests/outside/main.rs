@@ -32,6 +32,7 @@ mod records;
 mod replacing;
 mod restoring;
 mod running;
+mod sampler;
 mod screens;
 mod setups;
 mod soundness;

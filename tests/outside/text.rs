@@ -34,15 +34,10 @@ fn the_tokens_are_those_of_the_models_own_library() {
 #[test]
 fn sampling_repeats_with_its_seed_and_one_candidate_is_greedy() {
     let sampled = |seed: &str| stories(&["--temperature", "3", "--seed", seed]);
-    assert_eq!(sampled("1"), sampled("1"));
-    assert_ne!(sampled("1"), sampled("2"));
+    let first = sampled("1");
+    assert_eq!(sampled("1"), first);
+    assert_ne!(sampled("2"), first);
     assert_eq!(stories(&["--top-k", "1", "--seed", "5"]), stories(&[]));
-}
-
-#[test]
-fn a_suppressed_token_never_comes() {
-    let first = stories(&[])[0];
-    assert!(!stories(&["--generation-config", &format!("suppress_tokens=[{first}]")]).contains(&first));
 }
 
 #[test]
