@@ -1,11 +1,15 @@
 //! `bisect`, sizes that an export has fixed, and the profile.
+//!
+//! No test here needs a bug of ONNX Runtime. Its `ConstantFolding` trusts a declared shape by design, so a stale
+//! declaration gives one answer with the optimisers on and another with them off.
 
 mod anonymous;
+mod crashes;
 mod noise;
 mod random;
 mod recorded;
 
-use std::path::Path;
+use std::fs;
 
 use serde_json::{Value, json};
 
@@ -15,19 +19,54 @@ use crate::{
     terminal::Terminal,
 };
 
-const INPUTS: [&str; 4] = ["--input", "n=[10,20,30,40]", "--input", "d=[1,2,3,4]"];
-
-fn faulty() -> String {
-    fixture("faults/integer-reciprocal.textproto")
-}
-
-fn on_faulty(command: &str, flags: &[&str]) -> Answer {
-    call(&[&[command, &faulty()], &INPUTS[..], flags].concat())
-}
+const INPUTS: [&str; 4] = ["--input", "n=[0,10,10,10]", "--input", "d=[1,0,3,4]"];
+const CULPRIT: &str = "ConstantFolding";
 
 fn bisect(graph: &Graph, flags: &[&str]) -> Answer {
     let scratch = Scratch::empty();
     call(&[&["bisect", &graph.save(&scratch, "model")], flags].concat())
+}
+
+/// `count` is how many elements of `d` are not 0. With the optimisers on it is 4, as the graph declares.
+fn with_stale_count(graph: Graph) -> Graph {
+    graph
+        .declared("found", I64, "1 4")
+        .node("found = NonZero d")
+        .node("count = Shape found start=1")
+}
+
+fn ports() -> Graph {
+    Graph::default().input("n", I64, "4").input("d", I64, "4")
+}
+
+/// On [`INPUTS`], `y` is 3 times `n`, and 4 times with the optimisers on.
+fn miscounting() -> Graph {
+    with_stale_count(ports()).node("y = Mul count n")
+}
+
+/// The same fault, with sound nodes before it, within it and after it.
+fn among_sound_nodes() -> Graph {
+    ports()
+        .declared("found", I64, "1 4")
+        .node("sizes = Abs d")
+        .node("found = NonZero sizes")
+        .node("twice = Add n n")
+        .node("count = Shape found start=1")
+        .node("scaled = Mul count twice")
+        .node("y = Neg scaled")
+        .output("y")
+}
+
+fn on_faulty(command: &str, flags: &[&str]) -> Answer {
+    let scratch = Scratch::empty();
+    call(
+        &[
+            &[command, &among_sound_nodes().save(&scratch, "model")],
+            &INPUTS[..],
+            flags,
+        ]
+        .concat(),
+    )
 }
 
 fn result(flags: &[&str]) -> Vec<i64> {
@@ -36,73 +75,80 @@ fn result(flags: &[&str]) -> Vec<i64> {
     scratch.integers("y")
 }
 
-/// The fault is one of ONNX Runtime 1.32, which a later one may mend.
-fn runtime_has_the_fault() -> bool {
-    assert_eq!(result(&["--optimize", "none"]), [-19, 2, 3, 4]);
-    result(&[]) != [-19, 2, 3, 4]
-}
-
-/// `y` is 0 wherever `d` is above 1, and `n / d` once `DivMulFusion` has been at it.
-fn with_reciprocal(graph: Graph) -> Graph {
-    graph.constant("one", I64, &[], &[1]).node("k = Div one d").node("y = Mul k n")
-}
-
-/// Takes [`INPUTS`].
-fn reciprocal() -> Graph {
-    with_reciprocal(Graph::default().input("n", I64, "4").input("d", I64, "4"))
+fn bisect_report(scratch: &Scratch) -> Answer {
+    let inputs = scratch.path("case/test_data_set_0");
+    call(&["bisect", &scratch.path("case/model.onnx"), "--input", &inputs])
 }
 
 #[test]
-fn the_rule_at_fault_is_named_and_turning_it_off_cures_the_run() {
+fn the_optimiser_at_fault_is_named_and_turning_it_off_cures_the_run() {
     let scratch = Scratch::empty();
     let found = on_faulty("bisect", &["--write", &scratch.path("case")]);
-    if !runtime_has_the_fault() {
-        assert_eq!(found.succeeds().json["symptom"], Value::Null);
-        return;
-    }
-    let found = found.fails("bisect/fault", &["`y`"]).json;
+    let found = found
+        .fails("bisect/fault", &["`y` is off in 3 of 4 elements, by up to 20"])
+        .json;
     assert_eq!([&found["symptom"], &found["level"]], ["values", "basic"]);
-    assert_eq!(
-        [&found["culprits"], &found["nodes"]],
-        [&json!(["DivMulFusion"]), &json!(["inverse", "scale"])]
-    );
-    assert_eq!(result(&["--disable-optimizer", "DivMulFusion"]), [-19, 2, 3, 4]);
+    assert_eq!(found["culprits"], json!([CULPRIT]));
+    assert_eq!(found["nodes"], json!(["n_found", "n_count"]));
 
-    let again = call(&[
-        "bisect",
-        &scratch.path("case/model.onnx"),
-        "--input",
-        &scratch.path("case/test_data_set_0"),
-    ]);
-    assert_eq!(again.json["culprits"], found["culprits"]);
-    assert!(
-        scratch.text("case/report.md").contains("DivMulFusion") && Path::new(&scratch.path("case/repro.py")).exists()
-    );
+    assert_eq!(result(&[]), [0, -80, -80, -80]);
+    assert_eq!(result(&["--optimize", "none"]), [0, -60, -60, -60]);
+    assert_eq!(result(&["--disable-optimizer", CULPRIT]), [0, -60, -60, -60]);
+
+    assert_eq!(bisect_report(&scratch).json["culprits"], found["culprits"]);
+    let page = scratch.text("case/report.md");
+    assert!(page.contains(CULPRIT) && page.contains("NonZero") && !page.contains("Neg"), "{page}");
+    assert!(scratch.text("case/repro.py").contains("onnxruntime"));
 }
 
 #[test]
-fn an_anonymous_report_has_none_of_the_names() {
+fn an_anonymous_report_has_none_of_the_names_and_still_shows_the_fault() {
     let scratch = Scratch::empty();
-    on_faulty("bisect", &["--write", &scratch.path("case"), "--anonymise"]);
-    for file in ["model.onnx", "report.md"].into_iter().filter(|_| runtime_has_the_fault()) {
-        let text = String::from_utf8_lossy(&std::fs::read(scratch.path(&format!("case/{file}"))).unwrap()).into_owned();
-        assert!(
-            ["prices", "inverse", "divisor", "twice"]
-                .iter()
-                .all(|name| !text.contains(name)),
-            "{text}"
-        );
+    on_faulty("bisect", &["--write", &scratch.path("case"), "--anonymise"]).fails("bisect/fault", &[]);
+    for file in ["model.onnx", "report.md", "test_data_set_0/input_0.pb"] {
+        let bytes = fs::read(scratch.path(&format!("case/{file}"))).unwrap();
+        let text = String::from_utf8_lossy(&bytes);
+        assert!(["sizes", "found", "count"].iter().all(|name| !text.contains(name)), "{text}");
     }
+    assert_eq!(bisect_report(&scratch).json["culprits"], json!([CULPRIT]));
+}
+
+#[test]
+fn a_model_that_fails_only_when_optimised_is_told_from_one_that_is_wrong() {
+    let graph = with_stale_count(ports())
+        .node("picked = Gather n count")
+        .node("y = Neg picked")
+        .output("y");
+    let found = bisect(&graph, &INPUTS).fails("bisect/fault", &["fails as it runs"]).json;
+    assert_eq!(found["symptom"], "load");
+    assert_eq!(found["culprits"], json!([CULPRIT]));
+    assert_eq!(found["nodes"], json!(["n_found", "n_count", "n_picked"]));
+}
+
+/// `n / d` is `(1 / d) * n` but for rounding, which is all that the rule promises. Here `1 / d` overflows.
+#[test]
+fn a_rewrite_rule_is_named_and_not_its_group() {
+    let graph = Graph::default()
+        .input("n", F32, "1")
+        .input("d", F32, "1")
+        .constant("one", F32, &[], &[1])
+        .node("inverse = Div one d")
+        .node("y = Mul inverse n")
+        .output("y");
+    let found = bisect(&graph, &["--input", "n=[1e-30]", "--input", "d=[1e-40]"]);
+    assert_eq!(found.fails("bisect/fault", &["`y`"]).json["culprits"], json!(["DivMulFusion"]));
 }
 
 #[test]
 fn a_name_stays_text_in_the_report() {
-    if !runtime_has_the_fault() {
-        return;
-    }
     let scratch = Scratch::empty();
-    let name = r#"y\n```\n# planted \x1b[31m <img src=x> \"\"\""#;
-    let graph = Graph(reciprocal().output("y").0.replace("\"y\"", &format!("\"{name}\"")));
+    let name = r#"count\n```\n# planted \x1b[31m <img src=x> \"\"\""#;
+    let graph = Graph(
+        with_stale_count(ports())
+            .output("count")
+            .0
+            .replace("\"count\"", &format!("\"{name}\"")),
+    );
     let flags = [
         "bisect",
         &graph.save(&scratch, "model"),
@@ -173,19 +219,32 @@ fn the_profile_is_of_the_optimised_graph() {
 
 #[test]
 fn the_interface_shows_the_graph_before_and_after() {
-    let mut terminal = Terminal::open_with(&[&[&*faulty()], &INPUTS[..]].concat(), (80, 24), &[]);
+    let scratch = Scratch::empty();
+    let model = among_sound_nodes().save(&scratch, "model");
+    let mut terminal = Terminal::open(&[&[&*model], &INPUTS[..]].concat());
     terminal.see("paused").press("1").see("Next: model").press("O");
-    if runtime_has_the_fault() {
-        terminal
-            .see("DivMulFusion")
-            .see("The reduced model")
-            .see("After the optimisers")
-            .see("Div stands for 2 nodes");
-    }
+    terminal.see(CULPRIT).see("The reduced model").see("After the optimisers");
     terminal
         .see("trials")
         .press("3O")
         .see("Before the optimisers")
         .press("1P")
         .see("By operator types");
+}
+
+#[test]
+fn the_interface_says_what_was_fused() {
+    let scratch = Scratch::empty();
+    let model = Graph::default()
+        .input("x", F32, "2 2")
+        .constant("w", F32, &[2, 2], &[1, 2, 3, 4])
+        .constant("bias", F32, &[2], &[5, 6])
+        .node("product = MatMul x w")
+        .node("y = Add product bias")
+        .output("y")
+        .save(&scratch, "model");
+    Terminal::open(&[&model])
+        .see("paused")
+        .press("3O")
+        .see("Gemm stands for 2 nodes");
 }

@@ -97,6 +97,11 @@ impl Graph {
         self.with(Self::port("output", name, dtype, shape))
     }
 
+    /// What the graph claims of an inner value, truly or not.
+    pub fn declared(self, name: &str, dtype: i32, shape: &str) -> Self {
+        self.with(Self::port("value_info", name, dtype, shape))
+    }
+
     pub fn call(self, line: &str) -> Self {
         self.node_with(line, "domain: \"local\"")
     }

@@ -54,20 +54,16 @@ fn keeps_to_its_own(arguments: &[&str], status: i32, files: &[&str]) {
     is_refused(&folder, &arguments, "has been changed since");
 }
 
-/// ONNX Runtime turns (1 / d) * n into n / d, which is another integer.
-fn misoptimised(scratch: &Scratch) -> String {
-    let graph = Graph::default().input("n", I64, "1").input("d", I64, "1").ints("one", &[1]);
-    graph
-        .node("k = Div one d")
-        .node("y = Mul k n")
-        .output("y")
-        .save(scratch, "prices")
+/// It fails unless `d` is 0, and so `bisect` has a report to write.
+fn failing(scratch: &Scratch) -> String {
+    let graph = Graph::default().input("n", I64, "1").input("d", I64, "1");
+    graph.node("y = Gather n d").output("y").save(scratch, "prices")
 }
 
 #[test]
 fn a_bug_report() {
     let scratch = Scratch::empty();
-    let model = misoptimised(&scratch);
+    let model = failing(&scratch);
     let files = ["report.md", "model.onnx", "repro.py", "test_data_set_0/input_0.pb"];
     keeps_to_its_own(&["bisect", &model, "--input", "n=8", "--input", "d=2", "--write"], 1, &files);
 }
@@ -116,7 +112,7 @@ fn one_command_does_not_replace_what_another_wrote() {
         folder.root(),
     ])
     .succeeds();
-    let model = misoptimised(&scratch);
+    let model = failing(&scratch);
     let bisect = [
         "bisect",
         &model,
@@ -148,7 +144,7 @@ fn the_interface_keeps_to_its_own_files_too() {
     let (scratch, folder) = (Scratch::empty(), Scratch::empty());
     folder.write("report.md", OWN);
     let flags = ["--input", "n=8", "--input", "d=2"];
-    let answer = scratch.script(&misoptimised(&scratch), &format!("bisect;write {}", folder.root()), &flags);
+    let answer = scratch.script(&failing(&scratch), &format!("bisect;write {}", folder.root()), &flags);
     assert_eq!(answer.says("no earlier `bisect` wrote").status, 1);
     assert_eq!(folder.text("report.md"), OWN);
 }
@@ -158,7 +154,7 @@ fn a_second_bug_report_leaves_no_input_of_the_first() {
     let (scratch, folder) = (Scratch::empty(), Scratch::empty());
     let first = [
         "bisect",
-        &misoptimised(&scratch),
+        &failing(&scratch),
         "--input",
         "n=8",
         "--input",
@@ -169,12 +165,8 @@ fn a_second_bug_report_leaves_no_input_of_the_first() {
     assert_eq!(call(&first).status, 1);
     assert!(fs::exists(folder.path("test_data_set_0/input_1.pb")).unwrap());
 
-    let graph = Graph::default().input("d", I64, "1").ints("one", &[1]).ints("n", &[8]);
-    let model = graph
-        .node("k = Div one d")
-        .node("y = Mul k n")
-        .output("y")
-        .save(&scratch, "fewer");
+    let graph = Graph::default().input("d", I64, "1").ints("n", &[8]);
+    let model = graph.node("y = Gather n d").output("y").save(&scratch, "fewer");
     assert_eq!(call(&["bisect", &model, "--input", "d=2", "--write", folder.root()]).status, 1);
     assert!(fs::exists(folder.path("test_data_set_0/input_0.pb")).unwrap());
     assert!(!fs::exists(folder.path("test_data_set_0/input_1.pb")).unwrap());
@@ -212,11 +204,11 @@ fn a_model_s_settings_are_not_replaced_though_they_are_not_read() {
 #[test]
 fn a_path_that_leaves_a_missing_folder_gets_past_no_guard() {
     let scratch = Scratch::empty();
-    let model = misoptimised(&scratch);
+    let model = failing(&scratch);
     let name = Path::new(&model).file_name().unwrap().to_str().unwrap();
     scratch.write("y.npy", OWN);
     let (detour, folder) = (scratch.path(&format!("new/../{name}")), scratch.path("new/.."));
-    let run = ["run", &model, "--input", "n=8", "--input", "d=2"];
+    let run = ["run", &model, "--input", "n=8", "--input", "d=0"];
     for flags in [["--record", &detour], ["--headroom", &detour], ["--out", &folder]] {
         is_refused(&scratch, &[&run[..], &flags].concat(), "no such folder");
     }
@@ -230,7 +222,7 @@ fn a_path_that_leaves_a_missing_folder_gets_past_no_guard() {
 #[test]
 fn another_package_s_files_are_not_replaced_by_another_kind() {
     let scratch = Scratch::empty();
-    let model = misoptimised(&scratch);
+    let model = failing(&scratch);
     for name in [
         "tensor_execution_manifest.json",
         "inference_metadata.yaml",

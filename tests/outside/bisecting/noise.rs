@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{INPUTS, bisect, reciprocal, runtime_has_the_fault, with_reciprocal};
+use super::{CULPRIT, INPUTS, bisect, miscounting, with_stale_count};
 use crate::{
     graphs::{BOOL, F32, Graph},
     support::{Scratch, call},
@@ -19,7 +19,7 @@ fn numbers(count: usize, seed: u64) -> Vec<f32> {
 
 /// `o` is 0, and is not once the last digit of `x` changes. So `side` and `far` are as noisy as can be.
 fn beside_noise() -> Graph {
-    reciprocal()
+    miscounting()
         .input("x", F32, "4")
         .constant("edge", F32, &[], &[0.1])
         .constant("gain", F32, &[], &[1e12])
@@ -31,9 +31,6 @@ fn beside_noise() -> Graph {
 
 #[test]
 fn no_noise_hides_a_fault() {
-    if !runtime_has_the_fault() {
-        return;
-    }
     let graph = beside_noise;
     let cases = [
         ("in another output", graph().output("y").output("side")),
@@ -47,19 +44,16 @@ fn no_noise_hides_a_fault() {
         let found = bisect(&graph, &[&INPUTS[..], &ON_THE_EDGE].concat());
         assert_eq!(
             (found.status, &found.json["culprits"]),
-            (1, &json!(["DivMulFusion"])),
+            (1, &json!([CULPRIT])),
             "{noise}: {:#}",
             found.json
         );
-        assert_eq!(found.json["nodes"], json!(["n_k", "n_y"]), "{noise}");
+        assert_eq!(found.json["nodes"], json!(["n_found", "n_count"]), "{noise}");
     }
 }
 
 #[test]
 fn a_float16_output_does_not_widen_the_tolerance_of_another() {
-    if !runtime_has_the_fault() {
-        return;
-    }
     // The fault is 1% of `z`, which rounding could do in float16.
     let graph = beside_noise()
         .constant("large", F32, &[], &[1000])
@@ -72,19 +66,17 @@ fn a_float16_output_does_not_widen_the_tolerance_of_another() {
 
 #[test]
 fn one_noisy_element_hides_no_fault_in_the_others() {
-    if !runtime_has_the_fault() {
-        return;
-    }
     // The first element is the small difference of two large numbers. The fault is 0.9% of each.
     let mut x: Vec<_> = numbers(1024, 2).into_iter().map(|x| x / 4.0 + 1.7).collect();
     let mut level = [0; 1024];
     (x[0], level[0]) = (31.3, 30);
     let ports = Graph::default()
         .input("x", F32, "1024")
-        .input("divisor", F32, "1")
-        .ints("n", &[18])
-        .node("d = Cast divisor to=7");
-    let graph = with_reciprocal(ports)
+        .input("flags", F32, "4")
+        .ints("n", &[9])
+        .node("d = Cast flags to=7");
+    let graph = with_stale_count(ports)
+        .node("y = Mul count n")
         .constant("level", F32, &[1024], &level)
         .constant("thousand", F32, &[], &[1000])
         .node("half = Cast x to=10")
@@ -94,15 +86,12 @@ fn one_noisy_element_hides_no_fault_in_the_others() {
         .node("gain = Add real thousand")
         .node("z = Mul rest gain")
         .output("z");
-    bisect(&graph, &["--input", &format!("x={x:?}"), "--input", "divisor=[2]"]).fails("bisect/fault", &["`z`"]);
+    bisect(&graph, &["--input", &format!("x={x:?}"), "--input", "flags=[1,0,1,1]"]).fails("bisect/fault", &["`z`"]);
 }
 
 #[test]
 fn large_integers_are_compared_exactly() {
-    if !runtime_has_the_fault() {
-        return;
-    }
-    let graph = reciprocal().ints("large", &[1 << 60]).node("z = Add y large").output("z");
+    let graph = miscounting().ints("large", &[1 << 60]).node("z = Add y large").output("z");
     bisect(&graph, &INPUTS).fails("bisect/fault", &["`z`", "3 of 4 elements"]);
 }
 
@@ -177,10 +166,7 @@ fn a_tie_between_whole_numbers_is_no_fault_at_any_depth() {
 
 #[test]
 fn wrong_integers_are_found_behind_floats_that_agree() {
-    if !runtime_has_the_fault() {
-        return;
-    }
-    let graph = reciprocal()
+    let graph = miscounting()
         .constant("large", F32, &[], &[1e5])
         .node("real = Cast y to=1")
         .node("z = Add real large")
@@ -226,34 +212,28 @@ fn a_quantised_model_passes_with_its_labels() {
 
 #[test]
 fn a_fault_smaller_than_the_noise_of_quantising_is_found() {
-    if !runtime_has_the_fault() {
-        return;
-    }
-    let graph = quantised_layers(reciprocal())
+    let graph = quantised_layers(miscounting())
         .constant("little", F32, &[], &[0.001])
         .node("real = Cast y to=1")
         .node("total = ReduceMax real")
         .node("shift = Mul total little")
         .node("z = Add h6 shift")
         .output("z");
-    let found = bisect(&graph, &["--input", "n=[0,20,30,40]", "--input", "d=[1,2,3,4]"]).fails("bisect/fault", &[]);
-    assert_eq!(found.json["culprits"], json!(["DivMulFusion"]));
+    let found = bisect(&graph, &INPUTS).fails("bisect/fault", &[]);
+    assert_eq!(found.json["culprits"], json!([CULPRIT]));
 }
 
 #[test]
 fn a_quantised_output_that_is_one_step_off_is_no_tie() {
-    if !runtime_has_the_fault() {
-        return;
-    }
-    let graph = reciprocal()
+    let graph = miscounting()
         .constant("step", F32, &[], &[10])
         .constant("middle", U8, &[], &[128])
         .node("real = Cast y to=1")
         .node("q = QuantizeLinear real step middle")
         .output("q");
-    let found = bisect(&graph, &["--input", "n=[10,20,30,40]", "--input", "d=[1,1,1,4]"]);
+    let found = bisect(&graph, &["--input", "n=[0,0,0,10]", "--input", "d=[1,0,3,4]"]);
     let found = found.fails("bisect/fault", &["1 of 4 elements, by up to 1"]);
-    assert_eq!(found.json["culprits"], json!(["DivMulFusion"]));
+    assert_eq!(found.json["culprits"], json!([CULPRIT]));
 }
 
 #[test]

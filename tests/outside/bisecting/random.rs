@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{INPUTS, bisect, reciprocal, runtime_has_the_fault};
+use super::{CULPRIT, INPUTS, bisect, miscounting};
 use crate::{
     graphs::{BOOL, F32, Graph},
     support::{Scratch, call},
@@ -18,23 +18,19 @@ fn an_output_that_is_drawn_is_compared() {
 
 #[test]
 fn a_fault_beside_random_numbers_in_a_function_is_found() {
-    if !runtime_has_the_fault() {
-        return;
-    }
     let body = Graph::default()
-        .node("k = Div one d")
-        .node("y = Mul k n")
         .node("real = Cast y to=1")
         .node("drawn = RandomUniformLike real")
         .node("z = Add real drawn");
-    let function = body.as_function("Noisy", &["one", "n", "d"], &["z"]);
-    let graph = reciprocal().call("z = Noisy one n d").output("z");
+    let function = body.as_function("Noisy", &["y"], &["z"]);
+    let graph = miscounting().call("z = Noisy y").output("z");
     let scratch = Scratch::empty();
     let model = graph.save_with_functions(&scratch, "model", &function);
     let found = call(&[&["bisect", &model], &INPUTS[..]].concat()).fails("bisect/fault", &["`z`"]);
-    assert_eq!(found.json["culprits"], json!(["DivMulFusion"]));
+    assert_eq!(found.json["culprits"], json!([CULPRIT]));
 }
 
+/// `EliminateDropout` is there to remove it, since the runtime is for inference.
 #[test]
 fn a_live_dropout_is_a_fault_only_where_an_optimiser_removes_it() {
     let dropping = Graph::default()
@@ -46,9 +42,6 @@ fn a_live_dropout_is_a_fault_only_where_an_optimiser_removes_it() {
         .node("z = Tanh kept")
         .output("z");
     bisect(&dropping, &["--disable-optimizer", "EliminateDropout", "--strict"]).succeeds();
-    if !runtime_has_the_fault() {
-        return;
-    }
     let found = bisect(&dropping, &[]).fails("bisect/fault", &["`z`"]);
     assert_eq!(found.json["culprits"], json!(["EliminateDropout"]));
 }
