@@ -1,18 +1,22 @@
 //! The commands of the manual, run as they are written.
+#![cfg(unix)]
 
-use std::{env, fs, path::Path, process::Command};
+mod figures;
+
+use std::{env, fs, os::unix::fs::symlink, path::Path, process::Command};
+
+use figures::fits;
 
 use crate::support::{BINARY, Scratch, command, fixture};
 
-const PAGES: [&str; 16] = [
-    "tutorial",
+/// The tutorial and the page on optimisers have tests of their own.
+const PAGES: [&str; 14] = [
     "running",
     "exports",
     "nan",
     "text",
     "python",
     "compare",
-    "optimisers",
     "float16",
     "quantised",
     "lineage",
@@ -32,6 +36,7 @@ fn transcripts(page: &str) -> Vec<(&str, Vec<&str>)> {
         .split("```console\n")
         .skip(1)
         .flat_map(|block| block.lines().take_while(|line| *line != "```"))
+        .filter(|line| !line.trim().is_empty())
     {
         match line.strip_prefix("$ ") {
             Some(command) => transcripts.push((command, Vec::new())),
@@ -41,78 +46,82 @@ fn transcripts(page: &str) -> Vec<(&str, Vec<&str>)> {
     transcripts
 }
 
-/// Without what varies by machine: fractions, times, sizes and digests. Whole numbers stay.
-fn steady(line: &str) -> String {
-    let words: Vec<_> = line.split_whitespace().collect();
-    let is_unit = |word: &str| ["µs", "ms", "s"].contains(&word.trim_end_matches([',', ';']));
-    let is_digest = |word: &str| word.len() == 8 && word.chars().all(|c| c.is_ascii_hexdigit());
-    let is_measure = |index: usize| {
-        let word = words[index].trim_start_matches(['(', '-']);
-        let is_fraction =
-            word.starts_with(|c: char| c.is_ascii_digit()) && word.trim_end_matches('.').contains(['.', 'e', '%']);
-        is_fraction
-            || is_digest(word)
-            || is_unit(word)
-            || words
-                .get(index + 1)
-                .is_some_and(|next| is_unit(next) || next.starts_with("trial"))
-    };
-    (0..words.len())
-        .map(|index| if is_measure(index) { "#" } else { words[index] })
-        .collect::<Vec<_>>()
-        .join(" ")
-}
-
-fn matches(shown: &[String], printed: &[String]) -> bool {
-    let fits = |shown: &str, printed: &str| {
-        shown
-            .strip_suffix(GAP)
-            .map_or(shown == printed, |start| printed.starts_with(start.trim_end()))
-    };
+fn matches(shown: &[&str], printed: &[&str]) -> bool {
     match shown {
         [] => printed.is_empty(),
-        [gap, rest @ ..] if gap == GAP => (0..=printed.len()).any(|skipped| matches(rest, &printed[skipped..])),
+        [GAP, rest @ ..] => (0..=printed.len()).any(|skipped| matches(rest, &printed[skipped..])),
         [line, rest @ ..] => printed.first().is_some_and(|first| fits(line, first)) && matches(rest, &printed[1..]),
     }
 }
 
-#[test]
-#[cfg(unix)]
-fn each_command_of_a_task_page_prints_what_the_page_shows() {
-    let path = [Path::new(BINARY).with_file_name("")]
-        .into_iter()
-        .chain(env::split_paths(&env::var_os("PATH").unwrap()))
-        .collect::<Vec<_>>();
-    let path = env::join_paths(path).unwrap();
-    for name in PAGES {
-        let (page, scratch) = (fs::read_to_string(fixture(&format!("../docs/{name}.md"))).unwrap(), Scratch::empty());
-        // The tutorial must work outside a checkout.
-        if name != "tutorial" {
-            std::os::unix::fs::symlink(fixture(""), scratch.path("fixtures")).unwrap();
-        }
-        assert!(!transcripts(&page).is_empty(), "{name} has no command");
-        for (command, shown) in transcripts(&page) {
-            let output = Command::new("sh")
-                .args(["-c", &format!("exec 2>&1; {command}")])
-                .env("PATH", &path)
-                .current_dir(scratch.root())
-                .output()
-                .unwrap();
-            let printed = String::from_utf8(output.stdout).unwrap();
-            assert_eq!(output.status.code(), Some(command.contains("# exits 1").into()), "{command}:\n{printed}");
-            let lines = |lines: Vec<&str>| {
-                lines
-                    .into_iter()
-                    .map(steady)
-                    .filter(|line| !line.is_empty())
-                    .collect::<Vec<_>>()
-            };
-            assert!(
-                matches(&lines(shown), &lines(printed.lines().collect())),
-                "docs/{name}.md is out of date: {command}\n{printed}"
-            );
+/// The first command of the page that prints something else, with what it prints.
+fn first_out_of_date(page: &str, scratch: &Scratch) -> Option<String> {
+    let mut folders = vec![Path::new(BINARY).with_file_name("")];
+    folders.extend(env::split_paths(&env::var_os("PATH").unwrap()));
+    let path = env::join_paths(folders).unwrap();
+    assert!(!transcripts(page).is_empty(), "a page has no command");
+    for (command, shown) in transcripts(page) {
+        let output = Command::new("sh")
+            .args(["-c", &format!("exec 2>&1; {command}")])
+            .env("PATH", &path)
+            .current_dir(scratch.root())
+            .output()
+            .unwrap();
+        let printed = String::from_utf8(output.stdout).unwrap();
+        let lines: Vec<_> = printed.lines().filter(|line| !line.trim().is_empty()).collect();
+        let status = i32::from(command.contains("# exits 1"));
+        if output.status.code() != Some(status) || !matches(&shown, &lines) {
+            return Some(format!("$ {command}\n{printed}{}", output.status));
         }
     }
+    None
+}
+
+fn page(name: &str) -> String {
+    fs::read_to_string(fixture(&format!("../docs/{name}.md"))).unwrap()
+}
+
+fn checkout() -> Scratch {
+    let scratch = Scratch::empty();
+    symlink(fixture(""), scratch.path("fixtures")).unwrap();
+    scratch
+}
+
+#[test]
+fn each_command_of_a_task_page_prints_what_the_page_shows() {
+    for name in PAGES {
+        if let Some(transcript) = first_out_of_date(&page(name), &checkout()) {
+            panic!("docs/{name}.md is out of date:\n{transcript}");
+        }
+    }
+}
+
+#[test]
+fn the_tutorial_works_outside_a_checkout() {
+    if let Some(transcript) = first_out_of_date(&page("tutorial"), &Scratch::empty()) {
+        panic!("docs/tutorial.md is out of date:\n{transcript}");
+    }
+}
+
+/// The one test that needs a bug of ONNX Runtime, since the page shows a real one.
+#[test]
+fn the_page_on_optimisers_shows_a_bug_that_the_runtime_still_has() {
+    let Some(transcript) = first_out_of_date(&page("optimisers"), &checkout()) else {
+        return;
+    };
+    assert!(
+        !transcript.contains("no fault was found"),
+        "if the tests of `bisect` pass, ONNX Runtime has mended DivMulFusion, and docs/optimisers.md needs a new example"
+    );
+    panic!("docs/optimisers.md is out of date:\n{transcript}");
+}
+
+#[test]
+fn a_wrong_figure_on_a_page_is_seen() {
+    let page = page("trace-onnx");
+    let wrong = page.replace(" 21.3 dB", " 22.3 dB");
+    assert_ne!(wrong, page, "the page no longer has the figure that this test changes");
+    assert!(first_out_of_date(&wrong, &checkout()).is_some());
 }
 
 #[test]
