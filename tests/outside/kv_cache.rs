@@ -72,6 +72,7 @@ impl Decoder<'_> {
             .constant("limit", I64, &[], &[self.limit])
             .constant("one", I64, &[], &[1])
             .constant("two", I64, &[], &[2])
+            .ints("other_order", &[1, 0, 3, 2])
             .ints("flat", &[-1]);
         let Self { positions, past, head, .. } = self;
         let lines = format!(
@@ -112,6 +113,40 @@ fn positions_that_restart_are_found_at_the_second_token() {
     let decoder = Decoder { positions: RESTARTED, ..Decoder::default() };
     let cache = &decoder.check(6).fails("text/cache", &["the positions"]).json["cache"];
     assert_eq!([&cache["first_token"], &cache["first_layer"]], [1, 0]);
+}
+
+#[test]
+fn a_cache_that_is_dropped_or_mangled_is_found_at_the_second_token() {
+    for past in [
+        "past = Sub past.0 past.0",
+        "past = Neg past.0",
+        "past = Gather past.0 other_order axis=2",
+    ] {
+        let checked = Decoder { past, ..Decoder::default() }.check(4);
+        assert_eq!(
+            checked.fails("text/cache", &["the earlier tokens"]).json["cache"]["first_token"],
+            1,
+            "{past}"
+        );
+    }
+}
+
+#[test]
+fn a_cache_that_turns_to_nan_fails() {
+    let past = "zeros = Sub past.0 past.0; past = Div zeros zeros";
+    let checked = Decoder { past, ..Decoder::default() }.check(4);
+    assert_eq!(checked.fails("text/cache", &[]).json["cache"]["first_token"], 1);
+}
+
+#[test]
+fn a_cache_that_is_lost_past_a_length_is_found_at_that_token() {
+    let past = "length = Shape past.0 start=1 end=2; fits = Less length limit; kept = Cast fits to=1
+        past = Mul past.0 kept";
+    // New token N reads a cache of the prompt and N - 1 new tokens.
+    let limit = PROMPT_LENGTH + 9 - 1;
+    let decoder = Decoder { past, limit, ..Decoder::default() };
+    decoder.check(9).succeeds();
+    assert_eq!(decoder.check(10).fails("text/cache", &[]).json["cache"]["first_token"], 9);
 }
 
 #[test]

@@ -138,3 +138,20 @@ fn a_record_of_version_1_opens_whole_without_a_runtime() {
         .see("velocity → unconditional");
     terminal.press("\r\r").see("float32[1,4,16,16]").press("q").ends_well();
 }
+
+#[test]
+fn a_record_remembers_that_its_inputs_were_made_up() {
+    let sample = fixture("records/made-up.run");
+    call(&["check", &sample]).succeeds();
+    assert_eq!(diff(&sample, &sample).succeeds().json["first"], Value::Null);
+
+    let model = format!("model={}", fixture("faults/fixed-size.textproto"));
+    let repair = |record: &str| call(&["repair", record, "--model", &model, "--to", "float16"]);
+    repair(&sample).fails("repair/made-up", &["the record was made with seeded random values"]);
+
+    let scratch = Scratch::empty();
+    let real = scratch.path("real.run");
+    let flags = ["--input", "x=[[[1,2,3],[4,5,6]]]", "--record", &real];
+    call(&[&["run", &fixture("faults/fixed-size.textproto")], &flags[..]].concat()).succeeds();
+    repair(&real).succeeds();
+}
