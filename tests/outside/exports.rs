@@ -45,7 +45,8 @@ fn the_seed_decides_the_noise() {
         )
             .1
     };
-    assert!(latents("1") == latents("1") && latents("1") != latents("2"));
+    let first = latents("1");
+    assert!(latents("1") == first && latents("2") != first);
     export
         .script(export.root(), &format!("view noise;save {}", export.path("noise.npy")), &["--prompt", ""])
         .succeeds();

@@ -135,8 +135,9 @@ fn a_fork_of_the_guidance_scale_turns_guidance_on() {
             .unwrap()
             .to_owned()
     };
-    assert_eq!(latents("fork guidance_scale=7;", "1"), latents("", "7"));
-    assert_ne!(latents("", "1"), latents("", "7"));
+    let guided = latents("", "7");
+    assert_eq!(latents("fork guidance_scale=7;", "1"), guided);
+    assert_ne!(latents("", "1"), guided);
 }
 
 #[test]

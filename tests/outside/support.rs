@@ -15,9 +15,18 @@ pub fn fixture(name: &str) -> String {
     format!("{}/fixtures/{name}", env!("CARGO_MANIFEST_DIR"))
 }
 
+fn takes_threads(arguments: &[&str]) -> bool {
+    matches!(arguments, ["run" | "diff" | "bisect" | "repair" | "census", ..] | [_, "--script", ..])
+}
+
 pub fn command(arguments: &[&str]) -> Command {
     let mut command = Command::new(BINARY);
     command.args(arguments).timeout(Duration::from_secs(300));
+    // ONNX Runtime's idle threads spin, which doubles the cost of tests that run side by side.
+    // The manual's tests and those in a terminal keep the default.
+    if takes_threads(arguments) && !arguments.contains(&"--threads") {
+        command.args(["--threads", "1"]);
+    }
     command
 }
 
