@@ -6,7 +6,6 @@ use crossterm::event::{KeyEvent, MouseEvent};
 
 use crate::{
     engine::{
-        diagnose::diff::runs::Tolerance,
         jobs::{Answer, Job, JobError},
         open::Opener,
         pipeline::Pipeline,
@@ -14,6 +13,7 @@ use crate::{
         worker::{Order, Report},
     },
     graph::workflow::Program,
+    tensor::compare::Tolerance,
 };
 
 /// What the command line has asked for.

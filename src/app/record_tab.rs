@@ -8,12 +8,12 @@ use super::{
 };
 use crate::{
     engine::{
-        diagnose::diff::runs::{Difference, Gap, Measure, OperatorGap, Role},
+        diagnose::diff::runs::{Difference, Gap, OperatorGap, Role},
         jobs::Job,
     },
     finding::{Checks, Conclusion, Verdict},
     format::record::{Port, Record},
-    tensor::{Distance, brief, counted, duration},
+    tensor::{Distance, brief, compare::Measure, counted, duration},
 };
 
 /// Of the operators, of what is unchecked, and of the items of a sequence.
@@ -56,7 +56,7 @@ impl RecordTab {
         };
         let gaps = self.gaps(row);
         let mut checks = Checks::default();
-        gaps.iter().for_each(|gap| checks.add(&gap.name, gap.measure.verdict()));
+        gaps.iter().for_each(|gap| checks.add(&gap.name, Verdict::from(&gap.measure)));
         let has_every_output =
             gaps.iter().filter(|gap| gap.role == Role::Output).count() >= self.record.outputs_at(row).len();
         match checks.conclusion() {
@@ -290,7 +290,7 @@ fn port_row(port: &Port, arrow: char) -> Row {
 }
 
 fn measure_row(measure: &Measure) -> Row {
-    let tone = match measure.verdict() {
+    let tone = match Verdict::from(measure) {
         Verdict::Passed => Tone::Good,
         Verdict::Failed => Tone::Warning,
         Verdict::Unchecked(_) => Tone::Dim,

@@ -18,7 +18,7 @@ use crate::{
         census::{self, Reading},
         debugger::Condition,
         diagnose::{
-            diff::runs::{Difference, Options, Tolerance},
+            diff::runs::{Difference, Options},
             trace::gguf::Trace,
         },
         pipeline::{Extent, PROMPT, Request, recognise},
@@ -29,7 +29,7 @@ use crate::{
         npy,
         text::{Chat, ChatTemplate, Message, TextFolder},
     },
-    tensor::Tensor,
+    tensor::{Tensor, compare::Tolerance},
 };
 
 const NUMBERS: [&str; 12] = [
@@ -299,7 +299,7 @@ fn records() {
     fuzz(&fixture("records"), "version-1.run", ALL, 100, |_, file| {
         let record = crate::format::record::Record::open(file).unwrap();
         let options = Options {
-            tolerance: Tolerance::default(),
+            tolerance: Tolerance::EXACT,
             may_rerun: false,
             context: &Context::silent(Settings::default(), Progress::default()),
         };

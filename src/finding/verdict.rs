@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use crate::tensor::counted;
+use crate::tensor::{compare::Measure, counted};
 
 /// What became of one thing that we set out to check.
 #[derive(Clone, Debug, PartialEq)]
@@ -45,6 +45,16 @@ pub enum Conclusion {
 pub struct Claim<'a> {
     pub passed: &'a str,
     pub failed: &'a str,
+}
+
+impl From<&Measure> for Verdict {
+    fn from(measure: &Measure) -> Self {
+        match measure {
+            Measure::Unchecked(why) => Self::Unchecked(why.clone()),
+            _ if measure.differs() => Self::Failed,
+            _ => Self::Passed,
+        }
+    }
 }
 
 impl Unchecked {

@@ -2,8 +2,8 @@
 
 mod array;
 mod codec;
+pub mod compare;
 mod compound;
-mod distance;
 mod dtype;
 mod growing;
 mod layout;
@@ -20,8 +20,8 @@ use std::{
 pub use array::NotAnArray;
 use bytes::Bytes;
 pub use codec::{Codec, LogicalHasher, encode_floats, same_but_for_ones, value_count};
+pub use compare::distance::{Distance, Squares};
 use compound::Contents;
-pub use distance::{Distance, Squares};
 pub use dtype::{DType, Scalar};
 pub use growing::{Family, Room};
 use half::{bf16, f16};

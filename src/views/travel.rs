@@ -9,11 +9,8 @@ use unicode_width::UnicodeWidthStr;
 use super::{Canvas, theme::bar_part};
 use crate::{
     app::{Action, Row, Target, Tone},
-    engine::{
-        debugger::{ForkComparison, Goal},
-        diagnose::diff::runs::Measure,
-    },
-    tensor::{Picture, brief},
+    engine::debugger::{ForkComparison, Goal},
+    tensor::{Picture, brief, compare::Measure},
 };
 
 impl Canvas<'_> {

@@ -8,13 +8,12 @@ use super::pipeline_flags::{PipelineFlags, assignment};
 use crate::{
     engine::{
         census::{Pin, PinError},
-        diagnose::diff::runs::Tolerance,
         open::Opener,
         pipeline::{Flag, Request, VARIANT},
         task::{Optimize, Settings},
     },
     graph::precision::Emulation,
-    tensor::DType,
+    tensor::{DType, compare::Tolerance},
 };
 
 #[derive(Args)]

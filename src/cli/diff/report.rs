@@ -6,14 +6,14 @@ use serde_json::Value;
 use crate::{
     engine::{
         diagnose::diff::{
-            runs::{Difference, Errors, Growth, OperatorGap},
+            runs::{Difference, Growth, OperatorGap},
             tokens::TextComparison,
         },
         pipeline::names,
     },
     format::record::Record,
     graph::operators::Holder,
-    tensor::{Distance, Scalar, brief},
+    tensor::{Distance, Scalar, brief, compare::Errors},
 };
 
 /// Of iterations and of operators, in text. JSON has them all.
@@ -225,7 +225,7 @@ impl<'a> From<&'a Errors> for Figures<'a> {
             item,
             distance,
             max_relative,
-            parting,
+            beyond,
             worst,
             rounding,
         }: &'a Errors,
@@ -233,12 +233,12 @@ impl<'a> From<&'a Errors> for Figures<'a> {
         Self {
             spread: distance.into(),
             max_relative: *max_relative,
-            parting: *parting,
+            parting: *beyond,
             worst: Worst {
                 item,
                 index: &worst.index,
-                a: number(worst.a),
-                b: number(worst.b),
+                a: number(worst.other),
+                b: number(worst.reference),
             },
             rounding: rounding.is_some(),
         }

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     graph::operators::ValueId,
-    tensor::{DType, Scalar, Tensor, byte_count, byte_size, dims},
+    tensor::{DType, Scalar, Tensor, byte_count, byte_size, compare::tolerance::folding, dims},
 };
 
 /// Work on this many bytes costs nothing, so that shape arithmetic folds however much was spent before it.
@@ -352,12 +352,7 @@ fn require_half_range(op: &Op, kernel: &Kernel, out: &Out, result: &Tensor) -> I
 fn require_steady(op: &Op, kernel: &Kernel, out: &Out, result: &Tensor) -> Inferred<()> {
     for operand in inexact_operands(op) {
         let tensor = op.value(operand)?;
-        let slack = match tensor.dtype() {
-            DType::BF16 => 1.6e-2,
-            DType::F16 => 2e-3,
-            DType::F64 => 1e-14,
-            _ => 1e-6,
-        };
+        let slack = folding::last_bits(tensor.dtype());
         for factor in [1.0 - slack, 1.0 + slack] {
             let nudged = tensor.scalars().map(|x| Scalar::Float(x.to_f64() * factor));
             let mut stand_ins = vec![None; operand];

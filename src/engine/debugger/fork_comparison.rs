@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Debugger, ForkError, Unfinished};
 use crate::{
-    engine::{
-        diagnose::diff::runs::{Measure, Tolerance},
-        run::outputs::{self, OutputView},
-    },
+    engine::run::outputs::{self, OutputView},
     finding::{Checks, Claim, Verdict, listed},
     graph::workflow::ValueId,
-    tensor::{Digest, Distance, Tensor, counted},
+    tensor::{
+        Digest, Distance, Tensor,
+        compare::{Measure, Tolerance, compare},
+        counted,
+    },
 };
 
 /// The plot has this many points for each doubling of the iterations. The verdict looks at every iteration.
@@ -126,10 +127,7 @@ impl Trail {
 fn measure_outputs(first: &Trail, second: &Trail) -> Vec<(String, Measure)> {
     let theirs = second.outputs_by_name();
     let measure = |view: &OutputView| {
-        Some((
-            view.name.clone(),
-            Measure::of(theirs.get(&*view.name)?, &view.tensor, Tolerance::default()),
-        ))
+        Some((view.name.clone(), compare(&view.tensor, theirs.get(&*view.name)?, Tolerance::EXACT)))
     };
     first.outputs.iter().filter_map(measure).collect()
 }

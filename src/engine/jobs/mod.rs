@@ -17,7 +17,7 @@ use super::{
     diagnose::{
         bisect::{self, Bisection, Bisector},
         check::Contents,
-        diff::runs::{self, Tolerance},
+        diff::runs,
         optimised::optimise,
         trace::gguf::Trace,
     },
@@ -42,7 +42,7 @@ use crate::{
         operators::{Operators, ValueId},
         workflow::Program,
     },
-    tensor::{Picture, Tensor, ValueRange, dims, value_count},
+    tensor::{Picture, Tensor, ValueRange, compare::Tolerance, dims, value_count},
 };
 
 pub enum Job {

@@ -18,7 +18,7 @@ use std::{
 
 pub use flags::{Flag, PROMPT, Syntax};
 pub use request::Request;
-pub use text::{Generated, Language, Stream, VARIANT, as_array, chat, names};
+pub use text::{Generated, Language, Stream, VARIANT, chat, names};
 pub use values::replacement;
 
 use super::{

@@ -1,4 +1,4 @@
-//! How far rounding alone may move a graph's output. `bisect` and `compare` excuse a difference only by these measures.
+//! How far rounding alone may move a graph's output. `bisect` and `diff` excuse a difference only by these measures.
 //!
 //! Each output is judged by what it is computed from, so a float16 or noisy branch excuses nothing in another.
 
@@ -8,71 +8,43 @@ use crate::{
     engine::run::random,
     format::onnx::{Model, proto::TensorProto},
     graph::operators::{NodeId, Operators, ValueId},
-    tensor::{DType, NamedTensors, Scalar, Tensor},
+    tensor::{
+        DType, NamedTensors, Scalar, Tensor,
+        compare::{
+            deviation, deviations, rms_deviation,
+            tolerance::{Arithmetic, noise::WIDE_MARGIN},
+        },
+    },
 };
 
-/// A difference is put down to rounding up to this many times what a nudge causes.
-pub const MARGIN: f64 = 4.0;
-/// An output whose relative error is larger is too noisy for a nudge to vouch for it. This is 40 dB.
-pub const SWAMPED: f64 = 0.01;
-/// A number of this size is taken for a mask, as -1e9 is.
-const MASK: f64 = 1e8;
 /// The weights that are nudged too: biases and gains, but no matrices, and no scalars such as an exponent.
 const NUDGED_WEIGHTS: std::ops::RangeInclusive<usize> = 16..=8192;
 
-/// The coarsest arithmetic that a value has been through.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Arithmetic {
-    /// No float went into it.
-    #[default]
-    Exact,
-    Single,
-    Quantised,
-    Half,
-}
-
-impl Arithmetic {
-    pub fn of_type(dtype: DType) -> Self {
-        match dtype {
-            DType::F32 | DType::F64 => Self::Single,
-            _ if dtype.is_float() => Self::Half,
-            _ => Self::Exact,
+/// The coarsest arithmetic that each value has been through. A node with subgraphs counts as all the nodes inside it.
+pub fn arithmetic_by_value(graph: &Operators) -> TiVec<ValueId, Arithmetic> {
+    let of_type = |dtype: Option<DType>| dtype.map_or(Arithmetic::Exact, Arithmetic::of_type);
+    let mut by_value: TiVec<ValueId, _> = graph.types().into_iter().map(of_type).collect();
+    let mut by_node: TiVec<NodeId, _> = ti_vec![Arithmetic::Exact; graph.nodes.len()];
+    let computes = |node: &NodeId| !reads_only_shape(graph, *node);
+    for node in graph.order.iter().copied().filter(computes) {
+        let operator = &graph.nodes[node];
+        let ports = operator.reads().chain(operator.makes());
+        let mut own = ports.map(|value| by_value[value]).max().unwrap_or_default();
+        if graph.quantises(node) {
+            own = own.max(Arithmetic::Quantised);
         }
+        let outermost = graph.outermost(node);
+        by_node[outermost] = by_node[outermost].max(own);
     }
-
-    /// By value. A node with subgraphs counts as all the nodes inside it.
-    pub fn of_values(graph: &Operators) -> TiVec<ValueId, Self> {
-        let of_type = |dtype: Option<DType>| dtype.map_or(Self::Exact, Self::of_type);
-        let mut of_values: TiVec<ValueId, _> = graph.types().into_iter().map(of_type).collect();
-        let mut of_nodes: TiVec<NodeId, _> = ti_vec![Self::Exact; graph.nodes.len()];
-        for &node in &graph.order {
-            let operator = &graph.nodes[node];
-            let ports = operator.reads().chain(operator.makes());
-            let mut own = ports.map(|value| of_values[value]).max().unwrap_or_default();
-            if graph.quantises(node) {
-                own = own.max(Self::Quantised);
-            }
-            let outermost = graph.outermost(node);
-            if !reads_only_shape(graph, node) {
-                of_nodes[outermost] = of_nodes[outermost].max(own);
-            }
-        }
-        for &node in graph.main().order.iter().filter(|&&node| !reads_only_shape(graph, node)) {
-            let operator = &graph.nodes[node];
-            let coarsest = operator.reads().map(|value| of_values[value]).fold(of_nodes[node], Self::max);
-            operator.makes().for_each(|value| of_values[value] = coarsest);
-        }
-        of_values
+    for node in graph.main().order.iter().copied().filter(computes) {
+        let operator = &graph.nodes[node];
+        let coarsest = operator
+            .reads()
+            .map(|value| by_value[value])
+            .fold(by_node[node], Arithmetic::max);
+        operator.makes().for_each(|value| by_value[value] = coarsest);
     }
-
-    /// The relative change that stands for another order of rounding.
-    pub fn nudge(self) -> f64 {
-        match self {
-            Self::Exact | Self::Single => 1e-6,
-            Self::Quantised => 1e-4,
-            Self::Half => 1e-3,
-        }
-    }
+    by_value
 }
 
 fn reads_only_shape(graph: &Operators, node: NodeId) -> bool {
@@ -92,51 +64,46 @@ pub fn follows_from_draws(graph: &Operators, value: Option<ValueId>) -> bool {
     is_needed.keys().any(|node| is_needed[node] && draws(graph, node))
 }
 
-/// The root mean square, without any mask values among the elements.
-fn size_of(tensor: &Tensor) -> f64 {
-    if tensor.stats().absmax() < MASK {
-        return tensor.stats().mean.hypot(tensor.stats().deviation);
+/// How far nudges have moved one tensor, which is the reference in each of its methods.
+#[derive(Default)]
+pub struct Noise {
+    pub nudges: u64,
+    /// The largest deviation of each element.
+    by_element: Vec<f32>,
+    /// The largest RMS deviation.
+    rms: f64,
+}
+
+impl Noise {
+    /// `None` stands for a nudge that broke the model, which says nothing about rounding.
+    pub fn add(&mut self, reference: &Tensor, nudged: Option<&Tensor>) {
+        self.nudges += 1;
+        self.by_element.resize(reference.len(), 0.0);
+        let Some(nudged) = nudged else { return };
+        self.rms = self.rms.max(rms_deviation(reference, nudged));
+        for (noise, deviation) in self.by_element.iter_mut().zip(deviations(reference, nudged)) {
+            if deviation.is_finite() {
+                *noise = noise.max(deviation as f32);
+            }
+        }
     }
-    let unmasked: Vec<_> = tensor.scalars().map(Scalar::to_f64).filter(|x| x.abs() < MASK).collect();
-    (unmasked.iter().map(|x| x * x).sum::<f64>() / unmasked.len().max(1) as f64).sqrt()
-}
 
-/// Of each pair of floats, the error against the element's own size plus the tensor's. `repro.py` computes the same.
-///
-/// The tensor's size counts for 1 at most, so that large elements do not hide the errors of the rest.
-pub fn errors<'a>(reference: &'a Tensor, other: &'a Tensor) -> impl Iterator<Item = f64> + 'a {
-    let root_mean_square = size_of(reference);
-    let size = if root_mean_square > 0.0 {
-        root_mean_square.min(1.0)
-    } else {
-        1.0
-    };
-    let error = move |(a, b): (Scalar, Scalar)| match (a.to_f64(), b.to_f64()) {
-        (a, b) if a == b || (a.is_nan() && b.is_nan()) => 0.0,
-        (a, b) if a.is_finite() && b.is_finite() => (a - b).abs() / (a.abs() + size),
-        _ => f64::INFINITY,
-    };
-    reference.scalars().zip(other.scalars()).map(error)
-}
-
-/// The largest of the [`errors`]. It is infinite if the shapes differ.
-pub fn deviation(reference: &Tensor, other: &Tensor) -> f64 {
-    if reference == other {
-        0.0
-    } else if reference.shape() != other.shape() {
-        f64::INFINITY
-    } else {
-        errors(reference, other).fold(0.0, f64::max)
+    pub fn largest(&self) -> f64 {
+        self.by_element.iter().copied().fold(0.0, f32::max).into()
     }
-}
 
-/// The root mean square of the [`errors`]. The largest error of a nudge is an outlier, under which a broad fault could hide.
-pub fn spread(reference: &Tensor, other: &Tensor) -> f64 {
-    let squares: f64 = errors(reference, other)
-        .filter(|error| error.is_finite())
-        .map(|error| error * error)
-        .sum();
-    (squares / reference.len().max(1) as f64).sqrt()
+    /// Whether both the largest and the RMS deviation are within `margin` times the noise, or else within `floor`.
+    pub fn covers(&self, reference: &Tensor, other: &Tensor, margin: f64, floor: f64) -> bool {
+        self.nudges > 0
+            && deviation(reference, other) <= floor.max(margin * self.largest())
+            && rms_deviation(reference, other) <= floor.max(margin * self.rms)
+    }
+
+    /// Whether each element that is off is one that the nudges move too. So one noisy part does not excuse the rest.
+    pub fn covers_each_element(&self, reference: &Tensor, other: &Tensor, floor: f64) -> bool {
+        let mut elements = deviations(reference, other).zip(&self.by_element);
+        elements.all(|(deviation, &noise)| deviation <= floor.max(WIDE_MARGIN * f64::from(noise)))
+    }
 }
 
 /// A random change in the last digits. How far it moves an output is that output's noise.
@@ -176,5 +143,33 @@ impl Nudge {
             _ => refer_to_file(weight),
         });
         model.derived(proto)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_noisy_element_excuses_no_other() {
+        let floats = |values: [f32; 2]| Tensor::from_f32(vec![2], values);
+        let reference = floats([1.0, 1.0]);
+        let mut noise = Noise::default();
+        assert!(!noise.covers(&reference, &reference, 4.0, 0.0));
+        noise.add(&reference, Some(&floats([1.25, 1.0])));
+        assert_eq!(noise.largest(), 0.125);
+        assert!(noise.covers(&reference, &floats([1.0, 2.0]), 4.0, 0.0));
+        assert!(!noise.covers(&reference, &floats([1.0, 2.5]), 4.0, 0.0));
+        assert!(noise.covers_each_element(&reference, &floats([2.0, 1.0]), 0.0));
+        assert!(!noise.covers_each_element(&reference, &floats([1.0, 2.0]), 0.0));
+    }
+
+    #[test]
+    fn a_nudge_leaves_whole_numbers_alone() {
+        let nudged = Nudge { size: 1e-3, seed: 0 }
+            .of_tensor(&Tensor::from_f32(vec![2], [3.0, 0.5]))
+            .to_f32();
+        assert_eq!(nudged[0], 3.0);
+        assert!(nudged[1] != 0.5 && (nudged[1] - 0.5).abs() <= 5e-4);
     }
 }

@@ -16,7 +16,11 @@ use crate::{
     },
     finding::{Checks, Finding, Unchecked},
     graph::operators::{NodeId, NodePath, ValueId},
-    tensor::{DType, MAX_BUILT_BYTES, Scalar, Tensor, byte_count, coordinates, counted, dims},
+    tensor::{
+        MAX_BUILT_BYTES, Scalar, Tensor, byte_count,
+        compare::{is_same_number, tolerance::folding},
+        coordinates, counted, dims,
+    },
 };
 
 #[derive(Default)]
@@ -212,14 +216,10 @@ impl FoldVerification {
         }
         let folded = fact.value().filter(|_| census.rulings[node].status == Status::Folded)?;
         self.values += 1;
-        let tolerance = match (real.dtype(), fact.is_inexact) {
-            (DType::F16 | DType::BF16, _) => 1e-2,
-            (_, true) => 1e-4,
-            (_, false) => 1e-6,
-        };
+        let tolerance = folding::allowed(real.dtype(), fact.is_inexact);
         let agree = |pair| match pair {
             (Scalar::Float(a), Scalar::Float(b)) => {
-                a == b || (a.is_nan() && b.is_nan()) || (a - b).abs() <= tolerance * a.abs().min(b.abs()).max(1.0)
+                is_same_number(a, b) || (a - b).abs() <= tolerance * a.abs().min(b.abs()).max(1.0)
             }
             (a, b) => a == b,
         };

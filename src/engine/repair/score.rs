@@ -5,12 +5,13 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use ndarray::Array1;
-
 use crate::{
-    engine::{diagnose::diff::tokens::kl_divergence, probe::Call},
+    engine::probe::Call,
     finding::Unchecked,
-    tensor::{DType, Squares, Tensor, brief},
+    tensor::{
+        DType, Squares, Tensor, brief,
+        compare::{count_differing, kl_divergence},
+    },
 };
 
 /// A channel with fewer elements says too little.
@@ -283,8 +284,7 @@ impl Scorer {
                 }
             }
             if is_logits {
-                let widened = |logits: &[f32]| Array1::from_iter(logits.iter().copied().map(f64::from));
-                self.divergences.push(kl_divergence(widened(expected), widened(actual)));
+                self.divergences.push(kl_divergence(expected, actual));
             }
         }
     }
@@ -379,12 +379,7 @@ impl Score {
 impl Output {
     /// The error is the share of the elements that differ, so 40 dB is one in 10,000.
     fn add_labels(&mut self, expected: &Tensor, actual: &Tensor) {
-        let wrong = if expected.dtype() == DType::String {
-            expected.strings().iter().zip(actual.strings()).filter(|(a, b)| a != b).count()
-        } else {
-            expected.scalars().zip(actual.scalars()).filter(|(a, b)| a != b).count()
-        };
-        self.whole.squares.error += wrong as f64;
+        self.whole.squares.error += count_differing(expected, actual) as f64;
         self.whole.squares.reference += expected.len() as f64;
         self.whole.count += expected.len();
     }

@@ -7,21 +7,22 @@ use typed_index_collections::TiSlice;
 use super::{case::Case, jitter::jittered};
 use crate::{
     engine::{
-        probe::rounding::{self, Arithmetic, MARGIN, Nudge},
+        probe::rounding::{self, Noise, Nudge},
         runtime::isolated::{IsolatedRuntime, SessionOptions},
     },
     finding::Finding,
     graph::operators::{NodeId, Operators, ValueId},
-    tensor::{DType, NamedTensors, Tensor},
+    tensor::{
+        DType, NamedTensors, Tensor,
+        compare::{
+            self,
+            tolerance::{Arithmetic, noise, providers},
+        },
+    },
 };
 
-/// The deviation that is always put down to rounding: in float32, and in 16 bits.
-pub const FLOOR: f64 = 5e-4;
-const HALF_FLOOR: f64 = 4e-3;
 const LEAST_NUDGES: u64 = 4;
 const MOST_NUDGES: u64 = 8;
-/// A few nudges say little about one element, so it gets a wider margin than its tensor does.
-const ELEMENT_MARGIN: f64 = 64.0;
 
 pub struct Baseline {
     pub case: Case,
@@ -42,41 +43,17 @@ pub struct Output {
     pub floor: f64,
     /// Whether the trusted side does not repeat it.
     pub is_unsteady: bool,
-    nudges: u64,
-    /// By element: the most that a nudge has moved it.
-    noise: Vec<f32>,
-    /// The largest [spread](rounding::spread) that a nudge has caused.
-    spread: f64,
+    noise: Noise,
 }
 
 pub fn by_name(tensors: &NamedTensors) -> HashMap<&str, &Tensor> {
     tensors.iter().map(|(name, tensor)| (name.as_str(), tensor)).collect()
 }
 
-/// Integers are subtracted as such, since two large ones can be the same float.
-fn errors<'a>(trusted: &'a Tensor, other: &'a Tensor) -> Box<dyn Iterator<Item = f64> + 'a> {
-    if trusted.dtype().is_float() {
-        return Box::new(rounding::errors(trusted, other));
-    }
-    let pairs = trusted.scalars().zip(other.scalars());
-    Box::new(pairs.map(|(a, b)| {
-        if a == b {
-            0.0
-        } else {
-            (a.to_f64() - b.to_f64()).abs().max(1.0)
-        }
-    }))
-}
-
-fn is_comparable(trusted: &Tensor, other: &Tensor) -> bool {
-    trusted.shape() == other.shape() && trusted.dtype() == other.dtype() && trusted.dtype().is_numeric()
-}
-
-/// Of floats, the largest of the [`rounding::errors`]. Of integers, the largest difference.
+/// Both sides run one graph, so a tensor that is missing or has another dtype is infinitely far off.
 pub fn deviation(trusted: &Tensor, other: Option<&Tensor>) -> f64 {
     match other {
-        Some(other) if trusted == other => 0.0,
-        Some(other) if is_comparable(trusted, other) => errors(trusted, other).fold(0.0, f64::max),
+        Some(other) if other.dtype() == trusted.dtype() => compare::deviation(trusted, other),
         _ => f64::INFINITY,
     }
 }
@@ -93,10 +70,10 @@ impl Output {
         let arithmetic = value
             .map_or(Arithmetic::Exact, |value| of_values[value])
             .max(Arithmetic::of_type(tensor.dtype()));
-        let floor = match arithmetic {
-            _ if !tensor.dtype().is_float() => 0.0,
-            Arithmetic::Half => HALF_FLOOR,
-            _ => FLOOR,
+        let floor = if tensor.dtype().is_float() {
+            providers::floor(arithmetic)
+        } else {
+            0.0
         };
         Self {
             name,
@@ -106,9 +83,7 @@ impl Output {
             arithmetic,
             floor,
             is_unsteady: false,
-            nudges: 0,
-            noise: Vec::new(),
-            spread: 0.0,
+            noise: Noise::default(),
         }
     }
 
@@ -118,43 +93,26 @@ impl Output {
 
     /// The deviation up to which its noise explains a float.
     pub fn allowed(&self) -> f64 {
-        let noise = self.noise.iter().copied().fold(0.0, f32::max);
-        self.floor.max(MARGIN * f64::from(noise))
-    }
-
-    /// Whether each element that is off is one that the nudges move too. So one noisy part does not excuse the rest.
-    fn moves_where_it_is_off(&self, suspect: &Tensor) -> bool {
-        let mut elements = errors(&self.tensor, suspect).zip(&self.noise);
-        elements.all(|(error, &noise)| error <= self.floor.max(ELEMENT_MARGIN * f64::from(noise)))
+        self.floor.max(noise::MARGIN * self.noise.largest())
     }
 
     /// Rounding flips other steps of a quantiser each time, so there only the tensor's noise as a whole says anything.
     fn is_within_noise(&self, suspect: &Tensor, is_quantised: bool) -> bool {
-        self.nudges > 0
-            && self.deviation(Some(suspect)) <= self.allowed()
-            && rounding::spread(&self.tensor, suspect) <= self.floor.max(MARGIN * self.spread)
-            && ((is_quantised && suspect.dtype().is_float()) || self.moves_where_it_is_off(suspect))
+        let is_judged_whole = is_quantised && suspect.dtype().is_float();
+        self.noise.covers(&self.tensor, suspect, noise::MARGIN, self.floor)
+            && (is_judged_whole || self.noise.covers_each_element(&self.tensor, suspect, self.floor))
     }
 
     fn add_noise(&mut self, nudged: Option<&Tensor>) {
-        self.nudges += 1;
-        self.noise.resize(self.tensor.len(), 0.0);
-        // A nudge that breaks the model says nothing about rounding.
-        let Some(nudged) = nudged.filter(|nudged| is_comparable(&self.tensor, nudged)) else {
-            return;
-        };
-        self.spread = self.spread.max(rounding::spread(&self.tensor, nudged));
-        for (noise, error) in self.noise.iter_mut().zip(errors(&self.tensor, nudged)) {
-            if error.is_finite() {
-                *noise = noise.max(error as f32);
-            }
-        }
+        let has_same_type =
+            |nudged: &&Tensor| nudged.dtype() == self.tensor.dtype() && nudged.shape() == self.tensor.shape();
+        self.noise.add(&self.tensor, nudged.filter(has_same_type));
     }
 }
 
 impl Baseline {
     pub fn new(case: &Case, graph: Arc<Operators>, outputs: NamedTensors) -> Self {
-        let of_values = Arithmetic::of_values(&graph);
+        let of_values = rounding::arithmetic_by_value(&graph);
         let outputs = outputs
             .into_iter()
             .map(|(name, tensor)| Output::new(name, tensor, &graph, &of_values))
@@ -235,13 +193,13 @@ impl Baseline {
             }
             // The noise of a smooth function shows at once. A jump may take more nudges.
             let is_smooth = suspect.dtype().is_float() && !is_quantised;
-            let is_far_beyond = is_smooth && deviation > ELEMENT_MARGIN * output.allowed();
-            if output.nudges >= if is_far_beyond { LEAST_NUDGES } else { MOST_NUDGES } {
+            let is_far_beyond = is_smooth && deviation > noise::WIDE_MARGIN * output.allowed();
+            if output.noise.nudges >= if is_far_beyond { LEAST_NUDGES } else { MOST_NUDGES } {
                 return Ok(false);
             }
             let nudge = Nudge {
-                size: output.arithmetic.nudge(),
-                seed: output.nudges,
+                size: noise::nudge(output.arithmetic),
+                seed: output.noise.nudges,
             };
             self.measure_noise(nudge, trials, trusted)?;
         }
@@ -272,7 +230,7 @@ impl Baseline {
         let nudged = trials.run(&model, &inputs, trusted)?.unwrap_or_default();
         let nudged = by_name(&nudged);
         for output in &mut self.outputs {
-            if output.arithmetic.nudge() == nudge.size {
+            if noise::nudge(output.arithmetic) == nudge.size {
                 output.add_noise(nudged.get(&*output.name).copied());
             }
         }

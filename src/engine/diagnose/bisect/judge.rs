@@ -15,11 +15,8 @@ use crate::{
     },
     finding::{Checks, Finding, Verdict},
     graph::operators::Operators,
-    tensor::brief,
+    tensor::{brief, compare::tolerance::providers::NOTICEABLE},
 };
-
-/// Rounding in float32 seldom deviates by more. Beyond it, even outputs that agree have the integers behind them compared.
-const NOTICEABLE: f64 = 2e-5;
 
 #[derive(Clone, Copy, PartialEq, serde::Serialize)]
 #[serde(rename_all = "lowercase")]

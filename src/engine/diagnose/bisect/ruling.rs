@@ -4,9 +4,9 @@ use super::{
     baseline::{Baseline, Output, by_name},
     case::Case,
 };
-use crate::{
-    engine::probe::rounding::Arithmetic,
-    tensor::{Distance, NamedTensors, Tensor, brief, counted},
+use crate::tensor::{
+    NamedTensors, Tensor, brief,
+    compare::{Mismatch, tolerance::Arithmetic},
 };
 
 #[derive(Clone)]
@@ -41,19 +41,14 @@ fn difference(name: &str, trusted: &Tensor, suspect: Option<&Tensor>) -> String 
     let Some(suspect) = suspect else {
         return format!("`{name}` is missing");
     };
-    if trusted.dtype() != suspect.dtype() || trusted.shape() != suspect.shape() {
-        format!("`{name}` is {suspect} and not {trusted}")
-    } else if trusted.dtype().is_float() {
-        format!("`{name}` is off: {}", Distance::between(trusted, suspect))
-    } else if trusted.dtype().is_numeric() {
-        let differing = trusted.scalars().zip(suspect.scalars()).filter(|(a, b)| a != b).count();
-        let largest = brief(Distance::between(trusted, suspect).max_absolute.max(1.0));
-        format!(
-            "`{name}` is off in {differing} of {}, by up to {largest}",
-            counted(trusted.len(), "element")
-        )
+    let mismatch = if trusted.dtype() == suspect.dtype() {
+        Mismatch::between(trusted, suspect)
     } else {
-        format!("`{name}` holds other strings")
+        Mismatch::Types { reference: trusted, other: suspect }
+    };
+    match mismatch {
+        Mismatch::Integers { largest, .. } => format!("`{name}` {mismatch}, by up to {}", brief(largest)),
+        _ => format!("`{name}` {mismatch}"),
     }
 }
 

@@ -4,19 +4,17 @@
 
 use std::collections::HashMap;
 
-use super::baseline::{Baseline, FLOOR, Output, by_name};
+use super::baseline::{Baseline, Output, by_name};
 use crate::{
     engine::runtime::isolated::{IsolatedRuntime, SessionOptions},
     finding::Finding,
     format::onnx::proto::AttributeProto,
     graph::operators::{Operators, ValueId},
-    tensor::Tensor,
+    tensor::{
+        Tensor,
+        compare::tolerance::{Arithmetic, providers},
+    },
 };
-
-/// How near to half-way a tie is, in steps. A fused kernel rounds its bias to a fraction of a step.
-const NEAR: f64 = 0.1;
-/// `QLinearSoftmax` cuts the reciprocal of its scale down to a whole number, which is at least 255.
-const SOFTMAX_ERROR: f64 = 1.0 / 255.0;
 
 /// A `QuantizeLinear` whose result is an output, and is nowhere off by more than one.
 struct Quantiser<'a> {
@@ -73,7 +71,11 @@ impl<'a> Quantiser<'a> {
             operand: name(operand),
             scale: name(graph.nodes[node].input(1)?),
             axis: proto.find("axis").map_or(1, AttributeProto::i),
-            error: if follows_softmax { SOFTMAX_ERROR } else { FLOOR },
+            error: if follows_softmax {
+                providers::QUANTISED_SOFTMAX
+            } else {
+                providers::floor(Arithmetic::Single)
+            },
         })
     }
 
@@ -109,7 +111,7 @@ impl<'a> Quantiser<'a> {
             }
             let steps = operand.to_f64() / scale.scalar(place / run_length % scale.len()).to_f64();
             let half_way = steps.floor() + 0.5;
-            (steps - half_way).abs() <= NEAR + self.error * steps.abs()
+            (steps - half_way).abs() <= providers::TIE + self.error * steps.abs()
         })
     }
 }

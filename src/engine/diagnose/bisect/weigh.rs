@@ -9,17 +9,18 @@ use super::{
     ties,
 };
 use crate::{
-    engine::{
-        probe::rounding::{Arithmetic, SWAMPED},
-        runtime::isolated::{IsolatedRuntime, SessionOptions},
-    },
+    engine::runtime::isolated::{IsolatedRuntime, SessionOptions},
     finding::Finding,
     graph::operators::Operators,
-    tensor::{Distance, NamedTensors, Tensor, brief},
+    tensor::{
+        Distance, NamedTensors, Tensor, brief,
+        compare::tolerance::{
+            Arithmetic,
+            noise::{self, COARSE_SWAMPED, SWAMPED},
+        },
+    },
 };
 
-/// As [`SWAMPED`], after a quantiser or a tie, where one flipped step is a large error.
-const COARSE_SWAMPED: f64 = 0.25;
 /// ONNX Runtime turns `DequantizeLinear` and `MatMul` into a `MatMulNBits` that rounds its activations to 8 bits.
 /// With this entry, that computes in float32.
 const FLOAT_ACTIVATIONS: (&str, &str) = ("session.qdq_matmulnbits_accuracy_level", "1");
@@ -239,7 +240,7 @@ impl Weigher<'_> {
                 output.floor
             }));
         }
-        let nudge = brief(output.arithmetic.nudge());
+        let nudge = brief(noise::nudge(output.arithmetic));
         let evidence = format!("changing inputs and inner values by {nudge} of their size moves it as much");
         Ok(if is_swamped(output, made) {
             Ruling::Unchecked(format!("it is too noisy to judge: {evidence}"))

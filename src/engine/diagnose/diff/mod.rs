@@ -116,7 +116,7 @@ impl Options<'_> {
             && a.language().and(b.language()).is_some()
         {
             let mut sides = [self.debugger(a)?, self.debugger(b)?];
-            return Ok(Compared::Text(tokens::compare(&mut sides, request, &question.prompts, self)?));
+            return Ok(Compared::Text(tokens::compare_tokens(&mut sides, request, &question.prompts, self)?));
         }
         if !question.prompts.is_empty() {
             return Err(QuestionError::StrayPrompts);

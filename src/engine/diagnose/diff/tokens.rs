@@ -1,21 +1,21 @@
 //! Two text models on the same text. B is fed A's tokens, so that one early difference does not hide the rest.
 
-use ndarray::Array1;
-
 use super::{
     rules::DIFF_PARTS,
-    runs::{Contender, Measure, OperatorGap, Options, Ranking, RerunError, rank},
+    runs::{Contender, OperatorGap, Options, Ranking, RerunError, rank},
 };
 use crate::{
     engine::{
         debugger::{Debugger, Goal, Stride},
-        pipeline::{
-            PROMPT, Request, names, {Generated, as_array},
-        },
+        pipeline::{Generated, PROMPT, Request, names},
         probe::{Call, as_taken},
     },
     finding::{Checks, Claim, Finding, Verdict},
-    tensor::{brief, counted},
+    tensor::{
+        brief,
+        compare::{Measure, compare, kl_divergence},
+        counted,
+    },
 };
 
 pub struct TokenComparison {
@@ -49,24 +49,8 @@ pub struct TextComparison {
     pub checks: Checks,
 }
 
-fn log_softmax(logits: Array1<f64>) -> Array1<f64> {
-    let shifted = &logits - logits.fold(f64::NEG_INFINITY, |a, &b| a.max(b));
-    &shifted - shifted.exp().sum().ln()
-}
-
-/// A NaN on either side is infinitely far off.
-pub fn kl_divergence(a: Array1<f64>, b: Array1<f64>) -> f64 {
-    let (a, b) = (log_softmax(a), log_softmax(b));
-    let terms = a
-        .iter()
-        .zip(&b)
-        .map(|(&a, &b)| if a == f64::NEG_INFINITY { 0.0 } else { a.exp() * (a - b) });
-    let kl: f64 = terms.sum();
-    if kl.is_nan() { f64::INFINITY } else { kl.max(0.0) }
-}
-
 /// `prompts` replace that of the request, if there are any.
-pub fn compare(
+pub fn compare_tokens(
     sides: &mut [Debugger; 2],
     request: &Request,
     prompts: &[String],
@@ -156,8 +140,8 @@ impl TextComparison {
                 b,
                 a_text: piece(a),
                 b_text: piece(b),
-                kl: kl_divergence(as_array(&first), as_array(&second)),
-                logits: Measure::of(&second, &first, options.tolerance),
+                kl: kl_divergence(&first.to_f32(), &second.to_f32()),
+                logits: compare(&first, &second, options.tolerance),
                 candidates: [&ours, &theirs]
                     .map(|side| side.candidates(index).map(|(id, share)| (piece(id), share)).collect()),
             });
@@ -181,7 +165,7 @@ impl TextComparison {
             self.checks.add(
                 "a token",
                 if token.a == token.b {
-                    token.logits.verdict()
+                    Verdict::from(&token.logits)
                 } else {
                     Verdict::Failed
                 },

@@ -6,7 +6,7 @@ use super::passes::Passes;
 use crate::{
     engine::run::Invocation,
     finding::Finding,
-    tensor::{Distance, Tensor},
+    tensor::{Distance, Tensor, compare::tolerance},
 };
 
 /// One output of the decoder that is fed back to it.
@@ -32,14 +32,13 @@ pub enum Cause {
 }
 
 impl Cause {
-    pub fn find(passes: &mut Passes, token: usize, tolerance: f64) -> Result<Self, Finding> {
+    pub fn find(passes: &mut Passes, token: usize) -> Result<Self, Finding> {
         if token == 0 {
             return Ok(Self::NotRepeatable);
         }
         let shorter = passes.fresh(token - 1)?;
         let fresh = passes.fresh(token)?;
         let cached = passes.cached(token)?;
-        let differ = |a: &Tensor, b: &Tensor| a.shape() != b.shape() || Distance::between(a, b).relative() > tolerance;
         for cache in caches_by_layer(passes) {
             let of = |done: &Invocation| passes.output(done, &cache.port).map(Tensor::contiguous);
             let (Some(shorter), Some(fresh), Some(cached)) = (of(&shorter), of(&fresh), of(&cached)) else {
@@ -73,6 +72,10 @@ impl Cause {
             Self::NotRepeatable | Self::Precision | Self::LastLayer => None,
         }
     }
+}
+
+fn differ(reference: &Tensor, other: &Tensor) -> bool {
+    reference.shape() != other.shape() || Distance::between(reference, other).relative() > tolerance::cache::ROWS
 }
 
 /// A graph may list all its keys before its values.

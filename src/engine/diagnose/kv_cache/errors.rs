@@ -4,21 +4,13 @@ use super::{passes::Passes, rules::TEXT_CACHE};
 use crate::{
     engine::pipeline::Generated,
     finding::Finding,
-    tensor::{Distance, Tensor},
+    tensor::{Tensor, compare::logit_error},
 };
 
 /// While the text is shorter than this, each token has a pass of its own. The cost grows with the square of it.
 const SHORT_TEXT: usize = 128;
 /// How many times more tokens a pass stands for, after one that agreed.
 const GROWTH: usize = 4;
-/// A logit is a ban if it lies this many times further below the largest than the top quarter reaches.
-const BAN_FACTOR: f32 = 10.0;
-/// Nearer to the largest than this, no logit is a ban.
-const NEAREST_BAN: f32 = 50.0;
-/// Further than this, each is.
-const FURTHEST_BAN: f32 = 1000.0;
-/// Rounding goes with the size of the logits, so their spread is taken to be at least this share of their mean.
-const LEAST_SPREAD: f64 = 0.01;
 
 /// What a fresh pass gives one token.
 pub struct Fresh {
@@ -44,7 +36,7 @@ pub fn by_token(passes: &mut Passes, cached: &Generated, tolerance: f64) -> Resu
         let pass = passes.fresh(last)?;
         let fresh_of = |token: usize| {
             let logits = passes.logits(&pass, last - token)?.copied();
-            let error = relative_error(&logits, &cached.logits(token));
+            let error = logit_error(&logits.to_f32(), &cached.logits(token).to_f32());
             Some(Fresh { logits, error, is_of_longer_text: token < last })
         };
         let Some(found) = (first..=last).map(fresh_of).collect::<Option<Vec<_>>>() else {
@@ -70,39 +62,4 @@ pub fn by_token(passes: &mut Passes, cached: &Generated, tolerance: f64) -> Resu
         }
     }
     Ok(tokens)
-}
-
-/// In the L2 norm. A shift of all logits changes no probability, so each side's mean is taken out.
-pub fn relative_error(fresh: &Tensor, cached: &Tensor) -> f64 {
-    let sides = [fresh.to_f32(), cached.to_f32()];
-    let is_broken = |logits: &Vec<f32>| logits.iter().any(|&logit| logit.is_nan() || logit == f32::INFINITY);
-    if sides.iter().all(is_broken) {
-        return f64::NAN;
-    }
-    if sides.iter().any(is_broken) || fresh.len() != cached.len() || fresh.is_empty() {
-        return f64::INFINITY;
-    }
-
-    let [fresh_floor, cached_floor] = sides.each_ref().map(|logits| ban_floor(logits));
-    let [fresh, cached] = sides;
-    let pairs = fresh.into_iter().zip(cached);
-    let pairs: Vec<_> = pairs
-        .filter(|&(fresh, cached)| fresh >= fresh_floor || cached >= cached_floor)
-        .collect();
-    let count = pairs.len() as f64;
-    let fresh_mean = pairs.iter().map(|pair| f64::from(pair.0)).sum::<f64>() / count;
-    let cached_mean = pairs.iter().map(|pair| f64::from(pair.1)).sum::<f64>() / count;
-    let mut distance = Distance::default();
-    for (fresh, cached) in pairs {
-        distance.add(f64::from(fresh) - fresh_mean, f64::from(cached) - cached_mean);
-    }
-    distance.relative().min(distance.rms() / (LEAST_SPREAD * fresh_mean.abs()))
-}
-
-/// A logit below this only bans its token, and its size would hide the error of the others.
-fn ban_floor(logits: &[f32]) -> f32 {
-    let largest = logits.iter().copied().fold(f32::MIN, f32::max);
-    let mut ranked = logits.to_vec();
-    let (_, &mut quartile, _) = ranked.select_nth_unstable_by(logits.len() / 4, |a, b| b.total_cmp(a));
-    largest - (BAN_FACTOR * (largest - quartile)).clamp(NEAREST_BAN, FURTHEST_BAN)
 }

@@ -19,16 +19,17 @@ use crate::{
         task::Settings,
     },
     finding::{Checks, Finding, Verdict},
-    tensor::{brief, counted},
+    tensor::{
+        brief,
+        compare::{
+            logit_error,
+            tolerance::{cache, noise},
+        },
+        counted,
+    },
 };
 use rules::TEXT_CACHE;
 
-/// The relative error of the logits that float32 explains.
-const TOLERANCE: f64 = 2e-4;
-/// 40 dB. Rounding that costs less is allowed, even if only the cache is rounded.
-const HARMLESS_ROUNDING: f64 = 0.01;
-/// How many times further rounding may take the cached logits from the fresh ones, than those from the unrounded ones.
-const ROUNDING_MARGIN: f64 = 4.0;
 /// The optimiser that fuses a `DequantizeLinear` and a `MatMul` into an operator that quantises its activations.
 const QUANTISING_OPTIMISER: &str = "QDQSelectorActionTransformer";
 
@@ -79,7 +80,7 @@ fn check_model(debugger: &mut Debugger, language: &Language, generated: &Generat
     }
 
     let fresh = errors::by_token(&mut passes, generated, f64::MAX)?;
-    let as_it_is = CacheCheck::judge(&fresh, generated, TOLERANCE);
+    let as_it_is = CacheCheck::judge(&fresh, generated, cache::LOGITS);
     if as_it_is.first_token.is_none() {
         return Ok(as_it_is);
     }
@@ -113,9 +114,9 @@ fn check_model(debugger: &mut Debugger, language: &Language, generated: &Generat
 }
 
 fn check_exactly(passes: &mut Passes, cached: &Generated) -> Result<CacheCheck, Finding> {
-    let mut check = CacheCheck::judge(&errors::by_token(passes, cached, TOLERANCE)?, cached, TOLERANCE);
+    let mut check = CacheCheck::judge(&errors::by_token(passes, cached, cache::LOGITS)?, cached, cache::LOGITS);
     if let Some(token) = check.first_token {
-        check.cause = Some(Cause::find(passes, token, TOLERANCE / 2.0)?);
+        check.cause = Some(Cause::find(passes, token)?);
     }
     Ok(check)
 }
@@ -144,9 +145,9 @@ fn check_unrounded(
 /// From what rounding does to the fresh passes, which read no cache.
 fn allowance_for_rounding(fresh: &[Fresh], unrounded: &Generated) -> f64 {
     let tokens = fresh.iter().zip(0..unrounded.len());
-    let errors = tokens.map(|(fresh, token)| errors::relative_error(&unrounded.logits(token), &fresh.logits));
+    let errors = tokens.map(|(fresh, token)| logit_error(&unrounded.logits(token).to_f32(), &fresh.logits.to_f32()));
     let worst = errors.filter(|error| error.is_finite()).fold(0.0, f64::max);
-    HARMLESS_ROUNDING.max(ROUNDING_MARGIN * worst)
+    cache::HARMLESS_ROUNDING.max(noise::MARGIN * worst)
 }
 
 fn percent(error: f64) -> String {

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use crate::{
     engine::{
-        diagnose::diff::runs::{Measure, Tolerance},
         pipeline::rules::{RECORD_DIFFERS, RECORD_RAISED, RECORD_REPLAY},
         probe::as_taken,
         run::{Backend, OnnxBackend, Ports, Sessions},
@@ -12,11 +11,11 @@ use crate::{
     finding::{Finding, Rule},
     format::record::{Entry, Record},
     graph::workflow::ComponentId,
-    tensor::Tensor,
+    tensor::{
+        Tensor,
+        compare::{Tolerance, compare},
+    },
 };
-
-/// As `diff` has it by default.
-const TOLERANCE: Tolerance = Tolerance { absolute: 1e-5, relative: 1e-4 };
 
 pub struct Replayer {
     pub record: Arc<Record>,
@@ -118,7 +117,7 @@ impl Backend for Replayer {
                     *made = recorded;
                     continue;
                 }
-                Ok(Some(recorded)) => Measure::of(made, &recorded.contiguous(), TOLERANCE),
+                Ok(Some(recorded)) => compare(&recorded.contiguous(), made, Tolerance::DEFAULT),
                 Ok(None) => continue,
                 Err(damage) => return Some(damage),
             };

@@ -1,7 +1,5 @@
 //! The tokens that a run has generated so far.
 
-use ndarray::Array1;
-
 use crate::{
     engine::{
         pipeline::{Language, names},
@@ -70,10 +68,6 @@ impl Generated {
             .as_ref()
             .map_or_else(Tensor::absent, |logits| logits.rows(0, token..token + 1))
     }
-}
-
-pub fn as_array(logits: &Tensor) -> Array1<f64> {
-    logits.to_f32().into_iter().map(f64::from).collect()
 }
 
 /// Gives a run's text piece by piece.

@@ -23,7 +23,7 @@ use std::{
 
 use decoder::GraphBackend;
 pub use flags::VARIANT;
-pub use generated::{Generated, Stream, as_array};
+pub use generated::{Generated, Stream};
 pub use language::Language;
 use native::{Native, NativeBackend};
 use ports::{Graphs, Rewrite};

@@ -4,7 +4,7 @@ use super::matching::{Cut, Matching, Span};
 use crate::{
     engine::{probe::Values, repair::score::decibels},
     graph::operators::{Encoding, NodeId, Operators, ValueId},
-    tensor::{DType, Squares, Tensor, brief},
+    tensor::{DType, Squares, Tensor, brief, compare::tolerance::initializers::CORRECTED_STEPS},
 };
 
 const BINS: usize = 64;
@@ -12,8 +12,6 @@ const BINS: usize = 64;
 const OUTLIER: f32 = 8.0;
 /// A channel whose peak is under this share of the highest carries nothing, so nothing is lost in it.
 const DEAD: f32 = 1e-6;
-/// A quantiser that corrects errors, as GPTQ does, moves a weight by more than half a step.
-const STEPS_ALLOWED: f32 = 2.0;
 
 /// A tensor's histogram, with the range that the quantiser gave it.
 #[derive(Clone)]
@@ -134,7 +132,7 @@ impl Cause {
                 .iter()
                 .zip(&decoded.values)
                 .zip(&decoded.steps)
-                .filter(|((exact, rounded), step)| (*exact - *rounded).abs() > STEPS_ALLOWED * **step);
+                .filter(|((exact, rounded), step)| (*exact - *rounded).abs() > CORRECTED_STEPS * **step);
             self.weights_compared += 1;
             self.foreign_weights
                 .extend((strays.count() * 4 > exact.len()).then(|| name.to_string()));

@@ -17,11 +17,8 @@ use crate::{
     },
     finding::{Finding, Unchecked, listed},
     graph::operators::{Encoding, MAIN, NodeId, Operators, ValueId},
-    tensor::{DType, Distance},
+    tensor::{DType, Distance, compare::tolerance::initializers::SAME_WEIGHT},
 };
-
-/// Past this relative error, two float weights of one name are not the same weight in two precisions.
-const SAME_WEIGHT: f64 = 0.01;
 
 #[derive(Clone)]
 pub struct Cut {

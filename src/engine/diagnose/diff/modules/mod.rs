@@ -21,7 +21,7 @@ use sightings::Sightings;
 use super::rules::{DIFF_PARTS, DIFF_WORKFLOWS};
 use crate::{
     engine::{
-        probe::{Call, rounding::Arithmetic},
+        probe::Call,
         task::{Context, Optimize},
     },
     finding::{Checks, Claim, Finding, Verdict},
@@ -30,14 +30,8 @@ use crate::{
         operators::Operators,
         workflow::{ComponentId, Program},
     },
-    tensor::{NamedTensors, brief, counted},
+    tensor::{NamedTensors, brief, compare::tolerance::export, counted},
 };
-
-/// The least and the most relative error up to which a value is taken for a module's tensor.
-const MATCHING: (f64, f64) = (1e-5, 1e-4);
-const HALF_MATCHING: (f64, f64) = (2e-3, 1e-2);
-/// Within those, a match must be this many times nearer than the wrong output is, so that a small fault is placed too.
-const NEARER: f64 = 10.0;
 
 const TRACED: &str =
     "look for an `.item()`, a branch or a loop count, which an export freezes as its example input had it";
@@ -120,12 +114,10 @@ fn examine(examiner: &Examiner, arguments: &NamedTensors) -> Result<Examined, Fi
 }
 
 fn matching_tolerance(outputs: &Outputs) -> f64 {
-    let is_half = outputs.held.iter().any(|output| output.arithmetic == Arithmetic::Half);
-    let (least, most) = if is_half { HALF_MATCHING } else { MATCHING };
-    let errors = outputs.wrong().filter_map(|output| output.relative_error);
-    errors
-        .reduce(f64::max)
-        .map_or(most, |error| (error / NEARER).clamp(least, most))
+    let coarsest = outputs.held.iter().map(|output| output.arithmetic).max().unwrap_or_default();
+    let (least, most) = export::matching(coarsest).into_inner();
+    let worst = outputs.wrong().filter_map(|output| output.relative_error).reduce(f64::max);
+    worst.map_or(most, |error| (error / export::NEARER).clamp(least, most))
 }
 
 pub fn compare(record: Arc<Record>, program: &Program, context: &Context) -> Result<ModuleComparison, Finding> {

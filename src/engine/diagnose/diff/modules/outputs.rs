@@ -3,19 +3,23 @@
 use super::names::{CacheSlot, named_after};
 use crate::{
     engine::{
-        probe::rounding::{self, Arithmetic, MARGIN, Nudge, SWAMPED},
+        probe::rounding::{self, Noise, Nudge},
         runtime::onnx::{Runtime, Session},
         task::{Context, Optimize, Settings},
     },
     finding::{Finding, Verdict},
     format::onnx::Model,
     graph::operators::{Operators, ValueId},
-    tensor::{Distance, NamedTensors, Tensor, counted},
+    tensor::{
+        Distance, NamedTensors, Tensor,
+        compare::{
+            Mismatch, deviation,
+            tolerance::{Arithmetic, export, noise},
+        },
+    },
 };
 
 const NUDGES: u64 = 4;
-/// An output that is off by this many times what a nudge causes gets no further one.
-const FAR_BEYOND: f64 = 64.0;
 
 /// An output of the graph, or one of the module's that the graph lacks.
 pub struct HeldOutput {
@@ -57,11 +61,6 @@ pub struct Examiner<'a> {
     pub context: &'a Context,
 }
 
-/// The [deviation](rounding::deviation) of a float that needs no excuse.
-fn floor(arithmetic: Arithmetic) -> f64 {
-    if arithmetic == Arithmetic::Half { 1e-2 } else { 1e-4 }
-}
-
 impl Outputs {
     pub fn wrong(&self) -> impl Iterator<Item = &HeldOutput> {
         self.held.iter().filter(|output| output.verdict == Verdict::Failed)
@@ -69,26 +68,6 @@ impl Outputs {
 
     pub fn agree(&self) -> bool {
         self.failure.is_none() && self.wrong().next().is_none()
-    }
-}
-
-/// Infinite for tensors of other shapes or kinds, and for integers that are not the very same.
-fn deviation(expected: &Tensor, made: &Tensor) -> f64 {
-    match (expected.dtype().is_float(), made.dtype().is_float()) {
-        (true, true) => rounding::deviation(expected, made),
-        (false, false) if expected.shape() == made.shape() && expected.scalars().eq(made.scalars()) => 0.0,
-        _ => f64::INFINITY,
-    }
-}
-
-fn difference(expected: &Tensor, made: &Tensor) -> String {
-    if expected.shape() != made.shape() || expected.dtype().is_float() != made.dtype().is_float() {
-        format!("it is {made} and not {expected}")
-    } else if made.dtype().is_float() {
-        Distance::between(expected, made).to_string()
-    } else {
-        let differing = expected.scalars().zip(made.scalars()).filter(|(a, b)| a != b).count();
-        format!("it is off in {differing} of {}", counted(made.len(), "element"))
     }
 }
 
@@ -137,15 +116,15 @@ impl Examiner<'_> {
             Err(why) => return Ok(Outputs { held: Vec::new(), failure: Some(why) }),
         };
         let partners = self.partners(&made);
-        let of_values = Arithmetic::of_values(self.graph);
+        let of_values = rounding::arithmetic_by_value(self.graph);
         let mut held = Vec::new();
         let mut doubtful = Vec::new();
         for (index, (made, &partner)) in made.iter().zip(&partners).enumerate() {
             let arithmetic = made.value.map_or(Arithmetic::Exact, |value| of_values[value]);
-            let (output, deviation) = self.hold(made, partner, arithmetic);
+            let output = self.hold(made, partner, arithmetic);
             // What quantising or random numbers have changed is a difference from PyTorch, and no rounding.
             let is_doubtful = output.verdict == Verdict::Failed
-                && deviation.is_finite()
+                && output.relative_error.is_some()
                 && output.arithmetic != Arithmetic::Quantised
                 && !rounding::follows_from_draws(self.graph, made.value);
             if is_doubtful && let Some(place) = partner {
@@ -193,8 +172,7 @@ impl Examiner<'_> {
         (0..paths.len()).map(moved).collect()
     }
 
-    /// Gives its deviation too.
-    fn hold(&self, made: &Made, partner: Option<usize>, arithmetic: Arithmetic) -> (HeldOutput, f64) {
+    fn hold(&self, made: &Made, partner: Option<usize>, arithmetic: Arithmetic) -> HeldOutput {
         let name = &made.name;
         let mut output = HeldOutput {
             in_graph: Some(name.clone()),
@@ -210,7 +188,7 @@ impl Examiner<'_> {
             if slot.is_some() {
                 output.verdict = Verdict::Unchecked("the module returned no such cache".into());
             }
-            return (output, f64::INFINITY);
+            return output;
         };
         output.in_module = Some(path.clone());
         // Once it has a cache, Optimum's merged decoder gives an empty stand-in for the part that never changes.
@@ -218,10 +196,10 @@ impl Examiner<'_> {
         if is_merged && made.tensor.is_empty() && slot.is_some_and(|slot| slot.is_cross_attention) {
             output.detail = format!("the graph leaves its output `{name}` empty");
             output.verdict = Verdict::Unchecked("the graph leaves it empty, for its caller to keep".into());
-            return (output, 0.0);
+            return output;
         }
         output.arithmetic = arithmetic.max(Arithmetic::of_type(expected.dtype()));
-        let floor = floor(output.arithmetic);
+        let floor = export::floor(output.arithmetic);
         let off_by = deviation(expected, &made.tensor);
         if off_by <= floor {
             let is_all_nan = !expected.is_empty() && expected.stats().nans == expected.len();
@@ -233,16 +211,21 @@ impl Examiner<'_> {
             } else {
                 Verdict::Passed
             };
-            return (output, off_by);
+            return output;
         }
         let crossed = self.expected.iter().find(|(_, other)| deviation(other, &made.tensor) <= floor);
         let how = match crossed {
             Some((other, _)) => format!("it is the module's `{other}`"),
-            None => difference(expected, &made.tensor),
+            None => match Mismatch::between(expected, &made.tensor) {
+                Mismatch::Floats(distance) => distance.to_string(),
+                mismatch => format!("it {mismatch}"),
+            },
         };
         output.detail = format!("the graph's output `{name}` is not the module's `{path}`: {how}");
-        output.relative_error = off_by.is_finite().then(|| Distance::between(expected, &made.tensor).relative());
-        (output, off_by)
+        if expected.dtype().is_float() && off_by.is_finite() {
+            output.relative_error = Some(Distance::between(expected, &made.tensor).relative());
+        }
+        output
     }
 
     /// An export may leave out a named output, such as a cache. Without an item of a tuple, no caller can use it.
@@ -272,7 +255,7 @@ impl Examiner<'_> {
         feed: &NamedTensors,
     ) -> Result<(), Finding> {
         for seed in 0..NUDGES {
-            let sizes = doubtful.iter().map(|doubt| held[doubt.index].arithmetic.nudge());
+            let sizes = doubtful.iter().map(|doubt| noise::nudge(held[doubt.index].arithmetic));
             let Some(size) = sizes.reduce(f64::min) else { break };
             let nudge = Nudge { size, seed };
             let mut session = self.load(&nudge.of_model(&self.graph.model), Optimize::None)?;
@@ -280,7 +263,7 @@ impl Examiner<'_> {
             let is_explained = |doubt: &mut Doubtful| {
                 nudged
                     .get(doubt.index)
-                    .is_some_and(|nudged| doubt.is_within(MARGIN, &nudged.tensor))
+                    .is_some_and(|nudged| doubt.is_within(noise::MARGIN, &nudged.tensor))
             };
             for doubt in doubtful.extract_if(.., is_explained) {
                 held[doubt.index].excuse();
@@ -296,23 +279,26 @@ impl Examiner<'_> {
 }
 
 impl Doubtful<'_> {
-    /// A nudge that moves nothing says nothing.
-    fn is_far_beyond(&self, nudged: &Tensor) -> bool {
-        nudged != self.made && !self.is_within(FAR_BEYOND, nudged)
+    /// Each nudge is judged alone. One that makes an element infinite says nothing about rounding.
+    fn is_within(&self, margin: f64, nudged: &Tensor) -> bool {
+        if deviation(self.made, nudged).is_infinite() {
+            return false;
+        }
+        let mut noise = Noise::default();
+        noise.add(self.made, Some(nudged));
+        noise.covers(self.made, self.expected, margin, 0.0)
     }
 
-    fn is_within(&self, margin: f64, nudged: &Tensor) -> bool {
-        let noise = deviation(self.made, nudged);
-        noise.is_finite()
-            && deviation(self.made, self.expected) <= margin * noise
-            && rounding::spread(self.made, self.expected) <= margin * rounding::spread(self.made, nudged)
+    /// Whether further nudges are of no use. One that moves nothing does not show that.
+    fn is_far_beyond(&self, nudged: &Tensor) -> bool {
+        nudged != self.made && !self.is_within(noise::WIDE_MARGIN, nudged)
     }
 }
 
 impl HeldOutput {
     fn excuse(&mut self) {
         const EVIDENCE: &str = "a change in the last digits of the inputs and biases moves it as much";
-        if self.relative_error.is_some_and(|error| error > SWAMPED) {
+        if self.relative_error.is_some_and(|error| error > noise::SWAMPED) {
             self.verdict = Verdict::Unchecked(format!("it is too noisy to judge: {EVIDENCE}"));
         } else {
             self.verdict = Verdict::Passed;

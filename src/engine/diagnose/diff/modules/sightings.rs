@@ -10,7 +10,7 @@ use crate::{
     finding::Finding,
     format::record::{Port, Record},
     graph::operators::{NodeId, NodePath, ValueId},
-    tensor::{Distance, Tensor},
+    tensor::{Distance, Tensor, compare::Sketch},
 };
 
 const SKETCH_LENGTH: usize = 32;
@@ -22,7 +22,7 @@ const NEAR_ONCE_FOUND: f64 = 30.0;
 /// A recorded tensor.
 struct Wanted {
     tensor: Tensor,
-    sketch: Vec<f32>,
+    sketch: Sketch,
     /// The values that are this tensor.
     values: Vec<ValueId>,
     /// With its relative error.
@@ -48,22 +48,16 @@ pub struct Sightings<'a> {
     tolerance: f64,
 }
 
-fn sketch(tensor: &Tensor) -> Vec<f32> {
-    (0..SKETCH_LENGTH.min(tensor.len()))
-        .map(|index| tensor.scalar(index * 1_000_003 % tensor.len()).to_f64() as f32)
-        .collect()
-}
-
 impl Wanted {
     /// Gives whether it is this tensor.
-    fn try_value(&mut self, value: ValueId, tensor: &Tensor, its_sketch: &[f32], tolerance: f64) -> bool {
+    fn try_value(&mut self, value: ValueId, tensor: &Tensor, its_sketch: &Sketch, tolerance: f64) -> bool {
         let near = if self.values.is_empty() {
             NEAR
         } else {
             NEAR_ONCE_FOUND * tolerance
         };
         let is_float = self.tensor.dtype().is_float();
-        if is_float != tensor.dtype().is_float() || Distance::of_slices(&self.sketch, its_sketch).relative() >= near {
+        if is_float != tensor.dtype().is_float() || Sketch::relative_error(&self.sketch, its_sketch) >= near {
             return false;
         }
         let error = Distance::between(&self.tensor, tensor).relative();
@@ -125,7 +119,7 @@ impl<'a> Sightings<'a> {
         {
             self.by_len.entry(tensor.len()).or_default().push(&port.sha256);
             let wanted = Wanted {
-                sketch: sketch(&tensor),
+                sketch: Sketch::of(&tensor, SKETCH_LENGTH),
                 tensor,
                 values: Vec::new(),
                 nearest: None,
@@ -144,7 +138,7 @@ impl<'a> Sightings<'a> {
             is_float: tensor.dtype().is_float(),
             is_matched: false,
         });
-        let own = sketch(tensor);
+        let own = Sketch::of(tensor, SKETCH_LENGTH);
         for digest in self.by_len.get(&tensor.len()).into_iter().flatten() {
             let wanted = self.wanted.get_mut(digest).expect("each listed digest is wanted");
             seen.is_matched |= wanted.try_value(value, tensor, &own, self.tolerance);

@@ -1,7 +1,5 @@
 //! Where two runs diverge: a record against another, or against reference tensors.
 
-mod errors;
-mod measure;
 mod operators;
 mod order;
 mod originals;
@@ -12,8 +10,6 @@ mod side;
 
 use std::{collections::BTreeMap, io, path::Path};
 
-pub use errors::{Errors, Tolerance};
-pub use measure::Measure;
 pub use operators::{Contender, OperatorGap, Ranking, rank};
 pub use rerun::{RerunError, Site};
 
@@ -25,7 +21,11 @@ use crate::{
         files::has_extension,
         record::{Entry, Record},
     },
-    tensor::{Distance, counted},
+    tensor::{
+        Distance,
+        compare::{Measure, Tolerance},
+        counted,
+    },
 };
 
 /// How to compare.
@@ -147,7 +147,7 @@ impl Difference {
     fn conclude(&mut self, record: &Record, other: Option<&Record>) {
         let mut checks = Checks::default();
         for gap in &self.gaps {
-            checks.add(gap.title(record), gap.measure.verdict());
+            checks.add(gap.title(record), Verdict::from(&gap.measure));
         }
         if let Some(first) = checks.unchecked.first() {
             let message =
@@ -212,7 +212,7 @@ impl Difference {
             "the outputs agree by name, but not by place"
         } else if self.first_entry().is_none() {
             "the runs could not be compared"
-        } else if self.detour.is_none() && parting.all(|gap| gap.measure.rounding().is_some()) {
+        } else if self.detour.is_none() && parting.all(|gap| gap.measure.is_only_rounding()) {
             "the runs differ, but only by rounding for their dtypes"
         } else {
             "the runs differ"

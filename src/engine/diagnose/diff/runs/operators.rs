@@ -12,7 +12,7 @@ use std::{
 use typed_index_collections::{TiSlice, TiVec};
 
 use super::{
-    Difference, Measure, Options, Site, Tolerance,
+    Difference, Options, Site,
     originals::{Found, Originals},
     rerun::{RerunError, as_recorded, open_graph, recorded_call},
 };
@@ -27,7 +27,11 @@ use crate::{
     finding::Unchecked,
     format::record::{Entry, Record},
     graph::operators::{NodeId, NodePath, Operators, ValueId},
-    tensor::Tensor,
+    tensor::{
+        Tensor,
+        compare::compare,
+        compare::{Measure, Tolerance},
+    },
 };
 
 /// A value of the first graph that the second does not reproduce exactly.
@@ -222,7 +226,8 @@ impl Ranker<'_> {
         if found.tensor.dtype().is_float() != theirs.dtype().is_float() {
             return Ok(());
         }
-        let measure = Measure::of(&found.tensor, &theirs, self.tolerance);
+        // As between two records, B is the reference.
+        let measure = compare(&theirs, &found.tensor, self.tolerance);
         if matches!(measure, Measure::Equal) {
             return Ok(());
         }

@@ -10,7 +10,7 @@ use super::rerun::RerunError;
 use crate::{
     engine::probe::{Call, Prober, Spool, Spooled, Values, each_node},
     graph::operators::NodePath,
-    tensor::{Distance, Tensor},
+    tensor::{Tensor, compare::Sketch},
 };
 
 const SKETCH_LENGTH: usize = 128;
@@ -29,20 +29,13 @@ struct Original {
     path: NodePath,
     name: String,
     spooled: Spooled,
-    sketch: Vec<f32>,
+    sketch: Sketch,
 }
 
 pub struct Found {
     pub path: NodePath,
     pub name: String,
     pub tensor: Tensor,
-}
-
-/// Elements from all over the tensor. The step is prime, so that they do not fall in one column.
-fn sketch(tensor: &Tensor) -> Vec<f32> {
-    (0..SKETCH_LENGTH.min(tensor.len()))
-        .map(|index| tensor.scalar(index * 1_000_003 % tensor.len()).to_f64() as f32)
-        .collect()
 }
 
 impl Originals {
@@ -84,7 +77,7 @@ impl Originals {
             path: path.clone(),
             name: name.into(),
             spooled: self.spool.put(tensor)?,
-            sketch: sketch(tensor),
+            sketch: Sketch::of(tensor, SKETCH_LENGTH),
         });
         Ok(())
     }
@@ -108,9 +101,9 @@ impl Originals {
 
     /// The float value of as many elements that is nearest to this one, if any is near. Of equal ones, the first made.
     pub fn nearest(&mut self, tensor: &Tensor) -> io::Result<Option<Found>> {
-        let own = sketch(tensor);
+        let own = Sketch::of(tensor, SKETCH_LENGTH);
         let candidates = self.by_len.get(&tensor.len()).into_iter().flatten();
-        let errors = candidates.map(|&index| (index, Distance::of_slices(&self.values[index].sketch, &own).relative()));
+        let errors = candidates.map(|&index| (index, Sketch::relative_error(&self.values[index].sketch, &own)));
         let best = errors.filter(|&(_, error)| error < NEAR).min_by(|a, b| a.1.total_cmp(&b.1));
         let Some((index, _)) = best else { return Ok(None) };
         let found = self.read(index)?;

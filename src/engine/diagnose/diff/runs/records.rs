@@ -2,12 +2,15 @@
 
 use std::collections::HashMap;
 
-use super::{Detour, Difference, Gap, Measure, Options, cancelled, side::Side};
+use super::{
+    Detour, Difference, Gap, Options, cancelled,
+    side::{Side, compare_sides},
+};
 use crate::{
     engine::diagnose::diff::rules::{DIFF_INCOMPLETE, DIFF_WORKFLOWS},
     finding::{Finding, Verdict, listed},
     format::record::{End, Entry, Header, Port, Record},
-    tensor::{DType, counted},
+    tensor::{DType, compare::Measure, counted},
 };
 
 impl Difference {
@@ -67,7 +70,8 @@ impl Difference {
         for ours in a.outputs_at(index) {
             let measure = match unpaired.remove(&ours.name) {
                 Some(theirs) => {
-                    Measure::of_sides(&Side::recorded(a, ours)?, &Side::recorded(b, theirs)?, options.tolerance)
+                    let other = Side::recorded(a, ours)?;
+                    compare_sides(&Side::recorded(b, theirs)?, &other, options.tolerance)
                 }
                 None => lacking(b, ours),
             };

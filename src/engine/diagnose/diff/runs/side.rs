@@ -1,9 +1,12 @@
-//! One side of a comparison.
+//! One side of a comparison, which is a tensor or only what a record says of one.
 
 use crate::{
     finding::Finding,
     format::record::{Port, Record},
-    tensor::{DType, Stats, Tensor},
+    tensor::{
+        DType, Stats, Tensor,
+        compare::{Measure, Tolerance, are_comparable, compare, tolerance::RECORDED_STATISTIC},
+    },
 };
 
 /// A record made with `--no-tensors` gives only a summary.
@@ -40,24 +43,86 @@ impl<'a> Side<'a> {
         }
     }
 
-    pub fn type_text(&self) -> String {
+    fn is_unseen(&self) -> bool {
+        matches!(self, Self::Summary(port) if port.is_unseen())
+    }
+
+    fn type_text(&self) -> String {
         match self {
             Self::Tensor(tensor) => tensor.to_string(),
             Self::Summary(port) => port.type_text(),
         }
     }
 
-    pub fn digest(&self) -> String {
+    fn digest(&self) -> String {
         match self {
             Self::Tensor(tensor) => tensor.digest().to_string(),
             Self::Summary(port) => port.sha256.clone(),
         }
     }
 
-    pub fn stats(&self) -> Stats {
+    fn stats(&self) -> Stats {
         match self {
             Self::Tensor(tensor) => *tensor.stats(),
             Self::Summary(port) => port.stats(),
         }
     }
+}
+
+/// As [`compare`] does. Where a tensor was not kept, its type, digest and statistics may still show a difference.
+pub fn compare_sides(reference: &Side, other: &Side, tolerance: Tolerance) -> Measure {
+    if let (Side::Tensor(reference), Side::Tensor(other)) = (reference, other) {
+        return compare(reference, other, tolerance);
+    }
+    if reference.is_unseen() || other.is_unseen() {
+        return Measure::Unchecked("the recorder could not read it".into());
+    }
+    if reference.digest() == other.digest() {
+        return Measure::Equal;
+    }
+    let dtypes = reference.dtype().zip(other.dtype());
+    let are_of_one_kind = dtypes.is_none_or(|(reference, other)| are_comparable(reference, other));
+    if reference.shape() != other.shape() || !are_of_one_kind {
+        return Measure::Evident(format!("{} against {}", other.type_text(), reference.type_text()));
+    }
+    if matches!(other.dtype(), Some(DType::Sequence | DType::Map)) {
+        let items = (0..).map_while(|index| reference.item(index).zip(other.item(index)));
+        return Measure::of_sequence(items.map(|(reference, other)| compare_sides(&reference, &other, tolerance)));
+    }
+    let is_exact = [reference, other]
+        .iter()
+        .any(|side| side.dtype().is_some_and(|dtype| !dtype.is_float()));
+    let tolerance = if is_exact { Tolerance::EXACT } else { tolerance };
+    match differing_statistic(&reference.stats(), &other.stats(), tolerance) {
+        Some(text) => Measure::Evident(text),
+        None if is_exact && reference.dtype() == other.dtype() => {
+            Measure::Evident(format!("the digests differ, and {} has no tolerance", other.type_text()))
+        }
+        None => Measure::Unchecked("the digests differ, and the tensors were not kept".into()),
+    }
+}
+
+/// If every element is within the tolerance, no statistic can be off by more than the largest element may be.
+fn differing_statistic(reference: &Stats, other: &Stats, tolerance: Tolerance) -> Option<String> {
+    if reference.nans != other.nans || reference.infinities != other.infinities {
+        let text = |stats: &Stats| stats.nonfinite_text().unwrap_or("finite values".into());
+        return Some(format!("{} against {}", text(other), text(reference)));
+    }
+    let allowed = tolerance
+        .allowed(reference.absmax())
+        .max(reference.absmax() * RECORDED_STATISTIC);
+    let by_name = |stats: &Stats| {
+        [
+            ("min", stats.min),
+            ("max", stats.max),
+            ("mean", stats.mean),
+            ("σ", stats.deviation),
+        ]
+    };
+    for ((name, expected), (_, found)) in by_name(reference).into_iter().zip(by_name(other)) {
+        if (found - expected).abs() > allowed {
+            return Some(format!("its {name} is {found:.7} against {expected:.7}"));
+        }
+    }
+    None
 }

@@ -9,42 +9,12 @@ use crate::{
         task::{Cancelled, Progress},
         weights::{CHUNK, Values},
     },
-    tensor::{Codec, DType, Squares},
+    tensor::{
+        Codec, DType, Squares,
+        compare::tolerance::gguf::{COARSEST_FLOAT, FLOOR, TYPICAL_ERRORS, block_limit, tensor_limit},
+    },
 };
 
-/// The median relative error of a block, measured on real weights through libggml's quantisers.
-const TYPICAL_ERRORS: [(&str, f64); 26] = [
-    ("Q8_0", 0.0053),
-    ("Q8_1", 0.0053),
-    ("Q8_K", 0.0075),
-    ("Q6_K", 0.018),
-    ("Q5_K", 0.037),
-    ("Q5_1", 0.038),
-    ("Q5_0", 0.042),
-    ("Q4_K", 0.073),
-    ("IQ4_NL", 0.076),
-    ("IQ4_XS", 0.078),
-    ("Q4_1", 0.078),
-    ("Q4_0", 0.085),
-    ("NVFP4", 0.094),
-    ("MXFP4", 0.11),
-    ("Q3_K", 0.15),
-    ("IQ3_S", 0.17),
-    ("IQ3_XXS", 0.22),
-    ("IQ2_S", 0.27),
-    ("Q2_K", 0.30),
-    ("IQ2_XS", 0.31),
-    ("IQ2_XXS", 0.35),
-    ("IQ1_S", 0.50),
-    ("IQ1_M", 0.58),
-    ("Q1_0", 0.61),
-    ("TQ1_0", 0.82),
-    ("TQ2_0", 0.82),
-];
-/// The error in each value that is always allowed, since tiny rows underflow their f16 scale and come back as zeros.
-const FLOOR: f64 = 0.000125;
-/// The relative error of a value that has been through bf16.
-const COARSEST_FLOAT: f64 = 1.0 / 256.0;
 /// The values that one thread takes at a time.
 const SEGMENT: usize = CHUNK << 7;
 
@@ -140,7 +110,7 @@ impl Noise {
 
     /// The relative error that a whole tensor may have.
     pub fn tensor_limit(self) -> f64 {
-        self.typical.map_or(COARSEST_FLOAT, |typical| (2.5 * typical).min(0.95))
+        self.typical.map_or(COARSEST_FLOAT, tensor_limit)
     }
 
     pub fn explains(self, comparison: &Comparison) -> bool {
@@ -219,7 +189,7 @@ impl Noise {
     }
 
     fn judge_blocks(self, typical: f64, first: usize, source: &[f32], stored: &[f32], comparison: &mut Comparison) {
-        let share = (4.0 * typical).min(0.99);
+        let share = block_limit(typical);
         let floor = FLOOR * (self.block as f64).sqrt();
         let mut notable = comparison.worst.notable_excess().powi(2);
         for (block, (source, stored)) in (first..).zip(source.chunks(self.block).zip(stored.chunks(self.block))) {

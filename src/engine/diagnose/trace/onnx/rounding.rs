@@ -4,18 +4,18 @@ use super::{
     operand::{Grid, Operand, Precision},
     recipe::Recipe,
 };
-use crate::{graph::operators::Saturation, tensor::DType};
+use crate::{
+    graph::operators::Saturation,
+    tensor::compare::{
+        scattered,
+        tolerance::initializers::{COARSEST, STEP_SHARE, computed, near_zero, rounded_once, scaled},
+    },
+};
 
 /// The values that are looked at before all are.
 const SAMPLES: usize = 48;
 /// The values that are read at a time.
 const CHUNK: usize = 1 << 22;
-/// The nearest code is half a step away at most. The rest is for a scale that was rounded after the codes were made.
-const STEP_SHARE: f32 = 0.55;
-/// onnxconverter-common lifts smaller values to 1e-7, which float16 rounds to this.
-const LEAST_FLOAT16: f32 = 1.2e-7;
-/// Past this relative error, the steps are too coarse for the codes to stand for the source.
-const COARSEST: f64 = 0.7;
 
 /// What rounding explains, for one operand and one recipe.
 pub struct Tolerance<'a> {
@@ -42,44 +42,24 @@ pub struct Comparison {
     is_coarse: bool,
 }
 
-/// Half the distance between neighbouring values, relative to the smaller.
-fn unit_roundoff(dtype: DType) -> f32 {
-    match dtype {
-        DType::BF16 => 1.0 / 256.0,
-        DType::F16 => 1.0 / 2048.0,
-        _ => f32::EPSILON,
-    }
-}
-
-/// The step is prime, so that they do not fall in one column.
 pub fn sample_positions(len: usize) -> impl Iterator<Item = usize> {
-    (0..SAMPLES.min(len)).map(move |index| index * 1_000_003 % len)
+    scattered(SAMPLES, len)
 }
 
 impl<'a> Tolerance<'a> {
     pub fn new(operand: &'a Operand, recipe: &'a Recipe) -> Self {
         let (relative, absolute) = match &operand.precision {
             &Precision::Float { stored, narrowest } => {
-                let once = unit_roundoff(narrowest);
-                // A fold rounds several times, and a norm sums thousands of squares.
                 let relative = if recipe.is_computed() {
-                    (4.0 * once).max(2e-5)
+                    computed(narrowest)
                 } else {
-                    once
+                    rounded_once(narrowest)
                 };
-                let is_half = stored == DType::F16 || narrowest == DType::F16;
-                (relative, if is_half { LEAST_FLOAT16 } else { f32::MIN_POSITIVE })
+                (relative, near_zero(stored).max(near_zero(narrowest)))
             }
             Precision::Quantised(grid) => {
-                let scale_error = if grid.scale_type == DType::F16 {
-                    LEAST_FLOAT16
-                } else {
-                    f32::MIN_POSITIVE
-                };
-                (
-                    (2.0 * unit_roundoff(grid.scale_type)).max(1e-4),
-                    scale_error * 2f32.powi(grid.bits.min(8) as i32),
-                )
+                let codes = 2f32.powi(grid.bits.min(8) as i32);
+                (scaled(grid.scale_type), near_zero(grid.scale_type) * codes)
             }
         };
         Self { operand, recipe, relative, absolute }

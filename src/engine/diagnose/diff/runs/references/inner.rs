@@ -13,7 +13,7 @@ use crate::{
     engine::{
         census::Pins,
         diagnose::diff::runs::{
-            Gap, Measure, Options, Role, Site, Turn,
+            Gap, Options, Role, Site, Turn,
             rerun::{RerunError, as_recorded, open_graph, recorded_call},
         },
         probe::Prober,
@@ -21,7 +21,7 @@ use crate::{
     finding::listed,
     format::record::{Entry, Record},
     graph::operators::{MAIN, NodePath, Operators, ValueId},
-    tensor::Tensor,
+    tensor::{Tensor, compare::Measure},
 };
 
 /// A record's graphs, opened when they are first needed, with the references that name their values.

@@ -4,10 +4,10 @@ use std::collections::HashMap;
 
 use super::reference::{Occurrence, Reading, Reference, readings};
 use crate::{
-    engine::diagnose::diff::runs::{Gap, Role, Tolerance, Turn, side::Side},
+    engine::diagnose::diff::runs::{Gap, Role, Turn, side::Side},
     finding::Finding,
     format::record::{Port, Record},
-    tensor::Tensor,
+    tensor::{Tensor, compare::Tolerance},
 };
 
 #[derive(Clone, Copy)]

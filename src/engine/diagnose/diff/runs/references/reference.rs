@@ -3,8 +3,15 @@
 use std::collections::HashSet;
 
 use crate::{
-    engine::diagnose::diff::runs::{Gap, Measure, Role, Site, Tolerance, Turn, side::Side},
-    tensor::{DType, Tensor, counted},
+    engine::diagnose::diff::runs::{
+        Gap, Role, Site, Turn,
+        side::{Side, compare_sides},
+    },
+    tensor::{
+        DType, Tensor,
+        compare::{Measure, Tolerance},
+        counted,
+    },
 };
 
 /// A key split into a name and the iterations that follow it: `latent.3` may be `latent` in iteration 3.
@@ -98,10 +105,8 @@ impl Reference {
             return self.report_unstacked();
         };
         let measure = match expected {
-            Some(expected) if is_sequence => {
-                Measure::of_sides(&value, &as_sequence(expected, value.shape()), tolerance)
-            }
-            Some(expected) => Measure::of_sides(&value, &Side::Tensor(expected), tolerance),
+            Some(expected) if is_sequence => compare_sides(&as_sequence(expected, value.shape()), &value, tolerance),
+            Some(expected) => compare_sides(&Side::Tensor(expected), &value, tolerance),
             None => {
                 self.is_miscounted = true;
                 Measure::Evident(format!("the reference, {}, has no row for this iteration", self.tensor))

@@ -5,13 +5,13 @@ use std::{collections::HashMap, ops::ControlFlow};
 use super::reference::{Occurrence, Reference};
 use crate::{
     engine::{
-        diagnose::diff::runs::{Role, Site, Tolerance, Turn, side::Side},
+        diagnose::diff::runs::{Role, Site, Turn, side::Side},
         probe::{Values, Visitor},
     },
     finding::listed,
     format::record::Entry,
     graph::operators::{NodeId, NodePath, Operators, Source, ValueId},
-    tensor::{Digest, Tensor},
+    tensor::{Digest, Tensor, compare::Tolerance},
 };
 
 /// A reference, and the values that it names.

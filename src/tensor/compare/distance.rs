@@ -2,7 +2,8 @@
 
 use std::{fmt, ops::AddAssign};
 
-use super::{Tensor, brief};
+use super::is_same_number;
+use crate::tensor::{Tensor, brief};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Distance {
@@ -48,8 +49,7 @@ impl Distance {
 
     /// Equal infinities, and NaN against NaN, agree. Any other non-finite value is infinitely far off.
     pub fn add(&mut self, reference: f64, value: f64) {
-        let agree = reference == value || (reference.is_nan() && value.is_nan());
-        let error = if agree {
+        let error = if is_same_number(reference, value) {
             0.0
         } else {
             nan_as_infinity((value - reference).abs())

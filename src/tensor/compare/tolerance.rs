@@ -1,0 +1,256 @@
+//! Every bound by which a difference is excused, by purpose and by dtype, each with its reason.
+
+use crate::tensor::DType;
+
+/// Two floats agree where `|other - reference| <= absolute + relative * |reference|`. Integers get none.
+#[derive(Clone, Copy)]
+pub struct Tolerance {
+    pub absolute: f64,
+    pub relative: f64,
+}
+
+impl Tolerance {
+    pub const EXACT: Self = Self { absolute: 0.0, relative: 0.0 };
+    /// Room for another order of float32 sums. `diff` has it without `--atol` and `--rtol`, and a replay always.
+    pub const DEFAULT: Self = Self { absolute: 1e-5, relative: 1e-4 };
+
+    pub fn allowed(self, reference: f64) -> f64 {
+        self.absolute + self.relative * reference.abs()
+    }
+}
+
+/// The relative error of a statistic that has been written as JSON and read again.
+pub const RECORDED_STATISTIC: f64 = 4.0 * f64::EPSILON;
+
+/// How far apart the numbers of a float type lie, and how many such units in the last place are only rounding.
+#[derive(Clone, Copy)]
+pub(super) struct Spacing {
+    pub dtype: DType,
+    epsilon: f64,
+    /// Below this the spacing shrinks no further.
+    smallest_normal: f64,
+    rounding_units: f64,
+}
+
+impl Spacing {
+    fn of(dtype: DType) -> Option<Self> {
+        let spacing = |fraction_bits: i32, least_exponent: i32| Self {
+            dtype,
+            epsilon: 2f64.powi(-fraction_bits),
+            smallest_normal: 2f64.powi(least_exponent),
+            // Four units of an 8-bit float would be half its value.
+            rounding_units: if dtype.size() == 1 { 1.0 } else { 4.0 },
+        };
+        Some(match dtype {
+            DType::F8E4M3 => spacing(3, -6),
+            DType::F8E5M2 => spacing(2, -14),
+            DType::F16 => spacing(10, -14),
+            DType::BF16 => spacing(7, -126),
+            DType::F32 => spacing(23, -126),
+            DType::F64 => spacing(52, -1022),
+            _ => return None,
+        })
+    }
+
+    /// `None` unless both are float types.
+    pub fn coarser_of(reference: DType, other: DType) -> Option<Self> {
+        let reference = Self::of(reference)?;
+        let other = Self::of(other)?;
+        Some(if reference.epsilon > other.epsilon {
+            reference
+        } else {
+            other
+        })
+    }
+
+    pub fn explains(self, expected: f64, found: f64) -> bool {
+        let magnitude = expected.abs().min(found.abs()).max(self.smallest_normal);
+        let allowed = self.rounding_units * self.epsilon * magnitude;
+        expected.is_finite() && found.is_finite() && (found - expected).abs() <= allowed
+    }
+}
+
+/// The coarsest arithmetic that a value has been through.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Arithmetic {
+    /// No float went into it.
+    #[default]
+    Exact,
+    Single,
+    Quantised,
+    Half,
+}
+
+impl Arithmetic {
+    pub fn of_type(dtype: DType) -> Self {
+        match dtype {
+            DType::F32 | DType::F64 => Self::Single,
+            _ if dtype.is_float() => Self::Half,
+            _ => Self::Exact,
+        }
+    }
+}
+
+/// Excusing a difference by how far a nudge, a change in the last digits of the inputs, moves the same output.
+pub mod noise {
+    use super::Arithmetic;
+
+    /// A difference is put down to rounding up to this many times what rounding is seen to cause.
+    pub const MARGIN: f64 = 4.0;
+    /// A few nudges say little about one element, or about what more of them would show, so those get this margin.
+    pub const WIDE_MARGIN: f64 = 64.0;
+    /// An output with a larger relative error is too noisy for a nudge to vouch for it. This is 40 dB.
+    pub const SWAMPED: f64 = 0.01;
+    /// The relative error that swamps an output after a quantiser or a tie, where one flipped step is a large error.
+    pub const COARSE_SWAMPED: f64 = 0.25;
+
+    /// The relative change that stands for another order of rounding.
+    pub fn nudge(arithmetic: Arithmetic) -> f64 {
+        match arithmetic {
+            Arithmetic::Exact | Arithmetic::Single => 1e-6,
+            Arithmetic::Quantised => 1e-4,
+            Arithmetic::Half => 1e-3,
+        }
+    }
+}
+
+/// One graph on two providers, or at two levels of optimisation.
+pub mod providers {
+    use super::Arithmetic;
+
+    /// Rounding in float32 seldom deviates by more. Beyond it, even outputs that agree have the integers behind them compared.
+    pub const NOTICEABLE: f64 = 2e-5;
+    /// How near to half-way between two steps a tie is, in steps. A fused kernel rounds its bias to a fraction of a step.
+    pub const TIE: f64 = 0.1;
+    /// `QLinearSoftmax` cuts the reciprocal of its scale down to a whole number, which is at least 255.
+    pub const QUANTISED_SOFTMAX: f64 = 1.0 / 255.0;
+
+    /// The deviation of a float that is always put down to rounding, since a fused kernel sums in another order.
+    pub fn floor(arithmetic: Arithmetic) -> f64 {
+        if arithmetic == Arithmetic::Half { 4e-3 } else { 5e-4 }
+    }
+}
+
+/// An export against its PyTorch module.
+pub mod export {
+    use std::ops::RangeInclusive;
+
+    use super::Arithmetic;
+
+    /// A value stands for a module's tensor only if it is this many times nearer than the wrong output is, so that a small
+    /// fault is placed too.
+    pub const NEARER: f64 = 10.0;
+
+    /// The deviation of an output that needs no excuse, since the two frameworks have other kernels.
+    pub fn floor(arithmetic: Arithmetic) -> f64 {
+        if arithmetic == Arithmetic::Half { 1e-2 } else { 1e-4 }
+    }
+
+    /// Within which [`NEARER`] sets the relative error up to which a value is taken for a module's tensor.
+    pub fn matching(arithmetic: Arithmetic) -> RangeInclusive<f64> {
+        if arithmetic == Arithmetic::Half {
+            2e-3..=1e-2
+        } else {
+            1e-5..=1e-4
+        }
+    }
+}
+
+/// Decoding with the KV cache against a fresh pass.
+pub mod cache {
+    /// The relative error of the logits that float32 explains.
+    pub const LOGITS: f64 = 2e-4;
+    /// The relative error of keys or values from which they are named as the cause of logits that differ.
+    pub const ROWS: f64 = LOGITS / 2.0;
+    /// 40 dB. Rounding that costs less is allowed, even if only the cache is rounded.
+    pub const HARMLESS_ROUNDING: f64 = 0.01;
+}
+
+/// A value that the census has folded against the one that ONNX Runtime computes.
+pub mod folding {
+    use crate::tensor::DType;
+
+    /// As a share of the value, or of 1 if that is more. Implementations of an inexact kernel, such as `Exp`, differ more.
+    pub fn allowed(dtype: DType, is_inexact: bool) -> f64 {
+        match dtype {
+            DType::F16 | DType::BF16 => 1e-2,
+            _ if is_inexact => 1e-4,
+            _ => 1e-6,
+        }
+    }
+
+    /// The share by which runtimes may differ in an inexact value: a few units in its last place.
+    pub fn last_bits(dtype: DType) -> f64 {
+        match dtype {
+            DType::BF16 => 1.6e-2,
+            DType::F16 => 2e-3,
+            DType::F64 => 1e-14,
+            _ => 1e-6,
+        }
+    }
+}
+
+/// A tensor of a GGUF file against the checkpoint. `docs/trace.md` has the rule and where its numbers come from.
+pub mod gguf {
+    /// The median relative error of a block, measured on real weights through libggml's quantisers.
+    #[rustfmt::skip]
+    pub const TYPICAL_ERRORS: [(&str, f64); 26] = [
+        ("Q8_0", 0.0053), ("Q8_1", 0.0053), ("Q8_K", 0.0075), ("Q6_K", 0.018), ("Q5_K", 0.037), ("Q5_1", 0.038),
+        ("Q5_0", 0.042), ("Q4_K", 0.073), ("IQ4_NL", 0.076), ("IQ4_XS", 0.078), ("Q4_1", 0.078), ("Q4_0", 0.085),
+        ("NVFP4", 0.094), ("MXFP4", 0.11), ("Q3_K", 0.15), ("IQ3_S", 0.17), ("IQ3_XXS", 0.22), ("IQ2_S", 0.27),
+        ("Q2_K", 0.30), ("IQ2_XS", 0.31), ("IQ2_XXS", 0.35), ("IQ1_S", 0.50), ("IQ1_M", 0.58), ("Q1_0", 0.61),
+        ("TQ1_0", 0.82), ("TQ2_0", 0.82),
+    ];
+    /// The error in each value that is always allowed, since tiny rows underflow their f16 scale and come back as zeros.
+    pub const FLOOR: f64 = 0.000125;
+    /// The relative error of a value that has been through bf16.
+    pub const COARSEST_FLOAT: f64 = 1.0 / 256.0;
+
+    /// The relative error that one block may have. It is under 1, which a block of zeros has.
+    pub fn block_limit(typical: f64) -> f64 {
+        (4.0 * typical).min(0.99)
+    }
+
+    /// The relative error that a whole tensor may have. It is less than a block's, since the blocks average out.
+    pub fn tensor_limit(typical: f64) -> f64 {
+        (2.5 * typical).min(0.95)
+    }
+}
+
+/// A weight of an ONNX model against the one that it was made from. `docs/trace-onnx.md` has the rule.
+pub mod initializers {
+    use crate::tensor::DType;
+
+    /// The nearest code is half a step away at most. The rest is for a scale that was rounded after the codes were made.
+    pub const STEP_SHARE: f32 = 0.55;
+    /// A quantiser that corrects errors, as GPTQ does, moves a weight by more than half a step, but not by this many.
+    pub const CORRECTED_STEPS: f32 = 2.0;
+    /// Past this relative error, the steps are too coarse for the codes to stand for the source.
+    pub const COARSEST: f64 = 0.7;
+    /// Past this relative error, two float weights of one name are not the same weight in two precisions.
+    pub const SAME_WEIGHT: f64 = 0.01;
+
+    /// The relative error of one rounding: half the distance between neighbouring values of a 16-bit type.
+    pub fn rounded_once(dtype: DType) -> f32 {
+        match dtype {
+            DType::BF16 => 1.0 / 256.0,
+            DType::F16 => 1.0 / 2048.0,
+            _ => f32::EPSILON,
+        }
+    }
+
+    /// The relative error of a weight that was computed: a fold rounds several times, and a norm sums thousands of squares.
+    pub fn computed(dtype: DType) -> f32 {
+        (4.0 * rounded_once(dtype)).max(2e-5)
+    }
+
+    /// The relative error that the rounding of its scale gives a quantised weight.
+    pub fn scaled(scale_type: DType) -> f32 {
+        (2.0 * rounded_once(scale_type)).max(1e-4)
+    }
+
+    /// The absolute error near 0. onnxconverter-common lifts smaller values to 1e-7, which float16 rounds to 1.2e-7.
+    pub fn near_zero(dtype: DType) -> f32 {
+        if dtype == DType::F16 { 1.2e-7 } else { f32::MIN_POSITIVE }
+    }
+}
