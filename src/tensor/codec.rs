@@ -125,11 +125,15 @@ fn narrow(value: f64) -> f32 {
 
 /// By bits, since the processor's own conversion would turn a signalling NaN into a quiet one.
 fn widen_half(bits: u16) -> f32 {
-    let (sign, rest) = (u32::from(bits & 0x8000) << 16, u32::from(bits & 0x7fff) << 13);
-    let magnitude = if rest >= 0x7c00 << 13 {
-        rest | 0x7f80_0000
+    const HALF_INFINITY: u32 = 0x7c00 << 13;
+    /// 2^112, which is the difference between the two types' exponent biases.
+    const REBIAS: f32 = f32::from_bits((127 + 112) << 23);
+    let sign = u32::from(bits & 0x8000) << 16;
+    let unsigned = u32::from(bits & 0x7fff) << 13;
+    let magnitude = if unsigned >= HALF_INFINITY {
+        unsigned | f32::INFINITY.to_bits()
     } else {
-        (f32::from_bits(rest) * f32::from_bits(239 << 23)).to_bits()
+        (f32::from_bits(unsigned) * REBIAS).to_bits()
     };
     f32::from_bits(sign | magnitude)
 }
@@ -169,23 +173,25 @@ pub struct LogicalHasher(Sha256);
 impl LogicalHasher {
     /// `None` for rank 0 or no elements, which have no hash.
     pub fn new(shape: &[u64]) -> Option<Self> {
-        let count = value_count(shape).filter(|&count| count > 0 && !shape.is_empty())?;
+        let count = value_count(shape)?;
+        if shape.is_empty() || count == 0 {
+            return None;
+        }
         let mut hasher = Sha256::new_with_prefix(b"hf2q-framed-f32-le-v1\0");
-        [shape.len() as u64]
-            .iter()
-            .chain(shape)
-            .chain(&[count])
-            .for_each(|number| hasher.update(number.to_le_bytes()));
+        hasher.update((shape.len() as u64).to_le_bytes());
+        for extent in shape {
+            hasher.update(extent.to_le_bytes());
+        }
+        hasher.update(count.to_le_bytes());
         Some(Self(hasher))
     }
 
     pub fn update(&mut self, values: &[f32]) {
         let mut bytes = [[0; 4]; 2048];
         for chunk in values.chunks(bytes.len()) {
-            bytes
-                .iter_mut()
-                .zip(chunk)
-                .for_each(|(bytes, value)| *bytes = value.to_le_bytes());
+            for (bytes, value) in bytes.iter_mut().zip(chunk) {
+                *bytes = value.to_le_bytes();
+            }
             self.0.update(bytes[..chunk.len()].as_flattened());
         }
     }
@@ -202,7 +208,8 @@ mod tests {
     #[test]
     fn every_half_widens_exactly() {
         for bits in 0..=u16::MAX {
-            let (ours, theirs) = (widen_half(bits), f16::from_bits(bits).to_f32());
+            let ours = widen_half(bits);
+            let theirs = f16::from_bits(bits).to_f32();
             assert!(
                 ours.to_bits() == theirs.to_bits() || (ours.is_nan() && ours.to_bits() | 1 << 22 == theirs.to_bits()),
                 "{bits:#x}"

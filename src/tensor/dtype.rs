@@ -4,6 +4,7 @@ use std::fmt;
 
 use half::{bf16, f16};
 
+/// A `String`, `Sequence`, `Map` or `Absent` holds no numbers itself. `tensor::compound` has their contents.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum DType {
     Bool,
@@ -21,7 +22,6 @@ pub enum DType {
     BF16,
     F32,
     F64,
-    /// This and the types below hold no numbers themselves. `tensor::compound` has their contents.
     String,
     Sequence,
     Map,
@@ -37,61 +37,78 @@ pub enum Scalar {
     Float(f64),
 }
 
-/// In the order of `DType`: NumPy's name, the short name, bytes, and ONNX's code.
-const TABLE: [(DType, &str, &str, usize, i32); 19] = [
-    (DType::Bool, "bool", "bool", 1, 9),
-    (DType::I8, "int8", "i8", 1, 3),
-    (DType::I16, "int16", "i16", 2, 5),
-    (DType::I32, "int32", "i32", 4, 6),
-    (DType::I64, "int64", "i64", 8, 7),
-    (DType::U8, "uint8", "u8", 1, 2),
-    (DType::U16, "uint16", "u16", 2, 4),
-    (DType::U32, "uint32", "u32", 4, 12),
-    (DType::U64, "uint64", "u64", 8, 13),
-    (DType::F8E4M3, "float8_e4m3fn", "f8e4m3", 1, 17),
-    (DType::F8E5M2, "float8_e5m2", "f8e5m2", 1, 19),
-    (DType::F16, "float16", "f16", 2, 10),
-    (DType::BF16, "bfloat16", "bf16", 2, 16),
-    (DType::F32, "float32", "f32", 4, 1),
-    (DType::F64, "float64", "f64", 8, 11),
-    (DType::String, "string", "string", 0, 8),
-    (DType::Sequence, "sequence", "seq", 0, 0),
-    (DType::Map, "map", "map", 0, 0),
-    (DType::Absent, "none", "none", 0, 0),
+struct Row {
+    dtype: DType,
+    /// As NumPy has it.
+    name: &'static str,
+    short_name: &'static str,
+    /// In bytes.
+    size: usize,
+    onnx_code: i32,
+}
+
+const fn row(dtype: DType, name: &'static str, short_name: &'static str, size: usize, onnx_code: i32) -> Row {
+    Row { dtype, name, short_name, size, onnx_code }
+}
+
+/// In the order of `DType`.
+const TABLE: [Row; 19] = [
+    row(DType::Bool, "bool", "bool", 1, 9),
+    row(DType::I8, "int8", "i8", 1, 3),
+    row(DType::I16, "int16", "i16", 2, 5),
+    row(DType::I32, "int32", "i32", 4, 6),
+    row(DType::I64, "int64", "i64", 8, 7),
+    row(DType::U8, "uint8", "u8", 1, 2),
+    row(DType::U16, "uint16", "u16", 2, 4),
+    row(DType::U32, "uint32", "u32", 4, 12),
+    row(DType::U64, "uint64", "u64", 8, 13),
+    row(DType::F8E4M3, "float8_e4m3fn", "f8e4m3", 1, 17),
+    row(DType::F8E5M2, "float8_e5m2", "f8e5m2", 1, 19),
+    row(DType::F16, "float16", "f16", 2, 10),
+    row(DType::BF16, "bfloat16", "bf16", 2, 16),
+    row(DType::F32, "float32", "f32", 4, 1),
+    row(DType::F64, "float64", "f64", 8, 11),
+    row(DType::String, "string", "string", 0, 8),
+    row(DType::Sequence, "sequence", "seq", 0, 0),
+    row(DType::Map, "map", "map", 0, 0),
+    row(DType::Absent, "none", "none", 0, 0),
 ];
 
-/// Only these can be named in a contract, a weight file or an ONNX tensor that we compute with.
-fn numeric_rows() -> impl Iterator<Item = &'static (DType, &'static str, &'static str, usize, i32)> {
-    TABLE.iter().filter(|row| row.0.is_numeric())
+/// Only numeric types can be named in a contract, a weight file or an ONNX tensor that we compute with.
+fn find_numeric(is_wanted: impl Fn(&Row) -> bool) -> Option<DType> {
+    TABLE
+        .iter()
+        .find(|row| row.dtype.is_numeric() && is_wanted(row))
+        .map(|row| row.dtype)
 }
 
 impl DType {
     pub fn name(self) -> &'static str {
-        TABLE[self as usize].1
+        TABLE[self as usize].name
     }
 
     pub fn short_name(self) -> &'static str {
-        TABLE[self as usize].2
+        TABLE[self as usize].short_name
     }
 
     pub fn size(self) -> usize {
-        TABLE[self as usize].3
+        TABLE[self as usize].size
     }
 
     pub fn from_name(name: &str) -> Option<Self> {
-        numeric_rows().find(|row| row.1 == name).map(|row| row.0)
+        find_numeric(|row| row.name == name)
     }
 
     pub fn from_short_name(name: &str) -> Option<Self> {
-        numeric_rows().find(|row| row.2 == name).map(|row| row.0)
+        find_numeric(|row| row.short_name == name)
     }
 
     pub fn from_onnx_code(code: i32) -> Option<Self> {
-        numeric_rows().find(|row| row.4 == code).map(|row| row.0)
+        find_numeric(|row| row.onnx_code == code)
     }
 
     pub fn onnx_code(self) -> i32 {
-        TABLE[self as usize].4
+        TABLE[self as usize].onnx_code
     }
 
     /// Bool counts as a number.
@@ -121,7 +138,8 @@ impl DType {
         let bits = 8 * self.size() as u32;
         match (self, value) {
             _ if !self.is_numeric() => false,
-            (Self::Bool, _) | (_, Scalar::Bool(_)) => self == Self::Bool && matches!(value, Scalar::Bool(_)),
+            (Self::Bool, Scalar::Bool(_)) => true,
+            (Self::Bool, _) | (_, Scalar::Bool(_)) => false,
             _ if self.is_float() => bits >= 16,
             (_, Scalar::Int(n)) if self.is_signed_integer() => (-(1 << (bits - 1))..1 << (bits - 1)).contains(&n),
             (_, Scalar::Int(n)) => (0..1 << bits).contains(&n),
@@ -169,7 +187,8 @@ impl DType {
 }
 
 fn decode_e4m3(bits: u8) -> f64 {
-    let (exponent, fraction) = (i32::from(bits >> 3 & 15), f64::from(bits & 7) / 8.0);
+    let exponent = i32::from(bits >> 3 & 15);
+    let fraction = f64::from(bits & 7) / 8.0;
     let magnitude = match exponent {
         15 if bits & 7 == 7 => f64::NAN,
         0 => fraction * 2f64.powi(-6),
@@ -220,7 +239,7 @@ mod tests {
 
     #[test]
     fn the_table_is_in_the_order_of_the_enum() {
-        assert!(TABLE.iter().enumerate().all(|(index, row)| row.0 as usize == index));
+        assert!(TABLE.iter().enumerate().all(|(index, row)| row.dtype as usize == index));
     }
 
     #[test]

@@ -81,7 +81,9 @@ impl Buffer {
 
     fn read(&self, range: Range<usize>) -> Bytes {
         let rows = self.rows.read().unwrap_or_else(PoisonError::into_inner);
-        if let Some(whole) = rows.whole.as_ref().filter(|_| range == (0..rows.written)) {
+        if let Some(whole) = &rows.whole
+            && range == (0..rows.written)
+        {
             return whole.clone();
         }
         let mut bytes = Vec::with_capacity(self.blocks * range.len() * self.row_bytes);
@@ -154,15 +156,12 @@ impl Tensor {
     pub fn room_for(&self, axis: usize, added: usize) -> Room {
         let old = self.shape()[axis];
         let mut family = None;
-        if let Some(buffer) = self
-            .0
-            .prefix
-            .as_ref()
-            .map(|prefix| &prefix.buffer)
-            .filter(|buffer| buffer.axis == axis)
+        if let Some(Prefix { buffer, .. }) = self.0.prefix.as_deref()
+            && buffer.axis == axis
         {
             let mut rows = buffer.lock();
-            if rows.written == old && !rows.has_moved {
+            let is_newest_state = rows.written == old && !rows.has_moved;
+            if is_newest_state {
                 rows.whole = None;
                 if old + added <= buffer.capacity {
                     rows.written += added;
@@ -176,22 +175,28 @@ impl Tensor {
                 family = Some(buffer.family);
             }
         }
+        let buffer = self.copy_with_room(axis, old + added, family.unwrap_or_else(Family::new));
+        Room { buffer: buffer.into(), before: self.clone(), added }
+    }
+
+    /// A buffer that starts with this tensor's rows, and in which `reserved` rows count as written.
+    fn copy_with_room(&self, axis: usize, reserved: usize, family: Family) -> Buffer {
         let blocks: usize = self.shape()[..axis].iter().product();
         let row_bytes = self.shape()[axis + 1..].iter().product::<usize>() * self.dtype().size();
         // Pages that are never written cost nothing. Attention does pay for spare rows, but its cache has many blocks.
         let factor = if blocks == 1 { 16 } else { 2 };
-        let spare = ((old + added) * (factor - 1))
+        let spare = (reserved * (factor - 1))
             .max(LEAST_CAPACITY)
             .min(MAX_SPARE_BYTES / (blocks * row_bytes).max(1));
-        let capacity = old + added + spare;
+        let capacity = reserved + spare;
         let rows = Rows {
             data: vec![0; blocks * capacity * row_bytes],
-            written: old + added,
+            written: reserved,
             has_moved: false,
             whole: None,
         };
         let buffer = Buffer {
-            family: family.unwrap_or_else(Family::new),
+            family,
             axis,
             blocks,
             row_bytes,
@@ -199,7 +204,7 @@ impl Tensor {
             rows: rows.into(),
         };
         buffer.write(0, self.contiguous().bytes());
-        Room { buffer: buffer.into(), before: self.clone(), added }
+        buffer
     }
 
     /// This tensor followed by `rows`, which must [join](Self::joins) it.

@@ -31,13 +31,15 @@ impl Tensor {
         let size = self.dtype().size();
         let total = shape.iter().product::<usize>() * size;
         // Trailing axes that are already contiguous are copied as one run.
-        let (mut outer, mut run) = (shape.len(), 1);
+        let mut outer = shape.len();
+        let mut run = 1;
         while outer > 0 && (steps[outer - 1] == run as isize || shape[outer - 1] == 1) {
             outer -= 1;
             run *= shape[outer];
         }
         let mut data = Vec::with_capacity(total);
-        let (mut position, mut offset) = (vec![0; outer], start as isize);
+        let mut position = vec![0; outer];
+        let mut offset = start as isize;
         while data.len() < total {
             data.extend_from_slice(&self.bytes()[offset as usize * size..][..run * size]);
             for axis in (0..outer).rev() {
@@ -74,7 +76,8 @@ impl Tensor {
         if range.len() == self.shape()[axis] {
             return self.clone();
         }
-        let (mut shape, steps) = (self.shape().to_vec(), self.steps());
+        let steps = self.steps();
+        let mut shape = self.shape().to_vec();
         shape[axis] = range.len();
         self.strided(shape, range.start * steps[axis] as usize, &steps)
     }
@@ -143,7 +146,9 @@ impl Tensor {
 
     /// Copies the chosen indices along `axis` from `old`, which is nowhere larger, over the same coordinates.
     pub fn with_rows_of(&self, old: &Self, axis: usize, chosen: impl Fn(usize) -> bool) -> Self {
-        let (size, new_strides) = (self.dtype().size(), strides(self.shape()));
+        let size = self.dtype().size();
+        let new_strides = strides(self.shape());
+        // The axes after `axis` that are alike in both are copied as one run.
         let last_differing = (0..self.rank()).rfind(|&index| old.shape()[index] != self.shape()[index]);
         let outer = &old.shape()[..last_differing.unwrap_or(0).max(axis + 1)];
         let run = old.shape()[outer.len()..].iter().product::<usize>() * size;
@@ -174,7 +179,8 @@ mod tests {
 
         #[test]
         fn slices_join_to_the_whole(shape in prop::collection::vec(0..5usize, 1..5), axis in 0..4usize, cut in 0..5usize) {
-            let (whole, axis) = (counting(&shape, 0), axis % shape.len());
+            let whole = counting(&shape, 0);
+            let axis = axis % shape.len();
             let cut = cut.min(shape[axis]);
             let parts = [&whole.slice(axis, 0..cut), &whole.slice(axis, cut..shape[axis])];
             prop_assert_eq!(Tensor::concat(&parts, axis), whole);
@@ -184,10 +190,12 @@ mod tests {
         fn frozen_rows_keep_their_coordinates(
             shape in prop::collection::vec(1..4usize, 1..5), axis in 0..4usize, grown in 0..4usize, mask in 0..8usize,
         ) {
-            let (axis, grown) = (axis % shape.len(), grown % shape.len());
+            let axis = axis % shape.len();
+            let grown = grown % shape.len();
             let mut larger = shape.clone();
             larger[grown] += 2;
-            let (old, new) = (counting(&shape, 1000), counting(&larger, 0));
+            let old = counting(&shape, 1000);
+            let new = counting(&larger, 0);
             let merged = new.with_rows_of(&old, axis, |row| mask >> row & 1 == 1);
             for index in 0..new.len() {
                 let at = coordinates(index, &larger);

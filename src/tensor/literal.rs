@@ -21,8 +21,8 @@ pub enum LiteralError {
     TooDeep,
     #[error("a `[` is not closed")]
     Unclosed,
-    #[error("the rows differ in shape: {} and {}", dims(.0), dims(.1))]
-    Ragged(Vec<usize>, Vec<usize>),
+    #[error("the rows differ in shape: {} and {}", dims(earlier), dims(later))]
+    Ragged { earlier: Vec<usize>, later: Vec<usize> },
     #[error("{value} does not fit {dtype}")]
     OutOfRange { value: Scalar, dtype: DType },
     #[error("a list of {count} elements does not fill the shape {}", dims(shape))]
@@ -37,7 +37,8 @@ impl Literal {
     }
 
     pub fn parse(text: &str) -> Result<Self, LiteralError> {
-        let (mut rest, mut values) = (text, Vec::new());
+        let mut rest = text;
+        let mut values = Vec::new();
         let shape = parse_item(&mut rest, &mut values, 0)?;
         match rest.trim() {
             "" => Ok(Self { shape, values }),
@@ -77,16 +78,18 @@ fn parse_item(rest: &mut &str, values: &mut Vec<Scalar>, depth: usize) -> Result
     if depth == MAX_RANK {
         return Err(LiteralError::TooDeep);
     }
-    let (mut count, mut inner) = (0, Vec::new());
+    let mut count = 0;
+    let mut inner = Vec::new();
     while !eat(rest, ']') {
         if rest.is_empty() {
             return Err(LiteralError::Unclosed);
         }
         let shape = parse_item(rest, values, depth + 1)?;
         if count > 0 && shape != inner {
-            return Err(LiteralError::Ragged(inner, shape));
+            return Err(LiteralError::Ragged { earlier: inner, later: shape });
         }
-        (count, inner) = (count + 1, shape);
+        count += 1;
+        inner = shape;
         // NumPy prints its arrays without commas.
         eat(rest, ',');
     }
@@ -96,15 +99,24 @@ fn parse_item(rest: &mut &str, values: &mut Vec<Scalar>, depth: usize) -> Result
 
 fn eat(rest: &mut &str, wanted: char) -> bool {
     *rest = rest.trim_start();
-    rest.strip_prefix(wanted).map(|after| *rest = after).is_some()
+    let Some(after) = rest.strip_prefix(wanted) else {
+        return false;
+    };
+    *rest = after;
+    true
 }
 
 fn parse_scalar(word: &str) -> Result<Scalar, LiteralError> {
     let word = word.trim();
-    (word.to_ascii_lowercase().parse().map(Scalar::Bool).ok())
-        .or_else(|| word.parse().map(Scalar::Int).ok())
-        .or_else(|| word.parse().map(Scalar::Float).ok())
-        .ok_or_else(|| LiteralError::NotANumber(word.into()))
+    if let Ok(flag) = word.to_ascii_lowercase().parse() {
+        return Ok(Scalar::Bool(flag));
+    }
+    if let Ok(integer) = word.parse() {
+        return Ok(Scalar::Int(integer));
+    }
+    word.parse()
+        .map(Scalar::Float)
+        .map_err(|_| LiteralError::NotANumber(word.into()))
 }
 
 #[cfg(test)]

@@ -134,6 +134,10 @@ impl Tensor {
         Self::from_parts(DType::F32, shape, values.into_iter().flat_map(f32::to_le_bytes).collect::<Vec<_>>())
     }
 
+    pub fn from_bool(shape: Vec<usize>, flag: bool) -> Self {
+        Self::from_scalars(DType::Bool, shape, [Scalar::Bool(flag)])
+    }
+
     pub fn filled(dtype: DType, shape: Vec<usize>, value: Scalar) -> Result<Self, SizeError> {
         let Some(size) = byte_count(dtype, &shape).filter(|&size| size <= MAX_BUILT_BYTES) else {
             return Err(SizeError::PastLimit { dtype, shape });
@@ -195,21 +199,23 @@ impl Tensor {
 
     /// `None` unless the dtype is an integer type and every element fits.
     pub fn integers(&self) -> Option<Vec<i64>> {
-        let narrow = |value| {
-            if let Scalar::Int(n) = value {
-                i64::try_from(n).ok()
-            } else {
-                None
-            }
+        if !self.dtype().is_integer() {
+            return None;
+        }
+        let narrow = |scalar| match scalar {
+            Scalar::Int(number) => i64::try_from(number).ok(),
+            _ => None,
         };
-        self.dtype().is_integer().then(|| self.scalars().map(narrow).collect())?
+        self.scalars().map(narrow).collect()
     }
 
     pub fn booleans(&self) -> Option<Vec<bool>> {
         (self.dtype() == DType::Bool).then(|| self.bytes().iter().map(|&byte| byte != 0).collect())
     }
 
-    /// Visits every number in order, those inside a sequence too. The common float types get loops of their own, which are several times faster.
+    /// Visits every number in order, those inside a sequence too.
+    ///
+    /// The common float types get loops of their own, which are several times faster.
     #[inline]
     pub fn for_each_f64(&self, mut visit: impl FnMut(f64)) {
         let contiguous = self.contiguous();
@@ -243,9 +249,9 @@ impl Tensor {
     pub fn cast(&self, dtype: DType) -> Self {
         if dtype == self.dtype() || !self.dtype().is_numeric() {
             self.clone()
-        } else if (self.dtype(), dtype) == (DType::F32, DType::F16) {
+        } else if self.dtype() == DType::F32 && dtype == DType::F16 {
             // A whole model's weights come this way.
-            let halves: Vec<half::f16> = half::vec::HalfFloatVecExt::from_f32_slice(&self.to_f32());
+            let halves: Vec<f16> = half::vec::HalfFloatVecExt::from_f32_slice(&self.to_f32());
             Self::from_parts(
                 dtype,
                 self.shape().to_vec(),
@@ -280,10 +286,6 @@ impl Tensor {
         let mut values = Vec::with_capacity(self.len());
         self.for_each_f64(|value| values.push(value as f32));
         values
-    }
-
-    pub fn from_bool(shape: Vec<usize>, flag: bool) -> Self {
-        Self::from_scalars(DType::Bool, shape, [Scalar::Bool(flag)])
     }
 
     /// The elements themselves, if there are at most `limit`.

@@ -41,22 +41,21 @@ impl Picture {
         if tensor.is_empty() {
             return None;
         }
-        let (layout, channels, height, frame_width) = match *tensor.shape() {
-            [.., channels @ 1..=4, height, width] => (Layout::ChannelsFirst, channels, height, width),
-            [.., height, width, channels @ 1..=4] => (Layout::ChannelsLast, channels, height, width),
-            [height, width] => (Layout::ChannelsFirst, 1, height, width),
-            _ => return None,
-        };
-        let width = tensor.len() / (channels * height);
-        Some(Self {
+        let picture = |layout, channels: usize, height: usize, frame_width| Self {
             tensor: tensor.clone(),
             range,
             channels,
             layout,
             frame_width,
-            width,
+            width: tensor.len() / (channels * height),
             height,
-        })
+        };
+        match *tensor.shape() {
+            [.., channels @ 1..=4, height, width] => Some(picture(Layout::ChannelsFirst, channels, height, width)),
+            [.., height, width, channels @ 1..=4] => Some(picture(Layout::ChannelsLast, channels, height, width)),
+            [height, width] => Some(picture(Layout::ChannelsFirst, 1, height, width)),
+            _ => None,
+        }
     }
 
     /// For a tensor that declares no range: bytes are 0 to 255, and anything else is stretched over its own range.

@@ -73,14 +73,17 @@ impl Tally {
     pub fn add(&mut self, x: f64) {
         if !x.is_finite() {
             self.first_nonfinite.get_or_insert(self.finite);
-            *if x.is_nan() {
-                &mut self.nans
+            if x.is_nan() {
+                self.nans += 1;
             } else {
-                &mut self.infinities
-            } += 1;
+                self.infinities += 1;
+            }
             return;
-        } else if self.finite == 0 {
-            (self.centre, self.min, self.max) = (x, x, x);
+        }
+        if self.finite == 0 {
+            self.centre = x;
+            self.min = x;
+            self.max = x;
         }
         self.min = if x < self.min { x } else { self.min };
         self.max = if x > self.max { x } else { self.max };
@@ -106,20 +109,14 @@ impl Tally {
 
     pub fn stats(&self) -> Stats {
         let Self { nans, infinities, first_nonfinite, .. } = *self;
-        let (count, (min, max)) = (
-            self.finite as f64,
-            if self.finite == 0 {
-                (f64::NAN, f64::NAN)
-            } else {
-                (self.min, self.max)
-            },
-        );
+        let count = self.finite as f64;
+        let or_nan = |bound: f64| if self.finite == 0 { f64::NAN } else { bound };
         let deviation = (self.squares / count - (self.sum / count).powi(2)).abs().sqrt();
         let scale = if self.is_shrunk { SHRINK } else { 1.0 };
         let mean = (self.centre * scale + self.sum / count) / scale;
         Stats {
-            min,
-            max,
+            min: or_nan(self.min),
+            max: or_nan(self.max),
             mean,
             deviation: deviation / scale,
             nans,
@@ -151,8 +148,10 @@ impl fmt::Display for Digest {
     }
 }
 
+const BINS: usize = 256;
+
 /// Counts of the finite elements in equal bins from `min` to `max`.
-pub type Histogram = [usize; 256];
+pub type Histogram = [usize; BINS];
 
 impl Tensor {
     pub fn stats(&self) -> &Stats {
@@ -178,12 +177,14 @@ impl Tensor {
 
     pub fn histogram(&self) -> &Histogram {
         self.0.histogram.get_or_init(|| {
-            let (mut bins, stats) = (Box::new([0; 256]), *self.stats());
+            let stats = *self.stats();
+            let mut bins = Box::new([0; BINS]);
             // Halved, since the span of float64 values can overflow.
-            let scale = bins.len() as f64 / (stats.max / 2.0 - stats.min / 2.0);
+            let scale = BINS as f64 / (stats.max / 2.0 - stats.min / 2.0);
             self.for_each_f64(|x| {
                 if x.is_finite() {
-                    bins[(((x / 2.0 - stats.min / 2.0) * scale) as usize).min(255)] += 1;
+                    let bin = ((x / 2.0 - stats.min / 2.0) * scale) as usize;
+                    bins[bin.min(BINS - 1)] += 1;
                 }
             });
             bins

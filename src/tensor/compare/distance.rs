@@ -1,4 +1,4 @@
-//! How far one set of values lies from another, gathered piece by piece. Every error that we report is measured here.
+//! How far one set of values lies from another, gathered piece by piece.
 
 use std::{fmt, ops::AddAssign};
 
@@ -19,7 +19,7 @@ pub struct Distance {
 pub struct Squares {
     pub error: f64,
     pub reference: f64,
-    value: f64,
+    other: f64,
 }
 
 impl Distance {
@@ -35,24 +35,24 @@ impl Distance {
         distance
     }
 
-    pub fn of_slices(reference: &[f32], values: &[f32]) -> Self {
+    pub fn of_slices(reference: &[f32], other: &[f32]) -> Self {
         let mut distance = Self::default();
-        distance.add_slices(reference, values);
+        distance.add_slices(reference, other);
         distance
     }
 
-    pub fn add_slices(&mut self, reference: &[f32], values: &[f32]) {
-        for (&expected, &value) in reference.iter().zip(values) {
-            self.add(expected.into(), value.into());
+    pub fn add_slices(&mut self, reference: &[f32], other: &[f32]) {
+        for (&expected, &found) in reference.iter().zip(other) {
+            self.add(expected.into(), found.into());
         }
     }
 
     /// Equal infinities, and NaN against NaN, agree. Any other non-finite value is infinitely far off.
-    pub fn add(&mut self, reference: f64, value: f64) {
-        let error = if is_same_number(reference, value) {
+    pub fn add(&mut self, reference: f64, other: f64) {
+        let error = if is_same_number(reference, other) {
             0.0
         } else {
-            nan_as_infinity((value - reference).abs())
+            nan_as_infinity((other - reference).abs())
         };
         if error > self.max_absolute {
             self.max_absolute = error;
@@ -62,7 +62,7 @@ impl Distance {
         self.squares += Squares {
             error: error * error,
             reference: square_if_finite(reference),
-            value: square_if_finite(value),
+            other: square_if_finite(other),
         };
         self.count += 1;
     }
@@ -83,20 +83,20 @@ impl Distance {
 impl Squares {
     /// Vectorised, in f32. A non-finite value on either side makes the error non-finite.
     #[inline(always)]
-    pub fn of(reference: &[f32], values: &[f32]) -> Self {
+    pub fn of(reference: &[f32], other: &[f32]) -> Self {
         let (reference_lanes, reference_rest) = reference.as_chunks();
-        let (value_lanes, value_rest) = values.as_chunks();
-        let [error, reference, value] = squares_by_lane(reference_lanes, value_lanes);
+        let (other_lanes, other_rest) = other.as_chunks();
+        let [error, reference, other] = squares_by_lane(reference_lanes, other_lanes);
         let mut sums = Self {
             error: total(error),
             reference: total(reference),
-            value: total(value),
+            other: total(other),
         };
-        for (&a, &b) in reference_rest.iter().zip(value_rest) {
+        for (&a, &b) in reference_rest.iter().zip(other_rest) {
             sums += Self {
                 error: ((b - a) * (b - a)).into(),
                 reference: (a * a).into(),
-                value: (b * b).into(),
+                other: (b * b).into(),
             };
         }
         sums
@@ -121,16 +121,16 @@ impl Squares {
     }
 
     pub fn cosine(self) -> f64 {
-        (self.reference + self.value - self.error) / 2.0 / (self.reference * self.value).sqrt()
+        (self.reference + self.other - self.error) / 2.0 / (self.reference * self.other).sqrt()
     }
 }
 
 impl AddAssign for Squares {
     #[inline]
-    fn add_assign(&mut self, other: Self) {
-        self.error += other.error;
-        self.reference += other.reference;
-        self.value += other.value;
+    fn add_assign(&mut self, more: Self) {
+        self.error += more.error;
+        self.reference += more.reference;
+        self.other += more.other;
     }
 }
 
@@ -145,18 +145,18 @@ fn total([a, b, c, d, e, f, g, h]: Lanes) -> f64 {
     f64::from(((a + e) + (c + g)) + ((b + f) + (d + h)))
 }
 
-/// Of the error, the reference and the values. Inlined beside the sums across lanes, it is no longer vectorised.
+/// Of the error, the reference and the other. Inlined beside the sums across lanes, it is no longer vectorised.
 #[inline(never)]
-fn squares_by_lane(reference: &[Lanes], values: &[Lanes]) -> [Lanes; 3] {
-    let [mut error, mut own, mut other] = [Lanes::default(); 3];
-    for (a, b) in reference.iter().zip(values) {
+fn squares_by_lane(reference: &[Lanes], other: &[Lanes]) -> [Lanes; 3] {
+    let [mut of_error, mut of_reference, mut of_other] = [Lanes::default(); 3];
+    for (a, b) in reference.iter().zip(other) {
         for lane in 0..a.len() {
-            error[lane] += (b[lane] - a[lane]) * (b[lane] - a[lane]);
-            own[lane] += a[lane] * a[lane];
-            other[lane] += b[lane] * b[lane];
+            of_error[lane] += (b[lane] - a[lane]) * (b[lane] - a[lane]);
+            of_reference[lane] += a[lane] * a[lane];
+            of_other[lane] += b[lane] * b[lane];
         }
     }
-    [error, own, other]
+    [of_error, of_reference, of_other]
 }
 
 impl fmt::Display for Distance {
