@@ -19,7 +19,7 @@ pub mod measured {
     pub use crate::{
         engine::{
             debugger::{Debugger, Goal, Stop, Stride},
-            pipeline::{Extent, Request, flag_named, recognise},
+            pipeline::{Request, flag_named, open},
             task::{Context, Interrupt, Progress, Settings},
             weights::artifacts::file_digest,
         },

@@ -2,9 +2,7 @@
 
 use std::{collections::HashMap, fmt::Debug, path::Path, sync::Arc, thread, time::Duration};
 
-use lineage_tui::measured::{
-    DType, Debugger, Extent, Goal, Interrupt, Request, Settings, Stop, Stride, Tensor, flag_named, recognise,
-};
+use lineage_tui::measured::{DType, Debugger, Goal, Interrupt, Request, Settings, Stop, Stride, Tensor, flag_named};
 use ort::{
     session::Session,
     value::{DynTensor, PrimitiveTensorElementType},
@@ -85,10 +83,7 @@ impl Bare {
 
 /// Required inputs with no default are filled with ones.
 pub fn open(folder: &str, history: Option<usize>) -> (Debugger, Request) {
-    let pipeline = recognise(Path::new(folder))
-        .unwrap()
-        .open(Extent::Files, &Request::default())
-        .unwrap();
+    let pipeline = lineage_tui::measured::open(Path::new(folder), &Request::default()).unwrap();
     let mut request = Request::default();
     for slot in pipeline
         .program()

@@ -79,7 +79,11 @@ impl App {
             let is_replayable =
                 !record.header.sessions.is_empty() && opened.subjects.len() == record.header.graphs.len();
             if is_replayable { Pane::Steps } else { Pane::Invocations }
-        } else if opened.record.is_none() && opened.pipeline.as_ref().is_some_and(|pipeline| pipeline.is_run_optional())
+        } else if opened.record.is_none()
+            && opened
+                .pipeline
+                .as_ref()
+                .is_some_and(|pipeline| !pipeline.expects_run(&Request::default()))
         {
             Pane::Overview
         } else if accepted(&opened.findings) {

@@ -45,7 +45,10 @@ impl Tabs {
             findings: FindingsTab::new(opened.clone()),
             results: None,
         };
-        let has_text = opened.pipeline.as_ref().is_some_and(|pipeline| pipeline.language().is_some());
+        let has_text = opened
+            .pipeline
+            .as_ref()
+            .is_some_and(|pipeline| pipeline.as_token_generator().is_some());
         shell.absent_panes = if has_text {
             &[]
         } else {

@@ -9,12 +9,12 @@ use super::{
     args::Bisect,
     progress::{context, with_bar},
     report::{self, Outcome, Usage, write_failure},
-    run::open_runnable,
 };
 use crate::{
     engine::{
         debugger::Debugger,
         diagnose::bisect::{self, Bisection, Bisector, Options, Symptom},
+        pipeline::open_runnable,
         task::{Optimize, Settings},
     },
     finding::listed,
@@ -46,9 +46,9 @@ pub fn bisect(arguments: &Bisect) -> CommandResult {
     }
     let request = arguments.inputs.request_with(&arguments.shapes);
     let refused = |findings| Ok(Outcome::of(&Report::default()).with_findings(findings));
-    let pipeline = match open_runnable(&arguments.path, &request)? {
+    let pipeline = match open_runnable(&arguments.path, &request) {
         Ok(pipeline) => pipeline,
-        Err(findings) => return refused(findings),
+        Err(error) => return refused(error.into_findings()?),
     };
     let options = Options {
         against: arguments.against.clone(),

@@ -10,8 +10,8 @@ use serde::Serialize;
 use super::{CommandResult, Outcome, args::Check, progress::with_bar, report};
 use crate::{
     engine::{
-        open::{Opened, Target, open_pipeline},
-        pipeline::Extent,
+        open::Opened,
+        pipeline::Target,
         task::{Cancelled, Progress},
         weights::{self, verdict_word},
     },
@@ -77,10 +77,8 @@ pub fn check(arguments: &Check) -> CommandResult {
 fn metadata_findings(arguments: &Check) -> Result<Option<Vec<Finding>>, super::Usage> {
     if arguments.metadata_only
         && let Target::Pipeline(recognised) = Target::of(&arguments.path)?
-        && let Ok(pipeline) = open_pipeline(&recognised, Extent::Plan, &arguments.variant.request())?
-        && pipeline.document().is_some()
     {
-        return Ok(Some(pipeline.program().findings()));
+        return Ok(recognised.metadata()?.map(|metadata| metadata.findings));
     }
     Ok(None)
 }

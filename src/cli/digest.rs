@@ -8,8 +8,8 @@ use serde::{Serialize, Serializer};
 use super::{CommandResult, Outcome, Usage, progress::with_bar, report};
 use crate::{
     engine::{
-        open::{self, Target},
-        pipeline::Extent,
+        open,
+        pipeline::Target,
         weights::{Digests, check_weights, hash_initializers},
     },
     finding::{Checks, Finding, Verdict, accepted},
@@ -88,13 +88,11 @@ pub fn digest(path: &Path, stored: &[String]) -> CommandResult {
         Target::Weights if is_checkpoint(path) => WeightSet::checkpoint(path).and_then(|set| of_weights(&set)),
         Target::Weights => of_weights(&WeightSet::of_file(path, open::open_weight_file(path)?)),
         Target::Pipeline(recognised) => {
-            let pipeline = open::open_pipeline(&recognised, Extent::Plan, &Default::default())?.ok();
-            let pipeline = pipeline.filter(|pipeline| pipeline.document().is_some());
-            let pipeline = pipeline.ok_or_else(|| Usage::unopenable(path, NO_DIGESTS))?;
-            let identity = pipeline.identity();
+            let metadata = recognised.metadata()?.ok_or_else(|| Usage::unopenable(path, NO_DIGESTS))?;
+            let identity = metadata.identity;
             let failed = identity.is_none();
             Ok(Outcome {
-                findings: pipeline.program().findings(),
+                findings: metadata.findings,
                 failed,
                 ..Outcome::of(&Report::Package { identity })
             })

@@ -21,7 +21,7 @@ use crate::{
             diff::runs::{Difference, Options},
             trace::gguf::Trace,
         },
-        pipeline::{Extent, PROMPT, Request, recognise},
+        pipeline::{self, PROMPT, Request},
         task::{Context, Progress, Settings},
         weights,
     },
@@ -210,7 +210,7 @@ fn export_configurations() {
 #[test]
 fn text_configurations_and_templates() {
     let starts = |folder: &Path, _: &Path| {
-        let Some(Ok(pipeline)) = recognise(folder).map(|found| found.open(Extent::Files, &Request::default())) else {
+        let Ok(pipeline) = pipeline::open(folder, &Request::default()) else {
             return false;
         };
         let request = Request::default().with(&PROMPT, "a cat's café!");
@@ -328,10 +328,7 @@ fn traces() {
 #[test]
 fn conditions() {
     let scratch = tempfile::tempdir().unwrap();
-    let pipeline = recognise(&fixture("counter"))
-        .unwrap()
-        .open(Extent::Files, &Request::default())
-        .unwrap();
+    let pipeline = pipeline::open(&fixture("counter"), &Request::default()).unwrap();
     write!(
         fs::File::create(scratch.path().join("condition")).unwrap(),
         "!(component == \"add\" && absmax(`total`) > 2e1) || changed(total)"

@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use crate::{
-    engine::open::PathError,
+    engine::pipeline::PathError,
     finding::{Checks, Excerpt, Finding, Place, Unchecked, accepted, printable},
     format::files::WriteError,
 };

@@ -10,6 +10,7 @@ mod layout;
 mod literal;
 mod notation;
 mod picture;
+pub mod random;
 mod summary;
 
 use std::{

@@ -58,7 +58,7 @@ impl Canvas<'_> {
                 .opened
                 .pipeline
                 .as_ref()
-                .is_some_and(|pipeline| comparison.cell.is_empty() || pipeline.language().is_some())
+                .is_some_and(|pipeline| comparison.cell.is_empty() || !pipeline.has_measurable_state())
         {
             return self.compared_outputs(area, comparison);
         }

@@ -14,15 +14,8 @@ const MAX_SECTION_ROWS: usize = 2000;
 
 pub fn pipeline_info(pipeline: &dyn Pipeline) -> Vec<Row> {
     let program = pipeline.program();
-    let mut rows = Vec::new();
-    match pipeline.document() {
-        Some(document) => {
-            rows.push(Row::fact("metadata", &document.source.name));
-            rows.push(Row::fact("schema", format!("1.{}", document.version.0)));
-            rows.extend(document.identity().map(|identity| Row::fact("identity", identity)));
-        }
-        None => rows.push(Row::fact("folder", program.folder.path.display().to_string())),
-    }
+    let facts = pipeline.source_facts().into_iter();
+    let mut rows: Vec<_> = facts.map(|(label, fact)| Row::fact(label, fact)).collect();
     rows.extend([Row::blank(), Row::heading("Components")]);
     for (id, (name, component)) in program.plan.components.iter_enumerated() {
         let what = match (&component.implementation, program.graph(id)) {
@@ -36,8 +29,7 @@ pub fn pipeline_info(pipeline: &dyn Pipeline) -> Vec<Row> {
         };
         rows.push(Row::of(name.to_string(), Tone::Plain).right(what, Tone::Dim));
     }
-    let entries = pipeline.document().into_iter().flat_map(|document| document.tree.entries());
-    for entry in entries.filter(|entry| !matches!(&*entry.key, "pipeline" | "schema_version")) {
+    for entry in pipeline.unused_sections() {
         rows.extend([
             Row::blank(),
             Row::heading(format!("{} (shown, but neither checked nor used)", entry.key)),

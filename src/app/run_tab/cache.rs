@@ -19,7 +19,10 @@ impl RunTab {
         let Some(first) = tensors.first() else {
             return row.right("not computed yet", Tone::Dim);
         };
-        let axis = self.pipeline.language().and_then(|language| Some(language.caches.first()?.1));
+        let axis = self
+            .pipeline
+            .as_token_generator()
+            .and_then(|generator| Some(generator.decoder().caches.first()?.1));
         let length = axis
             .and_then(|axis| first.shape().get(axis))
             .map(|&length| format!("{}, ", counted(length, "token")));

@@ -3,10 +3,7 @@
 use super::RunTab;
 use crate::{
     app::{Acted, Level, Row, Shell, Tab, Tone},
-    engine::{
-        census::{Pin, Pins},
-        worker::Order,
-    },
+    engine::{census::Pins, pipeline::InputForm, worker::Order},
     finding::Finding,
     graph::workflow::Producer,
 };
@@ -19,12 +16,8 @@ impl RunTab {
 
     /// Inputs that are made up take the shapes that are pinned for the census.
     pub fn follow_pins(&mut self, pins: &Pins) {
-        if self.pipeline.takes_pins() {
-            let shapes = pins.shapes.iter();
-            self.request.pins = shapes
-                .map(|(name, extents)| Pin { name: name.clone(), extents: extents.clone() })
-                .collect();
-            self.request.symbols = pins.symbols.clone().into_iter().collect();
+        if let Some(request) = self.pipeline.pinned(&self.request, pins) {
+            self.request = request;
             self.order(Order::Start(self.request.clone()));
         }
     }
@@ -58,20 +51,20 @@ impl RunTab {
         let Some(slot) = self.plan().input_named(name) else {
             return;
         };
-        let flag = self.pipeline.text_flag(name);
-        let advice = match flag {
-            Some(_) => "Type the text. For token ids, press Esc and use :set.",
-            None if self.pipeline.takes_pins() => {
+        let form = self.pipeline.input_form(name);
+        let advice = match form {
+            InputForm::Text(_) => "Type the text. For token ids, press Esc and use :set.",
+            InputForm::ValueOrShape => {
                 "Type a literal or the path of a .npy file. Or press Esc, and :pin NAME=1,10 for random values."
             }
-            None => "Type a literal such as 7.5 or [[1,2]], or the path of a .npy file.",
+            InputForm::Value => "Type a literal such as 7.5 or [[1,2]], or the path of a .npy file.",
         };
         let first = match fault {
             Some(fault) => Row::prose(&fault.message, Tone::Warning),
             None => Row::prose(slot.input.contract.to_string(), Tone::Plain),
         };
         shell.ask(
-            flag.map_or(name, |flag| flag.name),
+            form.text_flag().map_or(name, |flag| flag.name),
             &format!("Input {name}"),
             vec![first, Row::prose(advice, Tone::Plain)],
         );

@@ -213,50 +213,17 @@ impl RunTab {
             Status::Stopped(Stop::Finished) => ("finished", Tone::Good),
             Status::Stopped(Stop::Failed(_)) => ("failed", Tone::Bad),
         };
-        let iteration = self.state().frames.last().map(|frame| {
-            format!(
-                "{} {}/{}",
-                if self.pipeline.record().is_some() {
-                    "call"
-                } else {
-                    "iteration"
-                },
-                frame.iteration,
-                frame.limit
-            )
-        });
+        let iteration = self
+            .state()
+            .frames
+            .last()
+            .map(|frame| format!("{} {}/{}", self.pipeline.iteration_noun(), frame.iteration, frame.limit));
         let invocations = self.has_started().then(|| counted(self.state().invocations, "invocation"));
         super::Status {
             word: word.into(),
             tone,
             facts: iteration.into_iter().chain(invocations).collect(),
         }
-    }
-
-    /// How many the run will have made at its end, if its first loop runs to its limit.
-    fn expected_invocations(&self) -> usize {
-        let plan = self.plan();
-        let run = self.state();
-        if let Some(record) = self.pipeline.record() {
-            return record.entries.len();
-        }
-        // One arm of a branch runs, so each has half a share.
-        let count = |ops: std::ops::Range<usize>| {
-            let halves = ops
-                .filter(|&op| plan.invoke_at(op).is_some())
-                .map(|op| if plan.is_conditional(plan.ops[op].step) { 1 } else { 2 });
-            halves.sum::<usize>().div_ceil(2)
-        };
-        let ahead = plan.loops.first().filter(|each| run.position < each.exit);
-        let repeats = ahead.map_or(0, |each| {
-            let limit = run
-                .value(each.max_iterations.value)
-                .and_then(|limit| limit.integers()?.first().copied())
-                .unwrap_or(0);
-            let begun = run.frames.first().map_or(0, |frame| frame.iteration) + 1;
-            (limit.max(0) as u64).saturating_sub(begun).min(u32::MAX.into()) as usize * count(each.test..each.exit)
-        });
-        run.invocations + count(run.position..plan.ops.len()) + repeats
     }
 
     /// The invocations done, how many the line stands for, and the words beside it.
@@ -278,7 +245,7 @@ impl RunTab {
         }
         (
             done,
-            extent.max(self.expected_invocations()),
+            extent.max(self.pipeline.expected_invocations(self.state())),
             Row::of(" ", Tone::Plain)
                 .then(caveat, Tone::Bad)
                 .then(name, Tone::Accent)

@@ -195,15 +195,16 @@ impl RunTab {
 
     /// In a replay: the line of the program that made the call.
     fn site_row(&self, call: usize) -> Option<Row> {
-        let site = &self.pipeline.record()?.entries.get(call)?.call.as_ref()?.site;
+        let site = &self.pipeline.as_replay()?.record().entries.get(call)?.call.as_ref()?.site;
         Some(Row::prose("at ", Tone::Dim).then(site, Tone::Accent))
     }
 
     /// In a replay: the earlier output that the input equals.
     fn with_source(&self, mut row: Row, call: Option<usize>, port: &str) -> Row {
-        let Some((record, call)) = self.pipeline.record().zip(call) else {
+        let Some((replay, call)) = self.pipeline.as_replay().zip(call) else {
             return row;
         };
+        let record = replay.record();
         let index = record
             .entries
             .get(call)

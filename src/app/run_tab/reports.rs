@@ -51,7 +51,7 @@ impl RunTab {
     /// For each component's census: the inputs of its next invocation, else of its latest.
     pub fn take_seen_inputs(&mut self) -> BTreeMap<ComponentId, Vec<(String, Tensor)>> {
         let mut seen = BTreeMap::new();
-        let is_made_up = self.pipeline.takes_pins() && self.request.inputs.is_empty();
+        let is_made_up = !self.pipeline.has_real_inputs(&self.request);
         if !std::mem::take(&mut self.has_new_snapshot) || is_made_up {
             return seen;
         }
@@ -141,7 +141,7 @@ impl RunTab {
 
     /// A model that is opened only to be looked at has no fault in its inputs until a run is tried.
     fn is_untried(&self) -> bool {
-        self.pipeline.is_run_optional() && self.goal == Goal::Settle && self.request.inputs.is_empty()
+        self.goal == Goal::Settle && !self.pipeline.expects_run(&self.request)
     }
 
     pub(super) fn list_findings(&self, shell: &mut Shell) {

@@ -8,7 +8,7 @@ use crate::{
     },
     engine::{
         debugger::{Change, Goal},
-        pipeline::{Generated, names},
+        pipeline::Generated,
         worker::{Order, Task},
     },
     tensor::brief,
@@ -42,10 +42,10 @@ impl Text {
 impl RunTab {
     /// `is_other_run` if the fork or the request has changed.
     pub(super) fn update_text(&mut self, is_other_run: bool, shell: &mut Shell) {
-        let Some(language) = self.pipeline.language() else {
+        let Some(generator) = self.pipeline.as_token_generator() else {
             return;
         };
-        let generated = Generated::of(self.plan(), self.state());
+        let generated = generator.generated(self.state());
         let text = &mut self.text;
         let count = generated.len();
         let common = generated.tokens[..count]
@@ -61,11 +61,11 @@ impl RunTab {
             return;
         }
         if generated.prompt != text.generated.prompt {
-            text.prompt = generated.prompt.iter().map(|&id| language.piece(id)).collect();
+            text.prompt = generated.prompt.iter().map(|&id| generator.piece(id)).collect();
         }
         text.pieces.truncate(common);
         text.pieces
-            .extend(generated.tokens[common..count].iter().map(|&id| language.piece(id)));
+            .extend(generated.tokens[common..count].iter().map(|&id| generator.piece(id)));
         text.generated = generated;
     }
 
@@ -74,7 +74,7 @@ impl RunTab {
     }
 
     fn step_of(&self, token: usize) -> Option<Link> {
-        Some(Link::Invocation(self.pipeline.language()?.before_decoder(token)))
+        Some(Link::Invocation(self.pipeline.as_token_generator()?.before_decoder(token)))
     }
 
     pub(super) fn token_rows(&self) -> Rows<'_> {
@@ -96,14 +96,14 @@ impl RunTab {
     }
 
     pub(super) fn candidate_rows(&self, shell: &Shell) -> Vec<Row> {
-        let Some((token, language)) = self.selected_token(shell).zip(self.pipeline.language()) else {
+        let Some((token, generator)) = self.selected_token(shell).zip(self.pipeline.as_token_generator()) else {
             return vec![Row::prose("n makes a token, and c makes them all.", Tone::Dim)];
         };
         let generated = &self.text.generated;
         let row = |(id, probability): (i64, f32)| {
             let is_chosen = id == generated.tokens[token];
             let row = Row::of(if is_chosen { "▶" } else { " " }, Tone::Accent)
-                .then(format!("{:?}", language.piece(id)), Tone::Plain);
+                .then(format!("{:?}", generator.piece(id)), Tone::Plain);
             let link = if is_chosen {
                 self.step_of(token)
             } else {
@@ -117,16 +117,13 @@ impl RunTab {
     }
 
     pub fn choose_token(&mut self, arguments: &str) -> Acted {
-        let language = self.pipeline.language().ok_or("only a text model has tokens")?;
+        let generator = self.pipeline.as_token_generator().ok_or("only a text model has tokens")?;
         let (token, id) = arguments.split_once(' ').ok_or("usage: choose TOKEN ID")?;
         let token = token.parse().ok().filter(|&token| token < self.text.pieces.len());
-        let pause = language.before_feedback(token.ok_or("the run has made no token with that number")?);
+        let pause = generator.before_feedback(token.ok_or("the run has made no token with that number")?);
+        let target = generator.labels().chosen_token.into();
         self.order(Order::Go(Goal::Seek(pause)));
-        self.start_task(Task::Fork(Change {
-            name: None,
-            target: names::TOKEN.into(),
-            text: id.trim().into(),
-        }))?;
+        self.start_task(Task::Fork(Change { name: None, target, text: id.trim().into() }))?;
         self.order(Order::Go(Goal::Seek(pause + 1)));
         Ok(())
     }

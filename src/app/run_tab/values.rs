@@ -134,7 +134,11 @@ impl RunTab {
                 let value = &plan.values[id];
                 let absent = value.contract.as_ref().map_or("not computed yet".into(), ToString::to_string);
                 let row = self.tensor_row(&value.name, |snapshot| snapshot.moment.run.value(id), Some(id), absent);
-                let typed = self.pipeline.text_flag(&value.name).and_then(|flag| self.request.get(flag));
+                let typed = self
+                    .pipeline
+                    .input_form(&value.name)
+                    .text_flag()
+                    .and_then(|flag| self.request.get(flag));
                 let row = match typed {
                     Some(text) => row.below().then(format!("    {text:?}"), Tone::Accent),
                     None => row,

@@ -9,7 +9,7 @@ use crate::{
     engine::{
         census::{Pin, PinError},
         open::Opener,
-        pipeline::{Flag, Request, VARIANT},
+        pipeline::{Flag, Request},
         task::{Optimize, Settings},
     },
     graph::precision::Emulation,
@@ -300,8 +300,6 @@ pub struct VariantOption {
 
 impl VariantOption {
     pub fn request(&self) -> Request {
-        self.variant
-            .iter()
-            .fold(Request::default(), |request, variant| request.with(&VARIANT, variant))
+        Request::default().with_variant(self.variant.as_deref())
     }
 }

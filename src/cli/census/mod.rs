@@ -18,8 +18,7 @@ use crate::{
             self, Reading,
             subjects::{self, Subject},
         },
-        open::{Target, open_pipeline},
-        pipeline::Extent,
+        pipeline::Target,
         probe::verify_folds,
     },
     finding::{Finding, Unchecked, accepted, did_you_mean, listed},
@@ -50,9 +49,9 @@ pub fn census(arguments: &Arguments) -> CommandResult {
             Err(findings) => return Ok(Outcome::judged(findings).line(format!("{}: refused", path.display()))),
         }
     } else {
-        let pipeline = match open_pipeline(&recognised, Extent::Files, &arguments.variant.request())? {
+        let pipeline = match recognised.open(&arguments.variant.request()) {
             Ok(pipeline) => pipeline,
-            Err(findings) => return Ok(Outcome::judged(findings)),
+            Err(error) => return Ok(Outcome::judged(error.into_findings()?)),
         };
         findings = pipeline.program().findings_for_census();
         pipeline.subjects(&mut findings)

@@ -4,12 +4,9 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::{
-    engine::{
-        diagnose::diff::{
-            runs::{Difference, Growth, OperatorGap},
-            tokens::TextComparison,
-        },
-        pipeline::names,
+    engine::diagnose::diff::{
+        runs::{Difference, Growth, OperatorGap},
+        tokens::TextComparison,
     },
     format::record::Record,
     graph::operators::Holder,
@@ -153,10 +150,10 @@ impl<'a> First<'a> {
             .find_map(|(component, ranking)| Some((component, &ranking.culprit.as_ref()?.site)));
         let site = culprit.map(|(_, site)| site);
         Some(Self {
-            component: Some(culprit.map_or(names::DECODER, |(component, _)| component)),
+            component: Some(culprit.map_or(comparison.labels.decoder_step, |(component, _)| component)),
             iteration: Some(token as u64),
             invocation: None,
-            port: Some(names::LOGITS),
+            port: Some(comparison.labels.logits_output),
             node: site.map(|site| &*site.node),
             op: site.map(|site| &*site.op),
             within: site.map_or(&[], |site| &site.within),

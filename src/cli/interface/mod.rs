@@ -31,7 +31,6 @@ use crate::{
     engine::{
         jobs::Job,
         open::{Opened, Opener},
-        pipeline::VARIANT,
     },
     finding::{Checks, accepted},
 };
@@ -72,7 +71,7 @@ pub fn open(path: &Path, options: &Interface, folding: &Folding, json: bool) -> 
         }
         None => {
             let variant = VariantOption {
-                variant: run.request().get(&VARIANT).map(str::to_owned),
+                variant: run.request().variant().map(str::to_owned),
             };
             return check(&Check {
                 path: path.into(),

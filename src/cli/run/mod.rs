@@ -22,8 +22,7 @@ use crate::{
     engine::{
         debugger::{Condition, Debugger, Stop},
         diagnose::{headroom::HeadroomSurvey, kv_cache::check_cache},
-        open::{Runnable, Target, open_pipeline, unrunnable::what_would_run},
-        pipeline::{Extent, Request, Stream},
+        pipeline::{self, Stream},
         profile::{Profile, sampled::Sampled},
         record::recorder::Recorder,
         run::outputs,
@@ -57,27 +56,17 @@ struct Observers {
 
 pub fn run(path: &Path, options: &RunOptions, shapes: &ShapeOptions, json: bool) -> CommandResult {
     let request = options.inputs.request_with(shapes);
-    let Target::Pipeline(recognised) = Target::of(path)? else {
-        return Err(Usage::unopenable(path, what_would_run(path)));
-    };
-    let pipeline = match open_pipeline(&recognised, Extent::Files, &request)? {
+    let pipeline = match pipeline::open(path, &request) {
         Ok(pipeline) => pipeline,
-        Err(findings) => return Ok(nothing_ran(findings)),
+        Err(error) => return Ok(nothing_ran(error.into_findings()?)),
     };
     let program = pipeline.program().clone();
-    let mut findings = program.findings_for_run();
-    findings.extend(pipeline.record().into_iter().flat_map(|record| {
-        record
-            .findings
-            .iter()
-            .filter(|finding| !finding.is_error())
-            .cloned()
-            .chain(record.unfed_caches())
-    }));
-    if options.check_cache && pipeline.language().is_none() {
+    let findings = pipeline.findings_for_run();
+    let generates_tokens = pipeline.as_token_generator().is_some();
+    if options.check_cache && !generates_tokens {
         return Err(Usage("--check-cache is for a text model".into()));
     }
-    let stream = (!json && pipeline.language().is_some()).then(Stream::default);
+    let stream = (!json && generates_tokens).then(Stream::default);
 
     let started = Instant::now();
     // The text shows the progress, and a bar would draw over it.
@@ -122,21 +111,6 @@ pub fn run(path: &Path, options: &RunOptions, shapes: &ShapeOptions, json: bool)
     headless.conclude(&stop)
 }
 
-/// A pipeline that can start, or the findings that refuse it.
-pub fn open_runnable(path: &Path, request: &Request) -> Result<Runnable, Usage> {
-    let Target::Pipeline(recognised) = Target::of(path)? else {
-        return Err(Usage::unopenable(path, what_would_run(path)));
-    };
-    Ok(open_pipeline(&recognised, Extent::Files, request)?.and_then(|pipeline| {
-        let findings = pipeline.program().findings_for_run();
-        if accepted(&findings) {
-            Ok(pipeline)
-        } else {
-            Err(findings)
-        }
-    }))
-}
-
 fn nothing_ran(findings: Vec<Finding>) -> Outcome {
     Outcome::of(&Report::default()).with_findings(findings)
 }
@@ -160,8 +134,8 @@ impl Observers {
         if let Some(sampled) = &mut self.sampled {
             sampled.observe(debugger);
         }
-        if let Some((stream, language)) = self.stream.as_mut().zip(debugger.pipeline.language()) {
-            print_as_it_comes(&stream.advance(&debugger.program().plan, &debugger.now.run, language));
+        if let Some((stream, generator)) = self.stream.as_mut().zip(debugger.pipeline.as_token_generator()) {
+            print_as_it_comes(&stream.advance(&debugger.now.run, generator));
         }
     }
 }

@@ -11,7 +11,6 @@ use crate::{
     engine::{
         debugger::Debugger,
         diagnose::{headroom::Headroom, kv_cache::CacheCheck},
-        pipeline::Generated,
         profile::{Profile, Share},
         run::outputs::OutputView,
     },
@@ -128,8 +127,8 @@ impl Report {
 
     pub fn describe_run(&mut self, debugger: &Debugger) {
         let run = &debugger.now.run;
-        let language = debugger.pipeline.language();
-        self.text = language.map(|language| language.text(&Generated::of(&debugger.program().plan, run).tokens));
+        let generator = debugger.pipeline.as_token_generator();
+        self.text = generator.map(|generator| generator.text(&generator.generated(run).tokens));
         self.invocations = run.invocations;
         if let Some(group) = &run.setup.settings {
             let described = group.list.iter().map(|setting| {

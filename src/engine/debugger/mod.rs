@@ -35,7 +35,6 @@ use super::{
     task::{Context, Interrupt, contain},
 };
 use crate::{
-    engine::run::random::find_made_up,
     finding::Finding,
     graph::workflow::{OpKind, Plan, Program, StepId},
 };
@@ -269,12 +268,6 @@ impl Debugger {
         }
         let step = steps.iter().filter(|&&step| plan.steps[step].ops.start == run.position).max();
         step.map(|&step| Stop::Breakpoint(step)).or(fired.map(Stop::Condition))
-    }
-
-    /// Whether seeded random values stand in for an input, or did in the run that is replayed.
-    pub fn has_made_up_inputs(&self) -> bool {
-        find_made_up(&self.invoker.warnings).is_some()
-            || self.pipeline.record().is_some_and(|record| record.header.made_up)
     }
 
     fn breakpoint_after(&mut self) -> Option<Stop> {

@@ -1,9 +1,7 @@
 //! Telling from a path what it holds, and reading its structure. No weights are read.
 
-pub mod unrunnable;
-
 use std::{
-    fs, io,
+    fs,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -11,43 +9,17 @@ use std::{
 use super::{
     census::subjects::Subject,
     diagnose::{check::Contents, trace::gguf::Trace},
-    pipeline::{self, Extent, OpenError, Pipeline, Recognised, Request},
+    pipeline::{PathError, Pipeline, Request, Target, unreadable},
 };
 use crate::{
-    engine::open::unrunnable::what_would_run,
     finding::{Finding, Unchecked},
     format::{
-        files::has_extension,
         record::Record,
         weights::{WeightFile, WeightSet, is_checkpoint},
         workflow::Folder,
     },
     graph::lineage::Lineage,
 };
-
-const WEIGHT_EXTENSIONS: [&str; 4] = ["gguf", "safetensors", "ggml", "bin"];
-
-pub enum Target {
-    Pipeline(Recognised),
-    Manifest,
-    /// A weight file, or the folder or index of a checkpoint.
-    Weights,
-}
-
-/// The path leaves nothing to judge. A file that is read and refused gives findings instead.
-#[derive(Debug, thiserror::Error)]
-pub enum PathError {
-    #[error("cannot open {}: {cause}", path.display())]
-    Unreadable { path: PathBuf, cause: io::Error },
-    #[error("cannot open {}: {}", .0.display(), what_would_run(.0))]
-    UnknownFolder(PathBuf),
-    #[error("cannot open {}: files go by their names, and this is not .yaml, .yml, .json, .onnx, .run, .gguf or .safetensors", .0.display())]
-    UnknownFile(PathBuf),
-    #[error("--manifest goes with a package")]
-    StrayManifest,
-    #[error("--artifacts goes with a manifest, or a package that has one")]
-    StrayArtifacts,
-}
 
 /// What a path turned out to hold.
 #[derive(Default)]
@@ -78,40 +50,6 @@ pub enum Opener {
         checkpoint: PathBuf,
         converted: PathBuf,
     },
-}
-
-pub fn unreadable(path: &Path) -> impl FnOnce(io::Error) -> PathError {
-    |cause| PathError::Unreadable { path: path.into(), cause }
-}
-
-impl Target {
-    pub fn of(path: &Path) -> Result<Self, PathError> {
-        let is_folder = fs::metadata(path).map_err(unreadable(path))?.is_dir();
-        if let Some(recognised) = pipeline::recognise(path) {
-            Ok(Self::Pipeline(recognised))
-        } else if is_checkpoint(path) {
-            Ok(Self::Weights)
-        } else if is_folder {
-            Err(PathError::UnknownFolder(path.into()))
-        } else if has_extension(path, "json") {
-            Ok(Self::Manifest)
-        } else if WEIGHT_EXTENSIONS.iter().any(|extension| has_extension(path, extension)) {
-            Ok(Self::Weights)
-        } else {
-            Err(PathError::UnknownFile(path.into()))
-        }
-    }
-}
-
-/// What can be run, or the findings that leave nothing to run.
-pub type Runnable = Result<Arc<dyn Pipeline>, Vec<Finding>>;
-
-pub fn open_pipeline(recognised: &Recognised, extent: Extent, request: &Request) -> Result<Runnable, PathError> {
-    match recognised.open(extent, request) {
-        Ok(pipeline) => Ok(Ok(pipeline)),
-        Err(OpenError::Refused(findings)) => Ok(Err(findings)),
-        Err(OpenError::Unreadable { path, cause }) => Err(PathError::Unreadable { path, cause }),
-    }
 }
 
 pub fn open_manifest(file: &Path) -> Result<Result<Lineage, Finding>, PathError> {
@@ -168,12 +106,12 @@ fn open_path(
     let mut opened = Opened { name: short_name(path), ..Opened::default() };
     let mut manifest = manifest.map(Path::to_owned);
     match Target::of(path)? {
-        Target::Pipeline(recognised) => match open_pipeline(&recognised, Extent::Files, request)? {
+        Target::Pipeline(recognised) => match recognised.open(request) {
             Ok(pipeline) => {
                 manifest = manifest.or(pipeline.manifest_path().filter(|own| own.exists()));
                 opened.add_pipeline(pipeline);
             }
-            Err(findings) => return Ok(Opened { findings, ..opened }),
+            Err(error) => return Ok(Opened { findings: error.into_findings()?, ..opened }),
         },
         _ if manifest.is_some() => return Err(PathError::StrayManifest),
         Target::Manifest => manifest = Some(path.to_owned()),
@@ -190,7 +128,8 @@ fn open_path(
 impl Opened {
     fn add_pipeline(&mut self, pipeline: Arc<dyn Pipeline>) {
         self.findings.extend(pipeline.program().findings());
-        if let Some(record) = pipeline.record() {
+        if let Some(replay) = pipeline.as_replay() {
+            let record = replay.record();
             self.findings
                 .extend(record.findings.iter().cloned().chain(record.unfed_caches()));
             self.record = Some(record.clone());

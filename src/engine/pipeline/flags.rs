@@ -54,3 +54,20 @@ pub const GUIDANCE: Flag = Flag {
     syntax: Syntax::Number,
     help: "The guidance scale; in a package, the input with the role `guidance_scale`",
 };
+
+pub const VARIANT: Flag = Flag {
+    name: "variant",
+    value_name: "NAME",
+    syntax: Syntax::Word,
+    help: "Of a text model with several sets of graphs, take this one, such as q4 or fp16",
+};
+
+pub const MODEL: Flag = Flag {
+    name: "model",
+    value_name: "COMPONENT=FILE",
+    syntax: Syntax::Assignments,
+    help: "Replay a record's component on this model: its own, moved, or another such as a quantised one",
+};
+
+/// The flags that only say which files to open.
+pub const CHOOSING_FILES: [&Flag; 2] = [&VARIANT, &MODEL];

@@ -1,33 +1,42 @@
 //! What a path means when it is run. Each kind is one folder here, and nothing outside asks which kind it has.
 
+mod capabilities;
 mod diffusion;
 mod flags;
+mod open;
 mod package;
 mod replay;
 mod request;
 pub mod rules;
 mod single;
 mod text;
+mod unrunnable;
 mod values;
 
 use std::{
-    io,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
+pub use capabilities::{Generated, Labels, Replay, Stream, TokenGenerator};
 pub use flags::{Flag, PROMPT, Syntax};
+use open::{Metadata, Opening};
+pub use open::{OpenError, PathError, Target, check_runnable, open, open_runnable, unreadable};
 pub use request::Request;
-pub use text::{Generated, Language, Stream, VARIANT, chat, names};
+pub use text::chat;
+pub use unrunnable::what_would_run;
 pub use values::replacement;
 
 use super::{
-    census::subjects::{self, Subject},
+    census::{
+        Pins,
+        subjects::{self, Subject},
+    },
     run::{Run, Setup, Supply, input_fault},
 };
 use crate::{
     finding::Finding,
-    format::{manifest, record::Record, workflow::Document},
+    format::{manifest, yaml},
     graph::workflow::{Program, ValueId},
     tensor::Tensor,
 };
@@ -48,36 +57,17 @@ pub struct Kind {
     /// For a folder that nothing recognises: the file that would have made it one of this kind.
     marker: Option<&'static str>,
     flags: &'static [&'static Flag],
+    /// Whether inputs that are not given are made up, in the shapes that the request pins.
+    takes_pins: bool,
     /// Gives the file or folder to open.
     recognise: fn(&Path) -> Option<PathBuf>,
     /// Of the request, it reads only the flags that choose files.
-    open: fn(&Path, Extent, &Request) -> Opening,
+    open: fn(&Path, &Request) -> Opening,
+    /// For a kind whose plan is compiled from a workflow file.
+    read_metadata: Option<ReadMetadata>,
 }
 
-pub type Opening = Result<Arc<dyn Pipeline>, OpenError>;
-
-/// How much is read on opening.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Extent {
-    /// No more than the plan needs.
-    Plan,
-    Files,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum OpenError {
-    #[error("cannot open {}: {cause}", path.display())]
-    Unreadable { path: PathBuf, cause: io::Error },
-    /// The findings leave nothing to run.
-    #[error("it is refused")]
-    Refused(Vec<Finding>),
-}
-
-impl From<Finding> for OpenError {
-    fn from(finding: Finding) -> Self {
-        Self::Refused(vec![finding])
-    }
-}
+type ReadMetadata = fn(&Path) -> Result<Metadata, PathError>;
 
 /// What a run starts from.
 pub struct Prepared {
@@ -85,6 +75,17 @@ pub struct Prepared {
     setup: Setup,
 }
 
+/// How a user gives an input its value.
+pub enum InputForm {
+    /// As the text of this flag.
+    Text(&'static Flag),
+    /// As a literal or a file.
+    Value,
+    /// As a literal or a file, or by pinning the shape of values that are made up.
+    ValueOrShape,
+}
+
+/// A kind must give the first three methods. The others have the answer that suits most kinds.
 pub trait Pipeline: Send + Sync {
     fn kind(&self) -> &'static Kind;
 
@@ -92,6 +93,30 @@ pub trait Pipeline: Send + Sync {
 
     /// Turns a request into inputs and backends. What can be refused is refused here, before anything runs.
     fn prepare(&self, request: &Request, warnings: &mut Vec<Finding>) -> Result<Prepared, Finding>;
+
+    /// Its program must be one that [can start](Program::can_start).
+    fn start(&self, request: &Request, warnings: &mut Vec<Finding>) -> Result<Run, Finding> {
+        self.kind().check_flags(request)?;
+        let Prepared { supply, setup } = self.prepare(request, warnings)?;
+        Run::start(&self.program().plan, &supply, setup)
+    }
+
+    fn as_token_generator(&self) -> Option<&dyn TokenGenerator> {
+        None
+    }
+
+    fn as_replay(&self) -> Option<&dyn Replay> {
+        None
+    }
+
+    fn flags(&self) -> &'static [&'static Flag] {
+        self.kind().flags
+    }
+
+    /// Whether one request asks the same run of both, so that their outputs can be compared.
+    fn runs_like(&self, other: &dyn Pipeline) -> bool {
+        self.flags() == other.flags()
+    }
 
     /// Sets an input or a flag by its name, in place of whatever gave it a value before.
     fn assign(&self, request: &mut Request, name: &str, value: String) -> Result<(), Finding> {
@@ -105,9 +130,23 @@ pub trait Pipeline: Send + Sync {
         }
     }
 
-    /// The flag that gives this input as text, if it is a prompt's tokens.
-    fn text_flag(&self, _input: &str) -> Option<&'static Flag> {
+    fn input_form(&self, _input: &str) -> InputForm {
+        InputForm::Value
+    }
+
+    /// The request with these shapes for the inputs that are made up. `None` if shapes have no bearing on the run.
+    fn pinned(&self, _request: &Request, _pins: &Pins) -> Option<Request> {
         None
+    }
+
+    /// Whether a run of the request is given anything that its graphs would see in use.
+    fn has_real_inputs(&self, _request: &Request) -> bool {
+        true
+    }
+
+    /// Whether whoever opened it with this request means to run it, so that a missing input is a fault already.
+    fn expects_run(&self, _request: &Request) -> bool {
+        true
     }
 
     /// The inputs that were derived from this one when the run started, and so must change with it.
@@ -125,19 +164,39 @@ pub trait Pipeline: Send + Sync {
         self.program().plan.main_cell()
     }
 
-    /// If the run generates tokens: how to read them.
-    fn language(&self) -> Option<&Language> {
+    /// Whether the distance between the main states of two runs means anything. That between token ids does not.
+    fn has_measurable_state(&self) -> bool {
+        true
+    }
+
+    /// What one pass of its loop is called.
+    fn iteration_noun(&self) -> &'static str {
+        "iteration"
+    }
+
+    /// How many invocations the run will have made at its end.
+    fn expected_invocations(&self, run: &Run) -> usize {
+        run.estimate_invocations(&self.program().plan)
+    }
+
+    /// The findings as they bear on a run.
+    fn findings_for_run(&self) -> Vec<Finding> {
+        self.program().findings_for_run()
+    }
+
+    /// A hash of the workflow file, if there is one that parses.
+    fn identity(&self) -> Option<String> {
         None
     }
 
-    /// If the run makes the calls of a record again: that record, whose invocations are numbered as the run's.
-    fn record(&self) -> Option<&Arc<Record>> {
-        None
+    /// What it was read from, as labelled facts.
+    fn source_facts(&self) -> Vec<(&'static str, String)> {
+        vec![("folder", self.program().folder.path.display().to_string())]
     }
 
-    /// The workflow file that the plan was compiled from.
-    fn document(&self) -> Option<&Document> {
-        None
+    /// The sections of its workflow file that are neither checked nor used.
+    fn unused_sections(&self) -> Vec<&yaml::Entry> {
+        Vec::new()
     }
 
     /// Where a manifest of its weights would lie.
@@ -150,75 +209,37 @@ pub trait Pipeline: Send + Sync {
         subjects::of_program(self.program(), findings)
     }
 
-    /// Whether messages say which component they are about.
-    fn names_components(&self) -> bool {
-        true
-    }
-
-    /// Whether it is often opened only for its graph, so that missing inputs are no fault until a run is tried.
-    fn is_run_optional(&self) -> bool {
-        false
-    }
-
-    /// Whether inputs that are not given are made up, in the shapes that the request pins.
-    fn takes_pins(&self) -> bool {
-        false
+    /// What a message calls one of those graphs. `None` where there can be no doubt which is meant.
+    fn name_in_messages<'a>(&self, subject: &'a Subject) -> Option<&'a str> {
+        Some(&subject.name)
     }
 }
 
-impl dyn Pipeline {
-    /// Its program must be one that [can start](Program::can_start).
-    pub fn start(&self, request: &Request, warnings: &mut Vec<Finding>) -> Result<Run, Finding> {
-        self.check_flags(request)?;
-        let Prepared { supply, setup } = self.prepare(request, warnings)?;
-        Run::start(&self.program().plan, &supply, setup)
-    }
-
-    pub fn flags(&self) -> &'static [&'static Flag] {
-        self.kind().flags
-    }
-
-    /// A hash of the workflow file, if there is one that parses.
-    pub fn identity(&self) -> Option<String> {
-        self.document()?.identity()
-    }
-
+impl Kind {
     fn check_flags(&self, request: &Request) -> Result<(), Finding> {
-        let foreign = request.flags().find(|flag| !self.flags().contains(flag));
+        let foreign = request.flags().find(|flag| !self.flags.contains(flag));
         let name = match foreign {
             Some(flag) => flag.name,
-            None if !self.takes_pins() && !request.pins.is_empty() => "pin",
-            None if !self.takes_pins() && !request.symbols.is_empty() => "dim",
+            None if !self.takes_pins && !request.pins.is_empty() => "pin",
+            None if !self.takes_pins && !request.symbols.is_empty() => "dim",
             None => return Ok(()),
         };
-        Err(input_fault(
-            &format!("--{name}"),
-            format!("--{name} has no meaning for {}", self.kind().noun),
-        ))
+        Err(input_fault(&format!("--{name}"), format!("--{name} has no meaning for {}", self.noun)))
     }
 }
 
-/// A path that some kind of pipeline recognises.
-pub struct Recognised {
-    kind: &'static Kind,
-    path: PathBuf,
-}
-
-impl Recognised {
-    pub fn open(&self, extent: Extent, request: &Request) -> Opening {
-        (self.kind.open)(&self.path, extent, request)
+impl InputForm {
+    pub fn text_flag(&self) -> Option<&'static Flag> {
+        match self {
+            Self::Text(flag) => Some(flag),
+            Self::Value | Self::ValueOrShape => None,
+        }
     }
 }
 
-pub fn recognise(path: &Path) -> Option<Recognised> {
-    KINDS
-        .iter()
-        .find_map(|&kind| Some(Recognised { kind, path: (kind.recognise)(path)? }))
-}
-
-/// The files of which a folder needs one to be run.
-pub fn markers() -> impl Iterator<Item = &'static str> {
-    KINDS.iter().filter_map(|kind| kind.marker)
+/// The path's kind, with the file or folder to open.
+fn recognise(path: &Path) -> Option<(&'static Kind, PathBuf)> {
+    KINDS.iter().find_map(|&kind| Some((kind, (kind.recognise)(path)?)))
 }
 
 /// Those of every kind, each once.

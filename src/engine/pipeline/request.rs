@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use super::flags::{Flag, SEED, Syntax};
+use super::flags::{CHOOSING_FILES, Flag, SEED, Syntax, VARIANT};
 use crate::{
     engine::{
         census::Pin,
@@ -27,9 +27,27 @@ impl Request {
         self
     }
 
+    /// Which set of graphs to open, where a folder has several.
+    pub fn variant(&self) -> Option<&str> {
+        self.get(&VARIANT)
+    }
+
+    /// `None` leaves the choice as it is.
+    pub fn with_variant(self, variant: Option<&str>) -> Self {
+        match variant {
+            Some(variant) => self.with(&VARIANT, variant),
+            None => self,
+        }
+    }
+
+    pub fn without_variant(mut self) -> Self {
+        self.remove_flag(&VARIANT);
+        self
+    }
+
     /// Whether it says more than which files to open.
     pub fn asks_for_run(&self) -> bool {
-        !self.inputs.is_empty() || self.flags().any(|flag| !["variant", "model"].contains(&flag.name))
+        !self.inputs.is_empty() || self.flags().any(|flag| !CHOOSING_FILES.contains(&flag))
     }
 
     /// The flags that were given.
@@ -83,13 +101,8 @@ impl Request {
         Ok(())
     }
 
-    pub fn remove_flag(&mut self, flag: &Flag) {
+    pub(super) fn remove_flag(&mut self, flag: &Flag) {
         self.flags.retain(|(given, _)| *given != flag);
-    }
-
-    pub fn with_tokens(mut self, input: &str, ids: &[i64]) -> Self {
-        self.set_input(input, format!("[{ids:?}]"));
-        self
     }
 
     pub fn set_input(&mut self, name: &str, value: String) {

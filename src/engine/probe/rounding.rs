@@ -5,7 +5,6 @@
 use typed_index_collections::{TiVec, ti_vec};
 
 use crate::{
-    engine::run::random,
     format::onnx::{Model, proto::TensorProto},
     graph::operators::{NodeId, Operators, ValueId},
     tensor::{
@@ -14,6 +13,7 @@ use crate::{
             deviation, deviations, rms_deviation,
             tolerance::{Arithmetic, noise::WIDE_MARGIN},
         },
+        random,
     },
 };
 

@@ -11,7 +11,6 @@ use super::{
 use crate::{
     engine::{
         census::{Census, Sizing, Status},
-        run::random::sample,
         task::Context,
     },
     finding::{Checks, Finding, Unchecked},
@@ -20,6 +19,7 @@ use crate::{
         MAX_BUILT_BYTES, Scalar, Tensor, byte_count,
         compare::{is_same_number, tolerance::folding},
         coordinates, counted, dims,
+        random::sample,
     },
 };
 

@@ -5,6 +5,7 @@ use std::{
     fmt::Display,
     io,
     path::{self, Path, PathBuf},
+    sync::Arc,
 };
 
 use crate::{
@@ -15,7 +16,7 @@ use crate::{
     finding::Finding,
     format::{
         files,
-        record::{Call, End, Entry, GraphFile, Header, Session, Writer},
+        record::{Call, End, Entry, GraphFile, Header, Record, Session, Writer},
     },
     graph::workflow::Plan,
     tensor::{Tensor, counted},
@@ -25,6 +26,8 @@ pub struct Recorder {
     path: PathBuf,
     writer: Result<Writer, Finding>,
     written: usize,
+    /// The record whose calls the run makes again. Their sites and sessions are handed on.
+    replayed: Option<Arc<Record>>,
 }
 
 /// Every name by which a reference could mean something that the workflow makes.
@@ -41,6 +44,7 @@ fn names(plan: &Plan) -> BTreeSet<String> {
 impl Recorder {
     pub fn create(path: &Path, debugger: &Debugger, has_tensors: bool) -> Self {
         let program = debugger.program();
+        let replayed = debugger.pipeline.as_replay().map(|replay| replay.record().clone());
         let settings = &debugger.sessions().context.settings;
         let components = program.plan.components.iter_enumerated();
         let graphs =
@@ -83,31 +87,27 @@ impl Recorder {
                 .map(|(key, value)| (key.into(), value))
                 .collect(),
             has_tensors,
-            made_up: debugger.has_made_up_inputs(),
+            made_up: debugger.now.run.setup.made_up.is_some(),
             names: names(&program.plan),
-            replays: debugger.pipeline.record().map(|record| record.name.clone()),
+            replays: replayed.as_ref().map(|record| record.name.clone()),
             ..Header::default()
         };
         let components = program.plan.components.iter_enumerated();
         let embedded = components
             .filter_map(|(id, (name, _))| Some((name.to_string(), program.graph(id)?.without_file()?.clone())));
-        let sessions = debugger
-            .pipeline
-            .record()
-            .into_iter()
-            .flat_map(|record| &record.header.sessions);
-        let replayed = |session: &Session| Session {
+        let sessions = replayed.iter().flat_map(|record| &record.header.sessions);
+        let as_replayed = |session: &Session| Session {
             providers: vec![settings.provider.clone()],
             options: Default::default(),
             ..session.clone()
         };
         let header = Header {
-            sessions: sessions.map(replayed).collect(),
+            sessions: sessions.map(as_replayed).collect(),
             ..header
         };
         let writer = Writer::create(path, header, embedded.collect())
             .map_err(|error| unwritable(path, error.cause, "nothing was recorded"));
-        Self { path: path.into(), writer, written: 0 }
+        Self { path: path.into(), writer, written: 0, replayed }
     }
 
     /// Writes the last invocation, unless that has been done.
@@ -119,6 +119,10 @@ impl Recorder {
         let Some((done, invoke)) = done.and_then(|done| Some((done, plan.invoke_at(done.op)?))) else {
             return;
         };
+        let original = self
+            .replayed
+            .as_ref()
+            .and_then(|record| record.entries.get(done.index)?.call.clone());
         self.attempt(|writer| {
             let inputs = invoke
                 .inputs
@@ -137,10 +141,7 @@ impl Recorder {
                 .component
                 .map(|id| &plan.components[id].0)
                 .filter(|&name| *name != invoke.name);
-            let original = debugger
-                .pipeline
-                .record()
-                .and_then(|record| record.entries.get(done.index)?.call.clone());
+
             let has_failed = done.outputs.iter().all(Tensor::is_absent);
             writer.invocation(Entry {
                 component: invoke.name.to_string(),

@@ -15,15 +15,12 @@ mod verify;
 mod whole_run;
 mod write;
 
-use std::{
-    collections::BTreeSet,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
 
 pub use bench::Point;
 pub use float16::KEEP_FROM;
 pub use quantised::Spread;
+use rules::{REPAIR_CHANNEL, REPAIR_TARGET, RUN_UNNAMED};
 pub use score::{Score, Target, decibels};
 pub use whole_run::RunOutput;
 pub use write::check_writable;
@@ -31,18 +28,16 @@ pub use write::check_writable;
 use self::{bench::Bench, samples::Samples, verify::Reference};
 use super::{
     diagnose::diff::QuestionError,
-    open::{self, open_pipeline},
-    pipeline::{Extent, Pipeline, Request, VARIANT},
+    pipeline::{PROMPT, Pipeline, Request, open_runnable},
     probe::Call,
     task::Context,
 };
 use crate::{
-    finding::{Checks, Conclusion, Finding, Verdict, accepted},
+    finding::{Checks, Conclusion, Finding, Verdict},
     format::onnx::{Model, proto::ModelProto},
     graph::{operators::NodeId, workflow::ComponentId},
     tensor::{byte_size, counted},
 };
-use rules::{REPAIR_CHANNEL, REPAIR_TARGET, RUN_UNNAMED};
 
 #[derive(Clone)]
 pub struct Question {
@@ -131,19 +126,6 @@ pub struct Repair {
     checks: Checks,
 }
 
-fn open_runnable(path: &Path, request: &Request) -> Result<Arc<dyn Pipeline>, QuestionError> {
-    let open::Target::Pipeline(recognised) = open::Target::of(path)? else {
-        return Err(QuestionError::NotRunnable(path.into()));
-    };
-    let pipeline = open_pipeline(&recognised, Extent::Files, request)?.map_err(QuestionError::Refused)?;
-    let findings = pipeline.program().findings_for_run();
-    if accepted(&findings) {
-        Ok(pipeline)
-    } else {
-        Err(QuestionError::Refused(findings))
-    }
-}
-
 impl Question {
     pub fn answer(self, context: &Context) -> Result<Repair, QuestionError> {
         let pipeline = open_runnable(&self.path, &self.request)?;
@@ -151,13 +133,13 @@ impl Question {
         let mut request = self.request.clone();
         let reference = match &self.reference {
             Some(path) => {
-                request.remove_flag(&VARIANT);
+                request = request.without_variant();
                 Some(open_runnable(path, &request)?)
             }
             None => None,
         };
         let exact = reference.as_ref().unwrap_or(&pipeline);
-        if !self.prompts.is_empty() && !exact.flags().contains(&&super::pipeline::PROMPT) {
+        if !self.prompts.is_empty() && !exact.flags().contains(&&PROMPT) {
             return Err(QuestionError::StrayPrompts);
         }
 
@@ -185,7 +167,6 @@ impl Question {
         request: &Request,
         context: &Context,
     ) -> Result<Repair, Finding> {
-        let is_replay = pipeline.record().is_some() || exact.record().is_some();
         let mut repair = Repair {
             target: Target::of(self.min_snr, self.reference.is_some()),
             samples: Samples::of(request, &self.prompts, &exact.program().plan)?,
@@ -193,7 +174,7 @@ impl Question {
             parts: Vec::new(),
             run: Vec::new(),
             reference: Reference {
-                runs_alike: !is_replay && pipeline.flags() == exact.flags(),
+                runs_alike: pipeline.runs_like(&*exact),
                 pipeline: exact,
                 widened: Vec::new(),
             },

@@ -15,10 +15,7 @@ use crate::{
         debugger::{Debugger, Goal, Stop, Stride, Unseen},
         pipeline::{PROMPT, Request},
         probe::Call,
-        run::{
-            input_fault,
-            random::{self, find_made_up},
-        },
+        run::input_fault,
     },
     finding::Finding,
     format::files::has_extension,
@@ -26,7 +23,7 @@ use crate::{
         operators::ValueId,
         workflow::{ComponentId, Plan},
     },
-    tensor::{Tensor, counted},
+    tensor::{Tensor, counted, random},
 };
 
 const MAX_SAMPLES: usize = 1000;
@@ -221,13 +218,14 @@ pub(super) fn each_call(
     let program = debugger.program().clone();
     debugger.start(&sample.request)?;
     refuse_made_up(debugger)?;
+    let feeds_cache_back = debugger.pipeline.as_token_generator().is_some();
     let mut unseen = Unseen::default();
     loop {
         let stop = debugger.go(Goal::Forward(Stride::Invocation), |_| {});
         if let Some(done) = unseen.take(debugger) {
             let component = program.plan.invoke_at(done.op).and_then(|invoke| invoke.component);
             if let Some((component, mut call)) = component.zip(Call::of(&program, done).ok()) {
-                if debugger.pipeline.language().is_some() {
+                if feeds_cache_back {
                     drop_cache(&mut call);
                 }
                 visit(component, call)?;
@@ -250,11 +248,9 @@ fn drop_cache(call: &mut Call) {
 
 /// What overflows, and what is sensitive, depends on the inputs.
 fn refuse_made_up(debugger: &Debugger) -> Result<(), Finding> {
-    if !debugger.has_made_up_inputs() {
+    let Some(what) = &debugger.now.run.setup.made_up else {
         return Ok(());
-    }
-    let warning = find_made_up(&debugger.invoker.warnings);
-    let what = warning.map_or("the record was made with seeded random values", |warning| &warning.message);
+    };
     let message = format!("a repair needs real inputs, and {what}");
     Err(Finding::error(&REPAIR_MADE_UP, message)
         .help("give real ones with --input, or repair a record of your program".to_owned()))

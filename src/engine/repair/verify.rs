@@ -101,7 +101,7 @@ impl Verification {
         let is_unemulated_half = !repair.is_quantised() && context.settings.emulation.is_none();
         let manner = if is_unemulated_half { ", without emulation" } else { "" };
 
-        let is_record = repair.reference.pipeline.record().is_some();
+        let is_record = repair.reference.pipeline.as_replay().is_some();
         let mut scorers: Vec<_> = repair.parts.iter().map(|_| Scorers::default()).collect();
         bench.progress.expect(repair.samples.count() as u64);
         for sample in repair.samples.iter() {

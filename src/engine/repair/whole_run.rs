@@ -11,7 +11,7 @@ use super::{
 use crate::{
     engine::{
         debugger::Debugger,
-        pipeline::{Generated, names},
+        pipeline::{Generated, TokenGenerator},
         run::outputs::{self, OutputView},
     },
     finding::Finding,
@@ -46,10 +46,10 @@ pub fn compare(
     sample: &Sample,
     manner: &str,
 ) -> Result<Vec<RunOutput>, Finding> {
-    let mut compared = if exact.pipeline.language().is_some() {
-        compare_texts(exact, repaired, sample)?
-    } else {
-        compare_outputs(exact, repaired, sample)?
+    let pipeline = repaired.pipeline.clone();
+    let mut compared = match exact.pipeline.as_token_generator().zip(pipeline.as_token_generator()) {
+        Some((original, generator)) => compare_texts(&original.generated(&exact.now.run), generator, repaired, sample)?,
+        None => compare_outputs(exact, repaired, sample)?,
     };
     for output in &mut compared {
         output.place = format!("on {}{manner}", sample.label);
@@ -77,30 +77,37 @@ fn compare_outputs(exact: &Debugger, repaired: &mut Debugger, sample: &Sample) -
 
 /// Two texts that part at a near tie have nothing more in common. So the repaired graphs are given the same tokens, and
 /// make their own KV cache of them.
-fn compare_texts(exact: &Debugger, repaired: &mut Debugger, sample: &Sample) -> Result<Vec<RunOutput>, Finding> {
-    let generated = |debugger: &Debugger| Generated::of(&debugger.program().plan, &debugger.now.run);
-    let logits = |debugger: &Debugger| debugger.now.run.output(&debugger.program().plan, names::LOGITS);
-    let Some(expected_logits) = logits(exact) else {
+fn compare_texts(
+    expected: &Generated,
+    generator: &dyn TokenGenerator,
+    repaired: &mut Debugger,
+    sample: &Sample,
+) -> Result<Vec<RunOutput>, Finding> {
+    let Some(expected_logits) = &expected.all_logits else {
         return Ok(Vec::new());
     };
-    let expected = generated(exact);
-    let forced = sample.request.clone().with_tokens(names::FORCED_TOKENS, &expected.tokens);
+    let forced = generator.forcing(&sample.request, &expected.tokens);
     repaired.run(&forced)?;
-    let actual = generated(repaired);
+    let actual = generator.generated(&repaired.now.run);
 
     let likeliest = |text: &Generated, step: usize| text.candidates(step).next().map(|(token, _)| token);
     let steps = expected.len();
     let changed = (0..steps)
-        .filter(|&step| likeliest(&expected, step) != likeliest(&actual, step))
+        .filter(|&step| likeliest(expected, step) != likeliest(&actual, step))
         .count();
     let tokens = RunOutput {
-        name: names::TOKENS.into(),
+        name: generator.labels().tokens_output.into(),
         equal: changed == 0,
         snr: None,
         choices: Some(Choices { steps, changed }),
         place: String::new(),
     };
-    let logits = RunOutput::of(names::LOGITS, &expected_logits, logits(repaired).as_ref(), of_worst_row);
+    let logits = RunOutput::of(
+        generator.labels().logits_output,
+        expected_logits,
+        actual.all_logits.as_ref(),
+        of_worst_row,
+    );
     Ok(vec![tokens, logits])
 }
 

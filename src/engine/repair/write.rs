@@ -83,7 +83,7 @@ fn plan_files(
     repaired: &[ComponentId],
     target: &Path,
 ) -> Result<Vec<Planned>, WriteError> {
-    let is_record = pipeline.record().is_some();
+    let is_record = pipeline.as_replay().is_some();
     let is_lone = source.is_file() && !is_record;
     let graph_at = |path: PathBuf, id: ComponentId| Planned { path, origin: Origin::Repaired(id) };
     let named_after_component = |&id: &ComponentId| {

@@ -1,6 +1,6 @@
 //! Entering, testing and committing a loop.
 
-use std::fmt::Display;
+use std::{fmt::Display, ops::Range};
 
 use super::{
     Frame, Run,
@@ -167,9 +167,29 @@ impl Run {
         self.position = plan.loops[frame.index].test;
     }
 
+    /// How many invocations the run will have made at its end, if its first loop runs to its limit.
+    pub fn estimate_invocations(&self, plan: &Plan) -> usize {
+        let in_one_pass = self.invocations + invocations_among(plan, self.position..plan.ops.len());
+        let Some(ahead) = plan.loops.first().filter(|each| self.position < each.exit) else {
+            return in_one_pass;
+        };
+        let limit = self.value(ahead.max_iterations.value);
+        let limit = limit.and_then(|limit| limit.integers()?.first().copied()).unwrap_or(0);
+        let begun = self.frames.first().map_or(0, |frame| frame.iteration) + 1;
+        let repeats = (limit.max(0) as u64).saturating_sub(begun).min(u32::MAX.into()) as usize;
+        in_one_pass + repeats * invocations_among(plan, ahead.test..ahead.exit)
+    }
+
     pub fn is_at_loop_test(&self, plan: &Plan) -> bool {
         plan.ops
             .get(self.position)
             .is_some_and(|op| matches!(op.kind, OpKind::LoopTest(_)))
     }
+}
+
+/// One arm of a branch runs, so an invocation in an arm counts as half.
+fn invocations_among(plan: &Plan, ops: Range<usize>) -> usize {
+    let invocations = ops.filter(|&op| plan.invoke_at(op).is_some());
+    let halves = invocations.map(|op| if plan.is_conditional(plan.ops[op].step) { 1 } else { 2 });
+    halves.sum::<usize>().div_ceil(2)
 }

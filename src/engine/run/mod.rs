@@ -7,7 +7,6 @@ mod inputs;
 mod invoke;
 mod loops;
 pub mod outputs;
-pub mod random;
 pub mod rules;
 mod sessions;
 mod setup;
@@ -23,7 +22,7 @@ pub use backend::{Backend, OnnxBackend, Ports};
 pub use inputs::{Supplied, Supply, conversion_help, input_fault};
 pub use invoke::Invoker;
 pub use sessions::Sessions;
-pub use setup::{Setting, SettingGroup, Setup, Tape, TapedCall};
+pub use setup::{MadeUp, Setting, SettingGroup, Setup, Tape, TapedCall};
 pub use slot::{Slot, SlotKey};
 use symbols::Symbols;
 

@@ -1,13 +1,13 @@
 //! What a pipeline fixes for the whole of one run.
 
-use std::sync::Arc;
+use std::{fmt, sync::Arc};
 
 use serde_json::Value;
 use typed_index_collections::TiVec;
 
 use super::{Run, backend::Backend};
 use crate::{
-    finding::{Finding, Unchecked},
+    finding::{Finding, Unchecked, listed},
     graph::workflow::{ComponentId, ValueId},
     tensor::Tensor,
 };
@@ -18,6 +18,24 @@ pub struct Setup {
     pub settings: Option<SettingGroup>,
     /// For a plan that replays a record.
     pub tape: Option<Arc<dyn Tape>>,
+    /// `None` if every input is a real one.
+    pub made_up: Option<MadeUp>,
+}
+
+/// Where seeded random values stand in for inputs.
+pub enum MadeUp {
+    Inputs(Vec<String>),
+    /// In the run that is replayed.
+    InRecord,
+}
+
+impl fmt::Display for MadeUp {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Inputs(names) => write!(f, "seeded random values stand in for {}", listed(names)),
+            Self::InRecord => f.write_str("the record was made with seeded random values"),
+        }
+    }
 }
 
 /// The calls of a record.

@@ -6,10 +6,8 @@ use super::{Report, Status, Stepper, Work};
 use crate::{
     engine::{
         debugger::{Change, Debugger, Goal, Stop},
-        diagnose::headroom::HeadroomSurvey,
-        diagnose::kv_cache,
+        diagnose::{headroom::HeadroomSurvey, kv_cache},
         jobs::{Answer, JobError},
-        pipeline::Generated,
         profile::{Profile, sampled::Sampled},
         record::recorder::Recorder,
         task::Cancelled,
@@ -88,12 +86,9 @@ impl Stepper {
         });
         stop.into_result()?;
         let check = kv_cache::check_cache(debugger, &last)?;
-        let ids = Generated::of(&debugger.program().plan, &last).tokens;
-        let tokens = debugger
-            .pipeline
-            .language()
-            .into_iter()
-            .flat_map(|language| ids.iter().map(|&id| language.piece(id)));
+        let generator = debugger.pipeline.as_token_generator().into_iter();
+        let tokens =
+            generator.flat_map(|generator| generator.generated(&last).tokens.into_iter().map(|id| generator.piece(id)));
         Ok(Answer::CacheChecked { check, tokens: tokens.collect() })
     }
 

@@ -80,7 +80,7 @@ impl Bisector<'_> {
             tried: HashSet::new(),
             close_looks: HashMap::new(),
         };
-        let walked = match (debugger.pipeline.record().cloned(), only) {
+        let walked = match (debugger.pipeline.as_replay().map(|replay| replay.record().clone()), only) {
             (Some(record), _) => walk.through_record(&record, debugger.program(), only),
             (None, Some(index)) => walk.at_invocation(debugger, index),
             (None, None) => walk.through_run(debugger),

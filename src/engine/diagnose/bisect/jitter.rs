@@ -5,13 +5,13 @@
 use std::collections::HashMap;
 
 use crate::{
-    engine::{probe::rounding::Nudge, run::random},
+    engine::probe::rounding::Nudge,
     format::onnx::{
         FreshNames, Model,
         proto::{GraphProto, NodeProto},
     },
     graph::operators::{Operators, ValueId},
-    tensor::{DType, Scalar, Tensor},
+    tensor::{DType, Scalar, Tensor, random},
 };
 
 /// Sums and products are left out, since masks and positions are made of those, and exactly.

@@ -95,7 +95,7 @@ impl Contents {
 
     /// The component to name in messages. A lone model needs no name.
     fn component_name<'a>(&self, subject: &'a Subject) -> Option<&'a str> {
-        self.pipeline.as_ref()?.names_components().then_some(&subject.name)
+        self.pipeline.as_ref()?.name_in_messages(subject)
     }
 
     fn within(&self, subject: &Subject, mut finding: Finding) -> Finding {

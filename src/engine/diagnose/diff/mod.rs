@@ -15,15 +15,13 @@ use tempfile::TempDir;
 
 use super::diff::{
     runs::{Difference, Options},
-    tokens::TextComparison,
+    tokens::{Side, TextComparison},
 };
 use crate::{
     engine::{
         debugger::{Debugger, Goal, Stop, Stride},
-        open::{PathError, Target, open_pipeline, unreadable, unrunnable::what_would_run},
-        pipeline::{Extent, Pipeline, Request, VARIANT},
+        pipeline::{OpenError, PathError, Pipeline, Request, Target, check_runnable, unreadable, what_would_run},
         record::recorder::Recorder,
-        run::random::find_made_up,
         task::Cancelled,
     },
     finding::{Checks, Finding, Verdict},
@@ -71,6 +69,23 @@ impl From<Finding> for QuestionError {
     }
 }
 
+impl From<OpenError> for QuestionError {
+    fn from(error: OpenError) -> Self {
+        match error {
+            OpenError::Path(PathError::NotRunnable(path)) => Self::NotRunnable(path),
+            OpenError::Path(error) => Self::Path(error),
+            OpenError::Refused(findings) => Self::Refused(findings),
+        }
+    }
+}
+
+/// What running the sides has left to say.
+#[derive(Default)]
+struct RunNotes {
+    warnings: Vec<Finding>,
+    has_made_up_inputs: bool,
+}
+
 /// `None` for a record, or for references.
 fn open_side(path: &Path, request: &Request) -> Result<Option<Arc<dyn Pipeline>>, QuestionError> {
     if path.is_file()
@@ -81,9 +96,7 @@ fn open_side(path: &Path, request: &Request) -> Result<Option<Arc<dyn Pipeline>>
         return Ok(None);
     }
     match Target::of(path) {
-        Ok(Target::Pipeline(recognised)) => {
-            Ok(Some(open_pipeline(&recognised, Extent::Files, request)?.map_err(QuestionError::Refused)?))
-        }
+        Ok(Target::Pipeline(recognised)) => Ok(Some(recognised.open(request)?)),
         // A record need not be named like one.
         _ if path.is_file() => Ok(None),
         Ok(_) => Err(QuestionError::NotRunnable(path.into())),
@@ -107,28 +120,28 @@ fn lone_model(pipeline: Option<&Arc<dyn Pipeline>>, path: &Path) -> Option<Arc<M
 impl Options<'_> {
     pub fn compare(&self, question: &Question) -> Result<Compared, QuestionError> {
         let request = &question.request;
-        let of_b = question
-            .variant_of_b
-            .iter()
-            .fold(request.clone(), |request, variant| request.with(&VARIANT, variant));
+        let of_b = request.clone().with_variant(question.variant_of_b.as_deref());
         let (a, b) = (open_side(&question.a, request)?, open_side(&question.b, &of_b)?);
         if let (Some(a), Some(b)) = (&a, &b)
-            && a.language().and(b.language()).is_some()
+            && let Some((of_a, of_b)) = a.as_token_generator().zip(b.as_token_generator())
         {
-            let mut sides = [self.debugger(a)?, self.debugger(b)?];
+            let mut sides = [
+                Side { debugger: self.debugger(a)?, generator: of_a },
+                Side { debugger: self.debugger(b)?, generator: of_b },
+            ];
             return Ok(Compared::Text(tokens::compare_tokens(&mut sides, request, &question.prompts, self)?));
         }
         if !question.prompts.is_empty() {
             return Err(QuestionError::StrayPrompts);
         }
         let scratch = tempfile::tempdir().map_err(unreadable(&std::env::temp_dir()))?;
-        let mut warnings = Vec::new();
-        let path = self.record(a.as_ref(), &question.a, request, &scratch, &mut warnings)?;
+        let mut notes = RunNotes::default();
+        let path = self.record(a.as_ref(), &question.a, request, &scratch, &mut notes)?;
         let record = Arc::new(open_record(&path, &question.a)?);
         if let Some(export) = b.as_ref().filter(|_| record.header.export.is_some()) {
             return Ok(Compared::Modules(modules::compare(record, export.program(), self.context)?));
         }
-        let other = self.record(b.as_ref(), &question.b, &of_b, &scratch, &mut warnings)?;
+        let other = self.record(b.as_ref(), &question.b, &of_b, &scratch, &mut notes)?;
         let mut difference = match b {
             Some(_) => Difference::between_records(&record, &open_record(&other, &question.b)?, self),
             None => Difference::between(&record, &other, self).map_err(unreadable(&question.b))?,
@@ -136,23 +149,20 @@ impl Options<'_> {
         if let Some((a, b)) = lone_model(a.as_ref(), &question.a).zip(lone_model(b.as_ref(), &question.b)) {
             difference.compare_order_of_outputs(&a, &b);
         }
-        warnings.dedup_by(|a, b| a.message == b.message);
+        notes.warnings.dedup_by(|a, b| a.message == b.message);
         // Seeded values reach few rows of an embedding, and only one side of a Relu.
-        if find_made_up(&warnings).is_some() && difference.first_entry().is_none() {
+        if notes.has_made_up_inputs && difference.first_entry().is_none() {
             let why = "the inputs were made up; give real ones with --input";
             difference
                 .checks
                 .add("whether they agree in use", Verdict::Unchecked(why.into()));
         }
-        difference.findings.extend(warnings);
+        difference.findings.extend(notes.warnings);
         Ok(Compared::Runs { record, difference: difference.into() })
     }
 
     fn debugger(&self, pipeline: &Arc<dyn Pipeline>) -> Result<Debugger, QuestionError> {
-        let findings = pipeline.program().findings_for_run();
-        if !crate::finding::accepted(&findings) {
-            return Err(QuestionError::Refused(findings));
-        }
+        check_runnable(&**pipeline)?;
         Ok(Debugger::new(pipeline.clone(), self.context.clone()))
     }
 
@@ -163,7 +173,7 @@ impl Options<'_> {
         path: &Path,
         request: &Request,
         scratch: &TempDir,
-        warnings: &mut Vec<Finding>,
+        notes: &mut RunNotes,
     ) -> Result<PathBuf, QuestionError> {
         let Some(pipeline) = pipeline else {
             return Ok(path.into());
@@ -180,12 +190,13 @@ impl Options<'_> {
         let stop = debugger.go(Goal::Forward(Stride::All), |debugger| recorder.observe(debugger));
         recorder.observe(&debugger);
         recorder.finish(&debugger.program().plan, &debugger.now.run, &stop)?;
-        warnings.append(&mut debugger.invoker.warnings);
+        notes.has_made_up_inputs |= debugger.now.run.setup.made_up.is_some();
+        notes.warnings.append(&mut debugger.invoker.warnings);
         match stop {
             Stop::Interrupted => Err(Finding::from(Cancelled).into()),
             Stop::Failed(mut finding) => {
                 finding.message = format!("{} fails: {finding}", path.display());
-                warnings.push(finding);
+                notes.warnings.push(finding);
                 Ok(file)
             }
             _ => Ok(file),

@@ -7,7 +7,7 @@ use super::{
 use crate::{
     engine::{
         debugger::{Debugger, Goal, Stride},
-        pipeline::{Generated, PROMPT, Request, names},
+        pipeline::{Generated, Labels, PROMPT, Request, TokenGenerator},
         probe::{Call, as_taken},
     },
     finding::{Checks, Claim, Finding, Verdict},
@@ -17,6 +17,11 @@ use crate::{
         counted,
     },
 };
+
+pub struct Side<'a> {
+    pub debugger: Debugger,
+    pub generator: &'a dyn TokenGenerator,
+}
 
 pub struct TokenComparison {
     /// What each would choose, and the text of that.
@@ -39,6 +44,7 @@ pub struct PromptComparison {
 
 #[derive(Default)]
 pub struct TextComparison {
+    pub labels: Labels,
     pub prompts: Vec<PromptComparison>,
     /// The prompt, and its first token whose logits differ, at which the layers were ranked.
     pub ranked_at: Option<(usize, usize)>,
@@ -51,12 +57,15 @@ pub struct TextComparison {
 
 /// `prompts` replace that of the request, if there are any.
 pub fn compare_tokens(
-    sides: &mut [Debugger; 2],
+    sides: &mut [Side; 2],
     request: &Request,
     prompts: &[String],
     options: &Options,
 ) -> Result<TextComparison, Finding> {
-    let mut comparison = TextComparison::default();
+    let mut comparison = TextComparison {
+        labels: sides[0].generator.labels(),
+        ..TextComparison::default()
+    };
     let mut requests: Vec<_> = prompts.iter().map(|prompt| request.clone().with(&PROMPT, prompt)).collect();
     if requests.is_empty() {
         requests.push(request.clone());
@@ -81,44 +90,42 @@ pub fn compare_tokens(
     Ok(comparison)
 }
 
-fn generate(side: &mut Debugger, request: &Request, options: &Options) -> Result<Generated, Finding> {
+fn generate(side: &mut Side, request: &Request, options: &Options) -> Result<Generated, Finding> {
     let mut seen = 0;
-    side.run_to(request, Goal::Forward(Stride::All), |debugger| {
+    side.debugger.run_to(request, Goal::Forward(Stride::All), |debugger| {
         if let Some(frame) = debugger.now.run.frames.first().filter(|frame| frame.iteration + 1 > seen) {
             options.context.progress.expect(if seen == 0 { frame.limit } else { 0 });
             _ = options.context.progress.advance(1);
             seen = frame.iteration + 1;
         }
     })?;
-    Ok(Generated::of(&side.program().plan, &side.now.run))
+    Ok(side.generator.generated(&side.debugger.now.run))
 }
 
 impl TextComparison {
     fn compare_prompt(
         &mut self,
-        [a, b]: &mut [Debugger; 2],
+        [a, b]: &mut [Side; 2],
         request: Request,
         options: &Options,
     ) -> Result<PromptComparison, Finding> {
         let ours = generate(a, &request, options)?;
-        let mut forced = request.clone().with_tokens(names::FORCED_TOKENS, &ours.tokens);
-        forced.set_input(names::MAX_NEW_TOKENS, ours.len().to_string());
-        if let Some(slot) = b.program().plan.input_named(names::PROMPT_TOKENS).map(|slot| slot.value) {
-            b.start(&request)?;
-            if b.now.run.value(slot).and_then(|own| own.integers()).as_ref() != Some(&ours.prompt) {
+        let forced = b.generator.repeating(&request, &ours);
+        if let Some(slot) = b.generator.prompt_input() {
+            b.debugger.start(&request)?;
+            if b.debugger.now.run.value(slot).and_then(|own| own.integers()).as_ref() != Some(&ours.prompt) {
                 self.fail(
                     "B's tokenizer or chat template gives the prompt other tokens than A's; B was fed A's".into(),
                 );
             }
-            forced = forced.with_tokens(names::PROMPT_TOKENS, &ours.prompt);
         }
         let theirs = generate(b, &forced, options)?;
-        for warning in [&*a, &*b].into_iter().flat_map(|side| &side.invoker.warnings) {
+        for warning in [&*a, &*b].into_iter().flat_map(|side| &side.debugger.invoker.warnings) {
             if !self.findings.iter().any(|known| known.message == warning.message) {
                 self.findings.push(warning.clone());
             }
         }
-        for unchecked in [&*a, &*b].into_iter().flat_map(|side| side.now.run.setup.unchecked()) {
+        for unchecked in [&*a, &*b].into_iter().flat_map(|side| side.debugger.now.run.setup.unchecked()) {
             if !self.checks.unchecked.contains(unchecked) {
                 self.checks.unchecked.push(unchecked.clone());
             }
@@ -127,7 +134,7 @@ impl TextComparison {
             self.fail(format!("B ends at token {}, which is an end token only for it", theirs.len()));
         }
 
-        let piece = |id: i64| a.pipeline.language().map(|language| language.piece(id)).unwrap_or_default();
+        let piece = |id: i64| a.generator.piece(id);
         let mut tokens = Vec::new();
         for index in 0..ours.len().min(theirs.len()) {
             let logits = [&ours, &theirs].map(|side| side.logits(index));
@@ -178,7 +185,7 @@ impl TextComparison {
             .extend(message.map(|message| Finding::error(&DIFF_PARTS, message)));
     }
 
-    fn rank_layers(&mut self, sides: &mut [Debugger; 2], options: &Options) -> Result<(), RerunError> {
+    fn rank_layers(&mut self, sides: &mut [Side; 2], options: &Options) -> Result<(), RerunError> {
         let Some((prompt, token)) = self.ranked_at else {
             return Ok(());
         };
@@ -195,8 +202,8 @@ impl TextComparison {
                     *own = as_taken(&second.graph, name, tensor);
                 }
             }
-            let first = Contender { call: &first, context: &a.sessions().context };
-            let second = Contender { call: second, context: &b.sessions().context };
+            let first = Contender { call: &first, context: a.debugger.context() };
+            let second = Contender { call: second, context: b.debugger.context() };
             let ranking = rank(first, second, options.tolerance)?;
             self.checks.unchecked.extend(ranking.unchecked.iter().cloned());
             self.notes.extend(
@@ -243,15 +250,13 @@ impl TextComparison {
 }
 
 /// The encoder's invocation if there is one, and the decoder's for this token.
-fn calls_until(side: &mut Debugger, request: &Request, token: usize) -> Result<Vec<(String, Call)>, Finding> {
-    let end = side
-        .pipeline
-        .language()
-        .map_or(0, |language| language.before_decoder(token) + 1);
-    side.run_to(request, Goal::Seek(end), |_| {})?;
-    let program = side.program();
+fn calls_until(side: &mut Side, request: &Request, token: usize) -> Result<Vec<(String, Call)>, Finding> {
+    let end = side.generator.before_decoder(token) + 1;
+    side.debugger.run_to(request, Goal::Seek(end), |_| {})?;
+    let program = side.debugger.program();
     let latest = |component: &str| {
         let own = side
+            .debugger
             .now
             .latest
             .iter()
@@ -259,7 +264,11 @@ fn calls_until(side: &mut Debugger, request: &Request, token: usize) -> Result<V
             .filter(|done| program.plan.invoke_at(done.op).is_some_and(|invoke| *invoke.name == *component));
         Some((component.to_owned(), Call::of(program, own.max_by_key(|done| done.index)?).ok()?))
     };
-    Ok([names::ENCODER, names::DECODER].into_iter().filter_map(latest).collect())
+    let labels = side.generator.labels();
+    Ok([labels.encoder_step, labels.decoder_step]
+        .into_iter()
+        .filter_map(latest)
+        .collect())
 }
 
 /// Over some tokens.

@@ -86,7 +86,7 @@ fn caches_by_layer(passes: &Passes) -> Vec<Cache> {
             .find_map(|digits| digits.parse().ok())?;
         Some(Cache { layer, port: port.clone(), axis: *axis })
     };
-    let mut caches: Vec<_> = passes.language.caches.iter().filter_map(numbered).collect();
+    let mut caches: Vec<_> = passes.generator.decoder().caches.iter().filter_map(numbered).collect();
     caches.sort_by_key(|cache| cache.layer);
     caches
 }

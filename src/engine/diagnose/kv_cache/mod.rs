@@ -9,12 +9,13 @@ mod unrounded;
 use cause::Cause;
 use errors::Fresh;
 use passes::Passes;
+use rules::TEXT_CACHE;
 use unrounded::{Rounding, unrounded};
 
 use crate::{
     engine::{
         debugger::Debugger,
-        pipeline::{Generated, Language, names},
+        pipeline::{Generated, TokenGenerator},
         run::{Invoker, Run, Sessions, rules::RUN_INPUT},
         task::Settings,
     },
@@ -28,7 +29,6 @@ use crate::{
         counted,
     },
 };
-use rules::TEXT_CACHE;
 
 /// The optimiser that fuses a `DequantizeLinear` and a `MatMul` into an operator that quantises its activations.
 const QUANTISING_OPTIMISER: &str = "QDQSelectorActionTransformer";
@@ -42,6 +42,8 @@ pub struct CacheCheck {
     /// If `errors` are those of the model without its rounding: the largest error with it.
     pub with_rounding: Option<f64>,
     pub checks: Checks,
+    /// The step that a finding is about.
+    decoder: &'static str,
     tokens: usize,
     /// How many of them had no pass of their own.
     by_longer_passes: usize,
@@ -51,30 +53,33 @@ pub struct CacheCheck {
 /// `run` has generated its tokens with the cache.
 pub fn check_cache(debugger: &mut Debugger, run: &Run) -> Result<CacheCheck, Finding> {
     let pipeline = debugger.pipeline.clone();
-    let language = pipeline.language().ok_or_else(|| {
+    let generator = pipeline.as_token_generator().ok_or_else(|| {
         Finding::error(&RUN_INPUT, "only a text model has a KV cache to check").about("--check-cache")
     })?;
     let plan = &pipeline.program().plan;
-    let generated = Generated::of(plan, run);
+    let generated = generator.generated(run);
     if !plan.values.iter().any(|value| value.is_cache) {
         return Ok(CacheCheck::unchecked("the decoder takes none"));
     }
     if generated.len() < 2 {
         return Ok(CacheCheck::unchecked("fewer than 2 tokens were generated, so it was never read"));
     }
-    match check_model(debugger, language, &generated) {
-        Ok(check) => Ok(check),
+    match check_model(debugger, generator, &generated) {
+        Ok(check) => Ok(CacheCheck { decoder: generator.labels().decoder_step, ..check }),
         Err(finding) if debugger.interrupt().is_raised() => Err(finding),
         Err(finding) => Ok(CacheCheck::unchecked(&format!("a pass to compare it with failed: {finding}"))),
     }
 }
 
-fn check_model(debugger: &mut Debugger, language: &Language, generated: &Generated) -> Result<CacheCheck, Finding> {
-    let rounding = Rounding::of(language.decoders.iter().map(|model| &**model));
+fn check_model(
+    debugger: &mut Debugger,
+    generator: &dyn TokenGenerator,
+    generated: &Generated,
+) -> Result<CacheCheck, Finding> {
+    let rounding = Rounding::of(generator.decoder().graphs.iter().map(|model| &**model));
     let may_round = rounding.is_present || !debugger.sessions().context.settings.is_plain_cpu();
-    let pipeline = debugger.pipeline.clone();
     let request = debugger.request().clone();
-    let mut passes = Passes::new(&pipeline, &mut debugger.invoker, &request, &generated.tokens)?;
+    let mut passes = Passes::new(generator, &mut debugger.invoker, &request, &generated.tokens)?;
     if !may_round {
         return check_exactly(&mut passes, generated);
     }
@@ -92,7 +97,7 @@ fn check_model(debugger: &mut Debugger, language: &Language, generated: &Generat
         }
         CacheCheck::unchecked(&format!("the logits differ by {}, and {why}", percent(worst)))
     };
-    let (unrounded, reference) = match check_unrounded(debugger, language, generated) {
+    let (unrounded, reference) = match check_unrounded(debugger, generator, generated) {
         Ok(both) => both,
         Err(finding) if debugger.interrupt().is_raised() => return Err(finding),
         Err(finding) => return Ok(undecided(format!("the model does not run without its rounding: {finding}"))),
@@ -124,10 +129,10 @@ fn check_exactly(passes: &mut Passes, cached: &Generated) -> Result<CacheCheck, 
 /// The same check of the same tokens, in float32 on the CPU and with no activation quantised. Gives their logits too.
 fn check_unrounded(
     debugger: &Debugger,
-    language: &Language,
+    generator: &dyn TokenGenerator,
     generated: &Generated,
 ) -> Result<(CacheCheck, Generated), Finding> {
-    let pipeline = language.reopen(&unrounded)?;
+    let generator = generator.with_decoder(&unrounded)?;
     let context = &debugger.sessions().context;
     let mut settings = Settings {
         provider: "cpu".into(),
@@ -135,9 +140,9 @@ fn check_unrounded(
         ..context.settings.clone()
     };
     settings.disabled_optimizers.push(QUANTISING_OPTIMISER.into());
-    let sessions = Sessions::new(pipeline.program().clone(), context.with_settings(settings));
+    let sessions = Sessions::new(generator.program().clone(), context.with_settings(settings));
     let mut invoker = Invoker::new(sessions);
-    let mut passes = Passes::new(&pipeline, &mut invoker, debugger.request(), &generated.tokens)?;
+    let mut passes = Passes::new(&*generator, &mut invoker, debugger.request(), &generated.tokens)?;
     let cached = passes.all_cached()?;
     Ok((check_exactly(&mut passes, &cached)?, cached))
 }
@@ -210,7 +215,7 @@ impl CacheCheck {
         if let Some(cause) = &self.cause {
             message += &format!("; {cause}");
         }
-        Some(Finding::error(&TEXT_CACHE, message).about(names::DECODER))
+        Some(Finding::error(&TEXT_CACHE, message).about(self.decoder))
     }
 
     pub fn summary(&self) -> String {

@@ -5,18 +5,18 @@ use std::sync::Arc;
 use super::rules::TEXT_CACHE;
 use crate::{
     engine::{
-        pipeline::{Generated, Language, Pipeline, Request, names},
+        pipeline::{Generated, Request, TokenGenerator},
         run::{Invocation, Invoker, Run},
         task::rules::RUN_INTERRUPTED,
     },
     finding::Finding,
-    graph::workflow::{Plan, ValueId},
+    graph::workflow::Plan,
     tensor::Tensor,
 };
 
 pub struct Passes<'a> {
     pub plan: &'a Plan,
-    pub language: &'a Language,
+    pub generator: &'a dyn TokenGenerator,
     invoker: &'a mut Invoker,
     /// The new tokens.
     tokens: &'a [i64],
@@ -26,21 +26,20 @@ pub struct Passes<'a> {
 
 impl<'a> Passes<'a> {
     pub fn new(
-        pipeline: &'a Arc<dyn Pipeline>,
+        generator: &'a dyn TokenGenerator,
         invoker: &'a mut Invoker,
         request: &Request,
         tokens: &'a [i64],
     ) -> Result<Self, Finding> {
-        let language = pipeline.language().expect("only a text model has a cache");
         let mut passes = Self {
-            plan: &pipeline.program().plan,
-            language,
+            plan: &generator.program().plan,
+            generator,
             invoker,
             tokens,
             start: Run::default(),
         };
-        let mut start = pipeline.start(request, &mut Vec::new())?;
-        passes.advance(&mut start, Some(language.before_decoder(0) - 1))?;
+        let mut start = generator.start(request, &mut Vec::new())?;
+        passes.advance(&mut start, Some(generator.before_decoder(0) - 1))?;
         passes.start = start;
         Ok(passes)
     }
@@ -48,10 +47,7 @@ impl<'a> Passes<'a> {
     /// The decoder's invocation over the prompt and all the tokens before this one, with an empty cache.
     pub fn fresh(&mut self, token: usize) -> Result<Arc<Invocation>, Finding> {
         let mut run = self.start.clone();
-        let input = self.input(names::GIVEN_TOKENS);
-        let mut given = run.value(input).and_then(Tensor::integers).unwrap_or_default();
-        given.extend(&self.tokens[..token]);
-        run.replace(input, Tensor::from_i64(vec![1, given.len()], given));
+        self.generator.extend_prompt(&mut run, &self.tokens[..token]);
         self.advance_past_decoder(run, 0)
     }
 
@@ -64,7 +60,7 @@ impl<'a> Passes<'a> {
     pub fn all_cached(&mut self) -> Result<Generated, Finding> {
         let mut run = self.forced_run();
         self.advance(&mut run, None)?;
-        Ok(Generated::of(self.plan, &run))
+        Ok(self.generator.generated(&run))
     }
 
     pub fn output<'b>(&self, done: &'b Invocation, port: &str) -> Option<&'b Tensor> {
@@ -74,28 +70,19 @@ impl<'a> Passes<'a> {
 
     /// Those of the position that is `from_end` before the last. Some decoders give only the last.
     pub fn logits(&self, done: &Invocation, from_end: usize) -> Option<Tensor> {
-        let logits = self.output(done, &self.language.logits)?;
+        let logits = self.output(done, &self.generator.decoder().logits_port)?;
         let position = logits.shape().get(1)?.checked_sub(from_end + 1)?;
         Some(logits.index_axis(1, position))
     }
 
-    fn input(&self, name: &str) -> ValueId {
-        self.plan.input_named(name).expect("each text model has this input").value
-    }
-
     fn forced_run(&self) -> Run {
-        let count = self.tokens.len();
         let mut run = self.start.clone();
-        run.replace(
-            self.input(names::FORCED_TOKENS),
-            Tensor::from_i64(vec![1, count], self.tokens.iter().copied()),
-        );
-        run.replace(self.input(names::MAX_NEW_TOKENS), Tensor::from_i64(vec![1], [count as i64]));
+        self.generator.force(&mut run, self.tokens);
         run
     }
 
     fn advance_past_decoder(&mut self, mut run: Run, token: usize) -> Result<Arc<Invocation>, Finding> {
-        let last = self.advance(&mut run, Some(self.language.before_decoder(token) + 1))?;
+        let last = self.advance(&mut run, Some(self.generator.before_decoder(token) + 1))?;
         last.ok_or_else(|| Finding::error(&TEXT_CACHE, "the decoder did not run"))
     }
 

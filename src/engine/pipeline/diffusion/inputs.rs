@@ -9,12 +9,12 @@ use crate::{
             rules::{EXPORT_TIMESTEP, RUN_PROMPT},
             values::{Template, Tensors, given_tensors},
         },
-        run::{input_fault, random},
+        run::input_fault,
     },
     finding::Finding,
     format::diffusers::{ClipTokenizer, Export, Family},
     graph::workflow::{InputSlot, Program},
-    tensor::{DType, Scalar, Tensor, dims},
+    tensor::{DType, Scalar, Tensor, dims, random},
 };
 
 /// Each tokenizer's folder, with the inputs that take its prompt and its negative prompt.

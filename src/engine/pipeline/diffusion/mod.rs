@@ -23,7 +23,7 @@ use settings::Settings;
 use typed_index_collections::TiVec;
 
 use super::{
-    Extent, Kind, OpenError, Opening, Pipeline, Prepared, Request,
+    InputForm, Kind, OpenError, Opening, Pipeline, Prepared, Request,
     flags::{Flag, GUIDANCE, NEGATIVE_PROMPT, PROMPT, SEED, STEPS, Syntax},
     rules::EXPORT_PYTORCH,
     values::supply_of,
@@ -54,8 +54,10 @@ pub const KIND: Kind = Kind {
         &SCHEDULER,
         &SCHEDULER_CONFIG,
     ],
+    takes_pins: false,
     recognise,
     open,
+    read_metadata: None,
 };
 
 const SCHEDULER: Flag = Flag {
@@ -85,7 +87,7 @@ fn recognise(path: &Path) -> Option<PathBuf> {
 }
 
 /// Refuses a folder of which a graph cannot be read, since the graphs' ports shape the plan.
-fn open(path: &Path, _: Extent, _: &Request) -> Opening {
+fn open(path: &Path, _: &Request) -> Opening {
     let export = Export::read(Folder::new(path))?;
     let models = open_graphs(&export, path)?;
     let mut program = Program::new(plan::plan(export.family, &models)?, export.folder.clone());
@@ -202,13 +204,16 @@ impl Pipeline for Diffusion {
         let setup = Setup {
             backends: self.backends(&scheduler),
             settings: Some(settings),
-            tape: None,
+            ..Setup::default()
         };
         Ok(Prepared { supply: supply_of(tensors), setup })
     }
 
-    fn text_flag(&self, input: &str) -> Option<&'static Flag> {
-        (input == "prompt_tokens").then_some(&PROMPT)
+    fn input_form(&self, input: &str) -> InputForm {
+        match input {
+            "prompt_tokens" => InputForm::Text(&PROMPT),
+            _ => InputForm::Value,
+        }
     }
 
     fn derived_inputs(&self, input: &str, tensor: &Tensor) -> Vec<(ValueId, Tensor)> {

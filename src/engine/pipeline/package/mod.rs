@@ -10,8 +10,9 @@ use std::{
 };
 
 use super::{
-    Extent, Kind, OpenError, Opening, Pipeline, Prepared, Request,
-    flags::{Flag, GUIDANCE, NEGATIVE_PROMPT, PROMPT, SEED, STEPS},
+    InputForm, Kind, Metadata, Opening, PathError, Pipeline, Prepared, Request,
+    flags::{GUIDANCE, NEGATIVE_PROMPT, PROMPT, SEED, STEPS},
+    unreadable,
     values::{Typed, input_named},
 };
 use crate::{
@@ -30,8 +31,10 @@ pub const KIND: Kind = Kind {
     noun: "a package",
     marker: Some("inference_metadata.yaml, .yml or .json"),
     flags: &[&PROMPT, &NEGATIVE_PROMPT, &SEED, &STEPS, &GUIDANCE],
+    takes_pins: false,
     recognise,
     open,
+    read_metadata: Some(read_metadata),
 };
 
 struct Package {
@@ -49,13 +52,26 @@ fn recognise(path: &Path) -> Option<PathBuf> {
     (is_json || has_extension(path, "yaml") || has_extension(path, "yml")).then(|| path.into())
 }
 
-fn open(file: &Path, extent: Extent, _: &Request) -> Opening {
+/// Reads no file but this one.
+fn compile(file: &Path) -> Result<(Document, Program), PathError> {
     // One byte past the limit is enough for the reader to refuse it.
-    let bytes = files::read_start(file, yaml::MAX_BYTES + 1);
-    let bytes = bytes.map_err(|cause| OpenError::Unreadable { path: file.into(), cause })?;
+    let bytes = files::read_start(file, yaml::MAX_BYTES + 1).map_err(unreadable(file))?;
     let document = Document::read(Source::new(file.display().to_string(), bytes));
-    let mut program = Program::compile(&document, Folder::new(file.parent().unwrap_or(file)));
-    if extent == Extent::Files && accepted(&document.findings) {
+    let program = Program::compile(&document, Folder::new(file.parent().unwrap_or(file)));
+    Ok((document, program))
+}
+
+fn read_metadata(file: &Path) -> Result<Metadata, PathError> {
+    let (document, program) = compile(file)?;
+    Ok(Metadata {
+        identity: document.identity(),
+        findings: program.findings(),
+    })
+}
+
+fn open(file: &Path, _: &Request) -> Opening {
+    let (document, mut program) = compile(file)?;
+    if accepted(&document.findings) {
         program.read_files();
     }
     Ok(Arc::new(Package { document, program: program.into() }))
@@ -93,7 +109,7 @@ impl Pipeline for Package {
         let backends = plan.components.iter().map(|(_, component)| backend_of(component)).collect();
         Ok(Prepared {
             supply,
-            setup: Setup { backends, settings: None, tape: None },
+            setup: Setup { backends, ..Setup::default() },
         })
     }
 
@@ -101,17 +117,35 @@ impl Pipeline for Package {
         roles::assign(&self.program.plan, request, name, value)
     }
 
-    fn text_flag(&self, input: &str) -> Option<&'static Flag> {
-        prompts::tokenizer_path(&self.program.folder).ok()?;
-        match self.program.plan.input_named(input)?.input.role? {
-            "prompt_tokens" => Some(&PROMPT),
-            "negative_prompt_tokens" => Some(&NEGATIVE_PROMPT),
-            _ => None,
+    fn input_form(&self, input: &str) -> InputForm {
+        if prompts::tokenizer_path(&self.program.folder).is_err() {
+            return InputForm::Value;
+        }
+        match self.program.plan.input_named(input).and_then(|slot| slot.input.role) {
+            Some("prompt_tokens") => InputForm::Text(&PROMPT),
+            Some("negative_prompt_tokens") => InputForm::Text(&NEGATIVE_PROMPT),
+            _ => InputForm::Value,
         }
     }
 
-    fn document(&self) -> Option<&Document> {
-        Some(&self.document)
+    fn identity(&self) -> Option<String> {
+        self.document.identity()
+    }
+
+    fn source_facts(&self) -> Vec<(&'static str, String)> {
+        let mut facts = vec![
+            ("metadata", self.document.source.name.to_string()),
+            ("schema", format!("1.{}", self.document.version.0)),
+        ];
+        facts.extend(self.identity().map(|identity| ("identity", identity)));
+        facts
+    }
+
+    fn unused_sections(&self) -> Vec<&yaml::Entry> {
+        let sections = self.document.tree.entries();
+        sections
+            .filter(|entry| !matches!(&*entry.key, "pipeline" | "schema_version"))
+            .collect()
     }
 }
 

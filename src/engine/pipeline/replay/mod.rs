@@ -16,10 +16,11 @@ use tape::RecordTape;
 use typed_index_collections::ti_vec;
 
 use super::{
-    Extent, Flag, Kind, OpenError, Opening, Pipeline, Prepared, Request, Syntax, rules::RECORD_MODEL, values::supply_of,
+    Kind, Opening, Pipeline, Prepared, Replay, Request, flags::MODEL, rules::RECORD_MODEL, unreadable,
+    values::supply_of,
 };
 use crate::{
-    engine::run::{Backend, Setup, input_fault},
+    engine::run::{Backend, MadeUp, Run, Setup, input_fault},
     finding::{Finding, listed},
     format::{
         files::{has_extension, typed_path},
@@ -35,18 +36,13 @@ pub const KIND: Kind = Kind {
     noun: "a record",
     marker: None,
     flags: &[&MODEL],
+    takes_pins: false,
     recognise,
     open,
+    read_metadata: None,
 };
 
-const MODEL: Flag = Flag {
-    name: "model",
-    value_name: "COMPONENT=FILE",
-    syntax: Syntax::Assignments,
-    help: "Replay a record's component on this model: its own, moved, or another such as a quantised one",
-};
-
-struct Replay {
+struct ReplayedRecord {
     record: Arc<Record>,
     kinds: Arc<Kinds>,
     program: Arc<Program>,
@@ -77,8 +73,8 @@ fn find_model(record: &Record, file: &GraphFile) -> Result<Model, StaleGraph> {
     }
 }
 
-fn open(path: &Path, _: Extent, request: &Request) -> Opening {
-    let record = Record::open(path).map_err(|cause| OpenError::Unreadable { path: path.into(), cause })?;
+fn open(path: &Path, request: &Request) -> Opening {
+    let record = Record::open(path).map_err(unreadable(path))?;
     let chosen: BTreeMap<_, _> = request.assignments(&MODEL).into_iter().collect();
     let graphs = &record.header.graphs;
     if let Some(unknown) = chosen.keys().find(|name| !graphs.contains_key(*name)) {
@@ -102,7 +98,7 @@ fn open(path: &Path, _: Extent, request: &Request) -> Opening {
             Err(_) => {}
         }
     }
-    Ok(Arc::new(Replay {
+    Ok(Arc::new(ReplayedRecord {
         record: record.into(),
         kinds: kinds.into(),
         program: program.into(),
@@ -112,7 +108,13 @@ fn open(path: &Path, _: Extent, request: &Request) -> Opening {
     }))
 }
 
-impl Replay {
+impl Replay for ReplayedRecord {
+    fn record(&self) -> &Arc<Record> {
+        &self.record
+    }
+}
+
+impl ReplayedRecord {
     fn check_digests(&self) -> Result<Vec<Finding>, Finding> {
         let mut warnings = Vec::new();
         for (id, (component, _)) in self.program.plan.components.iter_enumerated() {
@@ -133,7 +135,7 @@ impl Replay {
     }
 }
 
-impl Pipeline for Replay {
+impl Pipeline for ReplayedRecord {
     fn kind(&self) -> &'static Kind {
         &KIND
     }
@@ -165,6 +167,7 @@ impl Pipeline for Replay {
         let setup = Setup {
             backends: ti_vec![backend; self.program.plan.components.len()],
             settings: None,
+            made_up: self.record.header.made_up.then_some(MadeUp::InRecord),
             tape: Some(Arc::new(RecordTape {
                 record: self.record.clone(),
                 kinds: self.kinds.clone(),
@@ -176,15 +179,37 @@ impl Pipeline for Replay {
         })
     }
 
-    fn record(&self) -> Option<&Arc<Record>> {
-        Some(&self.record)
+    fn as_replay(&self) -> Option<&dyn Replay> {
+        Some(self)
+    }
+
+    /// Its inputs are the record's, whatever the request.
+    fn runs_like(&self, _: &dyn Pipeline) -> bool {
+        false
+    }
+
+    /// It is often opened only to be read.
+    fn expects_run(&self, request: &Request) -> bool {
+        !request.inputs.is_empty()
+    }
+
+    fn iteration_noun(&self) -> &'static str {
+        "call"
+    }
+
+    fn expected_invocations(&self, _: &Run) -> usize {
+        self.record.entries.len()
+    }
+
+    /// An error of the record is left for the start of the run to give.
+    fn findings_for_run(&self) -> Vec<Finding> {
+        let mut findings = self.program.findings_for_run();
+        findings.extend(self.record.findings.iter().filter(|finding| !finding.is_error()).cloned());
+        findings.extend(self.record.unfed_caches());
+        findings
     }
 
     fn manifest_path(&self) -> Option<PathBuf> {
         None
-    }
-
-    fn is_run_optional(&self) -> bool {
-        true
     }
 }

@@ -15,7 +15,7 @@ use crate::{
             rules::RUN_UNMATCHED,
             values::{Template, Tensors, given_tensors},
         },
-        run::{conversion_help, input_fault, random},
+        run::{MadeUp, conversion_help, input_fault, rules::RUN_MADE_UP},
     },
     finding::{Finding, did_you_mean, listed},
     format::{
@@ -24,7 +24,7 @@ use crate::{
         onnx::{proto::TypeProto, read_tensor},
     },
     graph::{operators::Operators, workflow::Plan},
-    tensor::{DType, Tensor},
+    tensor::{DType, Tensor, random},
 };
 
 /// One input of the graph.
@@ -67,7 +67,7 @@ pub fn gather(
     graph: &Arc<Operators>,
     request: &Request,
     warnings: &mut Vec<Finding>,
-) -> Result<Tensors, Finding> {
+) -> Result<(Tensors, Option<MadeUp>), Finding> {
     let ports = ports(plan, graph, request)?;
     let mut given = given_tensors(plan, request, |slot| ports[&*slot.name].template())?;
     for (_, path) in request.inputs.iter().filter(|(name, _)| name.is_empty()) {
@@ -95,15 +95,17 @@ pub fn gather(
         } else {
             let tensor = make_up(name, port, &symbols, request.seed()?)?;
             // An empty cache has no values to make up.
-            made_up.extend((!tensor.is_empty()).then_some(name));
+            made_up.extend((!tensor.is_empty()).then(|| name.to_owned()));
             tensor
         };
         given.insert(name.into(), tensor);
     }
-    if !made_up.is_empty() {
-        warnings.push(random::made_up_warning(made_up));
+    if made_up.is_empty() {
+        return Ok((given, None));
     }
-    Ok(given)
+    let made_up = MadeUp::Inputs(made_up);
+    warnings.push(Finding::warning(&RUN_MADE_UP, made_up.to_string()));
+    Ok((given, Some(made_up)))
 }
 
 fn unusable(path: &str, why: impl Display) -> Finding {

@@ -10,10 +10,13 @@ use std::{
 
 use typed_index_collections::ti_vec;
 
-use super::{Extent, Kind, OpenError, Opening, Pipeline, Prepared, Request, flags::SEED, values::supply_of};
+use super::{InputForm, Kind, OpenError, Opening, Pipeline, Prepared, Request, flags::SEED, values::supply_of};
 use crate::{
     engine::{
-        census::subjects::{self, Subject},
+        census::{
+            Pin, Pins,
+            subjects::{self, Subject},
+        },
         run::{Backend, OnnxBackend, Setup},
     },
     finding::{Finding, Origin},
@@ -35,8 +38,10 @@ pub const KIND: Kind = Kind {
     noun: "a lone model",
     marker: None,
     flags: &[&SEED],
+    takes_pins: true,
     recognise,
     open,
+    read_metadata: None,
 };
 
 /// The component has this name in every file, so that the records of two can be compared.
@@ -57,7 +62,7 @@ fn recognise(path: &Path) -> Option<PathBuf> {
     (!path.is_dir() && onnx::is_model_name(path)).then(|| path.into())
 }
 
-fn open(path: &Path, _: Extent, _: &Request) -> Opening {
+fn open(path: &Path, _: &Request) -> Opening {
     let graph = Arc::new(Operators::open(path).map_err(OpenError::Refused)?);
     if graph.inputs().count() + graph.main().outputs.len() > MAX_PORTS {
         let name = path.display().to_string();
@@ -134,11 +139,11 @@ impl Pipeline for Single {
     }
 
     fn prepare(&self, request: &Request, warnings: &mut Vec<Finding>) -> Result<Prepared, Finding> {
-        let tensors = inputs::gather(&self.program.plan, &self.graph, request, warnings)?;
+        let (tensors, made_up) = inputs::gather(&self.program.plan, &self.graph, request, warnings)?;
         let setup = Setup {
             backends: ti_vec![Arc::new(OnnxBackend) as Arc<dyn Backend>],
-            settings: None,
-            tape: None,
+            made_up,
+            ..Setup::default()
         };
         Ok(Prepared { supply: supply_of(tensors), setup })
     }
@@ -155,15 +160,28 @@ impl Pipeline for Single {
             .collect()
     }
 
-    fn names_components(&self) -> bool {
-        false
+    fn name_in_messages<'a>(&self, _: &'a Subject) -> Option<&'a str> {
+        None
     }
 
-    fn is_run_optional(&self) -> bool {
-        true
+    fn input_form(&self, _: &str) -> InputForm {
+        InputForm::ValueOrShape
     }
 
-    fn takes_pins(&self) -> bool {
-        true
+    fn pinned(&self, request: &Request, pins: &Pins) -> Option<Request> {
+        let shapes = pins.shapes.clone().into_iter();
+        let mut request = request.clone();
+        request.pins = shapes.map(|(name, extents)| Pin { name, extents }).collect();
+        request.symbols = pins.symbols.clone().into_iter().collect();
+        Some(request)
+    }
+
+    fn has_real_inputs(&self, request: &Request) -> bool {
+        !request.inputs.is_empty()
+    }
+
+    /// It is often opened only for its graph.
+    fn expects_run(&self, request: &Request) -> bool {
+        !request.inputs.is_empty()
     }
 }

@@ -1,6 +1,6 @@
 //! The flags of a text model.
 
-use crate::engine::pipeline::flags::{Flag, PROMPT, SEED, Syntax};
+use crate::engine::pipeline::flags::{Flag, PROMPT, SEED, Syntax, VARIANT};
 
 pub const ALL: &[&Flag] = &[
     &PROMPT,
@@ -86,11 +86,4 @@ pub const GENERATION_CONFIG: Flag = Flag {
     value_name: "KEY=VALUE",
     syntax: Syntax::Assignments,
     help: "Override one setting of generation_config.json, such as repetition_penalty=1.2",
-};
-
-pub const VARIANT: Flag = Flag {
-    name: "variant",
-    value_name: "NAME",
-    syntax: Syntax::Word,
-    help: "Of a text model with several sets of graphs, take this one, such as q4 or fp16",
 };

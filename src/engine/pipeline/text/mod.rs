@@ -5,10 +5,9 @@ mod cache;
 pub mod chat;
 mod decoder;
 mod flags;
-mod generated;
+mod generator;
 mod inputs;
-mod language;
-pub mod names;
+mod names;
 mod native;
 mod plan;
 mod ports;
@@ -22,19 +21,24 @@ use std::{
 };
 
 use decoder::GraphBackend;
-pub use flags::VARIANT;
-pub use generated::{Generated, Stream};
-pub use language::Language;
 use native::{Native, NativeBackend};
-use ports::{Graphs, Rewrite};
+use ports::Graphs;
 use settings::Generation;
 use typed_index_collections::TiVec;
 
-use super::{Extent, Flag, Kind, Opening, Pipeline, Prepared, Request, flags::PROMPT, values::supply_of};
+use super::{
+    InputForm, Kind, Opening, Pipeline, Prepared, Request,
+    capabilities::{Decoder, Rewrite, TokenGenerator},
+    flags::PROMPT,
+    values::supply_of,
+};
 use crate::{
     engine::run::{Backend, Setup},
     finding::Finding,
-    format::text::{CONFIG, GENAI_CONFIG, GraphFiles, TextFolder, is_text_folder},
+    format::{
+        text::{CONFIG, GENAI_CONFIG, GraphFiles, TextFolder, is_text_folder},
+        tokenizer::Tokenizer,
+    },
     graph::workflow::{ComponentId, Program, ValueId},
 };
 
@@ -42,14 +46,21 @@ pub const KIND: Kind = Kind {
     noun: "a text model",
     marker: Some("config.json with ONNX graphs"),
     flags: flags::ALL,
+    takes_pins: false,
     recognise,
     open,
+    read_metadata: None,
 };
 
 struct Text {
     folder: TextFolder,
+    files: GraphFiles,
     graphs: Arc<Graphs>,
-    language: Language,
+    decoder: Decoder,
+    tokenizer: Tokenizer,
+    cleans_up_spaces: bool,
+    /// How many invocations come before the first token's.
+    setup_invocations: usize,
     program: Arc<Program>,
 }
 
@@ -63,17 +74,10 @@ fn recognise(path: &Path) -> Option<PathBuf> {
     (folder.is_dir() && is_text_folder(&folder)).then_some(folder)
 }
 
-fn open(path: &Path, _: Extent, request: &Request) -> Opening {
+fn open(path: &Path, request: &Request) -> Opening {
     let folder = TextFolder::read(path)?;
-    let files = GraphFiles::find(&folder, request.get(&VARIANT))?;
+    let files = GraphFiles::find(&folder, request.variant())?;
     Ok(Arc::new(Text::open(folder, files, None)?))
-}
-
-impl Language {
-    /// The same model, with each of its decoders rewritten.
-    pub fn reopen(&self, rewrite: Rewrite) -> Result<Arc<dyn Pipeline>, Finding> {
-        Ok(Arc::new(Text::open(TextFolder::read(&self.path)?, self.files.clone(), Some(rewrite))?))
-    }
 }
 
 impl Text {
@@ -82,16 +86,19 @@ impl Text {
         let tokenizer = folder.tokenizer()?;
         let detects_language = graphs.takes_sound() && !settings::language_tokens(&folder, &tokenizer).is_empty();
         let (plan, setup_invocations) = plan::plan(&graphs, detects_language);
-        let language = Language::new(&folder, files, &graphs, tokenizer, setup_invocations);
         let mut program = Program::new(plan, folder.folder.clone());
         for graph in graphs.all() {
             program.attach(graph.component, graph.model.clone());
         }
         program.read_files();
         Ok(Self {
+            decoder: generator::decoder_of(&graphs),
+            cleans_up_spaces: folder.cleans_up_spaces(),
             folder,
+            files,
             graphs: graphs.into(),
-            language,
+            tokenizer,
+            setup_invocations,
             program: program.into(),
         })
     }
@@ -120,23 +127,26 @@ impl Pipeline for Text {
     fn prepare(&self, request: &Request, warnings: &mut Vec<Finding>) -> Result<Prepared, Finding> {
         let mut tensors = inputs::given(&self.program.plan, request)?;
         let mut settings = settings::Reader::new(&self.folder, request, warnings)?;
-        let tokenizer = &self.language.tokenizer;
-        let start = inputs::add_prompt(&mut tensors, &self.folder, &self.graphs, tokenizer, &mut settings)?;
+        let start = inputs::add_prompt(&mut tensors, &self.folder, &self.graphs, &self.tokenizer, &mut settings)?;
         let generation = Arc::new(settings.generation(start)?);
         inputs::add_rest(&mut tensors, &self.graphs, &generation);
         let setup = Setup {
             backends: self.backends(&generation),
             settings: Some(settings.finish()),
-            tape: None,
+            ..Setup::default()
         };
         Ok(Prepared { supply: supply_of(tensors), setup })
     }
 
-    fn text_flag(&self, input: &str) -> Option<&'static Flag> {
+    fn as_token_generator(&self) -> Option<&dyn TokenGenerator> {
+        Some(self)
+    }
+
+    fn input_form(&self, input: &str) -> InputForm {
         match input {
-            names::PROMPT_TOKENS => Some(&PROMPT),
-            names::FEATURES => Some(&flags::AUDIO),
-            _ => None,
+            names::PROMPT_TOKENS => InputForm::Text(&PROMPT),
+            names::FEATURES => InputForm::Text(&flags::AUDIO),
+            _ => InputForm::Value,
         }
     }
 
@@ -148,7 +158,7 @@ impl Pipeline for Text {
         self.program.plan.values_named("input_ids").first().copied()
     }
 
-    fn language(&self) -> Option<&Language> {
-        Some(&self.language)
+    fn has_measurable_state(&self) -> bool {
+        false
     }
 }

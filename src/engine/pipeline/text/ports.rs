@@ -9,7 +9,7 @@ use super::{
     names,
 };
 use crate::{
-    engine::pipeline::rules::TEXT_PORTS,
+    engine::pipeline::{capabilities::Rewrite, rules::TEXT_PORTS},
     finding::{Finding, listed},
     format::{
         onnx::{Model, Signature},
@@ -80,9 +80,6 @@ pub struct Graphs {
     /// The encoder's outputs that are the keys and values of cross-attention. Other exports leave those to the decoder.
     pub encoder_caches: Vec<String>,
 }
-
-/// What to run in place of a decoder.
-pub type Rewrite<'a> = &'a dyn Fn(&Model) -> Model;
 
 impl Graph {
     fn open(text: &TextFolder, component: &'static str, file: &str, rewrite: Option<Rewrite>) -> Result<Self, Finding> {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use ndarray::Array1;
 
 use super::settings::{Generation, Sampling};
-use crate::{engine::run::random, tensor::Tensor};
+use crate::tensor::{Tensor, random};
 
 /// The probabilities are those after the penalties and bans, and before temperature, top-k and top-p.
 pub struct Choice {

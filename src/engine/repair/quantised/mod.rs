@@ -93,7 +93,7 @@ pub fn prepare(repair: &mut Repair, bench: &Bench) -> Result<(), Finding> {
         return Err(Finding::error(&REPAIR_INPUTS, "the run invokes no quantised graph"));
     }
     let has_steps = |program: &Program| graphs(program).len() > 1 || program.plan.main_cell().is_some();
-    if !repair.reference.runs_alike && reference.record().is_none() && has_steps(&ours) {
+    if !repair.reference.runs_alike && reference.as_replay().is_none() && has_steps(&ours) {
         let why = "the reference is another kind of pipeline, so each invocation is measured alone";
         repair.checks.unchecked.push(Unchecked::new("a whole run", why));
     }

@@ -5,12 +5,12 @@ use std::collections::HashMap;
 use bytes::Bytes;
 
 use crate::{
-    engine::{diagnose::bisect::case::Case, run::random},
+    engine::diagnose::bisect::case::Case,
     format::onnx::{
         Model, plain_domain,
         proto::{AttributeProto, GraphProto, NodeProto, SparseTensorProto, TensorProto},
     },
-    tensor::{DType, Scalar, Tensor},
+    tensor::{DType, Scalar, Tensor, random},
 };
 
 /// The domains whose operators are public.

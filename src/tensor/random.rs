@@ -2,12 +2,7 @@
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::{
-    finding::{Finding, listed},
-    tensor::{DType, Scalar, SizeError, Tensor},
-};
-
-use super::rules::RUN_MADE_UP;
+use super::{DType, Scalar, SizeError, Tensor};
 
 fn make(
     dtype: DType,
@@ -29,7 +24,8 @@ pub fn uniform(seed: u64, index: u64) -> f64 {
 
 /// Floats lie between 0 and 1, and integers are 0 or 1, which suits most masks, ids and roots. A lone integer is 1.
 pub fn sample(dtype: DType, shape: Vec<usize>, seed: u64, name: &str) -> Result<Tensor, SizeError> {
-    let (is_float, is_lone) = (dtype.is_float() && dtype.size() > 1, shape.iter().all(|&extent| extent == 1));
+    let is_float = dtype.is_float() && dtype.size() > 1;
+    let is_lone = shape.iter().all(|&extent| extent == 1);
     make(dtype, shape, seed, name, |x, _| {
         if is_float {
             Scalar::Float(x)
@@ -44,13 +40,4 @@ pub fn normal(shape: Vec<usize>, seed: u64, name: &str) -> Result<Tensor, SizeEr
     make(DType::F32, shape, seed, name, |radius, turn| {
         Scalar::Float((-2.0 * libm::log(radius)).sqrt() * libm::cos(std::f64::consts::TAU * turn))
     })
-}
-
-/// For the inputs that got a [`sample`].
-pub fn made_up_warning(inputs: Vec<&str>) -> Finding {
-    Finding::warning(&RUN_MADE_UP, format!("seeded random values stand in for {}", listed(inputs)))
-}
-
-pub fn find_made_up(warnings: &[Finding]) -> Option<&Finding> {
-    warnings.iter().find(|warning| warning.rule.id == RUN_MADE_UP.id)
 }

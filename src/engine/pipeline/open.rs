@@ -1,0 +1,158 @@
+//! From a path to something that runs.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use super::{Kind, Pipeline, Request, recognise, unrunnable::what_would_run};
+use crate::{
+    finding::{Finding, accepted},
+    format::{files::has_extension, weights::is_checkpoint},
+};
+
+const WEIGHT_EXTENSIONS: [&str; 4] = ["gguf", "safetensors", "ggml", "bin"];
+
+/// What a path holds, going by names alone.
+pub enum Target {
+    Pipeline(Recognised),
+    Manifest,
+    /// A weight file, or the folder or index of a checkpoint.
+    Weights,
+}
+
+/// A path that some kind of pipeline recognises.
+pub struct Recognised {
+    kind: &'static Kind,
+    path: PathBuf,
+}
+
+/// What a workflow file says of itself, with none of its graphs read.
+pub struct Metadata {
+    /// `None` if the file does not parse.
+    pub identity: Option<String>,
+    pub findings: Vec<Finding>,
+}
+
+/// The path leaves nothing to judge. A file that is read and refused gives findings instead.
+#[derive(Debug, thiserror::Error)]
+pub enum PathError {
+    #[error("cannot open {}: {cause}", path.display())]
+    Unreadable { path: PathBuf, cause: io::Error },
+    #[error("cannot open {}: {}", .0.display(), what_would_run(.0))]
+    UnknownFolder(PathBuf),
+    #[error("cannot open {}: files go by their names, and this is not .yaml, .yml, .json, .onnx, .run, .gguf or .safetensors", .0.display())]
+    UnknownFile(PathBuf),
+    /// It holds a manifest or weights.
+    #[error("cannot open {}: {}", .0.display(), what_would_run(.0))]
+    NotRunnable(PathBuf),
+    #[error("--manifest goes with a package")]
+    StrayManifest,
+    #[error("--artifacts goes with a manifest, or a package that has one")]
+    StrayArtifacts,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error(transparent)]
+    Path(#[from] PathError),
+    /// The findings leave nothing to run.
+    #[error("{}", .0.iter().find(|finding| finding.is_error()).map_or("it is refused", |finding| &finding.message))]
+    Refused(Vec<Finding>),
+}
+
+pub type Opening = Result<Arc<dyn Pipeline>, OpenError>;
+
+impl From<Finding> for OpenError {
+    fn from(finding: Finding) -> Self {
+        Self::Refused(vec![finding])
+    }
+}
+
+impl OpenError {
+    /// The findings that refuse what the path holds, if it could be read at all.
+    pub fn into_findings(self) -> Result<Vec<Finding>, PathError> {
+        match self {
+            Self::Path(error) => Err(error),
+            Self::Refused(findings) => Ok(findings),
+        }
+    }
+}
+
+pub fn unreadable(path: &Path) -> impl FnOnce(io::Error) -> PathError {
+    |cause| PathError::Unreadable { path: path.into(), cause }
+}
+
+impl Target {
+    pub fn of(path: &Path) -> Result<Self, PathError> {
+        let is_folder = fs::metadata(path).map_err(unreadable(path))?.is_dir();
+        if let Some((kind, path)) = recognise(path) {
+            Ok(Self::Pipeline(Recognised { kind, path }))
+        } else if is_checkpoint(path) {
+            Ok(Self::Weights)
+        } else if is_folder {
+            Err(PathError::UnknownFolder(path.into()))
+        } else if has_extension(path, "json") {
+            Ok(Self::Manifest)
+        } else if WEIGHT_EXTENSIONS.iter().any(|extension| has_extension(path, extension)) {
+            Ok(Self::Weights)
+        } else {
+            Err(PathError::UnknownFile(path.into()))
+        }
+    }
+}
+
+impl Recognised {
+    pub fn open(&self, request: &Request) -> Opening {
+        (self.kind.open)(&self.path, request)
+    }
+
+    /// `None` if its plan is built in, and so has no workflow file.
+    pub fn metadata(&self) -> Result<Option<Metadata>, PathError> {
+        self.kind.read_metadata.map(|read| read(&self.path)).transpose()
+    }
+}
+
+/// A pipeline opens even if its findings forbid a run, so that it can be browsed.
+pub fn open(path: &Path, request: &Request) -> Opening {
+    match Target::of(path)? {
+        Target::Pipeline(recognised) => recognised.open(request),
+        Target::Manifest | Target::Weights => Err(PathError::NotRunnable(path.into()).into()),
+    }
+}
+
+/// The same, for a caller that has no use for a pipeline that cannot run.
+pub fn open_runnable(path: &Path, request: &Request) -> Opening {
+    let pipeline = open(path, request)?;
+    check_runnable(&*pipeline)?;
+    Ok(pipeline)
+}
+
+pub fn check_runnable(pipeline: &dyn Pipeline) -> Result<(), OpenError> {
+    let findings = pipeline.program().findings_for_run();
+    if accepted(&findings) {
+        Ok(())
+    } else {
+        Err(OpenError::Refused(findings))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn refusal(file_name: &str, content: &str) -> OpenError {
+        let folder = tempfile::tempdir().unwrap();
+        let file = folder.path().join(file_name);
+        fs::write(&file, content).unwrap();
+        open_runnable(&file, &Request::default()).err().unwrap()
+    }
+
+    #[test]
+    fn a_path_that_does_not_run_is_told_from_one_that_is_refused() {
+        assert!(matches!(refusal("a.gguf", ""), OpenError::Path(PathError::NotRunnable(_))));
+        assert!(matches!(refusal("a.txt", ""), OpenError::Path(PathError::UnknownFile(_))));
+        assert!(!accepted(&refusal("a.yaml", "[").into_findings().unwrap()));
+    }
+}
