@@ -1,5 +1,6 @@
 //! The models that we judge and step through, and the rules that judge them.
 
+pub mod edit;
 pub mod id;
 pub mod lineage;
 pub mod operators;

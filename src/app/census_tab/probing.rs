@@ -49,7 +49,7 @@ pub fn fault_rows(probe: &Probe, node: NodeId) -> Vec<Row> {
     let failure = probe.failure.iter().filter(|failure| failure.path.node == node);
     let texts = blame
         .map(|blame| blame.text.clone())
-        .chain(failure.map(|failure| format!("It fails: {}", failure.finding.message)));
+        .chain(failure.map(|failure| format!("It fails: {}", failure.error)));
     let fixed_by = probe
         .fixed_by
         .iter()

@@ -144,7 +144,9 @@ impl Part {
     fn verify(&mut self, reading: &Reading, arguments: &Arguments) -> Result<(), Finding> {
         let settings = arguments.runtime.settings();
 
-        match with_bar("verifying", |progress| Ok(verify_folds(&reading.census, &context(settings, progress))))? {
+        match with_bar("verifying", |progress| {
+            Ok(verify_folds(&reading.census, &context(settings, progress)).map_err(Finding::from))
+        })? {
             Ok(result) => {
                 self.report.verified = Some(Verified::of(&result));
                 self.findings.extend(result.findings);

@@ -161,7 +161,7 @@ impl Verified {
         Self {
             values: result.values,
             shapes: result.shapes,
-            differences: result.differences(),
+            differences: result.differences,
             unchecked: result.unchecked,
             summary: result.summary(),
         }

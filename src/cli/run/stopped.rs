@@ -132,7 +132,7 @@ impl Stopped {
         let sessions = debugger.sessions();
         let call = Call::of(debugger.program(), done)?;
 
-        let probe = Probe::take(call, &sessions.context).map_err(CallError::Refused)?;
+        let probe = Probe::take(call, &sessions.context).map_err(|error| CallError::Refused(error.into()))?;
         unchecked.extend(probe.unchecked.iter().cloned());
         let Some(blame) = &probe.blame else {
             return Ok(format!("its cause was not found: {}", probe.doubt()));

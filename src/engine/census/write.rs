@@ -11,10 +11,13 @@ use crate::{
         files::{self, Batch, Content, Target, WriteError},
         onnx::{
             DataFile, GraphDim, INLINE_BYTES, Model, Signature, ValuesError,
-            proto::{GraphProto, ModelProto, TensorProto, ValueInfoProto},
+            proto::{GraphProto, TensorProto, ValueInfoProto},
         },
     },
-    graph::operators::{MAIN, Operators, Source, ValueId},
+    graph::{
+        edit::{Draft, Excerpt},
+        operators::{MAIN, Source, ValueId},
+    },
     tensor::counted,
 };
 
@@ -38,17 +41,17 @@ pub fn check_writable(source: &Model, path: &Path) -> Result<(), WriteError> {
 pub fn write(census: &Census, path: &Path) -> Result<(String, Option<Finding>), Finding> {
     let source = &census.graph.model;
     check_writable(source, path)?;
-    let graph = folded_graph(census);
+    let draft = folded(census);
     let mut summary = format!(
         "wrote {}: {} of {}",
         path.display(),
-        graph.node.len(),
+        draft.graph.node.len(),
         counted(source.graph.node.len(), "node")
     );
     if census.graph.bodies.len() > 1 {
         summary += ", with subgraphs and functions as they were";
     }
-    let mut model = ModelProto { graph: Some(graph), ..source.header.clone() };
+    let mut model = draft.into_proto();
     let mut data = DataFile::beside(path);
     let mut warning = None;
     if !source.data_files().is_empty() {
@@ -74,61 +77,53 @@ pub fn write(census: &Census, path: &Path) -> Result<(String, Option<Finding>), 
     Ok((summary, warning))
 }
 
-fn folded_graph(census: &Census) -> GraphProto {
-    let (graph, old) = (&census.graph, &census.graph.model.graph);
+fn folded(census: &Census) -> Draft<'_> {
+    let graph = &*census.graph;
+    let old = &graph.model.graph;
     let is_folded = |value: ValueId| {
         graph
             .producer(value)
             .is_some_and(|node| census.rulings[node].status == Status::Folded)
     };
-    let results: Vec<_> = graph.main().results().collect();
-    let is_kept = graph.needed_for(&results, is_folded);
-    let outputs: HashSet<_> = results.iter().collect();
-    let is_used =
-        |value: ValueId| outputs.contains(&value) || graph.values[value].readers.iter().any(|&reader| is_kept[reader]);
-    let mut new = GraphProto {
+    let outputs: HashSet<_> = graph.main().results().collect();
+    let computed: Vec<_> = graph.main().results().filter(|&value| !is_folded(value)).collect();
+    let kept = Excerpt::leading_to(graph, &computed, is_folded);
+    let declared_outputs = graph.main().results().zip(&old.output);
+    let main = GraphProto {
         name: old.name.clone(),
         doc_string: old.doc_string.clone(),
+        metadata_props: old.metadata_props.clone(),
+        quantization_annotation: old.quantization_annotation.clone(),
+        node: kept.protos().collect(),
+        output: declared_outputs.map(|(value, port)| declared(census, value, port)).collect(),
         ..GraphProto::default()
     };
-    new.metadata_props.clone_from(&old.metadata_props);
-    new.quantization_annotation.clone_from(&old.quantization_annotation);
-    new.node = graph
-        .main()
-        .order
-        .iter()
-        .filter(|&&node| is_kept[node])
-        .map(|&node| graph.proto(node).clone())
-        .collect();
-    for (id, value) in graph.values.iter_enumerated().filter(|(_, value)| value.body == MAIN) {
-        match value.source {
+
+    let mut draft = Draft::with_graph(&graph.model, main);
+    for value in graph.values_of(MAIN) {
+        let is_used = outputs.contains(&value) || kept.reads(value);
+        match graph.values[value].source {
             Source::Input { index, .. } => {
-                new.input.push(declared(census, id, &old.input[index]));
-                keep_initializer(&mut new, graph, id);
+                draft.graph.input.push(declared(census, value, &old.input[index]));
+                draft.copy_initializer(graph, value);
             }
-            _ if !is_used(id) => {}
-            Source::Initializer(_) => keep_initializer(&mut new, graph, id),
-            Source::Node(_) => {
-                let folded = census.facts[id].value().filter(|_| is_folded(id));
-                new.initializer
-                    .extend(folded.map(|tensor| TensorProto::of(&value.name, tensor)));
+            Source::Initializer(_) if is_used => draft.copy_initializer(graph, value),
+            Source::Node(_) if is_used && is_folded(value) => {
+                let stored = census.facts[value]
+                    .value()
+                    .map(|tensor| TensorProto::of(&graph.values[value].name, tensor));
+                draft.graph.initializer.extend(stored);
             }
+            _ => {}
         }
     }
-    if (1..4).contains(&graph.model.header.ir_version()) {
-        new.input.extend(new.initializer.iter().map(TensorProto::as_input));
+    if graph.model.lists_weights_as_inputs() {
+        draft
+            .graph
+            .input
+            .extend(draft.graph.initializer.iter().map(TensorProto::as_input));
     }
-    new.output = results
-        .iter()
-        .zip(&old.output)
-        .map(|(&id, output)| declared(census, id, output))
-        .collect();
-    new
-}
-
-fn keep_initializer(new: &mut GraphProto, graph: &Operators, value: ValueId) {
-    new.initializer.extend(graph.initializer(value).cloned());
-    new.sparse_initializer.extend(graph.sparse_initializer(value).cloned());
+    draft
 }
 
 /// The declaration with every extent that the census knows. A stale one gives way.

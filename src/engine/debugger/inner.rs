@@ -69,7 +69,7 @@ impl Debugger {
     }
 
     fn prober(&self, call: &Call) -> Result<Prober, Finding> {
-        call.exact_prober(&self.context().uncounted())
+        Ok(call.exact_prober(&self.context().uncounted())?)
     }
 
     /// The next invocation with these values in place of its own. It runs unoptimised, since a fusion may drop them.

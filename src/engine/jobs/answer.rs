@@ -17,7 +17,7 @@ use crate::{
         },
         open::Opened,
         pipeline::PathError,
-        probe::{FoldVerification, Probe},
+        probe::{FoldVerification, Probe, ProbeError},
         profile::Profile,
         repair::Repair,
         task::Cancelled,
@@ -150,6 +150,12 @@ pub enum JobError {
     UnknownExtension,
     #[error("{0} is not shaped like a picture; view a plane of it first")]
     NotAPicture(Tensor),
+}
+
+impl From<ProbeError> for JobError {
+    fn from(error: ProbeError) -> Self {
+        Self::Refused(error.into())
+    }
 }
 
 impl From<Unfinished> for JobError {

@@ -240,7 +240,7 @@ impl Job {
                 let tensor = probe.call.value(value, context)?.ok_or(JobError::NotComputed)?;
                 Answer::tensor(&probe.call.graph.values[value].name, tensor)
             }
-            Self::Watch(watches) => Answer::Watched(watches.iter().map(|watch| watch.compute(context)).collect()),
+            Self::Watch(watches) => Answer::Watched(watches.iter().map(|watch| Ok(watch.compute(context)?)).collect()),
             Self::RecordedTensor { record, port } => {
                 Answer::tensor(&port.value, record.tensor(&port)?.ok_or(JobError::NotRecorded)?)
             }

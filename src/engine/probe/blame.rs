@@ -7,9 +7,9 @@ use std::{collections::HashMap, rc::Rc};
 
 use typed_index_collections::TiSlice;
 
-use super::{Call, Summary, Values, sweep::Flow};
+use super::{Call, Summary, Values};
 use crate::{
-    graph::operators::{NodePath, Operators, ValueId},
+    graph::operators::{Flow, NodePath, Operators, ValueId},
     tensor::brief,
 };
 
@@ -56,6 +56,17 @@ pub(super) struct Tracker<'a> {
     /// The outputs of the main graph that are bad.
     bad_outputs: Vec<Chain>,
     turn: u64,
+}
+
+impl Chain {
+    fn starting_at(cause: Cause, has_nan: bool) -> Self {
+        Self {
+            cause: Rc::new(cause),
+            has_nan,
+            first_reader: None,
+            first_nan: None,
+        }
+    }
 }
 
 /// The chain that explains a value made of all these.
@@ -122,45 +133,36 @@ impl<'a> Tracker<'a> {
             turn: None,
             text,
         };
-        Some(Chain {
-            cause: Rc::new(cause),
-            has_nan,
-            first_reader: None,
-            first_nan: None,
-        })
+        Some(Chain::starting_at(cause, has_nan))
     }
 
     pub fn ran(&mut self, path: &NodePath, values: &Values) {
         self.turn += 1;
-        let operator = &self.graph().nodes[path.node];
-        for value in operator.makes() {
+        for value in self.graph().nodes[path.node].makes() {
             self.links.remove(&value);
-            let Some(summary) = self.summary(value, values).filter(|summary| summary.fault().is_some()) else {
-                continue;
-            };
-            let has_nan = summary.stats.nans > 0;
-            let operands = operator.reads().filter_map(|operand| self.chain_of(operand, values));
-            let chain = match likeliest(operands.collect()) {
-                Some(mut chain) => {
-                    chain.first_reader.get_or_insert_with(|| path.clone());
-                    if has_nan && !chain.has_nan {
-                        chain.first_nan.get_or_insert_with(|| (self.turn, path.clone()));
-                    }
-                    Chain { has_nan, ..chain }
-                }
-                None => {
-                    let cause = Rc::new(self.new_cause(path, value, &summary, values));
-                    Chain {
-                        cause,
-                        has_nan,
-                        first_reader: None,
-                        first_nan: None,
-                    }
-                }
-            };
-            self.links.insert(value, Link::Bad(chain));
+            if let Some(summary) = self.summary(value, values)
+                && summary.fault().is_some()
+            {
+                let chain = self.chain_of_result(path, value, &summary, values);
+                self.links.insert(value, Link::Bad(chain));
+            }
         }
         self.note_outputs(path, values);
+    }
+
+    /// For a bad value that a node has just made. It starts a chain unless an operand was bad too.
+    fn chain_of_result(&self, path: &NodePath, value: ValueId, summary: &Summary, values: &Values) -> Chain {
+        let has_nan = summary.stats.nans > 0;
+        let operands = self.graph().nodes[path.node].reads();
+        let bad_operands = operands.filter_map(|operand| self.chain_of(operand, values));
+        let Some(mut chain) = likeliest(bad_operands.collect()) else {
+            return Chain::starting_at(self.new_cause(path, value, summary, values), has_nan);
+        };
+        chain.first_reader.get_or_insert_with(|| path.clone());
+        if has_nan && !chain.has_nan {
+            chain.first_nan.get_or_insert_with(|| (self.turn, path.clone()));
+        }
+        Chain { has_nan, ..chain }
     }
 
     fn new_cause(&self, path: &NodePath, value: ValueId, summary: &Summary, values: &Values) -> Cause {
@@ -242,7 +244,9 @@ impl<'a> Tracker<'a> {
         }
         let Chain { cause, first_reader, first_nan, .. } = earliest(self.bad_outputs)?;
         let mut text = cause.text.clone();
-        if let Some(reader) = first_reader.as_ref().filter(|_| cause.culprit.is_none()) {
+        if cause.culprit.is_none()
+            && let Some(reader) = &first_reader
+        {
             text += &format!("; {} reads it", graph.path_title(reader));
         }
         if let Some((_, path)) = &first_nan {

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::{Prober, Values};
+use super::{ProbeError, Prober, Values};
 use crate::{
     engine::{
         census::{Census, Pins},
@@ -11,10 +11,10 @@ use crate::{
     },
     finding::{Finding, in_iteration},
     graph::{
-        operators::{MAIN, NodeId, NodePath, Operators, ValueId},
+        operators::{NodeId, NodePath, Operators, ValueId},
         workflow::Program,
     },
-    tensor::Tensor,
+    tensor::{DType, Tensor},
 };
 
 #[derive(Clone)]
@@ -35,8 +35,8 @@ pub struct Call {
 pub enum CallError {
     #[error("that step invokes no component")]
     NoInvocation,
-    #[error("`{0}` is not an ONNX graph, so it has no operators")]
-    NoGraph(String),
+    #[error("`{component}` is not an ONNX graph, so it has no operators")]
+    NoGraph { component: String },
     #[error("{}", .0.message)]
     Refused(Finding),
 }
@@ -46,7 +46,7 @@ impl Call {
     pub fn of(program: &Program, done: &Invocation) -> Result<Self, CallError> {
         let invoke = program.plan.invoke_at(done.op).ok_or(CallError::NoInvocation)?;
         let graph = invoke.component.and_then(|id| program.operators(id));
-        let graph = graph.ok_or_else(|| CallError::NoGraph(invoke.name.to_string()))?;
+        let graph = graph.ok_or_else(|| CallError::NoGraph { component: invoke.name.to_string() })?;
         let graph = graph.map_err(|faults| CallError::Refused(faults[0].clone()))?;
         let title = in_iteration(&invoke.name, done.iteration);
         let inputs = invoke.inputs.iter().map(|(port, _)| &**port).zip(done.inputs.iter().cloned());
@@ -101,7 +101,7 @@ impl Call {
         if !self.outputs.is_empty() {
             return self.outputs.contains_key(&value);
         }
-        self.graph.values[value].body == MAIN && self.graph.main().outputs.contains(&Some(value))
+        self.graph.is_output(value)
     }
 
     /// The power of two of the size of its inputs. A prober's batches suit every call of the same class.
@@ -128,12 +128,14 @@ impl Call {
     }
 
     /// It shows each value in the dtype that the graph gives it.
-    pub fn exact_prober(&self, context: &Context) -> Result<Prober, Finding> {
+    pub fn exact_prober(&self, context: &Context) -> Result<Prober, ProbeError> {
         let settings = context.settings.sparing_float32(self.is_auxiliary);
-        Prober::new(Census::take(self.graph.clone(), self.pins(), 0)?, &context.with_settings(settings))
+        let sizes = Census::take(self.graph.clone(), self.pins(), 0).map_err(ProbeError::Pins)?;
+        Prober::new(sizes, &context.with_settings(settings))
     }
 
-    pub fn prober(&self, context: &Context) -> Result<Prober, Finding> {
+    /// It shows a computed float16 value in float32, as the CPU provider hands it on.
+    pub fn prober(&self, context: &Context) -> Result<Prober, ProbeError> {
         Ok(self.exact_prober(context)?.widening())
     }
 }
@@ -148,8 +150,9 @@ fn by_value<'a>(graph: &Operators, ports: impl Iterator<Item = (&'a str, Tensor)
 
 /// A half-precision copy of a graph takes the same numbers in its own float type.
 pub fn as_taken(graph: &Operators, port: &str, tensor: &Tensor) -> Tensor {
-    let dtype = graph.find(port).and_then(|input| graph.signature(input).dtype);
-    dtype
-        .filter(|dtype| dtype.is_float() && dtype.size() > 1 && tensor.dtype().is_float())
-        .map_or(tensor.clone(), |dtype| tensor.cast(dtype))
+    let is_wide_float = |dtype: DType| dtype.is_float() && dtype.size() > 1;
+    match graph.find(port).and_then(|input| graph.signature(input).dtype) {
+        Some(dtype) if is_wide_float(dtype) && tensor.dtype().is_float() => tensor.cast(dtype),
+        _ => tensor.clone(),
+    }
 }

@@ -3,11 +3,12 @@
 //! Whatever is out of the ordinary closes the holder. ONNX Runtime then runs it whole, and has the last word on it.
 
 use super::{
-    excerpt::can_be_given,
-    sweep::{Flow, Halt, Sweep},
+    evaluation::can_be_given,
+    sweep::{Halt, Sweep},
 };
 use crate::{
-    graph::operators::{BodyId, NodeId, ValueId},
+    format::onnx::proto::NodeProto,
+    graph::operators::{BodyId, Flow, NodeId, ValueId},
     tensor::{DType, Scalar, Tensor},
 };
 
@@ -38,11 +39,43 @@ struct Stack {
     parts: Vec<Tensor>,
 }
 
+/// An operand of which a `Scan` gives its body one slice in each iteration.
+struct Scanned {
+    whole: Tensor,
+    axis: usize,
+    is_reversed: bool,
+    /// The input of the body that gets the slices.
+    parameter: ValueId,
+}
+
+impl Direction {
+    /// `side` is `input` or `output`, and `position` counts only what is scanned.
+    fn of_scan(scan: &NodeProto, side: &str, position: usize) -> Self {
+        let setting = |name: &str| scan.find(&format!("scan_{side}_{name}"))?.ints.get(position).copied();
+        Self {
+            axis: setting("axes").unwrap_or(0),
+            is_reversed: setting("directions") == Some(1),
+        }
+    }
+}
+
+impl Scanned {
+    fn length(&self) -> usize {
+        self.whole.shape()[self.axis]
+    }
+
+    fn slice(&self, iteration: usize) -> Tensor {
+        let index = if self.is_reversed {
+            self.length() - 1 - iteration
+        } else {
+            iteration
+        };
+        self.whole.index_axis(self.axis, index)
+    }
+}
+
 fn flows(from: &[Option<ValueId>], to: &[Option<ValueId>]) -> Vec<Flow> {
-    from.iter()
-        .zip(to)
-        .filter_map(|(&from, &to)| Some(Flow { from: from?, to: to? }))
-        .collect()
+    Flow::pairs(from, to).collect()
 }
 
 fn axis_in(axis: i64, rank: usize) -> Result<usize, Halt> {
@@ -58,7 +91,8 @@ impl Sweep<'_> {
     /// Runs the nodes inside a holder, and leaves its outputs among the values.
     pub(super) fn open(&mut self, node: NodeId) -> Result<(), Halt> {
         let graph = self.graph.clone();
-        let (operator, proto) = (&graph.nodes[node], graph.proto(node));
+        let operator = &graph.nodes[node];
+        let proto = graph.proto(node);
         let Some(&body) = operator.bodies.first() else {
             return Err(Halt::Closed("the function calls itself, or is past the limits on calls"));
         };
@@ -113,7 +147,8 @@ impl Sweep<'_> {
 
     fn run_once(&mut self, node: NodeId, body: BodyId, boundary: Boundary) -> Result<(), Halt> {
         let graph = self.graph.clone();
-        let (operator, inner) = (&graph.nodes[node], &graph.bodies[body]);
+        let operator = &graph.nodes[node];
+        let inner = &graph.bodies[body];
         if operator.outputs.len() > inner.outputs.len() {
             return Err(ILL_FORMED);
         }
@@ -128,10 +163,12 @@ impl Sweep<'_> {
 
     fn run_loop(&mut self, node: NodeId, body: BodyId) -> Result<(), Halt> {
         let graph = self.graph.clone();
-        let (operator, inner) = (&graph.nodes[node], &graph.bodies[body]);
-        let ([counter, condition, carried_in @ ..], [Some(goes_on), results @ ..]) =
-            (&inner.inputs[..], &inner.outputs[..])
-        else {
+        let operator = &graph.nodes[node];
+        let inner = &graph.bodies[body];
+        let [counter, condition, carried_in @ ..] = &inner.inputs[..] else {
+            return Err(ILL_FORMED);
+        };
+        let [Some(goes_on), results @ ..] = &inner.outputs[..] else {
             return Err(ILL_FORMED);
         };
         let initial = operator.inputs.get(2..).unwrap_or_default();
@@ -142,7 +179,8 @@ impl Sweep<'_> {
         let (carried_out, scanned) = results.split_at(initial.len());
         let (finals, stacked) = operator.outputs.split_at(initial.len());
         let limit = operator.input(0).map_or(Ok(i64::MAX), |count| self.number(count))?;
-        if limit <= 0 || !operator.input(1).map_or(Ok(true), |flag| self.flag(flag))? {
+        let starts = limit > 0 && operator.input(1).map_or(Ok(true), |flag| self.flag(flag))?;
+        if !starts {
             // No node inside runs, and the shapes of the empty outputs are ONNX Runtime's to choose.
             return self.run_no_iteration(node, &flows(initial, finals));
         }
@@ -164,7 +202,9 @@ impl Sweep<'_> {
 
     fn run_scan(&mut self, node: NodeId, body: BodyId) -> Result<(), Halt> {
         let graph = self.graph.clone();
-        let (operator, inner, proto) = (&graph.nodes[node], &graph.bodies[body], graph.proto(node));
+        let operator = &graph.nodes[node];
+        let inner = &graph.bodies[body];
+        let proto = graph.proto(node);
         let scanned_count = proto.find("num_scan_inputs").and_then(|count| usize::try_from(count.i()).ok());
         let states = scanned_count
             .and_then(|count| operator.inputs.len().checked_sub(count))
@@ -173,54 +213,45 @@ impl Sweep<'_> {
         if !ports_fit || inner.outputs.len() < states {
             return Err(ILL_FORMED);
         }
-        let direction = |side: &str, position: usize| {
-            let setting = |name: &str| {
-                proto
-                    .find(&format!("scan_{side}_{name}"))
-                    .and_then(|list| list.ints.get(position).copied())
-            };
-            Direction {
-                axis: setting("axes").unwrap_or(0),
-                is_reversed: setting("directions") == Some(1),
-            }
-        };
-        let sliced = flows(&operator.inputs[states..], &inner.inputs[states..]);
-        let mut sources = Vec::new();
-        for (position, &flow) in sliced.iter().enumerate() {
-            let whole = self.crossing(flow, Boundary::Subgraph)?;
-            let Direction { axis, is_reversed } = direction("input", position);
-            sources.push((flow.to, axis_in(axis, whole.rank())?, is_reversed, whole));
-        }
-        let mut lengths = sources.iter().map(|(_, axis, _, whole)| whole.shape()[*axis]);
-        let length = lengths.next().ok_or(ILL_FORMED)?;
-        if lengths.any(|other| other != length) || sources.iter().any(|(.., whole)| !whole.dtype().is_dense()) {
-            return Err(ILL_FORMED);
-        }
+        let (initial, wholes) = operator.inputs.split_at(states);
+        let (carried_in, slices) = inner.inputs.split_at(states);
+        let (carried_out, parts) = inner.outputs.split_at(states);
+        let (finals, stacked) = operator.outputs.split_at(states);
+        let sliced = flows(wholes, slices);
+        let scanned = self.scanned(proto, &sliced)?;
+        let length = scanned[0].length();
         if length == 0 {
-            return self.run_no_iteration(node, &flows(&operator.inputs[..states], &operator.outputs[..states]));
+            return self.run_no_iteration(node, &flows(initial, finals));
         }
-        let mut stacks = stacks(&inner.outputs[states..], &operator.outputs[states..], |position| {
-            direction("output", position)
-        });
+
+        let mut stacks = stacks(parts, stacked, |position| Direction::of_scan(proto, "output", position));
         for iteration in 0..length {
-            let state = if iteration == 0 {
-                &operator.inputs[..states]
-            } else {
-                &inner.outputs[..states]
-            };
-            self.copy(&flows(state, &inner.inputs[..states]), Boundary::Subgraph)?;
+            let state = if iteration == 0 { initial } else { carried_out };
+            self.copy(&flows(state, carried_in), Boundary::Subgraph)?;
             self.visitor.copied(&sliced);
-            for (input, axis, is_reversed, whole) in &sources {
-                let index = if *is_reversed {
-                    length - 1 - iteration
-                } else {
-                    iteration
-                };
-                self.values.insert(*input, whole.index_axis(*axis, index));
-            }
+            self.values
+                .extend(scanned.iter().map(|operand| (operand.parameter, operand.slice(iteration))));
             self.run_iteration(node, body, iteration as u64, &mut stacks)?;
         }
-        self.leave_loop(body, &flows(&inner.outputs[..states], &operator.outputs[..states]), stacks)
+        self.leave_loop(body, &flows(carried_out, finals), stacks)
+    }
+
+    /// At least one, and all of one length.
+    fn scanned(&self, scan: &NodeProto, sliced: &[Flow]) -> Result<Vec<Scanned>, Halt> {
+        let mut scanned = Vec::new();
+        for (position, &flow) in sliced.iter().enumerate() {
+            let whole = self.crossing(flow, Boundary::Subgraph)?;
+            let Direction { axis, is_reversed } = Direction::of_scan(scan, "input", position);
+            let axis = axis_in(axis, whole.rank())?;
+            scanned.push(Scanned { whole, axis, is_reversed, parameter: flow.to });
+        }
+        let length = scanned.first().ok_or(ILL_FORMED)?.length();
+        let fits = |operand: &Scanned| operand.length() == length && operand.whole.dtype().is_dense();
+        if scanned.iter().all(fits) {
+            Ok(scanned)
+        } else {
+            Err(ILL_FORMED)
+        }
     }
 
     /// The loop's state goes through unchanged, and so does any fault in it.
@@ -231,7 +262,7 @@ impl Sweep<'_> {
     }
 
     fn run_iteration(&mut self, node: NodeId, body: BodyId, iteration: u64, stacks: &mut [Stack]) -> Result<(), Halt> {
-        self.check_interrupt(node)?;
+        self.check_cancelled(node)?;
         self.iterations.push(iteration);
         self.run_body(body)?;
         self.iterations.pop();
@@ -314,8 +345,8 @@ impl Sweep<'_> {
     fn set_scalar(&mut self, input: Option<ValueId>, dtype: DType, scalar: Scalar) {
         let Some(input) = input else { return };
         let has_axis = self.graph.signature(input).shape.is_some_and(|shape| !shape.is_empty());
-        self.values
-            .insert(input, Tensor::from_scalars(dtype, vec![1; has_axis.into()], [scalar]));
+        let shape = if has_axis { vec![1] } else { Vec::new() };
+        self.values.insert(input, Tensor::from_scalars(dtype, shape, [scalar]));
     }
 }
 

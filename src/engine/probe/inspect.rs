@@ -4,11 +4,11 @@ use std::{collections::HashMap, ops::ControlFlow, time::Duration};
 
 use typed_index_collections::{TiSlice, TiVec, ti_vec};
 
-use super::{Blame, Call, Failure, OverflowSearch, Summary, Values, Visitor, blame::Tracker, each_node, sweep::Flow};
+use super::{Blame, Call, Failure, OverflowSearch, ProbeError, Summary, Values, Visitor, blame::Tracker};
 use crate::{
     engine::task::{Context, Settings},
-    finding::{Finding, Unchecked},
-    graph::operators::{MAIN, NodeId, NodePath, ValueId},
+    finding::Unchecked,
+    graph::operators::{Flow, MAIN, NodeId, NodePath, ValueId},
     tensor::{Distance, Tensor},
 };
 
@@ -49,7 +49,23 @@ struct Inspector<'a> {
     caveats: Vec<String>,
 }
 
-impl Inspector<'_> {
+impl<'a> Inspector<'a> {
+    fn new(call: &'a Call, is_widened: &'a TiSlice<ValueId, bool>) -> Self {
+        let mut summaries: TiVec<ValueId, _> = ti_vec![None; call.graph.values.len()];
+        for (&input, tensor) in &call.inputs {
+            summaries[input] = Some(Summary::of(tensor, false));
+        }
+        Self {
+            call,
+            is_widened,
+            tracker: Tracker::new(call, is_widened),
+            summaries,
+            runs: ti_vec![None; call.graph.nodes.len()],
+            iteration_counts: HashMap::new(),
+            caveats: Vec::new(),
+        }
+    }
+
     fn summarize(&mut self, path: &NodePath, values: &Values) {
         let graph = &self.call.graph;
         let run = self.runs[path.node].get_or_insert(NodeRun { count: 0, shown: None });
@@ -99,26 +115,15 @@ impl Visitor for Inspector<'_> {
 }
 
 impl Probe {
-    pub fn take(call: Call, context: &Context) -> Result<Self, Finding> {
+    pub fn take(call: Call, context: &Context) -> Result<Self, ProbeError> {
         let graph = call.graph.clone();
         let folder = tempfile::tempdir().ok();
         let profile = folder.as_ref().map(|folder| folder.path().join("profile"));
         let mut prober = call.prober(&context.with_settings(Settings { profile, ..context.settings.clone() }))?;
         let is_widened = prober.is_widened.clone();
-        let mut inspector = Inspector {
-            call: &call,
-            is_widened: &is_widened,
-            tracker: Tracker::new(&call, &is_widened),
-            summaries: ti_vec![None; graph.values.len()],
-            runs: ti_vec![None; graph.nodes.len()],
-            iteration_counts: HashMap::new(),
-            caveats: Vec::new(),
-        };
-        call.inputs
-            .iter()
-            .for_each(|(&input, tensor)| inspector.summaries[input] = Some(Summary::of(tensor, false)));
-        let failure = match prober.sweep(call.inputs.clone(), &graph.main().order, &mut inspector) {
-            Err(failure) if context.interrupt().is_raised() => return Err(failure.finding),
+        let mut inspector = Inspector::new(&call, &is_widened);
+        let failure = match prober.sweep_call(&call, &mut inspector) {
+            Err(failure) if failure.error.is_cancelled() => return Err(failure.error),
             ended => ended.err(),
         };
         let Inspector {
@@ -156,11 +161,12 @@ impl Probe {
     }
 
     /// Probes again if need be, so that the summaries are of the iteration in which things went wrong.
-    pub fn at_fault(self, context: &Context) -> Result<Self, Finding> {
-        let Some(place) = self.place_of_fault().filter(|_| self.call.iterations.is_empty()) else {
+    pub fn at_fault(self, context: &Context) -> Result<Self, ProbeError> {
+        let Some(place) = self.place_of_fault() else {
             return Ok(self);
         };
-        if place.iterations.is_empty() {
+        let were_iterations_chosen = !self.call.iterations.is_empty();
+        if were_iterations_chosen || place.iterations.is_empty() {
             return Ok(self);
         }
         let iterations = self.call.graph.loops_of(place).collect();
@@ -183,8 +189,10 @@ impl Probe {
         let operand = |value: ValueId| {
             let seen = self.summaries[value].as_ref().map(|summary| summary.type_text.clone());
             let stored = || {
-                graph.constant(value).map(|tensor| {
-                    tensor.to_string() + &tensor.elements_text(8).map(|text| format!(" = {text}")).unwrap_or_default()
+                let tensor = graph.constant(value)?;
+                Some(match tensor.elements_text(8) {
+                    Some(elements) => format!("{tensor} = {elements}"),
+                    None => tensor.to_string(),
                 })
             };
             format!("`{}` {}", graph.values[value].name, stored().or(seen).unwrap_or_default())
@@ -202,46 +210,13 @@ impl Probe {
     /// Why nothing is blamed, although an output was not finite.
     pub fn doubt(&self) -> String {
         match &self.failure {
-            Some(failure) => format!("the probe fails at {}: {}", self.call.graph.path_title(&failure.path), failure.finding.message),
+            Some(failure) => format!("the probe fails at {}: {}", self.call.graph.path_title(&failure.path), failure.error),
             None => "run operator by operator its outputs are finite, so the fault comes with an optimisation or a random draw; `bisect` finds the optimiser".into(),
         }
     }
 }
 
-impl Call {
-    /// Computes one value again, as its readers get it. `None` if the invocation does not compute it.
-    pub fn value(&self, value: ValueId, context: &Context) -> Result<Option<Tensor>, Finding> {
-        let graph = &self.graph;
-        if let Some(known) = self.inputs.get(&value).or_else(|| graph.stored(value).ok()) {
-            return Ok(Some(known.clone()));
-        }
-        let mut prober = self.prober(context)?;
-        let Some(holder) = graph.bodies[graph.values[value].body].holder() else {
-            return Ok(prober.evaluate(&self.inputs, &[value])?.remove(&value));
-        };
-        let outermost = graph.holders(holder).first().copied().unwrap_or(holder);
-        let order = &graph.main().order;
-        let nodes = &order[..order
-            .iter()
-            .position(|&node| node == outermost)
-            .map_or(order.len(), |at| at + 1)];
-        let mut found = None;
-        let mut visitor = each_node(|path, values| {
-            let operator = &graph.nodes[path.node];
-            if self.shows(path) && operator.makes().chain(operator.reads()).any(|touched| touched == value) {
-                found = values.get(&value).cloned();
-            }
-            ControlFlow::Continue(())
-        });
-        let ended = prober.sweep(self.inputs.clone(), nodes, &mut visitor);
-        drop(visitor);
-        match ended {
-            Err(failure) if found.is_none() || context.interrupt().is_raised() => Err(failure.finding),
-            _ => Ok(found),
-        }
-    }
-}
-
+/// Says how probing has changed an output, if it has.
 fn change(name: &str, real: &Tensor, probed: &Tensor) -> Option<String> {
     let probed = &probed.cast(real.dtype());
     if probed.shape() != real.shape() {

@@ -3,7 +3,8 @@
 mod blame;
 mod call;
 mod control;
-mod excerpt;
+mod error;
+mod evaluation;
 mod inspect;
 mod overflow;
 pub mod pairs;
@@ -21,13 +22,14 @@ use std::{collections::HashMap, sync::Arc};
 
 pub use blame::Blame;
 pub use call::{Call, CallError, as_taken};
-use excerpt::Excerpt;
+pub use error::{Failure, ProbeError};
+use evaluation::Evaluation;
 pub use inspect::Probe;
 pub use overflow::OverflowSearch;
 use sessions::Sessions;
 pub use spool::{Spool, Spooled};
 pub use summary::Summary;
-pub use sweep::{Closed, Failure, Visitor, each_node};
+pub use sweep::{Closed, Visitor, each_node};
 use typed_index_collections::{TiVec, ti_vec};
 pub use verify_folds::{FoldVerification, verify_folds};
 pub use watch::Watch;
@@ -38,12 +40,13 @@ use super::{
     task::{Context, Optimize, Progress, Settings},
 };
 use crate::{
-    finding::Finding,
     graph::operators::{NodeId, Operators, Origin, ValueId},
     tensor::{DType, Tensor, byte_count},
 };
 
-/// A value of unknown size is taken to need this share of the budget.
+/// ONNX Runtime holds each value of a batch once, we hold a copy, and a third is left for what earlier batches hand on.
+const BUDGET_PARTS: usize = 3;
+/// A value of unknown size is taken to need this share of the whole budget.
 const UNKNOWN_SHARE: usize = 64;
 
 pub type Values = HashMap<ValueId, Tensor>;
@@ -59,8 +62,6 @@ pub struct Prober {
     /// The CPU provider computes most float16 operators in float32 and drops the casts between them. Made an output,
     /// such a value would be rounded, perhaps to an infinity that its reader never gets. The cast shows what it does get.
     is_widened: TiVec<ValueId, bool>,
-    /// By node: its place in the graph's order.
-    turns: TiVec<NodeId, usize>,
     sessions: Sessions,
     /// The nodes that ran whole, so that the nodes inside them were not seen.
     pub closed: Vec<Closed>,
@@ -68,10 +69,8 @@ pub struct Prober {
 
 impl Prober {
     /// `sizes` is a census of the graph with the shapes that it will be given.
-    pub fn new(sizes: Census, context: &Context) -> Result<Self, Finding> {
+    pub fn new(sizes: Census, context: &Context) -> Result<Self, ProbeError> {
         let graph = sizes.graph.clone();
-        let mut turns = ti_vec![0; graph.nodes.len()];
-        graph.order.iter().enumerate().for_each(|(turn, &node)| turns[node] = turn);
         let runtime = Runtime::get(context)?;
         // Each operator must run as it is written.
         let emulation = context.settings.emulation.map(|emulation| emulation.as_for(&graph));
@@ -81,15 +80,14 @@ impl Prober {
             emulation,
             ..context.settings.clone()
         };
+        let budget = context.settings.probe_budget / BUDGET_PARTS;
         Ok(Self {
             is_widened: ti_vec![false; graph.values.len()],
             graph,
             sizes,
             progress: context.progress.clone(),
-            // ONNX Runtime holds each value once, we hold a copy, and a third is left for what earlier batches hand on.
-            budget: context.settings.probe_budget / 3,
-            turns,
-            sessions: Sessions::new(runtime, context.settings.probe_budget / 3, context.with_settings(unoptimised)),
+            budget,
+            sessions: Sessions::new(runtime, budget, context.with_settings(unoptimised)),
             closed: Vec::new(),
         })
     }
@@ -106,16 +104,16 @@ impl Prober {
     }
 
     /// Runs the nodes between what is at hand and what is wanted. A value of a type that we do not read is left out.
-    pub fn evaluate(&mut self, at_hand: &Values, wanted: &[ValueId]) -> Result<Values, Finding> {
-        let excerpt = Excerpt::new(&self.graph, at_hand, wanted, &self.is_widened, &self.turns);
+    pub fn evaluate(&mut self, at_hand: &Values, wanted: &[ValueId]) -> Result<Values, ProbeError> {
+        let evaluation = Evaluation::new(&self.graph, at_hand, wanted, &self.is_widened);
         // Its values count too: the allocator cannot give their memory back while the session's own lies among it.
-        let bytes = excerpt
+        let bytes = evaluation
             .stored
             .iter()
             .chain(wanted)
             .map(|&value| self.size_of(value))
             .fold(0, usize::saturating_add);
-        let results = self.sessions.run(&excerpt, bytes)?;
+        let results = self.sessions.run(&evaluation, bytes)?;
         Ok(wanted
             .iter()
             .zip(results)
@@ -133,7 +131,7 @@ impl Prober {
         let size = dtype
             .zip(fact.complete_shape())
             .and_then(|(dtype, shape)| byte_count(dtype, &shape));
-        size.unwrap_or(self.budget * 3 / UNKNOWN_SHARE)
+        size.unwrap_or(self.budget * BUDGET_PARTS / UNKNOWN_SHARE)
     }
 
     /// How many of the nodes fit the budget together, with their weights. A holder ends a batch.

@@ -8,15 +8,14 @@ use std::ops::ControlFlow;
 use typed_index_collections::{TiVec, ti_vec};
 
 use super::{
-    Blame, Call, Prober, Values, Visitor,
-    sweep::Flow,
+    Blame, Call, ProbeError, Prober, Values, Visitor,
     underflow::{ByZero, first_from_rounding},
 };
 use crate::{
-    engine::task::{Context, Settings},
-    finding::{Finding, Unchecked},
+    engine::task::{Cancelled, Context, Settings},
+    finding::Unchecked,
     graph::{
-        operators::{NodeId, NodePath, ValueId},
+        operators::{Flow, NodeId, NodePath, ValueId},
         precision::{
             Emulation, Typed, is_convertible,
             masks::{Mask, leads_to_selection, passes_mask_on},
@@ -58,17 +57,17 @@ struct Searcher<'a> {
 }
 
 impl OverflowSearch {
-    /// `None` without emulation. It fails only if it is interrupted.
-    pub fn find(&mut self, call: &Call, context: &Context) -> Result<Option<Blame>, Finding> {
+    /// `None` without emulation. Where the probe fails, the invocation is noted as unchecked.
+    pub fn find(&mut self, call: &Call, context: &Context) -> Result<Option<Blame>, Cancelled> {
         let Some(emulation) = context.settings.sparing_float32(call.is_auxiliary).emulation else {
             return Ok(None);
         };
         let searched = self.search(call, emulation, context);
         context.check_cancelled()?;
-        Ok(searched.unwrap_or_else(|failure| {
+        Ok(searched.unwrap_or_else(|error| {
             let what = format!("overflows inside {}", call.title);
             // Every later invocation is likely to fail alike.
-            let why = format!("the probe fails: {}", failure.message);
+            let why = format!("the probe fails: {error}");
             if self.unchecked.iter().all(|earlier| earlier.why != why) {
                 self.unchecked.push(Unchecked::new(what, why));
             }
@@ -76,7 +75,7 @@ impl OverflowSearch {
         }))
     }
 
-    fn search(&mut self, call: &Call, emulation: Emulation, context: &Context) -> Result<Option<Blame>, Finding> {
+    fn search(&mut self, call: &Call, emulation: Emulation, context: &Context) -> Result<Option<Blame>, ProbeError> {
         let graph = &call.graph;
         let mut prober = match self.prober.take() {
             Some((class, prober)) if class == call.size_class() => prober,
@@ -99,7 +98,7 @@ impl OverflowSearch {
             found: None,
             by_zero: Vec::new(),
         };
-        let swept = prober.sweep(call.inputs.clone(), &graph.main().order, &mut searcher);
+        let swept = prober.sweep_call(call, &mut searcher);
         for closed in prober.closed.drain(..) {
             let unchecked = closed.unchecked(graph);
             if !self.unchecked.contains(&unchecked) {
@@ -107,7 +106,7 @@ impl OverflowSearch {
             }
         }
         self.prober = Some((call.size_class(), prober));
-        swept.map_err(|failure| failure.finding)?;
+        swept?;
         match searcher.found {
             Some(blame) => Ok(Some(blame)),
             None => first_from_rounding(&searcher.by_zero, call, context),
@@ -148,7 +147,10 @@ impl Searcher<'_> {
         let is_computed = graph
             .producer(value)
             .is_some_and(|maker| !matches!(graph.proto(maker).op_type(), "Constant" | "ConstantOfShape" | "Cast"));
-        let Some(tensor) = self.tensor(value, values).filter(|_| !is_computed) else {
+        if is_computed {
+            return false;
+        }
+        let Some(tensor) = self.tensor(value, values) else {
             return false;
         };
         match Mask::of(&tensor) {
@@ -193,12 +195,11 @@ impl Searcher<'_> {
     /// An input, a weight, or the result of an operator that has no half precision.
     fn bad_operand(&self, path: &NodePath, values: &Values) -> Option<Blame> {
         let graph = &self.call.graph;
-        let (operator, op) = (&graph.nodes[path.node], graph.proto(path.node).op_type());
-        if matches!(op, "Shape" | "Size") {
+        if graph.reads_only_shape(path.node) {
             return None;
         }
-        (0..operator.inputs.len()).find_map(|position| {
-            let value = operator.input(position)?;
+        let op = graph.proto(path.node).op_type();
+        graph.nodes[path.node].operands().find_map(|(position, value)| {
             let is_unused = op == "CastLike" && position == 1;
             if is_unused || !self.is_rounded(value, self.typed.takes_half(path.node, position)) {
                 return None;
@@ -209,10 +210,12 @@ impl Searcher<'_> {
             if (is_weight && BOUNDED_BY_CONSTANTS.contains(&op)) || self.is_mask(value, path.node, values) {
                 return None;
             }
-            let role = match (is_input, is_weight) {
-                (true, _) => "input",
-                (_, true) => "weight",
-                _ => "value",
+            let role = if is_input {
+                "input"
+            } else if is_weight {
+                "weight"
+            } else {
+                "value"
             };
             let name = &graph.values[value].name;
             Some(Blame {
@@ -230,9 +233,10 @@ impl Searcher<'_> {
         if graph.proto(path.node).is("Constant") {
             return None;
         }
-        let mut results = graph.nodes[path.node].outputs.iter().enumerate();
-        results.find_map(|(position, &value)| {
-            let value = value.filter(|&value| self.is_rounded(value, self.typed.gives_half(path.node, position)))?;
+        graph.nodes[path.node].results().find_map(|(position, value)| {
+            if !self.is_rounded(value, self.typed.gives_half(path.node, position)) {
+                return None;
+            }
             let tensor = self.tensor(value, values)?;
             let fault = self
                 .excess(value, &tensor)

@@ -6,7 +6,10 @@ use typed_index_collections::{TiVec, ti_vec};
 
 use crate::{
     format::onnx::{Model, proto::TensorProto},
-    graph::operators::{NodeId, Operators, ValueId},
+    graph::{
+        edit::Draft,
+        operators::{NodeId, Operators, ValueId},
+    },
     tensor::{
         DType, NamedTensors, Scalar, Tensor,
         compare::{
@@ -25,7 +28,7 @@ pub fn arithmetic_by_value(graph: &Operators) -> TiVec<ValueId, Arithmetic> {
     let of_type = |dtype: Option<DType>| dtype.map_or(Arithmetic::Exact, Arithmetic::of_type);
     let mut by_value: TiVec<ValueId, _> = graph.types().into_iter().map(of_type).collect();
     let mut by_node: TiVec<NodeId, _> = ti_vec![Arithmetic::Exact; graph.nodes.len()];
-    let computes = |node: &NodeId| !reads_only_shape(graph, *node);
+    let computes = |node: &NodeId| !graph.reads_only_shape(*node);
     for node in graph.order.iter().copied().filter(computes) {
         let operator = &graph.nodes[node];
         let ports = operator.reads().chain(operator.makes());
@@ -45,23 +48,6 @@ pub fn arithmetic_by_value(graph: &Operators) -> TiVec<ValueId, Arithmetic> {
         operator.makes().for_each(|value| by_value[value] = coarsest);
     }
     by_value
-}
-
-fn reads_only_shape(graph: &Operators, node: NodeId) -> bool {
-    graph.proto(node).is("Shape") || graph.proto(node).is("Size")
-}
-
-/// Whether the node draws random numbers. A `Dropout` does so if its `training_mode` is a constant that is true.
-pub fn draws(graph: &Operators, node: NodeId) -> bool {
-    let operator = &graph.nodes[node];
-    let is_true = |flag: ValueId| graph.constant(flag).and_then(|flag| flag.booleans()) == Some(vec![true]);
-    operator.is_random || (graph.proto(node).is("Dropout") && operator.input(2).is_some_and(is_true))
-}
-
-/// Whether random numbers go into the value.
-pub fn follows_from_draws(graph: &Operators, value: Option<ValueId>) -> bool {
-    let is_needed = graph.needed_for(value.as_slice(), |_| false);
-    is_needed.keys().any(|node| is_needed[node] && draws(graph, node))
 }
 
 /// How far nudges have moved one tensor, which is the reference in each of its methods.
@@ -134,15 +120,15 @@ impl Nudge {
     }
 
     pub fn of_model(self, model: &Model) -> Model {
-        let mut proto = model.to_proto();
-        let refer_to_file = model.referrer();
-        proto.visit_tensors(&mut |weight| match model.values(weight) {
-            Ok(tensor) if NUDGED_WEIGHTS.contains(&tensor.len()) => {
-                *weight = TensorProto::of(weight.name(), &self.of_tensor(&tensor))
+        let mut draft = Draft::of(model);
+        draft.visit_tensors(|weight| {
+            if let Ok(tensor) = model.values(weight)
+                && NUDGED_WEIGHTS.contains(&tensor.len())
+            {
+                *weight = TensorProto::of(weight.name(), &self.of_tensor(&tensor));
             }
-            _ => refer_to_file(weight),
         });
-        model.derived(proto)
+        draft.finish()
     }
 }
 

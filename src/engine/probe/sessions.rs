@@ -2,16 +2,12 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use super::excerpt::{Excerpt, Key};
+use super::evaluation::{Evaluation, Key};
 use crate::{
     engine::{
-        runtime::{
-            onnx::{KernelTime, Runtime, Session},
-            rules::RUN_KERNEL,
-        },
+        runtime::onnx::{KernelTime, Runtime, RuntimeError, Session},
         task::{Context, Settings},
     },
-    finding::Finding,
     graph::operators::NodeId,
     tensor::Tensor,
 };
@@ -50,24 +46,24 @@ impl Sessions {
     }
 
     /// Gives the wanted values in order. `bytes` is the size of those and of the weights.
-    pub fn run(&mut self, excerpt: &Excerpt, bytes: usize) -> Result<Vec<Option<Tensor>>, Finding> {
-        let key = excerpt.key();
+    pub fn run(&mut self, evaluation: &Evaluation, bytes: usize) -> Result<Vec<Option<Tensor>>, RuntimeError> {
+        let key = evaluation.key();
         let mut loaded = match self.loaded.remove(&key) {
             Some(loaded) => loaded,
-            None => self.load(excerpt, bytes.saturating_add(SESSION_BYTES))?,
+            None => self.load(evaluation, bytes.saturating_add(SESSION_BYTES))?,
         };
-        let inputs = excerpt.given();
-        let outputs = excerpt.output_names();
+        let inputs = evaluation.given();
+        let outputs = evaluation.output_names();
         let results = loaded.session.run_any(
             inputs.iter().map(|(name, tensor)| (name.as_str(), *tensor)),
             outputs.iter().map(String::as_str),
             self.context.interrupt(),
         );
         self.loaded.insert(key, loaded);
-        results.map_err(|error| Finding::error(&RUN_KERNEL, error.to_string()))
+        Ok(results?)
     }
 
-    fn load(&mut self, excerpt: &Excerpt, bytes: usize) -> Result<Loaded, Finding> {
+    fn load(&mut self, evaluation: &Evaluation, bytes: usize) -> Result<Loaded, RuntimeError> {
         if self.loaded_bytes.saturating_add(bytes) > self.budget {
             self.unload();
         }
@@ -79,12 +75,10 @@ impl Sessions {
             .as_ref()
             .map(|prefix| prefix.with_added_extension(self.loads.to_string()));
         let settings = Settings { profile, ..self.context.settings.clone() };
-        let session = Session::load(self.runtime, &excerpt.model(), "probing", &self.context.with_settings(settings))?;
+        let session =
+            Session::load(self.runtime, &evaluation.model(), "probing", &self.context.with_settings(settings))?;
         self.loaded_bytes = self.loaded_bytes.saturating_add(bytes);
-        Ok(Loaded {
-            session,
-            nodes: excerpt.node_names().into_iter().collect(),
-        })
+        Ok(Loaded { session, nodes: evaluation.node_names().collect() })
     }
 
     fn unload(&mut self) {

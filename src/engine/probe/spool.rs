@@ -17,7 +17,7 @@ const LEAST_SPOOLED_BYTES: usize = 1024;
 
 pub struct Spool(File);
 
-/// What a tensor is had again by.
+/// What [`Spool::get`] needs to give a tensor back.
 #[derive(Clone)]
 pub enum Spooled {
     InFile {

@@ -2,6 +2,9 @@
 
 use crate::tensor::{DType, HALF_MAX, Stats, Tensor, brief, dims};
 
+/// The least number that float16 rounds to infinity: its largest, and half the step before that.
+const HALF_OVERFLOW: f64 = HALF_MAX + 16.0;
+
 #[derive(Clone)]
 pub struct Summary {
     pub type_text: String,
@@ -37,10 +40,9 @@ impl Summary {
     /// How it is not finite, or would not be once rounded to float16.
     pub fn fault(&self) -> Option<String> {
         let overflow = || format!("{}, past float16's {HALF_MAX}", brief(self.stats.absmax()));
-        // Up to here a number still rounds to the largest finite one.
         self.stats
             .nonfinite_text()
-            .or_else(|| (self.is_half && self.stats.absmax() >= HALF_MAX + 16.0).then(overflow))
+            .or_else(|| (self.is_half && self.stats.absmax() >= HALF_OVERFLOW).then(overflow))
     }
 
     pub fn values_text(&self) -> String {

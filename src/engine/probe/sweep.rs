@@ -6,19 +6,11 @@ use std::{
     sync::Arc,
 };
 
-use super::{Prober, Values, excerpt::can_be_given};
+use super::{Call, Failure, ProbeError, Prober, Values, evaluation::can_be_given};
 use crate::{
-    engine::task::rules::RUN_INTERRUPTED,
-    finding::{Finding, Unchecked},
-    graph::operators::{NodeId, NodePath, Operators, ValueId},
+    finding::Unchecked,
+    graph::operators::{Flow, NodeId, NodePath, Operators, ValueId},
 };
-
-/// A value that crosses into or out of a body, with no operator between.
-#[derive(Clone, Copy)]
-pub struct Flow {
-    pub from: ValueId,
-    pub to: ValueId,
-}
 
 /// In each method, `values` holds what the node read, weights aside, and what it made.
 pub trait Visitor {
@@ -60,13 +52,6 @@ pub fn each_node(visit: impl FnMut(&NodePath, &Values) -> ControlFlow<()>) -> im
     EachNode(visit)
 }
 
-/// The first node that could not be run.
-#[derive(Clone)]
-pub struct Failure {
-    pub path: NodePath,
-    pub finding: Finding,
-}
-
 /// A holder that ONNX Runtime ran whole.
 #[derive(Clone)]
 pub struct Closed {
@@ -99,6 +84,11 @@ pub(super) struct Sweep<'a> {
 }
 
 impl Prober {
+    /// [Sweeps](Self::sweep) the whole graph, on the inputs of a call of it.
+    pub fn sweep_call(&mut self, call: &Call, visitor: &mut dyn Visitor) -> Result<(), Box<Failure>> {
+        self.sweep(call.inputs.clone(), &call.graph.main().order, visitor)
+    }
+
     /// Runs nodes of the main graph, and the nodes inside them, and shows each to the visitor.
     ///
     /// They run in batches whose values and weights fit the budget, and only what later nodes read is kept.
@@ -118,30 +108,53 @@ impl Prober {
     }
 }
 
+/// How long the values of one body are needed.
+struct Lifetimes {
+    /// The position of the last node that reads or makes each.
+    last_uses: HashMap<ValueId, usize>,
+    kept: HashSet<ValueId>,
+}
+
+impl Lifetimes {
+    fn of(graph: &Operators, nodes: &[NodeId], kept: &[ValueId]) -> Self {
+        let mut last_uses = HashMap::new();
+        for (position, &node) in nodes.iter().enumerate() {
+            let operator = &graph.nodes[node];
+            let own = operator.touches().filter(|&value| graph.values[value].body == operator.body);
+            last_uses.extend(own.map(|value| (value, position)));
+        }
+        Self { last_uses, kept: kept.iter().copied().collect() }
+    }
+
+    /// `done` counts the nodes that have run, with those of the batch.
+    fn drop_unneeded(&mut self, graph: &Operators, batch: &[NodeId], done: usize, values: &mut Values) {
+        let operators = || batch.iter().map(|&node| &graph.nodes[node]);
+        for operator in operators() {
+            // What cannot be handed on is computed again by its readers, from these.
+            if !operator.makes().all(|value| values.get(&value).is_some_and(can_be_given)) {
+                self.kept.extend(operator.touches());
+            }
+        }
+        for value in operators().flat_map(|operator| operator.touches()) {
+            if self.last_uses.get(&value).is_some_and(|&last| last < done) && !self.kept.contains(&value) {
+                values.remove(&value);
+            }
+        }
+    }
+}
+
 impl Sweep<'_> {
     /// The nodes are of one body. Its values are dropped after their last reader, but for those in `kept`.
     pub fn run_nodes(&mut self, nodes: &[NodeId], kept: &[ValueId]) -> Result<(), Halt> {
-        let graph = self.graph.clone();
-        let mut last_readers = HashMap::new();
-        for (position, &node) in nodes.iter().enumerate() {
-            let operator = &graph.nodes[node];
-            let own = operator
-                .reads()
-                .chain(operator.makes())
-                .filter(|&value| graph.values[value].body == operator.body);
-            last_readers.extend(own.map(|value| (value, position)));
-        }
-        let mut kept: HashSet<_> = kept.iter().copied().collect();
-        if self.iterations.is_empty() {
+        let mut lifetimes = Lifetimes::of(&self.graph, nodes, kept);
+        let is_counted = self.iterations.is_empty();
+        if is_counted {
             self.prober.progress.expect(nodes.len() as u64);
         }
         let mut done = 0;
         let mut longest_batch = usize::MAX;
         while done < nodes.len() {
-            let rest = &nodes[done..];
-            let is_last = |&node: &NodeId| self.visitor.may_replace(node) || graph.nodes[node].is_holder();
-            let rest = &rest[..rest.iter().position(is_last).map_or(rest.len(), |last| last + 1)];
-            let batch = &rest[..self.prober.batch_len(rest).min(longest_batch)];
+            let batch = self.next_batch(&nodes[done..], longest_batch);
             if !self.open_or_run(batch)? {
                 // Closes in on the node that fails, so that all before it are seen.
                 longest_batch = batch.len().div_ceil(2);
@@ -149,23 +162,22 @@ impl Sweep<'_> {
             }
             self.values.extend(self.visitor.replacements());
             done += batch.len();
-            if self.iterations.is_empty() {
+            if is_counted {
+                // Running the next batch notices a cancellation, and has a node to name.
                 _ = self.prober.progress.advance(batch.len() as u64);
             }
-            let operators = || batch.iter().map(|&node| &graph.nodes[node]);
-            for operator in operators() {
-                // What cannot be handed on is computed again by its readers, from these.
-                if !operator.makes().all(|value| self.values.get(&value).is_some_and(can_be_given)) {
-                    kept.extend(operator.reads().chain(operator.makes()));
-                }
-            }
-            for value in operators().flat_map(|operator| operator.reads().chain(operator.makes())) {
-                if last_readers.get(&value).is_some_and(|&last| last < done) && !kept.contains(&value) {
-                    self.values.remove(&value);
-                }
-            }
+            lifetimes.drop_unneeded(&self.graph, batch, done, &mut self.values);
         }
         Ok(())
+    }
+
+    fn next_batch<'n>(&self, rest: &'n [NodeId], longest: usize) -> &'n [NodeId] {
+        let ends_batch = |&node: &NodeId| self.visitor.may_replace(node) || self.graph.nodes[node].is_holder();
+        let candidates = match rest.iter().position(ends_batch) {
+            Some(last) => &rest[..=last],
+            None => rest,
+        };
+        &rest[..self.prober.batch_len(candidates).min(longest)]
     }
 
     /// Gives `false` if a batch of several nodes failed.
@@ -182,7 +194,7 @@ impl Sweep<'_> {
             }
         }
         match self.run_whole(batch) {
-            Err(Halt::Failed(_)) if batch.len() > 1 && !self.prober.progress.interrupt.is_raised() => return Ok(false),
+            Err(Halt::Failed(failure)) if batch.len() > 1 && !failure.error.is_cancelled() => return Ok(false),
             ran => ran?,
         }
         for &node in batch {
@@ -200,26 +212,26 @@ impl Sweep<'_> {
     /// Leaves the nodes, and all inside them, to ONNX Runtime.
     pub fn run_whole(&mut self, batch: &[NodeId]) -> Result<(), Halt> {
         let wanted: Vec<_> = batch.iter().flat_map(|&node| self.graph.nodes[node].makes()).collect();
-        wanted.iter().for_each(|value| _ = self.values.remove(value));
+        for value in &wanted {
+            self.values.remove(value);
+        }
         let made = if wanted.is_empty() {
             Ok(Values::new())
         } else {
             self.prober.evaluate(&self.values, &wanted)
         };
-        self.check_interrupt(batch[0])?;
-        self.values.extend(made.map_err(|finding| self.failure(batch[0], finding))?);
+        self.check_cancelled(batch[0])?;
+        self.values.extend(made.map_err(|error| self.failure(batch[0], error))?);
         Ok(())
     }
 
-    pub fn check_interrupt(&self, node: NodeId) -> Result<(), Halt> {
-        if self.prober.progress.interrupt.is_raised() {
-            return Err(self.failure(node, Finding::error(&RUN_INTERRUPTED, "probing was cancelled")));
-        }
-        Ok(())
+    pub fn check_cancelled(&self, node: NodeId) -> Result<(), Halt> {
+        let checked = self.prober.progress.check_cancelled();
+        checked.map_err(|cancelled| self.failure(node, cancelled.into()))
     }
 
-    fn failure(&self, node: NodeId, finding: Finding) -> Halt {
-        Halt::Failed(Box::new(Failure { path: self.path(node), finding }))
+    fn failure(&self, node: NodeId, error: ProbeError) -> Halt {
+        Halt::Failed(Box::new(Failure { path: self.path(node), error }))
     }
 
     fn path(&self, node: NodeId) -> NodePath {

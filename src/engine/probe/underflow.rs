@@ -2,10 +2,9 @@
 
 use std::{collections::HashMap, ops::ControlFlow};
 
-use super::{Blame, Call, Values, each_node};
+use super::{Blame, Call, ProbeError, Values, each_node};
 use crate::{
     engine::task::{Context, Settings},
-    finding::Finding,
     graph::operators::{NodePath, ValueId},
     tensor::Stats,
 };
@@ -18,7 +17,7 @@ pub struct ByZero {
 }
 
 /// The first quotient that has fewer such elements without emulation.
-pub fn first_from_rounding(quotients: &[ByZero], call: &Call, context: &Context) -> Result<Option<Blame>, Finding> {
+pub fn first_from_rounding(quotients: &[ByZero], call: &Call, context: &Context) -> Result<Option<Blame>, ProbeError> {
     if quotients.is_empty() {
         return Ok(None);
     }
@@ -41,8 +40,7 @@ pub fn first_from_rounding(quotients: &[ByZero], call: &Call, context: &Context)
     };
     let exact = Settings { emulation: None, ..context.settings.clone() };
     call.prober(&context.with_settings(exact))?
-        .sweep(call.inputs.clone(), &call.graph.main().order, &mut each_node(visit))
-        .map_err(|failure| failure.finding)?;
+        .sweep_call(call, &mut each_node(visit))?;
 
     Ok(found.map(|ByZero { path, value, stats }| {
         let result = stats.nonfinite_text().unwrap_or_default();

@@ -2,10 +2,10 @@
 
 use std::{collections::HashSet, ops::ControlFlow};
 
-use typed_index_collections::ti_vec;
+use typed_index_collections::{TiVec, ti_vec};
 
 use super::{
-    Failure, Prober, Values, each_node,
+    Failure, ProbeError, Prober, Values, each_node,
     rules::{CENSUS_DIFFERS, CENSUS_UNVERIFIED},
 };
 use crate::{
@@ -25,8 +25,11 @@ use crate::{
 
 #[derive(Default)]
 pub struct FoldVerification {
+    /// How many folded values were compared.
     pub values: usize,
+    /// How many shapes were compared.
     pub shapes: usize,
+    pub differences: usize,
     /// How many nodes were not run, at any depth.
     pub unchecked: usize,
     pub checks: Checks,
@@ -41,71 +44,102 @@ enum Integers {
 }
 
 impl FoldVerification {
-    pub fn differences(&self) -> usize {
-        self.findings
-            .iter()
-            .filter(|finding| finding.rule.id == "census/differs")
-            .count()
-    }
-
     pub fn summary(&self) -> String {
         format!(
             "held {} and {} against ONNX Runtime: {}, {} unchecked",
             counted(self.values, "folded value"),
             counted(self.shapes, "shape"),
-            counted(self.differences(), "difference"),
+            counted(self.differences, "difference"),
             counted(self.unchecked, "node")
         )
     }
 }
 
 /// The inputs are made up, and what the pins leave open gets a size that suits the model.
-pub fn verify_folds(census: &Census, context: &Context) -> Result<FoldVerification, Finding> {
-    let graph = &census.graph;
-    let mut result = FoldVerification::default();
-    let mut checked = HashSet::new();
-    let mut failures = Vec::new();
-    let mut has_run_whole = false;
-    let mut tried = Vec::new();
-    'attempts: for sizing in [Sizing::Usual, Sizing::AboveOne] {
-        let sized = Census::take(graph.clone(), census.pins_for_a_run(sizing), census.budget)?;
+pub fn verify_folds(census: &Census, context: &Context) -> Result<FoldVerification, ProbeError> {
+    let mut verifier = Verifier {
+        census,
+        result: FoldVerification::default(),
+        tried: Vec::new(),
+        checked: HashSet::new(),
+        failures: Vec::new(),
+        has_run_whole: false,
+    };
+    for sizing in [Sizing::Usual, Sizing::AboveOne] {
+        verifier.try_sizing(sizing, context)?;
+        if verifier.is_done() {
+            break;
+        }
+    }
+    Ok(verifier.finish())
+}
+
+/// Runs the original on one set of made-up inputs after another, until they have reached what they can.
+struct Verifier<'a> {
+    census: &'a Census,
+    result: FoldVerification,
+    tried: Vec<Values>,
+    checked: HashSet<NodeId>,
+    failures: Vec<Failure>,
+    has_run_whole: bool,
+}
+
+impl Verifier<'_> {
+    fn try_sizing(&mut self, sizing: Sizing, context: &Context) -> Result<(), ProbeError> {
+        let census = self.census;
+        let sized = Census::take(census.graph.clone(), census.pins_for_a_run(sizing), census.budget)
+            .map_err(ProbeError::Pins)?;
         let attempts = [Integers::Seeded, Integers::All(0), Integers::All(1)]
             .map(|integers| made_up_inputs(census, &sized, integers));
         let nodes = runnable(&sized);
         let mut prober = Prober::new(sized, context)?;
         for inputs in attempts {
-            let inputs = match inputs {
-                Err(finding) if tried.is_empty() => return Err(finding),
-                Ok(inputs) if !tried.contains(&inputs) => inputs,
-                _ => continue,
-            };
-            tried.push(inputs.clone());
-            let visit = |path: &NodePath, values: &Values| {
-                if checked.insert(path.node) {
-                    result.check_node(census, path.node, values);
-                }
-                ControlFlow::Continue(())
-            };
-            let ended = prober.sweep(inputs, &nodes, &mut each_node(visit));
-            match ended {
-                Err(failure) if context.interrupt().is_raised() => return Err(failure.finding),
-                Err(failure) => failures.push(failure),
-                Ok(()) => has_run_whole = true,
+            match inputs {
+                Err(error) if self.tried.is_empty() => return Err(error),
+                Ok(inputs) if !self.tried.contains(&inputs) => self.run(inputs, &nodes, &mut prober)?,
+                _ => {}
             }
-            // Other inputs can reach more only where there are branches.
-            if has_run_whole && (graph.bodies.len() == 1 || checked.len() == graph.nodes.len()) {
-                break 'attempts;
+            if self.is_done() {
+                break;
             }
         }
+        Ok(())
     }
-    let failure = failures
-        .into_iter()
-        .find(|failure| !has_run_whole && !checked.contains(&failure.path.node));
-    result.conclude(census, &checked, failure.as_deref());
-    Ok(result)
+
+    fn run(&mut self, inputs: Values, nodes: &[NodeId], prober: &mut Prober) -> Result<(), ProbeError> {
+        self.tried.push(inputs.clone());
+        let visit = |path: &NodePath, values: &Values| {
+            if self.checked.insert(path.node) {
+                self.result.check_node(self.census, path.node, values);
+            }
+            ControlFlow::Continue(())
+        };
+        let ended = prober.sweep(inputs, nodes, &mut each_node(visit));
+        match ended {
+            Err(failure) if failure.error.is_cancelled() => return Err(failure.error),
+            Err(failure) => self.failures.push(*failure),
+            Ok(()) => self.has_run_whole = true,
+        }
+        Ok(())
+    }
+
+    /// Once the graph has run whole, other inputs can reach more only where there are branches.
+    fn is_done(&self) -> bool {
+        let graph = &self.census.graph;
+        self.has_run_whole && (graph.bodies.len() == 1 || self.checked.len() == graph.nodes.len())
+    }
+
+    fn finish(mut self) -> FoldVerification {
+        if self.has_run_whole {
+            self.failures.clear();
+        }
+        let never_passed = self.failures.iter().find(|failure| !self.checked.contains(&failure.path.node));
+        self.result.conclude(self.census, &self.checked, never_passed);
+        self.result
+    }
 }
 
-fn made_up_inputs(census: &Census, sized: &Census, integers: Integers) -> Result<Values, Finding> {
+fn made_up_inputs(census: &Census, sized: &Census, integers: Integers) -> Result<Values, ProbeError> {
     let graph = &census.graph;
     let mut inputs = Values::new();
     for (input, has_default) in graph.inputs() {
@@ -115,25 +149,24 @@ fn made_up_inputs(census: &Census, sized: &Census, integers: Integers) -> Result
             continue;
         }
         let fact = &sized.facts[input];
-        let unmade = |why: &dyn std::fmt::Display| {
-            Finding::error(&CENSUS_UNVERIFIED, format!("no value can be made for the input `{name}`: {why}"))
-                .about(name)
-        };
+        let unmade = |why: String| ProbeError::NoInput { name: name.into(), why };
         let made = match (fact.dtype, fact.complete_shape(), integers) {
             _ if declared.is_some_and(|declared| declared.is_optional()) => Ok(Tensor::absent()),
             (Some(dtype), Some(shape), Integers::All(number)) if !dtype.is_float() => {
                 Tensor::filled(dtype, shape, Scalar::Int(number))
             }
             (Some(dtype), Some(shape), _) => sample(dtype, shape, 0, name),
-            _ => return Err(unmade(&"its dtype or its rank is not known; --pin gives a shape")),
+            _ => return Err(unmade("its dtype or its rank is not known; --pin gives a shape".into())),
         };
-        inputs.insert(input, made.map_err(|why| unmade(&why))?);
+        inputs.insert(input, made.map_err(|why| unmade(why.to_string()))?);
     }
     Ok(inputs)
 }
 
+/// The nodes of the main graph, without those that are refused or too large, and those that need one of these.
 fn runnable(census: &Census) -> Vec<NodeId> {
-    let (graph, mut is_lost) = (&census.graph, ti_vec![false; census.facts.len()]);
+    let graph = &census.graph;
+    let mut is_lost: TiVec<ValueId, _> = ti_vec![false; graph.values.len()];
     let is_too_large = |value: ValueId| {
         let fact = &census.facts[value];
         fact.dtype
@@ -154,19 +187,20 @@ fn runnable(census: &Census) -> Vec<NodeId> {
 impl FoldVerification {
     fn check_node(&mut self, census: &Census, node: NodeId, values: &Values) {
         let graph = &census.graph;
-        let earlier = self.findings.len();
+        let earlier = self.differences;
         for (value, real) in graph.nodes[node].makes().filter_map(|value| Some((value, values.get(&value)?))) {
             if let Some(why) = self.compare(census, node, value, real) {
+                self.differences += 1;
                 let message = format!("{} gives `{}`, of which {why}", graph.title(node), graph.values[value].name);
                 self.findings
                     .push(Finding::error(&CENSUS_DIFFERS, message).about(graph.label(node)));
             }
         }
-        *if self.findings.len() == earlier {
-            &mut self.checks.passed
+        if self.differences == earlier {
+            self.checks.passed += 1;
         } else {
-            &mut self.checks.failed
-        } += 1;
+            self.checks.failed += 1;
+        }
     }
 
     fn conclude(&mut self, census: &Census, checked: &HashSet<NodeId>, failure: Option<&Failure>) {
@@ -175,7 +209,7 @@ impl FoldVerification {
         self.unchecked = missed.len();
         let Some(&first) = missed.first() else { return };
         let what = format!("{}, from `{}` on", counted(missed.len(), "node"), graph.qualified_label(first));
-        let Some(Failure { path, finding }) = failure else {
+        let Some(Failure { path, error }) = failure else {
             let why = "they are refused, too large to run, or in a subgraph that the made-up inputs do not lead to";
             return self.checks.unchecked.push(Unchecked::new(what, why));
         };
@@ -183,28 +217,29 @@ impl FoldVerification {
             .unchecked
             .push(Unchecked::new(what, "the original does not run that far"));
         // A kernel may refuse no more than the inputs that we made up, and then the model is not at fault.
-        let is_our_doing = finding.rule.id == "run/kernel"
+        let is_our_doing = error.is_of_kernel()
             && census.rulings[path.node].fault.is_none()
             && census.rulings[path.node].status == Status::Runtime;
         let finding = if is_our_doing {
-            let message = format!(
-                "the original does not run on made-up inputs, so the rest is unchecked: {}",
-                finding.message
-            );
+            let message = format!("the original does not run on made-up inputs, so the rest is unchecked: {error}");
             Finding::warning(&CENSUS_UNVERIFIED, message)
                 .help("pin the inputs to shapes that the model runs with".to_owned())
         } else {
             Finding::error(
                 &CENSUS_UNVERIFIED,
-                format!("the original does not run, so the rest is unchecked: {}", finding.message),
+                format!("the original does not run, so the rest is unchecked: {error}"),
             )
         };
         self.findings.push(finding.about(graph.label(path.node)));
     }
 
+    /// Says how the census is wrong about the value, if it is.
     fn compare(&mut self, census: &Census, node: NodeId, value: ValueId, real: &Tensor) -> Option<String> {
         let fact = &census.facts[value];
-        let extents = fact.extents().filter(|_| real.dtype().is_dense())?;
+        if !real.dtype().is_dense() {
+            return None;
+        }
+        let extents = fact.extents()?;
         self.shapes += 1;
         let fits = extents.len() == real.rank()
             && extents
@@ -214,7 +249,10 @@ impl FoldVerification {
         if !fits || fact.dtype.is_some_and(|dtype| dtype != real.dtype()) {
             return Some(format!("the census has {}, and ONNX Runtime {}", census.type_text(value), real));
         }
-        let folded = fact.value().filter(|_| census.rulings[node].status == Status::Folded)?;
+        if census.rulings[node].status != Status::Folded {
+            return None;
+        }
+        let folded = fact.value()?;
         self.values += 1;
         let tolerance = folding::allowed(real.dtype(), fact.is_inexact);
         let agree = |pair| match pair {

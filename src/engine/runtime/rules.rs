@@ -2,7 +2,7 @@
 
 use crate::finding::Rule;
 
-pub static RULES: &[&Rule] = &[&RUN_RUNTIME, &RUN_PROVIDER, &RUN_KERNEL, &BISECT_TRIAL];
+pub static RULES: &[&Rule] = &[&RUN_RUNTIME, &RUN_PROVIDER, &RUN_KERNEL, &RUN_LOAD, &BISECT_TRIAL];
 
 pub static RUN_RUNTIME: Rule = Rule {
     id: "run/runtime",
@@ -18,6 +18,14 @@ pub static RUN_PROVIDER: Rule = Rule {
     protects: "A silent fall back to the CPU would hide the fault that is being looked for.",
     usual_cause: "The runtime was built without it; the one that we fetch has only the CPU provider.",
     mend: "Point `ORT_DYLIB_PATH` at a runtime that has it, such as the library in `onnxruntime-gpu`.",
+};
+
+pub static RUN_LOAD: Rule = Rule {
+    id: "run/load",
+    fires_when: "ONNX Runtime refuses to load a component's graph.",
+    protects: "A graph that parses may still be invalid, or too new for the runtime.",
+    usual_cause: "An operator or opset that this runtime lacks.",
+    mend: "Export for an older opset, or point `ORT_DYLIB_PATH` at a newer runtime.",
 };
 
 pub static RUN_KERNEL: Rule = Rule {

@@ -3,7 +3,6 @@
 mod bounds;
 mod error;
 mod limits;
-mod names;
 mod node;
 pub mod rules;
 mod save;
@@ -24,8 +23,7 @@ use std::{
 
 use bytes::Bytes;
 pub use error::{ModelError, ValuesError};
-pub use names::FreshNames;
-pub use node::plain_domain;
+pub use node::{at_any_depth, plain_domain};
 use prost::Message;
 use proto::{AttributeProto, GraphProto, ModelProto, SparseTensorProto, TensorProto, tensor_proto::DataLocation};
 pub use save::{DataFile, INLINE_BYTES};
@@ -126,6 +124,11 @@ impl Model {
             .iter()
             .rfind(|import| plain_domain(import.domain()) == plain_domain(domain))
             .map(|import| import.version())
+    }
+
+    /// Below version 4 of the format, every initializer had to be listed as an input too.
+    pub fn lists_weights_as_inputs(&self) -> bool {
+        (1..4).contains(&self.header.ir_version())
     }
 
     /// Every tensor that the model holds, in subgraphs, attributes and functions too.

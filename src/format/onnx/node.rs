@@ -1,11 +1,21 @@
 //! A node's attributes.
 
-use super::proto::{AttributeProto, GraphProto, NodeProto, TensorProto, attribute_proto::AttributeType};
-use crate::tensor::{DType, Scalar, Tensor, counted, dims};
+use super::proto::{AttributeProto, GraphProto, NodeProto, attribute_proto::AttributeType};
+use crate::tensor::{Scalar, counted, dims};
 
 /// `ai.onnx` and the empty name are one domain.
 pub fn plain_domain(domain: &str) -> &str {
     if domain == "ai.onnx" { "" } else { domain }
+}
+
+/// The nodes, and those in their subgraphs, in no particular order.
+pub fn at_any_depth(nodes: &[NodeProto]) -> impl Iterator<Item = &NodeProto> {
+    let mut open = Vec::from_iter(nodes);
+    std::iter::from_fn(move || {
+        let node = open.pop()?;
+        open.extend(node.bodies().flat_map(|body| &body.node));
+        Some(node)
+    })
 }
 
 impl NodeProto {
@@ -74,45 +84,6 @@ impl NodeProto {
             format!("<{}>", attributes.join(", "))
         };
         format!("{} = {}{attributes}({})", self.output.join(", "), self.full_op(), self.input.join(", "))
-    }
-
-    /// A standard operator with one output.
-    pub fn of(op: &str, inputs: &[&str], output: &str) -> Self {
-        Self {
-            op_type: Some(op.into()),
-            input: inputs.iter().map(|&name| name.into()).collect(),
-            output: vec![output.into()],
-            ..Self::default()
-        }
-    }
-
-    pub fn cast(from: &str, to: &str, dtype: DType) -> Self {
-        Self::of("Cast", &[from], to).with_int("to", dtype.onnx_code().into())
-    }
-
-    /// In place of any attribute of that name.
-    pub fn with_tensor(mut self, name: &str, tensor: &Tensor) -> Self {
-        self.attribute.retain(|attribute| attribute.name() != name);
-        self.attribute.push(AttributeProto {
-            name: Some(name.into()),
-            t: Some(Box::new(TensorProto::of("", tensor))),
-            r#type: Some(AttributeType::Tensor.into()),
-            ..Default::default()
-        });
-        self
-    }
-
-    /// In place of any attribute of that name.
-    pub fn with_int(mut self, name: &str, value: i64) -> Self {
-        self.attribute.retain(|attribute| attribute.name() != name);
-        let kind = Some(AttributeType::Int.into());
-        self.attribute.push(AttributeProto {
-            name: Some(name.into()),
-            i: Some(value),
-            r#type: kind,
-            ..Default::default()
-        });
-        self
     }
 }
 

@@ -14,13 +14,12 @@ use prost::Message;
 use typed_index_collections::TiVec;
 
 use super::{
-    Body, BodyId, MAIN, NodeId, Operator, Operators, Origin, Source, Stored, Value, ValueId, functions, random,
-    rules::{ONNX_COLLISION, ONNX_CYCLE, ONNX_TENSOR_DATA, ONNX_UNDEFINED},
+    Body, BodyId, GraphError, MAIN, NodeId, Operator, Operators, Origin, Source, Stored, Value, ValueId, functions,
+    random::RandomFunctions,
 };
 use crate::{
-    finding::{Finding, listed},
     format::onnx::{
-        Model, plain_domain,
+        Model, at_any_depth, plain_domain,
         proto::{FunctionProto, GraphProto, NodeProto, TensorProto},
     },
     graph::id::IdRange,
@@ -31,25 +30,33 @@ const MAX_CALL_DEPTH: usize = 32;
 const MAX_COPIED_NODES: usize = 500_000;
 const MAX_COPIED_BYTES: usize = 256 << 20;
 
-/// Domain, name and overload.
-type FunctionKey<'a> = (&'a str, &'a str, &'a str);
+#[derive(PartialEq, Eq, Hash)]
+struct FunctionKey<'a> {
+    domain: &'a str,
+    name: &'a str,
+    overload: &'a str,
+}
 
 struct Builder<'a> {
     model: &'a Model,
     graph: Operators,
-    faults: Vec<Finding>,
+    faults: Vec<GraphError>,
     /// Each one's index in the model, and its size in bytes.
     functions: HashMap<FunctionKey<'a>, (usize, usize)>,
-    random_functions: random::Functions<'a>,
+    random_functions: RandomFunctions<'a>,
     /// The functions whose bodies are being added, outermost first.
     calls: Vec<&'a FunctionProto>,
     copied_nodes: usize,
     copied_bytes: usize,
 }
 
-pub fn build(model: &Arc<Model>) -> Result<Operators, Vec<Finding>> {
+pub fn build(model: &Arc<Model>) -> Result<Operators, Vec<GraphError>> {
     let functions = model.header.functions.iter().enumerate().map(|(index, function)| {
-        let key = (plain_domain(function.domain()), function.name(), function.overload());
+        let key = FunctionKey {
+            domain: plain_domain(function.domain()),
+            name: function.name(),
+            overload: function.overload(),
+        };
         (key, (index, function.encoded_len()))
     });
     let mut builder = Builder {
@@ -63,7 +70,7 @@ pub fn build(model: &Arc<Model>) -> Result<Operators, Vec<Finding>> {
         },
         faults: Vec::new(),
         functions: functions.collect(),
-        random_functions: random::random_functions(model),
+        random_functions: RandomFunctions::of(model),
         calls: Vec::new(),
         copied_nodes: 0,
         copied_bytes: 0,
@@ -76,26 +83,29 @@ pub fn build(model: &Arc<Model>) -> Result<Operators, Vec<Finding>> {
     }
     let mut order = Vec::with_capacity(graph.nodes.len());
     list_in_order(&graph, MAIN, &mut order);
+    for (turn, &node) in order.iter().enumerate() {
+        graph.nodes[node].turn = turn;
+    }
     graph.order = order;
     Ok(graph)
 }
 
-fn data_fault(tensor: &TensorProto) -> Option<Finding> {
+fn data_fault(tensor: &TensorProto) -> Option<GraphError> {
     let name = if tensor.name().is_empty() {
         "a tensor in an attribute"
     } else {
         tensor.name()
     };
-    Some(Finding::error(&ONNX_TENSOR_DATA, format!("`{name}`: {}", tensor.data_fault()?)).about(name))
+    let fault = tensor.data_fault()?;
+    Some(GraphError::TensorData { name: name.into(), fault })
 }
 
 fn list_in_order(graph: &Operators, body: BodyId, order: &mut Vec<NodeId>) {
     for &node in &graph.bodies[body].order {
         order.push(node);
-        graph.nodes[node]
-            .bodies
-            .iter()
-            .for_each(|&inner| list_in_order(graph, inner, order));
+        for &inner in &graph.nodes[node].bodies {
+            list_in_order(graph, inner, order);
+        }
     }
 }
 
@@ -137,8 +147,7 @@ impl<'a> Builder<'a> {
         let sparse = proto.sparse_initializer.iter().enumerate();
         let sparse =
             sparse.map(|(at, sparse)| (sparse.values.as_ref().map_or("", TensorProto::name), Stored::Sparse(at)));
-        // Below IR version 4 every initializer had to be listed as an input.
-        let lists_weights = (1..4).contains(&self.graph.model.header.ir_version());
+        let lists_weights = self.model.lists_weights_as_inputs();
         for (name, stored) in dense.chain(sparse) {
             let listed = self.graph.bodies[body]
                 .by_name
@@ -159,8 +168,8 @@ impl<'a> Builder<'a> {
             // ONNX Runtime turns a Constant into an initializer, and renames the nodes of a function as it inlines them.
             let must_be_unique = !node.name().is_empty() && !node.is("Constant") && self.calls.is_empty();
             if must_be_unique && let Some(earlier) = named.insert(node.name(), index) {
-                let message = format!("nodes {earlier} and {index} are both named `{}`", node.name());
-                self.faults.push(Finding::error(&ONNX_COLLISION, message).about(node.name()));
+                self.faults
+                    .push(GraphError::NodeCollision { name: node.name().into(), earlier, later: index });
             }
             self.graph.nodes[id].outputs = node
                 .output
@@ -177,9 +186,11 @@ impl<'a> Builder<'a> {
         let name = Arc::<str>::from(name);
         let id = self.graph.values.next_key();
         if let Some(other) = self.graph.bodies[body].by_name.insert(name.clone(), id) {
-            let first = self.graph.describe(self.graph.values[other].source);
-            let message = format!("`{name}` is defined twice: by {first} and by {}", self.graph.describe(source));
-            self.faults.push(Finding::error(&ONNX_COLLISION, message).about(&*name));
+            self.faults.push(GraphError::ValueCollision {
+                name: name.to_string(),
+                first: self.graph.describe(self.graph.values[other].source),
+                second: self.graph.describe(source),
+            });
         }
         self.graph.values.push(Value {
             name,
@@ -194,16 +205,18 @@ impl<'a> Builder<'a> {
     fn resolve(&mut self, body: BodyId, name: &str, reader: Option<NodeId>) -> Option<ValueId> {
         let found = self.graph.visible_from(body, name);
         if found.is_none() && !name.is_empty() {
-            let reader = reader.map_or("the graph's outputs name".into(), |id| self.graph.title(id) + " reads");
-            let message = format!("{reader} `{name}`, which no input, initializer or node defines");
-            self.faults.push(Finding::error(&ONNX_UNDEFINED, message).about(name));
+            let name = name.into();
+            self.faults.push(match reader {
+                Some(node) => GraphError::UndefinedOperand { name, reader: self.graph.title(node) },
+                None => GraphError::UndefinedOutput { name },
+            });
         }
         found
     }
 
     fn connect(&mut self, body: BodyId, id: NodeId, node: &NodeProto) {
         self.graph.nodes[id].inputs = node.input.iter().map(|name| self.resolve(body, name, Some(id))).collect();
-        self.graph.nodes[id].is_random = random::draws(node, &self.random_functions, false);
+        self.graph.nodes[id].is_random = self.random_functions.is_random(node);
         for (position, (_, subgraph)) in node.named_bodies().enumerate() {
             let inner = self.add_body(subgraph, Origin::Attribute { holder: id, position });
             self.graph.nodes[id].bodies.push(inner);
@@ -238,7 +251,11 @@ impl<'a> Builder<'a> {
         if self.functions.is_empty() {
             return;
         }
-        let key = (plain_domain(call.domain()), call.op_type(), call.overload());
+        let key = FunctionKey {
+            domain: plain_domain(call.domain()),
+            name: call.op_type(),
+            overload: call.overload(),
+        };
         let Some(&(index, bytes)) = self.functions.get(&key) else {
             return;
         };
@@ -252,7 +269,7 @@ impl<'a> Builder<'a> {
             return;
         }
         let proto = Arc::new(functions::instantiate(function, call));
-        self.copied_nodes += count_nodes(&proto);
+        self.copied_nodes += at_any_depth(&proto.node).count();
         self.copied_bytes += bytes + call.encoded_len();
         self.calls.push(function);
         let inner = self.add_body(&proto, Origin::Call { holder: id, proto: proto.clone() });
@@ -280,10 +297,8 @@ impl<'a> Builder<'a> {
         }
         for group in kosaraju_scc(&flow) {
             if group.len() > 1 || flow.contains_edge(group[0], group[0]) {
-                let names = listed(group.iter().map(|&member| graph.label(flow[member])));
-                let message = format!("no node of a cycle can run first; each of these needs its own result: {names}");
-                self.faults
-                    .push(Finding::error(&ONNX_CYCLE, message).about(graph.label(flow[group[0]])));
+                let labels = group.iter().map(|&member| graph.label(flow[member])).collect();
+                self.faults.push(GraphError::Cycle { labels });
             }
         }
         let mut order = Vec::with_capacity(nodes.len());
@@ -294,8 +309,4 @@ impl<'a> Builder<'a> {
         }
         order
     }
-}
-
-fn count_nodes(graph: &GraphProto) -> usize {
-    graph.node.len() + graph.node.iter().flat_map(NodeProto::bodies).map(count_nodes).sum::<usize>()
 }

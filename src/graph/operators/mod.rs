@@ -5,8 +5,9 @@
 
 mod build;
 mod codes;
+mod error;
+mod flow;
 mod functions;
-mod inline;
 mod names;
 mod quantised;
 mod random;
@@ -21,12 +22,14 @@ use std::{
 };
 
 pub use codes::{Codes, Decoded, Saturation};
+pub use error::GraphError;
+pub use flow::{Flow, Step, Use};
 pub use names::{Holder, NodePath};
 pub use quantised::Encoding;
-pub use random::is_random_op;
+pub use random::{can_draw, is_random_op};
 use rules::ONNX_UNREADABLE;
 pub use schema::Slot;
-use typed_index_collections::TiVec;
+use typed_index_collections::{TiVec, ti_vec};
 
 use super::id::{IdRange, id};
 use crate::{
@@ -71,8 +74,9 @@ pub struct Body {
     pub nodes: IdRange<NodeId>,
     /// Producers before their readers, and otherwise as in the file.
     pub order: Vec<NodeId>,
-    /// By position, as are the outputs. `None` has no name.
+    /// By position. `None` is one without a name.
     pub inputs: Vec<Option<ValueId>>,
+    /// By position. `None` is one without a name.
     pub outputs: Vec<Option<ValueId>>,
     by_name: HashMap<Arc<str>, ValueId>,
 }
@@ -96,6 +100,8 @@ pub enum Origin {
 pub struct Operator {
     /// The body that it is in.
     pub body: BodyId,
+    /// Its place in [`Operators::order`].
+    pub turn: usize,
     pub inputs: Vec<Option<ValueId>>,
     pub outputs: Vec<Option<ValueId>>,
     /// Its subgraphs, or the body of the function that it calls.
@@ -157,14 +163,36 @@ impl Operator {
         self.outputs.iter().flatten().copied()
     }
 
+    /// What it reads, and then what it makes.
+    pub fn touches(&self) -> impl Iterator<Item = ValueId> {
+        self.reads().chain(self.makes())
+    }
+
     pub fn input(&self, position: usize) -> Option<ValueId> {
         *self.inputs.get(position)?
+    }
+
+    /// Each input that is not omitted, with its position.
+    pub fn operands(&self) -> impl Iterator<Item = (usize, ValueId)> {
+        filled_slots(&self.inputs)
+    }
+
+    /// Each output that is not omitted, with its position.
+    pub fn results(&self) -> impl Iterator<Item = (usize, ValueId)> {
+        filled_slots(&self.outputs)
     }
 
     /// Whether other nodes run inside it.
     pub fn is_holder(&self) -> bool {
         self.is_call || !self.bodies.is_empty()
     }
+}
+
+fn filled_slots(slots: &[Option<ValueId>]) -> impl Iterator<Item = (usize, ValueId)> {
+    slots
+        .iter()
+        .enumerate()
+        .filter_map(|(position, &value)| Some((position, value?)))
 }
 
 impl Operators {
@@ -178,12 +206,12 @@ impl Operators {
 
     /// Refuses a model in which a name does not stand for exactly one value, as ONNX Runtime does.
     pub fn new(model: Arc<Model>) -> Result<Self, Vec<Finding>> {
-        build::build(&model)
+        build::build(&model).map_err(|faults| faults.into_iter().map(Finding::from).collect())
     }
 
     /// For a model of our own making, where the first fault says enough.
-    pub fn of(model: Model) -> Result<Self, Finding> {
-        Self::new(Arc::new(model)).map_err(|mut faults| faults.swap_remove(0))
+    pub fn of(model: impl Into<Arc<Model>>) -> Result<Self, GraphError> {
+        build::build(&model.into()).map_err(|mut faults| faults.swap_remove(0))
     }
 
     pub fn main(&self) -> &Body {
@@ -210,16 +238,22 @@ impl Operators {
     /// A domain that only a function uses is imported by that function.
     pub fn opset(&self, node: NodeId) -> Option<i64> {
         let domain = plain_domain(self.proto(node).domain());
-        self.model.opset(domain).or_else(|| {
-            let mut imports = self.model.header.functions.iter().flat_map(|function| &function.opset_import);
-            let import = imports.find(|import| plain_domain(import.domain()) == domain)?;
-            (self.nodes[node].body != MAIN).then(|| import.version())
-        })
+        let imported = self.model.opset(domain);
+        if imported.is_some() || self.nodes[node].body == MAIN {
+            return imported;
+        }
+        let mut imports = self.model.header.functions.iter().flat_map(|function| &function.opset_import);
+        Some(imports.find(|import| plain_domain(import.domain()) == domain)?.version())
     }
 
     /// Whether the node runs its body again and again.
     pub fn iterates(&self, node: NodeId) -> bool {
         self.proto(node).is("Loop") || self.proto(node).is("Scan")
+    }
+
+    /// Whether the node's results do not depend on the elements of its operand.
+    pub fn reads_only_shape(&self, node: NodeId) -> bool {
+        self.proto(node).is("Shape") || self.proto(node).is("Size")
     }
 
     /// A value of the main graph.
@@ -323,7 +357,10 @@ impl Operators {
             return self.stored(value).ok().cloned();
         };
         let proto = self.proto(node);
-        let attribute = proto.attribute.first().filter(|_| proto.is("Constant"))?;
+        if !proto.is("Constant") {
+            return None;
+        }
+        let attribute = proto.attribute.first()?;
         match attribute.name() {
             "value" => self.model.values(attribute.t.as_ref()?).ok(),
             "value_float" => Some(Tensor::from_f32(Vec::new(), [attribute.f()])),
@@ -349,7 +386,7 @@ impl Operators {
     /// Marks the nodes that `wanted` needs, looking no further than values for which `is_at_hand` holds.
     /// A holder stands for the nodes inside it.
     pub fn needed_for(&self, wanted: &[ValueId], is_at_hand: impl Fn(ValueId) -> bool) -> TiVec<NodeId, bool> {
-        let mut needed = TiVec::from(vec![false; self.nodes.len()]);
+        let mut needed = ti_vec![false; self.nodes.len()];
         let mut open = wanted.to_vec();
         while let Some(value) = open.pop() {
             if let Some(node) = self.producer(value).filter(|&node| !needed[node] && !is_at_hand(value)) {

@@ -152,18 +152,16 @@ impl Operators {
         let is_qualified = |&node: &NodeId| {
             name.ends_with(self.proto(node).name().trim_start_matches('/')) && self.qualified_label(node) == name
         };
-        (self.main().nodes.iter().find(is_named))
+        let by_index = || {
+            let index = name.rsplit('#').next()?.parse().ok()?;
+            (index < self.nodes.len()).then_some(NodeId::new(index))
+        };
+        let in_main = self.main().nodes.iter().find(is_named);
+        in_main
             .or_else(|| self.producer(self.find(name)?))
             .or_else(|| all().find(is_named))
             .or_else(|| self.values_named(name).into_iter().find_map(|value| self.producer(value)))
-            .or_else(|| all().skip(self.main().nodes.len()).find(is_qualified))
-            .or_else(|| {
-                name.rsplit('#')
-                    .next()?
-                    .parse()
-                    .ok()
-                    .filter(|&index| index < self.nodes.len())
-                    .map(NodeId::new)
-            })
+            .or_else(|| all().filter(|&node| self.nodes[node].body != MAIN).find(is_qualified))
+            .or_else(by_index)
     }
 }

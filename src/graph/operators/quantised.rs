@@ -5,6 +5,37 @@ use crate::tensor::{DType, Scalar, Tensor};
 
 pub(super) const QGEMM_BIAS: usize = 6;
 
+/// The operators of ONNX and of ONNX Runtime that make or read quantised numbers, besides the `QLinear` family.
+const QUANTISED_OPS: &[&str] = &[
+    "ConvInteger",
+    "DequantizeBFP",
+    "DequantizeLinear",
+    "DequantizePacked",
+    "DequantizeWithOrder",
+    "DynamicQuantizeLSTM",
+    "DynamicQuantizeLinear",
+    "DynamicQuantizeMatMul",
+    "GatherBlockQuantized",
+    "MatMulBlockQuantizedFp4Weight",
+    "MatMulBlockQuantizedFp8Weight",
+    "MatMulBnb4",
+    "MatMulInteger",
+    "MatMulInteger16",
+    "MatMulIntegerToFloat",
+    "MatMulNBits",
+    "MatMulNBitsMlp",
+    "MatMulNBitsQLoRA",
+    "MatMulNBitsQkv",
+    "MulInteger",
+    "QAttention",
+    "QEmbedLayerNormalization",
+    "QMoE",
+    "QuantizeBFP",
+    "QuantizeLinear",
+    "QuantizeWithOrder",
+    "ReduceSumInteger",
+];
+
 /// A float is `(integer - zero point) * scale`.
 #[derive(Clone)]
 pub struct Encoding {
@@ -28,13 +59,17 @@ impl Encoding {
         let block = self.block;
         let count = self.scales.len();
         (0..shape.iter().product()).map(move |element: usize| {
+            if count == 1 {
+                return 0;
+            }
             let along = element / inner % extent;
-            let index = match block {
-                _ if count == 1 => 0,
-                0 => along,
-                _ => (element / inner / extent * extent.div_ceil(block) + along / block) * inner + element % inner,
-            };
-            index % count
+            if block == 0 {
+                return along % count;
+            }
+            // The scales have the tensor's shape, with one index for each block along the axis.
+            let outer = element / inner / extent;
+            let block_index = outer * extent.div_ceil(block) + along / block;
+            (block_index * inner + element % inner) % count
         })
     }
 
@@ -98,10 +133,7 @@ impl Operators {
 
     /// Whether the node rounds to integers, or computes with what was rounded so.
     pub fn quantises(&self, node: NodeId) -> bool {
-        let op = self.proto(node).op_type();
-        self.is_qoperator(node)
-            || ["uantize", "Integer", "NBits"].iter().any(|part| op.contains(part))
-            || ["QAttention", "QEmbedLayerNormalization", "QMoE", "MatMulBnb4"].contains(&op)
+        self.is_qoperator(node) || QUANTISED_OPS.contains(&self.proto(node).op_type())
     }
 
     /// From the constants beside it in a node that reads it, or else from the names that ONNX Runtime's quantiser gives.

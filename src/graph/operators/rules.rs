@@ -3,21 +3,12 @@
 use crate::finding::Rule;
 
 pub static RULES: &[&Rule] = &[
-    &RUN_LOAD,
     &ONNX_UNREADABLE,
     &ONNX_COLLISION,
     &ONNX_UNDEFINED,
     &ONNX_CYCLE,
     &ONNX_TENSOR_DATA,
 ];
-
-pub static RUN_LOAD: Rule = Rule {
-    id: "run/load",
-    fires_when: "ONNX Runtime refuses to load a component's graph.",
-    protects: "A graph that parses may still be invalid, or too new for the runtime.",
-    usual_cause: "An operator or opset that this runtime lacks.",
-    mend: "Export for an older opset, or point `ORT_DYLIB_PATH` at a newer runtime.",
-};
 
 pub static ONNX_UNREADABLE: Rule = Rule {
     id: "onnx/unreadable",

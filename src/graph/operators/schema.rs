@@ -85,10 +85,8 @@ impl Operators {
         let shared = schema
             .and_then(|schema| schema.output(output))
             .filter(|slot| matches!(slot, Slot::Shared { .. }));
-        let operator = &self.nodes[node];
-        (0..operator.inputs.len()).filter(move |&position| {
-            let slot = schema.and_then(|schema| schema.input(position));
-            shared.is_some() && slot == shared && operator.input(position).is_some()
-        })
+        let positions = self.nodes[node].operands().map(|(position, _)| position);
+        positions
+            .filter(move |&position| shared.is_some() && schema.and_then(|schema| schema.input(position)) == shared)
     }
 }

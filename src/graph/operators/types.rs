@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use typed_index_collections::{TiVec, ti_vec};
 
-use super::{BodyId, MAIN, NodeId, Operators, Slot, ValueId};
+use super::{BodyId, Flow, MAIN, NodeId, Operators, Slot, ValueId};
 use crate::{
     format::onnx::{plain_domain, proto::TypeProto},
     tensor::DType,
@@ -32,6 +32,14 @@ impl Type {
         Self { dtype, is_container: true }
     }
 
+    fn own_dtype(self) -> Option<DType> {
+        if self.is_container {
+            Some(DType::Sequence)
+        } else {
+            self.dtype
+        }
+    }
+
     fn declared(declared: &TypeProto) -> Option<Self> {
         let content = declared.content();
         let innermost = content.element().unwrap_or(content);
@@ -55,17 +63,7 @@ impl Operators {
             types: ti_vec![Type::default(); self.values.len()],
         };
         inference.visit(MAIN);
-        inference
-            .types
-            .iter()
-            .map(|found| {
-                if found.is_container {
-                    Some(DType::Sequence)
-                } else {
-                    found.dtype
-                }
-            })
-            .collect()
+        inference.types.into_iter().map(Type::own_dtype).collect()
     }
 }
 
@@ -87,23 +85,18 @@ impl Inference<'_> {
         }
 
         for &node in &graph.bodies[body].order {
-            graph.nodes[node].bodies.iter().for_each(|&inner| self.enter(node, inner));
-            for (position, output) in graph.nodes[node].outputs.iter().enumerate() {
-                if let Some(value) = output.filter(|&value| self.types[value].dtype.is_none()) {
+            for &inner in &graph.nodes[node].bodies {
+                for Flow { from, to } in graph.flows_into(inner) {
+                    self.types[to] = self.types[from];
+                }
+                self.visit(inner);
+            }
+            for (position, value) in graph.nodes[node].results() {
+                if self.types[value].dtype.is_none() {
                     self.types[value] = self.output(node, position);
                 }
             }
         }
-    }
-
-    /// A loop's body and a function take their holder's operands, position by position.
-    fn enter(&mut self, holder: NodeId, body: BodyId) {
-        for (parameter, &operand) in self.graph.bodies[body].inputs.iter().zip(&self.graph.nodes[holder].inputs) {
-            if let Some(parameter) = *parameter {
-                self.types[parameter] = self.of(operand);
-            }
-        }
-        self.visit(body);
     }
 
     fn of(&self, value: Option<ValueId>) -> Type {
@@ -111,11 +104,10 @@ impl Inference<'_> {
     }
 
     fn output(&self, node: NodeId, position: usize) -> Type {
-        let (operator, proto) = (&self.graph.nodes[node], self.graph.proto(node));
-        if let Some(&body) = operator.bodies.first() {
-            // The first output of a Loop's body is its condition.
-            let result = self.graph.bodies[body].outputs.get(position + usize::from(proto.is("Loop")));
-            let result = self.of(result.copied().flatten());
+        let operator = &self.graph.nodes[node];
+        let proto = self.graph.proto(node);
+        if !operator.bodies.is_empty() {
+            let result = self.of(self.graph.result_for(node, position));
             return if proto.is("SequenceMap") {
                 Type::container(result.dtype)
             } else {
@@ -150,7 +142,8 @@ impl Inference<'_> {
             ("DequantizeLinear", _) if attribute("output_dtype").flatten().is_some() => {
                 attribute("output_dtype").flatten()
             }
-            ("CastLike" | "Where" | "DequantizeLinear", _) => input(1).or(input(2).filter(|_| proto.is("Where"))),
+            ("Where", _) => input(1).or(input(2)),
+            ("CastLike" | "DequantizeLinear", _) => input(1),
             ("OneHot" | "GatherBlockQuantized" | "MatMulIntegerToFloat", _) => input(2),
             ("QuantizeLinear", _) if operator.input(2).is_some() => input(2),
             ("QuantizeLinear", _) => attribute("output_dtype").unwrap_or(Some(DType::U8)),

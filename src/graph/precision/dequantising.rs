@@ -40,10 +40,7 @@ impl Dequantising {
     }
 
     pub fn mark(self, node: &mut NodeProto) {
-        node.metadata_props.push(StringStringEntryProto {
-            key: Some(KEY.into()),
-            value: Some(self.name().into()),
-        });
+        node.metadata_props.push(StringStringEntryProto::of(KEY, self.name()));
     }
 
     fn name(self) -> &'static str {

@@ -7,22 +7,21 @@ use std::sync::Arc;
 
 use typed_index_collections::TiSlice;
 
-use super::{Precision, Rounding, Typed};
+use super::{EmulationError, Precision, Rounding, Typed};
 use crate::{
-    finding::Finding,
     format::onnx::{
         Model,
         proto::{ModelProto, StringStringEntryProto},
     },
-    graph::operators::{
-        NodeId, Operators, ValueId,
-        rules::{ONNX_UNREADABLE, RUN_LOAD},
+    graph::{
+        edit::Draft,
+        operators::{NodeId, Operators, ValueId},
     },
     tensor::DType,
 };
 
 /// `Cast` knows the type from here on.
-const BFLOAT16_OPSET: i64 = 13;
+pub(super) const BFLOAT16_OPSET: i64 = 13;
 /// A key in a model's metadata. Its value is the half type for which the model has chosen what stays float32.
 const MIXED_KEY: &str = "lineage_tui.mixed_precision";
 
@@ -37,10 +36,7 @@ pub struct Emulation {
 /// A converted model may compute in float32 throughout, with only its weights in the type. That is still a choice.
 pub fn mark_as_mixed(model: &mut ModelProto, dtype: DType) {
     model.metadata_props.retain(|entry| entry.key() != MIXED_KEY);
-    model.metadata_props.push(StringStringEntryProto {
-        key: Some(MIXED_KEY.into()),
-        value: Some(dtype.name().into()),
-    });
+    model.metadata_props.push(StringStringEntryProto::of(MIXED_KEY, dtype.name()));
 }
 
 impl Emulation {
@@ -103,18 +99,11 @@ impl Emulation {
             .unwrap_or_else(|| is_marked || graph.order.iter().any(computes_in_it))
     }
 
-    pub fn apply(self, model: &Model) -> Result<Model, Finding> {
-        // An excerpt has only its bytes.
-        let whole = match &model.encoded {
-            Some(bytes) => Model::from_bytes(&model.path, bytes.clone())
-                .map_err(|why| Finding::error(&ONNX_UNREADABLE, why.to_string()))?,
-            None => model.clone(),
-        };
-        let typed = Typed::of(&Arc::new(Operators::of(whole)?))?;
+    pub fn apply(self, model: &Model) -> Result<Model, EmulationError> {
+        let typed = Typed::of(&Arc::new(Operators::of(model.clone())?))?;
         let opset = typed.graph.model.opset("").unwrap_or(BFLOAT16_OPSET);
         if self.dtype == DType::BF16 && opset < BFLOAT16_OPSET {
-            let message = format!("emulating bfloat16 needs opset {BFLOAT16_OPSET}, and the graph has {opset}");
-            return Err(Finding::error(&RUN_LOAD, message).about("--emulate"));
+            return Err(EmulationError::OldOpset { opset });
         }
         let is_mixed = self.is_mixed(&typed.graph, &typed.types);
         let through = |value: ValueId| {
@@ -122,7 +111,10 @@ impl Emulation {
             if is_mixed {
                 return (own != DType::F32).then_some(own);
             }
-            let is_read_in_half = typed.uses(value).any(|(reader, position)| typed.takes_half(reader, position));
+            let is_read_in_half = typed
+                .graph
+                .uses(value)
+                .any(|(reader, position)| typed.takes_half(reader, position));
             (is_read_in_half || typed.is_computed_in_half(value)).then_some(self.dtype)
         };
         let rounding = Rounding {
@@ -131,9 +123,8 @@ impl Emulation {
             spares_outputs: self.spares_outputs,
         };
 
-        let mut proto = typed.rewrite(&Precision { rounding, ..Precision::of(&typed, |_| DType::F32) })?;
-        proto.visit_tensors(&mut model.referrer());
-        Ok(model.derived(proto))
+        let proto = typed.rewrite(&Precision { rounding, ..Precision::of(&typed, |_| DType::F32) })?;
+        Ok(Draft::with_proto(model, proto).finish())
     }
 
     pub fn caveat(self) -> String {

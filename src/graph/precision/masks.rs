@@ -3,10 +3,8 @@
 //! An attention mask holds the lowest float32, or some such number as -1e9, to say "nothing". A converter clamps it,
 //! and a model that is exported in half precision has its own lowest number there.
 
-use std::collections::HashSet;
-
 use crate::{
-    graph::operators::{NodeId, Operators, ValueId},
+    graph::operators::{Operators, Step, Use, ValueId},
     tensor::{HALF_MAX, Tensor},
 };
 
@@ -116,36 +114,40 @@ pub fn passes_mask_on(op: &str) -> bool {
 
 /// Whether the value gets to a softmax or the like by the ways that a mask takes.
 pub fn leads_to_selection(graph: &Operators, value: ValueId) -> bool {
-    let mut open = vec![value];
-    let mut seen = HashSet::new();
-    while let Some(value) = open.pop() {
-        if !seen.insert(value) {
-            continue;
+    graph.any_path(value, (), |used, ()| {
+        let Use::Operand { node, .. } = used else {
+            return Step::Ends;
+        };
+        match graph.proto(node).op_type() {
+            _ if graph.nodes[node].is_holder() => Step::Ends,
+            op if SELECTORS.contains(&op) || op.ends_with("Attention") => Step::Found,
+            op if passes_mask_on(op) => Step::PassesOn(()),
+            _ => Step::Ends,
         }
-        let body = &graph.bodies[graph.values[value].body];
-        if let Some(holder) = body.holder().filter(|_| body.outputs.contains(&Some(value))) {
-            open.extend(graph.nodes[holder].makes());
-        }
-        for &reader in &graph.values[value].readers {
-            let op = graph.proto(reader).op_type();
-            if graph.nodes[reader].is_holder() {
-                open.extend(parameters_for(graph, reader, value));
-            } else if SELECTORS.contains(&op) || op.ends_with("Attention") {
-                return true;
-            } else if passes_mask_on(op) {
-                open.extend(graph.nodes[reader].makes());
-            }
-        }
-    }
-    false
+    })
 }
 
-/// The inputs of the holder's bodies that get this operand.
-fn parameters_for(graph: &Operators, holder: NodeId, operand: ValueId) -> impl Iterator<Item = ValueId> {
-    let operator = &graph.nodes[holder];
-    let pairs = operator
-        .bodies
-        .iter()
-        .flat_map(|&body| graph.bodies[body].inputs.iter().zip(&operator.inputs));
-    pairs.filter_map(move |(&parameter, &given)| parameter.filter(|_| given == Some(operand)))
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        format::onnx::proto::NodeProto,
+        graph::edit::tests::{body, choice, operators},
+    };
+
+    #[test]
+    fn a_mask_leaves_a_branch_by_its_own_output() {
+        let inner = vec![
+            NodeProto::of("Neg", &["mask"], "lowered"),
+            NodeProto::of("Neg", &["gain"], "scaled"),
+        ];
+        let nodes = vec![
+            choice(&body(&[], inner, &["lowered", "scaled"]), &["scores", "other"]),
+            NodeProto::of("Softmax", &["scores"], "weights"),
+        ];
+        let graph = operators(body(&["x", "mask", "gain"], nodes, &["weights", "other"]));
+
+        assert!(leads_to_selection(&graph, graph.find("mask").unwrap()));
+        assert!(!leads_to_selection(&graph, graph.find("gain").unwrap()));
+    }
 }

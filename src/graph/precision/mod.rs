@@ -2,12 +2,14 @@
 
 mod dequantising;
 mod emulation;
+mod error;
 pub mod masks;
 mod rewrite;
 mod support;
 
 pub use dequantising::Dequantising;
 pub use emulation::{Emulation, mark_as_mixed};
+pub use error::EmulationError;
 pub use support::{Typed, is_convertible};
 use typed_index_collections::{TiVec, ti_vec};
 

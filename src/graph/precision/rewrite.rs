@@ -12,10 +12,13 @@ use super::{
 };
 use crate::{
     format::onnx::{
-        FreshNames, ValuesError,
+        ValuesError,
         proto::{GraphProto, ModelProto, NodeProto, TensorProto},
     },
-    graph::operators::{BodyId, MAIN, NodeId, Operators, ValueId},
+    graph::{
+        edit::{Draft, Splice},
+        operators::{BodyId, MAIN, NodeId, Operators, ValueId},
+    },
     tensor::{DType, Tensor},
 };
 
@@ -29,24 +32,19 @@ struct Held {
     dtype: DType,
 }
 
-/// A body that is being written.
-#[derive(Default)]
-struct Scope {
-    nodes: Vec<NodeProto>,
-    /// The name of each cast that it has made, by its source and its type.
-    casts: HashMap<(String, DType), String>,
-}
+/// The name of each cast that a body has made, by its source and its type.
+type Casts = HashMap<(String, DType), String>;
 
 struct Rewriter<'a> {
     typed: &'a Typed,
     graph: &'a Operators,
     precision: &'a Precision,
-    names: FreshNames,
+    splice: Splice,
     held: HashMap<ValueId, Held>,
     /// Each value as it was before emulation rounded it.
     unrounded: HashMap<ValueId, Held>,
-    /// The innermost is last.
-    scopes: Vec<Scope>,
+    /// For each body that is being written, the innermost last.
+    casts: Vec<Casts>,
     main_outputs: HashSet<ValueId>,
 }
 
@@ -58,16 +56,13 @@ impl Typed {
             typed: self,
             graph,
             precision,
-            names: FreshNames::beside(&graph.model.graph),
+            splice: Splice::beside(&graph.model.graph),
             held: HashMap::new(),
             unrounded: HashMap::new(),
-            scopes: Vec::new(),
+            casts: Vec::new(),
             main_outputs: graph.main().results().collect(),
         };
-        Ok(ModelProto {
-            graph: Some(rewriter.body(MAIN)?),
-            ..graph.model.header.clone()
-        })
+        Ok(Draft::with_graph(&graph.model, rewriter.body(MAIN)?).into_proto())
     }
 }
 
@@ -75,23 +70,10 @@ impl Rewriter<'_> {
     fn body(&mut self, body: BodyId) -> Result<GraphProto, ValuesError> {
         let graph = self.graph;
         let mut proto = graph.body_proto(body).clone();
-        self.scopes.push(Scope::default());
-        for stored in &mut proto.initializer {
-            if let Some(converted) = self.converted(graph.find_in(body, stored.name()))? {
-                *stored = TensorProto::of(stored.name(), &converted);
-            }
-        }
-        for value in graph
-            .values_of(body)
-            .into_iter()
-            .filter(|&value| graph.producer(value).is_none())
-        {
-            if let Some(own) = self.typed.float(value) {
-                let dtype = self.precision.stored[value].unwrap_or(own);
-                self.hold(value, Held { name: graph.values[value].name.to_string(), dtype });
-            }
-        }
-
+        self.splice.begin_body();
+        self.casts.push(Casts::new());
+        self.convert_initializers(body, &mut proto)?;
+        self.hold_given(body);
         for &node in &graph.bodies[body].order {
             self.node(node)?;
         }
@@ -101,10 +83,32 @@ impl Rewriter<'_> {
                 port.name = Some(delivered.entry(value).or_insert_with(|| self.deliver(body, value)).clone());
             }
         }
-
-        proto.node = self.scopes.pop().unwrap_or_default().nodes;
+        self.casts.pop();
+        proto.node = self.splice.end_body();
         self.redeclare(body, &mut proto);
         Ok(proto)
+    }
+
+    fn convert_initializers(&self, body: BodyId, proto: &mut GraphProto) -> Result<(), ValuesError> {
+        for stored in &mut proto.initializer {
+            if let Some(converted) = self.converted(self.graph.find_in(body, stored.name()))? {
+                *stored = TensorProto::of(stored.name(), &converted);
+            }
+        }
+        Ok(())
+    }
+
+    /// Holds the floats among the body's inputs and initializers.
+    fn hold_given(&mut self, body: BodyId) {
+        let graph = self.graph;
+        for value in graph.values_of(body) {
+            if graph.producer(value).is_none()
+                && let Some(own) = self.typed.float(value)
+            {
+                let dtype = self.precision.stored[value].unwrap_or(own);
+                self.hold(value, Held { name: graph.values[value].name.to_string(), dtype });
+            }
+        }
     }
 
     /// The values of a constant, if it is to be stored otherwise than it is.
@@ -120,16 +124,25 @@ impl Rewriter<'_> {
         Ok(Some(tensor.cast(dtype)))
     }
 
+    fn acts_as_converter(&self) -> bool {
+        self.precision.rounding.converter_limit.is_some()
+    }
+
     fn possible_mask(&self, value: ValueId) -> Option<Tensor> {
+        if !self.acts_as_converter() || self.typed.float(value) != Some(DType::F32) {
+            return None;
+        }
         let graph = self.graph;
-        let reads_weights = |&reader: &NodeId| WEIGHT_READERS.contains(&graph.proto(reader).op_type());
-        let is_weight = graph.values[value].readers.iter().any(reads_weights);
-        let is_rounded = self.precision.rounding.through[value].is_some();
+        let readers = &graph.values[value].readers;
+        let is_weight = readers
+            .iter()
+            .any(|&reader| WEIGHT_READERS.contains(&graph.proto(reader).op_type()));
         // In an excerpt, its readers may be missing.
-        let may_be = self.typed.float(value) == Some(DType::F32)
-            && (is_rounded || graph.values[value].readers.is_empty())
-            && !is_weight;
-        (may_be && self.precision.rounding.converter_limit.is_some()).then(|| graph.constant(value))?
+        let may_be_rounded = self.precision.rounding.through[value].is_some() || readers.is_empty();
+        if is_weight || !may_be_rounded {
+            return None;
+        }
+        graph.constant(value)
     }
 
     /// `None` if the constant stays as it is.
@@ -159,9 +172,9 @@ impl Rewriter<'_> {
     }
 
     fn node(&mut self, node: NodeId) -> Result<(), ValuesError> {
-        let (graph, typed) = (self.graph, self.typed);
+        let graph = self.graph;
         let operator = &graph.nodes[node];
-        if let Some(source) = typed.cast_source(node) {
+        if let Some(source) = self.typed.cast_source(node) {
             for value in operator.makes() {
                 self.hold(value, self.held[&source].clone());
                 self.unrounded.insert(value, self.unrounded[&source].clone());
@@ -169,63 +182,85 @@ impl Rewriter<'_> {
             return Ok(());
         }
 
-        let mut proto = NodeProto {
-            name: Some(graph.label(node)),
-            ..graph.proto(node).clone()
-        };
-        let mut compute = self.precision.compute[node];
+        let (mut proto, compute) = self.with_new_attributes(node)?;
+        self.cast_operands(node, &mut proto, compute);
+        for (subgraph, &body) in proto.bodies_mut().zip(&operator.bodies) {
+            *subgraph = self.body(body)?;
+        }
+        let made = self.name_results(node, &mut proto, compute);
+        self.splice.push(proto);
+        for (value, held) in made {
+            self.hold(value, held);
+        }
+        Ok(())
+    }
+
+    /// A copy of the node, and the type that it is to compute in.
+    fn with_new_attributes(&self, node: NodeId) -> Result<(NodeProto, Option<DType>), ValuesError> {
+        let operator = &self.graph.nodes[node];
+        let mut proto = self.graph.proto(node).clone().named(self.graph.label(node));
         if proto.is("Constant") {
-            let converted = self.converted(operator.makes().next())?;
-            compute = converted.as_ref().map(Tensor::dtype);
-            if let Some(tensor) = converted {
-                proto.attribute.clear();
-                proto = proto.with_tensor("value", &tensor);
-            }
-        } else if let Some(dtype) = compute.filter(|_| operator.makes().any(|value| typed.float(value).is_some())) {
+            let Some(tensor) = self.converted(operator.makes().next())? else {
+                return Ok((proto, None));
+            };
+            proto.attribute.clear();
+            return Ok((proto.with_tensor("value", &tensor), Some(tensor.dtype())));
+        }
+        let compute = self.precision.compute[node];
+        if let Some(dtype) = compute
+            && operator.makes().any(|value| self.typed.float(value).is_some())
+        {
             proto = self.making(proto, dtype)?;
         }
+        Ok((proto, compute))
+    }
 
-        for position in 0..operator.inputs.len() {
-            let Some((value, own)) = operator.input(position).and_then(|value| Some((value, typed.float(value)?)))
-            else {
-                continue;
-            };
-            let is_spared = self.precision.rounding.converter_limit.is_some()
-                && !typed.takes_half(node, position)
+    fn cast_operands(&mut self, node: NodeId, proto: &mut NodeProto, compute: Option<DType>) {
+        let typed = self.typed;
+        for (position, value) in typed.graph.nodes[node].operands() {
+            let Some(own) = typed.float(value) else { continue };
+            let takes_half = typed.takes_half(node, position);
+            let is_spared = self.acts_as_converter()
+                && !takes_half
                 && (typed.is_setting(node, position) || !typed.is_computed_in_half(value));
-            let held = if is_spared {
-                &self.unrounded[&value]
-            } else {
-                &self.held[&value]
-            }
-            .clone();
+            let held = self.as_held(value, is_spared).clone();
             let wanted = match compute {
                 _ if typed.takes_any_float(node) => held.dtype,
-                Some(dtype) if typed.takes_half(node, position) => dtype,
+                Some(dtype) if takes_half => dtype,
                 _ => own,
             };
             proto.input[position] = self.read(&held, wanted);
         }
-        for (subgraph, &body) in proto.bodies_mut().zip(&operator.bodies) {
-            *subgraph = self.body(body)?;
-        }
+    }
 
+    /// A value that is spared is as it was before emulation rounded it.
+    fn as_held(&self, float: ValueId, is_spared: bool) -> &Held {
+        if is_spared {
+            &self.unrounded[&float]
+        } else {
+            &self.held[&float]
+        }
+    }
+
+    /// Gives the floats that the node makes.
+    fn name_results(&mut self, node: NodeId, proto: &mut NodeProto, compute: Option<DType>) -> Vec<(ValueId, Held)> {
+        let typed = self.typed;
         let mut made = Vec::new();
-        for (position, &output) in operator.outputs.iter().enumerate() {
-            let Some((value, own)) = output.and_then(|value| Some((value, typed.float(value)?))) else {
-                continue;
+        for (position, value) in typed.graph.nodes[node].results() {
+            let Some(own) = typed.float(value) else { continue };
+            let dtype = match compute {
+                Some(dtype) if typed.gives_half(node, position) => dtype,
+                _ => own,
             };
-            let dtype = compute.filter(|_| typed.gives_half(node, position)).unwrap_or(own);
+            let name = &mut proto.output[position];
             // The port's name is needed for what leaves the graph.
             let is_port = self.main_outputs.contains(&value) && (dtype != own || self.rounding(value, dtype).is_some());
             if is_port || (dtype != own && self.has_namesake(value)) {
-                proto.output[position] = self.names.like(&format!("{}_{dtype}", proto.output[position]));
+                *name = self.splice.names.like(&format!("{name}_{dtype}"));
             }
-            made.push((value, Held { name: proto.output[position].clone(), dtype }));
+            made.push((value, Held { name: name.clone(), dtype }));
         }
-        self.scope().nodes.push(proto);
-        made.into_iter().for_each(|(value, held)| self.hold(value, held));
-        Ok(())
+        made
     }
 
     /// Whether a body around the value's has another of its name, as a merged decoder's outputs do.
@@ -240,10 +275,9 @@ impl Rewriter<'_> {
 
     /// For the operators that have the type of their result in an attribute.
     fn making(&self, proto: NodeProto, dtype: DType) -> Result<NodeProto, ValuesError> {
-        let code = dtype.onnx_code().into();
         Ok(match proto.op_type() {
-            "Cast" => proto.with_int("to", code),
-            op if GENERATORS.contains(&op) => proto.with_int("dtype", code),
+            "Cast" => proto.with_dtype("to", dtype),
+            op if GENERATORS.contains(&op) => proto.with_dtype("dtype", dtype),
             "ConstantOfShape" => {
                 let value = proto.find("value").and_then(|value| value.t.as_deref());
                 let value = value.map(|value| self.graph.model.values(value)).transpose()?;
@@ -252,10 +286,6 @@ impl Rewriter<'_> {
             }
             _ => proto,
         })
-    }
-
-    fn scope(&mut self) -> &mut Scope {
-        self.scopes.last_mut().expect("a body is being written")
     }
 
     fn rounding(&self, value: ValueId, held_as: DType) -> Option<DType> {
@@ -276,12 +306,15 @@ impl Rewriter<'_> {
             return held.name.clone();
         }
         let key = (held.name.clone(), dtype);
-        if let Some(name) = self.scopes.iter().find_map(|scope| scope.casts.get(&key)) {
+        if let Some(name) = self.casts.iter().find_map(|casts| casts.get(&key)) {
             return name.clone();
         }
-        let name = self.names.like(&format!("{}_{dtype}", held.name));
+        let name = self.splice.names.like(&format!("{}_{dtype}", held.name));
         self.convey(held, dtype, &name);
-        self.scope().casts.insert(key, name.clone());
+        self.casts
+            .last_mut()
+            .expect("a body is being written")
+            .insert(key, name.clone());
         name
     }
 
@@ -291,20 +324,19 @@ impl Rewriter<'_> {
         } else {
             NodeProto::cast(&held.name, name, dtype)
         };
-        let label = self.names.like(&format!("{name}/{}", node.op_type()));
-        self.scope().nodes.push(NodeProto { name: Some(label), ..node });
+        let label = self.splice.names.like(&format!("{name}/{}", node.op_type()));
+        self.splice.push(node.named(label));
     }
 
     /// Gives the name under which a body's output leaves it, in its declared type.
     fn deliver(&mut self, body: BodyId, value: ValueId) -> String {
         let own_name = self.graph.values[value].name.to_string();
-        let rounding = &self.precision.rounding;
-        let is_spared = (body == MAIN && rounding.spares_outputs)
-            || (rounding.converter_limit.is_some() && !self.typed.is_computed_in_half(value));
-        let held = if is_spared { &self.unrounded } else { &self.held }.get(&value);
-        let Some((held, dtype)) = held.cloned().zip(self.typed.float(value)) else {
+        let Some(dtype) = self.typed.float(value) else {
             return own_name;
         };
+        let is_spared = (body == MAIN && self.precision.rounding.spares_outputs)
+            || (self.acts_as_converter() && !self.typed.is_computed_in_half(value));
+        let held = self.as_held(value, is_spared).clone();
         let is_passed_through = body == MAIN && self.graph.producer(value).is_none();
         if is_passed_through || (held.name == own_name && held.dtype == dtype) {
             return own_name;
@@ -312,7 +344,7 @@ impl Rewriter<'_> {
         let name = if body == MAIN {
             own_name
         } else {
-            self.names.like(&format!("{own_name}_{dtype}"))
+            self.splice.names.like(&format!("{own_name}_{dtype}"))
         };
         self.convey(&held, dtype, &name);
         name

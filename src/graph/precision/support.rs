@@ -6,8 +6,7 @@ use typed_index_collections::TiVec;
 
 use super::Dequantising;
 use crate::{
-    finding::Finding,
-    graph::operators::{NodeId, Operators, Slot, ValueId},
+    graph::operators::{GraphError, NodeId, Operators, Slot, ValueId},
     tensor::DType,
 };
 
@@ -58,7 +57,7 @@ fn is_setting(op: &str, position: usize) -> bool {
 
 impl Typed {
     /// Its functions are inlined, so that it can be rewritten.
-    pub fn of(graph: &Arc<Operators>) -> Result<Self, Finding> {
+    pub fn of(graph: &Arc<Operators>) -> Result<Self, GraphError> {
         Ok(Self::as_written(&graph.without_functions()?))
     }
 
@@ -74,25 +73,29 @@ impl Typed {
     /// Whether the node can compute in float32 and in float16.
     pub fn can_convert(&self, node: NodeId) -> bool {
         let graph = &self.graph;
-        let (operator, op) = (&graph.nodes[node], graph.proto(node).op_type());
+        let operator = &graph.nodes[node];
+        let op = graph.proto(node).op_type();
         let is_fixed = FIXED_OPS.contains(&op) || Dequantising::of(graph, node).is_some();
         if graph.schema(node).is_none() || operator.is_holder() || is_fixed {
             return false;
         }
         // An integer type that we do not read, such as int4, is no reason to leave a node alone.
         let is_plain = |value: ValueId| self.types[value].map_or(graph.storage(value).is_some(), DType::is_dense);
-        if !operator.reads().chain(operator.makes()).all(is_plain) {
+        if !operator.touches().all(is_plain) {
             return false;
         }
 
-        let is_float = |value: Option<ValueId>| value.is_some_and(|value| self.float(value).is_some());
         let has_type_attribute = GENERATORS.contains(&op) || matches!(op, "Cast" | "Constant" | "ConstantOfShape");
-        let mut operands = (0..operator.inputs.len()).filter(|&position| is_float(operator.input(position)));
-        let mut results = (0..operator.outputs.len())
-            .filter(|&position| is_float(operator.outputs[position]) && self.gives_half(node, position));
-        has_type_attribute
-            || (operands.any(|position| self.takes_half(node, position))
-                && results.all(|position| graph.inputs_typed_like(node, position).next().is_some()))
+        if has_type_attribute {
+            return true;
+        }
+        let reads_half = operator
+            .operands()
+            .any(|(position, value)| self.float(value).is_some() && self.takes_half(node, position));
+        let mut half_results = operator
+            .results()
+            .filter(|&(position, value)| self.float(value).is_some() && self.gives_half(node, position));
+        reads_half && half_results.all(|(position, _)| graph.inputs_typed_like(node, position).next().is_some())
     }
 
     /// Whether the node can compute in float16 with any provider. Generators have such kernels only here and there.
@@ -106,7 +109,7 @@ impl Typed {
         slot.is_some_and(Slot::takes_half) && !self.is_setting(node, position)
     }
 
-    /// The same for a result. A normalisation gives its mean and deviation in float32.
+    /// Whether a model in half precision has this result in half precision. A normalisation gives its mean and deviation in float32.
     pub fn gives_half(&self, node: NodeId, position: usize) -> bool {
         let slot = self.graph.schema(node).and_then(|schema| schema.output(position));
         slot.is_some_and(Slot::takes_half)
@@ -134,23 +137,20 @@ impl Typed {
 
     /// The float that the node only casts to another float.
     pub fn cast_source(&self, node: NodeId) -> Option<ValueId> {
-        let (operator, proto) = (&self.graph.nodes[node], self.graph.proto(node));
-        let source = operator.input(0).filter(|_| proto.is("Cast") || proto.is("CastLike"))?;
-        self.float(source).and(self.float(operator.makes().next()?)).map(|_| source)
-    }
-
-    /// Each node that has the value as an operand, with its position there.
-    pub fn uses(&self, value: ValueId) -> impl Iterator<Item = (NodeId, usize)> {
-        self.graph.values[value].readers.iter().flat_map(move |&reader| {
-            let operator = &self.graph.nodes[reader];
-            let positions = (0..operator.inputs.len()).filter(move |&position| operator.input(position) == Some(value));
-            positions.map(move |position| (reader, position))
-        })
+        let proto = self.graph.proto(node);
+        if !proto.is("Cast") && !proto.is("CastLike") {
+            return None;
+        }
+        let operator = &self.graph.nodes[node];
+        let source = operator.input(0)?;
+        let result = operator.makes().next()?;
+        (self.float(source).is_some() && self.float(result).is_some()).then_some(source)
     }
 
     /// Whether every reader could take the value in float16.
     pub fn is_read_freely(&self, value: ValueId) -> bool {
-        self.uses(value)
+        self.graph
+            .uses(value)
             .all(|(reader, position)| self.can_narrow(reader) && self.takes_half(reader, position))
     }
 }

@@ -140,7 +140,7 @@ impl Baseline {
     /// Two providers draw other numbers from one seed.
     pub fn distrust_draws(&mut self) {
         for output in &mut self.outputs {
-            output.is_unsteady |= rounding::follows_from_draws(&self.graph, output.value);
+            output.is_unsteady |= output.value.is_some_and(|value| self.graph.follows_from_draws(value));
         }
     }
 

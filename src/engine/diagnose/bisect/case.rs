@@ -1,9 +1,6 @@
 //! Some nodes of a graph as a model of their own, with the values that they really read as its inputs.
 
-use std::{
-    collections::{BTreeSet, HashMap, HashSet},
-    sync::Arc,
-};
+use std::{collections::HashMap, sync::Arc};
 
 use typed_index_collections::TiVec;
 
@@ -16,9 +13,12 @@ use crate::{
     finding::Finding,
     format::onnx::{
         GraphDim, Model, Signature,
-        proto::{GraphProto, ModelProto, TensorProto, ValueInfoProto},
+        proto::{TensorProto, ValueInfoProto},
     },
-    graph::operators::{MAIN, NodeId, Operators, Source, ValueId},
+    graph::{
+        edit::{Draft, Excerpt},
+        operators::{MAIN, NodeId, Operators, ValueId},
+    },
     tensor::{NamedTensors, Tensor},
 };
 
@@ -32,23 +32,14 @@ pub struct Case {
 
 impl Case {
     pub fn graph(&self) -> Result<Arc<Operators>, Finding> {
-        let graph = Operators::new(self.model.clone()).map_err(|mut faults| faults.swap_remove(0))?;
-        Ok(graph.into())
+        Ok(Operators::of(self.model.clone())?.into())
     }
 
     /// The same, with these values of the main graph among its outputs.
     pub fn exposing<'a>(&self, names: impl IntoIterator<Item = &'a str>) -> Self {
-        let mut proto = self.model.to_proto();
-        let outputs = &mut proto.graph.get_or_insert_default().output;
-        let mut listed: HashSet<_> = outputs.iter().map(|output| output.name().to_owned()).collect();
-        for name in names.into_iter().filter(|&name| listed.insert(name.into())) {
-            outputs.push(ValueInfoProto { name: Some(name.into()), ..Default::default() });
-        }
-        proto.visit_tensors(&mut self.model.referrer());
-        Self {
-            model: self.model.derived(proto).into(),
-            ..self.clone()
-        }
+        let mut draft = Draft::of(&self.model);
+        draft.expose(names.into_iter().map(ValueInfoProto::untyped));
+        Self { model: draft.finish().into(), ..self.clone() }
     }
 }
 
@@ -120,75 +111,44 @@ impl<'a> Cutter<'a> {
             .map_err(spool_fault)?;
         self.context.check_cancelled()?;
         self.spool = Some(spool);
-        Ok(swept
-            .err()
-            .map(|failure| graph.holders(failure.path.node).first().copied().unwrap_or(failure.path.node)))
+        Ok(swept.err().map(|failure| graph.outermost(failure.path.node)))
     }
 
     /// `nodes` are in the order of the graph. `None` if they read a value that we do not have.
     pub fn case(&mut self, nodes: &[NodeId]) -> Result<Option<Case>, Finding> {
         let graph = self.graph();
         let source = &graph.model;
-        let kept: HashSet<_> = nodes.iter().copied().collect();
-        let read: BTreeSet<_> = nodes.iter().flat_map(|&node| graph.nodes[node].reads()).collect();
-        let mut cut = GraphProto {
-            name: source.graph.name.clone(),
-            ..GraphProto::default()
-        };
+        let excerpt = Excerpt::of(graph, nodes);
+        let mut draft = excerpt.draft(source.header.clone());
         let mut inputs = NamedTensors::new();
-        for &value in read
-            .iter()
-            .filter(|&&value| graph.producer(value).is_none_or(|node| !kept.contains(&node)))
-        {
-            if !self.add_operand(value, &mut cut, &mut inputs)? {
+        for value in excerpt.operands() {
+            if !self.add_operand(value, &mut draft, &mut inputs)? {
                 return Ok(None);
             }
         }
-        for &node in nodes {
-            cut.node.push(graph.proto(node).clone());
-            self.add_outputs(node, &read, &mut cut);
-        }
-        let inner: HashSet<_> = read
-            .iter()
-            .filter(|&&value| graph.producer(value).is_some_and(|node| kept.contains(&node)))
-            .map(|&value| &*graph.values[value].name)
-            .collect();
-        cut.value_info = source
-            .graph
-            .value_info
-            .iter()
-            .filter(|info| inner.contains(info.name()))
-            .cloned()
-            .collect();
-
-        let mut proto = ModelProto { graph: Some(cut), ..source.header.clone() };
-        // From version 4 on, an initializer need not be listed as an input.
-        proto.ir_version = Some(proto.ir_version().max(4));
-        if !nodes.iter().any(|&node| graph.nodes[node].is_holder()) {
-            proto.functions.clear();
-        }
-        proto.visit_tensors(&mut source.referrer());
-        Ok(Some(Case {
-            model: source.derived(proto).into(),
-            inputs,
-            pinned: 0,
-        }))
+        let is_inner = |name: &str| {
+            graph
+                .find(name)
+                .is_some_and(|value| excerpt.makes(value) && excerpt.reads(value))
+        };
+        let inner_types = source.graph.value_info.iter().filter(|info| is_inner(info.name()));
+        draft.graph.name.clone_from(&source.graph.name);
+        draft.graph.node = excerpt.protos().collect();
+        draft.graph.output = nodes.iter().flat_map(|&node| self.outputs_of(node, &excerpt)).collect();
+        draft.graph.value_info = inner_types.cloned().collect();
+        Ok(Some(Case { model: draft.finish().into(), inputs, pinned: 0 }))
     }
 
     /// A constant stays one, so that the fusion which needs it still fires. Gives whether the value is at hand.
-    fn add_operand(
-        &mut self,
-        value: ValueId,
-        cut: &mut GraphProto,
-        inputs: &mut NamedTensors,
-    ) -> Result<bool, Finding> {
+    fn add_operand(&mut self, value: ValueId, draft: &mut Draft, inputs: &mut NamedTensors) -> Result<bool, Finding> {
         let graph = self.graph();
         let name = &*graph.values[value].name;
         if graph.producer(value).is_none() {
-            let is_port = matches!(graph.values[value].source, Source::Input { default, .. } if default.is_none() || graph.model.header.ir_version() >= 4);
-            cut.input.extend(graph.declaration(value).filter(|_| is_port).cloned());
-            cut.initializer.extend(graph.initializer(value).cloned());
-            cut.sparse_initializer.extend(graph.sparse_initializer(value).cloned());
+            let is_port = graph.storage(value).is_none() || graph.model.header.ir_version() >= 4;
+            if is_port {
+                draft.graph.input.extend(graph.declaration(value).cloned());
+            }
+            draft.copy_initializer(graph, value);
             inputs.extend(self.call.inputs.get(&value).map(|tensor| (name.into(), tensor.clone())));
             return Ok(true);
         }
@@ -198,48 +158,41 @@ impl<'a> Cutter<'a> {
         let tensor = spool.get(spooled).map_err(spool_fault)?;
         let proto = TensorProto::of(name, &tensor);
         if self.varies[value] {
-            cut.input.push(proto.as_input());
+            draft.graph.input.push(proto.as_input());
             inputs.push((name.into(), tensor));
         } else {
-            cut.initializer.push(proto);
+            draft.graph.initializer.push(proto);
         }
         Ok(true)
     }
 
     /// What a kept node reads is no output, since that would keep the two from being fused.
-    fn add_outputs(&self, node: NodeId, read: &BTreeSet<ValueId>, cut: &mut GraphProto) {
+    fn outputs_of(&self, node: NodeId, excerpt: &Excerpt) -> Vec<ValueInfoProto> {
         let graph = self.graph();
         let operator = &graph.nodes[node];
-        let is_used =
-            |value: ValueId| !graph.values[value].readers.is_empty() || graph.main().outputs.contains(&Some(value));
+        let is_used = |value: ValueId| !graph.values[value].readers.is_empty() || graph.is_output(value);
         let is_idle = !operator.makes().any(is_used);
-        for value in operator.makes() {
-            let name = &*graph.values[value].name;
-            if let Some(declared) = graph
-                .model
-                .graph
-                .output
-                .iter()
-                .find(|output| output.name() == name && output.r#type.is_some())
-            {
-                cut.output.push(declared.clone());
-            } else if (is_used(value) || is_idle) && !read.contains(&value)
-                || graph.main().outputs.contains(&Some(value))
-            {
-                // A node that fails has made nothing, and ONNX's checker still wants a type.
-                let guessed = || {
-                    Some(Signature {
-                        dtype: Some(graph.types()[value].filter(|dtype| dtype.is_dense())?),
-                        shape: Some(Vec::new()),
-                    })
-                };
-                let signature = self.values.get(&value).map(|(_, signature)| signature.clone()).or_else(guessed);
-                cut.output.push(ValueInfoProto {
-                    name: Some(name.into()),
-                    r#type: signature.map(|signature| signature.to_proto()),
-                    ..Default::default()
-                });
-            }
+        let is_end = |value: ValueId| (is_used(value) || is_idle) && !excerpt.reads(value);
+        let outputs = operator.makes().filter(|&value| graph.is_output(value) || is_end(value));
+        outputs.map(|value| self.port(value)).collect()
+    }
+
+    fn port(&self, value: ValueId) -> ValueInfoProto {
+        let graph = self.graph();
+        let name = &*graph.values[value].name;
+        let mut outputs = graph.model.graph.output.iter();
+        if let Some(declared) = outputs.find(|output| output.name() == name && output.r#type.is_some()) {
+            return declared.clone();
+        }
+        // A node that fails has made nothing, and ONNX's checker still wants a type.
+        let guessed = || {
+            let dtype = graph.types()[value].filter(|dtype| dtype.is_dense())?;
+            Some(Signature { dtype: Some(dtype), shape: Some(Vec::new()) })
+        };
+        let seen = self.values.get(&value).map(|(_, signature)| signature.clone());
+        match seen.or_else(guessed) {
+            Some(signature) => ValueInfoProto::typed(name, signature.to_proto()),
+            None => ValueInfoProto::untyped(name),
         }
     }
 }

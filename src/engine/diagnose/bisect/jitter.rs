@@ -6,11 +6,11 @@ use std::collections::HashMap;
 
 use crate::{
     engine::probe::rounding::Nudge,
-    format::onnx::{
-        FreshNames, Model,
-        proto::{GraphProto, NodeProto},
+    format::onnx::{Model, proto::NodeProto},
+    graph::{
+        edit::{Draft, Splice},
+        operators::Operators,
     },
-    graph::operators::{Operators, ValueId},
     tensor::{DType, Scalar, Tensor, random},
 };
 
@@ -27,60 +27,42 @@ const INEXACT_OPS: [&str; 9] = [
     "Sqrt",
 ];
 
-struct Jitter<'a> {
-    nudge: Nudge,
-    /// Of the results that are to be changed.
-    types: HashMap<&'a str, DType>,
-    names: FreshNames,
-    count: u64,
+/// `model` has the nodes of `graph`.
+pub fn jittered(model: &Model, graph: &Operators, nudge: Nudge) -> Model {
+    let types = inexact_floats(graph);
+    let mut draft = Draft::of(model);
+    let mut count = 0;
+    Splice::beside(&model.graph).replace_each(&mut draft.graph.node, &mut |splice, mut node| {
+        let Some((&result, &dtype)) = node.output.first().and_then(|name| types.get_key_value(name.as_str())) else {
+            return splice.push(node);
+        };
+        let exact = splice.set_aside(&mut node.output[0]);
+        splice.push(node);
+        count += 1;
+        let factor = splice.constant(&nth_factor(nudge, count, dtype), &format!("{result}_factor"));
+        splice.push(NodeProto::of("Mul", &[&exact, &factor], result));
+    });
+    draft.finish_copying()
 }
 
-/// `model` has the nodes of `graph`. An even seed and the next move each result in opposite directions.
-pub fn jittered(model: &Model, graph: &Operators, nudge: Nudge) -> Model {
+/// The types of the results that are to be changed, by name.
+fn inexact_floats(graph: &Operators) -> HashMap<&str, DType> {
     let types = graph.types();
-    let is_inexact = |&node: &_| INEXACT_OPS.iter().any(|op| graph.proto(node).is(op));
+    let is_inexact = |&&node: &&_| INEXACT_OPS.iter().any(|op| graph.proto(node).is(op));
     let results = graph
         .order
         .iter()
-        .copied()
         .filter(is_inexact)
-        .flat_map(|node| graph.nodes[node].makes());
-    let with_float_type =
-        |value: ValueId| Some((&*graph.values[value].name, types[value].filter(|dtype| dtype.is_float())?));
-    let mut jitter = Jitter {
-        nudge,
-        types: results.filter_map(with_float_type).collect(),
-        names: FreshNames::beside(&model.graph),
-        count: 0,
-    };
-    let mut proto = model.to_proto();
-    proto.graph.iter_mut().for_each(|main| jitter.change(main));
-    model.derived(proto)
+        .flat_map(|&node| graph.nodes[node].makes());
+    results
+        .filter_map(|value| Some((&*graph.values[value].name, types[value]?)))
+        .filter(|(_, dtype)| dtype.is_float())
+        .collect()
 }
 
-impl Jitter<'_> {
-    fn change(&mut self, graph: &mut GraphProto) {
-        for mut node in std::mem::take(&mut graph.node) {
-            node.bodies_mut().for_each(|body| self.change(body));
-            let Some((&result, &dtype)) = node.output.first().and_then(|name| self.types.get_key_value(name.as_str()))
-            else {
-                graph.node.push(node);
-                continue;
-            };
-            let exact = self.names.like(&format!("{result}_exact"));
-            let factor = self.names.like(&format!("{result}_factor"));
-            node.output[0].clone_from(&exact);
-            let constant = NodeProto::of("Constant", &[], &factor).with_tensor("value", &self.next_factor(dtype));
-            graph
-                .node
-                .extend([node, constant, NodeProto::of("Mul", &[&exact, &factor], result)]);
-        }
-    }
-
-    fn next_factor(&mut self, dtype: DType) -> Tensor {
-        self.count += 1;
-        let is_upwards = (random::uniform(self.nudge.seed / 2, self.count) < 0.5) == self.nudge.seed.is_multiple_of(2);
-        let change = if is_upwards { self.nudge.size } else { -self.nudge.size };
-        Tensor::from_scalars(dtype, Vec::new(), [Scalar::Float(1.0 + change)])
-    }
+/// An even seed and the next move each result in opposite directions.
+fn nth_factor(nudge: Nudge, count: u64, dtype: DType) -> Tensor {
+    let is_upwards = (random::uniform(nudge.seed / 2, count) < 0.5) == nudge.seed.is_multiple_of(2);
+    let change = if is_upwards { nudge.size } else { -nudge.size };
+    Tensor::from_scalars(dtype, Vec::new(), [Scalar::Float(1.0 + change)])
 }

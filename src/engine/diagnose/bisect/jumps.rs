@@ -10,11 +10,11 @@ use super::{
     case::{Case, open_signature},
 };
 use crate::{
-    format::onnx::{
-        FreshNames,
-        proto::{TensorProto, ValueInfoProto},
+    format::onnx::proto::{TensorProto, ValueInfoProto},
+    graph::{
+        edit::{Draft, FreshNames},
+        operators::{MAIN, NodeId, Operators, ValueId},
     },
-    graph::operators::{MAIN, NodeId, Operators, ValueId},
     tensor::{DType, NamedTensors},
 };
 
@@ -122,12 +122,6 @@ impl<'a> Cuts<'a> {
         &self.graph.values[value].name
     }
 
-    /// Those that are not outputs already.
-    fn inner_values(&self) -> impl Iterator<Item = ValueId> {
-        let outputs = &self.graph.main().outputs;
-        self.readers.keys().copied().filter(|&value| !outputs.contains(&Some(value)))
-    }
-
     /// The same model, with the values at the cuts as further outputs.
     pub fn exposed(&self, case: &Case) -> Case {
         case.exposing(self.readers.keys().map(|&value| self.name(value)))
@@ -136,33 +130,24 @@ impl<'a> Cuts<'a> {
     /// The model cut apart, given the outputs of the [exposed](Self::exposed) one. `None` if they lack a value.
     pub fn pinned(&self, case: &Case, exposed: &NamedTensors) -> Option<Case> {
         let tensors = by_name(exposed);
-        let mut proto = case.model.to_proto();
-        let main = proto.graph.get_or_insert_default();
-        let mut names = FreshNames::beside(main);
+        let mut draft = Draft::of(&case.model);
+        let mut names = FreshNames::beside(&draft.graph);
         let mut inputs = case.inputs.clone();
+        let mut ports = Vec::new();
         for (&value, readers) in &self.readers {
             let name = self.name(value);
             let tensor = *tensors.get(name)?;
             let given = names.like(&format!("{name}_given"));
             for &reader in readers {
-                let operands = main.node[reader.index()].input.iter_mut();
-                operands
-                    .filter(|operand| *operand == name)
-                    .for_each(|operand| operand.clone_from(&given));
+                draft.node_mut(reader).redirect(name, &given);
             }
-            main.input.push(TensorProto::of(&given, tensor).as_input());
+            draft.graph.input.push(TensorProto::of(&given, tensor).as_input());
             inputs.push((given, tensor.clone()));
+            ports.push(ValueInfoProto::typed(name, open_signature(tensor).to_proto()));
         }
-        for name in self.inner_values().map(|value| self.name(value)) {
-            main.output.push(ValueInfoProto {
-                name: Some(name.into()),
-                r#type: Some(open_signature(tensors[name]).to_proto()),
-                ..Default::default()
-            });
-        }
-        proto.visit_tensors(&mut case.model.referrer());
+        draft.expose(ports);
         Some(Case {
-            model: case.model.derived(proto).into(),
+            model: draft.finish().into(),
             inputs,
             pinned: case.pinned + self.readers.len(),
         })

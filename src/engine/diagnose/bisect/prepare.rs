@@ -7,8 +7,14 @@ use std::sync::Arc;
 use crate::{
     engine::probe::Call,
     finding::Finding,
-    format::onnx::proto::{AttributeProto, GraphProto, NodeProto, attribute_proto::AttributeType},
-    graph::operators::{Operators, is_random_op},
+    format::onnx::{
+        plain_domain,
+        proto::{GraphProto, NodeProto},
+    },
+    graph::{
+        edit::Splice,
+        operators::{Operators, can_draw},
+    },
 };
 
 /// `None` if the call needs no change.
@@ -17,39 +23,33 @@ pub fn prepared(call: &Call) -> Result<Option<Call>, Finding> {
     if !graph
         .order
         .iter()
-        .any(|&node| graph.nodes[node].is_call || may_draw(graph.proto(node)))
+        .any(|&node| graph.nodes[node].is_call || takes_seed(graph.proto(node)))
     {
         return Ok(None);
     }
-    let mut proto = graph.inlined().to_proto();
-    proto.graph.iter_mut().for_each(|main| add_seeds(main, &mut 0));
-    proto.visit_tensors(&mut graph.model.referrer());
-    let changed = Arc::new(Operators::of(graph.model.derived(proto))?);
+    let mut draft = graph.inlined();
+    add_seeds(&mut draft.graph);
+    let changed = Arc::new(Operators::of(draft.finish())?);
     let inputs = call.named_inputs().map(|(name, tensor)| (name, tensor.clone()));
     Ok(Some(Call::new(call.title.clone(), &changed, inputs)))
 }
 
-/// A `Dropout` can draw only if it is given a `training_mode`.
-fn may_draw(node: &NodeProto) -> bool {
-    (is_random_op(node.op_type()) && node.is(node.op_type())) || (node.is("Dropout") && node.input.len() > 2)
+fn takes_seed(node: &NodeProto) -> bool {
+    can_draw(node) && plain_domain(node.domain()).is_empty()
 }
 
 /// Each gets another, so that no two draw the same numbers.
-fn add_seeds(graph: &mut GraphProto, last: &mut u16) {
-    for node in &mut graph.node {
-        node.bodies_mut().for_each(|body| add_seeds(body, last));
-        if !may_draw(node) || node.find("seed").is_some() {
-            continue;
+fn add_seeds(main: &mut GraphProto) {
+    let mut seed = 0u16;
+    Splice::beside(main).replace_each(&mut main.node, &mut |splice, node| {
+        if !takes_seed(&node) || node.find("seed").is_some() {
+            return splice.push(node);
         }
-        *last = last.wrapping_add(1);
-        let mut seed = AttributeProto { name: Some("seed".into()), ..Default::default() };
+        seed = seed.wrapping_add(1);
         if node.is("Dropout") {
-            seed.set_type(AttributeType::Int);
-            seed.i = Some((*last).into());
+            splice.push(node.with_int("seed", seed.into()));
         } else {
-            seed.set_type(AttributeType::Float);
-            seed.f = Some((*last).into());
+            splice.push(node.with_float("seed", seed.into()));
         }
-        node.attribute.push(seed);
-    }
+    });
 }

@@ -93,7 +93,7 @@ fn load_for_clearest_error(runtime: &Runtime, model: Arc<Model>, context: &Conte
     let Err(error) = load(&model) else { return Ok(()) };
     if context.settings.optimize == Optimize::None
         && let Ok(graph) = Operators::new(model)
-        && let Err(clearer) = load(&graph.inlined())
+        && let Err(clearer) = load(&graph.inlined().finish_copying())
         && clearer.lacks_kernel() == error.lacks_kernel()
     {
         return Err(clearer);

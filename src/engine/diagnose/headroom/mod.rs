@@ -106,7 +106,7 @@ impl HeadroomSurvey {
         };
         if let Err(failure) = prober.sweep(call.inputs.clone(), &call.graph.main().order, surveyed) {
             let what = format!("{}, from {} on", call.title, call.graph.path_title(&failure.path));
-            surveyed.note_failure(what, &failure.finding);
+            surveyed.note_failure(what, &failure.error.into());
         }
         for closed in prober.closed.drain(..) {
             let unchecked = closed.unchecked(&call.graph);
@@ -120,7 +120,7 @@ impl HeadroomSurvey {
     fn prober(&mut self, component: ComponentId, call: &Call, context: &Context) -> Result<Prober, Finding> {
         match self.probers.remove(&component) {
             Some((pins, prober)) if pins == call.pins() => Ok(prober),
-            _ => call.prober(&context.uncounted()),
+            _ => Ok(call.prober(&context.uncounted())?),
         }
     }
 

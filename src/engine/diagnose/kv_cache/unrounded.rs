@@ -6,9 +6,10 @@ use std::collections::HashMap;
 
 use crate::{
     format::onnx::{
-        FreshNames, Model,
-        proto::{GraphProto, NodeProto, ValueInfoProto, type_proto},
+        Model,
+        proto::{GraphProto, NodeProto},
     },
+    graph::edit::{Draft, FreshNames, Splice},
     tensor::DType,
 };
 
@@ -34,23 +35,23 @@ impl Rounding {
     pub fn of<'a>(models: impl Iterator<Item = &'a Model>) -> Self {
         let mut rounding = Self::default();
         for model in models {
-            Rewriter::new(model, &mut rounding).graph(&mut model.graph.clone());
+            Rewriter::new(&mut rounding).main(&mut model.graph.clone(), &mut Splice::beside(&model.graph));
         }
         rounding
     }
 }
 
 pub fn unrounded(model: &Model) -> Model {
-    let mut proto = model.to_proto();
+    let mut draft = Draft::of(model);
+    let mut splice = Splice::beside(&model.graph);
     let mut rounding = Rounding::default();
-    let mut rewriter = Rewriter::new(model, &mut rounding);
-    proto.graph.iter_mut().for_each(|graph| rewriter.graph(graph));
-    for function in &mut proto.functions {
+    let mut rewriter = Rewriter::new(&mut rounding);
+    rewriter.main(&mut draft.graph, &mut splice);
+    for function in &mut draft.header.functions {
         function.value_info.clear();
-        function.node = rewriter.nodes(std::mem::take(&mut function.node));
+        rewriter.nodes(&mut function.node, &mut splice);
     }
-    proto.visit_tensors(&mut model.referrer());
-    model.derived(proto)
+    draft.finish()
 }
 
 /// An activation that a node turns into integers.
@@ -63,11 +64,8 @@ struct Quantised {
 
 struct Rewriter<'a> {
     rounding: &'a mut Rounding,
-    names: FreshNames,
     /// By the name of the integers.
     quantised: HashMap<String, Quantised>,
-    /// What has been made of the present list of nodes so far.
-    made: Vec<NodeProto>,
 }
 
 fn is_half(code: i64) -> bool {
@@ -80,51 +78,42 @@ fn input(node: &NodeProto, index: usize) -> &str {
 }
 
 impl<'a> Rewriter<'a> {
-    fn new(model: &Model, rounding: &'a mut Rounding) -> Self {
-        Self {
-            rounding,
-            names: FreshNames::beside(&model.graph),
-            quantised: HashMap::new(),
-            made: Vec::new(),
-        }
+    fn new(rounding: &'a mut Rounding) -> Self {
+        Self { rounding, quantised: HashMap::new() }
     }
 
-    fn graph(&mut self, graph: &mut GraphProto) {
+    fn main(&mut self, graph: &mut GraphProto, splice: &mut Splice) {
+        self.nodes(&mut graph.node, splice);
+        self.widen_weights_and_ports(graph, &mut splice.names);
+    }
+
+    fn nodes(&mut self, nodes: &mut Vec<NodeProto>, splice: &mut Splice) {
+        splice.replace_each(nodes, &mut |splice, mut node| {
+            for body in node.bodies_mut() {
+                self.widen_weights_and_ports(body, &mut splice.names);
+            }
+            self.widen_attributes(&mut node);
+            self.node(node, splice);
+        });
+    }
+
+    fn widen_weights_and_ports(&mut self, graph: &mut GraphProto, names: &mut FreshNames) {
         let mut casts = Vec::new();
         for weight in graph.initializer.iter_mut().filter(|weight| is_half(weight.data_type().into())) {
             self.rounding.is_present = true;
             let name = weight.name().to_owned();
             graph.input.retain(|input| input.name() != name);
-            weight.name = Some(self.names.like(&name));
+            weight.name = Some(names.like(&name));
             casts.push(NodeProto::cast(weight.name(), &name, DType::F32));
         }
+        graph.node.splice(..0, casts);
         graph.value_info.clear();
-        graph
-            .input
-            .iter_mut()
-            .chain(&mut graph.output)
-            .for_each(|port| self.widen_port(port));
-        casts.extend(self.nodes(std::mem::take(&mut graph.node)));
-        graph.node = casts;
-    }
-
-    fn widen_port(&mut self, port: &mut ValueInfoProto) {
-        if let Some(type_proto::Value::TensorType(tensor)) = port.r#type.as_mut().and_then(|kind| kind.value.as_mut())
-            && is_half(tensor.elem_type().into())
-        {
-            self.rounding.is_present = true;
-            tensor.elem_type = Some(DType::F32.onnx_code());
+        for port in graph.input.iter_mut().chain(&mut graph.output) {
+            if matches!(port.signature().dtype, Some(DType::F16 | DType::BF16)) {
+                self.rounding.is_present = true;
+                port.set_dtype(DType::F32);
+            }
         }
-    }
-
-    fn nodes(&mut self, nodes: Vec<NodeProto>) -> Vec<NodeProto> {
-        let outer = std::mem::take(&mut self.made);
-        for mut node in nodes {
-            node.bodies_mut().for_each(|body| self.graph(body));
-            self.widen_attributes(&mut node);
-            self.node(node);
-        }
-        std::mem::replace(&mut self.made, outer)
     }
 
     fn widen_attributes(&mut self, node: &mut NodeProto) {
@@ -139,9 +128,9 @@ impl<'a> Rewriter<'a> {
         }
     }
 
-    fn node(&mut self, mut node: NodeProto) {
+    fn node(&mut self, mut node: NodeProto, splice: &mut Splice) {
         let Some(output) = node.output.first().cloned() else {
-            return self.made.push(node);
+            return splice.push(node);
         };
         let holds_half = node
             .find("value")
@@ -149,34 +138,34 @@ impl<'a> Rewriter<'a> {
             .is_some_and(|tensor| is_half(tensor.data_type().into()));
         let result = match node.op_type() {
             "Constant" | "ConstantOfShape" if holds_half => {
-                let half = self.names.like(&output);
+                let half = splice.names.like(&output);
                 node.output[0].clone_from(&half);
-                self.made.push(node);
-                self.cast(&half)
+                splice.push(node);
+                widened(&half, splice)
             }
-            "MatMulInteger" => self.integer_product(&node, [2, 3]),
+            "MatMulInteger" => self.integer_product(&node, [2, 3], splice),
             "MatMulIntegerToFloat" => {
-                let product = self.integer_product(&node, [4, 5]);
-                let scaled = self.add("Mul", &[&product, input(&node, 2)]);
-                self.scaled_and_shifted(&scaled, input(&node, 3), input(&node, 6))
+                let product = self.integer_product(&node, [4, 5], splice);
+                let scaled = add("Mul", &[&product, input(&node, 2)], splice);
+                scaled_and_shifted(&scaled, input(&node, 3), input(&node, 6), splice)
             }
             "DynamicQuantizeMatMul" => {
                 self.rounding.is_present = true;
-                let weight = self.steps(input(&node, 1), input(&node, 3));
-                let product = self.add("MatMul", &[input(&node, 0), &weight]);
-                self.scaled_and_shifted(&product, input(&node, 2), input(&node, 4))
+                let weight = self.steps(input(&node, 1), input(&node, 3), splice);
+                let product = add("MatMul", &[input(&node, 0), &weight], splice);
+                scaled_and_shifted(&product, input(&node, 2), input(&node, 4), splice)
             }
             "DequantizeLinear" => match self.quantised.get(input(&node, 0)) {
                 Some(own) if own.scale == input(&node, 1) && own.zero_point == input(&node, 2) => own.source.clone(),
-                _ => return self.keep(node),
+                _ => return self.keep(node, splice),
             },
-            _ => return self.keep(node),
+            _ => return self.keep(node, splice),
         };
-        self.made.push(NodeProto::of("Identity", &[&result], &output));
+        splice.push(NodeProto::of("Identity", &[&result], &output));
     }
 
     /// A quantiser stays, since its scale may be read. The nodes that are rewritten pass its integers by.
-    fn keep(&mut self, node: NodeProto) {
+    fn keep(&mut self, node: NodeProto, splice: &mut Splice) {
         let op = node.op_type();
         let is_closed = CLOSED_QUANTISERS.contains(&op);
         let reads_integers = op != "Shape" && node.input.iter().any(|name| self.quantised.contains_key(name));
@@ -199,48 +188,44 @@ impl<'a> Rewriter<'a> {
             };
             self.quantised.insert(node.output[0].clone(), quantised);
         }
-        self.made.push(node);
+        splice.push(node);
     }
 
     /// Of the node's first two inputs, whose zero points are the inputs at these places.
-    fn integer_product(&mut self, node: &NodeProto, zero_points: [usize; 2]) -> String {
-        let left = self.steps(input(node, 0), input(node, zero_points[0]));
-        let right = self.steps(input(node, 1), input(node, zero_points[1]));
-        self.add("MatMul", &[&left, &right])
+    fn integer_product(&self, node: &NodeProto, zero_points: [usize; 2], splice: &mut Splice) -> String {
+        let left = self.steps(input(node, 0), input(node, zero_points[0]), splice);
+        let right = self.steps(input(node, 1), input(node, zero_points[1]), splice);
+        add("MatMul", &[&left, &right], splice)
     }
 
     /// The integers less their zero point, as floats. For an activation, they are not rounded to whole steps.
-    fn steps(&mut self, integers: &str, zero_point: &str) -> String {
-        if let Some(own) = self.quantised.get(integers).filter(|own| own.zero_point == zero_point).cloned() {
-            return self.add("Div", &[&own.source, &own.scale]);
+    fn steps(&self, integers: &str, zero_point: &str, splice: &mut Splice) -> String {
+        if let Some(own) = self.quantised.get(integers).filter(|own| own.zero_point == zero_point) {
+            return add("Div", &[&own.source, &own.scale], splice);
         }
-        let floats = self.cast(integers);
+        let floats = widened(integers, splice);
         if zero_point.is_empty() {
             return floats;
         }
-        let zero_point = self.cast(zero_point);
-        self.add("Sub", &[&floats, &zero_point])
+        let zero_point = widened(zero_point, splice);
+        add("Sub", &[&floats, &zero_point], splice)
     }
+}
 
-    fn scaled_and_shifted(&mut self, value: &str, scale: &str, bias: &str) -> String {
-        let scaled = self.add("Mul", &[value, scale]);
-        if bias.is_empty() {
-            scaled
-        } else {
-            self.add("Add", &[&scaled, bias])
-        }
+fn scaled_and_shifted(value: &str, scale: &str, bias: &str, splice: &mut Splice) -> String {
+    let scaled = add("Mul", &[value, scale], splice);
+    if bias.is_empty() {
+        scaled
+    } else {
+        add("Add", &[&scaled, bias], splice)
     }
+}
 
-    fn cast(&mut self, value: &str) -> String {
-        let output = self.names.like(&format!("{value}/float32"));
-        self.made.push(NodeProto::cast(value, &output, DType::F32));
-        output
-    }
+fn widened(value: &str, splice: &mut Splice) -> String {
+    splice.cast(value, DType::F32, &format!("{value}/float32"))
+}
 
-    /// Gives the name of the new node's output.
-    fn add(&mut self, op: &str, inputs: &[&str]) -> String {
-        let output = self.names.like(&format!("{}/{op}", inputs[0]));
-        self.made.push(NodeProto::of(op, inputs, &output));
-        output
-    }
+/// Gives the name of the new node's output.
+fn add(op: &str, inputs: &[&str], splice: &mut Splice) -> String {
+    splice.add(op, inputs, &format!("{}/{op}", inputs[0]))
 }

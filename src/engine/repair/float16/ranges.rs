@@ -83,7 +83,7 @@ impl Ranges {
         };
         prober
             .sweep(call.inputs.clone(), &graph.main().order, &mut each_node(visit))
-            .map_err(|failure| failure.finding)?;
+            .map_err(|failure| failure.error)?;
         self.prober = Some((size, prober));
         Ok(())
     }

@@ -25,12 +25,12 @@ use crate::{
     finding::Finding,
     format::{
         files::unwritable,
-        onnx::{
-            FreshNames, Signature,
-            proto::{ModelProto, NodeProto, ValueInfoProto},
-        },
+        onnx::proto::{ModelProto, NodeProto, ValueInfoProto},
     },
-    graph::operators::{NodeId, ValueId},
+    graph::{
+        edit::{Draft, Splice},
+        operators::{NodeId, ValueId},
+    },
     tensor::{DType, Tensor},
 };
 
@@ -73,7 +73,7 @@ impl Activations {
                     |value, _, spooled| _ = kept.insert(value, spooled),
                 )
                 .map_err(spool_fault)?
-                .map_err(|failure| failure.finding)?;
+                .map_err(|failure| failure.error)?;
             activations.kept.push(kept);
         }
         Ok(activations)
@@ -107,42 +107,28 @@ fn tapped(matching: &Matching) -> (ModelProto, Vec<Tap>) {
         .flat_map(|span| &span.makes)
         .map(|cut| cut.original)
         .collect();
-    let mut graph = reference.model.graph.clone();
-    let mut names = FreshNames::beside(&graph);
+    let mut draft = Draft::of(&reference.model);
+    let mut splice = Splice::beside(&draft.graph);
     let mut taps = Vec::new();
-    graph.node.clear();
     for &node in &reference.main().order {
         let mut proto = reference.proto(node).clone();
         let mut sums = Vec::new();
-        for (output, value) in proto.output.iter_mut().zip(&reference.nodes[node].outputs) {
-            let Some((value, dtype)) = value
-                .and_then(|value| Some((value, types[value]?)))
-                .filter(|(value, dtype)| made.contains(value) && dtype.is_float())
-            else {
+        for (position, value) in reference.nodes[node].results().filter(|(_, value)| made.contains(value)) {
+            let Some(dtype) = types[value].filter(|dtype| dtype.is_float()) else {
                 continue;
             };
-            let name = names.like(&format!("{output}_error"));
-            let exact = names.like(&format!("{output}_exact"));
-            sums.push(NodeProto::of("Add", &[&exact, &name], output));
-            *output = exact;
-            let declared = Signature { dtype: Some(dtype), shape: None }.to_proto();
-            graph.input.push(ValueInfoProto {
-                name: Some(name.clone()),
-                r#type: Some(declared),
-                ..Default::default()
-            });
+            let result = &reference.values[value].name;
+            let name = splice.names.like(&format!("{result}_error"));
+            let exact = splice.set_aside(&mut proto.output[position]);
+            sums.push(NodeProto::of("Add", &[&exact, &name], result));
+            draft.graph.input.push(ValueInfoProto::of_any_shape(&name, dtype));
             taps.push(Tap { value, name, dtype });
         }
-        graph.node.push(proto);
-        graph.node.append(&mut sums);
+        splice.push(proto);
+        sums.into_iter().for_each(|sum| splice.push(sum));
     }
-    (
-        ModelProto {
-            graph: Some(graph),
-            ..reference.model.header.clone()
-        },
-        taps,
-    )
+    draft.graph.node = splice.end_body();
+    (draft.into_proto(), taps)
 }
 
 /// By the reference's value: what the quantised layer adds to it.

@@ -7,23 +7,27 @@ use crate::{
     engine::repair::{Kept, Part, Remedy, Target, bench::Bench},
     finding::Finding,
     format::onnx::{
-        FreshNames, Model, plain_domain,
-        proto::{GraphProto, ModelProto, NodeProto, TensorProto},
+        Model,
+        proto::{ModelProto, NodeProto, TensorProto},
     },
-    graph::operators::{MAIN, NodeId, Operators, ValueId},
+    graph::{
+        edit::{Draft, Splice},
+        operators::{MAIN, NodeId, ValueId},
+    },
     tensor::DType,
 };
 
-struct Splice<'a> {
+struct Restoration<'a> {
     matching: &'a Matching,
-    /// The quantised graph's nodes stay at their indices, and new ones follow them. What is not needed goes at the end.
-    graph: GraphProto,
-    names: FreshNames,
+    /// The quantised graph's nodes stay in their places until the end, when what is not needed goes.
+    draft: Draft<'a>,
+    added: Splice,
     /// What each value of the reference is called here.
     floats: HashMap<ValueId, String>,
-    /// The reference's nodes that were copied, and by index the name that each copy should have.
+    /// The reference's nodes that were copied.
     copied: HashSet<NodeId>,
-    labels: HashMap<usize, String>,
+    /// The name that each copy should have, by its outputs.
+    labels: HashMap<Vec<String>, String>,
 }
 
 impl Remedy for Matching {
@@ -43,11 +47,10 @@ impl Remedy for Matching {
         if kept.is_empty() {
             return Ok(self.source().to_proto());
         }
-        let graph = self.source().graph.clone();
-        let mut splice = Splice {
+        let mut restoration = Restoration {
             matching: self,
-            names: FreshNames::beside(&graph),
-            graph,
+            draft: Draft::of(self.source()),
+            added: Splice::beside(&self.source().graph),
             floats: HashMap::new(),
             copied: HashSet::new(),
             labels: HashMap::new(),
@@ -55,27 +58,29 @@ impl Remedy for Matching {
         let (restored, others): (Vec<_>, Vec<_>) = self.spans.iter().partition(|span| kept.contains(&span.node));
         let still_quantised = others.iter().flat_map(|span| &span.quantised_nodes).copied().collect();
         for cut in restored.iter().flat_map(|span| &span.makes) {
-            splice.take_over(cut, &still_quantised);
+            restoration.take_over(cut, &still_quantised);
         }
         for span in restored {
-            splice.copy(span)?;
+            restoration.copy(span)?;
         }
-        splice.finish()
+        restoration.finish()
     }
 }
 
-impl Splice<'_> {
+impl Restoration<'_> {
     /// Makes the readers of a cut read what the reference's nodes will make.
     fn take_over(&mut self, cut: &Cut, still_quantised: &HashSet<NodeId>) {
         let Matching { reference, quantised, .. } = self.matching;
         let own_name = quantised.values[cut.value].name.to_string();
         if let Some(maker) = quantised.producer(cut.value) {
-            for output in self.graph.node[maker.index()]
+            for output in self
+                .draft
+                .node_mut(maker)
                 .output
                 .iter_mut()
                 .filter(|output| **output == own_name)
             {
-                *output = self.names.like("unused");
+                *output = self.added.names.like("unused");
             }
         }
         if cut.encoding.is_none() {
@@ -83,30 +88,21 @@ impl Splice<'_> {
             return;
         }
 
-        let float = self.names.like(&format!("{}_float", reference.values[cut.original].name));
+        let float = self.added.names.like(&format!("{}_float", reference.values[cut.original].name));
         self.add_coder("QuantizeLinear", cut, &float, &own_name);
         for view in self.matching.views(cut) {
             let Some(decoded) = quantised.nodes[view].makes().next() else {
                 continue;
             };
             let name = &*quantised.values[decoded].name;
-            if quantised.main().results().any(|output| output == decoded) {
-                self.graph.node[view.index()] = NodeProto::of("Identity", &[&float], name);
+            if quantised.is_output(decoded) {
+                *self.draft.node_mut(view) = NodeProto::of("Identity", &[&float], name);
             }
-            // A quantised reader keeps its pair of nodes, or the runtime would not give it an integer kernel.
-            for &reader in quantised.values[decoded]
-                .readers
-                .iter()
-                .filter(|reader| !still_quantised.contains(reader))
-            {
-                let inputs = self
-                    .graph
-                    .node
-                    .get_mut(reader.index())
-                    .filter(|_| quantised.nodes[reader].body == MAIN)
-                    .into_iter()
-                    .flat_map(|node| &mut node.input);
-                inputs.filter(|input| *input == name).for_each(|input| input.clone_from(&float));
+            for &reader in &quantised.values[decoded].readers {
+                // A quantised reader keeps its pair of nodes, or the runtime would not give it an integer kernel.
+                if quantised.nodes[reader].body == MAIN && !still_quantised.contains(&reader) {
+                    self.draft.node_mut(reader).redirect(name, &float);
+                }
             }
         }
         self.floats.insert(cut.original, float);
@@ -121,17 +117,12 @@ impl Splice<'_> {
             return self.add_coder("DequantizeLinear", cut, name_of(cut.value), output);
         };
         let dtype = self.matching.types[encoding.scale_value].unwrap_or(DType::F32);
-        let mut steps = self.names.like(&format!("{output}_steps"));
-        self.graph.node.push(NodeProto::cast(name_of(cut.value), &steps, dtype));
+        let mut steps = self.added.cast(name_of(cut.value), dtype, &format!("{output}_steps"));
         if let Some(zero_point) = encoding.zero_point_value {
-            let zero = self.names.like(&format!("{output}_zero"));
-            let centred = self.names.like(&format!("{output}_centred"));
-            self.graph.node.push(NodeProto::cast(name_of(zero_point), &zero, dtype));
-            self.graph.node.push(NodeProto::of("Sub", &[&steps, &zero], &centred));
-            steps = centred;
+            let zero = self.added.cast(name_of(zero_point), dtype, &format!("{output}_zero"));
+            steps = self.added.add("Sub", &[&steps, &zero], &format!("{output}_centred"));
         }
-        self.graph
-            .node
+        self.added
             .push(NodeProto::of("Mul", &[&steps, name_of(encoding.scale_value)], output));
     }
 
@@ -153,7 +144,7 @@ impl Splice<'_> {
             .views(cut)
             .first()
             .and_then(|&view| quantised.proto(view).domain.clone());
-        self.graph.node.push(NodeProto { domain, ..NodeProto::of(op, &inputs, output) });
+        self.added.push(NodeProto { domain, ..NodeProto::of(op, &inputs, output) });
     }
 
     fn copy(&mut self, span: &Span) -> Result<(), Finding> {
@@ -170,16 +161,12 @@ impl Splice<'_> {
             for (name, value) in proto.input.iter_mut().zip(&operator.inputs) {
                 *name = value.map(|value| self.float(value)).transpose()?.unwrap_or_default();
             }
-            for (name, value) in proto
-                .output
-                .iter_mut()
-                .zip(&operator.outputs)
-                .filter_map(|(name, value)| Some((name, (*value)?)))
-            {
-                *name = self.floats.entry(value).or_insert_with(|| self.names.like(name)).clone();
+            for (position, value) in operator.results() {
+                let name = &mut proto.output[position];
+                *name = self.floats.entry(value).or_insert_with(|| self.added.names.like(name)).clone();
             }
-            self.labels.insert(self.graph.node.len(), reference.label(node));
-            self.graph.node.push(proto);
+            self.labels.insert(proto.output.clone(), reference.label(node));
+            self.added.push(proto);
         }
         Ok(())
     }
@@ -193,7 +180,7 @@ impl Splice<'_> {
         let own_name = &*reference.values[value].name;
         let name = match cuts.get(&value) {
             Some(cut) if cut.encoding.is_some() => {
-                let decoded = self.names.like(&format!("{own_name}_decoded"));
+                let decoded = self.added.names.like(&format!("{own_name}_decoded"));
                 self.add_decoder(cut, &decoded);
                 decoded
             }
@@ -203,63 +190,33 @@ impl Splice<'_> {
                 let is_shared = quantised
                     .find(own_name)
                     .is_some_and(|twin| quantised.stored(twin).is_ok_and(|twin| twin == weight));
-                let name = if is_shared {
+                if is_shared {
                     own_name.to_owned()
                 } else {
-                    self.names.like(own_name)
-                };
-                self.graph
-                    .initializer
-                    .extend((!is_shared).then(|| TensorProto::of(&name, weight)));
-                name
+                    let name = self.added.names.like(own_name);
+                    self.draft.graph.initializer.push(TensorProto::of(&name, weight));
+                    name
+                }
             }
         };
         self.floats.insert(value, name.clone());
         Ok(name)
     }
 
-    /// Puts the nodes in order, and drops all that no output needs.
     fn finish(mut self) -> Result<ModelProto, Finding> {
-        let source = self.matching.source();
-        let spliced = Operators::of(Model { graph: self.graph.clone(), ..source.clone() })?;
-        let outputs: Vec<_> = spliced.main().results().collect();
-        let needed = spliced.needed_for(&outputs, |_| false);
-        let order: Vec<_> = spliced.main().order.iter().copied().filter(|&node| needed[node]).collect();
-        let touched = order
-            .iter()
-            .flat_map(|&node| spliced.nodes[node].reads().chain(spliced.nodes[node].makes()));
-        let used: HashSet<_> = touched.chain(outputs).map(|value| &*spliced.values[value].name).collect();
+        let mut draft = self.draft;
+        draft.graph.node.extend(self.added.end_body());
+        draft.prune()?;
+        draft.allow_unlisted_weights();
+        draft.import(&self.matching.reference.model.header.opset_import);
 
-        let mut taken: HashSet<_> = order.iter().map(|&node| spliced.proto(node).name().to_owned()).collect();
-        let named = |&node: &NodeId| match self.labels.remove(&node.index()) {
-            Some(label) => NodeProto {
-                name: taken.insert(label.clone()).then_some(label),
-                ..spliced.proto(node).clone()
-            },
-            None => spliced.proto(node).clone(),
-        };
-        self.graph.node = order.iter().map(named).collect();
-        let is_dropped_weight = |name: &str| {
-            !used.contains(name) && spliced.find(name).is_some_and(|value| spliced.storage(value).is_some())
-        };
-        self.graph.initializer.retain(|stored| used.contains(stored.name()));
-        self.graph.input.retain(|port| !is_dropped_weight(port.name()));
-        self.graph.value_info.retain(|info| used.contains(info.name()));
-
-        let mut header = source.header.clone();
-        // From version 4 on, an initializer need not be listed as an input.
-        header.ir_version = Some(header.ir_version().max(4));
-        let is_missing = |domain: &str| source.opset(plain_domain(domain)).is_none();
-        header.opset_import.extend(
-            self.matching
-                .reference
-                .model
-                .header
-                .opset_import
-                .iter()
-                .filter(|import| is_missing(import.domain()))
-                .cloned(),
-        );
-        Ok(ModelProto { graph: Some(self.graph), ..header })
+        // Only now is it known which of the quantised graph's names are gone.
+        let mut taken: HashSet<_> = draft.graph.node.iter().map(|node| node.name().to_owned()).collect();
+        for node in &mut draft.graph.node {
+            if let Some(label) = self.labels.remove(&node.output) {
+                node.name = taken.insert(label.clone()).then_some(label);
+            }
+        }
+        Ok(draft.into_proto())
     }
 }

@@ -9,11 +9,11 @@ use super::{
 };
 use crate::{
     engine::{
-        runtime::rules::{RUN_KERNEL, RUN_PROVIDER, RUN_RUNTIME},
+        runtime::rules::{RUN_KERNEL, RUN_LOAD, RUN_PROVIDER, RUN_RUNTIME},
         task::Cancelled,
     },
     finding::{Finding, listed},
-    graph::operators::rules::RUN_LOAD,
+    graph::precision::EmulationError,
     tensor::DType,
 };
 
@@ -24,7 +24,7 @@ pub enum RuntimeError {
     #[error(transparent)]
     Provider(#[from] ProviderError),
     #[error(transparent)]
-    Emulation(Finding),
+    Emulation(#[from] EmulationError),
     #[error("{owner}: ONNX Runtime cannot load {}: {refusal}", path.display())]
     Load {
         /// What the graph is called in messages.
@@ -154,7 +154,9 @@ impl From<RuntimeError> for Finding {
                 Self::error(&RUN_PROVIDER, message).about(name).help(help)
             }
             RuntimeError::Provider(ProviderError::Start { .. }) => Self::error(&RUN_PROVIDER, message),
-            RuntimeError::Emulation(finding) => finding,
+            RuntimeError::Emulation(EmulationError::Graph(error)) => error.into(),
+            RuntimeError::Emulation(EmulationError::Values(error)) => error.into(),
+            RuntimeError::Emulation(EmulationError::OldOpset { .. }) => Self::error(&RUN_LOAD, message).about("--emulate"),
             RuntimeError::Load { .. } => Self::error(&RUN_LOAD, message),
             RuntimeError::Kernel(_) => Self::error(&RUN_KERNEL, message),
             RuntimeError::Cancelled(cancelled) => cancelled.into(),

@@ -8,7 +8,7 @@ use super::{Runtime, RuntimeError, Session};
 use crate::{
     engine::task::{Context, Log, Optimize, Progress, Settings},
     format::onnx::{
-        Model, Signature,
+        Model,
         proto::{GraphProto, ModelProto, NodeProto, OperatorSetIdProto, ValueInfoProto},
     },
     tensor::DType,
@@ -31,14 +31,7 @@ pub fn is_group(optimiser: &str) -> bool {
 }
 
 fn smallest_model() -> Model {
-    let r#type = Some(Signature { dtype: Some(DType::F32), shape: None }.to_proto());
-    let port = |name: &str| {
-        vec![ValueInfoProto {
-            name: Some(name.into()),
-            r#type: r#type.clone(),
-            ..Default::default()
-        }]
-    };
+    let port = |name| vec![ValueInfoProto::of_any_shape(name, DType::F32)];
     let graph = GraphProto {
         node: vec![NodeProto::of("Relu", &["x"], "y")],
         input: port("x"),

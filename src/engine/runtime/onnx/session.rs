@@ -85,8 +85,7 @@ impl Session {
             path: model.path.clone(),
             refusal,
         };
-        let emulated = settings.emulation.map(|emulation| emulation.apply(model));
-        let emulated = emulated.transpose().map_err(RuntimeError::Emulation)?;
+        let emulated = settings.emulation.map(|emulation| emulation.apply(model)).transpose()?;
         let model = emulated.as_ref().unwrap_or(model);
         let source = Source::of(model).map_err(|error| refused(error.into()))?;
         let builder = configured(runtime, &source, settings).map_err(|error| refused(error.into()))?;

@@ -49,10 +49,7 @@ impl Source {
     fn without_links(model: &Model, folder: &Folder) -> Result<Option<Self>, SourceError> {
         let mut proto = match &model.encoded {
             Some(bytes) => ModelProto::decode(bytes.clone())?,
-            None => ModelProto {
-                graph: Some(model.graph.clone()),
-                ..model.header.clone()
-            },
+            None => model.to_proto(),
         };
         let mut targets = HashMap::new();
         visit_locations(&mut proto, |location| _ = targets.insert(location.clone(), PathBuf::new()));

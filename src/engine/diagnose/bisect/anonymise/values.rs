@@ -10,6 +10,7 @@ use crate::{
         Model, plain_domain,
         proto::{AttributeProto, GraphProto, NodeProto, SparseTensorProto, TensorProto},
     },
+    graph::edit::Draft,
     tensor::{DType, Scalar, Tensor, random},
 };
 
@@ -60,10 +61,10 @@ fn visited(case: &Case, visit: Visitor) -> Case {
     for (name, tensor) in &mut inputs {
         visit(format!("`{name}`"), Field::Input(tensor));
     }
-    let mut proto = case.model.to_proto();
-    proto.graph.iter_mut().for_each(|graph| visit_graph(graph, visit));
+    let mut draft = Draft::of(&case.model);
+    visit_graph(&mut draft.graph, visit);
     Case {
-        model: case.model.derived(proto).into(),
+        model: draft.finish_copying().into(),
         inputs,
         pinned: case.pinned,
     }

@@ -1,7 +1,7 @@
 //! Which module call is at fault, once an output of the graph is known to be wrong.
 
 use super::evidence::{Evidence, class_of};
-use crate::{engine::probe::rounding::draws, graph::operators::NodeId};
+use crate::graph::operators::NodeId;
 
 /// Exporters make one node of two calls in a row whose classes have these words in their names.
 const FOLDS: [(&str, &str); 4] = [
@@ -190,7 +190,7 @@ fn random_cause(evidence: &Evidence, suspect: usize) -> Option<Blame> {
     let is_matched = |value| evidence.sightings.seen.get(&value).is_some_and(|seen| seen.is_matched);
     let is_live = |&node: &NodeId| {
         let changes_nothing = graph.nodes[node].makes().next().is_some_and(is_matched);
-        evidence.leads_to_fault[node] && draws(graph, node) && !changes_nothing
+        evidence.leads_to_fault[node] && graph.draws(node) && !changes_nothing
     };
     let node = graph.main().order.iter().copied().find(is_live)?;
     let operand = graph.nodes[node].input(0);

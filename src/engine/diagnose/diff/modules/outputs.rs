@@ -126,7 +126,7 @@ impl Examiner<'_> {
             let is_doubtful = output.verdict == Verdict::Failed
                 && output.relative_error.is_some()
                 && output.arithmetic != Arithmetic::Quantised
-                && !rounding::follows_from_draws(self.graph, made.value);
+                && !made.value.is_some_and(|value| self.graph.follows_from_draws(value));
             if is_doubtful && let Some(place) = partner {
                 doubtful.push(Doubtful {
                     index,

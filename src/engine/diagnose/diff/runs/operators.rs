@@ -148,7 +148,7 @@ pub fn rank(a: Contender, b: Contender, tolerance: Tolerance) -> Result<Ranking,
     ranking.notes.extend(
         swept
             .err()
-            .map(|failure| format!("not all operators were compared: {}", failure.finding)),
+            .map(|failure| format!("not all operators were compared: {}", failure.error)),
     );
     if [first, second]
         .iter()

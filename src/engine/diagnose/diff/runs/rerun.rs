@@ -4,7 +4,7 @@ use std::{io, sync::Arc};
 
 use crate::{
     engine::{
-        probe::{Call, Failure, as_taken},
+        probe::{Call, Failure, ProbeError, as_taken},
         task::{Context, Settings},
     },
     finding::Finding,
@@ -49,9 +49,15 @@ impl From<Finding> for RerunError {
     }
 }
 
+impl From<ProbeError> for RerunError {
+    fn from(error: ProbeError) -> Self {
+        Self::Failed(error.into())
+    }
+}
+
 impl From<Box<Failure>> for RerunError {
     fn from(failure: Box<Failure>) -> Self {
-        Self::Failed(failure.finding)
+        failure.error.into()
     }
 }
 

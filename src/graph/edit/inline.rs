@@ -3,62 +3,45 @@
 //! Its errors name nodes only by their names, and blame a call for any fault in the function. So in the copy every node
 //! has the label that we show for it, and every call is replaced by its body.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-};
+use std::{collections::HashMap, sync::Arc};
 
-use super::{BodyId, MAIN, NodeId, Operators, ValueId};
+use super::{Draft, Labels};
 use crate::{
-    finding::Finding,
-    format::onnx::{
-        Model, plain_domain,
-        proto::{GraphProto, ModelProto, NodeProto},
-    },
+    format::onnx::proto::{GraphProto, NodeProto},
+    graph::operators::{BodyId, Flow, GraphError, MAIN, NodeId, Operators, ValueId},
 };
 
 struct Inliner<'a> {
     graph: &'a Operators,
     /// The values of functions, which would collide under their own names.
     renamed: HashMap<ValueId, String>,
-    labels: HashSet<String>,
+    labels: Labels,
     call_depth: usize,
 }
 
 impl Operators {
-    pub fn inlined(&self) -> Model {
-        let source = &self.model;
+    pub fn inlined(&self) -> Draft<'_> {
         let mut inliner = Inliner {
             graph: self,
             renamed: HashMap::new(),
-            labels: HashSet::new(),
+            labels: Labels::default(),
             call_depth: 0,
         };
-        let main = inliner.copy_body(MAIN);
-        let mut header = source.header.clone();
-        if !self.nodes.iter().any(|node| node.is_call && node.bodies.is_empty()) {
-            header.functions.clear();
+        let mut draft = Draft::with_graph(&self.model, inliner.copy_body(MAIN));
+        let has_closed_call = self.nodes.iter().any(|node| node.is_call && node.bodies.is_empty());
+        if !has_closed_call {
+            draft.header.functions.clear();
         }
-        let mut domains: HashSet<_> = source
-            .header
-            .opset_import
-            .iter()
-            .map(|import| plain_domain(import.domain()))
-            .collect();
-        for import in source.header.functions.iter().flat_map(|function| &function.opset_import) {
-            if domains.insert(plain_domain(import.domain())) {
-                header.opset_import.push(import.clone());
-            }
-        }
-        source.derived(ModelProto { graph: Some(main), ..header })
+        draft.import_for_functions();
+        draft
     }
 
     /// The same graph if it has no functions, so that its nodes keep their own names.
-    pub fn without_functions(self: &Arc<Self>) -> Result<Arc<Self>, Finding> {
+    pub fn without_functions(self: &Arc<Self>) -> Result<Arc<Self>, GraphError> {
         if self.model.header.functions.is_empty() {
             return Ok(self.clone());
         }
-        Self::of(self.inlined()).map(Arc::new)
+        Self::of(self.inlined().finish_copying()).map(Arc::new)
     }
 }
 
@@ -102,22 +85,15 @@ impl Inliner<'_> {
         self.call_depth += 1;
         self.add_nodes(function, nodes);
         self.call_depth -= 1;
-        for (&result, &output) in body.outputs.iter().zip(&operator.outputs) {
-            if result.is_some() && output.is_some() {
-                nodes.push(NodeProto::of("Identity", &[&self.name(result)], &self.name(output)));
-            }
+        for Flow { from, to } in Flow::pairs(&body.outputs, &operator.outputs) {
+            nodes.push(NodeProto::of("Identity", &[&self.name(Some(from))], &self.name(Some(to))));
         }
     }
 
     fn copy_node(&mut self, node: NodeId) -> NodeProto {
         let operator = &self.graph.nodes[node];
-        let mut copy = self.graph.proto(node).clone();
-        let label = self.graph.qualified_label(node);
-        copy.name = Some(if self.labels.insert(label.clone()) {
-            label
-        } else {
-            format!("{label}#{}", node.index())
-        });
+        let label = self.labels.unique(self.graph.qualified_label(node), node);
+        let mut copy = self.graph.proto(node).clone().named(label);
         copy.input = operator.inputs.iter().map(|&value| self.name(value)).collect();
         copy.output = operator.outputs.iter().map(|&value| self.name(value)).collect();
         for (subgraph, &body) in copy.bodies_mut().zip(&operator.bodies) {

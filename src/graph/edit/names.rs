@@ -2,10 +2,24 @@
 
 use std::collections::HashSet;
 
-use super::proto::GraphProto;
+use crate::{format::onnx::proto::GraphProto, graph::operators::NodeId};
 
 /// Those of values and of nodes, at any depth.
 pub struct FreshNames(HashSet<String>);
+
+/// The names given to the nodes of one model. Those of two functions, or of two calls, may have the same label.
+#[derive(Default)]
+pub struct Labels(HashSet<String>);
+
+impl Labels {
+    pub fn unique(&mut self, label: String, node: NodeId) -> String {
+        if self.0.insert(label.clone()) {
+            label
+        } else {
+            format!("{label}#{}", node.index())
+        }
+    }
+}
 
 impl FreshNames {
     pub fn beside(graph: &GraphProto) -> Self {

@@ -1,0 +1,66 @@
+//! Why a graph cannot be probed.
+
+use super::rules::CENSUS_UNVERIFIED;
+use crate::{
+    engine::{runtime::onnx::RuntimeError, task::Cancelled},
+    finding::Finding,
+    graph::operators::NodePath,
+};
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum ProbeError {
+    /// Never [`RuntimeError::Cancelled`].
+    #[error(transparent)]
+    Runtime(RuntimeError),
+    #[error(transparent)]
+    Pins(Finding),
+    #[error("no value can be made for the input `{name}`: {why}")]
+    NoInput { name: String, why: String },
+    #[error(transparent)]
+    Cancelled(#[from] Cancelled),
+}
+
+/// The first node that could not be run.
+#[derive(Clone)]
+pub struct Failure {
+    pub path: NodePath,
+    pub error: ProbeError,
+}
+
+impl ProbeError {
+    pub fn is_cancelled(&self) -> bool {
+        matches!(self, Self::Cancelled(_))
+    }
+
+    /// Whether the graph loaded, and an operator then refused what it was given.
+    pub fn is_of_kernel(&self) -> bool {
+        matches!(self, Self::Runtime(RuntimeError::Kernel(_)))
+    }
+}
+
+impl From<RuntimeError> for ProbeError {
+    fn from(error: RuntimeError) -> Self {
+        match error {
+            RuntimeError::Cancelled(cancelled) => Self::Cancelled(cancelled),
+            other => Self::Runtime(other),
+        }
+    }
+}
+
+impl From<Box<Failure>> for ProbeError {
+    fn from(failure: Box<Failure>) -> Self {
+        failure.error
+    }
+}
+
+impl From<ProbeError> for Finding {
+    fn from(error: ProbeError) -> Self {
+        let message = error.to_string();
+        match error {
+            ProbeError::Runtime(error) => error.into(),
+            ProbeError::Pins(misfit) => misfit,
+            ProbeError::NoInput { name, .. } => Self::error(&CENSUS_UNVERIFIED, message).about(name),
+            ProbeError::Cancelled(cancelled) => cancelled.into(),
+        }
+    }
+}
