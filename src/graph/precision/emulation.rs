@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// `Cast` knows the type from here on.
-pub(super) const BFLOAT16_OPSET: i64 = 13;
+const BFLOAT16_OPSET: i64 = 13;
 /// A key in a model's metadata. Its value is the half type for which the model has chosen what stays float32.
 const MIXED_KEY: &str = "lineage_tui.mixed_precision";
 
@@ -103,7 +103,7 @@ impl Emulation {
         let typed = Typed::of(&Arc::new(Operators::of(model.clone())?))?;
         let opset = typed.graph.model.opset("").unwrap_or(BFLOAT16_OPSET);
         if self.dtype == DType::BF16 && opset < BFLOAT16_OPSET {
-            return Err(EmulationError::OldOpset { opset });
+            return Err(EmulationError::OldOpset { needed: BFLOAT16_OPSET, opset });
         }
         let is_mixed = self.is_mixed(&typed.graph, &typed.types);
         let through = |value: ValueId| {

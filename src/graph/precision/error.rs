@@ -1,6 +1,5 @@
 //! Why a graph cannot be emulated.
 
-use super::emulation::BFLOAT16_OPSET;
 use crate::{format::onnx::ValuesError, graph::operators::GraphError};
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -9,6 +8,6 @@ pub enum EmulationError {
     Graph(#[from] GraphError),
     #[error("a tensor of the model cannot be read: {0}")]
     Values(#[from] ValuesError),
-    #[error("emulating bfloat16 needs opset {BFLOAT16_OPSET}, and the graph has {opset}")]
-    OldOpset { opset: i64 },
+    #[error("emulating bfloat16 needs opset {needed}, and the graph has {opset}")]
+    OldOpset { needed: i64, opset: i64 },
 }
