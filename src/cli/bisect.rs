@@ -12,10 +12,9 @@ use super::{
 };
 use crate::{
     engine::{
-        debugger::Debugger,
-        diagnose::bisect::{self, Bisection, Bisector, Options, Symptom},
+        diagnose::bisect::{BisectError, Bisection, Options, RunToSearch, Symptom, search_run},
         pipeline::open_runnable,
-        task::{Optimize, Settings},
+        task::Optimize,
     },
     finding::listed,
 };
@@ -57,34 +56,19 @@ pub fn bisect(arguments: &Bisect) -> CommandResult {
     };
 
     let mut findings = Vec::new();
-    let mut unwritable = None;
+    let run = RunToSearch {
+        pipeline,
+        request: &request,
+        invocation: arguments.invocation,
+        report_folder: arguments.write.as_deref(),
+    };
     let searched = with_bar("bisecting", |progress| {
-        // The run only leads up to each invocation, and must not meet the fault on the way.
-        let plain = Settings { optimize: Optimize::None, ..settings.clone() };
-        let mut debugger = Debugger::new(pipeline, context(plain, progress).uncounted());
-        let started = debugger.start(&request);
-        findings.append(&mut debugger.invoker.warnings);
-        unwritable = arguments
-            .write
-            .as_deref()
-            .and_then(|folder| bisect::check_writable(folder).err());
-        let bisector = Bisector {
-            options: &options,
-            context: &context(settings.clone(), progress),
-        };
-        Ok(started.and_then(|()| {
-            if unwritable.is_some() {
-                Ok(Bisection::default())
-            } else {
-                bisector.search_run(&mut debugger, arguments.invocation)
-            }
-        }))
+        Ok(search_run(run, &options, &mut findings, &context(settings, progress)))
     });
-    if let Some(error) = unwritable {
-        return write_failure(error);
-    }
-    let bisection = match searched.flatten() {
-        Ok(bisection) => bisection,
+    let bisection = match searched {
+        Ok(Ok(bisection)) => bisection,
+        Ok(Err(BisectError::Unwritable(error))) => return write_failure(error),
+        Ok(Err(error)) => return refused([findings, vec![error.into()]].concat()),
         Err(finding) => return refused([findings, vec![finding]].concat()),
     };
     findings.extend(bisection.findings.iter().cloned());
@@ -93,9 +77,9 @@ pub fn bisect(arguments: &Bisect) -> CommandResult {
         ..Outcome::of(&Report::of(&bisection))
     };
     if let Some(folder) = arguments.write.as_ref().filter(|_| bisection.fault.is_some()) {
-        match bisection.write(folder, &options) {
+        match bisection.write(folder) {
             Ok(()) => outcome.lines.push(format!("wrote the bug report to {}", folder.display())),
-            Err(finding) => findings.push(finding),
+            Err(error) => findings.push(error.into()),
         }
     }
     Ok(outcome.with_findings(findings).concluding(bisection.checks))

@@ -12,7 +12,7 @@ use crate::{
     engine::{
         open::Opened,
         pipeline::Target,
-        task::{Cancelled, Progress},
+        task::{Cancelled, Context, Progress, Settings},
         weights::{self, verdict_word},
     },
     finding::{Checks, Claim, Finding, Unchecked, Verdict, accepted},
@@ -104,7 +104,9 @@ impl Report {
     }
 
     fn add_contents(&mut self, opened: &Opened, arguments: &Check, progress: &Progress) -> Result<(), Cancelled> {
-        let contents = opened.contents().check(progress)?;
+        let contents = opened
+            .contents()
+            .check(&Context::silent(Settings::default(), progress.clone()))?;
         self.coverage.extend(contents.coverage());
         self.checks.merge(contents.checks);
         self.add_findings(contents.findings);

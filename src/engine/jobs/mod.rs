@@ -15,7 +15,7 @@ pub use answer::{Answer, JobError};
 use super::{
     census::{self, Reading, subjects::Subject},
     diagnose::{
-        bisect::{self, Bisection, Bisector},
+        bisect::{self, Bisection},
         check::Contents,
         diff::runs,
         optimised::optimise,
@@ -30,6 +30,7 @@ use super::{
 };
 use crate::{
     engine::diagnose::{diff::Question, trace::onnx::TraceInputs},
+    finding::Finding,
     format::{
         files::{self, has_extension},
         media, npy,
@@ -299,7 +300,7 @@ impl Job {
             Self::StoredValues { graph, value } => {
                 Answer::tensor(&graph.values[value].name, graph.stored(value)?.clone())
             }
-            Self::CheckContents(contents) => Answer::ContentsChecked(contents.check(progress)?),
+            Self::CheckContents(contents) => Answer::ContentsChecked(contents.check(context)?),
             Self::CheckFile(set) => Answer::FileChecked(weights::check_weights(&set, true, progress)?),
             Self::MeasureEntry { set, index } => {
                 let entry = set.entry(index);
@@ -313,18 +314,18 @@ impl Job {
                 start_of(&entry.name, values.to_tensor(&entry.shape), &entry.shape)
             }
             Self::Bisect(call) => {
-                let mut bisection = Bisection::default();
-                Bisector { options: &bisect::Options::default(), context }.search(&call, &mut bisection)?;
+                let bisection =
+                    bisect::search_call(&call, &bisect::Options::default(), context).map_err(Finding::from)?;
                 Answer::Bisected(bisection.into())
             }
             Self::WriteBugReport { bisection, folder } => {
-                bisection.write(&folder, &bisect::Options::default())?;
+                bisection.write(&folder).map_err(Finding::from)?;
                 Answer::Written {
                     summary: format!("wrote the bug report to {}", folder.display()),
                     warning: None,
                 }
             }
-            Self::Optimise(graph) => Answer::Optimised(optimise(graph, context)?.into()),
+            Self::Optimise(graph) => Answer::Optimised(optimise(graph, context).map_err(Finding::from)?.into()),
             Self::Repair(question) => Answer::Repaired {
                 repair: question.answer(context)?.into(),
                 is_new: true,

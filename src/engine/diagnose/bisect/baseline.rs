@@ -8,9 +8,8 @@ use super::{case::Case, jitter::jittered};
 use crate::{
     engine::{
         probe::rounding::{self, Noise, Nudge},
-        runtime::isolated::{IsolatedRuntime, SessionOptions},
+        runtime::isolated::{IsolatedError, IsolatedRuntime, SessionOptions},
     },
-    finding::Finding,
     graph::operators::{NodeId, Operators, ValueId},
     tensor::{
         DType, NamedTensors, Tensor,
@@ -58,14 +57,20 @@ pub fn deviation(trusted: &Tensor, other: Option<&Tensor>) -> f64 {
     }
 }
 
+/// The place of the graph's output that has this name, or else of the one whose item it names, as `s.0` does of `s`.
+fn port_of(graph: &Operators, name: &str) -> usize {
+    let holds_it = |port: &str| {
+        name.strip_prefix(port)
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+    };
+    let ports = graph.model.graph.output.iter().map(|port| port.name()).enumerate();
+    let closest = ports.filter(|(_, port)| holds_it(port)).max_by_key(|(_, port)| port.len());
+    closest.map_or(0, |(place, _)| place)
+}
+
 impl Output {
     fn new(name: String, tensor: Tensor, graph: &Operators, of_values: &TiSlice<ValueId, Arithmetic>) -> Self {
-        let ports = graph.model.graph.output.iter().map(|port| port.name()).enumerate();
-        let holds_it = |&(_, port): &(usize, &str)| {
-            name.strip_prefix(port)
-                .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
-        };
-        let (port, _) = ports.filter(holds_it).max_by_key(|(_, port)| port.len()).unwrap_or_default();
+        let port = port_of(graph, &name);
         let value = graph.main().outputs.get(port).copied().flatten();
         let arithmetic = value
             .map_or(Arithmetic::Exact, |value| of_values[value])
@@ -150,20 +155,20 @@ impl Baseline {
         let types = graph.types();
         let is_integer = |value: ValueId| types[value].is_some_and(DType::is_integer);
         let is_needed = graph.needed_for(self.outputs[index].value.as_slice(), |_| false);
-        let computes = |&node: &NodeId| {
+        let computes_with_integers = |&node: &NodeId| {
             let operator = &graph.nodes[node];
             operator.reads().count() > 1 && operator.reads().chain(operator.makes()).all(is_integer)
         };
-        let nodes = graph.order.iter().copied().filter(computes);
+        let nodes = graph.order.iter().copied().filter(computes_with_integers);
         nodes
             .filter_map(|node| graph.holders(node).first().copied())
             .find(|&holder| is_needed[holder])
     }
 
     /// Runs it once more, and marks the outputs that come out otherwise. Gives whether there is one.
-    pub fn repeat(&mut self, trials: &mut IsolatedRuntime, trusted: &SessionOptions) -> Result<bool, Finding> {
+    pub fn repeat(&mut self, isolated: &mut IsolatedRuntime, trusted: &SessionOptions) -> Result<bool, IsolatedError> {
         if !self.has_been_repeated {
-            let again = trials.run(&self.case.model, &self.case.inputs, trusted)?.unwrap_or_default();
+            let again = self.case.run(isolated, trusted)?.unwrap_or_default();
             let again = by_name(&again);
             for output in &mut self.outputs {
                 output.is_unsteady |= output.deviation(again.get(&*output.name).copied()) > output.floor;
@@ -178,9 +183,9 @@ impl Baseline {
         &mut self,
         index: usize,
         suspect: &Tensor,
-        trials: &mut IsolatedRuntime,
+        isolated: &mut IsolatedRuntime,
         trusted: &SessionOptions,
-    ) -> Result<bool, Finding> {
+    ) -> Result<bool, IsolatedError> {
         let deviation = self.outputs[index].deviation(Some(suspect));
         if self.outputs[index].arithmetic == Arithmetic::Exact || deviation.is_infinite() {
             return Ok(false);
@@ -194,14 +199,15 @@ impl Baseline {
             // The noise of a smooth function shows at once. A jump may take more nudges.
             let is_smooth = suspect.dtype().is_float() && !is_quantised;
             let is_far_beyond = is_smooth && deviation > noise::WIDE_MARGIN * output.allowed();
-            if output.noise.nudges >= if is_far_beyond { LEAST_NUDGES } else { MOST_NUDGES } {
+            let enough = if is_far_beyond { LEAST_NUDGES } else { MOST_NUDGES };
+            if output.noise.nudges >= enough {
                 return Ok(false);
             }
             let nudge = Nudge {
                 size: noise::nudge(output.arithmetic),
                 seed: output.noise.nudges,
             };
-            self.measure_noise(nudge, trials, trusted)?;
+            self.measure_noise(nudge, isolated, trusted)?;
         }
     }
 
@@ -217,17 +223,18 @@ impl Baseline {
     fn measure_noise(
         &mut self,
         nudge: Nudge,
-        trials: &mut IsolatedRuntime,
+        isolated: &mut IsolatedRuntime,
         trusted: &SessionOptions,
-    ) -> Result<(), Finding> {
+    ) -> Result<(), IsolatedError> {
         let (free, pinned) = self.case.inputs.split_at(self.case.inputs.len() - self.case.pinned);
         let inputs = [nudge.of_inputs(free), pinned.to_vec()].concat();
         let mut model = nudge.of_model(&self.case.model);
-        // Half of the nudges go without, since it may break a size that is computed in floats.
-        if nudge.seed % 4 >= 2 {
+        // Every other pair of nudges goes without jitter, which may break a size that is computed in floats.
+        let is_jittered = nudge.seed % 4 >= 2;
+        if is_jittered {
             model = jittered(&model, &self.graph, nudge);
         }
-        let nudged = trials.run(&model, &inputs, trusted)?.unwrap_or_default();
+        let nudged = isolated.run(&model, &inputs, trusted)?.unwrap_or_default();
         let nudged = by_name(&nudged);
         for output in &mut self.outputs {
             if noise::nudge(output.arithmetic) == nudge.size {

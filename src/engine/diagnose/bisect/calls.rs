@@ -5,179 +5,171 @@ use std::{
     sync::Arc,
 };
 
-use super::{Bisection, Bisector, Leeway};
+use super::{
+    BisectError, Bisection,
+    search::{Leeway, Search},
+};
 use crate::{
     engine::{
         debugger::{Debugger, Goal, Stop, Stride},
-        probe::{Call, as_taken},
-        run::rules::RUN_INPUT,
-        runtime::isolated::IsolatedRuntime,
-        task::Cancelled,
+        probe::{Call, CallError, as_taken},
     },
-    finding::{Finding, Verdict},
+    finding::Finding,
     format::record::{Entry, Record},
     graph::{operators::Operators, workflow::Program},
     tensor::{Digest, counted},
 };
 
-/// A close look loads a model several times. A graph gets as many as its weights go into this, and at least two.
+/// A close look loads a model several times. A graph gets as many as its weights go into this.
 const CLOSE_LOOK_BYTES: usize = 1 << 30;
 const LEAST_CLOSE_LOOKS: usize = 2;
+/// A deviation this many times the largest so far gets a close look even when none is left.
 const STANDS_OUT: f64 = 2.0;
 
 type GraphKey = *const Operators;
 
+#[derive(PartialEq, Eq, Hash)]
+struct CallKey {
+    graph: GraphKey,
+    inputs: Vec<(String, Digest)>,
+}
+
 struct Walk<'a> {
-    bisector: &'a Bisector<'a>,
-    trials: IsolatedRuntime,
-    bisection: Bisection,
-    /// Each with the digests of its inputs.
-    tried: HashSet<(GraphKey, Vec<(String, Digest)>)>,
+    search: Search<'a>,
+    tried: HashSet<CallKey>,
     /// For each graph that has been tried.
     close_looks: HashMap<GraphKey, CloseLooks>,
 }
 
 struct CloseLooks {
     left: usize,
-    /// Among the deviations that had one.
-    largest: f64,
-}
-
-fn no_such_invocation(index: usize) -> Finding {
-    Finding::error(&RUN_INPUT, format!("the run has no invocation {index}")).about("--invocation")
+    /// Among those that had a close look.
+    largest_deviation: f64,
 }
 
 impl CloseLooks {
     fn for_graph(graph: &Operators) -> Self {
         Self {
             left: (CLOSE_LOOK_BYTES / graph.model.stored_bytes().max(1)).max(LEAST_CLOSE_LOOKS),
-            largest: 0.0,
+            largest_deviation: 0.0,
         }
     }
 
-    /// A deviation that stands out from the earlier ones gets a close look even when none is left.
     fn skips_up_to(&self) -> f64 {
-        if self.left == 0 { STANDS_OUT * self.largest } else { 0.0 }
+        if self.left == 0 {
+            STANDS_OUT * self.largest_deviation
+        } else {
+            0.0
+        }
     }
 
     fn spend(&mut self, deviation: f64) {
         self.left = self.left.saturating_sub(1);
-        self.largest = self.largest.max(deviation);
+        self.largest_deviation = self.largest_deviation.max(deviation);
     }
 }
 
-fn graph_of<'a>(entry: &Entry, program: &'a Program) -> Option<Result<&'a Arc<Operators>, &'a Vec<Finding>>> {
-    program.operators(program.plan.component_named(entry.graph())?)
-}
-
-impl Bisector<'_> {
-    /// Tries the invocations of a started run up to the first fault, or else only the one with this index.
-    pub fn search_run(&self, debugger: &mut Debugger, only: Option<usize>) -> Result<Bisection, Finding> {
-        let mut walk = Walk {
-            bisector: self,
-            trials: IsolatedRuntime::new(self.options.time_limit, &self.context.progress)?,
-            bisection: Bisection::default(),
-            tried: HashSet::new(),
-            close_looks: HashMap::new(),
-        };
-        let walked = match (debugger.pipeline.as_replay().map(|replay| replay.record().clone()), only) {
-            (Some(record), _) => walk.through_record(&record, debugger.program(), only),
-            (None, Some(index)) => walk.at_invocation(debugger, index),
-            (None, None) => walk.through_run(debugger),
-        };
-        let mut bisection = walk.bisection;
-        match walked {
-            Err(finding) if bisection.compared.is_empty() => return Err(finding),
-            Err(finding) => {
-                let what = format!("all after the first {}", counted(bisection.compared.len(), "invocation"));
-                bisection.checks.add(what, Verdict::Unchecked(finding.message.clone()));
-                bisection.findings.push(finding);
-            }
-            Ok(()) => {}
+/// Tries the invocations of a started run up to the first fault, or else only the one with this index.
+pub fn search_each(search: Search, debugger: &mut Debugger, only: Option<usize>) -> Result<Bisection, BisectError> {
+    let mut walk = Walk {
+        search,
+        tried: HashSet::new(),
+        close_looks: HashMap::new(),
+    };
+    let walked = if let Some(replay) = debugger.pipeline.as_replay() {
+        walk.through_record(replay.record(), debugger.program(), only)
+    } else if let Some(index) = only {
+        walk.at_invocation(debugger, index)
+    } else {
+        walk.through_run(debugger)
+    };
+    let mut search = walk.search;
+    if let Err(error) = walked {
+        let tried_count = search.bisection.compared.len();
+        if tried_count == 0 {
+            return Err(error);
         }
-        Ok(bisection)
+        let finding = Finding::from(error);
+        let rest = format!("all after the first {}", counted(tried_count, "invocation"));
+        search.leave_unchecked(&rest, finding.message.clone());
+        search.bisection.findings.push(finding);
     }
+    Ok(search.bisection)
 }
 
 impl Walk<'_> {
-    fn visit(&mut self, call: &Call, may_fail: bool) -> Result<(), Finding> {
-        let key = Arc::as_ptr(&call.graph);
+    fn has_found_fault(&self) -> bool {
+        self.search.bisection.fault.is_some()
+    }
+
+    fn visit(&mut self, call: &Call, may_fail: bool) -> Result<(), BisectError> {
+        let graph = Arc::as_ptr(&call.graph);
         let inputs = call.ordered_inputs().into_iter();
-        let digests = inputs.map(|(name, tensor)| (name, *tensor.digest())).collect();
-        if !self.tried.insert((key, digests)) {
+        let inputs = inputs.map(|(name, tensor)| (name, *tensor.digest())).collect();
+        if !self.tried.insert(CallKey { graph, inputs }) {
             return Ok(());
         }
         // Two sessions at once take twice the memory, which a graph that runs only once is spared.
-        let is_tried_again = self.close_looks.contains_key(&key);
-        self.trials.keep_loaded(is_tried_again.then_some(&call.graph.model));
+        let is_tried_again = self.close_looks.contains_key(&graph);
+        self.search.isolated.keep_loaded(is_tried_again.then_some(&call.graph.model));
         let looks = self
             .close_looks
-            .entry(key)
+            .entry(graph)
             .or_insert_with(|| CloseLooks::for_graph(&call.graph));
         let leeway = Leeway { may_fail, skips_up_to: looks.skips_up_to() };
-        if let Some(deviation) = self.bisector.search_with(call, leeway, &mut self.trials, &mut self.bisection)? {
+        if let Some(deviation) = self.search.try_call(call, leeway)? {
             looks.spend(deviation);
         }
         Ok(())
     }
 
-    fn at_invocation(&mut self, debugger: &mut Debugger, index: usize) -> Result<(), Finding> {
-        let program = debugger.program().clone();
-        let stop = debugger.go(Goal::Seek(index), |_| {});
-        match (stop, debugger.now.run.next_invocation(&program.plan)) {
-            (Stop::Paused, Some(next)) => {
-                let no_graph = |why: String| Finding::error(&RUN_INPUT, why).about("--invocation");
-                self.visit(&Call::of(&program, &next).map_err(|why| no_graph(why.to_string()))?, false)
-            }
-            (Stop::Failed(finding), _) => Err(finding),
-            (Stop::Finished, _) => Err(no_such_invocation(index)),
-            _ => Err(Cancelled.into()),
-        }
+    fn at_invocation(&mut self, debugger: &mut Debugger, index: usize) -> Result<(), BisectError> {
+        let stop = debugger.go(Goal::Seek(index), |_| {}).into_result()?;
+        let program = debugger.program();
+        let (Stop::Paused, Some(next)) = (stop, debugger.now.run.next_invocation(&program.plan)) else {
+            return Err(BisectError::NoSuchInvocation { index });
+        };
+        self.visit(&Call::of(program, &next).map_err(BisectError::NoGraph)?, false)
     }
 
-    fn through_run(&mut self, debugger: &mut Debugger) -> Result<(), Finding> {
+    fn through_run(&mut self, debugger: &mut Debugger) -> Result<(), BisectError> {
         let program = debugger.program().clone();
-        let mut stop = debugger.go(Goal::Settle, |_| {});
-        while let (Stop::Paused, Some(next)) = (&stop, debugger.now.run.next_invocation(&program.plan)) {
+        let plan = &program.plan;
+        let mut goal = Goal::Settle;
+        while let Stop::Paused = debugger.go(goal, |_| {}).into_result()?
+            && let Some(next) = debugger.now.run.next_invocation(plan)
+        {
             if let Ok(call) = Call::of(&program, &next) {
                 self.visit(&call, false)?;
             }
-            let is_last = program.plan.loops.is_empty() && program.plan.invokes().count() == next.index + 1;
-            if self.bisection.fault.is_some() || is_last {
-                return Ok(());
+            // The last one need not be run, since no other waits for its outputs.
+            let is_last = plan.loops.is_empty() && plan.invokes().count() == next.index + 1;
+            if is_last || self.has_found_fault() {
+                break;
             }
-            stop = debugger.go(Goal::Forward(Stride::Invocation), |_| {});
+            goal = Goal::Forward(Stride::Invocation);
         }
-        match stop {
-            Stop::Failed(finding) => Err(finding),
-            Stop::Finished => Ok(()),
-            _ => Err(Cancelled.into()),
-        }
+        Ok(())
     }
 
     /// A record has every call's inputs, so nothing need be run to come to one.
-    fn through_record(&mut self, record: &Record, program: &Program, only: Option<usize>) -> Result<(), Finding> {
-        let mut order: Vec<_> = match only {
-            Some(index) if index >= record.entries.len() => return Err(no_such_invocation(index)),
-            Some(index) => vec![index],
-            None => (0..record.entries.len()).collect(),
-        };
+    fn through_record(&mut self, record: &Record, program: &Program, only: Option<usize>) -> Result<(), BisectError> {
+        if let Some(index) = only {
+            let entry = record.entries.get(index).ok_or(BisectError::NoSuchInvocation { index })?;
+            let no_graph = || BisectError::NoGraph(CallError::NoGraph { component: entry.component.to_string() });
+            return self.visit_entry(record, entry, graph_of(entry, program)?.ok_or_else(no_graph)?, false);
+        }
+        let mut entries: Vec<_> = record.entries.iter().enumerate().collect();
         // One graph after another, so that each is loaded once.
-        order.sort_by_key(|&index| program.plan.component_named(record.entries[index].graph()));
-        for index in order {
-            self.bisector.context.check_cancelled()?;
-            let entry = &record.entries[index];
-            let was_caught = only.is_none() && entry.error().is_some() && index + 1 < record.entries.len();
-            match graph_of(entry, program) {
-                Some(Ok(graph)) => self.visit_entry(record, entry, graph, was_caught)?,
-                Some(Err(faults)) => return Err(faults[0].clone()),
-                None if only.is_some() => {
-                    let message = format!("`{}` is not an ONNX graph, so it has no operators", entry.component);
-                    return Err(Finding::error(&RUN_INPUT, message).about("--invocation"));
-                }
-                None => {}
-            }
-            if self.bisection.fault.is_some() {
+        entries.sort_by_key(|(_, entry)| program.plan.component_named(entry.graph()));
+        for (index, entry) in entries {
+            self.search.context.check_cancelled()?;
+            let Some(graph) = graph_of(entry, program)? else {
+                continue;
+            };
+            let was_caught = entry.error().is_some() && index + 1 < record.entries.len();
+            self.visit_entry(record, entry, graph, was_caught)?;
+            if self.has_found_fault() {
                 break;
             }
         }
@@ -190,12 +182,12 @@ impl Walk<'_> {
         entry: &Entry,
         graph: &Arc<Operators>,
         may_fail: bool,
-    ) -> Result<(), Finding> {
+    ) -> Result<(), BisectError> {
         let mut inputs = Vec::new();
         for port in &entry.inputs {
             let Some(tensor) = record.tensor(port)? else {
                 let why = format!("the recorder could not read its input `{}`", port.name);
-                self.bisection.checks.add(entry.title(), Verdict::Unchecked(why));
+                self.search.leave_unchecked(&entry.title(), why);
                 return Ok(());
             };
             // A model that `--model` names may take other float types than the recorded one.
@@ -203,4 +195,11 @@ impl Walk<'_> {
         }
         self.visit(&Call::new(entry.title(), graph, inputs.into_iter()), may_fail)
     }
+}
+
+/// `None` for a call of something other than an ONNX graph.
+fn graph_of<'a>(entry: &Entry, program: &'a Program) -> Result<Option<&'a Arc<Operators>>, BisectError> {
+    let component = program.plan.component_named(entry.graph());
+    let graph = component.and_then(|component| program.operators(component));
+    graph.transpose().map_err(|faults| BisectError::Refused(faults[0].clone()))
 }

@@ -4,20 +4,20 @@ use std::{collections::HashMap, sync::Arc};
 
 use typed_index_collections::TiVec;
 
+use super::BisectError;
 use crate::{
     engine::{
         probe::{Call, Spool, Spooled},
-        runtime::rules::BISECT_TRIAL,
+        runtime::isolated::{Failure, IsolatedError, IsolatedRuntime, SessionOptions},
         task::Context,
     },
-    finding::Finding,
     format::onnx::{
         GraphDim, Model, Signature,
         proto::{TensorProto, ValueInfoProto},
     },
     graph::{
         edit::{Draft, Excerpt},
-        operators::{MAIN, NodeId, Operators, ValueId},
+        operators::{GraphError, MAIN, NodeId, Operators, ValueId},
     },
     tensor::{NamedTensors, Tensor},
 };
@@ -31,8 +31,24 @@ pub struct Case {
 }
 
 impl Case {
-    pub fn graph(&self) -> Result<Arc<Operators>, Finding> {
+    pub fn whole(call: &Call) -> Self {
+        Self {
+            model: call.graph.model.clone(),
+            inputs: call.ordered_inputs(),
+            pinned: 0,
+        }
+    }
+
+    pub fn graph(&self) -> Result<Arc<Operators>, GraphError> {
         Ok(Operators::of(self.model.clone())?.into())
+    }
+
+    pub fn run(
+        &self,
+        isolated: &mut IsolatedRuntime,
+        options: &SessionOptions,
+    ) -> Result<Result<NamedTensors, Failure>, IsolatedError> {
+        isolated.run(&self.model, &self.inputs, options)
     }
 
     /// The same, with these values of the main graph among its outputs.
@@ -47,14 +63,15 @@ pub struct Cutter<'a> {
     call: &'a Call,
     context: &'a Context,
     varies: TiVec<ValueId, bool>,
-    /// What the nodes of the main graph make when nothing is optimised, each with its type.
-    values: HashMap<ValueId, (Spooled, Signature)>,
+    /// What the nodes of the main graph make when nothing is optimised.
+    values: HashMap<ValueId, Gathered>,
     /// `None` until they are gathered.
     spool: Option<Spool>,
 }
 
-fn spool_fault(error: std::io::Error) -> Finding {
-    Finding::error(&BISECT_TRIAL, format!("a temporary file cannot be used: {error}"))
+struct Gathered {
+    spooled: Spooled,
+    signature: Signature,
 }
 
 /// With its rank but no extents, since a fault may change them.
@@ -88,34 +105,30 @@ impl<'a> Cutter<'a> {
         self.graph().main().order.clone()
     }
 
-    pub fn whole(&self) -> Case {
-        Case {
-            model: self.graph().model.clone(),
-            inputs: self.call.ordered_inputs(),
-            pinned: 0,
-        }
-    }
-
     /// Gives the node of the main graph that fails, if one does.
-    pub fn gather_values(&mut self) -> Result<Option<NodeId>, Finding> {
+    pub fn gather_values(&mut self) -> Result<Option<NodeId>, BisectError> {
         let graph = self.graph();
         let mut prober = self.call.exact_prober(&self.context.uncounted())?;
-        let mut spool = Spool::new().map_err(spool_fault)?;
+        let mut spool = Spool::new().map_err(BisectError::Spool)?;
         let swept = spool
             .fill(
                 &mut prober,
                 self.call.inputs.clone(),
                 |value, tensor| graph.values[value].body == MAIN && tensor.dtype().is_dense(),
-                |value, tensor, spooled| _ = self.values.insert(value, (spooled, open_signature(tensor))),
+                |value, tensor, spooled| {
+                    _ = self
+                        .values
+                        .insert(value, Gathered { spooled, signature: open_signature(tensor) })
+                },
             )
-            .map_err(spool_fault)?;
+            .map_err(BisectError::Spool)?;
         self.context.check_cancelled()?;
         self.spool = Some(spool);
         Ok(swept.err().map(|failure| graph.outermost(failure.path.node)))
     }
 
     /// `nodes` are in the order of the graph. `None` if they read a value that we do not have.
-    pub fn case(&mut self, nodes: &[NodeId]) -> Result<Option<Case>, Finding> {
+    pub fn case(&mut self, nodes: &[NodeId]) -> Result<Option<Case>, BisectError> {
         let graph = self.graph();
         let source = &graph.model;
         let excerpt = Excerpt::of(graph, nodes);
@@ -140,10 +153,16 @@ impl<'a> Cutter<'a> {
     }
 
     /// A constant stays one, so that the fusion which needs it still fires. Gives whether the value is at hand.
-    fn add_operand(&mut self, value: ValueId, draft: &mut Draft, inputs: &mut NamedTensors) -> Result<bool, Finding> {
+    fn add_operand(
+        &mut self,
+        value: ValueId,
+        draft: &mut Draft,
+        inputs: &mut NamedTensors,
+    ) -> Result<bool, BisectError> {
         let graph = self.graph();
         let name = &*graph.values[value].name;
         if graph.producer(value).is_none() {
+            // Before version 4, an initializer was listed as an input only because it had to be.
             let is_port = graph.storage(value).is_none() || graph.model.header.ir_version() >= 4;
             if is_port {
                 draft.graph.input.extend(graph.declaration(value).cloned());
@@ -152,10 +171,10 @@ impl<'a> Cutter<'a> {
             inputs.extend(self.call.inputs.get(&value).map(|tensor| (name.into(), tensor.clone())));
             return Ok(true);
         }
-        let Some(((spooled, _), spool)) = self.values.get(&value).zip(self.spool.as_mut()) else {
+        let (Some(gathered), Some(spool)) = (self.values.get(&value), &mut self.spool) else {
             return Ok(false);
         };
-        let tensor = spool.get(spooled).map_err(spool_fault)?;
+        let tensor = spool.get(&gathered.spooled).map_err(BisectError::Spool)?;
         let proto = TensorProto::of(name, &tensor);
         if self.varies[value] {
             draft.graph.input.push(proto.as_input());
@@ -189,7 +208,7 @@ impl<'a> Cutter<'a> {
             let dtype = graph.types()[value].filter(|dtype| dtype.is_dense())?;
             Some(Signature { dtype: Some(dtype), shape: Some(Vec::new()) })
         };
-        let seen = self.values.get(&value).map(|(_, signature)| signature.clone());
+        let seen = self.values.get(&value).map(|gathered| gathered.signature.clone());
         match seen.or_else(guessed) {
             Some(signature) => ValueInfoProto::typed(name, signature.to_proto()),
             None => ValueInfoProto::untyped(name),

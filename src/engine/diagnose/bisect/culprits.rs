@@ -1,19 +1,16 @@
 //! A smallest set of optimisers whose disabling cures a fault.
 
-use super::{case::Case, judge::Judge};
+use std::slice;
+
+use super::{BisectError, case::Case, judge::Judge};
 use crate::{
     engine::{
         minimise::minimise,
         runtime::onnx::is_group,
         task::{Optimize, Progress},
     },
-    finding::{Finding, listed},
+    finding::listed,
 };
-
-struct Search<'a, 'trials> {
-    judge: &'a mut Judge<'trials>,
-    progress: &'a Progress,
-}
 
 /// Searches on the reduced case, whose trials are quick, and takes only an answer that cures the whole model too.
 ///
@@ -22,23 +19,24 @@ pub fn find(
     judge: &mut Judge,
     reduced: &Case,
     whole: &Case,
-    names: &[String],
+    mut names: Vec<String>,
     progress: &Progress,
-) -> Result<Vec<String>, Finding> {
-    let mut search = Search { judge, progress };
-    // An early optimiser may only prepare what a later one gets wrong, so the later is preferred, and a group comes last.
-    let mut names = names.to_vec();
-    names.sort_by_key(|name| !is_group(name));
-    for single in names.chunks(1).rev().filter(|single| !is_group(&single[0])) {
-        if search.cures(reduced, single)? && search.cures(whole, single)? {
+) -> Result<Vec<String>, BisectError> {
+    let mut cures = |case: &Case, disabled: &[String]| is_cured(judge, case, disabled, progress);
+    // An early optimiser may only prepare what a later one gets wrong, so the later is preferred.
+    for name in names.iter().rev().filter(|name| !is_group(name)) {
+        let single = slice::from_ref(name);
+        if cures(reduced, single)? && cures(whole, single)? {
             return Ok(single.to_vec());
         }
     }
+    // The earliest are dropped first, so a group is blamed only if its rules are no cure.
+    names.sort_by_key(|name| !is_group(name));
     for case in [reduced, whole] {
         let mut culprits = names.clone();
-        if search.cures(case, &culprits)? {
-            minimise(&mut culprits, |fewer| search.cures(case, fewer))?;
-            if search.cures(whole, &culprits)? {
+        if cures(case, &culprits)? {
+            minimise(&mut culprits, |fewer| cures(case, fewer))?;
+            if cures(whole, &culprits)? {
                 return Ok(culprits);
             }
         }
@@ -46,13 +44,11 @@ pub fn find(
     Ok(Vec::new())
 }
 
-impl Search<'_, '_> {
-    fn cures(&mut self, case: &Case, names: &[String]) -> Result<bool, Finding> {
-        let mut setup = self.judge.sides[1].at(Optimize::All);
-        setup.disabled.extend_from_slice(names);
-        let cures = self.judge.observe_with(case, &setup)?.symptom.is_none();
-        let result = if cures { "cured" } else { "the fault shows" };
-        self.progress.note_result(format!("without {}", listed(names)), result);
-        Ok(cures)
-    }
+fn is_cured(judge: &mut Judge, case: &Case, disabled: &[String], progress: &Progress) -> Result<bool, BisectError> {
+    let mut options = judge.sides.suspect.at(Optimize::All);
+    options.disabled.extend_from_slice(disabled);
+    let is_cured = judge.observe_with(case, &options)?.symptom.is_none();
+    let result = if is_cured { "cured" } else { "the fault shows" };
+    progress.note_result(format!("without {}", listed(disabled)), result);
+    Ok(is_cured)
 }

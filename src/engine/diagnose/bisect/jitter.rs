@@ -9,7 +9,7 @@ use crate::{
     format::onnx::{Model, proto::NodeProto},
     graph::{
         edit::{Draft, Splice},
-        operators::Operators,
+        operators::{NodeId, Operators},
     },
     tensor::{DType, Scalar, Tensor, random},
 };
@@ -48,7 +48,7 @@ pub fn jittered(model: &Model, graph: &Operators, nudge: Nudge) -> Model {
 /// The types of the results that are to be changed, by name.
 fn inexact_floats(graph: &Operators) -> HashMap<&str, DType> {
     let types = graph.types();
-    let is_inexact = |&&node: &&_| INEXACT_OPS.iter().any(|op| graph.proto(node).is(op));
+    let is_inexact = |&&node: &&NodeId| INEXACT_OPS.iter().any(|op| graph.proto(node).is(op));
     let results = graph
         .order
         .iter()
@@ -62,7 +62,8 @@ fn inexact_floats(graph: &Operators) -> HashMap<&str, DType> {
 
 /// An even seed and the next move each result in opposite directions.
 fn nth_factor(nudge: Nudge, count: u64, dtype: DType) -> Tensor {
-    let is_upwards = (random::uniform(nudge.seed / 2, count) < 0.5) == nudge.seed.is_multiple_of(2);
-    let change = if is_upwards { nudge.size } else { -nudge.size };
+    let is_upwards = random::uniform(nudge.seed / 2, count) < 0.5;
+    let drawn = if is_upwards { nudge.size } else { -nudge.size };
+    let change = if nudge.seed.is_multiple_of(2) { drawn } else { -drawn };
     Tensor::from_scalars(dtype, Vec::new(), [Scalar::Float(1.0 + change)])
 }

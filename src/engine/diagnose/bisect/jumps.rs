@@ -5,6 +5,8 @@
 
 use std::collections::BTreeMap;
 
+use typed_index_collections::TiVec;
+
 use super::{
     baseline::by_name,
     case::{Case, open_signature},
@@ -62,50 +64,92 @@ pub struct Cuts<'a> {
     pub nodes: Vec<NodeId>,
 }
 
+/// What is known of each value without running the graph.
+struct ValueFacts<'a> {
+    graph: &'a Operators,
+    types: TiVec<ValueId, Option<DType>>,
+    varies: TiVec<ValueId, bool>,
+}
+
+/// Where a node that jumps is cut off from the rest.
+enum Place {
+    /// Only the node itself reads a given value in place of each of these.
+    Operands(Vec<ValueId>),
+    /// All their readers read given values.
+    Results(Vec<ValueId>),
+}
+
+impl ValueFacts<'_> {
+    fn is_whole(&self, value: ValueId) -> bool {
+        self.types[value].is_some_and(|dtype| dtype.is_dense() && !dtype.is_float())
+    }
+
+    fn is_computed(&self, value: ValueId) -> bool {
+        self.varies[value] && self.graph.producer(value).is_some()
+    }
+
+    fn computed_wholes(&self, values: impl Iterator<Item = ValueId>) -> Vec<ValueId> {
+        values
+            .filter(|&value| self.is_computed(value) && self.is_whole(value))
+            .collect()
+    }
+
+    /// A value whose type is not known may be a float.
+    fn computed_floats(&self, values: impl IntoIterator<Item = ValueId>) -> Vec<ValueId> {
+        let is_wanted = |&value: &ValueId| self.is_computed(value) && self.types[value].is_none_or(DType::is_float);
+        values.into_iter().filter(is_wanted).collect()
+    }
+
+    /// `None` unless the node makes a jump of this kind.
+    fn place_to_cut(&self, node: NodeId, kind: Jump) -> Option<Place> {
+        let operator = &self.graph.nodes[node];
+        let op = self.graph.proto(node).op_type();
+        let is_whole = |value| self.is_whole(value);
+        let reads_values = !BLIND_OPS.contains(&op);
+        let decides = DECIDING_OPS.contains(&op) || (reads_values && operator.makes().any(is_whole));
+        Some(match kind {
+            Jump::Decision if decides && !self.graph.quantises(node) && !operator.is_holder() => {
+                Place::Operands(self.computed_floats(operator.reads()))
+            }
+            Jump::Quantiser if DYNAMIC_QUANTISERS.contains(&op) => {
+                Place::Operands(self.computed_floats(operator.input(0)))
+            }
+            // A cut before it would keep it from being fused with the operator that it follows.
+            Jump::Quantiser if op == "QuantizeLinear" => Place::Results(self.computed_wholes(operator.makes())),
+            Jump::Conversion if !operator.makes().all(is_whole) && !operator.is_holder() => {
+                Place::Operands(self.computed_wholes(operator.reads()))
+            }
+            Jump::Conversion if reads_values && !operator.reads().all(is_whole) => {
+                Place::Results(self.computed_wholes(operator.makes()))
+            }
+            _ => return None,
+        })
+    }
+}
+
 impl<'a> Cuts<'a> {
     /// At the jumps of this kind, in the main graph, on the way to the outputs.
     pub fn before(graph: &'a Operators, outputs: &[ValueId], kind: Jump) -> Self {
-        let types = graph.types();
-        let varies = graph.varying();
+        let facts = ValueFacts {
+            graph,
+            types: graph.types(),
+            varies: graph.varying(),
+        };
         let is_needed = graph.needed_for(outputs, |_| false);
-        let is_whole = |value: ValueId| types[value].is_some_and(|dtype| dtype.is_dense() && !dtype.is_float());
-        let is_computed = |value: ValueId| varies[value] && graph.producer(value).is_some();
-        let is_computed_whole = |&value: &ValueId| is_computed(value) && is_whole(value);
-        let is_computed_float = |&value: &ValueId| is_computed(value) && types[value].is_none_or(DType::is_float);
         let mut cuts = Self { graph, readers: BTreeMap::new(), nodes: Vec::new() };
         for &node in graph.main().order.iter().filter(|&&node| is_needed[node]) {
-            let operator = &graph.nodes[node];
-            let op = graph.proto(node).op_type();
-            let makes_whole_numbers = operator.makes().any(is_whole) && !BLIND_OPS.contains(&op);
-            let decides = DECIDING_OPS.contains(&op) || makes_whole_numbers;
-            match kind {
-                Jump::Decision if decides && !graph.quantises(node) && !operator.is_holder() => {
-                    for operand in operator.reads().filter(is_computed_float) {
+            match facts.place_to_cut(node, kind) {
+                Some(Place::Operands(operands)) => {
+                    for operand in operands {
                         cuts.add(node, operand, &[node]);
                     }
                 }
-                Jump::Quantiser if DYNAMIC_QUANTISERS.contains(&op) => {
-                    if let Some(operand) = operator.input(0).filter(is_computed_float) {
-                        cuts.add(node, operand, &[node]);
-                    }
-                }
-                // A cut before it would keep it from being fused with the operator that it follows.
-                Jump::Quantiser if op == "QuantizeLinear" => {
-                    for result in operator.makes().filter(is_computed_whole) {
+                Some(Place::Results(results)) => {
+                    for result in results {
                         cuts.add(node, result, &graph.values[result].readers);
                     }
                 }
-                Jump::Conversion if !operator.makes().all(is_whole) && !operator.is_holder() => {
-                    for operand in operator.reads().filter(is_computed_whole) {
-                        cuts.add(node, operand, &[node]);
-                    }
-                }
-                Jump::Conversion if !operator.reads().all(is_whole) && !BLIND_OPS.contains(&op) => {
-                    for result in operator.makes().filter(is_computed_whole) {
-                        cuts.add(node, result, &graph.values[result].readers);
-                    }
-                }
-                _ => {}
+                None => {}
             }
         }
         cuts.nodes.dedup();

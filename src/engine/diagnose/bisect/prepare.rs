@@ -6,25 +6,21 @@ use std::sync::Arc;
 
 use crate::{
     engine::probe::Call,
-    finding::Finding,
     format::onnx::{
         plain_domain,
         proto::{GraphProto, NodeProto},
     },
     graph::{
         edit::Splice,
-        operators::{Operators, can_draw},
+        operators::{GraphError, NodeId, Operators, can_draw},
     },
 };
 
 /// `None` if the call needs no change.
-pub fn prepared(call: &Call) -> Result<Option<Call>, Finding> {
+pub fn prepared(call: &Call) -> Result<Option<Call>, GraphError> {
     let graph = &call.graph;
-    if !graph
-        .order
-        .iter()
-        .any(|&node| graph.nodes[node].is_call || takes_seed(graph.proto(node)))
-    {
+    let needs_change = |&node: &NodeId| graph.nodes[node].is_call || takes_seed(graph.proto(node));
+    if !graph.order.iter().any(needs_change) {
         return Ok(None);
     }
     let mut draft = graph.inlined();

@@ -58,24 +58,26 @@ fn first_ruling(output: &Output, suspect: Option<&Tensor>) -> Ruled {
     let tensor = &output.tensor;
     let has_number = || tensor.scalars().any(|x| x.to_f64().is_finite());
     let is_lost = tensor.dtype().is_float() && !tensor.is_empty() && !has_number();
+    let is_off = deviation > output.floor;
     let ruling = if output.is_unsteady {
         Ruling::Unchecked("it comes out otherwise each time, with nothing changed".into())
-    } else if deviation > output.floor {
+    } else if is_off {
         Ruling::Fault(output.floor)
     } else if is_lost {
         Ruling::Unchecked("it is all NaN or infinite on both sides".into())
     } else {
         Ruling::Agrees(deviation)
     };
+    let difference = if is_off {
+        difference(&output.name, tensor, suspect)
+    } else {
+        String::new()
+    };
     Ruled {
         name: output.name.clone(),
         port: output.port,
         ruling,
-        difference: if deviation > output.floor {
-            difference(&output.name, tensor, suspect)
-        } else {
-            String::new()
-        },
+        difference,
     }
 }
 

@@ -6,8 +6,7 @@ use std::collections::HashMap;
 
 use super::baseline::{Baseline, Output, by_name};
 use crate::{
-    engine::runtime::isolated::{IsolatedRuntime, SessionOptions},
-    finding::Finding,
+    engine::runtime::isolated::{IsolatedError, IsolatedRuntime, SessionOptions},
     format::onnx::proto::AttributeProto,
     graph::operators::{Operators, ValueId},
     tensor::{
@@ -34,9 +33,9 @@ pub fn explain(
     baseline: &Baseline,
     open: &[usize],
     suspect: &HashMap<&str, &Tensor>,
-    trials: &mut IsolatedRuntime,
+    isolated: &mut IsolatedRuntime,
     trusted: &SessionOptions,
-) -> Result<Vec<usize>, Finding> {
+) -> Result<Vec<usize>, IsolatedError> {
     let quantiser_of = |&index: &usize| {
         let output = &baseline.outputs[index];
         Quantiser::of(&baseline.graph, index, output, suspect.get(&*output.name)?)
@@ -47,7 +46,7 @@ pub fn explain(
     }
     let names = quantisers.iter().flat_map(|quantiser| [quantiser.operand, quantiser.scale]);
     let exposed = baseline.case.exposing(names);
-    let values = trials.run(&exposed.model, &exposed.inputs, trusted)?.unwrap_or_default();
+    let values = exposed.run(isolated, trusted)?.unwrap_or_default();
     let values = by_name(&values);
     let tied = quantisers.iter().filter(|quantiser| quantiser.differs_only_at_ties(&values));
     Ok(tied.map(|quantiser| quantiser.index).collect())
@@ -99,19 +98,19 @@ impl<'a> Quantiser<'a> {
         let Some(run_length) = self.run_length(scale) else {
             return false;
         };
-        let mut elements = self
-            .trusted
-            .scalars()
-            .zip(self.suspect.scalars())
+        let pairs = self.trusted.scalars().zip(self.suspect.scalars());
+        let mut differing = pairs
             .zip(operand.scalars())
-            .enumerate();
-        elements.all(|(place, ((trusted, suspect), operand))| {
-            if trusted == suspect {
-                return true;
-            }
-            let steps = operand.to_f64() / scale.scalar(place / run_length % scale.len()).to_f64();
-            let half_way = steps.floor() + 0.5;
-            (steps - half_way).abs() <= providers::TIE + self.error * steps.abs()
+            .enumerate()
+            .filter(|(_, ((trusted, suspect), _))| trusted != suspect);
+        differing.all(|(place, (_, operand))| {
+            let scale = scale.scalar(place / run_length % scale.len());
+            self.is_tie(operand.to_f64() / scale.to_f64())
         })
+    }
+
+    fn is_tie(&self, steps: f64) -> bool {
+        let half_way = steps.floor() + 0.5;
+        (steps - half_way).abs() <= providers::TIE + self.error * steps.abs()
     }
 }

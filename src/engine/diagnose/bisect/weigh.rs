@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use super::{
+    BisectError,
     baseline::{Baseline, Output, by_name, deviation},
     jumps::{Cuts, Jump},
     ruling::{Ruling, Weighing},
@@ -10,7 +11,6 @@ use super::{
 };
 use crate::{
     engine::runtime::isolated::{IsolatedRuntime, SessionOptions},
-    finding::Finding,
     graph::operators::Operators,
     tensor::{
         Distance, NamedTensors, Tensor, brief,
@@ -24,9 +24,11 @@ use crate::{
 /// ONNX Runtime turns `DequantizeLinear` and `MatMul` into a `MatMulNBits` that rounds its activations to 8 bits.
 /// With this entry, that computes in float32.
 const FLOAT_ACTIVATIONS: (&str, &str) = ("session.qdq_matmulnbits_accuracy_level", "1");
+/// The cuts that may excuse an output, in the order in which they are tried.
+const EXCUSING_JUMPS: &[Jump] = &[Jump::Decision, Jump::Quantiser];
 
 pub struct Weigher<'a> {
-    pub trials: &'a mut IsolatedRuntime,
+    pub isolated: &'a mut IsolatedRuntime,
     pub trusted: &'a SessionOptions,
     pub suspect: &'a SessionOptions,
 }
@@ -52,11 +54,33 @@ fn multiplies_by_dequantised_weights(graph: &Operators) -> bool {
     })
 }
 
+/// Why nothing after the cuts can be excused, if a value at one of them differs and could not be judged.
+fn doubt_at_cuts(of_parts: &Weighing, whole_outputs: &HashMap<&str, &Tensor>) -> Option<String> {
+    let at_cuts = of_parts
+        .outputs
+        .iter()
+        .filter(|ruled| !whole_outputs.contains_key(&*ruled.name));
+    at_cuts
+        .filter(|ruled| !ruled.difference.is_empty())
+        .find_map(|ruled| match &ruled.ruling {
+            Ruling::Unchecked(why) => Some(format!("it follows from `{}`, and {why}", ruled.name)),
+            _ => None,
+        })
+}
+
+fn evidence_of_cuts(graph: &Operators, cuts: &Cuts) -> String {
+    let nodes_get = match cuts.nodes[..] {
+        [only] => format!("{} gets", graph.title(only)),
+        _ => format!("{} nodes that round or decide get", cuts.nodes.len()),
+    };
+    format!("the sides agree once {nodes_get} the same values on both")
+}
+
 impl Weigher<'_> {
-    pub fn weigh(&mut self, baseline: &mut Baseline, suspect: &NamedTensors) -> Result<Weighing, Finding> {
+    pub fn weigh(&mut self, baseline: &mut Baseline, suspect: &NamedTensors) -> Result<Weighing, BisectError> {
         let weighing = match self.weigh_with_float_activations(baseline, suspect)? {
             Some(weighing) => weighing,
-            None => self.weigh_cutting(baseline, suspect, &[Jump::Decision, Jump::Quantiser])?,
+            None => self.weigh_cutting(baseline, suspect, EXCUSING_JUMPS)?,
         };
         if weighing.has_fault() {
             return Ok(weighing);
@@ -65,7 +89,7 @@ impl Weigher<'_> {
     }
 
     /// The noise of an output does not excuse the integers that went into it.
-    fn fault_under_noise(&mut self, baseline: &Baseline) -> Result<Option<Weighing>, Finding> {
+    fn fault_under_noise(&mut self, baseline: &Baseline) -> Result<Option<Weighing>, BisectError> {
         let results: Vec<_> = baseline.graph.main().results().collect();
         let cuts = Cuts::before(&baseline.graph, &results, Jump::Conversion);
         let Some((parts, of_parts)) = self.run_parts(baseline, &cuts)? else {
@@ -80,26 +104,23 @@ impl Weigher<'_> {
         &mut self,
         baseline: &mut Baseline,
         suspect: &NamedTensors,
-    ) -> Result<Option<Weighing>, Finding> {
+    ) -> Result<Option<Weighing>, BisectError> {
         let mut as_it_runs = Weighing::at_a_glance(baseline, suspect);
         if !as_it_runs.has_fault() || !multiplies_by_dequantised_weights(&baseline.graph) {
             return Ok(None);
         }
         let (key, value) = FLOAT_ACTIVATIONS;
-        let setup = self.suspect.with_entry(key, value);
-        let precise = self
-            .trials
-            .run(&baseline.case.model, &baseline.case.inputs, &setup)?
-            .unwrap_or_default();
+        let options = self.suspect.with_entry(key, value);
+        let precise = baseline.case.run(self.isolated, &options)?.unwrap_or_default();
         if precise.len() != suspect.len() || precise == *suspect {
             return Ok(None);
         }
         let mut weigher = Weigher {
-            trials: self.trials,
+            isolated: self.isolated,
             trusted: self.trusted,
-            suspect: &setup,
+            suspect: &options,
         };
-        let weighing = weigher.weigh_cutting(baseline, &precise, &[Jump::Decision, Jump::Quantiser])?;
+        let weighing = weigher.weigh_cutting(baseline, &precise, EXCUSING_JUMPS)?;
         if weighing.has_fault() {
             return Ok(Some(weighing));
         }
@@ -124,13 +145,13 @@ impl Weigher<'_> {
         baseline: &mut Baseline,
         suspect: &NamedTensors,
         jumps: &[Jump],
-    ) -> Result<Weighing, Finding> {
+    ) -> Result<Weighing, BisectError> {
         if let Some(fault) = Weighing::of_exact_fault(baseline, suspect) {
             return Ok(fault);
         }
         let mut weighing = Weighing::at_a_glance(baseline, suspect);
         let tensors = by_name(suspect);
-        for index in ties::explain(baseline, &weighing.open(baseline), &tensors, self.trials, self.trusted)? {
+        for index in ties::explain(baseline, &weighing.open(baseline), &tensors, self.isolated, self.trusted)? {
             weighing.outputs[index].ruling = Ruling::Rounding("those lie half-way between two steps".into());
         }
         for (position, &jump) in jumps.iter().enumerate() {
@@ -157,7 +178,7 @@ impl Weigher<'_> {
         weighing: &mut Weighing,
         jump: Jump,
         further: &[Jump],
-    ) -> Result<Option<Weighing>, Finding> {
+    ) -> Result<Option<Weighing>, BisectError> {
         let open = weighing.open(baseline);
         let cuts = Cuts::before(&baseline.graph, &baseline.values_of(&open), jump);
         let Some((mut parts, of_parts)) = self.run_parts(baseline, &cuts)? else {
@@ -171,29 +192,20 @@ impl Weigher<'_> {
             }));
         }
         let of_parts = by_name(&of_parts);
-        let doubt = inner.outputs.iter().find_map(|ruled| match &ruled.ruling {
-            Ruling::Unchecked(why) if !ruled.difference.is_empty() && !suspect.contains_key(&*ruled.name) => {
-                Some(format!("it follows from `{}`, and {why}", ruled.name))
-            }
-            _ => None,
-        });
-        let evidence = format!(
-            "the sides agree once {} the same values on both",
-            match cuts.nodes[..] {
-                [only] => format!("{} gets", baseline.graph.title(only)),
-                _ => format!("{} nodes that round or decide get", cuts.nodes.len()),
-            }
-        );
+        let doubt = doubt_at_cuts(&inner, suspect);
+        let evidence = evidence_of_cuts(&baseline.graph, &cuts);
         for index in open {
             let output = &baseline.outputs[index];
             let name = &*output.name;
-            let is_as_in_the_whole = suspect
-                .get(name)
-                .is_some_and(|whole| deviation(whole, of_parts.get(name).copied()) <= output.floor);
-            let Some(ruled) = inner.outputs.iter().find(|ruled| is_as_in_the_whole && ruled.name == name) else {
+            let Some(&of_whole) = suspect.get(name) else { continue };
+            let Some(ruled) = inner.outputs.iter().find(|ruled| ruled.name == name) else {
                 continue;
             };
-            let is_ruined = is_ruined(output, suspect[name]);
+            let is_as_in_the_whole = deviation(of_whole, of_parts.get(name).copied()) <= output.floor;
+            if !is_as_in_the_whole {
+                continue;
+            }
+            let is_ruined = is_ruined(output, of_whole);
             weighing.outputs[index].ruling = match (&doubt, &ruled.ruling) {
                 (Some(why), _) | (None, Ruling::Unchecked(why)) => Ruling::Unchecked(why.clone()),
                 (None, Ruling::Agrees(_) | Ruling::Rounding(_)) if is_ruined => Ruling::Swamped(evidence.clone()),
@@ -205,40 +217,38 @@ impl Weigher<'_> {
     }
 
     /// The pinned case on both sides, with the suspect's values at the cuts. `None` if there is no cut, or it does not run.
-    fn run_parts(&mut self, whole: &Baseline, cuts: &Cuts) -> Result<Option<(Baseline, NamedTensors)>, Finding> {
+    fn run_parts(&mut self, whole: &Baseline, cuts: &Cuts) -> Result<Option<(Baseline, NamedTensors)>, BisectError> {
         if cuts.nodes.is_empty() {
             return Ok(None);
         }
         let exposed = cuts.exposed(&whole.case);
-        let at_cuts = self
-            .trials
-            .run(&exposed.model, &exposed.inputs, self.suspect)?
-            .unwrap_or_default();
+        let at_cuts = exposed.run(self.isolated, self.suspect)?.unwrap_or_default();
         let Some(case) = cuts.pinned(&whole.case, &at_cuts) else {
             return Ok(None);
         };
-        let trusted = self.trials.run(&case.model, &case.inputs, self.trusted)?;
-        let suspect = self.trials.run(&case.model, &case.inputs, self.suspect)?;
+        let trusted = case.run(self.isolated, self.trusted)?;
+        let suspect = case.run(self.isolated, self.suspect)?;
         let (Ok(trusted), Ok(suspect)) = (trusted, suspect) else {
             return Ok(None);
         };
         let mut parts = Baseline::new(&case, case.graph()?, trusted);
         if whole.outputs.iter().any(|output| output.is_unsteady) {
-            parts.repeat(self.trials, self.trusted)?;
+            parts.repeat(self.isolated, self.trusted)?;
         }
         Ok(Some((parts, suspect)))
     }
 
-    fn ruling_by_noise(&mut self, baseline: &mut Baseline, index: usize, made: &Tensor) -> Result<Ruling, Finding> {
-        let is_explained = baseline.noise_explains(index, made, self.trials, self.trusted)?;
+    fn ruling_by_noise(&mut self, baseline: &mut Baseline, index: usize, made: &Tensor) -> Result<Ruling, BisectError> {
+        let is_explained = baseline.noise_explains(index, made, self.isolated, self.trusted)?;
         let output = &baseline.outputs[index];
         if !is_explained {
             let is_beyond_noise = output.deviation(Some(made)) > output.allowed();
-            return Ok(Ruling::Fault(if is_beyond_noise {
+            let bound = if is_beyond_noise {
                 output.allowed()
             } else {
                 output.floor
-            }));
+            };
+            return Ok(Ruling::Fault(bound));
         }
         let nudge = brief(noise::nudge(output.arithmetic));
         let evidence = format!("changing inputs and inner values by {nudge} of their size moves it as much");

@@ -16,12 +16,13 @@ use crate::{
     engine::{
         census::subjects::Subject,
         pipeline::Pipeline,
-        task::{Cancelled, Progress},
+        task::{Cancelled, Context},
         weights,
     },
     finding::{Checks, Finding, Verdict},
     format::record::Record,
     graph::lineage::Lineage,
+    tensor::counted,
 };
 
 /// What a path holds, once its structure has been read.
@@ -52,10 +53,23 @@ pub struct Share {
     pub total: usize,
 }
 
+/// A graph, with the component to name in messages. A lone model needs no name.
+struct NamedGraph<'a> {
+    subject: &'a Subject,
+    name: Option<&'a str>,
+}
+
 impl Share {
     fn count(&mut self, is_done: bool) {
-        self.done += usize::from(is_done);
+        if is_done {
+            self.done += 1;
+        }
         self.total += 1;
+    }
+
+    /// `None` if there is nothing of the kind.
+    fn phrase(self, verb: &str, noun: &str) -> Option<String> {
+        (self.total > 0).then(|| format!("{verb} {} of {}", self.done, counted(self.total, noun)))
     }
 }
 
@@ -63,8 +77,8 @@ impl Contents {
     /// What can be found without loading a graph or reading a tensor.
     pub fn check_quickly(&self) -> ContentCheck {
         let mut check = ContentCheck::default();
-        for subject in &self.graphs {
-            shapes::check(self, subject, &mut check);
+        for graph in self.named_graphs() {
+            shapes::check(&graph, &mut check);
         }
         let mut findings = Vec::new();
         if let Some(pipeline) = &self.pipeline
@@ -79,10 +93,11 @@ impl Contents {
         check
     }
 
-    pub fn check(&self, progress: &Progress) -> Result<ContentCheck, Cancelled> {
+    pub fn check(&self, context: &Context) -> Result<ContentCheck, Cancelled> {
+        let progress = &context.progress;
         let mut check = self.check_quickly();
         if let Some(pipeline) = &self.pipeline {
-            graphs::check(self, pipeline.program(), &mut check, progress)?;
+            graphs::check(&self.named_graphs(), pipeline.program(), &mut check, progress)?;
             if let Some(lineage) = &self.lineage {
                 check.add_findings(weights::unmatched_weights(pipeline.program(), lineage, progress)?);
             }
@@ -93,13 +108,18 @@ impl Contents {
         Ok(check)
     }
 
-    /// The component to name in messages. A lone model needs no name.
-    fn component_name<'a>(&self, subject: &'a Subject) -> Option<&'a str> {
-        self.pipeline.as_ref()?.name_in_messages(subject)
+    fn named_graphs(&self) -> Vec<NamedGraph<'_>> {
+        let named = |subject| NamedGraph {
+            subject,
+            name: self.pipeline.as_ref().and_then(|pipeline| pipeline.name_in_messages(subject)),
+        };
+        self.graphs.iter().map(named).collect()
     }
+}
 
-    fn within(&self, subject: &Subject, mut finding: Finding) -> Finding {
-        if let Some(name) = self.component_name(subject) {
+impl NamedGraph<'_> {
+    fn named_in(&self, mut finding: Finding) -> Finding {
+        if let Some(name) = self.name {
             finding.message = format!("in `{name}`, {}", finding.message);
         }
         finding
@@ -120,16 +140,10 @@ impl ContentCheck {
     /// How much was looked at, a phrase for each kind of thing.
     pub fn coverage(&self) -> Vec<String> {
         let phrases = [
-            (self.graphs_loaded, "ONNX Runtime loaded", "graph"),
-            (self.weights_read, "read every value of", "floating-point tensor"),
-            (self.tensors_hashed, "compared the digests of", "recorded tensor"),
+            self.graphs_loaded.phrase("ONNX Runtime loaded", "graph"),
+            self.weights_read.phrase("read every value of", "floating-point tensor"),
+            self.tensors_hashed.phrase("compared the digests of", "recorded tensor"),
         ];
-        let mut coverage = Vec::new();
-        for (Share { done, total }, verb, noun) in phrases {
-            if total > 0 {
-                coverage.push(format!("{verb} {done} of {}", crate::tensor::counted(total, noun)));
-            }
-        }
-        coverage
+        phrases.into_iter().flatten().collect()
     }
 }

@@ -12,11 +12,13 @@ use crate::{
     engine::task::{Cancelled, Progress},
     finding::{Finding, Verdict},
     format::onnx::proto::{AttributeProto, TensorProto, tensor_proto::DataType},
-    graph::operators::{BodyId, MAIN, NodeId, Operators, Origin, ValueId},
+    graph::operators::{BodyId, NodeId, Operators, Origin, ValueId},
     tensor::{Tensor, coordinates, dims},
 };
 
 const CHUNK_BYTES: usize = 1 << 20;
+/// A damaged file may claim any size, and the sum over all graphs must not overflow.
+const MAX_COST: u64 = 1 << 48;
 /// Attributes that are computed with. Others, such as a bound or the marker of a missing value, need not be finite.
 const FACTORS: &[&str] = &[
     "alpha",
@@ -77,10 +79,8 @@ struct Counts {
 
 /// What [`check`] adds to the progress.
 pub fn cost(graph: &Operators) -> u64 {
-    weights(graph)
-        .iter()
-        .fold(1, |sum: u64, weight| sum.saturating_add(weight.data.len()))
-        .min(1 << 48)
+    let lens = weights(graph).into_iter().map(|weight| weight.data.len());
+    lens.fold(1, u64::saturating_add).min(MAX_COST)
 }
 
 pub fn check(graph: &Operators, progress: &Progress) -> Result<Vec<CheckedWeight>, Cancelled> {
@@ -90,7 +90,10 @@ pub fn check(graph: &Operators, progress: &Progress) -> Result<Vec<CheckedWeight
     let mut checked = checked.collect::<Result<Vec<_>, _>>()?;
     // A function has a copy of its constants for each call.
     let mut seen = HashSet::new();
-    checked.retain(|weight| seen.insert((weight.title.clone(), weight.finding.as_ref().map(|it| it.message.clone()))));
+    checked.retain(|weight| {
+        let message = weight.finding.as_ref().map(|finding| finding.message.clone());
+        seen.insert((weight.title.clone(), message))
+    });
     Ok(checked)
 }
 
@@ -115,9 +118,9 @@ fn weights(graph: &Operators) -> Vec<Weight<'_>> {
 /// Completes a name, such as `` `w` inside `choose/then_branch` ``.
 fn whereabouts(graph: &Operators, body: BodyId) -> String {
     match &graph.bodies[body].origin {
-        _ if body == MAIN => String::new(),
+        Origin::Main => String::new(),
         Origin::Call { proto, .. } => format!(" in the function `{}`", proto.name()),
-        _ => format!(" inside `{}`", graph.body_label(body)),
+        Origin::Attribute { .. } => format!(" inside `{}`", graph.body_label(body)),
     }
 }
 
@@ -215,26 +218,27 @@ fn judge(graph: &Operators, weight: &Weight, tensor: &Tensor, counts: &Counts) -
     if is_used_as_mask && looks_like_mask {
         return None;
     }
-    let amounts: Vec<_> = specials
-        .iter()
-        .map(|&(special, count)| format!("{count} {}", name_of(special)))
-        .collect();
-    let first = match weight.data {
-        _ if counts.elements == 1 => String::new(),
-        Data::Sparse(_) => format!("; the first is stored element {}", counts.first_nonfinite),
-        _ => format!("; the first is at {}", dims(&coordinates(counts.first_nonfinite, tensor.shape()))),
-    };
-    let message = format!("{} holds {} in {tensor}{first}", weight.title, amounts.join(", "));
-    let finding = Finding::error(&ONNX_NONFINITE, message).about(&weight.name);
+    let finding = Finding::error(&ONNX_NONFINITE, describe(weight, tensor, counts)).about(&weight.name);
     // No arithmetic is meant to be done with a NaN, however it looks.
-    if is_used_as_mask || (looks_like_mask && counts.nans == 0) {
-        return Some(
-            finding
-                .lowered()
-                .help("this is harmless if it is meant as a mask or a bound".to_owned()),
-        );
+    let may_be_meant = is_used_as_mask || (looks_like_mask && counts.nans == 0);
+    if !may_be_meant {
+        return Some(finding);
     }
-    Some(finding)
+    let help = "this is harmless if it is meant as a mask or a bound";
+    Some(finding.lowered().help(help.to_owned()))
+}
+
+fn describe(weight: &Weight, tensor: &Tensor, counts: &Counts) -> String {
+    let amount = |(special, count)| format!("{count} {}", name_of(special));
+    let amounts: Vec<_> = counts.specials().into_iter().map(amount).collect();
+    let holds = format!("{} holds {} in {tensor}", weight.title, amounts.join(", "));
+    if counts.elements == 1 {
+        return holds;
+    }
+    match weight.data {
+        Data::Sparse(_) => format!("{holds}; the first is stored element {}", counts.first_nonfinite),
+        _ => format!("{holds}; the first is at {}", dims(&coordinates(counts.first_nonfinite, tensor.shape()))),
+    }
 }
 
 fn name_of(special: Special) -> &'static str {

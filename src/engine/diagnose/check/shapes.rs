@@ -1,12 +1,13 @@
 //! The nodes that load, but cannot run on the shapes or the constants that they have.
 
-use super::{ContentCheck, Contents};
+use super::{ContentCheck, NamedGraph};
 use crate::{
-    engine::census::{Census, Status, subjects::Subject},
+    engine::census::{Census, Status},
     finding::Severity,
 };
 
-pub fn check(contents: &Contents, subject: &Subject, check: &mut ContentCheck) {
+pub fn check(graph: &NamedGraph, check: &mut ContentCheck) {
+    let subject = graph.subject;
     // With no budget only shape arithmetic folds, which is enough to find the nodes that cannot run.
     let Ok(census) = Census::take(subject.graph.clone(), subject.pins(), 0) else {
         return;
@@ -24,5 +25,5 @@ pub fn check(contents: &Contents, subject: &Subject, check: &mut ContentCheck) {
     }
     findings.extend(census.unreadable_weight());
     findings.extend(census.fixed_axes());
-    check.add_findings(findings.into_iter().map(|found| contents.within(subject, found)).collect());
+    check.add_findings(findings.into_iter().map(|found| graph.named_in(found)).collect());
 }

@@ -7,12 +7,7 @@ use std::collections::BTreeSet;
 
 use values::Holding;
 
-use super::{
-    Fault, Symptom,
-    case::Case,
-    judge::{Judge, Observation},
-};
-use crate::{engine::runtime::rules::BISECT_TRIAL, finding::Finding};
+use super::{BisectError, Symptom, bisection::Fault, case::Case, judge::Judge, observation::Observation};
 
 /// A new value is drawn this often before the old one is kept.
 const DRAWS: u64 = 3;
@@ -24,11 +19,11 @@ struct Anonymiser<'a, 'trials> {
 }
 
 /// Leaves `kept_values` unset if the fault does not outlive the renaming.
-pub fn anonymise(fault: &mut Fault, judge: &mut Judge) -> Result<(), Finding> {
+pub fn anonymise(fault: &mut Fault, judge: &mut Judge) -> Result<(), BisectError> {
     let case = names::renamed(&fault.case)?;
     let shown = judge.observe(&case)?;
     if !shown.is_like(&fault.shown) || shown.pinned.is_some() {
-        return Err(Finding::error(&BISECT_TRIAL, "the fault does not show once the names are replaced"));
+        return Err(BisectError::LostByRenaming);
     }
     let holdings = values::holdings(&case);
     let mut kept = private_operators(&case)?;
@@ -36,8 +31,9 @@ pub fn anonymise(fault: &mut Fault, judge: &mut Judge) -> Result<(), Finding> {
 
     let with_words: Vec<_> = holdings.iter().filter(|holding| holding.has_words).collect();
     let is_reworded = !with_words.is_empty() && anonymiser.accepts(values::reworded(&anonymiser.case, &with_words))?;
-    for holding in holdings.iter().filter(|holding| !(is_reworded && holding.has_words)) {
-        if !anonymiser.replaces(holding)? {
+    for holding in &holdings {
+        let is_replaced = is_reworded && holding.has_words;
+        if !is_replaced && !anonymiser.replaces(holding)? {
             kept.push(holding.description.clone());
         }
     }
@@ -48,7 +44,7 @@ pub fn anonymise(fault: &mut Fault, judge: &mut Judge) -> Result<(), Finding> {
 }
 
 /// An operator of the user's own is found by its name and its domain, so those stay.
-fn private_operators(case: &Case) -> Result<Vec<String>, Finding> {
+fn private_operators(case: &Case) -> Result<Vec<String>, BisectError> {
     let graph = case.graph()?;
     let nodes = graph.order.iter().map(|&node| graph.proto(node));
     let names: BTreeSet<_> = nodes
@@ -59,7 +55,7 @@ fn private_operators(case: &Case) -> Result<Vec<String>, Finding> {
 }
 
 impl Anonymiser<'_, '_> {
-    fn replaces(&mut self, holding: &Holding) -> Result<bool, Finding> {
+    fn replaces(&mut self, holding: &Holding) -> Result<bool, BisectError> {
         for draw in 0..DRAWS {
             if let Some(changed) = values::redrawn(&self.case, holding, draw)
                 && self.accepts(changed)?
@@ -71,7 +67,7 @@ impl Anonymiser<'_, '_> {
     }
 
     /// Takes the changed case if it shows the same fault.
-    fn accepts(&mut self, changed: Case) -> Result<bool, Finding> {
+    fn accepts(&mut self, changed: Case) -> Result<bool, BisectError> {
         let observed = self.judge.observe(&changed)?;
         // Other numbers may make any model fail, so an error must stay the very same.
         let is_same_error = observed.symptom != Some(Symptom::Error) || observed.detail == self.shown.detail;

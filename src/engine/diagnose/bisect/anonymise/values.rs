@@ -55,8 +55,13 @@ pub fn is_public(node: &NodeProto) -> bool {
     PUBLIC_DOMAINS.contains(&plain_domain(node.domain()))
 }
 
-/// The case with whatever the visitor has changed.
-fn visited(case: &Case, visit: Visitor) -> Case {
+/// The case with whatever the visitor has changed. It is given each field with its index and its title.
+fn visited(case: &Case, mut visit_numbered: impl FnMut(usize, String, Field)) -> Case {
+    let mut count = 0;
+    let visit: Visitor = &mut |title, field| {
+        visit_numbered(count, title, field);
+        count += 1;
+    };
     let mut inputs = case.inputs.clone();
     for (name, tensor) in &mut inputs {
         visit(format!("`{name}`"), Field::Input(tensor));
@@ -107,14 +112,12 @@ fn visit_attribute(title: &str, attribute: &mut AttributeProto, visit: Visitor) 
         visit(title.into(), Field::Floats(floats));
     }
     for ints in [attribute.i.as_mut_slice(), &mut attribute.ints] {
-        visit(
-            title.into(),
-            if is_tree_link {
-                Field::Fixed(ints)
-            } else {
-                Field::Ints(ints)
-            },
-        );
+        let field = if is_tree_link {
+            Field::Fixed(ints)
+        } else {
+            Field::Ints(ints)
+        };
+        visit(title.into(), field);
     }
     for strings in [attribute.s.as_mut_slice(), &mut attribute.strings] {
         visit(title.into(), Field::Strings(strings));
@@ -197,16 +200,15 @@ fn stand_in(tensor: &Tensor, seed: u64, draw: u64) -> Tensor {
         return Tensor::from_strings(tensor.shape().to_vec(), words.collect());
     }
     let stats = tensor.stats();
-    let size = if stats.absmax() > 0.0 {
-        stats.absmax().log2().ceil().exp2()
+    let largest = stats.absmax();
+    let mut size = if largest > 0.0 {
+        largest.log2().ceil().exp2()
     } else {
         1.0
     };
-    let size = if dtype.is_integer() {
-        size * (draw as f64).exp2()
-    } else {
-        size
-    };
+    if dtype.is_integer() {
+        size *= (draw as f64).exp2();
+    }
     let lowest = if stats.min < 0.0 { -size } else { 0.0 };
     let element = |index: usize| {
         let share = random::uniform(seed, index as u64);
@@ -235,10 +237,7 @@ pub struct Holding {
 
 pub fn holdings(case: &Case) -> Vec<Holding> {
     let mut holdings = Vec::new();
-    let mut count = 0;
-    visited(case, &mut |title, field| {
-        let index = count;
-        count += 1;
+    visited(case, |index, title, field| {
         let tensor = field.read(&case.model);
         let description = match (&tensor, field) {
             (Some(tensor), _) if tensor.shape().contains(&0) => return,
@@ -258,13 +257,11 @@ pub fn holdings(case: &Case) -> Vec<Holding> {
 /// The case with a stand-in for one holding. `None` if that changes nothing.
 pub fn redrawn(case: &Case, holding: &Holding, draw: u64) -> Option<Case> {
     let seed = ((holding.index as u64) << 8) + draw;
-    let mut index = 0;
     let mut has_changed = false;
-    let changed = visited(case, &mut |_, mut field| {
+    let changed = visited(case, |index, _, mut field| {
         if index == holding.index {
             has_changed = field.redraw(&case.model, seed, draw);
         }
-        index += 1;
     });
     has_changed.then_some(changed)
 }
@@ -272,13 +269,11 @@ pub fn redrawn(case: &Case, holding: &Holding, draw: u64) -> Option<Case> {
 /// The case with numbered words in these holdings. Equal words stay equal, so that a key still finds its entry.
 pub fn reworded(case: &Case, holdings: &[&Holding]) -> Case {
     let mut numbers = HashMap::new();
-    let mut index = 0;
-    visited(case, &mut |_, mut field| {
-        let is_chosen = holdings.iter().any(|holding| holding.index == index);
-        index += 1;
-        let Some(old) = field.read(&case.model).filter(|_| is_chosen) else {
+    visited(case, |index, _, mut field| {
+        if !holdings.iter().any(|holding| holding.index == index) {
             return;
-        };
+        }
+        let Some(old) = field.read(&case.model) else { return };
         let words = old.strings().iter().map(|word| {
             let next = numbers.len();
             format!("word{}", numbers.entry(word.clone()).or_insert(next))

@@ -1,0 +1,78 @@
+//! Why a search could not be made, or not be finished.
+
+use std::io;
+
+use crate::{
+    engine::{
+        debugger::Unfinished,
+        diagnose::optimised::OptimiseError,
+        probe::{CallError, ProbeError},
+        run::rules::RUN_INPUT,
+        runtime::{isolated::IsolatedError, onnx::RuntimeError, rules::BISECT_TRIAL},
+        task::Cancelled,
+    },
+    finding::Finding,
+    format::{
+        files::WriteError,
+        onnx::{ValuesError, rules::ONNX_EXTERNAL_DATA},
+    },
+    graph::operators::GraphError,
+};
+
+#[derive(Debug, thiserror::Error)]
+pub enum BisectError {
+    #[error("the run has no invocation {index}")]
+    NoSuchInvocation { index: usize },
+    /// The invocation that was asked for has no graph that could be tried.
+    #[error(transparent)]
+    NoGraph(CallError),
+    #[error("a temporary file cannot be used: {0}")]
+    Spool(io::Error),
+    #[error("the fault does not show once the names are replaced")]
+    LostByRenaming,
+    /// An anonymous case must hold its weights itself.
+    #[error(transparent)]
+    ExternalData(ValuesError),
+    /// A graph of our own making is not valid.
+    #[error(transparent)]
+    Graph(#[from] GraphError),
+    #[error(transparent)]
+    Probe(#[from] ProbeError),
+    /// The first fault of a graph that was refused when it was opened.
+    #[error(transparent)]
+    Refused(#[from] Finding),
+    /// The folder that was named for the report.
+    #[error(transparent)]
+    Unwritable(WriteError),
+    #[error(transparent)]
+    Run(#[from] Unfinished),
+    #[error(transparent)]
+    Runtime(#[from] RuntimeError),
+    #[error(transparent)]
+    Trial(#[from] IsolatedError),
+    #[error(transparent)]
+    Optimise(#[from] OptimiseError),
+    #[error(transparent)]
+    Cancelled(#[from] Cancelled),
+}
+
+impl From<BisectError> for Finding {
+    fn from(error: BisectError) -> Self {
+        match error {
+            BisectError::NoSuchInvocation { .. } | BisectError::NoGraph(_) => {
+                Self::error(&RUN_INPUT, error.to_string()).about("--invocation")
+            }
+            BisectError::Spool(_) | BisectError::LostByRenaming => Self::error(&BISECT_TRIAL, error.to_string()),
+            BisectError::ExternalData(_) => Self::error(&ONNX_EXTERNAL_DATA, error.to_string()),
+            BisectError::Graph(error) => error.into(),
+            BisectError::Probe(error) => error.into(),
+            BisectError::Refused(fault) => fault,
+            BisectError::Unwritable(error) => error.into(),
+            BisectError::Run(error) => error.into(),
+            BisectError::Runtime(error) => error.into(),
+            BisectError::Trial(error) => error.into(),
+            BisectError::Optimise(error) => error.into(),
+            BisectError::Cancelled(cancelled) => cancelled.into(),
+        }
+    }
+}
