@@ -21,7 +21,7 @@ pub mod measured {
             debugger::{Debugger, Goal, Stop, Stride},
             pipeline::{Request, flag_named, open},
             task::{Context, Interrupt, Progress, Settings},
-            weights::artifacts::file_digest,
+            weights::file_digest,
         },
         format::{
             files::Mapped,

@@ -8,7 +8,10 @@ use super::{
 };
 use crate::{
     engine::{
-        diagnose::trace::gguf::{BLIND_SPOT, Grade, Outcome, Trace, layer_of},
+        diagnose::trace::{
+            Grade,
+            gguf::{BLIND_SPOT, GgufTrace, Outcome, layer_of},
+        },
         jobs::Job,
     },
     finding::Finding,
@@ -19,7 +22,7 @@ use crate::{
 const MAX_COLUMNS: usize = 56;
 
 pub struct TraceTab {
-    pub trace: Arc<Trace>,
+    pub trace: Arc<GgufTrace>,
     /// By kind of tensor: the tensors in each column.
     map: BTreeMap<String, Vec<Vec<usize>>>,
     layers_per_column: usize,
@@ -42,7 +45,7 @@ fn mark(outcome: Option<&Outcome>) -> (char, Tone) {
 }
 
 impl TraceTab {
-    pub fn new(trace: Arc<Trace>, shell: &mut Shell) -> Self {
+    pub fn new(trace: Arc<GgufTrace>, shell: &mut Shell) -> Self {
         shell.start(Job::Trace(trace.clone()));
         let names = || (0..trace.gguf().len()).map(|tensor| &trace.gguf().entry(tensor).name);
         let layers = names()

@@ -51,7 +51,7 @@ impl WeightsTab {
             .collect();
         let is_faulty = |index| {
             let entry = self.set.entry(index);
-            named.contains(&entry.name) || entry.end() > self.set.file_of(index).1.file.len() as u64
+            named.contains(&entry.name) || entry.end() > self.set.file_of(index).file.len() as u64
         };
         self.is_faulty = (0..self.set.len()).map(is_faulty).collect();
         self.measured = measured.to_vec();
@@ -112,7 +112,7 @@ impl WeightsTab {
             Row::fact("bytes", format!("{} at offset {}", entry.byte_len, entry.offset)),
         ];
         if self.set.files.len() > 1 {
-            rows.push(Row::fact("file", &self.set.file_of(index).0));
+            rows.push(Row::fact("file", &self.set.file_of(index).name));
         }
         let Some(Measured { digests, stats }) = self.measured[index] else {
             rows.push(match self.set.why_unreadable(index) {
@@ -140,7 +140,7 @@ impl WeightsTab {
     pub fn metadata_rows(&self) -> Rows<'_> {
         let metadata = self.set.all_metadata();
         let format = self.set.format().unwrap_or_default();
-        let size = byte_size(self.set.files.iter().map(|(_, file)| file.file.len() as u64).sum());
+        let size = byte_size(self.set.files.iter().map(|file| file.file.len() as u64).sum());
         Rows::new(metadata.len() + 1, move |row| match row.checked_sub(1).map(|index| &metadata[index]) {
             None => Row::of(format!("{format}, {}, {size}", counted(self.set.len(), "tensor")), Tone::Strong),
             Some((key, value)) => Row::of(format!("{key}  "), Tone::Dim)

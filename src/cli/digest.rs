@@ -85,8 +85,10 @@ pub fn digest(path: &Path, stored: &[String]) -> CommandResult {
         _ if !stored.is_empty() => return Err(Usage("--stored goes with a manifest".into())),
 
         Target::Pipeline(_) if is_model_name(path) => of_model(path),
-        Target::Weights if is_checkpoint(path) => WeightSet::checkpoint(path).and_then(|set| of_weights(&set)),
-        Target::Weights => of_weights(&WeightSet::of_file(path, open::open_weight_file(path)?)),
+        Target::Weights if is_checkpoint(path) => WeightSet::checkpoint(path)
+            .map_err(Finding::from)
+            .and_then(|set| of_weights(&set)),
+        Target::Weights => of_weights(&WeightSet::of_file(open::open_weight_file(path)?)),
         Target::Pipeline(recognised) => {
             let metadata = recognised.metadata()?.ok_or_else(|| Usage::unopenable(path, NO_DIGESTS))?;
             let identity = metadata.identity;

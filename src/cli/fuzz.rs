@@ -19,7 +19,7 @@ use crate::{
         debugger::Condition,
         diagnose::{
             diff::runs::{Difference, Options},
-            trace::gguf::Trace,
+            trace::gguf::GgufTrace,
         },
         pipeline::{self, PROMPT, Request},
         task::{Context, Progress, Settings},
@@ -316,7 +316,7 @@ fn traces() {
         ("checkpoint/model.safetensors", 2300, 20),
     ] {
         fuzz(&fixture("trace"), file, reach, count, |folder, _| {
-            let Ok(trace) = Trace::open(&folder.join("checkpoint"), &folder.join("model.gguf")) else {
+            let Ok(trace) = GgufTrace::open(&folder.join("checkpoint"), &folder.join("model.gguf")) else {
                 return false;
             };
             trace.judge(&Progress::default()).unwrap();

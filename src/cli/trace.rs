@@ -18,8 +18,9 @@ use crate::{
     cli::Usage,
     engine::{
         diagnose::trace::{
-            gguf::{BLIND_SPOT, Grade, Trace, check_manifest_writable},
-            onnx::{self, GraphTrace, TraceInputs, Traced, graph_files},
+            Grade,
+            gguf::{BLIND_SPOT, GgufTrace, check_manifest_writable},
+            onnx::{self, OnnxInputs, OnnxTrace, Traced, graph_files},
         },
         jobs::Job,
         open::{Opened, Opener, short_name},
@@ -120,7 +121,7 @@ fn trace_graphs(arguments: &Arguments, files: &[PathBuf], json: bool) -> Command
             job,
         );
     }
-    let inputs = TraceInputs::open(&arguments.checkpoint, graphs);
+    let inputs = OnnxInputs::open(&arguments.checkpoint, graphs).map_err(Finding::from);
     let trace = match inputs.and_then(|inputs| with_bar("tracing", |progress| inputs.trace(progress))) {
         Ok(trace) => trace,
         Err(finding) => return Ok(refused(vec![finding])),
@@ -158,10 +159,10 @@ fn refused(findings: Vec<Finding>) -> Outcome {
     }
 }
 
-fn run(trace: &Trace, opened: Opened, manifest: Option<&Path>) -> Outcome {
+fn run(trace: &GgufTrace, opened: Opened, manifest: Option<&Path>) -> Outcome {
     let written = with_bar("tracing", |progress| {
         trace.judge(progress)?;
-        Ok(manifest.map(|path| trace.write_manifest(path, progress)))
+        Ok(manifest.map(|path| trace.write_manifest(path, progress).map_err(Finding::from)))
     });
     let mut outcome = Outcome {
         findings_are_answer: true,
@@ -178,7 +179,7 @@ fn run(trace: &Trace, opened: Opened, manifest: Option<&Path>) -> Outcome {
 }
 
 impl<'a> Report<'a> {
-    fn of_graph(trace: &'a GraphTrace, name: &str) -> Self {
+    fn of_graph(trace: &'a OnnxTrace, name: &str) -> Self {
         let tensor = |weight: &'a Traced| TensorReport {
             name: &weight.name,
             file: Some(trace.inputs.file_name(weight.graph)),
@@ -210,7 +211,7 @@ impl<'a> Report<'a> {
         }
     }
 
-    fn of(trace: &'a Trace, name: &str) -> Self {
+    fn of(trace: &'a GgufTrace, name: &str) -> Self {
         let inexact = trace
             .ranked()
             .into_iter()
@@ -242,7 +243,7 @@ impl report::Report for Report<'_> {
 }
 
 impl<'a> TensorReport<'a> {
-    fn of(trace: &'a Trace, tensor: usize) -> Self {
+    fn of(trace: &'a GgufTrace, tensor: usize) -> Self {
         let entry = trace.gguf().entry(tensor);
         let outcome = trace.outcome(tensor);
         Self {

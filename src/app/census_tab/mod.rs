@@ -23,7 +23,7 @@ use super::{
 use crate::{
     engine::{
         census::{Reading, Status, subjects::Subject},
-        diagnose::trace::onnx::GraphTrace,
+        diagnose::trace::onnx::OnnxTrace,
         probe::Probe,
     },
     graph::operators::{NodeId, Operators, ValueId},
@@ -43,7 +43,7 @@ pub struct CensusTab {
     changes: Vec<Vec<(NodeId, Status)>>,
     current: usize,
     /// Of the graphs of one folder against their checkpoint.
-    pub(super) trace: Option<Arc<GraphTrace>>,
+    pub(super) trace: Option<Arc<OnnxTrace>>,
     tree: Tree<NodeId>,
     filter: String,
     /// The values of one invocation, with the index of its subject.

@@ -10,15 +10,15 @@ use crate::{
     },
     engine::{
         diagnose::trace::{
-            gguf::Grade,
-            onnx::{BLIND_SPOT, GraphTrace, Lack, SourceId, Traced},
+            Grade,
+            onnx::{BLIND_SPOT, Lack, OnnxTrace, SourceId, Traced},
         },
         jobs::Job,
     },
     finding::Verdict,
 };
 
-pub struct TraceResults(pub Arc<GraphTrace>);
+pub struct TraceResults(pub Arc<OnnxTrace>);
 
 enum Item<'a> {
     Weight(&'a Traced),
@@ -46,7 +46,7 @@ fn lack_mark(lack: &Lack) -> (&'static str, Tone) {
 impl TraceResults {
     /// What is missing comes first, and the rest of what the export lacks comes last.
     fn item(&self, row: usize) -> Item<'_> {
-        let GraphTrace { weights, lacking, .. } = &*self.0;
+        let OnnxTrace { weights, lacking, .. } = &*self.0;
         match row.checked_sub(self.0.missing().len()) {
             None => Item::Lack(&lacking[row]),
             Some(index) if index < weights.len() => Item::Weight(&weights[index]),

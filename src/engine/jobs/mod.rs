@@ -12,39 +12,8 @@ use std::{
 
 pub use answer::{Answer, JobError};
 
-use super::{
-    census::{self, Reading, subjects::Subject},
-    diagnose::{
-        bisect::{self, Bisection},
-        check::Contents,
-        diff::runs,
-        optimised::optimise,
-        trace::gguf::Trace,
-    },
-    open::Opener,
-    probe::{self, Call, Probe, Watch},
-    repair::{self, Repair},
-    run::{Run, outputs},
-    task::Context,
-    weights::{self, Replay, Values},
-};
-use crate::{
-    engine::diagnose::{diff::Question, trace::onnx::TraceInputs},
-    finding::Finding,
-    format::{
-        files::{self, has_extension},
-        media, npy,
-        onnx::Model,
-        record::{Port, Record},
-        weights::WeightSet,
-    },
-    graph::{
-        lineage::{Lineage, Vertex},
-        operators::{Operators, ValueId},
-        workflow::Program,
-    },
-    tensor::{Picture, Tensor, ValueRange, compare::Tolerance, dims, value_count},
-};
+use super::{census::{self, Reading, subjects::Subject}, diagnose::{bisect::{self, Bisection}, check::Contents, diff::runs, optimised::optimise, trace::gguf::GgufTrace}, open::Opener, probe::{self, Call, Probe, Watch}, repair::{self, Repair}, run::{Run, outputs}, task::Context, weights::{self, Replay, Values}};
+use crate::{engine::diagnose::{diff::Question, trace::onnx::OnnxInputs}, finding::Finding, format::{files::{self, has_extension}, media, npy, onnx::Model, record::{Port, Record}, weights::WeightSet}, graph::{lineage::{Lineage, Vertex}, operators::{Operators, ValueId}, workflow::Program}, tensor::{Picture, Tensor, ValueRange, compare::Tolerance, dims, value_count}};
 
 pub enum Job {
     /// `folder` holds the manifest's artifacts, here and in the next two.
@@ -100,13 +69,13 @@ pub enum Job {
         name: String,
         tensor: Tensor,
     },
-    Trace(Arc<Trace>),
+    Trace(Arc<GgufTrace>),
     WriteManifest {
-        trace: Arc<Trace>,
+        trace: Arc<GgufTrace>,
         path: PathBuf,
     },
     TracedValues {
-        trace: Arc<Trace>,
+        trace: Arc<GgufTrace>,
         tensor: usize,
         is_source: bool,
     },
@@ -249,9 +218,12 @@ impl Job {
                 let options = runs::Options { tolerance, may_rerun: true, context };
                 Answer::Diffed(options.compare(&question)?.into())
             }
-            Self::TraceGraph { checkpoint, graphs } => {
-                Answer::GraphTraced(TraceInputs::open(&checkpoint, graphs)?.trace(progress)?.into())
-            }
+            Self::TraceGraph { checkpoint, graphs } => Answer::GraphTraced(
+                OnnxInputs::open(&checkpoint, graphs)
+                    .map_err(|error| JobError::Refused(error.into()))?
+                    .trace(progress)?
+                    .into(),
+            ),
             Self::Trace(trace) => {
                 trace.judge(progress)?;
                 Answer::Traced(trace)
@@ -305,12 +277,12 @@ impl Job {
             Self::MeasureEntry { set, index } => {
                 let entry = set.entry(index);
                 progress.expect(value_count(&entry.shape).unwrap_or(0));
-                let measured = weights::measure_entry(&set.file_of(index).1, entry, true, progress)?;
+                let measured = weights::measure_entry(set.file_of(index), entry, true, progress)?;
                 Answer::EntryMeasured { index, measured }
             }
             Self::EntryValues { set, index } => {
                 let entry = set.entry(index);
-                let values = Values::of_entry(&set.file_of(index).1, entry).ok_or(JobError::Undecodable)?;
+                let values = Values::of_entry(set.file_of(index), entry).ok_or(JobError::Undecodable)?;
                 start_of(&entry.name, values.to_tensor(&entry.shape), &entry.shape)
             }
             Self::Bisect(call) => {

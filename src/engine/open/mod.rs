@@ -8,7 +8,7 @@ use std::{
 
 use super::{
     census::subjects::Subject,
-    diagnose::{check::Contents, trace::gguf::Trace},
+    diagnose::{check::Contents, trace::gguf::GgufTrace},
     pipeline::{PathError, Pipeline, Request, Target, unreadable},
 };
 use crate::{
@@ -32,7 +32,7 @@ pub struct Opened {
     pub artifacts: PathBuf,
     pub weights: Option<Arc<WeightSet>>,
     pub record: Option<Arc<Record>>,
-    pub trace: Option<Arc<Trace>>,
+    pub trace: Option<Arc<GgufTrace>>,
     /// The ONNX graphs.
     pub subjects: Vec<Subject>,
 }
@@ -86,14 +86,18 @@ fn open_trace(checkpoint: &Path, converted: &Path) -> Result<Opened, PathError> 
         path.metadata().map_err(unreadable(path))?;
     }
     let name = short_name(converted);
-    Ok(match Trace::open(checkpoint, converted) {
+    Ok(match GgufTrace::open(checkpoint, converted) {
         Ok(trace) => Opened {
             name,
             findings: trace.file_findings(),
             trace: Some(trace.into()),
             ..Opened::default()
         },
-        Err(finding) => Opened { name, findings: vec![finding], ..Opened::default() },
+        Err(error) => Opened {
+            name,
+            findings: vec![error.into()],
+            ..Opened::default()
+        },
     })
 }
 
@@ -153,7 +157,7 @@ impl Opened {
                 self.findings = set.findings();
                 self.weights = Some(set.into());
             }
-            Err(finding) => self.findings.push(finding),
+            Err(error) => self.findings.push(error.into()),
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! Reading every tensor of a weight file, or of all its shards or splits.
 
-use super::{Measured, measure_file, nonfinite_findings};
+use super::scan::{Measured, measure_file, nonfinite_findings};
 use crate::{
     engine::task::{Cancelled, Progress},
     finding::{Checks, Finding, Verdict},
@@ -25,12 +25,12 @@ impl WeightCheck {
 pub fn check_weights(set: &WeightSet, with_digests: bool, progress: &Progress) -> Result<WeightCheck, Cancelled> {
     let mut measured = Vec::new();
     let mut findings = Vec::new();
-    for (name, file) in &set.files {
+    for file in &set.files {
         let of_file = measure_file(file, with_digests, progress)?;
         findings.extend(
             nonfinite_findings(file, &of_file)
                 .into_iter()
-                .map(|finding| set.within(name, finding)),
+                .map(|finding| set.within(file, finding)),
         );
         measured.extend(of_file);
     }

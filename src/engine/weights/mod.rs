@@ -1,22 +1,23 @@
-//! Work on real weights: decoding, hashing, and holding them against a manifest. All of it streams.
+//! The values of weights, in GGUF, safetensors and ONNX alike.
+//!
+//! [`Values`] gives any range of a weight as floats, `scan` and `check` measure them, `onnx` decodes what a graph has
+//! quantised, and `matching` finds a tensor by its content. `manifest` builds on these to hold a manifest against files.
 
-pub mod artifacts;
-mod blame;
 mod check;
-mod initializers;
-mod join;
-mod replay;
+mod manifest;
+mod matching;
+mod onnx;
 pub mod rules;
 mod scan;
+mod transpose;
 mod values;
-mod verification;
-mod verify;
 
 pub use check::{WeightCheck, check_weights};
-pub use initializers::hash_initializers;
-pub use join::{Weight, trace_weights, unmatched_weights};
-pub use replay::{INTERLEAVE_BAKE, Replay, ReplayError};
-pub use scan::{Digests, Measured, digests, measure_entry, measure_file, nonfinite_findings};
-pub use values::{CHUNK, Piece, Values};
-pub use verification::{Verification, verdict_word};
-pub use verify::verify;
+pub use manifest::{
+    INTERLEAVE_BAKE, Replay, ReplayError, Verification, Weight, trace_weights, unmatched_weights, verdict_word, verify,
+};
+pub use matching::{Sample, SampleIndex, Sketch, SketchIndex};
+pub use onnx::{Dequantised, Operand, Precision, Route, Saturation, Step, hash_initializers};
+pub use scan::{Digests, Measured, digests, file_digest, measure_entry};
+pub use transpose::transposed;
+pub use values::{CHUNK, Piece, Values, is_unscaled_float};

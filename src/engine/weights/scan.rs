@@ -7,9 +7,14 @@ use super::{Values, rules::WEIGHTS_NONFINITE};
 use crate::{
     engine::task::{Cancelled, Progress},
     finding::Finding,
-    format::weights::{Entry, WeightFile},
+    format::{
+        files::Mapped,
+        weights::{Entry, WeightFile},
+    },
     tensor::{Codec, DType, Digest, LogicalHasher, Stats, Tally, value_count},
 };
+
+const CHUNK_BYTES: usize = 4 << 20;
 
 #[derive(Clone, Copy)]
 pub struct Digests {
@@ -22,6 +27,16 @@ pub struct Digests {
 pub struct Measured {
     pub digests: Option<Digests>,
     pub stats: Stats,
+}
+
+pub fn file_digest(file: &Mapped, progress: &Progress) -> Result<Digest, Cancelled> {
+    let mut hasher = Sha256::new();
+    for start in (0..file.len()).step_by(CHUNK_BYTES) {
+        let end = file.len().min(start + CHUNK_BYTES);
+        file.visit(start..end, |bytes| hasher.update(bytes));
+        progress.advance((end - start) as u64 / 4)?;
+    }
+    Ok(Digest(hasher.finalize().into()))
 }
 
 /// `also` sees each chunk of values too.

@@ -260,6 +260,11 @@ impl Values {
     }
 }
 
+/// Whether the type holds a weight as it is. A float of 8 bits needs a scale beside it.
+pub fn is_unscaled_float(dtype: DType) -> bool {
+    dtype.is_float() && dtype.size() > 1
+}
+
 fn q4_0() -> Codec {
     Codec::from_wire_id(Q4_0).expect("Q4_0 is listed")
 }

@@ -119,7 +119,7 @@ impl WeightSet {
         }
         // Loaders take one of the two without a word.
         set.faults.extend(set.repeated_tensor().map(Finding::lowered));
-        let read: HashSet<_> = set.files.iter().map(|(name, _)| name.clone()).collect();
+        let read: HashSet<_> = set.files.iter().map(|file| file.name.clone()).collect();
         let beside = files_in(path).into_iter().filter(|file| has_extension(file, "safetensors"));
         set.unread = beside
             .map(|file| file_name(&file))

@@ -24,6 +24,8 @@ use rules::{WEIGHTS_NOT_WEIGHTS, WEIGHTS_OVERLAP, WEIGHTS_SHORT, WEIGHTS_TENSOR,
 const MAX_REFUSALS: usize = 100_000;
 
 pub struct WeightFile {
+    /// Without its folder.
+    pub name: String,
     pub file: Mapped,
     /// `GGUF version 3`; empty if the file is neither format.
     pub format: String,
@@ -64,6 +66,7 @@ impl WeightFile {
     /// Goes by the content, whatever the file is called.
     pub fn read(file: Mapped, name: &str) -> Self {
         let mut weights = Self {
+            name: set::file_name(Path::new(name)),
             file: file.clone(),
             format: String::new(),
             metadata: Vec::new(),

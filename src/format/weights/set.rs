@@ -16,8 +16,7 @@ const MAX_PARTS: usize = 9999;
 
 #[derive(Default)]
 pub struct WeightSet {
-    /// Each with its file's name.
-    pub files: Vec<(String, WeightFile)>,
+    pub files: Vec<WeightFile>,
     /// Each tensor as its file and its place there.
     places: Vec<(usize, usize)>,
     /// Those about the set as a whole. Each file has its own too.
@@ -56,9 +55,9 @@ fn numbered_parts(path: &Path) -> Option<Vec<PathBuf>> {
 }
 
 impl WeightSet {
-    pub fn of_file(path: &Path, file: WeightFile) -> Self {
+    pub fn of_file(file: WeightFile) -> Self {
         let mut set = Self::default();
-        set.add(path, file);
+        set.add(file);
         set
     }
 
@@ -75,16 +74,16 @@ impl WeightSet {
         }
         for path in present {
             match WeightFile::open(path) {
-                Ok(file) => set.add(path, file),
+                Ok(file) => set.add(file),
                 Err(error) => set.faults.push(fault(path, format!("cannot be read: {error}"))),
             }
         }
         set
     }
 
-    fn add(&mut self, path: &Path, file: WeightFile) {
+    fn add(&mut self, file: WeightFile) {
         self.places.extend((0..file.tensors.len()).map(|at| (self.files.len(), at)));
-        self.files.push((file_name(path), file));
+        self.files.push(file);
     }
 
     /// The first tensor that two files both hold.
@@ -92,7 +91,7 @@ impl WeightSet {
         let mut holders = HashMap::new();
         (0..self.len()).find_map(|tensor| {
             let name = &self.entry(tensor).name;
-            let file = &self.file_of(tensor).0;
+            let file = &self.file_of(tensor).name;
             let other = holders.insert(name, file).filter(|&other| other != file)?;
             Some(
                 Finding::error(&WEIGHTS_PARTS, format!("the tensor `{name:.300}` is in both {other} and {file}"))
@@ -103,7 +102,7 @@ impl WeightSet {
 
     /// Whether every part is there, with a header that could be read.
     pub fn has_every_header(&self) -> bool {
-        accepted(&self.faults) && self.files.iter().all(|(_, file)| file.fatal_finding().is_none())
+        accepted(&self.faults) && self.files.iter().all(|file| file.fatal_finding().is_none())
     }
 
     /// Those of the set, then those of each file's header.
@@ -111,25 +110,21 @@ impl WeightSet {
         let of_files = self
             .files
             .iter()
-            .flat_map(|(name, file)| file.findings.iter().map(|finding| self.within(name, finding.clone())));
+            .flat_map(|file| file.findings.iter().map(|finding| self.within(file, finding.clone())));
         self.faults.iter().cloned().chain(of_files).collect()
     }
 
     /// Names the file in a finding about it, if there are several.
-    pub fn within(&self, file: &str, mut finding: Finding) -> Finding {
-        if self.files.len() > 1 && !finding.message.contains(file) {
-            finding.message = format!("in {file}, {}", finding.message);
+    pub fn within(&self, file: &WeightFile, mut finding: Finding) -> Finding {
+        if self.files.len() > 1 && !finding.message.contains(&file.name) {
+            finding.message = format!("in {}, {}", file.name, finding.message);
         }
         finding
     }
 
     /// `GGUF version 3`, or `safetensors in 3 files`. `None` if no file is of either format.
     pub fn format(&self) -> Option<String> {
-        let format = self
-            .files
-            .iter()
-            .map(|(_, file)| &file.format)
-            .find(|format| !format.is_empty())?;
+        let format = self.files.iter().map(|file| &file.format).find(|format| !format.is_empty())?;
         Some(match self.files.len() {
             1 => format.clone(),
             count => format!("{format} in {count} files"),
@@ -141,32 +136,32 @@ impl WeightSet {
     }
 
     pub fn entries(&self) -> impl Iterator<Item = &Entry> {
-        self.files.iter().flat_map(|(_, file)| &file.tensors)
+        self.files.iter().flat_map(|file| &file.tensors)
     }
 
     pub fn entry(&self, tensor: usize) -> &Entry {
-        &self.file_of(tensor).1.tensors[self.places[tensor].1]
+        &self.file_of(tensor).tensors[self.places[tensor].1]
     }
 
-    pub fn file_of(&self, tensor: usize) -> &(String, WeightFile) {
+    pub fn file_of(&self, tensor: usize) -> &WeightFile {
         &self.files[self.places[tensor].0]
     }
 
     pub fn why_unreadable(&self, tensor: usize) -> Option<String> {
-        self.file_of(tensor).1.why_unreadable(self.entry(tensor))
+        self.file_of(tensor).why_unreadable(self.entry(tensor))
     }
 
     /// Only the first split has the model's metadata.
     pub fn all_metadata(&self) -> &[(String, String)] {
-        self.files.first().map_or(&[], |(_, file)| &file.metadata)
+        self.files.first().map_or(&[], |file| &file.metadata)
     }
 
     pub fn metadata(&self, key: &str) -> Option<&str> {
-        self.files.first()?.1.value_of(key)
+        self.files.first()?.value_of(key)
     }
 
     pub fn number(&self, key: &str) -> Option<usize> {
-        self.files.first()?.1.number(key)
+        self.files.first()?.number(key)
     }
 
     /// A model with a vision tower keeps its sizes under `text_config`.

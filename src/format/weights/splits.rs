@@ -26,7 +26,7 @@ impl WeightSet {
         if says_so || is_named_so {
             Self::gguf(path)
         } else {
-            Self::of_file(path, file)
+            Self::of_file(file)
         }
     }
 
@@ -43,14 +43,14 @@ impl WeightSet {
                 "is named as a split but does not say that it is one, so llama.cpp reads no other",
             )];
         }
-        if count != paths.len() || !self.files[0].0.ends_with(&first_suffix(count)) {
+        if count != paths.len() || !self.files[0].name.ends_with(&first_suffix(count)) {
             return vec![fault(
                 first,
                 format!("is one of {count} splits, which must keep names such as NAME{}", first_suffix(count)),
             )];
         }
         let mut faults = Vec::new();
-        for (place, (path, (_, file))) in paths.iter().zip(&self.files).enumerate() {
+        for (place, (path, file)) in paths.iter().zip(&self.files).enumerate() {
             match file.number("split.no") {
                 None => faults.push(fault(path, "has no `split.no`, so it is not a split of this model")),
                 Some(number) if number != place => {

@@ -21,11 +21,11 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-pub use codes::{Codes, Decoded, Saturation};
+pub use codes::Codes;
 pub use error::GraphError;
 pub use flow::{Flow, Step, Use};
 pub use names::{Holder, NodePath};
-pub use quantised::Encoding;
+pub use quantised::{Encoding, QGEMM_BIAS};
 pub use random::{can_draw, is_random_op};
 use rules::ONNX_UNREADABLE;
 pub use schema::Slot;

@@ -1,9 +1,9 @@
 //! What the integers of a quantised graph stand for.
 
-use super::{NodeId, Operators, ValueId};
+use super::{NodeId, Operators, ValueId, codes::CodeType};
 use crate::tensor::{DType, Scalar, Tensor};
 
-pub(super) const QGEMM_BIAS: usize = 6;
+pub const QGEMM_BIAS: usize = 6;
 
 /// The operators of ONNX and of ONNX Runtime that make or read quantised numbers, besides the `QLinear` family.
 const QUANTISED_OPS: &[&str] = &[
@@ -52,7 +52,7 @@ pub struct Encoding {
 
 impl Encoding {
     /// For each element in order, the index of its scale.
-    pub(super) fn indices(&self, shape: &[usize]) -> impl Iterator<Item = usize> + use<> {
+    pub fn indices(&self, shape: &[usize]) -> impl Iterator<Item = usize> + use<> {
         let axis = self.axis.rem_euclid(shape.len().max(1) as i64) as usize;
         let extent = shape.get(axis).copied().unwrap_or(1).max(1);
         let inner = shape.iter().skip(axis + 1).product::<usize>().max(1);
@@ -73,54 +73,44 @@ impl Encoding {
         })
     }
 
-    pub(super) fn zero_point(&self, index: usize) -> f32 {
+    fn zero_point(&self, index: usize) -> f32 {
         self.zero_points.get(index).or(self.zero_points.first()).copied().unwrap_or(0.0)
     }
 
-    fn floats(&self, integers: &[f32], shape: &[usize]) -> Vec<f32> {
-        integers
-            .iter()
-            .zip(self.indices(shape))
-            .map(|(integer, index)| (integer - self.zero_point(index)) * self.scales[index])
-            .collect()
+    /// What a code stands for under the scale with this index.
+    #[inline]
+    pub fn float(&self, code: f32, index: usize) -> f32 {
+        (code - self.zero_point(index)) * self.scales[index]
+    }
+
+    /// The nearest code to each float.
+    pub fn codes(&self, floats: &[f32], shape: &[usize], code_type: CodeType) -> impl Iterator<Item = f32> {
+        let (lowest, highest) = code_type.range();
+        floats.iter().zip(self.indices(shape)).map(move |(value, index)| {
+            let code = (value / self.scales[index]).round_ties_even() + self.zero_point(index);
+            code.clamp(lowest, highest)
+        })
     }
 
     pub fn decode(&self, integers: &Tensor) -> Tensor {
-        Tensor::from_f32(integers.shape().to_vec(), self.floats(&integers.to_f32(), integers.shape()))
+        let codes = integers.to_f32().into_iter().zip(self.indices(integers.shape()));
+        Tensor::from_f32(integers.shape().to_vec(), codes.map(|(code, index)| self.float(code, index)))
     }
 
     pub fn encode(&self, floats: &Tensor, dtype: DType) -> Tensor {
-        let (lowest, highest) = integer_range(dtype);
-        let integers = floats
-            .to_f32()
-            .into_iter()
-            .zip(self.indices(floats.shape()))
-            .map(|(value, index)| {
-                let integer = (value / self.scales[index]).round_ties_even() + self.zero_point(index);
-                Scalar::Int(integer.clamp(lowest, highest) as i128)
-            });
-        Tensor::from_scalars(dtype, floats.shape().to_vec(), integers)
+        let values = floats.to_f32();
+        let codes = self.codes(&values, floats.shape(), CodeType::of(dtype));
+        Tensor::from_scalars(dtype, floats.shape().to_vec(), codes.map(|code| Scalar::Int(code as i128)))
     }
 
     /// The lowest and the highest float that it can hold.
     pub fn range(&self, dtype: DType) -> (f32, f32) {
-        let (lowest, highest) = integer_range(dtype);
-        let ends = |integer: f32| {
-            (0..self.scales.len()).map(move |index| (integer - self.zero_point(index)) * self.scales[index])
-        };
+        let (lowest, highest) = CodeType::of(dtype).range();
+        let floats = |code: f32| (0..self.scales.len()).map(move |index| self.float(code, index));
         (
-            ends(lowest).fold(f32::INFINITY, f32::min),
-            ends(highest).fold(f32::NEG_INFINITY, f32::max),
+            floats(lowest).fold(f32::INFINITY, f32::min),
+            floats(highest).fold(f32::NEG_INFINITY, f32::max),
         )
-    }
-}
-
-fn integer_range(dtype: DType) -> (f32, f32) {
-    let count = 2f32.powi(8 * dtype.size() as i32);
-    if dtype.is_signed_integer() {
-        (-count / 2.0, count / 2.0 - 1.0)
-    } else {
-        (0.0, count - 1.0)
     }
 }
 
@@ -138,10 +128,9 @@ impl Operators {
 
     /// From the constants beside it in a node that reads it, or else from the names that ONNX Runtime's quantiser gives.
     pub fn encoding_of(&self, value: ValueId) -> Option<Encoding> {
-        let beside = self.values[value].readers.iter().find_map(|&reader| {
-            let position = self.nodes[reader].inputs.iter().position(|&input| input == Some(value))?;
-            self.encoding_at(reader, position)
-        });
+        let beside = self
+            .uses(value)
+            .find_map(|(reader, position)| self.encoding_at(reader, position));
         beside.or_else(|| {
             let stem = self.values[value].name.strip_suffix("_quantized")?;
             let sibling = |suffix: &str| self.visible_from(self.values[value].body, &format!("{stem}_{suffix}"));
@@ -200,7 +189,7 @@ impl Operators {
             .last()
     }
 
-    pub(super) fn encoding(
+    pub fn encoding(
         &self,
         scale_value: ValueId,
         zero_point_value: Option<ValueId>,

@@ -4,7 +4,6 @@ mod deviation;
 pub(super) mod distance;
 mod errors;
 mod logits;
-mod sketch;
 pub mod tolerance;
 
 use std::fmt;
@@ -13,7 +12,6 @@ pub use deviation::{Mismatch, deviation, deviations, rms_deviation};
 use distance::Distance;
 pub use errors::Errors;
 pub use logits::{kl_divergence, logit_error};
-pub use sketch::{Sketch, scattered};
 pub use tolerance::Tolerance;
 
 use super::{DType, Tensor, coordinates, dims};

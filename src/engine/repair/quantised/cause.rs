@@ -2,7 +2,7 @@
 
 use super::matching::{Cut, Matching, Span};
 use crate::{
-    engine::{probe::Values, repair::score::decibels},
+    engine::{probe::Values, repair::score::decibels, weights::Dequantised},
     graph::operators::{Encoding, NodeId, Operators, ValueId},
     tensor::{DType, Squares, Tensor, brief, compare::tolerance::initializers::CORRECTED_STEPS},
 };
@@ -101,10 +101,8 @@ impl Cause {
         let originals = reads(&matching.reference, &span.original_nodes);
         let mut roundings = Vec::new();
         for value in reads(&matching.quantised, &span.quantised_nodes) {
-            let Some(decoded) = matching
-                .quantised
-                .decoded_weight(value)
-                .filter(|decoded| decoded.values.len() > 1)
+            let Some(decoded) =
+                Dequantised::of_initializer(&matching.quantised, value).filter(|decoded| decoded.values.len() > 1)
             else {
                 continue;
             };
@@ -131,12 +129,12 @@ impl Cause {
             let strays = exact
                 .iter()
                 .zip(&decoded.values)
-                .zip(&decoded.steps)
+                .zip(&decoded.grid.steps)
                 .filter(|((exact, rounded), step)| (*exact - *rounded).abs() > CORRECTED_STEPS * **step);
             self.weights_compared += 1;
             self.foreign_weights
                 .extend((strays.count() * 4 > exact.len()).then(|| name.to_string()));
-            let step = decoded.steps.iter().copied().fold(0.0, f32::max);
+            let step = decoded.grid.largest_step();
             let (low, high) = extremes(&decoded.values);
             roundings.push(Rounding {
                 subject: format!("its weights `{name}`"),
@@ -145,7 +143,7 @@ impl Cause {
                 shape: decoded.shape,
                 exact,
                 rounded: decoded.values,
-                bits: decoded.bits,
+                bits: decoded.grid.bits,
             });
         }
         roundings

@@ -6,11 +6,12 @@ use crate::{
     engine::{
         probe::{Call, Values, each_node},
         task::Context,
+        weights::SketchIndex,
     },
     finding::Finding,
     format::record::{Port, Record},
     graph::operators::{NodeId, NodePath, ValueId},
-    tensor::{Distance, Tensor, compare::Sketch},
+    tensor::{Distance, Tensor},
 };
 
 const SKETCH_LENGTH: usize = 32;
@@ -22,7 +23,6 @@ const NEAR_ONCE_FOUND: f64 = 30.0;
 /// A recorded tensor.
 struct Wanted {
     tensor: Tensor,
-    sketch: Sketch,
     /// The values that are this tensor.
     values: Vec<ValueId>,
     /// With its relative error.
@@ -40,7 +40,7 @@ pub struct Seen {
 pub struct Sightings<'a> {
     /// By digest.
     wanted: HashMap<&'a str, Wanted>,
-    by_len: HashMap<usize, Vec<&'a str>>,
+    sketches: SketchIndex<&'a str>,
     pub seen: HashMap<ValueId, Seen>,
     /// The node of the main graph at which the run ended, if one failed.
     pub failing: Option<NodeId>,
@@ -50,14 +50,14 @@ pub struct Sightings<'a> {
 
 impl Wanted {
     /// Gives whether it is this tensor.
-    fn try_value(&mut self, value: ValueId, tensor: &Tensor, its_sketch: &Sketch, tolerance: f64) -> bool {
+    fn try_value(&mut self, value: ValueId, tensor: &Tensor, sketch_error: f64, tolerance: f64) -> bool {
         let near = if self.values.is_empty() {
             NEAR
         } else {
             NEAR_ONCE_FOUND * tolerance
         };
         let is_float = self.tensor.dtype().is_float();
-        if is_float != tensor.dtype().is_float() || Sketch::relative_error(&self.sketch, its_sketch) >= near {
+        if is_float != tensor.dtype().is_float() || sketch_error >= near {
             return false;
         }
         let error = Distance::between(&self.tensor, tensor).relative();
@@ -78,7 +78,7 @@ impl<'a> Sightings<'a> {
     pub fn gather(record: &'a Record, call: &Call, tolerance: f64, context: &Context) -> Result<Self, Finding> {
         let mut sightings = Self {
             wanted: HashMap::new(),
-            by_len: HashMap::new(),
+            sketches: SketchIndex::new(SKETCH_LENGTH),
             seen: HashMap::new(),
             failing: None,
             tolerance,
@@ -117,13 +117,8 @@ impl<'a> Sightings<'a> {
             .tensor(port)?
             .filter(|tensor| tensor.dtype().is_numeric() && !tensor.is_empty())
         {
-            self.by_len.entry(tensor.len()).or_default().push(&port.sha256);
-            let wanted = Wanted {
-                sketch: Sketch::of(&tensor, SKETCH_LENGTH),
-                tensor,
-                values: Vec::new(),
-                nearest: None,
-            };
+            self.sketches.insert(&port.sha256, &tensor);
+            let wanted = Wanted { tensor, values: Vec::new(), nearest: None };
             self.wanted.insert(&port.sha256, wanted);
         }
         Ok(())
@@ -138,10 +133,9 @@ impl<'a> Sightings<'a> {
             is_float: tensor.dtype().is_float(),
             is_matched: false,
         });
-        let own = Sketch::of(tensor, SKETCH_LENGTH);
-        for digest in self.by_len.get(&tensor.len()).into_iter().flatten() {
+        for (digest, sketch_error) in self.sketches.errors(tensor) {
             let wanted = self.wanted.get_mut(digest).expect("each listed digest is wanted");
-            seen.is_matched |= wanted.try_value(value, tensor, &own, self.tolerance);
+            seen.is_matched |= wanted.try_value(value, tensor, sketch_error, self.tolerance);
         }
     }
 

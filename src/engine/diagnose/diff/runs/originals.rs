@@ -8,9 +8,12 @@ use std::{
 
 use super::rerun::RerunError;
 use crate::{
-    engine::probe::{Call, Prober, Spool, Spooled, Values, each_node},
+    engine::{
+        probe::{Call, Prober, Spool, Spooled, Values, each_node},
+        weights::SketchIndex,
+    },
     graph::operators::NodePath,
-    tensor::{Tensor, compare::Sketch},
+    tensor::Tensor,
 };
 
 const SKETCH_LENGTH: usize = 128;
@@ -22,14 +25,13 @@ pub struct Originals {
     values: Vec<Original>,
     /// The nth time that a name is made is paired with the nth time in the other graph.
     by_name: HashMap<String, VecDeque<usize>>,
-    by_len: HashMap<usize, Vec<usize>>,
+    floats: SketchIndex<usize>,
 }
 
 struct Original {
     path: NodePath,
     name: String,
     spooled: Spooled,
-    sketch: Sketch,
 }
 
 pub struct Found {
@@ -46,7 +48,7 @@ impl Originals {
             spool: Spool::new()?,
             values: Vec::new(),
             by_name: HashMap::new(),
-            by_len: HashMap::new(),
+            floats: SketchIndex::new(SKETCH_LENGTH),
         };
         let mut written = Ok(());
         let visit = |path: &NodePath, values: &Values| {
@@ -71,13 +73,12 @@ impl Originals {
     fn add(&mut self, path: &NodePath, name: &str, tensor: &Tensor) -> io::Result<()> {
         self.by_name.entry(name.into()).or_default().push_back(self.values.len());
         if tensor.dtype().is_float() {
-            self.by_len.entry(tensor.len()).or_default().push(self.values.len());
+            self.floats.insert(self.values.len(), tensor);
         }
         self.values.push(Original {
             path: path.clone(),
             name: name.into(),
             spooled: self.spool.put(tensor)?,
-            sketch: Sketch::of(tensor, SKETCH_LENGTH),
         });
         Ok(())
     }
@@ -101,9 +102,7 @@ impl Originals {
 
     /// The float value of as many elements that is nearest to this one, if any is near. Of equal ones, the first made.
     pub fn nearest(&mut self, tensor: &Tensor) -> io::Result<Option<Found>> {
-        let own = Sketch::of(tensor, SKETCH_LENGTH);
-        let candidates = self.by_len.get(&tensor.len()).into_iter().flatten();
-        let errors = candidates.map(|&index| (index, Sketch::relative_error(&self.values[index].sketch, &own)));
+        let errors = self.floats.errors(tensor).map(|(&index, error)| (index, error));
         let best = errors.filter(|&(_, error)| error < NEAR).min_by(|a, b| a.1.total_cmp(&b.1));
         let Some((index, _)) = best else { return Ok(None) };
         let found = self.read(index)?;

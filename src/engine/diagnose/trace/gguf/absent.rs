@@ -1,14 +1,14 @@
 //! What the GGUF does not have: weights of the checkpoint, and tables that its configuration calls for.
 
+use crate::engine::diagnose::trace::omission::{Omission, UsedModules};
 use std::collections::HashSet;
 
 use serde_json::Value;
 
 use super::{
-    inputs::Inputs,
+    inputs::GgufInputs,
     name::{self, Name},
     name_table,
-    omission::{Omission, UsedModules},
     recipe::{Recipe, values_of},
 };
 use crate::{
@@ -33,7 +33,7 @@ pub enum AbsentKind {
     Unexplained,
 }
 
-pub fn find_absent(inputs: &Inputs, recipes: &[Recipe]) -> Vec<Absent> {
+pub fn find_absent(inputs: &GgufInputs, recipes: &[Recipe]) -> Vec<Absent> {
     let checkpoint = &inputs.checkpoint;
     let used: HashSet<_> = recipes.iter().flat_map(Recipe::sources).collect();
     let used_kinds: HashSet<_> = used
@@ -86,7 +86,7 @@ fn is_learnt(entry: &Entry) -> bool {
     matches!(entry.codec, Some(Codec::Dense(dtype)) if dtype.is_float()) && entry.shape.iter().any(|&extent| extent > 1)
 }
 
-fn embedding_source(inputs: &Inputs, recipes: &[Recipe]) -> Option<usize> {
+fn embedding_source(inputs: &GgufInputs, recipes: &[Recipe]) -> Option<usize> {
     let tensor = inputs.gguf.entries().position(|stored| stored.name == "token_embd.weight")?;
     recipes[tensor].sources().next()
 }
@@ -101,7 +101,7 @@ fn is_draft_layer(checkpoint: &WeightSet, name: &Name) -> bool {
     is_past_the_end && count("num_nextn_predict_layers").is_some_and(|count| count > 0)
 }
 
-fn is_tied_output(inputs: &Inputs, name: &Name) -> bool {
+fn is_tied_output(inputs: &GgufInputs, name: &Name) -> bool {
     let configured = inputs.checkpoint.setting("tie_word_embeddings").and_then(Value::as_bool);
     let is_tied = configured.unwrap_or(inputs.family.is_some_and(|family| family.is_tied));
     let is_output = name.layer.is_none() && name.local == "lm_head" && name.role == name::Role::Weight;
@@ -109,15 +109,11 @@ fn is_tied_output(inputs: &Inputs, name: &Name) -> bool {
 }
 
 /// An unknown family may tie by default, or save its embedding under several names.
-fn is_spare_copy(inputs: &Inputs, source: usize, embedding: usize) -> bool {
+fn is_spare_copy(inputs: &GgufInputs, source: usize, embedding: usize) -> bool {
     let checkpoint = &inputs.checkpoint;
     let bytes = |tensor: usize| {
         let entry = checkpoint.entry(tensor);
-        checkpoint
-            .file_of(tensor)
-            .1
-            .file
-            .get(entry.offset as usize..entry.end() as usize)
+        checkpoint.file_of(tensor).file.get(entry.offset as usize..entry.end() as usize)
     };
     inputs.family.is_none() && bytes(source).is_some_and(|own| Some(own) == bytes(embedding))
 }

@@ -1,14 +1,14 @@
 //! Why a tensor differs.
 
+use crate::engine::weights::{Sample, SampleIndex};
 use std::sync::{Arc, OnceLock};
 
 use super::{
     compare::Comparison,
-    inputs::Inputs,
+    inputs::GgufInputs,
     name::Name,
     outcome::{Excess, Mistake, Reason},
     recipe::{self, Change, Recipe, values_of},
-    sample::{RUN, Sample, SampleIndex},
 };
 use crate::{
     engine::{task::Progress, weights::Values},
@@ -17,9 +17,11 @@ use crate::{
 
 /// With more than this share of its blocks bad, a tensor is wrong as a whole and not damaged in one place.
 const LOCAL_SHARE: f64 = 0.02;
+/// Experts are told apart by this many of their first values.
+const EXPERT_VALUES: usize = 256;
 
 pub struct Diagnosis<'a> {
-    inputs: &'a Inputs,
+    inputs: &'a GgufInputs,
     recipes: &'a [Recipe],
     /// The stored tensors by what they should hold. Made when the first one is looked for.
     expected: OnceLock<SampleIndex>,
@@ -28,7 +30,7 @@ pub struct Diagnosis<'a> {
 }
 
 impl<'a> Diagnosis<'a> {
-    pub fn new(inputs: &'a Inputs, recipes: &'a [Recipe], progress: &Progress) -> Self {
+    pub fn new(inputs: &'a GgufInputs, recipes: &'a [Recipe], progress: &Progress) -> Self {
         Self {
             inputs,
             recipes,
@@ -187,6 +189,6 @@ impl<'a> Diagnosis<'a> {
 
 fn first_values(values: &Arc<Values>) -> Vec<f32> {
     let mut first = Vec::new();
-    values.read(0..values.len.min(RUN), &mut first);
+    values.read(0..values.len.min(EXPERT_VALUES), &mut first);
     first
 }

@@ -4,17 +4,17 @@
 
 use super::{
     guess::possible_changes,
-    inputs::Inputs,
+    inputs::GgufInputs,
     name::{self, Name},
     recipe::{Change, Recipe, values_of},
-    sample::{Sample, SampleIndex},
 };
+use crate::engine::weights::{Sample, SampleIndex};
 
 /// A matrix that is nearer than this to a source comes from it, however damaged. Unrelated values give about 1.4.
 const RELATED: f64 = 0.9;
 
 struct Search<'a> {
-    inputs: &'a Inputs,
+    inputs: &'a GgufInputs,
     index: SampleIndex,
     /// By source, as is the next.
     is_taken: Vec<bool>,
@@ -26,7 +26,7 @@ struct Match {
     error: f64,
 }
 
-pub fn match_the_rest(inputs: &Inputs, recipes: &mut [Recipe]) {
+pub fn match_the_rest(inputs: &GgufInputs, recipes: &mut [Recipe]) {
     let mut search = None;
     for tensor in 0..recipes.len() {
         let Some(stored) = sample_if_unexplained(inputs, tensor, &recipes[tensor]) else {
@@ -47,7 +47,7 @@ pub fn match_the_rest(inputs: &Inputs, recipes: &mut [Recipe]) {
 }
 
 /// `None` if the tensor's name has found its source, or there is nothing to compare.
-fn sample_if_unexplained(inputs: &Inputs, tensor: usize, named: &Recipe) -> Option<Sample> {
+fn sample_if_unexplained(inputs: &GgufInputs, tensor: usize, named: &Recipe) -> Option<Sample> {
     let entry = inputs.gguf.entry(tensor);
     let is_packed = named
         .sources()
@@ -63,7 +63,7 @@ fn sample_if_unexplained(inputs: &Inputs, tensor: usize, named: &Recipe) -> Opti
 }
 
 impl<'a> Search<'a> {
-    fn new(inputs: &'a Inputs, recipes: &[Recipe]) -> Self {
+    fn new(inputs: &'a GgufInputs, recipes: &[Recipe]) -> Self {
         let checkpoint = &inputs.checkpoint;
         let mut is_taken = vec![false; checkpoint.len()];
         for source in recipes.iter().flat_map(Recipe::sources) {

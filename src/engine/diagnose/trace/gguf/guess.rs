@@ -3,13 +3,13 @@
 //! It does the same in every layer, so one change is chosen for each kind of tensor. A layer that was converted
 //! differently from the others then fails.
 
+use crate::engine::weights::Sample;
 use std::{collections::HashMap, mem::discriminant};
 
 use super::{
-    inputs::Inputs,
+    inputs::GgufInputs,
     name::Name,
     recipe::{Change, Recipe, values_of},
-    sample::Sample,
 };
 use crate::format::weights::Entry;
 
@@ -19,7 +19,7 @@ const LAYERS_TRIED: usize = 8;
 const WRONG_VECTOR: f64 = 0.02;
 
 /// What some family has done to such a tensor, the plainest first.
-pub fn possible_changes(inputs: &Inputs, stored: &Entry, source: &Entry) -> Vec<Change> {
+pub fn possible_changes(inputs: &GgufInputs, stored: &Entry, source: &Entry) -> Vec<Change> {
     if inputs.conventions.adds_one_to(&source.name) {
         return vec![Change::AddOne];
     }
@@ -42,7 +42,7 @@ pub fn possible_changes(inputs: &Inputs, stored: &Entry, source: &Entry) -> Vec<
     changes
 }
 
-pub fn guess_changes(inputs: &Inputs, recipes: &mut [Recipe]) {
+pub fn guess_changes(inputs: &GgufInputs, recipes: &mut [Recipe]) {
     let mut kinds = HashMap::<_, Vec<_>>::new();
     for (tensor, stored) in inputs.gguf.entries().enumerate() {
         if !recipes[tensor].parts.is_empty() && recipes[tensor].change() == Change::None {
@@ -78,7 +78,7 @@ pub fn guess_changes(inputs: &Inputs, recipes: &mut [Recipe]) {
     }
 }
 
-fn best_change(inputs: &Inputs, recipes: &[Recipe], tensors: &[usize], changes: &[Change]) -> Change {
+fn best_change(inputs: &GgufInputs, recipes: &[Recipe], tensors: &[usize], changes: &[Change]) -> Change {
     let is_matrix = inputs.gguf.entry(tensors[0]).shape.len() > 1;
     let worst = if is_matrix { 1.0 } else { WRONG_VECTOR };
     let mut totals = vec![0.0; changes.len()];

@@ -1,5 +1,7 @@
 //! Opening the two sides of a trace. A missing part stops it, so that it is not taken for missing weights.
 
+use crate::engine::diagnose::trace::conventions::Conventions;
+use crate::engine::weights::Sample;
 use std::{
     fs,
     path::{Path, PathBuf},
@@ -9,10 +11,8 @@ use serde_json::Value;
 
 use super::{
     compare::Noise,
-    conventions::Conventions,
     families::Family,
     recipe::{Change, Recipe},
-    sample::Sample,
 };
 use crate::{
     engine::diagnose::trace::rules::TRACE_INPUT,
@@ -25,7 +25,7 @@ use crate::{
 
 const USAGE: &str = "trace CHECKPOINT MODEL";
 
-pub struct Inputs {
+pub struct GgufInputs {
     pub checkpoint: WeightSet,
     /// The checkpoint's.
     pub(super) folder: PathBuf,
@@ -37,7 +37,7 @@ pub struct Inputs {
     has_importance_matrix: bool,
 }
 
-impl Inputs {
+impl GgufInputs {
     pub(super) fn open(checkpoint: &Path, gguf: &Path) -> Result<Self, Finding> {
         let folder = if checkpoint.is_dir() {
             checkpoint.to_owned()
@@ -144,7 +144,7 @@ fn gguf_in(folder: &Path) -> Result<WeightSet, Finding> {
 
 fn complete(set: WeightSet) -> Result<WeightSet, Finding> {
     let of_set = set.faults.iter().find(|finding| finding.is_error());
-    match of_set.or_else(|| set.files.iter().find_map(|(_, file)| file.fatal_finding())) {
+    match of_set.or_else(|| set.files.iter().find_map(|file| file.fatal_finding())) {
         Some(finding) => Err(as_input_fault(finding.clone())),
         None => Ok(set),
     }

@@ -1,13 +1,14 @@
 //! Grading one stored tensor.
 
+use crate::engine::diagnose::trace::Grade;
 use std::sync::Arc;
 
 use super::{
     causes::Diagnosis,
     compare::{Comparison, Noise, Rounded},
-    inputs::Inputs,
+    inputs::GgufInputs,
     name,
-    outcome::{Excerpt, Grade, Outcome, Reason},
+    outcome::{Excerpt, Outcome, Reason},
     recipe::{Change, Recipe, values_of},
 };
 use crate::engine::{
@@ -19,7 +20,7 @@ use crate::engine::{
 const NEIGHBOURS: usize = 16;
 
 pub struct Judge<'a> {
-    inputs: &'a Inputs,
+    inputs: &'a GgufInputs,
     recipes: &'a [Recipe],
     diagnosis: Diagnosis<'a>,
     progress: &'a Progress,
@@ -31,7 +32,7 @@ struct Sides {
 }
 
 impl<'a> Judge<'a> {
-    pub fn new(inputs: &'a Inputs, recipes: &'a [Recipe], progress: &'a Progress) -> Self {
+    pub fn new(inputs: &'a GgufInputs, recipes: &'a [Recipe], progress: &'a Progress) -> Self {
         Self {
             inputs,
             recipes,
@@ -48,7 +49,7 @@ impl<'a> Judge<'a> {
     }
 
     fn sides(&self, tensor: usize) -> Result<Sides, Reason> {
-        let Inputs { checkpoint, gguf, .. } = self.inputs;
+        let GgufInputs { checkpoint, gguf, .. } = self.inputs;
         let entry = gguf.entry(tensor);
         let recipe = &self.recipes[tensor];
         if recipe.parts.is_empty() {

@@ -1,5 +1,6 @@
 //! What was recovered, as a schema 1 manifest up to the stored stage. It claims nothing that was not measured.
 
+use crate::engine::diagnose::trace::Grade;
 use std::{
     collections::BTreeMap,
     fmt,
@@ -11,14 +12,13 @@ use serde_json::{Value, json};
 
 use super::{
     manifest_graph::{GraphBuilder, unknown_digest, unknown_revision},
-    outcome::Grade,
     recipe::Change,
-    state::Trace,
+    state::GgufTrace,
 };
 use crate::{
     engine::{
         task::{Cancelled, Progress},
-        weights::artifacts::file_digest,
+        weights::file_digest,
     },
     finding::{Finding, Source},
     format::{
@@ -67,7 +67,7 @@ pub fn check_manifest_writable(path: &Path) -> Result<(), WriteError> {
     }
 }
 
-impl Trace {
+impl GgufTrace {
     pub fn write_manifest(&self, path: &Path, progress: &Progress) -> Result<WrittenManifest, Finding> {
         check_manifest_writable(path)?;
         let mut graph = GraphBuilder::default();
@@ -152,7 +152,11 @@ impl Trace {
     fn artifacts(&self) -> Vec<Artifact<'_>> {
         let mut artifacts = Vec::new();
         for (set, role) in [(&self.inputs.checkpoint, "safetensors"), (self.gguf(), "gguf")] {
-            artifacts.extend(set.files.iter().map(|(id, weights)| Artifact { id, role, file: &weights.file }));
+            artifacts.extend(
+                set.files
+                    .iter()
+                    .map(|weights| Artifact { id: &weights.name, role, file: &weights.file }),
+            );
         }
         artifacts
     }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{
     recipe::{Change, Part, values_of},
-    state::Trace,
+    state::GgufTrace,
 };
 use crate::{
     engine::{
@@ -72,7 +72,7 @@ impl Draft {
 
     fn in_file(stage: &'static str, set: &WeightSet, tensor: usize, codec_json: Value) -> Option<Self> {
         let entry = set.entry(tensor);
-        let file = set.file_of(tensor).0.clone();
+        let file = set.file_of(tensor).name.clone();
         let storage = Storage {
             codec: entry.codec?,
             codec_json,
@@ -119,7 +119,7 @@ fn bake(operation: &str) -> Value {
 
 impl GraphBuilder {
     /// `None` if the tensor or a source cannot be read.
-    pub fn add_tensor(&mut self, trace: &Trace, tensor: usize) -> Option<()> {
+    pub fn add_tensor(&mut self, trace: &GgufTrace, tensor: usize) -> Option<()> {
         let checkpoint = &trace.inputs.checkpoint;
         let entry = trace.gguf().entry(tensor);
         let recipe = &trace.recipes[tensor];

@@ -6,7 +6,7 @@ use super::{
     content,
     families::Family,
     guess,
-    inputs::Inputs,
+    inputs::GgufInputs,
     name::{self, Name, Role},
     name_table::{self, NameTable},
     recipe::{Change, Part, Recipe},
@@ -15,7 +15,7 @@ use super::{
 use crate::format::weights::Entry;
 
 /// By stored tensor.
-pub fn match_sources(inputs: &Inputs) -> Vec<Recipe> {
+pub fn match_sources(inputs: &GgufInputs) -> Vec<Recipe> {
     let matcher = Matcher::new(inputs);
     let mut recipes: Vec<_> = inputs.gguf.entries().map(|stored| matcher.recipe(stored)).collect();
     if let Some((tensor, recipe)) = matcher.reranker_head(&recipes) {
@@ -29,14 +29,14 @@ pub fn match_sources(inputs: &Inputs) -> Vec<Recipe> {
 }
 
 struct Matcher<'a> {
-    inputs: &'a Inputs,
+    inputs: &'a GgufInputs,
     tables: Vec<NameTable>,
     /// The checkpoint's tensors. Experts share a name and are in order; so do the parts of a quantised weight.
     sources: HashMap<Name, Vec<usize>>,
 }
 
 impl<'a> Matcher<'a> {
-    fn new(inputs: &'a Inputs) -> Self {
+    fn new(inputs: &'a GgufInputs) -> Self {
         let mut sources = HashMap::<_, Vec<_>>::new();
         for (source, entry) in inputs.checkpoint.entries().enumerate() {
             sources.entry(Name::parse(&entry.name)).or_default().push(source);
@@ -64,7 +64,7 @@ impl<'a> Matcher<'a> {
     }
 
     fn reranker_head(&self, recipes: &[Recipe]) -> Option<(usize, Recipe)> {
-        let Inputs { gguf, architecture, .. } = self.inputs;
+        let GgufInputs { gguf, architecture, .. } = self.inputs;
         let tensor = gguf.entries().position(|stored| stored.name == reranker::HEAD)?;
         if !architecture.starts_with("qwen3") || !recipes[tensor].parts.is_empty() {
             return None;

@@ -4,19 +4,10 @@ use thiserror::Error;
 
 use super::compare::Comparison;
 use crate::{
+    engine::diagnose::trace::Grade,
     finding::Verdict,
     tensor::{DType, brief, counted, dims},
 };
-
-/// How a stored tensor stands to its source, the worst first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Grade {
-    Differs,
-    NoSource,
-    Unchecked,
-    Consistent,
-    Identical,
-}
 
 pub struct Outcome {
     pub grade: Grade,
@@ -111,26 +102,6 @@ pub enum Mistake {
 pub struct Excess {
     pub error: f64,
     pub allowed: f64,
-}
-
-impl Grade {
-    pub const ALL: [Self; 5] = [
-        Self::Differs,
-        Self::NoSource,
-        Self::Unchecked,
-        Self::Consistent,
-        Self::Identical,
-    ];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Differs => "differs",
-            Self::NoSource => "no-source",
-            Self::Unchecked => "unchecked",
-            Self::Consistent => "consistent",
-            Self::Identical => "identical",
-        }
-    }
 }
 
 impl Reason {

@@ -49,7 +49,7 @@ pub struct Recipe {
 }
 
 pub fn values_of(set: &WeightSet, tensor: usize) -> Option<Arc<Values>> {
-    Values::of_entry(&set.file_of(tensor).1, set.entry(tensor))
+    Values::of_entry(set.file_of(tensor), set.entry(tensor))
 }
 
 /// `len` values from `start`, and again every `stride` values, until there are `total`.

@@ -3,10 +3,11 @@
 use super::{
     absent::{Absent, AbsentKind},
     name::Name,
-    outcome::{Grade, Outcome, Reason},
+    outcome::{Outcome, Reason},
     recipe::Change,
-    state::Trace,
+    state::GgufTrace,
 };
+use crate::engine::diagnose::trace::Grade;
 use crate::{
     engine::{
         diagnose::trace::rules::{
@@ -26,7 +27,7 @@ const CLAIM: Claim = Claim {
     failed: "it does not pass",
 };
 
-impl Trace {
+impl GgufTrace {
     pub fn checks(&self) -> Checks {
         let mut checks = Checks::default();
         for (tensor, entry) in self.gguf().entries().enumerate() {

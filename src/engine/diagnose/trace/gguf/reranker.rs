@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{
-    inputs::Inputs,
+    inputs::GgufInputs,
     recipe::{Change, Part, Recipe, values_of},
 };
 use crate::{engine::weights::Values, format::config, tensor::Squares};
@@ -12,7 +12,7 @@ pub const HEAD: &str = "cls.output.weight";
 const ANSWERS: [&str; 2] = ["yes", "no"];
 
 /// `table` is the checkpoint's output layer. Without its tokenizer, the rows are those that fit best.
-pub fn head_recipe(inputs: &Inputs, tensor: usize, table: usize) -> Option<Recipe> {
+pub fn head_recipe(inputs: &GgufInputs, tensor: usize, table: usize) -> Option<Recipe> {
     let &[_, width] = &inputs.checkpoint.entry(table).shape[..] else {
         return None;
     };
@@ -35,7 +35,7 @@ pub fn head_recipe(inputs: &Inputs, tensor: usize, table: usize) -> Option<Recip
     })
 }
 
-fn answer_tokens(inputs: &Inputs) -> Option<[u64; 2]> {
+fn answer_tokens(inputs: &GgufInputs) -> Option<[u64; 2]> {
     let tokenizer: Value =
         serde_json::from_str(&config::read_text(&inputs.folder.join("tokenizer.json")).ok()?).ok()?;
     let [yes, no] = ANSWERS.map(|answer| tokenizer["model"]["vocab"][answer].as_u64());

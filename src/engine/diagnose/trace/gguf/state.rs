@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use super::{
     absent::{Absent, find_absent},
-    inputs::Inputs,
+    inputs::GgufInputs,
     judge::Judge,
     matching::match_sources,
     outcome::Outcome,
@@ -19,11 +19,11 @@ use crate::{
     tensor::{Codec, Tensor, value_count},
 };
 
-pub struct Trace {
-    pub(super) inputs: Inputs,
+pub struct GgufTrace {
+    pub(super) inputs: GgufInputs,
     /// By stored tensor, as is the next.
     pub recipes: Vec<Recipe>,
-    /// They fill in while [`Trace::judge`] runs.
+    /// They fill in while [`GgufTrace::judge`] runs.
     outcomes: Vec<OnceLock<Outcome>>,
     pub(super) absent: Vec<Absent>,
 }
@@ -36,10 +36,10 @@ pub struct Place<'a> {
     pub offset: u64,
 }
 
-impl Trace {
+impl GgufTrace {
     /// Reads the headers and matches the tensors.
     pub fn open(checkpoint: &Path, gguf: &Path) -> Result<Self, Finding> {
-        let inputs = Inputs::open(checkpoint, gguf)?;
+        let inputs = GgufInputs::open(checkpoint, gguf)?;
         let recipes = match_sources(&inputs);
         let absent = find_absent(&inputs, &recipes);
         let outcomes = recipes.iter().map(|_| OnceLock::new()).collect();
@@ -85,7 +85,7 @@ impl Trace {
         let codec = entry.codec.unwrap_or(Codec::F32);
         let offset = entry.offset + index / codec.block_values() * codec.block_bytes();
         Place {
-            file: &self.gguf().file_of(tensor).0,
+            file: &self.gguf().file_of(tensor).name,
             row: index / width,
             column: index % width,
             offset,

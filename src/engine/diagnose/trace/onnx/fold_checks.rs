@@ -36,7 +36,8 @@ impl Placement<'_> {
                 _ => {}
             }
         }
-        let folds_by_node: HashMap<_, _> = folded.iter().map(|one| (self.uses[one.index].node, one.fold)).collect();
+        let folds_by_node: HashMap<_, _> =
+            folded.iter().map(|one| (self.uses[one.index].route.node, one.fold)).collect();
         for one in &folded {
             let norm = one.fold.source();
             // Untrained norms are all alike, so we cannot tell which of them this is.
@@ -83,7 +84,7 @@ impl Placement<'_> {
     /// The activations that a linear layer reads, before any cast or quantising.
     fn activations(&self, index: usize) -> Option<ValueId> {
         let applied = &self.uses[index];
-        let mut value = self.graph.nodes[applied.node].input(usize::from(applied.position == 0))?;
+        let mut value = self.graph.nodes[applied.route.node].input(usize::from(applied.route.position == 0))?;
         while let Some(node) = self.graph.producer(value).filter(|&node| self.only_converts(node)) {
             value = self.graph.nodes[node].input(0)?;
         }
@@ -124,7 +125,7 @@ impl Placement<'_> {
         is_residual
             || layers.any(|index| {
                 let is_sibling = self.matches[index].outcome.is_pass() && self.activations(index) == Some(activations);
-                is_sibling && folds_by_node.get(&self.uses[index].node) != Some(&one.fold)
+                is_sibling && folds_by_node.get(&self.uses[index].route.node) != Some(&one.fold)
             })
     }
 }

@@ -1,10 +1,11 @@
 //! The scales that an exporter may fold into a weight. Each is computed from the checkpoint's own tensors.
 
+use crate::engine::weights::transposed;
 use std::sync::Arc;
 
 use super::{
-    operand::{dot, transposed},
     recipe::{Change, Content, Factor, Fold, Part, Recipe, Sum},
+    rounding::dot,
     sources::{SourceId, Sources},
 };
 

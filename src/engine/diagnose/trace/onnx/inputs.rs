@@ -20,7 +20,7 @@ use crate::{
 const SUBFOLDER: &str = "onnx";
 
 #[derive(Clone)]
-pub struct TraceInputs {
+pub struct OnnxInputs {
     pub checkpoint: Arc<WeightSet>,
     pub graphs: Vec<Arc<Operators>>,
 }
@@ -47,7 +47,7 @@ pub fn graph_files(path: &Path) -> Vec<PathBuf> {
     }
 }
 
-impl TraceInputs {
+impl OnnxInputs {
     /// A missing or short file stops the trace, so that its weights are not taken for lacking or unchecked.
     pub fn open(checkpoint: &Path, graphs: Vec<Arc<Operators>>) -> Result<Self, Finding> {
         let checkpoint = open_checkpoint(checkpoint)?;

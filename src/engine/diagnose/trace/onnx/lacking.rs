@@ -11,7 +11,7 @@ use super::{
     sources::{SourceId, Sources},
 };
 use crate::{
-    engine::diagnose::trace::gguf::{Omission, UsedModules},
+    engine::diagnose::trace::omission::{Omission, UsedModules},
     graph::operators::{BodyId, Operators},
 };
 
@@ -149,7 +149,7 @@ impl<'a> View<'a> {
             let in_view = uses
                 .iter()
                 .zip(matches)
-                .filter(|(applied, _)| is_in_view(graph.nodes[applied.node].body));
+                .filter(|(applied, _)| is_in_view(graph.nodes[applied.route.node].body));
             view.matches.extend(in_view.map(|(applied, found)| (applied.role(), found)));
         }
         let mut splits = HashMap::<_, Vec<_>>::new();

@@ -1,11 +1,11 @@
 //! Why an operand is not what its recipe gives.
 
+use crate::engine::weights::{Operand, transposed};
 use thiserror::Error;
 
 use super::{
-    operand::{Operand, Precision, dot, transposed},
     recipe::{Change, Recipe},
-    rounding::Comparison,
+    rounding::{Comparison, dot},
 };
 use crate::tensor::{brief, counted};
 
@@ -80,7 +80,7 @@ pub fn diagnose(operand: &Operand, recipe: &Recipe, comparison: &Comparison) -> 
     let clipped = pairs()
         .filter(|(expected, value)| value.abs() == CONVERTER_LIMIT && expected.abs() > value.abs())
         .count();
-    if clipped >= comparison.beyond && matches!(operand.precision, Precision::Float { .. }) {
+    if clipped >= comparison.beyond && operand.grid().is_none() {
         return Mistake::Clipped(clipped);
     }
     let squares: f64 = pairs().map(|(_, value)| value * value).sum();

@@ -13,7 +13,6 @@ mod inputs;
 mod lacking;
 mod mistake;
 mod names;
-mod operand;
 mod outcome;
 mod placement;
 mod recipe;
@@ -27,12 +26,12 @@ mod uses;
 
 use std::collections::HashMap;
 
-pub use inputs::{TraceInputs, graph_files};
+pub use inputs::{OnnxInputs, graph_files};
 pub use lacking::Lack;
 use outcome::{Judged, Match, Outcome};
 use placement::Placement;
 use rayon::prelude::*;
-pub use report::{BLIND_SPOT, GraphTrace, Traced};
+pub use report::{BLIND_SPOT, OnnxTrace, Traced};
 use roles::Role;
 use search::Search;
 pub use sources::SourceId;
@@ -44,8 +43,8 @@ use crate::{
     graph::operators::Operators,
 };
 
-impl TraceInputs {
-    pub fn trace(&self, progress: &Progress) -> Result<GraphTrace, Cancelled> {
+impl OnnxInputs {
+    pub fn trace(&self, progress: &Progress) -> Result<OnnxTrace, Cancelled> {
         let sources = Sources::new(&self.checkpoint);
         let uses: Vec<_> = self
             .graphs
@@ -71,7 +70,7 @@ impl TraceInputs {
             .iter()
             .enumerate()
             .flat_map(|(index, judged)| Traced::all_of(index, judged, &sources));
-        Ok(GraphTrace::new(self.clone(), weights.collect(), lacking::find_lacking(&sources, &graphs)))
+        Ok(OnnxTrace::new(self.clone(), weights.collect(), lacking::find_lacking(&sources, &graphs)))
     }
 }
 
@@ -115,9 +114,9 @@ fn judge_each(
 
 /// By the use of a weight: the name of its bias. One that several layers share has the name of only one of them.
 fn bias_names<'a>(graph: &'a Operators, uses: &[Use]) -> HashMap<usize, &'a str> {
-    let by_constant = uses.chunk_by(|a, b| a.stored == b.stored);
+    let by_constant = uses.chunk_by(|a, b| a.route.stored == b.route.stored);
     let name = |uses: &[Use]| match uses {
-        [bias] if bias.role() == Role::Bias => Some((bias.leader?, &*graph.values[bias.stored].name)),
+        [bias] if bias.role() == Role::Bias => Some((bias.leader?, &*graph.values[bias.route.stored].name)),
         _ => None,
     };
     by_constant.filter_map(name).collect()

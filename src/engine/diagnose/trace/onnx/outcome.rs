@@ -3,7 +3,7 @@
 use thiserror::Error;
 
 use super::{mistake::Mistake, recipe::Recipe, sources::SourceId, uses::Use};
-use crate::{engine::diagnose::trace::gguf::Grade, graph::operators::Operators};
+use crate::{engine::diagnose::trace::Grade, graph::operators::Operators};
 
 /// A graph with its uses, and by use what was found.
 pub struct Judged<'a> {

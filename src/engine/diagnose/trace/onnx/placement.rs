@@ -56,7 +56,7 @@ impl Placement<'_> {
 
     /// A function counts as part of the body that calls it.
     pub(super) fn body(&self, index: usize) -> BodyId {
-        self.graph.nodes[names::outermost_call(self.graph, self.uses[index].node)].body
+        self.graph.nodes[names::outermost_call(self.graph, self.uses[index].route.node)].body
     }
 
     /// The uses whose values are right, each with its recipe.
@@ -134,7 +134,7 @@ impl Placement<'_> {
         let is_bias = recipe
             .own_sources()
             .all(|source| self.sources[source].name.leaf.ends_with("bias"));
-        let is_added_alone = applied.leader.is_none() && self.graph.proto(applied.node).is("Add");
+        let is_added_alone = applied.leader.is_none() && self.graph.proto(applied.route.node).is("Add");
         applied.role().leads() || (is_bias && is_added_alone && recipe.fold.is_none())
     }
 
@@ -174,7 +174,8 @@ impl Placement<'_> {
             if !is_packed || self.is_packed_as_usual(&recipe) {
                 continue;
             }
-            if self.graph.proto(self.uses[index].node).op_type().ends_with("Attention") && self.has_known_parts(&recipe)
+            if self.graph.proto(self.uses[index].route.node).op_type().ends_with("Attention")
+                && self.has_known_parts(&recipe)
             {
                 self.fail(index, Mistake::PackedWrongly);
             } else {
@@ -213,7 +214,7 @@ impl Placement<'_> {
     fn depths(&self) -> TiVec<NodeId, usize> {
         let mut depths = ti_vec![0; self.graph.nodes.len()];
         for applied in self.uses.iter().filter(|applied| applied.role().leads()) {
-            depths[applied.node] = 1;
+            depths[applied.route.node] = 1;
         }
         for &node in &self.graph.order {
             let before = self.graph.nodes[node].reads().filter_map(|value| self.graph.producer(value));
@@ -228,7 +229,7 @@ impl Placement<'_> {
         let mut by_source = BTreeMap::<_, Vec<_>>::new();
         for (index, recipe) in self.sound().into_iter().filter(|&(index, _)| self.uses[index].role().leads()) {
             // Depths are counted within one function or subgraph.
-            let body = self.graph.nodes[self.uses[index].node].body;
+            let body = self.graph.nodes[self.uses[index].route.node].body;
             by_source.entry((body, recipe.anchor())).or_default().push(index);
         }
         let mut lists = BTreeMap::<_, BTreeMap<_, Vec<_>>>::new();
@@ -242,7 +243,7 @@ impl Placement<'_> {
             let words: Vec<_> = self.sources[source].full_name.split('.').collect();
             for (at, layer) in words.iter().enumerate().filter_map(|(at, word)| Some((at, word.parse().ok()?))) {
                 let kinds = lists.entry((body, words[..at].join("."))).or_default();
-                let depth = depths[self.uses[index].node];
+                let depth = depths[self.uses[index].route.node];
                 kinds
                     .entry(words[at + 1..].join("."))
                     .or_default()

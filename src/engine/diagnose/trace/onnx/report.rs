@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{
-    inputs::TraceInputs,
+    inputs::OnnxInputs,
     lacking::{Lack, LackKind},
     mistake::Mistake,
     outcome::{Judged, Match, Outcome},
@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     engine::diagnose::trace::{
-        gguf::Grade,
+        Grade,
         rules::{TRACE_DIFFERS, TRACE_LACKING, TRACE_NO_SOURCE, TRACE_WRONG_PARENT},
     },
     finding::{Checks, Claim, Finding, Verdict, listed},
@@ -47,8 +47,8 @@ pub struct Traced {
     is_foreign: bool,
 }
 
-pub struct GraphTrace {
-    pub inputs: TraceInputs,
+pub struct OnnxTrace {
+    pub inputs: OnnxInputs,
     /// The worst first.
     pub weights: Vec<Traced>,
     /// The checkpoint's tensors that the export does not have, the worst first.
@@ -61,7 +61,7 @@ impl Traced {
         let mut by_value = BTreeMap::<_, Vec<_>>::new();
         for (applied, found) in judged.uses.iter().zip(&judged.matches) {
             if let Some(grade) = found.outcome.grade() {
-                by_value.entry(applied.stored).or_default().push((grade, applied, found));
+                by_value.entry(applied.route.stored).or_default().push((grade, applied, found));
             }
         }
         let traced = |(value, uses): (ValueId, Vec<(Grade, &Use, &Match)>)| {
@@ -135,8 +135,8 @@ impl Lack {
     }
 }
 
-impl GraphTrace {
-    pub(super) fn new(inputs: TraceInputs, mut weights: Vec<Traced>, mut lacking: Vec<Lack>) -> Self {
+impl OnnxTrace {
+    pub(super) fn new(inputs: OnnxInputs, mut weights: Vec<Traced>, mut lacking: Vec<Lack>) -> Self {
         let error = |weight: &Traced| weight.relative_error.unwrap_or(f64::INFINITY);
         weights.sort_by(|a, b| a.grade.cmp(&b.grade).then(error(b).total_cmp(&error(a))));
         lacking.sort_by_key(|lack| match lack.kind {

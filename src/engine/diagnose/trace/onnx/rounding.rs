@@ -1,19 +1,13 @@
 //! An operand against a recipe: how far rounding may have moved each value. `docs/trace-onnx.md` has the rule.
 
-use super::{
-    operand::{Grid, Operand, Precision},
-    recipe::Recipe,
-};
+use super::recipe::Recipe;
 use crate::{
-    graph::operators::Saturation,
-    tensor::compare::{
-        scattered,
-        tolerance::initializers::{COARSEST, STEP_SHARE, computed, near_zero, rounded_once, scaled},
-    },
+    engine::weights::{Operand, Precision, Saturation, Sketch},
+    tensor::compare::tolerance::initializers::{COARSEST, STEP_SHARE, computed, near_zero, rounded_once, scaled},
 };
 
 /// The values that are looked at before all are.
-const SAMPLES: usize = 48;
+pub const SKETCH_LEN: usize = 48;
 /// The values that are read at a time.
 const CHUNK: usize = 1 << 22;
 
@@ -42,8 +36,8 @@ pub struct Comparison {
     is_coarse: bool,
 }
 
-pub fn sample_positions(len: usize) -> impl Iterator<Item = usize> {
-    scattered(SAMPLES, len)
+pub fn dot(first: &[f32], second: &[f32]) -> f64 {
+    first.iter().zip(second).map(|(&a, &b)| f64::from(a) * f64::from(b)).sum()
 }
 
 impl<'a> Tolerance<'a> {
@@ -65,21 +59,14 @@ impl<'a> Tolerance<'a> {
         Self { operand, recipe, relative, absolute }
     }
 
-    fn grid(&self) -> Option<&Grid> {
-        match &self.operand.precision {
-            Precision::Quantised(grid) => Some(grid),
-            Precision::Float { .. } => None,
-        }
-    }
-
     fn allowed(&self, index: usize, magnitude: f32) -> f32 {
-        let of_step = self.grid().map_or(0.0, |grid| grid.steps[index] * STEP_SHARE);
+        let of_step = self.operand.grid().map_or(0.0, |grid| grid.steps[index] * STEP_SHARE);
         (magnitude + self.operand.added) * self.relative + self.absolute + of_step
     }
 
     /// Whether the value has the last code on the side where the expected one lies.
     fn is_clipped(&self, index: usize, expected: f32) -> bool {
-        self.grid().is_some_and(|grid| match grid.saturation[index] {
+        self.operand.grid().is_some_and(|grid| match grid.saturation[index] {
             Saturation::Lowest => expected < self.operand.values[index],
             Saturation::Highest => expected > self.operand.values[index],
             Saturation::Neither => false,
@@ -89,7 +76,7 @@ impl<'a> Tolerance<'a> {
     /// Whether a few values fit, with the recipe laid over the operand from this offset on.
     pub fn fits_samples(&self, offset: usize) -> bool {
         let sums = self.recipe.sums();
-        sample_positions(self.recipe.len()).all(|position| {
+        Sketch::positions(self.recipe.len(), SKETCH_LEN).all(|position| {
             let index = offset + position;
             let expected = self.recipe.read(position..position + 1)[0];
             let magnitude = sums.map_or(expected.abs(), |sums| sums[position].magnitude);
@@ -128,7 +115,8 @@ impl<'a> Tolerance<'a> {
         }
         self.recipe.release();
         // A bias of 32 bits has the steps of its layer's sums, however small it is.
-        comparison.is_coarse = self.grid().is_some_and(|grid| grid.bits < 32) && comparison.relative_error() > COARSEST;
+        comparison.is_coarse =
+            self.operand.grid().is_some_and(|grid| grid.bits < 32) && comparison.relative_error() > COARSEST;
         comparison
     }
 }

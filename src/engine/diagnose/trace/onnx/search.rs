@@ -5,15 +5,15 @@ use super::{
     evidence,
     mistake::{self, Mistake},
     names::{self, Name},
-    operand::{Operand, Precision},
     outcome::{Match, Obstacle, Outcome},
     recipe::{Fold, Recipe},
     recurrent::INPUT_WEIGHTS,
     roles::{self, Role},
-    rounding::{Comparison, Tolerance, sample_positions},
+    rounding::{Comparison, SKETCH_LEN, Tolerance},
     sources::{Content, SourceId, Sources},
     uses::Use,
 };
+use crate::engine::weights::{Operand, Sketch};
 use crate::{
     graph::operators::Operators,
     tensor::{DType, Tensor},
@@ -44,8 +44,8 @@ struct Named {
 
 impl Search<'_> {
     pub fn judge(&self) -> Match {
-        let scope = names::scope_of(self.graph, self.applied.node);
-        let Some(operand) = Operand::of(self.graph, self.applied) else {
+        let scope = names::scope_of(self.graph, self.applied.route.node);
+        let Some(operand) = self.applied.operand(self.graph) else {
             let outcome = if self.is_index() {
                 Outcome::Ignored
             } else {
@@ -59,13 +59,9 @@ impl Search<'_> {
         let candidates = Candidates::new(self.graph, self.sources, self.applied, &operand);
         let found = self.by_leader(&candidates).or_else(|| self.by_name(&candidates, &scope));
         let found = found.unwrap_or_else(|| self.by_content(&candidates, &scope));
-        let bits = match &operand.precision {
-            Precision::Quantised(grid) => Some(grid.bits),
-            Precision::Float { .. } => None,
-        };
         Match {
             scope,
-            bits,
+            bits: operand.grid().map(|grid| grid.bits),
             is_neutral: self.is_neutral(&operand),
             shape: operand.shape.clone(),
             ..found
@@ -73,13 +69,13 @@ impl Search<'_> {
     }
 
     fn stored_name(&self) -> &str {
-        &self.graph.values[self.applied.stored].name
+        &self.graph.values[self.applied.route.stored].name
     }
 
     /// Of integers that no scale goes with.
     fn is_index(&self) -> bool {
         let is_index = |tensor: Tensor| tensor.len() == 1 || matches!(tensor.dtype(), DType::I32 | DType::U32);
-        self.graph.constant(self.applied.stored).is_some_and(is_index)
+        self.graph.constant(self.applied.route.stored).is_some_and(is_index)
     }
 
     fn is_neutral(&self, operand: &Operand) -> bool {
@@ -285,26 +281,21 @@ impl Search<'_> {
         if operand.len() < FEWEST_TO_CORRELATE {
             return None;
         }
-        let positions: Vec<_> = sample_positions(operand.len()).collect();
-        let mut samples = vec![positions.iter().map(|&position| operand.values[position]).collect::<Vec<_>>()];
+        let sketch = |value_at: &dyn Fn(usize) -> f32| Sketch::new(operand.len(), SKETCH_LEN, value_at);
+        let mut orientations = vec![sketch(&|position| operand.values[position])];
         if let [rows, columns] = operand.extents()[..]
             && rows == columns
         {
-            samples.push(
-                positions
-                    .iter()
-                    .map(|position| operand.values[position % rows * rows + position / rows])
-                    .collect(),
-            );
+            orientations.push(sketch(&|position| operand.values[position % rows * rows + position / rows]));
         }
         let mut best = None;
         let mut least = RELATED;
         for recipe in recipes {
-            let expected: Vec<_> = positions
+            let expected = sketch(&|position| recipe.read(position..position + 1)[0]);
+            let likeness = orientations
                 .iter()
-                .map(|&position| recipe.read(position..position + 1)[0])
-                .collect();
-            let likeness = samples.iter().map(|sample| correlation(&expected, sample)).fold(0.0, f64::max);
+                .map(|stored| expected.correlation(stored))
+                .fold(0.0, f64::max);
             if likeness > least {
                 best = Some(recipe);
                 // A later one, with a fold, must be clearly better.
@@ -315,7 +306,7 @@ impl Search<'_> {
     }
 
     fn without_source(&self, operand: &Operand) -> Outcome {
-        let proto = self.graph.proto(self.applied.node);
+        let proto = self.graph.proto(self.applied.route.node);
         let is_matrix = operand.extents().len() > 1;
         let is_learnt = match self.applied.role() {
             Role::Linear | Role::Kernel | Role::TransposedKernel => is_matrix,
@@ -358,15 +349,4 @@ fn compared(outcome: Outcome, recipe: Recipe, comparison: &Comparison) -> Match 
         relative_error: Some(comparison.relative_error()),
         ..Match::new(outcome)
     }
-}
-
-/// Pearson's, without its sign. NaN if either side is constant.
-fn correlation(first: &[f32], second: &[f32]) -> f64 {
-    let centred = |values: &[f32]| {
-        let values = ndarray::Array1::from_iter(values.iter().map(|&value| f64::from(value)));
-        &values - values.mean().unwrap_or_default()
-    };
-    let first = centred(first);
-    let second = centred(second);
-    first.dot(&second).abs() / (first.dot(&first) * second.dot(&second)).sqrt()
 }

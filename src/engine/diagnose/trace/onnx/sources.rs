@@ -10,7 +10,7 @@ use typed_index_collections::TiVec;
 use super::names::{self, Name};
 use crate::{
     engine::{
-        diagnose::trace::gguf::{Conventions, is_packed},
+        diagnose::trace::{conventions::Conventions, gguf::is_packed},
         weights::Values,
     },
     format::weights::WeightSet,
@@ -240,7 +240,6 @@ impl<'a> Sources<'a> {
             let entry = self.checkpoint.entry(id.index());
             self.checkpoint
                 .file_of(id.index())
-                .1
                 .file
                 .get(entry.offset as usize..entry.end() as usize)
         };
@@ -267,7 +266,7 @@ fn content_of(checkpoint: &WeightSet, id: SourceId) -> Content {
     match entry.codec {
         _ if entry.shape.contains(&0) => Content::NoWeight,
         Some(Codec::Dense(dtype)) if dtype.is_float() && dtype.size() > 1 => {
-            Values::of_entry(&checkpoint.file_of(id.index()).1, entry).map_or(Content::Unreadable, Content::Floats)
+            Values::of_entry(checkpoint.file_of(id.index()), entry).map_or(Content::Unreadable, Content::Floats)
         }
         Some(Codec::Dense(dtype)) if !dtype.is_float() && !entry.name.ends_with("weight") => Content::NoWeight,
         _ => Content::Unreadable,

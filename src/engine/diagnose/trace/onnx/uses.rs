@@ -6,19 +6,19 @@ use typed_index_collections::TiVec;
 
 use super::roles::{self, Reading, Role};
 use crate::{
+    engine::weights::{Operand, Route, Step},
     graph::operators::{NodeId, Operators, ValueId},
     tensor::{DType, element_count},
 };
 
+/// ONNX Runtime's own convolutions, whose channels are padded and interleaved to suit the processor.
+const BLOCKED_CHANNELS: &str = "com.microsoft.nchwc";
+
 /// One constant, as one operator reads it.
 pub struct Use {
-    /// The initializer, or the output of a `Constant`.
-    pub stored: ValueId,
+    pub route: Route,
     /// The output of an `Identity` on the way. PyTorch stores equal tensors once, and gives each its name so.
     pub alias: Option<ValueId>,
-    pub steps: Vec<Step>,
-    pub node: NodeId,
-    pub position: usize,
     pub reading: Reading,
     /// Whether it is sliced or joined on the way, so that the operator does not read just this tensor.
     pub is_cut: bool,
@@ -26,19 +26,6 @@ pub struct Use {
     pub is_altered: bool,
     /// The use of the weight that this bias or statistic goes with.
     pub leader: Option<usize>,
-}
-
-#[derive(Clone)]
-pub enum Step {
-    Transpose(Vec<usize>),
-    Reshape(Vec<usize>),
-    /// Each value becomes `value * factor + term`.
-    Arithmetic {
-        factor: f32,
-        term: f32,
-    },
-    Quantise(NodeId),
-    Dequantise(NodeId),
 }
 
 /// A constant on its way to an operator.
@@ -69,10 +56,39 @@ impl Use {
     /// Whether the operator that reads it has the last two axes of what is stored the other way round.
     pub fn is_turned(&self) -> bool {
         let turns = self
+            .route
             .steps
             .iter()
             .filter(|step| matches!(step, Step::Transpose(order) if !order.is_sorted()));
         (turns.count() % 2 == 1) != self.reading.is_turned
+    }
+
+    /// The floats that the operator gets, laid out as their role has them. `None` if they cannot be decoded.
+    pub fn operand(&self, graph: &Operators) -> Option<Operand> {
+        if graph.proto(self.route.node).domain() == BLOCKED_CHANNELS {
+            return None;
+        }
+        let mut operand = Operand::decode(graph, &self.route)?;
+        if self.reading.is_turned {
+            let rank = operand.shape.len();
+            let mut order = Vec::from_iter(0..rank);
+            order.swap(rank.checked_sub(2)?, rank - 1);
+            operand.transpose(&order);
+        }
+        if let Some(factor) = self.gemm_factor(graph) {
+            operand.multiply_add(factor, 0.0);
+        }
+        (!operand.values.is_empty()).then_some(operand)
+    }
+
+    fn gemm_factor(&self, graph: &Operators) -> Option<f32> {
+        let proto = graph.proto(self.route.node);
+        let attribute = match (proto.op_type(), self.role()) {
+            ("Gemm" | "FusedGemm" | "QGemm", Role::Linear) | ("QGemm", Role::Bias) => "alpha",
+            ("Gemm" | "FusedGemm", Role::Bias) => "beta",
+            _ => return None,
+        };
+        Some(proto.find(attribute)?.f())
     }
 }
 
@@ -94,9 +110,9 @@ pub fn find_uses(graph: &Operators, has_family: bool) -> Vec<Use> {
     }
     // The scale of an integer operator is multiplied in after it, where it looks like a gain.
     let encodings = uses.iter().filter(|applied| applied.role().is_matrix());
-    let encodings = encodings.filter_map(|applied| graph.encoding_at(applied.node, applied.position));
+    let encodings = encodings.filter_map(|applied| graph.encoding_at(applied.route.node, applied.route.position));
     let scales: HashSet<_> = encodings.map(|encoding| encoding.scale_value).collect();
-    uses.retain(|applied| !scales.contains(&applied.stored));
+    uses.retain(|applied| !scales.contains(&applied.route.stored));
     find_leaders(graph, &mut uses);
     uses
 }
@@ -277,11 +293,8 @@ impl Path {
             steps.truncate(decoding.map_or(0, |last| last + 1));
         }
         Use {
-            stored,
+            route: Route { stored, steps, node, position },
             alias: self.alias,
-            steps,
-            node,
-            position,
             reading,
             is_cut: self.is_cut,
             is_altered,
@@ -294,7 +307,7 @@ fn find_leaders(graph: &Operators, uses: &mut [Use]) {
     let whole = || uses.iter().enumerate().filter(|(_, applied)| !applied.is_cut);
     let mut leaders: HashMap<_, _> = whole()
         .filter(|(_, applied)| applied.role().leads())
-        .map(|(index, applied)| (applied.node, index))
+        .map(|(index, applied)| (applied.route.node, index))
         .collect();
     let follows = |applied: &Use| {
         !applied.is_cut && !applied.role().leads() && !matches!(applied.role(), Role::Table | Role::Other)
@@ -304,8 +317,8 @@ fn find_leaders(graph: &Operators, uses: &mut [Use]) {
         .iter_mut()
         .filter(|applied| follows(applied) && applied.reading.added_to.is_none())
     {
-        applied.leader = leaders.get(&applied.node).copied();
-        complete.push(applied.node);
+        applied.leader = leaders.get(&applied.route.node).copied();
+        complete.push(applied.route.node);
     }
     for node in complete {
         leaders.remove(&node);
@@ -314,7 +327,7 @@ fn find_leaders(graph: &Operators, uses: &mut [Use]) {
         if let Some(sums) = applied
             .reading
             .added_to
-            .and_then(|position| graph.nodes[applied.node].input(position))
+            .and_then(|position| graph.nodes[applied.route.node].input(position))
         {
             applied.leader = layer_before(graph, sums, &leaders);
         }

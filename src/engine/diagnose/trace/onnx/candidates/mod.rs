@@ -2,12 +2,12 @@
 
 mod pieces;
 
+use crate::engine::weights::Operand;
 use std::{cmp::Reverse, sync::Arc};
 
 use super::{
     folds::{self, Channels},
     names::Name,
-    operand::Operand,
     recipe::{Change, Fold, Part, Recipe},
     recurrent,
     roles::Role,
@@ -122,7 +122,7 @@ impl<'a> Candidates<'a> {
     fn square(&self, id: SourceId) -> Vec<Recipe> {
         let source = &self.sources[id];
         // An exporter that keeps a tensor's very name has not touched its values.
-        let has_its_name = Name::of_tensor(&self.graph.values[self.applied.stored].name).leaf == source.name.leaf;
+        let has_its_name = Name::of_tensor(&self.graph.values[self.applied.route.stored].name).leaf == source.name.leaf;
         let guess = |is_transposed| self.laid(id, is_transposed).map(|recipe| recipe.with(Change::EitherWayRound));
         let recipes = match (self.role(), source.layout) {
             (Role::Linear, Layout::InputsFirst) => [self.laid(id, true), None],
@@ -151,9 +151,9 @@ impl<'a> Candidates<'a> {
     /// A parameter that is kept as a logarithm says so in its name.
     fn exponentials(&self, id: SourceId) -> Option<Recipe> {
         let source = &self.sources[id];
-        let values = source
-            .values()
-            .filter(|_| Name::of_initializer(&self.graph.values[self.applied.stored].name).leaf != source.name.leaf)?;
+        let values = source.values().filter(|_| {
+            Name::of_initializer(&self.graph.values[self.applied.route.stored].name).leaf != source.name.leaf
+        })?;
         match &*source.name.leaf {
             "a_log" => Some(Recipe::of(Part::of(id, values.each(|log| -log.exp()))).with(Change::NegatedExponential)),
             "logit_scale" => Some(Recipe::of(Part::of(id, values.each(f32::exp))).with(Change::Exponential)),
@@ -180,7 +180,7 @@ impl<'a> Candidates<'a> {
 
     pub fn with_batch_norms(&self, recipe: &Recipe) -> Vec<Recipe> {
         let shape = &self.operand.shape;
-        let proto = self.graph.proto(self.applied.node);
+        let proto = self.graph.proto(self.applied.route.node);
         match self.role() {
             Role::Kernel => folds::with_batch_norms(self.sources, recipe, shape, Channels::FirstAxis),
             Role::TransposedKernel => {

@@ -4,14 +4,12 @@ use std::{collections::HashMap, path::Path, sync::Arc};
 
 use rayon::prelude::*;
 
-use super::{
-    Replay, Values, Verification,
-    artifacts::{Found, file_digest},
-    blame::Judge,
-    scan::{Digests, digests},
-};
+use super::{Replay, Verification, artifacts::Found, blame::Judge};
 use crate::{
-    engine::task::{Cancelled, Progress},
+    engine::{
+        task::{Cancelled, Progress},
+        weights::{Digests, Values, digests, file_digest},
+    },
     graph::lineage::{Lineage, Vertex},
     tensor::Digest,
 };

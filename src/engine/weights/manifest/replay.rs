@@ -4,13 +4,12 @@ use std::{collections::HashMap, path::Path, sync::Arc};
 
 use typed_index_collections::{TiVec, ti_vec};
 
-use super::{
-    Values,
-    artifacts::{self, Found},
-    values::Piece,
-};
+use super::artifacts::{self, Found};
 use crate::{
-    engine::task::{Cancelled, Progress},
+    engine::{
+        task::{Cancelled, Progress},
+        weights::{Piece, Values},
+    },
     format::manifest::{Edge, Keyed, Node, Transform, in_order},
     graph::lineage::{Item, Lineage, Vertex},
     tensor::{Codec, DType, Distance, Tensor, value_count},

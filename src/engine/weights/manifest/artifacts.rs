@@ -6,17 +6,17 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use sha2::{Digest as _, Sha256};
-
 use crate::{
-    engine::task::{Cancelled, Progress},
+    engine::{
+        task::{Cancelled, Progress},
+        weights::file_digest,
+    },
     format::{files::Mapped, manifest::Manifest, workflow::leaves_package},
     tensor::Digest,
 };
 
 const MAX_DEPTH: usize = 3;
 const MAX_LISTED: usize = 100_000;
-const CHUNK_BYTES: usize = 4 << 20;
 
 #[derive(Clone)]
 pub struct Found {
@@ -24,16 +24,6 @@ pub struct Found {
     pub file: Mapped,
     /// Known if the file was found by it.
     pub digest: Option<Digest>,
-}
-
-pub fn file_digest(file: &Mapped, progress: &Progress) -> Result<Digest, Cancelled> {
-    let mut hasher = Sha256::new();
-    for start in (0..file.len()).step_by(CHUNK_BYTES) {
-        let end = file.len().min(start + CHUNK_BYTES);
-        file.visit(start..end, |bytes| hasher.update(bytes));
-        progress.advance((end - start) as u64 / 4)?;
-    }
-    Ok(Digest(hasher.finalize().into()))
 }
 
 /// A file with the right name and the wrong size is taken only if no other has the right content.

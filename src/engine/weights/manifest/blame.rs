@@ -7,14 +7,13 @@ use std::{
 
 use typed_index_collections::{TiVec, ti_vec};
 
-use super::{
-    Replay, Verification,
-    artifacts::Found,
+use super::{Replay, Verification, artifacts::Found};
+use crate::engine::weights::{
+    Digests,
     rules::{
         BYTES_ARTIFACT_DIFFERS, BYTES_ARTIFACT_MISSING, BYTES_HEADER_DIFFERS, BYTES_REGION_DIFFERS,
         BYTES_REPLAY_DIFFERS, BYTES_SQUEEZE_HASH, BYTES_UNCHECKED, BYTES_VALUES_DIFFER,
     },
-    scan::Digests,
 };
 use crate::{
     finding::{Finding, Rule, Verdict, listed},

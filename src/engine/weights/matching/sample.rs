@@ -11,7 +11,7 @@ use half::bf16;
 use crate::{engine::weights::Values, tensor::Distance};
 
 /// The values at each place. A multiple of every block size.
-pub const RUN: usize = 256;
+const RUN: usize = 256;
 /// In hundredths of the tensor. Uneven, so that they do not all fall on a head's first row, which no permutation moves.
 const PLACES: [usize; 3] = [19, 47, 83];
 /// Signs in one key. Enough to tell thousands of tensors apart, and few enough that some keys survive 2-bit noise.

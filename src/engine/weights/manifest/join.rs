@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 
-use super::rules::WEIGHTS_NO_LINEAGE;
+use crate::engine::weights::rules::WEIGHTS_NO_LINEAGE;
 use crate::{
     engine::task::{Cancelled, Progress},
     finding::{Finding, listed},

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use rayon::prelude::*;
 use sha2::{Digest as _, Sha256};
 
-use super::{Digests, join::logical_hash};
+use crate::engine::weights::{Digests, manifest::logical_hash};
 use crate::{
     engine::task::{Cancelled, Progress},
     format::onnx::{

@@ -1,0 +1,17 @@
+//! Holding a manifest against real weights.
+//!
+//! `artifacts` finds its files, `replay` gives each node its values, `verify` hashes them, and `blame` names the first
+//! that is wrong. `join` goes the other way, from a graph's weights to their nodes.
+
+mod artifacts;
+mod blame;
+mod join;
+mod replay;
+mod verification;
+mod verify;
+
+pub(super) use join::logical_hash;
+pub use join::{Weight, trace_weights, unmatched_weights};
+pub use replay::{INTERLEAVE_BAKE, Replay, ReplayError};
+pub use verification::{Verification, verdict_word};
+pub use verify::verify;
