@@ -4,7 +4,10 @@ use super::{
     Acted, Action, App, Command, Level, Link, Motion, Pane, Row, Shown, Subject, Tab, Tone, Viewer, compound_rows,
     reference, search::Choice,
 };
-use crate::{engine::jobs::Job, format::files};
+use crate::{
+    engine::{diagnose::diagnosis_named, jobs::Job},
+    format::files,
+};
 
 impl App {
     /// The viewer is asked first, then the tab on screen.
@@ -63,7 +66,7 @@ impl App {
                 self.shell.say(Level::Info, format!("copied: {text}"));
                 self.shell.commands.push(Command::Copy(text));
             }
-            Action::Reload => self.shell.start(Job::Reload(self.shell.preferences.opener.clone())),
+            Action::Reload => self.shell.start(Job::Reload(self.shell.preferences.source.clone())),
             Action::Offer(line) => self.shell.offer(line),
             Action::Execute(line) => self.execute(line)?,
             Action::Search => {
@@ -92,6 +95,11 @@ impl App {
     pub fn applies(&self, action: Action) -> bool {
         if self.shell.viewer.is_some() {
             return action.works_in_viewer();
+        }
+        if let Action::Execute(name) = action
+            && let Some(diagnosis) = diagnosis_named(name)
+        {
+            return (diagnosis.about().needs.is_met)(&self.opened);
         }
         self.tabs
             .get(self.shell.focus.tab())
@@ -166,6 +174,7 @@ impl App {
                 .shell
                 .list(&title, text.lines().map(|line| Row::prose(line, Tone::Plain)).collect()),
             Link::Unmeasured(name, tensor) => self.shell.start(Job::Summarize { name, tensor }),
+            Link::Diagnose(diagnosis, call) => self.ask_in_background(diagnosis, call.map(|call| *call)),
             Link::Command(line) => self.execute(&line)?,
             Link::Prompt(line) => self.shell.offer(&line),
             _ => return Err("the tab that this leads to is not open".into()),

@@ -1,24 +1,30 @@
 //! The `:` commands, which scripts use too.
 
-use super::{Acted, Action, App, Link, Pane, Tab, findings_tab};
+use super::{Acted, Action, App, Link, Tab, findings_tab};
 use crate::{
-    engine::catalogue::{rule_named, rules},
     engine::{
+        catalogue::{rule_named, rules},
         debugger::{Goal, Stride},
-        diagnose::diff::Question,
+        diagnose::{DIAGNOSES, Diagnosis, Takes},
         jobs::Job,
-        open::Opener,
         worker::Task,
     },
     finding::did_you_mean,
     format::files::{has_extension, typed_path},
 };
 
+#[derive(Clone, Copy)]
 pub struct Verb {
     pub name: &'static str,
     pub arguments: &'static str,
     pub help: &'static str,
-    run: fn(&mut App, &str) -> Acted,
+    effect: Effect,
+}
+
+#[derive(Clone, Copy)]
+enum Effect {
+    Run(fn(&mut App, &str) -> Acted),
+    Ask(&'static dyn Diagnosis, &'static Takes),
 }
 
 const fn verb(
@@ -27,13 +33,13 @@ const fn verb(
     help: &'static str,
     run: fn(&mut App, &str) -> Acted,
 ) -> Verb {
-    Verb { name, arguments, help, run }
+    Verb { name, arguments, help, effect: Effect::Run(run) }
 }
 
 const MAX_REPEATS: usize = 10_000;
 
 #[rustfmt::skip]
-pub const VERBS: &[Verb] = &[
+const VERBS: &[Verb] = &[
     verb("step", "[COUNT]", "run invocations", |app, count| repeat(app, Goal::Forward(Stride::Invocation), count)),
     verb("next", "[COUNT]", "run iterations", |app, count| repeat(app, Goal::Forward(Stride::Iteration), count)),
     verb("continue", "", "run to the end or a breakpoint", |app, _| app.tabs.run()?.go(Goal::Forward(Stride::All), &mut app.shell)),
@@ -63,28 +69,41 @@ pub const VERBS: &[Verb] = &[
     verb("previous", "[COUNT]", "go back by iterations", |app, count| repeat(app, Goal::Back(Stride::Iteration), count)),
     verb("rewind", "", "go back to a breakpoint or the start", |app, _| app.tabs.run()?.go(Goal::Back(Stride::All), &mut app.shell)),
     verb("goto", "INVOCATION", "go to the pause before that invocation, counted from 0", go_to_invocation),
-    verb("nonfinite", "", "go to the first NaN or infinity, and on to the operator that made it", first_nonfinite),
     verb("print", "VALUE", "say a value's type, digest and statistics", |app, text| app.tabs.run()?.print(text, &mut app.shell)),
     verb("into", "[STEP]", "go into the operators of a step's next or latest invocation", |app, text| app.tabs.run()?.step_into(text, &mut app.shell)),
     verb("probe", "TENSOR", "open a value inside the probed invocation in the viewer", |app, text| app.tabs.census()?.probe_named(text, &mut app.shell)),
     verb("iteration", "NUMBER", "show the probed values in another iteration of the Loop or Scan around the selected node", |app, text| app.tabs.census()?.show_iteration(text, &mut app.shell)),
     verb("times", "", "say which operators of the probed invocation took longest", |app, _| app.tabs.census()?.say_times(&mut app.shell)),
     verb("out", "", "leave the probed invocation", |app, _| app.tabs.census()?.step_out(&mut app.shell)),
-    verb("headroom", "[FILE]", "rank the operators by how close they come to float16's limit; FILE gets those to keep in float32", |app, file| app.tabs.run()?.headroom(file)),
     verb("fork", "CHANGE", "go on as a fork: [NAME] VALUE=TEXT, where TEXT is a literal or a .npy file", |app, change| app.tabs.run()?.fork(change)),
     verb("switch", "[FORK]", "go to a fork, or to the next one", |app, name| app.tabs.run()?.start_task(Task::Switch(name.into()))),
     verb("compare", "[FORK]", "run this fork and another to their ends, and show both", |app, name| app.tabs.run()?.start_task(Task::Compare(name.into()))),
     verb("record", "FILE", "record this fork from its start to its end; add --no-tensors for digests and statistics only", |app, text| app.tabs.run()?.record(text)),
-    verb("diff", "FILE", "compare what is open with another model or record, or with reference tensors", diff),
-    verb("trace", "CHECKPOINT", "find in a checkpoint each weight of the graph on screen, and of the open graphs in its folder", trace),
-    verb("check-cache", "", "compare cached decoding with a fresh pass for each token", |app, _| app.tabs.run()?.start_task(Task::CheckCache)),
-    verb("bisect", "[STEP]", "find the optimiser that makes a step's next or latest invocation wrong", bisect),
-    verb("optimised", "", "show the graph before and after ONNX Runtime's optimisers", optimised),
     verb("profile", "", "rank the operators of the optimised graphs by their time over the whole run", |app, _| app.tabs.run()?.start_task(Task::Profile)),
     verb("repair", "TARGET", "make a model that works: TARGET is float16, or the float model that this one was quantised from; a number after it is the decibels to reach", repair),
+];
+
+#[rustfmt::skip]
+const VERBS_OF_TEXT: &[Verb] = &[
     verb("cache", "", "list the tensors of the KV cache", |app, _| app.tabs.run()?.list_cache(&mut app.shell)),
     verb("choose", "TOKEN ID", "go on as a fork in which the new token with that number has another id", |app, text| app.tabs.run()?.choose_token(text)),
 ];
+
+/// Every command, with one for each diagnosis. The order says what a name means when it is cut short.
+pub fn verbs() -> impl Iterator<Item = Verb> {
+    let of_diagnoses = DIAGNOSES.iter().filter_map(|&diagnosis| {
+        let about = diagnosis.about();
+        let command = about.command.as_ref()?;
+        let effect = Effect::Ask(diagnosis, &command.takes);
+        Some(Verb {
+            name: about.name,
+            arguments: command.argument,
+            help: command.help,
+            effect,
+        })
+    });
+    VERBS.iter().copied().chain(of_diagnoses).chain(VERBS_OF_TEXT.iter().copied())
+}
 
 fn split(line: &str) -> (&str, &str) {
     line.trim()
@@ -107,12 +126,11 @@ pub fn last_word(line: &str) -> usize {
 }
 
 /// A name may be cut short, and then means the first verb that starts so.
-pub fn find(line: &str) -> Option<&'static Verb> {
+pub fn find(line: &str) -> Option<Verb> {
     let name = split(line).0.to_lowercase();
-    VERBS
-        .iter()
+    verbs()
         .find(|verb| verb.name == name)
-        .or_else(|| VERBS.iter().find(|verb| !name.is_empty() && verb.name.starts_with(&name)))
+        .or_else(|| verbs().find(|verb| !name.is_empty() && verb.name.starts_with(&name)))
 }
 
 impl App {
@@ -122,13 +140,14 @@ impl App {
         match find(line) {
             None if name.is_empty() => Ok(()),
             None => {
-                let hint = did_you_mean(name, VERBS.iter().map(|verb| verb.name));
+                let hint = did_you_mean(name, verbs().map(|verb| verb.name));
                 Err(format!("there is no command `{name}`; {}", hint.as_deref().unwrap_or("? lists them")).into())
             }
             Some(verb) if verb.arguments.is_empty() != arguments.is_empty() && !verb.arguments.starts_with('[') => {
                 Err(format!("usage: {} {}", verb.name, verb.arguments).into())
             }
-            Some(verb) => (verb.run)(self, arguments),
+            Some(Verb { effect: Effect::Run(run), .. }) => run(self, arguments),
+            Some(Verb { effect: Effect::Ask(diagnosis, takes), .. }) => self.ask(diagnosis, takes, arguments),
         }
     }
 }
@@ -137,7 +156,7 @@ impl App {
 pub fn completions(app: &App, line: &str) -> Vec<String> {
     let tabs = &app.tabs;
     let mut words: Vec<String> = match find(line).map(|verb| verb.arguments) {
-        _ if !line.trim_start().contains(' ') => VERBS.iter().map(|verb| verb.name.into()).collect(),
+        _ if !line.trim_start().contains(' ') => verbs().map(|verb| verb.name.into()).collect(),
         Some("RULE") => rules().iter().map(|rule| rule.id.into()).collect(),
         Some("[WORDS]") if is_about_census(app) => tabs.census.iter().flat_map(|tab| tab.filter_words()).collect(),
         Some("[WORDS]") => tabs
@@ -175,21 +194,7 @@ fn go_to_invocation(app: &mut App, number: &str) -> Acted {
     let target = number
         .parse()
         .map_err(|_| format!("`{number}` is not a number of invocations"))?;
-    if is_about_record(app) {
-        return app.follow(Link::Row(Pane::Invocations, target));
-    }
-    app.tabs.run()?.go(Goal::Seek(target), &mut app.shell)
-}
-
-fn first_nonfinite(app: &mut App, _: &str) -> Acted {
-    if is_about_record(app) {
-        return app.tabs.record()?.go_to_first_nonfinite(&mut app.shell);
-    }
-    app.tabs.run()?.go(Goal::FirstNonfinite, &mut app.shell)
-}
-
-fn is_about_record(app: &App) -> bool {
-    app.shell.focus.tab() == Tab::Record
+    app.go(Goal::Seek(target))
 }
 
 fn set(app: &mut App, arguments: &str) -> Acted {
@@ -244,12 +249,12 @@ fn filter(app: &mut App, words: &str) -> Acted {
 
 fn write(app: &mut App, file: &str) -> Acted {
     let path = typed_path(file.as_ref());
-    let job = match app.opened.trace.clone() {
+    let job = match app.tabs.trace.as_ref().map(|tab| tab.trace.clone()) {
         _ if app.shell.focus.tab() == Tab::Results => {
             let results = app.tabs.results.as_ref().and_then(|results| results.0.write(path));
             results.ok_or("these results have nothing to write")?
         }
-        Some(trace) => Job::WriteManifest { trace, path },
+        Some(trace) => Job::SaveReport { report: trace, target: path },
         None => Job::WriteFolded {
             reading: app.tabs.census()?.current_reading()?,
             path,
@@ -259,55 +264,13 @@ fn write(app: &mut App, file: &str) -> Acted {
     Ok(())
 }
 
-fn diff(app: &mut App, file: &str) -> Acted {
-    let Opener::Path { path, .. } = &app.shell.preferences.opener else {
-        return Err("there is no run here".into());
-    };
-    let question = Question {
-        a: path.clone(),
-        b: typed_path(file.as_ref()),
-        request: app.tabs.run()?.request.clone(),
-        variant_of_b: None,
-        prompts: Vec::new(),
-    };
-    app.investigate(Job::Compare {
-        question,
-        tolerance: app.shell.preferences.tolerance,
-    });
-    Ok(())
-}
-
-fn trace(app: &mut App, checkpoint: &str) -> Acted {
-    let graphs = app.tabs.census()?.graphs_of_current_folder();
-    app.investigate(Job::TraceGraph {
-        checkpoint: typed_path(checkpoint.as_ref()),
-        graphs,
-    });
-    Ok(())
-}
-
-fn bisect(app: &mut App, step: &str) -> Acted {
-    let call = app.tabs.run()?.call_of_step(step, &app.shell)?;
-    app.investigate(Job::Bisect(call));
-    Ok(())
-}
-
-fn optimised(app: &mut App, _: &str) -> Acted {
-    let graph = app.tabs.census()?.current_graph();
-    app.investigate(Job::Optimise(graph));
-    Ok(())
-}
-
 fn repair(app: &mut App, text: &str) -> Acted {
-    let Opener::Path { path, .. } = &app.shell.preferences.opener else {
-        return Err("there is no run here".into());
-    };
     let figure = text
         .rsplit_once(' ')
         .and_then(|(target, snr)| Some((target.trim(), snr.parse().ok().filter(|snr: &f64| snr.is_finite())?)));
     let target = figure.map_or(text, |(target, _)| target);
     let question = crate::engine::repair::Question {
-        path: path.clone(),
+        path: app.opener().path,
         reference: (!target.eq_ignore_ascii_case("float16")).then(|| typed_path(target.as_ref())),
         request: app.tabs.run()?.request.clone(),
         prompts: Vec::new(),

@@ -7,7 +7,7 @@ use crossterm::event::{KeyEvent, MouseEvent};
 use crate::{
     engine::{
         jobs::{Answer, Job, JobError},
-        open::Opener,
+        open::Source,
         pipeline::Pipeline,
         task::Progress,
         worker::{Order, Report},
@@ -18,7 +18,7 @@ use crate::{
 
 /// What the command line has asked for.
 pub struct Preferences {
-    pub opener: Opener,
+    pub source: Source,
     /// Where the outputs go whenever the run finishes.
     pub out: Option<PathBuf>,
     pub fold_budget: usize,

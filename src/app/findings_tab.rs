@@ -7,15 +7,19 @@ use unicode_width::UnicodeWidthStr;
 use super::{
     Acted, Action, Link, Pane, Row, Rows, Shell, Tab, TabState, Tone,
     search::{Choice, Choices},
-    shell::Check,
 };
 use crate::{
-    engine::{jobs::Job, open::Opened},
+    engine::{
+        diagnose::{check::Check, trace::TraceDiagnosis},
+        open::Opened,
+    },
     finding::{Excerpt, Finding, Place, Rule, Unchecked, accepted},
 };
 
 pub struct FindingsTab {
     opened: Arc<Opened>,
+    /// Whether a GGUF is being held against its checkpoint.
+    has_trace: bool,
     /// Facts about the files, shown while no finding is selected.
     pub(super) about: Vec<Row>,
     /// The contents are checked when the tab is first shown, and after a cancel only on request.
@@ -61,13 +65,18 @@ impl TabState for FindingsTab {
 }
 
 impl FindingsTab {
-    pub(super) fn new(opened: Arc<Opened>) -> Self {
-        Self { opened, about: Vec::new(), was_shown: false }
+    pub(super) fn new(opened: Arc<Opened>, has_trace: bool) -> Self {
+        Self {
+            opened,
+            has_trace,
+            about: Vec::new(),
+            was_shown: false,
+        }
     }
 
     fn check_contents(&self, shell: &mut Shell) {
         if self.opened.contents_unchecked("").is_some() {
-            shell.start(Job::CheckContents(self.opened.contents()));
+            shell.follow(Link::Diagnose(&Check, None));
         }
     }
 
@@ -79,13 +88,13 @@ impl FindingsTab {
             "not checked yet"
         };
         let mut unchecked = Vec::new();
-        if !shell.findings.has_check(&Check::Contents) {
+        if !shell.findings.has_check(&Check::contents_topic()) {
             unchecked.extend(self.opened.contents_unchecked(why));
         }
-        if !shell.findings.has_check(&Check::Bytes) {
+        if !shell.findings.has_check(&Check::bytes_topic()) {
             unchecked.extend(self.opened.unverified(why));
         }
-        if !shell.findings.has_check(&Check::Trace) && self.opened.trace.is_some() {
+        if self.has_trace && !shell.findings.has_check(&TraceDiagnosis::gguf_topic()) {
             unchecked.push(Unchecked::new("the tensors against their checkpoint", "the trace has not finished"));
         }
         unchecked
@@ -158,7 +167,10 @@ impl FindingsTab {
         {
             rows.push(Row::fact("follows from", &cause.message));
         }
-        let checks = shell.findings.checks_that_found(finding).filter_map(Check::title);
+        let checks = shell
+            .findings
+            .checks_that_found(finding)
+            .filter_map(|topic| topic.title.as_ref());
         rows.extend(checks.map(|title| Row::fact("found by", title)));
         if let Some((expected, found)) = &finding.sides {
             rows.extend([Row::fact("expected", expected), Row::fact("found", found)]);
@@ -179,7 +191,7 @@ impl FindingsTab {
     }
 }
 
-fn finding_row(finding: &Finding) -> Row {
+pub fn finding_row(finding: &Finding) -> Row {
     let (mark, tone) = severity(finding);
     let place = finding
         .place

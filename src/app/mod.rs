@@ -4,10 +4,12 @@
 
 mod actions;
 mod answers;
+mod asking;
 mod census_tab;
 mod commands;
 mod compound;
 mod cursor;
+mod diagnosed;
 mod events;
 mod findings_tab;
 mod keys;
@@ -45,7 +47,12 @@ use tabs::Tabs;
 pub use viewer::{Mode, Plane, Shown, Viewer};
 
 use crate::{
-    engine::{jobs::Job, open::Opened, pipeline::Request},
+    engine::{
+        diagnose::Inquiry,
+        jobs::{Job, Loaded},
+        open::Opened,
+        pipeline::Request,
+    },
     finding::{Verdict, accepted},
 };
 
@@ -66,14 +73,14 @@ pub struct Status {
 
 impl App {
     pub fn new(
-        opened: Opened,
+        Loaded { opened, trace }: Loaded,
         request: Request,
         preferences: Preferences,
         script: Vec<String>,
     ) -> (Self, Vec<Command>) {
         let opened = Arc::new(opened);
         let mut shell = Shell::new(preferences, script, &opened.findings);
-        let tabs = Tabs::new(&opened, request, None, &mut shell);
+        let tabs = Tabs::new(&opened, trace, request, None, &mut shell);
         shell.focus = if let Some(record) = opened.record.as_ref().filter(|_| accepted(&opened.findings)) {
             // A program's calls are there to be replayed. The record of one of our own runs is mostly read or compared.
             let is_replayable =
@@ -96,10 +103,12 @@ impl App {
         (app, commands)
     }
 
-    /// Starts a job that the command line has asked for.
-    pub fn begin(&mut self, job: Job) -> Vec<Command> {
-        self.shell.opened_for = Some(shell::Check::of(&job));
-        self.investigate(job);
+    /// Asks the question that the subcommand was given. Its answer is the exit status.
+    pub fn begin(&mut self, mut inquiry: Inquiry) -> Vec<Command> {
+        inquiry.question.selection = Some(self.selection(None));
+        self.shell.opened_for = inquiry.topic();
+        let acted = self.pursue(inquiry);
+        self.shell.complain(acted);
         self.finish()
     }
 
@@ -111,11 +120,11 @@ impl App {
     }
 
     /// Takes the files as they have been read again.
-    fn reopen(&mut self, opened: Opened) {
+    fn reopen(&mut self, Loaded { opened, trace }: Loaded) {
         self.opened = Arc::new(opened);
         self.shell.reset(&self.opened.findings);
         let request = self.tabs.run.as_ref().map(|run| run.request.clone()).unwrap_or_default();
-        self.tabs = Tabs::new(&self.opened, request, Some(&self.tabs), &mut self.shell);
+        self.tabs = Tabs::new(&self.opened, trace, request, Some(&self.tabs), &mut self.shell);
         if !self.tabs.present().contains(&self.shell.focus.tab()) {
             self.shell.focus = Pane::Findings;
         }
@@ -135,9 +144,8 @@ impl App {
             }
             Event::Mouse(mouse) => self.mouse(mouse),
             Event::Run { program, report } => self.take_report(&program, report),
-            // A job that was replaced or cancelled is no longer listed.
             Event::Job { number, answer } => match self.shell.jobs.finish(number) {
-                Some(check) => self.take_answer(check, *answer),
+                Some(job) => self.take_answer(job.topic, *answer),
                 None => Ok(()),
             },
         };
@@ -170,6 +178,9 @@ impl App {
             self.shell.complain(acted);
         }
         self.tabs.sync(&mut self.shell);
+        if !self.shell.pending_links.is_empty() {
+            self.settle();
+        }
     }
 
     fn note_position(&mut self) {

@@ -1,6 +1,6 @@
 //! The help.
 
-use super::{Row, Scope, Tone, commands::VERBS};
+use super::{Row, Scope, Tone, commands::verbs};
 
 /// The keys that apply now come first.
 pub fn help(active: &[Scope]) -> Vec<Row> {
@@ -12,11 +12,7 @@ pub fn help(active: &[Scope]) -> Vec<Row> {
         rows.push(Row::blank());
     }
     rows.push(Row::heading("Commands, after :"));
-    rows.extend(
-        VERBS
-            .iter()
-            .map(|verb| entry(format!("{} {} ", verb.name, verb.arguments), verb.help)),
-    );
+    rows.extend(verbs().map(|verb| entry(format!("{} {} ", verb.name, verb.arguments), verb.help)));
     rows
 }
 
@@ -50,7 +46,7 @@ mod tests {
                 .for_each(|key| writeln!(page, "| `{}` | {} |", key.keys.replace(' ', "` `"), key.help).unwrap());
         }
         page += "\n## Commands\n\nType them after `:`, or put one on each line of a `--script` file.\n\n| command | does |\n|---|---|\n";
-        for verb in VERBS {
+        for verb in verbs() {
             writeln!(page, "| `{}` | {} |", format!("{} {}", verb.name, verb.arguments).trim(), verb.help).unwrap();
         }
         assert_page_is("keys.md", &page);

@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use crate::{
-    engine::diagnose::trace::onnx::SourceId,
+    engine::{
+        diagnose::{Diagnosis, trace::onnx::SourceId},
+        probe::Call,
+    },
     format::{onnx::Model, record::Port},
     graph::{
         lineage::Vertex,
@@ -98,6 +101,8 @@ pub enum Link {
     Source(SourceId),
     /// A traced tensor, or with `true` what its source gives.
     Traced(usize, bool),
+    /// A question to ask in the background: of what is open, or of this invocation.
+    Diagnose(&'static dyn Diagnosis, Option<Box<Call>>),
     /// A `:` command to carry out, and one to offer for editing.
     Command(String),
     Prompt(String),

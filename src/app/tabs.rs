@@ -11,7 +11,7 @@ use crate::{
         Pane,
         results_tab::{Results, ResultsTab},
     },
-    engine::{open::Opened, pipeline::Request},
+    engine::{diagnose::trace::gguf::GgufTrace, open::Opened, pipeline::Request},
 };
 
 pub struct Tabs {
@@ -27,7 +27,14 @@ pub struct Tabs {
 
 impl Tabs {
     /// Breakpoints, watches and pins are taken over from `earlier`.
-    pub(super) fn new(opened: &Arc<Opened>, request: Request, earlier: Option<&Self>, shell: &mut Shell) -> Self {
+    pub(super) fn new(
+        opened: &Arc<Opened>,
+        trace: Option<Arc<GgufTrace>>,
+        request: Request,
+        earlier: Option<&Self>,
+        shell: &mut Shell,
+    ) -> Self {
+        let has_trace = trace.is_some();
         let earlier_run = earlier.and_then(|tabs| tabs.run.as_ref());
         let mut tabs = Self {
             run: opened
@@ -40,9 +47,9 @@ impl Tabs {
                 .clone()
                 .map(|lineage| LineageTab::new(lineage, opened.artifacts.clone(), &opened.findings)),
             weights: opened.weights.clone().filter(|set| set.format().is_some()).map(WeightsTab::new),
-            trace: opened.trace.clone().map(|trace| TraceTab::new(trace, shell)),
+            trace: trace.map(|trace| TraceTab::new(trace, shell)),
             census: CensusTab::new(opened.subjects.clone(), earlier.and_then(|tabs| tabs.census.as_ref())),
-            findings: FindingsTab::new(opened.clone()),
+            findings: FindingsTab::new(opened.clone(), has_trace),
             results: None,
         };
         let has_text = opened

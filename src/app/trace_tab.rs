@@ -46,7 +46,7 @@ fn mark(outcome: Option<&Outcome>) -> (char, Tone) {
 
 impl TraceTab {
     pub fn new(trace: Arc<GgufTrace>, shell: &mut Shell) -> Self {
-        shell.start(Job::Trace(trace.clone()));
+        shell.start(Job::JudgeTensors(trace.clone()));
         let names = || (0..trace.gguf().len()).map(|tensor| &trace.gguf().entry(tensor).name);
         let layers = names()
             .filter_map(|name| layer_of(name))

@@ -5,11 +5,11 @@ use std::{collections::HashSet, sync::Arc};
 use super::{
     Acted, Link, Pane, Row, Rows, Shell, TabState, Tone,
     search::{Choice, Choices},
-    shell::Check,
     tree::{Foldable, Tree, natural_order},
 };
 use crate::{
     engine::{
+        diagnose::check::Check,
         jobs::Job,
         weights::{Measured, WeightCheck},
     },
@@ -150,7 +150,7 @@ impl WeightsTab {
     }
 
     pub fn take_check(&mut self, check: WeightCheck, shell: &mut Shell) {
-        shell.conclude(Check::Bytes, format!("read {}", check.summary()), &check.checks, check.findings);
+        shell.conclude(Check::bytes_topic(), format!("read {}", check.summary()), &check.checks, check.findings);
         self.checked(&check.measured, shell.findings.all());
     }
 }

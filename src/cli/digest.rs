@@ -5,14 +5,14 @@ use std::{collections::BTreeMap, path::Path};
 use rayon::prelude::*;
 use serde::{Serialize, Serializer};
 
-use super::{CommandResult, Outcome, Usage, progress::with_bar, report};
+use super::{CommandResult, Outcome, Usage, progress::with_bar};
 use crate::{
     engine::{
         open,
         pipeline::Target,
         weights::{Digests, check_weights, hash_initializers},
     },
-    finding::{Checks, Finding, Verdict, accepted},
+    finding::{Checks, Finding, Printable, Verdict, accepted},
     format::{
         manifest::digest_of,
         onnx::{Model, is_model_name},
@@ -177,7 +177,7 @@ fn tensor_outcome(tensors: Named<HashedTensor>, mut checks: Checks) -> Outcome {
     Outcome::of(&Report::Tensors { tensors }).concluding(checks)
 }
 
-impl report::Report for Report {
+impl Printable for Report {
     fn lines(&self) -> Vec<String> {
         match self {
             Self::Package { identity } => Vec::from_iter(identity.clone()),

@@ -4,12 +4,13 @@ use std::io::{self, IsTerminal};
 
 use serde::Serialize;
 
-use super::{Outcome, args::Pictures, interface, look::look, progress::context, report};
+use super::{Outcome, args::Pictures, interface, look::look, progress::context};
 use crate::{
     engine::{
         runtime::onnx::Runtime,
         task::{Progress, Settings},
     },
+    finding::Printable,
     views::Colours,
 };
 
@@ -68,7 +69,7 @@ impl Terminal {
     }
 }
 
-impl report::Report for Report {
+impl Printable for Report {
     fn lines(&self) -> Vec<String> {
         let mut lines = match &self.runtime {
             Some(Library { library, found_by, build }) => vec![

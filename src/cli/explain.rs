@@ -2,10 +2,10 @@
 
 use serde::Serialize;
 
-use super::{CommandResult, Outcome, Usage, report::Report};
+use super::{CommandResult, Outcome, Usage};
 use crate::{
     engine::catalogue::{rule_named, rules},
-    finding::{Rule, did_you_mean},
+    finding::{Printable, Rule, did_you_mean},
 };
 
 #[derive(Serialize)]
@@ -33,7 +33,7 @@ fn unknown_rule(id: &str) -> Usage {
     ))
 }
 
-impl Report for Catalogue {
+impl Printable for Catalogue {
     fn lines(&self) -> Vec<String> {
         self.rules
             .iter()
@@ -42,7 +42,7 @@ impl Report for Catalogue {
     }
 }
 
-impl Report for Rule {
+impl Printable for Rule {
     fn lines(&self) -> Vec<String> {
         let mut lines = vec![self.id.to_owned()];
         for (title, text) in self.sections() {

@@ -1,12 +1,10 @@
 //! Arguments, one file for each subcommand, text and JSON output, and the terminal loop.
 
 mod args;
-mod bisect;
 mod census;
-mod check;
 mod crash;
 mod demo;
-mod diff;
+mod diagnose;
 mod digest;
 mod doctor;
 mod explain;
@@ -23,7 +21,6 @@ mod run;
 mod seal;
 mod signals;
 mod slice;
-mod trace;
 
 use args::{Arguments, Subcommand};
 use clap::Parser;
@@ -36,12 +33,10 @@ pub fn main() -> ! {
     crash::prepare();
     let json = arguments.json;
     let outcome = match arguments.subcommand {
-        Some(Subcommand::Bisect(bisect)) => bisect::bisect(&bisect),
+        Some(Subcommand::Diagnose(command)) => diagnose::diagnose(&command, json),
         Some(Subcommand::Repair(repair)) => repair::repair(&repair),
         Some(Subcommand::Census(census)) => census::census(&census),
-        Some(Subcommand::Check(check)) => check::check(&check),
         Some(Subcommand::Demo(demo)) => demo::demo(demo, json),
-        Some(Subcommand::Diff(diff)) => diff::diff(diff, json),
         Some(Subcommand::Digest { path, stored }) => digest::digest(&path, &stored),
         Some(Subcommand::Slice { manifest, source_name }) => slice::slice(&manifest, &source_name),
         Some(Subcommand::Seal { manifest, write }) => seal::seal(&manifest, &write),
@@ -50,7 +45,6 @@ pub fn main() -> ! {
         Some(Subcommand::Licenses) => Ok(manual::licenses()),
         Some(Subcommand::Doctor { offline }) => Ok(doctor::doctor(offline)),
         Some(Subcommand::Explain { rule }) => explain::explain(rule.as_deref()),
-        Some(Subcommand::Trace(trace)) => trace::trace(&trace, json),
         Some(Subcommand::Record(record)) => record::record(&record),
         Some(Subcommand::Run(run)) => run::run(&run.path, &run.options, &run.shapes, json),
         None => match &arguments.path {

@@ -13,7 +13,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::{report::tell, signals};
 use crate::{
-    engine::task::{Cancelled, Context, Progress, Settings, rules::RUN_INTERRUPTED},
+    engine::task::{Cancelled, Context, Progress, Settings},
     finding::{Finding, printable},
 };
 
@@ -42,9 +42,7 @@ pub fn with_bar<T>(label: &'static str, work: impl FnOnce(&Progress) -> Result<T
     let result = work(&progress);
     drop(running);
     _ = painter.join();
-    result.map_err(|Cancelled| {
-        Finding::error(&RUN_INTERRUPTED, format!("{label} was stopped by a signal, so its work is unfinished"))
-    })
+    result.map_err(|cancelled| cancelled.during(label))
 }
 
 /// What is announced goes to standard error.

@@ -8,13 +8,14 @@ use super::{
     CommandResult, args,
     interface::read_lines,
     progress::{context, with_bar},
-    report::{self, Outcome, Usage, write_failure},
+    report::{Outcome, Usage, write_failure},
 };
 use crate::{
     engine::{
         diagnose::diff::QuestionError,
         repair::{self, Layer, Part, Point, Question, Repair, RunOutput, Score, Target},
     },
+    finding::Printable,
     tensor::{byte_size, counted},
 };
 
@@ -218,7 +219,7 @@ fn shortened(mut lines: Vec<String>) -> Vec<String> {
     lines
 }
 
-impl report::Report for Report<'_> {
+impl Printable for Report<'_> {
     fn lines(&self) -> Vec<String> {
         let Some(repair) = self.repair else { return Vec::new() };
         let mut lines = vec![self.headline.clone()];

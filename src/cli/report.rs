@@ -7,12 +7,11 @@ use std::{
 };
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
-use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use crate::{
-    engine::pipeline::PathError,
-    finding::{Checks, Excerpt, Finding, Place, Unchecked, accepted, printable},
+    engine::{diagnose::Diagnosed, pipeline::PathError},
+    finding::{Checks, Excerpt, Finding, Place, Printable, Printout, Unchecked, accepted, printable},
     format::files::WriteError,
 };
 
@@ -34,11 +33,6 @@ impl From<PathError> for Usage {
     fn from(error: PathError) -> Self {
         Self(error.to_string())
     }
-}
-
-/// What a command found. Its fields are those of the JSON object, and the text is rendered from it too.
-pub trait Report: Serialize {
-    fn lines(&self) -> Vec<String>;
 }
 
 #[derive(Default)]
@@ -64,11 +58,25 @@ impl Outcome {
         }
     }
 
-    pub fn of(report: &impl Report) -> Self {
-        let Ok(Value::Object(fields)) = serde_json::to_value(report) else {
-            panic!("a report is a plain struct")
-        };
-        Self { fields, lines: report.lines(), ..Self::default() }
+    pub fn of(printable: &impl Printable) -> Self {
+        Self::default().printing(Printout::of(printable))
+    }
+
+    pub fn printing(mut self, printout: Printout) -> Self {
+        self.fields.extend(printout.fields);
+        self.lines.extend(printout.lines);
+        self
+    }
+
+    /// Takes an answer's text, fields and findings. Its verdicts decide the exit status.
+    pub fn with_answer(mut self, diagnosed: Diagnosed, path: &Path) -> Self {
+        self = self.printing(diagnosed.report.printout(path)).with_findings(diagnosed.findings);
+        // The process is about to end, and freeing a large report piece by piece takes a while.
+        std::mem::forget(diagnosed.report);
+        match diagnosed.checks {
+            Some(checks) => self.concluding(checks),
+            None => self,
+        }
     }
 
     /// An error among them fails the command.

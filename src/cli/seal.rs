@@ -5,7 +5,11 @@ use std::path::Path;
 use serde::Serialize;
 
 use super::{CommandResult, Outcome, report};
-use crate::{engine::open::open_manifest, finding::accepted, format::files};
+use crate::{
+    engine::open::open_manifest,
+    finding::{Printable, accepted},
+    format::files,
+};
 
 #[derive(Serialize)]
 struct Report<'a> {
@@ -41,7 +45,7 @@ pub fn seal(manifest: &Path, out: &Path) -> CommandResult {
     })
 }
 
-impl super::report::Report for Report<'_> {
+impl Printable for Report<'_> {
     fn lines(&self) -> Vec<String> {
         vec![self.line()]
     }

@@ -8,7 +8,7 @@ use super::{CommandResult, Outcome};
 use crate::{
     app::wires,
     engine::open::open_manifest,
-    finding::{Finding, accepted, did_you_mean},
+    finding::{Finding, Printable, accepted, did_you_mean},
     graph::lineage::{Item, Lineage, Slice, Vertex, rules::catalogue::header::NO_SUCH_ITEM},
 };
 
@@ -71,7 +71,7 @@ impl<'a> Report<'a> {
     }
 }
 
-impl super::report::Report for Report<'_> {
+impl Printable for Report<'_> {
     fn lines(&self) -> Vec<String> {
         let mut lines: Vec<_> = self.rows.iter().map(Row::line).collect();
         lines.push(format!("slice  {}", self.slice.slice_sha256));

@@ -1,7 +1,9 @@
 //! Every rule, for `explain` and `docs/rules.md`.
 
+use super::diagnose::DIAGNOSES;
 use crate::{engine, finding::Rule, format, graph};
 
+/// Each diagnosis names its own.
 static LISTS: &[&[&Rule]] = &[
     format::workflow::rules::RULES,
     graph::workflow::rules::catalogue::RULES,
@@ -22,22 +24,18 @@ static LISTS: &[&[&Rule]] = &[
     engine::census::rules::RULES,
     engine::probe::rules::RULES,
     format::onnx::rules::RULES,
-    engine::diagnose::check::rules::RULES,
     format::text::rules::RULES,
-    engine::diagnose::kv_cache::rules::RULES,
     engine::debugger::rules::RULES,
     format::record::rules::RULES,
-    engine::diagnose::diff::rules::RULES,
     engine::repair::rules::RULES,
-    engine::diagnose::bisect::rules::RULES,
     format::diffusers::rules::RULES,
-    engine::diagnose::trace::rules::RULES,
     format::files::rules::RULES,
 ];
 
 /// Those of one family stand together.
 pub fn rules() -> Vec<&'static Rule> {
     let mut rules = LISTS.concat();
+    rules.extend(DIAGNOSES.iter().flat_map(|diagnosis| diagnosis.about().rules));
     rules.sort_by_key(|rule| rule.id.split('/').next());
     rules
 }

@@ -1,5 +1,6 @@
 //! Refusals as data: one type that renders as a pane, as compiler-style text and as JSON.
 
+mod printout;
 mod rule;
 mod source;
 mod verdict;
@@ -7,6 +8,7 @@ mod wording;
 
 use std::{fmt, ops::Range};
 
+pub use printout::{Printable, Printout};
 pub use rule::Rule;
 pub use source::{Excerpt, Place, Source};
 pub use verdict::{Checks, Claim, Conclusion, Unchecked, Verdict};

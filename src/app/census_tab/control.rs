@@ -4,13 +4,8 @@ use std::sync::Arc;
 
 use super::CensusTab;
 use crate::{
-    app::{
-        Acted, Action, Level, Link, Pane, Rows, Shell, TabState,
-        search::Choices,
-        shell::{Check, Refusal},
-        tree::Foldable,
-    },
-    engine::{census::Reading, jobs::Job, probe::FoldVerification},
+    app::{Acted, Action, Level, Link, Pane, Rows, Shell, TabState, search::Choices, shell::Refusal, tree::Foldable},
+    engine::{census::Reading, diagnose::Topic, jobs::Job, probe::FoldVerification},
     finding::Finding,
     graph::operators::NodeId,
 };
@@ -167,9 +162,9 @@ impl CensusTab {
         Ok(self.reading().ok_or("the census is still being taken")?.clone())
     }
 
-    pub fn take_verification(&self, check: Check, result: FoldVerification, shell: &mut Shell) {
+    pub fn take_verification(&self, topic: Topic, result: FoldVerification, shell: &mut Shell) {
         let summary = result.summary();
-        shell.conclude(check, summary.clone(), &result.checks, result.findings);
+        shell.conclude(topic, summary.clone(), &result.checks, result.findings);
         if let Some(unchecked) = result.checks.unchecked.first().filter(|_| result.checks.failed == 0) {
             shell.say(Level::Warning, format!("{summary}: {}", unchecked.why));
         }

@@ -88,10 +88,7 @@ impl CensusTab {
         iterations.insert(innermost, wanted);
         shell.say(Level::Info, format!("iteration {wanted} of {}", graph.title(innermost)));
         self.awaits_iteration = true;
-        shell.start(Job::Probe {
-            call: Call { iterations, ..probe.call.clone() },
-            is_nonfinite: false,
-        });
+        shell.start(Job::Probe(Call { iterations, ..probe.call.clone() }));
         Ok(())
     }
 

@@ -147,16 +147,6 @@ impl CensusTab {
         self.subjects[self.current].graph.clone()
     }
 
-    /// The graph on screen and those beside it, such as an encoder and its decoder.
-    pub fn graphs_of_current_folder(&self) -> Vec<Arc<Operators>> {
-        let folder = self.graph().model.path.parent();
-        let mut graphs: Vec<_> = self.subjects.iter().map(|subject| subject.graph.clone()).collect();
-        graphs.retain(|graph| graph.model.path.parent() == folder);
-        graphs.sort_by(|a, b| a.model.path.cmp(&b.model.path));
-        graphs.dedup_by(|a, b| a.model.path == b.model.path);
-        graphs
-    }
-
     fn reading(&self) -> Option<&Arc<Reading>> {
         self.readings[self.current].as_ref()
     }

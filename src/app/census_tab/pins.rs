@@ -48,7 +48,7 @@ impl CensusTab {
 
     /// One census is taken at a time, so shapes that change at every step cost no more than that.
     pub(super) fn refresh(&mut self, shell: &mut Shell) {
-        if !self.stale.is_empty() && !shell.jobs.has(Activity::Counting) {
+        if !self.stale.is_empty() && !shell.jobs.has(Activity::COUNTING) {
             let stale = std::mem::take(&mut self.stale);
             let subjects = stale.into_iter().map(|at| (at, self.subjects[at].clone())).collect();
             shell.start(Job::Census { subjects, budget: shell.preferences.fold_budget });

@@ -3,12 +3,10 @@
 use super::{LineageTab, about::manifest_info};
 use crate::{
     app::{
-        Acted, Action, Level, Link, Motion, Pane, Row, Rows, Shell, TabState,
-        search::Choices,
-        shell::{Check, Refusal},
+        Acted, Action, Level, Link, Motion, Pane, Row, Rows, Shell, TabState, search::Choices, shell::Refusal,
         tree::Foldable,
     },
-    engine::{jobs::Job, weights::Verification},
+    engine::{diagnose::check::Check, jobs::Job, weights::Verification},
     finding::Finding,
     format::{
         files::typed_path,
@@ -178,7 +176,7 @@ impl LineageTab {
 
     pub fn take_verification(&mut self, verification: Verification, shell: &mut Shell) {
         let checks = verification.checks(&self.lineage);
-        shell.conclude(Check::Bytes, verification.summary(), &checks, verification.findings);
+        shell.conclude(Check::bytes_topic(), verification.summary(), &checks, verification.findings);
         self.verdicts = verification.verdicts;
         self.mark(shell.findings.all());
     }

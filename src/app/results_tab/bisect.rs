@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, sync::Arc};
 
-use super::{OptimisedResults, Results, headline};
+use super::{OptimisedResults, Results, headline, unchecked_rows};
 use crate::{
     app::{
         Action, Row, Rows, Tone,
@@ -39,13 +39,7 @@ impl Results for BisectResults {
             rows.push(Row::prose(&fault.detail, Tone::Plain));
             rows.extend(fault.workaround().into_iter().map(|line| Row::prose(line, Tone::Accent)));
         }
-        rows.extend(
-            self.0
-                .checks
-                .unchecked
-                .iter()
-                .map(|unchecked| Row::prose(format!("unchecked: {unchecked}"), Tone::Warning)),
-        );
+        rows.extend(unchecked_rows(&self.0.checks));
         rows
     }
 
@@ -73,7 +67,7 @@ impl Results for BisectResults {
         action == Action::WriteResult && self.0.fault.is_some()
     }
 
-    fn write(&self, folder: PathBuf) -> Option<Job> {
-        Some(Job::WriteBugReport { bisection: self.0.clone(), folder })
+    fn write(&self, target: PathBuf) -> Option<Job> {
+        Some(Job::SaveReport { report: self.0.clone(), target })
     }
 }

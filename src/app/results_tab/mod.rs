@@ -5,6 +5,7 @@ mod cache;
 mod modules;
 mod optimised;
 mod pending;
+mod printed;
 mod profile;
 mod repair;
 mod runs;
@@ -18,6 +19,7 @@ pub use cache::CacheResults;
 pub use modules::ModuleResults;
 pub use optimised::OptimisedResults;
 pub use pending::Pending;
+pub use printed::PrintedResults;
 pub use profile::ProfileResults;
 pub use repair::RepairResults;
 pub use runs::RunResults;
@@ -79,6 +81,13 @@ pub struct ResultsTab(pub Box<dyn Results>);
 
 fn headline(text: String, checks: &Checks) -> Row {
     Row::prose(text, Level::of(checks.conclusion()).tone())
+}
+
+fn unchecked_rows(checks: &Checks) -> impl Iterator<Item = Row> {
+    checks
+        .unchecked
+        .iter()
+        .map(|unchecked| Row::prose(format!("unchecked: {unchecked}"), Tone::Warning))
 }
 
 fn notes(notes: &[String]) -> impl Iterator<Item = Row> {

@@ -26,24 +26,6 @@ fn fate_text(fate: Fate, after: &After) -> (String, Tone) {
 }
 
 impl OptimisedResults {
-    pub fn counts(&self) -> Row {
-        let after = match &self.0.after {
-            Ok(after) => after,
-            Err(why) => return Row::prose(format!("There is no optimised graph: {why}"), Tone::Warning),
-        };
-        let count = |is: fn(&Fate) -> bool| after.fates.iter().filter(|fate| is(fate)).count();
-        let text = format!(
-            "{} before, {} after: {} kept, {} fused or replaced, {} folded, {} removed.",
-            counted(after.fates.len(), "node"),
-            after.graph.main().nodes.len(),
-            count(|fate| matches!(fate, Fate::Kept(_))),
-            count(|fate| matches!(fate, Fate::Replaced(_))),
-            count(|fate| *fate == Fate::Folded),
-            count(|fate| *fate == Fate::Removed),
-        );
-        Row::prose(text, Tone::Plain)
-    }
-
     fn node(&self, item: usize) -> NodeId {
         self.0.before.main().order[item]
     }
@@ -56,7 +38,14 @@ impl Results for OptimisedResults {
 
     fn summary(&self, _: &Shell) -> Vec<Row> {
         vec![
-            self.counts(),
+            Row::prose(
+                self.0.summary(),
+                if self.0.after.is_ok() {
+                    Tone::Plain
+                } else {
+                    Tone::Warning
+                },
+            ),
             Row::prose("O in the Run tab checks whether the optimisers change the results.", Tone::Dim),
         ]
     }

@@ -29,8 +29,9 @@ impl Results for Pending {
     }
 
     fn summary(&self, shell: &Shell) -> Vec<Row> {
+        let (initial, rest) = self.activity.word.split_at(1);
         let row = if shell.jobs.has(self.activity) {
-            Row::of(format!("{:?}; Esc stops it.", self.activity), Tone::Accent)
+            Row::of(format!("{}{rest}; Esc stops it.", initial.to_uppercase()), Tone::Accent)
                 .right_piece(Piece::Bar(self.progress.percent() as f64 / 100.0))
         } else {
             Row::of("It did not come to its end.", Tone::Warning)

@@ -78,7 +78,6 @@ impl TabState for RunTab {
             Action::Breakpoint | Action::Weights => shell.focus == Pane::Steps,
             Action::Watch | Action::Producer => shell.focus != Pane::Steps,
             Action::Edit => self.selected_input(shell).is_some(),
-            Action::Execute("check-cache") => self.pipeline.as_token_generator().is_some(),
             Action::Decode => self.plan().outputs.iter().any(|slot| slot.output.value_range.is_some()),
             _ => true,
         }

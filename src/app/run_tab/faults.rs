@@ -1,11 +1,7 @@
 //! What the run has shown to be wrong. Going back or starting again does not mend it, so it stays listed.
 
 use super::RunTab;
-use crate::{
-    app::Shell,
-    engine::{debugger::rules::RUN_NONFINITE, pipeline::Request, probe::Probe},
-    finding::Finding,
-};
+use crate::{app::Shell, engine::pipeline::Request, finding::Finding};
 
 /// It holds for these inputs, in this fork.
 pub(super) struct Fault {
@@ -25,11 +21,6 @@ impl RunTab {
             });
         }
         self.list_findings(shell);
-    }
-
-    pub fn note_nonfinite(&mut self, probe: &Probe, shell: &mut Shell) {
-        let cause = probe.blame.as_ref().map_or_else(|| probe.doubt(), |blame| blame.text.clone());
-        self.note_fault(Finding::warning(&RUN_NONFINITE, format!("in {}, {cause}", probe.call.title)), shell);
     }
 
     pub(super) fn faults(&self) -> impl Iterator<Item = &Finding> {

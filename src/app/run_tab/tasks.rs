@@ -1,17 +1,11 @@
-//! Forks, records, headroom and probes: asking for each, and saying how it ended.
-
-use std::path::Path;
+//! Forks, records and probes: asking for each, and saying how it ended.
 
 use super::RunTab;
 use crate::{
-    app::{
-        Acted, Level, Link, Pane, Shell,
-        search::Choice,
-        shell::{Check, CheckResult},
-    },
+    app::{Acted, Level, Link, Pane, Shell, search::Choice},
     engine::{
         debugger::{Change, ForkComparison, ForkView, Stop, rules::RUN_NONFINITE},
-        diagnose::headroom::Headroom,
+        diagnose::{headroom::Headroom, nonfinite::FirstNonfinite},
         jobs::Job,
         probe::Call,
         worker::{Order, Task},
@@ -94,47 +88,29 @@ impl RunTab {
         Err(refusal.into())
     }
 
-    pub fn headroom(&mut self, file: &str) -> Acted {
-        self.start_task(Task::Headroom {
-            file: (!file.is_empty()).then(|| typed_path(file.as_ref())),
-        })
-    }
-
-    pub fn list_headroom(&self, headroom: &Headroom, file: Option<&Path>, shell: &mut Shell) {
+    pub fn list_headroom(&mut self, headroom: &Headroom, shell: &mut Shell) {
         let choices = headroom.peaks.iter().map(|peak| Choice {
             text: format!("{} {}: {}", if peak.needs_float32() { '!' } else { ' ' }, peak.component, peak.node),
             note: peak.text().into(),
             link: Link::Command(format!("why {}:{}", peak.component, peak.qualified)),
         });
         if !headroom.peaks.is_empty() {
-            let title = match file {
-                Some(_) => "Largest magnitudes against 65504; ! must stay float32",
-                None => "Largest magnitudes against 65504; ! is near it or past it",
+            let meaning = if headroom.is_verified {
+                "must stay float32"
+            } else {
+                "is near it or past it"
             };
-            shell.choose(title, choices.collect());
+            shell.choose(&format!("Largest magnitudes against 65504; ! {meaning}"), choices.collect());
         }
-        let result = CheckResult {
-            summary: headroom.summary(),
-            findings: overflow_warning(headroom).into_iter().chain(headroom.warning()).collect(),
-            unchecked: headroom.checks.unchecked.clone(),
-        };
-        shell
-            .findings
-            .add_check(Check::Headroom { request: self.request.clone() }, result);
-        let mut level = if headroom.checks.conclusion() == Conclusion::Passed {
-            Level::Success
-        } else {
-            Level::Warning
-        };
+        if let Some(warning) = overflow_warning(headroom) {
+            self.note_fault(warning, shell);
+        }
         for unchecked in &headroom.checks.unchecked {
             shell.say(Level::Warning, format!("unchecked: {unchecked}"));
         }
         if let Some(warning) = headroom.warning() {
             shell.say(Level::Warning, &warning.message);
-            level = Level::Warning;
         }
-        let list = file.map(|file| format!("; the list is in {}", file.display()));
-        shell.say(level, headroom.summary() + &list.unwrap_or_default());
     }
 
     pub fn say_all_finite(&self, invocations: usize, is_original: bool, shell: &mut Shell) {
@@ -171,10 +147,7 @@ impl RunTab {
     }
 
     pub fn step_into(&self, label: &str, shell: &mut Shell) -> Acted {
-        shell.start(Job::Probe {
-            call: self.call_of_step(label, shell)?,
-            is_nonfinite: false,
-        });
+        shell.start(Job::Probe(self.call_of_step(label, shell)?));
         Ok(())
     }
 
@@ -186,7 +159,7 @@ impl RunTab {
         let step = self.plan().ops[last.op].step;
         shell.jump(Pane::Steps, self.reveal(step));
         if let Ok(call) = Call::of(self.program(), &last) {
-            shell.start(Job::Probe { call, is_nonfinite: true });
+            shell.follow(Link::Diagnose(&FirstNonfinite, Some(call.into())));
         }
     }
 }

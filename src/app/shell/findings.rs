@@ -1,12 +1,9 @@
 //! All findings in one list: those of opening the files, then those of checking them, then those of the run.
 
-use std::{
-    collections::HashSet,
-    path::{self, PathBuf},
-};
+use std::collections::HashSet;
 
 use crate::{
-    engine::{jobs::Job, pipeline::Request, repair},
+    engine::diagnose::{Topic, check::Check},
     finding::{Finding, Unchecked},
 };
 
@@ -15,49 +12,7 @@ pub struct Findings {
     /// Where the second and the third part of the list begin.
     checks_start: usize,
     run_start: usize,
-    results: Vec<(Check, CheckResult)>,
-}
-
-/// What was asked. A result replaces only an earlier answer to the same question.
-#[derive(Clone, PartialEq)]
-pub enum Check {
-    Contents,
-    /// The values in a weight file, or the files that a manifest describes.
-    Bytes,
-    /// The GGUF that is open, against its checkpoint.
-    Trace,
-    GraphTrace {
-        checkpoint: PathBuf,
-        graphs: Vec<PathBuf>,
-    },
-    Folds {
-        graph: PathBuf,
-    },
-    Diff {
-        other: PathBuf,
-        request: Request,
-    },
-    /// A fork or a new prompt gives the same call other inputs, so what was found tells two questions apart.
-    Bisect {
-        compared: Vec<String>,
-        headline: String,
-    },
-    Repair {
-        reference: Option<PathBuf>,
-        request: Request,
-        min_snr: Option<f64>,
-    },
-    Cache {
-        tokens: Vec<String>,
-    },
-    Headroom {
-        request: Request,
-    },
-    Panic {
-        message: String,
-    },
-    /// Work that gives no verdict, or whose answer says what was asked.
-    Unnamed,
+    results: Vec<(Topic, CheckResult)>,
 }
 
 pub struct CheckResult {
@@ -78,63 +33,10 @@ impl CheckResult {
     }
 }
 
-impl Check {
-    pub fn of(job: &Job) -> Self {
-        match job {
-            Job::CheckContents(_) => Self::Contents,
-            Job::CheckFile(_) | Job::VerifyManifest { .. } => Self::Bytes,
-            Job::Trace(_) => Self::Trace,
-            Job::TraceGraph { checkpoint, graphs } => Self::GraphTrace {
-                checkpoint: path::absolute(checkpoint).unwrap_or_default(),
-                graphs: graphs.iter().map(|graph| graph.model.path.clone()).collect(),
-            },
-            Job::VerifyFolds(reading) => Self::Folds { graph: reading.census.graph.model.path.clone() },
-            Job::Compare { question, .. } => Self::Diff {
-                other: path::absolute(&question.b).unwrap_or_default(),
-                request: question.request.clone(),
-            },
-            Job::Repair(question) => Self::of_repair(question),
-            Job::Toggle { repair, .. } => Self::of_repair(&repair.question),
-            _ => Self::Unnamed,
-        }
-    }
-
-    fn of_repair(question: &repair::Question) -> Self {
-        Self::Repair {
-            reference: question.reference.clone(),
-            request: question.request.clone(),
-            min_snr: question.min_snr,
-        }
-    }
-
-    /// The question, for one that can be asked of more than one thing.
-    pub fn title(&self) -> Option<String> {
-        let on = |request: &Request| match request.to_string() {
-            flags if flags.is_empty() => flags,
-            flags => format!(", on {flags}"),
-        };
-        Some(match self {
-            Self::GraphTrace { checkpoint, .. } => format!("the trace from {}", checkpoint.display()),
-            Self::Folds { graph } => format!("verifying the folds of {}, as it was pinned then", graph.display()),
-            Self::Diff { other, request } => format!("the diff with {}{}", other.display(), on(request)),
-            Self::Bisect { .. } => "bisecting, on the inputs that the call had then".into(),
-            Self::Repair { request, .. } => format!("the repair{}", on(request)),
-            Self::Headroom { request } => format!("measuring the headroom{}", on(request)),
-            Self::Cache { tokens } => {
-                format!("checking the cache, on the text {:.200}", format!("{:?}", tokens.concat()))
-            }
-            Self::Contents | Self::Bytes | Self::Trace | Self::Panic { .. } | Self::Unnamed => return None,
-        })
-    }
-
-    /// The checks of the files come first, whichever ends first. The others stand in the order of their answers.
-    fn rank(&self) -> u8 {
-        match self {
-            Self::Contents => 0,
-            Self::Bytes => 1,
-            _ => 2,
-        }
-    }
+/// The checks of the files come first, whichever ends first. The others stand in the order of their answers.
+fn rank(topic: &Topic) -> usize {
+    let of_files = [Check::contents_topic(), Check::bytes_topic()];
+    of_files.iter().position(|other| other == topic).unwrap_or(of_files.len())
 }
 
 impl Findings {
@@ -169,10 +71,10 @@ impl Findings {
         self.all.extend(findings);
     }
 
-    pub fn add_check(&mut self, check: Check, result: CheckResult) {
-        self.results.retain(|(earlier, _)| *earlier != check);
-        self.results.push((check, result));
-        self.results.sort_by_key(|(check, _)| check.rank());
+    pub fn add_check(&mut self, topic: Topic, result: CheckResult) {
+        self.results.retain(|(earlier, _)| *earlier != topic);
+        self.results.push((topic, result));
+        self.results.sort_by_key(|(topic, _)| rank(topic));
         let of_run = self.all.split_off(self.run_start);
         self.list_checks(&of_run);
         self.all.extend(of_run);
@@ -188,17 +90,17 @@ impl Findings {
         self.run_start = self.all.len();
     }
 
-    pub fn has_check(&self, check: &Check) -> bool {
-        self.results.iter().any(|(answered, _)| answered == check)
+    pub fn has_check(&self, topic: &Topic) -> bool {
+        self.results.iter().any(|(answered, _)| answered == topic)
     }
 
     /// Those that have made this finding.
-    pub fn checks_that_found(&self, finding: &Finding) -> impl Iterator<Item = &Check> {
+    pub fn checks_that_found(&self, finding: &Finding) -> impl Iterator<Item = &Topic> {
         let has_found = |result: &CheckResult| messages(&result.findings).any(|message| *message == finding.message);
         self.results
             .iter()
             .filter(move |(_, result)| has_found(result))
-            .map(|(check, _)| check)
+            .map(|(topic, _)| topic)
     }
 
     pub fn checks(&self) -> impl Iterator<Item = &CheckResult> {

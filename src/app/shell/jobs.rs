@@ -1,9 +1,8 @@
 //! The background jobs that are under way.
 
-use super::Check;
 use crate::{
     app::{Status, Tone},
-    engine::{jobs::Activity, task::Progress},
+    engine::{diagnose::Topic, jobs::Activity, task::Progress},
 };
 
 #[derive(Default)]
@@ -16,8 +15,12 @@ pub struct Jobs {
 struct Running {
     number: u64,
     activity: Activity,
-    check: Check,
+    topic: Option<Topic>,
     progress: Progress,
+}
+
+pub struct Finished {
+    pub topic: Option<Topic>,
 }
 
 impl Drop for Running {
@@ -26,19 +29,10 @@ impl Drop for Running {
     }
 }
 
-pub fn word(activity: Activity) -> String {
-    format!("{activity:?}").to_lowercase()
-}
-
-/// Whether the user waits for it, sees its progress, and may cancel it.
-fn is_in_foreground(activity: Activity) -> bool {
-    !matches!(activity, Activity::Counting | Activity::Saving | Activity::Reloading)
-}
-
 impl Jobs {
     /// Gives the job's number.
-    pub(super) fn add(&mut self, activity: Activity, check: Check) -> (u64, Progress) {
-        if activity != Activity::Saving {
+    pub(super) fn add(&mut self, activity: Activity, topic: Option<Topic>) -> (u64, Progress) {
+        if activity != Activity::SAVING {
             self.running.retain(|other| other.activity != activity);
         }
         self.started += 1;
@@ -46,16 +40,16 @@ impl Jobs {
         self.running.push(Running {
             number: self.started,
             activity,
-            check,
+            topic,
             progress: progress.clone(),
         });
         (self.started, progress)
     }
 
-    /// What the job was asked, if its answer is still wanted.
-    pub fn finish(&mut self, number: u64) -> Option<Check> {
+    /// `None` if the job was replaced or cancelled, and its answer is no longer wanted.
+    pub fn finish(&mut self, number: u64) -> Option<Finished> {
         let job = self.running.extract_if(.., |job| job.number == number).next()?;
-        Some(job.check.clone())
+        Some(Finished { topic: job.topic.clone() })
     }
 
     pub fn is_empty(&self) -> bool {
@@ -67,21 +61,21 @@ impl Jobs {
     }
 
     /// Gives a word for what was cancelled.
-    pub fn cancel_foreground(&mut self) -> Option<String> {
+    pub fn cancel_foreground(&mut self) -> Option<&'static str> {
         self.running
-            .extract_if(.., |job| is_in_foreground(job.activity))
-            .map(|job| word(job.activity))
+            .extract_if(.., |job| job.activity.is_in_foreground())
+            .map(|job| job.activity.word)
             .last()
     }
 
     pub(super) fn cancel_all(&mut self) {
-        self.running.retain(|job| job.activity == Activity::Saving);
+        self.running.retain(|job| job.activity == Activity::SAVING);
     }
 
     pub fn status(&self) -> Option<Status> {
-        let job = self.running.iter().find(|job| is_in_foreground(job.activity))?;
+        let job = self.running.iter().find(|job| job.activity.is_in_foreground())?;
         Some(Status {
-            word: word(job.activity),
+            word: job.activity.word.into(),
             tone: Tone::Accent,
             facts: vec![format!("{}%", job.progress.percent())],
         })

@@ -7,7 +7,7 @@ mod popup;
 
 use std::collections::{HashMap, VecDeque};
 
-pub use findings::{Check, CheckResult, Findings};
+pub use findings::{CheckResult, Findings};
 use jobs::Jobs;
 use messages::Messages;
 pub use messages::{Acted, Level, Refusal};
@@ -15,7 +15,7 @@ pub use popup::{Popup, Purpose};
 
 use super::{Command, Link, Pane, Preferences, Row, Rows, Viewer, cursor::Cursor};
 use crate::{
-    engine::{jobs::Job, task::Progress},
+    engine::{diagnose::Topic, jobs::Job, task::Progress},
     finding::{Checks, Finding},
     tensor::counted,
 };
@@ -27,9 +27,9 @@ pub struct Shell {
     pub popup: Option<Popup>,
     pub messages: Messages,
     pub findings: Findings,
-    /// The check that the interface was opened for, whose verdict is the exit status.
-    pub(super) opened_for: Option<Check>,
-    /// The headline and the verdicts of that check.
+    /// The question that the interface was opened for, whose verdict is the exit status.
+    pub(super) opened_for: Option<Topic>,
+    /// The headline and the verdicts of its answer.
     pub conclusion: Option<(String, Checks)>,
     /// Those that their tab does not have for these files.
     pub absent_panes: &'static [Pane],
@@ -143,7 +143,7 @@ impl Shell {
     }
 
     pub fn start_watched(&mut self, job: Job) -> Progress {
-        let (number, progress) = self.jobs.add(job.activity(), Check::of(&job));
+        let (number, progress) = self.jobs.add(job.activity(), job.topic());
         self.commands.push(Command::Job {
             number,
             job: job.into(),
@@ -165,27 +165,24 @@ impl Shell {
     }
 
     /// Says how a check ended, and lists what it found.
-    pub fn conclude(&mut self, check: Check, summary: String, checks: &Checks, findings: Vec<Finding>) {
-        match (
-            findings.iter().filter(|finding| finding.is_error()).count(),
-            Level::of(checks.conclusion()),
-        ) {
-            (0, Level::Success) if !findings.is_empty() => self.say(Level::Warning, &summary),
-            (0, level) => self.say(level, &summary),
-            (errors, _) => {
+    pub fn conclude(&mut self, topic: Topic, summary: String, checks: &Checks, findings: Vec<Finding>) {
+        let errors = findings.iter().filter(|finding| finding.is_error()).count();
+        match Level::of(checks.conclusion()) {
+            _ if errors > 0 => {
                 self.say(Level::Error, format!("{summary}; {} in the Findings tab", counted(errors, "error")))
             }
+            Level::Success if !findings.is_empty() => self.say(Level::Warning, &summary),
+            level => self.say(level, &summary),
         }
-        if self.opened_for.as_ref() == Some(&check) {
+        self.file(topic, summary, checks, findings);
+    }
+
+    /// Lists what a check found, with no message.
+    pub fn file(&mut self, topic: Topic, summary: String, checks: &Checks, findings: Vec<Finding>) {
+        if self.opened_for.as_ref() == Some(&topic) {
             self.conclusion = Some((summary.clone(), checks.clone()));
         }
-        self.findings.add_check(
-            check,
-            CheckResult {
-                summary,
-                findings,
-                unchecked: checks.unchecked.clone(),
-            },
-        );
+        let unchecked = checks.unchecked.clone();
+        self.findings.add_check(topic, CheckResult { summary, findings, unchecked });
     }
 }

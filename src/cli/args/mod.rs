@@ -1,17 +1,17 @@
 //! The command line. What is here is a promise: flags may be added, but none removed or changed.
 
+mod diagnoses;
 mod options;
 mod pipeline_flags;
 
 use std::path::PathBuf;
 
 use clap::{Args, Parser, ValueEnum};
+pub use diagnoses::{DiagnosisCommand, SurveyFlags};
 pub use options::{
     CensusOptions, Folding, InputOptions, LineageOptions, RunOptions, RuntimeOptions, ShapeOptions, ToleranceOptions,
     VariantOption,
 };
-
-use crate::engine::runtime::isolated::DEFAULT_TIME_LIMIT;
 
 /// A debugger for ONNX and GGUF models: step a denoising loop, and trace each weight to its checkpoint.
 #[derive(Parser)]
@@ -41,22 +41,16 @@ pub struct Arguments {
 pub enum Subcommand {
     /// Open the built-in demo, a tiny diffusion model that draws shapes
     Demo(Demo),
-    /// Judge a package or file, and list every finding
-    Check(Check),
     /// Run a model, a text model, a diffusion export, a package or a record to its end
     Run(Run),
     /// Run a Python program unchanged, and record its calls to ONNX Runtime
     Record(Record),
-    /// Say where two models or records diverge, or one and its reference tensors
-    Diff(Diff),
-    /// Find the optimiser that makes a model wrong, and the few nodes that show it
-    Bisect(Bisect),
+    #[command(flatten)]
+    Diagnose(DiagnosisCommand),
     /// Write a float16 model that works, or restore the layers that quantisation has ruined
     Repair(Repair),
     /// Say what folds in an ONNX model or in each component of a package, and for every other node why not
     Census(Census),
-    /// Say whether a GGUF or an ONNX model is whole, and whether it comes from a checkpoint
-    Trace(Trace),
     /// Print the digests of a package or file
     Digest {
         path: PathBuf,
@@ -107,18 +101,6 @@ pub struct Demo {
 }
 
 #[derive(Args)]
-pub struct Check {
-    pub path: PathBuf,
-    /// Read only a package's metadata, not its graphs
-    #[arg(long)]
-    pub metadata_only: bool,
-    #[command(flatten)]
-    pub variant: VariantOption,
-    #[command(flatten)]
-    pub lineage: LineageOptions,
-}
-
-#[derive(Args)]
 pub struct Run {
     pub path: PathBuf,
     #[command(flatten)]
@@ -153,20 +135,6 @@ pub struct Record {
     pub export: Option<PathBuf>,
 }
 
-#[derive(Args, Clone)]
-pub struct Trace {
-    /// A folder of safetensors files, or one of them
-    pub checkpoint: PathBuf,
-    /// A GGUF file or any of its splits, an ONNX model, or the folder that holds it
-    pub model: PathBuf,
-    /// Save what was recovered as a tensor execution manifest
-    #[arg(long, value_name = "MANIFEST")]
-    pub write: Option<PathBuf>,
-    /// Draw with ASCII characters only
-    #[arg(long)]
-    pub ascii: bool,
-}
-
 impl Interface {
     /// As if no other flag had been given.
     pub fn plain(ascii: bool) -> Self {
@@ -175,61 +143,6 @@ impl Interface {
             ..Arguments::parse_from(["lineage-tui", "."]).interface
         }
     }
-}
-
-#[derive(Args)]
-pub struct Diff {
-    /// Anything that runs, or a record
-    pub a: PathBuf,
-    /// The same, or a .npz or .safetensors file of references
-    pub b: PathBuf,
-    /// For text models: compare over each line of this file as a prompt
-    #[arg(long, value_name = "FILE", conflicts_with = "prompt")]
-    pub prompts: Option<PathBuf>,
-    /// B's own --variant, if it is not A's; `default` is the one without a suffix
-    #[arg(long, value_name = "NAME")]
-    pub variant_b: Option<String>,
-    /// Print the result, and do not open the interface
-    #[arg(long)]
-    pub print: bool,
-    #[command(flatten)]
-    pub inputs: InputOptions,
-    #[command(flatten)]
-    pub shapes: ShapeOptions,
-    /// Do not go on into the operators, even if both graphs are at hand
-    #[arg(long)]
-    pub no_operators: bool,
-    #[command(flatten)]
-    pub tolerance: ToleranceOptions,
-    #[command(flatten)]
-    pub runtime: RuntimeOptions,
-}
-
-#[derive(Args)]
-pub struct Bisect {
-    /// Anything that runs, or a record
-    pub path: PathBuf,
-    /// Try only this invocation, counted from 0; else every distinct one is tried
-    #[arg(long, value_name = "N")]
-    pub invocation: Option<usize>,
-    /// Compare with this provider, in place of the optimisers
-    #[arg(long, value_name = "PROVIDER")]
-    pub against: Option<String>,
-    /// Save a bug report in this folder: the reduced model, its inputs and a script
-    #[arg(long, value_name = "DIR")]
-    pub write: Option<PathBuf>,
-    /// Replace the report's names, weights and inputs, as far as the fault allows
-    #[arg(long, alias = "anonymize")]
-    pub anonymise: bool,
-    /// A trial that takes longer counts as a hang
-    #[arg(long, value_name = "SECONDS", default_value_t = DEFAULT_TIME_LIMIT.as_secs(), value_parser = clap::value_parser!(u64).range(1..=86_400))]
-    pub time_limit: u64,
-    #[command(flatten)]
-    pub inputs: InputOptions,
-    #[command(flatten)]
-    pub shapes: ShapeOptions,
-    #[command(flatten)]
-    pub runtime: RuntimeOptions,
 }
 
 #[derive(Args)]

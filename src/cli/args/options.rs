@@ -4,7 +4,10 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
 
-use super::pipeline_flags::{PipelineFlags, assignment};
+use super::{
+    SurveyFlags,
+    pipeline_flags::{PipelineFlags, assignment},
+};
 use crate::{
     engine::{
         census::{Pin, PinError},
@@ -43,9 +46,6 @@ pub struct ShapeOptions {
 pub struct RunOptions {
     #[command(flatten)]
     pub inputs: InputOptions,
-    /// For a text model: compare cached decoding with a fresh pass for each token
-    #[arg(long)]
-    pub check_cache: bool,
     /// Write each output here as .npy when the run ends, with .png or .wav beside a picture or sound
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,
@@ -58,9 +58,8 @@ pub struct RunOptions {
     /// Record only digests and statistics
     #[arg(long, requires = "record")]
     pub no_tensors: bool,
-    /// Rank the operators by how close they come to float16's limit, and write those to keep in float32 here
-    #[arg(long, value_name = "FILE")]
-    pub headroom: Option<PathBuf>,
+    #[command(flatten)]
+    pub surveys: SurveyFlags,
     /// Time the operators of the optimised graphs, and rank them over the whole run
     #[arg(long)]
     pub profile: bool,
@@ -140,8 +139,12 @@ pub fn parse_byte_size(text: &str) -> Result<usize, String> {
 impl RunOptions {
     /// Whether a flag was given that means nothing unless the run goes ahead.
     pub fn asks_for_run(&self) -> bool {
-        let writes = self.out.is_some() || self.record.is_some() || self.headroom.is_some();
-        writes || self.profile || self.check_cache || !self.conditions.is_empty() || self.request().asks_for_run()
+        let writes = self.out.is_some() || self.record.is_some();
+        writes
+            || self.profile
+            || !self.surveys.0.is_empty()
+            || !self.conditions.is_empty()
+            || self.request().asks_for_run()
     }
 
     pub fn request(&self) -> Request {
@@ -210,7 +213,7 @@ pub struct LineageOptions {
 
 impl LineageOptions {
     pub fn opener(&self, path: &Path, request: Request) -> Opener {
-        Opener::Path {
+        Opener {
             path: path.into(),
             request,
             manifest: self.manifest.clone(),

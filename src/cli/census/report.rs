@@ -7,12 +7,12 @@ use serde_json::Value;
 use typed_index_collections::{TiVec, ti_vec};
 
 use crate::{
-    cli::{args::Census as Arguments, report::Report},
+    cli::args::Census as Arguments,
     engine::{
         census::{Census, Depth, Reading, Status},
         probe::FoldVerification,
     },
-    finding::listed,
+    finding::{Printable, listed},
     graph::operators::{BodyId, MAIN, NodeId, ValueId},
     tensor::{Scalar, counted},
 };
@@ -296,7 +296,7 @@ fn overview(name: &str, Reading { census, causes, repeated, .. }: &Reading) -> V
     lines
 }
 
-impl Report for GraphReport {
+impl Printable for GraphReport {
     fn lines(&self) -> Vec<String> {
         let mut lines = self.overview.clone();
         if let Some(Why { title, status, chain, outputs, .. }) = &self.why {
@@ -311,7 +311,7 @@ impl Report for GraphReport {
     }
 }
 
-impl Report for PackageReport {
+impl Printable for PackageReport {
     fn lines(&self) -> Vec<String> {
         self.components
             .values()

@@ -16,8 +16,9 @@ use crate::{
         signals::{self, Suspension},
     },
     engine::{
-        jobs::{Activity, Job, JobError},
-        open::{Opened, Opener},
+        diagnose::Inquiry,
+        jobs::{Activity, Job, JobError, Loaded},
+        open::Source,
         task::{Context, Progress, Settings, contain::contained},
         worker::Worker,
     },
@@ -49,15 +50,15 @@ pub struct Driver {
 }
 
 impl Driver {
-    pub fn new(opened: Opened, opener: Opener, options: &Interface, script: Vec<String>) -> Self {
+    pub fn new(loaded: Loaded, source: Source, options: &Interface, script: Vec<String>) -> Self {
         let preferences = Preferences {
             out: options.run.out.clone(),
             tolerance: options.tolerance.tolerance(),
             fold_budget: options.census.budget,
-            opener,
+            source,
         };
         let (sender, inbox) = mpsc::channel();
-        let (app, commands) = App::new(opened, options.run.request(), preferences, script);
+        let (app, commands) = App::new(loaded, options.run.request(), preferences, script);
         let signalled = sender.clone();
         signals::on_termination(move || _ = signalled.send(Message::Terminate), super::restore);
         let settings = options.run.runtime.settings();
@@ -95,8 +96,8 @@ impl Driver {
         }
     }
 
-    pub fn begin(&mut self, job: Job) {
-        self.app.begin(job).into_iter().for_each(|command| self.carry_out(command));
+    pub fn begin(&mut self, inquiry: Inquiry) {
+        self.app.begin(inquiry).into_iter().for_each(|command| self.carry_out(command));
     }
 
     fn handle(&mut self, event: Event) {
@@ -111,7 +112,7 @@ impl Driver {
                 _ = ticker.send(Message::Redraw);
             }
         });
-        let is_saving = job.activity() == Activity::Saving;
+        let is_saving = job.activity() == Activity::SAVING;
         let sender = self.sender.clone();
         let settings = self.settings.clone();
         let thread = thread::spawn(move || {

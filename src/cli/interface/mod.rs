@@ -22,17 +22,17 @@ pub use screen::restore;
 
 use super::{
     CommandResult, Outcome,
-    args::{Check, Folding, Interface, ShapeOptions, VariantOption},
-    check::check,
-    report::Report,
+    args::{Folding, Interface, ShapeOptions, VariantOption},
 };
 use crate::{
     app::Level,
     engine::{
-        jobs::Job,
-        open::{Opened, Opener},
+        diagnose::{Inquiry, Question, check::Check},
+        jobs::{Loaded, load},
+        open::Source,
+        task::Settings,
     },
-    finding::{Checks, accepted},
+    finding::{Checks, Printable, accepted},
 };
 
 #[derive(serde::Serialize)]
@@ -40,7 +40,7 @@ struct ScriptReport {
     messages: Vec<String>,
 }
 
-impl Report for ScriptReport {
+impl Printable for ScriptReport {
     fn lines(&self) -> Vec<String> {
         self.messages.clone()
     }
@@ -73,12 +73,11 @@ pub fn open(path: &Path, options: &Interface, folding: &Folding, json: bool) -> 
             let variant = VariantOption {
                 variant: run.request().variant().map(str::to_owned),
             };
-            return check(&Check {
-                path: path.into(),
-                metadata_only: false,
-                variant,
-                lineage: lineage.clone(),
-            });
+            let question = Question {
+                opener: lineage.opener(path, variant.request()),
+                ..Question::default()
+            };
+            return super::diagnose::answer(&Inquiry { diagnosis: &Check, question }, Settings::default());
         }
     };
     let opener = lineage.opener(path, run.request());
@@ -90,40 +89,40 @@ pub fn open(path: &Path, options: &Interface, folding: &Folding, json: bool) -> 
         }
     }
     let script = [opening::commands(&opened, options, folding)?, script].concat();
-    show(opened, opener, options, script, has_terminal)
-}
-
-pub fn show(
-    opened: Opened,
-    opener: Opener,
-    options: &Interface,
-    script: Vec<String>,
-    has_terminal: bool,
-) -> CommandResult {
-    let mut driver = Driver::new(opened, opener, options, script);
+    let mut driver = Driver::new(Loaded { opened, trace: None }, Source::Path(opener), options, script);
     if !has_terminal {
-        return Ok(run_script(driver, &options.run.conditions));
+        return Ok(run_script(driver, &run.conditions));
     }
-    match terminal::run(&mut driver, options) {
-        Ok(()) => Ok(Outcome::default()),
-        Err(error) => Ok(Outcome { failed: true, ..Outcome::default() }.line(format!("the terminal failed: {error}"))),
-    }
+    Ok(terminal::run(&mut driver, options).map_or_else(terminal_failure, |()| Outcome::default()))
 }
 
-/// Opens the interface on a job that is under way. Its verdict is the exit status, and leaving before it ends is no pass.
-pub fn show_result(opener: Opener, options: &Interface, job: Job) -> CommandResult {
-    let opened = opener.open()?;
-    if !accepted(&opened.findings) {
-        return Ok(Outcome::judged(opened.findings));
+fn terminal_failure(error: io::Error) -> Outcome {
+    Outcome { failed: true, ..Outcome::default() }.line(format!("the terminal failed: {error}"))
+}
+
+/// Opens the interface on a question that is under way. Its verdict is the exit status, and leaving before that is no pass.
+pub fn browse(source: Source, options: &Interface, inquiry: Inquiry) -> CommandResult {
+    let loaded = load(&source)?;
+    let trace = loaded.trace.clone();
+    if trace.is_none() && !accepted(&loaded.opened.findings) {
+        return Ok(Outcome::judged(loaded.opened.findings));
     }
-    let mut driver = Driver::new(opened, opener, options, Vec::new());
-    driver.begin(job);
-    let shown = terminal::run(&mut driver, options);
-    let unfinished = |why: String| Outcome { failed: true, ..Outcome::default() }.line(why);
-    Ok(match (shown, driver.app.shell.conclusion.take()) {
-        (Err(error), _) => unfinished(format!("the terminal failed: {error}")),
-        (_, None) => unfinished("the comparison did not come to its end".into()),
-        (_, Some((headline, checks))) => Outcome::default().line(headline).concluding(checks),
+    let mut driver = Driver::new(loaded, source, options, Vec::new());
+    // The Trace tab starts its own work.
+    if trace.is_none() {
+        driver.begin(inquiry);
+    }
+    if let Err(error) = terminal::run(&mut driver, options) {
+        return Ok(terminal_failure(error));
+    }
+    if let Some(trace) = trace {
+        let is_unfinished = (0..trace.gguf().len()).any(|tensor| trace.outcome(tensor).is_none());
+        let outcome = Outcome { failed: is_unfinished, ..Outcome::default() };
+        return Ok(outcome.line(trace.headline()).concluding(trace.checks()));
+    }
+    Ok(match driver.app.shell.conclusion.take() {
+        Some((headline, checks)) => Outcome::default().line(headline).concluding(checks),
+        None => Outcome { failed: true, ..Outcome::default() }.line("the comparison did not come to its end"),
     })
 }
 

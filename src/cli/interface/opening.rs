@@ -60,8 +60,10 @@ pub fn commands(opened: &Opened, options: &Interface, folding: &Folding) -> Resu
     }
     let tensors = if run.no_tensors { " --no-tensors" } else { "" };
     lines.extend(run.record.iter().map(|file| format!("record {}{tensors}", file.display())));
-    lines.extend(run.headroom.iter().map(|file| format!("headroom {}", file.display())));
+    for survey in &run.surveys.0 {
+        let file = survey.target().map(|file| format!(" {}", file.display()));
+        lines.push(format!("{}{}", survey.name(), file.unwrap_or_default()));
+    }
     lines.extend(run.profile.then(|| "profile".into()));
-    lines.extend(run.check_cache.then(|| "check-cache".into()));
     Ok(lines)
 }

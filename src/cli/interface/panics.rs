@@ -1,4 +1,4 @@
-//! No input is known to cause a panic, so these tests hand the real driver work that is out of bounds.
+//! No input is known to cause a panic, so these tests hand the real driver work that does.
 
 use std::{env, path::Path, process::Command, sync::Arc};
 
@@ -9,13 +9,32 @@ use crate::{
     cli::{args::Interface, crash},
     engine::{
         debugger::{Debugger, Goal, Stride},
-        jobs::Job,
-        open::Opener,
+        diagnose::{About, Diagnosis, Inquiry, Method, Need, Question},
+        jobs::Loaded,
+        open::{Opener, Source},
         pipeline::{PROMPT, Pipeline, Request},
         task::{Context, Progress, Settings},
     },
-    format::onnx::Model,
 };
+
+struct Panicking;
+
+impl Diagnosis for Panicking {
+    fn about(&self) -> &'static About {
+        &About {
+            name: "panic",
+            activity: "panicking",
+            needs: Need::FILES,
+            command_line: None,
+            command: None,
+            rules: &[],
+        }
+    }
+
+    fn method(&self, _: &Question) -> Method {
+        Method::Alone(|_, _| panic!("on a job's thread"))
+    }
+}
 
 fn settle(driver: &mut Driver) {
     while driver.app.is_busy() {
@@ -43,22 +62,24 @@ fn a_panic_in_background_work_leaves_the_run_open() {
 fn under_the_program_s_own_hook() {
     crash::end_on_panic();
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/stories");
-    let model = Model::open(&path.join("model.onnx")).unwrap().into();
-    let opener = Opener::Path {
-        path,
-        request: Request::default(),
-        manifest: None,
-        artifacts: None,
-    };
+    let opener = Opener::of(&path);
     let mut options = Interface::plain(true);
     options.run.inputs.default_to(&PROMPT, "One day");
     let opened = opener.open().unwrap();
     let pipeline = opened.pipeline.clone().unwrap();
-    let mut driver = Driver::new(opened, opener, &options, vec!["step".into(), "step".into()]);
+    let mut driver = Driver::new(
+        Loaded { opened, trace: None },
+        Source::Path(opener),
+        &options,
+        vec!["step".into(), "step".into()],
+    );
     settle(&mut driver);
     let before = facts(&driver);
 
-    driver.begin(Job::InitializerValues { model, index: usize::MAX });
+    driver.begin(Inquiry {
+        diagnosis: &Panicking,
+        question: Question::default(),
+    });
     settle(&mut driver);
     let rules: Vec<_> = driver.app.shell.findings.all().iter().map(|finding| finding.rule.id).collect();
     assert_eq!(rules, ["run/panic"]);

@@ -21,8 +21,9 @@ use crate::{
     cli::args::ShapeOptions,
     engine::{
         debugger::{Condition, Debugger, Stop},
-        diagnose::{headroom::HeadroomSurvey, kv_cache::check_cache},
-        pipeline::{self, Stream},
+        diagnose::{DiagnosisError, Method, Survey},
+        open::{Opened, Opener},
+        pipeline::{self, Request, Stream},
         profile::{Profile, sampled::Sampled},
         record::recorder::Recorder,
         run::outputs,
@@ -35,6 +36,7 @@ use crate::{
 
 /// One run without the interface.
 struct Headless<'a> {
+    path: &'a Path,
     options: &'a RunOptions,
     debugger: Debugger,
     bar: ProgressBar,
@@ -42,14 +44,12 @@ struct Headless<'a> {
     report: Report,
     findings: Vec<Finding>,
     unchecked: Vec<Unchecked>,
-    /// Whether something that was asked for could not be checked at all.
-    has_failed: bool,
 }
 
 #[derive(Default)]
 struct Observers {
     recorder: Option<Recorder>,
-    headroom: Option<HeadroomSurvey>,
+    surveys: Vec<Box<dyn Survey>>,
     stream: Option<Stream>,
     sampled: Option<Sampled>,
 }
@@ -63,8 +63,15 @@ pub fn run(path: &Path, options: &RunOptions, shapes: &ShapeOptions, json: bool)
     let program = pipeline.program().clone();
     let findings = pipeline.findings_for_run();
     let generates_tokens = pipeline.as_token_generator().is_some();
-    if options.check_cache && !generates_tokens {
-        return Err(Usage("--check-cache is for a text model".into()));
+    let opened = Opened {
+        pipeline: Some(pipeline.clone()),
+        ..Opened::default()
+    };
+    for survey in &options.surveys.0 {
+        let needs = &survey.diagnosis.about().needs;
+        if !(needs.is_met)(&opened) {
+            return Err(Usage(format!("--{} is for {}", survey.name(), needs.what)));
+        }
     }
     let stream = (!json && generates_tokens).then(Stream::default);
 
@@ -91,24 +98,41 @@ pub fn run(path: &Path, options: &RunOptions, shapes: &ShapeOptions, json: bool)
         return Ok(nothing_ran(findings));
     };
 
+    let surveys = match begin_surveys(options, path, &request) {
+        Ok(surveys) => surveys,
+        Err(error) => return Ok(nothing_ran(error.into_findings())),
+    };
+
     let mut headless = Headless {
+        path,
         options,
         debugger,
         bar,
         observers: Observers {
             stream,
+            surveys,
             sampled: options.profile.then(Sampled::default),
             ..Observers::default()
         },
         report: Report::default(),
         findings,
         unchecked: Vec::new(),
-        has_failed: false,
     };
     let stop = start.and_then(|()| headless.drive()).unwrap_or_else(Stop::Failed);
     headless.report.elapsed = Some(started.elapsed());
     headless.bar.finish_and_clear();
     headless.conclude(&stop)
+}
+
+fn begin_surveys(options: &RunOptions, path: &Path, request: &Request) -> Result<Vec<Box<dyn Survey>>, DiagnosisError> {
+    let mut surveys = Vec::new();
+    for flag in &options.surveys.0 {
+        let inquiry = flag.inquiry(Opener { request: request.clone(), ..Opener::of(path) });
+        if let Method::Survey(begin) = inquiry.method() {
+            surveys.push(begin(&inquiry.question)?);
+        }
+    }
+    Ok(surveys)
 }
 
 fn nothing_ran(findings: Vec<Finding>) -> Outcome {
@@ -128,7 +152,7 @@ impl Observers {
         if let Some(recorder) = &mut self.recorder {
             recorder.observe(debugger);
         }
-        if let Some(survey) = &mut self.headroom {
+        for survey in &mut self.surveys {
             survey.observe(debugger);
         }
         if let Some(sampled) = &mut self.sampled {
@@ -151,7 +175,6 @@ impl Headless<'_> {
             .record
             .as_ref()
             .map(|file| Recorder::create(file, debugger, !options.no_tensors));
-        observers.headroom = options.headroom.as_ref().map(|_| HeadroomSurvey::default());
         let is_shown = !bar.is_hidden();
         if is_shown {
             bar.enable_steady_tick(Duration::from_millis(100));
@@ -187,18 +210,26 @@ impl Headless<'_> {
                 Err(finding) => self.findings.push(finding),
             }
         }
-        if self.options.check_cache {
-            self.check_cache(is_finished);
-        }
-        if is_finished || self.debugger.now.run.invocations > 0 {
-            self.take_headroom(is_finished);
-        }
-        let outcome = Outcome {
-            failed: !is_finished || self.has_failed,
+        let mut outcome = Outcome {
+            failed: !is_finished,
             unchecked: self.unchecked,
             ..Outcome::of(&self.report)
-        };
-        Ok(outcome.with_findings(self.findings))
+        }
+        .with_findings(self.findings);
+        // The lines about files come last.
+        let mut written = self.report.written;
+        for survey in self.observers.surveys {
+            match survey.finish(&mut self.debugger, stop) {
+                Ok(mut diagnosed) => {
+                    written.append(&mut diagnosed.written);
+                    outcome = outcome.with_answer(diagnosed, self.path);
+                }
+                Err(DiagnosisError::RunUnfinished { leaves }) => outcome.unchecked.extend(leaves),
+                Err(error) => outcome = outcome.with_findings(error.into_findings()),
+            }
+        }
+        outcome.lines.extend(written);
+        Ok(outcome)
     }
 
     fn take_outputs(&mut self) -> Result<(), Usage> {
@@ -223,40 +254,6 @@ impl Headless<'_> {
         }
         self.report.outputs.0 = views;
         Ok(())
-    }
-
-    fn check_cache(&mut self, is_finished: bool) {
-        if !is_finished {
-            return self
-                .unchecked
-                .push(Unchecked::new("the KV cache", "the run did not reach its end"));
-        }
-        let run = self.debugger.now.run.clone();
-        match check_cache(&mut self.debugger, &run) {
-            Ok(check) => {
-                self.findings.extend(check.finding());
-                self.has_failed |= check.checks.conclusion().is_failure();
-                self.report.describe_cache(&check);
-                self.unchecked.extend(check.checks.unchecked);
-            }
-            Err(finding) => self.findings.push(finding),
-        }
-    }
-
-    /// Writes the list too, unless nothing could be measured.
-    fn take_headroom(&mut self, is_finished: bool) {
-        let Some((survey, file)) = self.observers.headroom.take().zip(self.options.headroom.as_ref()) else {
-            return;
-        };
-        let mut headroom = survey.finish(is_finished);
-        self.unchecked.extend(headroom.checks.unchecked.iter().cloned());
-        let written = headroom.write(file, &self.debugger);
-        self.findings.extend(headroom.warning());
-        self.note(written.map(|()| {
-            let advice = "`repair --to float16` writes the verified model";
-            format!("{}; the list is in {}, and {advice}", headroom.summary(), file.display())
-        }));
-        self.report.describe_headroom(headroom);
     }
 
     fn note(&mut self, written: Result<String, Finding>) {

@@ -7,15 +7,13 @@ use serde_json::Value;
 
 use super::stopped::Stopped;
 use crate::{
-    cli::report,
     engine::{
         debugger::Debugger,
-        diagnose::{headroom::Headroom, kv_cache::CacheCheck},
         profile::{Profile, Share},
         run::outputs::OutputView,
     },
-    graph::operators::Holder,
-    tensor::{HALF_MAX, counted, duration},
+    finding::Printable,
+    tensor::{counted, duration},
 };
 
 /// The text lists this many outputs and peaks. JSON has them all.
@@ -33,13 +31,9 @@ pub struct Report {
     /// The new tokens of a text model. In a terminal they have been printed as they came.
     #[serde(skip_serializing_if = "Option::is_none")]
     text: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    cache: Option<Cache>,
     /// By the name of their group, such as `scheduler`.
     #[serde(flatten)]
     settings: BTreeMap<&'static str, Settings>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    headroom: Option<Vec<Peak>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub profile: Option<Profile>,
     /// `None` if the run was refused.
@@ -59,37 +53,12 @@ struct OutputType<'a> {
     shape: &'a [usize],
 }
 
-#[derive(Serialize)]
-struct Cache {
-    first_token: Option<usize>,
-    first_layer: Option<usize>,
-    /// By token: the relative error of its logits.
-    errors: Vec<f64>,
-    /// If `errors` are those of the model without its rounding: the largest error with it.
-    with_rounding: Option<f64>,
-    #[serde(skip)]
-    summary: String,
-}
-
 struct Settings(Vec<(&'static str, Setting)>);
 
 #[derive(Serialize)]
 struct Setting {
     value: Value,
     from: String,
-    #[serde(skip)]
-    text: String,
-}
-
-#[derive(Serialize)]
-struct Peak {
-    component: String,
-    node: String,
-    within: Vec<Holder>,
-    op: String,
-    absmax: f64,
-    iteration: Option<u64>,
-    keep: bool,
     #[serde(skip)]
     text: String,
 }
@@ -115,16 +84,6 @@ impl Serialize for Settings {
 }
 
 impl Report {
-    pub fn describe_cache(&mut self, check: &CacheCheck) {
-        self.cache = Some(Cache {
-            first_token: check.first_token,
-            first_layer: check.first_layer(),
-            with_rounding: check.with_rounding,
-            errors: check.errors.clone(),
-            summary: check.summary(),
-        });
-    }
-
     pub fn describe_run(&mut self, debugger: &Debugger) {
         let run = &debugger.now.run;
         let generator = debugger.pipeline.as_token_generator();
@@ -144,23 +103,9 @@ impl Report {
             self.settings.insert(group.name, Settings(described.collect()));
         }
     }
-
-    pub fn describe_headroom(&mut self, headroom: Headroom) {
-        let peaks = headroom.peaks.into_iter().map(|peak| Peak {
-            keep: peak.needs_float32(),
-            text: peak.text(),
-            component: peak.component,
-            node: peak.node,
-            within: peak.within,
-            op: peak.op,
-            absmax: peak.made,
-            iteration: peak.iteration,
-        });
-        self.headroom = Some(peaks.collect());
-    }
 }
 
-impl report::Report for Report {
+impl Printable for Report {
     fn lines(&self) -> Vec<String> {
         let Some(elapsed) = self.elapsed else {
             return vec!["refused, so nothing ran".into()];
@@ -181,15 +126,7 @@ impl report::Report for Report {
             Some(stopped) => stopped.line(&invocations),
             None => format!("finished: {invocations} in {}", duration(elapsed)),
         });
-        if let Some(peaks) = self.headroom.as_ref().filter(|peaks| !peaks.is_empty()) {
-            lines.push(format!("the largest magnitudes, against float16's {HALF_MAX}:"));
-            for Peak { component, op, node, text, .. } in peaks.iter().take(PEAKS_SHOWN) {
-                lines.push(format!("  {component} {op} `{node}`: {text}"));
-            }
-        }
         lines.extend(self.profile.iter().flat_map(profile_lines));
-        lines.extend(self.cache.iter().map(|cache| cache.summary.clone()));
-        lines.extend(self.written.iter().cloned());
         lines
     }
 }

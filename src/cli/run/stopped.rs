@@ -1,11 +1,14 @@
 //! Where and why a run stopped before its end.
 
+use std::error::Error;
+
 use serde::Serialize;
 
 use crate::{
     engine::{
         debugger::{Debugger, Stop, rules::RUN_NONFINITE},
-        probe::{Call, CallError, Probe},
+        diagnose::nonfinite::Origin,
+        probe::{Call, Probe},
         run::Invocation,
         task::rules::RUN_INTERRUPTED,
     },
@@ -128,11 +131,9 @@ impl Stopped {
         debugger: &Debugger,
         done: &Invocation,
         unchecked: &mut Vec<Unchecked>,
-    ) -> Result<String, CallError> {
-        let sessions = debugger.sessions();
+    ) -> Result<String, Box<dyn Error>> {
         let call = Call::of(debugger.program(), done)?;
-
-        let probe = Probe::take(call, &sessions.context).map_err(|error| CallError::Refused(error.into()))?;
+        let Origin { probe } = Origin::find(call, debugger.context())?;
         unchecked.extend(probe.unchecked.iter().cloned());
         let Some(blame) = &probe.blame else {
             return Ok(format!("its cause was not found: {}", probe.doubt()));

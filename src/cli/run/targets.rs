@@ -15,8 +15,7 @@ use crate::{
 /// Gives the outcome if a target cannot be written. The run's inputs must have been read, so that they are known.
 pub fn refusal(options: &RunOptions, plan: &Plan) -> Result<Option<Outcome>, Usage> {
     check_distinct(options, plan)?;
-    let files = options.record.iter().chain(&options.headroom);
-    let of_files = files.map(|file| files::check_writable(file, Content::Other));
+    let of_files = target_files(options).map(|(_, file)| files::check_writable(file, Content::Other));
     let of_folder = options.out.iter().map(|folder| outputs::check_writable(plan, folder));
     let errors = of_files.chain(of_folder).filter_map(Result::err);
     // Wrong usage comes first.
@@ -31,7 +30,7 @@ pub fn refusal_before_opening(
     options: &RunOptions,
     pipeline: &(dyn Pipeline + 'static),
 ) -> Result<Option<Outcome>, Usage> {
-    let has_target = options.record.is_some() || options.headroom.is_some() || options.out.is_some();
+    let has_target = target_files(options).next().is_some() || options.out.is_some();
     if has_target && pipeline.program().can_start() {
         // Starting reads the inputs and runs nothing. What is wrong with them is the interface's to say.
         _ = pipeline.start(&options.request(), &mut Vec::new());
@@ -39,24 +38,39 @@ pub fn refusal_before_opening(
     refusal(options, &pipeline.program().plan)
 }
 
+/// Each with the name of its flag.
+fn target_files(options: &RunOptions) -> impl Iterator<Item = (&'static str, &Path)> {
+    let record = options.record.as_deref().map(|file| ("record", file));
+    let of_surveys = options
+        .surveys
+        .0
+        .iter()
+        .filter_map(|survey| Some((survey.name(), survey.target()?)));
+    record.into_iter().chain(of_surveys)
+}
+
 fn check_distinct(options: &RunOptions, plan: &Plan) -> Result<(), Usage> {
-    let place = |file: &Option<PathBuf>| file.as_deref().filter(|file| !files::is_stream(file)).map(resolved);
-    let record = place(&options.record);
-    let headroom = place(&options.headroom);
-    let clash = |flags: &str, file: &Path| Err(Usage(format!("{flags} would both write {}", file.display())));
-    if let (Some(record), Some(headroom)) = (&record, &headroom)
-        && (record.starts_with(headroom) || headroom.starts_with(record))
-    {
-        return clash("--record and --headroom", record);
+    let places: Vec<_> = target_files(options)
+        .filter(|(_, file)| !files::is_stream(file))
+        .map(|(flag, file)| (flag, resolved(file)))
+        .collect();
+    let clash = |first: &str, second: &str, file: &Path| {
+        Err(Usage(format!("--{first} and --{second} would both write {}", file.display())))
+    };
+    for (index, (flag, file)) in places.iter().enumerate() {
+        for (other_flag, other) in &places[index + 1..] {
+            if file.starts_with(other) || other.starts_with(file) {
+                return clash(flag, other_flag, file);
+            }
+        }
     }
     let Some(folder) = options.out.as_deref().map(resolved) else {
         return Ok(());
     };
-    for (flag, file) in [("--record", record), ("--headroom", headroom)] {
-        let Some(file) = file else { continue };
+    for (flag, file) in places {
         let name = file.file_name().unwrap_or_default().to_string_lossy();
         if folder.starts_with(&file) || (file.parent() == Some(&folder) && outputs::may_write(plan, &name)) {
-            return clash(&format!("{flag} and --out"), &file);
+            return clash(flag, "out", &file);
         }
     }
     Ok(())

@@ -2,20 +2,12 @@
 
 use std::{path::PathBuf, sync::Arc};
 
+use super::Loaded;
 use crate::{
     engine::{
         census::Reading,
         debugger::{ForkComparison, ForkError, ForkView, Stop, Unfinished},
-        diagnose::{
-            bisect::Bisection,
-            check::ContentCheck,
-            diff::{Compared, QuestionError},
-            headroom::Headroom,
-            kv_cache::CacheCheck,
-            optimised::Optimised,
-            trace::{gguf::GgufTrace, onnx::OnnxTrace},
-        },
-        open::Opened,
+        diagnose::{Diagnosed, DiagnosisError, diff::QuestionError},
         pipeline::PathError,
         probe::{FoldVerification, Probe, ProbeError},
         profile::Profile,
@@ -33,6 +25,12 @@ use crate::{
 };
 
 pub enum Answer {
+    Diagnosed(Diagnosed),
+    /// A diagnosis that has watched the run, as far as that went.
+    Surveyed {
+        diagnosed: Diagnosed,
+        stop: Stop,
+    },
     Verified(Verification),
     /// Its statistics are ready.
     Tensor {
@@ -48,7 +46,6 @@ pub enum Answer {
         model: Arc<Model>,
         weights: Vec<Weight>,
     },
-    ContentsChecked(ContentCheck),
     FileChecked(WeightCheck),
     EntryMeasured {
         index: usize,
@@ -56,32 +53,19 @@ pub enum Answer {
     },
     Census(Vec<(usize, Reading)>),
     FoldsVerified(FoldVerification),
-    Traced(Arc<GgufTrace>),
-    Probed {
-        probe: Box<Probe>,
-        is_nonfinite: bool,
-    },
+    Probed(Box<Probe>),
     Watched(Vec<Result<Option<Tensor>, Finding>>),
-    Diffed(Box<Compared>),
-    GraphTraced(Arc<OnnxTrace>),
-    Bisected(Arc<Bisection>),
-    Optimised(Arc<Optimised>),
     Profiled(Profile),
     /// It is not new if only one layer was kept or released.
     Repaired {
         repair: Arc<Repair>,
         is_new: bool,
     },
-    /// With the text of each token.
-    CacheChecked {
-        check: CacheCheck,
-        tokens: Vec<String>,
-    },
     Written {
         summary: String,
         warning: Option<Finding>,
     },
-    Reloaded(Box<Opened>),
+    Reloaded(Box<Loaded>),
     Saved {
         name: String,
         path: PathBuf,
@@ -93,11 +77,6 @@ pub enum Answer {
     Forked(ForkView),
     Switched(ForkView),
     Compared(Box<ForkComparison>),
-    Headroom {
-        headroom: Headroom,
-        file: Option<PathBuf>,
-        stop: Stop,
-    },
     Recorded {
         summary: String,
         stop: Stop,
@@ -118,6 +97,8 @@ impl Answer {
 
 #[derive(Debug, thiserror::Error)]
 pub enum JobError {
+    #[error(transparent)]
+    Diagnosis(#[from] DiagnosisError),
     #[error(transparent)]
     Cancelled(#[from] Cancelled),
     #[error(transparent)]
@@ -152,9 +133,16 @@ pub enum JobError {
     NotAPicture(Tensor),
 }
 
-impl From<ProbeError> for JobError {
-    fn from(error: ProbeError) -> Self {
-        Self::Refused(error.into())
+impl JobError {
+    /// The faults of the files or the inputs that stopped the work, if that is what stopped it.
+    pub fn refusal(&self) -> Option<Vec<Finding>> {
+        match self {
+            Self::Refused(finding) => Some(vec![finding.clone()]),
+            Self::Diagnosis(DiagnosisError::Refused(findings)) | Self::Question(QuestionError::Refused(findings)) => {
+                Some(findings.clone())
+            }
+            _ => None,
+        }
     }
 }
 
@@ -164,5 +152,11 @@ impl From<Unfinished> for JobError {
             Unfinished::Failed(error) => Self::RunFailed(error),
             Unfinished::Cancelled(cancelled) => cancelled.into(),
         }
+    }
+}
+
+impl From<ProbeError> for JobError {
+    fn from(error: ProbeError) -> Self {
+        Self::Refused(error.into())
     }
 }

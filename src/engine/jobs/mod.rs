@@ -3,19 +3,59 @@
 //! A job runs on a thread of its own, with progress and cancel. Work that needs the run's sessions and history is a
 //! `worker::Task`, which the stepping thread does. Both end in an [`Answer`] or a [`JobError`].
 
+mod activity;
 mod answer;
+mod load;
 
 use std::{
     path::{Path, PathBuf},
     sync::Arc,
 };
 
+pub use activity::Activity;
 pub use answer::{Answer, JobError};
+pub use load::{Loaded, load};
 
-use super::{census::{self, Reading, subjects::Subject}, diagnose::{bisect::{self, Bisection}, check::Contents, diff::runs, optimised::optimise, trace::gguf::GgufTrace}, open::Opener, probe::{self, Call, Probe, Watch}, repair::{self, Repair}, run::{Run, outputs}, task::Context, weights::{self, Replay, Values}};
-use crate::{engine::diagnose::{diff::Question, trace::onnx::OnnxInputs}, finding::Finding, format::{files::{self, has_extension}, media, npy, onnx::Model, record::{Port, Record}, weights::WeightSet}, graph::{lineage::{Lineage, Vertex}, operators::{Operators, ValueId}, workflow::Program}, tensor::{Picture, Tensor, ValueRange, compare::Tolerance, dims, value_count}};
+use super::{
+    census::{self, Reading, subjects::Subject},
+    diagnose::{
+        Alone, Inquiry, Report, Topic,
+        check::Check,
+        trace::{TraceDiagnosis, gguf::GgufTrace},
+    },
+    open::Source,
+    probe::{self, Call, Probe, Watch},
+    repair::{self, Repair},
+    run::{Run, outputs},
+    task::Context,
+    weights::{self, Replay, Values},
+};
+use crate::{
+    format::{
+        files::{self, has_extension},
+        media, npy,
+        onnx::Model,
+        record::{Port, Record},
+        weights::WeightSet,
+    },
+    graph::{
+        lineage::{Lineage, Vertex},
+        operators::{Operators, ValueId},
+        workflow::Program,
+    },
+    tensor::{Picture, Tensor, ValueRange, dims, value_count},
+};
 
 pub enum Job {
+    /// Any diagnosis that works alone.
+    Diagnose {
+        inquiry: Inquiry,
+        work: Alone,
+    },
+    SaveReport {
+        report: Arc<dyn Report>,
+        target: PathBuf,
+    },
     /// `folder` holds the manifest's artifacts, here and in the next two.
     VerifyManifest {
         lineage: Arc<Lineage>,
@@ -45,7 +85,6 @@ pub enum Job {
         graph: Arc<Operators>,
         value: ValueId,
     },
-    CheckContents(Contents),
     CheckFile(Arc<WeightSet>),
     MeasureEntry {
         set: Arc<WeightSet>,
@@ -69,20 +108,14 @@ pub enum Job {
         name: String,
         tensor: Tensor,
     },
-    Trace(Arc<GgufTrace>),
-    WriteManifest {
-        trace: Arc<GgufTrace>,
-        path: PathBuf,
-    },
+    /// Of the GGUF in the Trace tab, which shows each verdict as it comes.
+    JudgeTensors(Arc<GgufTrace>),
     TracedValues {
         trace: Arc<GgufTrace>,
         tensor: usize,
         is_source: bool,
     },
-    Probe {
-        call: Call,
-        is_nonfinite: bool,
-    },
+    Probe(Call),
     ProbedValue {
         probe: Arc<Probe>,
         value: ValueId,
@@ -92,21 +125,6 @@ pub enum Job {
         record: Arc<Record>,
         port: Box<Port>,
     },
-    Compare {
-        question: Question,
-        tolerance: Tolerance,
-    },
-    TraceGraph {
-        checkpoint: PathBuf,
-        graphs: Vec<Arc<Operators>>,
-    },
-    Bisect(Call),
-    WriteBugReport {
-        bisection: Arc<Bisection>,
-        folder: PathBuf,
-    },
-    /// What ONNX Runtime's optimisers make of a graph.
-    Optimise(Arc<Operators>),
     Repair(repair::Question),
     /// Keeps or releases one layer of one part, and measures again.
     Toggle {
@@ -118,7 +136,7 @@ pub enum Job {
         repair: Arc<Repair>,
         path: PathBuf,
     },
-    Reload(Opener),
+    Reload(Source),
     /// `range` is that of a declared picture.
     SaveTensor {
         name: String,
@@ -133,63 +151,60 @@ pub enum Job {
     },
 }
 
-/// A kind of job. A job replaces an earlier one of its kind, unless it saves.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Activity {
-    Bisecting,
-    Checking,
-    Comparing,
-    /// The census, which starts unasked.
-    Counting,
-    Decoding,
-    Hashing,
-    Measuring,
-    Optimising,
-    Probing,
-    Reading,
-    Reloading,
-    Repairing,
-    /// It cannot be cancelled, and is finished before the program ends.
-    Saving,
-    Tracing,
-    Verifying,
-    Watching,
-    Writing,
-}
-
 impl Job {
     pub fn activity(&self) -> Activity {
-        match self {
-            Self::VerifyManifest { .. } | Self::CheckFile(_) | Self::VerifyFolds(_) => Activity::Verifying,
-            Self::CheckContents(_) => Activity::Checking,
-            Self::Census { .. } => Activity::Counting,
-            Self::Probe { .. } | Self::ProbedValue { .. } => Activity::Probing,
-            Self::RecordedTensor { .. } | Self::TracedValues { .. } => Activity::Reading,
-            Self::Watch(_) => Activity::Watching,
-            Self::Compare { .. } => Activity::Comparing,
-            Self::WriteFolded { .. }
-            | Self::WriteManifest { .. }
-            | Self::WriteBugReport { .. }
-            | Self::WriteRepair { .. } => Activity::Writing,
-            Self::Bisect(_) => Activity::Bisecting,
-            Self::Optimise(_) => Activity::Optimising,
-            Self::Repair(_) | Self::Toggle { .. } => Activity::Repairing,
-            Self::Trace(_) | Self::TraceGraph { .. } => Activity::Tracing,
+        let word = match self {
+            Self::Census { .. } => return Activity::COUNTING,
+            Self::Reload(_) => return Activity::RELOADING,
+            Self::SaveTensor { .. } | Self::SaveOutputs { .. } => return Activity::SAVING,
+            Self::Diagnose { inquiry, .. } => inquiry.diagnosis.about().activity,
+            Self::VerifyManifest { .. } | Self::CheckFile(_) | Self::VerifyFolds(_) => "verifying",
+            Self::Probe(_) | Self::ProbedValue { .. } => "probing",
+            Self::RecordedTensor { .. } | Self::TracedValues { .. } => "reading",
+            Self::Watch(_) => "watching",
+            Self::WriteFolded { .. } | Self::SaveReport { .. } | Self::WriteRepair { .. } => "writing",
+            Self::Repair(_) | Self::Toggle { .. } => "repairing",
+            Self::JudgeTensors(_) => "tracing",
             Self::NodeValues { .. }
             | Self::InitializerValues { .. }
             | Self::StoredValues { .. }
             | Self::EntryValues { .. }
-            | Self::Summarize { .. } => Activity::Decoding,
-            Self::EdgeError { .. } | Self::MeasureEntry { .. } => Activity::Measuring,
-            Self::TraceWeights { .. } => Activity::Hashing,
-            Self::Reload(_) => Activity::Reloading,
-            Self::SaveTensor { .. } | Self::SaveOutputs { .. } => Activity::Saving,
+            | Self::Summarize { .. } => "decoding",
+            Self::EdgeError { .. } | Self::MeasureEntry { .. } => "measuring",
+            Self::TraceWeights { .. } => "hashing",
+        };
+        Activity { word }
+    }
+
+    /// What its verdicts are filed under in Findings. `None` if it gives none, or if only its answer can say.
+    pub fn topic(&self) -> Option<Topic> {
+        let of_repair = |question: &repair::Question| {
+            Topic::titled("the repair")
+                .on(&question.request)
+                .told_apart_by((&question.reference, question.min_snr))
+        };
+        match self {
+            Self::Diagnose { inquiry, .. } => inquiry.topic(),
+            Self::CheckFile(_) | Self::VerifyManifest { .. } => Some(Check::bytes_topic()),
+            Self::JudgeTensors(_) => Some(TraceDiagnosis::gguf_topic()),
+            Self::VerifyFolds(reading) => {
+                let graph = reading.census.graph.model.path.display();
+                Some(Topic::titled(format!("verifying the folds of {graph}, as it was pinned then")))
+            }
+            Self::Repair(question) => Some(of_repair(question)),
+            Self::Toggle { repair, .. } => Some(of_repair(&repair.question)),
+            _ => None,
         }
     }
 
     pub fn run(self, context: &Context) -> Result<Answer, JobError> {
         let progress = &context.progress;
         Ok(match self {
+            Self::Diagnose { inquiry, work } => Answer::Diagnosed(work(&inquiry.question, context)?),
+            Self::SaveReport { report, target } => Answer::Written {
+                summary: report.save(&target, context)?,
+                warning: None,
+            },
             Self::Census { subjects, budget } => {
                 let mut readings = Vec::new();
                 for (index, subject) in subjects {
@@ -202,10 +217,7 @@ impl Job {
                 let (summary, warning) = census::write(&reading.census, &path)?;
                 Answer::Written { summary, warning }
             }
-            Self::Probe { call, is_nonfinite } => {
-                let probe = Probe::take(call, context)?.at_fault(context)?;
-                Answer::Probed { probe: probe.into(), is_nonfinite }
-            }
+            Self::Probe(call) => Answer::Probed(Probe::take(call, context)?.at_fault(context)?.into()),
             Self::ProbedValue { probe, value } => {
                 let tensor = probe.call.value(value, context)?.ok_or(JobError::NotComputed)?;
                 Answer::tensor(&probe.call.graph.values[value].name, tensor)
@@ -214,26 +226,9 @@ impl Job {
             Self::RecordedTensor { record, port } => {
                 Answer::tensor(&port.value, record.tensor(&port)?.ok_or(JobError::NotRecorded)?)
             }
-            Self::Compare { question, tolerance } => {
-                let options = runs::Options { tolerance, may_rerun: true, context };
-                Answer::Diffed(options.compare(&question)?.into())
-            }
-            Self::TraceGraph { checkpoint, graphs } => Answer::GraphTraced(
-                OnnxInputs::open(&checkpoint, graphs)
-                    .map_err(|error| JobError::Refused(error.into()))?
-                    .trace(progress)?
-                    .into(),
-            ),
-            Self::Trace(trace) => {
+            Self::JudgeTensors(trace) => {
                 trace.judge(progress)?;
-                Answer::Traced(trace)
-            }
-            Self::WriteManifest { trace, path } => {
-                trace.judge(progress)?;
-                Answer::Written {
-                    summary: trace.write_manifest(&path, progress)?.to_string(),
-                    warning: None,
-                }
+                Answer::Diagnosed(TraceDiagnosis::of_gguf(trace))
             }
             Self::TracedValues { trace, tensor, is_source } => {
                 let entry = trace.gguf().entry(tensor);
@@ -272,7 +267,6 @@ impl Job {
             Self::StoredValues { graph, value } => {
                 Answer::tensor(&graph.values[value].name, graph.stored(value)?.clone())
             }
-            Self::CheckContents(contents) => Answer::ContentsChecked(contents.check(context)?),
             Self::CheckFile(set) => Answer::FileChecked(weights::check_weights(&set, true, progress)?),
             Self::MeasureEntry { set, index } => {
                 let entry = set.entry(index);
@@ -285,19 +279,6 @@ impl Job {
                 let values = Values::of_entry(set.file_of(index), entry).ok_or(JobError::Undecodable)?;
                 start_of(&entry.name, values.to_tensor(&entry.shape), &entry.shape)
             }
-            Self::Bisect(call) => {
-                let bisection =
-                    bisect::search_call(&call, &bisect::Options::default(), context).map_err(Finding::from)?;
-                Answer::Bisected(bisection.into())
-            }
-            Self::WriteBugReport { bisection, folder } => {
-                bisection.write(&folder).map_err(Finding::from)?;
-                Answer::Written {
-                    summary: format!("wrote the bug report to {}", folder.display()),
-                    warning: None,
-                }
-            }
-            Self::Optimise(graph) => Answer::Optimised(optimise(graph, context).map_err(Finding::from)?.into()),
             Self::Repair(question) => Answer::Repaired {
                 repair: question.answer(context)?.into(),
                 is_new: true,
@@ -307,7 +288,7 @@ impl Job {
                 is_new: false,
             },
             Self::WriteRepair { repair, path } => Answer::Written { summary: repair.write(&path)?, warning: None },
-            Self::Reload(opener) => Answer::Reloaded(opener.open()?.into()),
+            Self::Reload(source) => Answer::Reloaded(load(&source)?.into()),
             Self::SaveTensor { name, tensor, range, path } => {
                 save(&tensor, range, &path)?;
                 Answer::Saved { name, path }

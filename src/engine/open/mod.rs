@@ -8,7 +8,6 @@ use std::{
 
 use super::{
     census::subjects::Subject,
-    diagnose::{check::Contents, trace::gguf::GgufTrace},
     pipeline::{PathError, Pipeline, Request, Target, unreadable},
 };
 use crate::{
@@ -32,20 +31,26 @@ pub struct Opened {
     pub artifacts: PathBuf,
     pub weights: Option<Arc<WeightSet>>,
     pub record: Option<Arc<Record>>,
-    pub trace: Option<Arc<GgufTrace>>,
     /// The ONNX graphs.
     pub subjects: Vec<Subject>,
 }
 
-/// What to open. It is kept, so that the files can be read again.
+/// A path, with the flags that say how to open it.
+#[derive(Clone, Default)]
+pub struct Opener {
+    pub path: PathBuf,
+    pub request: Request,
+    /// In place of a package's own.
+    pub manifest: Option<PathBuf>,
+    /// The folder of the manifest's files, if the user has named one.
+    pub artifacts: Option<PathBuf>,
+}
+
+/// What the interface shows. It is kept, so that the files can be read again.
 #[derive(Clone)]
-pub enum Opener {
-    Path {
-        path: PathBuf,
-        request: Request,
-        manifest: Option<PathBuf>,
-        artifacts: Option<PathBuf>,
-    },
+pub enum Source {
+    Path(Opener),
+    /// A GGUF beside the checkpoint that it claims to come from.
     Trace {
         checkpoint: PathBuf,
         converted: PathBuf,
@@ -71,62 +76,33 @@ pub fn short_name(path: &Path) -> String {
 }
 
 impl Opener {
+    pub fn of(path: &Path) -> Self {
+        Self { path: path.into(), ..Self::default() }
+    }
+
     pub fn open(&self) -> Result<Opened, PathError> {
-        match self {
-            Self::Path { path, request, manifest, artifacts } => {
-                open_path(path, request, manifest.as_deref(), artifacts.as_deref())
-            }
-            Self::Trace { checkpoint, converted } => open_trace(checkpoint, converted),
+        let Self { path, request, artifacts, .. } = self;
+        let mut opened = Opened { name: short_name(path), ..Opened::default() };
+        let mut manifest = self.manifest.clone();
+        match Target::of(path)? {
+            Target::Pipeline(recognised) => match recognised.open(request) {
+                Ok(pipeline) => {
+                    manifest = manifest.or(pipeline.manifest_path().filter(|own| own.exists()));
+                    opened.add_pipeline(pipeline);
+                }
+                Err(error) => return Ok(Opened { findings: error.into_findings()?, ..opened }),
+            },
+            _ if manifest.is_some() => return Err(PathError::StrayManifest),
+            Target::Manifest => manifest = Some(path.to_owned()),
+            Target::Weights => opened.add_weights(path)?,
         }
+        match manifest {
+            Some(file) => opened.add_manifest(&file, artifacts.as_deref())?,
+            None if artifacts.is_some() => return Err(PathError::StrayArtifacts),
+            None => {}
+        }
+        Ok(opened)
     }
-}
-
-fn open_trace(checkpoint: &Path, converted: &Path) -> Result<Opened, PathError> {
-    for path in [checkpoint, converted] {
-        path.metadata().map_err(unreadable(path))?;
-    }
-    let name = short_name(converted);
-    Ok(match GgufTrace::open(checkpoint, converted) {
-        Ok(trace) => Opened {
-            name,
-            findings: trace.file_findings(),
-            trace: Some(trace.into()),
-            ..Opened::default()
-        },
-        Err(error) => Opened {
-            name,
-            findings: vec![error.into()],
-            ..Opened::default()
-        },
-    })
-}
-
-fn open_path(
-    path: &Path,
-    request: &Request,
-    manifest: Option<&Path>,
-    artifacts: Option<&Path>,
-) -> Result<Opened, PathError> {
-    let mut opened = Opened { name: short_name(path), ..Opened::default() };
-    let mut manifest = manifest.map(Path::to_owned);
-    match Target::of(path)? {
-        Target::Pipeline(recognised) => match recognised.open(request) {
-            Ok(pipeline) => {
-                manifest = manifest.or(pipeline.manifest_path().filter(|own| own.exists()));
-                opened.add_pipeline(pipeline);
-            }
-            Err(error) => return Ok(Opened { findings: error.into_findings()?, ..opened }),
-        },
-        _ if manifest.is_some() => return Err(PathError::StrayManifest),
-        Target::Manifest => manifest = Some(path.to_owned()),
-        Target::Weights => opened.add_weights(path)?,
-    }
-    match manifest {
-        Some(file) => opened.add_manifest(&file, artifacts)?,
-        None if artifacts.is_some() => return Err(PathError::StrayArtifacts),
-        None => {}
-    }
-    Ok(opened)
 }
 
 impl Opened {
@@ -177,21 +153,7 @@ impl Opened {
         Ok(())
     }
 
-    pub fn contents(&self) -> Contents {
-        let has_own_graphs = self.record.is_none();
-        Contents {
-            pipeline: self.pipeline.clone().filter(|_| has_own_graphs),
-            graphs: if has_own_graphs {
-                self.subjects.clone()
-            } else {
-                Vec::new()
-            },
-            lineage: self.lineage.clone(),
-            record: self.record.clone(),
-        }
-    }
-
-    /// What [`Contents::check`] looks at, with `why` as the reason that it has not.
+    /// What `check` looks at past the structure, with `why` as the reason that it has not.
     pub fn contents_unchecked(&self, why: &str) -> Option<Unchecked> {
         if self.pipeline.is_some() && self.record.is_none() {
             return Some(Unchecked::new("whether the graphs load and their weights are finite", why));

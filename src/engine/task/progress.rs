@@ -91,6 +91,13 @@ impl Progress {
     }
 }
 
+impl Cancelled {
+    /// For a command, which only a signal cancels. `activity` is a word such as `tracing`.
+    pub fn during(self, activity: &str) -> Finding {
+        Finding::error(&RUN_INTERRUPTED, format!("{activity} was stopped by a signal, so its work is unfinished"))
+    }
+}
+
 impl From<Cancelled> for Finding {
     fn from(_: Cancelled) -> Self {
         Self::error(&RUN_INTERRUPTED, "the work was stopped before its end")

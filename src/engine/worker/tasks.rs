@@ -6,7 +6,7 @@ use super::{Report, Status, Stepper, Work};
 use crate::{
     engine::{
         debugger::{Change, Debugger, Goal, Stop},
-        diagnose::{headroom::HeadroomSurvey, kv_cache},
+        diagnose::{BeginSurvey, DiagnosisError, Inquiry},
         jobs::{Answer, JobError},
         profile::{Profile, sampled::Sampled},
         record::recorder::Recorder,
@@ -21,12 +21,12 @@ pub enum Task {
     /// To the fork of this name, or without one to the next.
     Switch(String),
     Compare(String),
-    CheckCache,
-    Profile,
-    /// `file` gets the nodes to keep in float32.
-    Headroom {
-        file: Option<PathBuf>,
+    /// Any diagnosis that watches a whole run.
+    Survey {
+        inquiry: Box<Inquiry>,
+        begin: BeginSurvey,
     },
+    Profile,
     Record {
         file: PathBuf,
         has_tensors: bool,
@@ -71,25 +71,26 @@ impl Stepper {
             Task::Compare(name) => Ok(Answer::Compared(
                 debugger.compare_forks(&name, |debugger| self.watch(debugger, false))?.into(),
             )),
-            Task::CheckCache => self.check_cache(debugger),
+            Task::Survey { inquiry, begin } => self.survey(debugger, &inquiry, begin),
             Task::Profile => self.profile(debugger),
-            Task::Headroom { file } => self.measure_headroom(debugger, file),
             Task::Record { file, has_tensors } => self.record(debugger, &file, has_tensors),
         }
     }
 
-    fn check_cache(&mut self, debugger: &mut Debugger) -> Result<Answer, JobError> {
-        let mut last = debugger.now.run.clone();
+    fn survey(&mut self, debugger: &mut Debugger, inquiry: &Inquiry, begin: BeginSurvey) -> Result<Answer, JobError> {
+        let mut survey = begin(&inquiry.question)?;
         let stop = debugger.survey(|debugger| {
-            last.clone_from(&debugger.now.run);
+            survey.observe(debugger);
             self.watch(debugger, false);
         });
-        stop.into_result()?;
-        let check = kv_cache::check_cache(debugger, &last)?;
-        let generator = debugger.pipeline.as_token_generator().into_iter();
-        let tokens =
-            generator.flat_map(|generator| generator.generated(&last).tokens.into_iter().map(|id| generator.piece(id)));
-        Ok(Answer::CacheChecked { check, tokens: tokens.collect() })
+        if !matches!(stop, Stop::Finished | Stop::Failed(_)) {
+            return Err(Cancelled.into());
+        }
+        match (survey.finish(debugger, &stop), stop) {
+            (Ok(diagnosed), stop) => Ok(Answer::Surveyed { diagnosed: inquiry.filed(diagnosed), stop }),
+            (Err(DiagnosisError::RunUnfinished { .. }), Stop::Failed(error)) => Err(JobError::RunFailed(error)),
+            (Err(error), _) => Err(error.into()),
+        }
     }
 
     fn profile(&mut self, debugger: &mut Debugger) -> Result<Answer, JobError> {
@@ -100,25 +101,6 @@ impl Stepper {
         });
         stop.into_result()?;
         Ok(Answer::Profiled(Profile::take(&sampled, debugger.sessions())?))
-    }
-
-    fn measure_headroom(&mut self, debugger: &mut Debugger, file: Option<PathBuf>) -> Result<Answer, JobError> {
-        if let Some(file) = &file {
-            files::check_writable(file, Content::Other)?;
-        }
-        let mut survey = HeadroomSurvey::default();
-        let stop = debugger.survey(|debugger| {
-            survey.observe(debugger);
-            self.watch(debugger, false);
-        });
-        if !matches!(stop, Stop::Finished | Stop::Failed(_)) {
-            return Err(Cancelled.into());
-        }
-        let mut headroom = survey.finish(matches!(stop, Stop::Finished));
-        if let Some(file) = &file {
-            headroom.write(file, debugger)?;
-        }
-        Ok(Answer::Headroom { headroom, file, stop })
     }
 
     fn record(&mut self, debugger: &mut Debugger, file: &Path, has_tensors: bool) -> Result<Answer, JobError> {

@@ -9,6 +9,12 @@ pub struct Tolerance {
     pub relative: f64,
 }
 
+impl Default for Tolerance {
+    fn default() -> Self {
+        Self::DEFAULT
+    }
+}
+
 impl Tolerance {
     pub const EXACT: Self = Self { absolute: 0.0, relative: 0.0 };
     /// Room for another order of float32 sums. `diff` has it without `--atol` and `--rtol`, and a replay always.

@@ -6,6 +6,7 @@ mod bisection;
 mod calls;
 mod case;
 mod culprits;
+mod diagnosis;
 mod error;
 mod jitter;
 mod judge;
@@ -13,6 +14,7 @@ mod jumps;
 mod narrow;
 mod observation;
 mod prepare;
+mod printout;
 mod report;
 pub mod rules;
 mod ruling;
@@ -23,18 +25,21 @@ mod weigh;
 use std::{path::Path, sync::Arc, time::Duration};
 
 pub use bisection::Bisection;
+pub use diagnosis::Bisect;
 pub use error::BisectError;
 pub use observation::Symptom;
 use search::{Leeway, Search};
 
-use crate::engine::{
-    debugger::Debugger,
-    pipeline::{Pipeline, Request},
-    probe::Call,
-    runtime::isolated::DEFAULT_TIME_LIMIT,
-    task::{Context, Optimize, Settings},
+use crate::{
+    engine::{
+        debugger::Debugger,
+        pipeline::{Pipeline, Request},
+        probe::Call,
+        runtime::isolated::DEFAULT_TIME_LIMIT,
+        task::{Context, Optimize, Settings},
+    },
+    finding::Finding,
 };
-use crate::finding::Finding;
 
 #[derive(Clone)]
 pub struct Options {

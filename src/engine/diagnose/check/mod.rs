@@ -1,20 +1,25 @@
 //! The checks that read past a file's structure. `check` and the Findings tab share them.
 
+mod diagnosis;
 mod graphs;
 mod intent;
+mod judgement;
 mod load;
 mod nonfinite;
+mod printout;
 mod record;
 pub mod rules;
 mod shapes;
 
 use std::sync::Arc;
 
+pub use diagnosis::Check;
 pub use load::Loader;
 
 use crate::{
     engine::{
         census::subjects::Subject,
+        open::Opened,
         pipeline::Pipeline,
         task::{Cancelled, Context},
         weights,
@@ -74,6 +79,25 @@ impl Share {
 }
 
 impl Contents {
+    pub fn of(opened: &Opened) -> Self {
+        let lineage = opened.lineage.clone();
+        match &opened.record {
+            // A record is sound or not whatever has become of its models.
+            Some(record) => Self {
+                pipeline: None,
+                graphs: Vec::new(),
+                lineage,
+                record: Some(record.clone()),
+            },
+            None => Self {
+                pipeline: opened.pipeline.clone(),
+                graphs: opened.subjects.clone(),
+                lineage,
+                record: None,
+            },
+        }
+    }
+
     /// What can be found without loading a graph or reading a tensor.
     pub fn check_quickly(&self) -> ContentCheck {
         let mut check = ContentCheck::default();

@@ -1,6 +1,8 @@
 //! `diff` of anything that runs. What is not a record is run first, and text models are compared token by token.
 
+mod diagnosis;
 mod modules;
+mod printout;
 pub mod rules;
 pub mod runs;
 pub mod tokens;
@@ -10,6 +12,7 @@ use std::{
     sync::Arc,
 };
 
+pub use diagnosis::DiffDiagnosis;
 pub use modules::{ModuleComparison, ModuleVerdict};
 use tempfile::TempDir;
 

@@ -1,5 +1,8 @@
 //! How close each operator comes to the largest float16, over a whole run.
 
+mod diagnosis;
+mod printout;
+
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     io::Write,
@@ -7,6 +10,8 @@ use std::{
     path::Path,
     sync::Arc,
 };
+
+pub use diagnosis::HeadroomDiagnosis;
 
 use crate::{
     engine::{
@@ -52,7 +57,7 @@ pub struct Headroom {
     /// The nodes that ran, and saw nothing but zeros or no float at all.
     idle: Vec<Peak>,
     /// Whether a repair has said which nodes to keep.
-    is_verified: bool,
+    pub is_verified: bool,
     /// Each node that was measured has passed.
     pub checks: Checks,
 }

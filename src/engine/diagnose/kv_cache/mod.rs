@@ -1,12 +1,14 @@
 //! Whether decoding with the KV cache gives each token the logits of a fresh pass over the text up to that token.
 
 mod cause;
+mod diagnosis;
 mod errors;
 mod passes;
 pub mod rules;
 mod unrounded;
 
 use cause::Cause;
+pub use diagnosis::{CacheReport, KvCache};
 use errors::Fresh;
 use passes::Passes;
 use rules::TEXT_CACHE;

@@ -1,9 +1,11 @@
 //! What ONNX Runtime's optimisers make of a graph: which nodes are folded, and which are fused into which.
 
+mod diagnosis;
 mod fates;
 
 use std::sync::Arc;
 
+pub use diagnosis::Optimisers;
 pub use fates::Fate;
 use typed_index_collections::TiVec;
 
@@ -18,6 +20,7 @@ use crate::{
     },
     finding::Finding,
     graph::operators::{NodeId, Operators},
+    tensor::counted,
 };
 
 /// The bytes that the census beside the view may compute.
@@ -87,5 +90,24 @@ impl After {
 
     pub fn provider(&self, node: NodeId) -> &str {
         self.placements.provider_of(self.graph.proto(node)).unwrap_or("?")
+    }
+}
+
+impl Optimised {
+    pub fn summary(&self) -> String {
+        let after = match &self.after {
+            Ok(after) => after,
+            Err(why) => return format!("There is no optimised graph: {why}"),
+        };
+        let count = |is: fn(&Fate) -> bool| after.fates.iter().filter(|fate| is(fate)).count();
+        format!(
+            "{} before, {} after: {} kept, {} fused or replaced, {} folded, {} removed.",
+            counted(after.fates.len(), "node"),
+            after.graph.main().nodes.len(),
+            count(|fate| matches!(fate, Fate::Kept(_))),
+            count(|fate| matches!(fate, Fate::Replaced(_))),
+            count(|fate| *fate == Fate::Folded),
+            count(|fate| *fate == Fate::Removed),
+        )
     }
 }

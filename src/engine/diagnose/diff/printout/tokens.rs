@@ -2,15 +2,15 @@
 
 use serde::Serialize;
 
-use super::report::{First, Operator, SHOWN, ranking_lines};
+use super::runs::{First, Operator, SHOWN, ranking_lines};
 use crate::{
-    cli::report,
     engine::diagnose::diff::tokens::{Figures, TextComparison, TokenComparison},
+    finding::Printable,
     tensor::brief,
 };
 
 #[derive(Serialize)]
-pub struct Report<'a> {
+pub struct Printed<'a> {
     headline: String,
     first: Option<First<'a>>,
     /// Over all prompts, one after the other.
@@ -43,7 +43,7 @@ struct Token<'a> {
     kl: f64,
 }
 
-impl<'a> Report<'a> {
+impl<'a> Printed<'a> {
     pub fn of(comparison: &'a TextComparison) -> Self {
         let token = |token: &'a TokenComparison| Token {
             a: token.a,
@@ -70,7 +70,7 @@ impl<'a> Report<'a> {
     }
 }
 
-impl report::Report for Report<'_> {
+impl Printable for Printed<'_> {
     fn lines(&self) -> Vec<String> {
         let mut lines = vec![self.headline.clone()];
         lines.extend(self.notes.iter().map(|note| format!("note: {note}")));

@@ -8,6 +8,7 @@ use crate::{
         runs::{Difference, Growth, OperatorGap},
         tokens::TextComparison,
     },
+    finding::Printable,
     format::record::Record,
     graph::operators::Holder,
     tensor::{Distance, Scalar, brief, compare::Errors},
@@ -17,7 +18,7 @@ use crate::{
 pub const SHOWN: usize = 12;
 
 #[derive(Serialize)]
-pub struct Report<'a> {
+pub struct Printed<'a> {
     headline: String,
     first: Option<First<'a>>,
     growth: Vec<Point<'a>>,
@@ -96,7 +97,7 @@ struct Worst<'a> {
     b: Value,
 }
 
-impl<'a> Report<'a> {
+impl<'a> Printed<'a> {
     pub fn new(record: &'a Record, difference: &'a Difference) -> Self {
         Self {
             headline: difference.headline(),
@@ -111,7 +112,7 @@ impl<'a> Report<'a> {
     }
 }
 
-impl crate::cli::report::Report for Report<'_> {
+impl Printable for Printed<'_> {
     fn lines(&self) -> Vec<String> {
         let mut lines = vec![self.headline.clone()];
         lines.extend(self.notes.iter().map(|note| format!("note: {note}")));
@@ -257,17 +258,5 @@ fn number(scalar: Scalar) -> Value {
     match scalar {
         Scalar::Int(integer) => serde_json::Number::from_i128(integer).into(),
         other => other.to_f64().into(),
-    }
-}
-
-/// The comparison was stopped, so there is no first difference.
-#[derive(Serialize)]
-pub struct Stopped {
-    pub first: (),
-}
-
-impl crate::cli::report::Report for Stopped {
-    fn lines(&self) -> Vec<String> {
-        Vec::new()
     }
 }

@@ -3,13 +3,12 @@
 use serde::Serialize;
 
 use crate::{
-    cli::report,
     engine::diagnose::diff::{ModuleComparison, ModuleVerdict},
-    finding::Verdict,
+    finding::{Printable, Verdict},
 };
 
 #[derive(Serialize)]
-pub struct Report<'a> {
+pub struct Printed<'a> {
     headline: String,
     first: Option<Module<'a>>,
     /// One for each call, the innermost first.
@@ -35,7 +34,7 @@ struct Module<'a> {
     relative_error: Option<f64>,
 }
 
-impl<'a> Report<'a> {
+impl<'a> Printed<'a> {
     pub fn of(comparison: &'a ModuleComparison) -> Self {
         let calls = comparison.record.entries.iter().zip(&comparison.modules);
         let modules: Vec<_> = calls
@@ -65,7 +64,7 @@ impl<'a> Report<'a> {
     }
 }
 
-impl report::Report for Report<'_> {
+impl Printable for Printed<'_> {
     fn lines(&self) -> Vec<String> {
         vec![self.headline.clone()]
     }

@@ -1,0 +1,93 @@
+//! Putting a question to a diagnosis. Nothing here knows one diagnosis from another.
+
+use super::{Acted, App, Link, Pane, Tab};
+use crate::{
+    engine::{
+        debugger::Goal,
+        diagnose::{Argument, Arguments, Diagnosis, Inquiry, Method, Question, Selection, Takes},
+        jobs::Job,
+        open::{Opener, Source},
+        probe::Call,
+        worker::Task,
+    },
+    format::files::typed_path,
+};
+
+impl App {
+    /// Carries out a diagnosis's `:` command. `text` is what was typed after its name.
+    pub(super) fn ask(&mut self, diagnosis: &'static dyn Diagnosis, takes: &Takes, text: &str) -> Acted {
+        let needs = &diagnosis.about().needs;
+        if !(needs.is_met)(&self.opened) {
+            return Err(needs.refusal.into());
+        }
+        let mut arguments = Arguments::default();
+        let mut call = None;
+        match takes {
+            Takes::Path(parameter) if !text.is_empty() => {
+                arguments.set(parameter, Argument::Path(typed_path(text.as_ref())));
+            }
+            Takes::Step => call = Some(self.tabs.run()?.call_of_step(text, &self.shell)?),
+            Takes::Path(_) | Takes::Nothing => {}
+        }
+        let question = self.question(arguments, call);
+        self.pursue(Inquiry { diagnosis, question })
+    }
+
+    /// For a question that a tab has, and that must not take the user away from it.
+    pub(super) fn ask_in_background(&mut self, diagnosis: &'static dyn Diagnosis, call: Option<Call>) {
+        let inquiry = Inquiry {
+            diagnosis,
+            question: self.question(Arguments::default(), call),
+        };
+        if let Method::Alone(work) = inquiry.method() {
+            self.shell.start(Job::Diagnose { inquiry, work });
+        }
+    }
+
+    pub(super) fn pursue(&mut self, inquiry: Inquiry) -> Acted {
+        match inquiry.method() {
+            Method::Alone(work) => {
+                self.investigate(Job::Diagnose { inquiry, work });
+                Ok(())
+            }
+            Method::Survey(begin) => self.tabs.run()?.start_task(Task::Survey { inquiry: inquiry.into(), begin }),
+            Method::Move(goal) => self.go(goal),
+        }
+    }
+
+    /// Moves the run. In the Record tab, the cursor goes to such an invocation instead.
+    pub(super) fn go(&mut self, goal: Goal) -> Acted {
+        let is_in_record = self.shell.focus.tab() == Tab::Record;
+        match goal {
+            Goal::Seek(invocation) if is_in_record => self.follow(Link::Row(Pane::Invocations, invocation)),
+            Goal::FirstNonfinite if is_in_record => self.tabs.record()?.go_to_first_nonfinite(&mut self.shell),
+            _ => self.tabs.run()?.go(goal, &mut self.shell),
+        }
+    }
+
+    /// What is open, with the inputs that the run has now.
+    pub(super) fn opener(&self) -> Opener {
+        let mut opener = match &self.shell.preferences.source {
+            Source::Path(opener) => opener.clone(),
+            Source::Trace { converted, .. } => Opener::of(converted),
+        };
+        if let Some(run) = &self.tabs.run {
+            opener.request = run.request.clone();
+        }
+        opener
+    }
+
+    pub(super) fn selection(&self, call: Option<Call>) -> Selection {
+        let graph = self.tabs.census.as_ref().map(|census| census.current_graph());
+        Selection { opened: self.opened.clone(), graph, call }
+    }
+
+    fn question(&self, arguments: Arguments, call: Option<Call>) -> Question {
+        Question {
+            opener: self.opener(),
+            arguments,
+            tolerance: self.shell.preferences.tolerance,
+            selection: Some(self.selection(call)),
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! Taking in what a diagnosis has answered. Its verdicts go to Findings, and its report to a view.
+//!
+//! A report that has no view of its own is shown as its subcommand would print it.
+
+use std::{any::Any, sync::Arc};
+
+use super::{
+    Acted, App, Level, Pane,
+    record_tab::RecordTab,
+    results_tab::{
+        BisectResults, CacheResults, ModuleResults, OptimisedResults, PrintedResults, RunResults, TextResults,
+        TraceResults,
+    },
+};
+use crate::{
+    engine::diagnose::{
+        Diagnosed, Report, Topic,
+        bisect::Bisection,
+        check::ContentCheck,
+        diff::Compared,
+        headroom::Headroom,
+        kv_cache::CacheReport,
+        nonfinite::Origin,
+        optimised::Optimised,
+        trace::{gguf::GgufTrace, onnx::OnnxTrace},
+    },
+    finding::Finding,
+};
+
+/// A report that no view has taken yet.
+struct Unclaimed(Option<Box<dyn Report>>);
+
+impl Unclaimed {
+    fn is<R: Report>(&self) -> bool {
+        self.0.as_deref().is_some_and(|report| (report as &dyn Any).is::<R>())
+    }
+
+    fn claim<R: Report>(&mut self) -> Option<R> {
+        if !self.is::<R>() {
+            return None;
+        }
+        let report: Box<dyn Any> = self.0.take()?;
+        report.downcast().ok().map(|report| *report)
+    }
+}
+
+impl App {
+    /// `asked` is the topic of the question, if it had one.
+    pub(super) fn take_diagnosed(&mut self, asked: Option<Topic>, diagnosed: Diagnosed) -> Acted {
+        let Diagnosed { headline, checks, mut findings, topic, report, .. } = diagnosed;
+        let mut report = Unclaimed(Some(report));
+        // What was found on opening is listed already.
+        findings.retain(|finding| !self.opened.findings.iter().any(|known| known.message == finding.message));
+
+        // The warnings about a headroom come first, so that its headline stays on the message line.
+        let headroom = report.claim::<Headroom>();
+        if let Some(headroom) = &headroom {
+            self.tabs.run()?.list_headroom(headroom, &mut self.shell);
+        }
+        if let Some((topic, checks)) = topic.or(asked).zip(checks.as_ref()) {
+            // The Findings tab has asked for this one by itself, and shows the answer.
+            if report.is::<ContentCheck>() {
+                self.shell.file(topic, headline, checks, findings);
+                return Ok(());
+            }
+            self.shell.conclude(topic, headline.clone(), checks, findings.clone());
+        }
+        self.show_in_own_view(&mut report, &findings)?;
+        if let Some(report) = report.0 {
+            let results = PrintedResults::new(headline, checks, findings, report, &self.opener().path);
+            self.tabs.show(results, &mut self.shell);
+        }
+        Ok(())
+    }
+
+    fn show_in_own_view(&mut self, report: &mut Unclaimed, findings: &[Finding]) -> Acted {
+        let Self { tabs, shell, .. } = self;
+        if let Some(bisection) = report.claim::<Bisection>() {
+            tabs.show(BisectResults(bisection.into()), shell);
+        }
+        if let Some(optimised) = report.claim::<Optimised>() {
+            tabs.show(OptimisedResults(optimised.into()), shell);
+        }
+        if let Some(CacheReport { check, tokens }) = report.claim() {
+            let steps = tabs.run()?.steps_of_tokens(tokens.len());
+            tabs.show(CacheResults { check, tokens, steps }, shell);
+        }
+        if let Some(trace) = report.claim::<OnnxTrace>().map(Arc::new) {
+            tabs.census()?.trace = Some(trace.clone());
+            tabs.show(TraceResults(trace), shell);
+        }
+        // The Trace tab has shown it all along.
+        report.claim::<Arc<GgufTrace>>();
+        if let Some(origin) = report.claim::<Origin>() {
+            tabs.run()?.note_fault(origin.warning(), shell);
+            tabs.census()?.take_probe(origin.probe, true, shell)?;
+        }
+        if let Some(compared) = report.claim() {
+            self.show_diff(compared, findings);
+        }
+        Ok(())
+    }
+
+    fn show_diff(&mut self, compared: Compared, findings: &[Finding]) {
+        let Self { tabs, shell, opened, .. } = self;
+        match compared {
+            Compared::Text(comparison) => tabs.show(TextResults::new(comparison), shell),
+            Compared::Modules(comparison) => tabs.show(ModuleResults(comparison), shell),
+            Compared::Runs { record, difference } => {
+                if let Some(error) = findings.iter().rfind(|finding| finding.is_error()) {
+                    shell.say(Level::Error, &error.message);
+                }
+                let first = difference.first_entry().unwrap_or(0);
+                let runs = RecordTab::compared(record, *difference);
+                if opened.record.is_some() {
+                    tabs.results = None;
+                    tabs.record = Some(runs);
+                    shell.go_to(Pane::Invocations, first);
+                } else {
+                    tabs.show(RunResults { runs, first }, shell);
+                }
+            }
+        }
+    }
+}

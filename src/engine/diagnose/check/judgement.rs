@@ -1,0 +1,104 @@
+//! All that `check` has looked at, gathered into one verdict.
+
+use std::{collections::BTreeMap, path::Path};
+
+use super::Contents;
+use crate::{
+    engine::{
+        diagnose::Diagnosed,
+        open::Opened,
+        task::{Cancelled, Context},
+        weights,
+    },
+    finding::{Checks, Claim, Finding, Unchecked, Verdict, accepted},
+    graph::lineage::Lineage,
+    tensor::counted,
+};
+
+pub const METADATA_ONLY_REASON: &str = "--metadata-only was given";
+const CLAIM: Claim = Claim { passed: "accepted", failed: "refused" };
+
+#[derive(Default)]
+pub struct Judgement {
+    pub checks: Checks,
+    pub findings: Vec<Finding>,
+    /// How much was looked at, a phrase for each kind of thing.
+    pub coverage: Vec<String>,
+    /// If a manifest's files were verified: the verdict on each node, by its id.
+    pub nodes: Option<BTreeMap<String, Verdict>>,
+}
+
+impl Judgement {
+    /// What opening the path has found is one check.
+    pub fn add_structure(&mut self, findings: Vec<Finding>) {
+        if accepted(&findings) {
+            self.checks.passed += 1;
+        }
+        self.add_findings(findings);
+    }
+
+    pub fn add_findings(&mut self, findings: Vec<Finding>) {
+        if !accepted(&findings) {
+            self.checks.failed += 1;
+        }
+        self.findings.extend(findings);
+    }
+
+    pub fn leave_unchecked(&mut self, unchecked: Unchecked) {
+        self.checks.unchecked.push(unchecked);
+    }
+
+    pub fn skip_contents(&mut self, opened: &Opened) {
+        let quick = Contents::of(opened).check_quickly();
+        self.checks.unchecked.extend(quick.checks.unchecked);
+        self.add_findings(quick.findings);
+        self.checks.unchecked.extend(opened.contents_unchecked(METADATA_ONLY_REASON));
+        self.checks.unchecked.extend(opened.unverified(METADATA_ONLY_REASON));
+    }
+
+    pub fn add_contents(&mut self, opened: &Opened, has_artifacts: bool, context: &Context) -> Result<(), Cancelled> {
+        let contents = Contents::of(opened).check(context)?;
+        self.coverage.extend(contents.coverage());
+        self.checks.merge(contents.checks);
+        self.add_findings(contents.findings);
+        if let Some(set) = &opened.weights
+            && let Some(format) = set.format()
+        {
+            let check = weights::check_weights(set, false, &context.progress)?;
+            self.coverage.push(format!("{format}: read every value of {}", check.summary()));
+            self.checks.merge(check.checks);
+            self.add_findings(check.findings);
+        }
+        if let Some(record) = &opened.record {
+            self.coverage
+                .push(format!("a record of {}", counted(record.entries.len(), "invocation")));
+        }
+        match &opened.lineage {
+            Some(lineage) if has_artifacts => self.add_artifacts(lineage, &opened.artifacts, context)?,
+            Some(_) => self.checks.unchecked.extend(opened.unverified("--artifacts DIR was not given")),
+            None => {}
+        }
+        Ok(())
+    }
+
+    fn add_artifacts(&mut self, lineage: &Lineage, folder: &Path, context: &Context) -> Result<(), Cancelled> {
+        let verification = weights::verify(lineage, folder, &context.progress)?;
+        let mut nodes = BTreeMap::new();
+        for (node, verdict) in lineage.manifest().nodes.iter().zip(&verification.verdicts) {
+            nodes.entry(node.node_id.to_string()).or_insert_with(|| verdict.clone());
+        }
+        self.nodes = Some(nodes);
+        self.coverage.push(verification.summary());
+        self.checks.merge(verification.checks(lineage));
+        self.add_findings(verification.findings);
+        Ok(())
+    }
+
+    pub fn headline(&self) -> String {
+        self.checks.headline(CLAIM)
+    }
+
+    pub fn conclude(self) -> Diagnosed {
+        Diagnosed::judged(self.headline(), self.checks.clone(), self.findings.clone(), self)
+    }
+}

@@ -1,0 +1,99 @@
+//! `--headroom` and `:headroom`
+
+use std::path::PathBuf;
+
+use super::{Headroom, HeadroomSurvey};
+use crate::{
+    engine::{
+        debugger::{Debugger, Stop},
+        diagnose::{
+            About, Command, CommandLine, Diagnosed, Diagnosis, DiagnosisError, Method, Need, Parameter, Question,
+            Survey, Syntax, Takes,
+        },
+    },
+    finding::Finding,
+    format::files::{self, Content},
+};
+
+static LIST: Parameter = Parameter::new(
+    "headroom",
+    Syntax::Target("FILE"),
+    "Rank the operators by how close they come to float16's limit, and write those to keep in float32 here",
+);
+
+static ABOUT: About = About {
+    name: "headroom",
+    activity: "measuring the headroom",
+    needs: Need::RUN,
+    command_line: Some(CommandLine::RunFlag(&LIST)),
+    command: Some(Command {
+        argument: "[FILE]",
+        takes: Takes::Path(&LIST),
+        help: "rank the operators by how close they come to float16's limit; FILE gets those to keep in float32",
+    }),
+    rules: &[],
+};
+
+pub struct HeadroomDiagnosis;
+
+impl Diagnosis for HeadroomDiagnosis {
+    fn about(&self) -> &'static About {
+        &ABOUT
+    }
+
+    fn method(&self, _: &Question) -> Method {
+        Method::Survey(begin)
+    }
+}
+
+struct Measuring {
+    survey: HeadroomSurvey,
+    /// Gets the nodes to keep in float32.
+    list: Option<PathBuf>,
+    invocations: usize,
+}
+
+fn begin(question: &Question) -> Result<Box<dyn Survey>, DiagnosisError> {
+    let list = question.arguments.path(&LIST).map(PathBuf::from);
+    if let Some(file) = &list {
+        files::check_writable(file, Content::Other)?;
+    }
+    Ok(Box::new(Measuring {
+        survey: HeadroomSurvey::default(),
+        list,
+        invocations: 0,
+    }))
+}
+
+impl Survey for Measuring {
+    fn observe(&mut self, debugger: &Debugger) {
+        self.survey.observe(debugger);
+        self.invocations = debugger.now.run.invocations;
+    }
+
+    fn finish(self: Box<Self>, debugger: &mut Debugger, stop: &Stop) -> Result<Diagnosed, DiagnosisError> {
+        let is_finished = matches!(stop, Stop::Finished);
+        if !is_finished && self.invocations == 0 {
+            return Err(DiagnosisError::RunUnfinished { leaves: None });
+        }
+        let mut headroom = self.survey.finish(is_finished);
+        let Some(file) = self.list else {
+            return Ok(judged(headroom));
+        };
+        let written = headroom.write(&file, debugger);
+        let mut diagnosed = judged(headroom);
+        match written {
+            Ok(()) => {
+                diagnosed.headline += &format!("; the list is in {}", file.display());
+                let line = format!("{}, and `repair --to float16` writes the verified model", diagnosed.headline);
+                diagnosed.written.push(line);
+            }
+            Err(error) => diagnosed.findings.push(Finding::from(error)),
+        }
+        Ok(diagnosed)
+    }
+}
+
+fn judged(headroom: Headroom) -> Diagnosed {
+    Diagnosed::judged(headroom.summary(), headroom.checks.clone(), Vec::from_iter(headroom.warning()), headroom)
+}

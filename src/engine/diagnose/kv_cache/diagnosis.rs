@@ -1,0 +1,116 @@
+//! `--check-cache` and `:check-cache`
+
+use std::path::Path;
+
+use serde_json::json;
+
+use super::{CacheCheck, check_cache, rules::RULES};
+use crate::{
+    engine::{
+        debugger::{Debugger, Stop},
+        diagnose::{
+            About, Command, CommandLine, Diagnosed, Diagnosis, DiagnosisError, Method, Need, Parameter, Question,
+            Report, Survey, Syntax, Takes, Topic,
+        },
+        run::Run,
+    },
+    finding::{Printout, Unchecked},
+};
+
+static FLAG: Parameter = Parameter::new(
+    "check-cache",
+    Syntax::Switch,
+    "For a text model: compare cached decoding with a fresh pass for each token",
+);
+
+static ABOUT: About = About {
+    name: "check-cache",
+    activity: "checking the cache",
+    needs: Need {
+        is_met: |opened| {
+            opened
+                .pipeline
+                .as_ref()
+                .is_some_and(|pipeline| pipeline.as_token_generator().is_some())
+        },
+        what: "a text model",
+        refusal: "only a text model has a KV cache to check",
+    },
+    command_line: Some(CommandLine::RunFlag(&FLAG)),
+    command: Some(Command {
+        argument: "",
+        takes: Takes::Nothing,
+        help: "compare cached decoding with a fresh pass for each token",
+    }),
+    rules: RULES,
+};
+
+pub struct KvCache;
+
+pub struct CacheReport {
+    pub check: CacheCheck,
+    /// The text of each new token.
+    pub tokens: Vec<String>,
+}
+
+impl Diagnosis for KvCache {
+    fn about(&self) -> &'static About {
+        &ABOUT
+    }
+
+    fn method(&self, _: &Question) -> Method {
+        Method::Survey(|_| Ok(Box::new(Generation::default())))
+    }
+
+    /// A fork gives the same request another text, so the tokens tell two questions apart.
+    fn topic(&self, _: &Question) -> Option<Topic> {
+        None
+    }
+}
+
+/// Keeps the run as it ends, with the tokens that it has generated with the cache.
+#[derive(Default)]
+struct Generation {
+    run: Run,
+}
+
+impl Survey for Generation {
+    fn observe(&mut self, debugger: &Debugger) {
+        self.run.clone_from(&debugger.now.run);
+    }
+
+    fn finish(self: Box<Self>, debugger: &mut Debugger, stop: &Stop) -> Result<Diagnosed, DiagnosisError> {
+        if !matches!(stop, Stop::Finished) {
+            let leaves = Some(Unchecked::new("the KV cache", "the run did not reach its end"));
+            return Err(DiagnosisError::RunUnfinished { leaves });
+        }
+        let check = check_cache(debugger, &self.run).map_err(DiagnosisError::refused)?;
+        let mut tokens = Vec::new();
+        if let Some(generator) = debugger.pipeline.as_token_generator() {
+            tokens.extend(generator.generated(&self.run).tokens.iter().map(|&id| generator.piece(id)));
+        }
+
+        let quoted = format!("{:?}", tokens.concat());
+        let topic = Topic::titled(format!("checking the cache, on the text {quoted:.200}")).told_apart_by(&tokens);
+        let findings = Vec::from_iter(check.finding());
+        let diagnosed =
+            Diagnosed::judged(check.summary(), check.checks.clone(), findings, CacheReport { check, tokens });
+        Ok(Diagnosed { topic: Some(topic), ..diagnosed })
+    }
+}
+
+impl Report for CacheReport {
+    fn printout(&self, _: &Path) -> Printout {
+        let check = &self.check;
+        let fields = json!({"cache": {
+            "first_token": check.first_token,
+            "first_layer": check.first_layer(),
+            "errors": check.errors,
+            "with_rounding": check.with_rounding,
+        }});
+        Printout {
+            lines: vec![check.summary()],
+            ..Printout::json_of(&fields)
+        }
+    }
+}
