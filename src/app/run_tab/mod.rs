@@ -192,9 +192,10 @@ impl RunTab {
         self.program().can_start() && !matches!(self.snapshot.status, Status::NotStarted(_))
     }
 
-    fn failure(&self) -> Option<&Finding> {
+    fn failure(&self) -> Option<Finding> {
         match &self.snapshot.status {
-            Status::NotStarted(finding) | Status::Stopped(Stop::Failed(finding)) => Some(finding),
+            Status::NotStarted(finding) => Some(finding.clone()),
+            Status::Stopped(Stop::Failed(error)) => Some(error.clone().into()),
             _ => None,
         }
     }

@@ -79,7 +79,7 @@ impl RunTab {
         let transition = self.replace_snapshot(snapshot);
         match &self.snapshot.status {
             // While an order waits, the snapshot may be of the inputs before.
-            Status::Stopped(Stop::Failed(finding)) if !self.is_busy() => self.note_fault(finding.clone(), shell),
+            Status::Stopped(Stop::Failed(error)) if !self.is_busy() => self.note_fault(error.clone().into(), shell),
             _ => self.list_findings(shell),
         }
         if transition.has_finished
@@ -162,14 +162,8 @@ impl RunTab {
         };
         let earlier = self
             .faults()
-            .filter(|fault| failure.is_none_or(|failure| failure.message != fault.message));
-        failure
-            .into_iter()
-            .chain(earlier)
-            .filter(is_new)
-            .chain(warnings)
-            .cloned()
-            .collect()
+            .filter(|fault| failure.as_ref().is_none_or(|failure| failure.message != fault.message));
+        failure.iter().chain(earlier).filter(is_new).chain(warnings).cloned().collect()
     }
 
     /// Rows come and go as outputs appear, so the cursor stays with its value and not with its index.
@@ -213,13 +207,13 @@ impl RunTab {
         let is_settled = !self.is_busy();
         match &self.snapshot.status {
             Status::NotStarted(finding) if is_settled && !self.is_untried() => self.not_started(finding, shell),
-            Status::Stopped(Stop::Failed(finding)) if is_settled => {
-                let hint = if finding.rule.id == "run/kernel" {
+            Status::Stopped(Stop::Failed(error)) if is_settled => {
+                let hint = if error.is_of_operator() {
                     "i goes to the operator that fails: "
                 } else {
                     ""
                 };
-                shell.say(Level::Error, format!("{hint}{finding}"))
+                shell.say(Level::Error, format!("{hint}{error}"))
             }
             Status::Stopped(Stop::Nonfinite(firing)) if transition.has_arrived => {
                 shell.say(Level::Warning, firing.to_string());

@@ -80,11 +80,11 @@ impl RunTab {
 
     /// For work that goes over the run as far as it gets.
     pub fn say_if_failed(&mut self, summary: &str, stop: Stop, shell: &mut Shell) -> Acted {
-        let Stop::Failed(finding) = stop else {
+        let Stop::Failed(error) = stop else {
             return Ok(());
         };
-        let refusal = format!("{summary}: {finding}");
-        self.note_fault(finding, shell);
+        let refusal = format!("{summary}: {error}");
+        self.note_fault(error.into(), shell);
         Err(refusal.into())
     }
 

@@ -118,7 +118,9 @@ pub fn run(path: &Path, options: &RunOptions, shapes: &ShapeOptions, json: bool)
         findings,
         unchecked: Vec::new(),
     };
-    let stop = start.and_then(|()| headless.drive()).unwrap_or_else(Stop::Failed);
+    let stop = start
+        .and_then(|()| headless.drive())
+        .unwrap_or_else(|finding| Stop::Failed(finding.into()));
     headless.report.elapsed = Some(started.elapsed());
     headless.bar.finish_and_clear();
     headless.conclude(&stop)

@@ -83,11 +83,11 @@ impl Stopped {
             is_at_end,
         };
         match (stop, last) {
-            (Stop::Failed(finding), _) => {
-                let cause = (finding.rule.id == "run/kernel")
-                    .then(|| stopped.find_failing_node(debugger))
-                    .flatten();
-                findings.push(finding.clone().help(cause.or(finding.help.clone())));
+            (Stop::Failed(error), _) => {
+                let cause = error.is_of_operator().then(|| stopped.find_failing_node(debugger)).flatten();
+                let mut finding = Finding::from(error.clone());
+                finding.help = cause.or(finding.help.take());
+                findings.push(finding);
             }
             (Stop::Condition(_), _) => {}
             (Stop::Nonfinite(_), Some(done)) => {

@@ -1,7 +1,11 @@
 //! The picture that a run would give if its loops ended now.
 
 use super::Debugger;
-use crate::{engine::run::Run, finding::Finding, graph::workflow::Plan, tensor::Tensor};
+use crate::{
+    engine::run::{Run, RunError},
+    graph::workflow::Plan,
+    tensor::Tensor,
+};
 
 #[derive(Clone)]
 pub struct Decoded {
@@ -16,8 +20,8 @@ pub enum DecodeError {
     NoImageOutput,
     #[error("no picture is emitted after the loop")]
     NotEmitted,
-    #[error("{}", .0.message)]
-    Failed(Finding),
+    #[error(transparent)]
+    Failed(RunError),
 }
 
 fn is_picture(plan: &Plan, output: usize) -> bool {

@@ -7,7 +7,7 @@ use crate::{
     engine::{
         pipeline::{self, Request},
         probe::Values,
-        run::Invocation,
+        run::{Invocation, RunError},
         task::Cancelled,
     },
     finding::{Finding, listed},
@@ -90,7 +90,7 @@ pub enum ForkError {
     #[error("there is no other fork to compare with")]
     NoOtherFork,
     #[error("the fork {fork} fails: {error}")]
-    Failed { fork: String, error: Finding },
+    Failed { fork: String, error: RunError },
     #[error("comparing was cancelled")]
     Cancelled(#[from] Cancelled),
 }
@@ -196,7 +196,7 @@ impl Debugger {
             .value(value)
             .filter(|_| program.dataflow.is_read_again(&program.plan, run.position, value));
         let old = old.ok_or_else(|| ForkError::NotReadAgain(target.clone()))?;
-        let tensor = pipeline::replacement(target, text, old).map_err(ForkError::Refused)?;
+        let tensor = pipeline::replacement(target, text, old).map_err(|error| ForkError::Refused(error.into()))?;
 
         let mut changes = self.pipeline.derived_inputs(target, &tensor);
         // Once its loop has ended, a cell is read through its copy.

@@ -61,11 +61,11 @@ impl Debugger {
             Some(known) => Some(known.clone()),
             None => self.prober(call)?.evaluate(&call.inputs, &[*value])?.remove(value),
         };
-        pipeline::replacement(
+        Ok(pipeline::replacement(
             name,
             text,
             &old.ok_or_else(|| refusal(format!("`{name}` is of a type that we do not read")))?,
-        )
+        )?)
     }
 
     fn prober(&self, call: &Call) -> Result<Prober, Finding> {

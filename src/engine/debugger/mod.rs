@@ -31,7 +31,7 @@ pub use unseen::Unseen;
 use super::{
     pipeline::{Pipeline, Request},
     probe::Call,
-    run::{Invocation, Invoker, Run, Sessions},
+    run::{Invocation, Invoker, Run, RunError, Sessions},
     task::{Context, Interrupt, contain},
 };
 use crate::{
@@ -174,7 +174,7 @@ impl Debugger {
 
     /// Starts the request, and goes to the goal.
     pub fn run_to(&mut self, request: &Request, goal: Goal, watch: impl FnMut(&mut Self)) -> Result<(), Unfinished> {
-        self.start(request)?;
+        self.start(request).map_err(RunError::from)?;
         self.go(goal, watch).into_result().map(drop)
     }
 
@@ -324,7 +324,7 @@ impl Debugger {
             let done = if replaced.is_empty() {
                 self.invocation_of_parent(plan)
             } else {
-                Some(self.invoke_with(replaced).map_err(Stop::Failed)?)
+                Some(self.invoke_with(replaced).map_err(|error| Stop::Failed(error.into()))?)
             };
             if let Some(done) = done {
                 self.now.run.take_outputs(invoke, &done);
@@ -332,11 +332,11 @@ impl Debugger {
             }
         }
         let result = self.now.run.advance(plan, &mut self.invoker);
-        result.map_err(|finding| {
+        result.map_err(|error| {
             if self.interrupt().is_raised() {
                 Stop::Interrupted
             } else {
-                Stop::Failed(self.blame_optimisers(finding))
+                Stop::Failed(self.blame_optimisers(error))
             }
         })
     }

@@ -6,6 +6,7 @@ use super::{
 };
 use crate::{
     engine::{
+        run::RunError,
         runtime::onnx::Session,
         task::{Optimize, Settings},
     },
@@ -13,13 +14,13 @@ use crate::{
 };
 
 impl Debugger {
-    /// Says so in the finding if the next invocation, which has failed, works with the optimisers off.
-    pub(super) fn blame_optimisers(&self, mut finding: Finding) -> Finding {
-        let is_of_runtime = matches!(finding.rule.id, "run/load" | "run/kernel");
-        if is_of_runtime && self.context().settings.optimize != Optimize::None && self.run_unoptimised().is_some() {
-            finding.message += "; it works with the optimisers off, and `bisect` finds the one at fault";
+    /// Says so in the error if the next invocation, which has failed, works with the optimisers off.
+    pub(super) fn blame_optimisers(&self, error: RunError) -> RunError {
+        let is_optimised = self.context().settings.optimize != Optimize::None;
+        if error.is_about_graph() && is_optimised && self.run_unoptimised().is_some() {
+            return error.with_remark("; it works with the optimisers off, and `bisect` finds the one at fault");
         }
-        finding
+        error
     }
 
     fn run_unoptimised(&self) -> Option<()> {

@@ -1,7 +1,11 @@
 //! Why a run has stopped.
 
 use super::Firing;
-use crate::{engine::task::Cancelled, finding::Finding, graph::workflow::StepId};
+use crate::{
+    engine::{run::RunError, task::Cancelled},
+    finding::Finding,
+    graph::workflow::StepId,
+};
 
 #[derive(Clone)]
 pub enum Stop {
@@ -13,14 +17,14 @@ pub enum Stop {
     /// A condition holds on the outputs of the last invocation.
     Nonfinite(Firing),
     Finished,
-    Failed(Finding),
+    Failed(RunError),
 }
 
 /// Why a run did not get to where it was sent.
 #[derive(Debug, thiserror::Error)]
 pub enum Unfinished {
     #[error(transparent)]
-    Failed(#[from] Finding),
+    Failed(#[from] RunError),
     #[error(transparent)]
     Cancelled(#[from] Cancelled),
 }
@@ -39,7 +43,7 @@ impl Stop {
 impl From<Unfinished> for Finding {
     fn from(unfinished: Unfinished) -> Self {
         match unfinished {
-            Unfinished::Failed(error) => error,
+            Unfinished::Failed(error) => error.into(),
             Unfinished::Cancelled(cancelled) => cancelled.into(),
         }
     }

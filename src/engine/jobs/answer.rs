@@ -149,7 +149,7 @@ impl JobError {
 impl From<Unfinished> for JobError {
     fn from(unfinished: Unfinished) -> Self {
         match unfinished {
-            Unfinished::Failed(error) => Self::RunFailed(error),
+            Unfinished::Failed(error) => Self::RunFailed(error.into()),
             Unfinished::Cancelled(cancelled) => cancelled.into(),
         }
     }

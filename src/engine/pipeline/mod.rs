@@ -2,7 +2,9 @@
 
 mod capabilities;
 mod diffusion;
+mod error;
 mod flags;
+mod native;
 mod open;
 mod package;
 mod replay;
@@ -19,6 +21,7 @@ use std::{
 };
 
 pub use capabilities::{Generated, Labels, Replay, Stream, TokenGenerator};
+pub use error::RequestError;
 pub use flags::{Flag, PROMPT, Syntax};
 use open::{Metadata, Opening};
 pub use open::{OpenError, PathError, Target, check_runnable, open, open_runnable, unreadable};
@@ -32,7 +35,7 @@ use super::{
         Pins,
         subjects::{self, Subject},
     },
-    run::{Run, Setup, Supply, input_fault},
+    run::{Run, Setup, Supply},
 };
 use crate::{
     finding::Finding,
@@ -98,7 +101,7 @@ pub trait Pipeline: Send + Sync {
     fn start(&self, request: &Request, warnings: &mut Vec<Finding>) -> Result<Run, Finding> {
         self.kind().check_flags(request)?;
         let Prepared { supply, setup } = self.prepare(request, warnings)?;
-        Run::start(&self.program().plan, &supply, setup)
+        Ok(Run::start(&self.program().plan, &supply, setup)?)
     }
 
     fn as_token_generator(&self) -> Option<&dyn TokenGenerator> {
@@ -122,12 +125,10 @@ pub trait Pipeline: Send + Sync {
     fn assign(&self, request: &mut Request, name: &str, value: String) -> Result<(), Finding> {
         let plan = &self.program().plan;
         match flag_named(name) {
-            Some(flag) if plan.input_named(name).is_none() => request.set_flag(flag, value),
-            _ => {
-                request.set_input(&values::input_named(plan, name)?.name, value);
-                Ok(())
-            }
+            Some(flag) if plan.input_named(name).is_none() => request.set_flag(flag, value)?,
+            _ => request.set_input(&values::input_named(plan, name)?.name, value),
         }
+        Ok(())
     }
 
     fn input_form(&self, _input: &str) -> InputForm {
@@ -216,15 +217,15 @@ pub trait Pipeline: Send + Sync {
 }
 
 impl Kind {
-    fn check_flags(&self, request: &Request) -> Result<(), Finding> {
+    fn check_flags(&self, request: &Request) -> Result<(), RequestError> {
         let foreign = request.flags().find(|flag| !self.flags.contains(flag));
-        let name = match foreign {
+        let flag = match foreign {
             Some(flag) => flag.name,
             None if !self.takes_pins && !request.pins.is_empty() => "pin",
             None if !self.takes_pins && !request.symbols.is_empty() => "dim",
             None => return Ok(()),
         };
-        Err(input_fault(&format!("--{name}"), format!("--{name} has no meaning for {}", self.noun)))
+        Err(RequestError::ForeignFlag { flag, kind: self.noun })
     }
 }
 

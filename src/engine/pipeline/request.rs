@@ -2,14 +2,11 @@
 
 use std::{fmt, str::FromStr};
 
-use super::flags::{CHOOSING_FILES, Flag, SEED, Syntax, VARIANT};
-use crate::{
-    engine::{
-        census::Pin,
-        run::{input_fault, rules::RUN_INPUT},
-    },
-    finding::Finding,
+use super::{
+    error::RequestError,
+    flags::{CHOOSING_FILES, Flag, SEED, Syntax, VARIANT},
 };
+use crate::engine::census::Pin;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Request {
@@ -72,13 +69,27 @@ impl Request {
     }
 
     /// `wanted` completes "--flag takes".
-    pub fn parse<T: FromStr>(&self, flag: &Flag, wanted: &str) -> Result<Option<T>, Finding> {
+    pub fn parse<T: FromStr>(&self, flag: &Flag, wanted: &str) -> Result<Option<T>, RequestError> {
         let Some(text) = self.get(flag) else { return Ok(None) };
-        let name = format!("--{}", flag.name);
-        text.trim()
-            .parse()
-            .map(Some)
-            .map_err(|_| input_fault(&name, format!("{name} takes {wanted}, not `{text}`")))
+        let refusal = |_| RequestError::FlagValue {
+            flag: flag.name,
+            wanted: wanted.into(),
+            text: text.into(),
+        };
+        text.trim().parse().map(Some).map_err(refusal)
+    }
+
+    /// For a pipeline that takes no file of several inputs. `example` is an input that it has.
+    pub(super) fn check_inputs_are_named(&self, example: &'static str) -> Result<(), RequestError> {
+        match self.input_sets().next() {
+            Some(path) => Err(RequestError::UnnamedInput { path: path.into(), example }),
+            None => Ok(()),
+        }
+    }
+
+    /// The files that hold several inputs.
+    pub(super) fn input_sets(&self) -> impl Iterator<Item = &str> {
+        self.inputs.iter().filter(|(name, _)| name.is_empty()).map(|(_, path)| &**path)
     }
 
     pub fn is_on(&self, switch: &Flag) -> bool {
@@ -86,16 +97,16 @@ impl Request {
             .is_some_and(|value| !["false", "0", "no", "off"].contains(&&*value.to_lowercase()))
     }
 
-    pub fn seed(&self) -> Result<u64, Finding> {
+    pub fn seed(&self) -> Result<u64, RequestError> {
         let seed: Option<i128> = self.parse(&SEED, "a whole number")?;
         Ok(seed.unwrap_or(0) as u64)
     }
 
-    pub(super) fn set_flag(&mut self, flag: &'static Flag, value: String) -> Result<(), Finding> {
+    pub(super) fn set_flag(&mut self, flag: &'static Flag, value: String) -> Result<(), RequestError> {
         if flag.syntax != Syntax::Assignments {
             self.remove_flag(flag);
         } else if !value.contains('=') {
-            return Err(Finding::error(&RUN_INPUT, "write the setting as KEY=VALUE"));
+            return Err(RequestError::NotAssignment);
         }
         self.flags.push((flag, value));
         Ok(())

@@ -1,11 +1,14 @@
 //! From what was typed for an input, a literal or a path, to its tensor.
 
-use std::{collections::BTreeMap, fmt::Display, path::Path};
+use std::{collections::BTreeMap, path::Path};
 
-use super::request::Request;
+use super::{
+    error::{Cause, RequestError, ValueError},
+    request::Request,
+};
 use crate::{
-    engine::run::{Supplied, Supply, input_fault},
-    finding::{Finding, did_you_mean, listed},
+    engine::run::{Supplied, Supply},
+    finding::did_you_mean,
     format::{files, npy, onnx, workflow::InputSource},
     graph::workflow::{InputSlot, Plan},
     tensor::{DType, Literal, Tensor, element_count},
@@ -21,14 +24,14 @@ pub struct Template {
 }
 
 /// The text that was typed for one value.
-pub struct Typed<'a> {
+pub struct TypedValue<'a> {
     name: &'a str,
     text: &'a str,
     /// Starts a refusal: ``the input `x`, float32[2],``.
     subject: String,
 }
 
-impl<'a> Typed<'a> {
+impl<'a> TypedValue<'a> {
     pub fn for_input(slot: &'a InputSlot, text: &'a str) -> Self {
         Self {
             name: &slot.name,
@@ -37,54 +40,68 @@ impl<'a> Typed<'a> {
         }
     }
 
-    fn refuse(&self, why: impl Display) -> Finding {
-        input_fault(self.name, format!("{} cannot be `{:.200}`: {why}", self.subject, self.text))
+    fn refuse(&self, why: ValueError) -> RequestError {
+        RequestError::Value {
+            name: self.name.into(),
+            subject: self.subject.clone(),
+            text: self.text.into(),
+            why: why.into(),
+        }
     }
 
-    pub fn parse(&self, dtype: DType) -> Result<Supplied, Finding> {
+    fn unreadable(&self, why: impl Into<Cause>) -> RequestError {
+        self.refuse(ValueError::Unreadable(why.into()))
+    }
+
+    pub fn parse(&self, dtype: DType) -> Result<Supplied, RequestError> {
         let path = files::typed_path(Path::new(self.text));
         let tensor = match Literal::parse(self.text) {
             Ok(literal) if literal.shape.is_empty() => {
-                literal.check(dtype).map_err(|why| self.refuse(why))?;
+                literal.check(dtype).map_err(|why| self.unreadable(why))?;
                 return Ok(Supplied::Scalar(literal));
             }
             Ok(literal) => literal
                 .to_tensor(dtype, literal.shape.clone())
-                .map_err(|why| self.refuse(why))?,
-            Err(_) if files::has_extension(&path, "pb") => onnx::read_tensor(&path).map_err(|why| self.refuse(why))?.1,
-            Err(_) if files::has_extension(&path, "npz") => self.read_archive(&path)?,
-            Err(_) if files::has_extension(&path, "npy") || path.exists() => {
-                npy::read(&path).map_err(|why| self.refuse(why))?
-            }
-            Err(why) => return Err(self.refuse(why)),
+                .map_err(|why| self.unreadable(why))?,
+            Err(_) if names_tensor_file(&path) || path.exists() => self.read_file(&path)?,
+            Err(why) => return Err(self.unreadable(why)),
         };
         Ok(Supplied::Tensor(tensor))
     }
 
-    /// The array of this name, or the only one.
-    fn read_archive(&self, path: &Path) -> Result<Tensor, Finding> {
-        let arrays = npy::read_archive(path).map_err(|why| self.refuse(why))?;
+    /// Of an archive: the array of this name, or the only one.
+    fn read_file(&self, path: &Path) -> Result<Tensor, RequestError> {
+        if files::has_extension(path, "pb") {
+            let (_, tensor) = onnx::read_tensor(path).map_err(|why| self.unreadable(why))?;
+            return Ok(tensor);
+        }
+        if !files::has_extension(path, "npz") {
+            return npy::read(path).map_err(|why| self.unreadable(why));
+        }
+        let arrays = npy::read_archive(path).map_err(|why| self.unreadable(why))?;
         match arrays.iter().find(|(key, _)| key == self.name || arrays.len() == 1) {
             Some((_, tensor)) => Ok(tensor.clone()),
-            None => {
-                let names = listed(arrays.iter().map(|(key, _)| key));
-                Err(self.refuse(format!("it has no array of that name, but {names}")))
-            }
+            None => Err(self.refuse(ValueError::NoArray {
+                arrays: arrays.iter().map(|(key, _)| key.clone()).collect(),
+            })),
         }
     }
 
-    fn to_tensor(&self, Template { dtype, shape }: Template) -> Result<Tensor, Finding> {
-        let is_file = ["npy", "npz", "pb"]
-            .iter()
-            .any(|end| files::has_extension(Path::new(self.text), end));
-        if dtype == DType::String && !is_file {
+    fn to_tensor(&self, Template { dtype, shape }: Template) -> Result<Tensor, RequestError> {
+        if dtype == DType::String && !names_tensor_file(Path::new(self.text)) {
             return Ok(strings(self.text, shape));
         }
         match self.parse(dtype)? {
             Supplied::Tensor(tensor) => Ok(tensor),
-            Supplied::Scalar(literal) => literal.to_tensor(dtype, shape).map_err(|why| self.refuse(why)),
+            Supplied::Scalar(literal) => literal.to_tensor(dtype, shape).map_err(|why| self.unreadable(why)),
         }
     }
+}
+
+fn names_tensor_file(path: &Path) -> bool {
+    ["npy", "npz", "pb"]
+        .iter()
+        .any(|extension| files::has_extension(path, extension))
 }
 
 /// One string, or a JSON list of them. A list that does not fill the shape lies along its first axis.
@@ -97,15 +114,15 @@ fn strings(text: &str, mut shape: Vec<usize>) -> Tensor {
 }
 
 /// A literal or a file, of the old tensor's dtype and shape. A lone scalar fills it.
-pub fn replacement(name: &str, text: &str, old: &Tensor) -> Result<Tensor, Finding> {
-    let typed = Typed {
+pub fn replacement(name: &str, text: &str, old: &Tensor) -> Result<Tensor, RequestError> {
+    let typed = TypedValue {
         name,
         text,
         subject: format!("`{name}` is {old}, and"),
     };
     let new = typed.to_tensor(Template { dtype: old.dtype(), shape: old.shape().to_vec() })?;
     if new.dtype() != old.dtype() || new.shape() != old.shape() {
-        return Err(typed.refuse(format!("that is {new}")));
+        return Err(typed.refuse(ValueError::OtherType { given: new }));
     }
     Ok(new)
 }
@@ -115,16 +132,14 @@ pub fn given_tensors(
     plan: &Plan,
     request: &Request,
     template: impl Fn(&InputSlot) -> Template,
-) -> Result<Tensors, Finding> {
+) -> Result<Tensors, RequestError> {
     let mut tensors = Tensors::new();
     for (name, text) in request.inputs.iter().filter(|(name, _)| !name.is_empty()) {
         let slot = input_named(plan, name)?;
-        let typed = Typed::for_input(slot, text);
-        if tensors
-            .insert(slot.name.to_string(), typed.to_tensor(template(slot))?)
-            .is_some()
-        {
-            return Err(typed.refuse("it is given twice"));
+        let typed = TypedValue::for_input(slot, text);
+        let tensor = typed.to_tensor(template(slot))?;
+        if tensors.insert(slot.name.to_string(), tensor).is_some() {
+            return Err(typed.refuse(ValueError::GivenTwice));
         }
     }
     Ok(tensors)
@@ -138,7 +153,7 @@ pub fn supply_of(tensors: Tensors) -> Supply {
 }
 
 /// By its name, or by that of its `source`.
-pub fn input_named<'a>(plan: &'a Plan, name: &str) -> Result<&'a InputSlot, Finding> {
+pub fn input_named<'a>(plan: &'a Plan, name: &str) -> Result<&'a InputSlot, RequestError> {
     let is_alias =
         |slot: &&InputSlot| matches!(&slot.input.source, InputSource::Application(alias) if &**alias == name);
     plan.input_named(name)
@@ -146,14 +161,15 @@ pub fn input_named<'a>(plan: &'a Plan, name: &str) -> Result<&'a InputSlot, Find
         .ok_or_else(|| unknown_input(plan, name))
 }
 
-fn unknown_input(plan: &Plan, name: &str) -> Finding {
+fn unknown_input(plan: &Plan, name: &str) -> RequestError {
     let names = || plan.inputs.iter().map(|slot| &*slot.name);
-    let longer = names().find(|other| other.ends_with(&format!(".{name}")));
-    let help = longer
-        .map(|other| format!("did you mean `{other}`?"))
-        .or_else(|| did_you_mean(name, names()));
+    let suggestion = match names().find(|other| other.ends_with(&format!(".{name}"))) {
+        Some(longer) => Some(format!("did you mean `{longer}`?")),
+        None => did_you_mean(name, names()),
+    };
+    // The workflow's own literals are seldom what was meant, so they come last.
     let mut slots: Vec<_> = plan.inputs.iter().collect();
     slots.sort_by_key(|slot| matches!(slot.input.source, InputSource::Literal));
-    let known = listed(slots.iter().map(|slot| &slot.name));
-    input_fault(name, format!("the workflow has no input `{name}`; it has {known}")).help(help)
+    let known = slots.iter().map(|slot| slot.name.to_string()).collect();
+    RequestError::UnknownInput { name: name.into(), known, suggestion }
 }

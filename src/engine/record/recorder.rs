@@ -164,7 +164,7 @@ impl Recorder {
     pub fn finish(mut self, plan: &Plan, run: &Run, stop: &Stop) -> Result<String, Finding> {
         let outcome = match stop {
             Stop::Finished => "finished".into(),
-            Stop::Failed(finding) => format!("{}{}", End::FAILED, finding.message),
+            Stop::Failed(error) => format!("{}{error}", End::FAILED),
             Stop::Condition(firing) | Stop::Nonfinite(firing) => format!("stopped: {firing}"),
             _ => "interrupted".into(),
         };

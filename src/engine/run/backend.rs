@@ -1,11 +1,10 @@
 //! What carries out an invocation. The run loop knows backends by this trait alone.
 
-use super::{
-    rules::{RUN_ADAPTER, RUN_PORT},
-    sessions::Sessions,
-};
+use std::{error::Error, sync::Arc};
+
+use super::{RunError, RunErrorKind, sessions::Sessions};
 use crate::{
-    engine::runtime::{onnx::OrtError, rules::RUN_KERNEL},
+    engine::runtime::onnx::OrtError,
     finding::Finding,
     format::{onnx::Model, workflow::Component},
     graph::workflow::{ComponentId, Invoke, Program},
@@ -22,18 +21,20 @@ pub trait Backend: Send + Sync {
         tensor.clone()
     }
 
-    /// Does what only the first invocation needs, so that it does not count in that invocation's time.
-    fn load(&self, _component: ComponentId, _sessions: &mut Sessions) -> Result<(), Finding> {
-        Ok(())
-    }
-
     /// Gives a tensor for each of the step's output ports, in their order.
-    fn invoke(&self, ports: &Ports, sessions: &mut Sessions) -> Result<Vec<Tensor>, Finding>;
+    fn invoke(&self, ports: &Ports, sessions: &mut Sessions) -> Result<Vec<Tensor>, RunError>;
 
-    /// Looks at the outputs once they have been timed. It may put equal tensors in their places, and give a warning.
-    fn review(&self, _ports: &Ports, _outputs: &mut [Tensor]) -> Option<Finding> {
+    /// Looks at the outputs once they have been timed. It may put equal tensors in their places.
+    fn review(&self, _ports: &Ports, _outputs: &mut [Tensor]) -> Option<Review> {
         None
     }
+}
+
+/// What a backend has to say against outputs that it has given.
+pub struct Review {
+    /// Of a component's warnings on one topic, only the first is shown.
+    pub topic: &'static str,
+    pub warning: Finding,
 }
 
 /// One invocation, as its backend sees it.
@@ -66,27 +67,52 @@ impl<'a> Ports<'a> {
         &self.program.plan.components[self.component].1
     }
 
-    /// Of all that native code has made, what the step binds.
-    pub fn pick_outputs(&self, made: &[(&str, Tensor)]) -> Result<Vec<Tensor>, Finding> {
-        let pick = |port: &str| match made.iter().find(|(name, _)| *name == port) {
-            Some((_, tensor)) => Ok(tensor.clone()),
-            None => Err(self.adapter_fault(format!("it has no port `{port}`"))),
-        };
-        self.output_names().map(pick).collect()
+    pub fn graph(&self) -> Option<&'a Arc<Model>> {
+        self.program.graph(self.component)
     }
 
-    pub fn runtime_fault(&self, error: &OrtError) -> Finding {
-        let model = self.program.graph(self.component);
-        model
-            .and_then(|model| port_mismatch(self, model))
-            .unwrap_or_else(|| kernel_failure(self, error))
+    /// ONNX Runtime checks inputs against the graph itself. We look only once it has failed, to say it in our own terms.
+    pub fn runtime_error(&self, why: OrtError) -> RunError {
+        if let Some(mismatch) = self.port_mismatch() {
+            return mismatch;
+        }
+        let present = self.named_inputs().filter(|(_, tensor)| !tensor.is_absent());
+        let given = present
+            .take(PORTS_SHOWN)
+            .map(|(port, tensor)| (port.to_owned(), tensor.clone()));
+        RunErrorKind::Kernel {
+            component: self.invoke.name.text.clone(),
+            given: given.collect(),
+            why,
+        }
+        .into()
+    }
+
+    fn port_mismatch(&self) -> Option<RunError> {
+        let model = self.graph()?;
+        self.invoke.inputs.iter().zip(self.inputs).find_map(|((port, read), tensor)| {
+            let signature = model.input_signature(port)?;
+            if tensor.is_absent() || signature.admits(tensor) {
+                return None;
+            }
+            let kind = RunErrorKind::GraphPort {
+                component: self.invoke.name.text.clone(),
+                port: port.text.clone(),
+                signature,
+                value: self.program.plan.values[read.value].name.text.clone(),
+                given: tensor.clone(),
+            };
+            Some(kind.at(&port.origin))
+        })
     }
 
     /// For a backend that is native code.
-    pub fn adapter_fault(&self, why: impl std::fmt::Display) -> Finding {
-        let name = &self.invoke.name;
-        let abi = self.declaration().implementation.abi_text().unwrap_or_default();
-        Finding::error(&RUN_ADAPTER, format!("the adapter `{name}` ({abi}): {why}")).about(name.to_string())
+    pub fn adapter_error(&self, why: impl Error + Send + Sync + 'static) -> RunError {
+        RunError::from(RunErrorKind::Adapter {
+            component: self.invoke.name.text.clone(),
+            abi: self.declaration().implementation.abi_text().unwrap_or_default(),
+            why: Arc::new(why),
+        })
     }
 }
 
@@ -94,42 +120,10 @@ impl<'a> Ports<'a> {
 pub struct OnnxBackend;
 
 impl Backend for OnnxBackend {
-    fn load(&self, component: ComponentId, sessions: &mut Sessions) -> Result<(), Finding> {
-        sessions.get(component).map(drop)
-    }
-
-    fn invoke(&self, ports: &Ports, sessions: &mut Sessions) -> Result<Vec<Tensor>, Finding> {
+    fn invoke(&self, ports: &Ports, sessions: &mut Sessions) -> Result<Vec<Tensor>, RunError> {
         let interrupt = sessions.context.interrupt().clone();
-        let result = sessions
-            .get(ports.component)?
-            .run(ports.named_inputs(), ports.output_names(), &interrupt);
-        result.map_err(|error| ports.runtime_fault(&error))
+        let session = sessions.get(ports.component)?;
+        let outputs = session.run(ports.named_inputs(), ports.output_names(), &interrupt);
+        outputs.map_err(|error| ports.runtime_error(error))
     }
-}
-
-/// ONNX Runtime checks inputs against the graph itself. We look only once it has failed, to say it in our own terms.
-fn port_mismatch(ports: &Ports, model: &Model) -> Option<Finding> {
-    let name = &ports.invoke.name;
-    ports.invoke.inputs.iter().zip(ports.inputs).find_map(|((port, read), tensor)| {
-        let signature = model.graph.input.iter().find(|input| input.name() == &**port)?.signature();
-        if tensor.is_absent() || signature.admits(tensor) {
-            return None;
-        }
-        let value = &ports.program.plan.values[read.value].name;
-        let message = format!("the port `{port}` of `{name}` is {signature} in its graph, but `{value}` is {tensor}");
-        Some(Finding::error(&RUN_PORT, message).about(name.to_string()).at(&port.origin))
-    })
-}
-
-fn kernel_failure(ports: &Ports, error: &OrtError) -> Finding {
-    let name = &ports.invoke.name;
-    let present = ports.named_inputs().filter(|(_, tensor)| !tensor.is_absent());
-    let given: Vec<_> = present
-        .take(PORTS_SHOWN)
-        .map(|(port, tensor)| format!("`{port}` {tensor}"))
-        .collect();
-    let help = (!given.is_empty()).then(|| format!("it was given {}", given.join(", ")));
-    Finding::error(&RUN_KERNEL, format!("`{name}` failed in ONNX Runtime: {}", error.reason()))
-        .about(name.to_string())
-        .help(help)
 }

@@ -1,29 +1,7 @@
 //! Checking that an invocation writes within the capacity of an `indexed_scatter` cache.
 
-use super::{Run, backend::Ports};
+use super::{Run, backend::Ports, error::CapacityError};
 use crate::{graph::workflow::CapacityGuard, tensor::Tensor};
-
-#[derive(Debug, thiserror::Error)]
-pub enum CapacityError {
-    #[error("its `capacity` must name a visible integer above 0")]
-    NoCapacity,
-    #[error("{what} is not of integers")]
-    NotIntegers { what: String },
-    #[error("{what} holds {element}, but a capacity of {capacity} allows 0 to {most}")]
-    OutOfRange {
-        what: String,
-        element: i64,
-        capacity: i64,
-        most: i64,
-    },
-    #[error("the port `{port}` is given {given}, whose axis {axis} is not the capacity, {capacity}")]
-    CacheSize {
-        port: String,
-        given: String,
-        axis: usize,
-        capacity: i64,
-    },
-}
 
 pub fn check(guard: &CapacityGuard, run: &Run, ports: &Ports) -> Result<(), CapacityError> {
     let capacity = match guard.capacity.and_then(|id| run.value(id)?.integers()).as_deref() {
@@ -40,7 +18,7 @@ pub fn check(guard: &CapacityGuard, run: &Run, ports: &Ports) -> Result<(), Capa
         {
             return Err(CapacityError::CacheSize {
                 port: port.to_string(),
-                given: cache.to_string(),
+                given: cache.clone(),
                 axis,
                 capacity,
             });

@@ -1,69 +1,119 @@
 //! Emitting into output slots, and checking them at the end.
 
-use super::{Run, SlotKey, rules::RUN_EMIT};
+use std::sync::Arc;
+
+use super::{Run, RunError, RunErrorKind, Slot, SlotKey, error::EmitError, symbols::Symbols};
 use crate::{
-    finding::Finding,
-    format::workflow::Dim,
+    format::workflow::{Contract, Dim},
     graph::workflow::{Emit, OutputSlot, Plan},
     tensor::Tensor,
 };
 
-impl Run {
-    pub(super) fn emit(&mut self, plan: &Plan, emit: &Emit) -> Result<(), Finding> {
-        let name = &emit.name;
-        let fault = |why: String| {
-            Finding::error(&RUN_EMIT, format!("the emit into `{name}` fails: {why}")).about(name.to_string())
-        };
-        let (Some(read), Some(output), "replace" | "append" | "event", false) =
-            (&emit.value, emit.output, emit.mode, emit.stream)
-        else {
-            return Err(fault(format!("`{}` is not supported", if emit.stream { "stream" } else { emit.mode })));
-        };
-        let (tensor, value, contract) = (
-            self.read(plan, read)?,
-            &plan.values[read.value].name,
-            &plan.outputs[output].output.contract,
-        );
-        if !tensor.dtype().is_numeric() && (emit.mode == "append" || plan.outputs[output].row_wise) {
-            return Err(fault(format!(
-                "`{value}` is {tensor}, and only numbers can be appended or split into rows"
-            )));
+/// What one emit gives to one slot.
+struct Chunk {
+    /// `None` unless the output has a slot for each row.
+    row: Option<usize>,
+    tensor: Tensor,
+}
+
+/// An emit that is supported, with all that its chunks share.
+struct Emitter<'a> {
+    emit: &'a Emit,
+    output: &'a OutputSlot,
+    /// The name of the value that is emitted.
+    value: &'a Arc<str>,
+    /// `None` if each chunk is all of the output.
+    growing_axis: Option<usize>,
+}
+
+fn failure(emit: &Emit, why: EmitError) -> RunError {
+    RunErrorKind::Emit { output: emit.name.text.clone(), why }.into()
+}
+
+impl<'a> Emitter<'a> {
+    fn new(emit: &'a Emit, output: &'a OutputSlot, value: &'a Arc<str>, tensor: &Tensor) -> Result<Self, EmitError> {
+        let appends = emit.mode == "append";
+        if !tensor.dtype().is_numeric() && (appends || output.row_wise) {
+            return Err(EmitError::NotNumbers { value: value.clone(), given: tensor.clone() });
         }
-        let grows = emit.mode == "append" || emit.valid_length.is_some();
-        let axis = emit.growth_axis(tensor.rank()).filter(|_| grows);
-        if (grows && axis.is_none()) || (plan.outputs[output].row_wise && tensor.rank() == 0) {
-            return Err(fault(format!("`{value}` is {tensor}, which lacks the axis to grow or to take rows from")));
+        let no_axis = || EmitError::NoAxis { value: value.clone(), given: tensor.clone() };
+        if output.row_wise && tensor.rank() == 0 {
+            return Err(no_axis());
         }
-        let chunks = if plan.outputs[output].row_wise {
-            self.rows(plan, emit, tensor, fault)?
+        let grows = appends || emit.valid_length.is_some();
+        let growing_axis = if grows {
+            Some(emit.growth_axis(tensor.rank()).ok_or_else(no_axis)?)
         } else {
-            vec![(None, tensor.clone())]
+            None
         };
-        let (mut symbols, mut slots) = (self.symbols.clone(), Vec::new());
-        for (row, chunk) in chunks {
-            let mut throwaway = row.map(|_| symbols.clone());
-            if let (Some(table), Dim::Symbol(symbol)) = (&mut throwaway, contract.dim(0)) {
-                table.rebind(symbol, 1, &name.text);
+        Ok(Self { emit, output, value, growing_axis })
+    }
+
+    fn contract(&self) -> &Arc<Contract> {
+        &self.output.output.contract
+    }
+
+    fn check(&self, chunk: &Chunk, symbols: &mut Symbols) -> Result<(), EmitError> {
+        let name = &self.emit.name.text;
+        let check = |symbols: &mut Symbols| symbols.check(&chunk.tensor, self.contract(), name, self.growing_axis);
+        let checked = if chunk.row.is_some() {
+            // A row is a batch of one, and binds no symbol for the rest of the run.
+            let mut of_row = symbols.clone();
+            if let Dim::Symbol(batch) = self.contract().dim(0) {
+                of_row.rebind(batch, 1, name);
             }
-            (throwaway
-                .as_mut()
-                .unwrap_or(&mut symbols)
-                .check(&chunk, contract, &name.text, axis))
-            .map_err(|mismatch| {
-                fault(format!("the output is {contract}, but `{value}` gives {chunk}: {}", mismatch))
-            })?;
-            let key = SlotKey { output, row };
+            check(&mut of_row)
+        } else {
+            check(symbols)
+        };
+        checked.map_err(|why| EmitError::Contract {
+            contract: self.contract().clone(),
+            value: self.value.clone(),
+            chunk: chunk.tensor.clone(),
+            why,
+        })
+    }
+
+    fn put(&self, chunk: Tensor, slot: &mut Slot) -> Result<(), EmitError> {
+        match (self.emit.mode, self.growing_axis) {
+            ("append", Some(axis)) if self.emit.is_in_place && slot.can_grow(&chunk, axis) => slot.grow(&chunk, axis),
+            ("append", Some(axis)) => {
+                let appended = slot.append(chunk.clone(), axis);
+                appended.map_err(|held| EmitError::DoesNotJoin { held, value: self.value.clone(), chunk, axis })?;
+            }
+            ("event", _) => slot.add_event(chunk),
+            _ => slot.replace(chunk),
+        }
+        Ok(())
+    }
+}
+
+impl Run {
+    pub(super) fn emit(&mut self, plan: &Plan, emit: &Emit) -> Result<(), RunError> {
+        let fail = |why| failure(emit, why);
+        if emit.stream {
+            return Err(fail(EmitError::Unsupported { feature: "stream".into() }));
+        }
+        let (Some(read), Some(output), "replace" | "append" | "event") = (&emit.value, emit.output, emit.mode) else {
+            return Err(fail(EmitError::Unsupported { feature: emit.mode.to_string() }));
+        };
+        let tensor = self.read(plan, read)?;
+        let emitter =
+            Emitter::new(emit, &plan.outputs[output], &plan.values[read.value].name.text, tensor).map_err(fail)?;
+        let chunks = if emitter.output.row_wise {
+            self.rows(plan, &emitter, tensor)?
+        } else {
+            vec![Chunk { row: None, tensor: tensor.clone() }]
+        };
+
+        // The run changes only once every chunk has been taken.
+        let mut symbols = self.symbols.clone();
+        let mut slots = Vec::new();
+        for chunk in chunks {
+            emitter.check(&chunk, &mut symbols).map_err(fail)?;
+            let key = SlotKey { output, row: chunk.row };
             let mut slot = self.slots.get(&key).cloned().unwrap_or_default();
-            match (emit.mode, axis) {
-                ("append", Some(axis)) if emit.is_in_place && slot.can_grow(&chunk, axis) => slot.grow(&chunk, axis),
-                ("append", Some(axis)) => slot.append(chunk.clone(), axis).map_err(|held| {
-                    fault(format!(
-                        "it holds {held}, and `{value}` gives {chunk}, which differs in more than axis {axis}"
-                    ))
-                })?,
-                ("event", _) => slot.event(chunk),
-                _ => slot.replace(chunk),
-            }
+            emitter.put(chunk.tensor, &mut slot).map_err(fail)?;
             slot.source = read.value;
             slots.push((key, slot));
         }
@@ -72,57 +122,54 @@ impl Run {
         Ok(())
     }
 
-    fn rows(
-        &self,
-        plan: &Plan,
-        emit: &Emit,
-        tensor: &Tensor,
-        fault: impl Fn(String) -> Finding,
-    ) -> Result<Vec<(Option<usize>, Tensor)>, Finding> {
+    /// The rows that `when` selects, each cut to its `valid_length`.
+    fn rows(&self, plan: &Plan, emitter: &Emitter, tensor: &Tensor) -> Result<Vec<Chunk>, RunError> {
+        let emit = emitter.emit;
         let rows = tensor.shape()[0];
         let fits = |control: &&Tensor| control.rank() <= 1 && (control.len() == 1 || control.len() == rows);
         let wanted = |noun| format!("one {noun}, or one for each of the {rows} rows");
-        let when = emit
-            .when
-            .as_ref()
-            .map(|read| self.control(plan, read, "when", &wanted("bool"), |mask| Some(mask).filter(fits)?.booleans()));
-        let lengths = emit.valid_length.as_ref();
-        let lengths = lengths.map(|read| {
-            self.control(plan, read, "valid_length", &wanted("integer"), |lengths| {
-                Some(lengths).filter(fits)?.integers()
-            })
-        });
-        let (when, lengths) = (when.transpose()?, lengths.transpose()?);
-        let chunk = |row: usize| {
-            let whole = tensor.slice(0, row..row + 1);
-            let Some((lengths, axis)) = lengths.as_ref().zip(emit.growth_axis(tensor.rank())) else {
-                return Ok((Some(row), whole));
-            };
-            let (length, extent) = (lengths[row % lengths.len()], whole.shape()[axis]);
-            match usize::try_from(length) {
-                Ok(length) if length <= extent => Ok((Some(row), whole.slice(axis, 0..length))),
-                _ => Err(fault(format!(
-                    "`valid_length` is {length} in row {row}, but axis {axis} has {extent} entries"
-                ))),
+        let selected = match &emit.when {
+            Some(read) => {
+                self.control(plan, read, "when", wanted("bool"), |mask| Some(mask).filter(fits)?.booleans())?
             }
+            None => vec![true],
         };
-        (0..rows)
-            .filter(|row| when.as_ref().is_none_or(|when| when[row % when.len()]))
-            .map(chunk)
-            .collect()
+        let as_lengths = |lengths: &Tensor| Some(lengths).filter(fits)?.integers();
+        let lengths = match &emit.valid_length {
+            Some(read) => Some(self.control(plan, read, "valid_length", wanted("integer"), as_lengths)?),
+            None => None,
+        };
+
+        let mut chunks = Vec::new();
+        for row in (0..rows).filter(|row| selected[row % selected.len()]) {
+            let mut chunk = tensor.slice(0, row..row + 1);
+            if let Some((lengths, axis)) = lengths.as_ref().zip(emitter.growing_axis) {
+                let length = lengths[row % lengths.len()];
+                let extent = chunk.shape()[axis];
+                chunk = match usize::try_from(length) {
+                    Ok(valid) if valid <= extent => chunk.slice(axis, 0..valid),
+                    _ => return Err(failure(emit, EmitError::ValidLength { length, row, axis, extent })),
+                };
+            }
+            chunks.push(Chunk { row: Some(row), tensor: chunk });
+        }
+        Ok(chunks)
     }
 
-    pub(super) fn check_outputs(&self, plan: &Plan) -> Result<(), Finding> {
+    pub(super) fn check_outputs(&self, plan: &Plan) -> Result<(), RunError> {
         let mut symbols = self.symbols.clone();
         for (key, slot) in self.slots.iter().filter(|(key, _)| key.row.is_none()) {
-            let (OutputSlot { name, output, .. }, tensor) = (&plan.outputs[key.output], slot.joined());
-            symbols.check(&tensor, &output.contract, &name.text, None).map_err(|mismatch| {
-                let message = format!(
-                    "at the end, the output `{name}` must be {}, but is {tensor}: {}",
-                    output.contract, mismatch
-                );
-                Finding::error(&RUN_EMIT, message).about(name.to_string()).at(&name.origin)
-            })?;
+            let OutputSlot { name, output, .. } = &plan.outputs[key.output];
+            let held = slot.joined();
+            if let Err(why) = symbols.check(&held, &output.contract, &name.text, None) {
+                let kind = RunErrorKind::FinalOutput {
+                    output: name.text.clone(),
+                    contract: output.contract.clone(),
+                    held,
+                    why,
+                };
+                return Err(kind.at(&name.origin));
+            }
         }
         Ok(())
     }

@@ -1,18 +1,21 @@
 //! One invocation: checking its ports and guards around the call of its backend.
 
-use std::{collections::HashSet, sync::Arc, time::Instant};
+use std::{
+    collections::HashSet,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use super::{
-    Invocation, Run,
-    backend::Ports,
+    Invocation, Run, RunError, RunErrorKind,
+    backend::{Ports, Review},
     capacity,
-    rules::{RUN_CAPACITY, RUN_PORT, RUN_SYMBOL_CLASH},
     sessions::Sessions,
     symbols::Symbols,
 };
 use crate::{
     finding::Finding,
-    format::workflow::{Contract, Implementation, Name},
+    format::workflow::{Contract, Implementation, Name, Named},
     graph::workflow::{Invoke, Program, ValueId},
     tensor::Tensor,
 };
@@ -21,14 +24,19 @@ use crate::{
 pub struct Invoker {
     pub sessions: Sessions,
     pub warnings: Vec<Finding>,
-    /// Each component with a port or a rule that it has been warned of, which a loop would otherwise repeat.
-    warned: HashSet<(Arc<str>, Arc<str>)>,
+    /// Each component with what it has been warned of, which a loop would otherwise repeat.
+    warned: HashSet<(Arc<str>, Topic)>,
 }
 
-/// A tensor at a port that has a contract.
+#[derive(PartialEq, Eq, Hash)]
+enum Topic {
+    SymbolClash { port: Arc<str> },
+    Review(&'static str),
+}
+
+/// A tensor at a port.
 struct Binding<'a> {
     port: &'a Name,
-    contract: &'a Contract,
     value: ValueId,
     tensor: &'a Tensor,
 }
@@ -51,10 +59,9 @@ impl Invoker {
         self.warned.clear();
     }
 
-    pub(super) fn invoke(&mut self, run: &Run, invoke: &Invoke) -> Result<Invocation, Finding> {
+    pub(super) fn invoke(&mut self, run: &Run, invoke: &Invoke) -> Result<Invocation, RunError> {
         let program = self.program().clone();
         let component = invoke.component.expect("a plan that can start names only declared components");
-        let backend = &run.setup.backends[component];
         let inputs = run.port_inputs(&program.plan, invoke)?;
         let ports = Ports {
             program: &program,
@@ -64,38 +71,17 @@ impl Invoker {
             index: run.invocations,
             is_edited: run.is_edited,
         };
-        for guard in &invoke.guards {
-            capacity::check(guard, run, &ports).map_err(|why| {
-                let message =
-                    format!("`{}` would break the capacity of the group `{}`: {why}", invoke.name, guard.group);
-                Finding::error(&RUN_CAPACITY, message)
-            })?;
-        }
-
-        // A binding only passes its inputs on, so the format does not check its ports.
+        check_guards(run, &ports)?;
         let declared = ports.declaration();
-        let is_checked = !matches!(declared.implementation, Implementation::Binding);
         let mut symbols = Symbols::default();
         for ((port, read), tensor) in invoke.inputs.iter().zip(&inputs) {
-            if is_checked && let Some(contract) = declared.inputs.get(port) {
-                self.check_port(run, invoke, &mut symbols, Binding { port, contract, value: read.value, tensor })?;
-            }
+            let binding = Binding { port, value: read.value, tensor };
+            self.check_port(run, &ports, &declared.inputs, binding, &mut symbols)?;
         }
-
-        backend.load(component, &mut self.sessions)?;
-        let started = Instant::now();
-        let mut outputs = backend.invoke(&ports, &mut self.sessions)?;
-        let elapsed = started.elapsed();
-        if let Some(warning) = backend.review(&ports, &mut outputs)
-            && self.warned.insert((invoke.name.text.clone(), warning.rule.id.into()))
-        {
-            self.warnings.push(run.locate(&program.plan, warning));
-        }
-
+        let (outputs, elapsed) = self.call_backend(run, &ports)?;
         for ((port, value), tensor) in invoke.outputs.iter().zip(&outputs) {
-            if is_checked && let Some(contract) = declared.outputs.get(port) {
-                self.check_port(run, invoke, &mut symbols, Binding { port, contract, value: *value, tensor })?;
-            }
+            let binding = Binding { port, value: *value, tensor };
+            self.check_port(run, &ports, &declared.outputs, binding, &mut symbols)?;
         }
         Ok(Invocation {
             op: run.position,
@@ -107,29 +93,75 @@ impl Invoker {
         })
     }
 
-    fn check_port(&mut self, run: &Run, invoke: &Invoke, symbols: &mut Symbols, bound: Binding) -> Result<(), Finding> {
-        let Binding { port, contract, value, tensor } = bound;
-        let Err(mismatch) = symbols.check(tensor, contract, &port.text, None) else {
+    /// The time leaves out the loading of the graph, and the backend's review.
+    fn call_backend(&mut self, run: &Run, ports: &Ports) -> Result<(Vec<Tensor>, Duration), RunError> {
+        let backend = &run.setup.backends[ports.component];
+        if ports.graph().is_some() {
+            self.sessions.get(ports.component)?;
+        }
+        let started = Instant::now();
+        let mut outputs = backend.invoke(ports, &mut self.sessions)?;
+        let elapsed = started.elapsed();
+        if let Some(Review { topic, warning }) = backend.review(ports, &mut outputs)
+            && self.is_first_warning(ports, Topic::Review(topic))
+        {
+            self.warnings.push(run.locate(&ports.program.plan, warning.into()).into());
+        }
+        Ok((outputs, elapsed))
+    }
+
+    fn is_first_warning(&mut self, ports: &Ports, topic: Topic) -> bool {
+        self.warned.insert((ports.invoke.name.text.clone(), topic))
+    }
+
+    /// A clash of symbols is only a warning, since packages reuse a symbol for a port that grows.
+    fn check_port(
+        &mut self,
+        run: &Run,
+        ports: &Ports,
+        contracts: &Named<Arc<Contract>>,
+        Binding { port, value, tensor }: Binding,
+        symbols: &mut Symbols,
+    ) -> Result<(), RunError> {
+        // A component that only passes its inputs on has ports that the format does not check.
+        if matches!(ports.declaration().implementation, Implementation::Binding) {
+            return Ok(());
+        }
+        let Some(contract) = contracts.get(port) else {
             return Ok(());
         };
-        let plan = &self.sessions.program().plan;
-        let message = format!(
-            "the port `{port}` of `{}` is {contract}, but `{}` is {tensor}: {mismatch}",
-            invoke.name, plan.values[value].name
-        );
-        let rule = if mismatch.is_symbol_clash() {
-            &RUN_SYMBOL_CLASH
-        } else {
-            &RUN_PORT
+        let Err(why) = symbols.check(tensor, contract, &port.text, None) else {
+            return Ok(());
         };
-        let finding = Finding::error(rule, message).about(invoke.name.to_string());
-        let finding = finding.at(&port.origin).see(&contract.origin, "declared here");
-        if !mismatch.is_symbol_clash() {
-            return Err(finding);
+        let plan = &ports.program.plan;
+        let is_symbol_clash = why.is_symbol_clash();
+        if is_symbol_clash && !self.is_first_warning(ports, Topic::SymbolClash { port: port.text.clone() }) {
+            return Ok(());
         }
-        if self.warned.insert((invoke.name.text.clone(), port.text.clone())) {
-            self.warnings.push(run.locate(plan, finding.lowered()));
+        let kind = RunErrorKind::Port {
+            component: ports.invoke.name.text.clone(),
+            port: port.text.clone(),
+            contract: contract.clone(),
+            value: plan.values[value].name.text.clone(),
+            given: tensor.clone(),
+            why,
+        };
+        let error = kind.at(&port.origin).against(contract);
+        if !is_symbol_clash {
+            return Err(error);
         }
+        self.warnings.push(Finding::from(run.locate(plan, error)).lowered());
         Ok(())
     }
+}
+
+fn check_guards(run: &Run, ports: &Ports) -> Result<(), RunError> {
+    for guard in &ports.invoke.guards {
+        capacity::check(guard, run, ports).map_err(|why| RunErrorKind::Capacity {
+            component: ports.invoke.name.text.clone(),
+            group: guard.group.text.clone(),
+            why,
+        })?;
+    }
+    Ok(())
 }

@@ -1,66 +1,65 @@
 //! Entering, testing and committing a loop.
 
-use std::{fmt::Display, ops::Range};
+use std::ops::Range;
 
 use super::{
-    Frame, Run,
-    rules::{RUN_CONTROL, RUN_STATE},
+    Frame, Run, RunError, RunErrorKind,
+    error::IterationError,
+    name_of,
     state::{self, StateError},
+    symbols::Symbols,
 };
 use crate::{
-    finding::Finding,
     format::workflow::{Contract, Dim, Recurrence},
     graph::workflow::{Carry, Loop, OpKind, Plan, Use},
     tensor::{DType, Scalar, Tensor},
 };
 
 impl Run {
-    pub(super) fn enter_loop(&mut self, plan: &Plan, index: usize) -> Result<(), Finding> {
+    pub(super) fn enter_loop(&mut self, plan: &Plan, index: usize) -> Result<(), RunError> {
         let each = &plan.loops[index];
         let mut symbols = self.symbols.clone();
         let mut cells = Vec::new();
         for carry in &each.carries {
-            let start = carry.start();
-            let name = &plan.values[carry.inside].name;
-            let contract = &carry.cell.contract;
-            let tensor = self.read(plan, start)?;
-            symbols.check(tensor, contract, &name.text, None).map_err(|mismatch| {
-                let source = &plan.values[start.value].name;
-                let message = format!(
-                    "the cell `{name}` is {contract}, but starts from `{source}`, which is {tensor}: {}",
-                    mismatch
-                );
-                Finding::error(&RUN_STATE, message)
-                    .about(name.to_string())
-                    .at(&name.origin)
-                    .see(&contract.origin, "declared here")
-            })?;
-            cells.push((carry.inside, tensor.clone()));
+            cells.push((carry.inside, self.first_state(plan, carry, &mut symbols)?));
         }
-        let limit = self.control(
-            plan,
-            &each.max_iterations,
-            "max_iterations",
-            "one integer that is not negative",
-            |tensor| {
-                if let [Scalar::Int(count)] = tensor.scalars().take(2).collect::<Vec<_>>()[..] {
-                    u64::try_from(count).ok()
-                } else {
-                    None
-                }
-            },
-        )?;
+        let as_count = |tensor: &Tensor| match tensor.scalars().take(2).collect::<Vec<_>>()[..] {
+            [Scalar::Int(count)] => u64::try_from(count).ok(),
+            _ => None,
+        };
+        let wanted = "one integer that is not negative";
+        let limit = self.control(plan, &each.max_iterations, "max_iterations", wanted, as_count)?;
+
         self.symbols = symbols;
-        cells.into_iter().for_each(|(id, tensor)| self.values[id] = Some(tensor));
+        for (cell, tensor) in cells {
+            self.values[cell] = Some(tensor);
+        }
         self.frames.push(Frame { index, iteration: 0, limit, mask: Vec::new() });
         Ok(())
+    }
+
+    fn first_state(&self, plan: &Plan, carry: &Carry, symbols: &mut Symbols) -> Result<Tensor, RunError> {
+        let name = &plan.values[carry.inside].name;
+        let contract = &carry.cell.contract;
+        let tensor = self.read(plan, carry.start())?.clone();
+        if let Err(why) = symbols.check(&tensor, contract, &name.text, None) {
+            let kind = RunErrorKind::CellStart {
+                cell: name.text.clone(),
+                contract: contract.clone(),
+                value: name_of(plan, carry.start().value),
+                given: tensor,
+                why,
+            };
+            return Err(kind.at(&name.origin).against(contract));
+        }
+        Ok(tensor)
     }
 
     fn frame(&mut self) -> &mut Frame {
         self.frames.last_mut().expect("a loop's operations run inside its frame")
     }
 
-    pub(super) fn test_loop(&mut self, plan: &Plan, each: &Loop) -> Result<usize, Finding> {
+    pub(super) fn test_loop(&mut self, plan: &Plan, each: &Loop) -> Result<usize, RunError> {
         let Frame { iteration, limit, .. } = *self.frame();
         let read_mask = |tensor: &Tensor| tensor.booleans().filter(|mask| tensor.rank() <= 1 && !mask.is_empty());
         let mask = if iteration < limit {
@@ -70,45 +69,50 @@ impl Run {
         };
         if !mask.contains(&true) {
             self.frames.pop();
-            each.carries
-                .iter()
-                .for_each(|carry| self.values[carry.after] = self.values[carry.inside].clone());
+            for carry in &each.carries {
+                self.values[carry.after] = self.values[carry.inside].clone();
+            }
             return Ok(each.exit);
         }
         if let Some(id) = each.iteration
             && let Some(contract) = plan.contract(id)
         {
-            self.values[id] = Some(self.iteration_value(&plan.values[id].name, contract, iteration)?);
+            let value = self.iteration_value(contract, iteration).map_err(|why| {
+                let kind = RunErrorKind::Iteration {
+                    value: name_of(plan, id),
+                    contract: contract.to_string(),
+                    why,
+                };
+                kind.at(&contract.origin)
+            })?;
+            self.values[id] = Some(value);
         }
         self.frame().mask = mask;
         Ok(each.test + 1)
     }
 
-    fn iteration_value(&self, name: &str, contract: &Contract, iteration: u64) -> Result<Tensor, Finding> {
-        let fault = |why: &dyn Display| {
-            let message = format!("the iteration value `{name}`, {contract}, cannot be built: {why}");
-            Finding::error(&RUN_CONTROL, message).at(&contract.origin)
+    fn iteration_value(&self, contract: &Contract, iteration: u64) -> Result<Tensor, IterationError> {
+        let extent = |axis| match (contract.dim(axis), self.symbols.extent(contract, axis)) {
+            (_, Some(extent)) => Ok(extent),
+            (Dim::Any, None) => Ok(1),
+            (symbol, None) => Err(IterationError::Unbound { symbol: symbol.to_string() }),
         };
-        let mut shape = Vec::new();
-        for axis in 0..contract.rank {
-            shape.push(match (contract.dim(axis), self.symbols.extent(contract, axis)) {
-                (_, Some(extent)) => extent,
-                (Dim::Any, None) => 1,
-                (symbol, None) => return Err(fault(&format_args!("nothing has bound the symbol `{symbol}`"))),
-            });
-        }
-        Tensor::filled(DType::I64, shape, Scalar::Int(iteration.into())).map_err(|why| fault(&why))
+        let shape = (0..contract.rank).map(extent).collect::<Result<_, _>>()?;
+        Ok(Tensor::filled(DType::I64, shape, Scalar::Int(iteration.into()))?)
     }
 
-    pub(super) fn commit_loop(&mut self, plan: &Plan, each: &Loop) -> Result<usize, Finding> {
-        let (mask, mut replaced) = (self.frame().mask.clone(), Vec::new());
+    pub(super) fn commit_loop(&mut self, plan: &Plan, each: &Loop) -> Result<usize, RunError> {
+        let mask = self.frame().mask.clone();
+        let mut replaced = Vec::new();
         for carry in &each.carries {
             // Committed at once, since a later `next` may name this cell; and undone if a later carry fails.
             match self.next_state(plan, carry, &mask) {
                 Ok(tensor) => replaced.push((carry.inside, self.values[carry.inside].replace(tensor))),
-                Err(finding) => {
-                    replaced.into_iter().for_each(|(id, old)| self.values[id] = old);
-                    return Err(finding);
+                Err(error) => {
+                    for (cell, old) in replaced {
+                        self.values[cell] = old;
+                    }
+                    return Err(error);
                 }
             }
         }
@@ -116,18 +120,21 @@ impl Run {
         Ok(each.test)
     }
 
-    fn next_state(&self, plan: &Plan, carry: &Carry, mask: &[bool]) -> Result<Tensor, Finding> {
+    fn next_state(&self, plan: &Plan, carry: &Carry, mask: &[bool]) -> Result<Tensor, RunError> {
         let old = self.value(carry.inside).expect("entering the loop filled the cell");
         let new = self.read(plan, &carry.next)?;
         let fault = |why: StateError| {
-            let name = &plan.values[carry.inside].name;
-            let next = &plan.values[carry.next.value].name;
-            let message = format!("the cell `{name}` is {old}, and cannot become `{next}`, which is {new}: {why}");
-            Finding::error(&RUN_STATE, message)
-                .about(name.to_string())
-                .at(&carry.next.origin)
+            let kind = RunErrorKind::CellChange {
+                cell: name_of(plan, carry.inside),
+                held: old.clone(),
+                value: name_of(plan, carry.next.value),
+                given: new.clone(),
+                why,
+            };
+            kind.at(&carry.next.origin)
         };
         let axis = carry.recurrence.axis();
+        // No tensor has the axis `usize::MAX`, so an invariant cell must keep every extent.
         if !old.joins(new, axis.unwrap_or(usize::MAX)) {
             return Err(fault(axis.map_or(StateError::Invariant, StateError::OtherAxis)));
         }
@@ -150,7 +157,7 @@ impl Run {
     }
 
     /// A cell's `increment` or `max`.
-    fn amounts(&self, plan: &Plan, carry: &Carry, read: &Use, field: &str) -> Result<Vec<usize>, Finding> {
+    fn amounts(&self, plan: &Plan, carry: &Carry, read: &Use, field: &'static str) -> Result<Vec<usize>, RunError> {
         let wanted = "one integer that is not negative, or in a service group one for each row";
         self.control(plan, read, field, wanted, |tensor| {
             let amounts = tensor.integers()?.into_iter().map(|amount| usize::try_from(amount).ok());

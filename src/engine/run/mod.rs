@@ -3,6 +3,7 @@
 mod backend;
 mod capacity;
 mod emit;
+mod error;
 mod inputs;
 mod invoke;
 mod loops;
@@ -14,24 +15,23 @@ mod slot;
 mod state;
 mod symbols;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, fmt::Display, sync::Arc, time::Duration};
 
-use typed_index_collections::{TiSlice, TiVec};
-
-pub use backend::{Backend, OnnxBackend, Ports};
-pub use inputs::{Supplied, Supply, conversion_help, input_fault};
+pub use backend::{Backend, OnnxBackend, Ports, Review};
+pub use error::{RunError, RunErrorKind, conversion_help};
+pub use inputs::{Supplied, Supply, input_fault};
 pub use invoke::Invoker;
 pub use sessions::Sessions;
 pub use setup::{MadeUp, Setting, SettingGroup, Setup, Tape, TapedCall};
 pub use slot::{Slot, SlotKey};
 use symbols::Symbols;
+use typed_index_collections::{TiSlice, TiVec};
 
 use crate::{
-    finding::{Finding, in_iteration, listed},
+    finding::in_iteration,
     graph::workflow::{Branch, Dispatch, Invoke, OpKind, Plan, Use, ValueId},
     tensor::{Scalar, Tensor},
 };
-use rules::{RUN_CONTROL, RUN_INPUT};
 
 #[derive(Clone, Default)]
 pub struct Run {
@@ -53,9 +53,11 @@ pub struct Run {
 
 #[derive(Clone)]
 pub struct Frame {
+    /// Among the plan's loops.
     pub index: usize,
     pub iteration: u64,
     pub limit: u64,
+    /// The rows that have not finished.
     mask: Vec<bool>,
 }
 
@@ -81,11 +83,8 @@ impl Run {
 
     /// What has been emitted into the output of this name.
     pub fn output(&self, plan: &Plan, name: &str) -> Option<Tensor> {
-        Some(
-            self.slots
-                .get(&SlotKey { output: plan.output_named(name)?, row: None })?
-                .joined(),
-        )
+        let key = SlotKey { output: plan.output_named(name)?, row: None };
+        Some(self.slots.get(&key)?.joined())
     }
 
     pub fn replace(&mut self, id: ValueId, tensor: Tensor) {
@@ -97,7 +96,7 @@ impl Run {
         self.port_inputs(plan, plan.invoke_at(self.position)?).ok()
     }
 
-    /// The same, as an invocation with no outputs yet.
+    /// The next operation as an invocation with no outputs yet, if it is one that has all its inputs.
     pub fn next_invocation(&self, plan: &Plan) -> Option<Invocation> {
         Some(Invocation {
             op: self.position,
@@ -109,7 +108,7 @@ impl Run {
         })
     }
 
-    fn port_inputs(&self, plan: &Plan, invoke: &Invoke) -> Result<Vec<Tensor>, Finding> {
+    fn port_inputs(&self, plan: &Plan, invoke: &Invoke) -> Result<Vec<Tensor>, RunError> {
         let backend = invoke.component.and_then(|component| self.setup.backends.get(component));
         let mut inputs = Vec::with_capacity(invoke.inputs.len());
         for (port, read) in &invoke.inputs {
@@ -132,7 +131,7 @@ impl Run {
     }
 
     /// Does one operation. On failure the run is as it was, so it stays paused before the fault.
-    pub fn advance(&mut self, plan: &Plan, invoker: &mut Invoker) -> Result<Option<Arc<Invocation>>, Finding> {
+    pub fn advance(&mut self, plan: &Plan, invoker: &mut Invoker) -> Result<Option<Arc<Invocation>>, RunError> {
         let Some(op) = plan.ops.get(self.position) else {
             self.check_outputs(plan)?;
             self.position += 1;
@@ -141,7 +140,7 @@ impl Run {
         let next = self.position + 1;
         let moved = match &op.kind {
             OpKind::Invoke(invoke) => {
-                let done = Arc::new(invoker.invoke(self, invoke).map_err(|finding| self.locate(plan, finding))?);
+                let done = Arc::new(invoker.invoke(self, invoke).map_err(|error| self.locate(plan, error))?);
                 self.take_outputs(invoke, &done);
                 return Ok(Some(done));
             }
@@ -152,23 +151,19 @@ impl Run {
             OpKind::Branch(branch) => self.choose_arm(plan, branch),
             OpKind::Dispatch(dispatch) => return self.dispatch(dispatch).map(|()| None),
             OpKind::Join { copies, to } => {
-                copies
-                    .iter()
-                    .for_each(|&(from, to)| self.values[to] = self.values[from].clone());
+                for &(source, joined) in copies {
+                    self.values[joined] = self.values[source].clone();
+                }
                 Ok(*to)
             }
         };
-        self.position = moved.map_err(|finding| self.locate(plan, finding))?;
+        self.position = moved.map_err(|error| self.locate(plan, error))?;
         Ok(None)
     }
 
-    fn dispatch(&mut self, dispatch: &Dispatch) -> Result<(), Finding> {
-        let call = self
-            .setup
-            .tape
-            .as_ref()
-            .expect("a plan that dispatches has a tape")
-            .next_call(self)?;
+    fn dispatch(&mut self, dispatch: &Dispatch) -> Result<(), RunError> {
+        let tape = self.setup.tape.as_ref().expect("a plan that dispatches has a tape");
+        let call = tape.next_call(self)?;
         for (value, tensor) in call.inputs {
             self.values[value] = Some(tensor);
         }
@@ -186,19 +181,14 @@ impl Run {
         self.position += 1;
     }
 
-    /// Adds the step and the iteration to a finding about the next operation.
-    fn locate(&self, plan: &Plan, mut finding: Finding) -> Finding {
+    /// Adds the step and the iteration to an error of the next operation.
+    fn locate(&self, plan: &Plan, error: RunError) -> RunError {
         let step = plan.ops[self.position].step;
-        finding.message = format!("{}: {}", in_iteration(plan.step_name(step), self.iteration()), finding.message);
-        match finding.place {
-            None => finding.at(&plan.steps[step].origin),
-            Some(_) => finding,
-        }
+        error.in_step(in_iteration(plan.step_name(step), self.iteration()), &plan.steps[step].origin)
     }
 
-    fn read(&self, plan: &Plan, read: &Use) -> Result<&Tensor, Finding> {
-        let absent =
-            || Finding::error(&RUN_INPUT, format!("`{}` is absent", plan.values[read.value].name)).at(&read.origin);
+    fn read(&self, plan: &Plan, read: &Use) -> Result<&Tensor, RunError> {
+        let absent = || RunErrorKind::Absent { value: name_of(plan, read.value) }.at(&read.origin);
         self.value(read.value).ok_or_else(absent)
     }
 
@@ -207,39 +197,37 @@ impl Run {
         &self,
         plan: &Plan,
         read: &Use,
-        field: &str,
-        wanted: &str,
+        field: &'static str,
+        wanted: impl Display,
         convert: impl FnOnce(&Tensor) -> Option<T>,
-    ) -> Result<T, Finding> {
+    ) -> Result<T, RunError> {
         let tensor = self.read(plan, read)?;
         convert(tensor).ok_or_else(|| {
-            let name = &plan.values[read.value].name;
-            let elements = tensor.elements_text(8).map_or(String::new(), |text| format!(" = {text}"));
-            let message = format!("`{field}` must be {wanted}, but `{name}` is {tensor}{elements}");
-            Finding::error(&RUN_CONTROL, message).about(name.to_string()).at(&read.origin)
+            let kind = RunErrorKind::Control {
+                field,
+                wanted: wanted.to_string(),
+                value: name_of(plan, read.value),
+                given: tensor.clone(),
+            };
+            kind.at(&read.origin)
         })
     }
 
-    fn choose_arm(&self, plan: &Plan, branch: &Branch) -> Result<usize, Finding> {
-        let key = self.control(plan, &branch.predicate, "predicate", "one bool or integer", |tensor| {
-            (tensor.len() == 1)
-                .then(|| tensor.scalar(0))
-                .filter(|value| !matches!(value, Scalar::Float(_)))
-        })?;
-        let key = key.to_string();
-        let arm = branch
-            .arms
-            .iter()
-            .find(|(case, _)| case.as_ref().is_none_or(|case| **case == key));
-        arm.map(|&(_, start)| start).ok_or_else(|| {
-            let (name, cases) = (
-                &plan.values[branch.predicate.value].name,
-                listed(branch.arms.iter().flat_map(|(case, _)| case)),
-            );
-            let message = format!("`{name}` is {key}, but the branch has only the cases {cases} and no `default`");
-            Finding::error(&RUN_CONTROL, message)
-                .about(name.to_string())
-                .at(&branch.predicate.origin)
-        })
+    /// Gives the arm's first operation.
+    fn choose_arm(&self, plan: &Plan, Branch { predicate, arms, .. }: &Branch) -> Result<usize, RunError> {
+        let as_key = |tensor: &Tensor| match (tensor.len() == 1).then(|| tensor.scalar(0))? {
+            Scalar::Float(_) => None,
+            key => Some(key.to_string()),
+        };
+        let key = self.control(plan, predicate, "predicate", "one bool or integer", as_key)?;
+        if let Some(&(_, start)) = arms.iter().find(|(case, _)| case.as_ref().is_none_or(|case| **case == key)) {
+            return Ok(start);
+        }
+        let cases = arms.iter().flat_map(|(case, _)| case).map(|case| case.text.clone()).collect();
+        Err(RunErrorKind::NoArm { value: name_of(plan, predicate.value), key, cases }.at(&predicate.origin))
     }
+}
+
+fn name_of(plan: &Plan, value: ValueId) -> Arc<str> {
+    plan.values[value].name.text.clone()
 }

@@ -31,7 +31,8 @@ pub struct OutputView {
 pub fn list(plan: &Plan, run: &Run, events: usize, mut join: impl FnMut(SlotKey, &Slot) -> Tensor) -> Vec<OutputView> {
     let mut views = Vec::new();
     for (&key, slot) in &run.slots {
-        let (name, output) = (key.name(plan), key.output);
+        let name = key.name(plan);
+        let output = key.output;
         views.push(OutputView {
             name: name.clone(),
             output,

@@ -4,12 +4,12 @@ use std::{collections::HashMap, sync::Arc};
 
 use typed_index_collections::TiVec;
 
+use super::RunError;
 use crate::{
     engine::{
-        runtime::onnx::{Runtime, Session},
+        runtime::onnx::{Runtime, RuntimeError, Session},
         task::Context,
     },
-    finding::Finding,
     format::onnx::Model,
     graph::workflow::{ComponentId, Program},
 };
@@ -42,13 +42,13 @@ impl Sessions {
         self.substitutes.insert(component, model);
     }
 
-    pub fn runtime(&self) -> Result<&'static Runtime, Finding> {
+    pub fn runtime(&self) -> Result<&'static Runtime, RuntimeError> {
         let runtime = Runtime::get(&self.context)?;
         runtime.check_provider(&self.context.settings.provider)?;
         Ok(runtime)
     }
 
-    pub fn get(&mut self, component: ComponentId) -> Result<&mut Session, Finding> {
+    pub fn get(&mut self, component: ComponentId) -> Result<&mut Session, RunError> {
         let session = match self.loaded[component].take() {
             Some(session) => session,
             None => self.load(component)?,
@@ -56,9 +56,9 @@ impl Sessions {
         Ok(self.loaded[component].insert(session))
     }
 
-    fn load(&self, component: ComponentId) -> Result<Session, Finding> {
+    fn load(&self, component: ComponentId) -> Result<Session, RunError> {
         if let Some(fault) = self.program.fault_of(component) {
-            return Err(fault.clone());
+            return Err(fault.clone().into());
         }
         let model = self.substitutes.get(&component).or(self.program.graph(component));
         let model = model.expect("a graph that is not open has a finding");

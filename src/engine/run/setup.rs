@@ -5,9 +5,9 @@ use std::{fmt, sync::Arc};
 use serde_json::Value;
 use typed_index_collections::TiVec;
 
-use super::{Run, backend::Backend};
+use super::{Run, RunError, backend::Backend};
 use crate::{
-    finding::{Finding, Unchecked, listed},
+    finding::{Unchecked, listed},
     graph::workflow::{ComponentId, ValueId},
     tensor::Tensor,
 };
@@ -41,7 +41,7 @@ impl fmt::Display for MadeUp {
 /// The calls of a record.
 pub trait Tape: Send + Sync {
     /// That which follows the invocations that the run has done.
-    fn next_call(&self, run: &Run) -> Result<TapedCall, Finding>;
+    fn next_call(&self, run: &Run) -> Result<TapedCall, RunError>;
 }
 
 pub struct TapedCall {
@@ -62,6 +62,7 @@ pub struct SettingGroup {
     pub unchecked: Vec<Unchecked>,
 }
 
+#[derive(Clone)]
 pub struct Setting {
     pub key: &'static str,
     pub value: Value,

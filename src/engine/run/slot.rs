@@ -35,7 +35,7 @@ impl Slot {
         self.chunks = Stack::default().pushed(chunk);
     }
 
-    pub(super) fn event(&mut self, chunk: Tensor) {
+    pub(super) fn add_event(&mut self, chunk: Tensor) {
         self.events = self.events.pushed(chunk.clone());
         self.replace(chunk);
     }
@@ -48,7 +48,8 @@ impl Slot {
         if self.chunks.iter().next().is_some_and(|last| !last.joins(&chunk, axis)) {
             return Err(self.joined());
         }
-        (self.chunks, self.axis) = (self.chunks.pushed(chunk), axis);
+        self.chunks = self.chunks.pushed(chunk);
+        self.axis = axis;
         Ok(())
     }
 

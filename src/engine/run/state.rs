@@ -2,7 +2,7 @@
 
 use crate::{format::workflow::Recurrence, graph::workflow::Carry, tensor::Tensor};
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum StateError {
     #[error("it is `invariant`")]
     Invariant,
@@ -57,10 +57,10 @@ pub fn check_growth(old: usize, new: usize, increments: &[usize], maxima: &[usiz
 /// Rows whose mask is false keep what they had.
 pub fn freeze(carry: &Carry, old: &Tensor, new: &Tensor, mask: &[bool]) -> Result<Tensor, StateError> {
     let layout = &carry.cell.contract.layout;
-    let axis = layout
-        .request_axis()
-        .filter(|&axis| axis < old.rank() && old.dtype().is_numeric());
-    let axis = axis.ok_or(StateError::NoRequestAxis)?;
+    let axis = match layout.request_axis() {
+        Some(axis) if axis < old.rank() && old.dtype().is_numeric() => axis,
+        _ => return Err(StateError::NoRequestAxis),
+    };
     let factor = layout.factor_on(axis);
     let rows = old.shape()[axis];
     if Some(rows) != mask.len().checked_mul(factor) || new.shape()[axis] != rows {

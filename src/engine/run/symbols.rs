@@ -25,7 +25,7 @@ struct Binding {
 }
 
 /// How a tensor breaks a contract.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum Mismatch {
     #[error("the dtypes differ")]
     DType,
@@ -64,25 +64,22 @@ impl Symbols {
     pub fn extent(&self, contract: &Contract, axis: usize) -> Option<usize> {
         match contract.dim(axis) {
             Dim::Fixed(extent) => Some(*extent),
-            Dim::Symbol(symbol) => Some(self.find(symbol)?.extent.saturating_mul(contract.layout.factor_on(axis))),
+            Dim::Symbol(symbol) => Some(self.bound.get(symbol)?.extent.saturating_mul(contract.layout.factor_on(axis))),
             Dim::Any => None,
         }
-    }
-
-    fn find(&self, symbol: &str) -> Option<&Binding> {
-        self.bound.get(symbol)
     }
 
     pub fn rebind(&mut self, symbol: &Arc<str>, extent: usize, by: &Arc<str>) {
         Arc::make_mut(&mut self.bound).insert(symbol.clone(), Binding { extent, by: by.clone() });
     }
 
+    /// Binds the symbols that are still free, in the name of `by`. A clash is given only if nothing else is wrong.
     pub fn check(
         &mut self,
         tensor: &Tensor,
         contract: &Contract,
         by: &Arc<str>,
-        skipped: Option<usize>,
+        growing_axis: Option<usize>,
     ) -> Result<(), Mismatch> {
         if contract.dtype.is_none() {
             return Ok(());
@@ -94,7 +91,12 @@ impl Symbols {
             return Err(Mismatch::Rank { found: tensor.rank(), expected: contract.rank });
         }
         let mut first_clash = None;
-        for (axis, &found) in tensor.shape().iter().enumerate().filter(|&(axis, _)| Some(axis) != skipped) {
+        for (axis, &found) in tensor
+            .shape()
+            .iter()
+            .enumerate()
+            .filter(|&(axis, _)| Some(axis) != growing_axis)
+        {
             let factor = contract.layout.factor_on(axis);
             match contract.dim(axis) {
                 &Dim::Fixed(expected) if expected != found => return Err(Mismatch::Extent { axis, found, expected }),
@@ -114,7 +116,7 @@ impl Symbols {
     }
 
     fn bind(&mut self, symbol: &Arc<str>, axis: usize, found: usize, by: &Arc<str>) -> Result<(), Mismatch> {
-        match self.find(symbol) {
+        match self.bound.get(symbol) {
             None => self.rebind(symbol, found, by),
             Some(bound) if bound.extent == found => {}
             Some(Binding { extent, by }) => {

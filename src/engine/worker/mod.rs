@@ -161,7 +161,7 @@ impl Stepper {
             match debugger.contained(|debugger| self.obey(debugger, order)) {
                 Ok(()) => {}
                 Err(finding) if is_start => self.status = Status::NotStarted(finding),
-                Err(finding) => self.status = Status::Stopped(Stop::Failed(finding)),
+                Err(finding) => self.status = Status::Stopped(Stop::Failed(finding.into())),
             }
             self.done = number;
             self.publish(&debugger);

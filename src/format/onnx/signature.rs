@@ -199,3 +199,10 @@ impl fmt::Display for GraphDim {
         }
     }
 }
+
+impl super::Model {
+    /// `None` if the graph has no such input.
+    pub fn input_signature(&self, name: &str) -> Option<Signature> {
+        Some(self.graph.input.iter().find(|input| input.name() == name)?.signature())
+    }
+}

@@ -197,7 +197,8 @@ impl Options<'_> {
         notes.warnings.append(&mut debugger.invoker.warnings);
         match stop {
             Stop::Interrupted => Err(Finding::from(Cancelled).into()),
-            Stop::Failed(mut finding) => {
+            Stop::Failed(error) => {
+                let mut finding = Finding::from(error);
                 finding.message = format!("{} fails: {finding}", path.display());
                 notes.warnings.push(finding);
                 Ok(file)

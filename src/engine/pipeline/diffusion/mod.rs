@@ -15,21 +15,21 @@ use std::{
     sync::Arc,
 };
 
-use native::{Native, NativeBackend};
+use native::Denoising;
 use plan::Models;
 use ports::ExportedGraph;
 use schedule::Scheduler;
 use settings::Settings;
-use typed_index_collections::TiVec;
 
 use super::{
     InputForm, Kind, OpenError, Opening, Pipeline, Prepared, Request,
     flags::{Flag, GUIDANCE, NEGATIVE_PROMPT, PROMPT, SEED, STEPS, Syntax},
+    native::backends,
     rules::EXPORT_PYTORCH,
     values::supply_of,
 };
 use crate::{
-    engine::run::{Backend, OnnxBackend, Setting, SettingGroup, Setup},
+    engine::run::{Backend, Setting, SettingGroup, Setup},
     finding::Finding,
     format::{
         diffusers::{Export, Family, INDEX, rules::EXPORT_FILE},
@@ -37,7 +37,7 @@ use crate::{
         onnx::Model,
         workflow::Folder,
     },
-    graph::workflow::{ComponentId, Program, ValueId},
+    graph::workflow::{Program, ValueId},
     tensor::Tensor,
 };
 
@@ -76,6 +76,7 @@ const SCHEDULER_CONFIG: Flag = Flag {
 
 struct Diffusion {
     export: Export,
+    models: Models,
     program: Arc<Program>,
 }
 
@@ -91,11 +92,11 @@ fn open(path: &Path, _: &Request) -> Opening {
     let export = Export::read(Folder::new(path))?;
     let models = open_graphs(&export, path)?;
     let mut program = Program::new(plan::plan(export.family, &models)?, export.folder.clone());
-    for (name, model) in models {
-        program.attach(name, model);
+    for (name, model) in &models {
+        program.attach(name, model.clone());
     }
     program.read_files();
-    Ok(Arc::new(Diffusion { export, program: program.into() }))
+    Ok(Arc::new(Diffusion { export, models, program: program.into() }))
 }
 
 fn open_graphs(export: &Export, path: &Path) -> Result<Models, OpenError> {
@@ -148,25 +149,6 @@ impl Diffusion {
         };
         Scheduler::new(settings, request.parse(&STEPS, "a whole number")?.unwrap_or(default_steps))
     }
-
-    fn backends(&self, scheduler: &Arc<Scheduler>) -> TiVec<ComponentId, Arc<dyn Backend>> {
-        let mut backends: TiVec<ComponentId, Arc<dyn Backend>> = TiVec::new();
-        for (id, (name, _)) in self.program.plan.components.iter_enumerated() {
-            backends.push(match (Native::named(name), self.program.graph(id)) {
-                (Some(native), _) => {
-                    let scaling_factor = self.export.scaling_factor;
-                    Arc::new(NativeBackend {
-                        native,
-                        scheduler: scheduler.clone(),
-                        scaling_factor,
-                    })
-                }
-                (None, Some(model)) => Arc::new(ExportedGraph(model.clone())),
-                (None, None) => Arc::new(OnnxBackend),
-            });
-        }
-        backends
-    }
 }
 
 fn describe(setting: &settings::Setting) -> Setting {
@@ -193,7 +175,7 @@ impl Pipeline for Diffusion {
 
     fn prepare(&self, request: &Request, warnings: &mut Vec<Finding>) -> Result<Prepared, Finding> {
         inputs::check_named(request)?;
-        let scheduler = Arc::new(self.scheduler(request, warnings)?);
+        let scheduler = self.scheduler(request, warnings)?;
         let tensors = inputs::gather(&self.program, &self.export, &scheduler, request, warnings)?;
         let settings = SettingGroup {
             name: "scheduler",
@@ -201,8 +183,13 @@ impl Pipeline for Diffusion {
             list: scheduler.settings.list.iter().map(describe).collect(),
             unchecked: Vec::new(),
         };
+        let denoising = Denoising {
+            scheduler,
+            scaling_factor: self.export.scaling_factor,
+        };
+        let of_graph = |name: &str| -> Arc<dyn Backend> { Arc::new(ExportedGraph(self.models[name].clone())) };
         let setup = Setup {
-            backends: self.backends(&scheduler),
+            backends: backends(&self.program.plan, denoising, of_graph),
             settings: Some(settings),
             ..Setup::default()
         };

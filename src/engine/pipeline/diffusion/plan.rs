@@ -1,11 +1,8 @@
 //! The plan of a Stable Diffusion export: encode the prompts, denoise in a loop, and decode.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
-use super::native::Native;
+use super::native;
 use crate::{
     finding::{Finding, Origin},
     format::{
@@ -53,7 +50,6 @@ struct Planner<'a> {
     builder: PlanBuilder,
     models: &'a Models,
     is_xl: bool,
-    natives: BTreeSet<Native>,
 }
 
 pub fn plan(family: Family, models: &Models) -> Result<Plan, Finding> {
@@ -61,19 +57,15 @@ pub fn plan(family: Family, models: &Models) -> Result<Plan, Finding> {
         builder: PlanBuilder::default(),
         models,
         is_xl: family == Family::Xl,
-        natives: BTreeSet::new(),
     };
     planner.declare_outputs();
     let latents = planner.denoise()?;
     planner.decode(latents);
 
-    let Planner { mut builder, natives, .. } = planner;
+    let mut builder = planner.builder;
     for name in models.keys() {
         let artifact = graph_file(name).as_str().into();
         builder.component(*name, Component::new(Implementation::Onnx { artifact }));
-    }
-    for native in natives {
-        builder.component(native.name(), Component::new(Implementation::BuiltIn));
     }
     Ok(builder.finish())
 }
@@ -97,11 +89,6 @@ impl Planner<'_> {
 
     fn flag(&mut self, name: &str) -> ValueId {
         self.input(name, Contract::of(DType::Bool, "1"))
-    }
-
-    fn native(&mut self, native: Native) -> NewInvoke {
-        self.natives.insert(native);
-        NewInvoke::of(native.name())
     }
 
     fn emit(&mut self, emit: Emit) {
@@ -128,7 +115,7 @@ impl Planner<'_> {
         self.builder.begin_loop(Origin::default());
         self.builder.begin_step(StepShape::Setup, "setup", Origin::default());
         let guidance = self.encode_prompts(scale)?;
-        let schedule = (self.native(Native::Schedule).input("noise", noise))
+        let schedule = (native::SCHEDULE.invocation(&mut self.builder).input("noise", noise))
             .output("timesteps", "timesteps")
             .output("sigmas", "sigmas")
             .output("step_count", "step_count")
@@ -152,12 +139,12 @@ impl Planner<'_> {
                 .input("sigmas", sigmas)
         };
 
-        let model_input = at_step(self.native(Native::ModelInput))
+        let model_input = at_step(native::MODEL_INPUT.invocation(&mut self.builder))
             .output("sample", "sample")
             .output("timestep", "timestep");
         let [sample, timestep] = self.builder.invoke_for(model_input);
         let noise_pred = self.predict_noise(&guidance, &UnetInputs { sample, timestep, time_ids }, scale);
-        let scheduler = at_step(self.native(Native::Scheduler))
+        let scheduler = at_step(native::SCHEDULER.invocation(&mut self.builder))
             .input("estimate", noise_pred)
             .input("history", open.cells[1])
             .input("first_latent", open.cells[2])
@@ -176,8 +163,8 @@ impl Planner<'_> {
 
     fn decode(&mut self, latents: ValueId) {
         self.emit(Emit::replace("latents", latents));
-        let unscale = self
-            .native(Native::Unscale)
+        let unscale = native::UNSCALE
+            .invocation(&mut self.builder)
             .input("latent", latents)
             .output("latent_sample", "latent_sample");
         let [unscaled] = self.builder.invoke_for(unscale);
@@ -186,8 +173,8 @@ impl Planner<'_> {
             .input("latent_sample", unscaled)
             .output(port, "decoder_output");
         let [decoded] = self.builder.invoke_for(decoder);
-        let to_picture = self
-            .native(Native::ToPicture)
+        let to_picture = native::TO_PICTURE
+            .invocation(&mut self.builder)
             .input("sample", decoded)
             .output("picture", "picture");
         let [picture] = self.builder.invoke_for(to_picture);
@@ -204,8 +191,8 @@ impl Planner<'_> {
             .iter()
             .any(|port| port.name() == "timestep_cond")
         {
-            let embed = self
-                .native(Native::GuidanceEmbedding)
+            let embed = native::GUIDANCE_EMBEDDING
+                .invocation(&mut self.builder)
                 .input("scale", scale)
                 .output("timestep_cond", "timestep_cond");
             let [timestep_cond] = self.builder.invoke_for(embed);
@@ -252,11 +239,14 @@ impl Planner<'_> {
         let [second, pooled] = self.builder.invoke_for(second_encoder);
         self.builder.note_last(note);
 
-        let join = (self.native(Native::JoinEncoders).input("first", first).input("second", second))
-            .input("pooled", pooled)
-            .optional_input("is_zero", is_zero)
-            .output("states", &name("states"))
-            .output("text_embeds", &name("pooled"));
+        let join = (native::JOIN_ENCODERS
+            .invocation(&mut self.builder)
+            .input("first", first)
+            .input("second", second))
+        .input("pooled", pooled)
+        .optional_input("is_zero", is_zero)
+        .output("states", &name("states"))
+        .output("text_embeds", &name("pooled"));
         let [states, pooled] = self.builder.invoke_for(join);
         Ok(Embedding { states, pooled: Some(pooled) })
     }
@@ -283,8 +273,8 @@ impl Planner<'_> {
     }
 
     fn pair(&mut self, first: ValueId, second: ValueId, name: &str) -> ValueId {
-        let pair = self
-            .native(Native::Pair)
+        let pair = native::PAIR
+            .invocation(&mut self.builder)
             .input("first", first)
             .input("second", second)
             .output("both", name);
@@ -311,13 +301,16 @@ impl Planner<'_> {
         match *guidance {
             Guidance::Embedded { prompt, timestep_cond } if self.has_batch_of_two() => {
                 let both = self.unet(inputs, prompt, Some(timestep_cond), "both");
-                let unpair = self.native(Native::Unpair).input("both", both).output("second", "estimate");
+                let unpair = native::UNPAIR
+                    .invocation(&mut self.builder)
+                    .input("both", both)
+                    .output("second", "estimate");
                 self.builder.invoke(unpair)[0]
             }
             Guidance::Embedded { prompt, timestep_cond } => self.unet(inputs, prompt, Some(timestep_cond), "estimate"),
             Guidance::Batched { both, is_guided } => {
                 let both = self.unet(inputs, both, None, "both");
-                let unpair = (self.native(Native::Unpair).input("both", both))
+                let unpair = (native::UNPAIR.invocation(&mut self.builder).input("both", both))
                     .output("first", "unconditional")
                     .output("second", "conditional");
                 let [unconditional, conditional] = self.builder.invoke_for(unpair);
@@ -343,7 +336,7 @@ impl Planner<'_> {
         let mut branch = self.builder.begin_branch(is_guided.into(), Origin::default());
         self.builder.begin_arm(&mut branch, Some("true".into()), Origin::default());
         let unconditional = unconditional(self);
-        let guidance = (self.native(Native::Guidance).input("scale", scale))
+        let guidance = (native::GUIDANCE.invocation(&mut self.builder).input("scale", scale))
             .input("unconditional", unconditional)
             .input("conditional", conditional)
             .output("guided", "guided");

@@ -3,10 +3,9 @@
 use std::sync::Arc;
 
 use crate::{
-    engine::run::{Backend, OnnxBackend, Ports, Sessions},
-    finding::Finding,
+    engine::run::{Backend, OnnxBackend, Ports, RunError, Sessions},
     format::onnx::{Model, Signature},
-    graph::workflow::{ComponentId, Program},
+    graph::workflow::Program,
     tensor::Tensor,
 };
 
@@ -16,7 +15,7 @@ pub struct ExportedGraph(pub Arc<Model>);
 impl Backend for ExportedGraph {
     /// Exporters differ in their ports' dtypes, in the rank of a single number, and in whether the batch is fixed at 2.
     fn convert_input(&self, port: &str, tensor: &Tensor) -> Tensor {
-        let Signature { dtype, shape } = signature(&self.0, port);
+        let Signature { dtype, shape } = self.0.input_signature(port).unwrap_or_default();
         let mut tensor = tensor.cast(dtype.unwrap_or(tensor.dtype()));
         let Some(shape) = shape else { return tensor };
         if tensor.len() == 1 {
@@ -28,26 +27,12 @@ impl Backend for ExportedGraph {
         }
     }
 
-    fn load(&self, component: ComponentId, sessions: &mut Sessions) -> Result<(), Finding> {
-        OnnxBackend.load(component, sessions)
-    }
-
-    fn invoke(&self, ports: &Ports, sessions: &mut Sessions) -> Result<Vec<Tensor>, Finding> {
+    fn invoke(&self, ports: &Ports, sessions: &mut Sessions) -> Result<Vec<Tensor>, RunError> {
         OnnxBackend.invoke(ports, sessions)
     }
 }
 
-fn signature(model: &Model, port: &str) -> Signature {
-    model
-        .graph
-        .input
-        .iter()
-        .find(|input| input.name() == port)
-        .map(|input| input.signature())
-        .unwrap_or_default()
-}
-
 pub fn unet_port(program: &Program, port: &str) -> Signature {
     let unet = program.plan.component_named("unet").and_then(|id| program.graph(id));
-    unet.map(|model| signature(model, port)).unwrap_or_default()
+    unet.and_then(|model| model.input_signature(port)).unwrap_or_default()
 }

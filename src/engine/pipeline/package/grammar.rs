@@ -1,8 +1,7 @@
 //! The `grammar-guidance` adapter: a table-driven automaton for each row.
 
 use crate::{
-    engine::run::{Backend, Ports, Sessions},
-    finding::Finding,
+    engine::run::{Backend, Ports, RunError, Sessions},
     format::workflow::ComponentContract,
     tensor::{DType, MAX_BUILT_BYTES, Scalar, Tensor},
 };
@@ -57,14 +56,15 @@ struct Table<'a>(Integers<'a>);
 struct Automata<'a> {
     ports: &'a Ports<'a>,
     contract: &'a ComponentContract,
-    /// By row, as is the next.
+    /// Each row's state.
     states: Vec<i64>,
+    /// How many tokens each row has taken.
     consumed: Vec<i64>,
 }
 
 impl Backend for Grammar {
-    fn invoke(&self, ports: &Ports, _: &mut Sessions) -> Result<Vec<Tensor>, Finding> {
-        run(ports).map_err(|why| ports.adapter_fault(why))
+    fn invoke(&self, ports: &Ports, _: &mut Sessions) -> Result<Vec<Tensor>, RunError> {
+        run(ports).map_err(|why| ports.adapter_error(why))
     }
 }
 
@@ -147,7 +147,9 @@ impl<'a> Automata<'a> {
             "consumed_length" => Tensor::from_i64(vec![rows], self.consumed.iter().copied()),
             "logits_mask" => self.table()?.mask(&self.states)?,
             "forced_tokens" => Tensor::from_i64(vec![rows, 1], self.forced()?.iter().map(|token| token.unwrap_or(0))),
-            "forced_length" => Tensor::from_i64(vec![rows], self.forced()?.iter().map(|token| token.is_some().into())),
+            "forced_length" => {
+                Tensor::from_i64(vec![rows], self.forced()?.iter().map(|token| i64::from(token.is_some())))
+            }
             _ => return Err(GrammarError::UnknownRole(role.to_string())),
         })
     }

@@ -13,10 +13,10 @@ use super::{
     InputForm, Kind, Metadata, Opening, PathError, Pipeline, Prepared, Request,
     flags::{GUIDANCE, NEGATIVE_PROMPT, PROMPT, SEED, STEPS},
     unreadable,
-    values::{Typed, input_named},
+    values::{TypedValue, input_named},
 };
 use crate::{
-    engine::run::{Backend, OnnxBackend, Ports, Sessions, Setup, Supply},
+    engine::run::{Backend, OnnxBackend, Ports, RunError, Sessions, Setup, Supply},
     finding::{Finding, Source, accepted},
     format::{
         files::{self, has_extension},
@@ -100,9 +100,9 @@ impl Pipeline for Package {
         let mut supply = Supply::new();
         for (slot, text) in given {
             let dtype = slot.input.contract.dtype.unwrap_or(DType::F32);
-            let value = Typed::for_input(slot, text)
+            let value = TypedValue::for_input(slot, text)
                 .parse(dtype)
-                .map_err(|finding| finding.at(&slot.name.origin))?;
+                .map_err(|error| Finding::from(error).at(&slot.name.origin))?;
             roles::give(&mut supply, slot, value)?;
         }
         prompts::supply(&self.program, request, &mut supply, warnings)?;
@@ -164,15 +164,17 @@ fn backend_of(component: &Component) -> Arc<dyn Backend> {
 struct Binding;
 
 impl Backend for Binding {
-    fn invoke(&self, ports: &Ports, _: &mut Sessions) -> Result<Vec<Tensor>, Finding> {
+    fn invoke(&self, ports: &Ports, _: &mut Sessions) -> Result<Vec<Tensor>, RunError> {
         Ok(ports.output_names().filter_map(|port| ports.input(port).cloned()).collect())
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("this ABI is not implemented here; only `{}` version 1 is", grammar::ABI)]
 struct Unimplemented;
 
 impl Backend for Unimplemented {
-    fn invoke(&self, ports: &Ports, _: &mut Sessions) -> Result<Vec<Tensor>, Finding> {
-        Err(ports.adapter_fault(format!("this ABI is not implemented here; only `{}` version 1 is", grammar::ABI)))
+    fn invoke(&self, ports: &Ports, _: &mut Sessions) -> Result<Vec<Tensor>, RunError> {
+        Err(ports.adapter_error(Self))
     }
 }

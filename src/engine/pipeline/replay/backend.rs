@@ -6,38 +6,39 @@ use crate::{
     engine::{
         pipeline::rules::{RECORD_DIFFERS, RECORD_RAISED, RECORD_REPLAY},
         probe::as_taken,
-        run::{Backend, OnnxBackend, Ports, Sessions},
+        run::{Backend, OnnxBackend, Ports, Review, RunError, Sessions},
     },
     finding::{Finding, Rule},
     format::record::{Entry, Record},
-    graph::workflow::ComponentId,
     tensor::{
         Tensor,
         compare::{Tolerance, compare},
     },
 };
 
-pub struct Replayer {
+pub struct ReplayBackend {
     pub record: Arc<Record>,
 }
 
-impl Replayer {
+impl ReplayBackend {
     fn entry(&self, ports: &Ports) -> &Entry {
         &self.record.entries[ports.index]
     }
 
-    fn recorded_output(&self, entry: &Entry, name: &str) -> Result<Option<Tensor>, Finding> {
-        entry
-            .outputs
-            .iter()
-            .find(|port| port.name == name)
-            .map_or(Ok(None), |port| self.record.tensor(port))
+    fn recorded_output(&self, ports: &Ports, name: &str) -> Result<Option<Tensor>, Finding> {
+        match self.entry(ports).outputs.iter().find(|port| port.name == name) {
+            Some(port) => self.record.tensor(port),
+            None => Ok(None),
+        }
     }
 
     /// A model that `--model` names may take other float types than the recorded one.
-    fn run_graph(&self, ports: &Ports, sessions: &mut Sessions) -> Result<Vec<Tensor>, Finding> {
-        let graph = ports.program.operators(ports.component).and_then(Result::ok);
-        let Some(graph) = graph.filter(|_| self.entry(ports).error().is_none()) else {
+    fn run_graph(&self, ports: &Ports, sessions: &mut Sessions) -> Result<Vec<Tensor>, RunError> {
+        // A call that raised gets its inputs as they were, since their types may be why it did.
+        if self.entry(ports).error().is_some() {
+            return OnnxBackend.invoke(ports, sessions);
+        }
+        let Some(Ok(graph)) = ports.program.operators(ports.component) else {
             return OnnxBackend.invoke(ports, sessions);
         };
         let inputs: Vec<_> = ports
@@ -47,86 +48,78 @@ impl Replayer {
         OnnxBackend.invoke(&Ports { inputs: &inputs, ..*ports }, sessions)
     }
 
-    fn warning(&self, ports: &Ports, rule: &'static Rule, message: String) -> Finding {
-        let site = self
-            .entry(ports)
-            .call
-            .as_ref()
-            .map(|call| format!("the call was made at {}", call.site));
-        Finding::warning(rule, message).about(ports.invoke.name.to_string()).help(site)
+    /// What a call that was not of a graph gave.
+    fn recorded_outputs(&self, ports: &Ports) -> Result<Vec<Tensor>, RunError> {
+        let output = |name| Ok(self.recorded_output(ports, name)?.unwrap_or_else(Tensor::absent));
+        ports.output_names().map(output).collect()
+    }
+
+    fn site(&self, ports: &Ports) -> Option<&str> {
+        Some(&self.entry(ports).call.as_ref()?.site)
+    }
+
+    fn warn(&self, ports: &Ports, topic: &'static str, rule: &'static Rule, message: String) -> Review {
+        let help = self.site(ports).map(|site| format!("the call was made at {site}"));
+        let warning = Finding::warning(rule, message).about(ports.invoke.name.to_string()).help(help);
+        Review { topic, warning }
+    }
+
+    fn compare_with_record(&self, ports: &Ports, outputs: &mut [Tensor]) -> Option<Review> {
+        let mut first_difference = None;
+        for (name, made) in ports.output_names().zip(outputs) {
+            let recorded = match self.recorded_output(ports, name) {
+                Ok(Some(recorded)) => recorded,
+                Ok(None) => continue,
+                Err(damage) => return Some(Review { topic: "damage", warning: damage }),
+            };
+            let contiguous = recorded.contiguous();
+            if contiguous == *made {
+                // A cache in the record shares its rows with its earlier states, and so costs the history little.
+                *made = recorded;
+                continue;
+            }
+            let measure = compare(&contiguous, made, Tolerance::DEFAULT);
+            if measure.differs() {
+                first_difference.get_or_insert((name, measure));
+            }
+        }
+        let (name, measure) = first_difference?;
+        let message = format!("`{name}` is not what was recorded, and later calls may differ too: {measure}");
+        Some(self.warn(ports, "difference", &RECORD_DIFFERS, message))
     }
 }
 
-impl Backend for Replayer {
-    fn load(&self, component: ComponentId, sessions: &mut Sessions) -> Result<(), Finding> {
-        if sessions.program().graph(component).is_some() {
-            OnnxBackend.load(component, sessions)
-        } else {
-            Ok(())
+impl Backend for ReplayBackend {
+    fn invoke(&self, ports: &Ports, sessions: &mut Sessions) -> Result<Vec<Tensor>, RunError> {
+        if ports.graph().is_none() {
+            return self.recorded_outputs(ports);
         }
-    }
-
-    fn invoke(&self, ports: &Ports, sessions: &mut Sessions) -> Result<Vec<Tensor>, Finding> {
-        let entry = self.entry(ports);
-        if ports.program.graph(ports.component).is_none() {
-            return ports
-                .output_names()
-                .map(|name| Ok(self.recorded_output(entry, name)?.unwrap_or_else(Tensor::absent)))
-                .collect();
-        }
-        let was_caught = entry.error().is_some() && ports.index + 1 < self.record.entries.len();
-        match self.run_graph(ports, sessions) {
+        let error = match self.run_graph(ports, sessions) {
+            Ok(outputs) => return Ok(outputs),
+            Err(error) => error,
+        };
+        let was_caught = self.entry(ports).error().is_some() && ports.index + 1 < self.record.entries.len();
+        if was_caught && !sessions.context.interrupt().is_raised() {
             // The program went on after this failure, and so does the replay.
-            Err(_) if was_caught && !sessions.context.interrupt().is_raised() => {
-                Ok(ports.output_names().map(|_| Tensor::absent()).collect())
-            }
-            Err(mut finding) => {
-                finding
-                    .message
-                    .extend(entry.call.as_ref().map(|call| format!(" (called at {})", call.site)));
-                Err(finding)
-            }
-            made => made,
+            return Ok(ports.output_names().map(|_| Tensor::absent()).collect());
         }
+        Err(match self.site(ports) {
+            Some(site) => error.with_remark(&format!(" (called at {site})")),
+            None => error,
+        })
     }
 
-    fn review(&self, ports: &Ports, outputs: &mut [Tensor]) -> Option<Finding> {
-        let entry = self.entry(ports);
+    fn review(&self, ports: &Ports, outputs: &mut [Tensor]) -> Option<Review> {
         if ports.is_edited {
-            let message =
-                "it is not an ONNX graph, so it gives its recorded outputs whatever the fork has changed".into();
-            return ports
-                .program
-                .graph(ports.component)
-                .is_none()
-                .then(|| self.warning(ports, &RECORD_REPLAY, message));
+            let message = "it is not an ONNX graph, so it gives its recorded outputs whatever the fork has changed";
+            let ignores_fork = ports.graph().is_none();
+            return ignores_fork.then(|| self.warn(ports, "fork", &RECORD_REPLAY, message.into()));
         }
-        if let Some(error) = entry.error() {
-            let now = if outputs.iter().all(Tensor::is_absent) {
-                "fails again"
-            } else {
-                "works here"
-            };
-            return Some(self.warning(ports, &RECORD_RAISED, format!("the call {now}; in the program: {error}")));
-        }
-        let mut first = None;
-        for (name, made) in ports.output_names().zip(outputs) {
-            let measure = match self.recorded_output(entry, name) {
-                Ok(Some(recorded)) if recorded.contiguous() == *made => {
-                    // A cache in the record shares its rows with its earlier states, and so costs the history little.
-                    *made = recorded;
-                    continue;
-                }
-                Ok(Some(recorded)) => compare(&recorded.contiguous(), made, Tolerance::DEFAULT),
-                Ok(None) => continue,
-                Err(damage) => return Some(damage),
-            };
-            if measure.differs() {
-                first.get_or_insert(format!(
-                    "`{name}` is not what was recorded, and later calls may differ too: {measure}"
-                ));
-            }
-        }
-        first.map(|message| self.warning(ports, &RECORD_DIFFERS, message))
+        let Some(error) = self.entry(ports).error() else {
+            return self.compare_with_record(ports, outputs);
+        };
+        let has_failed = outputs.iter().all(Tensor::is_absent);
+        let now = if has_failed { "fails again" } else { "works here" };
+        Some(self.warn(ports, "exception", &RECORD_RAISED, format!("the call {now}; in the program: {error}")))
     }
 }

@@ -10,7 +10,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use backend::Replayer;
+use backend::ReplayBackend;
 use plan::Kinds;
 use tape::RecordTape;
 use typed_index_collections::ti_vec;
@@ -163,7 +163,7 @@ impl Pipeline for ReplayedRecord {
         warnings.extend(self.checked.get_or_init(|| self.check_digests()).clone()?);
         let calls = Tensor::from_i64(vec![1], [self.record.entries.len() as i64]);
         let goes_on = Tensor::from_scalars(crate::tensor::DType::Bool, vec![1], [Scalar::Bool(true)]);
-        let backend: Arc<dyn Backend> = Arc::new(Replayer { record: self.record.clone() });
+        let backend: Arc<dyn Backend> = Arc::new(ReplayBackend { record: self.record.clone() });
         let setup = Setup {
             backends: ti_vec![backend; self.program.plan.components.len()],
             settings: None,

@@ -6,7 +6,7 @@ use super::plan::Kinds;
 use crate::{
     engine::{
         pipeline::rules::RECORD_REPLAY,
-        run::{Run, Tape, TapedCall},
+        run::{Run, RunError, Tape, TapedCall},
     },
     finding::Finding,
     format::record::{Record, Source},
@@ -30,7 +30,7 @@ impl RecordTape {
 }
 
 impl Tape for RecordTape {
-    fn next_call(&self, run: &Run) -> Result<TapedCall, Finding> {
+    fn next_call(&self, run: &Run) -> Result<TapedCall, RunError> {
         let fault = |message: String| Finding::error(&RECORD_REPLAY, message).about(&self.record.name);
         let entry = self
             .record

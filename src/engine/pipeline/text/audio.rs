@@ -7,7 +7,7 @@ use realfft::RealFftPlanner;
 use rubato::{Fft, FixedSync, Resampler, audioadapter_buffers::direct::InterleavedSlice};
 use serde_json::Value;
 
-use super::{names::FEATURES, settings::Reader};
+use super::{names::FEATURES, settings::SettingsReader};
 use crate::{
     engine::pipeline::rules::TEXT_AUDIO,
     finding::Finding,
@@ -56,7 +56,7 @@ fn feature_settings(folder: &TextFolder) -> Config {
 
 impl Features {
     /// `port` is the encoder's input.
-    pub fn of(folder: &TextFolder, port: &Signature, settings: &mut Reader) -> Result<Self, Finding> {
+    pub fn of(folder: &TextFolder, port: &Signature, settings: &mut SettingsReader) -> Result<Self, Finding> {
         let file = folder.preprocessor_file;
         let config = feature_settings(folder);
         let given = |key: &str| config.get(key).filter(|value| !value.is_null());
@@ -95,7 +95,7 @@ impl Features {
     }
 }
 
-pub fn features_of(file: &Path, features: &Features, settings: &mut Reader) -> Result<Tensor, Finding> {
+pub fn features_of(file: &Path, features: &Features, settings: &mut SettingsReader) -> Result<Tensor, Finding> {
     let name = file.display().to_string();
     let unusable = |why: String| Finding::error(&TEXT_AUDIO, format!("{name} cannot be used: {why}")).about(&name);
     // A second more, so that the resampler's filter does not see the cut.

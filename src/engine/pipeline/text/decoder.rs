@@ -8,11 +8,9 @@ use super::{
 };
 use crate::{
     engine::{
-        run::{Backend, OnnxBackend, Ports, Sessions},
+        run::{Backend, Ports, RunError, Sessions},
         runtime::onnx::SharedCache,
     },
-    finding::Finding,
-    graph::workflow::ComponentId,
     tensor::{Room, Tensor},
 };
 
@@ -99,11 +97,7 @@ impl Backend for GraphBackend {
         }
     }
 
-    fn load(&self, component: ComponentId, sessions: &mut Sessions) -> Result<(), Finding> {
-        OnnxBackend.load(component, sessions)
-    }
-
-    fn invoke(&self, ports: &Ports, sessions: &mut Sessions) -> Result<Vec<Tensor>, Finding> {
+    fn invoke(&self, ports: &Ports, sessions: &mut Sessions) -> Result<Vec<Tensor>, RunError> {
         let mut extended = self.extended(ports, sessions.context.settings.is_plain_cpu());
         let mut shared = Vec::new();
         for Extended { port, past, room, .. } in &extended {
@@ -123,7 +117,7 @@ impl Backend for GraphBackend {
             .collect();
         let interrupt = sessions.context.interrupt().clone();
         let made = sessions.get(ports.component)?.run_sharing(inputs, &wanted, &shared, &interrupt);
-        let made = made.map_err(|error| ports.runtime_fault(&error))?;
+        let made = made.map_err(|error| ports.runtime_error(error))?;
 
         let mut made = wanted.into_iter().zip(made).peekable();
         let mut outputs = Vec::new();

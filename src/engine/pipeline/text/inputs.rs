@@ -9,14 +9,13 @@ use super::{
     native::row,
     ports::{Graphs, Role},
     prompt,
-    settings::{Generation, Reader, Start},
+    settings::{Generation, SettingsReader, Start},
 };
 use crate::{
     engine::{
         pipeline::{
             Request,
             flags::{Flag, PROMPT},
-            rules::TEXT_LENGTH,
             values::{Template, Tensors, given_tensors},
         },
         run::input_fault,
@@ -60,7 +59,7 @@ pub fn add_prompt(
     folder: &TextFolder,
     graphs: &Graphs,
     tokenizer: &Tokenizer,
-    settings: &mut Reader,
+    settings: &mut SettingsReader,
 ) -> Result<Start, Finding> {
     let mut start = match graphs.features() {
         Some(port) => {
@@ -80,7 +79,7 @@ pub fn add_prompt(
                 tensors.insert(PROMPT_TOKENS.into(), row(&prompt::tokenize(folder, tokenizer, settings)?));
             }
             let length = tensors[PROMPT_TOKENS].len();
-            check_length(length, settings)?;
+            settings.check_prompt_length(PROMPT_TOKENS, length)?;
             if graphs.encoder.is_some() {
                 tensors
                     .entry("encoder_attention_mask".into())
@@ -111,17 +110,6 @@ fn refuse_flags(request: &Request, wanted: &Flag, others: &[&Flag]) -> Result<()
         }
         None => Ok(()),
     }
-}
-
-fn check_length(length: usize, settings: &Reader) -> Result<(), Finding> {
-    let message = match settings.context() {
-        _ if length == 0 => "the prompt has no tokens, and this tokenizer adds no start token".into(),
-        Some((key, most)) if length > most => {
-            format!("the prompt has {length} tokens, but the model takes at most {most} (`{key}`)")
-        }
-        _ => return Ok(()),
-    };
-    Err(Finding::error(&TEXT_LENGTH, message).about(PROMPT_TOKENS))
 }
 
 pub fn add_rest(tensors: &mut Tensors, graphs: &Graphs, generation: &Generation) {

@@ -21,15 +21,13 @@ use std::{
 };
 
 use decoder::GraphBackend;
-use native::{Native, NativeBackend};
 use ports::Graphs;
-use settings::Generation;
-use typed_index_collections::TiVec;
 
 use super::{
     InputForm, Kind, Opening, Pipeline, Prepared, Request,
     capabilities::{Decoder, Rewrite, TokenGenerator},
     flags::PROMPT,
+    native::backends,
     values::supply_of,
 };
 use crate::{
@@ -39,7 +37,7 @@ use crate::{
         text::{CONFIG, GENAI_CONFIG, GraphFiles, TextFolder, is_text_folder},
         tokenizer::Tokenizer,
     },
-    graph::workflow::{ComponentId, Program, ValueId},
+    graph::workflow::{Program, ValueId},
 };
 
 pub const KIND: Kind = Kind {
@@ -102,17 +100,6 @@ impl Text {
             program: program.into(),
         })
     }
-
-    fn backends(&self, generation: &Arc<Generation>) -> TiVec<ComponentId, Arc<dyn Backend>> {
-        let mut backends: TiVec<ComponentId, Arc<dyn Backend>> = TiVec::new();
-        for (name, _) in &self.program.plan.components {
-            backends.push(match Native::named(name) {
-                Some(native) => Arc::new(NativeBackend { native, generation: generation.clone() }),
-                None => Arc::new(GraphBackend::new(self.graphs.clone(), name)),
-            });
-        }
-        backends
-    }
 }
 
 impl Pipeline for Text {
@@ -126,12 +113,13 @@ impl Pipeline for Text {
 
     fn prepare(&self, request: &Request, warnings: &mut Vec<Finding>) -> Result<Prepared, Finding> {
         let mut tensors = inputs::given(&self.program.plan, request)?;
-        let mut settings = settings::Reader::new(&self.folder, request, warnings)?;
+        let mut settings = settings::SettingsReader::new(&self.folder, request, warnings)?;
         let start = inputs::add_prompt(&mut tensors, &self.folder, &self.graphs, &self.tokenizer, &mut settings)?;
-        let generation = Arc::new(settings.generation(start)?);
+        let generation = settings.generation(start)?;
         inputs::add_rest(&mut tensors, &self.graphs, &generation);
+        let of_graph = |name: &str| -> Arc<dyn Backend> { Arc::new(GraphBackend::new(self.graphs.clone(), name)) };
         let setup = Setup {
-            backends: self.backends(&generation),
+            backends: backends(&self.program.plan, generation, of_graph),
             settings: Some(settings.finish()),
             ..Setup::default()
         };

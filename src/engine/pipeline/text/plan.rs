@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
     names::{self, *},
-    native::Native,
+    native,
     ports::{Graph, Graphs, Role},
 };
 use crate::{
@@ -81,11 +81,6 @@ impl Planner<'_> {
             .inputs
             .entry(name.into())
             .or_insert_with(|| self.builder.input(name, Input::required(described(text))))
-    }
-
-    fn native(&mut self, native: Native) -> NewInvoke {
-        self.builder.component(native.name(), Component::new(Implementation::BuiltIn));
-        NewInvoke::of(native.name())
     }
 
     fn emit(&mut self, emit: Emit) {
@@ -205,8 +200,8 @@ impl Planner<'_> {
         let invoke = self.call(decoder, &bound).output(&decoder.output, "language_logits");
         let logits = self.invoke_in_setup(invoke)[0];
         self.builder.show_last_as(DECODER);
-        let choose = self
-            .native(Native::Language)
+        let choose = native::LANGUAGE
+            .invocation(&mut self.builder)
             .input("logits", logits)
             .input("start", start)
             .output("prompt", "decoder_prompt");
@@ -217,8 +212,8 @@ impl Planner<'_> {
     fn first_inputs(&mut self, prompt: ValueId, prefix: &str, takes_given: bool) -> Vec<ValueId> {
         let given = takes_given.then(|| self.input(GIVEN_TOKENS, "int64[1,given]"));
         self.builder.mark_as_internal(given);
-        let invoke = self
-            .native(Native::FirstInputs)
+        let invoke = native::FIRST_INPUTS
+            .invocation(&mut self.builder)
             .input("prompt", prompt)
             .optional_input("given", given);
         self.invoke_in_setup(
@@ -268,7 +263,7 @@ impl Planner<'_> {
 
     /// Gives the next value of each of [`FED`].
     fn sample_and_feed(&mut self, logits: ValueId, fed: &[ValueId], forced: ValueId) -> Vec<ValueId> {
-        let sampler = (self.native(Native::Sampler).input("logits", logits))
+        let sampler = (native::SAMPLER.invocation(&mut self.builder).input("logits", logits))
             .input("sequence", fed[SEQUENCE])
             .input("forced", forced)
             .output("token", names::TOKEN)
@@ -280,7 +275,7 @@ impl Planner<'_> {
         let [token, probability, entropy, last_logits, top_tokens, top_probabilities] =
             self.builder.invoke_for(sampler);
 
-        let invoke = (self.native(Native::NextInputs).input("token", token))
+        let invoke = (native::NEXT_INPUTS.invocation(&mut self.builder).input("token", token))
             .input("sequence", fed[SEQUENCE])
             .input("attention_mask", fed[1]);
         let nexts = self.builder.invoke(

@@ -6,7 +6,7 @@ use super::{
     chat,
     flags::{CHAT, SYSTEM},
     names::PROMPT_TOKENS,
-    settings::Reader,
+    settings::SettingsReader,
 };
 use crate::{
     engine::{
@@ -27,7 +27,11 @@ use crate::{
 /// How a vocabulary spells a space at the start of a token: by bytes, in SentencePiece, or as it is.
 const SPACES: [char; 3] = ['Ġ', '▁', ' '];
 
-pub fn tokenize(folder: &TextFolder, tokenizer: &Tokenizer, settings: &mut Reader) -> Result<Vec<i64>, Finding> {
+pub fn tokenize(
+    folder: &TextFolder,
+    tokenizer: &Tokenizer,
+    settings: &mut SettingsReader,
+) -> Result<Vec<i64>, Finding> {
     let request = settings.request;
     let missing = || input_fault(PROMPT_TOKENS, "the prompt is missing").help("give --prompt TEXT".to_owned());
     let prompt = request.get(&PROMPT).ok_or_else(missing)?;
@@ -61,7 +65,7 @@ fn render_chat(
     folder: &TextFolder,
     system: Option<&str>,
     prompt: &str,
-    settings: &mut Reader,
+    settings: &mut SettingsReader,
 ) -> Result<String, Finding> {
     let message = |role: &str, content: &str| Message { role: role.into(), content: content.into() };
     let mut messages = Vec::from_iter(system.map(|content| message("system", content)));

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Reader, invalid};
+use super::{SettingsReader, warning};
 use crate::format::text::{GENAI_CONFIG, TextFolder};
 
 /// The keys of the table `search`. genai refuses a folder with any other.
@@ -29,7 +29,7 @@ pub fn setting(folder: &TextFolder, key: &str) -> Option<Value> {
     })
 }
 
-impl Reader<'_> {
+impl SettingsReader<'_> {
     pub(super) fn report_genai_settings(&mut self) {
         let folder = self.folder;
         for key in folder.genai_table(&["search"]).into_iter().flat_map(|search| search.keys()) {
@@ -37,7 +37,7 @@ impl Reader<'_> {
                 let message = format!(
                     "we do not apply `search.{key}` from {GENAI_CONFIG}, and onnxruntime-genai 0.18 refuses it"
                 );
-                self.leave_unchecked("a setting", invalid(key, message).lowered());
+                self.leave_unchecked("a setting", warning(key, message));
             }
         }
         // Unless both are off, genai itself cuts the cache or the prompt into windows.

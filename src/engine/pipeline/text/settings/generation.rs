@@ -2,7 +2,7 @@
 
 use std::num::NonZero;
 
-use super::{Reader, invalid};
+use super::{SettingError, SettingsReader};
 use crate::{engine::pipeline::rules::TEXT_LENGTH, finding::Finding};
 
 const DEFAULT_NEW_TOKENS: usize = 64;
@@ -58,18 +58,21 @@ pub struct Sampling {
 }
 
 impl Generation {
-    /// A token that a setting forces or bans, and that the model lacks.
-    pub fn token_past(&self, vocabulary: usize) -> Option<(&'static str, i64)> {
+    /// Refuses a token that a setting forces or bans, and that the model lacks.
+    pub fn check_vocabulary(&self, vocabulary: usize) -> Result<(), SettingError> {
         let forced_first = self.forced_first.iter().map(|&token| ("forced_bos_token_id", token));
         let forced_last = self.forced_last.iter().map(|&token| ("forced_eos_token_id", token));
         let banned = self.bad_words.iter().flatten().map(|&token| ("bad_words_ids", token));
         let mut tokens = forced_first.chain(forced_last).chain(banned);
-        tokens.find(|(_, token)| !(0..vocabulary as i64).contains(token))
+        match tokens.find(|(_, token)| !(0..vocabulary as i64).contains(token)) {
+            Some((key, token)) => Err(SettingError::PastVocabulary { key, token, vocabulary }),
+            None => Ok(()),
+        }
     }
 }
 
-impl Reader<'_> {
-    pub fn generation(&mut self, start: Start) -> Result<Generation, Finding> {
+impl SettingsReader<'_> {
+    pub fn generation(&mut self, start: Start) -> Result<Generation, SettingError> {
         let max_new_tokens = self.max_new_tokens(&start)?;
         let min_length = self.count("min_length")?.unwrap_or(0).saturating_sub(start.length);
         let end_tokens = self.tokens("eos_token_id")?;
@@ -96,32 +99,46 @@ impl Reader<'_> {
     }
 
     /// The longest text that the model takes, with the key that says so.
-    pub fn context(&self) -> Option<(&'static str, usize)> {
+    fn context(&self) -> Option<(&'static str, usize)> {
         // T5 has relative positions, and its `n_positions` only says what it was trained on.
         let is_unbounded = self.folder.config.contains_key("relative_attention_num_buckets");
-        self.folder.size(CONTEXT_KEYS).filter(|_| !is_unbounded)
+        if is_unbounded {
+            None
+        } else {
+            self.folder.size(CONTEXT_KEYS)
+        }
     }
 
-    fn max_new_tokens(&mut self, start: &Start) -> Result<usize, Finding> {
+    /// `input` is the one that holds the prompt's tokens.
+    pub fn check_prompt_length(&self, input: &'static str, length: usize) -> Result<(), SettingError> {
+        match self.context() {
+            _ if length == 0 => Err(SettingError::EmptyPrompt { subject: input }),
+            Some((key, context)) if length > context => {
+                Err(SettingError::PastContext { subject: input, length, context, key })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn max_new_tokens(&mut self, start: &Start) -> Result<usize, SettingError> {
         let length = start.length;
         let (key, context) = self.context().unwrap_or(("our limit", MAX_LENGTH));
         if length > context {
-            let message = format!("the prompt has {length} tokens, but the model takes at most {context} (`{key}`)");
-            return Err(Finding::error(&TEXT_LENGTH, message).about("--prompt"));
+            return Err(SettingError::PastContext { subject: "--prompt", length, context, key });
         }
         // The last new token is never read. Still genai counts it, as transformers does for an encoder-decoder.
         let counts_last = self.folder.is_genai || !start.tokens.is_empty();
-        let room = (context - length + usize::from(!counts_last)).min(MAX_LENGTH);
+        let unread = if counts_last { 0 } else { 1 };
+        let room = (context - length + unread).min(MAX_LENGTH);
         if room == 0 {
-            let message = format!("the prompt's {length} tokens fill the model's context (`{key}`)");
-            return Err(Finding::error(&TEXT_LENGTH, message).about("--prompt"));
+            return Err(SettingError::FullContext { length, key });
         }
         let (asked, origin) = match self.parse::<NonZero<usize>>("max_new_tokens", "a whole number from 1 up")? {
             Some((count, given)) => (count.get(), given.origin),
-            None => match self.left_by_max_length(start, context)? {
-                Some(left) => left,
-                None => (DEFAULT_NEW_TOKENS.min(room), "the default".into()),
-            },
+            None => {
+                let left = self.left_by_max_length(start, context)?;
+                left.unwrap_or_else(|| (DEFAULT_NEW_TOKENS.min(room), "the default".into()))
+            }
         };
         if asked > room {
             let message =
@@ -134,7 +151,7 @@ impl Reader<'_> {
     }
 
     /// The number of new tokens that `max_length` allows, and its origin.
-    fn left_by_max_length(&self, start: &Start, context: usize) -> Result<Option<(usize, String)>, Finding> {
+    fn left_by_max_length(&self, start: &Start, context: usize) -> Result<Option<(usize, String)>, SettingError> {
         let Some((mut most, given)) = self.parse::<usize>("max_length", "a whole number from 0 up")? else {
             return Ok(None);
         };
@@ -149,17 +166,13 @@ impl Reader<'_> {
             most += start.length;
         }
         if most <= start.length {
-            let message = format!(
-                "`max_length` from {} is {most}, which leaves no room after the prompt's {} tokens",
-                given.origin, start.length
-            );
-            return Err(invalid("max_length", message).help("give --max-new-tokens".to_owned()));
+            return Err(SettingError::MaxLengthReached { origin: given.origin, most, length: start.length });
         }
         Ok(Some((most - start.length, format!("`max_length` in {}", given.origin))))
     }
 
     /// Only the user turns it on, so that a run is repeatable unless asked otherwise.
-    fn sampling(&mut self) -> Result<Option<Sampling>, Finding> {
+    fn sampling(&mut self) -> Result<Option<Sampling>, SettingError> {
         match self.parse("do_sample", "true or false")? {
             Some((true, given)) if given.is_flag => self.note("do_sample", true.into(), given.origin),
             Some((true, given)) => {

@@ -1,11 +1,13 @@
 //! The generation settings in force, and where each came from.
 
+mod error;
 mod genai;
 mod generation;
 mod languages;
 mod unapplied;
 mod whisper;
 
+pub use error::SettingError;
 pub use generation::{Generation, Sampling, Start};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -42,18 +44,18 @@ struct Given {
 }
 
 /// Looks settings up, and notes each that it finds.
-pub struct Reader<'a> {
+pub struct SettingsReader<'a> {
     pub request: &'a Request,
     folder: &'a TextFolder,
     /// From the flags. Of several for one key, the first counts.
     overrides: Vec<(String, Given)>,
     found: Vec<Setting>,
     unchecked: Vec<Unchecked>,
-    pub warnings: &'a mut Vec<Finding>,
+    warnings: &'a mut Vec<Finding>,
 }
 
-fn invalid(key: &str, message: String) -> Finding {
-    Finding::error(&TEXT_SETTING, message).about(key)
+fn warning(key: &str, message: String) -> Finding {
+    Finding::warning(&TEXT_SETTING, message).about(key)
 }
 
 /// `text` is written as in JSON or in Python, or is a bare word.
@@ -69,7 +71,7 @@ fn given_by(flag_name: &str, text: &str) -> Given {
     }
 }
 
-fn overrides(request: &Request) -> Result<Vec<(String, Given)>, Finding> {
+fn overrides(request: &Request) -> Result<Vec<(String, Given)>, SettingError> {
     let mut overrides = Vec::new();
     for flag in [&MAX_NEW_TOKENS, &TEMPERATURE, &TOP_K, &TOP_P, &LANGUAGE] {
         if let Some(text) = request.get(flag) {
@@ -89,16 +91,20 @@ fn overrides(request: &Request) -> Result<Vec<(String, Given)>, Finding> {
     for (key, text) in request.assignments(&GENERATION_CONFIG).into_iter().rev() {
         let known = || APPLIED.split_whitespace().chain(unapplied::keys());
         if !known().any(|known| known == key) {
-            let message = format!("`{key}` is not a generation setting that we apply");
-            return Err(invalid(&key, message).help(did_you_mean(&key, known())));
+            let suggestion = did_you_mean(&key, known());
+            return Err(SettingError::Unknown { key, suggestion });
         }
         overrides.push((key, given_by(GENERATION_CONFIG.name, &text)));
     }
     Ok(overrides)
 }
 
-impl<'a> Reader<'a> {
-    pub fn new(folder: &'a TextFolder, request: &'a Request, warnings: &'a mut Vec<Finding>) -> Result<Self, Finding> {
+impl<'a> SettingsReader<'a> {
+    pub fn new(
+        folder: &'a TextFolder,
+        request: &'a Request,
+        warnings: &'a mut Vec<Finding>,
+    ) -> Result<Self, SettingError> {
         Ok(Self {
             request,
             folder,
@@ -145,17 +151,22 @@ impl<'a> Reader<'a> {
     }
 
     /// The setting as the type that it must have. `wanted` names that type.
-    fn parse<T: DeserializeOwned>(&self, key: &str, wanted: &str) -> Result<Option<(T, Given)>, Finding> {
+    fn parse<T: DeserializeOwned>(
+        &self,
+        key: &'static str,
+        wanted: &'static str,
+    ) -> Result<Option<(T, Given)>, SettingError> {
         let Some(given) = self.look_up(key) else {
             return Ok(None);
         };
         match T::deserialize(&given.value) {
             Ok(parsed) => Ok(Some((parsed, given))),
-            Err(_) => {
-                let message =
-                    format!("`{key}` from {} must be {wanted}, but is {:.80}", given.origin, given.value.to_string());
-                Err(invalid(key, message))
-            }
+            Err(_) => Err(SettingError::WrongType {
+                key,
+                origin: given.origin,
+                wanted,
+                value: given.value.to_string(),
+            }),
         }
     }
 
@@ -163,9 +174,9 @@ impl<'a> Reader<'a> {
     fn get<T: DeserializeOwned>(
         &mut self,
         key: &'static str,
-        wanted: &str,
+        wanted: &'static str,
         neutral: Option<f64>,
-    ) -> Result<Option<T>, Finding> {
+    ) -> Result<Option<T>, SettingError> {
         let Some((parsed, given)) = self.parse(key, wanted)? else {
             return Ok(None);
         };
@@ -175,7 +186,7 @@ impl<'a> Reader<'a> {
         Ok(Some(parsed))
     }
 
-    fn count(&mut self, key: &'static str) -> Result<Option<usize>, Finding> {
+    fn count(&mut self, key: &'static str) -> Result<Option<usize>, SettingError> {
         self.get(key, "a whole number from 0 up", Some(0.0))
     }
 
@@ -184,17 +195,17 @@ impl<'a> Reader<'a> {
         key: &'static str,
         neutral: f32,
         is_valid: fn(f32) -> bool,
-        wanted: &str,
-    ) -> Result<f32, Finding> {
+        wanted: &'static str,
+    ) -> Result<f32, SettingError> {
         let number = self.get(key, wanted, Some(neutral.into()))?.unwrap_or(neutral);
         if is_valid(number) {
             Ok(number)
         } else {
-            Err(invalid(key, format!("`{key}` must be {wanted}, but is {number}")))
+            Err(SettingError::OutOfRange { key, wanted, number })
         }
     }
 
-    fn tokens(&mut self, key: &'static str) -> Result<Vec<i64>, Finding> {
+    fn tokens(&mut self, key: &'static str) -> Result<Vec<i64>, SettingError> {
         Ok(match self.get(key, "a token id or a list of them", None)? {
             Some(Tokens::One(token)) => vec![token],
             Some(Tokens::Several(tokens)) => tokens,
@@ -203,14 +214,14 @@ impl<'a> Reader<'a> {
     }
 
     /// What the decoder of an encoder-decoder starts from.
-    pub fn start_tokens(&mut self) -> Result<Vec<i64>, Finding> {
+    pub fn start_tokens(&mut self) -> Result<Vec<i64>, SettingError> {
         for key in ["decoder_start_token_id", "bos_token_id"] {
             let tokens = self.tokens(key)?;
             if !tokens.is_empty() {
                 return Ok(tokens);
             }
         }
-        Err(Finding::error(&TEXT_SETTING, "the configuration has no `decoder_start_token_id`"))
+        Err(SettingError::NoStartToken)
     }
 
     /// For something that the model's own library would do otherwise. It is a warning too, which every command shows.

@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use super::{APPLIED, Reader, Start, invalid};
-use crate::{finding::Finding, format::text::CONFIG};
+use super::{APPLIED, SettingError, SettingsReader, Start, warning};
+use crate::format::text::CONFIG;
 
 /// The runs in which a setting has an effect.
 #[derive(Clone, Copy)]
@@ -16,7 +16,7 @@ enum When {
 
 struct Unapplied {
     key: &'static str,
-    /// The number at which it does nothing. Nor does any setting that is false or empty.
+    /// The number at which it does nothing. A setting that is false or empty never does anything.
     neutral: Option<f64>,
     when: When,
 }
@@ -89,16 +89,16 @@ fn is_usual_in_config(key: &str, value: &Value) -> bool {
     value.as_f64() == Some(default)
 }
 
-impl Reader<'_> {
+impl SettingsReader<'_> {
     /// One that a flag asks for is refused. One from a file is left unchecked, so that the model can still be run.
-    pub(super) fn report_unapplied(&mut self, is_sampling: bool, start: &Start) -> Result<(), Finding> {
+    pub(super) fn report_unapplied(&mut self, is_sampling: bool, start: &Start) -> Result<(), SettingError> {
         for setting in UNAPPLIED {
             let key = setting.key;
             let Some(given) = self.look_up(key).filter(|given| !setting.does_nothing_at(&given.value)) else {
                 continue;
             };
             if given.is_flag {
-                return Err(invalid(key, format!("we do not apply `{key}`, so {} can only turn it off", given.origin)));
+                return Err(SettingError::Unapplied { key, origin: given.origin });
             }
             let has_effect = match setting.when {
                 When::Always => true,
@@ -126,10 +126,10 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn refuse_flags(&self, keys: &[&str], purpose: &str) -> Result<(), Finding> {
-        for key in keys {
+    fn refuse_flags(&self, keys: &[&'static str], purpose: &'static str) -> Result<(), SettingError> {
+        for &key in keys {
             if let Some(given) = self.look_up(key).filter(|given| given.is_flag) {
-                return Err(invalid(key, format!("`{key}` from {} is only for {purpose}", given.origin)));
+                return Err(SettingError::Misplaced { key, origin: given.origin, purpose });
             }
         }
         Ok(())
@@ -157,6 +157,6 @@ impl Reader<'_> {
 
     pub fn leave_unapplied(&mut self, key: &str, file: &str, help: Option<String>) {
         let message = format!("we do not apply `{key}` from {file}, so the model's own library may give other tokens");
-        self.leave_unchecked("a setting", invalid(key, message).help(help).lowered());
+        self.leave_unchecked("a setting", warning(key, message).help(help));
     }
 }

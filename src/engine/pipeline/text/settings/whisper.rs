@@ -5,11 +5,8 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Reader, Start, invalid, languages};
-use crate::{
-    finding::{Finding, listed},
-    format::{text::TextFolder, tokenizer::Tokenizer},
-};
+use super::{SettingError, SettingsReader, Start, languages};
+use crate::format::{text::TextFolder, tokenizer::Tokenizer};
 
 /// Of the English-only models. Their tokenizers have the languages' tokens too, but the models never saw them.
 const ENGLISH_VOCABULARY: usize = 51_864;
@@ -40,30 +37,11 @@ enum Language {
     Listed([String; 1]),
 }
 
-impl Reader<'_> {
-    pub fn whisper_start(&mut self, tokenizer: &Tokenizer) -> Result<Start, Finding> {
+impl SettingsReader<'_> {
+    pub fn whisper_start(&mut self, tokenizer: &Tokenizer) -> Result<Start, SettingError> {
         self.parse::<TokenIds>("lang_to_id", "a table of token ids")?;
         let known = language_tokens(self.folder, tokenizer);
-        let is_multilingual = !known.is_empty() && self.folder.generation.get("is_multilingual") != Some(&false.into());
-        let language = self.get("language", "the name or the code of one language", None)?;
-        let task: Option<String> = self.get("task", "`transcribe` or `translate`", None)?;
-        if !is_multilingual && (language.is_some() || task.is_some()) {
-            let key = if language.is_some() { "language" } else { "task" };
-            let message = format!("`{key}` cannot be set: the model is English-only, or its folder lists no languages");
-            return Err(invalid(key, message));
-        }
-
-        // What follows the start token. A language that is `None` is detected.
-        let mut prompt = match (language, task) {
-            (None, None) if self.folder.is_genai && is_multilingual => {
-                vec![None, Some(self.task_id(DEFAULT_TASK, tokenizer)?)]
-            }
-            (None, None) => self.forced_decoder_ids()?,
-            (language, task) => vec![
-                language.map(|language| language_id(language, &known)).transpose()?,
-                Some(self.task_id(task.as_deref().unwrap_or(DEFAULT_TASK), tokenizer)?),
-            ],
-        };
+        let mut prompt = self.language_and_task(&known, tokenizer)?;
         let no_timestamps = self.special_id("no_timestamps_token_id", "<|notimestamps|>", tokenizer)?;
         if prompt.is_empty() && !known.is_empty() {
             prompt.push(None);
@@ -87,8 +65,27 @@ impl Reader<'_> {
         Ok(start)
     }
 
+    /// What follows the start token. A language that is `None` is detected.
+    fn language_and_task(&mut self, known: &TokenIds, tokenizer: &Tokenizer) -> Result<Vec<Option<i64>>, SettingError> {
+        let is_multilingual = !known.is_empty() && self.folder.generation.get("is_multilingual") != Some(&false.into());
+        let language = self.get("language", "the name or the code of one language", None)?;
+        let task: Option<String> = self.get("task", "`transcribe` or `translate`", None)?;
+        let is_asked = language.is_some() || task.is_some();
+        if is_asked && !is_multilingual {
+            let key = if language.is_some() { "language" } else { "task" };
+            return Err(SettingError::NotMultilingual { key });
+        }
+        let has_default_task = self.folder.is_genai && is_multilingual;
+        if !is_asked && !has_default_task {
+            return self.forced_decoder_ids();
+        }
+        let language = language.map(|language| language_id(language, known)).transpose()?;
+        let task = self.task_id(task.as_deref().unwrap_or(DEFAULT_TASK), tokenizer)?;
+        Ok(vec![language, Some(task)])
+    }
+
     /// By the configuration's key, or in a genai folder by the token's text.
-    fn special_id(&self, key: &str, token: &str, tokenizer: &Tokenizer) -> Result<Option<i64>, Finding> {
+    fn special_id(&self, key: &'static str, token: &str, tokenizer: &Tokenizer) -> Result<Option<i64>, SettingError> {
         Ok(match self.parse(key, "a token id")? {
             Some((id, _)) => Some(id),
             None if self.folder.is_genai => tokenizer.id_of(token).map(i64::from),
@@ -96,26 +93,23 @@ impl Reader<'_> {
         })
     }
 
-    fn task_id(&self, task: &str, tokenizer: &Tokenizer) -> Result<i64, Finding> {
+    fn task_id(&self, task: &str, tokenizer: &Tokenizer) -> Result<i64, SettingError> {
         if !TASKS.contains(&task) {
-            return Err(invalid(
-                "task",
-                format!("`task` must be `transcribe` or `translate`, but is `{task:.80}`"),
-            ));
+            return Err(SettingError::UnknownTask { task: task.into() });
         }
         let id = if self.folder.is_genai {
             tokenizer.id_of(&format!("<|{task}|>")).map(i64::from)
         } else {
             self.folder.generation.get("task_to_id").and_then(|ids| ids[task].as_i64())
         };
-        id.ok_or_else(|| invalid("task", format!("the folder gives no token for the task `{task}`")))
+        id.ok_or_else(|| SettingError::NoTaskToken { task: task.into() })
     }
 
     /// The older way to give the prompt: pairs of a position, from 1 up, and a token or `null`.
-    fn forced_decoder_ids(&mut self) -> Result<Vec<Option<i64>>, Finding> {
+    fn forced_decoder_ids(&mut self) -> Result<Vec<Option<i64>>, SettingError> {
         const KEY: &str = "forced_decoder_ids";
         const WANTED: &str = "pairs of a position and a token id, for each position from 1 up";
-        let refusal = || invalid(KEY, format!("`{KEY}` must be {WANTED}"));
+        let refusal = || SettingError::Malformed { key: KEY, wanted: WANTED };
         let pairs: Vec<(usize, Option<i64>)> = match self.get(KEY, WANTED, None)? {
             Some(pairs) => pairs,
             None => {
@@ -135,10 +129,10 @@ impl Reader<'_> {
     }
 }
 
-fn language_id(language: Language, known: &TokenIds) -> Result<i64, Finding> {
+fn language_id(language: Language, known: &TokenIds) -> Result<i64, SettingError> {
     let (Language::One(language) | Language::Listed([language])) = language;
     known.get(&languages::token(&language)).copied().ok_or_else(|| {
-        let codes = listed(known.keys().map(|token| languages::code_of(token)));
-        invalid("language", format!("the model has no language `{language:.80}`; its codes are {codes}"))
+        let codes = known.keys().map(|token| languages::code_of(token).to_owned()).collect();
+        SettingError::UnknownLanguage { language, codes }
     })
 }
