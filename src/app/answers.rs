@@ -88,10 +88,6 @@ impl App {
             Answer::Written { summary, warning: Some(warning) } => {
                 shell.say(Level::Warning, format!("{summary}; {warning}"))
             }
-            Answer::Saved { name, path } => shell.say(Level::Success, format!("saved {name} to {}", path.display())),
-            Answer::OutputsSaved { count, folder } => {
-                shell.say(Level::Success, format!("wrote {} to {}", counted(count, "file"), folder.display()));
-            }
             Answer::Forked(fork) => tabs.run()?.say_forked(&fork, shell),
             Answer::Switched(fork) => tabs.run()?.say_switched(&fork, shell),
             Answer::Compared(comparison) => tabs.run()?.take_comparison(comparison, shell),

@@ -216,7 +216,9 @@ fn slice(app: &mut App, indices: &str) -> Acted {
 fn save(app: &mut App, file: &str) -> Acted {
     let path = typed_path(file.as_ref());
     let mut shown = app.subject().ok_or("view or select a value that has been computed")?;
-    if let Some(viewer) = app.shell.viewer.as_ref().filter(|_| has_extension(&path, "png")) {
+    if let Some(viewer) = &app.shell.viewer
+        && has_extension(&path, "png")
+    {
         shown = viewer.as_seen(shown);
     }
     app.shell.start(Job::SaveTensor {

@@ -71,6 +71,31 @@ pub struct Status {
     pub facts: Vec<String>,
 }
 
+/// The pane that the user most likely came for.
+fn first_focus(opened: &Opened, tabs: &Tabs) -> Pane {
+    let is_accepted = accepted(&opened.findings);
+    if let Some(record) = &opened.record {
+        // A program's calls are there to be replayed. The record of one of our own runs is mostly read or compared.
+        let is_replayable = !record.header.sessions.is_empty() && opened.subjects.len() == record.header.graphs.len();
+        return match (is_accepted, is_replayable) {
+            (false, _) => Pane::Findings,
+            (true, true) => Pane::Steps,
+            (true, false) => Pane::Invocations,
+        };
+    }
+    let is_only_looked_at = opened
+        .pipeline
+        .as_ref()
+        .is_some_and(|pipeline| !pipeline.expects_run(&Request::default()));
+    if is_only_looked_at {
+        Pane::Overview
+    } else if is_accepted {
+        tabs.present()[0].panes()[0]
+    } else {
+        Pane::Findings
+    }
+}
+
 impl App {
     pub fn new(
         Loaded { opened, trace }: Loaded,
@@ -81,23 +106,7 @@ impl App {
         let opened = Arc::new(opened);
         let mut shell = Shell::new(preferences, script, &opened.findings);
         let tabs = Tabs::new(&opened, trace, request, None, &mut shell);
-        shell.focus = if let Some(record) = opened.record.as_ref().filter(|_| accepted(&opened.findings)) {
-            // A program's calls are there to be replayed. The record of one of our own runs is mostly read or compared.
-            let is_replayable =
-                !record.header.sessions.is_empty() && opened.subjects.len() == record.header.graphs.len();
-            if is_replayable { Pane::Steps } else { Pane::Invocations }
-        } else if opened.record.is_none()
-            && opened
-                .pipeline
-                .as_ref()
-                .is_some_and(|pipeline| !pipeline.expects_run(&Request::default()))
-        {
-            Pane::Overview
-        } else if accepted(&opened.findings) {
-            tabs.present()[0].panes()[0]
-        } else {
-            Pane::Findings
-        };
+        shell.focus = first_focus(&opened, &tabs);
         let mut app = Self { opened, tabs, shell, hits: Vec::new() };
         let commands = app.finish();
         (app, commands)

@@ -1,16 +1,6 @@
-//! The subcommand of any diagnosis: its progress, its text and JSON, and its exit status.
+//! The subcommand of any diagnosis.
 
-use super::{
-    CommandResult, Outcome, Usage,
-    args::DiagnosisCommand,
-    interface,
-    progress::{context, with_bar},
-    report::write_failure,
-};
-use crate::engine::{
-    diagnose::{DiagnosisError, Inquiry, Method},
-    task::Settings,
-};
+use super::{CommandResult, answer::answer, args::DiagnosisCommand, interface};
 
 pub fn diagnose(command: &DiagnosisCommand, json: bool) -> CommandResult {
     let inquiry = command.inquiry()?;
@@ -20,32 +10,4 @@ pub fn diagnose(command: &DiagnosisCommand, json: bool) -> CommandResult {
         return interface::browse(source, &command.options, inquiry);
     }
     answer(&inquiry, command.options.run.runtime.settings())
-}
-
-pub fn answer(inquiry: &Inquiry, settings: Settings) -> CommandResult {
-    let Inquiry { diagnosis, question } = inquiry;
-    let about = diagnosis.about();
-    let Method::Alone(work) = inquiry.method() else {
-        return Err(Usage(format!("{} needs a run to watch", about.name)));
-    };
-    let answered = with_bar(about.activity, |progress| match work(question, &context(settings, progress)) {
-        Err(DiagnosisError::Cancelled(cancelled)) => Err(cancelled),
-        answered => Ok(answered),
-    });
-    match answered.unwrap_or_else(|interrupted| Err(DiagnosisError::refused(interrupted))) {
-        Ok(mut diagnosed) => {
-            let written = std::mem::take(&mut diagnosed.written);
-            let mut outcome = Outcome::default().with_answer(diagnosed, question.path());
-            outcome.lines.extend(written);
-            Ok(Outcome { findings_are_answer: true, ..outcome })
-        }
-        Err(DiagnosisError::Usage(error)) => Err(Usage(error.to_string())),
-        Err(DiagnosisError::Write(error)) => write_failure(error),
-        Err(error) => {
-            let outcome = Outcome { failed: true, ..Outcome::default() };
-            Ok(outcome
-                .printing(diagnosis.printout_of_refusal())
-                .with_findings(error.into_findings()))
-        }
-    }
 }

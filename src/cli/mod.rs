@@ -1,5 +1,6 @@
 //! Arguments, one file for each subcommand, text and JSON output, and the terminal loop.
 
+mod answer;
 mod args;
 mod census;
 mod crash;
@@ -11,6 +12,7 @@ mod explain;
 #[cfg(test)]
 mod fuzz;
 mod interface;
+mod lines;
 mod look;
 mod manual;
 mod progress;

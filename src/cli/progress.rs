@@ -18,8 +18,10 @@ use crate::{
 };
 
 pub fn with_bar<T>(label: &'static str, work: impl FnOnce(&Progress) -> Result<T, Cancelled>) -> Result<T, Finding> {
-    let (progress, (running, ended)) = (Progress::default(), mpsc::channel::<()>());
-    let (interrupt, watched) = (progress.interrupt.clone(), progress.clone());
+    let progress = Progress::default();
+    let (running, ended) = mpsc::channel::<()>();
+    let interrupt = progress.interrupt.clone();
+    let watched = progress.clone();
     signals::on_termination(move || interrupt.raise(), || {});
     let painter = thread::spawn(move || {
         let style = ProgressStyle::with_template("{msg} [{bar:30}] {pos}%  {elapsed}  {prefix:.60}")
@@ -29,13 +31,8 @@ pub fn with_bar<T>(label: &'static str, work: impl FnOnce(&Progress) -> Result<T
             .with_message(label);
         while ended.recv_timeout(Duration::from_millis(100)) == Err(RecvTimeoutError::Timeout) {
             bar.set_position(watched.percent());
-            bar.set_prefix(
-                watched
-                    .notes(1)
-                    .pop()
-                    .map(|note| printable(&note.to_string()).into_owned())
-                    .unwrap_or_default(),
-            );
+            let newest = watched.notes(1).pop().map(|note| note.to_string()).unwrap_or_default();
+            bar.set_prefix(printable(&newest).into_owned());
         }
         bar.finish_and_clear();
     });

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::{
     CommandResult, args,
-    interface::read_lines,
+    lines::read_lines,
     progress::{context, with_bar},
     report::{Outcome, Usage, write_failure},
 };
@@ -100,15 +100,13 @@ pub fn repair(arguments: &args::Repair) -> CommandResult {
     let mut outcome = Outcome::of(&Report::of(&repair))
         .with_findings(repair.findings())
         .concluding(repair.checks());
-    match arguments
-        .write
-        .as_deref()
-        .filter(|_| !outcome.failed)
-        .map(|target| repair.write(target))
+    if let Some(target) = &arguments.write
+        && !outcome.failed
     {
-        Some(Ok(line)) => outcome.lines.push(line),
-        Some(Err(finding)) => outcome = outcome.with_findings(vec![finding]),
-        None => {}
+        match repair.write(target) {
+            Ok(line) => outcome.lines.push(line),
+            Err(error) => outcome = outcome.with_findings(vec![error]),
+        }
     }
     Ok(outcome)
 }

@@ -1,68 +1,24 @@
-//! The subcommands and the flags of `run` that the diagnoses declare, as command-line arguments.
+//! The subcommands that the diagnoses declare.
 
-use std::path::{Path, PathBuf};
+use clap::{ArgMatches, Args, Command, Error, FromArgMatches, error::ErrorKind};
 
-use clap::{Arg, ArgAction, ArgMatches, Args, Command, Error, FromArgMatches, error::ErrorKind, value_parser};
-
-use super::{InputOptions, Interface, LineageOptions, RuntimeOptions, ShapeOptions, ToleranceOptions, VariantOption};
+use super::{
+    InputOptions, Interface, LineageOptions, RuntimeOptions, ShapeOptions, ToleranceOptions, VariantOption,
+    parameters::{declare, given},
+};
 use crate::{
-    cli::{Usage, interface::read_lines},
+    cli::{Usage, lines::read_lines},
     engine::{
         diagnose::{
-            Argument, Arguments, CommandLine, DIAGNOSES, Diagnosis, Group, Inquiry, Parameter, Question, Subcommand,
-            Syntax,
+            Argument, CommandLine, DIAGNOSES, Diagnosis, Group, Inquiry, Parameter, Question, Subcommand, Syntax,
         },
         open::Opener,
     },
 };
 
-fn declare(parameter: &'static Parameter) -> Arg {
-    let operand = Arg::new(parameter.name).help(parameter.help);
-    let flag = operand
-        .clone()
-        .long(parameter.name)
-        .aliases(parameter.alias)
-        .conflicts_with_all(parameter.conflicts_with);
-    match &parameter.syntax {
-        Syntax::Subject(name) | Syntax::Operand(name) => {
-            operand.value_name(name).required(true).value_parser(value_parser!(PathBuf))
-        }
-        Syntax::Switch => flag.action(ArgAction::SetTrue),
-        Syntax::Word(name) => flag.value_name(name),
-        Syntax::Lines(name) | Syntax::Target(name) => flag.value_name(name).value_parser(value_parser!(PathBuf)),
-        Syntax::Number { value_name, range, default } => {
-            let flag = flag
-                .value_name(value_name)
-                .value_parser(value_parser!(u64).range(range.clone()));
-            // Clap keeps only static texts.
-            flag.default_values(default.map(|number| &*number.to_string().leak()))
-        }
-    }
-}
-
-/// `None` if it was not given. The file of a [`Syntax::Lines`] is still to be read.
-fn given(parameter: &Parameter, matches: &ArgMatches) -> Option<Argument> {
-    let name = parameter.name;
-    match parameter.syntax {
-        Syntax::Switch => matches.get_flag(name).then_some(Argument::Switch),
-        Syntax::Word(_) => matches.get_one(name).cloned().map(Argument::Word),
-        Syntax::Number { .. } => matches.get_one(name).copied().map(Argument::Number),
-        Syntax::Subject(_) | Syntax::Operand(_) | Syntax::Lines(_) | Syntax::Target(_) => {
-            matches.get_one(name).cloned().map(Argument::Path)
-        }
-    }
-}
-
 fn subcommands() -> impl Iterator<Item = (&'static dyn Diagnosis, &'static Subcommand)> {
     DIAGNOSES.iter().filter_map(|&diagnosis| match &diagnosis.about().command_line {
         Some(CommandLine::Subcommand(subcommand)) => Some((diagnosis, subcommand)),
-        _ => None,
-    })
-}
-
-fn run_flags() -> impl Iterator<Item = (&'static dyn Diagnosis, &'static Parameter)> {
-    DIAGNOSES.iter().filter_map(|&diagnosis| match diagnosis.about().command_line {
-        Some(CommandLine::RunFlag(flag)) => Some((diagnosis, flag)),
         _ => None,
     })
 }
@@ -178,61 +134,6 @@ impl FromArgMatches for DiagnosisCommand {
             command.take_group(group, matches)?;
         }
         Ok(command)
-    }
-
-    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), Error> {
-        *self = Self::from_arg_matches(matches)?;
-        Ok(())
-    }
-}
-
-/// The surveys that a run has been asked for.
-pub struct SurveyFlags(pub Vec<SurveyFlag>);
-
-pub struct SurveyFlag {
-    pub diagnosis: &'static dyn Diagnosis,
-    flag: &'static Parameter,
-    argument: Argument,
-}
-
-impl SurveyFlag {
-    pub fn name(&self) -> &'static str {
-        self.flag.name
-    }
-
-    /// The file that it writes.
-    pub fn target(&self) -> Option<&Path> {
-        match (&self.flag.syntax, &self.argument) {
-            (Syntax::Target(_), Argument::Path(file)) => Some(file),
-            _ => None,
-        }
-    }
-
-    pub fn inquiry(&self, opener: Opener) -> Inquiry {
-        let mut arguments = Arguments::default();
-        arguments.set(self.flag, self.argument.clone());
-        Inquiry {
-            diagnosis: self.diagnosis,
-            question: Question { opener, arguments, ..Question::default() },
-        }
-    }
-}
-
-impl Args for SurveyFlags {
-    fn augment_args(command: Command) -> Command {
-        command.args(run_flags().map(|(_, flag)| declare(flag)))
-    }
-
-    fn augment_args_for_update(command: Command) -> Command {
-        Self::augment_args(command)
-    }
-}
-
-impl FromArgMatches for SurveyFlags {
-    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, Error> {
-        let asked = run_flags()
-            .filter_map(|(diagnosis, flag)| Some(SurveyFlag { diagnosis, flag, argument: given(flag, matches)? }));
-        Ok(Self(asked.collect()))
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), Error> {

@@ -2,12 +2,14 @@
 
 mod diagnoses;
 mod options;
+mod parameters;
 mod pipeline_flags;
+mod surveys;
 
 use std::path::PathBuf;
 
 use clap::{Args, Parser, ValueEnum};
-pub use diagnoses::{DiagnosisCommand, SurveyFlags};
+pub use diagnoses::DiagnosisCommand;
 pub use options::{
     CensusOptions, Folding, InputOptions, LineageOptions, RunOptions, RuntimeOptions, ShapeOptions, ToleranceOptions,
     VariantOption,

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use clap::{Args, ValueEnum};
 
 use super::{
-    SurveyFlags,
     pipeline_flags::{PipelineFlags, assignment},
+    surveys::SurveyFlags,
 };
 use crate::{
     engine::{

@@ -85,12 +85,17 @@ impl Driver {
             return self.app.shell.search_further();
         }
         next = next.or_else(|| self.inbox.recv().ok());
-        while let Some(message) = next.filter(|_| !self.has_quit) {
+        while let Some(message) = next
+            && !self.has_quit
+        {
             match message {
                 Message::App(event) => self.handle(event),
                 Message::Redraw => {}
                 Message::Suspend => self.suspension = Some(Suspension::Process),
-                Message::Terminate => (self.has_quit, self.was_terminated) = (true, true),
+                Message::Terminate => {
+                    self.has_quit = true;
+                    self.was_terminated = true;
+                }
             }
             next = self.inbox.try_recv().ok();
         }

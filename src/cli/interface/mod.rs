@@ -17,7 +17,6 @@ use std::{
 
 use driver::{Driver, Message};
 pub use graphics::find_protocol;
-pub use opening::read_lines;
 pub use screen::restore;
 
 use super::{
@@ -77,7 +76,7 @@ pub fn open(path: &Path, options: &Interface, folding: &Folding, json: bool) -> 
                 opener: lineage.opener(path, variant.request()),
                 ..Question::default()
             };
-            return super::diagnose::answer(&Inquiry { diagnosis: &Check, question }, Settings::default());
+            return super::answer::answer(&Inquiry { diagnosis: &Check, question }, Settings::default());
         }
     };
     let opener = lineage.opener(path, run.request());

@@ -1,31 +1,15 @@
 //! The `:` commands that the interface starts with: what its flags ask for, and its script.
 
-use std::{fs::File, io::Read, path::Path};
+use std::path::Path;
 
 use crate::{
     cli::{
         Usage,
         args::{Folding, Interface},
+        lines::read_lines,
     },
     engine::open::Opened,
-    format::files,
 };
-
-const MAX_SCRIPT_BYTES: u64 = 1 << 20;
-
-/// The lines that are not blank, without their ends. The file may be a pipe.
-pub fn read_lines(file: &Path) -> Result<Vec<String>, Usage> {
-    files::mark_as_input(file);
-    let mut text = String::new();
-    File::open(file)
-        .and_then(|opened| opened.take(MAX_SCRIPT_BYTES + 1).read_to_string(&mut text))
-        .map_err(|error| Usage::unopenable(file, error))?;
-    if text.len() as u64 > MAX_SCRIPT_BYTES {
-        return Err(Usage::unopenable(file, "it is past the limit of 1 MiB for a script or a list of prompts"));
-    }
-    let lines = text.trim_start_matches('\u{feff}').split(['\r', '\n']);
-    Ok(lines.filter(|line| !line.trim().is_empty()).map(str::to_owned).collect())
-}
 
 pub fn read_script(file: &Path) -> Result<Vec<String>, Usage> {
     Ok(read_lines(file)?

@@ -143,8 +143,12 @@ fn nothing_ran(findings: Vec<Finding>) -> Outcome {
 
 /// A typo in one is wrong usage, and is found before anything runs.
 pub fn conditions(options: &RunOptions, program: &Program) -> Result<Vec<Condition>, Usage> {
-    let texts = options.conditions.iter().filter(|_| program.can_start());
-    texts
+    if !program.can_start() {
+        return Ok(Vec::new());
+    }
+    options
+        .conditions
+        .iter()
         .map(|text| Condition::parse(text, &program.plan).map_err(|error| Usage(error.to_string())))
         .collect()
 }

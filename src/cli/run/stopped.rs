@@ -63,11 +63,12 @@ impl Stopped {
             Stop::Paused | Stop::Interrupted | Stop::Breakpoint(_) => (Reason::Interrupted, None),
         };
         let is_at_end = matches!(stop, Stop::Condition(_)) && run.position == plan.ops.len();
-        let last = debugger
-            .now
-            .last
-            .as_ref()
-            .filter(|_| is_at_end || matches!(stop, Stop::Nonfinite(_)));
+        let is_after_invocation = is_at_end || matches!(stop, Stop::Nonfinite(_));
+        let last = if is_after_invocation {
+            debugger.now.last.as_ref()
+        } else {
+            None
+        };
         let (op, iteration) = last.map_or((run.position, run.iteration()), |done| (done.op, done.iteration));
         let component = plan.invoke_at(op).map(|invoke| invoke.name.to_string());
         let mut stopped = Self {

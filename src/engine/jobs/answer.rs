@@ -1,6 +1,6 @@
 //! How background work ends.
 
-use std::{path::PathBuf, sync::Arc};
+use std::sync::Arc;
 
 use super::Loaded;
 use crate::{
@@ -66,14 +66,6 @@ pub enum Answer {
         warning: Option<Finding>,
     },
     Reloaded(Box<Loaded>),
-    Saved {
-        name: String,
-        path: PathBuf,
-    },
-    OutputsSaved {
-        count: usize,
-        folder: PathBuf,
-    },
     Forked(ForkView),
     Switched(ForkView),
     Compared(Box<ForkComparison>),
@@ -89,6 +81,10 @@ pub enum Answer {
 }
 
 impl Answer {
+    pub(super) fn written(summary: String) -> Self {
+        Self::Written { summary, warning: None }
+    }
+
     pub(super) fn tensor(name: &str, tensor: Tensor) -> Self {
         tensor.summarize();
         Self::Tensor { name: name.into(), tensor }

@@ -6,15 +6,14 @@
 mod activity;
 mod answer;
 mod load;
+mod tensors;
 
-use std::{
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{path::PathBuf, sync::Arc};
 
 pub use activity::Activity;
 pub use answer::{Answer, JobError};
 pub use load::{Loaded, load};
+use tensors::{save, start_of};
 
 use super::{
     census::{self, Reading, subjects::Subject},
@@ -32,8 +31,6 @@ use super::{
 };
 use crate::{
     format::{
-        files::{self, has_extension},
-        media, npy,
         onnx::Model,
         record::{Port, Record},
         weights::WeightSet,
@@ -43,7 +40,7 @@ use crate::{
         operators::{Operators, ValueId},
         workflow::Program,
     },
-    tensor::{Picture, Tensor, ValueRange, dims, value_count},
+    tensor::{Tensor, ValueRange, counted, value_count},
 };
 
 pub enum Job {
@@ -56,7 +53,6 @@ pub enum Job {
         report: Arc<dyn Report>,
         target: PathBuf,
     },
-    /// `folder` holds the manifest's artifacts, here and in the next two.
     VerifyManifest {
         lineage: Arc<Lineage>,
         folder: PathBuf,
@@ -201,10 +197,7 @@ impl Job {
         let progress = &context.progress;
         Ok(match self {
             Self::Diagnose { inquiry, work } => Answer::Diagnosed(work(&inquiry.question, context)?),
-            Self::SaveReport { report, target } => Answer::Written {
-                summary: report.save(&target, context)?,
-                warning: None,
-            },
+            Self::SaveReport { report, target } => Answer::written(report.save(&target, context)?),
             Self::Census { subjects, budget } => {
                 let mut readings = Vec::new();
                 for (index, subject) in subjects {
@@ -287,43 +280,17 @@ impl Job {
                 repair: repair.toggled(part, layer, context)?.into(),
                 is_new: false,
             },
-            Self::WriteRepair { repair, path } => Answer::Written { summary: repair.write(&path)?, warning: None },
+            Self::WriteRepair { repair, path } => Answer::written(repair.write(&path)?),
             Self::Reload(source) => Answer::Reloaded(load(&source)?.into()),
             Self::SaveTensor { name, tensor, range, path } => {
                 save(&tensor, range, &path)?;
-                Answer::Saved { name, path }
+                Answer::written(format!("saved {name} to {}", path.display()))
             }
             Self::SaveOutputs { program, run, folder } => {
                 let views = outputs::list(&program.plan, &run, usize::MAX, |_, slot| slot.joined());
-                Answer::OutputsSaved {
-                    count: outputs::write(&program.plan, &views, &folder)?,
-                    folder,
-                }
+                let count = outputs::write(&program.plan, &views, &folder)?;
+                Answer::written(format!("wrote {} to {}", counted(count, "file"), folder.display()))
             }
         })
     }
-}
-
-/// `whole` is the shape of which the tensor may be only the start.
-fn start_of(name: &str, tensor: Tensor, whole: &[u64]) -> Answer {
-    if whole.iter().zip(tensor.shape()).any(|(&whole, &part)| whole > part as u64) {
-        return Answer::tensor(&format!("{name}, the start of {}", dims(whole)), tensor);
-    }
-    Answer::tensor(name, tensor)
-}
-
-fn save(tensor: &Tensor, range: Option<ValueRange>, path: &Path) -> Result<(), JobError> {
-    if has_extension(path, "npy") {
-        return Ok(files::write(path, |file| npy::write(file, tensor))?);
-    }
-    if !has_extension(path, "png") {
-        return Err(JobError::UnknownExtension);
-    }
-    // The natural range comes from the statistics.
-    tensor.stats();
-    let picture = range
-        .or_else(|| Picture::natural_range(tensor))
-        .and_then(|range| Picture::new(tensor, range));
-    let picture = picture.ok_or_else(|| JobError::NotAPicture(tensor.clone()))?;
-    Ok(files::write(path, |file| media::write_png(file, &picture))?)
 }

@@ -198,14 +198,18 @@ impl Stepper {
         match order {
             Order::Breakpoints(breakpoints) => debugger.breakpoints.clone_from(breakpoints),
             Order::Watches(values) => self.watches.clone_from(values),
-            Order::Decode(wanted) => (self.decoding, self.decoded) = (*wanted, None),
+            Order::Decode(wanted) => {
+                self.decoding = *wanted;
+                self.decoded = None;
+            }
             Order::Start(_) | Order::Go(_) | Order::Task(_) => {}
         }
     }
 
     fn go(&mut self, debugger: &mut Debugger, goal: Goal) {
         // The moment at which a move starts is on screen already.
-        (self.status, self.published) = (Status::Running, Instant::now());
+        self.status = Status::Running;
+        self.published = Instant::now();
         let stop = debugger.go(goal, |debugger| self.watch(debugger, matches!(goal, Goal::Forward(_))));
         if let Some(report) = report_of(debugger, goal, &stop) {
             _ = self.outbox.send(Work::Pass(report));
@@ -217,9 +221,11 @@ impl Stepper {
     }
 
     fn decode(&mut self, debugger: &mut Debugger) {
-        let decoded = self.decoding.then(|| debugger.decode());
+        self.decoded = self.decoding.then(|| debugger.decode());
         // What was decoded earlier would no longer be the picture of this moment.
-        self.decoded = decoded.filter(|_| !debugger.interrupt().is_raised());
+        if debugger.interrupt().is_raised() {
+            self.decoded = None;
+        }
     }
 
     /// Called before each operation of a move.
@@ -228,7 +234,8 @@ impl Stepper {
             self.apply(debugger, &order);
             self.waiting.push_back((number, order));
         }
-        let (plan, run) = (&debugger.program().plan, &debugger.now.run);
+        let plan = &debugger.program().plan;
+        let run = &debugger.now.run;
         let timing = plan
             .invoke_at(run.position)
             .map(|_| debugger.now.timings[plan.ops[run.position].step]);
@@ -249,20 +256,23 @@ impl Stepper {
     }
 
     fn sample(&mut self, debugger: &Debugger) {
-        let (plan, run, iterations) = (&debugger.program().plan, &debugger.now.run, debugger.now.iterations);
-        let stride = (iterations / SAMPLES_PER_DOUBLING + 1).next_power_of_two();
-        if iterations.is_multiple_of(stride) && debugger.now.provenance == Provenance::Original {
-            let is_asked = |id| self.watches.contains(&id) || plan.carries().any(|carry| carry.inside == id);
-            let values = plan
-                .values
-                .keys()
-                .filter(|&id| !plan.values[id].is_cache)
-                .filter_map(|id| Some((id, run.value(id)?.clone())));
-            let values = values
-                .filter(|(id, tensor)| !tensor.is_grown() && (tensor.len() <= SMALL || is_asked(*id)))
-                .collect();
-            self.samples.push((debugger.current_fork(), iterations, values));
+        let iteration = debugger.now.iterations;
+        let stride = (iteration / SAMPLES_PER_DOUBLING + 1).next_power_of_two();
+        if !iteration.is_multiple_of(stride) || debugger.now.provenance != Provenance::Original {
+            return;
         }
+        let plan = &debugger.program().plan;
+        let is_asked = |id| self.watches.contains(&id) || plan.carries().any(|carry| carry.inside == id);
+        let mut values = Vec::new();
+        for (id, value) in plan.values.iter_enumerated() {
+            let Some(tensor) = debugger.now.run.value(id) else {
+                continue;
+            };
+            if !value.is_cache && !tensor.is_grown() && (tensor.len() <= SMALL || is_asked(id)) {
+                values.push((id, tensor.clone()));
+            }
+        }
+        self.samples.push(Sample { fork: debugger.current_fork(), iteration, values });
     }
 
     fn publish(&mut self, debugger: &Debugger) {

@@ -31,6 +31,7 @@ const LINGER: Duration = Duration::from_millis(20);
 const MAX_GROWN: usize = 4096;
 const EVENTS_SHOWN: usize = 100;
 
+#[derive(Default)]
 pub struct Snapshot {
     pub moment: Moment,
     pub status: Status,
@@ -49,25 +50,19 @@ pub struct Snapshot {
 /// For each value, its deviation at the ends of iterations, or its mean if it has one element or no spread.
 pub type Trends = HashMap<ValueId, Vec<(u64, f64)>>;
 
-impl Default for Snapshot {
+impl Default for Status {
     fn default() -> Self {
-        let (moment, warnings, outputs, trends, forks) = Default::default();
-        Self {
-            moment,
-            status: Status::Stopped(Stop::Paused),
-            orders_done: 0,
-            warnings,
-            decoded: None,
-            outputs,
-            trends,
-            forks,
-            fork: 0,
-        }
+        Self::Stopped(Stop::Paused)
     }
 }
 
-/// A fork's values at the end of an iteration, which is counted over all loops.
-pub type Sample = (usize, u64, Vec<(ValueId, Tensor)>);
+/// A fork's values at the end of an iteration.
+pub struct Sample {
+    pub fork: usize,
+    /// Counted over all loops.
+    pub iteration: u64,
+    pub values: Vec<(ValueId, Tensor)>,
+}
 
 pub enum Work {
     Samples(Vec<Sample>),
@@ -93,17 +88,14 @@ struct Presenter<'a> {
 }
 
 pub fn present(program: &Program, inbox: &Receiver<Work>, report: &dyn Fn(Report)) {
-    let (trends, joined, backlog) = Default::default();
-    let (mut presenter, mut reported) = (
-        Presenter {
-            plan: &program.plan,
-            report,
-            trends,
-            joined,
-            backlog,
-        },
-        Instant::now(),
-    );
+    let mut presenter = Presenter {
+        plan: &program.plan,
+        report,
+        trends: HashMap::new(),
+        joined: BTreeMap::new(),
+        backlog: Vec::new(),
+    };
+    let mut reported = Instant::now();
     loop {
         let first = if presenter.backlog.is_empty() {
             inbox.recv().ok()
@@ -126,12 +118,14 @@ pub fn present(program: &Program, inbox: &Receiver<Work>, report: &dyn Fn(Report
 impl Presenter<'_> {
     /// Of the snapshots that come close together, only the last is shown.
     fn take_in(&mut self, first: Work, inbox: &Receiver<Work>) {
-        let (mut next, mut latest, deadline) = (Some(first), None, Instant::now() + LINGER);
+        let deadline = Instant::now() + LINGER;
+        let mut next = Some(first);
+        let mut latest = None;
         while let Some(work) = next {
             match work {
                 Work::Samples(samples) => {
                     for sample in samples {
-                        record(Arc::make_mut(self.trends.entry(sample.0).or_default()), sample);
+                        record(Arc::make_mut(self.trends.entry(sample.fork).or_default()), sample);
                     }
                 }
                 Work::Show(snapshot) => latest = Some(snapshot),
@@ -163,7 +157,8 @@ impl Presenter<'_> {
             .cloned()
             .collect();
         self.backlog.sort_by_key(|tensor| std::cmp::Reverse(tensor.byte_len()));
-        let (mut eager, mut spent) = (Vec::new(), 0);
+        let mut eager = Vec::new();
+        let mut spent = 0;
         while let Some(tensor) = self.backlog.pop_if(|tensor| spent + tensor.byte_len() <= EAGER_BYTES) {
             spent += tensor.byte_len();
             eager.push(tensor);
@@ -181,7 +176,7 @@ impl Presenter<'_> {
     }
 }
 
-fn record(trends: &mut Trends, (_, iteration, values): Sample) {
+fn record(trends: &mut Trends, Sample { iteration, values, .. }: Sample) {
     for (id, tensor) in values {
         let points = trends.entry(id).or_default();
         // A stretch that is gone through again has its points already.
@@ -207,7 +202,8 @@ struct Joined {
 
 /// Joins only the slots that have changed since the last time.
 fn join_outputs(plan: &Plan, snapshot: &Snapshot, joined: &mut BTreeMap<SlotKey, Joined>) -> Vec<OutputView> {
-    let (earlier, is_running) = (std::mem::take(joined), matches!(snapshot.status, Status::Running));
+    let earlier = std::mem::take(joined);
+    let is_running = matches!(snapshot.status, Status::Running);
     outputs::list(plan, &snapshot.moment.run, EVENTS_SHOWN, |key, slot| {
         let is_recent =
             |old: &Joined| old.at.elapsed().as_secs_f64() * GROWING_BYTES_PER_SECOND < old.tensor.byte_len() as f64;

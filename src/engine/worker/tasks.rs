@@ -88,7 +88,7 @@ impl Stepper {
         }
         match (survey.finish(debugger, &stop), stop) {
             (Ok(diagnosed), stop) => Ok(Answer::Surveyed { diagnosed: inquiry.filed(diagnosed), stop }),
-            (Err(DiagnosisError::RunUnfinished { .. }), Stop::Failed(error)) => Err(JobError::RunFailed(error)),
+            (Err(DiagnosisError::RunUnfinished { .. }), Stop::Failed(error)) => Err(JobError::RunFailed(error.into())),
             (Err(error), _) => Err(error.into()),
         }
     }
