@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::{Map, Value};
 
-use super::files;
+use super::{files, workflow::{Folder, PathFault}};
 
 /// Vocabularies and configurations are read whole.
 const MAX_BYTES: usize = 64 << 20;
@@ -16,6 +16,8 @@ pub type Config = Map<String, Value>;
 /// Each completes a sentence about the file.
 #[derive(Debug, thiserror::Error)]
 pub enum ConfigError {
+    #[error(transparent)]
+    Path(#[from] PathFault),
     #[error("cannot be read: {0}")]
     Unreadable(#[from] std::io::Error),
     #[error("is {0}")]
@@ -26,6 +28,40 @@ pub enum ConfigError {
     Syntax(#[from] serde_json::Error),
     #[error("is not a JSON object")]
     NotAnObject,
+}
+
+/// A file of a model's folder cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[error("`{file}` {cause}")]
+pub struct FileError {
+    /// Relative to the folder.
+    pub file: String,
+    pub cause: ConfigError,
+}
+
+impl FileError {
+    pub fn new(file: &str, cause: impl Into<ConfigError>) -> Self {
+        Self { file: file.into(), cause: cause.into() }
+    }
+}
+
+impl Folder {
+    /// `None` if the file is not there.
+    pub fn read_text(&self, name: &str) -> Result<Option<String>, FileError> {
+        if !self.has(name) {
+            return Ok(None);
+        }
+        let path = self.resolve(Path::new(name)).map_err(|cause| FileError::new(name, cause))?;
+        read_text(&path).map(Some).map_err(|cause| FileError::new(name, cause))
+    }
+
+    /// A file that is not there is an empty table.
+    pub fn read_config(&self, name: &str) -> Result<Config, FileError> {
+        let Some(text) = self.read_text(name)? else {
+            return Ok(Config::new());
+        };
+        parse(&text).map_err(|cause| FileError::new(name, cause))
+    }
 }
 
 pub fn read_text(path: &Path) -> Result<String, ConfigError> {

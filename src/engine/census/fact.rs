@@ -221,12 +221,11 @@ pub struct Fact {
 
 impl Fact {
     pub fn new(dtype: Option<DType>, shape: Result<Shape, Blocker>) -> Self {
-        let (content, dependence) = (Content::Unknown, Dependence::Invariant);
         Self {
             dtype,
             shape,
-            content,
-            dependence,
+            content: Content::Unknown,
+            dependence: Dependence::Invariant,
             blocker: None,
             distance: 0,
             is_inexact: false,
@@ -236,6 +235,11 @@ impl Fact {
     pub fn of(tensor: Tensor) -> Self {
         let fact = Self::new(Some(tensor.dtype()), Ok(known_shape(tensor.shape())));
         Self { content: Content::Value(tensor), ..fact }
+    }
+
+    /// Of a value that is given at run time.
+    pub fn of_input(input: ValueId, dtype: Option<DType>, shape: Result<Shape, Blocker>) -> Self {
+        Self { dependence: Dependence::Runtime, blocker: Some(Blocker::Input(input)), ..Self::new(dtype, shape) }
     }
 
     pub fn value(&self) -> Option<&Tensor> {

@@ -1,6 +1,7 @@
 //! The fold census: for each node, whether its result is the same in every run, and if we did not compute it, why.
 
 mod advice;
+mod error;
 mod fact;
 mod judge;
 mod misfit;
@@ -21,6 +22,7 @@ use std::sync::Arc;
 use typed_index_collections::{TiSlice, TiVec};
 
 pub use advice::{Advice, Sizing};
+pub use error::CensusError;
 pub use fact::{Blocker, Fact};
 use fact::{Dim, Lack};
 pub use pins::{Pin, PinError, Pins};
@@ -100,7 +102,7 @@ pub struct Census {
 }
 
 impl Census {
-    pub fn take(graph: Arc<Operators>, pins: Pins, budget: usize) -> Result<Self, Finding> {
+    pub fn take(graph: Arc<Operators>, pins: Pins, budget: usize) -> Result<Self, CensusError> {
         let (inputs, free) = pins.apply(&graph)?;
         let (facts, rulings) = pass::run(&graph, inputs, budget);
         Ok(Self {

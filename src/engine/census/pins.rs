@@ -7,11 +7,10 @@ use std::{
 };
 
 use super::{
-    fact::{Blocker, Dependence, Dim, Fact, Open},
-    rules::CENSUS_PIN,
+    CensusError,
+    fact::{Blocker, Dim, Fact, Open, Shape},
 };
 use crate::{
-    finding::Finding,
     format::onnx::GraphDim,
     graph::operators::{Operators, ValueId},
     tensor::dims,
@@ -88,7 +87,7 @@ pub struct Pins {
 #[derive(Default)]
 pub struct FreeDims {
     pub list: Vec<FreeDim>,
-    /// By identity, from 1: the index into `list`. Inputs that share a symbol are not taken to be equal.
+    /// The index into `list` of each identity, from identity 1 on. Inputs that share a symbol are not taken to be equal.
     identities: Vec<usize>,
     by_name: HashMap<String, usize>,
 }
@@ -102,10 +101,12 @@ pub struct FreeDim {
 
 impl FreeDims {
     pub fn name_of(&self, identity: u32) -> Option<&str> {
-        Some(&self.list[*self.identities.get((identity as usize).checked_sub(1)?)?].name)
+        let index = *self.identities.get((identity as usize).checked_sub(1)?)?;
+        Some(&self.list[index].name)
     }
 
-    fn blocker(&mut self, name: String, input: ValueId, axis: Option<usize>) -> usize {
+    /// Adds the dimension if it is new.
+    fn index_of(&mut self, name: String, input: ValueId, axis: Option<usize>) -> usize {
         *self.by_name.entry(name.clone()).or_insert_with(|| {
             self.list.push(FreeDim { name, input, axis });
             self.list.len() - 1
@@ -113,7 +114,7 @@ impl FreeDims {
     }
 
     fn open(&mut self, name: String, input: ValueId, axis: usize) -> Dim {
-        let index = self.blocker(name, input, Some(axis));
+        let index = self.index_of(name, input, Some(axis));
         self.identities.push(index);
         Dim::Open(Open {
             identity: self.identities.len() as u32,
@@ -144,52 +145,60 @@ impl Pins {
     }
 
     /// The fact of each input.
-    pub(super) fn apply(&self, graph: &Operators) -> Result<(Vec<(ValueId, Fact)>, FreeDims), Finding> {
+    pub(super) fn apply(&self, graph: &Operators) -> Result<(Vec<(ValueId, Fact)>, FreeDims), CensusError> {
         let mut free = FreeDims::default();
         let facts = graph
             .inputs()
             .map(|(input, _)| Ok((input, self.fact(graph, input, &mut free)?)));
-        Ok((facts.collect::<Result<_, Finding>>()?, free))
+        Ok((facts.collect::<Result<_, CensusError>>()?, free))
     }
 
-    fn fact(&self, graph: &Operators, input: ValueId, free: &mut FreeDims) -> Result<Fact, Finding> {
-        let (name, signature) = (&*graph.values[input].name, graph.signature(input));
+    fn fact(&self, graph: &Operators, input: ValueId, free: &mut FreeDims) -> Result<Fact, CensusError> {
+        let name = &*graph.values[input].name;
+        let signature = graph.signature(input);
         let pin = self.shapes.get(name);
-        let contradiction = |with: String| {
-            let extents: Vec<_> = pin
-                .into_iter()
-                .flatten()
-                .map(|extent| extent.map_or(GraphDim::Unknown, GraphDim::Fixed))
-                .collect();
-            Finding::error(&CENSUS_PIN, format!("`{name}` is pinned to {}, but {with}", dims(&extents))).about(name)
-        };
-        if pin.is_some_and(|pin| !signature.allows(None, pin.len(), |axis| pin[axis])) {
-            return Err(contradiction(format!("the model declares {signature}")));
+        if let Some(pin) = pin
+            && !signature.allows(None, pin.len(), |axis| pin[axis])
+        {
+            return Err(CensusError::AgainstModel {
+                input: name.into(),
+                pinned: extents_text(pin),
+                declared: signature.to_string(),
+            });
         }
-        let declared = signature.shape.or_else(|| Some(vec![GraphDim::Unknown; pin?.len()]));
-        let mut extent = |(axis, dim): (usize, GraphDim)| {
+        let shape = match signature.shape.or_else(|| Some(vec![GraphDim::Unknown; pin?.len()])) {
+            Some(declared) => Ok(self.shape(name, input, declared, free)?),
+            None => Err(Blocker::Unpinned(free.index_of(name.into(), input, None))),
+        };
+        Ok(Fact::of_input(input, signature.dtype, shape))
+    }
+
+    fn shape(&self, name: &str, input: ValueId, declared: Vec<GraphDim>, free: &mut FreeDims) -> Result<Shape, CensusError> {
+        let pin = self.shapes.get(name).map_or(&[][..], Vec::as_slice);
+        let extent = |(axis, dim): (usize, GraphDim)| {
             let symbol = match dim {
                 GraphDim::Fixed(extent) => return Ok(Dim::Known(extent as i128)),
                 GraphDim::Symbol(symbol) => symbol,
-                GraphDim::Unknown => format!("{name}[{axis}]"),
+                GraphDim::Unknown => axis_name(name, axis),
             };
-            match (pin.and_then(|pin| pin[axis]), self.symbols.get(&symbol).copied()) {
-                (Some(own), Some(shared)) if own != shared => {
-                    Err(contradiction(format!("`{symbol}` is pinned to {shared}")))
+            match (pin.get(axis).copied().flatten(), self.symbols.get(&symbol).copied()) {
+                (Some(own), Some(size)) if own != size => {
+                    Err(CensusError::AgainstSymbol { input: name.into(), pinned: extents_text(pin), symbol, size })
                 }
                 (Some(extent), _) | (_, Some(extent)) => Ok(Dim::Known(extent as i128)),
                 (None, None) => Ok(free.open(symbol, input, axis)),
             }
         };
-        let shape = match declared {
-            Some(declared) => Ok(declared.into_iter().enumerate().map(&mut extent).collect::<Result<_, _>>()?),
-            None => Err(Blocker::Unpinned(free.blocker(name.into(), input, None))),
-        };
-        let blocker = Some(Blocker::Input(input));
-        Ok(Fact {
-            dependence: Dependence::Runtime,
-            blocker,
-            ..Fact::new(signature.dtype, shape)
-        })
+        declared.into_iter().enumerate().map(extent).collect()
     }
+}
+
+/// What a dimension goes by if the model leaves it unnamed.
+pub fn axis_name(input: &str, axis: usize) -> String {
+    format!("{input}[{axis}]")
+}
+
+fn extents_text(extents: &[Option<usize>]) -> String {
+    let extents: Vec<_> = extents.iter().map(|extent| extent.map_or(GraphDim::Unknown, GraphDim::Fixed)).collect();
+    dims(&extents)
 }

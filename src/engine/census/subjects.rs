@@ -5,9 +5,9 @@ use std::{
     sync::Arc,
 };
 
-use super::{Advice, Cause, Census, Depth, Pin, Pins, repeated, rules::CENSUS_PIN};
+use super::{Advice, Cause, Census, CensusError, Depth, Pin, Pins, error::Pinnable, pins::axis_name, repeated};
 use crate::{
-    finding::{Finding, did_you_mean, listed},
+    finding::Finding,
     graph::{
         operators::{NodeId, Operators},
         workflow::{ComponentId, Program},
@@ -22,9 +22,11 @@ pub struct Subject {
     pub name: String,
     pub component: Option<ComponentId>,
     pub graph: Arc<Operators>,
-    /// Each outranks the one before it: what the contracts fix, what the run has shown, and what the user has asked for.
+    /// What the contracts fix.
     pub declared: Pins,
+    /// What the run has shown, which outranks the contracts.
     pub seen: Pins,
+    /// What the user has asked for, which outranks the contracts and the run.
     pub asked: Pins,
     /// The inputs that the loop never changes, if a loop calls the graph.
     pub steady_ports: Option<HashSet<String>>,
@@ -41,25 +43,22 @@ pub struct Reading {
 }
 
 impl Reading {
-    pub fn take(subject: &Subject, budget: usize) -> Result<Self, Finding> {
+    pub fn take(subject: &Subject, budget: usize) -> Result<Self, CensusError> {
         let census = Census::take(subject.graph.clone(), subject.pins(), budget)?;
         let repeated = subject.steady_ports.iter().flat_map(|ports| census.repeated(ports)).collect();
-        let (advice, causes, by_op, findings) =
-            (census.advice(), census.causes(Depth::Any), census.by_op(), census.findings());
-        Ok(Self { census, advice, causes, by_op, repeated, findings })
+        Ok(Self { advice: census.advice(), causes: census.causes(Depth::Any), by_op: census.by_op(), repeated, findings: census.findings(), census })
     }
 }
 
 impl Subject {
     pub fn lone(name: String, graph: Arc<Operators>) -> Self {
-        let (declared, seen, asked) = Default::default();
         Self {
             name,
             component: None,
             graph,
-            declared,
-            seen,
-            asked,
+            declared: Pins::default(),
+            seen: Pins::default(),
+            asked: Pins::default(),
             steady_ports: None,
         }
     }
@@ -67,12 +66,16 @@ impl Subject {
     pub fn pins(&self) -> Pins {
         let mut pins = self.declared.clone();
         pins.shapes.extend(self.seen.shapes.clone());
+        // An extent gives way to a size that the user has asked for by the name of its dimension.
+        let is_asked = |symbol: String| self.asked.symbols.contains_key(&symbol);
         for (input, _) in self.graph.inputs() {
             let name = &*self.graph.values[input].name;
+            let Some(extents) = pins.shapes.get_mut(name) else { continue };
             let declared = self.graph.signature(input).shape.unwrap_or_default();
-            for ((axis, extent), dim) in pins.shapes.get_mut(name).into_iter().flatten().enumerate().zip(declared) {
-                let symbols = [dim.to_string(), format!("{name}[{axis}]")];
-                *extent = extent.filter(|_| !symbols.iter().any(|symbol| self.asked.symbols.contains_key(symbol)));
+            for (axis, (extent, dim)) in extents.iter_mut().zip(declared).enumerate() {
+                if is_asked(dim.to_string()) || is_asked(axis_name(name, axis)) {
+                    *extent = None;
+                }
             }
         }
         pins.shapes.extend(self.asked.shapes.clone());
@@ -80,7 +83,7 @@ impl Subject {
     }
 
     /// By input: its extents under the pins, if its rank is known.
-    pub fn input_extents(&self) -> Result<HashMap<String, Option<Extents>>, Finding> {
+    pub fn input_extents(&self) -> Result<HashMap<String, Option<Extents>>, CensusError> {
         let (facts, _) = self.pins().apply(&self.graph)?;
         Ok(facts
             .into_iter()
@@ -88,7 +91,7 @@ impl Subject {
             .collect())
     }
 
-    pub fn check_pins(&self) -> Result<(), Finding> {
+    pub fn check_pins(&self) -> Result<(), CensusError> {
         self.pins().apply(&self.graph).map(drop)
     }
 
@@ -130,37 +133,29 @@ pub fn of_program(program: &Program, findings: &mut Vec<Finding>) -> Vec<Subject
 }
 
 /// A name goes to every graph that has it, and `component.name` to one.
-pub fn pin(subjects: &mut [Subject], shapes: &[Pin], symbols: &[(String, usize)]) -> Result<(), Finding> {
-    let inputs = |graph: &Operators| graph.input_names().into_iter().map(str::to_owned).collect();
+pub fn pin(subjects: &mut [Subject], shapes: &[Pin], symbols: &[(String, usize)]) -> Result<(), CensusError> {
     for pin in shapes {
-        assign(subjects, &pin.name, "input", inputs, |pins, name| {
-            _ = pins.shapes.insert(name, pin.extents.clone())
-        })?;
+        assign(subjects, Pinnable::Input, &pin.name, |pins, name| _ = pins.shapes.insert(name, pin.extents.clone()))?;
     }
     for (symbol, size) in symbols {
-        assign(subjects, symbol, "free dimension", Operators::symbols, |pins, name| {
-            _ = pins.symbols.insert(name, *size)
-        })?;
+        assign(subjects, Pinnable::FreeDimension, symbol, |pins, name| _ = pins.symbols.insert(name, *size))?;
     }
     Ok(())
 }
 
-fn assign(
-    subjects: &mut [Subject],
-    typed: &str,
-    kind: &str,
-    names_in: impl Fn(&Operators) -> Vec<String>,
-    set: impl Fn(&mut Pins, String),
-) -> Result<(), Finding> {
+fn assign(subjects: &mut [Subject], kind: Pinnable, typed: &str, set: impl Fn(&mut Pins, String)) -> Result<(), CensusError> {
+    let names_in = |graph: &Operators| match kind {
+        Pinnable::Input => graph.input_names().into_iter().map(str::to_owned).collect(),
+        Pinnable::FreeDimension => graph.symbols(),
+    };
     let mut is_found = false;
     for subject in subjects.iter_mut() {
-        let own = typed.strip_prefix(&subject.name).and_then(|rest| rest.strip_prefix('.'));
-        for name in names_in(&subject.graph)
-            .into_iter()
-            .filter(|name| name == typed || Some(&**name) == own)
-        {
-            set(&mut subject.asked, name);
-            is_found = true;
+        let unqualified = typed.strip_prefix(&subject.name).and_then(|rest| rest.strip_prefix('.'));
+        for name in names_in(&subject.graph) {
+            if name == typed || Some(&*name) == unqualified {
+                set(&mut subject.asked, name);
+                is_found = true;
+            }
         }
     }
     if is_found {
@@ -168,9 +163,6 @@ fn assign(
     }
     let mut seen = HashSet::new();
     let names = subjects.iter().flat_map(|subject| names_in(&subject.graph));
-    let known: Vec<_> = names.filter(|name| seen.insert(name.clone())).collect();
-    let message = format!("there is no {kind} `{typed}` to pin; the {kind}s are {}", listed(&known));
-    Err(Finding::error(&CENSUS_PIN, message)
-        .about(typed)
-        .help(did_you_mean(typed, known.iter().map(String::as_str))))
+    let known = names.filter(|name| seen.insert(name.clone())).collect();
+    Err(CensusError::NothingToPin { kind, name: typed.into(), known })
 }

@@ -5,11 +5,8 @@ use std::collections::{BTreeMap, HashMap};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{fault, read_config};
-use crate::{
-    finding::Finding,
-    format::{config::Config, workflow::Folder},
-};
+use super::ExportError;
+use crate::format::{config::Config, workflow::Folder};
 
 /// As `tokenizer.json` describes one.
 #[derive(Default, Deserialize, Serialize)]
@@ -31,10 +28,10 @@ pub struct AddedTokens(BTreeMap<String, AddedToken>);
 
 impl AddedTokens {
     /// From the three places where versions of `transformers` keep them. `listed` is the list in `tokenizer.json`.
-    pub fn read(folder: &Folder, name: &str, config: &Config, listed: &Value) -> Result<Self, Finding> {
-        let unusable = |token: &dyn std::fmt::Display| fault(name, format!("has an unusable added token: {token:.80}"));
+    pub fn read(folder: &Folder, name: &str, config: &Config, listed: &Value) -> Result<Self, ExportError> {
+        let unusable = |token: &str| ExportError::BadAddedToken { tokenizer: name.into(), token: token.into() };
         let mut tokens = Self::default();
-        for (content, id) in read_config(folder, &format!("{name}/added_tokens.json"))?.unwrap_or_default() {
+        for (content, id) in folder.read_config(&format!("{name}/added_tokens.json"))? {
             let id = u32::deserialize(&id).map_err(|_| unusable(&content))?;
             tokens.insert(AddedToken {
                 id,
@@ -46,17 +43,11 @@ impl AddedTokens {
         for token in listed.as_array().into_iter().flatten() {
             tokens.insert(AddedToken::deserialize(token).map_err(|_| unusable(&token.to_string()))?);
         }
-        for (id, token) in config
-            .get("added_tokens_decoder")
-            .and_then(Value::as_object)
-            .into_iter()
-            .flatten()
-        {
-            let (id, token) = id
-                .parse()
-                .ok()
-                .zip(AddedToken::deserialize(token).ok())
-                .ok_or_else(|| unusable(id))?;
+        let by_id = config.get("added_tokens_decoder").and_then(Value::as_object);
+        for (key, token) in by_id.into_iter().flatten() {
+            let (Ok(id), Ok(token)) = (key.parse(), AddedToken::deserialize(token)) else {
+                return Err(unusable(key));
+            };
             tokens.insert(AddedToken { id, ..token });
         }
         Ok(tokens)

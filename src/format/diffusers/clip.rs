@@ -4,14 +4,12 @@ use std::collections::HashMap;
 
 use serde_json::{Value, json};
 
-use super::{added_tokens::AddedTokens, fault, read_config, read_text, rules::EXPORT_SETTING};
-use crate::{
-    finding::Finding,
-    format::{
-        config::{Config, parse_table},
-        tokenizer::TokenizerError,
-        workflow::Folder,
-    },
+use super::{ExportError, added_tokens::AddedTokens};
+use crate::format::{
+    config::{FileError, parse_table},
+    text::token_text,
+    tokenizer::TokenizerError,
+    workflow::Folder,
 };
 
 const WORDS: &str = r"'s|'t|'re|'ve|'m|'ll|'d|\p{L}+|\p{N}|[^\s\p{L}\p{N}]+";
@@ -27,66 +25,38 @@ pub struct ClipTokenizer {
 
 impl ClipTokenizer {
     /// `name` is the tokenizer's folder in the export.
-    pub fn open(folder: &Folder, name: &str) -> Result<Self, Finding> {
-        let config = |file: &str| read_config(folder, &format!("{name}/{file}")).map(Option::unwrap_or_default);
-        let configs: [Config; 2] = [config("special_tokens_map.json")?, config("tokenizer_config.json")?];
+    pub fn open(folder: &Folder, name: &str) -> Result<Self, ExportError> {
+        let token_map = folder.read_config(&format!("{name}/special_tokens_map.json"))?;
+        let config = folder.read_config(&format!("{name}/tokenizer_config.json"))?;
         for key in ["padding_side", "truncation_side"] {
-            if configs[1].get(key).is_some_and(|side| side == "left") {
-                let message = format!("`{name}/tokenizer_config.json` sets `{key}` to left, which is not implemented");
-                return Err(Finding::error(&EXPORT_SETTING, message).about(key));
+            if config.get(key).is_some_and(|side| side == "left") {
+                return Err(ExportError::LeftSided { tokenizer: name.into(), key });
             }
         }
-        let tokens = [
-            ("bos_token", "<|startoftext|>"),
-            ("eos_token", "<|endoftext|>"),
-            ("pad_token", "<|endoftext|>"),
-        ]
-        .map(|(key, usual)| {
-            configs
-                .iter()
-                .filter_map(|config| config.get(key))
-                .find_map(|token| token.as_str().or(token["content"].as_str()))
-                .unwrap_or(usual)
-        });
-        let Bpe { mut vocabulary, merges, added_tokens } = read_model(folder, name)?;
-        let mut added = AddedTokens::read(folder, name, &configs[1], &added_tokens)?;
+        let token = |key: &str| [&token_map, &config].into_iter().find_map(|table| token_text(table.get(key)?));
+        let start = token("bos_token").unwrap_or("<|startoftext|>");
+        let end = token("eos_token").unwrap_or("<|endoftext|>");
+        let pad = token("pad_token").unwrap_or("<|endoftext|>");
+
+        let mut model = read_model(folder, name)?;
+        let mut added = AddedTokens::read(folder, name, &config, &model.added_tokens)?;
         // The library would give a token that is not in the vocabulary the next free id, and not its own.
-        if let Some(vocabulary) = vocabulary.as_object_mut() {
-            added
-                .iter()
-                .for_each(|token| _ = vocabulary.entry(&token.content).or_insert(token.id.into()));
+        if let Some(vocabulary) = model.vocabulary.as_object_mut() {
+            for token in added.iter() {
+                vocabulary.entry(&token.content).or_insert(token.id.into());
+            }
         }
-        let id = |token: &str| vocabulary[token].as_u64().and_then(|id| u32::try_from(id).ok());
-        let [start, end, pad] =
-            tokens.map(|token| id(token).ok_or_else(|| fault(name, format!("has no id for its token `{token}`"))));
-        let special = [start?, end?, pad?];
-        tokens
-            .into_iter()
-            .zip(special)
-            .for_each(|(token, id)| added.insert_special(token, id));
-        let mut described = json!({
-            "added_tokens": Vec::from_iter(added.iter()),
-            "normalizer": {"type": "Sequence", "normalizers": [{"type": "NFC"}, {"type": "Lowercase"}]},
-            "pre_tokenizer": {"type": "Sequence", "pretokenizers": [
-                {"type": "Split", "pattern": {"Regex": WORDS}, "behavior": "Removed", "invert": true},
-                {"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": false},
-            ]},
-            "model": {"type": "BPE", "end_of_word_suffix": "</w>", "unk_token": tokens[1]},
-        });
-        (described["model"]["vocab"], described["model"]["merges"]) = (vocabulary, merges);
-        let inner = tokenizers::Tokenizer::from_bytes(described.to_string())
-            .map_err(|error| fault(name, format!("is not a CLIP tokenizer: {error}")))?;
+        let mut special = [0; 3];
+        for (id, token) in special.iter_mut().zip([start, end, pad]) {
+            let known = model.vocabulary[token].as_u64().and_then(|id| u32::try_from(id).ok());
+            *id = known.ok_or_else(|| ExportError::NoTokenId { tokenizer: name.into(), token: token.into() })?;
+            added.insert_special(token, *id);
+        }
+        let inner = tokenizers::Tokenizer::from_bytes(describe(model, &added, end).to_string())
+            .map_err(|cause| ExportError::NotClip { tokenizer: name.into(), cause })?;
         // Where no length was set, the file holds a huge number.
-        let length = configs[1]
-            .get("model_max_length")
-            .and_then(Value::as_u64)
-            .filter(|length| (2..=4096).contains(length));
-        Ok(Self {
-            inner,
-            special,
-            continuations: added.continuations(),
-            length: length.unwrap_or(77) as usize,
-        })
+        let length = config.get("model_max_length").and_then(Value::as_u64).filter(|length| (2..=4096).contains(length));
+        Ok(Self { inner, special, continuations: added.continuations(), length: length.unwrap_or(77) as usize })
     }
 
     /// The ids, cut and padded, and the text from where it was cut.
@@ -117,9 +87,27 @@ struct Bpe {
     added_tokens: Value,
 }
 
-fn read_model(folder: &Folder, name: &str) -> Result<Bpe, Finding> {
-    let text = |file: &str| read_text(folder, &format!("{name}/{file}"));
-    let parsed = |file: &str, text: String| parse_table(&text).map_err(|why| fault(&format!("{name}/{file}"), why));
+/// The tokenizer as a `tokenizer.json` would give it.
+fn describe(model: Bpe, added: &AddedTokens, unknown_token: &str) -> Value {
+    let mut described = json!({
+        "added_tokens": Vec::from_iter(added.iter()),
+        "normalizer": {"type": "Sequence", "normalizers": [{"type": "NFC"}, {"type": "Lowercase"}]},
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": [
+            {"type": "Split", "pattern": {"Regex": WORDS}, "behavior": "Removed", "invert": true},
+            {"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": false},
+        ]},
+        "model": {"type": "BPE", "end_of_word_suffix": "</w>", "unk_token": unknown_token},
+    });
+    // `json!` would copy them.
+    described["model"]["vocab"] = model.vocabulary;
+    described["model"]["merges"] = model.merges;
+    described
+}
+
+fn read_model(folder: &Folder, name: &str) -> Result<Bpe, ExportError> {
+    let path = |file: &str| format!("{name}/{file}");
+    let text = |file: &str| folder.read_text(&path(file));
+    let parsed = |file: &str, text: String| parse_table(&text).map_err(|cause| FileError::new(&path(file), cause));
     if let Some((vocabulary, merges)) = text("vocab.json")?.zip(text("merges.txt")?) {
         let pairs = merges
             .split(['\n', '\r'])
@@ -132,7 +120,7 @@ fn read_model(folder: &Folder, name: &str) -> Result<Bpe, Finding> {
         });
     }
     let whole = text("tokenizer.json")?
-        .ok_or_else(|| fault(name, "has neither vocab.json and merges.txt, nor tokenizer.json"))?;
+        .ok_or_else(|| ExportError::NoVocabulary { tokenizer: name.into() })?;
     let mut whole = parsed("tokenizer.json", whole)?;
     let mut take = |pointer| whole.pointer_mut(pointer).map(Value::take).unwrap_or_default();
     Ok(Bpe {

@@ -2,19 +2,14 @@
 
 mod added_tokens;
 mod clip;
+mod error;
 pub mod rules;
 
-use std::path::Path;
-
 pub use clip::ClipTokenizer;
+pub use error::ExportError;
 use serde_json::Value;
 
-use super::{
-    config::{self, Config},
-    workflow::{Folder, PathFault},
-};
-use crate::finding::{Finding, listed};
-use rules::{EXPORT_FILE, EXPORT_PIPELINE, EXPORT_SETTING};
+use super::{config::Config, workflow::Folder};
 
 pub const INDEX: &str = "model_index.json";
 const CLASSES: [(&str, Family); 3] = [
@@ -48,71 +43,74 @@ pub struct Export {
     pub scheduler: Config,
 }
 
-fn fault(name: &str, why: impl std::fmt::Display) -> Finding {
-    Finding::error(&EXPORT_FILE, format!("`{name}` {why}")).about(name)
+/// The configuration of one part of the export.
+struct Settings {
+    file: &'static str,
+    config: Config,
 }
 
-/// `None` if the file is not there.
-fn read_text(folder: &Folder, name: &str) -> Result<Option<String>, Finding> {
-    let path = match folder.resolve(Path::new(name)) {
-        Ok(path) => path,
-        Err(PathFault::Missing(_)) if folder.path.join(name).symlink_metadata().is_err() => return Ok(None),
-        Err(why) => return Err(fault(name, why)),
-    };
-    config::read_text(&path).map(Some).map_err(|why| fault(name, why))
+impl Settings {
+    fn read(folder: &Folder, file: &'static str) -> Result<Self, ExportError> {
+        Ok(Self { file, config: folder.read_config(file)? })
+    }
+
+    /// `None` if it is absent or null. `read` gives `None` for a value that cannot be used.
+    fn get<T>(&self, key: &'static str, read: fn(&Value) -> Option<T>) -> Result<Option<T>, ExportError> {
+        let given = self.config.get(key).filter(|value| !value.is_null());
+        let unusable = |value: &Value| ExportError::BadValue { file: self.file, key, value: value.to_string() };
+        given.map(|value| read(value).ok_or_else(|| unusable(value))).transpose()
+    }
 }
 
-fn read_config(folder: &Folder, name: &str) -> Result<Option<Config>, Finding> {
-    read_text(folder, name)?
-        .map(|text| config::parse(&text).map_err(|why| fault(name, why)))
-        .transpose()
+fn read_required(folder: &Folder, file: &'static str) -> Result<Config, ExportError> {
+    if !folder.has(file) {
+        return Err(ExportError::Missing { file });
+    }
+    Ok(folder.read_config(file)?)
+}
+
+fn family_of(index: &Config) -> Result<Family, ExportError> {
+    let class = index.get("_class_name").and_then(Value::as_str).unwrap_or_default();
+    let plain_class = class.trim_start_matches("Onnx").trim_start_matches("ORT");
+    match CLASSES.into_iter().find(|&(name, _)| name == plain_class) {
+        Some((_, family)) => Ok(family),
+        None => Err(ExportError::UnknownClass { class: class.into() }),
+    }
 }
 
 impl Export {
-    pub fn read(folder: Folder) -> Result<Self, Finding> {
-        let needed = |name| read_config(&folder, name)?.ok_or_else(|| fault(name, "is missing"));
-        let index = needed(INDEX)?;
-        let class = index.get("_class_name").and_then(Value::as_str).unwrap_or_default();
-        let family = CLASSES
-            .iter()
-            .find(|(name, _)| *name == class.trim_start_matches("Onnx").trim_start_matches("ORT"));
-        let &(_, family) = family.ok_or_else(|| {
-            let message = format!(
-                "the pipeline class `{class}` is not one that we run; we run {}",
-                listed(CLASSES.map(|(name, _)| name))
-            );
-            Finding::error(&EXPORT_PIPELINE, message)
-                .about(class)
-                .help("each of its graphs can still be opened as a file".to_owned())
-        })?;
-        let [decoder, unet] = ["vae_decoder/config.json", "unet/config.json"]
-            .map(|name| read_config(&folder, name).map(|config| (name, config.unwrap_or_default())));
-        let (decoder, unet) = (decoder?, unet?);
-        let is_set =
-            |&(key, neutral): &(&str, f64)| decoder.1.get(key).is_some_and(|value| !is_neutral(value, neutral));
-        if let Some((key, _)) = LATENT_SETTINGS.into_iter().find(is_set) {
-            return Err(Finding::error(
-                &EXPORT_SETTING,
-                format!("`{}` sets `{key}`, which is not implemented", decoder.0),
-            )
-            .about(key));
+    pub fn read(folder: Folder) -> Result<Self, ExportError> {
+        let index = read_required(&folder, INDEX)?;
+        let family = family_of(&index)?;
+        let decoder = Settings::read(&folder, "vae_decoder/config.json")?;
+        let unet = Settings::read(&folder, "unet/config.json")?;
+        for (key, neutral) in LATENT_SETTINGS {
+            if decoder.config.get(key).is_some_and(|value| !is_neutral(value, neutral)) {
+                return Err(ExportError::Unimplemented { file: decoder.file, key });
+            }
         }
+        let forces_zeros = index.get("force_zeros_for_empty_prompt").is_none_or(|flag| flag == true);
         Ok(Self {
             family,
-            has_zero_negative: family == Family::Xl
-                && index.get("force_zeros_for_empty_prompt").is_none_or(|flag| flag == true),
-            scaling_factor: field(&decoder, "scaling_factor", 0.18215, |value| {
-                value.as_f64().filter(|&factor| factor > 0.0)
-            })?,
-            downscale: field(&decoder, "block_out_channels", 8, |value| {
-                Some(1 << value.as_array()?.len().checked_sub(1).filter(|&levels| levels < 12)?)
-            })?,
-            sample_size: field(&unet, "sample_size", [64; 2], sample_size)?,
+            has_zero_negative: family == Family::Xl && forces_zeros,
+            scaling_factor: decoder.get("scaling_factor", positive)?.unwrap_or(0.18215),
+            downscale: decoder.get("block_out_channels", downscale)?.unwrap_or(8),
+            sample_size: unet.get("sample_size", sample_size)?.unwrap_or([64; 2]),
             scheduler_class: index.get("scheduler").and_then(|entry| entry[1].as_str()).map(str::to_owned),
-            scheduler: needed("scheduler/scheduler_config.json")?,
+            scheduler: read_required(&folder, "scheduler/scheduler_config.json")?,
             folder,
         })
     }
+}
+
+fn positive(value: &Value) -> Option<f64> {
+    value.as_f64().filter(|&number| number > 0.0)
+}
+
+/// Each block after the first doubles the size.
+fn downscale(blocks: &Value) -> Option<usize> {
+    let doublings = blocks.as_array()?.len().checked_sub(1)?;
+    (doublings < 12).then(|| 1 << doublings)
 }
 
 fn is_neutral(setting: &Value, neutral: f64) -> bool {
@@ -135,16 +133,4 @@ fn sample_size(value: &Value) -> Option<[usize; 2]> {
         Some([height, width]) => Some([side(height)?, side(width)?]),
         _ => side(value).map(|side| [side; 2]),
     }
-}
-
-fn field<T>(
-    (file, config): &(&str, Config),
-    key: &str,
-    absent: T,
-    read: impl Fn(&Value) -> Option<T>,
-) -> Result<T, Finding> {
-    let given = config.get(key).filter(|value| !value.is_null());
-    given.map_or(Ok(absent), |value| {
-        read(value).ok_or_else(|| fault(file, format!("has {value} for `{key}`, which cannot be used")))
-    })
 }

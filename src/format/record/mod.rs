@@ -1,6 +1,7 @@
 //! Records of runs. `docs/records.md` describes the format; every version of it must stay readable.
 
 mod destination;
+mod error;
 mod graph_file;
 mod growth;
 mod links;
@@ -17,6 +18,8 @@ use std::{
 };
 
 use bytes::Bytes;
+use error::Damage;
+pub use error::RecordError;
 pub use graph_file::StaleGraph;
 pub use links::Source;
 pub use port::Port;
@@ -27,9 +30,8 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::files;
 use crate::{
     finding::{Finding, in_iteration},
-    tensor::{Tensor, counted},
+    tensor::Tensor,
 };
-use rules::{RECORD_CUT, RECORD_DAMAGED, RECORD_UNREADABLE};
 
 const MAGIC: &str = "lineage-tui run record ";
 const VERSION: u32 = 2;
@@ -172,9 +174,9 @@ impl Entry {
 impl Record {
     /// Gives all that comes before a cut or a damaged frame.
     pub fn open(path: &Path) -> io::Result<Self> {
-        let (name, bytes) = (path.display().to_string(), files::map(path)?);
+        let bytes = files::map(path)?;
         let mut record = Self {
-            name,
+            name: path.display().to_string(),
             header: Header::default(),
             entries: Vec::new(),
             end: None,
@@ -183,66 +185,48 @@ impl Record {
             grown: growth::Grown::default(),
             links: OnceLock::new(),
         };
-        if let Err(finding) = record.read(&bytes) {
-            record.findings.push(finding.about(&record.name));
+        if let Err(damage) = record.read(&bytes) {
+            record.findings.push(record.error(damage).into());
         }
         Ok(record)
     }
 
-    fn read(&mut self, file: &[u8]) -> Result<(), Finding> {
-        let name = self.name.clone();
-        let (line, mut rest) =
-            file.split_at(file.iter().take(64).position(|&byte| byte == b'\n').map_or(0, |end| end + 1));
-        let unreadable = |why: &str| Err(Finding::error(&RECORD_UNREADABLE, format!("{name} is {why}")));
-        match String::from_utf8_lossy(line)
-            .strip_prefix(MAGIC)
-            .and_then(|version| version.trim_end_matches('\n').parse().ok())
-        {
-            Some(1..=VERSION) => {}
-            Some(other) => {
-                return unreadable(&format!(
-                    "a record of version {other}, from a later release; this one reads up to version {VERSION}"
-                ));
-            }
-            None => {
-                return unreadable(
-                    files::impostor(file).unwrap_or("not a record of a run; make one with `run --record`"),
-                );
-            }
-        }
+    fn error(&self, damage: Damage) -> RecordError {
+        RecordError { record: self.name.clone(), damage }
+    }
+
+    /// Whether the file is no record at all, or one of a version that we do not read.
+    pub fn is_unreadable(&self) -> bool {
+        frames_of(&self.bytes).is_err()
+    }
+
+    fn read(&mut self, file: &[u8]) -> Result<(), Damage> {
+        let mut rest = frames_of(file)?;
         while self.end.is_none() {
-            let (done, at) = (counted(self.entries.len(), "invocation"), file.len() - rest.len());
-            let Some((checksum, json)) = take_frame(&mut rest) else {
-                return Err(Finding::warning(
-                    &RECORD_CUT,
-                    format!("{name} is cut short after {done}; what came before is whole"),
-                ));
-            };
-            match serde_json::from_slice(json).ok().filter(|_| xxh3_64(json) == checksum) {
-                Some(Frame::Header(header)) => self.header = header,
-                Some(Frame::Invocation(entry)) => self.entries.push(entry),
-                Some(Frame::End(end)) => self.end = Some(end),
-                None => {
-                    return Err(Finding::error(
-                        &RECORD_DAMAGED,
-                        format!("{name} is damaged at byte {at}, after {done}"),
-                    ));
-                }
+            let entries = self.entries.len();
+            let damaged = Damage::Frame { offset: file.len() - rest.len(), entries };
+            let (checksum, json) = take_frame(&mut rest).ok_or(Damage::CutShort { entries })?;
+            if xxh3_64(json) != checksum {
+                return Err(damaged);
+            }
+            match serde_json::from_slice(json).or(Err(damaged))? {
+                Frame::Header(header) => self.header = header,
+                Frame::Invocation(entry) => self.entries.push(entry),
+                Frame::End(end) => self.end = Some(end),
             }
         }
         Ok(())
     }
 
     /// `None` if its contents were not kept. They are checked against the digest.
-    pub fn tensor(&self, port: &Port) -> Result<Option<Tensor>, Finding> {
+    pub fn tensor(&self, port: &Port) -> Result<Option<Tensor>, RecordError> {
         if !port.is_kept() {
             return Ok(None);
         }
-        let tensor = self.read_grown(port);
-        let damaged = || format!("{} is damaged: the contents of `{}` do not have their digest", self.name, port.value);
-        tensor
-            .map(Some)
-            .ok_or_else(|| Finding::error(&RECORD_DAMAGED, damaged()).about(&self.name))
+        match self.read_grown(port) {
+            Some(tensor) => Ok(Some(tensor)),
+            None => Err(self.error(Damage::Contents { value: port.value.clone() })),
+        }
     }
 
     pub fn is_finished(&self) -> bool {
@@ -263,6 +247,18 @@ impl Record {
     pub fn ports(&self) -> impl Iterator<Item = &Port> {
         let of_entries = self.entries.iter().flat_map(|entry| entry.inputs.iter().chain(&entry.outputs));
         of_entries.chain(self.end.iter().flat_map(|end| &end.outputs))
+    }
+}
+
+/// What follows the first line, which must name a version that we read.
+fn frames_of(file: &[u8]) -> Result<&[u8], Damage> {
+    let line_end = file.iter().take(64).position(|&byte| byte == b'\n');
+    let (line, frames) = file.split_at(line_end.map_or(0, |end| end + 1));
+    let line = String::from_utf8_lossy(line);
+    match line.strip_prefix(MAGIC).and_then(|version| version.trim_end_matches('\n').parse().ok()) {
+        Some(1..=VERSION) => Ok(frames),
+        Some(version) => Err(Damage::LaterVersion { version }),
+        None => Err(files::impostor(file).map_or(Damage::NotARecord, Damage::Impostor)),
     }
 }
 

@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{TOKENIZER_CONFIG, TextFolder, fault, jinja, read_config, read_text, rules::TEXT_FILE, token_text};
-use crate::finding::Finding;
+use super::{FolderError, TOKENIZER_CONFIG, TextFolder, jinja, token_text};
 
 const MAX_TEMPLATE_BYTES: usize = 1 << 20;
 /// What a template may add to its messages. Tokenising takes hundreds of bytes for each byte of text.
@@ -54,21 +53,18 @@ fn default_of(templates: &Value) -> Option<String> {
     templates.as_str().or_else(named).map(str::to_owned)
 }
 
-fn find_source(text: &TextFolder) -> Result<(&'static str, String), Finding> {
-    if let Some(source) = read_text(&text.folder, "chat_template.jinja")? {
+fn find_source(text: &TextFolder) -> Result<(&'static str, String), FolderError> {
+    if let Some(source) = text.folder.read_text("chat_template.jinja")? {
         return Ok(("chat_template.jinja", source));
     }
     if let Some(source) = text.tokenizer_config.get("chat_template").and_then(default_of) {
         return Ok((TOKENIZER_CONFIG, source));
     }
-    let of_processor = read_config(&text.folder, "chat_template.json")?;
+    let of_processor = text.folder.read_config("chat_template.json")?;
     if let Some(source) = of_processor.get("chat_template").and_then(default_of) {
         return Ok(("chat_template.json", source));
     }
-    let message = "the folder has no chat template, in chat_template.jinja or in tokenizer_config.json";
-    Err(Finding::error(&TEXT_FILE, message)
-        .about("--chat")
-        .help("run it without --chat".to_owned()))
+    Err(FolderError::NoChatTemplate)
 }
 
 fn special_tokens(text: &TextFolder) -> BTreeMap<String, Value> {
@@ -77,7 +73,7 @@ fn special_tokens(text: &TextFolder) -> BTreeMap<String, Value> {
     let named = config.get("extra_special_tokens").and_then(Value::as_object);
     let mut tokens = BTreeMap::new();
     for (key, token) in config.iter().chain(named.into_iter().flatten()) {
-        if let Some(token) = token_text(token).filter(|_| key.ends_with("_token")) {
+        if key.ends_with("_token") && let Some(token) = token_text(token) {
             tokens.insert(key.clone(), token.into());
         }
     }
@@ -88,10 +84,10 @@ fn special_tokens(text: &TextFolder) -> BTreeMap<String, Value> {
 }
 
 impl ChatTemplate {
-    pub fn read(text: &TextFolder) -> Result<Self, Finding> {
+    pub fn read(text: &TextFolder) -> Result<Self, FolderError> {
         let (file, source) = find_source(text)?;
         if source.len() > MAX_TEMPLATE_BYTES {
-            return Err(fault(file, "has a chat template past the limit of 1 MiB"));
+            return Err(FolderError::LongChatTemplate { file });
         }
         Ok(Self {
             source,

@@ -8,11 +8,8 @@ use std::{
 
 use serde_json::Value;
 
-use super::{CONFIG, GENAI_CONFIG, TextFolder, fault, rules::TEXT_VARIANT};
-use crate::{
-    finding::{Finding, listed},
-    format::files::has_extension,
-};
+use super::{CONFIG, FolderError, GENAI_CONFIG, TextFolder};
+use crate::format::files::has_extension;
 
 /// A stem that starts another comes after it.
 const STEMS: [&str; 5] = [
@@ -63,47 +60,39 @@ fn stem_and_variant(file: &str) -> (&'static str, String) {
 }
 
 impl GraphFiles {
-    pub fn find(text: &TextFolder, variant: Option<&str>) -> Result<Self, Finding> {
-        let stages = text
-            .genai_table(&["model", "decoder"])
-            .and_then(|decoder| decoder.get("pipeline"));
+    pub fn find(text: &TextFolder, variant: Option<&str>) -> Result<Self, FolderError> {
+        let stages = text.genai_table(&["model", "decoder"]).and_then(|decoder| decoder.get("pipeline"));
         if stages.and_then(Value::as_array).is_some_and(|stages| !stages.is_empty()) {
-            return Err(fault(GENAI_CONFIG, "splits the decoder into a `pipeline` of graphs, which we do not run"));
+            return Err(FolderError::DecoderInStages);
         }
         let named = |part: &str| Some(text.genai_table(&["model", part])?.get("filename")?.as_str()?.to_owned());
-        if let Some(decoder) = named("decoder").filter(|_| variant.is_none()) {
-            return Ok(Self {
-                encoder: named("encoder"),
-                decoder,
-                first_decoder: None,
-            });
+        match (variant, named("decoder")) {
+            (None, Some(decoder)) => Ok(Self { encoder: named("encoder"), decoder, first_decoder: None }),
+            _ => Self::by_file_name(&text.folder.path, variant),
         }
+    }
+
+    fn by_file_name(folder: &Path, variant: Option<&str>) -> Result<Self, FolderError> {
         let mut files = BTreeMap::new();
-        for file in onnx_files(&text.folder.path) {
+        for file in onnx_files(folder) {
             files.entry(stem_and_variant(&file)).or_insert(file);
         }
         let decoders = files.keys().filter(|(stem, _)| *stem != "encoder_model");
-        let variants: BTreeSet<_> = decoders.map(|(_, variant)| &**variant).collect();
-        let only = variants.first().copied().filter(|_| variants.len() == 1);
-        let chosen = variant.or(only).unwrap_or(DEFAULT).to_lowercase();
+        let variants = Vec::from_iter(decoders.map(|(_, variant)| variant.clone()).collect::<BTreeSet<_>>());
+        let chosen = match (variant, &variants[..]) {
+            (Some(asked), _) => asked.to_lowercase(),
+            (None, [only]) => only.clone(),
+            (None, _) => DEFAULT.into(),
+        };
         let file = |stem: &'static str| files.get(&(stem, chosen.clone())).cloned();
         let encoder = file("encoder_model").or_else(|| files.get(&("encoder_model", DEFAULT.into())).cloned());
-        match (
-            file("decoder_model_merged").or(file("model")),
-            file("decoder_model"),
-            file("decoder_with_past_model"),
-        ) {
-            (Some(decoder), ..) | (None, Some(decoder), None) => Ok(Self { encoder, decoder, first_decoder: None }),
-            (None, first_decoder, Some(decoder)) => Ok(Self { encoder, decoder, first_decoder }),
-            (None, None, None) => {
-                let message = format!(
-                    "the folder has no decoder of the variant `{chosen}`; its variants are {}",
-                    listed(variants)
-                );
-                Err(Finding::error(&TEXT_VARIANT, message)
-                    .about(chosen)
-                    .help("choose one with --variant".to_owned()))
-            }
+        if let Some(decoder) = file("decoder_model_merged").or(file("model")) {
+            return Ok(Self { encoder, decoder, first_decoder: None });
+        }
+        match (file("decoder_model"), file("decoder_with_past_model")) {
+            (first_decoder, Some(decoder)) => Ok(Self { encoder, decoder, first_decoder }),
+            (Some(decoder), None) => Ok(Self { encoder, decoder, first_decoder: None }),
+            (None, None) => Err(FolderError::NoSuchVariant { chosen, variants }),
         }
     }
 }

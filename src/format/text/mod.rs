@@ -1,6 +1,7 @@
 //! The folder of a text model, as Optimum, transformers.js and onnxruntime-genai write it.
 
 mod chat;
+mod error;
 mod graphs;
 mod jinja;
 pub mod rules;
@@ -8,11 +9,12 @@ pub mod rules;
 use std::{fmt::Display, path::Path};
 
 pub use chat::{Chat, ChatTemplate, Message};
+pub use error::FolderError;
 pub use graphs::{GraphFiles, is_text_folder};
 use serde_json::Value;
 
 use super::{
-    config::{self, Config},
+    config::{Config, FileError},
     tokenizer::Tokenizer,
     workflow::Folder,
 };
@@ -24,6 +26,7 @@ pub const GENAI_CONFIG: &str = "genai_config.json";
 pub const GENERATION_CONFIG: &str = "generation_config.json";
 pub const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
 pub const GENAI_AUDIO_CONFIG: &str = "audio_processor_config.json";
+const TOKENIZER: &str = "tokenizer.json";
 const PREPROCESSOR_CONFIG: &str = "preprocessor_config.json";
 
 /// A file that is not there is an empty table.
@@ -43,26 +46,10 @@ pub fn fault(file: &str, why: impl Display) -> Finding {
     Finding::error(&TEXT_FILE, format!("`{file}` {why}")).about(file)
 }
 
-/// `None` if the file is not there.
-fn read_text(folder: &Folder, name: &str) -> Result<Option<String>, Finding> {
-    if folder.path.join(name).symlink_metadata().is_err() {
-        return Ok(None);
-    }
-    let path = folder.resolve(Path::new(name)).map_err(|why| fault(name, why))?;
-    config::read_text(&path).map(Some).map_err(|why| fault(name, why))
-}
-
-fn read_config(folder: &Folder, name: &str) -> Result<Config, Finding> {
-    let Some(text) = read_text(folder, name)? else {
-        return Ok(Config::new());
-    };
-    config::parse(&text).map_err(|why| fault(name, why))
-}
-
 /// As in transformers, the older `special_tokens_map.json` counts only if the newer file lists no added tokens.
-fn read_tokenizer_config(folder: &Folder) -> Result<Config, Finding> {
-    let mut config = read_config(folder, TOKENIZER_CONFIG)?;
-    let older = read_config(folder, "special_tokens_map.json")?;
+fn read_tokenizer_config(folder: &Folder) -> Result<Config, FileError> {
+    let mut config = folder.read_config(TOKENIZER_CONFIG)?;
+    let older = folder.read_config("special_tokens_map.json")?;
     if !config.contains_key("added_tokens_decoder") {
         config.extend(older);
     }
@@ -75,19 +62,18 @@ pub fn token_text(token: &Value) -> Option<&str> {
 }
 
 impl TextFolder {
-    pub fn read(path: &Path) -> Result<Self, Finding> {
+    pub fn read(path: &Path) -> Result<Self, FolderError> {
         let folder = Folder::new(path);
-        let has = |name: &str| path.join(name).symlink_metadata().is_ok();
         // onnxruntime-genai reads none of transformers' files about the model, though they often lie beside its own.
-        let is_genai = has(GENAI_CONFIG);
+        let is_genai = folder.has(GENAI_CONFIG);
         let read_unless_genai = |name| {
             if is_genai {
                 Ok(Config::new())
             } else {
-                read_config(&folder, name)
+                folder.read_config(name)
             }
         };
-        let preprocessor_file = if is_genai && has(GENAI_AUDIO_CONFIG) {
+        let preprocessor_file = if is_genai && folder.has(GENAI_AUDIO_CONFIG) {
             GENAI_AUDIO_CONFIG
         } else {
             PREPROCESSOR_CONFIG
@@ -96,8 +82,8 @@ impl TextFolder {
             is_genai,
             config: read_unless_genai(CONFIG)?,
             generation: read_unless_genai(GENERATION_CONFIG)?,
-            genai: read_config(&folder, GENAI_CONFIG)?,
-            preprocessor: read_config(&folder, preprocessor_file)?,
+            genai: folder.read_config(GENAI_CONFIG)?,
+            preprocessor: folder.read_config(preprocessor_file)?,
             preprocessor_file,
             tokenizer_config: read_tokenizer_config(&folder)?,
             folder,
@@ -124,14 +110,9 @@ impl TextFolder {
         })
     }
 
-    pub fn tokenizer(&self) -> Result<Tokenizer, Finding> {
-        const NAME: &str = "tokenizer.json";
-        let help = "save one with `AutoTokenizer.from_pretrained(NAME).save_pretrained(FOLDER)`".to_owned();
-        let path = self
-            .folder
-            .resolve(Path::new(NAME))
-            .map_err(|why| fault(NAME, why).help(help))?;
-        let mut tokenizer = Tokenizer::open(&path).map_err(|why| fault(NAME, format!("cannot be read: {why}")))?;
+    pub fn tokenizer(&self) -> Result<Tokenizer, FolderError> {
+        let path = self.folder.resolve(Path::new(TOKENIZER)).map_err(FolderError::NoTokenizer)?;
+        let mut tokenizer = Tokenizer::open(&path)?;
         if self.tokenizer_config.get("split_special_tokens") == Some(&Value::Bool(true)) {
             tokenizer.split_special_tokens();
         }

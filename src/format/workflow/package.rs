@@ -38,19 +38,13 @@ pub struct Folder {
     blobs: Vec<PathBuf>,
 }
 
+/// Each completes a sentence about the file.
+#[derive(Debug, thiserror::Error)]
 pub enum PathFault {
+    #[error("cannot be opened: {0}")]
     Missing(String),
+    #[error("leads outside the folder, to {}", .0.display())]
     Escapes(PathBuf),
-}
-
-/// Completes a sentence about the file.
-impl std::fmt::Display for PathFault {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        match self {
-            Self::Missing(why) => write!(f, "cannot be opened: {why}"),
-            Self::Escapes(target) => write!(f, "leads outside the folder, to {}", target.display()),
-        }
-    }
 }
 
 impl Folder {
@@ -66,6 +60,11 @@ impl Folder {
         Self { path: path.to_owned(), root, blobs }
     }
 
+    /// A link counts, even one that leads nowhere.
+    pub fn has(&self, name: &str) -> bool {
+        self.path.join(name).symlink_metadata().is_ok()
+    }
+
     pub fn is_in_hub_cache(&self) -> bool {
         !self.blobs.is_empty()
     }
@@ -77,7 +76,8 @@ impl Folder {
         let target = fs::canonicalize(&path).map_err(missing)?;
         if !self.blobs.iter().chain([&self.root]).any(|root| target.starts_with(root)) {
             return Err(PathFault::Escapes(target));
-        } else if !target.is_file() {
+        }
+        if !target.is_file() {
             return Err(PathFault::Missing("it is not a regular file".into()));
         }
         File::open(&target).map_err(missing)?;

@@ -25,7 +25,7 @@ use crate::{
     finding::{Finding, Rule, Source},
     format::{
         files,
-        manifest::{Binding, Document, Edge, Keyed, Manifest, Node, Port, Stage, rules::MANIFEST_JSON_SYNTAX},
+        manifest::{Binding, Document, Edge, Keyed, Manifest, ManifestError, Node, Port, Stage, rules::MANIFEST_JSON_SYNTAX},
     },
     tensor::Digest,
 };
@@ -70,11 +70,11 @@ impl Lineage {
                     Finding::error(&MANIFEST_JSON_SYNTAX, format!("{name} cannot be read: {error}")).about(name)
                 ))
             }
-            bytes => Ok(Self::read(Source::new(name, bytes?))),
+            bytes => Ok(Self::read(Source::new(name, bytes?)).map_err(Finding::from)),
         }
     }
 
-    fn read(source: Arc<Source>) -> Result<Self, Finding> {
+    fn read(source: Arc<Source>) -> Result<Self, ManifestError> {
         let document = Document::parse(source)?;
         let mut lineage = Self {
             document,
