@@ -4,7 +4,10 @@ use std::path::Path;
 
 use serde_json::{Map, Value};
 
-use super::{files, workflow::{Folder, PathFault}};
+use super::{
+    files,
+    workflow::{Folder, PathFault},
+};
 
 /// Vocabularies and configurations are read whole.
 const MAX_BYTES: usize = 64 << 20;

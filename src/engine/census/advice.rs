@@ -1,15 +1,18 @@
 //! What further pins would gain, found by taking the census again with them.
 
-use std::fmt;
+use std::{cmp::Reverse, fmt};
 
 use super::{Census, Depth, Pins, Status, pins::FreeDim};
+use crate::finding::listed;
 
-/// Each costs a census, so only the first are tried one by one.
+/// Each costs a census, so only the first free dimensions are tried one by one.
 const MAX_TRIED: usize = 8;
 const MAX_TRIED_FOR_A_RUN: usize = 32;
-/// In turn, until one fits the model. A leading axis is most likely a batch, and is tried at 1 first.
-const TRIAL_SIZES: [usize; 7] = [1, 64, 8, 4, 3, 2, 1];
 
+/// Sizes are tried in turn, until one fits the model.
+const SIZES: [usize; 6] = [64, 8, 4, 3, 2, 1];
+/// A leading axis is most likely a batch.
+const LEADING_SIZES: [usize; 6] = [1, 64, 8, 4, 3, 2];
 const SIZES_ABOVE_ONE: [usize; 6] = [4, 8, 64, 3, 2, 1];
 
 #[derive(Clone, Copy, PartialEq)]
@@ -28,79 +31,58 @@ pub struct Advice {
 impl fmt::Display for Advice {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let sizes: Vec<_> = self.symbols.iter().take(MAX_TRIED).map(|(_, size)| size.to_string()).collect();
-        let names = crate::finding::listed(self.symbols.iter().map(|(name, _)| name));
-        write!(
-            f,
-            "pin {names} and {} more fold{} (tried at {})",
-            self.gain,
-            if self.gain == 1 { "s" } else { "" },
-            sizes.join(", ")
-        )
+        let names = listed(self.symbols.iter().map(|(name, _)| name));
+        let verb = if self.gain == 1 { "folds" } else { "fold" };
+        write!(f, "pin {names} and {} more {verb} (tried at {})", self.gain, sizes.join(", "))
     }
 }
 
-fn trial_sizes(free: &FreeDim) -> &'static [usize] {
-    &TRIAL_SIZES[usize::from(free.axis != Some(0))..]
+impl Sizing {
+    fn sizes(self, free: &FreeDim) -> [usize; 6] {
+        match (self, free.axis) {
+            (Self::AboveOne, _) => SIZES_ABOVE_ONE,
+            (Self::Usual, Some(0)) => LEADING_SIZES,
+            (Self::Usual, _) => SIZES,
+        }
+    }
 }
 
 impl Census {
-    /// `None` if a node that could run before no longer can.
-    fn with_symbols(&self, symbols: &[(String, usize)]) -> Option<Self> {
+    fn pins_with(&self, symbols: &[(String, usize)]) -> Pins {
         let mut pins = self.pins.clone();
         pins.symbols.extend(symbols.iter().cloned());
-        Self::take(self.graph.clone(), pins, self.budget)
-            .ok()
-            .filter(|trial| trial.faulty().count() <= self.faulty().count())
+        pins
     }
 
-    /// Each free dimension at a size that suits the model, and the folded count with only that one pinned.
-    fn trials(&self) -> Vec<((String, usize), Option<usize>)> {
-        let trial = |(at, free): (usize, &FreeDim)| {
-            let sizes = trial_sizes(free);
-            let tried = sizes.iter().filter(|_| at < MAX_TRIED).find_map(|&size| {
-                Some((
-                    size,
-                    Some(
-                        self.with_symbols(&[(free.name.clone(), size)])?
-                            .count(Status::Folded, Depth::Main),
-                    ),
-                ))
-            });
-            let (size, folded) = tried.unwrap_or((sizes[0], None));
-            ((free.name.clone(), size), folded)
-        };
-        self.free
-            .list
-            .iter()
-            .filter(|free| free.axis.is_some())
-            .enumerate()
-            .map(trial)
-            .collect()
+    /// How many more nodes fold with these pins too. `None` if a node that could run before no longer can.
+    fn gain_from(&self, symbols: &[(String, usize)]) -> Option<usize> {
+        let trial = Self::take(self.graph.clone(), self.pins_with(symbols), self.budget).ok()?;
+        let folded = |census: &Self| census.count(Status::Folded, Depth::Main);
+        let fits = trial.faulty().count() <= self.faulty().count();
+        fits.then(|| folded(&trial).saturating_sub(folded(self)))
+    }
+
+    /// The first size that suits the model, given the `others`, with the gain from it and them.
+    fn first_fit(&self, others: &[(String, usize)], name: &str, sizes: &[usize]) -> Option<(usize, usize)> {
+        sizes.iter().find_map(|&size| {
+            let symbols = [others, &[(name.to_owned(), size)]].concat();
+            Some((size, self.gain_from(&symbols)?))
+        })
     }
 
     /// The pins, with every free dimension fixed too, at sizes that suit the model and each other.
     pub fn pins_for_a_run(&self, sizing: Sizing) -> Pins {
-        let mut symbols: Vec<(String, usize)> = Vec::new();
-        for (at, free) in self.free.list.iter().filter(|free| free.axis.is_some()).enumerate() {
-            let sizes = if sizing == Sizing::Usual {
-                trial_sizes(free)
+        let mut symbols = Vec::new();
+        for free in self.free.axes() {
+            let sizes = sizing.sizes(free);
+            let fit = if symbols.len() < MAX_TRIED_FOR_A_RUN {
+                self.first_fit(&symbols, &free.name, &sizes)
             } else {
-                &SIZES_ABOVE_ONE
+                None
             };
-            let fits = |&&size: &&usize| {
-                let tried = [&symbols[..], &[(free.name.clone(), size)]].concat();
-                self.with_symbols(&tried).is_some()
-            };
-            let size = sizes
-                .iter()
-                .filter(|_| at < MAX_TRIED_FOR_A_RUN)
-                .find(fits)
-                .unwrap_or(&sizes[0]);
-            symbols.push((free.name.clone(), *size));
+            symbols.push((free.name.clone(), fit.map_or(sizes[0], |(size, _)| size)));
         }
-        let mut pins = self.pins.clone();
-        pins.symbols.extend(symbols);
-        pins
+        self.pins_with(&symbols)
     }
 
     /// The largest gain first.
@@ -108,23 +90,26 @@ impl Census {
         if self.count(Status::Symbolic, Depth::Main) == 0 {
             return Vec::new();
         }
-        let (trials, folded) = (self.trials(), self.count(Status::Folded, Depth::Main));
-        let advice = |symbols, count: Option<usize>| Advice {
-            symbols,
-            gain: count.unwrap_or(0).saturating_sub(folded),
-        };
-        let mut list: Vec<_> = trials
-            .iter()
-            .map(|(symbol, count)| advice(vec![symbol.clone()], *count))
-            .collect();
-        if trials.len() > 1 {
-            let all: Vec<_> = trials.into_iter().map(|(symbol, _)| symbol).collect();
-            let together =
-                advice(all.clone(), self.with_symbols(&all).map(|trial| trial.count(Status::Folded, Depth::Main)));
-            list.extend(list.iter().all(|single| single.gain < together.gain).then_some(together));
+        let mut list = Vec::new();
+        for free in self.free.axes() {
+            let sizes = Sizing::Usual.sizes(free);
+            let fit = if list.len() < MAX_TRIED {
+                self.first_fit(&[], &free.name, &sizes)
+            } else {
+                None
+            };
+            let (size, gain) = fit.unwrap_or((sizes[0], 0));
+            list.push(Advice { symbols: vec![(free.name.clone(), size)], gain });
+        }
+        if list.len() > 1 {
+            let symbols: Vec<_> = list.iter().flat_map(|single| single.symbols.clone()).collect();
+            let gain = self.gain_from(&symbols).unwrap_or(0);
+            if list.iter().all(|single| single.gain < gain) {
+                list.push(Advice { symbols, gain });
+            }
         }
         list.retain(|advice| advice.gain > 0);
-        list.sort_by_key(|advice| std::cmp::Reverse(advice.gain));
+        list.sort_by_key(|advice| Reverse(advice.gain));
         list
     }
 }

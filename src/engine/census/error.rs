@@ -8,11 +8,24 @@ use crate::finding::{Finding, did_you_mean, listed};
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum CensusError {
     #[error("there is no {kind} `{name}` to pin; the {kind}s are {}", listed(known))]
-    NothingToPin { kind: Pinnable, name: String, known: Vec<String> },
+    NothingToPin {
+        kind: Pinnable,
+        name: String,
+        known: Vec<String>,
+    },
     #[error("`{input}` is pinned to {pinned}, but the model declares {declared}")]
-    AgainstModel { input: String, pinned: String, declared: String },
+    AgainstModel {
+        input: String,
+        pinned: String,
+        declared: String,
+    },
     #[error("`{input}` is pinned to {pinned}, but `{symbol}` is pinned to {size}")]
-    AgainstSymbol { input: String, pinned: String, symbol: String, size: usize },
+    AgainstSymbol {
+        input: String,
+        pinned: String,
+        symbol: String,
+        size: usize,
+    },
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -116,19 +116,20 @@ impl Dim {
             .map_or_else(Self::open, |first| other.map(|second| combine(first, second)))
     }
 
+    /// Adding 0 keeps an open number's identity.
     pub fn plus(self, other: Self) -> Self {
-        match () {
-            () if self.is(0) => other,
-            () if other.is(0) => self,
-            () => self.with(other, i128::saturating_add),
+        match (self, other) {
+            (Self::Known(0), kept) | (kept, Self::Known(0)) => kept,
+            _ => self.with(other, i128::saturating_add),
         }
     }
 
+    /// Multiplying by 1 keeps an open number's identity, and by 0 makes it known.
     pub fn times(self, other: Self) -> Self {
-        match () {
-            () if self.is(1) || other.is(0) => other,
-            () if other.is(1) || self.is(0) => self,
-            () => self.with(other, i128::saturating_mul),
+        match (self, other) {
+            (Self::Known(0), _) | (_, Self::Known(0)) => Self::Known(0),
+            (Self::Known(1), kept) | (kept, Self::Known(1)) => kept,
+            _ => self.with(other, i128::saturating_mul),
         }
     }
 
@@ -186,6 +187,15 @@ pub enum Part {
     Open(Open),
 }
 
+impl Part {
+    pub fn known(self) -> Result<Scalar, Blocker> {
+        match self {
+            Self::Known(scalar) => Ok(scalar),
+            Self::Open(open) => Err(open.cause),
+        }
+    }
+}
+
 #[derive(Clone, Default)]
 pub enum Content {
     #[default]
@@ -196,7 +206,7 @@ pub enum Content {
     Parts(Vec<Part>),
 }
 
-/// In the order in which they outrank each other.
+/// A later one outranks an earlier one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Dependence {
     Invariant,
@@ -239,7 +249,11 @@ impl Fact {
 
     /// Of a value that is given at run time.
     pub fn of_input(input: ValueId, dtype: Option<DType>, shape: Result<Shape, Blocker>) -> Self {
-        Self { dependence: Dependence::Runtime, blocker: Some(Blocker::Input(input)), ..Self::new(dtype, shape) }
+        Self {
+            dependence: Dependence::Runtime,
+            blocker: Some(Blocker::Input(input)),
+            ..Self::new(dtype, shape)
+        }
     }
 
     pub fn value(&self) -> Option<&Tensor> {
@@ -256,21 +270,22 @@ impl Fact {
 
     /// `None` for an extent that is not known.
     pub fn extents(&self) -> Option<Vec<Option<usize>>> {
-        Some(
-            self.shape
-                .as_ref()
-                .ok()?
-                .iter()
-                .map(|dim| dim.known().ok().map(|extent| extent as usize))
-                .collect(),
-        )
+        let shape = self.shape.as_ref().ok()?;
+        Some(shape.iter().map(|dim| dim.known().ok().map(|extent| extent as usize)).collect())
+    }
+
+    /// `float32[1,?,384]`, with each extent in the words of `extent_text`.
+    pub(super) fn text(&self, extent_text: impl Fn(&Dim) -> String) -> String {
+        let shape = match &self.shape {
+            Ok(shape) => dims(&shape.iter().map(extent_text).collect::<Vec<_>>()),
+            Err(_) => "[…]".into(),
+        };
+        format!("{}{shape}", self.dtype.map_or("?", DType::name))
     }
 }
 
-/// `float32[1,?,384]`
 impl fmt::Display for Fact {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let shape = self.shape.as_ref().map_or("[…]".into(), |shape| dims(shape));
-        write!(f, "{}{shape}", self.dtype.map_or("?", DType::name))
+        f.write_str(&self.text(Dim::to_string))
     }
 }

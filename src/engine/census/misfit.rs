@@ -2,9 +2,11 @@
 //!
 //! The census with no pins tells the two apart: there a fixed extent is known, and one that follows an input is open.
 
+use std::cmp::Reverse;
+
 use super::{
     Census, Pins,
-    fact::{Blocker, Content, Dim, Part},
+    fact::{Blocker, Dim, Part},
     rules::CENSUS_FIXED_AXIS,
 };
 use crate::{
@@ -13,8 +15,29 @@ use crate::{
     tensor::Scalar,
 };
 
-const BROADCASTING: &str =
-    "Add Sub Mul Div Pow Mod Min Max Sum Mean Where And Or Xor Equal Less Greater LessOrEqual GreaterOrEqual PRelu";
+const BROADCASTING: &[&str] = &[
+    "Add",
+    "Sub",
+    "Mul",
+    "Div",
+    "Pow",
+    "Mod",
+    "Min",
+    "Max",
+    "Sum",
+    "Mean",
+    "Where",
+    "And",
+    "Or",
+    "Xor",
+    "Equal",
+    "Less",
+    "Greater",
+    "LessOrEqual",
+    "GreaterOrEqual",
+    "PRelu",
+    "Expand",
+];
 /// Each operator whose output's shape is given by the elements of an operand, with the position of that.
 const SHAPED_BY: [(&str, usize); 8] = [
     ("Reshape", 1),
@@ -26,6 +49,8 @@ const SHAPED_BY: [(&str, usize); 8] = [
     ("Resize", 3),
     ("TopK", 1),
 ];
+/// Each operator whose output starts where an operand says, with the position of that.
+const STARTED_BY: [(&str, usize); 2] = [("Slice", 1), ("Range", 0)];
 const MAX_ELEMENTS: usize = 16;
 const MAX_CHAIN: usize = 500;
 
@@ -39,16 +64,22 @@ pub struct Misfit {
     pub chain: Vec<NodeId>,
     /// The input's dimension that it should follow, if it is that very one.
     follows: Option<String>,
-    /// Whether the size is an extent of the constant, and not a number in it.
-    is_extent: bool,
+    held: Held,
 }
 
-/// A size, as an extent of a value or as one of its elements.
+/// How a value holds a size.
+#[derive(Clone, Copy, PartialEq)]
+enum Held {
+    AsExtent,
+    AsElement,
+}
+
+/// A size that is being traced, and the value that holds it.
 #[derive(Clone, Copy)]
 struct Lead {
     value: ValueId,
     size: i128,
-    is_extent: bool,
+    held: Held,
 }
 
 /// An extent of a value, or one of its elements, by its index.
@@ -56,7 +87,7 @@ struct Lead {
 struct Axis {
     value: ValueId,
     index: usize,
-    is_extent: bool,
+    held: Held,
 }
 
 impl Census {
@@ -71,40 +102,27 @@ impl Census {
 
     /// Of a short list of integers.
     fn elements(&self, value: ValueId) -> Option<Vec<Dim>> {
-        let fact = &self.facts[value];
-        fact.complete_shape()
-            .filter(|shape| shape.len() <= 1 && shape.iter().all(|&extent| extent <= MAX_ELEMENTS))?;
-        let known = |scalar: Scalar| {
-            if let Scalar::Int(size) = scalar {
-                Some(Dim::Known(size))
-            } else {
-                None
-            }
-        };
-        match &fact.content {
-            Content::Parts(parts) => parts
-                .iter()
-                .map(|part| match *part {
-                    Part::Known(scalar) => known(scalar),
-                    Part::Open(open) => Some(Dim::Open(open)),
-                })
-                .collect(),
-            Content::Value(tensor) => tensor.scalars().map(known).collect(),
-            Content::Stored => self.graph.stored(value).ok()?.scalars().map(known).collect(),
-            Content::Unknown => None,
+        let is_short_list = matches!(self.facts[value].complete_shape()?[..], [] | [..=MAX_ELEMENTS]);
+        if !is_short_list {
+            return None;
         }
+        let size = |part: Part| match part {
+            Part::Known(Scalar::Int(size)) => Some(Dim::Known(size)),
+            Part::Known(_) => None,
+            Part::Open(open) => Some(Dim::Open(open)),
+        };
+        self.parts(value)?.into_iter().map(size).collect()
     }
 
-    fn sizes(&self, value: ValueId, is_extent: bool) -> Option<Vec<Dim>> {
-        if is_extent {
-            self.facts[value].shape.clone().ok()
-        } else {
-            self.elements(value)
+    fn sizes(&self, value: ValueId, held: Held) -> Option<Vec<Dim>> {
+        match held {
+            Held::AsExtent => self.facts[value].shape.clone().ok(),
+            Held::AsElement => self.elements(value),
         }
     }
 
     fn size_at(&self, axis: Axis) -> Option<Dim> {
-        self.sizes(axis.value, axis.is_extent)?.get(axis.index).copied()
+        self.sizes(axis.value, axis.held)?.get(axis.index).copied()
     }
 
     /// The pairs of sizes that the node needs to be equal.
@@ -112,12 +130,10 @@ impl Census {
         let proto = self.graph.proto(node);
         let operands = self.graph.nodes[node].inputs.iter().flatten().enumerate();
         let axes_of = |(position, &value): (usize, &ValueId)| {
-            let is_extent = !(proto.is("Expand") && position == 1);
-            let rank = self.sizes(value, is_extent).map_or(0, |sizes| sizes.len());
-            (0..rank)
-                .rev()
-                .map(|index| Axis { value, index, is_extent })
-                .collect::<Vec<_>>()
+            let is_target = proto.is("Expand") && position == 1;
+            let held = if is_target { Held::AsElement } else { Held::AsExtent };
+            let rank = self.sizes(value, held).map_or(0, |sizes| sizes.len());
+            (0..rank).rev().map(|index| Axis { value, index, held }).collect::<Vec<_>>()
         };
         // From the last axis to the first.
         let mut operands: Vec<_> = operands.map(axes_of).collect();
@@ -134,24 +150,16 @@ impl Census {
                     axes.retain(|axis| axis.index != joined);
                 }
             }
-            (op, _) if op == "Expand" || BROADCASTING.split(' ').any(|known| known == op) => {}
+            (op, _) if BROADCASTING.contains(&op) => {}
             _ => return pairs,
         }
         operands.truncate(MAX_ELEMENTS);
         for (position, first) in operands.iter().enumerate() {
-            pairs.extend(
-                operands[position + 1..]
-                    .iter()
-                    .flat_map(|second| first.iter().zip(second))
-                    .map(|(&a, &b)| [a, b]),
-            );
+            for second in &operands[position + 1..] {
+                pairs.extend(first.iter().zip(second).map(|(&a, &b)| [a, b]));
+            }
         }
         pairs
-    }
-
-    fn name_of(&self, dim: Dim) -> Option<String> {
-        let Dim::Open(open) = dim else { return None };
-        self.free.name_of(open.identity).map(str::to_owned)
     }
 
     /// In a census with no pins: each fixed size that the node needs to be equal to an open one, with that one.
@@ -159,123 +167,104 @@ impl Census {
         if self.graph.proto(node).is("Reshape") {
             return Vec::from_iter(self.fixed_in_target(node));
         }
-        let broadcasts = !self.graph.proto(node).is("Concat");
-        let both_ways = self
-            .paired_axes(node)
-            .into_iter()
-            .filter(|&pair| may_clash(pair))
-            .flat_map(|[a, b]| [[a, b], [b, a]]);
+        // A size of 1 fits any other, unless the node joins its operands.
+        let least_size = if self.graph.proto(node).is("Concat") { 1 } else { 2 };
+        let pairs = self.paired_axes(node).into_iter().filter(|&pair| may_clash(pair));
         let contradiction = |[fixed, other]: [Axis; 2]| match (self.size_at(fixed)?, self.size_at(other)?) {
-            (Dim::Known(size), open @ Dim::Open(_)) if size > i128::from(broadcasts) => Some((
-                Lead {
-                    value: fixed.value,
-                    size,
-                    is_extent: fixed.is_extent,
-                },
-                open,
-            )),
+            (Dim::Known(size), open @ Dim::Open(_)) if size >= least_size => {
+                Some((Lead { value: fixed.value, size, held: fixed.held }, open))
+            }
             _ => None,
         };
-        both_ways.filter_map(contradiction).collect()
+        pairs.flat_map(|[a, b]| [[a, b], [b, a]]).filter_map(contradiction).collect()
     }
 
     /// The element of a `Reshape`'s target that stands where its input has an open extent.
     fn fixed_in_target(&self, node: NodeId) -> Option<(Lead, Dim)> {
         let operator = &self.graph.nodes[node];
         let value = operator.input(1)?;
-        let mut source: Vec<_> = self.sizes(operator.input(0)?, true)?.into_iter().enumerate().collect();
+        let mut source: Vec<_> = self
+            .sizes(operator.input(0)?, Held::AsExtent)?
+            .into_iter()
+            .enumerate()
+            .collect();
         let mut target: Vec<_> = self.elements(value)?.into_iter().enumerate().collect();
         // What is the same on both sides cancels: first at the same axis, where 0 copies an extent, and then anywhere.
-        for is_aligned in [true, false] {
-            source.retain(|&(axis, extent)| {
-                let is_same = |dim: Dim| {
-                    dim.same(extent) || (self.name_of(dim).is_some() && self.name_of(dim) == self.name_of(extent))
-                };
-                let twin = target.iter().position(|&(at, dim)| {
-                    if is_aligned {
-                        at == axis && (dim.is(0) || is_same(dim))
-                    } else {
-                        is_same(dim)
-                    }
-                });
-                twin.map(|twin| target.remove(twin)).is_none()
-            });
-        }
-        let &(axis, open) = source.iter().find(|(_, extent)| extent.known().is_err())?;
-        let known = |sizes: &[(usize, Dim)]| {
-            sizes
-                .iter()
-                .filter_map(|&(at, dim)| Some((at, dim.known().ok().filter(|&size| size > 0)?)))
-                .collect::<Vec<_>>()
-        };
-        let product = |sizes: &[(usize, Dim)]| {
-            known(sizes)
-                .iter()
-                .fold(1, |product: i128, (_, size)| product.saturating_mul(*size))
-        };
-        let traced = product(&target) / product(&source);
-        let (_, size) = known(&target)
-            .into_iter()
-            .max_by_key(|&(at, size)| (size == traced, at == axis, std::cmp::Reverse(at)))?;
-        Some((Lead { value, size, is_extent: false }, open))
+        let is_same = |a: Dim, b: Dim| a.same(b) || self.name_of(a).is_some_and(|name| self.name_of(b) == Some(name));
+        cancel(&mut source, &mut target, |(axis, extent), (at, size)| {
+            at == axis && (size.is(0) || is_same(size, extent))
+        });
+        cancel(&mut source, &mut target, |(_, extent), (_, size)| is_same(size, extent));
+
+        let &(axis, open) = source.iter().find(|(_, extent)| extent.is_open())?;
+        let product = |sizes: &[Numbered]| fixed_sizes(sizes).map(|(_, size)| size).fold(1, i128::saturating_mul);
+        let size_at_export = product(&target) / product(&source);
+        let (_, size) =
+            fixed_sizes(&target).max_by_key(|&(at, size)| (size == size_at_export, at == axis, Reverse(at)))?;
+        Some((Lead { value, size, held: Held::AsElement }, open))
     }
 
     /// One step back: the operand of the value's maker that has the size.
     fn behind(&self, node: NodeId, lead: Lead) -> Option<Lead> {
         let proto = self.graph.proto(node);
         let operator = &self.graph.nodes[node];
-        let has = |value: ValueId, is_extent: bool, size: i128| {
-            let holds = self.sizes(value, is_extent)?.iter().any(|dim| dim.is(size));
-            holds.then_some(Lead { value, size, is_extent })
+        let has = |value: ValueId, held: Held, size: i128| {
+            let holds = self.sizes(value, held)?.iter().any(|dim| dim.is(size));
+            holds.then_some(Lead { value, size, held })
         };
-        if !lead.is_extent {
-            return operator.reads().find_map(|value| has(value, proto.is("Shape"), lead.size));
+        if lead.held == Held::AsElement {
+            let held = if proto.is("Shape") {
+                Held::AsExtent
+            } else {
+                Held::AsElement
+            };
+            return operator.reads().find_map(|value| has(value, held, lead.size));
         }
-        let shaper = SHAPED_BY
-            .iter()
-            .find(|(op, _)| proto.is(op))
-            .and_then(|&(_, position)| operator.input(position));
+        let operand_in = |table: &[(&str, usize)]| {
+            let &(_, position) = table.iter().find(|(op, _)| proto.is(op))?;
+            operator.input(position)
+        };
         // A slice or a range that does not start at 0 ends as much later.
-        let start = [("Slice", 1), ("Range", 0)]
-            .iter()
-            .find(|(op, _)| proto.is(op))
-            .and_then(|&(_, position)| self.elements(operator.input(position)?));
-        let starts = start.into_iter().flatten().filter_map(|start| start.known().ok());
-        let of_shaper = starts.chain([0]).find_map(|start| has(shaper?, false, lead.size + start));
-        of_shaper.or_else(|| operator.reads().find_map(|value| has(value, true, lead.size)))
+        let starts = operand_in(&STARTED_BY)
+            .and_then(|starts| self.elements(starts))
+            .unwrap_or_default();
+        let mut starts = starts.into_iter().filter_map(|start| start.known().ok()).chain([0]);
+        let in_shaper = starts.find_map(|start| has(operand_in(&SHAPED_BY)?, Held::AsElement, lead.size + start));
+        in_shaper.or_else(|| operator.reads().find_map(|value| has(value, Held::AsExtent, lead.size)))
     }
 
     fn trace(&self, (start, open): (Lead, Dim)) -> Option<Misfit> {
+        let graph = &self.graph;
         let mut lead = start;
         let mut chain = Vec::new();
-        while let Some(node) = self
-            .graph
-            .producer(lead.value)
-            .filter(|&node| !self.graph.proto(node).is("Constant"))
+        while let Some(node) = graph.producer(lead.value)
+            && !graph.proto(node).is("Constant")
         {
             chain.push(node);
-            lead = self.behind(node, lead).filter(|_| chain.len() < MAX_CHAIN)?;
+            if chain.len() >= MAX_CHAIN {
+                return None;
+            }
+            lead = self.behind(node, lead)?;
         }
-        let is_constant = self.graph.producer(lead.value).is_some() || self.graph.storage(lead.value).is_some();
-        let follows = self.name_of(open);
-        is_constant.then_some(Misfit {
+        let is_constant = graph.producer(lead.value).is_some() || graph.storage(lead.value).is_some();
+        is_constant.then(|| Misfit {
             constant: lead.value,
             size: start.size,
             operand: start.value,
             chain,
-            follows,
-            is_extent: lead.is_extent,
+            follows: self.name_of(open).map(str::to_owned),
+            held: lead.held,
         })
     }
 
     /// For a node that cannot run with these pins.
     pub fn misfit(&self, node: NodeId) -> Option<Misfit> {
+        self.rulings[node].fault.as_ref()?;
         let unpinned = self.unpinned()?;
         let clash = |[a, b]: [Axis; 2]| match (self.size_at(a), self.size_at(b)) {
             (Some(Dim::Known(a)), Some(Dim::Known(b))) => a != b,
             _ => false,
         };
-        self.rulings[node].fault.as_ref()?;
         unpinned
             .contradictions(node, clash)
             .into_iter()
@@ -285,7 +274,7 @@ impl Census {
     /// ``the constant `n` fixes the size 8 in `p`, where it should follow `length` ``
     pub fn misfit_text(&self, misfit: &Misfit) -> String {
         let name = |value: ValueId| &self.graph.values[value].name;
-        let holder = if misfit.is_extent {
+        let holder = if misfit.held == Held::AsExtent {
             "the shape of the constant"
         } else {
             "the constant"
@@ -314,17 +303,8 @@ impl Census {
         let graph = &self.graph;
         let mut warned = Vec::new();
         let mut findings = Vec::new();
-        for &node in graph
-            .order
-            .iter()
-            .filter(|&&node| graph.holders(node).iter().all(|&holder| graph.nodes[holder].is_call))
-        {
-            // A -1 or a computed extent in the target may take up whatever the input has.
-            let target = graph.nodes[node]
-                .input(1)
-                .filter(|_| graph.proto(node).is("Reshape"))
-                .and_then(|target| census.elements(target));
-            if target.is_some_and(|target| census.leaves_room(node, &target)) {
+        for &node in &graph.order {
+            if !self.always_runs(node) || census.leaves_room(node) {
                 continue;
             }
             for misfit in census
@@ -332,38 +312,65 @@ impl Census {
                 .into_iter()
                 .filter_map(|found| census.trace(found))
             {
-                // A layer's weights fix its number of features, and exporters often leave that axis dynamic.
-                let is_of_layer = misfit.is_extent
-                    && (!misfit.chain.is_empty()
-                        || graph.proto(node).is("MatMul")
-                        || census.facts[misfit.constant].shape.as_ref().is_ok_and(|shape| shape.len() < 2));
-                let Some(symbol) = misfit.follows.clone().filter(|symbol| !is_of_layer && !warned.contains(symbol))
-                else {
+                let Some(symbol) = &misfit.follows else { continue };
+                if census.is_width_of_layer(node, &misfit) || warned.contains(symbol) {
                     continue;
-                };
+                }
                 let message = format!(
                     "`{symbol}` is declared dynamic, but {} works at only one size: {}",
                     graph.title(node),
                     self.misfit_text(&misfit)
                 );
                 findings.push(Finding::warning(&CENSUS_FIXED_AXIS, message).about_node(graph.label(node)));
-                warned.push(symbol);
+                warned.push(symbol.clone());
             }
         }
         findings
     }
 
-    /// Whether a `Reshape`'s target has as many sizes that are not fixed as its input has.
-    fn leaves_room(&self, node: NodeId, target: &[Dim]) -> bool {
-        let source = self.graph.nodes[node]
-            .input(0)
-            .and_then(|input| self.sizes(input, true))
-            .unwrap_or_default();
-        let is_computed = |dim: &Dim| {
-            dim.is(-1)
-                || matches!(dim, Dim::Open(open) if self.name_of(*dim).is_none() || !matches!(open.cause, Blocker::Unpinned(_)))
-        };
-        let free = |sizes: &[Dim]| sizes.iter().filter(|dim| dim.known().is_err() || dim.is(0)).count();
-        target.iter().any(is_computed) || free(target) >= free(&source)
+    /// A layer's weights fix its number of features, and exporters often leave that axis dynamic.
+    fn is_width_of_layer(&self, node: NodeId, misfit: &Misfit) -> bool {
+        let is_vector = self.facts[misfit.constant].shape.as_ref().is_ok_and(|shape| shape.len() < 2);
+        let is_weight = !misfit.chain.is_empty() || self.graph.proto(node).is("MatMul") || is_vector;
+        misfit.held == Held::AsExtent && is_weight
     }
+
+    /// Whether the node is a `Reshape` whose target can take up whatever its input has.
+    fn leaves_room(&self, node: NodeId) -> bool {
+        if !self.graph.proto(node).is("Reshape") {
+            return false;
+        }
+        let sizes = |position, held| self.sizes(self.graph.nodes[node].input(position)?, held);
+        let Some(target) = sizes(1, Held::AsElement) else {
+            return false;
+        };
+        let source = sizes(0, Held::AsExtent).unwrap_or_default();
+        let is_computed = |&dim: &Dim| match dim {
+            Dim::Known(size) => size == -1,
+            Dim::Open(open) => self.name_of(dim).is_none() || !matches!(open.cause, Blocker::Unpinned(_)),
+        };
+        let free_count = |sizes: &[Dim]| sizes.iter().filter(|dim| dim.is_open() || dim.is(0)).count();
+        target.iter().any(is_computed) || free_count(&target) >= free_count(&source)
+    }
+}
+
+/// A size, after the axis that it stands at.
+type Numbered = (usize, Dim);
+
+/// Takes out each extent of the source that has a twin in the target, and that twin.
+fn cancel(source: &mut Vec<Numbered>, target: &mut Vec<Numbered>, are_twins: impl Fn(Numbered, Numbered) -> bool) {
+    source.retain(|&extent| {
+        let twin = target.iter().position(|&size| are_twins(extent, size));
+        if let Some(twin) = twin {
+            target.remove(twin);
+        }
+        twin.is_none()
+    });
+}
+
+fn fixed_sizes(sizes: &[Numbered]) -> impl Iterator<Item = (usize, i128)> {
+    sizes.iter().filter_map(|&(axis, dim)| match dim {
+        Dim::Known(size @ 1..) => Some((axis, size)),
+        _ => None,
+    })
 }

@@ -1,8 +1,9 @@
-//! The fold census: for each node, whether its result is the same in every run, and if we did not compute it, why.
+//! The census: for each node, whether its result is the same in every run, and if we did not compute it, why.
 
 mod advice;
 mod error;
 mod fact;
+mod folding;
 mod judge;
 mod misfit;
 mod op;
@@ -17,14 +18,18 @@ pub mod subjects;
 mod why;
 mod write;
 
-use std::sync::Arc;
+use std::{
+    cmp::Reverse,
+    collections::BTreeMap,
+    sync::{Arc, OnceLock},
+};
 
 use typed_index_collections::{TiSlice, TiVec};
 
 pub use advice::{Advice, Sizing};
 pub use error::CensusError;
 pub use fact::{Blocker, Fact};
-use fact::{Dim, Lack};
+use fact::{Content, Dim, Lack, Part};
 pub use pins::{Pin, PinError, Pins};
 pub use subjects::Reading;
 pub use why::Cause;
@@ -33,7 +38,6 @@ pub use write::{check_writable, write};
 use crate::{
     finding::Finding,
     graph::operators::{NodeId, Operators, ValueId},
-    tensor::{DType, dims},
 };
 use rules::{CENSUS_REFUSED, CENSUS_SHAPE, CENSUS_UNREADABLE};
 
@@ -58,7 +62,14 @@ impl Status {
     ];
 
     pub fn name(self) -> &'static str {
-        ["constant", "folded", "runtime", "symbolic", "blocked", "refused"][self as usize]
+        match self {
+            Self::Constant => "constant",
+            Self::Folded => "folded",
+            Self::Runtime => "runtime",
+            Self::Symbolic => "symbolic",
+            Self::Blocked => "blocked",
+            Self::Refused => "refused",
+        }
     }
 }
 
@@ -66,7 +77,7 @@ impl Status {
 enum Coverage {
     GuardTrue,
     GuardNotTrue(Lack),
-    Unregistered(String),
+    Unregistered(registry::Unregistered),
 }
 
 /// What the census says of one node.
@@ -79,6 +90,18 @@ pub struct Ruling {
     /// The operand through which the blocker reaches it.
     via: Option<ValueId>,
     coverage: Coverage,
+}
+
+impl Ruling {
+    fn new(status: Status) -> Self {
+        Self {
+            status,
+            blocker: None,
+            fault: None,
+            via: None,
+            coverage: Coverage::GuardTrue,
+        }
+    }
 }
 
 /// Which nodes a count is of.
@@ -97,8 +120,8 @@ pub struct Census {
     pub rulings: TiVec<NodeId, Ruling>,
     free: pins::FreeDims,
     pub budget: usize,
-    /// Taken when a fault is to be explained.
-    unpinned: std::sync::OnceLock<Option<Box<Self>>>,
+    /// The census with no pins, which is taken when a fault is to be explained.
+    unpinned: OnceLock<Option<Box<Self>>>,
 }
 
 impl Census {
@@ -112,13 +135,13 @@ impl Census {
             rulings,
             free,
             budget,
-            unpinned: Default::default(),
+            unpinned: OnceLock::new(),
         })
     }
 
-    /// By node, since the nodes of the main graph come first.
     pub fn rulings_at(&self, depth: Depth) -> &TiSlice<NodeId, Ruling> {
         match depth {
+            // The nodes of the main graph come first.
             Depth::Main => &self.rulings[..NodeId::new(self.graph.main().nodes.len())],
             Depth::Any => &self.rulings,
         }
@@ -138,54 +161,65 @@ impl Census {
             .join(", ")
     }
 
-    /// Guard true, guard not true, unregistered.
+    /// How many nodes have a guard that is true, how many one that is not, and how many are unregistered.
     pub fn coverage(&self, depth: Depth) -> [usize; 3] {
-        let mut triple = [0; 3];
+        let [mut guard_true, mut guard_not_true, mut unregistered] = [0; 3];
         for ruling in self.rulings_at(depth) {
-            triple[match ruling.coverage {
-                Coverage::GuardTrue => 0,
-                Coverage::GuardNotTrue(_) => 1,
-                Coverage::Unregistered(_) => 2,
-            }] += 1;
+            match ruling.coverage {
+                Coverage::GuardTrue => guard_true += 1,
+                Coverage::GuardNotTrue(_) => guard_not_true += 1,
+                Coverage::Unregistered(_) => unregistered += 1,
+            }
         }
-        triple
+        [guard_true, guard_not_true, unregistered]
     }
 
     /// Each op with its count of nodes by status, the commonest first.
     pub fn by_op(&self) -> Vec<(String, [usize; 6])> {
-        let mut table = std::collections::BTreeMap::<_, [usize; 6]>::new();
+        let mut table = BTreeMap::<_, [usize; 6]>::new();
         for (node, ruling) in self.rulings.iter_enumerated() {
             table.entry(self.graph.proto(node).full_op()).or_default()[ruling.status as usize] += 1;
         }
         let mut table = Vec::from_iter(table);
-        table.sort_by_key(|(_, counts)| std::cmp::Reverse(counts.iter().sum::<usize>()));
+        table.sort_by_key(|(_, counts)| Reverse(counts.iter().sum::<usize>()));
         table
     }
 
     /// `float32[batch,?,384]`, with the name of an input's dimension where an extent is that very one.
     pub fn type_text(&self, value: ValueId) -> String {
-        let fact = &self.facts[value];
-        let extent = |dim: &Dim| match dim {
-            Dim::Open(open) => self.free.name_of(open.identity).unwrap_or("?").to_owned(),
-            known => known.to_string(),
-        };
-        let shape = fact
-            .shape
-            .as_ref()
-            .map_or("[…]".into(), |shape| dims(&shape.iter().map(extent).collect::<Vec<_>>()));
-        format!("{}{shape}", fact.dtype.map_or("?", DType::name))
+        self.facts[value].text(|&dim| self.name_of(dim).map_or_else(|| dim.to_string(), str::to_owned))
     }
 
-    /// The nodes that cannot run, each with the reason. Those in a subgraph are left out, since it may never run.
+    /// The name of an input's dimension, if the number is that very one.
+    fn name_of(&self, dim: Dim) -> Option<&str> {
+        let Dim::Open(open) = dim else { return None };
+        self.free.name_of(open.identity)
+    }
+
+    /// The elements of a value as far as they are known. The caller has made sure that there are few.
+    fn parts(&self, value: ValueId) -> Option<Vec<Part>> {
+        let tensor = match &self.facts[value].content {
+            Content::Unknown => return None,
+            Content::Parts(parts) => return Some(parts.clone()),
+            Content::Value(tensor) => tensor,
+            Content::Stored => self.graph.stored(value).ok()?,
+        };
+        Some(tensor.scalars().map(Part::Known).collect())
+    }
+
+    /// Whether the node is outside every subgraph, any of which may never run.
+    fn always_runs(&self, node: NodeId) -> bool {
+        self.graph.holders(node).iter().all(|&holder| self.graph.nodes[holder].is_call)
+    }
+
+    /// The nodes that every run comes to and that cannot run, each with the reason.
     pub fn faulty(&self) -> impl Iterator<Item = (NodeId, &str)> {
-        let graph = &self.graph;
-        let always_runs =
-            |&(node, _): &(NodeId, &str)| graph.holders(node).iter().all(|&holder| graph.nodes[holder].is_call);
-        graph
+        let faults = self
+            .graph
             .order
             .iter()
-            .filter_map(|&node| Some((node, self.rulings[node].fault.as_deref()?)))
-            .filter(always_runs)
+            .filter_map(|&node| Some((node, self.rulings[node].fault.as_deref()?)));
+        faults.filter(|&(node, _)| self.always_runs(node))
     }
 
     /// Warnings: nodes that cannot run, and weights that were needed but could not be read.

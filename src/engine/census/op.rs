@@ -22,7 +22,7 @@ pub struct Op<'a> {
     pub facts: &'a TiSlice<ValueId, Fact>,
     pub id: NodeId,
     pub opset: i64,
-    /// By operand: a tensor that stands in for its value.
+    /// For each operand, a tensor that stands in for its value.
     pub stand_ins: &'a [Option<Tensor>],
 }
 
@@ -39,6 +39,10 @@ impl Out<'_> {
         self.shape.iter().product()
     }
 
+    pub fn with_bytes(&self, bytes: Vec<u8>) -> Inferred<Tensor> {
+        Tensor::new(self.dtype, self.shape.to_vec(), bytes).map_err(Lack::invalid)
+    }
+
     /// Refuses an element that the dtype does not hold, which is how overflow is caught.
     pub fn collect(&self, elements: impl IntoIterator<Item = Inferred<Scalar>>) -> Inferred<Tensor> {
         let mut data = Vec::with_capacity(self.len() * self.dtype.size());
@@ -47,12 +51,13 @@ impl Out<'_> {
             require(self.dtype.holds(element), || format!("{element} overflows {}", self.dtype))?;
             self.dtype.encode(element, &mut data);
         }
-        Tensor::new(self.dtype, self.shape.to_vec(), data).map_err(Lack::invalid)
+        self.with_bytes(data)
     }
 
     /// Each element is the one of `data` at the next index.
     pub fn pick(&self, data: &Tensor, indices: impl IntoIterator<Item = Inferred<usize>>) -> Inferred<Tensor> {
-        let (size, mut bytes) = (data.dtype().size(), Vec::new());
+        let size = data.dtype().size();
+        let mut bytes = Vec::new();
         for index in indices {
             bytes.extend_from_slice(&data.bytes()[index? * size..][..size]);
         }
@@ -78,6 +83,11 @@ pub fn distinct_axes(axes: &[i128], rank: usize) -> Inferred<Vec<usize>> {
     let repeats = found.iter().enumerate().any(|(at, axis)| found[..at].contains(axis));
     require(!repeats, || format!("the axes {} repeat", dims(axes)))?;
     Ok(found)
+}
+
+/// For a dividend from 0 up and a divisor from 1 up.
+pub fn ceil_div(dividend: i128, divisor: i128) -> i128 {
+    (dividend + divisor - 1) / divisor
 }
 
 pub fn integer(scalar: Scalar) -> Inferred<i128> {
@@ -106,12 +116,18 @@ impl<'a> Op<'a> {
         (0..self.arity()).filter(|&operand| self.has(operand))
     }
 
+    /// The positions of the operands whose last bits may differ from ONNX Runtime's.
+    pub fn inexact_operands(&self) -> impl Iterator<Item = usize> {
+        self.given()
+            .filter(|&operand| self.fact(operand).is_ok_and(|fact| fact.is_inexact))
+    }
+
     pub fn has(&self, operand: usize) -> bool {
         self.input(operand).is_ok()
     }
 
     pub fn input(&self, operand: usize) -> Inferred<ValueId> {
-        let id = self.graph.nodes[self.id].inputs.get(operand).copied().flatten();
+        let id = self.graph.nodes[self.id].input(operand);
         id.ok_or_else(|| Lack::Invalid(format!("its input {operand} is missing")))
     }
 
@@ -173,7 +189,7 @@ impl<'a> Op<'a> {
         }
     }
 
-    /// The same, for a list of integers.
+    /// A short list of integers, as far as they are known.
     pub fn list(&self, operand: usize) -> Inferred<Vec<Dim>> {
         let shape = self.shape(operand)?;
         require(shape.len() <= 1, || format!("its input {operand} must be a list, but is {}", dims(shape)))?;
@@ -219,6 +235,11 @@ impl<'a> Op<'a> {
 
     pub fn flag(&self, attribute: &str) -> bool {
         self.int(attribute, 0) != 0
+    }
+
+    /// A flag that is set unless the node says otherwise.
+    pub fn flag_or_true(&self, attribute: &str) -> bool {
+        self.int(attribute, 1) != 0
     }
 
     pub fn ints(&self, attribute: &str) -> Option<Vec<i128>> {

@@ -10,9 +10,9 @@ use crate::tensor::{DType, Scalar, Tensor, element_count};
 /// The elements of each output, or `None` if nothing is to be learnt.
 pub fn evaluate(op: &Op, kernel: &Kernel, layout: &Layout) -> Option<Vec<Vec<Part>>> {
     let is_small = |shape: &Vec<usize>| element_count(shape).is_some_and(|count| count <= MAX_PARTS);
-    let facts = || op.given().filter_map(|operand| op.fact(operand).ok());
-    let has_parts = facts().any(|fact| matches!(fact.content, Content::Parts(_)));
-    if !layout.shapes.iter().all(is_small) || facts().any(|fact| fact.is_inexact) {
+    let mut facts = op.given().filter_map(|operand| op.fact(operand).ok());
+    let has_parts = facts.any(|fact| matches!(fact.content, Content::Parts(_)));
+    if !layout.shapes.iter().all(is_small) || op.inexact_operands().next().is_some() {
         return None;
     }
     match kernel {
@@ -34,12 +34,10 @@ pub fn evaluate(op: &Op, kernel: &Kernel, layout: &Layout) -> Option<Vec<Vec<Par
 }
 
 fn small_parts(op: &Op, operand: usize) -> Option<(Vec<usize>, Vec<Part>)> {
-    let fact = op
-        .fact(operand)
-        .ok()
-        .filter(|_| op.count(operand).is_ok_and(|count| count <= MAX_PARTS))?;
+    let fact = op.fact(operand).ok()?;
+    let count = op.count(operand).ok().filter(|&count| count <= MAX_PARTS)?;
     let parts = match fact.content {
-        Content::Unknown => vec![Part::Open(Open::new(fact.blocker?)); op.count(operand).ok()?],
+        Content::Unknown => vec![Part::Open(Open::new(fact.blocker?)); count],
         _ => op.parts(operand).ok()?.into_owned(),
     };
     Some((fact.complete_shape()?, parts))
@@ -47,19 +45,22 @@ fn small_parts(op: &Op, operand: usize) -> Option<(Vec<usize>, Vec<Part>)> {
 
 /// Runs the real kernel on the positions of the elements.
 fn moved(op: &Op, data: impl Iterator<Item = usize>, compute: Compute, layout: &Layout) -> Option<Vec<Vec<Part>>> {
-    let (mut table, mut stand_ins) = (Vec::new(), vec![None; op.arity()]);
+    let mut table = Vec::new();
+    let mut stand_ins = vec![None; op.arity()];
     for operand in data {
-        let (shape, parts) =
-            small_parts(op, operand).filter(|_| op.dtype(operand) == layout.dtypes.first().copied())?;
+        if op.dtype(operand) != layout.dtypes.first().copied() {
+            return None;
+        }
+        let (shape, parts) = small_parts(op, operand)?;
         stand_ins[operand] = Some(Tensor::from_i64(shape, (table.len() as i64..).take(parts.len())));
         table.extend(parts);
     }
-    let picked = |out: Out| match out.len() {
-        0 => Some(Vec::new()),
-        _ => {
-            let positions = compute(&Op { stand_ins: &stand_ins, ..*op }, &Out { dtype: DType::I64, ..out }).ok()?;
-            Some(positions.integers()?.into_iter().map(|at| table[at as usize]).collect())
+    let picked = |out: Out| {
+        if out.shape.contains(&0) {
+            return Some(Vec::new());
         }
+        let positions = compute(&Op { stand_ins: &stand_ins, ..*op }, &Out { dtype: DType::I64, ..out }).ok()?;
+        Some(positions.integers()?.into_iter().map(|at| table[at as usize]).collect())
     };
     layout.outs().map(picked).collect()
 }
@@ -67,10 +68,8 @@ fn moved(op: &Op, data: impl Iterator<Item = usize>, compute: Compute, layout: &
 fn computed(op: &Op, kernel: Elementwise, out: &Out) -> Option<Vec<Part>> {
     // Only arithmetic that is exact everywhere is followed.
     let is_exact = matches!(op.node().op_type(), "Add" | "Sub" | "Mul" | "Div" | "Cast" | "Floor" | "Ceil" | "Where");
-    if op.given().any(|operand| {
-        op.dtype(operand)
-            .is_none_or(|dtype| dtype.is_float() && (!is_exact || dtype.size() < 4))
-    }) {
+    let is_followed = |dtype: DType| !dtype.is_float() || (is_exact && dtype.size() >= 4);
+    if !op.given().all(|operand| op.dtype(operand).is_some_and(is_followed)) {
         return None;
     }
     let mut sources = Vec::new();
@@ -84,11 +83,7 @@ fn computed(op: &Op, kernel: Elementwise, out: &Out) -> Option<Vec<Part>> {
     }
     let element = |index: usize| {
         let operands: Vec<_> = sources.iter().map(|parts| parts[index]).collect();
-        let known = operands.iter().map(|part| match *part {
-            Part::Known(scalar) => Ok(scalar),
-            Part::Open(open) => Err(open.cause),
-        });
-        match known.collect::<Result<Vec<_>, _>>() {
+        match operands.iter().map(|part| part.known()).collect::<Result<Vec<_>, _>>() {
             Ok(scalars) => {
                 let result = Out { shape: &[], ..*out }.collect([kernel(op, &scalars)]).ok()?;
                 Some(Part::Known(result.scalar(0)))

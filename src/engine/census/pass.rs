@@ -3,16 +3,17 @@
 use typed_index_collections::{TiVec, ti_vec};
 
 use super::{
-    Coverage, Ruling, Status,
-    fact::{Blocker, Content, Dependence, Dim, Fact, Open, Part, known_shape},
-    judge::{Budget, judge},
+    Ruling, Status,
+    fact::{Blocker, Content, Dim, Fact, Open, Part, known_shape},
+    folding::Budget,
+    judge::judge,
     op::Op,
     registry,
 };
 use crate::{
-    format::onnx::proto::TensorProto,
+    format::onnx::proto::{SparseTensorProto, TensorProto},
     graph::operators::{BodyId, MAIN, NodeId, Operators, Source, ValueId},
-    tensor::{DType, Tensor},
+    tensor::DType,
 };
 
 /// A sparse `Constant` is written out in full up to this size.
@@ -22,8 +23,8 @@ struct Pass<'a> {
     graph: &'a Operators,
     facts: TiVec<ValueId, Fact>,
     rulings: TiVec<NodeId, Ruling>,
-    /// The last identity that was given to an open number.
-    identities: u32,
+    /// Of the open number that was named last.
+    last_identity: u32,
     main_budget: Budget,
     /// Apart, so that what is inside a holder never keeps a node of the main graph from folding.
     inner_budget: Budget,
@@ -35,27 +36,15 @@ pub fn run(
     budget: usize,
 ) -> (TiVec<ValueId, Fact>, TiVec<NodeId, Ruling>) {
     let given = inputs.iter().flat_map(|(_, fact)| fact.shape.iter().flatten());
-    let identities = given
-        .filter_map(|dim| {
-            if let Dim::Open(open) = dim {
-                Some(open.identity)
-            } else {
-                None
-            }
-        })
-        .max();
-    let constant = Ruling {
-        status: Status::Constant,
-        blocker: None,
-        fault: None,
-        via: None,
-        coverage: Coverage::GuardTrue,
-    };
+    let identities = given.filter_map(|dim| match dim {
+        Dim::Open(open) => Some(open.identity),
+        Dim::Known(_) => None,
+    });
     let mut pass = Pass {
         graph,
         facts: graph.values.keys().map(|value| stored_fact(graph, value)).collect(),
-        rulings: ti_vec![constant; graph.nodes.len()],
-        identities: identities.unwrap_or(0),
+        rulings: ti_vec![Ruling::new(Status::Constant); graph.nodes.len()],
+        last_identity: identities.max().unwrap_or(0),
         main_budget: Budget::new(budget),
         inner_budget: Budget::new(budget),
     };
@@ -78,7 +67,8 @@ impl Pass<'_> {
 
     fn visit_node(&mut self, id: NodeId) {
         let graph = self.graph;
-        let (operator, proto) = (&graph.nodes[id], graph.proto(id));
+        let operator = &graph.nodes[id];
+        let proto = graph.proto(id);
         if proto.is("Constant") {
             operator
                 .makes()
@@ -107,7 +97,7 @@ impl Pass<'_> {
         self.rulings[id] = ruling;
         for (slot, (value, mut fact)) in operator.outputs.iter().zip(made).enumerate() {
             self.take_type_from_body(id, slot, &mut fact);
-            name_open_numbers(&mut fact, &mut self.identities);
+            name_open_numbers(&mut fact, &mut self.last_identity);
             if let Some(value) = *value {
                 self.facts[value] = fact;
             }
@@ -124,19 +114,15 @@ impl Pass<'_> {
             };
             self.facts[input] = match operator.input(position) {
                 Some(operand) if operator.is_call => self.argument_fact(operand),
-                operand => {
-                    let carried = operand
-                        .filter(|_| graph.iterates(holder))
-                        .and_then(|operand| self.facts[operand].dtype);
-                    let fact = Fact::new(graph.signature(input).dtype.or(carried), Err(Blocker::DataShape(holder)));
-                    Fact {
-                        dependence: Dependence::Runtime,
-                        blocker: Some(Blocker::Input(input)),
-                        ..fact
-                    }
-                }
+                Some(operand) if graph.iterates(holder) => self.changing_fact(holder, input, self.facts[operand].dtype),
+                _ => self.changing_fact(holder, input, None),
             };
         }
+    }
+
+    /// `carried` is the dtype of what a loop starts the input with.
+    fn changing_fact(&self, holder: NodeId, input: ValueId, carried: Option<DType>) -> Fact {
+        Fact::of_input(input, self.graph.signature(input).dtype.or(carried), Err(Blocker::DataShape(holder)))
     }
 
     fn argument_fact(&self, operand: ValueId) -> Fact {
@@ -158,11 +144,12 @@ impl Pass<'_> {
     fn take_type_from_body(&self, holder: NodeId, slot: usize, fact: &mut Fact) {
         let graph = self.graph;
         let operator = &graph.nodes[holder];
-        let Some(&body) = operator.bodies.first().filter(|_| operator.is_call || graph.iterates(holder)) else {
+        let Some(&body) = operator.bodies.first() else { return };
+        if !operator.is_call && !graph.iterates(holder) {
             return;
-        };
+        }
         // The first output of a Loop's body is its condition.
-        let position = slot + usize::from(graph.proto(holder).is("Loop"));
+        let position = if graph.proto(holder).is("Loop") { slot + 1 } else { slot };
         let Some(&Some(result)) = graph.bodies[body].outputs.get(position) else {
             return;
         };
@@ -174,11 +161,11 @@ impl Pass<'_> {
 }
 
 /// From here on, copies of an open number can be told to be equal.
-fn name_open_numbers(fact: &mut Fact, identities: &mut u32) {
+fn name_open_numbers(fact: &mut Fact, last_identity: &mut u32) {
     let mut name = |open: &mut Open| {
         if open.identity == 0 {
-            *identities += 1;
-            open.identity = *identities;
+            *last_identity += 1;
+            open.identity = *last_identity;
         }
     };
     for dim in fact.shape.iter_mut().flatten() {
@@ -188,11 +175,11 @@ fn name_open_numbers(fact: &mut Fact, identities: &mut u32) {
         }
     }
     if let Content::Parts(parts) = &mut fact.content {
-        parts.iter_mut().for_each(|part| {
+        for part in parts {
             if let Part::Open(open) = part {
-                name(open)
+                name(open);
             }
-        });
+        }
     }
 }
 
@@ -200,37 +187,41 @@ fn declared_fact(dtype: Option<DType>, extents: &[i64]) -> Fact {
     Fact::new(dtype, Ok(extents.iter().map(|&extent| Dim::Known(extent.max(0).into())).collect()))
 }
 
+fn sparse_fact(sparse: &SparseTensorProto) -> Fact {
+    declared_fact(sparse.values.as_ref().and_then(TensorProto::dtype), &sparse.dims)
+}
+
+/// Any value but an initializer gets its fact as the pass comes to it.
 fn stored_fact(graph: &Operators, value: ValueId) -> Fact {
     let fact = match (graph.values[value].source, graph.initializer(value), graph.sparse_initializer(value)) {
         (Source::Initializer(_), Some(dense), _) => declared_fact(dense.dtype(), &dense.dims),
-        (Source::Initializer(_), _, Some(sparse)) => {
-            declared_fact(sparse.values.as_ref().and_then(TensorProto::dtype), &sparse.dims)
-        }
+        (Source::Initializer(_), _, Some(sparse)) => sparse_fact(sparse),
         _ => return Fact::new(None, Err(Blocker::Unreadable(value))),
     };
     Fact { content: Content::Stored, ..fact }
 }
 
 fn constant_fact(graph: &Operators, node: NodeId, value: ValueId) -> Fact {
-    let unreadable = |fact| Fact { blocker: Some(Blocker::Unreadable(value)), ..fact };
-    let Some(attribute) = graph.proto(node).attribute.first() else {
-        return unreadable(Fact::new(None, Err(Blocker::Unreadable(value))));
-    };
-    match (attribute.name(), &attribute.t, &attribute.sparse_tensor) {
-        ("value_float", ..) => Fact::of(Tensor::from_f32(Vec::new(), [attribute.f()])),
-        ("value_floats", ..) => Fact::of(Tensor::from_f32(vec![attribute.floats.len()], attribute.floats.clone())),
-        ("value_int", ..) => Fact::of(Tensor::from_i64(Vec::new(), [attribute.i()])),
-        ("value_ints", ..) => Fact::of(Tensor::from_i64(vec![attribute.ints.len()], attribute.ints.clone())),
-        ("value_string", ..) => unreadable(declared_fact(None, &[])),
-        ("value_strings", ..) => unreadable(Fact::new(None, Ok(known_shape(&[attribute.strings.len()])))),
-        (_, Some(tensor), _) => graph
-            .model
-            .values(tensor)
-            .map_or_else(|_| unreadable(declared_fact(tensor.dtype(), &tensor.dims)), Fact::of),
-        (.., Some(sparse)) => graph.model.densified(sparse, MAX_SPARSE_CONSTANT_BYTES).map_or_else(
-            || unreadable(declared_fact(sparse.values.as_ref().and_then(TensorProto::dtype), &sparse.dims)),
-            Fact::of,
-        ),
-        _ => unreadable(Fact::new(None, Err(Blocker::Unreadable(value)))),
+    if let Some(tensor) = graph.constant(value) {
+        return Fact::of(tensor);
     }
+    let blocker = Blocker::Unreadable(value);
+    let declared = match graph.proto(node).attribute.first() {
+        Some(attribute) if attribute.name() == "value_string" => declared_fact(None, &[]),
+        Some(attribute) if attribute.name() == "value_strings" => {
+            Fact::new(None, Ok(known_shape(&[attribute.strings.len()])))
+        }
+        Some(attribute) if let Some(dense) = &attribute.t => match graph.model.values(dense) {
+            Ok(tensor) => return Fact::of(tensor),
+            Err(_) => declared_fact(dense.dtype(), &dense.dims),
+        },
+        Some(attribute) if let Some(sparse) = &attribute.sparse_tensor => {
+            match graph.model.densified(sparse, MAX_SPARSE_CONSTANT_BYTES) {
+                Some(tensor) => return Fact::of(tensor),
+                None => sparse_fact(sparse),
+            }
+        }
+        _ => Fact::new(None, Err(blocker)),
+    };
+    Fact { blocker: Some(blocker), ..declared }
 }

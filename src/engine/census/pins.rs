@@ -100,6 +100,11 @@ pub struct FreeDim {
 }
 
 impl FreeDims {
+    /// All but those that stand for an input of no declared rank.
+    pub fn axes(&self) -> impl Iterator<Item = &FreeDim> {
+        self.list.iter().filter(|free| free.axis.is_some())
+    }
+
     pub fn name_of(&self, identity: u32) -> Option<&str> {
         let index = *self.identities.get((identity as usize).checked_sub(1)?)?;
         Some(&self.list[index].name)
@@ -131,11 +136,8 @@ impl Operators {
 
     /// The names of the inputs' dimensions that the model does not fix.
     pub fn symbols(&self) -> Vec<String> {
-        let free = Pins::default().apply(self).map(|(_, free)| free.list).unwrap_or_default();
-        free.into_iter()
-            .filter(|free| free.axis.is_some())
-            .map(|free| free.name)
-            .collect()
+        let (_, free) = Pins::default().apply(self).unwrap_or_default();
+        free.axes().map(|free| free.name.clone()).collect()
     }
 }
 
@@ -173,7 +175,13 @@ impl Pins {
         Ok(Fact::of_input(input, signature.dtype, shape))
     }
 
-    fn shape(&self, name: &str, input: ValueId, declared: Vec<GraphDim>, free: &mut FreeDims) -> Result<Shape, CensusError> {
+    fn shape(
+        &self,
+        name: &str,
+        input: ValueId,
+        declared: Vec<GraphDim>,
+        free: &mut FreeDims,
+    ) -> Result<Shape, CensusError> {
         let pin = self.shapes.get(name).map_or(&[][..], Vec::as_slice);
         let extent = |(axis, dim): (usize, GraphDim)| {
             let symbol = match dim {
@@ -182,9 +190,12 @@ impl Pins {
                 GraphDim::Unknown => axis_name(name, axis),
             };
             match (pin.get(axis).copied().flatten(), self.symbols.get(&symbol).copied()) {
-                (Some(own), Some(size)) if own != size => {
-                    Err(CensusError::AgainstSymbol { input: name.into(), pinned: extents_text(pin), symbol, size })
-                }
+                (Some(own), Some(size)) if own != size => Err(CensusError::AgainstSymbol {
+                    input: name.into(),
+                    pinned: extents_text(pin),
+                    symbol,
+                    size,
+                }),
                 (Some(extent), _) | (_, Some(extent)) => Ok(Dim::Known(extent as i128)),
                 (None, None) => Ok(free.open(symbol, input, axis)),
             }
@@ -199,6 +210,9 @@ pub fn axis_name(input: &str, axis: usize) -> String {
 }
 
 fn extents_text(extents: &[Option<usize>]) -> String {
-    let extents: Vec<_> = extents.iter().map(|extent| extent.map_or(GraphDim::Unknown, GraphDim::Fixed)).collect();
+    let extents: Vec<_> = extents
+        .iter()
+        .map(|extent| extent.map_or(GraphDim::Unknown, GraphDim::Fixed))
+        .collect();
     dims(&extents)
 }

@@ -9,39 +9,37 @@ use crate::{
     format::workflow::Contract,
     graph::{
         operators::{NodeId, Operators, ValueId},
-        workflow::{ComponentId, Program},
+        workflow::{ComponentId, Plan, Program},
     },
 };
 
-/// The extents that a port's own contract fixes, else those on which the values bound to it agree.
+/// The extents that the contracts fix, for each input whose declaration allows them.
 pub fn contract_pins(program: &Program, component: ComponentId, graph: &Operators) -> Pins {
-    let extents = |contract: &Contract| (0..contract.rank).map(|axis| contract.fixed(axis)).collect::<Vec<_>>();
     let pin = |(input, _): (ValueId, bool)| {
         let port = &*graph.values[input].name;
-        let declared = program.plan.components[component]
-            .1
-            .inputs
-            .get(port)
-            .filter(|contract| contract.is_sound());
-        let bound = program
-            .plan
-            .calls_of(component)
-            .filter_map(|(_, invoke)| invoke.inputs.iter().find(|(name, _)| &**name == port));
-        let mut bound = bound.map(|(_, read)| program.plan.contract(read.value).map(extents));
-        let first = bound
-            .next()
-            .flatten()
-            .filter(|first| bound.all(|other| other.as_ref() == Some(first)));
-        let pin = declared.map(|contract| extents(contract)).or(first)?;
-        graph
-            .signature(input)
-            .allows(None, pin.len(), |axis| pin[axis])
-            .then(|| (port.to_owned(), pin))
+        let extents = port_extents(&program.plan, component, port)?;
+        let is_allowed = graph.signature(input).allows(None, extents.len(), |axis| extents[axis]);
+        is_allowed.then(|| (port.to_owned(), extents))
     };
     Pins {
         shapes: graph.inputs().filter_map(pin).collect(),
         ..Pins::default()
     }
+}
+
+/// Those of the port's own contract, or else those on which all values that are bound to it agree.
+fn port_extents(plan: &Plan, id: ComponentId, port: &str) -> Option<Vec<Option<usize>>> {
+    let extents = |contract: &Contract| (0..contract.rank).map(|axis| contract.fixed(axis)).collect::<Vec<_>>();
+    let (_, component) = &plan.components[id];
+    if let Some(own) = component.inputs.get(port).filter(|contract| contract.is_sound()) {
+        return Some(extents(own));
+    }
+    let reads = plan
+        .calls_of(id)
+        .filter_map(|(_, invoke)| invoke.inputs.iter().find(|(name, _)| &**name == port));
+    let mut bound = reads.map(|(_, read)| plan.contract(read.value).map(extents));
+    let first = bound.next()??;
+    bound.all(|other| other.as_ref() == Some(&first)).then_some(first)
 }
 
 /// Whether the operation invokes a graph that draws random numbers, or one that cannot be read.
@@ -50,14 +48,20 @@ fn may_draw(program: &Program, op: usize) -> bool {
         .plan
         .invoke_at(op)
         .and_then(|invoke| program.operators(invoke.component?));
-    graph.is_some_and(|graph| !graph.is_ok_and(|graph| graph.nodes.iter().all(|node| !node.is_random)))
+    match graph {
+        Some(Ok(graph)) => graph.nodes.iter().any(|node| node.is_random),
+        Some(Err(_)) => true,
+        None => false,
+    }
 }
 
 /// By component: the ports that no loop around a call of it changes, or `None` if no loop calls it.
 pub fn steady_ports(program: &Program) -> TiVec<ComponentId, Option<HashSet<String>>> {
-    let (plan, mut by_loop) = (&program.plan, HashMap::new());
+    let plan = &program.plan;
+    let mut by_loop = HashMap::new();
     let of_component = |component: ComponentId| {
-        let (mut bound, mut unsteady) = (None::<HashSet<_>>, HashSet::new());
+        let mut bound = None::<HashSet<_>>;
+        let mut unsteady = HashSet::new();
         for (op, invoke) in plan.calls_of(component) {
             let Some(each) = plan.loop_around(op) else { continue };
             let changing = by_loop
@@ -65,7 +69,9 @@ pub fn steady_ports(program: &Program) -> TiVec<ComponentId, Option<HashSet<Stri
                 .or_insert_with(|| program.dataflow.changing_in(plan, each, |op| may_draw(program, op)));
             for (port, read) in &invoke.inputs {
                 bound.get_or_insert_default().insert(port.to_string());
-                unsteady.extend(changing.contains(&read.value).then(|| port.to_string()));
+                if changing.contains(&read.value) {
+                    unsteady.insert(port.to_string());
+                }
             }
         }
         Some(&bound? - &unsteady)
@@ -84,10 +90,16 @@ impl Census {
         let mut repeated = Vec::new();
         for &node in &graph.main().order {
             let ruling = &self.rulings[node];
-            let is_changing = ruling.blocker == Some(Blocker::Random(node))
-                || (ruling.blocker.is_some() && graph.nodes[node].reads().any(|value| changes[value]));
+            let is_changing = match ruling.blocker {
+                None => false,
+                Some(blocker) => {
+                    blocker == Blocker::Random(node) || graph.nodes[node].reads().any(|value| changes[value])
+                }
+            };
             graph.nodes[node].makes().for_each(|value| changes[value] = is_changing);
-            repeated.extend((!is_changing && ruling.status == Status::Runtime).then_some(node));
+            if !is_changing && ruling.status == Status::Runtime {
+                repeated.push(node);
+            }
         }
         repeated
     }

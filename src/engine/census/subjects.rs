@@ -46,7 +46,14 @@ impl Reading {
     pub fn take(subject: &Subject, budget: usize) -> Result<Self, CensusError> {
         let census = Census::take(subject.graph.clone(), subject.pins(), budget)?;
         let repeated = subject.steady_ports.iter().flat_map(|ports| census.repeated(ports)).collect();
-        Ok(Self { advice: census.advice(), causes: census.causes(Depth::Any), by_op: census.by_op(), repeated, findings: census.findings(), census })
+        Ok(Self {
+            advice: census.advice(),
+            causes: census.causes(Depth::Any),
+            by_op: census.by_op(),
+            repeated,
+            findings: census.findings(),
+            census,
+        })
     }
 }
 
@@ -70,7 +77,9 @@ impl Subject {
         let is_asked = |symbol: String| self.asked.symbols.contains_key(&symbol);
         for (input, _) in self.graph.inputs() {
             let name = &*self.graph.values[input].name;
-            let Some(extents) = pins.shapes.get_mut(name) else { continue };
+            let Some(extents) = pins.shapes.get_mut(name) else {
+                continue;
+            };
             let declared = self.graph.signature(input).shape.unwrap_or_default();
             for (axis, (extent, dim)) in extents.iter_mut().zip(declared).enumerate() {
                 if is_asked(dim.to_string()) || is_asked(axis_name(name, axis)) {
@@ -135,15 +144,24 @@ pub fn of_program(program: &Program, findings: &mut Vec<Finding>) -> Vec<Subject
 /// A name goes to every graph that has it, and `component.name` to one.
 pub fn pin(subjects: &mut [Subject], shapes: &[Pin], symbols: &[(String, usize)]) -> Result<(), CensusError> {
     for pin in shapes {
-        assign(subjects, Pinnable::Input, &pin.name, |pins, name| _ = pins.shapes.insert(name, pin.extents.clone()))?;
+        assign(subjects, Pinnable::Input, &pin.name, |pins, name| {
+            _ = pins.shapes.insert(name, pin.extents.clone())
+        })?;
     }
     for (symbol, size) in symbols {
-        assign(subjects, Pinnable::FreeDimension, symbol, |pins, name| _ = pins.symbols.insert(name, *size))?;
+        assign(subjects, Pinnable::FreeDimension, symbol, |pins, name| {
+            _ = pins.symbols.insert(name, *size)
+        })?;
     }
     Ok(())
 }
 
-fn assign(subjects: &mut [Subject], kind: Pinnable, typed: &str, set: impl Fn(&mut Pins, String)) -> Result<(), CensusError> {
+fn assign(
+    subjects: &mut [Subject],
+    kind: Pinnable,
+    typed: &str,
+    set: impl Fn(&mut Pins, String),
+) -> Result<(), CensusError> {
     let names_in = |graph: &Operators| match kind {
         Pinnable::Input => graph.input_names().into_iter().map(str::to_owned).collect(),
         Pinnable::FreeDimension => graph.symbols(),

@@ -4,15 +4,19 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use super::{
     Blocker, Census, Coverage, Depth, Status,
-    fact::{Content, Lack, Part},
+    fact::{Dim, Lack, Part},
+    registry::Unregistered,
 };
 use crate::{
+    format::onnx::ValuesError,
     graph::operators::{NodeId, ValueId, is_random_op},
-    tensor::dims,
+    tensor::{dims, element_count},
 };
 
 /// A long chain is shown by this many nodes at each end.
 const CHAIN_ENDS: usize = 5;
+const MAX_ELEMENTS_SHOWN: usize = 8;
+const MAX_OPERANDS_SHOWN: usize = 8;
 
 /// One sentence of a chain, and the node that it is about.
 pub struct Reason {
@@ -71,44 +75,56 @@ impl Census {
     }
 
     fn why_not_folded(&self, start: NodeId) -> Vec<Reason> {
-        let said = |node, text| Reason { node: Some(node), text };
         let Some(blocker) = self.rulings[start].blocker else {
-            let how = match self.rulings[start].status {
-                Status::Constant => "holds its value itself",
-                _ if self.graph.nodes[start].reads().all(|value| self.facts[value].blocker.is_none()) => {
-                    "reads only known values"
-                }
-                _ => "needs only dimensions that are known",
-            };
-            return vec![said(start, format!("{} {how}", self.graph.title(start)))];
+            return vec![Reason { node: Some(start), text: self.why_known(start) }];
         };
         let above = |&node: &NodeId| self.graph.producer(self.rulings[node].via?);
         let chain: Vec<_> = std::iter::successors(Some(start), above).collect();
+        let link = |at: usize| {
+            let text = self.link_text(chain[at], chain.get(at + 1).copied())?;
+            Some(Reason { node: Some(chain[at]), text })
+        };
         let mut reasons = Vec::new();
-        for (at, &node) in chain.iter().enumerate() {
-            let title = self.graph.title(node);
-            match (self.rulings[node].via, self.graph.nodes[node].reads().next()) {
-                _ if chain.len() > 2 * CHAIN_ENDS + 1 && (CHAIN_ENDS..chain.len() - CHAIN_ENDS).contains(&at) => {
-                    let text = || format!("… and so on through {} nodes …", chain.len() - 2 * CHAIN_ENDS);
-                    reasons.extend((at == CHAIN_ENDS).then(|| said(node, text())));
-                }
-                // Exporters name most values after their nodes, and the next line names the node.
-                (Some(value), _)
-                    if chain
-                        .get(at + 1)
-                        .is_some_and(|&next| self.graph.values[value].name.starts_with(&self.graph.label(next))) =>
-                {
-                    reasons.push(said(node, format!("{title} reads {} from the next", self.fact_text(value))))
-                }
-                (Some(value), _) => reasons.push(said(node, format!("{title} reads {}", self.operand_text(value)))),
-                (None, Some(value)) if self.rulings[node].status == Status::Symbolic => {
-                    reasons.push(said(node, format!("{title} needs the shape of {}", self.operand_text(value))))
-                }
-                _ => {}
-            }
+        let in_the_middle = chain.len().saturating_sub(2 * CHAIN_ENDS);
+        if in_the_middle > 1 {
+            let text = format!("… and so on through {in_the_middle} nodes …");
+            reasons.extend((0..CHAIN_ENDS).filter_map(link));
+            reasons.push(Reason { node: Some(chain[CHAIN_ENDS]), text });
+            reasons.extend((chain.len() - CHAIN_ENDS..chain.len()).filter_map(link));
+        } else {
+            reasons.extend((0..chain.len()).filter_map(link));
         }
         reasons.push(Reason { node: blocker.node(), text: self.explain(blocker) });
         reasons
+    }
+
+    fn why_known(&self, node: NodeId) -> String {
+        let how = if self.rulings[node].status == Status::Constant {
+            "holds its value itself"
+        } else if self.graph.nodes[node].reads().all(|value| self.facts[value].blocker.is_none()) {
+            "reads only known values"
+        } else {
+            "needs only dimensions that are known"
+        };
+        format!("{} {how}", self.graph.title(node))
+    }
+
+    /// How the blocker reaches a node of the chain. `None` if it arises there, and says all that is to be said.
+    fn link_text(&self, node: NodeId, next: Option<NodeId>) -> Option<String> {
+        let title = self.graph.title(node);
+        let Some(value) = self.rulings[node].via else {
+            let measured = self.graph.nodes[node].reads().next()?;
+            let is_symbolic = self.rulings[node].status == Status::Symbolic;
+            return is_symbolic.then(|| format!("{title} needs the shape of {}", self.operand_text(measured)));
+        };
+        // Exporters name most values after their nodes, and the next line names the node.
+        let is_named_after_next =
+            next.is_some_and(|next| self.graph.values[value].name.starts_with(&self.graph.label(next)));
+        Some(if is_named_after_next {
+            format!("{title} reads {} from the next", self.fact_text(value))
+        } else {
+            format!("{title} reads {}", self.operand_text(value))
+        })
     }
 
     /// `` `shape` int64[3] = [?,12,64] ``
@@ -122,21 +138,15 @@ impl Census {
 
     /// The elements of a short value, as far as they are known.
     pub fn elements_text(&self, value: ValueId) -> Option<String> {
-        const SHOWN: usize = 8;
-        let fact = &self.facts[value];
-        let shape = fact
-            .complete_shape()
-            .filter(|shape| crate::tensor::element_count(shape).is_some_and(|count| count <= SHOWN))?;
-        let part = |part: &Part| match part {
+        let shape = self.facts[value].complete_shape()?;
+        if element_count(&shape)? > MAX_ELEMENTS_SHOWN {
+            return None;
+        }
+        let text = |part: Part| match part {
             Part::Known(scalar) => scalar.brief(),
-            Part::Open(open) => self.free.name_of(open.identity).unwrap_or("?").into(),
+            Part::Open(open) => self.name_of(Dim::Open(open)).unwrap_or("?").into(),
         };
-        let elements: Vec<_> = match &fact.content {
-            Content::Parts(parts) => parts.iter().map(part).collect(),
-            Content::Value(tensor) => tensor.scalars().map(|scalar| scalar.brief()).collect(),
-            Content::Stored => self.graph.stored(value).ok()?.scalars().map(|scalar| scalar.brief()).collect(),
-            Content::Unknown => return None,
-        };
+        let elements: Vec<_> = self.parts(value)?.into_iter().map(text).collect();
         Some(if shape.is_empty() {
             elements.concat()
         } else {
@@ -150,14 +160,14 @@ impl Census {
             Coverage::GuardTrue => "its guard is true".into(),
             Coverage::GuardNotTrue(Lack::Invalid(why)) => format!("its guard is false: {why}"),
             Coverage::GuardNotTrue(Lack::Unknown(blocker)) => format!("its guard is unknown: {}", self.label(*blocker)),
-            Coverage::Unregistered(why) => why.clone(),
+            Coverage::Unregistered(why) => why.to_string(),
         }
     }
 
     fn operands_text(&self, node: NodeId) -> String {
         let operands: Vec<_> = self.graph.nodes[node]
             .reads()
-            .take(8)
+            .take(MAX_OPERANDS_SHOWN)
             .map(|value| self.operand_text(value))
             .collect();
         if operands.is_empty() {
@@ -168,7 +178,8 @@ impl Census {
     }
 
     pub(super) fn explain(&self, blocker: Blocker) -> String {
-        let (graph, title) = (&self.graph, blocker.node().map(|node| self.graph.title(node)).unwrap_or_default());
+        let graph = &self.graph;
+        let title = blocker.node().map(|node| self.graph.title(node)).unwrap_or_default();
         match blocker {
             Blocker::Input(value) if let Some(holder) = graph.bodies[graph.values[value].body].holder() => {
                 format!("`{}` gets its value from {} as that runs", graph.values[value].name, graph.title(holder))
@@ -201,7 +212,7 @@ impl Census {
                 )
             }
             Blocker::NoShapeRule(node) => match &self.rulings[node].coverage {
-                Coverage::Unregistered(why) if !why.contains("shape rule") => {
+                Coverage::Unregistered(why) if !matches!(why, Unregistered::NoKernel(_)) => {
                     format!("the shape that {title} gives is not known: {why}")
                 }
                 _ => format!("the shape rule of {title} does not cover this case{}", self.operands_text(node)),
@@ -214,17 +225,20 @@ impl Census {
                 format!("{title} fails: {why}{}", self.operands_text(node))
             }
             Blocker::Unreadable(value) => {
-                let constant = graph
-                    .producer(value)
-                    .and_then(|node| graph.proto(node).find("value")?.t.as_deref());
-                let why = match (graph.producer(value), constant) {
-                    (None, _) => graph.stored(value).err(),
-                    (_, tensor) => tensor.and_then(|tensor| graph.model.values(tensor).err()),
-                };
-                let why = why.map_or("it is not a dense tensor of numbers".into(), |why| why.to_string());
+                let why = self
+                    .read_error(value)
+                    .map_or("it is not a dense tensor of numbers".into(), |why| why.to_string());
                 format!("`{}` has a shape but no value: {why}", graph.values[value].name)
             }
         }
+    }
+
+    /// Why an initializer, or the dense tensor of a `Constant`, cannot be read.
+    fn read_error(&self, value: ValueId) -> Option<ValuesError> {
+        let Some(node) = self.graph.producer(value) else {
+            return self.graph.stored(value).err();
+        };
+        self.graph.model.values(self.graph.proto(node).find("value")?.t.as_ref()?).err()
     }
 
     fn label(&self, blocker: Blocker) -> String {
@@ -246,10 +260,9 @@ impl Census {
     pub fn causes(&self, depth: Depth) -> Vec<Cause> {
         let mut by_blocker = BTreeMap::<_, Vec<_>>::new();
         for (node, ruling) in self.rulings_at(depth).iter_enumerated() {
-            ruling
-                .blocker
-                .into_iter()
-                .for_each(|blocker| by_blocker.entry(blocker).or_default().push(node));
+            if let Some(blocker) = ruling.blocker {
+                by_blocker.entry(blocker).or_default().push(node);
+            }
         }
         let mut by_label = BTreeMap::new();
         for (blocker, held) in by_blocker {

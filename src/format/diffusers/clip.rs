@@ -55,8 +55,16 @@ impl ClipTokenizer {
         let inner = tokenizers::Tokenizer::from_bytes(describe(model, &added, end).to_string())
             .map_err(|cause| ExportError::NotClip { tokenizer: name.into(), cause })?;
         // Where no length was set, the file holds a huge number.
-        let length = config.get("model_max_length").and_then(Value::as_u64).filter(|length| (2..=4096).contains(length));
-        Ok(Self { inner, special, continuations: added.continuations(), length: length.unwrap_or(77) as usize })
+        let length = config
+            .get("model_max_length")
+            .and_then(Value::as_u64)
+            .filter(|length| (2..=4096).contains(length));
+        Ok(Self {
+            inner,
+            special,
+            continuations: added.continuations(),
+            length: length.unwrap_or(77) as usize,
+        })
     }
 
     /// The ids, cut and padded, and the text from where it was cut.
@@ -119,8 +127,7 @@ fn read_model(folder: &Folder, name: &str) -> Result<Bpe, ExportError> {
             added_tokens: Value::Null,
         });
     }
-    let whole = text("tokenizer.json")?
-        .ok_or_else(|| ExportError::NoVocabulary { tokenizer: name.into() })?;
+    let whole = text("tokenizer.json")?.ok_or_else(|| ExportError::NoVocabulary { tokenizer: name.into() })?;
     let mut whole = parsed("tokenizer.json", whole)?;
     let mut take = |pointer| whole.pointer_mut(pointer).map(Value::take).unwrap_or_default();
     Ok(Bpe {

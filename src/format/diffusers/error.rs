@@ -21,7 +21,11 @@ pub enum ExportError {
     #[error("`{file}` sets `{key}`, which is not implemented")]
     Unimplemented { file: &'static str, key: &'static str },
     #[error("`{file}` has {value} for `{key}`, which cannot be used")]
-    BadValue { file: &'static str, key: &'static str, value: String },
+    BadValue {
+        file: &'static str,
+        key: &'static str,
+        value: String,
+    },
     #[error("`{tokenizer}/tokenizer_config.json` sets `{key}` to left, which is not implemented")]
     LeftSided { tokenizer: String, key: &'static str },
     #[error("`{tokenizer}` has neither vocab.json and merges.txt, nor tokenizer.json")]
@@ -31,7 +35,10 @@ pub enum ExportError {
     #[error("`{tokenizer}` has an unusable added token: {token:.80}")]
     BadAddedToken { tokenizer: String, token: String },
     #[error("`{tokenizer}` is not a CLIP tokenizer: {cause}")]
-    NotClip { tokenizer: String, cause: tokenizers::Error },
+    NotClip {
+        tokenizer: String,
+        cause: tokenizers::Error,
+    },
 }
 
 impl From<ExportError> for Finding {
@@ -41,9 +48,10 @@ impl From<ExportError> for Finding {
         match &error {
             File(FileError { file, .. }) => finding(&EXPORT_FILE).about(file),
             Missing { file } | BadValue { file, .. } => finding(&EXPORT_FILE).about(*file),
-            NoVocabulary { tokenizer } | NoTokenId { tokenizer, .. } | BadAddedToken { tokenizer, .. } | NotClip { tokenizer, .. } => {
-                finding(&EXPORT_FILE).about(tokenizer)
-            }
+            NoVocabulary { tokenizer }
+            | NoTokenId { tokenizer, .. }
+            | BadAddedToken { tokenizer, .. }
+            | NotClip { tokenizer, .. } => finding(&EXPORT_FILE).about(tokenizer),
             Unimplemented { key, .. } | LeftSided { key, .. } => finding(&EXPORT_SETTING).about(*key),
             UnknownClass { class } => finding(&EXPORT_PIPELINE)
                 .about(class)

@@ -34,7 +34,11 @@ pub enum Flaw {
     #[error("this is not JSON: {words}")]
     NotJson { words: String },
     #[error("{words}")]
-    Field { kind: FieldFlaw, words: String, is_other_json: bool },
+    Field {
+        kind: FieldFlaw,
+        words: String,
+        is_other_json: bool,
+    },
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -55,7 +59,11 @@ const SERDE_OPENINGS: [(&str, FieldFlaw); 4] = [
 ];
 
 fn in_path(path: &str) -> String {
-    if path.is_empty() { String::new() } else { format!("in `{path}`: ") }
+    if path.is_empty() {
+        String::new()
+    } else {
+        format!("in `{path}`: ")
+    }
 }
 
 impl ManifestError {
@@ -64,20 +72,29 @@ impl ManifestError {
     }
 
     fn within(source: &Arc<Source>, path: String, span: Span, flaw: Flaw) -> Self {
-        Self { origin: Origin { path, place: Some(source.place(span)) }, flaw }
+        Self {
+            origin: Origin { path, place: Some(source.place(span)) },
+            flaw,
+        }
     }
 
     /// A text that is not JSON is reported as that, even if a wrong field comes first.
     pub(super) fn of_serde(source: &Arc<Source>, text: &str, error: &serde_json::Error) -> Self {
         // Skipping over values does not look inside their escapes, so those faults are known by name.
-        let is_escape =
-            error.is_syntax() && ["surrogate", "escape", "unicode"].iter().any(|word| words_of(error).contains(word));
+        let is_escape = error.is_syntax()
+            && ["surrogate", "escape", "unicode"]
+                .iter()
+                .any(|word| words_of(error).contains(word));
         let malformed = serde_json::from_str::<IgnoredAny>(text).err();
         let Some(error) = malformed.as_ref().or(is_escape.then_some(error)) else {
             return Self::of_field(source, text, error);
         };
         let words = words_of(error);
-        let flaw = if error.is_eof() { Flaw::CutShort { words } } else { Flaw::NotJson { words } };
+        let flaw = if error.is_eof() {
+            Flaw::CutShort { words }
+        } else {
+            Flaw::NotJson { words }
+        };
         Self::at(source, offset_of(error, text), flaw)
     }
 
@@ -130,14 +147,16 @@ impl From<ManifestError> for Finding {
             _ => &MANIFEST_JSON_SYNTAX,
         };
         let help = match error.flaw {
-            Flaw::ByteOrderMark => {
-                Some("save it as UTF-8 without a byte order mark (in some editors, \"UTF-8\" and not \"UTF-8 with BOM\")")
-            }
+            Flaw::ByteOrderMark => Some(
+                "save it as UTF-8 without a byte order mark (in some editors, \"UTF-8\" and not \"UTF-8 with BOM\")",
+            ),
             Flaw::Field { is_other_json: true, .. } => {
                 Some("JSON files are read as tensor execution manifests, and this does not look like one")
             }
             _ => None,
         };
-        Self::error(rule, error.to_string()).at(&error.origin).help(help.map(str::to_owned))
+        Self::error(rule, error.to_string())
+            .at(&error.origin)
+            .help(help.map(str::to_owned))
     }
 }

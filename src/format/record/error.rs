@@ -34,7 +34,9 @@ impl From<RecordError> for Finding {
     fn from(error: RecordError) -> Self {
         let message = error.to_string();
         let finding = match error.damage {
-            Damage::NotARecord | Damage::Impostor(_) | Damage::LaterVersion { .. } => Self::error(&RECORD_UNREADABLE, message),
+            Damage::NotARecord | Damage::Impostor(_) | Damage::LaterVersion { .. } => {
+                Self::error(&RECORD_UNREADABLE, message)
+            }
             Damage::CutShort { .. } => Self::warning(&RECORD_CUT, message),
             Damage::Frame { .. } | Damage::Contents { .. } => Self::error(&RECORD_DAMAGED, message),
         };

@@ -255,7 +255,10 @@ fn frames_of(file: &[u8]) -> Result<&[u8], Damage> {
     let line_end = file.iter().take(64).position(|&byte| byte == b'\n');
     let (line, frames) = file.split_at(line_end.map_or(0, |end| end + 1));
     let line = String::from_utf8_lossy(line);
-    match line.strip_prefix(MAGIC).and_then(|version| version.trim_end_matches('\n').parse().ok()) {
+    match line
+        .strip_prefix(MAGIC)
+        .and_then(|version| version.trim_end_matches('\n').parse().ok())
+    {
         Some(1..=VERSION) => Ok(frames),
         Some(version) => Err(Damage::LaterVersion { version }),
         None => Err(files::impostor(file).map_or(Damage::NotARecord, Damage::Impostor)),

@@ -73,7 +73,9 @@ fn special_tokens(text: &TextFolder) -> BTreeMap<String, Value> {
     let named = config.get("extra_special_tokens").and_then(Value::as_object);
     let mut tokens = BTreeMap::new();
     for (key, token) in config.iter().chain(named.into_iter().flatten()) {
-        if key.ends_with("_token") && let Some(token) = token_text(token) {
+        if key.ends_with("_token")
+            && let Some(token) = token_text(token)
+        {
             tokens.insert(key.clone(), token.into());
         }
     }

@@ -19,7 +19,10 @@ pub enum FolderError {
     Tokenizer(#[from] TokenizerError),
     #[error("`{GENAI_CONFIG}` splits the decoder into a `pipeline` of graphs, which we do not run")]
     DecoderInStages,
-    #[error("the folder has no decoder of the variant `{chosen}`; its variants are {}", listed(variants))]
+    #[error(
+        "the folder has no decoder of the variant `{chosen}`; its variants are {}",
+        listed(variants)
+    )]
     NoSuchVariant { chosen: String, variants: Vec<String> },
     #[error("the folder has no chat template, in chat_template.jinja or in tokenizer_config.json")]
     NoChatTemplate,
@@ -36,9 +39,9 @@ impl From<FolderError> for Finding {
                 .help("save one with `AutoTokenizer.from_pretrained(NAME).save_pretrained(FOLDER)`".to_owned()),
             FolderError::Tokenizer(_) => about(TOKENIZER),
             FolderError::DecoderInStages => about(GENAI_CONFIG),
-            FolderError::NoSuchVariant { chosen, .. } => {
-                Self::error(&TEXT_VARIANT, error.to_string()).about(chosen).help("choose one with --variant".to_owned())
-            }
+            FolderError::NoSuchVariant { chosen, .. } => Self::error(&TEXT_VARIANT, error.to_string())
+                .about(chosen)
+                .help("choose one with --variant".to_owned()),
             FolderError::NoChatTemplate => about("--chat").help("run it without --chat".to_owned()),
             FolderError::LongChatTemplate { file } => about(file),
         }

@@ -61,13 +61,19 @@ fn stem_and_variant(file: &str) -> (&'static str, String) {
 
 impl GraphFiles {
     pub fn find(text: &TextFolder, variant: Option<&str>) -> Result<Self, FolderError> {
-        let stages = text.genai_table(&["model", "decoder"]).and_then(|decoder| decoder.get("pipeline"));
+        let stages = text
+            .genai_table(&["model", "decoder"])
+            .and_then(|decoder| decoder.get("pipeline"));
         if stages.and_then(Value::as_array).is_some_and(|stages| !stages.is_empty()) {
             return Err(FolderError::DecoderInStages);
         }
         let named = |part: &str| Some(text.genai_table(&["model", part])?.get("filename")?.as_str()?.to_owned());
         match (variant, named("decoder")) {
-            (None, Some(decoder)) => Ok(Self { encoder: named("encoder"), decoder, first_decoder: None }),
+            (None, Some(decoder)) => Ok(Self {
+                encoder: named("encoder"),
+                decoder,
+                first_decoder: None,
+            }),
             _ => Self::by_file_name(&text.folder.path, variant),
         }
     }

@@ -25,7 +25,9 @@ use crate::{
     finding::{Finding, Rule, Source},
     format::{
         files,
-        manifest::{Binding, Document, Edge, Keyed, Manifest, ManifestError, Node, Port, Stage, rules::MANIFEST_JSON_SYNTAX},
+        manifest::{
+            Binding, Document, Edge, Keyed, Manifest, ManifestError, Node, Port, Stage, rules::MANIFEST_JSON_SYNTAX,
+        },
     },
     tensor::Digest,
 };

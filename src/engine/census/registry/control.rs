@@ -61,25 +61,22 @@ impl Op<'_> {
 /// What the branches that may be taken agree on.
 fn branch_shapes(op: &Op) -> Inferred<Vec<Shape>> {
     let is_decided = op.branch_results(0).len() == 1;
-    let open = Dim::open(if is_decided {
+    let cause = if is_decided {
         Blocker::NoShapeRule(op.id)
     } else {
         op.cause(0)?
-    });
+    };
     let agreed = |slot: usize| {
         let mut shapes = op.branch_results(slot).into_iter().map(|fact| fact?.shape.as_ref().ok());
         let first = shapes.next()??;
-        let last = shapes.next().unwrap_or(Some(first)).filter(|last| last.len() == first.len())?;
-        Some(
-            first
-                .iter()
-                .zip(last)
-                .map(|(&a, &b)| if a.known().is_ok() && a.same(b) { a } else { open })
-                .collect(),
-        )
+        let last = shapes.next().unwrap_or(Some(first))?;
+        let extent = |(&a, &b): (&Dim, &Dim)| if !a.is_open() && a.same(b) { a } else { Dim::open(cause) };
+        (first.len() == last.len()).then(|| first.iter().zip(last).map(extent).collect())
     };
-    match (0..op.slots()).map_while(agreed).collect::<Vec<_>>() {
-        shapes if shapes.is_empty() => open.known().map(|_| shapes).map_err(Lack::from),
-        shapes => Ok(shapes),
+    let shapes: Vec<_> = (0..op.slots()).map_while(agreed).collect();
+    if shapes.is_empty() {
+        Err(cause.into())
+    } else {
+        Ok(shapes)
     }
 }

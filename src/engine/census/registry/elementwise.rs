@@ -47,9 +47,9 @@ pub fn entries() -> Vec<Entry> {
         compare("GreaterOrEqual", |_, x| Ok(Bool(order(x[0], x[1]).is_some_and(Ordering::is_ge)))),
         each("Min", numbers, |_, x| Ok(x.iter().copied().fold(x[0], least))),
         each("Max", numbers, |_, x| Ok(x.iter().copied().fold(x[0], greatest))),
-        each("Sum", floats, |_, x| Ok(Float(x.iter().map(|x| x.to_f64()).sum()))).precision(ExactIfWhole),
-        each("Mean", floats, |_, x| Ok(Float(x.iter().map(|x| x.to_f64()).sum::<f64>() / x.len() as f64))).precision(Approximate),
-        Entry { shapes: |op| broadcast_all(op, 3), ..each("Where", |op| alike(op, 1..3, |_| true), |_, x| Ok(x[if truth(x[0]) { 1 } else { 2 }])) }
+        each("Sum", floats, |_, x| Ok(Float(sum(x)))).precision(ExactIfWhole),
+        each("Mean", floats, |_, x| Ok(Float(sum(x) / x.len() as f64))).precision(Approximate),
+        Entry { shapes: |op| broadcast_all(op, 3), ..each("Where", |op| alike(op, 1..3, |_| true), choose) }
             .types(|op, _| op.dtype(1).or(op.dtype(2))),
         Entry { shapes: like_first, ..each("Clip", clip_guard, clip) }.attributes("min<11 max<11"),
         unary("Cast", cast_guard, |op, x| cast(x[0], op.named_dtype("to", None)))
@@ -116,27 +116,34 @@ fn broadcast_all(op: &Op, arity: usize) -> Inferred<Vec<Shape>> {
 
 /// For each element of `to` in order, the index of its source in a tensor of the shape `from`.
 pub fn broadcast_indices(from: &[usize], to: &[usize]) -> impl Iterator<Item = usize> + use<> {
-    let steps = strides(from)
+    struct Axis {
+        extent: usize,
+        step: usize,
+        position: usize,
+    }
+    let own_steps = strides(from)
         .into_iter()
         .zip(from)
-        .rev()
         .map(|(stride, &extent)| if extent == 1 { 0 } else { stride });
-    // Innermost first: the extent, the step and the position.
+    // Innermost first. The source stands still along the axes that it lacks.
+    let steps = own_steps.rev().chain(std::iter::repeat(0));
     let mut axes: Vec<_> = to
         .iter()
         .rev()
-        .zip(steps.chain(std::iter::repeat(0)))
-        .map(|(&extent, step)| (extent, step, 0))
+        .zip(steps)
+        .map(|(&extent, step)| Axis { extent, step, position: 0 })
         .collect();
     let mut next = 0;
     (0..to.iter().product::<usize>()).map(move |_| {
         let index = next;
-        for (extent, step, position) in &mut axes {
-            (*position, next) = (*position + 1, next + *step);
-            if position < extent {
+        for axis in &mut axes {
+            axis.position += 1;
+            next += axis.step;
+            if axis.position < axis.extent {
                 break;
             }
-            (*position, next) = (0, next - *step * *extent);
+            axis.position = 0;
+            next -= axis.step * axis.extent;
         }
         index
     })
@@ -170,6 +177,14 @@ pub fn each_element(op: &Op, out: &Out, kernel: Elementwise) -> Inferred<Tensor>
 
 pub fn truth(x: Scalar) -> bool {
     x.to_f64() != 0.0
+}
+
+fn choose(_: &Op, x: &[Scalar]) -> Inferred<Scalar> {
+    Ok(if truth(x[0]) { x[1] } else { x[2] })
+}
+
+fn sum(x: &[Scalar]) -> f64 {
+    x.iter().map(|x| x.to_f64()).sum()
 }
 
 fn float(x: &[Scalar], function: fn(f64) -> f64) -> Inferred<Scalar> {
@@ -214,7 +229,8 @@ fn modulo(op: &Op, x: &[Scalar]) -> Inferred<Scalar> {
     }
     let of_floats = |a: f64, b: f64| match a % b {
         0.0 => 0f64.copysign(b),
-        rest => rest + if (rest < 0.0) == (b < 0.0) { 0.0 } else { b },
+        rest if (rest < 0.0) == (b < 0.0) => rest,
+        rest => rest + b,
     };
     arithmetic(x, '%', |a, b| (a.checked_rem(b)? + b).checked_rem(b), of_floats)
 }
@@ -235,11 +251,12 @@ pub fn order(a: Scalar, b: Scalar) -> Option<Ordering> {
     }
 }
 
-/// NaN wins, here and in the next.
+/// NaN wins.
 pub fn least(a: Scalar, b: Scalar) -> Scalar {
     order(a, b).map_or(Float(f64::NAN), |order| if order.is_le() { a } else { b })
 }
 
+/// NaN wins.
 pub fn greatest(a: Scalar, b: Scalar) -> Scalar {
     order(a, b).map_or(Float(f64::NAN), |order| if order.is_ge() { a } else { b })
 }
@@ -264,7 +281,8 @@ fn clip(op: &Op, x: &[Scalar]) -> Inferred<Scalar> {
         None if op.has(operand) => x[operand],
         None => Float(absent),
     };
-    let (low, high) = (bound("min", 1, -largest), bound("max", 2, largest));
+    let low = bound("min", 1, -largest);
+    let high = bound("max", 2, largest);
     let raised = if order(x[0], low) == Some(Ordering::Less) {
         low
     } else {
@@ -279,9 +297,8 @@ fn clip(op: &Op, x: &[Scalar]) -> Inferred<Scalar> {
 
 fn is_infinite(op: &Op, x: &[Scalar]) -> Inferred<Scalar> {
     let x = x[0].to_f64();
-    Ok(Bool(
-        x.is_infinite() && op.int(if x > 0.0 { "detect_positive" } else { "detect_negative" }, 1) != 0,
-    ))
+    let attribute = if x > 0.0 { "detect_positive" } else { "detect_negative" };
+    Ok(Bool(x.is_infinite() && op.flag_or_true(attribute)))
 }
 
 fn is_castable(to: DType) -> bool {

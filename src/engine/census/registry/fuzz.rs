@@ -6,7 +6,7 @@ use fastrand::Rng;
 
 use super::ENTRIES;
 use crate::{
-    engine::census::{Census, Pins, Status},
+    engine::census::{Census, Depth, Pins, Status},
     format::onnx::{GraphDim, Model, Signature, proto::*},
     graph::operators::Operators,
     tensor::{DType, Scalar, Tensor},
@@ -75,20 +75,21 @@ fn no_entry_panics() {
         .flat_map(|(domain, ops)| ops.iter().map(move |(op, entry)| (*domain, *op, entry)))
         .collect();
     entries.sort_by_key(|&(domain, op, _)| (domain, op));
-    let (rounds, mut folded) = (100 * std::env::var("FUZZ").map_or(1, |factor| factor.parse().unwrap()), 0);
+    let rounds = 100 * std::env::var("FUZZ").map_or(1, |factor| factor.parse().unwrap());
+    let mut folded = 0;
     for (seed, (domain, op, entry)) in (0..rounds * entries.len() as u64).zip(entries.iter().cycle()) {
-        let (mut random, mut graph) = (Rng::with_seed(seed), GraphProto::default());
+        let mut random = Rng::with_seed(seed);
+        let mut graph = GraphProto::default();
         let names = |prefix: &str, count: usize| (0..count).map(|at| format!("{prefix}{at}")).collect::<Vec<_>>();
-        let (input, first) = (
-            names("x", random.choice([0, 1, 1, 2, 2, 2, 3, 3, 4, 5, 9]).unwrap()),
-            random
-                .choice([DType::F32, DType::I64, DType::I64, DType::Bool, DType::U8])
-                .unwrap(),
-        );
+        let input = names("x", random.choice([0, 1, 1, 2, 2, 2, 3, 3, 4, 5, 9]).unwrap());
+        let first = random
+            .choice([DType::F32, DType::I64, DType::I64, DType::Bool, DType::U8])
+            .unwrap();
         for (at, name) in input.iter().enumerate() {
             add_operand(&mut graph, name, if at == 0 || random.bool() { first } else { DType::I64 }, &mut random);
         }
-        let chosen: Vec<_> = entry.attributes.split_whitespace().filter(|_| random.u8(..3) == 0).collect();
+        let mut chosen: Vec<_> = entry.attributes.split_whitespace().collect();
+        chosen.retain(|_| random.u8(..3) == 0);
         let attribute = chosen.into_iter().map(|word| attribute(word, &mut random)).collect();
         let output = names("y", random.choice([0, 1, 1, 1, 1, 1, 2, 3]).unwrap());
         graph.node.push(NodeProto {
@@ -116,7 +117,7 @@ fn no_entry_panics() {
         }));
         folded += census
             .unwrap_or_else(|_| panic!("seed {seed} panics at {op}"))
-            .count(Status::Folded, crate::engine::census::Depth::Main) as u64;
+            .count(Status::Folded, Depth::Main) as u64;
     }
     println!("registry: {} nodes, {folded} folded", rounds * entries.len() as u64);
     assert!(folded > rounds, "the kernels were hardly reached");

@@ -3,8 +3,8 @@
 use super::{Entry, Kernel, entry, is_int64, like_first, numbers};
 use crate::{
     engine::census::{
-        fact::{Blocker, Dim, Inferred, Lack, Shape, invalid, require},
-        op::{Op, Out, integer},
+        fact::{Dim, Inferred, Lack, Shape, invalid, require},
+        op::{Op, Out, ceil_div, integer},
     },
     tensor::{DType, Scalar, Tensor, dims},
 };
@@ -12,14 +12,10 @@ use crate::{
 pub fn entries() -> Vec<Entry> {
     let like_or_named = |op: &Op, _| op.named_dtype("dtype", op.dtype(0));
     vec![
-        entry("Shape", |op| {
-            Ok(vec![vec![
-                measured(op).map_or(Dim::open(open_rank(op)?), |dims| Dim::Known(dims.len() as i128)),
-            ]])
-        })
-        .attributes("start>14 end>14")
-        .types(is_int64)
-        .kernel(Kernel::Measures(measured)),
+        entry("Shape", measured_length)
+            .attributes("start>14 end>14")
+            .types(is_int64)
+            .kernel(Kernel::Measures(measured)),
         entry("Size", |_| Ok(vec![Vec::new()]))
             .types(is_int64)
             .kernel(Kernel::Measures(|op| Ok(vec![Dim::product(op.shape(0)?)]))),
@@ -50,15 +46,23 @@ pub fn entries() -> Vec<Entry> {
     ]
 }
 
-fn open_rank(op: &Op) -> Inferred<Blocker> {
-    Ok(op.fact(0)?.shape.as_ref().err().copied().unwrap_or(Blocker::NoShapeRule(op.id)))
+fn measured_length(op: &Op) -> Inferred<Vec<Shape>> {
+    let length = match op.fact(0)?.shape {
+        Ok(_) => Dim::Known(measured(op)?.len() as i128),
+        Err(cause) => Dim::open(cause),
+    };
+    Ok(vec![vec![length]])
 }
 
 fn measured(op: &Op) -> Inferred<Vec<Dim>> {
     let shape = op.shape(0)?;
     let rank = shape.len() as i128;
-    let [start, end] = [op.int("start", 0), op.int("end", i64::MAX)]
-        .map(|bound| if bound < 0 { bound + rank } else { bound }.clamp(0, rank) as usize);
+    let axis_at = |bound: i128| {
+        let from_start = if bound < 0 { bound + rank } else { bound };
+        from_start.clamp(0, rank) as usize
+    };
+    let start = axis_at(op.int("start", 0));
+    let end = axis_at(op.int("end", i64::MAX));
     Ok(shape[start..end.max(start)].to_vec())
 }
 
@@ -75,7 +79,7 @@ fn fill(op: &Op, out: &Out) -> Inferred<Tensor> {
     require(value.len() == 1, || {
         format!("its value must have one element, but is {}", dims(value.shape()))
     })?;
-    Tensor::new(out.dtype, out.shape.to_vec(), value.bytes().repeat(out.len())).map_err(Lack::invalid)
+    out.with_bytes(value.bytes().repeat(out.len()))
 }
 
 fn range(op: &Op) -> Inferred<Vec<Shape>> {
@@ -85,41 +89,42 @@ fn range(op: &Op) -> Inferred<Vec<Shape>> {
     } else {
         float_count(op)
     };
-    Ok(vec![vec![count.or_else(|lack| {
-        if let Lack::Unknown(cause) = lack {
-            Ok(Dim::open(cause))
-        } else {
-            Err(lack)
-        }
-    })?]])
+    let count = match count {
+        Err(Lack::Unknown(cause)) => Dim::open(cause),
+        count => count?,
+    };
+    Ok(vec![vec![count]])
 }
 
 fn integer_count(op: &Op) -> Inferred<Dim> {
     match (op.single(0)?, op.single(1)?, op.single(2)?) {
         (Dim::Known(0), limit @ Dim::Open(open), Dim::Known(1)) if open.is_extent => Ok(limit),
         (start, limit, step) => {
-            let (span, step) = (limit.known()? - start.known()?, step.known()?);
-            Ok(Dim::Known(((span * step.signum()).max(0) + step.abs() - 1) / step.abs()))
+            let span = limit.known()? - start.known()?;
+            let step = step.known()?;
+            Ok(Dim::Known(ceil_div((span * step.signum()).max(0), step.abs())))
         }
     }
 }
 
 fn float_count(op: &Op) -> Inferred<Dim> {
-    let (start, limit, step) = (op.scalar(0)?.to_f64(), op.scalar(1)?.to_f64(), op.scalar(2)?.to_f64());
+    let start = op.scalar(0)?.to_f64();
+    let limit = op.scalar(1)?.to_f64();
+    let step = op.scalar(2)?.to_f64();
     let count = ((limit - start) / step).ceil();
     // Implementations differ in the width in which they subtract and divide.
     let others = [
         f64::from((limit - start) as f32) / step,
         f64::from((limit - start) as f32 / step as f32),
     ];
-    let is_inexact = (0..3).any(|operand| op.fact(operand).is_ok_and(|fact| fact.is_inexact));
-    match () {
-        () if !count.is_finite() => invalid(format!("from {start} to {limit} by {step} has no length")),
-        () if is_inexact || (op.dtype(0) != Some(DType::F64) && others.iter().any(|other| other.ceil() != count)) => {
-            op.beyond_the_rule()
-        }
-        () => Ok(Dim::Known(count.max(0.0) as i128)),
+    if !count.is_finite() {
+        return invalid(format!("from {start} to {limit} by {step} has no length"));
     }
+    let hangs_on_width = op.dtype(0) != Some(DType::F64) && others.iter().any(|other| other.ceil() != count);
+    if hangs_on_width || op.inexact_operands().any(|operand| operand < 3) {
+        return op.beyond_the_rule();
+    }
+    Ok(Dim::Known(count.max(0.0) as i128))
 }
 
 /// Floats are summed step by step in their own width, as the operator's definition does.

@@ -1,16 +1,16 @@
 //! Operators that pick or place elements by index.
 
 use super::{
-    Entry, Kernel, alike,
+    Entry, alike,
     elementwise::{cast, truth},
-    entry, is_int64, like_first,
+    entry, is_int64, like_first, values_then_indices,
 };
 use crate::{
     engine::census::{
         fact::{Blocker, Dim, Inferred, Lack, Shape, invalid, require},
-        op::{Op, Out, distinct_axes, integer, position},
+        op::{Op, Out, ceil_div, distinct_axes, integer, position},
     },
-    tensor::{DType, Scalar, Tensor, coordinates, dims, strides},
+    tensor::{Scalar, Tensor, coordinates, dims, strides},
 };
 
 /// `NonZero` counts the elements of a constant up to this size to learn its shape.
@@ -39,14 +39,10 @@ pub fn entries() -> Vec<Entry> {
             .attributes("mode pads<11 value<11")
             .guard(|op| alike(op, 0..1, |_| true))
             .computes(pad_values),
-        entry("Trilu", like_first)
-            .attributes("upper")
-            .kernel(Kernel::Computes(triangle)),
+        entry("Trilu", like_first).attributes("upper").computes(triangle),
         entry("NonZero", non_zero).types(is_int64).computes(non_zero_values),
         entry("Compress", compress).attributes("axis"),
-        entry("Unique", unique)
-            .attributes("axis sorted")
-            .types(|op, slot| if slot == 0 { op.dtype(0) } else { Some(DType::I64) }),
+        entry("Unique", unique).attributes("axis sorted").types(values_then_indices),
         entry("OneHot", one_hot).attributes("axis").types(|op, _| op.dtype(2)),
     ]
 }
@@ -58,18 +54,30 @@ struct Cut {
     step: Dim,
 }
 
+/// The indices that a cut takes from its axis.
+struct Taken {
+    first: i128,
+    step: i128,
+    count: i128,
+}
+
 impl Cut {
-    /// The first index, the step and the count.
-    fn resolve(&self, extent: Dim) -> Result<(i128, i128, i128), Blocker> {
-        let (extent, step) = (extent.known()?, self.step.known()?);
+    fn resolve(&self, extent: Dim) -> Result<Taken, Blocker> {
+        let extent = extent.known()?;
+        let step = self.step.known()?;
         let from_start = |bound: Dim| bound.known().map(|bound| if bound < 0 { bound + extent } else { bound });
-        let (start, end) = (from_start(self.start)?, from_start(self.end)?);
-        let (start, length) = match step {
+        let start = from_start(self.start)?;
+        let end = from_start(self.end)?;
+        let (first, length) = match step {
             _ if extent == 0 => (0, 0),
             1.. => (start.clamp(0, extent), end.clamp(0, extent) - start.clamp(0, extent)),
             _ => (start.clamp(0, extent - 1), start.clamp(0, extent - 1) - end.clamp(-1, extent - 1)),
         };
-        Ok((start, step, (length.max(0) + step.abs() - 1) / step.abs()))
+        Ok(Taken {
+            first,
+            step,
+            count: ceil_div(length.max(0), step.abs()),
+        })
     }
 }
 
@@ -88,11 +96,8 @@ fn cuts(op: &Op) -> Inferred<Vec<Cut>> {
     let axes = distinct_axes(&axes, op.shape(0)?.len())?;
     // ONNX Runtime takes the largest integer as "to the very end" going backwards too, against the specification.
     let is_largest = |end: Dim| end.is(i64::MAX.into()) || end.is(i32::MAX.into());
-    if steps
-        .iter()
-        .zip(&ends)
-        .any(|(step, &end)| step.known().is_ok_and(i128::is_negative) && is_largest(end))
-    {
+    let is_disputed = |(step, &end): (&Dim, &Dim)| step.known().is_ok_and(i128::is_negative) && is_largest(end);
+    if steps.iter().zip(&ends).any(is_disputed) {
         return op.beyond_the_rule();
     }
     Ok((0..axes.len())
@@ -110,8 +115,9 @@ fn slice(op: &Op) -> Inferred<Vec<Shape>> {
     for cut in cuts(op)? {
         let extent = shape[cut.axis];
         let reaches_end = cut.end.same(extent) || cut.end.known().is_ok_and(|end| end >= i64::MAX.into());
-        if !(cut.start.is(0) && cut.step.is(1) && reaches_end) {
-            shape[cut.axis] = cut.resolve(extent).map_or_else(Dim::open, |(.., count)| Dim::Known(count));
+        let takes_all = cut.start.is(0) && cut.step.is(1) && reaches_end;
+        if !takes_all {
+            shape[cut.axis] = cut.resolve(extent).map_or_else(Dim::open, |taken| Dim::Known(taken.count));
         }
     }
     Ok(vec![shape])
@@ -119,12 +125,15 @@ fn slice(op: &Op) -> Inferred<Vec<Shape>> {
 
 fn slice_values(op: &Op, out: &Out) -> Inferred<Tensor> {
     let data = op.value(0)?;
-    let (mut steps, mut first): (Vec<_>, _) =
-        (strides(data.shape()).into_iter().map(|step| step as isize).collect(), 0);
+    let mut steps: Vec<_> = strides(data.shape()).into_iter().map(|step| step as isize).collect();
+    let mut first = 0;
     for cut in cuts(op)? {
-        let (start, step, count) = cut.resolve(Dim::Known(data.shape()[cut.axis] as i128))?;
-        first += start as usize * steps[cut.axis] as usize;
-        steps[cut.axis] *= if count > 1 { step as isize } else { 1 };
+        let taken = cut.resolve(Dim::Known(data.shape()[cut.axis] as i128))?;
+        first += taken.first as usize * steps[cut.axis] as usize;
+        // A step that is never taken may be too large to multiply by.
+        if taken.count > 1 {
+            steps[cut.axis] *= taken.step as isize;
+        }
     }
     Ok(data.strided(out.shape.to_vec(), first, &steps))
 }
@@ -138,10 +147,12 @@ fn gather(op: &Op) -> Inferred<Vec<Shape>> {
 fn gather_values(op: &Op, out: &Out) -> Inferred<Tensor> {
     let (data, indices) = (op.value(0)?, op.value(1)?);
     let axis = op.axis(0, data.rank())?;
-    let (extent, inner) = (data.shape()[axis], strides(data.shape())[axis]);
+    let extent = data.shape()[axis];
+    let inner = strides(data.shape())[axis];
     let source = |index: usize| {
         let row = position(integer(indices.scalar(index / inner % indices.len()))?, extent, "index")?;
-        Ok((index / inner / indices.len() * extent + row) * inner + index % inner)
+        let outer = index / inner / indices.len();
+        Ok((outer * extent + row) * inner + index % inner)
     };
     out.pick(data, (0..out.len()).map(source))
 }
@@ -151,7 +162,8 @@ fn gather_elements(op: &Op, out: &Out) -> Inferred<Tensor> {
     require(data.rank() == indices.rank(), || {
         format!("{data} and its indices {indices} differ in rank")
     })?;
-    let (axis, steps) = (op.axis(0, data.rank())?, strides(data.shape()));
+    let axis = op.axis(0, data.rank())?;
+    let steps = strides(data.shape());
     let source = |index: usize| {
         let mut at: Vec<_> = coordinates(index, out.shape).into_iter().map(|at| at as i128).collect();
         at[axis] = integer(indices.scalar(index))?;
@@ -191,18 +203,21 @@ fn addressed<'a>(op: &Op<'a>) -> Inferred<impl Iterator<Item = Inferred<usize>> 
 }
 
 fn scatter_nd(op: &Op, out: &Out) -> Inferred<Tensor> {
-    let (data, updates, size) = (op.value(0)?, op.value(2)?, out.dtype.size());
+    let data = op.value(0)?;
+    let updates = op.value(2)?;
+    let size = out.dtype.size();
     let targets = addressed(op)?.take(updates.len() + 1).collect::<Inferred<Vec<_>>>()?;
     require(targets.len() == updates.len() && updates.dtype() == out.dtype, || {
         format!("the updates {updates} do not fit")
     })?;
-    let (mut bytes, mut is_written) = (data.bytes().to_vec(), vec![false; data.len()]);
+    let mut bytes = data.bytes().to_vec();
+    let mut is_written = vec![false; data.len()];
     for (target, update) in targets.into_iter().zip(updates.bytes().chunks(size)) {
         let is_race = std::mem::replace(&mut is_written[target], true) && bytes[target * size..][..size] != *update;
         require(!is_race, || "an index repeats, and which update wins is not defined".into())?;
         bytes[target * size..][..size].copy_from_slice(update);
     }
-    Tensor::new(out.dtype, out.shape.to_vec(), bytes).map_err(Lack::invalid)
+    out.with_bytes(bytes)
 }
 
 /// By axis: what is added before, and after.
@@ -219,9 +234,9 @@ fn margins(op: &Op) -> Inferred<Vec<(Dim, Dim)>> {
         format!("the pads {} are not two for each of {} axes", dims(&pads), axes.len())
     })?;
     let mut margins = vec![(Dim::Known(0), Dim::Known(0)); rank];
-    axes.iter()
-        .enumerate()
-        .for_each(|(at, &axis)| margins[axis] = (pads[at], pads[at + axes.len()]));
+    for (at, &axis) in axes.iter().enumerate() {
+        margins[axis] = (pads[at], pads[at + axes.len()]);
+    }
     Ok(margins)
 }
 
@@ -236,7 +251,9 @@ fn pad(op: &Op) -> Inferred<Vec<Shape>> {
 }
 
 fn pad_values(op: &Op, out: &Out) -> Inferred<Tensor> {
-    let (data, mode, margins) = (op.value(0)?, op.text("mode", "constant"), margins(op)?);
+    let data = op.value(0)?;
+    let mode = op.text("mode", "constant");
+    let margins = margins(op)?;
     let is_given = op.has(2) && op.count(2)? > 0;
     let filler = if is_given {
         op.scalar(2)?
@@ -247,9 +264,12 @@ fn pad_values(op: &Op, out: &Out) -> Inferred<Tensor> {
     out.collect((0..out.len()).map(|index| {
         let mut source = 0;
         for (axis, at) in coordinates(index, out.shape).into_iter().enumerate() {
-            let (before, after) = (margins[axis].0.known()?, margins[axis].1.known()?);
+            let (before, after) = margins[axis];
+            let before = before.known()?;
+            let after = after.known()?;
             // Negative pads cut first, and what is left is what is mirrored or repeated.
-            let (at, kept) = (at as i128 - before.max(0), data.shape()[axis] as i128 + before.min(0) + after.min(0));
+            let at = at as i128 - before.max(0);
+            let kept = data.shape()[axis] as i128 + before.min(0) + after.min(0);
             let inside = match mode {
                 _ if (0..kept).contains(&at) => at,
                 "constant" => return Ok(filler),
@@ -268,15 +288,17 @@ fn triangle(op: &Op, out: &Out) -> Inferred<Tensor> {
     let [.., rows, columns] = *out.shape else {
         return invalid("its input is no matrix");
     };
-    let (diagonal, is_upper) = (if op.has(1) { integer(op.scalar(1)?)? } else { 0 }, op.int("upper", 1) != 0);
+    let diagonal = if op.has(1) { integer(op.scalar(1)?)? } else { 0 };
+    let is_upper = op.flag_or_true("upper");
     let zero = cast(Scalar::Int(0), Some(out.dtype))?;
     out.collect(op.value(0)?.scalars().enumerate().map(|(index, element)| {
         let offset = (index % columns) as i128 - (index / columns % rows) as i128;
-        Ok(if offset == diagonal || (offset > diagonal) == is_upper {
-            element
+        let is_kept = if is_upper {
+            offset >= diagonal
         } else {
-            zero
-        })
+            offset <= diagonal
+        };
+        Ok(if is_kept { element } else { zero })
     }))
 }
 

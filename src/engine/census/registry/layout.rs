@@ -3,8 +3,8 @@
 use super::{Entry, Kernel, alike, broadcast_indices, entry, like_first};
 use crate::{
     engine::census::{
-        fact::{Dim, Inferred, Lack, Shape, broadcast, invalid, require},
-        op::{Op, Out, distinct_axes},
+        fact::{Dim, Inferred, Lack, Shape, broadcast, complete, invalid, require},
+        op::{Op, Out, ceil_div, distinct_axes},
     },
     tensor::{Tensor, coordinates, dims, strides},
 };
@@ -31,8 +31,8 @@ pub fn entries() -> Vec<Entry> {
             .since(2)
             .attributes("axis split<13 num_outputs>17")
             .moves(split_values),
-        entry("DepthToSpace", |op| blocks(op, true)).attributes("blocksize mode"),
-        entry("SpaceToDepth", |op| blocks(op, false)).attributes("blocksize mode"),
+        entry("DepthToSpace", depth_to_space).attributes("blocksize mode"),
+        entry("SpaceToDepth", space_to_depth).attributes("blocksize mode"),
         entry("ReverseSequence", like_first).attributes("*"),
     ]
 }
@@ -91,7 +91,8 @@ pub fn reshaped(input: Inferred<&[Dim]>, target: &[Dim], allows_zero: bool) -> I
         }
     }
     let has_cancelled = left.len() < input.len();
-    let (left, taken) = (Dim::product(&left), Dim::product(&taken));
+    let left = Dim::product(&left);
+    let taken = Dim::product(&taken);
     let Some(axis) = inferred else {
         require(left.unify(taken).is_some() || has_cancelled, mismatch)?;
         return Ok(Some(shape));
@@ -120,7 +121,7 @@ fn squeeze(op: &Op) -> Inferred<Vec<Shape>> {
     let shape = op.shape(0)?;
     let Some(axes) = op.known_parameter("axes", 1)?.filter(|axes| !axes.is_empty()) else {
         // An open extent might be 1, so even the rank depends on it.
-        shape.iter().try_for_each(|dim| dim.known().map(drop))?;
+        complete(shape)?;
         return Ok(vec![shape.iter().copied().filter(|dim| !dim.is(1)).collect()]);
     };
     let axes = distinct_axes(&axes, shape.len())?;
@@ -171,7 +172,8 @@ fn transpose(op: &Op) -> Inferred<Vec<Shape>> {
 }
 
 fn tile(op: &Op) -> Inferred<Vec<Shape>> {
-    let (shape, repeats) = (op.shape(0)?, op.list(1)?);
+    let shape = op.shape(0)?;
+    let repeats = op.list(1)?;
     require(shape.len() == repeats.len(), || {
         format!("the repeats {} do not fit {}", dims(&repeats), dims(shape))
     })?;
@@ -179,7 +181,8 @@ fn tile(op: &Op) -> Inferred<Vec<Shape>> {
 }
 
 fn tile_values(op: &Op, out: &Out) -> Inferred<Tensor> {
-    let (data, steps) = (op.value(0)?, strides(op.value(0)?.shape()));
+    let data = op.value(0)?;
+    let steps = strides(op.value(0)?.shape());
     let source = |index| {
         let at = coordinates(index, out.shape);
         Ok((0..at.len()).map(|axis| at[axis] % data.shape()[axis] * steps[axis]).sum())
@@ -199,11 +202,10 @@ fn concat(op: &Op) -> Inferred<Vec<Shape>> {
                 shape[at].unify(other[at])
             }
         };
-        let joined = (other.len() == shape.len())
-            .then(|| (0..shape.len()).map(join).collect())
-            .flatten();
-        shape = joined
-            .ok_or_else(|| Lack::Invalid(format!("{} and {} do not join on axis {axis}", dims(&shape), dims(other))))?;
+        let misfit = || format!("{} and {} do not join on axis {axis}", dims(&shape), dims(other));
+        require(other.len() == shape.len(), misfit)?;
+        let joined: Option<Shape> = (0..shape.len()).map(join).collect();
+        shape = joined.ok_or_else(|| Lack::Invalid(misfit()))?;
     }
     Ok(vec![shape])
 }
@@ -214,11 +216,16 @@ fn concat_values(op: &Op, out: &Out) -> Inferred<Tensor> {
 }
 
 fn split(op: &Op) -> Inferred<Vec<Shape>> {
-    let (shape, count) = (op.shape(0)?, op.slots() as i128);
+    let shape = op.shape(0)?;
+    let count = op.slots() as i128;
     let axis = op.axis(0, shape.len())?;
     // The last of equal parts may be the smaller one.
-    let equal =
-        |part: i128| shape[axis].map(|all| ((all + count - 1) / count).min(all - (all + count - 1) / count * part));
+    let equal = |part: i128| {
+        shape[axis].map(|all| {
+            let size = ceil_div(all, count);
+            size.min(all - size * part)
+        })
+    };
     let sizes = op.parameter("split", 1)?.filter(|sizes| !sizes.is_empty());
     let sizes = sizes.unwrap_or_else(|| (0..count).map(equal).collect());
     let sum = sizes.iter().copied().fold(Dim::Known(0), Dim::plus);
@@ -237,14 +244,30 @@ fn split_values(op: &Op, out: &Out) -> Inferred<Tensor> {
     Ok(op.value(0)?.slice(axis, start..start + out.shape[axis]))
 }
 
-fn blocks(op: &Op, to_space: bool) -> Inferred<Vec<Shape>> {
-    let ([batch, channels, height, width], size) = (op.shape_of_rank(0)?, op.int("blocksize", 0));
+fn block_size(op: &Op) -> Inferred<i128> {
+    let size = op.int("blocksize", 0);
     require((1..1 << 31).contains(&size), || format!("its blocksize is {size}"))?;
-    let scale = |dim: Dim, factor: i128, grows: bool| dim.map(|n| if grows { n * factor } else { n / factor });
+    Ok(size)
+}
+
+fn depth_to_space(op: &Op) -> Inferred<Vec<Shape>> {
+    let [batch, channels, height, width] = op.shape_of_rank(0)?;
+    let size = block_size(op)?;
     Ok(vec![vec![
         batch,
-        scale(channels, size * size, !to_space),
-        scale(height, size, to_space),
-        scale(width, size, to_space),
+        channels.map(|n| n / (size * size)),
+        height.map(|n| n * size),
+        width.map(|n| n * size),
+    ]])
+}
+
+fn space_to_depth(op: &Op) -> Inferred<Vec<Shape>> {
+    let [batch, channels, height, width] = op.shape_of_rank(0)?;
+    let size = block_size(op)?;
+    Ok(vec![vec![
+        batch,
+        channels.map(|n| n * (size * size)),
+        height.map(|n| n / size),
+        width.map(|n| n / size),
     ]])
 }

@@ -59,8 +59,12 @@ fn product(a: &[Dim], b: &[Dim]) -> Inferred<Vec<Shape>> {
     let inner = a.last().zip(b.get(b.len().saturating_sub(2))).and_then(|(a, b)| a.unify(*b));
     require(inner.is_some(), || format!("{} cannot be multiplied by {}", dims(a), dims(b)))?;
     let mut shape = broadcast(batch(a), batch(b))?;
-    shape.extend((a.len() > 1).then(|| a[a.len() - 2]));
-    shape.extend((b.len() > 1).then(|| b[b.len() - 1]));
+    if let [.., rows, _] = *a {
+        shape.push(rows);
+    }
+    if let [.., _, columns] = *b {
+        shape.push(columns);
+    }
     Ok(vec![shape])
 }
 
@@ -79,14 +83,21 @@ fn is_small(op: &Op) -> Inferred<()> {
 
 fn matmul_values(op: &Op, out: &Out) -> Inferred<Tensor> {
     let (a, b) = (op.value(0)?, op.value(1)?);
-    let (inner, rows) = (a.shape()[a.rank() - 1], if a.rank() > 1 { a.shape()[a.rank() - 2] } else { 1 });
-    let columns = if b.rank() > 1 { b.shape()[b.rank() - 1] } else { 1 };
+    let (rows, inner) = match *a.shape() {
+        [.., rows, inner] => (rows, inner),
+        _ => (1, a.len()),
+    };
+    let columns = match *b.shape() {
+        [.., _, columns] => columns,
+        _ => 1,
+    };
     let batches = &out.shape[..batch(a.shape()).len().max(batch(b.shape()).len())];
     let pairs = broadcast_indices(batch(a.shape()), batches).zip(broadcast_indices(batch(b.shape()), batches));
     let zero = cast(Scalar::Int(0), Some(out.dtype))?;
     out.collect(pairs.flat_map(|(left, right)| {
         (0..rows * columns).map(move |cell| {
-            let (row, column) = ((left * rows + cell / columns) * inner, right * inner * columns + cell % columns);
+            let row = (left * rows + cell / columns) * inner;
+            let column = right * inner * columns + cell % columns;
             (0..inner).try_fold(zero, |sum, k| add(sum, multiply(a.scalar(row + k), b.scalar(column + k * columns))?))
         })
     }))
@@ -114,6 +125,7 @@ fn einsum(op: &Op) -> Inferred<Vec<Shape>> {
     let (terms, result) = equation
         .split_once("->")
         .map_or((&*equation, None), |(terms, result)| (terms, Some(result)));
+    // Each letter with its extents and its number of uses. A dot stands for the ellipsis.
     let mut letters = BTreeMap::<char, (Shape, usize)>::new();
     for (operand, term) in terms.split(',').enumerate() {
         let mut rest = op.shape(operand)?;
@@ -121,7 +133,8 @@ fn einsum(op: &Op) -> Inferred<Vec<Shape>> {
         for letter in term.chars() {
             let taken = rest.split_off(..if letter == '.' { dotted } else { 1 }).ok_or_else(misfit)?;
             let (extents, uses) = letters.entry(letter).or_default();
-            (*extents, *uses) = (broadcast(extents, taken)?, *uses + 1);
+            *extents = broadcast(extents, taken)?;
+            *uses += 1;
         }
     }
     // Without a result the dots come first, then the letters that are used once, in alphabetical order.
@@ -129,16 +142,13 @@ fn einsum(op: &Op) -> Inferred<Vec<Shape>> {
         .iter()
         .filter(|&(&letter, &(_, uses))| letter == '.' || uses == 1)
         .map(|(letter, _)| letter);
-    let extents = |letter| {
-        letters
-            .get(&letter)
-            .map(|(extents, _)| &extents[..])
-            .or((letter == '.').then_some(&[]))
-    };
-    let result: Option<Vec<_>> = result
-        .map_or_else(|| implied.collect(), str::to_owned)
-        .chars()
-        .map(extents)
-        .collect();
-    Ok(vec![result.ok_or_else(misfit)?.concat()])
+    let mut shape = Vec::new();
+    for letter in result.map_or_else(|| implied.collect(), str::to_owned).chars() {
+        match letters.get(&letter) {
+            Some((extents, _)) => shape.extend(extents),
+            None if letter == '.' => {}
+            None => return Err(misfit()),
+        }
+    }
+    Ok(vec![shape])
 }

@@ -26,7 +26,7 @@ use crate::{
     tensor::{DType, Scalar, Tensor},
 };
 
-/// The entries have been compared with the operator schemas up to this one.
+/// The entries have been compared with the operator schemas up to this opset.
 const NEWEST_OPSET: i64 = 29;
 const MICROSOFT: &str = "com.microsoft";
 
@@ -62,11 +62,12 @@ pub enum Precision {
 
 #[derive(Clone)]
 pub struct Entry {
-    /// Split by spaces, as are the attributes.
+    /// Split by spaces.
     ops: &'static str,
     domain: &'static str,
     since: i64,
-    /// `axes<13` is accepted below opset 13, `allowzero>13` above it. `*` is for ops whose shape no attribute affects.
+    /// Split by spaces. `axes<13` is accepted below opset 13, `allowzero>13` above it.
+    /// `*` is for ops whose shape no attribute affects.
     attributes: &'static str,
     pub shapes: ShapeRule,
     pub types: TypeRule,
@@ -77,15 +78,14 @@ pub struct Entry {
 }
 
 fn entry(ops: &'static str, shapes: ShapeRule) -> Entry {
-    let (types, guard): (TypeRule, Guard) = (|op, _| op.dtype(0), |_| Ok(()));
     Entry {
         ops,
         domain: "",
         since: 1,
         attributes: "",
         shapes,
-        types,
-        guard,
+        types: |op, _| op.dtype(0),
+        guard: |_| Ok(()),
         kernel: None,
         precision: Precision::Exact,
     }
@@ -129,14 +129,15 @@ impl Entry {
     }
 
     fn accepts(&self, attribute: &str, opset: i64) -> bool {
-        self.attributes
-            .split(' ')
-            .any(|word| match word.strip_prefix(attribute).map(|rest| rest.split_at_checked(1)) {
-                Some(None) => !word.is_empty(),
-                Some(Some(("<", version))) => version.parse().is_ok_and(|version: i64| opset < version),
-                Some(Some((">", version))) => version.parse().is_ok_and(|version: i64| opset > version),
-                _ => word == "*",
-            })
+        self.attributes.split_whitespace().any(|word| {
+            if let Some((name, version)) = word.split_once('<') {
+                name == attribute && version.parse().is_ok_and(|version: i64| opset < version)
+            } else if let Some((name, version)) = word.split_once('>') {
+                name == attribute && version.parse().is_ok_and(|version: i64| opset > version)
+            } else {
+                word == attribute || word == "*"
+            }
+        })
     }
 }
 
@@ -204,6 +205,11 @@ fn is_bool(_: &Op, _: usize) -> Option<DType> {
 
 fn is_int64(_: &Op, _: usize) -> Option<DType> {
     Some(DType::I64)
+}
+
+/// The first output is like the first operand, and the others are indices.
+fn values_then_indices(op: &Op, slot: usize) -> Option<DType> {
+    if slot == 0 { op.dtype(0) } else { Some(DType::I64) }
 }
 
 /// The guard that these operands share one dtype, for which `takes` holds.

@@ -3,7 +3,7 @@
 use super::{Entry, MICROSOFT, alike, entry, is_wide_float, like_first};
 use crate::{
     engine::census::{
-        fact::{Content, Dim, Inferred, Shape, broadcast, require},
+        fact::{Content, Inferred, Shape, broadcast, require},
         op::{Op, Out},
     },
     tensor::{DType, Scalar, Tensor, strides},
@@ -44,23 +44,26 @@ pub fn entries() -> Vec<Entry> {
 }
 
 fn quantized_gemm(op: &Op) -> Inferred<Vec<Shape>> {
-    let (a, b): ([Dim; 2], [Dim; 2]) = (op.shape_of_rank(0)?, op.shape_of_rank(3)?);
-    Ok(vec![vec![
-        a[usize::from(op.flag("transA"))],
-        b[usize::from(!op.flag("transB"))],
-    ]])
+    let [a_rows, a_columns] = op.shape_of_rank(0)?;
+    let [b_rows, b_columns] = op.shape_of_rank(3)?;
+    let rows = if op.flag("transA") { a_columns } else { a_rows };
+    let columns = if op.flag("transB") { b_rows } else { b_columns };
+    Ok(vec![vec![rows, columns]])
 }
 
 fn dequantize_guard(op: &Op) -> Inferred<()> {
     require(!op.flag("block_size"), || "the kernel takes no blocks".into())?;
-    require(!matches!(op.fact(0)?.content, Content::Stored) || op.count(0)? <= MAX_WEIGHT, || {
+    let is_weight = matches!(op.fact(0)?.content, Content::Stored);
+    require(!is_weight || op.count(0)? <= MAX_WEIGHT, || {
         format!("a weight of more than {MAX_WEIGHT} elements stays quantised, as integer back ends need it")
     })?;
     alike(op, 0..1, DType::is_integer).and(alike(op, 1..2, is_wide_float))
 }
 
 fn dequantize_values(op: &Op, out: &Out) -> Inferred<Tensor> {
-    let (data, scales, zeros) = (op.value(0)?, op.value(1)?, op.has(2).then(|| op.value(2)).transpose()?);
+    let data = op.value(0)?;
+    let scales = op.value(1)?;
+    let zeros = op.has(2).then(|| op.value(2)).transpose()?;
     let axis = (scales.len() != 1).then(|| op.axis(1, data.rank())).transpose()?;
     let (step, extent) = axis.map_or((1, 1), |axis| (strides(data.shape())[axis], data.shape()[axis]));
     require(scales.len() == extent && zeros.is_none_or(|zeros| zeros.len() == extent), || {

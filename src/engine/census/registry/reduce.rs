@@ -1,18 +1,20 @@
 //! Operators that run along axes.
 
+use std::cmp::Ordering;
+
 use super::{
     Compute, Entry,
     Precision::{Approximate, ExactIfWhole},
     alike, broadcast_indices,
     elementwise::{add, cast, greatest, least, multiply, order},
-    entry, first_is_number, is_int64, is_wide_float, like_first,
+    entry, first_is_number, is_int64, is_wide_float, like_first, values_then_indices,
 };
 use crate::{
     engine::census::{
         fact::{Dim, Inferred, Lack, Shape, require},
         op::{Op, Out, distinct_axes, integer, position},
     },
-    tensor::{DType, Scalar, Tensor, strides},
+    tensor::{Scalar, Tensor, strides},
 };
 
 const ATTRIBUTES: &str = "axes<18 keepdims noop_with_empty_axes>17";
@@ -43,8 +45,8 @@ pub fn entries() -> Vec<Entry> {
         .precision(Approximate),
         extreme("ReduceMax", |op, out| accumulate(op, out, None, |a, b| Ok(greatest(a, b)), |max, _| max)),
         extreme("ReduceMin", |op, out| accumulate(op, out, None, |a, b| Ok(least(a, b)), |min, _| min)),
-        index_of("ArgMax", |op, out| index_of_extreme(op, out, true)),
-        index_of("ArgMin", |op, out| index_of_extreme(op, out, false)),
+        index_of("ArgMax", |op, out| index_of_extreme(op, out, Ordering::Greater)),
+        index_of("ArgMin", |op, out| index_of_extreme(op, out, Ordering::Less)),
         entry("ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceSumSquare", reduced).attributes(ATTRIBUTES),
         entry("CumSum", like_first)
             .attributes("exclusive reverse")
@@ -54,7 +56,7 @@ pub fn entries() -> Vec<Entry> {
         entry("CumProd Softmax LogSoftmax Hardmax", like_first).attributes("*"),
         entry("TopK", top_k)
             .attributes("axis k<10 largest sorted")
-            .types(|op, slot| if slot == 0 { op.dtype(0) } else { Some(DType::I64) }),
+            .types(values_then_indices),
     ]
 }
 
@@ -66,14 +68,15 @@ fn has_elements(op: &Op) -> Inferred<()> {
 fn reduced_axes(op: &Op) -> Inferred<Vec<usize>> {
     let rank = op.shape(0)?.len();
     match op.known_parameter("axes", 1)?.unwrap_or_default() {
-        _ if op.node().op_type().starts_with("Arg") => Ok(vec![op.axis(0, rank)?]),
+        _ if matches!(op.node().op_type(), "ArgMax" | "ArgMin") => Ok(vec![op.axis(0, rank)?]),
         axes if axes.is_empty() && !op.flag("noop_with_empty_axes") => Ok((0..rank).collect()),
         axes => axes.into_iter().map(|axis| position(axis, rank, "axis")).collect(),
     }
 }
 
 fn reduced(op: &Op) -> Inferred<Vec<Shape>> {
-    let (shape, keeps) = (op.shape(0)?, op.int("keepdims", 1) != 0);
+    let shape = op.shape(0)?;
+    let keeps = op.flag_or_true("keepdims");
     let axes = match reduced_axes(op) {
         Err(Lack::Unknown(cause)) if keeps => return Ok(vec![vec![Dim::open(cause); shape.len()]]),
         axes => axes?,
@@ -90,7 +93,8 @@ fn reduced(op: &Op) -> Inferred<Vec<Shape>> {
 
 /// For each element of the operand, the index of the result that it goes into.
 fn destinations(op: &Op) -> Inferred<impl Iterator<Item = usize> + use<>> {
-    let (shape, axes) = (op.value(0)?.shape(), reduced_axes(op)?);
+    let shape = op.value(0)?.shape();
+    let axes = reduced_axes(op)?;
     let kept: Vec<_> = (0..shape.len())
         .map(|axis| if axes.contains(&axis) { 1 } else { shape[axis] })
         .collect();
@@ -118,20 +122,17 @@ fn accumulate(
     )
 }
 
-fn index_of_extreme(op: &Op, out: &Out, wants_max: bool) -> Inferred<Tensor> {
-    let (data, takes_last) = (op.value(0)?, op.flag("select_last_index"));
+/// `better` is how a new extreme compares with the one so far.
+fn index_of_extreme(op: &Op, out: &Out, better: Ordering) -> Inferred<Tensor> {
+    let data = op.value(0)?;
+    let takes_last = op.flag("select_last_index");
     let axis = op.axis(0, data.rank())?;
-    let (step, mut best) = (strides(data.shape())[axis], vec![None; out.len()]);
+    let step = strides(data.shape())[axis];
+    let mut best = vec![None; out.len()];
     for (index, at) in destinations(op)?.enumerate() {
         let against = order(data.scalar(index), data.scalar(best[at].unwrap_or(index)));
         let against = against.ok_or_else(|| Lack::Invalid("its input holds NaN, which has no order".into()))?;
-        if best[at].is_none()
-            || if against.is_eq() {
-                takes_last
-            } else {
-                against.is_gt() == wants_max
-            }
-        {
+        if best[at].is_none() || against == better || (against.is_eq() && takes_last) {
             best[at] = Some(index);
         }
     }
@@ -145,13 +146,21 @@ fn index_of_extreme(op: &Op, out: &Out, wants_max: bool) -> Inferred<Tensor> {
 fn running_sum(op: &Op, out: &Out) -> Inferred<Tensor> {
     let data = op.value(0)?;
     let axis = distinct_axes(&[integer(op.scalar(1)?)?], data.rank())?[0];
-    let (step, extent, is_reversed) = (strides(data.shape())[axis], data.shape()[axis], op.flag("reverse"));
-    let (mut sums, is_exclusive) = (vec![cast(Scalar::Int(0), Some(out.dtype))?; data.len()], op.flag("exclusive"));
+    let step = strides(data.shape())[axis];
+    let extent = data.shape()[axis];
+    let is_reversed = op.flag("reverse");
+    let is_exclusive = op.flag("exclusive");
+    let zero = cast(Scalar::Int(0), Some(out.dtype))?;
+    let mut sums = vec![zero; data.len()];
     for turn in 0..data.len() {
         let index = if is_reversed { data.len() - 1 - turn } else { turn };
         let before = (turn / step % extent > 0).then(|| if is_reversed { index + step } else { index - step });
-        let added = if is_exclusive { before } else { Some(index) };
-        sums[index] = added.map_or(Ok(sums[index]), |added| add(sums[before.unwrap_or(index)], data.scalar(added)))?;
+        sums[index] = match before {
+            Some(before) if is_exclusive => add(sums[before], data.scalar(before))?,
+            Some(before) => add(sums[before], data.scalar(index))?,
+            None if is_exclusive => zero,
+            None => add(zero, data.scalar(index))?,
+        };
     }
     out.collect(sums.into_iter().map(Ok))
 }

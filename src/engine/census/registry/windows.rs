@@ -1,10 +1,10 @@
 //! Shapes of the operators that slide a window over an image or a signal, or resample one.
 
-use super::{Entry, MICROSOFT, entry, is_int64};
+use super::{Entry, MICROSOFT, entry, is_int64, values_then_indices};
 use crate::{
     engine::census::{
         fact::{Blocker, Dim, Inferred, Lack, Shape, invalid, require},
-        op::{Op, distinct_axes, position},
+        op::{Op, ceil_div, distinct_axes, position},
     },
     tensor::{DType, dims},
 };
@@ -29,7 +29,7 @@ pub fn entries() -> Vec<Entry> {
             .attributes("auto_pad dilations group kernel_shape output_padding output_shape pads strides"),
         entry("MaxPool AveragePool LpPool", pool)
             .attributes("auto_pad ceil_mode count_include_pad dilations kernel_shape p pads storage_order strides")
-            .types(|op, slot| if slot == 0 { op.dtype(0) } else { Some(DType::I64) }),
+            .types(values_then_indices),
         entry("GlobalAveragePool GlobalMaxPool GlobalLpPool", global_pool).attributes("p"),
         entry("QLinearGlobalAveragePool", |op| {
             if op.flag("channels_last") {
@@ -56,10 +56,16 @@ pub fn entries() -> Vec<Entry> {
     ]
 }
 
-/// The batch and channel extents, and the spatial ones.
-fn image<'a>(op: &Op<'a>, operand: usize) -> Inferred<(Dim, Dim, &'a [Dim])> {
+/// An image or a signal. For a weight, `batch` counts its filters.
+struct Image<'a> {
+    batch: Dim,
+    channels: Dim,
+    space: &'a [Dim],
+}
+
+fn image<'a>(op: &Op<'a>, operand: usize) -> Inferred<Image<'a>> {
     match op.shape(operand)? {
-        [batch, channels, space @ ..] => Ok((*batch, *channels, space)),
+        &[batch, channels, ref space @ ..] => Ok(Image { batch, channels, space }),
         shape => invalid(format!("its input {operand} is {}, with no channels", dims(shape))),
     }
 }
@@ -72,6 +78,7 @@ struct Window {
     stride: i128,
     before: i128,
     after: i128,
+    /// Whether `auto_pad` pads so that a stride of 1 keeps the extent.
     is_same: bool,
 }
 
@@ -87,7 +94,8 @@ fn per_axis(op: &Op, attribute: &str, count: usize, least: i128) -> Inferred<Vec
 }
 
 fn windows(op: &Op, space: &[Dim], kernel: &[Dim]) -> Inferred<Vec<Window>> {
-    let (count, padding) = (space.len(), op.text("auto_pad", "NOTSET"));
+    let count = space.len();
+    let padding = op.text("auto_pad", "NOTSET");
     require(kernel.len() == count, || {
         format!("the kernel {} does not fit the extents {}", dims(kernel), dims(space))
     })?;
@@ -113,17 +121,21 @@ impl Window {
         let Self { input, reach, stride, before, after, is_same } = *self;
         if stride == 1 && (is_same || reach.is(before + after + 1)) {
             return Ok(input);
-        } else if is_same {
-            return Ok(input.map(|input| (input + stride - 1) / stride));
+        }
+        if is_same {
+            return Ok(input.map(|input| ceil_div(input, stride)));
         }
         let room = input.with(reach, |input, reach| input + before + after - reach);
         if room.known().is_ok_and(i128::is_negative) {
             return op.beyond_the_rule();
         }
-        Ok(room.with(input, |room, input| match (room + stride - 1) / stride {
+        Ok(room.with(input, |room, input| {
+            if !op.flag("ceil_mode") {
+                return room / stride + 1;
+            }
+            let last = ceil_div(room, stride);
             // A last window that would start in the padding is dropped.
-            last if op.flag("ceil_mode") => last + i128::from(last * stride < input + before),
-            _ => room / stride + 1,
+            if last * stride < input + before { last + 1 } else { last }
         }))
     }
 }
@@ -136,7 +148,8 @@ fn slide(op: &Op, batch: Dim, channels: Dim, windows: &[Window]) -> Inferred<Sha
 }
 
 fn convolution(op: &Op, weight: usize) -> Inferred<Vec<Shape>> {
-    let ((batch, channels, space), (filters, per_group, kernel)) = (image(op, 0)?, image(op, weight)?);
+    let Image { batch, channels, space } = image(op, 0)?;
+    let Image { batch: filters, channels: per_group, space: kernel } = image(op, weight)?;
     let expected = per_group.times(Dim::Known(op.int("group", 1)));
     require(channels.unify(expected).is_some(), || {
         format!("its input has {channels} channels, and its weight takes {expected}")
@@ -145,7 +158,7 @@ fn convolution(op: &Op, weight: usize) -> Inferred<Vec<Shape>> {
 }
 
 fn pool(op: &Op) -> Inferred<Vec<Shape>> {
-    let (batch, channels, space) = image(op, 0)?;
+    let Image { batch, channels, space } = image(op, 0)?;
     let kernel: Vec<_> = per_axis(op, "kernel_shape", space.len(), 1)?
         .into_iter()
         .map(Dim::Known)
@@ -154,12 +167,13 @@ fn pool(op: &Op) -> Inferred<Vec<Shape>> {
 }
 
 fn global_pool(op: &Op) -> Inferred<Vec<Shape>> {
-    let (batch, channels, space) = image(op, 0)?;
+    let Image { batch, channels, space } = image(op, 0)?;
     Ok(vec![[vec![batch, channels], vec![Dim::Known(1); space.len()]].concat()])
 }
 
 fn transposed(op: &Op) -> Inferred<Vec<Shape>> {
-    let ((batch, _, space), (_, per_group, kernel)) = (image(op, 0)?, image(op, 1)?);
+    let Image { batch, space, .. } = image(op, 0)?;
+    let Image { channels: per_group, space: kernel, .. } = image(op, 1)?;
     let mut shape = vec![batch, per_group.times(Dim::Known(op.int("group", 1)))];
     if let Some(given) = op.ints("output_shape").filter(|given| given.len() >= space.len()) {
         shape.extend(given[given.len() - space.len()..].iter().map(|&extent| Dim::Known(extent)));
@@ -194,22 +208,33 @@ fn resize(op: &Op) -> Inferred<Vec<Shape>> {
 
 /// In `f32`, as ONNX Runtime computes it.
 fn resized(op: &Op, old: &[Dim]) -> Inferred<Shape> {
-    if op.has(3) && op.count(3)? > 0 {
-        let (sizes, policy) = (op.list(3)?, op.text("keep_aspect_ratio_policy", "stretch"));
-        if policy == "stretch" {
-            return Ok(sizes);
-        }
-        let ratios = sizes
-            .iter()
-            .zip(old)
-            .map(|(new, old)| Ok(new.known()? as f32 / old.known()? as f32));
-        let pick = if policy == "not_larger" { f32::min } else { f32::max };
-        let scale = ratios.collect::<Inferred<Vec<_>>>()?.into_iter().fold(f32::NAN, pick);
-        return Ok(old
-            .iter()
-            .map(|dim| dim.map(|extent| (extent as f32 * scale).round() as i128))
-            .collect());
+    let has_sizes = op.has(3) && op.count(3)? > 0;
+    if has_sizes {
+        resized_to_sizes(op, old)
+    } else {
+        resized_by_scales(op, old)
     }
+}
+
+fn resized_to_sizes(op: &Op, old: &[Dim]) -> Inferred<Shape> {
+    let sizes = op.list(3)?;
+    let pick = match op.text("keep_aspect_ratio_policy", "stretch") {
+        "stretch" => return Ok(sizes),
+        "not_larger" => f32::min,
+        _ => f32::max,
+    };
+    let ratios = sizes
+        .iter()
+        .zip(old)
+        .map(|(new, old)| Ok(new.known()? as f32 / old.known()? as f32));
+    let scale = ratios.collect::<Inferred<Vec<_>>>()?.into_iter().fold(f32::NAN, pick);
+    Ok(old
+        .iter()
+        .map(|dim| dim.map(|extent| (extent as f32 * scale).round() as i128))
+        .collect())
+}
+
+fn resized_by_scales(op: &Op, old: &[Dim]) -> Inferred<Shape> {
     let operand = if op.opset < 11 || op.node().op_type() == "Upsample" {
         1
     } else {
@@ -238,7 +263,7 @@ fn resized(op: &Op, old: &[Dim]) -> Inferred<Shape> {
 }
 
 fn grid_sample(op: &Op) -> Inferred<Vec<Shape>> {
-    let (batch, channels, _) = image(op, 0)?;
+    let Image { batch, channels, .. } = image(op, 0)?;
     let [_, space @ .., _] = op.shape(1)? else {
         return invalid("its grid has too few axes");
     };
@@ -247,11 +272,17 @@ fn grid_sample(op: &Op) -> Inferred<Vec<Shape>> {
 
 fn roi_align(op: &Op) -> Inferred<Vec<Shape>> {
     let [height, width] = ["output_height", "output_width"].map(|attribute| Dim::Known(op.int(attribute, 1)));
-    Ok(vec![vec![op.shape_of_rank::<2>(1)?[0], image(op, 0)?.1, height, width]])
+    Ok(vec![vec![
+        op.shape_of_rank::<2>(1)?[0],
+        image(op, 0)?.channels,
+        height,
+        width,
+    ]])
 }
 
 fn short_time_transform(op: &Op) -> Inferred<Vec<Shape>> {
-    let ((batch, samples, _), step) = (image(op, 0)?, op.single(1)?);
+    let Image { batch, channels: samples, .. } = image(op, 0)?;
+    let step = op.single(1)?;
     let length = if op.has(3) {
         op.single(3)?
     } else {
@@ -260,7 +291,7 @@ fn short_time_transform(op: &Op) -> Inferred<Vec<Shape>> {
     let frames = samples
         .with(length, |samples, length| samples - length)
         .with(step, |room, step| room / step.max(1) + 1);
-    let bins = if op.int("onesided", 1) != 0 {
+    let bins = if op.flag_or_true("onesided") {
         length.map(|length| length / 2 + 1)
     } else {
         length
@@ -278,7 +309,8 @@ fn fourier_transform(op: &Op) -> Inferred<Vec<Shape>> {
     } else {
         op.int("axis", if op.opset < 20 { 1 } else { -2 })
     };
-    let (axis, last) = (position(axis, shape.len(), "axis")?, shape.len() - 1);
+    let axis = position(axis, shape.len(), "axis")?;
+    let last = shape.len() - 1;
     let length = if op.has(1) { op.single(1)? } else { shape[axis] };
     shape[axis] = if op.flag("onesided") {
         length.map(|length| length / 2 + 1)
