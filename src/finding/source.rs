@@ -18,6 +18,7 @@ pub struct Source {
     /// The path as the user would type it.
     pub name: String,
     pub bytes: Bytes,
+    /// The line and column at each multiple of `CHECKPOINT_BYTES`.
     checkpoints: OnceLock<Vec<(usize, usize)>>,
 }
 
@@ -87,7 +88,8 @@ impl Place {
 
     /// The line of the place, with up to `context` lines on either side.
     pub fn excerpt(&self, context: usize) -> Excerpt {
-        let (bytes, at) = (&self.source.bytes[..], self.span.start);
+        let bytes = &self.source.bytes[..];
+        let at = self.span.start;
         let newline = |&byte: &u8| byte == b'\n';
         let line_start = |end: usize| {
             let from = end.saturating_sub(EXCERPT_BYTES);
@@ -105,14 +107,16 @@ impl Place {
                 .map(|index| start + index)
                 .or((to == bytes.len()).then_some(to))
         };
-        let (whole_start, whole_end) = (line_start(at), line_end(at));
+        let whole_start = line_start(at);
+        let whole_end = line_end(at);
         let mut start = whole_start.unwrap_or_else(|| at - EXCERPT_BYTES / 4);
         let mut end = whole_end.unwrap_or(at + EXCERPT_BYTES / 2);
         let mark_end = self.span.end.min(end);
         let mut first_line = self.line_column().0;
         for _ in 0..context {
             if let Some(earlier) = whole_start.and(start.checked_sub(1)).and_then(line_start) {
-                (start, first_line) = (earlier, first_line - 1);
+                start = earlier;
+                first_line -= 1;
             }
             if whole_end.is_some() && end + 1 < bytes.len() {
                 end = line_end(end + 1).unwrap_or(end);
@@ -124,7 +128,8 @@ impl Place {
                 .replace('\t', " ");
             text.split('\n').map(super::printable).collect::<Vec<_>>().join("\n")
         };
-        let (before, marked) = (piece(start..at), piece(at..mark_end));
+        let before = piece(start..at);
+        let marked = piece(at..mark_end);
         let mark = before.len()..before.len() + marked.len();
         Excerpt {
             first_line,

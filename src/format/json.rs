@@ -10,6 +10,9 @@ use serde_json::value::RawValue;
 
 use crate::finding::Span;
 
+/// Each level is parsed again as it is entered.
+const MAX_DEPTH: usize = 8;
+
 pub struct Locator<'a> {
     text: &'a str,
     /// The members of each array and object that has been entered, by where it starts.
@@ -59,8 +62,9 @@ impl<'a> Locator<'a> {
 
     /// The path and span of the innermost value that holds this byte, to a depth that bounds the work.
     pub fn path_at(&mut self, offset: usize) -> (String, Span) {
-        let (mut path, mut value) = (String::new(), self.text.trim());
-        for _ in 0..8 {
+        let mut path = String::new();
+        let mut value = self.text.trim();
+        for _ in 0..MAX_DEPTH {
             let members = self.members(value);
             let holds = |member: &RawValue| self.span(member.get()).contains(&offset);
             let found = members.and_then(|members| match &*members {
@@ -74,7 +78,8 @@ impl<'a> Locator<'a> {
                     .map(|(key, field)| (format!(".{key}"), *field)),
             });
             let Some((step, member)) = found else { break };
-            (path, value) = (path + &step, member.get());
+            path += &step;
+            value = member.get();
         }
         (path.trim_start_matches('.').to_owned(), self.span(value))
     }

@@ -47,7 +47,8 @@ pub fn write_wav(file: &mut Sink, tensor: &Tensor, media: &Media) -> io::Result<
     };
     let mut writer = WavWriter::new(file, spec).map_err(io::Error::other)?;
     for index in 0..tensor.len() {
-        let (row, within) = (index / (channels * frames), index % (channels * frames));
+        let row = index / (channels * frames);
+        let within = index % (channels * frames);
         let sample = tensor
             .scalar((row * channels + within % channels) * frames + within / channels)
             .to_f64();

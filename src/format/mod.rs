@@ -13,5 +13,6 @@ pub mod text;
 pub mod tokenizer;
 pub mod wav;
 pub mod weights;
+mod words;
 pub mod workflow;
 pub mod yaml;

@@ -87,7 +87,8 @@ pub fn read_archive(path: &Path) -> Result<Vec<(String, Tensor)>, NpyError> {
         return Err(NpyError::LargeArchive);
     }
     let array = |name: String| {
-        let (member, mut bytes) = (archive.by_name(&name)?, Vec::new());
+        let member = archive.by_name(&name)?;
+        let mut bytes = Vec::new();
         let size = member.size();
         io::copy(&mut io::Read::take(member, size), &mut bytes)?;
         let tensor =

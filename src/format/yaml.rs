@@ -10,7 +10,7 @@ use granit_parser::{Event, Parser, ScalarStyle};
 use crate::finding::Span;
 
 pub const MAX_BYTES: usize = 16 << 20;
-/// The limits below hold with every alias counted as a copy of its anchor.
+/// Every alias counts as a copy of its anchor, here and towards the bytes and the depth.
 const MAX_NODES: usize = 1_000_000;
 const MAX_DEPTH: usize = 128;
 
@@ -38,7 +38,43 @@ pub struct Entry {
     pub node: Node,
 }
 
-pub struct SyntaxError(pub Span, pub String);
+pub struct SyntaxError {
+    pub span: Span,
+    pub flaw: Flaw,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Flaw {
+    #[error("the file is past the limit of {} MiB", MAX_BYTES >> 20)]
+    LongFile,
+    #[error("the text is not UTF-8; save the file as UTF-8")]
+    NotText,
+    /// In the parser's words.
+    #[error("{0}")]
+    Malformed(String),
+    #[error("an alias lies inside its anchor")]
+    RecursiveAlias,
+    #[error("the file holds more than one document")]
+    SeveralDocuments,
+    #[error(
+        "with its aliases written out, the document is past the limit of {MAX_NODES} nodes, {} MiB or {MAX_DEPTH} levels",
+        MAX_BYTES >> 20
+    )]
+    LargeDocument,
+    #[error("a key must be text")]
+    KeyNotText,
+    #[error("the key `{0}` repeats in one map")]
+    RepeatedKey(Arc<str>),
+    /// With a description of what it is.
+    #[error("the document must be a map, not {0}")]
+    NotAMap(String),
+}
+
+impl Flaw {
+    pub fn at(self, span: Span) -> SyntaxError {
+        SyntaxError { span, flaw: self }
+    }
+}
 
 impl Node {
     pub const NULL: Self = Self { span: 0..0, value: Value::Null };
@@ -93,11 +129,13 @@ struct Weight {
 
 impl Weight {
     fn add(&mut self, child: Self) {
-        (self.nodes, self.bytes) = (self.nodes + child.nodes + 1, self.bytes + child.bytes);
+        self.nodes += child.nodes + 1;
+        self.bytes += child.bytes;
         self.depth = self.depth.max(child.depth);
     }
 }
 
+/// A map or list whose end has not come yet.
 #[derive(Default)]
 struct Open {
     is_map: bool,
@@ -109,23 +147,20 @@ struct Open {
 
 pub fn parse(bytes: &[u8]) -> Result<Node, SyntaxError> {
     if bytes.len() > MAX_BYTES {
-        return Err(SyntaxError(0..0, format!("the file is past the limit of {} MiB", MAX_BYTES >> 20)));
+        return Err(Flaw::LongFile.at(0..0));
     }
-    let text = std::str::from_utf8(bytes).map_err(|error| {
-        SyntaxError(
-            error.valid_up_to()..error.valid_up_to(),
-            "the text is not UTF-8; save the file as UTF-8".into(),
-        )
-    })?;
-    let (mut open, mut anchors, mut root) = (Vec::<Open>::new(), HashMap::<usize, (Value, Weight)>::new(), None);
+    let text =
+        std::str::from_utf8(bytes).map_err(|error| Flaw::NotText.at(error.valid_up_to()..error.valid_up_to()))?;
+    let mut open = Vec::<Open>::new();
+    let mut anchors = HashMap::<usize, (Value, Weight)>::new();
+    let mut root = None;
     let mut whole = Weight::default();
     for item in Parser::new_from_str(text) {
         let (event, span) = item.map_err(|error| {
             let at = error.marker().byte_offset().unwrap_or(0);
-            SyntaxError(at..at, error.info().to_string())
+            Flaw::Malformed(error.info().to_string()).at(at..at)
         })?;
         let span = span.byte_range().unwrap_or(0..0);
-        let fault = |message: &str| SyntaxError(span.clone(), message.to_owned());
         let is_map = matches!(event, Event::MappingStart { .. });
         let is_closing = matches!(event, Event::MappingEnd { .. } | Event::SequenceEnd { .. });
         let (node, weight, anchor) = match event {
@@ -166,9 +201,7 @@ pub fn parse(bytes: &[u8]) -> Result<Node, SyntaxError> {
                 (Node { span: span.clone(), value }, weight, anchor_id)
             }
             Event::Alias { anchor_id, .. } => {
-                let (value, weight) = anchors
-                    .get(&anchor_id)
-                    .ok_or_else(|| fault("an alias lies inside its anchor"))?;
+                let (value, weight) = anchors.get(&anchor_id).ok_or_else(|| Flaw::RecursiveAlias.at(span.clone()))?;
                 (Node { span: span.clone(), value: value.clone() }, *weight, 0)
             }
             _ => continue,
@@ -178,7 +211,7 @@ pub fn parse(bytes: &[u8]) -> Result<Node, SyntaxError> {
         }
         let Some(parent) = open.last_mut() else {
             if !matches!(node.value, Value::Null) && root.replace(node).is_some() {
-                return Err(fault("the file holds more than one document"));
+                return Err(Flaw::SeveralDocuments.at(span));
             }
             continue;
         };
@@ -191,26 +224,25 @@ pub fn parse(bytes: &[u8]) -> Result<Node, SyntaxError> {
             weight
         });
         if whole.nodes > MAX_NODES || whole.bytes > MAX_BYTES || whole.depth >= MAX_DEPTH {
-            let limits = format!("{MAX_NODES} nodes, {} MiB or {MAX_DEPTH} levels", MAX_BYTES >> 20);
-            return Err(fault(&format!(
-                "with its aliases written out, the document is past the limit of {limits}"
-            )));
+            return Err(Flaw::LargeDocument.at(span));
         }
     }
     Ok(root.unwrap_or(Node::NULL))
 }
 
 fn pair_up(children: Vec<Node>) -> Result<Value, SyntaxError> {
-    let (mut children, mut entries, mut seen) = (children.into_iter(), Vec::new(), HashSet::new());
+    let mut children = children.into_iter();
+    let mut entries = Vec::new();
+    let mut seen = HashSet::new();
     while let (Some(Node { span: key_span, value }), Some(node)) = (children.next(), children.next()) {
         let key: Arc<str> = match value {
             Value::Text(text) => text,
             Value::Bool(flag) => flag.to_string().into(),
             Value::Int(n) => n.to_string().into(),
-            _ => return Err(SyntaxError(key_span, "a key must be text".into())),
+            _ => return Err(Flaw::KeyNotText.at(key_span)),
         };
         if !seen.insert(key.clone()) {
-            return Err(SyntaxError(key_span, format!("the key `{key}` repeats in one map")));
+            return Err(Flaw::RepeatedKey(key).at(key_span));
         }
         entries.push(Entry { key, key_span, node });
     }
@@ -219,7 +251,6 @@ fn pair_up(children: Vec<Node>) -> Result<Value, SyntaxError> {
 
 /// The core schema of YAML 1.2.
 fn resolve(plain: &str) -> Value {
-    let in_radix = |prefix, radix| i128::from_str_radix(plain.strip_prefix(prefix)?, radix).ok();
     match plain {
         "" | "~" | "null" | "Null" | "NULL" => Value::Null,
         "true" | "True" | "TRUE" => Value::Bool(true),
@@ -227,18 +258,18 @@ fn resolve(plain: &str) -> Value {
         ".nan" | ".NaN" | ".NAN" => Value::Float(f64::NAN),
         ".inf" | ".Inf" | ".INF" | "+.inf" | "+.Inf" | "+.INF" => Value::Float(f64::INFINITY),
         "-.inf" | "-.Inf" | "-.INF" => Value::Float(f64::NEG_INFINITY),
-        _ => (in_radix("", 10)
-            .or_else(|| in_radix("0x", 16))
-            .or_else(|| in_radix("0o", 8))
-            .map(Value::Int))
-        // Rust would also read the words `inf` and `nan`.
-        .or_else(|| {
-            plain
-                .parse()
-                .ok()
-                .filter(|_| plain.contains(|c: char| c.is_ascii_digit()))
-                .map(Value::Float)
-        })
-        .unwrap_or_else(|| Value::Text(plain.into())),
+        _ => number(plain).unwrap_or_else(|| Value::Text(plain.into())),
     }
+}
+
+fn number(plain: &str) -> Option<Value> {
+    let in_radix = |(prefix, radix)| i128::from_str_radix(plain.strip_prefix(prefix)?, radix).ok();
+    if let Some(integer) = [("", 10), ("0x", 16), ("0o", 8)].into_iter().find_map(in_radix) {
+        return Some(Value::Int(integer));
+    }
+    // Rust would also read the words `inf` and `nan`.
+    if !plain.contains(|c: char| c.is_ascii_digit()) {
+        return None;
+    }
+    plain.parse().ok().map(Value::Float)
 }

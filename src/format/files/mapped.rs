@@ -35,7 +35,8 @@ impl Mapped {
 
     /// Lets go of every window that the range touches.
     pub fn release(&self, range: Range<usize>) {
-        let (start, end) = (range.start - range.start % WINDOW, range.end.next_multiple_of(WINDOW).min(self.len()));
+        let start = range.start - range.start % WINDOW;
+        let end = range.end.next_multiple_of(WINDOW).min(self.len());
         #[cfg(unix)]
         // SAFETY: the pages of a read-only shared map come back from the file unchanged.
         let _ = unsafe {

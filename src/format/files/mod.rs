@@ -44,7 +44,8 @@ pub fn read(path: &Path, limit: usize) -> io::Result<Bytes> {
 }
 
 pub fn read_start(path: &Path, most: usize) -> io::Result<Bytes> {
-    let (file, mut bytes) = (open_regular(path)?, Vec::new());
+    let file = open_regular(path)?;
+    let mut bytes = Vec::new();
     bytes.try_reserve_exact(file.metadata()?.len().min(most as u64) as usize + 1)?;
     file.take(most as u64).read_to_end(&mut bytes)?;
     Ok(bytes.into())

@@ -8,7 +8,10 @@ use std::{borrow::Cow, collections::BTreeMap, fmt, ops::Deref};
 use serde::{Deserialize, Serialize};
 
 use super::order::{Keyed, sorted};
-use crate::tensor::{self, DType};
+use crate::{
+    format::words::words,
+    tensor::{self, DType},
+};
 
 #[derive(Deserialize, Serialize, PartialEq, Eq, PartialOrd, Ord)]
 #[serde(transparent)]
@@ -146,28 +149,6 @@ pub struct Disposition<'a> {
     pub reason: Text<'a>,
     #[serde(serialize_with = "sorted")]
     pub terminal_node_ids: Box<[Text<'a>]>,
-}
-
-/// An enum of plain words, which are spelt once for the file and for people.
-macro_rules! words {
-    ($name:ident { $($variant:ident $word:literal)* }) => {
-        #[derive(Deserialize, Serialize, Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub enum $name { $(#[serde(rename = $word)] $variant),* }
-
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-                f.pad(self.word())
-            }
-        }
-
-        impl $name {
-            pub const ALL: &[Self] = &[$(Self::$variant),*];
-
-            pub fn word(self) -> &'static str {
-                match self { $(Self::$variant => $word),* }
-            }
-        }
-    };
 }
 
 words!(Stage { Source "source" Converted "converted" Stored "stored" Loaded "loaded" Executed "executed" });

@@ -12,6 +12,12 @@ use super::{
 /// A name in memory takes about this share of what another part takes.
 const NAMES_PER_PART: usize = 8;
 
+// Protobuf's wire types.
+const VARINT: usize = 0;
+const FIXED_64: usize = 1;
+const DELIMITED: usize = 2;
+const FIXED_32: usize = 5;
+
 pub fn check(model: &[u8]) -> Result<(), ModelError> {
     let mut room = MAX_PARTS * NAMES_PER_PART;
     if model.len() > 2 * MAX_PARTS {
@@ -28,19 +34,19 @@ pub fn check(model: &[u8]) -> Result<(), ModelError> {
 fn count(mut bytes: &[u8], message: &MessageDescriptor, depth: usize, room: &mut usize) -> Option<()> {
     while !bytes.is_empty() && *room > 0 && depth <= MAX_NESTING {
         let key = varint(&mut bytes).ok()?;
-        let length = match key & 7 {
-            0 => varint(&mut bytes).map(|_| 0).ok()?,
-            1 => 8,
-            2 => varint(&mut bytes).ok()?,
-            5 => 4,
+        let wire_type = key & 7;
+        let length = match wire_type {
+            VARINT => varint(&mut bytes).map(|_| 0).ok()?,
+            FIXED_64 => 8,
+            DELIMITED => varint(&mut bytes).ok()?,
+            FIXED_32 => 4,
             _ => 0,
         };
         let content = bytes.split_off(..length)?;
-        match message
-            .get_field((key >> 3) as u32)
-            .filter(|_| key & 7 == 2)
-            .map(|field| field.kind())
-        {
+        if wire_type != DELIMITED {
+            continue;
+        }
+        match message.get_field((key >> 3) as u32).map(|field| field.kind()) {
             Some(Kind::Message(inner)) => {
                 *room = room.saturating_sub(NAMES_PER_PART);
                 count(content, &inner, depth + 1, room);

@@ -94,7 +94,8 @@ impl Model {
 
     /// Its bytes, if it came from memory.
     pub fn without_file(&self) -> Option<&Bytes> {
-        self.encoded.as_ref().filter(|_| !self.path.is_file())
+        let encoded = self.encoded.as_ref()?;
+        (!self.path.is_file()).then_some(encoded)
     }
 
     fn decode(path: &Path, binary: Bytes) -> Result<Self, ModelError> {

@@ -140,8 +140,8 @@ impl Model {
 
     /// `None` if it is ill-formed, or would take more than `max_bytes`.
     pub fn densified(&self, sparse: &SparseTensorProto, max_bytes: usize) -> Option<Tensor> {
-        let (values, indices) =
-            (self.values(sparse.values.as_ref()?).ok()?, self.values(sparse.indices.as_ref()?).ok()?);
+        let values = self.values(sparse.values.as_ref()?).ok()?;
+        let indices = self.values(sparse.indices.as_ref()?).ok()?;
         let shape = TensorProto {
             dims: sparse.dims.clone(),
             ..TensorProto::default()

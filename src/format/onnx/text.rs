@@ -29,7 +29,9 @@ pub fn encode(bytes: &[u8]) -> Result<Bytes, ModelError> {
 }
 
 fn check_messages(text: &[u8]) -> Result<(), ModelError> {
-    let (mut bytes, mut depth, mut messages) = (text.iter(), 0usize, 0);
+    let mut bytes = text.iter();
+    let mut depth = 0usize;
+    let mut messages = 0;
     while let Some(&byte) = bytes.next() {
         match byte {
             b'{' | b'<' => (depth, messages) = (depth + 1, messages + 1),

@@ -20,11 +20,13 @@ pub type Links = Vec<Vec<Option<Source>>>;
 
 /// An empty tensor, or a single integer, equals another by chance too often.
 fn is_telling(port: &Port) -> bool {
-    let count = element_count(&port.shape).filter(|_| !port.is_unseen()).unwrap_or(0);
-    count > 1
-        || (count == 1
-            && port.dtype().is_some_and(|dtype| dtype.is_float())
-            && port.max.is_some_and(|only| only.fract() != 0.0))
+    let is_float = || port.dtype().is_some_and(|dtype| dtype.is_float());
+    match element_count(&port.shape) {
+        _ if port.is_unseen() => false,
+        Some(2..) => true,
+        Some(1) => is_float() && port.max.is_some_and(|only| only.fract() != 0.0),
+        Some(0) | None => false,
+    }
 }
 
 impl Record {

@@ -53,6 +53,11 @@ impl Port {
     /// With none of its contents.
     pub(super) fn describing(name: &str, value: &str, tensor: &Tensor) -> Self {
         let stats = tensor.stats();
+        let item_dtype = if tensor.items().is_empty() {
+            tensor.item_dtype()
+        } else {
+            None
+        };
         let finite = |x: f64| x.is_finite().then_some(x);
         Self {
             name: name.into(),
@@ -70,10 +75,7 @@ impl Port {
             extends: None,
             strings: None,
             items: Vec::new(),
-            item_dtype: tensor
-                .item_dtype()
-                .filter(|_| tensor.items().is_empty())
-                .map(|dtype| dtype.name().into()),
+            item_dtype: item_dtype.map(|dtype| dtype.name().into()),
         }
     }
 

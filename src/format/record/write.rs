@@ -68,8 +68,9 @@ impl Writer {
 
     /// Describes a tensor, and sets its bytes aside for the next frame.
     pub fn port(&mut self, name: &str, value: &str, tensor: &Tensor) -> Port {
-        let Some((family, axis)) = tensor.growth().filter(|_| !tensor.is_empty()) else {
-            return self.whole_port(name, value, tensor);
+        let (family, axis) = match tensor.growth() {
+            Some(growth) if !tensor.is_empty() => growth,
+            _ => return self.whole_port(name, value, tensor),
         };
         let rows = tensor.shape()[axis];
         let port = match self.longest.get(&family) {

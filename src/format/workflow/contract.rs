@@ -109,14 +109,16 @@ impl Contract {
     pub fn conflict(&self, other: &Self, skipped: Option<usize>) -> Option<String> {
         if !self.is_sound() || !other.is_sound() {
             return None;
-        } else if self.dtype != other.dtype {
+        }
+        if self.dtype != other.dtype {
             return Some("the dtypes differ".into());
-        } else if self.rank != other.rank {
+        }
+        if self.rank != other.rank {
             return Some("the ranks differ".into());
         }
         let clashes = |&axis: &usize| self.fixed(axis).zip(other.fixed(axis)).is_some_and(|(a, b)| a != b);
-        let axes = (0..self.shape.as_ref()?.len()).filter(|&axis| Some(axis) != skipped);
-        axes.into_iter().find(clashes).map(|axis| format!("axis {axis} differs"))
+        let mut axes = (0..self.shape.as_ref()?.len()).filter(|&axis| Some(axis) != skipped);
+        axes.find(clashes).map(|axis| format!("axis {axis} differs"))
     }
 
     pub(super) fn read(field: &Field) -> Arc<Self> {

@@ -101,7 +101,8 @@ impl<'a> Field<'a> {
     }
 
     fn child(&self, entry: &'a Entry) -> Self {
-        let path = format!("{}{}{:.200}", self.path, if self.path.is_empty() { "" } else { "." }, entry.key);
+        let dot = if self.path.is_empty() { "" } else { "." };
+        let path = format!("{}{dot}{:.200}", self.path, entry.key);
         Self {
             reader: self.reader,
             node: &entry.node,
@@ -124,7 +125,10 @@ impl<'a> Field<'a> {
             .node
             .entries()
             .filter(|entry| !known.split(' ').any(|name| name == &*entry.key));
-        for entry in unknown.take_while(|_| !self.reader.has_failed()) {
+        for entry in unknown {
+            if self.reader.has_failed() {
+                break;
+            }
             let help = did_you_mean(&entry.key, known.split(' '))
                 .unwrap_or_else(|| format!("the fields here are {}", listed(known.split(' '))));
             let finding = Finding::error(&WORKFLOW_UNKNOWN_FIELD, format!("unknown field `{}`", entry.key));
@@ -224,30 +228,32 @@ impl<'a> Field<'a> {
         self.choose(choices.split(' '))
     }
 
+    /// One of the words. The first stands in for any other text.
+    pub fn word<T: Copy + Into<&'static str>>(&self, words: &[T]) -> T {
+        let chosen = self.choose(words.iter().map(|&word| word.into()));
+        words.iter().copied().find(|&word| word.into() == chosen).unwrap_or(words[0])
+    }
+
     fn choose(&self, choices: impl Iterator<Item = &'static str> + Clone) -> &'static str {
-        choices
-            .clone()
-            .find(|&choice| Some(choice) == self.node.text())
-            .unwrap_or_else(|| {
-                let message =
-                    format!("`{}` must be one of {}, not {}", self.key, listed(choices.clone()), self.node.describe());
-                let help = self.node.text().and_then(|text| did_you_mean(text, choices));
-                self.reader
-                    .report(Finding::error(&WORKFLOW_BAD_VALUE, message).at(&self.origin()).help(help));
-                ""
-            })
+        if let Some(chosen) = choices.clone().find(|&choice| Some(choice) == self.node.text()) {
+            return chosen;
+        }
+        let message =
+            format!("`{}` must be one of {}, not {}", self.key, listed(choices.clone()), self.node.describe());
+        let help = self.node.text().and_then(|text| did_you_mean(text, choices));
+        self.reader
+            .report(Finding::error(&WORKFLOW_BAD_VALUE, message).at(&self.origin()).help(help));
+        ""
     }
 
     pub fn count(&self) -> usize {
-        let count = if let Value::Int(n) = self.node.value {
-            usize::try_from(n).ok()
-        } else {
-            None
-        };
-        count.unwrap_or_else(|| {
-            self.refuse("an integer that is not negative");
-            0
-        })
+        if let Value::Int(n) = self.node.value
+            && let Ok(count) = usize::try_from(n)
+        {
+            return count;
+        }
+        self.refuse("an integer that is not negative");
+        0
     }
 
     pub fn flag(&self) -> bool {

@@ -15,7 +15,7 @@ pub use contract::{Contract, Dim, Layout};
 pub use model::*;
 pub use package::{Folder, PathFault, find_metadata, leaves_package};
 
-use super::yaml::{self, Node, SyntaxError, Value};
+use super::yaml::{self, Flaw, Node, SyntaxError, Value};
 use crate::finding::{Finding, Origin, Source};
 use rules::WORKFLOW_SYNTAX;
 
@@ -33,18 +33,15 @@ impl Document {
     pub fn read(source: Arc<Source>) -> Self {
         let parsed = yaml::parse(&source.bytes).and_then(|tree| match tree.value {
             Value::Map(_) => Ok(tree),
-            _ => Err(SyntaxError(
-                tree.span.clone(),
-                format!("the document must be a map, not {}", tree.describe()),
-            )),
+            _ => Err(Flaw::NotAMap(tree.describe()).at(tree.span)),
         });
         let reader = field::Reader::new(source.clone());
-        let tree = parsed.unwrap_or_else(|SyntaxError(span, message)| {
+        let tree = parsed.unwrap_or_else(|SyntaxError { span, flaw }| {
             let origin = Origin {
                 path: String::new(),
                 place: Some(source.place(span)),
             };
-            reader.report(Finding::error(&WORKFLOW_SYNTAX, message).at(&origin));
+            reader.report(Finding::error(&WORKFLOW_SYNTAX, flaw.to_string()).at(&origin));
             Node::NULL
         });
         let (version, workflow) = read::document(&reader.root(&tree));

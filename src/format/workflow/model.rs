@@ -1,10 +1,11 @@
-//! A workflow as it is written. Choices that only validation reads are kept as the format's own words.
+//! A workflow as it is written.
 
 use std::{borrow::Borrow, cmp::Ordering, collections::BTreeMap, fmt, ops::Deref, sync::Arc};
 
 use super::Contract;
 use crate::{
     finding::Origin,
+    format::words::words,
     tensor::{Literal, ValueRange},
 };
 
@@ -21,6 +22,15 @@ pub type Named<T> = BTreeMap<Name, T>;
 /// The minor number of a `schema_version`, whose major is always 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Version(pub u64);
+
+words!(OutputRole { Tokens "tokens" Text "text" Image "image" Video "video" Audio "audio" Tensor "tensor" Event "event" });
+words!(OutputStage { PreAdapter "pre_adapter" PostAdapter "post_adapter" });
+words!(OutputFamily { Materialized "materialized" Events "events" Revisions "revisions" });
+words!(CellScope { Invocation "invocation" Session "session" });
+words!(CellClass { Semantic "semantic" Advisory "advisory" });
+words!(Management { Workflow "workflow" Runtime "runtime" External "external" });
+words!(ReleaseBoundary { Invocation "invocation" Session "session" Row "row" });
+words!(EmitMode { Replace "replace" Append "append" Event "event" Retract "retract" Finalize "finalize" });
 
 pub struct Workflow {
     pub origin: Origin,
@@ -62,11 +72,11 @@ pub struct DefaultValue {
 
 pub struct Output {
     pub contract: Arc<Contract>,
-    pub role: &'static str,
-    pub stage: &'static str,
+    pub role: OutputRole,
+    pub stage: OutputStage,
     pub value_range: Option<ValueRange>,
     pub media: Option<Media>,
-    pub family: Option<&'static str>,
+    pub family: Option<OutputFamily>,
 }
 
 #[derive(Clone)]
@@ -115,12 +125,12 @@ pub struct ComponentContract {
 
 pub struct Cell {
     pub contract: Arc<Contract>,
-    pub scope: &'static str,
+    pub scope: CellScope,
     pub initializer: Name,
     pub recurrence: Recurrence<Name>,
-    pub class: &'static str,
-    pub management: &'static str,
-    pub release_boundary: Option<&'static str>,
+    pub class: CellClass,
+    pub management: Management,
+    pub release_boundary: Option<ReleaseBoundary>,
     pub service_group: Option<Name>,
     pub has_session: bool,
 }
@@ -219,7 +229,7 @@ pub struct Arms<T> {
 pub struct Emit {
     pub value: Option<Name>,
     pub output: Name,
-    pub mode: &'static str,
+    pub mode: EmitMode,
     pub when: Option<Name>,
     pub valid_length: Option<Name>,
     pub axis: Option<usize>,
@@ -234,6 +244,13 @@ impl Implementation {
             Self::BuiltIn => Some("built in".into()),
             Self::Onnx { .. } | Self::Binding => None,
         }
+    }
+}
+
+impl EmitMode {
+    /// Whether it takes back or closes what was emitted before, and so needs no value.
+    pub fn is_revision(self) -> bool {
+        matches!(self, Self::Retract | Self::Finalize)
     }
 }
 
@@ -255,8 +272,8 @@ impl Output {
     pub fn tensor(contract: Arc<Contract>) -> Self {
         Self {
             contract,
-            role: "tensor",
-            stage: "pre_adapter",
+            role: OutputRole::Tensor,
+            stage: OutputStage::PreAdapter,
             value_range: None,
             media: None,
             family: None,
@@ -265,7 +282,7 @@ impl Output {
 
     pub fn image(contract: Arc<Contract>, range: ValueRange) -> Self {
         Self {
-            role: "image",
+            role: OutputRole::Image,
             value_range: Some(range),
             ..Self::tensor(contract)
         }
@@ -277,11 +294,11 @@ impl Cell {
     pub fn local(contract: Arc<Contract>) -> Self {
         Self {
             contract,
-            scope: "invocation",
+            scope: CellScope::Invocation,
             initializer: "".into(),
             recurrence: Recurrence::Invariant,
-            class: "semantic",
-            management: "workflow",
+            class: CellClass::Semantic,
+            management: Management::Workflow,
             release_boundary: None,
             service_group: None,
             has_session: false,

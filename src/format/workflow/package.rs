@@ -87,9 +87,10 @@ impl Folder {
 
 /// A repository's own `blobs`, and the store beside the repository that newer versions of `huggingface_hub` share.
 fn blob_folders(repository: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    let shared = Some(repository.with_file_name("blobs")).filter(|store| store.join(SHARED_BLOBS_MARKER).is_file());
+    let store = repository.with_file_name("blobs");
+    let is_shared = store.join(SHARED_BLOBS_MARKER).is_file();
     [repository.join("blobs")]
         .into_iter()
-        .chain(shared)
+        .chain(is_shared.then_some(store))
         .filter_map(|folder| fs::canonicalize(folder).ok())
 }

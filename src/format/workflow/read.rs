@@ -36,15 +36,10 @@ pub fn document(root: &Field) -> (Version, Workflow) {
 }
 
 fn version(field: &Field) -> Version {
-    let number = |digits: &str| digits.parse::<u64>().ok().filter(|_| !digits.starts_with('+'));
     let minor = match &field.node.value {
         // An unquoted 1.10 would read as 1.1, so no other number is taken.
         Value::Int(1) | Value::Float(1.0) => Some(0),
-        Value::Text(text) => {
-            let text = text.trim().strip_prefix('v').unwrap_or(text.trim());
-            let (major, minor) = text.split_once('.').unwrap_or((text, "0"));
-            number(minor).filter(|_| number(major) == Some(1))
-        }
+        Value::Text(text) => minor_version(text.trim()),
         _ => None,
     };
     Version(minor.unwrap_or_else(|| {
@@ -52,6 +47,17 @@ fn version(field: &Field) -> Version {
         field.fault(&WORKFLOW_UNSUPPORTED_VERSION, message);
         0
     }))
+}
+
+/// Of `v1`, `1.8` and the like.
+fn minor_version(text: &str) -> Option<u64> {
+    let text = text.strip_prefix('v').unwrap_or(text);
+    let (major, minor) = text.split_once('.').unwrap_or((text, "0"));
+    // Rust would read a number with a sign.
+    if text.contains('+') || major.parse() != Ok(1u64) {
+        return None;
+    }
+    minor.parse().ok()
 }
 
 fn workflow(field: &Field) -> Workflow {
@@ -79,7 +85,9 @@ fn workflow(field: &Field) -> Workflow {
 fn input(field: &Field) -> Arc<Input> {
     field.only("contract role source required default present_as externally_suppliable");
     field.optional("externally_suppliable", Field::flag);
-    let (contract, role, source) = (Contract::read(&field.need("contract")), field.need("role"), field.need("source"));
+    let contract = Contract::read(&field.need("contract"));
+    let role = field.need("role");
+    let source = field.need("source");
     Arc::new(Input {
         contract,
         role: (role.tagged(&[("opaque", ""), ("runtime", "version role")]) == "runtime").then(|| {
@@ -117,8 +125,8 @@ fn output(field: &Field) -> Arc<Output> {
     field.only("contract role stage value_range media family");
     Arc::new(Output {
         contract: Contract::read(&field.need("contract")),
-        role: field.need("role").choice("tokens text image video audio tensor event"),
-        stage: field.need("stage").choice("pre_adapter post_adapter"),
+        role: field.need("role").word(OutputRole::ALL),
+        stage: field.need("stage").word(OutputStage::ALL),
         value_range: field.optional("value_range", |range| {
             match range.choice("zero_to_one negative_one_to_one zero_to_255") {
                 "zero_to_one" => ValueRange(0.0, 1.0),
@@ -128,8 +136,9 @@ fn output(field: &Field) -> Arc<Output> {
         }),
         media: field.optional("media", media),
         family: field.optional("family", |family| {
-            let kind = family.tagged(&[("materialized", ""), ("events", ""), ("revisions", "version")]);
-            if kind == "revisions" {
+            family.tagged(&[("materialized", ""), ("events", ""), ("revisions", "version")]);
+            let kind = family.need("kind").word(OutputFamily::ALL);
+            if kind == OutputFamily::Revisions {
                 family.need("version").version();
             }
             kind
@@ -154,7 +163,8 @@ fn component(field: &Field) -> Arc<Component> {
     field.only(
         "implementation ports contract application_overridable effects row_scope cache_affects_state batch_capacity",
     );
-    let (how, ports) = (field.need("implementation"), field.or_empty("ports"));
+    let how = field.need("implementation");
+    let ports = field.or_empty("ports");
     ports
         .only("inputs outputs roles")
         .or_empty("roles")
@@ -204,15 +214,18 @@ fn component_contract(field: &Field) -> ComponentContract {
 
 fn cell(field: &Field) -> Arc<Cell> {
     field.only("contract scope initializer recurrence class management release_boundary service_group session");
-    let choice = |key, choices| field.optional(key, |word| word.choice(choices));
     Arc::new(Cell {
         contract: Contract::read(&field.need("contract")),
-        scope: field.need("scope").choice("invocation session"),
+        scope: field.need("scope").word(CellScope::ALL),
         initializer: field.need("initializer").name(),
         recurrence: recurrence(&field.need("recurrence")),
-        class: choice("class", "semantic advisory").unwrap_or("semantic"),
-        management: choice("management", "workflow runtime external").unwrap_or("workflow"),
-        release_boundary: choice("release_boundary", "invocation session row"),
+        class: field
+            .optional("class", |class| class.word(CellClass::ALL))
+            .unwrap_or(CellClass::Semantic),
+        management: field
+            .optional("management", |by| by.word(Management::ALL))
+            .unwrap_or(Management::Workflow),
+        release_boundary: field.optional("release_boundary", |boundary| boundary.word(ReleaseBoundary::ALL)),
         service_group: field.optional("service_group", Field::name),
         has_session: field.optional("session", session).is_some(),
     })
@@ -225,7 +238,8 @@ fn session(field: &Field) {
 }
 
 fn recurrence(field: &Field) -> Recurrence<Name> {
-    let (axis, value) = (|| field.need("axis").count(), |key| field.need(key).name());
+    let axis = || field.need("axis").count();
+    let value = |key| field.need(key).name();
     match field.tagged(&[
         ("invariant", ""),
         ("growing", "axis increment max"),

@@ -64,8 +64,8 @@ fn arms<'a, T>(field: &Field<'a>, read: fn(&Field<'a>) -> T) -> Arms<T> {
 }
 
 fn emit(field: &Field) -> Emit {
-    let mode = field.need("mode").choice("replace append event retract finalize");
-    let value = if matches!(mode, "retract" | "finalize") {
+    let mode = field.need("mode").word(EmitMode::ALL);
+    let value = if mode.is_revision() {
         field.get("value")
     } else {
         Some(field.need("value"))

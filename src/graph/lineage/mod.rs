@@ -55,10 +55,10 @@ pub struct Lineage {
     /// Ports that name no node are left out. Where ids repeat, ports mean the first.
     graph: DiGraph<(), ()>,
     /// Parents before children, as far as cycles allow.
-    order: Vec<u32>,
+    order: Vec<NodeIndex>,
     /// The nodes in the order of their ids.
-    by_id: Vec<u32>,
-    /// For each source, its disposition.
+    by_id: Vec<NodeIndex>,
+    /// For each source, the place of its disposition in the file.
     dispositions: HashMap<Vertex, usize>,
 }
 
@@ -98,19 +98,21 @@ impl Lineage {
                 (ids, graph, groups)
             },
         );
-        lineage.order = groups.iter().rev().flatten().map(|vertex| vertex.index() as u32).collect();
+        lineage.order = groups.iter().rev().flatten().copied().collect();
         let cycles: Vec<Vec<_>> = groups
             .into_iter()
             .filter(|group| group.len() > 1)
-            .map(|group| group.iter().map(|vertex| Vertex::new(vertex.index())).collect())
+            .map(|group| group.into_iter().map(vertex_at_index).collect())
             .collect();
-        lineage.by_id = (0..manifest.nodes.len() as u32).collect();
-        lineage.by_id.sort_by_key(|&node| manifest.nodes[node as usize].key());
+        lineage.by_id = (0..manifest.nodes.len() as u32).map(NodeIndex::from).collect();
+        lineage.by_id.sort_by_key(|node| manifest.nodes[node.index()].key());
+        // Backwards, so that the first of several for one source is kept.
         let dispositions = manifest.dispositions.iter().enumerate().rev();
         lineage.dispositions = dispositions
             .filter_map(|(index, disposition)| Some((*ids.get(disposition.key())?, index)))
             .collect();
-        (lineage.seal, lineage.graph) = (seal, graph);
+        lineage.seal = seal;
+        lineage.graph = graph;
         let faults = causes::group(&lineage, rules::judge(&lineage, &ids, &cycles));
         drop(ids);
         (lineage.findings, lineage.breaches) = faults.into_iter().map(|fault| (fault.finding, fault.rule)).unzip();
@@ -182,11 +184,9 @@ impl Lineage {
     }
 
     pub fn find_node(&self, id: &str) -> Option<Vertex> {
-        let key = |node: u32| self.manifest().nodes[node as usize].key();
-        self.by_id
-            .get(self.by_id.partition_point(|&node| key(node) < id))
-            .filter(|&&node| key(node) == id)
-            .map(|&node| Vertex::new(node as usize))
+        let key = |node: NodeIndex| self.manifest().nodes[node.index()].key();
+        let first = *self.by_id.get(self.by_id.partition_point(|&node| key(node) < id))?;
+        (key(first) == id).then(|| vertex_at_index(first))
     }
 
     pub fn disposition_of(&self, source: Vertex) -> Option<usize> {
@@ -194,13 +194,13 @@ impl Lineage {
     }
 
     pub fn order(&self) -> impl DoubleEndedIterator<Item = Vertex> {
-        self.order.iter().map(|&vertex| Vertex::new(vertex as usize))
+        self.order.iter().copied().map(vertex_at_index)
     }
 
     fn neighbours(&self, vertex: Vertex, direction: Direction) -> impl Iterator<Item = Vertex> {
         self.graph
             .neighbors_directed(NodeIndex::new(vertex.index()), direction)
-            .map(|neighbour| Vertex::new(neighbour.index()))
+            .map(vertex_at_index)
     }
 
     pub fn parents(&self, vertex: Vertex) -> impl Iterator<Item = Vertex> {
@@ -214,7 +214,8 @@ impl Lineage {
     /// The vertex that a path in the document lies in; for a disposition, its source.
     pub fn vertex_at(&self, path: &str) -> Option<Vertex> {
         let (list, rest) = path.split_once('[')?;
-        let (index, manifest) = (rest.split_once(']')?.0.parse::<usize>().ok()?, self.manifest());
+        let index = rest.split_once(']')?.0.parse::<usize>().ok()?;
+        let manifest = self.manifest();
         match list {
             "nodes" => manifest.nodes.get(index).map(|_| Vertex::new(index)),
             "transforms" => manifest.transforms.get(index).map(|_| self.edge_vertex(index)),
@@ -231,10 +232,11 @@ impl Lineage {
 
     /// The nodes that have each logical hash, those nearest to execution first.
     pub fn with_logical_hash(&self) -> HashMap<&str, Vec<Vertex>> {
-        let (nodes, mut found) = (self.nodes(), HashMap::<_, Vec<_>>::new());
+        let mut found = HashMap::<_, Vec<_>>::new();
         for &stage in Stage::ALL.iter().rev() {
-            let at_stage = nodes.iter_enumerated().filter(|(_, node)| node.stage == stage);
-            at_stage.for_each(|(index, node)| found.entry(&*node.logical_f32_sha256).or_default().push(index));
+            for (vertex, node) in self.nodes().iter_enumerated().filter(|(_, node)| node.stage == stage) {
+                found.entry(&*node.logical_f32_sha256).or_default().push(vertex);
+            }
         }
         found
     }
@@ -252,7 +254,8 @@ impl Lineage {
         let mut totals = BTreeMap::<_, (usize, u128)>::new();
         for node in &self.manifest().nodes {
             let (count, bytes) = totals.entry((node.stage, node.codec.name())).or_default();
-            (*count, *bytes) = (*count + 1, *bytes + u128::from(node.byte_len));
+            *count += 1;
+            *bytes += u128::from(node.byte_len);
         }
         totals
     }
@@ -268,6 +271,7 @@ impl<'a> Item<'a> {
     }
 }
 
+/// The place of the first item with each key.
 fn first_by_key<T: Keyed, Id: From<usize>>(items: &[T]) -> HashMap<&str, Id> {
     items
         .iter()
@@ -282,21 +286,23 @@ fn connect(manifest: &Manifest, ids: &HashMap<&str, Vertex>) -> DiGraph<(), ()> 
     let users = edges.chain(manifest.operations.iter().map(|binding| (&binding.inputs[..], &[][..])));
     let count = manifest.nodes.len() + manifest.transforms.len() + manifest.operations.len();
     let mut graph = DiGraph::with_capacity(count, count);
-    manifest.nodes.iter().for_each(|_| _ = graph.add_node(()));
-    // petgraph lists the latest neighbour first, so the ports go in backwards.
+    for _ in &manifest.nodes {
+        graph.add_node(());
+    }
     let known = |port: &Port| ids.get(&*port.node_id).map(|&node| NodeIndex::new(node.index()));
+    // petgraph lists the latest neighbour first, so the ports go in backwards.
     for (inputs, outputs) in users {
         let user = graph.add_node(());
-        inputs
-            .iter()
-            .rev()
-            .filter_map(known)
-            .for_each(|node| _ = graph.add_edge(node, user, ()));
-        outputs
-            .iter()
-            .rev()
-            .filter_map(known)
-            .for_each(|node| _ = graph.add_edge(user, node, ()));
+        for node in inputs.iter().rev().filter_map(known) {
+            graph.add_edge(node, user, ());
+        }
+        for node in outputs.iter().rev().filter_map(known) {
+            graph.add_edge(user, node, ());
+        }
     }
     graph
+}
+
+fn vertex_at_index(index: NodeIndex) -> Vertex {
+    Vertex::new(index.index())
 }

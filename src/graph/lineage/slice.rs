@@ -40,8 +40,8 @@ impl Lineage {
     /// The descendants, all that they come from, and the other outputs of the edges on the way.
     /// In an accepted manifest the bindings that a source reaches are just those that list its name.
     pub fn slice_vertices(&self, from: Vertex) -> Vec<Vertex> {
-        let mut vertices =
-            self.reach(self.reach([from], |vertex| self.children(vertex)), |vertex| self.parents(vertex));
+        let descendants = self.reach([from], |vertex| self.children(vertex));
+        let mut vertices = self.reach(descendants, |vertex| self.parents(vertex));
         let edges = vertices.iter().filter(|&&vertex| self.node(vertex).is_none());
         let siblings: Vec<_> = edges.flat_map(|&edge| self.children(edge)).collect();
         vertices.extend(siblings);
@@ -51,7 +51,9 @@ impl Lineage {
     }
 
     pub fn slice(&self, source: Vertex) -> Slice<'_> {
-        let (mut nodes, mut transforms, mut operations) = (Vec::new(), Vec::new(), Vec::new());
+        let mut nodes = Vec::new();
+        let mut transforms = Vec::new();
+        let mut operations = Vec::new();
         for vertex in self.slice_vertices(source) {
             match self.item(vertex) {
                 Item::Node(node) => nodes.push(node),

@@ -144,7 +144,8 @@ impl PlanBuilder {
     }
 
     pub fn input(&mut self, name: impl Into<Name>, input: impl Into<Arc<Input>>) -> ValueId {
-        let (name, input) = (name.into(), input.into());
+        let name = name.into();
+        let input = input.into();
         let value = self.value(name.clone(), Some(input.contract.clone()), Producer::Input);
         self.plan.inputs.push(InputSlot { name, input, value, presence: None });
         value
@@ -274,7 +275,7 @@ impl PlanBuilder {
         }
     }
 
-    /// The same as [`invoke`](Self::invoke), for a caller that knows how many outputs there are.
+    /// [`invoke`](Self::invoke), for a caller that knows how many outputs there are.
     pub fn invoke_for<const N: usize>(&mut self, new: NewInvoke) -> [ValueId; N] {
         self.invoke(new).try_into().expect("the caller counted the outputs")
     }

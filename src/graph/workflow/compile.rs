@@ -115,18 +115,17 @@ impl Compiler<'_> {
         }
     }
 
-    fn serving(&mut self) -> Vec<(&'static str, Use)> {
+    fn serving(&mut self) -> Vec<(ServingField, Use)> {
         let Some(serving) = &self.workflow.serving else {
             return Vec::new();
         };
         let mut reads = vec![
-            ("active", self.read(&serving.active)),
-            ("done", self.read(&serving.done)),
+            (ServingField::Active, self.read(&serving.active)),
+            (ServingField::Done, self.read(&serving.done)),
         ];
-        reads.extend(
-            self.read_optional(serving.accepted_len.as_ref())
-                .map(|read| ("accepted_len", read)),
-        );
+        if let Some(accepted_len) = &serving.accepted_len {
+            reads.push((ServingField::AcceptedLen, self.read(accepted_len)));
+        }
         reads
     }
 

@@ -9,7 +9,7 @@ use petgraph::{
 };
 
 use super::plan::{Carry, Loop, OpKind, Plan, Producer, StepId, StepShape, ValueId};
-use crate::format::workflow::Recurrence;
+use crate::format::workflow::{CellScope, Management, Recurrence};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Vertex {
@@ -185,23 +185,21 @@ impl Dataflow {
 
     /// The cells that a loop updates, and that neither a step nor the server ever reads.
     pub fn unread_cells<'a>(&self, plan: &'a Plan) -> Vec<&'a Carry> {
-        let mut is_read = vec![false; plan.values.len()];
+        let mut read = HashSet::new();
         let of_steps = self.graph.edge_references().filter(|edge| *edge.weight() == Edge::ReadBy);
         let of_server = plan.serving.iter().map(|(_, read)| self.value(read.value));
         let mut open: Vec<_> = of_steps.map(|edge| edge.source()).chain(of_server).collect();
         while let Some(vertex) = open.pop() {
-            if !std::mem::replace(&mut is_read[vertex.index() - self.op_count], true) {
-                open.extend(
-                    self.graph
-                        .neighbors_directed(vertex, Incoming)
-                        .filter(|from| from.index() >= self.op_count),
-                );
+            if read.insert(vertex) {
+                let sources = self.graph.neighbors_directed(vertex, Incoming);
+                open.extend(sources.filter(|&source| !matches!(self.graph[source], Vertex::Op(_))));
             }
         }
-        let is_local = |carry: &Carry| carry.cell.management == "workflow" && carry.cell.scope == "invocation";
+        let is_local =
+            |carry: &Carry| carry.cell.management == Management::Workflow && carry.cell.scope == CellScope::Invocation;
         let is_updated = |carry: &Carry| carry.next.value != carry.inside;
         plan.carries()
-            .filter(|carry| is_local(carry) && is_updated(carry) && !is_read[carry.inside.index()])
+            .filter(|carry| is_local(carry) && is_updated(carry) && !read.contains(&self.value(carry.inside)))
             .collect()
     }
 }

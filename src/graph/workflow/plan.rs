@@ -6,7 +6,7 @@ use typed_index_collections::TiVec;
 
 use crate::{
     finding::Origin,
-    format::workflow::{Cell, Component, Contract, Input, Name, Output, Recurrence},
+    format::workflow::{Cell, Component, Contract, EmitMode, Input, Name, Output, Recurrence},
     graph::id::id,
 };
 
@@ -33,18 +33,37 @@ pub struct Plan {
     /// The tree of steps in the order written, parents first.
     pub steps: TiVec<StepId, StepInfo>,
     pub loops: Vec<Loop>,
-    /// In name order, as are the next two.
+    /// In name order.
     pub components: TiVec<ComponentId, (Name, Arc<Component>)>,
+    /// In name order.
     pub inputs: Vec<InputSlot>,
+    /// In name order.
     pub outputs: Vec<OutputSlot>,
     /// The operations that invoke each component.
     pub calls: TiVec<ComponentId, Vec<usize>>,
     pub dynamic_symbols: HashSet<Arc<str>>,
-    /// `active`, `done` and `accepted_len`, as far as they are given.
-    pub serving: Vec<(&'static str, Use)>,
+    /// What the server reads, as far as it is given.
+    pub serving: Vec<(ServingField, Use)>,
     pub visible_at_end: HashSet<ValueId>,
     /// The state cells that are declared, and that no loop carries.
     pub uncarried_cells: Vec<Name>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum ServingField {
+    Active,
+    Done,
+    AcceptedLen,
+}
+
+impl ServingField {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Active => "active",
+            Self::Done => "done",
+            Self::AcceptedLen => "accepted_len",
+        }
+    }
 }
 
 pub struct Value {
@@ -172,7 +191,7 @@ pub struct Emit {
     pub value: Option<Use>,
     pub name: Name,
     pub output: Option<usize>,
-    pub mode: &'static str,
+    pub mode: EmitMode,
     pub when: Option<Use>,
     pub valid_length: Option<Use>,
     pub axis: Option<usize>,
@@ -187,8 +206,9 @@ pub struct Loop {
     pub continue_when: Use,
     pub iteration: Option<ValueId>,
     pub carries: Vec<Carry>,
-    /// The index of the `LoopTest`, and of whatever follows the `LoopCommit`.
+    /// The index of the `LoopTest`.
     pub test: usize,
+    /// The index of whatever follows the `LoopCommit`.
     pub exit: usize,
 }
 
@@ -198,8 +218,9 @@ pub struct Carry {
     pub initial: Option<Use>,
     pub recurrence: Recurrence<Use>,
     pub next: Use,
-    /// The cell's value in the body, and after the loop.
+    /// The cell's value in the body.
     pub inside: ValueId,
+    /// The cell's value after the loop.
     pub after: ValueId,
 }
 
@@ -321,15 +342,9 @@ impl Plan {
             invoke.component.is_some_and(|id| is_under(&self.components[id].0.origin.path))
         };
         let carrying = |each: &&Loop| {
-            each.carries.iter().any(|carry| {
-                carry
-                    .cell
-                    .initializer
-                    .origin
-                    .path
-                    .rsplit_once('.')
-                    .is_some_and(|(cell, _)| is_under(cell))
-            })
+            // A cell's own path is that of its initializer, less the last field.
+            let mut initializers = each.carries.iter().map(|carry| &carry.cell.initializer.origin.path);
+            initializers.any(|path| path.rsplit_once('.').is_some_and(|(cell, _)| is_under(cell)))
         };
         (self.steps.rposition(|step| is_under(&step.origin.path)))
             .or_else(|| self.invokes().find(invoking).map(|(step, _)| step))
@@ -369,7 +384,7 @@ impl Emit {
             value: Some(value.into()),
             name: output.into(),
             output: None,
-            mode: "replace",
+            mode: EmitMode::Replace,
             when: None,
             valid_length: None,
             axis: None,
@@ -380,7 +395,7 @@ impl Emit {
 
     pub fn append(output: &str, value: ValueId, axis: usize) -> Self {
         Self {
-            mode: "append",
+            mode: EmitMode::Append,
             axis: Some(axis),
             ..Self::replace(output, value)
         }
@@ -396,6 +411,11 @@ impl Emit {
     /// `None` if a tensor of this rank has no such axis.
     pub fn growth_axis(&self, rank: usize) -> Option<usize> {
         self.axis.or(rank.checked_sub(1)).filter(|&axis| axis < rank)
+    }
+
+    /// `stream` if it has that field, and else its mode.
+    pub fn feature(&self) -> &'static str {
+        if self.stream { "stream" } else { self.mode.word() }
     }
 
     pub fn selects_rows(&self) -> bool {

@@ -94,8 +94,9 @@ impl Style {
 
 /// Python gives a float an exponent where Rust's `Debug` does, but with a sign and two digits.
 fn number(value: &Value) -> String {
-    let Some(float) = f64::try_from(value.clone()).ok().filter(|_| !value.is_integer()) else {
-        return value.to_string();
+    let float = match f64::try_from(value.clone()) {
+        Ok(float) if !value.is_integer() => float,
+        _ => return value.to_string(),
     };
     let text = format!("{float:?}").replace("inf", "Infinity");
     match text.split_once('e').map(|(digits, exponent)| (digits, exponent.parse::<i32>())) {

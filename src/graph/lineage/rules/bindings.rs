@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use serde_json::Value;
 
 use super::{
-    About, HEADER, Judge,
+    About, BINDINGS, DISPOSITIONS, HEADER, Judge,
     catalogue::bindings::{
         BINDING_DUPLICATE, BINDING_FIELD_EMPTY, BINDING_ID_EMPTY, BINDING_NO_INPUTS, BINDING_NO_SOURCES,
         BINDING_NODE_REPEATED, BINDING_NOT_EXECUTED, BINDING_ROLE_EMPTY, BINDING_ROLE_REPEATED, BINDING_SOURCE_EMPTY,
@@ -16,40 +16,47 @@ use super::{
         EVIDENCE_NOT_CANONICAL, EXCLUDED_HAS_TERMINALS, TERMINAL_MISSING, TERMINAL_NOT_EXECUTED, TERMINAL_REPEATED,
         TERMINAL_UNKNOWN, TERMINAL_UNREACHABLE, TOO_TANGLED,
     },
+    edges::PortRules,
     entries,
     origins::Origins,
     repeats,
 };
 use crate::{
     finding::listed,
-    format::manifest::{Binding, Capability, Disposition, Evidence, Fate, Keyed, Stage},
+    format::manifest::{Binding, Capability, Disposition, Evidence, Fate, Keyed, Stage, Text},
     graph::lineage::Vertex,
     tensor::Digest,
 };
 
-impl<'a> Judge<'a> {
+static PORT_RULES: PortRules = PortRules {
+    empty_role: &BINDING_ROLE_EMPTY,
+    repeated_role: &BINDING_ROLE_REPEATED,
+    repeated_node: &BINDING_NODE_REPEATED,
+};
+
+impl Judge<'_> {
     pub(super) fn bindings_and_dispositions(&mut self) {
-        let (manifest, mut origins) = (self.manifest, Origins::new(self.lineage));
-        self.identities(&BINDING_ID_EMPTY, &BINDING_DUPLICATE, "operations", "binding_id", &manifest.operations);
-        for (about, binding) in entries("operations", "binding", &manifest.operations) {
+        let manifest = self.manifest;
+        let mut origins = Origins::new(self.lineage);
+        self.identities(&BINDING_ID_EMPTY, &BINDING_DUPLICATE, &BINDINGS, &manifest.operations);
+        for (about, binding) in entries(&BINDINGS, &manifest.operations) {
             self.binding(about, binding, &mut origins);
             self.capability(about, binding);
         }
         let mut terminals = HashMap::<Vertex, Vec<Vertex>>::new();
         let nodes = self.lineage.nodes();
         for node in nodes.keys().filter(|&node| nodes[node].stage == Stage::Executed) {
-            origins
-                .of(node)
-                .into_iter()
-                .flatten()
-                .for_each(|source| terminals.entry(source).or_default().push(node));
+            for source in origins.of(node).unwrap_or_default() {
+                terminals.entry(source).or_default().push(node);
+            }
         }
+        let terminals = (!origins.gave_up()).then_some(&terminals);
         let repeated = repeats(manifest.dispositions.iter().map(Keyed::key));
-        for (about, disposition) in entries("dispositions", "disposition of", &manifest.dispositions) {
+        for (about, disposition) in entries(&DISPOSITIONS, &manifest.dispositions) {
             if repeated.binary_search(&about.index).is_ok() {
                 self.refuse(&DISPOSITION_DUPLICATE, about, "source_node_id", "comes after another for the same source");
             }
-            self.disposition(about, disposition, Some(&terminals).filter(|_| !origins.gave_up()));
+            self.disposition(about, disposition, terminals);
         }
         if origins.gave_up() {
             self.refuse(
@@ -62,7 +69,8 @@ impl<'a> Judge<'a> {
     }
 
     fn binding(&mut self, about: About, binding: &Binding, origins: &mut Origins) {
-        let (lineage, names) = (self.lineage, &binding.source_tensor_names);
+        let lineage = self.lineage;
+        let names = &binding.source_tensor_names;
         for (field, text) in [
             ("operation_id", &binding.operation_id),
             ("graph_path", &binding.graph_path),
@@ -73,12 +81,7 @@ impl<'a> Judge<'a> {
         if binding.invocation_count == 0 {
             self.expect(&BINDING_ZERO_INVOCATIONS, about, "invocation_count", "at least 1", 0);
         }
-        self.ports(
-            [&BINDING_ROLE_EMPTY, &BINDING_ROLE_REPEATED, &BINDING_NODE_REPEATED],
-            about,
-            "inputs",
-            &binding.inputs,
-        );
+        self.ports(&PORT_RULES, about, "inputs", &binding.inputs);
         for (index, name) in names.iter().enumerate() {
             self.filled(&BINDING_SOURCE_EMPTY, about, format_args!("source_tensor_names[{index}]"), name);
         }
@@ -103,24 +106,34 @@ impl<'a> Judge<'a> {
                 format_args!("reads `{}`, which is {} and not executed", node.node_id, node.stage),
             );
         }
-        for (id, field, is_empty) in [
+        for (rule, field, is_empty) in [
             (&BINDING_NO_INPUTS, "inputs", binding.inputs.is_empty()),
             (&BINDING_NO_SOURCES, "source_tensor_names", names.is_empty()),
         ] {
-            is_empty.then(|| self.expect(id, about, field, "at least one entry", "[]"));
+            if is_empty {
+                self.expect(rule, about, field, "at least one entry", "[]");
+            }
         }
         let is_whole = self
             .resolve_all(&BINDING_UNKNOWN_INPUT, about, "inputs", &binding.inputs)
             .is_some_and(|inputs| !inputs.is_empty());
-        let Some(sources) = (is_whole && !names.is_empty()).then(|| origins.of(vertex)).flatten() else {
-            return;
-        };
+        if is_whole
+            && !names.is_empty()
+            && let Some(sources) = origins.of(vertex)
+        {
+            self.listed_sources(about, names, &sources);
+        }
+    }
+
+    /// The names that a binding lists, against the sources that its inputs descend from.
+    fn listed_sources(&mut self, about: About, names: &[Text], sources: &[Vertex]) {
+        let lineage = self.lineage;
         let actual: BTreeSet<&str> = sources.iter().map(|&source| &*lineage.nodes()[source].semantic_name).collect();
         let claimed: BTreeSet<&str> = names.iter().map(|name| &**name).collect();
         if actual == claimed {
             return;
         }
-        for (id, words, names) in [
+        for (rule, words, names) in [
             (
                 &BINDING_SOURCE_MISSING,
                 "does not list sources that its inputs descend from",
@@ -133,7 +146,7 @@ impl<'a> Judge<'a> {
             ),
         ] {
             if !names.is_empty() {
-                self.refuse(id, about, "source_tensor_names", format_args!("{words}: {}", listed(names)))
+                self.refuse(rule, about, "source_tensor_names", format_args!("{words}: {}", listed(names)))
                     .finding
                     .sides = Some((listed(&actual), listed(&claimed)));
             }
@@ -141,18 +154,19 @@ impl<'a> Judge<'a> {
     }
 
     fn capability(&mut self, about: About, binding: &Binding) {
-        let (lineage, is_ggml) = (self.lineage, matches!(binding.capability, Capability::Ggml { .. }));
+        let lineage = self.lineage;
+        let is_ggml = matches!(binding.capability, Capability::Ggml { .. });
         let inputs = lineage
             .parents(lineage.binding_vertex(about.index))
             .filter_map(|input| lineage.node(input));
         for node in inputs.filter(|node| node.codec.wire_id().is_some() != is_ggml) {
-            let (id, kind) = if is_ggml {
+            let (rule, kind) = if is_ggml {
                 (&CAPABILITY_NEEDS_GGML, "ggml")
             } else {
                 (&CAPABILITY_HAS_GGML, "non_ggml")
             };
             self.refuse(
-                id,
+                rule,
                 about,
                 "capability.kind",
                 format_args!("has a `{kind}` capability, but its input `{}` is {}", node.node_id, node.codec.name()),
@@ -177,10 +191,9 @@ impl<'a> Judge<'a> {
                 self.digest(&CAPABILITY_CONTRACT, about, "capability.contract_sha256", contract_sha256);
             }
         }
-        binding
-            .capability
-            .evidence()
-            .for_each(|(field, evidence)| self.evidence(about, field, evidence));
+        for (field, evidence) in binding.capability.evidence() {
+            self.evidence(about, field, evidence);
+        }
     }
 
     fn evidence(&mut self, about: About, field: &str, Evidence { canonical_json: text, sha256 }: &Evidence) {
@@ -202,12 +215,13 @@ impl<'a> Judge<'a> {
                 )
             }
             Ok(rewritten) if rewritten != **text => {
-                let at =
-                    text.floor_char_boundary(text.bytes().zip(rewritten.bytes()).take_while(|(a, b)| a == b).count());
-                let start = text[..at]
+                let shared = text.bytes().zip(rewritten.bytes()).take_while(|(a, b)| a == b).count();
+                // From the start of the word or number that differs.
+                let start = text[..text.floor_char_boundary(shared)]
                     .trim_end_matches(|c: char| c.is_ascii_alphanumeric() || ".+-".contains(c))
                     .len();
-                let (found, wanted) = (format!("{:.60}", &text[start..]), format!("{:.60}", &rewritten[start..]));
+                let found = format!("{:.60}", &text[start..]);
+                let wanted = format!("{:.60}", &rewritten[start..]);
                 let what = format!("has a `{field}` that changes when it is rewritten: `{found}` becomes `{wanted}`");
                 let finding = &mut self.refuse(&EVIDENCE_NOT_CANONICAL, about, path(), what).finding;
                 finding.help =
@@ -227,7 +241,9 @@ impl<'a> Judge<'a> {
         disposition: &Disposition,
         terminals: Option<&HashMap<Vertex, Vec<Vertex>>>,
     ) {
-        let (nodes, ids, fate) = (self.lineage.nodes(), &disposition.terminal_node_ids, disposition.disposition);
+        let nodes = self.lineage.nodes();
+        let ids = &disposition.terminal_node_ids;
+        let fate = disposition.disposition;
         self.filled(&DISPOSITION_REASON_EMPTY, about, "reason", &disposition.reason);
         match (fate, ids.is_empty()) {
             (Fate::Variable | Fate::Fixed, true) => {
@@ -279,15 +295,21 @@ impl<'a> Judge<'a> {
             );
             return;
         }
-        let Some(actual) = terminals.map(|terminals| terminals.get(&source).map_or(&[][..], Vec::as_slice)) else {
-            return;
-        };
+        if let Some(terminals) = terminals {
+            let actual = terminals.get(&source).map_or(&[][..], Vec::as_slice);
+            self.listed_terminals(about, source, claimed, actual);
+        }
+    }
+
+    /// `claimed` has the executed nodes that the disposition lists, each with its place in that list.
+    fn listed_terminals(&mut self, about: About, source: Vertex, mut claimed: Vec<(Vertex, usize)>, actual: &[Vertex]) {
+        let nodes = self.lineage.nodes();
         claimed.sort_unstable();
         // Copies of one disposition are compared with the source only once, or they could cost without bound.
-        let is_first = self.lineage.disposition_of(source) == Some(about.index) || actual.len() < 1000;
-        let missing: Vec<_> = actual
+        let is_first = self.lineage.disposition_of(source) == Some(about.index);
+        let compared = if is_first || actual.len() < 1000 { actual } else { &[] };
+        let missing: Vec<_> = compared
             .iter()
-            .take_while(|_| is_first)
             .filter(|&node| claimed.binary_search_by_key(node, |&(node, _)| node).is_err())
             .collect();
         if let Some(&&first) = missing.first() {
@@ -298,8 +320,9 @@ impl<'a> Judge<'a> {
             self.refuse(&TERMINAL_MISSING, about, "terminal_node_ids", what).other_node = Some(first);
         }
         for (node, index) in claimed.into_iter().filter(|(node, _)| actual.binary_search(node).is_err()) {
-            let what = format!("lists `{}`, which does not descend from the source", ids[index]);
-            self.refuse(&TERMINAL_UNREACHABLE, about, field(index), what).other_node = Some(node);
+            let what = format!("lists `{}`, which does not descend from the source", nodes[node].node_id);
+            self.refuse(&TERMINAL_UNREACHABLE, about, format_args!("terminal_node_ids[{index}]"), what)
+                .other_node = Some(node);
         }
     }
 }

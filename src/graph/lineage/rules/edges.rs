@@ -1,7 +1,7 @@
 //! What every edge must hold, whatever its transform.
 
 use super::{
-    About, Judge, ManifestRule,
+    About, EDGES, Judge, ManifestRule,
     catalogue::edges::{
         BAKE_OPERATION_EMPTY, BAKE_PARAMETERS, EDGE_DUPLICATE, EDGE_ID_EMPTY, EDGE_IMPLEMENTATION_EMPTY,
         EDGE_NO_INPUTS, EDGE_NO_OUTPUTS, EDGE_NODE_REPEATED, EDGE_RECEIPT, EDGE_REVISION, EDGE_ROLE_EMPTY,
@@ -16,51 +16,54 @@ use crate::{
     tensor::dims,
 };
 
+/// The rules about a list of ports, which edges and bindings have under different ids.
+pub struct PortRules {
+    pub empty_role: &'static ManifestRule,
+    pub repeated_role: &'static ManifestRule,
+    pub repeated_node: &'static ManifestRule,
+}
+
+static PORT_RULES: PortRules = PortRules {
+    empty_role: &EDGE_ROLE_EMPTY,
+    repeated_role: &EDGE_ROLE_REPEATED,
+    repeated_node: &EDGE_NODE_REPEATED,
+};
+
 impl Judge<'_> {
     pub(super) fn edges(&mut self) {
-        self.identities(&EDGE_ID_EMPTY, &EDGE_DUPLICATE, "transforms", "edge_id", &self.manifest.transforms);
-        for (about, edge) in entries("transforms", "edge", &self.manifest.transforms) {
+        self.identities(&EDGE_ID_EMPTY, &EDGE_DUPLICATE, &EDGES, &self.manifest.transforms);
+        for (about, edge) in entries(&EDGES, &self.manifest.transforms) {
             self.hex(&EDGE_REVISION, about, "implementation_revision", &edge.implementation_revision, 40);
             self.digest(&EDGE_RECEIPT, about, "receipt_sha256", &edge.receipt_sha256);
             for (side, ports) in [("inputs", &edge.inputs), ("outputs", &edge.outputs)] {
-                self.ports([&EDGE_ROLE_EMPTY, &EDGE_ROLE_REPEATED, &EDGE_NODE_REPEATED], about, side, ports);
+                self.ports(&PORT_RULES, about, side, ports);
             }
             self.self_loop(about, edge);
             self.fields(about, edge);
+            if edge.inputs.is_empty() {
+                self.expect(&EDGE_NO_INPUTS, about, "inputs", "at least one port", "[]");
+            }
+            if edge.outputs.is_empty() {
+                self.expect(&EDGE_NO_OUTPUTS, about, "outputs", "at least one port", "[]");
+            }
             if edge.inputs.is_empty() || edge.outputs.is_empty() {
-                for (id, side, ports) in [
-                    (&EDGE_NO_INPUTS, "inputs", &edge.inputs),
-                    (&EDGE_NO_OUTPUTS, "outputs", &edge.outputs),
-                ] {
-                    ports
-                        .is_empty()
-                        .then(|| self.expect(id, about, side, "at least one port", "[]"));
-                }
                 continue;
             }
             let inputs = self.resolve_all(&EDGE_UNKNOWN_INPUT, about, "inputs", &edge.inputs);
-            if let Some((inputs, outputs)) =
-                inputs.zip(self.resolve_all(&EDGE_UNKNOWN_OUTPUT, about, "outputs", &edge.outputs))
-            {
+            let outputs = self.resolve_all(&EDGE_UNKNOWN_OUTPUT, about, "outputs", &edge.outputs);
+            if let (Some(inputs), Some(outputs)) = (inputs, outputs) {
                 self.transform(about, edge, &inputs, &outputs);
             }
         }
     }
 
-    /// The three rules are for an empty role, a repeated role and a repeated node.
-    pub(super) fn ports(
-        &mut self,
-        [empty, role_twice, node_twice]: [&'static ManifestRule; 3],
-        about: About,
-        side: &str,
-        ports: &[Port],
-    ) {
+    pub(super) fn ports(&mut self, rules: &PortRules, about: About, side: &str, ports: &[Port]) {
         for (index, port) in ports.iter().enumerate() {
-            self.filled(empty, about, format_args!("{side}[{index}].role"), &port.role);
+            self.filled(rules.empty_role, about, format_args!("{side}[{index}].role"), &port.role);
         }
         for index in repeats(ports.iter().map(|port| &*port.role)) {
             self.refuse(
-                role_twice,
+                rules.repeated_role,
                 about,
                 format_args!("{side}[{index}].role"),
                 format_args!("has the role `{}` twice in its {side}", ports[index].role),
@@ -68,7 +71,7 @@ impl Judge<'_> {
         }
         for index in repeats(ports.iter().map(|port| &*port.node_id)) {
             self.refuse(
-                node_twice,
+                rules.repeated_node,
                 about,
                 format_args!("{side}[{index}].node_id"),
                 format_args!("has the node `{}` twice in its {side}", ports[index].node_id),

@@ -14,99 +14,122 @@ use crate::{
 
 impl Judge<'_> {
     /// A node with the id of an earlier one is in no port, so these rules pass over it.
-    pub(super) fn is_first(&self, node: Vertex) -> bool {
-        self.lineage.parents(node).chain(self.lineage.children(node)).next().is_some()
-            || self.ids.get(self.about_node(node).id) == Some(&node)
+    fn is_first(&self, node: Vertex) -> bool {
+        let is_in_a_port = self.lineage.parents(node).chain(self.lineage.children(node)).next().is_some();
+        is_in_a_port || self.ids.get(self.about_node(node).id) == Some(&node)
     }
 
     pub(super) fn flow(&mut self, cycles: &[Vec<Vertex>]) {
-        let (lineage, nodes) = (self.lineage, self.lineage.nodes());
-        let names = |vertices: &[Vertex]| listed(vertices.iter().map(|&vertex| lineage.item(vertex).id()));
-        for (index, node) in nodes.iter_enumerated() {
-            match lineage.parents(index).take(2).count() {
-                0 if node.stage != Stage::Source && self.is_first(index) => {
-                    self.refuse(
-                        &NO_PRODUCER,
-                        self.about_node(index),
-                        "node_id",
-                        format_args!("is {}, but no edge outputs it", node.stage),
-                    );
-                }
-                2 => {
-                    let mut producers: Vec<_> = lineage.parents(index).collect();
-                    producers.dedup();
-                    if producers.len() > 1 {
-                        self.refuse(
-                            &MULTIPLE_PRODUCERS,
-                            self.about_node(index),
-                            "node_id",
-                            format_args!("is the output of the edges {}", names(&producers)),
-                        );
-                    }
-                }
-                _ => {}
-            }
+        let nodes = self.lineage.nodes();
+        for node in nodes.keys() {
+            self.producers(node);
         }
         for cycle in cycles {
-            let mut members: Vec<_> = cycle.iter().copied().filter(|&vertex| lineage.node(vertex).is_some()).collect();
-            members.sort_unstable();
-            let what = format!("is its own ancestor, on a cycle of {}", names(&members));
-            members
-                .iter()
-                .for_each(|&node| _ = self.refuse(&CYCLE, self.about_node(node), "node_id", &what));
+            self.cycle(cycle);
         }
         let ancestors = self.ancestor_stages();
-        for (index, node) in nodes.iter_enumerated() {
-            let needed = [Stage::Source, Stage::Stored, Stage::Loaded]
-                .into_iter()
-                .filter(|&stage| stage < node.stage);
-            let mut lacking = needed.filter(|&stage| ancestors[index] & 1 << stage as u8 == 0).peekable();
-            if lacking.peek().is_some() && self.is_first(index) {
-                self.refuse(
-                    &ANCESTRY,
-                    self.about_node(index),
-                    "stage",
-                    format_args!("is {}, but none of its ancestors is {}", node.stage, listed(lacking)),
-                );
-            }
-            let is_bound = || {
-                lineage
-                    .children(index)
-                    .any(|user| matches!(lineage.item(user), Item::Binding(_)))
-            };
-            if node.stage == Stage::Executed && !is_bound() && self.is_first(index) {
-                self.refuse(
-                    &EXECUTED_UNUSED,
-                    self.about_node(index),
-                    "node_id",
-                    "is executed, but is an input of no binding",
-                );
-            }
-            if node.stage == Stage::Source && lineage.disposition_of(index).is_none() && self.is_first(index) {
-                self.refuse(
-                    &DISPOSITION_MISSING,
-                    self.about_node(index),
-                    "node_id",
-                    "is a source, but has no disposition",
-                );
-            }
+        for node in nodes.keys() {
+            self.place_in_chain(node, ancestors[node]);
         }
     }
 
-    /// For each vertex, a bit for each stage among its ancestors. A vertex is visited again only when it gains a bit.
-    fn ancestor_stages(&self) -> TiVec<Vertex, u8> {
+    fn names(&self, vertices: &[Vertex]) -> String {
+        listed(vertices.iter().map(|&vertex| self.lineage.item(vertex).id()))
+    }
+
+    fn producers(&mut self, node: Vertex) {
         let lineage = self.lineage;
-        let mut stages: TiVec<Vertex, u8> = ti_vec![0; lineage.vertex_count()];
+        let stage = lineage.nodes()[node].stage;
+        let Some(first) = lineage.parents(node).next() else {
+            if stage != Stage::Source && self.is_first(node) {
+                let what = format!("is {stage}, but no edge outputs it");
+                self.refuse(&NO_PRODUCER, self.about_node(node), "node_id", what);
+            }
+            return;
+        };
+        if lineage.parents(node).any(|producer| producer != first) {
+            let mut producers: Vec<_> = lineage.parents(node).collect();
+            producers.dedup();
+            let what = format!("is the output of the edges {}", self.names(&producers));
+            self.refuse(&MULTIPLE_PRODUCERS, self.about_node(node), "node_id", what);
+        }
+    }
+
+    fn cycle(&mut self, cycle: &[Vertex]) {
+        let mut members: Vec<_> = cycle
+            .iter()
+            .copied()
+            .filter(|&vertex| self.lineage.node(vertex).is_some())
+            .collect();
+        members.sort_unstable();
+        let what = format!("is its own ancestor, on a cycle of {}", self.names(&members));
+        for node in members {
+            self.refuse(&CYCLE, self.about_node(node), "node_id", &what);
+        }
+    }
+
+    /// What must come before a node of its stage, and what after it.
+    fn place_in_chain(&mut self, node: Vertex, ancestors: Stages) {
+        let lineage = self.lineage;
+        let stage = lineage.nodes()[node].stage;
+        let about = self.about_node(node);
+        let needed = [Stage::Source, Stage::Stored, Stage::Loaded]
+            .into_iter()
+            .filter(|&earlier| earlier < stage);
+        let mut lacking = needed.filter(|&earlier| !ancestors.has(earlier)).peekable();
+        if lacking.peek().is_some() && self.is_first(node) {
+            let what = format!("is {stage}, but none of its ancestors is {}", listed(lacking));
+            self.refuse(&ANCESTRY, about, "stage", what);
+        }
+        let is_bound = || {
+            lineage
+                .children(node)
+                .any(|user| matches!(lineage.item(user), Item::Binding(_)))
+        };
+        if stage == Stage::Executed && !is_bound() && self.is_first(node) {
+            self.refuse(&EXECUTED_UNUSED, about, "node_id", "is executed, but is an input of no binding");
+        }
+        if stage == Stage::Source && lineage.disposition_of(node).is_none() && self.is_first(node) {
+            self.refuse(&DISPOSITION_MISSING, about, "node_id", "is a source, but has no disposition");
+        }
+    }
+
+    /// The stages among each vertex's ancestors. A vertex is visited again only when it gains one.
+    fn ancestor_stages(&self) -> TiVec<Vertex, Stages> {
+        let lineage = self.lineage;
+        let mut stages: TiVec<Vertex, _> = ti_vec![Stages::NONE; lineage.vertex_count()];
         let mut pending: Vec<_> = lineage.order().rev().collect();
         while let Some(vertex) = pending.pop() {
-            let passed = stages[vertex] | lineage.node(vertex).map_or(0, |node| 1 << node.stage as u8);
+            let own = lineage.node(vertex).map_or(Stages::NONE, |node| Stages::of(node.stage));
+            let passed = stages[vertex].union(own);
             for child in lineage.children(vertex) {
-                if passed & !stages[child] != 0 {
-                    stages[child] |= passed;
+                let gained = stages[child].union(passed);
+                if gained != stages[child] {
+                    stages[child] = gained;
                     pending.push(child);
                 }
             }
         }
         stages
+    }
+}
+
+/// A set of stages, with a bit for each.
+#[derive(Clone, Copy, PartialEq)]
+struct Stages(u8);
+
+impl Stages {
+    const NONE: Self = Self(0);
+
+    fn of(stage: Stage) -> Self {
+        Self(1 << stage as u8)
+    }
+
+    fn union(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
+    fn has(self, stage: Stage) -> bool {
+        self.union(Self::of(stage)) == self
     }
 }

@@ -14,8 +14,9 @@ const FRAMED_F32: &str = "hf2q-framed-f32-le-v1";
 
 impl Judge<'_> {
     pub(super) fn header(&mut self) {
-        let (manifest, runtime) = (self.manifest, &self.manifest.runtime);
-        for (id, field, version) in [
+        let manifest = self.manifest;
+        let runtime = &self.manifest.runtime;
+        for (rule, field, version) in [
             (&SCHEMA_VERSION, "schema_version", manifest.schema_version),
             (
                 &CAPABILITY_SCHEMA,
@@ -24,7 +25,7 @@ impl Judge<'_> {
             ),
         ] {
             if version != 1 {
-                self.expect(id, HEADER, field, 1, version);
+                self.expect(rule, HEADER, field, 1, version);
             }
         }
         if &*manifest.logical_hash_encoding != FRAMED_F32 {
@@ -36,7 +37,7 @@ impl Judge<'_> {
                 &manifest.logical_hash_encoding,
             );
         }
-        for (id, field, digest) in [
+        for (rule, field, digest) in [
             (&IDENTITY_DIGEST, "source_manifest_sha256", &manifest.source_manifest_sha256),
             (
                 &IDENTITY_DIGEST,
@@ -54,7 +55,7 @@ impl Judge<'_> {
             (&RUNTIME_DIGEST, "runtime.capability_profile_sha256", &runtime.capability_profile_sha256),
             (&RUNTIME_DIGEST, "runtime.hardware_profile_sha256", &runtime.hardware_profile_sha256),
         ] {
-            self.digest(id, HEADER, field, digest);
+            self.digest(rule, HEADER, field, digest);
         }
         self.hex(&RUNTIME_REVISION, HEADER, "runtime.hf2q_revision", &runtime.hf2q_revision, 40);
         self.filled(&RUNTIME_VERSION_EMPTY, HEADER, "runtime.mlx_native_version", &runtime.mlx_native_version);
@@ -62,13 +63,13 @@ impl Judge<'_> {
             self.expect(&DWQ_OVERLAY, HEADER, "runtime.dwq_overlay_sha256", "null", overlay);
         }
         self.scope();
-        for (id, field, is_empty) in [
+        for (rule, field, is_empty) in [
             (&SCOPE_NO_PATHS, "scope.included_paths", manifest.scope.included_paths.is_empty()),
             (&NO_ARTIFACTS, "artifacts", manifest.artifacts.is_empty()),
             (&NO_NODES, "nodes", manifest.nodes.is_empty()),
         ] {
             if is_empty {
-                self.expect(id, HEADER, field, "at least one entry", "[]");
+                self.expect(rule, HEADER, field, "at least one entry", "[]");
             }
         }
     }
@@ -113,7 +114,8 @@ impl Judge<'_> {
     }
 
     pub(super) fn seal(&mut self) {
-        let (claimed, seal) = (&self.manifest.manifest_sha256, self.lineage.seal.to_string());
+        let claimed = &self.manifest.manifest_sha256;
+        let seal = self.lineage.seal.to_string();
         if self.digest(&SEAL_FORMAT, HEADER, "manifest_sha256", claimed) && **claimed != seal {
             let help = "if the edit was meant, `lineage-tui seal FILE --write OUT` seals it again";
             self.expect(&SEAL_MISMATCH, HEADER, "manifest_sha256", seal, claimed)

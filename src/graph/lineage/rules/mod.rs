@@ -24,21 +24,51 @@ use crate::{
 pub struct Fault {
     pub rule: &'static ManifestRule,
     pub finding: Finding,
+    /// The node whose ancestors it is about, if that is not the entry that it is reported at.
     pub other_node: Option<Vertex>,
     /// The id that it looked for in vain.
     pub absent_id: Option<String>,
 }
 
-/// What a finding is about: an entry of one of the manifest's lists, or the header.
+/// One of the manifest's lists.
+struct List {
+    field: &'static str,
+    /// What messages call an entry.
+    noun: &'static str,
+    id_field: &'static str,
+}
+
+const ARTIFACTS: List = List {
+    field: "artifacts",
+    noun: "artifact",
+    id_field: "artifact_id",
+};
+const NODES: List = List { field: "nodes", noun: "node", id_field: "node_id" };
+const EDGES: List = List {
+    field: "transforms",
+    noun: "edge",
+    id_field: "edge_id",
+};
+const BINDINGS: List = List {
+    field: "operations",
+    noun: "binding",
+    id_field: "binding_id",
+};
+const DISPOSITIONS: List = List {
+    field: "dispositions",
+    noun: "disposition of",
+    id_field: "source_node_id",
+};
+
+/// What a finding is about: an entry of one of the manifest's lists, or with no list the header.
 #[derive(Clone, Copy)]
 struct About<'a> {
-    list: &'static str,
-    noun: &'static str,
+    list: Option<&'static List>,
     index: usize,
     id: &'a str,
 }
 
-const HEADER: About = About { list: "", noun: "", index: 0, id: "" };
+const HEADER: About = About { list: None, index: 0, id: "" };
 
 struct Judge<'a> {
     lineage: &'a Lineage,
@@ -78,17 +108,14 @@ pub fn judge<'a>(lineage: &'a Lineage, ids: &'a HashMap<&'a str, Vertex>, cycles
     first
 }
 
-fn entries<'a, T: Keyed>(
-    list: &'static str,
-    noun: &'static str,
-    items: &'a [T],
-) -> impl Iterator<Item = (About<'a>, &'a T)> {
+fn entries<'a, T: Keyed>(list: &'static List, items: &'a [T]) -> impl Iterator<Item = (About<'a>, &'a T)> {
     items
         .iter()
         .enumerate()
-        .map(move |(index, item)| (About { list, noun, index, id: item.key() }, item))
+        .map(move |(index, item)| (About { list: Some(list), index, id: item.key() }, item))
 }
 
+/// It looks at every byte, with no early exit, so that the loop is vectorised.
 fn is_hex(text: &str, digits: usize) -> bool {
     text.len() == digits
         && text
@@ -121,16 +148,15 @@ impl<'a> Judge<'a> {
         field: impl Display,
         what: impl Display,
     ) -> &mut Fault {
-        let About { list, noun, index, id: subject } = about;
-        let mut finding = match list {
-            "" => Finding::error(&rule.rule, what.to_string()),
-            _ => Finding::error(&rule.rule, format!("the {noun} `{subject:.300}` {what}")).about(subject),
+        let About { list, index, id } = about;
+        let (mut finding, path) = match list {
+            None => (Finding::error(&rule.rule, what.to_string()), field.to_string()),
+            Some(list) => {
+                let message = format!("the {} `{id:.300}` {what}", list.noun);
+                (Finding::error(&rule.rule, message).about(id), format!("{}[{index}].{field}", list.field))
+            }
         };
-        finding.path = Some(if list.is_empty() {
-            field.to_string()
-        } else {
-            format!("{list}[{index}].{field}").trim_end_matches('.').into()
-        });
+        finding.path = Some(path);
         self.faults.push_mut(Fault { rule, finding, other_node: None, absent_id: None })
     }
 
@@ -143,22 +169,16 @@ impl<'a> Judge<'a> {
         expected: impl Display,
         found: impl Display,
     ) -> &mut Fault {
-        let (name, expected, found) = (
-            field.to_string(),
-            format!("{:.300}", expected.to_string()),
-            format!("{:.300}", found.to_string()),
-        );
-        let has = if about.list.is_empty() {
+        let path = field.to_string();
+        let name = path.rsplit('.').next().unwrap_or_default();
+        let expected = format!("{:.300}", expected.to_string());
+        let found = format!("{:.300}", found.to_string());
+        let has = if about.list.is_none() {
             "the manifest has"
         } else {
             "has"
         };
-        let fault = self.refuse(
-            rule,
-            about,
-            &name,
-            format_args!("{has} `{}` {found}, but needs {expected}", name.rsplit('.').next().unwrap_or_default()),
-        );
+        let fault = self.refuse(rule, about, &path, format_args!("{has} `{name}` {found}, but needs {expected}"));
         fault.finding.sides = Some((expected, found));
         fault
     }
@@ -177,21 +197,15 @@ impl<'a> Judge<'a> {
         text: &str,
         digits: usize,
     ) -> bool {
-        let is_sound = is_hex(text, digits);
-        if !is_sound {
-            let help = is_hex(&text.to_lowercase(), digits)
-                .then(|| "upper case is refused; write the same digits in lower case".to_owned());
-            self.expect(
-                rule,
-                about,
-                field,
-                format_args!("{digits} characters of 0-9a-f"),
-                format_args!("\"{text}\""),
-            )
-            .finding
-            .help = help;
+        if is_hex(text, digits) {
+            return true;
         }
-        is_sound
+        let expected = format!("{digits} characters of 0-9a-f");
+        let fault = self.expect(rule, about, field, expected, format_args!("\"{text}\""));
+        if is_hex(&text.to_lowercase(), digits) {
+            fault.finding.help = Some("upper case is refused; write the same digits in lower case".into());
+        }
+        false
     }
 
     fn digest(&mut self, rule: &'static ManifestRule, about: About, field: impl Display, text: &str) -> bool {
@@ -203,31 +217,21 @@ impl<'a> Judge<'a> {
         &mut self,
         empty: &'static ManifestRule,
         duplicate: &'static ManifestRule,
-        list: &'static str,
-        field: &str,
+        list: &'static List,
         items: &[T],
     ) {
-        let noun = match list {
-            "artifacts" => "artifact",
-            "nodes" => "node",
-            "transforms" => "edge",
-            _ => "binding",
-        };
-        entries(list, noun, items).for_each(|(about, item)| self.filled(empty, about, field, item.key()));
+        for (about, _) in entries(list, items) {
+            self.filled(empty, about, list.id_field, about.id);
+        }
         for index in repeats(items.iter().map(Keyed::key)) {
-            self.refuse(
-                duplicate,
-                About { list, noun, index, id: items[index].key() },
-                field,
-                "has the id of an earlier one",
-            );
+            let about = About { list: Some(list), index, id: items[index].key() };
+            self.refuse(duplicate, about, list.id_field, "has the id of an earlier one");
         }
     }
 
     fn about_node(&self, node: Vertex) -> About<'a> {
         About {
-            list: "nodes",
-            noun: "node",
+            list: Some(&NODES),
             index: node.index(),
             id: self.lineage.nodes()[node].key(),
         }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::{
-    About, Judge,
+    ARTIFACTS, About, Judge, NODES,
     catalogue::nodes::{
         ARTIFACT_BYTE_LEN, ARTIFACT_DIGEST, ARTIFACT_DUPLICATE, ARTIFACT_ID_EMPTY, ARTIFACT_ROLE_EMPTY,
         NODE_BLOCK_WIDTH, NODE_BYTE_DIGEST, NODE_BYTE_LEN, NODE_CODEC_MLX, NODE_DUPLICATE, NODE_GGML_TYPE,
@@ -21,22 +21,32 @@ use crate::{
 
 const LAYOUT: &str = "row-major-outermost-first-v1";
 
+/// The bytes of an artifact that a node claims.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Claim {
+    artifact: usize,
+    start: u64,
+    end: u64,
+    node: Vertex,
+}
+
 impl Judge<'_> {
     pub(super) fn artifacts_and_nodes(&mut self) {
         let manifest = self.manifest;
-        self.identities(&ARTIFACT_ID_EMPTY, &ARTIFACT_DUPLICATE, "artifacts", "artifact_id", &manifest.artifacts);
-        for (about, artifact) in entries("artifacts", "artifact", &manifest.artifacts) {
+        self.identities(&ARTIFACT_ID_EMPTY, &ARTIFACT_DUPLICATE, &ARTIFACTS, &manifest.artifacts);
+        for (about, artifact) in entries(&ARTIFACTS, &manifest.artifacts) {
             self.filled(&ARTIFACT_ROLE_EMPTY, about, "role", &artifact.role);
             if artifact.byte_len == 0 {
                 self.expect(&ARTIFACT_BYTE_LEN, about, "byte_len", "the size of its file", 0);
             }
             self.digest(&ARTIFACT_DIGEST, about, "sha256", &artifact.sha256);
         }
-        self.identities(&NODE_ID_EMPTY, &NODE_DUPLICATE, "nodes", "node_id", &manifest.nodes);
+        self.identities(&NODE_ID_EMPTY, &NODE_DUPLICATE, &NODES, &manifest.nodes);
         let nodes = self.lineage.nodes();
         let sources: Vec<_> = self.lineage.sources().collect();
         for index in repeats(sources.iter().map(|&source| &*nodes[source].semantic_name)) {
-            let (about, name) = (self.about_node(sources[index]), &nodes[sources[index]].semantic_name);
+            let about = self.about_node(sources[index]);
+            let name = &nodes[sources[index]].semantic_name;
             self.refuse(
                 &SOURCE_NAME_DUPLICATE,
                 about,
@@ -44,15 +54,13 @@ impl Judge<'_> {
                 format_args!("has the name of an earlier source, `{name}`"),
             );
         }
-        let (artifacts, mut extents) = (first_by_key(&manifest.artifacts), Vec::new());
-        for (about, node) in entries("nodes", "node", &manifest.nodes) {
+        let artifacts = first_by_key(&manifest.artifacts);
+        let mut claims = Vec::new();
+        for (about, node) in entries(&NODES, &manifest.nodes) {
             self.node(about, node);
-            extents.extend(
-                self.region(about, node, &artifacts)
-                    .map(|(artifact, start, end)| (artifact, start, end, Vertex::new(about.index))),
-            );
+            claims.extend(self.region(about, node, &artifacts));
         }
-        self.overlaps(extents);
+        self.overlaps(claims);
     }
 
     fn node(&mut self, about: About, node: &Node) {
@@ -62,12 +70,12 @@ impl Judge<'_> {
         }
         let has_elements = !node.shape.is_empty() && !node.shape.contains(&0);
         if !has_elements {
-            let (id, wanted) = if node.shape.is_empty() {
+            let (rule, wanted) = if node.shape.is_empty() {
                 (&NODE_SHAPE_EMPTY, "at least one axis")
             } else {
                 (&NODE_SHAPE_ZERO, "no axis of size 0")
             };
-            self.expect(id, about, "shape", wanted, dims(&node.shape));
+            self.expect(rule, about, "shape", wanted, dims(&node.shape));
         }
         match (&node.codec, node.codec.layout()) {
             (Codec::Ggml { wire_type_id, type_name }, None) => {
@@ -107,8 +115,8 @@ impl Judge<'_> {
         self.digest(&NODE_LOGICAL_DIGEST, about, "logical_f32_sha256", &node.logical_f32_sha256);
     }
 
-    /// Gives the artifact and the bytes, if they can be compared with other regions.
-    fn region(&mut self, about: About, node: &Node, artifacts: &HashMap<&str, usize>) -> Option<(usize, u64, u64)> {
+    /// Gives the bytes that it claims, if they can be compared with other regions.
+    fn region(&mut self, about: About, node: &Node, artifacts: &HashMap<&str, usize>) -> Option<Claim> {
         match (matches!(node.stage, Stage::Source | Stage::Stored), &node.artifact_region) {
             (true, None) => {
                 _ = self.refuse(
@@ -138,8 +146,10 @@ impl Judge<'_> {
                 region.byte_len,
             );
         }
-        let (name, start) = (&region.artifact_id, region.byte_offset);
-        let (artifact, end) = (artifacts.get(&**name).copied(), start.checked_add(region.byte_len));
+        let name = &region.artifact_id;
+        let start = region.byte_offset;
+        let artifact = artifacts.get(&**name).copied();
+        let end = start.checked_add(region.byte_len);
         if artifact.is_none() {
             self.refuse(
                 &REGION_UNKNOWN_ARTIFACT,
@@ -157,7 +167,8 @@ impl Judge<'_> {
                 format_args!("has {} bytes from offset {start}, which ends past 2^64", region.byte_len),
             );
         }
-        let (artifact, end, size) = (artifact?, end?, self.manifest.artifacts[artifact?].byte_len);
+        let (artifact, end) = artifact.zip(end)?;
+        let size = self.manifest.artifacts[artifact].byte_len;
         if end > size {
             let fault = self.refuse(
                 &REGION_BOUNDS,
@@ -167,22 +178,29 @@ impl Judge<'_> {
             );
             fault.finding.sides = Some((format!("at most {size}"), end.to_string()));
         }
-        (end > start).then_some((artifact, start, end))
+        (end > start).then_some(Claim {
+            artifact,
+            start,
+            end,
+            node: Vertex::new(about.index),
+        })
     }
 
     /// Each region is compared with the earlier one that reaches furthest, so the findings are never more than the regions.
-    fn overlaps(&mut self, mut extents: Vec<(usize, u64, u64, Vertex)>) {
-        extents.sort_unstable();
-        let mut furthest: Option<(usize, u64, Vertex)> = None;
-        for (artifact, start, end, node) in extents {
-            furthest = furthest.filter(|&(other, ..)| other == artifact);
-            if let Some((_, reach, other)) = furthest.filter(|&(_, reach, _)| reach > start) {
-                let (other, file) = (self.about_node(other).id, &self.manifest.artifacts[artifact].artifact_id);
-                let what =
-                    format!("shares bytes {start} to {} of `{file}` with the node `{other}`", reach.min(end) - 1);
-                self.refuse(&REGION_OVERLAP, self.about_node(node), "artifact_region", what);
+    fn overlaps(&mut self, mut claims: Vec<Claim>) {
+        claims.sort_unstable();
+        for of_artifact in claims.chunk_by(|a, b| a.artifact == b.artifact) {
+            let mut furthest = of_artifact[0];
+            let file = &self.manifest.artifacts[furthest.artifact].artifact_id;
+            for &claim in &of_artifact[1..] {
+                if claim.start < furthest.end {
+                    let last = furthest.end.min(claim.end) - 1;
+                    let other = self.about_node(furthest.node).id;
+                    let what = format!("shares bytes {} to {last} of `{file}` with the node `{other}`", claim.start);
+                    self.refuse(&REGION_OVERLAP, self.about_node(claim.node), "artifact_region", what);
+                }
+                furthest = std::cmp::max_by_key(furthest, claim, |claim| (claim.end, claim.node));
             }
-            furthest = furthest.max(Some((artifact, end, node)));
         }
     }
 }

@@ -43,12 +43,15 @@ impl<'a> Origins<'a> {
     /// `None` once the steps are used up.
     pub fn of(&mut self, vertex: Vertex) -> Option<Vec<Vertex>> {
         self.question += 1;
-        let (mut pending, mut sources) = (vec![vertex], Vec::new());
+        let mut pending = vec![vertex];
+        let mut sources = Vec::new();
         while let Some(vertex) = pending.pop() {
             self.steps_left = self.steps_left.checked_sub(1)?;
             let fork = self.fork[vertex];
             if std::mem::replace(&mut self.seen[fork], self.question) != self.question {
-                sources.extend(Some(fork).filter(|&fork| self.lineage.is_at(fork, Stage::Source)));
+                if self.lineage.is_at(fork, Stage::Source) {
+                    sources.push(fork);
+                }
                 pending.extend(self.lineage.parents(fork));
             }
         }

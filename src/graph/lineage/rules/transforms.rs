@@ -18,270 +18,315 @@ use crate::{
     tensor::dims,
 };
 
-struct Codecs(&'static str, fn(&Codec) -> bool);
+struct Codecs {
+    words: &'static str,
+    include: fn(&Codec) -> bool,
+}
 
-const ANY: Codecs = Codecs("any codec", |_| true);
-const DENSE: Codecs = Codecs("a dense codec", |codec| matches!(codec, Codec::Dense { .. }));
-const F32: Codecs = Codecs("dense f32", |codec| matches!(codec, Codec::Dense { dtype: Float::F32 }));
-const GGML: Codecs = Codecs("a ggml codec", |codec| codec.wire_id().is_some());
-const FLOATS: Codecs = Codecs("ggml F32, F16 or BF16", |codec| matches!(codec.wire_id(), Some(0 | 1 | 30)));
-const BLOCKS: Codecs = Codecs("a ggml block type", |codec| !matches!(codec.wire_id(), None | Some(0 | 1 | 30)));
-const Q4_0: Codecs = Codecs("ggml Q4_0", |codec| codec.wire_id() == Some(2));
+const GGML_FLOAT_IDS: [u32; 3] = [0, 1, 30];
+const GGML_Q4_0_ID: u32 = 2;
+
+const ANY: Codecs = Codecs { words: "any codec", include: |_| true };
+const DENSE: Codecs = Codecs {
+    words: "a dense codec",
+    include: |codec| matches!(codec, Codec::Dense { .. }),
+};
+const F32: Codecs = Codecs {
+    words: "dense f32",
+    include: |codec| matches!(codec, Codec::Dense { dtype: Float::F32 }),
+};
+const GGML: Codecs = Codecs {
+    words: "a ggml codec",
+    include: |codec| codec.wire_id().is_some(),
+};
+const FLOATS: Codecs = Codecs {
+    words: "ggml F32, F16 or BF16",
+    include: |codec| codec.wire_id().is_some_and(|id| GGML_FLOAT_IDS.contains(&id)),
+};
+const BLOCKS: Codecs = Codecs {
+    words: "a ggml block type",
+    include: |codec| codec.wire_id().is_some_and(|id| !GGML_FLOAT_IDS.contains(&id)),
+};
+const Q4_0: Codecs = Codecs {
+    words: "ggml Q4_0",
+    include: |codec| codec.wire_id() == Some(GGML_Q4_0_ID),
+};
+
+/// Something of a node that a transform may have to leave as it is.
+struct Aspect {
+    name: &'static str,
+    rule: &'static ManifestRule,
+    is_same: fn(&Node, &Node) -> bool,
+    text: fn(&Node) -> String,
+}
+
+const SHAPE: Aspect = Aspect {
+    name: "shape",
+    rule: &EDGE_SHAPE_CHANGED,
+    is_same: |a, b| a.shape == b.shape,
+    text: |node| dims(&node.shape),
+};
+const CODEC: Aspect = Aspect {
+    name: "codec",
+    rule: &EDGE_CODEC_CHANGED,
+    is_same: |a, b| a.codec == b.codec,
+    text: codec_text,
+};
+const BYTES: Aspect = Aspect {
+    name: "bytes",
+    rule: &EDGE_BYTES_CHANGED,
+    is_same: |a, b| a.byte_len == b.byte_len && a.byte_sha256 == b.byte_sha256,
+    text: |node| format!("{} bytes with the digest {}", node.byte_len, node.byte_sha256),
+};
+const VALUES: Aspect = Aspect {
+    name: "values",
+    rule: &EDGE_VALUES_CHANGED,
+    is_same: |a, b| a.logical_f32_sha256 == b.logical_f32_sha256,
+    text: |node| format!("the logical hash {}", node.logical_f32_sha256),
+};
 
 const IN_CONVERSION: &[(Stage, Stage)] = &[(Converted, Converted)];
 const IN_PLACE: &[(Stage, Stage)] = &[(Converted, Converted), (Loaded, Loaded)];
-const ALL_KEPT: &str = "shape codec bytes values";
+const EVERYTHING: &[Aspect] = &[SHAPE, CODEC, BYTES, VALUES];
 
-/// The stages from and to, the codecs in and out, and what must stay equal.
-fn demands(transform: &Transform) -> (&'static [(Stage, Stage)], Codecs, Codecs, &'static str) {
+struct Demands {
+    /// Each stage that it may lead from, with the one that it then leads to.
+    stages: &'static [(Stage, Stage)],
+    takes: Codecs,
+    gives: Codecs,
+    keeps: &'static [Aspect],
+}
+
+fn demands(transform: &Transform) -> Demands {
+    let row = |stages, takes, gives, keeps| Demands { stages, takes, gives, keeps };
     match transform {
-        SourceDecode => (&[(Source, Converted)], DENSE, F32, "shape values"),
-        ArchitectureBake { .. } | F16Roundtrip => (IN_CONVERSION, F32, F32, "shape"),
-        Concatenate { .. } => (IN_CONVERSION, F32, F32, ""),
-        GgufQuantize { .. } => (&[(Converted, Stored)], F32, BLOCKS, "shape"),
-        GgufDenseStore { .. } => (&[(Converted, Stored)], F32, FLOATS, "shape"),
-        GgufDequantize { .. } => (&[(Stored, Loaded)], GGML, F32, "shape values"),
-        SplitInterleavedQGate { .. } => (&[(Loaded, Loaded)], F32, F32, ""),
-        Transpose { .. } | ZeroPad { .. } => (IN_PLACE, ANY, ANY, "codec"),
-        Squeeze { .. } => (IN_PLACE, F32, F32, "values"),
-        Qwen35LoadQ4Amax7V1 => (&[(Loaded, Executed)], F32, Q4_0, "shape"),
-        DirectBlockLoad => (&[(Stored, Loaded)], ANY, ANY, ALL_KEPT),
-        RuntimeBind => (&[(Loaded, Executed)], ANY, ANY, ALL_KEPT),
+        SourceDecode => row(&[(Source, Converted)], DENSE, F32, &[SHAPE, VALUES]),
+        ArchitectureBake { .. } | F16Roundtrip => row(IN_CONVERSION, F32, F32, &[SHAPE]),
+        Concatenate { .. } => row(IN_CONVERSION, F32, F32, &[]),
+        GgufQuantize { .. } => row(&[(Converted, Stored)], F32, BLOCKS, &[SHAPE]),
+        GgufDenseStore { .. } => row(&[(Converted, Stored)], F32, FLOATS, &[SHAPE]),
+        GgufDequantize { .. } => row(&[(Stored, Loaded)], GGML, F32, &[SHAPE, VALUES]),
+        SplitInterleavedQGate { .. } => row(&[(Loaded, Loaded)], F32, F32, &[]),
+        Transpose { .. } | ZeroPad { .. } => row(IN_PLACE, ANY, ANY, &[CODEC]),
+        Squeeze { .. } => row(IN_PLACE, F32, F32, &[VALUES]),
+        Qwen35LoadQ4Amax7V1 => row(&[(Loaded, Executed)], F32, Q4_0, &[SHAPE]),
+        DirectBlockLoad => row(&[(Stored, Loaded)], ANY, ANY, EVERYTHING),
+        RuntimeBind => row(&[(Loaded, Executed)], ANY, ANY, EVERYTHING),
+    }
+}
+
+/// What a transform needs, and what its edge has in place of that.
+struct Unmet {
+    rule: &'static ManifestRule,
+    wanted: String,
+    found: String,
+}
+
+impl Unmet {
+    fn new(rule: &'static ManifestRule, wanted: impl Into<String>, found: impl Into<String>) -> Self {
+        Self { rule, wanted: wanted.into(), found: found.into() }
     }
 }
 
 impl Judge<'_> {
     /// Neither side is empty.
     pub(super) fn transform(&mut self, about: About, edge: &Edge, inputs: &[Vertex], outputs: &[Vertex]) {
-        let (transform, (stages, from, to, kept)) = (&edge.operation, demands(&edge.operation));
-        let [inputs, outputs] =
-            [inputs, outputs].map(|side| side.iter().map(|&node| &self.lineage.nodes()[node]).collect::<Vec<_>>());
-        let all_at = |side: &[&Node], stage| side.iter().all(|node| node.stage == stage);
-        if !stages.iter().any(|&(from, to)| all_at(&inputs, from) && all_at(&outputs, to)) {
-            let side = |nodes: &[&Node]| {
-                nodes
-                    .iter()
-                    .take(12)
-                    .map(|node| format!("{} `{}`", node.stage, node.node_id))
-                    .collect::<Vec<_>>()
-                    .join(", ")
-            };
-            let wanted: Vec<_> = stages.iter().map(|(from, to)| format!("{from} → {to}")).collect();
-            self.misfit(
-                &EDGE_STAGES,
-                about,
-                edge,
-                "operation.kind",
-                wanted.join(" or "),
-                format_args!("{} → {}", side(&inputs), side(&outputs)),
-            );
+        let nodes = self.lineage.nodes();
+        let [inputs, outputs] = [inputs, outputs].map(|side| side.iter().map(|&node| &nodes[node]).collect::<Vec<_>>());
+        let transform = &edge.operation;
+        let demands = demands(transform);
+        self.report(about, edge, "operation.kind", check_stages(demands.stages, &inputs, &outputs));
+        if let unmet @ Err(_) = check_arity(transform, inputs.len(), outputs.len()) {
+            return self.report(about, edge, "operation.kind", unmet);
         }
-        let is_split = matches!(transform, SplitInterleavedQGate { .. });
-        let arity = (
-            if matches!(transform, Concatenate { .. }) {
-                inputs.len()
-            } else {
-                1
-            },
-            if is_split { 2 } else { 1 },
-        );
-        if arity != (inputs.len(), outputs.len()) {
-            let ports = |(inputs, outputs)| format!("{inputs} in and {outputs} out");
-            return self.misfit(
-                &EDGE_ARITY,
-                about,
-                edge,
-                "operation.kind",
-                ports(arity),
-                ports((inputs.len(), outputs.len())),
-            );
-        }
-        // An edge that leads to another stage names its ports after the stages.
-        if let Some((from, to)) = Some(stages[0]).filter(|(from, to)| from != to || is_split) {
-            self.roles(about, edge, "inputs", &edge.inputs, &[from.word()]);
-            self.roles(
-                about,
-                edge,
-                "outputs",
-                &edge.outputs,
-                &["q", "gate"][..if is_split { 2 } else { 0 }]
-                    .iter()
-                    .copied()
-                    .chain((!is_split).then(|| to.word()))
-                    .collect::<Vec<_>>(),
-            );
-        }
-        for (id, side, nodes, Codecs(wanted, fits)) in [
-            (&EDGE_INPUT_CODEC, "inputs", &inputs, from),
-            (&EDGE_OUTPUT_CODEC, "outputs", &outputs, to),
+        self.roles(about, edge, demands.stages[0]);
+        for (rule, side, nodes, codecs) in [
+            (&EDGE_INPUT_CODEC, "inputs", &inputs, demands.takes),
+            (&EDGE_OUTPUT_CODEC, "outputs", &outputs, demands.gives),
         ] {
-            for (index, node) in nodes.iter().enumerate().filter(|(_, node)| !fits(&node.codec)) {
-                let found = format!("{} in `{}`", codec_text(node), node.node_id);
-                self.misfit(
-                    id,
-                    about,
-                    edge,
-                    format_args!("{side}[{index}]"),
-                    format_args!("{wanted} in its {side}"),
-                    found,
-                );
+            for (index, node) in nodes.iter().enumerate() {
+                self.report(about, edge, format_args!("{side}[{index}]"), check_codec(rule, &codecs, side, node));
             }
         }
-        self.kept(about, edge, kept, inputs[0], outputs[0]);
-        if let Err((id, wanted, found)) = reshaping(transform, &inputs, &outputs) {
-            self.misfit(id, about, edge, "operation", wanted, found);
+        for aspect in demands.keeps {
+            self.kept(about, edge, aspect, inputs[0], outputs[0]);
         }
-        if let Some((wanted, found)) = split_outputs(transform, &outputs) {
-            self.misfit(&SPLIT_OUTPUT_SHAPE, about, edge, "outputs", wanted, found);
-        }
+        self.report(about, edge, "operation", check_reshaping(transform, &inputs, &outputs));
+        self.report(about, edge, "outputs", check_split_outputs(transform, &outputs));
     }
 
-    fn misfit(
-        &mut self,
-        id: &'static ManifestRule,
-        about: About,
-        edge: &Edge,
-        field: impl Display,
-        wanted: impl Display,
-        found: impl Display,
-    ) {
-        let sides = (format!("{:.600}", wanted.to_string()), format!("{:.600}", found.to_string()));
-        let what = format!("is a `{}`, which needs {}, but has {}", edge.operation.kind(), sides.0, sides.1);
-        self.refuse(id, about, field, what).finding.sides = Some(sides);
+    fn report(&mut self, about: About, edge: &Edge, field: impl Display, checked: Result<(), Unmet>) {
+        let Err(Unmet { rule, wanted, found }) = checked else {
+            return;
+        };
+        let [wanted, found] = [wanted, found].map(|side| format!("{side:.600}"));
+        let what = format!("is a `{}`, which needs {wanted}, but has {found}", edge.operation.kind());
+        self.refuse(rule, about, field, what).finding.sides = Some((wanted, found));
     }
 
-    fn roles(&mut self, about: About, edge: &Edge, side: &str, ports: &[Port], wanted: &[&str]) {
-        if !wanted.iter().all(|&role| ports.iter().any(|port| &*port.role == role)) {
-            self.misfit(
-                &EDGE_ROLES,
-                about,
-                edge,
-                side,
-                format_args!("the roles {} in its {side}", listed(wanted)),
-                listed(ports.iter().map(|port| &port.role)),
-            );
-        }
+    /// An edge that leads to another stage names its ports after the stages, and a split names its halves.
+    fn roles(&mut self, about: About, edge: &Edge, (from, to): (Stage, Stage)) {
+        let output_roles: &[&str] = match edge.operation {
+            SplitInterleavedQGate { .. } => &["q", "gate"],
+            _ if from != to => &[to.word()],
+            _ => return,
+        };
+        self.report(about, edge, "inputs", check_roles("inputs", &edge.inputs, &[from.word()]));
+        self.report(about, edge, "outputs", check_roles("outputs", &edge.outputs, output_roles));
     }
 
-    fn kept(&mut self, about: About, edge: &Edge, kept: &str, input: &Node, output: &Node) {
-        type Show = fn(&Node) -> String;
-        let same_bytes = (&input.byte_sha256, input.byte_len) == (&output.byte_sha256, output.byte_len);
-        let aspects: [(&'static ManifestRule, &str, bool, Show); 4] = [
-            (&EDGE_SHAPE_CHANGED, "shape", input.shape == output.shape, |node| dims(&node.shape)),
-            (&EDGE_CODEC_CHANGED, "codec", input.codec == output.codec, codec_text),
-            (&EDGE_BYTES_CHANGED, "bytes", same_bytes, |node| {
-                format!("{} bytes with the digest {}", node.byte_len, node.byte_sha256)
-            }),
-            (
-                &EDGE_VALUES_CHANGED,
-                "values",
-                input.logical_f32_sha256 == output.logical_f32_sha256,
-                |node| format!("the logical hash {}", node.logical_f32_sha256),
-            ),
-        ];
-        for (id, aspect, _, show) in aspects
-            .into_iter()
-            .filter(|(_, aspect, is_same, _)| !is_same && kept.contains(aspect))
-        {
-            let (kind, before, after) = (edge.operation.kind(), show(input), show(output));
-            let what = format!(
-                "is a `{kind}`, which keeps the {aspect}, but `{}` has {before:.300} and `{}` has {after:.300}",
-                input.node_id, output.node_id
-            );
-            let finding = &mut self.refuse(id, about, "outputs[0].node_id", what).finding;
-            finding.sides = Some((before, after));
-            finding.help = matches!(edge.operation, Squeeze { .. }).then(|| {
-                "the logical hash covers the shape, which a squeeze changes, so hf2q refuses every truthful squeeze; \
-                 leave the squeeze out, or give both nodes one hash, which is then false for one of them"
-                    .into()
-            });
+    fn kept(&mut self, about: About, edge: &Edge, aspect: &Aspect, input: &Node, output: &Node) {
+        if (aspect.is_same)(input, output) {
+            return;
         }
+        let [before, after] = [input, output].map(aspect.text);
+        let what = format!(
+            "is a `{}`, which keeps the {}, but `{}` has {before:.300} and `{}` has {after:.300}",
+            edge.operation.kind(),
+            aspect.name,
+            input.node_id,
+            output.node_id
+        );
+        let finding = &mut self.refuse(aspect.rule, about, "outputs[0].node_id", what).finding;
+        finding.sides = Some((before, after));
+        finding.help = matches!(edge.operation, Squeeze { .. }).then(|| {
+            "the logical hash covers the shape, which a squeeze changes, so hf2q refuses every truthful squeeze; \
+             leave the squeeze out, or give both nodes one hash, which is then false for one of them"
+                .into()
+        });
     }
 }
 
 fn codec_text(node: &Node) -> String {
-    format!(
-        "{} {}",
-        if node.codec.wire_id().is_some() {
-            "ggml"
-        } else {
-            "dense"
-        },
-        node.codec.name()
-    )
+    let family = if node.codec.wire_id().is_some() {
+        "ggml"
+    } else {
+        "dense"
+    };
+    format!("{family} {}", node.codec.name())
 }
 
-type Misfit = (&'static ManifestRule, String, String);
+fn check_stages(allowed: &[(Stage, Stage)], inputs: &[&Node], outputs: &[&Node]) -> Result<(), Unmet> {
+    let all_at = |side: &[&Node], stage| side.iter().all(|node| node.stage == stage);
+    if allowed.iter().any(|&(from, to)| all_at(inputs, from) && all_at(outputs, to)) {
+        return Ok(());
+    }
+    let side_text = |nodes: &[&Node]| {
+        let shown = nodes.iter().take(12).map(|node| format!("{} `{}`", node.stage, node.node_id));
+        shown.collect::<Vec<_>>().join(", ")
+    };
+    let wanted: Vec<_> = allowed.iter().map(|(from, to)| format!("{from} → {to}")).collect();
+    Err(Unmet::new(
+        &EDGE_STAGES,
+        wanted.join(" or "),
+        format!("{} → {}", side_text(inputs), side_text(outputs)),
+    ))
+}
 
+fn check_arity(transform: &Transform, inputs: usize, outputs: usize) -> Result<(), Unmet> {
+    let wanted = match transform {
+        Concatenate { .. } => (inputs, 1),
+        SplitInterleavedQGate { .. } => (1, 2),
+        _ => (1, 1),
+    };
+    if wanted == (inputs, outputs) {
+        return Ok(());
+    }
+    let text = |(inputs, outputs)| format!("{inputs} in and {outputs} out");
+    Err(Unmet::new(&EDGE_ARITY, text(wanted), text((inputs, outputs))))
+}
+
+fn check_roles(side: &str, ports: &[Port], wanted: &[&str]) -> Result<(), Unmet> {
+    if wanted.iter().all(|&role| ports.iter().any(|port| &*port.role == role)) {
+        return Ok(());
+    }
+    let found = listed(ports.iter().map(|port| &port.role));
+    Err(Unmet::new(&EDGE_ROLES, format!("the roles {} in its {side}", listed(wanted)), found))
+}
+
+fn check_codec(rule: &'static ManifestRule, codecs: &Codecs, side: &str, node: &Node) -> Result<(), Unmet> {
+    if (codecs.include)(&node.codec) {
+        return Ok(());
+    }
+    let found = format!("{} in `{}`", codec_text(node), node.node_id);
+    Err(Unmet::new(rule, format!("{} in its {side}", codecs.words), found))
+}
+
+/// So that sums and products of extents cannot overflow.
 fn wide(shape: &[u64]) -> Vec<u128> {
     shape.iter().map(|&extent| extent.into()).collect()
 }
 
-fn shaped(id: &'static ManifestRule, node: &Node, wanted: &[u128]) -> Result<(), Misfit> {
+fn check_shape(rule: &'static ManifestRule, node: &Node, wanted: &[u128]) -> Result<(), Unmet> {
     if wide(&node.shape) == wanted {
-        Ok(())
-    } else {
-        Err((id, format!("the shape {} for `{}`", dims(wanted), node.node_id), dims(&node.shape)))
+        return Ok(());
     }
+    Err(Unmet::new(
+        rule,
+        format!("the shape {} for `{}`", dims(wanted), node.node_id),
+        dims(&node.shape),
+    ))
 }
 
-fn axis_of(id: &'static ManifestRule, axis: u32, node: &Node) -> Result<usize, Misfit> {
+fn axis_of(rule: &'static ManifestRule, axis: u32, node: &Node) -> Result<usize, Unmet> {
     let rank = node.shape.len();
-    Some(axis as usize).filter(|&axis| axis < rank).ok_or_else(|| {
-        (
-            id,
-            format!("an axis below {rank}, the rank of `{}`", node.node_id),
-            format!("axis {axis}"),
-        )
-    })
+    if (axis as usize) < rank {
+        return Ok(axis as usize);
+    }
+    let wanted = format!("an axis below {rank}, the rank of `{}`", node.node_id);
+    Err(Unmet::new(rule, wanted, format!("axis {axis}")))
 }
 
 /// The rules about shapes, each tested only if those before it hold.
-fn reshaping(transform: &Transform, inputs: &[&Node], outputs: &[&Node]) -> Result<(), Misfit> {
-    let (input, output, mut shape) = (inputs[0], outputs[0], wide(&inputs[0].shape));
+fn check_reshaping(transform: &Transform, inputs: &[&Node], outputs: &[&Node]) -> Result<(), Unmet> {
+    let input = inputs[0];
+    let output = outputs[0];
+    let mut shape = wide(&input.shape);
     match *transform {
         Concatenate { axis } => {
-            let (axis, mut wanted) = (axis_of(&CONCAT_AXIS, axis, output)?, wide(&output.shape));
+            let axis = axis_of(&CONCAT_AXIS, axis, output)?;
+            let mut wanted = wide(&output.shape);
             for input in inputs {
                 wanted[axis] = input.shape.get(axis).map_or(wanted[axis], |&extent| extent.into());
-                shaped(&CONCAT_SHAPE, input, &wanted)?;
+                check_shape(&CONCAT_SHAPE, input, &wanted)?;
             }
             wanted[axis] = inputs.iter().map(|input| u128::from(input.shape[axis])).sum();
-            shaped(&CONCAT_SUM, output, &wanted)
+            check_shape(&CONCAT_SUM, output, &wanted)
         }
-        SplitInterleavedQGate { heads, head_dim, hidden_size, .. } => match [heads, head_dim, hidden_size]
-            .map(u128::from)
-        {
-            sizes if sizes.contains(&0) => {
-                Err((&SPLIT_ZERO, "`heads`, `head_dim` and `hidden_size` above 0".into(), dims(&sizes)))
+        SplitInterleavedQGate { heads, head_dim, hidden_size, .. } => {
+            let sizes = [heads, head_dim, hidden_size].map(u128::from);
+            if sizes.contains(&0) {
+                return Err(Unmet::new(&SPLIT_ZERO, "`heads`, `head_dim` and `hidden_size` above 0", dims(&sizes)));
             }
-            [heads, head_dim, hidden_size] => shaped(&SPLIT_INPUT_SHAPE, input, &[2 * heads * head_dim, hidden_size]),
-        },
+            let [heads, head_dim, hidden_size] = sizes;
+            check_shape(&SPLIT_INPUT_SHAPE, input, &[2 * heads * head_dim, hidden_size])
+        }
         Transpose { ref permutation } => {
             let permuted: Option<Vec<_>> = permutation.iter().map(|&axis| shape.get(axis as usize).copied()).collect();
-            let wanted = || format!("a permutation of the {} axes of `{}`", shape.len(), input.node_id);
-            let permuted = permuted
-                .filter(|permuted| permuted.len() == shape.len())
-                .ok_or_else(|| (&TRANSPOSE_AXES, wanted(), dims(permutation)))?;
-            shaped(&TRANSPOSE_SHAPE, output, &permuted)
+            let Some(permuted) = permuted.filter(|permuted| permuted.len() == shape.len()) else {
+                let wanted = format!("a permutation of the {} axes of `{}`", shape.len(), input.node_id);
+                return Err(Unmet::new(&TRANSPOSE_AXES, wanted, dims(permutation)));
+            };
+            check_shape(&TRANSPOSE_SHAPE, output, &permuted)
         }
-        Squeeze { axis } => match shape.remove(axis_of(&SQUEEZE_AXIS, axis, input)?) {
-            1 => shaped(&SQUEEZE_SHAPE, output, &shape),
-            extent => Err((
-                &SQUEEZE_NOT_ONE,
-                format!("axis {axis} of `{}` to be 1", input.node_id),
-                extent.to_string(),
-            )),
-        },
+        Squeeze { axis } => {
+            let extent = shape.remove(axis_of(&SQUEEZE_AXIS, axis, input)?);
+            if extent != 1 {
+                let wanted = format!("axis {axis} of `{}` to be 1", input.node_id);
+                return Err(Unmet::new(&SQUEEZE_NOT_ONE, wanted, extent.to_string()));
+            }
+            check_shape(&SQUEEZE_SHAPE, output, &shape)
+        }
         ZeroPad { axis, before, after } => {
             shape[axis_of(&PAD_AXIS, axis, input)?] += u128::from(before) + u128::from(after);
-            shaped(&PAD_SHAPE, output, &shape)
+            check_shape(&PAD_SHAPE, output, &shape)
         }
         _ => Ok(()),
     }
 }
 
-fn split_outputs(transform: &Transform, outputs: &[&Node]) -> Option<(String, String)> {
+/// A size of 0 has been reported already.
+fn check_split_outputs(transform: &Transform, outputs: &[&Node]) -> Result<(), Unmet> {
     let SplitInterleavedQGate {
         heads: heads @ 1..,
         head_dim: head_dim @ 1..,
@@ -289,11 +334,10 @@ fn split_outputs(transform: &Transform, outputs: &[&Node]) -> Option<(String, St
         ..
     } = *transform
     else {
-        return None;
+        return Ok(());
     };
     let wanted = [u128::from(heads) * u128::from(head_dim), hidden_size.into()];
     outputs
         .iter()
-        .find_map(|output| shaped(&SPLIT_OUTPUT_SHAPE, output, &wanted).err())
-        .map(|(_, wanted, found)| (wanted, found))
+        .try_for_each(|output| check_shape(&SPLIT_OUTPUT_SHAPE, output, &wanted))
 }

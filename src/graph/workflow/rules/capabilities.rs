@@ -2,28 +2,35 @@
 
 use super::{Judge, catalogue::MISSING_CAPABILITY};
 use crate::{
-    format::workflow::{Cell, Implementation, Recurrence},
+    format::workflow::{Cell, CellClass, CellScope, EmitMode, Implementation, Recurrence},
     graph::workflow::{Emit, OpKind},
 };
+
+struct Capability {
+    name: &'static str,
+    needed_by: &'static str,
+    is_used: bool,
+}
 
 impl Judge<'_> {
     pub(super) fn capabilities(&mut self) {
         let Some((declared, origin)) = &self.workflow.capabilities else {
             return;
         };
-        for (capability, reason, used) in self.used_capabilities() {
-            if used && !declared.iter().any(|name| &**name == capability) {
+        for Capability { name: capability, needed_by, is_used } in self.known_capabilities() {
+            if is_used && !declared.iter().any(|name| &**name == capability) {
                 self.refuse(
                     &MISSING_CAPABILITY,
                     origin,
-                    format!("`capabilities` lacks `{capability}`, which {reason} needs"),
+                    format!("`capabilities` lacks `{capability}`, which {needed_by} needs"),
                 );
             }
         }
     }
 
-    fn used_capabilities(&self) -> [(&'static str, &'static str, bool); 17] {
-        let (workflow, plan) = (self.workflow, self.plan);
+    fn known_capabilities(&self) -> [Capability; 17] {
+        let workflow = self.workflow;
+        let plan = self.plan;
         let any_emit = |holds: fn(&Emit) -> bool| plan.emits().any(|(_, emit)| holds(emit));
         let any_cell = |holds: fn(&Cell) -> bool| workflow.state.values().any(|cell| holds(cell));
         let any_contract = |id: &str| {
@@ -57,7 +64,11 @@ impl Judge<'_> {
                 plan.loops.iter().any(|each| each.iteration.is_some()),
             ),
             ("typed_emit", "an emit", any_emit(|_| true)),
-            ("streaming_emit", "an emit in the mode `event`", any_emit(|emit| emit.mode == "event")),
+            (
+                "streaming_emit",
+                "an emit in the mode `event`",
+                any_emit(|emit| emit.mode == EmitMode::Event),
+            ),
             (
                 "emit_valid_length",
                 "an emit with `valid_length`",
@@ -70,13 +81,17 @@ impl Judge<'_> {
             ),
             ("linear_effects", "an effect, a carry, or an emit in a loop or branch", has_effects),
             ("serving_service_contract", "`serving`", workflow.serving.is_some()),
-            ("session_state_lease", "a `session` cell", any_cell(|cell| cell.scope == "session")),
+            (
+                "session_state_lease",
+                "a `session` cell",
+                any_cell(|cell| cell.scope == CellScope::Session),
+            ),
             (
                 "bounded_state_recurrence",
                 "a `bounded` cell",
                 any_cell(|cell| matches!(cell.recurrence, Recurrence::Bounded { .. })),
             ),
-            ("advisory_state", "an `advisory` cell", any_cell(|cell| cell.class == "advisory")),
+            ("advisory_state", "an `advisory` cell", any_cell(|cell| cell.class == CellClass::Advisory)),
             (
                 "heterogeneous_adapter_batching",
                 "`adapters` or an adapter role",
@@ -95,5 +110,6 @@ impl Judge<'_> {
                 any_contract("adaptive-proposal-budget"),
             ),
         ]
+        .map(|(name, needed_by, is_used)| Capability { name, needed_by, is_used })
     }
 }

@@ -10,19 +10,36 @@ use crate::{
 };
 
 const GRAMMAR_INPUTS: &str = "state tokens valid_length transition_table";
-/// For the adapter contracts that the format defines: id, action, and the roles that must be bound to inputs and outputs.
-const ADAPTER_ACTIONS: &[(&str, &str, &str, &str)] = &[
-    ("onnx-genai.grammar-guidance", "clone", "state", "next_state"),
-    ("onnx-genai.grammar-guidance", "commit", GRAMMAR_INPUTS, "next_state consumed_length"),
-    (
+
+/// An action of an adapter contract that the format defines. The roles that must be bound are split by spaces.
+struct Action {
+    abi: &'static str,
+    name: &'static str,
+    input_roles: &'static str,
+    output_roles: &'static str,
+}
+
+const fn action(
+    abi: &'static str,
+    name: &'static str,
+    input_roles: &'static str,
+    output_roles: &'static str,
+) -> Action {
+    Action { abi, name, input_roles, output_roles }
+}
+
+const ADAPTER_ACTIONS: &[Action] = &[
+    action("onnx-genai.grammar-guidance", "clone", "state", "next_state"),
+    action("onnx-genai.grammar-guidance", "commit", GRAMMAR_INPUTS, "next_state consumed_length"),
+    action(
         "onnx-genai.grammar-guidance",
         "lookahead",
         GRAMMAR_INPUTS,
         "next_state consumed_length logits_mask forced_tokens forced_length",
     ),
-    ("onnx-genai.telemetry", "start", "", "timestamp"),
-    ("onnx-genai.telemetry", "elapsed", "timestamp", "duration_ms"),
-    ("onnx-genai.parameter-overlay", "apply", "input", "output"),
+    action("onnx-genai.telemetry", "start", "", "timestamp"),
+    action("onnx-genai.telemetry", "elapsed", "timestamp", "duration_ms"),
+    action("onnx-genai.parameter-overlay", "apply", "input", "output"),
 ];
 
 impl Judge<'_> {
@@ -67,10 +84,12 @@ impl Judge<'_> {
     fn implementation(&mut self, name: &Name, component: &Component) {
         let owner = format!("the component `{name}`");
         match &component.implementation {
-            Implementation::BuiltIn => {}
+            Implementation::BuiltIn | Implementation::Binding => {}
             Implementation::Onnx { artifact } => self.artifact_path(artifact, &owner),
             Implementation::Adapter { abi, version, artifact } => {
-                artifact.iter().for_each(|artifact| self.artifact_path(artifact, &owner));
+                if let Some(artifact) = artifact {
+                    self.artifact_path(artifact, &owner);
+                }
                 let declared = self.workflow.adapter_abis.get(abi);
                 if declared != Some(version) {
                     let has = declared.map_or("does not list it".into(), |other| format!("lists version {other}"));
@@ -80,7 +99,6 @@ impl Judge<'_> {
                     self.refuse(&ADAPTER_ABI, &abi.origin, message);
                 }
             }
-            Implementation::Binding => {}
         }
     }
 
@@ -111,19 +129,19 @@ impl Judge<'_> {
         }
         let actions: Vec<_> = ADAPTER_ACTIONS
             .iter()
-            .filter(|row| row.0 == &**abi && &**version == "1")
+            .filter(|action| action.abi == &**abi && &**version == "1")
             .collect();
-        let Some((_, action, inputs, outputs)) = actions.iter().find(|row| Some(row.1) == contract.action.as_deref())
-        else {
+        let Some(action) = actions.iter().find(|action| Some(action.name) == contract.action.as_deref()) else {
             if !actions.is_empty() {
-                let (known, found) = (listed(actions.iter().map(|row| row.1)), listed(&contract.action));
+                let known = listed(actions.iter().map(|action| action.name));
+                let found = listed(&contract.action);
                 refuse(&contract.origin, format!("needs one of {known} as `parameters.action`, and has {found}"));
             }
             return;
         };
         for (roles, side, ports) in [
-            (inputs, "input", &component.inputs),
-            (outputs, "output", &component.outputs),
+            (action.input_roles, "input", &component.inputs),
+            (action.output_roles, "output", &component.outputs),
         ] {
             for role in roles
                 .split_whitespace()
@@ -131,7 +149,7 @@ impl Judge<'_> {
             {
                 refuse(
                     &contract.origin,
-                    format!("must bind the role `{role}` to a declared {side} port for `{action}`"),
+                    format!("must bind the role `{role}` to a declared {side} port for `{}`", action.name),
                 );
             }
         }

@@ -9,7 +9,10 @@ use super::{
 };
 use crate::{
     finding::Origin,
-    format::workflow::{Contract, DefaultValue, Input, InputSource, Layout, Name, Output, Version, leaves_package},
+    format::workflow::{
+        Contract, DefaultValue, Input, InputSource, Layout, Name, Output, OutputRole, OutputStage, Version,
+        leaves_package,
+    },
     tensor::{DType, LiteralError, element_count},
 };
 
@@ -39,7 +42,8 @@ impl Judge<'_> {
 
     fn exactly_from(&mut self, first: Version, present: bool, feature: &str, origin: &Origin) {
         let version = self.document.version;
-        if present != (version >= first) {
+        let is_required = version >= first;
+        if present != is_required {
             let demand = if present {
                 "is not allowed before"
             } else {
@@ -113,8 +117,8 @@ impl Judge<'_> {
 
     fn output(&mut self, name: &Name, output: &Output) {
         let fault = match (output.role, output.value_range) {
-            ("image", None) => Some("needs a `value_range`"),
-            ("image" | "video", _) | (_, None) => None,
+            (OutputRole::Image, None) => Some("needs a `value_range`"),
+            (OutputRole::Image | OutputRole::Video, _) | (_, None) => None,
             _ => Some("cannot have a `value_range`"),
         };
         if let Some(fault) = fault {
@@ -122,11 +126,11 @@ impl Judge<'_> {
         }
         let Some(media) = &output.media else { return };
         let wav_fits = output.contract.dtype.is_none_or(|dtype| match output.stage {
-            "pre_adapter" => matches!(dtype, DType::F32 | DType::F16 | DType::BF16),
-            _ => dtype == DType::U8,
+            OutputStage::PreAdapter => matches!(dtype, DType::F32 | DType::F16 | DType::BF16),
+            OutputStage::PostAdapter => dtype == DType::U8,
         });
         let faults = [
-            (output.role != "audio", "is only for the role `audio`"),
+            (output.role != OutputRole::Audio, "is only for the role `audio`"),
             (media.sample_rate.unwrap_or(0) == 0, "needs a `sample_rate_hz` above 0"),
             (media.channels.unwrap_or(0) == 0, "needs `channels` above 0"),
             (media.source_sample_rate == Some(0), "cannot have `source_sample_rate_hz` 0"),
@@ -154,8 +158,9 @@ enum DefaultError<'a> {
 }
 
 fn check_default<'a>(default: &DefaultValue, contract: &'a Contract) -> Result<(), DefaultError<'a>> {
-    let Some(dtype) = contract.dtype.filter(|_| contract.is_sound()) else {
-        return Ok(());
+    let dtype = match contract.dtype {
+        Some(dtype) if contract.is_sound() => dtype,
+        _ => return Ok(()),
     };
     let literal = default.literal.as_ref().ok_or(DefaultError::Text(dtype))?;
     literal.check(dtype).map_err(DefaultError::Literal)?;

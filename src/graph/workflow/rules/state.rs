@@ -6,7 +6,9 @@ use super::{
 };
 use crate::{
     finding::Finding,
-    format::workflow::{Cell, Group, GroupPort, Name, Recurrence},
+    format::workflow::{
+        Cell, CellClass, CellScope, Group, GroupPort, Management, Name, Recurrence, ReleaseBoundary, Serving,
+    },
     graph::workflow::dataflow::Dataflow,
 };
 
@@ -25,7 +27,12 @@ impl<'a> Judge<'a> {
             self.lifetime(name, cell);
             self.membership(name, cell);
         }
-        let Some(serving) = &workflow.serving else { return };
+        if let Some(serving) = &workflow.serving {
+            self.serving(serving);
+        }
+    }
+
+    fn serving(&mut self, serving: &Serving) {
         if serving.groups.is_empty() {
             self.refuse(&SERVING, &serving.origin, "`serving.state_service` has no `groups`".into());
         }
@@ -42,11 +49,15 @@ impl<'a> Judge<'a> {
                 self.refuse(
                     &SERVING,
                     &read.origin,
-                    format!("`serving.{field}` is `{name}`, which needs request axis 0"),
+                    format!("`serving.{}` is `{name}`, which needs request axis 0", field.name()),
                 );
             }
         }
-        serving.groups.iter().for_each(|(name, group)| self.group(name, group));
+        for (name, group) in &serving.groups {
+            self.group_cells(name, group);
+            self.group_update(name, group);
+            self.group_ports(name, group);
+        }
     }
 
     pub(super) fn unread_state(&mut self, dataflow: &Dataflow) {
@@ -72,7 +83,8 @@ impl<'a> Judge<'a> {
     }
 
     fn lifetime(&mut self, name: &Name, cell: &Cell) {
-        let (is_own, is_brief) = (cell.management == "workflow", cell.scope == "invocation");
+        let is_own = cell.management == Management::Workflow;
+        let is_brief = cell.scope == CellScope::Invocation;
         let is_published = || {
             let mut emitted = self.plan.emits().filter_map(|(_, emit)| emit.value.as_ref());
             self.workflow.outputs.contains_key(name) || emitted.any(|read| self.plan.values[read.value].name == *name)
@@ -88,11 +100,11 @@ impl<'a> Judge<'a> {
             ),
             (is_brief && cell.has_session, "has `scope: invocation`, so it cannot have `session`"),
             (
-                is_brief && cell.release_boundary == Some("session"),
+                is_brief && cell.release_boundary == Some(ReleaseBoundary::Session),
                 "has `scope: invocation`, so its `release_boundary` cannot be `session`",
             ),
             (
-                cell.service_group.is_some() && cell.management != "runtime",
+                cell.service_group.is_some() && cell.management != Management::Runtime,
                 "has a `service_group`, so it needs `management: runtime`",
             ),
             (
@@ -107,7 +119,8 @@ impl<'a> Judge<'a> {
 
     fn membership(&mut self, name: &Name, cell: &Cell) {
         let Some(group_name) = &cell.service_group else { return };
-        let (group, serving) = (self.group_of(cell), self.workflow.serving.as_ref());
+        let group = self.group_of(cell);
+        let serving = self.workflow.serving.as_ref();
         let mut refuse = |fault: String| {
             self.refuse(
                 &STATE_GROUP,
@@ -138,10 +151,12 @@ impl<'a> Judge<'a> {
         }
     }
 
-    fn group(&mut self, name: &Name, group: &Group) {
+    fn refuse_group(&mut self, name: &Name, at: &Name, fault: String) {
+        self.refuse(&STATE_GROUP, &at.origin, format!("the group `{name}` {fault}"));
+    }
+
+    fn group_cells(&mut self, name: &Name, group: &Group) {
         let workflow = self.workflow;
-        let mut refuse =
-            |at: &Name, fault: String| self.refuse(&STATE_GROUP, &at.origin, format!("the group `{name}` {fault}"));
         let write_indices = group.update.as_ref().and_then(|update| update.write_indices.as_ref());
         for (field, cell_name) in [
             ("logical_lengths", group.logical_lengths.as_ref()),
@@ -149,31 +164,40 @@ impl<'a> Judge<'a> {
         ] {
             let Some(cell_name) = cell_name else { continue };
             let fits = workflow.state.get(cell_name).is_some_and(|cell| {
-                cell.class == "semantic"
+                cell.class == CellClass::Semantic
                     && cell.contract.rank == 1
                     && cell.contract.dtype.is_none_or(|dtype| dtype.is_integer())
             });
             if !fits {
-                refuse(
+                self.refuse_group(
+                    name,
                     cell_name,
                     format!("has `{cell_name}` as `{field}`, which is not a semantic integer cell of rank 1"),
                 );
             }
         }
-        if let Some(kind) = group.update.as_ref().map(|update| &update.kind) {
-            match (&**kind, group.sequence_axis) {
-                ("append" | "indexed_scatter", None) => {
-                    refuse(kind, format!("is updated by `{kind}`, so it needs a `sequence_axis`"))
-                }
-                ("replace", Some(_)) => {
-                    refuse(kind, "is updated by `replace`, so it cannot have a `sequence_axis`".into())
-                }
-                _ => {}
+    }
+
+    fn group_update(&mut self, name: &Name, group: &Group) {
+        let Some(kind) = group.update.as_ref().map(|update| &update.kind) else {
+            return;
+        };
+        let mut refuse = |at: &Name, fault: String| self.refuse_group(name, at, fault);
+        match (&**kind, group.sequence_axis) {
+            ("append" | "indexed_scatter", None) => {
+                refuse(kind, format!("is updated by `{kind}`, so it needs a `sequence_axis`"))
             }
-            if &**kind == "indexed_scatter" && group.logical_lengths.is_none() {
-                refuse(kind, "is updated by `indexed_scatter`, so it needs `logical_lengths`".into());
-            }
+            ("replace", Some(_)) => refuse(kind, "is updated by `replace`, so it cannot have a `sequence_axis`".into()),
+            _ => {}
         }
+        if &**kind == "indexed_scatter" && group.logical_lengths.is_none() {
+            refuse(kind, "is updated by `indexed_scatter`, so it needs `logical_lengths`".into());
+        }
+    }
+
+    fn group_ports(&mut self, name: &Name, group: &Group) {
+        let workflow = self.workflow;
+        let mut refuse = |at: &Name, fault: String| self.refuse_group(name, at, fault);
         for (component_name, cells) in &group.ports {
             let Some(component) = workflow.components.get(component_name) else {
                 refuse(component_name, format!("lists ports of `{component_name}`, which is not a component"));

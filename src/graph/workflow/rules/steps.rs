@@ -9,26 +9,46 @@ use super::{
 };
 use crate::{
     finding::{Finding, Origin, Rule, did_you_mean, listed},
-    format::workflow::{Contract, Implementation, Name, Recurrence, Version},
-    graph::workflow::{Branch, Emit, Invoke, Loop, OpKind, Use},
+    format::workflow::{Contract, EmitMode, Implementation, Name, OutputFamily, Recurrence, Version},
+    graph::workflow::{Branch, Emit, Invoke, Loop, OpKind, ServingField, Use},
     tensor::DType,
 };
 
 /// What a value that steers the run must be.
-struct Control(&'static str, fn(DType, &Contract) -> bool);
+struct Control {
+    words: &'static str,
+    holds: fn(DType, &Contract) -> bool,
+}
 
-const COUNT: Control = Control("an integer of shape [] or [1]", |dtype, contract| {
-    dtype.is_integer() && is_single(contract)
-});
-const KEY: Control = Control("a bool or integer of shape [] or [1]", |dtype, contract| {
-    !dtype.is_float() && is_single(contract)
-});
-const MASK: Control = Control("a bool of rank 0 or 1", |dtype, contract| dtype == DType::Bool && contract.rank <= 1);
-const LENGTHS: Control =
-    Control("an integer of rank 0 or 1", |dtype, contract| dtype.is_integer() && contract.rank <= 1);
+const COUNT: Control = Control {
+    words: "an integer of shape [] or [1]",
+    holds: |dtype, contract| dtype.is_integer() && is_single(contract),
+};
+const KEY: Control = Control {
+    words: "a bool or integer of shape [] or [1]",
+    holds: |dtype, contract| !dtype.is_float() && is_single(contract),
+};
+const MASK: Control = Control {
+    words: "a bool of rank 0 or 1",
+    holds: |dtype, contract| dtype == DType::Bool && contract.rank <= 1,
+};
+const LENGTHS: Control = Control {
+    words: "an integer of rank 0 or 1",
+    holds: |dtype, contract| dtype.is_integer() && contract.rank <= 1,
+};
 
 fn is_single(contract: &Contract) -> bool {
     contract.rank == 0 || (contract.rank == 1 && contract.fixed(0) == Some(1))
+}
+
+/// What the emit uses that an output of this family does not take.
+fn feature_outside(family: OutputFamily, emit: &Emit) -> Option<&'static str> {
+    match (family, emit.mode) {
+        (OutputFamily::Materialized, EmitMode::Replace | EmitMode::Append) if !emit.stream => None,
+        (OutputFamily::Materialized, _) => Some(emit.feature()),
+        (OutputFamily::Events, EmitMode::Event) | (OutputFamily::Revisions, _) => None,
+        (OutputFamily::Events, mode) => Some(mode.word()),
+    }
 }
 
 impl<'a> Judge<'a> {
@@ -45,7 +65,12 @@ impl<'a> Judge<'a> {
             }
         }
         for (field, read) in &plan.serving {
-            self.control(field, read, if *field == "accepted_len" { &LENGTHS } else { &MASK });
+            let control = if *field == ServingField::AcceptedLen {
+                &LENGTHS
+            } else {
+                &MASK
+            };
+            self.control(field.name(), read, control);
         }
     }
 
@@ -53,10 +78,10 @@ impl<'a> Judge<'a> {
         &self.plan.values[read.value].name
     }
 
-    fn control(&mut self, field: &str, read: &Use, Control(wanted, holds): &Control) {
+    fn control(&mut self, field: &str, read: &Use, Control { words, holds }: &Control) {
         let misfits = |contract: &&Contract| contract.dtype.is_some_and(|dtype| !holds(dtype, contract));
         if let Some(contract) = self.plan.contract(read.value).filter(misfits) {
-            let message = format!("`{field}` must be {wanted}, but `{}` is {contract}", self.name_of(read));
+            let message = format!("`{field}` must be {words}, but `{}` is {contract}", self.name_of(read));
             self.findings.push(
                 Finding::error(&CONTROL_TYPE, message)
                     .at(&read.origin)
@@ -189,13 +214,16 @@ impl<'a> Judge<'a> {
     }
 
     fn emit(&mut self, emit: &Emit, origin: &Origin) {
-        let (name, version) = (&emit.name, self.document.version);
-        emit.when.iter().for_each(|read| self.control("when", read, &MASK));
-        emit.valid_length
-            .iter()
-            .for_each(|read| self.control("valid_length", read, &LENGTHS));
-        let feature = if emit.stream { "stream" } else { emit.mode };
-        if version < Version(5) && matches!(feature, "stream" | "retract" | "finalize") {
+        let name = &emit.name;
+        let version = self.document.version;
+        if let Some(read) = &emit.when {
+            self.control("when", read, &MASK);
+        }
+        if let Some(read) = &emit.valid_length {
+            self.control("valid_length", read, &LENGTHS);
+        }
+        if version < Version(5) && (emit.stream || emit.mode.is_revision()) {
+            let feature = emit.feature();
             let message =
                 format!("the emit into `{name}` uses `{feature}`, which is not allowed before schema version 1.5");
             self.refuse(&VERSION_FEATURE, origin, message);
@@ -203,25 +231,19 @@ impl<'a> Judge<'a> {
         let Some(output) = emit.output.map(|index| &self.plan.outputs[index].output) else {
             return;
         };
-        match (output.family, feature, emit.mode) {
-            (Some("materialized"), "replace" | "append", _)
-            | (Some("events"), _, "event")
-            | (Some("revisions") | None, ..) => {}
-            (Some(family), ..) => {
-                let used = if family == "events" { emit.mode } else { feature };
-                self.refuse(
-                    &EMIT_FAMILY,
-                    origin,
-                    format!("the output `{name}` is of the family `{family}`, which takes no `{used}`"),
-                );
-            }
+        if let Some(family) = output.family
+            && let Some(feature) = feature_outside(family, emit)
+        {
+            let message = format!("the output `{name}` is of the family `{family}`, which takes no `{feature}`");
+            self.refuse(&EMIT_FAMILY, origin, message);
         }
         let Some(value) = &emit.value else { return };
-        let (wanted, found) = (&*output.contract, self.plan.contract(value.value));
+        let wanted = &*output.contract;
+        let found = self.plan.contract(value.value);
         let skipped = emit.valid_length.as_ref().and(emit.growth_axis(wanted.rank));
         self.compatible(&CONTRACT_MISMATCH, value, &format!("the output `{name}`"), wanted, skipped);
         self.emit_layout(emit, value, wanted);
-        if emit.mode != "append" && emit.valid_length.is_none() {
+        if emit.mode != EmitMode::Append && emit.valid_length.is_none() {
             return;
         }
         if emit.growth_axis(wanted.rank).is_none() {
@@ -240,7 +262,9 @@ impl<'a> Judge<'a> {
     }
 
     fn emit_layout(&mut self, emit: &Emit, value: &Use, wanted: &Contract) {
-        let (plan, output, name) = (self.plan, &emit.name, self.name_of(value));
+        let plan = self.plan;
+        let output = &emit.name;
+        let name = self.name_of(value);
         let found = plan.contract(value.value);
         for (field, read) in [("when", &emit.when), ("valid_length", &emit.valid_length)] {
             let Some(read) = read else { continue };
@@ -265,8 +289,10 @@ impl<'a> Judge<'a> {
             .find(|carry| carry.inside == value.value)
             .map_or(value.value, |carry| carry.after);
         let differs = |id| plan.contract(id).is_some_and(|contract| contract.layout != wanted.layout);
-        if let Some(found) =
-            found.filter(|_| plan.visible_at_end.contains(&lasting) && differs(value.value) && differs(lasting))
+        if let Some(found) = found
+            && plan.visible_at_end.contains(&lasting)
+            && differs(value.value)
+            && differs(lasting)
         {
             let message = format!(
                 "the `batch_layout` of `{name}` is {}, but that of the output `{output}` is {}",
