@@ -62,8 +62,8 @@ pub fn census(arguments: &Arguments) -> CommandResult {
     {
         return Ok(write_failure(error)?.line("nothing was written"));
     }
-    if let Err(finding) = subjects::pin(&mut subjects, &arguments.pins.shapes, &arguments.pins.dim) {
-        return Ok(Outcome::judged(vec![finding]));
+    if let Err(error) = subjects::pin(&mut subjects, &arguments.pins.shapes, &arguments.pins.dim) {
+        return Ok(Outcome::judged(vec![error.into()]));
     }
 
     let mut components = BTreeMap::new();

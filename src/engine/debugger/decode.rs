@@ -3,6 +3,7 @@
 use super::Debugger;
 use crate::{
     engine::run::{Run, RunError},
+    format::workflow::OutputRole,
     graph::workflow::Plan,
     tensor::Tensor,
 };
@@ -25,7 +26,7 @@ pub enum DecodeError {
 }
 
 fn is_picture(plan: &Plan, output: usize) -> bool {
-    matches!(plan.outputs[output].output.role, "image" | "video")
+    matches!(plan.outputs[output].output.role, OutputRole::Image | OutputRole::Video)
 }
 
 fn picture_of(plan: &Plan, run: &Run) -> Option<Decoded> {

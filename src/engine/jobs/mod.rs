@@ -30,6 +30,7 @@ use super::{
     weights::{self, Replay, Values},
 };
 use crate::{
+    finding::Finding,
     format::{
         onnx::Model,
         record::{Port, Record},
@@ -201,7 +202,7 @@ impl Job {
             Self::Census { subjects, budget } => {
                 let mut readings = Vec::new();
                 for (index, subject) in subjects {
-                    readings.push((index, Reading::take(&subject, budget)?));
+                    readings.push((index, Reading::take(&subject, budget).map_err(Finding::from)?));
                 }
                 Answer::Census(readings)
             }
@@ -217,7 +218,7 @@ impl Job {
             }
             Self::Watch(watches) => Answer::Watched(watches.iter().map(|watch| Ok(watch.compute(context)?)).collect()),
             Self::RecordedTensor { record, port } => {
-                Answer::tensor(&port.value, record.tensor(&port)?.ok_or(JobError::NotRecorded)?)
+                Answer::tensor(&port.value, record.tensor(&port).map_err(Finding::from)?.ok_or(JobError::NotRecorded)?)
             }
             Self::JudgeTensors(trace) => {
                 trace.judge(progress)?;

@@ -64,9 +64,9 @@ pub enum OpenError {
 
 pub type Opening = Result<Arc<dyn Pipeline>, OpenError>;
 
-impl From<Finding> for OpenError {
-    fn from(finding: Finding) -> Self {
-        Self::Refused(vec![finding])
+impl<E: Into<Finding>> From<E> for OpenError {
+    fn from(error: E) -> Self {
+        Self::Refused(vec![error.into()])
     }
 }
 

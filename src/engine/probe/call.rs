@@ -130,7 +130,7 @@ impl Call {
     /// It shows each value in the dtype that the graph gives it.
     pub fn exact_prober(&self, context: &Context) -> Result<Prober, ProbeError> {
         let settings = context.settings.sparing_float32(self.is_auxiliary);
-        let sizes = Census::take(self.graph.clone(), self.pins(), 0).map_err(ProbeError::Pins)?;
+        let sizes = Census::take(self.graph.clone(), self.pins(), 0)?;
         Prober::new(sizes, &context.with_settings(settings))
     }
 

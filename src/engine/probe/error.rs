@@ -2,7 +2,7 @@
 
 use super::rules::CENSUS_UNVERIFIED;
 use crate::{
-    engine::{runtime::onnx::RuntimeError, task::Cancelled},
+    engine::{census::CensusError, runtime::onnx::RuntimeError, task::Cancelled},
     finding::Finding,
     graph::operators::NodePath,
 };
@@ -13,7 +13,7 @@ pub enum ProbeError {
     #[error(transparent)]
     Runtime(RuntimeError),
     #[error(transparent)]
-    Pins(Finding),
+    Pins(#[from] CensusError),
     #[error("no value can be made for the input `{name}`: {why}")]
     NoInput { name: String, why: String },
     #[error(transparent)]
@@ -58,7 +58,7 @@ impl From<ProbeError> for Finding {
         let message = error.to_string();
         match error {
             ProbeError::Runtime(error) => error.into(),
-            ProbeError::Pins(misfit) => misfit,
+            ProbeError::Pins(misfit) => misfit.into(),
             ProbeError::NoInput { name, .. } => Self::error(&CENSUS_UNVERIFIED, message).about(name),
             ProbeError::Cancelled(cancelled) => cancelled.into(),
         }

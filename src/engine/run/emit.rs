@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Run, RunError, RunErrorKind, Slot, SlotKey, error::EmitError, symbols::Symbols};
 use crate::{
-    format::workflow::{Contract, Dim},
+    format::workflow::{Contract, Dim, EmitMode},
     graph::workflow::{Emit, OutputSlot, Plan},
     tensor::Tensor,
 };
@@ -32,7 +32,7 @@ fn failure(emit: &Emit, why: EmitError) -> RunError {
 
 impl<'a> Emitter<'a> {
     fn new(emit: &'a Emit, output: &'a OutputSlot, value: &'a Arc<str>, tensor: &Tensor) -> Result<Self, EmitError> {
-        let appends = emit.mode == "append";
+        let appends = emit.mode == EmitMode::Append;
         if !tensor.dtype().is_numeric() && (appends || output.row_wise) {
             return Err(EmitError::NotNumbers { value: value.clone(), given: tensor.clone() });
         }
@@ -76,12 +76,14 @@ impl<'a> Emitter<'a> {
 
     fn put(&self, chunk: Tensor, slot: &mut Slot) -> Result<(), EmitError> {
         match (self.emit.mode, self.growing_axis) {
-            ("append", Some(axis)) if self.emit.is_in_place && slot.can_grow(&chunk, axis) => slot.grow(&chunk, axis),
-            ("append", Some(axis)) => {
+            (EmitMode::Append, Some(axis)) if self.emit.is_in_place && slot.can_grow(&chunk, axis) => {
+                slot.grow(&chunk, axis)
+            }
+            (EmitMode::Append, Some(axis)) => {
                 let appended = slot.append(chunk.clone(), axis);
                 appended.map_err(|held| EmitError::DoesNotJoin { held, value: self.value.clone(), chunk, axis })?;
             }
-            ("event", _) => slot.add_event(chunk),
+            (EmitMode::Event, _) => slot.add_event(chunk),
             _ => slot.replace(chunk),
         }
         Ok(())
@@ -91,11 +93,9 @@ impl<'a> Emitter<'a> {
 impl Run {
     pub(super) fn emit(&mut self, plan: &Plan, emit: &Emit) -> Result<(), RunError> {
         let fail = |why| failure(emit, why);
-        if emit.stream {
-            return Err(fail(EmitError::Unsupported { feature: "stream".into() }));
-        }
-        let (Some(read), Some(output), "replace" | "append" | "event") = (&emit.value, emit.output, emit.mode) else {
-            return Err(fail(EmitError::Unsupported { feature: emit.mode.to_string() }));
+        let (read, output) = match (&emit.value, emit.output) {
+            (Some(read), Some(output)) if !emit.stream && !emit.mode.is_revision() => (read, output),
+            _ => return Err(fail(EmitError::Unsupported { feature: emit.feature().into() })),
         };
         let tensor = self.read(plan, read)?;
         let emitter =

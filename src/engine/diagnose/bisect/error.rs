@@ -15,6 +15,7 @@ use crate::{
     format::{
         files::WriteError,
         onnx::{ValuesError, rules::ONNX_EXTERNAL_DATA},
+        record::RecordError,
     },
     graph::operators::GraphError,
 };
@@ -41,6 +42,8 @@ pub enum BisectError {
     /// The first fault of a graph that was refused when it was opened.
     #[error(transparent)]
     Refused(#[from] Finding),
+    #[error(transparent)]
+    Record(#[from] RecordError),
     /// The folder that was named for the report.
     #[error(transparent)]
     Unwritable(WriteError),
@@ -67,6 +70,7 @@ impl From<BisectError> for Finding {
             BisectError::Graph(error) => error.into(),
             BisectError::Probe(error) => error.into(),
             BisectError::Refused(fault) => fault,
+            BisectError::Record(error) => error.into(),
             BisectError::Unwritable(error) => error.into(),
             BisectError::Run(error) => error.into(),
             BisectError::Runtime(error) => error.into(),

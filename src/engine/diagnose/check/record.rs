@@ -29,7 +29,7 @@ pub fn check(record: &Record, check: &mut ContentCheck, progress: &Progress) -> 
         check.tensors_hashed.count(port.is_kept());
         progress.advance(1)?;
     }
-    check.add_findings(Vec::from_iter(first_damage));
+    check.add_findings(Vec::from_iter(first_damage.map(Finding::from)));
     if not_kept > 0 {
         check.leave_unchecked(counted(not_kept, "tensor"), "the record holds only their statistics and digests");
     }

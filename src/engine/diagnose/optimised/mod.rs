@@ -11,7 +11,7 @@ use typed_index_collections::TiVec;
 
 use crate::{
     engine::{
-        census::{Census, Pins},
+        census::{Census, CensusError, Pins},
         runtime::{
             isolated::{DEFAULT_TIME_LIMIT, IsolatedError, IsolatedRuntime, OptimisedModel, SessionOptions},
             onnx::Placements,
@@ -31,14 +31,14 @@ pub enum OptimiseError {
     #[error(transparent)]
     Trial(#[from] IsolatedError),
     #[error(transparent)]
-    Census(#[from] Finding),
+    Census(#[from] CensusError),
 }
 
 impl From<OptimiseError> for Finding {
     fn from(error: OptimiseError) -> Self {
         match error {
             OptimiseError::Trial(error) => error.into(),
-            OptimiseError::Census(error) => error,
+            OptimiseError::Census(error) => error.into(),
         }
     }
 }

@@ -27,7 +27,7 @@ impl ReplayBackend {
 
     fn recorded_output(&self, ports: &Ports, name: &str) -> Result<Option<Tensor>, Finding> {
         match self.entry(ports).outputs.iter().find(|port| port.name == name) {
-            Some(port) => self.record.tensor(port),
+            Some(port) => Ok(self.record.tensor(port)?),
             None => Ok(None),
         }
     }

@@ -42,7 +42,7 @@ impl Tape for RecordTape {
         for (index, (port, &value)) in entry.inputs.iter().zip(&self.kinds.all[kind].inputs).enumerate() {
             let tensor = match run.is_edited.then(|| self.passed_on(run, index)).flatten() {
                 Some(tensor) => Some(tensor),
-                None => self.record.tensor(port)?,
+                None => self.record.tensor(port).map_err(Finding::from)?,
             };
             let unseen = || {
                 fault(format!(

@@ -86,7 +86,7 @@ pub(super) fn open_graph(record: &Record, component: &str) -> Result<Arc<Operato
 pub(super) fn recorded_call(record: &Record, entry: &Entry, graph: &Arc<Operators>) -> Result<Call, RerunError> {
     let mut inputs = Vec::new();
     for port in &entry.inputs {
-        let tensor = record.tensor(port)?.ok_or(RerunError::NoTensors)?;
+        let tensor = record.tensor(port).map_err(Finding::from)?.ok_or(RerunError::NoTensors)?;
         inputs.push((&*port.name, as_taken(graph, &port.name, &tensor)));
     }
     Ok(Call::new(entry.title(), graph, inputs.into_iter()))
