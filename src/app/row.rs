@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::{
     engine::{
-        diagnose::{Diagnosis, trace::onnx::SourceId},
+        diagnose::{Diagnosis, trace::SourceId},
         probe::Call,
     },
     format::{onnx::Model, record::Port},

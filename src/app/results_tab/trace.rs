@@ -10,8 +10,8 @@ use crate::{
     },
     engine::{
         diagnose::trace::{
-            Grade,
-            onnx::{BLIND_SPOT, Lack, OnnxTrace, SourceId, Traced},
+            Grade, SourceId,
+            onnx::{BLIND_SPOT, Lack, OnnxTrace, Traced},
         },
         jobs::Job,
     },
@@ -55,7 +55,7 @@ impl TraceResults {
     }
 
     fn source_row(&self, source: SourceId) -> Row {
-        let entry = self.0.inputs.checkpoint.entry(source.index());
+        let entry = self.0.checkpoint().entry(source.index());
         Row::named(&entry.name, Tone::Plain)
             .right(entry.type_text(), Tone::Dim)
             .to(Link::Source(source))
@@ -149,7 +149,7 @@ impl Results for TraceResults {
                 shell.focus = Pane::Item;
             }
             Link::Source(source) => shell.start(Job::EntryValues {
-                set: self.0.inputs.checkpoint.clone(),
+                set: self.0.checkpoint().clone(),
                 index: source.index(),
             }),
             // The Graph tab may be showing another graph of the export.

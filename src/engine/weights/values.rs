@@ -1,20 +1,23 @@
 //! A weight as a recipe from which any run of its values can be computed, so that none need be held whole.
 
-use std::{ops::Range, sync::Arc};
+use std::{iter, ops::Range, sync::Arc};
 
-use half::f16;
-
+use super::{amax7, stored::Stored, transpose::Transposition};
 use crate::{
     engine::task::{Cancelled, Progress},
-    format::files::Mapped,
-    tensor::{Codec, DType, Distance, Tensor, encode_floats, strides},
+    format::{
+        files::Mapped,
+        weights::{Entry, WeightFile, WeightSet},
+    },
+    tensor::{Codec, DType, Distance, Tensor, encode_floats, strides, value_count},
 };
 
 /// Values at a time. A multiple of every block size, and small enough to stay in the processor's cache.
 pub const CHUNK: usize = 1 << 17;
+/// A transpose walks its whole input for each chunk, so it gets few and large ones.
+const LARGE_CHUNK: usize = CHUNK << 5;
 /// The viewer gets at most this many values of a weight.
 const MAX_VIEWED: usize = 1 << 26;
-const Q4_0: u32 = 2;
 
 pub struct Values {
     pub len: usize,
@@ -24,41 +27,105 @@ pub struct Values {
 }
 
 enum Kind {
-    Stored {
-        file: Mapped,
-        offset: usize,
-        codec: Codec,
-    },
+    Stored(Stored),
     Each(Arc<Values>, fn(f32) -> f32),
     Rounded(Arc<Values>, DType),
     Requantized(Arc<Values>),
     /// The pieces in turn, over and over; each with where it ends in one round.
     Pieces(Vec<(usize, Piece)>),
-    Transposed {
-        input: Arc<Values>,
-        shape: Vec<usize>,
-        order: Vec<usize>,
-    },
+    Transposed(Arc<Values>, Transposition),
 }
 
 /// In round `r`, the `len` values of the source from `start + r * stride`; zeros if there is no source.
 pub struct Piece {
-    pub source: Option<Arc<Values>>,
-    pub start: usize,
-    pub len: usize,
-    pub stride: usize,
+    source: Option<Arc<Values>>,
+    start: usize,
+    len: usize,
+    stride: usize,
 }
 
+impl Piece {
+    pub fn zeros(len: usize) -> Self {
+        Self { source: None, start: 0, len, stride: 0 }
+    }
+
+    /// The next `len` values of the source in each round.
+    pub fn rows(source: &Arc<Values>, len: usize) -> Self {
+        Self {
+            source: Some(source.clone()),
+            start: 0,
+            len,
+            stride: len,
+        }
+    }
+}
+
+/// Whether the type holds a weight as it is. A float of 8 bits needs a scale beside it.
+pub fn is_unscaled_float(dtype: DType) -> bool {
+    dtype.is_float() && dtype.size() > 1
+}
+
+/// The chunks of a range, in order.
+pub fn chunks(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
+    range.clone().step_by(size).map(move |start| start..range.end.min(start + size))
+}
+
+/// Where values come from.
 impl Values {
     /// The file must hold `len` values, in whole blocks, from the offset on.
-    pub fn stored(file: &Mapped, offset: u64, codec: Codec, len: u64) -> Arc<Self> {
+    pub fn in_file(file: &Mapped, offset: u64, codec: Codec, len: u64) -> Arc<Self> {
+        let stored = Stored::in_file(file, offset as usize, codec);
         Arc::new(Self {
             len: len as usize,
             depth: 0,
-            kind: Kind::Stored { file: file.clone(), offset: offset as usize, codec },
+            kind: Kind::Stored(stored),
         })
     }
 
+    /// A tensor of a GGUF or safetensors file. `None` if it cannot be decoded.
+    pub fn of_entry(file: &WeightFile, entry: &Entry) -> Option<Arc<Self>> {
+        Some(Self::in_file(&file.file, entry.offset, file.codec_of(entry)?, value_count(&entry.shape)?))
+    }
+
+    /// `None` if the tensor cannot be decoded.
+    pub fn in_set(set: &WeightSet, tensor: usize) -> Option<Arc<Self>> {
+        Self::of_entry(set.file_of(tensor), set.entry(tensor))
+    }
+
+    /// Such as an ONNX initializer. Its bytes are not copied.
+    pub fn of_tensor(tensor: &Tensor) -> Arc<Self> {
+        Arc::new(Self {
+            len: tensor.len(),
+            depth: 0,
+            kind: Kind::Stored(Stored::of_tensor(tensor)),
+        })
+    }
+
+    /// The pieces in turn, over and over, until there are `len` values.
+    pub fn pieces(len: usize, pieces: impl IntoIterator<Item = Piece>) -> Arc<Self> {
+        let mut with_ends = Vec::new();
+        let mut end = 0;
+        let mut depth = 0;
+        for piece in pieces {
+            end += piece.len;
+            depth = depth.max(piece.source.as_ref().map_or(0, |source| source.depth + 1));
+            with_ends.push((end, piece));
+        }
+        Arc::new(Self { len, depth, kind: Kind::Pieces(with_ends) })
+    }
+
+    pub fn zeros(len: usize) -> Arc<Self> {
+        Self::pieces(len, [Piece::zeros(len)])
+    }
+
+    pub fn concatenated(parts: &[Arc<Self>]) -> Arc<Self> {
+        let len = parts.iter().map(|part| part.len).sum();
+        Self::pieces(len, parts.iter().map(|part| Piece::rows(part, part.len)))
+    }
+}
+
+/// What can be made of them.
+impl Values {
     fn derived(&self, kind: Kind) -> Arc<Self> {
         Arc::new(Self { len: self.len, depth: self.depth + 1, kind })
     }
@@ -69,10 +136,9 @@ impl Values {
 
     pub fn rounded(self: &Arc<Self>, dtype: DType) -> Arc<Self> {
         if dtype == DType::F32 {
-            self.clone()
-        } else {
-            self.derived(Kind::Rounded(self.clone(), dtype))
+            return self.clone();
         }
+        self.derived(Kind::Rounded(self.clone(), dtype))
     }
 
     /// Through `qwen35_load_q4_amax7_v1`.
@@ -82,7 +148,7 @@ impl Values {
 
     /// Axis `i` of the result is axis `order[i]` of this, whose shape is given.
     pub fn transposed(self: &Arc<Self>, shape: Vec<usize>, order: Vec<usize>) -> Arc<Self> {
-        self.derived(Kind::Transposed { input: self.clone(), shape, order })
+        self.derived(Kind::Transposed(self.clone(), Transposition::new(shape, order)))
     }
 
     /// In each head, the rows of its two halves take turns, as llama.cpp stores q and k. `None` unless there are whole heads.
@@ -91,27 +157,30 @@ impl Values {
         fits.then(|| self.transposed(vec![rows / head_rows, 2, head_rows / 2, self.len / rows], vec![0, 2, 1, 3]))
     }
 
-    pub fn pieces(len: usize, pieces: impl IntoIterator<Item = Piece>) -> Arc<Self> {
-        let mut end = 0;
-        let with_end = |piece: Piece| {
-            end += piece.len;
-            (end, piece)
-        };
-        let pieces: Vec<_> = pieces.into_iter().map(with_end).collect();
-        let depth = pieces
-            .iter()
-            .filter_map(|(_, piece)| Some(piece.source.as_ref()?.depth + 1))
-            .max()
-            .unwrap_or(0);
-        Arc::new(Self { len, depth, kind: Kind::Pieces(pieces) })
+    pub fn slice(self: &Arc<Self>, start: usize, len: usize) -> Arc<Self> {
+        self.strided(start..start + len, 0, len)
     }
 
+    /// The values of the first run, and as many again every `stride` values, until there are `total`.
+    pub fn strided(self: &Arc<Self>, first: Range<usize>, stride: usize, total: usize) -> Arc<Self> {
+        let piece = Piece {
+            source: Some(self.clone()),
+            start: first.start,
+            len: first.len(),
+            stride,
+        };
+        Self::pieces(total, [piece])
+    }
+}
+
+/// Reading them.
+impl Values {
     /// Appends the values in the range.
     pub fn read(&self, range: Range<usize>, out: &mut Vec<f32>) {
         let from = out.len();
         match &self.kind {
-            Kind::Stored { file, offset, codec } => in_blocks(*codec, range, out, |_, bytes, out| {
-                file.visit(offset + bytes.start..offset + bytes.end, |bytes| codec.decode(bytes, out));
+            Kind::Stored(stored) => read_blocks(stored.codec, range, out, |whole_blocks, out| {
+                stored.visit(whole_blocks, |bytes| stored.codec.decode(bytes, out));
             }),
             Kind::Each(input, change) => {
                 input.read(range, out);
@@ -124,27 +193,26 @@ impl Values {
                 out.truncate(from);
                 Codec::Dense(*dtype).decode(&bytes, out);
             }
-            Kind::Requantized(input) => {
-                in_blocks(q4_0(), range, out, |values, _, out| q4_0().decode(&input.encode_amax7(values), out))
-            }
+            Kind::Requantized(input) => read_blocks(amax7::codec(), range, out, |whole_blocks, out| {
+                amax7::codec().decode(&amax7::encode(&input.floats(whole_blocks)), out);
+            }),
             Kind::Pieces(pieces) => read_pieces(pieces, range, out),
-            Kind::Transposed { input, shape, order } => read_transposed(input, shape, order, range, out),
+            Kind::Transposed(input, transposition) => transposition.read(range, out, |run, out| input.read(run, out)),
         }
+    }
+
+    /// The values in the range, or as many of them as there are.
+    pub fn floats(&self, range: Range<usize>) -> Vec<f32> {
+        let mut floats = Vec::new();
+        self.read(range.start..range.end.min(self.len), &mut floats);
+        floats
     }
 
     /// Shows each chunk's range and values in turn.
     pub fn scan(&self, progress: &Progress, mut visit: impl FnMut(Range<usize>, &[f32])) -> Result<(), Cancelled> {
-        // A transpose walks its whole input for each chunk, so it gets few and large ones.
-        let (chunk, mut values) = (
-            if self.depth > 0 && self.is_transposed() {
-                CHUNK << 5
-            } else {
-                CHUNK
-            },
-            Vec::new(),
-        );
-        for start in (0..self.len).step_by(chunk) {
-            let range = start..self.len.min(start + chunk);
+        let size = if self.is_transposed() { LARGE_CHUNK } else { CHUNK };
+        let mut values = Vec::new();
+        for range in chunks(0..self.len, size) {
             values.clear();
             self.read(range.clone(), &mut values);
             visit(range, &values);
@@ -154,25 +222,48 @@ impl Values {
         Ok(())
     }
 
-    pub fn is_all(&self, number: f32) -> bool {
-        (0..self.len).step_by(CHUNK).all(|start| {
-            let mut values = Vec::new();
-            self.read(start..self.len.min(start + CHUNK), &mut values);
-            values.iter().all(|&value| value == number)
+    fn is_transposed(&self) -> bool {
+        match &self.kind {
+            Kind::Each(input, _) | Kind::Rounded(input, _) | Kind::Requantized(input) => input.is_transposed(),
+            Kind::Transposed(..) => true,
+            Kind::Stored(_) | Kind::Pieces(_) => false,
+        }
+    }
+
+    /// Shows each chunk of the other values beside as many of the reference, with the index of the first.
+    pub fn scan_pairs(
+        reference: &Self,
+        other: &Self,
+        progress: &Progress,
+        mut visit: impl FnMut(usize, &[f32], &[f32]),
+    ) -> Result<(), Cancelled> {
+        let mut expected = Vec::new();
+        other.scan(progress, |range, found| {
+            expected.clear();
+            reference.read(range.clone(), &mut expected);
+            visit(range.start, &expected, found);
         })
     }
 
-    /// Lets go of the pages that reading it has left mapped. A small weight leaves that to its larger neighbours.
+    /// Both have the same length.
+    pub fn distance(reference: &Self, other: &Self, progress: &Progress) -> Result<Distance, Cancelled> {
+        let mut distance = Distance::default();
+        progress.expect(other.len as u64);
+        Self::scan_pairs(reference, other, progress, |_, expected, found| distance.add_slices(expected, found))?;
+        Ok(distance)
+    }
+
+    pub fn is_all(&self, number: f32) -> bool {
+        chunks(0..self.len, CHUNK).all(|range| self.floats(range).iter().all(|&value| value == number))
+    }
+
+    /// Lets go of the pages that reading it has left mapped.
     pub fn release(&self) {
         match &self.kind {
-            Kind::Stored { file, offset, codec } if self.len >= 1 << 12 => {
-                file.release(*offset..offset + self.len / codec.block_values() as usize * codec.block_bytes() as usize)
+            Kind::Stored(stored) => stored.release(self.len),
+            Kind::Each(input, _) | Kind::Rounded(input, _) | Kind::Requantized(input) | Kind::Transposed(input, _) => {
+                input.release()
             }
-            Kind::Stored { .. } => {}
-            Kind::Each(input, _)
-            | Kind::Rounded(input, _)
-            | Kind::Requantized(input)
-            | Kind::Transposed { input, .. } => input.release(),
             // A recipe may name one input many times over, so only stored ones are followed from here.
             Kind::Pieces(pieces) => pieces
                 .iter()
@@ -182,21 +273,11 @@ impl Values {
         }
     }
 
-    fn is_transposed(&self) -> bool {
-        match &self.kind {
-            Kind::Each(input, _) | Kind::Rounded(input, _) | Kind::Requantized(input) => input.is_transposed(),
-            kind => matches!(kind, Kind::Transposed { .. }),
-        }
-    }
-
     /// Shows the bytes that a chunk from [`scan`](Self::scan) has in this codec, which is dense or the recipe's own.
-    pub fn visit_bytes(&self, codec: Codec, range: Range<usize>, values: &[f32], visit: impl FnOnce(&[u8])) {
+    pub(super) fn visit_bytes(&self, codec: Codec, range: Range<usize>, values: &[f32], visit: impl FnOnce(&[u8])) {
         match (&self.kind, codec) {
-            (Kind::Stored { file, offset, codec: own }, _) if *own == codec => {
-                let at = |index: usize| offset + index / codec.block_values() as usize * codec.block_bytes() as usize;
-                file.visit(at(range.start)..at(range.end), visit);
-            }
-            (Kind::Requantized(input), Codec::Blocks(_)) => visit(&input.encode_amax7(range)),
+            (Kind::Stored(stored), _) if stored.codec == codec => stored.visit(range, visit),
+            (Kind::Requantized(input), Codec::Blocks(_)) => visit(&amax7::encode(&input.floats(range))),
             (_, Codec::Dense(dtype)) => {
                 let mut bytes = Vec::new();
                 encode_floats(dtype, values, &mut bytes);
@@ -206,92 +287,58 @@ impl Values {
         }
     }
 
-    /// Unlike GGML's own Q4_0 encoder, this divides by the scale before it is rounded to f16.
-    fn encode_amax7(&self, range: Range<usize>) -> Vec<u8> {
-        let (mut values, mut bytes) = (Vec::new(), Vec::new());
-        self.read(range, &mut values);
-        for block in values.as_chunks::<32>().0 {
-            let largest = block.iter().fold(0.0, |largest: f32, value| largest.max(value.abs()));
-            let scale = if largest == 0.0 { 1.0 } else { largest / 7.0 };
-            let code = |value: f32| ((value / scale).round().clamp(-8.0, 7.0) as i8 + 8) as u8;
-            bytes.extend(f16::from_f32(scale).to_le_bytes());
-            bytes.extend((0..16).map(|index| code(block[index]) | code(block[index + 16]) << 4));
-        }
-        bytes
+    /// The stored numbers, if they are of a type that f32 cannot hold, so that [`read`](Self::read) only comes near them.
+    pub(super) fn wide(&self, range: Range<usize>) -> Option<Tensor> {
+        let Kind::Stored(stored) = &self.kind else { return None };
+        let dtype = stored.codec.wide_dtype()?;
+        let tensor = Tensor::new(dtype, vec![range.len()], stored.visit(range, <[u8]>::to_vec));
+        Some(tensor.expect("as many bytes were taken as the range has"))
     }
 
     /// The whole, or of a very large weight its first rows.
     pub fn to_tensor(&self, shape: &[u64]) -> Tensor {
-        let mut shape: Vec<_> = shape.iter().map(|&extent| extent as usize).collect();
         if self.len == 0 {
             return Tensor::from_f32(vec![0], []);
         }
-        for (axis, stride) in strides(&shape).into_iter().enumerate() {
-            shape[axis] = shape[axis].min((MAX_VIEWED / stride).max(1));
+        let whole: Vec<_> = shape.iter().map(|&extent| extent as usize).collect();
+        let viewed = |(extent, stride): (&usize, usize)| (MAX_VIEWED / stride).max(1).min(*extent);
+        let shape: Vec<_> = iter::zip(&whole, strides(&whole)).map(viewed).collect();
+        let count = shape.iter().product();
+        if let Some(wide) = self.wide(0..count) {
+            return wide.reshaped(shape);
         }
-        if let Kind::Stored { file, offset, codec } = &self.kind
-            && let Some(dtype) = codec.wide_dtype()
-        {
-            let bytes = file[*offset..][..shape.iter().product::<usize>() * dtype.size()].to_vec();
-            return Tensor::new(dtype, shape, bytes).expect("as many bytes were taken as the shape has");
-        }
-        let (count, mut values, mut bytes) = (shape.iter().product::<usize>(), Vec::new(), Vec::new());
-        for start in (0..count).step_by(CHUNK << 5) {
-            values.clear();
-            self.read(start..count.min(start + (CHUNK << 5)), &mut values);
-            encode_floats(DType::F32, &values, &mut bytes);
+        let mut bytes = Vec::new();
+        for range in chunks(0..count, LARGE_CHUNK) {
+            encode_floats(DType::F32, &self.floats(range), &mut bytes);
         }
         Tensor::new(DType::F32, shape, bytes).expect("as many values were read as the shape has")
     }
-
-    /// Both have the same length.
-    pub fn distance_from(&self, reference: &Self, progress: &Progress) -> Result<Distance, Cancelled> {
-        let (mut distance, mut expected) = (Distance::default(), Vec::new());
-        progress.expect(self.len as u64);
-        self.scan(progress, |range, values| {
-            expected.clear();
-            reference.read(range, &mut expected);
-            expected
-                .iter()
-                .zip(values)
-                .for_each(|(&expected, &value)| distance.add(expected.into(), value.into()));
-        })?;
-        Ok(distance)
-    }
 }
 
-/// Whether the type holds a weight as it is. A float of 8 bits needs a scale beside it.
-pub fn is_unscaled_float(dtype: DType) -> bool {
-    dtype.is_float() && dtype.size() > 1
-}
-
-fn q4_0() -> Codec {
-    Codec::from_wire_id(Q4_0).expect("Q4_0 is listed")
-}
-
-/// Has `decode` append the blocks that cover the range, given as values and as bytes, and trims what it gives.
-fn in_blocks(
+/// Has `decode` append the values of the blocks that cover the range, and trims what it gives.
+fn read_blocks(
     codec: Codec,
     range: Range<usize>,
     out: &mut Vec<f32>,
-    decode: impl FnOnce(Range<usize>, Range<usize>, &mut Vec<f32>),
+    decode: impl FnOnce(Range<usize>, &mut Vec<f32>),
 ) {
-    let (values, bytes, from) = (codec.block_values() as usize, codec.block_bytes() as usize, out.len());
-    let (first, last) = (range.start / values, range.end.div_ceil(values));
-    decode(first * values..last * values, first * bytes..last * bytes, out);
-    out.drain(from..from + range.start % values);
+    let block = codec.block_values() as usize;
+    let skipped = range.start % block;
+    let from = out.len();
+    decode(range.start - skipped..range.end.next_multiple_of(block), out);
+    out.drain(from..from + skipped);
     out.truncate(from + range.len());
 }
 
 fn read_pieces(pieces: &[(usize, Piece)], mut range: Range<usize>, out: &mut Vec<f32>) {
-    let period = pieces.last().map_or(1, |&(end, _)| end);
+    let round_len = pieces.last().map_or(1, |&(end, _)| end);
     while !range.is_empty() {
-        let (round, within) = (range.start / period, range.start % period);
-        let (end, piece) = &pieces[pieces.partition_point(|&(end, _)| end <= within)];
-        let (start, count) = (
-            piece.start + round * piece.stride + (piece.len - (end - within)),
-            range.len().min(end - within),
-        );
+        let round = range.start / round_len;
+        let within_round = range.start % round_len;
+        let (end, piece) = &pieces[pieces.partition_point(|&(end, _)| end <= within_round)];
+        let left_in_piece = end - within_round;
+        let start = piece.start + round * piece.stride + (piece.len - left_in_piece);
+        let count = range.len().min(left_in_piece);
         match &piece.source {
             Some(source) => source.read(start..start + count, out),
             None => out.resize(out.len() + count, 0.0),
@@ -300,52 +347,44 @@ fn read_pieces(pieces: &[(usize, Piece)], mut range: Range<usize>, out: &mut Vec
     }
 }
 
-/// Cuts the range into boxes, each of which is a box of the input too.
-fn read_transposed(input: &Values, shape: &[usize], order: &[usize], mut range: Range<usize>, out: &mut Vec<f32>) {
-    let turned: Vec<_> = order.iter().map(|&axis| shape[axis]).collect();
-    let (steps, input_steps, last) = (strides(&turned), strides(shape), shape.len() - 1);
-    while !range.is_empty() {
-        let index = |axis: usize| range.start / steps[axis] % turned[axis];
-        let outer = (0..last)
-            .find(|&axis| range.start.is_multiple_of(steps[axis]) && steps[axis] <= range.len())
-            .unwrap_or(last);
-        let mut extents = shape.to_vec();
-        order[..outer].iter().for_each(|&axis| extents[axis] = 1);
-        extents[order[outer]] = (range.len() / steps[outer]).min(turned[outer] - index(outer));
-        let corner: usize = (0..=outer).map(|axis| index(axis) * input_steps[order[axis]]).sum();
-        let (run_steps, mut values) = (strides(&extents[..last]), Vec::new());
-        for run in 0..extents[..last].iter().product() {
-            let start = corner
-                + (0..last)
-                    .map(|axis| run / run_steps[axis] % extents[axis] * input_steps[axis])
-                    .sum::<usize>();
-            input.read(start..start + extents[last], &mut values);
-        }
-        range.start += values.len();
-        Codec::F32.decode(Tensor::from_f32(extents, values).permuted(order).bytes(), out);
-    }
-}
-
 #[cfg(test)]
 mod tests {
-    use proptest::{prelude::*, test_runner::RngSeed};
+    use proptest::{prelude::*, sample::Index, test_runner::RngSeed};
 
     use super::*;
+
+    fn counting(shape: &[usize]) -> Tensor {
+        Tensor::from_f32(shape.to_vec(), (0..shape.iter().product()).map(|index: usize| index as f32))
+    }
+
+    #[test]
+    fn slices_strides_and_joins_take_the_values_that_they_name() {
+        let values = Values::of_tensor(&counting(&[12]));
+        let joined = Values::concatenated(&[values.slice(10, 2), Values::zeros(1), values.strided(1..3, 4, 6)]);
+        assert_eq!(joined.floats(0..99), [10.0, 11.0, 0.0, 1.0, 2.0, 5.0, 6.0, 9.0, 10.0]);
+        assert_eq!(joined.floats(4..6), [2.0, 5.0]);
+    }
+
+    #[test]
+    fn a_wide_type_is_viewed_exactly() {
+        let tensor = Tensor::from_i64(vec![1, 2], [i64::MAX, -1]);
+        assert_eq!(Values::of_tensor(&tensor).to_tensor(&[1, 2]), tensor);
+    }
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
         #[test]
         fn any_run_of_a_transpose_is_that_run_of_the_whole(
-            shape in prop::collection::vec(1..5usize, 4), order in Just(vec![0, 1, 2, 3]).prop_shuffle(), ends: [prop::sample::Index; 2],
+            shape in prop::collection::vec(1..5usize, 4),
+            order in Just(vec![0, 1, 2, 3]).prop_shuffle(),
+            ends: [Index; 2],
         ) {
-            let len = shape.iter().product::<usize>();
-            let (whole, file) = (Tensor::from_f32(shape.clone(), (0..len).map(|index| index as f32)), tempfile::NamedTempFile::new().unwrap());
-            std::fs::write(&file, whole.bytes()).unwrap();
-            let (mut ends, mut read, mut expected) = (ends.map(|end| end.index(len + 1)), Vec::new(), Vec::new());
+            let whole = counting(&shape);
+            let mut ends = ends.map(|end| end.index(whole.len() + 1));
             ends.sort();
-            Codec::F32.decode(whole.permuted(&order).bytes(), &mut expected);
-            Values::stored(&Mapped::open(file.path()).unwrap(), 0, Codec::F32, len as u64).transposed(shape, order).read(ends[0]..ends[1], &mut read);
+            let expected = whole.permuted(&order).to_f32();
+            let read = Values::of_tensor(&whole).transposed(shape, order).floats(ends[0]..ends[1]);
             prop_assert_eq!(read, &expected[ends[0]..ends[1]]);
         }
     }

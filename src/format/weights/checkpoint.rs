@@ -10,16 +10,13 @@ use serde_json::Value;
 
 use super::{
     WeightSet,
-    set::{fault, file_name, siblings},
+    error::{PartFault, PartsError},
+    set::{file_name, siblings},
 };
-use crate::{
-    finding::{Finding, listed},
-    format::{
-        config,
-        files::{has_extension, mark_as_input},
-        workflow::leaves_package,
-    },
-    tensor::counted,
+use crate::format::{
+    config,
+    files::{has_extension, mark_as_input},
+    workflow::leaves_package,
 };
 
 const INDEX: &str = "model.safetensors.index.json";
@@ -60,19 +57,19 @@ fn protect_files_in(folder: &Path) {
     }
 }
 
-fn read_json<T>(path: &Path, parse: fn(&str) -> Result<T, config::ConfigError>) -> Result<T, Finding> {
+fn read_json<T>(path: &Path, parse: fn(&str) -> Result<T, config::ConfigError>) -> Result<T, PartsError> {
     config::read_text(path)
         .and_then(|text| parse(&text))
-        .map_err(|why| fault(path, why))
+        .map_err(|cause| PartFault::Json(cause).of(path))
 }
 
-fn read_index(index: &Path) -> Result<WeightMap, Finding> {
+fn read_index(index: &Path) -> Result<WeightMap, PartsError> {
     let mut listing = read_json(index, config::parse_table)?;
     let map: Option<WeightMap> = listing
         .get_mut("weight_map")
         .and_then(|map| serde_json::from_value(map.take()).ok());
     map.filter(|map| !map.is_empty() && !map.values().any(|shard| leaves_package(shard)))
-        .ok_or_else(|| fault(index, "has no `weight_map` of files in its own folder"))
+        .ok_or_else(|| PartFault::NoWeightMap.of(index))
 }
 
 fn is_pytorch(path: &Path) -> bool {
@@ -81,50 +78,35 @@ fn is_pytorch(path: &Path) -> bool {
         .any(|extension| has_extension(path, extension))
 }
 
-fn pytorch_fault(path: &Path) -> Finding {
-    let help = "convert it in transformers: load it, then `save_pretrained(folder, safe_serialization=True)`";
-    fault(path, "is a PyTorch checkpoint (a pickle), and only safetensors can be traced").help(help.to_owned())
-}
-
 /// For a folder with no index.
-fn shards_in(folder: &Path) -> Result<Vec<PathBuf>, Finding> {
+fn shards_in(folder: &Path) -> Result<Vec<PathBuf>, PartsError> {
     let files = files_in(folder);
     if let Some(first) = files.iter().find(|file| has_extension(file, "safetensors")) {
         return Ok(siblings(first));
     }
     let pickle = files.iter().find(|file| is_pytorch(file));
-    Err(pickle.map_or_else(|| fault(folder, "holds no .safetensors file"), |pickle| pytorch_fault(pickle)))
+    Err(pickle.map_or_else(|| PartFault::NoSafetensors.of(folder), |pickle| PartFault::Pickle.of(pickle)))
+}
+
+/// Of a checkpoint that is named by its folder, its index or one of its files.
+pub fn checkpoint_folder(path: &Path) -> PathBuf {
+    if path.is_dir() {
+        path.to_owned()
+    } else {
+        path.with_file_name("")
+    }
 }
 
 impl WeightSet {
     /// From its folder, its index, or one of its files.
-    pub fn checkpoint(path: &Path) -> Result<Self, Finding> {
-        let folder = if path.is_dir() {
-            path.to_owned()
-        } else {
-            path.with_file_name("")
-        };
-        let index = if path.is_dir() {
-            Some(folder.join(INDEX)).filter(|index| index.exists())
-        } else {
-            has_extension(path, "json").then(|| path.to_owned())
-        };
-        let mut set = match index {
-            Some(index) => Self::of_index(&index)?,
-            None if path.is_dir() => Self::of_parts(&shards_in(path)?, "shard"),
-            None => Self::of_parts(&siblings(path), "shard"),
-        };
+    pub fn checkpoint(path: &Path) -> Result<Self, PartsError> {
+        let mut set = Self::of_shards(path)?;
         if is_pytorch(path) && set.format().is_none() {
-            return Err(pytorch_fault(path));
+            return Err(PartFault::Pickle.of(path));
         }
-        // Loaders take one of the two without a word.
-        set.faults.extend(set.repeated_tensor().map(Finding::lowered));
-        let read: HashSet<_> = set.files.iter().map(|file| file.name.clone()).collect();
-        let beside = files_in(path).into_iter().filter(|file| has_extension(file, "safetensors"));
-        set.unread = beside
-            .map(|file| file_name(&file))
-            .filter(|name| !read.contains(name))
-            .collect();
+        set.faults.extend(set.repeated_tensor(true));
+        set.unread = set.other_safetensors_in(path);
+        let folder = checkpoint_folder(path);
         let config = folder.join("config.json");
         if path.is_dir() || config.exists() {
             protect_files_in(&folder);
@@ -132,13 +114,29 @@ impl WeightSet {
         if config.exists() {
             match read_json(&config, config::parse) {
                 Ok(config) => set.config = Value::Object(config),
-                Err(finding) => set.faults.push(finding),
+                Err(error) => set.faults.push(error),
             }
         }
         Ok(set)
     }
 
-    fn of_index(index: &Path) -> Result<Self, Finding> {
+    fn of_shards(path: &Path) -> Result<Self, PartsError> {
+        let index = path.join(INDEX);
+        match path.is_dir() {
+            true if index.exists() => Self::of_index(&index),
+            true => Ok(Self::of_parts(&shards_in(path)?, "shard")),
+            false if has_extension(path, "json") => Self::of_index(path),
+            false => Ok(Self::of_parts(&siblings(path), "shard")),
+        }
+    }
+
+    fn other_safetensors_in(&self, folder: &Path) -> Vec<String> {
+        let read: HashSet<_> = self.files.iter().map(|file| &file.name).collect();
+        let files = files_in(folder).into_iter().filter(|file| has_extension(file, "safetensors"));
+        files.map(|file| file_name(&file)).filter(|name| !read.contains(name)).collect()
+    }
+
+    fn of_index(index: &Path) -> Result<Self, PartsError> {
         let map = read_index(index)?;
         let shards: BTreeSet<_> = map.values().collect();
         let paths: Vec<_> = shards.into_iter().map(|shard| index.with_file_name("").join(shard)).collect();
@@ -147,10 +145,9 @@ impl WeightSet {
             return Ok(set);
         }
         let held: HashSet<_> = set.entries().map(|entry| &entry.name).collect();
-        let absent: Vec<_> = map.keys().filter(|name| !held.contains(name)).collect();
-        if !absent.is_empty() {
-            let what = format!("lists {} that no shard holds: {}", counted(absent.len(), "tensor"), listed(absent));
-            set.faults.push(fault(index, what));
+        let names: Vec<_> = map.into_keys().filter(|name| !held.contains(name)).collect();
+        if !names.is_empty() {
+            set.faults.push(PartFault::AbsentTensors { names }.of(index));
         }
         Ok(set)
     }

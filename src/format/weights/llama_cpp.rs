@@ -48,7 +48,9 @@ pub fn check_metadata(weights: &mut WeightFile, types: &[ValueType]) {
                 .push(past_limit(is_language_model, format!("the key `{key:.200}` is an array of arrays")).about(key));
         }
     }
-    findings.into_iter().for_each(|finding| weights.report(finding));
+    for finding in findings {
+        weights.report(finding);
+    }
 }
 
 /// `name_bytes` goes with the file's tensors, whose names may have lost bytes that are not UTF-8.
@@ -77,7 +79,9 @@ pub fn check_tensors(weights: &mut WeightFile, name_bytes: &[usize]) {
             findings.push(Finding::warning(&WEIGHTS_LIMIT, message).about(name));
         }
     }
-    findings.into_iter().for_each(|finding| weights.report(finding));
+    for finding in findings {
+        weights.report(finding);
+    }
 }
 
 /// Each tensor must start where the one before it in the header ends, after padding.
@@ -101,7 +105,8 @@ pub fn check_offsets(weights: &mut WeightFile, data_start: u64, alignment: u64) 
             (None, None) => (&WEIGHTS_ORDER, "is stored before a tensor that is listed ahead of it".to_owned()),
         };
         let what = format!("{what}: it is at byte {}, and llama.cpp demands byte {start}", entry.offset);
-        return weights.refuse(rule, &name, what);
+        weights.refuse(rule, &name, what);
+        return;
     }
 }
 

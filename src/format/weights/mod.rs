@@ -1,6 +1,7 @@
 //! The headers of GGUF and safetensors files. No tensor's bytes are read here.
 
 mod checkpoint;
+mod error;
 mod gguf;
 mod llama_cpp;
 mod metadata;
@@ -9,9 +10,11 @@ mod safetensors;
 mod set;
 mod splits;
 
-use std::{cmp::Ordering, collections::HashSet, io, path::Path};
+use std::{cmp::Ordering, collections::HashSet, fmt, io, path::Path};
 
-pub use checkpoint::is_checkpoint;
+pub use checkpoint::{checkpoint_folder, is_checkpoint};
+use error::HeaderError;
+pub use error::PartsError;
 pub use set::WeightSet;
 
 use super::files::{self, Mapped};
@@ -19,19 +22,30 @@ use crate::{
     finding::{Finding, Rule},
     tensor::{Codec, byte_size, counted, dims},
 };
-use rules::{WEIGHTS_NOT_WEIGHTS, WEIGHTS_OVERLAP, WEIGHTS_SHORT, WEIGHTS_TENSOR, WEIGHTS_UNKNOWN_TYPE};
+use rules::{WEIGHTS_OVERLAP, WEIGHTS_SHORT, WEIGHTS_TENSOR, WEIGHTS_UNKNOWN_TYPE};
 
 const MAX_REFUSALS: usize = 100_000;
+/// GGML, GGMF, GGJT and GGLA, as they lie in a file.
+const OLDER_MAGICS: [&[u8]; 4] = [b"lmgg", b"fmgg", b"tjgg", b"algg"];
+const ZIP_MAGIC: &[u8] = b"PK\x03\x04";
+
+#[derive(Clone, Copy)]
+enum Format {
+    Gguf { version: u32 },
+    Safetensors,
+}
 
 pub struct WeightFile {
     /// Without its folder.
     pub name: String,
     pub file: Mapped,
-    /// `GGUF version 3`; empty if the file is neither format.
-    pub format: String,
+    /// `None` if it is none that we read.
+    format: Option<Format>,
     pub metadata: Vec<(String, String)>,
     pub tensors: Vec<Entry>,
     pub findings: Vec<Finding>,
+    /// If it has not, the last finding says why.
+    has_header: bool,
     refusals: usize,
 }
 
@@ -46,6 +60,24 @@ pub struct Entry {
     pub offset: u64,
     /// 0 if it cannot be known.
     pub byte_len: u64,
+}
+
+/// Where a value lies.
+pub struct Place<'a> {
+    pub file: &'a str,
+    pub row: u64,
+    pub column: u64,
+    /// Of its block, from the file's first byte.
+    pub offset: u64,
+}
+
+impl fmt::Display for Format {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Gguf { version } => write!(f, "GGUF version {version}"),
+            Self::Safetensors => f.write_str("safetensors"),
+        }
+    }
 }
 
 impl Entry {
@@ -68,44 +100,45 @@ impl WeightFile {
         let mut weights = Self {
             name: set::file_name(Path::new(name)),
             file: file.clone(),
-            format: String::new(),
+            format: None,
             metadata: Vec::new(),
             tensors: Vec::new(),
             findings: Vec::new(),
+            has_header: true,
             refusals: 0,
         };
-        let stranger = |what: &str| Err(Finding::error(&WEIGHTS_NOT_WEIGHTS, format!("{name} is {what}")));
-        let read = match (&file[..], files::impostor(&file)) {
-            ([b'G', b'G', b'U', b'F', ..], _) => gguf::read(&file, name, &mut weights),
-            (_, Some(impostor)) => stranger(impostor),
-            ([b'l' | b'f' | b't' | b'a', ..], _)
-                if [b"lmgg", b"fmgg", b"tjgg", b"algg"]
-                    .iter()
-                    .any(|magic| file.starts_with(*magic)) =>
-            {
-                stranger(
-                    "in an older GGML format (GGML, GGMF, GGJT or GGLA), from before GGUF; convert the model again",
-                )
-            }
-            ([b'P', b'K', 3, 4, ..], _) => stranger("a zip archive, such as a PyTorch checkpoint or an .npz file"),
-            ([_, _, _, _, _, _, _, _, b'{', ..], _) => {
-                safetensors::read(&file, &mut weights).map(|()| weights.check_extents(name))
-            }
-            _ => stranger("neither GGUF nor safetensors"),
-        };
-        weights.findings.extend(read.err().map(|finding| finding.about(name)));
+        if let Err(error) = weights.read_header(&file, name) {
+            weights.has_header = false;
+            weights.findings.push(Finding::from(error).about(name));
+        }
         weights
     }
 
-    pub fn is_gguf(&self) -> bool {
-        self.format.starts_with("GGUF")
+    fn read_header(&mut self, bytes: &[u8], name: &str) -> Result<(), HeaderError> {
+        if bytes.starts_with(gguf::MAGIC) {
+            return gguf::read(bytes, name, self);
+        }
+        let what = if let Some(impostor) = files::impostor(bytes) {
+            impostor
+        } else if OLDER_MAGICS.iter().any(|magic| bytes.starts_with(magic)) {
+            "in an older GGML format (GGML, GGMF, GGJT or GGLA), from before GGUF; convert the model again"
+        } else if bytes.starts_with(ZIP_MAGIC) {
+            "a zip archive, such as a PyTorch checkpoint or an .npz file"
+        } else if safetensors::is_likely(bytes) {
+            return safetensors::read(bytes, name, self);
+        } else {
+            "neither GGUF nor safetensors"
+        };
+        Err(HeaderError::OtherFormat { file: name.into(), what })
+    }
+
+    fn is_gguf(&self) -> bool {
+        matches!(self.format, Some(Format::Gguf { .. }))
     }
 
     /// The fault that kept the header from being read.
     pub fn fatal_finding(&self) -> Option<&Finding> {
-        self.findings
-            .iter()
-            .find(|finding| matches!(finding.rule.id, "weights/not-weights" | "weights/header"))
+        if self.has_header { None } else { self.findings.last() }
     }
 
     pub fn value_of(&self, key: &str) -> Option<&str> {
@@ -116,17 +149,27 @@ impl WeightFile {
         self.value_of(key)?.parse().ok()
     }
 
-    /// Why the tensor's values cannot be read, if they cannot.
-    pub fn why_unreadable(&self, entry: &Entry) -> Option<String> {
-        match entry.codec {
-            None => Some(format!("we cannot decode its type, {}", entry.type_name)),
-            Some(_) => self.codec_of(entry).is_none().then(|| "the file ends before it does".into()),
-        }
+    /// `None` unless the tensor can be decoded from bytes that the file has.
+    pub fn codec_of(&self, entry: &Entry) -> Option<Codec> {
+        self.bytes_of(entry).and(entry.codec)
     }
 
-    /// Whether the tensor can be decoded from bytes that the file has.
-    pub fn codec_of(&self, entry: &Entry) -> Option<Codec> {
-        entry.codec.filter(|_| entry.end() <= self.file.len() as u64)
+    /// `None` if the file ends before the tensor does.
+    pub fn bytes_of(&self, entry: &Entry) -> Option<&[u8]> {
+        self.file.get(entry.offset as usize..entry.end() as usize)
+    }
+
+    /// Of the tensor's value with this index.
+    pub fn place(&self, entry: &Entry, index: usize) -> Place<'_> {
+        let index = index as u64;
+        let width = entry.shape.last().copied().unwrap_or(1).max(1);
+        let codec = entry.codec.unwrap_or(Codec::F32);
+        Place {
+            file: &self.name,
+            row: index / width,
+            column: index % width,
+            offset: entry.offset + index / codec.block_values() * codec.block_bytes(),
+        }
     }
 
     fn refuse(&mut self, rule: &'static Rule, name: &str, what: String) {
@@ -150,34 +193,48 @@ impl WeightFile {
     }
 
     fn check_extents(&mut self, name: &str) {
-        let (tensors, size) = (std::mem::take(&mut self.tensors), self.file.len() as u64);
+        let tensors = std::mem::take(&mut self.tensors);
         let mut by_offset: Vec<_> = tensors.iter().filter(|entry| entry.byte_len > 0).collect();
         by_offset.sort_by_key(|entry| entry.offset);
-        let cut: Vec<_> = by_offset.iter().filter(|entry| entry.end() > size).collect();
-        if let Some(needed) = cut.iter().map(|entry| entry.end()).max() {
-            let (lacking, affected) = (needed - size, counted(cut.len(), "tensor"));
-            let message = format!(
-                "{name} is {lacking} bytes ({}) short: it has {size} of {needed}, which cuts {affected} from `{}` on",
-                byte_size(lacking),
-                cut[0].name
-            );
-            self.findings.insert(0, Finding::error(&WEIGHTS_SHORT, message).about(name));
-        }
-        let mut furthest: Option<&Entry> = None;
-        for &entry in &by_offset {
-            if let Some(other) = furthest.filter(|other| other.end() > entry.offset) {
-                self.refuse(
-                    &WEIGHTS_OVERLAP,
-                    &entry.name,
-                    format!("starts at byte {}, inside `{}`, which ends at {}", entry.offset, other.name, other.end()),
-                );
-            }
-            furthest = furthest.filter(|other| other.end() >= entry.end()).or(Some(entry));
-        }
+        self.check_length(name, &by_offset);
+        self.check_overlaps(&by_offset);
         let mut names = HashSet::new();
         for entry in tensors.iter().filter(|entry| !names.insert(&entry.name)) {
             self.refuse(&WEIGHTS_TENSOR, &entry.name, "has the name of an earlier one".into());
         }
         self.tensors = tensors;
+    }
+
+    fn check_length(&mut self, name: &str, by_offset: &[&Entry]) {
+        let size = self.file.len() as u64;
+        let cut: Vec<_> = by_offset.iter().filter(|entry| entry.end() > size).collect();
+        let Some(needed) = cut.iter().map(|entry| entry.end()).max() else {
+            return;
+        };
+        let lacking = needed - size;
+        let message = format!(
+            "{name} is {lacking} bytes ({}) short: it has {size} of {needed}, which cuts {} from `{}` on",
+            byte_size(lacking),
+            counted(cut.len(), "tensor"),
+            cut[0].name
+        );
+        self.findings.insert(0, Finding::error(&WEIGHTS_SHORT, message).about(name));
+    }
+
+    fn check_overlaps(&mut self, by_offset: &[&Entry]) {
+        let Some((&first, rest)) = by_offset.split_first() else {
+            return;
+        };
+        let mut furthest = first;
+        for &entry in rest {
+            let end = furthest.end();
+            if entry.offset < end {
+                let what = format!("starts at byte {}, inside `{}`, which ends at {end}", entry.offset, furthest.name);
+                self.refuse(&WEIGHTS_OVERLAP, &entry.name, what);
+            }
+            if entry.end() > end {
+                furthest = entry;
+            }
+        }
     }
 }

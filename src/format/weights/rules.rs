@@ -17,10 +17,12 @@ pub static RULES: &[&Rule] = &[
     &WEIGHTS_UNKNOWN_TYPE,
 ];
 
+pub const LOADABLE: &str = "A loader can read every tensor of the file, and gets numbers.";
+
 pub static WEIGHTS_NOT_WEIGHTS: Rule = Rule {
     id: "weights/not-weights",
     fires_when: "The file is not GGUF 2 or 3, or safetensors.",
-    protects: "A loader can read every tensor of the file, and gets numbers.",
+    protects: LOADABLE,
     usual_cause: "An error page or a Git LFS pointer saved under the model's name, or a model from before GGUF.",
     mend: "Fetch the real file, or convert the model again.",
 };
@@ -28,7 +30,7 @@ pub static WEIGHTS_NOT_WEIGHTS: Rule = Rule {
 pub static WEIGHTS_HEADER: Rule = Rule {
     id: "weights/header",
     fires_when: "The header is damaged, or claims more than the file holds.",
-    protects: "A loader can read every tensor of the file, and gets numbers.",
+    protects: LOADABLE,
     usual_cause: "A download that was cut short, or a faulty converter.",
     mend: "Fetch the file again.",
 };
@@ -36,7 +38,7 @@ pub static WEIGHTS_HEADER: Rule = Rule {
 pub static WEIGHTS_SHORT: Rule = Rule {
     id: "weights/short",
     fires_when: "The file ends before its tensors do.",
-    protects: "A loader can read every tensor of the file, and gets numbers.",
+    protects: LOADABLE,
     usual_cause: "A download that was cut short, or a faulty converter.",
     mend: "Resume the download, or free some disk space and convert again.",
 };
@@ -44,7 +46,7 @@ pub static WEIGHTS_SHORT: Rule = Rule {
 pub static WEIGHTS_OVERLAP: Rule = Rule {
     id: "weights/overlap",
     fires_when: "Two tensors share bytes.",
-    protects: "A loader can read every tensor of the file, and gets numbers.",
+    protects: LOADABLE,
     usual_cause: "A writer that got a tensor's size wrong.",
     mend: "Convert the model again.",
 };
@@ -52,7 +54,7 @@ pub static WEIGHTS_OVERLAP: Rule = Rule {
 pub static WEIGHTS_MISALIGNED: Rule = Rule {
     id: "weights/misaligned",
     fires_when: "A GGUF tensor does not start at a multiple of the file's alignment.",
-    protects: "A loader can read every tensor of the file, and gets numbers.",
+    protects: LOADABLE,
     usual_cause: "A writer that left out the padding.",
     mend: "Convert the model again.",
 };
@@ -61,7 +63,7 @@ pub static WEIGHTS_GAP: Rule = Rule {
     id: "weights/gap",
     fires_when: "Some bytes belong to no tensor, which the safetensors library refuses, as llama.cpp does before a \
         tensor.",
-    protects: "A loader can read every tensor of the file, and gets numbers.",
+    protects: LOADABLE,
     usual_cause: "Data appended to the file, or a tensor cut out of its header.",
     mend: "Save the file again.",
 };
@@ -69,7 +71,7 @@ pub static WEIGHTS_GAP: Rule = Rule {
 pub static WEIGHTS_ORDER: Rule = Rule {
     id: "weights/order",
     fires_when: "A GGUF's tensors are not stored in the order of its header, which llama.cpp refuses.",
-    protects: "A loader can read every tensor of the file, and gets numbers.",
+    protects: LOADABLE,
     usual_cause: "A writer that sorted the header and not the data.",
     mend: "Convert the model again.",
 };
@@ -77,7 +79,7 @@ pub static WEIGHTS_ORDER: Rule = Rule {
 pub static WEIGHTS_METADATA: Rule = Rule {
     id: "weights/metadata",
     fires_when: "A GGUF key is empty, comes twice, or has a type that llama.cpp refuses for it.",
-    protects: "A loader can read every tensor of the file, and gets numbers.",
+    protects: LOADABLE,
     usual_cause: "A tool that added a key where it should have replaced it.",
     mend: "Write the metadata again.",
 };
@@ -86,7 +88,7 @@ pub static WEIGHTS_LIMIT: Rule = Rule {
     id: "weights/limit",
     fires_when: "A GGUF has a tensor name of 64 bytes or more, over 4 axes, a negative or empty outer axis, or an \
         array of arrays. This is a warning if the file is no language model, since other loaders have wider limits.",
-    protects: "A loader can read every tensor of the file, and gets numbers.",
+    protects: LOADABLE,
     usual_cause: "A converter of your own that kept the checkpoint's names and shapes.",
     mend: "Shorten the name or merge axes, unless the file is for another loader.",
 };
@@ -95,7 +97,7 @@ pub static WEIGHTS_PARTS: Rule = Rule {
     id: "weights/parts",
     fires_when: "A shard or split is missing, misnamed or out of order, or the parts do not hold the tensors that \
         they should.",
-    protects: "A loader can read every tensor of the file, and gets numbers.",
+    protects: LOADABLE,
     usual_cause: "An unfinished download, renamed files, or parts of two conversions.",
     mend: "Fetch every part again, under its own name.",
 };
@@ -104,7 +106,7 @@ pub static WEIGHTS_TENSOR: Rule = Rule {
     id: "weights/tensor",
     fires_when: "A tensor's name repeats, its size does not fit its shape and type, or llama.cpp has removed its \
         type.",
-    protects: "A loader can read every tensor of the file, and gets numbers.",
+    protects: LOADABLE,
     usual_cause: "A download that was cut short, or a faulty converter.",
     mend: "Convert the model again.",
 };
@@ -112,7 +114,7 @@ pub static WEIGHTS_TENSOR: Rule = Rule {
 pub static WEIGHTS_UNKNOWN_TYPE: Rule = Rule {
     id: "weights/unknown-type",
     fires_when: "A tensor has a type that we cannot decode, so it is unchecked. This is a warning.",
-    protects: "A loader can read every tensor of the file, and gets numbers.",
+    protects: LOADABLE,
     usual_cause: "A type newer than this release.",
     mend: "Check that tensor with a newer tool.",
 };

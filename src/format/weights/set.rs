@@ -2,16 +2,17 @@
 
 use std::{
     collections::HashMap,
-    fmt::Display,
     path::{Path, PathBuf},
 };
 
 use serde_json::Value;
 
-use super::{Entry, WeightFile, rules::WEIGHTS_PARTS};
-use crate::finding::{Finding, accepted, listed};
+use super::{
+    Entry, WeightFile,
+    error::{PartFault, PartsError},
+};
+use crate::finding::Finding;
 
-/// Of every fault in how the files of a set fit together.
 const MAX_PARTS: usize = 9999;
 
 #[derive(Default)]
@@ -20,15 +21,11 @@ pub struct WeightSet {
     /// Each tensor as its file and its place there.
     places: Vec<(usize, usize)>,
     /// Those about the set as a whole. Each file has its own too.
-    pub faults: Vec<Finding>,
+    pub faults: Vec<PartsError>,
     /// A checkpoint's `config.json`, or null.
     pub config: Value,
     /// The names of the weight files in a checkpoint's folder that are no part of it.
     pub unread: Vec<String>,
-}
-
-pub(super) fn fault(path: &Path, what: impl Display) -> Finding {
-    Finding::error(&WEIGHTS_PARTS, format!("{} {what}", path.display())).about(path.display().to_string())
 }
 
 pub(super) fn file_name(path: &Path) -> String {
@@ -44,8 +41,10 @@ fn numbered_parts(path: &Path) -> Option<Vec<PathBuf>> {
     let extension = path.extension()?.display();
     let (start, count) = path.file_stem()?.to_str()?.rsplit_once("-of-")?;
     let (stem, own) = start.rsplit_once('-')?;
-    let last: usize = count.parse().ok().filter(|&last| last <= MAX_PARTS)?;
-    own.parse().ok().filter(|own| (1..=last).contains(own))?;
+    let last: usize = count.parse().ok()?;
+    if last > MAX_PARTS || !(1..=last).contains(&own.parse::<usize>().ok()?) {
+        return None;
+    }
     let width = own.len();
     Some(
         (1..=last)
@@ -62,20 +61,18 @@ impl WeightSet {
     }
 
     /// Opens those that are there. `part` is what one of them is called.
-    pub(super) fn of_parts(paths: &[PathBuf], part: &str) -> Self {
+    pub(super) fn of_parts(paths: &[PathBuf], part: &'static str) -> Self {
         let mut set = Self::default();
         let (present, missing): (Vec<_>, Vec<_>) = paths.iter().partition(|path| path.exists());
-        if let Some(first) = missing.first() {
-            let names = listed(missing.iter().map(|path| file_name(path)));
-            set.faults.push(fault(
-                first,
-                format!("is missing; of {} {part}s, these are not there: {names}", paths.len()),
-            ));
+        if let Some(&first) = missing.first() {
+            let names = missing.iter().map(|path| file_name(path)).collect();
+            set.faults
+                .push(PartFault::Missing { part, count: paths.len(), names }.of(first));
         }
         for path in present {
             match WeightFile::open(path) {
                 Ok(file) => set.add(file),
-                Err(error) => set.faults.push(fault(path, format!("cannot be read: {error}"))),
+                Err(error) => set.faults.push(PartFault::Unreadable(error).of(path)),
             }
         }
         set
@@ -87,22 +84,24 @@ impl WeightSet {
     }
 
     /// The first tensor that two files both hold.
-    pub(super) fn repeated_tensor(&self) -> Option<Finding> {
+    pub(super) fn repeated_tensor(&self, is_tolerated: bool) -> Option<PartsError> {
         let mut holders = HashMap::new();
         (0..self.len()).find_map(|tensor| {
             let name = &self.entry(tensor).name;
             let file = &self.file_of(tensor).name;
             let other = holders.insert(name, file).filter(|&other| other != file)?;
-            Some(
-                Finding::error(&WEIGHTS_PARTS, format!("the tensor `{name:.300}` is in both {other} and {file}"))
-                    .about(name),
-            )
+            Some(PartsError::RepeatedTensor {
+                name: name.clone(),
+                first: other.clone(),
+                second: file.clone(),
+                is_tolerated,
+            })
         })
     }
 
     /// Whether every part is there, with a header that could be read.
     pub fn has_every_header(&self) -> bool {
-        accepted(&self.faults) && self.files.iter().all(|file| file.fatal_finding().is_none())
+        self.faults.iter().all(PartsError::is_tolerated) && self.files.iter().all(|file| file.has_header)
     }
 
     /// Those of the set, then those of each file's header.
@@ -111,7 +110,7 @@ impl WeightSet {
             .files
             .iter()
             .flat_map(|file| file.findings.iter().map(|finding| self.within(file, finding.clone())));
-        self.faults.iter().cloned().chain(of_files).collect()
+        self.faults.iter().map(PartsError::finding).chain(of_files).collect()
     }
 
     /// Names the file in a finding about it, if there are several.
@@ -124,11 +123,19 @@ impl WeightSet {
 
     /// `GGUF version 3`, or `safetensors in 3 files`. `None` if no file is of either format.
     pub fn format(&self) -> Option<String> {
-        let format = self.files.iter().map(|file| &file.format).find(|format| !format.is_empty())?;
+        let format = self.files.iter().find_map(|file| file.format)?;
         Some(match self.files.len() {
-            1 => format.clone(),
+            1 => format.to_string(),
             count => format!("{format} in {count} files"),
         })
+    }
+
+    /// Goes by the first file that is of either format.
+    pub fn is_gguf(&self) -> bool {
+        self.files
+            .iter()
+            .find(|file| file.format.is_some())
+            .is_some_and(WeightFile::is_gguf)
     }
 
     pub fn len(&self) -> usize {
@@ -147,8 +154,18 @@ impl WeightSet {
         &self.files[self.places[tensor].0]
     }
 
+    /// `None` if its file ends before the tensor does.
+    pub fn bytes(&self, tensor: usize) -> Option<&[u8]> {
+        self.file_of(tensor).bytes_of(self.entry(tensor))
+    }
+
+    /// Why the tensor's values cannot be read, if they cannot.
     pub fn why_unreadable(&self, tensor: usize) -> Option<String> {
-        self.file_of(tensor).why_unreadable(self.entry(tensor))
+        let entry = self.entry(tensor);
+        if entry.codec.is_none() {
+            return Some(format!("we cannot decode its type, {}", entry.type_name));
+        }
+        self.bytes(tensor).is_none().then(|| "the file ends before it does".into())
     }
 
     /// Only the first split has the model's metadata.

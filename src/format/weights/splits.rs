@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use super::{
     WeightFile, WeightSet,
-    set::{fault, siblings},
+    error::{PartFault, PartsError},
+    set::siblings,
 };
-use crate::finding::Finding;
 
 impl WeightSet {
     /// From any of its splits.
@@ -31,54 +31,44 @@ impl WeightSet {
     }
 
     /// `paths` goes with the files.
-    fn split_faults(&self, paths: &[PathBuf]) -> Vec<Finding> {
+    fn split_faults(&self, paths: &[PathBuf]) -> Vec<PartsError> {
         let first = &paths[0];
         let count = self.number("split.count").unwrap_or(1).max(1);
-        if count == 1 && paths.len() == 1 {
-            return Vec::new();
-        }
         if count == 1 {
-            return vec![fault(
-                first,
-                "is named as a split but does not say that it is one, so llama.cpp reads no other",
-            )];
+            return Vec::from_iter((paths.len() > 1).then(|| PartFault::NotSplit.of(first)));
         }
-        if count != paths.len() || !self.files[0].name.ends_with(&first_suffix(count)) {
-            return vec![fault(
-                first,
-                format!("is one of {count} splits, which must keep names such as NAME{}", first_suffix(count)),
-            )];
+        // llama.cpp derives the other names from exactly this ending.
+        let ending = format!("-00001-of-{count:05}.gguf");
+        if count != paths.len() || !self.files[0].name.ends_with(&ending) {
+            return vec![PartFault::Renamed { count, ending }.of(first)];
         }
+        let misnumbered = self.misnumbered_splits(paths);
+        if !misnumbered.is_empty() {
+            return misnumbered;
+        }
+        let mut faults = Vec::from_iter(self.repeated_tensor(false));
+        let held = self.len();
+        match self.number("split.tensors.count") {
+            None => faults.push(PartFault::Uncounted.of(first)),
+            Some(claimed) if claimed != held => faults.push(PartFault::Miscounted { claimed, held }.of(first)),
+            Some(_) => {}
+        }
+        faults
+    }
+
+    fn misnumbered_splits(&self, paths: &[PathBuf]) -> Vec<PartsError> {
         let mut faults = Vec::new();
         for (place, (path, file)) in paths.iter().zip(&self.files).enumerate() {
-            match file.number("split.no") {
-                None => faults.push(fault(path, "has no `split.no`, so it is not a split of this model")),
-                Some(number) if number != place => {
-                    let own = number.saturating_add(1);
-                    faults.push(fault(
-                        path,
-                        format!("holds split {own} of {count}, so the splits are swapped or misnamed"),
-                    ));
-                }
-                Some(_) => {}
-            }
+            let fault = match file.number("split.no") {
+                Some(index) if index == place => continue,
+                Some(index) => PartFault::Swapped {
+                    number: index.saturating_add(1),
+                    count: paths.len(),
+                },
+                None => PartFault::Unnumbered,
+            };
+            faults.push(fault.of(path));
         }
-        if !faults.is_empty() {
-            return faults;
-        }
-        let miscounted = match self.number("split.tensors.count") {
-            None => Some("does not say in `split.tensors.count` how many tensors its splits hold".to_owned()),
-            Some(total) if total == self.len() => None,
-            Some(total) => Some(format!("says that its splits hold {total} tensors, but they hold {}", self.len())),
-        };
-        self.repeated_tensor()
-            .into_iter()
-            .chain(miscounted.map(|what| fault(first, what)))
-            .collect()
+        faults
     }
-}
-
-/// llama.cpp derives the other names from exactly this ending.
-fn first_suffix(count: usize) -> String {
-    format!("-00001-of-{count:05}.gguf")
 }

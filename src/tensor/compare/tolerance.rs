@@ -198,6 +198,8 @@ pub mod folding {
 
 /// A tensor of a GGUF file against the checkpoint. `docs/trace.md` has the rule and where its numbers come from.
 pub mod gguf {
+    use crate::tensor::Squares;
+
     /// The median relative error of a block, measured on real weights through libggml's quantisers.
     #[rustfmt::skip]
     pub const TYPICAL_ERRORS: [(&str, f64); 26] = [
@@ -221,6 +223,11 @@ pub mod gguf {
     pub fn tensor_limit(typical: f64) -> f64 {
         (2.5 * typical).min(0.95)
     }
+
+    /// An importance matrix may give up a whole block for one column, but the block's direction survives.
+    pub fn keeps_direction(block: Squares) -> bool {
+        block.cosine() > 0.4 && block.error <= 4.0 * block.reference
+    }
 }
 
 /// A weight of an ONNX model against the one that it was made from. `docs/trace-onnx.md` has the rule.
@@ -233,6 +240,10 @@ pub mod initializers {
     pub const CORRECTED_STEPS: f32 = 2.0;
     /// Past this relative error, the steps are too coarse for the codes to stand for the source.
     pub const COARSEST: f64 = 0.7;
+    /// GPTQ moves more than one code in this many away from the nearest.
+    pub const COMPENSATED_ONE_IN: usize = 50;
+    /// The errors of GPTQ go both ways, so they change the scale of a weight by less than this.
+    pub const COMPENSATED_SCALE: f64 = 0.025;
     /// Past this relative error, two float weights of one name are not the same weight in two precisions.
     pub const SAME_WEIGHT: f64 = 0.01;
 

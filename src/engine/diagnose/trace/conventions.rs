@@ -27,7 +27,7 @@ const ADDING_ONE: [&str; 20] = [
     "step3p5",
     "videoprism",
 ];
-/// The norms of those families that add nothing.
+/// The norms that add nothing, even in a family that adds one.
 const PLAIN_NORMS: [&str; 4] = ["vision_tower.", "vision_model.", "visual.", "linear_attn.norm."];
 /// Their linear layers are `Conv1D`, whose weight is `[inputs, outputs]`.
 const WITH_CONV1D: [&str; 5] = ["gpt2", "openai-gpt", "imagegpt", "decision_transformer", "clvp"];
@@ -70,11 +70,12 @@ impl Conventions {
         let number = |key| checkpoint.setting(key).and_then(Value::as_f64).map(|number| number as f32);
         let architecture = config["architectures"][0].as_str().unwrap_or_default();
         let is_mobilenet = is_one_of(&["mobilenet_v1", "mobilenet_v2"]);
-        let batch_norm_epsilons = match number(if is_mobilenet {
+        let epsilon_key = if is_mobilenet {
             "layer_norm_eps"
         } else {
             "batch_norm_eps"
-        }) {
+        };
+        let batch_norm_epsilons = match number(epsilon_key) {
             Some(epsilon) => vec![epsilon],
             None if is_one_of(&WITH_DEFAULT_EPSILON) => vec![DEFAULT_EPSILON],
             None => [DEFAULT_EPSILON].into_iter().chain(OTHER_EPSILONS).collect(),

@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use super::names::is_number;
+
 /// Words in the names of modules that a model can be exported without.
 const PARTS: [&str; 21] = [
     "encoder",
@@ -41,7 +43,7 @@ const HEADS: [&str; 12] = [
     "logit",
     "vocab",
 ];
-/// Heads whose names have none of those words.
+/// Heads whose names do not say that they are.
 const OTHER_HEADS: [&str; 3] = ["proj_out", "embed_out", "pre_classifier"];
 
 pub enum Omission<'a> {
@@ -54,15 +56,10 @@ pub enum Omission<'a> {
 }
 
 /// The modules, at every depth, of which a converted model holds something.
-#[derive(Default)]
 pub struct UsedModules<'a>(HashSet<&'a str>);
 
 fn ancestors(name: &str) -> impl Iterator<Item = &str> {
     name.match_indices('.').map(|(end, _)| &name[..end])
-}
-
-fn is_index(word: &str) -> bool {
-    word.parse::<u64>().is_ok()
 }
 
 fn has_word(module: &str, words: &[&str]) -> bool {
@@ -123,21 +120,22 @@ impl UsedModules<'_> {
             };
         };
         let own_name = part.rsplit('.').next().unwrap_or(part);
-        let is_list = tensor[part.len() + 1..].split('.').next().is_some_and(is_index);
-        let has_layers = tensor[part.len()..].split('.').any(is_index);
-        if part.split('.').any(is_index) || self.is_on_the_way(part, own_name) {
-            Omission::Missing
-        } else if own_name == "decoder" && self.has_head() {
-            // The head may be the decoder's or the encoder's.
-            if has_layers {
+        if part.split('.').any(is_number) || self.is_on_the_way(part, own_name) {
+            return Omission::Missing;
+        }
+        let inside = &tensor[part.len() + 1..];
+        let has_layers = inside.split('.').any(is_number);
+        // The head may be the decoder's or the encoder's.
+        if own_name == "decoder" && self.has_head() {
+            return if has_layers {
                 Omission::UnknownPart(part)
             } else {
                 Omission::Missing
-            }
-        } else if self.is_beside_absent_half(own_name)
-            || is_head(own_name)
-            || (has_word(own_name, &PARTS) && !own_name.contains("norm"))
-        {
+            };
+        }
+        let is_named_as_part = has_word(own_name, &PARTS) && !own_name.contains("norm");
+        let is_list = inside.split('.').next().is_some_and(is_number);
+        if is_named_as_part || is_head(own_name) || self.is_beside_absent_half(own_name) {
             Omission::Part(part)
         } else if has_layers && !is_list {
             Omission::UnknownPart(part)

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::{
     Grade,
-    gguf::{BLIND_SPOT, GgufTrace},
+    gguf::{self, GgufTrace},
     onnx::{self, OnnxTrace, Traced},
 };
 use crate::{
@@ -64,12 +64,12 @@ struct Damage<'a> {
 }
 
 pub fn of_refusal() -> Printout {
-    Printout::json_of(&Printed { caveat: BLIND_SPOT, ..Printed::default() })
+    Printout::json_of(&Printed { caveat: gguf::BLIND_SPOT, ..Printed::default() })
 }
 
 impl Report for GgufTrace {
     fn printout(&self, path: &Path) -> Printout {
-        Printout::of(&Printed::of(self, &short_name(path)))
+        Printout::of(&Printed::of_gguf(self, &short_name(path)))
     }
 
     fn save(&self, file: &Path, context: &Context) -> Result<String, DiagnosisError> {
@@ -81,12 +81,12 @@ impl Report for GgufTrace {
 
 impl Report for OnnxTrace {
     fn printout(&self, path: &Path) -> Printout {
-        Printout::of(&Printed::of_graph(self, &short_name(path)))
+        Printout::of(&Printed::of_onnx(self, &short_name(path)))
     }
 }
 
 impl<'a> Printed<'a> {
-    fn of_graph(trace: &'a OnnxTrace, name: &str) -> Self {
+    fn of_onnx(trace: &'a OnnxTrace, name: &str) -> Self {
         let tensor = |weight: &'a Traced| PrintedTensor {
             name: &weight.name,
             file: Some(trace.inputs.file_name(weight.graph)),
@@ -118,15 +118,17 @@ impl<'a> Printed<'a> {
         }
     }
 
-    fn of(trace: &'a GgufTrace, name: &str) -> Self {
+    fn of_gguf(trace: &'a GgufTrace, name: &str) -> Self {
         let inexact = trace
             .ranked()
             .into_iter()
             .filter(|(_, outcome)| outcome.grade != Grade::Identical);
         Self {
-            tensors: (0..trace.gguf().len()).map(|tensor| PrintedTensor::of(trace, tensor)).collect(),
+            tensors: (0..trace.gguf().len())
+                .map(|tensor| PrintedTensor::of_gguf(trace, tensor))
+                .collect(),
             lacking: trace.lacking(),
-            caveat: BLIND_SPOT,
+            caveat: gguf::BLIND_SPOT,
             worst: inexact.map(|(tensor, _)| tensor).take(SHOWN).collect(),
             headline: format!("{name}: {}", trace.headline()),
             ..Self::default()
@@ -150,7 +152,7 @@ impl Printable for Printed<'_> {
 }
 
 impl<'a> PrintedTensor<'a> {
-    fn of(trace: &'a GgufTrace, tensor: usize) -> Self {
+    fn of_gguf(trace: &'a GgufTrace, tensor: usize) -> Self {
         let entry = trace.gguf().entry(tensor);
         let outcome = trace.outcome(tensor);
         Self {

@@ -1,4 +1,4 @@
-//! Finding the file behind each artifact: by name, else by size and digest.
+//! Finding the file behind each artifact: by name, else by size and digest; and holding it to the artifact.
 
 use std::{
     collections::HashMap,
@@ -9,9 +9,17 @@ use std::{
 use crate::{
     engine::{
         task::{Cancelled, Progress},
-        weights::file_digest,
+        weights::{
+            cost_of_bytes, file_digest,
+            rules::{BYTES_ARTIFACT_DIFFERS, BYTES_ARTIFACT_MISSING},
+        },
     },
-    format::{files::Mapped, manifest::Manifest, workflow::leaves_package},
+    finding::Finding,
+    format::{
+        files::Mapped,
+        manifest::{Artifact, Manifest},
+        workflow::leaves_package,
+    },
     tensor::Digest,
 };
 
@@ -26,51 +34,69 @@ pub struct Found {
     pub digest: Option<Digest>,
 }
 
-/// A file with the right name and the wrong size is taken only if no other has the right content.
+struct Folder<'a> {
+    path: &'a Path,
+    /// Listed when the first file is not found by its name.
+    by_size: Option<HashMap<u64, Vec<PathBuf>>>,
+    digests: HashMap<PathBuf, Digest>,
+}
+
+/// By artifact. A file with the right name and the wrong size is taken only if no other has the right content.
 pub fn locate(manifest: &Manifest, folder: &Path, progress: &Progress) -> Result<Vec<Option<Found>>, Cancelled> {
-    let open = |path: PathBuf| {
-        Some(Found {
-            file: Mapped::open(&path).ok()?,
-            path,
-            digest: None,
-        })
+    let mut folder = Folder {
+        path: folder,
+        by_size: None,
+        digests: HashMap::new(),
     };
-    let (mut listing, mut digests, mut located) = (None, HashMap::new(), Vec::new());
+    let mut located = Vec::new();
     for artifact in &manifest.artifacts {
-        let id = &*artifact.artifact_id;
-        let names = [id, id.rsplit(['/', '\\']).next().unwrap_or(id)];
-        let mut found = names
-            .into_iter()
-            .filter(|name| !leaves_package(name))
-            .find_map(|name| open(folder.join(name)));
-        if found.as_ref().is_none_or(|found| found.file.len() as u64 != artifact.byte_len) {
-            let same_size = listing
-                .get_or_insert_with(|| list(folder))
-                .get(&artifact.byte_len)
-                .into_iter()
-                .flatten();
-            for candidate in same_size.filter_map(|path| open(path.clone())) {
-                if !digests.contains_key(&candidate.path) {
-                    progress.expect(artifact.byte_len / 4);
-                    digests.insert(candidate.path.clone(), file_digest(&candidate.file, progress)?);
-                }
-                if digests[&candidate.path].to_string() == *artifact.sha256 {
-                    found = Some(Found {
-                        digest: Some(digests[&candidate.path]),
-                        ..candidate
-                    });
-                    break;
-                }
-            }
-        }
-        located.push(found);
+        located.push(match folder.by_name(&artifact.artifact_id) {
+            Some(named) if named.file.len() as u64 == artifact.byte_len => Some(named),
+            named => folder.by_content(artifact, progress)?.or(named),
+        });
     }
     Ok(located)
 }
 
+impl Found {
+    fn open(path: PathBuf) -> Option<Self> {
+        Some(Self {
+            file: Mapped::open(&path).ok()?,
+            path,
+            digest: None,
+        })
+    }
+}
+
+impl Folder<'_> {
+    fn by_name(&self, id: &str) -> Option<Found> {
+        let file_name = id.rsplit(['/', '\\']).next().unwrap_or(id);
+        let mut names = [id, file_name].into_iter().filter(|name| !leaves_package(name));
+        names.find_map(|name| Found::open(self.path.join(name)))
+    }
+
+    fn by_content(&mut self, artifact: &Artifact, progress: &Progress) -> Result<Option<Found>, Cancelled> {
+        let by_size = self.by_size.get_or_insert_with(|| list(self.path));
+        let same_size = by_size.get(&artifact.byte_len).into_iter().flatten();
+        for candidate in same_size.cloned().filter_map(Found::open) {
+            if !self.digests.contains_key(&candidate.path) {
+                progress.expect(cost_of_bytes(candidate.file.len()));
+                self.digests
+                    .insert(candidate.path.clone(), file_digest(&candidate.file, progress)?);
+            }
+            let digest = self.digests[&candidate.path];
+            if digest.to_string() == *artifact.sha256 {
+                return Ok(Some(Found { digest: Some(digest), ..candidate }));
+            }
+        }
+        Ok(None)
+    }
+}
+
 /// The files in and a little below the folder, by size.
 fn list(folder: &Path) -> HashMap<u64, Vec<PathBuf>> {
-    let (mut files, mut level) = (HashMap::<_, Vec<_>>::new(), vec![folder.to_owned()]);
+    let mut files = HashMap::<_, Vec<_>>::new();
+    let mut level = vec![folder.to_owned()];
     for _ in 0..MAX_DEPTH {
         let entries = std::mem::take(&mut level)
             .into_iter()
@@ -86,4 +112,37 @@ fn list(folder: &Path) -> HashMap<u64, Vec<PathBuf>> {
         }
     }
     files
+}
+
+/// What is wrong with the file of the artifact at this index, if anything is.
+pub fn check(
+    manifest: &Manifest,
+    index: usize,
+    found: Option<&Found>,
+    digest: Option<&Digest>,
+    folder: &Path,
+) -> Option<Finding> {
+    let Artifact { artifact_id, byte_len, sha256, .. } = &manifest.artifacts[index];
+    let fault = |rule, field: &str, what: String, sides| {
+        let mut finding = Finding::error(rule, format!("the artifact `{artifact_id}` {what}")).about(&**artifact_id);
+        finding.path = Some(format!("artifacts[{index}].{field}"));
+        finding.sides = sides;
+        Some(finding)
+    };
+    let Some(Found { file, path, .. }) = found else {
+        let what = format!("is not in {}, by name or by size and digest", folder.display());
+        return fault(&BYTES_ARTIFACT_MISSING, "artifact_id", what, None);
+    };
+    let size = file.len() as u64;
+    if size != *byte_len {
+        let side = if size < *byte_len { "short" } else { "too long" };
+        let what = format!("has {byte_len} bytes, but {} is {} bytes {side}", path.display(), byte_len.abs_diff(size));
+        return fault(&BYTES_ARTIFACT_DIFFERS, "byte_len", what, Some((byte_len.to_string(), size.to_string())));
+    }
+    let digest = digest?.to_string();
+    if digest == **sha256 {
+        return None;
+    }
+    let what = format!("does not have the digest of {}", path.display());
+    fault(&BYTES_ARTIFACT_DIFFERS, "sha256", what, Some((sha256.to_string(), digest)))
 }

@@ -7,16 +7,14 @@ use std::{
 
 use typed_index_collections::{TiVec, ti_vec};
 
-use super::{Replay, Verification, artifacts::Found};
-use crate::engine::weights::{
-    Digests,
-    rules::{
-        BYTES_ARTIFACT_DIFFERS, BYTES_ARTIFACT_MISSING, BYTES_HEADER_DIFFERS, BYTES_REGION_DIFFERS,
-        BYTES_REPLAY_DIFFERS, BYTES_SQUEEZE_HASH, BYTES_UNCHECKED, BYTES_VALUES_DIFFER,
-    },
+use super::{
+    Replay, Verification,
+    artifacts::{self, Found},
+    damage::Damage,
 };
 use crate::{
-    finding::{Finding, Rule, Verdict, listed},
+    engine::weights::{Digests, rules::BYTES_UNCHECKED},
+    finding::{Finding, Verdict, listed},
     format::{
         manifest::{Node, Transform},
         weights::WeightFile,
@@ -25,29 +23,10 @@ use crate::{
     tensor::{Digest, counted, same_but_for_ones},
 };
 
-/// What a node is blamed for.
-#[derive(Clone, Copy, PartialEq)]
-enum Damage {
-    Header,
-    Region,
-    Values,
-    Replay,
-    SqueezeHash,
-}
+/// A tensor with a node's name is looked for among this many, since every node of a large manifest may ask.
+const MAX_SEARCHED: usize = 10_000;
 
-impl Damage {
-    fn rule(self) -> &'static Rule {
-        match self {
-            Self::Header => &BYTES_HEADER_DIFFERS,
-            Self::Region => &BYTES_REGION_DIFFERS,
-            Self::Values => &BYTES_VALUES_DIFFER,
-            Self::Replay => &BYTES_REPLAY_DIFFERS,
-            Self::SqueezeHash => &BYTES_SQUEEZE_HASH,
-        }
-    }
-}
-
-pub struct Judge<'a> {
+pub struct Blame<'a> {
     lineage: &'a Lineage,
     replay: &'a Replay<'a>,
     /// By artifact, for those that are GGUF or safetensors; their tensors are in the order of their offsets.
@@ -59,253 +38,191 @@ pub struct Judge<'a> {
     findings: Vec<(Option<usize>, Finding)>,
 }
 
-impl<'a> Judge<'a> {
+fn header(found: &Found) -> Option<WeightFile> {
+    let mut header = WeightFile::read(found.file.clone(), "");
+    header.tensors.sort_by_key(|entry| (entry.offset, entry.byte_len));
+    (!header.tensors.is_empty()).then_some(header)
+}
+
+/// The nodes that a node is made from.
+fn inputs(lineage: &Lineage, node: Vertex) -> impl Iterator<Item = Vertex> {
+    lineage.parents(node).flat_map(|edge| lineage.parents(edge))
+}
+
+fn squeezed_hashes<'a>(lineage: &'a Lineage, replay: &Replay) -> HashSet<&'a str> {
+    let hash = |node: Vertex| &*lineage.nodes()[node].logical_f32_sha256;
+    let is_squeezed = |node| {
+        replay
+            .producer(node)
+            .is_some_and(|(_, edge)| matches!(edge.operation, Transform::Squeeze { .. }))
+    };
+    let keeps_hash = |node| inputs(lineage, node).any(|input| hash(input) == hash(node));
+    lineage
+        .nodes()
+        .keys()
+        .filter(|&node| is_squeezed(node) && keeps_hash(node))
+        .map(hash)
+        .collect()
+}
+
+impl<'a> Blame<'a> {
     pub fn new(lineage: &'a Lineage, replay: &'a Replay<'a>) -> Self {
-        let nodes = lineage.nodes();
-        let header = |found: &Option<Found>| {
-            let mut header =
-                Some(WeightFile::read(found.as_ref()?.file.clone(), "")).filter(|header| !header.tensors.is_empty())?;
-            header.tensors.sort_by_key(|entry| (entry.offset, entry.byte_len));
-            Some(header)
-        };
-        let is_squeezed = |&node: &Vertex| {
-            replay
-                .producer(node)
-                .is_some_and(|(_, edge)| matches!(edge.operation, Transform::Squeeze { .. }))
-        };
-        let keeps_hash = |&node: &Vertex| {
-            let mut inputs = lineage.parents(node).flat_map(|edge| lineage.parents(edge));
-            inputs.any(|input| nodes[input].logical_f32_sha256 == nodes[node].logical_f32_sha256)
-        };
-        let squeezed = nodes
-            .keys()
-            .filter(is_squeezed)
-            .filter(keeps_hash)
-            .map(|node| &*nodes[node].logical_f32_sha256)
-            .collect();
         Self {
             lineage,
             replay,
-            headers: replay.files.iter().map(header).collect(),
-            squeezed,
-            verdicts: ti_vec![Verdict::Failed; nodes.len()],
+            headers: replay.files.iter().map(|found| found.as_ref().and_then(header)).collect(),
+            squeezed: squeezed_hashes(lineage, replay),
+            verdicts: ti_vec![Verdict::Failed; lineage.nodes().len()],
             findings: Vec::new(),
         }
     }
 
-    fn blame(
-        &mut self,
-        damage: Damage,
-        vertex: Vertex,
-        field: &str,
-        what: String,
-        sides: Option<(String, String)>,
-    ) -> Verdict {
+    /// Parents come first. `remade` is for a stored node, as its edge would make it.
+    pub fn decide(&mut self, vertex: Vertex, own: Option<&Digests>, remade: Option<&Digests>) {
+        self.verdicts[vertex] = match own {
+            Some(own) => self.verdict(vertex, own, remade),
+            None => {
+                let why = self.replay.recipes[vertex].as_ref().err();
+                Verdict::Unchecked(why.map(ToString::to_string).unwrap_or_default())
+            }
+        };
+    }
+
+    fn verdict(&mut self, vertex: Vertex, own: &Digests, remade: Option<&Digests>) -> Verdict {
         let node = &self.lineage.nodes()[vertex];
-        let mut finding =
-            Finding::error(damage.rule(), format!("the node `{}` {what}", node.node_id)).about(&*node.node_id);
-        (finding.path, finding.sides) = (Some(format!("nodes[{}].{field}", vertex.index())), sides);
-        let artifact = self.replay.artifact_of(node).filter(|_| damage == Damage::Region);
-        self.findings.push((
-            artifact,
-            if damage == Damage::SqueezeHash {
-                finding.lowered()
-            } else {
-                finding
-            },
-        ));
-        Verdict::Failed
+        if let Some(why) = self.against_header(node) {
+            return self.fail(vertex, Damage::Header { place: self.place(node).unwrap_or_default(), why });
+        }
+        let logical = own.logical.map(|hash| hash.to_string()).unwrap_or_default();
+        let bytes_agree = own.bytes.to_string() == *node.byte_sha256;
+        let values_agree = logical == *node.logical_f32_sha256;
+        if bytes_agree && !values_agree && self.squeezed.contains(&*node.logical_f32_sha256) {
+            self.report(vertex, Damage::SqueezeHash { logical });
+        } else if !bytes_agree {
+            return self.of_wrong_bytes(vertex, own.bytes);
+        } else if !values_agree {
+            return self
+                .excuse(vertex)
+                .unwrap_or_else(|| self.fail(vertex, Damage::Values { logical }));
+        }
+        match remade {
+            Some(remade) if remade.bytes != own.bytes && self.doubt(vertex).is_none() => self.fail(
+                vertex,
+                Damage::Replay {
+                    edge: self.replay.producer(vertex).map(|(_, edge)| edge),
+                    bytes: remade.bytes,
+                },
+            ),
+            _ => Verdict::Passed,
+        }
+    }
+
+    fn of_wrong_bytes(&mut self, vertex: Vertex, bytes: Digest) -> Verdict {
+        if let Some(place) = self.place(&self.lineage.nodes()[vertex]) {
+            return self.fail(vertex, Damage::Region { place, bytes });
+        }
+        if let Some(unchecked) = self.excuse(vertex) {
+            return unchecked;
+        }
+        match self.replay.producer(vertex).map(|(_, edge)| edge) {
+            Some(edge) if matches!(edge.operation, Transform::ArchitectureBake { .. }) => Verdict::Unchecked(format!(
+                "the bake `{}` is given only by name, and our guess at it gives other values",
+                edge.edge_id
+            )),
+            edge => self.fail(vertex, Damage::Replay { edge, bytes }),
+        }
+    }
+
+    /// Where the node's own bytes lie, in words.
+    fn place(&self, node: &Node) -> Option<String> {
+        let region = node.artifact_region.as_ref()?;
+        let path = self.replay.file_of(node)?.path.display();
+        Some(format!("{} bytes at offset {} of {path}", region.byte_len, region.byte_offset))
+    }
+
+    /// A node that is replayed is not blamed for what its inputs may have brought.
+    fn excuse(&self, vertex: Vertex) -> Option<Verdict> {
+        let is_stored = self.replay.file_of(&self.lineage.nodes()[vertex]).is_some();
+        if is_stored {
+            return None;
+        }
+        self.doubt(vertex).map(Verdict::Unchecked)
     }
 
     /// Why the node's inputs cannot be relied on, if they cannot.
     fn doubt(&self, vertex: Vertex) -> Option<String> {
-        let lineage = self.lineage;
-        lineage
-            .parents(vertex)
-            .flat_map(|edge| lineage.parents(edge))
-            .find_map(|input| match &self.verdicts[input] {
-                Verdict::Passed => None,
-                Verdict::Failed => Some(format!("it comes from `{}`, which differs", lineage.item(input).id())),
-                Verdict::Unchecked(why) => Some(why.clone()),
-            })
+        inputs(self.lineage, vertex).find_map(|input| match &self.verdicts[input] {
+            Verdict::Passed => None,
+            Verdict::Failed => Some(format!("it comes from `{}`, which differs", self.lineage.item(input).id())),
+            Verdict::Unchecked(why) => Some(why.clone()),
+        })
     }
 
-    /// Parents come first. `remade` is for a stored node, as its edge would make it.
-    pub fn decide(&mut self, vertex: Vertex, own: Option<&Digests>, remade: Option<&Digests>) {
-        self.verdicts[vertex] = self.node(vertex, own, remade);
+    fn fail(&mut self, vertex: Vertex, damage: Damage) -> Verdict {
+        self.report(vertex, damage);
+        Verdict::Failed
     }
 
-    fn node(&mut self, vertex: Vertex, own: Option<&Digests>, remade: Option<&Digests>) -> Verdict {
-        let (node, edge) = (&self.lineage.nodes()[vertex], self.replay.producer(vertex).map(|(_, edge)| edge));
-        let Some(own) = own else {
-            return Verdict::Unchecked(
-                self.replay.recipes[vertex]
-                    .as_ref()
-                    .err()
-                    .map_or_else(String::new, ToString::to_string),
-            );
+    fn report(&mut self, vertex: Vertex, damage: Damage) {
+        let node = &self.lineage.nodes()[vertex];
+        let artifact = match damage {
+            Damage::Region { .. } => self.replay.artifact_of(node),
+            _ => None,
         };
-        let (bytes, logical) = (own.bytes.to_string(), own.logical.map(|hash| hash.to_string()).unwrap_or_default());
-        let found = self
-            .replay
-            .artifact_of(node)
-            .and_then(|artifact| self.replay.files[artifact].as_ref());
-        let place = found.zip(node.artifact_region.as_ref());
-        let place = place.map(|(found, region)| {
-            format!("{} bytes at offset {} of {}", region.byte_len, region.byte_offset, found.path.display())
-        });
-        if let Some(why) = self.against_header(node) {
-            return self.blame(
-                Damage::Header,
-                vertex,
-                "artifact_region",
-                format!("is {} in {}, but {why}", node.type_text(), place.unwrap_or_default()),
-                None,
-            );
-        }
-        let (bytes_agree, values_agree) = (bytes == *node.byte_sha256, logical == *node.logical_f32_sha256);
-        let replay_differs = |judge: &mut Self, found: String| {
-            let (id, kind) = edge.map_or(("", ""), |edge| (&*edge.edge_id, edge.operation.kind()));
-            let caveat = if matches!(kind, "transpose" | "zero_pad" | "concatenate") {
-                "; hf2q defines only its shapes, so this may be another convention"
-            } else {
-                ""
-            };
-            let what = format!("is not what its edge `{id}`, a `{kind}`, makes of its verified inputs{caveat}");
-            judge.blame(Damage::Replay, vertex, "byte_sha256", what, Some((node.byte_sha256.to_string(), found)))
-        };
-        if bytes_agree && !values_agree && self.squeezed.contains(&*node.logical_f32_sha256) {
-            let what = "has true bytes, but the logical hash of the other side of a squeeze, as hf2q demands".into();
-            self.blame(
-                Damage::SqueezeHash,
-                vertex,
-                "logical_f32_sha256",
-                what,
-                Some((node.logical_f32_sha256.to_string(), logical)),
-            );
-        } else if let Some(why) = self.doubt(vertex).filter(|_| place.is_none() && !(bytes_agree && values_agree)) {
-            return Verdict::Unchecked(why);
-        } else if !bytes_agree {
-            return match (place, edge) {
-                (Some(place), _) => {
-                    let what = format!("is damaged: the {place} do not have its digest");
-                    self.blame(Damage::Region, vertex, "byte_sha256", what, Some((node.byte_sha256.to_string(), bytes)))
-                }
-                (None, Some(edge)) if matches!(edge.operation, Transform::ArchitectureBake { .. }) => {
-                    Verdict::Unchecked(format!(
-                        "the bake `{}` is given only by name, and our guess at it gives other values",
-                        edge.edge_id
-                    ))
-                }
-                (None, _) => replay_differs(self, bytes),
-            };
-        } else if !values_agree {
-            let what = format!("has the right bytes, but as {} they do not have its logical hash", node.type_text());
-            return self.blame(
-                Damage::Values,
-                vertex,
-                "logical_f32_sha256",
-                what,
-                Some((node.logical_f32_sha256.to_string(), logical)),
-            );
-        }
-        match remade.filter(|remade| remade.bytes != own.bytes && self.doubt(vertex).is_none()) {
-            Some(remade) => replay_differs(self, remade.bytes.to_string()),
-            None => Verdict::Passed,
-        }
+        self.findings.push((artifact, damage.finding(vertex, node)));
     }
 
     /// A region may be a whole tensor of the header, or a part of one such as one expert of a stack.
     fn against_header(&self, node: &Node) -> Option<String> {
-        let (header, region) = (self.headers[self.replay.artifact_of(node)?].as_ref()?, node.artifact_region.as_ref()?);
-        let before = &header.tensors[..header.tensors.partition_point(|entry| entry.offset <= region.byte_offset)];
+        let tensors = &self.headers[self.replay.artifact_of(node)?].as_ref()?.tensors;
+        let region = node.artifact_region.as_ref()?;
+        let before = &tensors[..tensors.partition_point(|entry| entry.offset <= region.byte_offset)];
         let Some(entry) = before
             .last()
             .filter(|entry| region.byte_offset + region.byte_len <= entry.end())
         else {
-            let named = header
-                .tensors
+            let named = tensors
                 .iter()
-                .take(10_000)
+                .take(MAX_SEARCHED)
                 .find(|entry| entry.name == *node.semantic_name);
             let hint = named
                 .map(|entry| format!("; `{}` has {} bytes at offset {}", entry.name, entry.byte_len, entry.offset));
             return Some(format!("the file's header has no tensor there{}", hint.unwrap_or_default()));
         };
-        let agrees = entry.codec == node.codec.layout()
-            && (entry.byte_len != region.byte_len || same_but_for_ones(&entry.shape, &node.shape));
+        let is_part = entry.byte_len != region.byte_len;
+        let agrees = entry.codec == node.codec.layout() && (is_part || same_but_for_ones(&entry.shape, &node.shape));
         (!agrees).then(|| format!("the file's header has `{}` there, which is {}", entry.name, entry.type_text()))
     }
 
+    /// `digests` is by artifact.
     pub fn finish(mut self, folder: &Path, digests: &HashMap<usize, Digest>) -> Verification {
-        let manifest = self.lineage.manifest();
         let damaged: HashSet<_> = self.findings.iter().filter_map(|&(artifact, _)| artifact).collect();
-        for (index, (artifact, found)) in manifest.artifacts.iter().zip(&self.replay.files).enumerate() {
-            let (id, size) = (&artifact.artifact_id, artifact.byte_len);
-            let (rule, field, what, sides) = match (found, digests.get(&index).map(Digest::to_string)) {
-                (None, _) => (
-                    &BYTES_ARTIFACT_MISSING,
-                    "artifact_id",
-                    format!("is not in {}, by name or by size and digest", folder.display()),
-                    None,
-                ),
-                (Some(Found { file, path, .. }), _) if file.len() as u64 != size => {
-                    let side = if (file.len() as u64) < size {
-                        "short"
-                    } else {
-                        "too long"
-                    };
-                    let what = format!(
-                        "has {size} bytes, but {} is {} bytes {side}",
-                        path.display(),
-                        size.abs_diff(file.len() as u64)
-                    );
-                    (
-                        &BYTES_ARTIFACT_DIFFERS,
-                        "byte_len",
-                        what,
-                        Some((size.to_string(), file.len().to_string())),
-                    )
-                }
-                (Some(found), Some(digest)) if digest != *artifact.sha256 => (
-                    &BYTES_ARTIFACT_DIFFERS,
-                    "sha256",
-                    format!("does not have the digest of {}", found.path.display()),
-                    Some((artifact.sha256.to_string(), digest)),
-                ),
-                _ => continue,
-            };
-            let mut finding = Finding::error(rule, format!("the artifact `{id}` {what}"))
-                .about(&**id)
-                .following(damaged.contains(&index));
-            (finding.path, finding.sides) = (Some(format!("artifacts[{index}].{field}")), sides);
-            self.findings.push((Some(index), finding));
+        for (index, found) in self.replay.files.iter().enumerate() {
+            if let Some(finding) =
+                artifacts::check(self.lineage.manifest(), index, found.as_ref(), digests.get(&index), folder)
+            {
+                self.findings.push((Some(index), finding.following(damaged.contains(&index))));
+            }
         }
         // A file's digest then comes right after the damage that explains it.
         self.findings.sort_by_key(|&(artifact, _)| artifact.unwrap_or(usize::MAX));
+        let unchecked = self.unchecked_warning();
         let mut findings: Vec<_> = self.findings.into_iter().map(|(_, finding)| finding).collect();
         self.lineage.document.locate(&mut findings);
-        let reason = |verdict: &'_ Verdict| {
-            if let Verdict::Unchecked(why) = verdict {
-                Some(why.clone())
-            } else {
-                None
-            }
-        };
-        let unchecked: Vec<_> = manifest
-            .nodes
-            .iter()
-            .zip(&self.verdicts)
-            .filter_map(|(node, verdict)| Some((&node.node_id, reason(verdict)?)))
-            .collect();
-        if let Some((first, why)) = unchecked.first() {
-            let message = format!(
-                "{} could not be checked: {}",
-                counted(unchecked.len(), "node"),
-                listed(unchecked.iter().map(|(id, _)| id))
-            );
-            findings.push(Finding::warning(&BYTES_UNCHECKED, message).help(format!("for `{first}`: {why}")));
-        }
+        findings.extend(unchecked);
         Verification { verdicts: self.verdicts, findings }
+    }
+
+    fn unchecked_warning(&self) -> Option<Finding> {
+        let mut unchecked = Vec::new();
+        for (node, verdict) in self.lineage.nodes().iter().zip(&self.verdicts) {
+            if let Verdict::Unchecked(why) = verdict {
+                unchecked.push((&node.node_id, why));
+            }
+        }
+        let (first, why) = unchecked.first()?;
+        let ids = listed(unchecked.iter().map(|(id, _)| id));
+        let message = format!("{} could not be checked: {ids}", counted(unchecked.len(), "node"));
+        Some(Finding::warning(&BYTES_UNCHECKED, message).help(format!("for `{first}`: {why}")))
     }
 }

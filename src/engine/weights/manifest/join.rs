@@ -1,20 +1,22 @@
 //! From the weights in a package's graphs to the manifest nodes with the same logical hash.
 
+use std::collections::HashMap;
+
 use rayon::prelude::*;
 
-use crate::engine::weights::rules::WEIGHTS_NO_LINEAGE;
 use crate::{
-    engine::task::{Cancelled, Progress},
+    engine::{
+        task::{Cancelled, Progress},
+        weights::{Values, claimed_len, digests::logical_hash, onnx::hashed_shape, rules::WEIGHTS_NO_LINEAGE},
+    },
     finding::{Finding, listed},
     format::onnx::{Model, ValuesError, proto::TensorProto},
     graph::{
         lineage::{Lineage, Vertex},
         workflow::Program,
     },
-    tensor::{Codec, Digest, LogicalHasher, Tensor, counted},
+    tensor::{Tensor, counted},
 };
-
-const CHUNK_BYTES: usize = 1 << 20;
 
 pub struct Weight {
     /// Among the graph's initializers.
@@ -23,61 +25,49 @@ pub struct Weight {
     pub node: Result<Option<Vertex>, ValuesError>,
 }
 
+struct Nodes<'a> {
+    lineage: &'a Lineage,
+    by_hash: HashMap<&'a str, Vec<Vertex>>,
+}
+
+impl Nodes<'_> {
+    /// Weights with equal values, such as fresh norms, are told apart by name.
+    fn find(&self, name: &str, tensor: &Tensor, progress: &Progress) -> Result<Option<Vertex>, Cancelled> {
+        let hash = logical_hash(&Values::of_tensor(tensor), &hashed_shape(tensor), progress)?;
+        let Some(equal) = hash.and_then(|hash| self.by_hash.get(&*hash.to_string())) else {
+            return Ok(None);
+        };
+        let named = equal.iter().find(|&&node| *self.lineage.nodes()[node].semantic_name == *name);
+        Ok(named.or(equal.first()).copied())
+    }
+}
+
 /// Integer initializers are shapes and indices, and lone floats are constants of the arithmetic.
-pub fn is_weight(tensor: &TensorProto) -> bool {
+fn is_weight(tensor: &TensorProto) -> bool {
     tensor.dtype().is_some_and(|dtype| dtype.is_float()) && tensor.dims.iter().any(|&extent| extent > 1)
 }
 
-pub fn logical_hash(tensor: &Tensor, progress: &Progress) -> Result<Option<Digest>, Cancelled> {
-    let Some(mut hasher) = LogicalHasher::new(&tensor.shape().iter().map(|&extent| extent as u64).collect::<Vec<_>>())
-    else {
-        return Ok(None);
-    };
-    let mut values = Vec::new();
-    for bytes in tensor.bytes().chunks(CHUNK_BYTES) {
-        values.clear();
-        Codec::Dense(tensor.dtype()).decode(bytes, &mut values);
-        hasher.update(&values);
-        progress.advance(values.len() as u64)?;
-    }
-    Ok(Some(hasher.finish()))
-}
-
 pub fn trace_weights(model: &Model, lineage: Option<&Lineage>, progress: &Progress) -> Result<Vec<Weight>, Cancelled> {
-    let weights: Vec<_> = model
-        .graph
-        .initializer
-        .iter()
-        .enumerate()
-        .filter(|(_, tensor)| is_weight(tensor))
+    let initializers = &model.graph.initializer;
+    let weights: Vec<_> = (0..initializers.len())
+        .filter(|&index| is_weight(&initializers[index]))
         .collect();
-    let Some(nodes) = lineage.map(Lineage::with_logical_hash) else {
-        return Ok(weights.iter().map(|&(index, _)| Weight { index, node: Ok(None) }).collect());
+    let Some(lineage) = lineage else {
+        return Ok(weights.into_iter().map(|index| Weight { index, node: Ok(None) }).collect());
     };
-    weights.iter().for_each(|(_, tensor)| {
-        progress.expect(
-            tensor
-                .dims
-                .iter()
-                .fold(1u64, |count, &extent| count.saturating_mul(extent as u64)),
-        )
-    });
-    let trace = |&(index, tensor): &(usize, &TensorProto)| {
-        let node = match model.values(tensor) {
-            Ok(values) => Ok(logical_hash(&values, progress)?.and_then(|hash| {
-                // Weights with equal values, such as fresh norms, are told apart by name.
-                let (equal, named) = (nodes.get(&*hash.to_string())?, |&&node: &&Vertex| {
-                    lineage
-                        .and_then(|lineage| lineage.node(node))
-                        .is_some_and(|node| *node.semantic_name == *tensor.name())
-                });
-                equal.iter().find(named).or(equal.first()).copied()
-            })),
+    let nodes = Nodes { lineage, by_hash: lineage.with_logical_hash() };
+    for &index in &weights {
+        progress.expect(claimed_len(&initializers[index]));
+    }
+    let joined = |index: usize| {
+        let initializer = &initializers[index];
+        let node = match model.values(initializer) {
+            Ok(tensor) => Ok(nodes.find(initializer.name(), &tensor, progress)?),
             Err(why) => Err(why),
         };
         Ok(Weight { index, node })
     };
-    weights.par_iter().map(trace).collect()
+    weights.into_par_iter().map(joined).collect()
 }
 
 /// A warning for each component with weights that the manifest does not have.

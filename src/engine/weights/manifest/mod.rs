@@ -5,13 +5,17 @@
 
 mod artifacts;
 mod blame;
+mod damage;
+mod error;
 mod join;
 mod replay;
+mod transform;
 mod verification;
 mod verify;
 
-pub(super) use join::logical_hash;
+pub use error::ReplayError;
 pub use join::{Weight, trace_weights, unmatched_weights};
-pub use replay::{INTERLEAVE_BAKE, Replay, ReplayError};
+pub use replay::Replay;
+pub use transform::INTERLEAVE_BAKE;
 pub use verification::{Verification, verdict_word};
 pub use verify::verify;

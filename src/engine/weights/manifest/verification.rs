@@ -32,12 +32,10 @@ impl Verification {
     }
 
     pub fn summary(&self) -> String {
-        let count = |word| self.verdicts.iter().filter(|verdict| verdict_word(verdict) == word).count();
-        format!(
-            "{} verified, {} differing, {} unchecked",
-            counted(count("verified"), "node"),
-            count("differs"),
-            count("unchecked")
-        )
+        let count = |wanted: Verdict| self.verdicts.iter().filter(|&verdict| *verdict == wanted).count();
+        let verified = count(Verdict::Passed);
+        let differing = count(Verdict::Failed);
+        let unchecked = self.verdicts.len() - verified - differing;
+        format!("{} verified, {differing} differing, {unchecked} unchecked", counted(verified, "node"))
     }
 }

@@ -30,22 +30,20 @@ impl Sample {
     pub fn of(values: &Values) -> Self {
         let runs = PLACES.map(|place| {
             let start = (values.len as u128 * place as u128 / 100) as usize / RUN * RUN;
-            let mut run = Vec::new();
-            values.read(start..values.len.min(start + RUN), &mut run);
-            run
+            values.floats(start..start + RUN)
         });
         values.release();
         Self { len: values.len, runs }
     }
 
     /// The relative error at each place.
-    pub fn errors_from(&self, source: &Self) -> [f64; PLACES.len()] {
-        std::array::from_fn(|place| Distance::of_slices(&source.runs[place], &self.runs[place]).relative())
+    pub fn errors(reference: &Self, other: &Self) -> [f64; PLACES.len()] {
+        std::array::from_fn(|place| Distance::of_slices(&reference.runs[place], &other.runs[place]).relative())
     }
 
-    /// The median, so that damage at one place does not count.
-    pub fn error_from(&self, source: &Self) -> f64 {
-        let mut errors = self.errors_from(source);
+    /// The median of the relative errors, so that damage at one place does not count.
+    pub fn error(reference: &Self, other: &Self) -> f64 {
+        let mut errors = Self::errors(reference, other);
         errors.sort_by(f64::total_cmp);
         errors[errors.len() / 2]
     }
@@ -84,14 +82,14 @@ impl Sample {
 
 /// Tensors by their samples. Those with equal samples, such as untrained norms, form one group.
 #[derive(Default)]
-pub struct SampleIndex {
-    groups: Vec<Vec<usize>>,
+pub struct SampleIndex<Id> {
+    groups: Vec<Vec<Id>>,
     group_of_sample: HashMap<u64, usize>,
     groups_with_key: HashMap<u64, Vec<usize>>,
 }
 
-impl SampleIndex {
-    pub fn insert(&mut self, sample: &Sample, tensor: usize) {
+impl<Id> SampleIndex<Id> {
+    pub fn insert(&mut self, sample: &Sample, tensor: Id) {
         let new_group = self.groups.len();
         let group = *self.group_of_sample.entry(sample.exact_key()).or_insert(new_group);
         if group == new_group {
@@ -108,7 +106,7 @@ impl SampleIndex {
     }
 
     /// The few groups that are most like the sample, the likeliest first. They need not be near it.
-    pub fn candidates(&self, sample: &Sample) -> impl Iterator<Item = &[usize]> + use<'_> {
+    pub fn candidates(&self, sample: &Sample) -> impl Iterator<Item = &[Id]> + use<'_, Id> {
         let sign_keys = sample.sign_keys();
         let mut votes = HashMap::<usize, usize>::new();
         for group in sign_keys.iter().flat_map(|&key| self.groups_with(key)) {

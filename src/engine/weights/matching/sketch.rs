@@ -32,8 +32,8 @@ impl Sketch {
         Self::new(tensor.len(), sketch_len, |position| tensor.scalar(position).to_f64() as f32)
     }
 
-    fn error_from(&self, reference: &Self) -> f64 {
-        Distance::of_slices(&reference.0, &self.0).relative()
+    fn error(reference: &Self, other: &Self) -> f64 {
+        Distance::of_slices(&reference.0, &other.0).relative()
     }
 
     /// Pearson's, without its sign. NaN if either side is constant.
@@ -62,7 +62,7 @@ impl<Id> SketchIndex<Id> {
     pub fn errors(&self, tensor: &Tensor) -> impl Iterator<Item = (&Id, f64)> + use<'_, Id> {
         let sketch = Sketch::of_tensor(tensor, self.sketch_len);
         let entries = self.by_len.get(&tensor.len()).into_iter().flatten();
-        entries.map(move |(id, reference)| (id, sketch.error_from(reference)))
+        entries.map(move |(id, reference)| (id, Sketch::error(reference, &sketch)))
     }
 }
 

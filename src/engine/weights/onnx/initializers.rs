@@ -6,17 +6,17 @@ use bytes::Bytes;
 use rayon::prelude::*;
 use sha2::{Digest as _, Sha256};
 
-use crate::engine::weights::{Digests, manifest::logical_hash};
 use crate::{
-    engine::task::{Cancelled, Progress},
+    engine::{
+        task::{Cancelled, Progress},
+        weights::{Digests, Values, digests, digests::CHUNK_BYTES},
+    },
     format::onnx::{
         Model, ValuesError,
         proto::{GraphProto, NodeProto, SparseTensorProto, TensorProto},
     },
-    tensor::{Digest, Tensor},
+    tensor::{Codec, Digest, MAX_BUILT_BYTES, Tensor},
 };
-
-const CHUNK_BYTES: usize = 4 << 20;
 
 pub struct HashedInitializer {
     /// Its own, or `node/attribute/name` where an earlier graph has that name too.
@@ -24,19 +24,25 @@ pub struct HashedInitializer {
     pub shape: Vec<i64>,
     /// As safetensors spells it.
     pub type_name: String,
-    /// Or why its bytes cannot be had.
+    /// The error says why its bytes cannot be had.
     pub digests: Result<Digests, ValuesError>,
 }
 
 struct Initializer<'a> {
     name: String,
     tensor: &'a TensorProto,
-    /// Then `tensor` holds only the values that are not zero.
+    /// If there is one, `tensor` holds only the values that are not zero.
     sparse: Option<&'a SparseTensorProto>,
 }
 
-/// With the nodes and attributes that hold it, as the start of a name.
+enum Contents {
+    Decoded(Tensor),
+    /// Of a type that we do not decode.
+    Undecoded(Bytes),
+}
+
 struct Scope<'a> {
+    /// The nodes and attributes that hold the graph, as the start of a name.
     prefix: String,
     graph: &'a GraphProto,
 }
@@ -90,56 +96,79 @@ fn initializers(model: &Model) -> Vec<Initializer<'_>> {
     found
 }
 
-/// The bytes, and the values too if we decode their type.
-fn contents(model: &Model, initializer: &Initializer) -> Result<(Bytes, Option<Tensor>), ValuesError> {
-    let Initializer { tensor, sparse, .. } = *initializer;
-    let values = match sparse {
-        Some(sparse) => model
-            .densified(sparse, crate::tensor::MAX_BUILT_BYTES)
-            .ok_or(ValuesError::Sparse)?,
-        None if tensor.dtype().is_some() => model.values(tensor)?,
-        None if tensor.external().is_some() => return Ok((model.external_bytes(tensor)?, None)),
-        None => {
-            return Ok((tensor.raw_data.clone().ok_or(ValuesError::UnknownType(tensor.data_type()))?, None));
+impl Initializer<'_> {
+    fn contents(&self, model: &Model) -> Result<Contents, ValuesError> {
+        let tensor = self.tensor;
+        if let Some(sparse) = self.sparse {
+            model
+                .densified(sparse, MAX_BUILT_BYTES)
+                .map(Contents::Decoded)
+                .ok_or(ValuesError::Sparse)
+        } else if tensor.dtype().is_some() {
+            model.values(tensor).map(Contents::Decoded)
+        } else if tensor.external().is_some() {
+            model.external_bytes(tensor).map(Contents::Undecoded)
+        } else {
+            tensor
+                .raw_data
+                .clone()
+                .map(Contents::Undecoded)
+                .ok_or(ValuesError::UnknownType(tensor.data_type()))
         }
-    };
-    Ok((values.bytes().clone(), Some(values)))
+    }
+
+    fn hashed(self, model: &Model, progress: &Progress) -> Result<HashedInitializer, Cancelled> {
+        let digests = match self.contents(model) {
+            Ok(contents) => Ok(contents.digests(progress)?),
+            Err(why) => Err(why),
+        };
+        Ok(HashedInitializer {
+            name: self.name,
+            shape: self.sparse.map_or(&self.tensor.dims, |sparse| &sparse.dims).clone(),
+            type_name: self.tensor.type_name().to_uppercase(),
+            digests,
+        })
+    }
 }
 
-fn hash(bytes: &[u8], values: Option<&Tensor>, progress: &Progress) -> Result<Digests, Cancelled> {
-    let mut hasher = Sha256::new();
-    for chunk in bytes.chunks(CHUNK_BYTES) {
-        hasher.update(chunk);
-        progress.check_cancelled()?;
+impl Contents {
+    fn digests(&self, progress: &Progress) -> Result<Digests, Cancelled> {
+        match self {
+            Self::Decoded(tensor) => {
+                digests(&Values::of_tensor(tensor), Codec::Dense(tensor.dtype()), &hashed_shape(tensor), progress)
+            }
+            Self::Undecoded(bytes) => {
+                let mut hasher = Sha256::new();
+                for chunk in bytes.chunks(CHUNK_BYTES) {
+                    hasher.update(chunk);
+                    progress.check_cancelled()?;
+                }
+                Ok(Digests {
+                    bytes: Digest(hasher.finalize().into()),
+                    logical: None,
+                })
+            }
+        }
     }
-    let logical = values.map(|values| logical_hash(values, progress)).transpose()?.flatten();
-    Ok(Digests { bytes: Digest(hasher.finalize().into()), logical })
+}
+
+/// As a logical hash takes it.
+pub fn hashed_shape(tensor: &Tensor) -> Vec<u64> {
+    tensor.shape().iter().map(|&extent| extent as u64).collect()
+}
+
+/// How many values its shape says that it has, before any is read.
+pub fn claimed_len(tensor: &TensorProto) -> u64 {
+    tensor.dims.iter().fold(1, |count, &extent| count.saturating_mul(extent as u64))
 }
 
 pub fn hash_initializers(model: &Model, progress: &Progress) -> Result<Vec<HashedInitializer>, Cancelled> {
     let initializers = initializers(model);
     for initializer in &initializers {
-        progress.expect(
-            initializer
-                .tensor
-                .dims
-                .iter()
-                .fold(1, |count: u64, &extent| count.saturating_mul(extent as u64)),
-        );
+        progress.expect(claimed_len(initializer.tensor));
     }
-    let hashed = |initializer: Initializer| {
-        let digests = match contents(model, &initializer) {
-            Ok((bytes, values)) => Ok(hash(&bytes, values.as_ref(), progress)?),
-            Err(why) => Err(why),
-        };
-        let Initializer { name, tensor, sparse } = initializer;
-        let shape = sparse.map_or(&tensor.dims, |sparse| &sparse.dims).clone();
-        Ok(HashedInitializer {
-            name,
-            shape,
-            type_name: tensor.type_name().to_uppercase(),
-            digests,
-        })
-    };
-    initializers.into_par_iter().map(hashed).collect()
+    initializers
+        .into_par_iter()
+        .map(|initializer| initializer.hashed(model, progress))
+        .collect()
 }

@@ -4,6 +4,6 @@ mod initializers;
 mod operand;
 mod quantised;
 
-pub use initializers::hash_initializers;
+pub use initializers::{claimed_len, hash_initializers, hashed_shape};
 pub use operand::{Operand, Precision, Route, Step};
 pub use quantised::{Dequantised, Saturation};

@@ -1,35 +1,41 @@
 //! Why a tensor differs.
 
-use crate::engine::weights::{Sample, SampleIndex};
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 
 use super::{
-    compare::Comparison,
     inputs::GgufInputs,
     name::Name,
+    noise::Comparison,
     outcome::{Excess, Mistake, Reason},
-    recipe::{self, Change, Recipe, values_of},
+    recipe::{Change, Recipe},
 };
 use crate::{
-    engine::{task::Progress, weights::Values},
+    engine::{
+        task::Progress,
+        weights::{Sample, SampleIndex},
+    },
     tensor::Distance,
 };
 
 /// With more than this share of its blocks bad, a tensor is wrong as a whole and not damaged in one place.
 const LOCAL_SHARE: f64 = 0.02;
+/// A tensor whose cosine with its source is above this has drifted from it, and is not just another.
+const DRIFTED: f64 = 0.5;
+/// A sample may be this many times further off than the whole tensor may, and the whole is still compared.
+const SAMPLE_MARGIN: f64 = 2.0;
 /// Experts are told apart by this many of their first values.
 const EXPERT_VALUES: usize = 256;
 
-pub struct Diagnosis<'a> {
+pub struct Causes<'a> {
     inputs: &'a GgufInputs,
     recipes: &'a [Recipe],
     /// The stored tensors by what they should hold. Made when the first one is looked for.
-    expected: OnceLock<SampleIndex>,
+    expected: OnceLock<SampleIndex<usize>>,
     /// Passes on an interrupt, but does not move the bar.
     progress: Progress,
 }
 
-impl<'a> Diagnosis<'a> {
+impl<'a> Causes<'a> {
     pub fn new(inputs: &'a GgufInputs, recipes: &'a [Recipe], progress: &Progress) -> Self {
         Self {
             inputs,
@@ -64,7 +70,8 @@ impl<'a> Diagnosis<'a> {
         if nonfinite > 0 {
             return Reason::NonFiniteValues(nonfinite);
         }
-        if zeroed > 0 && zeroed * 3 >= bad {
+        let is_a_third_zeroed = zeroed > 0 && zeroed * 3 >= bad;
+        if is_a_third_zeroed {
             return Reason::Zeroed { count: zeroed, unit };
         }
         if is_few || is_one_range {
@@ -76,7 +83,7 @@ impl<'a> Diagnosis<'a> {
             0.0
         };
         let excess = Excess { error: squares.relative(), allowed };
-        if squares.cosine() > 0.5 {
+        if squares.cosine() > DRIFTED {
             Reason::Drifted(excess)
         } else {
             Reason::Unrelated(excess)
@@ -91,14 +98,14 @@ impl<'a> Diagnosis<'a> {
 
     /// Whether the whole stored tensor is sound if it is taken to be made by this recipe.
     fn comes_from(&self, tensor: usize, recipe: &Recipe) -> bool {
-        let Some(stored) = values_of(&self.inputs.gguf, tensor) else {
+        let Some(stored) = self.inputs.stored(tensor) else {
             return false;
         };
-        let Some(sample) = self.inputs.sample_for(tensor, recipe) else {
+        let Some(sample) = self.inputs.expected_sample(tensor, recipe) else {
             return false;
         };
         let noise = self.inputs.noise_of(tensor);
-        if Sample::of(&stored).error_from(&sample) > 2.0 * noise.tensor_limit() {
+        if Sample::error(&sample, &Sample::of(&stored)) > SAMPLE_MARGIN * noise.tensor_limit() {
             return false;
         }
         let Some(source) = recipe.values(&self.inputs.checkpoint) else {
@@ -136,10 +143,10 @@ impl<'a> Diagnosis<'a> {
         found.map(|(_, mistake)| mistake)
     }
 
-    fn index_expected(&self) -> SampleIndex {
+    fn index_expected(&self) -> SampleIndex<usize> {
         let mut index = SampleIndex::default();
         for (tensor, recipe) in self.recipes.iter().enumerate() {
-            if let Some(sample) = self.inputs.sample_for(tensor, recipe) {
+            if let Some(sample) = self.inputs.expected_sample(tensor, recipe) {
                 index.insert(&sample, tensor);
             }
         }
@@ -147,7 +154,7 @@ impl<'a> Diagnosis<'a> {
     }
 
     fn wrong_place(&self, tensor: usize) -> Option<Mistake> {
-        let stored = Sample::of(&*values_of(&self.inputs.gguf, tensor)?);
+        let stored = self.inputs.stored_sample(tensor)?;
         let groups = self.expected.get_or_init(|| self.index_expected()).candidates(&stored);
         let mut others = groups.filter_map(|group| group.iter().copied().find(|&other| other != tensor));
         let other = others.find(|&other| self.comes_from(tensor, &self.recipes[other]))?;
@@ -168,13 +175,13 @@ impl<'a> Diagnosis<'a> {
         }
         let mut experts = Vec::new();
         for part in &recipe.parts {
-            experts.push(first_values(&part.values(&self.inputs.checkpoint)?));
+            experts.push(part.values(&self.inputs.checkpoint)?.floats(0..EXPERT_VALUES));
         }
-        let stored = values_of(&self.inputs.gguf, tensor)?;
+        let stored = self.inputs.stored(tensor)?;
         let expert_len = stored.len / count;
         let mut order = Vec::new();
         for place in 0..count {
-            let found = first_values(&recipe::slice(&stored, place * expert_len, expert_len));
+            let found = stored.slice(place * expert_len, expert_len).floats(0..EXPERT_VALUES);
             let errors = experts.iter().map(|expert| Distance::of_slices(expert, &found).relative());
             let (nearest, _) = errors.enumerate().min_by(|(_, a), (_, b)| a.total_cmp(b))?;
             order.push(nearest);
@@ -185,10 +192,4 @@ impl<'a> Diagnosis<'a> {
         };
         self.comes_from(tensor, &reordered).then_some(Mistake::ExpertOrder(order))
     }
-}
-
-fn first_values(values: &Arc<Values>) -> Vec<f32> {
-    let mut first = Vec::new();
-    values.read(0..values.len.min(EXPERT_VALUES), &mut first);
-    first
 }

@@ -3,24 +3,30 @@
 //! It does the same in every layer, so one change is chosen for each kind of tensor. A layer that was converted
 //! differently from the others then fails.
 
-use crate::engine::weights::Sample;
 use std::{collections::HashMap, mem::discriminant};
 
 use super::{
     inputs::GgufInputs,
     name::Name,
-    recipe::{Change, Recipe, values_of},
+    recipe::{Change, Recipe},
 };
-use crate::format::weights::Entry;
+use crate::{engine::weights::Sample, format::weights::Entry};
 
 /// A kind's change is chosen from this many of its layers.
 const LAYERS_TRIED: usize = 8;
 /// A vector is not quantised, so with this relative error it is as wrong as with any.
 const WRONG_VECTOR: f64 = 0.02;
 
+/// The change for the tensors of one kind and shape.
+struct Guess {
+    tensors: Vec<usize>,
+    possible: Vec<Change>,
+    best: Change,
+}
+
 /// What some family has done to such a tensor, the plainest first.
 pub fn possible_changes(inputs: &GgufInputs, stored: &Entry, source: &Entry) -> Vec<Change> {
-    if inputs.conventions.adds_one_to(&source.name) {
+    if inputs.checkpoint.conventions.adds_one_to(&source.name) {
         return vec![Change::AddOne];
     }
     let name = Name::parse(&stored.name);
@@ -33,7 +39,9 @@ pub fn possible_changes(inputs: &GgufInputs, stored: &Entry, source: &Entry) -> 
         ([_, _], _) => changes.push(Change::Transpose),
         _ => changes.push(Change::AddOne),
     }
-    if let Some(heads) = inputs.query_heads().filter(|_| name.local == "attn_qkv") {
+    if name.local == "attn_qkv"
+        && let Some(heads) = inputs.query_heads()
+    {
         let group_counts = [Some(heads), inputs.key_value_heads()].into_iter().flatten();
         for groups in group_counts.filter(|&groups| heads.is_multiple_of(groups)) {
             changes.push(Change::UngroupQkv { groups, queries_per_group: heads / groups });
@@ -43,6 +51,27 @@ pub fn possible_changes(inputs: &GgufInputs, stored: &Entry, source: &Entry) -> 
 }
 
 pub fn guess_changes(inputs: &GgufInputs, recipes: &mut [Recipe]) {
+    let guesses = guess_each_kind(inputs, recipes);
+    // The rows of q and k, and of a weight and its bias, only work together in one order.
+    let reorderings: Vec<_> = guesses
+        .iter()
+        .filter(|guess| matches!(guess.best, Change::Permute { .. } | Change::UngroupQkv { .. }))
+        .map(|guess| discriminant(&guess.best))
+        .collect();
+    for Guess { tensors, mut possible, best } in guesses {
+        possible.retain(|change| reorderings.contains(&discriminant(change)));
+        let change = if possible.is_empty() {
+            best
+        } else {
+            best_change(inputs, recipes, &tensors, &possible)
+        };
+        for tensor in tensors {
+            recipes[tensor] = recipes[tensor].with_change(change);
+        }
+    }
+}
+
+fn guess_each_kind(inputs: &GgufInputs, recipes: &[Recipe]) -> Vec<Guess> {
     let mut kinds = HashMap::<_, Vec<_>>::new();
     for (tensor, stored) in inputs.gguf.entries().enumerate() {
         if !recipes[tensor].parts.is_empty() && recipes[tensor].change() == Change::None {
@@ -52,30 +81,16 @@ pub fn guess_changes(inputs: &GgufInputs, recipes: &mut [Recipe]) {
                 .push(tensor);
         }
     }
-    let mut guesses = Vec::new();
-    for tensors in kinds.values() {
-        let stored = inputs.gguf.entry(tensors[0]);
-        let changes = possible_changes(inputs, stored, inputs.checkpoint.entry(recipes[tensors[0]].parts[0].source));
-        let best = best_change(inputs, recipes, tensors, &changes);
-        guesses.push((tensors, changes, best));
-    }
-    // The rows of q and k, and of a weight and its bias, only work together in one order.
-    let reorderings: Vec<_> = guesses
-        .iter()
-        .filter(|(.., best)| matches!(best, Change::Permute { .. } | Change::UngroupQkv { .. }))
-        .map(|(.., best)| discriminant(best))
-        .collect();
-    for (tensors, mut changes, best) in guesses {
-        changes.retain(|change| reorderings.contains(&discriminant(change)));
-        let change = if changes.is_empty() {
-            best
-        } else {
-            best_change(inputs, recipes, tensors, &changes)
-        };
-        for &tensor in tensors {
-            recipes[tensor] = recipes[tensor].with_change(change);
+    let guess = |tensors: Vec<usize>| {
+        let source = inputs.checkpoint.entry(recipes[tensors[0]].parts[0].source);
+        let possible = possible_changes(inputs, inputs.gguf.entry(tensors[0]), source);
+        Guess {
+            best: best_change(inputs, recipes, &tensors, &possible),
+            tensors,
+            possible,
         }
-    }
+    };
+    kinds.into_values().map(guess).collect()
 }
 
 fn best_change(inputs: &GgufInputs, recipes: &[Recipe], tensors: &[usize], changes: &[Change]) -> Change {
@@ -83,13 +98,13 @@ fn best_change(inputs: &GgufInputs, recipes: &[Recipe], tensors: &[usize], chang
     let worst = if is_matrix { 1.0 } else { WRONG_VECTOR };
     let mut totals = vec![0.0; changes.len()];
     for &tensor in tensors.iter().step_by(tensors.len().div_ceil(LAYERS_TRIED)) {
-        let Some(stored) = values_of(&inputs.gguf, tensor).map(|values| Sample::of(&values)) else {
+        let Some(stored) = inputs.stored_sample(tensor) else {
             continue;
         };
         for (&change, total) in changes.iter().zip(&mut totals) {
             // Capped, so that all changes are equally bad for unrelated values, and the plainest that fits is kept.
-            *total += match inputs.sample_for(tensor, &recipes[tensor].with_change(change)) {
-                Some(source) => stored.errors_from(&source).iter().map(|error| error.min(worst)).sum(),
+            *total += match inputs.expected_sample(tensor, &recipes[tensor].with_change(change)) {
+                Some(source) => Sample::errors(&source, &stored).iter().map(|error| error.min(worst)).sum(),
                 None => f64::INFINITY,
             };
         }

@@ -1,79 +1,80 @@
-//! Opening the two sides of a trace. A missing part stops it, so that it is not taken for missing weights.
+//! The two sides of a trace: a checkpoint, and a GGUF with all its splits.
 
-use crate::engine::diagnose::trace::conventions::Conventions;
-use crate::engine::weights::Sample;
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
+use std::{fs, path::Path, sync::Arc};
 
 use serde_json::Value;
 
 use super::{
-    compare::Noise,
     families::Family,
+    noise::Noise,
     recipe::{Change, Recipe},
 };
 use crate::{
-    engine::diagnose::trace::rules::TRACE_INPUT,
-    finding::{Finding, listed},
+    engine::{
+        diagnose::trace::{
+            checkpoint::{Checkpoint, complete},
+            error::TraceError,
+        },
+        weights::{Sample, Values},
+    },
     format::{
         files::has_extension,
         weights::{Entry, WeightSet},
     },
 };
 
-const USAGE: &str = "trace CHECKPOINT MODEL";
-
 pub struct GgufInputs {
-    pub checkpoint: WeightSet,
-    /// The checkpoint's.
-    pub(super) folder: PathBuf,
-    pub(super) conventions: Conventions,
+    pub checkpoint: Checkpoint,
     pub gguf: WeightSet,
     pub architecture: String,
     /// `None` if the architecture has no row in our table.
-    pub(super) family: Option<&'static Family>,
+    pub family: Option<&'static Family>,
     has_importance_matrix: bool,
 }
 
 impl GgufInputs {
-    pub(super) fn open(checkpoint: &Path, gguf: &Path) -> Result<Self, Finding> {
-        let folder = if checkpoint.is_dir() {
-            checkpoint.to_owned()
-        } else {
-            checkpoint.with_file_name("")
-        };
-        let checkpoint = open_checkpoint(checkpoint)?;
+    pub fn open(checkpoint: &Path, gguf: &Path) -> Result<Self, TraceError> {
+        let checkpoint = Checkpoint::open(checkpoint)?;
         let gguf = open_gguf(gguf)?;
         let architecture = gguf.metadata("general.architecture").unwrap_or("unknown").to_owned();
-        let has_importance_matrix = gguf.metadata("quantize.imatrix.file").is_some();
         Ok(Self {
-            conventions: Conventions::of(&checkpoint),
             checkpoint,
-            folder,
+            has_importance_matrix: gguf.metadata("quantize.imatrix.file").is_some(),
             gguf,
             family: Family::of(&architecture),
             architecture,
-            has_importance_matrix,
         })
     }
 
-    pub(super) fn noise_of(&self, tensor: usize) -> Noise {
-        Noise::new(self.gguf.entry(tensor).codec, self.has_importance_matrix)
+    pub fn find_stored(&self, name: &str) -> Option<usize> {
+        self.gguf.entries().position(|stored| stored.name == name)
+    }
+
+    /// `None` if the GGUF's tensor cannot be decoded.
+    pub fn stored(&self, tensor: usize) -> Option<Arc<Values>> {
+        Values::in_set(&self.gguf, tensor)
+    }
+
+    pub fn stored_sample(&self, tensor: usize) -> Option<Sample> {
+        self.stored(tensor).map(|values| Sample::of(&values))
     }
 
     /// `None` if the recipe does not give the stored tensor's shape, or its sources cannot be read.
-    pub(super) fn sample_for(&self, tensor: usize, recipe: &Recipe) -> Option<Sample> {
+    pub fn expected_sample(&self, tensor: usize, recipe: &Recipe) -> Option<Sample> {
         if !recipe.fits(&self.checkpoint, &self.gguf.entry(tensor).shape) {
             return None;
         }
         recipe.values(&self.checkpoint).map(|values| Sample::of(&values))
     }
 
+    pub fn noise_of(&self, tensor: usize) -> Noise {
+        Noise::new(self.gguf.entry(tensor).codec, self.has_importance_matrix)
+    }
+
     fn head_count(&self, setting: &str, stored_key: &str) -> Option<usize> {
         let configured = self
             .checkpoint
+            .set
             .setting(setting)
             .and_then(Value::as_u64)
             .map(|count| count as usize);
@@ -81,17 +82,17 @@ impl GgufInputs {
         configured.or_else(stored).filter(|&count| count > 0)
     }
 
-    pub(super) fn query_heads(&self) -> Option<usize> {
+    pub fn query_heads(&self) -> Option<usize> {
         self.head_count("num_attention_heads", "head_count")
     }
 
-    pub(super) fn key_value_heads(&self) -> Option<usize> {
+    pub fn key_value_heads(&self) -> Option<usize> {
         self.head_count("num_key_value_heads", "head_count_kv")
             .or_else(|| self.query_heads())
     }
 
     /// What a family that permutes would do to the source of `attn_q` or `attn_k`.
-    pub(super) fn permutation(&self, stored_local: &str, source: &Entry) -> Option<Change> {
+    pub fn permutation(&self, stored_local: &str, source: &Entry) -> Option<Change> {
         let heads = match stored_local {
             "attn_q" => self.query_heads()?,
             "attn_k" => self.key_value_heads()?,
@@ -103,64 +104,28 @@ impl GgufInputs {
     }
 }
 
-pub fn open_checkpoint(path: &Path) -> Result<WeightSet, Finding> {
-    let set = WeightSet::checkpoint(path).map_err(as_input_fault)?;
-    match set.format() {
-        Some(format) if format.starts_with("GGUF") => Err(wrong_order(path, &format)),
-        _ => complete(set),
-    }
-}
-
-fn open_gguf(path: &Path) -> Result<WeightSet, Finding> {
+fn open_gguf(path: &Path) -> Result<WeightSet, TraceError> {
     let set = if path.is_dir() {
         gguf_in(path)?
     } else {
         WeightSet::gguf(path)
     };
     match set.format() {
-        Some(format) if !format.starts_with("GGUF") => Err(wrong_order(path, &format)),
+        Some(format) if !set.is_gguf() => Err(TraceError::WrongOrder { path: path.into(), format }),
         _ => complete(set),
     }
 }
 
 /// The one model in the folder, with all its splits.
-fn gguf_in(folder: &Path) -> Result<WeightSet, Finding> {
+fn gguf_in(folder: &Path) -> Result<WeightSet, TraceError> {
     let files = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
     let mut files: Vec<_> = files.filter(|file| has_extension(file, "gguf")).collect();
     files.sort();
-    let Some(first) = files.first() else {
-        return Err(input_fault(
-            folder,
-            format!("is a folder with no ONNX or GGUF model, and the model comes second: {USAGE}"),
-        ));
-    };
+    let first = files.first().ok_or_else(|| TraceError::NoModel { folder: folder.into() })?;
     let set = WeightSet::gguf(first);
     if set.files.len() < files.len() {
-        let names = listed(files.iter().filter_map(|file| Some(file.file_name()?.display())));
-        return Err(input_fault(folder, format!("holds several GGUF models, so name one: {names}")));
+        let names = files.iter().filter_map(|file| Some(file.file_name()?.display().to_string()));
+        return Err(TraceError::SeveralModels { folder: folder.into(), names: names.collect() });
     }
     Ok(set)
-}
-
-fn complete(set: WeightSet) -> Result<WeightSet, Finding> {
-    let of_set = set.faults.iter().find(|finding| finding.is_error());
-    match of_set.or_else(|| set.files.iter().find_map(|file| file.fatal_finding())) {
-        Some(finding) => Err(as_input_fault(finding.clone())),
-        None => Ok(set),
-    }
-}
-
-fn as_input_fault(mut finding: Finding) -> Finding {
-    if finding.rule.id == "weights/parts" {
-        finding.rule = &TRACE_INPUT;
-    }
-    finding
-}
-
-fn wrong_order(path: &Path, format: &str) -> Finding {
-    input_fault(path, format!("is {format}, so the arguments are in the wrong order: {USAGE}"))
-}
-
-fn input_fault(path: &Path, what: String) -> Finding {
-    Finding::error(&TRACE_INPUT, format!("{} {what}", path.display())).about(path.display().to_string())
 }

@@ -1,17 +1,17 @@
 //! Grading one stored tensor.
 
-use crate::engine::diagnose::trace::Grade;
 use std::sync::Arc;
 
 use super::{
-    causes::Diagnosis,
-    compare::{Comparison, Noise, Rounded},
+    causes::Causes,
     inputs::GgufInputs,
     name,
+    noise::{Comparison, Noise, Rounded},
     outcome::{Excerpt, Outcome, Reason},
-    recipe::{Change, Recipe, values_of},
+    recipe::{Change, Recipe},
 };
 use crate::engine::{
+    diagnose::trace::Grade,
     task::{Cancelled, Progress},
     weights::Values,
 };
@@ -22,7 +22,7 @@ const NEIGHBOURS: usize = 16;
 pub struct Judge<'a> {
     inputs: &'a GgufInputs,
     recipes: &'a [Recipe],
-    diagnosis: Diagnosis<'a>,
+    causes: Causes<'a>,
     progress: &'a Progress,
 }
 
@@ -36,7 +36,7 @@ impl<'a> Judge<'a> {
         Self {
             inputs,
             recipes,
-            diagnosis: Diagnosis::new(inputs, recipes, progress),
+            causes: Causes::new(inputs, recipes, progress),
             progress,
         }
     }
@@ -59,19 +59,19 @@ impl<'a> Judge<'a> {
                 Reason::NoSource
             });
         }
-        if recipe.sources().any(|source| name::is_packed(&checkpoint.entry(source).name)) {
+        if recipe.sources().any(|source| checkpoint.is_packed(source)) {
             return Err(Reason::QuantisedSource);
         }
         if recipe.change() == Change::NotReplayed {
             return Err(Reason::NotReplayed);
         }
         if !recipe.fits(checkpoint, &entry.shape) {
-            return Err(self.diagnosis.of_wrong_shape(tensor));
+            return Err(self.causes.of_wrong_shape(tensor));
         }
         if entry.codec.is_none() {
             return Err(Reason::UnknownType(entry.type_name.clone()));
         }
-        let stored = values_of(gguf, tensor).ok_or(Reason::Truncated)?;
+        let stored = self.inputs.stored(tensor).ok_or(Reason::Truncated)?;
         let source = recipe.values(checkpoint).ok_or(Reason::UnreadableSource)?;
         Ok(Sides { source, stored })
     }
@@ -80,7 +80,7 @@ impl<'a> Judge<'a> {
     fn without_comparing(&self, tensor: usize, reason: Reason) -> Result<Outcome, Cancelled> {
         let is_rope_table = matches!(reason, Reason::Computed);
         let outcome = Outcome::uncompared(reason);
-        let Some(stored) = values_of(&self.inputs.gguf, tensor).filter(|_| outcome.grade == Grade::Unchecked) else {
+        let (Grade::Unchecked, Some(stored)) = (outcome.grade, self.inputs.stored(tensor)) else {
             return Ok(outcome);
         };
         let mut nonfinite = 0;
@@ -103,7 +103,7 @@ impl<'a> Judge<'a> {
         let Rounded { mut comparison, detour } = noise.compare_rounded(&sides.source, &sides.stored, self.progress)?;
         let mut reason = None;
         if !noise.explains(&comparison) {
-            reason = Some(self.diagnosis.of_wrong_values(tensor, &comparison));
+            reason = Some(self.causes.of_wrong_values(tensor, &comparison));
         } else if comparison.has_nonfinite_values()
             && let Some(dtype) = detour.or(noise.float_type)
         {
@@ -134,8 +134,7 @@ fn excerpt(sides: &Sides, noise: Noise, block: usize) -> Excerpt {
     let len = noise.block.max(NEIGHBOURS);
     let start = block * noise.block / len * len;
     let read = |values: &Values| {
-        let mut read = Vec::new();
-        values.read(start..values.len.min(start + len), &mut read);
+        let read = values.floats(start..start + len);
         values.release();
         read
     };

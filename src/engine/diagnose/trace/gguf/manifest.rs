@@ -1,6 +1,5 @@
 //! What was recovered, as a schema 1 manifest up to the stored stage. It claims nothing that was not measured.
 
-use crate::engine::diagnose::trace::Grade;
 use std::{
     collections::BTreeMap,
     fmt,
@@ -17,10 +16,11 @@ use super::{
 };
 use crate::{
     engine::{
+        diagnose::trace::error::RecoveryError,
         task::{Cancelled, Progress},
-        weights::file_digest,
+        weights::{cost_of_bytes, file_digest},
     },
-    finding::{Finding, Source},
+    finding::Source,
     format::{
         files::{self, Mapped, WriteCause, WriteError},
         manifest::{Document, ggml_wire_id},
@@ -68,17 +68,18 @@ pub fn check_manifest_writable(path: &Path) -> Result<(), WriteError> {
 }
 
 impl GgufTrace {
-    pub fn write_manifest(&self, path: &Path, progress: &Progress) -> Result<WrittenManifest, Finding> {
+    pub fn write_manifest(&self, path: &Path, progress: &Progress) -> Result<WrittenManifest, RecoveryError> {
         check_manifest_writable(path)?;
         let mut graph = GraphBuilder::default();
         let scope = self.build_graph(&mut graph);
         if scope.included.is_empty() {
-            return Err(files::unwritable(path, "no tensor has a lineage that schema 1 can hold"));
+            return Err(RecoveryError::Empty { path: path.into() });
         }
         let manifest = self
             .manifest(&graph, &scope, progress)
-            .map_err(|Cancelled| files::unwritable(path, "it was cancelled"))?;
-        let document = Document::parse(Source::new("the recovered manifest", manifest.to_string()))?;
+            .map_err(|Cancelled| RecoveryError::Cancelled { path: path.into() })?;
+        let document = Document::parse(Source::new("the recovered manifest", manifest.to_string()))
+            .map_err(RecoveryError::Malformed)?;
         files::write_as(path, files::Content::Manifest, |file| {
             document.manifest().write_sealed(document.manifest().seal(), file)
         })?;
@@ -113,7 +114,7 @@ impl GgufTrace {
             return Some("it was not judged".into());
         };
         let grade = outcome.grade.name();
-        if outcome.grade < Grade::Consistent {
+        if !outcome.grade.is_pass() {
             return Some(format!("{grade}: {}", outcome.reason_text()));
         }
         let feature = self.beyond_schema(tensor, outcome.detour)?;
@@ -151,7 +152,7 @@ impl GgufTrace {
 
     fn artifacts(&self) -> Vec<Artifact<'_>> {
         let mut artifacts = Vec::new();
-        for (set, role) in [(&self.inputs.checkpoint, "safetensors"), (self.gguf(), "gguf")] {
+        for (set, role) in [(&*self.inputs.checkpoint.set, "safetensors"), (self.gguf(), "gguf")] {
             artifacts.extend(
                 set.files
                     .iter()
@@ -165,16 +166,14 @@ impl GgufTrace {
     fn manifest(&self, graph: &GraphBuilder, scope: &Scope, progress: &Progress) -> Result<Value, Cancelled> {
         let artifacts = self.artifacts();
         progress.expect(graph.value_count());
-        progress.expect(artifacts.iter().map(|artifact| artifact.file.len() as u64 / 4).sum());
-        let (artifacts, nodes) = rayon::join(
-            || {
-                artifacts
-                    .par_iter()
-                    .map(|artifact| artifact.hashed(progress))
-                    .collect::<Result<Vec<_>, _>>()
-            },
-            || graph.hashed_nodes(progress),
-        );
+        progress.expect(artifacts.iter().map(|artifact| cost_of_bytes(artifact.file.len())).sum());
+        let hash_files = || {
+            artifacts
+                .par_iter()
+                .map(|artifact| artifact.hashed(progress))
+                .collect::<Result<Vec<_>, _>>()
+        };
+        let (artifacts, nodes) = rayon::join(hash_files, || graph.hashed_nodes(progress));
         let zeros = unknown_digest();
         Ok(json!({
             "schema_version": 1,

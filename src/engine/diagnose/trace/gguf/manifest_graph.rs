@@ -6,11 +6,12 @@ use rayon::prelude::*;
 use serde_json::{Value, json};
 
 use super::{
-    recipe::{Change, Part, values_of},
+    recipe::{Change, Part},
     state::GgufTrace,
 };
 use crate::{
     engine::{
+        diagnose::trace::checkpoint::Checkpoint,
         task::{Cancelled, Progress},
         weights::{INTERLEAVE_BAKE, Values, digests},
     },
@@ -80,7 +81,7 @@ impl Draft {
             offset: entry.offset,
             byte_len: entry.byte_len,
         };
-        let values = values_of(set, tensor)?;
+        let values = Values::in_set(set, tensor)?;
         Some(Self {
             stage,
             name: entry.name.clone(),
@@ -92,7 +93,7 @@ impl Draft {
 
     fn hashed(&self, id: &str, progress: &Progress) -> Result<Value, Cancelled> {
         let codec = self.storage.as_ref().map_or(Codec::F32, |storage| storage.codec);
-        let digests = digests(&self.values, codec, &self.shape, progress, |_| {})?;
+        let digests = digests(&self.values, codec, &self.shape, progress)?;
         let mut node = json!({
             "node_id": id,
             "stage": self.stage,
@@ -151,12 +152,12 @@ impl GraphBuilder {
     }
 
     /// Gives the id of the part's last node.
-    fn add_part(&mut self, checkpoint: &WeightSet, part: Part, is_quantised: bool) -> Option<String> {
+    fn add_part(&mut self, checkpoint: &Checkpoint, part: Part, is_quantised: bool) -> Option<String> {
         let entry = checkpoint.entry(part.source);
         let codec = json!({"kind": "dense", "dtype": entry.type_name.to_lowercase()});
-        let source = self.add_node("source", Draft::in_file("source", checkpoint, part.source, codec)?);
+        let source = self.add_node("source", Draft::in_file("source", &checkpoint.set, part.source.index(), codec)?);
         *self.sources.entry(source.clone()).or_default() |= is_quantised;
-        let decoded = Draft::converted(&entry.name, &entry.shape, values_of(checkpoint, part.source)?);
+        let decoded = Draft::converted(&entry.name, &entry.shape, checkpoint.values(part.source)?);
         let decoded = self.derive("decoded", decoded, &[source], json!({"kind": "source_decode"}));
         let operation = match part.change {
             Change::Permute { head_rows, .. } => bake(&format!("{INTERLEAVE_BAKE}{head_rows}")),

@@ -9,10 +9,10 @@ use super::{
     inputs::GgufInputs,
     name::{self, Name, Role},
     name_table::{self, NameTable},
-    recipe::{Change, Part, Recipe},
+    recipe::{Change, Half, Part, Recipe},
     reranker,
 };
-use crate::format::weights::Entry;
+use crate::{engine::diagnose::trace::SourceId, format::weights::Entry};
 
 /// By stored tensor.
 pub fn match_sources(inputs: &GgufInputs) -> Vec<Recipe> {
@@ -32,17 +32,17 @@ struct Matcher<'a> {
     inputs: &'a GgufInputs,
     tables: Vec<NameTable>,
     /// The checkpoint's tensors. Experts share a name and are in order; so do the parts of a quantised weight.
-    sources: HashMap<Name, Vec<usize>>,
+    sources: HashMap<Name, Vec<SourceId>>,
 }
 
 impl<'a> Matcher<'a> {
     fn new(inputs: &'a GgufInputs) -> Self {
         let mut sources = HashMap::<_, Vec<_>>::new();
-        for (source, entry) in inputs.checkpoint.entries().enumerate() {
+        for (source, entry) in inputs.checkpoint.entries() {
             sources.entry(Name::parse(&entry.name)).or_default().push(source);
         }
         for experts in sources.values_mut() {
-            experts.sort_by_cached_key(|&source| name::expert_of(&inputs.checkpoint.entry(source).name));
+            experts.sort_by_cached_key(|&source| name::expert_of(inputs.checkpoint.name(source)));
         }
         let tables = match inputs.family {
             Some(family) => vec![family.names, name_table::COMMON],
@@ -56,7 +56,7 @@ impl<'a> Matcher<'a> {
         let parts = self
             .not_replayed(stored, &name)
             .unwrap_or_else(|| self.parts_or_stand_ins(stored, &name));
-        let is_per_expert = |part: &Part| name::expert_of(&self.inputs.checkpoint.entry(part.source).name).is_some();
+        let is_per_expert = |part: &Part| name::expert_of(self.inputs.checkpoint.name(part.source)).is_some();
         let is_stacked = name.local.ends_with("_exps") && parts.first().is_some_and(is_per_expert);
         let parts_per_expert = if name.local == "ffn_gate_up_exps" { 2 } else { 1 };
         let experts = is_stacked.then_some((parts.len() as u64 / parts_per_expert).max(1));
@@ -65,7 +65,7 @@ impl<'a> Matcher<'a> {
 
     fn reranker_head(&self, recipes: &[Recipe]) -> Option<(usize, Recipe)> {
         let GgufInputs { gguf, architecture, .. } = self.inputs;
-        let tensor = gguf.entries().position(|stored| stored.name == reranker::HEAD)?;
+        let tensor = self.inputs.find_stored(reranker::HEAD)?;
         if !architecture.starts_with("qwen3") || !recipes[tensor].parts.is_empty() {
             return None;
         }
@@ -76,7 +76,7 @@ impl<'a> Matcher<'a> {
         Some((tensor, reranker::head_recipe(self.inputs, tensor, table)?))
     }
 
-    fn sources_in(&self, tables: &[NameTable], name: &Name) -> Option<&[usize]> {
+    fn sources_in(&self, tables: &[NameTable], name: &Name) -> Option<&[SourceId]> {
         let mut locals = name_table::source_names(tables, &name.local);
         locals
             .find_map(|local| self.sources.get(&name.with_local(local)))
@@ -88,7 +88,7 @@ impl<'a> Matcher<'a> {
             // The converter keeps the scales of a quantised checkpoint beside the weight that they belong to.
             Some((weight, "scale" | "input_scale")) => {
                 let sources = self.sources_in(&self.tables, &Name::parse(weight))?;
-                let is_packed = |&source: &usize| name::is_packed(&self.inputs.checkpoint.entry(source).name);
+                let is_packed = |&source: &SourceId| self.inputs.checkpoint.is_packed(source);
                 sources.iter().any(is_packed).then_some(sources)?
             }
             _ if self.inputs.family.is_some() => return None,
@@ -117,8 +117,8 @@ impl<'a> Matcher<'a> {
                 let pairs = parts_of("ffn_gate_exps").into_iter().zip(parts_of("ffn_up_exps"));
                 pairs.flat_map(<[_; 2]>::from).collect()
             }
-            "ffn_gate_exps" => halved(parts_of("ffn_gate_up_exps"), 0),
-            "ffn_up_exps" => halved(parts_of("ffn_gate_up_exps"), 1),
+            "ffn_gate_exps" => halved(parts_of("ffn_gate_up_exps"), Half::First),
+            "ffn_up_exps" => halved(parts_of("ffn_gate_up_exps"), Half::Second),
             _ => Vec::new(),
         }
     }
@@ -163,7 +163,7 @@ impl<'a> Matcher<'a> {
     }
 }
 
-fn halved(parts: Vec<Part>, which: usize) -> Vec<Part> {
+fn halved(parts: Vec<Part>, which: Half) -> Vec<Part> {
     parts
         .into_iter()
         .map(|part| Part { change: Change::Half(which), ..part })

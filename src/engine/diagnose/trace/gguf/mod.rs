@@ -1,30 +1,29 @@
 //! Comparing a GGUF with the checkpoint that it claims to come from.
 //!
-//! `matching` gives each stored tensor a `Recipe` over the checkpoint, `judge` compares the two, `causes` explains a
+//! `matching` gives each stored tensor a `Recipe` over the checkpoint, `judge` compares the two within their `noise`, `causes` explains a
 //! difference, and `report` sums it all up.
 
-mod absent;
 mod causes;
-mod compare;
 mod content;
 mod families;
 mod guess;
 mod inputs;
 mod judge;
+mod lacking;
 mod manifest;
 mod manifest_graph;
 mod matching;
 mod name;
 mod name_table;
+mod noise;
 mod outcome;
 mod recipe;
 mod report;
 mod reranker;
 mod state;
 
-pub use inputs::open_checkpoint;
 pub use manifest::check_manifest_writable;
-pub use name::{is_packed, layer_of};
+pub use name::layer_of;
 pub use outcome::Outcome;
 pub use report::BLIND_SPOT;
 pub use state::GgufTrace;

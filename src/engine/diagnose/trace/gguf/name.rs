@@ -1,5 +1,7 @@
 //! Taking a tensor's name apart, in a checkpoint or a GGUF, and what some names mean.
 
+use crate::engine::diagnose::trace::names::{PACKED_ENDS, PACKED_TAILS};
+
 /// Modules that only hold the model, and that the converter strips.
 const WRAPPERS: [&str; 12] = [
     "model",
@@ -17,26 +19,6 @@ const WRAPPERS: [&str; 12] = [
 ];
 /// What comes before a layer's number.
 const LAYER_LISTS: [&str; 6] = ["blk", "layers", "layer", "h", "blocks", "block"];
-
-/// The tensors that together hold one weight of a checkpoint which is itself quantised.
-const PACKED_ENDS: [&str; 14] = [
-    "qweight",
-    "qzeros",
-    "scales",
-    "g_idx",
-    "qscale_weight",
-    "weight_packed",
-    "weight_shape",
-    "weight_scale",
-    "weight_scale_inv",
-    "weight_scale_2",
-    "weight_global_scale",
-    "weight_zero_point",
-    "weight_g_idx",
-    "scale_inv",
-];
-/// The same, joined to the weight's name as gpt-oss has them.
-const PACKED_TAILS: [&str; 2] = ["_blocks", "_scales"];
 
 /// Buffers, and the scales of activations and of the KV cache.
 const DROPPED_ENDS: [&str; 17] = [
@@ -72,7 +54,7 @@ const DROPPED_PARTS: [&str; 11] = [
     "image_newline",
     "view_seperator",
 ];
-/// More of those, and heads that llama.cpp does not run. They come right after the wrappers.
+/// Other such towers, and heads that llama.cpp does not run. They come right after the wrappers.
 const DROPPED_STARTS: [&str; 15] = [
     "mlp1.",
     "vit.",
@@ -117,13 +99,17 @@ impl Name {
     pub fn parse(name: &str) -> Self {
         let (path, role) = split_role(name);
         let mut parts: Vec<_> = path.split('.').collect();
-        if let [half @ ("encoder" | "decoder"), "block" | "final_layer_norm", ..] = &mut parts[..] {
-            *half = &half[..3];
+        // A GGUF has its own names for the two halves of T5.
+        match parts[..] {
+            ["encoder", "block" | "final_layer_norm", ..] => parts[0] = "enc",
+            ["decoder", "block" | "final_layer_norm", ..] => parts[0] = "dec",
+            _ => {}
         }
-        let (stack, layer, local) = match layer_in(&parts) {
-            Some((at, layer)) => (without_wrappers(&parts[..at]), Some(layer), &parts[at + 2..]),
-            None if matches!(parts[..], ["enc" | "dec", _, ..]) => (&parts[..1], None, &parts[1..]),
-            None => (&parts[..0], None, without_wrappers(&parts)),
+        let layer = layer_in(&parts);
+        let (stack, local) = match layer {
+            Some((at, _)) => (without_wrappers(&parts[..at]), &parts[at + 2..]),
+            None if matches!(parts[..], ["enc" | "dec", _, ..]) => parts.split_at(1),
+            None => (&parts[..0], without_wrappers(&parts)),
         };
         let mut local = local.to_vec();
         if let Some((at, _)) = expert_in(&local) {
@@ -131,7 +117,7 @@ impl Name {
         }
         Self {
             stack: stack.join("."),
-            layer,
+            layer: layer.map(|(_, number)| number),
             local: local.join("."),
             role,
         }
@@ -198,12 +184,6 @@ pub fn layer_of(name: &str) -> Option<usize> {
 /// Whether the converter computes this table from the configuration.
 pub fn is_rope_table(name: &str) -> bool {
     name == ROPE_FREQS || LONG_ROPE_FACTORS.contains(&name)
-}
-
-/// Whether the tensor is part of a weight that the checkpoint holds quantised.
-pub fn is_packed(name: &str) -> bool {
-    let end = name.rsplit('.').next().unwrap_or(name);
-    PACKED_ENDS.contains(&end) || PACKED_TAILS.iter().any(|tail| end.ends_with(tail))
 }
 
 /// Whether the converter may leave this tensor of a checkpoint out of a language model.

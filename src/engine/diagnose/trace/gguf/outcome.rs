@@ -2,10 +2,12 @@
 
 use thiserror::Error;
 
-use super::compare::Comparison;
+use super::noise::Comparison;
 use crate::{
-    engine::diagnose::trace::Grade,
-    finding::Verdict,
+    engine::diagnose::trace::{
+        Grade,
+        wording::{NO_SOURCE, ONE_MISSING, QUANTISED_CHECKPOINT},
+    },
     tensor::{DType, brief, counted, dims},
 };
 
@@ -34,7 +36,7 @@ pub enum Reason {
     Computed,
     #[error("the converter makes it by a transform that we do not replay")]
     NotReplayed,
-    #[error("the checkpoint is itself quantised, and we do not decode that")]
+    #[error("{}", QUANTISED_CHECKPOINT)]
     QuantisedSource,
     #[error("we cannot decode its type, {0}")]
     UnknownType(String),
@@ -43,7 +45,7 @@ pub enum Reason {
     #[error("its source is cut short, or is not of a float type of 16 bits or more")]
     UnreadableSource,
 
-    #[error("the checkpoint has no tensor that it could come from")]
+    #[error("{}", NO_SOURCE)]
     NoSource,
 
     #[error("its shape is {}, and its source gives {}", dims(.stored), .expected.as_deref().map_or("none".into(), dims))]
@@ -80,7 +82,7 @@ pub enum Mistake {
     PermutedTwice,
     #[error("its rows have a permutation that this family does not get")]
     Permuted,
-    #[error("the +1 that this family's norms get is missing")]
+    #[error("{}", ONE_MISSING)]
     OneMissing,
     #[error("it has a +1 that this family does not get")]
     OneAdded,
@@ -132,14 +134,6 @@ impl Outcome {
             comparison: None,
             detour: None,
             worst: Excerpt::default(),
-        }
-    }
-
-    pub fn verdict(&self) -> Verdict {
-        match self.grade {
-            Grade::Differs | Grade::NoSource => Verdict::Failed,
-            Grade::Unchecked => Verdict::Unchecked(self.reason_text()),
-            Grade::Consistent | Grade::Identical => Verdict::Passed,
         }
     }
 

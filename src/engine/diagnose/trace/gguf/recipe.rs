@@ -3,9 +3,11 @@
 use std::{fmt, sync::Arc};
 
 use crate::{
-    engine::weights::{Piece, Values},
-    format::weights::WeightSet,
-    tensor::{Codec, same_but_for_ones},
+    engine::{
+        diagnose::trace::{SourceId, checkpoint::Checkpoint, wording::listed_steps},
+        weights::Values,
+    },
+    tensor::same_but_for_ones,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -26,16 +28,21 @@ pub enum Change {
     FirstRows(u64),
     LastRows(u64),
     Row(u64),
-    /// The first (0) or second (1) half of each expert's rows.
-    Half(usize),
+    /// Of each expert's rows.
+    Half(Half),
     /// One that the converter is known to make, and that we do not replay.
     NotReplayed,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Half {
+    First,
+    Second,
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub struct Part {
-    /// A tensor of the checkpoint.
-    pub source: usize,
+    pub source: SourceId,
     pub change: Change,
 }
 
@@ -48,30 +55,6 @@ pub struct Recipe {
     pub is_by_content: bool,
 }
 
-pub fn values_of(set: &WeightSet, tensor: usize) -> Option<Arc<Values>> {
-    Values::of_entry(set.file_of(tensor), set.entry(tensor))
-}
-
-/// `len` values from `start`, and again every `stride` values, until there are `total`.
-fn strided(values: &Arc<Values>, total: usize, start: usize, len: usize, stride: usize) -> Arc<Values> {
-    Values::pieces(total, [Piece { source: Some(values.clone()), start, len, stride }])
-}
-
-pub fn slice(values: &Arc<Values>, start: usize, len: usize) -> Arc<Values> {
-    strided(values, len, start, len, 0)
-}
-
-fn concatenated(parts: Vec<Arc<Values>>) -> Arc<Values> {
-    let len = parts.iter().map(|part| part.len).sum();
-    let pieces = parts.into_iter().map(|part| Piece {
-        len: part.len,
-        source: Some(part),
-        start: 0,
-        stride: 0,
-    });
-    Values::pieces(len, pieces)
-}
-
 fn ungrouped_qkv(values: &Arc<Values>, rows: usize, groups: usize, queries: usize) -> Option<Arc<Values>> {
     let heads = groups.checked_mul(queries.checked_add(2)?)?;
     if !rows.is_multiple_of(heads) {
@@ -79,8 +62,9 @@ fn ungrouped_qkv(values: &Arc<Values>, rows: usize, groups: usize, queries: usiz
     }
     let head = values.len / heads;
     let group = values.len / groups;
-    let take = |first: usize, count: usize| strided(values, groups * count * head, first * head, count * head, group);
-    Some(concatenated(vec![take(0, queries), take(queries, 1), take(queries + 1, 1)]))
+    let take =
+        |first: usize, count: usize| values.strided(first * head..(first + count) * head, group, groups * count * head);
+    Some(Values::concatenated(&[take(0, queries), take(queries, 1), take(queries + 1, 1)]))
 }
 
 impl Change {
@@ -117,14 +101,15 @@ impl Change {
                 } else {
                     values.len - len
                 };
-                Some(slice(values, start, len))
+                Some(values.slice(start, len))
             }
             (Self::Row(row), &[rows, columns]) if row < rows => {
-                Some(slice(values, (row * columns) as usize, columns as usize))
+                Some(values.slice((row * columns) as usize, columns as usize))
             }
             (Self::Half(which), &[experts, rows, _]) if rows % 2 == 0 => {
                 let half = values.len / experts as usize / 2;
-                Some(strided(values, values.len / 2, which * half, half, 2 * half))
+                let first = if which == Half::First { 0..half } else { half..2 * half };
+                Some(values.strided(first, 2 * half, values.len / 2))
             }
             _ => None,
         }
@@ -140,7 +125,8 @@ impl Change {
             Self::FirstRows(rows) => format!("its first {rows} rows"),
             Self::LastRows(rows) => format!("its last {rows} rows"),
             Self::Row(_) => "a row for each answer".into(),
-            Self::Half(which) => format!("the {} half of each expert", ["first", "second"][which]),
+            Self::Half(Half::First) => "the first half of each expert".into(),
+            Self::Half(Half::Second) => "the second half of each expert".into(),
             Self::NotReplayed => "not replayed".into(),
         })
     }
@@ -148,17 +134,14 @@ impl Change {
 
 impl Part {
     /// `None` unless the source is of a float type of 16 bits or more, and is all there.
-    pub fn values(self, checkpoint: &WeightSet) -> Option<Arc<Values>> {
-        let entry = checkpoint.entry(self.source);
-        if !matches!(entry.codec, Some(Codec::Dense(dtype)) if dtype.is_float() && dtype.size() > 1) {
-            return None;
-        }
-        self.change.apply(&values_of(checkpoint, self.source)?, &entry.shape)
+    pub fn values(self, checkpoint: &Checkpoint) -> Option<Arc<Values>> {
+        self.change
+            .apply(&checkpoint.weight_values(self.source)?, &checkpoint.entry(self.source).shape)
     }
 }
 
 impl Recipe {
-    pub fn of(source: usize, change: Change) -> Self {
+    pub fn of(source: SourceId, change: Change) -> Self {
         Self {
             parts: vec![Part { source, change }],
             ..Self::default()
@@ -172,7 +155,7 @@ impl Recipe {
         }
     }
 
-    pub fn sources(&self) -> impl Iterator<Item = usize> {
+    pub fn sources(&self) -> impl Iterator<Item = SourceId> {
         self.parts.iter().map(|part| part.source)
     }
 
@@ -182,7 +165,7 @@ impl Recipe {
     }
 
     /// `None` if there is no part, or the parts do not join.
-    pub fn shape(&self, checkpoint: &WeightSet) -> Option<Vec<u64>> {
+    pub fn shape(&self, checkpoint: &Checkpoint) -> Option<Vec<u64>> {
         let mut shapes = self
             .parts
             .iter()
@@ -205,12 +188,12 @@ impl Recipe {
     }
 
     /// Axes of length 1 may come and go.
-    pub fn fits(&self, checkpoint: &WeightSet, stored: &[u64]) -> bool {
+    pub fn fits(&self, checkpoint: &Checkpoint, stored: &[u64]) -> bool {
         self.shape(checkpoint).is_some_and(|shape| same_but_for_ones(&shape, stored))
     }
 
     /// `None` unless every part can be read.
-    pub fn values(&self, checkpoint: &WeightSet) -> Option<Arc<Values>> {
+    pub fn values(&self, checkpoint: &Checkpoint) -> Option<Arc<Values>> {
         let mut parts = self
             .parts
             .iter()
@@ -219,7 +202,7 @@ impl Recipe {
         if parts.len() <= 1 {
             parts.pop()
         } else {
-            Some(concatenated(parts))
+            Some(Values::concatenated(&parts))
         }
     }
 }
@@ -232,10 +215,6 @@ impl fmt::Display for Recipe {
             None if self.parts.len() > 1 => steps.push("rows joined".into()),
             None => {}
         }
-        if steps.is_empty() {
-            f.write_str("none")
-        } else {
-            f.write_str(&steps.join(", "))
-        }
+        f.write_str(&listed_steps(&steps))
     }
 }

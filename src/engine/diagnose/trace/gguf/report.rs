@@ -1,54 +1,50 @@
 //! What a trace comes to: its verdicts, its findings, and one line.
 
 use super::{
-    absent::{Absent, AbsentKind},
+    lacking::{Lack, LackKind},
     name::Name,
     outcome::{Outcome, Reason},
     recipe::Change,
     state::GgufTrace,
 };
-use crate::engine::diagnose::trace::Grade;
 use crate::{
     engine::{
-        diagnose::trace::rules::{
-            TRACE_DIFFERS, TRACE_LACKING, TRACE_NO_SOURCE, TRACE_UNKNOWN_FAMILY, TRACE_WRONG_PARENT,
+        diagnose::trace::{
+            Grade,
+            rules::{TRACE_DIFFERS, TRACE_LACKING, TRACE_NO_SOURCE, TRACE_UNKNOWN_FAMILY},
+            wording::{FOUND_BY_CONTENT, Foreign, Wording},
         },
         weights::rules::WEIGHTS_NONFINITE,
     },
-    finding::{Checks, Claim, Finding, Verdict, listed},
+    finding::{Checks, Finding, Verdict, listed},
     format::weights::Entry,
-    tensor::counted,
 };
 
 pub const BLIND_SPOT: &str = "A change smaller than about twice the quantisation noise cannot be seen, and nor can a wrong tokenizer or wrong metadata.";
 
-const CLAIM: Claim = Claim {
+const WORDING: Wording = Wording {
+    model: "GGUF",
+    unit: "tensor",
     passed: "it is whole, and comes from this checkpoint",
-    failed: "it does not pass",
 };
 
 impl GgufTrace {
     pub fn checks(&self) -> Checks {
         let mut checks = Checks::default();
         for (tensor, entry) in self.gguf().entries().enumerate() {
-            let verdict = match self.outcome(tensor) {
-                Some(outcome) => outcome.verdict(),
-                None => Verdict::Unchecked("the trace stopped before it".into()),
-            };
-            let doubt = self.doubt(tensor).filter(|_| verdict == Verdict::Passed);
-            checks.add(&entry.name, verdict);
-            if let Some(doubt) = doubt {
-                checks.add(&entry.name, Verdict::Unchecked(doubt.into()));
-            }
+            let reason = self
+                .outcome(tensor)
+                .map_or_else(|| "the trace stopped before it".into(), Outcome::reason_text);
+            self.grade(tensor).add_to(&mut checks, &entry.name, &reason, self.doubt(tensor));
         }
-        for absent in &self.absent {
-            let verdict = match absent.kind {
-                AbsentKind::Weight | AbsentKind::RopeTable => Verdict::Failed,
-                AbsentKind::Unexplained => {
+        for lack in &self.lacking {
+            let verdict = match lack.kind {
+                LackKind::Weight | LackKind::RopeTable => Verdict::Failed,
+                LackKind::Unexplained => {
                     Verdict::Unchecked("the GGUF does not have it, and we do not know whether it should".into())
                 }
             };
-            checks.add(&absent.name, verdict);
+            checks.add(&lack.name, verdict);
         }
         if self.has_rows_of_unknown_order() {
             let why = "we do not know whether this family needs them reordered".into();
@@ -68,11 +64,12 @@ impl GgufTrace {
     pub fn doubt(&self, tensor: usize) -> Option<&'static str> {
         let recipe = &self.recipes[tensor];
         if recipe.is_by_content {
-            Some("its source was found by content alone, so a swap with another such tensor would not be seen")
-        } else if self.inputs.family.is_none() && matches!(recipe.change(), Change::FirstRows(_) | Change::LastRows(_))
-        {
+            Some(FOUND_BY_CONTENT)
+        } else if self.inputs.family.is_some() {
+            None
+        } else if matches!(recipe.change(), Change::FirstRows(_) | Change::LastRows(_)) {
             Some("it has fewer rows than its source, and we do not know whether this family drops any")
-        } else if self.inputs.family.is_none() && self.is_change_unfounded(tensor) {
+        } else if self.is_change_unfounded(tensor) {
             Some("it is its source plus 1 or transposed, and nothing says that this family gets that")
         } else {
             None
@@ -86,25 +83,16 @@ impl GgufTrace {
             .sources()
             .map(|source| self.inputs.checkpoint.entry(source))
             .any(|source| match recipe.change() {
-                Change::AddOne => !self.inputs.conventions.adds_one_to(&source.name),
+                Change::AddOne => !self.inputs.checkpoint.conventions.adds_one_to(&source.name),
                 Change::Transpose => source.shape.first() == source.shape.last(),
                 _ => false,
             })
     }
 
-    /// `272 tensors: 211 consistent, 61 identical; it is whole, and comes from this checkpoint`
+    /// It does not count what is lacking.
     pub fn headline(&self) -> String {
-        let mut counts = Vec::new();
-        for grade in Grade::ALL {
-            let grades = (0..self.gguf().len()).map(|tensor| self.grade(tensor));
-            match grades.filter(|&other| other == grade).count() {
-                0 => {}
-                count => counts.push(format!("{count} {}", grade.name())),
-            }
-        }
-        let separator = if counts.is_empty() { "" } else { ": " };
-        let tensors = counted(self.gguf().len(), "tensor");
-        format!("{tensors}{separator}{}; {}", counts.join(", "), self.checks().headline(CLAIM))
+        let grades: Vec<_> = (0..self.gguf().len()).map(|tensor| self.grade(tensor)).collect();
+        WORDING.headline(&grades, 0, &self.checks())
     }
 
     /// A tensor that has not been judged is unchecked.
@@ -114,7 +102,7 @@ impl GgufTrace {
 
     /// Those of the files' headers, which are known before anything is judged.
     pub fn file_findings(&self) -> Vec<Finding> {
-        let mut findings = self.inputs.checkpoint.findings();
+        let mut findings = self.inputs.checkpoint.set.findings();
         findings.extend(self.gguf().findings());
         if self.inputs.family.is_none() {
             let message = format!(
@@ -128,42 +116,36 @@ impl GgufTrace {
     }
 
     pub fn findings(&self) -> Vec<Finding> {
-        let mut findings = Vec::from_iter(self.wrong_parent());
-        let is_wrong_parent = !findings.is_empty();
-        for (tensor, outcome) in self.judged().filter(|(_, outcome)| outcome.verdict() == Verdict::Failed) {
-            findings.push(self.failure(tensor, outcome).following(is_wrong_parent));
-        }
-        let (errors, warnings): (Vec<_>, Vec<_>) = self.absent.iter().map(absence).partition(Finding::is_error);
-        findings.extend(errors.into_iter().map(|finding| finding.following(is_wrong_parent)));
-        findings.extend(warnings);
-        for (tensor, outcome) in self.judged().filter(|(_, outcome)| outcome.verdict() == Verdict::Passed) {
-            if outcome.comparison.is_some_and(|comparison| comparison.has_nonfinite_values()) {
-                let name = &self.gguf().entry(tensor).name;
-                let message = format!("`{name}` holds values that are not finite, as its source does");
-                findings.push(Finding::warning(&WEIGHTS_NONFINITE, message).about(name));
-            }
-        }
+        let failed = self.judged().filter(|(_, outcome)| outcome.grade.is_failure());
+        let failures = failed.map(|(tensor, outcome)| self.failure(tensor, outcome));
+        let (missing, unexplained): (Vec<_>, Vec<_>) =
+            self.lacking.iter().map(lack_finding).partition(Finding::is_error);
+        let mut findings = WORDING.findings(self.wrong_parent(), failures.chain(missing));
+        findings.extend(unexplained);
+        findings.extend(
+            self.judged()
+                .filter_map(|(tensor, outcome)| self.inherited_nonfinite(tensor, outcome)),
+        );
         findings
     }
 
-    fn wrong_parent(&self) -> Option<Finding> {
-        let is_matrix = |tensor: usize| self.gguf().entry(tensor).shape.len() > 1;
-        let foreign: Vec<_> = self.judged().filter(|(_, outcome)| is_foreign(outcome)).collect();
-        let all = self.gguf().len();
-        // A fine-tune may leave the norms as they were, so the matrices are counted on their own too.
-        let foreign_matrices = foreign.iter().filter(|&&(tensor, _)| is_matrix(tensor)).count();
-        let all_matrices = (0..all).filter(|&tensor| is_matrix(tensor)).count();
-        let is_most = foreign.len() * 2 > all || (foreign.len() > 1 && foreign_matrices * 2 > all_matrices);
-        if !is_most {
+    fn inherited_nonfinite(&self, tensor: usize, outcome: &Outcome) -> Option<Finding> {
+        if !outcome.grade.is_pass() || !outcome.comparison?.has_nonfinite_values() {
             return None;
         }
-        let message = format!(
-            "this checkpoint is not the GGUF's parent: {} of {} are off throughout",
-            foreign.len(),
-            counted(all, "tensor")
-        );
-        let help = "look for another revision or a fine-tune of the model".to_owned();
-        Some(Finding::error(&TRACE_WRONG_PARENT, message).help(help))
+        let name = &self.gguf().entry(tensor).name;
+        let message = format!("`{name}` holds values that are not finite, as its source does");
+        Some(Finding::warning(&WEIGHTS_NONFINITE, message).about(name))
+    }
+
+    fn wrong_parent(&self) -> Option<Foreign> {
+        let is_off = |tensor| self.outcome(tensor).is_some_and(is_foreign);
+        let tensors = 0..self.gguf().len();
+        let of_all = Foreign::among(tensors.clone().map(is_off));
+        // A fine-tune may leave the norms as they were, so the matrices are counted on their own too.
+        let matrices = tensors.filter(|&tensor| self.gguf().entry(tensor).shape.len() > 1);
+        let of_matrices = Foreign::among(matrices.map(is_off));
+        (of_all.is_most() || (of_all.count > 1 && of_matrices.is_most())).then_some(of_all)
     }
 
     fn failure(&self, tensor: usize, outcome: &Outcome) -> Finding {
@@ -196,16 +178,16 @@ fn is_foreign(outcome: &Outcome) -> bool {
     outcome.reason.as_ref().is_some_and(Reason::suggests_wrong_parent)
 }
 
-fn absence(Absent { name, kind }: &Absent) -> Finding {
+fn lack_finding(Lack { name, kind }: &Lack) -> Finding {
     let message = match kind {
-        AbsentKind::Weight => format!("the GGUF is not whole: it lacks the checkpoint's `{name}`"),
-        AbsentKind::RopeTable => {
+        LackKind::Weight => format!("the GGUF is not whole: it lacks the checkpoint's `{name}`"),
+        LackKind::RopeTable => {
             format!("the GGUF is not whole: it lacks `{name}`, which the RoPE scaling in config.json calls for")
         }
-        AbsentKind::Unexplained => format!("no stored tensor was found to come from `{name}`"),
+        LackKind::Unexplained => format!("no stored tensor was found to come from `{name}`"),
     };
     let finding = Finding::error(&TRACE_LACKING, message).about(name);
-    if *kind == AbsentKind::Unexplained {
+    if *kind == LackKind::Unexplained {
         finding.lowered()
     } else {
         finding

@@ -4,26 +4,26 @@ use serde_json::Value;
 
 use super::{
     inputs::GgufInputs,
-    recipe::{Change, Part, Recipe, values_of},
+    recipe::{Change, Part, Recipe},
 };
-use crate::{engine::weights::Values, format::config, tensor::Squares};
+use crate::{
+    engine::{diagnose::trace::SourceId, weights::Values},
+    format::config,
+    tensor::Squares,
+};
 
 pub const HEAD: &str = "cls.output.weight";
 const ANSWERS: [&str; 2] = ["yes", "no"];
 
 /// `table` is the checkpoint's output layer. Without its tokenizer, the rows are those that fit best.
-pub fn head_recipe(inputs: &GgufInputs, tensor: usize, table: usize) -> Option<Recipe> {
+pub fn head_recipe(inputs: &GgufInputs, tensor: usize, table: SourceId) -> Option<Recipe> {
     let &[_, width] = &inputs.checkpoint.entry(table).shape[..] else {
         return None;
     };
     let tokens = answer_tokens(inputs);
     let rows = match tokens {
         Some(tokens) => tokens.to_vec(),
-        None => nearest_rows(
-            &*values_of(&inputs.checkpoint, table)?,
-            &*values_of(&inputs.gguf, tensor)?,
-            width as usize,
-        )?,
+        None => nearest_rows(&*inputs.checkpoint.values(table)?, &*inputs.stored(tensor)?, width as usize)?,
     };
     Some(Recipe {
         parts: rows
@@ -37,7 +37,7 @@ pub fn head_recipe(inputs: &GgufInputs, tensor: usize, table: usize) -> Option<R
 
 fn answer_tokens(inputs: &GgufInputs) -> Option<[u64; 2]> {
     let tokenizer: Value =
-        serde_json::from_str(&config::read_text(&inputs.folder.join("tokenizer.json")).ok()?).ok()?;
+        serde_json::from_str(&config::read_text(&inputs.checkpoint.folder.join("tokenizer.json")).ok()?).ok()?;
     let [yes, no] = ANSWERS.map(|answer| tokenizer["model"]["vocab"][answer].as_u64());
     Some([yes?, no?])
 }
@@ -46,11 +46,7 @@ fn nearest_rows(table: &Values, head: &Values, width: usize) -> Option<Vec<u64>>
     if width == 0 || head.len != ANSWERS.len() * width {
         return None;
     }
-    let row = |values: &Values, index: usize| {
-        let mut row = Vec::new();
-        values.read(index * width..(index + 1) * width, &mut row);
-        row
-    };
+    let row = |values: &Values, index: usize| values.floats(index * width..(index + 1) * width);
     let nearest = |answer: usize| {
         let stored = row(head, answer);
         let errors = (0..table.len / width).map(|index| (Squares::of(&row(table, index), &stored).error, index));

@@ -5,45 +5,39 @@ use std::{path::Path, sync::OnceLock};
 use rayon::prelude::*;
 
 use super::{
-    absent::{Absent, find_absent},
     inputs::GgufInputs,
     judge::Judge,
+    lacking::{Lack, find_lacking},
     matching::match_sources,
     outcome::Outcome,
-    recipe::{Recipe, values_of},
+    recipe::Recipe,
 };
 use crate::{
-    engine::task::{Cancelled, Progress},
-    finding::Finding,
-    format::weights::WeightSet,
-    tensor::{Codec, Tensor, value_count},
+    engine::{
+        diagnose::trace::{error::TraceError, grade::worst_first},
+        task::{Cancelled, Progress},
+    },
+    format::weights::{Place, WeightSet},
+    tensor::{Tensor, value_count},
 };
 
 pub struct GgufTrace {
     pub(super) inputs: GgufInputs,
-    /// By stored tensor, as is the next.
+    /// By stored tensor.
     pub recipes: Vec<Recipe>,
-    /// They fill in while [`GgufTrace::judge`] runs.
+    /// By stored tensor. They fill in while [`GgufTrace::judge`] runs.
     outcomes: Vec<OnceLock<Outcome>>,
-    pub(super) absent: Vec<Absent>,
-}
-
-/// Where a value's block lies.
-pub struct Place<'a> {
-    pub file: &'a str,
-    pub row: u64,
-    pub column: u64,
-    pub offset: u64,
+    pub(super) lacking: Vec<Lack>,
 }
 
 impl GgufTrace {
     /// Reads the headers and matches the tensors.
-    pub fn open(checkpoint: &Path, gguf: &Path) -> Result<Self, Finding> {
+    pub fn open(checkpoint: &Path, gguf: &Path) -> Result<Self, TraceError> {
         let inputs = GgufInputs::open(checkpoint, gguf)?;
         let recipes = match_sources(&inputs);
-        let absent = find_absent(&inputs, &recipes);
+        let lacking = find_lacking(&inputs, &recipes);
         let outcomes = recipes.iter().map(|_| OnceLock::new()).collect();
-        Ok(Self { inputs, recipes, outcomes, absent })
+        Ok(Self { inputs, recipes, outcomes, lacking })
     }
 
     pub fn gguf(&self) -> &WeightSet {
@@ -65,7 +59,7 @@ impl GgufTrace {
         let pending: Vec<_> = (0..self.outcomes.len())
             .filter(|&tensor| self.outcome(tensor).is_none())
             .collect();
-        let stored = pending.iter().filter_map(|&tensor| values_of(self.gguf(), tensor));
+        let stored = pending.iter().filter_map(|&tensor| self.inputs.stored(tensor));
         progress.expect(stored.map(|values| values.len as u64).sum());
         let judge = Judge::new(&self.inputs, &self.recipes, progress);
         pending.into_par_iter().with_max_len(1).try_for_each(|tensor| {
@@ -79,17 +73,7 @@ impl GgufTrace {
 
     /// Of the value with this index.
     pub fn place(&self, tensor: usize, index: usize) -> Place<'_> {
-        let entry = self.gguf().entry(tensor);
-        let index = index as u64;
-        let width = entry.shape.last().copied().unwrap_or(1).max(1);
-        let codec = entry.codec.unwrap_or(Codec::F32);
-        let offset = entry.offset + index / codec.block_values() * codec.block_bytes();
-        Place {
-            file: &self.gguf().file_of(tensor).name,
-            row: index / width,
-            column: index % width,
-            offset,
-        }
+        self.gguf().file_of(tensor).place(self.gguf().entry(tensor), index)
     }
 
     /// The first bad block.
@@ -101,29 +85,30 @@ impl GgufTrace {
     pub fn source_names(&self, tensor: usize) -> Vec<&str> {
         self.recipes[tensor]
             .sources()
-            .map(|source| &*self.inputs.checkpoint.entry(source).name)
+            .map(|source| self.inputs.checkpoint.name(source))
             .collect()
     }
 
     /// The names of what the GGUF does not have.
     pub fn lacking(&self) -> Vec<&str> {
-        self.absent.iter().map(|absent| &*absent.name).collect()
+        self.lacking.iter().map(|lack| &*lack.name).collect()
     }
 
     /// The tensors that have been judged, the worst first.
     pub fn ranked(&self) -> Vec<(usize, &Outcome)> {
-        let error = |outcome: &Outcome| outcome.relative_error().unwrap_or(f64::INFINITY);
+        let standing = |outcome: &Outcome| (outcome.grade, outcome.relative_error());
         let mut judged: Vec<_> = self.judged().collect();
-        judged.sort_by(|(_, a), (_, b)| a.grade.cmp(&b.grade).then(error(b).total_cmp(&error(a))));
+        judged.sort_by(|(_, a), (_, b)| worst_first(standing(a), standing(b)));
         judged
     }
 
     /// The stored values, or what the checkpoint gives for them.
     pub fn tensor(&self, tensor: usize, is_source: bool) -> Option<Tensor> {
         let shape = &self.gguf().entry(tensor).shape;
-        let values = match is_source {
-            true => self.recipes[tensor].values(&self.inputs.checkpoint)?,
-            false => values_of(self.gguf(), tensor)?,
+        let values = if is_source {
+            self.recipes[tensor].values(&self.inputs.checkpoint)?
+        } else {
+            self.inputs.stored(tensor)?
         };
         (Some(values.len as u64) == value_count(shape)).then(|| values.to_tensor(shape))
     }

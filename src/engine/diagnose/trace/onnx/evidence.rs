@@ -6,8 +6,9 @@ use super::{
     recipe::Recipe,
     recurrent::INPUT_WEIGHTS,
     roles::Role,
-    sources::{Content, Source, SourceId, Sources},
+    sources::{Source, Sources},
 };
+use crate::engine::diagnose::trace::SourceId;
 
 /// Layers that one side may have fused, with their parts in order.
 const FUSED: [(&str, &[&str]); 2] = [
@@ -26,10 +27,7 @@ fn has_leaf_for(role: Role, source: &Source) -> bool {
         Role::Recurrent(..) => leaf.starts_with(INPUT_WEIGHTS),
         Role::Other => false,
         Role::Gain => leaf == "weight",
-        _ => {
-            matches!(leaf, "weight" | "weight_v" | "weight_orig" | "in_proj_weight")
-                || matches!(source.content, Content::Unreadable)
-        }
+        _ => matches!(leaf, "weight" | "weight_v" | "weight_orig" | "in_proj_weight") || source.is_unreadable(),
     }
 }
 

@@ -1,6 +1,9 @@
 //! Whether each folded norm is in the layer that it belongs to, and is applied exactly once.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    cmp::Ordering,
+    collections::{HashMap, HashSet},
+};
 
 use super::{
     folds::{self, affinity},
@@ -10,9 +13,11 @@ use super::{
     placement::Placement,
     recipe::Fold,
     roles::Role,
-    sources::SourceId,
 };
-use crate::graph::operators::{NodeId, ValueId};
+use crate::{
+    engine::diagnose::trace::SourceId,
+    graph::operators::{NodeId, ValueId},
+};
 
 /// A weight with another layer folded in.
 struct Folded {
@@ -41,7 +46,7 @@ impl Placement<'_> {
         for one in &folded {
             let norm = one.fold.source();
             // Untrained norms are all alike, so we cannot tell which of them this is.
-            if self.sources.twins_of(norm).next().is_some() {
+            if self.sources.has_twin(norm) {
                 continue;
             }
             let path = self.sources[norm].path.to_owned();
@@ -54,37 +59,32 @@ impl Placement<'_> {
                 if !named.contains(&norm) {
                     self.fail(one.index, Mistake::ForeignFold(path));
                 }
-            } else if folded
-                .iter()
-                .any(|other| self.would_swap(one, other, |own, crossed| crossed > own))
-            {
-                self.fail(one.index, Mistake::ForeignFold(path));
-            } else if folded
-                .iter()
-                .any(|other| self.would_swap(one, other, |own, crossed| crossed >= own))
-            {
-                self.matches[one.index].doubt = Some(Doubt::Fold);
+            } else {
+                match folded.iter().filter_map(|other| self.wish_to_swap(one, other)).max() {
+                    Some(Ordering::Greater) => self.fail(one.index, Mistake::ForeignFold(path)),
+                    Some(Ordering::Equal) => self.matches[one.index].doubt = Some(Doubt::Fold),
+                    Some(Ordering::Less) | None => {}
+                }
             }
         }
     }
 
-    /// Whether the names of the checkpoint would have each of the two layers take the other's norm.
-    fn would_swap(&self, one: &Folded, other: &Folded, prefers: impl Fn(usize, usize) -> bool) -> bool {
-        let would_take = |layer: &Folded, fold| {
-            prefers(
-                affinity(self.sources, layer.weight, layer.fold),
-                affinity(self.sources, layer.weight, fold),
-            )
+    /// How the other's norm compares with its own by the checkpoint's names, for the less willing of the two layers.
+    /// `None` if their norms could not be swapped.
+    fn wish_to_swap(&self, one: &Folded, other: &Folded) -> Option<Ordering> {
+        let wish = |layer: &Folded, fold| {
+            affinity(self.sources, layer.weight, fold).cmp(&affinity(self.sources, layer.weight, layer.fold))
         };
         let [own, others] = [one, other].map(|layer| &self.sources[layer.fold.source()]);
         let is_rival = own.path != others.path && own.len() == others.len() && own.name.leaf == others.name.leaf;
-        is_rival && would_take(one, other.fold) && would_take(other, one.fold)
+        is_rival.then(|| wish(one, other.fold).min(wish(other, one.fold)))
     }
 
     /// The activations that a linear layer reads, before any cast or quantising.
     fn activations(&self, index: usize) -> Option<ValueId> {
         let applied = &self.uses[index];
-        let mut value = self.graph.nodes[applied.route.node].input(usize::from(applied.route.position == 0))?;
+        let other_side = if applied.route.position == 0 { 1 } else { 0 };
+        let mut value = self.graph.nodes[applied.route.node].input(other_side)?;
         while let Some(node) = self.graph.producer(value).filter(|&node| self.only_converts(node)) {
             value = self.graph.nodes[node].input(0)?;
         }
@@ -106,15 +106,18 @@ impl Placement<'_> {
                 before.map_or_else(Vec::new, |node| names::scope_of(self.graph, node))
             }
         };
+        if scope.is_empty() {
+            return Vec::new();
+        }
         let leaf = &self.sources[one.fold.source()].name.leaf;
         let mut named = self.sources.in_module(&scope, |source| source.name.leaf == *leaf);
-        named.retain(|&id| !scope.is_empty() && (leaf != "weight" || folds::is_norm_gain(self.sources, id)));
+        named.retain(|&id| leaf != "weight" || folds::is_norm_gain(self.sources, id));
         named
     }
 
     /// A norm's gain can only be folded into all that read its output, or into none.
     fn is_read_unfolded(&self, one: &Folded, folds_by_node: &HashMap<NodeId, Fold>) -> bool {
-        let Some(activations) = self.activations(one.index).filter(|_| matches!(one.fold, Fold::Norm { .. })) else {
+        let (Fold::Norm { .. }, Some(activations)) = (one.fold, self.activations(one.index)) else {
             return false;
         };
         let is_residual = self.graph.values[activations]

@@ -1,13 +1,13 @@
 //! The scales that an exporter may fold into a weight. Each is computed from the checkpoint's own tensors.
 
-use crate::engine::weights::transposed;
 use std::sync::Arc;
 
 use super::{
-    recipe::{Change, Content, Factor, Fold, Part, Recipe, Sum},
+    recipe::{Change, Factor, Fold, Part, Recipe, Sum},
     rounding::dot,
-    sources::{SourceId, Sources},
+    sources::Sources,
 };
+use crate::engine::{diagnose::trace::SourceId, weights::transposed};
 
 /// The tensors of a BatchNorm. One without `affine` has only its statistics.
 struct BatchNorm {
@@ -34,7 +34,9 @@ impl BatchNorm {
                 .sibling(variance, leaf)
                 .filter(|&id| sources[id].len() == sources[variance].len())
         };
-        (sources[variance].name.leaf == "running_var").then_some(())?;
+        if sources[variance].name.leaf != "running_var" {
+            return None;
+        }
         Some(Self {
             gain: sibling("weight"),
             shift: sibling("bias"),
@@ -101,18 +103,15 @@ pub fn frozen_batch_norms(sources: &Sources, gain: SourceId) -> Vec<Recipe> {
         return Vec::new();
     };
     let recipe = |&epsilon: &f32| {
-        let sums = norm
+        let sums: Vec<_> = norm
             .scales(sources, epsilon)
             .into_iter()
-            .map(|value| Sum { value, magnitude: value.abs() });
+            .map(|value| Sum { value, magnitude: value.abs() })
+            .collect();
         Recipe {
             fold: Some(Fold::BatchNorm { variance: norm.variance, epsilon }),
             helpers: vec![norm.variance],
-            ..Recipe::of(Part {
-                source: Some(gain),
-                split: None,
-                content: Content::Computed(sums.collect()),
-            })
+            ..Recipe::of(Part::of_sums(Some(gain), None, &sums))
         }
     };
     sources.conventions.batch_norm_epsilons.iter().map(recipe).collect()
@@ -125,10 +124,14 @@ pub fn is_norm_gain(sources: &Sources, id: SourceId) -> bool {
 /// The recipe of a matrix with this many inputs, with each norm of that width folded in.
 pub fn with_norms(sources: &Sources, recipe: &Recipe, inputs: usize) -> Vec<Recipe> {
     let fold = |&gain: &SourceId| {
-        let one = f32::from(sources.conventions.adds_one_to(sources[gain].full_name));
+        let added = if sources.conventions.adds_one_to(sources[gain].full_name) {
+            1.0
+        } else {
+            0.0
+        };
         let mut folded = recipe.clone();
         folded.factors.push(Factor {
-            values: sources[gain].read().iter().map(|gain| gain + one).collect(),
+            values: sources[gain].read().iter().map(|gain| gain + added).collect(),
             stride: 1,
         });
         folded.helpers.push(gain);
@@ -201,7 +204,10 @@ pub fn folded_bias(sources: &Sources, weight: &Recipe, bias: Recipe) -> Option<R
     let own = bias.read(0..bias.len());
     let (sums, helpers) = match fold {
         Fold::BatchNorm { variance, epsilon } => {
-            let norm = BatchNorm::of(sources, variance).filter(|_| sources[variance].len() == own.len())?;
+            if sources[variance].len() != own.len() {
+                return None;
+            }
+            let norm = BatchNorm::of(sources, variance)?;
             let helpers = [norm.shift, Some(norm.mean), norm.gain, Some(variance)];
             (
                 bias_after_batch_norm(sources, &norm, epsilon, &own),
@@ -221,11 +227,7 @@ pub fn folded_bias(sources: &Sources, weight: &Recipe, bias: Recipe) -> Option<R
         }
     };
     let mut own_sources = bias.own_sources();
-    let part = Part {
-        source: own_sources.next(),
-        split: bias.parts.first()?.split.clone(),
-        content: Content::Computed(sums),
-    };
+    let part = Part::of_sums(own_sources.next(), bias.parts.first()?.split.clone(), &sums);
     let recipe = Recipe {
         fold: Some(fold),
         helpers: own_sources.chain(helpers).collect(),
@@ -235,7 +237,7 @@ pub fn folded_bias(sources: &Sources, weight: &Recipe, bias: Recipe) -> Option<R
 }
 
 /// `(bias - mean) * scale + shift`
-fn bias_after_batch_norm(sources: &Sources, norm: &BatchNorm, epsilon: f32, bias: &[f32]) -> Arc<[Sum]> {
+fn bias_after_batch_norm(sources: &Sources, norm: &BatchNorm, epsilon: f32, bias: &[f32]) -> Vec<Sum> {
     let scales = norm.scales(sources, epsilon);
     let means = sources[norm.mean].read();
     let shifts = norm.shift.map_or_else(|| vec![0.0; bias.len()], |shift| sources[shift].read());
@@ -247,7 +249,7 @@ fn bias_after_batch_norm(sources: &Sources, norm: &BatchNorm, epsilon: f32, bias
 }
 
 /// `bias + matrix · shift`
-fn bias_after_norm(matrix: &Recipe, shift: &[f32], bias: &[f32]) -> Arc<[Sum]> {
+fn bias_after_norm(matrix: &Recipe, shift: &[f32], bias: &[f32]) -> Vec<Sum> {
     let sum = |(row, &bias): (&[f32], &f32)| {
         let terms = || {
             row.iter()
@@ -263,10 +265,16 @@ fn bias_after_norm(matrix: &Recipe, shift: &[f32], bias: &[f32]) -> Arc<[Sum]> {
     matrix.read(0..matrix.len()).chunks(shift.len()).zip(bias).map(sum).collect()
 }
 
-/// How plainly the names put the norm at the weight's layer: by the modules that they share, then by their numbers.
-pub fn affinity(sources: &Sources, weight: SourceId, fold: Fold) -> usize {
+/// How plainly the names put a norm at a weight's layer.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct Affinity {
+    shared_modules: usize,
+    are_numbered_alike: bool,
+}
+
+pub fn affinity(sources: &Sources, weight: SourceId, fold: Fold) -> Affinity {
     let [layer, norm] = [weight, fold.source()].map(|id| &sources[id]);
-    let shared = layer
+    let shared_modules = layer
         .path
         .split('.')
         .zip(norm.path.split('.'))
@@ -286,5 +294,5 @@ pub fn affinity(sources: &Sources, weight: SourceId, fold: Fold) -> usize {
             own == other
         }
     };
-    2 * shared + usize::from(are_numbered_alike)
+    Affinity { shared_modules, are_numbered_alike }
 }

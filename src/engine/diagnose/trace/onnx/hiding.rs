@@ -5,8 +5,9 @@ use std::collections::HashSet;
 use super::{
     outcome::{Match, Obstacle, Outcome},
     roles::Role,
-    sources::{Source, SourceId, Sources},
+    sources::{Source, Sources},
 };
+use crate::engine::diagnose::trace::SourceId;
 
 /// Why the graph may have the tensor in a form that we cannot recognise. `held` is what was found in it.
 pub fn hiding_place(

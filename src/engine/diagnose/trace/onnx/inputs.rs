@@ -8,11 +8,11 @@ use std::{
 
 use crate::{
     engine::{
-        diagnose::trace::{gguf::open_checkpoint, rules::TRACE_INPUT},
+        diagnose::trace::{checkpoint::Checkpoint, error::TraceError},
         open::short_name,
     },
     finding::Finding,
-    format::{onnx::is_model_name, weights::WeightSet},
+    format::onnx::is_model_name,
     graph::operators::Operators,
 };
 
@@ -21,7 +21,7 @@ const SUBFOLDER: &str = "onnx";
 
 #[derive(Clone)]
 pub struct OnnxInputs {
-    pub checkpoint: Arc<WeightSet>,
+    pub(super) checkpoint: Arc<Checkpoint>,
     pub graphs: Vec<Arc<Operators>>,
 }
 
@@ -49,15 +49,15 @@ pub fn graph_files(path: &Path) -> Vec<PathBuf> {
 
 impl OnnxInputs {
     /// A missing or short file stops the trace, so that its weights are not taken for lacking or unchecked.
-    pub fn open(checkpoint: &Path, graphs: Vec<Arc<Operators>>) -> Result<Self, Finding> {
-        let checkpoint = open_checkpoint(checkpoint)?;
-        if let Some(fault) = checkpoint.findings().into_iter().find(Finding::is_error) {
-            return Err(fault);
+    pub fn open(checkpoint: &Path, graphs: Vec<Arc<Operators>>) -> Result<Self, TraceError> {
+        let checkpoint = Checkpoint::open(checkpoint)?;
+        if let Some(fault) = checkpoint.set.findings().into_iter().find(Finding::is_error) {
+            return Err(TraceError::RefusedFile(fault));
         }
         for graph in &graphs {
-            if let Some((tensor, why)) = graph.model.external_faults().first() {
-                let message = format!("`{tensor}` of {} cannot be read: {why}", short_name(&graph.model.path));
-                return Err(Finding::error(&TRACE_INPUT, message).about(*tensor));
+            if let Some((tensor, cause)) = graph.model.external_faults().into_iter().next() {
+                let file = short_name(&graph.model.path);
+                return Err(TraceError::UnreadableWeight { tensor: tensor.into(), file, cause: cause.into() });
             }
         }
         Ok(Self { checkpoint: checkpoint.into(), graphs })

@@ -4,14 +4,17 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::{
     hiding::hiding_place,
-    names::is_number,
     outcome::{Judged, Match, Obstacle, Outcome},
     recipe::Split,
     roles::Role,
-    sources::{SourceId, Sources},
+    sources::Sources,
 };
 use crate::{
-    engine::diagnose::trace::omission::{Omission, UsedModules},
+    engine::diagnose::trace::{
+        SourceId,
+        names::is_number,
+        omission::{Omission, UsedModules},
+    },
     graph::operators::{BodyId, Operators},
 };
 
@@ -62,36 +65,41 @@ struct View<'a> {
 }
 
 pub fn find_lacking(sources: &Sources, graphs: &[Judged]) -> Vec<Lack> {
-    let mut views = Vec::new();
-    for (index, judged) in graphs.iter().enumerate() {
-        let branches = merged_branches(judged.graph);
-        if branches.is_empty() {
-            views.push((index, View::new(sources, [judged], None)));
-        }
-        // Leaving out either branch leaves the other.
-        views.extend(
-            branches
-                .iter()
-                .map(|&branch| (index, View::new(sources, [judged], Some(branch)))),
-        );
-    }
+    let views: Vec<_> = graphs.iter().map(|judged| views_of(sources, judged)).collect();
     let export = View::new(sources, graphs, None);
     let mut lacking = BTreeMap::new();
     for source in sources.readable().filter(|source| !export.held.contains(source)) {
         lacking.extend(export.lack(sources, source).map(|kind| (source, kind)));
     }
-    for (graph, view) in &views {
+    let with_graphs = views
+        .iter()
+        .enumerate()
+        .flat_map(|(graph, views)| views.iter().map(move |view| (graph, view)));
+    for (graph, view) in with_graphs {
         if let Some(embedding) = view.embedding_without_output_layer(sources) {
-            lacking.entry(embedding).or_insert(LackKind::TiedOutput { graph: *graph });
+            lacking.entry(embedding).or_insert(LackKind::TiedOutput { graph });
         }
-        let variants = views.iter().filter(|(_, other)| view.is_variant_of(other));
-        for &source in variants.flat_map(|(_, other)| other.held.difference(&view.held)) {
+        let variants = views.iter().flatten().filter(|other| view.is_variant_of(other));
+        for &source in variants.flat_map(|other| other.held.difference(&view.held)) {
             if let Some(LackKind::Missing { .. }) = view.lack(sources, source) {
-                lacking.entry(source).or_insert(LackKind::Missing { graph: Some(*graph) });
+                lacking.entry(source).or_insert(LackKind::Missing { graph: Some(graph) });
             }
         }
     }
     lacking.into_iter().map(|(source, kind)| Lack { source, kind }).collect()
+}
+
+/// The graph, or each of its merged branches with the rest of it.
+fn views_of<'a>(sources: &'a Sources, judged: &'a Judged<'a>) -> Vec<View<'a>> {
+    let branches = merged_branches(judged.graph);
+    if branches.is_empty() {
+        return vec![View::new(sources, [judged], None)];
+    }
+    // Leaving out either branch leaves the other.
+    branches
+        .into_iter()
+        .map(|branch| View::new(sources, [judged], Some(branch)))
+        .collect()
 }
 
 fn merged_branches(graph: &Operators) -> Vec<BodyId> {
@@ -125,60 +133,66 @@ fn is_cross_attention_cache(sources: &Sources, source: SourceId) -> bool {
 /// A tensor that was split is there only if all its rows are.
 fn covers_all_rows(mut splits: Vec<&Split>) -> bool {
     splits.sort_by_key(|split| split.rows.start);
-    let reach = splits.iter().fold(0, |end, split| {
-        if split.rows.start <= end {
-            end.max(split.rows.end)
-        } else {
-            end
+    let mut reach = 0;
+    for split in &splits {
+        if split.rows.start <= reach {
+            reach = reach.max(split.rows.end);
         }
-    });
+    }
     splits.iter().all(|split| reach == split.of)
 }
 
-impl<'a> View<'a> {
-    fn new(sources: &'a Sources, graphs: impl IntoIterator<Item = &'a Judged<'a>>, without: Option<BodyId>) -> Self {
-        let mut view = Self {
-            graphs: Vec::new(),
-            matches: Vec::new(),
-            held: HashSet::new(),
-            modules: UsedModules::default(),
-        };
-        for Judged { graph, uses, matches } in graphs {
-            view.graphs.push(graph);
-            let is_in_view = |body| without.is_none_or(|branch| !is_inside(graph, body, branch));
-            let in_view = uses
-                .iter()
-                .zip(matches)
-                .filter(|(applied, _)| is_in_view(graph.nodes[applied.route.node].body));
-            view.matches.extend(in_view.map(|(applied, found)| (applied.role(), found)));
+fn held_by(matches: &[(Role, &Match)]) -> HashSet<SourceId> {
+    let mut held = HashSet::new();
+    let mut splits = HashMap::<_, Vec<_>>::new();
+    for (_, found) in matches {
+        let mut whole = found.sources();
+        for part in found.recipe.iter().flat_map(|recipe| &recipe.parts) {
+            if let (Some(source), Some(split)) = (part.source, &part.split) {
+                whole.retain(|&other| other != source);
+                splits.entry(source).or_default().push(split);
+            }
         }
-        let mut splits = HashMap::<_, Vec<_>>::new();
-        for (_, found) in &view.matches {
-            let mut whole = found.sources();
-            for part in found.recipe.iter().flat_map(|recipe| &recipe.parts) {
-                if let (Some(source), Some(split)) = (part.source, &part.split) {
-                    whole.retain(|&other| other != source);
-                    splits.entry(source).or_default().push(split);
+        held.extend(whole);
+    }
+    held.extend(
+        splits
+            .into_iter()
+            .filter_map(|(source, splits)| covers_all_rows(splits).then_some(source)),
+    );
+    held
+}
+
+fn used_modules<'a>(sources: &'a Sources, matches: &[(Role, &Match)]) -> UsedModules<'a> {
+    // What was found by content may as well be its twin, in a part that is not there.
+    let is_telling = |found: &Match, source| found.is_placed_by_node || !sources.has_twin(source);
+    matches
+        .iter()
+        .flat_map(|(_, found)| found.sources().into_iter().filter(|&source| is_telling(found, source)))
+        .filter(|&source| !is_cross_attention_cache(sources, source))
+        .map(|source| sources[source].full_name)
+        .collect()
+}
+
+impl<'a> View<'a> {
+    fn new(sources: &'a Sources, judged: impl IntoIterator<Item = &'a Judged<'a>>, without: Option<BodyId>) -> Self {
+        let mut graphs = Vec::new();
+        let mut in_view = Vec::new();
+        for Judged { graph, uses, matches } in judged {
+            graphs.push(*graph);
+            for (applied, found) in uses.iter().zip(matches) {
+                let body = graph.nodes[applied.route.node].body;
+                if without.is_none_or(|branch| !is_inside(graph, body, branch)) {
+                    in_view.push((applied.role(), found));
                 }
             }
-            view.held.extend(whole);
         }
-        view.held.extend(
-            splits
-                .into_iter()
-                .filter_map(|(source, splits)| covers_all_rows(splits).then_some(source)),
-        );
-        // What was found by content may as well be its twin, in a part that is not there.
-        let is_telling = |found: &Match, source| found.is_placed_by_node || sources.twins_of(source).next().is_none();
-        let telling = view
-            .matches
-            .iter()
-            .flat_map(|(_, found)| found.sources().into_iter().filter(|&source| is_telling(found, source)));
-        view.modules = telling
-            .filter(|&source| !is_cross_attention_cache(sources, source))
-            .map(|source| sources[source].full_name)
-            .collect();
-        view
+        Self {
+            graphs,
+            held: held_by(&in_view),
+            modules: used_modules(sources, &in_view),
+            matches: in_view,
+        }
     }
 
     /// Whether the two are the same part of the model, with or without a cache or in another precision.
@@ -197,32 +211,25 @@ impl<'a> View<'a> {
         self.graphs.iter().any(gives)
     }
 
+    /// Whether the graph takes as an input what the tensor would compute.
+    fn is_given(&self, sources: &Sources, id: SourceId) -> bool {
+        let is_cross_cache = |name: &str| name.contains("past") && (name.contains("encoder") || name.contains("cross"));
+        (is_cross_attention_cache(sources, id) && self.has_input(is_cross_cache))
+            || (sources[id].is_token_embedding() && self.has_input(|name| name == "inputs_embeds"))
+    }
+
     /// For a tensor that it does not hold. `None` if nothing is lost by that.
     fn lack(&self, sources: &Sources, id: SourceId) -> Option<LackKind> {
         let source = &sources[id];
-        let last_word = source.name.module.last().map_or("", String::as_str);
-        let is_mask =
-            source.name.leaf == "bias" && matches!(source.shape[..], [1, 1, rows, columns] if rows == columns);
-        let is_tied_output =
-            sources.conventions.ties_embeddings && last_word == "lm_head" && source.name.leaf == "weight";
-        if is_mask
-            || is_tied_output
-            || BUFFERS.contains(&&*source.name.leaf)
-            || self.holds_twin_of(sources, id)
-            || has_no_effect(sources, id)
-        {
+        if is_redundant(sources, id) || self.holds_twin_of(sources, id) || has_no_effect(sources, id) {
             return None;
         }
-        let takes_cross_cache =
-            self.has_input(|name| name.contains("past") && (name.contains("encoder") || name.contains("cross")));
-        let is_given = (takes_cross_cache && is_cross_attention_cache(sources, id))
-            || (source.is_token_embedding() && self.has_input(|name| name == "inputs_embeds"));
         if FOR_TRAINING.contains(&&*source.name.leaf) {
             return Some(LackKind::LeftOut(source.full_name.into()));
         }
         Some(match self.modules.omission(source.full_name) {
             Omission::Part(part) if !self.needs(sources, id) => LackKind::LeftOut(part.into()),
-            _ if is_given => LackKind::LeftOut(source.path.into()),
+            _ if self.is_given(sources, id) => LackKind::LeftOut(source.path.into()),
             Omission::UnknownPart(part) => {
                 LackKind::Unchecked(format!("the export has nothing of `{part}`, and we do not know whether it should"))
             }
@@ -289,6 +296,15 @@ impl<'a> View<'a> {
         let is_own = is_in_list && source.name.leaf == "bias" && self.modules.has_module_of(source.full_name);
         !is_own && sources.twins_of(id).any(|twin| self.held.contains(&twin))
     }
+}
+
+/// A causal mask, a buffer, or an output layer that the embedding stands in for.
+fn is_redundant(sources: &Sources, id: SourceId) -> bool {
+    let source = &sources[id];
+    let leaf = &*source.name.leaf;
+    let is_mask = leaf == "bias" && matches!(source.shape[..], [1, 1, rows, columns] if rows == columns);
+    let is_output_layer = leaf == "weight" && source.name.module.last().is_some_and(|last| last == "lm_head");
+    is_mask || BUFFERS.contains(&leaf) || (is_output_layer && sources.conventions.ties_embeddings)
 }
 
 /// Zeros, or the ones that a gain and a variance start as.

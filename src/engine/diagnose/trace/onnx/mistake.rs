@@ -1,16 +1,23 @@
 //! Why an operand is not what its recipe gives.
 
-use crate::engine::weights::{Operand, transposed};
 use thiserror::Error;
 
 use super::{
     recipe::{Change, Recipe},
     rounding::{Comparison, dot},
 };
-use crate::tensor::{brief, counted};
+use crate::{
+    engine::{
+        diagnose::trace::wording::ONE_MISSING,
+        weights::{Operand, transposed},
+    },
+    tensor::{brief, counted},
+};
 
 /// onnxconverter-common clips to this unless it is told otherwise.
 const CONVERTER_LIMIT: f64 = 1e4;
+/// A row counts as scaled if its factor is further than this from 1.
+const LEAST_SCALING: f64 = 0.01;
 
 #[derive(Clone, Debug, Error)]
 pub enum Mistake {
@@ -20,7 +27,7 @@ pub enum Mistake {
     Zeroed,
     #[error("it is the wrong way round for the operator that reads it")]
     Transposed,
-    #[error("the +1 that this family's norms get is missing")]
+    #[error("{}", ONE_MISSING)]
     OneMissing,
     #[error("it has a +1 that the `model_type` of config.json does not call for")]
     OneAdded,
@@ -55,66 +62,93 @@ pub enum Mistake {
     FoldedInPart(String),
 }
 
-/// A cause is named only if undoing it leaves no more than rounding.
-pub fn diagnose(operand: &Operand, recipe: &Recipe, comparison: &Comparison) -> Mistake {
-    let stored = &operand.values;
-    let expected = recipe.read(0..stored.len());
-    let pairs = || {
-        expected
-            .iter()
-            .zip(stored)
-            .map(|(&expected, &value)| (f64::from(expected), f64::from(value)))
-    };
-    let nonfinite = pairs()
-        .filter(|(expected, value)| expected.is_finite() && !value.is_finite())
-        .count();
-    if nonfinite > 0 {
-        return Mistake::NonFinite(nonfinite);
-    }
-    if operand.is_all(0.0) {
-        return Mistake::Zeroed;
-    }
-    if comparison.beyond == 0 {
-        return Mistake::BadRange(comparison.relative_error());
-    }
-    let clipped = pairs()
-        .filter(|(expected, value)| value.abs() == CONVERTER_LIMIT && expected.abs() > value.abs())
-        .count();
-    if clipped >= comparison.beyond && operand.grid().is_none() {
-        return Mistake::Clipped(clipped);
-    }
-    let squares: f64 = pairs().map(|(_, value)| value * value).sum();
-    let noise = (comparison.allowed + squares * 1e-6).min(comparison.error * 0.9);
-    let leaves_noise = |change: &dyn Fn(f64) -> f64| {
-        pairs().map(|(expected, value)| (change(expected) - value).powi(2)).sum::<f64>() <= noise
-    };
-    let shift = pairs().map(|(expected, value)| value - expected).sum::<f64>() / stored.len() as f64;
-    if leaves_noise(&|expected| expected + shift) {
-        return match (shift * 100.0).round() / 100.0 {
-            -1.0 if recipe.changes.contains(&Change::PlusOne) => Mistake::OneMissing,
-            1.0 if operand.extents().len() == 1 => Mistake::OneAdded,
-            _ => Mistake::Shifted(shift),
-        };
-    }
-    let slope = comparison.slope();
-    if leaves_noise(&|expected| expected * slope) {
-        return Mistake::Scaled(slope);
-    }
-    let extents = operand.extents();
-    if extents.len() > 1 && extents[0] == extents[1] {
-        let order: Vec<_> = [1, 0].into_iter().chain(2..extents.len()).collect();
-        let turned = transposed(&expected, &extents, &order);
-        if turned.iter().zip(stored).map(|(a, b)| f64::from(a - b).powi(2)).sum::<f64>() <= noise {
-            return Mistake::Transposed;
-        }
-    }
-    if extents.len() > 1 && error_after_scaling_rows(&expected, stored, stored.len() / extents[0]) <= noise {
-        return Mistake::RowsScaled;
-    }
-    Mistake::Values {
+/// The values that an operand has, beside those that it should have.
+struct Sides<'a> {
+    operand: &'a Operand,
+    expected: Vec<f32>,
+}
+
+pub fn explain(operand: &Operand, recipe: &Recipe, comparison: &Comparison) -> Mistake {
+    let sides = Sides { operand, expected: recipe.read(0..operand.len()) };
+    let cause = sides.damage(comparison).or_else(|| sides.wrong_change(recipe, comparison));
+    cause.unwrap_or(Mistake::Values {
         beyond: comparison.beyond,
         count: comparison.count,
         error: comparison.relative_error(),
+    })
+}
+
+impl Sides<'_> {
+    /// The expected value first.
+    fn pairs(&self) -> impl Iterator<Item = (f64, f64)> {
+        self.expected
+            .iter()
+            .zip(&self.operand.values)
+            .map(|(&expected, &value)| (expected.into(), value.into()))
+    }
+
+    /// Values that were lost.
+    fn damage(&self, comparison: &Comparison) -> Option<Mistake> {
+        let nonfinite = self
+            .pairs()
+            .filter(|(expected, value)| expected.is_finite() && !value.is_finite())
+            .count();
+        if nonfinite > 0 {
+            return Some(Mistake::NonFinite(nonfinite));
+        }
+        if self.operand.is_all(0.0) {
+            return Some(Mistake::Zeroed);
+        }
+        if comparison.beyond == 0 {
+            return Some(Mistake::BadRange(comparison.relative_error()));
+        }
+        let is_clipped =
+            |&(expected, value): &(f64, f64)| value.abs() == CONVERTER_LIMIT && expected.abs() > value.abs();
+        let clipped = self.pairs().filter(is_clipped).count();
+        (clipped >= comparison.beyond && self.operand.grid().is_none()).then_some(Mistake::Clipped(clipped))
+    }
+
+    /// A change is named only if undoing it leaves no more than rounding.
+    fn wrong_change(&self, recipe: &Recipe, comparison: &Comparison) -> Option<Mistake> {
+        let stored = &self.operand.values;
+        let extents = self.operand.extents();
+        let noise = (comparison.allowed + dot(stored, stored) * 1e-6).min(comparison.error * 0.9);
+        let shift = self.pairs().map(|(expected, value)| value - expected).sum::<f64>() / stored.len() as f64;
+        if self.error_after(|expected| expected + shift) <= noise {
+            let to_two_places = (shift * 100.0).round() / 100.0;
+            return Some(match to_two_places {
+                -1.0 if recipe.changes.contains(&Change::PlusOne) => Mistake::OneMissing,
+                1.0 if extents.len() == 1 => Mistake::OneAdded,
+                _ => Mistake::Shifted(shift),
+            });
+        }
+        let slope = comparison.slope();
+        if self.error_after(|expected| expected * slope) <= noise {
+            return Some(Mistake::Scaled(slope));
+        }
+        let [rows, columns, ..] = extents[..] else {
+            return None;
+        };
+        if rows == columns && self.error_after_transposing(&extents) <= noise {
+            return Some(Mistake::Transposed);
+        }
+        (error_after_scaling_rows(&self.expected, stored, stored.len() / rows) <= noise).then_some(Mistake::RowsScaled)
+    }
+
+    /// As a sum of squares, once each expected value has been changed so.
+    fn error_after(&self, change: impl Fn(f64) -> f64) -> f64 {
+        self.pairs().map(|(expected, value)| (change(expected) - value).powi(2)).sum()
+    }
+
+    fn error_after_transposing(&self, extents: &[usize]) -> f64 {
+        let mut order = Vec::from_iter(0..extents.len());
+        order.swap(0, 1);
+        let turned = transposed(&self.expected, extents, &order);
+        turned
+            .iter()
+            .zip(&self.operand.values)
+            .map(|(expected, value)| f64::from(expected - value).powi(2))
+            .sum()
     }
 }
 
@@ -125,7 +159,9 @@ fn error_after_scaling_rows(expected: &[f32], stored: &[f32], width: usize) -> f
     for (expected, stored) in expected.chunks(width).zip(stored.chunks(width)) {
         let factor = dot(expected, stored) / dot(expected, expected).max(f64::MIN_POSITIVE);
         error += dot(stored, stored) - factor * dot(expected, stored);
-        scaled_rows += usize::from((factor - 1.0).abs() > 0.01);
+        if (factor - 1.0).abs() > LEAST_SCALING {
+            scaled_rows += 1;
+        }
     }
     if scaled_rows * 2 > expected.len() / width {
         error

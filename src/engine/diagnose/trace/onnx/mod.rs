@@ -11,8 +11,10 @@ mod folds;
 mod hiding;
 mod inputs;
 mod lacking;
+mod leaders;
 mod mistake;
 mod names;
+mod order;
 mod outcome;
 mod placement;
 mod recipe;
@@ -34,7 +36,6 @@ use rayon::prelude::*;
 pub use report::{BLIND_SPOT, OnnxTrace, Traced};
 use roles::Role;
 use search::Search;
-pub use sources::SourceId;
 use sources::Sources;
 use uses::Use;
 
@@ -49,7 +50,11 @@ impl OnnxInputs {
         let uses: Vec<_> = self
             .graphs
             .iter()
-            .map(|graph| uses::find_uses(graph, sources.conventions.has_family))
+            .map(|graph| {
+                let mut uses = uses::find_uses(graph, sources.conventions.has_family);
+                leaders::find_leaders(graph, &mut uses);
+                uses
+            })
             .collect();
         progress.expect(uses.iter().map(|uses| uses.len() as u64).sum());
         let mut graphs = Vec::new();
@@ -61,9 +66,7 @@ impl OnnxInputs {
                 uses: &uses,
                 matches: &mut matches,
             };
-            placement.check_each();
-            placement.check_folds();
-            placement.check_together();
+            placement.check();
             graphs.push(Judged { graph, uses, matches });
         }
         let weights = graphs
@@ -83,22 +86,14 @@ fn judge_each(
 ) -> Result<Vec<Match>, Cancelled> {
     let bias_names = bias_names(graph, uses);
     let mut matches: Vec<_> = uses.iter().map(|_| Match::new(Outcome::Ignored)).collect();
-    for follows in [false, true] {
-        let turn: Vec<_> = (0..uses.len())
-            .filter(|&index| uses[index].leader.is_some() == follows)
-            .collect();
+    let (followers, others): (Vec<_>, Vec<_>) = (0..uses.len()).partition(|&index| uses[index].leader.is_some());
+    for turn in [others, followers] {
         let judge = |&index: &usize| {
             progress.advance(1)?;
             let applied = &uses[index];
             let leader = applied.leader.map(|leader| &matches[leader]);
-            Ok(Search {
-                graph,
-                sources,
-                applied,
-                leader,
-                bias_name: bias_names.get(&index).copied(),
-            }
-            .judge())
+            let bias_name = bias_names.get(&index).copied();
+            Ok(Search { graph, sources, applied, leader, bias_name }.judge())
         };
         let found = turn
             .par_iter()
@@ -116,7 +111,7 @@ fn judge_each(
 fn bias_names<'a>(graph: &'a Operators, uses: &[Use]) -> HashMap<usize, &'a str> {
     let by_constant = uses.chunk_by(|a, b| a.route.stored == b.route.stored);
     let name = |uses: &[Use]| match uses {
-        [bias] if bias.role() == Role::Bias => Some((bias.leader?, &*graph.values[bias.route.stored].name)),
+        [bias] if bias.role() == Role::Bias => Some((bias.leader?, bias.stored_name(graph))),
         _ => None,
     };
     by_constant.filter_map(name).collect()

@@ -1,6 +1,9 @@
 //! What the names in a graph and in a checkpoint say, in one spelling.
 
-use crate::graph::operators::{NodeId, Operators};
+use crate::{
+    engine::diagnose::trace::names::is_number,
+    graph::operators::{NodeId, Operators},
+};
 
 /// What quantisers and converters append to a weight's name.
 const SUFFIXES: [&str; 9] = [
@@ -16,6 +19,14 @@ const SUFFIXES: [&str; 9] = [
 ];
 /// Words that a graph's names and a checkpoint's differ in for nothing.
 const IDLE_WORDS: [&str; 4] = ["", "model", "matmul", "add"];
+/// The tensors of a weight norm and a spectral norm, each with the leaf that it has in PyTorch's older modules.
+const PARAMETRISED: [(&str, &str); 5] = [
+    ("parametrizations.weight.original0", "weight_g"),
+    ("parametrizations.weight.original1", "weight_v"),
+    ("parametrizations.weight.original", "weight_orig"),
+    ("parametrizations.weight.0._u", "weight_u"),
+    ("parametrizations.weight.0._v", "weight_v"),
+];
 
 /// `model.layers.0.self_attn.q_proj.weight` is the module `layers 0 attn q_proj` and the leaf `weight`.
 #[derive(Clone)]
@@ -48,13 +59,7 @@ impl Name {
 
 /// The module's path as it is written, and the leaf as today's PyTorch and transformers would understand it.
 pub fn split_leaf(name: &str) -> (&str, String) {
-    for (ending, leaf) in [
-        ("parametrizations.weight.original0", "weight_g"),
-        ("parametrizations.weight.original1", "weight_v"),
-        ("parametrizations.weight.original", "weight_orig"),
-        ("parametrizations.weight.0._u", "weight_u"),
-        ("parametrizations.weight.0._v", "weight_v"),
-    ] {
+    for (ending, leaf) in PARAMETRISED {
         if let Some(module) = name.strip_suffix(ending) {
             return (module.trim_end_matches('.'), leaf.into());
         }
@@ -74,10 +79,6 @@ fn words(path: &str) -> Vec<String> {
     words
         .map(|word| if word == "self_attn" { "attn" } else { word }.to_owned())
         .collect()
-}
-
-pub fn is_number(word: &str) -> bool {
-    !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_digit())
 }
 
 /// The node itself, unless it is in a function.

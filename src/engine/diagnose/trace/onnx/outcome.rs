@@ -2,8 +2,14 @@
 
 use thiserror::Error;
 
-use super::{mistake::Mistake, recipe::Recipe, sources::SourceId, uses::Use};
-use crate::{engine::diagnose::trace::Grade, graph::operators::Operators};
+use super::{mistake::Mistake, recipe::Recipe, uses::Use};
+use crate::{
+    engine::diagnose::trace::{
+        Grade, SourceId,
+        wording::{FOUND_BY_CONTENT, NO_SOURCE, QUANTISED_CHECKPOINT},
+    },
+    graph::operators::Operators,
+};
 
 /// A graph with its uses, and by use what was found.
 pub struct Judged<'a> {
@@ -20,7 +26,7 @@ pub struct Match {
     pub alternatives: Vec<Recipe>,
     /// The tensors that the names allow as its source. Empty if they say nothing.
     pub named: Vec<SourceId>,
-    /// Whether the name of its node is among those names.
+    /// Whether the name of its node is among the names that allow a source.
     pub is_placed_by_node: bool,
     /// The words of its node's module.
     pub scope: Vec<String>,
@@ -51,7 +57,7 @@ pub enum Outcome {
 pub enum Obstacle {
     #[error("we cannot decode its values")]
     Undecodable,
-    #[error("the checkpoint is itself quantised, and we do not decode that")]
+    #[error("{}", QUANTISED_CHECKPOINT)]
     UnreadableSource,
     #[error("the checkpoint has nothing like it; the exporter may have computed it")]
     Computed,
@@ -63,7 +69,7 @@ pub enum Obstacle {
 
 #[derive(Clone, Copy, PartialEq, Error, Debug)]
 pub enum Doubt {
-    #[error("its source was found by content alone, so a swap with another such tensor would not be seen")]
+    #[error("{}", FOUND_BY_CONTENT)]
     FoundByContent,
     #[error("it is square and no linear layer's weight, so nothing says which way round it should lie")]
     Orientation,
@@ -99,7 +105,7 @@ impl Outcome {
     pub fn reason(&self) -> Option<String> {
         match self {
             Self::Differs(mistake) => Some(mistake.to_string()),
-            Self::NoSource => Some("the checkpoint has no tensor that it could come from".into()),
+            Self::NoSource => Some(NO_SOURCE.into()),
             Self::Unchecked(obstacle) => Some(obstacle.to_string()),
             _ => None,
         }
@@ -126,7 +132,11 @@ impl Match {
 
     /// The recipe, if the values bear it out.
     pub fn sound_recipe(&self) -> Option<&Recipe> {
-        self.recipe.as_ref().filter(|_| self.outcome.is_pass())
+        if self.outcome.is_pass() {
+            self.recipe.as_ref()
+        } else {
+            None
+        }
     }
 
     /// The tensors that it accounts for, rightly or not.

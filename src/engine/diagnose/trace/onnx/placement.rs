@@ -1,19 +1,20 @@
 //! Whether weights that each have their source's values are also in the right places.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
-
-use typed_index_collections::{TiVec, ti_vec};
+use std::collections::{HashMap, HashSet};
 
 use super::{
     mistake::Mistake,
     names,
     outcome::{Doubt, Match, Obstacle, Outcome},
-    recipe::{Change, Fold, Recipe},
+    recipe::{Change, Fold, Recipe, Split},
     roles::Role,
-    sources::{SourceId, Sources},
+    sources::Sources,
     uses::Use,
 };
-use crate::graph::operators::{BodyId, NodeId, Operators};
+use crate::{
+    engine::diagnose::trace::SourceId,
+    graph::operators::{BodyId, Operators},
+};
 
 /// The modules that are packed together, in the order in which they always are.
 const PACKING_ORDERS: [&[&str]; 6] = [
@@ -33,23 +34,21 @@ pub struct Placement<'a> {
     pub matches: &'a mut [Match],
 }
 
-/// One use of a weight in a list of layers.
-struct InList {
+/// A use whose source no node's name vouches for.
+struct Unplaced {
     index: usize,
-    layer: u64,
-    depth: usize,
+    source: SourceId,
+    split: Option<Split>,
 }
 
 impl Placement<'_> {
-    pub fn check_each(&mut self) {
+    pub fn check(&mut self) {
         self.ignore_neutral_constants();
         self.allow_for_compensation();
         self.check_layers();
         self.check_parameters();
         self.check_packing();
-    }
-
-    pub fn check_together(&mut self) {
+        self.check_folds();
         self.check_order();
         self.note_doubts();
     }
@@ -120,7 +119,7 @@ impl Placement<'_> {
             }
             let other_layer = |source: SourceId| {
                 let layer = names::other_layer(&found.scope, &self.sources[source].name.module)?;
-                self.sources.twins_of(source).next().is_none().then(|| layer.to_owned())
+                (!self.sources.has_twin(source)).then(|| layer.to_owned())
             };
             if let Some(layer) = recipe.own_sources().find_map(other_layer) {
                 self.fail(index, Mistake::OtherLayer(layer));
@@ -151,12 +150,10 @@ impl Placement<'_> {
     fn check_parameters(&mut self) {
         for (index, recipe) in self.sound() {
             let scope = names::without_parametrisation(&self.matches[index].scope);
-            let Some(source) = recipe.anchor().filter(|_| !scope.is_empty()) else {
-                continue;
-            };
+            let Some(source) = recipe.anchor() else { continue };
             let held = &self.sources[source];
             // Weights and biases have been looked for by their nodes' names already.
-            if matches!(&*held.name.leaf, "weight" | "bias") {
+            if scope.is_empty() || matches!(&*held.name.leaf, "weight" | "bias") {
                 continue;
             }
             let own = self
@@ -174,9 +171,8 @@ impl Placement<'_> {
             if !is_packed || self.is_packed_as_usual(&recipe) {
                 continue;
             }
-            if self.graph.proto(self.uses[index].route.node).op_type().ends_with("Attention")
-                && self.has_known_parts(&recipe)
-            {
+            let is_attention = self.graph.proto(self.uses[index].route.node).op_type().ends_with("Attention");
+            if is_attention && self.has_known_parts(&recipe) {
                 self.fail(index, Mistake::PackedWrongly);
             } else {
                 self.matches[index].doubt = Some(Doubt::Packing);
@@ -191,91 +187,24 @@ impl Placement<'_> {
         };
         recipe
             .own_sources()
-            .all(|source| is_known(source) && self.sources.twins_of(source).next().is_none())
+            .all(|source| is_known(source) && !self.sources.has_twin(source))
     }
 
     fn is_packed_as_usual(&self, recipe: &Recipe) -> bool {
         let parent = recipe.anchor().map(|anchor| self.sources[anchor].parent());
+        let is_of_module = |source: SourceId, module: &str| {
+            let source = &self.sources[source];
+            Some(source.parent()) == parent && source.name.module.last().is_some_and(|last| last == module)
+        };
         let is_in = |order: &[&str]| {
             // Cross-attention packs only its keys and values.
-            let expected = order.iter().skip(order.len().saturating_sub(recipe.parts.len()));
-            order.len() >= recipe.parts.len()
-                && recipe.parts.iter().zip(expected).all(|(part, expected)| {
-                    part.source.map(|source| &self.sources[source]).is_none_or(|source| {
-                        Some(source.parent()) == parent
-                            && source.name.module.last().is_some_and(|module| module == expected)
-                    })
-                })
+            let Some(skipped) = order.len().checked_sub(recipe.parts.len()) else {
+                return false;
+            };
+            let mut pairs = recipe.parts.iter().zip(&order[skipped..]);
+            pairs.all(|(part, module)| part.source.is_none_or(|source| is_of_module(source, module)))
         };
         PACKING_ORDERS.into_iter().any(is_in)
-    }
-
-    /// The most layers that lie on a path from the inputs to each node.
-    fn depths(&self) -> TiVec<NodeId, usize> {
-        let mut depths = ti_vec![0; self.graph.nodes.len()];
-        for applied in self.uses.iter().filter(|applied| applied.role().leads()) {
-            depths[applied.route.node] = 1;
-        }
-        for &node in &self.graph.order {
-            let before = self.graph.nodes[node].reads().filter_map(|value| self.graph.producer(value));
-            depths[node] += before.map(|producer| depths[producer]).max().unwrap_or(0);
-        }
-        depths
-    }
-
-    /// By list of layers, then by the rest of the name: the weights that are applied just once.
-    fn lists(&self) -> BTreeMap<(BodyId, String), BTreeMap<String, Vec<InList>>> {
-        let depths = self.depths();
-        let mut by_source = BTreeMap::<_, Vec<_>>::new();
-        for (index, recipe) in self.sound().into_iter().filter(|&(index, _)| self.uses[index].role().leads()) {
-            // Depths are counted within one function or subgraph.
-            let body = self.graph.nodes[self.uses[index].route.node].body;
-            by_source.entry((body, recipe.anchor())).or_default().push(index);
-        }
-        let mut lists = BTreeMap::<_, BTreeMap<_, Vec<_>>>::new();
-        for ((body, source), indices) in by_source {
-            let (Some(source), &[index]) = (source, &indices[..]) else {
-                continue;
-            };
-            if self.sources.twins_of(source).next().is_some() {
-                continue;
-            }
-            let words: Vec<_> = self.sources[source].full_name.split('.').collect();
-            for (at, layer) in words.iter().enumerate().filter_map(|(at, word)| Some((at, word.parse().ok()?))) {
-                let kinds = lists.entry((body, words[..at].join("."))).or_default();
-                let depth = depths[self.uses[index].route.node];
-                kinds
-                    .entry(words[at + 1..].join("."))
-                    .or_default()
-                    .push(InList { index, layer, depth });
-            }
-        }
-        lists
-    }
-
-    /// Where no node has a name, a weight that runs against the order of its list is in another layer's place.
-    fn check_order(&mut self) {
-        for mut kinds in self.lists().into_values() {
-            kinds.values_mut().for_each(|layers| layers.sort_by_key(|weight| weight.layer));
-            let ascends = |layers: &&Vec<InList>| layers.len() > 1 && layers.is_sorted_by(|a, b| a.depth < b.depth);
-            let ascending = kinds.values().filter(ascends).count();
-            let pairs = kinds.values().flat_map(|layers| layers.windows(2));
-            let inverted: Vec<_> = pairs.filter(|pair| pair[0].depth > pair[1].depth).collect();
-            let descends = |layers: &&Vec<InList>| layers.windows(2).any(|pair| pair[0].depth > pair[1].depth);
-            let is_against_the_rest = ascending > kinds.values().filter(descends).count();
-            for pair in inverted {
-                let (earlier, later) = (pair[0].index, pair[1].index);
-                if self.matches[earlier].is_placed_by_node || self.matches[later].is_placed_by_node {
-                    continue;
-                }
-                if is_against_the_rest {
-                    let other = self.matches[later].sources()[0];
-                    self.fail(earlier, Mistake::OutOfOrder(self.sources[other].full_name.to_owned()));
-                } else {
-                    self.matches[earlier].doubt = Some(Doubt::Order);
-                }
-            }
-        }
     }
 
     /// Whether the use would have passed with that source too.
@@ -300,7 +229,6 @@ impl Placement<'_> {
         }
     }
 
-    /// A swap goes unseen only if each of the two would have been content with the other's source.
     fn note_doubts(&mut self) {
         let mut by_shape = HashMap::<_, Vec<_>>::new();
         for (index, recipe) in self.sound() {
@@ -311,24 +239,33 @@ impl Placement<'_> {
             let follows = self.uses[index]
                 .leader
                 .is_some_and(|leader| self.matches[leader].outcome.is_pass());
-            if let Some(anchor) = recipe.anchor().filter(|_| !follows && !found.is_placed_by_node) {
-                by_shape.entry((self.body(index), found.shape.clone())).or_default().push((
+            if !follows
+                && !found.is_placed_by_node
+                && let Some(source) = recipe.anchor()
+            {
+                let unplaced = Unplaced {
                     index,
-                    anchor,
-                    recipe.parts[0].split.clone(),
-                ));
+                    source,
+                    split: recipe.parts[0].split.clone(),
+                };
+                by_shape
+                    .entry((self.body(index), found.shape.clone()))
+                    .or_default()
+                    .push(unplaced);
             }
         }
         for group in by_shape.values() {
-            for (index, source, split) in group {
-                let has_rival = group.iter().any(|(other, other_source, other_split)| {
-                    let could_swap = self.admits(*index, *other_source) && self.admits(*other, *source);
-                    could_swap && (split != other_split || !self.sources.are_twins(*source, *other_source))
-                });
-                if has_rival {
-                    self.matches[*index].doubt.get_or_insert(Doubt::FoundByContent);
+            for one in group {
+                if group.iter().any(|other| self.could_swap_unseen(one, other)) {
+                    self.matches[one.index].doubt.get_or_insert(Doubt::FoundByContent);
                 }
             }
         }
+    }
+
+    /// A swap goes unseen only if each of the two would have been content with the other's source.
+    fn could_swap_unseen(&self, one: &Unplaced, other: &Unplaced) -> bool {
+        let would_pass = self.admits(one.index, other.source) && self.admits(other.index, one.source);
+        would_pass && (one.split != other.split || !self.sources.are_twins(one.source, other.source))
     }
 }

@@ -2,8 +2,11 @@
 
 use std::{fmt, ops::Range, sync::Arc};
 
-use super::sources::{SourceId, Sources};
-use crate::engine::weights::{Piece, Values};
+use super::sources::Sources;
+use crate::{
+    engine::{diagnose::trace::SourceId, weights::Values},
+    tensor::Tensor,
+};
 
 #[derive(Clone, Default)]
 pub struct Recipe {
@@ -21,19 +24,15 @@ pub struct Part {
     pub source: Option<SourceId>,
     /// The rows that it takes of the source, if the exporter has split that.
     pub split: Option<Split>,
-    pub content: Content,
+    values: Arc<Values>,
+    /// If each value is a sum: the size of its terms.
+    magnitudes: Option<Arc<[f32]>>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Split {
     pub rows: Range<usize>,
     pub of: usize,
-}
-
-#[derive(Clone)]
-pub enum Content {
-    Mapped(Arc<Values>),
-    Computed(Arc<[Sum]>),
 }
 
 /// A value, and the size of the terms that it is the sum of. Rounding errors go by the latter.
@@ -79,40 +78,39 @@ impl Part {
         Self {
             source: Some(source),
             split: None,
-            content: Content::Mapped(values),
+            values,
+            magnitudes: None,
         }
     }
 
     pub fn zeros(len: usize) -> Self {
-        let values = Values::pieces(len, [Piece { source: None, start: 0, len, stride: 0 }]);
         Self {
             source: None,
             split: None,
-            content: Content::Mapped(values),
+            values: Values::zeros(len),
+            magnitudes: None,
         }
     }
 
     /// These rows of a source that has `split.of` of them.
     pub fn rows(source: SourceId, values: &Arc<Values>, split: Split) -> Self {
         let width = values.len / split.of;
-        let len = split.rows.len() * width;
-        let piece = Piece {
-            source: Some(values.clone()),
-            start: split.rows.start * width,
-            len,
-            stride: 0,
-        };
+        let rows = values.slice(split.rows.start * width, split.rows.len() * width);
+        Self { split: Some(split), ..Self::of(source, rows) }
+    }
+
+    pub fn of_sums(source: Option<SourceId>, split: Option<Split>, sums: &[Sum]) -> Self {
+        let values = Values::of_tensor(&Tensor::from_f32(vec![sums.len()], sums.iter().map(|sum| sum.value)));
         Self {
-            split: Some(split),
-            ..Self::of(source, Values::pieces(len, [piece]))
+            source,
+            split,
+            values,
+            magnitudes: Some(sums.iter().map(|sum| sum.magnitude).collect()),
         }
     }
 
     pub fn len(&self) -> usize {
-        match &self.content {
-            Content::Mapped(values) => values.len,
-            Content::Computed(sums) => sums.len(),
-        }
+        self.values.len
     }
 }
 
@@ -131,7 +129,7 @@ impl Recipe {
         self.parts.iter().map(Part::len).sum()
     }
 
-    /// Those of the parts.
+    /// The sources of its parts, without the helpers.
     pub fn own_sources(&self) -> impl Iterator<Item = SourceId> {
         self.parts.iter().filter_map(|part| part.source)
     }
@@ -157,10 +155,7 @@ impl Recipe {
             let end = start + part.len();
             if range.start < end && start < range.end {
                 let within = range.start.max(start) - start..range.end.min(end) - start;
-                match &part.content {
-                    Content::Mapped(values) => values.read(within, &mut floats),
-                    Content::Computed(sums) => floats.extend(sums[within].iter().map(|sum| sum.value)),
-                }
+                part.values.read(within, &mut floats);
             }
             start = end;
         }
@@ -172,21 +167,21 @@ impl Recipe {
         floats
     }
 
-    /// If it is made of sums.
-    pub fn sums(&self) -> Option<&[Sum]> {
+    pub fn value_at(&self, index: usize) -> f32 {
+        self.read(index..index + 1)[0]
+    }
+
+    /// If each value is a sum: the size of its terms.
+    pub fn magnitudes(&self) -> Option<&[f32]> {
         match &self.parts[..] {
-            [Part { content: Content::Computed(sums), .. }] => Some(sums),
+            [only] => only.magnitudes.as_deref(),
             _ => None,
         }
     }
 
     /// Lets go of the pages that reading it has left mapped.
     pub fn release(&self) {
-        for part in &self.parts {
-            if let Content::Mapped(values) = &part.content {
-                values.release();
-            }
-        }
+        self.parts.iter().for_each(|part| part.values.release());
     }
 
     /// What was done to the sources, for the report.

@@ -3,9 +3,9 @@
 use super::{
     recipe::{Change, Part, Recipe},
     roles::{Cell, RecurrentInput},
-    sources::{SourceId, Sources},
+    sources::Sources,
 };
-use crate::engine::weights::{Piece, Values};
+use crate::engine::{diagnose::trace::SourceId, weights::Values};
 
 /// What the name of a layer's first tensor starts with. `_l0` and `_reverse` may follow.
 pub const INPUT_WEIGHTS: &str = "weight_ih";
@@ -48,13 +48,8 @@ pub fn recipe(
                 .values()
                 .filter(|values| values.len.is_multiple_of(order.len()))?;
             let len = values.len / order.len();
-            let gates = order.iter().map(|gate| Piece {
-                source: Some(values.clone()),
-                start: gate * len,
-                len,
-                stride: 0,
-            });
-            recipe.parts.push(Part::of(source, Values::pieces(values.len, gates)));
+            let gates: Vec<_> = order.iter().map(|gate| values.slice(gate * len, len)).collect();
+            recipe.parts.push(Part::of(source, Values::concatenated(&gates)));
         }
     }
     Some(recipe)

@@ -1,6 +1,6 @@
 //! What a trace of an export comes to: a verdict for each stored weight, findings, and one line.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
     inputs::OnnxInputs,
@@ -8,25 +8,30 @@ use super::{
     mistake::Mistake,
     outcome::{Judged, Match, Outcome},
     recipe::Change,
-    sources::{SourceId, Sources},
+    sources::Sources,
     uses::Use,
 };
 use crate::{
     engine::diagnose::trace::{
-        Grade,
-        rules::{TRACE_DIFFERS, TRACE_LACKING, TRACE_NO_SOURCE, TRACE_WRONG_PARENT},
+        Grade, SourceId,
+        grade::worst_first,
+        rules::{TRACE_DIFFERS, TRACE_LACKING, TRACE_NO_SOURCE},
+        wording::{Foreign, Wording, listed_steps},
     },
-    finding::{Checks, Claim, Finding, Verdict, listed},
+    finding::{Checks, Finding, Verdict, listed},
+    format::weights::WeightSet,
     graph::operators::{Operators, ValueId},
-    tensor::counted,
 };
 
 pub const BLIND_SPOT: &str = "Only weights are checked: not the operators around them, nor the scales of activations.";
 
-const CLAIM: Claim = Claim {
+const WORDING: Wording = Wording {
+    model: "export",
+    unit: "weight",
     passed: "it comes from this checkpoint",
-    failed: "it does not pass",
 };
+/// Fewer weights than this that are off throughout are faults of their own, even in a tiny model.
+const FEWEST_FOREIGN: usize = 3;
 
 /// What was found out about one stored weight: the worst of its uses.
 pub struct Traced {
@@ -55,49 +60,61 @@ pub struct OnnxTrace {
     pub lacking: Vec<Lack>,
 }
 
+/// A use that counts as one of a weight.
+struct Graded<'a> {
+    grade: Grade,
+    applied: &'a Use,
+    found: &'a Match,
+}
+
 impl Traced {
     /// One for each constant of the graph that is a weight.
     pub(super) fn all_of(index: usize, judged: &Judged, sources: &Sources) -> Vec<Self> {
         let mut by_value = BTreeMap::<_, Vec<_>>::new();
         for (applied, found) in judged.uses.iter().zip(&judged.matches) {
             if let Some(grade) = found.outcome.grade() {
-                by_value.entry(applied.route.stored).or_default().push((grade, applied, found));
+                by_value
+                    .entry(applied.route.stored)
+                    .or_default()
+                    .push(Graded { grade, applied, found });
             }
         }
-        let traced = |(value, uses): (ValueId, Vec<(Grade, &Use, &Match)>)| {
-            let &(grade, applied, worst) = uses.iter().min_by_key(|(grade, ..)| *grade)?;
-            let mut all_sources = Vec::new();
-            for source in [worst]
-                .into_iter()
-                .chain(uses.iter().map(|&(.., found)| found))
-                .flat_map(Match::sources)
-            {
-                if !all_sources.contains(&source) {
-                    all_sources.push(source);
-                }
+        by_value
+            .values()
+            .filter_map(|uses| Self::of_uses(index, judged.graph, uses, sources))
+            .collect()
+    }
+
+    fn of_uses(index: usize, graph: &Operators, uses: &[Graded], sources: &Sources) -> Option<Self> {
+        let worst = uses.iter().min_by_key(|graded| graded.grade)?;
+        let outcome = &worst.found.outcome;
+        let value = worst.applied.route.stored;
+        let mut all_sources = Vec::new();
+        for source in [worst].into_iter().chain(uses).flat_map(|graded| graded.found.sources()) {
+            if !all_sources.contains(&source) {
+                all_sources.push(source);
             }
-            let graph = judged.graph;
-            let of_constant = || graph.constant(value).map(|tensor| tensor.dtype().short_name().to_owned());
-            let type_name = graph.initializer(value).map(|proto| proto.type_name()).or_else(of_constant);
-            Some(Self {
-                graph: index,
-                value,
-                name: graph.values[value].name.to_string(),
-                type_name: type_name.unwrap_or_default().to_uppercase(),
-                sources: all_sources,
-                transform: transform(applied, worst, sources),
-                grade,
-                reason: worst.outcome.reason(),
-                relative_error: worst.relative_error,
-                doubt: uses
-                    .iter()
-                    .find_map(|(.., found)| found.doubt)
-                    .filter(|_| worst.outcome.is_pass())
-                    .map(|doubt| doubt.to_string()),
-                is_foreign: matches!(worst.outcome, Outcome::NoSource | Outcome::Differs(Mistake::Values { .. })),
-            })
+        }
+        let of_constant = || graph.constant(value).map(|tensor| tensor.dtype().short_name().to_owned());
+        let type_name = graph.initializer(value).map(|proto| proto.type_name()).or_else(of_constant);
+        let doubt = if outcome.is_pass() {
+            uses.iter().find_map(|graded| graded.found.doubt)
+        } else {
+            None
         };
-        by_value.into_iter().filter_map(traced).collect()
+        Some(Self {
+            graph: index,
+            value,
+            name: worst.applied.stored_name(graph).into(),
+            type_name: type_name.unwrap_or_default().to_uppercase(),
+            sources: all_sources,
+            transform: transform(worst.applied, worst.found, sources),
+            grade: worst.grade,
+            reason: outcome.reason(),
+            relative_error: worst.found.relative_error,
+            doubt: doubt.map(|doubt| doubt.to_string()),
+            is_foreign: matches!(outcome, Outcome::NoSource | Outcome::Differs(Mistake::Values { .. })),
+        })
     }
 
     /// In decibels.
@@ -117,11 +134,7 @@ fn transform(applied: &Use, found: &Match, sources: &Sources) -> String {
         steps.push("transposed".into());
     }
     steps.extend(found.bits.map(|bits| format!("quantised to {bits} bits")));
-    if steps.is_empty() {
-        "none".into()
-    } else {
-        steps.join(", ")
-    }
+    listed_steps(&steps)
 }
 
 impl Lack {
@@ -137,8 +150,7 @@ impl Lack {
 
 impl OnnxTrace {
     pub(super) fn new(inputs: OnnxInputs, mut weights: Vec<Traced>, mut lacking: Vec<Lack>) -> Self {
-        let error = |weight: &Traced| weight.relative_error.unwrap_or(f64::INFINITY);
-        weights.sort_by(|a, b| a.grade.cmp(&b.grade).then(error(b).total_cmp(&error(a))));
+        weights.sort_by(|a, b| worst_first((a.grade, a.relative_error), (b.grade, b.relative_error)));
         lacking.sort_by_key(|lack| match lack.kind {
             LackKind::Missing { .. } | LackKind::TiedOutput { .. } => 0,
             LackKind::Unchecked(_) => 1,
@@ -147,8 +159,12 @@ impl OnnxTrace {
         Self { inputs, weights, lacking }
     }
 
+    pub fn checkpoint(&self) -> &Arc<WeightSet> {
+        &self.inputs.checkpoint.set
+    }
+
     pub fn source_name(&self, source: SourceId) -> &str {
-        &self.inputs.checkpoint.entry(source.index()).name
+        self.inputs.checkpoint.name(source)
     }
 
     /// The place among the weights of a constant of this graph.
@@ -195,15 +211,8 @@ impl OnnxTrace {
         let mut checks = Checks::default();
         for weight in &self.weights {
             let what = format!("{}{}", weight.name, self.place(weight.graph));
-            let verdict = match weight.grade {
-                Grade::Differs | Grade::NoSource => Verdict::Failed,
-                Grade::Unchecked => Verdict::Unchecked(weight.reason.clone().unwrap_or_default()),
-                Grade::Consistent | Grade::Identical => Verdict::Passed,
-            };
-            checks.add(&what, verdict);
-            if let Some(doubt) = &weight.doubt {
-                checks.add(&what, Verdict::Unchecked(doubt.clone()));
-            }
+            let reason = weight.reason.as_deref().unwrap_or_default();
+            weight.grade.add_to(&mut checks, &what, reason, weight.doubt.as_deref());
         }
         for lack in &self.lacking {
             if let Some(verdict) = lack.verdict() {
@@ -214,17 +223,12 @@ impl OnnxTrace {
     }
 
     pub fn findings(&self) -> Vec<Finding> {
-        let wrong_parent = self.wrong_parent();
-        let is_wrong_parent = wrong_parent.is_some();
         let failures = self.weights.iter().filter_map(|weight| self.failure(weight));
         let missing = self
             .missing()
             .iter()
             .map(|lack| Finding::error(&TRACE_LACKING, self.describe(lack)).about(self.source_name(lack.source)));
-        wrong_parent
-            .into_iter()
-            .chain(failures.chain(missing).map(|finding| finding.following(is_wrong_parent)))
-            .collect()
+        WORDING.findings(self.wrong_parent(), failures.chain(missing))
     }
 
     pub fn describe(&self, lack: &Lack) -> String {
@@ -261,30 +265,13 @@ impl OnnxTrace {
         Some(Finding::error(rule, message).about(&weight.name))
     }
 
-    fn wrong_parent(&self) -> Option<Finding> {
-        let foreign = self.weights.iter().filter(|weight| weight.is_foreign).count();
-        (foreign > 2 && foreign * 2 > self.weights.len()).then(|| {
-            let all = counted(self.weights.len(), "weight");
-            let message = format!("this checkpoint is not the export's parent: {foreign} of {all} are off throughout");
-            Finding::error(&TRACE_WRONG_PARENT, message)
-                .help("look for another revision or a fine-tune of the model".to_owned())
-        })
+    fn wrong_parent(&self) -> Option<Foreign> {
+        let foreign = Foreign::among(self.weights.iter().map(|weight| weight.is_foreign));
+        (foreign.count >= FEWEST_FOREIGN && foreign.is_most()).then_some(foreign)
     }
 
     pub fn headline(&self) -> String {
-        let count = |grade| self.weights.iter().filter(|weight| weight.grade == grade).count();
-        let counts = Grade::ALL.into_iter().filter(|&grade| count(grade) > 0);
-        let counts: Vec<_> = counts.map(|grade| format!("{} {}", count(grade), grade.name())).collect();
-        let missing = match self.missing().len() {
-            0 => String::new(),
-            count => format!("; {count} lacking"),
-        };
-        let separator = if counts.is_empty() { "" } else { ": " };
-        format!(
-            "{}{separator}{}{missing}; {}",
-            counted(self.weights.len(), "weight"),
-            counts.join(", "),
-            self.checks().headline(CLAIM)
-        )
+        let grades: Vec<_> = self.weights.iter().map(|weight| weight.grade).collect();
+        WORDING.headline(&grades, self.missing().len(), &self.checks())
     }
 }

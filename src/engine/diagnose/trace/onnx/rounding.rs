@@ -2,8 +2,13 @@
 
 use super::recipe::Recipe;
 use crate::{
-    engine::weights::{Operand, Precision, Saturation, Sketch},
-    tensor::compare::tolerance::initializers::{COARSEST, STEP_SHARE, computed, near_zero, rounded_once, scaled},
+    engine::weights::{Operand, Precision, Saturation, Sketch, chunks},
+    tensor::compare::{
+        is_same_number,
+        tolerance::initializers::{
+            COARSEST, COMPENSATED_ONE_IN, COMPENSATED_SCALE, STEP_SHARE, computed, near_zero, rounded_once, scaled,
+        },
+    },
 };
 
 /// The values that are looked at before all are.
@@ -12,7 +17,7 @@ pub const SKETCH_LEN: usize = 48;
 const CHUNK: usize = 1 << 22;
 
 /// What rounding explains, for one operand and one recipe.
-pub struct Tolerance<'a> {
+pub struct Rounding<'a> {
     operand: &'a Operand,
     recipe: &'a Recipe,
     relative: f32,
@@ -24,12 +29,14 @@ pub struct Comparison {
     pub count: usize,
     /// The values that are further off than rounding explains.
     pub beyond: usize,
-    is_exact: bool,
-    /// Sums of squares.
-    pub reference: f64,
+    pub is_exact: bool,
+    /// The sum of the squares of the expected values.
+    reference: f64,
+    /// The sum of the squares of the errors.
     pub error: f64,
+    /// The sum of the squares of the errors that rounding would explain.
     pub allowed: f64,
-    /// Of the errors of values that lie outside the range of their codes.
+    /// The sum of the squares of the errors of values that lie outside the range of their codes.
     clipped: f64,
     /// The sum of each expected value times the stored one.
     product: f64,
@@ -40,7 +47,7 @@ pub fn dot(first: &[f32], second: &[f32]) -> f64 {
     first.iter().zip(second).map(|(&a, &b)| f64::from(a) * f64::from(b)).sum()
 }
 
-impl<'a> Tolerance<'a> {
+impl<'a> Rounding<'a> {
     pub fn new(operand: &'a Operand, recipe: &'a Recipe) -> Self {
         let (relative, absolute) = match &operand.precision {
             &Precision::Float { stored, narrowest } => {
@@ -75,11 +82,11 @@ impl<'a> Tolerance<'a> {
 
     /// Whether a few values fit, with the recipe laid over the operand from this offset on.
     pub fn fits_samples(&self, offset: usize) -> bool {
-        let sums = self.recipe.sums();
+        let magnitudes = self.recipe.magnitudes();
         Sketch::positions(self.recipe.len(), SKETCH_LEN).all(|position| {
             let index = offset + position;
-            let expected = self.recipe.read(position..position + 1)[0];
-            let magnitude = sums.map_or(expected.abs(), |sums| sums[position].magnitude);
+            let expected = self.recipe.value_at(position);
+            let magnitude = magnitudes.map_or(expected.abs(), |magnitudes| magnitudes[position]);
             is_within(expected, self.operand.values[index], self.allowed(index, magnitude))
                 || self.is_clipped(index, expected)
         })
@@ -89,13 +96,13 @@ impl<'a> Tolerance<'a> {
     pub fn compare(&self) -> Comparison {
         let count = self.operand.len();
         let mut comparison = Comparison { count, is_exact: true, ..Comparison::default() };
-        let sums = self.recipe.sums();
-        for start in (0..count).step_by(CHUNK) {
-            let range = start..count.min(start + CHUNK);
+        let magnitudes = self.recipe.magnitudes();
+        for range in chunks(0..count, CHUNK) {
             let expected = self.recipe.read(range.clone());
             for (index, expected) in range.zip(expected) {
                 let value = self.operand.values[index];
-                let allowed = self.allowed(index, sums.map_or(expected.abs(), |sums| sums[index].magnitude));
+                let magnitude = magnitudes.map_or(expected.abs(), |magnitudes| magnitudes[index]);
+                let allowed = self.allowed(index, magnitude);
                 let is_within = is_within(expected, value, allowed);
                 if is_within && !expected.is_finite() {
                     continue;
@@ -125,15 +132,11 @@ fn is_within(expected: f32, value: f32, allowed: f32) -> bool {
     if expected.is_finite() {
         (expected - value).abs() <= allowed && value.is_finite()
     } else {
-        expected == value || (expected.is_nan() && value.is_nan())
+        is_same_number(expected.into(), value.into())
     }
 }
 
 impl Comparison {
-    pub fn is_exact(&self) -> bool {
-        self.is_exact
-    }
-
     /// A quantiser may clip the extremes to get finer steps, but not so much that it loses more than by rounding.
     pub fn is_sound(&self) -> bool {
         self.beyond == 0 && self.clipped <= self.allowed && !self.is_coarse
@@ -154,7 +157,8 @@ impl Comparison {
 
     /// GPTQ moves many codes away from the nearest, to make up for the errors of others, but not far or all one way.
     pub fn may_be_compensated(&self) -> bool {
-        let is_widespread = self.beyond * 50 > self.count;
-        is_widespread && self.error <= self.allowed && (self.slope() - 1.0).abs() < 0.025 && !self.is_coarse
+        let is_widespread = self.beyond * COMPENSATED_ONE_IN > self.count;
+        let keeps_scale = (self.slope() - 1.0).abs() < COMPENSATED_SCALE;
+        is_widespread && keeps_scale && self.error <= self.allowed && !self.is_coarse
     }
 }

@@ -9,12 +9,15 @@ use super::{
     recipe::{Fold, Recipe},
     recurrent::INPUT_WEIGHTS,
     roles::{self, Role},
-    rounding::{Comparison, SKETCH_LEN, Tolerance},
-    sources::{Content, SourceId, Sources},
+    rounding::{Comparison, Rounding, SKETCH_LEN},
+    sources::Sources,
     uses::Use,
 };
-use crate::engine::weights::{Operand, Sketch};
 use crate::{
+    engine::{
+        diagnose::trace::SourceId,
+        weights::{Operand, Sketch},
+    },
     graph::operators::Operators,
     tensor::{DType, Tensor},
 };
@@ -68,10 +71,6 @@ impl Search<'_> {
         }
     }
 
-    fn stored_name(&self) -> &str {
-        &self.graph.values[self.applied.route.stored].name
-    }
-
     /// Of integers that no scale goes with.
     fn is_index(&self) -> bool {
         let is_index = |tensor: Tensor| tensor.len() == 1 || matches!(tensor.dtype(), DType::I32 | DType::U32);
@@ -88,23 +87,24 @@ impl Search<'_> {
 
     /// The node's name rules. The initializer's name, then the bias's, narrow that down or stand in for it.
     fn named(&self, scope: &[String], could_fit: impl Fn(SourceId) -> bool) -> Named {
-        let own_name = self.applied.alias.map(|alias| &*self.graph.values[alias].name);
-        let lists = [
-            evidence::by_scope(self.sources, scope, self.applied.role()),
-            own_name.map_or_else(Vec::new, |name| evidence::by_initializer(self.sources, name)),
-            evidence::by_initializer(self.sources, self.stored_name()),
+        let by_initializer = |name| evidence::by_initializer(self.sources, name);
+        let alias = self.applied.alias.map(|alias| &*self.graph.values[alias].name);
+        let by_other_names = [
+            alias.map_or_else(Vec::new, by_initializer),
+            by_initializer(self.applied.stored_name(self.graph)),
             self.bias_name
                 .map_or_else(Vec::new, |name| evidence::by_bias(self.sources, name)),
         ];
-        let mut named = Named { sources: Vec::new(), is_by_node: false };
-        for (rank, mut list) in lists.into_iter().enumerate() {
-            list.retain(|&id| could_fit(id) && (named.sources.is_empty() || named.sources.contains(&id)));
-            if !list.is_empty() {
-                named.is_by_node |= rank == 0 && list.len() == 1;
-                named.sources = list;
+        let mut sources = evidence::by_scope(self.sources, scope, self.applied.role());
+        sources.retain(|&id| could_fit(id));
+        let is_by_node = sources.len() == 1;
+        for mut narrower in by_other_names {
+            narrower.retain(|&id| could_fit(id) && (sources.is_empty() || sources.contains(&id)));
+            if !narrower.is_empty() {
+                sources = narrower;
             }
         }
-        named
+        Named { sources, is_by_node }
     }
 
     /// A bias belongs to the layer that its weight does, and has what is folded into that.
@@ -123,7 +123,7 @@ impl Search<'_> {
         if let Some(found) = self.first_sound(candidates, &recipes) {
             return Some(found);
         }
-        let expected = candidates.following(weight).filter(|_| leader.outcome.is_pass())?;
+        let expected = candidates.following(leader.sound_recipe()?)?;
         // An exporter drops a bias of zeros, so what is added here may be something else.
         let may_be_dropped = self.applied.reading.added_to.is_some()
             && expected.read(0..expected.len()).iter().all(|&value| value == 0.0);
@@ -131,7 +131,7 @@ impl Search<'_> {
     }
 
     fn by_name(&self, candidates: &Candidates, scope: &[String]) -> Option<Match> {
-        let is_unreadable = |id: SourceId| matches!(self.sources[id].content, Content::Unreadable);
+        let is_unreadable = |id: SourceId| self.sources[id].is_unreadable();
         let mut named = self.named(scope, |id| is_unreadable(id) || !candidates.whole(id).is_empty());
         if named.sources.iter().any(|&id| is_unreadable(id)) {
             return Some(Match {
@@ -229,11 +229,12 @@ impl Search<'_> {
 
     fn first_sound(&self, candidates: &Candidates, recipes: &[Recipe]) -> Option<Match> {
         let operand = candidates.operand;
-        let mut plausible = recipes.iter().filter(|recipe| Tolerance::new(operand, recipe).fits_samples(0));
+        let mut plausible = recipes.iter().filter(|recipe| Rounding::new(operand, recipe).fits_samples(0));
         let (recipe, comparison) = plausible.find_map(|recipe| {
-            Some((recipe, Tolerance::new(operand, recipe).compare())).filter(|(_, comparison)| comparison.is_sound())
+            let comparison = Rounding::new(operand, recipe).compare();
+            comparison.is_sound().then_some((recipe, comparison))
         })?;
-        let outcome = if comparison.is_exact() {
+        let outcome = if comparison.is_exact {
             Outcome::Identical
         } else {
             Outcome::Consistent
@@ -246,8 +247,8 @@ impl Search<'_> {
 
     fn differing(&self, candidates: &Candidates, recipe: Recipe) -> Match {
         let operand = candidates.operand;
-        let comparison = Tolerance::new(operand, &recipe).compare();
-        let mut mistake = mistake::diagnose(operand, &recipe, &comparison);
+        let comparison = Rounding::new(operand, &recipe).compare();
+        let mut mistake = mistake::explain(operand, &recipe, &comparison);
         // In a fine-tune every matrix is near its source, and looking elsewhere for each would take long.
         let is_near = self.applied.role().is_matrix() && comparison.relative_error() < NEAR;
         if matches!(mistake, Mistake::Values { .. })
@@ -291,7 +292,7 @@ impl Search<'_> {
         let mut best = None;
         let mut least = RELATED;
         for recipe in recipes {
-            let expected = sketch(&|position| recipe.read(position..position + 1)[0]);
+            let expected = sketch(&|position| recipe.value_at(position));
             let likeness = orientations
                 .iter()
                 .map(|stored| expected.correlation(stored))
@@ -305,17 +306,18 @@ impl Search<'_> {
         best
     }
 
-    fn without_source(&self, operand: &Operand) -> Outcome {
+    /// Whether an operand in this role must come from the checkpoint.
+    fn is_learnt(&self, operand: &Operand) -> bool {
         let proto = self.graph.proto(self.applied.route.node);
-        let is_matrix = operand.extents().len() > 1;
-        let is_learnt = match self.applied.role() {
-            Role::Linear | Role::Kernel | Role::TransposedKernel => is_matrix,
+        match self.applied.role() {
+            Role::Linear | Role::Kernel | Role::TransposedKernel => operand.extents().len() > 1,
             Role::Recurrent(..) => !operand.is_all(0.0),
             Role::Mean | Role::Variance => true,
             // A plain product or sum may also be of a table that the exporter computed.
             Role::Gain => !proto.op_type().ends_with("Mul"),
             Role::Bias => {
-                self.applied.reading.added_to.is_none() || Name::of_initializer(self.stored_name()).leaf == "bias"
+                self.applied.reading.added_to.is_none()
+                    || Name::of_initializer(self.applied.stored_name(self.graph)).leaf == "bias"
             }
             // A tied output layer may hold the embedding, so that the checkpoint's would not be found lacking.
             Role::Table => self.sources.of_len(operand.len()).iter().any(|&id| {
@@ -323,11 +325,14 @@ impl Search<'_> {
                 source.is_token_embedding() && source.shape == operand.shape
             }),
             Role::Other => false,
-        };
-        let is_quantised_checkpoint = self
-            .sources
-            .all()
-            .any(|id| matches!(self.sources[id].content, Content::Unreadable));
+        }
+    }
+
+    fn without_source(&self, operand: &Operand) -> Outcome {
+        let proto = self.graph.proto(self.applied.route.node);
+        let is_matrix = operand.extents().len() > 1;
+        let is_learnt = self.is_learnt(operand);
+        let is_quantised_checkpoint = self.sources.all().any(|id| self.sources[id].is_unreadable());
         let is_blank = self.applied.role() != Role::Gain && operand.is_all(0.0);
         if is_learnt && is_matrix && is_quantised_checkpoint {
             Outcome::Unchecked(Obstacle::UnreadableSource)

@@ -10,25 +10,18 @@ use typed_index_collections::TiVec;
 use super::names::{self, Name};
 use crate::{
     engine::{
-        diagnose::trace::{conventions::Conventions, gguf::is_packed},
+        diagnose::trace::{SourceId, checkpoint::Checkpoint, conventions::Conventions, names::is_number},
         weights::Values,
     },
-    format::weights::WeightSet,
-    graph::id::id,
     tensor::Codec,
 };
 
 const TABLE_WORDS: [&str; 5] = ["pos", "embed", "token", "relative", "wpe"];
 const TOKEN_EMBEDDINGS: [&str; 5] = ["embed_tokens", "wte", "word_embeddings", "shared", "embed_in"];
 
-id! {
-    /// A tensor's place in the checkpoint.
-    pub struct SourceId;
-}
-
 pub struct Sources<'a> {
-    pub checkpoint: &'a WeightSet,
-    pub conventions: Conventions,
+    checkpoint: &'a Checkpoint,
+    pub conventions: &'a Conventions,
     tensors: TiVec<SourceId, Source<'a>>,
     /// By the module's path and the leaf.
     by_name: HashMap<(&'a str, String), SourceId>,
@@ -44,13 +37,13 @@ pub struct Source<'a> {
     pub shape: Vec<usize>,
     /// The shape without the axes of length 1.
     pub extents: Vec<usize>,
-    pub content: Content,
+    content: Content,
     pub layout: Layout,
     /// Under a weight norm or a spectral norm: the factors that make it the weight.
     pub norm_factors: OnceLock<Arc<[f32]>>,
 }
 
-pub enum Content {
+enum Content {
     Floats(Arc<Values>),
     /// Part of a weight that the checkpoint holds quantised, or cut short.
     Unreadable,
@@ -69,7 +62,37 @@ pub enum Layout {
     Unknown,
 }
 
-impl Source<'_> {
+impl<'a> Source<'a> {
+    /// `packed_modules` are those whose weight the checkpoint holds quantised.
+    fn new(checkpoint: &'a Checkpoint, id: SourceId, packed_modules: &HashSet<&str>) -> Self {
+        let entry = checkpoint.entry(id);
+        let (path, leaf) = names::split_leaf(&entry.name);
+        let shape: Vec<_> = entry.shape.iter().map(|&extent| extent as usize).collect();
+        let is_quantised = checkpoint.is_packed(id) || (leaf == "weight" && packed_modules.contains(path));
+        Self {
+            full_name: &entry.name,
+            path,
+            name: Name::of_tensor(&entry.name),
+            extents: shape.iter().copied().filter(|&extent| extent != 1).collect(),
+            shape,
+            content: if is_quantised {
+                Content::Unreadable
+            } else {
+                content_of(checkpoint, id)
+            },
+            layout: if leaf.contains("weight") {
+                Layout::OutputsFirst
+            } else {
+                Layout::Unknown
+            },
+            norm_factors: OnceLock::new(),
+        }
+    }
+
+    pub fn is_unreadable(&self) -> bool {
+        matches!(self.content, Content::Unreadable)
+    }
+
     pub fn values(&self) -> Option<&Arc<Values>> {
         match &self.content {
             Content::Floats(values) => Some(values),
@@ -82,11 +105,7 @@ impl Source<'_> {
     }
 
     pub fn read(&self) -> Vec<f32> {
-        let mut floats = Vec::new();
-        if let Some(values) = self.values() {
-            values.read(0..values.len, &mut floats);
-        }
-        floats
+        self.values().map_or_else(Vec::new, |values| values.floats(0..values.len))
     }
 
     /// Whether its name says that its rows are looked up by an index.
@@ -108,49 +127,29 @@ impl Source<'_> {
 }
 
 impl<'a> Sources<'a> {
-    pub fn new(checkpoint: &'a WeightSet) -> Self {
-        let packed = checkpoint.entries().filter(|entry| is_packed(&entry.name));
-        let packed_modules: HashSet<_> = packed.map(|entry| names::split_leaf(&entry.name).0).collect();
+    pub fn new(checkpoint: &'a Checkpoint) -> Self {
+        let packed = checkpoint.entries().filter(|&(id, _)| checkpoint.is_packed(id));
+        let packed_modules = packed.map(|(_, entry)| names::split_leaf(&entry.name).0).collect();
         let mut sources = Self {
             checkpoint,
-            conventions: Conventions::of(checkpoint),
-            tensors: TiVec::new(),
+            conventions: &checkpoint.conventions,
+            tensors: checkpoint
+                .entries()
+                .map(|(id, _)| Source::new(checkpoint, id, &packed_modules))
+                .collect(),
             by_name: HashMap::new(),
             by_last_word: HashMap::new(),
             by_len: HashMap::new(),
         };
-        for entry in checkpoint.entries() {
-            let id = sources.tensors.next_key();
-            let (path, leaf) = names::split_leaf(&entry.name);
-            let name = Name::of_tensor(&entry.name);
-            let shape: Vec<_> = entry.shape.iter().map(|&extent| extent as usize).collect();
-            let is_quantised = packed_modules.contains(path) && (leaf == "weight" || is_packed(&entry.name));
-            let source = Source {
-                full_name: &entry.name,
-                path,
-                extents: shape.iter().copied().filter(|&extent| extent != 1).collect(),
-                shape,
-                content: if is_quantised {
-                    Content::Unreadable
-                } else {
-                    content_of(checkpoint, id)
-                },
-                layout: if leaf.contains("weight") {
-                    Layout::OutputsFirst
-                } else {
-                    Layout::Unknown
-                },
-                name,
-                norm_factors: OnceLock::new(),
-            };
-            sources.by_name.insert((path, leaf), id);
+        for (id, source) in sources.tensors.iter_enumerated() {
+            let Name { module, leaf } = &source.name;
+            sources.by_name.insert((source.path, leaf.clone()), id);
             sources
                 .by_last_word
-                .entry(source.name.module.last().cloned().unwrap_or_default())
+                .entry(module.last().cloned().unwrap_or_default())
                 .or_default()
                 .push(id);
             sources.by_len.entry(source.len()).or_default().push(id);
-            sources.tensors.push(source);
         }
         sources.find_conv1d_weights();
         sources
@@ -217,8 +216,7 @@ impl<'a> Sources<'a> {
         for skipped in 0..words.len().max(1) {
             let rest = &words[skipped..];
             // A bare index or a lone word fits too many modules.
-            let is_telling =
-                rest.first().is_some_and(|first| !names::is_number(first)) && (skipped == 0 || rest.len() > 1);
+            let is_telling = rest.first().is_some_and(|first| !is_number(first)) && (skipped == 0 || rest.len() > 1);
             let is_named = |&id: &SourceId| {
                 let module = &self[id].name.module;
                 module == rest || (is_telling && names::may_name(rest, module))
@@ -226,7 +224,7 @@ impl<'a> Sources<'a> {
             let mut found: Vec<_> = alike.iter().copied().filter(is_named).collect();
             found.sort_by_key(|&id| self[id].name.module != rest);
             // A layer's index is no wrapper.
-            let is_at_index = skipped > 0 && names::is_number(&rest[0]);
+            let is_at_index = skipped > 0 && is_number(&rest[0]);
             if !found.is_empty() || is_at_index {
                 return found;
             }
@@ -236,15 +234,12 @@ impl<'a> Sources<'a> {
 
     /// Whether the two hold the same values, as tied weights and untrained norms do.
     pub fn are_twins(&self, first: SourceId, second: SourceId) -> bool {
-        let bytes = |id: SourceId| {
-            let entry = self.checkpoint.entry(id.index());
-            self.checkpoint
-                .file_of(id.index())
-                .file
-                .get(entry.offset as usize..entry.end() as usize)
-        };
-        first == second
-            || (self[first].shape == self[second].shape && self[first].len() > 0 && bytes(first) == bytes(second))
+        let are_alike = self[first].shape == self[second].shape && self[first].len() > 0;
+        first == second || (are_alike && self.checkpoint.have_same_bytes(first, second))
+    }
+
+    pub fn has_twin(&self, id: SourceId) -> bool {
+        self.twins_of(id).next().is_some()
     }
 
     pub fn twins_of(&self, id: SourceId) -> impl Iterator<Item = SourceId> {
@@ -261,14 +256,12 @@ impl<'a> std::ops::Index<SourceId> for Sources<'a> {
     }
 }
 
-fn content_of(checkpoint: &WeightSet, id: SourceId) -> Content {
-    let entry = checkpoint.entry(id.index());
-    match entry.codec {
-        _ if entry.shape.contains(&0) => Content::NoWeight,
-        Some(Codec::Dense(dtype)) if dtype.is_float() && dtype.size() > 1 => {
-            Values::of_entry(checkpoint.file_of(id.index()), entry).map_or(Content::Unreadable, Content::Floats)
-        }
-        Some(Codec::Dense(dtype)) if !dtype.is_float() && !entry.name.ends_with("weight") => Content::NoWeight,
-        _ => Content::Unreadable,
+fn content_of(checkpoint: &Checkpoint, id: SourceId) -> Content {
+    let entry = checkpoint.entry(id);
+    let is_index =
+        matches!(entry.codec, Some(Codec::Dense(dtype)) if !dtype.is_float()) && !entry.name.ends_with("weight");
+    if is_index || entry.shape.contains(&0) {
+        return Content::NoWeight;
     }
+    checkpoint.weight_values(id).map_or(Content::Unreadable, Content::Floats)
 }

@@ -1,12 +1,15 @@
 //! Where a graph applies its constants: each is followed through the nodes that only cast, turn, scale or decode it.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use typed_index_collections::TiVec;
 
 use super::roles::{self, Reading, Role};
 use crate::{
-    engine::weights::{Operand, Route, Step},
+    engine::{
+        census::shapes,
+        weights::{Operand, Route, Step},
+    },
     graph::operators::{NodeId, Operators, ValueId},
     tensor::{DType, element_count},
 };
@@ -51,6 +54,10 @@ struct Walk<'a> {
 impl Use {
     pub fn role(&self) -> Role {
         self.reading.role
+    }
+
+    pub fn stored_name<'a>(&self, graph: &'a Operators) -> &'a str {
+        &graph.values[self.route.stored].name
     }
 
     /// Whether the operator that reads it has the last two axes of what is stored the other way round.
@@ -113,7 +120,6 @@ pub fn find_uses(graph: &Operators, has_family: bool) -> Vec<Use> {
     let encodings = encodings.filter_map(|applied| graph.encoding_at(applied.route.node, applied.route.position));
     let scales: HashSet<_> = encodings.map(|encoding| encoding.scale_value).collect();
     uses.retain(|applied| !scales.contains(&applied.route.stored));
-    find_leaders(graph, &mut uses);
     uses
 }
 
@@ -143,14 +149,11 @@ impl Walk<'_> {
             if !seen.insert(path.value) {
                 continue;
             }
-            for &node in graph.values[path.value].readers.iter().filter(|&&node| self.is_live[node]) {
-                let inputs = graph.nodes[node].inputs.iter().enumerate();
-                for (position, _) in inputs.filter(|(_, input)| **input == Some(path.value)) {
-                    if let Some(further) = self.through(node, position, &path) {
-                        open.extend(further);
-                    } else if let Some(reading) = roles::reading(graph, node, position, &self.varying) {
-                        uses.push(path.ending(stored, node, position, reading, self.has_family));
-                    }
+            for (node, position) in graph.uses(path.value).filter(|&(node, _)| self.is_live[node]) {
+                if let Some(further) = self.through(node, position, &path) {
+                    open.extend(further);
+                } else if let Some(reading) = roles::reading(graph, node, position, &self.varying) {
+                    uses.push(path.ending(stored, node, position, reading, self.has_family));
                 }
             }
         }
@@ -173,7 +176,7 @@ impl Walk<'_> {
             ("CastLike", 0) => {}
             ("Cast", 0) if DType::from_onnx_code(proto.find("to")?.i() as i32)?.is_float() => {}
             ("Transpose", 0) => {
-                let order = self.permutation(node, path.shape.len())?;
+                let order = shapes::permutation(path.shape.len(), proto.find("perm").map(|perm| &perm.ints[..]))?;
                 next.shape = order.iter().map(|&axis| path.shape[axis]).collect();
                 next.steps.push(Step::Transpose(order));
             }
@@ -215,14 +218,6 @@ impl Walk<'_> {
         tensor.to_f32().first().copied()
     }
 
-    fn permutation(&self, node: NodeId, rank: usize) -> Option<Vec<usize>> {
-        let Some(attribute) = self.graph.proto(node).find("perm") else {
-            return Some((0..rank).rev().collect());
-        };
-        let order: Vec<_> = attribute.ints.iter().map(|&axis| axis as usize).collect();
-        (order.len() == rank && (0..rank).all(|axis| order.contains(&axis))).then_some(order)
-    }
-
     /// `None` unless the new shape is a constant that fits.
     fn reshaped(&self, node: NodeId, shape: &[usize]) -> Option<Vec<usize>> {
         let proto = self.graph.proto(node);
@@ -230,25 +225,10 @@ impl Walk<'_> {
             Some(axes) => axes.ints.clone(),
             None => self.graph.constant(self.graph.nodes[node].input(1)?)?.integers()?,
         };
-        if proto.op_type() == "Unsqueeze" {
-            let rank = (shape.len() + numbers.len()) as i64;
-            let mut extents = shape.iter().copied();
-            let is_new = |axis: i64| numbers.contains(&axis) || numbers.contains(&(axis - rank));
-            return (0..rank)
-                .map(|axis| if is_new(axis) { Some(1) } else { extents.next() })
-                .collect();
+        match proto.op_type() {
+            "Unsqueeze" => shapes::unsqueezed(shape, &numbers),
+            _ => shapes::reshaped(shape, &numbers, false),
         }
-        let extent = |(axis, &number): (usize, &i64)| match number {
-            0 => shape.get(axis).copied(),
-            -1 => Some(1),
-            _ => usize::try_from(number).ok(),
-        };
-        let mut reshaped = numbers.iter().enumerate().map(extent).collect::<Option<Vec<_>>>()?;
-        let count = element_count(shape)?;
-        if let Some(free) = numbers.iter().position(|&number| number == -1) {
-            reshaped[free] = count.checked_div(element_count(&reshaped)?)?;
-        }
-        (element_count(&reshaped)? == count).then_some(reshaped)
     }
 }
 
@@ -299,54 +279,6 @@ impl Path {
             is_cut: self.is_cut,
             is_altered,
             leader: None,
-        }
-    }
-}
-
-fn find_leaders(graph: &Operators, uses: &mut [Use]) {
-    let whole = || uses.iter().enumerate().filter(|(_, applied)| !applied.is_cut);
-    let mut leaders: HashMap<_, _> = whole()
-        .filter(|(_, applied)| applied.role().leads())
-        .map(|(index, applied)| (applied.route.node, index))
-        .collect();
-    let follows = |applied: &Use| {
-        !applied.is_cut && !applied.role().leads() && !matches!(applied.role(), Role::Table | Role::Other)
-    };
-    let mut complete = Vec::new();
-    for applied in uses
-        .iter_mut()
-        .filter(|applied| follows(applied) && applied.reading.added_to.is_none())
-    {
-        applied.leader = leaders.get(&applied.route.node).copied();
-        complete.push(applied.route.node);
-    }
-    for node in complete {
-        leaders.remove(&node);
-    }
-    for applied in uses.iter_mut().filter(|applied| follows(applied)) {
-        if let Some(sums) = applied
-            .reading
-            .added_to
-            .and_then(|position| graph.nodes[applied.route.node].input(position))
-        {
-            applied.leader = layer_before(graph, sums, &leaders);
-        }
-    }
-}
-
-/// Quantising puts a few nodes between a layer's product and its bias.
-fn layer_before(graph: &Operators, mut value: ValueId, leaders: &HashMap<NodeId, usize>) -> Option<usize> {
-    loop {
-        let node = graph.producer(value)?;
-        if let Some(&leader) = leaders.get(&node) {
-            return Some(leader);
-        }
-        value = graph.nodes[node].input(0)?;
-        let is_after_cast = graph.producer(value).is_some_and(|before| graph.proto(before).is("Cast"));
-        match graph.proto(node).op_type() {
-            "Cast" | "Identity" | "QuantizeLinear" | "DequantizeLinear" => {}
-            "Mul" if is_after_cast => {}
-            _ => return None,
         }
     }
 }

@@ -2,7 +2,6 @@
 
 mod pieces;
 
-use crate::engine::weights::Operand;
 use std::{cmp::Reverse, sync::Arc};
 
 use super::{
@@ -11,10 +10,16 @@ use super::{
     recipe::{Change, Fold, Part, Recipe},
     recurrent,
     roles::Role,
-    sources::{Layout, SourceId, Sources},
+    sources::{Layout, Sources},
     uses::Use,
 };
-use crate::{engine::weights::Values, graph::operators::Operators};
+use crate::{
+    engine::{
+        diagnose::trace::SourceId,
+        weights::{Operand, Values},
+    },
+    graph::operators::Operators,
+};
 
 pub struct Candidates<'a> {
     pub graph: &'a Operators,
@@ -93,7 +98,7 @@ impl<'a> Candidates<'a> {
         match &*self.sources[id].name.leaf {
             "weight_v" => folds::with_weight_norm(self.sources, recipe, id),
             "weight_orig" => {
-                let output_axis = usize::from(self.role() == Role::TransposedKernel);
+                let output_axis = if self.role() == Role::TransposedKernel { 1 } else { 0 };
                 folds::with_spectral_norm(self.sources, recipe, id, output_axis)
             }
             _ => Some(recipe),
@@ -122,7 +127,7 @@ impl<'a> Candidates<'a> {
     fn square(&self, id: SourceId) -> Vec<Recipe> {
         let source = &self.sources[id];
         // An exporter that keeps a tensor's very name has not touched its values.
-        let has_its_name = Name::of_tensor(&self.graph.values[self.applied.route.stored].name).leaf == source.name.leaf;
+        let has_its_name = Name::of_tensor(self.applied.stored_name(self.graph)).leaf == source.name.leaf;
         let guess = |is_transposed| self.laid(id, is_transposed).map(|recipe| recipe.with(Change::EitherWayRound));
         let recipes = match (self.role(), source.layout) {
             (Role::Linear, Layout::InputsFirst) => [self.laid(id, true), None],
@@ -151,9 +156,12 @@ impl<'a> Candidates<'a> {
     /// A parameter that is kept as a logarithm says so in its name.
     fn exponentials(&self, id: SourceId) -> Option<Recipe> {
         let source = &self.sources[id];
-        let values = source.values().filter(|_| {
-            Name::of_initializer(&self.graph.values[self.applied.route.stored].name).leaf != source.name.leaf
-        })?;
+        let is_still_the_logarithm =
+            Name::of_initializer(self.applied.stored_name(self.graph)).leaf == source.name.leaf;
+        if is_still_the_logarithm {
+            return None;
+        }
+        let values = source.values()?;
         match &*source.name.leaf {
             "a_log" => Some(Recipe::of(Part::of(id, values.each(|log| -log.exp()))).with(Change::NegatedExponential)),
             "logit_scale" => Some(Recipe::of(Part::of(id, values.each(f32::exp))).with(Change::Exponential)),
@@ -167,14 +175,8 @@ impl<'a> Candidates<'a> {
         if let (Role::Linear, &[_, inputs]) = (self.role(), &self.operand.shape[..]) {
             recipes.extend(folds::with_norms(self.sources, recipe, inputs));
         }
-        recipes.sort_by_cached_key(|folded| {
-            Reverse(
-                folded
-                    .anchor()
-                    .zip(folded.fold)
-                    .map(|(weight, fold)| folds::affinity(self.sources, weight, fold)),
-            )
-        });
+        let affinity = |folded: &Recipe| Some(folds::affinity(self.sources, folded.anchor()?, folded.fold?));
+        recipes.sort_by_cached_key(|folded| Reverse(affinity(folded)));
         recipes
     }
 
@@ -211,24 +213,32 @@ impl<'a> Candidates<'a> {
     }
 
     fn bias_for(&self, weight: &Recipe) -> Option<Recipe> {
-        let outputs = self.operand.len();
-        let mut bias = Recipe::default();
-        for part in &weight.parts {
-            let source = part.source?;
-            // The bias of a frozen BatchNorm comes in with its fold.
-            let is_frozen = matches!(weight.fold, Some(Fold::BatchNorm { variance, .. }) if self.sources[variance].path == self.sources[source].path);
-            bias.parts
-                .push(match (self.sources.bias_of(source).filter(|_| !is_frozen), &part.split) {
-                    (None, _) => Part::zeros((part.len() * outputs / weight.len()).max(1)),
-                    (Some(id), None) => Part::of(id, self.sources[id].values()?.clone()),
-                    (Some(id), Some(split)) => Part::rows(
-                        id,
-                        self.sources[id].values().filter(|values| values.len == split.of)?,
-                        split.clone(),
-                    ),
-                });
+        let parts = weight.parts.iter().map(|part| self.bias_of_part(weight, part));
+        let bias = Recipe {
+            parts: parts.collect::<Option<_>>()?,
+            ..Recipe::default()
+        };
+        if bias.len() != self.operand.len() {
+            return None;
         }
-        (bias.len() == outputs).then_some(())?;
         folds::folded_bias(self.sources, weight, bias)
+    }
+
+    fn bias_of_part(&self, weight: &Recipe, part: &Part) -> Option<Part> {
+        let source = part.source?;
+        // The bias of a frozen BatchNorm comes in with its fold.
+        let is_frozen = match weight.fold {
+            Some(Fold::BatchNorm { variance, .. }) => self.sources[variance].path == self.sources[source].path,
+            Some(Fold::Norm { .. }) | None => false,
+        };
+        let bias = match self.sources.bias_of(source) {
+            Some(bias) if !is_frozen => bias,
+            _ => return Some(Part::zeros((part.len() * self.operand.len() / weight.len()).max(1))),
+        };
+        let values = self.sources[bias].values()?;
+        match &part.split {
+            None => Some(Part::of(bias, values.clone())),
+            Some(split) => (values.len == split.of).then(|| Part::rows(bias, values, split.clone())),
+        }
     }
 }

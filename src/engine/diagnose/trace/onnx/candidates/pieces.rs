@@ -2,11 +2,14 @@
 
 use super::{Candidates, Oriented};
 use crate::engine::{
-    diagnose::trace::onnx::{
-        recipe::{Change, Part, Recipe, Split},
-        roles::Role,
-        rounding::Tolerance,
-        sources::{Layout, SourceId},
+    diagnose::trace::{
+        SourceId,
+        onnx::{
+            recipe::{Change, Part, Recipe, Split},
+            roles::Role,
+            rounding::Rounding,
+            sources::Layout,
+        },
     },
     weights::{Piece, Values},
 };
@@ -15,6 +18,14 @@ use crate::engine::{
 const SMALLEST_PART: usize = 80;
 /// Where the positions of a table start. RoBERTa, BART and OPT keep two rows for padding.
 const FIRST_POSITIONS: [usize; 2] = [0, 2];
+
+/// The length of a row. `None` for a vector.
+fn width(extents: &[usize]) -> Option<usize> {
+    match extents {
+        [_, .., last] => Some(*last),
+        _ => None,
+    }
+}
 
 impl Candidates<'_> {
     /// As the role has it, if the source is laid out as its module's kind does.
@@ -32,7 +43,10 @@ impl Candidates<'_> {
     /// The recipes that take the first, second or last part of a fused source.
     pub fn splits(&self, id: SourceId) -> Vec<Recipe> {
         let may_be_split = self.role() == Role::Linear || (self.role() == Role::Bias && self.extents.len() == 1);
-        let Some((oriented, of)) = self.with_like_rows(id).filter(|_| may_be_split) else {
+        if !may_be_split {
+            return Vec::new();
+        }
+        let Some((oriented, of)) = self.with_like_rows(id) else {
             return Vec::new();
         };
         let taken = self.extents[0];
@@ -60,42 +74,29 @@ impl Candidates<'_> {
 
     /// Whichever sources are found in the operand, one below the other.
     pub fn packed_by_content(&self) -> Option<Recipe> {
-        let width = if self.extents.len() > 1 {
-            self.extents.last()
-        } else {
-            None
+        let as_part = |id: SourceId| {
+            let Oriented { values, extents, change } = self.as_applied(id)?;
+            let could_be_part =
+                width(&extents) == width(&self.extents) && (2..self.operand.len()).contains(&values.len);
+            could_be_part.then(|| Recipe::of(Part::of(id, values)).with(change))
         };
-        let mut parts: Vec<_> = self
-            .sources
-            .readable()
-            .filter(|&id| self.sources[id].len() > 1)
-            .filter_map(|id| {
-                let oriented = self.as_applied(id)?;
-                let own_width = if oriented.extents.len() > 1 {
-                    oriented.extents.last()
-                } else {
-                    None
-                };
-                (own_width == width && oriented.values.len < self.operand.len())
-                    .then(|| Recipe::of(Part::of(id, oriented.values)).with(oriented.change))
-            })
-            .collect();
+        let mut parts: Vec<_> = self.sources.readable().filter_map(as_part).collect();
         // Whisper's keys have no bias.
         let third = self.operand.len() / 3;
-        if width.is_none() && third > 1 {
+        if width(&self.extents).is_none() && third > 1 {
             parts.insert(0, Recipe::of(Part::zeros(third)));
         }
         let mut recipe = Recipe::default();
         while recipe.len() < self.operand.len() {
             let offset = recipe.len();
             let fits = |part: &&Recipe| {
-                offset + part.len() <= self.operand.len() && Tolerance::new(self.operand, part).fits_samples(offset)
+                offset + part.len() <= self.operand.len() && Rounding::new(self.operand, part).fits_samples(offset)
             };
             let part = parts.iter().find(fits)?;
             recipe.parts.extend(part.parts.iter().cloned());
             recipe = recipe.with(part.changes.first().copied());
         }
-        recipe.anchor().map(|_| recipe)
+        recipe.anchor().is_some().then_some(recipe)
     }
 
     /// The recipes that have two matrices share the inputs between them, as MobileBERT's output layer does.
@@ -112,12 +113,7 @@ impl Candidates<'_> {
             Some((id, ways.find(fits)?))
         };
         let blocks: Vec<_> = self.sources.readable().filter_map(narrower).collect();
-        let rows_of = |block: &Oriented| Piece {
-            source: Some(block.values.clone()),
-            start: 0,
-            len: block.extents[1],
-            stride: block.extents[1],
-        };
+        let rows_of = |block: &Oriented| Piece::rows(&block.values, block.extents[1]);
         let mut recipes = Vec::new();
         for (first, left) in &blocks {
             for (second, right) in blocks.iter().filter(|(_, right)| left.extents[1] + right.extents[1] == inputs) {
@@ -136,30 +132,17 @@ impl Candidates<'_> {
     pub fn looked_up(&self, id: SourceId) -> Vec<Recipe> {
         let source = &self.sources[id];
         let is_table = source.is_table() && matches!(self.role(), Role::Bias | Role::Other);
-        let (Some(values), Some(&width)) = (source.values().filter(|_| is_table), source.shape.last()) else {
+        let (Some(values), Some(&width)) = (source.values(), source.shape.last()) else {
             return Vec::new();
         };
-        if self.operand.shape.len() < 2 || self.operand.shape.last() != Some(&width) {
+        if !is_table || self.operand.shape.len() < 2 || self.operand.shape.last() != Some(&width) {
             return Vec::new();
         }
         let total = self.operand.len();
         let of_one_batch = self.operand.shape[self.operand.shape.len() - 2] * width;
-        let runs = FIRST_POSITIONS
-            .map(|row| (row * width, of_one_batch))
-            .into_iter()
-            .chain([(0, width)]);
-        let recipe = |(start, len)| {
-            let repeated = Values::pieces(
-                total,
-                [Piece {
-                    source: Some(values.clone()),
-                    start,
-                    len,
-                    stride: 0,
-                }],
-            );
-            Recipe::of(Part::of(id, repeated)).with(Change::SomeRows)
-        };
-        runs.filter(|(start, len)| start + len <= values.len).map(recipe).collect()
+        let first_rows = FIRST_POSITIONS.map(|row| row * width..row * width + of_one_batch);
+        let runs = first_rows.into_iter().chain(std::iter::once(0..width));
+        let repeated = |run| Recipe::of(Part::of(id, values.strided(run, 0, total))).with(Change::SomeRows);
+        runs.filter(|run| run.end <= values.len).map(repeated).collect()
     }
 }

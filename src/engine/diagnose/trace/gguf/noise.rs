@@ -7,11 +7,11 @@ use rayon::prelude::*;
 use crate::{
     engine::{
         task::{Cancelled, Progress},
-        weights::{CHUNK, Values},
+        weights::{CHUNK, Values, chunks},
     },
     tensor::{
         Codec, DType, Squares,
-        compare::tolerance::gguf::{COARSEST_FLOAT, FLOOR, TYPICAL_ERRORS, block_limit, tensor_limit},
+        compare::tolerance::gguf::{COARSEST_FLOAT, FLOOR, TYPICAL_ERRORS, block_limit, keeps_direction, tensor_limit},
     },
 };
 
@@ -36,8 +36,9 @@ pub struct Comparison {
     pub squares: Squares,
     pub blocks: usize,
     pub bad: usize,
-    /// Of the bad blocks, as is the next.
+    /// The bad blocks with a value that is not finite.
     pub nonfinite: usize,
+    /// The bad blocks that are all zeros.
     pub zeroed: usize,
     pub span: Option<BadSpan>,
     pub worst: Worst,
@@ -84,24 +85,16 @@ impl Worst {
 
 impl Noise {
     pub fn new(codec: Option<Codec>, has_importance_matrix: bool) -> Self {
-        let mut noise = Self {
-            typical: None,
-            float_type: None,
-            block: 1,
-            has_importance_matrix,
-        };
-        match codec {
-            Some(Codec::Dense(dtype)) => noise.float_type = Some(dtype),
-            Some(codec @ Codec::Blocks(kind)) => {
-                noise.typical = TYPICAL_ERRORS
-                    .iter()
-                    .find(|(name, _)| kind.name == *name)
-                    .map(|&(_, error)| error);
-                noise.block = codec.block_values() as usize;
+        let (float_type, typical) = match codec {
+            Some(Codec::Dense(dtype)) => (Some(dtype), None),
+            Some(Codec::Blocks(kind)) => {
+                let row = TYPICAL_ERRORS.iter().find(|(name, _)| kind.name == *name);
+                (None, row.map(|&(_, error)| error))
             }
-            None => {}
-        }
-        noise
+            None => (None, None),
+        };
+        let block = codec.map_or(1, Codec::block_values) as usize;
+        Self { typical, float_type, block, has_importance_matrix }
     }
 
     pub fn is_quantised(self) -> bool {
@@ -171,8 +164,8 @@ impl Noise {
         let mut comparison = Comparison::default();
         let mut expected = Vec::new();
         let mut found = Vec::new();
-        for start in range.clone().step_by(CHUNK) {
-            let chunk = start..range.end.min(start + CHUNK);
+        for chunk in chunks(range, CHUNK) {
+            let start = chunk.start;
             expected.clear();
             found.clear();
             source.read(chunk.clone(), &mut expected);
@@ -200,9 +193,7 @@ impl Noise {
                 continue;
             }
             let excess = squares.error.sqrt() / (share * squares.reference.sqrt() + floor);
-            // An importance matrix may give up a whole block for one column, but the block's direction survives.
-            let keeps_direction = || squares.cosine() > 0.4 && squares.error <= 4.0 * squares.reference;
-            let is_sound = excess <= 1.0 || (self.has_importance_matrix && keeps_direction());
+            let is_sound = excess <= 1.0 || (self.has_importance_matrix && keeps_direction(squares));
             comparison.note(block, is_sound, excess, stored);
             notable = comparison.worst.notable_excess().powi(2);
         }
@@ -232,12 +223,10 @@ impl Comparison {
             blocks: stored.len,
             ..Self::default()
         };
-        let mut expected = Vec::new();
-        stored.scan(&Progress::with(progress.interrupt.clone()), |range, found| {
-            expected.clear();
-            source.read(range.clone(), &mut expected);
-            comparison.squares += Squares::of(&expected, found);
-            for (index, (a, b)) in range.zip(expected.iter().zip(found)) {
+        let uncounted = Progress::with(progress.interrupt.clone());
+        Values::scan_pairs(source, stored, &uncounted, |first, expected, found| {
+            comparison.squares += Squares::of(expected, found);
+            for (index, (a, b)) in (first..).zip(expected.iter().zip(found)) {
                 if a.is_finite() && !b.is_finite() {
                     comparison.note(index, false, f64::INFINITY, &[*b]);
                 }
@@ -261,8 +250,11 @@ impl Comparison {
                 first: self.span.map_or(block, |span| span.first),
                 last: block,
             });
-            self.nonfinite += usize::from(stored.iter().any(|x| !x.is_finite()));
-            self.zeroed += usize::from(stored.iter().all(|&x| x == 0.0));
+            if stored.iter().any(|value| !value.is_finite()) {
+                self.nonfinite += 1;
+            } else if stored.iter().all(|&value| value == 0.0) {
+                self.zeroed += 1;
+            }
         }
     }
 
