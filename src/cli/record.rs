@@ -108,7 +108,7 @@ fn write(recording: &Recording, models: &mut Models, why_no_call: &str) -> bool 
     let message = match &written {
         Ok(Some(written)) => summary(recording, written),
         Ok(None) => format!("nothing was written, since no call to ONNX Runtime was seen{why_no_call}"),
-        Err(finding) => finding.message.clone(),
+        Err(error) => error.to_string(),
     };
     tell(&format!("lineage-tui: {message}"));
     matches!(written, Ok(Some(_)))

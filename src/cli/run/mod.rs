@@ -208,7 +208,7 @@ impl Headless<'_> {
         }
         if let Some(recorder) = self.observers.recorder.take() {
             let summary = recorder.finish(&self.debugger.program().plan, &self.debugger.now.run, stop);
-            self.note(summary);
+            self.note(summary.map_err(Finding::from));
         }
         if let Some(sampled) = self.observers.sampled.take().filter(|_| !matches!(stop, Stop::Interrupted)) {
             match Profile::take(&sampled, self.debugger.sessions()) {

@@ -7,6 +7,7 @@ mod flags;
 mod native;
 mod open;
 mod package;
+mod planning;
 mod replay;
 mod request;
 pub mod rules;

@@ -2,3 +2,6 @@
 
 pub mod python;
 pub mod recorder;
+
+/// What a record's header says that it was written by.
+const WRITTEN_BY: &str = concat!("lineage-tui ", env!("CARGO_PKG_VERSION"));

@@ -2,32 +2,55 @@
 
 use std::{
     collections::BTreeSet,
-    fmt::Display,
     io,
     path::{self, Path, PathBuf},
     sync::Arc,
 };
 
+use super::WRITTEN_BY;
 use crate::{
     engine::{
         debugger::{Debugger, Stop},
-        run::{Run, outputs},
+        run::{Invocation, Run, outputs},
     },
     finding::Finding,
     format::{
-        files,
+        files::{self, WriteCause},
+        onnx::Model,
         record::{Call, End, Entry, GraphFile, Header, Record, Session, Writer},
     },
-    graph::workflow::Plan,
+    graph::workflow::{Invoke, Plan, Program},
     tensor::{Tensor, counted},
 };
 
 pub struct Recorder {
     path: PathBuf,
-    writer: Result<Writer, Finding>,
+    writer: Result<Writer, RecorderError>,
+    /// How many invocations it has been shown.
     written: usize,
     /// The record whose calls the run makes again. Their sites and sessions are handed on.
     replayed: Option<Arc<Record>>,
+}
+
+/// Each message completes "cannot write FILE".
+#[derive(Debug, thiserror::Error)]
+pub enum RecorderError {
+    #[error("{cause}; nothing was recorded")]
+    NotBegun { path: PathBuf, cause: WriteCause },
+    #[error("{cause}; the run went on, and {} holds its first {}", kept.display(), counted(*invocations, "invocation"))]
+    CutShort {
+        path: PathBuf,
+        cause: io::Error,
+        kept: PathBuf,
+        invocations: usize,
+    },
+}
+
+impl From<RecorderError> for Finding {
+    fn from(error: RecorderError) -> Self {
+        let (RecorderError::NotBegun { path, .. } | RecorderError::CutShort { path, .. }) = &error;
+        files::unwritable(path, &error)
+    }
 }
 
 /// Every name by which a reference could mean something that the workflow makes.
@@ -41,127 +64,125 @@ fn names(plan: &Plan) -> BTreeSet<String> {
     names
 }
 
+fn graphs(program: &Program) -> impl Iterator<Item = (String, &Arc<Model>)> {
+    let components = program.plan.components.iter_enumerated();
+    components.filter_map(|(id, (name, _))| Some((name.to_string(), program.graph(id)?)))
+}
+
+/// Those of ONNX Runtime, and then those of the pipeline.
+fn settings(debugger: &Debugger) -> Vec<(&'static str, String)> {
+    let settings = &debugger.context().settings;
+    let threads = match settings.threads {
+        None | Some(0) => "automatic".into(),
+        Some(threads) => threads.to_string(),
+    };
+    let runtime = debugger
+        .sessions()
+        .runtime()
+        .map_or("none".into(), |runtime| runtime.build_info().into());
+    let mut all = vec![
+        ("provider", settings.provider.to_lowercase()),
+        ("optimize", settings.optimize.name().to_owned()),
+        ("threads", threads),
+        ("runtime", runtime),
+    ];
+    if let Some(emulation) = settings.emulation {
+        all.push(("emulate", emulation.dtype.to_string()));
+    }
+    if !settings.disabled_optimizers.is_empty() {
+        all.push(("disabled_optimizers", settings.disabled_optimizers.join(";")));
+    }
+    let of_pipeline = debugger.now.run.setup.settings();
+    all.extend(of_pipeline.iter().map(|setting| (setting.key, setting.text())));
+    all
+}
+
+fn header(debugger: &Debugger, replayed: Option<&Record>, has_tensors: bool) -> Header {
+    let program = debugger.program();
+    let as_replayed = |session: &Session| Session {
+        providers: vec![debugger.context().settings.provider.clone()],
+        options: Default::default(),
+        ..session.clone()
+    };
+    let sessions = replayed.into_iter().flat_map(|record| &record.header.sessions);
+    Header {
+        program: WRITTEN_BY.into(),
+        path: path::absolute(&program.folder.path).unwrap_or_default().display().to_string(),
+        identity: debugger.pipeline.identity(),
+        graphs: graphs(program).map(|(name, model)| (name, GraphFile::of(model))).collect(),
+        settings: settings(debugger).into_iter().map(|(key, value)| (key.into(), value)).collect(),
+        has_tensors,
+        made_up: debugger.now.run.setup.made_up.is_some(),
+        names: names(&program.plan),
+        replays: replayed.map(|record| record.name.clone()),
+        sessions: sessions.map(as_replayed).collect(),
+        ..Header::default()
+    }
+}
+
+/// Writes the tensors, and gives the entry that names them.
+fn entry(writer: &mut Writer, plan: &Plan, invoke: &Invoke, done: &Invocation, call: Option<Call>) -> Entry {
+    let inputs = invoke.inputs.iter().zip(&done.inputs);
+    let inputs = inputs
+        .map(|((port, read), tensor)| writer.port(port, &plan.values[read.value].name, tensor))
+        .collect();
+    let outputs = invoke.outputs.iter().zip(&done.outputs);
+    let outputs = outputs
+        .map(|((port, value), tensor)| writer.port(port, &plan.values[*value].name, tensor))
+        .collect();
+    let component = invoke.component.map(|id| &plan.components[id].0);
+    Entry {
+        component: invoke.name.to_string(),
+        graph: component.filter(|&name| *name != invoke.name).map(ToString::to_string),
+        call,
+        iteration: done.iteration,
+        microseconds: done.elapsed.as_micros() as u64,
+        inputs,
+        outputs,
+    }
+}
+
 impl Recorder {
     pub fn create(path: &Path, debugger: &Debugger, has_tensors: bool) -> Self {
-        let program = debugger.program();
         let replayed = debugger.pipeline.as_replay().map(|replay| replay.record().clone());
-        let settings = &debugger.sessions().context.settings;
-        let components = program.plan.components.iter_enumerated();
-        let graphs =
-            components.filter_map(|(id, (name, _))| Some((name.to_string(), GraphFile::of(program.graph(id)?))));
-        let runtime = debugger
-            .sessions()
-            .runtime()
-            .map_or("none".into(), |runtime| runtime.build_info().into());
-        let threads = settings
-            .threads
-            .filter(|&threads| threads > 0)
-            .map_or("automatic".into(), |threads| threads.to_string());
-        let optimize = settings.optimize.name().to_owned();
-        let described = [
-            ("provider", settings.provider.to_lowercase()),
-            ("optimize", optimize),
-            ("threads", threads),
-            ("runtime", runtime),
-        ];
-        let emulated = settings.emulation.map(|emulation| ("emulate", emulation.dtype.to_string()));
-        let disabled = (!settings.disabled_optimizers.is_empty())
-            .then(|| ("disabled_optimizers", settings.disabled_optimizers.join(";")));
-        let of_pipeline = debugger
-            .now
-            .run
-            .setup
-            .settings()
-            .iter()
-            .map(|setting| (setting.key, setting.text()));
-        let header = Header {
-            program: format!("lineage-tui {}", env!("CARGO_PKG_VERSION")),
-            path: path::absolute(&program.folder.path).unwrap_or_default().display().to_string(),
-            identity: debugger.pipeline.identity(),
-            graphs: graphs.collect(),
-            settings: described
-                .into_iter()
-                .chain(emulated)
-                .chain(disabled)
-                .chain(of_pipeline)
-                .map(|(key, value)| (key.into(), value))
-                .collect(),
-            has_tensors,
-            made_up: debugger.now.run.setup.made_up.is_some(),
-            names: names(&program.plan),
-            replays: replayed.as_ref().map(|record| record.name.clone()),
-            ..Header::default()
-        };
-        let components = program.plan.components.iter_enumerated();
-        let embedded = components
-            .filter_map(|(id, (name, _))| Some((name.to_string(), program.graph(id)?.without_file()?.clone())));
-        let sessions = replayed.iter().flat_map(|record| &record.header.sessions);
-        let as_replayed = |session: &Session| Session {
-            providers: vec![settings.provider.clone()],
-            options: Default::default(),
-            ..session.clone()
-        };
-        let header = Header {
-            sessions: sessions.map(as_replayed).collect(),
-            ..header
-        };
-        let writer = Writer::create(path, header, embedded.collect())
-            .map_err(|error| unwritable(path, error.cause, "nothing was recorded"));
+        let header = header(debugger, replayed.as_deref(), has_tensors);
+        let embedded =
+            graphs(debugger.program()).filter_map(|(name, model)| Some((name, model.without_file()?.clone())));
+        let writer = Writer::create(path, header, embedded.collect());
+        let writer = writer.map_err(|error| RecorderError::NotBegun { path: path.into(), cause: error.cause });
         Self { path: path.into(), writer, written: 0, replayed }
     }
 
     /// Writes the last invocation, unless that has been done.
     pub fn observe(&mut self, debugger: &Debugger) {
-        let (plan, done) = (
-            &debugger.program().plan,
-            debugger.now.last.as_ref().filter(|done| done.index >= self.written),
-        );
-        let Some((done, invoke)) = done.and_then(|done| Some((done, plan.invoke_at(done.op)?))) else {
-            return;
-        };
-        let original = self
-            .replayed
-            .as_ref()
-            .and_then(|record| record.entries.get(done.index)?.call.clone());
-        self.attempt(|writer| {
-            let inputs = invoke
-                .inputs
-                .iter()
-                .zip(&done.inputs)
-                .map(|((port, read), tensor)| writer.port(port, &plan.values[read.value].name, tensor))
-                .collect();
-            let outputs = invoke
-                .outputs
-                .iter()
-                .zip(&done.outputs)
-                .map(|((port, id), tensor)| writer.port(port, &plan.values[*id].name, tensor))
-                .collect();
-            let microseconds = done.elapsed.as_micros() as u64;
-            let graph = invoke
-                .component
-                .map(|id| &plan.components[id].0)
-                .filter(|&name| *name != invoke.name);
+        let plan = &debugger.program().plan;
+        if let Some(done) = &debugger.now.last
+            && done.index >= self.written
+            && let Some(invoke) = plan.invoke_at(done.op)
+        {
+            let call = self.replayed_call(done);
+            self.attempt(|writer| {
+                let entry = entry(writer, plan, invoke, done, call);
+                writer.invocation(entry)
+            });
+            self.written = done.index + 1;
+        }
+    }
 
-            let has_failed = done.outputs.iter().all(Tensor::is_absent);
-            writer.invocation(Entry {
-                component: invoke.name.to_string(),
-                graph: graph.map(ToString::to_string),
-                call: original.map(|call| Call {
-                    error: call.error.filter(|_| has_failed),
-                    wanted: Vec::new(),
-                    ..call
-                }),
-                iteration: done.iteration,
-                microseconds,
-                inputs,
-                outputs,
-            })
-        });
-        self.written = done.index + 1;
+    /// The call that the invocation has made again. It keeps its error only if it has failed again.
+    fn replayed_call(&self, done: &Invocation) -> Option<Call> {
+        let mut call = self.replayed.as_ref()?.entries.get(done.index)?.call.clone()?;
+        let has_failed = done.outputs.iter().all(Tensor::is_absent);
+        if !has_failed {
+            call.error = None;
+        }
+        call.wanted.clear();
+        Some(call)
     }
 
     /// Gives a summary.
-    pub fn finish(mut self, plan: &Plan, run: &Run, stop: &Stop) -> Result<String, Finding> {
+    pub fn finish(mut self, plan: &Plan, run: &Run, stop: &Stop) -> Result<String, RecorderError> {
+        let is_finished = matches!(stop, Stop::Finished);
         let outcome = match stop {
             Stop::Finished => "finished".into(),
             Stop::Failed(error) => format!("{}{error}", End::FAILED),
@@ -174,35 +195,31 @@ impl Recorder {
                 .iter()
                 .map(|view| writer.port(&view.name, &view.name, &view.tensor))
                 .collect();
-            writer.finish(End {
-                is_finished: matches!(stop, Stop::Finished),
-                outcome,
-                outputs,
-            })
+            writer.finish(End { is_finished, outcome, outputs })
         });
         let writer = self.writer?;
         let recorded = format!("recorded {} in {}", counted(self.written, "invocation"), writer.path().display());
-        Ok(match stop {
-            Stop::Finished => recorded,
-            _ if writer.path() == self.path => format!("{recorded}; the run did not finish"),
-            _ => format!("{recorded}; the run did not finish, so {} is kept as it was", self.path.display()),
+        Ok(if is_finished {
+            recorded
+        } else if writer.path() == self.path {
+            format!("{recorded}; the run did not finish")
+        } else {
+            format!("{recorded}; the run did not finish, so {} is kept as it was", self.path.display())
         })
     }
 
+    /// After the first failure, nothing more is written.
     fn attempt(&mut self, write: impl FnOnce(&mut Writer) -> io::Result<()>) {
         if let Ok(writer) = &mut self.writer
-            && let Err(error) = write(writer)
+            && let Err(cause) = write(writer)
         {
-            let kept = format!(
-                "the run went on, and {} holds its first {}",
-                writer.path().display(),
-                counted(self.written, "invocation")
-            );
-            self.writer = Err(unwritable(&self.path, &error, &kept));
+            let kept = writer.path().into();
+            self.writer = Err(RecorderError::CutShort {
+                path: self.path.clone(),
+                cause,
+                kept,
+                invocations: self.written,
+            });
         }
     }
-}
-
-fn unwritable(path: &Path, error: impl Display, outcome: &str) -> Finding {
-    files::unwritable(path, format!("{error}; {outcome}"))
 }

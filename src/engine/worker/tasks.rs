@@ -12,6 +12,7 @@ use crate::{
         record::recorder::Recorder,
         task::Cancelled,
     },
+    finding::Finding,
     format::files::{self, Content},
 };
 
@@ -112,7 +113,7 @@ impl Stepper {
             last.clone_from(&debugger.now.run);
             self.watch(debugger, false);
         });
-        let summary = recorder.finish(&debugger.program().plan, &last, &stop)?;
+        let summary = recorder.finish(&debugger.program().plan, &last, &stop).map_err(Finding::from)?;
         Ok(Answer::Recorded { summary, stop })
     }
 }

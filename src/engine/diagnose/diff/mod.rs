@@ -192,7 +192,9 @@ impl Options<'_> {
         let mut recorder = Recorder::create(&file, &debugger, true);
         let stop = debugger.go(Goal::Forward(Stride::All), |debugger| recorder.observe(debugger));
         recorder.observe(&debugger);
-        recorder.finish(&debugger.program().plan, &debugger.now.run, &stop)?;
+        recorder
+            .finish(&debugger.program().plan, &debugger.now.run, &stop)
+            .map_err(Finding::from)?;
         notes.has_made_up_inputs |= debugger.now.run.setup.made_up.is_some();
         notes.warnings.append(&mut debugger.invoker.warnings);
         match stop {

@@ -1,27 +1,46 @@
 //! From the flags to an export's inputs.
 
-use super::{ports::unet_port, schedule::Scheduler, size::latent_size};
+use super::{error::DiffusionError, ports::unet_port, schedule::Scheduler, size::latent_size};
 use crate::{
-    engine::{
-        pipeline::{
-            Request,
-            flags::{GUIDANCE, NEGATIVE_PROMPT, PROMPT},
-            rules::{EXPORT_TIMESTEP, RUN_PROMPT},
-            values::{Template, Tensors, given_tensors},
-        },
-        run::input_fault,
+    engine::pipeline::{
+        Request,
+        error::RequestError,
+        flags::{GUIDANCE, NEGATIVE_PROMPT, PROMPT},
+        rules::{EXPORT_TIMESTEP, RUN_PROMPT},
+        values::{Template, Tensors, given_tensors},
     },
     finding::Finding,
     format::diffusers::{ClipTokenizer, Export, Family},
     graph::workflow::{InputSlot, Program},
-    tensor::{DType, Scalar, Tensor, dims, random},
+    tensor::{DType, Tensor, random},
 };
 
-/// Each tokenizer's folder, with the inputs that take its prompt and its negative prompt.
-const TOKENIZERS: [(&str, &str, &str); 2] = [
-    ("tokenizer", "prompt_tokens", "negative_tokens"),
-    ("tokenizer_2", "prompt_tokens_2", "negative_tokens_2"),
+/// A tokenizer of the export, with the inputs that take its tokens.
+struct TokenizerPorts {
+    folder: &'static str,
+    prompt: &'static str,
+    negative: &'static str,
+}
+
+const TOKENIZERS: [TokenizerPorts; 2] = [
+    TokenizerPorts {
+        folder: "tokenizer",
+        prompt: "prompt_tokens",
+        negative: "negative_tokens",
+    },
+    TokenizerPorts {
+        folder: "tokenizer_2",
+        prompt: "prompt_tokens_2",
+        negative: "negative_tokens_2",
+    },
 ];
+
+struct Prompt<'a> {
+    input: &'static str,
+    /// What messages call it.
+    noun: &'static str,
+    text: Option<&'a str>,
+}
 
 /// The inputs so far. What the user gave is never replaced.
 struct Inputs<'a> {
@@ -33,14 +52,7 @@ struct Inputs<'a> {
 }
 
 pub fn truth(flag: bool) -> Tensor {
-    Tensor::from_scalars(DType::Bool, vec![1], [Scalar::Bool(flag)])
-}
-
-pub fn check_named(request: &Request) -> Result<(), Finding> {
-    match request.inputs.iter().find(|(name, _)| name.is_empty()) {
-        Some((_, path)) => Err(input_fault(path, format!("say which input {path} is for, as in --input noise={path}"))),
-        None => Ok(()),
-    }
+    Tensor::from_bool(vec![1], flag)
 }
 
 pub fn gather(
@@ -49,7 +61,7 @@ pub fn gather(
     scheduler: &Scheduler,
     request: &Request,
     warnings: &mut Vec<Finding>,
-) -> Result<Tensors, Finding> {
+) -> Result<Tensors, DiffusionError> {
     warnings.extend(timestep_warning(program, scheduler));
     let template = |slot: &InputSlot| Template {
         dtype: slot.input.contract.dtype.unwrap_or(DType::F32),
@@ -76,25 +88,21 @@ impl Inputs<'_> {
     }
 
     /// Noise that is not used gets no rows.
-    fn add_noise(&mut self, name: &str, mut shape: Vec<usize>, is_used: bool) -> Result<(), Finding> {
-        match self.tensors.get(name) {
-            Some(given) if given.shape() == shape => {}
-            Some(given) => {
-                let wanted = format!("float32{} for this size and these steps", dims(&shape));
-                return Err(input_fault(name, format!("the input `{name}` must be {wanted}, but is {given}")));
-            }
-            None => {
-                if !is_used {
-                    shape[0] = 0;
-                }
-                let noise = random::normal(shape, self.request.seed()?, name);
-                self.add(name, noise.map_err(|why| input_fault(name, why.to_string()))?);
-            }
+    fn add_noise(&mut self, input: &'static str, mut shape: Vec<usize>, is_used: bool) -> Result<(), DiffusionError> {
+        match self.tensors.get(input) {
+            Some(given) if given.shape() == shape => return Ok(()),
+            Some(given) => return Err(DiffusionError::NoiseShape { input, shape, given: given.clone() }),
+            None => {}
         }
+        if !is_used {
+            shape[0] = 0;
+        }
+        let noise = random::normal(shape, self.request.seed()?, input);
+        self.add(input, noise.map_err(|why| DiffusionError::NoiseSize { input, why })?);
         Ok(())
     }
 
-    fn add_guidance(&mut self) -> Result<(), Finding> {
+    fn add_guidance(&mut self) -> Result<(), DiffusionError> {
         let default = match self.export.family {
             Family::StableDiffusion => 7.5,
             Family::Xl => 5.0,
@@ -103,7 +111,7 @@ impl Inputs<'_> {
         let asked: f32 = self.request.parse(&GUIDANCE, "a number")?.unwrap_or(default);
         let scale = self.add("guidance_scale", Tensor::from_f32(vec![1], [asked])).stats().max;
         if scale.is_nan() {
-            return Err(input_fault("--guidance", "the guidance must be a finite number"));
+            return Err(DiffusionError::Guidance);
         }
         let is_guided = scale > 1.0 && self.program.plan.input_named("is_guided").is_some();
         if !is_guided && self.request.get(&NEGATIVE_PROMPT).is_some_and(|text| !text.is_empty()) {
@@ -114,36 +122,51 @@ impl Inputs<'_> {
         Ok(())
     }
 
-    fn add_prompts(&mut self) -> Result<(), Finding> {
+    fn add_prompts(&mut self) -> Result<(), DiffusionError> {
         let negative = self.request.get(&NEGATIVE_PROMPT);
         let has_negative = negative.is_some() || self.tensors.contains_key("negative_tokens");
         self.add("negative_is_zero", truth(self.export.has_zero_negative && !has_negative));
-        for (folder, prompt_input, negative_input) in TOKENIZERS {
-            if self.program.plan.input_named(prompt_input).is_none() {
+        for ports in TOKENIZERS {
+            if self.program.plan.input_named(ports.prompt).is_none() {
                 continue;
             }
-            let tokenizer = ClipTokenizer::open(&self.export.folder, folder)?;
+            let tokenizer = ClipTokenizer::open(&self.export.folder, ports.folder)?;
             let prompts = [
-                (prompt_input, "prompt", self.request.get(&PROMPT)),
-                (negative_input, "negative prompt", negative.or(Some(""))),
+                Prompt {
+                    input: ports.prompt,
+                    noun: "prompt",
+                    text: self.request.get(&PROMPT),
+                },
+                Prompt {
+                    input: ports.negative,
+                    noun: "negative prompt",
+                    text: negative.or(Some("")),
+                },
             ];
-            for (input, noun, text) in prompts {
-                if self.tensors.contains_key(input) {
-                    continue;
-                }
-                let missing = || input_fault(input, "the prompt is missing").help("give --prompt TEXT".to_owned());
-                let (ids, lost) = tokenizer.encode(text.ok_or_else(missing)?).map_err(|why| {
-                    Finding::error(&RUN_PROMPT, format!("the {noun} cannot be turned into tokens: {why}"))
-                })?;
-                if let Some(lost) = lost {
-                    let kept = tokenizer.length - 2;
-                    let message =
-                        format!("the {noun} is cut to {kept} tokens by `{folder}`, which loses `{:.80}`", lost.trim());
-                    self.warnings.push(Finding::warning(&RUN_PROMPT, message).about(input));
-                }
-                self.add(input, Tensor::from_i64(vec![1, ids.len()], ids.into_iter().map(i64::from)));
+            for prompt in prompts {
+                self.add_tokens(&tokenizer, ports.folder, prompt)?;
             }
         }
+        Ok(())
+    }
+
+    fn add_tokens(&mut self, tokenizer: &ClipTokenizer, folder: &str, prompt: Prompt) -> Result<(), RequestError> {
+        let Prompt { input, noun, text } = prompt;
+        if self.tensors.contains_key(input) {
+            return Ok(());
+        }
+        let text = text.ok_or(RequestError::MissingPrompt { input })?;
+        let (ids, lost) = tokenizer
+            .encode(text)
+            .map_err(|why| RequestError::Untokenizable { noun, why: why.into() })?;
+        if let Some(lost) = lost {
+            // The start token and the end token take two places.
+            let kept = tokenizer.length - 2;
+            let message =
+                format!("the {noun} is cut to {kept} tokens by `{folder}`, which loses `{:.80}`", lost.trim());
+            self.warnings.push(Finding::warning(&RUN_PROMPT, message).about(input));
+        }
+        self.add(input, Tensor::from_i64(vec![1, ids.len()], ids.into_iter().map(i64::from)));
         Ok(())
     }
 }

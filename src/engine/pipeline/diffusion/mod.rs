@@ -1,5 +1,6 @@
 //! A Stable Diffusion export: its graphs, with a scheduler and the small steps between them built in.
 
+mod error;
 mod inputs;
 mod native;
 mod plan;
@@ -15,24 +16,24 @@ use std::{
     sync::Arc,
 };
 
+use error::DiffusionError;
 use native::Denoising;
 use plan::Models;
 use ports::ExportedGraph;
 use schedule::Scheduler;
-use settings::Settings;
+use settings::{SCHEDULER, SCHEDULER_CONFIG, SchedulerSettings};
 
 use super::{
     InputForm, Kind, OpenError, Opening, Pipeline, Prepared, Request,
-    flags::{Flag, GUIDANCE, NEGATIVE_PROMPT, PROMPT, SEED, STEPS, Syntax},
+    flags::{GUIDANCE, NEGATIVE_PROMPT, PROMPT, SEED, STEPS},
     native::backends,
-    rules::EXPORT_PYTORCH,
     values::supply_of,
 };
 use crate::{
-    engine::run::{Backend, Setting, SettingGroup, Setup},
+    engine::run::{Backend, SettingGroup, Setup},
     finding::Finding,
     format::{
-        diffusers::{Export, Family, INDEX, rules::EXPORT_FILE},
+        diffusers::{Export, Family, INDEX},
         files::has_extension,
         onnx::Model,
         workflow::Folder,
@@ -60,20 +61,6 @@ pub const KIND: Kind = Kind {
     read_metadata: None,
 };
 
-const SCHEDULER: Flag = Flag {
-    name: "scheduler",
-    value_name: "NAME",
-    syntax: Syntax::Word,
-    help: "An export's scheduler: pndm, ddim, euler, euler-ancestral, lms, dpmpp-2m or lcm",
-};
-
-const SCHEDULER_CONFIG: Flag = Flag {
-    name: "scheduler-config",
-    value_name: "KEY=VALUE",
-    syntax: Syntax::Assignments,
-    help: "Override one of the scheduler's settings, such as prediction_type=v_prediction",
-};
-
 struct Diffusion {
     export: Export,
     models: Models,
@@ -91,7 +78,8 @@ fn recognise(path: &Path) -> Option<PathBuf> {
 fn open(path: &Path, _: &Request) -> Opening {
     let export = Export::read(Folder::new(path))?;
     let models = open_graphs(&export, path)?;
-    let mut program = Program::new(plan::plan(export.family, &models)?, export.folder.clone());
+    let plan = plan::plan(export.family, &models)?;
+    let mut program = Program::new(plan, export.folder.clone());
     for (name, model) in &models {
         program.attach(name, model.clone());
     }
@@ -106,14 +94,11 @@ fn open_graphs(export: &Export, path: &Path) -> Result<Models, OpenError> {
     for name in ["text_encoder", "unet", "vae_decoder"].into_iter().chain(second_encoder) {
         match open_graph(&export.folder, name) {
             Ok(model) => _ = models.insert(name, Arc::new(model)),
-            Err(fault) => faults.push(fault),
+            Err(fault) => faults.push(fault.into()),
         }
     }
     if models.is_empty() && is_pytorch(path) {
-        let help = format!("export it first: optimum-cli export onnx --model {} NEW_FOLDER", path.display());
-        return Err(Finding::error(&EXPORT_PYTORCH, "this folder has PyTorch weights and no ONNX graphs")
-            .help(help)
-            .into());
+        return Err(DiffusionError::Pytorch { folder: path.into() }.into());
     }
     if faults.is_empty() {
         Ok(models)
@@ -122,45 +107,29 @@ fn open_graphs(export: &Export, path: &Path) -> Result<Models, OpenError> {
     }
 }
 
-fn open_graph(folder: &Folder, component: &str) -> Result<Model, Finding> {
-    let name = plan::graph_file(component);
-    let fault = |why: String| Finding::error(&EXPORT_FILE, format!("the graph `{name}` {why}")).about(component);
-    let path = folder.resolve(Path::new(&name)).map_err(|why| fault(why.to_string()))?;
-    Model::open(&path).map_err(|why| fault(format!("cannot be read: {why}")))
+fn open_graph(folder: &Folder, component: &'static str) -> Result<Model, DiffusionError> {
+    let file = plan::graph_file(component);
+    match folder.resolve(Path::new(&file)) {
+        Ok(path) => Model::open(&path).map_err(|why| DiffusionError::UnreadableGraph { component, file, why }),
+        Err(why) => Err(DiffusionError::NoGraph { component, file, why }),
+    }
 }
 
 fn is_pytorch(folder: &Path) -> bool {
-    let mut files = fs::read_dir(folder.join("unet"))
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|entry| entry.path());
+    let entries = fs::read_dir(folder.join("unet")).into_iter().flatten().flatten();
+    let mut files = entries.map(|entry| entry.path());
     files.any(|file| has_extension(&file, "safetensors") || has_extension(&file, "bin"))
 }
 
 impl Diffusion {
-    fn scheduler(&self, request: &Request, warnings: &mut Vec<Finding>) -> Result<Scheduler, Finding> {
-        let overrides = request.assignments(&SCHEDULER_CONFIG);
-        let settings = Settings::resolve(&self.export, request.get(&SCHEDULER), &overrides, warnings)?;
+    fn scheduler(&self, request: &Request, warnings: &mut Vec<Finding>) -> Result<Scheduler, DiffusionError> {
+        let settings = SchedulerSettings::resolve(&self.export, request, warnings)?;
         let default_steps = if self.export.family == Family::LatentConsistency {
             4
         } else {
             50
         };
         Scheduler::new(settings, request.parse(&STEPS, "a whole number")?.unwrap_or(default_steps))
-    }
-}
-
-fn describe(setting: &settings::Setting) -> Setting {
-    let target = match setting.key {
-        "scheduler" => SCHEDULER.name.into(),
-        key => format!("{}={key}", SCHEDULER_CONFIG.name),
-    };
-    Setting {
-        key: setting.key,
-        value: setting.value.clone(),
-        origin: setting.origin.into(),
-        target,
     }
 }
 
@@ -174,13 +143,13 @@ impl Pipeline for Diffusion {
     }
 
     fn prepare(&self, request: &Request, warnings: &mut Vec<Finding>) -> Result<Prepared, Finding> {
-        inputs::check_named(request)?;
+        request.check_inputs_are_named("noise")?;
         let scheduler = self.scheduler(request, warnings)?;
         let tensors = inputs::gather(&self.program, &self.export, &scheduler, request, warnings)?;
         let settings = SettingGroup {
             name: "scheduler",
             title: "Scheduler",
-            list: scheduler.settings.list.iter().map(describe).collect(),
+            list: scheduler.settings.list.clone(),
             unchecked: Vec::new(),
         };
         let denoising = Denoising {

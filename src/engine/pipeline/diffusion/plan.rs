@@ -2,13 +2,14 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::native;
+use super::{error::DiffusionError, native};
 use crate::{
-    finding::{Finding, Origin},
+    engine::pipeline::planning::Planning,
+    finding::Origin,
     format::{
-        diffusers::{Family, rules::EXPORT_FILE},
+        diffusers::Family,
         onnx::Model,
-        workflow::{Component, Contract, Implementation, Input, Output},
+        workflow::{Contract, Output},
     },
     graph::workflow::{Emit, NewCell, NewInvoke, Plan, PlanBuilder, StepShape, ValueId},
     tensor::{DType, ValueRange},
@@ -39,6 +40,15 @@ enum Guidance {
     },
 }
 
+/// What the loop starts from.
+struct Schedule {
+    timesteps: ValueId,
+    sigmas: ValueId,
+    step_count: ValueId,
+    start_latent: ValueId,
+    empty_history: ValueId,
+}
+
 /// What each call of the UNet in one iteration is given beside the prompt.
 struct UnetInputs {
     sample: ValueId,
@@ -52,7 +62,7 @@ struct Planner<'a> {
     is_xl: bool,
 }
 
-pub fn plan(family: Family, models: &Models) -> Result<Plan, Finding> {
+pub fn plan(family: Family, models: &Models) -> Result<Plan, DiffusionError> {
     let mut planner = Planner {
         builder: PlanBuilder::default(),
         models,
@@ -64,8 +74,7 @@ pub fn plan(family: Family, models: &Models) -> Result<Plan, Finding> {
 
     let mut builder = planner.builder;
     for name in models.keys() {
-        let artifact = graph_file(name).as_str().into();
-        builder.component(*name, Component::new(Implementation::Onnx { artifact }));
+        builder.graph_component(name, &graph_file(name));
     }
     Ok(builder.finish())
 }
@@ -83,16 +92,8 @@ fn tokens() -> Arc<Contract> {
 }
 
 impl Planner<'_> {
-    fn input(&mut self, name: &str, contract: Arc<Contract>) -> ValueId {
-        self.builder.input(name, Input::required(contract))
-    }
-
     fn flag(&mut self, name: &str) -> ValueId {
-        self.input(name, Contract::of(DType::Bool, "1"))
-    }
-
-    fn emit(&mut self, emit: Emit) {
-        self.builder.emit(emit, Origin::default());
+        self.builder.required_input(name, Contract::of(DType::Bool, "1"))
     }
 
     fn declare_outputs(&mut self) {
@@ -105,38 +106,36 @@ impl Planner<'_> {
     }
 
     /// Gives the latent after the loop.
-    fn denoise(&mut self) -> Result<ValueId, Finding> {
-        let noise = self.input("noise", floats("1 4 h w"));
-        let step_noise = self.input("step_noise", floats("rows 1 4 h w"));
-        let scale = self.input("guidance_scale", floats("1"));
+    fn denoise(&mut self) -> Result<ValueId, DiffusionError> {
+        let noise = self.builder.required_input("noise", floats("1 4 h w"));
+        let step_noise = self.builder.required_input("step_noise", floats("rows 1 4 h w"));
+        let scale = self.builder.required_input("guidance_scale", floats("1"));
         let active = self.flag("active");
-        let time_ids = self.is_xl.then(|| self.input("time_ids", floats("1 6")));
+        let time_ids = self.is_xl.then(|| self.builder.required_input("time_ids", floats("1 6")));
 
         self.builder.begin_loop(Origin::default());
-        self.builder.begin_step(StepShape::Setup, "setup", Origin::default());
+        self.builder.begin_group(StepShape::Setup, "setup");
         let guidance = self.encode_prompts(scale)?;
-        let schedule = (native::SCHEDULE.invocation(&mut self.builder).input("noise", noise))
-            .output("timesteps", "timesteps")
-            .output("sigmas", "sigmas")
-            .output("step_count", "step_count")
-            .output("start", "start_latent")
-            .output("history", "empty_history");
-        let [timesteps, sigmas, step_count, start_latent, empty_history] = self.builder.invoke_for(schedule);
-        self.emit(Emit::replace("timesteps", timesteps));
+        let schedule = self.schedule(noise);
         self.builder.end_step();
 
         let cells = vec![
-            NewCell::invariant("latent_state", floats("1 4 h w"), start_latent),
-            NewCell::invariant("history", floats("kept 1 4 h w"), empty_history),
-            NewCell::invariant("first_latent", floats("1 4 h w"), start_latent),
+            NewCell::invariant("latent_state", floats("1 4 h w"), schedule.start_latent),
+            NewCell::invariant("history", floats("kept 1 4 h w"), schedule.empty_history),
+            NewCell::invariant("first_latent", floats("1 4 h w"), schedule.start_latent),
         ];
         let counter = ("step".into(), Contract::of(DType::I64, "1"));
-        let open = self.builder.begin_body(step_count.into(), Some(counter), cells);
+        let open = self.builder.begin_body(schedule.step_count.into(), Some(counter), cells);
         self.builder.continue_when(&open, active.into());
+        let [latent, history, first_latent] = open.cells[..] else {
+            unreachable!("the loop has three cells");
+        };
         let at_step = |invoke: NewInvoke| {
-            (invoke.input("latent", open.cells[0]).optional_input("step", open.iteration))
-                .input("timesteps", timesteps)
-                .input("sigmas", sigmas)
+            invoke
+                .input("latent", latent)
+                .optional_input("step", open.iteration)
+                .input("timesteps", schedule.timesteps)
+                .input("sigmas", schedule.sigmas)
         };
 
         let model_input = at_step(native::MODEL_INPUT.invocation(&mut self.builder))
@@ -146,23 +145,41 @@ impl Planner<'_> {
         let noise_pred = self.predict_noise(&guidance, &UnetInputs { sample, timestep, time_ids }, scale);
         let scheduler = at_step(native::SCHEDULER.invocation(&mut self.builder))
             .input("estimate", noise_pred)
-            .input("history", open.cells[1])
-            .input("first_latent", open.cells[2])
+            .input("history", history)
+            .input("first_latent", first_latent)
             .input("step_noise", step_noise)
             .output("next_latent", "next_latent")
             .output("next_history", "next_history")
             .output("next_first_latent", "next_first_latent")
             .output("stacked", "stacked");
-        let [next_latent, next_history, next_first_latent, stacked] = self.builder.invoke_for(scheduler);
-        self.emit(Emit::append("latent_steps", stacked, 0));
-        let afters = self
-            .builder
-            .end_loop(open, vec![next_latent.into(), next_history.into(), next_first_latent.into()]);
+        let [nexts @ .., stacked]: [_; 4] = self.builder.invoke_for(scheduler);
+        self.builder.add_emit(Emit::append("latent_steps", stacked, 0));
+        let afters = self.builder.end_loop(open, nexts.map(Into::into).into());
         Ok(afters[0])
     }
 
+    fn schedule(&mut self, noise: ValueId) -> Schedule {
+        let invoke = native::SCHEDULE
+            .invocation(&mut self.builder)
+            .input("noise", noise)
+            .output("timesteps", "timesteps")
+            .output("sigmas", "sigmas")
+            .output("step_count", "step_count")
+            .output("start", "start_latent")
+            .output("history", "empty_history");
+        let [timesteps, sigmas, step_count, start_latent, empty_history] = self.builder.invoke_for(invoke);
+        self.builder.add_emit(Emit::replace("timesteps", timesteps));
+        Schedule {
+            timesteps,
+            sigmas,
+            step_count,
+            start_latent,
+            empty_history,
+        }
+    }
+
     fn decode(&mut self, latents: ValueId) {
-        self.emit(Emit::replace("latents", latents));
+        self.builder.add_emit(Emit::replace("latents", latents));
         let unscale = native::UNSCALE
             .invocation(&mut self.builder)
             .input("latent", latents)
@@ -178,19 +195,14 @@ impl Planner<'_> {
             .input("sample", decoded)
             .output("picture", "picture");
         let [picture] = self.builder.invoke_for(to_picture);
-        self.emit(Emit::replace("image", picture));
+        self.builder.add_emit(Emit::replace("image", picture));
     }
 
-    fn encode_prompts(&mut self, scale: ValueId) -> Result<Guidance, Finding> {
-        let prompt_tokens = self.input("prompt_tokens", tokens());
-        self.emit(Emit::replace("prompt_tokens", prompt_tokens));
+    fn encode_prompts(&mut self, scale: ValueId) -> Result<Guidance, DiffusionError> {
+        let prompt_tokens = self.builder.required_input("prompt_tokens", tokens());
+        self.builder.add_emit(Emit::replace("prompt_tokens", prompt_tokens));
         let prompt = self.encode("prompt", prompt_tokens, None)?;
-        if self.models["unet"]
-            .graph
-            .input
-            .iter()
-            .any(|port| port.name() == "timestep_cond")
-        {
+        if self.models["unet"].input_signature("timestep_cond").is_some() {
             let embed = native::GUIDANCE_EMBEDDING
                 .invocation(&mut self.builder)
                 .input("scale", scale)
@@ -199,7 +211,7 @@ impl Planner<'_> {
             return Ok(Guidance::Embedded { prompt, timestep_cond });
         }
         let is_guided = self.flag("is_guided");
-        let negative_tokens = self.input("negative_tokens", tokens());
+        let negative_tokens = self.builder.required_input("negative_tokens", tokens());
         let is_zero = self.is_xl.then(|| self.flag("negative_is_zero"));
         let negative = self.encode("negative", negative_tokens, is_zero)?;
         if !self.has_batch_of_two() {
@@ -214,7 +226,7 @@ impl Planner<'_> {
     }
 
     /// `side` is `prompt` or `negative`, and starts the names of the values.
-    fn encode(&mut self, side: &str, ids: ValueId, is_zero: Option<ValueId>) -> Result<Embedding, Finding> {
+    fn encode(&mut self, side: &str, ids: ValueId, is_zero: Option<ValueId>) -> Result<Embedding, DiffusionError> {
         let name = |suffix: &str| format!("{side}_{suffix}");
         let note = if side == "prompt" {
             "conditional"
@@ -232,27 +244,28 @@ impl Planner<'_> {
         let [first] = self.builder.invoke_for(encoder.output(&port, &name("states_1")));
         self.builder.note_last(note);
 
-        let second_ids = self.input(&name("tokens_2"), tokens());
-        let second_encoder = (NewInvoke::of("text_encoder_2").input("input_ids", second_ids))
+        let second_ids = self.builder.required_input(&name("tokens_2"), tokens());
+        let second_encoder = NewInvoke::of("text_encoder_2")
+            .input("input_ids", second_ids)
             .output(&self.penultimate_states("text_encoder_2")?, &name("states_2"))
             .output("text_embeds", &name("pooled_2"));
         let [second, pooled] = self.builder.invoke_for(second_encoder);
         self.builder.note_last(note);
 
-        let join = (native::JOIN_ENCODERS
+        let join = native::JOIN_ENCODERS
             .invocation(&mut self.builder)
             .input("first", first)
-            .input("second", second))
-        .input("pooled", pooled)
-        .optional_input("is_zero", is_zero)
-        .output("states", &name("states"))
-        .output("text_embeds", &name("pooled"));
+            .input("second", second)
+            .input("pooled", pooled)
+            .optional_input("is_zero", is_zero)
+            .output("states", &name("states"))
+            .output("text_embeds", &name("pooled"));
         let [states, pooled] = self.builder.invoke_for(join);
         Ok(Embedding { states, pooled: Some(pooled) })
     }
 
     /// SDXL reads each encoder before its last layer.
-    fn penultimate_states(&self, encoder: &str) -> Result<String, Finding> {
+    fn penultimate_states(&self, encoder: &'static str) -> Result<String, DiffusionError> {
         let ports = self.models[encoder].graph.output.iter();
         let mut layers: Vec<u64> = ports
             .filter_map(|port| port.name().strip_prefix("hidden_states.")?.parse().ok())
@@ -260,16 +273,13 @@ impl Planner<'_> {
         layers.sort_unstable();
         match layers[..] {
             [.., penultimate, _] => Ok(format!("hidden_states.{penultimate}")),
-            _ => {
-                let message = format!("`{encoder}` has no outputs `hidden_states.N`, which SDXL needs");
-                Err(Finding::error(&EXPORT_FILE, message).about(encoder))
-            }
+            _ => Err(DiffusionError::NoHiddenStates { component: encoder }),
         }
     }
 
     fn has_batch_of_two(&self) -> bool {
-        let sample = self.models["unet"].graph.input.iter().find(|port| port.name() == "sample");
-        sample.and_then(|port| port.signature().shape?.first()?.fixed()) == Some(2)
+        let sample = self.models["unet"].input_signature("sample");
+        sample.and_then(|port| port.shape?.first()?.fixed()) == Some(2)
     }
 
     fn pair(&mut self, first: ValueId, second: ValueId, name: &str) -> ValueId {
@@ -282,19 +292,22 @@ impl Planner<'_> {
     }
 
     fn unet(&mut self, inputs: &UnetInputs, text: Embedding, timestep_cond: Option<ValueId>, name: &str) -> ValueId {
-        let unet = (NewInvoke::of("unet")
+        let unet = NewInvoke::of("unet")
             .input("sample", inputs.sample)
-            .input("timestep", inputs.timestep))
-        .input("encoder_hidden_states", text.states)
-        .optional_input("text_embeds", text.pooled)
-        .optional_input("time_ids", inputs.time_ids)
-        .optional_input("timestep_cond", timestep_cond)
-        .output(output_port(&self.models["unet"], "out_sample"), name);
-        let made = self.builder.invoke(unet)[0];
-        if name.ends_with("conditional") {
-            self.builder.note_last(name);
-        }
-        made
+            .input("timestep", inputs.timestep)
+            .input("encoder_hidden_states", text.states)
+            .optional_input("text_embeds", text.pooled)
+            .optional_input("time_ids", inputs.time_ids)
+            .optional_input("timestep_cond", timestep_cond)
+            .output(output_port(&self.models["unet"], "out_sample"), name);
+        self.builder.invoke(unet)[0]
+    }
+
+    /// One of the two calls of an iteration, which its name tells from the other.
+    fn unet_pass(&mut self, inputs: &UnetInputs, text: Embedding, name: &str) -> ValueId {
+        let estimate = self.unet(inputs, text, None, name);
+        self.builder.note_last(name);
+        estimate
     }
 
     fn predict_noise(&mut self, guidance: &Guidance, inputs: &UnetInputs, scale: ValueId) -> ValueId {
@@ -310,16 +323,18 @@ impl Planner<'_> {
             Guidance::Embedded { prompt, timestep_cond } => self.unet(inputs, prompt, Some(timestep_cond), "estimate"),
             Guidance::Batched { both, is_guided } => {
                 let both = self.unet(inputs, both, None, "both");
-                let unpair = (native::UNPAIR.invocation(&mut self.builder).input("both", both))
+                let unpair = native::UNPAIR
+                    .invocation(&mut self.builder)
+                    .input("both", both)
                     .output("first", "unconditional")
                     .output("second", "conditional");
                 let [unconditional, conditional] = self.builder.invoke_for(unpair);
                 self.guide(is_guided, scale, conditional, |_| unconditional)
             }
             Guidance::Separate { prompt, negative, is_guided } => {
-                let conditional = self.unet(inputs, prompt, None, "conditional");
+                let conditional = self.unet_pass(inputs, prompt, "conditional");
                 self.guide(is_guided, scale, conditional, |planner| {
-                    planner.unet(inputs, negative, None, "unconditional")
+                    planner.unet_pass(inputs, negative, "unconditional")
                 })
             }
         }
@@ -336,7 +351,9 @@ impl Planner<'_> {
         let mut branch = self.builder.begin_branch(is_guided.into(), Origin::default());
         self.builder.begin_arm(&mut branch, Some("true".into()), Origin::default());
         let unconditional = unconditional(self);
-        let guidance = (native::GUIDANCE.invocation(&mut self.builder).input("scale", scale))
+        let guidance = native::GUIDANCE
+            .invocation(&mut self.builder)
+            .input("scale", scale)
             .input("unconditional", unconditional)
             .input("conditional", conditional)
             .output("guided", "guided");

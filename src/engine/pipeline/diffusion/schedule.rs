@@ -2,8 +2,10 @@
 
 use ndarray::{Array1, Axis};
 
-use super::settings::{Method, Settings};
-use crate::{engine::run::rules::RUN_INPUT, finding::Finding};
+use super::{
+    error::{DiffusionError, Objection},
+    settings::{Method, SchedulerSettings, refusal},
+};
 
 const MAX_TRAIN_TIMESTEPS: usize = 100_000;
 
@@ -29,13 +31,13 @@ enum Spacing {
 }
 
 pub struct Scheduler {
-    pub settings: Settings,
+    pub settings: SchedulerSettings,
     pub timesteps: Vec<f64>,
     /// One more than the timesteps, ending in 0.
     pub(super) sigmas: Vec<f64>,
     /// The share of the variance that is signal, at each training timestep.
     alphas_cumprod: Array1<f64>,
-    /// The same past the end of the schedule.
+    /// The share of the variance that is signal past the end of the schedule.
     final_alpha_cumprod: f64,
     spacing: Spacing,
     /// The training timesteps that one step covers.
@@ -47,40 +49,11 @@ pub struct Scheduler {
 }
 
 impl Scheduler {
-    pub fn new(settings: Settings, steps: usize) -> Result<Self, Finding> {
-        let method = settings.method;
+    pub fn new(settings: SchedulerSettings, steps: usize) -> Result<Self, DiffusionError> {
         let grid = Grid::new(&settings, steps)?;
         let alphas_cumprod = alphas_cumprod(&settings, grid.train_timesteps)?;
         let train_sigmas = ((1.0 - &alphas_cumprod) / &alphas_cumprod).sqrt().to_vec();
-
-        let mut timesteps: Vec<f64> = (0..steps).map(|index| grid.timestep(index)).collect();
-        if let Some(offset) = settings.find("steps_offset")
-            && timesteps[0] >= grid.train_timesteps as f64
-        {
-            let why = format!("which with {steps} steps puts the first timestep past the last of training");
-            return Err(offset.refused(&why));
-        }
-        let mut sigmas: Vec<f64> = timesteps
-            .iter()
-            .map(|&timestep| timestep_to_sigma(&train_sigmas, timestep))
-            .collect();
-        if settings.flag("use_karras_sigmas")? {
-            sigmas = match method {
-                Method::DpmSolver => karras_sigmas(train_sigmas[grid.train_timesteps - 1], train_sigmas[0], steps),
-                _ => karras_sigmas(sigmas[0], sigmas[steps - 1], steps),
-            };
-            timesteps = sigmas
-                .iter()
-                .map(|&sigma| grid.rounded(sigma_to_timestep(&train_sigmas, sigma)))
-                .collect();
-        }
-        if method == Method::Pndm && steps > 1 {
-            // PNDM runs its second timestep twice.
-            timesteps.insert(1, timesteps[1]);
-            sigmas.insert(1, sigmas[1]);
-        }
-        sigmas.push(0.0);
-
+        let (timesteps, sigmas) = grid.timesteps_and_sigmas(&settings, &train_sigmas)?;
         Ok(Self {
             timesteps,
             sigmas,
@@ -149,13 +122,12 @@ struct Grid {
 }
 
 impl Grid {
-    fn new(settings: &Settings, steps: usize) -> Result<Self, Finding> {
+    fn new(settings: &SchedulerSettings, steps: usize) -> Result<Self, DiffusionError> {
         let train_timesteps = settings.count("num_train_timesteps", 2..=MAX_TRAIN_TIMESTEPS)?;
         if let Some(setting) = settings.find("skip_prk_steps")
             && setting.value != true
         {
-            let help = "give --scheduler-config skip_prk_steps=true".to_owned();
-            return Err(setting.refused("and only true is implemented").help(help));
+            return Err(refusal(setting, Objection::MustBeOn));
         }
         let original_steps = settings.count("original_inference_steps", 1..=train_timesteps)?;
         let max_steps = match settings.method {
@@ -164,8 +136,7 @@ impl Grid {
             _ => train_timesteps,
         };
         if !(1..=max_steps).contains(&steps) {
-            let message = format!("--steps is {steps}, and this scheduler takes 1 to {max_steps}");
-            return Err(Finding::error(&RUN_INPUT, message).about("--steps"));
+            return Err(DiffusionError::Steps { steps, most: max_steps });
         }
         let spacing = match settings.choice("timestep_spacing", &["leading", "linspace", "trailing"])? {
             "leading" => Spacing::Leading,
@@ -181,6 +152,41 @@ impl Grid {
             steps_offset,
             original_steps,
         })
+    }
+
+    fn timesteps_and_sigmas(
+        &self,
+        settings: &SchedulerSettings,
+        train_sigmas: &[f64],
+    ) -> Result<(Vec<f64>, Vec<f64>), DiffusionError> {
+        let steps = self.steps;
+        let mut timesteps: Vec<f64> = (0..steps).map(|index| self.timestep(index)).collect();
+        if let Some(offset) = settings.find("steps_offset")
+            && timesteps[0] >= self.train_timesteps as f64
+        {
+            return Err(refusal(offset, Objection::PastTraining { steps }));
+        }
+        let mut sigmas: Vec<f64> = timesteps
+            .iter()
+            .map(|&timestep| timestep_to_sigma(train_sigmas, timestep))
+            .collect();
+        if settings.flag("use_karras_sigmas")? {
+            sigmas = match self.method {
+                Method::DpmSolver => karras_sigmas(train_sigmas[self.train_timesteps - 1], train_sigmas[0], steps),
+                _ => karras_sigmas(sigmas[0], sigmas[steps - 1], steps),
+            };
+            timesteps = sigmas
+                .iter()
+                .map(|&sigma| self.rounded(sigma_to_timestep(train_sigmas, sigma)))
+                .collect();
+        }
+        if self.method == Method::Pndm && steps > 1 {
+            // PNDM runs its second timestep twice.
+            timesteps.insert(1, timesteps[1]);
+            sigmas.insert(1, sigmas[1]);
+        }
+        sigmas.push(0.0);
+        Ok((timesteps, sigmas))
     }
 
     fn timestep(&self, index: usize) -> f64 {
@@ -236,7 +242,7 @@ fn numpy_countdown(start: f64, steps: usize, index: usize) -> f64 {
     start + index as f64 * (second - start)
 }
 
-fn prediction_type(settings: &Settings) -> Result<PredictionType, Finding> {
+fn prediction_type(settings: &SchedulerSettings) -> Result<PredictionType, DiffusionError> {
     let choices: &[&str] = match settings.method {
         // diffusers has no `sample` prediction for these two either.
         Method::Pndm | Method::EulerAncestral => &["epsilon", "v_prediction"],
@@ -249,14 +255,14 @@ fn prediction_type(settings: &Settings) -> Result<PredictionType, Finding> {
     })
 }
 
-fn clip_sample_range(settings: &Settings) -> Result<Option<f64>, Finding> {
+fn clip_sample_range(settings: &SchedulerSettings) -> Result<Option<f64>, DiffusionError> {
     if !settings.flag("clip_sample")? {
         return Ok(None);
     }
     settings.positive("clip_sample_range", MAX_FACTOR).map(Some)
 }
 
-fn alphas_cumprod(settings: &Settings, train_timesteps: usize) -> Result<Array1<f64>, Finding> {
+fn alphas_cumprod(settings: &SchedulerSettings, train_timesteps: usize) -> Result<Array1<f64>, DiffusionError> {
     let beta_schedule = settings.choice("beta_schedule", &["linear", "scaled_linear"])?;
     let beta_start = settings.positive("beta_start", 1.0)?;
     let beta_end = settings.positive("beta_end", 1.0)?;

@@ -4,12 +4,31 @@ use std::ops::RangeInclusive;
 
 use serde_json::Value;
 
+use super::error::{DiffusionError, Objection};
 use crate::{
-    finding::{Finding, did_you_mean, listed},
+    engine::{
+        pipeline::{Flag, Request, Syntax},
+        run::Setting,
+    },
+    finding::{Finding, listed},
     format::{
         config::Config,
         diffusers::{self, Export, Family, rules::EXPORT_SETTING},
     },
+};
+
+pub const SCHEDULER: Flag = Flag {
+    name: "scheduler",
+    value_name: "NAME",
+    syntax: Syntax::Word,
+    help: "An export's scheduler: pndm, ddim, euler, euler-ancestral, lms, dpmpp-2m or lcm",
+};
+
+pub const SCHEDULER_CONFIG: Flag = Flag {
+    name: "scheduler-config",
+    value_name: "KEY=VALUE",
+    syntax: Syntax::Assignments,
+    help: "Override one of the scheduler's settings, such as prediction_type=v_prediction",
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -25,7 +44,7 @@ pub enum Method {
 
 /// A scheduler's keys are those of its class in diffusers 0.35, each written as
 /// `key=default`, as `key:value` where only that value is implemented, or as `key` alone where it then has no effect.
-struct Kind {
+struct SchedulerKind {
     method: Method,
     name: &'static str,
     class: &'static str,
@@ -35,40 +54,40 @@ struct Kind {
 const SHARED_KEYS: &str = "prediction_type=epsilon timestep_spacing=linspace steps_offset=0 num_train_timesteps=1000 \
     beta_schedule=linear beta_start=0.0001 beta_end=0.02 trained_betas:null";
 
-static KINDS: [Kind; 7] = [
-    Kind {
+static KINDS: [SchedulerKind; 7] = [
+    SchedulerKind {
         method: Method::Pndm,
         name: "pndm",
         class: "PNDMScheduler",
         keys: "timestep_spacing=leading set_alpha_to_one=false skip_prk_steps=false",
     },
-    Kind {
+    SchedulerKind {
         method: Method::Ddim,
         name: "ddim",
         class: "DDIMScheduler",
         keys: "timestep_spacing=leading set_alpha_to_one=true clip_sample=true clip_sample_range=1 thresholding:false \
             rescale_betas_zero_snr:false dynamic_thresholding_ratio sample_max_value",
     },
-    Kind {
+    SchedulerKind {
         method: Method::Euler,
         name: "euler",
         class: "EulerDiscreteScheduler",
         keys: "use_karras_sigmas=false use_exponential_sigmas:false use_beta_sigmas:false interpolation_type:linear \
             sigma_min:null sigma_max:null timestep_type:discrete rescale_betas_zero_snr:false final_sigmas_type:zero",
     },
-    Kind {
+    SchedulerKind {
         method: Method::EulerAncestral,
         name: "euler-ancestral",
         class: "EulerAncestralDiscreteScheduler",
         keys: "rescale_betas_zero_snr:false",
     },
-    Kind {
+    SchedulerKind {
         method: Method::Lms,
         name: "lms",
         class: "LMSDiscreteScheduler",
         keys: "use_karras_sigmas=false use_exponential_sigmas:false use_beta_sigmas:false",
     },
-    Kind {
+    SchedulerKind {
         method: Method::DpmSolver,
         name: "dpmpp-2m",
         class: "DPMSolverMultistepScheduler",
@@ -78,7 +97,7 @@ static KINDS: [Kind; 7] = [
             variance_type:null rescale_betas_zero_snr:false lower_order_final dynamic_thresholding_ratio sample_max_value \
             flow_shift time_shift_type",
     },
-    Kind {
+    SchedulerKind {
         method: Method::Lcm,
         name: "lcm",
         class: "LCMScheduler",
@@ -90,14 +109,8 @@ static KINDS: [Kind; 7] = [
 
 const FILE: &str = "scheduler_config.json";
 
-pub struct Setting {
-    pub key: &'static str,
-    pub value: Value,
-    pub origin: &'static str,
-}
-
 /// The first setting is the scheduler's own name.
-pub struct Settings {
+pub struct SchedulerSettings {
     pub method: Method,
     pub list: Vec<Setting>,
 }
@@ -146,14 +159,15 @@ impl Key {
     }
 }
 
-impl Kind {
+impl SchedulerKind {
     /// By our name for it or by its class in diffusers.
-    fn named(name: &str, origin: &str) -> Result<&'static Self, Finding> {
-        let is_named = |kind: &&Kind| kind.name.eq_ignore_ascii_case(name) || kind.class.eq_ignore_ascii_case(name);
-        KINDS.iter().find(is_named).ok_or_else(|| {
-            let message = format!("the scheduler `{name}` (from {origin}) is not implemented");
-            let help = format!("--scheduler takes {}", listed(KINDS.iter().map(|kind| kind.name)));
-            Finding::error(&EXPORT_SETTING, message).about(name).help(help)
+    fn named(name: &str, origin: &'static str) -> Result<&'static Self, DiffusionError> {
+        let is_named =
+            |kind: &&SchedulerKind| kind.name.eq_ignore_ascii_case(name) || kind.class.eq_ignore_ascii_case(name);
+        KINDS.iter().find(is_named).ok_or_else(|| DiffusionError::UnknownScheduler {
+            name: name.into(),
+            origin,
+            known: KINDS.iter().map(|kind| kind.name).collect(),
         })
     }
 
@@ -170,13 +184,11 @@ impl Kind {
         self.keys().iter().any(|key| key.name == name)
     }
 
-    fn unknown_key_error(&self, name: &str) -> Finding {
+    fn unknown_key_error(&self, name: &str) -> DiffusionError {
         let mut keys = self.keys();
         keys.retain(|key| matches!(key.support, Support::Implemented { .. }));
-        let names = keys.iter().map(|key| key.name);
-        let help = did_you_mean(name, names.clone()).unwrap_or_else(|| format!("it takes {}", listed(names)));
-        let message = format!("the scheduler `{}` takes no setting `{name}`", self.name);
-        Finding::error(&EXPORT_SETTING, message).about(name).help(help)
+        let known = keys.iter().map(|key| key.name).collect();
+        DiffusionError::UnknownSetting { scheduler: self.name, key: name.into(), known }
     }
 
     /// Another scheduler's keys are common in a file, so only keys that no scheduler takes get a warning.
@@ -204,62 +216,63 @@ struct Sources<'a> {
 
 impl Sources<'_> {
     fn setting(&self, key: &'static str, default: &str) -> Setting {
-        if let Some((_, text)) = self.overrides.iter().rfind(|(name, _)| name == key) {
-            return Setting {
-                key,
-                value: parse(text),
-                origin: "--scheduler-config",
-            };
+        let (value, origin) = self.look_up(key, default);
+        Setting {
+            key,
+            value,
+            origin: origin.into(),
+            target: format!("{}={key}", SCHEDULER_CONFIG.name),
         }
-        let stored = match self.file.get(key) {
-            Some(value) => Setting { key, value: value.clone(), origin: FILE },
-            None => Setting { key, value: parse(default), origin: "the default" },
+    }
+
+    /// The value with its origin.
+    fn look_up(&self, key: &str, default: &str) -> (Value, &'static str) {
+        if let Some((_, text)) = self.overrides.iter().rfind(|(name, _)| name == key) {
+            return (parse(text), "--scheduler-config");
+        }
+        let (stored, origin) = match self.file.get(key) {
+            Some(value) => (value.clone(), FILE),
+            None => (parse(default), "the default"),
         };
         match forced_value(key) {
-            Some(value) if self.pipeline_forces_values && value != stored.value => {
-                Setting { key, value, origin: "the pipeline" }
-            }
-            _ => stored,
+            Some(forced) if self.pipeline_forces_values && forced != stored => (forced, "the pipeline"),
+            _ => (stored, origin),
         }
     }
 }
 
-impl Setting {
-    pub fn text(&self) -> String {
-        self.value
-            .as_str()
-            .map_or_else(|| format!("{:.60}", self.value.to_string()), str::to_owned)
-    }
-
-    pub fn refused(&self, why: &str) -> Finding {
-        let message = format!("the scheduler setting `{}` is {} (from {}), {why}", self.key, self.text(), self.origin);
-        Finding::error(&EXPORT_SETTING, message).about(self.key)
-    }
-
-    fn require_value(&self, implemented: &str) -> Result<(), Finding> {
-        // Python takes `None` as false.
-        if self.value == parse(implemented) || (self.value.is_null() && implemented == "false") {
-            return Ok(());
-        }
-        let help = format!("to run without it, give --scheduler-config {}={implemented}", self.key);
-        Err(self.refused(&format!("and only {implemented} is implemented")).help(help))
+pub fn refusal(setting: &Setting, why: Objection) -> DiffusionError {
+    let value = match setting.value.as_str() {
+        Some(text) => text.to_owned(),
+        None => format!("{:.60}", setting.value.to_string()),
+    };
+    DiffusionError::Setting {
+        key: setting.key,
+        value,
+        origin: setting.origin.clone(),
+        why,
     }
 }
 
-impl Settings {
-    pub fn resolve(
-        export: &Export,
-        chosen: Option<&str>,
-        overrides: &[(String, String)],
-        warnings: &mut Vec<Finding>,
-    ) -> Result<Self, Finding> {
+fn require_value(setting: &Setting, implemented: &'static str) -> Result<(), DiffusionError> {
+    // Python takes `None` as false.
+    if setting.value == parse(implemented) || (setting.value.is_null() && implemented == "false") {
+        return Ok(());
+    }
+    Err(refusal(setting, Objection::Unimplemented { implemented }))
+}
+
+impl SchedulerSettings {
+    pub fn resolve(export: &Export, request: &Request, warnings: &mut Vec<Finding>) -> Result<Self, DiffusionError> {
+        let chosen = request.get(&SCHEDULER);
+        let overrides = &request.assignments(&SCHEDULER_CONFIG);
         let file = &export.scheduler;
         let (name, origin) = match (chosen, &export.scheduler_class) {
             (Some(name), _) => (name, "--scheduler"),
             (None, Some(class)) => (&**class, diffusers::INDEX),
             (None, None) => (file.get("_class_name").and_then(Value::as_str).unwrap_or_default(), FILE),
         };
-        let kind = Kind::named(name, origin)?;
+        let kind = SchedulerKind::named(name, origin)?;
         if let Some((key, _)) = overrides.iter().find(|(key, _)| !kind.takes(key)) {
             return Err(kind.unknown_key_error(key));
         }
@@ -267,11 +280,16 @@ impl Settings {
 
         let pipeline_forces_values = chosen.is_none() && export.family == Family::StableDiffusion;
         let sources = Sources { overrides, pipeline_forces_values, file };
-        let mut list = vec![Setting { key: "scheduler", value: kind.name.into(), origin }];
+        let mut list = vec![Setting {
+            key: "scheduler",
+            value: kind.name.into(),
+            origin: origin.into(),
+            target: SCHEDULER.name.into(),
+        }];
         for key in kind.keys() {
             match key.support {
                 Support::Implemented { default } => list.push(sources.setting(key.name, default)),
-                Support::OnlyValue(value) => sources.setting(key.name, value).require_value(value)?,
+                Support::OnlyValue(value) => require_value(&sources.setting(key.name, value), value)?,
                 Support::NoEffect => {}
             }
         }
@@ -283,29 +301,34 @@ impl Settings {
     }
 
     /// A scheduler that does not take the key gets the type's default.
-    fn read<T: Default>(&self, key: &str, wanted: &str, convert: impl Fn(&Value) -> Option<T>) -> Result<T, Finding> {
+    fn read<T: Default>(
+        &self,
+        key: &str,
+        wanted: &str,
+        convert: impl Fn(&Value) -> Option<T>,
+    ) -> Result<T, DiffusionError> {
         let Some(setting) = self.find(key) else {
             return Ok(T::default());
         };
-        convert(&setting.value).ok_or_else(|| setting.refused(&format!("and must be {wanted}")))
+        convert(&setting.value).ok_or_else(|| refusal(setting, Objection::Type { wanted: wanted.into() }))
     }
 
-    pub fn flag(&self, key: &str) -> Result<bool, Finding> {
+    pub fn flag(&self, key: &str) -> Result<bool, DiffusionError> {
         self.read(key, "true or false", |value| value.as_bool().or(value.is_null().then_some(false)))
     }
 
-    pub fn positive(&self, key: &str, below: f64) -> Result<f64, Finding> {
+    pub fn positive(&self, key: &str, below: f64) -> Result<f64, DiffusionError> {
         self.read(key, &format!("a number above 0 and below {below}"), |value| {
             value.as_f64().filter(|&x| x > 0.0 && x < below)
         })
     }
 
-    pub fn count(&self, key: &str, range: RangeInclusive<usize>) -> Result<usize, Finding> {
+    pub fn count(&self, key: &str, range: RangeInclusive<usize>) -> Result<usize, DiffusionError> {
         let wanted = format!("a whole number from {} to {}", range.start(), range.end());
         self.read(key, &wanted, |value| whole_number(value).filter(|count| range.contains(count)))
     }
 
-    pub fn choice(&self, key: &str, choices: &[&'static str]) -> Result<&'static str, Finding> {
+    pub fn choice(&self, key: &str, choices: &[&'static str]) -> Result<&'static str, DiffusionError> {
         self.read(key, &format!("one of {}, since no other is implemented", listed(choices)), |value| {
             choices.iter().copied().find(|choice| value == choice)
         })

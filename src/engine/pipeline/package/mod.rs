@@ -1,5 +1,6 @@
 //! An onnx-genai package: a workflow file, and the graphs that it names.
 
+mod error;
 mod grammar;
 mod prompts;
 mod roles;
@@ -11,7 +12,7 @@ use std::{
 
 use super::{
     InputForm, Kind, Metadata, Opening, PathError, Pipeline, Prepared, Request,
-    flags::{GUIDANCE, NEGATIVE_PROMPT, PROMPT, SEED, STEPS},
+    flags::{GUIDANCE, NEGATIVE_PROMPT, PROMPT, SEED, STEPS, Syntax},
     unreadable,
     values::{TypedValue, input_named},
 };
@@ -114,16 +115,15 @@ impl Pipeline for Package {
     }
 
     fn assign(&self, request: &mut Request, name: &str, value: String) -> Result<(), Finding> {
-        roles::assign(&self.program.plan, request, name, value)
+        Ok(roles::assign(&self.program.plan, request, name, value)?)
     }
 
     fn input_form(&self, input: &str) -> InputForm {
-        if prompts::tokenizer_path(&self.program.folder).is_err() {
-            return InputForm::Value;
-        }
-        match self.program.plan.input_named(input).and_then(|slot| slot.input.role) {
-            Some("prompt_tokens") => InputForm::Text(&PROMPT),
-            Some("negative_prompt_tokens") => InputForm::Text(&NEGATIVE_PROMPT),
+        let flag = self.program.plan.input_named(input).and_then(roles::flag_of);
+        match flag {
+            Some(flag) if flag.syntax == Syntax::Text && prompts::tokenizer_path(&self.program.folder).is_ok() => {
+                InputForm::Text(flag)
+            }
             _ => InputForm::Value,
         }
     }

@@ -1,15 +1,13 @@
 //! Turning a package's prompts into the inputs that take their tokens.
 
-use std::{
-    fmt::Display,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
-use super::roles;
+use super::{error::PackageError, roles};
 use crate::{
     engine::{
         pipeline::{
             Request,
+            error::{Cause, RequestError},
             flags::{NEGATIVE_PROMPT, PROMPT},
             rules::RUN_PROMPT,
         },
@@ -25,6 +23,7 @@ use crate::{
 };
 
 const MAX_PROMPT_TOKENS: usize = 1 << 24;
+const MAX_PROMPT_RANK: usize = 8;
 
 struct Prompt<'a> {
     slot: &'a InputSlot,
@@ -36,24 +35,22 @@ pub fn supply(
     request: &Request,
     supply: &mut Supply,
     warnings: &mut Vec<Finding>,
-) -> Result<(), Finding> {
+) -> Result<(), PackageError> {
     let prompts = prompts(&program.plan, request, supply)?;
     if prompts.is_empty() {
         return Ok(());
     }
-    let mut tokenizer = open_tokenizer(&program.folder)?;
+    let mut tokenizer = open_tokenizer(&program.folder).map_err(|why| PackageError::Tokenizer { why })?;
     let mut lengths = Vec::new();
     for prompt in &prompts {
-        lengths.push(tokenizer.encode(prompt.text).map_err(untokenizable)?.len());
+        lengths.push(tokenizer.encode(prompt.text).map_err(RequestError::untokenizable)?.len());
     }
     let longest = lengths.iter().copied().max().unwrap_or(0);
     for (prompt, natural) in prompts.iter().zip(lengths) {
-        let InputSlot { name, input, .. } = prompt.slot;
-        let fixed = input
-            .contract
-            .fixed(input.contract.rank.saturating_sub(1))
-            .or(tokenizer.fixed_length);
+        let contract = &prompt.slot.input.contract;
+        let fixed = contract.fixed(contract.rank.saturating_sub(1)).or(tokenizer.fixed_length);
         let length = fixed.unwrap_or(longest).min(MAX_PROMPT_TOKENS);
+        let name = &prompt.slot.name;
         let mut warn = |message| warnings.push(Finding::warning(&RUN_PROMPT, message).about(name.to_string()));
         if natural > length {
             warn(format!("the text for `{name}` has {natural} tokens, and is cut to {length}"));
@@ -71,7 +68,7 @@ pub fn supply(
 }
 
 /// With `--prompt` alone, the negative prompt is the empty text.
-fn prompts<'a>(plan: &'a Plan, request: &'a Request, supply: &Supply) -> Result<Vec<Prompt<'a>>, Finding> {
+fn prompts<'a>(plan: &'a Plan, request: &'a Request, supply: &Supply) -> Result<Vec<Prompt<'a>>, PackageError> {
     let mut prompts = Vec::new();
     if let Some(text) = request.get(&PROMPT) {
         prompts.push(Prompt { slot: roles::input_of(plan, &PROMPT)?, text });
@@ -86,20 +83,16 @@ fn prompts<'a>(plan: &'a Plan, request: &'a Request, supply: &Supply) -> Result<
     Ok(prompts)
 }
 
-fn tokens(tokenizer: &mut Tokenizer, prompt: &Prompt, length: usize) -> Result<Tensor, Finding> {
+fn tokens(tokenizer: &mut Tokenizer, prompt: &Prompt, length: usize) -> Result<Tensor, RequestError> {
     let contract = &prompt.slot.input.contract;
-    let ids = tokenizer.encode_to(prompt.text, length).map_err(untokenizable)?;
+    let ids = tokenizer.encode_to(prompt.text, length).map_err(RequestError::untokenizable)?;
     let values = ids.into_iter().map(|id| Scalar::Int(id.into())).collect();
-    let mut shape = vec![1; contract.rank.clamp(1, 8) - 1];
+    let mut shape = vec![1; contract.rank.clamp(1, MAX_PROMPT_RANK) - 1];
     shape.push(length);
     let literal = Literal { shape: shape.clone(), values };
     literal
         .to_tensor(contract.dtype.unwrap_or(DType::I64), shape)
-        .map_err(untokenizable)
-}
-
-fn untokenizable(why: impl Display) -> Finding {
-    Finding::error(&RUN_PROMPT, format!("the prompt cannot be turned into tokens: {why}"))
+        .map_err(RequestError::untokenizable)
 }
 
 pub fn tokenizer_path(folder: &Folder) -> Result<PathBuf, PathFault> {
@@ -107,19 +100,10 @@ pub fn tokenizer_path(folder: &Folder) -> Result<PathBuf, PathFault> {
     find("tokenizer.json").or_else(|fault| find("tokenizer/tokenizer.json").or(Err(fault)))
 }
 
-fn open_tokenizer(folder: &Folder) -> Result<Tokenizer, Finding> {
+fn open_tokenizer(folder: &Folder) -> Result<Tokenizer, Cause> {
     match tokenizer_path(folder) {
-        Ok(path) => Tokenizer::open(&path).map_err(unreadable),
-        Err(PathFault::Missing(why)) => Err(unreadable(why)),
-        Err(PathFault::Escapes(_)) => Err(unreadable("it leads outside the package")),
+        Ok(path) => Ok(Tokenizer::open(&path)?),
+        Err(PathFault::Missing(why)) => Err(why.into()),
+        Err(PathFault::Escapes(_)) => Err("it leads outside the package".into()),
     }
-}
-
-fn unreadable(why: impl Display) -> Finding {
-    Finding::error(
-        &RUN_PROMPT,
-        format!("a prompt needs the package's tokenizer.json, which cannot be read: {why}"),
-    )
-    .about("tokenizer.json")
-    .help("give token ids instead, with --input NAME=[[1,2]]".to_owned())
 }

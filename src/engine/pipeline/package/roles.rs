@@ -1,5 +1,6 @@
 //! Which input of a package each flag goes to.
 
+use super::error::PackageError;
 use crate::{
     engine::{
         pipeline::{
@@ -7,9 +8,8 @@ use crate::{
             flags::{Flag, GUIDANCE, NEGATIVE_PROMPT, PROMPT, SEED, STEPS},
             values::input_named,
         },
-        run::{Supplied, Supply, input_fault},
+        run::{Supplied, Supply},
     },
-    finding::{Finding, listed},
     graph::workflow::{InputSlot, Plan},
 };
 
@@ -22,39 +22,35 @@ const ROLES: [(&Flag, &[&str]); 5] = [
     (&GUIDANCE, &["guidance_scale"]),
 ];
 
-pub fn input_of<'a>(plan: &'a Plan, flag: &Flag) -> Result<&'a InputSlot, Finding> {
-    let roles = ROLES
+/// The flag whose roles include that of this input.
+pub fn flag_of(slot: &InputSlot) -> Option<&'static Flag> {
+    let role = slot.input.role?;
+    ROLES.iter().find(|(_, roles)| roles.contains(&role)).map(|&(flag, _)| flag)
+}
+
+pub fn input_of<'a>(plan: &'a Plan, flag: &Flag) -> Result<&'a InputSlot, PackageError> {
+    let (_, roles) = ROLES
         .iter()
         .find(|(known, _)| *known == flag)
-        .map_or(&[][..], |(_, roles)| roles);
-    let with_role = |role: &&str| {
-        plan.inputs
-            .iter()
-            .filter(|slot| slot.input.role == Some(role))
-            .collect::<Vec<_>>()
-    };
+        .expect("each flag of a package has roles");
+    let with_role = |&role: &&str| Vec::from_iter(plan.inputs.iter().filter(|slot| slot.input.role == Some(role)));
     let found = roles.iter().map(with_role).find(|found| !found.is_empty()).unwrap_or_default();
     if let [only] = found[..] {
         return Ok(only);
     }
-    let message = format!(
-        "--{} needs one input with the role `{}`; the workflow has {}",
-        flag.name,
-        roles[0],
-        listed(found.iter().map(|slot| &slot.name))
-    );
-    Err(input_fault(&format!("--{}", flag.name), message).help("name the input with --input NAME=VALUE".to_owned()))
+    let found = found.iter().map(|slot| slot.name.to_string()).collect();
+    Err(PackageError::Role { flag: flag.name, role: roles[0], found })
 }
 
-pub fn give(supply: &mut Supply, slot: &InputSlot, value: Supplied) -> Result<(), Finding> {
+pub fn give(supply: &mut Supply, slot: &InputSlot, value: Supplied) -> Result<(), PackageError> {
     match supply.insert(slot.name.to_string(), value) {
         None => Ok(()),
-        Some(_) => Err(input_fault(&slot.name, format!("the input `{}` is given twice", slot.name))),
+        Some(_) => Err(PackageError::GivenTwice { input: slot.name.to_string() }),
     }
 }
 
 /// A flag and an `--input` may mean the same input, so setting either one drops the other.
-pub fn assign(plan: &Plan, request: &mut Request, name: &str, value: String) -> Result<(), Finding> {
+pub fn assign(plan: &Plan, request: &mut Request, name: &str, value: String) -> Result<(), PackageError> {
     let flag = ROLES.iter().map(|&(flag, _)| flag).find(|flag| flag.name == name);
     let (slot, flag) = match flag.map(|flag| input_of(plan, flag)) {
         Some(Ok(slot)) => (slot, flag),
@@ -65,10 +61,8 @@ pub fn assign(plan: &Plan, request: &mut Request, name: &str, value: String) -> 
     request
         .inputs
         .retain(|(other, _)| input_named(plan, other).is_ok_and(|other| other.name != slot.name));
-    for (other, roles) in ROLES {
-        if slot.input.role.is_some_and(|role| roles.contains(&role)) {
-            request.remove_flag(other);
-        }
+    if let Some(other) = flag_of(slot) {
+        request.remove_flag(other);
     }
     match flag {
         Some(flag) => request.set_flag(flag, value)?,

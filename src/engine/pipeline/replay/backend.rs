@@ -9,7 +9,7 @@ use crate::{
         run::{Backend, OnnxBackend, Ports, Review, RunError, Sessions},
     },
     finding::{Finding, Rule},
-    format::record::{Entry, Record},
+    format::record::{Entry, Record, RecordError},
     tensor::{
         Tensor,
         compare::{Tolerance, compare},
@@ -25,9 +25,9 @@ impl ReplayBackend {
         &self.record.entries[ports.index]
     }
 
-    fn recorded_output(&self, ports: &Ports, name: &str) -> Result<Option<Tensor>, Finding> {
+    fn recorded_output(&self, ports: &Ports, name: &str) -> Result<Option<Tensor>, RecordError> {
         match self.entry(ports).outputs.iter().find(|port| port.name == name) {
-            Some(port) => Ok(self.record.tensor(port)?),
+            Some(port) => self.record.tensor(port),
             None => Ok(None),
         }
     }
@@ -50,7 +50,12 @@ impl ReplayBackend {
 
     /// What a call that was not of a graph gave.
     fn recorded_outputs(&self, ports: &Ports) -> Result<Vec<Tensor>, RunError> {
-        let output = |name| Ok(self.recorded_output(ports, name)?.unwrap_or_else(Tensor::absent));
+        let output = |name| {
+            Ok(self
+                .recorded_output(ports, name)
+                .map_err(Finding::from)?
+                .unwrap_or_else(Tensor::absent))
+        };
         ports.output_names().map(output).collect()
     }
 
@@ -70,7 +75,7 @@ impl ReplayBackend {
             let recorded = match self.recorded_output(ports, name) {
                 Ok(Some(recorded)) => recorded,
                 Ok(None) => continue,
-                Err(damage) => return Some(Review { topic: "damage", warning: damage }),
+                Err(damage) => return Some(Review { topic: "damage", warning: damage.into() }),
             };
             let contiguous = recorded.contiguous();
             if contiguous == *made {

@@ -1,6 +1,7 @@
 //! A record, whose calls are made again on their recorded inputs.
 
 mod backend;
+mod error;
 mod plan;
 mod tape;
 
@@ -11,7 +12,8 @@ use std::{
 };
 
 use backend::ReplayBackend;
-use plan::Kinds;
+use error::ReplayError;
+use plan::CallKinds;
 use tape::RecordTape;
 use typed_index_collections::ti_vec;
 
@@ -20,8 +22,8 @@ use super::{
     values::supply_of,
 };
 use crate::{
-    engine::run::{Backend, MadeUp, Run, Setup, input_fault},
-    finding::{Finding, listed},
+    engine::run::{Backend, MadeUp, Run, Setup},
+    finding::Finding,
     format::{
         files::{has_extension, typed_path},
         onnx::Model,
@@ -29,7 +31,7 @@ use crate::{
         workflow::Folder,
     },
     graph::workflow::Program,
-    tensor::{Scalar, Tensor},
+    tensor::Tensor,
 };
 
 pub const KIND: Kind = Kind {
@@ -42,12 +44,14 @@ pub const KIND: Kind = Kind {
     read_metadata: None,
 };
 
+/// By component: the files that `--model` named.
+type ChosenModels = BTreeMap<String, String>;
+
 struct ReplayedRecord {
     record: Arc<Record>,
-    kinds: Arc<Kinds>,
+    kinds: Arc<CallKinds>,
     program: Arc<Program>,
-    /// By component: the files that `--model` named.
-    chosen: BTreeMap<String, String>,
+    chosen: ChosenModels,
     /// What keeps it from being replayed, as far as that is known without reading the models through.
     fault: Option<Finding>,
     /// The warnings, or the error, from the models' digests.
@@ -58,13 +62,6 @@ fn recognise(path: &Path) -> Option<PathBuf> {
     (!path.is_dir() && has_extension(path, "run")).then(|| path.into())
 }
 
-fn stale(component: &str, why: StaleGraph) -> Finding {
-    let help = format!("put the model beside the record, or name it or another with --model {component}=FILE");
-    Finding::error(&RECORD_MODEL, format!("`{component}` cannot be replayed: {why}"))
-        .about(component)
-        .help(help)
-}
-
 /// Digests take seconds, so on opening they are used only to choose among several files.
 fn find_model(record: &Record, file: &GraphFile) -> Result<Model, StaleGraph> {
     match &record.places_of(file)[..] {
@@ -73,31 +70,50 @@ fn find_model(record: &Record, file: &GraphFile) -> Result<Model, StaleGraph> {
     }
 }
 
-fn open(path: &Path, request: &Request) -> Opening {
-    let record = Record::open(path).map_err(unreadable(path))?;
-    let chosen: BTreeMap<_, _> = request.assignments(&MODEL).into_iter().collect();
+fn chosen_models(request: &Request) -> ChosenModels {
+    request.assignments(&MODEL).into_iter().collect()
+}
+
+/// A model that was chosen must open. For a recorded one that a call needs and that does not, the first reason is given.
+fn attach_models(
+    record: &Record,
+    chosen: &ChosenModels,
+    program: &mut Program,
+) -> Result<Option<ReplayError>, ReplayError> {
     let graphs = &record.header.graphs;
     if let Some(unknown) = chosen.keys().find(|name| !graphs.contains_key(*name)) {
-        let message = format!("the record has no graph `{unknown}`; it has {}", listed(graphs.keys()));
-        return Err(input_fault("--model", message).into());
+        return Err(ReplayError::UnknownGraph {
+            name: unknown.clone(),
+            known: graphs.keys().cloned().collect(),
+        });
     }
-    let (plan, kinds) = plan::plan(&record);
-    let mut fault = plan::obstacle(&record, &kinds);
-    let mut program = Program::new(plan, Folder::new(&path.with_file_name("")));
+    let mut first_stale = None;
     for (component, file) in graphs {
-        let model = match chosen.get(component) {
-            Some(other) => Ok(Model::open(&typed_path(other.as_ref()))
-                .map_err(|why| input_fault("--model", format!("{other} cannot be read: {why}")))?),
-            None => find_model(&record, file),
-        };
-        match model {
+        if let Some(path) = chosen.get(component) {
+            let model = Model::open(&typed_path(path.as_ref()));
+            let model = model.map_err(|why| ReplayError::UnreadableModel { path: path.clone(), why })?;
+            program.attach(component, model.into());
+            continue;
+        }
+        let is_called = program.plan.component_named(component).is_some();
+        match find_model(record, file) {
             Ok(model) => program.attach(component, model.into()),
-            Err(why) if program.plan.component_named(component).is_some() => {
-                _ = fault.get_or_insert(stale(component, why))
+            Err(why) if is_called && first_stale.is_none() => {
+                first_stale = Some(ReplayError::Stale { component: component.clone(), why });
             }
             Err(_) => {}
         }
     }
+    Ok(first_stale)
+}
+
+fn open(path: &Path, request: &Request) -> Opening {
+    let record = Record::open(path).map_err(unreadable(path))?;
+    let chosen = chosen_models(request);
+    let (plan, kinds) = plan::plan(&record);
+    let mut program = Program::new(plan, Folder::new(&path.with_file_name("")));
+    let stale = attach_models(&record, &chosen, &mut program)?;
+    let fault = plan::obstacle(&record, &kinds).or(stale.map(Finding::from));
     Ok(Arc::new(ReplayedRecord {
         record: record.into(),
         kinds: kinds.into(),
@@ -115,7 +131,7 @@ impl Replay for ReplayedRecord {
 }
 
 impl ReplayedRecord {
-    fn check_digests(&self) -> Result<Vec<Finding>, Finding> {
+    fn check_digests(&self) -> Result<Vec<Finding>, ReplayError> {
         let mut warnings = Vec::new();
         for (id, (component, _)) in self.program.plan.components.iter_enumerated() {
             let Some((file, model)) = self.record.header.graphs.get(&**component).zip(self.program.graph(id)) else {
@@ -123,7 +139,7 @@ impl ReplayedRecord {
             };
             match (file.check(model), self.chosen.get(&**component)) {
                 (Ok(()), _) => {}
-                (Err(why), None) => return Err(stale(component, why)),
+                (Err(why), None) => return Err(ReplayError::Stale { component: component.to_string(), why }),
                 (Err(_), Some(other)) => {
                     let message =
                         format!("`{component}` is replayed on {other}, which is not the model that was recorded");
@@ -146,23 +162,18 @@ impl Pipeline for ReplayedRecord {
 
     fn prepare(&self, request: &Request, warnings: &mut Vec<Finding>) -> Result<Prepared, Finding> {
         if !request.inputs.is_empty() {
-            return Err(input_fault(
-                "--input",
-                "a record has its own inputs; to change one, go to its call and use :fork",
-            ));
+            return Err(ReplayError::InputsGiven.into());
         }
-        if request.assignments(&MODEL).into_iter().collect::<BTreeMap<_, _>>() != self.chosen {
-            return Err(input_fault(
-                "--model",
-                "the models are chosen as the record is opened; open it again with --model",
-            ));
+        if chosen_models(request) != self.chosen {
+            return Err(ReplayError::OtherModels.into());
         }
         if let Some(fault) = &self.fault {
             return Err(fault.clone());
         }
-        warnings.extend(self.checked.get_or_init(|| self.check_digests()).clone()?);
+        let checked = self.checked.get_or_init(|| Ok(self.check_digests()?));
+        warnings.extend(checked.clone()?);
         let calls = Tensor::from_i64(vec![1], [self.record.entries.len() as i64]);
-        let goes_on = Tensor::from_scalars(crate::tensor::DType::Bool, vec![1], [Scalar::Bool(true)]);
+        let goes_on = Tensor::from_bool(vec![1], true);
         let backend: Arc<dyn Backend> = Arc::new(ReplayBackend { record: self.record.clone() });
         let setup = Setup {
             backends: ti_vec![backend; self.program.plan.components.len()],

@@ -1,13 +1,14 @@
 //! The plan of a replay: a loop over the calls, with one step for each kind of call, however long the record is.
 
-use std::{collections::HashMap, sync::Arc};
+use std::collections::HashMap;
 
+use super::error::ReplayError;
 use crate::{
-    engine::pipeline::rules::RECORD_REPLAY,
+    engine::pipeline::planning::{Planning, described},
     finding::{Finding, Origin},
     format::{
         record::{Entry, Record},
-        workflow::{Component, Contract, Implementation, Input, Output},
+        workflow::{Component, Implementation, Output},
     },
     graph::workflow::{Emit, NewInvoke, Plan, PlanBuilder, Producer, StepShape, ValueId},
 };
@@ -21,40 +22,50 @@ const MAX_PORTS: usize = 40_000;
 /// The calls of one component with the same ports.
 #[derive(Default)]
 pub struct CallKind {
-    /// In the order of the record's ports, as are the outputs.
+    /// In the order of the record's input ports.
     pub inputs: Vec<ValueId>,
+    /// In the order of the record's output ports.
     pub outputs: Vec<ValueId>,
     /// The indices of its calls, rising.
     pub calls: Vec<usize>,
 }
 
 #[derive(Default)]
-pub struct Kinds {
+pub struct CallKinds {
     pub all: Vec<CallKind>,
     /// By call, as far as the limit allows.
     pub of_call: Vec<usize>,
 }
 
-fn output_names(entry: &Entry) -> Vec<&str> {
-    let wanted = entry.call.iter().flat_map(|call| &call.wanted);
-    entry
-        .outputs
-        .iter()
-        .map(|port| &port.name)
-        .chain(wanted)
-        .map(String::as_str)
-        .collect()
+/// What the calls of one kind have in common.
+#[derive(PartialEq, Eq, Hash)]
+struct CallKey<'a> {
+    component: &'a str,
+    graph: &'a str,
+    inputs: Vec<&'a str>,
+    outputs: Vec<&'a str>,
 }
 
-fn sort_into_kinds(record: &Record) -> Kinds {
-    let mut kinds = Kinds::default();
+/// With those that a failed call asked for.
+fn output_names(entry: &Entry) -> Vec<&str> {
+    let wanted = entry.call.iter().flat_map(|call| &call.wanted);
+    let given = entry.outputs.iter().map(|port| &port.name);
+    given.chain(wanted).map(String::as_str).collect()
+}
+
+fn sort_into_kinds(record: &Record) -> CallKinds {
+    let mut kinds = CallKinds::default();
     let mut known = HashMap::new();
     let mut ports = 0;
     for (index, entry) in record.entries.iter().enumerate() {
-        let inputs: Vec<_> = entry.inputs.iter().map(|port| &port.name).collect();
-        let kind = *known
-            .entry((&entry.component, entry.graph(), inputs, output_names(entry)))
-            .or_insert(kinds.all.len());
+        let inputs = entry.inputs.iter().map(|port| &*port.name).collect();
+        let key = CallKey {
+            component: &entry.component,
+            graph: entry.graph(),
+            inputs,
+            outputs: output_names(entry),
+        };
+        let kind = *known.entry(key).or_insert(kinds.all.len());
         if kind == kinds.all.len() {
             ports += 1 + entry.inputs.len() + entry.outputs.len();
             if ports > MAX_PORTS {
@@ -69,32 +80,33 @@ fn sort_into_kinds(record: &Record) -> Kinds {
 }
 
 /// What keeps the record from being replayed, its models aside.
-pub fn obstacle(record: &Record, kinds: &Kinds) -> Option<Finding> {
-    let why = match record.findings.iter().find(|finding| finding.is_error()) {
-        Some(damage) => return Some(damage.clone()),
-        None if record.header.export.is_some() => "it holds the calls of a PyTorch module".into(),
-        None if !record.header.has_tensors => "it was made with --no-tensors".into(),
-        None if kinds.of_call.len() < record.entries.len() => {
-            format!("its kinds of call are past the limit of {MAX_PORTS} ports")
-        }
-        None => return None,
+pub fn obstacle(record: &Record, kinds: &CallKinds) -> Option<Finding> {
+    if let Some(damage) = record.findings.iter().find(|finding| finding.is_error()) {
+        return Some(damage.clone());
+    }
+    let name = record.name.clone();
+    let error = if record.header.export.is_some() {
+        ReplayError::OfModule { record: name }
+    } else if !record.header.has_tensors {
+        ReplayError::NoTensors { record: name }
+    } else if kinds.of_call.len() < record.entries.len() {
+        ReplayError::TooManyPorts { record: name, limit: MAX_PORTS }
+    } else {
+        return None;
     };
-    Some(Finding::error(&RECORD_REPLAY, format!("{} cannot be replayed: {why}", record.name)).about(&record.name))
+    Some(error.into())
 }
 
-fn described(text: &str) -> Arc<Contract> {
-    Contract::described(text).into()
-}
-
+/// Exporters name a cache `past…` on its way in, and `present…` on its way out.
 fn is_cache(port: &str) -> bool {
     port.starts_with("past") || port.starts_with("present")
 }
 
-pub fn plan(record: &Record) -> (Plan, Kinds) {
+pub fn plan(record: &Record) -> (Plan, CallKinds) {
     let mut kinds = sort_into_kinds(record);
     let mut builder = PlanBuilder::default();
-    let calls = builder.input(CALLS, Input::required(described("int64[1]")));
-    let goes_on = builder.input(GOES_ON, Input::required(described("bool[1]")));
+    let calls = builder.required_input(CALLS, described("int64[1]"));
+    let goes_on = builder.required_input(GOES_ON, described("bool[1]"));
     builder.mark_as_internal([calls, goes_on]);
     builder.begin_loop(Origin::default());
     let open = builder.begin_body(calls.into(), None, Vec::new());
@@ -112,11 +124,10 @@ pub fn plan(record: &Record) -> (Plan, Kinds) {
 /// `declared` has the names of the plan's outputs so far. Each holds what its port gave last.
 fn add_call(builder: &mut PlanBuilder, record: &Record, kind: &mut CallKind, declared: &mut Vec<String>) {
     let entry = &record.entries[kind.calls[0]];
-    let implementation = match record.header.graphs.get(entry.graph()) {
-        Some(file) => Implementation::Onnx { artifact: file.path.as_str().into() },
-        None => Implementation::BuiltIn,
-    };
-    builder.component(entry.graph(), Component::new(implementation));
+    match record.header.graphs.get(entry.graph()) {
+        Some(file) => builder.graph_component(entry.graph(), &file.path),
+        None => builder.component(entry.graph(), Component::new(Implementation::BuiltIn)),
+    }
     let mut invoke = NewInvoke::of(entry.graph());
     for port in &entry.inputs {
         let value = builder.value(port.name.as_str().into(), None, Producer::Recorded);
@@ -128,14 +139,14 @@ fn add_call(builder: &mut PlanBuilder, record: &Record, kind: &mut CallKind, dec
     kind.outputs = builder.invoke(outputs.iter().fold(invoke, |invoke, name| invoke.output(name, name)));
     builder.show_last_as(&entry.component);
 
-    builder.begin_step(StepShape::Outputs, "outputs", Origin::default());
+    builder.begin_group(StepShape::Outputs, "outputs");
     for (port, &value) in outputs.iter().zip(&kind.outputs) {
         if is_cache(port) {
             builder.mark_as_cache([value]);
             continue;
         }
         let name = format!("{}.{port}", entry.component);
-        builder.emit(Emit::replace(&name, value), Origin::default());
+        builder.add_emit(Emit::replace(&name, value));
         if !declared.contains(&name) {
             builder.output(name.as_str(), Output::tensor(described("as recorded")));
             declared.push(name);

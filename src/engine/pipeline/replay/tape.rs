@@ -2,20 +2,17 @@
 
 use std::sync::Arc;
 
-use super::plan::Kinds;
+use super::{error::ReplayError, plan::CallKinds};
 use crate::{
-    engine::{
-        pipeline::rules::RECORD_REPLAY,
-        run::{Run, RunError, Tape, TapedCall},
-    },
+    engine::run::{Run, RunError, Tape, TapedCall},
     finding::Finding,
-    format::record::{Record, Source},
+    format::record::{Entry, Record, Source},
     tensor::Tensor,
 };
 
 pub struct RecordTape {
     pub record: Arc<Record>,
-    pub kinds: Arc<Kinds>,
+    pub kinds: Arc<CallKinds>,
 }
 
 impl RecordTape {
@@ -25,34 +22,39 @@ impl RecordTape {
         let kind = &self.kinds.all[self.kinds.of_call[entry]];
         // The run holds only the outputs of the latest call of each kind.
         let latest = kind.calls[..kind.calls.partition_point(|&call| call < run.invocations)].last();
-        run.value(kind.outputs[output]).filter(|_| latest == Some(&entry)).cloned()
+        if latest != Some(&entry) {
+            return None;
+        }
+        run.value(kind.outputs[output]).cloned()
+    }
+
+    /// `index` is the port's among the inputs of the next call.
+    fn input(&self, run: &Run, entry: &Entry, index: usize) -> Result<Tensor, RunError> {
+        if run.is_edited
+            && let Some(tensor) = self.passed_on(run, index)
+        {
+            return Ok(tensor);
+        }
+        let port = &entry.inputs[index];
+        let unseen = || ReplayError::UnseenInput {
+            record: self.record.name.clone(),
+            call: entry.title(),
+            port: port.name.clone(),
+            type_text: port.type_text(),
+        };
+        Ok(self.record.tensor(port).map_err(Finding::from)?.ok_or_else(unseen)?)
     }
 }
 
 impl Tape for RecordTape {
     fn next_call(&self, run: &Run) -> Result<TapedCall, RunError> {
-        let fault = |message: String| Finding::error(&RECORD_REPLAY, message).about(&self.record.name);
-        let entry = self
-            .record
-            .entries
-            .get(run.invocations)
-            .ok_or_else(|| fault("the record has no more calls".into()))?;
+        let Some(entry) = self.record.entries.get(run.invocations) else {
+            return Err(ReplayError::NoMoreCalls { record: self.record.name.clone() }.into());
+        };
         let kind = self.kinds.of_call[run.invocations];
         let mut inputs = Vec::new();
-        for (index, (port, &value)) in entry.inputs.iter().zip(&self.kinds.all[kind].inputs).enumerate() {
-            let tensor = match run.is_edited.then(|| self.passed_on(run, index)).flatten() {
-                Some(tensor) => Some(tensor),
-                None => self.record.tensor(port).map_err(Finding::from)?,
-            };
-            let unseen = || {
-                fault(format!(
-                    "{} cannot be replayed: the recorder could not read its input `{}`, {}",
-                    entry.title(),
-                    port.name,
-                    port.type_text()
-                ))
-            };
-            inputs.push((value, tensor.ok_or_else(unseen)?));
+        for (index, &value) in self.kinds.all[kind].inputs.iter().enumerate() {
+            inputs.push((value, self.input(run, entry, index)?));
         }
         Ok(TapedCall { kind, iteration: entry.iteration, inputs })
     }

@@ -1,5 +1,6 @@
 //! A lone ONNX model, run as a plan of one invocation.
 
+mod error;
 mod inputs;
 
 use std::{
@@ -17,16 +18,13 @@ use crate::{
             Pin, Pins,
             subjects::{self, Subject},
         },
-        run::{Backend, OnnxBackend, Setup},
+        pipeline::planning::{Planning, described},
+        run::{Backend, OnnxBackend, Setup, rules::RUN_MADE_UP},
     },
-    finding::{Finding, Origin},
+    finding::Finding,
     format::{
-        onnx::{
-            self,
-            proto::{TypeProto, ValueInfoProto},
-            rules::ONNX_EXTERNAL_DATA,
-        },
-        workflow::{Component, Contract, Folder, Implementation, Input, Output},
+        onnx::{self, proto::ValueInfoProto, rules::ONNX_EXTERNAL_DATA},
+        workflow::{Contract, Folder, Output},
     },
     graph::{
         operators::{Operators, rules::ONNX_UNREADABLE},
@@ -67,7 +65,7 @@ fn open(path: &Path, _: &Request) -> Opening {
     if graph.inputs().count() + graph.main().outputs.len() > MAX_PORTS {
         let name = path.display().to_string();
         let message = format!("{name} is past the limit of {MAX_PORTS} inputs and outputs; only `census` reads it");
-        return Err(OpenError::Refused(vec![Finding::error(&ONNX_UNREADABLE, message).about(name)]));
+        return Err(Finding::error(&ONNX_UNREADABLE, message).about(name).into());
     }
     let mut program = Program::new(plan(&graph), Folder::new(&path.with_file_name("")));
     let component = program.plan.component_named(COMPONENT).expect("the plan declares it");
@@ -84,11 +82,10 @@ fn file_name(graph: &Operators) -> String {
 
 /// ONNX has types that a contract cannot state, so this one describes the port and leaves the check to the graph.
 fn contract(port: &ValueInfoProto) -> Arc<Contract> {
-    let text = port
-        .r#type
-        .as_ref()
-        .map_or_else(|| port.signature().to_string(), TypeProto::text);
-    Arc::new(Contract::described(&text))
+    match &port.r#type {
+        Some(declared) => described(&declared.text()),
+        None => described(&port.signature().to_string()),
+    }
 }
 
 fn by_name<'a>(ports: impl Iterator<Item = &'a ValueInfoProto>) -> BTreeMap<&'a str, &'a ValueInfoProto> {
@@ -97,14 +94,11 @@ fn by_name<'a>(ports: impl Iterator<Item = &'a ValueInfoProto>) -> BTreeMap<&'a 
 
 fn plan(graph: &Operators) -> Plan {
     let mut builder = PlanBuilder::default();
-    builder.component(
-        COMPONENT,
-        Component::new(Implementation::Onnx { artifact: file_name(graph).as_str().into() }),
-    );
+    builder.graph_component(COMPONENT, &file_name(graph));
     let mut invoke = NewInvoke::of(COMPONENT);
     let mut values = BTreeMap::new();
     for (name, port) in by_name(graph.inputs().filter_map(|(input, _)| graph.declaration(input))) {
-        let value = builder.input(name, Input::required(contract(port)));
+        let value = builder.required_input(name, contract(port));
         invoke = invoke.input(name, value);
         values.insert(name, value);
     }
@@ -117,11 +111,11 @@ fn plan(graph: &Operators) -> Plan {
     values.extend(computed.into_iter().zip(builder.invoke(invoke)));
     let has_many = outputs.len() > FEW_OUTPUTS;
     if has_many {
-        builder.begin_step(StepShape::Outputs, format!("{} outputs", outputs.len()), Origin::default());
+        builder.begin_group(StepShape::Outputs, &format!("{} outputs", outputs.len()));
     }
     for (name, port) in outputs {
         builder.output(name, Output::tensor(contract(port)));
-        builder.emit(Emit::replace(name, values[name]), Origin::default());
+        builder.add_emit(Emit::replace(name, values[name]));
     }
     if has_many {
         builder.end_step();
@@ -140,6 +134,11 @@ impl Pipeline for Single {
 
     fn prepare(&self, request: &Request, warnings: &mut Vec<Finding>) -> Result<Prepared, Finding> {
         let (tensors, made_up) = inputs::gather(&self.program.plan, &self.graph, request, warnings)?;
+        warnings.extend(
+            made_up
+                .iter()
+                .map(|made_up| Finding::warning(&RUN_MADE_UP, made_up.to_string())),
+        );
         let setup = Setup {
             backends: ti_vec![Arc::new(OnnxBackend) as Arc<dyn Backend>],
             made_up,

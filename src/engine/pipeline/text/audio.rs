@@ -7,14 +7,14 @@ use realfft::RealFftPlanner;
 use rubato::{Fft, FixedSync, Resampler, audioadapter_buffers::direct::InterleavedSlice};
 use serde_json::Value;
 
-use super::{names::FEATURES, settings::SettingsReader};
+use super::{error::TextError, settings::SettingsReader};
 use crate::{
-    engine::pipeline::rules::TEXT_AUDIO,
+    engine::pipeline::{error::Cause, rules::TEXT_AUDIO},
     finding::Finding,
     format::{
         config::Config,
         onnx::Signature,
-        text::{GENAI_AUDIO_CONFIG, TextFolder, fault},
+        text::{GENAI_AUDIO_CONFIG, TextFolder},
         wav::{self, Sound},
     },
     tensor::Tensor,
@@ -56,20 +56,22 @@ fn feature_settings(folder: &TextFolder) -> Config {
 
 impl Features {
     /// `port` is the encoder's input.
-    pub fn of(folder: &TextFolder, port: &Signature, settings: &mut SettingsReader) -> Result<Self, Finding> {
+    pub fn of(folder: &TextFolder, port: &Signature, settings: &mut SettingsReader) -> Result<Self, TextError> {
         let file = folder.preprocessor_file;
         let config = feature_settings(folder);
         let given = |key: &str| config.get(key).filter(|value| !value.is_null());
         if let Some(other) = given("feature_extractor_type").filter(|&class| class != "WhisperFeatureExtractor") {
-            let why = format!("names {:.80}, and we compute only Whisper's features", other.to_string());
-            return Err(fault(file, why).help(format!("give them with --input {FEATURES}=FILE.npy")));
+            return Err(TextError::OtherFeatures { file, class: other.to_string() });
         }
-        let size = |key: &str, default: usize, allowed: RangeInclusive<usize>| {
+        let size = |key: &'static str, default: usize, allowed: RangeInclusive<usize>| {
             let size = given(key).map_or(Some(default), |value| Some(value.as_u64()? as usize));
-            size.filter(|size| allowed.contains(size)).ok_or_else(|| {
-                let (least, most) = allowed.into_inner();
-                fault(file, format!("has a `{key}` that is not a whole number from {least} to {most}"))
-            })
+            let refusal = TextError::FeatureSize {
+                file,
+                key,
+                least: *allowed.start(),
+                most: *allowed.end(),
+            };
+            size.filter(|size| allowed.contains(size)).ok_or(refusal)
         };
         let bands_of_port = port.shape.as_ref().and_then(|shape| shape.get(1)?.fixed());
         let bands_of_model = folder.size(&["num_mel_bins"]).map(|(_, bands)| bands);
@@ -95,11 +97,11 @@ impl Features {
     }
 }
 
-pub fn features_of(file: &Path, features: &Features, settings: &mut SettingsReader) -> Result<Tensor, Finding> {
+pub fn features_of(file: &Path, features: &Features, settings: &mut SettingsReader) -> Result<Tensor, TextError> {
     let name = file.display().to_string();
-    let unusable = |why: String| Finding::error(&TEXT_AUDIO, format!("{name} cannot be used: {why}")).about(&name);
+    let unusable = |why: Cause| TextError::Sound { file: name.clone(), why };
     // A second more, so that the resampler's filter does not see the cut.
-    let sound = wav::read(file, features.seconds + 1).map_err(|why| unusable(why.to_string()))?;
+    let sound = wav::read(file, features.seconds + 1).map_err(|why| unusable(why.into()))?;
     if sound.seconds > features.seconds as f64 {
         let message = format!(
             "{name} lasts {:.1} s, and the model hears only the first {} s",
@@ -111,12 +113,12 @@ pub fn features_of(file: &Path, features: &Features, settings: &mut SettingsRead
         let message = format!("{name} ends after {:.1} s, which is sooner than its header says", sound.seconds);
         settings.leave_unchecked("the end of the sound", Finding::warning(&TEXT_AUDIO, message).about(&name));
     }
-    let mut samples = resampled(sound, features.rate).map_err(|why| unusable(why.to_string()))?;
+    let mut samples = resampled(sound, features.rate).map_err(unusable)?;
     samples.resize(features.seconds * features.rate, 0.0);
     Ok(Tensor::from_array(&log_mel(&samples, features).insert_axis(ndarray::Axis(0))))
 }
 
-fn resampled(Sound { rate, samples, .. }: Sound, wanted: usize) -> Result<Vec<f32>, Box<dyn std::error::Error>> {
+fn resampled(Sound { rate, samples, .. }: Sound, wanted: usize) -> Result<Vec<f32>, Cause> {
     if rate as usize == wanted {
         return Ok(samples);
     }
@@ -143,16 +145,16 @@ fn power_spectrogram(samples: &[f32], &Features { window, hop, .. }: &Features) 
     let mut power = Array2::zeros((spectrum.len(), samples.len() / hop));
     for (index, mut column) in power.columns_mut().into_iter().enumerate() {
         for (offset, slot) in frame.iter_mut().enumerate() {
-            let position = (index * hop + offset).abs_diff(window / 2);
-            *slot = f64::from(samples[last - position.abs_diff(last)]) * hann[offset];
+            let mirrored_at_start = (index * hop + offset).abs_diff(window / 2);
+            let mirrored_at_end = last - mirrored_at_start.abs_diff(last);
+            *slot = f64::from(samples[mirrored_at_end]) * hann[offset];
         }
         transform
             .process(&mut frame, &mut spectrum)
             .expect("the buffers are the transform's own");
-        column
-            .iter_mut()
-            .zip(&spectrum)
-            .for_each(|(power, bin)| *power = bin.norm_sqr());
+        for (power, bin) in column.iter_mut().zip(&spectrum) {
+            *power = bin.norm_sqr();
+        }
     }
     power
 }

@@ -2,14 +2,10 @@
 
 use std::{collections::HashMap, ops::Range};
 
+use super::error::{CacheShapeError, TextError};
 use crate::{
-    engine::pipeline::rules::TEXT_PORTS,
-    finding::Finding,
     format::{
-        onnx::{
-            GraphDim, Model, Signature,
-            proto::{NodeProto, ValueInfoProto},
-        },
+        onnx::{GraphDim, Model, Signature, proto::NodeProto},
         text::TextFolder,
     },
     tensor::{DType, Scalar, Tensor},
@@ -63,15 +59,18 @@ pub fn present_of(text: &TextFolder, past: &str) -> Option<String> {
         .or(usual)
 }
 
-/// `outputs` are those of every decoder graph.
-pub fn find(text: &TextFolder, decoder: &Model, outputs: &[&str]) -> Result<Vec<CachePort>, Finding> {
+/// `outputs` are those of the decoder that reads the prompt, which makes every cache.
+pub fn find(text: &TextFolder, decoder: &Model, outputs: &[&str]) -> Result<Vec<CachePort>, TextError> {
     let mut ports = Vec::new();
     for input in &decoder.graph.input {
         let past = input.name();
         let Some(present) = present_of(text, past).filter(|present| outputs.contains(&&**present)) else {
             continue;
         };
-        let (empty, axis) = empty_cache(text, input)?;
+        let signature = input.signature();
+        let (empty, axis) =
+            empty_cache(text, &signature).map_err(|why| TextError::Cache { port: past.into(), signature, why })?;
+        // optimum names it `past_key_values.0.encoder.key`, and genai `past_key_cross_0`.
         let is_cross_attention = past.contains(".encoder.") || past.contains("cross");
         ports.push(CachePort {
             past: past.into(),
@@ -84,10 +83,14 @@ pub fn find(text: &TextFolder, decoder: &Model, outputs: &[&str]) -> Result<Vec<
     }
     let mut readers = Readers::new();
     for node in &decoder.graph.node {
-        node.input.iter().for_each(|input| readers.entry(input).or_default().push(node));
+        for input in &node.input {
+            readers.entry(input).or_default().push(node);
+        }
     }
     let growths: Vec<_> = ports.iter().map(|port| growth(port, &ports, &readers)).collect();
-    ports.iter_mut().zip(growths).for_each(|(port, growth)| port.growth = growth);
+    for (port, growth) in ports.iter_mut().zip(growths) {
+        port.growth = growth;
+    }
     Ok(ports)
 }
 
@@ -125,40 +128,40 @@ fn writes_in_place(attention: &NodeProto, ports: &[CachePort], readers: &Readers
         && pairs.is_some_and(|(pasts, presents)| pasts.iter().zip(presents).all(is_its_own))
 }
 
-fn empty_cache(text: &TextFolder, input: &ValueInfoProto) -> Result<(Tensor, Option<usize>), Finding> {
-    let unknown = |why: &str| {
-        let message = format!("the cache `{}` is {}, and {why}", input.name(), input.signature());
-        Finding::error(&TEXT_PORTS, message).about(input.name())
-    };
-    let Signature { dtype, shape: Some(dims) } = input.signature() else {
-        return Err(unknown("it declares no shape"));
-    };
-    let is_length = |dim: &GraphDim| {
-        dim.fixed().is_none() && ["seq", "length", "past"].iter().any(|word| dim.to_string().contains(word))
-    };
+/// Exporters choose their own symbols, such as `past_sequence_length` or `num_heads`, so only a word in one can be known.
+fn symbol_has(dim: &GraphDim, words: &[&str]) -> bool {
+    dim.fixed().is_none() && words.iter().any(|word| dim.to_string().contains(word))
+}
+
+/// The last axis whose symbol speaks of a length, or else the last but one if that is free and is not the batch.
+fn axis_of_tokens(dims: &[GraphDim]) -> Option<usize> {
+    let named = dims.iter().rposition(|dim| symbol_has(dim, &["seq", "length", "past"]));
     let usual = dims
         .len()
         .checked_sub(2)
         .filter(|&axis| axis > 0 && dims[axis].fixed().is_none());
-    let axis = dims.iter().rposition(is_length).or(usual);
+    named.or(usual)
+}
 
+/// The cache with no tokens, and their axis.
+fn empty_cache(text: &TextFolder, signature: &Signature) -> Result<(Tensor, Option<usize>), CacheShapeError> {
+    let dims = signature.shape.as_ref().ok_or(CacheShapeError::Undeclared)?;
+    let token_axis = axis_of_tokens(dims);
     let size = |keys| text.size(keys).map(|(_, size)| size);
     let heads = size(&["num_attention_heads", "decoder_attention_heads", "num_heads", "n_head"]);
     let head_size = size(&["head_size", "head_dim", "d_kv"])
         .or_else(|| Some(size(&["hidden_size", "d_model", "n_embd"])? / heads?));
     let mut shape = Vec::new();
-    for (index, dim) in dims.iter().enumerate() {
+    for (axis, dim) in dims.iter().enumerate() {
         let extent = match dim.fixed() {
             Some(extent) => Some(extent),
-            None if Some(index) == axis => Some(0),
-            None if dim.to_string().contains("heads") || index == 1 => size(&["num_key_value_heads"]).or(heads),
-            None if index == 0 => Some(1),
+            None if Some(axis) == token_axis => Some(0),
+            None if symbol_has(dim, &["heads"]) || axis == 1 => size(&["num_key_value_heads"]).or(heads),
+            None if axis == 0 => Some(1),
             None => head_size,
         };
-        shape.push(
-            extent.ok_or_else(|| unknown(&format!("the configuration does not give the size of its axis {index}")))?,
-        );
+        shape.push(extent.ok_or(CacheShapeError::UnknownAxis { axis })?);
     }
-    let empty = Tensor::filled(dtype.unwrap_or(DType::F32), shape, Scalar::Int(0));
-    Ok((empty.map_err(|why| unknown(&why.to_string()))?, axis))
+    let empty = Tensor::filled(signature.dtype.unwrap_or(DType::F32), shape, Scalar::Int(0))?;
+    Ok((empty, token_axis))
 }

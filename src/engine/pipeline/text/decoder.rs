@@ -43,19 +43,15 @@ impl GraphBackend {
         let input = |role| ports.input(&self.graph().port(role)?.name);
         let added = input(Role::Tokens).map_or(0, Tensor::len);
         let total = input(Role::Mask).map(Tensor::len);
+        let is_made = |port: &&CachePort| ports.output_names().any(|name| name == port.present);
         let mut extended = Vec::new();
-        for port in self
-            .graphs
-            .cache
-            .iter()
-            .filter(|port| ports.output_names().any(|name| name == port.present))
-        {
+        for port in self.graphs.cache.iter().filter(is_made) {
             let Some((past, axis)) = ports.input(&port.past).zip(port.axis) else {
                 continue;
             };
             // The operator learns from the mask where to write, and that must be just after the rows that are there.
-            let is_in_place =
-                may_share && port.growth == Growth::InPlace && total == past.shape().get(axis).map(|rows| rows + added);
+            let writes_at_end = total == past.shape().get(axis).map(|rows| rows + added);
+            let is_in_place = may_share && port.growth == Growth::InPlace && writes_at_end;
             extended.push(Extended {
                 port,
                 axis,
@@ -68,6 +64,15 @@ impl GraphBackend {
 }
 
 impl Extended<'_> {
+    fn shared(&self) -> Option<SharedCache<'_>> {
+        Some(SharedCache {
+            input: &self.port.past,
+            output: &self.port.present,
+            dtype: self.past.dtype(),
+            room: self.room.as_ref()?,
+        })
+    }
+
     /// `present` is what ONNX Runtime gave, if it did not write in place.
     fn finish(self, present: Option<Tensor>) -> Option<Tensor> {
         let Self { port, axis, past, room } = self;
@@ -88,26 +93,15 @@ impl Backend for GraphBackend {
     /// Exporters differ in whether ids and masks are int32 or int64, and features float16 or float32.
     fn convert_input(&self, port: &str, tensor: &Tensor) -> Tensor {
         let port = self.graph().inputs.iter().find(|other| other.name == port);
-        match port
-            .and_then(|port| port.signature.dtype)
-            .filter(|&dtype| dtype != tensor.dtype())
-        {
-            Some(dtype) => tensor.contiguous().cast(dtype),
-            None => tensor.clone(),
+        match port.and_then(|port| port.signature.dtype) {
+            Some(dtype) if dtype != tensor.dtype() => tensor.contiguous().cast(dtype),
+            _ => tensor.clone(),
         }
     }
 
     fn invoke(&self, ports: &Ports, sessions: &mut Sessions) -> Result<Vec<Tensor>, RunError> {
         let mut extended = self.extended(ports, sessions.context.settings.is_plain_cpu());
-        let mut shared = Vec::new();
-        for Extended { port, past, room, .. } in &extended {
-            shared.extend(room.as_ref().map(|room| SharedCache {
-                input: &port.past,
-                output: &port.present,
-                dtype: past.dtype(),
-                room,
-            }));
-        }
+        let shared: Vec<_> = extended.iter().filter_map(Extended::shared).collect();
         let inputs = ports
             .named_inputs()
             .filter(|(name, _)| !shared.iter().any(|cache| cache.input == *name));

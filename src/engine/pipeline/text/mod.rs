@@ -4,6 +4,7 @@ mod audio;
 mod cache;
 pub mod chat;
 mod decoder;
+mod error;
 mod flags;
 mod generator;
 mod inputs;
@@ -21,6 +22,7 @@ use std::{
 };
 
 use decoder::GraphBackend;
+use error::TextError;
 use ports::Graphs;
 
 use super::{
@@ -79,7 +81,7 @@ fn open(path: &Path, request: &Request) -> Opening {
 }
 
 impl Text {
-    fn open(folder: TextFolder, files: GraphFiles, rewrite: Option<Rewrite>) -> Result<Self, Finding> {
+    fn open(folder: TextFolder, files: GraphFiles, rewrite: Option<Rewrite>) -> Result<Self, TextError> {
         let graphs = Graphs::open(&folder, &files, rewrite)?;
         let tokenizer = folder.tokenizer()?;
         let detects_language = graphs.takes_sound() && !settings::language_tokens(&folder, &tokenizer).is_empty();
@@ -114,7 +116,7 @@ impl Pipeline for Text {
     fn prepare(&self, request: &Request, warnings: &mut Vec<Finding>) -> Result<Prepared, Finding> {
         let mut tensors = inputs::given(&self.program.plan, request)?;
         let mut settings = settings::SettingsReader::new(&self.folder, request, warnings)?;
-        let start = inputs::add_prompt(&mut tensors, &self.folder, &self.graphs, &self.tokenizer, &mut settings)?;
+        let start = self.add_prompt(&mut tensors, &mut settings)?;
         let generation = settings.generation(start)?;
         inputs::add_rest(&mut tensors, &self.graphs, &generation);
         let of_graph = |name: &str| -> Arc<dyn Backend> { Arc::new(GraphBackend::new(self.graphs.clone(), name)) };

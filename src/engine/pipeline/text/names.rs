@@ -8,11 +8,18 @@ pub const GIVEN_TOKENS: &str = "given_tokens";
 pub const FORCED_TOKENS: &str = "forced_tokens";
 pub const MAX_NEW_TOKENS: &str = "max_new_tokens";
 pub const FEATURES: &str = "input_features";
+/// An input, `[1,S]`: what the decoder of an encoder-decoder starts from.
+pub const START_TOKENS: &str = "start_tokens";
+pub const ENCODER_MASK: &str = "encoder_attention_mask";
+/// An input: the bound of the cells that grow.
+pub const MAX_LENGTH: &str = "max_length";
 
-/// Outputs with a row, or for the first three a column, for each new token.
+// Outputs with a column for each new token.
 pub const TOKENS: &str = "tokens";
 pub const PROBABILITIES: &str = "probabilities";
 pub const ENTROPIES: &str = "entropies";
+
+// Outputs with a row for each new token.
 pub const LOGITS: &str = "logits";
 pub const CANDIDATES: &str = "candidates";
 pub const CANDIDATE_PROBABILITIES: &str = "candidate_probabilities";
@@ -25,3 +32,8 @@ pub const DECODER: &str = "decoder";
 
 /// How many candidates are kept for each token.
 pub const RANKS: usize = 8;
+
+/// The input that a cache starts from.
+pub fn empty_cache(past: &str) -> String {
+    format!("empty.{past}")
+}

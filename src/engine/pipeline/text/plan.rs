@@ -1,28 +1,68 @@
 //! The plan of a text model: encode if there is an encoder, and then for each token decode, sample and feed back.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 use super::{
-    names::{self, *},
+    names::*,
     native,
     ports::{Graph, Graphs, Role},
 };
 use crate::{
+    engine::pipeline::planning::{Planning, described},
     finding::Origin,
-    format::workflow::{Component, Contract, Implementation, Input, Output},
+    format::workflow::Output,
     graph::workflow::{Emit, NewCell, NewInvoke, Plan, PlanBuilder, StepShape, ValueId},
 };
 
-/// The cells that the built-in components fill for the decoder, each with its role, and its axis if its length changes.
-const FED: [(&str, Option<Role>, Option<usize>); 7] = [
-    ("input_ids", Some(Role::Tokens), Some(1)),
-    ("attention_mask", Some(Role::Mask), Some(1)),
-    ("position_ids", Some(Role::Positions), Some(1)),
-    ("cache_position", Some(Role::CachePositions), Some(0)),
-    ("has_cache", Some(Role::UsesCache), None),
-    ("sequence", None, Some(1)),
-    ("is_unfinished", None, None),
+/// A cell that the built-in components fill for the decoder.
+struct Fed {
+    name: &'static str,
+    /// `None` if no port of the decoder takes it.
+    role: Option<Role>,
+    /// `None` if it keeps its shape.
+    growing_axis: Option<usize>,
+}
+
+const FED: [Fed; 7] = [
+    Fed {
+        name: "input_ids",
+        role: Some(Role::Tokens),
+        growing_axis: Some(1),
+    },
+    Fed {
+        name: "attention_mask",
+        role: Some(Role::Mask),
+        growing_axis: Some(1),
+    },
+    Fed {
+        name: "position_ids",
+        role: Some(Role::Positions),
+        growing_axis: Some(1),
+    },
+    Fed {
+        name: "cache_position",
+        role: Some(Role::CachePositions),
+        growing_axis: Some(0),
+    },
+    Fed {
+        name: "has_cache",
+        role: Some(Role::UsesCache),
+        growing_axis: None,
+    },
+    Fed {
+        name: "sequence",
+        role: None,
+        growing_axis: Some(1),
+    },
+    Fed {
+        name: "is_unfinished",
+        role: None,
+        growing_axis: None,
+    },
 ];
+
+// Places in `FED`.
+const MASK: usize = 1;
 const SEQUENCE: usize = 5;
 const IS_UNFINISHED: usize = 6;
 
@@ -36,7 +76,7 @@ struct Planner<'a> {
     setup_invocations: usize,
 }
 
-/// Gives the number of invocations before the first token's too.
+/// The plan, and how many invocations come before the first token's.
 pub fn plan(graphs: &Graphs, detects_language: bool) -> (Plan, usize) {
     let mut planner = Planner {
         builder: PlanBuilder::default(),
@@ -49,17 +89,10 @@ pub fn plan(graphs: &Graphs, detects_language: bool) -> (Plan, usize) {
     (planner.builder.finish(), planner.setup_invocations)
 }
 
-fn described(text: &str) -> Arc<Contract> {
-    Contract::described(text).into()
-}
-
 impl Planner<'_> {
     fn declare(&mut self) {
         for graph in self.graphs.all() {
-            self.builder.component(
-                graph.component,
-                Component::new(Implementation::Onnx { artifact: graph.file.as_str().into() }),
-            );
+            self.builder.graph_component(graph.component, &graph.file);
         }
         let outputs = [
             (PROMPT_TOKENS, "int64[1,prompt]"),
@@ -77,23 +110,18 @@ impl Planner<'_> {
 
     /// Declares it on first use.
     fn input(&mut self, name: &str, text: &str) -> ValueId {
-        *self
-            .inputs
-            .entry(name.into())
-            .or_insert_with(|| self.builder.input(name, Input::required(described(text))))
+        let declare = || self.builder.required_input(name, described(text));
+        *self.inputs.entry(name.into()).or_insert_with(declare)
     }
 
-    fn emit(&mut self, emit: Emit) {
-        self.builder.emit(emit, Origin::default());
-    }
-
+    /// A port whose role is not bound becomes an input of the plan.
     fn call(&mut self, graph: &Graph, bound: &Bound) -> NewInvoke {
         let mut invoke = NewInvoke::of(graph.component);
         for port in &graph.inputs {
-            let value = bound
-                .get(&port.role)
-                .copied()
-                .unwrap_or_else(|| self.input(&port.name, &port.signature.to_string()));
+            let value = match bound.get(&port.role) {
+                Some(&value) => value,
+                None => self.input(&port.name, &port.signature.to_string()),
+            };
             invoke = invoke.input(&port.name, value);
         }
         invoke
@@ -101,70 +129,90 @@ impl Planner<'_> {
 
     fn generate(&mut self, detects_language: bool) {
         let max_new_tokens = self.input(MAX_NEW_TOKENS, "int64[1]");
-        let max_length = self.input("max_length", "int64[1]");
+        let max_length = self.input(MAX_LENGTH, "int64[1]");
         let forced = self.input(FORCED_TOKENS, "int64[1,forced]");
         self.builder.mark_as_internal([max_length, forced]);
 
         self.builder.begin_loop(Origin::default());
-        self.builder.begin_step(StepShape::Setup, "setup", Origin::default());
-        let mut bound = Bound::new();
-        for (index, cache) in self.graphs.cache.iter().enumerate() {
-            let empty = self.input(&format!("empty.{}", cache.past), &cache.empty.to_string());
-            self.builder.mark_as_cache([empty]);
-            bound.insert(Role::Cache(index), empty);
-        }
+        self.builder.begin_group(StepShape::Setup, "setup");
+        let mut bound = self.empty_caches();
         let prompt = self.prompt(&mut bound, detects_language);
-        let first = self.first_inputs(prompt, "first", true);
+        let given = self.input(GIVEN_TOKENS, "int64[1,given]");
+        self.builder.mark_as_internal([given]);
+        let first = self.first_inputs(prompt, Some(given), "first");
         self.builder.end_step();
 
-        let cell = |name: &str, start: ValueId, axis: Option<usize>| match axis {
-            Some(axis) => NewCell::bounded(name, described("grows with the text"), start, axis, max_length),
-            None => NewCell::invariant(name, described("of one shape"), start),
-        };
-        let mut cells: Vec<_> = FED
-            .iter()
-            .zip(first)
-            .map(|(&(name, _, axis), start)| cell(name, start, axis))
-            .collect();
-        let caches = self.graphs.cache.iter().enumerate();
-        cells.extend(caches.map(|(index, cache)| cell(&cache.past, bound[&Role::Cache(index)], cache.axis)));
+        let cells = self.cells(first, &bound, max_length);
         let open = self.builder.begin_body(max_new_tokens.into(), None, cells);
         self.builder.continue_when(&open, open.cells[IS_UNFINISHED].into());
         let (fed, pasts) = open.cells.split_at(FED.len());
         self.builder.mark_as_cache(pasts.iter().copied());
-        for (&(_, role, _), &cell) in FED.iter().zip(fed) {
-            let has_role = |graph: &Graph| graph.inputs.iter().any(|port| Some(port.role) == role);
-            if !has_role(&self.graphs.decoder) {
-                self.builder.mark_as_internal([cell]);
-            }
-        }
+        self.hide_unread(fed);
         bind_fed(&mut bound, fed);
         bound.extend(pasts.iter().enumerate().map(|(index, &past)| (Role::Cache(index), past)));
 
-        let (logits, presents) = self.decode(&bound);
+        let decoded = self.decode(&bound);
+        let (&logits, presents) = decoded.split_first().expect("a decoder gives logits");
         self.builder.mark_as_cache(presents.iter().copied());
-        let nexts = self.sample_and_feed(logits, fed, forced);
-        let afters = self
-            .builder
-            .end_loop(open, nexts.into_iter().chain(presents).map(Into::into).collect());
+        let mut nexts = self.sample_and_feed(logits, fed, forced);
+        nexts.extend(presents);
+        let afters = self.builder.end_loop(open, nexts.into_iter().map(Into::into).collect());
         self.builder.mark_as_cache(afters[FED.len()..].iter().copied());
+    }
+
+    fn empty_caches(&mut self) -> Bound {
+        let mut bound = Bound::new();
+        for (index, cache) in self.graphs.cache.iter().enumerate() {
+            let empty = self.input(&empty_cache(&cache.past), &cache.empty.to_string());
+            self.builder.mark_as_cache([empty]);
+            bound.insert(Role::Cache(index), empty);
+        }
+        bound
+    }
+
+    /// One for each of [`FED`], which start from `first`, and then one for each cache.
+    fn cells(&self, first: Vec<ValueId>, bound: &Bound, max_length: ValueId) -> Vec<NewCell> {
+        let cell = |name: &str, start: ValueId, axis: Option<usize>| match axis {
+            Some(axis) => NewCell::bounded(name, described("grows with the text"), start, axis, max_length),
+            None => NewCell::invariant(name, described("of one shape"), start),
+        };
+        let fed = FED
+            .iter()
+            .zip(first)
+            .map(|(fed, start)| cell(fed.name, start, fed.growing_axis));
+        let caches = self.graphs.cache.iter().enumerate();
+        let caches = caches.map(|(index, cache)| cell(&cache.past, bound[&Role::Cache(index)], cache.axis));
+        fed.chain(caches).collect()
+    }
+
+    /// Of [`FED`], the user sees only what the decoder reads.
+    fn hide_unread(&mut self, cells: &[ValueId]) {
+        for (fed, &cell) in FED.iter().zip(cells) {
+            let port = fed.role.and_then(|role| self.graphs.decoder.port(role));
+            if port.is_none() {
+                self.builder.mark_as_internal([cell]);
+            }
+        }
+    }
+
+    fn prompt_tokens(&mut self) -> ValueId {
+        let prompt = self.input(PROMPT_TOKENS, "int64[1,prompt]");
+        self.builder.add_emit(Emit::replace(PROMPT_TOKENS, prompt));
+        prompt
     }
 
     /// Runs the encoder if there is one, and gives the tokens that the decoder starts from.
     fn prompt(&mut self, bound: &mut Bound, detects_language: bool) -> ValueId {
         let Some(encoder) = &self.graphs.encoder else {
-            let prompt = self.input(PROMPT_TOKENS, "int64[1,prompt]");
-            self.emit(Emit::replace(PROMPT_TOKENS, prompt));
-            return prompt;
+            return self.prompt_tokens();
         };
-        let mut start = self.input("start_tokens", "int64[1,start]");
+        let mut start = self.input(START_TOKENS, "int64[1,start]");
         let mut of_encoder = Bound::new();
         if self.graphs.takes_sound() {
             of_encoder.insert(Role::Features, self.input(FEATURES, "float32[1,bands,frames]"));
         } else {
-            let prompt = self.input(PROMPT_TOKENS, "int64[1,prompt]");
-            self.emit(Emit::replace(PROMPT_TOKENS, prompt));
-            let mask = self.input("encoder_attention_mask", "int64[1,prompt]");
+            let prompt = self.prompt_tokens();
+            let mask = self.input(ENCODER_MASK, "int64[1,prompt]");
             of_encoder.extend([(Role::Tokens, prompt), (Role::Mask, mask)]);
             bound.insert(Role::EncoderMask, mask);
         }
@@ -183,7 +231,7 @@ impl Planner<'_> {
             start = self.detect_language(start, bound.clone());
         }
         if self.graphs.takes_sound() {
-            self.emit(Emit::replace(PROMPT_TOKENS, start));
+            self.builder.add_emit(Emit::replace(PROMPT_TOKENS, start));
         }
         start
     }
@@ -195,7 +243,7 @@ impl Planner<'_> {
 
     /// As transformers does, by one pass of the decoder over the start token alone.
     fn detect_language(&mut self, start: ValueId, mut bound: Bound) -> ValueId {
-        bind_fed(&mut bound, &self.first_inputs(start, "detection", false));
+        bind_fed(&mut bound, &self.first_inputs(start, None, "detection"));
         let decoder = self.graphs.first();
         let invoke = self.call(decoder, &bound).output(&decoder.output, "language_logits");
         let logits = self.invoke_in_setup(invoke)[0];
@@ -209,38 +257,32 @@ impl Planner<'_> {
     }
 
     /// Gives a value for each of [`FED`].
-    fn first_inputs(&mut self, prompt: ValueId, prefix: &str, takes_given: bool) -> Vec<ValueId> {
-        let given = takes_given.then(|| self.input(GIVEN_TOKENS, "int64[1,given]"));
-        self.builder.mark_as_internal(given);
+    fn first_inputs(&mut self, prompt: ValueId, given: Option<ValueId>, prefix: &str) -> Vec<ValueId> {
         let invoke = native::FIRST_INPUTS
             .invocation(&mut self.builder)
             .input("prompt", prompt)
             .optional_input("given", given);
-        self.invoke_in_setup(
-            FED.iter()
-                .fold(invoke, |invoke, (name, ..)| invoke.output(name, &format!("{prefix}_{name}"))),
-        )
+        self.invoke_in_setup(with_fed_outputs(invoke, prefix))
     }
 
-    /// Gives the logits, and the next value of each cache.
-    fn decode(&mut self, bound: &Bound) -> (ValueId, Vec<ValueId>) {
+    /// Gives the logits, then the next value of each cache.
+    fn decode(&mut self, bound: &Bound) -> Vec<ValueId> {
         let graphs = self.graphs;
         if graphs.first_decoder.is_none() && !graphs.cache.iter().any(|cache| cache.is_cross_attention) {
-            let made = self.call_decoder(&graphs.decoder, bound, true);
-            return (made[0], made[1..].to_vec());
+            return self.call_decoder(&graphs.decoder, bound, true);
         }
         let mut branch = self.builder.begin_branch(bound[&Role::UsesCache].into(), Origin::default());
         for (key, graph) in [(Some("false"), graphs.first()), (None, &graphs.decoder)] {
             self.builder.begin_arm(&mut branch, key.map(Into::into), Origin::default());
-            let made = self.call_decoder(graph, bound, key.is_some());
+            let is_first = key.is_some();
+            let made = self.call_decoder(graph, bound, is_first);
             self.builder
                 .end_arm(&mut branch, made.into_iter().map(|value| Some(value.into())).collect());
         }
         let names = ["decoder_logits"]
             .into_iter()
             .chain(graphs.cache.iter().map(|cache| &*cache.present));
-        let made = self.builder.end_branch(branch, names.map(Into::into).collect());
-        (made[0], made[1..].to_vec())
+        self.builder.end_branch(branch, names.map(Into::into).collect())
     }
 
     /// Gives the logits, then each cache. After the first pass, a merged decoder gives placeholders for the encoder's.
@@ -263,10 +305,12 @@ impl Planner<'_> {
 
     /// Gives the next value of each of [`FED`].
     fn sample_and_feed(&mut self, logits: ValueId, fed: &[ValueId], forced: ValueId) -> Vec<ValueId> {
-        let sampler = (native::SAMPLER.invocation(&mut self.builder).input("logits", logits))
+        let sampler = native::SAMPLER
+            .invocation(&mut self.builder)
+            .input("logits", logits)
             .input("sequence", fed[SEQUENCE])
             .input("forced", forced)
-            .output("token", names::TOKEN)
+            .output("token", TOKEN)
             .output("probability", "probability")
             .output("entropy", "entropy")
             .output("last_logits", "last_logits")
@@ -275,35 +319,35 @@ impl Planner<'_> {
         let [token, probability, entropy, last_logits, top_tokens, top_probabilities] =
             self.builder.invoke_for(sampler);
 
-        let invoke = (native::NEXT_INPUTS.invocation(&mut self.builder).input("token", token))
+        let invoke = native::NEXT_INPUTS
+            .invocation(&mut self.builder)
+            .input("token", token)
             .input("sequence", fed[SEQUENCE])
-            .input("attention_mask", fed[1]);
-        let nexts = self.builder.invoke(
-            FED.iter()
-                .fold(invoke, |invoke, (name, ..)| invoke.output(name, &format!("next_{name}"))),
-        );
+            .input("attention_mask", fed[MASK]);
+        let nexts = self.builder.invoke(with_fed_outputs(invoke, "next"));
 
         // After the last invocation, so that a fork which replaces the token changes the output too.
-        self.builder.begin_step(StepShape::Outputs, "outputs", Origin::default());
+        self.builder.begin_group(StepShape::Outputs, "outputs");
         for (output, value) in [(TOKENS, token), (PROBABILITIES, probability), (ENTROPIES, entropy)] {
-            self.emit(Emit::append_in_place(output, value, 1));
+            self.builder.add_emit(Emit::append_in_place(output, value, 1));
         }
         for (output, value) in [
             (LOGITS, last_logits),
             (CANDIDATES, top_tokens),
             (CANDIDATE_PROBABILITIES, top_probabilities),
         ] {
-            self.emit(Emit::append_in_place(output, value, 0));
+            self.builder.add_emit(Emit::append_in_place(output, value, 0));
         }
         self.builder.end_step();
         nexts
     }
 }
 
+fn with_fed_outputs(invoke: NewInvoke, prefix: &str) -> NewInvoke {
+    FED.iter()
+        .fold(invoke, |invoke, Fed { name, .. }| invoke.output(name, &format!("{prefix}_{name}")))
+}
+
 fn bind_fed(bound: &mut Bound, values: &[ValueId]) {
-    bound.extend(
-        FED.iter()
-            .zip(values)
-            .filter_map(|(&(_, role, _), &value)| Some((role?, value))),
-    );
+    bound.extend(FED.iter().zip(values).filter_map(|(fed, &value)| Some((fed.role?, value))));
 }

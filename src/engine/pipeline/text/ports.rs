@@ -6,14 +6,14 @@ use serde_json::Value;
 
 use super::{
     cache::{self, CachePort},
+    error::{Lack, TextError},
     names,
 };
 use crate::{
-    engine::pipeline::{capabilities::Rewrite, rules::TEXT_PORTS},
-    finding::{Finding, listed},
+    engine::pipeline::capabilities::Rewrite,
     format::{
-        onnx::{Model, Signature},
-        text::{GENAI_CONFIG, GraphFiles, TextFolder, fault},
+        onnx::{Model, Signature, proto::ValueInfoProto},
+        text::{GraphFiles, TextFolder},
     },
 };
 
@@ -81,71 +81,90 @@ pub struct Graphs {
     pub encoder_caches: Vec<String>,
 }
 
+/// What `genai_config.json` says that the component calls one of the usual ports.
+fn renamed<'a>(text: &'a TextFolder, component: &str, side: &str, usual: &str) -> Option<&'a Value> {
+    text.genai_table(&["model", component, side])?.get(usual)
+}
+
+fn role_of(text: &TextFolder, component: &str, port: &str) -> Role {
+    let mut renamings = text.genai_table(&["model", component, "inputs"]).into_iter().flatten();
+    let usual = renamings.find(|(_, own)| *own == port).map_or(port, |(usual, _)| usual);
+    let known = ROLES.iter().find(|(name, _)| *name == usual);
+    known.map_or(Role::Other, |&(_, role)| role)
+}
+
+/// An input that has a default is left to it.
+fn input_ports(text: &TextFolder, component: &str, model: &Model) -> Vec<Port> {
+    let has_default = |name: &str| model.graph.initializer.iter().any(|default| default.name() == name);
+    let port = |input: &ValueInfoProto| Port {
+        name: input.name().into(),
+        role: role_of(text, component, input.name()),
+        signature: input.signature(),
+    };
+    model
+        .graph
+        .input
+        .iter()
+        .filter(|input| !has_default(input.name()))
+        .map(port)
+        .collect()
+}
+
+fn check_renamed_ports(text: &TextFolder, component: &str, file: &str, model: &Model) -> Result<(), TextError> {
+    let check = |side, usual, ports: &[ValueInfoProto]| match renamed(text, component, side, usual) {
+        // genai's builder names the usual ports whatever the graph has.
+        Some(own) if own != usual && !ports.iter().any(|port| own == port.name()) => Err(TextError::RenamedPort {
+            file: file.into(),
+            port: own.to_string(),
+            side,
+            usual,
+        }),
+        _ => Ok(()),
+    };
+    check("inputs", "input_ids", &model.graph.input)?;
+    check("outputs", "logits", &model.graph.output)
+}
+
+fn open_model(text: &TextFolder, file: &str) -> Result<Model, TextError> {
+    let path = text.folder.resolve(Path::new(file));
+    let path = path.map_err(|why| TextError::NoGraph { file: file.into(), why })?;
+    Model::open(&path).map_err(|why| TextError::UnreadableGraph { file: file.into(), why })
+}
+
 impl Graph {
-    fn open(text: &TextFolder, component: &'static str, file: &str, rewrite: Option<Rewrite>) -> Result<Self, Finding> {
-        let path = text.folder.resolve(Path::new(file)).map_err(|why| fault(file, why))?;
-        let model = Model::open(&path).map_err(|why| fault(file, format!("cannot be read: {why}")))?;
-        let model = rewrite.map(|rewrite| rewrite(&model)).unwrap_or(model);
-        let renamed = |side: &str| text.genai_table(&["model", component, side]).into_iter().flatten();
-        for (side, usual, ports) in [
-            ("inputs", "input_ids", &model.graph.input),
-            ("outputs", "logits", &model.graph.output),
-        ] {
-            let own = renamed(side).find(|(key, _)| *key == usual).map(|(_, own)| own);
-            // genai's builder names the usual ports whatever the graph has.
-            if let Some(own) = own.filter(|&own| own != usual && !ports.iter().any(|port| own == port.name())) {
-                return Err(fault(GENAI_CONFIG, format!("gives {own} for `{side}.{usual}`, which `{file}` lacks")));
-            }
+    fn open(
+        text: &TextFolder,
+        component: &'static str,
+        file: &str,
+        rewrite: Option<Rewrite>,
+    ) -> Result<Self, TextError> {
+        let mut model = open_model(text, file)?;
+        if let Some(rewrite) = rewrite {
+            model = rewrite(&model);
         }
-        let mut inputs = Vec::new();
-        for input in &model.graph.input {
-            let name = input.name();
-            if model.graph.initializer.iter().any(|default| default.name() == name) {
-                continue;
-            }
-            let usual = renamed("inputs").find(|(_, own)| *own == name).map_or(name, |(usual, _)| usual);
-            let role = ROLES
-                .iter()
-                .find(|(known, _)| *known == usual)
-                .map_or(Role::Other, |&(_, role)| role);
-            inputs.push(Port {
-                name: name.into(),
-                role,
-                signature: input.signature(),
-            });
+        check_renamed_ports(text, component, file, &model)?;
+        let lacking = |lack| not_generative(file, &model, lack);
+
+        let is_encoder = component == names::ENCODER;
+        let logits = renamed(text, component, "outputs", "logits")
+            .and_then(Value::as_str)
+            .unwrap_or("logits");
+        let output = model.graph.output.iter().find(|output| is_encoder || output.name() == logits);
+        let output = output.ok_or_else(|| lacking(Lack::Logits))?;
+        let inputs = input_ports(text, component, &model);
+        if !inputs.iter().any(|port| matches!(port.role, Role::Tokens | Role::Features)) {
+            return Err(lacking(Lack::Tokens));
         }
-        let logits = renamed("outputs")
-            .find(|(usual, _)| *usual == "logits")
-            .map(|(_, own)| own)
-            .and_then(Value::as_str);
-        let mut outputs = model.graph.output.iter().map(|output| output.name());
-        let output = if component == names::ENCODER {
-            outputs.next()
-        } else {
-            outputs.find(|&name| name == logits.unwrap_or("logits"))
-        };
-        let output = output.ok_or_else(|| unusable(file, &model, "no output `logits`"))?.to_owned();
-        let graph = Self {
+        if !is_encoder && output.signature().shape.is_some_and(|shape| shape.len() != 3) {
+            return Err(lacking(Lack::Positions));
+        }
+        Ok(Self {
             component,
             file: file.into(),
-            model: model.into(),
+            output: output.name().into(),
             inputs,
-            output,
-        };
-        if graph.port(Role::Tokens).is_none() && graph.port(Role::Features).is_none() {
-            return Err(unusable(file, &graph.model, "no input `input_ids`"));
-        }
-        let logits = graph
-            .model
-            .graph
-            .output
-            .iter()
-            .find(|port| port.name() == graph.output)
-            .and_then(|port| port.signature().shape);
-        if component != names::ENCODER && logits.is_some_and(|shape| shape.len() != 3) {
-            return Err(unusable(file, &graph.model, "no logits for each position, as a classifier has none"));
-        }
-        Ok(graph)
+            model: model.into(),
+        })
     }
 
     pub fn port(&self, role: Role) -> Option<&Port> {
@@ -157,17 +176,19 @@ impl Graph {
     }
 }
 
-fn unusable(file: &str, model: &Model, lack: &str) -> Finding {
-    let inputs = listed(model.graph.input.iter().map(|port| port.name()));
-    let outputs = listed(model.graph.output.iter().map(|port| port.name()));
-    let message = format!("`{file}` does not generate text: it has {lack}; it takes {inputs} and gives {outputs}");
-    Finding::error(&TEXT_PORTS, message)
-        .about(file)
-        .help(format!("open the graph alone: lineage-tui {}", model.path.display()))
+fn not_generative(file: &str, model: &Model, lack: Lack) -> TextError {
+    let names = |ports: &[ValueInfoProto]| ports.iter().map(|port| port.name().to_owned()).collect();
+    TextError::NotGenerative {
+        file: file.into(),
+        path: model.path.clone(),
+        lack,
+        inputs: names(&model.graph.input),
+        outputs: names(&model.graph.output),
+    }
 }
 
 impl Graphs {
-    pub fn open(text: &TextFolder, files: &GraphFiles, rewrite: Option<Rewrite>) -> Result<Self, Finding> {
+    pub fn open(text: &TextFolder, files: &GraphFiles, rewrite: Option<Rewrite>) -> Result<Self, TextError> {
         let open = |component, file: &Option<String>, rewrite| {
             file.as_ref()
                 .map(|file| Graph::open(text, component, file, rewrite))
@@ -178,7 +199,7 @@ impl Graphs {
         let encoder = open(names::ENCODER, &files.encoder, None)?;
         let first = first_decoder.as_ref().unwrap_or(&decoder);
         if encoder.is_none() && first.port(Role::EncoderStates).is_some() {
-            return Err(fault("encoder_model.onnx", format!("is missing, and `{}` reads its states", first.file)));
+            return Err(TextError::NoEncoder { decoder: first.file.clone() });
         }
         let outputs: Vec<_> = first.model.graph.output.iter().map(|port| port.name()).collect();
         let cache = cache::find(text, &decoder.model, &outputs)?;

@@ -4,18 +4,13 @@ use serde_json::Value;
 
 use super::{
     chat,
+    error::TextError,
     flags::{CHAT, SYSTEM},
     names::PROMPT_TOKENS,
     settings::SettingsReader,
 };
 use crate::{
-    engine::{
-        pipeline::{
-            flags::PROMPT,
-            rules::{RUN_PROMPT, TEXT_SETTING},
-        },
-        run::input_fault,
-    },
+    engine::pipeline::{error::RequestError, flags::PROMPT, rules::TEXT_SETTING},
     finding::Finding,
     format::{
         config::Config,
@@ -31,10 +26,11 @@ pub fn tokenize(
     folder: &TextFolder,
     tokenizer: &Tokenizer,
     settings: &mut SettingsReader,
-) -> Result<Vec<i64>, Finding> {
+) -> Result<Vec<i64>, TextError> {
     let request = settings.request;
-    let missing = || input_fault(PROMPT_TOKENS, "the prompt is missing").help("give --prompt TEXT".to_owned());
-    let prompt = request.get(&PROMPT).ok_or_else(missing)?;
+    let prompt = request
+        .get(&PROMPT)
+        .ok_or(RequestError::MissingPrompt { input: PROMPT_TOKENS })?;
     let system = request.get(&SYSTEM);
     let is_chat = request.is_on(&CHAT) || system.is_some();
     let text = if is_chat {
@@ -43,14 +39,13 @@ pub fn tokenize(
         prompt.to_owned()
     };
 
-    let unusable = |why| Finding::error(&RUN_PROMPT, format!("the prompt cannot be turned into tokens: {why}"));
     // A template writes the special tokens itself.
     let ids = if is_chat {
         tokenizer.encode_as_is(&text)
     } else {
         tokenizer.encode(&text)
     };
-    let ids = ids.map_err(unusable)?;
+    let ids = ids.map_err(RequestError::untokenizable)?;
     // A vocabulary that cannot spell the test words contradicts nothing.
     let contradicted = contradicted_flags(&folder.tokenizer_config, tokenizer, is_chat).unwrap_or_default();
     let missing_tokens = missing_tokens(&folder.tokenizer_config, tokenizer, &text);
@@ -66,7 +61,7 @@ fn render_chat(
     system: Option<&str>,
     prompt: &str,
     settings: &mut SettingsReader,
-) -> Result<String, Finding> {
+) -> Result<String, TextError> {
     let message = |role: &str, content: &str| Message { role: role.into(), content: content.into() };
     let mut messages = Vec::from_iter(system.map(|content| message("system", content)));
     messages.push(message("user", prompt));

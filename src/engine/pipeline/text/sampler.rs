@@ -85,6 +85,20 @@ fn ban(scores: &mut Array1<f32>, tokens: &[i64]) {
     }
 }
 
+/// An empty list forces nothing.
+fn allow_only(scores: &mut Array1<f32>, tokens: &[i64]) {
+    if tokens.is_empty() {
+        return;
+    }
+    for (token, score) in (0..).zip(scores) {
+        *score = if tokens.contains(&token) {
+            0.0
+        } else {
+            f32::NEG_INFINITY
+        };
+    }
+}
+
 /// The rules that read the text so far.
 fn penalise(scores: &mut Array1<f32>, sequence: &Tensor, generation: &Generation) {
     let Generation {
@@ -106,13 +120,10 @@ fn penalise(scores: &mut Array1<f32>, sequence: &Tensor, generation: &Generation
             };
         }
     }
-    let ngrams = (*no_repeat_ngram_size > 0)
-        .then(|| ids.windows(*no_repeat_ngram_size))
-        .into_iter()
-        .flatten();
+    let ngrams = (*no_repeat_ngram_size > 0).then(|| ids.windows(*no_repeat_ngram_size));
     // transformers passes over a phrase that is longer than the text so far.
     let bad_words = bad_words.iter().filter(|phrase| phrase.len() <= ids.len());
-    for phrase in ngrams.chain(bad_words.map(Vec::as_slice)) {
+    for phrase in ngrams.into_iter().flatten().chain(bad_words.map(Vec::as_slice)) {
         if let Some((last, start)) = phrase.split_last()
             && ids.ends_with(start)
         {
@@ -126,23 +137,11 @@ fn ban_by_step(scores: &mut Array1<f32>, length: usize, step: usize, generation:
         ban(scores, &generation.end_tokens);
     }
     let forced_first = generation.forced_first.as_slice();
-    let is_last = step + 1 == generation.max_new_tokens;
-    for forced in [
-        (length == 1).then_some(forced_first),
-        is_last.then_some(&generation.forced_last),
-    ]
-    .into_iter()
-    .flatten()
-    {
-        if !forced.is_empty() {
-            *scores = Array1::from_shape_fn(scores.len(), |token| {
-                if forced.contains(&(token as i64)) {
-                    0.0
-                } else {
-                    f32::NEG_INFINITY
-                }
-            });
-        }
+    if length == 1 {
+        allow_only(scores, forced_first);
+    }
+    if step + 1 == generation.max_new_tokens {
+        allow_only(scores, &generation.forced_last);
     }
     ban(scores, &generation.suppressed);
     // After a start token alone, the first new token is the forced one, and the ban is for the next.
@@ -162,17 +161,16 @@ fn draw(scores: &Array1<f32>, sampling: &Sampling, step: usize) -> usize {
     }
     let weight = |&token: &usize| f64::from((scores[token] - scores[order[0]]) / sampling.temperature).exp();
     let weights: Vec<_> = order.iter().map(weight).collect();
-    let cumulative: Vec<_> = weights
-        .iter()
-        .scan(0.0, |sum, weight| {
-            *sum += weight;
-            Some(*sum)
-        })
-        .collect();
-    let nucleus = cumulative.partition_point(|&sum| sum < f64::from(sampling.top_p) * cumulative[order.len() - 1]) + 1;
-    let kept = nucleus
-        .min(weights.partition_point(|&weight| weight >= f64::from(sampling.min_p)))
-        .clamp(1, order.len());
+    let running_sum = |sum: &mut f64, weight: &f64| {
+        *sum += weight;
+        Some(*sum)
+    };
+    let cumulative: Vec<_> = weights.iter().scan(0.0, running_sum).collect();
+    let nucleus_weight = f64::from(sampling.top_p) * cumulative[order.len() - 1];
+    let in_nucleus = cumulative.partition_point(|&sum| sum < nucleus_weight) + 1;
+    // The likeliest token weighs 1, so a weight is a share of that token's probability.
+    let above_min_p = weights.partition_point(|&weight| weight >= f64::from(sampling.min_p));
+    let kept = in_nucleus.min(above_min_p).clamp(1, order.len());
     let point = random::uniform(sampling.seed, step as u64) * cumulative[kept - 1];
     order[cumulative.partition_point(|&sum| sum < point).min(kept - 1)]
 }

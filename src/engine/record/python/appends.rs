@@ -13,7 +13,7 @@ use crate::format::{
 };
 
 /// Does nothing if it has been done.
-pub(super) fn announce(session: &SpooledSession) -> io::Result<()> {
+pub(super) fn tell_recorder(session: &SpooledSession) -> io::Result<()> {
     let Some(spooled) = &session.model else {
         return Ok(());
     };

@@ -15,14 +15,12 @@ use std::{
 pub use hook::{Hook, Limits};
 pub use models::Models;
 
-use crate::{
-    finding::Finding,
-    format::{
-        files,
-        record::{
-            Call, End, Entry, Header, Port, Session, Writer,
-            spool::{self, Process, Spooled, SpooledCall},
-        },
+use super::WRITTEN_BY;
+use crate::format::{
+    files::WriteError,
+    record::{
+        Call, End, Entry, Header, Port, Session, Writer,
+        spool::{self, Process, Spooled, SpooledCall},
     },
 };
 
@@ -45,59 +43,47 @@ pub struct Written {
     pub calls: usize,
     /// Whether the recording ended before the program did.
     pub is_cut: bool,
+    /// How many tensors the hook could not read.
     pub unseen: usize,
 }
 
 impl Recording<'_> {
     /// `None` if the program made no call, and then nothing is written.
-    pub fn write(&self, models: &mut Models) -> Result<Option<Written>, Finding> {
-        let unwritable = |error: io::Error| files::unwritable(self.target, error);
+    pub fn write(&self, models: &mut Models) -> Result<Option<Written>, WriteError> {
+        let unwritable = |error: io::Error| WriteError::new(self.target, error);
         let processes = spool::processes(self.spool).map_err(unwritable)?;
         let total: usize = processes.iter().map(Process::call_count).sum();
         if total == 0 {
             return Ok(None);
         }
         let mut header = Header {
-            program: format!("lineage-tui {}", env!("CARGO_PKG_VERSION")),
+            program: WRITTEN_BY.into(),
             path: self.command.clone(),
             has_tensors: true,
             export: self.export.map(|path| path.display().to_string()),
             ..Header::default()
         };
         let mut embedded = BTreeMap::new();
+        // Each process numbers its sessions from 0, and the record numbers them all together.
         let mut first_sessions = Vec::new();
         for process in &processes {
             first_sessions.push(header.sessions.len());
             for session in &process.sessions {
-                let component = match &session.model {
-                    Some(model) => models.add(&session.component, model, &mut header.graphs, &mut embedded),
-                    None => session.component.clone(),
-                };
-                header.sessions.push(Session {
-                    component,
-                    providers: session.providers.clone(),
-                    options: session.options.clone(),
-                    process: session.process,
-                    site: session.site.clone(),
-                });
+                models.add_session(session, &mut header, &mut embedded);
             }
         }
         let sessions = header.sessions.clone();
         let mut writer = Writer::create(self.target, header, embedded)?;
         let calls = in_order(processes).map(|(process, call)| (first_sessions[process] + call.session, call));
         let dropped = total.saturating_sub(self.limits.last.unwrap_or(total));
-        thread::scope(|scope| {
+        let written = thread::scope(|scope| {
             // The user is waiting, so one thread reads and digests while another writes.
             let (sender, ready) = mpsc::sync_channel(CALLS_AHEAD);
-            scope.spawn(move || {
-                calls
-                    .skip(dropped)
-                    .try_for_each(|(session, call)| sender.send((session, summarised(call))).ok())
-            });
+            let send = move |(session, call)| sender.send((session, summarised(call))).ok();
+            scope.spawn(move || calls.skip(dropped).try_for_each(send));
             self.write_calls(&mut writer, ready.into_iter(), &sessions)
-        })
-        .map(Some)
-        .map_err(unwritable)
+        });
+        written.map(Some).map_err(unwritable)
     }
 
     fn write_calls(
@@ -117,17 +103,13 @@ impl Recording<'_> {
                 written.is_cut = true;
                 break;
             }
-            // It is the recording that did not come to this call's end.
+            // The program may well have finished this call, after the recording had stopped.
             if written.is_cut && call.end.is_none() {
                 continue;
             }
             let entry = entry_of(writer, session, &sessions[session].component, call);
-            written.unseen += entry
-                .inputs
-                .iter()
-                .chain(&entry.outputs)
-                .filter(|port| port.is_unseen())
-                .count();
+            let ports = entry.inputs.iter().chain(&entry.outputs);
+            written.unseen += ports.filter(|port| port.is_unseen()).count();
             writer.invocation(entry)?;
             written.calls += 1;
         }
@@ -178,10 +160,14 @@ fn entry_of(writer: &mut Writer, session: usize, component: &str, spooled: Spool
         Spooled::Unseen { dtype, shape } => Port::unseen(&name, dtype, shape),
     };
     let inputs = spooled.inputs.into_iter().map(&mut port).collect();
-    let (microseconds, error, outputs) = match spooled.end {
-        Some(end) => (end.microseconds, end.error, end.outputs.into_iter().map(port).collect()),
-        None => (0, Some("the call never returned".into()), Vec::new()),
-    };
+    let mut microseconds = 0;
+    let mut error = Some("the call never returned".into());
+    let mut outputs = Vec::new();
+    if let Some(end) = spooled.end {
+        microseconds = end.microseconds;
+        error = end.error;
+        outputs = end.outputs.into_iter().map(port).collect();
+    }
     let wanted = if error.is_some() { spooled.wanted } else { Vec::new() };
     Entry {
         component: component.into(),

@@ -13,13 +13,14 @@ use crate::{
         files,
         onnx::Model,
         record::{
-            GraphFile,
-            spool::{self, SpooledModel},
+            GraphFile, Header, Session,
+            spool::{self, SpooledModel, SpooledSession},
         },
     },
     tensor::Digest,
 };
 
+/// A file's size, and when it was last changed.
 type Stamp = (u64, u128);
 
 #[derive(Default)]
@@ -33,7 +34,7 @@ impl Models {
         let sessions = spool::sessions(spool);
         for session in &sessions {
             // Without it the recording is only slower.
-            _ = appends::announce(session);
+            _ = appends::tell_recorder(session);
         }
         for model in sessions.iter().filter_map(|session| session.model.as_ref()) {
             self.in_its_place(model);
@@ -43,7 +44,10 @@ impl Models {
     /// `None` if it had no file, or if that is gone or has changed.
     fn in_its_place(&mut self, model: &SpooledModel) -> Option<GraphFile> {
         let path = model.path.clone()?;
-        let stamp = model.stamp.filter(|_| model.is_intact_at(&path))?;
+        let stamp = model.stamp?;
+        if !model.is_intact_at(&path) {
+            return None;
+        }
         let key = (path, stamp);
         if !self.digested.contains_key(&key) {
             self.digested.insert(key.clone(), GraphFile::of(&Model::open(&key.0).ok()?));
@@ -58,7 +62,10 @@ impl Models {
         }
         // No file has this name, and external data are still looked for beside it.
         let path = model.path.as_ref().map_or(name.into(), |path| path.display().to_string()) + " (as loaded)";
-        let bytes = files::map(&model.kept).ok().filter(|_| model.is_intact_at(&model.kept));
+        let bytes = match files::map(&model.kept) {
+            Ok(bytes) if model.is_intact_at(&model.kept) => Some(bytes),
+            _ => None,
+        };
         let file = match bytes.clone().map(|bytes| Model::from_bytes(path.as_ref(), bytes)) {
             Some(Ok(model)) => GraphFile::of(&model),
             _ => {
@@ -74,8 +81,28 @@ impl Models {
         (file, bytes)
     }
 
+    /// `embedded` gets the models that have no file of their own.
+    pub(super) fn add_session(
+        &mut self,
+        session: &SpooledSession,
+        header: &mut Header,
+        embedded: &mut BTreeMap<String, Bytes>,
+    ) {
+        let component = match &session.model {
+            Some(model) => self.add_model(&session.component, model, &mut header.graphs, embedded),
+            None => session.component.clone(),
+        };
+        header.sessions.push(Session {
+            component,
+            providers: session.providers.clone(),
+            options: session.options.clone(),
+            process: session.process,
+            site: session.site.clone(),
+        });
+    }
+
     /// Gives the component's name. Another model that has the name already makes it `NAME-2`, and so on.
-    pub(super) fn add(
+    fn add_model(
         &mut self,
         name: &str,
         model: &SpooledModel,

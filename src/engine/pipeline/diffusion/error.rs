@@ -1,0 +1,160 @@
+//! Why an export cannot be planned, or cannot run as it is asked to.
+
+use std::path::PathBuf;
+
+use crate::{
+    engine::{
+        pipeline::{
+            error::RequestError,
+            rules::{EXPORT_PYTORCH, EXPORT_SIZE},
+        },
+        run::rules::RUN_INPUT,
+    },
+    finding::{Finding, did_you_mean, listed},
+    format::{
+        diffusers::{
+            ExportError,
+            rules::{EXPORT_FILE, EXPORT_SETTING},
+        },
+        onnx::ModelError,
+        workflow::PathFault,
+    },
+    tensor::{SizeError, Tensor, dims},
+};
+
+#[derive(Debug, thiserror::Error)]
+pub enum DiffusionError {
+    #[error("this folder has PyTorch weights and no ONNX graphs")]
+    Pytorch { folder: PathBuf },
+    #[error("the graph `{file}` {why}")]
+    NoGraph {
+        component: &'static str,
+        file: String,
+        why: PathFault,
+    },
+    #[error("the graph `{file}` cannot be read: {why}")]
+    UnreadableGraph {
+        component: &'static str,
+        file: String,
+        why: ModelError,
+    },
+    #[error("`{component}` has no outputs `hidden_states.N`, which SDXL needs")]
+    NoHiddenStates { component: &'static str },
+    #[error(
+        "the input `{input}` must be float32{} for this size and these steps, but is {given}",
+        dims(shape)
+    )]
+    NoiseShape {
+        input: &'static str,
+        shape: Vec<usize>,
+        given: Tensor,
+    },
+    #[error("{why}")]
+    NoiseSize { input: &'static str, why: SizeError },
+    #[error("the guidance must be a finite number")]
+    Guidance,
+    #[error("--steps is {steps}, and this scheduler takes 1 to {most}")]
+    Steps { steps: usize, most: usize },
+    /// `multiple` is what both sides must be a multiple of, if that could be found.
+    #[error("the size {width}x{height} cannot be drawn: {why}")]
+    Size {
+        width: usize,
+        height: usize,
+        why: SizeClash,
+        multiple: Option<usize>,
+    },
+    #[error("the scheduler `{name}` (from {origin}) is not implemented")]
+    UnknownScheduler {
+        name: String,
+        origin: &'static str,
+        known: Vec<&'static str>,
+    },
+    #[error("the scheduler `{scheduler}` takes no setting `{key}`")]
+    UnknownSetting {
+        scheduler: &'static str,
+        key: String,
+        known: Vec<&'static str>,
+    },
+    #[error("the scheduler setting `{key}` is {value} (from {origin}), {why}")]
+    Setting {
+        key: &'static str,
+        value: String,
+        origin: String,
+        why: Objection,
+    },
+    #[error(transparent)]
+    Export(#[from] ExportError),
+    #[error(transparent)]
+    Request(#[from] RequestError),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum SizeClash {
+    #[error("the UNet was exported for {width}x{height} only")]
+    Fixed { width: usize, height: usize },
+    #[error("the decoder works in blocks of {pixels} pixels")]
+    Blocks { pixels: usize },
+    #[error("in the UNet's {node}, {why}")]
+    Operands { node: String, why: String },
+}
+
+/// Each completes a sentence about a setting's value.
+#[derive(Debug, thiserror::Error)]
+pub enum Objection {
+    #[error("and must be {wanted}")]
+    Type { wanted: String },
+    #[error("and only {implemented} is implemented")]
+    Unimplemented { implemented: &'static str },
+    #[error("and only true is implemented")]
+    MustBeOn,
+    #[error("which with {steps} steps puts the first timestep past the last of training")]
+    PastTraining { steps: usize },
+}
+
+impl From<DiffusionError> for Finding {
+    fn from(error: DiffusionError) -> Self {
+        use DiffusionError::*;
+
+        let message = error.to_string();
+        let under = |rule| Self::error(rule, message);
+        match error {
+            Pytorch { folder } => under(&EXPORT_PYTORCH).help(format!(
+                "export it first: optimum-cli export onnx --model {} NEW_FOLDER",
+                folder.display()
+            )),
+            NoGraph { component, .. } | UnreadableGraph { component, .. } | NoHiddenStates { component } => {
+                under(&EXPORT_FILE).about(component)
+            }
+            NoiseShape { input, .. } | NoiseSize { input, .. } => under(&RUN_INPUT).about(input),
+            Guidance => under(&RUN_INPUT).about("--guidance"),
+            Steps { .. } => under(&RUN_INPUT).about("--steps"),
+            Size { width, height, multiple, .. } => {
+                let help = multiple.map(|multiple| {
+                    let [width, height] = [width, height].map(|side| side.next_multiple_of(multiple));
+                    format!("both sides must be multiples of {multiple}, such as {width}x{height}")
+                });
+                under(&EXPORT_SIZE).about("--size").help(help)
+            }
+            UnknownScheduler { name, known, .. } => under(&EXPORT_SETTING)
+                .about(name)
+                .help(format!("--scheduler takes {}", listed(known))),
+            UnknownSetting { key, known, .. } => {
+                let help =
+                    did_you_mean(&key, known.iter().copied()).unwrap_or_else(|| format!("it takes {}", listed(known)));
+                under(&EXPORT_SETTING).about(key).help(help)
+            }
+            Setting { key, why, .. } => {
+                let help = match why {
+                    Objection::Unimplemented { implemented } => {
+                        Some(format!("to run without it, give --scheduler-config {key}={implemented}"))
+                    }
+                    Objection::MustBeOn => Some(format!("give --scheduler-config {key}=true")),
+                    Objection::Type { .. } | Objection::PastTraining { .. } => None,
+                };
+                under(&EXPORT_SETTING).about(key).help(help)
+            }
+            Export(error) => error.into(),
+            Request(error) => error.into(),
+        }
+    }
+}
