@@ -7,6 +7,7 @@ use crate::{
     finding::{Finding, listed},
     format::{
         files::{WriteError, unwritable},
+        manifest::ManifestError,
         onnx::ValuesError,
         weights::PartsError,
     },
@@ -62,9 +63,8 @@ pub enum RecoveryError {
     Empty { path: PathBuf },
     #[error("it was cancelled")]
     Cancelled { path: PathBuf },
-    /// With the fault that reading it back has found.
     #[error(transparent)]
-    Malformed(Finding),
+    Malformed(#[from] ManifestError),
 }
 
 impl From<RecoveryError> for Finding {
@@ -72,7 +72,7 @@ impl From<RecoveryError> for Finding {
         match error {
             RecoveryError::Write(error) => error.into(),
             RecoveryError::Empty { ref path } | RecoveryError::Cancelled { ref path } => unwritable(path, &error),
-            RecoveryError::Malformed(fault) => fault,
+            RecoveryError::Malformed(error) => error.into(),
         }
     }
 }

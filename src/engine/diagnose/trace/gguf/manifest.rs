@@ -78,8 +78,7 @@ impl GgufTrace {
         let manifest = self
             .manifest(&graph, &scope, progress)
             .map_err(|Cancelled| RecoveryError::Cancelled { path: path.into() })?;
-        let document = Document::parse(Source::new("the recovered manifest", manifest.to_string()))
-            .map_err(RecoveryError::Malformed)?;
+        let document = Document::parse(Source::new("the recovered manifest", manifest.to_string()))?;
         files::write_as(path, files::Content::Manifest, |file| {
             document.manifest().write_sealed(document.manifest().seal(), file)
         })?;
