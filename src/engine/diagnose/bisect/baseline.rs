@@ -150,7 +150,7 @@ impl Baseline {
     }
 
     /// An `If` or a loop on the way to the output that computes with integers. Those cannot be made outputs.
-    pub fn hider_of_integers(&self, index: usize) -> Option<NodeId> {
+    pub fn holder_hiding_integers(&self, index: usize) -> Option<NodeId> {
         let graph = &self.graph;
         let types = graph.types();
         let is_integer = |value: ValueId| types[value].is_some_and(DType::is_integer);

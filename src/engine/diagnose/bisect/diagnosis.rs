@@ -2,15 +2,16 @@
 
 use std::{path::Path, time::Duration};
 
-use super::{BisectError, Bisection, Options, RunToSearch, printout, rules::RULES, search_call, search_run};
+use super::{Bisection, Options, calls, printout, report, rules::RULES, search::Search};
 use crate::{
     engine::{
+        debugger::Debugger,
         diagnose::{
             About, Command, CommandLine, Diagnosed, Diagnosis, DiagnosisError, Group, Method, Need, Parameter,
             Question, Report, Subcommand, Syntax, Takes, Topic,
         },
         runtime::isolated::DEFAULT_TIME_LIMIT,
-        task::Context,
+        task::{Context, Optimize, Settings},
     },
     finding::{Finding, Printout},
 };
@@ -100,7 +101,9 @@ fn bisect(question: &Question, context: &Context) -> Result<Diagnosed, Diagnosis
     };
     let mut findings = Vec::new();
     let bisection = match question.selected_call() {
-        Some(call) => search_call(call, &options, context).map_err(DiagnosisError::refused)?,
+        Some(call) => Search::new(&options, context)
+            .and_then(|search| search.of_call(call))
+            .map_err(DiagnosisError::refused)?,
         None => bisect_run(question, &options, &mut findings, context)?,
     };
     findings.extend(bisection.findings.iter().cloned());
@@ -116,6 +119,7 @@ fn bisect(question: &Question, context: &Context) -> Result<Diagnosed, Diagnosis
     Ok(diagnosed)
 }
 
+/// `warnings` gets those of starting the run.
 fn bisect_run(
     question: &Question,
     options: &Options,
@@ -125,20 +129,24 @@ fn bisect_run(
     if context.settings.emulation.is_some() {
         return Err(DiagnosisError::usage("bisect judges ONNX Runtime itself, so it does not take --emulate"));
     }
-    let run = RunToSearch {
-        pipeline: question.open_runnable()?,
-        request: question.request(),
-        invocation: question.arguments.number(&INVOCATION).map(|index| index as usize),
-        report_folder: question.arguments.path(&WRITE),
+    // The run only leads up to each invocation, and must not meet the fault on the way.
+    let plain = Settings {
+        optimize: Optimize::None,
+        ..context.settings.clone()
     };
-    match search_run(run, options, warnings, context) {
-        Ok(bisection) => Ok(bisection),
-        Err(BisectError::Unwritable(error)) => Err(error.into()),
-        Err(error) => {
-            warnings.push(error.into());
-            Err(DiagnosisError::Refused(std::mem::take(warnings)))
-        }
+    let mut debugger = Debugger::new(question.open_runnable()?, context.with_settings(plain).uncounted());
+    let started = debugger.start(question.request());
+    warnings.append(&mut debugger.invoker.warnings);
+    // Only now are all the input files known, which a report must not replace.
+    if let Some(folder) = question.arguments.path(&WRITE) {
+        report::check_writable(folder)?;
     }
+    let refused = |finding: Finding| DiagnosisError::Refused([warnings.clone(), vec![finding]].concat());
+    started.map_err(refused)?;
+    let only = question.arguments.number(&INVOCATION).map(|index| index as usize);
+    Search::new(options, context)
+        .and_then(|search| calls::search_each(search, &mut debugger, only))
+        .map_err(|error| refused(error.into()))
 }
 
 impl Report for Bisection {

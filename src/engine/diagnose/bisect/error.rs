@@ -5,7 +5,6 @@ use std::io;
 use crate::{
     engine::{
         debugger::Unfinished,
-        diagnose::optimised::OptimiseError,
         probe::{CallError, ProbeError},
         run::rules::RUN_INPUT,
         runtime::{isolated::IsolatedError, onnx::RuntimeError, rules::BISECT_TRIAL},
@@ -13,7 +12,6 @@ use crate::{
     },
     finding::Finding,
     format::{
-        files::WriteError,
         onnx::{ValuesError, rules::ONNX_EXTERNAL_DATA},
         record::RecordError,
     },
@@ -41,20 +39,15 @@ pub enum BisectError {
     Probe(#[from] ProbeError),
     /// The first fault of a graph that was refused when it was opened.
     #[error(transparent)]
-    Refused(#[from] Finding),
+    Refused(Finding),
     #[error(transparent)]
     Record(#[from] RecordError),
-    /// The folder that was named for the report.
-    #[error(transparent)]
-    Unwritable(WriteError),
     #[error(transparent)]
     Run(#[from] Unfinished),
     #[error(transparent)]
     Runtime(#[from] RuntimeError),
     #[error(transparent)]
     Trial(#[from] IsolatedError),
-    #[error(transparent)]
-    Optimise(#[from] OptimiseError),
     #[error(transparent)]
     Cancelled(#[from] Cancelled),
 }
@@ -71,11 +64,9 @@ impl From<BisectError> for Finding {
             BisectError::Probe(error) => error.into(),
             BisectError::Refused(fault) => fault,
             BisectError::Record(error) => error.into(),
-            BisectError::Unwritable(error) => error.into(),
             BisectError::Run(error) => error.into(),
             BisectError::Runtime(error) => error.into(),
             BisectError::Trial(error) => error.into(),
-            BisectError::Optimise(error) => error.into(),
             BisectError::Cancelled(cancelled) => cancelled.into(),
         }
     }

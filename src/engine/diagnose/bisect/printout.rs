@@ -68,14 +68,13 @@ impl Printable for Printed<'_> {
             return lines;
         }
         lines.push(format!("the nodes: {}", listed(self.nodes)));
-        lines.extend((!self.workaround.is_empty()).then(|| "to work round it, in Python:".into()));
-        lines.extend(self.workaround.iter().map(|line| format!("  {line}")));
-        lines.extend(
-            self.kept_values
-                .into_iter()
-                .flatten()
-                .map(|value| format!("the anonymous case had to keep {value}")),
-        );
+        if !self.workaround.is_empty() {
+            lines.push("to work round it, in Python:".into());
+            lines.extend(self.workaround.iter().map(|line| format!("  {line}")));
+        }
+        for value in self.kept_values.unwrap_or_default() {
+            lines.push(format!("the anonymous case had to keep {value}"));
+        }
         lines
     }
 }

@@ -43,6 +43,11 @@ impl<'a> Search<'a> {
         })
     }
 
+    pub fn of_call(mut self, call: &Call) -> Result<Bisection, BisectError> {
+        self.try_call(call, Leeway::default())?;
+        Ok(self.bisection)
+    }
+
     pub fn leave_unchecked(&mut self, what: &str, why: String) {
         self.bisection.checks.add(what, Verdict::Unchecked(why));
     }

@@ -254,7 +254,7 @@ impl Weigher<'_> {
         let evidence = format!("changing inputs and inner values by {nudge} of their size moves it as much");
         Ok(if is_swamped(output, made) {
             Ruling::Unchecked(format!("it is too noisy to judge: {evidence}"))
-        } else if let Some(holder) = baseline.hider_of_integers(index) {
+        } else if let Some(holder) = baseline.holder_hiding_integers(index) {
             let holder = baseline.graph.title(holder);
             Ruling::Unchecked(format!("its noise may hide wrong integers inside {holder}: {evidence}"))
         } else {

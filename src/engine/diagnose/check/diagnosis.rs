@@ -1,7 +1,7 @@
 //! `check`: whether the files are sound, as far as can be told without running them.
 
 use super::{
-    ContentCheck, Contents,
+    check_contents,
     judgement::{Judgement, METADATA_ONLY_REASON},
     rules::RULES,
 };
@@ -57,7 +57,7 @@ impl Diagnosis for Check {
     fn method(&self, question: &Question) -> Method {
         // The interface lists what opening found already, and reads the bytes only on `:verify`.
         if question.selection.is_some() {
-            Method::Alone(check_contents)
+            Method::Alone(check_what_is_open)
         } else {
             Method::Alone(check_all)
         }
@@ -68,8 +68,8 @@ impl Diagnosis for Check {
     }
 }
 
-fn check_contents(question: &Question, context: &Context) -> Result<Diagnosed, DiagnosisError> {
-    let check: ContentCheck = Contents::of(&*question.open()?).check(context)?;
+fn check_what_is_open(question: &Question, context: &Context) -> Result<Diagnosed, DiagnosisError> {
+    let check = check_contents(&*question.open()?, &context.progress)?;
     Ok(Diagnosed::judged(
         check.coverage().join("; "),
         check.checks.clone(),
@@ -83,7 +83,8 @@ fn check_all(question: &Question, context: &Context) -> Result<Diagnosed, Diagno
     let mut judgement = Judgement::default();
     if is_metadata_only && let Some(findings) = findings_of_workflow_file(question)? {
         judgement.add_structure(findings);
-        judgement.leave_unchecked(Unchecked::new("the files that the metadata names", METADATA_ONLY_REASON));
+        let unread = Unchecked::new("the files that the metadata names", METADATA_ONLY_REASON);
+        judgement.checks.unchecked.push(unread);
         return Ok(judgement.conclude());
     }
     let mut opened = question.opener.open()?;

@@ -39,7 +39,7 @@ const NORMALISERS: &[&str] = &[
     "GroupQueryAttention",
 ];
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Special {
     Nan,
     Infinity,
@@ -47,6 +47,22 @@ pub enum Special {
 }
 
 impl Special {
+    pub fn of(nonfinite: f64) -> Self {
+        match nonfinite {
+            f64::INFINITY => Self::Infinity,
+            f64::NEG_INFINITY => Self::NegativeInfinity,
+            _ => Self::Nan,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Nan => "NaN",
+            Self::Infinity => "Inf",
+            Self::NegativeInfinity => "-Inf",
+        }
+    }
+
     fn negated(self) -> Self {
         match self {
             Self::Nan => Self::Nan,

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, path::Path};
 
-use super::Contents;
+use super::{check_contents, check_quickly};
 use crate::{
     engine::{
         diagnose::Diagnosed,
@@ -10,7 +10,7 @@ use crate::{
         task::{Cancelled, Context},
         weights,
     },
-    finding::{Checks, Claim, Finding, Unchecked, Verdict, accepted},
+    finding::{Checks, Claim, Finding, Verdict, accepted},
     graph::lineage::Lineage,
     tensor::counted,
 };
@@ -44,12 +44,8 @@ impl Judgement {
         self.findings.extend(findings);
     }
 
-    pub fn leave_unchecked(&mut self, unchecked: Unchecked) {
-        self.checks.unchecked.push(unchecked);
-    }
-
     pub fn skip_contents(&mut self, opened: &Opened) {
-        let quick = Contents::of(opened).check_quickly();
+        let quick = check_quickly(opened);
         self.checks.unchecked.extend(quick.checks.unchecked);
         self.add_findings(quick.findings);
         self.checks.unchecked.extend(opened.contents_unchecked(METADATA_ONLY_REASON));
@@ -57,7 +53,7 @@ impl Judgement {
     }
 
     pub fn add_contents(&mut self, opened: &Opened, has_artifacts: bool, context: &Context) -> Result<(), Cancelled> {
-        let contents = Contents::of(opened).check(context)?;
+        let contents = check_contents(opened, &context.progress)?;
         self.coverage.extend(contents.coverage());
         self.checks.merge(contents.checks);
         self.add_findings(contents.findings);

@@ -11,8 +11,6 @@ mod record;
 pub mod rules;
 mod shapes;
 
-use std::sync::Arc;
-
 pub use diagnosis::Check;
 pub use load::Loader;
 
@@ -20,42 +18,30 @@ use crate::{
     engine::{
         census::subjects::Subject,
         open::Opened,
-        pipeline::Pipeline,
-        task::{Cancelled, Context},
+        task::{Cancelled, Progress},
         weights,
     },
     finding::{Checks, Finding, Verdict},
-    format::record::Record,
-    graph::lineage::Lineage,
     tensor::counted,
 };
-
-/// What a path holds, once its structure has been read.
-#[derive(Clone)]
-pub struct Contents {
-    pub pipeline: Option<Arc<dyn Pipeline>>,
-    pub graphs: Vec<Subject>,
-    pub lineage: Option<Arc<Lineage>>,
-    pub record: Option<Arc<Record>>,
-}
 
 #[derive(Default)]
 pub struct ContentCheck {
     pub findings: Vec<Finding>,
     pub checks: Checks,
     /// The graphs that ONNX Runtime loaded.
-    pub graphs_loaded: Share,
+    graphs_loaded: Share,
     /// The floating-point weights and constants whose values were all read.
-    pub weights_read: Share,
+    weights_read: Share,
     /// The tensors of a record that were compared with their digests.
-    pub tensors_hashed: Share,
+    tensors_hashed: Share,
 }
 
 /// How much of something was looked at.
-#[derive(Clone, Copy, Default, serde::Serialize)]
-pub struct Share {
-    pub done: usize,
-    pub total: usize,
+#[derive(Clone, Copy, Default)]
+struct Share {
+    done: usize,
+    total: usize,
 }
 
 /// A graph, with the component to name in messages. A lone model needs no name.
@@ -78,67 +64,48 @@ impl Share {
     }
 }
 
-impl Contents {
-    pub fn of(opened: &Opened) -> Self {
-        let lineage = opened.lineage.clone();
-        match &opened.record {
-            // A record is sound or not whatever has become of its models.
-            Some(record) => Self {
-                pipeline: None,
-                graphs: Vec::new(),
-                lineage,
-                record: Some(record.clone()),
-            },
-            None => Self {
-                pipeline: opened.pipeline.clone(),
-                graphs: opened.subjects.clone(),
-                lineage,
-                record: None,
-            },
-        }
+/// What can be found without loading a graph or reading a tensor.
+fn check_quickly(opened: &Opened) -> ContentCheck {
+    let mut check = ContentCheck::default();
+    // A record is sound or not whatever has become of its models.
+    if let Some(record) = &opened.record {
+        check.add_findings(Vec::from_iter(record::unfinished(record)));
+        return check;
     }
-
-    /// What can be found without loading a graph or reading a tensor.
-    pub fn check_quickly(&self) -> ContentCheck {
-        let mut check = ContentCheck::default();
-        for graph in self.named_graphs() {
-            shapes::check(&graph, &mut check);
-        }
+    for graph in named_graphs(opened) {
+        shapes::check(&graph, &mut check);
+    }
+    if let Some(pipeline) = &opened.pipeline
+        && let Some(request) = pipeline.trial_request()
+    {
+        // Starting a run reads the tokenizers and the settings, and runs nothing.
         let mut findings = Vec::new();
-        if let Some(pipeline) = &self.pipeline
-            && let Some(request) = pipeline.trial_request()
-        {
-            // Starting a run reads the tokenizers and the settings, and runs nothing.
-            let started = pipeline.start(&request, &mut findings);
-            findings.extend(started.err());
-        }
-        findings.extend(self.record.as_deref().and_then(record::unfinished));
+        let started = pipeline.start(&request, &mut findings);
+        findings.extend(started.err());
         check.add_findings(findings);
-        check
     }
+    check
+}
 
-    pub fn check(&self, context: &Context) -> Result<ContentCheck, Cancelled> {
-        let progress = &context.progress;
-        let mut check = self.check_quickly();
-        if let Some(pipeline) = &self.pipeline {
-            graphs::check(&self.named_graphs(), pipeline.program(), &mut check, progress)?;
-            if let Some(lineage) = &self.lineage {
-                check.add_findings(weights::unmatched_weights(pipeline.program(), lineage, progress)?);
-            }
+fn check_contents(opened: &Opened, progress: &Progress) -> Result<ContentCheck, Cancelled> {
+    let mut check = check_quickly(opened);
+    if let Some(record) = &opened.record {
+        record::check(record, &mut check, progress)?;
+    } else if let Some(pipeline) = &opened.pipeline {
+        graphs::check(&named_graphs(opened), pipeline.program(), &mut check, progress)?;
+        if let Some(lineage) = &opened.lineage {
+            check.add_findings(weights::unmatched_weights(pipeline.program(), lineage, progress)?);
         }
-        if let Some(record) = &self.record {
-            record::check(record, &mut check, progress)?;
-        }
-        Ok(check)
     }
+    Ok(check)
+}
 
-    fn named_graphs(&self) -> Vec<NamedGraph<'_>> {
-        let named = |subject| NamedGraph {
-            subject,
-            name: self.pipeline.as_ref().and_then(|pipeline| pipeline.name_in_messages(subject)),
-        };
-        self.graphs.iter().map(named).collect()
-    }
+fn named_graphs(opened: &Opened) -> Vec<NamedGraph<'_>> {
+    let named = |subject| NamedGraph {
+        subject,
+        name: opened.pipeline.as_ref().and_then(|pipeline| pipeline.name_in_messages(subject)),
+    };
+    opened.subjects.iter().map(named).collect()
 }
 
 impl NamedGraph<'_> {

@@ -1,6 +1,6 @@
 //! Looking for NaN and infinities in a graph's weights and constants, at any depth.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use rayon::prelude::*;
 
@@ -70,9 +70,8 @@ enum Data<'a> {
 #[derive(Default)]
 struct Counts {
     elements: usize,
-    nans: usize,
-    infinities: usize,
-    negative_infinities: usize,
+    /// Only those that it holds.
+    specials: BTreeMap<Special, usize>,
     has_finite_nonzero: bool,
     first_nonfinite: usize,
 }
@@ -207,20 +206,20 @@ fn check_weight(graph: &Operators, weight: Weight, progress: &Progress) -> Resul
 /// There are two signs that a value is there on purpose: how the tensor looks, and how it is used.
 /// With both there is no finding, with one a warning, and with neither an error.
 fn judge(graph: &Operators, weight: &Weight, tensor: &Tensor, counts: &Counts) -> Option<Finding> {
-    let specials = counts.specials();
+    let specials = &counts.specials;
     if specials.is_empty() {
         return None;
     }
     let is_used_as_mask = weight
         .value
-        .is_some_and(|value| specials.iter().all(|&(special, _)| is_intended(graph, value, special)));
+        .is_some_and(|value| specials.keys().all(|&special| is_intended(graph, value, special)));
     let looks_like_mask = counts.is_like_mask();
     if is_used_as_mask && looks_like_mask {
         return None;
     }
     let finding = Finding::error(&ONNX_NONFINITE, describe(weight, tensor, counts)).about(&weight.name);
     // No arithmetic is meant to be done with a NaN, however it looks.
-    let may_be_meant = is_used_as_mask || (looks_like_mask && counts.nans == 0);
+    let may_be_meant = is_used_as_mask || (looks_like_mask && !specials.contains_key(&Special::Nan));
     if !may_be_meant {
         return Some(finding);
     }
@@ -229,8 +228,8 @@ fn judge(graph: &Operators, weight: &Weight, tensor: &Tensor, counts: &Counts) -
 }
 
 fn describe(weight: &Weight, tensor: &Tensor, counts: &Counts) -> String {
-    let amount = |(special, count)| format!("{count} {}", name_of(special));
-    let amounts: Vec<_> = counts.specials().into_iter().map(amount).collect();
+    let amount = |(special, count): (&Special, &usize)| format!("{count} {}", special.name());
+    let amounts: Vec<_> = counts.specials.iter().map(amount).collect();
     let holds = format!("{} holds {} in {tensor}", weight.title, amounts.join(", "));
     if counts.elements == 1 {
         return holds;
@@ -238,14 +237,6 @@ fn describe(weight: &Weight, tensor: &Tensor, counts: &Counts) -> String {
     match weight.data {
         Data::Sparse(_) => format!("{holds}; the first is stored element {}", counts.first_nonfinite),
         _ => format!("{holds}; the first is at {}", dims(&coordinates(counts.first_nonfinite, tensor.shape()))),
-    }
-}
-
-fn name_of(special: Special) -> &'static str {
-    match special {
-        Special::Nan => "NaN",
-        Special::Infinity => "Inf",
-        Special::NegativeInfinity => "-Inf",
     }
 }
 
@@ -274,30 +265,15 @@ impl Counts {
 
     #[cold]
     fn add_nonfinite(&mut self, x: f64) {
-        if self.nans + self.infinities + self.negative_infinities == 0 {
+        if self.specials.is_empty() {
             self.first_nonfinite = self.elements;
         }
-        if x.is_nan() {
-            self.nans += 1;
-        } else if x > 0.0 {
-            self.infinities += 1;
-        } else {
-            self.negative_infinities += 1;
-        }
-    }
-
-    /// Those that it holds, each with its count.
-    fn specials(&self) -> Vec<(Special, usize)> {
-        let all = [
-            (Special::Nan, self.nans),
-            (Special::Infinity, self.infinities),
-            (Special::NegativeInfinity, self.negative_infinities),
-        ];
-        all.into_iter().filter(|&(_, count)| count > 0).collect()
+        *self.specials.entry(Special::of(x)).or_default() += 1;
     }
 
     /// A single value, or nothing but zeros and -inf.
     fn is_like_mask(&self) -> bool {
-        self.elements == 1 || (!self.has_finite_nonzero && self.nans == 0 && self.infinities == 0)
+        let are_all_negative_infinity = self.specials.keys().all(|&special| special == Special::NegativeInfinity);
+        self.elements == 1 || (are_all_negative_infinity && !self.has_finite_nonzero)
     }
 }

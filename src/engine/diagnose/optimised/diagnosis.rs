@@ -2,12 +2,13 @@
 
 use std::path::Path;
 
-use super::{Optimised, optimise};
+use super::Optimised;
 use crate::{
     engine::{
         diagnose::{
             About, Command, Diagnosed, Diagnosis, DiagnosisError, Method, Need, Question, Report, Takes, Topic,
         },
+        runtime::isolated::{DEFAULT_TIME_LIMIT, IsolatedRuntime, SessionOptions},
         task::Context,
     },
     finding::Printout,
@@ -45,7 +46,10 @@ impl Diagnosis for Optimisers {
 
 fn optimise_selected_graph(question: &Question, context: &Context) -> Result<Diagnosed, DiagnosisError> {
     let graph = question.selected_graph().ok_or(DiagnosisError::usage(Need::GRAPH.refusal))?;
-    let optimised = optimise(graph.clone(), context).map_err(DiagnosisError::refused)?;
+    let options = SessionOptions::of(&context.settings);
+    let optimised = IsolatedRuntime::new(DEFAULT_TIME_LIMIT, &context.progress)
+        .and_then(|mut isolated| Optimised::take(graph.clone(), &options, &mut isolated))
+        .map_err(DiagnosisError::refused)?;
     Ok(Diagnosed::measured(optimised.summary(), optimised))
 }
 

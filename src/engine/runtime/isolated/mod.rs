@@ -3,13 +3,13 @@
 //! The child makes one trial after another until it dies. Models and tensors reach it through a temporary folder.
 
 mod error;
-mod folder;
+mod files;
 mod service;
 
-use std::{fs, ptr, sync::Arc, time::Duration};
+use std::{fs, path::PathBuf, ptr, sync::Arc, time::Duration};
 
 pub use error::IsolatedError;
-use folder::Folder;
+use files::{INPUTS, MODEL, OPTIMISED_MODEL, OUTPUTS, read_tensors, write_tensors};
 use serde::{Deserialize, Serialize};
 pub use service::TrialService;
 use service::{Purpose, Reply, Request};
@@ -140,11 +140,11 @@ impl IsolatedRuntime {
         inputs: &NamedTensors,
         options: &SessionOptions,
     ) -> Result<Result<NamedTensors, Failure>, IsolatedError> {
-        self.folder().write_inputs(inputs)?;
+        write_tensors(&self.file(INPUTS), inputs)?;
         let is_kept = self.kept.as_deref().is_some_and(|kept| ptr::eq(kept, model));
         let purpose = if is_kept { Purpose::RunAndKeep } else { Purpose::Run };
         Ok(match self.ask(model, options, purpose)? {
-            Ok(_) => Ok(self.folder().read_outputs()?),
+            Ok(_) => Ok(read_tensors(&self.file(OUTPUTS))?),
             Err(failure) => Err(failure),
         })
     }
@@ -158,20 +158,20 @@ impl IsolatedRuntime {
             Ok(placements) => placements,
             Err(failure) => return Ok(Err(failure)),
         };
-        let path = self.folder().optimised_model();
+        let path = self.file(OPTIMISED_MODEL);
         let model = Model::from_bytes(&path, fs::read(&path)?.into())?;
         Ok(Ok(OptimisedModel { model, placements }))
     }
 
-    fn folder(&self) -> Folder<'_> {
-        Folder(self.folder.path())
+    fn file(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
     }
 
     fn ask(&mut self, model: &Model, options: &SessionOptions, purpose: Purpose) -> Result<Reply, IsolatedError> {
         self.progress.check_cancelled()?;
         self.trial_count += 1;
         if let Some(bytes) = &model.encoded {
-            fs::write(self.folder().model(), bytes)?;
+            fs::write(self.file(MODEL), bytes)?;
         }
         let request = Request {
             folder: self.folder.path().into(),

@@ -1,10 +1,18 @@
 //! What the child does for one trial.
 
-use std::{error::Error, ffi::OsString, fs, io, path::Path};
+use std::{
+    error::Error,
+    ffi::OsString,
+    fs, io,
+    path::{Path, PathBuf},
+};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Failure, FailureKind, SessionOptions, folder::Folder};
+use super::{
+    Failure, FailureKind, SessionOptions,
+    files::{INPUTS, MODEL, OPTIMISED_MODEL, OUTPUTS, read_tensors, write_tensors},
+};
 use crate::{
     engine::{
         runtime::{
@@ -67,7 +75,7 @@ impl TrialService {
     fn carry_out(&mut self, request: &Request) -> Result<Reply, Box<dyn Error>> {
         let is_kept = request.purpose == Purpose::RunAndKeep;
         if is_kept && let Some(loaded) = self.kept.iter_mut().find(|loaded| loaded.options == request.options) {
-            return Ok(loaded.run(request.folder())?);
+            return Ok(loaded.run(request)?);
         }
         let context = request.context();
         let runtime = Runtime::get(&context)?;
@@ -85,7 +93,7 @@ impl TrialService {
             session,
             output_names: model.graph.output.iter().map(|output| output.name().into()).collect(),
         };
-        let reply = loaded.run(request.folder());
+        let reply = loaded.run(request);
         if is_kept {
             self.kept.push(loaded);
         }
@@ -94,15 +102,15 @@ impl TrialService {
 }
 
 impl Request {
-    fn folder(&self) -> Folder<'_> {
-        Folder(self.folder.as_ref())
+    fn file(&self, name: &str) -> PathBuf {
+        Path::new(&self.folder).join(name)
     }
 
     fn context(&self) -> Context {
         let mut settings = self.options.settings();
         if self.purpose == Purpose::Optimise {
             settings.log = Some(Log::default());
-            settings.optimised_path = Some(self.folder().optimised_model());
+            settings.optimised_path = Some(self.file(OPTIMISED_MODEL));
         }
         Context::silent(settings, Progress::default())
     }
@@ -110,15 +118,15 @@ impl Request {
     fn model(&self) -> Result<Model, Box<dyn Error>> {
         let path = Path::new(&self.model_path);
         if self.is_model_in_folder {
-            return Ok(Model::from_bytes(path, fs::read(self.folder().model())?.into())?);
+            return Ok(Model::from_bytes(path, fs::read(self.file(MODEL))?.into())?);
         }
         Ok(Model::open(path)?)
     }
 }
 
 impl Loaded {
-    fn run(&mut self, folder: Folder) -> io::Result<Reply> {
-        let inputs = folder.read_inputs()?;
+    fn run(&mut self, request: &Request) -> io::Result<Reply> {
+        let inputs = read_tensors(&request.file(INPUTS))?;
         let inputs = inputs.iter().map(|(name, tensor)| (&**name, tensor));
         let names = self.output_names.iter().map(String::as_str);
         let outputs = match self.session.run(inputs, names.clone(), &Interrupt::default()) {
@@ -126,7 +134,8 @@ impl Loaded {
             Err(error) => return Ok(Err(Failure { kind: FailureKind::Run, why: error.reason() })),
         };
         let leaves = names.zip(outputs).flat_map(|(name, tensor)| tensor.leaves(name));
-        folder.write_outputs(&leaves.filter(|(_, leaf)| leaf.dtype().is_dense()).collect())?;
+        let dense = leaves.filter(|(_, leaf)| leaf.dtype().is_dense()).collect();
+        write_tensors(&request.file(OUTPUTS), &dense)?;
         Ok(Ok(Placements::default()))
     }
 }

@@ -11,26 +11,10 @@ pub struct Provider {
 
 static PROVIDERS: [Provider; 5] = [
     Provider { name: "cpu", is_built_in: || Ok(true), build: None },
-    Provider {
-        name: "cuda",
-        is_built_in: ep::CUDA::is_available,
-        build: Some(|| ep::CUDA::default().build()),
-    },
-    Provider {
-        name: "tensorrt",
-        is_built_in: ep::TensorRT::is_available,
-        build: Some(|| ep::TensorRT::default().build()),
-    },
-    Provider {
-        name: "coreml",
-        is_built_in: ep::CoreML::is_available,
-        build: Some(|| ep::CoreML::default().build()),
-    },
-    Provider {
-        name: "directml",
-        is_built_in: ep::DirectML::is_available,
-        build: Some(|| ep::DirectML::default().build()),
-    },
+    Provider::of::<ep::CUDA>("cuda"),
+    Provider::of::<ep::TensorRT>("tensorrt"),
+    Provider::of::<ep::CoreML>("coreml"),
+    Provider::of::<ep::DirectML>("directml"),
 ];
 
 pub fn names() -> impl Iterator<Item = &'static str> {
@@ -44,6 +28,14 @@ pub fn available_names() -> Vec<&'static str> {
 }
 
 impl Provider {
+    const fn of<P: ExecutionProvider + Default + Into<ExecutionProviderDispatch>>(name: &'static str) -> Self {
+        Self {
+            name,
+            is_built_in: P::is_available,
+            build: Some(|| P::default().into()),
+        }
+    }
+
     /// `cuda` and `CUDAExecutionProvider` are the same.
     pub fn named(name: &str) -> Option<&'static Self> {
         let lower = name.to_lowercase();
