@@ -71,7 +71,7 @@ impl App {
             Answer::EntryMeasured { index, measured } => {
                 tabs.weights.as_mut().ok_or("there is no weight file here")?.measured[index] = measured;
             }
-            Answer::Census(readings) => tabs.census()?.take_readings(readings, shell)?,
+            Answer::Census(reports) => tabs.census()?.take_reports(reports, shell)?,
             Answer::FoldsVerified(result) => tabs.census()?.take_verification(asked.unwrap_or_default(), result, shell),
             Answer::Probed(probe) => tabs.census()?.take_probe(*probe, false, shell)?,
             Answer::Watched(results) => tabs.run()?.take_inner_values(results),

@@ -232,7 +232,7 @@ fn save(app: &mut App, file: &str) -> Acted {
 
 fn verify(app: &mut App, folder: &str) -> Acted {
     let job = if is_about_census(app) {
-        Job::VerifyFolds(app.tabs.census()?.current_reading()?)
+        Job::VerifyFolds(app.tabs.census()?.current_report()?)
     } else if let Some(set) = app.opened.weights.clone() {
         Job::CheckFile(set)
     } else {
@@ -257,10 +257,7 @@ fn write(app: &mut App, file: &str) -> Acted {
             results.ok_or("these results have nothing to write")?
         }
         Some(trace) => Job::SaveReport { report: trace, target: path },
-        None => Job::WriteFolded {
-            reading: app.tabs.census()?.current_reading()?,
-            path,
-        },
+        None => Job::WriteFolded { report: app.tabs.census()?.current_report()?, path },
     };
     app.shell.start(job);
     Ok(())

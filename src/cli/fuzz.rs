@@ -15,7 +15,7 @@ use fastrand::Rng;
 use super::{args::LineageOptions, report};
 use crate::{
     engine::{
-        census::{self, Reading},
+        census::{self, CensusReport},
         debugger::Condition,
         diagnose::{
             diff::runs::{Difference, Options},
@@ -145,7 +145,7 @@ fn open(path: &Path) -> bool {
         opened.findings.extend(pipeline.start(&request, &mut Vec::new()).err());
     }
     for subject in opened.subjects.iter().filter(|_| path.is_file()) {
-        let Ok(Reading { census, .. }) = Reading::take(subject, 1 << 20) else {
+        let Ok(CensusReport { census, .. }) = CensusReport::take(subject, 1 << 20) else {
             continue;
         };
         census.rulings.keys().for_each(|node| drop(census.why(node)));

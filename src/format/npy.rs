@@ -208,14 +208,7 @@ impl Header {
         };
         let descr = descr.text().ok_or(NpyError::Records)?;
         let element = Element::described_as(descr)?;
-        let extent = |node: &Node| {
-            if let Value::Int(n) = node.value {
-                usize::try_from(n).ok()
-            } else {
-                None
-            }
-        };
-        let shape = extents.iter().map(extent).collect::<Option<_>>().ok_or(NpyError::Header)?;
+        let shape = extents.iter().map(Node::count).collect::<Option<_>>().ok_or(NpyError::Header)?;
         Ok(Self {
             element,
             is_big_endian: descr.starts_with('>'),
@@ -234,7 +227,7 @@ pub fn write(file: &mut impl Write, tensor: &Tensor) -> io::Result<()> {
         return Err(io::Error::other(format!("a .npy file holds one array, and this is {tensor}")));
     }
     let Some((_, code)) = CODES.iter().find(|(dtype, _)| *dtype == tensor.dtype()) else {
-        return write(file, &Tensor::from_scalars(DType::F32, tensor.shape().to_vec(), tensor.scalars()));
+        return write(file, &tensor.cast(DType::F32));
     };
     let order = if tensor.dtype().size() == 1 { '|' } else { '<' };
     write_header(file, &format!("{order}{code}"), tensor.shape())?;

@@ -105,6 +105,12 @@ impl Node {
         }
     }
 
+    /// An integer that is not negative.
+    pub fn count(&self) -> Option<usize> {
+        let Value::Int(n) = self.value else { return None };
+        n.try_into().ok()
+    }
+
     /// For messages: `the number 3`, `a list`.
     pub fn describe(&self) -> String {
         match &self.value {

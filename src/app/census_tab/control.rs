@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::CensusTab;
 use crate::{
     app::{Acted, Action, Level, Link, Pane, Rows, Shell, TabState, search::Choices, shell::Refusal, tree::Foldable},
-    engine::{census::Reading, diagnose::Topic, jobs::Job, probe::FoldVerification},
+    engine::{census::CensusReport, diagnose::Topic, jobs::Job, probe::FoldVerification},
     finding::Finding,
     graph::operators::NodeId,
 };
@@ -138,7 +138,7 @@ impl CensusTab {
             .find_node(name)
             .ok_or_else(|| format!("there is no node `{name}`; / searches"))?;
         self.go_to_node(subject, node, shell)?;
-        for reason in self.reading().into_iter().flat_map(|reading| reading.census.why(node)) {
+        for reason in self.report().into_iter().flat_map(|report| report.census.why(node)) {
             shell.say(Level::Info, reason.text);
         }
         Ok(())
@@ -158,8 +158,8 @@ impl CensusTab {
         Ok(())
     }
 
-    pub fn current_reading(&self) -> Result<Arc<Reading>, Refusal> {
-        Ok(self.reading().ok_or("the census is still being taken")?.clone())
+    pub fn current_report(&self) -> Result<Arc<CensusReport>, Refusal> {
+        Ok(self.report().ok_or("the census is still being taken")?.clone())
     }
 
     pub fn take_verification(&self, topic: Topic, result: FoldVerification, shell: &mut Shell) {

@@ -13,10 +13,10 @@ const LISTED: usize = 200;
 
 impl CensusTab {
     pub(in crate::app) fn detail_rows(&self, row: usize) -> Vec<Row> {
-        let Some(reading) = self.reading() else {
+        let Some(report) = self.report() else {
             return Vec::new();
         };
-        let census = &reading.census;
+        let census = &report.census;
         let Some(node) = self.tree.leaf(row) else {
             return self.scope_rows(census, self.tree.items(row));
         };
@@ -49,7 +49,7 @@ impl CensusTab {
                 .filter(|_| ruling.status != Status::Refused)
                 .map(|why| Row::prose(format!("It cannot run: {why}"), Tone::Warning)),
         );
-        if reading.repeated.contains(&node) {
+        if report.repeated.contains(&node) {
             rows.push(Row::prose(
                 "It reads only values that the loop never changes, so every step repeats it.",
                 Tone::Accent,

@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     engine::{
-        census::{Reading, Status, subjects::Subject},
+        census::{CensusReport, Status, subjects::Subject},
         diagnose::trace::onnx::OnnxTrace,
         probe::Probe,
     },
@@ -36,7 +36,7 @@ const FEW_CONSTANTS: usize = 2;
 
 pub struct CensusTab {
     subjects: Vec<Subject>,
-    readings: Vec<Option<Arc<Reading>>>,
+    reports: Vec<Option<Arc<CensusReport>>>,
     /// The subjects whose pins have changed since their census was started.
     stale: BTreeSet<usize>,
     /// By subject: the nodes whose status the last change of pins moved, each with its status before.
@@ -120,10 +120,10 @@ impl CensusTab {
             *subject = pinned.filter(|pinned| pinned.check_pins().is_ok()).unwrap_or(subject.clone());
         }
         let (count, current) = (subjects.len(), (0..subjects.len()).max_by_key(|&at| subjects[at].graph.nodes.len())?);
-        let (readings, changes, stale) = (vec![None; count], vec![Vec::new(); count], (0..count).collect());
+        let (reports, changes, stale) = (vec![None; count], vec![Vec::new(); count], (0..count).collect());
         let mut tab = Self {
             subjects,
-            readings,
+            reports,
             stale,
             changes,
             current,
@@ -147,8 +147,8 @@ impl CensusTab {
         self.subjects[self.current].graph.clone()
     }
 
-    fn reading(&self) -> Option<&Arc<Reading>> {
-        self.readings[self.current].as_ref()
+    fn report(&self) -> Option<&Arc<CensusReport>> {
+        self.reports[self.current].as_ref()
     }
 
     fn link(&self, node: NodeId) -> Link {
@@ -202,14 +202,14 @@ impl CensusTab {
     }
 
     fn nodes_with(&self, word: &str) -> Result<Vec<NodeId>, Refusal> {
-        let reading = self.reading().ok_or("the census is still being taken")?;
-        let rulings = &reading.census.rulings;
+        let report = self.report().ok_or("the census is still being taken")?;
+        let rulings = &report.census.rulings;
         let cause = word
             .strip_prefix("cause:")
-            .and_then(|rank| reading.causes.get(rank.parse::<usize>().ok()?.checked_sub(1)?));
+            .and_then(|rank| report.causes.get(rank.parse::<usize>().ok()?.checked_sub(1)?));
         match (word, cause) {
             (_, Some(cause)) => Ok(cause.held.clone()),
-            ("repeated", _) => Ok(reading.repeated.clone()),
+            ("repeated", _) => Ok(report.repeated.clone()),
             ("changed", _) => Ok(self.changes[self.current].iter().map(|&(node, _)| node).collect()),
             _ if self.filter_words().iter().any(|known| known.eq_ignore_ascii_case(word)) => {
                 let is_it = |name: &str| name.eq_ignore_ascii_case(word);
@@ -224,9 +224,9 @@ impl CensusTab {
 
     pub(super) fn filter_words(&self) -> Vec<String> {
         let ops = self
-            .reading()
+            .report()
             .into_iter()
-            .flat_map(|reading| &reading.by_op)
+            .flat_map(|report| &report.by_op)
             .map(|(op, _)| op.clone());
         Status::ALL
             .map(Status::name)
@@ -264,7 +264,7 @@ impl CensusTab {
     }
 
     pub(super) fn node_rows(&self) -> Rows<'_> {
-        let Some(Reading { census, .. }) = self.reading().map(|reading| &**reading) else {
+        let Some(CensusReport { census, .. }) = self.report().map(|report| &**report) else {
             return Rows::new(self.tree.len(), |row| self.tree.row(row, (' ', Tone::Plain)));
         };
         if self.tree.len() == 0 {

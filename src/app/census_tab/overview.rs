@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::{CensusTab, mark};
 use crate::{
     app::{Link, Piece, Row, Tone},
-    engine::census::{Depth, Pin, Reading, Status},
+    engine::census::{CensusReport, Depth, Pin, Status},
     graph::{operators::NodeId, workflow::ComponentId},
     tensor::counted,
 };
@@ -17,25 +17,25 @@ fn filter(words: &str) -> Link {
     Link::Command(format!("filter {words}"))
 }
 
-fn coverage_rows(reading: &Reading) -> Vec<Row> {
+fn coverage_rows(report: &CensusReport) -> Vec<Row> {
     let labels = [
         "nodes whose guard holds",
         "whose guard does not",
         "of an op with no rule",
     ];
-    let counts = labels.into_iter().zip(reading.census.coverage(Depth::Any));
+    let counts = labels.into_iter().zip(report.census.coverage(Depth::Any));
     counts
         .map(|(label, count)| Row::of(label, Tone::Plain).right(count.to_string(), Tone::Plain))
         .collect()
 }
 
-fn counts(reading: &Reading) -> [usize; 6] {
-    std::array::from_fn(|status| reading.by_op.iter().map(|(_, counts)| counts[status]).sum())
+fn counts(report: &CensusReport) -> [usize; 6] {
+    std::array::from_fn(|status| report.by_op.iter().map(|(_, counts)| counts[status]).sum())
 }
 
 impl CensusTab {
     pub(in crate::app) fn overview_rows(&self) -> Vec<Row> {
-        let Some(reading) = self.reading() else {
+        let Some(report) = self.report() else {
             return vec![Row::of("Counting…", Tone::Dim)];
         };
         // Inside an invocation the values matter, and what folds is a step away.
@@ -44,13 +44,13 @@ impl CensusTab {
         }
         let mut rows = self.count_rows(self.current);
         let sections = [
-            ("Pins", self.pin_rows(reading)),
-            ("Faults", self.fault_rows(reading)),
-            ("Changed by the last pins", self.change_rows(reading)),
-            ("Held back by", self.cause_rows(reading)),
+            ("Pins", self.pin_rows(report)),
+            ("Faults", self.fault_rows(report)),
+            ("Changed by the last pins", self.change_rows(report)),
+            ("Held back by", self.cause_rows(report)),
             ("Components", self.component_rows()),
-            ("By op", op_rows(reading)),
-            ("Our folding rules cover", coverage_rows(reading)),
+            ("By op", op_rows(report)),
+            ("Our folding rules cover", coverage_rows(report)),
         ];
         for (title, section) in sections.into_iter().filter(|(_, section)| !section.is_empty()) {
             rows.extend([Row::heading(title)].into_iter().chain(section));
@@ -59,10 +59,10 @@ impl CensusTab {
     }
 
     fn count_rows(&self, subject: usize) -> Vec<Row> {
-        let Some(reading) = &self.readings[subject] else {
+        let Some(report) = &self.reports[subject] else {
             return Vec::new();
         };
-        let (counts, rulings) = (counts(reading), &reading.census.rulings);
+        let (counts, rulings) = (counts(report), &report.census.rulings);
         let row = |status: Status| {
             let moved = |&(node, before): &(NodeId, Status)| {
                 isize::from(rulings[node].status == status) - isize::from(before == status)
@@ -83,13 +83,13 @@ impl CensusTab {
             (count > 0 || change != 0 || status == Status::Folded).then(|| row.to(filter(status.name())))
         };
         let repeated = Row::of(format!("↺ {:<9}", "repeated"), Tone::Plain)
-            .then(format!("{:>6}", reading.repeated.len()), Tone::Plain)
+            .then(format!("{:>6}", report.repeated.len()), Tone::Plain)
             .right("at every step", Tone::Dim)
             .to(filter("repeated"));
         Status::ALL
             .into_iter()
             .filter_map(row)
-            .chain((!reading.repeated.is_empty()).then_some(repeated))
+            .chain((!report.repeated.is_empty()).then_some(repeated))
             .collect()
     }
 
@@ -105,8 +105,8 @@ impl CensusTab {
     }
 
     fn brief_row(&self, subject: usize) -> Option<Row> {
-        let reading = self.readings[subject].as_ref()?;
-        let (counts, repeated) = (counts(reading), reading.repeated.len());
+        let report = self.reports[subject].as_ref()?;
+        let (counts, repeated) = (counts(report), report.repeated.len());
         let shown = Status::ALL
             .into_iter()
             .skip(1)
@@ -120,9 +120,9 @@ impl CensusTab {
         Some(Row::of("census ", Tone::Dim).then(text, Tone::Plain).to(link))
     }
 
-    fn pin_rows(&self, reading: &Reading) -> Vec<Row> {
-        let (subject, census) = (&self.subjects[self.current], &reading.census);
-        let advice = reading.advice.iter().map(|advice| {
+    fn pin_rows(&self, report: &CensusReport) -> Vec<Row> {
+        let (subject, census) = (&self.subjects[self.current], &report.census);
+        let advice = report.advice.iter().map(|advice| {
             let symbols: Vec<_> = advice.symbols.iter().map(|(name, size)| format!("{name}={size}")).collect();
             Row::prose(advice.to_string(), Tone::Good).to(Link::Prompt(format!("dim {}", symbols.join(" "))))
         });
@@ -140,18 +140,18 @@ impl CensusTab {
         advice.chain(inputs).collect()
     }
 
-    fn fault_rows(&self, reading: &Reading) -> Vec<Row> {
+    fn fault_rows(&self, report: &CensusReport) -> Vec<Row> {
         let row = |finding: &crate::finding::Finding| {
             let node = finding.subject.as_ref().and_then(|name| self.graph().find_node(name));
             Row::prose(&finding.message, Tone::Warning).to(node.map(|node| self.link(node)))
         };
-        reading.findings.iter().take(LISTED).map(row).collect()
+        report.findings.iter().take(LISTED).map(row).collect()
     }
 
-    fn change_rows(&self, reading: &Reading) -> Vec<Row> {
+    fn change_rows(&self, report: &CensusReport) -> Vec<Row> {
         let mut moves: Vec<_> = self.changes[self.current]
             .iter()
-            .map(|&(node, before)| (before, reading.census.rulings[node].status))
+            .map(|&(node, before)| (before, report.census.rulings[node].status))
             .collect();
         moves.sort_unstable();
         let row = |same: &[(Status, Status)]| {
@@ -163,8 +163,8 @@ impl CensusTab {
         moves.chunk_by(|a, b| a == b).map(row).collect()
     }
 
-    fn cause_rows(&self, reading: &Reading) -> Vec<Row> {
-        let rows = reading.causes.iter().take(LISTED).zip(1..).map(|(cause, rank)| {
+    fn cause_rows(&self, report: &CensusReport) -> Vec<Row> {
+        let rows = report.causes.iter().take(LISTED).zip(1..).map(|(cause, rank)| {
             let row = Row::of(&cause.label, Tone::Plain).right(cause.held.len().to_string(), Tone::Plain);
             Row {
                 producer: cause.node.map(|node| self.link(node)),
@@ -178,10 +178,10 @@ impl CensusTab {
         let rows = self
             .subjects
             .iter()
-            .zip(&self.readings)
+            .zip(&self.reports)
             .enumerate()
-            .map(|(at, (subject, reading))| {
-                let folded = reading.as_ref().map_or(0, |reading| counts(reading)[Status::Folded as usize]);
+            .map(|(at, (subject, report))| {
+                let folded = report.as_ref().map_or(0, |report| counts(report)[Status::Folded as usize]);
                 Row::of(format!("{} {}", if at == self.current { '▶' } else { ' ' }, subject.name), Tone::Plain)
                     .right(format!("{folded} of {} folded", subject.graph.nodes.len()), Tone::Dim)
                     .to(Link::Command(format!("component {}", subject.name)))
@@ -194,7 +194,7 @@ impl CensusTab {
     }
 }
 
-fn op_rows(reading: &Reading) -> Vec<Row> {
+fn op_rows(report: &CensusReport) -> Vec<Row> {
     let row = |(op, counts): &(String, [usize; 6])| {
         let present = Status::ALL.into_iter().zip(counts).filter(|&(_, &count)| count > 0);
         let row = Row::of(op, Tone::Plain).to(filter(op));
@@ -202,5 +202,5 @@ fn op_rows(reading: &Reading) -> Vec<Row> {
             row.right(format!(" {}{count}", mark(status).0), mark(status).1)
         })
     };
-    reading.by_op.iter().map(row).collect()
+    report.by_op.iter().map(row).collect()
 }

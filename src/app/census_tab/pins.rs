@@ -6,7 +6,7 @@ use super::CensusTab;
 use crate::{
     app::{Acted, Level, Pane, Shell},
     engine::{
-        census::{Pin, PinError, Pins, Reading, subjects},
+        census::{CensusReport, Pin, PinError, Pins, subjects},
         jobs::{Activity, Job},
     },
     graph::workflow::ComponentId,
@@ -55,15 +55,15 @@ impl CensusTab {
         }
     }
 
-    pub fn take_readings(&mut self, readings: Vec<(usize, Reading)>, shell: &mut Shell) -> Acted {
+    pub fn take_reports(&mut self, reports: Vec<(usize, CensusReport)>, shell: &mut Shell) -> Acted {
         let selected = self.selected_node(shell);
         let mut is_replaced = false;
-        for (at, reading) in readings {
-            let old_rulings = self.readings[at].iter().flat_map(|old| &old.census.rulings);
-            let pairs = old_rulings.zip(reading.census.rulings.iter_enumerated());
+        for (at, report) in reports {
+            let old_rulings = self.reports[at].iter().flat_map(|old| &old.census.rulings);
+            let pairs = old_rulings.zip(report.census.rulings.iter_enumerated());
             let changed = pairs.filter(|(old, (_, new))| old.status != new.status);
             self.changes[at] = changed.map(|(old, (node, _))| (node, old.status)).collect();
-            is_replaced |= self.readings[at].replace(Arc::new(reading)).is_some() && at == self.current;
+            is_replaced |= self.reports[at].replace(Arc::new(report)).is_some() && at == self.current;
         }
         if is_replaced && !self.filter.is_empty() {
             let filter = self.filter.clone();
@@ -71,7 +71,7 @@ impl CensusTab {
             shell.select(Pane::Nodes, selected.and_then(|node| self.tree.reveal(node)).unwrap_or(0));
         }
         if std::mem::take(&mut self.awaits_census) {
-            let summary = self.reading().map(|reading| reading.census.summary()).unwrap_or_default();
+            let summary = self.report().map(|report| report.census.summary()).unwrap_or_default();
             shell.say(
                 Level::Info,
                 format!("{} changed: {summary}", counted(self.changes[self.current].len(), "node")),

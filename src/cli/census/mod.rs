@@ -15,7 +15,7 @@ use super::{
 use crate::{
     engine::{
         census::{
-            self, Reading,
+            self, CensusReport,
             subjects::{self, Subject},
         },
         pipeline::Target,
@@ -120,38 +120,38 @@ fn choose(subjects: &mut Vec<Subject>, arguments: &Arguments) -> Result<(), Usag
 
 impl Part {
     fn take(&mut self, subject: &Subject, arguments: &Arguments) -> Result<(), Finding> {
-        let reading = Reading::take(subject, arguments.pins.budget)?;
-        self.findings.clone_from(&reading.findings);
-        self.report = GraphReport::of(&subject.name, &reading, arguments);
+        let report = CensusReport::take(subject, arguments.pins.budget)?;
+        self.findings.clone_from(&report.findings);
+        self.report = GraphReport::of(&subject.name, &report, arguments);
         if arguments.folding.verify {
-            self.verify(&reading, arguments)?;
+            self.verify(&report, arguments)?;
         }
         match &arguments.folding.write {
             Some(_) if self.failed || !accepted(&self.findings) => {
                 self.report.written = Some("nothing was written".into())
             }
             Some(path) => {
-                let (summary, warning) = census::write(&reading.census, path)?;
+                let (summary, warning) = census::write(&report.census, path)?;
                 self.report.written = Some(summary);
                 self.findings.extend(warning);
             }
             None => {}
         }
-        std::mem::forget(reading);
+        std::mem::forget(report);
         Ok(())
     }
 
-    fn verify(&mut self, reading: &Reading, arguments: &Arguments) -> Result<(), Finding> {
+    fn verify(&mut self, report: &CensusReport, arguments: &Arguments) -> Result<(), Finding> {
         let settings = arguments.runtime.settings();
 
         match with_bar("verifying", |progress| {
-            Ok(verify_folds(&reading.census, &context(settings, progress)).map_err(Finding::from))
+            Ok(verify_folds(&report.census, &context(settings, progress)).map_err(Finding::from))
         })? {
             Ok(result) => {
                 self.report.verified = Some(Verified::of(&result));
                 self.findings.extend(result.findings);
                 // A graph with no nodes leaves nothing to verify.
-                if !reading.census.graph.nodes.is_empty() {
+                if !report.census.graph.nodes.is_empty() {
                     self.failed = result.checks.conclusion().is_failure();
                     self.unchecked = result.checks.unchecked;
                 }

@@ -9,7 +9,7 @@ use typed_index_collections::{TiVec, ti_vec};
 use crate::{
     cli::args::Census as Arguments,
     engine::{
-        census::{Census, Depth, Reading, Status},
+        census::{Census, CensusReport, Depth, Status},
         probe::FoldVerification,
     },
     finding::{Printable, listed},
@@ -124,18 +124,18 @@ pub struct Verified {
 }
 
 impl GraphReport {
-    pub fn of(name: &str, reading: &Reading, arguments: &Arguments) -> Self {
-        let census = &reading.census;
+    pub fn of(name: &str, report: &CensusReport, arguments: &Arguments) -> Self {
+        let census = &report.census;
         let node = arguments.why.as_deref().and_then(|name| census.graph.find_node(name));
         Self {
-            listing: arguments.json.then(|| Listing::of(reading, arguments.folding.values)),
+            listing: arguments.json.then(|| Listing::of(report, arguments.folding.values)),
             why: node.map(|node| Why::of(name, census, node)),
             overview: if node.is_none() {
-                overview(name, reading)
+                overview(name, report)
             } else {
                 Vec::new()
             },
-            advice: reading.advice.iter().map(ToString::to_string).collect(),
+            advice: report.advice.iter().map(ToString::to_string).collect(),
             ..Self::default()
         }
     }
@@ -169,7 +169,7 @@ impl Verified {
 }
 
 impl Listing {
-    fn of(Reading { census, advice, repeated, .. }: &Reading, with_values: bool) -> Self {
+    fn of(CensusReport { census, advice, repeated, .. }: &CensusReport, with_values: bool) -> Self {
         let graph = &census.graph;
         let mut values_by_body: TiVec<BodyId, _> = ti_vec![Vec::new(); graph.bodies.len()];
         for (id, value) in graph.values.iter_enumerated() {
@@ -260,7 +260,7 @@ fn element(scalar: Scalar) -> Value {
     }
 }
 
-fn overview(name: &str, Reading { census, causes, repeated, .. }: &Reading) -> Vec<String> {
+fn overview(name: &str, CensusReport { census, causes, repeated, .. }: &CensusReport) -> Vec<String> {
     let graph = &census.graph;
     let [guard_true, not_true, unregistered] = census.coverage(Depth::Any);
     let described = |(input, _): (ValueId, bool)| format!("{} {}", graph.values[input].name, census.type_text(input));

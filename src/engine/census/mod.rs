@@ -31,7 +31,7 @@ pub use error::CensusError;
 pub use fact::{Blocker, Fact};
 use fact::{Content, Dim, Lack, Part};
 pub use pins::{Pin, PinError, Pins};
-pub use subjects::Reading;
+pub use subjects::CensusReport;
 pub use why::Cause;
 pub use write::{check_writable, write};
 

@@ -33,7 +33,7 @@ pub struct Subject {
 }
 
 /// A census with all that is said about it.
-pub struct Reading {
+pub struct CensusReport {
     pub census: Census,
     pub advice: Vec<Advice>,
     pub causes: Vec<Cause>,
@@ -42,7 +42,7 @@ pub struct Reading {
     pub findings: Vec<Finding>,
 }
 
-impl Reading {
+impl CensusReport {
     pub fn take(subject: &Subject, budget: usize) -> Result<Self, CensusError> {
         let census = Census::take(subject.graph.clone(), subject.pins(), budget)?;
         let repeated = subject.steady_ports.iter().flat_map(|ports| census.repeated(ports)).collect();

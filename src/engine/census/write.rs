@@ -1,6 +1,10 @@
 //! Saving the folded model.
 
-use std::{collections::HashSet, io::Write, path::Path};
+use std::{
+    collections::HashSet,
+    io::{self, Write},
+    path::Path,
+};
 
 use prost::Message;
 
@@ -25,20 +29,20 @@ const COMMAND: &str = "census";
 
 /// Finds out before the work starts whether the folded model could go there.
 pub fn check_writable(source: &Model, path: &Path) -> Result<(), WriteError> {
-    source
-        .data_files()
-        .into_iter()
-        .for_each(|location| files::mark_as_input(&source.path.with_file_name(location)));
+    let data_files = source.data_files();
+    for location in &data_files {
+        files::mark_as_input(&source.path.with_file_name(location));
+    }
     let mut target = Target::new(COMMAND, path);
     target.check_writable(path, Content::Onnx)?;
-    if source.data_files().is_empty() {
+    if data_files.is_empty() {
         return Ok(());
     }
     target.check_writable(&DataFile::beside(path).path, Content::Onnx)
 }
 
 /// Gives a summary, and a warning if external data could not be copied.
-pub fn write(census: &Census, path: &Path) -> Result<(String, Option<Finding>), Finding> {
+pub fn write(census: &Census, path: &Path) -> Result<(String, Option<Finding>), WriteError> {
     let source = &census.graph.model;
     check_writable(source, path)?;
     let draft = folded(census);
@@ -65,7 +69,10 @@ pub fn write(census: &Census, path: &Path) -> Result<(String, Option<Finding>), 
         });
     }
     if model.is_too_large() {
-        return Err(files::unwritable(path, "it would pass protobuf's limit of 2 GiB; try a smaller --budget"));
+        return Err(WriteError::new(
+            path,
+            io::Error::other("it would pass protobuf's limit of 2 GiB; try a smaller --budget"),
+        ));
     }
     let mut batch = Batch::new(COMMAND, path);
     data.stage(&mut batch)?;
@@ -128,18 +135,21 @@ fn folded(census: &Census) -> Draft<'_> {
 
 /// The declaration with every extent that the census knows. A stale one gives way.
 fn declared(census: &Census, value: ValueId, old: &ValueInfoProto) -> ValueInfoProto {
-    let (signature, mut new) = (old.signature(), old.clone());
-    if let Some(extents) = census.facts[value].extents().filter(|_| signature.dtype.is_some()) {
-        let before = signature.shape.filter(|shape| shape.len() == extents.len());
-        let dim = |(axis, extent): (usize, Option<usize>)| match (extent, before.as_ref().map(|shape| &shape[axis])) {
-            (Some(extent), _) => GraphDim::Fixed(extent),
-            (None, Some(symbol @ GraphDim::Symbol(_))) => symbol.clone(),
-            (None, _) => GraphDim::Unknown,
-        };
-        let shape = Some(extents.into_iter().enumerate().map(dim).collect());
-        new.r#type = Some(Signature { dtype: signature.dtype, shape }.to_proto());
+    let Signature { dtype, shape } = old.signature();
+    let (Some(_), Some(extents)) = (dtype, census.facts[value].extents()) else {
+        return old.clone();
+    };
+    let before = shape.filter(|shape| shape.len() == extents.len()).unwrap_or_default();
+    let dim = |(axis, extent): (usize, Option<usize>)| match (extent, before.get(axis)) {
+        (Some(extent), _) => GraphDim::Fixed(extent),
+        (None, Some(symbol @ GraphDim::Symbol(_))) => symbol.clone(),
+        (None, _) => GraphDim::Unknown,
+    };
+    let shape = Some(extents.into_iter().enumerate().map(dim).collect());
+    ValueInfoProto {
+        r#type: Some(Signature { dtype, shape }.to_proto()),
+        ..old.clone()
     }
-    new
 }
 
 /// In the model's own folder, a tensor that is external already stays where it is.

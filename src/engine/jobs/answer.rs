@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Loaded;
 use crate::{
     engine::{
-        census::Reading,
+        census::CensusReport,
         debugger::{ForkComparison, ForkError, ForkView, Stop, Unfinished},
         diagnose::{Diagnosed, DiagnosisError, diff::QuestionError},
         pipeline::PathError,
@@ -51,7 +51,7 @@ pub enum Answer {
         index: usize,
         measured: Option<Measured>,
     },
-    Census(Vec<(usize, Reading)>),
+    Census(Vec<(usize, CensusReport)>),
     FoldsVerified(FoldVerification),
     Probed(Box<Probe>),
     Watched(Vec<Result<Option<Tensor>, Finding>>),

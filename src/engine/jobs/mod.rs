@@ -16,7 +16,7 @@ pub use load::{Loaded, load};
 use tensors::{save, start_of};
 
 use super::{
-    census::{self, Reading, subjects::Subject},
+    census::{self, CensusReport, subjects::Subject},
     diagnose::{
         Alone, Inquiry, Report, Topic,
         check::Check,
@@ -96,9 +96,9 @@ pub enum Job {
         subjects: Vec<(usize, Subject)>,
         budget: usize,
     },
-    VerifyFolds(Arc<Reading>),
+    VerifyFolds(Arc<CensusReport>),
     WriteFolded {
-        reading: Arc<Reading>,
+        report: Arc<CensusReport>,
         path: PathBuf,
     },
     Summarize {
@@ -184,8 +184,8 @@ impl Job {
             Self::Diagnose { inquiry, .. } => inquiry.topic(),
             Self::CheckFile(_) | Self::VerifyManifest { .. } => Some(Check::bytes_topic()),
             Self::JudgeTensors(_) => Some(TraceDiagnosis::gguf_topic()),
-            Self::VerifyFolds(reading) => {
-                let graph = reading.census.graph.model.path.display();
+            Self::VerifyFolds(report) => {
+                let graph = report.census.graph.model.path.display();
                 Some(Topic::titled(format!("verifying the folds of {graph}, as it was pinned then")))
             }
             Self::Repair(question) => Some(of_repair(question)),
@@ -200,15 +200,15 @@ impl Job {
             Self::Diagnose { inquiry, work } => Answer::Diagnosed(work(&inquiry.question, context)?),
             Self::SaveReport { report, target } => Answer::written(report.save(&target, context)?),
             Self::Census { subjects, budget } => {
-                let mut readings = Vec::new();
+                let mut reports = Vec::new();
                 for (index, subject) in subjects {
-                    readings.push((index, Reading::take(&subject, budget).map_err(Finding::from)?));
+                    reports.push((index, CensusReport::take(&subject, budget).map_err(Finding::from)?));
                 }
-                Answer::Census(readings)
+                Answer::Census(reports)
             }
-            Self::VerifyFolds(reading) => Answer::FoldsVerified(probe::verify_folds(&reading.census, context)?),
-            Self::WriteFolded { reading, path } => {
-                let (summary, warning) = census::write(&reading.census, &path)?;
+            Self::VerifyFolds(report) => Answer::FoldsVerified(probe::verify_folds(&report.census, context)?),
+            Self::WriteFolded { report, path } => {
+                let (summary, warning) = census::write(&report.census, &path).map_err(Finding::from)?;
                 Answer::Written { summary, warning }
             }
             Self::Probe(call) => Answer::Probed(Probe::take(call, context)?.at_fault(context)?.into()),

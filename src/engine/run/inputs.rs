@@ -7,6 +7,7 @@ use typed_index_collections::ti_vec;
 use super::{Run, RunError, RunErrorKind, Setup, rules::RUN_INPUT, symbols::Symbols};
 use crate::{
     finding::Finding,
+    format::workflow::InputRole,
     graph::workflow::{InputSlot, Plan},
     tensor::{DType, Literal, Tensor},
 };
@@ -93,7 +94,7 @@ fn missing(InputSlot { name, input, .. }: &InputSlot) -> RunError {
     let kind = RunErrorKind::MissingInput {
         input: name.text.clone(),
         contract: input.contract.clone(),
-        is_prompt: matches!(input.role, Some("prompt_tokens" | "negative_prompt_tokens")),
+        is_prompt: matches!(input.role, Some(InputRole::PromptTokens | InputRole::NegativePromptTokens)),
     };
     kind.at(&name.origin)
 }

@@ -64,6 +64,23 @@ pub fn has_extension(path: &Path, extension: &str) -> bool {
     path.extension().is_some_and(|found| found.eq_ignore_ascii_case(extension))
 }
 
+/// Why a file has fewer bytes than it must. Each completes "it is".
+#[derive(Debug, thiserror::Error)]
+pub enum ShortFile {
+    #[error("{0}")]
+    Impostor(&'static str),
+    #[error("cut short: it has {found} bytes of {needed}")]
+    Cut { found: u64, needed: u64 },
+}
+
+pub fn check_length(bytes: &[u8], needed: u64) -> Result<(), ShortFile> {
+    let found = bytes.len() as u64;
+    if found >= needed {
+        return Ok(());
+    }
+    Err(impostor(bytes).map_or(ShortFile::Cut { found, needed }, ShortFile::Impostor))
+}
+
 /// Says what a file is if it is one of the things that downloads leave in place of a model.
 pub fn impostor(bytes: &[u8]) -> Option<&'static str> {
     let start = bytes[..bytes.len().min(256)].trim_ascii_start().to_ascii_lowercase();

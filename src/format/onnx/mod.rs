@@ -145,18 +145,14 @@ impl Model {
         let mut attributes: Vec<_> = in_functions.chain(defaults).collect();
         while !graphs.is_empty() {
             for graph in graphs.drain(..) {
-                tensors.extend(
-                    graph
-                        .initializer
-                        .iter()
-                        .chain(graph.sparse_initializer.iter().flat_map(sparse_parts)),
-                );
+                tensors.extend(&graph.initializer);
+                tensors.extend(graph.sparse_initializer.iter().flat_map(sparse_parts));
                 attributes.extend(graph.node.iter().flat_map(|node| &node.attribute));
             }
             for attribute in attributes.drain(..) {
                 tensors.extend(attribute.t.as_deref().into_iter().chain(&attribute.tensors));
                 tensors.extend(attribute.sparse_tensor.as_deref().into_iter().flat_map(sparse_parts));
-                graphs.extend(attribute.g.as_deref().into_iter().chain(&attribute.graphs));
+                graphs.extend(attribute.bodies());
             }
         }
         tensors
@@ -167,15 +163,13 @@ impl Model {
         if let Some(external) = tensor.external() {
             return Some((external.location.into(), external.offset, tensor.external_len()?));
         }
-        let raw = tensor
-            .raw_data
-            .as_ref()
-            .filter(|raw| self.encoded.is_none() && self.mapped.contains(&raw.as_ptr().addr()))?;
-        Some((
-            self.path.file_name()?.to_string_lossy().into(),
-            (raw.as_ptr().addr() - self.mapped.start) as u64,
-            raw.len(),
-        ))
+        let raw = tensor.raw_data.as_ref()?;
+        let address = raw.as_ptr().addr();
+        if self.encoded.is_some() || !self.mapped.contains(&address) {
+            return None;
+        }
+        let file = self.path.file_name()?.to_string_lossy().into();
+        Some((file, (address - self.mapped.start) as u64, raw.len()))
     }
 
     /// Of all the tensors that it stores.
@@ -217,39 +211,24 @@ impl ModelProto {
 }
 
 fn visit_graph(graph: &mut GraphProto, visit: TensorVisitor) {
-    graph.initializer.iter_mut().for_each(&mut *visit);
-    graph
-        .sparse_initializer
-        .iter_mut()
-        .for_each(|sparse| visit_sparse(sparse, visit));
-    graph
-        .node
-        .iter_mut()
-        .flat_map(|node| &mut node.attribute)
-        .for_each(|attribute| visit_attribute(attribute, visit));
+    let sparse = graph.sparse_initializer.iter_mut().flat_map(sparse_parts_mut);
+    graph.initializer.iter_mut().chain(sparse).for_each(&mut *visit);
+    for attribute in graph.node.iter_mut().flat_map(|node| &mut node.attribute) {
+        visit_attribute(attribute, visit);
+    }
 }
 
-fn visit_sparse(sparse: &mut SparseTensorProto, visit: TensorVisitor) {
-    sparse.values.iter_mut().chain(&mut sparse.indices).for_each(visit);
+fn sparse_parts_mut(sparse: &mut SparseTensorProto) -> impl Iterator<Item = &mut TensorProto> {
+    sparse.values.iter_mut().chain(&mut sparse.indices)
 }
 
 fn visit_attribute(attribute: &mut AttributeProto, visit: TensorVisitor) {
-    attribute
-        .t
-        .as_deref_mut()
-        .into_iter()
-        .chain(&mut attribute.tensors)
-        .for_each(&mut *visit);
-    attribute
-        .sparse_tensor
-        .iter_mut()
-        .for_each(|sparse| visit_sparse(sparse, visit));
-    attribute
-        .g
-        .as_deref_mut()
-        .into_iter()
-        .chain(&mut attribute.graphs)
-        .for_each(|body| visit_graph(body, visit));
+    let dense = attribute.t.as_deref_mut().into_iter().chain(&mut attribute.tensors);
+    let sparse = attribute.sparse_tensor.as_deref_mut().into_iter().flat_map(sparse_parts_mut);
+    dense.chain(sparse).for_each(&mut *visit);
+    for body in attribute.bodies_mut() {
+        visit_graph(body, visit);
+    }
 }
 
 impl TensorProto {

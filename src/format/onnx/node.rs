@@ -55,20 +55,13 @@ impl NodeProto {
 
     /// Each subgraph with the name of its attribute.
     pub fn named_bodies(&self) -> impl Iterator<Item = (&str, &GraphProto)> {
-        self.attribute.iter().flat_map(|attribute| {
-            attribute
-                .g
-                .as_deref()
-                .into_iter()
-                .chain(&attribute.graphs)
-                .map(|body| (attribute.name(), body))
-        })
+        self.attribute
+            .iter()
+            .flat_map(|attribute| attribute.bodies().map(|body| (attribute.name(), body)))
     }
 
     pub fn bodies_mut(&mut self) -> impl Iterator<Item = &mut GraphProto> {
-        self.attribute
-            .iter_mut()
-            .flat_map(|attribute| attribute.g.as_deref_mut().into_iter().chain(&mut attribute.graphs))
+        self.attribute.iter_mut().flat_map(AttributeProto::bodies_mut)
     }
 
     /// `y = Transpose<perm=[1,0]>(x)`
@@ -88,22 +81,23 @@ impl NodeProto {
 }
 
 impl AttributeProto {
+    pub(super) fn bodies(&self) -> impl Iterator<Item = &GraphProto> {
+        self.g.as_deref().into_iter().chain(&self.graphs)
+    }
+
+    pub(super) fn bodies_mut(&mut self) -> impl Iterator<Item = &mut GraphProto> {
+        self.g.as_deref_mut().into_iter().chain(&mut self.graphs)
+    }
+
     pub fn text(&self) -> String {
-        const SHOWN: usize = 64;
-        let float = |x: f32| Scalar::Float(x.into()).to_string();
-        let list = |items: Vec<String>, all: usize| dims(&items) + if all > SHOWN { "…" } else { "" };
+        let float = |&x: &f32| Scalar::Float(x.into()).to_string();
         match self.r#type() {
-            AttributeType::Float => float(self.f()),
+            AttributeType::Float => float(&self.f()),
             AttributeType::Int => self.i().to_string(),
             AttributeType::String => format!("{:.500}", String::from_utf8_lossy(self.s())),
-            AttributeType::Floats => {
-                list(self.floats.iter().take(SHOWN).map(|&x| float(x)).collect(), self.floats.len())
-            }
-            AttributeType::Ints => list(self.ints.iter().take(SHOWN).map(i64::to_string).collect(), self.ints.len()),
-            AttributeType::Strings => {
-                let strings = self.strings.iter().take(SHOWN);
-                list(strings.map(|text| String::from_utf8_lossy(text).into()).collect(), self.strings.len())
-            }
+            AttributeType::Floats => list_text(&self.floats, float),
+            AttributeType::Ints => list_text(&self.ints, i64::to_string),
+            AttributeType::Strings => list_text(&self.strings, |text| String::from_utf8_lossy(text).into()),
             other => match (&self.t, &self.g) {
                 (Some(tensor), _) => tensor.type_text(),
                 (_, Some(graph)) => format!("a subgraph of {}", counted(graph.node.len(), "node")),
@@ -111,4 +105,10 @@ impl AttributeProto {
             },
         }
     }
+}
+
+fn list_text<T>(items: &[T], text: impl Fn(&T) -> String) -> String {
+    const SHOWN: usize = 64;
+    let shown: Vec<_> = items.iter().take(SHOWN).map(text).collect();
+    dims(&shown) + if items.len() > SHOWN { "…" } else { "" }
 }

@@ -78,7 +78,7 @@ impl Model {
         self.resolve_all(self.to_proto())
     }
 
-    /// The same for a changed copy, whose external data lie beside this model.
+    /// Puts the external data into a changed copy. They lie beside this model.
     pub fn resolve_all(&self, mut proto: ModelProto) -> Result<ModelProto, ValuesError> {
         let mut read = Ok(());
         proto.visit_tensors(&mut |tensor| match self.resolved(tensor) {
@@ -120,7 +120,7 @@ impl ModelProto {
         batch.add(path, Content::Onnx, |out| out.write_all(&self.encode_to_vec()))
     }
 
-    /// The same with external data, whatever its size.
+    /// With external data, whatever its size. It must be [self-contained](Model::self_contained).
     pub fn stage_with_data_file(mut self, path: &Path, batch: &mut Batch) -> Result<(), WriteError> {
         let mut data = DataFile::beside(path);
         self.visit_tensors(&mut |tensor| {

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::Path};
 use bytes::Bytes;
 
 use super::{
-    GraphDim, Model, ModelError, Signature, ValuesError,
+    External, GraphDim, Model, ModelError, Signature, ValuesError,
     proto::{
         SparseTensorProto, StringStringEntryProto, TensorProto, ValueInfoProto,
         tensor_proto::{DataLocation, DataType},
@@ -64,16 +64,12 @@ impl TensorProto {
 
     /// `None` if an extent is negative.
     pub fn shape(&self) -> Option<Vec<usize>> {
-        self.dims.iter().map(|&extent| usize::try_from(extent).ok()).collect()
+        extents(&self.dims)
     }
 
     /// `float32[64,32]`
     pub fn type_text(&self) -> String {
-        format!(
-            "{}{}",
-            self.dtype().map_or_else(|| self.type_name(), |dtype| dtype.to_string()),
-            dims(&self.dims)
-        )
+        self.dtype().map_or_else(|| self.type_name(), |dtype| dtype.to_string()) + &dims(&self.dims)
     }
 
     pub fn type_name(&self) -> String {
@@ -115,39 +111,23 @@ impl TensorProto {
 impl Model {
     /// Mapped, not read.
     pub fn external_bytes(&self, tensor: &TensorProto) -> Result<Bytes, ValuesError> {
-        let external = tensor.external().ok_or(ValuesError::NotExternal)?;
-        let unreadable = |why: String| ValuesError::External { location: external.location.into(), why };
-        let path = Folder::new(&self.path.with_file_name(""))
-            .resolve(Path::new(external.location))
-            .map_err(|fault| match fault {
-                PathFault::Missing(why) => unreadable(why),
-                PathFault::Escapes(_) => unreadable("it lies outside the model's folder".into()),
-            })?;
-        let file = files::map(&path).map_err(|error| unreadable(error.to_string()))?;
-        let length = external
-            .length
-            .filter(|&length| length > 0)
-            .or(tensor.byte_len().map(|size| size as u64));
-        let end = length
-            .map_or(file.len() as u64, |length| length.saturating_add(external.offset))
-            .max(external.offset);
-        if end > file.len() as u64 {
-            let cut = format!("cut short: it has {} bytes of {end}", file.len());
-            return Err(unreadable(format!("it is {}", files::impostor(&file).map_or(cut, str::to_owned))));
-        }
-        Ok(file.slice(external.offset as usize..end as usize))
+        tensor.external_bytes(&self.path)
+    }
+
+    /// A whole file of external data, mapped.
+    pub fn data_file(&self, location: &str) -> Result<Bytes, ValuesError> {
+        map_beside(&self.path, location)
     }
 
     /// `None` if it is ill-formed, or would take more than `max_bytes`.
     pub fn densified(&self, sparse: &SparseTensorProto, max_bytes: usize) -> Option<Tensor> {
         let values = self.values(sparse.values.as_ref()?).ok()?;
         let indices = self.values(sparse.indices.as_ref()?).ok()?;
-        let shape = TensorProto {
-            dims: sparse.dims.clone(),
-            ..TensorProto::default()
+        let shape = extents(&sparse.dims)?;
+        let size = values.dtype().size();
+        if size == 0 {
+            return None;
         }
-        .shape()?;
-        let size = Some(values.dtype().size()).filter(|&size| size > 0)?;
         let numbers = indices.integers()?;
         let mut bytes = vec![0; element_count(&shape)?.checked_mul(size).filter(|&len| len <= max_bytes)?];
         // An element is placed by one flat index, or by one index for each axis.
@@ -184,32 +164,23 @@ impl Model {
 
     /// Raw and external data are mapped, not copied.
     pub fn values(&self, tensor: &TensorProto) -> Result<Tensor, ValuesError> {
-        let dtype = tensor.dtype().ok_or(ValuesError::UnknownType(tensor.data_type()))?;
-        let shape = tensor.shape().ok_or_else(|| ValuesError::NegativeShape(tensor.dims.clone()))?;
-        let data = if tensor.external().is_some() {
-            self.external_bytes(tensor)?
-        } else if let Some(raw) = tensor.raw_data.as_ref().filter(|raw| !raw.is_empty()) {
-            raw.clone()
-        } else {
-            // Narrow types, f16 among them, are kept as their bits in the low bytes of a wider field.
-            let size = dtype.size();
-            match dtype {
-                DType::F32 => tensor.float_data.iter().flat_map(|value| value.to_le_bytes()).collect(),
-                DType::F64 => tensor.double_data.iter().flat_map(|value| value.to_le_bytes()).collect(),
-                DType::I64 => tensor.int64_data.iter().flat_map(|value| value.to_le_bytes()).collect(),
-                DType::U32 | DType::U64 => tensor
-                    .uint64_data
-                    .iter()
-                    .flat_map(|value| value.to_le_bytes().into_iter().take(size))
-                    .collect(),
-                _ => tensor
-                    .int32_data
-                    .iter()
-                    .flat_map(|value| value.to_le_bytes().into_iter().take(size))
-                    .collect(),
-            }
-        };
-        Ok(Tensor::new(dtype, shape, data)?)
+        tensor.numbers(&self.path)
+    }
+}
+
+fn extents(dims: &[i64]) -> Option<Vec<usize>> {
+    dims.iter().map(|&extent| usize::try_from(extent).ok()).collect()
+}
+
+fn unreadable(location: &str, why: impl ToString) -> ValuesError {
+    ValuesError::External { location: location.into(), why: why.to_string() }
+}
+
+fn map_beside(model: &Path, location: &str) -> Result<Bytes, ValuesError> {
+    match Folder::new(&model.with_file_name("")).resolve(Path::new(location)) {
+        Ok(path) => files::map(&path).map_err(|error| unreadable(location, error)),
+        Err(PathFault::Missing(why)) => Err(unreadable(location, why)),
+        Err(PathFault::Escapes(_)) => Err(unreadable(location, "it lies outside the model's folder")),
     }
 }
 
@@ -221,28 +192,56 @@ pub fn read_tensor(path: &Path) -> Result<(String, Tensor), ModelError> {
     Ok((proto.name().into(), tensor))
 }
 
+/// Any external data lie beside `path`.
 impl TensorProto {
-    /// Its numbers or strings. Any external data lie beside `path`.
+    /// Its numbers or strings.
     pub fn read_beside(&self, path: &Path) -> Result<Tensor, ValuesError> {
-        let holder = Model {
-            path: path.into(),
-            header: Default::default(),
-            graph: Default::default(),
-            encoded: None,
-            mapped: 0..0,
-        };
-        let strings: Vec<_> = self
-            .string_data
-            .iter()
-            .map(|text| String::from_utf8_lossy(text).into_owned())
-            .collect();
-        match self.shape() {
-            Some(shape)
-                if self.data_type() == DType::String.onnx_code() && element_count(&shape) == Some(strings.len()) =>
-            {
-                Ok(Tensor::from_strings(shape, strings))
-            }
-            _ => holder.values(self),
+        if self.data_type() == DType::String.onnx_code()
+            && let Some(shape) = self.shape()
+            && element_count(&shape) == Some(self.string_data.len())
+        {
+            let strings = self.string_data.iter().map(|text| String::from_utf8_lossy(text).into_owned());
+            return Ok(Tensor::from_strings(shape, strings.collect()));
         }
+        self.numbers(path)
+    }
+
+    fn numbers(&self, path: &Path) -> Result<Tensor, ValuesError> {
+        let dtype = self.dtype().ok_or(ValuesError::UnknownType(self.data_type()))?;
+        let shape = self.shape().ok_or_else(|| ValuesError::NegativeShape(self.dims.clone()))?;
+        let data = match &self.raw_data {
+            _ if self.external().is_some() => self.external_bytes(path)?,
+            Some(raw) if !raw.is_empty() => raw.clone(),
+            _ => self.listed_bytes(dtype),
+        };
+        Ok(Tensor::new(dtype, shape, data)?)
+    }
+
+    /// Narrow types, f16 among them, are kept as their bits in the low bytes of a wider field.
+    fn listed_bytes(&self, dtype: DType) -> Bytes {
+        fn low_bytes<T: Copy, const N: usize>(values: &[T], bytes_of: impl Fn(T) -> [u8; N], size: usize) -> Bytes {
+            values
+                .iter()
+                .flat_map(|&value| bytes_of(value).into_iter().take(size))
+                .collect()
+        }
+        match dtype {
+            DType::F32 => low_bytes(&self.float_data, f32::to_le_bytes, 4),
+            DType::F64 => low_bytes(&self.double_data, f64::to_le_bytes, 8),
+            DType::I64 => low_bytes(&self.int64_data, i64::to_le_bytes, 8),
+            DType::U32 | DType::U64 => low_bytes(&self.uint64_data, u64::to_le_bytes, dtype.size()),
+            _ => low_bytes(&self.int32_data, i32::to_le_bytes, dtype.size()),
+        }
+    }
+
+    fn external_bytes(&self, path: &Path) -> Result<Bytes, ValuesError> {
+        let External { location, offset, length } = self.external().ok_or(ValuesError::NotExternal)?;
+        let file = map_beside(path, location)?;
+        let end = match length.filter(|&length| length > 0).or(self.byte_len().map(|size| size as u64)) {
+            Some(length) => offset.saturating_add(length),
+            None => offset.max(file.len() as u64),
+        };
+        files::check_length(&file, end).map_err(|short| unreadable(location, format!("it is {short}")))?;
+        Ok(file.slice(offset as usize..end as usize))
     }
 }

@@ -34,7 +34,10 @@ fn check_messages(text: &[u8]) -> Result<(), ModelError> {
     let mut messages = 0;
     while let Some(&byte) = bytes.next() {
         match byte {
-            b'{' | b'<' => (depth, messages) = (depth + 1, messages + 1),
+            b'{' | b'<' => {
+                depth += 1;
+                messages += 1;
+            }
             b'}' | b'>' => depth = depth.saturating_sub(1),
             b'#' => _ = bytes.find(|&&next| next == b'\n'),
             b'"' | b'\'' => {
@@ -46,7 +49,8 @@ fn check_messages(text: &[u8]) -> Result<(), ModelError> {
         }
         if depth > MAX_NESTING {
             return Err(ModelError::DeepMessages);
-        } else if messages > MAX_MESSAGES {
+        }
+        if messages > MAX_MESSAGES {
             return Err(ModelError::TooManyMessages);
         }
     }

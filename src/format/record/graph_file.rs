@@ -10,10 +10,7 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::{GraphFile, Record};
 use crate::{
     finding::listed,
-    format::{
-        files,
-        onnx::{Model, proto::TensorProto},
-    },
+    format::{files, onnx::Model},
     tensor::Digest,
 };
 
@@ -116,18 +113,9 @@ fn sha256_of(path: &Path) -> String {
 
 /// Not SHA-256, which would add seconds for each gigabyte to every recorded run.
 fn external_digests(model: &Model) -> BTreeMap<String, String> {
-    let digest = |location: &str| {
-        // A tensor with no type and no length reaches to the end of its file.
-        let mut whole = TensorProto::default();
-        whole.move_to(location, 0, 0);
-        model
-            .external_bytes(&whole)
-            .map(|bytes| format!("{:032x}", xxh3_128(&bytes)))
-            .unwrap_or_default()
-    };
-    model
-        .data_files()
-        .into_iter()
-        .map(|location| (location.to_owned(), digest(location)))
+    let digest = |location| model.data_file(location).map(|bytes| format!("{:032x}", xxh3_128(&bytes)));
+    let locations = model.data_files().into_iter();
+    locations
+        .map(|location| (location.to_owned(), digest(location).unwrap_or_default()))
         .collect()
 }

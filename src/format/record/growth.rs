@@ -26,18 +26,14 @@ impl Port {
     pub(super) fn extended(&self, rows: &Tensor, axis: usize) -> Self {
         let added = Self::describing(&self.name, &self.value, rows);
         let finite = |port: &Self| (port.shape.iter().product::<usize>() - port.nans - port.infinities) as f64;
-        let parts = [self, &added].map(|port| {
-            port.mean
-                .zip(port.deviation)
-                .map(|(mean, deviation)| (finite(port), mean, deviation))
-        });
         let total = finite(self) + finite(&added);
-        let mean = parts.iter().flatten().map(|(count, mean, _)| count * mean).sum::<f64>() / total;
-        let squares = parts
-            .iter()
-            .flatten()
-            .map(|(count, own, deviation)| count * (deviation.powi(2) + (own - mean).powi(2)));
-        let deviation = (squares.sum::<f64>() / total).sqrt();
+        // Over all finite elements, the mean of something that each part gives from its own mean and deviation.
+        let pooled = |of_part: &dyn Fn(f64, f64) -> f64| {
+            let weighed = |port: &Self| Some(finite(port) * of_part(port.mean?, port.deviation?));
+            [self, &added].into_iter().filter_map(weighed).sum::<f64>() / total
+        };
+        let mean = pooled(&|own_mean, _| own_mean);
+        let deviation = pooled(&|own_mean, own_deviation| own_deviation.powi(2) + (own_mean - mean).powi(2)).sqrt();
         let mut shape = self.shape.clone();
         shape[axis] += rows.shape()[axis];
         Self {

@@ -86,8 +86,32 @@ type Ports = Vec<(String, Description)>;
 #[derive(Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum Frame {
-    Begin(u64, u64, usize, u64, String, String, Vec<String>, Vec<Growth>, Ports),
-    End(u64, u64, Option<String>, Vec<Growth>, Ports),
+    Begin(Begin),
+    End(End),
+}
+
+/// The recorder writes its fields as a list, in this order.
+#[derive(Deserialize)]
+struct Begin {
+    number: u64,
+    started: u64,
+    session: usize,
+    iteration: u64,
+    site: String,
+    thread: String,
+    wanted: Vec<String>,
+    growths: Vec<Growth>,
+    ports: Ports,
+}
+
+/// The recorder writes its fields as a list, in this order.
+#[derive(Deserialize)]
+struct End {
+    number: u64,
+    microseconds: u64,
+    error: Option<String>,
+    growths: Vec<Growth>,
+    ports: Ports,
 }
 
 /// Rows that are added to each of some slots. Their bytes come before those of the frame's ports.
@@ -197,7 +221,17 @@ impl Process {
             }
         };
         match serde_json::from_slice(&json).ok()? {
-            Frame::Begin(number, started, session, iteration, site, thread, wanted, growths, ports) => {
+            Frame::Begin(Begin {
+                number,
+                started,
+                session,
+                iteration,
+                site,
+                thread,
+                wanted,
+                growths,
+                ports,
+            }) => {
                 let inputs = self.read_ports(&growths, ports, &mut data)?;
                 self.sessions.get(session)?;
                 self.open.insert(
@@ -214,7 +248,7 @@ impl Process {
                     },
                 );
             }
-            Frame::End(number, microseconds, error, growths, ports) => {
+            Frame::End(End { number, microseconds, error, growths, ports }) => {
                 let outputs = self.read_ports(&growths, ports, &mut data)?;
                 // Its beginning may have been in a segment that `--last` has dropped.
                 if let Some(call) = self.open.get_mut(&number) {
@@ -257,6 +291,7 @@ impl Process {
 
     fn read_value(&self, described: &Description, data: &mut Bytes) -> Option<Tensor> {
         let bytes = take(data, described.bytes)?;
+        // Every item takes its bytes, even after one that cannot be read.
         let items: Vec<_> = described.items.iter().map(|item| self.read_value(item, data)).collect();
         let items: Vec<_> = items.into_iter().collect::<Option<_>>()?;
         let shape = described.shape.clone();
@@ -288,7 +323,11 @@ impl Iterator for Process {
     type Item = SpooledCall;
 
     fn next(&mut self) -> Option<SpooledCall> {
-        while self.open.first_key_value().is_none_or(|(_, call)| call.end.is_none()) && self.read_frame().is_some() {}
+        while self.open.first_key_value().is_none_or(|(_, first)| first.end.is_none()) {
+            if self.read_frame().is_none() {
+                break;
+            }
+        }
         self.open.pop_first().map(|(_, call)| call)
     }
 }

@@ -247,13 +247,10 @@ impl<'a> Field<'a> {
     }
 
     pub fn count(&self) -> usize {
-        if let Value::Int(n) = self.node.value
-            && let Ok(count) = usize::try_from(n)
-        {
-            return count;
-        }
-        self.refuse("an integer that is not negative");
-        0
+        self.node.count().unwrap_or_else(|| {
+            self.refuse("an integer that is not negative");
+            0
+        })
     }
 
     pub fn flag(&self) -> bool {

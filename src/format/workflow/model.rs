@@ -23,6 +23,16 @@ pub type Named<T> = BTreeMap<Name, T>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Version(pub u64);
 
+words!(InputRole {
+    PromptText "prompt_text" PromptTokens "prompt_tokens" NegativePromptText "negative_prompt_text"
+    NegativePromptTokens "negative_prompt_tokens" Media "media" MaxIterations "max_iterations"
+    MaxOutputTokens "max_output_tokens" EosTokenIds "eos_token_ids" EosTokenLengths "eos_token_lengths" Seed "seed"
+    GuidanceScale "guidance_scale" Width "width" Height "height" DenoisingStrength "denoising_strength"
+    SamplingTemperature "sampling_temperature" SamplingTopK "sampling_top_k" SamplingTopP "sampling_top_p"
+    SamplingMinP "sampling_min_p" Constraint "constraint" SessionId "session_id" RowSelection "row_selection"
+    AdapterSegments "adapter_segments" AdapterCounts "adapter_counts" AdapterScales "adapter_scales"
+    AdapterActive "adapter_active"
+});
 words!(OutputRole { Tokens "tokens" Text "text" Image "image" Video "video" Audio "audio" Tensor "tensor" Event "event" });
 words!(OutputStage { PreAdapter "pre_adapter" PostAdapter "post_adapter" });
 words!(OutputFamily { Materialized "materialized" Events "events" Revisions "revisions" });
@@ -50,7 +60,7 @@ pub struct Workflow {
 pub struct Input {
     pub contract: Arc<Contract>,
     /// `None` for an opaque role.
-    pub role: Option<&'static str>,
+    pub role: Option<InputRole>,
     pub source: InputSource,
     pub required: bool,
     pub default: Option<DefaultValue>,
@@ -244,6 +254,15 @@ impl Implementation {
             Self::BuiltIn => Some("built in".into()),
             Self::Onnx { .. } | Self::Binding => None,
         }
+    }
+}
+
+impl InputRole {
+    pub fn is_of_adapters(self) -> bool {
+        matches!(
+            self,
+            Self::AdapterSegments | Self::AdapterCounts | Self::AdapterScales | Self::AdapterActive
+        )
     }
 }
 

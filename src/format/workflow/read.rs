@@ -18,10 +18,6 @@ use crate::{
 const LAST_KNOWN: Version = Version(8);
 const TOP_LEVEL: &str = "schema_version pipeline required_capabilities model quantization adapters \
     hardware_requirements preprocessing package generation profiles speculative";
-const INPUT_ROLES: &str = "prompt_text prompt_tokens negative_prompt_text negative_prompt_tokens media max_iterations \
-    max_output_tokens eos_token_ids eos_token_lengths seed guidance_scale width height denoising_strength \
-    sampling_temperature sampling_top_k sampling_top_p sampling_min_p constraint session_id row_selection \
-    adapter_segments adapter_counts adapter_scales adapter_active";
 const PORT_ROLES: &str =
     "token_ids inputs_embeds attention_mask position_ids logits hidden_states encoder_hidden_states audio_features";
 
@@ -92,7 +88,7 @@ fn input(field: &Field) -> Arc<Input> {
         contract,
         role: (role.tagged(&[("opaque", ""), ("runtime", "version role")]) == "runtime").then(|| {
             role.need("version").version();
-            role.need("role").choice(INPUT_ROLES)
+            role.need("role").word(InputRole::ALL)
         }),
         source: match source.tagged(&[
             ("request", ""),

@@ -49,9 +49,7 @@ enum Unavailable {
     #[error("leads outside the package, to {}", .0.display())]
     LinkedOutside(PathBuf),
     #[error("is {0}")]
-    Impostor(&'static str),
-    #[error("is cut short: it has {found} bytes of {needed}")]
-    CutShort { found: u64, needed: u64 },
+    Short(#[from] files::ShortFile),
 }
 
 impl From<PathFault> for Unavailable {
@@ -68,7 +66,7 @@ impl Unavailable {
     fn finding(&self, file: &str, path: &Name) -> Finding {
         let rule = match self {
             Self::NamedOutside | Self::LinkedOutside(_) => &ARTIFACT_ESCAPE,
-            Self::Missing(_) | Self::Impostor(_) | Self::CutShort { .. } => &ARTIFACT_MISSING,
+            Self::Missing(_) | Self::Short(_) => &ARTIFACT_MISSING,
         };
         Finding::error(rule, format!("{file} {self}")).at(&path.origin)
     }
@@ -183,11 +181,7 @@ fn check_external_data(folder: &Folder, graph: &Path, location: &str, needed: u6
         return Err(Unavailable::NamedOutside);
     }
     let bytes = files::map(&locate(folder, &path)?).unwrap_or_default();
-    let found = bytes.len() as u64;
-    if found >= needed {
-        return Ok(());
-    }
-    Err(files::impostor(&bytes).map_or(Unavailable::CutShort { found, needed }, Unavailable::Impostor))
+    Ok(files::check_length(&bytes, needed)?)
 }
 
 fn mismatch(at: &Name, message: String) -> Finding {

@@ -253,13 +253,7 @@ impl Plan {
     }
 
     pub fn invokes(&self) -> impl Iterator<Item = (StepId, &Invoke)> {
-        self.ops.iter().filter_map(|op| {
-            if let OpKind::Invoke(invoke) = &op.kind {
-                Some((op.step, invoke))
-            } else {
-                None
-            }
-        })
+        (0..self.ops.len()).filter_map(|op| Some((self.ops[op].step, self.invoke_at(op)?)))
     }
 
     /// Each with the index of its operation.
@@ -269,16 +263,13 @@ impl Plan {
 
     /// The innermost loop whose body holds the operation.
     pub fn loop_around(&self, op: usize) -> Option<&Loop> {
-        let each = |step: StepId| {
-            if let StepShape::Loop(index) = self.steps[step].shape {
-                Some(&self.loops[index])
-            } else {
-                None
-            }
-        };
-        self.ancestry(self.ops[op].step)
-            .filter_map(each)
-            .find(|each| (each.test..each.exit).contains(&op))
+        self.ancestry(self.ops[op].step).find_map(|step| {
+            let StepShape::Loop(index) = self.steps[step].shape else {
+                return None;
+            };
+            let each = &self.loops[index];
+            (each.test..each.exit).contains(&op).then_some(each)
+        })
     }
 
     pub fn emits(&self) -> impl Iterator<Item = (StepId, &Emit)> {

@@ -10,16 +10,17 @@ use crate::{
         },
         run::{Supplied, Supply},
     },
+    format::workflow::InputRole,
     graph::workflow::{InputSlot, Plan},
 };
 
 /// A flag goes to the first of its roles that any input has.
-const ROLES: [(&Flag, &[&str]); 5] = [
-    (&PROMPT, &["prompt_tokens"]),
-    (&NEGATIVE_PROMPT, &["negative_prompt_tokens"]),
-    (&SEED, &["seed"]),
-    (&STEPS, &["max_iterations", "max_output_tokens"]),
-    (&GUIDANCE, &["guidance_scale"]),
+const ROLES: [(&Flag, &[InputRole]); 5] = [
+    (&PROMPT, &[InputRole::PromptTokens]),
+    (&NEGATIVE_PROMPT, &[InputRole::NegativePromptTokens]),
+    (&SEED, &[InputRole::Seed]),
+    (&STEPS, &[InputRole::MaxIterations, InputRole::MaxOutputTokens]),
+    (&GUIDANCE, &[InputRole::GuidanceScale]),
 ];
 
 /// The flag whose roles include that of this input.
@@ -33,13 +34,13 @@ pub fn input_of<'a>(plan: &'a Plan, flag: &Flag) -> Result<&'a InputSlot, Packag
         .iter()
         .find(|(known, _)| *known == flag)
         .expect("each flag of a package has roles");
-    let with_role = |&role: &&str| Vec::from_iter(plan.inputs.iter().filter(|slot| slot.input.role == Some(role)));
+    let with_role = |&role: &InputRole| Vec::from_iter(plan.inputs.iter().filter(|slot| slot.input.role == Some(role)));
     let found = roles.iter().map(with_role).find(|found| !found.is_empty()).unwrap_or_default();
     if let [only] = found[..] {
         return Ok(only);
     }
     let found = found.iter().map(|slot| slot.name.to_string()).collect();
-    Err(PackageError::Role { flag: flag.name, role: roles[0], found })
+    Err(PackageError::Role { flag: flag.name, role: roles[0].word(), found })
 }
 
 pub fn give(supply: &mut Supply, slot: &InputSlot, value: Supplied) -> Result<(), PackageError> {

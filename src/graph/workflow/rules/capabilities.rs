@@ -2,7 +2,7 @@
 
 use super::{Judge, catalogue::MISSING_CAPABILITY};
 use crate::{
-    format::workflow::{Cell, CellClass, CellScope, EmitMode, Implementation, Recurrence},
+    format::workflow::{Cell, CellClass, CellScope, EmitMode, Implementation, InputRole, Recurrence},
     graph::workflow::{Emit, OpKind},
 };
 
@@ -50,7 +50,7 @@ impl Judge<'_> {
         let has_adapter_role = workflow
             .inputs
             .values()
-            .any(|input| input.role.is_some_and(|role| role.starts_with("adapter_")));
+            .any(|input| input.role.is_some_and(InputRole::is_of_adapters));
         let has_control_flow = plan
             .ops
             .iter()

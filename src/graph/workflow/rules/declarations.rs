@@ -10,7 +10,7 @@ use super::{
 use crate::{
     finding::Origin,
     format::workflow::{
-        Contract, DefaultValue, Input, InputSource, Layout, Name, Output, OutputRole, OutputStage, Version,
+        Contract, DefaultValue, Input, InputRole, InputSource, Layout, Name, Output, OutputRole, OutputStage, Version,
         leaves_package,
     },
     tensor::{DType, LiteralError, element_count},
@@ -99,7 +99,8 @@ impl Judge<'_> {
         }
         let Some(flag) = &input.present_as else { return };
         let may_be_absent = matches!(input.source, InputSource::Application(_))
-            || (is_request && matches!(input.role, Some("media" | "constraint" | "session_id")));
+            || (is_request
+                && matches!(input.role, Some(InputRole::Media | InputRole::Constraint | InputRole::SessionId)));
         let why = match input {
             Input { required: true, .. } => "it is required",
             Input { default: Some(_), .. } => "it has a `default`",

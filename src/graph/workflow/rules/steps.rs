@@ -167,7 +167,8 @@ impl<'a> Judge<'a> {
             }
         }
         for carry in &each.carries {
-            let (cell, owner) = (&carry.cell, format!("the cell `{}`", self.plan.values[carry.inside].name));
+            let cell = &carry.cell;
+            let owner = format!("the cell `{}`", self.plan.values[carry.inside].name);
             // The rows of a served cell grow each by its own amount.
             let extent = if cell.service_group.is_some() { &LENGTHS } else { &COUNT };
             let mut bounded_axis = None;
