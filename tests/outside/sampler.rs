@@ -115,6 +115,16 @@ fn tokens_are_drawn_as_often_as_transformers_would() {
     }
 }
 
+#[test]
+fn top_k_keeps_a_token_that_ties_with_its_last() {
+    let row = [2.0, 1.0, 1.0, 0.0, 0.0, 0.0, 0.0, 0.0];
+    let flags = ["--top-k", "2", "--max-new-tokens", &DRAWS.to_string()];
+    let mut tokens = generate(&[row; VOCABULARY], &[0], &json!({}), &flags).tokens;
+    tokens.sort_unstable();
+    tokens.dedup();
+    assert_eq!(tokens, [0, 1, 2]);
+}
+
 proptest! {
     #![proptest_config(seeded(12))]
 

@@ -157,7 +157,10 @@ fn draw(scores: &Array1<f32>, sampling: &Sampling, step: usize) -> usize {
     let mut order: Vec<_> = (0..scores.len()).collect();
     order.sort_by(|&a, &b| scores[b].total_cmp(&scores[a]));
     if (1..order.len()).contains(&sampling.top_k) {
-        order.truncate(sampling.top_k);
+        let lowest = scores[order[sampling.top_k - 1]];
+        let is_kept = |token: &&usize| sampling.keeps_ties && scores[**token] == lowest;
+        let tied = order[sampling.top_k..].iter().take_while(is_kept).count();
+        order.truncate(sampling.top_k + tied);
     }
     let weight = |&token: &usize| f64::from((scores[token] - scores[order[0]]) / sampling.temperature).exp();
     let weights: Vec<_> = order.iter().map(weight).collect();
@@ -177,13 +180,33 @@ fn draw(scores: &Array1<f32>, sampling: &Sampling, step: usize) -> usize {
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tie_with_the_last_of_the_top_k_is_drawn_only_where_it_is_kept() {
+        let drawn = |keeps_ties| {
+            let sampling = Sampling {
+                seed: 0,
+                temperature: 1.0,
+                top_k: 2,
+                keeps_ties,
+                top_p: 1.0,
+                min_p: 0.0,
+            };
+            let scores = Array1::from(vec![2.0, 1.0, 1.0, 0.0]);
+            BTreeSet::from_iter((0..200).map(|step| draw(&scores, &sampling, step)))
+        };
+        assert_eq!(drawn(true), [0, 1, 2].into());
+        assert_eq!(drawn(false), [0, 1].into());
+    }
+
     #[test]
     fn the_vectorised_exponential_is_the_librarys() {
         for step in 0..8000 {
             let x = step as f32 * -0.01;
-            assert!((super::exp(x) / x.exp() - 1.0).abs() < 1e-5, "{x}");
+            assert!((exp(x) / x.exp() - 1.0).abs() < 1e-5, "{x}");
         }
-        assert_eq!(super::exp(f32::NEG_INFINITY), 0.0);
-        assert!(super::exp(f32::NAN).is_nan());
+        assert_eq!(exp(f32::NEG_INFINITY), 0.0);
+        assert!(exp(f32::NAN).is_nan());
     }
 }

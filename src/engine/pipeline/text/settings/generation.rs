@@ -53,6 +53,8 @@ pub struct Sampling {
     pub seed: u64,
     pub temperature: f32,
     pub top_k: usize,
+    /// Whether a token that ties with the last of the `top_k` stays too, as in transformers. genai keeps just `top_k`.
+    pub keeps_ties: bool,
     pub top_p: f32,
     pub min_p: f32,
 }
@@ -195,6 +197,7 @@ impl SettingsReader<'_> {
         Ok(Some(Sampling {
             seed,
             top_k,
+            keeps_ties: !self.folder.is_genai,
             temperature: self.number("temperature", 1.0, |x| x > 0.0, "a number above 0")?,
             top_p: self.number("top_p", 1.0, is_share, "a number from 0 to 1")?,
             min_p: self.number("min_p", 0.0, is_share, "a number from 0 to 1")?,
