@@ -241,7 +241,7 @@ impl Headless<'_> {
     fn take_outputs(&mut self) -> Result<(), Usage> {
         let plan = &self.debugger.program().plan;
         let run = &self.debugger.now.run;
-        let views = outputs::list(plan, run, usize::MAX, |_, slot| slot.joined());
+        let views = outputs::all(plan, run);
         self.unchecked.extend(
             self.debugger
                 .breakpoints

@@ -115,7 +115,7 @@ impl Trail {
         } else if run.is_finished(plan) {
             self.samples.extend(self.last_cell.take());
             self.invocations = run.invocations;
-            self.outputs = outputs::list(plan, run, usize::MAX, |_, slot| slot.joined());
+            self.outputs = outputs::all(plan, run);
         }
     }
 

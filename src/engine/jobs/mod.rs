@@ -288,7 +288,7 @@ impl Job {
                 Answer::written(format!("saved {name} to {}", path.display()))
             }
             Self::SaveOutputs { program, run, folder } => {
-                let views = outputs::list(&program.plan, &run, usize::MAX, |_, slot| slot.joined());
+                let views = outputs::all(&program.plan, &run);
                 let count = outputs::write(&program.plan, &views, &folder)?;
                 Answer::written(format!("wrote {} to {}", counted(count, "file"), folder.display()))
             }

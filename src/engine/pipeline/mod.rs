@@ -4,6 +4,7 @@ mod capabilities;
 mod diffusion;
 mod error;
 mod flags;
+mod graph_file;
 mod native;
 mod open;
 mod package;

@@ -190,7 +190,7 @@ impl Recorder {
             _ => "interrupted".into(),
         };
         self.attempt(|writer| {
-            let views = outputs::list(plan, run, usize::MAX, |_, slot| slot.joined());
+            let views = outputs::all(plan, run);
             let outputs = views
                 .iter()
                 .map(|view| writer.port(&view.name, &view.name, &view.tensor))

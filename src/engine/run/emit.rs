@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Run, RunError, RunErrorKind, Slot, SlotKey, error::EmitError, symbols::Symbols};
 use crate::{
-    format::workflow::{Contract, Dim, EmitMode},
+    format::workflow::{Dim, EmitMode},
     graph::workflow::{Emit, OutputSlot, Plan},
     tensor::Tensor,
 };
@@ -49,29 +49,21 @@ impl<'a> Emitter<'a> {
         Ok(Self { emit, output, value, growing_axis })
     }
 
-    fn contract(&self) -> &Arc<Contract> {
-        &self.output.output.contract
-    }
-
     fn check(&self, chunk: &Chunk, symbols: &mut Symbols) -> Result<(), EmitError> {
         let name = &self.emit.name.text;
-        let check = |symbols: &mut Symbols| symbols.check(&chunk.tensor, self.contract(), name, self.growing_axis);
+        let contract = &self.output.output.contract;
+        let check = |symbols: &mut Symbols| symbols.check(&chunk.tensor, contract, name, self.growing_axis);
         let checked = if chunk.row.is_some() {
             // A row is a batch of one, and binds no symbol for the rest of the run.
             let mut of_row = symbols.clone();
-            if let Dim::Symbol(batch) = self.contract().dim(0) {
+            if let Dim::Symbol(batch) = contract.dim(0) {
                 of_row.rebind(batch, 1, name);
             }
             check(&mut of_row)
         } else {
             check(symbols)
         };
-        checked.map_err(|why| EmitError::Contract {
-            contract: self.contract().clone(),
-            value: self.value.clone(),
-            chunk: chunk.tensor.clone(),
-            why,
-        })
+        checked.map_err(|breach| EmitError::Contract { value: self.value.clone(), breach })
     }
 
     fn put(&self, chunk: Tensor, slot: &mut Slot) -> Result<(), EmitError> {
@@ -160,16 +152,9 @@ impl Run {
         let mut symbols = self.symbols.clone();
         for (key, slot) in self.slots.iter().filter(|(key, _)| key.row.is_none()) {
             let OutputSlot { name, output, .. } = &plan.outputs[key.output];
-            let held = slot.joined();
-            if let Err(why) = symbols.check(&held, &output.contract, &name.text, None) {
-                let kind = RunErrorKind::FinalOutput {
-                    output: name.text.clone(),
-                    contract: output.contract.clone(),
-                    held,
-                    why,
-                };
-                return Err(kind.at(&name.origin));
-            }
+            let checked = symbols.check(&slot.joined(), &output.contract, &name.text, None);
+            checked
+                .map_err(|breach| RunErrorKind::FinalOutput { output: name.text.clone(), breach }.at(&name.origin))?;
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::{error::Error, fmt, sync::Arc};
 use super::{
     rules::{RUN_ADAPTER, RUN_CAPACITY, RUN_CONTROL, RUN_EMIT, RUN_INPUT, RUN_PORT, RUN_STATE, RUN_SYMBOL_CLASH},
     state::StateError,
-    symbols::Mismatch,
+    symbols::Breach,
 };
 use crate::{
     engine::runtime::{
@@ -17,6 +17,9 @@ use crate::{
     tensor::{DType, LiteralError, SizeError, Tensor},
 };
 
+/// The label of the place of a contract that is broken.
+const DECLARATION: &str = "declared here";
+
 /// What went wrong, and where. It is boxed, so that a `Result` that may hold one stays small.
 #[derive(Clone, Debug)]
 pub struct RunError(Box<Located>);
@@ -26,8 +29,6 @@ struct Located {
     kind: RunErrorKind,
     /// What in the workflow file is at fault.
     origin: Origin,
-    /// The contract that is broken.
-    declaration: Origin,
     /// The step with its iteration, and where that step is written.
     step: Option<(String, Origin)>,
     /// What was learnt after the failure.
@@ -44,27 +45,20 @@ pub enum RunErrorKind {
         contract: Arc<Contract>,
         is_prompt: bool,
     },
-    #[error("the input `{input}` must be {contract}, but is {given}: {why}")]
-    Input {
-        input: Arc<str>,
-        contract: Arc<Contract>,
-        given: Tensor,
-        why: Mismatch,
-    },
+    #[error("the input `{input}` must be {}, but is {breach}", breach.contract)]
+    Input { input: Arc<str>, breach: Breach },
     #[error("the input `{input}`, {contract}, cannot be built from its default: {why}")]
     Default {
         input: Arc<str>,
         contract: Arc<Contract>,
         why: Arc<LiteralError>,
     },
-    #[error("the port `{port}` of `{component}` is {contract}, but `{value}` is {given}: {why}")]
+    #[error("the port `{port}` of `{component}` is {}, but `{value}` is {breach}", breach.contract)]
     Port {
         component: Arc<str>,
         port: Arc<str>,
-        contract: Arc<Contract>,
         value: Arc<str>,
-        given: Tensor,
-        why: Mismatch,
+        breach: Breach,
     },
     #[error("the port `{port}` of `{component}` is {signature} in its graph, but `{value}` is {given}")]
     GraphPort {
@@ -117,13 +111,11 @@ pub enum RunErrorKind {
         contract: String,
         why: IterationError,
     },
-    #[error("the cell `{cell}` is {contract}, but starts from `{value}`, which is {given}: {why}")]
+    #[error("the cell `{cell}` is {}, but starts from `{value}`, which is {breach}", breach.contract)]
     CellStart {
         cell: Arc<str>,
-        contract: Arc<Contract>,
         value: Arc<str>,
-        given: Tensor,
-        why: Mismatch,
+        breach: Breach,
     },
     #[error("the cell `{cell}` is {held}, and cannot become `{value}`, which is {given}: {why}")]
     CellChange {
@@ -135,13 +127,8 @@ pub enum RunErrorKind {
     },
     #[error("the emit into `{output}` fails: {why}")]
     Emit { output: Arc<str>, why: EmitError },
-    #[error("at the end, the output `{output}` must be {contract}, but is {held}: {why}")]
-    FinalOutput {
-        output: Arc<str>,
-        contract: Arc<Contract>,
-        held: Tensor,
-        why: Mismatch,
-    },
+    #[error("at the end, the output `{output}` must be {}, but is {breach}", breach.contract)]
+    FinalOutput { output: Arc<str>, breach: Breach },
     /// A fault that is not the run loop's to word: that of a file which the step needs, or of a pipeline's request.
     #[error(transparent)]
     Refused(#[from] Finding),
@@ -163,13 +150,8 @@ pub enum EmitError {
     NotNumbers { value: Arc<str>, given: Tensor },
     #[error("`{value}` is {given}, which lacks the axis to grow or to take rows from")]
     NoAxis { value: Arc<str>, given: Tensor },
-    #[error("the output is {contract}, but `{value}` gives {chunk}: {why}")]
-    Contract {
-        contract: Arc<Contract>,
-        value: Arc<str>,
-        chunk: Tensor,
-        why: Mismatch,
-    },
+    #[error("the output is {}, but `{value}` gives {breach}", breach.contract)]
+    Contract { value: Arc<str>, breach: Breach },
     #[error("it holds {held}, and `{value}` gives {chunk}, which differs in more than axis {axis}")]
     DoesNotJoin {
         held: Tensor,
@@ -226,7 +208,6 @@ impl<Kind: Into<RunErrorKind>> From<Kind> for RunError {
         Self(Box::new(Located {
             kind: kind.into(),
             origin: Origin::default(),
-            declaration: Origin::default(),
             step: None,
             remarks: String::new(),
         }))
@@ -265,11 +246,6 @@ impl RunError {
         self
     }
 
-    pub(super) fn against(mut self, contract: &Contract) -> Self {
-        self.0.declaration = contract.origin.clone();
-        self
-    }
-
     pub(super) fn in_step(mut self, name: String, origin: &Origin) -> Self {
         self.0.step = Some((name, origin.clone()));
         self
@@ -290,8 +266,8 @@ impl Error for RunError {}
 impl From<RunError> for Finding {
     fn from(error: RunError) -> Self {
         let message = error.to_string();
-        let Located { kind, origin, declaration, step, .. } = *error.0;
-        let mut finding = finding_of(kind).at(&origin).see(&declaration, "declared here");
+        let Located { kind, origin, step, .. } = *error.0;
+        let mut finding = finding_of(kind).at(&origin);
         finding.message = message;
         match step {
             Some((_, origin)) if finding.place.is_none() => finding.at(&origin),
@@ -315,12 +291,19 @@ fn finding_of(kind: RunErrorKind) -> Finding {
             );
             under(&RUN_INPUT).about(&*input).help(help)
         }
-        Kind::Input { input, contract, given, .. } => {
-            under(&RUN_INPUT).about(&*input).help(conversion_help(contract.dtype, &given))
-        }
+        Kind::Input { input, breach } => under(&RUN_INPUT)
+            .about(&*input)
+            .help(conversion_help(breach.contract.dtype, &breach.tensor)),
         Kind::Default { input, .. } => under(&RUN_INPUT).about(&*input),
-        Kind::Port { component, why, .. } if why.is_symbol_clash() => under(&RUN_SYMBOL_CLASH).about(&*component),
-        Kind::Port { component, .. } | Kind::GraphPort { component, .. } => under(&RUN_PORT).about(&*component),
+        Kind::Port { component, breach, .. } => {
+            let rule = if breach.is_symbol_clash() {
+                &RUN_SYMBOL_CLASH
+            } else {
+                &RUN_PORT
+            };
+            under(rule).about(&*component).see(&breach.contract.origin, DECLARATION)
+        }
+        Kind::GraphPort { component, .. } => under(&RUN_PORT).about(&*component),
         Kind::Capacity { .. } => under(&RUN_CAPACITY),
         Kind::Runtime(error) => error.into(),
         Kind::Kernel { component, given, .. } => {
@@ -331,7 +314,10 @@ fn finding_of(kind: RunErrorKind) -> Finding {
         Kind::Adapter { component, .. } => under(&RUN_ADAPTER).about(&*component),
         Kind::Control { value, .. } | Kind::NoArm { value, .. } => under(&RUN_CONTROL).about(&*value),
         Kind::Iteration { .. } => under(&RUN_CONTROL),
-        Kind::CellStart { cell, .. } | Kind::CellChange { cell, .. } => under(&RUN_STATE).about(&*cell),
+        Kind::CellStart { cell, breach, .. } => {
+            under(&RUN_STATE).about(&*cell).see(&breach.contract.origin, DECLARATION)
+        }
+        Kind::CellChange { cell, .. } => under(&RUN_STATE).about(&*cell),
         Kind::Emit { output, .. } | Kind::FinalOutput { output, .. } => under(&RUN_EMIT).about(&*output),
         Kind::Refused(finding) => finding,
     }

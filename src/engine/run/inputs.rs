@@ -75,16 +75,9 @@ impl Run {
     }
 
     fn bind(&mut self, slot: &InputSlot, tensor: Tensor) -> Result<(), RunError> {
-        let contract = &slot.input.contract;
-        if let Err(why) = self.symbols.check(&tensor, contract, &slot.name.text, None) {
-            let kind = RunErrorKind::Input {
-                input: slot.name.text.clone(),
-                contract: contract.clone(),
-                given: tensor,
-                why,
-            };
-            return Err(kind.at(&slot.name.origin));
-        }
+        let InputSlot { name, input, .. } = slot;
+        let checked = self.symbols.check(&tensor, &input.contract, &name.text, None);
+        checked.map_err(|breach| RunErrorKind::Input { input: name.text.clone(), breach }.at(&name.origin))?;
         self.values[slot.value] = Some(tensor);
         Ok(())
     }

@@ -130,23 +130,21 @@ impl Invoker {
         let Some(contract) = contracts.get(port) else {
             return Ok(());
         };
-        let Err(why) = symbols.check(tensor, contract, &port.text, None) else {
+        let Err(breach) = symbols.check(tensor, contract, &port.text, None) else {
             return Ok(());
         };
         let plan = &ports.program.plan;
-        let is_symbol_clash = why.is_symbol_clash();
+        let is_symbol_clash = breach.is_symbol_clash();
         if is_symbol_clash && !self.is_first_warning(ports, Topic::SymbolClash { port: port.text.clone() }) {
             return Ok(());
         }
         let kind = RunErrorKind::Port {
             component: ports.invoke.name.text.clone(),
             port: port.text.clone(),
-            contract: contract.clone(),
             value: plan.values[value].name.text.clone(),
-            given: tensor.clone(),
-            why,
+            breach,
         };
-        let error = kind.at(&port.origin).against(contract);
+        let error = kind.at(&port.origin);
         if !is_symbol_clash {
             return Err(error);
         }

@@ -40,17 +40,10 @@ impl Run {
 
     fn first_state(&self, plan: &Plan, carry: &Carry, symbols: &mut Symbols) -> Result<Tensor, RunError> {
         let name = &plan.values[carry.inside].name;
-        let contract = &carry.cell.contract;
         let tensor = self.read(plan, carry.start())?.clone();
-        if let Err(why) = symbols.check(&tensor, contract, &name.text, None) {
-            let kind = RunErrorKind::CellStart {
-                cell: name.text.clone(),
-                contract: contract.clone(),
-                value: name_of(plan, carry.start().value),
-                given: tensor,
-                why,
-            };
-            return Err(kind.at(&name.origin).against(contract));
+        if let Err(breach) = symbols.check(&tensor, &carry.cell.contract, &name.text, None) {
+            let value = name_of(plan, carry.start().value);
+            return Err(RunErrorKind::CellStart { cell: name.text.clone(), value, breach }.at(&name.origin));
         }
         Ok(tensor)
     }

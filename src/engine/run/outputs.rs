@@ -27,6 +27,11 @@ pub struct OutputView {
     pub source: Option<ValueId>,
 }
 
+/// Every output, with all its events.
+pub fn all(plan: &Plan, run: &Run) -> Vec<OutputView> {
+    list(plan, run, usize::MAX, |_, slot| slot.joined())
+}
+
 /// Each slot as `join` gives it, followed by the last `events` of its events.
 pub fn list(plan: &Plan, run: &Run, events: usize, mut join: impl FnMut(SlotKey, &Slot) -> Tensor) -> Vec<OutputView> {
     let mut views = Vec::new();

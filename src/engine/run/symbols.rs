@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashSet},
+    fmt,
     sync::Arc,
 };
 
@@ -45,10 +46,25 @@ pub enum Mismatch {
     },
 }
 
-impl Mismatch {
+/// A tensor that does not fit a contract.
+#[derive(Clone, Debug)]
+pub struct Breach {
+    pub contract: Arc<Contract>,
+    pub tensor: Tensor,
+    pub why: Mismatch,
+}
+
+/// Completes "… is".
+impl fmt::Display for Breach {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}: {}", self.tensor, self.why)
+    }
+}
+
+impl Breach {
     /// Whether all is right but that a symbol stands for another size elsewhere.
     pub fn is_symbol_clash(&self) -> bool {
-        matches!(self, Self::Symbol { .. })
+        matches!(self.why, Mismatch::Symbol { .. })
     }
 }
 
@@ -75,6 +91,21 @@ impl Symbols {
 
     /// Binds the symbols that are still free, in the name of `by`. A clash is given only if nothing else is wrong.
     pub fn check(
+        &mut self,
+        tensor: &Tensor,
+        contract: &Arc<Contract>,
+        by: &Arc<str>,
+        growing_axis: Option<usize>,
+    ) -> Result<(), Breach> {
+        let fitted = self.fit(tensor, contract, by, growing_axis);
+        fitted.map_err(|why| Breach {
+            contract: contract.clone(),
+            tensor: tensor.clone(),
+            why,
+        })
+    }
+
+    fn fit(
         &mut self,
         tensor: &Tensor,
         contract: &Contract,

@@ -6,18 +6,15 @@ use crate::{
     engine::{
         pipeline::{
             error::RequestError,
+            graph_file::GraphFileError,
             rules::{EXPORT_PYTORCH, EXPORT_SIZE},
         },
         run::rules::RUN_INPUT,
     },
     finding::{Finding, did_you_mean, listed},
-    format::{
-        diffusers::{
-            ExportError,
-            rules::{EXPORT_FILE, EXPORT_SETTING},
-        },
-        onnx::ModelError,
-        workflow::PathFault,
+    format::diffusers::{
+        ExportError,
+        rules::{EXPORT_FILE, EXPORT_SETTING},
     },
     tensor::{SizeError, Tensor, dims},
 };
@@ -27,16 +24,10 @@ pub enum DiffusionError {
     #[error("this folder has PyTorch weights and no ONNX graphs")]
     Pytorch { folder: PathBuf },
     #[error("the graph `{file}` {why}")]
-    NoGraph {
+    Graph {
         component: &'static str,
         file: String,
-        why: PathFault,
-    },
-    #[error("the graph `{file}` cannot be read: {why}")]
-    UnreadableGraph {
-        component: &'static str,
-        file: String,
-        why: ModelError,
+        why: GraphFileError,
     },
     #[error("`{component}` has no outputs `hidden_states.N`, which SDXL needs")]
     NoHiddenStates { component: &'static str },
@@ -122,9 +113,7 @@ impl From<DiffusionError> for Finding {
                 "export it first: optimum-cli export onnx --model {} NEW_FOLDER",
                 folder.display()
             )),
-            NoGraph { component, .. } | UnreadableGraph { component, .. } | NoHiddenStates { component } => {
-                under(&EXPORT_FILE).about(component)
-            }
+            Graph { component, .. } | NoHiddenStates { component } => under(&EXPORT_FILE).about(component),
             NoiseShape { input, .. } | NoiseSize { input, .. } => under(&RUN_INPUT).about(input),
             Guidance => under(&RUN_INPUT).about("--guidance"),
             Steps { .. } => under(&RUN_INPUT).about("--steps"),

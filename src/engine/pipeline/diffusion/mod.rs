@@ -30,12 +30,14 @@ use super::{
     values::supply_of,
 };
 use crate::{
-    engine::run::{Backend, SettingGroup, Setup},
+    engine::{
+        pipeline::graph_file::open_graph,
+        run::{Backend, SettingGroup, Setup},
+    },
     finding::Finding,
     format::{
         diffusers::{Export, Family, INDEX},
         files::has_extension,
-        onnx::Model,
         workflow::Folder,
     },
     graph::workflow::{Program, ValueId},
@@ -91,10 +93,11 @@ fn open_graphs(export: &Export, path: &Path) -> Result<Models, OpenError> {
     let second_encoder = (export.family == Family::Xl).then_some("text_encoder_2");
     let mut models = Models::new();
     let mut faults = Vec::new();
-    for name in ["text_encoder", "unet", "vae_decoder"].into_iter().chain(second_encoder) {
-        match open_graph(&export.folder, name) {
-            Ok(model) => _ = models.insert(name, Arc::new(model)),
-            Err(fault) => faults.push(fault.into()),
+    for component in ["text_encoder", "unet", "vae_decoder"].into_iter().chain(second_encoder) {
+        let file = plan::graph_file(component);
+        match open_graph(&export.folder, &file) {
+            Ok(model) => _ = models.insert(component, Arc::new(model)),
+            Err(why) => faults.push(DiffusionError::Graph { component, file, why }.into()),
         }
     }
     if models.is_empty() && is_pytorch(path) {
@@ -104,14 +107,6 @@ fn open_graphs(export: &Export, path: &Path) -> Result<Models, OpenError> {
         Ok(models)
     } else {
         Err(OpenError::Refused(faults))
-    }
-}
-
-fn open_graph(folder: &Folder, component: &'static str) -> Result<Model, DiffusionError> {
-    let file = plan::graph_file(component);
-    match folder.resolve(Path::new(&file)) {
-        Ok(path) => Model::open(&path).map_err(|why| DiffusionError::UnreadableGraph { component, file, why }),
-        Err(why) => Err(DiffusionError::NoGraph { component, file, why }),
     }
 }
 

@@ -6,7 +6,7 @@ use crate::{
         pipeline::error::{Cause, RequestError},
         run::rules::RUN_INPUT,
     },
-    finding::{Finding, listed},
+    finding::Finding,
     tensor::{SizeError, Tensor},
 };
 
@@ -14,12 +14,7 @@ use crate::{
 #[derive(Debug, thiserror::Error)]
 pub enum InputError {
     #[error("the inputs in {path} cannot be used: {why}")]
-    UnreadableSet { path: String, why: Cause },
-    #[error(
-        "the inputs in {path} cannot be used: it has neither input_0.pb nor an array named {}",
-        listed(inputs)
-    )]
-    EmptySet { path: String, inputs: Vec<String> },
+    Set { path: String, why: Cause },
     #[error("the input `{name}` must be {declared}, but is {given}")]
     Mismatch {
         name: String,
@@ -47,7 +42,7 @@ impl From<InputError> for Finding {
 
         let finding = Self::error(&RUN_INPUT, error.to_string());
         match error {
-            UnreadableSet { path, .. } | EmptySet { path, .. } => finding.about(path),
+            Set { path, .. } => finding.about(path),
             Mismatch { name, advice, .. } => finding.about(name).help(advice),
             Missing { name, can_be_pinned, .. } => {
                 let help = if can_be_pinned {

@@ -85,7 +85,8 @@ pub fn gather(
     let ports = ports(plan, graph, request)?;
     let mut tensors = given_tensors(plan, request, |slot| ports[&*slot.name].template())?;
     for path in request.input_sets() {
-        for (name, tensor) in read_set(&ports, graph, path, warnings)? {
+        let set = read_set(&ports, graph, path, warnings);
+        for (name, tensor) in set.map_err(|why| InputError::Set { path: path.into(), why })? {
             tensors.entry(name).or_insert(tensor);
         }
     }
@@ -190,13 +191,11 @@ fn make_up(name: &str, port: &Port, symbols: &Symbols, seed: u64) -> Result<Tens
 }
 
 /// The inputs in a `.npz` file, or in a folder of `input_0.pb`, `input_1.pb` and so on.
-fn read_set(ports: &Ports, graph: &Operators, path: &str, warnings: &mut Vec<Finding>) -> Result<Tensors, InputError> {
-    let arrays = read_arrays(ports, graph, Path::new(path));
-    let mut arrays = arrays.map_err(|why| InputError::UnreadableSet { path: path.into(), why })?;
+fn read_set(ports: &Ports, graph: &Operators, path: &str, warnings: &mut Vec<Finding>) -> Result<Tensors, Cause> {
+    let mut arrays = read_arrays(ports, graph, Path::new(path))?;
     let inputs = take_inputs(ports, &mut arrays);
     if inputs.is_empty() {
-        let inputs = ports.keys().map(|&name| name.to_owned()).collect();
-        return Err(InputError::EmptySet { path: path.into(), inputs });
+        return Err(format!("it has neither input_0.pb nor an array named {}", listed(ports.keys())).into());
     }
     if let Some(first) = arrays.keys().next() {
         let message = format!("{path} has arrays that match no input, and are not used: {}", listed(arrays.keys()));

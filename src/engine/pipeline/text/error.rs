@@ -7,15 +7,15 @@ use crate::{
     engine::{
         pipeline::{
             error::{Cause, RequestError},
+            graph_file::GraphFileError,
             rules::{TEXT_AUDIO, TEXT_PORTS},
         },
         run::rules::RUN_INPUT,
     },
     finding::{Finding, listed},
     format::{
-        onnx::{ModelError, Signature},
+        onnx::Signature,
         text::{FolderError, GENAI_CONFIG, rules::TEXT_FILE},
-        workflow::PathFault,
     },
     tensor::{SizeError, Tensor},
 };
@@ -25,9 +25,7 @@ const ENCODER_FILE: &str = "encoder_model.onnx";
 #[derive(Debug, thiserror::Error)]
 pub enum TextError {
     #[error("`{file}` {why}")]
-    NoGraph { file: String, why: PathFault },
-    #[error("`{file}` cannot be read: {why}")]
-    UnreadableGraph { file: String, why: ModelError },
+    Graph { file: String, why: GraphFileError },
     #[error("`{GENAI_CONFIG}` gives {port} for `{side}.{usual}`, which `{file}` lacks")]
     RenamedPort {
         file: String,
@@ -110,7 +108,7 @@ impl From<TextError> for Finding {
         let message = error.to_string();
         let under = |rule| Self::error(rule, message);
         match error {
-            NoGraph { file, .. } | UnreadableGraph { file, .. } => under(&TEXT_FILE).about(file),
+            Graph { file, .. } => under(&TEXT_FILE).about(file),
             RenamedPort { .. } => under(&TEXT_FILE).about(GENAI_CONFIG),
             NoEncoder { .. } => under(&TEXT_FILE).about(ENCODER_FILE),
             NotGenerative { file, path, .. } => under(&TEXT_PORTS)

@@ -23,42 +23,18 @@ struct Fed {
     growing_axis: Option<usize>,
 }
 
+const fn fed(name: &'static str, role: Option<Role>, growing_axis: Option<usize>) -> Fed {
+    Fed { name, role, growing_axis }
+}
+
 const FED: [Fed; 7] = [
-    Fed {
-        name: "input_ids",
-        role: Some(Role::Tokens),
-        growing_axis: Some(1),
-    },
-    Fed {
-        name: "attention_mask",
-        role: Some(Role::Mask),
-        growing_axis: Some(1),
-    },
-    Fed {
-        name: "position_ids",
-        role: Some(Role::Positions),
-        growing_axis: Some(1),
-    },
-    Fed {
-        name: "cache_position",
-        role: Some(Role::CachePositions),
-        growing_axis: Some(0),
-    },
-    Fed {
-        name: "has_cache",
-        role: Some(Role::UsesCache),
-        growing_axis: None,
-    },
-    Fed {
-        name: "sequence",
-        role: None,
-        growing_axis: Some(1),
-    },
-    Fed {
-        name: "is_unfinished",
-        role: None,
-        growing_axis: None,
-    },
+    fed("input_ids", Some(Role::Tokens), Some(1)),
+    fed("attention_mask", Some(Role::Mask), Some(1)),
+    fed("position_ids", Some(Role::Positions), Some(1)),
+    fed("cache_position", Some(Role::CachePositions), Some(0)),
+    fed("has_cache", Some(Role::UsesCache), None),
+    fed("sequence", None, Some(1)),
+    fed("is_unfinished", None, None),
 ];
 
 // Places in `FED`.

@@ -1,6 +1,6 @@
 //! The graphs of a text model, and what each of their ports is for.
 
-use std::{path::Path, sync::Arc};
+use std::sync::Arc;
 
 use serde_json::Value;
 
@@ -10,7 +10,7 @@ use super::{
     names,
 };
 use crate::{
-    engine::pipeline::capabilities::Rewrite,
+    engine::pipeline::{capabilities::Rewrite, graph_file::open_graph},
     format::{
         onnx::{Model, Signature, proto::ValueInfoProto},
         text::{GraphFiles, TextFolder},
@@ -125,12 +125,6 @@ fn check_renamed_ports(text: &TextFolder, component: &str, file: &str, model: &M
     check("outputs", "logits", &model.graph.output)
 }
 
-fn open_model(text: &TextFolder, file: &str) -> Result<Model, TextError> {
-    let path = text.folder.resolve(Path::new(file));
-    let path = path.map_err(|why| TextError::NoGraph { file: file.into(), why })?;
-    Model::open(&path).map_err(|why| TextError::UnreadableGraph { file: file.into(), why })
-}
-
 impl Graph {
     fn open(
         text: &TextFolder,
@@ -138,7 +132,7 @@ impl Graph {
         file: &str,
         rewrite: Option<Rewrite>,
     ) -> Result<Self, TextError> {
-        let mut model = open_model(text, file)?;
+        let mut model = open_graph(&text.folder, file).map_err(|why| TextError::Graph { file: file.into(), why })?;
         if let Some(rewrite) = rewrite {
             model = rewrite(&model);
         }

@@ -20,11 +20,11 @@ pub enum SettingError {
         wanted: &'static str,
         value: String,
     },
-    #[error("`{key}` must be {wanted}, but is {number}")]
+    #[error("`{key}` must be {wanted}, but is {value}")]
     OutOfRange {
         key: &'static str,
         wanted: &'static str,
-        number: f32,
+        value: String,
     },
     #[error("`{key}` must be {wanted}")]
     Malformed { key: &'static str, wanted: &'static str },
@@ -46,8 +46,6 @@ pub enum SettingError {
     NotMultilingual { key: &'static str },
     #[error("the model has no language `{language:.80}`; its codes are {}", listed(codes))]
     UnknownLanguage { language: String, codes: Vec<String> },
-    #[error("`task` must be `transcribe` or `translate`, but is `{task:.80}`")]
-    UnknownTask { task: String },
     #[error("the folder gives no token for the task `{task}`")]
     NoTaskToken { task: String },
     #[error("the configuration has no `decoder_start_token_id`")]
@@ -85,7 +83,7 @@ impl From<SettingError> for Finding {
             | PastVocabulary { key, .. }
             | NotMultilingual { key } => under(&TEXT_SETTING).about(key),
             UnknownLanguage { .. } => under(&TEXT_SETTING).about("language"),
-            UnknownTask { .. } | NoTaskToken { .. } => under(&TEXT_SETTING).about("task"),
+            NoTaskToken { .. } => under(&TEXT_SETTING).about("task"),
             NoStartToken => under(&TEXT_SETTING),
             MaxLengthReached { .. } => under(&TEXT_SETTING)
                 .about("max_length")

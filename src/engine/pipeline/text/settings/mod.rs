@@ -201,7 +201,7 @@ impl<'a> SettingsReader<'a> {
         if is_valid(number) {
             Ok(number)
         } else {
-            Err(SettingError::OutOfRange { key, wanted, number })
+            Err(SettingError::OutOfRange { key, wanted, value: number.to_string() })
         }
     }
 

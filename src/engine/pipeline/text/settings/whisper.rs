@@ -11,6 +11,7 @@ use crate::format::{text::TextFolder, tokenizer::Tokenizer};
 /// Of the English-only models. Their tokenizers have the languages' tokens too, but the models never saw them.
 const ENGLISH_VOCABULARY: usize = 51_864;
 const TASKS: [&str; 2] = ["transcribe", "translate"];
+const TASK_CHOICES: &str = "`transcribe` or `translate`";
 const DEFAULT_TASK: &str = TASKS[0];
 
 /// By their text. It is empty for a model that takes no language.
@@ -69,7 +70,7 @@ impl SettingsReader<'_> {
     fn language_and_task(&mut self, known: &TokenIds, tokenizer: &Tokenizer) -> Result<Vec<Option<i64>>, SettingError> {
         let is_multilingual = !known.is_empty() && self.folder.generation.get("is_multilingual") != Some(&false.into());
         let language = self.get("language", "the name or the code of one language", None)?;
-        let task: Option<String> = self.get("task", "`transcribe` or `translate`", None)?;
+        let task: Option<String> = self.get("task", TASK_CHOICES, None)?;
         let is_asked = language.is_some() || task.is_some();
         if is_asked && !is_multilingual {
             let key = if language.is_some() { "language" } else { "task" };
@@ -95,7 +96,8 @@ impl SettingsReader<'_> {
 
     fn task_id(&self, task: &str, tokenizer: &Tokenizer) -> Result<i64, SettingError> {
         if !TASKS.contains(&task) {
-            return Err(SettingError::UnknownTask { task: task.into() });
+            let value = format!("`{task:.80}`");
+            return Err(SettingError::OutOfRange { key: "task", wanted: TASK_CHOICES, value });
         }
         let id = if self.folder.is_genai {
             tokenizer.id_of(&format!("<|{task}|>")).map(i64::from)
