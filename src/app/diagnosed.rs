@@ -17,7 +17,7 @@ use crate::{
         Diagnosed, Report, Topic,
         bisect::Bisection,
         check::ContentCheck,
-        diff::Compared,
+        diff::Diff,
         headroom::Headroom,
         kv_cache::CacheReport,
         nonfinite::Origin,
@@ -101,17 +101,17 @@ impl App {
         Ok(())
     }
 
-    fn show_diff(&mut self, compared: Compared, findings: &[Finding]) {
+    fn show_diff(&mut self, diff: Diff, findings: &[Finding]) {
         let Self { tabs, shell, opened, .. } = self;
-        match compared {
-            Compared::Text(comparison) => tabs.show(TextResults::new(comparison), shell),
-            Compared::Modules(comparison) => tabs.show(ModuleResults(comparison), shell),
-            Compared::Runs { record, difference } => {
+        match diff {
+            Diff::Tokens(comparison) => tabs.show(TextResults::new(comparison), shell),
+            Diff::Modules(comparison) => tabs.show(ModuleResults(comparison), shell),
+            Diff::Runs(diff) => {
                 if let Some(error) = findings.iter().rfind(|finding| finding.is_error()) {
                     shell.say(Level::Error, &error.message);
                 }
-                let first = difference.first_entry().unwrap_or(0);
-                let runs = RecordTab::compared(record, *difference);
+                let first = diff.first_entry().unwrap_or(0);
+                let runs = RecordTab::compared(*diff);
                 if opened.record.is_some() {
                     tabs.results = None;
                     tabs.record = Some(runs);

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     engine::{
-        diagnose::diff::runs::{Difference, Gap, OperatorGap, Role},
+        diagnose::diff::{Gap, OperatorGap, Role, RunDiff},
         jobs::Job,
     },
     finding::{Checks, Conclusion, Verdict},
@@ -23,26 +23,26 @@ const STRINGS_SHOWN: usize = 8;
 pub struct RecordTab {
     record: Arc<Record>,
     /// `None` until it has been compared.
-    difference: Option<Difference>,
+    diff: Option<RunDiff>,
 }
 
 impl RecordTab {
     pub fn new(record: Arc<Record>) -> Self {
-        Self { record, difference: None }
+        Self { record, diff: None }
     }
 
-    pub fn compared(record: Arc<Record>, difference: Difference) -> Self {
-        Self { record, difference: Some(difference) }
+    pub fn compared(diff: RunDiff) -> Self {
+        Self { record: diff.record.clone(), diff: Some(diff) }
     }
 
     /// The ranked operators of the first invocation that differs.
     pub fn ranking(&self) -> &[OperatorGap] {
-        self.difference.as_ref().map_or(&[], |difference| &difference.ranking)
+        self.diff.as_ref().map_or(&[], |diff| &diff.ranking)
     }
 
     /// The row after the last invocation is the end of the run.
     fn gaps(&self, row: usize) -> &[Gap] {
-        let gaps = self.difference.as_ref().map_or(&[][..], |difference| &difference.gaps);
+        let gaps = self.diff.as_ref().map_or(&[][..], |diff| &diff.gaps);
         &gaps[gaps.partition_point(|gap| gap.entry < row)..gaps.partition_point(|gap| gap.entry <= row)]
     }
 
@@ -51,7 +51,7 @@ impl RecordTab {
         if has_failed || self.record.outputs_at(row).iter().any(|port| port.stats().nonfinite() > 0) {
             return ('✗', Tone::Bad);
         }
-        let Some(difference) = &self.difference else {
+        let Some(diff) = &self.diff else {
             return (' ', Tone::Plain);
         };
         let gaps = self.gaps(row);
@@ -60,7 +60,7 @@ impl RecordTab {
         let has_every_output =
             gaps.iter().filter(|gap| gap.role == Role::Output).count() >= self.record.outputs_at(row).len();
         match checks.conclusion() {
-            _ if difference.first_entry() == Some(row) => ('≠', Tone::Warning),
+            _ if diff.first_entry() == Some(row) => ('≠', Tone::Warning),
             Conclusion::Failed => ('≠', Tone::Warning),
             Conclusion::Passed if has_every_output => ('✓', Tone::Good),
             _ if gaps.is_empty() => (' ', Tone::Plain),
@@ -202,25 +202,21 @@ impl RecordTab {
     }
 
     pub fn verdict_rows(&self) -> Vec<Row> {
-        let Some(difference) = &self.difference else {
+        let Some(diff) = &self.diff else {
             return Vec::new();
         };
-        let mut rows = vec![Row::prose(difference.headline(), Tone::Strong)];
-        let growth: Vec<_> = difference
-            .growth(&self.record)
-            .iter()
-            .map(|point| point.distance.rms())
-            .collect();
+        let mut rows = vec![Row::prose(diff.headline(), Tone::Strong)];
+        let growth: Vec<_> = diff.growth().iter().map(|point| point.distance.rms()).collect();
         if let Some(&last) = growth.last() {
             rows.push(Row::of(format!("RMS error to {}", brief(last)), Tone::Plain).right_piece(Piece::Spark(growth)));
         }
-        let culprit = difference
+        let culprit = diff
             .culprit
             .as_ref()
             .map(|gap| format!("first operator to differ: {}", gap.site.title));
         rows.extend(culprit.map(|text| Row::prose(text, Tone::Warning)));
-        rows.extend(difference.notes.iter().map(|note| Row::prose(note, Tone::Dim)));
-        let unchecked = &difference.checks.unchecked;
+        rows.extend(diff.notes.iter().map(|note| Row::prose(note, Tone::Dim)));
+        let unchecked = &diff.checks.unchecked;
         if !unchecked.is_empty() {
             rows.push(Row::heading(format!("Unchecked: {}", unchecked.len())));
             rows.extend(

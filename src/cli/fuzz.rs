@@ -18,7 +18,7 @@ use crate::{
         census::{self, CensusReport},
         debugger::Condition,
         diagnose::{
-            diff::runs::{Difference, Options},
+            diff::{Options, RunDiff},
             trace::gguf::GgufTrace,
         },
         pipeline::{self, PROMPT, Request},
@@ -303,8 +303,9 @@ fn records() {
             may_rerun: false,
             context: &Context::silent(Settings::default(), Progress::default()),
         };
-        let difference = Difference::between(&record, &fixture("records/version-1.run"), &options).unwrap();
-        !difference.checks.conclusion().is_failure()
+        let sound = crate::format::record::Record::open(&fixture("records/version-1.run")).unwrap();
+        let diff = RunDiff::against_record(record.into(), &sound, &options);
+        !diff.checks.conclusion().is_failure()
     });
 }
 

@@ -11,10 +11,7 @@ use super::{
     report::{Outcome, Usage, write_failure},
 };
 use crate::{
-    engine::{
-        diagnose::diff::QuestionError,
-        repair::{self, Layer, Part, Point, Question, Repair, RunOutput, Score, Target},
-    },
+    engine::repair::{self, Layer, Part, Point, Question, QuestionError, Repair, RunOutput, Score, Target},
     finding::Printable,
     tensor::{byte_size, counted},
 };

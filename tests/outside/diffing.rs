@@ -239,6 +239,22 @@ fn agreement_on_made_up_inputs_is_no_pass() {
 }
 
 #[test]
+fn agreement_of_records_on_made_up_inputs_is_no_pass() {
+    let scratch = Scratch::empty();
+    let graph = Graph::default().input("x", F32, "2").node("y = Relu x").output("y");
+    let model = graph.save(&scratch, "relu");
+    let made_up = scratch.path("made-up.run");
+    let real = scratch.path("real.run");
+    call(&["run", &model, "--record", &made_up]).succeeds();
+    call(&["run", &model, "--record", &real, "--input", "x=[1,2]"]).succeeds();
+
+    let answer = call(&["diff", &made_up, &made_up, "--strict"]);
+    assert_eq!(answer.status, 1);
+    assert_eq!(answer.json["unchecked"][0]["what"], json!("whether they agree in use"));
+    call(&["diff", &real, &real, "--strict"]).succeeds();
+}
+
+#[test]
 fn a_model_is_named_by_its_own_path() {
     let scratch = Scratch::empty();
     let one = || Graph::default().input("x", F32, "1").node("y = Neg x").output("y");

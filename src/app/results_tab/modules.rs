@@ -3,12 +3,12 @@
 use super::{Results, headline};
 use crate::{
     app::{Link, Row, Rows, Tone, shell::Shell},
-    engine::diagnose::diff::{ModuleComparison, ModuleVerdict},
+    engine::diagnose::diff::{ModuleDiff, ModuleVerdict},
     finding::Verdict,
     tensor::brief,
 };
 
-pub struct ModuleResults(pub ModuleComparison);
+pub struct ModuleResults(pub ModuleDiff);
 
 impl Results for ModuleResults {
     fn titles(&self) -> [&'static str; 2] {

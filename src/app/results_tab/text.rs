@@ -3,15 +3,12 @@
 use super::{PLOT_LINES, Results, headline, node_link, notes};
 use crate::{
     app::{Row, Rows, Tone, shell::Shell},
-    engine::diagnose::diff::{
-        runs::OperatorGap,
-        tokens::{TextComparison, TokenComparison},
-    },
+    engine::diagnose::diff::{ComparedToken, OperatorGap, TokenDiff},
     tensor::brief,
 };
 
 pub struct TextResults {
-    comparison: TextComparison,
+    comparison: TokenDiff,
     items: Vec<Item>,
 }
 
@@ -22,7 +19,7 @@ enum Item {
 }
 
 impl TextResults {
-    pub fn new(comparison: TextComparison) -> Self {
+    pub fn new(comparison: TokenDiff) -> Self {
         let mut items = Vec::new();
         for (prompt, compared) in comparison.prompts.iter().enumerate() {
             items.push(Item::Heading(compared.summary()));
@@ -37,7 +34,7 @@ impl TextResults {
         Self { comparison, items }
     }
 
-    fn token(&self, item: &Item) -> Option<&TokenComparison> {
+    fn token(&self, item: &Item) -> Option<&ComparedToken> {
         if let Item::Token { prompt, index } = *item {
             Some(&self.comparison.prompts[prompt].tokens[index])
         } else {
@@ -46,7 +43,7 @@ impl TextResults {
     }
 }
 
-fn token_details(token: &TokenComparison) -> Vec<Row> {
+fn token_details(token: &ComparedToken) -> Vec<Row> {
     let mut rows = vec![Row::heading(format!("{:<19}B", "A"))];
     let cell =
         |(text, probability): &(String, f32)| format!("{:>3.0}% {:<14.13}", probability * 100.0, format!("{text:?}"));

@@ -7,11 +7,11 @@ use crate::{
     engine::{
         census::CensusReport,
         debugger::{ForkComparison, ForkError, ForkView, Stop, Unfinished},
-        diagnose::{Diagnosed, DiagnosisError, diff::QuestionError},
+        diagnose::{Diagnosed, DiagnosisError},
         pipeline::PathError,
         probe::{FoldVerification, Probe, ProbeError},
         profile::Profile,
-        repair::Repair,
+        repair::{QuestionError, Repair},
         task::Cancelled,
         weights::{Measured, ReplayError, Verification, Weight, WeightCheck},
     },

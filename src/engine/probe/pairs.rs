@@ -27,25 +27,30 @@ pub fn is_op(graph: &Operators, node: NodeId, op: &str) -> bool {
 ///
 /// Their rounding belongs to that operator. The rounding of a float operator's output belongs to its reader.
 fn original_of_integers(graph: &Operators, node: NodeId, value: ValueId) -> Option<&str> {
+    if is_op(graph, node, "DynamicQuantizeLinear") {
+        return None;
+    }
     if !is_op(graph, node, "QuantizeLinear") {
-        return graph.values[value]
-            .name
-            .strip_suffix("_quantized")
-            .filter(|_| !is_op(graph, node, "DynamicQuantizeLinear"));
+        return graph.values[value].name.strip_suffix("_quantized");
     }
     let float = graph.nodes[node].input(0)?;
-    let is_dequantised = |read: ValueId| {
-        graph
-            .producer(read)
-            .is_some_and(|maker| is_op(graph, maker, "DequantizeLinear"))
-    };
-    let maker = graph.producer(float)?;
+    let mut makers_of_operands = graph.nodes[graph.producer(float)?]
+        .reads()
+        .filter_map(|read| graph.producer(read));
+    let has_quantised_operand = makers_of_operands.any(|maker| is_op(graph, maker, "DequantizeLinear"));
     let is_only_quantised = graph.values[float]
         .readers
         .iter()
         .all(|&reader| is_op(graph, reader, "QuantizeLinear"));
-    (is_only_quantised && graph.nodes[maker].reads().any(is_dequantised))
-        .then(|| without_suffix(&graph.values[float].name))
+    (is_only_quantised && has_quantised_operand).then(|| without_suffix(&graph.values[float].name))
+}
+
+/// Each value that a node makes, with that node.
+fn made_values(graph: &Operators) -> impl Iterator<Item = (NodeId, ValueId)> {
+    graph
+        .order
+        .iter()
+        .flat_map(|&node| graph.nodes[node].makes().map(move |value| (node, value)))
 }
 
 fn is_activation(graph: &Operators, node: NodeId) -> bool {
@@ -56,12 +61,8 @@ fn is_activation(graph: &Operators, node: NodeId) -> bool {
 ///
 /// A quantiser leaves such an activation's work to the range of the integers before it.
 fn dropped_activations<'a>(original: &'a Operators, changed: &Operators) -> HashMap<&'a str, &'a str> {
-    let outputs = changed
-        .order
-        .iter()
-        .filter(|&&node| is_activation(changed, node))
-        .flat_map(|&node| changed.nodes[node].makes());
-    let kept: HashSet<_> = outputs.map(|value| without_suffix(&changed.values[value].name)).collect();
+    let outputs = made_values(changed).filter(|&(node, _)| is_activation(changed, node));
+    let kept: HashSet<_> = outputs.map(|(_, value)| without_suffix(&changed.values[value].name)).collect();
     let mut dropped = HashMap::new();
     for &node in original.order.iter().filter(|&&node| is_activation(original, node)) {
         let operator = &original.nodes[node];
@@ -78,38 +79,26 @@ fn dropped_activations<'a>(original: &'a Operators, changed: &Operators) -> Hash
 
 /// By the value of the changed graph. Only values that nodes make are paired.
 pub fn pairs(original: &Operators, changed: &Operators) -> HashMap<ValueId, Pair> {
-    let made = |graph: &Operators| {
-        graph
-            .order
-            .iter()
-            .flat_map(|&node| graph.nodes[node].makes().map(move |value| (node, value)))
-            .collect::<Vec<_>>()
-    };
-    let names: HashSet<&str> = made(original)
-        .into_iter()
-        .map(|(_, value)| &*original.values[value].name)
-        .collect();
-    let is_same_kind = |value: ValueId| {
-        original
-            .values_named(&changed.values[value].name)
-            .into_iter()
-            .any(|twin| original.encoding_of(twin).is_some())
+    let names: HashSet<&str> = made_values(original).map(|(_, value)| &*original.values[value].name).collect();
+    let is_quantised_in_original = |value: ValueId| {
+        let twins = original.values_named(&changed.values[value].name);
+        twins.into_iter().any(|twin| original.encoding_of(twin).is_some())
     };
     let dropped = dropped_activations(original, changed);
     let mut pairs = HashMap::new();
     let mut taken = HashSet::new();
-    for (node, value) in made(changed) {
+    for (node, value) in made_values(changed) {
         // The integers before a dropped Relu stand for its output. QDQ gives them its name, and QOperator does not.
         if let Some(name) = original_of_integers(changed, node, value).filter(|name| names.contains(name))
             && let name = dropped.get(name).copied().unwrap_or(name)
             && let Some(encoding) = changed.encoding_of(value)
-            && !is_same_kind(value)
+            && !is_quantised_in_original(value)
             && taken.insert((changed.values[value].body, name))
         {
             pairs.insert(value, Pair { name: name.into(), encoding: Some(encoding) });
         }
     }
-    for (_, value) in made(changed) {
+    for (_, value) in made_values(changed) {
         let name = &*changed.values[value].name;
         if names.contains(name) && !taken.contains(&(changed.values[value].body, name)) {
             pairs.insert(value, Pair { name: name.into(), encoding: None });
@@ -120,11 +109,11 @@ pub fn pairs(original: &Operators, changed: &Operators) -> HashMap<ValueId, Pair
 
 /// The original's node that a pair is named after: its maker, or the operator before an activation that was dropped.
 pub fn principal(original: &Operators, node: NodeId, is_paired: impl Fn(&str) -> bool) -> NodeId {
-    let before = original.nodes[node]
+    if !is_activation(original, node) {
+        return node;
+    }
+    let unpaired = original.nodes[node]
         .input(0)
         .filter(|&input| !is_paired(&original.values[input].name));
-    before
-        .filter(|_| is_activation(original, node))
-        .and_then(|input| original.producer(input))
-        .unwrap_or(node)
+    unpaired.and_then(|input| original.producer(input)).unwrap_or(node)
 }

@@ -8,6 +8,7 @@ mod feedback;
 mod fitting;
 mod float16;
 mod quantised;
+mod question_error;
 pub mod rules;
 mod samples;
 mod score;
@@ -20,6 +21,7 @@ use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
 pub use bench::Point;
 pub use float16::KEEP_FROM;
 pub use quantised::Spread;
+pub use question_error::QuestionError;
 use rules::{REPAIR_CHANNEL, REPAIR_TARGET, RUN_UNNAMED};
 pub use score::{Score, Target, decibels};
 pub use whole_run::RunOutput;
@@ -27,7 +29,6 @@ pub use write::check_writable;
 
 use self::{bench::Bench, samples::Samples, verify::Reference};
 use super::{
-    diagnose::diff::QuestionError,
     pipeline::{PROMPT, Pipeline, Request, open_runnable},
     probe::Call,
     task::Context,

@@ -4,7 +4,7 @@ use std::path;
 
 use serde_json::json;
 
-use super::rules::RULES;
+use super::{Diff, diff, operand::must_run, rules::RULES};
 use crate::{
     engine::{
         diagnose::{
@@ -18,9 +18,9 @@ use crate::{
 };
 
 static A: Parameter = Parameter::new("a", Syntax::Subject("A"), "Anything that runs, or a record");
-static B: Parameter =
+pub static B: Parameter =
     Parameter::new("b", Syntax::Operand("B"), "The same, or a .npz or .safetensors file of references");
-static PROMPTS: Parameter = Parameter {
+pub static PROMPTS: Parameter = Parameter {
     conflicts_with: Some("prompt"),
     ..Parameter::new(
         "prompts",
@@ -28,13 +28,13 @@ static PROMPTS: Parameter = Parameter {
         "For text models: compare over each line of this file as a prompt",
     )
 };
-static VARIANT_B: Parameter = Parameter::new(
+pub static VARIANT_B: Parameter = Parameter::new(
     "variant-b",
     Syntax::Word("NAME"),
     "B's own --variant, if it is not A's; `default` is the one without a suffix",
 );
 static PRINT: Parameter = Parameter::new("print", Syntax::Switch, "Print the result, and do not open the interface");
-static NO_OPERATORS: Parameter = Parameter::new(
+pub static NO_OPERATORS: Parameter = Parameter::new(
     "no-operators",
     Syntax::Switch,
     "Do not go on into the operators, even if both graphs are at hand",
@@ -65,7 +65,7 @@ impl Diagnosis for DiffDiagnosis {
     }
 
     fn method(&self, _: &Question) -> Method {
-        Method::Alone(diff)
+        Method::Alone(answer)
     }
 
     fn topic(&self, question: &Question) -> Option<Topic> {
@@ -76,7 +76,9 @@ impl Diagnosis for DiffDiagnosis {
     /// Two records are always printed, since scripts that run in a terminal rely on it.
     fn source_to_browse(&self, question: &Question) -> Option<Source> {
         let wants_text = question.arguments.has(&PRINT) || question.arguments.has(&NO_OPERATORS);
-        let is_browsed = !wants_text && sides(question).is_ok_and(|sides| sides.runs());
+        let lacks_prompts = question.arguments.lines(&PROMPTS).is_some_and(<[_]>::is_empty);
+        let has_model = must_run(question.path()) || must_run(question.arguments.operand(&B));
+        let is_browsed = has_model && !wants_text && !lacks_prompts;
         is_browsed.then(|| Source::Path(question.opener.clone()))
     }
 
@@ -85,31 +87,12 @@ impl Diagnosis for DiffDiagnosis {
     }
 }
 
-fn sides(question: &Question) -> Result<super::Question, DiagnosisError> {
-    let arguments = &question.arguments;
-    let prompts = arguments.lines(&PROMPTS);
-    if prompts.is_some_and(<[_]>::is_empty) {
-        return Err(DiagnosisError::usage("the file of --prompts has no prompt"));
-    }
-    Ok(super::Question {
-        a: question.path().into(),
-        b: arguments.operand(&B).into(),
-        request: question.request().clone(),
-        variant_of_b: arguments.word(&VARIANT_B).map(str::to_owned),
-        prompts: prompts.unwrap_or_default().to_vec(),
-    })
-}
-
-fn diff(question: &Question, context: &Context) -> Result<Diagnosed, DiagnosisError> {
-    let options = super::runs::Options {
-        tolerance: question.tolerance,
-        may_rerun: !question.arguments.has(&NO_OPERATORS),
-        context,
+fn answer(question: &Question, context: &Context) -> Result<Diagnosed, DiagnosisError> {
+    let diff = diff(question, context)?;
+    let (headline, checks, findings) = match &diff {
+        Diff::Runs(runs) => (runs.headline(), &runs.checks, &runs.findings),
+        Diff::Tokens(tokens) => (tokens.headline(), &tokens.checks, &tokens.findings),
+        Diff::Modules(modules) => (modules.headline(), &modules.checks, &modules.findings),
     };
-    let compared = options.compare(&sides(question)?).map_err(|error| match error {
-        super::QuestionError::Refused(findings) => DiagnosisError::Refused(findings),
-        usage => DiagnosisError::usage(usage),
-    })?;
-    let (checks, findings) = compared.verdicts();
-    Ok(Diagnosed::judged(compared.headline(), checks.clone(), findings.to_vec(), compared))
+    Ok(Diagnosed::judged(headline, checks.clone(), findings.clone(), diff))
 }

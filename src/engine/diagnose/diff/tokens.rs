@@ -1,289 +1,319 @@
 //! Two text models on the same text. B is fed A's tokens, so that one early difference does not hide the rest.
 
+use std::fmt;
+
+use serde::Serialize;
+
 use super::{
+    Options,
+    operators::{Contender, OperatorGap, Ranking, rank},
+    push_new,
+    rerun::RerunError,
     rules::DIFF_PARTS,
-    runs::{Contender, OperatorGap, Options, Ranking, RerunError, rank},
 };
 use crate::{
     engine::{
-        debugger::{Debugger, Goal, Stride},
+        debugger::{Debugger, Goal, Stride, Unfinished},
         pipeline::{Generated, Labels, PROMPT, Request, TokenGenerator},
         probe::{Call, as_taken},
+        run::RunError,
     },
     finding::{Checks, Claim, Finding, Verdict},
     tensor::{
         brief,
-        compare::{Measure, compare, kl_divergence},
+        compare::{Measure, Tolerance, compare, kl_divergence},
         counted,
     },
 };
 
-pub struct Side<'a> {
+pub struct TextModel<'a> {
     pub debugger: Debugger,
     pub generator: &'a dyn TokenGenerator,
 }
 
-pub struct TokenComparison {
-    /// What each would choose, and the text of that.
-    pub a: i64,
-    pub b: i64,
-    pub a_text: String,
-    pub b_text: String,
-    /// KL(A ‖ B), in nats.
-    pub kl: f64,
-    pub logits: Measure,
-    /// Each side's likeliest tokens, as text.
-    pub candidates: [Vec<(String, f32)>; 2],
-}
-
-pub struct PromptComparison {
-    pub prompt: String,
-    pub tokens: Vec<TokenComparison>,
-    requests: [Request; 2],
-}
-
 #[derive(Default)]
-pub struct TextComparison {
+pub struct TokenDiff {
     pub labels: Labels,
-    pub prompts: Vec<PromptComparison>,
-    /// The prompt, and its first token whose logits differ, at which the layers were ranked.
-    pub ranked_at: Option<(usize, usize)>,
+    pub prompts: Vec<ComparedPrompt>,
     /// By component.
-    pub rankings: Vec<(String, Ranking)>,
+    pub rankings: Vec<(&'static str, Ranking)>,
     pub notes: Vec<String>,
     pub findings: Vec<Finding>,
     pub checks: Checks,
 }
 
-/// `prompts` replace that of the request, if there are any.
-pub fn compare_tokens(
-    sides: &mut [Side; 2],
-    request: &Request,
-    prompts: &[String],
-    options: &Options,
-) -> Result<TextComparison, Finding> {
-    let mut comparison = TextComparison {
-        labels: sides[0].generator.labels(),
-        ..TextComparison::default()
-    };
-    let mut requests: Vec<_> = prompts.iter().map(|prompt| request.clone().with(&PROMPT, prompt)).collect();
-    if requests.is_empty() {
-        requests.push(request.clone());
-    }
-    for request in requests {
-        let compared = comparison.compare_prompt(sides, request, options)?;
-        options.context.progress.note(compared.summary());
-        comparison.prompts.push(compared);
-    }
-    comparison.judge();
-    let differing = comparison.prompts.iter().enumerate().filter_map(|(index, prompt)| {
-        Some((index, prompt.tokens.iter().position(|token| token.logits.differs())?, prompt.mean_kl()))
-    });
-    comparison.ranked_at = differing
-        .max_by(|a, b| a.2.total_cmp(&b.2))
-        .map(|(prompt, token, _)| (prompt, token));
-    if options.may_rerun
-        && let Err(why) = comparison.rank_layers(sides, options)
-    {
-        comparison.notes.push(format!("the operators were not compared: {why}"));
-    }
-    Ok(comparison)
+pub struct ComparedPrompt {
+    pub prompt: String,
+    pub tokens: Vec<ComparedToken>,
+    /// A's, and the one that makes B repeat A's text.
+    requests: [Request; 2],
 }
 
-fn generate(side: &mut Side, request: &Request, options: &Options) -> Result<Generated, Finding> {
-    let mut seen = 0;
-    side.debugger.run_to(request, Goal::Forward(Stride::All), |debugger| {
-        if let Some(frame) = debugger.now.run.frames.first().filter(|frame| frame.iteration + 1 > seen) {
-            options.context.progress.expect(if seen == 0 { frame.limit } else { 0 });
-            _ = options.context.progress.advance(1);
-            seen = frame.iteration + 1;
+#[derive(Serialize)]
+pub struct ComparedToken {
+    /// The token that A chooses.
+    pub a: i64,
+    /// The token that B would choose.
+    pub b: i64,
+    pub a_text: String,
+    pub b_text: String,
+    /// KL(A ‖ B), in nats.
+    pub kl: f64,
+    /// B's, with A's as the reference.
+    #[serde(skip)]
+    pub logits: Measure,
+    /// Each side's likeliest tokens, as text.
+    #[serde(skip)]
+    pub candidates: [Vec<(String, f32)>; 2],
+}
+
+/// Over some tokens.
+#[derive(Serialize)]
+pub struct Figures {
+    /// The first for which the two would choose differently.
+    first_token: Option<usize>,
+    pub mean_kl: f64,
+    top1_agreement: f64,
+    #[serde(skip)]
+    count: usize,
+}
+
+impl TokenDiff {
+    /// `prompts` replace that of the request.
+    pub(super) fn of(
+        models: &mut [TextModel; 2],
+        request: &Request,
+        prompts: Option<&[String]>,
+        options: &Options,
+    ) -> Result<Self, Unfinished> {
+        let mut diff = Self {
+            labels: models[0].generator.labels(),
+            ..Self::default()
+        };
+        let requests = match prompts {
+            Some(prompts) => prompts.iter().map(|prompt| request.clone().with(&PROMPT, prompt)).collect(),
+            None => vec![request.clone()],
+        };
+        for request in requests {
+            let compared = diff.compare_prompt(models, request, options.tolerance)?;
+            options.context.progress.note(compared.summary());
+            diff.prompts.push(compared);
         }
-    })?;
-    Ok(side.generator.generated(&side.debugger.now.run))
-}
+        diff.judge();
+        if options.may_rerun
+            && let Err(why) = diff.rank_layers(models, options.tolerance)
+        {
+            diff.notes.push(why.note());
+        }
+        Ok(diff)
+    }
 
-impl TextComparison {
     fn compare_prompt(
         &mut self,
-        [a, b]: &mut [Side; 2],
+        [a, b]: &mut [TextModel; 2],
         request: Request,
-        options: &Options,
-    ) -> Result<PromptComparison, Finding> {
-        let ours = generate(a, &request, options)?;
-        let forced = b.generator.repeating(&request, &ours);
-        if let Some(slot) = b.generator.prompt_input() {
-            b.debugger.start(&request)?;
-            if b.debugger.now.run.value(slot).and_then(|own| own.integers()).as_ref() != Some(&ours.prompt) {
-                self.fail(
-                    "B's tokenizer or chat template gives the prompt other tokens than A's; B was fed A's".into(),
-                );
+        tolerance: Tolerance,
+    ) -> Result<ComparedPrompt, Unfinished> {
+        let of_a = a.generate(&request)?;
+        let forced = b.generator.repeating(&request, &of_a);
+        if !b.reads_prompt_as(&request, &of_a.prompt)? {
+            self.fail("B's tokenizer or chat template gives the prompt other tokens than A's; B was fed A's".into());
+        }
+        let of_b = b.generate(&forced)?;
+        for debugger in [&a.debugger, &b.debugger] {
+            for warning in &debugger.invoker.warnings {
+                self.add_finding(warning.clone());
             }
+            push_new(&mut self.checks.unchecked, debugger.now.run.setup.unchecked().iter().cloned());
         }
-        let theirs = generate(b, &forced, options)?;
-        for warning in [&*a, &*b].into_iter().flat_map(|side| &side.debugger.invoker.warnings) {
-            if !self.findings.iter().any(|known| known.message == warning.message) {
-                self.findings.push(warning.clone());
-            }
+        if of_b.len() < of_a.len() {
+            self.fail(format!("B ends at token {}, which is an end token only for it", of_b.len()));
         }
-        for unchecked in [&*a, &*b].into_iter().flat_map(|side| side.debugger.now.run.setup.unchecked()) {
-            if !self.checks.unchecked.contains(unchecked) {
-                self.checks.unchecked.push(unchecked.clone());
-            }
-        }
-        if theirs.len() < ours.len() {
-            self.fail(format!("B ends at token {}, which is an end token only for it", theirs.len()));
-        }
-
-        let piece = |id: i64| a.generator.piece(id);
-        let mut tokens = Vec::new();
-        for index in 0..ours.len().min(theirs.len()) {
-            let logits = [&ours, &theirs].map(|side| side.logits(index));
-            // Exporters pad the vocabulary differently.
-            let common = logits[0].len().min(logits[1].len());
-            let [first, second] = logits.map(|logits| logits.slice(1, 0..common));
-            let [a, b] = [&ours, &theirs].map(|side| side.candidates(index).next().map_or(0, |(id, _)| id));
-            tokens.push(TokenComparison {
-                a,
-                b,
-                a_text: piece(a),
-                b_text: piece(b),
-                kl: kl_divergence(&first.to_f32(), &second.to_f32()),
-                logits: compare(&first, &second, options.tolerance),
-                candidates: [&ours, &theirs]
-                    .map(|side| side.candidates(index).map(|(id, share)| (piece(id), share)).collect()),
-            });
-        }
-        Ok(PromptComparison {
+        let token = |index| ComparedToken::at(index, [&of_a, &of_b], a.generator, tolerance);
+        Ok(ComparedPrompt {
             prompt: request.get(&PROMPT).unwrap_or_default().into(),
-            tokens,
+            tokens: (0..of_a.len().min(of_b.len())).map(token).collect(),
             requests: [request, forced],
         })
     }
 
+    /// Gives whether it is new, since each prompt may bring the same again.
+    fn add_finding(&mut self, finding: Finding) -> bool {
+        let is_new = self.findings.iter().all(|known| known.message != finding.message);
+        if is_new {
+            self.findings.push(finding);
+        }
+        is_new
+    }
+
     fn fail(&mut self, message: String) {
-        if !self.findings.iter().any(|known| known.message == message) {
+        if self.add_finding(Finding::error(&DIFF_PARTS, message)) {
             self.checks.failed += 1;
-            self.findings.push(Finding::error(&DIFF_PARTS, message));
         }
     }
 
     fn judge(&mut self) {
-        for token in self.prompts.iter().flat_map(|prompt| &prompt.tokens) {
-            self.checks.add(
-                "a token",
-                if token.a == token.b {
-                    Verdict::from(&token.logits)
-                } else {
-                    Verdict::Failed
-                },
-            );
+        let tokens = || self.prompts.iter().flat_map(|prompt| &prompt.tokens);
+        for token in tokens() {
+            let verdict = if token.a == token.b {
+                Verdict::from(&token.logits)
+            } else {
+                Verdict::Failed
+            };
+            self.checks.add("a token", verdict);
         }
-        let first = self.tokens().enumerate().find(|(_, token)| token.logits.differs());
-        let message =
-            first.map(|(index, token)| format!("the logits first differ at new token {index}: {}", token.logits));
-        self.findings
-            .extend(message.map(|message| Finding::error(&DIFF_PARTS, message)));
+        if let Some((index, token)) = tokens().enumerate().find(|(_, token)| token.logits.differs()) {
+            let message = format!("the logits first differ at new token {index}: {}", token.logits);
+            self.findings.push(Finding::error(&DIFF_PARTS, message));
+        }
     }
 
-    fn rank_layers(&mut self, sides: &mut [Side; 2], options: &Options) -> Result<(), RerunError> {
-        let Some((prompt, token)) = self.ranked_at else {
+    /// Of the prompts whose logits differ, the one with the largest KL, and its first such token. The layers are ranked there.
+    pub(super) fn first_of_worst_prompt(&self) -> Option<(&ComparedPrompt, usize)> {
+        let differing = self
+            .prompts
+            .iter()
+            .filter_map(|prompt| Some((prompt, prompt.first_differing()?)));
+        differing.max_by(|(a, _), (b, _)| a.figures().mean_kl.total_cmp(&b.figures().mean_kl))
+    }
+
+    fn rank_layers(&mut self, [a, b]: &mut [TextModel; 2], tolerance: Tolerance) -> Result<(), RerunError> {
+        let Some((prompt, token)) = self.first_of_worst_prompt() else {
             return Ok(());
         };
-        let [a, b] = sides;
-        let [ours, theirs] = &self.prompts[prompt].requests;
-        let (ours, mut theirs) = (calls_until(a, ours, token)?, calls_until(b, theirs, token)?);
-        for (component, first) in ours {
-            let Some((_, second)) = theirs.iter_mut().find(|(other, _)| *other == component) else {
+        a.run_past_decoder(&prompt.requests[0], token)?;
+        b.run_past_decoder(&prompt.requests[1], token)?;
+        for component in [self.labels.encoder_step, self.labels.decoder_step] {
+            let (Some(of_a), Some(mut of_b)) = (a.latest_call(component), b.latest_call(component)) else {
                 continue;
             };
-            for (name, tensor) in first.named_inputs() {
-                let own = second.graph.find(name).and_then(|input| second.inputs.get_mut(&input));
-                if let Some(own) = own.filter(|own| own.dtype().is_float() && own.shape() == tensor.shape()) {
-                    *own = as_taken(&second.graph, name, tensor);
-                }
-            }
-            let first = Contender { call: &first, context: a.debugger.context() };
-            let second = Contender { call: second, context: b.debugger.context() };
-            let ranking = rank(first, second, options.tolerance)?;
-            self.checks.unchecked.extend(ranking.unchecked.iter().cloned());
-            self.notes.extend(
-                ranking
-                    .notes
-                    .iter()
-                    .filter(|note| !self.notes.contains(note))
-                    .cloned()
-                    .collect::<Vec<_>>(),
-            );
+            share_float_inputs(&of_a, &mut of_b);
+            let first = Contender { call: &of_a, context: a.debugger.context() };
+            let second = Contender { call: &of_b, context: b.debugger.context() };
+            let ranking = rank(first, second, tolerance)?;
+            self.checks.unchecked.extend_from_slice(&ranking.unchecked);
+            push_new(&mut self.notes, ranking.notes.iter().cloned());
             self.rankings.push((component, ranking));
         }
         Ok(())
     }
 
-    pub fn tokens(&self) -> impl Iterator<Item = &TokenComparison> + Clone {
+    pub fn tokens(&self) -> impl Iterator<Item = &ComparedToken> + Clone {
         self.prompts.iter().flat_map(|prompt| &prompt.tokens)
+    }
+
+    pub(super) fn figures(&self) -> Figures {
+        Figures::of(self.tokens())
     }
 
     /// The operators of all components, the worst first.
     pub fn ranked(&self) -> Vec<(&str, &OperatorGap)> {
-        let mut gaps: Vec<_> = self
-            .rankings
-            .iter()
-            .flat_map(|(component, ranking)| ranking.gaps.iter().map(move |gap| (&**component, gap)))
-            .collect();
-        gaps.sort_by(|a, b| b.1.added.total_cmp(&a.1.added));
+        let mut gaps = Vec::new();
+        for (component, ranking) in &self.rankings {
+            gaps.extend(ranking.gaps.iter().map(|gap| (*component, gap)));
+        }
+        gaps.sort_by(|(_, a), (_, b)| b.added.total_cmp(&a.added));
         gaps
     }
 
     pub fn headline(&self) -> String {
-        let has_same_choices = self.tokens().all(|token| token.a == token.b);
-        let failed = if has_same_choices {
-            "the models choose the same tokens, but differ"
-        } else {
-            "the models differ"
+        let figures = self.figures();
+        let failed = match figures.first_token {
+            None => "the models choose the same tokens, but differ",
+            Some(_) => "the models differ",
         };
-        format!(
-            "{}; {}",
-            self.checks.headline(Claim { passed: "the models agree", failed }),
-            Figures::of(self.tokens())
-        )
+        format!("{}; {figures}", self.checks.headline(Claim { passed: "the models agree", failed }))
     }
 }
 
-/// The encoder's invocation if there is one, and the decoder's for this token.
-fn calls_until(side: &mut Side, request: &Request, token: usize) -> Result<Vec<(String, Call)>, Finding> {
-    let end = side.generator.before_decoder(token) + 1;
-    side.debugger.run_to(request, Goal::Seek(end), |_| {})?;
-    let program = side.debugger.program();
-    let latest = |component: &str| {
-        let own = side
-            .debugger
-            .now
-            .latest
-            .iter()
-            .flatten()
-            .filter(|done| program.plan.invoke_at(done.op).is_some_and(|invoke| *invoke.name == *component));
-        Some((component.to_owned(), Call::of(program, own.max_by_key(|done| done.index)?).ok()?))
-    };
-    let labels = side.generator.labels();
-    Ok([labels.encoder_step, labels.decoder_step]
-        .into_iter()
-        .filter_map(latest)
-        .collect())
+impl TextModel<'_> {
+    fn generate(&mut self, request: &Request) -> Result<Generated, Unfinished> {
+        let mut begun = 0;
+        self.debugger.run_to(request, Goal::Forward(Stride::All), |debugger| {
+            let Some(frame) = debugger.now.run.frames.first().filter(|frame| frame.iteration >= begun) else {
+                return;
+            };
+            let progress = &debugger.context().progress;
+            if begun == 0 {
+                progress.expect(frame.limit);
+            }
+            _ = progress.advance(1);
+            begun = frame.iteration + 1;
+        })?;
+        Ok(self.generator.generated(&self.debugger.now.run))
+    }
+
+    /// Whether its own tokenizer and chat template make these tokens of the prompt.
+    fn reads_prompt_as(&mut self, request: &Request, tokens: &[i64]) -> Result<bool, RunError> {
+        let Some(input) = self.generator.prompt_input() else {
+            return Ok(true);
+        };
+        self.debugger.start(request)?;
+        let own = self.debugger.now.run.value(input).and_then(|own| own.integers());
+        Ok(own.as_deref() == Some(tokens))
+    }
+
+    fn run_past_decoder(&mut self, request: &Request, token: usize) -> Result<(), Unfinished> {
+        let end = self.generator.before_decoder(token) + 1;
+        self.debugger.run_to(request, Goal::Seek(end), |_| {})
+    }
+
+    fn latest_call(&self, component: &str) -> Option<Call> {
+        let program = self.debugger.program();
+        let latest = self.debugger.now.latest.iter().flatten();
+        let own =
+            latest.filter(|done| program.plan.invoke_at(done.op).is_some_and(|invoke| *invoke.name == *component));
+        Call::of(program, own.max_by_key(|done| done.index)?).ok()
+    }
 }
 
-/// Over some tokens.
-#[derive(serde::Serialize)]
-pub struct Figures {
-    /// The first for which the two would choose differently.
-    pub first_token: Option<usize>,
-    pub mean_kl: f64,
-    pub top1_agreement: f64,
-    #[serde(skip)]
-    count: usize,
+/// B's cache holds the errors of its earlier tokens, so it gets A's wherever that fits.
+fn share_float_inputs(a: &Call, b: &mut Call) {
+    for (name, tensor) in a.named_inputs() {
+        let own = b.graph.find(name).and_then(|input| b.inputs.get_mut(&input));
+        if let Some(own) = own.filter(|own| own.dtype().is_float() && own.shape() == tensor.shape()) {
+            *own = as_taken(&b.graph, name, tensor);
+        }
+    }
+}
+
+impl ComparedPrompt {
+    fn first_differing(&self) -> Option<usize> {
+        self.tokens.iter().position(|token| token.logits.differs())
+    }
+
+    pub(super) fn figures(&self) -> Figures {
+        Figures::of(self.tokens.iter())
+    }
+
+    pub fn summary(&self) -> String {
+        let quoted = format!("{:?}", self.prompt);
+        format!("{quoted:.40}: {}", self.figures())
+    }
+}
+
+impl ComparedToken {
+    fn at(index: usize, texts: [&Generated; 2], generator: &dyn TokenGenerator, tolerance: Tolerance) -> Self {
+        let [of_a, of_b] = texts.map(|text| text.logits(index));
+        // Exporters pad the vocabulary differently.
+        let common = of_a.len().min(of_b.len());
+        let [of_a, of_b] = [of_a, of_b].map(|logits| logits.slice(1, 0..common));
+        let [a, b] = texts.map(|text| text.candidates(index).next().map_or(0, |(id, _)| id));
+        let as_text = |(id, probability)| (generator.piece(id), probability);
+        Self {
+            a,
+            b,
+            a_text: generator.piece(a),
+            b_text: generator.piece(b),
+            kl: kl_divergence(&of_a.to_f32(), &of_b.to_f32()),
+            logits: compare(&of_a, &of_b, tolerance),
+            candidates: texts.map(|text| text.candidates(index).map(as_text).collect()),
+        }
+    }
 }
 
 impl Figures {
-    pub fn of<'a>(tokens: impl Iterator<Item = &'a TokenComparison> + Clone) -> Self {
+    fn of<'a>(tokens: impl Iterator<Item = &'a ComparedToken> + Clone) -> Self {
         let count = tokens.clone().count();
         Self {
             first_token: tokens.clone().position(|token| token.a != token.b),
@@ -294,24 +324,10 @@ impl Figures {
     }
 }
 
-impl std::fmt::Display for Figures {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+impl fmt::Display for Figures {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let tokens = counted(self.count, "token");
-        write!(
-            f,
-            "{tokens}, top-1 agreement {:.1}%, mean KL {} nats",
-            self.top1_agreement * 100.0,
-            brief(self.mean_kl)
-        )
-    }
-}
-
-impl PromptComparison {
-    fn mean_kl(&self) -> f64 {
-        Figures::of(self.tokens.iter()).mean_kl
-    }
-
-    pub fn summary(&self) -> String {
-        format!("{:.40}: {}", format!("{:?}", self.prompt), Figures::of(self.tokens.iter()))
+        let agreement = self.top1_agreement * 100.0;
+        write!(f, "{tokens}, top-1 agreement {agreement:.1}%, mean KL {} nats", brief(self.mean_kl))
     }
 }

@@ -2,17 +2,15 @@
 
 use std::fmt;
 
-use super::passes::Passes;
+use super::passes::{PassError, Passes};
 use crate::{
     engine::run::Invocation,
-    finding::Finding,
     tensor::{Distance, Tensor, compare::tolerance},
 };
 
 /// One output of the decoder that is fed back to it.
-#[derive(Clone)]
 pub struct Cache {
-    pub layer: usize,
+    layer: usize,
     port: String,
     axis: usize,
 }
@@ -32,7 +30,7 @@ pub enum Cause {
 }
 
 impl Cause {
-    pub fn find(passes: &mut Passes, token: usize) -> Result<Self, Finding> {
+    pub fn find(passes: &mut Passes, token: usize) -> Result<Self, PassError> {
         if token == 0 {
             return Ok(Self::NotRepeatable);
         }
@@ -44,22 +42,8 @@ impl Cause {
             let (Some(shorter), Some(fresh), Some(cached)) = (of(&shorter), of(&fresh), of(&cached)) else {
                 continue;
             };
-            let (Some([fresh_earlier, fresh_new]), Some([cached_earlier, cached_new])) =
-                (cache.split(&fresh), cache.split(&cached))
-            else {
-                return Ok(Self::EarlierRows(cache));
-            };
-            if differ(&fresh_earlier, &cached_earlier) {
-                // A cache of a sliding window, or one that is cut short, has other rows in a longer pass.
-                let is_comparable = shorter.shape() == fresh_earlier.shape();
-                return Ok(if is_comparable && differ(&shorter, &fresh_earlier) {
-                    Self::PastChanges(cache)
-                } else {
-                    Self::EarlierRows(cache)
-                });
-            }
-            if differ(&fresh_new, &cached_new) {
-                return Ok(Self::NewRow(cache));
+            if let Some(cause) = cache.first_fault(&shorter, &fresh, &cached) {
+                return Ok(cause);
             }
         }
         Ok(Self::LastLayer)
@@ -81,9 +65,8 @@ fn differ(reference: &Tensor, other: &Tensor) -> bool {
 /// A graph may list all its keys before its values.
 fn caches_by_layer(passes: &Passes) -> Vec<Cache> {
     let numbered = |(port, axis): &(String, usize)| {
-        let layer = port
-            .split(|c: char| !c.is_ascii_digit())
-            .find_map(|digits| digits.parse().ok())?;
+        let mut numbers = port.split(|c: char| !c.is_ascii_digit());
+        let layer = numbers.find_map(|digits| digits.parse().ok())?;
         Some(Cache { layer, port: port.clone(), axis: *axis })
     };
     let mut caches: Vec<_> = passes.generator.decoder().caches.iter().filter_map(numbered).collect();
@@ -92,6 +75,25 @@ fn caches_by_layer(passes: &Passes) -> Vec<Cache> {
 }
 
 impl Cache {
+    /// From its rows after a fresh pass that stops a token short, after a whole one, and after decoding with the cache.
+    fn first_fault(self, shorter: &Tensor, fresh: &Tensor, cached: &Tensor) -> Option<Cause> {
+        let Some(([fresh_earlier, fresh_new], [cached_earlier, cached_new])) =
+            self.split(fresh).zip(self.split(cached))
+        else {
+            return Some(Cause::EarlierRows(self));
+        };
+        if !differ(&fresh_earlier, &cached_earlier) {
+            return differ(&fresh_new, &cached_new).then_some(Cause::NewRow(self));
+        }
+        // A cache of a sliding window, or one that is cut short, has other rows in a longer pass.
+        let is_comparable = shorter.shape() == fresh_earlier.shape();
+        if is_comparable && differ(shorter, &fresh_earlier) {
+            Some(Cause::PastChanges(self))
+        } else {
+            Some(Cause::EarlierRows(self))
+        }
+    }
+
     /// The rows of the earlier tokens, and that of the newest.
     fn split(&self, rows: &Tensor) -> Option<[Tensor; 2]> {
         let newest = rows.shape().get(self.axis)?.checked_sub(1)?;
@@ -103,14 +105,10 @@ impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::NotRepeatable => {
-                write!(
-                    f,
-                    "the cache is still empty, so the decoder draws random numbers, or a fork changed the run"
-                )
+                f.write_str("the cache is still empty, so the decoder draws random numbers, or a fork changed the run")
             }
-            Self::Precision => write!(
-                f,
-                "in float32 on the CPU they agree, so look at how the cache is rounded or clipped, or at the provider"
+            Self::Precision => f.write_str(
+                "in float32 on the CPU they agree, so look at how the cache is rounded or clipped, or at the provider",
             ),
             Self::PastChanges(Cache { layer, port, .. }) => write!(
                 f,
@@ -131,9 +129,8 @@ impl fmt::Display for Cause {
                  or at the positions if this layer reads them",
                 layer - 1
             ),
-            Self::LastLayer => write!(
-                f,
-                "the keys and values agree, so look at the last layer's attention, and at what it gives as `present`"
+            Self::LastLayer => f.write_str(
+                "the keys and values agree, so look at the last layer's attention, and at what it gives as `present`",
             ),
         }
     }

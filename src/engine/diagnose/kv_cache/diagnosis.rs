@@ -84,11 +84,13 @@ impl Survey for Generation {
             let leaves = Some(Unchecked::new("the KV cache", "the run did not reach its end"));
             return Err(DiagnosisError::RunUnfinished { leaves });
         }
-        let check = check_cache(debugger, &self.run).map_err(DiagnosisError::refused)?;
-        let mut tokens = Vec::new();
-        if let Some(generator) = debugger.pipeline.as_token_generator() {
-            tokens.extend(generator.generated(&self.run).tokens.iter().map(|&id| generator.piece(id)));
-        }
+        let pipeline = debugger.pipeline.clone();
+        let generator = pipeline
+            .as_token_generator()
+            .ok_or_else(|| DiagnosisError::usage(ABOUT.needs.refusal))?;
+        let generated = generator.generated(&self.run);
+        let check = check_cache(debugger, generator, &generated)?;
+        let tokens: Vec<_> = generated.tokens.iter().map(|&id| generator.piece(id)).collect();
 
         let quoted = format!("{:?}", tokens.concat());
         let topic = Topic::titled(format!("checking the cache, on the text {quoted:.200}")).told_apart_by(&tokens);
@@ -108,9 +110,7 @@ impl Report for CacheReport {
             "errors": check.errors,
             "with_rounding": check.with_rounding,
         }});
-        Printout {
-            lines: vec![check.summary()],
-            ..Printout::json_of(&fields)
-        }
+        let lines = vec![check.summary()];
+        Printout { lines, ..Printout::json_of(&fields) }
     }
 }

@@ -2,20 +2,29 @@
 
 use std::sync::Arc;
 
-use super::rules::TEXT_CACHE;
 use crate::{
     engine::{
         pipeline::{Generated, Request, TokenGenerator},
-        run::{Invocation, Invoker, Run},
-        task::rules::RUN_INTERRUPTED,
+        run::{Invocation, Invoker, Run, RunError},
+        task::Cancelled,
     },
-    finding::Finding,
-    graph::workflow::Plan,
     tensor::Tensor,
 };
 
+/// It leaves the cache unchecked, and is no finding.
+#[derive(Debug, thiserror::Error)]
+pub enum PassError {
+    #[error("the decoder did not run")]
+    NoDecoder,
+    #[error("the decoder gave no logits")]
+    NoLogits,
+    #[error(transparent)]
+    Run(#[from] RunError),
+    #[error(transparent)]
+    Cancelled(#[from] Cancelled),
+}
+
 pub struct Passes<'a> {
-    pub plan: &'a Plan,
     pub generator: &'a dyn TokenGenerator,
     invoker: &'a mut Invoker,
     /// The new tokens.
@@ -30,41 +39,35 @@ impl<'a> Passes<'a> {
         invoker: &'a mut Invoker,
         request: &Request,
         tokens: &'a [i64],
-    ) -> Result<Self, Finding> {
-        let mut passes = Self {
-            plan: &generator.program().plan,
-            generator,
-            invoker,
-            tokens,
-            start: Run::default(),
-        };
-        let mut start = generator.start(request, &mut Vec::new())?;
+    ) -> Result<Self, PassError> {
+        let mut passes = Self { generator, invoker, tokens, start: Run::default() };
+        let mut start = generator.start(request, &mut Vec::new()).map_err(RunError::from)?;
         passes.advance(&mut start, Some(generator.before_decoder(0) - 1))?;
         passes.start = start;
         Ok(passes)
     }
 
     /// The decoder's invocation over the prompt and all the tokens before this one, with an empty cache.
-    pub fn fresh(&mut self, token: usize) -> Result<Arc<Invocation>, Finding> {
+    pub fn fresh(&mut self, token: usize) -> Result<Arc<Invocation>, PassError> {
         let mut run = self.start.clone();
         self.generator.extend_prompt(&mut run, &self.tokens[..token]);
         self.advance_past_decoder(run, 0)
     }
 
     /// The decoder's invocation that gives this token's logits with the cache.
-    pub fn cached(&mut self, token: usize) -> Result<Arc<Invocation>, Finding> {
+    pub fn cached(&mut self, token: usize) -> Result<Arc<Invocation>, PassError> {
         self.advance_past_decoder(self.forced_run(), token)
     }
 
     /// The logits of every token, with the cache.
-    pub fn all_cached(&mut self) -> Result<Generated, Finding> {
+    pub fn all_cached(&mut self) -> Result<Generated, PassError> {
         let mut run = self.forced_run();
         self.advance(&mut run, None)?;
         Ok(self.generator.generated(&run))
     }
 
     pub fn output<'b>(&self, done: &'b Invocation, port: &str) -> Option<&'b Tensor> {
-        let ports = &self.plan.invoke_at(done.op)?.outputs;
+        let ports = &self.generator.program().plan.invoke_at(done.op)?.outputs;
         done.outputs.get(ports.iter().position(|(name, _)| &**name == port)?)
     }
 
@@ -81,19 +84,18 @@ impl<'a> Passes<'a> {
         run
     }
 
-    fn advance_past_decoder(&mut self, mut run: Run, token: usize) -> Result<Arc<Invocation>, Finding> {
+    fn advance_past_decoder(&mut self, mut run: Run, token: usize) -> Result<Arc<Invocation>, PassError> {
         let last = self.advance(&mut run, Some(self.generator.before_decoder(token) + 1))?;
-        last.ok_or_else(|| Finding::error(&TEXT_CACHE, "the decoder did not run"))
+        last.ok_or(PassError::NoDecoder)
     }
 
     /// Until the run has done this many invocations, or to its end. Gives the last one.
-    fn advance(&mut self, run: &mut Run, invocations: Option<usize>) -> Result<Option<Arc<Invocation>>, Finding> {
+    fn advance(&mut self, run: &mut Run, invocations: Option<usize>) -> Result<Option<Arc<Invocation>>, PassError> {
+        let plan = &self.generator.program().plan;
         let mut last = None;
-        while Some(run.invocations) != invocations && !run.is_finished(self.plan) {
-            if self.invoker.sessions.context.interrupt().is_raised() {
-                return Err(Finding::error(&RUN_INTERRUPTED, "the run was stopped"));
-            }
-            last = run.advance(self.plan, self.invoker)?.or(last);
+        while Some(run.invocations) != invocations && !run.is_finished(plan) {
+            self.invoker.sessions.context.check_cancelled()?;
+            last = run.advance(plan, self.invoker)?.or(last);
         }
         Ok(last)
     }

@@ -2,7 +2,7 @@
 //!
 //! Rounding makes a cached step differ from a fresh pass. It excuses a difference only if that is gone here.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 use crate::{
     format::onnx::{
@@ -32,20 +32,20 @@ pub struct Rounding {
 }
 
 impl Rounding {
-    pub fn of<'a>(models: impl Iterator<Item = &'a Model>) -> Self {
-        let mut rounding = Self::default();
+    pub fn of(models: &[Arc<Model>]) -> Self {
+        let mut rewriter = Rewriter::default();
         for model in models {
-            Rewriter::new(&mut rounding).main(&mut model.graph.clone(), &mut Splice::beside(&model.graph));
+            rewriter.quantised.clear();
+            rewriter.main(&mut model.graph.clone(), &mut Splice::beside(&model.graph));
         }
-        rounding
+        rewriter.rounding
     }
 }
 
 pub fn unrounded(model: &Model) -> Model {
     let mut draft = Draft::of(model);
     let mut splice = Splice::beside(&model.graph);
-    let mut rounding = Rounding::default();
-    let mut rewriter = Rewriter::new(&mut rounding);
+    let mut rewriter = Rewriter::default();
     rewriter.main(&mut draft.graph, &mut splice);
     for function in &mut draft.header.functions {
         function.value_info.clear();
@@ -55,15 +55,15 @@ pub fn unrounded(model: &Model) -> Model {
 }
 
 /// An activation that a node turns into integers.
-#[derive(Clone)]
 struct Quantised {
     source: String,
     scale: String,
     zero_point: String,
 }
 
-struct Rewriter<'a> {
-    rounding: &'a mut Rounding,
+#[derive(Default)]
+struct Rewriter {
+    rounding: Rounding,
     /// By the name of the integers.
     quantised: HashMap<String, Quantised>,
 }
@@ -77,11 +77,7 @@ fn input(node: &NodeProto, index: usize) -> &str {
     node.input.get(index).map_or("", String::as_str)
 }
 
-impl<'a> Rewriter<'a> {
-    fn new(rounding: &'a mut Rounding) -> Self {
-        Self { rounding, quantised: HashMap::new() }
-    }
-
+impl Rewriter {
     fn main(&mut self, graph: &mut GraphProto, splice: &mut Splice) {
         self.nodes(&mut graph.node, splice);
         self.widen_weights_and_ports(graph, &mut splice.names);
@@ -132,10 +128,8 @@ impl<'a> Rewriter<'a> {
         let Some(output) = node.output.first().cloned() else {
             return splice.push(node);
         };
-        let holds_half = node
-            .find("value")
-            .and_then(|value| value.t.as_ref())
-            .is_some_and(|tensor| is_half(tensor.data_type().into()));
+        let constant = node.find("value").and_then(|value| value.t.as_ref());
+        let holds_half = constant.is_some_and(|tensor| is_half(tensor.data_type().into()));
         let result = match node.op_type() {
             "Constant" | "ConstantOfShape" if holds_half => {
                 let half = splice.names.like(&output);
@@ -175,19 +169,14 @@ impl<'a> Rewriter<'a> {
         }
         self.rounding.is_present |= is_closed || quantises_cache || CONVERTERS.contains(&op);
 
-        let parameters = match (op, &node.output[..]) {
-            ("DynamicQuantizeLinear", [_, scale, zero_point]) => Some((&**scale, &**zero_point)),
-            ("QuantizeLinear", _) => Some((input(&node, 1), input(&node, 2))),
-            _ => None,
+        let (scale, zero_point) = match (op, &node.output[..]) {
+            ("DynamicQuantizeLinear", [_, scale, zero_point]) => (scale.clone(), zero_point.clone()),
+            ("QuantizeLinear", _) => (input(&node, 1).into(), input(&node, 2).into()),
+            _ => return splice.push(node),
         };
-        if let Some((scale, zero_point)) = parameters {
-            let quantised = Quantised {
-                source: input(&node, 0).into(),
-                scale: scale.into(),
-                zero_point: zero_point.into(),
-            };
-            self.quantised.insert(node.output[0].clone(), quantised);
-        }
+        let source = input(&node, 0).into();
+        self.quantised
+            .insert(node.output[0].clone(), Quantised { source, scale, zero_point });
         splice.push(node);
     }
 

@@ -1,32 +1,60 @@
 //! Which module call is at fault, once an output of the graph is known to be wrong.
 
-use super::evidence::{Evidence, class_of};
+use super::evidence::{Evidence, class_of, has};
 use crate::graph::operators::NodeId;
 
-/// Exporters make one node of two calls in a row whose classes have these words in their names.
-const FOLDS: [(&str, &str); 4] = [
-    ("Conv", "BatchNorm"),
-    ("Linear", "BatchNorm"),
-    ("Pad", "Conv"),
-    ("Pad", "Pool"),
+/// A family of PyTorch's layers. `Conv` has `Conv1d`, `ConvTranspose2d` and a user's own `CausalConv`.
+#[derive(Clone, Copy)]
+enum Layer {
+    BatchNorm,
+    Conv,
+    Dropout,
+    Linear,
+    Pad,
+    Pool,
+}
+
+impl Layer {
+    /// A record has only the name of a module's class, and users name their subclasses freely.
+    fn has(self, evidence: &Evidence, call: usize) -> bool {
+        let word = match self {
+            Self::BatchNorm => "BatchNorm",
+            Self::Conv => "Conv",
+            Self::Dropout => "Dropout",
+            Self::Linear => "Linear",
+            Self::Pad => "Pad",
+            Self::Pool => "Pool",
+        };
+        class_of(&evidence.calls[call]).contains(word)
+    }
+}
+
+/// Exporters make one node of two such calls in a row.
+const FOLDS: [(Layer, Layer); 4] = [
+    (Layer::Conv, Layer::BatchNorm),
+    (Layer::Linear, Layer::BatchNorm),
+    (Layer::Pad, Layer::Conv),
+    (Layer::Pad, Layer::Pool),
 ];
 
 pub enum Cause {
+    /// The graph is right until ONNX Runtime optimises it.
+    Optimisers,
     /// It is given the right inputs, and the graph lacks its output.
     Computes,
-    /// The same, where the graph has one node for it and for this earlier call.
+    /// The graph lacks its output, and has one node for it and for this earlier call.
     ComputesFoldedWith(usize),
     /// Its own `forward` gives this child something else in the graph. An earlier part that was folded away may be why.
-    Feeds {
-        child: usize,
-        folded: Option<usize>,
-    },
+    Feeds { child: usize, folded: Option<usize> },
     /// This node of its own fails.
     Fails(NodeId),
     /// Its own `forward` calls this child, of which the graph has no node.
     Skips(usize),
     /// The graph has no node of it.
     IsAbsent,
+    /// This `Dropout` of its own is in training mode.
+    Drops(NodeId),
+    /// This other node of its own draws random numbers.
     Draws(NodeId),
 }
 
@@ -45,7 +73,20 @@ pub enum Standing {
     Suspect,
 }
 
-/// By call. The root is a suspect.
+/// By call, where the graph's outputs are right.
+pub fn standings_in_sound_graph(evidence: &Evidence) -> Vec<Standing> {
+    let is_found = |call| call == evidence.root() || evidence.has_outputs_anywhere(call);
+    let standing = |call| {
+        if is_found(call) {
+            Standing::Reproduced
+        } else {
+            Standing::Excused
+        }
+    };
+    (0..evidence.calls.len()).map(standing).collect()
+}
+
+/// By call, where an output is wrong. The root is a suspect.
 pub fn standings(evidence: &Evidence) -> Vec<Standing> {
     let has_strays = evidence.has_stray_suspect_node();
     let mut standings = vec![Standing::Suspect; evidence.calls.len()];
@@ -53,19 +94,17 @@ pub fn standings(evidence: &Evidence) -> Vec<Standing> {
         let parent = evidence.parent(call);
         let is_in_excused = parent.is_some_and(|parent| standings[parent] == Standing::Excused);
         // That a parent's nodes are right says nothing of a part which has none.
-        let covers = |parent: usize| {
-            standings[parent] == Standing::Reproduced || (is_in_excused && evidence.nodes_of(parent).is_empty())
-        };
+        let covers =
+            |parent: usize| standings[parent] == Standing::Reproduced || (is_in_excused && !evidence.has_nodes(parent));
         // A reader that passes its input on, or gives zeros, would be found whatever this call did.
         let vouches = |reader: usize| standings[reader] == Standing::Reproduced && evidence.makes_something(reader);
+        let is_excused =
+            || evidence.has_nodes(call) || parent.is_some_and(covers) || evidence.readers(call).any(vouches);
         standings[call] = if evidence.has_outputs_in_place(call) {
             Standing::Reproduced
         } else if evidence.has_suspect_node(call) {
             Standing::Suspect
-        } else if !evidence.nodes_of(call).is_empty()
-            || parent.is_some_and(covers)
-            || evidence.readers(call).any(vouches)
-        {
+        } else if is_excused() {
             Standing::Excused
         } else if has_strays && !is_in_excused && evidence.makes_something(call) {
             Standing::Suspect
@@ -82,54 +121,52 @@ pub fn blame(evidence: &Evidence, standings: &[Standing]) -> Blame {
     if let Some(plain) = failure_cause(evidence, suspect).or_else(|| random_cause(evidence, suspect)) {
         return plain;
     }
-    let is_absent = |&call: &usize| standings[call] == Standing::Absent && evidence.makes_something(call);
-    let absent_part = |parent: usize| {
-        (0..parent)
-            .filter(is_absent)
-            .find(|&part| evidence.parent(part) == Some(parent))
-    };
-
-    let lacks =
-        |maker: usize, output| !evidence.nodes_of(maker).is_empty() && evidence.sightings.values_of(output).is_empty();
+    let is_absent = |call: usize| standings[call] == Standing::Absent && evidence.makes_something(call);
+    let absent_part =
+        |parent: usize| (0..parent).find(|&part| is_absent(part) && evidence.parent(part) == Some(parent));
 
     // The outermost call that is given something else shows whose `forward` went wrong.
-    let mut fed = None;
+    let mut misfed = None;
     let mut call = suspect;
     let mut earliest = suspect;
     while let (Some(input), Some(parent)) = (evidence.input_replaced(call), evidence.parent(call)) {
         match evidence.maker(input).filter(|&maker| maker < call) {
-            Some(maker) if is_fold(evidence, maker, call) => return own_fault(call, Some(maker)),
-            Some(maker) if is_absent(&maker) => return absence(evidence, standings, maker),
+            Some(maker) if is_fold(evidence, maker, call) => {
+                return Blame { call, cause: Cause::ComputesFoldedWith(maker) };
+            }
+            Some(maker) if is_absent(maker) => return absence(evidence, standings, maker),
             // A norm after it hides a wrong scale, so the maker only seemed to be right.
-            Some(maker) if maker < earliest && lacks(maker, input) => (fed, call, earliest) = (None, maker, maker),
-            _ => (fed, call) = (Some(call), parent),
+            Some(maker) if maker < earliest && evidence.has_nodes(maker) && !evidence.sightings.is_found(input) => {
+                misfed = None;
+                call = maker;
+                earliest = maker;
+            }
+            _ => {
+                misfed = Some(call);
+                call = parent;
+            }
         }
     }
-    if let Some(child) = fed {
-        let folded = absent_part(call).filter(|&part| part < child);
-        return Blame { call, cause: Cause::Feeds { child, folded } };
-    }
-    if let Some(part) = absent_part(call).filter(|&part| gives_result_of(evidence, part, call)) {
-        return absence(evidence, standings, part);
-    }
-    let has_own_node = |reader: usize| !evidence.nodes_of(reader).is_empty() || has_batch_norm(evidence);
-    match evidence.readers(call).next() {
-        Some(norm) if is_norm(evidence, norm) && is_fold(evidence, call, norm) && !has_own_node(norm) => {
-            own_fault(norm, Some(call))
+    match (misfed, absent_part(call)) {
+        (Some(child), absent) => {
+            let folded = absent.filter(|&part| part < child);
+            Blame { call, cause: Cause::Feeds { child, folded } }
         }
-        _ => own_fault(call, None),
+        (None, Some(part)) if gives_result_of(evidence, part, call) => absence(evidence, standings, part),
+        (None, _) => own_fault(evidence, call),
     }
 }
 
-fn own_fault(call: usize, folded: Option<usize>) -> Blame {
-    Blame {
-        call,
-        cause: folded.map_or(Cause::Computes, Cause::ComputesFoldedWith),
+/// A BatchNorm that was folded into the call takes the blame with it.
+fn own_fault(evidence: &Evidence, call: usize) -> Blame {
+    let is_folded_norm = |&reader: &usize| {
+        let has_own_node = evidence.has_nodes(reader) || has_batch_norm(evidence);
+        Layer::BatchNorm.has(evidence, reader) && is_fold(evidence, call, reader) && !has_own_node
+    };
+    match evidence.readers(call).next().filter(is_folded_norm) {
+        Some(norm) => Blame { call: norm, cause: Cause::ComputesFoldedWith(call) },
+        None => Blame { call, cause: Cause::Computes },
     }
-}
-
-fn is_norm(evidence: &Evidence, call: usize) -> bool {
-    class_of(&evidence.calls[call]).contains("BatchNorm")
 }
 
 /// Only where the nodes have no scopes does it matter, since a scope says whether this very norm was folded.
@@ -140,18 +177,18 @@ fn has_batch_norm(evidence: &Evidence) -> bool {
 }
 
 fn is_fold(evidence: &Evidence, earlier: usize, later: usize) -> bool {
-    let class = |call: usize| class_of(&evidence.calls[call]);
     let are_foldable = FOLDS
         .iter()
-        .any(|(first, second)| class(earlier).contains(first) && class(later).contains(second));
-    are_foldable && (evidence.nodes_of(earlier).is_empty() || evidence.nodes_of(later).is_empty())
+        .any(|(first, second)| first.has(evidence, earlier) && second.has(evidence, later));
+    are_foldable && !(evidence.has_nodes(earlier) && evidence.has_nodes(later))
 }
 
 fn gives_result_of(evidence: &Evidence, part: usize, whole: usize) -> bool {
-    evidence.calls[whole].outputs.iter().any(|output| {
-        evidence.sightings.values_of(output).is_empty()
-            && evidence.calls[part].outputs.iter().any(|own| own.sha256 == output.sha256)
-    })
+    let mut missing = evidence.calls[whole]
+        .outputs
+        .iter()
+        .filter(|output| !evidence.sightings.is_found(output));
+    missing.any(|output| has(&evidence.calls[part].outputs, output))
 }
 
 /// Whether to call a part is decided by the `forward` around it, unless that is a `Sequential`, which calls them all.
@@ -170,51 +207,49 @@ fn absence(evidence: &Evidence, standings: &[Standing], mut part: usize) -> Blam
 /// The module of the node that fails, unless the graph came as far as the suspect. Otherwise that only seems wrong.
 fn failure_cause(evidence: &Evidence, suspect: usize) -> Option<Blame> {
     let node = evidence.sightings.failing?;
-    let has_run = |&node: &NodeId| {
-        evidence.graph.nodes[node]
-            .makes()
-            .any(|value| evidence.sightings.seen.contains_key(&value))
-    };
+    let is_seen = |value| evidence.sightings.seen.contains_key(&value);
+    let has_run = |&node: &NodeId| evidence.graph.nodes[node].makes().any(is_seen);
     let own = evidence.nodes_of(suspect);
     if own.contains(&node) || (!own.is_empty() && own.iter().all(has_run)) {
         return None;
     }
-    let owner = evidence.owners[node]?;
-    let call = evidence.calls.iter().position(|call| call.component == owner)?;
+    let call = first_call_of(evidence, evidence.owners[node]?)?;
     Some(Blame { call, cause: Cause::Fails(node) })
+}
+
+fn first_call_of(evidence: &Evidence, module: &str) -> Option<usize> {
+    evidence.calls.iter().position(|call| call.component == module)
 }
 
 /// The first node on the way to a wrong output that draws random numbers, unless the suspect came before it.
 fn random_cause(evidence: &Evidence, suspect: usize) -> Option<Blame> {
-    let graph = evidence.graph;
-    let is_matched = |value| evidence.sightings.seen.get(&value).is_some_and(|seen| seen.is_matched);
+    let Evidence { graph, sightings, calls, .. } = evidence;
+    let is_matched = |value| sightings.seen.get(&value).is_some_and(|seen| seen.is_matched);
     let is_live = |&node: &NodeId| {
         let changes_nothing = graph.nodes[node].makes().next().is_some_and(is_matched);
         evidence.leads_to_fault[node] && graph.draws(node) && !changes_nothing
     };
     let node = graph.main().order.iter().copied().find(is_live)?;
     let operand = graph.nodes[node].input(0);
-    let takes_operand = |&call: &usize| {
-        let mut values = evidence.calls[call]
-            .inputs
-            .iter()
-            .flat_map(|port| evidence.sightings.values_of(port));
-        values.any(|&value| Some(value) == operand)
+    let drops_operand = |&call: &usize| {
+        Layer::Dropout.has(evidence, call)
+            && operand.is_some_and(|value| sightings.is_among(value, &calls[call].inputs))
     };
-    let calls = || 0..evidence.calls.len();
-    let call = match evidence.owners[node] {
-        Some(owner) => calls().find(|&call| evidence.calls[call].component == owner)?,
-        None => {
-            let is_dropout = |&call: &usize| class_of(&evidence.calls[call]).contains("Dropout");
-            let in_forward = || {
-                evidence
-                    .parent(suspect)
-                    .or(Some(suspect))
-                    .filter(|_| operand.is_none_or(is_matched))
-            };
-            calls().filter(is_dropout).find(takes_operand).or_else(in_forward)?
-        }
+    let call = if let Some(owner) = evidence.owners[node] {
+        first_call_of(evidence, owner)?
+    } else if let Some(dropout) = (0..calls.len()).find(drops_operand) {
+        dropout
+    } else if operand.is_none_or(is_matched) {
+        // All is right up to the node, so it lies in the `forward` around the suspect.
+        evidence.parent(suspect).unwrap_or(suspect)
+    } else {
+        return None;
     };
     let is_after_suspect = evidence.nodes_of(suspect).last().is_some_and(|&last| last < node) && call > suspect;
-    (!is_after_suspect).then_some(Blame { call, cause: Cause::Draws(node) })
+    let cause = if graph.proto(node).is("Dropout") {
+        Cause::Drops(node)
+    } else {
+        Cause::Draws(node)
+    };
+    (!is_after_suspect).then_some(Blame { call, cause })
 }

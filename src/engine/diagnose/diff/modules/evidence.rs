@@ -5,13 +5,14 @@ use std::collections::{HashMap, HashSet};
 use typed_index_collections::TiVec;
 
 use super::{
-    outputs::Outputs,
+    export::Examined,
     scopes::{self, is_within},
     sightings::Sightings,
 };
 use crate::{
     format::record::{Entry, Port, Record},
     graph::operators::{NodeId, Operators, ValueId},
+    tensor::DType,
 };
 
 pub struct Evidence<'a> {
@@ -23,9 +24,9 @@ pub struct Evidence<'a> {
     /// By module: its nodes and those of its parts, but for the ones that follow from no input.
     nodes: HashMap<&'a str, Vec<NodeId>>,
     varies: TiVec<ValueId, bool>,
-    /// By node: whether a recorded tensor follows from it, which shows that it is right.
+    /// Whether a recorded tensor follows from the node, which shows that it is right.
     is_vouched_for: TiVec<NodeId, bool>,
-    /// By node: whether a wrong output follows from it.
+    /// Whether a wrong output follows from the node.
     pub leads_to_fault: TiVec<NodeId, bool>,
 }
 
@@ -34,13 +35,17 @@ pub fn class_of(call: &Entry) -> &str {
     call.call.as_ref().map_or("", |call| &call.site)
 }
 
-fn has(ports: &[Port], tensor: &Port) -> bool {
+pub fn has(ports: &[Port], tensor: &Port) -> bool {
     ports.iter().any(|port| port.sha256 == tensor.sha256)
 }
 
 /// Zeros or a mask turn up anywhere, so finding them shows nothing.
 fn is_telling(port: &Port) -> bool {
-    port.dtype().is_some_and(|dtype| dtype.is_float()) && (port.min != port.max || is_lone_number(port))
+    is_float(port) && (port.min != port.max || is_lone_number(port))
+}
+
+fn is_float(port: &Port) -> bool {
+    port.dtype().is_some_and(DType::is_float)
 }
 
 fn is_lone_number(port: &Port) -> bool {
@@ -52,22 +57,23 @@ fn len_of(port: &Port) -> usize {
 }
 
 impl<'a> Evidence<'a> {
-    pub fn new(record: &'a Record, graph: &'a Operators, sightings: &'a Sightings, outputs: &Outputs) -> Self {
+    pub fn new(record: &'a Record, graph: &'a Operators, sightings: &'a Sightings, examined: &Examined) -> Self {
         let owners = scopes::owners(graph, record.header.sessions.iter().map(|module| &*module.component));
         let varies = graph.varying();
         let mut nodes = HashMap::<_, Vec<_>>::new();
-        for &node in graph
-            .order
-            .iter()
-            .filter(|&&node| graph.nodes[node].makes().any(|value| varies[value]))
-        {
+        for &node in &graph.order {
             let Some(owner) = owners[node] else { continue };
-            let ends = owner.match_indices('.').map(|(dot, _)| dot).chain([owner.len()]);
-            ends.for_each(|end| nodes.entry(&owner[..end]).or_default().push(node));
+            if !graph.nodes[node].makes().any(|value| varies[value]) {
+                continue;
+            }
+            // The node is also one of each module around its owner.
+            for end in owner.match_indices('.').map(|(dot, _)| dot).chain([owner.len()]) {
+                nodes.entry(&owner[..end]).or_default().push(node);
+            }
         }
-        let wrong: Vec<_> = match outputs.failure {
+        let wrong: Vec<_> = match examined.failure {
             Some(_) => graph.main().results().collect(),
-            None => outputs.wrong().filter_map(|output| output.value).collect(),
+            None => examined.wrong().filter_map(|output| output.value).collect(),
         };
         let mut evidence = Self {
             calls: &record.entries,
@@ -111,6 +117,10 @@ impl<'a> Evidence<'a> {
         self.nodes.get(&*self.calls[call].component).map_or(&[], Vec::as_slice)
     }
 
+    pub fn has_nodes(&self, call: usize) -> bool {
+        !self.nodes_of(call).is_empty()
+    }
+
     fn is_of(&self, node: NodeId, call: usize) -> bool {
         self.owners[node].is_some_and(|owner| is_within(owner, &self.calls[call].component))
     }
@@ -126,7 +136,7 @@ impl<'a> Evidence<'a> {
         let mut witnesses = Vec::new();
         for port in ports.filter(|port| is_telling(port) && known.insert(&port.sha256)) {
             let values = self.sightings.values_of(port);
-            let maker = self.maker(port).filter(|&maker| !self.nodes_of(maker).is_empty());
+            let maker = self.maker(port).filter(|&maker| self.has_nodes(maker));
             let is_copy = |value: ValueId| {
                 let producer = self.graph.producer(value);
                 producer.is_some_and(|node| self.graph.nodes[node].reads().any(|read| values.contains(&read)))
@@ -137,12 +147,14 @@ impl<'a> Evidence<'a> {
         witnesses
     }
 
-    /// Those that have numbers, and are not its inputs passed on.
+    /// The outputs that have numbers, and are not its inputs passed on.
     fn own_outputs(&self, call: usize) -> impl Iterator<Item = &Port> {
         let Entry { inputs, outputs, .. } = &self.calls[call];
-        outputs
-            .iter()
-            .filter(|port| self.sightings.is_sought(port) && !has(inputs, port))
+        self.sought(outputs).filter(|port| !has(inputs, port))
+    }
+
+    fn sought(&self, ports: &'a [Port]) -> impl Iterator<Item = &'a Port> {
+        ports.iter().filter(|port| self.sightings.is_sought(port))
     }
 
     pub fn makes_something(&self, call: usize) -> bool {
@@ -150,17 +162,13 @@ impl<'a> Evidence<'a> {
     }
 
     pub fn has_outputs_anywhere(&self, call: usize) -> bool {
-        let mut sought = self.calls[call]
-            .outputs
-            .iter()
-            .filter(|port| self.sightings.is_sought(port))
-            .peekable();
-        sought.peek().is_some() && sought.all(|port| !self.sightings.values_of(port).is_empty())
+        let mut sought = self.sought(&self.calls[call].outputs).peekable();
+        sought.peek().is_some() && sought.all(|port| self.sightings.is_found(port))
     }
 
     /// Whether its own nodes make its outputs and hand them on. Another module's may make the same, as crossed heads do.
     pub fn has_outputs_in_place(&self, call: usize) -> bool {
-        if self.nodes_of(call).is_empty() {
+        if !self.has_nodes(call) {
             return self.has_outputs_anywhere(call);
         }
         // The calls of one module share its scope, so one may hand on to the next without leaving it.
@@ -183,15 +191,12 @@ impl<'a> Evidence<'a> {
 
     /// Whether one of its nodes leads to a wrong output, and is not shown to be right.
     pub fn has_suspect_node(&self, call: usize) -> bool {
-        let is_output = |value| {
-            self.own_outputs(call)
-                .any(|port| self.sightings.values_of(port).contains(&value))
-        };
+        let is_output = |value| self.sightings.is_among(value, self.own_outputs(call));
         let is_suspect = |&node: &NodeId| self.is_suspect(node) && !self.graph.nodes[node].makes().any(is_output);
         self.nodes_of(call).iter().any(is_suspect)
     }
 
-    /// Whether such a node is of no known module, so that it could be of any.
+    /// Whether a node of no known module, which could be of any, leads to a wrong output and is not shown to be right.
     pub fn has_stray_suspect_node(&self) -> bool {
         let computes = |node: NodeId| self.graph.nodes[node].makes().any(|value| self.varies[value]);
         let mut nodes = self.graph.order.iter().copied();
@@ -201,39 +206,44 @@ impl<'a> Evidence<'a> {
     /// An input of the call for which the graph gives its nodes something else.
     pub fn input_replaced(&self, call: usize) -> Option<&'a Port> {
         let inputs = &self.calls[call].inputs;
-        let mut sought = inputs
-            .iter()
-            .filter(|port| self.sightings.is_sought(port) && !port.shape.is_empty());
-        if self.nodes_of(call).is_empty() {
-            return sought
-                .next()
-                .filter(|port| self.sightings.values_of(port).is_empty() && self.maker(port).is_none());
+        let mut sought = self.sought(inputs).filter(|port| !port.shape.is_empty());
+        if !self.has_nodes(call) {
+            return sought.next().filter(|port| self.is_lost_between_calls(port));
         }
         let reads = self.nodes_of(call).iter().flat_map(|&node| self.graph.nodes[node].reads());
         let entering: HashSet<_> = reads
             .filter(|&value| self.varies[value] && !self.is_made_in(value, call))
             .collect();
-        let is_an_input = |value: ValueId| inputs.iter().any(|port| self.sightings.values_of(port).contains(&value));
-        let strangers: Vec<_> = entering.iter().copied().filter(|&value| !is_an_input(value)).collect();
-        let is_replaced = |&(place, port): &(usize, &Port)| {
-            // A fused node may make the input itself, as `SkipLayerNormalization` makes the sum that it normalises.
-            let is_from_own_call = self
-                .maker(port)
-                .is_some_and(|maker| is_within(&self.calls[maker].component, &self.calls[call].component));
-            let is_fused_in = |value: ValueId| !is_from_own_call && self.is_made_in(value, call);
-            let arrives = |value: &ValueId| entering.contains(value) || !self.varies[*value] || is_fused_in(*value);
-            !self.sightings.values_of(port).iter().any(arrives)
-                && strangers.iter().any(|&stranger| self.could_replace(stranger, port, place == 0))
-        };
-        let replaced = sought.enumerate().find(is_replaced).map(|(_, port)| port);
-        replaced.or_else(|| inputs.iter().find(|port| self.is_frozen(port)))
+        let mut strangers = entering.clone();
+        strangers.retain(|&value| !self.sightings.is_among(value, inputs));
+        for (place, input) in sought.enumerate() {
+            let could_replace = |&stranger: &ValueId| self.could_replace(stranger, input, place == 0);
+            if !self.arrives(input, call, &entering) && strangers.iter().any(could_replace) {
+                return Some(input);
+            }
+        }
+        inputs.iter().find(|port| self.is_frozen(port))
+    }
+
+    /// Whether the call's nodes have the input: as one of the values that enter them, as a constant, or of their own making.
+    fn arrives(&self, input: &Port, call: usize, entering: &HashSet<ValueId>) -> bool {
+        let is_part = |maker: usize| is_within(&self.calls[maker].component, &self.calls[call].component);
+        let is_from_own_call = self.maker(input).is_some_and(is_part);
+        // A fused node may make the input itself, as `SkipLayerNormalization` makes the sum that it normalises.
+        let is_fused_in = |value: ValueId| !is_from_own_call && self.is_made_in(value, call);
+        let mut values = self.sightings.values_of(input).iter();
+        values.any(|&value| entering.contains(&value) || !self.varies[value] || is_fused_in(value))
+    }
+
+    /// Whether a `forward` made it outside any call of a part, and the graph has it nowhere.
+    fn is_lost_between_calls(&self, input: &Port) -> bool {
+        !self.sightings.is_found(input) && self.maker(input).is_none()
     }
 
     /// Whether it is one number that a `forward` made, and that the graph has nowhere. So it is with the result of an `.item()`.
     fn is_frozen(&self, input: &Port) -> bool {
-        let is_float = input.dtype().is_some_and(|dtype| dtype.is_float());
         let is_one_number = input.min == input.max && input.min.is_some_and(|number| number != 0.0 && number != 1.0);
-        is_float && is_one_number && self.sightings.values_of(input).is_empty() && self.maker(input).is_none()
+        is_float(input) && is_one_number && self.is_lost_between_calls(input)
     }
 
     /// Exporters make masks and positions in their own ways, so only the main input may be replaced by any other size.
@@ -244,9 +254,8 @@ impl<'a> Evidence<'a> {
         };
         let is_wrong = !seen.is_matched && self.graph.producer(value).is_some_and(|node| self.is_suspect(node));
         let is_alike = input.dtype().is_some_and(|dtype| dtype.is_float() == seen.is_float);
-        let is_passed_over = !seen.is_matched && !self.sightings.values_of(input).is_empty();
-        is_alike
-            && ((seen.len == len_of(input) && (is_main || is_telling(input) || is_passed_over))
-                || (is_main && is_wrong))
+        let is_passed_over = !seen.is_matched && self.sightings.is_found(input);
+        let stands_in_by_size = seen.len == len_of(input) && (is_main || is_telling(input) || is_passed_over);
+        is_alike && (stands_in_by_size || (is_main && is_wrong))
     }
 }

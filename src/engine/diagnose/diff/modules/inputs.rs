@@ -1,9 +1,11 @@
 //! The graph's inputs, from the arguments of the module's call: by name, and else in order.
 
-use super::names::{CacheSlot, named_after, traced_place};
+use super::{
+    error::ModuleDiffError,
+    names::{CacheSlot, named_after, traced_place},
+};
 use crate::{
-    engine::{diagnose::diff::rules::DIFF_WORKFLOWS, probe::as_taken},
-    finding::Finding,
+    engine::probe::as_taken,
     format::onnx::Signature,
     graph::operators::Operators,
     tensor::{DType, NamedTensors, Scalar, Tensor},
@@ -41,10 +43,6 @@ struct Pairer<'a> {
 /// By input, its argument. `None` leaves it to its default.
 type Pairing = Vec<Option<usize>>;
 
-fn refusal(message: String) -> Finding {
-    Finding::error(&DIFF_WORKFLOWS, message)
-}
-
 fn is_standard(name: &str) -> bool {
     STANDARD.contains(&name) || CacheSlot::of(name).is_some()
 }
@@ -54,7 +52,7 @@ pub fn feeds(
     graph: &Operators,
     arguments: &NamedTensors,
     results: &NamedTensors,
-) -> Result<Vec<NamedTensors>, Finding> {
+) -> Result<Vec<NamedTensors>, ModuleDiffError> {
     let paths: Vec<_> = arguments.iter().map(|(path, _)| path.as_str()).collect();
     let required = graph.inputs().filter(|&(_, has_default)| !has_default);
     let inputs = required.map(|(value, _)| {
@@ -100,21 +98,22 @@ impl Pairer<'_> {
         let fits = |&argument: &usize| {
             self.is_free_for(argument, input) && input.signature.admits(&self.converted(input, argument))
         };
-        let mut choices: Vec<_> = match input.named {
-            Some(argument) => vec![(Some(argument), next)],
-            None => (next..self.arguments.len())
-                .filter(fits)
-                .map(|argument| (Some(argument), argument + 1))
-                .collect(),
-        };
-        if choices.is_empty() && is_standard(input.name) && !self.has_misfit(input, next) {
-            choices.push((None, next));
+        if input.named.is_some() {
+            return self.extend_with(input.named, start, next, pairings);
         }
-        for (argument, next) in choices {
-            start.push(argument);
-            self.extend(start, next, pairings);
-            start.pop();
+        let fitting: Vec<_> = (next..self.arguments.len()).filter(fits).collect();
+        if fitting.is_empty() && is_standard(input.name) && !self.has_misfit(input, next) {
+            self.extend_with(None, start, next, pairings);
         }
+        for argument in fitting {
+            self.extend_with(Some(argument), start, argument + 1, pairings);
+        }
+    }
+
+    fn extend_with(&mut self, argument: Option<usize>, start: &mut Pairing, next: usize, pairings: &mut Vec<Pairing>) {
+        start.push(argument);
+        self.extend(start, next, pairings);
+        start.pop();
     }
 
     /// Whether an argument of the input's rank is left, which a default would wrongly pass over.
@@ -149,31 +148,34 @@ impl Pairer<'_> {
         }
     }
 
-    fn feed(&self, pairing: &Pairing) -> Result<NamedTensors, Finding> {
+    fn feed(&self, pairing: &Pairing) -> Result<NamedTensors, ModuleDiffError> {
         let mut feed = NamedTensors::new();
-        for (input, argument) in self.inputs.iter().zip(pairing) {
-            let Some(argument) = *argument else { continue };
-            let tensor = self.converted(input, argument);
-            if !input.signature.admits(&tensor) {
-                let (path, given) = &self.arguments[argument];
-                let Input { name, signature, .. } = input;
-                let message =
-                    format!("the graph's input `{name}` is {signature}, and the module's `{path}` is {given}");
-                let help = "compare on inputs that the graph accepts; an axis takes other sizes only if it was exported as dynamic";
-                return Err(refusal(message).help(help.to_owned()));
+        let mut defaulted = Vec::new();
+        for (input, &argument) in self.inputs.iter().zip(pairing) {
+            match argument {
+                Some(argument) => feed.push((input.name.into(), self.admitted(input, argument)?)),
+                None => defaulted.push(input),
             }
-            feed.push((input.name.into(), tensor));
         }
         let tokens = Tokens::among(&feed);
-        for (input, _) in self.inputs.iter().zip(pairing).filter(|(_, argument)| argument.is_none()) {
-            let missing = || refusal(format!("the module was given no tensor for the graph's input `{}`", input.name));
+        for input in defaulted {
             let default = tokens.as_ref().and_then(|tokens| tokens.default_for(input, self.results));
-            feed.push((
-                input.name.into(),
-                default.filter(|made| input.signature.admits(made)).ok_or_else(missing)?,
-            ));
+            let Some(default) = default.filter(|made| input.signature.admits(made)) else {
+                return Err(ModuleDiffError::NoArgument { input: input.name.into() });
+            };
+            feed.push((input.name.into(), default));
         }
         Ok(feed)
+    }
+
+    fn admitted(&self, input: &Input, argument: usize) -> Result<Tensor, ModuleDiffError> {
+        let tensor = self.converted(input, argument);
+        if input.signature.admits(&tensor) {
+            return Ok(tensor);
+        }
+        let (path, given) = self.arguments[argument].clone();
+        let signature = input.signature.clone().into();
+        Err(ModuleDiffError::Misfit { input: input.name.into(), signature, path, given })
     }
 }
 
@@ -186,10 +188,10 @@ struct Tokens {
 
 impl Tokens {
     fn among(feed: &NamedTensors) -> Option<Self> {
-        let slot_of = |name: &str| CacheSlot::of(name).filter(|slot| !slot.is_cross_attention);
-        let cache = feed.iter().find(|(name, _)| slot_of(name).is_some());
-        let ids = feed.iter().find(|(name, _)| name == "input_ids").or(feed.first())?;
-        let &[batch, new, ..] = ids.1.shape() else { return None };
+        let is_own_cache = |name: &str| CacheSlot::of(name).is_some_and(|slot| !slot.is_cross_attention);
+        let cache = feed.iter().find(|(name, _)| is_own_cache(name));
+        let (_, ids) = feed.iter().find(|(name, _)| name == "input_ids").or(feed.first())?;
+        let &[batch, new, ..] = ids.shape() else { return None };
         let past = cache.and_then(|(_, tensor)| tensor.shape().iter().rev().nth(1).copied());
         Some(Self { batch, new, past: past.unwrap_or(0) })
     }
@@ -214,7 +216,7 @@ impl Tokens {
                 };
                 // Where the graph leaves an extent open, the cache that the module returns has it.
                 let returned = results.iter().find(|(path, _)| CacheSlot::of(path) == Some(slot));
-                let extent = |axis: usize| returned?.1.shape().get(axis).copied();
+                let extent = |axis: usize| returned.and_then(|(_, cache)| cache.shape().get(axis).copied());
                 filled(vec![batch, heads.fixed().or(extent(1))?, 0, width.fixed().or(extent(3))?], 0)
             }
             _ => None,

@@ -4,7 +4,10 @@
 //! inputs and outputs of the module's parts looked for among the graph's values, to say which part is at fault.
 
 mod blame;
+mod error;
 mod evidence;
+mod explanation;
+mod export;
 mod inputs;
 mod names;
 mod outputs;
@@ -14,27 +17,19 @@ mod sightings;
 use std::sync::Arc;
 
 use blame::{Blame, Cause, Standing};
+use error::ModuleDiffError;
 use evidence::{Evidence, class_of};
-use outputs::{Examiner, HeldOutput, Outputs};
+use export::{Examined, Export};
+use outputs::HeldOutput;
 use sightings::Sightings;
 
-use super::rules::{DIFF_PARTS, DIFF_WORKFLOWS};
 use crate::{
-    engine::{
-        probe::Call,
-        task::{Context, Optimize},
-    },
+    engine::{probe::Call, task::Context},
     finding::{Checks, Claim, Finding, Verdict},
     format::record::{Port, Record},
-    graph::{
-        operators::Operators,
-        workflow::{ComponentId, Program},
-    },
-    tensor::{NamedTensors, brief, compare::tolerance::export, counted},
+    graph::workflow::{ComponentId, Program},
+    tensor::{NamedTensors, counted},
 };
-
-const TRACED: &str =
-    "look for an `.item()`, a branch or a loop count, which an export freezes as its example input had it";
 
 #[derive(Clone, Copy, PartialEq, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -51,261 +46,128 @@ pub struct Module {
     pub nearest: Option<(String, f64)>,
 }
 
-pub struct ModuleComparison {
+pub struct ModuleDiff {
     /// A call ends after the calls inside it, so the root is last.
     pub record: Arc<Record>,
     /// By call.
     pub modules: Vec<Module>,
     pub outputs: Vec<HeldOutput>,
+    /// The call at fault.
     pub first: Option<usize>,
     pub findings: Vec<Finding>,
     pub checks: Checks,
 }
 
-/// The run of the whole graph that the verdict rests on.
-struct Examined {
-    feed: NamedTensors,
-    outputs: Outputs,
-    /// Whether the outputs are wrong only with ONNX Runtime's optimisers on.
-    blames_optimisers: bool,
-}
-
-fn tensors_of(record: &Record, ports: &[Port]) -> Result<NamedTensors, Finding> {
-    let mut tensors = NamedTensors::new();
-    for port in ports {
-        let unkept =
-            || Finding::error(&DIFF_WORKFLOWS, format!("the record does not hold the module's `{}`", port.name));
-        tensors.push((port.name.clone(), record.tensor(port)?.ok_or_else(unkept)?));
-    }
-    Ok(tensors)
-}
-
-/// With the optimisers off, and then as the user would run it.
-fn examine(examiner: &Examiner, arguments: &NamedTensors) -> Result<Examined, Finding> {
-    let feeds = inputs::feeds(examiner.graph, arguments, examiner.expected)?;
-    let model = &examiner.graph.model;
-    let mut session = examiner.load(model, Optimize::None)?;
-    let mut tried = Vec::new();
-    for feed in feeds {
-        let outputs = examiner.examine(&mut session, &feed)?;
-        tried.push(Examined { feed, outputs, blames_optimisers: false });
-    }
-    drop(session);
-    let mut examined = tried.remove(0);
-    // To take the one that agrees would pass a graph that reads the wrong argument.
-    if tried.iter().any(|other| other.outputs.agree() != examined.outputs.agree()) {
-        let message =
-            "the graph has fewer inputs than the module has arguments, and their names do not say which it takes";
-        let help = "export it with `input_names` that are the names of `forward`'s parameters";
-        return Err(Finding::error(&DIFF_WORKFLOWS, message).help(help.to_owned()));
-    }
-    let level = examiner.context.settings.optimize;
-    if examined.outputs.agree() && level != Optimize::None {
-        examined.outputs = match examiner.load(model, level) {
-            Ok(mut session) => examiner.examine(&mut session, &examined.feed)?,
-            Err(finding) => Outputs {
-                held: Vec::new(),
-                failure: Some(finding.message.clone()),
-            },
+impl ModuleDiff {
+    pub(super) fn of(record: Arc<Record>, program: &Program, context: &Context) -> Result<Self, ModuleDiffError> {
+        let root = record.entries.last().filter(|root| root.component.is_empty());
+        let root = root.ok_or(ModuleDiffError::NoRoot)?;
+        let Some(Ok(graph)) = program.operators(ComponentId::new(0)) else {
+            return Err(ModuleDiffError::NotOneGraph);
         };
-        examined.blames_optimisers = !examined.outputs.agree();
-    }
-    Ok(examined)
-}
-
-fn matching_tolerance(outputs: &Outputs) -> f64 {
-    let coarsest = outputs.held.iter().map(|output| output.arithmetic).max().unwrap_or_default();
-    let (least, most) = export::matching(coarsest).into_inner();
-    let worst = outputs.wrong().filter_map(|output| output.relative_error).reduce(f64::max);
-    worst.map_or(most, |error| (error / export::NEARER).clamp(least, most))
-}
-
-pub fn compare(record: Arc<Record>, program: &Program, context: &Context) -> Result<ModuleComparison, Finding> {
-    let refusal = |message: &str| Finding::error(&DIFF_WORKFLOWS, message);
-    let root = record.entries.last().filter(|root| root.component.is_empty());
-    let root = root.ok_or_else(|| refusal("the record ends before the call of the whole module does"))?;
-    let graph = program.operators(ComponentId::new(0)).and_then(Result::ok);
-    let graph = graph.ok_or_else(|| refusal("the export is not one ONNX graph"))?;
-    let expected = tensors_of(&record, &root.outputs)?;
-    if expected.is_empty() {
-        return Err(refusal(
-            "the module gave no tensor; it must return tensors, or tuples, mappings or dataclasses of them",
-        ));
-    }
-    let examined = examine(&Examiner { graph, expected: &expected, context }, &tensors_of(&record, &root.inputs)?)?;
-
-    let inputs = examined.feed.iter().map(|(name, tensor)| (&**name, tensor.clone()));
-    let call = Call::new("the export".into(), graph, inputs);
-    let sightings = Sightings::gather(&record, &call, matching_tolerance(&examined.outputs), context)?;
-    let evidence = Evidence::new(&record, graph, &sightings, &examined.outputs);
-    let (verdicts, blame) = judge(&evidence, &examined);
-    let module = |(call, verdict): (usize, ModuleVerdict)| {
-        let nearest = record.entries[call].outputs.iter().filter_map(|port| sightings.nearest(port));
-        let worst = nearest.max_by(|a, b| a.1.total_cmp(&b.1));
-        Module {
-            verdict,
-            nearest: worst.map(|(value, error)| (graph.values[value].name.to_string(), error)),
+        let expected = &tensors_of(&record, &root.outputs)?;
+        if expected.is_empty() {
+            return Err(ModuleDiffError::NoOutput);
         }
-    };
-    let mut comparison = ModuleComparison {
-        record: record.clone(),
-        modules: verdicts.into_iter().enumerate().map(module).collect(),
-        outputs: Vec::new(),
-        first: blame.as_ref().map(|blame| blame.call),
-        findings: Vec::new(),
-        checks: Checks::default(),
-    };
-    comparison
-        .findings
-        .extend(blame.map(|blame| comparison.finding(&blame, &examined, graph)));
-    comparison.outputs = examined.outputs.held;
-    comparison.count_checks();
-    Ok(comparison)
-}
+        let examined = Export { graph, expected, context }.examine(&tensors_of(&record, &root.inputs)?)?;
 
-/// A verdict for each call, and the one at fault.
-fn judge(evidence: &Evidence, examined: &Examined) -> (Vec<ModuleVerdict>, Option<Blame>) {
-    let root = evidence.root();
-    if examined.outputs.agree() || examined.blames_optimisers {
-        let of_part = |call| {
-            if evidence.has_outputs_anywhere(call) {
-                ModuleVerdict::Reproduced
-            } else {
-                ModuleVerdict::Unmatched
-            }
-        };
-        let mut verdicts: Vec<_> = (0..root).map(of_part).collect();
-        let blame = examined
-            .blames_optimisers
-            .then_some(Blame { call: root, cause: Cause::Computes });
-        verdicts.push(if blame.is_some() {
-            ModuleVerdict::Differs
-        } else {
-            ModuleVerdict::Reproduced
+        let inputs = examined.feed.iter().map(|(name, tensor)| (&**name, tensor.clone()));
+        let call = Call::new("the export".into(), graph, inputs);
+        let sightings = Sightings::gather(&record, &call, examined.matching_tolerance(), context)?;
+        let evidence = Evidence::new(&record, graph, &sightings, &examined);
+        let (verdicts, blame) = judge(&evidence, &examined);
+        let calls = record.entries.iter().zip(verdicts);
+        let modules = calls.map(|(call, verdict)| {
+            let nearest = call.outputs.iter().filter_map(|port| sightings.nearest(port));
+            let worst = nearest.max_by(|(_, a), (_, b)| a.total_cmp(b));
+            let nearest = worst.map(|(value, error)| (graph.values[value].name.to_string(), error));
+            Module { verdict, nearest }
         });
-        return (verdicts, blame);
+        let mut diff = Self {
+            record: record.clone(),
+            modules: modules.collect(),
+            outputs: Vec::new(),
+            first: blame.as_ref().map(|blame| blame.call),
+            findings: Vec::new(),
+            checks: Checks::default(),
+        };
+        diff.findings = Vec::from_iter(blame.map(|blame| diff.finding(&blame, &examined, graph)));
+        diff.outputs = examined.outputs;
+        diff.count_checks();
+        Ok(diff)
     }
-    let standings = blame::standings(evidence);
-    let blame = blame::blame(evidence, &standings);
-    let verdict = |(call, standing): (usize, &Standing)| match standing {
-        _ if call == blame.call => ModuleVerdict::Differs,
-        Standing::Reproduced => ModuleVerdict::Reproduced,
-        Standing::Excused | Standing::Absent => ModuleVerdict::Unmatched,
-        Standing::Suspect => ModuleVerdict::Differs,
-    };
-    (standings.iter().enumerate().map(verdict).collect(), Some(blame))
-}
 
-impl ModuleComparison {
     /// `encoder.0 (Linear)`
-    pub fn title(&self, index: usize) -> String {
-        let entry = &self.record.entries[index];
-        let name = if entry.component.is_empty() {
-            "the whole module"
-        } else {
-            &entry.component
-        };
-        format!("{name} ({})", class_of(entry))
-    }
-
-    fn finding(&self, blame: &Blame, examined: &Examined, graph: &Operators) -> Finding {
-        let symptom = match &examined.outputs.failure {
-            Some(why) => format!("the graph fails: {why}"),
-            None => examined
-                .outputs
-                .wrong()
-                .map(|output| output.detail.clone())
-                .next()
-                .unwrap_or_default(),
-        };
-        let (message, help) = if examined.blames_optimisers {
-            let help = "it is right with them off, and `bisect` finds the one at fault";
-            (format!("with ONNX Runtime's optimisers on, {symptom}"), Some(help.into()))
-        } else {
-            let (cause, help) = self.explain(blame, graph);
-            (cause.map_or(symptom.clone(), |cause| format!("{cause}; {symptom}")), help)
-        };
-        let subject = &self.record.entries[blame.call].component;
-        Finding::error(&DIFF_PARTS, message).about(subject).help(help)
-    }
-
-    /// The cause, if there is more to say than which output is wrong, and some help.
-    fn explain(&self, blame: &Blame, graph: &Operators) -> (Option<String>, Option<String>) {
-        let title = self.title(blame.call);
-        let lacks_output = || {
-            let nearest = match &self.modules[blame.call].nearest {
-                Some((value, error)) => format!("the nearest value, `{value}`, is {}% off", brief(error * 100.0)),
-                None => "no value is near it".into(),
-            };
-            format!("the graph does not reproduce the output of {title}: {nearest}")
-        };
-        let (cause, help) = match blame.cause {
-            Cause::Computes if blame.call + 1 == self.modules.len() => return (None, None),
-            Cause::Computes => (lacks_output(), None),
-            Cause::ComputesFoldedWith(other) => {
-                let help = format!("the exporter has folded it with {}, so either may be at fault", self.title(other));
-                (lacks_output(), Some(help))
-            }
-            Cause::Feeds { child, folded } => {
-                let cause = format!("the `forward` of {title} gives {} another input in the graph", self.title(child));
-                let help = match folded {
-                    Some(part) => {
-                        format!("{} may be at fault, as the graph lacks its output; or {TRACED}", self.title(part))
-                    }
-                    None => TRACED.into(),
-                };
-                (cause, Some(help))
-            }
-            Cause::Fails(node) => (format!("{} is a node of {title}", graph.title(node)), Some(TRACED.into())),
-            Cause::Skips(child) => {
-                let cause = format!("the `forward` of {title} calls {}, and the graph does not", self.title(child));
-                (cause, Some(TRACED.into()))
-            }
-            Cause::IsAbsent => (format!("the graph has no node of {title}"), None),
-            Cause::Draws(node) if graph.proto(node).is("Dropout") => {
-                let cause = format!("{} of {title} drops values at random in the graph", graph.title(node));
-                (
-                    cause,
-                    Some("export it after `module.eval()`, and give any `F.dropout` `training=self.training`".into()),
-                )
-            }
-            Cause::Draws(node) => {
-                let cause = format!("{} of {title} draws random numbers in the graph", graph.title(node));
-                (cause, Some("make them an input of the module, so that both sides get the same".into()))
-            }
-        };
-        (Some(cause), help)
+    pub fn title(&self, call: usize) -> String {
+        let entry = &self.record.entries[call];
+        match &*entry.component {
+            "" => format!("the whole module ({})", class_of(entry)),
+            name => format!("{name} ({})", class_of(entry)),
+        }
     }
 
     fn count_checks(&mut self) {
         for output in &self.outputs {
-            let name = output.in_module.as_ref().or(output.in_graph.as_ref());
-            self.checks
-                .add(format_args!("`{}`", name.map_or("", String::as_str)), output.verdict.clone());
+            let name = output.in_module.as_deref().or(output.in_graph.as_deref()).unwrap_or_default();
+            self.checks.add(format_args!("`{name}`"), output.verdict.clone());
         }
         // The outputs stand for the root. If none could be judged, the parts that were found prove nothing.
         if self.checks.passed == 0 && self.first.is_none() {
             return;
         }
-        for index in 0..self.modules.len() {
-            let verdict = match self.modules[index].verdict {
+        for (call, module) in self.modules.iter().enumerate() {
+            let verdict = match module.verdict {
                 ModuleVerdict::Reproduced => Verdict::Passed,
                 ModuleVerdict::Differs => Verdict::Failed,
                 ModuleVerdict::Unmatched => Verdict::Unchecked("the graph does not have its output".into()),
             };
-            self.checks.add(self.title(index), verdict);
+            self.checks.add(self.title(call), verdict);
         }
     }
 
     pub fn headline(&self) -> String {
         let failed = self
             .first
-            .map(|first| format!("the export leaves PyTorch at {}", self.title(first)))
-            .unwrap_or_default();
+            .map(|first| format!("the export leaves PyTorch at {}", self.title(first)));
         let claim = Claim {
             passed: "the export reproduces every module",
-            failed: &failed,
+            failed: &failed.unwrap_or_default(),
         };
         format!("{}; {}", self.checks.headline(claim), counted(self.modules.len(), "module call"))
     }
+}
+
+fn tensors_of(record: &Record, ports: &[Port]) -> Result<NamedTensors, ModuleDiffError> {
+    let named = |port: &Port| match record.tensor(port)? {
+        Some(tensor) => Ok((port.name.clone(), tensor)),
+        None => Err(ModuleDiffError::NotKept { path: port.name.clone() }),
+    };
+    ports.iter().map(named).collect()
+}
+
+/// A verdict for each call, and the one at fault.
+fn judge(evidence: &Evidence, examined: &Examined) -> (Vec<ModuleVerdict>, Option<Blame>) {
+    let root = evidence.root();
+    let (standings, blame) = if examined.agrees() {
+        (blame::standings_in_sound_graph(evidence), None)
+    } else if examined.is_optimised {
+        (
+            blame::standings_in_sound_graph(evidence),
+            Some(Blame { call: root, cause: Cause::Optimisers }),
+        )
+    } else {
+        let standings = blame::standings(evidence);
+        let blame = blame::blame(evidence, &standings);
+        (standings, Some(blame))
+    };
+    let verdict = |standing| match standing {
+        Standing::Reproduced => ModuleVerdict::Reproduced,
+        Standing::Excused | Standing::Absent => ModuleVerdict::Unmatched,
+        Standing::Suspect => ModuleVerdict::Differs,
+    };
+    let mut verdicts: Vec<_> = standings.into_iter().map(verdict).collect();
+    if let Some(blame) = &blame {
+        verdicts[blame.call] = ModuleVerdict::Differs;
+    }
+    (verdicts, blame)
 }

@@ -42,7 +42,7 @@ pub fn traced_place(input: &str) -> Option<usize> {
     place.parse().ok()
 }
 
-fn is_index(word: &str) -> bool {
+pub fn is_index(word: &str) -> bool {
     word.bytes().all(|byte| byte.is_ascii_digit())
 }
 
@@ -59,6 +59,7 @@ pub fn named_after(port: &str, paths: &[&str]) -> Option<usize> {
     let tests: [&dyn Fn(&str) -> bool; 3] = [&is_whole_path, &is_same_slot, &is_last_key];
     tests.into_iter().find_map(|test| {
         let mut fitting = (0..paths.len()).filter(|&place| test(paths[place]));
-        fitting.next().filter(|_| fitting.next().is_none())
+        let first = fitting.next()?;
+        fitting.next().is_none().then_some(first)
     })
 }

@@ -53,17 +53,18 @@ fn short_name(name: &str) -> &str {
 impl<'a> Modules<'a> {
     /// The graph may be that of a wrapper, whose names have more at their start.
     fn called(&self, name: &str) -> Option<&'a str> {
-        let starts = [0].into_iter().chain(name.match_indices('.').map(|(dot, _)| dot + 1));
-        starts
-            .map(|start| &name[start..])
-            .find_map(|rest| self.names.get(rest).copied())
+        let mut starts = [0].into_iter().chain(name.match_indices('.').map(|(dot, _)| dot + 1));
+        starts.find_map(|start| self.names.get(&name[start..]).copied())
     }
 
     /// The TorchScript exporter names a node `/encoder/layer.0/act_1/Relu`, where `_1` marks a second call.
     ///
     /// A scope that is no module's, such as a wrapper or a fused `qkv_proj`, is passed over.
     fn of_path(&self, node_name: &str) -> Option<&'a str> {
-        let (scopes, _) = node_name.starts_with('/').then(|| node_name.rsplit_once('/'))??;
+        if !node_name.starts_with('/') {
+            return None;
+        }
+        let (scopes, _) = node_name.rsplit_once('/')?;
         let mut owner = scopes.is_empty().then_some("");
         for scope in scopes.split('/').skip(1) {
             let first_call = scope.rsplit_once('_').filter(|(_, call)| call.parse::<usize>().is_ok());

@@ -2,14 +2,14 @@
 
 use std::{collections::HashMap, ops::ControlFlow};
 
+use super::error::ModuleDiffError;
 use crate::{
     engine::{
         probe::{Call, Values, each_node},
         task::Context,
         weights::SketchIndex,
     },
-    finding::Finding,
-    format::record::{Port, Record},
+    format::record::{Port, Record, RecordError},
     graph::operators::{NodeId, NodePath, ValueId},
     tensor::{Distance, Tensor},
 };
@@ -25,7 +25,7 @@ struct Wanted {
     tensor: Tensor,
     /// The values that are this tensor.
     values: Vec<ValueId>,
-    /// With its relative error.
+    /// The value that comes nearest to it, with its relative error.
     nearest: Option<(ValueId, f64)>,
 }
 
@@ -64,7 +64,8 @@ impl Wanted {
         if self.nearest.is_none_or(|(_, best)| error < best) {
             self.nearest = Some((value, error));
         }
-        let is_same = error <= if is_float { tolerance } else { 0.0 };
+        let allowed = if is_float { tolerance } else { 0.0 };
+        let is_same = error <= allowed;
         // A value in a loop is made many times.
         if is_same && !self.values.contains(&value) {
             self.values.push(value);
@@ -75,7 +76,7 @@ impl Wanted {
 
 impl<'a> Sightings<'a> {
     /// Runs the graph node by node, as far as it goes.
-    pub fn gather(record: &'a Record, call: &Call, tolerance: f64, context: &Context) -> Result<Self, Finding> {
+    pub fn gather(record: &'a Record, call: &Call, tolerance: f64, context: &Context) -> Result<Self, ModuleDiffError> {
         let mut sightings = Self {
             wanted: HashMap::new(),
             sketches: SketchIndex::new(SKETCH_LENGTH),
@@ -87,35 +88,35 @@ impl<'a> Sightings<'a> {
             sightings.want(record, port)?;
         }
         let graph = &call.graph;
-        call.inputs.iter().for_each(|(&value, tensor)| sightings.offer(value, tensor));
+        for (&value, tensor) in &call.inputs {
+            sightings.offer(value, tensor);
+        }
         // What follows from no input may have been folded into a weight.
         for value in graph.values.keys().filter(|&value| graph.initializer(value).is_some()) {
-            graph
-                .stored(value)
-                .into_iter()
-                .for_each(|weight| sightings.offer(value, weight));
+            if let Ok(weight) = graph.stored(value) {
+                sightings.offer(value, weight);
+            }
         }
         let mut prober = call.prober(context)?;
         let visit = |path: &NodePath, values: &Values| {
             for value in graph.nodes[path.node].makes() {
-                values.get(&value).into_iter().for_each(|tensor| sightings.offer(value, tensor));
+                if let Some(tensor) = values.get(&value) {
+                    sightings.offer(value, tensor);
+                }
             }
             ControlFlow::Continue(())
         };
         // The verdict comes from the run of the whole graph. If a node fails here, the later modules are not found.
-        let swept = prober.sweep(call.inputs.clone(), &graph.main().order, &mut each_node(visit));
+        let swept = prober.sweep_call(call, &mut each_node(visit));
         sightings.failing = swept.err().map(|failure| graph.outermost(failure.path.node));
         context.progress.check_cancelled()?;
         Ok(sightings)
     }
 
-    fn want(&mut self, record: &Record, port: &'a Port) -> Result<(), Finding> {
-        if self.wanted.contains_key(&*port.sha256) {
-            return Ok(());
-        }
-        if let Some(tensor) = record
-            .tensor(port)?
-            .filter(|tensor| tensor.dtype().is_numeric() && !tensor.is_empty())
+    fn want(&mut self, record: &Record, port: &'a Port) -> Result<(), RecordError> {
+        // A tensor of strings, or a sequence, is empty of numbers.
+        if !self.is_sought(port)
+            && let Some(tensor) = record.tensor(port)?.filter(|tensor| !tensor.is_empty())
         {
             self.sketches.insert(&port.sha256, &tensor);
             let wanted = Wanted { tensor, values: Vec::new(), nearest: None };
@@ -146,6 +147,15 @@ impl<'a> Sightings<'a> {
 
     pub fn values_of(&self, port: &Port) -> &[ValueId] {
         self.wanted.get(&*port.sha256).map_or(&[], |wanted| &wanted.values)
+    }
+
+    pub fn is_found(&self, port: &Port) -> bool {
+        !self.values_of(port).is_empty()
+    }
+
+    /// Whether the value is the tensor of any of these ports.
+    pub fn is_among<'p>(&self, value: ValueId, ports: impl IntoIterator<Item = &'p Port>) -> bool {
+        ports.into_iter().any(|port| self.values_of(port).contains(&value))
     }
 
     pub fn nearest(&self, port: &Port) -> Option<(ValueId, f64)> {

@@ -1,43 +1,62 @@
-//! Where two runs diverge: a record against another, or against reference tensors.
+//! Where two runs diverge: a record against another, or against reference tensors. B is always the reference.
 
-mod operators;
-mod order;
-mod originals;
+mod error;
 mod records;
 mod references;
-mod rerun;
+mod setup;
 mod side;
 
-use std::{collections::BTreeMap, io, path::Path};
-
-pub use operators::{Contender, OperatorGap, Ranking, rank};
-pub use rerun::{RerunError, Site};
-
-use super::rules::{DIFF_PARTS, DIFF_UNCHECKED};
-use crate::{
-    engine::task::{Context, rules::RUN_INTERRUPTED},
-    finding::{Checks, Claim, Finding, Verdict, in_iteration},
-    format::{
-        files::has_extension,
-        record::{Entry, Record},
-    },
-    tensor::{
-        Distance,
-        compare::{Measure, Tolerance},
-        counted,
-    },
+use std::{
+    collections::{BTreeMap, HashSet},
+    path::Path,
+    sync::Arc,
 };
 
-/// How to compare.
-pub struct Options<'a> {
-    pub tolerance: Tolerance,
-    /// Whether a recorded graph may be run again, to look inside it.
-    pub may_rerun: bool,
-    pub context: &'a Context,
+use super::{
+    Options,
+    operators::OperatorGap,
+    rerun::Site,
+    rules::{DIFF_ORDER, DIFF_PARTS, DIFF_UNCHECKED},
+};
+use crate::{
+    finding::{Checks, Claim, Finding, Verdict, in_iteration, listed},
+    format::{
+        onnx::Model,
+        record::{Entry, Record},
+    },
+    tensor::{Distance, compare::Measure, counted},
+};
+
+pub struct RunDiff {
+    /// A's.
+    pub record: Arc<Record>,
+    /// In the order of the run.
+    pub gaps: Vec<Gap>,
+    pub detour: Option<Detour>,
+    /// Inside the invocation of the first difference: the first operator that differs on the same inputs.
+    pub culprit: Option<OperatorGap>,
+    /// The operators of that invocation that add error, the worst first.
+    pub ranking: Vec<OperatorGap>,
+    /// How the two were set up differently.
+    pub notes: Vec<String>,
+    pub findings: Vec<Finding>,
+    pub checks: Checks,
+    /// The recorded outputs that had no reference.
+    pub unreferenced: Vec<String>,
+    /// The references that fit nothing in the record.
+    pub unused: Vec<String>,
+    /// What is wrong, if it is not a value.
+    fault: Option<Fault>,
+}
+
+#[derive(Clone, Copy)]
+enum Fault {
+    /// The runs agree as far as the shorter record goes.
+    Incomplete,
+    OrderOfOutputs,
 }
 
 /// One value that was compared, or was meant to be.
-#[derive(Clone)]
 pub struct Gap {
     /// The invocation's index. One past the last stands for the end of the run.
     pub entry: usize,
@@ -53,7 +72,7 @@ pub struct Gap {
 /// When a value is made in its invocation.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Turn {
-    /// The place of its node, or of the outermost node that holds it, in the main graph's order.
+    /// The place of its node, or of the outermost node that holds it, in the graph's order.
     node: usize,
     /// How many nodes had run by then, at any depth.
     step: usize,
@@ -77,7 +96,7 @@ pub struct Detour {
     pub entry: usize,
     pub component: Option<String>,
     pub iteration: Option<u64>,
-    pub how: String,
+    how: String,
 }
 
 /// An iteration's output with the lowest signal to noise.
@@ -88,134 +107,136 @@ pub struct Growth<'a> {
     pub distance: &'a Distance,
 }
 
-#[derive(Default)]
-pub struct Difference {
-    /// In the order of the run.
-    pub gaps: Vec<Gap>,
-    pub detour: Option<Detour>,
-    /// Inside the invocation of the first difference: the first operator that differs on the same inputs.
-    pub culprit: Option<OperatorGap>,
-    /// The operators there that add error, the worst first.
-    pub ranking: Vec<OperatorGap>,
-    /// How the two were set up differently.
-    pub notes: Vec<String>,
-    pub findings: Vec<Finding>,
-    pub checks: Checks,
-    /// The recorded outputs that had no reference, and the references that fit none.
-    pub unreferenced: Vec<String>,
-    pub unused: Vec<String>,
-}
-
-impl Difference {
-    /// `other` is a record, or a `.npz` or `.safetensors` file of references.
-    pub fn between(record: &Record, other: &Path, options: &Options) -> io::Result<Self> {
-        if !has_extension(other, "npz") && !has_extension(other, "safetensors") {
-            return Ok(Self::between_records(record, &Record::open(other)?, options));
-        }
-        std::fs::metadata(other)?;
-        let mut difference = Self {
+impl RunDiff {
+    fn new(record: &Arc<Record>) -> Self {
+        Self {
+            record: record.clone(),
+            gaps: Vec::new(),
+            detour: None,
+            culprit: None,
+            ranking: Vec::new(),
+            notes: Vec::new(),
             findings: record.findings.clone(),
-            ..Self::default()
-        };
-        if difference.is_readable() {
-            let compared = difference.against_references(record, other, options);
-            difference.findings.extend(compared.err());
+            checks: Checks::default(),
+            unreferenced: Vec::new(),
+            unused: Vec::new(),
+            fault: None,
         }
-        difference.conclude(record, None);
-        Ok(difference)
     }
 
-    pub fn between_records(record: &Record, other: &Record, options: &Options) -> Self {
-        let mut difference = Self {
-            findings: [&record.findings[..], &other.findings].concat(),
-            ..Self::default()
-        };
-        if difference.is_readable() {
-            let compared = difference.against_record(record, other, options);
-            difference.findings.extend(compared.err());
-            difference.compare_operators(record, other, options);
+    /// `path` is that of a `.npz` or a `.safetensors` file.
+    pub(super) fn against_references(record: Arc<Record>, path: &Path, options: &Options) -> Self {
+        let mut diff = Self::new(&record);
+        if !record.is_unreadable()
+            && let Err(error) = diff.compare_references(&record, path, options)
+        {
+            diff.findings.push(error.into());
         }
-        difference.conclude(record, Some(other));
-        difference
+        diff.conclude(None);
+        diff
     }
 
-    fn is_readable(&self) -> bool {
-        !self.findings.iter().any(|finding| finding.rule.id == "record/unreadable")
+    pub fn against_record(a: Arc<Record>, b: &Record, options: &Options) -> Self {
+        let mut diff = Self::new(&a);
+        diff.findings.extend_from_slice(&b.findings);
+        if !a.is_unreadable() && !b.is_unreadable() {
+            if let Err(error) = diff.compare_records(&a, b, options) {
+                diff.findings.push(error.into());
+            }
+            if options.may_rerun
+                && let Err(why) = diff.compare_operators(&a, b, options)
+            {
+                diff.notes.push(why.note());
+            }
+        }
+        diff.conclude(Some(b));
+        diff
     }
 
     /// Turns the gaps into verdicts and findings.
-    fn conclude(&mut self, record: &Record, other: Option<&Record>) {
-        let mut checks = Checks::default();
+    fn conclude(&mut self, b: Option<&Record>) {
+        let mut of_values = Checks::default();
         for gap in &self.gaps {
-            checks.add(gap.title(record), Verdict::from(&gap.measure));
+            of_values.add(gap.title(&self.record), Verdict::from(&gap.measure));
         }
-        if let Some(first) = checks.unchecked.first() {
-            let message =
-                format!("{} could not be compared, such as {first}", counted(checks.unchecked.len(), "value"));
+        if let Some(first) = of_values.unchecked.first() {
+            let values = counted(of_values.unchecked.len(), "value");
+            let message = format!("{values} could not be compared, such as {first}");
             self.findings.push(Finding::warning(&DIFF_UNCHECKED, message));
         }
-        self.findings
-            .extend(self.divergence(record, other).map(|text| Finding::error(&DIFF_PARTS, text)));
-        for error in self.findings.iter().filter(|finding| finding.is_error()) {
-            checks.add(error.rule.id, Verdict::Failed);
+        self.checks.merge(of_values);
+        if let Some(divergence) = self.divergence(b) {
+            self.findings.push(Finding::error(&DIFF_PARTS, divergence));
         }
-        self.checks.merge(checks);
+        self.checks.failed += self.findings.iter().filter(|finding| finding.is_error()).count();
+
+        // Seeded values reach few rows of an embedding, and only one side of a Relu.
+        let is_made_up = self.record.header.made_up || b.is_some_and(|b| b.header.made_up);
+        if is_made_up && self.first_entry().is_none() {
+            let why = "the inputs were made up; give real ones with --input";
+            self.checks.add("whether they agree in use", Verdict::Unchecked(why.into()));
+        }
+    }
+
+    /// Values are compared by name, but most programs read them by place.
+    pub(super) fn compare_order_of_outputs(&mut self, a: &Model, b: &Model) {
+        let of_a = shared_outputs(a, b);
+        let of_b = shared_outputs(b, a);
+        if of_a != of_b {
+            let fault = "the outputs come in another order, so a program that reads them by place gets other values";
+            let message = format!("{fault}: {} against {}", listed(of_a), listed(of_b));
+            self.findings.push(Finding::error(&DIFF_ORDER, message));
+            self.checks.failed += 1;
+            self.fault.get_or_insert(Fault::OrderOfOutputs);
+        }
     }
 
     /// The first value that differs, unless the runs took different steps before it.
-    pub fn first(&self) -> Option<&Gap> {
+    pub(super) fn first(&self) -> Option<&Gap> {
         let first = self.gaps.iter().find(|gap| gap.measure.differs())?;
-        self.detour
-            .as_ref()
-            .is_none_or(|detour| first.entry < detour.entry)
-            .then_some(first)
+        let is_after_detour = self.detour.as_ref().is_some_and(|detour| first.entry >= detour.entry);
+        (!is_after_detour).then_some(first)
     }
 
     /// The index of the invocation at which the runs diverge.
     pub fn first_entry(&self) -> Option<usize> {
-        self.first()
-            .map(|gap| gap.entry)
-            .or(self.detour.as_ref().map(|detour| detour.entry))
+        let of_detour = self.detour.as_ref().map(|detour| detour.entry);
+        self.first().map(|gap| gap.entry).or(of_detour)
     }
 
     /// Where and how the runs first diverge.
-    fn divergence(&self, record: &Record, other: Option<&Record>) -> Option<String> {
-        let Some(gap) = self.first() else {
+    fn divergence(&self, b: Option<&Record>) -> Option<String> {
+        let Some(Gap { entry: index, role, name, site, measure, .. }) = self.first() else {
             let Detour { entry, how, .. } = self.detour.as_ref()?;
             return Some(format!("the runs diverge at invocation {entry}: {how}"));
         };
-        let Some(entry) = record.entries.get(gap.entry) else {
-            return Some(format!("`{}` differs at the end of the run: {}", gap.name, gap.measure));
+        let Some(entry) = self.record.entries.get(*index) else {
+            return Some(format!("`{name}` differs at the end of the run: {measure}"));
         };
-        let value = match (gap.role, &gap.site) {
-            (_, Some(site)) => format!("`{}`, which {} makes", gap.name, site.title),
-            (Role::Input, None) => format!("the input `{}`", gap.name),
-            (Role::Inner, None) => format!("the value `{}`", gap.name),
-            (Role::Output, None) => format!("the port `{}`", gap.name),
+        let value = match (role, site) {
+            (_, Some(site)) => format!("`{name}`, which {} makes", site.title),
+            (Role::Input, None) => format!("the input `{name}`"),
+            (Role::Inner, None) => format!("the value `{name}`"),
+            (Role::Output, None) => format!("the port `{name}`"),
         };
-        let theirs = other.and_then(|other| other.entries.get(gap.entry));
-        let inputs = theirs.map(|theirs| records::inputs_text(entry, theirs)).unwrap_or_default();
-        let (index, title) = (gap.entry, entry.title());
-        Some(format!(
-            "the runs first diverge at invocation {index} ({title}), in {value}: {}{inputs}",
-            gap.measure
-        ))
+        let mut text =
+            format!("the runs first diverge at invocation {index} ({}), in {value}: {measure}", entry.title());
+        if let Some(of_b) = b.and_then(|b| b.entries.get(*index)) {
+            text += &records::inputs_text(entry, of_b);
+        }
+        Some(text)
     }
 
     /// The verdict, and how much was looked at.
     pub fn headline(&self) -> String {
-        let has_rule = |rule| self.findings.iter().any(|finding| finding.rule.id == rule);
-        let mut parting = self.gaps.iter().filter(|gap| gap.measure.differs());
-        let failed = if has_rule("diff/incomplete") {
-            "the runs do not end alike"
-        } else if self.first_entry().is_none() && has_rule("diff/order") {
-            "the outputs agree by name, but not by place"
-        } else if self.first_entry().is_none() {
-            "the runs could not be compared"
-        } else if self.detour.is_none() && parting.all(|gap| gap.measure.is_only_rounding()) {
-            "the runs differ, but only by rounding for their dtypes"
-        } else {
-            "the runs differ"
+        let mut differing = self.gaps.iter().filter(|gap| gap.measure.differs());
+        let is_only_rounding = self.detour.is_none() && differing.all(|gap| gap.measure.is_only_rounding());
+        let failed = match (self.fault, self.first_entry()) {
+            (Some(Fault::Incomplete), _) => "the runs do not end alike",
+            (Some(Fault::OrderOfOutputs), None) => "the outputs agree by name, but not by place",
+            (None, None) => "the runs could not be compared",
+            (_, Some(_)) if is_only_rounding => "the runs differ, but only by rounding for their dtypes",
+            (_, Some(_)) => "the runs differ",
         };
         format!("{}; {}", self.checks.headline(Claim { passed: "the runs agree", failed }), self.tally())
     }
@@ -232,28 +253,16 @@ impl Difference {
         )
     }
 
-    pub fn growth<'a>(&'a self, record: &'a Record) -> Vec<Growth<'a>> {
+    pub fn growth(&self) -> Vec<Growth<'_>> {
         let mut worst = BTreeMap::<u64, Growth>::new();
-        for gap in &self.gaps {
-            let Some(Entry { component, iteration: Some(iteration), .. }) = record.entries.get(gap.entry) else {
-                continue;
-            };
-            let Some(distance) = gap.measure.distance() else {
-                continue;
-            };
-            if worst
-                .get(iteration)
-                .is_none_or(|kept| distance.relative() > kept.distance.relative())
+        for Gap { entry, name: port, measure, .. } in &self.gaps {
+            if let Some(&Entry { ref component, iteration: Some(iteration), .. }) = self.record.entries.get(*entry)
+                && let Some(distance) = measure.distance()
+                && worst
+                    .get(&iteration)
+                    .is_none_or(|kept| distance.relative() > kept.distance.relative())
             {
-                worst.insert(
-                    *iteration,
-                    Growth {
-                        iteration: *iteration,
-                        component,
-                        port: &gap.name,
-                        distance,
-                    },
-                );
+                worst.insert(iteration, Growth { iteration, component, port, distance });
             }
         }
         worst.into_values().collect()
@@ -261,14 +270,16 @@ impl Difference {
 }
 
 impl Gap {
-    fn of_output(entry: usize, name: &str, measure: Measure) -> Self {
+    /// It has no site, and comes first in its invocation if it is an input, and else last.
+    fn new(entry: usize, role: Role, name: &str, measure: Measure) -> Self {
+        let turn = if role == Role::Input { Turn::FIRST } else { Turn::LAST };
         Self {
             entry,
-            role: Role::Output,
+            role,
             name: name.into(),
             site: None,
             measure,
-            turn: Turn::LAST,
+            turn,
         }
     }
 
@@ -282,6 +293,9 @@ impl Gap {
     }
 }
 
-fn cancelled() -> Finding {
-    Finding::error(&RUN_INTERRUPTED, "comparing was cancelled")
+/// Only the outputs that both have count, so that one which was added or removed moves none.
+fn shared_outputs<'a>(model: &'a Model, other: &Model) -> Vec<&'a str> {
+    let mut unpaired: HashSet<_> = other.graph.output.iter().map(|output| output.name()).collect();
+    let names = model.graph.output.iter().map(|output| output.name());
+    names.filter(|name| unpaired.remove(name)).collect()
 }

@@ -1,45 +1,55 @@
-//! One record against another: how they were set up, each invocation, how they ended, and their final outputs.
+//! One record against another: each invocation, how they ended, and their final outputs.
 
 use std::collections::HashMap;
 
 use super::{
-    Detour, Difference, Gap, Options, cancelled,
+    Detour, Fault, Gap, Role, RunDiff,
+    error::RunDiffError,
+    setup::{self, has_same_graph},
     side::{Side, compare_sides},
 };
 use crate::{
-    engine::diagnose::diff::rules::{DIFF_INCOMPLETE, DIFF_WORKFLOWS},
+    engine::diagnose::diff::{
+        Options,
+        operators::{Contender, rank},
+        rerun::{RerunError, as_recorded, open_graph, recorded_call},
+        rules::DIFF_INCOMPLETE,
+    },
     finding::{Finding, Verdict, listed},
-    format::record::{End, Entry, Header, Port, Record},
-    tensor::{DType, compare::Measure, counted},
+    format::record::{End, Entry, Header, Port, Record, RecordError},
+    tensor::{
+        DType,
+        compare::{Measure, Tolerance},
+        counted,
+    },
 };
 
-impl Difference {
-    pub(super) fn against_record(&mut self, a: &Record, b: &Record, options: &Options) -> Result<(), Finding> {
+impl RunDiff {
+    pub(super) fn compare_records(&mut self, a: &Record, b: &Record, options: &Options) -> Result<(), RunDiffError> {
         check_same_workflow(a, b)?;
-        self.note_set_up(a, b);
-        options.context.progress.expect(a.entries.len() as u64);
-        for (index, (ours, theirs)) in a.entries.iter().zip(&b.entries).enumerate() {
-            if !is_same_call(ours, theirs) {
-                let how = format!("one calls {} and the other {}", call_text(ours), call_text(theirs));
-                self.detour = Some(Detour::at(index, Some(ours), how));
+        for record in [a, b] {
+            if record.header.graphs.values().any(|graph| graph.external.is_none()) {
+                let verdict = Verdict::Unchecked("it was made by a release that took no digests of them".into());
+                self.checks
+                    .add(format_args!("any external weights of {}", record.name), verdict);
+            }
+        }
+        self.notes = setup::differences(&a.header, &b.header);
+
+        let progress = &options.context.progress;
+        progress.expect(a.entries.len() as u64);
+        for (index, (of_a, of_b)) in a.entries.iter().zip(&b.entries).enumerate() {
+            if let Some(how) = how_calls_differ(of_a, of_b) {
+                self.detour = Some(Detour::at(index, Some(of_a), how));
                 break;
             }
-            if ours.error().is_some() != theirs.error().is_some() {
-                let how = format!(
-                    "`{}` fails in only one: {}",
-                    ours.title(),
-                    ours.error().or(theirs.error()).unwrap_or_default()
-                );
-                self.detour = Some(Detour::at(index, Some(ours), how));
-                break;
-            }
-            self.compare_outputs([a, b], [index, index], options)?;
-            options.context.progress.advance(1).map_err(|_| cancelled())?;
+            self.compare_outputs(a, b, index, b.outputs_at(index), options.tolerance)?;
+            progress.advance(1)?;
         }
         // A replay makes the calls, and not the outputs that a workflow made of them.
         let has_outputs = |record: &Record| record.is_finished() && record.header.replays.is_none();
         if has_outputs(a) && has_outputs(b) {
-            self.compare_outputs([a, b], [a.entries.len(), b.entries.len()], options)?;
+            self.compare_outputs(a, b, a.entries.len(), b.outputs_at(b.entries.len()), options.tolerance)?;
         }
         if self.detour.is_none() {
             self.compare_endings(a, b);
@@ -47,42 +57,39 @@ impl Difference {
         Ok(())
     }
 
-    /// Those of one invocation in each record, or their final ones.
+    /// Those of A's invocation at `index`, or its final ones, against these of B.
     fn compare_outputs(
         &mut self,
-        [a, b]: [&Record; 2],
-        [index, their_index]: [usize; 2],
-        options: &Options,
-    ) -> Result<(), Finding> {
+        a: &Record,
+        b: &Record,
+        index: usize,
+        of_b: &[Port],
+        tolerance: Tolerance,
+    ) -> Result<(), RecordError> {
         let is_same_program = is_same_program(&a.header, &b.header, a.entries.get(index));
         let lacking = |record: &Record, port: &Port| {
             let why = format!("{} has no such output", record.name);
-            // Earlier releases left out what is not a tensor of numbers.
-            let is_difference =
-                is_same_program && (port.dtype().is_some_and(DType::is_numeric) || !record.header.names.is_empty());
-            if is_difference {
+            // Earlier releases, which list no names, left out what is not a tensor of numbers.
+            let would_be_kept = port.dtype().is_some_and(DType::is_numeric) || !record.header.names.is_empty();
+            if is_same_program && would_be_kept {
                 Measure::Evident(why)
             } else {
                 Measure::Unchecked(why)
             }
         };
-        let mut unpaired: HashMap<_, _> = b.outputs_at(their_index).iter().map(|port| (&port.name, port)).collect();
-        for ours in a.outputs_at(index) {
-            let measure = match unpaired.remove(&ours.name) {
-                Some(theirs) => {
-                    let other = Side::recorded(a, ours)?;
-                    compare_sides(&Side::recorded(b, theirs)?, &other, options.tolerance)
+        let mut unpaired: HashMap<_, _> = of_b.iter().map(|port| (&port.name, port)).collect();
+        for port in a.outputs_at(index) {
+            let measure = match unpaired.remove(&port.name) {
+                Some(reference) => {
+                    let other = Side::recorded(a, port)?;
+                    compare_sides(&Side::recorded(b, reference)?, &other, tolerance)
                 }
-                None => lacking(b, ours),
+                None => lacking(b, port),
             };
-            self.gaps.push(Gap::of_output(index, &ours.name, measure));
+            self.gaps.push(Gap::new(index, Role::Output, &port.name, measure));
         }
-        for theirs in b
-            .outputs_at(their_index)
-            .iter()
-            .filter(|port| unpaired.contains_key(&port.name))
-        {
-            self.gaps.push(Gap::of_output(index, &theirs.name, lacking(a, theirs)));
+        for port in of_b.iter().filter(|port| unpaired.contains_key(&port.name)) {
+            self.gaps.push(Gap::new(index, Role::Output, &port.name, lacking(a, port)));
         }
         Ok(())
     }
@@ -94,70 +101,49 @@ impl Difference {
         let endings = [a, b].map(|record| Ending::after(record, common));
         let how = format!("{} {}, and {} {}", a.name, endings[0].text(), b.name, endings[1].text());
         let invocations = counted(common, "invocation");
-        let rest_is_unchecked = Verdict::Unchecked(format!("after {invocations}, {how}"));
+        let unchecked = Verdict::Unchecked(format!("after {invocations}, {how}"));
         match endings {
             [Ending::Finished, Ending::Finished] => self.checks.add("the outcome", Verdict::Passed),
-            [Ending::Stopped(_), Ending::Stopped(_)] => self.checks.add("the rest of the run", rest_is_unchecked),
-            [Ending::Failed(ours), Ending::Failed(theirs)] if ours == theirs => {
-                self.checks.add("the rest of the run", rest_is_unchecked)
+            [Ending::Stopped(_), Ending::Stopped(_)] => self.checks.add("the rest of the run", unchecked),
+            [Ending::Failed(of_a), Ending::Failed(of_b)] if of_a == of_b => {
+                self.checks.add("the rest of the run", unchecked)
             }
             [Ending::Stopped(_) | Ending::Cut, _] | [_, Ending::Stopped(_) | Ending::Cut] => {
-                self.checks.add("the rest of the run", rest_is_unchecked);
+                self.checks.add("the rest of the run", unchecked);
                 if self.first().is_none() {
                     let message = format!("no difference was found in {invocations}, but there {how}");
                     self.findings.push(Finding::error(&DIFF_INCOMPLETE, message));
+                    self.fault = Some(Fault::Incomplete);
                 }
             }
             _ => self.detour = Some(Detour::at(common, next, how)),
         }
     }
 
-    fn note_set_up(&mut self, a: &Record, b: &Record) {
-        for record in [a, b] {
-            if record.header.graphs.values().any(|graph| graph.external.is_none()) {
-                let why = "it was made by a release that took no digests of them".into();
-                self.checks
-                    .add(format_args!("any external weights of {}", record.name), Verdict::Unchecked(why));
-            }
-        }
-        let (a, b) = (&a.header, &b.header);
-        if a.identity != b.identity {
-            self.notes.push("the metadata differs".into());
-        }
-        let graphs = || a.graphs.iter().zip(b.graphs.values());
-        let changed: Vec<_> = graphs().filter(|((_, ours), theirs)| ours.sha256 != theirs.sha256).collect();
-        let providers = |header: &Header| {
-            header
-                .sessions
-                .iter()
-                .filter_map(|session| Some(session.providers.first()?.to_lowercase().replace("executionprovider", "")))
-                .collect::<std::collections::BTreeSet<_>>()
+    /// Runs both graphs of the first invocation that differs, on A's inputs.
+    pub(super) fn compare_operators(&mut self, a: &Record, b: &Record, options: &Options) -> Result<(), RerunError> {
+        let Some((of_a, of_b)) = self
+            .first()
+            .and_then(|gap| a.entries.get(gap.entry).zip(b.entries.get(gap.entry)))
+        else {
+            return Ok(());
         };
-        if !a.sessions.is_empty() && !b.sessions.is_empty() && providers(a) != providers(b) {
-            self.notes
-                .push(format!("the providers were {} and {}", listed(providers(a)), listed(providers(b))));
-        }
-        if !changed.is_empty() {
-            self.notes.push(format!(
-                "the graph files differ for {}",
-                listed(changed.iter().map(|((name, _), _)| name))
-            ));
-        }
-        for ((name, ours), theirs) in graphs() {
-            let locations = ours.changed_weights(theirs);
-            if !locations.is_empty() {
-                self.notes
-                    .push(format!("the external weights of `{name}` differ: {}", listed(locations)));
-            }
-        }
-        if a.settings.contains_key("emulate") != b.settings.contains_key("emulate") {
-            self.notes.push("only one was run with --emulate".into());
-        }
-        for (key, ours) in &a.settings {
-            if let Some(theirs) = b.settings.get(key).filter(|&theirs| theirs != ours) {
-                self.notes.push(format!("{key} was {ours} and {theirs}"));
-            }
-        }
+        let first = recorded_call(a, of_a, &open_graph(a, of_a.graph())?)?;
+        let second = recorded_call(a, of_a, &open_graph(b, of_b.graph())?)?;
+        let first = Contender {
+            call: &first,
+            context: &as_recorded(a, options.context),
+        };
+        let second = Contender {
+            call: &second,
+            context: &as_recorded(b, options.context),
+        };
+        let ranking = rank(first, second, options.tolerance)?;
+        self.culprit = ranking.culprit;
+        self.ranking = ranking.gaps;
+        self.notes.extend(ranking.notes);
+        self.checks.unchecked.extend(ranking.unchecked);
+        Ok(())
     }
 }
 
@@ -203,44 +189,46 @@ impl<'a> Ending<'a> {
     }
 }
 
-fn check_same_workflow(a: &Record, b: &Record) -> Result<(), Finding> {
+fn check_same_workflow(a: &Record, b: &Record) -> Result<(), RunDiffError> {
     let has_same_metadata = a.header.identity.is_some() && a.header.identity == b.header.identity;
     let starts_alike = a.entries.first().zip(b.entries.first()).is_none_or(|(a, b)| is_same_call(a, b));
     if (has_same_metadata || starts_alike) && a.header.graphs.keys().eq(b.header.graphs.keys()) {
         return Ok(());
     }
     let [a, b] = [a, b].map(|record| {
+        let graphs = listed(record.header.graphs.keys());
         let start = record.entries.first().map_or("nothing".into(), call_text);
-        format!(
-            "{} has the graphs {} and starts with {start}",
-            record.name,
-            listed(record.header.graphs.keys())
-        )
+        format!("{} has the graphs {graphs} and starts with {start}", record.name)
     });
-    Err(Finding::error(
-        &DIFF_WORKFLOWS,
-        format!("the records are of different workflows: {a}, but {b}"),
-    ))
+    Err(RunDiffError::Workflows { a, b })
 }
 
 /// Whether both ran the same metadata and the same graph for this call. For the final outputs, a package's metadata decides.
 fn is_same_program(a: &Header, b: &Header, call: Option<&Entry>) -> bool {
-    let is_same_graph =
-        |name: &String| a.graphs.get(name).map(|graph| &graph.sha256) == b.graphs.get(name).map(|graph| &graph.sha256);
-    a.identity == b.identity
-        && match call {
-            Some(call) => is_same_graph(&call.component),
-            None => a.identity.is_some() || a.graphs.keys().all(is_same_graph),
-        }
+    let has_same_graphs = match call {
+        Some(call) => has_same_graph(a, b, &call.component),
+        None => a.identity.is_some() || a.graphs.keys().all(|component| has_same_graph(a, b, component)),
+    };
+    a.identity == b.identity && has_same_graphs
+}
+
+fn named<'a>(ports: &'a [Port], name: &str) -> impl Iterator<Item = &'a Port> {
+    ports.iter().filter(move |port| port.name == name)
 }
 
 fn is_same_call(a: &Entry, b: &Entry) -> bool {
-    let shares_output = a
-        .outputs
-        .iter()
-        .any(|port| b.outputs.iter().any(|other| other.name == port.name));
+    let shares_output = a.outputs.iter().any(|port| named(&b.outputs, &port.name).next().is_some());
     let has_no_output = a.outputs.is_empty() || b.outputs.is_empty();
     a.component == b.component && a.iteration == b.iteration && (shares_output || has_no_output)
+}
+
+/// `None` if their outputs can be compared.
+fn how_calls_differ(a: &Entry, b: &Entry) -> Option<String> {
+    if !is_same_call(a, b) {
+        return Some(format!("one calls {} and the other {}", call_text(a), call_text(b)));
+    }
+    let error = a.error().xor(b.error())?;
+    Some(format!("`{}` fails in only one: {error}", a.title()))
 }
 
 fn call_text(entry: &Entry) -> String {
@@ -248,19 +236,11 @@ fn call_text(entry: &Entry) -> String {
 }
 
 /// Goes on a sentence about an invocation whose outputs differ.
-pub(super) fn inputs_text(ours: &Entry, theirs: &Entry) -> String {
-    let is_in = |port: &Port, entry: &Entry| {
-        entry
-            .inputs
-            .iter()
-            .any(|other| other.name == port.name && other.sha256 == port.sha256)
-    };
-    let changed = ours.inputs.iter().filter(|port| !is_in(port, theirs));
-    let added = theirs
-        .inputs
-        .iter()
-        .filter(|port| ours.inputs.iter().all(|other| other.name != port.name));
-    let names: Vec<_> = changed.chain(added).map(|port| &port.name).collect();
+pub(super) fn inputs_text(a: &Entry, b: &Entry) -> String {
+    let is_changed = |port: &&Port| named(&b.inputs, &port.name).all(|other| other.sha256 != port.sha256);
+    let is_added = |port: &&Port| named(&a.inputs, &port.name).next().is_none();
+    let ports = a.inputs.iter().filter(is_changed).chain(b.inputs.iter().filter(is_added));
+    let names: Vec<_> = ports.map(|port| &port.name).collect();
     if names.is_empty() {
         "; its inputs were the same".into()
     } else {

@@ -1,8 +1,7 @@
 //! One side of a comparison, which is a tensor or only what a record says of one.
 
 use crate::{
-    finding::Finding,
-    format::record::{Port, Record},
+    format::record::{Port, Record, RecordError},
     tensor::{
         DType, Stats, Tensor,
         compare::{Measure, Tolerance, are_comparable, compare, tolerance::RECORDED_STATISTIC},
@@ -17,7 +16,7 @@ pub enum Side<'a> {
 }
 
 impl<'a> Side<'a> {
-    pub fn recorded(record: &Record, port: &'a Port) -> Result<Self, Finding> {
+    pub fn recorded(record: &Record, port: &'a Port) -> Result<Self, RecordError> {
         Ok(record.tensor(port)?.map_or(Self::Summary(port), Self::Tensor))
     }
 

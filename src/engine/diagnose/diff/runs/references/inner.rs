@@ -6,15 +6,16 @@ use std::{
 };
 
 use super::{
-    reference::{Reference, at_end, readings},
-    watcher::{Wanted, Watcher, main_turns},
+    reference::{Reference, readings},
+    watcher::{Wanted, Watcher},
 };
 use crate::{
     engine::{
         census::Pins,
-        diagnose::diff::runs::{
-            Gap, Options, Role, Site, Turn,
-            rerun::{RerunError, as_recorded, open_graph, recorded_call},
+        diagnose::diff::{
+            Options,
+            rerun::{RerunError, Site, as_recorded, open_graph, recorded_call},
+            runs::{Gap, Role, Turn},
         },
         probe::Prober,
     },
@@ -50,10 +51,11 @@ impl<'a> Inner<'a> {
     }
 
     fn graph(&mut self, component: &'a str) -> Result<&Arc<Operators>, &RerunError> {
-        self.graphs
+        let opened = self
+            .graphs
             .entry(component)
-            .or_insert_with(|| open_graph(self.record, component))
-            .as_ref()
+            .or_insert_with(|| open_graph(self.record, component));
+        opened.as_ref()
     }
 
     /// A key is a value's name, with `component.` before it and iterations after it as needed.
@@ -68,12 +70,9 @@ impl<'a> Inner<'a> {
                 }
             }
             found.retain(|(_, values)| !values.is_empty());
-            if found.len() > 1 {
+            if let [(first, _), _, ..] = found[..] {
                 let components = listed(found.iter().map(|(component, _)| component));
-                return Lookup::Unchecked(format!(
-                    "{components} each have that value; name it as `{}.{key}`",
-                    found[0].0
-                ));
+                return Lookup::Unchecked(format!("{components} each have that value; name it as `{first}.{key}`"));
             }
             if let Some((component, values)) = found.pop() {
                 let reference = Reference::new(key, tensor, reading.iterations);
@@ -92,12 +91,10 @@ impl<'a> Inner<'a> {
         for (component, mut wanted) in std::mem::take(&mut self.wanted) {
             let Ok(graph) = self.graph(component) else { continue };
             let failure = compare_calls(record, component, graph, &mut wanted, options).err();
+            let failure = failure.map(|why| format!("`{component}` could not be run again: {why}"));
             for Wanted { reference, doubt, .. } in wanted {
-                match doubt.or(failure
-                    .as_ref()
-                    .map(|why| format!("`{component}` could not be run again: {why}")))
-                {
-                    Some(why) => gaps.push(at_end(end, &reference.key, Measure::Unchecked(why))),
+                match doubt.or_else(|| failure.clone()) {
+                    Some(why) => gaps.push(Gap::new(end, Role::Inner, &reference.key, Measure::Unchecked(why))),
                     None => gaps.extend(reference.finish(end)),
                 }
             }
@@ -110,12 +107,11 @@ impl<'a> Inner<'a> {
         let Some(Ok(graph)) = self.record.entries.get(index).map(|entry| self.graph(entry.graph())) else {
             return;
         };
-        let turns = main_turns(graph);
         for gap in gaps.iter_mut().filter(|gap| gap.entry == index && gap.role == Role::Output) {
             let value = readings(&gap.name).find_map(|reading| graph.find(reading.name));
             if let Some(node) = value.and_then(|value| graph.producer(value)) {
                 gap.site = Some(Site::of(graph, &NodePath { node, iterations: Vec::new() }));
-                gap.turn = Turn { node: turns[&node], ..Turn::LAST };
+                gap.turn = Turn { node: graph.nodes[node].turn, ..Turn::LAST };
             }
         }
     }
@@ -124,10 +120,9 @@ impl<'a> Inner<'a> {
 /// A value of the main graph hides those of its name further in.
 fn values_named(graph: &Operators, component: &str, name: &str) -> Vec<ValueId> {
     let mut values = graph.values_named(name);
-    if let Some(own) = name
-        .strip_prefix(component)
-        .and_then(|rest| rest.strip_prefix('.'))
-        .filter(|_| values.is_empty())
+    let own = name.strip_prefix(component).and_then(|rest| rest.strip_prefix('.'));
+    if values.is_empty()
+        && let Some(own) = own
     {
         values = graph.values_named(own);
     }
@@ -139,12 +134,8 @@ fn values_named(graph: &Operators, component: &str, name: &str) -> Vec<ValueId> 
 
 /// The first call in each iteration; of a component that no loop calls, the first of all.
 fn calls_of<'a>(record: &'a Record, component: &str) -> Vec<(usize, &'a Entry)> {
-    let mut calls: Vec<_> = record
-        .entries
-        .iter()
-        .enumerate()
-        .filter(|(_, entry)| entry.graph() == component)
-        .collect();
+    let entries = record.entries.iter().enumerate();
+    let mut calls: Vec<_> = entries.filter(|(_, entry)| entry.graph() == component).collect();
     let is_looped = calls.iter().any(|(_, entry)| entry.iteration.is_some());
     let mut seen = HashSet::new();
     calls.retain(|(_, entry)| entry.iteration.is_some() == is_looped && seen.insert(entry.iteration));
@@ -171,11 +162,10 @@ fn compare_calls(
             None if options.may_rerun => call.exact_prober(&as_recorded(record, options.context))?,
             None => return Err(RerunError::NotAllowed),
         };
-        prober.sweep(call.inputs.clone(), &graph.main().order, &mut watcher)?;
-        prober
-            .closed
-            .iter()
-            .for_each(|closed| watcher.doubt_inside(closed.node, closed.why));
+        prober.sweep_call(&call, &mut watcher).map_err(|failure| failure.error)?;
+        for closed in &prober.closed {
+            watcher.doubt_inside(closed.node, closed.why);
+        }
         kept = Some((call.pins(), prober));
     }
     Ok(())

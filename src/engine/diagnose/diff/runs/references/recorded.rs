@@ -2,11 +2,10 @@
 
 use std::collections::HashMap;
 
-use super::reference::{Occurrence, Reading, Reference, readings};
+use super::reference::{Reading, Reference, readings};
 use crate::{
-    engine::diagnose::diff::runs::{Gap, Role, Turn, side::Side},
-    finding::Finding,
-    format::record::{Port, Record},
+    engine::diagnose::diff::runs::{Gap, Role, side::Side},
+    format::record::{Port, Record, RecordError},
     tensor::{Tensor, compare::Tolerance},
 };
 
@@ -16,6 +15,25 @@ struct Place<'a> {
     role: Role,
     iteration: Option<u64>,
     port: &'a Port,
+}
+
+impl Place<'_> {
+    fn outside_loops(self) -> Self {
+        Self { iteration: None, ..self }
+    }
+}
+
+/// Every input or every output of an invocation, in the order of the run.
+fn places_of(record: &Record, role: Role) -> impl Iterator<Item = Place<'_>> {
+    record.entries.iter().enumerate().flat_map(move |(entry, call)| {
+        let ports = if role == Role::Input {
+            &call.inputs
+        } else {
+            &call.outputs
+        };
+        let iteration = call.iteration;
+        ports.iter().map(move |port| Place { entry, role, iteration, port })
+    })
 }
 
 pub struct Recorded<'a> {
@@ -29,48 +47,32 @@ impl<'a> Recorded<'a> {
     pub fn new(record: &'a Record) -> Self {
         let mut series = HashMap::<String, Vec<Place>>::new();
         // A name means what is made under it, and only else what is read.
-        for role in [Role::Output, Role::Input] {
-            for (index, entry) in record.entries.iter().enumerate() {
-                for port in if role == Role::Output {
-                    &entry.outputs
-                } else {
-                    &entry.inputs
-                } {
-                    for name in [port.value.clone(), format!("{}.{}", entry.component, port.name)] {
-                        let places = series.entry(name).or_default();
-                        if places.first().is_none_or(|first| first.role == role) {
-                            places.push(Place {
-                                entry: index,
-                                role,
-                                iteration: entry.iteration,
-                                port,
-                            });
-                        }
-                    }
+        for place in places_of(record, Role::Output).chain(places_of(record, Role::Input)) {
+            let component = &record.entries[place.entry].component;
+            for name in [place.port.value.clone(), format!("{component}.{}", place.port.name)] {
+                let places = series.entry(name).or_default();
+                if places.first().is_none_or(|first| first.role == place.role) {
+                    places.push(place);
                 }
             }
         }
         let end = record.entries.len();
-        let slot = |port: &'a Port| match series.get(&port.name).map(Vec::as_slice) {
+        let place_of = |port: &'a Port| match series.get(&port.name).map(Vec::as_slice) {
             // An output that is one invocation's tensor takes its turn there, and not at the end.
-            Some(&[made]) if made.role == Role::Output && made.port.sha256 == port.sha256 => {
-                (&*port.name, Place { iteration: None, ..made })
-            }
-            _ => (
-                &*port.name,
-                Place {
-                    entry: end,
-                    role: Role::Output,
-                    iteration: None,
-                    port,
-                },
-            ),
+            Some(&[made]) if made.role == Role::Output && made.port.sha256 == port.sha256 => made.outside_loops(),
+            _ => Place {
+                entry: end,
+                role: Role::Output,
+                iteration: None,
+                port,
+            },
         };
-        Self {
-            record,
-            slots: record.outputs_at(end).iter().map(slot).collect(),
-            series,
-        }
+        let slots = record
+            .outputs_at(end)
+            .iter()
+            .map(|port| (&*port.name, place_of(port)))
+            .collect();
+        Self { record, slots, series }
     }
 
     /// The invocation and the port at which a final output is compared.
@@ -86,23 +88,15 @@ impl<'a> Recorded<'a> {
     }
 
     /// `None` if the record holds nothing of that name.
-    pub fn compare(&self, key: &str, tensor: &Tensor, tolerance: Tolerance) -> Result<Option<Vec<Gap>>, Finding> {
+    pub fn compare(&self, key: &str, tensor: &Tensor, tolerance: Tolerance) -> Result<Option<Vec<Gap>>, RecordError> {
         let found = readings(key).find_map(|reading| Some((self.places(&reading, tensor)?, reading.iterations)));
         let Some((places, named)) = found else { return Ok(None) };
         let mut reference = Reference::new(key, tensor, named);
         for Place { entry, role, iteration, port } in places {
             let iterations = iteration.as_slice();
             if reference.wants(iterations) {
-                let turn = if role == Role::Input { Turn::FIRST } else { Turn::LAST };
-                let occurrence = Occurrence {
-                    entry,
-                    role,
-                    name: &port.name,
-                    site: None,
-                    turn,
-                    iterations,
-                };
-                reference.compare(occurrence, &Side::recorded(self.record, port)?, tolerance);
+                let gap = |measure| Gap::new(entry, role, &port.name, measure);
+                reference.compare(&Side::recorded(self.record, port)?, iterations, tolerance, gap);
             }
         }
         Ok(Some(reference.finish(self.record.entries.len())))
@@ -126,14 +120,10 @@ impl<'a> Recorded<'a> {
         let first = places[0];
         let is_constant =
             first.role == Role::Input && places.iter().all(|place| place.port.sha256 == first.port.sha256);
-        let single = if is_constant {
-            Some(first)
-        } else {
-            places.iter().copied().find(|place| place.iteration.is_none())
-        };
+        let single = places.iter().find(|place| is_constant || place.iteration.is_none());
         match single {
             Some(single) if looped.is_empty() || tensor.rank() <= single.port.shape.len() => {
-                Some(vec![Place { iteration: None, ..single }])
+                Some(vec![single.outside_loops()])
             }
             _ => Some(looped),
         }

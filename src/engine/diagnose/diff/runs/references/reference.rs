@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use crate::{
     engine::diagnose::diff::runs::{
-        Gap, Role, Site, Turn,
+        Gap, Role,
         side::{Side, compare_sides},
     },
     tensor::{
@@ -24,22 +24,10 @@ pub struct Reading<'a> {
 pub fn readings(key: &str) -> impl Iterator<Item = Reading<'_>> {
     std::iter::successors(Some(Reading { name: key, iterations: Vec::new() }), |longer| {
         let (name, number) = longer.name.rsplit_once('.')?;
-        Some(Reading {
-            name,
-            iterations: [&[number.parse().ok()?][..], &longer.iterations].concat(),
-        })
+        let mut iterations = longer.iterations.clone();
+        iterations.insert(0, number.parse().ok()?);
+        Some(Reading { name, iterations })
     })
-}
-
-/// One run of a value.
-pub struct Occurrence<'a> {
-    pub entry: usize,
-    pub role: Role,
-    pub name: &'a str,
-    pub site: Option<Site>,
-    pub turn: Turn,
-    /// Of the loops around it, outermost first.
-    pub iterations: &'a [u64],
 }
 
 pub struct Reference {
@@ -76,11 +64,17 @@ impl Reference {
 
     /// Whether [`compare`](Self::compare) may do anything. Of two runs in one iteration, the first is meant.
     pub fn wants(&self, iterations: &[u64]) -> bool {
-        self.concerns(iterations) && !self.seen.contains(iterations.get(self.named.len()..).unwrap_or_default())
+        self.concerns(iterations) && !self.seen.contains(self.unnamed(iterations))
     }
 
-    pub fn compare(&mut self, occurrence: Occurrence, value: &Side, tolerance: Tolerance) {
-        let Occurrence { entry, role, name, site, turn, iterations } = occurrence;
+    /// `iterations` are those of the loops around the value, outermost first. `gap` says where it was made.
+    pub fn compare(
+        &mut self,
+        value: &Side,
+        iterations: &[u64],
+        tolerance: Tolerance,
+        gap: impl FnOnce(Measure) -> Gap,
+    ) {
         if !self.wants(iterations) {
             return;
         }
@@ -88,15 +82,16 @@ impl Reference {
         let Some(value) = items.iter().try_fold(value.clone(), |whole, &index| whole.item(index as usize)) else {
             return;
         };
-        let name = items.iter().fold(name.to_owned(), |name, index| format!("{name}.{index}"));
-        let rest = iterations.get(self.named.len()..).unwrap_or_default();
-        self.seen.insert(rest.to_vec());
+        let suffix: String = items.iter().map(|index| format!(".{index}")).collect();
+        let unnamed = self.unnamed(iterations);
+        self.seen.insert(unnamed.to_vec());
         let is_sequence = value.dtype() == Some(DType::Sequence);
-        let rank = rest.len() + value.shape().len();
-        let is_stack = self.tensor.rank() == rank || (is_sequence && self.tensor.rank() > rank);
+        let stacked_rank = unnamed.len() + value.shape().len();
+        let is_stack = self.tensor.rank() == stacked_rank || (is_sequence && self.tensor.rank() > stacked_rank);
         let expected = if is_stack {
-            self.stacked_axes = rest.len();
-            rest.iter()
+            self.stacked_axes = unnamed.len();
+            unnamed
+                .iter()
                 .try_fold(self.tensor.clone(), |stack, &index| row(&stack, index as usize))
         } else if self.seen.len() == 1 {
             // This is right if the loop turns out to run only once.
@@ -112,7 +107,14 @@ impl Reference {
                 Measure::Evident(format!("the reference, {}, has no row for this iteration", self.tensor))
             }
         };
-        self.gaps.push(Gap { entry, role, name, site, measure, turn });
+        let mut gap = gap(measure);
+        gap.name += &suffix;
+        self.gaps.push(gap);
+    }
+
+    /// The iterations after those that the key names.
+    fn unnamed<'a>(&self, iterations: &'a [u64]) -> &'a [u64] {
+        iterations.get(self.named.len()..).unwrap_or_default()
     }
 
     fn report_unstacked(&mut self) {
@@ -122,7 +124,9 @@ impl Reference {
             self.tensor, self.key
         );
         self.gaps.truncate(1);
-        self.gaps.iter_mut().for_each(|gap| gap.measure = Measure::Evident(why.clone()));
+        if let Some(first) = self.gaps.first_mut() {
+            first.measure = Measure::Evident(why);
+        }
     }
 
     /// Gives the comparisons, and at `end` one for what the run never came to.
@@ -131,28 +135,13 @@ impl Reference {
         let why = if self.seen.is_empty() {
             "there is a reference for it, but the run never reached it".into()
         } else if rows > self.seen.len() && !self.is_miscounted {
-            format!(
-                "the reference has {}, but the run made it {}",
-                counted(rows, "row"),
-                counted(self.seen.len(), "time")
-            )
+            let times = counted(self.seen.len(), "time");
+            format!("the reference has {}, but the run made it {times}", counted(rows, "row"))
         } else {
             return self.gaps;
         };
-        self.gaps.push(at_end(end, &self.key, Measure::Evident(why)));
+        self.gaps.push(Gap::new(end, Role::Inner, &self.key, Measure::Evident(why)));
         self.gaps
-    }
-}
-
-/// For a reference that belongs to no invocation.
-pub fn at_end(end: usize, key: &str, measure: Measure) -> Gap {
-    Gap {
-        entry: end,
-        role: Role::Inner,
-        name: key.into(),
-        site: None,
-        measure,
-        turn: Turn::LAST,
     }
 }
 

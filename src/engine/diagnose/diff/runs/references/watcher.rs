@@ -2,10 +2,13 @@
 
 use std::{collections::HashMap, ops::ControlFlow};
 
-use super::reference::{Occurrence, Reference};
+use super::reference::Reference;
 use crate::{
     engine::{
-        diagnose::diff::runs::{Role, Site, Turn, side::Side},
+        diagnose::diff::{
+            rerun::Site,
+            runs::{Gap, Role, Turn, side::Side},
+        },
         probe::{Values, Visitor},
     },
     finding::listed,
@@ -31,7 +34,6 @@ pub struct Watcher<'a> {
     wanted: &'a mut [Wanted],
     /// Indices into `wanted`.
     by_value: HashMap<ValueId, Vec<usize>>,
-    turns: HashMap<NodeId, usize>,
     tolerance: Tolerance,
     entry: usize,
     /// Of the workflow's loop.
@@ -48,9 +50,7 @@ impl<'a> Watcher<'a> {
                 by_value.entry(value).or_default().push(index);
                 if draws_numbers && may_be_random(graph, value) {
                     wanted.doubt = Some("it may depend on random numbers, which cannot be drawn again".into());
-                } else if matches!(graph.values[value].source, Source::Input { .. })
-                    && graph.values[value].readers.is_empty()
-                {
+                } else if is_unread_input(graph, value) {
                     wanted.doubt = Some("it is an input that no node reads".into());
                 }
             }
@@ -59,7 +59,6 @@ impl<'a> Watcher<'a> {
             graph,
             wanted,
             by_value,
-            turns: main_turns(graph),
             tolerance,
             entry: 0,
             iteration: None,
@@ -86,11 +85,8 @@ impl<'a> Watcher<'a> {
 
     pub fn doubt_inside(&mut self, holder: NodeId, why: &str) {
         for wanted in self.wanted.iter_mut() {
-            if wanted
-                .values
-                .iter()
-                .any(|&value| holders_of(self.graph, value).contains(&holder))
-            {
+            let mut holders = wanted.values.iter().flat_map(|&value| holders_of(self.graph, value));
+            if holders.any(|around| around == holder) {
                 wanted.doubt = Some(format!("it is inside {}, and {why}", self.graph.title(holder)));
             }
         }
@@ -115,19 +111,14 @@ impl<'a> Watcher<'a> {
                 let names = listed(wanted.values.iter().map(|&value| self.graph.qualified_name(value)));
                 wanted.doubt = Some(format!("several values have that name; use one of {names}"));
             }
-            let name = &self.graph.values[value].name;
-            let site = maker.map(|path| Site::of(self.graph, path));
-            let occurrence = Occurrence {
-                entry: self.entry,
-                role: Role::Inner,
-                name,
-                site,
+            let gap = |measure| Gap {
+                site: maker.map(|path| Site::of(self.graph, path)),
                 turn,
-                iterations,
+                ..Gap::new(self.entry, Role::Inner, &self.graph.values[value].name, measure)
             };
             wanted
                 .reference
-                .compare(occurrence, &Side::Tensor(tensor.clone()), self.tolerance);
+                .compare(&Side::Tensor(tensor.clone()), iterations, self.tolerance, gap);
         }
     }
 }
@@ -160,48 +151,37 @@ impl Visitor for Watcher<'_> {
                 continue;
             }
             self.steps += 1;
-            let outermost = graph.holders(path.node).first().copied().unwrap_or(path.node);
-            let turn = Turn { node: self.turns[&outermost], step: self.steps };
-            let depth = holders_of(graph, value)
-                .into_iter()
-                .filter(|&holder| graph.iterates(holder))
-                .count();
+            let turn = Turn {
+                node: graph.nodes[graph.outermost(path.node)].turn,
+                step: self.steps,
+            };
+            let depth = holders_of(graph, value).filter(|&holder| graph.iterates(holder)).count();
             let iterations = [self.iteration.as_slice(), &path.iterations[..depth]].concat();
+            let is_made = graph.producer(value).is_some();
             let tensor = values.get(&value).or_else(|| graph.stored(value).ok());
-            self.compare(value, tensor, graph.producer(value).map(|_| path), turn, &iterations);
+            self.compare(value, tensor, is_made.then_some(path), turn, &iterations);
         }
         ControlFlow::Continue(())
     }
 }
 
 /// The nodes that hold the value's body, outermost first.
-fn holders_of(graph: &Operators, value: ValueId) -> Vec<NodeId> {
+fn holders_of(graph: &Operators, value: ValueId) -> impl Iterator<Item = NodeId> {
     let holder = graph.bodies[graph.values[value].body].holder();
-    holder
-        .into_iter()
-        .flat_map(|holder| graph.holders(holder).into_iter().chain([holder]))
-        .collect()
+    holder.map(|holder| graph.holders(holder)).into_iter().flatten().chain(holder)
+}
+
+/// A sweep never comes by it.
+fn is_unread_input(graph: &Operators, value: ValueId) -> bool {
+    matches!(graph.values[value].source, Source::Input { .. }) && graph.values[value].readers.is_empty()
 }
 
 /// Inside a holder, whether anything that the outermost holder gives may be.
 fn may_be_random(graph: &Operators, value: ValueId) -> bool {
-    let roots = holders_of(graph, value)
-        .first()
-        .map_or(vec![value], |&holder| graph.nodes[holder].makes().collect());
-    let needed = graph.needed_for(&roots, |_| false);
-    graph
-        .nodes
-        .iter()
-        .zip(needed)
-        .any(|(node, is_needed)| is_needed && node.is_random)
-}
-
-pub fn main_turns(graph: &Operators) -> HashMap<NodeId, usize> {
-    graph
-        .main()
-        .order
-        .iter()
-        .enumerate()
-        .map(|(turn, &node)| (node, turn))
-        .collect()
+    let roots = match holders_of(graph, value).next() {
+        Some(outermost) => graph.nodes[outermost].makes().collect(),
+        None => vec![value],
+    };
+    let is_needed = graph.needed_for(&roots, |_| false);
+    graph.nodes.keys().any(|node| is_needed[node] && graph.nodes[node].is_random)
 }

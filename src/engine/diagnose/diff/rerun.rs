@@ -4,13 +4,13 @@ use std::{io, sync::Arc};
 
 use crate::{
     engine::{
-        probe::{Call, Failure, ProbeError, as_taken},
+        debugger::Unfinished,
+        probe::{Call, ProbeError, as_taken},
         task::{Context, Settings},
     },
-    finding::Finding,
-    format::record::{Entry, Record, StaleGraph},
+    format::record::{Entry, Record, RecordError, StaleGraph},
     graph::{
-        operators::{Holder, NodePath, Operators},
+        operators::{GraphError, Holder, NodePath, Operators},
         precision::Emulation,
     },
     tensor::DType,
@@ -29,8 +29,8 @@ pub struct Site {
 
 #[derive(Debug, thiserror::Error)]
 pub enum RerunError {
-    #[error("`{0}` is not an ONNX graph")]
-    NotAGraph(String),
+    #[error("`{component}` is not an ONNX graph")]
+    NotAGraph { component: String },
     #[error(transparent)]
     Stale(#[from] StaleGraph),
     #[error("the record has no tensors")]
@@ -39,25 +39,20 @@ pub enum RerunError {
     NotAllowed,
     #[error("a temporary file cannot be used: {0}")]
     Spool(#[from] io::Error),
-    #[error("{}", .0.message)]
-    Failed(Finding),
+    #[error(transparent)]
+    Record(#[from] RecordError),
+    #[error(transparent)]
+    Graph(#[from] GraphError),
+    #[error(transparent)]
+    Probe(#[from] ProbeError),
+    #[error(transparent)]
+    Run(#[from] Unfinished),
 }
 
-impl From<Finding> for RerunError {
-    fn from(finding: Finding) -> Self {
-        Self::Failed(finding)
-    }
-}
-
-impl From<ProbeError> for RerunError {
-    fn from(error: ProbeError) -> Self {
-        Self::Failed(error.into())
-    }
-}
-
-impl From<Box<Failure>> for RerunError {
-    fn from(failure: Box<Failure>) -> Self {
-        failure.error.into()
+impl RerunError {
+    /// The runs have been compared all the same, so it is no finding.
+    pub fn note(&self) -> String {
+        format!("the operators were not compared: {self}")
     }
 }
 
@@ -72,33 +67,28 @@ impl Site {
     }
 }
 
-pub(super) fn open_graph(record: &Record, component: &str) -> Result<Arc<Operators>, RerunError> {
-    let file = record
-        .header
-        .graphs
-        .get(component)
-        .ok_or_else(|| RerunError::NotAGraph(component.into()))?;
-    let graph = Operators::new(Arc::new(record.reopen(file)?)).map_err(|mut faults| faults.remove(0))?;
-    Ok(Arc::new(graph))
+pub fn open_graph(record: &Record, component: &str) -> Result<Arc<Operators>, RerunError> {
+    let Some(file) = record.header.graphs.get(component) else {
+        return Err(RerunError::NotAGraph { component: component.into() });
+    };
+    Ok(Arc::new(Operators::of(record.reopen(file)?)?))
 }
 
 /// The graph with the inputs that the invocation had.
-pub(super) fn recorded_call(record: &Record, entry: &Entry, graph: &Arc<Operators>) -> Result<Call, RerunError> {
+pub fn recorded_call(record: &Record, entry: &Entry, graph: &Arc<Operators>) -> Result<Call, RerunError> {
     let mut inputs = Vec::new();
     for port in &entry.inputs {
-        let tensor = record.tensor(port).map_err(Finding::from)?.ok_or(RerunError::NoTensors)?;
+        let tensor = record.tensor(port)?.ok_or(RerunError::NoTensors)?;
         inputs.push((&*port.name, as_taken(graph, &port.name, &tensor)));
     }
     Ok(Call::new(entry.title(), graph, inputs.into_iter()))
 }
 
 /// With the provider and the emulation that the record was made with.
-pub(super) fn as_recorded(record: &Record, context: &Context) -> Context {
+pub fn as_recorded(record: &Record, context: &Context) -> Context {
     let recorded = &record.header.settings;
     let provider = recorded.get("provider").unwrap_or(&context.settings.provider).clone();
-    let emulation = recorded
-        .get("emulate")
-        .and_then(|name| DType::from_name(name))
-        .map(Emulation::of);
+    let emulated = recorded.get("emulate").and_then(|name| DType::from_name(name));
+    let emulation = emulated.map(Emulation::of);
     context.with_settings(Settings { provider, emulation, ..context.settings.clone() })
 }
