@@ -221,27 +221,19 @@ impl Tensor {
     pub fn for_each_f64(&self, mut visit: impl FnMut(f64)) {
         let contiguous = self.contiguous();
         let data = contiguous.bytes();
+        let (singles, _) = data.as_chunks::<4>();
+        let (halves, _) = data.as_chunks::<2>();
         match self.dtype() {
-            DType::F32 => data
-                .as_chunks()
-                .0
-                .iter()
-                .for_each(|&bytes| visit(f32::from_le_bytes(bytes).into())),
-            DType::F16 => data
-                .as_chunks()
-                .0
-                .iter()
-                .for_each(|&bytes| visit(f16::from_le_bytes(bytes).to_f64())),
-            DType::BF16 => data
-                .as_chunks()
-                .0
+            DType::F32 => singles.iter().for_each(|&bytes| visit(f32::from_le_bytes(bytes).into())),
+            DType::F16 => halves.iter().for_each(|&bytes| visit(f16::from_le_bytes(bytes).to_f64())),
+            DType::BF16 => halves
                 .iter()
                 .for_each(|&bytes| visit(bf16::from_le_bytes(bytes).to_f32().into())),
-            DType::Sequence | DType::Map => self
-                .leaves("")
-                .iter()
-                .flat_map(|(_, leaf)| leaf.scalars())
-                .for_each(|value| visit(value.to_f64())),
+            DType::Sequence | DType::Map => {
+                for (_, leaf) in self.leaves("") {
+                    leaf.scalars().for_each(|value| visit(value.to_f64()));
+                }
+            }
             _ => contiguous.scalars().for_each(|value| visit(value.to_f64())),
         }
     }
@@ -253,11 +245,8 @@ impl Tensor {
         } else if self.dtype() == DType::F32 && dtype == DType::F16 {
             // A whole model's weights come this way.
             let halves: Vec<f16> = half::vec::HalfFloatVecExt::from_f32_slice(&self.to_f32());
-            Self::from_parts(
-                dtype,
-                self.shape().to_vec(),
-                halves.iter().flat_map(|half| half.to_le_bytes()).collect::<Vec<_>>(),
-            )
+            let data: Vec<_> = halves.iter().flat_map(|half| half.to_le_bytes()).collect();
+            Self::from_parts(dtype, self.shape().to_vec(), data)
         } else {
             Self::from_scalars(dtype, self.shape().to_vec(), self.scalars())
         }
@@ -274,18 +263,12 @@ impl Tensor {
     }
 
     pub fn to_f32(&self) -> Vec<f32> {
-        if self.dtype() == DType::F32 {
-            return self
-                .contiguous()
-                .bytes()
-                .as_chunks()
-                .0
-                .iter()
-                .map(|&bytes| f32::from_le_bytes(bytes))
-                .collect();
-        }
         let mut values = Vec::with_capacity(self.len());
-        self.for_each_f64(|value| values.push(value as f32));
+        if self.dtype() == DType::F32 {
+            Codec::F32.decode(self.contiguous().bytes(), &mut values);
+        } else {
+            self.for_each_f64(|value| values.push(value as f32));
+        }
         values
     }
 

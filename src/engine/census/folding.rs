@@ -5,7 +5,7 @@ use super::{
     op::{Layout, Op, Out},
     registry::{Entry, Kernel, Precision, each_element},
 };
-use crate::tensor::{DType, Scalar, Tensor, byte_count, byte_size};
+use crate::tensor::{DType, Scalar, Tensor, byte_count, byte_size, compare::tolerance::folding::last_bits};
 
 /// Work on this many bytes costs nothing, so that shape arithmetic folds however much was spent before it.
 const FREE_BYTES: usize = 1024;
@@ -162,13 +162,7 @@ fn require_steady(op: &Op, kernel: &Kernel, out: &Out, result: &Tensor) -> Infer
     };
     for operand in op.inexact_operands() {
         let tensor = op.value(operand)?;
-        // A few units in the last place.
-        let slack = match tensor.dtype() {
-            DType::BF16 => 1.6e-2,
-            DType::F16 => 2e-3,
-            DType::F64 => 1e-14,
-            _ => 1e-6,
-        };
+        let slack = last_bits(tensor.dtype());
         for factor in [1.0 - slack, 1.0 + slack] {
             let nudged = tensor.scalars().map(|x| Scalar::Float(x.to_f64() * factor));
             let mut stand_ins = vec![None; operand];
