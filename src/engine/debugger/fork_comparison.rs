@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Debugger, ForkError, Unfinished};
+use super::{Debugger, ForkError, Unfinished, Watch};
 use crate::{
     engine::run::outputs::{self, OutputView},
     finding::{Checks, Claim, Verdict, listed},
@@ -60,7 +60,7 @@ impl Debugger {
         let cell = self.pipeline.main_state();
         // The current fork goes last, so that it is the current one again whatever fails.
         let [first, second] = [other, own].map(|fork| self.trail_of(fork, cell, &mut watch));
-        let (first, second) = (first?, second?);
+        let [first, second] = [first?, second?];
         let side = |fork: usize, trail: &Trail| {
             let picture = trail
                 .outputs
@@ -80,12 +80,7 @@ impl Debugger {
         Ok(comparison)
     }
 
-    fn trail_of(
-        &mut self,
-        fork: usize,
-        cell: Option<ValueId>,
-        watch: &mut impl FnMut(&mut Self),
-    ) -> Result<Trail, ForkError> {
+    fn trail_of(&mut self, fork: usize, cell: Option<ValueId>, watch: &mut Watch) -> Result<Trail, ForkError> {
         self.enter(fork);
         let mut trail = Trail::default();
         let stop = self.survey(|debugger| {
@@ -109,7 +104,8 @@ impl Trail {
             let tensor = cell.and_then(|cell| run.value(cell));
             self.digests.push(tensor.map(|tensor| *tensor.digest()));
             self.last_cell = tensor.map(|tensor| (iteration, tensor.clone()));
-            if iteration.is_multiple_of((iteration / PLOT_POINTS + 1).next_power_of_two()) {
+            let gap = (iteration / PLOT_POINTS + 1).next_power_of_two();
+            if iteration.is_multiple_of(gap) {
                 self.samples.extend(self.last_cell.clone());
             }
         } else if run.is_finished(plan) {
@@ -140,33 +136,40 @@ fn distances(first: &Trail, second: &Trail) -> Vec<(u64, Distance)> {
     first.samples.iter().filter_map(distance).collect()
 }
 
+fn difference_in_length(first: &Trail, second: &Trail) -> Option<String> {
+    (first.invocations != second.invocations)
+        .then(|| format!("in length, {} against {}", counted(first.invocations, "invocation"), second.invocations))
+}
+
+fn difference_in_outputs(first: &Trail, second: &Trail) -> Option<String> {
+    let [ours, theirs] = [first, second].map(Trail::outputs_by_name);
+    let names: BTreeSet<_> = ours.keys().chain(theirs.keys()).collect();
+    let differing: Vec<_> = names.into_iter().filter(|&name| ours.get(name) != theirs.get(name)).collect();
+    (!differing.is_empty()).then(|| format!("in the outputs {}", listed(differing)))
+}
+
 impl ForkComparison {
     fn judge(&mut self, first: &Trail, second: &Trail) {
         if !self.cell.is_empty() {
-            let divergence = first.digests.iter().zip(&second.digests).position(|(a, b)| a != b);
-            self.note(divergence.map(|iteration| {
-                let at_end = self.distances.last().map(|(_, distance)| format!(" (at the end: {distance})"));
-                format!("from iteration {iteration} in `{}`{}", self.cell, at_end.unwrap_or_default())
-            }));
+            self.note(self.difference_in_cell(first, second));
         }
-        self.note((first.invocations != second.invocations).then(|| {
-            format!("in length, {} against {}", counted(first.invocations, "invocation"), second.invocations)
-        }));
-        let (ours, theirs) = (first.outputs_by_name(), second.outputs_by_name());
-        let names: BTreeSet<_> = ours.keys().chain(theirs.keys()).collect();
-        let differing: Vec<_> = names.into_iter().filter(|&name| ours.get(name) != theirs.get(name)).collect();
-        self.note((!differing.is_empty()).then(|| format!("in the outputs {}", listed(differing))));
+        self.note(difference_in_length(first, second));
+        self.note(difference_in_outputs(first, second));
+    }
+
+    fn difference_in_cell(&self, first: &Trail, second: &Trail) -> Option<String> {
+        let iteration = first.digests.iter().zip(&second.digests).position(|(a, b)| a != b)?;
+        let at_end = self.distances.last().map(|(_, distance)| format!(" (at the end: {distance})"));
+        Some(format!("from iteration {iteration} in `{}`{}", self.cell, at_end.unwrap_or_default()))
     }
 
     fn note(&mut self, difference: Option<String>) {
-        self.checks.add(
-            "the forks",
-            if difference.is_some() {
-                Verdict::Failed
-            } else {
-                Verdict::Passed
-            },
-        );
+        let verdict = if difference.is_some() {
+            Verdict::Failed
+        } else {
+            Verdict::Passed
+        };
+        self.checks.add("the forks", verdict);
         self.differences.extend(difference);
     }
 

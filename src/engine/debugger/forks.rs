@@ -1,19 +1,18 @@
 //! Forks: runs that diverge from another at one moment, with a value replaced or with another request.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, fmt, sync::Arc};
 
-use super::{Debugger, Goal, History, Moment, inner::Inner};
+use super::{Debugger, ForkError, Goal, History, Moment, inner::Inner};
 use crate::{
     engine::{
         pipeline::{self, Request},
         probe::Values,
-        run::{Invocation, RunError},
-        task::Cancelled,
+        run::Invocation,
     },
-    finding::{Finding, listed},
+    finding::Finding,
     graph::{
         operators,
-        workflow::{Plan, ValueId},
+        workflow::{Plan, Program, ValueId},
     },
     tensor::Tensor,
 };
@@ -75,24 +74,10 @@ pub struct ForkView {
     pub recomputed: Option<BTreeSet<usize>>,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum ForkError {
-    #[error("there is a fork `{0}` already")]
-    NameTaken(String),
-    #[error("there are {MAX_FORKS} forks already")]
-    TooMany,
-    #[error("there is no fork `{name}`; there are {}", listed(known))]
-    Unknown { name: String, known: Vec<String> },
-    #[error("no later step reads `{0}`")]
-    NotReadAgain(String),
-    #[error("{}", .0.message)]
-    Refused(Finding),
-    #[error("there is no other fork to compare with")]
-    NoOtherFork,
-    #[error("the fork {fork} fails: {error}")]
-    Failed { fork: String, error: RunError },
-    #[error("comparing was cancelled")]
-    Cancelled(#[from] Cancelled),
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}={:.60}", self.target, self.text)
+    }
 }
 
 impl Fork {
@@ -144,10 +129,10 @@ impl Debugger {
     /// Besides saving time, this gives a graph with random operators the same draws, so that only the change differs.
     pub(super) fn invocation_of_parent(&self, plan: &Plan) -> Option<Arc<Invocation>> {
         let run = &self.now.run;
-        let parent = self.forks[self.current]
-            .parent
-            .as_ref()
-            .filter(|parent| !parent.affected.contains(&run.position))?;
+        let parent = self.forks[self.current].parent.as_ref()?;
+        if parent.affected.contains(&run.position) {
+            return None;
+        }
         let kept = self.forks[parent.fork].history.after(run.invocations + 1)?;
         let done = kept.last.as_ref()?;
         // The parent may have been restarted since, or have taken another branch on the way.
@@ -165,91 +150,84 @@ impl Debugger {
             return Err(ForkError::NameTaken(name));
         }
         if self.forks.len() == MAX_FORKS {
-            return Err(ForkError::TooMany);
+            return Err(ForkError::TooMany { limit: MAX_FORKS });
         }
         let values = self.program().plan.values_named(&change.target);
         let held = values.into_iter().rfind(|&id| self.now.run.value(id).is_some());
         let is_flag = self.pipeline.flags().iter().any(|flag| flag.name == change.target);
         match held {
-            Some(value) if !is_flag => {
-                let fork = self.fork_with_value(value, change)?;
-                self.add_fork(Fork { name, ..fork });
-            }
+            Some(value) if !is_flag => self.fork_with_value(name, value, change)?,
             None if !is_flag && let Some(inner) = self.find_inner(&change.target) => {
-                let fork = self.fork_inside(inner, change)?;
-                self.add_fork(Fork { name, ..fork });
+                self.fork_inside(name, inner, change)?
             }
             _ => self.fork_from_start(name, change).map_err(ForkError::Refused)?,
         }
-        let share = self.history_budget.unwrap_or(0) / self.forks.len();
+        let share = self.budget_of_each_fork().unwrap_or(0);
         for fork in &mut self.forks {
             fork.history.fit(share, fork.parked.run.invocations);
         }
         Ok(self.forks[self.current].view())
     }
 
-    fn fork_with_value(&self, value: ValueId, Change { target, text, .. }: &Change) -> Result<Fork, ForkError> {
-        let program = self.program();
+    fn fork_with_value(&mut self, name: String, value: ValueId, change: &Change) -> Result<(), ForkError> {
+        let Program { plan, dataflow, .. } = &**self.program();
         let run = &self.now.run;
-        let parent = &self.forks[self.current];
-        let old = run
-            .value(value)
-            .filter(|_| program.dataflow.is_read_again(&program.plan, run.position, value));
-        let old = old.ok_or_else(|| ForkError::NotReadAgain(target.clone()))?;
-        let tensor = pipeline::replacement(target, text, old).map_err(|error| ForkError::Refused(error.into()))?;
+        let old = match run.value(value) {
+            Some(old) if dataflow.is_read_again(plan, run.position, value) => old,
+            _ => return Err(ForkError::NotReadAgain(change.target.clone())),
+        };
+        let tensor = pipeline::replacement(&change.target, &change.text, old)?;
 
-        let mut changes = self.pipeline.derived_inputs(target, &tensor);
+        let mut replaced = self.pipeline.derived_inputs(&change.target, &tensor);
         // Once its loop has ended, a cell is read through its copy.
-        let copy = program
-            .plan
-            .carries()
-            .find(|carry| carry.inside == value)
-            .map(|carry| carry.after);
-        changes.extend(
-            copy.filter(|&copy| run.value(copy).is_some())
-                .map(|copy| (copy, tensor.clone())),
-        );
-        changes.push((value, tensor));
+        if let Some(carry) = plan.carries().find(|carry| carry.inside == value)
+            && run.value(carry.after).is_some()
+        {
+            replaced.push((carry.after, tensor.clone()));
+        }
+        replaced.push((value, tensor));
 
-        let tick = self.now.ticks;
-        let affected = program.dataflow.affected_by(changes.iter().map(|&(value, _)| value));
-        let inherited = parent.edits.iter().filter(|edit| edit.tick <= tick).cloned();
-        let own = changes
-            .into_iter()
-            .map(|(value, tensor)| Edit { tick, target: Target::Value(value), tensor });
-        Ok(Fork {
-            name: String::new(),
-            origin: format!("{target}={text:.60} after {} invocations of {}", run.invocations, parent.name),
-            request: parent.request.clone(),
-            history: parent.history.up_to(run.invocations),
-            edits: inherited.chain(own).collect(),
-            parent: Some(Parent { fork: self.current, affected }),
-            parked: self.now.clone(),
-        })
+        let affected = dataflow.affected_by(replaced.iter().map(|&(value, _)| value));
+        let edits = replaced.into_iter().map(|(value, tensor)| (Target::Value(value), tensor));
+        let origin = format!("{change} after {} invocations", run.invocations);
+        self.branch_off(name, origin, edits, affected);
+        Ok(())
     }
 
     /// Goes back to just before the invocation, if that has run already.
-    fn fork_inside(&mut self, inner: Inner, Change { target, text, .. }: &Change) -> Result<Fork, ForkError> {
-        let tensor = self.inner_replacement(&inner, text).map_err(ForkError::Refused)?;
+    fn fork_inside(&mut self, name: String, inner: Inner, change: &Change) -> Result<(), ForkError> {
+        let tensor = self.inner_replacement(&inner, &change.text)?;
         self.go(Goal::Seek(inner.invocation), |_| {});
-        let program = self.program();
+        let Program { plan, dataflow, .. } = &**self.program();
+        let outputs = plan.invoke_at(inner.op).into_iter().flat_map(|invoke| &invoke.outputs);
+        let mut affected = dataflow.affected_by(outputs.map(|&(_, value)| value));
+        affected.insert(inner.op);
+        let origin = format!("{change} inside invocation {}", inner.invocation);
+        self.branch_off(name, origin, [(Target::Inner(inner.value), tensor)], affected);
+        Ok(())
+    }
+
+    /// Enters a new fork that shares the current one's past, and has these edits at the present moment.
+    fn branch_off(
+        &mut self,
+        name: String,
+        origin: String,
+        edits: impl IntoIterator<Item = (Target, Tensor)>,
+        affected: BTreeSet<usize>,
+    ) {
         let parent = &self.forks[self.current];
         let tick = self.now.ticks;
-        let outputs = program.plan.invoke_at(inner.op).into_iter().flat_map(|invoke| &invoke.outputs);
-        let mut affected = program.dataflow.affected_by(outputs.map(|&(_, value)| value));
-        affected.insert(inner.op);
         let inherited = parent.edits.iter().filter(|edit| edit.tick <= tick).cloned();
-        Ok(Fork {
-            name: String::new(),
-            origin: format!("{target}={text:.60} inside invocation {} of {}", inner.invocation, parent.name),
+        let own = edits.into_iter().map(|(target, tensor)| Edit { tick, target, tensor });
+        self.add_fork(Fork {
+            name,
+            origin: format!("{origin} of {}", parent.name),
             request: parent.request.clone(),
-            history: parent.history.up_to(inner.invocation),
-            edits: inherited
-                .chain([Edit { tick, target: Target::Inner(inner.value), tensor }])
-                .collect(),
+            history: parent.history.up_to(self.now.run.invocations),
+            edits: inherited.chain(own).collect(),
             parent: Some(Parent { fork: self.current, affected }),
             parked: self.now.clone(),
-        })
+        });
     }
 
     /// The values that are replaced inside the next invocation.
@@ -262,11 +240,11 @@ impl Debugger {
         .collect()
     }
 
-    fn fork_from_start(&mut self, name: String, Change { target, text, .. }: &Change) -> Result<(), Finding> {
+    fn fork_from_start(&mut self, name: String, change: &Change) -> Result<(), Finding> {
         let parent = self.current;
         let mut request = self.forks[parent].request.clone();
-        self.pipeline.assign(&mut request, target, text.clone())?;
-        let origin = format!("{target}={text:.60} from the start of {}", self.forks[parent].name);
+        self.pipeline.assign(&mut request, &change.target, change.text.clone())?;
+        let origin = format!("{change} from the start of {}", self.forks[parent].name);
         self.add_fork(Fork { name, origin, ..Fork::default() });
         self.start(&request).inspect_err(|_| {
             self.enter(parent);
@@ -280,13 +258,9 @@ impl Debugger {
     }
 
     pub(super) fn find_fork(&self, name: &str) -> Result<usize, ForkError> {
-        self.forks
-            .iter()
-            .position(|fork| fork.name == name)
-            .ok_or_else(|| ForkError::Unknown {
-                name: name.into(),
-                known: self.forks.iter().map(|fork| fork.name.clone()).collect(),
-            })
+        let names = self.forks.iter().map(|fork| &fork.name);
+        let found = names.clone().position(|other| other == name);
+        found.ok_or_else(|| ForkError::Unknown { name: name.into(), known: names.cloned().collect() })
     }
 
     pub(super) fn enter(&mut self, fork: usize) {

@@ -2,12 +2,12 @@
 
 use std::{sync::Arc, time::Instant};
 
-use super::Debugger;
+use super::{Debugger, ForkError};
 use crate::{
     engine::{
         pipeline,
-        probe::{Call, Prober, Values},
-        run::{Invocation, rules::RUN_INPUT},
+        probe::{Call, ProbeError, Values},
+        run::{Invocation, RunError, rules::RUN_INPUT},
     },
     finding::Finding,
     graph::operators::{MAIN, ValueId},
@@ -20,10 +20,6 @@ pub struct Inner {
     pub op: usize,
     pub value: ValueId,
     call: Call,
-}
-
-fn refusal(message: String) -> Finding {
-    Finding::error(&RUN_INPUT, message)
 }
 
 impl Debugger {
@@ -42,60 +38,55 @@ impl Debugger {
         })
     }
 
-    pub(super) fn inner_replacement(&self, Inner { call, value, .. }: &Inner, text: &str) -> Result<Tensor, Finding> {
+    pub(super) fn inner_replacement(&self, Inner { call, value, .. }: &Inner, text: &str) -> Result<Tensor, ForkError> {
         let graph = &call.graph;
         let name = &graph.values[*value].name;
         if graph.values[*value].body != MAIN {
-            return Err(refusal(format!(
-                "`{name}` is inside a subgraph or a function; replace a value of the main graph"
-            )));
+            return Err(ForkError::InsideBody(name.clone()));
         }
         // Its other outputs would be computed, and this one again with them.
         if let Some(node) = graph.producer(*value).filter(|&node| graph.nodes[node].makes().count() > 1) {
-            return Err(refusal(format!(
-                "{} has several outputs; replace a value that follows it",
-                graph.title(node)
-            )));
+            return Err(ForkError::SeveralOutputs { node: graph.title(node) });
         }
         let old = match call.inputs.get(value).or_else(|| graph.stored(*value).ok()) {
             Some(known) => Some(known.clone()),
-            None => self.prober(call)?.evaluate(&call.inputs, &[*value])?.remove(value),
+            None => self.evaluate(call, &call.inputs, &[*value])?.remove(value),
         };
-        Ok(pipeline::replacement(
-            name,
-            text,
-            &old.ok_or_else(|| refusal(format!("`{name}` is of a type that we do not read")))?,
-        )?)
+        let old = old.ok_or_else(|| ForkError::UnreadableType(name.clone()))?;
+        Ok(pipeline::replacement(name, text, &old)?)
     }
 
-    fn prober(&self, call: &Call) -> Result<Prober, Finding> {
-        Ok(call.exact_prober(&self.context().uncounted())?)
+    fn evaluate(&self, call: &Call, at_hand: &Values, wanted: &[ValueId]) -> Result<Values, ProbeError> {
+        call.exact_prober(&self.context().uncounted())?.evaluate(at_hand, wanted)
     }
 
     /// The next invocation with these values in place of its own. It runs unoptimised, since a fusion may drop them.
-    pub(super) fn invoke_with(&self, replaced: Values) -> Result<Arc<Invocation>, Finding> {
-        let program = self.program();
-        let not_a_graph =
-            || refusal("the step in which a value was replaced is no longer an invocation of that graph".into());
-        let mut done = self.now.run.next_invocation(&program.plan).ok_or_else(not_a_graph)?;
-        let call = Call::of(program, &done).map_err(|_| not_a_graph())?;
-        let ports = program.plan.invoke_at(done.op).into_iter().flat_map(|invoke| &invoke.outputs);
-        let outputs: Vec<_> = ports
-            .map(|(port, _)| call.graph.find(port))
-            .collect::<Option<_>>()
-            .ok_or_else(not_a_graph)?;
+    pub(super) fn invoke_with(&self, replaced: Values) -> Result<Arc<Invocation>, RunError> {
+        let plan = &self.program().plan;
+        let not_that_graph = || {
+            let message = "the step in which a value was replaced is no longer an invocation of that graph";
+            Finding::error(&RUN_INPUT, message)
+        };
+        let (mut done, call) = self
+            .now
+            .run
+            .next_invocation(plan)
+            .zip(self.next_call())
+            .ok_or_else(not_that_graph)?;
+        let ports = plan.invoke_at(done.op).into_iter().flat_map(|invoke| &invoke.outputs);
+        let outputs: Option<Vec<_>> = ports.map(|(port, _)| call.graph.find(port)).collect();
+        let outputs = outputs.ok_or_else(not_that_graph)?;
+
         let mut values = call.inputs.clone();
         values.extend(replaced);
         let wanted: Vec<_> = outputs.iter().copied().filter(|output| !values.contains_key(output)).collect();
         let started = Instant::now();
         if !wanted.is_empty() {
-            values.extend(self.prober(&call)?.evaluate(&values, &wanted)?);
+            values.extend(self.evaluate(&call, &values, &wanted).map_err(Finding::from)?);
         }
         done.elapsed = started.elapsed();
-        done.outputs = outputs
-            .iter()
-            .map(|output| values.get(output).cloned().unwrap_or_else(Tensor::absent))
-            .collect();
+        let tensor_of = |output| values.get(output).cloned().unwrap_or_else(Tensor::absent);
+        done.outputs = outputs.iter().map(tensor_of).collect();
         Ok(done.into())
     }
 }

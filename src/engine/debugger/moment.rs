@@ -2,11 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
-use typed_index_collections::TiVec;
+use typed_index_collections::{TiVec, ti_vec};
 
 use crate::{
     engine::run::{Invocation, Run},
-    graph::workflow::StepId,
+    graph::workflow::{Plan, StepId},
 };
 
 #[derive(Clone, Copy, Default)]
@@ -53,6 +53,16 @@ impl Timing {
 }
 
 impl Moment {
+    /// Nothing has run yet.
+    pub(super) fn blank(plan: &Plan) -> Self {
+        let steps = plan.steps.len();
+        Self {
+            timings: ti_vec![Timing::default(); steps],
+            latest: ti_vec![None; steps],
+            ..Self::default()
+        }
+    }
+
     pub(super) fn note_invocation(&mut self, step: StepId, done: Arc<Invocation>) {
         self.timings[step].add(done.elapsed);
         self.tested_depth = None;
@@ -63,6 +73,11 @@ impl Moment {
     pub(super) fn note_loop_test(&mut self, depth: usize) {
         self.iterations += 1;
         self.tested_depth = Some(self.tested_depth.map_or(depth, |earlier| earlier.min(depth)));
+    }
+
+    /// How many loops the run is inside. Outside any, an iteration is one of an outermost loop.
+    pub(super) fn loop_depth(&self) -> usize {
+        self.run.frames.len().max(1)
     }
 
     pub(super) fn starts_iteration(&self, depth: usize) -> bool {

@@ -17,7 +17,8 @@ impl Debugger {
     pub(super) fn overflow_inside(&mut self) -> Option<String> {
         self.context().settings.emulation?;
         let context = self.context().uncounted();
-        let (program, done) = (self.pipeline.program(), self.now.last.as_ref()?);
+        let program = self.pipeline.program();
+        let done = self.now.last.as_ref()?;
         let invoke = program.plan.invoke_at(done.op)?;
         let call = Call::of(program, done).ok()?;
         let search = self.overflows.0.entry(invoke.component?).or_default();

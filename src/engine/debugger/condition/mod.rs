@@ -1,26 +1,31 @@
 //! Conditions such as `component == "unet" && absmax(latent_state) > 20`, and whether they hold.
 
 mod error;
+mod evaluate;
 mod parse;
 
 use std::{cmp::Ordering, fmt};
+
+use evaluate::Scene;
 
 use crate::{
     engine::run::{Invocation, Run},
     finding::Unchecked,
     graph::workflow::{Plan, ValueId},
-    tensor::{Stats, Tensor, brief},
+    tensor::{Stats, Tensor},
 };
 
 type Statistic = fn(&Stats) -> f64;
-type Comparison = fn(Ordering) -> bool;
+type Relation = fn(Ordering) -> bool;
 
 #[derive(Clone)]
 pub struct Condition {
     pub text: String,
     test: Test,
-    is_after: bool,
-    looks_back: bool,
+    /// Whether it has `nonfinite` in it, and so is asked after an invocation and not before.
+    pub(super) is_asked_after: bool,
+    /// Whether it has `changed` in it, and so needs the run at the pause before.
+    pub(super) looks_back: bool,
 }
 
 /// A condition that holds, and the values on which it does.
@@ -35,9 +40,13 @@ enum Test {
     Any(Vec<Test>),
     All(Vec<Test>),
     Not(Box<Test>),
-    Compare(Term, Comparison, Term),
+    Compare {
+        left: Term,
+        relation: Relation,
+        right: Term,
+    },
     Component(String),
-    Changed(String, Vec<ValueId>),
+    Changed(Variable),
     Nonfinite,
 }
 
@@ -46,18 +55,23 @@ enum Term {
     Number(f64),
     Iteration,
     Invocation,
-    /// As it was written, and the values of that name. Without a statistic, the value must be one number.
-    Value(String, Vec<ValueId>, Option<Statistic>),
+    /// A value that must be one number.
+    Scalar(Variable),
+    Statistic(Statistic, Variable),
 }
 
-/// The invocation that a condition is asked about.
-struct Scene<'a> {
-    plan: &'a Plan,
-    run: &'a Run,
-    earlier: Option<&'a Run>,
-    done: Option<&'a Invocation>,
-    /// Says what has overflowed inside its graph.
-    overflow: Option<&'a str>,
+/// The values of one name.
+#[derive(Clone)]
+struct Variable {
+    /// As it was written, with its statistic.
+    text: String,
+    ids: Vec<ValueId>,
+}
+
+/// A place where a condition reads a variable.
+struct Read<'a> {
+    variable: &'a Variable,
+    must_be_scalar: bool,
 }
 
 impl Condition {
@@ -65,22 +79,16 @@ impl Condition {
         Self {
             text: "nonfinite".into(),
             test: Test::Nonfinite,
-            is_after: true,
+            is_asked_after: true,
             looks_back: false,
         }
     }
 
-    pub(super) fn looks_back(&self) -> bool {
-        self.looks_back
-    }
-
-    /// Whether it has `nonfinite` in it.
-    pub(super) fn is_after(&self) -> bool {
-        self.is_after
-    }
-
     pub(super) fn fires_before(&self, plan: &Plan, run: &Run, earlier: Option<&Run>) -> Option<Firing> {
-        (!self.is_after).then(|| self.fires(&Scene { plan, run, earlier, done: None, overflow: None }))?
+        if self.is_asked_after {
+            return None;
+        }
+        self.fires(&Scene { earlier, ..Scene::of(plan, run) })
     }
 
     pub(super) fn fires_after(
@@ -90,15 +98,10 @@ impl Condition {
         done: &Invocation,
         overflow: Option<&str>,
     ) -> Option<Firing> {
-        self.is_after.then(|| {
-            self.fires(&Scene {
-                plan,
-                run,
-                earlier: None,
-                done: Some(done),
-                overflow,
-            })
-        })?
+        if !self.is_asked_after {
+            return None;
+        }
+        self.fires(&Scene { done: Some(done), overflow, ..Scene::of(plan, run) })
     }
 
     /// Asks about the last invocation once more, with the values that the run ends on.
@@ -109,13 +112,18 @@ impl Condition {
         earlier: Option<&Run>,
         last: Option<&Invocation>,
     ) -> Option<Firing> {
+        if self.is_asked_after {
+            return self.fires_on_outputs(plan, run);
+        }
         // What reads no value has had its answer already.
-        let is_open = !self.is_after && !self.test.values().is_empty();
-        is_open.then(|| self.fires(&Scene { plan, run, earlier, done: last, overflow: None }))?
+        if self.test.reads().is_empty() {
+            return None;
+        }
+        self.fires(&Scene { earlier, done: last, ..Scene::of(plan, run) })
     }
 
-    /// For `nonfinite`: an output may be bad although no invocation made it, as when an input is emitted.
-    pub(super) fn fires_on_outputs(&self, plan: &Plan, run: &Run) -> Option<Firing> {
+    /// An output may be bad although no invocation made it, as when an input is emitted.
+    fn fires_on_outputs(&self, plan: &Plan, run: &Run) -> Option<Firing> {
         if !self.test.follows_from_nonfinite() {
             return None;
         }
@@ -130,13 +138,7 @@ impl Condition {
 
     /// For a run that has finished: why the condition could not have fired, if it names a value that gives no number.
     pub fn unanswered(&self, run: &Run) -> Option<Unchecked> {
-        let why = self.test.values().into_iter().find_map(|read| match held(run, read.ids) {
-            None => Some(format!("the run never computed the value in `{}`", read.text)),
-            Some(tensor) if read.is_bare && tensor.len() != 1 => {
-                Some(format!("`{0}` is {tensor}, not one number; try `absmax({0})`", read.text))
-            }
-            Some(_) => None,
-        })?;
+        let why = self.test.reads().iter().find_map(|read| read.fault(run))?;
         Some(Unchecked::new(format!("the condition `{}`", self.text), why))
     }
 
@@ -154,14 +156,6 @@ impl fmt::Display for Firing {
     }
 }
 
-/// A value as a condition names it.
-struct ValueRead<'a> {
-    text: &'a str,
-    ids: &'a [ValueId],
-    /// Whether it stands without a statistic, and so must be one number.
-    is_bare: bool,
-}
-
 impl Test {
     /// Whether `nonfinite` alone makes it hold.
     fn follows_from_nonfinite(&self) -> bool {
@@ -172,88 +166,42 @@ impl Test {
         }
     }
 
-    fn values(&self) -> Vec<ValueRead<'_>> {
+    fn reads(&self) -> Vec<Read<'_>> {
         match self {
-            Self::Any(tests) | Self::All(tests) => tests.iter().flat_map(Self::values).collect(),
-            Self::Not(test) => test.values(),
-            Self::Compare(left, _, right) => left.value().into_iter().chain(right.value()).collect(),
-            Self::Changed(text, ids) => vec![ValueRead { text, ids, is_bare: false }],
+            Self::Any(tests) | Self::All(tests) => tests.iter().flat_map(Self::reads).collect(),
+            Self::Not(test) => test.reads(),
+            Self::Compare { left, right, .. } => left.read().into_iter().chain(right.read()).collect(),
+            Self::Changed(variable) => vec![Read { variable, must_be_scalar: false }],
             Self::Component(_) | Self::Nonfinite => Vec::new(),
         }
     }
 }
 
 impl Term {
-    fn value(&self) -> Option<ValueRead<'_>> {
-        let Self::Value(text, ids, statistic) = self else {
-            return None;
-        };
-        Some(ValueRead { text, ids, is_bare: statistic.is_none() })
-    }
-}
-
-/// Of several values of one name, the last that the run has computed.
-fn held<'a>(run: &'a Run, ids: &[ValueId]) -> Option<&'a Tensor> {
-    ids.iter().rev().find_map(|&id| run.value(id))
-}
-
-impl Scene<'_> {
-    fn holds(&self, test: &Test, seen: &mut Vec<String>) -> bool {
-        let invoke = self.plan.invoke_at(self.done.map_or(self.run.position, |done| done.op));
-        match test {
-            Test::Any(tests) => tests.iter().any(|test| self.holds(test, seen)),
-            Test::All(tests) => tests.iter().all(|test| self.holds(test, seen)),
-            Test::Not(test) => !self.holds(test, seen),
-            Test::Compare(left, accepts, right) => self
-                .number(left, seen)
-                .zip(self.number(right, seen))
-                .and_then(|(a, b)| a.partial_cmp(&b))
-                .is_some_and(accepts),
-            Test::Component(name) => {
-                seen.extend(invoke.map(|invoke| format!("component is {}", invoke.name)));
-                invoke.is_some_and(|invoke| *invoke.name == **name)
-            }
-            Test::Changed(name, ids) => {
-                let (Some(earlier), Some(new)) = (self.earlier, held(self.run, ids)) else {
-                    return false;
-                };
-                let shown = |tensor: &Tensor| tensor.elements_text(4).unwrap_or_else(|| tensor.digest().short());
-                let (old, has_changed) = (held(earlier, ids), held(earlier, ids) != Some(new));
-                seen.extend(
-                    has_changed
-                        .then(|| format!("{name} went from {} to {}", old.map_or("nothing".into(), shown), shown(new))),
-                );
-                has_changed
-            }
-            Test::Nonfinite => {
-                let mut outputs = invoke.into_iter().zip(self.done).flat_map(|(invoke, done)| {
-                    let floats = invoke
-                        .outputs
-                        .iter()
-                        .zip(&done.outputs)
-                        .filter(|(_, tensor)| tensor.has_floats());
-                    floats.filter_map(|((port, _), tensor)| {
-                        Some(format!("{}.{port} has {}", invoke.name, tensor.newest().stats().nonfinite_text()?))
-                    })
-                });
-                let fault = outputs.next().or(self.overflow.map(str::to_owned));
-                fault.map(|text| seen.push(text)).is_some()
-            }
+    fn read(&self) -> Option<Read<'_>> {
+        match self {
+            Self::Scalar(variable) => Some(Read { variable, must_be_scalar: true }),
+            Self::Statistic(_, variable) => Some(Read { variable, must_be_scalar: false }),
+            Self::Number(_) | Self::Iteration | Self::Invocation => None,
         }
     }
+}
 
-    /// `None`, which makes a comparison false, outside any loop or for a value that is not there.
-    fn number(&self, term: &Term, seen: &mut Vec<String>) -> Option<f64> {
-        let (name, number) = match term {
-            Term::Number(number) => return Some(*number),
-            Term::Iteration => ("iteration", self.done.map_or(self.run.iteration(), |done| done.iteration)? as f64),
-            Term::Invocation => ("invocation", self.done.map_or(self.run.invocations, |done| done.index) as f64),
-            Term::Value(text, ids, Some(statistic)) => (&**text, statistic(held(self.run, ids)?.stats())),
-            Term::Value(text, ids, None) => {
-                (&**text, held(self.run, ids).filter(|tensor| tensor.len() == 1)?.scalar(0).to_f64())
-            }
+impl Variable {
+    /// Of several values, the last that the run has computed.
+    fn in_run<'a>(&self, run: &'a Run) -> Option<&'a Tensor> {
+        self.ids.iter().rev().find_map(|&id| run.value(id))
+    }
+}
+
+impl Read<'_> {
+    /// Why it gives no number.
+    fn fault(&self, run: &Run) -> Option<String> {
+        let text = &self.variable.text;
+        let Some(tensor) = self.variable.in_run(run) else {
+            return Some(format!("the run never computed the value in `{text}`"));
         };
-        seen.push(format!("{name} is {}", brief(number)));
-        Some(number)
+        let is_too_large = self.must_be_scalar && tensor.len() != 1;
+        is_too_large.then(|| format!("`{text}` is {tensor}, not one number; try `absmax({text})`"))
     }
 }

@@ -3,12 +3,12 @@
 use std::{cmp::Ordering, iter::Peekable, vec};
 
 use super::{
-    Comparison, Condition, Statistic, Term, Test,
+    Condition, Relation, Statistic, Term, Test, Variable,
     error::{ConditionError, Fault},
 };
 use crate::{
     finding::{did_you_mean, listed},
-    graph::workflow::{Plan, ValueId},
+    graph::workflow::Plan,
     tensor::Stats,
 };
 
@@ -23,7 +23,9 @@ const STATISTICS: [(&str, Statistic); 8] = [
     ("infs", |stats| stats.infinities as f64),
     ("nonfinite", |stats| stats.nonfinite() as f64),
 ];
-const COMPARISONS: [(&str, Comparison); 6] = [
+/// These may stand alone, for "is not 0".
+const COUNTS: [&str; 3] = ["nans", "infs", "nonfinite"];
+const RELATIONS: [(&str, Relation); 6] = [
     ("==", Ordering::is_eq),
     ("!=", Ordering::is_ne),
     ("<=", Ordering::is_le),
@@ -41,21 +43,21 @@ impl Condition {
         let mut parser = Parser {
             tokens: tokens(text)?.into_iter().peekable(),
             plan,
-            is_after: false,
+            is_asked_after: false,
             looks_back: false,
         };
         let test = parser.any()?;
-        let Parser { mut tokens, is_after, looks_back, .. } = parser;
+        let Parser { mut tokens, is_asked_after, looks_back, .. } = parser;
         if let Some(extra) = tokens.next() {
             return Err(Fault::OutOfPlace(extra.into()));
         }
-        if is_after && looks_back {
+        if is_asked_after && looks_back {
             return Err(Fault::BeforeAndAfter);
         }
         Ok(Self {
             text: text.trim().into(),
             test,
-            is_after,
+            is_asked_after,
             looks_back,
         })
     }
@@ -75,7 +77,8 @@ impl Condition {
 }
 
 fn tokens(text: &str) -> Result<Vec<&str>, Fault> {
-    let (mut rest, mut tokens) = (text.trim(), Vec::new());
+    let mut rest = text.trim();
+    let mut tokens = Vec::new();
     let is_in_word = |c: char| c.is_alphanumeric() || "_.-+/".contains(c);
     while let Some(first) = rest.chars().next() {
         let len = match first {
@@ -97,7 +100,7 @@ fn tokens(text: &str) -> Result<Vec<&str>, Fault> {
 struct Parser<'a> {
     tokens: Peekable<vec::IntoIter<&'a str>>,
     plan: &'a Plan,
-    is_after: bool,
+    is_asked_after: bool,
     looks_back: bool,
 }
 
@@ -130,55 +133,81 @@ impl<'a> Parser<'a> {
         Ok(parts)
     }
 
+    fn is_next(&mut self, sign: &str) -> bool {
+        self.tokens.peek() == Some(&sign)
+    }
+
     fn any(&mut self) -> Result<Test, Fault> {
-        self.joined(&["||", "or"], |parser| parser.joined(&["&&", "and"], Self::test).map(Test::All))
-            .map(Test::Any)
+        self.joined(&["||", "or"], Self::all).map(Test::Any)
+    }
+
+    fn all(&mut self) -> Result<Test, Fault> {
+        self.joined(&["&&", "and"], Self::test).map(Test::All)
     }
 
     fn test(&mut self) -> Result<Test, Fault> {
         let word = self.word()?;
-        let (is_call, is_compared) = self
-            .tokens
-            .peek()
-            .map_or((false, false), |next| (*next == "(", COMPARISONS.iter().any(|(sign, _)| sign == next)));
+        let is_call = self.is_next("(");
+        let is_compared = RELATIONS.iter().any(|(sign, _)| self.is_next(sign));
         match word {
             "!" | "not" => Ok(Test::Not(self.test()?.into())),
-            "(" => self.any().and_then(|inner| self.close().map(|()| inner)),
+            "(" => {
+                let inner = self.any()?;
+                self.close()?;
+                Ok(inner)
+            }
             "nonfinite" if !is_call => {
-                self.is_after = true;
+                self.is_asked_after = true;
                 Ok(Test::Nonfinite)
             }
             "changed" if is_call => {
                 self.looks_back = true;
-                self.argument().map(|(name, ids)| Test::Changed(name, ids))
+                self.argument().map(Test::Changed)
             }
-            "component" => match (self.word()?, self.word().and_then(|name| self.component(name))) {
-                ("==", test) => test,
-                ("!=", test) => Ok(Test::Not(test?.into())),
-                (other, _) => Err(Fault::ComponentComparison(other.into())),
+            "component" => self.component_comparison(),
+            _ if is_call || is_compared => self.comparison(word),
+            // A bare name is a component's, unless only a value has it.
+            _ => match self.component(word) {
+                Err(_) if self.variable(word).is_ok() => self.comparison(word),
+                component => component,
             },
-            _ if !is_call && !is_compared && self.plan.values_named(unquoted(word)).is_empty() => self.component(word),
-            _ if !is_call && !is_compared && self.component(word).is_ok() => self.component(word),
-            _ => {
-                let left = self.term(word)?;
-                match COMPARISONS.into_iter().find(|(sign, _)| self.take(&[sign])) {
-                    Some((_, accepts)) => {
-                        Ok(Test::Compare(left, accepts, self.word().and_then(|word| self.term(word))?))
-                    }
-                    None if !is_call || ["nans", "infs", "nonfinite"].contains(&word) => {
-                        Ok(Test::Compare(left, Ordering::is_ne, Term::Number(0.0)))
-                    }
-                    None => Err(Fault::BareStatistic(word.into())),
-                }
-            }
         }
     }
 
+    fn component_comparison(&mut self) -> Result<Test, Fault> {
+        let sign = self.word()?;
+        if !matches!(sign, "==" | "!=") {
+            return Err(Fault::ComponentComparison(sign.into()));
+        }
+        let name = self.word()?;
+        let test = self.component(name)?;
+        Ok(if sign == "==" { test } else { Test::Not(test.into()) })
+    }
+
+    /// `word` has been taken, and begins its left side.
+    fn comparison(&mut self, word: &str) -> Result<Test, Fault> {
+        let left = self.term(word)?;
+        if let Some((_, relation)) = RELATIONS.into_iter().find(|(sign, _)| self.take(&[sign])) {
+            let word = self.word()?;
+            return Ok(Test::Compare { left, relation, right: self.term(word)? });
+        }
+        if matches!(left, Term::Statistic(..)) && !COUNTS.contains(&word) {
+            return Err(Fault::BareStatistic(word.into()));
+        }
+        Ok(Test::Compare {
+            left,
+            relation: Ordering::is_ne,
+            right: Term::Number(0.0),
+        })
+    }
+
     fn component(&self, word: &str) -> Result<Test, Fault> {
-        let (name, names) = (unquoted(word), || self.plan.components.iter().map(|(name, _)| &**name));
+        let name = unquoted(word);
+        let names = || self.plan.components.iter().map(|(name, _)| &**name);
         if names().any(|other| other == name) {
             return Ok(Test::Component(name.into()));
-        } else if ["iteration", "invocation"].contains(&name) {
+        }
+        if ["iteration", "invocation"].contains(&name) {
             return Err(Fault::BareCounter(name.into()));
         }
         let hint = did_you_mean(name, names().chain(["nonfinite", "iteration", "component"]));
@@ -186,10 +215,11 @@ impl<'a> Parser<'a> {
         Err(Fault::Unknown { noun: "component", name: name.into(), hint })
     }
 
-    fn values(&self, name: &str) -> Result<Vec<ValueId>, Fault> {
+    fn variable(&self, word: &str) -> Result<Variable, Fault> {
+        let name = unquoted(word);
         let ids = self.plan.values_named(name);
         if !ids.is_empty() {
-            return Ok(ids);
+            return Ok(Variable { text: name.into(), ids });
         }
         let names = || self.plan.values.iter().map(|value| &*value.name);
         let hint = did_you_mean(name, names().chain(["iteration", "invocation", "component"]));
@@ -197,38 +227,48 @@ impl<'a> Parser<'a> {
         Err(Fault::Unknown { noun: "value", name: name.into(), hint })
     }
 
-    fn argument(&mut self) -> Result<(String, Vec<ValueId>), Fault> {
+    fn argument(&mut self) -> Result<Variable, Fault> {
         self.take(&["("]);
-        let name = unquoted(self.word()?);
-        let ids = self.values(name)?;
-        self.close().map(|()| (name.into(), ids))
+        let word = self.word()?;
+        let variable = self.variable(word)?;
+        self.close()?;
+        Ok(variable)
     }
 
     fn term(&mut self, word: &str) -> Result<Term, Fault> {
-        if self.tokens.peek() == Some(&"(") {
-            let known = STATISTICS.into_iter().find(|(name, _)| *name == word);
-            let (_, statistic) = known.ok_or_else(|| {
-                let hint = format!("there are `changed`, {}", listed(STATISTICS.map(|(name, _)| name)));
-                Fault::Unknown { noun: "function", name: word.into(), hint }
-            })?;
-            return self
-                .argument()
-                .map(|(name, ids)| Term::Value(format!("{word}({name})"), ids, Some(statistic)));
+        if self.is_next("(") {
+            return self.statistic(word);
         }
-        match (word, word.parse()) {
-            ("iteration", _) => Ok(Term::Iteration),
-            ("invocation", _) => Ok(Term::Invocation),
-            ("true" | "false", _) => Ok(Term::Number((word == "true").into())),
-            (_, Ok(number)) => Ok(Term::Number(number)),
-            _ => {
-                let (name, ids) = (unquoted(word), self.values(unquoted(word))?);
-                match ids.iter().find_map(|&id| self.plan.contract(id)).filter(|contract| {
-                    contract.rank > 2 || (0..contract.rank).any(|axis| contract.fixed(axis) > Some(1))
-                }) {
-                    Some(contract) => Err(Fault::NotOneNumber { name: name.into(), contract: contract.to_string() }),
-                    None => Ok(Term::Value(name.into(), ids, None)),
-                }
+        match word {
+            "iteration" => Ok(Term::Iteration),
+            "invocation" => Ok(Term::Invocation),
+            "true" => Ok(Term::Number(1.0)),
+            "false" => Ok(Term::Number(0.0)),
+            _ => word.parse().map(Term::Number).or_else(|_| self.scalar(word)),
+        }
+    }
+
+    fn statistic(&mut self, function: &str) -> Result<Term, Fault> {
+        let Some((_, statistic)) = STATISTICS.into_iter().find(|(name, _)| *name == function) else {
+            let hint = format!("there are `changed`, {}", listed(STATISTICS.map(|(name, _)| name)));
+            return Err(Fault::Unknown { noun: "function", name: function.into(), hint });
+        };
+        let Variable { text, ids } = self.argument()?;
+        Ok(Term::Statistic(statistic, Variable { text: format!("{function}({text})"), ids }))
+    }
+
+    /// Refuses a value whose contract shows that it is more than one number.
+    fn scalar(&self, word: &str) -> Result<Term, Fault> {
+        let variable = self.variable(word)?;
+        if let Some(contract) = variable.ids.iter().find_map(|&id| self.plan.contract(id)) {
+            let has_long_axis = (0..contract.rank).any(|axis| contract.fixed(axis) > Some(1));
+            if contract.rank > 2 || has_long_axis {
+                return Err(Fault::NotOneNumber {
+                    name: variable.text,
+                    contract: contract.to_string(),
+                });
             }
         }
+        Ok(Term::Scalar(variable))
     }
 }
