@@ -213,7 +213,7 @@ impl Headless<'_> {
         if let Some(sampled) = self.observers.sampled.take().filter(|_| !matches!(stop, Stop::Interrupted)) {
             match Profile::take(&sampled, self.debugger.sessions()) {
                 Ok(profile) => self.report.profile = Some(profile),
-                Err(finding) => self.findings.push(finding),
+                Err(error) => self.findings.push(error.into()),
             }
         }
         let mut outcome = Outcome {

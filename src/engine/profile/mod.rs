@@ -1,34 +1,29 @@
 //! Where a run's time goes, on the optimised graphs that really run.
 
+mod error;
 pub mod sampled;
+mod timing;
 
 use std::{collections::BTreeMap, time::Duration};
 
+pub use error::ProfileError;
+use sampled::Sampled;
 use serde::Serialize;
+use timing::{ROUNDS, time_operators};
 
-use super::{
-    profile::sampled::{Sampled, Samples},
-    run::{Ports, Sessions},
-    runtime::onnx::{KernelTime, Session},
-    task::Settings,
-};
 use crate::{
-    engine::probe::rules::RUN_UNMEASURED,
-    finding::Finding,
-    graph::workflow::ComponentId,
+    engine::run::Sessions,
     tensor::{counted, duration},
 };
 
-/// Each sampled invocation is run once to warm up, and then this often.
-const ROUNDS: usize = 3;
-
-#[derive(Clone, Serialize)]
+#[derive(Clone, Default, Serialize)]
 pub struct Share {
     pub component: String,
     pub name: String,
-    /// Of an operator, as is the provider.
+    /// Empty for a type or a scope.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub op: String,
+    /// Empty for a type or a scope.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub provider: String,
     /// Over the whole run.
@@ -47,27 +42,22 @@ pub struct Profile {
     pub sampled: usize,
 }
 
-fn fault(why: impl std::fmt::Display) -> Finding {
-    Finding::error(&RUN_UNMEASURED, format!("the operators could not be timed: {why}")).about("--profile")
+/// `/model/layers.*/mlp` of `/model/layers.3/mlp/Mul`.
+fn scope_of(node: &str) -> String {
+    // ONNX Runtime names a fused node by the one that it replaces and then by the optimiser: `…/Mul/GeluFusion/`.
+    let mut parts: Vec<_> = node
+        .trim_end_matches('/')
+        .split('/')
+        .take_while(|part| !part.contains("Fusion"))
+        .collect();
+    parts.pop();
+    let scope = parts.into_iter().map(without_layer_number).collect::<Vec<_>>().join("/");
+    if scope.is_empty() { "(no scope)".into() } else { scope }
 }
 
-/// `/model/layers.*/mlp` of `/model/layers.3/mlp/Mul`. A fused node may have its own name after that of the one it replaces.
-fn scope_of(node: &str) -> String {
-    let parts: Vec<_> = node.trim_end_matches('/').split('/').collect();
-    let is_fusion = |part: &str| part.contains("Fusion");
-    let end = parts
-        .iter()
-        .position(|part| is_fusion(part))
-        .unwrap_or(parts.len())
-        .saturating_sub(1);
-    let general = |part: &&str| {
-        part.split('.')
-            .map(|word| if word.parse::<u32>().is_ok() { "*" } else { word })
-            .collect::<Vec<_>>()
-            .join(".")
-    };
-    let scope = parts[..end].iter().map(general).collect::<Vec<_>>().join("/");
-    if scope.is_empty() { "(no scope)".into() } else { scope }
+fn without_layer_number(name: &str) -> String {
+    let words = name.split('.').map(|word| if word.parse::<u32>().is_ok() { "*" } else { word });
+    words.collect::<Vec<_>>().join(".")
 }
 
 fn summed(operators: &[Share], key: impl Fn(&Share) -> String) -> Vec<Share> {
@@ -75,13 +65,9 @@ fn summed(operators: &[Share], key: impl Fn(&Share) -> String) -> Vec<Share> {
     for share in operators {
         *sums.entry((share.component.clone(), key(share))).or_default() += share.seconds;
     }
-    let shares = sums.into_iter().map(|((component, name), seconds)| Share {
-        component,
-        name,
-        op: String::new(),
-        provider: String::new(),
-        seconds,
-    });
+    let shares =
+        sums.into_iter()
+            .map(|((component, name), seconds)| Share { component, name, seconds, ..Share::default() });
     ranked(shares.collect())
 }
 
@@ -91,16 +77,16 @@ fn ranked(mut shares: Vec<Share>) -> Vec<Share> {
 }
 
 impl Profile {
-    pub fn take(sampled: &Sampled, sessions: &Sessions) -> Result<Self, Finding> {
+    pub fn take(sampled: &Sampled, sessions: &Sessions) -> Result<Self, ProfileError> {
         let mut profile = Self::default();
         let mut operators = Vec::new();
         for (&component, samples) in &sampled.components {
-            operators.extend(time_component(component, samples, sessions)?);
+            operators.extend(time_operators(component, samples, sessions)?);
             profile.invocations += samples.count;
             profile.sampled += samples.kept.len();
         }
         if operators.is_empty() {
-            return Err(fault("the run invokes no operator"));
+            return Err(ProfileError::NoOperator);
         }
         profile.seconds = operators.iter().map(|share| share.seconds).sum();
         profile.types = summed(&operators, |share| share.op.clone());
@@ -133,60 +119,14 @@ impl Profile {
     }
 }
 
-fn time_component(component: ComponentId, samples: &Samples, sessions: &Sessions) -> Result<Vec<Share>, Finding> {
-    let program = sessions.program();
-    let name = &program.plan.components[component].0;
-    let folder = tempfile::tempdir().map_err(fault)?;
-    let settings = Settings {
-        profile: Some(folder.path().join("profile")),
-        ..sessions.context.settings.clone()
-    };
-    let model = program.graph(component).expect("only graphs are sampled");
-    let mut session = Session::load(
-        sessions.runtime()?,
-        model,
-        &format!("`{name}`"),
-        &sessions.context.with_settings(settings),
-    )?;
-    for done in &samples.kept {
-        let invoke = program.plan.invoke_at(done.op).expect("it was an invocation");
-        let inputs: Vec<_> = done.inputs.iter().map(|tensor| tensor.contiguous()).collect();
-        let ports = Ports {
-            program,
-            component,
-            invoke,
-            inputs: &inputs,
-            index: done.index,
-            is_edited: false,
-        };
-        for _ in 0..=ROUNDS {
-            session
-                .run(ports.named_inputs(), ports.output_names(), sessions.context.interrupt())
-                .map_err(|error| fault(error.to_string()))?;
-        }
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn all_layers_and_their_fused_nodes_share_a_scope() {
+        assert_eq!(scope_of("/model/layers.3/mlp/Mul"), "/model/layers.*/mlp");
+        assert_eq!(scope_of("/model/layers.12/mlp/Mul/GeluFusion/"), "/model/layers.*/mlp");
+        assert_eq!(scope_of("Add_7"), "(no scope)");
     }
-    // By node: its time in each run. One inside a loop runs many times in each.
-    let mut runs = BTreeMap::<_, Vec<Duration>>::new();
-    for KernelTime { node, op, provider, time, run } in
-        session.end_profile().ok_or_else(|| fault("ONNX Runtime wrote no profile"))?
-    {
-        let times = runs
-            .entry((node, op, provider))
-            .or_insert_with(|| vec![Duration::ZERO; samples.kept.len() * (ROUNDS + 1)]);
-        times.iter_mut().skip(run).take(1).for_each(|sum| *sum += time);
-    }
-    let share = |((node, op, provider), mut times): ((String, String, String), Vec<Duration>)| {
-        let weighed = times.chunks_mut(ROUNDS + 1).enumerate().map(|(sample, times)| {
-            times[1..].sort();
-            times[1 + ROUNDS / 2].as_secs_f64() * samples.weight(sample)
-        });
-        Share {
-            component: name.to_string(),
-            name: node,
-            op,
-            provider,
-            seconds: weighed.sum(),
-        }
-    };
-    Ok(runs.into_iter().map(share).collect())
 }

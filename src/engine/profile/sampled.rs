@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// Of one component.
-const MOST: usize = 8;
+const MOST_KEPT: usize = 8;
 
 #[derive(Default)]
 pub struct Sampled {
@@ -30,29 +30,30 @@ pub struct Samples {
 }
 
 impl Sampled {
-    /// Takes note of the last invocation, unless that has been done. Gives it if it is new and of a graph.
-    pub fn observe<'a>(&mut self, debugger: &'a Debugger) -> Option<(ComponentId, &'a Arc<Invocation>)> {
-        let done = self.unseen.take(debugger)?;
+    /// Takes note of the last invocation, unless that has been done.
+    pub fn observe(&mut self, debugger: &Debugger) {
         let program = debugger.program();
-        let component = program
-            .plan
-            .invoke_at(done.op)?
-            .component
-            .filter(|&id| program.graph(id).is_some())?;
-        let samples = self.components.entry(component).or_default();
-        if samples.count.is_multiple_of(1 << samples.halvings) {
-            samples.kept.push(done.clone());
+        if let Some(done) = self.unseen.take(debugger)
+            && let Some(component) = program.plan.invoke_at(done.op).and_then(|invoke| invoke.component)
+            && program.graph(component).is_some()
+        {
+            self.components.entry(component).or_default().offer(done);
         }
-        samples.count += 1;
-        if samples.kept.len() > MOST {
-            samples.kept = samples.kept.iter().step_by(2).cloned().collect();
-            samples.halvings += 1;
-        }
-        Some((component, done))
     }
 }
 
 impl Samples {
+    fn offer(&mut self, done: &Arc<Invocation>) {
+        if self.count.is_multiple_of(1 << self.halvings) {
+            self.kept.push(done.clone());
+        }
+        self.count += 1;
+        if self.kept.len() > MOST_KEPT {
+            self.kept = self.kept.iter().step_by(2).cloned().collect();
+            self.halvings += 1;
+        }
+    }
+
     /// How many invocations a sample stands for. The first stands alone, since a decoder's first reads the whole prompt.
     pub fn weight(&self, sample: usize) -> f64 {
         if sample == 0 {

@@ -101,7 +101,9 @@ impl Stepper {
             self.watch(debugger, false);
         });
         stop.into_result()?;
-        Ok(Answer::Profiled(Profile::take(&sampled, debugger.sessions())?))
+        Ok(Answer::Profiled(
+            Profile::take(&sampled, debugger.sessions()).map_err(|error| JobError::Refused(error.into()))?,
+        ))
     }
 
     fn record(&mut self, debugger: &mut Debugger, file: &Path, has_tensors: bool) -> Result<Answer, JobError> {
