@@ -11,7 +11,7 @@ use super::{
     report::{Outcome, Usage, write_failure},
 };
 use crate::{
-    engine::repair::{self, Layer, Part, Point, Question, QuestionError, Repair, RunOutput, Score, Target},
+    engine::repair::{self, Layer, Part, Point, Question, Repair, RunOutput, Score, Target},
     finding::Printable,
     tensor::{byte_size, counted},
 };
@@ -89,10 +89,11 @@ pub fn repair(arguments: &args::Repair) -> CommandResult {
     }
 
     let answered = with_bar("repairing", |progress| Ok(question.answer(&context(settings, progress))));
-    let repair = match answered.unwrap_or_else(|finding| Err(finding.into())) {
-        Ok(repair) => repair,
-        Err(QuestionError::Refused(findings)) => return Ok(Outcome::of(&Report::default()).with_findings(findings)),
-        Err(error) => return Err(Usage(error.to_string())),
+    let refused = |findings| Outcome::of(&Report::default()).with_findings(findings);
+    let repair = match answered {
+        Ok(Ok(repair)) => repair,
+        Ok(Err(error)) => return error.into_findings().map(refused).map_err(|error| Usage(error.to_string())),
+        Err(interrupted) => return Ok(refused(vec![interrupted])),
     };
     let mut outcome = Outcome::of(&Report::of(&repair))
         .with_findings(repair.findings())
@@ -102,7 +103,7 @@ pub fn repair(arguments: &args::Repair) -> CommandResult {
     {
         match repair.write(target) {
             Ok(line) => outcome.lines.push(line),
-            Err(error) => outcome = outcome.with_findings(vec![error]),
+            Err(error) => outcome = outcome.with_findings(vec![error.into()]),
         }
     }
     Ok(outcome)

@@ -111,8 +111,6 @@ pub enum JobError {
     Fork(#[from] ForkError),
 
     #[error(transparent)]
-    Question(#[from] QuestionError),
-    #[error(transparent)]
     Panicked(Finding),
     /// The work goes over the whole run, and that does not reach its end.
     #[error(transparent)]
@@ -134,11 +132,19 @@ impl JobError {
     pub fn refusal(&self) -> Option<Vec<Finding>> {
         match self {
             Self::Refused(finding) => Some(vec![finding.clone()]),
-            Self::Diagnosis(DiagnosisError::Refused(findings)) | Self::Question(QuestionError::Refused(findings)) => {
-                Some(findings.clone())
-            }
+            Self::Diagnosis(DiagnosisError::Refused(findings)) => Some(findings.clone()),
             _ => None,
         }
+    }
+}
+
+impl From<QuestionError> for JobError {
+    fn from(error: QuestionError) -> Self {
+        Self::Diagnosis(
+            error
+                .into_findings()
+                .map_or_else(DiagnosisError::usage, DiagnosisError::Refused),
+        )
     }
 }
 

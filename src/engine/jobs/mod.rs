@@ -278,10 +278,10 @@ impl Job {
                 is_new: true,
             },
             Self::Toggle { repair, part, layer } => Answer::Repaired {
-                repair: repair.toggled(part, layer, context)?.into(),
+                repair: repair.toggled(part, layer, context).map_err(Finding::from)?.into(),
                 is_new: false,
             },
-            Self::WriteRepair { repair, path } => Answer::written(repair.write(&path)?),
+            Self::WriteRepair { repair, path } => Answer::written(repair.write(&path).map_err(Finding::from)?),
             Self::Reload(source) => Answer::Reloaded(load(&source)?.into()),
             Self::SaveTensor { name, tensor, range, path } => {
                 save(&tensor, range, &path)?;

@@ -1,6 +1,7 @@
 //! Seeing the values inside a graph, by running excerpts of it in ONNX Runtime. The model's file is never changed.
 
 mod blame;
+mod cache;
 mod call;
 mod control;
 mod error;
@@ -21,6 +22,7 @@ mod watch;
 use std::{collections::HashMap, sync::Arc};
 
 pub use blame::Blame;
+pub use cache::ProberCache;
 pub use call::{Call, CallError, as_taken};
 pub use error::{Failure, ProbeError};
 use evaluation::Evaluation;

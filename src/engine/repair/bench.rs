@@ -1,27 +1,23 @@
 //! Loading a changed model, and measuring it on invocations.
 
-use std::sync::Arc;
+use std::{io, sync::Arc};
 
 use prost::Message;
 use tempfile::TempDir;
 
 use super::{
-    Kept, Remedy,
-    rules::REPAIR_INPUTS,
+    Kept, Remedy, RepairError,
+    error::in_temp_dir,
     score::{Score, Scorer, judged_outputs},
 };
 use crate::{
     engine::{
         probe::Call,
-        runtime::{
-            onnx::{Runtime, Session},
-            rules::RUN_KERNEL,
-        },
+        runtime::onnx::{Runtime, Session},
         task::{Context, Progress, Settings},
     },
-    finding::Finding,
     format::{
-        files::{Batch, unwritable},
+        files::{Batch, WriteError},
         onnx::{Model, proto::ModelProto},
     },
     graph::precision::Emulation,
@@ -34,7 +30,7 @@ const MOST_BYTES_IN_MEMORY: usize = 64 << 20;
 pub struct Bench {
     /// For the model in full precision.
     pub exact: Context,
-    /// For a repaired one.
+    /// For a repaired model.
     pub repaired: Context,
     pub progress: Progress,
 }
@@ -54,16 +50,14 @@ pub struct Candidate {
     _folder: Option<TempDir>,
 }
 
+/// A candidate that is loaded.
 pub struct Trial {
     session: Session,
     progress: Progress,
-    kept: usize,
-    bytes: u64,
     _candidate: Candidate,
 }
 
-/// With its external data.
-pub fn size_of(proto: &mut ModelProto) -> u64 {
+pub fn bytes_with_data(proto: &mut ModelProto) -> u64 {
     let mut bytes = proto.encoded_len() as u64;
     proto.visit_tensors(&mut |tensor| bytes += tensor.external_len().unwrap_or(0) as u64);
     bytes
@@ -71,75 +65,65 @@ pub fn size_of(proto: &mut ModelProto) -> u64 {
 
 impl Candidate {
     /// The external data of `proto` lie beside `source`.
-    pub fn of(source: &Model, mut proto: ModelProto) -> Result<Self, Finding> {
+    pub fn of(source: &Model, mut proto: ModelProto) -> Result<Self, RepairError> {
         proto.visit_tensors(&mut source.referrer());
         if proto.encoded_len() <= MOST_BYTES_IN_MEMORY {
             return Ok(Self { model: source.derived(proto).into(), _folder: None });
         }
-        let folder = tempfile::tempdir().map_err(|why| unwritable(&std::env::temp_dir(), why))?;
+        let folder = tempfile::tempdir().map_err(in_temp_dir)?;
         let path = folder.path().join("model.onnx");
         let mut batch = Batch::default();
         source.resolve_all(proto)?.stage_with_data_file(&path, &mut batch)?;
         batch.commit()?;
-        let model = Model::open(&path).map_err(|why| unwritable(&path, why))?;
+        let model = Model::open(&path).map_err(|why| WriteError::new(&path, io::Error::other(why)))?;
         Ok(Self { model: model.into(), _folder: Some(folder) })
     }
 }
 
 impl Bench {
-    pub fn new(emulates: bool, context: &Context) -> Self {
-        let settings = &context.settings;
-        let exact = Settings { emulation: None, ..settings.clone() };
-        let repaired = Settings {
-            emulation: emulates.then_some(Emulation::declared(DType::F16)),
-            ..settings.clone()
-        };
+    pub fn new(emulates_float16: bool, context: &Context) -> Self {
+        let with = |emulation| context.with_settings(Settings { emulation, ..context.settings.clone() });
         Self {
-            exact: context.with_settings(exact),
-            repaired: context.with_settings(repaired),
+            exact: with(None),
+            repaired: with(emulates_float16.then_some(Emulation::declared(DType::F16))),
             progress: context.progress.clone(),
         }
     }
 
-    pub fn load(&self, remedy: &dyn Remedy, kept: &Kept) -> Result<Trial, Finding> {
-        let trial = self.load_proto(remedy.source(), remedy.build(kept)?, &self.repaired)?;
-        Ok(Trial { kept: kept.len(), ..trial })
-    }
-
-    pub fn load_proto(&self, source: &Model, mut proto: ModelProto, context: &Context) -> Result<Trial, Finding> {
-        let bytes = size_of(&mut proto);
-        let candidate = Candidate::of(source, proto)?;
-        let runtime = Runtime::get(context)?;
-        let session = Session::load(runtime, &candidate.model, "the changed copy", context);
-        self.progress.check_cancelled()?;
-        Ok(Trial {
-            session: session?,
-            progress: self.progress.clone(),
-            kept: 0,
-            bytes,
-            _candidate: candidate,
-        })
+    /// Builds the model that keeps these nodes, and runs the calls on it.
+    pub fn measure(&self, remedy: &dyn Remedy, kept: &Kept, calls: &[Call]) -> Result<Point, RepairError> {
+        let mut proto = remedy.build(kept)?;
+        let bytes = bytes_with_data(&mut proto);
+        let score = Trial::load(remedy.source(), proto, &self.repaired)?.score(calls)?;
+        Ok(Point { kept: kept.len(), bytes, score })
     }
 }
 
 impl Trial {
-    pub fn measure(&mut self, calls: &[Call]) -> Result<Point, Finding> {
-        let mut scorer = Scorer::default();
-        for call in calls {
-            self.run(call, &[], &mut scorer)?;
-        }
-        Ok(Point {
-            kept: self.kept,
-            bytes: self.bytes,
-            score: scorer.score(),
+    /// The external data of `proto` lie beside `source`.
+    pub fn load(source: &Model, proto: ModelProto, context: &Context) -> Result<Self, RepairError> {
+        let candidate = Candidate::of(source, proto)?;
+        let session = Session::load(Runtime::get(context)?, &candidate.model, "the changed copy", context);
+        context.check_cancelled()?;
+        Ok(Self {
+            session: session?,
+            progress: context.progress.clone(),
+            _candidate: candidate,
         })
     }
 
+    pub fn score(&mut self, calls: &[Call]) -> Result<Score, RepairError> {
+        let mut scorer = Scorer::default();
+        for call in calls {
+            scorer.absorb(self.run(call, &[])?);
+        }
+        Ok(scorer.score())
+    }
+
     /// `more` are inputs that the call does not have.
-    pub fn run(&mut self, call: &Call, more: &[(String, Tensor)], scorer: &mut Scorer) -> Result<(), Finding> {
+    pub fn run(&mut self, call: &Call, more: &[(String, Tensor)]) -> Result<Scorer, RepairError> {
         let outputs = run_call(&mut self.session, call, more, &self.progress)?;
-        scorer.absorb(Scorer::of_call(call, &outputs));
-        Ok(())
+        Ok(Scorer::of_call(call, &outputs))
     }
 }
 
@@ -149,18 +133,13 @@ pub fn run_call(
     call: &Call,
     more: &[(String, Tensor)],
     progress: &Progress,
-) -> Result<Vec<Tensor>, Finding> {
+) -> Result<Vec<Tensor>, RepairError> {
     let expected = judged_outputs(call);
     if expected.is_empty() {
-        return Err(Finding::error(
-            &REPAIR_INPUTS,
-            format!("{} gives no output, so no error can be measured", call.title),
-        ));
+        return Err(RepairError::NoOutput { call: call.title.clone() });
     }
     let inputs = call.named_inputs().chain(more.iter().map(|(name, tensor)| (&**name, tensor)));
     let outputs = session.run(inputs, expected.iter().map(|&(name, _)| name), &progress.interrupt);
     progress.check_cancelled()?;
-    outputs.map_err(|error| {
-        Finding::error(&RUN_KERNEL, format!("the changed copy of {} fails: {}", call.title, error.reason()))
-    })
+    outputs.map_err(|error| RepairError::CopyFails { call: call.title.clone(), error })
 }

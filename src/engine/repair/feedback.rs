@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use super::{
+    RepairError,
     bench::run_call,
-    score::{Scorer, judged_outputs},
+    score::{judged_outputs, signal_to_noise},
     whole_run::RunOutput,
 };
 use crate::{
     engine::{probe::Call, runtime::onnx::Session, task::Progress},
-    finding::Finding,
     graph::workflow::ComponentId,
     tensor::Tensor,
 };
@@ -34,7 +34,7 @@ impl Feedback {
         alone: Vec<Tensor>,
         session: &mut Session,
         progress: &Progress,
-    ) -> Result<Option<RunOutput>, Finding> {
+    ) -> Result<Option<RunOutput>, RepairError> {
         let mut fed = call.clone();
         let mut is_fed = false;
         for input in fed.inputs.values_mut().filter(|input| input.dtype().is_float()) {
@@ -53,9 +53,8 @@ impl Feedback {
         let mut outputs = Vec::new();
         for ((name, exact), repaired) in judged_outputs(call).into_iter().zip(repaired) {
             if is_fed {
-                let mut scorer = Scorer::default();
-                scorer.add(Some(call), name, exact, &repaired);
-                figures.push(RunOutput::of(name, exact, Some(&repaired), |_, _| scorer.score().snr));
+                let measure = |exact: &Tensor, repaired: &Tensor| signal_to_noise(Some(call), exact, repaired);
+                figures.push(RunOutput::of(name, exact, Some(&repaired), measure));
             }
             if exact.shape() == repaired.shape() {
                 outputs.push(Output { exact: exact.clone(), repaired });

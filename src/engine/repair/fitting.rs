@@ -2,8 +2,11 @@
 
 use std::sync::Arc;
 
-use super::{Kept, Part, Repair, Target, bench::Bench, verify::Verification};
-use crate::finding::Finding;
+use super::{
+    Kept, Part, Repair, RepairError, Target,
+    bench::{Bench, Trial},
+    verify::Verification,
+};
 
 const MAX_ROUNDS: usize = 6;
 /// In decibels. A choice that only just suits the samples of the search would often miss on those that are held out.
@@ -15,7 +18,7 @@ const MOST_GAIN: f64 = 12.0;
 
 impl Repair {
     /// The samples that were held out steer nothing here, so that they stay a test of the choice.
-    pub(super) fn fit(&mut self, bench: &Bench) -> Result<(), Finding> {
+    pub(super) fn fit(&mut self, bench: &Bench) -> Result<(), RepairError> {
         let room = if self.samples.held_out() > 0 {
             ROOM_FOR_HELD_OUT
         } else {
@@ -36,7 +39,7 @@ impl Repair {
             let before = self.choice();
             self.learn_misses(verification, aim, bench)?;
             if self.choice() == before {
-                self.gain((shortfall + EXTRA_GAIN).min(MOST_GAIN), bench)?;
+                self.aim_higher((shortfall + EXTRA_GAIN).min(MOST_GAIN), bench)?;
             }
             if self.choice() == before {
                 break;
@@ -55,10 +58,10 @@ impl Repair {
         figures.fold(f64::INFINITY, f64::min)
     }
 
-    fn learn_misses(&mut self, verification: Verification, aim: Target, bench: &Bench) -> Result<(), Finding> {
+    fn learn_misses(&mut self, verification: Verification, aim: Target, bench: &Bench) -> Result<(), RepairError> {
         for (part, measured) in self.parts.iter_mut().zip(verification.parts) {
             if !measured.misses.is_empty() {
-                Arc::make_mut(&mut part.calls).extend(measured.misses.into_iter().map(|(_, call)| call));
+                Arc::make_mut(&mut part.calls).extend(measured.misses.into_iter().map(|miss| miss.call));
                 part.choose(aim, bench)?;
             }
         }
@@ -66,8 +69,8 @@ impl Repair {
     }
 
     /// For a miss that the search does not see: in a whole run, in a channel over all invocations, or without emulation.
-    fn gain(&mut self, decibels: f64, bench: &Bench) -> Result<(), Finding> {
-        self.parts.iter_mut().try_for_each(|part| part.settle(bench))?;
+    fn aim_higher(&mut self, decibels: f64, bench: &Bench) -> Result<(), RepairError> {
+        self.parts.iter_mut().try_for_each(|part| part.measure(bench))?;
         let aim = self.target.at(self.lowest_figure() + decibels);
         for part in self.parts.iter_mut().filter(|part| !aim.is_met(&part.fitted.score)) {
             part.choose(aim, bench)?;
@@ -75,17 +78,19 @@ impl Repair {
         Ok(())
     }
 
-    /// Puts the verified figures in place of the search's. `None` if even those miss the target.
-    pub(super) fn verify(&mut self, bench: &Bench) -> Result<Option<Verification>, Finding> {
+    /// Puts the verified figures in place of the search's. `None` if the search's own figures miss the target.
+    pub(super) fn verify(&mut self, bench: &Bench) -> Result<Option<Verification>, RepairError> {
         self.run.clear();
-        self.parts.iter_mut().for_each(|part| part.held_out = None);
+        for part in &mut self.parts {
+            part.held_out = None;
+        }
         if !self.parts.iter().all(|part| self.target.is_met(&part.fitted.score)) {
             return Ok(None);
         }
         let verification = Verification::of(self, bench)?;
         for (part, measured) in self.parts.iter_mut().zip(&verification.parts) {
-            part.held_out.clone_from(&measured.held_out);
-            if let Some(score) = &measured.fitted {
+            part.held_out.clone_from(&measured.scores.held_out);
+            if let Some(score) = &measured.scores.fitted {
                 part.fitted.score = score.clone();
             }
         }
@@ -95,27 +100,27 @@ impl Repair {
 }
 
 impl Part {
-    fn choose(&mut self, aim: Target, bench: &Bench) -> Result<(), Finding> {
-        self.noise = self.noise_past(aim, bench)?;
-        match self.noise {
-            Some(_) => self.settle(bench),
+    fn choose(&mut self, aim: Target, bench: &Bench) -> Result<(), RepairError> {
+        self.noisy_node = self.find_noisy_node(aim, bench)?;
+        match self.noisy_node {
+            Some(_) => self.measure(bench),
             None => self.remedy.clone().choose(self, aim, bench),
         }
     }
 
     /// The node that draws random numbers, if they alone keep the graph from the aim: it then misses its own outputs.
-    fn noise_past(&self, aim: Target, bench: &Bench) -> Result<Option<String>, Finding> {
+    fn find_noisy_node(&self, aim: Target, bench: &Bench) -> Result<Option<String>, RepairError> {
         let call = &self.calls[0];
         let graph = &call.graph;
         let Some(&node) = graph.order.iter().find(|&&node| graph.nodes[node].is_random) else {
             return Ok(None);
         };
-        let mut original = bench.load_proto(&graph.model, graph.model.to_proto(), &bench.exact)?;
+        let mut original = Trial::load(&graph.model, graph.model.to_proto(), &bench.exact)?;
         // A new session may draw the first numbers again.
-        original.measure(std::slice::from_ref(call))?;
-        let is_steady = aim.is_met(&original.measure(&self.calls)?.score);
+        original.score(std::slice::from_ref(call))?;
+        let is_steady = aim.is_met(&original.score(&self.calls)?);
         // With a seed of its own, it draws the same in the repaired graph.
-        if is_steady || aim.is_met(&bench.load(&*self.remedy, &self.kept)?.measure(&self.calls)?.score) {
+        if is_steady || aim.is_met(&bench.measure(&*self.remedy, &self.kept, &self.calls)?.score) {
             return Ok(None);
         }
         Ok(Some(graph.title(node)))

@@ -5,16 +5,16 @@
 use std::sync::Arc;
 
 use super::{
-    Repair,
+    Repair, RepairError, Target,
     bench::{Bench, Candidate, run_call},
+    calls::each_call,
     feedback::Feedback,
-    samples::{Sample, each_call},
+    samples::Sample,
     score::{Score, Scorer},
     whole_run::{self, RunOutput},
 };
 use crate::{
     engine::{debugger::Debugger, pipeline::Pipeline, probe::Call, task::Context},
-    finding::Finding,
     format::onnx::Model,
     graph::workflow::ComponentId,
 };
@@ -32,13 +32,24 @@ pub struct Reference {
     pub runs_alike: bool,
 }
 
-/// Each score is the worse of the two ways to run a float16 model.
+/// Something of the samples that a choice is fitted on, and of those that are held out. Either may have none.
+#[derive(Default)]
+pub struct Split<T> {
+    pub fitted: Option<T>,
+    pub held_out: Option<T>,
+}
+
+pub struct Miss {
+    figure: f64,
+    pub call: Call,
+}
+
 #[derive(Default)]
 pub struct Measured {
-    pub fitted: Option<Score>,
-    pub held_out: Option<Score>,
-    /// The worst invocations that miss the target, with their figures. None is of a sample that was held out.
-    pub misses: Vec<(f64, Call)>,
+    /// Each is the worse of the two ways to run a float16 model.
+    pub scores: Split<Score>,
+    /// The worst invocations that miss the target. None is of a sample that was held out.
+    pub misses: Vec<Miss>,
 }
 
 pub struct Verification {
@@ -50,10 +61,15 @@ pub struct Verification {
     pub fitted_run: f64,
 }
 
-#[derive(Default)]
-struct Scorers {
-    fitted: Option<Scorer>,
-    held_out: Option<Scorer>,
+/// One way of running the repaired graphs, over all the samples.
+struct Pass<'a> {
+    repair: &'a Repair,
+    verification: &'a mut Verification,
+    repaired: Debugger,
+    /// What follows the name of a sample in a message.
+    manner: &'static str,
+    /// By part.
+    scorers: Vec<Split<Scorer>>,
 }
 
 impl Reference {
@@ -67,87 +83,38 @@ impl Reference {
 }
 
 impl Verification {
-    pub fn of(repair: &Repair, bench: &Bench) -> Result<Self, Finding> {
+    pub fn of(repair: &Repair, bench: &Bench) -> Result<Self, RepairError> {
         let candidates = repair
             .parts
             .iter()
-            .map(|part| Candidate::of(part.remedy.source(), part.remedy.build(&part.kept)?))
+            .map(|part| Candidate::of(part.remedy.source(), part.build()?))
             .collect::<Result<Vec<_>, _>>()?;
         let mut verification = Self {
             parts: repair.parts.iter().map(|_| Measured::default()).collect(),
             run: Vec::new(),
             fitted_run: f64::INFINITY,
         };
-        verification.measure(repair, &candidates, &bench.repaired, bench)?;
+        let mut measure = |context: &Context, manner| {
+            let mut repaired = Debugger::new(repair.pipeline.clone(), context.clone());
+            for (part, candidate) in repair.parts.iter().zip(&candidates) {
+                repaired.invoker.sessions.substitute(part.id, candidate.model.clone());
+            }
+            let scorers = repair.parts.iter().map(|_| Split::default()).collect();
+            Pass {
+                repair,
+                verification: &mut verification,
+                repaired,
+                manner,
+                scorers,
+            }
+            .run(bench)
+        };
+        measure(&bench.repaired, "")?;
         // Emulation rewrites a model, so it does not show that the model itself loads and runs.
         if bench.repaired.settings.emulation.is_some() {
-            verification.measure(repair, &candidates, &bench.exact, bench)?;
+            measure(&bench.exact, ", without emulation")?;
         }
         Ok(verification)
-    }
-
-    fn measure(
-        &mut self,
-        repair: &Repair,
-        candidates: &[Candidate],
-        context: &Context,
-        bench: &Bench,
-    ) -> Result<(), Finding> {
-        let mut exact = repair.reference.debugger(bench);
-        let mut repaired = Debugger::new(repair.pipeline.clone(), context.clone());
-        for (part, candidate) in repair.parts.iter().zip(candidates) {
-            repaired.invoker.sessions.substitute(part.id, candidate.model.clone());
-        }
-        let is_unemulated_half = !repair.is_quantised() && context.settings.emulation.is_none();
-        let manner = if is_unemulated_half { ", without emulation" } else { "" };
-
-        let is_record = repair.reference.pipeline.as_replay().is_some();
-        let mut scorers: Vec<_> = repair.parts.iter().map(|_| Scorers::default()).collect();
-        bench.progress.expect(repair.samples.count() as u64);
-        for sample in repair.samples.iter() {
-            bench.progress.note(format!("verifying on {}{manner}", sample.label));
-            let mut feedback = Feedback::default();
-            each_call(&mut exact, sample, |component, call| {
-                for (index, part) in repair.parts.iter().enumerate() {
-                    if part.reference_id != component {
-                        continue;
-                    }
-                    let session = repaired.invoker.sessions.get(part.id)?;
-                    let place = format!("{}, on {}{manner}", call.title, sample.label);
-                    let outputs = run_call(session, &call, &[], &bench.progress)?;
-                    let scorer = Scorer::of_call(&call, &outputs).at(place.clone());
-                    if is_record
-                        && let Some(mut output) =
-                            feedback.follow(component, &call, outputs, session, &bench.progress)?
-                    {
-                        output.place = format!("in {place}");
-                        self.note_run(output, sample);
-                    }
-                    let score = scorer.score();
-                    if !sample.is_held_out && !repair.target.is_met(&score) {
-                        self.parts[index].note_miss(repair.target.figure(&score), &call);
-                    }
-                    scorers[index].of(sample).absorb(scorer);
-                }
-                Ok(())
-            })?;
-            if repair.reference.runs_alike && exact.now.run.invocations > 1 {
-                for output in whole_run::compare(&exact, &mut repaired, sample, manner)? {
-                    self.note_run(output, sample);
-                }
-            }
-            bench.progress.advance(1)?;
-        }
-
-        let lower = |worst: &mut Option<Score>, scorer: Option<Scorer>| {
-            let scores = worst.take().into_iter().chain(scorer.map(|scorer| scorer.score()));
-            *worst = scores.min_by(|a, b| repair.target.figure(a).total_cmp(&repair.target.figure(b)));
-        };
-        for (measured, scorers) in self.parts.iter_mut().zip(scorers) {
-            lower(&mut measured.fitted, scorers.fitted);
-            lower(&mut measured.held_out, scorers.held_out);
-        }
-        Ok(())
     }
 
     fn note_run(&mut self, output: RunOutput, sample: &Sample) {
@@ -162,21 +129,73 @@ impl Verification {
     }
 }
 
-impl Measured {
-    fn note_miss(&mut self, figure: f64, call: &Call) {
-        self.misses.push((figure, call.clone()));
-        self.misses.sort_by(|a, b| a.0.total_cmp(&b.0));
-        self.misses.truncate(MOST_MISSES);
+impl Pass<'_> {
+    fn run(mut self, bench: &Bench) -> Result<(), RepairError> {
+        let repair = self.repair;
+        let mut exact = repair.reference.debugger(bench);
+        bench.progress.expect(repair.samples.count() as u64);
+        for sample in repair.samples.iter() {
+            let place = format!("on {}{}", sample.label, self.manner);
+            bench.progress.note(format!("verifying {place}"));
+            let mut feedback = Feedback::default();
+            each_call(&mut exact, sample, |component, call| {
+                self.measure_call(component, &call, sample, &mut feedback, bench)
+            })?;
+            if repair.reference.runs_alike && exact.now.run.invocations > 1 {
+                for output in whole_run::compare(&exact, &mut self.repaired, &sample.request)? {
+                    self.verification.note_run(output.at(place.clone()), sample);
+                }
+            }
+            bench.progress.advance(1)?;
+        }
+        for (measured, scorers) in self.verification.parts.iter_mut().zip(self.scorers) {
+            keep_worse(&mut measured.scores.fitted, scorers.fitted, repair.target);
+            keep_worse(&mut measured.scores.held_out, scorers.held_out, repair.target);
+        }
+        Ok(())
+    }
+
+    /// Runs an invocation of the reference on each repaired graph that stands for its component.
+    fn measure_call(
+        &mut self,
+        component: ComponentId,
+        call: &Call,
+        sample: &Sample,
+        feedback: &mut Feedback,
+        bench: &Bench,
+    ) -> Result<(), RepairError> {
+        let Repair { parts, target, reference, .. } = self.repair;
+        let place = format!("{}, on {}{}", call.title, sample.label, self.manner);
+        for (index, part) in parts.iter().enumerate().filter(|(_, part)| part.reference_id == component) {
+            let session = self.repaired.invoker.sessions.get(part.id)?;
+            let outputs = run_call(session, call, &[], &bench.progress)?;
+            let scorer = Scorer::of_call(call, &outputs).at(place.clone());
+            if reference.pipeline.as_replay().is_some()
+                && let Some(output) = feedback.follow(component, call, outputs, session, &bench.progress)?
+            {
+                self.verification.note_run(output.at(format!("in {place}")), sample);
+            }
+            let score = scorer.score();
+            if !sample.is_held_out && !target.is_met(&score) {
+                self.verification.parts[index].note_miss(target.figure(&score), call);
+            }
+            let Split { fitted, held_out } = &mut self.scorers[index];
+            let total = if sample.is_held_out { held_out } else { fitted };
+            total.get_or_insert_default().absorb(scorer);
+        }
+        Ok(())
     }
 }
 
-impl Scorers {
-    fn of(&mut self, sample: &Sample) -> &mut Scorer {
-        if sample.is_held_out {
-            &mut self.held_out
-        } else {
-            &mut self.fitted
-        }
-        .get_or_insert_default()
+fn keep_worse(worst: &mut Option<Score>, scorer: Option<Scorer>, target: Target) {
+    let scores = worst.take().into_iter().chain(scorer.map(|scorer| scorer.score()));
+    *worst = scores.min_by(|a, b| target.figure(a).total_cmp(&target.figure(b)));
+}
+
+impl Measured {
+    fn note_miss(&mut self, figure: f64, call: &Call) {
+        self.misses.push(Miss { figure, call: call.clone() });
+        self.misses.sort_by(|a, b| a.figure.total_cmp(&b.figure));
+        self.misses.truncate(MOST_MISSES);
     }
 }

@@ -4,17 +4,13 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::{
-    samples::Sample,
-    score::{decibels, signal_to_noise},
-};
+use super::score::{decibels, signal_to_noise};
 use crate::{
     engine::{
-        debugger::Debugger,
-        pipeline::{Generated, TokenGenerator},
+        debugger::{Debugger, Unfinished},
+        pipeline::{Generated, Request, TokenGenerator},
         run::outputs::{self, OutputView},
     },
-    finding::Finding,
     tensor::{Tensor, counted},
 };
 
@@ -39,38 +35,32 @@ struct Choices {
     changed: usize,
 }
 
-/// `exact` has just run the sample.
-pub fn compare(
-    exact: &Debugger,
-    repaired: &mut Debugger,
-    sample: &Sample,
-    manner: &str,
-) -> Result<Vec<RunOutput>, Finding> {
+/// `exact` has just run the request.
+pub fn compare(exact: &Debugger, repaired: &mut Debugger, request: &Request) -> Result<Vec<RunOutput>, Unfinished> {
     let pipeline = repaired.pipeline.clone();
-    let mut compared = match exact.pipeline.as_token_generator().zip(pipeline.as_token_generator()) {
-        Some((original, generator)) => compare_texts(&original.generated(&exact.now.run), generator, repaired, sample)?,
-        None => compare_outputs(exact, repaired, sample)?,
-    };
-    for output in &mut compared {
-        output.place = format!("on {}{manner}", sample.label);
+    match exact.pipeline.as_token_generator().zip(pipeline.as_token_generator()) {
+        Some((original, generator)) => compare_texts(&original.generated(&exact.now.run), generator, repaired, request),
+        None => compare_outputs(exact, repaired, request),
     }
-    Ok(compared)
 }
 
 fn outputs_of(debugger: &Debugger) -> Vec<OutputView> {
     outputs::list(&debugger.program().plan, &debugger.now.run, 0, |_, slot| slot.joined())
 }
 
-fn compare_outputs(exact: &Debugger, repaired: &mut Debugger, sample: &Sample) -> Result<Vec<RunOutput>, Finding> {
+fn compare_outputs(exact: &Debugger, repaired: &mut Debugger, request: &Request) -> Result<Vec<RunOutput>, Unfinished> {
     let expected = outputs_of(exact);
     if expected.is_empty() {
         return Ok(Vec::new());
     }
-    repaired.run(&sample.request)?;
+    repaired.run(request)?;
     let actual = outputs_of(repaired);
     let pair = |expected: OutputView| {
         let actual = actual.iter().find(|actual| actual.name == expected.name);
-        RunOutput::of(&expected.name, &expected.tensor, actual.map(|actual| &actual.tensor), signal_to_noise)
+        let actual = actual.map(|actual| &actual.tensor);
+        RunOutput::of(&expected.name, &expected.tensor, actual, |expected, actual| {
+            signal_to_noise(None, expected, actual)
+        })
     };
     Ok(expected.into_iter().map(pair).collect())
 }
@@ -81,12 +71,12 @@ fn compare_texts(
     expected: &Generated,
     generator: &dyn TokenGenerator,
     repaired: &mut Debugger,
-    sample: &Sample,
-) -> Result<Vec<RunOutput>, Finding> {
+    request: &Request,
+) -> Result<Vec<RunOutput>, Unfinished> {
     let Some(expected_logits) = &expected.all_logits else {
         return Ok(Vec::new());
     };
-    let forced = generator.forcing(&sample.request, &expected.tokens);
+    let forced = generator.forcing(request, &expected.tokens);
     repaired.run(&forced)?;
     let actual = generator.generated(&repaired.now.run);
 
@@ -112,8 +102,8 @@ fn compare_texts(
 }
 
 fn of_worst_row(expected: &Tensor, actual: &Tensor) -> f64 {
-    let (expected, actual) = (expected.contiguous(), actual.contiguous());
-    let of_row = |row| signal_to_noise(&expected.index_axis(0, row), &actual.index_axis(0, row));
+    let [expected, actual] = [expected, actual].map(Tensor::contiguous);
+    let of_row = |row| signal_to_noise(None, &expected.index_axis(0, row), &actual.index_axis(0, row));
     (0..expected.shape()[0]).map(of_row).fold(f64::INFINITY, f64::min)
 }
 
@@ -133,6 +123,10 @@ impl RunOutput {
             choices: None,
             place: String::new(),
         }
+    }
+
+    pub(super) fn at(self, place: String) -> Self {
+        Self { place, ..self }
     }
 
     /// What is compared with the target.

@@ -6,12 +6,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Part, Question, Repair, open_runnable, rules::REPAIR_TARGET};
+use super::{Question, Repair, RepairError, samples::is_hidden};
 use crate::{
-    engine::pipeline::Pipeline,
-    finding::Finding,
+    engine::pipeline::{Pipeline, open_runnable},
     format::{
-        files::{self, Batch, Content, Target, WriteError, has_extension, safe_name, unwritable},
+        files::{self, Batch, Content, Target, WriteError, has_extension, safe_name},
         manifest,
         onnx::Model,
     },
@@ -41,6 +40,7 @@ struct Planned {
     origin: Origin,
 }
 
+#[derive(PartialEq)]
 enum Origin {
     Repaired(ComponentId),
     Copied(PathBuf),
@@ -52,24 +52,22 @@ pub fn check_writable(target: &Path, question: &Question) -> Result<(), WriteErr
     if sources.any(|source| files::is_same(source, target)) {
         return Err(WriteError::new(target, files::WriteCause::IsInput));
     }
-    // The repair itself says why a path does not open.
+    // Opening marks the reference's files as inputs, which nothing may replace.
     if let Some(reference) = &question.reference {
         _ = open_runnable(reference, &question.request);
     }
+    // The repair itself says why a path does not open.
     let Ok(pipeline) = open_runnable(&question.path, &question.request) else {
         return Ok(());
     };
-    let program = pipeline.program();
-    let graphs: Vec<_> = program
-        .plan
-        .components
-        .keys()
-        .filter(|&id| program.graph(id).is_some())
-        .collect();
+
     // Only the repair knows whether a single graph of several is all that it changes.
     if has_extension(target, "onnx") {
         return files::check_writable(target, Content::Onnx);
     }
+    let program = pipeline.program();
+    let components = program.plan.components.keys();
+    let graphs: Vec<_> = components.filter(|&id| program.graph(id).is_some()).collect();
     let mut checked = Target::new(COMMAND, target);
     plan_files(&*pipeline, &question.path, &graphs, target)?
         .iter()
@@ -113,14 +111,15 @@ fn plan_folder(pipeline: &dyn Pipeline, repaired: &[ComponentId], target: &Path)
         let original = root.join(&relative);
         files::mark_as_input(&original);
         let is_its_graph =
-            |&&id: &&ComponentId| program.graph(id).is_some_and(|model| files::is_same(&model.path, &original));
+            |&id: &ComponentId| program.graph(id).is_some_and(|model| files::is_same(&model.path, &original));
         let is_heavy = HEAVY_EXTENSIONS.iter().any(|extension| has_extension(&original, extension));
+        let is_wanted = !is_heavy || needed.iter().any(|file| files::is_same(file, &original));
         // A manifest describes the weights as they were.
         let is_stale = relative.ends_with(manifest::FILE_NAME);
         let path = target.join(&relative);
-        if let Some(&id) = repaired.iter().find(is_its_graph) {
+        if let Some(id) = repaired.iter().copied().find(is_its_graph) {
             planned.push(Planned { path, origin: Origin::Repaired(id) });
-        } else if !is_stale && (!is_heavy || needed.iter().any(|file| files::is_same(file, &original))) {
+        } else if is_wanted && !is_stale {
             planned.push(Planned { path, origin: Origin::Copied(original) });
         }
     }
@@ -132,11 +131,7 @@ fn list_files(root: &Path, folder: &Path, skipped: &Path, found: &mut Vec<PathBu
     for entry in fs::read_dir(root.join(folder))? {
         let relative = folder.join(entry?.file_name());
         let path = root.join(&relative);
-        if relative
-            .file_name()
-            .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
-            || files::is_same(&path, skipped)
-        {
+        if is_hidden(&relative) || files::is_same(&path, skipped) {
             continue;
         }
         if path.is_file() {
@@ -148,21 +143,11 @@ fn list_files(root: &Path, folder: &Path, skipped: &Path, found: &mut Vec<PathBu
     Ok(())
 }
 
-impl Part {
-    fn stage(&self, path: &Path, batch: &mut Batch) -> Result<(), Finding> {
-        let proto = self.remedy.source().resolve_all(self.remedy.build(&self.kept)?)?;
-        Ok(proto.stage(path, batch)?)
-    }
-}
-
 impl Repair {
     /// Gives a line that says what was written.
-    pub fn write(&self, target: &Path) -> Result<String, Finding> {
+    pub fn write(&self, target: &Path) -> Result<String, RepairError> {
         if !self.is_reached() {
-            return Err(Finding::error(
-                &REPAIR_TARGET,
-                format!("{} was not written, since the target is not reached", target.display()),
-            ));
+            return Err(RepairError::TargetNotReached { path: target.into() });
         }
         let repaired: Vec<_> = self.parts.iter().map(|part| part.id).collect();
         let planned = plan_files(&*self.pipeline, &self.question.path, &repaired, target)?;
@@ -173,13 +158,18 @@ impl Repair {
             }
         }
         for part in &self.parts {
-            let is_its_file = |file: &&Planned| matches!(file.origin, Origin::Repaired(id) if id == part.id);
-            let mut files = planned.iter().filter(is_its_file).peekable();
-            if files.peek().is_none() {
-                let why = format!("the graph of `{}` lies outside {}", part.component, self.question.path.display());
-                return Err(unwritable(target, why));
+            let files: Vec<_> = planned.iter().filter(|file| file.origin == Origin::Repaired(part.id)).collect();
+            if files.is_empty() {
+                return Err(RepairError::GraphOutsideFolder {
+                    path: target.into(),
+                    component: part.component.clone(),
+                    folder: self.question.path.clone(),
+                });
             }
-            files.try_for_each(|file| part.stage(&file.path, &mut batch))?;
+            for file in files {
+                let proto = part.remedy.source().resolve_all(part.build()?)?;
+                proto.stage(&file.path, &mut batch)?;
+            }
         }
         batch.commit()?;
         Ok(format!("wrote {} to {}", counted(self.parts.len(), "graph"), target.display()))

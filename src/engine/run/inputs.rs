@@ -4,9 +4,8 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use typed_index_collections::ti_vec;
 
-use super::{Run, RunError, RunErrorKind, Setup, rules::RUN_INPUT, symbols::Symbols};
+use super::{Run, RunError, RunErrorKind, Setup, symbols::Symbols};
 use crate::{
-    finding::Finding,
     format::workflow::InputRole,
     graph::workflow::{InputSlot, Plan},
     tensor::{DType, Literal, Tensor},
@@ -23,10 +22,6 @@ pub enum Supplied {
 
 /// By the name of the input.
 pub type Supply = BTreeMap<String, Supplied>;
-
-pub fn input_fault(subject: &str, message: impl Into<String>) -> Finding {
-    Finding::error(&RUN_INPUT, message).about(subject)
-}
 
 impl Run {
     /// The plan must be one that [can start](crate::graph::workflow::Program::can_start).

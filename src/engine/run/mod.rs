@@ -19,7 +19,7 @@ use std::{collections::BTreeMap, fmt::Display, sync::Arc, time::Duration};
 
 pub use backend::{Backend, OnnxBackend, Ports, Review};
 pub use error::{RunError, RunErrorKind, conversion_help};
-pub use inputs::{Supplied, Supply, input_fault};
+pub use inputs::{Supplied, Supply};
 pub use invoke::Invoker;
 pub use sessions::Sessions;
 pub use setup::{MadeUp, Setting, SettingGroup, Setup, Tape, TapedCall};

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::{Headroom, HeadroomSurvey};
+use super::{Headroom, survey::HeadroomSurvey};
 use crate::{
     engine::{
         debugger::{Debugger, Stop},
@@ -50,7 +50,6 @@ struct Measuring {
     survey: HeadroomSurvey,
     /// Gets the nodes to keep in float32.
     list: Option<PathBuf>,
-    invocations: usize,
 }
 
 fn begin(question: &Question) -> Result<Box<dyn Survey>, DiagnosisError> {
@@ -58,22 +57,17 @@ fn begin(question: &Question) -> Result<Box<dyn Survey>, DiagnosisError> {
     if let Some(file) = &list {
         files::check_writable(file, Content::Other)?;
     }
-    Ok(Box::new(Measuring {
-        survey: HeadroomSurvey::default(),
-        list,
-        invocations: 0,
-    }))
+    Ok(Box::new(Measuring { survey: HeadroomSurvey::default(), list }))
 }
 
 impl Survey for Measuring {
     fn observe(&mut self, debugger: &Debugger) {
         self.survey.observe(debugger);
-        self.invocations = debugger.now.run.invocations;
     }
 
     fn finish(self: Box<Self>, debugger: &mut Debugger, stop: &Stop) -> Result<Diagnosed, DiagnosisError> {
         let is_finished = matches!(stop, Stop::Finished);
-        if !is_finished && self.invocations == 0 {
+        if !is_finished && !self.survey.has_seen_invocation() {
             return Err(DiagnosisError::RunUnfinished { leaves: None });
         }
         let mut headroom = self.survey.finish(is_finished);

@@ -1,16 +1,14 @@
 //! The float16 model for any choice of nodes.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use typed_index_collections::TiVec;
 
 use crate::{
-    engine::repair::{Kept, bench::Candidate},
-    finding::Finding,
-    format::onnx::proto::ModelProto,
+    engine::repair::{Kept, Layer, Part, bench::Candidate},
     graph::{
         operators::{MAIN, NodeId, Source, ValueId},
-        precision::{Precision, Typed, mark_as_mixed},
+        precision::Typed,
     },
     tensor::DType,
 };
@@ -21,7 +19,7 @@ pub const SMALL: usize = 1024;
 /// A graph that computes in float32 throughout.
 pub struct Original {
     pub typed: Typed,
-    /// By value: whether it is a constant that float16 holds well.
+    /// Whether each value is a constant that float16 holds well.
     pub fits: TiVec<ValueId, bool>,
     /// The float32 copy of a float16 model, which `typed` describes.
     pub _widened: Option<Candidate>,
@@ -36,15 +34,32 @@ pub struct Conversion {
     pub is_searched: bool,
 }
 
+/// Whether the value is one of the floats that are converted.
+pub fn is_float(typed: &Typed, value: ValueId) -> bool {
+    typed.float(value).is_some()
+}
+
+pub fn float_operands(typed: &Typed, node: NodeId) -> impl Iterator<Item = ValueId> {
+    typed.graph.nodes[node].reads().filter(|&value| is_float(typed, value))
+}
+
+pub fn reads_floats(typed: &Typed, node: NodeId) -> bool {
+    float_operands(typed, node).next().is_some()
+}
+
+pub fn makes_floats(typed: &Typed, node: NodeId) -> bool {
+    typed.graph.nodes[node].makes().any(|value| is_float(typed, value))
+}
+
 /// Whether keeping the node in float32 would change anything.
 pub fn computes_floats(typed: &Typed, node: NodeId) -> bool {
-    let operator = &typed.graph.nodes[node];
-    let is_float = |value: ValueId| typed.float(value).is_some();
-    let reads_floats = operator.reads().any(is_float) && !typed.takes_any_float(node);
-    typed.can_narrow(node)
-        && typed.cast_source(node).is_none()
-        && !typed.graph.proto(node).is("Constant")
-        && (reads_floats || operator.makes().any(is_float))
+    let has_floats = makes_floats(typed, node) || (reads_floats(typed, node) && !typed.takes_any_float(node));
+    has_floats && typed.can_narrow(node) && !only_feeds(typed, node)
+}
+
+/// Whether the node is a constant, or a cast from one float to another.
+fn only_feeds(typed: &Typed, node: NodeId) -> bool {
+    typed.graph.proto(node).is("Constant") || typed.cast_source(node).is_some()
 }
 
 impl Conversion {
@@ -58,31 +73,36 @@ impl Conversion {
         typed.graph.order.iter().copied().filter(|&node| computes_floats(typed, node))
     }
 
-    pub fn model(&self, kept: &Kept) -> Result<ModelProto, Finding> {
-        let typed = self.typed();
-        let compute = |node| {
-            let is_half = typed.can_narrow(node) && !kept.contains(&node);
-            if is_half { DType::F16 } else { DType::F32 }
-        };
-        let mut precision = Precision::of(typed, compute);
-        for (value, stored) in precision.stored.iter_mut_enumerated() {
-            *stored = self.is_stored_in_half(value, kept).then_some(DType::F16);
+    /// Becomes the part's remedy, and adds the nodes to those that it keeps. One that it has already gets the new reason.
+    pub fn apply(self, part: &mut Part, mut why: BTreeMap<NodeId, String>) {
+        part.kept.extend(why.keys());
+        for layer in part.layers.iter() {
+            why.entry(layer.id).or_insert_with(|| layer.why.clone());
         }
-        let mut model = typed.rewrite(&precision)?;
-        mark_as_mixed(&mut model, DType::F16);
-        Ok(model)
+        let graph = &self.typed().graph;
+        let layer = |&node: &NodeId| Some(Layer::new(graph, node, why.remove(&node)?, self.with_feeders(node)));
+        part.layers = Arc::new(graph.order.iter().filter_map(layer).collect());
+        part.remedy = Arc::new(self);
     }
 
-    pub fn converts_nothing(&self, kept: &Kept) -> bool {
-        self.float_nodes().all(|node| kept.contains(&node))
-            && !self.original.fits.keys().any(|value| self.is_stored_in_half(value, kept))
+    /// The names of the node, and of the constants that feed it. Another converter would round those.
+    ///
+    /// The casts between them are left out. The runtime's converter drops such a cast only if it is not listed.
+    fn with_feeders(&self, node: NodeId) -> Vec<String> {
+        let typed = self.typed();
+        let mut names = Vec::new();
+        let mut open = vec![node];
+        while let Some(node) = open.pop() {
+            if typed.cast_source(node).is_none() {
+                names.push(typed.graph.label(node));
+            }
+            let makers = float_operands(typed, node).filter_map(|value| typed.graph.producer(value));
+            open.extend(makers.filter(|&maker| only_feeds(typed, maker)));
+        }
+        names
     }
 
-    pub fn has_weights(&self) -> bool {
-        self.original.fits.keys().any(|value| self.is_weight(value))
-    }
-
-    fn is_weight(&self, value: ValueId) -> bool {
+    pub fn is_weight(&self, value: ValueId) -> bool {
         self.original.fits[value] && self.typed().graph.constant(value).is_some_and(|tensor| tensor.len() > SMALL)
     }
 
@@ -91,14 +111,14 @@ impl Conversion {
         let typed = self.typed();
         let graph = &typed.graph;
         let is_output = graph.bodies[graph.values[value].body].results().any(|result| result == value);
-        let is_fine = |&reader: &NodeId| match typed.cast_source(reader) {
+        let is_suitable = |&reader: &NodeId| match typed.cast_source(reader) {
             Some(_) => graph.nodes[reader].makes().all(|cast| self.all_readers(cast, holds)),
             None => graph.nodes[reader].is_holder() || holds(reader),
         };
-        !is_output && typed.is_read_freely(value) && graph.values[value].readers.iter().all(is_fine)
+        !is_output && typed.is_read_freely(value) && graph.values[value].readers.iter().all(is_suitable)
     }
 
-    fn is_stored_in_half(&self, value: ValueId, kept: &Kept) -> bool {
+    pub fn is_stored_in_half(&self, value: ValueId, kept: &Kept) -> bool {
         let graph = &self.typed().graph;
         if !self.original.fits[value] || self.typed().float(value) != Some(DType::F32) {
             return false;

@@ -5,17 +5,17 @@
 use typed_index_collections::TiVec;
 
 use super::{
-    lengths::{Terms, terms},
+    lengths::{Terms, known_value, terms},
     origins::{accumulates, is_count, is_square, origin},
     ranges::Ranges,
 };
 use crate::{
     engine::census::Census,
     graph::{
-        operators::{BodyId, MAIN, NodeId, Operators, ValueId},
+        operators::{BodyId, Flow, MAIN, NodeId, Operators, ValueId},
         precision::masks::{only_moves, passes_mask_on},
     },
-    tensor::DType,
+    tensor::{DType, HALF_MAX, brief},
 };
 
 /// Activations may be this many times those of the samples.
@@ -33,6 +33,25 @@ const SQUASHING: &[&str] = &[
     "Tanh",
 ];
 const EXPLODING: &[&str] = &["Cosh", "CumProd", "Det", "Exp", "ReduceProd", "Sinh"];
+/// These divide by a deviation that they compute. `BatchNormalization` is given its own.
+const NORMALISING: &[&str] = &[
+    "BranchwiseRMSNorm",
+    "EmbedLayerNormalization",
+    "GatedRMSNorm",
+    "GroupNorm",
+    "GroupNormalization",
+    "InstanceNormalization",
+    "LayerNormalization",
+    "LpNormalization",
+    "MeanVarianceNormalization",
+    "QEmbedLayerNormalization",
+    "QOrderedLayerNormalization",
+    "RMSNormalization",
+    "SimplifiedLayerNormalization",
+    "SkipGroupNorm",
+    "SkipLayerNormalization",
+    "SkipSimplifiedLayerNormalization",
+];
 /// Besides the normalisations, these square or exponentiate their operand and bring it back to its size.
 const SQUARING_INSIDE: &[&str] = &["CDist", "GlobalLpPool", "LRN", "LpPool", "ReduceL2", "ReduceLogSumExp"];
 const SUMS: &[&str] = &["CumSum", "DFT", "ReduceL1", "ReduceL2", "ReduceSum"];
@@ -83,13 +102,28 @@ impl Growth {
         }
     }
 
+    /// What a value with this growth and this peak on the samples is, if other inputs may take it out of range.
+    pub fn danger(self, peak: f64) -> Option<String> {
+        let what = match self {
+            Self::Inverse => "an inverse, which larger or smaller inputs take out of range",
+            Self::LongSum => "a sum or a count that grows with the length of the input",
+            Self::Square | Self::Power => "what grows as a square or a power of activations",
+            Self::Unseen => "what other inputs may take from another branch, or a far larger row of a table",
+            _ if peak * self.factor()? > HALF_MAX => {
+                &format!("{}, which activations {MARGIN} times as large take past {HALF_MAX}", brief(peak))
+            }
+            _ => return None,
+        };
+        Some(what.to_owned())
+    }
+
     fn is_unlimited(self) -> bool {
         self >= Self::Square
     }
 }
 
 fn normalises(op: &str) -> bool {
-    (op.ends_with("Normalization") || op.ends_with("Norm")) && op != "BatchNormalization"
+    NORMALISING.contains(&op)
 }
 
 pub fn squares_inside(op: &str) -> bool {
@@ -144,25 +178,18 @@ impl Analysis<'_> {
 
     fn visit_holder(&mut self, holder: NodeId) {
         let graph = self.graph;
-        let operator = &graph.nodes[holder];
-        for &body in &operator.bodies {
-            for (parameter, operand) in graph.bodies[body].inputs.iter().zip(&operator.inputs) {
-                self.pass(*operand, *parameter);
-            }
+        for &body in &graph.nodes[holder].bodies {
+            self.pass(graph.flows_into(body));
             if graph.iterates(holder) {
                 self.find_sums(holder, body);
             }
             self.visit(body);
-            // The first output of a Loop's body is its condition.
-            let results = graph.bodies[body].outputs.iter().skip(graph.proto(holder).is("Loop").into());
-            for (result, output) in results.zip(&operator.outputs) {
-                self.pass(*result, *output);
-            }
+            self.pass(graph.flows_out_of(body));
         }
     }
 
-    fn pass(&mut self, from: Option<ValueId>, to: Option<ValueId>) {
-        if let Some((from, to)) = from.zip(to) {
+    fn pass(&mut self, flows: impl Iterator<Item = Flow>) {
+        for Flow { from, to } in flows {
             self.growth[to] = self.growth[to].max(self.growth[from]);
         }
     }
@@ -183,13 +210,15 @@ impl Analysis<'_> {
     }
 
     fn of_result(&self, node: NodeId) -> Growth {
-        let (operator, proto) = (&self.graph.nodes[node], self.graph.proto(node));
+        let operator = &self.graph.nodes[node];
+        let proto = self.graph.proto(node);
         let first = self.operand(node, 0);
         let wildest = self.float_operands(node).max().unwrap_or(Growth::Linear);
         let is_long = || terms(self.shapes, node) == Terms::Free;
         let has_both_bounds = || {
-            (operator.input(1).is_some() && operator.input(2).is_some())
-                || proto.find("min").and(proto.find("max")).is_some()
+            let as_operands = operator.input(1).is_some() && operator.input(2).is_some();
+            let as_attributes = proto.find("min").is_some() && proto.find("max").is_some();
+            as_operands || as_attributes
         };
         let adds_up = || proto.find("reduction").is_some_and(|reduction| reduction.s() == b"add");
         let counts = || operator.input(0).is_some_and(|value| is_count(self.ranges, self.shapes, value));
@@ -231,11 +260,13 @@ impl Analysis<'_> {
 
     /// Other indices pick other rows of a table.
     fn of_lookup(&self, node: NodeId) -> Growth {
-        let (graph, operator) = (self.graph, &self.graph.nodes[node]);
-        let table = operator.input(0).filter(|_| graph.proto(node).is("Gather"));
-        let largest = table
-            .and_then(|table| graph.constant(table))
-            .map_or(0.0, |table| table.stats().absmax());
+        let graph = self.graph;
+        let operator = &graph.nodes[node];
+        if !graph.proto(node).is("Gather") {
+            return Growth::Linear;
+        }
+        let table = operator.input(0).and_then(|table| graph.constant(table));
+        let largest = table.map_or(0.0, |table| table.stats().absmax());
         if operator.makes().any(|picked| largest > self.ranges.peaks[picked] * MARGIN) {
             Growth::Unseen
         } else {
@@ -245,10 +276,9 @@ impl Analysis<'_> {
 
     fn of_power(&self, node: NodeId) -> Growth {
         let base = self.operand(node, 0);
-        let exponent = self.graph.nodes[node].input(1).and_then(|exponent| {
-            let known = self.shapes.facts[exponent].value().cloned();
-            known.or_else(|| self.graph.constant(exponent))
-        });
+        let exponent = self.graph.nodes[node]
+            .input(1)
+            .and_then(|exponent| known_value(self.shapes, exponent));
         match exponent.map(|exponent| *exponent.stats()) {
             Some(stats) if stats.min < 0.0 => Growth::Inverse,
             Some(stats) if stats.max <= 0.5 => root_of(base),
@@ -276,12 +306,13 @@ impl Analysis<'_> {
 
     fn of_product(&self, node: NodeId) -> Growth {
         let graph = self.graph;
-        let (first, second) = (self.operand(node, 0), self.operand(node, 1));
+        let [first, second] = [0, 1].map(|position| self.operand(node, position));
         let is_noise = |operand: ValueId| {
             let maker = graph.producer(origin(graph, &self.varies, operand));
             maker.is_some_and(|maker| graph.nodes[maker].is_random)
         };
-        let (milder, wilder) = (first.min(second), first.max(second));
+        let milder = first.min(second);
+        let wilder = first.max(second);
         if milder > Growth::Bounded && is_square(graph, &self.varies, node) {
             return square_of(wilder);
         }
@@ -301,13 +332,15 @@ impl Analysis<'_> {
     /// Marks what a `Loop` or a `Scan` adds to in each iteration.
     fn find_sums(&mut self, holder: NodeId, body: BodyId) {
         let graph = self.graph;
-        let (proto, body) = (graph.proto(holder), &graph.bodies[body]);
+        let proto = graph.proto(holder);
+        let body = &graph.bodies[body];
         let scanned = proto.find("num_scan_inputs").map_or(0, |count| count.i() as usize);
-        // A Loop's body takes the iteration first, and does not give it back.
-        let carried = &body.inputs[..body.inputs.len().saturating_sub(scanned)];
-        let states = carried.iter().skip(proto.is("Loop").into());
+        let states = match &body.inputs[..body.inputs.len().saturating_sub(scanned)] {
+            [_iteration, states @ ..] if proto.is("Loop") => states,
+            states => states,
+        };
         let limits = |op: &str| SQUASHING.contains(&op) || normalises(op) || op == "Softmax";
-        for (state, next) in states.zip(&body.outputs).filter_map(|(state, next)| state.zip(*next)) {
+        for Flow { from: next, to: state } in Flow::pairs(&body.outputs, states) {
             if accumulates(graph, state, next, limits) {
                 self.growth[state] = self.growth[state].max(Growth::LongSum);
             }

@@ -2,12 +2,14 @@
 
 use std::collections::HashSet;
 
+use super::conversion::{is_float, makes_floats};
 use crate::{
-    engine::census::Census,
+    engine::{census::Census, repair::Kept},
     graph::{
         operators::{NodeId, ValueId},
         precision::Typed,
     },
+    tensor::Tensor,
 };
 
 /// How many terms an operator adds up for one element of its result.
@@ -18,73 +20,113 @@ pub enum Terms {
     Free,
 }
 
-/// `shapes` is a census without pins, so it knows only the extents that every input gives.
-pub fn terms(shapes: &Census, node: NodeId) -> Terms {
-    let graph = &shapes.graph;
-    let (operator, proto) = (&graph.nodes[node], graph.proto(node));
-    let extents = |position: usize| shapes.facts[operator.input(position)?].extents();
-    let along = |position: usize, axes: &[i64]| {
-        let extents = extents(position)?;
-        let rank = extents.len() as i64;
-        let extent = |&axis: &i64| *extents.get(axis.checked_rem_euclid(rank)? as usize)?;
-        axes.iter()
-            .map(extent)
-            .try_fold(1usize, |count, extent| Some(count.saturating_mul(extent?)))
-    };
-    let from_axis = |first: i64| along(0, &Vec::from_iter(first..extents(0)?.len() as i64));
-    let int = |name: &str| proto.find(name).map(|attribute| attribute.i());
+/// The axes of an operand that has more than this are not looked at.
+const MAX_RANK: i64 = 64;
 
-    let count = match proto.op_type() {
-        "MatMul" => along(0, &[-1]).or_else(|| along(1, &[-2]).filter(|_| extents(1).is_some_and(|all| all.len() > 1))),
-        "Gemm" => along(0, &[1 - int("transA").unwrap_or(0).min(1)]).or(along(1, &[int("transB").unwrap_or(0)])),
-        "Einsum" => einsum_terms(shapes, node),
-        "DFT" => from_axis(1),
-        "GlobalAveragePool" => from_axis(2),
-        "Softmax" | "LogSoftmax" if graph.opset(node) < Some(13) => match int("axis").unwrap_or(1) {
-            axis @ 0.. => from_axis(axis),
-            axis => along(0, &Vec::from_iter(axis.max(-64)..0)),
-        },
-        "Softmax" | "LogSoftmax" => along(0, &[int("axis").unwrap_or(-1)]),
-        _ => {
-            let axes = match operator.input(1) {
-                Some(axes) => shapes.facts[axes]
-                    .value()
-                    .cloned()
-                    .or(graph.constant(axes))
-                    .and_then(|axes| axes.integers()),
-                None => Some(proto.find("axes").map(|axes| axes.ints.clone()).unwrap_or_default()),
-            };
-            axes.and_then(|axes| if axes.is_empty() { from_axis(0) } else { along(0, &axes) })
-        }
-    };
-    count.map_or(Terms::Free, Terms::Fixed)
+/// One node, with what a census without pins knows of its operands: only the extents that every input gives.
+struct Summing<'a> {
+    shapes: &'a Census,
+    node: NodeId,
 }
 
-fn einsum_terms(shapes: &Census, node: NodeId) -> Option<usize> {
-    let graph = &shapes.graph;
-    let equation = String::from_utf8_lossy(graph.proto(node).find("equation")?.s()).replace(' ', "");
-    let (operands, result) = equation.split_once("->")?;
-    let extent_of = |letter: char| {
-        operands.split(',').enumerate().find_map(|(position, letters)| {
-            let extents = shapes.facts[graph.nodes[node].input(position)?].extents()?;
-            let index = letters.find(letter)?;
-            // Past an ellipsis, the axes are counted from the end.
-            let is_past_ellipsis = letters[..index].contains('.');
-            let axis = if is_past_ellipsis {
-                extents.len().checked_sub(letters.len() - index)?
-            } else {
-                index
-            };
-            *extents.get(axis)?
-        })
-    };
-    let summed: HashSet<_> = operands
-        .chars()
-        .filter(|&letter| letter.is_ascii_alphabetic() && !result.contains(letter))
-        .collect();
-    summed
-        .into_iter()
-        .try_fold(1usize, |count, letter| Some(count.saturating_mul(extent_of(letter)?)))
+pub fn terms(shapes: &Census, node: NodeId) -> Terms {
+    Summing { shapes, node }.count().map_or(Terms::Free, Terms::Fixed)
+}
+
+/// The value, if the census has computed it or the file holds it.
+pub fn known_value(shapes: &Census, value: ValueId) -> Option<Tensor> {
+    shapes.facts[value].value().cloned().or_else(|| shapes.graph.constant(value))
+}
+
+fn product(mut extents: impl Iterator<Item = Option<usize>>) -> Option<usize> {
+    extents.try_fold(1usize, |count, extent| Some(count.saturating_mul(extent?)))
+}
+
+impl Summing<'_> {
+    fn count(&self) -> Option<usize> {
+        let graph = &self.shapes.graph;
+        let proto = graph.proto(self.node);
+        let attribute = |name: &str| proto.find(name).map(|attribute| attribute.i());
+        match proto.op_type() {
+            "MatMul" => self.along(0, [-1]).or_else(|| {
+                let is_matrix = self.rank(1)? > 1;
+                if is_matrix { self.along(1, [-2]) } else { None }
+            }),
+            "Gemm" => {
+                let axis_of_a = if attribute("transA").unwrap_or(0) == 0 { 1 } else { 0 };
+                let axis_of_b = attribute("transB").unwrap_or(0);
+                self.along(0, [axis_of_a]).or_else(|| self.along(1, [axis_of_b]))
+            }
+            "Einsum" => self.of_einsum(),
+            "DFT" => self.along_all_from(1),
+            "GlobalAveragePool" => self.along_all_from(2),
+            "Softmax" | "LogSoftmax" if graph.opset(self.node) < Some(13) => match attribute("axis").unwrap_or(1) {
+                axis @ 0.. => self.along_all_from(axis),
+                axis => self.along(0, axis.max(-MAX_RANK)..0),
+            },
+            "Softmax" | "LogSoftmax" => self.along(0, [attribute("axis").unwrap_or(-1)]),
+            _ => self.of_reduction(),
+        }
+    }
+
+    fn operand(&self, position: usize) -> Option<ValueId> {
+        self.shapes.graph.nodes[self.node].input(position)
+    }
+
+    fn rank(&self, position: usize) -> Option<i64> {
+        Some(self.shapes.facts[self.operand(position)?].extents()?.len() as i64)
+    }
+
+    /// How many elements the operand at this position has along these axes.
+    fn along(&self, position: usize, axes: impl IntoIterator<Item = i64>) -> Option<usize> {
+        let extents = self.shapes.facts[self.operand(position)?].extents()?;
+        let extent = |axis: i64| *extents.get(axis.checked_rem_euclid(extents.len() as i64)? as usize)?;
+        product(axes.into_iter().map(extent))
+    }
+
+    fn along_all_from(&self, first_axis: i64) -> Option<usize> {
+        self.along(0, first_axis..self.rank(0)?)
+    }
+
+    fn of_reduction(&self) -> Option<usize> {
+        let axes = match self.operand(1) {
+            Some(axes) => known_value(self.shapes, axes)?.integers()?,
+            None => {
+                let attribute = self.shapes.graph.proto(self.node).find("axes");
+                attribute.map(|axes| axes.ints.clone()).unwrap_or_default()
+            }
+        };
+        if axes.is_empty() {
+            self.along_all_from(0)
+        } else {
+            self.along(0, axes)
+        }
+    }
+
+    fn of_einsum(&self) -> Option<usize> {
+        let proto = self.shapes.graph.proto(self.node);
+        let equation = String::from_utf8_lossy(proto.find("equation")?.s()).replace(' ', "");
+        let (operands, result) = equation.split_once("->")?;
+        let extent_of = |letter: char| {
+            operands.split(',').enumerate().find_map(|(position, letters)| {
+                let extents = self.shapes.facts[self.operand(position)?].extents()?;
+                let index = letters.find(letter)?;
+                // Past an ellipsis, the axes are counted from the end.
+                let is_past_ellipsis = letters[..index].contains('.');
+                let axis = if is_past_ellipsis {
+                    extents.len().checked_sub(letters.len() - index)?
+                } else {
+                    index
+                };
+                *extents.get(axis)?
+            })
+        };
+        let summed: HashSet<_> = operands
+            .chars()
+            .filter(|&letter| letter.is_ascii_alphabetic() && !result.contains(letter))
+            .collect();
+        product(summed.into_iter().map(extent_of))
+    }
 }
 
 /// The operands of an operator that say how large its result is.
@@ -102,34 +144,27 @@ fn size_operands(op: &str) -> &'static [usize] {
 /// The nodes whose floats are rounded to a size, as a speech model's durations are.
 ///
 /// The least error moves some such number past a whole one, on some input, and the result has another shape.
-pub fn deciding_sizes(typed: &Typed) -> HashSet<NodeId> {
+pub fn deciding_sizes(typed: &Typed) -> Kept {
     let graph = &typed.graph;
     let sizes_of = |node: NodeId| {
         let positions = size_operands(graph.proto(node).op_type()).iter();
         positions.filter_map(move |&position| graph.nodes[node].input(position))
     };
     let mut open: Vec<_> = graph.nodes.keys().flat_map(sizes_of).collect();
-    let mut nodes = HashSet::new();
-    let is_float = |value: ValueId| typed.float(value).is_some();
+    let mut nodes = Kept::new();
     while let Some(value) = open.pop() {
         let Some(node) = graph.producer(value) else { continue };
-        let (operator, proto) = (&graph.nodes[node], graph.proto(node));
-        if proto.is("Shape") || proto.is("Size") || !nodes.insert(node) {
+        let operator = &graph.nodes[node];
+        let proto = graph.proto(node);
+        if graph.reads_only_shape(node) || !nodes.insert(node) {
             continue;
         }
         // A count of the elements that pass a test, as in a detector, depends on every layer and on none of them finely.
-        let follows_floats = is_float(value) || proto.is("Cast");
+        let follows_floats = is_float(typed, value) || proto.is("Cast");
         let results = operator.bodies.iter().flat_map(|&body| graph.bodies[body].results());
-        open.extend(
-            operator
-                .reads()
-                .chain(results)
-                .filter(|&operand| follows_floats || !is_float(operand)),
-        );
+        let sources = operator.reads().chain(results);
+        open.extend(sources.filter(|&source| follows_floats || !is_float(typed, source)));
     }
-    nodes.retain(|&node| {
-        let operator = &graph.nodes[node];
-        operator.makes().any(is_float) || graph.proto(node).is("Cast")
-    });
+    nodes.retain(|&node| makes_floats(typed, node) || graph.proto(node).is("Cast"));
     nodes
 }

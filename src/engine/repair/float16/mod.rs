@@ -1,12 +1,12 @@
 //! Converting to float16, with as little kept in float32 as the run's real values allow.
 
 mod conversion;
-mod fine;
 mod growth;
 mod lengths;
 mod origins;
 mod ranges;
 mod reasons;
+mod resolution;
 mod search;
 
 use std::{collections::BTreeMap, sync::Arc};
@@ -14,182 +14,121 @@ use std::{collections::BTreeMap, sync::Arc};
 pub use reasons::KEEP_FROM;
 
 use self::{
-    conversion::{Conversion, Original, computes_floats},
+    conversion::{Conversion, Original, computes_floats, makes_floats, reads_floats},
     ranges::Ranges,
     reasons::Reasons,
-    search::Keep,
 };
 use super::{
-    Kept, Layer, Part, Remedy, Repair, Target,
-    bench::{Bench, Candidate, size_of},
-    rules::REPAIR_INPUTS,
+    Kept, Part, Remedy, Repair, RepairError, Target,
+    bench::{Bench, Candidate, bytes_with_data},
+    graphs,
 };
 use crate::{
-    engine::probe::Call,
-    finding::{Finding, Unchecked},
+    engine::probe::{Call, ProbeError},
+    finding::Unchecked,
     format::onnx::{Model, proto::ModelProto},
     graph::{
         operators::{NodeId, Operators},
-        precision::{Precision, Typed, masks::only_moves},
+        precision::{Precision, Typed, mark_as_mixed, masks::only_moves},
         workflow::ComponentId,
     },
     tensor::{DType, counted},
 };
 
-/// In decibels. A choice that only just reaches the aim on the samples would miss it on half of all other inputs.
-const SEARCH_ROOM: f64 = 3.0;
-
 /// What the samples show of one graph.
 struct Survey {
     ranges: Ranges,
+    /// The float32 copy that is measured, if the graph has other floats.
     widened: Option<Candidate>,
 }
 
 /// Gives the repair a part for each graph, with the nodes that the rules keep.
-pub fn prepare(repair: &mut Repair, bench: &Bench) -> Result<(), Finding> {
+pub fn prepare(repair: &mut Repair, bench: &Bench) -> Result<(), RepairError> {
     let program = repair.pipeline.program().clone();
-    let graphs: Vec<_> = program
-        .plan
-        .components
-        .keys()
-        .filter_map(|id| Some((id, program.operators(id)?.ok()?)))
-        .collect();
     let mut surveys = BTreeMap::new();
-    for &(id, graph) in graphs.iter().filter(|(id, _)| !program.is_auxiliary(*id)) {
-        let (typed, copy) = widened(graph)?;
-        if copy.is_some() {
-            repair.reference.widened.push((id, typed.graph.model.clone()));
+    for (id, graph) in graphs(&program).filter(|&(id, _)| !program.is_auxiliary(id)) {
+        let survey = Survey::of(graph)?;
+        if survey.widened.is_some() {
+            repair.reference.widened.push((id, survey.ranges.typed.graph.model.clone()));
         }
-        surveys.insert(id, Survey { ranges: Ranges::new(typed), widened: copy });
+        surveys.insert(id, survey);
     }
 
-    let mut evidence = repair.samples.run(&mut repair.reference.debugger(bench), bench, |id, call| {
-        surveys.get_mut(&id).map_or(Ok(()), |survey| survey.ranges.observe(call, bench))
+    let mut calls = repair.run_samples(bench, |id, call| match surveys.get_mut(&id) {
+        Some(survey) => Ok(survey.ranges.observe(call, bench)?),
+        None => Ok(()),
     })?;
-    repair.warnings.append(&mut evidence.warnings);
     for (id, survey) in surveys {
         let name = program.plan.components[id].0.to_string();
-        match evidence.calls.remove(&id) {
-            Some(calls) => {
-                repair.checks.unchecked.extend(branches_not_taken(&name, &survey.ranges));
-                let mut part = by_the_rules(id, name, survey, calls, bench)?;
-                part.source_bytes = program.graph(id).map_or(0, |model| size_of(&mut model.to_proto()));
-                repair.parts.push(part);
-            }
-            None => {
-                repair.reference.widened.retain(|&(widened, _)| widened != id);
-                let why = "the run never invokes it, so it is left as it is";
-                repair.checks.unchecked.push(Unchecked::new(format!("`{name}`"), why));
-            }
-        }
+        let Some(calls) = calls.remove(&id) else {
+            repair.reference.widened.retain(|&(widened, _)| widened != id);
+            repair.note_never_invoked(&name);
+            continue;
+        };
+        repair.unchecked.extend(survey.branches_not_taken(&name));
+        let mut part = survey.into_part(id, name, calls, bench)?;
+        part.source_bytes = program.graph(id).map_or(0, |model| bytes_with_data(&mut model.to_proto()));
+        repair.parts.push(part);
     }
     if repair.parts.is_empty() {
-        return Err(Finding::error(
-            &REPAIR_INPUTS,
-            "the run invokes no ONNX graph, so there is nothing to convert",
-        ));
+        return Err(RepairError::NoGraphInvoked);
     }
     Ok(())
 }
 
-fn branches_not_taken(component: &str, ranges: &Ranges) -> Option<Unchecked> {
-    let graph = &ranges.typed.graph;
-    let is_in_branch = |node: NodeId| graph.holders(node).iter().any(|&holder| graph.proto(holder).is("If"));
-    let is_skipped = |&node: &NodeId| {
-        !ranges.has_run[node] && computes_floats(&ranges.typed, node) && !only_moves(graph.proto(node).op_type())
-    };
-    let count = graph.nodes.keys().filter(is_skipped).filter(|&node| is_in_branch(node)).count();
-    let why = "these inputs never take their branch, so they stay in float32";
-    (count > 0).then(|| Unchecked::new(format!("{} of `{component}`", counted(count, "node")), why))
-}
-
-/// The graph in float32 throughout, with the copy that was made if it was not.
-fn widened(graph: &Arc<Operators>) -> Result<(Typed, Option<Candidate>), Finding> {
-    let typed = Typed::of(graph)?;
-    if typed
-        .graph
-        .values
-        .keys()
-        .all(|value| typed.float(value).is_none_or(|dtype| dtype == DType::F32))
-    {
-        return Ok((typed, None));
-    }
-    let proto = typed.rewrite(&Precision::of(&typed, |_| DType::F32))?;
-    let copy = Candidate::of(&graph.model, proto)?;
-    let operators = Operators::of((*copy.model).clone())?;
-    Ok((Typed::of(&Arc::new(operators))?, Some(copy)))
-}
-
-fn by_the_rules(
-    id: ComponentId,
-    component: String,
-    survey: Survey,
-    calls: Vec<Call>,
-    bench: &Bench,
-) -> Result<Part, Finding> {
-    let Reasons { mut why, fits, with_weights } = Reasons::of(&survey.ranges)?;
-    let original = Original {
-        typed: survey.ranges.into_typed(),
-        fits,
-        _widened: survey.widened,
-    };
-    let conversion = Conversion {
-        original: original.into(),
-        with_weights,
-        is_searched: false,
-    };
-    bench
-        .progress
-        .note(format!("{component}: loading float16 with {} kept", counted(why.len(), "node")));
-    for node in search::unrunnable(&conversion, &why.keys().copied().collect(), &calls[0], bench)? {
-        why.insert(node, "ONNX Runtime cannot run the model with this operator in float16".into());
-    }
-
-    let mut part = Part::new(component, id, Arc::new(conversion.clone()), calls);
-    conversion.keep(&mut part, why);
-    Ok(part)
-}
-
-impl Conversion {
-    /// Adds the nodes to those that the part keeps and lists. A node that it has already gets the new reason.
-    fn keep(self, part: &mut Part, mut why: BTreeMap<NodeId, String>) {
-        part.kept.extend(why.keys());
-        for layer in part.layers.iter() {
-            why.entry(layer.id).or_insert_with(|| layer.why.clone());
+impl Survey {
+    /// Of the graph in float32 throughout.
+    fn of(graph: &Arc<Operators>) -> Result<Self, RepairError> {
+        let typed = Typed::of(graph)?;
+        let is_wide = |value| typed.float(value).is_none_or(|dtype| dtype == DType::F32);
+        if typed.graph.values.keys().all(is_wide) {
+            return Ok(Self { ranges: Ranges::new(typed), widened: None });
         }
-        let graph = &self.typed().graph;
-        let layer = |&node: &NodeId| {
-            Some(Layer {
-                id: node,
-                why: why.remove(&node)?,
-                name: graph.label(node),
-                op: graph.proto(node).full_op(),
-                nodes: self.with_feeders(node),
-                damage: None,
-                spread: None,
-            })
-        };
-        part.layers = Arc::new(graph.order.iter().filter_map(layer).collect());
-        part.remedy = Arc::new(self);
+        let proto = typed.rewrite(&Precision::of(&typed, |_| DType::F32))?;
+        let copy = Candidate::of(&graph.model, proto)?;
+        let typed = Typed::of(&Arc::new(Operators::of(copy.model.clone())?))?;
+        Ok(Self { ranges: Ranges::new(typed), widened: Some(copy) })
     }
 
-    /// The names of the node, and of the constants that feed it. Another converter would round those.
-    ///
-    /// The casts between them are left out. The runtime's converter drops such a cast only if it is not listed.
-    fn with_feeders(&self, node: NodeId) -> Vec<String> {
-        let typed = self.typed();
+    fn branches_not_taken(&self, component: &str) -> Option<Unchecked> {
+        let Ranges { typed, has_run, .. } = &self.ranges;
         let graph = &typed.graph;
-        let mut names = Vec::new();
-        let mut open = vec![node];
-        while let Some(node) = open.pop() {
-            if typed.cast_source(node).is_none() {
-                names.push(graph.label(node));
-            }
-            let floats = graph.nodes[node].reads().filter(|&value| typed.float(value).is_some());
-            let only_feeds = |&maker: &NodeId| graph.proto(maker).is("Constant") || typed.cast_source(maker).is_some();
-            open.extend(floats.filter_map(|value| graph.producer(value)).filter(only_feeds));
+        let is_in_branch = |&node: &NodeId| graph.holders(node).iter().any(|&holder| graph.proto(holder).is("If"));
+        let is_skipped =
+            |&node: &NodeId| !has_run[node] && computes_floats(typed, node) && !only_moves(graph.proto(node).op_type());
+        let count = graph.nodes.keys().filter(is_skipped).filter(is_in_branch).count();
+        let why = "these inputs never take their branch, so they stay in float32";
+        (count > 0).then(|| Unchecked::new(format!("{} of `{component}`", counted(count, "node")), why))
+    }
+
+    /// It keeps what the rules keep, and what ONNX Runtime cannot run in float16.
+    fn into_part(
+        self,
+        id: ComponentId,
+        component: String,
+        calls: Vec<Call>,
+        bench: &Bench,
+    ) -> Result<Part, RepairError> {
+        let Reasons { mut why, fits, with_weights } = Reasons::of(&self.ranges).map_err(ProbeError::from)?;
+        let original = Original {
+            typed: self.ranges.into_typed(),
+            fits,
+            _widened: self.widened,
+        };
+        let conversion = Conversion {
+            original: original.into(),
+            with_weights,
+            is_searched: false,
+        };
+        let count = counted(why.len(), "node");
+        bench.progress.note(format!("{component}: loading float16 with {count} kept"));
+        for node in search::unrunnable(&conversion, &why.keys().copied().collect(), &calls[0], bench)? {
+            why.insert(node, "ONNX Runtime cannot run the model with this operator in float16".into());
         }
-        names
+
+        let mut part = Part::new(component, id, Arc::new(conversion.clone()), calls);
+        conversion.apply(&mut part, why);
+        Ok(part)
     }
 }
 
@@ -198,67 +137,48 @@ impl Remedy for Conversion {
         &self.typed().graph.model
     }
 
-    fn build(&self, kept: &Kept) -> Result<ModelProto, Finding> {
-        self.model(kept)
+    fn build(&self, kept: &Kept) -> Result<ModelProto, RepairError> {
+        let typed = self.typed();
+        let compute = |node| {
+            let is_half = typed.can_narrow(node) && !kept.contains(&node);
+            if is_half { DType::F16 } else { DType::F32 }
+        };
+        let mut precision = Precision::of(typed, compute);
+        for (value, stored) in precision.stored.iter_mut_enumerated() {
+            *stored = self.is_stored_in_half(value, kept).then_some(DType::F16);
+        }
+        let mut model = typed.rewrite(&precision)?;
+        mark_as_mixed(&mut model, DType::F16);
+        Ok(model)
     }
 
-    /// Weights are most of a model's size, so they stay in float32 only if nothing less will do.
-    fn choose(&self, part: &mut Part, aim: Target, bench: &Bench) -> Result<(), Finding> {
-        part.settle(bench)?;
-        let roomy = aim.raised(SEARCH_ROOM);
-        if roomy.is_met(&part.fitted.score) {
-            return Ok(());
-        }
-        let is_met = aim.is_met(&part.fitted.score);
-        let attempts = if is_met {
-            vec![(Keep::Node, roomy)]
-        } else {
-            vec![
-                (Keep::Node, roomy),
-                (Keep::Node, aim),
-                (Keep::Weights, roomy),
-                (Keep::Weights, aim),
-            ]
-        };
-        let mut chosen = None;
-        for (keep, aim) in attempts {
-            let found = search::needed(self, keep, part, aim, bench)?;
-            let conversion = self.after_search(keep, &found);
-            let is_futile = conversion.converts_nothing(&part.kept.iter().chain(&found).copied().collect());
-            if found.is_empty() || (is_futile && is_met) {
-                continue;
-            }
-            chosen = Some((conversion, found, keep));
-            if !is_futile {
-                break;
-            }
-        }
-        let Some((conversion, found, keep)) = chosen else {
-            return Ok(());
-        };
-        conversion.keep(part, found.into_iter().map(|node| (node, keep.why().to_owned())).collect());
-        part.settle(bench)
+    fn choose(&self, part: &mut Part, aim: Target, bench: &Bench) -> Result<(), RepairError> {
+        search::choose(self, part, aim, bench)
     }
 
     fn fixed_nodes(&self) -> Vec<String> {
         let typed = self.typed();
         let graph = &typed.graph;
-        let is_fixed = |&&node: &&NodeId| {
-            let operator = &graph.nodes[node];
-            let has_floats = operator
-                .reads()
-                .chain(operator.makes())
-                .any(|value| typed.float(value).is_some());
-            has_floats && !operator.is_holder() && !typed.can_narrow(node)
+        let is_fixed = |&node: &NodeId| {
+            let has_floats = reads_floats(typed, node) || makes_floats(typed, node);
+            has_floats && !graph.nodes[node].is_holder() && !typed.can_narrow(node)
         };
-        graph.order.iter().filter(is_fixed).map(|&node| graph.label(node)).collect()
+        graph
+            .order
+            .iter()
+            .copied()
+            .filter(is_fixed)
+            .map(|node| graph.label(node))
+            .collect()
     }
 
-    fn leaves_nothing(&self, kept: &Kept) -> bool {
-        self.converts_nothing(kept)
+    fn keeps_everything(&self, kept: &Kept) -> bool {
+        let mut values = self.typed().graph.values.keys();
+        self.float_nodes().all(|node| kept.contains(&node)) && !values.any(|value| self.is_stored_in_half(value, kept))
     }
 
     fn is_futile(&self, kept: &Kept) -> bool {
-        (self.is_searched || self.has_weights()) && self.converts_nothing(kept)
+        let has_weights = || self.typed().graph.values.keys().any(|value| self.is_weight(value));
+        (self.is_searched || has_weights()) && self.keeps_everything(kept)
     }
 }

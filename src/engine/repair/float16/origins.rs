@@ -33,16 +33,28 @@ const COUNTING: &[&str] = &["CumSum", "NonZero", "Range", "ReduceSum", "Shape", 
 
 /// The activation that the value only restates.
 pub fn origin(graph: &Operators, varies: &TiSlice<ValueId, bool>, mut value: ValueId) -> ValueId {
-    while let Some(maker) = graph.producer(value) {
-        let operator = &graph.nodes[maker];
-        let varying: Vec<_> = operator.reads().filter(|&operand| varies[operand]).collect();
-        value = match (graph.proto(maker).op_type(), &varying[..], operator.input(0)) {
-            ("Reshape" | "Expand", _, Some(data)) => data,
-            (op, &[only], _) if RESTATING.contains(&op) && operator.inputs.iter().flatten().count() <= 2 => only,
-            _ => break,
-        };
+    while let Some(operand) = restated(graph, varies, value) {
+        value = operand;
     }
     value
+}
+
+/// The operand that the value's producer gives again, if that is all that it does.
+fn restated(graph: &Operators, varies: &TiSlice<ValueId, bool>, value: ValueId) -> Option<ValueId> {
+    let maker = graph.producer(value)?;
+    let operator = &graph.nodes[maker];
+    let op = graph.proto(maker).op_type();
+    if matches!(op, "Reshape" | "Expand") {
+        return operator.input(0);
+    }
+    if !RESTATING.contains(&op) || operator.inputs.iter().flatten().count() > 2 {
+        return None;
+    }
+    let varying: Vec<_> = operator.reads().filter(|&operand| varies[operand]).collect();
+    match varying[..] {
+        [only] => Some(only),
+        _ => None,
+    }
 }
 
 /// Whether the node multiplies an activation by itself, however that is spelt.
@@ -64,7 +76,8 @@ pub fn is_count(ranges: &Ranges, shapes: &Census, integers: ValueId) -> bool {
     let mut seen = HashSet::new();
     while let Some(value) = open.pop() {
         let is_wide = ranges.typed.types[value].is_some_and(|dtype| dtype.is_integer() && dtype.size() > 2);
-        if !is_wide || shapes.facts[value].value().is_some() || !seen.insert(value) {
+        let is_known = shapes.facts[value].value().is_some();
+        if !is_wide || is_known || !seen.insert(value) {
             continue;
         }
         let Some(maker) = graph.producer(value) else {
@@ -100,7 +113,8 @@ pub fn accumulates(graph: &Operators, state: ValueId, next: ValueId, limits: imp
             continue;
         }
         for &reader in &graph.values[value].readers {
-            let (operator, op) = (&graph.nodes[reader], graph.proto(reader).op_type());
+            let operator = &graph.nodes[reader];
+            let op = graph.proto(reader).op_type();
             let adds = matches!(op, "Add" | "Gemm" | "Sub" | "Sum") || operator.is_holder();
             if !limits(op) && op != "Shape" {
                 open.extend(operator.makes().map(|made| (made, has_grown || adds)));

@@ -6,10 +6,9 @@ use typed_index_collections::{TiVec, ti_vec};
 
 use crate::{
     engine::{
-        probe::{Call, Prober, Values, each_node},
+        probe::{Call, ProbeError, ProberCache, Values, each_node},
         repair::bench::Bench,
     },
-    finding::Finding,
     graph::{
         operators::{NodeId, NodePath, ValueId},
         precision::Typed,
@@ -21,12 +20,11 @@ pub struct Ranges {
     pub typed: Typed,
     /// The largest finite magnitude.
     pub peaks: TiVec<ValueId, f64>,
-    /// By node: whether it is a `MatMul` whose first operand was always one-hot, as an alignment of text to sound is.
+    /// Whether it is a `MatMul` whose first operand was always one-hot, as an alignment of text to sound is.
     pub only_picks: TiVec<NodeId, bool>,
-    /// By node.
     pub has_run: TiVec<NodeId, bool>,
-    /// With the size class of the calls that its batches were planned for.
-    prober: Option<(u32, Prober)>,
+    /// By the size class of the calls.
+    prober: ProberCache<u32>,
 }
 
 fn is_one_hot(tensor: &Tensor) -> bool {
@@ -47,7 +45,7 @@ impl Ranges {
                 .collect(),
             has_run: ti_vec![false; typed.graph.nodes.len()],
             typed,
-            prober: None,
+            prober: ProberCache::default(),
         }
     }
 
@@ -56,20 +54,18 @@ impl Ranges {
         self.typed
     }
 
-    pub fn observe(&mut self, call: &Call, bench: &Bench) -> Result<(), Finding> {
+    pub fn observe(&mut self, call: &Call, bench: &Bench) -> Result<(), ProbeError> {
         let graph = &self.typed.graph;
         let call = call.on(graph);
-        let size = call.size_class();
-        let mut prober = match self.prober.take() {
-            Some((planned_for, prober)) if planned_for == size => prober,
-            _ => call.exact_prober(&bench.exact.uncounted())?,
-        };
+        let prober = self
+            .prober
+            .get(call.size_class(), || call.exact_prober(&bench.exact.uncounted()))?;
         bench.progress.note(format!("measuring the values of {}", call.title));
 
         let visit = |path: &NodePath, values: &Values| {
             let operator = &graph.nodes[path.node];
             self.has_run[path.node] = true;
-            for value in operator.reads().chain(operator.makes()) {
+            for value in operator.touches() {
                 let is_number = |tensor: &&Tensor| tensor.dtype().is_float() || tensor.dtype().is_integer();
                 if let Some(tensor) = values.get(&value).filter(is_number) {
                     self.peaks[value] = self.peaks[value].max(tensor.stats().absmax());
@@ -81,10 +77,6 @@ impl Ranges {
             }
             ControlFlow::Continue(())
         };
-        prober
-            .sweep(call.inputs.clone(), &graph.main().order, &mut each_node(visit))
-            .map_err(|failure| failure.error)?;
-        self.prober = Some((size, prober));
-        Ok(())
+        Ok(prober.sweep_call(&call, &mut each_node(visit))?)
     }
 }

@@ -5,17 +5,16 @@ use std::collections::BTreeMap;
 use typed_index_collections::{TiSlice, TiVec, ti_vec};
 
 use super::{
-    conversion::{SMALL, computes_floats},
+    conversion::{SMALL, computes_floats, is_float},
     growth::{Growth, MARGIN, growth_of, squares_inside},
     lengths::{Terms, deciding_sizes, terms},
     ranges::Ranges,
 };
 use crate::{
     engine::{
-        census::{Census, Pins},
+        census::{Census, CensusError, Pins},
         repair::Kept,
     },
-    finding::Finding,
     graph::{
         operators::{NodeId, ValueId},
         precision::Typed,
@@ -27,64 +26,64 @@ use crate::{
 pub const KEEP_FROM: f64 = HALF_MAX / 2.0;
 /// A constant underflows if rounding changes it by more than this share.
 const UNDERFLOW: f64 = 0.02;
+/// A weight may underflow as a whole only if all of it is smaller than this.
+const TINY_WEIGHT: f64 = 1e-3;
 
 pub struct Reasons {
     pub why: BTreeMap<NodeId, String>,
-    /// By value: whether it is a constant that float16 holds well.
+    /// Whether each value is a constant that float16 holds well.
     pub fits: TiVec<ValueId, bool>,
     /// The nodes whose weights stay in float32 too.
     pub with_weights: Kept,
 }
 
+/// Applies the rules to one graph.
 pub struct Judge<'a> {
     pub typed: &'a Typed,
+    /// The largest finite magnitude of each value, constants included.
     pub peaks: TiVec<ValueId, f64>,
     why: BTreeMap<NodeId, String>,
 }
 
 fn underflows(constant: &Tensor) -> bool {
     // The small elements of a weight count for little beside its large ones.
-    let may = constant.len() <= SMALL || constant.stats().absmax() < 1e-3;
-    may && Distance::between(constant, &constant.cast(DType::F16)).relative() > UNDERFLOW
+    let is_weight_of_usual_size = constant.len() > SMALL && constant.stats().absmax() >= TINY_WEIGHT;
+    !is_weight_of_usual_size && Distance::between(constant, &constant.cast(DType::F16)).relative() > UNDERFLOW
+}
+
+fn against_limit(peak: f64) -> String {
+    let relation = if peak > HALF_MAX { "past" } else { "near" };
+    format!("{}, {relation} float16's {HALF_MAX}", brief(peak))
 }
 
 impl Reasons {
     /// Of several reasons for one node, the first is given.
-    pub fn of(ranges: &Ranges) -> Result<Self, Finding> {
-        let (typed, graph) = (&ranges.typed, &ranges.typed.graph);
+    pub fn of(ranges: &Ranges) -> Result<Self, CensusError> {
+        let typed = &ranges.typed;
+        let graph = &typed.graph;
         let mut judge = Judge {
             typed,
             peaks: ranges.peaks.clone(),
             why: BTreeMap::new(),
         };
-        let mut fits: TiVec<ValueId, _> = ti_vec![false; graph.values.len()];
-        let mut tiny = Vec::new();
-        for value in graph.values.keys().filter(|&value| typed.float(value).is_some()) {
-            let Some(constant) = graph.constant(value) else {
-                continue;
-            };
-            judge.peaks[value] = judge.peaks[value].max(constant.stats().absmax());
-            if judge.peaks[value] <= HALF_MAX {
-                if underflows(&constant) {
-                    tiny.push(value)
-                } else {
-                    fits[value] = true
-                }
-            }
+        let (fits, epsilons) = judge.sort_constants();
+        for &node in &graph.order {
+            judge.keep_if_large(node);
+        }
+        for epsilon in epsilons {
+            judge.keep_epsilon_path(epsilon);
+        }
+        judge.keep_counting();
+        let mut with_weights = deciding_sizes(typed);
+        for &node in &with_weights {
+            judge.keep(node, "it decides the size of a result, which the least error can change");
+        }
+        for node in graph.nodes.keys().filter(|&node| !ranges.has_run[node]) {
+            judge.keep(node, "it was not seen to run on these inputs, so its values are not known");
         }
 
-        graph.order.iter().for_each(|&node| judge.keep_if_large(node));
-        tiny.into_iter().for_each(|value| judge.keep_guard(value));
-        judge.keep_counting();
-        let mut with_weights: Kept = deciding_sizes(typed).into_iter().collect();
-        for &node in &with_weights {
-            judge.keep(node, || "it decides the size of a result, which the least error can change".into());
-        }
         let shapes = Census::take(graph.clone(), Pins::default(), 0)?;
         let growth = growth_of(ranges, &shapes);
-        for node in graph.nodes.keys().filter(|&node| !ranges.has_run[node]) {
-            judge.keep(node, || "it was not seen to run on these inputs, so its values are not known".into());
-        }
         for &node in &graph.order {
             judge.keep_if_growing(node, &growth);
             judge.keep_if_summing_inside(node, &growth, &shapes);
@@ -96,83 +95,89 @@ impl Reasons {
 }
 
 impl Judge<'_> {
-    pub fn keep(&mut self, node: NodeId, why: impl FnOnce() -> String) {
+    pub fn keep(&mut self, node: NodeId, why: impl Into<String>) {
         if computes_floats(self.typed, node) {
-            self.why.entry(node).or_insert_with(why);
+            self.why.entry(node).or_insert_with(|| why.into());
         }
+    }
+
+    /// Notes the peak of each constant. Marks those that float16 holds well, and lists those that underflow.
+    fn sort_constants(&mut self) -> (TiVec<ValueId, bool>, Vec<ValueId>) {
+        let typed = self.typed;
+        let mut fits: TiVec<ValueId, _> = ti_vec![false; typed.graph.values.len()];
+        let mut epsilons = Vec::new();
+        for value in typed.graph.values.keys().filter(|&value| is_float(typed, value)) {
+            let Some(constant) = typed.graph.constant(value) else {
+                continue;
+            };
+            self.peaks[value] = self.peaks[value].max(constant.stats().absmax());
+            if self.peaks[value] > HALF_MAX {
+                continue;
+            }
+            if underflows(&constant) {
+                epsilons.push(value);
+            } else {
+                fits[value] = true;
+            }
+        }
+        (fits, epsilons)
+    }
+
+    /// The float with the highest peak.
+    fn highest(&self, values: impl Iterator<Item = ValueId>) -> Option<ValueId> {
+        let floats = values.filter(|&value| self.typed.types[value].is_some_and(DType::is_float));
+        floats.max_by(|&a, &b| self.peaks[a].total_cmp(&self.peaks[b]))
     }
 
     fn keep_if_large(&mut self, node: NodeId) {
         let graph = &self.typed.graph;
-        let highest = |values: &mut dyn Iterator<Item = ValueId>| {
-            values
-                .filter(|&value| self.typed.types[value].is_some_and(DType::is_float))
-                .map(|value| (self.peaks[value], value))
-                .max_by(|a, b| a.0.total_cmp(&b.0))
-        };
-        let operator = &graph.nodes[node];
-        let made = highest(&mut operator.makes()).map_or(0.0, |(peak, _)| peak);
-        let (read, operand) = highest(&mut operator.reads()).unwrap_or_default();
-        let against = |peak: f64| {
-            format!("{}, {} float16's {HALF_MAX}", brief(peak), if peak > HALF_MAX { "past" } else { "near" })
-        };
-
-        if read > HALF_MAX && graph.constant(operand).is_some() {
-            self.keep(node, || {
-                format!(
-                    "its constant `{}` has the magnitude {}, and would be infinite",
-                    graph.values[operand].name,
-                    brief(read)
-                )
-            });
+        let operand = self.highest(graph.nodes[node].reads());
+        let result = self.highest(graph.nodes[node].makes());
+        let read = operand.map_or(0.0, |value| self.peaks[value]);
+        let made = result.map_or(0.0, |value| self.peaks[value]);
+        if let Some(operand) = operand
+            && read > HALF_MAX
+            && graph.constant(operand).is_some()
+        {
+            let name = &graph.values[operand].name;
+            self.keep(
+                node,
+                format!("its constant `{name}` has the magnitude {}, and would be infinite", brief(read)),
+            );
         } else if made >= KEEP_FROM {
-            self.keep(node, || format!("it makes {}", against(made)));
+            self.keep(node, format!("it makes {}", against_limit(made)));
         } else if read >= KEEP_FROM {
-            self.keep(node, || format!("it reads {}", against(read)));
+            self.keep(node, format!("it reads {}", against_limit(read)));
         }
     }
 
     fn keep_if_growing(&mut self, node: NodeId, growth: &TiSlice<ValueId, Growth>) {
         let operator = &self.typed.graph.nodes[node];
-        let made = operator.makes().map(|value| ("makes", value));
-        let read = operator.reads().map(|value| ("reads", value));
-        let reason = made.chain(read).find_map(|(verb, value)| {
+        let danger = |value| {
             self.typed.float(value)?;
-            let peak = self.peaks[value];
-            let what = match growth[value] {
-                Growth::Inverse => "an inverse, which larger or smaller inputs take out of range".into(),
-                Growth::LongSum => "a sum or a count that grows with the length of the input".into(),
-                Growth::Square | Growth::Power => "what grows as a square or a power of activations".into(),
-                Growth::Unseen => {
-                    "what other inputs may take from another branch, or a far larger row of a table".into()
-                }
-                growth if peak * growth.factor()? > HALF_MAX => {
-                    format!("{}, which activations {MARGIN} times as large take past {HALF_MAX}", brief(peak))
-                }
-                _ => return None,
-            };
-            Some(format!("it {verb} {what}"))
-        });
-        if let Some(reason) = reason {
-            self.keep(node, || reason);
+            growth[value].danger(self.peaks[value])
+        };
+        if let Some(what) = operator.makes().find_map(danger) {
+            self.keep(node, format!("it makes {what}"));
+        } else if let Some(what) = operator.reads().find_map(danger) {
+            self.keep(node, format!("it reads {what}"));
         }
     }
 
     /// No value of the graph shows the sums inside one operator.
     fn keep_if_summing_inside(&mut self, node: NodeId, growth: &TiSlice<ValueId, Growth>, shapes: &Census) {
         let graph = &self.typed.graph;
-        let Some(operand) = graph.nodes[node]
-            .input(0)
-            .filter(|&operand| growth[operand] != Growth::Constant)
-        else {
+        let Some(operand) = graph.nodes[node].input(0) else {
             return;
         };
+        if growth[operand] == Growth::Constant {
+            return;
+        }
         let op = graph.proto(node).op_type();
+        if squares_inside(op) {
+            return self.keep(node, "it sums squares or powers, which not every provider does in float32");
+        }
         let largest_term = match op {
-            _ if squares_inside(op) => {
-                return self
-                    .keep(node, || "it sums squares or powers, which not every provider does in float32".into());
-            }
             "ReduceMean" | "GlobalAveragePool" => self.peaks[operand] * growth[operand].factor().unwrap_or(MARGIN),
             "Softmax" | "LogSoftmax" => 1.0,
             _ => return,
@@ -182,6 +187,6 @@ impl Judge<'_> {
             Terms::Fixed(count) if count as f64 * largest_term > HALF_MAX => format!("{count} terms"),
             Terms::Fixed(_) => return,
         };
-        self.keep(node, || format!("it sums {count}, which not every provider does in float32"));
+        self.keep(node, format!("it sums {count}, which not every provider does in float32"));
     }
 }

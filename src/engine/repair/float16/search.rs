@@ -1,4 +1,4 @@
-//! Finding by trial what no rule foresees: the nodes that the target needs, and those that the provider cannot run.
+//! RepairError by trial what no rule foresees: the nodes that the target needs, and those that the provider cannot run.
 
 use std::collections::BTreeSet;
 
@@ -7,13 +7,17 @@ use crate::{
     engine::{
         minimise::minimise,
         probe::Call,
-        repair::{Kept, Part, Target, bench::Bench},
+        repair::{
+            Kept, Part, Remedy, RepairError, Target,
+            bench::{Bench, Trial},
+        },
     },
-    finding::Finding,
     graph::operators::NodeId,
     tensor::counted,
 };
 
+/// In decibels. A choice that only just reaches the aim on the samples would miss it on half of all other inputs.
+const SEARCH_ROOM: f64 = 3.0;
 /// A search ends, with the fewest nodes so far, when its trials have loaded about this many nodes.
 const NODE_BUDGET: usize = 100_000;
 /// Enough to find one node among thousands.
@@ -22,77 +26,134 @@ const MOST_TRIALS: usize = 200;
 
 /// What a search may keep in float32.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Keep {
+enum Keep {
     Node,
-    /// A node with its weights.
-    Weights,
+    NodeWithWeights,
+}
+
+/// What one search has found.
+struct Found {
+    keep: Keep,
+    nodes: Vec<NodeId>,
+}
+
+/// Why a search ends early.
+enum Halt {
+    OutOfTrials,
+    Failed(RepairError),
 }
 
 impl Keep {
-    pub fn why(self) -> &'static str {
+    fn why(self) -> &'static str {
         match self {
             Self::Node => "its rounding costs too much of the outputs' accuracy",
-            Self::Weights => "its rounding, or that of its weights, costs too much of the outputs' accuracy",
+            Self::NodeWithWeights => "its rounding, or that of its weights, costs too much of the outputs' accuracy",
         }
     }
 }
 
 impl Conversion {
-    pub fn after_search(&self, keep: Keep, found: &[NodeId]) -> Self {
+    fn after_search(&self, keep: Keep, found: &[NodeId]) -> Self {
         let mut conversion = Self { is_searched: true, ..self.clone() };
-        if keep == Keep::Weights {
+        if keep == Keep::NodeWithWeights {
             conversion.with_weights.extend(found);
         }
         conversion
     }
 }
 
+/// Adds to what the part keeps, unless that reaches the aim with room to spare.
+pub fn choose(conversion: &Conversion, part: &mut Part, aim: Target, bench: &Bench) -> Result<(), RepairError> {
+    part.measure(bench)?;
+    if aim.raised(SEARCH_ROOM).is_met(&part.fitted.score) {
+        return Ok(());
+    }
+    let Some(Found { keep, nodes }) = cheapest(conversion, part, aim, bench)? else {
+        return Ok(());
+    };
+    let reasons = nodes.iter().map(|&node| (node, keep.why().to_owned())).collect();
+    conversion.after_search(keep, &nodes).apply(part, reasons);
+    part.measure(bench)
+}
+
+/// Weights are most of a model's size, so they stay in float32 only if nothing less will do.
+fn cheapest(conversion: &Conversion, part: &Part, aim: Target, bench: &Bench) -> Result<Option<Found>, RepairError> {
+    let roomy = aim.raised(SEARCH_ROOM);
+    let lacks_only_room = aim.is_met(&part.fitted.score);
+    let attempts: &[_] = if lacks_only_room {
+        &[(Keep::Node, roomy)]
+    } else {
+        &[
+            (Keep::Node, roomy),
+            (Keep::Node, aim),
+            (Keep::NodeWithWeights, roomy),
+            (Keep::NodeWithWeights, aim),
+        ]
+    };
+    let mut last_resort = None;
+    for &(keep, aim) in attempts {
+        let nodes = needed(conversion, keep, part, aim, bench)?;
+        if nodes.is_empty() {
+            continue;
+        }
+        if !conversion.after_search(keep, &nodes).keeps_everything(&part.kept_and(&nodes)) {
+            return Ok(Some(Found { keep, nodes }));
+        }
+        if !lacks_only_room {
+            last_resort = Some(Found { keep, nodes });
+        }
+    }
+    Ok(last_resort)
+}
+
 /// Few nodes that reach the aim when they are kept too. None, if not even all of them do.
-pub fn needed(
+fn needed(
     conversion: &Conversion,
     keep: Keep,
     part: &Part,
     aim: Target,
     bench: &Bench,
-) -> Result<Vec<NodeId>, Finding> {
-    let kept_already = match keep {
-        Keep::Node => &part.kept,
-        Keep::Weights => &conversion.with_weights,
-    };
-    let mut nodes: Vec<_> = conversion.float_nodes().filter(|node| !kept_already.contains(node)).collect();
-    let budget = (NODE_BUDGET / conversion.typed().graph.nodes.len().max(1)).clamp(LEAST_TRIALS, MOST_TRIALS);
-    let mut trials = 0;
-    // An error of `None` is the end of the trials.
-    let mut suffices = |more: &[NodeId]| {
-        trials += 1;
-        if trials > budget {
-            return Err(None);
-        }
-        let kept: Kept = part.kept.iter().chain(more).copied().collect();
-        let conversion = conversion.after_search(keep, more);
-        let score = bench.load(&conversion, &kept)?.measure(&part.calls)?.score;
-        let count = counted(kept.len(), "node");
+) -> Result<Vec<NodeId>, RepairError> {
+    let suffices = |more: &[NodeId]| -> Result<bool, RepairError> {
+        let point = bench.measure(&conversion.after_search(keep, more), &part.kept_and(more), &part.calls)?;
+        let count = counted(point.kept, "node");
         bench
             .progress
-            .note(format!("{}: {count} kept: {}", part.component, score.text(aim)));
-        Ok(aim.is_met(&score))
+            .note(format!("{}: {count} kept: {}", part.component, point.score.text(aim)));
+        Ok(aim.is_met(&point.score))
     };
-    let searched = suffices(&nodes).and_then(|can_reach| {
-        if !can_reach {
-            nodes.clear();
+    let kept_already = match keep {
+        Keep::Node => &part.kept,
+        Keep::NodeWithWeights => &conversion.with_weights,
+    };
+    let mut nodes: Vec<_> = conversion.float_nodes().filter(|node| !kept_already.contains(node)).collect();
+    if !suffices(&nodes)? {
+        return Ok(Vec::new());
+    }
+    let budget = (NODE_BUDGET / conversion.typed().graph.nodes.len().max(1)).clamp(LEAST_TRIALS, MOST_TRIALS);
+    let mut trials = 1;
+    let searched = minimise(&mut nodes, |fewer| {
+        trials += 1;
+        if trials > budget {
+            return Err(Halt::OutOfTrials);
         }
-        minimise(&mut nodes, &mut suffices)
+        suffices(fewer).map_err(Halt::Failed)
     });
     match searched {
-        Err(Some(finding)) => Err(finding),
-        _ => Ok(nodes),
+        Ok(()) | Err(Halt::OutOfTrials) => Ok(nodes),
+        Err(Halt::Failed(error)) => Err(error),
     }
 }
 
 /// The nodes of each operator that keeps the model from loading or running while it is in float16.
 ///
 /// A schema says what a model may hold, and not what a provider has a kernel for.
-pub fn unrunnable(conversion: &Conversion, kept: &Kept, call: &Call, bench: &Bench) -> Result<Vec<NodeId>, Finding> {
+pub fn unrunnable(
+    conversion: &Conversion,
+    kept: &Kept,
+    call: &Call,
+    bench: &Bench,
+) -> Result<Vec<NodeId>, RepairError> {
     let graph = &conversion.typed().graph;
     let in_half: Vec<_> = conversion.float_nodes().filter(|node| !kept.contains(node)).collect();
     let nodes_of = |ops: &[&str]| -> Vec<NodeId> {
@@ -100,15 +161,13 @@ pub fn unrunnable(conversion: &Conversion, kept: &Kept, call: &Call, bench: &Ben
         in_half.iter().copied().filter(is_listed).collect()
     };
     let run = |ops: &[&str]| {
-        let model = conversion.model(&kept.iter().copied().chain(nodes_of(ops)).collect())?;
-        bench
-            .load_proto(&graph.model, model, &bench.exact)?
-            .measure(std::slice::from_ref(call))
+        let model = conversion.build(&kept.iter().copied().chain(nodes_of(ops)).collect())?;
+        Trial::load(&graph.model, model, &bench.exact)?.score(std::slice::from_ref(call))
     };
     let runs = |ops: &[&str]| {
         let ran = run(ops);
         bench.progress.check_cancelled()?;
-        Ok::<_, Finding>(ran.is_ok())
+        Ok::<_, RepairError>(ran.is_ok())
     };
     if runs(&[])? {
         return Ok(Vec::new());

@@ -3,30 +3,26 @@
 //! A layer runs alone, on the reference's cached activations. Its error is then added at that place in the reference,
 //! which has an input for each such place. So one session serves all the experiments.
 
-use std::{
-    collections::{HashMap, HashSet},
-    io,
-};
+use std::collections::HashSet;
 
 use super::{
+    activations::Activations,
     cause::Cause,
-    matching::{Cut, Matching, Span, another_model},
+    identity::WeightTally,
+    matching::{Cut, Matching, Span},
 };
 use crate::{
     engine::{
-        probe::{Call, Prober, Spool, Spooled, Values},
+        probe::{Call, Prober, Values},
         repair::{
-            Layer,
-            bench::Bench,
+            Layer, RepairError,
+            bench::{Bench, Trial},
+            error::WrongReference,
             score::{Score, Scorer},
         },
         task::Note,
     },
-    finding::Finding,
-    format::{
-        files::unwritable,
-        onnx::proto::{ModelProto, NodeProto, ValueInfoProto},
-    },
+    format::onnx::proto::{ModelProto, NodeProto, ValueInfoProto},
     graph::{
         edit::{Draft, Splice},
         operators::{NodeId, ValueId},
@@ -34,61 +30,16 @@ use crate::{
     tensor::{DType, Tensor},
 };
 
-/// The reference's values at the cuts of the quantised layers.
-struct Activations {
-    spool: Spool,
-    /// By call.
-    kept: Vec<HashMap<ValueId, Spooled>>,
-}
-
-fn spool_fault(why: io::Error) -> Finding {
-    unwritable(&std::env::temp_dir(), why)
-}
-
-impl Activations {
-    fn take(matching: &Matching, calls: &[Call], prober: &mut Prober) -> Result<Self, Finding> {
-        let reference = &matching.reference;
-        let wanted: HashSet<_> = matching
-            .spans
-            .iter()
-            .flat_map(|span| span.reads.iter().chain(&span.makes))
-            .map(|cut| cut.original)
-            .collect();
-        let mut activations = Self {
-            spool: Spool::new().map_err(spool_fault)?,
-            kept: Vec::new(),
-        };
-        for call in calls {
-            let inputs = call.on(reference).inputs;
-            let mut kept: HashMap<_, _> = inputs
-                .iter()
-                .map(|(&value, tensor)| (value, Spooled::InMemory(tensor.clone())))
-                .collect();
-            activations
-                .spool
-                .fill(
-                    prober,
-                    inputs,
-                    |value, _| wanted.contains(&value),
-                    |value, _, spooled| _ = kept.insert(value, spooled),
-                )
-                .map_err(spool_fault)?
-                .map_err(|failure| failure.error)?;
-            activations.kept.push(kept);
-        }
-        Ok(activations)
-    }
-
-    /// Those that the span reads and makes, by the reference's value.
-    fn around(&mut self, span: &Span, call: usize) -> Result<Values, Finding> {
-        let kept = span
-            .reads
-            .iter()
-            .chain(&span.makes)
-            .filter_map(|cut| Some((cut.original, self.kept[call].get(&cut.original)?)));
-        kept.map(|(value, spooled)| Ok((value, self.spool.get(spooled).map_err(spool_fault)?)))
-            .collect()
-    }
+/// What all the experiments on one graph share.
+struct Experiments<'a> {
+    matching: &'a Matching,
+    calls: &'a [Call],
+    activations: Activations,
+    /// The reference, with its taps.
+    reference: Trial,
+    taps: Vec<Tap>,
+    /// Of the quantised graph.
+    prober: Prober,
 }
 
 /// An input of the reference that is added to one of its values.
@@ -131,109 +82,110 @@ fn tapped(matching: &Matching) -> (ModelProto, Vec<Tap>) {
     (draft.into_proto(), taps)
 }
 
-/// By the reference's value: what the quantised layer adds to it.
-fn errors_of(matching: &Matching, span: &Span, exact: &Values, prober: &mut Prober) -> Result<Values, Finding> {
-    let as_held = |cut: &Cut| {
-        let tensor = exact.get(&cut.original)?;
-        let encoded = cut
-            .encoding
-            .as_ref()
-            .map(|encoding| encoding.encode(tensor, matching.types[cut.value].unwrap_or(DType::U8)));
-        Some((cut.value, encoded.unwrap_or_else(|| tensor.clone())))
-    };
-    let wanted: Vec<_> = span.makes.iter().map(|cut| cut.value).collect();
-    let made = prober.evaluate(&span.reads.iter().filter_map(as_held).collect(), &wanted)?;
-
-    let mut errors = Values::new();
-    for cut in &span.makes {
-        let Some((made, exact)) = made
-            .get(&cut.value)
-            .zip(exact.get(&cut.original))
-            .filter(|(_, exact)| exact.dtype().is_float())
-        else {
-            continue;
-        };
-        if made.shape() != exact.shape() {
-            let name = &matching.reference.values[cut.original].name;
-            return Err(another_model(format!(
-                "its value `{name}` is {exact}, where the quantised model has {made}"
-            )));
-        }
-        let floats = cut
-            .encoding
-            .as_ref()
-            .map_or_else(|| made.clone(), |encoding| encoding.decode(made))
-            .to_f32();
-        let error = Tensor::from_f32(
-            exact.shape().to_vec(),
-            floats.iter().zip(exact.to_f32()).map(|(made, exact)| made - exact),
-        );
-        errors.insert(cut.original, error.cast(exact.dtype()));
+impl Tap {
+    /// Its input, which is 0 unless `errors` has its value.
+    fn input(&self, errors: &mut Values) -> (String, Tensor) {
+        let zero = || Tensor::from_f32(Vec::new(), [0.0]).cast(self.dtype);
+        (self.name.clone(), errors.remove(&self.value).unwrap_or_else(zero))
     }
-    Ok(errors)
+}
+
+impl<'a> Experiments<'a> {
+    /// `largest` is the call that the probers' batches are planned for.
+    fn prepare(matching: &'a Matching, calls: &'a [Call], largest: &Call, bench: &Bench) -> Result<Self, RepairError> {
+        let prober = |graph| largest.on(graph).exact_prober(&bench.exact.uncounted());
+        bench.progress.note("caching the reference's activations".into());
+        let activations = Activations::take(matching, calls, &mut prober(&matching.reference)?)?;
+        let (proto, taps) = tapped(matching);
+        Ok(Self {
+            matching,
+            calls,
+            activations,
+            reference: Trial::load(&matching.reference.model, proto, &bench.exact)?,
+            taps,
+            prober: prober(&matching.quantised)?,
+        })
+    }
+
+    /// The outputs with only this layer quantised.
+    fn damage_of(&mut self, span: &Span) -> Result<Score, RepairError> {
+        let mut scorer = Scorer::default();
+        for (index, call) in self.calls.iter().enumerate() {
+            let exact = self.activations.around(span, index)?;
+            let mut errors = self.errors_of(span, exact)?;
+            let inputs: Vec<_> = self.taps.iter().map(|tap| tap.input(&mut errors)).collect();
+            scorer.absorb(self.reference.run(call, &inputs)?);
+        }
+        Ok(scorer.score())
+    }
+
+    /// By the reference's value: what the quantised layer adds to it.
+    fn errors_of(&mut self, span: &Span, exact: Values) -> Result<Values, RepairError> {
+        let matching = self.matching;
+        let operand = |cut: &Cut| Some((cut.value, matching.encoded(cut, exact.get(&cut.original)?)));
+        let wanted: Vec<_> = span.makes.iter().map(|cut| cut.value).collect();
+        let made = self
+            .prober
+            .evaluate(&span.reads.iter().filter_map(operand).collect(), &wanted)?;
+
+        let mut errors = Values::new();
+        for cut in &span.makes {
+            let exact = exact.get(&cut.original).filter(|exact| exact.dtype().is_float());
+            let Some((made, exact)) = made.get(&cut.value).zip(exact) else {
+                continue;
+            };
+            if made.shape() != exact.shape() {
+                return Err(RepairError::WrongReference(WrongReference::Shape {
+                    name: matching.reference.values[cut.original].name.to_string(),
+                    reference: exact.to_string(),
+                    quantised: made.to_string(),
+                }));
+            }
+            let floats = cut.decoded(made).to_f32();
+            let differences = floats.iter().zip(exact.to_f32()).map(|(made, exact)| made - exact);
+            errors.insert(cut.original, Tensor::from_f32(exact.shape().to_vec(), differences).cast(exact.dtype()));
+        }
+        Ok(errors)
+    }
 }
 
 /// The worst first. The ranking so far is shown as it grows.
-pub fn rank(matching: &Matching, calls: &[Call], bench: &Bench) -> Result<Vec<Layer>, Finding> {
-    let size = |call: &&Call| call.outputs.values().map(Tensor::len).sum::<usize>();
-    let (largest, call) = calls
-        .iter()
-        .enumerate()
-        .max_by_key(|(_, call)| size(call))
-        .expect("an invoked graph has a call");
-    let quiet = bench.exact.uncounted();
-    let prober = |graph| call.on(graph).exact_prober(&quiet);
-    bench.progress.note("caching the reference's activations".into());
-    let mut activations = Activations::take(matching, calls, &mut prober(&matching.reference)?)?;
+pub fn rank(matching: &Matching, calls: &[Call], bench: &Bench) -> Result<Vec<Layer>, RepairError> {
+    let size = |&index: &usize| calls[index].outputs.values().map(Tensor::len).sum::<usize>();
+    let largest = (0..calls.len()).max_by_key(size).expect("an invoked graph has a call");
+    let mut experiments = Experiments::prepare(matching, calls, &calls[largest], bench)?;
 
-    let (proto, taps) = tapped(matching);
-    let mut reference = bench.load_proto(&matching.reference.model, proto, &bench.exact)?;
-    let mut prober = prober(&matching.quantised)?;
-    let varies = matching.reference.varying();
+    let graph = &matching.reference;
+    let varies = graph.varying();
+    let can_be_excluded =
+        |&node: &NodeId| graph.nodes[node].makes().any(|value| varies[value]) && !graph.proto(node).name().is_empty();
     let mut layers = Vec::<Layer>::new();
     let mut weights = WeightTally::default();
     bench.progress.expect(matching.spans.len() as u64);
     for span in &matching.spans {
-        let cause = Cause::of(matching, span, &activations.around(span, largest)?);
-        weights.add(&cause, matching.spans.len())?;
-        let mut scorer = Scorer::default();
-        for (index, call) in calls.iter().enumerate() {
-            let mut errors = errors_of(matching, span, &activations.around(span, index)?, &mut prober)?;
-            let error = |tap: &Tap| {
-                errors
-                    .remove(&tap.value)
-                    .unwrap_or_else(|| Tensor::from_f32(Vec::new(), [0.0]).cast(tap.dtype))
-            };
-            let more: Vec<_> = taps.iter().map(|tap| tap.name.clone()).zip(taps.iter().map(error)).collect();
-            reference.run(call, &more, &mut scorer)?;
+        let Cause { why, spread } =
+            Cause::of(matching, span, &experiments.activations.around(span, largest)?, &mut weights);
+        // Once most layers are foreign, the others are not worth their experiments.
+        if weights.foreign.len() * 2 > matching.spans.len() {
+            weights.check()?;
         }
-
-        let graph = &matching.reference;
-        let computes = |&&node: &&NodeId| {
-            graph.nodes[node].makes().any(|value| varies[value]) && !graph.proto(node).name().is_empty()
-        };
-        let score = scorer.score();
-        let place =
-            layers.partition_point(|other| other.damage.as_ref().is_some_and(|other| other.damage() >= score.damage()));
-        let layer = Layer {
-            id: span.node,
-            name: graph.label(span.node),
-            op: graph.proto(span.node).full_op(),
-            why: cause.why,
-            nodes: span
-                .original_nodes
-                .iter()
-                .filter(computes)
-                .flat_map(|&node| names_for_quantiser(matching, node))
-                .collect(),
-            damage: Some(score),
-            spread: cause.spread,
-        };
-        layers.insert(place, layer);
+        let score = experiments.damage_of(span)?;
+        let is_as_bad = |other: &Layer| other.damage.as_ref().is_some_and(|other| other.damage() >= score.damage());
+        let place = layers.partition_point(is_as_bad);
+        let excluded = span.original_nodes.iter().copied().filter(can_be_excluded);
+        let names = excluded.flat_map(|node| names_for_quantiser(matching, node)).collect();
+        layers.insert(
+            place,
+            Layer {
+                damage: Some(score),
+                spread,
+                ..Layer::new(graph, span.node, why, names)
+            },
+        );
         bench.progress.show(layers.iter().map(note_of));
         bench.progress.advance(1)?;
     }
-    weights.conclude()?;
+    weights.check()?;
     Ok(layers)
 }
 
@@ -254,34 +206,5 @@ fn note_of(layer: &Layer) -> Note {
     Note {
         subject: layer.name.clone(),
         result: layer.damage.as_ref().map(Score::damage_text),
-    }
-}
-
-/// How many quantised weights are, and are not, the reference's weights rounded.
-#[derive(Default)]
-struct WeightTally {
-    compared: usize,
-    foreign: Vec<String>,
-}
-
-impl WeightTally {
-    fn add(&mut self, cause: &Cause, layers: usize) -> Result<(), Finding> {
-        self.compared += cause.weights_compared;
-        self.foreign.extend(cause.foreign_weights.iter().cloned());
-        if self.foreign.len() * 2 > layers {
-            self.conclude()
-        } else {
-            Ok(())
-        }
-    }
-
-    fn conclude(&self) -> Result<(), Finding> {
-        if self.foreign.len() * 2 <= self.compared {
-            return Ok(());
-        }
-        Err(another_model(format!(
-            "the quantised weights are not roundings of its {}",
-            crate::finding::listed(&self.foreign)
-        )))
     }
 }

@@ -4,38 +4,41 @@
 //! between cuts.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap},
     sync::Arc,
 };
 
 use typed_index_collections::TiVec;
 
+use super::identity::{check_float_weights, check_ports};
 use crate::{
     engine::{
         probe::pairs::{is_op, pairs, principal},
-        repair::rules::REPAIR_REFERENCE,
+        repair::RepairError,
     },
-    finding::{Finding, Unchecked, listed},
+    finding::Unchecked,
     graph::operators::{Encoding, MAIN, NodeId, Operators, ValueId},
-    tensor::{DType, Distance, compare::tolerance::initializers::SAME_WEIGHT},
+    tensor::{DType, Tensor},
 };
 
 #[derive(Clone)]
 pub struct Cut {
+    /// In the reference.
     pub original: ValueId,
     /// In the quantised graph.
     pub value: ValueId,
     pub encoding: Option<Encoding>,
 }
 
-/// One that is quantised.
+/// A span that is quantised.
 pub struct Span {
     /// The reference's node that it is named after.
     pub node: NodeId,
     pub reads: Vec<Cut>,
     pub makes: Vec<Cut>,
-    /// In order, as is the next.
+    /// In the order of the reference.
     pub original_nodes: Vec<NodeId>,
+    /// In the order of the quantised graph.
     pub quantised_nodes: Vec<NodeId>,
 }
 
@@ -50,62 +53,23 @@ pub struct Matching {
     pub unchecked: Vec<Unchecked>,
 }
 
-pub fn another_model(why: impl std::fmt::Display) -> Finding {
-    Finding::error(&REPAIR_REFERENCE, format!("the reference is not the model that was quantised: {why}"))
-        .about("--reference")
-}
+/// The cuts, by their value in the quantised graph.
+type CutsByValue<'a> = HashMap<ValueId, &'a Cut>;
 
-pub fn check_ports(reference: &Operators, quantised: &Operators) -> Result<(), Finding> {
-    let ports = |graph: &Operators| -> [BTreeSet<String>; 2] {
-        let inputs = graph
-            .inputs()
-            .filter(|&(_, has_default)| !has_default)
-            .filter_map(|(input, _)| graph.declaration(input));
-        let text = |port: &crate::format::onnx::proto::ValueInfoProto| match port.signature().dtype {
-            Some(dtype) => format!("{}: {dtype}", port.name()),
-            None => port.name().to_owned(),
-        };
-        [
-            inputs.map(text).collect(),
-            graph.model.graph.output.iter().map(text).collect(),
-        ]
-    };
-    for ((theirs, ours), role) in ports(reference).iter().zip(&ports(quantised)).zip(["inputs", "outputs"]) {
-        if theirs != ours {
-            let only = |a: &BTreeSet<String>, b| {
-                if a.is_subset(b) {
-                    "nothing".into()
-                } else {
-                    listed(a.difference(b))
-                }
-            };
-            return Err(another_model(format!(
-                "among its {role} it has {} in place of {}",
-                only(theirs, ours),
-                only(ours, theirs)
-            )));
+impl Cut {
+    /// The floats that a tensor of the quantised graph stands for.
+    pub fn decoded(&self, tensor: &Tensor) -> Tensor {
+        match &self.encoding {
+            Some(encoding) => encoding.decode(tensor),
+            None => tensor.clone(),
         }
     }
-    Ok(())
 }
 
-/// What the quantiser has left as floats must be the reference's own.
-fn check_float_weights(reference: &Operators, quantised: &Operators) -> Result<(), Finding> {
-    for stored in &quantised.model.graph.initializer {
-        let values = |graph: &Operators| {
-            graph
-                .constant(graph.find(stored.name())?)
-                .filter(|tensor| tensor.dtype().is_float())
-        };
-        if let Some((theirs, ours)) = values(reference).zip(values(quantised))
-            && theirs.shape() == ours.shape()
-            && theirs.bytes() != ours.bytes()
-            && Distance::between(&theirs, &ours).relative() > SAME_WEIGHT
-        {
-            return Err(another_model(format!("both have the weight `{}`, with different values", stored.name())));
-        }
+impl Span {
+    pub fn cuts(&self) -> impl Iterator<Item = &Cut> {
+        self.reads.iter().chain(&self.makes)
     }
-    Ok(())
 }
 
 /// The nodes between the cuts and `wanted`, in order.
@@ -115,10 +79,11 @@ fn between(graph: &Operators, wanted: &[ValueId], is_cut: impl Fn(ValueId) -> bo
 }
 
 impl Matching {
-    pub fn of(reference: &Arc<Operators>, quantised: &Arc<Operators>) -> Result<Self, Finding> {
+    pub fn of(reference: &Arc<Operators>, quantised: &Arc<Operators>) -> Result<Self, RepairError> {
         check_ports(reference, quantised)?;
         check_float_weights(reference, quantised)?;
-        let (reference, quantised) = (reference.without_functions()?, quantised.without_functions()?);
+        let reference = reference.without_functions()?;
+        let quantised = quantised.without_functions()?;
         let mut matching = Self {
             types: quantised.types(),
             cuts: HashMap::new(),
@@ -130,124 +95,126 @@ impl Matching {
         matching.find_cuts();
         matching.find_spans();
         if matching.spans.is_empty() {
-            let why = matching
-                .unchecked
-                .first()
-                .map_or("no quantised layer has a counterpart in it".into(), Unchecked::to_string);
-            return Err(Finding::error(
-                &REPAIR_REFERENCE,
-                format!("no layer can be restored from the reference: {why}"),
-            ));
+            return Err(match matching.unchecked.into_iter().next() {
+                Some(first) => RepairError::AllLayersSkipped { first },
+                None => RepairError::NoCounterpart,
+            });
         }
         Ok(matching)
     }
 
     fn find_cuts(&mut self) {
-        let (reference, quantised) = (&self.reference, &self.quantised);
-        let (varies, original_types) = (reference.varying(), reference.types());
-        for (value, pair) in pairs(reference, quantised)
-            .into_iter()
-            .filter(|(value, _)| quantised.values[*value].body == MAIN)
-        {
-            let Some(original) = reference.find(&pair.name).filter(|&original| varies[original]) else {
+        let Self { reference, quantised, types, cuts, .. } = self;
+        let varies = reference.varying();
+        let original_types = reference.types();
+        for (value, pair) in pairs(reference, quantised) {
+            let Some(original) = reference.find(&pair.name) else {
                 continue;
             };
+            if quantised.values[value].body != MAIN || !varies[original] {
+                continue;
+            }
             // A quantiser may give a float's name to its integers.
-            let is_other_type = self.types[value]
+            let is_other_type = types[value]
                 .zip(original_types[original])
                 .is_some_and(|(ours, theirs)| ours != theirs);
             if pair.encoding.is_some() || !is_other_type {
-                self.cuts.insert(original, Cut { original, value, encoding: pair.encoding });
+                cuts.insert(original, Cut { original, value, encoding: pair.encoding });
             }
         }
         for (original, _) in reference.inputs().filter(|&(_, has_default)| !has_default) {
-            let value = quantised.find(&reference.values[original].name);
-            self.cuts
-                .extend(value.map(|value| (original, Cut { original, value, encoding: None })));
+            if let Some(value) = quantised.find(&reference.values[original].name) {
+                cuts.insert(original, Cut { original, value, encoding: None });
+            }
         }
     }
 
     fn find_spans(&mut self) {
-        let (reference, quantised) = (&*self.reference, &*self.quantised);
-        let by_value: HashMap<_, _> = self.cuts.values().map(|cut| (cut.value, cut)).collect();
-        // A node may make several cuts.
-        let mut makers = BTreeMap::<_, Vec<Cut>>::new();
-        for &node in &reference.main().order {
-            for cut in reference.nodes[node].makes().filter_map(|value| self.cuts.get(&value)) {
-                makers.entry(node).or_default().push(cut.clone());
-            }
-        }
-
-        for (maker, makes) in makers {
-            let values: Vec<_> = makes.iter().map(|cut| cut.value).collect();
-            let quantised_nodes = between(quantised, &values, |value| by_value.contains_key(&value));
-            // Turning a cut's integers back into floats is the last step of the layer that made them.
-            let is_own = |&node: &NodeId| {
-                let operator = &quantised.nodes[node];
-                let decodes_cut = is_op(quantised, node, "DequantizeLinear")
-                    && operator.input(0).is_some_and(|input| by_value.contains_key(&input));
-                quantised.quantises(node) && !decodes_cut
-            };
-            let holds_quantised = |&&holder: &&NodeId| {
-                quantised.nodes[holder].is_holder()
-                    && quantised
-                        .order
-                        .iter()
-                        .any(|&node| quantised.quantises(node) && quantised.holders(node).contains(&holder))
-            };
-            let holder = quantised_nodes.iter().find(holds_quantised);
-            if let Some(&holder) = holder {
-                let what = format!("the quantised layers inside {}", quantised.title(holder));
-                self.unchecked.push(Unchecked::new(
-                    what,
-                    "only layers of the main graph are ranked; try an export that is not merged",
-                ));
+        let by_value: CutsByValue = self.cuts.values().map(|cut| (cut.value, cut)).collect();
+        for maker in self.reference.main().nodes.iter() {
+            let made = self.reference.nodes[maker].makes();
+            let makes: Vec<_> = made.filter_map(|value| self.cuts.get(&value)).cloned().collect();
+            if makes.is_empty() {
                 continue;
             }
-            if !quantised_nodes.iter().any(is_own) && makes.iter().all(|cut| cut.encoding.is_none()) {
-                continue;
+            match self.span_to(maker, makes, &by_value) {
+                Ok(span) => self.spans.extend(span),
+                Err(unchecked) => self.unchecked.push(unchecked),
             }
-
-            let originals: Vec<_> = makes.iter().map(|cut| cut.original).collect();
-            let original_nodes = between(reference, &originals, |value| self.cuts.contains_key(&value));
-            if let Some(&holder) = original_nodes.iter().find(|&&node| reference.nodes[node].is_holder()) {
-                self.unchecked
-                    .push(Unchecked::new(reference.title(holder), "a layer that holds a subgraph is not ranked"));
-                continue;
-            }
-            let read: BTreeSet<_> = quantised_nodes
-                .iter()
-                .flat_map(|&node| quantised.nodes[node].reads())
-                .filter(|value| !values.contains(value))
-                .collect();
-            let reads = read
-                .iter()
-                .filter_map(|value| by_value.get(value))
-                .map(|&cut| cut.clone())
-                .collect();
-            let node = principal(reference, maker, |name| {
-                reference.find(name).is_some_and(|value| self.cuts.contains_key(&value))
-            });
-            self.spans.push(Span {
-                node,
-                reads,
-                makes,
-                original_nodes,
-                quantised_nodes,
-            });
         }
     }
 
-    /// The floats that the quantised graph decodes a cut's integers to.
-    pub fn views(&self, cut: &Cut) -> Vec<NodeId> {
-        let decodes = |&node: &NodeId| {
-            is_op(&self.quantised, node, "DequantizeLinear") && self.quantised.nodes[node].body == MAIN
+    /// The span that ends in the cuts that one node of the reference makes. `None` if nothing in it is quantised.
+    fn span_to(&self, maker: NodeId, makes: Vec<Cut>, by_value: &CutsByValue) -> Result<Option<Span>, Unchecked> {
+        let Self { reference, quantised, cuts, .. } = self;
+        let values: Vec<_> = makes.iter().map(|cut| cut.value).collect();
+        let quantised_nodes = between(quantised, &values, |value| by_value.contains_key(&value));
+        if let Some(&holder) = quantised_nodes.iter().find(|&&node| self.holds_quantised(node)) {
+            let what = format!("the quantised layers inside {}", quantised.title(holder));
+            let why = "only layers of the main graph are ranked; try an export that is not merged";
+            return Err(Unchecked::new(what, why));
+        }
+        // Turning a cut's integers back into floats is the last step of the layer that made them.
+        let decodes_cut = |node: NodeId| {
+            let reads_cut = quantised.nodes[node]
+                .input(0)
+                .is_some_and(|input| by_value.contains_key(&input));
+            reads_cut && is_op(quantised, node, "DequantizeLinear")
         };
-        self.quantised.values[cut.value]
-            .readers
+        let rounds = quantised_nodes
             .iter()
-            .copied()
-            .filter(decodes)
-            .collect()
+            .any(|&node| quantised.quantises(node) && !decodes_cut(node));
+        if !rounds && makes.iter().all(|cut| cut.encoding.is_none()) {
+            return Ok(None);
+        }
+
+        let originals: Vec<_> = makes.iter().map(|cut| cut.original).collect();
+        let original_nodes = between(reference, &originals, |value| cuts.contains_key(&value));
+        if let Some(&holder) = original_nodes.iter().find(|&&node| reference.nodes[node].is_holder()) {
+            return Err(Unchecked::new(reference.title(holder), "a layer that holds a subgraph is not ranked"));
+        }
+        let operands = quantised_nodes.iter().flat_map(|&node| quantised.nodes[node].reads());
+        let operands: BTreeSet<_> = operands.filter(|value| !values.contains(value)).collect();
+        let reads = operands
+            .iter()
+            .filter_map(|value| by_value.get(value).copied())
+            .cloned()
+            .collect();
+        let node = principal(reference, maker, |name| {
+            reference.find(name).is_some_and(|value| cuts.contains_key(&value))
+        });
+        Ok(Some(Span {
+            node,
+            reads,
+            makes,
+            original_nodes,
+            quantised_nodes,
+        }))
+    }
+
+    fn holds_quantised(&self, holder: NodeId) -> bool {
+        let graph = &self.quantised;
+        let is_quantised_inside = |&node: &NodeId| graph.quantises(node) && graph.holders(node).contains(&holder);
+        graph.nodes[holder].is_holder() && graph.order.iter().any(is_quantised_inside)
+    }
+
+    /// The dtype of a value of the quantised graph that has an encoding.
+    pub fn integer_type(&self, value: ValueId) -> DType {
+        self.types[value].unwrap_or(DType::U8)
+    }
+
+    /// The reference's tensor at a cut, as the quantised graph holds it.
+    pub fn encoded(&self, cut: &Cut, exact: &Tensor) -> Tensor {
+        match &cut.encoding {
+            Some(encoding) => encoding.encode(exact, self.integer_type(cut.value)),
+            None => exact.clone(),
+        }
+    }
+
+    /// The nodes that turn a cut's integers into floats.
+    pub fn decoders(&self, cut: &Cut) -> impl Iterator<Item = NodeId> {
+        let graph = &self.quantised;
+        let readers = graph.values[cut.value].readers.iter().copied();
+        readers.filter(|&node| is_op(graph, node, "DequantizeLinear") && graph.nodes[node].body == MAIN)
     }
 }

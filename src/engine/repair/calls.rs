@@ -1,0 +1,173 @@
+//! The invocations that the samples lead to, and the few of them that a search measures with.
+
+use std::collections::BTreeMap;
+
+use super::{Repair, RepairError, bench::Bench, samples::Sample};
+use crate::{
+    engine::{
+        debugger::{Debugger, Goal, Stop, Stride, Unseen},
+        probe::{Call, Values},
+        run::RunError,
+    },
+    finding::Finding,
+    graph::{operators::ValueId, workflow::ComponentId},
+    tensor::{Tensor, random},
+};
+
+/// About how many invocations of a graph are kept to search with. Each sample gives at least two, if it has them.
+const CALLS_WANTED: usize = 8;
+
+/// Some invocations of each graph, with the outputs that it gives in full precision.
+pub type Calls = BTreeMap<ComponentId, Vec<Call>>;
+
+/// The first invocation of a graph, and some of the others by lot. A stride would miss whatever has its period.
+#[derive(Default)]
+struct Reservoir {
+    calls: Vec<Call>,
+    seen: usize,
+}
+
+impl Reservoir {
+    fn offer(&mut self, call: Call, room: usize, seed: u64) {
+        if self.calls.len() < room {
+            self.calls.push(call);
+        } else {
+            let place = 1 + (random::uniform(seed, self.seen as u64) * self.seen as f64) as usize;
+            if let Some(earlier) = self.calls.get_mut(place) {
+                *earlier = call;
+            }
+        }
+        self.seen += 1;
+    }
+}
+
+impl Repair {
+    /// Runs the reference on every sample, and keeps its warnings. `observe` sees every invocation of a graph.
+    pub(super) fn run_samples(
+        &mut self,
+        bench: &Bench,
+        mut observe: impl FnMut(ComponentId, &Call) -> Result<(), RepairError>,
+    ) -> Result<Calls, RepairError> {
+        let count = self.samples.count();
+        let room = (CALLS_WANTED / count).max(2);
+        let mut debugger = self.reference.debugger(bench);
+        let mut fitting = Calls::new();
+        let mut held_out = Calls::new();
+        let mut has_signal = false;
+        bench.progress.expect(count as u64);
+        for (number, sample) in self.samples.iter().enumerate() {
+            bench.progress.note(format!("running sample {} of {count}", number + 1));
+            let mut reservoirs = BTreeMap::<_, Reservoir>::new();
+            each_call(&mut debugger, sample, |component, call| {
+                check_finite(&call)?;
+                has_signal = has_signal || !is_blank(&call);
+                observe(component, &call)?;
+                reservoirs.entry(component).or_default().offer(call, room, number as u64);
+                Ok(())
+            })?;
+            bench.progress.advance(1)?;
+
+            for (component, reservoir) in reservoirs {
+                if sample.is_held_out {
+                    held_out.entry(component).or_insert(reservoir.calls);
+                } else {
+                    fitting.entry(component).or_default().extend(reservoir.calls);
+                }
+            }
+            add_new(&mut self.warnings, debugger.invoker.warnings.drain(..));
+        }
+        if !has_signal && !fitting.is_empty() {
+            return Err(RepairError::BlankSamples);
+        }
+        // A graph that no other sample invokes must be fitted on something.
+        for (component, calls) in held_out {
+            fitting.entry(component).or_insert(calls);
+        }
+        Ok(fitting)
+    }
+}
+
+/// Every sample is likely to give the same warnings.
+fn add_new(warnings: &mut Vec<Finding>, more: impl Iterator<Item = Finding>) {
+    for warning in more {
+        if warnings.iter().all(|earlier| earlier.message != warning.message) {
+            warnings.push(warning);
+        }
+    }
+}
+
+/// Runs the sample to its end, or to the first invocation of a graph for which `visit` fails.
+pub fn each_call(
+    debugger: &mut Debugger,
+    sample: &Sample,
+    mut visit: impl FnMut(ComponentId, Call) -> Result<(), RepairError>,
+) -> Result<(), RepairError> {
+    debugger.start(&sample.request).map_err(RunError::from)?;
+    // What overflows, and what is sensitive, depends on the inputs.
+    if let Some(what) = &debugger.now.run.setup.made_up {
+        return Err(RepairError::MadeUpInputs { what: what.to_string() });
+    }
+    let feeds_cache_back = debugger.pipeline.as_token_generator().is_some();
+    let mut unseen = Unseen::default();
+    loop {
+        let stop = debugger.go(Goal::Forward(Stride::Invocation), |_| {});
+        if let Some((component, mut call)) = unseen.take_call(debugger) {
+            if feeds_cache_back {
+                drop_cache(&mut call);
+            }
+            visit(component, call)?;
+        }
+        if let Stop::Finished = stop.into_result()? {
+            return Ok(());
+        }
+    }
+}
+
+/// A language model's KV cache is judged by the logits that follow from it in a whole run.
+fn drop_cache(call: &mut Call) {
+    let graph = &call.graph;
+    let is_cache = |&value: &ValueId| graph.values[value].name.starts_with("present");
+    if !call.outputs.keys().all(is_cache) {
+        call.outputs.retain(|value, _| !is_cache(value));
+    }
+}
+
+fn is_blank(call: &Call) -> bool {
+    let is_zeros = |tensor: &Tensor| tensor.dtype().is_float() && (tensor.is_empty() || tensor.stats().absmax() == 0.0);
+    let is_empty = |tensor: &Tensor| tensor.dtype().is_dense() && tensor.is_empty();
+    let reads_only_zeros = !call.inputs.is_empty() && call.inputs.values().all(is_zeros);
+    reads_only_zeros || call.outputs.values().all(is_empty)
+}
+
+/// A mask may hold -inf among finite numbers, on its way in or out.
+fn is_broken(tensor: &Tensor) -> bool {
+    let stats = tensor.stats();
+    if stats.nonfinite() == 0 {
+        return false;
+    }
+    let has_nothing_finite = stats.min.is_nan();
+    let mut has_nan_or_overflow = false;
+    for (_, leaf) in tensor.leaves("") {
+        leaf.for_each_f64(|x| has_nan_or_overflow |= x.is_nan() || x == f64::INFINITY);
+    }
+    has_nothing_finite || has_nan_or_overflow
+}
+
+/// The name of the first value that is broken, and how many of its elements are not finite.
+fn first_broken(call: &Call, values: &Values) -> Option<(String, String)> {
+    let broken = values.iter().filter(|(_, tensor)| is_broken(tensor));
+    let (&value, tensor) = broken.min_by_key(|&(&value, _)| value)?;
+    Some((call.graph.values[value].name.to_string(), tensor.stats().nonfinite_text()?))
+}
+
+/// A broken input is the cause of a broken output, and harmless without one.
+fn check_finite(call: &Call) -> Result<(), RepairError> {
+    let Some((name, counts)) = first_broken(call, &call.outputs) else {
+        return Ok(());
+    };
+    let title = call.title.clone();
+    Err(match first_broken(call, &call.inputs) {
+        Some((name, counts)) => RepairError::NonfiniteInput { name, call: title, counts },
+        None => RepairError::NonfiniteOutput { name, call: title, counts },
+    })
+}

@@ -1,0 +1,195 @@
+//! Why a repair cannot be made or written. One that misses its target is no error: it has findings.
+
+use std::{collections::BTreeSet, io, path::PathBuf};
+
+use super::{
+    rules::{REPAIR_INPUTS, REPAIR_MADE_UP, REPAIR_REFERENCE, REPAIR_TARGET},
+    samples::SamplesError,
+};
+use crate::{
+    engine::{
+        debugger::Unfinished,
+        pipeline::{OpenError, PathError, what_would_run},
+        probe::ProbeError,
+        run::{RunError, rules::RUN_INPUT},
+        runtime::{
+            onnx::{OrtError, RuntimeError},
+            rules::RUN_KERNEL,
+        },
+        task::Cancelled,
+    },
+    finding::{Finding, Unchecked, listed},
+    format::{
+        files::{WriteError, rules::FILE_UNWRITABLE},
+        onnx::ValuesError,
+    },
+    graph::operators::GraphError,
+};
+
+/// Why a [`Question`](super::Question) about paths got no repair.
+#[derive(Debug, thiserror::Error)]
+pub enum QuestionError {
+    #[error(transparent)]
+    Open(OpenError),
+    #[error("{} neither runs nor is a record: {}", .0.display(), what_would_run(.0))]
+    NotRunnable(PathBuf),
+    #[error("--prompts is for text models")]
+    StrayPrompts,
+    #[error(transparent)]
+    Repair(#[from] RepairError),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum RepairError {
+    #[error(transparent)]
+    Cancelled(#[from] Cancelled),
+    #[error(transparent)]
+    Run(#[from] RunError),
+    #[error(transparent)]
+    Runtime(#[from] RuntimeError),
+    #[error(transparent)]
+    Probe(#[from] ProbeError),
+    #[error(transparent)]
+    Graph(#[from] GraphError),
+    #[error(transparent)]
+    Values(#[from] ValuesError),
+    #[error(transparent)]
+    Write(#[from] WriteError),
+    #[error(transparent)]
+    Samples(#[from] SamplesError),
+    #[error("the reference is not the model that was quantised: {0}")]
+    WrongReference(#[from] WrongReference),
+    #[error("nothing in {} is quantised", path.display())]
+    NothingQuantised { path: PathBuf },
+    #[error("no layer can be restored from the reference: no quantised layer has a counterpart in it")]
+    NoCounterpart,
+    #[error("no layer can be restored from the reference: {first}")]
+    AllLayersSkipped { first: Unchecked },
+    #[error("a repair needs real inputs, and {what}")]
+    MadeUpInputs { what: String },
+    #[error("the samples show nothing: every input is empty or all zeros, or every output is empty")]
+    BlankSamples,
+    #[error("the input `{name}` of {call} is not finite: it has {counts}")]
+    NonfiniteInput { name: String, call: String, counts: String },
+    #[error("the output `{name}` of {call} is not finite, even in full precision: it has {counts}")]
+    NonfiniteOutput { name: String, call: String, counts: String },
+    #[error("{call} gives no output, so no error can be measured")]
+    NoOutput { call: String },
+    #[error("the run invokes no ONNX graph, so there is nothing to convert")]
+    NoGraphInvoked,
+    #[error("the run invokes no quantised graph")]
+    NoQuantisedGraphInvoked,
+    #[error("the changed copy of {call} fails: {}", error.reason())]
+    CopyFails { call: String, error: OrtError },
+    #[error("{} was not written, since the target is not reached", path.display())]
+    TargetNotReached { path: PathBuf },
+    #[error("cannot write {}: the graph of `{component}` lies outside {}", path.display(), folder.display())]
+    GraphOutsideFolder {
+        path: PathBuf,
+        component: String,
+        folder: PathBuf,
+    },
+}
+
+/// What shows that the reference is not the model that was quantised.
+#[derive(Debug, thiserror::Error)]
+pub enum WrongReference {
+    #[error("it has no ONNX graph")]
+    NoGraph,
+    #[error(
+        "among its {role} it has {} in place of {}",
+        only_in(reference, quantised),
+        only_in(quantised, reference)
+    )]
+    Ports {
+        /// `inputs` or `outputs`.
+        role: &'static str,
+        reference: BTreeSet<String>,
+        quantised: BTreeSet<String>,
+    },
+    #[error("both have the weight `{name}`, with different values")]
+    FloatWeight { name: String },
+    #[error("the quantised weights are not roundings of its {}", listed(names))]
+    QuantisedWeights { names: Vec<String> },
+    #[error("its value `{name}` is {reference}, where the quantised model has {quantised}")]
+    Shape {
+        name: String,
+        reference: String,
+        quantised: String,
+    },
+}
+
+fn only_in(ports: &BTreeSet<String>, others: &BTreeSet<String>) -> String {
+    if ports.is_subset(others) {
+        "nothing".into()
+    } else {
+        listed(ports.difference(others))
+    }
+}
+
+pub(super) fn in_temp_dir(cause: io::Error) -> WriteError {
+    WriteError::new(&std::env::temp_dir(), cause)
+}
+
+impl QuestionError {
+    /// The findings that refuse the model or its inputs. A question that was asked wrongly has none, and comes back.
+    pub fn into_findings(self) -> Result<Vec<Finding>, Self> {
+        match self {
+            Self::Open(OpenError::Refused(findings)) => Ok(findings),
+            Self::Repair(error) => Ok(vec![error.into()]),
+            wrong_usage => Err(wrong_usage),
+        }
+    }
+}
+
+impl From<OpenError> for QuestionError {
+    fn from(error: OpenError) -> Self {
+        match error {
+            OpenError::Path(PathError::NotRunnable(path)) => Self::NotRunnable(path),
+            other => Self::Open(other),
+        }
+    }
+}
+
+impl From<Unfinished> for RepairError {
+    fn from(unfinished: Unfinished) -> Self {
+        match unfinished {
+            Unfinished::Failed(error) => error.into(),
+            Unfinished::Cancelled(cancelled) => cancelled.into(),
+        }
+    }
+}
+
+impl From<RepairError> for Finding {
+    fn from(error: RepairError) -> Self {
+        use RepairError as E;
+        let message = error.to_string();
+        match error {
+            E::Cancelled(error) => error.into(),
+            E::Run(error) => error.into(),
+            E::Runtime(error) => error.into(),
+            E::Probe(error) => error.into(),
+            E::Graph(error) => error.into(),
+            E::Values(error) => error.into(),
+            E::Write(error) => error.into(),
+            E::Samples(_) => Self::error(&RUN_INPUT, message).about("--input"),
+            E::WrongReference(_) => Self::error(&REPAIR_REFERENCE, message).about("--reference"),
+            E::NothingQuantised { .. } => Self::error(&REPAIR_REFERENCE, message)
+                .help("name the quantised model first, and the float one with --reference".to_owned()),
+            E::NoCounterpart | E::AllLayersSkipped { .. } => Self::error(&REPAIR_REFERENCE, message),
+            E::MadeUpInputs { .. } => Self::error(&REPAIR_MADE_UP, message)
+                .help("give real ones with --input, or repair a record of your program".to_owned()),
+            E::NonfiniteInput { name, .. } | E::NonfiniteOutput { name, .. } => {
+                Self::error(&REPAIR_INPUTS, message).about(name)
+            }
+            E::BlankSamples | E::NoOutput { .. } | E::NoGraphInvoked | E::NoQuantisedGraphInvoked => {
+                Self::error(&REPAIR_INPUTS, message)
+            }
+            E::CopyFails { .. } => Self::error(&RUN_KERNEL, message),
+            E::TargetNotReached { .. } => Self::error(&REPAIR_TARGET, message),
+            E::GraphOutsideFolder { path, .. } => {
+                Self::error(&FILE_UNWRITABLE, message).about(path.display().to_string())
+            }
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! The elements of an output that mean nothing: masked logits, and the rows of padding.
+
+use crate::{engine::probe::Call, tensor::Tensor};
+
+const MASK_INPUT: &str = "attention_mask";
+/// A number this low may be a masked logit. Counted as signal, it would drown the error of all the others.
+const MASKED: f32 = -9e3;
+/// A masked logit is at least so many times as large as the likeliest.
+const MASKED_RATIO: f32 = 20.0;
+/// The share by which two models may differ in the number that they mask with.
+const MASK_ROUNDING: f32 = 1e-3;
+
+/// As floats, with 0 in both where they agree that an element is masked.
+pub fn unmasked(expected: &Tensor, actual: &Tensor) -> (Vec<f32>, Vec<f32>) {
+    let mut expected = expected.to_f32();
+    let mut actual = actual.to_f32();
+    let highest = expected.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+    let threshold = MASKED.min(-highest.abs() * MASKED_RATIO);
+    let agree = |expected: f32, actual: f32| expected == actual || (actual / expected - 1.0).abs() < MASK_ROUNDING;
+    for (expected, actual) in expected.iter_mut().zip(&mut actual) {
+        if *expected <= threshold && agree(*expected, *actual) {
+            *expected = 0.0;
+            *actual = 0.0;
+        }
+    }
+    (expected, actual)
+}
+
+/// By row of an output `[batch, sequence, width]`: whether the attention mask calls it padding.
+pub fn padding(call: &Call, shape: &[usize]) -> Option<Vec<bool>> {
+    let (_, mask) = call.named_inputs().find(|&(name, _)| name == MASK_INPUT)?;
+    let &[batch, sequence, _] = shape else { return None };
+    let &[mask_batch, total] = mask.shape() else {
+        return None;
+    };
+    // A pooled output has rows of its own, which the mask says nothing of.
+    let is_by_token = call.inputs.values().any(|input| input.shape().starts_with(&[batch, sequence]));
+    if !is_by_token || batch != mask_batch || total == 0 {
+        return None;
+    }
+    // A decoder's mask covers its cache too.
+    let cached = total.checked_sub(sequence)?;
+    let weights = mask.to_f32();
+    // In a mask that is added, 0 stands for a real token.
+    if weights.iter().any(|&weight| weight != 0.0 && weight != 1.0) {
+        return None;
+    }
+    let rows = weights.chunks(total).flat_map(|row| &row[cached..]);
+    let padding: Vec<_> = rows.map(|&weight| weight == 0.0).collect();
+    padding.contains(&false).then_some(padding)
+}

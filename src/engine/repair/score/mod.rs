@@ -1,0 +1,96 @@
+//! How far a model's outputs are from those in full precision.
+//!
+//! One figure over a whole tensor hides its small channels: a detector whose scores are all 0 still has its boxes. So
+//! each channel is also measured against its own size. One figure over many invocations hides a bad one, so the worst counts.
+
+mod channels;
+mod masks;
+mod scorer;
+mod target;
+
+use channels::LEAST_CHANNEL;
+pub use scorer::{Scorer, judged_outputs, signal_to_noise};
+pub use target::Target;
+
+use crate::{finding::Unchecked, tensor::brief};
+
+#[derive(Clone, Default)]
+pub struct Score {
+    /// In decibels: of the worst output of the worst invocation, as a whole.
+    pub snr: f64,
+    /// In decibels: of the mean over the channels, each against its own size.
+    pub channel_snr: f64,
+    /// In decibels: of the worst channel.
+    pub worst_snr: f64,
+    pub worst_channel: String,
+    /// The mean KL divergence of logits, in nats.
+    pub kl: Option<f64>,
+    /// Whether an output is not even of the right shape. The error is infinite then.
+    pub is_misshapen: bool,
+    /// The invocation that `snr` is of, where that has been noted.
+    pub place: Option<String>,
+    /// An output whose channels have too few elements to be measured one by one.
+    thin_output: Option<String>,
+}
+
+/// In decibels, of an error that has this share of the signal's power.
+pub fn snr_of(relative_power: f64) -> f64 {
+    -10.0 * relative_power.log10()
+}
+
+pub fn decibels(snr: f64) -> String {
+    match snr {
+        f64::INFINITY => "exact".into(),
+        f64::NEG_INFINITY => "not finite".into(),
+        _ => format!("{snr:.1} dB"),
+    }
+}
+
+impl Score {
+    /// Larger is worse.
+    pub fn damage(&self) -> f64 {
+        self.kl.unwrap_or(10f64.powf(-self.channel_snr / 10.0))
+    }
+
+    pub(super) fn thin_channels(&self) -> Option<Unchecked> {
+        let why =
+            format!("the samples give each fewer than {LEAST_CHANNEL} elements, so only their median is measured");
+        Some(Unchecked::new(format!("the channels of `{}`", self.thin_output.as_ref()?), why))
+    }
+
+    pub fn damage_text(&self) -> String {
+        self.kl
+            .map_or_else(|| decibels(self.channel_snr), |kl| format!("KL {}", brief(kl)))
+    }
+
+    pub fn text(&self, target: Target) -> String {
+        if self.is_misshapen {
+            return "an output has another shape".into();
+        }
+        let mut text = decibels(self.snr);
+        if matches!(target, Target::EachChannel(_)) && self.worst_snr < self.snr {
+            text += &format!(", and {} in {}", decibels(self.worst_snr), self.worst_channel);
+        }
+        if let Some(kl) = self.kl {
+            text += &format!(", KL {}", brief(kl));
+        }
+        text
+    }
+
+    /// Takes the other's worst figures where they are worse. The means, which rank the layers, stay as they are.
+    pub(super) fn lower_to(&mut self, other: &Self) {
+        if other.snr <= self.snr || self.place.is_none() {
+            self.place.clone_from(&other.place);
+        }
+        self.snr = self.snr.min(other.snr);
+        self.is_misshapen |= other.is_misshapen;
+        self.note_worst(other.worst_snr, || other.worst_channel.clone());
+    }
+
+    fn note_worst(&mut self, snr: f64, channel: impl FnOnce() -> String) {
+        if snr < self.worst_snr {
+            self.worst_snr = snr;
+            self.worst_channel = channel();
+        }
+    }
+}

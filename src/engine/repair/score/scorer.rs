@@ -1,0 +1,171 @@
+//! Gathering the errors of outputs, over any number of invocations, into a score.
+
+use std::collections::BTreeMap;
+
+use super::{
+    Score,
+    channels::{Layout, OutputSums},
+    masks::{padding, unmasked},
+};
+use crate::{
+    engine::probe::Call,
+    tensor::{DType, Tensor, compare::kl_divergence},
+};
+
+#[derive(Default)]
+pub struct Scorer {
+    outputs: BTreeMap<String, OutputSums>,
+    /// Of each row of logits.
+    divergences: Vec<f64>,
+    is_misshapen: bool,
+    place: Option<String>,
+    /// The worst figures of the single invocations that it has absorbed.
+    worst: Option<Score>,
+}
+
+/// In the order of their names.
+pub fn judged_outputs(call: &Call) -> Vec<(&str, &Tensor)> {
+    let present = call.outputs.iter().filter(|(_, tensor)| !tensor.is_absent());
+    let mut outputs: Vec<_> = present
+        .map(|(&value, tensor)| (&*call.graph.values[value].name, tensor))
+        .collect();
+    outputs.sort_by_key(|&(name, _)| name);
+    outputs
+}
+
+/// Of one output as a whole. `call` tells which rows are padding.
+pub fn signal_to_noise(call: Option<&Call>, expected: &Tensor, actual: &Tensor) -> f64 {
+    let mut scorer = Scorer::default();
+    scorer.add(call, "", expected, actual);
+    scorer.score().snr
+}
+
+/// Whether its elements are labels or indices, of which a near one is as wrong as a far one. Narrow integers are
+/// pixels or sound.
+fn is_categorical(dtype: DType) -> bool {
+    matches!(dtype, DType::Bool | DType::String) || (dtype.is_integer() && dtype.size() > 2)
+}
+
+/// A graph says so in no other way: `logits`, `start_logits`, `pred_logits`.
+fn is_named_as_logits(output: &str) -> bool {
+    output.to_lowercase().contains("logits")
+}
+
+impl Scorer {
+    /// `actual` is in the order of [`judged_outputs`].
+    pub fn of_call(call: &Call, actual: &[Tensor]) -> Self {
+        let mut scorer = Self::default();
+        for ((name, expected), actual) in judged_outputs(call).into_iter().zip(actual) {
+            scorer.add(Some(call), name, expected, actual);
+        }
+        scorer
+    }
+
+    fn add(&mut self, call: Option<&Call>, name: &str, expected: &Tensor, actual: &Tensor) {
+        let output = self.outputs.entry(name.into()).or_default();
+        let shape = expected.shape();
+        if shape != actual.shape() || expected.items().len() != actual.items().len() {
+            self.is_misshapen = true;
+            return output.make_infinitely_wrong();
+        }
+        if !expected.dtype().is_dense() {
+            for (index, (expected, actual)) in expected.items().iter().zip(actual.items()).enumerate() {
+                self.add(call, &format!("{name}.{index}"), expected, actual);
+            }
+            return;
+        }
+        if expected.is_empty() {
+            return;
+        }
+        if is_categorical(expected.dtype()) {
+            return output.add_labels(expected, actual);
+        }
+
+        let layout = Layout::of(shape);
+        let width = shape.last().copied().unwrap_or(1);
+        let is_logits = is_named_as_logits(name) && width > 1;
+        let padding = call.and_then(|call| padding(call, shape)).unwrap_or_default();
+        let (expected, actual) = unmasked(expected, actual);
+        for (row, (expected, actual)) in expected.chunks(width).zip(actual.chunks(width)).enumerate() {
+            if padding.get(row) == Some(&true) {
+                continue;
+            }
+            output.add_row(&layout, row, expected, actual);
+            if is_logits {
+                self.divergences.push(kl_divergence(expected, actual));
+            }
+        }
+    }
+
+    pub fn at(self, place: String) -> Self {
+        Self { place: Some(place), ..self }
+    }
+
+    /// Takes in the scorer of one invocation.
+    pub fn absorb(&mut self, single: Self) {
+        let score = single.score();
+        match &mut self.worst {
+            Some(worst) => worst.lower_to(&score),
+            None => self.worst = Some(score),
+        }
+        self.divergences.extend(single.divergences);
+        for (name, output) in single.outputs {
+            self.outputs.entry(name).or_default().absorb(output);
+        }
+    }
+
+    pub fn score(&self) -> Score {
+        let rows = self.divergences.len();
+        let mut score = Score {
+            snr: f64::INFINITY,
+            channel_snr: f64::INFINITY,
+            worst_snr: f64::INFINITY,
+            worst_channel: String::new(),
+            kl: (rows > 0).then(|| self.divergences.iter().sum::<f64>() / rows as f64),
+            is_misshapen: self.is_misshapen,
+            place: self.place.clone(),
+            thin_output: None,
+        };
+        for (name, output) in &self.outputs {
+            output.lower(&mut score, name);
+        }
+        if let Some(worst) = &self.worst {
+            score.lower_to(worst);
+        }
+        score
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn score_of(shape: &[usize], expected: Vec<f32>, actual: Vec<f32>) -> Score {
+        let [expected, actual] = [expected, actual].map(|values| Tensor::from_f32(shape.to_vec(), values));
+        let mut scorer = Scorer::default();
+        scorer.add(None, "y", &expected, &actual);
+        scorer.score()
+    }
+
+    #[test]
+    fn a_small_channel_that_is_lost_shows_beside_a_large_one() {
+        let score = score_of(&[16, 2], [1000.0, 1.0].repeat(16), [1000.0, 0.0].repeat(16));
+        assert!((score.snr - 60.0).abs() < 0.01);
+        assert_eq!(score.worst_snr, 0.0);
+        assert_eq!(score.worst_channel, "channel 1 of axis 1 of `y`");
+    }
+
+    #[test]
+    fn the_channels_of_a_picture_are_its_second_axis() {
+        let picture = |second: f32| [[1.0; 16], [second; 16]].concat();
+        let score = score_of(&[1, 2, 4, 4], picture(1.0), picture(1.1));
+        assert!((score.worst_snr - 20.0).abs() < 0.01);
+        assert_eq!(score.worst_channel, "channel 1 of axis 1 of `y`");
+    }
+
+    #[test]
+    fn a_masked_logit_is_no_signal() {
+        let score = score_of(&[2], vec![1.0, -1e9], vec![1.1, -1e9]);
+        assert!((score.snr - 20.0).abs() < 0.01);
+    }
+}
