@@ -251,7 +251,7 @@ impl Job {
                 Answer::EdgeError { edge, distance }
             }
             Self::TraceWeights { component, model, lineage } => {
-                let weights = weights::trace_weights(&model, lineage.as_deref(), progress)?;
+                let weights = weights::join_to_lineage(&model, lineage.as_deref(), progress)?;
                 Answer::Weights { component, model, weights }
             }
             Self::InitializerValues { model, index } => {

@@ -17,7 +17,8 @@ mod values;
 pub use check::{Measured, WeightCheck, check_weights, measure_entry};
 pub use digests::{Digests, cost_of_bytes, digests, file_digest};
 pub use manifest::{
-    INTERLEAVE_BAKE, Replay, ReplayError, Verification, Weight, trace_weights, unmatched_weights, verdict_word, verify,
+    INTERLEAVE_BAKE, Replay, ReplayError, Verification, Weight, join_to_lineage, unmatched_weights, verdict_word,
+    verify,
 };
 pub use matching::{Sample, SampleIndex, Sketch, SketchIndex};
 pub use onnx::{Dequantised, Operand, Precision, Route, Saturation, Step, claimed_len, hash_initializers};

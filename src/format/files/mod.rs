@@ -64,6 +64,14 @@ pub fn has_extension(path: &Path, extension: &str) -> bool {
     path.extension().is_some_and(|found| found.eq_ignore_ascii_case(extension))
 }
 
+/// What a folder holds, in the order of the names. Empty if it cannot be listed.
+pub fn paths_in(folder: &Path) -> Vec<PathBuf> {
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut paths: Vec<_> = entries.map(|entry| entry.path()).collect();
+    paths.sort();
+    paths
+}
+
 /// Why a file has fewer bytes than it must. Each completes "it is".
 #[derive(Debug, thiserror::Error)]
 pub enum ShortFile {

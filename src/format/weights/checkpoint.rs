@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashSet},
-    fs,
     path::{Path, PathBuf},
 };
 
@@ -15,7 +14,7 @@ use super::{
 };
 use crate::format::{
     config,
-    files::{has_extension, mark_as_input},
+    files::{has_extension, mark_as_input, paths_in},
     workflow::leaves_package,
 };
 
@@ -36,13 +35,8 @@ pub fn is_checkpoint(path: &Path) -> bool {
 
 /// `model.safetensors` and its shards come before an adapter, or a copy under other names.
 fn files_in(folder: &Path) -> Vec<PathBuf> {
-    let mut files: Vec<_> = fs::read_dir(folder)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|entry| entry.path())
-        .collect();
-    files.sort_by_key(|file| (!file_name(file).starts_with("model"), file.clone()));
+    let mut files = paths_in(folder);
+    files.sort_by_key(|file| !file_name(file).starts_with("model"));
     files
 }
 

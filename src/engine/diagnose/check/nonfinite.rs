@@ -9,7 +9,10 @@ use super::{
     rules::ONNX_NONFINITE,
 };
 use crate::{
-    engine::task::{Cancelled, Progress},
+    engine::{
+        task::{Cancelled, Progress},
+        weights::claimed_len,
+    },
     finding::{Finding, Verdict},
     format::onnx::proto::{AttributeProto, TensorProto, tensor_proto::DataType},
     graph::operators::{BodyId, NodeId, Operators, Origin, ValueId},
@@ -170,9 +173,7 @@ impl<'a> Data<'a> {
 
     fn len(&self) -> u64 {
         match self {
-            Self::Dense(tensor) | Self::Sparse(tensor) => {
-                tensor.dims.iter().fold(1, |count, &extent| count.saturating_mul(extent as u64))
-            }
+            Self::Dense(tensor) | Self::Sparse(tensor) => claimed_len(tensor),
             Self::Floats(floats) => floats.len() as u64,
         }
     }

@@ -22,7 +22,7 @@ pub struct Wording {
 }
 
 /// How many of some weights speak against the checkpoint being the parent at all.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct Foreign {
     pub count: usize,
     all: usize,
@@ -30,14 +30,11 @@ pub struct Foreign {
 
 impl Foreign {
     pub fn among(is_foreign: impl Iterator<Item = bool>) -> Self {
-        let mut foreign = Self::default();
-        for is_foreign in is_foreign {
-            foreign.all += 1;
-            if is_foreign {
-                foreign.count += 1;
-            }
+        let flags = Vec::from_iter(is_foreign);
+        Self {
+            count: flags.iter().filter(|&&flag| flag).count(),
+            all: flags.len(),
         }
-        foreign
     }
 
     pub fn is_most(self) -> bool {

@@ -47,7 +47,11 @@ fn is_weight(tensor: &TensorProto) -> bool {
     tensor.dtype().is_some_and(|dtype| dtype.is_float()) && tensor.dims.iter().any(|&extent| extent > 1)
 }
 
-pub fn trace_weights(model: &Model, lineage: Option<&Lineage>, progress: &Progress) -> Result<Vec<Weight>, Cancelled> {
+pub fn join_to_lineage(
+    model: &Model,
+    lineage: Option<&Lineage>,
+    progress: &Progress,
+) -> Result<Vec<Weight>, Cancelled> {
     let initializers = &model.graph.initializer;
     let weights: Vec<_> = (0..initializers.len())
         .filter(|&index| is_weight(&initializers[index]))
@@ -75,7 +79,7 @@ pub fn unmatched_weights(program: &Program, lineage: &Lineage, progress: &Progre
     let mut findings = Vec::new();
     for (id, (name, _)) in program.plan.components.iter_enumerated() {
         let Some(model) = program.graph(id) else { continue };
-        let weights = trace_weights(model, Some(lineage), progress)?;
+        let weights = join_to_lineage(model, Some(lineage), progress)?;
         let lost: Vec<_> = weights
             .iter()
             .filter(|weight| !matches!(weight.node, Ok(Some(_))))

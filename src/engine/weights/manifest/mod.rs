@@ -14,7 +14,7 @@ mod verification;
 mod verify;
 
 pub use error::ReplayError;
-pub use join::{Weight, trace_weights, unmatched_weights};
+pub use join::{Weight, join_to_lineage, unmatched_weights};
 pub use replay::Replay;
 pub use transform::INTERLEAVE_BAKE;
 pub use verification::{Verification, verdict_word};

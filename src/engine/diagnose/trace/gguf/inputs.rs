@@ -1,6 +1,6 @@
 //! The two sides of a trace: a checkpoint, and a GGUF with all its splits.
 
-use std::{fs, path::Path, sync::Arc};
+use std::{path::Path, sync::Arc};
 
 use serde_json::Value;
 
@@ -18,7 +18,7 @@ use crate::{
         weights::{Sample, Values},
     },
     format::{
-        files::has_extension,
+        files::{has_extension, paths_in},
         weights::{Entry, WeightSet},
     },
 };
@@ -118,9 +118,8 @@ fn open_gguf(path: &Path) -> Result<WeightSet, TraceError> {
 
 /// The one model in the folder, with all its splits.
 fn gguf_in(folder: &Path) -> Result<WeightSet, TraceError> {
-    let files = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-    let mut files: Vec<_> = files.filter(|file| has_extension(file, "gguf")).collect();
-    files.sort();
+    let mut files = paths_in(folder);
+    files.retain(|file| has_extension(file, "gguf"));
     let first = files.first().ok_or_else(|| TraceError::NoModel { folder: folder.into() })?;
     let set = WeightSet::gguf(first);
     if set.files.len() < files.len() {

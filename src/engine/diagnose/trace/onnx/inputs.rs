@@ -1,7 +1,6 @@
 //! Opening the two sides: a checkpoint, and the graphs of an export.
 
 use std::{
-    fs,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -12,7 +11,7 @@ use crate::{
         open::short_name,
     },
     finding::Finding,
-    format::onnx::is_model_name,
+    format::{files::paths_in, onnx::is_model_name},
     graph::operators::Operators,
 };
 
@@ -31,12 +30,9 @@ pub fn graph_files(path: &Path) -> Vec<PathBuf> {
         return Vec::from_iter(is_model_name(path).then(|| path.to_owned()));
     }
     let models_in = |folder: &Path| {
-        let files = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+        let mut models = paths_in(folder);
         // macOS leaves `._model.onnx` beside a file that it has copied.
-        let mut models: Vec<_> = files
-            .filter(|file| is_model_name(file) && !file.is_dir() && !short_name(file).starts_with('.'))
-            .collect();
-        models.sort();
+        models.retain(|file| is_model_name(file) && !file.is_dir() && !short_name(file).starts_with('.'));
         models
     };
     let models = models_in(path);

@@ -1,5 +1,6 @@
 //! What the names in a graph and in a checkpoint say, in one spelling.
 
+use super::roles;
 use crate::{
     engine::diagnose::trace::names::is_number,
     graph::operators::{NodeId, Operators},
@@ -99,7 +100,7 @@ pub fn scope_of(graph: &Operators, node: NodeId) -> Vec<String> {
     if let Some(scopes) = proto.dynamo_scopes() {
         return words(scopes.last().unwrap_or(&""));
     }
-    let is_fusion = ["Normalization", "Attention"].iter().any(|op| proto.op_type().ends_with(op));
+    let is_fusion = roles::is_normalisation(proto) || roles::is_attention(proto);
     match proto.output.first() {
         // The optimiser for transformers numbers its fusions, but leaves each the output of the module that it replaces.
         Some(output) if is_fusion && !proto.name().contains('/') && output.starts_with('/') => scope_in(output),

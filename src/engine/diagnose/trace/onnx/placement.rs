@@ -7,7 +7,7 @@ use super::{
     names,
     outcome::{Doubt, Match, Obstacle, Outcome},
     recipe::{Change, Fold, Recipe, Split},
-    roles::Role,
+    roles::{self, Role},
     sources::Sources,
     uses::Use,
 };
@@ -171,7 +171,7 @@ impl Placement<'_> {
             if !is_packed || self.is_packed_as_usual(&recipe) {
                 continue;
             }
-            let is_attention = self.graph.proto(self.uses[index].route.node).op_type().ends_with("Attention");
+            let is_attention = roles::is_attention(self.graph.proto(self.uses[index].route.node));
             if is_attention && self.has_known_parts(&recipe) {
                 self.fail(index, Mistake::PackedWrongly);
             } else {

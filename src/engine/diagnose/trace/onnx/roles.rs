@@ -178,6 +178,21 @@ pub fn reading(graph: &Operators, node: NodeId, position: usize, varying: &TiSli
     Some(Reading::of(role))
 }
 
+/// As against a norm, which has a gain too.
+pub fn is_plain_product(node: &NodeProto) -> bool {
+    matches!(node.op_type(), "Mul" | "QLinearMul")
+}
+
+/// Goes by the ending, since ONNX Runtime adds kinds of attention faster than a list could follow.
+pub fn is_attention(node: &NodeProto) -> bool {
+    node.op_type().ends_with("Attention")
+}
+
+/// Fused ones too, such as `SkipLayerNormalization`.
+pub fn is_normalisation(node: &NodeProto) -> bool {
+    node.op_type().ends_with("Normalization")
+}
+
 /// Whether it is an operator from outside the standard that may repack its weights in a way of its own.
 pub fn has_own_layout(node: &NodeProto) -> bool {
     // What these read beside the activations is a computed table.

@@ -314,7 +314,7 @@ impl Search<'_> {
             Role::Recurrent(..) => !operand.is_all(0.0),
             Role::Mean | Role::Variance => true,
             // A plain product or sum may also be of a table that the exporter computed.
-            Role::Gain => !proto.op_type().ends_with("Mul"),
+            Role::Gain => !roles::is_plain_product(proto),
             Role::Bias => {
                 self.applied.reading.added_to.is_none()
                     || Name::of_initializer(self.applied.stored_name(self.graph)).leaf == "bias"

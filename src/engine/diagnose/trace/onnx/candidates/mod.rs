@@ -9,7 +9,7 @@ use super::{
     names::Name,
     recipe::{Change, Fold, Part, Recipe},
     recurrent,
-    roles::Role,
+    roles::{self, Role},
     sources::{Layout, Sources},
     uses::Use,
 };
@@ -192,7 +192,7 @@ impl<'a> Candidates<'a> {
             Role::Linear if shape.len() == 2 => {
                 folds::with_batch_norms(self.sources, recipe, shape, Channels::FirstAxis)
             }
-            Role::Gain if proto.op_type().ends_with("Mul") && recipe.parts.len() == 1 => recipe
+            Role::Gain if roles::is_plain_product(proto) && recipe.parts.len() == 1 => recipe
                 .anchor()
                 .map_or_else(Vec::new, |gain| folds::frozen_batch_norms(self.sources, gain)),
             _ => Vec::new(),
