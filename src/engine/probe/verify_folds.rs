@@ -193,7 +193,7 @@ impl FoldVerification {
                 self.differences += 1;
                 let message = format!("{} gives `{}`, of which {why}", graph.title(node), graph.values[value].name);
                 self.findings
-                    .push(Finding::error(&CENSUS_DIFFERS, message).about(graph.label(node)));
+                    .push(Finding::error(&CENSUS_DIFFERS, message).about_node(graph.label(node)));
             }
         }
         if self.differences == earlier {
@@ -230,7 +230,7 @@ impl FoldVerification {
                 format!("the original does not run, so the rest is unchecked: {error}"),
             )
         };
-        self.findings.push(finding.about(graph.label(path.node)));
+        self.findings.push(finding.about_node(graph.label(path.node)));
     }
 
     /// Says how the census is wrong about the value, if it is.

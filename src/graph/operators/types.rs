@@ -68,7 +68,8 @@ impl Operators {
 }
 
 impl Inference<'_> {
-    fn visit(&mut self, body: BodyId) {
+    /// Takes the types that the body gives its own values. An initializer's counts over a declaration.
+    fn take_declared(&mut self, body: BodyId) {
         let graph = self.graph;
         let proto = graph.body_proto(body);
         let ports = proto.value_info.iter().chain(&proto.input).chain(&proto.output);
@@ -83,7 +84,11 @@ impl Inference<'_> {
                 self.types[value] = known;
             }
         }
+    }
 
+    fn visit(&mut self, body: BodyId) {
+        let graph = self.graph;
+        self.take_declared(body);
         for &node in &graph.bodies[body].order {
             for &inner in &graph.nodes[node].bodies {
                 for Flow { from, to } in graph.flows_into(inner) {

@@ -105,6 +105,14 @@ impl Emulation {
         if self.dtype == DType::BF16 && opset < BFLOAT16_OPSET {
             return Err(EmulationError::OldOpset { needed: BFLOAT16_OPSET, opset });
         }
+        let precision = Precision {
+            rounding: self.rounding_of(&typed),
+            ..Precision::of(&typed, |_| DType::F32)
+        };
+        Ok(Draft::with_proto(model, typed.rewrite(&precision)?).finish())
+    }
+
+    fn rounding_of(self, typed: &Typed) -> Rounding {
         let is_mixed = self.is_mixed(&typed.graph, &typed.types);
         let through = |value: ValueId| {
             let own = typed.float(value)?;
@@ -117,14 +125,11 @@ impl Emulation {
                 .any(|(reader, position)| typed.takes_half(reader, position));
             (is_read_in_half || typed.is_computed_in_half(value)).then_some(self.dtype)
         };
-        let rounding = Rounding {
+        Rounding {
             through: typed.types.keys().map(through).collect(),
             converter_limit: (!is_mixed).then(|| self.limit()),
             spares_outputs: self.spares_outputs,
-        };
-
-        let proto = typed.rewrite(&Precision { rounding, ..Precision::of(&typed, |_| DType::F32) })?;
-        Ok(Draft::with_proto(model, proto).finish())
+        }
     }
 
     pub fn caveat(self) -> String {
