@@ -22,6 +22,17 @@ pub struct Blame {
     pub text: String,
 }
 
+impl Blame {
+    pub(super) fn on(culprit: &NodePath, value: ValueId, text: String) -> Self {
+        Self {
+            culprit: Some(culprit.clone()),
+            value,
+            place: Some(culprit.clone()),
+            text,
+        }
+    }
+}
+
 /// The first bad value of a chain.
 struct Cause {
     value: ValueId,

@@ -78,6 +78,13 @@ fn flows(from: &[Option<ValueId>], to: &[Option<ValueId>]) -> Vec<Flow> {
     Flow::pairs(from, to).collect()
 }
 
+fn only_element<T: Copy>(elements: Option<Vec<T>>) -> Result<T, Halt> {
+    match elements.as_deref() {
+        Some(&[element]) => Ok(element),
+        _ => Err(ILL_FORMED),
+    }
+}
+
 fn axis_in(axis: i64, rank: usize) -> Result<usize, Halt> {
     let rank = rank as i64;
     if (-rank..rank).contains(&axis) {
@@ -90,16 +97,15 @@ fn axis_in(axis: i64, rank: usize) -> Result<usize, Halt> {
 impl Sweep<'_> {
     /// Runs the nodes inside a holder, and leaves its outputs among the values.
     pub(super) fn open(&mut self, node: NodeId) -> Result<(), Halt> {
-        let graph = self.graph.clone();
-        let operator = &graph.nodes[node];
-        let proto = graph.proto(node);
+        let operator = &self.graph.nodes[node];
+        let proto = self.graph.proto(node);
         let Some(&body) = operator.bodies.first() else {
             return Err(Halt::Closed("the function calls itself, or is past the limits on calls"));
         };
         if operator.is_call {
             return self.run_once(node, body, Boundary::Call);
         }
-        let is_at_hand = |&value: &ValueId| graph.producer(value).is_none() || self.values.contains_key(&value);
+        let is_at_hand = |&value: &ValueId| self.graph.producer(value).is_none() || self.values.contains_key(&value);
         if !operator.captures.iter().all(is_at_hand) {
             return Err(UNREADABLE);
         }
@@ -108,7 +114,7 @@ impl Sweep<'_> {
             self.run_if(node)
         } else if proto.is("Loop") {
             self.run_loop(node, body)
-        } else if proto.is("Scan") && graph.opset(node).is_some_and(|opset| opset >= PLAIN_SCAN_OPSET) {
+        } else if proto.is("Scan") && self.graph.opset(node).is_some_and(|opset| opset >= PLAIN_SCAN_OPSET) {
             self.run_scan(node, body)
         } else {
             Err(Halt::Closed("we follow only If, Loop, Scan from opset 9 on, and calls of functions"))
@@ -120,12 +126,10 @@ impl Sweep<'_> {
     /// Gives the values as they were, for the nodes after the holder.
     fn round_captures(&mut self, holder: NodeId) -> Vec<(ValueId, Tensor)> {
         let mut unrounded = Vec::new();
-        for &value in self.graph.nodes[holder]
-            .captures
-            .iter()
-            .filter(|&&value| self.prober.is_widened[value])
-        {
-            if let Some(tensor) = self.values.get_mut(&value) {
+        for &value in &self.graph.nodes[holder].captures {
+            if self.prober.is_widened[value]
+                && let Some(tensor) = self.values.get_mut(&value)
+            {
                 let rounded = tensor.cast(DType::F16).cast(DType::F32);
                 unrounded.push((value, std::mem::replace(tensor, rounded)));
             }
@@ -134,21 +138,22 @@ impl Sweep<'_> {
     }
 
     fn run_if(&mut self, node: NodeId) -> Result<(), Halt> {
-        let graph = self.graph.clone();
-        let operator = &graph.nodes[node];
+        let operator = &self.graph.nodes[node];
         let taken = if self.flag(operator.input(0).ok_or(ILL_FORMED)?)? {
             "then_branch"
         } else {
             "else_branch"
         };
-        let body = operator.bodies.iter().find(|&&body| graph.attribute_of(body) == Some(taken));
+        let body = operator
+            .bodies
+            .iter()
+            .find(|&&body| self.graph.attribute_of(body) == Some(taken));
         self.run_once(node, *body.ok_or(ILL_FORMED)?, Boundary::Subgraph)
     }
 
     fn run_once(&mut self, node: NodeId, body: BodyId, boundary: Boundary) -> Result<(), Halt> {
-        let graph = self.graph.clone();
-        let operator = &graph.nodes[node];
-        let inner = &graph.bodies[body];
+        let operator = &self.graph.nodes[node];
+        let inner = &self.graph.bodies[body];
         if operator.outputs.len() > inner.outputs.len() {
             return Err(ILL_FORMED);
         }
@@ -162,9 +167,8 @@ impl Sweep<'_> {
     }
 
     fn run_loop(&mut self, node: NodeId, body: BodyId) -> Result<(), Halt> {
-        let graph = self.graph.clone();
-        let operator = &graph.nodes[node];
-        let inner = &graph.bodies[body];
+        let operator = &self.graph.nodes[node];
+        let inner = &self.graph.bodies[body];
         let [counter, condition, carried_in @ ..] = &inner.inputs[..] else {
             return Err(ILL_FORMED);
         };
@@ -201,10 +205,9 @@ impl Sweep<'_> {
     }
 
     fn run_scan(&mut self, node: NodeId, body: BodyId) -> Result<(), Halt> {
-        let graph = self.graph.clone();
-        let operator = &graph.nodes[node];
-        let inner = &graph.bodies[body];
-        let proto = graph.proto(node);
+        let operator = &self.graph.nodes[node];
+        let inner = &self.graph.bodies[body];
+        let proto = self.graph.proto(node);
         let scanned_count = proto.find("num_scan_inputs").and_then(|count| usize::try_from(count.i()).ok());
         let states = scanned_count
             .and_then(|count| operator.inputs.len().checked_sub(count))
@@ -289,9 +292,8 @@ impl Sweep<'_> {
     }
 
     fn run_body(&mut self, body: BodyId) -> Result<(), Halt> {
-        let graph = self.graph.clone();
-        let results: Vec<_> = graph.bodies[body].results().collect();
-        self.run_nodes(&graph.bodies[body].order, &results)
+        let results: Vec<_> = self.graph.bodies[body].results().collect();
+        self.run_nodes(&self.graph.bodies[body].order, &results)
     }
 
     fn drop_values_of(&mut self, body: BodyId) {
@@ -326,19 +328,11 @@ impl Sweep<'_> {
     }
 
     fn flag(&self, value: ValueId) -> Result<bool, Halt> {
-        if let Some(&[flag]) = self.read(value)?.booleans().as_deref() {
-            Ok(flag)
-        } else {
-            Err(ILL_FORMED)
-        }
+        only_element(self.read(value)?.booleans())
     }
 
     fn number(&self, value: ValueId) -> Result<i64, Halt> {
-        if let Some(&[number]) = self.read(value)?.integers().as_deref() {
-            Ok(number)
-        } else {
-            Err(ILL_FORMED)
-        }
+        only_element(self.read(value)?.integers())
     }
 
     /// ONNX Runtime gives a loop's counter and condition one axis if the body declares one.

@@ -241,12 +241,8 @@ impl Searcher<'_> {
             let fault = self
                 .excess(value, &tensor)
                 .or_else(|| self.new_infinities(path.node, value, &tensor, values))?;
-            (!self.is_mask(value, path.node, values)).then(|| Blame {
-                culprit: Some(path.clone()),
-                value,
-                place: Some(path.clone()),
-                text: format!("{} overflows: it gives {fault}", graph.path_title(path)),
-            })
+            let text = format!("{} overflows: it gives {fault}", graph.path_title(path));
+            (!self.is_mask(value, path.node, values)).then(|| Blame::on(path, value, text))
         })
     }
 

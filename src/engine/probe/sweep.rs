@@ -3,7 +3,6 @@
 use std::{
     collections::{HashMap, HashSet},
     ops::ControlFlow,
-    sync::Arc,
 };
 
 use super::{Call, Failure, ProbeError, Prober, Values, evaluation::can_be_given};
@@ -77,7 +76,7 @@ pub(super) enum Halt {
 pub(super) struct Sweep<'a> {
     pub prober: &'a mut Prober,
     pub visitor: &'a mut dyn Visitor,
-    pub graph: Arc<Operators>,
+    pub graph: &'a Operators,
     pub values: Values,
     /// Of the loops that are running, outermost first.
     pub iterations: Vec<u64>,
@@ -97,7 +96,7 @@ impl Prober {
         let mut sweep = Sweep {
             prober: self,
             visitor,
-            graph,
+            graph: &graph,
             values: inputs,
             iterations: Vec::new(),
         };
@@ -146,7 +145,7 @@ impl Lifetimes {
 impl Sweep<'_> {
     /// The nodes are of one body. Its values are dropped after their last reader, but for those in `kept`.
     pub fn run_nodes(&mut self, nodes: &[NodeId], kept: &[ValueId]) -> Result<(), Halt> {
-        let mut lifetimes = Lifetimes::of(&self.graph, nodes, kept);
+        let mut lifetimes = Lifetimes::of(self.graph, nodes, kept);
         let is_counted = self.iterations.is_empty();
         if is_counted {
             self.prober.progress.expect(nodes.len() as u64);
@@ -166,7 +165,7 @@ impl Sweep<'_> {
                 // Running the next batch notices a cancellation, and has a node to name.
                 _ = self.prober.progress.advance(batch.len() as u64);
             }
-            lifetimes.drop_unneeded(&self.graph, batch, done, &mut self.values);
+            lifetimes.drop_unneeded(self.graph, batch, done, &mut self.values);
         }
         Ok(())
     }

@@ -44,11 +44,7 @@ pub fn first_from_rounding(quotients: &[ByZero], call: &Call, context: &Context)
 
     Ok(found.map(|ByZero { path, value, stats }| {
         let result = stats.nonfinite_text().unwrap_or_default();
-        Blame {
-            culprit: Some(path.clone()),
-            value: *value,
-            place: Some(path.clone()),
-            text: format!("{} divides by what rounding has made 0, and gives {result}", call.graph.path_title(path)),
-        }
+        let text = format!("{} divides by what rounding has made 0, and gives {result}", call.graph.path_title(path));
+        Blame::on(path, *value, text)
     }))
 }

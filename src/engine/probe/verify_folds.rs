@@ -87,8 +87,7 @@ struct Verifier<'a> {
 impl Verifier<'_> {
     fn try_sizing(&mut self, sizing: Sizing, context: &Context) -> Result<(), ProbeError> {
         let census = self.census;
-        let sized = Census::take(census.graph.clone(), census.pins_for_a_run(sizing), census.budget)
-            .map_err(ProbeError::Pins)?;
+        let sized = Census::take(census.graph.clone(), census.pins_for_a_run(sizing), census.budget)?;
         let attempts = [Integers::Seeded, Integers::All(0), Integers::All(1)]
             .map(|integers| made_up_inputs(census, &sized, integers));
         let nodes = runnable(&sized);

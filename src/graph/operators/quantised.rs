@@ -149,28 +149,31 @@ impl Operators {
                 .and_then(|value| self.constant(value))
                 .is_some_and(|scale| scale.dtype().is_float())
         };
-        let (axis, scale, zero_point) = match (proto.op_type(), position) {
-            ("DequantizeLinear", 0) => (number("axis").unwrap_or(1), 1, 2),
-            ("GatherBlockQuantized", 0) => (number("quantize_axis").unwrap_or(1), 2, 3),
-            ("DynamicQuantizeMatMul", 1) => (-1, 2, 3),
-            ("MatMulIntegerToFloat", 1) => (-1, 3, 5),
-            ("QAttention", 1) => (-1, 4, 7),
-            ("QEmbedLayerNormalization", 2..=6) => (-1, position + 6, position + 11),
-            ("MatMulInteger", 1) => return self.encoding(self.scale_after(node)?, operator.input(3), -1, 0),
-            ("ConvInteger", 1) => return self.encoding(self.scale_after(node)?, operator.input(3), 0, 0),
-            // A zero point follows its scale, and a bias has no scale beside it.
-            _ if !self.is_qoperator(node) || follows_scale() => return None,
-            ("QGemm", QGEMM_BIAS) => return None,
-            ("QLinearConv", _) => (0, position + 1, position + 2),
-            ("QGemm", _) if number("transB") == Some(1) => (0, position + 1, position + 2),
-            _ => (-1, position + 1, position + 2),
+        let with_operands = |axis: i64, scale: usize, zero_point: usize| {
+            self.encoding(
+                operator.input(scale)?,
+                operator.input(zero_point),
+                axis,
+                number("block_size").unwrap_or(0),
+            )
         };
-        self.encoding(
-            operator.input(scale)?,
-            operator.input(zero_point),
-            axis,
-            number("block_size").unwrap_or(0),
-        )
+        let with_next_two = |axis: i64| with_operands(axis, position + 1, position + 2);
+        match (proto.op_type(), position) {
+            ("DequantizeLinear", 0) => with_operands(number("axis").unwrap_or(1), 1, 2),
+            ("GatherBlockQuantized", 0) => with_operands(number("quantize_axis").unwrap_or(1), 2, 3),
+            ("DynamicQuantizeMatMul", 1) => with_operands(-1, 2, 3),
+            ("MatMulIntegerToFloat", 1) => with_operands(-1, 3, 5),
+            ("QAttention", 1) => with_operands(-1, 4, 7),
+            ("QEmbedLayerNormalization", 2..=6) => with_operands(-1, position + 6, position + 11),
+            ("MatMulInteger", 1) => self.encoding(self.scale_after(node)?, operator.input(3), -1, 0),
+            ("ConvInteger", 1) => self.encoding(self.scale_after(node)?, operator.input(3), 0, 0),
+            // A zero point follows its scale, and a bias has no scale beside it.
+            _ if !self.is_qoperator(node) || follows_scale() => None,
+            ("QGemm", QGEMM_BIAS) => None,
+            ("QLinearConv", _) => with_next_two(0),
+            ("QGemm", _) if number("transB") == Some(1) => with_next_two(0),
+            _ => with_next_two(-1),
+        }
     }
 
     /// The sums of an integer operator are cast, then multiplied by the product of its input's scale and its weight's.
