@@ -8,7 +8,7 @@ use std::ops::ControlFlow;
 use typed_index_collections::{TiVec, ti_vec};
 
 use super::{
-    Blame, Call, ProbeError, Prober, Values, Visitor,
+    Blame, Call, ProbeError, ProberCache, Values, Visitor,
     underflow::{ByZero, first_from_rounding},
 };
 use crate::{
@@ -39,8 +39,8 @@ const BOUNDED_BY_CONSTANTS: [&str; 8] = [
 /// For the invocations of one graph.
 #[derive(Default)]
 pub struct OverflowSearch {
-    /// With the size class of the calls that it suits.
-    prober: Option<(u32, Prober)>,
+    /// By the size class of the calls.
+    prober: ProberCache<u32>,
     pub unchecked: Vec<Unchecked>,
 }
 
@@ -77,17 +77,14 @@ impl OverflowSearch {
 
     fn search(&mut self, call: &Call, emulation: Emulation, context: &Context) -> Result<Option<Blame>, ProbeError> {
         let graph = &call.graph;
-        let mut prober = match self.prober.take() {
-            Some((class, prober)) if class == call.size_class() => prober,
-            _ => {
-                let settings = Settings {
-                    emulation: Some(emulation.sparing_outputs()),
-                    ..context.settings.clone()
-                };
-                // The emulation is already that of an auxiliary graph, if this is one.
-                Call { is_auxiliary: false, ..call.clone() }.prober(&context.with_settings(settings))?
-            }
-        };
+        let prober = self.prober.get(call.size_class(), || {
+            let settings = Settings {
+                emulation: Some(emulation.sparing_outputs()),
+                ..context.settings.clone()
+            };
+            // The emulation is already that of an auxiliary graph, if this is one.
+            Call { is_auxiliary: false, ..call.clone() }.prober(&context.with_settings(settings))
+        })?;
         let typed = Typed::as_written(graph);
         let mut searcher = Searcher {
             call,
@@ -99,13 +96,7 @@ impl OverflowSearch {
             by_zero: Vec::new(),
         };
         let swept = prober.sweep_call(call, &mut searcher);
-        for closed in prober.closed.drain(..) {
-            let unchecked = closed.unchecked(graph);
-            if !self.unchecked.contains(&unchecked) {
-                self.unchecked.push(unchecked);
-            }
-        }
-        self.prober = Some((call.size_class(), prober));
+        prober.note_closed(&mut self.unchecked);
         swept?;
         match searcher.found {
             Some(blame) => Ok(Some(blame)),

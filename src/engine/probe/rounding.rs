@@ -31,8 +31,7 @@ pub fn arithmetic_by_value(graph: &Operators) -> TiVec<ValueId, Arithmetic> {
     let computes = |node: &NodeId| !graph.reads_only_shape(*node);
     for node in graph.order.iter().copied().filter(computes) {
         let operator = &graph.nodes[node];
-        let ports = operator.reads().chain(operator.makes());
-        let mut own = ports.map(|value| by_value[value]).max().unwrap_or_default();
+        let mut own = operator.touches().map(|value| by_value[value]).max().unwrap_or_default();
         if graph.quantises(node) {
             own = own.max(Arithmetic::Quantised);
         }

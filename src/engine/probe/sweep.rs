@@ -188,7 +188,7 @@ impl Sweep<'_> {
             self.iterations.truncate(depth);
             match opened {
                 Ok(()) => return proceed(self.visitor.left(&self.path(first), &self.values)).map(|()| true),
-                Err(Halt::Closed(why)) => self.note_closed(first, why),
+                Err(Halt::Closed(why)) => self.close(first, why),
                 Err(halt) => return Err(halt),
             }
         }
@@ -202,7 +202,7 @@ impl Sweep<'_> {
         Ok(true)
     }
 
-    fn note_closed(&mut self, node: NodeId, why: &'static str) {
+    fn close(&mut self, node: NodeId, why: &'static str) {
         if self.prober.closed.iter().all(|closed| closed.node != node) {
             self.prober.closed.push(Closed { node, why });
         }

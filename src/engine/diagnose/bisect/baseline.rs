@@ -157,7 +157,7 @@ impl Baseline {
         let is_needed = graph.needed_for(self.outputs[index].value.as_slice(), |_| false);
         let computes_with_integers = |&node: &NodeId| {
             let operator = &graph.nodes[node];
-            operator.reads().count() > 1 && operator.reads().chain(operator.makes()).all(is_integer)
+            operator.reads().count() > 1 && operator.touches().all(is_integer)
         };
         let nodes = graph.order.iter().copied().filter(computes_with_integers);
         nodes

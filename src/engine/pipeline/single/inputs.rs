@@ -129,7 +129,7 @@ fn ports<'a>(plan: &'a Plan, graph: &Arc<Operators>, request: &Request) -> Resul
 
 /// ONNX Runtime takes the default of an input that is absent. An input that is an output too never reaches it.
 fn left_out(graph: &Operators, name: &str) -> Tensor {
-    let output = graph.find(name).filter(|&input| graph.main().outputs.contains(&Some(input)));
+    let output = graph.find(name).filter(|&input| graph.is_output(input));
     let default = output.and_then(|input| graph.stored(input).ok().cloned());
     default.unwrap_or_else(Tensor::absent)
 }

@@ -176,9 +176,7 @@ impl<'a> Evidence<'a> {
         let is_called_again = self.calls.iter().filter(|other| other.component == *name).count() > 1;
         let leaves = |value: ValueId| {
             let mut readers = self.graph.values[value].readers.iter();
-            is_called_again
-                || self.graph.main().outputs.contains(&Some(value))
-                || readers.any(|&reader| !self.is_of(reader, call))
+            is_called_again || self.graph.is_output(value) || readers.any(|&reader| !self.is_of(reader, call))
         };
         let is_in_place = |&value: &ValueId| !self.varies[value] || (self.is_made_in(value, call) && leaves(value));
         self.own_outputs(call)

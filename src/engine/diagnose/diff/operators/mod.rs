@@ -9,10 +9,7 @@ mod ranker;
 use originals::Originals;
 use ranker::{Matching, Ranker};
 
-use super::{
-    push_new,
-    rerun::{RerunError, Site},
-};
+use super::rerun::{RerunError, Site};
 use crate::{
     engine::{probe::Call, task::Context},
     finding::Unchecked,
@@ -59,7 +56,7 @@ pub fn rank(a: Contender, b: Contender, tolerance: Tolerance) -> Result<Ranking,
     let mut ranker = Ranker::new(&matching, originals, tolerance);
     let swept = prober.sweep_call(b.call, &mut ranker);
     let mut ranking = ranker.finish()?;
-    push_new(&mut unchecked, prober.closed.iter().map(|closed| closed.unchecked(matching.b)));
+    prober.note_closed(&mut unchecked);
     ranking.unchecked = unchecked;
 
     // What differs before a node that fails still holds.

@@ -11,13 +11,12 @@ use super::{
 };
 use crate::{
     engine::{
-        census::Pins,
         diagnose::diff::{
             Options,
             rerun::{RerunError, Site, as_recorded, open_graph, recorded_call},
             runs::{Gap, Role, Turn},
         },
-        probe::Prober,
+        probe::ProberCache,
     },
     finding::listed,
     format::record::{Entry, Record},
@@ -150,23 +149,21 @@ fn compare_calls(
     options: &Options,
 ) -> Result<(), RerunError> {
     let mut watcher = Watcher::new(graph, wanted, options.tolerance);
-    let mut kept: Option<(Pins, Prober)> = None;
+    let mut probers = ProberCache::default();
     for (index, entry) in calls_of(record, component) {
         watcher.enter(index, entry);
         if !watcher.has_work() {
             continue;
         }
         let call = recorded_call(record, entry, graph)?;
-        let mut prober = match kept.take().filter(|(pins, _)| *pins == call.pins()) {
-            Some((_, prober)) => prober,
-            None if options.may_rerun => call.exact_prober(&as_recorded(record, options.context))?,
-            None => return Err(RerunError::NotAllowed),
-        };
+        if !options.may_rerun {
+            return Err(RerunError::NotAllowed);
+        }
+        let prober = probers.get(call.pins(), || call.exact_prober(&as_recorded(record, options.context)))?;
         prober.sweep_call(&call, &mut watcher).map_err(|failure| failure.error)?;
         for closed in &prober.closed {
             watcher.doubt_inside(closed.node, closed.why);
         }
-        kept = Some((call.pins(), prober));
     }
     Ok(())
 }
