@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Repair, RepairError, bench::Bench, samples::Sample};
+use super::{Repair, RepairError, bench::Bench, error::Nonfinite, samples::Sample};
 use crate::{
     engine::{
         debugger::{Debugger, Goal, Stop, Stride, Unseen},
@@ -153,21 +153,21 @@ fn is_broken(tensor: &Tensor) -> bool {
     has_nothing_finite || has_nan_or_overflow
 }
 
-/// The name of the first value that is broken, and how many of its elements are not finite.
-fn first_broken(call: &Call, values: &Values) -> Option<(String, String)> {
+fn first_broken(call: &Call, values: &Values) -> Option<Nonfinite> {
     let broken = values.iter().filter(|(_, tensor)| is_broken(tensor));
     let (&value, tensor) = broken.min_by_key(|&(&value, _)| value)?;
-    Some((call.graph.values[value].name.to_string(), tensor.stats().nonfinite_text()?))
+    let name = call.graph.values[value].name.to_string();
+    Some(Nonfinite {
+        name,
+        call: call.title.clone(),
+        counts: tensor.stats().nonfinite_text()?,
+    })
 }
 
 /// A broken input is the cause of a broken output, and harmless without one.
 fn check_finite(call: &Call) -> Result<(), RepairError> {
-    let Some((name, counts)) = first_broken(call, &call.outputs) else {
+    let Some(output) = first_broken(call, &call.outputs) else {
         return Ok(());
     };
-    let title = call.title.clone();
-    Err(match first_broken(call, &call.inputs) {
-        Some((name, counts)) => RepairError::NonfiniteInput { name, call: title, counts },
-        None => RepairError::NonfiniteOutput { name, call: title, counts },
-    })
+    Err(first_broken(call, &call.inputs).map_or(RepairError::NonfiniteOutput(output), RepairError::NonfiniteInput))
 }

@@ -18,7 +18,7 @@ use crate::{
         },
         task::Cancelled,
     },
-    finding::{Finding, Unchecked, listed},
+    finding::{Finding, listed},
     format::{
         files::{WriteError, rules::FILE_UNWRITABLE},
         onnx::ValuesError,
@@ -61,18 +61,16 @@ pub enum RepairError {
     WrongReference(#[from] WrongReference),
     #[error("nothing in {} is quantised", path.display())]
     NothingQuantised { path: PathBuf },
-    #[error("no layer can be restored from the reference: no quantised layer has a counterpart in it")]
-    NoCounterpart,
-    #[error("no layer can be restored from the reference: {first}")]
-    AllLayersSkipped { first: Unchecked },
+    #[error("no layer can be restored from the reference: {why}")]
+    NothingRestorable { why: String },
     #[error("a repair needs real inputs, and {what}")]
     MadeUpInputs { what: String },
     #[error("the samples show nothing: every input is empty or all zeros, or every output is empty")]
     BlankSamples,
-    #[error("the input `{name}` of {call} is not finite: it has {counts}")]
-    NonfiniteInput { name: String, call: String, counts: String },
-    #[error("the output `{name}` of {call} is not finite, even in full precision: it has {counts}")]
-    NonfiniteOutput { name: String, call: String, counts: String },
+    #[error("the input `{}` of {} is not finite: it has {}", .0.name, .0.call, .0.counts)]
+    NonfiniteInput(Nonfinite),
+    #[error("the output `{}` of {} is not finite, even in full precision: it has {}", .0.name, .0.call, .0.counts)]
+    NonfiniteOutput(Nonfinite),
     #[error("{call} gives no output, so no error can be measured")]
     NoOutput { call: String },
     #[error("the run invokes no ONNX graph, so there is nothing to convert")]
@@ -89,6 +87,15 @@ pub enum RepairError {
         component: String,
         folder: PathBuf,
     },
+}
+
+/// A port of an invocation that holds NaN or an infinity.
+#[derive(Debug)]
+pub struct Nonfinite {
+    pub name: String,
+    pub call: String,
+    /// How many of each, in words.
+    pub counts: String,
 }
 
 /// What shows that the reference is not the model that was quantised.
@@ -176,12 +183,10 @@ impl From<RepairError> for Finding {
             E::WrongReference(_) => Self::error(&REPAIR_REFERENCE, message).about("--reference"),
             E::NothingQuantised { .. } => Self::error(&REPAIR_REFERENCE, message)
                 .help("name the quantised model first, and the float one with --reference".to_owned()),
-            E::NoCounterpart | E::AllLayersSkipped { .. } => Self::error(&REPAIR_REFERENCE, message),
+            E::NothingRestorable { .. } => Self::error(&REPAIR_REFERENCE, message),
             E::MadeUpInputs { .. } => Self::error(&REPAIR_MADE_UP, message)
                 .help("give real ones with --input, or repair a record of your program".to_owned()),
-            E::NonfiniteInput { name, .. } | E::NonfiniteOutput { name, .. } => {
-                Self::error(&REPAIR_INPUTS, message).about(name)
-            }
+            E::NonfiniteInput(port) | E::NonfiniteOutput(port) => Self::error(&REPAIR_INPUTS, message).about(port.name),
             E::BlankSamples | E::NoOutput { .. } | E::NoGraphInvoked | E::NoQuantisedGraphInvoked => {
                 Self::error(&REPAIR_INPUTS, message)
             }

@@ -88,8 +88,9 @@ fn plan_files(
         let (name, _) = &pipeline.program().plan.components[id];
         graph_at(target.join(safe_name(name) + ".onnx"), id)
     };
+    let names_a_file = has_extension(target, "onnx") || (is_lone && !target.is_dir());
     match *repaired {
-        [id] if has_extension(target, "onnx") || (is_lone && !target.is_dir()) => Ok(vec![graph_at(target.into(), id)]),
+        [id] if names_a_file => Ok(vec![graph_at(target.into(), id)]),
         _ if is_lone || is_record => Ok(repaired.iter().map(named_after_component).collect()),
         _ => plan_folder(pipeline, repaired, target).map_err(|why| WriteError::new(target, why)),
     }
@@ -177,10 +178,6 @@ impl Repair {
 }
 
 fn files_of(model: &Model) -> Vec<PathBuf> {
-    model
-        .data_files()
-        .into_iter()
-        .map(|data| model.path.with_file_name(data))
-        .chain([model.path.clone()])
-        .collect()
+    let data = model.data_files().into_iter().map(|name| model.path.with_file_name(name));
+    data.chain([model.path.clone()]).collect()
 }

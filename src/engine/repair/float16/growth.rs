@@ -104,17 +104,17 @@ impl Growth {
 
     /// What a value with this growth and this peak on the samples is, if other inputs may take it out of range.
     pub fn danger(self, peak: f64) -> Option<String> {
+        if let Some(factor) = self.factor() {
+            let text = || format!("{}, which activations {MARGIN} times as large take past {HALF_MAX}", brief(peak));
+            return (peak * factor > HALF_MAX).then(text);
+        }
         let what = match self {
             Self::Inverse => "an inverse, which larger or smaller inputs take out of range",
             Self::LongSum => "a sum or a count that grows with the length of the input",
-            Self::Square | Self::Power => "what grows as a square or a power of activations",
             Self::Unseen => "what other inputs may take from another branch, or a far larger row of a table",
-            _ if peak * self.factor()? > HALF_MAX => {
-                &format!("{}, which activations {MARGIN} times as large take past {HALF_MAX}", brief(peak))
-            }
-            _ => return None,
+            _ => "what grows as a square or a power of activations",
         };
-        Some(what.to_owned())
+        Some(what.into())
     }
 
     fn is_unlimited(self) -> bool {

@@ -95,10 +95,9 @@ impl Matching {
         matching.find_cuts();
         matching.find_spans();
         if matching.spans.is_empty() {
-            return Err(match matching.unchecked.into_iter().next() {
-                Some(first) => RepairError::AllLayersSkipped { first },
-                None => RepairError::NoCounterpart,
-            });
+            let skipped = matching.unchecked.first().map(Unchecked::to_string);
+            let why = skipped.unwrap_or_else(|| "no quantised layer has a counterpart in it".into());
+            return Err(RepairError::NothingRestorable { why });
         }
         Ok(matching)
     }
