@@ -2,7 +2,7 @@
 
 use super::{
     Acted, Action, App, Command, Level, Link, Motion, Pane, Row, Shown, Subject, Tab, Tone, Viewer, compound_rows,
-    reference, search::Choice,
+    reference, search::Choice, tree::Fold,
 };
 use crate::{
     engine::{diagnose::diagnosis_named, jobs::Job},
@@ -12,20 +12,22 @@ use crate::{
 impl App {
     /// The viewer is asked first, then the tab on screen.
     pub(super) fn act(&mut self, action: Action) -> Acted {
-        let shown = self.viewed();
-        if let Some((viewer, shown)) = self.shell.viewer.as_mut().zip(shown.as_ref())
-            && let Some(acted) = viewer.act(action, shown)
+        if let Some(shown) = self.viewed()
+            && let Some(acted) = self.shell.viewer.as_mut().and_then(|viewer| viewer.act(action, &shown))
         {
             return Ok(acted?);
         }
-        let focus = self.shell.focus;
-        let is_covered = self.shell.viewer.is_some() && action == Action::Follow;
-        if is_covered {
+        // The selected row is hidden under the viewer.
+        if action == Action::Follow && self.shell.viewer.is_some() {
             return Ok(());
         }
-        if let Some(acted) = self.tabs.get_mut(focus.tab()).and_then(|tab| tab.act(action, &mut self.shell)) {
-            return acted;
-        }
+        let tab = self.tabs.get_mut(self.shell.focus.tab());
+        let acted = tab.and_then(|tab| tab.act(action, &mut self.shell));
+        acted.unwrap_or_else(|| self.act_in_any_tab(action))
+    }
+
+    fn act_in_any_tab(&mut self, action: Action) -> Acted {
+        let focus = self.shell.focus;
         match action {
             Action::Escape if self.is_busy() => self.cancel(),
             Action::Escape | Action::Back if self.shell.viewer.is_some() => self.shell.viewer = None,
@@ -46,7 +48,7 @@ impl App {
             Action::Zoom => self.shell.zoomed = !self.shell.zoomed,
             Action::Follow => match self.selected_row(focus).and_then(|row| row.link) {
                 Some(link) => self.follow(link)?,
-                None if self.fold(focus, None) => {}
+                None if self.fold(focus, Fold::Toggle) => {}
                 None => return Err("this row leads nowhere".into()),
             },
             Action::Producer => {
@@ -59,7 +61,7 @@ impl App {
                 self.shell.offer(&format!("save {}.{extension}", files::safe_name(&shown.name)));
             }
             Action::Copy => {
-                let text = match (&self.shell.viewer, shown) {
+                let text = match (&self.shell.viewer, self.viewed()) {
                     (Some(viewer), Some(shown)) => viewer.copy(&shown),
                     _ => self.selected_row(focus).map(|row| row.text()).unwrap_or_default(),
                 };
@@ -101,9 +103,8 @@ impl App {
         {
             return (diagnosis.about().needs.is_met)(&self.opened);
         }
-        self.tabs
-            .get(self.shell.focus.tab())
-            .is_none_or(|tab| tab.offers(action, &self.shell))
+        let tab = self.tabs.get(self.shell.focus.tab());
+        tab.is_none_or(|tab| tab.offers(action, &self.shell))
     }
 
     pub(super) fn selected_row(&self, pane: Pane) -> Option<Row> {
@@ -126,27 +127,25 @@ impl App {
     }
 
     pub(super) fn move_in(&mut self, pane: Pane, motion: Motion) {
-        if matches!(motion, Motion::Left | Motion::Right) && self.fold(pane, Some(motion == Motion::Left)) {
+        if Fold::of(Action::Move(motion)).is_some_and(|fold| self.fold(pane, fold)) {
             return;
         }
         let cursor = self.shell.cursor(pane);
-        let rows = self.rows(pane);
         let index = if pane.is_text() {
-            cursor.scrolled(motion, rows.len)
+            cursor.scrolled(motion, self.rows(pane).len)
         } else {
-            cursor.moved(motion, &rows)
+            cursor.moved(motion, &self.rows(pane))
         };
-        drop(rows);
         self.shell.select(pane, index);
     }
 
-    /// Says whether the pane shows a tree. `None` toggles. Opening a leaf goes on to the next pane.
-    fn fold(&mut self, pane: Pane, fold: Option<bool>) -> bool {
+    /// Says whether the pane shows a tree. Opening a leaf goes on to the next pane.
+    fn fold(&mut self, pane: Pane, fold: Fold) -> bool {
         let row = self.shell.selected(pane);
         let Some(tree) = self.tabs.get_mut(pane.tab()).and_then(|tab| tab.tree(pane)) else {
             return false;
         };
-        if tree.is_leaf(row) && fold != Some(true) {
+        if tree.is_leaf(row) && fold != Fold::Close {
             self.shell.next_pane(1);
         } else {
             self.shell.select(pane, tree.fold(row, fold));
@@ -170,9 +169,10 @@ impl App {
             }
             Link::Tensor(subject) => self.view(subject)?,
             Link::Initializer(model, index) => self.shell.start(Job::InitializerValues { model, index }),
-            Link::Text(title, text) => self
-                .shell
-                .list(&title, text.lines().map(|line| Row::prose(line, Tone::Plain)).collect()),
+            Link::Text(title, text) => {
+                let rows = text.lines().map(|line| Row::prose(line, Tone::Plain));
+                self.shell.list(&title, rows.collect());
+            }
             Link::Unmeasured(name, tensor) => self.shell.start(Job::Summarize { name, tensor }),
             Link::Diagnose(diagnosis, call) => self.ask_in_background(diagnosis, call.map(|call| *call)),
             Link::Command(line) => self.execute(&line)?,

@@ -73,7 +73,7 @@ impl App {
             }
             Answer::Census(reports) => tabs.census()?.take_reports(reports, shell)?,
             Answer::FoldsVerified(result) => tabs.census()?.take_verification(asked.unwrap_or_default(), result, shell),
-            Answer::Probed(probe) => tabs.census()?.take_probe(*probe, false, shell)?,
+            Answer::Probed(probe) => tabs.census()?.take_probe(*probe, shell)?,
             Answer::Watched(results) => tabs.run()?.take_inner_values(results),
             Answer::Profiled(profile) => tabs.show(results_tab::ProfileResults::new(profile), shell),
             Answer::Repaired { repair, is_new } => {

@@ -10,7 +10,7 @@ const LISTED: usize = 10_000;
 pub fn compound_rows(name: &str, value: &Tensor) -> impl Iterator<Item = Row> {
     let strings = value.strings().iter().enumerate().map(|(index, string)| {
         let place = dims(&coordinates(index, value.shape()));
-        Row::prose(format!("{place} "), Tone::Dim).then(format!("{string:?}"), Tone::Plain)
+        Row::note(format!("{place} ")).then(format!("{string:?}"), Tone::Plain)
     });
     let items = value.items().iter().enumerate().map(move |(index, item)| {
         let name = format!("{name}.{index}");
@@ -25,8 +25,6 @@ pub fn compound_rows(name: &str, value: &Tensor) -> impl Iterator<Item = Row> {
         1..=LISTED => None,
         _ => Some(format!("... and {} more", count - LISTED)),
     };
-    strings
-        .chain(items)
-        .take(LISTED)
-        .chain(remark.map(|remark| Row::of(remark, Tone::Dim)))
+    let remark = remark.map(|remark| Row::of(remark, Tone::Dim));
+    strings.chain(items).take(LISTED).chain(remark)
 }

@@ -13,7 +13,7 @@ pub struct Cursor {
 impl Cursor {
     /// The selected row, kept inside the list and off its headings.
     pub fn within(&self, rows: &Rows) -> usize {
-        settle(rows, self.selected, true)
+        settle(rows, self.selected, Seek::Downwards)
     }
 
     /// The first row to show of a text. Drawing stops it where the last row is in view.
@@ -31,27 +31,33 @@ impl Cursor {
     }
 
     pub fn moved(&self, motion: Motion, rows: &Rows) -> usize {
-        let (from, page) = (self.within(rows), self.page.max(1));
+        let from = self.within(rows);
+        let page = self.page.max(1);
         match motion {
-            Motion::Up => settle(rows, from.saturating_sub(1), false),
-            Motion::Down => settle(rows, from + 1, true),
-            Motion::PageUp => settle(rows, from.saturating_sub(page), false),
-            Motion::PageDown => settle(rows, from + page, true),
-            Motion::First => settle(rows, 0, true),
-            Motion::Last => settle(rows, usize::MAX, false),
+            Motion::Up => settle(rows, from.saturating_sub(1), Seek::Upwards),
+            Motion::Down => settle(rows, from + 1, Seek::Downwards),
+            Motion::PageUp => settle(rows, from.saturating_sub(page), Seek::Upwards),
+            Motion::PageDown => settle(rows, from + page, Seek::Downwards),
+            Motion::First => settle(rows, 0, Seek::Downwards),
+            Motion::Last => settle(rows, usize::MAX, Seek::Upwards),
             Motion::Left | Motion::Right => from,
         }
     }
 }
 
-fn settle(rows: &Rows, index: usize, downwards: bool) -> usize {
+enum Seek {
+    Upwards,
+    Downwards,
+}
+
+/// The nearest row that takes the cursor: in the direction sought if there is one there, else in the other.
+fn settle(rows: &Rows, index: usize, seek: Seek) -> usize {
     let index = index.min(rows.len.saturating_sub(1));
     let takes_cursor = |&index: &usize| rows.get(index).is_some_and(|row| !row.is_heading);
-    let (below, above) = (|| (index..rows.len).find(takes_cursor), || (0..=index).rfind(takes_cursor));
-    if downwards {
-        below().or_else(above)
-    } else {
-        above().or_else(below)
+    let below = || (index..rows.len).find(takes_cursor);
+    let above = || (0..=index).rfind(takes_cursor);
+    match seek {
+        Seek::Downwards => below().or_else(above).unwrap_or(0),
+        Seek::Upwards => above().or_else(below).unwrap_or(0),
     }
-    .unwrap_or(0)
 }

@@ -93,7 +93,7 @@ impl App {
         report.claim::<Arc<GgufTrace>>();
         if let Some(origin) = report.claim::<Origin>() {
             tabs.run()?.note_fault(origin.warning(), shell);
-            tabs.census()?.take_probe(origin.probe, true, shell)?;
+            tabs.census()?.take_nonfinite_probe(origin.probe, shell)?;
         }
         if let Some(compared) = report.claim() {
             self.show_diff(compared, findings);

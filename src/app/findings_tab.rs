@@ -5,7 +5,7 @@ use std::sync::Arc;
 use unicode_width::UnicodeWidthStr;
 
 use super::{
-    Acted, Action, Link, Pane, Row, Rows, Shell, Tab, TabState, Tone,
+    Acted, Action, Link, Mark, Pane, Row, Rows, Shell, Tab, TabState, Tone,
     search::{Choice, Choices},
 };
 use crate::{
@@ -28,10 +28,9 @@ pub struct FindingsTab {
 
 impl TabState for FindingsTab {
     fn rows<'a>(&'a self, pane: Pane, shell: &'a Shell) -> Rows<'a> {
-        if pane == Pane::Findings {
-            self.finding_rows(shell)
-        } else {
-            self.explanation_rows(shell).into()
+        match pane {
+            Pane::Findings => self.finding_rows(shell),
+            _ => self.explanation_rows(shell).into(),
         }
     }
 
@@ -159,7 +158,7 @@ impl FindingsTab {
         let Some(finding) = findings.get(index) else {
             return self.coverage_rows(shell);
         };
-        let (_, tone) = severity(finding);
+        let tone = severity(finding).tone;
         let mut rows =
             vec![Row::prose(format!("{}: ", finding.severity.name()), tone).then(&finding.message, Tone::Strong)];
         if finding.follows
@@ -167,23 +166,17 @@ impl FindingsTab {
         {
             rows.push(Row::fact("follows from", &cause.message));
         }
-        let checks = shell
-            .findings
-            .checks_that_found(finding)
-            .filter_map(|topic| topic.title.as_ref());
-        rows.extend(checks.map(|title| Row::fact("found by", title)));
+        let checks = shell.findings.checks_that_found(finding);
+        rows.extend(checks.filter_map(|topic| Some(Row::fact("found by", topic.title.as_ref()?))));
         if let Some((expected, found)) = &finding.sides {
             rows.extend([Row::fact("expected", expected), Row::fact("found", found)]);
         }
         if let Some(place) = &finding.place {
             rows.extend(source_rows(place, 2, finding.path.as_deref().unwrap_or_default()));
         }
-        rows.extend(
-            finding
-                .help
-                .iter()
-                .map(|help| Row::prose("help: ", Tone::Accent).then(help, Tone::Plain)),
-        );
+        if let Some(help) = &finding.help {
+            rows.push(Row::prose("help: ", Tone::Accent).then(help, Tone::Plain));
+        }
         rows.extend(finding.related.iter().flat_map(|(place, label)| source_rows(place, 0, label)));
         rows.extend([Row::blank(), Row::heading(finding.rule.id)]);
         rows.extend(rule_rows(finding.rule));
@@ -192,23 +185,19 @@ impl FindingsTab {
 }
 
 pub fn finding_row(finding: &Finding) -> Row {
-    let (mark, tone) = severity(finding);
-    let place = finding
-        .place
-        .as_ref()
-        .map(Place::line_column)
-        .map(|(line, column)| format!("{line}:{column}"));
-    let row = Row::of(if finding.follows { "  └ " } else { "" }, Tone::Dim)
-        .then(format!("{mark} {} ", finding.rule.id), tone)
-        .then(format!(" {}", finding.message), Tone::Plain);
-    row.right(place.unwrap_or_default(), Tone::Dim)
+    let Mark { symbol, tone } = severity(finding);
+    let place = finding.place.as_ref().map(Place::line_column);
+    Row::of(if finding.follows { "  └ " } else { "" }, Tone::Dim)
+        .then(format!("{symbol} {} ", finding.rule.id), tone)
+        .then(format!(" {}", finding.message), Tone::Plain)
+        .right(place.map_or(String::new(), |(line, column)| format!("{line}:{column}")), Tone::Dim)
 }
 
-fn severity(finding: &Finding) -> (char, Tone) {
+pub(super) fn severity(finding: &Finding) -> Mark {
     if finding.is_error() {
-        ('✗', Tone::Bad)
+        Mark::FAILED
     } else {
-        ('!', Tone::Warning)
+        Mark::new('!', Tone::Warning)
     }
 }
 
@@ -220,17 +209,14 @@ fn source_rows(place: &Place, context: usize, label: &str) -> Vec<Row> {
     /// Long lines are shown from near their fault, so that it is in a narrow pane too.
     const LEAD: usize = 44;
     let Excerpt { first_line, text, mark, .. } = place.excerpt(context);
-    let ((line, column), file) =
-        (place.line_column(), place.source.name.rsplit(['/', '\\']).next().unwrap_or_default());
-    let mut rows = vec![Row::prose(format!("{file}:{line}:{column}  {label}"), Tone::Dim)];
+    let (line, column) = place.line_column();
+    let file = place.source.name.rsplit(['/', '\\']).next().unwrap_or_default();
+    let mut rows = vec![Row::note(format!("{file}:{line}:{column}  {label}"))];
     let before = text[..mark.start].rsplit('\n').next().unwrap_or_default();
     let skipped = before.chars().count().saturating_sub(LEAD);
-    let shifted = |line: &str| {
-        if skipped == 0 {
-            line.to_owned()
-        } else {
-            "…".chars().chain(line.chars().skip(skipped)).collect()
-        }
+    let shifted = |line: &str| match skipped {
+        0 => line.to_owned(),
+        _ => "…".chars().chain(line.chars().skip(skipped)).collect(),
     };
     for (number, whole) in (first_line..).zip(text.split('\n')) {
         let row = Row::of(format!("{number:>5} │ "), Tone::Dim);
@@ -238,7 +224,8 @@ fn source_rows(place: &Place, context: usize, label: &str) -> Vec<Row> {
             rows.push(row.then(shifted(whole), Tone::Plain));
             continue;
         }
-        let (lead, marked) = (shifted(before), &text[mark.clone()]);
+        let lead = shifted(before);
+        let marked = &text[mark.clone()];
         let carets = format!("{}{}", " ".repeat(lead.width()), "^".repeat(marked.width().max(1)));
         let row = row
             .then(lead, Tone::Plain)

@@ -243,9 +243,6 @@ pub fn action(event: KeyEvent, scopes: &[Scope]) -> Option<Action> {
         KeyCode::BackTab => "Shift-Tab".into(),
         code => format!("{code:?}"),
     };
-    scopes
-        .iter()
-        .flat_map(|scope| scope.keys())
-        .find(|key| key.keys.split(' ').any(|bound| bound == name))
-        .map(|key| key.action)
+    let mut keys = scopes.iter().flat_map(|scope| scope.keys());
+    Some(keys.find(|key| key.keys.split(' ').any(|bound| bound == name))?.action)
 }

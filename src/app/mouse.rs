@@ -1,5 +1,7 @@
 //! What clicks and the wheel do.
 
+use std::ops::Range;
+
 use crossterm::event::{MouseButton, MouseEvent, MouseEventKind};
 
 use super::{Acted, Action, App, Link, Motion, Pane};
@@ -7,8 +9,8 @@ use super::{Acted, Action, App, Link, Motion, Pane};
 /// A rectangle of cells that answers to the mouse.
 #[derive(Clone, Debug)]
 pub struct Hit {
-    pub columns: std::ops::Range<u16>,
-    pub lines: std::ops::Range<u16>,
+    pub columns: Range<u16>,
+    pub lines: Range<u16>,
     pub target: Target,
 }
 
@@ -22,11 +24,8 @@ pub enum Target {
 
 impl App {
     pub(super) fn mouse(&mut self, mouse: MouseEvent) -> Acted {
-        let hit = self
-            .hits
-            .iter()
-            .rfind(|hit| hit.columns.contains(&mouse.column) && hit.lines.contains(&mouse.row));
-        let target = hit.map(|hit| hit.target);
+        let is_under_mouse = |hit: &&Hit| hit.columns.contains(&mouse.column) && hit.lines.contains(&mouse.row);
+        let target = self.hits.iter().rfind(is_under_mouse).map(|hit| hit.target);
         match mouse.kind {
             MouseEventKind::ScrollUp => self.scroll(target, Motion::Up),
             MouseEventKind::ScrollDown => self.scroll(target, Motion::Down),

@@ -106,10 +106,8 @@ impl Tab {
 
 impl Pane {
     pub fn tab(self) -> Tab {
-        Tab::ALL
-            .into_iter()
-            .find(|tab| tab.panes().contains(&self))
-            .unwrap_or(Tab::Findings)
+        let has_it = |tab: &Tab| tab.panes().contains(&self);
+        Tab::ALL.into_iter().find(has_it).unwrap_or(Tab::Findings)
     }
 
     /// Whether it is read by scrolling, with no row selected.

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    Acted, Action, Level, Link, Pane, Piece, Row, Rows, Shell, TabState, Tone,
+    Acted, Action, Flow, Level, Link, Mark, Pane, Piece, Row, Rows, Shell, TabState, Tone,
     search::{Choice, Choices},
 };
 use crate::{
@@ -36,8 +36,9 @@ impl RecordTab {
     }
 
     /// The ranked operators of the first invocation that differs.
-    pub fn ranking(&self) -> &[OperatorGap] {
-        self.diff.as_ref().map_or(&[], |diff| &diff.ranking)
+    pub fn ranking_rows(&self, most: usize) -> Vec<Row> {
+        let ranking = self.diff.iter().flat_map(|diff| &diff.ranking);
+        Row::section("Relative error added", ranking.take(most).map(operator_row))
     }
 
     /// The row after the last invocation is the end of the run.
@@ -46,13 +47,13 @@ impl RecordTab {
         &gaps[gaps.partition_point(|gap| gap.entry < row)..gaps.partition_point(|gap| gap.entry <= row)]
     }
 
-    fn mark(&self, row: usize) -> (char, Tone) {
+    fn mark(&self, row: usize) -> Mark {
         let has_failed = self.record.entries.get(row).is_some_and(|entry| entry.error().is_some());
         if has_failed || self.record.outputs_at(row).iter().any(|port| port.stats().nonfinite() > 0) {
-            return ('✗', Tone::Bad);
+            return Mark::FAILED;
         }
         let Some(diff) = &self.diff else {
-            return (' ', Tone::Plain);
+            return Mark::NONE;
         };
         let gaps = self.gaps(row);
         let mut checks = Checks::default();
@@ -60,21 +61,18 @@ impl RecordTab {
         let has_every_output =
             gaps.iter().filter(|gap| gap.role == Role::Output).count() >= self.record.outputs_at(row).len();
         match checks.conclusion() {
-            _ if diff.first_entry() == Some(row) => ('≠', Tone::Warning),
-            Conclusion::Failed => ('≠', Tone::Warning),
-            Conclusion::Passed if has_every_output => ('✓', Tone::Good),
-            _ if gaps.is_empty() => (' ', Tone::Plain),
-            _ => ('?', Tone::Dim),
+            _ if diff.first_entry() == Some(row) => Mark::new('≠', Tone::Warning),
+            Conclusion::Failed => Mark::new('≠', Tone::Warning),
+            Conclusion::Passed if has_every_output => Mark::PASSED,
+            _ if gaps.is_empty() => Mark::NONE,
+            _ => Mark::UNKNOWN,
         }
     }
 
     fn first_nonfinite(&self) -> Option<(usize, String)> {
         (0..=self.record.entries.len()).find_map(|row| {
-            let (port, text) = self
-                .record
-                .outputs_at(row)
-                .iter()
-                .find_map(|port| Some((port, port.stats().nonfinite_text()?)))?;
+            let mut ports = self.record.outputs_at(row).iter();
+            let (port, text) = ports.find_map(|port| Some((port, port.stats().nonfinite_text()?)))?;
             let place = match self.record.entries.get(row) {
                 Some(entry) => format!("invocation {row} ({})", entry.title()),
                 None => "the run's outputs".into(),
@@ -85,17 +83,16 @@ impl RecordTab {
 
     pub fn invocation_rows(&self) -> Rows<'_> {
         Rows::new(self.record.entries.len() + 1, |row| {
-            let (mark, tone) = self.mark(row);
+            let mark = self.mark(row);
+            let line = Row::of(mark.symbol, mark.tone);
             let Some(entry) = self.record.entries.get(row) else {
-                return Row::of(mark, tone).then("      outputs", Tone::Strong);
+                return line.then("      outputs", Tone::Strong);
             };
             let distances = self.gaps(row).iter().filter_map(|gap| gap.measure.distance());
             let lowest = distances.map(Distance::signal_to_noise).reduce(f64::min);
-            let figure = lowest.map_or(duration(Duration::from_micros(entry.microseconds)), |decibels| {
-                format!("{decibels:.0} dB")
-            });
-            Row::of(mark, tone)
-                .then(format!("{row:>5} "), Tone::Dim)
+            let time = duration(Duration::from_micros(entry.microseconds));
+            let figure = lowest.map_or(time, |decibels| format!("{decibels:.0} dB"));
+            line.then(format!("{row:>5} "), Tone::Dim)
                 .then(entry.title(), Tone::Plain)
                 .right(figure, Tone::Dim)
         })
@@ -107,17 +104,10 @@ impl RecordTab {
             return Vec::new();
         };
         let mut rows = vec![Row::fact("called at", &call.site)];
-        if let Some(session) = self
-            .record
-            .header
-            .sessions
-            .get(call.session)
-            .filter(|session| !session.providers.is_empty())
+        if let Some(session) = self.record.header.sessions.get(call.session)
+            && let Some(provider) = session.providers.first()
         {
-            rows.push(Row::fact(
-                "on",
-                format!("{}, in {} of process {}", session.providers[0], call.thread, session.process),
-            ));
+            rows.push(Row::fact("on", format!("{provider}, in {} of process {}", call.thread, session.process)));
         }
         rows.extend(call.error.iter().map(|error| Row::prose(error, Tone::Bad)));
         rows
@@ -125,109 +115,94 @@ impl RecordTab {
 
     pub fn port_rows(&self, row: usize) -> Vec<Row> {
         let inputs = self.record.entries.get(row).map_or(&[][..], |entry| &entry.inputs);
-        let sides = [
-            (Role::Output, self.record.outputs_at(row), '→'),
-            (Role::Input, inputs, '←'),
-        ];
-        let is_of = |gap: &Gap, role: Role, port: &Port| gap.role == role && gap.name == port.name;
-        let has_port = |gap: &&Gap| {
-            sides
-                .iter()
-                .any(|(role, ports, _)| ports.iter().any(|port| is_of(gap, *role, port)))
+        let outputs = self.record.outputs_at(row);
+        let has_port = |gap: &Gap| match gap.role {
+            Role::Input => inputs.iter().any(|port| port.name == gap.name),
+            Role::Output => outputs.iter().any(|port| port.name == gap.name),
+            Role::Inner => false,
         };
         let mut rows = self.call_rows(row);
         // Values inside the graph, and outputs that only the other side has.
         for gap in self.gaps(row).iter().filter(|gap| !has_port(gap)) {
             let made_by = gap.site.as_ref().map_or(String::new(), |site| format!(" from {}", site.title));
-            rows.extend([
-                Row::of(&gap.name, Tone::Strong).then(made_by, Tone::Dim),
-                measure_row(&gap.measure),
-            ]);
+            rows.push(Row::of(&gap.name, Tone::Strong).then(made_by, Tone::Dim));
+            rows.push(measure_row(&gap.measure));
         }
-        for (role, ports, arrow) in sides {
+        for (role, flow, ports) in [(Role::Output, Flow::Out, outputs), (Role::Input, Flow::In, inputs)] {
             for (index, port) in ports.iter().enumerate() {
-                let source = self.record.source_of(row, index).filter(|_| role == Role::Input);
-                rows.push(match source {
-                    Some(source) => Row {
-                        producer: Some(Link::Row(Pane::Invocations, source.entry)),
-                        ..port_row(port, arrow).right(self.record.source_text(source), Tone::Accent)
-                    },
-                    None => port_row(port, arrow),
-                });
-                let gaps = self.gaps(row).iter().filter(|gap| is_of(gap, role, port));
+                let mut line = port_row(port, flow);
+                if role == Role::Input
+                    && let Some(source) = self.record.source_of(row, index)
+                {
+                    line = line.right(self.record.source_text(source), Tone::Accent);
+                    line.producer = Some(Link::Row(Pane::Invocations, source.entry));
+                }
+                rows.push(line);
+                let gaps = self.gaps(row).iter().filter(|gap| gap.role == role && gap.name == port.name);
                 rows.extend(gaps.map(|gap| measure_row(&gap.measure)));
-                rows.extend(port.items.iter().take(LISTED).map(|item| port_row(item, arrow)));
+                rows.extend(port.items.iter().take(LISTED).map(|item| port_row(item, flow)));
             }
         }
         rows
     }
 
-    pub fn about_rows(&self) -> Vec<Row> {
+    fn about_rows(&self) -> Vec<Row> {
         let Record { header, entries, .. } = &*self.record;
         let mut rows = self.verdict_rows();
-        if !self.ranking().is_empty() {
-            rows.push(Row::heading("Relative error added"));
-            rows.extend(self.ranking().iter().take(LISTED).map(operator_row));
-        }
-        let tone = if self.record.is_finished() {
-            Tone::Strong
-        } else {
-            Tone::Warning
-        };
+        rows.extend(self.ranking_rows(LISTED));
+        let outcome = format!("{}, {}", counted(entries.len(), "invocation"), self.record.outcome());
         rows.push(Row::prose(
-            format!("{}, {}", counted(entries.len(), "invocation"), self.record.outcome()),
-            tone,
+            outcome,
+            if self.record.is_finished() {
+                Tone::Strong
+            } else {
+                Tone::Warning
+            },
         ));
         rows.push(Row::fact("tensors", if header.has_tensors { "kept" } else { "not kept" }));
         rows.extend([Row::fact("ran", &header.path), Row::fact("with", &header.program)]);
         rows.extend(header.settings.iter().map(|(key, value)| Row::fact(key, value)));
-        for session in header
-            .sessions
-            .iter()
-            .filter(|session| !session.providers.is_empty())
-            .take(LISTED)
-        {
+        let sessions = header.sessions.iter().filter(|session| !session.providers.is_empty());
+        for session in sessions.take(LISTED) {
             let options = session.options.iter().map(|(key, value)| format!("{key} {value}"));
             let facts: Vec<_> = session.providers.iter().cloned().chain(options).collect();
             rows.push(Row::fact(&session.component, format!("made at {}: {}", session.site, facts.join(", "))));
         }
         rows.extend(header.identity.iter().map(|identity| Row::fact("identity", identity)));
-        rows.extend(
-            header
-                .graphs
-                .iter()
-                .map(|(name, graph)| Row::of(name, Tone::Plain).right(format!("{:.12}", graph.sha256), Tone::Dim)),
-        );
+        for (name, graph) in &header.graphs {
+            rows.push(Row::plain(name).right(format!("{:.12}", graph.sha256), Tone::Dim));
+        }
         rows
     }
 
     pub fn verdict_rows(&self) -> Vec<Row> {
-        let Some(diff) = &self.diff else {
-            return Vec::new();
-        };
+        let Some(diff) = &self.diff else { return Vec::new() };
         let mut rows = vec![Row::prose(diff.headline(), Tone::Strong)];
         let growth: Vec<_> = diff.growth().iter().map(|point| point.distance.rms()).collect();
         if let Some(&last) = growth.last() {
-            rows.push(Row::of(format!("RMS error to {}", brief(last)), Tone::Plain).right_piece(Piece::Spark(growth)));
+            rows.push(Row::plain(format!("RMS error to {}", brief(last))).right_piece(Piece::Spark(growth)));
         }
-        let culprit = diff
-            .culprit
-            .as_ref()
-            .map(|gap| format!("first operator to differ: {}", gap.site.title));
-        rows.extend(culprit.map(|text| Row::prose(text, Tone::Warning)));
-        rows.extend(diff.notes.iter().map(|note| Row::prose(note, Tone::Dim)));
+        if let Some(culprit) = &diff.culprit {
+            rows.push(Row::warning(format!("first operator to differ: {}", culprit.site.title)));
+        }
+        rows.extend(diff.notes.iter().map(Row::note));
         let unchecked = &diff.checks.unchecked;
-        if !unchecked.is_empty() {
-            rows.push(Row::heading(format!("Unchecked: {}", unchecked.len())));
-            rows.extend(
-                unchecked
-                    .iter()
-                    .take(LISTED)
-                    .map(|unchecked| Row::prose(unchecked.to_string(), Tone::Warning)),
-            );
-        }
-
+        let listed = unchecked.iter().take(LISTED).map(|item| Row::warning(item.to_string()));
+        rows.extend(Row::section(format!("Unchecked: {}", unchecked.len()), listed));
         rows
+    }
+
+    pub(super) fn go_to_first_nonfinite(&self, shell: &mut Shell) -> Acted {
+        let invocations = counted(self.record.entries.len(), "invocation");
+        if let Some((row, text)) = self.first_nonfinite() {
+            shell.jump(Pane::Invocations, row);
+            shell.say(Level::Warning, text);
+        } else if self.record.is_finished() {
+            shell.say(Level::Success, format!("every invocation's outputs are finite, over {invocations}"));
+        } else {
+            shell.say(Level::Warning, format!("no NaN or Inf in {invocations}, but the run did not finish"));
+        }
+        Ok(())
     }
 }
 
@@ -264,24 +239,18 @@ impl TabState for RecordTab {
     }
 }
 
-fn port_row(port: &Port, arrow: char) -> Row {
+fn port_row(port: &Port, flow: Flow) -> Row {
     let stats = port.stats();
     let contents = match &port.strings {
-        Some(strings) => strings
-            .iter()
-            .take(STRINGS_SHOWN)
-            .map(|string| format!("{string:?} "))
-            .collect(),
+        Some(strings) => strings.iter().take(STRINGS_SHOWN).map(|s| format!("{s:?} ")).collect(),
         None => stats.spread_text(),
     };
     Row::of(&port.name, Tone::Strong)
-        .then(format!(" {arrow} "), Tone::Dim)
+        .then(format!(" {} ", flow.arrow()), Tone::Dim)
         .name(&port.value, Tone::Plain)
         .right(port.type_text(), Tone::Plain)
         .right(format!(" {:.8}", port.sha256), Tone::Dim)
-        .below()
-        .then(stats.nonfinite_text().map_or("  ".into(), |text| format!("  {text}  ")), Tone::Bad)
-        .then(contents, Tone::Dim)
+        .values_below(stats.nonfinite_text(), contents)
         .to(Link::Recorded(port.clone().into()))
 }
 
@@ -294,22 +263,7 @@ fn measure_row(measure: &Measure) -> Row {
     Row::prose(format!("  {measure}"), tone)
 }
 
-pub fn operator_row(OperatorGap { site, measure, added, .. }: &OperatorGap) -> Row {
+fn operator_row(OperatorGap { site, measure, added, .. }: &OperatorGap) -> Row {
     let link = Link::Text(site.title.clone(), measure.to_string());
     Row::named(&site.node, Tone::Plain).right(brief(*added), Tone::Plain).to(link)
-}
-
-impl RecordTab {
-    pub(super) fn go_to_first_nonfinite(&self, shell: &mut Shell) -> Acted {
-        let invocations = counted(self.record.entries.len(), "invocation");
-        if let Some((row, text)) = self.first_nonfinite() {
-            shell.jump(Pane::Invocations, row);
-            shell.say(Level::Warning, text);
-        } else if self.record.is_finished() {
-            shell.say(Level::Success, format!("every invocation's outputs are finite, over {invocations}"));
-        } else {
-            shell.say(Level::Warning, format!("no NaN or Inf in {invocations}, but the run did not finish"));
-        }
-        Ok(())
-    }
 }

@@ -2,19 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::{
-    engine::{
-        diagnose::{Diagnosis, trace::SourceId},
-        probe::Call,
-    },
-    format::{onnx::Model, record::Port},
-    graph::{
-        lineage::Vertex,
-        operators::{self, NodeId},
-        workflow::{ComponentId, StepId, ValueId},
-    },
-    tensor::{Tensor, brief},
-};
+use super::{Link, Subject};
+use crate::tensor::brief;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tone {
@@ -68,57 +57,6 @@ pub struct Row {
     pub producer: Option<Link>,
 }
 
-#[derive(Clone)]
-pub enum Link {
-    Step(StepId),
-    /// The pause before the invocation with this index.
-    Invocation(usize),
-    Finding(usize),
-    /// What the finding with this index is about.
-    Cause(usize),
-    Tensor(Subject),
-    /// In the tree of tensors, the index is the tensor's.
-    Row(super::Pane, usize),
-    Vertex(Vertex),
-    /// A node's values, or the error that an edge adds.
-    Open(Vertex),
-    /// The values of a weight file's tensor, or of a graph's initializer.
-    Entry(usize),
-    Initializer(Arc<Model>, usize),
-    /// A node of the census subject with that index.
-    Node(usize, NodeId),
-    /// A tensor whose statistics are still to be made, with its name.
-    Unmeasured(String, Tensor),
-    /// An initializer of the graph on screen, by its value.
-    Stored(operators::ValueId),
-    /// A value inside the probed invocation, and a tensor in the record.
-    Probed(operators::ValueId),
-    Recorded(Box<Port>),
-    /// Starts or stops watching the value of this name inside a component's graph.
-    Watch(ComponentId, String),
-    /// The same graph's initializer in the Results tab of its trace, and a tensor of that checkpoint.
-    TracedWeight(usize),
-    Source(SourceId),
-    /// A traced tensor, or with `true` what its source gives.
-    Traced(usize, bool),
-    /// A question to ask in the background: of what is open, or of this invocation.
-    Diagnose(&'static dyn Diagnosis, Option<Box<Call>>),
-    /// A `:` command to carry out, and one to offer for editing.
-    Command(String),
-    Prompt(String),
-    /// A title, and a text to read in full.
-    Text(String, String),
-}
-
-/// A tensor to look at. All but the last follow the run as it moves.
-#[derive(Clone, PartialEq)]
-pub enum Subject {
-    Value(ValueId),
-    Output(String),
-    Decoded,
-    Fixed(String, Tensor),
-}
-
 /// Rows that are made only when asked for, so that a long list costs what its visible part costs.
 pub struct Rows<'a> {
     pub len: usize,
@@ -145,48 +83,102 @@ impl From<Vec<Row>> for Rows<'_> {
     }
 }
 
+/// The highest finite point, and at least 0.
+pub fn highest(points: &[f64]) -> f64 {
+    points.iter().copied().filter(|point| point.is_finite()).fold(0.0, f64::max)
+}
+
+/// A ratio of signal to noise, or nothing where there is none.
+pub fn decibels_text(decibels: Option<f64>) -> String {
+    decibels.map_or(String::new(), |decibels| format!("{decibels:.1} dB"))
+}
+
+impl Piece {
+    fn text(&self) -> &str {
+        match self {
+            Self::Text(text, _) | Self::Name(text, _) => text,
+            _ => "",
+        }
+    }
+}
+
 impl Row {
+    /// One line with nothing on it yet.
+    pub fn empty() -> Self {
+        Self::default().below()
+    }
+
     pub fn of(text: impl Into<String>, tone: Tone) -> Self {
-        Self::default().below().then(text, tone)
+        Self::empty().then(text, tone)
+    }
+
+    pub fn plain(text: impl Into<String>) -> Self {
+        Self::of(text, Tone::Plain)
+    }
+
+    /// A row that starts with a name.
+    pub fn named(text: impl Into<String>, tone: Tone) -> Self {
+        Self::empty().name(text, tone)
     }
 
     pub fn prose(text: impl Into<String>, tone: Tone) -> Self {
         Self { wraps: true, ..Self::of(text, tone) }
     }
 
+    pub fn note(text: impl Into<String>) -> Self {
+        Self::prose(text, Tone::Dim)
+    }
+
+    pub fn warning(text: impl Into<String>) -> Self {
+        Self::prose(text, Tone::Warning)
+    }
+
     pub fn heading(text: impl Into<String>) -> Self {
-        Self { is_heading: true, ..Self::of(text, Tone::Accent) }
+        Self::of(text, Tone::Accent).unselectable()
     }
 
     pub fn blank() -> Self {
         Self::heading("")
     }
 
-    /// A label and its value.
+    /// The rows under a heading, and nothing if there are none.
+    pub fn section(title: impl Into<String>, rows: impl IntoIterator<Item = Self>) -> Vec<Self> {
+        let mut section = Vec::from_iter(rows);
+        if !section.is_empty() {
+            section.insert(0, Self::heading(title));
+        }
+        section
+    }
+
+    /// The start of a fact, whose value is still to come.
+    pub fn label(label: &str) -> Self {
+        Self::note(format!("{label:<12} "))
+    }
+
     pub fn fact(label: &str, value: impl Into<String>) -> Self {
-        Self::prose(format!("{label:<12} "), Tone::Dim).then(value, Tone::Plain)
+        Self::label(label).then(value, Tone::Plain)
+    }
+
+    /// The fact of what in a tensor is not finite.
+    pub fn nonfinite(text: Option<String>) -> Self {
+        let tone = if text.is_some() { Tone::Bad } else { Tone::Plain };
+        Self::label("non-finite").then(text.unwrap_or("0".into()), tone)
     }
 
     /// A bar chart from 0 to the highest point, which is written beside it.
     pub fn plot(points: impl IntoIterator<Item = f64>, lines: u16) -> Self {
         let points: Arc<[f64]> = points.into_iter().collect();
-        let highest = points.iter().copied().filter(|point| point.is_finite()).fold(0.0, f64::max);
-        let line = |row: Self, below: u16| {
+        let mut row = Self::default().unselectable();
+        for below in (0..lines).rev() {
             let label = match below {
-                _ if below + 1 == lines => brief(highest),
+                _ if below + 1 == lines => brief(highest(&points)),
                 0 => "0".into(),
                 _ => String::new(),
             };
-            row.below().then(format!("{label:>9}"), Tone::Dim).right_piece(Piece::Plot {
-                points: points.clone(),
-                below,
-                lines,
-            })
-        };
-        Self {
-            is_heading: true,
-            ..(0..lines).rev().fold(Self::default(), line)
+            let bars = Piece::Plot { points: points.clone(), below, lines };
+            row = row.below().then(format!("{label:>9}"), Tone::Dim).right_piece(bars);
         }
+        row
     }
 
     /// Starts another line.
@@ -195,68 +187,57 @@ impl Row {
         self
     }
 
-    pub fn then(mut self, text: impl Into<String>, tone: Tone) -> Self {
-        if let Some(line) = self.lines.last_mut() {
-            line.left.push(Piece::Text(text.into(), tone));
-        }
-        self
+    /// Adds a line about a tensor's values, with what is not finite first.
+    pub fn values_below(self, nonfinite: Option<String>, values: String) -> Self {
+        let nonfinite = nonfinite.map_or("  ".into(), |text| format!("  {text}  "));
+        self.below().then(nonfinite, Tone::Bad).then(values, Tone::Dim)
     }
 
-    pub fn name(mut self, text: impl Into<String>, tone: Tone) -> Self {
-        if let Some(line) = self.lines.last_mut() {
-            line.left.push(Piece::Name(text.into(), tone));
-        }
-        self
+    pub fn then(self, text: impl Into<String>, tone: Tone) -> Self {
+        self.on_last_line(|line| line.left.push(Piece::Text(text.into(), tone)))
     }
 
-    /// A row that starts with a name.
-    pub fn named(text: impl Into<String>, tone: Tone) -> Self {
-        Self::default().below().name(text, tone)
+    pub fn name(self, text: impl Into<String>, tone: Tone) -> Self {
+        self.on_last_line(|line| line.left.push(Piece::Name(text.into(), tone)))
     }
 
     pub fn right(self, text: impl Into<String>, tone: Tone) -> Self {
         self.right_piece(Piece::Text(text.into(), tone))
     }
 
-    pub fn right_piece(mut self, piece: Piece) -> Self {
+    pub fn right_piece(self, piece: Piece) -> Self {
+        self.on_last_line(|line| line.right.push(piece))
+    }
+
+    pub fn on_last_line(mut self, change: impl FnOnce(&mut Line)) -> Self {
         if let Some(line) = self.lines.last_mut() {
-            line.right.push(piece);
+            change(line);
         }
         self
+    }
+
+    pub fn unselectable(self) -> Self {
+        Self { is_heading: true, ..self }
     }
 
     pub fn to(self, link: impl Into<Option<Link>>) -> Self {
         Self { link: link.into(), ..self }
     }
 
+    pub fn made_by(self, producer: Option<Link>) -> Self {
+        Self { producer, ..self }
+    }
+
     /// The tensor that it leads to.
     pub fn subject(self) -> Option<Subject> {
-        if let Link::Tensor(subject) = self.link? {
-            Some(subject)
-        } else {
-            None
-        }
+        let Link::Tensor(subject) = self.link? else { return None };
+        Some(subject)
     }
 
     /// The words alone, on one line.
     pub fn text(&self) -> String {
-        let words = |pieces: &[Piece]| {
-            pieces
-                .iter()
-                .filter_map(|piece| {
-                    if let Piece::Text(text, _) | Piece::Name(text, _) = piece {
-                        Some(&**text)
-                    } else {
-                        None
-                    }
-                })
-                .collect()
-        };
-        let parts: Vec<String> = self
-            .lines
-            .iter()
-            .flat_map(|line| [words(&line.left), words(&line.right)])
-            .collect();
-        parts.join(" ").split_whitespace().collect::<Vec<_>>().join(" ")
+        let sides = self.lines.iter().flat_map(|line| [&line.left, &line.right]);
+        let texts: Vec<String> = sides.map(|pieces| pieces.iter().map(Piece::text).collect()).collect();
+        texts.join(" ").split_whitespace().collect::<Vec<_>>().join(" ")
     }
 }

@@ -15,13 +15,13 @@ const SLICE: usize = 1000;
 #[derive(Clone)]
 pub struct Choice {
     /// What a search looks through.
-    pub text: String,
-    pub note: Cow<'static, str>,
-    pub link: Link,
+    text: String,
+    note: Cow<'static, str>,
+    link: Link,
 }
 
 impl Choice {
-    pub fn new(text: &str, note: &'static str, link: Link) -> Self {
+    pub fn new(text: &str, note: impl Into<Cow<'static, str>>, link: Link) -> Self {
         Self { text: text.into(), note: note.into(), link }
     }
 }
@@ -48,7 +48,7 @@ impl FromIterator<Choice> for Choices {
 pub struct Search {
     choices: Choices,
     typed: String,
-    /// The best first, each with its score.
+    /// The score and the index of each choice that matches, the best first.
     matches: Vec<(Reverse<u32>, u32)>,
     untried: VecDeque<u32>,
 }
@@ -94,7 +94,8 @@ impl Search {
 
     fn try_next(&mut self, most: usize) {
         let pattern = Pattern::new(&self.typed, CaseMatching::Ignore, Normalization::Smart, AtomKind::Fuzzy);
-        let (mut matcher, mut buffer) = (Matcher::new(Config::DEFAULT), Vec::new());
+        let mut matcher = Matcher::new(Config::DEFAULT);
+        let mut buffer = Vec::new();
         for index in self.untried.drain(..most.min(self.untried.len())) {
             let choice = (self.choices.make)(index as usize);
             let score = choice.and_then(|choice| pattern.score(Utf32Str::new(&choice.text, &mut buffer), &mut matcher));
@@ -106,10 +107,10 @@ impl Search {
 
     pub fn rows(&self) -> Rows<'_> {
         Rows::new(self.matches.len(), |row| {
-            let choice = (self.choices.make)(self.matches[row].1 as usize);
-            choice.map_or_else(Row::blank, |Choice { text, note, link }| {
-                Row::of(text, Tone::Plain).right(note, Tone::Dim).to(link)
-            })
+            let (_, index) = self.matches[row];
+            let choice = (self.choices.make)(index as usize);
+            choice
+                .map_or_else(Row::blank, |choice| Row::plain(choice.text).right(choice.note, Tone::Dim).to(choice.link))
         })
     }
 }

@@ -34,32 +34,23 @@ impl Tabs {
         earlier: Option<&Self>,
         shell: &mut Shell,
     ) -> Self {
-        let has_trace = trace.is_some();
+        let findings = FindingsTab::new(opened.clone(), trace.is_some());
         let earlier_run = earlier.and_then(|tabs| tabs.run.as_ref());
+        let run_tab = |pipeline| RunTab::new(pipeline, opened.lineage.clone(), request, earlier_run);
+        let lineage_tab = |lineage| LineageTab::new(lineage, opened.artifacts.clone(), &opened.findings);
         let mut tabs = Self {
-            run: opened
-                .pipeline
-                .clone()
-                .map(|pipeline| RunTab::new(pipeline, opened.lineage.clone(), request, earlier_run)),
+            run: opened.pipeline.clone().map(run_tab),
             record: opened.record.clone().map(RecordTab::new),
-            lineage: opened
-                .lineage
-                .clone()
-                .map(|lineage| LineageTab::new(lineage, opened.artifacts.clone(), &opened.findings)),
+            lineage: opened.lineage.clone().map(lineage_tab),
             weights: opened.weights.clone().filter(|set| set.format().is_some()).map(WeightsTab::new),
             trace: trace.map(|trace| TraceTab::new(trace, shell)),
             census: CensusTab::new(opened.subjects.clone(), earlier.and_then(|tabs| tabs.census.as_ref())),
-            findings: FindingsTab::new(opened.clone(), has_trace),
+            findings,
             results: None,
         };
-        let has_text = opened
-            .pipeline
-            .as_ref()
-            .is_some_and(|pipeline| pipeline.as_token_generator().is_some());
-        shell.absent_panes = if has_text {
-            &[]
-        } else {
-            &[Pane::Tokens, Pane::Candidates]
+        shell.absent_panes = match opened.pipeline.as_ref().and_then(|pipeline| pipeline.as_token_generator()) {
+            Some(_) => &[],
+            None => &[Pane::Tokens, Pane::Candidates],
         };
         tabs.findings.about = tabs.info(Tab::Findings);
         tabs

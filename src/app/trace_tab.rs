@@ -3,7 +3,8 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
-    Acted, Action, Link, Pane, Row, Rows, Shell, TabState, Tone,
+    Acted, Action, Link, Mark, Pane, Row, Rows, Shell, TabState, Tone,
+    row::decibels_text,
     search::{Choice, Choices},
 };
 use crate::{
@@ -20,6 +21,8 @@ use crate::{
 
 /// With more layers than this, a column of the map shows the worst of several.
 const MAX_COLUMNS: usize = 56;
+/// The rank of a tensor that is not judged yet.
+const UNRANKED: usize = usize::MAX;
 
 pub struct TraceTab {
     pub trace: Arc<GgufTrace>,
@@ -28,189 +31,140 @@ pub struct TraceTab {
     layers_per_column: usize,
 }
 
-fn mark(outcome: Option<&Outcome>) -> (char, Tone) {
-    let Some(outcome) = outcome else {
-        return ('·', Tone::Dim);
-    };
-    let tens = outcome
-        .signal_to_noise()
-        .map_or(0, |decibels| (decibels / 10.0).clamp(0.0, 9.0) as u8);
-    match outcome.grade {
-        Grade::Differs => ('✗', Tone::Bad),
-        Grade::NoSource => ('!', Tone::Bad),
-        Grade::Unchecked => ('?', Tone::Warning),
-        Grade::Consistent => ((b'0' + tens).into(), if tens < 2 { Tone::Warning } else { Tone::Good }),
-        Grade::Identical => ('=', Tone::Good),
+/// A consistent tensor shows its tens of decibels.
+fn map_mark(outcome: Option<&Outcome>) -> Mark {
+    match outcome {
+        None => Mark::new('·', Tone::Dim),
+        Some(outcome) if outcome.grade != Grade::Consistent => outcome.grade.into(),
+        Some(outcome) => {
+            let tens = (outcome.signal_to_noise().unwrap_or(0.0) / 10.0).clamp(0.0, 9.0) as u8;
+            Mark::new((b'0' + tens).into(), if tens < 2 { Tone::Warning } else { Tone::Good })
+        }
     }
 }
 
 impl TraceTab {
     pub fn new(trace: Arc<GgufTrace>, shell: &mut Shell) -> Self {
         shell.start(Job::JudgeTensors(trace.clone()));
-        let names = || (0..trace.gguf().len()).map(|tensor| &trace.gguf().entry(tensor).name);
-        let layers = names()
-            .filter_map(|name| layer_of(name))
-            .max()
-            .map_or(1, |last| last.saturating_add(1));
-        let (layers_per_column, mut map) = (layers.div_ceil(MAX_COLUMNS), BTreeMap::new());
+        let names = || trace.gguf().entries().map(|entry| entry.name.as_str());
+        let last_layer = names().filter_map(layer_of).max().unwrap_or(0);
+        let layers_per_column = last_layer / MAX_COLUMNS + 1;
+        let mut map = BTreeMap::<_, Vec<Vec<_>>>::new();
         for (tensor, name) in names().enumerate() {
-            let (kind, column) = match layer_of(name) {
-                Some(layer) => (
-                    name.splitn(3, '.').last().unwrap_or_default().trim_end_matches(".weight"),
-                    layer / layers_per_column,
-                ),
-                None => ("outside the layers", 0),
+            let layer = layer_of(name);
+            let kind = match layer {
+                Some(_) => name.splitn(3, '.').last().unwrap_or_default().trim_end_matches(".weight"),
+                None => "outside the layers",
             };
-            let columns: &mut Vec<Vec<_>> = map.entry(kind.to_owned()).or_default();
-            let column = if layer_of(name).is_some() {
-                column
-            } else {
-                columns.len().min(MAX_COLUMNS)
-            };
+            let columns = map.entry(kind.to_owned()).or_default();
+            let column = layer.map_or(columns.len().min(MAX_COLUMNS), |layer| layer / layers_per_column);
             columns.resize(columns.len().max(column + 1), Vec::new());
             columns[column].push(tensor);
         }
         Self { trace, map, layers_per_column }
     }
 
-    pub fn map_title(&self) -> String {
-        let grouping = if self.layers_per_column > 1 {
-            format!(" by {}", self.layers_per_column)
-        } else {
-            String::new()
+    fn name(&self, tensor: usize) -> &str {
+        &self.trace.gguf().entry(tensor).name
+    }
+
+    fn map_title(&self) -> String {
+        let grouping = match self.layers_per_column {
+            1 => String::new(),
+            count => format!(" by {count}"),
         };
         format!("Layers{grouping}: tens of dB; = identical, ✗ differs, ! no source, ? unchecked")
     }
 
-    pub fn map_rows(&self) -> Vec<Row> {
-        let mut ranks = vec![usize::MAX; self.trace.gguf().len()];
-        self.trace
-            .ranked()
-            .into_iter()
-            .enumerate()
-            .for_each(|(rank, (tensor, _))| ranks[tensor] = rank);
-        let columns = self.map.values().map(Vec::len).max().unwrap_or(0);
-        let ruler: String = (0..columns)
-            .step_by(5)
-            .map(|column| format!("{:<5}", column * self.layers_per_column))
-            .collect();
-        let row = |(kind, columns): (&String, &Vec<Vec<usize>>)| {
-            let cell = |row: Row, tensors: &Vec<usize>| {
+    fn map_rows(&self) -> Vec<Row> {
+        let mut ranks = vec![UNRANKED; self.trace.gguf().len()];
+        for (rank, (tensor, _)) in self.trace.ranked().into_iter().enumerate() {
+            ranks[tensor] = rank;
+        }
+        let width = self.map.values().map(Vec::len).max().unwrap_or(0);
+        let tick = |column: usize| format!("{:<5}", column * self.layers_per_column);
+        let ruler: String = (0..width).step_by(5).map(tick).collect();
+        let mut rows = vec![Row::of(format!("{:20}{ruler}", ""), Tone::Dim).unselectable()];
+        for (kind, columns) in &self.map {
+            let mut row = Row::plain(format!("{kind:<20.19}"));
+            for tensors in columns {
                 // One that is not judged yet hides those that passed, but not those that failed.
                 let worst = tensors.iter().min_by_key(|&&tensor| (self.trace.grade(tensor), ranks[tensor]));
-                let (mark, tone) = worst.map_or((' ', Tone::Plain), |&tensor| mark(self.trace.outcome(tensor)));
-                row.then(mark, tone)
-            };
-            let worst = columns
-                .iter()
-                .flatten()
-                .map(|&tensor| ranks[tensor])
-                .min()
-                .filter(|&rank| rank < usize::MAX);
-            columns
-                .iter()
-                .fold(Row::of(format!("{kind:<20.19}"), Tone::Plain), cell)
-                .to(worst.map(|rank| Link::Row(Pane::Worst, rank)))
-        };
-        [Row {
-            is_heading: true,
-            ..Row::of(format!("{:20}{ruler}", ""), Tone::Dim)
-        }]
-        .into_iter()
-        .chain(self.map.iter().map(row))
-        .collect()
+                let mark = worst.map_or(Mark::NONE, |&tensor| map_mark(self.trace.outcome(tensor)));
+                row = row.then(mark.symbol, mark.tone);
+            }
+            let worst = columns.iter().flatten().map(|&tensor| ranks[tensor]).min();
+            rows.push(row.to(worst.filter(|&rank| rank != UNRANKED).map(|rank| Link::Row(Pane::Worst, rank))));
+        }
+        rows
     }
 
-    pub fn worst_rows(&self) -> Rows<'_> {
+    fn worst_rows(&self) -> Rows<'_> {
         let ranked = self.trace.ranked();
         Rows::new(ranked.len(), move |rank| {
             let (tensor, outcome) = ranked[rank];
-            let (mark, tone) = if outcome.grade == Grade::Consistent {
-                ('✓', Tone::Good)
-            } else {
-                mark(Some(outcome))
-            };
             let decibels = outcome.signal_to_noise().filter(|decibels| decibels.is_finite());
-            let row = Row::of(format!("{mark} "), tone)
-                .then(self.trace.gguf().entry(tensor).name.trim_end_matches(".weight"), Tone::Plain);
-            row.right(decibels.map_or(String::new(), |decibels| format!("{decibels:.1} dB")), Tone::Dim)
+            let row =
+                Row::marked(outcome.grade.into()).then(self.name(tensor).trim_end_matches(".weight"), Tone::Plain);
+            row.right(decibels_text(decibels), Tone::Dim)
         })
     }
 
-    pub fn evidence_rows(&self, rank: usize) -> Vec<Row> {
-        let (trace, Some(&(tensor, outcome))) = (&self.trace, self.trace.ranked().get(rank)) else {
+    fn evidence_rows(&self, rank: usize) -> Vec<Row> {
+        let trace = &self.trace;
+        let Some(&(tensor, outcome)) = trace.ranked().get(rank) else {
             return Vec::new();
         };
-        let (entry, sources) = (trace.gguf().entry(tensor), trace.source_names(tensor));
         let reason = outcome.reason.as_ref().map_or(String::new(), |reason| format!(": {reason}"));
-        let mut rows = vec![Row::prose(outcome.grade.name(), mark(Some(outcome)).1).then(reason, Tone::Plain)];
-        rows.extend(
-            trace.damage(tensor).map(|at| {
-                Row::prose(format!("first at row {}, byte {} of {}", at.row, at.offset, at.file), Tone::Plain)
-            }),
-        );
-        rows.push(
-            Row::of("stored ", Tone::Dim)
-                .name(&entry.name, Tone::Plain)
-                .right(entry.type_text(), Tone::Dim)
-                .to(Link::Traced(tensor, false)),
-        );
-        let more = if sources.len() > 1 {
-            format!("and {} more", sources.len() - 1)
-        } else {
-            String::new()
-        };
-        rows.extend(sources.first().map(|name| {
-            Row::of("source ", Tone::Dim)
-                .name(*name, Tone::Plain)
-                .right(more, Tone::Dim)
-                .to(Link::Traced(tensor, true))
-        }));
-        let detour = outcome.detour.map_or(String::new(), |dtype| format!(", by way of {dtype}"));
-        rows.extend(
-            sources.first().map(|_| {
-                Row::prose("change ", Tone::Dim).then(format!("{}{detour}", trace.recipes[tensor]), Tone::Plain)
-            }),
-        );
-        rows.extend(
-            trace
-                .doubt(tensor)
-                .map(|doubt| Row::prose(format!("Unchecked: {doubt}."), Tone::Warning)),
-        );
-        let worst = &outcome.worst;
-        if !worst.stored.is_empty() && outcome.grade != Grade::Identical {
-            let at = trace.place(tensor, worst.start);
-            rows.push(Row::heading(format!("Worst block: row {}, byte {}", at.row, at.offset)));
-            rows.push(Row {
-                is_heading: true,
-                ..Row::of(format!("{:>6}{:>13}{:>13}{:>10}", "column", "source", "stored", "error"), Tone::Dim)
-            });
-            rows.extend(
-                worst
-                    .source
-                    .iter()
-                    .zip(&worst.stored)
-                    .enumerate()
-                    .map(|(index, (&source, &stored))| {
-                        let [before, after] = [source, stored].map(|x| {
-                            if outcome.grade == Grade::Differs && x.abs() > 1e-3 {
-                                format!("{:.11}", Scalar::Float(x.into()).to_string())
-                            } else {
-                                brief(x.into())
-                            }
-                        });
-                        let error = if source == stored {
-                            String::new()
-                        } else {
-                            brief((stored - source).into())
-                        };
-                        Row::of(format!("{:>6}", trace.place(tensor, worst.start + index).column), Tone::Dim)
-                            .then(format!("{before:>13}{after:>13}"), Tone::Plain)
-                            .then(format!("{error:>10}"), Tone::Changed)
-                    }),
-            );
+        let mut rows = vec![Row::prose(outcome.grade.name(), map_mark(Some(outcome)).tone).then(reason, Tone::Plain)];
+        if let Some(at) = trace.damage(tensor) {
+            rows.push(Row::prose(
+                format!("first at row {}, byte {} of {}", at.row, at.offset, at.file),
+                Tone::Plain,
+            ));
         }
-        rows.extend((outcome.grade == Grade::Consistent).then(|| Row::prose(BLIND_SPOT, Tone::Dim)));
+        let stored = Row::of("stored ", Tone::Dim).name(self.name(tensor), Tone::Plain);
+        rows.push(
+            stored
+                .right(trace.gguf().entry(tensor).type_text(), Tone::Dim)
+                .to(Link::Traced(tensor)),
+        );
+        if let [first, others @ ..] = &trace.source_names(tensor)[..] {
+            let mut source = Row::of("source ", Tone::Dim).name(*first, Tone::Plain);
+            if !others.is_empty() {
+                source = source.right(format!("and {} more", others.len()), Tone::Dim);
+            }
+            rows.push(source.to(Link::TracedSource(tensor)));
+            let detour = outcome.detour.map_or(String::new(), |dtype| format!(", by way of {dtype}"));
+            rows.push(Row::note("change ").then(format!("{}{detour}", trace.recipes[tensor]), Tone::Plain));
+        }
+        rows.extend(trace.doubt(tensor).map(|doubt| Row::warning(format!("Unchecked: {doubt}."))));
+        if !outcome.worst.stored.is_empty() && outcome.grade != Grade::Identical {
+            rows.extend(self.worst_block_rows(tensor, outcome));
+        }
+        rows.extend((outcome.grade == Grade::Consistent).then(|| Row::note(BLIND_SPOT)));
+        rows
+    }
+
+    fn worst_block_rows(&self, tensor: usize, Outcome { worst, grade, .. }: &Outcome) -> Vec<Row> {
+        let start = self.trace.place(tensor, worst.start);
+        let titles = format!("{:>6}{:>13}{:>13}{:>10}", "column", "source", "stored", "error");
+        let mut rows = vec![Row::heading(format!(
+            "Worst block: row {}, byte {}",
+            start.row, start.offset
+        ))];
+        rows.push(Row::of(titles, Tone::Dim).unselectable());
+        // A tensor may differ in the last digits only.
+        let number = |x: f32| match grade {
+            Grade::Differs if x.abs() > 1e-3 => format!("{:.11}", Scalar::Float(x.into()).to_string()),
+            _ => brief(x.into()),
+        };
+        for (index, (&source, &stored)) in (worst.start..).zip(worst.source.iter().zip(&worst.stored)) {
+            let mut row = Row::of(format!("{:>6}", self.trace.place(tensor, index).column), Tone::Dim);
+            row = row.then(format!("{:>13}{:>13}", number(source), number(stored)), Tone::Plain);
+            let error = (source != stored).then(|| brief((stored - source).into()));
+            rows.push(row.then(format!("{:>10}", error.unwrap_or_default()), Tone::Changed));
+        }
         rows
     }
 }
@@ -241,29 +195,24 @@ impl TabState for TraceTab {
     }
 
     fn follow(&mut self, link: &Link, shell: &mut Shell) -> Option<Acted> {
-        let &Link::Traced(tensor, is_source) = link else {
+        let (&Link::Traced(tensor) | &Link::TracedSource(tensor)) = link else {
             return None;
         };
+        let is_source = matches!(link, Link::TracedSource(_));
         shell.start(Job::TracedValues { trace: self.trace.clone(), tensor, is_source });
         Some(Ok(()))
     }
 
     fn link_to(&self, finding: &Finding) -> Option<Link> {
         let name = finding.subject.as_ref()?;
-        let rank = self
-            .trace
-            .ranked()
-            .iter()
-            .position(|&(tensor, _)| self.trace.gguf().entry(tensor).name == *name)?;
+        let rank = self.trace.ranked().iter().position(|&(tensor, _)| self.name(tensor) == name)?;
         Some(Link::Row(Pane::Worst, rank))
     }
 
     fn searchable(&self, _: &Shell) -> Choices {
-        let ranked = self.trace.ranked().into_iter().enumerate();
-        ranked
-            .map(|(rank, (tensor, outcome))| {
-                Choice::new(&self.trace.gguf().entry(tensor).name, outcome.grade.name(), Link::Row(Pane::Worst, rank))
-            })
-            .collect()
+        let choice = |(rank, (tensor, outcome)): (usize, (usize, &Outcome))| {
+            Choice::new(self.name(tensor), outcome.grade.name(), Link::Row(Pane::Worst, rank))
+        };
+        self.trace.ranked().into_iter().enumerate().map(choice).collect()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{cmp::Ordering, ops::Range};
 
-use super::{Row, Tone};
+use super::{Action, Mark, Motion, Row, Tone};
 
 const MAX_DEPTH: usize = 24;
 /// A new tree is unfolded level by level while it has no more rows than this.
@@ -25,26 +25,51 @@ struct Entry {
     items: Range<usize>,
     /// The entry after its last descendant.
     end: usize,
-    /// `None` for a leaf.
-    is_open: Option<bool>,
+    kind: Kind,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Leaf,
+    Closed,
+    Open,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Fold {
+    Open,
+    Close,
+    Toggle,
+}
+
+impl Fold {
+    /// What the action means in a tree.
+    pub fn of(action: Action) -> Option<Self> {
+        match action {
+            Action::Move(Motion::Right) => Some(Self::Open),
+            Action::Move(Motion::Left) => Some(Self::Close),
+            Action::Follow => Some(Self::Toggle),
+            _ => None,
+        }
+    }
+}
+
+fn common_length(a: &str, b: &str) -> usize {
+    a.bytes().zip(b.bytes()).take_while(|(a, b)| a == b).count()
 }
 
 /// Layer 10 comes after layer 9.
 pub fn natural_order(a: &str, b: &str) -> Ordering {
-    let shared = a.bytes().zip(b.bytes()).take_while(|(a, b)| a == b).count();
-    let digits = |text: &str| {
-        text.as_bytes()[shared..]
-            .iter()
-            .take_while(|byte| byte.is_ascii_digit())
-            .count()
-    };
-    let is_number = (digits(a) > 0 && digits(b) > 0) || a.as_bytes()[..shared].last().is_some_and(u8::is_ascii_digit);
-    if is_number {
-        digits(a).cmp(&digits(b))
+    let (shared, a_rest) = a.as_bytes().split_at(common_length(a, b));
+    let b_rest = &b.as_bytes()[shared.len()..];
+    let digits = |rest: &[u8]| rest.iter().take_while(|byte| byte.is_ascii_digit()).count();
+    let by_digits = digits(a_rest).cmp(&digits(b_rest));
+    let differ_in_number = (digits(a_rest) > 0 && digits(b_rest) > 0) || shared.last().is_some_and(u8::is_ascii_digit);
+    if differ_in_number {
+        by_digits.then_with(|| a_rest.cmp(b_rest))
     } else {
-        Ordering::Equal
+        a_rest.cmp(b_rest)
     }
-    .then_with(|| a.as_bytes()[shared..].cmp(&b.as_bytes()[shared..]))
 }
 
 /// Sorts each run of names that start alike up to a digit, and leaves the order of the runs.
@@ -59,45 +84,47 @@ pub fn sort_numbered<'a, T>(items: &mut [T], name: impl Fn(&T) -> &'a str) {
 pub trait Foldable {
     fn is_leaf(&self, row: usize) -> bool;
 
-    /// `None` toggles. Folding what is not open goes to its folder. Gives the row to select.
-    fn fold(&mut self, row: usize, fold: Option<bool>) -> usize;
+    /// Closing what is not open goes to its folder. Gives the row to select.
+    fn fold(&mut self, row: usize, fold: Fold) -> usize;
 }
 
-impl<Item> Default for Tree<Item> {
-    fn default() -> Self {
-        Self {
-            entries: Vec::new(),
-            visible: Vec::new(),
-            items: Vec::new(),
-        }
-    }
+/// How many names share a folder with the first past their `shared` bytes, and the deepest folder that holds them all.
+fn leading_folder<'a, Item>(names: &[(&'a str, Item)], shared: usize, separator: char) -> Option<(usize, &'a str)> {
+    let (&(first, _), others) = names.split_first()?;
+    let outermost = &first[..=shared + first[shared..].find(separator)?];
+    let members = others.iter().take_while(|(name, _)| name.starts_with(outermost));
+    let common = members.clone().map(|(name, _)| common_length(name, first)).min()?;
+    let end = first[..first.floor_char_boundary(common)].rfind(separator)?;
+    Some((1 + members.count(), &first[..=end]))
 }
 
 impl<Item: Copy + PartialEq> Tree<Item> {
     /// Keeps the order of the names, so only neighbours share a folder.
     pub fn new(names: &[(&str, Item)], separator: char) -> Self {
-        let mut tree = Self {
-            items: names.iter().map(|&(_, item)| item).collect(),
-            ..Self::default()
-        };
+        let items = names.iter().map(|&(_, item)| item).collect();
+        let mut tree = Self { items, entries: Vec::new(), visible: Vec::new() };
         tree.grow(names, separator, 0..names.len(), 0, None);
-        for depth in 0..MAX_DEPTH {
-            // The first level opens unless it is large, or a graph with one scope would show one row.
-            let most = if depth == 1 && tree.entries.iter().filter(|entry| entry.depth == 0).count() <= FEW_ROOTS {
-                4 * OPENING_ROWS
-            } else {
-                OPENING_ROWS
-            };
-            if depth > 0 && tree.entries.iter().filter(|entry| entry.depth <= depth).count() > most {
-                break;
+        let levels = tree.levels_to_open();
+        for entry in &mut tree.entries {
+            // A folder in brackets is one of our own, made to hide what is in it.
+            if entry.kind == Kind::Closed && entry.depth < levels && !entry.label.starts_with('(') {
+                entry.kind = Kind::Open;
             }
-            tree.entries
-                .iter_mut()
-                .filter(|entry| entry.depth < depth && !entry.label.starts_with('('))
-                .for_each(|entry| entry.is_open = entry.is_open.map(|_| true));
         }
         tree.refresh();
         tree
+    }
+
+    fn levels_to_open(&self) -> usize {
+        let rows_with = |levels: usize| self.entries.iter().filter(|entry| entry.depth <= levels).count();
+        let most_rows = |levels: usize| match levels {
+            // The first level opens unless it is large, or a graph with one scope would show one row.
+            1 if rows_with(0) <= FEW_ROOTS => 4 * OPENING_ROWS,
+            _ => OPENING_ROWS,
+        };
+        (1..MAX_DEPTH)
+            .take_while(|&levels| rows_with(levels) <= most_rows(levels))
+            .count()
     }
 
     /// The names in the range share their first `shared` bytes.
@@ -112,56 +139,31 @@ impl<Item: Copy + PartialEq> Tree<Item> {
         let depth = parent.map_or(0, |parent| self.entries[parent].depth + 1);
         let mut start = range.start;
         while start < range.end {
-            let name = names[start].0;
-            let folder = name[shared..]
-                .find(separator)
-                .filter(|_| depth < MAX_DEPTH)
-                .map(|at| &name[..=shared + at]);
-            let members = &names[start
-                ..start
-                    + folder.map_or(1, |folder| {
-                        names[start..range.end]
-                            .iter()
-                            .take_while(|(other, _)| other.starts_with(folder))
-                            .count()
-                    })];
-            let (items, index) = (start..start + members.len(), self.entries.len());
-            let common = members
-                .iter()
-                .map(|(other, _)| other.bytes().zip(name.bytes()).take_while(|(a, b)| a == b).count())
-                .min()
-                .unwrap_or(0);
-            let prefix = name[..name.floor_char_boundary(common)]
-                .rfind(separator)
-                .filter(|_| members.len() > 1)
-                .map(|at| at + 1);
-            let label =
-                prefix.map_or_else(|| name[shared..].to_owned(), |prefix| format!("{}*", &name[shared..prefix]));
-            self.entries.push(Entry {
-                label,
-                depth,
-                parent,
-                items: items.clone(),
-                end: 0,
-                is_open: prefix.map(|_| false),
-            });
-            prefix
-                .into_iter()
-                .for_each(|prefix| self.grow(names, separator, items.clone(), prefix, Some(index)));
-            (self.entries[index].end, start) = (self.entries.len(), items.end);
+            let index = self.entries.len();
+            let entry = |label, items, kind| Entry { label, depth, parent, items, end: index + 1, kind };
+            if depth < MAX_DEPTH
+                && let Some((count, folder)) = leading_folder(&names[start..range.end], shared, separator)
+            {
+                self.entries
+                    .push(entry(format!("{}*", &folder[shared..]), start..start + count, Kind::Closed));
+                self.grow(names, separator, start..start + count, folder.len(), Some(index));
+                self.entries[index].end = self.entries.len();
+            } else {
+                let (name, _) = names[start];
+                self.entries
+                    .push(entry(name[shared..].to_owned(), start..start + 1, Kind::Leaf));
+            }
+            start = self.entries[index].items.end;
         }
     }
 
     fn refresh(&mut self) {
-        let after = |&index: &usize| {
-            Some(if self.entries[index].is_open == Some(true) {
-                index + 1
-            } else {
-                self.entries[index].end
-            })
-        };
-        let within = |index: &usize| *index < self.entries.len();
-        self.visible = std::iter::successors(Some(0).filter(within), |index| after(index).filter(within)).collect();
+        self.visible.clear();
+        let mut index = 0;
+        while let Some(entry) = self.entries.get(index) {
+            self.visible.push(index);
+            index = if entry.kind == Kind::Open { index + 1 } else { entry.end };
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -178,36 +180,38 @@ impl<Item: Copy + PartialEq> Tree<Item> {
     }
 
     pub fn leaf(&self, row: usize) -> Option<Item> {
-        self.entry(row)
-            .filter(|entry| entry.is_open.is_none())
-            .map(|entry| self.items[entry.items.start])
+        let entry = self.entry(row)?;
+        (entry.kind == Kind::Leaf).then(|| self.items[entry.items.start])
     }
 
     /// The mark, the indent and the label; a folder also has its count.
-    pub fn row(&self, row: usize, (mark, tone): (char, Tone)) -> Row {
+    pub(super) fn row(&self, row: usize, mark: Mark) -> Row {
         let Some(entry) = self.entry(row) else {
             return Row::blank();
         };
-        let arrow = entry.is_open.map_or(' ', |is_open| if is_open { '▾' } else { '▸' });
-        let row = Row::of(mark, tone)
-            .then(format!("{}{arrow} ", " ".repeat(entry.depth)), Tone::Dim)
-            .name(&entry.label, Tone::Plain);
-        if entry.is_open.is_some() {
-            row.then(format!(" ({})", entry.items.len()), Tone::Dim)
-        } else {
-            row
+        let arrow = match entry.kind {
+            Kind::Leaf => ' ',
+            Kind::Closed => '▸',
+            Kind::Open => '▾',
+        };
+        let indent = format!("{}{arrow} ", " ".repeat(entry.depth));
+        let row = Row::of(mark.symbol, mark.tone).then(indent, Tone::Dim);
+        match entry.kind {
+            Kind::Leaf => row.name(&entry.label, Tone::Plain),
+            _ => row
+                .name(&entry.label, Tone::Plain)
+                .then(format!(" ({})", entry.items.len()), Tone::Dim),
         }
     }
 
     /// Unfolds what hides the item, and gives its row.
     pub fn reveal(&mut self, item: Item) -> Option<usize> {
-        let leaf = self
-            .entries
-            .iter()
-            .position(|entry| entry.is_open.is_none() && self.items[entry.items.start] == item)?;
-        let mut above = self.entries[leaf].parent;
-        while let Some(folder) = above {
-            (self.entries[folder].is_open, above) = (Some(true), self.entries[folder].parent);
+        let is_it = |entry: &Entry| entry.kind == Kind::Leaf && self.items[entry.items.start] == item;
+        let leaf = self.entries.iter().position(is_it)?;
+        let mut inner = leaf;
+        while let Some(folder) = self.entries[inner].parent {
+            self.entries[folder].kind = Kind::Open;
+            inner = folder;
         }
         self.refresh();
         self.visible.binary_search(&leaf).ok()
@@ -219,17 +223,17 @@ impl<Item: Copy + PartialEq> Foldable for Tree<Item> {
         self.leaf(row).is_some()
     }
 
-    fn fold(&mut self, row: usize, fold: Option<bool>) -> usize {
+    fn fold(&mut self, row: usize, fold: Fold) -> usize {
         let Some(&index) = self.visible.get(row) else {
             return row;
         };
-        let Entry { is_open, parent, .. } = self.entries[index];
-        if fold == Some(true) && is_open != Some(true) {
-            return parent
-                .and_then(|parent| self.visible.binary_search(&parent).ok())
-                .unwrap_or(row);
+        let entry = &mut self.entries[index];
+        match (entry.kind, fold) {
+            (Kind::Open, Fold::Close | Fold::Toggle) => entry.kind = Kind::Closed,
+            (Kind::Closed, Fold::Open | Fold::Toggle) => entry.kind = Kind::Open,
+            (_, Fold::Close) => return entry.parent.and_then(|at| self.visible.binary_search(&at).ok()).unwrap_or(row),
+            _ => {}
         }
-        self.entries[index].is_open = is_open.map(|is_open| !fold.unwrap_or(is_open));
         self.refresh();
         row
     }

@@ -35,13 +35,10 @@ impl App {
         let is_shared =
             |&end: &usize| first.is_char_boundary(end) && words.iter().all(|word| word.starts_with(&first[..end]));
         let shared = &first[..(0..=first.len()).rfind(is_shared).unwrap_or(0)];
-        let space = if words.len() == 1 && !shared.ends_with(['=', '(']) {
-            " "
-        } else {
-            ""
-        };
-        self.shell
-            .offer(&format!("{}{shared}{space}", &typed[..commands::last_word(typed)]));
+        let is_whole = words.len() == 1 && !shared.ends_with(['=', '(']);
+        let space = if is_whole { " " } else { "" };
+        let before = &typed[..commands::last_word(typed)];
+        self.shell.offer(&format!("{before}{shared}{space}"));
     }
 
     /// What to show under the command line: the usage of its command, and the words that could come next.
@@ -50,9 +47,7 @@ impl App {
         if words.len() > 1 || (words.len() == 1 && line.contains(' ')) {
             return words.join("  ");
         }
-        commands::find(line)
-            .map(|verb| format!("{} {}: {}", verb.name, verb.arguments, verb.help))
-            .unwrap_or_default()
+        commands::find(line).map_or(String::new(), |verb| format!("{} {}: {}", verb.name, verb.arguments, verb.help))
     }
 
     pub(super) fn confirm(&mut self) -> Acted {

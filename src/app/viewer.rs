@@ -26,8 +26,8 @@ pub struct Viewer {
     pub mode: Mode,
     /// An index on every axis. The tensor may change shape under it, so it is read through [`Viewer::plane`].
     cursor: Vec<usize>,
-    /// The axes that run down and across, if they are not the last two.
-    axes: Option<Vec<usize>>,
+    /// The axes that run down and across. With none chosen, they are the last two.
+    axes: Vec<usize>,
     /// Counts the axes outside the plane, from the last.
     marked: usize,
 }
@@ -43,7 +43,8 @@ pub struct Plane {
     pub width: usize,
     tensor: Tensor,
     start: usize,
-    steps: (usize, usize),
+    row_stride: usize,
+    column_stride: usize,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -63,16 +64,17 @@ pub enum ViewerError {
 const PAGE: isize = 16;
 
 impl Shown {
+    pub fn new(name: &str, tensor: &Tensor, range: Option<ValueRange>) -> Self {
+        let tensor = tensor.clone();
+        Self { name: name.into(), tensor, range }
+    }
+
     /// `None` for a subject that follows the run.
     pub fn of_fixed(subject: &Subject) -> Option<Self> {
         let Subject::Fixed(name, tensor) = subject else {
             return None;
         };
-        Some(Self {
-            name: name.clone(),
-            tensor: tensor.clone(),
-            range: None,
-        })
+        Some(Self::new(name, tensor, None))
     }
 
     /// `None` if the shape is not a picture's, or its range is not known yet.
@@ -80,19 +82,20 @@ impl Shown {
         Picture::new(&self.tensor, self.range.or_else(|| Picture::natural_range(&self.tensor))?)
     }
 
+    fn has_picture_shape(&self) -> bool {
+        Picture::new(&self.tensor, ValueRange(0.0, 1.0)).is_some()
+    }
+
     pub fn modes(&self) -> &'static [Mode] {
         let all = &[Mode::Picture, Mode::Heat, Mode::Numbers, Mode::Histogram];
-        if Picture::new(&self.tensor, ValueRange(0.0, 1.0)).is_some() {
-            all
-        } else {
-            &all[1..]
-        }
+        if self.has_picture_shape() { all } else { &all[1..] }
     }
 }
 
 impl Plane {
     pub fn at(&self, row: usize, column: usize) -> Scalar {
-        self.tensor.scalar(self.start + row * self.steps.0 + column * self.steps.1)
+        self.tensor
+            .scalar(self.start + row * self.row_stride + column * self.column_stride)
     }
 
     /// The cursor's row and column.
@@ -102,46 +105,43 @@ impl Plane {
     }
 
     pub fn under_cursor(&self) -> Option<Scalar> {
-        (!self.tensor.is_empty()).then(|| self.at(self.position().0, self.position().1))
+        let (row, column) = self.position();
+        (!self.tensor.is_empty()).then(|| self.at(row, column))
     }
 }
 
 impl Viewer {
     pub fn new(subject: Subject, shown: &Shown) -> Self {
-        let is_picture = shown.range.is_some() && shown.modes()[0] == Mode::Picture;
+        let is_picture = shown.range.is_some() && shown.has_picture_shape();
         Self {
             subject,
             mode: if is_picture { Mode::Picture } else { Mode::Numbers },
             cursor: Vec::new(),
-            axes: None,
+            axes: Vec::new(),
             marked: 0,
         }
     }
 
     pub fn plane(&self, tensor: &Tensor) -> Plane {
-        let (shape, rank, strides) = (tensor.shape(), tensor.rank(), strides(tensor.shape()));
-        let cursor: Vec<_> = (0..rank)
-            .map(|axis| {
-                self.cursor
-                    .get(axis)
-                    .map_or(0, |&index| index.min(shape[axis].saturating_sub(1)))
-            })
-            .collect();
-        let chosen = self.axes.clone().filter(|axes| axes.iter().all(|&axis| axis < rank));
-        let (down, across) = match chosen.unwrap_or_else(|| (rank.saturating_sub(2)..rank).collect())[..] {
-            [down, across] => (Some(down), Some(across)),
-            [down] => (Some(down), None),
-            _ => (None, None),
-        };
+        let shape = tensor.shape();
+        let rank = shape.len();
+        let strides = strides(shape);
+        let index_on = |axis: usize| self.cursor.get(axis).map_or(0, |&at| at.min(shape[axis].saturating_sub(1)));
+        let cursor: Vec<_> = (0..rank).map(index_on).collect();
+        let last_two = Vec::from_iter(rank.saturating_sub(2)..rank);
+        let choice_fits = self.axes.last().is_some_and(|&last| last < rank);
+        let axes = if choice_fits { &self.axes } else { &last_two };
+        let [down, across] = [0, 1].map(|at| axes.get(at).copied());
         let outside: Vec<_> = (0..rank)
             .rev()
-            .filter(|&axis| Some(axis) != down && Some(axis) != across && shape[axis] > 1)
+            .filter(|axis| !axes.contains(axis) && shape[*axis] > 1)
             .collect();
         let of = |axis: Option<usize>, table: &[usize]| axis.map_or(1, |axis| table[axis]);
         Plane {
             marked: outside.get(self.marked % outside.len().max(1)).copied(),
             start: outside.iter().map(|&axis| cursor[axis] * strides[axis]).sum(),
-            steps: (of(down, &strides), of(across, &strides)),
+            row_stride: of(down, &strides),
+            column_stride: of(across, &strides),
             height: if tensor.is_empty() { 0 } else { of(down, shape) },
             width: if tensor.is_empty() { 0 } else { of(across, shape) },
             tensor: tensor.clone(),
@@ -153,7 +153,7 @@ impl Viewer {
 
     /// `None` if the action is not the viewer's.
     pub(super) fn act(&mut self, action: Action, shown: &Shown) -> Option<Result<(), ViewerError>> {
-        let (plane, modes) = (self.plane(&shown.tensor), shown.modes());
+        let plane = self.plane(&shown.tensor);
         let (axis, by) = match action {
             Action::Move(Motion::Up) => (plane.down, -1),
             Action::Move(Motion::Down) => (plane.down, 1),
@@ -172,10 +172,8 @@ impl Viewer {
                 (None, 0)
             }
             Action::NextMode => {
-                self.mode = modes[modes
-                    .iter()
-                    .position(|&mode| mode == self.mode)
-                    .map_or(0, |at| (at + 1) % modes.len())];
+                let mut later = shown.modes().iter().skip_while(|&&mode| mode != self.mode).skip(1);
+                self.mode = *later.next().unwrap_or(&shown.modes()[0]);
                 (None, 0)
             }
             Action::FirstNonfinite => return Some(self.find_nonfinite(&shown.tensor)),
@@ -207,50 +205,49 @@ impl Viewer {
     /// Takes an index or `:` for each axis; axes left out at the end count as `:`.
     pub(super) fn slice(&mut self, text: &str, shape: &[usize]) -> Result<(), ViewerError> {
         let parts: Vec<_> = text.trim_matches(['[', ']']).split(',').map(str::trim).collect();
-        let (mut cursor, mut axes) = (vec![0; shape.len()], Vec::new());
+        let mut cursor = vec![0; shape.len()];
+        let mut axes = Vec::new();
         for (axis, &extent) in shape.iter().enumerate() {
             match parts.get(axis).copied().unwrap_or(":") {
                 ":" => axes.push(axis),
                 part => {
-                    let index = part
-                        .parse::<isize>()
-                        .ok()
-                        .and_then(|index| if index < 0 { extent } else { 0 }.checked_add_signed(index));
-                    cursor[axis] = index.filter(|&index| index < extent).ok_or_else(|| ViewerError::NotAnIndex {
-                        text: part.into(),
-                        axis,
-                        extent,
-                    })?;
+                    let fault = || ViewerError::NotAnIndex { text: part.into(), axis, extent };
+                    cursor[axis] = parse_index(part, extent).ok_or_else(fault)?;
                 }
             }
         }
         if parts.len() > shape.len() || axes.len() > 2 {
             return Err(ViewerError::NotAPlane(shape.to_vec()));
         }
-        (self.cursor, self.axes) = (cursor, (!axes.is_empty()).then_some(axes));
+        self.cursor = cursor;
+        self.axes = axes;
         self.show_plane();
         Ok(())
     }
 
     /// The plane alone where that is what is on screen.
     pub(super) fn as_seen(&self, shown: Shown) -> Shown {
-        if self.mode != Mode::Heat && shown.modes()[0] == Mode::Picture {
+        if self.mode != Mode::Heat && shown.has_picture_shape() {
             return shown;
         }
-        let Plane { height, width, start, steps, .. } = self.plane(&shown.tensor);
-        Shown {
-            tensor: shown
-                .tensor
-                .strided(vec![height, width], start, &[steps.0 as isize, steps.1 as isize]),
-            ..shown
-        }
+        let plane = self.plane(&shown.tensor);
+        let strides = [plane.row_stride as isize, plane.column_stride as isize];
+        let tensor = shown.tensor.strided(vec![plane.height, plane.width], plane.start, &strides);
+        Shown { tensor, ..shown }
     }
 
     pub(super) fn copy(&self, Shown { name, tensor, .. }: &Shown) -> String {
         let plane = self.plane(tensor);
-        match plane.under_cursor().filter(|_| matches!(self.mode, Mode::Numbers | Mode::Heat)) {
-            Some(value) => format!("{name}{} = {value}", dims(&plane.cursor)),
-            None => format!("{name} {tensor} {}", tensor.ready_digest().map(ToString::to_string).unwrap_or_default()),
+        match (self.mode, plane.under_cursor()) {
+            (Mode::Numbers | Mode::Heat, Some(value)) => format!("{name}{} = {value}", dims(&plane.cursor)),
+            _ => format!("{name} {tensor} {}", tensor.ready_digest().map(ToString::to_string).unwrap_or_default()),
         }
     }
+}
+
+/// A negative index counts from the end.
+fn parse_index(text: &str, extent: usize) -> Option<usize> {
+    let index: isize = text.parse().ok()?;
+    let origin = if index < 0 { extent } else { 0 };
+    origin.checked_add_signed(index).filter(|&index| index < extent)
 }

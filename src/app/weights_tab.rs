@@ -3,7 +3,7 @@
 use std::{collections::HashSet, sync::Arc};
 
 use super::{
-    Acted, Link, Pane, Row, Rows, Shell, TabState, Tone,
+    Acted, Link, Mark, Pane, Row, Rows, Shell, TabState, Tone,
     search::{Choice, Choices},
     tree::{Foldable, Tree, natural_order},
 };
@@ -19,8 +19,8 @@ use crate::{
 };
 
 pub struct WeightsTab {
-    pub set: Arc<WeightSet>,
-    pub tree: Tree,
+    set: Arc<WeightSet>,
+    tree: Tree,
     /// By tensor, as far as they have been read.
     pub measured: Vec<Option<Measured>>,
     is_faulty: Vec<bool>,
@@ -28,82 +28,69 @@ pub struct WeightsTab {
     selected: Option<usize>,
 }
 
+/// By tensor: whether an error names it, or its file ends before it does.
+fn faulty_tensors(set: &WeightSet, findings: &[Finding]) -> Vec<bool> {
+    let errors = findings.iter().filter(|finding| finding.is_error());
+    let named: HashSet<_> = errors.filter_map(|finding| finding.subject.as_ref()).collect();
+    let is_cut = |index| set.entry(index).end() > set.file_of(index).file.len() as u64;
+    let is_faulty = |index| named.contains(&set.entry(index).name) || is_cut(index);
+    (0..set.len()).map(is_faulty).collect()
+}
+
 impl WeightsTab {
     pub fn new(set: Arc<WeightSet>) -> Self {
         let mut names: Vec<_> = set.entries().map(|entry| &*entry.name).zip(0..).collect();
-        names.sort_by(|a, b| natural_order(a.0, b.0));
-        let mut tab = Self {
+        names.sort_by(|(a, _), (b, _)| natural_order(a, b));
+        Self {
             tree: Tree::new(&names, '.'),
-            measured: Vec::new(),
-            is_faulty: Vec::new(),
+            measured: vec![None; set.len()],
+            is_faulty: faulty_tensors(&set, &set.findings()),
             selected: None,
-            set: set.clone(),
-        };
-        tab.checked(&vec![None; names.len()], &set.findings());
-        tab
-    }
-
-    pub fn checked(&mut self, measured: &[Option<Measured>], findings: &[Finding]) {
-        let named: HashSet<_> = findings
-            .iter()
-            .filter(|finding| finding.is_error())
-            .filter_map(|finding| finding.subject.as_ref())
-            .collect();
-        let is_faulty = |index| {
-            let entry = self.set.entry(index);
-            named.contains(&entry.name) || entry.end() > self.set.file_of(index).file.len() as u64
-        };
-        self.is_faulty = (0..self.set.len()).map(is_faulty).collect();
-        self.measured = measured.to_vec();
+            set,
+        }
     }
 
     fn bytes(&self, tensors: &[usize]) -> String {
-        byte_size(
-            tensors
-                .iter()
-                .fold(0, |sum: u64, &index| sum.saturating_add(self.set.entry(index).byte_len)),
-        )
+        let sizes = tensors.iter().map(|&index| self.set.entry(index).byte_len);
+        byte_size(sizes.fold(0, u64::saturating_add))
     }
 
-    pub fn tensor_rows(&self) -> Rows<'_> {
-        Rows::new(self.tree.len(), |row| {
-            let tensors = self.tree.items(row);
-            let is_faulty = |&index: &usize| {
-                self.is_faulty[index] || self.measured[index].is_some_and(|measured| measured.stats.nonfinite() > 0)
-            };
-            let mark = if tensors.iter().any(is_faulty) {
-                ('✗', Tone::Bad)
-            } else if tensors.iter().any(|&index| self.set.entry(index).codec.is_none()) {
-                ('?', Tone::Warning)
-            } else if tensors.iter().all(|&index| self.measured[index].is_some()) {
-                ('✓', Tone::Good)
-            } else {
-                (' ', Tone::Plain)
-            };
-            match self.tree.leaf(row) {
-                Some(index) => self
-                    .tree
-                    .row(row, mark)
-                    .right(self.set.entry(index).type_text(), Tone::Dim)
-                    .to(Link::Entry(index)),
-                None => self.tree.row(row, mark).right(self.bytes(tensors), Tone::Dim),
-            }
-        })
+    fn mark(&self, tensors: &[usize]) -> Mark {
+        let has_nonfinite = |index: usize| self.measured[index].is_some_and(|measured| measured.stats.nonfinite() > 0);
+        if tensors.iter().any(|&index| self.is_faulty[index] || has_nonfinite(index)) {
+            Mark::FAILED
+        } else if tensors.iter().any(|&index| self.set.entry(index).codec.is_none()) {
+            Mark::UNCHECKED
+        } else if tensors.iter().all(|&index| self.measured[index].is_some()) {
+            Mark::PASSED
+        } else {
+            Mark::NONE
+        }
     }
 
-    pub fn detail_rows(&self, row: usize) -> Vec<Row> {
+    fn tensor_row(&self, row: usize) -> Row {
+        let tensors = self.tree.items(row);
+        let line = self.tree.row(row, self.mark(tensors));
+        match self.tree.leaf(row) {
+            Some(index) => line.right(self.set.entry(index).type_text(), Tone::Dim).to(Link::Entry(index)),
+            None => line.right(self.bytes(tensors), Tone::Dim),
+        }
+    }
+
+    /// How many of the tensors have each type.
+    fn folder_rows(&self, tensors: &[usize]) -> Vec<Row> {
+        let type_of = |index: usize| &self.set.entry(index).type_name;
+        let mut tensors = tensors.to_vec();
+        tensors.sort_by_key(|&index| type_of(index));
+        let row = |same: &[usize]| {
+            Row::fact(type_of(same[0]), format!("{}, {}", counted(same.len(), "tensor"), self.bytes(same)))
+        };
+        tensors.chunk_by(|&a, &b| type_of(a) == type_of(b)).map(row).collect()
+    }
+
+    fn detail_rows(&self, row: usize) -> Vec<Row> {
         let Some(index) = self.tree.leaf(row) else {
-            let mut tensors = self.tree.items(row).to_vec();
-            tensors.sort_by_key(|&index| &self.set.entry(index).type_name);
-            let by_type = tensors.chunk_by(|&a, &b| self.set.entry(a).type_name == self.set.entry(b).type_name);
-            return by_type
-                .map(|group| {
-                    Row::fact(
-                        &self.set.entry(group[0]).type_name,
-                        format!("{}, {}", counted(group.len(), "tensor"), self.bytes(group)),
-                    )
-                })
-                .collect();
+            return self.folder_rows(self.tree.items(row));
         };
         let entry = self.set.entry(index);
         let mut rows = vec![
@@ -116,28 +103,22 @@ impl WeightsTab {
         }
         let Some(Measured { digests, stats }) = self.measured[index] else {
             rows.push(match self.set.why_unreadable(index) {
-                Some(why) => Row::prose(format!("Unchecked: {why}."), Tone::Warning),
-                None => Row::prose("Not read yet.", Tone::Dim),
+                Some(why) => Row::warning(format!("Unchecked: {why}.")),
+                None => Row::note("Not read yet."),
             });
             return rows;
         };
         rows.push(Row::fact("range", format!("{}…{}", brief(stats.min), brief(stats.max))));
         rows.push(Row::fact("mean, σ", format!("{}, {}", brief(stats.mean), brief(stats.deviation))));
-        rows.push(
-            stats
-                .nonfinite_text()
-                .map_or(Row::fact("non-finite", "0"), |text| Row::fact("non-finite", "").then(text, Tone::Bad)),
-        );
-        rows.extend(digests.map(|digests| Row::fact("byte digest", digests.bytes.to_string())));
-        rows.extend(
-            digests
-                .and_then(|digests| digests.logical)
-                .map(|hash| Row::fact("logical hash", hash.to_string())),
-        );
+        rows.push(Row::nonfinite(stats.nonfinite_text()));
+        if let Some(digests) = digests {
+            rows.push(Row::fact("byte digest", digests.bytes.to_string()));
+            rows.extend(digests.logical.map(|hash| Row::fact("logical hash", hash.to_string())));
+        }
         rows
     }
 
-    pub fn metadata_rows(&self) -> Rows<'_> {
+    fn metadata_rows(&self) -> Rows<'_> {
         let metadata = self.set.all_metadata();
         let format = self.set.format().unwrap_or_default();
         let size = byte_size(self.set.files.iter().map(|file| file.file.len() as u64).sum());
@@ -151,14 +132,15 @@ impl WeightsTab {
 
     pub fn take_check(&mut self, check: WeightCheck, shell: &mut Shell) {
         shell.conclude(Check::bytes_topic(), format!("read {}", check.summary()), &check.checks, check.findings);
-        self.checked(&check.measured, shell.findings.all());
+        self.measured = check.measured;
+        self.is_faulty = faulty_tensors(&self.set, shell.findings.all());
     }
 }
 
 impl TabState for WeightsTab {
     fn rows<'a>(&'a self, pane: Pane, shell: &'a Shell) -> Rows<'a> {
         match pane {
-            Pane::Tensors => self.tensor_rows(),
+            Pane::Tensors => Rows::new(self.tree.len(), |row| self.tensor_row(row)),
             Pane::Tensor => self.detail_rows(shell.selected(Pane::Tensors)).into(),
             _ => self.metadata_rows(),
         }
@@ -202,19 +184,11 @@ impl TabState for WeightsTab {
     }
 
     fn searchable(&self, _: &Shell) -> Choices {
-        let tensors = self
-            .set
-            .entries()
-            .enumerate()
-            .map(|(index, entry)| Choice::new(&entry.name, "tensor", Link::Row(Pane::Tensors, index)));
-        tensors
-            .chain(
-                self.set
-                    .all_metadata()
-                    .iter()
-                    .zip(1..)
-                    .map(|((key, _), row)| Choice::new(key, "metadata", Link::Row(Pane::Metadata, row))),
-            )
-            .collect()
+        let tensors = self.set.entries().zip(0..);
+        let tensors = tensors.map(|(entry, index)| Choice::new(&entry.name, "tensor", Link::Row(Pane::Tensors, index)));
+        let metadata = self.set.all_metadata();
+        let keys = metadata.iter().zip(1..);
+        let keys = keys.map(|((key, _), row)| Choice::new(key, "metadata", Link::Row(Pane::Metadata, row)));
+        tensors.chain(keys).collect()
     }
 }

@@ -38,7 +38,6 @@ struct Terminal {
 
 pub fn doctor(offline: bool) -> Outcome {
     let settings = Settings { threads: Some(1), offline, ..Settings::default() };
-
     let found = Runtime::get(&context(settings, &Progress::default()));
     let runtime = found.as_ref().ok();
     let report = Report {
@@ -55,7 +54,7 @@ pub fn doctor(offline: bool) -> Outcome {
 
 impl Terminal {
     fn find() -> Self {
-        let look = look(false);
+        let look = look();
         let present = io::stdout().is_terminal() && io::stdin().is_terminal();
         let colours = match look.colours {
             Colours::None => "none",

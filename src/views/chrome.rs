@@ -8,18 +8,59 @@ use ratatui::{
 use tui_input::Input;
 use unicode_width::UnicodeWidthStr;
 
-use super::{Canvas, list};
+use super::{
+    Canvas,
+    text::{how_many_fit, without_start},
+};
 use crate::{
-    app::{Action, Purpose, Row, Status, Tab, Target, Tone},
+    app::{Action, App, Purpose, Row, Status, Tab, Target, Tone},
     finding::printable,
 };
 
 /// A file's extension is the first thing to go.
 fn shortened(name: &str, room: usize) -> String {
     match name.rsplit_once('.') {
-        Some((stem, _)) if name.width() > room => list::without_start(stem, room),
-        _ => list::without_start(name, room),
+        Some((stem, _)) if name.width() > room => without_start(stem, room),
+        _ => without_start(name, room),
     }
+}
+
+/// A key in the footer.
+struct Offer {
+    key: &'static str,
+    label: &'static str,
+    action: Action,
+}
+
+impl Offer {
+    fn width(&self) -> u16 {
+        (self.key.len() + self.label.len() + 3) as u16
+    }
+}
+
+/// As many keys as fit, and always the last two, which are help and quit.
+fn offers(app: &App, width: u16) -> Vec<Offer> {
+    let stop = Offer { key: "Esc", label: "stop", action: Action::Escape };
+    let mut offers = Vec::from_iter(app.is_busy().then_some(stop));
+    for binding in app.scopes().into_iter().flat_map(|scope| scope.keys()) {
+        let key = binding.keys.split(' ').next().unwrap_or_default();
+        let is_taken = offers.iter().any(|offer| offer.key == key || offer.action == binding.action);
+        if !binding.label.is_empty() && !is_taken && app.applies(binding.action) {
+            offers.push(Offer { key, label: binding.label, action: binding.action });
+        }
+    }
+    while offers.len() > 2 && offers.iter().map(Offer::width).sum::<u16>() > width {
+        offers.remove(offers.len() - 3);
+    }
+    offers
+}
+
+/// The word, and as many facts as fit.
+fn status_row(Status { word, tone, facts }: Status, width: u16) -> Row {
+    let room = usize::from(width).saturating_sub(word.len() + 2);
+    let count = how_many_fit(facts.iter().map(|fact| fact.width() + 2), room);
+    let facts: String = facts[..count].iter().flat_map(|fact| ["  ", fact]).collect();
+    Row::empty().right(word, tone).right(facts, Tone::Plain).right(" ", Tone::Plain)
 }
 
 impl Canvas<'_> {
@@ -42,48 +83,16 @@ impl Canvas<'_> {
             self.hit(place, Target::Action(Action::Tab(tab.number())));
             x = place.right();
         }
-        let Some(Status { word, tone, facts }) = app.status() else {
-            return;
-        };
-        let place = Rect { x, width: area.right().saturating_sub(x), ..area };
-        let (mut row, mut used) = (Row::default().below().right(&word, tone), word.len() + 2);
-        for fact in &facts {
-            used += fact.width() + 2;
-            if used > place.width.into() {
-                break;
-            }
-            row = row.right(format!("  {fact}"), Tone::Plain);
-        }
-        self.text(place, 0, row.right(" ", Tone::Plain));
+        let rest = Rect { x, width: area.right().saturating_sub(x), ..area };
+        self.texts(rest, app.status().map(|status| status_row(status, rest.width)));
     }
 
-    /// As many keys as fit, and always help and quit.
     pub(super) fn footer(&mut self, area: Rect) {
-        let mut keys: Vec<(&str, &str, Action)> = Vec::new();
-        keys.extend(self.app.is_busy().then_some(("Esc", "stop", Action::Escape)));
-        for key in self
-            .app
-            .scopes()
-            .into_iter()
-            .flat_map(|scope| scope.keys())
-            .filter(|key| !key.label.is_empty())
-        {
-            let name = key.keys.split(' ').next().unwrap_or_default();
-            if self.app.applies(key.action)
-                && !keys.iter().any(|&(other, _, action)| other == name || action == key.action)
-            {
-                keys.push((name, key.label, key.action));
-            }
-        }
-        let width = |&(name, label, _): &(&str, &str, Action)| (name.len() + label.len() + 3) as u16;
-        while keys.len() > 2 && keys.iter().map(width).sum::<u16>() > area.width {
-            keys.remove(keys.len() - 3);
-        }
         let mut x = area.x;
-        for key in &keys {
-            let place = Rect { x, width: width(key), ..area }.intersection(area);
-            self.text(place, 0, Row::of(format!(" {} ", key.0), Tone::Strong).then(key.1, Tone::Dim));
-            self.hit(place, Target::Action(key.2));
+        for offer in offers(self.app, area.width) {
+            let place = Rect { x, width: offer.width(), ..area }.intersection(area);
+            self.text(place, 0, Row::of(format!(" {} ", offer.key), Tone::Strong).then(offer.label, Tone::Dim));
+            self.hit(place, Target::Action(offer.action));
             x = place.right();
         }
     }
@@ -92,31 +101,22 @@ impl Canvas<'_> {
         let Some(popup) = &self.app.shell.popup else { return };
         Clear.render(message.union(footer), self.buffer);
         let (prompt, hint) = match popup.purpose {
-            Purpose::Command => (":", self.app.command_hint(popup.input.value())),
-            Purpose::Search => ("/", "Up and Down choose, Enter goes there, Esc closes".into()),
-            Purpose::Answer(_) => ("> ", "Enter starts the run with this value, Esc closes".into()),
-            Purpose::Reading => ("", "Up and Down scroll, Esc closes".into()),
+            Purpose::Command => (Some(":"), self.app.command_hint(popup.input.value())),
+            Purpose::Search => (Some("/"), "Up and Down choose, Enter goes there, Esc closes".into()),
+            Purpose::Answer(_) => (Some("> "), "Enter starts the run with this value, Esc closes".into()),
+            Purpose::Reading => (None, "Up and Down scroll, Esc closes".into()),
         };
         self.text(footer, 0, Row::of(format!(" {hint}"), Tone::Dim));
-        if popup.purpose != Purpose::Reading {
+        if let Some(prompt) = prompt {
             self.input(message, prompt, &popup.input);
         }
-        if popup.purpose == Purpose::Command {
-            return;
-        }
+        let most_lines = match popup.purpose {
+            Purpose::Command => return,
+            Purpose::Search => 14,
+            Purpose::Answer(_) | Purpose::Reading => 502,
+        };
         let width = body.width.min(104);
-        let lines: usize = self
-            .app
-            .rows(popup.pane())
-            .iter()
-            .take(body.height.into())
-            .map(|row| list::lines(&row, usize::from(width) - 2).len())
-            .sum();
-        let height = (lines.clamp(1, 500) as u16 + 2).min(if popup.purpose == Purpose::Search {
-            body.height.min(14)
-        } else {
-            body.height
-        });
+        let height = self.wanted_height(popup.pane(), Rect { width, ..body }).clamp(3, most_lines);
         let area = match popup.purpose {
             Purpose::Reading => body.centered(Constraint::Length(width), Constraint::Length(height)),
             _ => Rect { y: body.bottom() - height, width, height, ..body },
@@ -129,14 +129,9 @@ impl Canvas<'_> {
 
     fn input(&mut self, area: Rect, prompt: &str, input: &Input) {
         let scroll = input.visual_scroll(usize::from(area.width) - prompt.len() - 2);
-        self.text(
-            area,
-            0,
-            Row::of(prompt, Tone::Accent).then(input.value().chars().skip(scroll).collect::<String>(), Tone::Plain),
-        );
-        self.drawn.text_cursor = Some(Position::new(
-            area.x + (prompt.len() + input.visual_cursor().saturating_sub(scroll)) as u16,
-            area.y,
-        ));
+        let visible: String = input.value().chars().skip(scroll).collect();
+        self.text(area, 0, Row::of(prompt, Tone::Accent).then(visible, Tone::Plain));
+        let column = prompt.len() + input.visual_cursor().saturating_sub(scroll);
+        self.drawn.text_cursor = Some(Position::new(area.x + column as u16, area.y));
     }
 }

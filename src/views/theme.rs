@@ -20,19 +20,11 @@ pub struct Look {
     pub ascii: bool,
 }
 
-pub const LEVELS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 /// Each symbol that we draw, and its stand-in.
 const ASCII: [(&str, &str); 2] = [
     ("─━│┃┌┐└┘┏┓┗┛▁▂▃▄▅▆▇█░▀", "-=|#++++####_.-~=+*#.#"),
     ("▶▸▾✓✗●←→↑↓…µμσ×≠◇■↺├┤┼┬·", ">+-vxo<>^v~umsx#|@^++++."),
 ];
-
-/// The part of a bar `eighths` high that lies on a line with `below` lines beneath it.
-pub fn bar_part(eighths: usize, below: u16) -> char {
-    eighths
-        .checked_sub(usize::from(below) * 8 + 1)
-        .map_or(' ', |level| LEVELS[level.min(7)])
-}
 
 pub fn style(tone: Tone) -> Style {
     let plain = Style::reset();
@@ -64,15 +56,17 @@ impl Look {
                 };
             }
             if self.ascii && !cell.symbol().is_ascii() {
-                let mut pairs = ASCII.iter().flat_map(|(symbols, plain)| symbols.chars().zip(plain.chars()));
-                cell.set_char(
-                    pairs
-                        .find(|&(symbol, _)| cell.symbol().starts_with(symbol))
-                        .map_or('?', |(_, plain)| plain),
-                );
+                cell.set_char(stand_in(cell.symbol()));
             }
         }
     }
+}
+
+fn stand_in(symbol: &str) -> char {
+    let mut pairs = ASCII.iter().flat_map(|(symbols, plain)| symbols.chars().zip(plain.chars()));
+    pairs
+        .find(|&(known, _)| symbol.starts_with(known))
+        .map_or('?', |(_, plain)| plain)
 }
 
 /// The nearest of xterm's colour cube and greys.
@@ -80,13 +74,9 @@ fn indexed(rgb: [u8; 3]) -> u8 {
     let step = |value: u8| if value < 48 { 0 } else { ((value - 35) / 40).max(1) };
     let cube = rgb.map(step);
     let grey = ((rgb.iter().map(|&value| u16::from(value)).sum::<u16>() / 3).saturating_sub(3) / 10).min(23) as u8;
-    let distance = |other: [u8; 3]| {
-        rgb.iter()
-            .zip(other)
-            .map(|(&a, b)| u32::from(a.abs_diff(b)).pow(2))
-            .sum::<u32>()
-    };
-    if distance([8 + 10 * grey; 3]) < distance(cube.map(|step| if step == 0 { 0 } else { 55 + 40 * step })) {
+    let distance = |other: [u8; 3]| -> u32 { (0..3).map(|at| u32::from(rgb[at].abs_diff(other[at])).pow(2)).sum() };
+    let cube_rgb = cube.map(|step| if step == 0 { 0 } else { 55 + 40 * step });
+    if distance([8 + 10 * grey; 3]) < distance(cube_rgb) {
         232 + grey
     } else {
         16 + 36 * cube[0] + 6 * cube[1] + cube[2]

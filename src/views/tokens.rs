@@ -1,21 +1,27 @@
 //! A model's text as it flows, with each token marked by its probability.
 
+use std::ops::Range;
+
 use ratatui::{layout::Rect, style::Style};
 use unicode_width::UnicodeWidthStr;
 
-use super::{Canvas, list::prefix};
+use super::{Canvas, text::prefix};
 use crate::{
     app::{Pane, Row, Target, Tone},
     finding::printable,
 };
 
 /// A word of the prompt, or a new token.
-struct Placed {
-    column: usize,
-    line: usize,
-    text: String,
+struct Word<'a> {
+    text: &'a str,
     tone: Tone,
     token: Option<usize>,
+}
+
+struct Placed<'a> {
+    word: Word<'a>,
+    line: usize,
+    columns: Range<usize>,
 }
 
 /// A word that is wider than the pane, as in a script without spaces, goes on below.
@@ -27,72 +33,59 @@ fn in_parts(mut word: &str, width: usize) -> impl Iterator<Item = &str> {
     })
 }
 
-fn lay_out<'a>(pieces: impl Iterator<Item = (&'a str, Tone, Option<usize>)>, width: usize) -> Vec<Placed> {
+fn lay_out<'a>(words: impl Iterator<Item = Word<'a>>, width: usize) -> Vec<Placed<'a>> {
     let mut placed = Vec::new();
     let mut column = 0;
     let mut line = 0;
-    for (piece, tone, token) in pieces {
-        let text = printable(piece).into_owned();
-        if column > 0 && column + text.width() > width {
+    for word in words {
+        let needed = printable(word.text).width();
+        if column > 0 && column + needed > width {
             column = 0;
             line += 1;
         }
-        let next = column + text.width();
-        placed.push(Placed { column, line, text, tone, token });
-        column = if piece.ends_with('\n') { width } else { next };
+        let columns = column..column + needed.min(width);
+        column = if word.text.ends_with('\n') {
+            width
+        } else {
+            column + needed
+        };
+        placed.push(Placed { word, line, columns });
     }
     placed
 }
 
 impl Canvas<'_> {
-    pub(super) fn tokens(&mut self, area: Rect, is_focused: bool) {
-        let Some(text) = self.app.tabs.run.as_ref().map(|run| &run.text) else {
-            return;
-        };
+    pub(super) fn tokens(&mut self, area: Rect) {
+        let Some(run) = &self.app.tabs.run else { return };
         // Special tokens such as `<|en|>` follow each other with no space.
-        let words = text.prompt.split_inclusive([' ', '\n', '>']);
-        let prompt = words
-            .flat_map(|word| in_parts(word, area.width.into()))
-            .map(|part| (part, Tone::Accent, None));
-        let tokens = text
-            .pieces
-            .iter()
-            .enumerate()
-            .map(|(index, piece)| (&**piece, text.tone(index), Some(index)));
+        let words = run.text.prompt.split_inclusive([' ', '\n', '>']);
+        let parts = words.flat_map(|word| in_parts(word, area.width.into()));
+        let prompt = parts.map(|text| Word { text, tone: Tone::Accent, token: None });
+        let pieces = run.text.pieces.iter().enumerate();
+        let tokens = pieces.map(|(at, text)| Word { text, tone: run.text.tone(at), token: Some(at) });
         let placed = lay_out(prompt.chain(tokens), area.width.into());
-        let selected = self.app.shell.selected(Pane::Tokens);
-        let line = placed
-            .iter()
-            .find(|piece| piece.token == Some(selected))
-            .or(placed.last())
-            .map_or(0, |piece| piece.line);
+
+        let cursor = self.app.shell.cursor(Pane::Tokens);
+        let selected = placed.iter().find(|placed| placed.word.token == Some(cursor.selected));
+        let line_in_view = selected.or(placed.last()).map_or(0, |placed| placed.line);
         let height = usize::from(area.height);
-        let top = self
-            .app
-            .shell
-            .cursor(Pane::Tokens)
-            .top
-            .min(line)
-            .max((line + 1).saturating_sub(height));
-        for piece in placed.iter().filter(|piece| (top..top + height).contains(&piece.line)) {
-            let width = piece.text.width().min(area.width.into()) as u16;
-            let place = Rect::new(area.x + piece.column as u16, area.y + (piece.line - top) as u16, width, 1)
-                .intersection(area);
-            self.text(place, 0, Row::of(&piece.text, piece.tone));
-            if let Some(token) = piece.token {
-                self.hit(place, Target::Row(Pane::Tokens, token));
-            }
-            if piece.token == Some(selected) {
-                self.buffer.set_style(
-                    place,
-                    if is_focused {
-                        Style::reset().reversed()
-                    } else {
-                        Style::new().reversed().dim()
-                    },
-                );
+        let top = cursor.top.min(line_in_view).max((line_in_view + 1).saturating_sub(height));
+        let lines = top..top + height;
+        let highlight = if self.has_focus(Pane::Tokens) {
+            Style::reset()
+        } else {
+            Style::new().dim()
+        };
+        for Placed { word, line, columns } in placed.iter().filter(|placed| lines.contains(&placed.line)) {
+            let place = Rect::new(area.x + columns.start as u16, area.y + (line - top) as u16, columns.len() as u16, 1);
+            let place = place.intersection(area);
+            self.text(place, 0, Row::of(word.text, word.tone));
+            let Some(token) = word.token else { continue };
+            self.hit(place, Target::Row(Pane::Tokens, token));
+            if token == cursor.selected {
+                self.buffer.set_style(place, highlight.reversed());
             }
         }
-        self.drawn.scrolls.push((Pane::Tokens, top, height));
+        self.drawn.scrolls.push((Pane::Tokens, lines));
     }
 }

@@ -45,10 +45,7 @@ impl TabState for CensusTab {
         Some(match *link {
             Link::Node(subject, node) => self.go_to_node(subject, node, shell),
             Link::Stored(value) => {
-                shell.start(Job::StoredValues {
-                    graph: self.subjects[self.current].graph.clone(),
-                    value,
-                });
+                shell.start(Job::StoredValues { graph: self.current_graph(), value });
                 Ok(())
             }
             Link::Probed(value) => self.current_probe().map(|probe| shell.start(Job::ProbedValue { probe, value })),
@@ -127,34 +124,18 @@ impl CensusTab {
     fn find_node(&self, name: &str) -> Option<(usize, NodeId)> {
         let find = |at: usize, name: &str| Some((at, self.subjects[at].graph.find_node(name)?));
         let qualified = |at: usize| find(at, name.strip_prefix(&self.subjects[at].name)?.strip_prefix(':')?);
-        let all = 0..self.subjects.len();
-        all.clone()
-            .find_map(qualified)
-            .or_else(|| [self.current].into_iter().chain(all).find_map(|at| find(at, name)))
+        let mut current_first = [self.current].into_iter().chain(0..self.subjects.len());
+        let found = (0..self.subjects.len()).find_map(qualified);
+        found.or_else(|| current_first.find_map(|at| find(at, name)))
     }
 
     pub fn why(&mut self, name: &str, shell: &mut Shell) -> Acted {
-        let (subject, node) = self
-            .find_node(name)
-            .ok_or_else(|| format!("there is no node `{name}`; / searches"))?;
+        let found = self.find_node(name);
+        let (subject, node) = found.ok_or_else(|| format!("there is no node `{name}`; / searches"))?;
         self.go_to_node(subject, node, shell)?;
         for reason in self.report().into_iter().flat_map(|report| report.census.why(node)) {
             shell.say(Level::Info, reason.text);
         }
-        Ok(())
-    }
-
-    pub fn filter(&mut self, text: &str, shell: &mut Shell) -> Acted {
-        self.set_filter(text)?;
-        shell.say(
-            Level::Info,
-            if text.is_empty() {
-                "all nodes are shown"
-            } else {
-                ":filter alone shows all nodes"
-            },
-        );
-        shell.go_to(Pane::Nodes, 0);
         Ok(())
     }
 
@@ -165,7 +146,9 @@ impl CensusTab {
     pub fn take_verification(&self, topic: Topic, result: FoldVerification, shell: &mut Shell) {
         let summary = result.summary();
         shell.conclude(topic, summary.clone(), &result.checks, result.findings);
-        if let Some(unchecked) = result.checks.unchecked.first().filter(|_| result.checks.failed == 0) {
+        if result.checks.failed == 0
+            && let Some(unchecked) = result.checks.unchecked.first()
+        {
             shell.say(Level::Warning, format!("{summary}: {}", unchecked.why));
         }
     }

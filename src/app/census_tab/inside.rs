@@ -27,11 +27,21 @@ fn first_of_interest(probe: &Probe) -> Option<NodeId> {
 }
 
 impl CensusTab {
-    pub fn take_probe(&mut self, probe: Probe, is_nonfinite: bool, shell: &mut Shell) -> Acted {
-        let subject = self
-            .subjects
-            .iter()
-            .position(|subject| Arc::ptr_eq(&subject.graph, &probe.call.graph));
+    pub fn take_probe(&mut self, probe: Probe, shell: &mut Shell) -> Acted {
+        let failure = probe.failure_text();
+        self.enter(probe, failure, shell)
+    }
+
+    /// Takes the probe of the invocation that made the first NaN or infinity.
+    pub fn take_nonfinite_probe(&mut self, probe: Probe, shell: &mut Shell) -> Acted {
+        let doubt = probe.blame.is_none().then(|| probe.doubt());
+        self.enter(probe, doubt, shell)
+    }
+
+    /// `warning` is said if the probe blames no operator.
+    fn enter(&mut self, probe: Probe, warning: Option<String>, shell: &mut Shell) -> Acted {
+        let mut graphs = self.subjects.iter().map(|subject| &subject.graph);
+        let subject = graphs.position(|graph| Arc::ptr_eq(graph, &probe.call.graph));
         let subject = subject.ok_or("the graph has been read again")?;
         // Another iteration of the same invocation leaves the cursor where it is.
         let is_other_iteration = self.probe().is_some() && std::mem::take(&mut self.awaits_iteration);
@@ -40,26 +50,18 @@ impl CensusTab {
         if is_other_iteration {
             return Ok(());
         }
-        for warning in warnings(&probe) {
-            shell.say(Level::Warning, warning);
-        }
         let title = &probe.call.title;
-        match &probe.blame {
-            Some(blame) => shell.say(Level::Warning, format!("in {title}, {}", blame.text)),
-            None if let Some(failure) = probe.failure_text().filter(|_| !is_nonfinite) => {
-                shell.say(Level::Warning, failure)
-            }
-            None if is_nonfinite => shell.say(Level::Warning, probe.doubt()),
-            None => {
-                let seen = counted(probe.summaries.iter().flatten().count(), "value");
-                shell.say(Level::Info, format!("inside {title}: {seen} seen; s steps, Enter opens, o leaves"));
-            }
+        let blame = probe.blame.as_ref().map(|blame| format!("in {title}, {}", blame.text));
+        warnings(&probe).for_each(|warning| shell.say(Level::Warning, warning));
+        if let Some(warning) = blame.or(warning) {
+            shell.say(Level::Warning, warning);
+        } else {
+            let seen = counted(probe.summaries.iter().flatten().count(), "value");
+            shell.say(Level::Info, format!("inside {title}: {seen} seen; s steps, Enter opens, o leaves"));
         }
         shell.forget_cursors(&[Pane::Overview]);
-        let node = probe
-            .place_of_fault()
-            .map(|path| path.node)
-            .or_else(|| first_of_interest(&probe));
+        let at_fault = probe.place_of_fault().map(|path| path.node);
+        let node = at_fault.or_else(|| first_of_interest(&probe));
         self.go_to_node(subject, node.ok_or("the graph has no operators")?, shell)
     }
 
@@ -73,18 +75,16 @@ impl CensusTab {
         let innermost = innermost.ok_or("this node is in no Loop or Scan")?;
         let mut iterations = probe.call.iterations.clone();
         iterations.extend(run.shown.iter().flat_map(|path| graph.loops_of(path)));
-        let number: i64 = text
-            .parse()
-            .map_err(|_| format!("`{text}` is not the number of an iteration"))?;
-        let from = if text.starts_with(['+', '-']) {
-            iterations.get(&innermost).copied().unwrap_or(0)
-        } else {
-            0
+        let not_a_number = |_| format!("`{text}` is not the number of an iteration");
+        let number: i64 = text.parse().map_err(not_a_number)?;
+        let from = match iterations.get(&innermost) {
+            Some(&shown) if text.starts_with(['+', '-']) => shown,
+            _ => 0,
         };
         let count = probe.iteration_counts.get(&innermost).copied().unwrap_or(0);
-        let wanted = from.checked_add_signed(number).filter(|&wanted| wanted < count);
-        let wanted = wanted
-            .ok_or_else(|| format!("{} has iterations 0 to {}", graph.title(innermost), count.saturating_sub(1)))?;
+        let Some(wanted) = from.checked_add_signed(number).filter(|&wanted| wanted < count) else {
+            return Err(format!("{} has iterations 0 to {}", graph.title(innermost), count.saturating_sub(1)).into());
+        };
         iterations.insert(innermost, wanted);
         shell.say(Level::Info, format!("iteration {wanted} of {}", graph.title(innermost)));
         self.awaits_iteration = true;
@@ -95,9 +95,7 @@ impl CensusTab {
     fn selected_value_name(&self, shell: &Shell) -> Result<String, Refusal> {
         let value = match self.selected_row(shell.focus, shell).and_then(|row| row.link) {
             Some(Link::Probed(value)) => Some(value),
-            _ => self
-                .selected_node(shell)
-                .and_then(|node| self.graph().nodes[node].makes().next()),
+            _ => self.selected_node(shell).and_then(|node| self.first_result(node)),
         };
         Ok(self.graph().qualified_name(value.ok_or("select a node or a value first")?))
     }
@@ -115,10 +113,8 @@ impl CensusTab {
     }
 
     pub(super) fn current_probe(&self) -> Result<Arc<Probe>, Refusal> {
-        Ok(self
-            .probe()
-            .ok_or("no invocation is being probed; i in the Run tab goes into one")?
-            .clone())
+        let probe = self.probe().cloned();
+        Ok(probe.ok_or("no invocation is being probed; i in the Run tab goes into one")?)
     }
 
     pub fn leave_probe(&mut self) {
@@ -137,9 +133,7 @@ impl CensusTab {
         let graph = self.graph();
         let here = self.tree.items(shell.selected(Pane::Nodes)).first();
         let at = graph.order.iter().position(|node| Some(node) == here).unwrap_or(0);
-        let onwards = std::iter::successors(Some(at), |at| at.checked_add_signed(by))
-            .skip(1)
-            .map_while(|at| graph.order.get(at));
+        let onwards = (1..).map_while(|count: isize| graph.order.get(at.checked_add_signed(by * count)?));
         let is_stop =
             |&node: &NodeId| !graph.proto(node).is("Constant") && self.probe().is_none_or(|probe| probe.has_run(node));
         let next = onwards.copied().find(is_stop).ok_or("there is no further node")?;
@@ -154,10 +148,8 @@ impl CensusTab {
         // Both branches of an If may have the name.
         let named = graph.values_named(name);
         let seen = named.iter().find(|&&value| probe.summaries[value].is_some());
-        let value = seen
-            .or(named.first())
-            .copied()
-            .or_else(|| graph.nodes[graph.find_node(name)?].makes().next());
+        let value = seen.or(named.first()).copied();
+        let value = value.or_else(|| self.first_result(graph.find_node(name)?));
         let value = value.ok_or_else(|| format!("there is no value or node `{name}`; Tab completes"))?;
         shell.follow(match graph.stored(value) {
             Ok(weight) => Link::Unmeasured(name.into(), weight.clone()),

@@ -13,7 +13,7 @@ use crate::{
     tensor::{Tensor, counted},
 };
 
-/// Each word is a pin.
+/// Each word is a pin, but a lone pin may have spaces in it.
 fn parse(text: &str) -> Result<Vec<Pin>, PinError> {
     let text = text.replace(", ", ",");
     let words = if text.matches('=').count() == 1 {
@@ -31,13 +31,10 @@ impl CensusTab {
         let subject = &mut self.subjects[at];
         let mut seen = Pins::default();
         for (port, tensor) in ports {
-            if subject
-                .graph
-                .find(port)
-                .is_some_and(|input| subject.graph.signature(input).admits(tensor))
-            {
-                seen.shapes
-                    .insert(port.clone(), tensor.shape().iter().copied().map(Some).collect());
+            let input = subject.graph.find(port);
+            if input.is_some_and(|input| subject.graph.signature(input).admits(tensor)) {
+                let extents = tensor.shape().iter().copied().map(Some).collect();
+                seen.shapes.insert(port.clone(), extents);
             }
         }
         if seen != subject.seen {
@@ -72,10 +69,8 @@ impl CensusTab {
         }
         if std::mem::take(&mut self.awaits_census) {
             let summary = self.report().map(|report| report.census.summary()).unwrap_or_default();
-            shell.say(
-                Level::Info,
-                format!("{} changed: {summary}", counted(self.changes[self.current].len(), "node")),
-            );
+            let changed = counted(self.changes[self.current].len(), "node");
+            shell.say(Level::Info, format!("{changed} changed: {summary}"));
         }
         Ok(())
     }
@@ -97,8 +92,8 @@ impl CensusTab {
             subjects::pin(&mut pinned, shapes, symbols)?;
         }
         pinned.iter().try_for_each(subjects::Subject::check_pins)?;
-        self.stale
-            .extend((0..pinned.len()).filter(|&at| pinned[at].asked != self.subjects[at].asked));
+        let has_changed = |&at: &usize| pinned[at].asked != self.subjects[at].asked;
+        self.stale.extend((0..pinned.len()).filter(has_changed));
         self.subjects = pinned;
         self.awaits_census = !self.stale.is_empty();
         self.has_new_pins = true;

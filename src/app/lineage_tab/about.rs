@@ -1,11 +1,27 @@
 //! Facts about the manifest as a whole.
 
-use crate::{app::Row, finding::listed, graph::lineage::Lineage, tensor::byte_size};
+use crate::{
+    app::{Row, Tone},
+    finding::listed,
+    format::manifest::Manifest,
+    graph::lineage::Lineage,
+    tensor::{byte_size, counted},
+};
 
 const MAX_SECTION_ROWS: usize = 2000;
 
+pub fn totals(lineage: &Lineage) -> Vec<Row> {
+    let mut rows = vec![Row::heading("Totals of the whole manifest")];
+    for ((stage, codec), (count, bytes)) in lineage.totals() {
+        let size = byte_size(bytes.try_into().unwrap_or(u64::MAX));
+        let row = Row::of(format!("{stage:<10}"), Tone::Dim).then(codec, Tone::Plain);
+        rows.push(row.right(format!("{:>12}{size:>11}", counted(count, "node")), Tone::Plain));
+    }
+    rows
+}
+
 pub fn manifest_info(lineage: &Lineage) -> Vec<Row> {
-    let (manifest, scope) = (lineage.manifest(), &lineage.manifest().scope);
+    let Manifest { scope, runtime, artifacts, .. } = lineage.manifest();
     let mut rows = vec![
         Row::blank(),
         Row::fact("manifest", &lineage.document.source().name),
@@ -13,26 +29,16 @@ pub fn manifest_info(lineage: &Lineage) -> Vec<Row> {
         Row::fact("model", format!("{}, profile {}", scope.model_family, scope.profile)),
         Row::fact(
             "runtime",
-            format!(
-                "hf2q {}, mlx-native {}",
-                manifest.runtime.hf2q_revision, manifest.runtime.mlx_native_version
-            ),
+            format!("hf2q {}, mlx-native {}", runtime.hf2q_revision, runtime.mlx_native_version),
         ),
         Row::fact("included", listed(&scope.included_paths)),
     ];
-    rows.extend(
-        scope
-            .excluded_paths
-            .iter()
-            .take(MAX_SECTION_ROWS)
-            .map(|(path, reason)| Row::fact("excluded", format!("{path}: {reason}"))),
-    );
-    let artifacts = manifest.artifacts.iter().take(MAX_SECTION_ROWS);
-    rows.extend(artifacts.map(|artifact| {
-        Row::fact(
-            "artifact",
-            format!("{}, {}, {}", artifact.artifact_id, artifact.role, byte_size(artifact.byte_len)),
-        )
-    }));
+    for (path, reason) in scope.excluded_paths.iter().take(MAX_SECTION_ROWS) {
+        rows.push(Row::fact("excluded", format!("{path}: {reason}")));
+    }
+    for artifact in artifacts.iter().take(MAX_SECTION_ROWS) {
+        let size = byte_size(artifact.byte_len);
+        rows.push(Row::fact("artifact", format!("{}, {}, {size}", artifact.artifact_id, artifact.role)));
+    }
     rows
 }

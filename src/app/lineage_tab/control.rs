@@ -12,7 +12,7 @@ use crate::{
         files::typed_path,
         manifest::{Stage, Transform},
     },
-    graph::lineage::{Item, Vertex},
+    graph::lineage::{Item, Lineage, Vertex},
     tensor::{Distance, counted},
 };
 
@@ -27,8 +27,8 @@ impl TabState for LineageTab {
 
     fn title(&self, pane: Pane, _: &Shell) -> Option<String> {
         match pane {
-            Pane::Sources => Some(self.sources_title()),
-            Pane::Slice => Some(self.slice_title()),
+            Pane::Sources if !self.filter.is_empty() => Some(format!("Sources: {}", self.filter)),
+            Pane::Slice => Some(format!("Slice of {}", self.lineage.node(self.root?)?.semantic_name)),
             _ => None,
         }
     }
@@ -67,12 +67,7 @@ impl TabState for LineageTab {
     /// A finding about an edge leads to the node that the edge makes, whose details show the edge's two sides.
     fn link_to(&self, finding: &Finding) -> Option<Link> {
         let vertex = self.lineage.vertex_of(finding)?;
-        let made = self
-            .lineage
-            .children(vertex)
-            .next()
-            .filter(|_| matches!(self.lineage.item(vertex), Item::Edge(_)));
-        Some(Link::Vertex(made.unwrap_or(vertex)))
+        Some(Link::Vertex(past_edge(&self.lineage, vertex, Motion::Right)))
     }
 
     fn tree(&mut self, pane: Pane) -> Option<&mut dyn Foldable> {
@@ -80,7 +75,7 @@ impl TabState for LineageTab {
     }
 
     fn info(&self) -> Vec<Row> {
-        [self.totals(), &manifest_info(&self.lineage)].concat()
+        [self.totals.clone(), manifest_info(&self.lineage)].concat()
     }
 
     /// Shows the slice of the source under the cursor.
@@ -102,7 +97,7 @@ impl LineageTab {
     /// Gives the vertex's row, in the slice on screen if it is there, else in that of its nearest source.
     fn reveal(&mut self, vertex: Vertex, shell: &mut Shell) -> Result<usize, Refusal> {
         let is_other_source = self.lineage.is_at(vertex, Stage::Source) && self.root != Some(vertex);
-        if let Some(row) = self.slice_row_of(vertex).filter(|_| !is_other_source) {
+        if !is_other_source && let Some(row) = self.slice_row_of(vertex) {
             return Ok(row);
         }
         let source = self.lineage.sources_of(vertex).first().copied();
@@ -117,27 +112,12 @@ impl LineageTab {
         Ok(self.slice_row_of(vertex).unwrap_or(0))
     }
 
-    /// Left goes to the first parent, and right to the first child. The details list the others.
     fn walk(&mut self, motion: Motion, shell: &mut Shell) {
         let Some(vertex) = self.selected_vertex(shell) else {
             return;
         };
-        let lineage = self.lineage.clone();
-        let step = |vertex| {
-            if motion == Motion::Left {
-                lineage.parents(vertex).next()
-            } else {
-                lineage.children(vertex).next()
-            }
-        };
-        let past_edge = |next| {
-            if matches!(lineage.item(next), Item::Edge(_)) {
-                step(next).unwrap_or(next)
-            } else {
-                next
-            }
-        };
-        match step(vertex).map(past_edge).and_then(|next| self.reveal(next, shell).ok()) {
+        let next = neighbour(&self.lineage, vertex, motion).map(|next| past_edge(&self.lineage, next, motion));
+        match next.and_then(|next| self.reveal(next, shell).ok()) {
             Some(row) => shell.select(Pane::Slice, row),
             None if motion == Motion::Left => shell.focus = Pane::Sources,
             None => {}
@@ -178,17 +158,16 @@ impl LineageTab {
         let checks = verification.checks(&self.lineage);
         shell.conclude(Check::bytes_topic(), verification.summary(), &checks, verification.findings);
         self.verdicts = verification.verdicts;
-        self.mark(shell.findings.all());
+        self.take_findings(shell.findings.all());
     }
 
     pub fn filter(&mut self, text: &str, shell: &mut Shell) -> Acted {
         let kept = self.set_filter(text, shell.findings.all())?;
-        let hint = if text.is_empty() {
-            ""
-        } else {
-            "; :filter alone shows all"
-        };
-        shell.say(Level::Info, format!("{kept} of {}{hint}", counted(self.sources.len(), "source")));
+        let mut message = format!("{kept} of {}", counted(self.sources.len(), "source"));
+        if !text.is_empty() {
+            message += "; :filter alone shows all";
+        }
+        shell.say(Level::Info, message);
         shell.go_to(Pane::Sources, 0);
         self.synced_row = None;
         Ok(())
@@ -199,11 +178,26 @@ impl LineageTab {
         let is_it = |&vertex: &Vertex| {
             lineage.item(vertex).id() == id || lineage.node(vertex).is_some_and(|node| *node.semantic_name == *id)
         };
-        let vertex = lineage
-            .find_node(id)
-            .or_else(|| lineage.sources().chain(lineage.vertices()).find(is_it));
+        let mut sources_first = lineage.sources().chain(lineage.vertices());
+        let vertex = lineage.find_node(id).or_else(|| sources_first.find(is_it));
         shell.follow(Link::Vertex(vertex.ok_or_else(|| format!("no node, edge or binding is called `{id}`"))?));
         Ok(())
+    }
+}
+
+/// To the left is the first parent, and to the right the first child. The details list the others.
+fn neighbour(lineage: &Lineage, vertex: Vertex, motion: Motion) -> Option<Vertex> {
+    match motion {
+        Motion::Left => lineage.parents(vertex).next(),
+        _ => lineage.children(vertex).next(),
+    }
+}
+
+/// The vertex itself, or if that is an edge, its node on that side.
+fn past_edge(lineage: &Lineage, vertex: Vertex, motion: Motion) -> Vertex {
+    match lineage.item(vertex) {
+        Item::Edge(_) => neighbour(lineage, vertex, motion).unwrap_or(vertex),
+        _ => vertex,
     }
 }
 

@@ -46,14 +46,16 @@ impl Results for BisectResults {
     fn items(&self) -> Rows<'_> {
         let rows: Vec<_> = match self.view() {
             Some(view) => view.items().iter().collect(),
-            None => self.lines().iter().map(|line| Row::of(line, Tone::Plain)).collect(),
+            None => self.lines().iter().map(Row::plain).collect(),
         };
         rows.into()
     }
 
     fn details(&self, item: usize) -> Vec<Row> {
-        self.view()
-            .map_or_else(|| vec![Row::prose(&self.lines()[item], Tone::Plain)], |view| view.details(item))
+        match self.view() {
+            Some(view) => view.details(item),
+            None => vec![Row::prose(&self.lines()[item], Tone::Plain)],
+        }
     }
 
     fn act(&mut self, action: Action, _: usize, shell: &mut Shell) -> Option<Acted> {

@@ -1,6 +1,6 @@
 //! Cached decoding against fresh passes, token by token.
 
-use super::{PLOT_LINES, Results, headline};
+use super::{PLOT_LINES, Results, headline, text::token_row};
 use crate::{
     app::{Link, Row, Rows, Tone, shell::Shell},
     engine::diagnose::kv_cache::CacheCheck,
@@ -20,14 +20,9 @@ impl Results for CacheResults {
     }
 
     fn summary(&self, _: &Shell) -> Vec<Row> {
-        let mut rows = vec![headline(self.check.summary(), &self.check.checks)];
-        rows.extend(
-            self.check
-                .checks
-                .unchecked
-                .iter()
-                .map(|unchecked| Row::prose(&unchecked.why, Tone::Warning)),
-        );
+        let checks = &self.check.checks;
+        let mut rows = vec![headline(self.check.summary(), checks)];
+        rows.extend(checks.unchecked.iter().map(|unchecked| Row::warning(&unchecked.why)));
         rows.push(Row::plot(self.check.errors.iter().map(|error| error * 100.0), PLOT_LINES));
         rows.push(Row::of("  error %  by token", Tone::Dim));
         rows
@@ -36,23 +31,19 @@ impl Results for CacheResults {
     fn items(&self) -> Rows<'_> {
         Rows::new(self.check.errors.len(), |index| {
             let error = self.check.errors[index];
-            let row = Row::of(format!("{index:>4} "), Tone::Dim).then(format!("{:?}", self.tokens[index]), Tone::Plain);
-            let tone = if error > self.check.tolerance {
-                Tone::Bad
-            } else {
-                Tone::Dim
-            };
-            row.right(format!("{}%", brief(error * 100.0)), tone)
+            let is_wrong = error > self.check.tolerance;
+            token_row(index, &self.tokens[index])
+                .right(format!("{}%", brief(error * 100.0)), if is_wrong { Tone::Bad } else { Tone::Dim })
                 .to(self.steps.get(index).cloned())
         })
     }
 
     fn details(&self, item: usize) -> Vec<Row> {
-        let finding = self.check.finding().filter(|_| self.check.first_token == Some(item));
-        let mut rows = Vec::from_iter(finding.map(|finding| Row::prose(&finding.message, Tone::Warning)));
-        rows.push(
-            Row::prose("Enter goes to this token's step in the Run tab.", Tone::Dim).to(self.steps.get(item).cloned()),
-        );
+        let mut rows = Vec::new();
+        if self.check.first_token == Some(item) {
+            rows.extend(self.check.finding().map(|finding| Row::warning(&finding.message)));
+        }
+        rows.push(Row::note("Enter goes to this token's step in the Run tab.").to(self.steps.get(item).cloned()));
         rows
     }
 

@@ -2,9 +2,10 @@
 
 use super::{Results, headline};
 use crate::{
-    app::{Link, Row, Rows, Tone, shell::Shell},
+    app::{Flow, Link, Mark, Row, Rows, Tone, shell::Shell},
     engine::diagnose::diff::{ModuleDiff, ModuleVerdict},
     finding::Verdict,
+    format::record::Port,
     tensor::brief,
 };
 
@@ -16,25 +17,22 @@ impl Results for ModuleResults {
     }
 
     fn summary(&self, _: &Shell) -> Vec<Row> {
-        let findings = self
-            .0
-            .findings
-            .iter()
-            .flat_map(|finding| [&finding.message].into_iter().chain(&finding.help));
-        [headline(self.0.headline(), &self.0.checks)]
-            .into_iter()
-            .chain(findings.map(|text| Row::prose(text, Tone::Plain)))
-            .collect()
+        let mut rows = vec![headline(self.0.headline(), &self.0.checks)];
+        for finding in &self.0.findings {
+            rows.push(Row::prose(&finding.message, Tone::Plain));
+            rows.extend(finding.help.iter().map(|help| Row::prose(help, Tone::Plain)));
+        }
+        rows
     }
 
     fn items(&self) -> Rows<'_> {
         Rows::new(self.0.modules.len(), |index| {
-            let (mark, tone) = match self.0.modules[index].verdict {
-                ModuleVerdict::Reproduced => ("✓ ", Tone::Good),
-                ModuleVerdict::Unmatched => ("? ", Tone::Dim),
-                ModuleVerdict::Differs => ("≠ ", Tone::Bad),
+            let mark = match self.0.modules[index].verdict {
+                ModuleVerdict::Reproduced => Mark::PASSED,
+                ModuleVerdict::Unmatched => Mark::UNKNOWN,
+                ModuleVerdict::Differs => Mark::new('≠', Tone::Bad),
             };
-            Row::of(mark, tone).name(self.0.title(index), Tone::Plain)
+            Row::marked(mark).name(self.0.title(index), Tone::Plain)
         })
     }
 
@@ -46,34 +44,31 @@ impl Results for ModuleResults {
             ModuleVerdict::Differs => "The graph does not compute what it does.",
         };
         let mut rows = vec![Row::prose(verdict, Tone::Strong)];
-        rows.extend(
-            module
-                .nearest
-                .iter()
-                .map(|(value, error)| Row::fact("nearest", format!("{value}, {}% off", brief(error * 100.0)))),
-        );
-        let is_root = item + 1 == self.0.modules.len();
-        for output in self.0.outputs.iter().filter(|_| is_root) {
-            let tone = match output.verdict {
-                Verdict::Passed => Tone::Good,
-                Verdict::Failed => Tone::Bad,
-                Verdict::Unchecked(_) => Tone::Warning,
-            };
-            rows.push(Row::prose(&output.detail, tone));
+        if let Some((value, error)) = &module.nearest {
+            rows.push(Row::fact("nearest", format!("{value}, {}% off", brief(error * 100.0))));
         }
-        let entry = &self.0.record.entries[item];
-        for (ports, arrow) in [(&entry.inputs, "← "), (&entry.outputs, "→ ")] {
-            rows.extend(ports.iter().map(|port| {
-                Row::of(arrow, Tone::Dim)
-                    .name(&port.name, Tone::Plain)
-                    .right(port.type_text(), Tone::Dim)
-                    .to(Link::Recorded(port.clone().into()))
+        let is_root = item + 1 == self.0.modules.len();
+        if is_root {
+            rows.extend(self.0.outputs.iter().map(|output| match output.verdict {
+                Verdict::Passed => Row::prose(&output.detail, Tone::Good),
+                Verdict::Failed => Row::prose(&output.detail, Tone::Bad),
+                Verdict::Unchecked(_) => Row::warning(&output.detail),
             }));
         }
+        let entry = &self.0.record.entries[item];
+        rows.extend(entry.inputs.iter().map(|port| port_row(port, Flow::In)));
+        rows.extend(entry.outputs.iter().map(|port| port_row(port, Flow::Out)));
         rows
     }
 
     fn first(&self) -> usize {
         self.0.first.unwrap_or(0)
     }
+}
+
+fn port_row(port: &Port, flow: Flow) -> Row {
+    Row::of(format!("{} ", flow.arrow()), Tone::Dim)
+        .name(&port.name, Tone::Plain)
+        .right(port.type_text(), Tone::Dim)
+        .to(Link::Recorded(port.clone().into()))
 }

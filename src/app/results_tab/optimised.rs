@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Results;
 use crate::{
-    app::{Row, Rows, Tone, shell::Shell},
+    app::{Link, Row, Rows, Tone, shell::Shell},
     engine::diagnose::optimised::{After, Fate, Optimised},
     graph::operators::NodeId,
     tensor::counted,
@@ -16,18 +16,43 @@ const AFTER: usize = 60;
 
 pub struct OptimisedResults(pub Arc<Optimised>);
 
-fn fate_text(fate: Fate, after: &After) -> (String, Tone) {
+/// The node of the optimised graph that stands for it.
+fn successor(fate: Fate) -> Option<NodeId> {
     match fate {
-        Fate::Kept(_) => (String::new(), Tone::Dim),
-        Fate::Replaced(node) => (format!("→ {}", after.graph.proto(node).op_type()), Tone::Changed),
-        Fate::Folded => ("folded".into(), Tone::Dim),
-        Fate::Removed => ("removed".into(), Tone::Dim),
+        Fate::Kept(node) | Fate::Replaced(node) => Some(node),
+        Fate::Folded | Fate::Removed => None,
+    }
+}
+
+fn fate_text(fate: Fate, after: &After) -> String {
+    match fate {
+        Fate::Kept(_) => "It runs as it is.".into(),
+        Fate::Replaced(node) => {
+            let fused = after.fates.iter().filter(|&&other| other == fate).count();
+            format!("{} stands for {}.", after.graph.proto(node).op_type(), counted(fused, "node"))
+        }
+        Fate::Folded => "It is computed once, on loading.".into(),
+        Fate::Removed => "No node stands for it.".into(),
     }
 }
 
 impl OptimisedResults {
-    fn node(&self, item: usize) -> NodeId {
-        self.0.before.main().order[item]
+    /// A node of the graph before the optimisers for each item.
+    fn nodes(&self) -> &[NodeId] {
+        &self.0.before.main().order
+    }
+
+    fn node_row(&self, node: NodeId) -> Row {
+        let graph = &self.0.before;
+        let row =
+            Row::of(format!("{} ", graph.proto(node).op_type()), Tone::Strong).name(graph.label(node), Tone::Plain);
+        let Ok(after) = &self.0.after else { return row };
+        match after.fates[node] {
+            Fate::Kept(_) => row,
+            Fate::Replaced(by) => row.right(format!("→ {}", after.graph.proto(by).op_type()), Tone::Changed),
+            Fate::Folded => row.right("folded", Tone::Dim),
+            Fate::Removed => row.right("removed", Tone::Dim),
+        }
     }
 }
 
@@ -37,92 +62,49 @@ impl Results for OptimisedResults {
     }
 
     fn summary(&self, _: &Shell) -> Vec<Row> {
-        vec![
-            Row::prose(
-                self.0.summary(),
-                if self.0.after.is_ok() {
-                    Tone::Plain
-                } else {
-                    Tone::Warning
-                },
-            ),
-            Row::prose("O in the Run tab checks whether the optimisers change the results.", Tone::Dim),
-        ]
+        let tone = self.0.after.as_ref().map_or(Tone::Warning, |_| Tone::Plain);
+        let advice = "O in the Run tab checks whether the optimisers change the results.";
+        vec![Row::prose(self.0.summary(), tone), Row::note(advice)]
     }
 
     fn items(&self) -> Rows<'_> {
-        let graph = &self.0.before;
-        Rows::new(graph.main().order.len(), |item| {
-            let node = self.node(item);
-            let (fate, tone) = self
-                .0
-                .after
-                .as_ref()
-                .map_or((String::new(), Tone::Dim), |after| fate_text(after.fates[node], after));
-            Row::of(format!("{} ", graph.proto(node).op_type()), Tone::Strong)
-                .name(graph.label(node), Tone::Plain)
-                .right(fate, tone)
-        })
+        Rows::new(self.nodes().len(), |item| self.node_row(self.nodes()[item]))
     }
 
     fn details(&self, item: usize) -> Vec<Row> {
-        let node = self.node(item);
+        let node = self.nodes()[item];
         let Ok(after) = &self.0.after else {
             return vec![Row::prose(self.0.before.proto(node).text(), Tone::Plain)];
         };
-        let (verdict, successor) = match after.fates[node] {
-            Fate::Kept(successor) => ("It runs as it is.".into(), Some(successor)),
-            Fate::Replaced(successor) => {
-                let fused = after.fates.iter().filter(|&&fate| fate == Fate::Replaced(successor)).count();
-                (
-                    format!("{} stands for {}.", after.graph.proto(successor).op_type(), counted(fused, "node")),
-                    Some(successor),
-                )
-            }
-            Fate::Folded => ("It is computed once, on loading.".into(), None),
-            Fate::Removed => ("No node stands for it.".into(), None),
-        };
-        let mut rows = vec![Row::prose(
-            format!("{verdict} Our census calls it {}.", self.0.census.rulings[node].status.name()),
-            Tone::Dim,
-        )];
+        let fate = after.fates[node];
+        let status = self.0.census.rulings[node].status.name();
+        let mut rows = vec![Row::note(format!(
+            "{} Our census calls it {status}.",
+            fate_text(fate, after)
+        ))];
 
         // For a node that has gone, the list starts where the next one that has not is.
-        let later = self.0.before.main().order[item..]
-            .iter()
-            .find_map(|&later| match after.fates[later] {
-                Fate::Kept(successor) | Fate::Replaced(successor) => Some(successor),
-                _ => None,
-            });
+        let nearest = self.nodes()[item..].iter().find_map(|&later| successor(after.fates[later]));
         let order = &after.graph.main().order;
-        let start = order
-            .iter()
-            .position(|&other| Some(other) == later)
-            .unwrap_or(0)
-            .saturating_sub(BEFORE);
-        for &other in order.iter().skip(start).take(AFTER) {
-            let (mark, tone) = if Some(other) == successor {
-                ("▸ ", Tone::Accent)
+        let position = order.iter().position(|&other| Some(other) == nearest).unwrap_or(0);
+        for &other in order.iter().skip(position.saturating_sub(BEFORE)).take(AFTER) {
+            let proto = after.graph.proto(other);
+            let row = if Some(other) == successor(fate) {
+                Row::of(format!("▸ {} ", proto.op_type()), Tone::Accent)
             } else {
-                ("  ", Tone::Plain)
+                Row::plain(format!("  {} ", proto.op_type()))
             };
-            let row = Row::of(format!("{mark}{} ", after.graph.proto(other).op_type()), tone)
-                .name(after.graph.label(other), Tone::Dim);
-            rows.push(
-                row.right(after.provider(other), Tone::Dim)
-                    .to(crate::app::Link::Text(after.graph.label(other), after.graph.proto(other).text())),
-            );
+            let row = row
+                .name(after.graph.label(other), Tone::Dim)
+                .right(after.provider(other), Tone::Dim);
+            rows.push(row.to(Link::Text(after.graph.label(other), proto.text())));
         }
         rows
     }
 
     fn first(&self) -> usize {
-        let is_replaced = |&node: &NodeId| {
-            self.0
-                .after
-                .as_ref()
-                .is_ok_and(|after| matches!(after.fates[node], Fate::Replaced(_)))
-        };
-        self.0.before.main().order.iter().position(is_replaced).unwrap_or(0)
+        let Ok(after) = &self.0.after else { return 0 };
+        let is_replaced = |&node: &NodeId| matches!(after.fates[node], Fate::Replaced(_));
+        self.nodes().iter().position(is_replaced).unwrap_or(0)
     }
 }

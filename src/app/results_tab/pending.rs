@@ -19,7 +19,7 @@ pub struct Pending {
 fn note_row(note: Note) -> Row {
     match note.result {
         Some(result) => Row::named(note.subject, Tone::Plain).right(result, Tone::Dim),
-        None => Row::of(note.subject, Tone::Plain),
+        None => Row::plain(note.subject),
     }
 }
 
@@ -45,12 +45,8 @@ impl Results for Pending {
     }
 
     fn details(&self, item: usize) -> Vec<Row> {
-        self.progress
-            .notes(item + 1)
-            .pop()
-            .into_iter()
-            .map(|note| Row::prose(note.to_string(), Tone::Plain))
-            .collect()
+        let note = self.progress.notes(item + 1).pop();
+        Vec::from_iter(note.map(|note| Row::prose(note.to_string(), Tone::Plain)))
     }
 
     fn take_failure(&mut self, error: &JobError) {

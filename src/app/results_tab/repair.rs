@@ -5,7 +5,8 @@ use std::{path::PathBuf, sync::Arc};
 use super::{PLOT_LINES, Results, headline, node_link};
 use crate::{
     app::{
-        Action, Piece, Row, Rows, Tone,
+        Action, Pane, Piece, Row, Rows, Tone,
+        findings_tab::severity,
         shell::{Acted, Shell},
     },
     engine::{
@@ -16,6 +17,7 @@ use crate::{
 };
 
 const HISTOGRAM_LINES: u16 = 5;
+const NO_BAR: f64 = -1.0;
 const CURVE_COLUMNS: usize = 200;
 
 pub struct RepairResults {
@@ -26,12 +28,10 @@ pub struct RepairResults {
 
 impl RepairResults {
     pub fn new(repair: Arc<Repair>) -> Self {
-        let rows = repair
-            .parts
-            .iter()
-            .enumerate()
-            .flat_map(|(index, part)| (0..part.layers.len()).map(move |layer| (index, layer)))
-            .collect();
+        let mut rows = Vec::new();
+        for (index, part) in repair.parts.iter().enumerate() {
+            rows.extend((0..part.layers.len()).map(|layer| (index, layer)));
+        }
         Self { repair, rows }
     }
 
@@ -52,71 +52,51 @@ impl RepairResults {
             100.0 * 10f64.powf(-figure(point) / 20.0)
         };
         let end = |point: &Point| format!("{}, {}", byte_size(point.bytes), decibels(figure(point)));
-        let axis = Row::of("  error %  ", Tone::Dim)
-            .then(end(first), Tone::Dim)
-            .right(end(last), Tone::Dim);
+        let axis = Row::of(format!("  error %  {}", end(first)), Tone::Dim).right(end(last), Tone::Dim);
         vec![Row::plot((0..CURVE_COLUMNS).map(column), PLOT_LINES), axis]
     }
 }
 
 /// The bars are logarithms, so that a lone outlier shows.
 fn histogram(spread: &Spread) -> Vec<Row> {
-    let points: Arc<[f64]> = spread
-        .counts
-        .iter()
-        .map(|&count| if count == 0 { -1.0 } else { (count as f64).ln_1p() })
-        .collect();
-    let share = |value: f32| f64::from((value - spread.ends.0) / (spread.ends.1 - spread.ends.0));
-    let line = |piece: Piece| Row::of("", Tone::Plain).right_piece(piece);
-    let mut rows = vec![line(Piece::Stretch(share(spread.range.0), share(spread.range.1)))];
-    rows.extend((0..HISTOGRAM_LINES).rev().map(|below| {
-        line(Piece::Plot {
-            points: points.clone(),
-            below,
-            lines: HISTOGRAM_LINES,
-        })
-    }));
-    rows.push(Row::of(brief(spread.ends.0.into()), Tone::Dim).right(brief(spread.ends.1.into()), Tone::Dim));
-    rows.push(Row::prose(
-        format!("The histogram of {}, in logarithms, under the quantiser's range.", spread.subject),
-        Tone::Dim,
-    ));
+    let counts = spread.counts.iter().map(|&count| count as f64);
+    let points: Arc<[f64]> = counts.map(|count| if count == 0.0 { NO_BAR } else { count.ln_1p() }).collect();
+    let (lowest, highest) = spread.ends;
+    let (from, to) = spread.range;
+    let share = |value: f32| f64::from((value - lowest) / (highest - lowest));
+    let mut rows = vec![Row::empty().right_piece(Piece::Stretch(share(from), share(to)))];
+    let lines = HISTOGRAM_LINES;
+    for below in (0..lines).rev() {
+        rows.push(Row::empty().right_piece(Piece::Plot { points: points.clone(), below, lines }));
+    }
+    rows.push(Row::of(brief(lowest.into()), Tone::Dim).right(brief(highest.into()), Tone::Dim));
+    let caption = format!("The histogram of {}, in logarithms, under the quantiser's range.", spread.subject);
+    rows.push(Row::note(caption));
     rows
 }
 
 impl Results for RepairResults {
     fn titles(&self) -> [&'static str; 2] {
-        [
-            if self.repair.is_quantised() {
-                "Worst first; * is restored"
-            } else {
-                "Nodes; * stays float32"
-            },
-            "Why",
-        ]
+        if self.repair.is_quantised() {
+            ["Worst first; * is restored", "Why"]
+        } else {
+            ["Nodes; * stays float32", "Why"]
+        }
     }
 
     fn summary(&self, shell: &Shell) -> Vec<Row> {
         let repair = &self.repair;
         let mut rows = vec![headline(repair.headline(), &repair.checks())];
-        rows.extend(
-            repair.findings().iter().map(|finding| {
-                Row::prose(&finding.message, if finding.is_error() { Tone::Bad } else { Tone::Warning })
-            }),
-        );
-        rows.extend(
-            repair
-                .parts
-                .iter()
-                .map(|part| Row::prose(format!("{}: {}", part.component, part.summary(repair.target)), Tone::Plain)),
-        );
-        rows.extend(
-            repair
-                .run
-                .iter()
-                .map(|output| Row::prose(format!("in a whole run, {output}"), Tone::Plain)),
-        );
-        if let Some(&(part, _)) = self.rows.get(shell.selected(crate::app::Pane::Items)) {
+        for finding in repair.findings() {
+            rows.push(Row::prose(&finding.message, severity(&finding).tone));
+        }
+        for part in &repair.parts {
+            rows.push(Row::prose(format!("{}: {}", part.component, part.summary(repair.target)), Tone::Plain));
+        }
+        for output in &repair.run {
+            rows.push(Row::prose(format!("in a whole run, {output}"), Tone::Plain));
+        }
+        if let Some(&(part, _)) = self.rows.get(shell.selected(Pane::Items)) {
             rows.extend(self.curve(&repair.parts[part]));
         }
         rows
@@ -125,52 +105,34 @@ impl Results for RepairResults {
     fn items(&self) -> Rows<'_> {
         Rows::new(self.rows.len(), |item| {
             let (part, layer) = self.layer(item);
-            let row =
-                Row::of(if part.is_kept(layer) { "* " } else { "  " }, Tone::Accent).name(&layer.name, Tone::Plain);
-            row.right(
-                layer
-                    .damage
-                    .as_ref()
-                    .map_or_else(|| layer.op.clone(), |damage| damage.damage_text()),
-                Tone::Dim,
-            )
+            let damage = layer.damage.as_ref().map(|damage| damage.damage_text());
+            let row = Row::of(if part.is_kept(layer) { "* " } else { "  " }, Tone::Accent);
+            row.name(&layer.name, Tone::Plain)
+                .right(damage.unwrap_or(layer.op.clone()), Tone::Dim)
         })
     }
 
     fn details(&self, item: usize) -> Vec<Row> {
         let (part, layer) = self.layer(item);
         let mut rows = vec![Row::prose(&layer.why, Tone::Plain).to(node_link(&part.component, &layer.name))];
-        rows.extend(
-            layer
-                .damage
-                .iter()
-                .map(|damage| Row::prose(format!("Quantised alone: {}", damage.text(self.repair.target)), Tone::Dim)),
-        );
-        rows.push(Row::prose(
-            format!(
-                "{} `{}` of {}, {}",
-                layer.op,
-                layer.name,
-                part.component,
-                counted(layer.nodes.len(), "node")
-            ),
-            Tone::Dim,
-        ));
+        if let Some(damage) = &layer.damage {
+            rows.push(Row::note(format!("Quantised alone: {}", damage.text(self.repair.target))));
+        }
+        let nodes = counted(layer.nodes.len(), "node");
+        rows.push(Row::note(format!("{} `{}` of {}, {nodes}", layer.op, layer.name, part.component)));
         rows
     }
 
     fn act(&mut self, action: Action, item: usize, shell: &mut Shell) -> Option<Acted> {
+        let is_folder = || self.repair.question.path.is_dir() || self.repair.parts.len() > 1;
         match action {
-            Action::WriteResult => shell.offer(if self.repair.question.path.is_dir() || self.repair.parts.len() > 1 {
-                "write repaired"
-            } else {
-                "write repaired.onnx"
-            }),
+            Action::WriteResult if is_folder() => shell.offer("write repaired"),
+            Action::WriteResult => shell.offer("write repaired.onnx"),
             Action::Toggle => {
                 let &(part, layer) = self.rows.get(item)?;
                 shell.start(Job::Toggle { repair: self.repair.clone(), part, layer });
             }
-            Action::Follow if shell.focus == crate::app::Pane::Items && item < self.rows.len() => {
+            Action::Follow if shell.focus == Pane::Items && item < self.rows.len() => {
                 let (_, layer) = self.layer(item);
                 let mut rows = histogram(layer.spread.as_ref()?);
                 rows.push(Row::prose(&layer.why, Tone::Plain));

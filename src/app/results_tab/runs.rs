@@ -3,7 +3,7 @@
 use super::Results;
 use crate::app::{
     Link, Row, Rows,
-    record_tab::{RecordTab, operator_row},
+    record_tab::RecordTab,
     shell::{Acted, Shell},
     tab_state::TabState,
 };
@@ -29,9 +29,8 @@ impl Results for RunResults {
 
     fn details(&self, item: usize) -> Vec<Row> {
         let mut rows = self.runs.port_rows(item);
-        if item == self.first && !self.runs.ranking().is_empty() {
-            rows.push(Row::heading("Relative error added"));
-            rows.extend(self.runs.ranking().iter().map(operator_row));
+        if item == self.first {
+            rows.extend(self.runs.ranking_rows(usize::MAX));
         }
         rows
     }

@@ -27,20 +27,23 @@ impl TextResults {
         }
         let ranked = comparison.ranked();
         items.extend((!ranked.is_empty()).then(|| Item::Heading("Layers, by the error that each adds".into())));
-        items.extend(ranked.into_iter().map(|(component, gap)| Item::Layer {
-            component: component.into(),
-            gap: gap.clone().into(),
-        }));
+        for (component, gap) in ranked {
+            let gap = Box::new(gap.clone());
+            items.push(Item::Layer { component: component.into(), gap });
+        }
         Self { comparison, items }
     }
 
     fn token(&self, item: &Item) -> Option<&ComparedToken> {
-        if let Item::Token { prompt, index } = *item {
-            Some(&self.comparison.prompts[prompt].tokens[index])
-        } else {
-            None
-        }
+        let Item::Token { prompt, index } = *item else {
+            return None;
+        };
+        Some(&self.comparison.prompts[prompt].tokens[index])
     }
+}
+
+pub(super) fn token_row(index: usize, text: &str) -> Row {
+    Row::of(format!("{index:>4} "), Tone::Dim).then(format!("{text:?}"), Tone::Plain)
 }
 
 fn token_details(token: &ComparedToken) -> Vec<Row> {
@@ -48,8 +51,8 @@ fn token_details(token: &ComparedToken) -> Vec<Row> {
     let cell =
         |(text, probability): &(String, f32)| format!("{:>3.0}% {:<14.13}", probability * 100.0, format!("{text:?}"));
     let [a, b] = &token.candidates;
-    rows.extend(a.iter().zip(b).map(|(a, b)| Row::of(cell(a) + &cell(b), Tone::Plain)));
-    rows.push(Row::prose(format!("logits: {}", token.logits), Tone::Dim));
+    rows.extend(a.iter().zip(b).map(|(a, b)| Row::plain(cell(a) + &cell(b))));
+    rows.push(Row::note(format!("logits: {}", token.logits)));
     rows
 }
 
@@ -77,13 +80,11 @@ impl Results for TextResults {
             Item::Heading(text) => Row::heading(text),
             &Item::Token { prompt, index } => {
                 let token = &self.comparison.prompts[prompt].tokens[index];
-                let other = if token.a == token.b {
-                    String::new()
-                } else {
-                    format!(" ≠ {:?}", token.b_text)
-                };
-                let row = Row::of(format!("{index:>4} "), Tone::Dim).then(format!("{:?}", token.a_text), Tone::Plain);
-                row.then(other, Tone::Warning).right(brief(token.kl), Tone::Dim)
+                let mut row = token_row(index, &token.a_text);
+                if token.a != token.b {
+                    row = row.then(format!(" ≠ {:?}", token.b_text), Tone::Warning);
+                }
+                row.right(brief(token.kl), Tone::Dim)
             }
             Item::Layer { component, gap } => Row::named(&gap.site.node, Tone::Plain)
                 .right(brief(gap.added), Tone::Dim)
@@ -102,9 +103,7 @@ impl Results for TextResults {
     }
 
     fn first(&self) -> usize {
-        self.items
-            .iter()
-            .position(|item| self.token(item).is_some_and(|token| token.a != token.b))
-            .unwrap_or(1)
+        let differs = |item: &Item| self.token(item).is_some_and(|token| token.a != token.b);
+        self.items.iter().position(differs).unwrap_or(1)
     }
 }

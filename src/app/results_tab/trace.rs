@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
-use super::{Results, headline};
+use super::{Results, headline, node_link};
 use crate::{
     app::{
-        Link, Pane, Row, Rows, Tone,
+        Link, Mark, Pane, Row, Rows, Tone,
+        row::decibels_text,
         shell::{Acted, Shell},
     },
     engine::{
         diagnose::trace::{
-            Grade, SourceId,
+            SourceId,
             onnx::{BLIND_SPOT, Lack, OnnxTrace, Traced},
         },
         jobs::Job,
@@ -25,21 +26,11 @@ enum Item<'a> {
     Lack(&'a Lack),
 }
 
-fn mark(grade: Grade) -> (&'static str, Tone) {
-    match grade {
-        Grade::Differs => ("✗ ", Tone::Bad),
-        Grade::NoSource => ("! ", Tone::Bad),
-        Grade::Unchecked => ("? ", Tone::Warning),
-        Grade::Consistent => ("✓ ", Tone::Good),
-        Grade::Identical => ("= ", Tone::Good),
-    }
-}
-
-fn lack_mark(lack: &Lack) -> (&'static str, Tone) {
+fn lack_mark(lack: &Lack) -> Mark {
     match lack.verdict() {
-        Some(Verdict::Failed) => ("- ", Tone::Bad),
-        Some(_) => ("? ", Tone::Warning),
-        None => ("- ", Tone::Dim),
+        Some(Verdict::Failed) => Mark::new('-', Tone::Bad),
+        Some(_) => Mark::UNCHECKED,
+        None => Mark::new('-', Tone::Dim),
     }
 }
 
@@ -52,6 +43,31 @@ impl TraceResults {
             Some(index) if index < weights.len() => Item::Weight(&weights[index]),
             Some(_) => Item::Lack(&lacking[row - weights.len()]),
         }
+    }
+
+    fn weight_rows(&self, weight: &Traced) -> Vec<Row> {
+        let graph = &self.0.inputs.graphs[weight.graph];
+        let reason = weight.reason.as_ref().or(weight.doubt.as_ref());
+        let reason = reason.map_or(String::new(), |reason| format!(": {reason}"));
+        let grade = Row::prose(weight.grade.name(), Mark::from(weight.grade).tone);
+        let mut rows = vec![grade.then(reason, Tone::Plain).unselectable()];
+        rows.extend(Row::section("In the checkpoint", weight.sources.iter().map(|&id| self.source_row(id))));
+        rows.push(Row::heading(format!(
+            "In {}: {}",
+            self.0.inputs.file_name(weight.graph),
+            weight.transform
+        )));
+        let stored = Row::named(&weight.name, Tone::Plain).right(&weight.type_name, Tone::Dim);
+        rows.push(stored.to(graph.storage(weight.value).map(|_| Link::Stored(weight.value))));
+        for &reader in &graph.values[weight.value].readers {
+            let label = graph.qualified_label(reader);
+            rows.push(
+                Row::of("read by ", Tone::Dim)
+                    .name(&label, Tone::Plain)
+                    .to(node_link("", &label)),
+            );
+        }
+        rows
     }
 
     fn source_row(&self, source: SourceId) -> Row {
@@ -70,7 +86,7 @@ impl Results for TraceResults {
     fn summary(&self, _: &Shell) -> Vec<Row> {
         let mut rows = vec![headline(self.0.headline(), &self.0.checks())];
         rows.extend(self.0.left_out_line().map(|line| Row::prose(line, Tone::Plain)));
-        rows.push(Row::prose(BLIND_SPOT, Tone::Dim));
+        rows.push(Row::note(BLIND_SPOT));
         rows
     }
 
@@ -78,68 +94,26 @@ impl Results for TraceResults {
         let trace = &self.0;
         Rows::new(trace.weights.len() + trace.lacking.len(), move |row| match self.item(row) {
             Item::Weight(weight) => {
-                let (mark, tone) = mark(if weight.doubt.is_some() {
-                    Grade::Unchecked
-                } else {
-                    weight.grade
-                });
-                let decibels = weight.signal_to_noise().map(|decibels| format!("{decibels:.1} dB"));
-                let name = weight
-                    .sources
-                    .first()
-                    .map_or(&*weight.name, |&source| trace.source_name(source));
-                Row::of(mark, tone)
-                    .name(name, Tone::Plain)
-                    .right(decibels.unwrap_or_default(), Tone::Dim)
+                let mark = match weight.doubt {
+                    Some(_) => Mark::UNCHECKED,
+                    None => weight.grade.into(),
+                };
+                let source = weight.sources.first().map(|&source| trace.source_name(source));
+                let row = Row::marked(mark).name(source.unwrap_or(&weight.name), Tone::Plain);
+                row.right(decibels_text(weight.signal_to_noise()), Tone::Dim)
             }
-            Item::Lack(lack) => {
-                let (mark, tone) = lack_mark(lack);
-                Row::of(mark, tone).name(trace.source_name(lack.source), Tone::Plain)
-            }
+            Item::Lack(lack) => Row::marked(lack_mark(lack)).name(trace.source_name(lack.source), Tone::Plain),
         })
     }
 
     fn details(&self, item: usize) -> Vec<Row> {
-        let trace = &self.0;
-        let weight = match self.item(item) {
-            Item::Weight(weight) => weight,
-            Item::Lack(lack) => {
-                return vec![
-                    Row::prose(trace.describe(lack), lack_mark(lack).1),
-                    self.source_row(lack.source),
-                ];
-            }
-        };
-        let graph = &trace.inputs.graphs[weight.graph];
-        let reason = weight
-            .reason
-            .as_ref()
-            .or(weight.doubt.as_ref())
-            .map_or(String::new(), |reason| format!(": {reason}"));
-        let mut rows = vec![Row {
-            is_heading: true,
-            ..Row::prose(weight.grade.name(), mark(weight.grade).1).then(reason, Tone::Plain)
-        }];
-        if !weight.sources.is_empty() {
-            rows.push(Row::heading("In the checkpoint"));
-            rows.extend(weight.sources.iter().map(|&source| self.source_row(source)));
+        match self.item(item) {
+            Item::Weight(weight) => self.weight_rows(weight),
+            Item::Lack(lack) => vec![
+                Row::prose(self.0.describe(lack), lack_mark(lack).tone),
+                self.source_row(lack.source),
+            ],
         }
-        rows.push(Row::heading(format!("In {}: {}", trace.inputs.file_name(weight.graph), weight.transform)));
-        let stored = Row::named(&weight.name, Tone::Plain).right(&weight.type_name, Tone::Dim);
-        rows.push(Row {
-            link: graph.storage(weight.value).map(|_| Link::Stored(weight.value)),
-            ..stored
-        });
-        let readers = graph.values[weight.value]
-            .readers
-            .iter()
-            .map(|&node| graph.qualified_label(node));
-        rows.extend(readers.map(|node| {
-            Row::of("read by ", Tone::Dim)
-                .name(&node, Tone::Plain)
-                .to(super::node_link("", &node))
-        }));
-        rows
     }
 
     fn follow(&mut self, link: &Link, shell: &mut Shell) -> Option<Acted> {
@@ -157,10 +131,8 @@ impl Results for TraceResults {
                 let Item::Weight(weight) = self.item(shell.cursor(Pane::Items).within(&self.items())) else {
                     return None;
                 };
-                shell.start(Job::StoredValues {
-                    graph: self.0.inputs.graphs[weight.graph].clone(),
-                    value,
-                });
+                let graph = self.0.inputs.graphs[weight.graph].clone();
+                shell.start(Job::StoredValues { graph, value });
             }
             _ => return None,
         }

@@ -27,48 +27,44 @@ pub fn pipeline_info(pipeline: &dyn Pipeline) -> Vec<Row> {
             (Implementation::Binding, _) => "binding".into(),
             (Implementation::BuiltIn, _) => "built in".into(),
         };
-        rows.push(Row::of(name.to_string(), Tone::Plain).right(what, Tone::Dim));
+        rows.push(Row::plain(name.to_string()).right(what, Tone::Dim));
     }
     for entry in pipeline.unused_sections() {
-        rows.extend([
-            Row::blank(),
-            Row::heading(format!("{} (shown, but neither checked nor used)", entry.key)),
-        ]);
+        rows.push(Row::blank());
+        rows.push(Row::heading(format!("{} (shown, but neither checked nor used)", entry.key)));
         outline(&entry.key, &entry.node, 0, &mut rows);
     }
     rows
 }
 
-fn outline(label: &str, node: &Node, depth: usize, rows: &mut Vec<Row>) {
-    let scalar = |node: &Node| match &node.value {
+fn scalar_text(node: &Node) -> Option<String> {
+    match &node.value {
         Value::Null => Some("null".to_owned()),
         Value::Bool(flag) => Some(flag.to_string()),
         Value::Int(n) => Some(n.to_string()),
         Value::Float(x) => Some(x.to_string()),
         Value::Text(text) => Some(format!("{text:.500}")),
         Value::List(_) | Value::Map(_) => None,
-    };
-    let items = if let Value::List(items) = &node.value {
-        Some(items)
-    } else {
-        None
-    };
-    let flat = scalar(node).or_else(|| Some(items?.iter().map(scalar).collect::<Option<Vec<_>>>()?.join(", ")));
+    }
+}
+
+/// A scalar and a list of scalars take one row. Anything else has its parts below it.
+fn outline(label: &str, node: &Node, depth: usize, rows: &mut Vec<Row>) {
     if rows.len() >= MAX_SECTION_ROWS {
         return;
     }
-    rows.push(
-        Row::prose(format!("{}{label}: ", "  ".repeat(depth)), Tone::Dim)
-            .then(flat.clone().unwrap_or_default(), Tone::Plain),
-    );
-    node.entries()
-        .for_each(|entry| outline(&entry.key, &entry.node, depth + 1, rows));
-    for (index, item) in items
-        .filter(|_| flat.is_none())
-        .into_iter()
-        .flat_map(|items| items.iter())
-        .enumerate()
-    {
+    let row = |text: String| Row::note(format!("{}{label}: ", "  ".repeat(depth))).then(text, Tone::Plain);
+    let Value::List(items) = &node.value else {
+        rows.push(row(scalar_text(node).unwrap_or_default()));
+        return node
+            .entries()
+            .for_each(|entry| outline(&entry.key, &entry.node, depth + 1, rows));
+    };
+    if let Some(scalars) = items.iter().map(scalar_text).collect::<Option<Vec<_>>>() {
+        return rows.push(row(scalars.join(", ")));
+    }
+    rows.push(row(String::new()));
+    for (index, item) in items.iter().enumerate() {
         outline(&index.to_string(), item, depth + 1, rows);
     }
 }

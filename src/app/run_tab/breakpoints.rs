@@ -8,8 +8,39 @@ use crate::{
     graph::workflow::StepId,
 };
 
+/// Adds the item to the list, or takes it out if it is there. Gives what to say, which is `doing` if it was added.
+pub(super) fn toggle<T>(list: &mut Vec<T>, item: T, is_same: impl Fn(&T, &T) -> bool, doing: String) -> String {
+    if list.extract_if(.., |other| is_same(other, &item)).count() > 0 {
+        return format!("no longer {doing}");
+    }
+    list.push(item);
+    doing
+}
+
 impl RunTab {
-    pub(super) fn toggle_breakpoints(&mut self, steps: &[StepId]) {
+    /// Keeps the breakpoints and watches of the files as last read, where their steps and values are still there.
+    pub(super) fn take_over(&mut self, earlier: &Self) {
+        let plan = &self.pipeline.program().plan;
+        for &step in &earlier.breakpoints.steps {
+            let old = &earlier.plan().steps[step];
+            let same = plan
+                .steps
+                .position(|new| new.origin.path == old.origin.path && new.label == old.label);
+            self.breakpoints.steps.extend(same);
+        }
+        for old in &earlier.breakpoints.conditions {
+            self.breakpoints.conditions.extend(Condition::parse(&old.text, plan));
+        }
+        for &id in &earlier.watches {
+            self.watches
+                .extend(plan.values.position(|new| new.name == earlier.plan().values[id].name));
+        }
+        for watch in &earlier.inner_watches {
+            self.toggle_inner_watch(&watch.name);
+        }
+    }
+
+    fn toggle_breakpoints(&mut self, steps: &[StepId]) {
         if steps.iter().all(|step| self.breakpoints.steps.contains(step)) {
             self.breakpoints.steps.retain(|step| !steps.contains(step));
         } else {
@@ -26,21 +57,15 @@ impl RunTab {
     /// On each step with this label, or else on the text as a condition.
     pub fn break_at(&mut self, text: &str, shell: &mut Shell) -> Acted {
         let selected = self.subject_in(Pane::Values, shell);
-        let steps: Vec<_> = self
-            .plan()
-            .steps
-            .keys()
-            .filter(|&step| self.plan().steps[step].label == text)
-            .collect();
+        let plan = self.plan();
+        let steps: Vec<_> = plan.steps.keys().filter(|&step| plan.steps[step].label == text).collect();
         if steps.is_empty() {
-            let new = Condition::parse(text, self.plan())?;
-            let conditions = &mut self.breakpoints.conditions;
-            if conditions.extract_if(.., |old| old.text == new.text).count() > 0 {
-                shell.say(Level::Info, format!("no longer breaking on `{}`", new.text));
-            } else {
-                shell.say(Level::Info, format!("breaking on `{}`", new.text));
-                conditions.push(new);
-            }
+            let condition = Condition::parse(text, plan)?;
+            let doing = format!("breaking on `{}`", condition.text);
+            shell.say(
+                Level::Info,
+                toggle(&mut self.breakpoints.conditions, condition, |a, b| a.text == b.text, doing),
+            );
         }
         self.toggle_breakpoints(&steps);
         if let Some(row) = selected.and_then(|subject| self.value_row_of(&subject)) {
@@ -57,13 +82,11 @@ impl RunTab {
         if !self.has_run_through {
             return Verdict::Unchecked("the script did not run to the end with `continue`".into());
         }
-        let condition = self
-            .breakpoints
-            .conditions
-            .iter()
-            .find(|condition| condition.text == text.trim());
-        let at_end = condition.filter(|_| self.state().is_finished(self.plan()));
-        let unanswered = at_end.and_then(|condition| condition.unanswered(self.state()));
+        if !self.state().is_finished(self.plan()) {
+            return Verdict::Passed;
+        }
+        let condition = self.breakpoints.conditions.iter().find(|other| other.text == text.trim());
+        let unanswered = condition.and_then(|condition| condition.unanswered(self.state()));
         unanswered.map_or(Verdict::Passed, |unchecked| Verdict::Unchecked(unchecked.why))
     }
 
@@ -81,15 +104,10 @@ impl RunTab {
         Ok(())
     }
 
-    pub(super) fn toggle_watch(&mut self, subject: &Subject, shell: &mut Shell) -> Acted {
+    fn toggle_watch(&mut self, subject: &Subject, shell: &mut Shell) -> Acted {
         let id = self.value_of(subject).ok_or("outputs are always shown")?;
-        let name = self.plan().values[id].name.to_string();
-        if self.watches.extract_if(.., |other| *other == id).count() > 0 {
-            shell.say(Level::Info, format!("no longer watching {name}"));
-        } else {
-            shell.say(Level::Info, format!("watching {name}"));
-            self.watches.push(id);
-        }
+        let doing = format!("watching {}", self.plan().values[id].name);
+        shell.say(Level::Info, toggle(&mut self.watches, id, PartialEq::eq, doing));
         self.order(Order::Watches(self.watches.clone()));
         Ok(())
     }

@@ -15,35 +15,29 @@ impl RunTab {
     /// `tensors` are those of its parts that have been computed.
     pub(super) fn cache_row<'a>(&self, label: &str, tensors: impl Iterator<Item = &'a Tensor>) -> Row {
         let tensors: Vec<_> = tensors.collect();
-        let row = Row::of(label, Tone::Plain).to(Link::Command("cache".into()));
+        let row = Row::plain(label).to(Link::Command("cache".into()));
         let Some(first) = tensors.first() else {
             return row.right("not computed yet", Tone::Dim);
         };
-        let axis = self
-            .pipeline
-            .as_token_generator()
-            .and_then(|generator| Some(generator.decoder().caches.first()?.1));
-        let length = axis
-            .and_then(|axis| first.shape().get(axis))
-            .map(|&length| format!("{}, ", counted(length, "token")));
-        let size = byte_size(tensors.iter().map(|tensor| (tensor.len() * tensor.dtype().size()) as u64).sum());
-        let row = row.right(length.unwrap_or_default() + &size, Tone::Plain);
-        row.below()
-            .then(format!("    {}, such as {first}", counted(tensors.len(), "tensor")), Tone::Dim)
+        let mut size = byte_size(tensors.iter().map(|tensor| (tensor.len() * tensor.dtype().size()) as u64).sum());
+        if let Some(length) = self.cached_tokens(first) {
+            size = format!("{}, {size}", counted(length, "token"));
+        }
+        let example = format!("    {}, such as {first}", counted(tensors.len(), "tensor"));
+        row.right(size, Tone::Plain).below().then(example, Tone::Dim)
+    }
+
+    fn cached_tokens(&self, part: &Tensor) -> Option<usize> {
+        let &(_, axis) = self.pipeline.as_token_generator()?.decoder().caches.first()?;
+        part.shape().get(axis).copied()
     }
 
     pub fn list_cache(&self, shell: &mut Shell) -> Acted {
-        let plan = self.plan();
         let mut choices = Vec::new();
-        for (id, value) in plan.values.iter_enumerated().filter(|(_, value)| value.is_cache) {
-            let is_copy = matches!(value.producer, Producer::Input | Producer::Join(_))
-                || plan.carries().any(|carry| carry.after == id);
-            if let Some(tensor) = self.state().value(id).filter(|_| !is_copy) {
-                choices.push(Choice {
-                    text: value.name.to_string(),
-                    note: tensor.to_string().into(),
-                    link: Link::Tensor(Subject::Value(id)),
-                });
+        for (id, value) in self.plan().values.iter_enumerated().filter(|(_, value)| value.is_cache) {
+            let is_copy = matches!(value.producer, Producer::Input | Producer::Join(_)) || self.is_cell_after_loop(id);
+            if !is_copy && let Some(tensor) = self.state().value(id) {
+                choices.push(Choice::new(&value.name, tensor.to_string(), Link::Tensor(Subject::Value(id))));
             }
         }
         if choices.is_empty() {

@@ -2,7 +2,10 @@
 
 use super::{REFUSED, RunTab, about::pipeline_info};
 use crate::{
-    app::{Acted, Action, Level, Link, Motion, Pane, Row, Rows, Shell, TabState, search::Choices, shell::Refusal},
+    app::{
+        Acted, Action, Level, Link, Motion, Pane, Row, Rows, Shell, Tab, TabState, search::Choices, shell::Refusal,
+        tree::Fold,
+    },
     engine::{
         debugger::{Goal, Stop, Stride},
         worker::{Order, Status},
@@ -39,26 +42,14 @@ impl TabState for RunTab {
         if self.comparison.take().is_some() && matches!(action, Action::Escape | Action::Back) {
             return Some(Ok(()));
         }
-        if shell.focus == Pane::Tokens
-            && let Action::Move(motion @ (Motion::Left | Motion::Right)) = action
-        {
-            let next = shell
-                .selected(Pane::Tokens)
-                .saturating_add_signed(if motion == Motion::Left { -1 } else { 1 });
-            shell.select(Pane::Tokens, next.min(self.text.pieces.len().saturating_sub(1)));
-            return Some(Ok(()));
-        }
-        let fold = match action {
-            Action::Follow => Some(None),
-            Action::Move(Motion::Left) => Some(Some(true)),
-            Action::Move(Motion::Right) => Some(Some(false)),
-            _ => None,
-        };
-        if let Some(fold) = fold.filter(|_| shell.focus == Pane::Steps) {
-            self.fold_step(fold, shell);
-            return Some(Ok(()));
-        }
         Some(match action {
+            Action::Move(Motion::Left) if shell.focus == Pane::Tokens => self.move_among_tokens(-1, shell),
+            Action::Move(Motion::Right) if shell.focus == Pane::Tokens => self.move_among_tokens(1, shell),
+            _ if shell.focus == Pane::Steps
+                && let Some(fold) = Fold::of(action) =>
+            {
+                self.fold_step(fold, shell)
+            }
             Action::Go(goal) => self.go(goal, shell),
             Action::Restart => self.restart(),
             Action::Breakpoint => self.break_at_selected(shell),
@@ -90,20 +81,22 @@ impl TabState for RunTab {
                 Some(Ok(()))
             }
             Link::Invocation(index) => {
-                if shell.focus.tab() != crate::app::Tab::Run {
+                if shell.focus.tab() != Tab::Run {
                     shell.jump(Pane::Steps, shell.selected(Pane::Steps));
                 }
                 Some(self.go(Goal::Seek(*index), shell))
             }
             Link::Watch(component, name) => {
-                Some(self.watch(&format!("{}:{name}", self.plan().components[*component].0), shell))
+                let (component, _) = &self.plan().components[*component];
+                Some(self.watch(&format!("{component}:{name}"), shell))
             }
             _ => None,
         }
     }
 
     fn here(&self, shell: &Shell) -> Option<Link> {
-        self.selected_step(shell).filter(|_| shell.focus == Pane::Steps).map(Link::Step)
+        let step = self.selected_step(shell)?;
+        (shell.focus == Pane::Steps).then_some(Link::Step(step))
     }
 
     fn link_to(&self, finding: &Finding) -> Option<Link> {
@@ -127,18 +120,17 @@ impl TabState for RunTab {
 
 impl RunTab {
     pub(super) fn check_can_start(&self) -> Acted {
-        if self.program().can_start() {
-            Ok(())
-        } else {
-            Err(REFUSED.into())
+        if !self.program().can_start() {
+            return Err(REFUSED.into());
         }
+        Ok(())
     }
 
     /// Whether the run has its inputs. If not, the user is asked for one, and a script fails.
     fn has_inputs(&self, shell: &mut Shell) -> Result<bool, Refusal> {
         self.check_can_start()?;
         match &self.snapshot.status {
-            Status::NotStarted(_) if self.is_moving() => Ok(true),
+            _ if self.is_moving() => Ok(true),
             Status::NotStarted(finding) if !shell.script.is_empty() => Err(finding.into()),
             Status::NotStarted(finding) => {
                 self.not_started(finding, shell);

@@ -1,12 +1,11 @@
 //! Watches on values inside a component's graph. Each is computed again, from the latest invocation, at every pause.
 
-use super::{RunTab, summary::summary};
+use super::{RunTab, breakpoints::toggle, summary::summary};
 use crate::{
     app::{Link, Row, Tone},
     engine::{
         jobs::Job,
         probe::{Call, Watch},
-        run::Invocation,
     },
     finding::Finding,
     graph::{operators, workflow::ComponentId},
@@ -34,7 +33,7 @@ enum Seen {
 
 impl InnerWatch {
     pub fn row(&self) -> Row {
-        let row = Row::of(format!("  {}", self.name), Tone::Plain);
+        let row = Row::plain(format!("  {}", self.name));
         match &self.seen {
             Seen::Stale | Seen::Computing => row.right("at the next pause", Tone::Dim),
             Seen::NotInvoked => row.right("not invoked yet", Tone::Dim),
@@ -53,26 +52,20 @@ impl InnerWatch {
 impl RunTab {
     /// Finds `value` or `component:value` in the components' graphs.
     fn find_inner(&self, name: &str) -> Option<InnerWatch> {
-        self.plan()
-            .components
-            .iter_enumerated()
-            .find_map(|(component, (component_name, _))| {
-                let graph = self.program().operators(component)?.ok()?;
-                let own_name = name.strip_prefix(&format!("{component_name}:")).unwrap_or(name);
-                let values = graph.values_named(own_name);
-                let name = format!("{component_name}:{own_name}");
-                (!values.is_empty()).then_some(InnerWatch { name, component, values, seen: Seen::Stale })
-            })
+        self.plan().components.keys().find_map(|component| {
+            let (component_name, _) = &self.plan().components[component];
+            let own_name = name.strip_prefix(&format!("{component_name}:")).unwrap_or(name);
+            let values = self.program().operators(component)?.ok()?.values_named(own_name);
+            let name = format!("{component_name}:{own_name}");
+            (!values.is_empty()).then_some(InnerWatch { name, component, values, seen: Seen::Stale })
+        })
     }
 
     /// Gives what to say, or `None` if no graph has such a value.
-    pub(in crate::app) fn toggle_inner_watch(&mut self, name: &str) -> Option<String> {
+    pub(super) fn toggle_inner_watch(&mut self, name: &str) -> Option<String> {
         let watch = self.find_inner(name)?;
-        let was_watched = self.inner_watches.extract_if(.., |other| other.name == watch.name).count() > 0;
-        let message = format!("{} {}", if was_watched { "no longer watching" } else { "watching" }, watch.name);
-        if !was_watched {
-            self.inner_watches.push(watch);
-        }
+        let doing = format!("watching {}", watch.name);
+        let message = toggle(&mut self.inner_watches, watch, |a, b| a.name == b.name, doing);
         self.forget_inner_values();
         Some(message)
     }
@@ -83,38 +76,30 @@ impl RunTab {
         }
     }
 
-    fn latest_invocation(&self, component: ComponentId) -> Option<&Invocation> {
-        let invocations = self.snapshot.moment.latest.iter().flatten();
-        let own = invocations.filter(|done| self.plan().calls[component].contains(&done.op));
-        own.max_by_key(|done| done.index).map(|done| &**done)
-    }
-
     /// The job that brings the watches up to date, once the run has paused.
-    pub(in crate::app) fn refresh_inner_watches(&mut self) -> Option<Job> {
+    pub(super) fn refresh_inner_watches(&mut self) -> Option<Job> {
         if self.is_busy() || !self.inner_watches.iter().any(|watch| matches!(watch.seen, Seen::Stale)) {
             return None;
         }
         let mut asked = Vec::new();
         for index in 0..self.inner_watches.len() {
-            let invocation = self.latest_invocation(self.inner_watches[index].component);
+            let calls = &self.plan().calls[self.inner_watches[index].component];
+            let invocation = self.latest(|op| calls.contains(&op));
             let call = invocation.and_then(|invocation| Call::of(self.program(), invocation).ok());
             let watch = &mut self.inner_watches[index];
-            watch.seen = if call.is_some() {
-                Seen::Computing
-            } else {
-                Seen::NotInvoked
-            };
-            asked.extend(call.map(|call| Watch { call, values: watch.values.clone() }));
+            watch.seen = Seen::NotInvoked;
+            if let Some(call) = call {
+                watch.seen = Seen::Computing;
+                asked.push(Watch { call, values: watch.values.clone() });
+            }
         }
         Some(Job::Watch(asked))
     }
 
     /// The results are in the order of the watches that were asked for.
     pub(in crate::app) fn take_inner_values(&mut self, results: Vec<Result<Option<Tensor>, Finding>>) {
-        let waiting = self
-            .inner_watches
-            .iter_mut()
-            .filter(|watch| matches!(watch.seen, Seen::Computing));
+        let watches = self.inner_watches.iter_mut();
+        let waiting = watches.filter(|watch| matches!(watch.seen, Seen::Computing));
         for (watch, result) in waiting.zip(results) {
             watch.seen = match result {
                 Ok(Some(tensor)) => Seen::Value(tensor),

@@ -29,9 +29,8 @@ impl RunTab {
 
     pub(super) fn edit_selected(&self, shell: &mut Shell) -> Acted {
         self.check_can_start()?;
-        let name = self
-            .selected_input(shell)
-            .ok_or("select an input in the Values pane, or use :set NAME VALUE")?;
+        let name = self.selected_input(shell);
+        let name = name.ok_or("select an input in the Values pane, or use :set NAME VALUE")?;
         self.ask_for_input(name, None, shell);
         Ok(())
     }
@@ -47,7 +46,7 @@ impl RunTab {
         }
     }
 
-    pub(super) fn ask_for_input(&self, name: &str, fault: Option<&Finding>, shell: &mut Shell) {
+    fn ask_for_input(&self, name: &str, fault: Option<&Finding>, shell: &mut Shell) {
         let Some(slot) = self.plan().input_named(name) else {
             return;
         };
@@ -60,13 +59,10 @@ impl RunTab {
             InputForm::Value => "Type a literal such as 7.5 or [[1,2]], or the path of a .npy file.",
         };
         let first = match fault {
-            Some(fault) => Row::prose(&fault.message, Tone::Warning),
+            Some(fault) => Row::warning(&fault.message),
             None => Row::prose(slot.input.contract.to_string(), Tone::Plain),
         };
-        shell.ask(
-            form.text_flag().map_or(name, |flag| flag.name),
-            &format!("Input {name}"),
-            vec![first, Row::prose(advice, Tone::Plain)],
-        );
+        let target = form.text_flag().map_or(name, |flag| flag.name);
+        shell.ask(target, &format!("Input {name}"), vec![first, Row::prose(advice, Tone::Plain)]);
     }
 }

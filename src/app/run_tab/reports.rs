@@ -1,13 +1,14 @@
 //! Taking in what the run sends back.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ptr};
 
-use super::RunTab;
+use super::{RunTab, summary::has_nonfinite};
 use crate::{
     app::{Acted, Level, Pane, Shell, Subject},
     engine::{
         debugger::{Goal, Provenance, Stop},
         jobs::Job,
+        run::Run,
         worker::{Order, Report, Snapshot, Status},
     },
     finding::Finding,
@@ -23,13 +24,19 @@ struct Transition {
     has_arrived: bool,
     has_switched_fork: bool,
     has_finished: bool,
-    /// How many warnings the one before had.
+    /// How many warnings had been said before it.
     known_warnings: usize,
 }
 
-fn position(snapshot: &Snapshot) -> (usize, usize, Option<u64>) {
-    let run = &snapshot.moment.run;
-    (run.invocations, run.position, run.iteration())
+impl Transition {
+    /// Whether what was shown of the moment before may be out of date.
+    fn is_new_moment(self) -> bool {
+        self.has_moved || self.has_arrived || self.has_switched_fork
+    }
+}
+
+fn is_same_place(a: &Run, b: &Run) -> bool {
+    a.invocations == b.invocations && a.position == b.position && a.iteration() == b.iteration()
 }
 
 fn is_finished(snapshot: &Snapshot) -> bool {
@@ -57,12 +64,8 @@ impl RunTab {
         }
         let plan = self.plan();
         let moment = &self.snapshot.moment;
-        let done = moment
-            .latest
-            .iter()
-            .flatten()
-            .chain(&moment.last)
-            .map(|done| (done.op, done.inputs.clone()));
+        let done = moment.latest.iter().flatten().chain(&moment.last);
+        let done = done.map(|done| (done.op, done.inputs.clone()));
         let next = moment.run.next_inputs(plan).map(|inputs| (moment.run.position, inputs));
         for (op, inputs) in done.chain(next) {
             if let Some(invoke) = plan.invoke_at(op)
@@ -85,17 +88,12 @@ impl RunTab {
         if transition.has_finished
             && let Some(folder) = shell.preferences.out.clone()
         {
-            shell.start(Job::SaveOutputs {
-                program: self.program().clone(),
-                run: self.state().clone(),
-                folder,
-            });
+            let program = self.program().clone();
+            shell.start(Job::SaveOutputs { program, run: self.state().clone(), folder });
         }
         self.move_cursors(selected, transition, shell);
-        self.update_text(
-            transition.has_switched_fork || (transition.has_arrived && self.goal == Goal::Settle),
-            shell,
-        );
+        let has_restarted = transition.has_arrived && self.goal == Goal::Settle;
+        self.update_text(transition.has_switched_fork || has_restarted, shell);
         if transition.has_moved {
             shell.messages.clear_notice();
         }
@@ -112,7 +110,7 @@ impl RunTab {
 
     fn replace_snapshot(&mut self, snapshot: Snapshot) -> Transition {
         let transition = Transition {
-            has_moved: position(&snapshot) != position(&self.snapshot),
+            has_moved: !is_same_place(&snapshot.moment.run, &self.snapshot.moment.run),
             has_arrived: (self.snapshot.orders_done + 1..=snapshot.orders_done).contains(&self.last_move),
             has_switched_fork: snapshot.fork != self.snapshot.fork,
             has_finished: is_finished(&snapshot) && !is_finished(&self.snapshot),
@@ -131,7 +129,7 @@ impl RunTab {
         } else if was_paused && (has_moved || matches!(self.snapshot.status, Status::Running)) {
             self.before = Some(old);
         }
-        if has_moved || has_switched_fork || has_arrived {
+        if transition.is_new_moment() {
             self.forget_inner_values();
         }
         self.has_new_snapshot = true;
@@ -148,37 +146,37 @@ impl RunTab {
         shell.findings.set_of_run(self.findings(shell.findings.of_opening()));
     }
 
-    fn findings(&self, known: &[Finding]) -> Vec<Finding> {
-        let (failure, warnings) = if self.is_untried() {
-            (None, &[][..])
-        } else {
-            (self.failure(), &self.snapshot.warnings[..])
-        };
+    fn findings(&self, of_opening: &[Finding]) -> Vec<Finding> {
         // A fault of a file is met again by the step that needs the file.
-        let is_new = |finding: &&Finding| {
-            !known.iter().any(|known| {
-                known.rule.id == finding.rule.id && known.subject == finding.subject && known.path == finding.path
-            })
+        let is_new = |new: &&Finding| {
+            let is_same =
+                |old: &Finding| ptr::eq(old.rule, new.rule) && old.subject == new.subject && old.path == new.path;
+            !of_opening.iter().any(is_same)
         };
-        let earlier = self
-            .faults()
-            .filter(|fault| failure.as_ref().is_none_or(|failure| failure.message != fault.message));
-        failure.iter().chain(earlier).filter(is_new).chain(warnings).cloned().collect()
+        if self.is_untried() {
+            return self.faults().filter(is_new).cloned().collect();
+        }
+        let failure = self.failure();
+        let is_earlier = |fault: &&Finding| failure.iter().all(|failure| failure.message != fault.message);
+        let faults = failure.iter().chain(self.faults().filter(is_earlier));
+        faults.filter(is_new).chain(&self.snapshot.warnings).cloned().collect()
     }
 
     /// Rows come and go as outputs appear, so the cursor stays with its value and not with its index.
     fn move_cursors(&self, selected: Option<Subject>, transition: Transition, shell: &mut Shell) {
-        let is_picture = |output: usize| self.plan().outputs[output].output.value_range.is_some();
         let picture = self
             .snapshot
             .outputs
             .iter()
-            .find(|view| transition.has_finished && is_picture(view.output));
-        let subject = picture.map(|view| Subject::Output(view.name.clone())).or(selected);
+            .find(|view| self.output_range(view.output).is_some());
+        let subject = match picture {
+            Some(view) if transition.has_finished => Some(Subject::Output(view.name.clone())),
+            _ => selected,
+        };
         if let Some(row) = subject.and_then(|subject| self.value_row_of(&subject)) {
             shell.select(Pane::Values, row);
         }
-        if (transition.has_moved || transition.has_arrived || transition.has_switched_fork)
+        if transition.is_new_moment()
             && let Some(row) = self.current_row()
         {
             shell.select(Pane::Steps, row);
@@ -193,11 +191,8 @@ impl RunTab {
             self.decoding = false;
             self.order(Order::Decode(false));
         }
-        if let Some(warning) = self
-            .snapshot
-            .warnings
-            .get(transition.known_warnings)
-            .filter(|_| !self.is_untried())
+        if !self.is_untried()
+            && let Some(warning) = self.snapshot.warnings.get(transition.known_warnings)
         {
             shell.say(Level::Warning, format!("warning: {warning}"));
         }
@@ -207,14 +202,10 @@ impl RunTab {
         let is_settled = !self.is_busy();
         match &self.snapshot.status {
             Status::NotStarted(finding) if is_settled && !self.is_untried() => self.not_started(finding, shell),
-            Status::Stopped(Stop::Failed(error)) if is_settled => {
-                let hint = if error.is_of_operator() {
-                    "i goes to the operator that fails: "
-                } else {
-                    ""
-                };
-                shell.say(Level::Error, format!("{hint}{error}"))
+            Status::Stopped(Stop::Failed(error)) if is_settled && error.is_of_operator() => {
+                shell.say(Level::Error, format!("i goes to the operator that fails: {error}"))
             }
+            Status::Stopped(Stop::Failed(error)) if is_settled => shell.say(Level::Error, error.to_string()),
             Status::Stopped(Stop::Nonfinite(firing)) if transition.has_arrived => {
                 shell.say(Level::Warning, firing.to_string());
                 self.probe_last(shell);
@@ -223,14 +214,11 @@ impl RunTab {
                 shell.say(Level::Warning, firing.to_string())
             }
             Status::Stopped(Stop::Breakpoint(step)) if transition.has_arrived => {
-                shell.say(
-                    Level::Warning,
-                    format!("stopped at the breakpoint before {}", self.plan().steps[*step].label),
-                );
+                let label = &self.plan().steps[*step].label;
+                shell.say(Level::Warning, format!("stopped at the breakpoint before {label}"));
             }
             _ if transition.has_finished => {
-                let is_nonfinite = |tensor: &Tensor| tensor.ready_stats().is_some_and(|stats| stats.nonfinite() > 0);
-                if let Some(view) = self.snapshot.outputs.iter().find(|view| is_nonfinite(&view.tensor)) {
+                if let Some(view) = self.snapshot.outputs.iter().find(|view| has_nonfinite(&view.tensor)) {
                     shell.say(Level::Warning, format!("`{}` is not finite; ! finds where that began", view.name));
                 }
             }

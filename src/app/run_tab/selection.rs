@@ -1,9 +1,9 @@
 //! What is selected in the Run tab, and where it leads.
 
-use super::RunTab;
+use super::{RunTab, summary::FEW};
 use crate::{
     app::{Acted, Level, Link, Pane, Shell, Subject, TabState, search::Choice},
-    graph::workflow::ValueId,
+    graph::workflow::{StepId, ValueId},
 };
 
 impl RunTab {
@@ -13,10 +13,10 @@ impl RunTab {
 
     /// The tensor in the viewer, else the selected one, else the one in the preview.
     pub(super) fn subject(&self, shell: &Shell) -> Option<Subject> {
-        let viewed = shell.viewer.as_ref().map(|viewer| viewer.subject.clone());
-        viewed
-            .or_else(|| self.subject_in(shell.focus, shell))
-            .or_else(|| self.preview(shell))
+        match &shell.viewer {
+            Some(viewer) => Some(viewer.subject.clone()),
+            None => self.subject_in(shell.focus, shell).or_else(|| self.preview(shell)),
+        }
     }
 
     pub(super) fn value_of(&self, subject: &Subject) -> Option<ValueId> {
@@ -52,10 +52,8 @@ impl RunTab {
     /// For a state cell that is the step in the loop's body which gives its next value.
     pub(super) fn writer_link(&self, value: ValueId) -> Option<Link> {
         let plan = self.plan();
-        let source = plan
-            .carries()
-            .find(|carry| carry.inside == value)
-            .map_or(value, |carry| carry.next.value);
+        let carry = plan.carries().find(|carry| carry.inside == value);
+        let source = carry.map_or(value, |carry| carry.next.value);
         self.program().dataflow.writers(plan, source).last().copied().map(Link::Step)
     }
 
@@ -63,11 +61,10 @@ impl RunTab {
         let value = self.selected_value(shell).ok_or("select a value, an input or a state cell")?;
         let plan = self.plan();
         let dataflow = &self.program().dataflow;
-        let writers = dataflow.writers(plan, value).into_iter().map(|step| (step, "writes it"));
-        let readers = dataflow.readers(plan, value).into_iter().map(|step| (step, "reads it"));
-        let choices = writers
-            .chain(readers)
-            .map(|(step, role)| Choice::new(&plan.steps[step].label, role, Link::Step(step)));
+        let choice = |step: StepId, role: &'static str| Choice::new(&plan.steps[step].label, role, Link::Step(step));
+        let writers = dataflow.writers(plan, value).into_iter().map(|step| choice(step, "writes it"));
+        let readers = dataflow.readers(plan, value).into_iter().map(|step| choice(step, "reads it"));
+        let choices = writers.chain(readers);
         shell.choose(&format!("Who writes and reads {}", plan.values[value].name), choices.collect());
         Ok(())
     }
@@ -80,15 +77,11 @@ impl RunTab {
     }
 
     pub fn print(&self, name: &str, shell: &mut Shell) -> Acted {
-        let tensor = self
-            .shown(&self.named(name)?)
-            .ok_or("the run has not computed this value yet")?
-            .tensor;
-        let values = tensor.elements_text(8).unwrap_or_else(|| tensor.stats().spread_text());
-        let nonfinite = tensor
-            .stats()
-            .nonfinite_text()
-            .map_or(String::new(), |text| format!(", {text}"));
+        let shown = self.shown(&self.named(name)?);
+        let tensor = shown.ok_or("the run has not computed this value yet")?.tensor;
+        let stats = tensor.stats();
+        let values = tensor.elements_text(FEW).unwrap_or_else(|| stats.spread_text());
+        let nonfinite = stats.nonfinite_text().map_or(String::new(), |text| format!(", {text}"));
         shell.say(Level::Info, format!("{name} {tensor} {} {values}{nonfinite}", tensor.digest().short()));
         Ok(())
     }

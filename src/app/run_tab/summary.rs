@@ -6,7 +6,12 @@ use crate::{
 };
 
 /// Tensors of up to this many elements are shown whole, in place of their statistics.
-const FEW: usize = 8;
+pub const FEW: usize = 8;
+
+/// As far as is known without computing anything.
+pub fn has_nonfinite(tensor: &Tensor) -> bool {
+    tensor.ready_stats().is_some_and(|stats| stats.nonfinite() > 0)
+}
 
 /// Adds the elements if they are few, else their statistics.
 pub fn summary(row: Row, tensor: &Tensor) -> Row {

@@ -2,7 +2,7 @@
 
 use super::RunTab;
 use crate::{
-    app::{Acted, Level, Link, Pane, Shell, search::Choice},
+    app::{Acted, Level, Link, Pane, Shell, search::Choice, shell::Refusal},
     engine::{
         debugger::{Change, ForkComparison, ForkView, Stop, rules::RUN_NONFINITE},
         diagnose::{headroom::Headroom, nonfinite::FirstNonfinite},
@@ -27,11 +27,8 @@ impl RunTab {
             Some((name, target)) => (Some(name.into()), target),
             None => (None, names),
         };
-        self.start_task(Task::Fork(Change {
-            name,
-            target: target.trim().into(),
-            text: text.trim().trim_matches('"').into(),
-        }))
+        let text = text.trim().trim_matches('"').into();
+        self.start_task(Task::Fork(Change { name, target: target.trim().into(), text }))
     }
 
     pub fn say_forked(&self, fork: &ForkView, shell: &mut Shell) {
@@ -49,10 +46,9 @@ impl RunTab {
     }
 
     pub fn take_comparison(&mut self, comparison: Box<ForkComparison>, shell: &mut Shell) {
-        let level = if comparison.checks.conclusion() == Conclusion::Passed {
-            Level::Success
-        } else {
-            Level::Warning
+        let level = match comparison.checks.conclusion() {
+            Conclusion::Passed => Level::Success,
+            _ => Level::Warning,
         };
         shell.say(level, comparison.summary());
         shell.go_to(Pane::Steps, shell.selected(Pane::Steps));
@@ -68,10 +64,9 @@ impl RunTab {
     }
 
     pub fn say_recorded(&mut self, summary: String, stop: Stop, shell: &mut Shell) -> Acted {
-        let level = if matches!(stop, Stop::Finished) {
-            Level::Success
-        } else {
-            Level::Warning
+        let level = match stop {
+            Stop::Finished => Level::Success,
+            _ => Level::Warning,
         };
         self.say_if_failed(&summary, stop, shell)?;
         shell.say(level, summary);
@@ -89,10 +84,9 @@ impl RunTab {
     }
 
     pub fn list_headroom(&mut self, headroom: &Headroom, shell: &mut Shell) {
-        let choices = headroom.peaks.iter().map(|peak| Choice {
-            text: format!("{} {}: {}", if peak.needs_float32() { '!' } else { ' ' }, peak.component, peak.node),
-            note: peak.text().into(),
-            link: Link::Command(format!("why {}:{}", peak.component, peak.qualified)),
+        let choices = headroom.peaks.iter().map(|peak| {
+            let text = format!("{} {}: {}", if peak.needs_float32() { '!' } else { ' ' }, peak.component, peak.node);
+            Choice::new(&text, peak.text(), Link::Command(format!("why {}:{}", peak.component, peak.qualified)))
         });
         if !headroom.peaks.is_empty() {
             let meaning = if headroom.is_verified {
@@ -124,26 +118,19 @@ impl RunTab {
 
     /// The next invocation of the step with this label if it is about to run, else its latest.
     /// Without a label, the step is the selected one.
-    pub fn call_of_step(&self, label: &str, shell: &Shell) -> Result<Call, crate::app::shell::Refusal> {
+    pub fn call_of_step(&self, label: &str, shell: &Shell) -> Result<Call, Refusal> {
         let plan = self.plan();
-        let state = self.state();
         let selected = self.selected_step(shell);
-        let is_meant = |op: usize| {
-            let step = plan.ops[op].step;
-            if label.is_empty() {
-                Some(step) == selected
-            } else {
-                plan.steps[step].label == label
-            }
+        let is_meant = |op: usize| match label {
+            "" => Some(plan.ops[op].step) == selected,
+            _ => plan.steps[plan.ops[op].step].label == label,
         };
-        let next = state.next_invocation(plan).filter(|next| is_meant(next.op));
-        let earlier = self.snapshot.moment.latest.iter().flatten().filter(|done| is_meant(done.op));
-        let latest = earlier.max_by_key(|done| done.index).map(|done| &**done);
-        let invocation = next
-            .as_ref()
-            .or(latest)
-            .ok_or("that step invokes nothing, or has not run yet")?;
-        Ok(Call::of(self.program(), invocation)?)
+        let next = self.state().next_invocation(plan).filter(|next| is_meant(next.op));
+        let invocation = next.as_ref().or(self.latest(is_meant));
+        Ok(Call::of(
+            self.program(),
+            invocation.ok_or("that step invokes nothing, or has not run yet")?,
+        )?)
     }
 
     pub fn step_into(&self, label: &str, shell: &mut Shell) -> Acted {
@@ -153,12 +140,10 @@ impl RunTab {
 
     /// Looks for the operator that made the last invocation's outputs bad.
     pub(super) fn probe_last(&mut self, shell: &mut Shell) {
-        let Some(last) = self.snapshot.moment.last.clone() else {
-            return;
-        };
-        let step = self.plan().ops[last.op].step;
+        let Some((step, last)) = self.last() else { return };
+        let call = Call::of(self.program(), last);
         shell.jump(Pane::Steps, self.reveal(step));
-        if let Ok(call) = Call::of(self.program(), &last) {
+        if let Ok(call) = call {
             shell.follow(Link::Diagnose(&FirstNonfinite, Some(call.into())));
         }
     }
@@ -167,11 +152,7 @@ impl RunTab {
 fn overflow_warning(headroom: &Headroom) -> Option<Finding> {
     let overflowed: Vec<_> = headroom.peaks.iter().filter(|peak| peak.made.is_infinite()).collect();
     let first = overflowed.first()?;
-    let message = format!(
-        "{} overflowed, such as `{}` of {}",
-        counted(overflowed.len(), "node"),
-        first.node,
-        first.component
-    );
+    let count = counted(overflowed.len(), "node");
+    let message = format!("{count} overflowed, such as `{}` of {}", first.node, first.component);
     Some(Finding::warning(&RUN_NONFINITE, message).help("`!` finds the first".to_owned()))
 }

@@ -14,8 +14,9 @@ use crate::{
     tensor::brief,
 };
 
-/// A token with less than these is marked, and marked strongly.
+/// A token of lower probability is marked.
 const UNSURE: f32 = 0.5;
+/// A token of lower probability is marked strongly.
 const UNLIKELY: f32 = 0.1;
 
 /// The longest text of this fork so far. After a step back, the tokens ahead stay in view.
@@ -48,24 +49,21 @@ impl RunTab {
         let generated = generator.generated(self.state());
         let text = &mut self.text;
         let count = generated.len();
-        let common = generated.tokens[..count]
-            .iter()
-            .zip(&text.generated.tokens)
-            .take(text.pieces.len())
-            .take_while(|(a, b)| a == b)
-            .count();
+        let pairs = generated.tokens[..count].iter().zip(&text.generated.tokens);
+        let common = pairs.take(text.pieces.len()).take_while(|(a, b)| a == b).count();
         if std::mem::replace(&mut text.done, count) != count && shell.focus != Pane::Tokens {
             shell.select(Pane::Tokens, count.saturating_sub(1));
         }
-        if !is_other_run && common == count && count < text.pieces.len() {
+        let has_stepped_back = !is_other_run && common == count && count < text.pieces.len();
+        if has_stepped_back {
             return;
         }
         if generated.prompt != text.generated.prompt {
             text.prompt = generated.prompt.iter().map(|&id| generator.piece(id)).collect();
         }
         text.pieces.truncate(common);
-        text.pieces
-            .extend(generated.tokens[common..count].iter().map(|&id| generator.piece(id)));
+        let new_tokens = generated.tokens[common..count].iter();
+        text.pieces.extend(new_tokens.map(|&id| generator.piece(id)));
         text.generated = generated;
     }
 
@@ -83,33 +81,36 @@ impl RunTab {
         })
     }
 
+    pub(super) fn move_among_tokens(&self, by: isize, shell: &mut Shell) -> Acted {
+        let next = shell.selected(Pane::Tokens).saturating_add_signed(by);
+        shell.select(Pane::Tokens, next.min(self.text.pieces.len().saturating_sub(1)));
+        Ok(())
+    }
+
     fn selected_token(&self, shell: &Shell) -> Option<usize> {
         Some(shell.selected(Pane::Tokens).min(self.text.pieces.len().checked_sub(1)?))
     }
 
     pub(super) fn candidates_title(&self, shell: &Shell) -> Option<String> {
         let token = self.selected_token(shell)?;
-        Some(format!(
-            "Token {token}, entropy {}",
-            brief((f64::from(self.text.generated.entropies[token]) * 100.0).round() / 100.0)
-        ))
+        let entropy = f64::from(self.text.generated.entropies[token]);
+        Some(format!("Token {token}, entropy {}", brief((entropy * 100.0).round() / 100.0)))
     }
 
     pub(super) fn candidate_rows(&self, shell: &Shell) -> Vec<Row> {
         let Some((token, generator)) = self.selected_token(shell).zip(self.pipeline.as_token_generator()) else {
-            return vec![Row::prose("n makes a token, and c makes them all.", Tone::Dim)];
+            return vec![Row::note("n makes a token, and c makes them all.")];
         };
         let generated = &self.text.generated;
         let row = |(id, probability): (i64, f32)| {
-            let is_chosen = id == generated.tokens[token];
-            let row = Row::of(if is_chosen { "▶" } else { " " }, Tone::Accent)
-                .then(format!("{:?}", generator.piece(id)), Tone::Plain);
-            let link = if is_chosen {
-                self.step_of(token)
+            let (pointer, link) = if id == generated.tokens[token] {
+                ("▶", self.step_of(token))
             } else {
-                Some(Link::Command(format!("choose {token} {id}")))
+                (" ", Some(Link::Command(format!("choose {token} {id}"))))
             };
-            row.right(format!("{:.1}% ", probability * 100.0), Tone::Dim)
+            Row::of(pointer, Tone::Accent)
+                .then(format!("{:?}", generator.piece(id)), Tone::Plain)
+                .right(format!("{:.1}% ", probability * 100.0), Tone::Dim)
                 .right_piece(Piece::Bar(probability.into()))
                 .to(link)
         };

@@ -1,6 +1,6 @@
 //! The Values pane: watches, state cells, outputs and inputs.
 
-use super::{RunTab, inner_watches::InnerWatch, summary::summary};
+use super::{RunTab, emitted, inner_watches::InnerWatch, summary::summary};
 use crate::{
     app::{Link, Piece, Row, Rows, Subject, Tone, tree::sort_numbered},
     engine::{run::Setting, worker::Snapshot},
@@ -20,79 +20,69 @@ enum Entry<'a> {
     Setting(&'a Setting),
 }
 
+/// The entries under a heading, and nothing if there are none.
+fn section<'a>(title: &'static str, entries: impl IntoIterator<Item = Entry<'a>>) -> Vec<Entry<'a>> {
+    let mut entries = entries.into_iter().peekable();
+    let heading = entries.peek().map(|_| Entry::Heading(title));
+    heading.into_iter().chain(entries).collect()
+}
+
 impl RunTab {
     fn entries(&self) -> Vec<Entry<'_>> {
-        let (plan, emitted) = (self.plan(), &self.snapshot.outputs);
-        let is_listed = |id: ValueId| !plan.values[id].is_cache && !plan.values[id].is_internal;
-        let mut cells: Vec<_> = plan.carries().filter(|carry| is_listed(carry.inside)).collect();
-        let cache = plan
-            .carries()
-            .any(|carry| plan.values[carry.inside].is_cache)
-            .then_some(Entry::Cache);
-        // The latent comes before the counters and flags.
-        cells.sort_by_key(|carry| carry.cell.contract.rank.abs_diff(4));
-        let uncarried = plan.uncarried_cells.iter();
-        let mut outputs: Vec<_> = plan.outputs.iter().enumerate().collect();
-        sort_numbered(&mut outputs, |(_, output)| &output.name);
-        let mut inputs: Vec<_> = plan.inputs.iter().rev().filter(|input| is_listed(input.value)).collect();
-        sort_numbered(&mut inputs, |input| &input.name);
-        let outputs = outputs.into_iter().flat_map(|(index, output)| {
-            let own = emitted[emitted.partition_point(|view| view.output < index)..].iter();
-            let slots: Vec<_> = own
-                .take_while(|view| view.output == index)
-                .map(|view| Entry::Output(&view.name))
-                .collect();
-            if slots.is_empty() {
-                vec![Entry::Output(&output.name)]
-            } else {
-                slots
-            }
-        });
+        let plan = self.plan();
         let setup = &self.state().setup;
-        let sections: [(_, Vec<_>); 7] = [
-            (
-                "Breaks on",
-                self.breakpoints
-                    .conditions
-                    .iter()
-                    .map(|condition| Entry::Condition(&condition.text))
-                    .collect(),
-            ),
-            (
-                "Watches",
-                self.watches
-                    .iter()
-                    .copied()
-                    .map(Entry::Value)
-                    .chain(self.inner_watches.iter().map(Entry::Inner))
-                    .collect(),
-            ),
-            (
-                "State",
-                cache
-                    .into_iter()
-                    .chain(cells.iter().map(|carry| Entry::Value(carry.inside)))
-                    .chain(uncarried.map(|name| Entry::Uncarried(name)))
-                    .collect(),
-            ),
-            ("Outputs", outputs.collect()),
-            (
-                "Forks",
-                (0..self.snapshot.forks.len())
-                    .filter(|_| self.snapshot.forks.len() > 1)
-                    .map(Entry::Fork)
-                    .collect(),
-            ),
-            (
-                setup.settings.as_ref().map_or("", |group| group.title),
-                setup.settings().iter().map(Entry::Setting).collect(),
-            ),
-            ("Inputs", inputs.into_iter().map(|input| Entry::Value(input.value)).collect()),
-        ];
-        let filled = sections.into_iter().filter(|(_, entries)| !entries.is_empty());
-        filled
-            .flat_map(|(title, entries)| [Entry::Heading(title)].into_iter().chain(entries))
-            .collect()
+        let conditions = self.breakpoints.conditions.iter();
+        let watches = self.watches.iter().copied().map(Entry::Value);
+        let mut inputs: Vec<_> = plan.inputs.iter().rev().filter(|input| self.is_listed(input.value)).collect();
+        sort_numbered(&mut inputs, |input| &input.name);
+
+        let mut entries = section("Breaks on", conditions.map(|condition| Entry::Condition(&condition.text)));
+        entries.extend(section("Watches", watches.chain(self.inner_watches.iter().map(Entry::Inner))));
+        entries.extend(section("State", self.state_entries()));
+        entries.extend(section("Outputs", self.output_entries()));
+        if self.snapshot.forks.len() > 1 {
+            entries.extend(section("Forks", (0..self.snapshot.forks.len()).map(Entry::Fork)));
+        }
+        if let Some(group) = &setup.settings {
+            entries.extend(section(group.title, setup.settings().iter().map(Entry::Setting)));
+        }
+        entries.extend(section("Inputs", inputs.iter().map(|input| Entry::Value(input.value))));
+        entries
+    }
+
+    fn is_listed(&self, id: ValueId) -> bool {
+        !self.plan().values[id].is_cache && !self.plan().values[id].is_internal
+    }
+
+    fn cache_cells(&self) -> impl Iterator<Item = ValueId> {
+        let cells = self.plan().carries().map(|carry| carry.inside);
+        cells.filter(|&cell| self.plan().values[cell].is_cache)
+    }
+
+    fn state_entries(&self) -> impl Iterator<Item = Entry<'_>> {
+        let mut carries: Vec<_> = self.plan().carries().filter(|carry| self.is_listed(carry.inside)).collect();
+        // The latent comes before the counters and flags.
+        carries.sort_by_key(|carry| carry.cell.contract.rank.abs_diff(4));
+        let cache = self.cache_cells().take(1).map(|_| Entry::Cache);
+        let cells = carries.into_iter().map(|carry| Entry::Value(carry.inside));
+        let uncarried = self.plan().uncarried_cells.iter().map(|name| Entry::Uncarried(name));
+        cache.chain(cells).chain(uncarried)
+    }
+
+    /// What has been emitted to each output, or else the output itself.
+    fn output_entries(&self) -> Vec<Entry<'_>> {
+        let views = &self.snapshot.outputs;
+        let mut outputs: Vec<_> = self.plan().outputs.iter().enumerate().collect();
+        sort_numbered(&mut outputs, |(_, output)| &output.name);
+        let mut entries = Vec::new();
+        for (index, output) in outputs {
+            let start = views.partition_point(|view| view.output < index);
+            match &views[start..views.partition_point(|view| view.output <= index)] {
+                [] => entries.push(Entry::Output(&output.name)),
+                own => entries.extend(own.iter().map(|view| Entry::Output(&view.name))),
+            }
+        }
+        entries
     }
 
     pub(super) fn value_row_of(&self, subject: &Subject) -> Option<usize> {
@@ -103,108 +93,90 @@ impl RunTab {
         })
     }
 
-    pub(in crate::app) fn value_rows(&self) -> Rows<'_> {
-        let (entries, plan) = (self.entries(), self.plan());
+    pub(super) fn value_rows(&self) -> Rows<'_> {
+        let entries = self.entries();
         Rows::new(entries.len(), move |index| match entries[index] {
             Entry::Heading(title) => Row::heading(title),
             Entry::Condition(text) => Row::of("● ", Tone::Bad)
                 .then(text, Tone::Plain)
                 .to(Link::Prompt(format!("break {text}"))),
-            Entry::Setting(setting) => {
-                let row = Row::of(format!("  {}", setting.key), Tone::Plain)
-                    .right(setting.text(), Tone::Strong)
-                    .below();
-                row.then(format!("    from {}", setting.origin), Tone::Dim)
-                    .to(Link::Prompt(format!("fork {}=", setting.target)))
-            }
+            Entry::Setting(setting) => Row::plain(format!("  {}", setting.key))
+                .right(setting.text(), Tone::Strong)
+                .below()
+                .then(format!("    from {}", setting.origin), Tone::Dim)
+                .to(Link::Prompt(format!("fork {}=", setting.target))),
             Entry::Fork(index) => {
                 let fork = &self.snapshot.forks[index];
-                let row = Row::of(if index == self.snapshot.fork { "▶ " } else { "  " }, Tone::Accent)
-                    .then(&fork.name, Tone::Plain);
-                row.then(format!("  {}", fork.origin), Tone::Dim)
+                Row::of(if index == self.snapshot.fork { "▶ " } else { "  " }, Tone::Accent)
+                    .then(&fork.name, Tone::Plain)
+                    .then(format!("  {}", fork.origin), Tone::Dim)
                     .to(Link::Command(format!("switch {}", fork.name)))
             }
             Entry::Inner(watch) => watch.row(),
-            Entry::Cache => {
-                let cells = plan.carries().filter(|carry| plan.values[carry.inside].is_cache);
-                self.cache_row("  KV cache", cells.filter_map(|carry| self.state().value(carry.inside)))
-            }
-            Entry::Uncarried(name) => Row::of(format!("  {name}"), Tone::Plain).right("no loop carries it", Tone::Dim),
-            Entry::Value(id) => {
-                let value = &plan.values[id];
-                let absent = value.contract.as_ref().map_or("not computed yet".into(), ToString::to_string);
-                let row = self.tensor_row(&value.name, |snapshot| snapshot.moment.run.value(id), Some(id), absent);
-                let typed = self
-                    .pipeline
-                    .input_form(&value.name)
-                    .text_flag()
-                    .and_then(|flag| self.request.get(flag));
-                let row = match typed {
-                    Some(text) => row.below().then(format!("    {text:?}"), Tone::Accent),
-                    None => row,
-                };
-                Row {
-                    producer: self.writer_link(id),
-                    ..row.to(Link::Tensor(Subject::Value(id)))
-                }
-            }
-            Entry::Output(name) => {
-                let source = self
-                    .snapshot
-                    .outputs
-                    .iter()
-                    .find(|view| view.name == name)
-                    .and_then(|view| view.source);
-                let row = self.tensor_row(
-                    name,
-                    |snapshot| Some(&snapshot.outputs.iter().find(|view| view.name == name)?.tensor),
-                    source,
-                    "not emitted".into(),
-                );
-                let emit = plan.emits().find(|(_, emit)| {
-                    name.starts_with(&*emit.name)
-                        && source.is_none_or(|id| emit.value.as_ref().is_some_and(|read| read.value == id))
-                });
-                Row {
-                    producer: emit.map(|(step, _)| Link::Step(step)),
-                    ..row.to(Link::Tensor(Subject::Output(name.into())))
-                }
-            }
+            Entry::Cache => self.cache_row("  KV cache", self.cache_cells().filter_map(|id| self.state().value(id))),
+            Entry::Uncarried(name) => Row::plain(format!("  {name}")).right("no loop carries it", Tone::Dim),
+            Entry::Value(id) => self.value_row(id),
+            Entry::Output(name) => self.output_row(name),
         })
     }
 
+    fn value_row(&self, id: ValueId) -> Row {
+        let value = &self.plan().values[id];
+        let absent = || {
+            absent_row(
+                &value.name,
+                value.contract.as_ref().map_or("not computed yet".into(), ToString::to_string),
+            )
+        };
+        let row = self.tensor_row(&value.name, |snapshot| snapshot.moment.run.value(id), Some(id));
+        let mut row = row.unwrap_or_else(absent);
+        let flag = self.pipeline.input_form(&value.name).text_flag();
+        if let Some(text) = flag.and_then(|flag| self.request.get(flag)) {
+            row = row.below().then(format!("    {text:?}"), Tone::Accent);
+        }
+        row.to(Link::Tensor(Subject::Value(id))).made_by(self.writer_link(id))
+    }
+
+    fn output_row(&self, name: &str) -> Row {
+        let source = emitted(&self.snapshot, name).and_then(|view| view.source);
+        let emit = self.plan().emits().find(|(_, emit)| {
+            let emits_source = source.is_none() || source == emit.value.as_ref().map(|read| read.value);
+            name.starts_with(&*emit.name) && emits_source
+        });
+        self.tensor_row(name, |snapshot| Some(&emitted(snapshot, name)?.tensor), source)
+            .unwrap_or_else(|| absent_row(name, "not emitted".into()))
+            .to(Link::Tensor(Subject::Output(name.into())))
+            .made_by(emit.map(|(step, _)| Link::Step(step)))
+    }
+
+    /// `find` takes the tensor from this snapshot and the one before. `trend` is the value whose history is drawn.
     fn tensor_row<'a>(
         &'a self,
         name: &str,
         find: impl Fn(&'a Snapshot) -> Option<&'a Tensor>,
         trend: Option<ValueId>,
-        absent: String,
-    ) -> Row {
-        let Some(tensor) = find(&self.snapshot) else {
-            return Row::of("  ", Tone::Plain).name(name, Tone::Plain).right(absent, Tone::Dim);
-        };
-        let is_same = |old: &Tensor| {
-            old.is(tensor) || old.ready_digest().is_some_and(|digest| Some(digest) == tensor.ready_digest())
-        };
+    ) -> Option<Row> {
+        let tensor = find(&self.snapshot)?;
+        let digest = tensor.ready_digest();
+        let is_same = |old: &Tensor| old.is(tensor) || (digest.is_some() && old.ready_digest() == digest);
         let has_changed = self.before.as_ref().is_some_and(|before| !find(before).is_some_and(is_same));
         let row = Row::of(if has_changed { "* " } else { "  " }, Tone::Changed)
             .name(name, if has_changed { Tone::Changed } else { Tone::Plain })
             .right(format!("{tensor} "), Tone::Plain)
-            .right(tensor.ready_digest().map_or("……………………".into(), |digest| digest.short()), Tone::Dim)
-            .below()
-            .then("    ", Tone::Plain);
-        let points = trend.and_then(|id| self.snapshot.trends.get(&id));
-        let points: Vec<_> = points
-            .into_iter()
-            .flatten()
-            .filter(|(at, _)| *at < self.snapshot.moment.iterations)
-            .map(|&(_, point)| point)
-            .collect();
-        let row = summary(row, tensor);
-        if points.iter().any(|point| *point != points[0]) {
-            row.right_piece(Piece::Spark(points))
-        } else {
+            .right(digest.map_or("……………………".into(), |digest| digest.short()), Tone::Dim);
+        let row = summary(row.below().then("    ", Tone::Plain), tensor);
+        let history = trend.and_then(|id| self.snapshot.trends.get(&id)).into_iter().flatten();
+        let so_far = history.filter(|(at, _)| *at < self.snapshot.moment.iterations);
+        let points: Vec<_> = so_far.map(|&(_, point)| point).collect();
+        let is_flat = points.iter().all(|&point| point == points[0]);
+        Some(if is_flat {
             row
-        }
+        } else {
+            row.right_piece(Piece::Spark(points))
+        })
     }
+}
+
+fn absent_row(name: &str, note: String) -> Row {
+    Row::plain("  ").name(name, Tone::Plain).right(note, Tone::Dim)
 }

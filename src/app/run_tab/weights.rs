@@ -20,12 +20,10 @@ impl RunTab {
         let invoke = self.plan().invokes().find(|&(other, _)| Some(other) == step);
         let (_, invoke) = invoke.ok_or("select a step that invokes a component")?;
         let model = invoke.component.and_then(|id| self.program().graph(id));
-        let model = model
-            .ok_or_else(|| format!("`{}` has no graph that could be read", invoke.name))?
-            .clone();
+        let model = model.ok_or_else(|| format!("`{}` has no graph that could be read", invoke.name))?;
         shell.start(Job::TraceWeights {
             component: invoke.name.to_string(),
-            model,
+            model: model.clone(),
             lineage: self.lineage.clone(),
         });
         Ok(())
@@ -50,19 +48,13 @@ impl RunTab {
         let (note, link) = match (&weight.node, &self.lineage) {
             (Ok(Some(node)), Some(lineage)) => {
                 let source = lineage.sources_of(*node).first().and_then(|&source| lineage.node(source));
-                (
-                    source.map_or("no source".into(), |source| format!("from {}", source.codec.name())),
-                    Link::Vertex(*node),
-                )
+                let note = source.map_or("no source".into(), |source| format!("from {}", source.codec.name()));
+                (note, Link::Vertex(*node))
             }
             (Err(why), _) => (why.to_string(), values),
             (_, Some(_)) => ("no lineage".into(), values),
             (_, None) => (String::new(), values),
         };
-        Choice {
-            text: tensor.name().into(),
-            note: format!("{} {note}", tensor.type_text()).into(),
-            link,
-        }
+        Choice::new(tensor.name(), format!("{} {note}", tensor.type_text()), link)
     }
 }

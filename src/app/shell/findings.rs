@@ -9,12 +9,13 @@ use crate::{
 
 pub struct Findings {
     all: Vec<Finding>,
-    /// Where the second and the third part of the list begin.
+    /// Where in `all` the findings of the checks begin, and those of the run.
     checks_start: usize,
     run_start: usize,
     results: Vec<(Topic, CheckResult)>,
 }
 
+#[derive(Default)]
 pub struct CheckResult {
     /// How much was looked at.
     pub summary: String,
@@ -25,11 +26,7 @@ pub struct CheckResult {
 impl CheckResult {
     /// Of a check that could not be carried out.
     pub fn failure(findings: Vec<Finding>) -> Self {
-        Self {
-            summary: String::new(),
-            findings,
-            unchecked: Vec::new(),
-        }
+        Self { findings, ..Self::default() }
     }
 }
 
@@ -84,9 +81,9 @@ impl Findings {
     fn list_checks(&mut self, of_run: &[Finding]) {
         let said: HashSet<_> = messages(of_run).collect();
         let found = self.results.iter().flat_map(|(_, result)| &result.findings);
+        let unsaid = found.filter(|finding| !said.contains(&finding.message));
         self.all.truncate(self.checks_start);
-        self.all
-            .extend(found.filter(|finding| !said.contains(&finding.message)).cloned());
+        self.all.extend(unsaid.cloned());
         self.run_start = self.all.len();
     }
 
@@ -94,13 +91,11 @@ impl Findings {
         self.results.iter().any(|(answered, _)| answered == topic)
     }
 
-    /// Those that have made this finding.
+    /// The topics of the checks that have made this finding.
     pub fn checks_that_found(&self, finding: &Finding) -> impl Iterator<Item = &Topic> {
         let has_found = |result: &CheckResult| messages(&result.findings).any(|message| *message == finding.message);
-        self.results
-            .iter()
-            .filter(move |(_, result)| has_found(result))
-            .map(|(topic, _)| topic)
+        let finders = self.results.iter().filter(move |(_, result)| has_found(result));
+        finders.map(|(topic, _)| topic)
     }
 
     pub fn checks(&self) -> impl Iterator<Item = &CheckResult> {

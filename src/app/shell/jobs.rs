@@ -62,10 +62,8 @@ impl Jobs {
 
     /// Gives a word for what was cancelled.
     pub fn cancel_foreground(&mut self) -> Option<&'static str> {
-        self.running
-            .extract_if(.., |job| job.activity.is_in_foreground())
-            .map(|job| job.activity.word)
-            .last()
+        let cancelled = self.running.extract_if(.., |job| job.activity.is_in_foreground());
+        Some(cancelled.last()?.activity.word)
     }
 
     pub(super) fn cancel_all(&mut self) {

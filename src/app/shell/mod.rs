@@ -5,7 +5,10 @@ mod jobs;
 mod messages;
 mod popup;
 
-use std::collections::{HashMap, VecDeque};
+use std::{
+    collections::{HashMap, VecDeque},
+    ops::Range,
+};
 
 pub use findings::{CheckResult, Findings};
 use jobs::Jobs;
@@ -29,9 +32,9 @@ pub struct Shell {
     pub findings: Findings,
     /// The question that the interface was opened for, whose verdict is the exit status.
     pub(super) opened_for: Option<Topic>,
-    /// The headline and the verdicts of its answer.
+    /// The headline and the verdicts of the answer to `opened_for`.
     pub conclusion: Option<(String, Checks)>,
-    /// Those that their tab does not have for these files.
+    /// The panes that their tab does not have for these files.
     pub absent_panes: &'static [Pane],
     pub(super) jobs: Jobs,
     pub(super) preferences: Preferences,
@@ -90,12 +93,12 @@ impl Shell {
         rows.get(self.cursor(pane).within(rows))
     }
 
-    pub fn scrolled(&mut self, pane: Pane, top: usize, page: usize) {
+    pub fn scrolled(&mut self, pane: Pane, on_screen: Range<usize>) {
         let cursor = self.cursors.entry(pane).or_default();
-        cursor.top = top;
-        cursor.page = page;
+        cursor.top = on_screen.start;
+        cursor.page = on_screen.len();
         if pane.is_text() {
-            cursor.selected = top;
+            cursor.selected = cursor.top;
         }
     }
 
@@ -122,14 +125,8 @@ impl Shell {
     }
 
     pub fn next_pane(&mut self, by: isize) {
-        let panes: Vec<_> = self
-            .focus
-            .tab()
-            .panes()
-            .iter()
-            .copied()
-            .filter(|pane| !self.absent_panes.contains(pane))
-            .collect();
+        let mut panes = self.focus.tab().panes().to_vec();
+        panes.retain(|pane| !self.absent_panes.contains(pane));
         let at = panes.iter().position(|&pane| pane == self.focus).unwrap_or(0);
         self.focus = panes[(at as isize + by).rem_euclid(panes.len() as isize) as usize];
     }
@@ -144,11 +141,8 @@ impl Shell {
 
     pub fn start_watched(&mut self, job: Job) -> Progress {
         let (number, progress) = self.jobs.add(job.activity(), job.topic());
-        self.commands.push(Command::Job {
-            number,
-            job: job.into(),
-            progress: progress.clone(),
-        });
+        let job = Box::new(job);
+        self.commands.push(Command::Job { number, job, progress: progress.clone() });
         progress
     }
 

@@ -29,10 +29,9 @@ pub enum Purpose {
 
 impl Popup {
     pub fn pane(&self) -> Pane {
-        if self.purpose == Purpose::Search {
-            Pane::Choices
-        } else {
-            Pane::Page
+        match self.purpose {
+            Purpose::Search => Pane::Choices,
+            _ => Pane::Page,
         }
     }
 

@@ -13,7 +13,7 @@ use ratatui::{Frame, Terminal, backend::CrosstermBackend};
 use super::{Driver, Message, graphics::Graphics, screen};
 use crate::{
     app::{App, Event},
-    cli::{args::Interface, signals},
+    cli::{args::Interface, look::look, signals},
     engine::task::contain::vital,
     views::{self, Look},
 };
@@ -25,20 +25,15 @@ pub fn run(driver: &mut Driver, options: &Interface) -> io::Result<()> {
 }
 
 fn serve(driver: &mut Driver, options: &Interface) -> io::Result<()> {
-    let look = crate::cli::look::look(options.ascii);
+    let mut look = look();
+    look.ascii |= options.ascii;
     let mut graphics =
         super::find_protocol(options.pictures, look).map(|picker| Graphics::new(picker, driver.sender.clone()));
     screen::take()?;
     let backend = CrosstermBackend::new(BufWriter::with_capacity(1 << 16, io::stdout()));
     // Its drop would print to a terminal that may be gone; `restore` does its work.
     let mut terminal = ManuallyDrop::new(Terminal::new(backend)?);
-    let sender = driver.sender.clone();
-    thread::spawn(move || forward_input(&sender));
-    // crossterm reads a closed terminal for ever, and SIGHUP may be ignored.
-    let sender = driver.sender.clone();
-    signals::on_lost_terminal(move || _ = sender.send(Message::Terminate));
-    let sender = driver.sender.clone();
-    signals::on_stop_request(move || _ = sender.send(Message::Suspend));
+    listen(&driver.sender);
 
     while !driver.has_quit {
         terminal.draw(|frame| draw(frame, &mut driver.app, look, graphics.as_mut()))?;
@@ -64,10 +59,19 @@ fn draw(frame: &mut Frame, app: &mut App, look: Look, graphics: Option<&mut Grap
     if let Some(position) = drawn.text_cursor {
         frame.set_cursor_position(position);
     }
-    for (pane, top, page) in drawn.scrolls {
-        app.shell.scrolled(pane, top, page);
+    for (pane, rows) in drawn.scrolls {
+        app.shell.scrolled(pane, rows);
     }
     app.hits = drawn.hits;
+}
+
+/// From now on, input and the terminal's signals come as messages.
+fn listen(sender: &Sender<Message>) {
+    let [input, lost, stopped] = std::array::from_fn(|_| sender.clone());
+    thread::spawn(move || forward_input(&input));
+    // crossterm reads a closed terminal for ever, and SIGHUP may be ignored.
+    signals::on_lost_terminal(move || _ = lost.send(Message::Terminate));
+    signals::on_stop_request(move || _ = stopped.send(Message::Suspend));
 }
 
 fn forward_input(sender: &Sender<Message>) {
