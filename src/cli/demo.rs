@@ -12,7 +12,7 @@ use super::{
 use crate::{
     engine::pipeline::PROMPT,
     format::{
-        files::{Batch, Content},
+        files::{Batch, Content, WriteError},
         manifest,
     },
 };
@@ -26,11 +26,12 @@ static STORIES: Dir = include_dir!("$CARGO_MANIFEST_DIR/fixtures/stories");
 const STORY_PROMPT: &str = "One day, the fox";
 
 pub fn demo(mut arguments: Demo, json: bool) -> CommandResult {
+    let unwritable = |error: WriteError| Usage(error.to_string());
     if let Some(folder) = &arguments.write {
         if fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_some()) {
             return Err(Usage(format!("{} is not empty; name a new folder", folder.display())));
         }
-        unpack(folder, &arguments)?;
+        unpack(folder, &arguments).map_err(unwritable)?;
         return Ok(Outcome::default().line(format!("wrote the demo to {}", folder.display())));
     }
     // ONNX Runtime and everything else then read it as they read any package.
@@ -39,11 +40,11 @@ pub fn demo(mut arguments: Demo, json: bool) -> CommandResult {
     if arguments.text {
         arguments.interface.run.inputs.default_to(&PROMPT, STORY_PROMPT);
     }
-    unpack(&folder, &arguments)?;
+    unpack(&folder, &arguments).map_err(unwritable)?;
     interface::open(&folder, &arguments.interface, &Folding::default(), json)
 }
 
-fn unpack(folder: &Path, arguments: &Demo) -> Result<(), Usage> {
+fn unpack(folder: &Path, arguments: &Demo) -> Result<(), WriteError> {
     let mut contents = BTreeMap::new();
     gather(if arguments.text { &STORIES } else { &SHAPES }, &mut contents);
     if arguments.overflow {
@@ -52,10 +53,10 @@ fn unpack(folder: &Path, arguments: &Demo) -> Result<(), Usage> {
         contents.remove(Path::new(manifest::FILE_NAME));
     }
     let mut batch = Batch::default();
-    let staged = contents
-        .into_iter()
-        .try_for_each(|(path, bytes)| batch.add(&folder.join(path), Content::Other, |file| file.write_all(bytes)));
-    staged.and_then(|()| batch.commit()).map_err(|error| Usage(error.to_string()))
+    for (path, bytes) in contents {
+        batch.add(&folder.join(path), Content::Other, |file| file.write_all(bytes))?;
+    }
+    batch.commit()
 }
 
 fn gather(dir: &'static Dir, contents: &mut BTreeMap<&Path, &[u8]>) {

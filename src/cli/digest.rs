@@ -83,7 +83,6 @@ pub fn digest(path: &Path, stored: &[String]) -> CommandResult {
     let outcome = match Target::of(path)? {
         Target::Manifest => open::open_manifest(path)?.and_then(|lineage| of_manifest(&lineage, stored)),
         _ if !stored.is_empty() => return Err(Usage("--stored goes with a manifest".into())),
-
         Target::Pipeline(_) if is_model_name(path) => of_model(path),
         Target::Weights if is_checkpoint(path) => WeightSet::checkpoint(path)
             .map_err(Finding::from)
@@ -93,14 +92,11 @@ pub fn digest(path: &Path, stored: &[String]) -> CommandResult {
             let metadata = recognised.metadata()?.ok_or_else(|| Usage::unopenable(path, NO_DIGESTS))?;
             let identity = metadata.identity;
             let failed = identity.is_none();
-            Ok(Outcome {
-                findings: metadata.findings,
-                failed,
-                ..Outcome::of(&Report::Package { identity })
-            })
+            let outcome = Outcome::of(&Report::Package { identity });
+            Ok(Outcome { findings: metadata.findings, failed, ..outcome })
         }
     };
-    Ok(outcome.unwrap_or_else(|finding| Outcome::judged(vec![finding])))
+    Ok(outcome.unwrap_or_else(Outcome::refused))
 }
 
 fn of_manifest(lineage: &Lineage, stored: &[String]) -> Result<Outcome, Finding> {
@@ -141,15 +137,9 @@ fn of_weights(set: &WeightSet) -> Result<Outcome, Finding> {
     }
     // A tensor that `check` fails for its values has digests all the same.
     let passed = check.measured.iter().flatten().count();
-    let checks = Checks {
-        passed,
-        failed: usize::from(!set.has_every_header()),
-        unchecked: check.checks.unchecked,
-    };
-    Ok(Outcome {
-        findings: set.findings(),
-        ..tensor_outcome(tensors, checks)
-    })
+    let failed = if set.has_every_header() { 0 } else { 1 };
+    let outcome = tensor_outcome(tensors, Checks { passed, failed, ..check.checks });
+    Ok(Outcome { findings: set.findings(), ..outcome })
 }
 
 fn of_model(path: &Path) -> Result<Outcome, Finding> {
@@ -173,7 +163,9 @@ fn of_model(path: &Path) -> Result<Outcome, Finding> {
 
 fn tensor_outcome(tensors: Named<HashedTensor>, mut checks: Checks) -> Outcome {
     // An empty list is the whole answer for a file that has no tensors.
-    checks.passed += usize::from(tensors.is_empty());
+    if tensors.is_empty() {
+        checks.add("the file", Verdict::Passed);
+    }
     Outcome::of(&Report::Tensors { tensors }).concluding(checks)
 }
 
@@ -198,17 +190,14 @@ impl Printable for Report {
 
 impl ManifestParts {
     fn of(lineage: &Lineage) -> Self {
-        let nodes = &lineage.manifest().nodes;
+        let nodes = lineage.manifest().nodes.par_iter();
+        let nodes = nodes.map(|node| (node.node_id.to_string(), digest_of(node).to_string()));
         let sources: Vec<_> = lineage.sources().collect();
         let slices = sources.par_iter().map(|&source| lineage.slice(source));
+        let slices = slices.map(|slice| (slice.source_tensor_name.to_owned(), slice.slice_sha256));
         let mut parts = Self {
-            slices: slices
-                .map(|slice| (slice.source_tensor_name.to_owned(), slice.slice_sha256))
-                .collect(),
-            node_sha256: nodes
-                .par_iter()
-                .map(|node| (node.node_id.to_string(), digest_of(node).to_string()))
-                .collect(),
+            slices: slices.collect(),
+            node_sha256: nodes.collect(),
             ..Self::default()
         };
         for ((operation, regime), digest) in lineage.bundles() {
@@ -221,10 +210,8 @@ impl ManifestParts {
     }
 
     fn lines(&self) -> Vec<String> {
-        let mut lines = Vec::new();
-        if let Some(bytes) = self.stored_payload_bytes {
-            lines.push(format!("stored payload  {bytes} bytes ({})", byte_size(bytes)));
-        }
+        let payload_line = |bytes| format!("stored payload  {bytes} bytes ({})", byte_size(bytes));
+        let mut lines = Vec::from_iter(self.stored_payload_bytes.map(payload_line));
         if self.is_about_payload {
             return lines;
         }

@@ -27,18 +27,14 @@ fn unknown_rule(id: &str) -> Usage {
         Some(rule) => Some(format!("did you mean `{}`?", rule.id)),
         None => did_you_mean(id, rules().into_iter().map(|rule| rule.id)),
     };
-    Usage(format!(
-        "there is no rule `{id}`; {}",
-        hint.as_deref().unwrap_or("`lineage-tui explain` lists them")
-    ))
+    let hint = hint.unwrap_or("`lineage-tui explain` lists them".into());
+    Usage(format!("there is no rule `{id}`; {hint}"))
 }
 
 impl Printable for Catalogue {
     fn lines(&self) -> Vec<String> {
-        self.rules
-            .iter()
-            .map(|rule| format!("{:<36}{}", rule.id, rule.fires_when))
-            .collect()
+        let line = |rule: &&Rule| format!("{:<36}{}", rule.id, rule.fires_when);
+        self.rules.iter().map(line).collect()
     }
 }
 

@@ -165,7 +165,7 @@ fn open(path: &Path) -> bool {
         .findings
         .iter()
         .take(20)
-        .for_each(|finding| drop(report::render(finding, &[], &Renderer::plain())));
+        .for_each(|finding| drop(report::text::render(finding, &[], &Renderer::plain())));
     crate::finding::accepted(&opened.findings)
 }
 

@@ -24,7 +24,7 @@ struct Report<'a> {
 pub fn seal(manifest: &Path, out: &Path) -> CommandResult {
     let lineage = match open_manifest(manifest)? {
         Ok(lineage) => lineage,
-        Err(finding) => return Ok(Outcome::judged(vec![finding])),
+        Err(finding) => return Ok(Outcome::refused(finding)),
     };
     files::allow_replacing(manifest);
     let written =
@@ -38,22 +38,13 @@ pub fn seal(manifest: &Path, out: &Path) -> CommandResult {
         path: out,
         is_refused: !accepted(&findings),
     };
-    Ok(Outcome {
-        findings,
-        failed: report.is_refused,
-        ..Outcome::of(&report)
-    })
+    Ok(Outcome::of(&report).with_findings(findings))
 }
 
 impl Printable for Report<'_> {
     fn lines(&self) -> Vec<String> {
-        vec![self.line()]
-    }
-}
-
-impl Report<'_> {
-    fn line(&self) -> String {
         let caveat = if self.is_refused { "; it is still refused" } else { "" };
-        format!("wrote {}, sealed as {}{caveat}", self.path.display(), self.manifest_sha256)
+        let line = format!("wrote {}, sealed as {}{caveat}", self.path.display(), self.manifest_sha256);
+        vec![line]
     }
 }

@@ -16,31 +16,29 @@ use crate::{
 struct Report<'a> {
     #[serde(flatten)]
     slice: Slice<'a>,
-    /// The slice's items again, in the order in which they are drawn.
+    /// A line for each of the slice's items, with its wires.
     #[serde(skip)]
-    rows: Vec<Row<'a>>,
-}
-
-struct Row<'a> {
-    /// The wires to its left.
-    gutter: String,
-    item: Item<'a>,
+    drawing: Vec<String>,
 }
 
 pub fn slice(manifest: &Path, name: &str) -> CommandResult {
     let lineage = match open_manifest(manifest)? {
         Ok(lineage) => lineage,
-        Err(finding) => return Ok(Outcome::judged(vec![finding])),
+        Err(finding) => return Ok(Outcome::refused(finding)),
     };
     if !accepted(&lineage.findings) {
         let advice = "A refused manifest has no slices, but `lineage-tui FILE` can browse it.";
         return Ok(Outcome::judged(lineage.findings).line(advice));
     }
     let Some(source) = lineage.sources().find(|&source| name_of(&lineage, source) == name) else {
-        return Ok(Outcome::judged(vec![no_such_source(&lineage, name)]));
+        return Ok(Outcome::refused(no_such_source(&lineage, name)));
     };
-    let report = Report::of(&lineage, source);
-    Ok(Outcome::of(&report))
+    let layout = wires::lay_out(&lineage, &lineage.slice_vertices(source));
+    let drawing = layout
+        .iter()
+        .map(|(vertex, gutter)| line(gutter, lineage.item(*vertex)))
+        .collect();
+    Ok(Outcome::of(&Report { slice: lineage.slice(source), drawing }))
 }
 
 fn name_of(lineage: &Lineage, node: Vertex) -> &str {
@@ -48,10 +46,8 @@ fn name_of(lineage: &Lineage, node: Vertex) -> &str {
 }
 
 fn no_such_source(lineage: &Lineage, name: &str) -> Finding {
-    let source_of_node = lineage
-        .find_node(name)
-        .and_then(|node| lineage.sources_of(node).first().copied());
-    let help = match source_of_node {
+    let node = lineage.find_node(name);
+    let help = match node.and_then(|node| lineage.sources_of(node).first().copied()) {
         Some(source) => Some(format!("that is a node's id; its source is `{}`", name_of(lineage, source))),
         None => did_you_mean(name, lineage.sources().map(|source| name_of(lineage, source))),
     };
@@ -60,34 +56,17 @@ fn no_such_source(lineage: &Lineage, name: &str) -> Finding {
         .help(help)
 }
 
-impl<'a> Report<'a> {
-    fn of(lineage: &'a Lineage, source: Vertex) -> Self {
-        let layout = wires::lay_out(lineage, &lineage.slice_vertices(source));
-        let rows = layout
-            .into_iter()
-            .map(|(vertex, gutter)| Row { gutter, item: lineage.item(vertex) })
-            .collect();
-        Self { slice: lineage.slice(source), rows }
-    }
-}
-
 impl Printable for Report<'_> {
     fn lines(&self) -> Vec<String> {
-        let mut lines: Vec<_> = self.rows.iter().map(Row::line).collect();
-        lines.push(format!("slice  {}", self.slice.slice_sha256));
-        lines
+        let digest = format!("slice  {}", self.slice.slice_sha256);
+        self.drawing.iter().cloned().chain([digest]).collect()
     }
 }
 
-impl Row<'_> {
-    fn line(&self) -> String {
-        let gutter = &self.gutter;
-        match self.item {
-            Item::Node(node) => format!("{gutter} {:<10} {}  {}", node.stage, node.node_id, node.type_text()),
-            Item::Edge(edge) => format!("{gutter}   {}", edge.operation.kind()),
-            Item::Binding(binding) => {
-                format!("{gutter} {:<10} {}  {}", "binding", binding.binding_id, binding.workload_regime)
-            }
-        }
+fn line(gutter: &str, item: Item) -> String {
+    match item {
+        Item::Node(node) => format!("{gutter} {:<10} {}  {}", node.stage, node.node_id, node.type_text()),
+        Item::Edge(edge) => format!("{gutter}   {}", edge.operation.kind()),
+        Item::Binding(binding) => format!("{gutter} binding    {}  {}", binding.binding_id, binding.workload_regime),
     }
 }

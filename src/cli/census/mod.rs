@@ -1,5 +1,6 @@
 //! `census`
 
+mod listing;
 mod report;
 
 use std::{collections::BTreeMap, sync::Arc};
@@ -21,7 +22,7 @@ use crate::{
         pipeline::Target,
         probe::verify_folds,
     },
-    finding::{Finding, Unchecked, accepted, did_you_mean, listed},
+    finding::{Finding, Printout, Unchecked, accepted, did_you_mean, listed},
     format::onnx::is_model_name,
     graph::operators::Operators,
 };
@@ -63,32 +64,27 @@ pub fn census(arguments: &Arguments) -> CommandResult {
         return Ok(write_failure(error)?.line("nothing was written"));
     }
     if let Err(error) = subjects::pin(&mut subjects, &arguments.pins.shapes, &arguments.pins.dim) {
-        return Ok(Outcome::judged(vec![error.into()]));
+        return Ok(Outcome::refused(error));
     }
 
     let mut components = BTreeMap::new();
-    let mut unchecked = Vec::new();
-    let mut failed = false;
+    let mut outcome = Outcome::judged(findings);
     for subject in &subjects {
-        let mut part = Part::default();
-        if let Err(finding) = part.take(subject, arguments) {
-            part.findings.push(finding);
-        }
+        let mut part = Part::of(subject, arguments);
         if !is_one_file {
             part.say_component(&subject.name);
         }
         components.insert(subject.name.clone(), part.report);
-        findings.extend(part.findings);
-        unchecked.extend(part.unchecked);
-        failed |= part.failed;
+        outcome = outcome.with_findings(part.findings);
+        outcome.unchecked.extend(part.unchecked);
+        outcome.failed |= part.failed;
     }
     // The process is about to end, and freeing a large graph piece by piece takes a while.
     std::mem::forget(subjects);
-    let outcome = match components.values().next() {
-        Some(only) if is_one_file => Outcome::of(only),
-        _ => Outcome::of(&PackageReport { components }),
-    };
-    Ok(Outcome { unchecked, failed, ..outcome }.with_findings(findings))
+    Ok(outcome.printing(match components.values().next() {
+        Some(only) if is_one_file => Printout::of(only),
+        _ => Printout::of(&PackageReport { components }),
+    }))
 }
 
 /// Keeps the graphs that the flags are about.
@@ -106,9 +102,7 @@ fn choose(subjects: &mut Vec<Subject>, arguments: &Arguments) -> Result<(), Usag
         let hint = did_you_mean(node, names);
         subjects.retain(|subject| subject.graph.find_node(node).is_some());
         if subjects.is_empty() {
-            let hint = hint
-                .as_deref()
-                .unwrap_or("give a node's name, its index, or the name of an output of it");
+            let hint = hint.unwrap_or("give a node's name, its index, or the name of an output of it".into());
             return Err(Usage(format!("there is no node `{node}`; {hint}")));
         }
     }
@@ -119,6 +113,14 @@ fn choose(subjects: &mut Vec<Subject>, arguments: &Arguments) -> Result<(), Usag
 }
 
 impl Part {
+    fn of(subject: &Subject, arguments: &Arguments) -> Self {
+        let mut part = Self::default();
+        if let Err(finding) = part.take(subject, arguments) {
+            part.findings.push(finding);
+        }
+        part
+    }
+
     fn take(&mut self, subject: &Subject, arguments: &Arguments) -> Result<(), Finding> {
         let report = CensusReport::take(subject, arguments.pins.budget)?;
         self.findings.clone_from(&report.findings);
@@ -143,20 +145,21 @@ impl Part {
 
     fn verify(&mut self, report: &CensusReport, arguments: &Arguments) -> Result<(), Finding> {
         let settings = arguments.runtime.settings();
-
-        match with_bar("verifying", |progress| {
-            Ok(verify_folds(&report.census, &context(settings, progress)).map_err(Finding::from))
-        })? {
-            Ok(result) => {
-                self.report.verified = Some(Verified::of(&result));
-                self.findings.extend(result.findings);
-                // A graph with no nodes leaves nothing to verify.
-                if !report.census.graph.nodes.is_empty() {
-                    self.failed = result.checks.conclusion().is_failure();
-                    self.unchecked = result.checks.unchecked;
-                }
+        let verified =
+            with_bar("verifying", |progress| Ok(verify_folds(&report.census, &context(settings, progress))))?;
+        let result = match verified {
+            Ok(result) => result,
+            Err(error) => {
+                self.findings.push(error.into());
+                return Ok(());
             }
-            Err(finding) => self.findings.push(finding),
+        };
+        self.report.verified = Some(Verified::of(&result));
+        self.findings.extend(result.findings);
+        // A graph with no nodes leaves nothing to verify.
+        if !report.census.graph.nodes.is_empty() {
+            self.failed = result.checks.conclusion().is_failure();
+            self.unchecked = result.checks.unchecked;
         }
         Ok(())
     }

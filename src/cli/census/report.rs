@@ -3,21 +3,19 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use serde_json::Value;
-use typed_index_collections::{TiVec, ti_vec};
 
+use super::listing::Listing;
 use crate::{
     cli::args::Census as Arguments,
     engine::{
-        census::{Census, CensusReport, Depth, Status},
+        census::{Census, CensusReport, Depth},
         probe::FoldVerification,
     },
     finding::{Printable, listed},
-    graph::operators::{BodyId, MAIN, NodeId, ValueId},
-    tensor::{Scalar, counted},
+    graph::operators::{NodeId, ValueId},
+    tensor::counted,
 };
 
-const MAX_LISTED_ELEMENTS: usize = 1024;
 const CAUSES_SHOWN: usize = 10;
 const INPUTS_SHOWN: usize = 6;
 
@@ -41,65 +39,6 @@ pub struct GraphReport {
     advice: Vec<String>,
     #[serde(skip)]
     pub written: Option<String>,
-}
-
-/// The fields are of the main graph, but for `subgraphs`.
-#[derive(Serialize)]
-struct Listing {
-    #[serde(flatten)]
-    main: Body,
-    coverage: [usize; 3],
-    blockers: Vec<Blocker>,
-    advice: Vec<Advice>,
-    repeated: Vec<usize>,
-    subgraphs: Vec<Subgraph>,
-}
-
-#[derive(Serialize)]
-struct Body {
-    nodes: Vec<Node>,
-    counts: BTreeMap<&'static str, usize>,
-    facts: BTreeMap<String, Vec<Option<usize>>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    values: Option<BTreeMap<String, KnownValue>>,
-}
-
-#[derive(Serialize)]
-struct Subgraph {
-    #[serde(flatten)]
-    body: Body,
-    path: String,
-    holder: Option<usize>,
-    attribute: Option<String>,
-}
-
-#[derive(Serialize)]
-struct Node {
-    index: usize,
-    name: String,
-    op: String,
-    outputs: Vec<String>,
-    status: &'static str,
-}
-
-#[derive(Serialize)]
-struct KnownValue {
-    dtype: &'static str,
-    shape: Vec<usize>,
-    data: Vec<Value>,
-}
-
-#[derive(Serialize)]
-struct Blocker {
-    cause: String,
-    node: Option<usize>,
-    holds: usize,
-}
-
-#[derive(Serialize)]
-struct Advice {
-    pin: BTreeMap<String, usize>,
-    gain: usize,
 }
 
 #[derive(Serialize)]
@@ -128,12 +67,11 @@ impl GraphReport {
         let census = &report.census;
         let node = arguments.why.as_deref().and_then(|name| census.graph.find_node(name));
         Self {
-            listing: arguments.json.then(|| Listing::of(report, arguments.folding.values)),
+            listing: arguments.json.then(|| Listing::of(report, &arguments.folding)),
             why: node.map(|node| Why::of(name, census, node)),
-            overview: if node.is_none() {
-                overview(name, report)
-            } else {
-                Vec::new()
+            overview: match node {
+                Some(_) => Vec::new(),
+                None => overview(name, report),
             },
             advice: report.advice.iter().map(ToString::to_string).collect(),
             ..Self::default()
@@ -143,15 +81,13 @@ impl GraphReport {
 
 impl Why {
     fn of(name: &str, census: &Census, node: NodeId) -> Self {
+        let outputs = census.graph.nodes[node].makes();
         Self {
             index: node.index(),
             status: census.rulings[node].status.name(),
             chain: census.why(node).into_iter().map(|reason| reason.text).collect(),
             title: format!("{name}: {}", census.graph.title(node)),
-            outputs: census.graph.nodes[node]
-                .makes()
-                .map(|value| census.operand_text(value))
-                .collect(),
+            outputs: outputs.map(|value| census.operand_text(value)).collect(),
         }
     }
 }
@@ -165,98 +101,6 @@ impl Verified {
             unchecked: result.unchecked,
             summary: result.summary(),
         }
-    }
-}
-
-impl Listing {
-    fn of(CensusReport { census, advice, repeated, .. }: &CensusReport, with_values: bool) -> Self {
-        let graph = &census.graph;
-        let mut values_by_body: TiVec<BodyId, _> = ti_vec![Vec::new(); graph.bodies.len()];
-        for (id, value) in graph.values.iter_enumerated() {
-            values_by_body[value.body].push(id);
-        }
-        let body = |id: BodyId| Body::of(census, id, &values_by_body[id], with_values);
-        let subgraph = |id: BodyId| Subgraph {
-            body: body(id),
-            path: graph.body_label(id),
-            holder: graph.bodies[id].holder().map(NodeId::index),
-            attribute: graph.attribute_of(id).map(str::to_owned),
-        };
-        let causes = census.causes(Depth::Main).into_iter();
-        Self {
-            main: body(MAIN),
-            coverage: census.coverage(Depth::Main),
-            blockers: causes
-                .map(|cause| Blocker {
-                    cause: cause.label,
-                    node: cause.node.map(NodeId::index),
-                    holds: cause.held.len(),
-                })
-                .collect(),
-            advice: advice
-                .iter()
-                .map(|advice| Advice {
-                    pin: advice.symbols.iter().cloned().collect(),
-                    gain: advice.gain,
-                })
-                .collect(),
-            repeated: repeated.iter().map(|node| node.index()).collect(),
-            subgraphs: graph.bodies.keys().filter(|&body| body != MAIN).map(subgraph).collect(),
-        }
-    }
-}
-
-impl Body {
-    fn of(census: &Census, body: BodyId, values: &[ValueId], with_values: bool) -> Self {
-        let graph = &census.graph;
-        let mut counts: BTreeMap<_, _> = Status::ALL.into_iter().map(|status| (status.name(), 0)).collect();
-        let mut nodes = Vec::new();
-        for node in graph.bodies[body].nodes.iter() {
-            let proto = graph.proto(node);
-            let status = census.rulings[node].status.name();
-            *counts.entry(status).or_default() += 1;
-            nodes.push(Node {
-                index: node.index(),
-                name: proto.name().into(),
-                op: proto.op_type().into(),
-                outputs: proto.output.clone(),
-                status,
-            });
-        }
-        let mut facts = BTreeMap::new();
-        let mut known = BTreeMap::new();
-        for &value in values {
-            let name = &graph.values[value].name;
-            let fact = &census.facts[value];
-            facts.extend(fact.extents().map(|extents| (name.to_string(), extents)));
-            if with_values && let Some(tensor) = fact.value().filter(|tensor| tensor.len() <= MAX_LISTED_ELEMENTS) {
-                let data = tensor.scalars().map(element).collect();
-                known.insert(
-                    name.to_string(),
-                    KnownValue {
-                        dtype: tensor.dtype().name(),
-                        shape: tensor.shape().to_vec(),
-                        data,
-                    },
-                );
-            }
-        }
-        Self {
-            nodes,
-            counts,
-            facts,
-            values: with_values.then_some(known),
-        }
-    }
-}
-
-/// JSON has no number for what is not finite, so that is the text `NaN`, `inf` or `-inf`.
-fn element(scalar: Scalar) -> Value {
-    match scalar {
-        Scalar::Bool(flag) => flag.into(),
-        Scalar::Int(n) => i64::try_from(n).map_or(Value::from(n as u64), Value::from),
-        Scalar::Float(x) if x.is_finite() => x.into(),
-        Scalar::Float(x) => x.to_string().into(),
     }
 }
 
@@ -280,12 +124,9 @@ fn overview(name: &str, CensusReport { census, causes, repeated, .. }: &CensusRe
     if !causes.is_empty() {
         lines.push("held back by:".into());
     }
-    lines.extend(
-        causes
-            .iter()
-            .take(CAUSES_SHOWN)
-            .map(|cause| format!("{:>8}  {}", cause.held.len(), cause.label)),
-    );
+    for cause in causes.iter().take(CAUSES_SHOWN) {
+        lines.push(format!("{:>8}  {}", cause.held.len(), cause.label));
+    }
     if causes.len() > CAUSES_SHOWN {
         lines.push(format!("          and {} more causes", causes.len() - CAUSES_SHOWN));
     }
@@ -313,10 +154,7 @@ impl Printable for GraphReport {
 
 impl Printable for PackageReport {
     fn lines(&self) -> Vec<String> {
-        self.components
-            .values()
-            .map(GraphReport::lines)
-            .collect::<Vec<_>>()
-            .join(&String::new())
+        let parts: Vec<_> = self.components.values().map(GraphReport::lines).collect();
+        parts.join(&String::new())
     }
 }

@@ -29,9 +29,11 @@ pub fn find_protocol(pictures: Pictures, look: Look) -> Option<Picker> {
     let is_likely = variable("TMUX").is_none() && names.any(|name| LIKELY.iter().any(|likely| name.contains(likely)));
     let asks =
         pictures == Pictures::Ask || (pictures == Pictures::Auto && is_likely && look.has_pixels() && !look.ascii);
-    asks.then(Picker::from_query_stdio)?
-        .ok()
-        .filter(|picker| picker.protocol_type() != ProtocolType::Halfblocks)
+    if !asks {
+        return None;
+    }
+    let picker = Picker::from_query_stdio().ok()?;
+    (picker.protocol_type() != ProtocolType::Halfblocks).then_some(picker)
 }
 
 type Wanted = (Rect, Picture);
@@ -45,7 +47,8 @@ pub struct Graphics {
 
 impl Graphics {
     pub fn new(picker: Picker, waker: Sender<Message>) -> Self {
-        let ((requests, inbox), (outbox, results)) = (mpsc::channel::<Wanted>(), mpsc::channel());
+        let (requests, inbox) = mpsc::channel::<Wanted>();
+        let (outbox, results) = mpsc::channel();
         thread::spawn(move || {
             while let Ok(first) = inbox.recv() {
                 let (area, picture) = inbox.try_iter().last().unwrap_or(first);

@@ -21,7 +21,8 @@ fn redirect(to: impl AsFd) {
 
 pub fn hold() {
     if io::stderr().is_terminal()
-        && let (Ok(real), Ok(file)) = (io::stderr().as_fd().try_clone_to_owned(), tempfile::tempfile())
+        && let Ok(real) = io::stderr().as_fd().try_clone_to_owned()
+        && let Ok(file) = tempfile::tempfile()
     {
         redirect(&file);
         *HELD.lock().unwrap_or_else(PoisonError::into_inner) = Some((real, file));
@@ -34,7 +35,8 @@ pub fn release() {
         return;
     };
     redirect(real);
-    let (start, mut bytes) = (file.stream_position().unwrap_or(0).saturating_sub(SHOWN_BYTES), Vec::new());
+    let start = file.stream_position().unwrap_or(0).saturating_sub(SHOWN_BYTES);
+    let mut bytes = Vec::new();
     _ = file.seek(SeekFrom::Start(start)).and_then(|_| file.read_to_end(&mut bytes));
     String::from_utf8_lossy(&bytes).lines().for_each(tell);
 }

@@ -1,5 +1,7 @@
 //! `record`. Standard output and the exit status are the program's, so all of ours goes to standard error.
 
+mod child;
+
 use std::{
     io,
     process::{Command, ExitStatus},
@@ -12,7 +14,6 @@ use super::{
     CommandResult,
     args::Record,
     report::{Outcome, Usage, tell, write_failure},
-    signals,
 };
 use crate::{
     engine::record::python::{Hook, Limits, Models, Recording, Written},
@@ -56,7 +57,7 @@ pub fn record(arguments: &Record) -> CommandResult {
     let failure = (!status.success()).then(|| format!("the program ended with {status}"));
     write(&recording(hook.spool(), failure), &mut models, why_no_call(&hook, &limits));
     drop(hook);
-    signals::end_as(status)
+    child::end_as(status)
 }
 
 /// ONNX Runtime's threads wait for each other, so a core that we take from one of them slows them all.
@@ -69,12 +70,11 @@ fn give_way() {
 }
 
 fn run(arguments: &Record, hook: &Hook, models: &mut Models) -> io::Result<ExitStatus> {
-    let mut command = Command::new(&arguments.command[0]);
-    let mut child = command
+    let mut program = Command::new(&arguments.command[0])
         .args(&arguments.command[1..])
         .env("PYTHONPATH", hook.python_path()?)
         .spawn()?;
-    let forwarding = signals::forward_to(child.id());
+    let forwarding = child::forward_to(program.id());
     let (running, ended) = mpsc::channel::<()>();
     thread::scope(|scope| {
         scope.spawn(move || {
@@ -83,7 +83,7 @@ fn run(arguments: &Record, hook: &Hook, models: &mut Models) -> io::Result<ExitS
                 models.read_ahead(hook.spool());
             }
         });
-        let status = child.wait();
+        let status = program.wait();
         drop(forwarding);
         drop(running);
         status
