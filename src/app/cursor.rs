@@ -5,8 +5,9 @@ use super::{Motion, Rows};
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Cursor {
     pub selected: usize,
-    /// The first row on screen, and how many there were, at the last drawing.
+    /// The first row on screen at the last drawing.
     pub top: usize,
+    /// How many rows were on screen at the last drawing.
     pub page: usize,
 }
 

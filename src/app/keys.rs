@@ -11,8 +11,9 @@ pub enum Action {
     Into,
     Out,
     NextNode(isize),
-    /// Offers a `:` command for editing, or carries it out.
+    /// Offers a `:` command for editing.
     Offer(&'static str),
+    /// Carries out a `:` command.
     Execute(&'static str),
     Fork,
     Restart,

@@ -31,8 +31,9 @@ pub enum Link {
     Vertex(Vertex),
     /// A node's values, or the error that an edge adds.
     Open(Vertex),
-    /// The values of a weight file's tensor, or of a graph's initializer.
+    /// The values of a weight file's tensor.
     Entry(usize),
+    /// The values of a graph's initializer.
     Initializer(Arc<Model>, usize),
     /// A node of the census subject with that index.
     Node(usize, NodeId),
@@ -40,27 +41,31 @@ pub enum Link {
     Unmeasured(String, Tensor),
     /// An initializer of the graph on screen, by its value.
     Stored(operators::ValueId),
-    /// A value inside the probed invocation, and a tensor in the record.
+    /// A value inside the probed invocation.
     Probed(operators::ValueId),
+    /// A tensor in the record.
     Recorded(Box<Port>),
     /// Starts or stops watching the value of this name inside a component's graph.
     Watch(ComponentId, String),
-    /// The same graph's initializer in the Results tab of its trace, and a tensor of that checkpoint.
+    /// An initializer's row in the Results tab of its trace.
     TracedWeight(usize),
+    /// The values of a tensor of the checkpoint that a graph was traced to.
     Source(SourceId),
-    /// The values of a traced tensor, and those that its source gives.
+    /// The values of a traced GGUF tensor.
     Traced(usize),
+    /// The values that a traced GGUF tensor's source gives.
     TracedSource(usize),
     /// A question to ask in the background: of what is open, or of this invocation.
     Diagnose(&'static dyn Diagnosis, Option<Box<Call>>),
-    /// A `:` command to carry out, and one to offer for editing.
+    /// A `:` command to carry out.
     Command(String),
+    /// A `:` command to offer for editing.
     Prompt(String),
     /// A title, and a text to read in full.
     Text(String, String),
 }
 
-/// A tensor to look at. All but the last follow the run as it moves.
+/// A tensor to look at. All but `Fixed` follow the run as it moves.
 #[derive(Clone, PartialEq)]
 pub enum Subject {
     Value(ValueId),

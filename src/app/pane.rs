@@ -41,8 +41,9 @@ pub enum Pane {
     Node,
     Findings,
     Explanation,
-    /// In a pop-up: a list to choose from, or a page to read.
+    /// A pop-up's list to choose from.
     Choices,
+    /// A pop-up's text to read.
     Page,
 }
 

@@ -151,14 +151,8 @@ impl RecordTab {
         let mut rows = self.verdict_rows();
         rows.extend(self.ranking_rows(LISTED));
         let outcome = format!("{}, {}", counted(entries.len(), "invocation"), self.record.outcome());
-        rows.push(Row::prose(
-            outcome,
-            if self.record.is_finished() {
-                Tone::Strong
-            } else {
-                Tone::Warning
-            },
-        ));
+        let is_finished = self.record.is_finished();
+        rows.push(Row::prose(outcome, if is_finished { Tone::Strong } else { Tone::Warning }));
         rows.push(Row::fact("tensors", if header.has_tensors { "kept" } else { "not kept" }));
         rows.extend([Row::fact("ran", &header.path), Row::fact("with", &header.program)]);
         rows.extend(header.settings.iter().map(|(key, value)| Row::fact(key, value)));

@@ -30,7 +30,8 @@ pub enum Piece {
     Bar(f64),
     /// A stretch of a line as wide as the pane, between two fractions of it.
     Stretch(f64, f64),
-    /// One line of a bar chart as wide as the pane, with `below` of its `lines` beneath it. A negative point has no bar.
+    /// One line of a bar chart as wide as the pane, with `below` of its `lines` beneath it.
+    /// A negative point has no bar.
     Plot {
         points: Arc<[f64]>,
         below: u16,

@@ -134,7 +134,9 @@ mod tests {
 
         #[test]
         fn typing_ahead_of_the_search_finds_what_a_search_of_the_whole_text_finds(keys in "[123a. <]{1,7}") {
-            let (mut typed, mut hurried, mut whole) = (String::new(), numbers(), numbers());
+            let mut typed = String::new();
+            let mut hurried = numbers();
+            let mut whole = numbers();
             for key in keys.chars() {
                 if key == '<' { _ = typed.pop() } else { typed.push(key) }
                 hurried.look_for(&typed);

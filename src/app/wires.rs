@@ -86,7 +86,7 @@ fn gutter(before: &[Lane], after: &[Lane], touched: &[usize], own: char) -> Stri
     text.trim_end().to_owned()
 }
 
-/// Each vertex comes right after the chains that lead to it. The walk keeps its own stack, since a chain can be very long.
+/// Each vertex comes right after the chains that lead to it. A chain can be very long, so the walk has its own stack.
 fn inputs_first(lineage: &Lineage, vertices: &[Vertex]) -> Vec<Vertex> {
     enum Visit {
         Enter(Vertex),

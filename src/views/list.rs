@@ -10,21 +10,16 @@ use crate::app::{Pane, Row, Rows, Target, Tone};
 
 /// The first row from which those down to `last` fit in the area.
 fn first_that_shows(last: usize, rows: &Rows, area: Rect) -> usize {
-    let heights = (0..=last)
-        .rev()
-        .map(|index| rows.get(index).map_or(0, |row| wrap(&row, area.width).len()));
-    last + 1 - how_many_fit(heights, area.height.into()).max(1)
+    let height = |index| rows.get(index).map_or(0, |row| wrap(&row, area.width).len());
+    last + 1 - how_many_fit((0..=last).rev().map(height), area.height.into()).max(1)
 }
 
 impl Canvas<'_> {
     /// How many lines the pane would take with its frame, as far as they could fit in the area.
     pub(super) fn wanted_height(&self, pane: Pane, area: Rect) -> u16 {
         let rows = self.app.rows(pane);
-        let lines: usize = rows
-            .iter()
-            .take(area.height.into())
-            .map(|row| wrap(&row, area.width - 2).len())
-            .sum();
+        let heights = rows.iter().map(|row| wrap(&row, area.width - 2).len());
+        let lines: usize = heights.take(area.height.into()).sum();
         (lines + 2).min(area.height.into()) as u16
     }
 
@@ -37,8 +32,8 @@ impl Canvas<'_> {
             Some(selected) => {
                 // The heading right above the selected row stays in view with it.
                 let is_under_heading = selected > 0 && rows.get(selected - 1).is_some_and(|row| row.is_heading);
-                let latest = if is_under_heading { selected - 1 } else { selected };
-                cursor.top.min(latest).max(first_that_shows(selected, &rows, area))
+                let must_show = if is_under_heading { selected - 1 } else { selected };
+                cursor.top.min(must_show).max(first_that_shows(selected, &rows, area))
             }
         };
         let top = top.min(first_that_shows(rows.len.saturating_sub(1), &rows, area));

@@ -36,8 +36,9 @@ pub struct LineageTab {
     /// In the order of their names.
     sources: Vec<Vertex>,
     filter: String,
-    /// The vertex whose slice is shown, and the slice's rows.
+    /// The vertex whose slice is shown.
     root: Option<Vertex>,
+    /// The vertices of the slice on screen, each with its gutter.
     slice: Vec<(Vertex, String)>,
     /// The errors about each vertex, as indices among all findings.
     findings: HashMap<Vertex, Vec<usize>>,

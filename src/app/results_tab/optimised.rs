@@ -78,10 +78,8 @@ impl Results for OptimisedResults {
         };
         let fate = after.fates[node];
         let status = self.0.census.rulings[node].status.name();
-        let mut rows = vec![Row::note(format!(
-            "{} Our census calls it {status}.",
-            fate_text(fate, after)
-        ))];
+        let verdict = fate_text(fate, after);
+        let mut rows = vec![Row::note(format!("{verdict} Our census calls it {status}."))];
 
         // For a node that has gone, the list starts where the next one that has not is.
         let nearest = self.nodes()[item..].iter().find_map(|&later| successor(after.fates[later]));

@@ -52,20 +52,14 @@ impl TraceResults {
         let grade = Row::prose(weight.grade.name(), Mark::from(weight.grade).tone);
         let mut rows = vec![grade.then(reason, Tone::Plain).unselectable()];
         rows.extend(Row::section("In the checkpoint", weight.sources.iter().map(|&id| self.source_row(id))));
-        rows.push(Row::heading(format!(
-            "In {}: {}",
-            self.0.inputs.file_name(weight.graph),
-            weight.transform
-        )));
+        let file = self.0.inputs.file_name(weight.graph);
+        rows.push(Row::heading(format!("In {file}: {}", weight.transform)));
         let stored = Row::named(&weight.name, Tone::Plain).right(&weight.type_name, Tone::Dim);
         rows.push(stored.to(graph.storage(weight.value).map(|_| Link::Stored(weight.value))));
         for &reader in &graph.values[weight.value].readers {
             let label = graph.qualified_label(reader);
-            rows.push(
-                Row::of("read by ", Tone::Dim)
-                    .name(&label, Tone::Plain)
-                    .to(node_link("", &label)),
-            );
+            let link = node_link("", &label);
+            rows.push(Row::of("read by ", Tone::Dim).name(label, Tone::Plain).to(link));
         }
         rows
     }

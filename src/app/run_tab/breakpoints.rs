@@ -62,10 +62,8 @@ impl RunTab {
         if steps.is_empty() {
             let condition = Condition::parse(text, plan)?;
             let doing = format!("breaking on `{}`", condition.text);
-            shell.say(
-                Level::Info,
-                toggle(&mut self.breakpoints.conditions, condition, |a, b| a.text == b.text, doing),
-            );
+            let message = toggle(&mut self.breakpoints.conditions, condition, |a, b| a.text == b.text, doing);
+            shell.say(Level::Info, message);
         }
         self.toggle_breakpoints(&steps);
         if let Some(row) = selected.and_then(|subject| self.value_row_of(&subject)) {

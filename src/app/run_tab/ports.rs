@@ -62,9 +62,8 @@ impl RunTab {
         if let Some(timing) = self.snapshot.moment.timings.get(step).filter(|timing| timing.calls > 1) {
             let calls = counted(timing.calls as usize, "call");
             let mean = duration(timing.total.div_f64(timing.calls as f64));
-            rows.push(
-                Row::of(format!("{calls}, {} in all, {mean} each", duration(timing.total)), Tone::Dim).unselectable(),
-            );
+            let total = duration(timing.total);
+            rows.push(Row::of(format!("{calls}, {total} in all, {mean} each"), Tone::Dim).unselectable());
         }
         if is_next && let Some((last, done)) = self.last() {
             let title = Row::heading(format!("Last: {}", self.plan().steps[last].label));
@@ -162,10 +161,8 @@ impl RunTab {
                 rows.push(self.with_source(row, call, port));
             }
             if let Some(first) = caches.first() {
-                let row = self.cache_row(
-                    &format!("KV cache {}", first.flow.arrow()),
-                    caches.iter().filter_map(|port| port.tensor),
-                );
+                let label = format!("KV cache {}", first.flow.arrow());
+                let row = self.cache_row(&label, caches.iter().filter_map(|port| port.tensor));
                 rows.push(self.with_source(row, call, first));
             }
         }

@@ -93,7 +93,11 @@ impl RunTab {
         }
         self.move_cursors(selected, transition, shell);
         let has_restarted = transition.has_arrived && self.goal == Goal::Settle;
-        self.update_text(transition.has_switched_fork || has_restarted, shell);
+        if transition.has_switched_fork || has_restarted {
+            // The tokens ahead were those of another run.
+            self.text.pieces.clear();
+        }
+        self.update_text(shell);
         if transition.has_moved {
             shell.messages.clear_notice();
         }
@@ -164,11 +168,8 @@ impl RunTab {
 
     /// Rows come and go as outputs appear, so the cursor stays with its value and not with its index.
     fn move_cursors(&self, selected: Option<Subject>, transition: Transition, shell: &mut Shell) {
-        let picture = self
-            .snapshot
-            .outputs
-            .iter()
-            .find(|view| self.output_range(view.output).is_some());
+        let mut outputs = self.snapshot.outputs.iter();
+        let picture = outputs.find(|view| self.output_range(view.output).is_some());
         let subject = match picture {
             Some(view) if transition.has_finished => Some(Subject::Output(view.name.clone())),
             _ => selected,

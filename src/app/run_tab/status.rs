@@ -43,10 +43,8 @@ impl RunTab {
 
     /// The invocations done, and how many the timeline stands for.
     pub fn progress(&self) -> (usize, usize) {
-        (
-            self.state().invocations,
-            self.extent().max(self.pipeline.expected_invocations(self.state())),
-        )
+        let expected = self.pipeline.expected_invocations(self.state());
+        (self.state().invocations, self.extent().max(expected))
     }
 
     pub fn timeline_label(&self) -> Row {

@@ -127,10 +127,8 @@ impl RunTab {
         };
         let next = self.state().next_invocation(plan).filter(|next| is_meant(next.op));
         let invocation = next.as_ref().or(self.latest(is_meant));
-        Ok(Call::of(
-            self.program(),
-            invocation.ok_or("that step invokes nothing, or has not run yet")?,
-        )?)
+        let invocation = invocation.ok_or("that step invokes nothing, or has not run yet")?;
+        Ok(Call::of(self.program(), invocation)?)
     }
 
     pub fn step_into(&self, label: &str, shell: &mut Shell) -> Acted {

@@ -41,8 +41,7 @@ impl Text {
 }
 
 impl RunTab {
-    /// `is_other_run` if the fork or the request has changed.
-    pub(super) fn update_text(&mut self, is_other_run: bool, shell: &mut Shell) {
+    pub(super) fn update_text(&mut self, shell: &mut Shell) {
         let Some(generator) = self.pipeline.as_token_generator() else {
             return;
         };
@@ -54,7 +53,7 @@ impl RunTab {
         if std::mem::replace(&mut text.done, count) != count && shell.focus != Pane::Tokens {
             shell.select(Pane::Tokens, count.saturating_sub(1));
         }
-        let has_stepped_back = !is_other_run && common == count && count < text.pieces.len();
+        let has_stepped_back = common == count && count < text.pieces.len();
         if has_stepped_back {
             return;
         }

@@ -63,10 +63,10 @@ impl RunTab {
         let mut carries: Vec<_> = self.plan().carries().filter(|carry| self.is_listed(carry.inside)).collect();
         // The latent comes before the counters and flags.
         carries.sort_by_key(|carry| carry.cell.contract.rank.abs_diff(4));
-        let cache = self.cache_cells().take(1).map(|_| Entry::Cache);
+        let cache = self.cache_cells().next().is_some().then_some(Entry::Cache);
         let cells = carries.into_iter().map(|carry| Entry::Value(carry.inside));
         let uncarried = self.plan().uncarried_cells.iter().map(|name| Entry::Uncarried(name));
-        cache.chain(cells).chain(uncarried)
+        cache.into_iter().chain(cells).chain(uncarried)
     }
 
     /// What has been emitted to each output, or else the output itself.
@@ -122,14 +122,11 @@ impl RunTab {
 
     fn value_row(&self, id: ValueId) -> Row {
         let value = &self.plan().values[id];
-        let absent = || {
-            absent_row(
-                &value.name,
-                value.contract.as_ref().map_or("not computed yet".into(), ToString::to_string),
-            )
-        };
         let row = self.tensor_row(&value.name, |snapshot| snapshot.moment.run.value(id), Some(id));
-        let mut row = row.unwrap_or_else(absent);
+        let mut row = row.unwrap_or_else(|| match &value.contract {
+            Some(contract) => absent_row(&value.name, contract.to_string()),
+            None => absent_row(&value.name, "not computed yet".into()),
+        });
         let flag = self.pipeline.input_form(&value.name).text_flag();
         if let Some(text) = flag.and_then(|flag| self.request.get(flag)) {
             row = row.below().then(format!("    {text:?}"), Tone::Accent);
@@ -168,12 +165,10 @@ impl RunTab {
         let history = trend.and_then(|id| self.snapshot.trends.get(&id)).into_iter().flatten();
         let so_far = history.filter(|(at, _)| *at < self.snapshot.moment.iterations);
         let points: Vec<_> = so_far.map(|&(_, point)| point).collect();
-        let is_flat = points.iter().all(|&point| point == points[0]);
-        Some(if is_flat {
-            row
-        } else {
-            row.right_piece(Piece::Spark(points))
-        })
+        if points.iter().all(|&point| point == points[0]) {
+            return Some(row);
+        }
+        Some(row.right_piece(Piece::Spark(points)))
     }
 }
 

@@ -9,8 +9,9 @@ use crate::{
 
 pub struct Findings {
     all: Vec<Finding>,
-    /// Where in `all` the findings of the checks begin, and those of the run.
+    /// Where in `all` the findings of the checks begin.
     checks_start: usize,
+    /// Where in `all` the findings of the run begin.
     run_start: usize,
     results: Vec<(Topic, CheckResult)>,
 }

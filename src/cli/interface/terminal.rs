@@ -67,10 +67,12 @@ fn draw(frame: &mut Frame, app: &mut App, look: Look, graphics: Option<&mut Grap
 
 /// From now on, input and the terminal's signals come as messages.
 fn listen(sender: &Sender<Message>) {
-    let [input, lost, stopped] = std::array::from_fn(|_| sender.clone());
+    let input = sender.clone();
     thread::spawn(move || forward_input(&input));
+    let lost = sender.clone();
     // crossterm reads a closed terminal for ever, and SIGHUP may be ignored.
     signals::on_lost_terminal(move || _ = lost.send(Message::Terminate));
+    let stopped = sender.clone();
     signals::on_stop_request(move || _ = stopped.send(Message::Suspend));
 }
 
