@@ -1,6 +1,7 @@
 //! The error of each element against its own size plus the tensor's, for outputs of two runs of a whole graph.
 //!
-//! Unlike a [`Tolerance`](super::Tolerance), it needs no absolute bound that suits the tensor. `repro.py` computes the same.
+//! Unlike a [`Tolerance`](super::Tolerance), it needs no absolute bound that suits the tensor. `repro.py` computes the
+//! same.
 
 use std::fmt;
 
@@ -37,7 +38,8 @@ pub fn deviations<'a>(reference: &'a Tensor, other: &'a Tensor) -> impl Iterator
     })
 }
 
-/// Over the finite deviations, with integers taken as floats. A broad fault could hide under the largest, which is an outlier.
+/// Over the finite deviations, with integers taken as floats. A broad fault could hide under the largest, which is an
+/// outlier.
 pub fn rms_deviation(reference: &Tensor, other: &Tensor) -> f64 {
     let size = typical_size(reference);
     let pairs = reference.scalars().zip(other.scalars());

@@ -124,9 +124,11 @@ pub mod noise {
 pub mod providers {
     use super::Arithmetic;
 
-    /// Rounding in float32 seldom deviates by more. Beyond it, even outputs that agree have the integers behind them compared.
+    /// Rounding in float32 seldom deviates by more. Beyond it, even outputs that agree have the integers behind them
+    /// compared.
     pub const NOTICEABLE: f64 = 2e-5;
-    /// How near to half-way between two steps a tie is, in steps. A fused kernel rounds its bias to a fraction of a step.
+    /// How near to half-way between two steps a tie is, in steps. A fused kernel rounds its bias to a fraction of a
+    /// step.
     pub const TIE: f64 = 0.1;
     /// `QLinearSoftmax` cuts the reciprocal of its scale down to a whole number, which is at least 255.
     pub const QUANTISED_SOFTMAX: f64 = 1.0 / 255.0;
@@ -143,8 +145,8 @@ pub mod export {
 
     use super::Arithmetic;
 
-    /// A value stands for a module's tensor only if it is this many times nearer than the wrong output is, so that a small
-    /// fault is placed too.
+    /// A value stands for a module's tensor only if it is this many times nearer than the wrong output is, so that a
+    /// small fault is placed too.
     pub const NEARER: f64 = 10.0;
 
     /// The deviation of an output that needs no excuse, since the two frameworks have other kernels.
@@ -176,7 +178,8 @@ pub mod cache {
 pub mod folding {
     use crate::tensor::DType;
 
-    /// As a share of the value, or of 1 if that is more. Implementations of an inexact kernel, such as `Exp`, differ more.
+    /// As a share of the value, or of 1 if that is more. Implementations of an inexact kernel, such as `Exp`, differ
+    /// more.
     pub fn allowed(dtype: DType, is_inexact: bool) -> f64 {
         match dtype {
             DType::F16 | DType::BF16 => 1e-2,
@@ -209,7 +212,8 @@ pub mod gguf {
         ("Q2_K", 0.30), ("IQ2_XS", 0.31), ("IQ2_XXS", 0.35), ("IQ1_S", 0.50), ("IQ1_M", 0.58), ("Q1_0", 0.61),
         ("TQ1_0", 0.82), ("TQ2_0", 0.82),
     ];
-    /// The error in each value that is always allowed, since tiny rows underflow their f16 scale and come back as zeros.
+    /// The error in each value that is always allowed, since tiny rows underflow their f16 scale and come back as
+    /// zeros.
     pub const FLOOR: f64 = 0.000125;
     /// The relative error of a value that has been through bf16.
     pub const COARSEST_FLOAT: f64 = 1.0 / 256.0;
@@ -234,7 +238,8 @@ pub mod gguf {
 pub mod initializers {
     use crate::tensor::DType;
 
-    /// The nearest code is half a step away at most. The rest is for a scale that was rounded after the codes were made.
+    /// The nearest code is half a step away at most. The rest is for a scale that was rounded after the codes were
+    /// made.
     pub const STEP_SHARE: f32 = 0.55;
     /// A quantiser that corrects errors, as GPTQ does, moves a weight by more than half a step, but not by this many.
     pub const CORRECTED_STEPS: f32 = 2.0;
@@ -256,7 +261,8 @@ pub mod initializers {
         }
     }
 
-    /// The relative error of a weight that was computed: a fold rounds several times, and a norm sums thousands of squares.
+    /// The relative error of a weight that was computed: a fold rounds several times, and a norm sums thousands of
+    /// squares.
     pub fn computed(dtype: DType) -> f32 {
         (4.0 * rounded_once(dtype)).max(2e-5)
     }

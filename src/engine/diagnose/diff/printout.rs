@@ -48,7 +48,12 @@ impl RunDiff {
         let Some(gap) = self.first() else {
             let detour = self.detour.as_ref()?;
             let invocation = detour.component.is_some().then_some(detour.entry);
-            let place = json!({"component": detour.component, "iteration": detour.iteration, "invocation": invocation, "port": null});
+            let place = json!({
+                "component": detour.component,
+                "iteration": detour.iteration,
+                "invocation": invocation,
+                "port": null,
+            });
             return Some(joined([place, site_fields(None)]));
         };
         let entry = self.record.entries.get(gap.entry);
@@ -202,7 +207,12 @@ fn error_fields(measure: &Measure) -> Value {
     if !errors.item.is_empty() {
         worst["item"] = json!(errors.item);
     }
-    let own = json!({"max_relative": errors.max_relative, "parting": errors.beyond, "worst": worst, "rounding": errors.rounding.is_some()});
+    let own = json!({
+        "max_relative": errors.max_relative,
+        "parting": errors.beyond,
+        "worst": worst,
+        "rounding": errors.rounding.is_some(),
+    });
     joined([distance_fields(&errors.distance), own])
 }
 

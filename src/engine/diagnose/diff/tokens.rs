@@ -168,7 +168,8 @@ impl TokenDiff {
         }
     }
 
-    /// Of the prompts whose logits differ, the one with the largest KL, and its first such token. The layers are ranked there.
+    /// Of the prompts whose logits differ, the one with the largest KL, and its first such token. The layers are ranked
+    /// there.
     pub(super) fn first_of_worst_prompt(&self) -> Option<(&ComparedPrompt, usize)> {
         let differing = self
             .prompts

@@ -45,7 +45,8 @@ impl From<ModuleDiffError> for Finding {
         match error {
             NoRoot | NotOneGraph | NoOutput | NotKept { .. } | NoArgument { .. } => refusal,
             Misfit { .. } => {
-                let help = "compare on inputs that the graph accepts; an axis takes other sizes only if it was exported as dynamic";
+                let help = "compare on inputs that the graph accepts; \
+                    an axis takes other sizes only if it was exported as dynamic";
                 refusal.help(help.to_owned())
             }
             AmbiguousInputs => {

@@ -107,7 +107,8 @@ impl<'a> Evidence<'a> {
         (call + 1..self.root()).filter(takes)
     }
 
-    /// The innermost call that made the tensor. `None` if it comes from a `forward` between two calls, or from the user.
+    /// The innermost call that made the tensor. `None` if it comes from a `forward` between two calls, or from the
+    /// user.
     pub fn maker(&self, tensor: &Port) -> Option<usize> {
         let makes = |call: &Entry| has(&call.outputs, tensor) && !has(&call.inputs, tensor);
         self.calls.iter().position(makes)
@@ -166,7 +167,8 @@ impl<'a> Evidence<'a> {
         sought.peek().is_some() && sought.all(|port| self.sightings.is_found(port))
     }
 
-    /// Whether its own nodes make its outputs and hand them on. Another module's may make the same, as crossed heads do.
+    /// Whether its own nodes make its outputs and hand them on. Another module's may make the same, as crossed heads
+    /// do.
     pub fn has_outputs_in_place(&self, call: usize) -> bool {
         if !self.has_nodes(call) {
             return self.has_outputs_anywhere(call);
@@ -223,7 +225,8 @@ impl<'a> Evidence<'a> {
         inputs.iter().find(|port| self.is_frozen(port))
     }
 
-    /// Whether the call's nodes have the input: as one of the values that enter them, as a constant, or of their own making.
+    /// Whether the call's nodes have the input: as one of the values that enter them, as a constant, or of their own
+    /// making.
     fn arrives(&self, input: &Port, call: usize, entering: &HashSet<ValueId>) -> bool {
         let is_part = |maker: usize| is_within(&self.calls[maker].component, &self.calls[call].component);
         let is_from_own_call = self.maker(input).is_some_and(is_part);
@@ -238,7 +241,8 @@ impl<'a> Evidence<'a> {
         !self.sightings.is_found(input) && self.maker(input).is_none()
     }
 
-    /// Whether it is one number that a `forward` made, and that the graph has nowhere. So it is with the result of an `.item()`.
+    /// Whether it is one number that a `forward` made, and that the graph has nowhere. So it is with the result of an
+    /// `.item()`.
     fn is_frozen(&self, input: &Port) -> bool {
         let is_one_number = input.min == input.max && input.min.is_some_and(|number| number != 0.0 && number != 1.0);
         is_float(input) && is_one_number && self.is_lost_between_calls(input)

@@ -1,7 +1,7 @@
 //! Two graphs on the same inputs, operator by operator, at any depth.
 //!
-//! After each value of B is compared, it is replaced by A's. So every operator is judged on A's inputs, and one that only
-//! passes an earlier error on is not blamed for it.
+//! After each value of B is compared, it is replaced by A's. So every operator is judged on A's inputs, and one that
+//! only passes an earlier error on is not blamed for it.
 
 mod originals;
 mod ranker;

@@ -203,7 +203,8 @@ fn check_same_workflow(a: &Record, b: &Record) -> Result<(), RunDiffError> {
     Err(RunDiffError::Workflows { a, b })
 }
 
-/// Whether both ran the same metadata and the same graph for this call. For the final outputs, a package's metadata decides.
+/// Whether both ran the same metadata and the same graph for this call. For the final outputs, a package's metadata
+/// decides.
 fn is_same_program(a: &Header, b: &Header, call: Option<&Entry>) -> bool {
     let has_same_graphs = match call {
         Some(call) => has_same_graph(a, b, &call.component),

@@ -33,7 +33,8 @@ pub fn readings(key: &str) -> impl Iterator<Item = Reading<'_>> {
 pub struct Reference {
     pub key: String,
     tensor: Tensor,
-    /// The iterations that the key names, and after them any item of a sequence. Further iterations are the tensor's first axes.
+    /// The iterations that the key names, and after them any item of a sequence. Further iterations are the tensor's
+    /// first axes.
     named: Vec<u64>,
     /// The further iterations that have been compared.
     seen: HashSet<Vec<u64>>,
