@@ -14,6 +14,8 @@ mod views;
 pub use cli::main;
 
 /// What `benches/speed` measures from inside. It is no promise, and changes with the code.
+/// The tests are built without it, so that what it reaches is still searched for dead code.
+#[cfg(not(test))]
 #[doc(hidden)]
 pub mod measured {
     pub use crate::{
