@@ -22,7 +22,7 @@ pub mod measured {
         engine::{
             debugger::{Debugger, Goal, Stop, Stride},
             pipeline::{Request, flag_named, open},
-            task::{Context, Interrupt, Progress, Settings},
+            task::{Context, Progress, Settings},
             weights::file_digest,
         },
         format::{
@@ -33,6 +33,7 @@ pub mod measured {
             },
             record::Record,
         },
+        graph::workflow::ComponentId,
         tensor::{DType, Tensor, brief, byte_size, duration},
     };
 }

@@ -1,8 +1,10 @@
 //! What stepping costs above the same calls made straight to `ort`.
 
-use std::{collections::HashMap, fmt::Debug, path::Path, sync::Arc, thread, time::Duration};
+use std::{collections::HashMap, fmt::Debug, path::Path, thread, time::Duration};
 
-use lineage_tui::measured::{DType, Debugger, Goal, Interrupt, Request, Settings, Stop, Stride, Tensor, flag_named};
+use lineage_tui::measured::{
+    ComponentId, Context, DType, Debugger, Goal, Progress, Request, Settings, Stop, Stride, Tensor, flag_named,
+};
 use ort::{
     session::Session,
     value::{DynTensor, PrimitiveTensorElementType},
@@ -36,8 +38,8 @@ fn to_ort(tensor: &Tensor) -> DynTensor {
 
 /// The calls of one run, with their inputs made beforehand.
 struct Bare {
-    sessions: HashMap<usize, Session>,
-    calls: Vec<(usize, Vec<(String, DynTensor)>)>,
+    sessions: HashMap<ComponentId, Session>,
+    calls: Vec<(ComponentId, Vec<(String, DynTensor)>)>,
 }
 
 impl Bare {
@@ -94,7 +96,7 @@ pub fn open(folder: &str, history: Option<usize>) -> (Debugger, Request) {
     {
         request.inputs.push((slot.name.to_string(), "1".into()));
     }
-    let debugger = Debugger::new(pipeline, Settings::default(), Interrupt::default(), Arc::new(|_| {}));
+    let debugger = Debugger::new(pipeline, Context::silent(Settings::default(), Progress::default()));
     (
         if let Some(budget) = history {
             debugger.with_history(budget)

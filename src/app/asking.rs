@@ -40,14 +40,14 @@ impl App {
             question: self.question(Arguments::default(), call),
         };
         if let Method::Alone(work) = inquiry.method() {
-            self.shell.start(Job::Diagnose { inquiry, work });
+            self.shell.start(Job::Diagnose { inquiry: inquiry.into(), work });
         }
     }
 
     pub(super) fn pursue(&mut self, inquiry: Inquiry) -> Acted {
         match inquiry.method() {
             Method::Alone(work) => {
-                self.investigate(Job::Diagnose { inquiry, work });
+                self.investigate(Job::Diagnose { inquiry: inquiry.into(), work });
                 Ok(())
             }
             Method::Survey(begin) => self.tabs.run()?.start_task(Task::Survey { inquiry: inquiry.into(), begin }),

@@ -47,7 +47,15 @@ impl Unclaimed {
 impl App {
     /// `asked` is the topic of the question, if it had one.
     pub(super) fn take_diagnosed(&mut self, asked: Option<Topic>, diagnosed: Diagnosed) -> Acted {
-        let Diagnosed { headline, checks, mut findings, topic, report, .. } = diagnosed;
+        let Diagnosed {
+            headline,
+            checks,
+            mut findings,
+            topic,
+            report,
+            written,
+        } = diagnosed;
+        written.transpose()?;
         let mut report = Unclaimed(Some(report));
         // What was found on opening is listed already.
         findings.retain(|finding| !self.opened.findings.iter().any(|known| known.message == finding.message));

@@ -21,11 +21,8 @@ pub fn answer(inquiry: &Inquiry, settings: Settings) -> CommandResult {
         answered => Ok(answered),
     });
     match answered.unwrap_or_else(|interrupted| Err(DiagnosisError::refused(interrupted))) {
-        Ok(mut diagnosed) => {
-            let written = std::mem::take(&mut diagnosed.written);
-            let mut outcome = Outcome::default().with_answer(diagnosed, question.path());
-            outcome.lines.extend(written);
-            Ok(Outcome { findings_are_answer: true, ..outcome })
+        Ok(diagnosed) => {
+            Ok(Outcome { findings_are_answer: true, ..Outcome::default() }.with_answer(diagnosed, question.path()))
         }
         Err(DiagnosisError::Usage(error)) => Err(Usage(error.to_string())),
         Err(DiagnosisError::Write(error)) => write_failure(error),

@@ -144,7 +144,8 @@ fn open(path: &Path) -> bool {
         }
         opened.findings.extend(pipeline.start(&request, &mut Vec::new()).err());
     }
-    for subject in opened.subjects.iter().filter(|_| path.is_file()) {
+    let subjects = if path.is_file() { &opened.subjects[..] } else { &[] };
+    for subject in subjects {
         let Ok(CensusReport { census, .. }) = CensusReport::take(subject, 1 << 20) else {
             continue;
         };

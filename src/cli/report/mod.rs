@@ -12,7 +12,10 @@ use std::{
 use serde_json::{Map, Value};
 
 use crate::{
-    engine::{diagnose::Diagnosed, pipeline::PathError},
+    engine::{
+        diagnose::{Diagnosed, DiagnosisError},
+        pipeline::PathError,
+    },
     finding::{Checks, Finding, Printable, Printout, Unchecked, accepted, printable},
     format::files::WriteError,
 };
@@ -39,6 +42,8 @@ pub struct Outcome {
     pub unchecked: Vec<Unchecked>,
     pub(super) fields: Map<String, Value>,
     pub lines: Vec<String>,
+    /// A line for each file or folder. They follow the other lines.
+    pub(super) written: Vec<String>,
     /// Text of our own making, whose tabs and line ends must stay as they are.
     pub verbatim: String,
     pub failed: bool,
@@ -69,12 +74,24 @@ impl Outcome {
     /// Takes an answer's text, fields and findings. Its verdicts decide the exit status.
     pub fn with_answer(mut self, diagnosed: Diagnosed, path: &Path) -> Self {
         self = self.printing(diagnosed.report.printout(path)).with_findings(diagnosed.findings);
+        if let Some(written) = diagnosed.written {
+            self = self.with_written(written);
+        }
         // The process is about to end, and freeing a large report piece by piece takes a while.
         std::mem::forget(diagnosed.report);
         match diagnosed.checks {
             Some(checks) => self.concluding(checks),
             None => self,
         }
+    }
+
+    /// What was found still stands if a file could not be written, but the command fails.
+    pub fn with_written(mut self, written: Result<String, DiagnosisError>) -> Self {
+        match written {
+            Ok(line) => self.written.push(line),
+            Err(error) => return self.with_findings(error.into_findings()),
+        }
+        self
     }
 
     /// An error among them fails the command.

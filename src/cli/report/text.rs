@@ -23,7 +23,12 @@ pub(super) fn print(outcome: &Outcome) -> io::Result<()> {
         _ = io::stderr().write_all(findings_text(&outcome.findings, io::stderr()).as_bytes());
     }
     out.write_all(outcome.verbatim.as_bytes())?;
-    for line in outcome.lines.iter().chain(&unchecked_lines(&outcome.unchecked)) {
+    for line in outcome
+        .lines
+        .iter()
+        .chain(&outcome.written)
+        .chain(&unchecked_lines(&outcome.unchecked))
+    {
         writeln!(out, "{}", printable(line))?;
     }
     out.flush()

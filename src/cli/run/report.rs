@@ -38,10 +38,7 @@ pub struct Report {
     pub profile: Option<Profile>,
     /// `None` if the run was refused.
     #[serde(skip)]
-    pub elapsed: Option<Duration>,
-    /// A line for each file or folder.
-    #[serde(skip)]
-    pub written: Vec<String>,
+    elapsed: Option<Duration>,
 }
 
 #[derive(Default)]
@@ -84,23 +81,27 @@ impl Serialize for Settings {
 }
 
 impl Report {
-    pub fn describe_run(&mut self, debugger: &Debugger) {
+    pub fn of_run(debugger: &Debugger, elapsed: Duration) -> Self {
         let run = &debugger.now.run;
         let generator = debugger.pipeline.as_token_generator();
-        self.text = generator.map(|generator| generator.text(&generator.generated(run).tokens));
-        self.invocations = run.invocations;
+        let mut settings = BTreeMap::new();
         if let Some(group) = &run.setup.settings {
             let described = group.list.iter().map(|setting| {
-                (
-                    setting.key,
-                    Setting {
-                        value: setting.value.clone(),
-                        from: setting.origin.clone(),
-                        text: setting.text(),
-                    },
-                )
+                let described = Setting {
+                    value: setting.value.clone(),
+                    from: setting.origin.clone(),
+                    text: setting.text(),
+                };
+                (setting.key, described)
             });
-            self.settings.insert(group.name, Settings(described.collect()));
+            settings.insert(group.name, Settings(described.collect()));
+        }
+        Self {
+            invocations: run.invocations,
+            text: generator.map(|generator| generator.text(&generator.generated(run).tokens)),
+            settings,
+            elapsed: Some(elapsed),
+            ..Self::default()
         }
     }
 }

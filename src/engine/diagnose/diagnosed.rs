@@ -13,8 +13,8 @@ pub struct Diagnosed {
     /// `None` if it only measures, and so neither passes nor fails.
     pub checks: Option<Checks>,
     pub findings: Vec<Finding>,
-    /// A line for each file that was written.
-    pub written: Vec<String>,
+    /// If a file was asked for: a line about it, or why it was not written.
+    pub written: Option<Result<String, DiagnosisError>>,
     /// Set if the answer tells two questions apart that were asked alike.
     pub topic: Option<Topic>,
     pub report: Box<dyn Report>,
@@ -46,7 +46,7 @@ impl Diagnosed {
             headline,
             checks: None,
             findings: Vec::new(),
-            written: Vec::new(),
+            written: None,
             topic: None,
             report: Box::new(report),
         }
@@ -60,11 +60,7 @@ impl Diagnosed {
         }
     }
 
-    /// Saves the report. If that fails, the answer still stands, with a finding.
     pub fn save(&mut self, target: &Path, context: &Context) {
-        match self.report.save(target, context) {
-            Ok(line) => self.written.push(line),
-            Err(error) => self.findings.extend(error.into_findings()),
-        }
+        self.written = Some(self.report.save(target, context));
     }
 }

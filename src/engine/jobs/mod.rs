@@ -47,7 +47,7 @@ use crate::{
 pub enum Job {
     /// Any diagnosis that works alone.
     Diagnose {
-        inquiry: Inquiry,
+        inquiry: Box<Inquiry>,
         work: Alone,
     },
     SaveReport {

@@ -11,7 +11,6 @@ use crate::{
             Survey, Syntax, Takes,
         },
     },
-    finding::Finding,
     format::files::{self, Content},
 };
 
@@ -76,14 +75,11 @@ impl Survey for Measuring {
         };
         let written = headroom.write(&file, debugger);
         let mut diagnosed = judged(headroom);
-        match written {
-            Ok(()) => {
-                diagnosed.headline += &format!("; the list is in {}", file.display());
-                let line = format!("{}, and `repair --to float16` writes the verified model", diagnosed.headline);
-                diagnosed.written.push(line);
-            }
-            Err(error) => diagnosed.findings.push(Finding::from(error)),
+        if written.is_ok() {
+            diagnosed.headline += &format!("; the list is in {}", file.display());
         }
+        let line = format!("{}, and `repair --to float16` writes the verified model", diagnosed.headline);
+        diagnosed.written = Some(written.map(|()| line).map_err(DiagnosisError::refused));
         Ok(diagnosed)
     }
 }

@@ -34,7 +34,8 @@ pub use session::{Session, SharedCache};
 use crate::engine::task::{Context, Settings};
 
 pub struct Runtime {
-    environment: Environment,
+    /// The benchmarks load their baseline in it.
+    pub environment: Environment,
     pub library: PathBuf,
     pub found_by: &'static str,
     cpu: cpu::CpuProvider,
