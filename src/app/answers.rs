@@ -75,7 +75,6 @@ impl App {
             Answer::FoldsVerified(result) => tabs.census()?.take_verification(asked.unwrap_or_default(), result, shell),
             Answer::Probed(probe) => tabs.census()?.take_probe(*probe, shell)?,
             Answer::Watched(results) => tabs.run()?.take_inner_values(results),
-            Answer::Profiled(profile) => tabs.show(results_tab::ProfileResults::new(profile), shell),
             Answer::Repaired { repair, is_new } => {
                 let selected = shell.selected(Pane::Items);
                 shell.conclude(asked.unwrap_or_default(), repair.headline(), &repair.checks(), repair.findings());

@@ -79,7 +79,6 @@ const VERBS: &[Verb] = &[
     verb("switch", "[FORK]", "go to a fork, or to the next one", |app, name| app.tabs.run()?.start_task(Task::Switch(name.into()))),
     verb("compare", "[FORK]", "run this fork and another to their ends, and show both", |app, name| app.tabs.run()?.start_task(Task::Compare(name.into()))),
     verb("record", "FILE", "record this fork from its start to its end; add --no-tensors for digests and statistics only", |app, text| app.tabs.run()?.record(text)),
-    verb("profile", "", "rank the operators of the optimised graphs by their time over the whole run", |app, _| app.tabs.run()?.start_task(Task::Profile)),
     verb("repair", "TARGET", "make a model that works: TARGET is float16, or the float model that this one was quantised from; a number after it is the decibels to reach", repair),
 ];
 

@@ -8,8 +8,8 @@ use super::{
     Acted, App, Level, Pane,
     record_tab::RecordTab,
     results_tab::{
-        BisectResults, CacheResults, ModuleResults, OptimisedResults, PrintedResults, RunResults, TextResults,
-        TraceResults,
+        BisectResults, CacheResults, ModuleResults, OptimisedResults, PrintedResults, ProfileResults, RunResults,
+        TextResults, TraceResults,
     },
 };
 use crate::{
@@ -22,6 +22,7 @@ use crate::{
         kv_cache::CacheReport,
         nonfinite::Origin,
         optimised::Optimised,
+        profile::Profile,
         trace::{gguf::GgufTrace, onnx::OnnxTrace},
     },
     finding::Finding,
@@ -88,6 +89,9 @@ impl App {
         }
         if let Some(optimised) = report.claim::<Optimised>() {
             tabs.show(OptimisedResults(optimised.into()), shell);
+        }
+        if let Some(profile) = report.claim::<Profile>() {
+            tabs.show(ProfileResults::new(profile), shell);
         }
         if let Some(CacheReport { check, tokens }) = report.claim() {
             let steps = tabs.run()?.steps_of_tokens(tokens.len());

@@ -9,7 +9,6 @@ mod minimise;
 pub mod open;
 pub mod pipeline;
 pub mod probe;
-pub mod profile;
 pub mod record;
 pub mod repair;
 pub mod run;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Results, node_link};
 use crate::{
     app::{Piece, Row, Rows, Tone, shell::Shell},
-    engine::profile::{Profile, Share},
+    engine::diagnose::profile::{Profile, Share},
     tensor::duration,
 };
 

@@ -60,9 +60,6 @@ pub struct RunOptions {
     pub no_tensors: bool,
     #[command(flatten)]
     pub surveys: SurveyFlags,
-    /// Time the operators of the optimised graphs, and rank them over the whole run
-    #[arg(long)]
-    pub profile: bool,
     /// The memory for going back in the interface; past it, moments are recomputed
     #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = parse_byte_size)]
     pub history_budget: usize,
@@ -140,11 +137,7 @@ impl RunOptions {
     /// Whether a flag was given that means nothing unless the run goes ahead.
     pub fn asks_for_run(&self) -> bool {
         let writes = self.out.is_some() || self.record.is_some();
-        writes
-            || self.profile
-            || !self.surveys.0.is_empty()
-            || !self.conditions.is_empty()
-            || self.request().asks_for_run()
+        writes || !self.surveys.0.is_empty() || !self.conditions.is_empty() || self.request().asks_for_run()
     }
 
     pub fn request(&self) -> Request {

@@ -48,6 +48,5 @@ pub fn commands(opened: &Opened, options: &Interface, folding: &Folding) -> Resu
         let file = survey.target().map(|file| format!(" {}", file.display()));
         lines.push(format!("{}{}", survey.name(), file.unwrap_or_default()));
     }
-    lines.extend(run.profile.then(|| "profile".into()));
     Ok(lines)
 }

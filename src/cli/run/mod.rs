@@ -28,7 +28,6 @@ use crate::{
         diagnose::{DiagnosisError, Method, Survey},
         open::{Opened, Opener},
         pipeline::{self, Pipeline},
-        profile::{Profile, sampled::Sampled},
         record::recorder::Recorder,
         run::outputs::{self, OutputView},
         task::{Context, Progress},
@@ -45,7 +44,6 @@ struct Headless<'a> {
     debugger: Debugger,
     recorder: Option<Recorder>,
     surveys: Vec<Box<dyn Survey>>,
-    sampled: Option<Sampled>,
 }
 
 pub fn run(path: &Path, options: &RunOptions, shapes: &ShapeOptions, json: bool) -> CommandResult {
@@ -77,15 +75,7 @@ pub fn run(path: &Path, options: &RunOptions, shapes: &ShapeOptions, json: bool)
         Err(error) => return Ok(nothing_ran(error.into_findings())),
     };
 
-    let sampled = options.profile.then(Sampled::default);
-    let mut headless = Headless {
-        path,
-        options,
-        debugger,
-        recorder: None,
-        surveys,
-        sampled,
-    };
+    let mut headless = Headless { path, options, debugger, recorder: None, surveys };
     let stop = started
         .and_then(|()| headless.drive(&mut display))
         .unwrap_or_else(|finding| Stop::Failed(finding.into()));
@@ -158,9 +148,6 @@ impl Headless<'_> {
             for survey in &mut self.surveys {
                 survey.observe(debugger);
             }
-            if let Some(sampled) = &mut self.sampled {
-                sampled.observe(debugger);
-            }
         }))
     }
 
@@ -186,14 +173,6 @@ impl Headless<'_> {
         }
         if let Some(recorder) = self.recorder {
             outcome = outcome.with_written(recorder.finish(plan, run, stop).map_err(DiagnosisError::refused));
-        }
-        if let Some(sampled) = self.sampled
-            && !matches!(stop, Stop::Interrupted)
-        {
-            match Profile::take(&sampled, self.debugger.sessions()) {
-                Ok(profile) => report.profile = Some(profile),
-                Err(error) => outcome = outcome.with_findings(vec![error.into()]),
-            }
         }
         outcome = outcome.printing(Printout::of(&report));
         for survey in self.surveys {

@@ -7,20 +7,15 @@ use serde_json::Value;
 
 use super::stopped::Stopped;
 use crate::{
-    engine::{
-        debugger::Debugger,
-        profile::{Profile, Share},
-        run::outputs::OutputView,
-    },
+    engine::{debugger::Debugger, run::outputs::OutputView},
     finding::Printable,
     tensor::{counted, duration},
 };
 
-/// The text lists this many outputs and peaks. JSON has them all.
+/// The text lists this many outputs. JSON has them all.
 const OUTPUTS_SHOWN: usize = 40;
 /// The logits of a long text take too long to measure for one line.
 const MAX_MEASURED: usize = 1 << 22;
-const PEAKS_SHOWN: usize = 10;
 const MAX_COLUMN_WIDTH: usize = 60;
 
 #[derive(Default, Serialize)]
@@ -34,8 +29,6 @@ pub struct Report {
     /// By the name of their group, such as `scheduler`.
     #[serde(flatten)]
     settings: BTreeMap<&'static str, Settings>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub profile: Option<Profile>,
     /// `None` if the run was refused.
     #[serde(skip)]
     elapsed: Option<Duration>,
@@ -127,25 +120,8 @@ impl Printable for Report {
             Some(stopped) => stopped.line(&invocations),
             None => format!("finished: {invocations} in {}", duration(elapsed)),
         });
-        lines.extend(self.profile.iter().flat_map(profile_lines));
         lines
     }
-}
-
-fn profile_lines(profile: &Profile) -> Vec<String> {
-    let mut lines = vec![profile.summary()];
-    for (title, shares) in profile.lists() {
-        lines.push(format!("the slowest {title}:"));
-        for Share { component, name, op, seconds, .. } in shares.iter().take(PEAKS_SHOWN) {
-            let time = duration(Duration::from_secs_f64(*seconds));
-            lines.push(
-                format!("{:6.1}% {time:>9}  {component} {name} {op}", seconds / profile.seconds * 100.0)
-                    .trim_end()
-                    .into(),
-            );
-        }
-    }
-    lines
 }
 
 impl Outputs {

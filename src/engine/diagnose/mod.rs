@@ -17,6 +17,7 @@ pub mod headroom;
 pub mod kv_cache;
 pub mod nonfinite;
 pub mod optimised;
+pub mod profile;
 pub mod trace;
 
 pub use about::{About, Command, CommandLine, Group, Need, Subcommand, Takes};
@@ -37,6 +38,7 @@ pub static DIAGNOSES: &[&dyn Diagnosis] = &[
     &trace::TraceDiagnosis,
     &nonfinite::FirstNonfinite,
     &headroom::HeadroomDiagnosis,
+    &profile::ProfileDiagnosis,
     &kv_cache::KvCache,
     &bisect::Bisect,
     &optimised::Optimisers,

@@ -6,11 +6,10 @@ use super::Loaded;
 use crate::{
     engine::{
         census::CensusReport,
-        debugger::{ForkComparison, ForkError, ForkView, Stop, Unfinished},
+        debugger::{ForkComparison, ForkError, ForkView, Stop},
         diagnose::{Diagnosed, DiagnosisError},
         pipeline::PathError,
         probe::{FoldVerification, Probe, ProbeError},
-        profile::Profile,
         repair::{QuestionError, Repair},
         task::Cancelled,
         weights::{Measured, ReplayError, Verification, Weight, WeightCheck},
@@ -55,7 +54,6 @@ pub enum Answer {
     FoldsVerified(FoldVerification),
     Probed(Box<Probe>),
     Watched(Vec<Result<Option<Tensor>, Finding>>),
-    Profiled(Profile),
     /// It is not new if only one layer was kept or released.
     Repaired {
         repair: Arc<Repair>,
@@ -145,15 +143,6 @@ impl From<QuestionError> for JobError {
                 .into_findings()
                 .map_or_else(DiagnosisError::usage, DiagnosisError::Refused),
         )
-    }
-}
-
-impl From<Unfinished> for JobError {
-    fn from(unfinished: Unfinished) -> Self {
-        match unfinished {
-            Unfinished::Failed(error) => Self::RunFailed(error.into()),
-            Unfinished::Cancelled(cancelled) => cancelled.into(),
-        }
     }
 }
 

@@ -8,7 +8,6 @@ use crate::{
         debugger::{Change, Debugger, Goal, Stop},
         diagnose::{BeginSurvey, DiagnosisError, Inquiry},
         jobs::{Answer, JobError},
-        profile::{Profile, sampled::Sampled},
         record::recorder::Recorder,
         task::Cancelled,
     },
@@ -27,7 +26,6 @@ pub enum Task {
         inquiry: Box<Inquiry>,
         begin: BeginSurvey,
     },
-    Profile,
     Record {
         file: PathBuf,
         has_tensors: bool,
@@ -73,7 +71,6 @@ impl Stepper {
                 debugger.compare_forks(&name, |debugger| self.watch(debugger, false))?.into(),
             )),
             Task::Survey { inquiry, begin } => self.survey(debugger, &inquiry, begin),
-            Task::Profile => self.profile(debugger),
             Task::Record { file, has_tensors } => self.record(debugger, &file, has_tensors),
         }
     }
@@ -92,18 +89,6 @@ impl Stepper {
             (Err(DiagnosisError::RunUnfinished { .. }), Stop::Failed(error)) => Err(JobError::RunFailed(error.into())),
             (Err(error), _) => Err(error.into()),
         }
-    }
-
-    fn profile(&mut self, debugger: &mut Debugger) -> Result<Answer, JobError> {
-        let mut sampled = Sampled::default();
-        let stop = debugger.survey(|debugger| {
-            sampled.observe(debugger);
-            self.watch(debugger, false);
-        });
-        stop.into_result()?;
-        Ok(Answer::Profiled(
-            Profile::take(&sampled, debugger.sessions()).map_err(|error| JobError::Refused(error.into()))?,
-        ))
     }
 
     fn record(&mut self, debugger: &mut Debugger, file: &Path, has_tensors: bool) -> Result<Answer, JobError> {

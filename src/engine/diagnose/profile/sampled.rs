@@ -31,7 +31,7 @@ pub struct Samples {
 
 impl Sampled {
     /// Takes note of the last invocation, unless that has been done.
-    pub fn observe(&mut self, debugger: &Debugger) {
+    pub fn sample(&mut self, debugger: &Debugger) {
         let program = debugger.program();
         if let Some(done) = self.unseen.take(debugger)
             && let Some(component) = program.plan.invoke_at(done.op).and_then(|invoke| invoke.component)

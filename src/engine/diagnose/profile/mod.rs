@@ -1,12 +1,14 @@
 //! Where a run's time goes, on the optimised graphs that really run.
 
+mod diagnosis;
 mod error;
-pub mod sampled;
+mod sampled;
 mod timing;
 
 use std::{collections::BTreeMap, time::Duration};
 
-pub use error::ProfileError;
+pub use diagnosis::ProfileDiagnosis;
+use error::ProfileError;
 use sampled::Sampled;
 use serde::Serialize;
 use timing::{ROUNDS, time_operators};
@@ -77,7 +79,7 @@ fn ranked(mut shares: Vec<Share>) -> Vec<Share> {
 }
 
 impl Profile {
-    pub fn take(sampled: &Sampled, sessions: &Sessions) -> Result<Self, ProfileError> {
+    fn take(sampled: &Sampled, sessions: &Sessions) -> Result<Self, ProfileError> {
         let mut profile = Self::default();
         let mut operators = Vec::new();
         for (&component, samples) in &sampled.components {
