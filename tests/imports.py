@@ -1,6 +1,6 @@
 """Checks how the modules in src/ depend on each other: python3 tests/imports.py.
 
-1. A layer uses only the layers below it, and only `engine::runtime` uses `ort` (see docs/architecture.md).
+1. A layer uses only the layers below it, and only `engine::runtime::onnx` uses `ort` (see docs/architecture.md).
 2. Modules with the same parent do not import each other in a circle. A folder counts as one module, with all that it
    holds. A name that is re-exported counts for the file that defines it. A parent and its children may use each
    other, since that is how Rust spreads one type over several files.
@@ -65,7 +65,11 @@ def read_modules(source: Path) -> dict[ItemPath, str]:
         code = COMMENT_OR_LITERAL.sub("", file.read_text(encoding="utf-8"))
         test_files.update((*module, name) for name, _ in TEST_MODULE.findall(code))
         modules[module] = VISIBILITY.sub("pub", TEST_MODULE.sub("", code))
-    return {module: code for module, code in modules.items() if module not in test_files and module != ("main",)}
+
+    def is_left_out(module: ItemPath) -> bool:
+        return module == ("main",) or any(module[: len(tests)] == tests for tests in test_files)
+
+    return {module: code for module, code in modules.items() if not is_left_out(module)}
 
 
 def use_leaves(tree: str) -> Iterator[tuple[str, ItemPath]]:

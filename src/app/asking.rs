@@ -77,17 +77,13 @@ impl App {
         opener
     }
 
-    pub(super) fn selection(&self, call: Option<Call>) -> Selection {
-        let graph = self.tabs.census.as_ref().map(|census| census.current_graph());
-        Selection { opened: self.opened.clone(), graph, call }
-    }
-
     fn question(&self, arguments: Arguments, call: Option<Call>) -> Question {
+        let graph = self.tabs.census.as_ref().map(|census| census.current_graph());
         Question {
             opener: self.opener(),
             arguments,
             tolerance: self.shell.preferences.tolerance,
-            selection: Some(self.selection(call)),
+            selection: Some(Selection { opened: self.opened.clone(), graph, call }),
         }
     }
 }

@@ -52,7 +52,7 @@ pub use viewer::{Mode, Plane, Shown, Viewer};
 
 use crate::{
     engine::{
-        diagnose::Inquiry,
+        diagnose::{Inquiry, Selection},
         jobs::{Job, Loaded},
         open::Opened,
         pipeline::Request,
@@ -118,7 +118,12 @@ impl App {
 
     /// Asks the question that the subcommand was given. Its answer is the exit status.
     pub fn begin(&mut self, mut inquiry: Inquiry) -> Vec<Command> {
-        inquiry.question.selection = Some(self.selection(None));
+        // It is about all that the subcommand named, and not only the graph on screen.
+        inquiry.question.selection = Some(Selection {
+            opened: self.opened.clone(),
+            graph: None,
+            call: None,
+        });
         self.shell.opened_for = inquiry.topic();
         let acted = self.pursue(inquiry);
         self.shell.complain(acted);

@@ -5,10 +5,10 @@ mod graphics;
 #[cfg(unix)]
 mod held_errors;
 mod opening;
-#[cfg(test)]
-mod panics;
 mod screen;
 mod terminal;
+#[cfg(test)]
+mod tests;
 
 use std::{
     io::{self, IsTerminal},

@@ -1,17 +1,15 @@
 //! No input is known to cause a panic, so these tests hand the real driver work that does.
 
-use std::{env, path::Path, process::Command, sync::Arc};
+use std::{env, process::Command, sync::Arc};
 
 use rayon::prelude::*;
 
-use super::driver::Driver;
+use super::{Driver, driver, settle};
 use crate::{
     cli::{args::Interface, crash},
     engine::{
         debugger::{Debugger, Goal, Stride},
         diagnose::{About, Diagnosis, Inquiry, Method, Need, Question},
-        jobs::Loaded,
-        open::{Opener, Source},
         pipeline::{PROMPT, Pipeline, Request},
         task::{Context, Progress, Settings},
     },
@@ -36,12 +34,6 @@ impl Diagnosis for Panicking {
     }
 }
 
-fn settle(driver: &mut Driver) {
-    while driver.app.is_busy() {
-        driver.take_in();
-    }
-}
-
 fn facts(driver: &Driver) -> Vec<String> {
     driver.app.status().unwrap().facts
 }
@@ -61,18 +53,10 @@ fn a_panic_in_background_work_leaves_the_run_open() {
 #[ignore = "the test above runs it"]
 fn under_the_program_s_own_hook() {
     crash::end_on_panic();
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/stories");
-    let opener = Opener::of(&path);
     let mut options = Interface::plain(true);
     options.run.inputs.default_to(&PROMPT, "One day");
-    let opened = opener.open().unwrap();
-    let pipeline = opened.pipeline.clone().unwrap();
-    let mut driver = Driver::new(
-        Loaded { opened, trace: None },
-        Source::Path(opener),
-        &options,
-        vec!["step".into(), "step".into()],
-    );
+    let mut driver = driver(&options, &["step", "step"]);
+    let pipeline = driver.app.opened.pipeline.clone().unwrap();
     settle(&mut driver);
     let before = facts(&driver);
 
