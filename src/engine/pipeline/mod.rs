@@ -123,6 +123,21 @@ pub trait Pipeline: Send + Sync {
         self.flags() == other.flags()
     }
 
+    /// Whether each invocation gets its inputs from a record, and not from the invocations before it.
+    fn has_recorded_inputs(&self) -> bool {
+        false
+    }
+
+    /// Whether this output of a graph is a KV cache, which matters only through the logits that follow from it.
+    fn is_cache_output(&self, _output: &str) -> bool {
+        false
+    }
+
+    /// Whether its graphs are part of what was opened. If not, it only refers to files that may lie anywhere.
+    fn owns_graphs(&self) -> bool {
+        true
+    }
+
     /// Sets an input or a flag by its name, in place of whatever gave it a value before.
     fn assign(&self, request: &mut Request, name: &str, value: String) -> Result<(), Finding> {
         let plan = &self.program().plan;

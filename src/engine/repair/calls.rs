@@ -6,6 +6,7 @@ use super::{Repair, RepairError, bench::Bench, error::Nonfinite, samples::Sample
 use crate::{
     engine::{
         debugger::{Debugger, Goal, Stop, Stride, Unseen},
+        pipeline::Pipeline,
         probe::{Call, Values},
         run::RunError,
     },
@@ -107,14 +108,11 @@ pub fn each_call(
     if let Some(what) = &debugger.now.run.setup.made_up {
         return Err(RepairError::MadeUpInputs { what: what.to_string() });
     }
-    let feeds_cache_back = debugger.pipeline.as_token_generator().is_some();
     let mut unseen = Unseen::default();
     loop {
         let stop = debugger.go(Goal::Forward(Stride::Invocation), |_| {});
         if let Some((component, mut call)) = unseen.take_call(debugger) {
-            if feeds_cache_back {
-                drop_cache(&mut call);
-            }
+            drop_cache(&mut call, &*debugger.pipeline);
             visit(component, call)?;
         }
         if let Stop::Finished = stop.into_result()? {
@@ -124,9 +122,9 @@ pub fn each_call(
 }
 
 /// A language model's KV cache is judged by the logits that follow from it in a whole run.
-fn drop_cache(call: &mut Call) {
+fn drop_cache(call: &mut Call, pipeline: &dyn Pipeline) {
     let graph = &call.graph;
-    let is_cache = |&value: &ValueId| graph.values[value].name.starts_with("present");
+    let is_cache = |&value: &ValueId| pipeline.is_cache_output(&graph.values[value].name);
     if !call.outputs.keys().all(is_cache) {
         call.outputs.retain(|value, _| !is_cache(value));
     }

@@ -170,7 +170,7 @@ impl Pass<'_> {
             let session = self.repaired.invoker.sessions.get(part.id)?;
             let outputs = run_call(session, call, &[], &bench.progress)?;
             let scorer = Scorer::of_call(call, &outputs).at(place.clone());
-            if reference.pipeline.as_replay().is_some()
+            if reference.pipeline.has_recorded_inputs()
                 && let Some(output) = feedback.follow(component, call, outputs, session, &bench.progress)?
             {
                 self.verification.note_run(output.at(format!("in {place}")), sample);

@@ -81,8 +81,7 @@ fn plan_files(
     repaired: &[ComponentId],
     target: &Path,
 ) -> Result<Vec<Planned>, WriteError> {
-    let is_record = pipeline.as_replay().is_some();
-    let is_lone = source.is_file() && !is_record;
+    let is_lone = source.is_file() && pipeline.owns_graphs();
     let graph_at = |path: PathBuf, id: ComponentId| Planned { path, origin: Origin::Repaired(id) };
     let named_after_component = |&id: &ComponentId| {
         let (name, _) = &pipeline.program().plan.components[id];
@@ -91,7 +90,7 @@ fn plan_files(
     let names_a_file = has_extension(target, "onnx") || (is_lone && !target.is_dir());
     match *repaired {
         [id] if names_a_file => Ok(vec![graph_at(target.into(), id)]),
-        _ if is_lone || is_record => Ok(repaired.iter().map(named_after_component).collect()),
+        _ if is_lone || !pipeline.owns_graphs() => Ok(repaired.iter().map(named_after_component).collect()),
         _ => plan_folder(pipeline, repaired, target).map_err(|why| WriteError::new(target, why)),
     }
 }

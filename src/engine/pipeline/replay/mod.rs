@@ -199,6 +199,14 @@ impl Pipeline for ReplayedRecord {
         false
     }
 
+    fn has_recorded_inputs(&self) -> bool {
+        true
+    }
+
+    fn owns_graphs(&self) -> bool {
+        false
+    }
+
     /// It is often opened only to be read.
     fn expects_run(&self, request: &Request) -> bool {
         !request.inputs.is_empty()

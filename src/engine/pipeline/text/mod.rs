@@ -132,6 +132,10 @@ impl Pipeline for Text {
         Some(self)
     }
 
+    fn is_cache_output(&self, output: &str) -> bool {
+        output.starts_with("present")
+    }
+
     fn input_form(&self, input: &str) -> InputForm {
         match input {
             names::PROMPT_TOKENS => InputForm::Text(&PROMPT),

@@ -61,7 +61,7 @@ pub fn prepare(repair: &mut Repair, bench: &Bench) -> Result<(), RepairError> {
         return Err(RepairError::NoQuantisedGraphInvoked);
     }
     let has_several_steps = graphs(&program).count() > 1 || program.plan.main_cell().is_some();
-    let can_follow_whole_run = repair.reference.runs_alike || repair.reference.pipeline.as_replay().is_some();
+    let can_follow_whole_run = repair.reference.runs_alike || repair.reference.pipeline.has_recorded_inputs();
     if has_several_steps && !can_follow_whole_run {
         let why = "the reference is another kind of pipeline, so each invocation is measured alone";
         repair.unchecked.push(Unchecked::new("a whole run", why));
