@@ -1,5 +1,6 @@
 //! Opening the files that we read, and telling what they are.
 
+mod error;
 mod inputs;
 mod mapped;
 mod receipt;
@@ -14,9 +15,10 @@ use std::{
 };
 
 use bytes::Bytes;
+pub use error::{WriteCause, WriteError, unwritable};
 pub use inputs::{allow_replacing, is_same, mark_as_input};
 pub use mapped::Mapped;
-pub use target::{Content, MANIFEST_NAME, Target, WriteCause, WriteError, check_writable, is_stream, unwritable};
+pub use target::{Content, MANIFEST_NAME, ONNX_EXTENSIONS, Target, check_writable, is_stream};
 pub use write::{Batch, Sink, safe_name, write, write_as};
 
 use crate::tensor::byte_size;
@@ -62,6 +64,10 @@ pub fn typed_path(typed: &Path) -> PathBuf {
 
 pub fn has_extension(path: &Path, extension: &str) -> bool {
     path.extension().is_some_and(|found| found.eq_ignore_ascii_case(extension))
+}
+
+pub fn has_any_extension(path: &Path, extensions: &[&str]) -> bool {
+    extensions.iter().any(|extension| has_extension(path, extension))
 }
 
 /// What a folder holds, in the order of the names. Empty if it cannot be listed.

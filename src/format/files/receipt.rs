@@ -10,11 +10,15 @@ use std::{
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3Default;
 
+use super::error::{WriteCause, WriteError};
+
 const FILE_NAME: &str = ".lineage-tui-written.json";
 const READ_SIZE: usize = 1 << 20;
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Receipt {
+    #[serde(skip)]
+    pub path: PathBuf,
     /// By their paths from the receipt's folder.
     files: BTreeMap<String, Entry>,
 }
@@ -26,51 +30,52 @@ struct Entry {
     xxh3: String,
 }
 
-/// Whose a file is, as far as one command can tell.
-pub enum Owner {
-    /// An earlier run of the command wrote it, and it is as that run left it.
-    Command,
-    /// An earlier run wrote it, and someone has changed it since.
-    Editor,
-    Other,
-}
-
 impl Receipt {
-    pub fn path_in(folder: &Path) -> PathBuf {
-        folder.join(FILE_NAME)
-    }
-
     /// A folder without one has an empty receipt.
-    pub fn read(folder: &Path) -> io::Result<Self> {
-        let path = Self::path_in(folder);
+    pub fn read(folder: &Path) -> Result<Self, WriteError> {
+        let path = folder.join(FILE_NAME);
         if !path.is_file() {
-            return Ok(Self::default());
+            return Ok(Self { path, files: BTreeMap::new() });
         }
-        Ok(serde_json::from_reader(BufReader::new(File::open(path)?))?)
+        match File::open(&path).and_then(|file| Ok(serde_json::from_reader(BufReader::new(file))?)) {
+            Ok(receipt) => Ok(Self { path, ..receipt }),
+            Err(error) if matches!(error.kind(), io::ErrorKind::InvalidData | io::ErrorKind::UnexpectedEof) => {
+                Err(WriteError::new(&path, WriteCause::DamagedReceipt(error)))
+            }
+            Err(error) => Err(WriteError::new(&path, error)),
+        }
     }
 
-    pub fn owner(&self, command: &str, name: &Path, file: &Path) -> io::Result<Owner> {
-        let Some(entry) = self.files.get(&key(name)).filter(|entry| entry.command == command) else {
-            return Ok(Owner::Other);
-        };
+    /// Whether an earlier run of the command wrote the file, and it is as that run left it.
+    pub fn check_own(&self, command: &'static str, name: &Path, file: &Path) -> Result<(), WriteCause> {
+        let entry = self.files.get(&key(name)).filter(|entry| entry.command == command);
+        let entry = entry.ok_or(WriteCause::IsInTheWay { command })?;
         let facts = fs::symlink_metadata(file)?;
         let is_unchanged = facts.is_file() && facts.len() == entry.bytes && digest(file)? == entry.xxh3;
-        Ok(if is_unchanged { Owner::Command } else { Owner::Editor })
+        if is_unchanged {
+            Ok(())
+        } else {
+            Err(WriteCause::WasEdited { command })
+        }
     }
 
-    /// `content` is the temporary file that will get the name.
-    pub fn add(&mut self, command: &str, name: &Path, content: &Path) -> io::Result<()> {
-        let entry = Entry {
+    /// `content` is the temporary file that will get the name. Without it, the name is forgotten.
+    pub fn note(&mut self, command: &str, name: &Path, content: Option<&Path>) -> io::Result<()> {
+        match content {
+            Some(content) => self.files.insert(key(name), Entry::of(command, content)?),
+            None => self.files.remove(&key(name)),
+        };
+        Ok(())
+    }
+}
+
+impl Entry {
+    fn of(command: &str, content: &Path) -> io::Result<Self> {
+        Ok(Self {
             command: command.to_owned(),
             bytes: fs::metadata(content)?.len(),
             xxh3: digest(content)?,
-        };
-        self.files.insert(key(name), entry);
-        Ok(())
-    }
-
-    pub fn remove(&mut self, name: &Path) {
-        self.files.remove(&key(name));
+        })
     }
 }
 

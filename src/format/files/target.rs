@@ -1,21 +1,19 @@
 //! Which files a command may replace: those that the user named, and those that it wrote itself. Never an input.
 
 use std::{
-    fmt::Display,
     fs::{self, File},
     io::{self, Read},
     path::{Component, Path, PathBuf},
 };
 
 use super::{
-    has_extension,
+    error::{WriteCause, WriteError},
+    has_any_extension,
     inputs::is_input,
-    receipt::{Owner, Receipt},
-    rules::FILE_UNWRITABLE,
+    receipt::Receipt,
 };
-use crate::finding::Finding;
 
-const ONNX_EXTENSIONS: [&str; 2] = ["onnx", "textproto"];
+pub const ONNX_EXTENSIONS: [&str; 2] = ["onnx", "textproto"];
 const WEIGHT_EXTENSIONS: [&str; 11] = [
     "gguf",
     "ggml",
@@ -65,59 +63,12 @@ pub enum Content {
     Other,
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("cannot write {}: {cause}", path.display())]
-pub struct WriteError {
-    pub path: PathBuf,
-    pub cause: WriteCause,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum WriteCause {
-    #[error("that would replace a file that this command reads")]
-    IsInput,
-    #[error("that would replace one of a model's files with another kind of file")]
-    IsModel,
-    #[error("a file is there that no earlier `{command}` wrote; move it away, or name another place")]
-    IsInTheWay { command: &'static str },
-    #[error("it has been changed since `{command}` wrote it; move it away, or name another place")]
-    WasEdited { command: &'static str },
-    #[error("the path leaves {} by `..`, and there is no such folder", .0.display())]
-    LeavesMissingFolder(PathBuf),
-    #[error("it is not our list of the files written here ({0}); move it away, or name another place")]
-    DamagedReceipt(io::Error),
-    #[error(transparent)]
-    Io(#[from] io::Error),
-}
-
-impl WriteError {
-    pub fn new(path: &Path, cause: impl Into<WriteCause>) -> Self {
-        Self { path: path.to_owned(), cause: cause.into() }
-    }
-
-    /// Whether the path itself is the mistake, and not the state of the disk.
-    pub fn is_wrong_target(&self) -> bool {
-        !matches!(self.cause, WriteCause::Io(_))
-    }
-}
-
-impl From<WriteError> for Finding {
-    fn from(error: WriteError) -> Self {
-        unwritable(&error.path, error.cause)
-    }
-}
-
-pub fn unwritable(path: &Path, why: impl Display) -> Finding {
-    let name = path.display().to_string();
-    Finding::error(&FILE_UNWRITABLE, format!("cannot write {name}: {why}")).about(name)
-}
-
 /// The path that the user gave a command to write to: a file, or a folder in which the command chooses the names.
 pub struct Target {
     command: &'static str,
     path: PathBuf,
-    /// Read when the first name is chosen, with the folder that it is about.
-    receipt: Option<(PathBuf, Receipt)>,
+    /// Read when the first name is chosen.
+    pub(super) receipt: Option<Receipt>,
 }
 
 impl Target {
@@ -132,48 +83,33 @@ impl Target {
     }
 
     pub(super) fn check_replaceable(&mut self, file: &Path, content: Content) -> Result<(), WriteError> {
-        if file == self.path {
-            return check_named(file, content);
-        }
         check_resolves(file)?;
         if is_input(file) {
             return Err(WriteError::new(file, WriteCause::IsInput));
+        }
+        if file == self.path {
+            return check_spares_models(file, content);
         }
         let command = self.command;
         let (name, receipt) = self.receipt_for(file)?;
         if file.symlink_metadata().is_err() || is_stream(file) {
             return Ok(());
         }
-        match receipt.owner(command, name, file) {
-            Ok(Owner::Command) => Ok(()),
-            Ok(Owner::Editor) => Err(WriteError::new(file, WriteCause::WasEdited { command })),
-            Ok(Owner::Other) => Err(WriteError::new(file, WriteCause::IsInTheWay { command })),
-            Err(error) => Err(WriteError::new(file, error)),
-        }
+        receipt
+            .check_own(command, name, file)
+            .map_err(|cause| WriteError::new(file, cause))
     }
 
-    /// `content` is the temporary file that will be renamed to `file`.
-    pub(super) fn note_written(&mut self, file: &Path, content: &Path) -> Result<(), WriteError> {
+    /// `content` is the temporary file that will be renamed to `file`. Without it, `file` will be deleted.
+    pub(super) fn note(&mut self, file: &Path, content: Option<&Path>) -> Result<(), WriteError> {
         if file == self.path {
             return Ok(());
         }
         let command = self.command;
         let (name, receipt) = self.receipt_for(file)?;
         receipt
-            .add(command, name, content)
+            .note(command, name, content)
             .map_err(|error| WriteError::new(file, error))
-    }
-
-    pub(super) fn note_removed(&mut self, file: &Path) -> Result<(), WriteError> {
-        let (name, receipt) = self.receipt_for(file)?;
-        receipt.remove(name);
-        Ok(())
-    }
-
-    /// The receipt and its path, if the command chose any name.
-    pub(super) fn take_receipt(&mut self) -> Option<(PathBuf, Receipt)> {
-        let (folder, receipt) = self.receipt.take()?;
-        Some((Receipt::path_in(&folder), receipt))
     }
 
     /// With the file's name in it. It lies in a target that is a folder, and beside one that is a file.
@@ -184,28 +120,17 @@ impl Target {
             self.path.with_file_name("")
         };
         let name = file.strip_prefix(&folder).unwrap_or(file);
-        let known = match self.receipt.take() {
+        let receipt = match self.receipt.take() {
             Some(known) => known,
-            None => {
-                let receipt = Receipt::read(&folder).map_err(|error| {
-                    let cause = match error.kind() {
-                        io::ErrorKind::InvalidData | io::ErrorKind::UnexpectedEof => WriteCause::DamagedReceipt(error),
-                        _ => WriteCause::Io(error),
-                    };
-                    WriteError::new(&Receipt::path_in(&folder), cause)
-                })?;
-                (folder, receipt)
-            }
+            None => Receipt::read(&folder)?,
         };
-        let (_, receipt) = self.receipt.insert(known);
-        Ok((name, receipt))
+        Ok((name, self.receipt.insert(receipt)))
     }
 }
 
 /// Finds out before the work starts whether a file that the user named could be written.
 pub fn check_writable(path: &Path, content: Content) -> Result<(), WriteError> {
-    check_named(path, content)?;
-    check_place(path)
+    Target::new("", path).check_writable(path, content)
 }
 
 /// It leaves nothing behind.
@@ -237,13 +162,10 @@ pub(super) fn check_resolves(path: &Path) -> Result<(), WriteError> {
     Ok(())
 }
 
-fn check_named(path: &Path, content: Content) -> Result<(), WriteError> {
-    check_resolves(path)?;
-    if is_input(path) {
-        return Err(WriteError::new(path, WriteCause::IsInput));
-    }
-    let has_any = |extensions: &[&str]| extensions.iter().any(|extension| has_extension(path, extension));
-    let is_protected = has_any(&WEIGHT_EXTENSIONS) || (content != Content::Onnx && has_any(&ONNX_EXTENSIONS));
+/// A file that the user named may be replaced, unless it belongs to a model.
+fn check_spares_models(path: &Path, content: Content) -> Result<(), WriteError> {
+    let is_protected = has_any_extension(path, &WEIGHT_EXTENSIONS)
+        || (content != Content::Onnx && has_any_extension(path, &ONNX_EXTENSIONS));
     let is_named = |known: &str| path.file_name().is_some_and(|name| name.eq_ignore_ascii_case(known));
     let is_setting =
         SETTINGS_OF_A_MODEL.into_iter().any(is_named) || (content != Content::Manifest && is_named(MANIFEST_NAME));

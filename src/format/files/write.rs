@@ -8,7 +8,10 @@ use std::{
 
 use tempfile::{NamedTempFile, TempPath};
 
-use super::target::{Content, Target, WriteError, check_resolves, folder_of, is_stream};
+use super::{
+    error::WriteError,
+    target::{Content, Target, check_resolves, folder_of, is_stream},
+};
 
 pub type Sink<'a> = BufWriter<&'a File>;
 
@@ -63,21 +66,20 @@ impl Batch {
         if is_stream(path) {
             return File::create(path).and_then(|stream| fill_file(&stream, fill)).map_err(failed);
         }
-        let staged = stage(path, fill).map_err(failed)?;
-        if let Some(target) = &mut self.target {
-            target.note_written(path, &staged)?;
-        }
-        self.changes.push(Change { path: path.to_owned(), content: Some(staged) });
-        Ok(())
+        self.push(path, Some(stage(path, fill).map_err(failed)?))
     }
 
     /// Deletes a file of an earlier run, which would be taken for one of this run.
     pub fn remove(&mut self, path: &Path) -> Result<(), WriteError> {
         self.check_replaceable(path, Content::Other)?;
+        self.push(path, None)
+    }
+
+    fn push(&mut self, path: &Path, content: Option<TempPath>) -> Result<(), WriteError> {
         if let Some(target) = &mut self.target {
-            target.note_removed(path)?;
+            target.note(path, content.as_deref())?;
         }
-        self.changes.push(Change { path: path.to_owned(), content: None });
+        self.changes.push(Change { path: path.to_owned(), content });
         Ok(())
     }
 
@@ -91,10 +93,10 @@ impl Batch {
 
     /// Renames every file into place. If one rename fails, the files that were there before come back.
     pub fn commit(mut self) -> Result<(), WriteError> {
-        if let Some((path, receipt)) = self.target.as_mut().and_then(Target::take_receipt) {
-            let staged = stage(&path, |sink| Ok(serde_json::to_writer_pretty(sink, &receipt)?));
-            let staged = staged.map_err(|error| WriteError::new(&path, error))?;
-            self.changes.push(Change { path, content: Some(staged) });
+        if let Some(receipt) = self.target.and_then(|target| target.receipt) {
+            let staged = stage(&receipt.path, |sink| Ok(serde_json::to_writer_pretty(sink, &receipt)?));
+            let staged = staged.map_err(|error| WriteError::new(&receipt.path, error))?;
+            self.changes.push(Change { path: receipt.path, content: Some(staged) });
         }
         let count = self.changes.len();
         let mut placed = Vec::new();
