@@ -7,7 +7,7 @@ use std::{
 
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::{GraphFile, Record};
+use super::{GraphFile, Record, part_of};
 use crate::{
     finding::listed,
     format::{files, onnx::Model},
@@ -49,11 +49,8 @@ impl Record {
     pub fn reopen(&self, file: &GraphFile) -> Result<Model, StaleGraph> {
         let mut stale = StaleGraph::Graph(file.path.clone());
         if let Some((offset, len)) = file.embedded {
-            let end = offset.checked_add(len).filter(|&end| end <= self.bytes.len());
-            let bytes = end
-                .map(|end| self.bytes.slice(offset..end))
-                .filter(|bytes| Digest::of(bytes).to_string() == file.sha256);
-            return bytes
+            return part_of(&self.bytes, offset, len)
+                .filter(|bytes| Digest::of(bytes).to_string() == file.sha256)
                 .and_then(|bytes| Model::from_bytes(Path::new(&file.path), bytes).ok())
                 .ok_or(stale);
         }
@@ -69,9 +66,9 @@ impl Record {
 
 impl GraphFile {
     pub fn of(model: &Model) -> Self {
-        let sha256 = model
-            .without_file()
-            .map_or_else(|| sha256_of(&model.path), |bytes| Digest::of(bytes).to_string());
+        let bytes = model.without_file().cloned().or_else(|| files::map(&model.path).ok());
+        // Empty for a file that cannot be read.
+        let sha256 = bytes.map(|bytes| Digest::of(bytes).to_string()).unwrap_or_default();
         let path = path::absolute(&model.path).unwrap_or_default().display().to_string();
         Self {
             path,
@@ -104,11 +101,6 @@ impl GraphFile {
             |&(location, digest): &(&String, &String)| theirs.get(location).is_some_and(|other| other != digest);
         ours.iter().filter(has_changed).map(|(location, _)| location.clone()).collect()
     }
-}
-
-/// Empty for a file that cannot be read.
-fn sha256_of(path: &Path) -> String {
-    files::map(path).map(|bytes| Digest::of(bytes).to_string()).unwrap_or_default()
 }
 
 /// Not SHA-256, which would add seconds for each gigabyte to every recorded run.

@@ -56,14 +56,6 @@ impl Port {
 }
 
 impl Record {
-    fn ports_at(&self, index: usize) -> impl Iterator<Item = &Port> {
-        self.entries
-            .get(index)
-            .into_iter()
-            .flat_map(|entry| &entry.inputs)
-            .chain(self.outputs_at(index))
-    }
-
     fn port_with(&self, sha256: &str) -> Option<&Port> {
         let bases = self.grown.bases.get_or_init(|| {
             let mut bases = HashMap::new();

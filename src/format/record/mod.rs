@@ -135,6 +135,7 @@ pub struct End {
     pub outputs: Vec<Port>,
 }
 
+#[derive(Default)]
 pub struct Record {
     pub name: String,
     pub header: Header,
@@ -177,13 +178,8 @@ impl Record {
         let bytes = files::map(path)?;
         let mut record = Self {
             name: path.display().to_string(),
-            header: Header::default(),
-            entries: Vec::new(),
-            end: None,
-            findings: Vec::new(),
             bytes: bytes.clone(),
-            grown: growth::Grown::default(),
-            links: OnceLock::new(),
+            ..Self::default()
         };
         if let Err(damage) = record.read(&bytes) {
             record.findings.push(record.error(damage).into());
@@ -245,9 +241,19 @@ impl Record {
     }
 
     pub fn ports(&self) -> impl Iterator<Item = &Port> {
-        let of_entries = self.entries.iter().flat_map(|entry| entry.inputs.iter().chain(&entry.outputs));
-        of_entries.chain(self.end.iter().flat_map(|end| &end.outputs))
+        (0..=self.entries.len()).flat_map(|index| self.ports_at(index))
     }
+
+    fn ports_at(&self, index: usize) -> impl Iterator<Item = &Port> {
+        let inputs = self.entries.get(index).into_iter().flat_map(|entry| &entry.inputs);
+        inputs.chain(self.outputs_at(index))
+    }
+}
+
+/// `None` if the file ends before the part does.
+fn part_of(file: &Bytes, offset: usize, len: usize) -> Option<Bytes> {
+    let end = offset.checked_add(len)?;
+    (end <= file.len()).then(|| file.slice(offset..end))
 }
 
 /// What follows the first line, which must name a version that we read.

@@ -3,9 +3,10 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use super::part_of;
 use crate::tensor::{DType, Stats, Tensor, byte_count, dims, element_count};
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Port {
     pub name: String,
     /// The workflow's name for what is bound to it.
@@ -44,9 +45,27 @@ pub struct Base {
     pub rows: usize,
 }
 
-fn dtype_named(name: &str) -> Option<DType> {
+pub(super) fn dtype_named(name: &str) -> Option<DType> {
     let others = [DType::String, DType::Sequence, DType::Map, DType::Absent];
     DType::from_name(name).or_else(|| others.into_iter().find(|dtype| dtype.name() == name))
+}
+
+/// A value that holds no numbers itself. `None` if its parts do not fit its type.
+pub(super) fn compound(
+    dtype: DType,
+    shape: &[usize],
+    strings: Option<&[String]>,
+    items: Vec<Tensor>,
+) -> Option<Tensor> {
+    match dtype {
+        DType::Absent => Some(Tensor::absent()),
+        DType::Sequence => Some(Tensor::sequence(items)),
+        DType::Map => <[_; 2]>::try_from(items).ok().map(|[keys, values]| Tensor::map(keys, values)),
+        _ => {
+            let strings = strings.filter(|strings| element_count(shape) == Some(strings.len()))?;
+            Some(Tensor::from_strings(shape.to_vec(), strings.to_vec()))
+        }
+    }
 }
 
 impl Port {
@@ -71,11 +90,8 @@ impl Port {
             deviation: finite(stats.deviation),
             nans: stats.nans,
             infinities: stats.infinities,
-            offset: None,
-            extends: None,
-            strings: None,
-            items: Vec::new(),
             item_dtype: item_dtype.map(|dtype| dtype.name().into()),
+            ..Self::default()
         }
     }
 
@@ -131,27 +147,17 @@ impl Port {
     pub(super) fn read(&self, file: &Bytes) -> Option<Tensor> {
         let items: Vec<_> = self.items.iter().map(|item| item.read(file)).collect::<Option<_>>()?;
         match self.dtype()? {
-            DType::Absent => Some(Tensor::absent()),
             DType::Sequence if items.is_empty() => {
                 Some(Tensor::empty_sequence(self.item_dtype.as_deref().and_then(dtype_named)))
             }
-            DType::Sequence => Some(Tensor::sequence(items)),
-            DType::Map => <[_; 2]>::try_from(items).ok().map(|[keys, values]| Tensor::map(keys, values)),
-            DType::String => {
-                let strings = self
-                    .strings
-                    .clone()
-                    .filter(|strings| element_count(&self.shape) == Some(strings.len()))?;
-                Some(Tensor::from_strings(self.shape.clone(), strings))
-            }
+            dtype if !dtype.is_numeric() => compound(dtype, &self.shape, self.strings.as_deref(), items),
             dtype => {
                 let mut shape = self.shape.clone();
                 if let Some(base) = &self.extends {
                     shape[base.axis] = shape.get(base.axis)?.checked_sub(base.rows)?;
                 }
-                let start = self.offset?;
-                let end = start.checked_add(byte_count(dtype, &shape)?).filter(|&end| end <= file.len())?;
-                Tensor::new(dtype, shape, file.slice(start..end)).ok()
+                let bytes = part_of(file, self.offset?, byte_count(dtype, &shape)?)?;
+                Tensor::new(dtype, shape, bytes).ok()
             }
         }
     }

@@ -5,7 +5,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap, VecDeque},
-    fs, io,
+    fs, io, mem,
     path::{Path, PathBuf},
     time::UNIX_EPOCH,
 };
@@ -13,10 +13,8 @@ use std::{
 use bytes::Bytes;
 use serde::Deserialize;
 
-use crate::{
-    format::files,
-    tensor::{DType, Tensor, element_count},
-};
+use super::port::{compound, dtype_named};
+use crate::{format::files, tensor::Tensor};
 
 /// A little-endian u32 and u64: the lengths of the JSON and of the tensors.
 const FRAME_HEAD: usize = 12;
@@ -56,7 +54,10 @@ impl SpooledModel {
     }
 }
 
+/// The frame from before a call. The recorder writes its fields as a list, in this order.
+#[derive(Deserialize)]
 pub struct SpooledCall {
+    number: u64,
     /// In nanoseconds, on a clock that all processes share.
     pub started: u64,
     /// Among its process's.
@@ -65,14 +66,26 @@ pub struct SpooledCall {
     pub site: String,
     pub thread: String,
     pub wanted: Vec<String>,
+    growths: Vec<Growth>,
+    ports: Ports,
+    /// What `ports` describes.
+    #[serde(skip)]
     pub inputs: Vec<(String, Spooled)>,
     /// `None` if it never returned.
+    #[serde(skip)]
     pub end: Option<CallEnd>,
 }
 
+/// The frame from after a call. The recorder writes its fields as a list, in this order.
+#[derive(Deserialize)]
 pub struct CallEnd {
+    number: u64,
     pub microseconds: u64,
     pub error: Option<String>,
+    growths: Vec<Growth>,
+    ports: Ports,
+    /// What `ports` describes.
+    #[serde(skip)]
     pub outputs: Vec<(String, Spooled)>,
 }
 
@@ -86,32 +99,8 @@ type Ports = Vec<(String, Description)>;
 #[derive(Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum Frame {
-    Begin(Begin),
-    End(End),
-}
-
-/// The recorder writes its fields as a list, in this order.
-#[derive(Deserialize)]
-struct Begin {
-    number: u64,
-    started: u64,
-    session: usize,
-    iteration: u64,
-    site: String,
-    thread: String,
-    wanted: Vec<String>,
-    growths: Vec<Growth>,
-    ports: Ports,
-}
-
-/// The recorder writes its fields as a list, in this order.
-#[derive(Deserialize)]
-struct End {
-    number: u64,
-    microseconds: u64,
-    error: Option<String>,
-    growths: Vec<Growth>,
-    ports: Ports,
+    Begin(SpooledCall),
+    End(CallEnd),
 }
 
 /// Rows that are added to each of some slots. Their bytes come before those of the frame's ports.
@@ -221,38 +210,16 @@ impl Process {
             }
         };
         match serde_json::from_slice(&json).ok()? {
-            Frame::Begin(Begin {
-                number,
-                started,
-                session,
-                iteration,
-                site,
-                thread,
-                wanted,
-                growths,
-                ports,
-            }) => {
-                let inputs = self.read_ports(&growths, ports, &mut data)?;
-                self.sessions.get(session)?;
-                self.open.insert(
-                    number,
-                    SpooledCall {
-                        started,
-                        session,
-                        iteration,
-                        site,
-                        thread,
-                        wanted,
-                        inputs,
-                        end: None,
-                    },
-                );
+            Frame::Begin(mut call) => {
+                call.inputs = self.read_ports(&call.growths, mem::take(&mut call.ports), &mut data)?;
+                self.sessions.get(call.session)?;
+                self.open.insert(call.number, call);
             }
-            Frame::End(End { number, microseconds, error, growths, ports }) => {
-                let outputs = self.read_ports(&growths, ports, &mut data)?;
+            Frame::End(mut end) => {
+                end.outputs = self.read_ports(&end.growths, mem::take(&mut end.ports), &mut data)?;
                 // Its beginning may have been in a segment that `--last` has dropped.
-                if let Some(call) = self.open.get_mut(&number) {
-                    call.end = Some(CallEnd { microseconds, error, outputs });
+                if let Some(call) = self.open.get_mut(&end.number) {
+                    call.end = Some(end);
                 }
             }
         }
@@ -294,16 +261,15 @@ impl Process {
         // Every item takes its bytes, even after one that cannot be read.
         let items: Vec<_> = described.items.iter().map(|item| self.read_value(item, data)).collect();
         let items: Vec<_> = items.into_iter().collect::<Option<_>>()?;
-        let shape = described.shape.clone();
-        match described.dtype.as_deref() {
-            _ if described.unseen => None,
-            None => self.slots.get(&described.slot?).cloned(),
-            Some("none") => Some(Tensor::absent()),
-            Some("sequence") => Some(Tensor::sequence(items)),
-            Some("map") => <[_; 2]>::try_from(items).ok().map(|[keys, values]| Tensor::map(keys, values)),
-            Some("string") => (element_count(&shape) == Some(described.strings.len()))
-                .then(|| Tensor::from_strings(shape, described.strings.clone())),
-            Some(name) => Tensor::new(DType::from_name(name)?, shape, bytes).ok(),
+        if described.unseen {
+            return None;
+        }
+        let Some(name) = &described.dtype else {
+            return self.slots.get(&described.slot?).cloned();
+        };
+        match dtype_named(name)? {
+            dtype if dtype.is_numeric() => Tensor::new(dtype, described.shape.clone(), bytes).ok(),
+            dtype => compound(dtype, &described.shape, Some(&described.strings), items),
         }
     }
 }
