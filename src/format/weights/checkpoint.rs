@@ -14,12 +14,14 @@ use super::{
 };
 use crate::format::{
     config,
-    files::{has_extension, mark_as_input, paths_in},
+    files::{has_any_extension, has_extension, mark_as_input, paths_in},
     workflow::leaves_package,
 };
 
 const INDEX: &str = "model.safetensors.index.json";
 const INDEX_SUFFIX: &str = ".safetensors.index.json";
+const RESULT_EXTENSIONS: [&str; 3] = ["run", "npy", "png"];
+const PYTORCH_EXTENSIONS: [&str; 4] = ["bin", "pt", "pth", "ckpt"];
 
 /// By tensor: the name of its shard.
 type WeightMap = BTreeMap<String, String>;
@@ -42,10 +44,9 @@ fn files_in(folder: &Path) -> Vec<PathBuf> {
 
 /// The tokenizer, the model card and the rest belong to the checkpoint, though we do not read them.
 fn protect_files_in(folder: &Path) {
-    let is_a_result = |file: &Path| ["run", "npy", "png"].iter().any(|extension| has_extension(file, extension));
     // The folder of a file that is named without one is empty.
     for file in files_in(&Path::new(".").join(folder)) {
-        if !is_a_result(&file) {
+        if !has_any_extension(&file, &RESULT_EXTENSIONS) {
             mark_as_input(&file);
         }
     }
@@ -54,7 +55,7 @@ fn protect_files_in(folder: &Path) {
 fn read_json<T>(path: &Path, parse: fn(&str) -> Result<T, config::ConfigError>) -> Result<T, PartsError> {
     config::read_text(path)
         .and_then(|text| parse(&text))
-        .map_err(|cause| PartFault::Json(cause).of(path))
+        .map_err(|cause| PartFault::Unreadable(cause).of(path))
 }
 
 fn read_index(index: &Path) -> Result<WeightMap, PartsError> {
@@ -66,19 +67,13 @@ fn read_index(index: &Path) -> Result<WeightMap, PartsError> {
         .ok_or_else(|| PartFault::NoWeightMap.of(index))
 }
 
-fn is_pytorch(path: &Path) -> bool {
-    ["bin", "pt", "pth", "ckpt"]
-        .iter()
-        .any(|extension| has_extension(path, extension))
-}
-
 /// For a folder with no index.
 fn shards_in(folder: &Path) -> Result<Vec<PathBuf>, PartsError> {
     let files = files_in(folder);
     if let Some(first) = files.iter().find(|file| has_extension(file, "safetensors")) {
         return Ok(siblings(first));
     }
-    let pickle = files.iter().find(|file| is_pytorch(file));
+    let pickle = files.iter().find(|file| has_any_extension(file, &PYTORCH_EXTENSIONS));
     Err(pickle.map_or_else(|| PartFault::NoSafetensors.of(folder), |pickle| PartFault::Pickle.of(pickle)))
 }
 
@@ -95,7 +90,7 @@ impl WeightSet {
     /// From its folder, its index, or one of its files.
     pub fn checkpoint(path: &Path) -> Result<Self, PartsError> {
         let mut set = Self::of_shards(path)?;
-        if is_pytorch(path) && set.format().is_none() {
+        if has_any_extension(path, &PYTORCH_EXTENSIONS) && set.format().is_none() {
             return Err(PartFault::Pickle.of(path));
         }
         set.faults.extend(set.repeated_tensor(true));

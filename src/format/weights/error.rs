@@ -1,8 +1,11 @@
 //! Why a weight file's header cannot be read, and why the files of a set do not fit together.
 
-use std::{io, path::PathBuf};
+use std::path::PathBuf;
 
-use super::rules::{WEIGHTS_HEADER, WEIGHTS_NOT_WEIGHTS, WEIGHTS_PARTS};
+use super::{
+    limits::{MAX_ARRAY_DEPTH, MAX_ENTRIES, MAX_HEADER_BYTES, MAX_RANK},
+    rules::{WEIGHTS_HEADER, WEIGHTS_NOT_WEIGHTS, WEIGHTS_PARTS},
+};
 use crate::{
     finding::{Finding, listed},
     format::config::ConfigError,
@@ -13,8 +16,8 @@ use crate::{
 pub(super) enum HeaderError {
     #[error("{file} is {what}")]
     OtherFormat { file: String, what: &'static str },
-    #[error("the file is {0}; we read GGUF versions 2 and 3, little-endian")]
-    OtherGguf(OtherGguf),
+    #[error("the file is {}; we read GGUF versions 2 and 3, little-endian", other_gguf(*version))]
+    OtherGguf { version: u32 },
 
     #[error(
         "the header claims {claimed} bytes for {what:.200} at byte {at}, so the file is damaged or at least {lacking} \
@@ -26,23 +29,19 @@ pub(super) enum HeaderError {
         claimed: u64,
         lacking: u64,
     },
-    #[error("the header claims {claimed} {what}, past the limit of {limit}")]
-    TooManyEntries {
-        what: &'static str,
-        claimed: u64,
-        limit: u64,
-    },
-    #[error("the arrays of `{key}` nest past the limit of {limit}")]
-    TooDeep { key: String, limit: usize },
+    #[error("the header claims {claimed} {what}, past the limit of {MAX_ENTRIES}")]
+    TooManyEntries { what: &'static str, claimed: u64 },
+    #[error("the arrays of `{key}` nest past the limit of {MAX_ARRAY_DEPTH}")]
+    TooDeep { key: String },
     #[error("the value of `{key:.200}` has the unknown type {wire_id}")]
     UnknownValueType { key: String, wire_id: u32 },
     #[error("`general.alignment` is {text}, which is not a power of two")]
     Alignment { text: String },
-    #[error("the tensor `{name:.200}` claims {rank} axes, past the limit of {limit}")]
-    TooManyAxes { name: String, rank: u32, limit: u32 },
+    #[error("the tensor `{name:.200}` claims {rank} axes, past the limit of {MAX_RANK}")]
+    TooManyAxes { name: String, rank: u32 },
 
-    #[error("the header claims {claimed} bytes, past the limit of {limit}; the file has {size}")]
-    TooLong { claimed: u64, limit: u64, size: u64 },
+    #[error("the header claims {claimed} bytes, past the limit of {MAX_HEADER_BYTES}; the file has {size}")]
+    TooLong { claimed: u64, size: u64 },
     #[error("the header claims {claimed} bytes, so the file is at least {lacking} bytes short")]
     CutShort { claimed: u64, lacking: u64 },
     #[error("the header is not a JSON object: {0}")]
@@ -51,20 +50,18 @@ pub(super) enum HeaderError {
     Member { name: String, cause: serde_json::Error },
 }
 
-#[derive(Debug, thiserror::Error)]
-pub(super) enum OtherGguf {
-    #[error("GGUF version 1, an older GGML format")]
-    First,
-    #[error("a big-endian GGUF")]
-    BigEndian,
-    #[error("GGUF version {0}")]
-    Version(u32),
+fn other_gguf(version: u32) -> String {
+    match version {
+        1 => "GGUF version 1, an older GGML format".into(),
+        _ if matches!(version.swap_bytes(), 1..=3) => "a big-endian GGUF".into(),
+        _ => format!("GGUF version {version}"),
+    }
 }
 
 impl From<HeaderError> for Finding {
     fn from(error: HeaderError) -> Self {
         let rule = match error {
-            HeaderError::OtherFormat { .. } | HeaderError::OtherGguf(_) => &WEIGHTS_NOT_WEIGHTS,
+            HeaderError::OtherFormat { .. } | HeaderError::OtherGguf { .. } => &WEIGHTS_NOT_WEIGHTS,
             _ => &WEIGHTS_HEADER,
         };
         Self::error(rule, error.to_string())
@@ -94,11 +91,8 @@ pub enum PartFault {
         count: usize,
         names: Vec<String>,
     },
-    #[error("cannot be read: {0}")]
-    Unreadable(io::Error),
-
     #[error(transparent)]
-    Json(ConfigError),
+    Unreadable(ConfigError),
     #[error("has no `weight_map` of files in its own folder")]
     NoWeightMap,
     #[error("lists {} that no shard holds: {}", counted(names.len(), "tensor"), listed(names))]

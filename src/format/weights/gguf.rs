@@ -2,7 +2,8 @@
 
 use super::{
     Entry, Format, WeightFile,
-    error::{HeaderError, OtherGguf},
+    error::HeaderError,
+    limits::{MAX_ARRAY_DEPTH, MAX_ENTRIES, MAX_RANK},
     llama_cpp,
     metadata::{ALIGNMENT, ARRAY, STRING, ValueType, scalar_type},
     rules::{WEIGHTS_MISALIGNED, WEIGHTS_TENSOR},
@@ -11,10 +12,6 @@ use crate::tensor::{Codec, dims};
 
 pub const MAGIC: &[u8] = b"GGUF";
 const DEFAULT_ALIGNMENT: u64 = 32;
-const MAX_RANK: u32 = 8;
-const MAX_ARRAY_DEPTH: usize = 8;
-/// Of keys, and of tensors. The largest models have a few thousand tensors.
-const MAX_ENTRIES: u64 = 1 << 20;
 /// A chat template can be long, but nothing that we show needs more than its start.
 const MAX_KEPT_STRING_BYTES: usize = 1 << 14;
 const ITEMS_SHOWN: u64 = 8;
@@ -52,8 +49,9 @@ pub fn read(bytes: &[u8], name: &str, weights: &mut WeightFile) -> Result<(), He
     }
     weights.check_extents(name);
     llama_cpp::check_offsets(weights, data_start, alignment);
-    llama_cpp::check_metadata(weights, &types);
-    llama_cpp::check_tensors(weights, &name_bytes);
+    let mut faults = llama_cpp::metadata_faults(weights, &types);
+    faults.extend(llama_cpp::tensor_faults(weights, &name_bytes));
+    faults.into_iter().for_each(|fault| weights.report(fault));
     Ok(())
 }
 
@@ -105,19 +103,16 @@ impl<'a> Cursor<'a> {
     }
 
     fn version(&mut self) -> Result<u32, HeaderError> {
-        let other = match self.u32("the version")? {
-            version @ (2 | 3) => return Ok(version),
-            1 => OtherGguf::First,
-            version if matches!(version.swap_bytes(), 1..=3) => OtherGguf::BigEndian,
-            version => OtherGguf::Version(version),
-        };
-        Err(HeaderError::OtherGguf(other))
+        match self.u32("the version")? {
+            version @ (2 | 3) => Ok(version),
+            version => Err(HeaderError::OtherGguf { version }),
+        }
     }
 
     fn count(&mut self, what: &'static str) -> Result<u64, HeaderError> {
         let claimed = self.u64(what)?;
         if claimed > MAX_ENTRIES {
-            return Err(HeaderError::TooManyEntries { what, claimed, limit: MAX_ENTRIES });
+            return Err(HeaderError::TooManyEntries { what, claimed });
         }
         Ok(claimed)
     }
@@ -143,7 +138,7 @@ impl<'a> Cursor<'a> {
             (_, Some(dtype)) => Ok(dtype.decode(self.take(dtype.size() as u64, key)?).to_string()),
             (STRING, _) => self.string(key),
             (ARRAY, _) if depth < MAX_ARRAY_DEPTH => self.array(key, depth + 1),
-            (ARRAY, _) => Err(HeaderError::TooDeep { key: key.into(), limit: MAX_ARRAY_DEPTH }),
+            (ARRAY, _) => Err(HeaderError::TooDeep { key: key.into() }),
             _ => Err(HeaderError::UnknownValueType { key: key.into(), wire_id }),
         }
     }
@@ -169,7 +164,7 @@ impl<'a> Cursor<'a> {
     fn tensor(&mut self, name: String, weights: &mut WeightFile) -> Result<Entry, HeaderError> {
         let rank = self.u32(&name)?;
         if rank > MAX_RANK {
-            return Err(HeaderError::TooManyAxes { name, rank, limit: MAX_RANK });
+            return Err(HeaderError::TooManyAxes { name, rank });
         }
         let mut shape = (0..rank).map(|_| self.u64(&name)).collect::<Result<Vec<_>, _>>()?;
         shape.reverse();

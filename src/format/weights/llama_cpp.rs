@@ -7,6 +7,7 @@ use super::{
     Entry, WeightFile,
     metadata::{ALIGNMENT, ValueType},
     rules::{WEIGHTS_GAP, WEIGHTS_LIMIT, WEIGHTS_METADATA, WEIGHTS_ORDER},
+    tensor_fault,
 };
 use crate::{
     finding::{Finding, accepted},
@@ -30,37 +31,33 @@ const TYPED_KEYS: [(&str, ValueType); 5] = [
 ];
 
 /// `types` goes with the file's metadata.
-pub fn check_metadata(weights: &mut WeightFile, types: &[ValueType]) {
+pub fn metadata_faults(weights: &WeightFile, types: &[ValueType]) -> Vec<Finding> {
     let is_language_model = is_language_model(weights);
     let mut seen = HashSet::new();
     let mut findings = Vec::new();
     for ((key, _), &found) in weights.metadata.iter().zip(types) {
-        let fault = |what: &str| Finding::error(&WEIGHTS_METADATA, format!("the key `{key:.200}` {what}")).about(key);
+        let fault = |rule, what: &str| Finding::error(rule, format!("the key `{key:.200}` {what}")).about(key);
         let expected = TYPED_KEYS.iter().find(|(name, _)| name == key).map(|&(_, expected)| expected);
         if key.is_empty() {
             findings.push(Finding::error(&WEIGHTS_METADATA, "a metadata key is empty, which llama.cpp refuses"));
         } else if !seen.insert(key) {
-            findings.push(fault("comes twice, which llama.cpp refuses"));
+            findings.push(fault(&WEIGHTS_METADATA, "comes twice, which llama.cpp refuses"));
         } else if let Some(expected) = expected.filter(|&expected| expected != found) {
-            findings.push(fault(&format!("is of the type {found}, and llama.cpp takes only {expected}")));
+            let what = format!("is of the type {found}, and llama.cpp takes only {expected}");
+            findings.push(fault(&WEIGHTS_METADATA, &what));
         } else if found == ValueType::NestedArray {
-            findings
-                .push(past_limit(is_language_model, format!("the key `{key:.200}` is an array of arrays")).about(key));
+            findings.push(past_limit(is_language_model, fault(&WEIGHTS_LIMIT, "is an array of arrays")));
         }
     }
-    for finding in findings {
-        weights.report(finding);
-    }
+    findings
 }
 
 /// `name_bytes` goes with the file's tensors, whose names may have lost bytes that are not UTF-8.
-pub fn check_tensors(weights: &mut WeightFile, name_bytes: &[usize]) {
+pub fn tensor_faults(weights: &WeightFile, name_bytes: &[usize]) -> Vec<Finding> {
     let is_language_model = is_language_model(weights);
     let mut findings = Vec::new();
     for (Entry { name, shape, .. }, &name_bytes) in weights.tensors.iter().zip(name_bytes) {
-        let mut refuse = |what: String| {
-            findings.push(past_limit(is_language_model, format!("the tensor `{name:.300}` {what}")).about(name));
-        };
+        let mut refuse = |what| findings.push(past_limit(is_language_model, tensor_fault(&WEIGHTS_LIMIT, name, what)));
         if name_bytes > MAX_NAME_BYTES {
             refuse(format!("has a name of {name_bytes} bytes, past the limit of {MAX_NAME_BYTES}"));
         }
@@ -72,16 +69,12 @@ pub fn check_tensors(weights: &mut WeightFile, name_bytes: &[usize]) {
         }
         // Their test for overflow divides by every extent but the innermost.
         if shape.iter().rev().skip(1).any(|&extent| extent == 0) {
-            let message = format!(
-                "the tensor `{name:.300}` is {}, with an empty outer axis, which older versions of llama.cpp do not load",
-                dims(shape)
-            );
-            findings.push(Finding::warning(&WEIGHTS_LIMIT, message).about(name));
+            let shape = dims(shape);
+            let what = format!("is {shape}, with an empty outer axis, which older versions of llama.cpp do not load");
+            findings.push(tensor_fault(&WEIGHTS_LIMIT, name, what).lowered());
         }
     }
-    for finding in findings {
-        weights.report(finding);
-    }
+    findings
 }
 
 /// Each tensor must start where the one before it in the header ends, after padding.
@@ -117,7 +110,7 @@ fn is_language_model(weights: &WeightFile) -> bool {
         || weights.tensors.iter().any(|entry| entry.name.starts_with("blk."))
 }
 
-fn past_limit(is_language_model: bool, what: String) -> Finding {
-    let finding = Finding::error(&WEIGHTS_LIMIT, format!("{what}, so llama.cpp will not load the file"));
+fn past_limit(is_language_model: bool, mut finding: Finding) -> Finding {
+    finding.message += ", so llama.cpp will not load the file";
     if is_language_model { finding } else { finding.lowered() }
 }

@@ -3,6 +3,7 @@
 mod checkpoint;
 mod error;
 mod gguf;
+mod limits;
 mod llama_cpp;
 mod metadata;
 pub mod rules;
@@ -71,6 +72,12 @@ pub struct Place<'a> {
     pub offset: u64,
 }
 
+impl Format {
+    fn is_gguf(self) -> bool {
+        matches!(self, Self::Gguf { .. })
+    }
+}
+
 impl fmt::Display for Format {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
@@ -88,6 +95,11 @@ impl Entry {
     pub fn type_text(&self) -> String {
         format!("{}{}", self.type_name, dims(&self.shape))
     }
+}
+
+/// `what` completes a sentence about the tensor.
+fn tensor_fault(rule: &'static Rule, name: &str, what: String) -> Finding {
+    Finding::error(rule, format!("the tensor `{name:.300}` {what}")).about(name)
 }
 
 impl WeightFile {
@@ -132,10 +144,6 @@ impl WeightFile {
         Err(HeaderError::OtherFormat { file: name.into(), what })
     }
 
-    fn is_gguf(&self) -> bool {
-        matches!(self.format, Some(Format::Gguf { .. }))
-    }
-
     /// The fault that kept the header from being read.
     pub fn fatal_finding(&self) -> Option<&Finding> {
         if self.has_header { None } else { self.findings.last() }
@@ -173,7 +181,7 @@ impl WeightFile {
     }
 
     fn refuse(&mut self, rule: &'static Rule, name: &str, what: String) {
-        self.report(Finding::error(rule, format!("the tensor `{name:.300}` {what}")).about(name));
+        self.report(tensor_fault(rule, name, what));
     }
 
     fn report(&mut self, mut finding: Finding) {
@@ -187,9 +195,8 @@ impl WeightFile {
     }
 
     fn unknown_type(&mut self, name: &str, type_name: &str) {
-        let message =
-            format!("the tensor `{name:.300}` is of the type {type_name}, which we cannot decode, so it is unchecked");
-        self.findings.push(Finding::warning(&WEIGHTS_UNKNOWN_TYPE, message).about(name));
+        let what = format!("is of the type {type_name}, which we cannot decode, so it is unchecked");
+        self.findings.push(tensor_fault(&WEIGHTS_UNKNOWN_TYPE, name, what).lowered());
     }
 
     fn check_extents(&mut self, name: &str) {

@@ -8,7 +8,9 @@ use serde_json::value::RawValue;
 use super::{
     Entry, Format, WeightFile,
     error::HeaderError,
+    limits::MAX_HEADER_BYTES,
     rules::{WEIGHTS_GAP, WEIGHTS_MISALIGNED, WEIGHTS_TENSOR},
+    tensor_fault,
 };
 use crate::{
     finding::{Finding, accepted},
@@ -17,8 +19,6 @@ use crate::{
 
 /// The file starts with the length of its header.
 const HEADER_START: usize = size_of::<u64>();
-/// The format's own limit.
-const MAX_HEADER_BYTES: u64 = 100_000_000;
 
 #[derive(Deserialize)]
 struct Described {
@@ -56,11 +56,7 @@ pub fn read(bytes: &[u8], name: &str, weights: &mut WeightFile) -> Result<(), He
 fn header(bytes: &[u8]) -> Result<&[u8], HeaderError> {
     let claimed = u64::from_le_bytes(bytes.as_chunks().0[0]);
     if claimed > MAX_HEADER_BYTES {
-        return Err(HeaderError::TooLong {
-            claimed,
-            limit: MAX_HEADER_BYTES,
-            size: bytes.len() as u64,
-        });
+        return Err(HeaderError::TooLong { claimed, size: bytes.len() as u64 });
     }
     let rest = &bytes[HEADER_START..];
     let cut_short = || HeaderError::CutShort { claimed, lacking: claimed - rest.len() as u64 };
@@ -97,12 +93,8 @@ fn checked_codec(weights: &mut WeightFile, name: &str, described: &Described) ->
     }
     // Loaders copy such a tensor, where they would have mapped it.
     if !start.is_multiple_of(codec.block_bytes()) {
-        let message = format!(
-            "the tensor `{name:.300}` starts {start} bytes into the data, which is not a multiple of the size of {dtype}"
-        );
-        weights
-            .findings
-            .push(Finding::warning(&WEIGHTS_MISALIGNED, message).about(name));
+        let what = format!("starts {start} bytes into the data, which is not a multiple of the size of {dtype}");
+        weights.findings.push(tensor_fault(&WEIGHTS_MISALIGNED, name, what).lowered());
     }
     Some(codec)
 }

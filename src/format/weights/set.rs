@@ -8,7 +8,7 @@ use std::{
 use serde_json::Value;
 
 use super::{
-    Entry, WeightFile,
+    Entry, Format, WeightFile,
     error::{PartFault, PartsError},
 };
 use crate::finding::Finding;
@@ -72,7 +72,7 @@ impl WeightSet {
         for path in present {
             match WeightFile::open(path) {
                 Ok(file) => set.add(file),
-                Err(error) => set.faults.push(PartFault::Unreadable(error).of(path)),
+                Err(error) => set.faults.push(PartFault::Unreadable(error.into()).of(path)),
             }
         }
         set
@@ -123,19 +123,20 @@ impl WeightSet {
 
     /// `GGUF version 3`, or `safetensors in 3 files`. `None` if no file is of either format.
     pub fn format(&self) -> Option<String> {
-        let format = self.files.iter().find_map(|file| file.format)?;
+        let format = self.first_format()?;
         Some(match self.files.len() {
             1 => format.to_string(),
             count => format!("{format} in {count} files"),
         })
     }
 
-    /// Goes by the first file that is of either format.
+    /// That of the first file that is of either format.
+    fn first_format(&self) -> Option<Format> {
+        self.files.iter().find_map(|file| file.format)
+    }
+
     pub fn is_gguf(&self) -> bool {
-        self.files
-            .iter()
-            .find(|file| file.format.is_some())
-            .is_some_and(WeightFile::is_gguf)
+        self.first_format().is_some_and(Format::is_gguf)
     }
 
     pub fn len(&self) -> usize {

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::{
-    WeightFile, WeightSet,
+    Format, WeightFile, WeightSet,
     error::{PartFault, PartsError},
     set::siblings,
 };
@@ -22,7 +22,8 @@ impl WeightSet {
     /// The file, with the other splits if it is one.
     pub fn around(path: &Path, file: WeightFile) -> Self {
         let says_so = file.number("split.count").is_some_and(|count| count > 1);
-        let is_named_so = file.is_gguf() && siblings(path).first().is_some_and(|first| first != path);
+        let is_gguf = file.format.is_some_and(Format::is_gguf);
+        let is_named_so = is_gguf && siblings(path).first().is_some_and(|first| first != path);
         if says_so || is_named_so {
             Self::gguf(path)
         } else {
