@@ -7,7 +7,7 @@ use std::{
 
 use bytes::Bytes;
 
-use super::Span;
+use super::{Origin, Span};
 
 /// Lines and columns are counted ahead at this interval, so a lookup is quick even in one huge line.
 const CHECKPOINT_BYTES: usize = 1024;
@@ -53,6 +53,10 @@ impl Source {
             source: self.clone(),
             span: span.start.min(end)..end,
         }
+    }
+
+    pub fn origin(self: &Arc<Self>, path: impl Into<String>, span: Span) -> Origin {
+        Origin { path: path.into(), place: Some(self.place(span)) }
     }
 }
 

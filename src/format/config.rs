@@ -31,6 +31,10 @@ pub enum ConfigError {
     Syntax(#[from] serde_json::Error),
     #[error("is not a JSON object")]
     NotAnObject,
+    #[error("is missing")]
+    Missing,
+    #[error("has {value} for `{key}`, which cannot be used")]
+    BadValue { key: &'static str, value: String },
 }
 
 /// A file of a model's folder cannot be used.

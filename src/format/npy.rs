@@ -235,19 +235,14 @@ pub fn write(file: &mut impl Write, tensor: &Tensor) -> io::Result<()> {
 }
 
 fn write_strings(file: &mut impl Write, tensor: &Tensor) -> io::Result<()> {
-    let width = tensor
-        .strings()
-        .iter()
-        .map(|string| string.chars().count())
-        .max()
-        .unwrap_or(0)
-        .max(1);
+    let strings = tensor.strings();
+    let width = strings.iter().map(|string| string.chars().count()).fold(1, usize::max);
     write_header(file, &format!("<U{width}"), tensor.shape())?;
-    let mut padded = tensor
-        .strings()
-        .iter()
-        .flat_map(|string| string.chars().chain(std::iter::repeat('\0')).take(width));
-    padded.try_for_each(|letter| file.write_all(&u32::from(letter).to_le_bytes()))
+    for string in strings {
+        let mut padded = string.chars().chain(std::iter::repeat('\0')).take(width);
+        padded.try_for_each(|letter| file.write_all(&u32::from(letter).to_le_bytes()))?;
+    }
+    Ok(())
 }
 
 fn write_header(file: &mut impl Write, descr: &str, shape: &[usize]) -> io::Result<()> {

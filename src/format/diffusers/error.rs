@@ -14,18 +14,10 @@ use crate::{
 pub enum ExportError {
     #[error(transparent)]
     File(#[from] FileError),
-    #[error("`{file}` is missing")]
-    Missing { file: &'static str },
     #[error("the pipeline class `{class}` is not one that we run; we run {}", listed(CLASSES.map(|(name, _)| name)))]
     UnknownClass { class: String },
     #[error("`{file}` sets `{key}`, which is not implemented")]
     Unimplemented { file: &'static str, key: &'static str },
-    #[error("`{file}` has {value} for `{key}`, which cannot be used")]
-    BadValue {
-        file: &'static str,
-        key: &'static str,
-        value: String,
-    },
     #[error("`{tokenizer}/tokenizer_config.json` sets `{key}` to left, which is not implemented")]
     LeftSided { tokenizer: String, key: &'static str },
     #[error("`{tokenizer}` has neither vocab.json and merges.txt, nor tokenizer.json")]
@@ -47,7 +39,6 @@ impl From<ExportError> for Finding {
         let finding = |rule| Self::error(rule, error.to_string());
         match &error {
             File(FileError { file, .. }) => finding(&EXPORT_FILE).about(file),
-            Missing { file } | BadValue { file, .. } => finding(&EXPORT_FILE).about(*file),
             NoVocabulary { tokenizer }
             | NoTokenId { tokenizer, .. }
             | BadAddedToken { tokenizer, .. }

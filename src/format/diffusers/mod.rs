@@ -9,7 +9,10 @@ pub use clip::ClipTokenizer;
 pub use error::ExportError;
 use serde_json::Value;
 
-use super::{config::Config, workflow::Folder};
+use super::{
+    config::{Config, ConfigError, FileError},
+    workflow::Folder,
+};
 
 pub const INDEX: &str = "model_index.json";
 const CLASSES: [(&str, Family); 3] = [
@@ -50,23 +53,24 @@ struct Settings {
 }
 
 impl Settings {
-    fn read(folder: &Folder, file: &'static str) -> Result<Self, ExportError> {
+    fn read(folder: &Folder, file: &'static str) -> Result<Self, FileError> {
         Ok(Self { file, config: folder.read_config(file)? })
     }
 
     /// `None` if it is absent or null. `read` gives `None` for a value that cannot be used.
-    fn get<T>(&self, key: &'static str, read: fn(&Value) -> Option<T>) -> Result<Option<T>, ExportError> {
+    fn get<T>(&self, key: &'static str, read: fn(&Value) -> Option<T>) -> Result<Option<T>, FileError> {
         let given = self.config.get(key).filter(|value| !value.is_null());
-        let unusable = |value: &Value| ExportError::BadValue { file: self.file, key, value: value.to_string() };
+        let unusable =
+            |value: &Value| FileError::new(self.file, ConfigError::BadValue { key, value: value.to_string() });
         given.map(|value| read(value).ok_or_else(|| unusable(value))).transpose()
     }
 }
 
-fn read_required(folder: &Folder, file: &'static str) -> Result<Config, ExportError> {
+fn read_required(folder: &Folder, file: &str) -> Result<Config, FileError> {
     if !folder.has(file) {
-        return Err(ExportError::Missing { file });
+        return Err(FileError::new(file, ConfigError::Missing));
     }
-    Ok(folder.read_config(file)?)
+    folder.read_config(file)
 }
 
 fn family_of(index: &Config) -> Result<Family, ExportError> {

@@ -9,7 +9,7 @@ use super::rules::{
     MANIFEST_UNKNOWN_FIELD, MANIFEST_UNKNOWN_VARIANT,
 };
 use crate::{
-    finding::{Finding, Origin, Source, Span},
+    finding::{Finding, Origin, Rule, Source},
     format::json::Locator,
 };
 
@@ -35,28 +35,30 @@ pub enum Flaw {
     NotJson { words: String },
     #[error("{words}")]
     Field {
-        kind: FieldFlaw,
+        rule: &'static Rule,
         words: String,
         is_other_json: bool,
     },
 }
 
-#[derive(Clone, Copy, Debug)]
-pub enum FieldFlaw {
-    Missing,
-    Unknown,
-    Duplicate,
-    UnknownVariant,
-    WrongType,
-}
-
 /// serde tells its faults apart only by how their words start.
-const SERDE_OPENINGS: [(&str, FieldFlaw); 4] = [
-    ("missing field", FieldFlaw::Missing),
-    ("unknown field", FieldFlaw::Unknown),
-    ("duplicate field", FieldFlaw::Duplicate),
-    ("unknown variant", FieldFlaw::UnknownVariant),
+type Opening = (&'static str, &'static Rule);
+
+/// The faults that lie in a key.
+static KEY_OPENINGS: [Opening; 2] = [
+    ("unknown field", &MANIFEST_UNKNOWN_FIELD),
+    ("duplicate field", &MANIFEST_DUPLICATE_FIELD),
 ];
+/// The faults that lie in a value, other than a wrong type.
+static VALUE_OPENINGS: [Opening; 2] = [
+    ("missing field", &MANIFEST_MISSING_FIELD),
+    ("unknown variant", &MANIFEST_UNKNOWN_VARIANT),
+];
+
+fn rule_for(words: &str, openings: &[Opening]) -> Option<&'static Rule> {
+    let (_, rule) = openings.iter().find(|(opening, _)| words.starts_with(opening))?;
+    Some(rule)
+}
 
 fn in_path(path: &str) -> String {
     if path.is_empty() {
@@ -68,14 +70,7 @@ fn in_path(path: &str) -> String {
 
 impl ManifestError {
     pub(super) fn at(source: &Arc<Source>, offset: usize, flaw: Flaw) -> Self {
-        Self::within(source, String::new(), offset..offset, flaw)
-    }
-
-    fn within(source: &Arc<Source>, path: String, span: Span, flaw: Flaw) -> Self {
-        Self {
-            origin: Origin { path, place: Some(source.place(span)) },
-            flaw,
-        }
+        Self { origin: source.origin("", offset..offset), flaw }
     }
 
     /// A text that is not JSON is reported as that, even if a wrong field comes first.
@@ -100,22 +95,23 @@ impl ManifestError {
 
     fn of_field(source: &Arc<Source>, text: &str, error: &serde_json::Error) -> Self {
         let mut words = words_of(error);
-        let opening = SERDE_OPENINGS.into_iter().find(|(opening, _)| words.starts_with(opening));
-        let kind = opening.map_or(FieldFlaw::WrongType, |(_, kind)| kind);
+        let key_rule = rule_for(&words, &KEY_OPENINGS);
+        let rule = key_rule.or(rule_for(&words, &VALUE_OPENINGS)).unwrap_or(&MANIFEST_FIELD_TYPE);
         if error.is_syntax() {
             words = "the value has the wrong type, or is out of range".into();
         }
         let offset = offset_of(error, text);
         let (path, mut span) = Locator::new(text).path_at(offset);
         // For a key, serde stands at its closing quote.
-        if matches!(kind, FieldFlaw::Unknown | FieldFlaw::Duplicate)
+        if key_rule.is_some()
             && text[offset..].starts_with('"')
             && let Some(start) = text[..offset].rfind('"')
         {
             span = start..offset + 1;
         }
         let is_other_json = path.is_empty() && !text.contains("\"nodes\"");
-        Self::within(source, path, span, Flaw::Field { kind, words, is_other_json })
+        let flaw = Flaw::Field { rule, words, is_other_json };
+        Self { origin: source.origin(path, span), flaw }
     }
 }
 
@@ -137,13 +133,7 @@ fn offset_of(error: &serde_json::Error, text: &str) -> usize {
 impl From<ManifestError> for Finding {
     fn from(error: ManifestError) -> Self {
         let rule = match error.flaw {
-            Flaw::Field { kind, .. } => match kind {
-                FieldFlaw::Missing => &MANIFEST_MISSING_FIELD,
-                FieldFlaw::Unknown => &MANIFEST_UNKNOWN_FIELD,
-                FieldFlaw::Duplicate => &MANIFEST_DUPLICATE_FIELD,
-                FieldFlaw::UnknownVariant => &MANIFEST_UNKNOWN_VARIANT,
-                FieldFlaw::WrongType => &MANIFEST_FIELD_TYPE,
-            },
+            Flaw::Field { rule, .. } => rule,
             _ => &MANIFEST_JSON_SYNTAX,
         };
         let help = match error.flaw {

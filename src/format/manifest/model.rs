@@ -158,21 +158,11 @@ words!(Regime {
     LongContextDecode "long_context_decode" MultimodalPrefill "multimodal_prefill"
 });
 
-#[derive(Deserialize, Serialize, Clone, Copy, PartialEq, Eq)]
-#[serde(rename_all = "lowercase")]
-pub enum Float {
-    F16,
-    Bf16,
-    F32,
-}
+words!(Float { F16 "f16" Bf16 "bf16" F32 "f32" });
 
 #[derive(Deserialize, Serialize, PartialEq)]
-#[serde(
-    tag = "kind",
-    rename_all = "snake_case",
-    deny_unknown_fields,
-    bound(deserialize = "'de: 'a")
-)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+#[serde(deny_unknown_fields, bound(deserialize = "'de: 'a"))]
 pub enum Codec<'a> {
     Dense {
         dtype: Float,
@@ -191,12 +181,8 @@ pub enum Codec<'a> {
 }
 
 #[derive(Deserialize, Serialize)]
-#[serde(
-    tag = "kind",
-    rename_all = "snake_case",
-    deny_unknown_fields,
-    bound(deserialize = "'de: 'a")
-)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+#[serde(deny_unknown_fields, bound(deserialize = "'de: 'a"))]
 pub enum Capability<'a> {
     Ggml {
         request: Evidence<'a>,
@@ -212,12 +198,8 @@ pub enum Capability<'a> {
 }
 
 #[derive(Deserialize, Serialize)]
-#[serde(
-    tag = "kind",
-    rename_all = "snake_case",
-    deny_unknown_fields,
-    bound(deserialize = "'de: 'a")
-)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+#[serde(deny_unknown_fields, bound(deserialize = "'de: 'a"))]
 pub enum Transform<'a> {
     SourceDecode,
     ArchitectureBake {
@@ -308,9 +290,7 @@ impl Codec<'_> {
     /// Lower case for the dense codecs and upper case for GGML's, as in the file.
     pub fn name(&self) -> &str {
         match self {
-            Self::Dense { dtype: Float::F16 } => "f16",
-            Self::Dense { dtype: Float::Bf16 } => "bf16",
-            Self::Dense { dtype: Float::F32 } => "f32",
+            Self::Dense { dtype } => dtype.word(),
             Self::Ggml { type_name, .. } => type_name,
             Self::MlxAffine { .. } => "mlx_affine",
         }

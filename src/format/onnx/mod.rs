@@ -25,7 +25,10 @@ use bytes::Bytes;
 pub use error::{ModelError, ValuesError};
 pub use node::{at_any_depth, plain_domain};
 use prost::Message;
-use proto::{AttributeProto, GraphProto, ModelProto, SparseTensorProto, TensorProto, tensor_proto::DataLocation};
+use proto::{
+    AttributeProto, GraphProto, ModelProto, SparseTensorProto, StringStringEntryProto, TensorProto,
+    tensor_proto::DataLocation,
+};
 pub use save::{DataFile, INLINE_BYTES};
 pub use signature::{GraphDim, Signature};
 pub use tensor::read_tensor;
@@ -58,11 +61,10 @@ impl Model {
         if let Some(impostor) = files::impostor(&bytes) {
             return Err(ModelError::Impostor(impostor));
         }
-        let encoded = files::has_extension(path, "textproto")
-            .then(|| text::encode(&bytes))
-            .transpose()?;
-        let model = Self::decode(path, encoded.clone().unwrap_or(bytes))?;
-        Ok(Self { encoded, ..model })
+        if files::has_extension(path, "textproto") {
+            return Self::from_bytes(path, text::encode(&bytes)?);
+        }
+        Self::decode(path, bytes)
     }
 
     /// External data are looked for beside `path`, which need not exist.
@@ -137,12 +139,9 @@ impl Model {
         let functions = &self.header.functions;
         let mut tensors = Vec::new();
         let mut graphs = vec![&self.graph];
-        let in_functions = functions
-            .iter()
-            .flat_map(|function| &function.node)
-            .flat_map(|node| &node.attribute);
+        let nodes = functions.iter().flat_map(|function| &function.node);
         let defaults = functions.iter().flat_map(|function| &function.attribute_proto);
-        let mut attributes: Vec<_> = in_functions.chain(defaults).collect();
+        let mut attributes: Vec<_> = nodes.flat_map(|node| &node.attribute).chain(defaults).collect();
         while !graphs.is_empty() {
             for graph in graphs.drain(..) {
                 tensors.extend(&graph.initializer);
@@ -184,10 +183,12 @@ impl Model {
 
     /// The files of external data, by their locations relative to the model's folder.
     pub fn data_files(&self) -> BTreeSet<&str> {
-        self.tensors()
-            .into_iter()
-            .filter_map(|tensor| Some(tensor.external()?.location))
-            .collect()
+        self.external_tensors().map(|(place, _)| place.location).collect()
+    }
+
+    fn external_tensors(&self) -> impl Iterator<Item = (External<'_>, &TensorProto)> {
+        let tensors = self.tensors().into_iter();
+        tensors.filter_map(|tensor| Some((tensor.external()?, tensor)))
     }
 }
 
@@ -231,14 +232,13 @@ fn visit_attribute(attribute: &mut AttributeProto, visit: TensorVisitor) {
     }
 }
 
+fn value_of<'a>(entries: &'a [StringStringEntryProto], key: &str) -> Option<&'a str> {
+    Some(entries.iter().find(|entry| entry.key() == key)?.value())
+}
+
 impl TensorProto {
     pub fn external(&self) -> Option<External<'_>> {
-        let entry = |key| {
-            self.external_data
-                .iter()
-                .find(|entry| entry.key() == key)
-                .map(|entry| entry.value())
-        };
+        let entry = |key| value_of(&self.external_data, key);
         let number = |key| entry(key).and_then(|digits| digits.parse().ok());
         (self.data_location() == DataLocation::External).then(|| External {
             location: entry("location").unwrap_or_default(),
@@ -255,5 +255,5 @@ impl TensorProto {
 
 /// Whether the file is named like a model, in binary or in text form.
 pub fn is_model_name(path: &Path) -> bool {
-    files::has_extension(path, "onnx") || files::has_extension(path, "textproto")
+    files::has_any_extension(path, &files::ONNX_EXTENSIONS)
 }

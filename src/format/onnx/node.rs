@@ -1,6 +1,9 @@
 //! A node's attributes.
 
-use super::proto::{AttributeProto, GraphProto, NodeProto, attribute_proto::AttributeType};
+use super::{
+    proto::{AttributeProto, GraphProto, NodeProto, attribute_proto::AttributeType},
+    value_of,
+};
 use crate::tensor::{Scalar, counted, dims};
 
 /// `ai.onnx` and the empty name are one domain.
@@ -32,11 +35,8 @@ impl NodeProto {
     ///
     /// Its note ends with the node itself: `['', 'head.0', 'linear']`.
     pub fn dynamo_scopes(&self) -> Option<Vec<&str>> {
-        let note = self
-            .metadata_props
-            .iter()
-            .find(|entry| entry.key() == "pkg.torch.onnx.name_scopes")?;
-        let mut scopes: Vec<_> = note.value().split('\'').skip(1).step_by(2).collect();
+        let note = value_of(&self.metadata_props, "pkg.torch.onnx.name_scopes")?;
+        let mut scopes: Vec<_> = note.split('\'').skip(1).step_by(2).collect();
         scopes.pop();
         Some(scopes)
     }

@@ -23,6 +23,24 @@ pub enum GraphDim {
 }
 
 impl GraphDim {
+    fn of(axis: &Dimension) -> Self {
+        match &axis.value {
+            // Some exporters write -1 for an extent that varies.
+            Some(dimension::Value::DimValue(extent)) => usize::try_from(*extent).map_or(Self::Unknown, Self::Fixed),
+            Some(dimension::Value::DimParam(symbol)) if !symbol.is_empty() => Self::Symbol(symbol.clone()),
+            _ => Self::Unknown,
+        }
+    }
+
+    fn to_proto(&self) -> Dimension {
+        let value = match self {
+            Self::Fixed(extent) => Some(dimension::Value::DimValue(*extent as i64)),
+            Self::Symbol(symbol) => Some(dimension::Value::DimParam(symbol.clone())),
+            Self::Unknown => None,
+        };
+        Dimension { value, denotation: None }
+    }
+
     pub fn fixed(&self) -> Option<usize> {
         if let Self::Fixed(extent) = *self {
             Some(extent)
@@ -47,21 +65,21 @@ impl ValueInfoProto {
     }
 }
 
+impl From<type_proto::Value> for TypeProto {
+    fn from(value: type_proto::Value) -> Self {
+        Self { value: Some(value), denotation: None }
+    }
+}
+
 impl TypeProto {
-    pub fn sequence_of(element: Self) -> Self {
+    fn sequence_of(element: Self) -> Self {
         let sequence = type_proto::Sequence { elem_type: Some(element.into()) };
-        Self {
-            value: Some(type_proto::Value::SequenceType(sequence.into())),
-            denotation: None,
-        }
+        type_proto::Value::SequenceType(sequence.into()).into()
     }
 
     pub fn optional_of(content: Self) -> Self {
         let optional = type_proto::Optional { elem_type: Some(content.into()) };
-        Self {
-            value: Some(type_proto::Value::OptionalType(optional.into())),
-            denotation: None,
-        }
+        type_proto::Value::OptionalType(optional.into()).into()
     }
 
     /// The type of a value, with no shape. `None` where the value does not tell it.
@@ -129,20 +147,10 @@ impl TypeProto {
         let Some(type_proto::Value::TensorType(tensor)) = &self.value else {
             return Signature::default();
         };
-        let dim = |dim: &Option<dimension::Value>| match dim {
-            // Some exporters write -1 for an extent that varies.
-            Some(dimension::Value::DimValue(extent)) => {
-                usize::try_from(*extent).map_or(GraphDim::Unknown, GraphDim::Fixed)
-            }
-            Some(dimension::Value::DimParam(symbol)) if !symbol.is_empty() => GraphDim::Symbol(symbol.clone()),
-            _ => GraphDim::Unknown,
-        };
+        let shape = tensor.shape.as_ref().map(|shape| shape.dim.iter().map(GraphDim::of).collect());
         Signature {
             dtype: DType::from_onnx_code(tensor.elem_type()),
-            shape: tensor
-                .shape
-                .as_ref()
-                .map(|shape| shape.dim.iter().map(|axis| dim(&axis.value)).collect()),
+            shape,
         }
     }
 }
@@ -159,23 +167,12 @@ impl Signature {
     }
 
     pub fn to_proto(&self) -> TypeProto {
-        let dim = |dim: &GraphDim| {
-            let value = match dim {
-                GraphDim::Fixed(extent) => Some(dimension::Value::DimValue(*extent as i64)),
-                GraphDim::Symbol(symbol) => Some(dimension::Value::DimParam(symbol.clone())),
-                GraphDim::Unknown => None,
-            };
-            Dimension { value, denotation: None }
+        let axes = |shape: &[GraphDim]| TensorShapeProto {
+            dim: shape.iter().map(GraphDim::to_proto).collect(),
         };
-        let shape = self
-            .shape
-            .as_ref()
-            .map(|shape| TensorShapeProto { dim: shape.iter().map(dim).collect() });
+        let shape = self.shape.as_deref().map(axes);
         let tensor = type_proto::Tensor { elem_type: self.dtype.map(DType::onnx_code), shape };
-        TypeProto {
-            value: Some(type_proto::Value::TensorType(tensor)),
-            denotation: None,
-        }
+        type_proto::Value::TensorType(tensor).into()
     }
 
     pub fn admits(&self, tensor: &Tensor) -> bool {

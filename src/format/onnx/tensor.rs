@@ -33,9 +33,11 @@ impl TensorProto {
 
     pub fn as_input(&self) -> ValueInfoProto {
         let shape = self.shape().map(|shape| shape.into_iter().map(GraphDim::Fixed).collect());
-        let dtype = self
-            .dtype()
-            .or((self.data_type() == DType::String.onnx_code()).then_some(DType::String));
+        let dtype = if self.is_string() {
+            Some(DType::String)
+        } else {
+            self.dtype()
+        };
         let signature = Signature { dtype, shape };
         ValueInfoProto {
             name: self.name.clone(),
@@ -60,6 +62,10 @@ impl TensorProto {
 
     pub fn dtype(&self) -> Option<DType> {
         DType::from_onnx_code(self.data_type())
+    }
+
+    fn is_string(&self) -> bool {
+        self.data_type() == DType::String.onnx_code()
     }
 
     /// `None` if an extent is negative.
@@ -150,11 +156,7 @@ impl Model {
 
     /// For each external file that is absent or short, its last tensor and what is wrong.
     pub fn external_faults(&self) -> Vec<(&str, ValuesError)> {
-        let mut external: Vec<_> = self
-            .tensors()
-            .into_iter()
-            .filter_map(|tensor| Some((tensor.external()?, tensor)))
-            .collect();
+        let mut external: Vec<_> = self.external_tensors().collect();
         external.sort_by_key(|(place, _)| place.offset);
         let last: BTreeMap<_, _> = external.into_iter().map(|(place, tensor)| (place.location, tensor)).collect();
         last.into_values()
@@ -196,7 +198,7 @@ pub fn read_tensor(path: &Path) -> Result<(String, Tensor), ModelError> {
 impl TensorProto {
     /// Its numbers or strings.
     pub fn read_beside(&self, path: &Path) -> Result<Tensor, ValuesError> {
-        if self.data_type() == DType::String.onnx_code()
+        if self.is_string()
             && let Some(shape) = self.shape()
             && element_count(&shape) == Some(self.string_data.len())
         {

@@ -9,7 +9,7 @@ use crate::{
     tensor::{DType, dims},
 };
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Contract {
     /// `None` if `dtype_name` is not one of the format's.
     pub dtype: Option<DType>,
@@ -28,12 +28,20 @@ pub enum Dim {
     Symbol(Arc<str>),
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub enum Layout {
+    #[default]
     Shared,
-    Aligned { axis: usize },
-    Expanded { axis: usize, factor: usize },
-    Packed { axis: usize },
+    Aligned {
+        axis: usize,
+    },
+    Expanded {
+        axis: usize,
+        factor: usize,
+    },
+    Packed {
+        axis: usize,
+    },
     SequenceState,
 }
 
@@ -70,15 +78,7 @@ impl Contract {
 
     /// One that is shown as this text, and that every tensor passes.
     pub fn described(text: &str) -> Self {
-        Self {
-            dtype: None,
-            dtype_name: text.into(),
-            rank: 0,
-            shape: None,
-            optional: false,
-            layout: Layout::Shared,
-            origin: Origin::default(),
-        }
+        Self { dtype_name: text.into(), ..Self::default() }
     }
 
     pub fn presence_flag(origin: &Origin) -> Self {
@@ -142,7 +142,7 @@ impl Contract {
             rank,
             shape,
             optional: field.optional("optional", Field::flag).unwrap_or(false),
-            layout: field.optional("batch_layout", read_layout).unwrap_or(Layout::Shared),
+            layout: field.optional("batch_layout", read_layout).unwrap_or_default(),
             origin: field.origin(),
         })
     }

@@ -75,18 +75,12 @@ impl<'a> Field<'a> {
     pub fn origin(&self) -> Origin {
         match self.node.value {
             Value::Null | Value::List(_) | Value::Map(_) => self.key_origin(),
-            _ => Origin {
-                path: self.path.clone(),
-                place: Some(self.reader.source.place(self.node.span.clone())),
-            },
+            _ => self.reader.source.origin(&self.path, self.node.span.clone()),
         }
     }
 
     pub fn key_origin(&self) -> Origin {
-        Origin {
-            path: self.path.clone(),
-            place: Some(self.reader.source.place(self.head.clone())),
-        }
+        self.reader.source.origin(&self.path, self.head.clone())
     }
 
     pub fn fault(&self, rule: &'static Rule, message: String) {
@@ -208,17 +202,18 @@ impl<'a> Field<'a> {
             self.refuse("text");
             ""
         });
+        self.named(text)
+    }
+
+    fn named(&self, text: &str) -> Name {
         Name { text: text.into(), origin: self.origin() }
     }
 
     /// Text, or a number as it was typed: people leave the quotes off `'1.0'`.
     pub fn version(&self) -> Name {
         match self.node.value {
-            Value::Int(n) => Name { text: n.to_string().into(), origin: self.origin() },
-            Value::Float(x) => Name {
-                text: format!("{x:?}").into(),
-                origin: self.origin(),
-            },
+            Value::Int(n) => self.named(&n.to_string()),
+            Value::Float(x) => self.named(&format!("{x:?}")),
             _ => self.name(),
         }
     }
@@ -232,6 +227,10 @@ impl<'a> Field<'a> {
     pub fn word<T: Copy + Into<&'static str>>(&self, words: &[T]) -> T {
         let chosen = self.choose(words.iter().map(|&word| word.into()));
         words.iter().copied().find(|&word| word.into() == chosen).unwrap_or(words[0])
+    }
+
+    pub fn optional_word<T: Copy + Into<&'static str>>(&self, key: &str, words: &[T]) -> Option<T> {
+        self.optional(key, |field| field.word(words))
     }
 
     fn choose(&self, choices: impl Iterator<Item = &'static str> + Clone) -> &'static str {

@@ -37,10 +37,7 @@ impl Document {
         });
         let reader = field::Reader::new(source.clone());
         let tree = parsed.unwrap_or_else(|SyntaxError { span, flaw }| {
-            let origin = Origin {
-                path: String::new(),
-                place: Some(source.place(span)),
-            };
+            let origin = source.origin("", span);
             reader.report(Finding::error(&WORKFLOW_SYNTAX, flaw.to_string()).at(&origin));
             Node::NULL
         });
@@ -63,9 +60,6 @@ impl Document {
     pub fn find(&self, keys: &[&str]) -> Option<Origin> {
         let (last, parents) = keys.split_last()?;
         let entry = parents.iter().try_fold(&self.tree, |node, key| node.get(key))?.entry(last)?;
-        Some(Origin {
-            path: keys.join("."),
-            place: Some(self.source.place(entry.key_span.clone())),
-        })
+        Some(self.source.origin(keys.join("."), entry.key_span.clone()))
     }
 }

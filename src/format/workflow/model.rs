@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// Text, and where it was written. It compares as its text.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Name {
     pub text: Arc<str>,
     pub origin: Origin,
@@ -99,6 +99,7 @@ pub struct Media {
     pub origin: Origin,
 }
 
+#[derive(Default)]
 pub struct Component {
     pub implementation: Implementation,
     pub inputs: Named<Arc<Contract>>,
@@ -110,6 +111,7 @@ pub struct Component {
     pub cache_affects_state: bool,
 }
 
+#[derive(Default)]
 pub enum Implementation {
     Onnx {
         artifact: Name,
@@ -119,6 +121,7 @@ pub enum Implementation {
         version: Name,
         artifact: Option<Name>,
     },
+    #[default]
     Binding,
     /// Code of this program, which only a built plan can name.
     BuiltIn,
@@ -328,16 +331,7 @@ impl Cell {
 impl Component {
     /// One that declares no ports.
     pub fn new(implementation: Implementation) -> Self {
-        Self {
-            implementation,
-            inputs: Named::new(),
-            outputs: Named::new(),
-            contract: None,
-            overridable: false,
-            effects: Vec::new(),
-            row_scope: None,
-            cache_affects_state: false,
-        }
+        Self { implementation, ..Self::default() }
     }
 
     /// Whether the graph alone says which ports there are.

@@ -215,13 +215,11 @@ fn cell(field: &Field) -> Arc<Cell> {
         scope: field.need("scope").word(CellScope::ALL),
         initializer: field.need("initializer").name(),
         recurrence: recurrence(&field.need("recurrence")),
-        class: field
-            .optional("class", |class| class.word(CellClass::ALL))
-            .unwrap_or(CellClass::Semantic),
+        class: field.optional_word("class", CellClass::ALL).unwrap_or(CellClass::Semantic),
         management: field
-            .optional("management", |by| by.word(Management::ALL))
+            .optional_word("management", Management::ALL)
             .unwrap_or(Management::Workflow),
-        release_boundary: field.optional("release_boundary", |boundary| boundary.word(ReleaseBoundary::ALL)),
+        release_boundary: field.optional_word("release_boundary", ReleaseBoundary::ALL),
         service_group: field.optional("service_group", Field::name),
         has_session: field.optional("session", session).is_some(),
     })

@@ -6,7 +6,7 @@ use minijinja::{
 };
 use minijinja_contrib::globals;
 
-use super::{Given, arguments, arguments_with_none, failure, source::LOOPED_OVER, text};
+use super::{Given, arguments, arguments_with_none, failure, is_on, source::LOOPED_OVER, text};
 
 pub fn add_to(environment: &mut Environment) {
     environment.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
@@ -54,10 +54,6 @@ fn is_sequence(value: &Value) -> bool {
         ValueKind::Iterable => value.len().is_some(),
         _ => false,
     }
-}
-
-fn is_on(flag: Option<Value>) -> bool {
-    flag.is_some_and(|flag| flag.is_true())
 }
 
 fn center(value: &Value, given: Given) -> Result<String, Error> {
@@ -159,6 +155,5 @@ fn truncate(text: &str, given: Given) -> Result<String, Error> {
 }
 
 fn wordcount(text: &str) -> usize {
-    let words = text.split(|character: char| !character.is_alphanumeric() && character != '_');
-    words.filter(|word| !word.is_empty()).count()
+    text.split(text::ends_word).filter(|word| !word.is_empty()).count()
 }

@@ -5,7 +5,7 @@ use minijinja::{
     value::{Value, ValueKind},
 };
 
-use super::{Given, arguments, failure};
+use super::{Given, arguments, failure, is_on};
 
 struct Style {
     is_ascii: bool,
@@ -30,11 +30,11 @@ pub fn tojson(value: &Value, given: Given) -> Result<String, Error> {
         None => (", ".into(), ": ".into()),
     };
     let style = Style {
-        is_ascii: ensure_ascii.is_some_and(|flag| flag.is_true()),
+        is_ascii: is_on(ensure_ascii),
         indent,
         item_separator,
         key_separator,
-        sorts_keys: sort_keys.is_some_and(|flag| flag.is_true()),
+        sorts_keys: is_on(sort_keys),
     };
     style.dump(value, 0)
 }

@@ -6,7 +6,7 @@ use minijinja::{
 };
 use minijinja_contrib::pycompat;
 
-use super::{arguments, failure, text};
+use super::{arguments, failure, is_on, text};
 
 pub fn call(state: &mut State, value: &Value, method: &str, given: &[Value]) -> Result<Value, Error> {
     let own = match value.as_str() {
@@ -48,17 +48,16 @@ fn of_string(string: &str, method: &str, given: &[Value]) -> Result<Value, Error
         "split" | "rsplit" => split(string, method == "rsplit", given)?,
         "splitlines" => {
             let [keeps_ends] = arguments(given, ["keepends"])?;
-            Value::from_iter(text::lines(string, keeps_ends.is_some_and(|flag| flag.is_true())))
+            Value::from_iter(text::lines(string, is_on(keeps_ends)))
         }
-        "partition" => {
+        "partition" | "rpartition" => {
             let separator = only_text(given)?;
-            let parts = string.split_once(separator).map(|(before, after)| [before, separator, after]);
-            Tuple::from(parts.unwrap_or([string, "", ""]).map(Value::from)).into()
-        }
-        "rpartition" => {
-            let separator = only_text(given)?;
-            let parts = string.rsplit_once(separator).map(|(before, after)| [before, separator, after]);
-            Tuple::from(parts.unwrap_or(["", "", string]).map(Value::from)).into()
+            let (halves, unsplit) = match method {
+                "partition" => (string.split_once(separator), [string, "", ""]),
+                _ => (string.rsplit_once(separator), ["", "", string]),
+            };
+            let parts = halves.map_or(unsplit, |(before, after)| [before, separator, after]);
+            Tuple::from(parts.map(Value::from)).into()
         }
         "removeprefix" => string.strip_prefix(only_text(given)?).unwrap_or(string).into(),
         "removesuffix" => string.strip_suffix(only_text(given)?).unwrap_or(string).into(),

@@ -48,6 +48,10 @@ fn arguments<const N: usize>(given: &[Value], names: [&str; N]) -> Result<[Optio
     Ok(arguments_with_none(given, names)?.map(|value| value.filter(|value| !value.is_none())))
 }
 
+fn is_on(flag: Option<Value>) -> bool {
+    flag.is_some_and(|flag| flag.is_true())
+}
+
 pub fn render(template: &str, variables: &impl Serialize, max_bytes: usize) -> Result<String, Error> {
     let mut environment = Environment::new();
     environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);

@@ -2,7 +2,7 @@
 
 use minijinja::Error;
 
-use super::failure;
+use super::{failure, text::ends_word};
 
 /// The filter that a loop's items go through, since MiniJinja itself takes `none` for an empty list.
 pub const LOOPED_OVER: &str = "looped_over";
@@ -101,7 +101,7 @@ fn checked_loop(words: &str) -> Option<String> {
 fn find_word(code: &str, words: &[&str]) -> Option<usize> {
     find_outermost(code, |code| {
         let after_space = code.strip_prefix(|character: char| character.is_ascii_whitespace());
-        let word = after_space.and_then(|code| code.split(|c: char| !c.is_alphanumeric() && c != '_').next());
+        let word = after_space.and_then(|code| code.split(ends_word).next());
         word.is_some_and(|word| words.contains(&word))
     })
 }

@@ -9,6 +9,10 @@ fn is_space(character: char) -> bool {
     character.is_whitespace() || ('\u{1c}'..='\u{1f}').contains(&character)
 }
 
+pub fn ends_word(character: char) -> bool {
+    !character.is_alphanumeric() && character != '_'
+}
+
 /// What `strip` takes away: these characters, or white space.
 pub fn is_among(characters: Option<&str>) -> impl Fn(char) -> bool {
     move |character| characters.map_or(is_space(character), |characters| characters.contains(character))
