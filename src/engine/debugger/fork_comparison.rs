@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Debugger, ForkError, Unfinished, Watch};
 use crate::{
     engine::run::outputs::{self, OutputView},
-    finding::{Checks, Claim, Verdict, listed},
-    graph::workflow::ValueId,
+    finding::{Checks, listed},
+    graph::workflow::{Plan, ValueId},
     tensor::{
         Digest, Distance, Tensor,
         compare::{Measure, Tolerance, compare},
@@ -61,23 +61,31 @@ impl Debugger {
         // The current fork goes last, so that it is the current one again whatever fails.
         let [first, second] = [other, own].map(|fork| self.trail_of(fork, cell, &mut watch));
         let [first, second] = [first?, second?];
-        let side = |fork: usize, trail: &Trail| {
-            let picture = trail
-                .outputs
-                .iter()
-                .find(|view| plan.outputs[view.output].output.value_range.is_some());
-            (self.forks[fork].name.clone(), picture.map(|view| (view.output, view.tensor.clone())))
-        };
-        let mut comparison = ForkComparison {
+        let side = |fork: usize, trail: &Trail| (self.forks[fork].name.clone(), trail.picture(plan));
+        let cell = cell.map(|cell| plan.values[cell].name.to_string()).unwrap_or_default();
+        let distances = distances(&first, &second);
+        let mut differences = Vec::new();
+        if !cell.is_empty() {
+            differences.push(difference_in_cell(&first, &second, &cell, &distances));
+        }
+        differences.extend([
+            difference_in_length(&first, &second),
+            difference_in_outputs(&first, &second),
+        ]);
+        let passed = differences.iter().filter(|difference| difference.is_none()).count();
+        let differences: Vec<_> = differences.into_iter().flatten().collect();
+        Ok(ForkComparison {
             sides: [side(other, &first), side(own, &second)],
-            cell: cell.map(|cell| plan.values[cell].name.to_string()).unwrap_or_default(),
-            distances: distances(&first, &second),
+            cell,
+            distances,
             outputs: measure_outputs(&first, &second),
-            checks: Checks::default(),
-            differences: Vec::new(),
-        };
-        comparison.judge(&first, &second);
-        Ok(comparison)
+            checks: Checks {
+                passed,
+                failed: differences.len(),
+                unchecked: Vec::new(),
+            },
+            differences,
+        })
     }
 
     fn trail_of(&mut self, fork: usize, cell: Option<ValueId>, watch: &mut Watch) -> Result<Trail, ForkError> {
@@ -115,6 +123,14 @@ impl Trail {
         }
     }
 
+    fn picture(&self, plan: &Plan) -> Option<(usize, Tensor)> {
+        let is_picture = |view: &&OutputView| plan.outputs[view.output].output.value_range.is_some();
+        self.outputs
+            .iter()
+            .find(is_picture)
+            .map(|view| (view.output, view.tensor.clone()))
+    }
+
     fn outputs_by_name(&self) -> BTreeMap<&str, &Tensor> {
         self.outputs.iter().map(|view| (&*view.name, &view.tensor)).collect()
     }
@@ -148,41 +164,21 @@ fn difference_in_outputs(first: &Trail, second: &Trail) -> Option<String> {
     (!differing.is_empty()).then(|| format!("in the outputs {}", listed(differing)))
 }
 
+fn difference_in_cell(first: &Trail, second: &Trail, cell: &str, distances: &[(u64, Distance)]) -> Option<String> {
+    let iteration = first.digests.iter().zip(&second.digests).position(|(a, b)| a != b)?;
+    let at_end = distances.last().map(|(_, distance)| format!(" (at the end: {distance})"));
+    Some(format!("from iteration {iteration} in `{cell}`{}", at_end.unwrap_or_default()))
+}
+
 impl ForkComparison {
-    fn judge(&mut self, first: &Trail, second: &Trail) {
-        if !self.cell.is_empty() {
-            self.note(self.difference_in_cell(first, second));
-        }
-        self.note(difference_in_length(first, second));
-        self.note(difference_in_outputs(first, second));
-    }
-
-    fn difference_in_cell(&self, first: &Trail, second: &Trail) -> Option<String> {
-        let iteration = first.digests.iter().zip(&second.digests).position(|(a, b)| a != b)?;
-        let at_end = self.distances.last().map(|(_, distance)| format!(" (at the end: {distance})"));
-        Some(format!("from iteration {iteration} in `{}`{}", self.cell, at_end.unwrap_or_default()))
-    }
-
-    fn note(&mut self, difference: Option<String>) {
-        let verdict = if difference.is_some() {
-            Verdict::Failed
-        } else {
-            Verdict::Passed
-        };
-        self.checks.add("the forks", verdict);
-        self.differences.extend(difference);
-    }
-
     pub fn summary(&self) -> String {
         let names = format!("{} and {}", self.sides[0].0, self.sides[1].0);
-        let in_cell = if self.cell.is_empty() {
-            String::new()
+        if !self.differences.is_empty() {
+            format!("{names} differ {}", self.differences.join("; "))
+        } else if self.cell.is_empty() {
+            format!("{names} agree in every output")
         } else {
-            format!(", and in `{}` at every iteration", self.cell)
-        };
-        self.checks.headline(Claim {
-            passed: &format!("{names} agree in every output{in_cell}"),
-            failed: &format!("{names} differ {}", self.differences.join("; ")),
-        })
+            format!("{names} agree in every output, and in `{}` at every iteration", self.cell)
+        }
     }
 }

@@ -2,10 +2,10 @@
 
 use std::{sync::Arc, time::Instant};
 
-use super::{Breakpoints, Condition, Debugger, Firing, Moment, Stop, Watch};
+use super::{Breakpoints, Condition, Debugger, Firing, Moment, Stop, Watch, condition::Scene};
 use crate::{
     engine::run::{Invocation, Run},
-    graph::workflow::{OpKind, Plan, StepId},
+    graph::workflow::{OpKind, Plan},
 };
 
 impl Debugger {
@@ -36,10 +36,8 @@ impl Debugger {
 
     /// Does the work with this condition, or with none, in place of the user's breakpoints.
     pub(super) fn with_only(&mut self, condition: Option<Condition>, work: impl FnOnce(&mut Self) -> Stop) -> Stop {
-        self.overriding = Some(Breakpoints {
-            conditions: Vec::from_iter(condition),
-            ..Breakpoints::default()
-        });
+        let conditions = Vec::from_iter(condition);
+        self.overriding = Some(Breakpoints { conditions, ..Breakpoints::default() });
         let stop = work(self);
         self.overriding = None;
         stop
@@ -62,32 +60,32 @@ impl Debugger {
         let plan = &self.program().plan;
         let Moment { run, last, .. } = &self.now;
         let conditions = &self.active_breakpoints().conditions;
+        let mut scene = Scene { earlier: earlier.as_ref(), ..Scene::of(plan, run) };
         if run.position == plan.ops.len() {
-            let fires = |condition: &Condition| condition.fires_at_end(plan, run, earlier.as_ref(), last.as_deref());
-            return conditions.iter().find_map(fires);
+            scene.done = last.as_deref();
+            return conditions.iter().find_map(|condition| condition.fires_at_end(&scene));
         }
         plan.invoke_at(run.position)?;
-        let fired = conditions
-            .iter()
-            .find_map(|condition| condition.fires_before(plan, run, earlier.as_ref()));
+        let mut asked = conditions.iter().filter(|condition| !condition.is_asked_after);
+        let fired = asked.find_map(|condition| condition.fires(&scene));
         *earlier = conditions.iter().any(|condition| condition.looks_back).then(|| run.clone());
         fired
     }
 
+    fn conditions_asked_after(&self) -> impl Iterator<Item = &Condition> {
+        let conditions = &self.active_breakpoints().conditions;
+        conditions.iter().filter(|condition| condition.is_asked_after)
+    }
+
     pub(super) fn breakpoint_after(&mut self) -> Option<Stop> {
-        if !self
-            .active_breakpoints()
-            .conditions
-            .iter()
-            .any(|condition| condition.is_asked_after)
-        {
-            return None;
-        }
+        // Looking for an overflow takes long, and is not worth it without a condition.
+        self.conditions_asked_after().next()?;
         let overflow = self.overflow_inside();
-        let plan = &self.program().plan;
-        let last = self.now.last.as_ref()?;
-        let fires = |condition: &Condition| condition.fires_after(plan, &self.now.run, last, overflow.as_deref());
-        self.active_breakpoints().conditions.iter().find_map(fires).map(Stop::Nonfinite)
+        let mut scene = Scene::of(&self.program().plan, &self.now.run);
+        scene.done = Some(self.now.last.as_ref()?);
+        scene.overflow = overflow.as_deref();
+        let fired = self.conditions_asked_after().find_map(|condition| condition.fires(&scene));
+        fired.map(Stop::Nonfinite)
     }
 
     /// Does one operation. An invocation that the history still has is taken from there.
@@ -118,20 +116,16 @@ impl Debugger {
         let invocation = self.advance(plan)?;
         self.now.ticks += 1;
         if let Some((op, done)) = op.zip(invocation) {
-            self.note_invocation(op.step, done);
+            self.now.note_invocation(op.step, done);
+            if let Some(budget) = self.budget_of_each_fork() {
+                self.forks[self.current].history.record(&mut self.now, budget);
+            }
         } else if let Some((op, started)) = op.zip(emit_started) {
             self.now.timings[op.step].add(started.elapsed());
         } else if let Some(depth) = tested_depth {
             self.now.note_loop_test(depth);
         }
         Ok(())
-    }
-
-    fn note_invocation(&mut self, step: StepId, done: Arc<Invocation>) {
-        self.now.note_invocation(step, done);
-        if let Some(budget) = self.budget_of_each_fork() {
-            self.forks[self.current].history.record(&mut self.now, budget);
-        }
     }
 
     fn advance(&mut self, plan: &Plan) -> Result<Option<Arc<Invocation>>, Stop> {

@@ -42,10 +42,8 @@ fn tensors<'a>(
 }
 
 fn added_bytes(moment: &Moment, before: Option<&Moment>) -> usize {
-    let held_before = before
-        .into_iter()
-        .flat_map(|before| tensors(&before.run, before.latest.iter().flatten()));
-    let mut counted: Vec<_> = held_before.map(Tensor::address).collect();
+    let held_before = before.map(|before| tensors(&before.run, before.latest.iter().flatten()));
+    let mut counted: Vec<_> = held_before.into_iter().flatten().map(Tensor::address).collect();
     counted.sort_unstable();
 
     let first_new = before.map_or(0, |before| before.run.invocations);
@@ -64,10 +62,8 @@ fn added_bytes(moment: &Moment, before: Option<&Moment>) -> usize {
 
 fn digest_of(done: &Invocation) -> u64 {
     let mut digest = 0;
-    for tensor in &done.outputs {
-        tensor
-            .newest()
-            .hash_contents(&mut |bytes| digest = xxh3_64_with_seed(bytes, digest));
+    for tensor in done.outputs.iter().map(Tensor::newest) {
+        tensor.hash_contents(&mut |bytes| digest = xxh3_64_with_seed(bytes, digest));
     }
     digest
 }
@@ -157,10 +153,8 @@ impl History {
         let last = self.extent();
         self.bytes = 0;
         for (at, kept) in std::mem::take(&mut self.moments) {
-            let gap = at
-                .abs_diff(present)
-                .checked_div(density)
-                .map_or(usize::MAX, usize::next_power_of_two);
+            let distance = at.abs_diff(present);
+            let gap = distance.checked_div(density).map_or(usize::MAX, usize::next_power_of_two);
             if at == last || at.is_multiple_of(gap) {
                 self.insert(kept.moment);
             }

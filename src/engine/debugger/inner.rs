@@ -67,12 +67,8 @@ impl Debugger {
             let message = "the step in which a value was replaced is no longer an invocation of that graph";
             Finding::error(&RUN_INPUT, message)
         };
-        let (mut done, call) = self
-            .now
-            .run
-            .next_invocation(plan)
-            .zip(self.next_call())
-            .ok_or_else(not_that_graph)?;
+        let mut done = self.now.run.next_invocation(plan).ok_or_else(not_that_graph)?;
+        let call = self.next_call().ok_or_else(not_that_graph)?;
         let ports = plan.invoke_at(done.op).into_iter().flat_map(|invoke| &invoke.outputs);
         let outputs: Option<Vec<_>> = ports.map(|(port, _)| call.graph.find(port)).collect();
         let outputs = outputs.ok_or_else(not_that_graph)?;

@@ -16,7 +16,10 @@ mod settings;
 mod stop;
 mod unseen;
 
-use std::{collections::HashSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+};
 
 pub use condition::{Condition, Firing};
 pub use decode::{DecodeError, Decoded};
@@ -26,20 +29,18 @@ use forks::Fork;
 pub use forks::{Change, ForkView};
 use history::History;
 pub use moment::{Moment, Provenance, Timing};
-use overflows::Overflows;
 pub use stop::{Stop, Unfinished};
-
 pub use unseen::Unseen;
 
 use super::{
     pipeline::{Pipeline, Request},
-    probe::Call,
+    probe::{Call, OverflowSearch},
     run::{Invoker, RunError, Sessions},
     task::{Context, Interrupt, contain},
 };
 use crate::{
     finding::Finding,
-    graph::workflow::{Program, StepId},
+    graph::workflow::{ComponentId, Program, StepId},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -84,7 +85,7 @@ pub struct Debugger {
     history_budget: Option<usize>,
     /// The tick of the last stop, whose breakpoints have been seen.
     stopped_at: Option<u64>,
-    overflows: Overflows,
+    overflows: BTreeMap<ComponentId, OverflowSearch>,
 }
 
 impl Debugger {
@@ -100,7 +101,7 @@ impl Debugger {
             current: 0,
             history_budget: None,
             stopped_at: None,
-            overflows: Overflows::default(),
+            overflows: BTreeMap::new(),
         }
     }
 

@@ -1,16 +1,7 @@
 //! Under emulation, `nonfinite` also looks inside each invocation.
 
-use std::collections::BTreeMap;
-
 use super::Debugger;
-use crate::{
-    engine::probe::{Call, OverflowSearch},
-    finding::Unchecked,
-    graph::workflow::ComponentId,
-};
-
-#[derive(Default)]
-pub struct Overflows(BTreeMap<ComponentId, OverflowSearch>);
+use crate::{engine::probe::Call, finding::Unchecked};
 
 impl Debugger {
     /// Says which value of the last invocation has overflowed, if one has.
@@ -21,7 +12,7 @@ impl Debugger {
         let done = self.now.last.as_ref()?;
         let invoke = program.plan.invoke_at(done.op)?;
         let call = Call::of(program, done).ok()?;
-        let search = self.overflows.0.entry(invoke.component?).or_default();
+        let search = self.overflows.entry(invoke.component?).or_default();
 
         // Only an interrupt is an error, and the next step sees that too.
         let blame = search.find(&call, &context).ok()??;
@@ -30,6 +21,6 @@ impl Debugger {
 
     /// The parts of graphs in which `nonfinite` could not look for an overflow.
     pub fn unsearched_for_overflow(&self) -> impl Iterator<Item = Unchecked> {
-        self.overflows.0.values().flat_map(|search| search.unchecked.iter().cloned())
+        self.overflows.values().flat_map(|search| search.unchecked.iter().cloned())
     }
 }

@@ -2,17 +2,14 @@
 
 use super::{Debugger, Moment, Stop, Stride, Watch};
 
-/// A stop that lies in the past.
-struct Found {
-    moment: Moment,
-    stop: Stop,
-}
+/// A stop that lies in the past, with its moment.
+type Found = (Moment, Stop);
 
 impl Debugger {
     pub(super) fn rewind(&mut self, stride: Stride, watch: &mut Watch) -> Stop {
         let present = self.now.clone();
         match self.last_stop(stride, watch) {
-            Ok(Some(Found { moment, stop })) => {
+            Ok(Some((moment, stop))) => {
                 self.now = moment;
                 stop
             }
@@ -76,7 +73,7 @@ impl Debugger {
                 stop = self.breakpoint_after();
             }
             if let Some(stop) = stop.or(is_reached.then_some(Stop::Paused)) {
-                found = Some(Found { moment: self.now.clone(), stop });
+                found = Some((self.now.clone(), stop));
             }
             watch(self);
             // The operation that leads to the end need not be done again.

@@ -45,11 +45,8 @@ impl Debugger {
     fn emulation_warning(&self) -> Option<Finding> {
         let emulation = self.context().settings.emulation?;
         let program = self.program();
-        let components = program.plan.components.iter_enumerated();
-        let spared: Vec<_> = components
-            .filter(|&(id, _)| program.is_auxiliary(id))
-            .map(|(_, (name, _))| name)
-            .collect();
+        let auxiliary = program.plan.components.keys().filter(|&id| program.is_auxiliary(id));
+        let spared: Vec<_> = auxiliary.map(|id| &program.plan.components[id].0).collect();
         let help = (!spared.is_empty())
             .then(|| format!("the graphs without weights keep their own types: {}", listed(spared)));
         Some(Finding::warning(&RUN_EMULATED, emulation.caveat()).help(help))
@@ -67,10 +64,7 @@ impl Debugger {
             let help = did_you_mean(name, known.iter().map(String::as_str));
             Finding::warning(&RUN_OPTIMIZER, message).about(name).help(help)
         };
-        Ok(disabled_optimizers
-            .iter()
-            .filter(|name| !known.contains(name))
-            .map(warning)
-            .collect())
+        let unknown = disabled_optimizers.iter().filter(|name| !known.contains(name));
+        Ok(unknown.map(warning).collect())
     }
 }

@@ -63,12 +63,8 @@ impl<'a> Scene<'a> {
             return None;
         }
         let shown = |tensor: &Tensor| tensor.elements_text(ELEMENTS_SHOWN).unwrap_or_else(|| tensor.digest().short());
-        Some(format!(
-            "{} went from {} to {}",
-            variable.text,
-            old.map_or("nothing".into(), shown),
-            shown(new)
-        ))
+        let before = old.map_or("nothing".into(), shown);
+        Some(format!("{} went from {before} to {}", variable.text, shown(new)))
     }
 
     fn nonfinite_output(&self) -> Option<String> {

@@ -6,12 +6,12 @@ mod parse;
 
 use std::{cmp::Ordering, fmt};
 
-use evaluate::Scene;
+pub(super) use evaluate::Scene;
 
 use crate::{
-    engine::run::{Invocation, Run},
+    engine::run::Run,
     finding::Unchecked,
-    graph::workflow::{Plan, ValueId},
+    graph::workflow::ValueId,
     tensor::{Stats, Tensor},
 };
 
@@ -26,6 +26,8 @@ pub struct Condition {
     pub(super) is_asked_after: bool,
     /// Whether it has `changed` in it, and so needs the run at the pause before.
     pub(super) looks_back: bool,
+    /// Each that it reads, from left to right.
+    variables: Vec<Variable>,
 }
 
 /// A condition that holds, and the values on which it does.
@@ -55,7 +57,6 @@ enum Term {
     Number(f64),
     Iteration,
     Invocation,
-    /// A value that must be one number.
     Scalar(Variable),
     Statistic(Statistic, Variable),
 }
@@ -66,11 +67,6 @@ struct Variable {
     /// As it was written, with its statistic.
     text: String,
     ids: Vec<ValueId>,
-}
-
-/// A place where a condition reads a variable.
-struct Read<'a> {
-    variable: &'a Variable,
     must_be_scalar: bool,
 }
 
@@ -81,49 +77,24 @@ impl Condition {
             test: Test::Nonfinite,
             is_asked_after: true,
             looks_back: false,
+            variables: Vec::new(),
         }
-    }
-
-    pub(super) fn fires_before(&self, plan: &Plan, run: &Run, earlier: Option<&Run>) -> Option<Firing> {
-        if self.is_asked_after {
-            return None;
-        }
-        self.fires(&Scene { earlier, ..Scene::of(plan, run) })
-    }
-
-    pub(super) fn fires_after(
-        &self,
-        plan: &Plan,
-        run: &Run,
-        done: &Invocation,
-        overflow: Option<&str>,
-    ) -> Option<Firing> {
-        if !self.is_asked_after {
-            return None;
-        }
-        self.fires(&Scene { done: Some(done), overflow, ..Scene::of(plan, run) })
     }
 
     /// Asks about the last invocation once more, with the values that the run ends on.
-    pub(super) fn fires_at_end(
-        &self,
-        plan: &Plan,
-        run: &Run,
-        earlier: Option<&Run>,
-        last: Option<&Invocation>,
-    ) -> Option<Firing> {
+    pub(super) fn fires_at_end(&self, scene: &Scene) -> Option<Firing> {
         if self.is_asked_after {
-            return self.fires_on_outputs(plan, run);
+            return self.fires_on_outputs(scene);
         }
         // What reads no value has had its answer already.
-        if self.test.reads().is_empty() {
+        if self.variables.is_empty() {
             return None;
         }
-        self.fires(&Scene { earlier, done: last, ..Scene::of(plan, run) })
+        self.fires(scene)
     }
 
     /// An output may be bad although no invocation made it, as when an input is emitted.
-    fn fires_on_outputs(&self, plan: &Plan, run: &Run) -> Option<Firing> {
+    fn fires_on_outputs(&self, Scene { plan, run, .. }: &Scene) -> Option<Firing> {
         if !self.test.follows_from_nonfinite() {
             return None;
         }
@@ -138,11 +109,11 @@ impl Condition {
 
     /// For a run that has finished: why the condition could not have fired, if it names a value that gives no number.
     pub fn unanswered(&self, run: &Run) -> Option<Unchecked> {
-        let why = self.test.reads().iter().find_map(|read| read.fault(run))?;
+        let why = self.variables.iter().find_map(|variable| variable.fault(run))?;
         Some(Unchecked::new(format!("the condition `{}`", self.text), why))
     }
 
-    fn fires(&self, scene: &Scene) -> Option<Firing> {
+    pub(super) fn fires(&self, scene: &Scene) -> Option<Firing> {
         let mut evidence = Vec::new();
         let holds = scene.holds(&self.test, &mut evidence);
         evidence.dedup();
@@ -165,26 +136,6 @@ impl Test {
             other => matches!(other, Self::Nonfinite),
         }
     }
-
-    fn reads(&self) -> Vec<Read<'_>> {
-        match self {
-            Self::Any(tests) | Self::All(tests) => tests.iter().flat_map(Self::reads).collect(),
-            Self::Not(test) => test.reads(),
-            Self::Compare { left, right, .. } => left.read().into_iter().chain(right.read()).collect(),
-            Self::Changed(variable) => vec![Read { variable, must_be_scalar: false }],
-            Self::Component(_) | Self::Nonfinite => Vec::new(),
-        }
-    }
-}
-
-impl Term {
-    fn read(&self) -> Option<Read<'_>> {
-        match self {
-            Self::Scalar(variable) => Some(Read { variable, must_be_scalar: true }),
-            Self::Statistic(_, variable) => Some(Read { variable, must_be_scalar: false }),
-            Self::Number(_) | Self::Iteration | Self::Invocation => None,
-        }
-    }
 }
 
 impl Variable {
@@ -192,13 +143,11 @@ impl Variable {
     fn in_run<'a>(&self, run: &'a Run) -> Option<&'a Tensor> {
         self.ids.iter().rev().find_map(|&id| run.value(id))
     }
-}
 
-impl Read<'_> {
     /// Why it gives no number.
     fn fault(&self, run: &Run) -> Option<String> {
-        let text = &self.variable.text;
-        let Some(tensor) = self.variable.in_run(run) else {
+        let text = &self.text;
+        let Some(tensor) = self.in_run(run) else {
             return Some(format!("the run never computed the value in `{text}`"));
         };
         let is_too_large = self.must_be_scalar && tensor.len() != 1;

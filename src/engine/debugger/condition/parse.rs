@@ -45,9 +45,12 @@ impl Condition {
             plan,
             is_asked_after: false,
             looks_back: false,
+            variables: Vec::new(),
         };
         let test = parser.any()?;
-        let Parser { mut tokens, is_asked_after, looks_back, .. } = parser;
+        let Parser {
+            mut tokens, is_asked_after, looks_back, variables, ..
+        } = parser;
         if let Some(extra) = tokens.next() {
             return Err(Fault::OutOfPlace(extra.into()));
         }
@@ -59,20 +62,15 @@ impl Condition {
             test,
             is_asked_after,
             looks_back,
+            variables,
         })
     }
 
     /// The words of the language, for completion.
     pub fn words() -> impl Iterator<Item = String> {
-        let calls = STATISTICS
-            .iter()
-            .map(|(name, _)| *name)
-            .chain(["changed"])
-            .map(|name| format!("{name}("));
-        ["nonfinite", "component", "iteration", "invocation"]
-            .map(String::from)
-            .into_iter()
-            .chain(calls)
+        let bare = ["nonfinite", "component", "iteration", "invocation"].map(String::from);
+        let functions = STATISTICS.iter().map(|(name, _)| *name).chain(["changed"]);
+        bare.into_iter().chain(functions.map(|name| format!("{name}(")))
     }
 }
 
@@ -91,10 +89,9 @@ fn tokens(text: &str) -> Result<Vec<&str>, Fault> {
         rest = rest[len..].trim_start();
     }
     if tokens.len() > MAX_TOKENS {
-        Err(Fault::TooLong(MAX_TOKENS))
-    } else {
-        Ok(tokens)
+        return Err(Fault::TooLong(MAX_TOKENS));
     }
+    Ok(tokens)
 }
 
 struct Parser<'a> {
@@ -102,6 +99,7 @@ struct Parser<'a> {
     plan: &'a Plan,
     is_asked_after: bool,
     looks_back: bool,
+    variables: Vec<Variable>,
 }
 
 fn unquoted(word: &str) -> &str {
@@ -118,11 +116,7 @@ impl<'a> Parser<'a> {
     }
 
     fn close(&mut self) -> Result<(), Fault> {
-        if self.take(&[")"]) {
-            Ok(())
-        } else {
-            Err(Fault::OpenBracket)
-        }
+        self.tokens.next_if_eq(&")").map(drop).ok_or(Fault::OpenBracket)
     }
 
     fn joined(&mut self, by: &[&str], part: fn(&mut Self) -> Result<Test, Fault>) -> Result<Vec<Test>, Fault> {
@@ -162,7 +156,8 @@ impl<'a> Parser<'a> {
             }
             "changed" if is_call => {
                 self.looks_back = true;
-                self.argument().map(Test::Changed)
+                let variable = self.argument()?;
+                Ok(Test::Changed(self.note(variable)))
             }
             "component" => self.component_comparison(),
             _ if is_call || is_compared => self.comparison(word),
@@ -194,11 +189,8 @@ impl<'a> Parser<'a> {
         if matches!(left, Term::Statistic(..)) && !COUNTS.contains(&word) {
             return Err(Fault::BareStatistic(word.into()));
         }
-        Ok(Test::Compare {
-            left,
-            relation: Ordering::is_ne,
-            right: Term::Number(0.0),
-        })
+        let right = Term::Number(0.0);
+        Ok(Test::Compare { left, relation: Ordering::is_ne, right })
     }
 
     fn component(&self, word: &str) -> Result<Test, Fault> {
@@ -219,12 +211,18 @@ impl<'a> Parser<'a> {
         let name = unquoted(word);
         let ids = self.plan.values_named(name);
         if !ids.is_empty() {
-            return Ok(Variable { text: name.into(), ids });
+            return Ok(Variable { text: name.into(), ids, must_be_scalar: false });
         }
         let names = || self.plan.values.iter().map(|value| &*value.name);
         let hint = did_you_mean(name, names().chain(["iteration", "invocation", "component"]));
         let hint = hint.unwrap_or_else(|| format!("the values are {}", listed(names())));
         Err(Fault::Unknown { noun: "value", name: name.into(), hint })
+    }
+
+    /// Notes that the condition reads the variable.
+    fn note(&mut self, variable: Variable) -> Variable {
+        self.variables.push(variable.clone());
+        variable
     }
 
     fn argument(&mut self) -> Result<Variable, Fault> {
@@ -253,22 +251,21 @@ impl<'a> Parser<'a> {
             let hint = format!("there are `changed`, {}", listed(STATISTICS.map(|(name, _)| name)));
             return Err(Fault::Unknown { noun: "function", name: function.into(), hint });
         };
-        let Variable { text, ids } = self.argument()?;
-        Ok(Term::Statistic(statistic, Variable { text: format!("{function}({text})"), ids }))
+        let mut variable = self.argument()?;
+        variable.text = format!("{function}({})", variable.text);
+        Ok(Term::Statistic(statistic, self.note(variable)))
     }
 
     /// Refuses a value whose contract shows that it is more than one number.
-    fn scalar(&self, word: &str) -> Result<Term, Fault> {
+    fn scalar(&mut self, word: &str) -> Result<Term, Fault> {
         let variable = self.variable(word)?;
         if let Some(contract) = variable.ids.iter().find_map(|&id| self.plan.contract(id)) {
             let has_long_axis = (0..contract.rank).any(|axis| contract.fixed(axis) > Some(1));
             if contract.rank > 2 || has_long_axis {
-                return Err(Fault::NotOneNumber {
-                    name: variable.text,
-                    contract: contract.to_string(),
-                });
+                let contract = contract.to_string();
+                return Err(Fault::NotOneNumber { name: variable.text, contract });
             }
         }
-        Ok(Term::Scalar(variable))
+        Ok(Term::Scalar(self.note(Variable { must_be_scalar: true, ..variable })))
     }
 }
