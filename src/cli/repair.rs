@@ -27,9 +27,9 @@ struct Report<'a> {
     kept: BTreeMap<&'a str, Vec<&'a str>>,
     /// By component.
     nodes_to_exclude: BTreeMap<&'a str, Vec<String>>,
-    reasons: Vec<Row<'a>>,
-    sensitivity: Vec<Row<'a>>,
-    curve: Vec<CurvePoint<'a>>,
+    reasons: Vec<Row<'a, Layer>>,
+    sensitivity: Vec<Row<'a, Layer>>,
+    curve: Vec<Row<'a, Point>>,
     /// Of the worst graph.
     snr: Option<f64>,
     bytes: u64,
@@ -41,31 +41,12 @@ struct Report<'a> {
     repair: Option<&'a Repair>,
 }
 
+/// A layer or a point of one graph.
 #[derive(Serialize)]
-struct Row<'a> {
+struct Row<'a, T> {
     component: &'a str,
-    node: &'a str,
-    op: &'a str,
-    why: &'a str,
     #[serde(flatten)]
-    damage: Option<Figures>,
-}
-
-#[derive(Serialize)]
-struct Figures {
-    snr: f64,
-    channel_snr: f64,
-    worst_channel_snr: f64,
-    kl: Option<f64>,
-}
-
-#[derive(Serialize)]
-struct CurvePoint<'a> {
-    component: &'a str,
-    kept: usize,
-    bytes: u64,
-    #[serde(flatten)]
-    figures: Figures,
+    item: &'a T,
 }
 
 pub fn repair(arguments: &args::Repair) -> CommandResult {
@@ -80,10 +61,8 @@ pub fn repair(arguments: &args::Repair) -> CommandResult {
         prompts: arguments.prompts.as_deref().map(read_lines).transpose()?.unwrap_or_default(),
         min_snr: arguments.min_snr,
     };
-    if let Some(Err(error)) = arguments
-        .write
-        .as_deref()
-        .map(|target| repair::check_writable(target, &question))
+    if let Some(target) = &arguments.write
+        && let Err(error) = repair::check_writable(target, &question)
     {
         return write_failure(error);
     }
@@ -120,17 +99,6 @@ fn python_string(text: &str) -> String {
     format!("\"{}\"", escaped.collect::<String>())
 }
 
-impl Figures {
-    fn of(score: &Score) -> Self {
-        Self {
-            snr: score.snr,
-            channel_snr: score.channel_snr,
-            worst_channel_snr: score.worst_snr,
-            kl: score.kl,
-        }
-    }
-}
-
 impl<'a> Report<'a> {
     fn of(repair: &'a Repair) -> Self {
         let mut report = Self {
@@ -144,26 +112,13 @@ impl<'a> Report<'a> {
         };
         for part in &repair.parts {
             let component = &*part.component;
-            let row = |layer: &'a Layer| Row {
-                component,
-                node: &layer.name,
-                op: &layer.op,
-                why: &layer.why,
-                damage: layer.damage.as_ref().map(Figures::of),
-            };
-            let point = |point: &Point| CurvePoint {
-                component,
-                kept: point.kept,
-                bytes: point.bytes,
-                figures: Figures::of(&point.score),
-            };
+            let row = |item| Row { component, item };
+            let ranked = part.layers.iter().filter(|layer| layer.damage.is_some());
             report.kept.insert(component, part.kept().map(|layer| &*layer.name).collect());
             report.nodes_to_exclude.insert(component, part.nodes_to_exclude());
             report.reasons.extend(part.kept().map(row));
-            report
-                .sensitivity
-                .extend(part.layers.iter().filter(|layer| layer.damage.is_some()).map(row));
-            report.curve.extend(part.curve.iter().map(point));
+            report.sensitivity.extend(ranked.map(row));
+            report.curve.extend(part.curve.iter().map(|item| Row { component, item }));
             report.bytes += part.fitted.bytes;
             report.source_bytes += part.source_bytes;
         }

@@ -3,6 +3,7 @@
 use std::{io, sync::Arc};
 
 use prost::Message;
+use serde::Serialize;
 use tempfile::TempDir;
 
 use super::{
@@ -36,10 +37,11 @@ pub struct Bench {
 }
 
 /// One choice of layers, measured.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize)]
 pub struct Point {
     pub kept: usize,
     pub bytes: u64,
+    #[serde(flatten)]
     pub score: Score,
 }
 

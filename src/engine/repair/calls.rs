@@ -10,7 +10,6 @@ use crate::{
         probe::{Call, Values},
         run::RunError,
     },
-    finding::Finding,
     graph::{operators::ValueId, workflow::ComponentId},
     tensor::{Tensor, random},
 };
@@ -30,13 +29,11 @@ struct Reservoir {
 
 impl Reservoir {
     fn offer(&mut self, call: Call, room: usize, seed: u64) {
+        let lot = 1 + (random::uniform(seed, self.seen as u64) * self.seen as f64) as usize;
         if self.calls.len() < room {
             self.calls.push(call);
-        } else {
-            let place = 1 + (random::uniform(seed, self.seen as u64) * self.seen as f64) as usize;
-            if let Some(earlier) = self.calls.get_mut(place) {
-                *earlier = call;
-            }
+        } else if let Some(earlier) = self.calls.get_mut(lot) {
+            *earlier = call;
         }
         self.seen += 1;
     }
@@ -51,7 +48,7 @@ impl Repair {
     ) -> Result<Calls, RepairError> {
         let count = self.samples.count();
         let room = (CALLS_WANTED / count).max(2);
-        let mut debugger = self.reference.debugger(bench);
+        let mut debugger = self.exact_debugger(bench);
         let mut fitting = Calls::new();
         let mut held_out = Calls::new();
         let mut has_signal = false;
@@ -75,7 +72,12 @@ impl Repair {
                     fitting.entry(component).or_default().extend(reservoir.calls);
                 }
             }
-            add_new(&mut self.warnings, debugger.invoker.warnings.drain(..));
+            // Every sample is likely to give the same warnings.
+            for warning in debugger.invoker.warnings.drain(..) {
+                if self.warnings.iter().all(|earlier| earlier.message != warning.message) {
+                    self.warnings.push(warning);
+                }
+            }
         }
         if !has_signal && !fitting.is_empty() {
             return Err(RepairError::BlankSamples);
@@ -85,15 +87,6 @@ impl Repair {
             fitting.entry(component).or_insert(calls);
         }
         Ok(fitting)
-    }
-}
-
-/// Every sample is likely to give the same warnings.
-fn add_new(warnings: &mut Vec<Finding>, more: impl Iterator<Item = Finding>) {
-    for warning in more {
-        if warnings.iter().all(|earlier| earlier.message != warning.message) {
-            warnings.push(warning);
-        }
     }
 }
 
@@ -154,9 +147,8 @@ fn is_broken(tensor: &Tensor) -> bool {
 fn first_broken(call: &Call, values: &Values) -> Option<Nonfinite> {
     let broken = values.iter().filter(|(_, tensor)| is_broken(tensor));
     let (&value, tensor) = broken.min_by_key(|&(&value, _)| value)?;
-    let name = call.graph.values[value].name.to_string();
     Some(Nonfinite {
-        name,
+        name: call.graph.values[value].name.to_string(),
         call: call.title.clone(),
         counts: tensor.stats().nonfinite_text()?,
     })

@@ -19,12 +19,10 @@ const MOST_GAIN: f64 = 12.0;
 impl Repair {
     /// The samples that were held out steer nothing here, so that they stay a test of the choice.
     pub(super) fn fit(&mut self, bench: &Bench) -> Result<(), RepairError> {
-        let room = if self.samples.held_out() > 0 {
-            ROOM_FOR_HELD_OUT
-        } else {
-            0.0
+        let aim = match self.samples.held_out() {
+            0 => self.target,
+            _ => self.target.raised(ROOM_FOR_HELD_OUT),
         };
-        let aim = self.target.raised(room);
         for part in &mut self.parts {
             part.choose(aim, bench)?;
         }
@@ -32,7 +30,7 @@ impl Repair {
             let Some(verification) = self.verify(bench)? else {
                 return Ok(());
             };
-            let shortfall = self.target.decibels() - self.lowest_figure().min(verification.fitted_run);
+            let shortfall = self.target.decibels - self.lowest_figure().min(verification.fitted_run);
             if shortfall <= 0.0 {
                 return Ok(());
             }
@@ -61,7 +59,7 @@ impl Repair {
     fn learn_misses(&mut self, verification: Verification, aim: Target, bench: &Bench) -> Result<(), RepairError> {
         for (part, measured) in self.parts.iter_mut().zip(verification.parts) {
             if !measured.misses.is_empty() {
-                Arc::make_mut(&mut part.calls).extend(measured.misses.into_iter().map(|miss| miss.call));
+                Arc::make_mut(&mut part.calls).extend(measured.misses.into_iter().map(|(_, call)| call));
                 part.choose(aim, bench)?;
             }
         }
@@ -69,9 +67,10 @@ impl Repair {
     }
 
     /// For a miss that the search does not see: in a whole run, in a channel over all invocations, or without emulation.
-    fn aim_higher(&mut self, decibels: f64, bench: &Bench) -> Result<(), RepairError> {
+    fn aim_higher(&mut self, gain: f64, bench: &Bench) -> Result<(), RepairError> {
         self.parts.iter_mut().try_for_each(|part| part.measure(bench))?;
-        let aim = self.target.at(self.lowest_figure() + decibels);
+        let decibels = self.lowest_figure() + gain;
+        let aim = Target { decibels, ..self.target };
         for part in self.parts.iter_mut().filter(|part| !aim.is_met(&part.fitted.score)) {
             part.choose(aim, bench)?;
         }
@@ -89,8 +88,8 @@ impl Repair {
         }
         let verification = Verification::of(self, bench)?;
         for (part, measured) in self.parts.iter_mut().zip(&verification.parts) {
-            part.held_out.clone_from(&measured.scores.held_out);
-            if let Some(score) = &measured.scores.fitted {
+            part.held_out.clone_from(&measured.held_out.score);
+            if let Some(score) = &measured.fitted.score {
                 part.fitted.score = score.clone();
             }
         }

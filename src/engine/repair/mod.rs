@@ -20,20 +20,23 @@ mod verify;
 mod whole_run;
 mod write;
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 pub use bench::Point;
 pub use error::{QuestionError, RepairError};
 pub use float16::KEEP_FROM;
 pub use part::{Layer, Part, Spread};
-
 pub use question::Question;
 pub use score::{Score, Target, decibels};
 pub use whole_run::RunOutput;
 pub use write::check_writable;
 
-use self::{bench::Bench, samples::Samples, verify::Reference};
+use self::{bench::Bench, samples::Samples};
 use super::{
+    debugger::Debugger,
     pipeline::{Pipeline, Request},
     task::Context,
 };
@@ -55,13 +58,18 @@ pub struct Repair {
     pub run: Vec<RunOutput>,
     pub samples: Samples,
     pipeline: Arc<dyn Pipeline>,
-    reference: Reference,
+    /// What gives the outputs in full precision.
+    reference: Arc<dyn Pipeline>,
+    /// The float32 copies of the reference's graphs that are in half precision.
+    widened: Substitutes,
     warnings: Vec<Finding>,
     unchecked: Vec<Unchecked>,
 }
 
 /// The nodes that stay in full precision.
 type Kept = BTreeSet<NodeId>;
+
+type Substitutes = BTreeMap<ComponentId, Arc<Model>>;
 
 /// One kind of repair, for one graph.
 trait Remedy: Send + Sync {
@@ -93,6 +101,15 @@ fn graphs(program: &Program) -> impl Iterator<Item = (ComponentId, &Arc<Operator
     components.filter_map(|id| Some((id, program.operators(id)?.ok()?)))
 }
 
+/// A debugger that runs these models in place of the pipeline's own.
+fn substituting(pipeline: &Arc<dyn Pipeline>, models: &Substitutes, context: &Context) -> Debugger {
+    let mut debugger = Debugger::new(pipeline.clone(), context.clone());
+    for (&id, model) in models {
+        debugger.invoker.sessions.substitute(id, model.clone());
+    }
+    debugger
+}
+
 impl Repair {
     /// `exact` gives the outputs in full precision, and `request` is for it.
     fn make(
@@ -108,11 +125,8 @@ impl Repair {
             question,
             parts: Vec::new(),
             run: Vec::new(),
-            reference: Reference {
-                runs_alike: pipeline.runs_like(&*exact),
-                pipeline: exact,
-                widened: Vec::new(),
-            },
+            reference: exact,
+            widened: BTreeMap::new(),
             pipeline,
             warnings: Vec::new(),
             unchecked: Vec::new(),
@@ -136,9 +150,18 @@ impl Repair {
         Bench::new(emulates_float16, context)
     }
 
-    fn note_never_invoked(&mut self, component: &str) {
+    fn exact_debugger(&self, bench: &Bench) -> Debugger {
+        substituting(&self.reference, &self.widened, &bench.exact)
+    }
+
+    fn name_of(&self, component: ComponentId) -> String {
+        self.pipeline.program().plan.components[component].0.to_string()
+    }
+
+    fn note_never_invoked(&mut self, component: ComponentId) {
         let why = "the run never invokes it, so it is left as it is";
-        self.unchecked.push(Unchecked::new(format!("`{component}`"), why));
+        self.unchecked
+            .push(Unchecked::new(format!("`{}`", self.name_of(component)), why));
     }
 
     /// With one layer of one part kept if it was not, and released if it was.

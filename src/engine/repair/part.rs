@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
+use serde::Serialize;
+
 use super::{Kept, Point, Remedy, RepairError, Score, Target, bench::Bench};
 use crate::{
     engine::probe::Call,
@@ -14,16 +16,21 @@ use crate::{
 };
 
 /// A node, or the few around a quantised operator, that can be kept in full precision.
-#[derive(Clone)]
+#[derive(Clone, Serialize)]
 pub struct Layer {
+    #[serde(skip)]
     pub(super) id: NodeId,
+    #[serde(rename = "node")]
     pub name: String,
     pub op: String,
     pub why: String,
     /// The names that a converter or a quantiser must be given to leave it alone.
+    #[serde(skip)]
     pub nodes: Vec<String>,
     /// What it does to the outputs when it alone is quantised.
+    #[serde(flatten)]
     pub damage: Option<Score>,
+    #[serde(skip)]
     pub spread: Option<Spread>,
 }
 
@@ -107,10 +114,8 @@ impl Part {
     /// What a converter or a quantiser must leave alone, each name once.
     pub fn nodes_to_exclude(&self) -> Vec<String> {
         let mut seen = BTreeSet::new();
-        let names = self
-            .kept()
-            .flat_map(|layer| layer.nodes.clone())
-            .chain(self.remedy.fixed_nodes());
+        let chosen = self.kept().flat_map(|layer| layer.nodes.clone());
+        let names = chosen.chain(self.remedy.fixed_nodes());
         names.filter(|name| seen.insert(name.clone())).collect()
     }
 

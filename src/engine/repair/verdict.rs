@@ -5,7 +5,7 @@ use super::{
     rules::{REPAIR_CHANNEL, REPAIR_TARGET, RUN_UNNAMED},
 };
 use crate::{
-    finding::{Checks, Conclusion, Finding, Verdict},
+    finding::{Checks, Conclusion, Finding},
     tensor::counted,
 };
 
@@ -46,7 +46,7 @@ impl Part {
     fn lost_channel(&self, target: Target) -> Option<Finding> {
         let score = self.score();
         let message = format!("{} of `{}` has only {}", score.worst_channel, self.component, decibels(score.worst_snr));
-        let is_lost = target.is_met(&score) && score.worst_snr < target.decibels() / 2.0;
+        let is_lost = target.is_met(&score) && score.worst_snr < target.decibels / 2.0;
         is_lost.then(|| Finding::warning(&REPAIR_CHANNEL, message).about(&self.component))
     }
 }
@@ -57,18 +57,19 @@ impl Repair {
     }
 
     pub fn checks(&self) -> Checks {
-        let mut checks = Checks::default();
-        checks.unchecked.clone_from(&self.unchecked);
-        if matches!(self.target, Target::EachChannel(_)) {
+        let mut checks = Checks {
+            unchecked: self.unchecked.clone(),
+            ..Checks::default()
+        };
+        if self.target.is_by_channel {
             let thin = self.parts.iter().filter_map(|part| part.fitted.score.thin_channels());
             checks.unchecked.extend(thin);
         }
-        let verdict = if self.is_reached() {
-            Verdict::Passed
+        if self.is_reached() {
+            checks.passed = 1;
         } else {
-            Verdict::Failed
-        };
-        checks.add("the repair", verdict);
+            checks.failed = 1;
+        }
         checks
     }
 
@@ -84,7 +85,7 @@ impl Repair {
     pub fn misses(&self) -> Vec<Finding> {
         let target = self.target;
         let mut misses: Vec<_> = self.parts.iter().filter_map(|part| part.miss(target)).collect();
-        for output in self.run.iter().filter(|output| output.figure() < target.decibels()) {
+        for output in self.run.iter().filter(|output| output.figure() < target.decibels) {
             let message = format!("a whole run misses the target of {target}: {output}, {}", output.place);
             misses.push(Finding::error(&REPAIR_TARGET, message).about(&output.name));
         }

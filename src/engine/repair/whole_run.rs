@@ -14,7 +14,7 @@ use crate::{
     tensor::{Tensor, counted},
 };
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Default, Serialize)]
 pub struct RunOutput {
     pub name: String,
     pub equal: bool,
@@ -57,10 +57,7 @@ fn compare_outputs(exact: &Debugger, repaired: &mut Debugger, request: &Request)
     let actual = outputs_of(repaired);
     let pair = |expected: OutputView| {
         let actual = actual.iter().find(|actual| actual.name == expected.name);
-        let actual = actual.map(|actual| &actual.tensor);
-        RunOutput::of(&expected.name, &expected.tensor, actual, |expected, actual| {
-            signal_to_noise(None, expected, actual)
-        })
+        RunOutput::of(&expected.name, &expected.tensor, actual.map(|view| &view.tensor), of_whole)
     };
     Ok(expected.into_iter().map(pair).collect())
 }
@@ -76,34 +73,31 @@ fn compare_texts(
     let Some(expected_logits) = &expected.all_logits else {
         return Ok(Vec::new());
     };
-    let forced = generator.forcing(request, &expected.tokens);
-    repaired.run(&forced)?;
+    repaired.run(&generator.forcing(request, &expected.tokens))?;
     let actual = generator.generated(&repaired.now.run);
 
     let likeliest = |text: &Generated, step: usize| text.candidates(step).next().map(|(token, _)| token);
     let steps = expected.len();
-    let changed = (0..steps)
-        .filter(|&step| likeliest(expected, step) != likeliest(&actual, step))
-        .count();
+    let is_changed = |&step: &usize| likeliest(expected, step) != likeliest(&actual, step);
+    let changed = (0..steps).filter(is_changed).count();
+    let labels = generator.labels();
     let tokens = RunOutput {
-        name: generator.labels().tokens_output.into(),
+        name: labels.tokens_output.into(),
         equal: changed == 0,
-        snr: None,
         choices: Some(Choices { steps, changed }),
-        place: String::new(),
+        ..RunOutput::default()
     };
-    let logits = RunOutput::of(
-        generator.labels().logits_output,
-        expected_logits,
-        actual.all_logits.as_ref(),
-        of_worst_row,
-    );
+    let logits = RunOutput::of(labels.logits_output, expected_logits, actual.all_logits.as_ref(), of_worst_row);
     Ok(vec![tokens, logits])
+}
+
+fn of_whole(expected: &Tensor, actual: &Tensor) -> f64 {
+    signal_to_noise(None, expected, actual)
 }
 
 fn of_worst_row(expected: &Tensor, actual: &Tensor) -> f64 {
     let [expected, actual] = [expected, actual].map(Tensor::contiguous);
-    let of_row = |row| signal_to_noise(None, &expected.index_axis(0, row), &actual.index_axis(0, row));
+    let of_row = |row| of_whole(&expected.index_axis(0, row), &actual.index_axis(0, row));
     (0..expected.shape()[0]).map(of_row).fold(f64::INFINITY, f64::min)
 }
 
@@ -120,13 +114,8 @@ impl RunOutput {
             name: name.into(),
             equal,
             snr: comparable.map(|actual| measure(expected, actual)),
-            choices: None,
-            place: String::new(),
+            ..Self::default()
         }
-    }
-
-    pub(super) fn at(self, place: String) -> Self {
-        Self { place, ..self }
     }
 
     /// What is compared with the target.

@@ -106,11 +106,10 @@ impl Headroom {
     }
 
     fn keep_as(&mut self, repair: &Repair) {
-        let excluded: BTreeMap<_, HashSet<_>> = repair
-            .parts
-            .iter()
-            .map(|part| (&part.component, HashSet::from_iter(part.nodes_to_exclude())))
-            .collect();
+        let mut excluded = BTreeMap::<_, HashSet<_>>::new();
+        for part in &repair.parts {
+            excluded.insert(&part.component, part.nodes_to_exclude().into_iter().collect());
+        }
         for peak in self.peaks.iter_mut().chain(&mut self.idle) {
             peak.keep = match excluded.get(&peak.component) {
                 // A repair inlines functions, and then knows each node by its qualified name.

@@ -25,19 +25,12 @@ use crate::{
 
 #[derive(Default)]
 pub struct HeadroomSurvey {
-    components: BTreeMap<ComponentId, Surveyed>,
+    components: BTreeMap<ComponentId, Peaks>,
+    probers: BTreeMap<ComponentId, ProberCache<Pins>>,
     unseen: Unseen,
 }
 
-/// What is known so far of one component.
-struct Surveyed {
-    prober: ProberCache<Pins>,
-    peaks: Peaks,
-    unchecked: Vec<Unchecked>,
-    has_failed: bool,
-}
-
-/// Visits the nodes of one graph.
+/// What is known so far of one component. It visits the nodes of its graph.
 struct Peaks {
     component: String,
     graph: Arc<Operators>,
@@ -46,6 +39,8 @@ struct Peaks {
     opened: BTreeSet<NodeId>,
     /// Of the invocation that is being probed.
     iteration: Option<u64>,
+    unchecked: Vec<Unchecked>,
+    has_failed: bool,
 }
 
 impl HeadroomSurvey {
@@ -55,12 +50,12 @@ impl HeadroomSurvey {
             return;
         };
         let (name, _) = &debugger.program().plan.components[component];
-        let surveyed = self
+        let peaks = self
             .components
             .entry(component)
-            .or_insert_with(|| Surveyed::new(name, &call.graph));
-        surveyed.peaks.iteration = debugger.now.last.as_ref().and_then(|done| done.iteration);
-        surveyed.probe(call, debugger.context());
+            .or_insert_with(|| Peaks::new(name, &call.graph));
+        peaks.iteration = debugger.now.last.as_ref().and_then(|done| done.iteration);
+        peaks.probe(call, self.probers.entry(component).or_default(), debugger.context());
     }
 
     pub fn has_seen_invocation(&self) -> bool {
@@ -71,13 +66,12 @@ impl HeadroomSurvey {
         let mut headroom = Headroom::default();
         let checks = &mut headroom.checks;
         if !has_run_ended {
-            checks
-                .unchecked
-                .push(Unchecked::new("the rest of the run", "it did not reach its end"));
+            let rest = Unchecked::new("the rest of the run", "it did not reach its end");
+            checks.unchecked.push(rest);
         }
-        for Surveyed { peaks, unchecked, .. } in self.components.into_values() {
+        for peaks in self.components.into_values() {
             checks.passed += peaks.by_node.len();
-            checks.unchecked.extend(unchecked);
+            checks.unchecked.extend_from_slice(&peaks.unchecked);
             checks.unchecked.extend(peaks.skipped_bodies());
             for peak in peaks.by_node.into_values() {
                 if peak.made > 0.0 || peak.read > 0.0 {
@@ -92,43 +86,39 @@ impl HeadroomSurvey {
     }
 }
 
-impl Surveyed {
+impl Peaks {
     fn new(component: &str, graph: &Arc<Operators>) -> Self {
-        let peaks = Peaks {
+        Self {
             component: component.into(),
             graph: graph.clone(),
             by_node: BTreeMap::new(),
             opened: BTreeSet::new(),
             iteration: None,
-        };
-        Self {
-            prober: ProberCache::default(),
-            peaks,
             unchecked: Vec::new(),
             has_failed: false,
         }
     }
 
-    fn probe(&mut self, call: Call, context: &Context) {
-        // Only the first is kept, since every later invocation is likely to fail alike.
-        let mut note_failure = |what: String, error: ProbeError| {
-            if !self.has_failed {
-                self.unchecked.push(Unchecked::new(what, format!("the probe fails: {error}")));
-            }
-            self.has_failed = true;
-        };
-        let prober = match self.prober.get(call.pins(), || call.prober(&context.uncounted())) {
+    fn probe(&mut self, call: Call, prober: &mut ProberCache<Pins>, context: &Context) {
+        let prober = match prober.get(call.pins(), || call.prober(&context.uncounted())) {
             Ok(prober) => prober,
-            Err(error) => return note_failure(call.title, error),
+            Err(error) => return self.note_failure(call.title, error),
         };
-        if let Err(failure) = prober.sweep_call(&call, &mut self.peaks) {
-            note_failure(format!("{}, from {} on", call.title, call.graph.path_title(&failure.path)), failure.error);
+        if let Err(failure) = prober.sweep_call(&call, self) {
+            let what = format!("{}, from {} on", call.title, call.graph.path_title(&failure.path));
+            self.note_failure(what, failure.error);
         }
         prober.note_closed(&mut self.unchecked);
     }
-}
 
-impl Peaks {
+    /// Only the first is kept, since every later invocation is likely to fail alike.
+    fn note_failure(&mut self, what: String, error: ProbeError) {
+        if !self.has_failed {
+            self.unchecked.push(Unchecked::new(what, format!("the probe fails: {error}")));
+        }
+        self.has_failed = true;
+    }
+
     /// The branches that were never taken, and the loops that never ran.
     fn skipped_bodies(&self) -> impl Iterator<Item = Unchecked> {
         let graph = &self.graph;
@@ -142,10 +132,8 @@ impl Peaks {
                 format!("{} of {} in `{}`", counted(nodes.len(), "node"), self.component, graph.body_label(body));
             Some(Unchecked::new(what, "these inputs never lead there"))
         };
-        self.opened
-            .iter()
-            .flat_map(|&holder| &graph.nodes[holder].bodies)
-            .filter_map(if_skipped)
+        let bodies = self.opened.iter().flat_map(|&holder| &graph.nodes[holder].bodies);
+        bodies.filter_map(if_skipped)
     }
 }
 

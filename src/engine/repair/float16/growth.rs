@@ -5,7 +5,7 @@
 use typed_index_collections::TiVec;
 
 use super::{
-    lengths::{Terms, known_value, terms},
+    lengths::{fixed_terms, known_value},
     origins::{accumulates, is_count, is_square, origin},
     ranges::Ranges,
 };
@@ -195,9 +195,8 @@ impl Analysis<'_> {
     }
 
     fn operand(&self, node: NodeId, position: usize) -> Growth {
-        self.graph.nodes[node]
-            .input(position)
-            .map_or(Growth::Constant, |value| self.growth[value])
+        let operand = self.graph.nodes[node].input(position);
+        operand.map_or(Growth::Constant, |value| self.growth[value])
     }
 
     fn is_float(&self, value: ValueId) -> bool {
@@ -214,12 +213,13 @@ impl Analysis<'_> {
         let proto = self.graph.proto(node);
         let first = self.operand(node, 0);
         let wildest = self.float_operands(node).max().unwrap_or(Growth::Linear);
-        let is_long = || terms(self.shapes, node) == Terms::Free;
+        let is_long = || fixed_terms(self.shapes, node).is_none();
         let has_both_bounds = || {
             let as_operands = operator.input(1).is_some() && operator.input(2).is_some();
             let as_attributes = proto.find("min").is_some() && proto.find("max").is_some();
             as_operands || as_attributes
         };
+        let averages = || self.ranges.only_picks[node] || self.float_operands(node).any(|of| of == Growth::Shares);
         let adds_up = || proto.find("reduction").is_some_and(|reduction| reduction.s() == b"add");
         let counts = || operator.input(0).is_some_and(|value| is_count(self.ranges, self.shapes, value));
         match proto.op_type() {
@@ -238,48 +238,31 @@ impl Analysis<'_> {
             "Pow" => self.of_power(node),
             "Div" => self.of_quotient(node),
             "Mul" => self.of_product(node),
-            "MatMul" | "Gemm" | "Einsum" => {
-                let is_average =
-                    self.ranges.only_picks[node] || self.float_operands(node).any(|growth| growth == Growth::Shares);
-                let least = if !is_average && is_long() {
-                    Growth::LongSum
-                } else {
-                    Growth::Linear
-                };
-                self.of_product(node).max(least)
-            }
+            "MatMul" | "Gemm" | "Einsum" if !averages() && is_long() => self.of_product(node).max(Growth::LongSum),
+            "MatMul" | "Gemm" | "Einsum" => self.of_product(node).max(Growth::Linear),
             "ReduceSumSquare" if is_long() => square_of(first).max(Growth::LongSum),
             "ReduceSumSquare" => square_of(first).max(Growth::Linear),
             op if SUMS.contains(&op) && is_long() => wildest.max(Growth::LongSum),
             "ScatterND" | "ScatterElements" if adds_up() => wildest.max(Growth::LongSum),
-            op if only_moves(op) && wildest == Growth::Constant => self.of_lookup(node),
+            _ if proto.is("Gather") && wildest == Growth::Constant && self.has_larger_rows(node) => Growth::Unseen,
+            op if only_moves(op) && wildest == Growth::Constant => Growth::Linear,
             op if passes_mask_on(op) || KEEPING_SIZE.contains(&op) => wildest,
             _ => wildest.max(Growth::Linear),
         }
     }
 
-    /// Other indices pick other rows of a table.
-    fn of_lookup(&self, node: NodeId) -> Growth {
-        let graph = self.graph;
-        let operator = &graph.nodes[node];
-        if !graph.proto(node).is("Gather") {
-            return Growth::Linear;
-        }
-        let table = operator.input(0).and_then(|table| graph.constant(table));
+    /// Whether other indices may pick far larger rows of the node's table.
+    fn has_larger_rows(&self, node: NodeId) -> bool {
+        let operator = &self.graph.nodes[node];
+        let table = operator.input(0).and_then(|table| self.graph.constant(table));
         let largest = table.map_or(0.0, |table| table.stats().absmax());
-        if operator.makes().any(|picked| largest > self.ranges.peaks[picked] * MARGIN) {
-            Growth::Unseen
-        } else {
-            Growth::Linear
-        }
+        operator.makes().any(|picked| largest > self.ranges.peaks[picked] * MARGIN)
     }
 
     fn of_power(&self, node: NodeId) -> Growth {
         let base = self.operand(node, 0);
-        let exponent = self.graph.nodes[node]
-            .input(1)
-            .and_then(|exponent| known_value(self.shapes, exponent));
-        match exponent.map(|exponent| *exponent.stats()) {
+        let exponent = self.graph.nodes[node].input(1);
+        match exponent.and_then(|exponent| Some(*known_value(self.shapes, exponent)?.stats())) {
             Some(stats) if stats.min < 0.0 => Growth::Inverse,
             Some(stats) if stats.max <= 0.5 => root_of(base),
             Some(stats) if stats.max <= 1.0 || base <= Growth::Bounded => base,

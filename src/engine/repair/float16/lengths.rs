@@ -5,20 +5,13 @@ use std::collections::HashSet;
 use super::conversion::{is_float, makes_floats};
 use crate::{
     engine::{census::Census, repair::Kept},
+    format::onnx::proto::NodeProto,
     graph::{
         operators::{NodeId, ValueId},
         precision::Typed,
     },
     tensor::Tensor,
 };
-
-/// How many terms an operator adds up for one element of its result.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Terms {
-    Fixed(usize),
-    /// As many as an input is long, for all that the graph says.
-    Free,
-}
 
 /// The axes of an operand that has more than this are not looked at.
 const MAX_RANK: i64 = 64;
@@ -29,8 +22,11 @@ struct Summing<'a> {
     node: NodeId,
 }
 
-pub fn terms(shapes: &Census, node: NodeId) -> Terms {
-    Summing { shapes, node }.count().map_or(Terms::Free, Terms::Fixed)
+/// How many terms an operator adds up for one element of its result.
+///
+/// `None` if they are as many as an input is long, for all that the graph says.
+pub fn fixed_terms(shapes: &Census, node: NodeId) -> Option<usize> {
+    Summing { shapes, node }.count()
 }
 
 /// The value, if the census has computed it or the file holds it.
@@ -48,16 +44,14 @@ impl Summing<'_> {
         let proto = graph.proto(self.node);
         let attribute = |name: &str| proto.find(name).map(|attribute| attribute.i());
         match proto.op_type() {
-            "MatMul" => self.along(0, [-1]).or_else(|| {
-                let is_matrix = self.rank(1)? > 1;
-                if is_matrix { self.along(1, [-2]) } else { None }
-            }),
+            "MatMul" if self.rank(1) > Some(1) => self.along(0, [-1]).or_else(|| self.along(1, [-2])),
+            "MatMul" => self.along(0, [-1]),
             "Gemm" => {
                 let axis_of_a = if attribute("transA").unwrap_or(0) == 0 { 1 } else { 0 };
                 let axis_of_b = attribute("transB").unwrap_or(0);
                 self.along(0, [axis_of_a]).or_else(|| self.along(1, [axis_of_b]))
             }
-            "Einsum" => self.of_einsum(),
+            "Einsum" => self.of_einsum(proto.find("equation")?.s()),
             "DFT" => self.along_all_from(1),
             "GlobalAveragePool" => self.along_all_from(2),
             "Softmax" | "LogSoftmax" if graph.opset(self.node) < Some(13) => match attribute("axis").unwrap_or(1) {
@@ -65,7 +59,7 @@ impl Summing<'_> {
                 axis => self.along(0, axis.max(-MAX_RANK)..0),
             },
             "Softmax" | "LogSoftmax" => self.along(0, [attribute("axis").unwrap_or(-1)]),
-            _ => self.of_reduction(),
+            _ => self.of_reduction(proto),
         }
     }
 
@@ -88,13 +82,10 @@ impl Summing<'_> {
         self.along(0, first_axis..self.rank(0)?)
     }
 
-    fn of_reduction(&self) -> Option<usize> {
+    fn of_reduction(&self, proto: &NodeProto) -> Option<usize> {
         let axes = match self.operand(1) {
             Some(axes) => known_value(self.shapes, axes)?.integers()?,
-            None => {
-                let attribute = self.shapes.graph.proto(self.node).find("axes");
-                attribute.map(|axes| axes.ints.clone()).unwrap_or_default()
-            }
+            None => proto.find("axes").map(|axes| axes.ints.clone()).unwrap_or_default(),
         };
         if axes.is_empty() {
             self.along_all_from(0)
@@ -103,9 +94,8 @@ impl Summing<'_> {
         }
     }
 
-    fn of_einsum(&self) -> Option<usize> {
-        let proto = self.shapes.graph.proto(self.node);
-        let equation = String::from_utf8_lossy(proto.find("equation")?.s()).replace(' ', "");
+    fn of_einsum(&self, equation: &[u8]) -> Option<usize> {
+        let equation = String::from_utf8_lossy(equation).replace(' ', "");
         let (operands, result) = equation.split_once("->")?;
         let extent_of = |letter: char| {
             operands.split(',').enumerate().find_map(|(position, letters)| {
@@ -121,10 +111,8 @@ impl Summing<'_> {
                 *extents.get(axis)?
             })
         };
-        let summed: HashSet<_> = operands
-            .chars()
-            .filter(|&letter| letter.is_ascii_alphabetic() && !result.contains(letter))
-            .collect();
+        let is_summed = |&letter: &char| letter.is_ascii_alphabetic() && !result.contains(letter);
+        let summed: HashSet<_> = operands.chars().filter(is_summed).collect();
         product(summed.into_iter().map(extent_of))
     }
 }

@@ -7,7 +7,7 @@ use typed_index_collections::{TiSlice, TiVec, ti_vec};
 use super::{
     conversion::{SMALL, computes_floats, is_float},
     growth::{Growth, MARGIN, growth_of, squares_inside},
-    lengths::{Terms, deciding_sizes, terms},
+    lengths::{deciding_sizes, fixed_terms},
     ranges::Ranges,
 };
 use crate::{
@@ -29,20 +29,17 @@ const UNDERFLOW: f64 = 0.02;
 /// A weight may underflow as a whole only if all of it is smaller than this.
 const TINY_WEIGHT: f64 = 1e-3;
 
-pub struct Reasons {
+/// The rules, applied to one graph.
+pub struct Reasons<'a> {
+    pub typed: &'a Typed,
+    /// The largest finite magnitude of each value, constants included.
+    pub peaks: TiVec<ValueId, f64>,
+    /// Of several reasons for one node, the first.
     pub why: BTreeMap<NodeId, String>,
     /// Whether each value is a constant that float16 holds well.
     pub fits: TiVec<ValueId, bool>,
     /// The nodes whose weights stay in float32 too.
     pub with_weights: Kept,
-}
-
-/// Applies the rules to one graph.
-pub struct Judge<'a> {
-    pub typed: &'a Typed,
-    /// The largest finite magnitude of each value, constants included.
-    pub peaks: TiVec<ValueId, f64>,
-    why: BTreeMap<NodeId, String>,
 }
 
 fn underflows(constant: &Tensor) -> bool {
@@ -56,45 +53,43 @@ fn against_limit(peak: f64) -> String {
     format!("{}, {relation} float16's {HALF_MAX}", brief(peak))
 }
 
-impl Reasons {
-    /// Of several reasons for one node, the first is given.
-    pub fn of(ranges: &Ranges) -> Result<Self, CensusError> {
+impl<'a> Reasons<'a> {
+    pub fn of(ranges: &'a Ranges) -> Result<Self, CensusError> {
         let typed = &ranges.typed;
         let graph = &typed.graph;
-        let mut judge = Judge {
+        let mut reasons = Self {
             typed,
             peaks: ranges.peaks.clone(),
             why: BTreeMap::new(),
+            fits: ti_vec![false; graph.values.len()],
+            with_weights: deciding_sizes(typed),
         };
-        let (fits, epsilons) = judge.sort_constants();
+        let epsilons = reasons.sort_constants();
         for &node in &graph.order {
-            judge.keep_if_large(node);
+            reasons.keep_if_large(node);
         }
         for epsilon in epsilons {
-            judge.keep_epsilon_path(epsilon);
+            reasons.keep_epsilon_path(epsilon);
         }
-        judge.keep_counting();
-        let mut with_weights = deciding_sizes(typed);
-        for &node in &with_weights {
-            judge.keep(node, "it decides the size of a result, which the least error can change");
+        reasons.keep_counting();
+        for node in reasons.with_weights.clone() {
+            reasons.keep(node, "it decides the size of a result, which the least error can change");
         }
         for node in graph.nodes.keys().filter(|&node| !ranges.has_run[node]) {
-            judge.keep(node, "it was not seen to run on these inputs, so its values are not known");
+            reasons.keep(node, "it was not seen to run on these inputs, so its values are not known");
         }
 
         let shapes = Census::take(graph.clone(), Pins::default(), 0)?;
         let growth = growth_of(ranges, &shapes);
         for &node in &graph.order {
-            judge.keep_if_growing(node, &growth);
-            judge.keep_if_summing_inside(node, &growth, &shapes);
+            reasons.keep_if_growing(node, &growth);
+            reasons.keep_if_summing_inside(node, &growth, &shapes);
         }
-        judge.keep_vanishing();
-        with_weights.extend(judge.keep_frequencies(&growth));
-        Ok(Self { why: judge.why, fits, with_weights })
+        reasons.keep_vanishing();
+        reasons.keep_frequencies(&growth);
+        Ok(reasons)
     }
-}
 
-impl Judge<'_> {
     pub fn keep(&mut self, node: NodeId, why: impl Into<String>) {
         if computes_floats(self.typed, node) {
             self.why.entry(node).or_insert_with(|| why.into());
@@ -102,9 +97,8 @@ impl Judge<'_> {
     }
 
     /// Notes the peak of each constant. Marks those that float16 holds well, and lists those that underflow.
-    fn sort_constants(&mut self) -> (TiVec<ValueId, bool>, Vec<ValueId>) {
+    fn sort_constants(&mut self) -> Vec<ValueId> {
         let typed = self.typed;
-        let mut fits: TiVec<ValueId, _> = ti_vec![false; typed.graph.values.len()];
         let mut epsilons = Vec::new();
         for value in typed.graph.values.keys().filter(|&value| is_float(typed, value)) {
             let Some(constant) = typed.graph.constant(value) else {
@@ -117,10 +111,10 @@ impl Judge<'_> {
             if underflows(&constant) {
                 epsilons.push(value);
             } else {
-                fits[value] = true;
+                self.fits[value] = true;
             }
         }
-        (fits, epsilons)
+        epsilons
     }
 
     /// The float with the highest peak.
@@ -140,10 +134,8 @@ impl Judge<'_> {
             && graph.constant(operand).is_some()
         {
             let name = &graph.values[operand].name;
-            self.keep(
-                node,
-                format!("its constant `{name}` has the magnitude {}, and would be infinite", brief(read)),
-            );
+            let why = format!("its constant `{name}` has the magnitude {}, and would be infinite", brief(read));
+            self.keep(node, why);
         } else if made >= KEEP_FROM {
             self.keep(node, format!("it makes {}", against_limit(made)));
         } else if read >= KEEP_FROM {
@@ -167,12 +159,10 @@ impl Judge<'_> {
     /// No value of the graph shows the sums inside one operator.
     fn keep_if_summing_inside(&mut self, node: NodeId, growth: &TiSlice<ValueId, Growth>, shapes: &Census) {
         let graph = &self.typed.graph;
-        let Some(operand) = graph.nodes[node].input(0) else {
+        let first = graph.nodes[node].input(0);
+        let Some(operand) = first.filter(|&operand| growth[operand] != Growth::Constant) else {
             return;
         };
-        if growth[operand] == Growth::Constant {
-            return;
-        }
         let op = graph.proto(node).op_type();
         if squares_inside(op) {
             return self.keep(node, "it sums squares or powers, which not every provider does in float32");
@@ -182,10 +172,10 @@ impl Judge<'_> {
             "Softmax" | "LogSoftmax" => 1.0,
             _ => return,
         };
-        let count = match terms(shapes, node) {
-            Terms::Free => "an axis of any length".into(),
-            Terms::Fixed(count) if count as f64 * largest_term > HALF_MAX => format!("{count} terms"),
-            Terms::Fixed(_) => return,
+        let count = match fixed_terms(shapes, node) {
+            None => "an axis of any length".into(),
+            Some(count) if count as f64 * largest_term > HALF_MAX => format!("{count} terms"),
+            Some(_) => return,
         };
         self.keep(node, format!("it sums {count}, which not every provider does in float32"));
     }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use typed_index_collections::{TiSlice, TiVec, ti_vec};
 
-use super::{conversion::float_operands, growth::Growth, reasons::Judge};
+use super::{conversion::float_operands, growth::Growth, reasons::Reasons};
 use crate::{
     engine::repair::Kept,
     graph::{
@@ -49,26 +49,26 @@ fn mark_results(graph: &Operators, mut marks: Marks, holds: impl Fn(NodeId, &Mar
     marks
 }
 
+/// The operator that makes the value.
+fn made_by(graph: &Operators, value: ValueId) -> Option<&str> {
+    Some(graph.proto(graph.producer(value)?).op_type())
+}
+
 fn takes_angle(graph: &Operators, node: NodeId) -> bool {
     graph.proto(node).is("Sin") || graph.proto(node).is("Cos")
 }
 
-impl Judge<'_> {
+impl Reasons<'_> {
     /// An epsilon matters only where all else is 0, as on a row of padding that the samples may not have.
     pub fn keep_epsilon_path(&mut self, epsilon: ValueId) {
         let graph = &self.typed.graph;
-        let why = format!(
-            "the constant `{}`, {}, underflows",
-            graph.values[epsilon].name,
-            brief(self.peaks[epsilon])
-        );
+        let name = &graph.values[epsilon].name;
+        let why = format!("the constant `{name}`, {}, underflows", brief(self.peaks[epsilon]));
         // Each value with whether it is still the epsilon itself.
         let mut open = vec![(epsilon, true)];
         let mut seen = HashSet::new();
         while let Some((value, is_epsilon)) = open.pop() {
-            let is_inverse = graph
-                .producer(value)
-                .is_some_and(|maker| matches!(graph.proto(maker).op_type(), "Reciprocal" | "Pow" | "Div"));
+            let is_inverse = matches!(made_by(graph, value), Some("Reciprocal" | "Pow" | "Div"));
             for &reader in &graph.values[value].readers {
                 let operator = &graph.nodes[reader];
                 let op = graph.proto(reader).op_type();
@@ -115,15 +115,13 @@ impl Judge<'_> {
         }
     }
 
-    /// A position multiplies the error of its frequency. Gives the nodes whose constants must not be rounded either.
-    pub fn keep_frequencies(&mut self, growth: &TiSlice<ValueId, Growth>) -> Kept {
+    /// A position multiplies the error of its frequency. So its constants must not be rounded either.
+    pub fn keep_frequencies(&mut self, growth: &TiSlice<ValueId, Growth>) {
         let typed = self.typed;
         let graph = &typed.graph;
         let is_part_of_angle = |&operand: &ValueId| {
             // A constant varies once it is expanded to the size of a batch.
-            let is_moved = graph
-                .producer(operand)
-                .is_some_and(|maker| only_moves(graph.proto(maker).op_type()));
+            let is_moved = made_by(graph, operand).is_some_and(only_moves);
             is_moved || matches!(growth[operand], Growth::Constant | Growth::LongSum)
         };
         let sines = graph.order.iter().filter(|&&node| takes_angle(graph, node));
@@ -138,7 +136,7 @@ impl Judge<'_> {
                 open.extend(float_operands(typed, node).filter(is_part_of_angle));
             }
         }
-        nodes
+        self.with_weights.extend(nodes);
     }
 
     /// float16 has no odd number past 2048. Positions and sizes may grow past that on longer inputs than the samples.

@@ -1,4 +1,4 @@
-//! RepairError by trial what no rule foresees: the nodes that the target needs, and those that the provider cannot run.
+//! Finding by trial what no rule foresees: the nodes that the target needs, and those that the provider cannot run.
 
 use std::collections::BTreeSet;
 
@@ -28,14 +28,11 @@ const MOST_TRIALS: usize = 200;
 #[derive(Clone, Copy, PartialEq)]
 enum Keep {
     Node,
-    NodeWithWeights,
+    WithWeights,
 }
 
-/// What one search has found.
-struct Found {
-    keep: Keep,
-    nodes: Vec<NodeId>,
-}
+/// The nodes that one search has found, and what they keep.
+type Found = (Keep, Vec<NodeId>);
 
 /// Why a search ends early.
 enum Halt {
@@ -47,7 +44,7 @@ impl Keep {
     fn why(self) -> &'static str {
         match self {
             Self::Node => "its rounding costs too much of the outputs' accuracy",
-            Self::NodeWithWeights => "its rounding, or that of its weights, costs too much of the outputs' accuracy",
+            Self::WithWeights => "its rounding, or that of its weights, costs too much of the outputs' accuracy",
         }
     }
 }
@@ -55,7 +52,7 @@ impl Keep {
 impl Conversion {
     fn after_search(&self, keep: Keep, found: &[NodeId]) -> Self {
         let mut conversion = Self { is_searched: true, ..self.clone() };
-        if keep == Keep::NodeWithWeights {
+        if keep == Keep::WithWeights {
             conversion.with_weights.extend(found);
         }
         conversion
@@ -68,7 +65,7 @@ pub fn choose(conversion: &Conversion, part: &mut Part, aim: Target, bench: &Ben
     if aim.raised(SEARCH_ROOM).is_met(&part.fitted.score) {
         return Ok(());
     }
-    let Some(Found { keep, nodes }) = cheapest(conversion, part, aim, bench)? else {
+    let Some((keep, nodes)) = cheapest(conversion, part, aim, bench)? else {
         return Ok(());
     };
     let reasons = nodes.iter().map(|&node| (node, keep.why().to_owned())).collect();
@@ -80,27 +77,21 @@ pub fn choose(conversion: &Conversion, part: &mut Part, aim: Target, bench: &Ben
 fn cheapest(conversion: &Conversion, part: &Part, aim: Target, bench: &Bench) -> Result<Option<Found>, RepairError> {
     let roomy = aim.raised(SEARCH_ROOM);
     let lacks_only_room = aim.is_met(&part.fitted.score);
-    let attempts: &[_] = if lacks_only_room {
-        &[(Keep::Node, roomy)]
-    } else {
-        &[
-            (Keep::Node, roomy),
-            (Keep::Node, aim),
-            (Keep::NodeWithWeights, roomy),
-            (Keep::NodeWithWeights, aim),
-        ]
-    };
+    let mut attempts = vec![(Keep::Node, roomy)];
+    if !lacks_only_room {
+        attempts.extend([(Keep::Node, aim), (Keep::WithWeights, roomy), (Keep::WithWeights, aim)]);
+    }
     let mut last_resort = None;
-    for &(keep, aim) in attempts {
+    for (keep, aim) in attempts {
         let nodes = needed(conversion, keep, part, aim, bench)?;
         if nodes.is_empty() {
             continue;
         }
         if !conversion.after_search(keep, &nodes).keeps_everything(&part.kept_and(&nodes)) {
-            return Ok(Some(Found { keep, nodes }));
+            return Ok(Some((keep, nodes)));
         }
         if !lacks_only_room {
-            last_resort = Some(Found { keep, nodes });
+            last_resort = Some((keep, nodes));
         }
     }
     Ok(last_resort)
@@ -117,14 +108,13 @@ fn needed(
     let suffices = |more: &[NodeId]| -> Result<bool, RepairError> {
         let point = bench.measure(&conversion.after_search(keep, more), &part.kept_and(more), &part.calls)?;
         let count = counted(point.kept, "node");
-        bench
-            .progress
-            .note(format!("{}: {count} kept: {}", part.component, point.score.text(aim)));
+        let note = format!("{}: {count} kept: {}", part.component, point.score.text(aim));
+        bench.progress.note(note);
         Ok(aim.is_met(&point.score))
     };
     let kept_already = match keep {
         Keep::Node => &part.kept,
-        Keep::NodeWithWeights => &conversion.with_weights,
+        Keep::WithWeights => &conversion.with_weights,
     };
     let mut nodes: Vec<_> = conversion.float_nodes().filter(|node| !kept_already.contains(node)).collect();
     if !suffices(&nodes)? {

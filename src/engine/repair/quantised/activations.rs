@@ -24,16 +24,12 @@ impl Activations {
         let mut kept = Vec::new();
         for call in calls {
             let inputs = call.on(&matching.reference).inputs;
-            let mut of_call: HashMap<_, _> = inputs
-                .iter()
-                .map(|(&value, tensor)| (value, Spooled::InMemory(tensor.clone())))
-                .collect();
-            let filled = spool.fill(
-                prober,
-                inputs,
-                |value, _| wanted.contains(&value),
-                |value, _, spooled| _ = of_call.insert(value, spooled),
-            );
+            let mut of_call = HashMap::new();
+            for (&value, tensor) in &inputs {
+                of_call.insert(value, Spooled::InMemory(tensor.clone()));
+            }
+            let keep = |value, _: &_, spooled| _ = of_call.insert(value, spooled);
+            let filled = spool.fill(prober, inputs, |value, _| wanted.contains(&value), keep);
             filled.map_err(in_temp_dir)?.map_err(ProbeError::from)?;
             kept.push(of_call);
         }

@@ -1,12 +1,14 @@
 //! Why a layer loses accuracy: which of its tensors is rounded worst.
 
+use std::iter::zip;
+
 use super::{
     identity::WeightTally,
-    matching::{Cut, Matching, Span},
+    matching::{Cut, Matching, Span, operands_of},
     rounding::{Rounded, Rounding, extremes},
 };
 use crate::{
-    engine::{probe::Values, repair::Spread, weights::Dequantised},
+    engine::{probe::Values, repair::Layer, weights::Dequantised},
     graph::operators::{Encoding, NodeId, ValueId},
     tensor::{Squares, Tensor, compare::tolerance::initializers::CORRECTED_STEPS},
 };
@@ -14,33 +16,20 @@ use crate::{
 /// These give their first operand a range of 8 bits as they run.
 const DYNAMIC_QUANTISERS: [&str; 3] = ["DynamicQuantizeLinear", "DynamicQuantizeLSTM", "DynamicQuantizeMatMul"];
 
-pub struct Cause {
-    pub why: String,
-    pub spread: Option<Spread>,
-}
-
-impl Cause {
-    /// `exact` has the reference's values around the span. Each weight that is compared is counted in `tally`.
-    pub fn of(matching: &Matching, span: &Span, exact: &Values, tally: &mut WeightTally) -> Self {
-        let operands = span
-            .quantised_nodes
-            .iter()
-            .flat_map(|&node| matching.quantised.nodes[node].reads());
-        let mut roundings: Vec<_> = operands.filter_map(|value| weight(matching, span, value, tally)).collect();
-        for (cuts, role) in [(&span.reads, "input"), (&span.makes, "output")] {
-            let rounding = |cut: &Cut| activation(matching, span, cut, role, exact.get(&cut.original)?);
-            roundings.extend(cuts.iter().filter_map(rounding));
-        }
-        let by_channel = roundings
-            .iter()
-            .flat_map(|rounding| rounding.axes.iter().map(|&axis| rounding.along(axis)));
-        match by_channel.max_by(|a, b| a.mean_error().total_cmp(&b.mean_error())) {
-            Some(worst) => Self {
-                why: worst.text(),
-                spread: Some(worst.rounding.spread()),
-            },
-            None => Self { why: "the rounding inside it".into(), spread: None },
-        }
+/// Gives the layer its reason and its histogram, if one of its tensors can be blamed.
+///
+/// `exact` has the reference's values around the span. Each weight that is compared is counted in `tally`.
+pub fn explain(layer: &mut Layer, matching: &Matching, span: &Span, exact: &Values, tally: &mut WeightTally) {
+    let operands = operands_of(&matching.quantised, &span.quantised_nodes);
+    let mut roundings: Vec<_> = operands.filter_map(|value| weight(matching, span, value, tally)).collect();
+    for (cuts, role) in [(&span.reads, "input"), (&span.makes, "output")] {
+        let rounding = |cut: &Cut| activation(matching, span, cut, role, exact.get(&cut.original)?);
+        roundings.extend(cuts.iter().filter_map(rounding));
+    }
+    let by_channel = roundings.iter().flat_map(Rounding::by_channel);
+    if let Some(worst) = by_channel.max_by(|a, b| a.mean_error().total_cmp(&b.mean_error())) {
+        layer.why = worst.text();
+        layer.spread = Some(worst.rounding.spread());
     }
 }
 
@@ -50,13 +39,8 @@ fn weight(matching: &Matching, span: &Span, value: ValueId, tally: &mut WeightTa
     let (original, exact) = nearest_original(matching, span, &decoded)?;
     let name = &matching.reference.values[original].name;
 
-    let errors = exact
-        .iter()
-        .zip(&decoded.values)
-        .map(|(exact, rounded)| (exact - rounded).abs());
-    let strays = errors
-        .zip(&decoded.grid.steps)
-        .filter(|&(error, step)| error > CORRECTED_STEPS * step);
+    let errors = zip(&exact, &decoded.values).map(|(exact, rounded)| (exact - rounded).abs());
+    let strays = zip(errors, &decoded.grid.steps).filter(|&(error, step)| error > CORRECTED_STEPS * step);
     tally.compared += 1;
     if strays.count() * 4 > exact.len() {
         tally.foreign.push(name.to_string());
@@ -81,7 +65,7 @@ fn weight(matching: &Matching, span: &Span, value: ValueId, tally: &mut WeightTa
 fn nearest_original(matching: &Matching, span: &Span, decoded: &Dequantised) -> Option<(ValueId, Vec<f32>)> {
     let reference = &matching.reference;
     let mut candidates = Vec::new();
-    for value in span.original_nodes.iter().flat_map(|&node| reference.nodes[node].reads()) {
+    for value in operands_of(reference, &span.original_nodes) {
         let Some(tensor) = reference.constant(value).filter(|tensor| tensor.dtype().is_float()) else {
             continue;
         };
@@ -129,11 +113,8 @@ fn rounded(matching: &Matching, span: &Span, cut: &Cut, exact: &Tensor) -> Optio
         return Some(by_encoding(encoding, cut.value));
     }
     let is_dynamic = |node: NodeId| DYNAMIC_QUANTISERS.contains(&graph.proto(node).op_type());
-    let mut readers = span
-        .quantised_nodes
-        .iter()
-        .copied()
-        .filter(|&node| graph.nodes[node].input(0) == Some(cut.value));
+    let reads_cut = |&node: &NodeId| graph.nodes[node].input(0) == Some(cut.value);
+    let mut readers = span.quantised_nodes.iter().copied().filter(reads_cut);
     let quantiser = readers.find(|&node| is_dynamic(node) || graph.proto(node).op_type() == "QuantizeLinear")?;
     if is_dynamic(quantiser) {
         return Some(rounded_dynamically(exact.to_f32()));

@@ -7,7 +7,7 @@ use std::collections::HashSet;
 
 use super::{
     activations::Activations,
-    cause::Cause,
+    cause::explain,
     identity::WeightTally,
     matching::{Cut, Matching, Span},
 };
@@ -52,12 +52,8 @@ struct Tap {
 fn tapped(matching: &Matching) -> (ModelProto, Vec<Tap>) {
     let reference = &matching.reference;
     let types = reference.types();
-    let made: HashSet<_> = matching
-        .spans
-        .iter()
-        .flat_map(|span| &span.makes)
-        .map(|cut| cut.original)
-        .collect();
+    let cuts = matching.spans.iter().flat_map(|span| &span.makes);
+    let made: HashSet<_> = cuts.map(|cut| cut.original).collect();
     let mut draft = Draft::of(&reference.model);
     let mut splice = Splice::beside(&draft.graph);
     let mut taps = Vec::new();
@@ -124,9 +120,8 @@ impl<'a> Experiments<'a> {
         let matching = self.matching;
         let operand = |cut: &Cut| Some((cut.value, matching.encoded(cut, exact.get(&cut.original)?)));
         let wanted: Vec<_> = span.makes.iter().map(|cut| cut.value).collect();
-        let made = self
-            .prober
-            .evaluate(&span.reads.iter().filter_map(operand).collect(), &wanted)?;
+        let operands = span.reads.iter().filter_map(operand).collect();
+        let made = self.prober.evaluate(&operands, &wanted)?;
 
         let mut errors = Values::new();
         for cut in &span.makes {
@@ -163,8 +158,10 @@ pub fn rank(matching: &Matching, calls: &[Call], bench: &Bench) -> Result<Vec<La
     let mut weights = WeightTally::default();
     bench.progress.expect(matching.spans.len() as u64);
     for span in &matching.spans {
-        let Cause { why, spread } =
-            Cause::of(matching, span, &experiments.activations.around(span, largest)?, &mut weights);
+        let excluded = span.original_nodes.iter().copied().filter(can_be_excluded);
+        let names = excluded.flat_map(|node| names_for_quantiser(matching, node)).collect();
+        let mut layer = Layer::new(graph, span.node, "the rounding inside it".into(), names);
+        explain(&mut layer, matching, span, &experiments.activations.around(span, largest)?, &mut weights);
         // Once most layers are foreign, the others are not worth their experiments.
         if weights.foreign.len() * 2 > matching.spans.len() {
             weights.check()?;
@@ -172,16 +169,8 @@ pub fn rank(matching: &Matching, calls: &[Call], bench: &Bench) -> Result<Vec<La
         let score = experiments.damage_of(span)?;
         let is_as_bad = |other: &Layer| other.damage.as_ref().is_some_and(|other| other.damage() >= score.damage());
         let place = layers.partition_point(is_as_bad);
-        let excluded = span.original_nodes.iter().copied().filter(can_be_excluded);
-        let names = excluded.flat_map(|node| names_for_quantiser(matching, node)).collect();
-        layers.insert(
-            place,
-            Layer {
-                damage: Some(score),
-                spread,
-                ..Layer::new(graph, span.node, why, names)
-            },
-        );
+        layer.damage = Some(score);
+        layers.insert(place, layer);
         bench.progress.show(layers.iter().map(note_of));
         bench.progress.advance(1)?;
     }
@@ -194,11 +183,8 @@ fn names_for_quantiser(matching: &Matching, node: NodeId) -> Vec<String> {
     let name = matching.reference.label(node);
     let renamed = format!("{name}_MatMul");
     let quantised = &matching.quantised;
-    let is_renamed = matching.reference.proto(node).is("Gemm")
-        && quantised
-            .order
-            .iter()
-            .any(|&node| quantised.proto(node).name().starts_with(&renamed));
+    let has_new_name = |&node: &NodeId| quantised.proto(node).name().starts_with(&renamed);
+    let is_renamed = matching.reference.proto(node).is("Gemm") && quantised.order.iter().any(has_new_name);
     if is_renamed { vec![name, renamed] } else { vec![name] }
 }
 

@@ -47,16 +47,16 @@ fn outputs(graph: &Operators) -> BTreeSet<String> {
 }
 
 pub fn check_ports(reference: &Operators, quantised: &Operators) -> Result<(), WrongReference> {
-    let check = |role, ports: fn(&Operators) -> BTreeSet<String>| {
-        let [reference, quantised] = [reference, quantised].map(ports);
-        if reference == quantised {
-            Ok(())
-        } else {
-            Err(WrongReference::Ports { role, reference, quantised })
+    let graphs = [reference, quantised];
+    for (role, [reference, quantised]) in [
+        ("inputs", graphs.map(required_inputs)),
+        ("outputs", graphs.map(outputs)),
+    ] {
+        if reference != quantised {
+            return Err(WrongReference::Ports { role, reference, quantised });
         }
-    };
-    check("inputs", required_inputs)?;
-    check("outputs", outputs)
+    }
+    Ok(())
 }
 
 /// What the quantiser has left as floats must be the reference's own.

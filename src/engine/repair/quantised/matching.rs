@@ -72,6 +72,10 @@ impl Span {
     }
 }
 
+pub fn operands_of(graph: &Operators, nodes: &[NodeId]) -> impl Iterator<Item = ValueId> {
+    nodes.iter().flat_map(|&node| graph.nodes[node].reads())
+}
+
 /// The nodes between the cuts and `wanted`, in order.
 fn between(graph: &Operators, wanted: &[ValueId], is_cut: impl Fn(ValueId) -> bool) -> Vec<NodeId> {
     let needed = graph.needed_for(wanted, |value| is_cut(value) && !wanted.contains(&value));
@@ -147,7 +151,9 @@ impl Matching {
     fn span_to(&self, maker: NodeId, makes: Vec<Cut>, by_value: &CutsByValue) -> Result<Option<Span>, Unchecked> {
         let Self { reference, quantised, cuts, .. } = self;
         let values: Vec<_> = makes.iter().map(|cut| cut.value).collect();
-        let quantised_nodes = between(quantised, &values, |value| by_value.contains_key(&value));
+        let is_quantised_cut = |value| by_value.contains_key(&value);
+        let is_original_cut = |value| cuts.contains_key(&value);
+        let quantised_nodes = between(quantised, &values, is_quantised_cut);
         if let Some(&holder) = quantised_nodes.iter().find(|&&node| self.holds_quantised(node)) {
             let what = format!("the quantised layers inside {}", quantised.title(holder));
             let why = "only layers of the main graph are ranked; try an export that is not merged";
@@ -155,33 +161,22 @@ impl Matching {
         }
         // Turning a cut's integers back into floats is the last step of the layer that made them.
         let decodes_cut = |node: NodeId| {
-            let reads_cut = quantised.nodes[node]
-                .input(0)
-                .is_some_and(|input| by_value.contains_key(&input));
-            reads_cut && is_op(quantised, node, "DequantizeLinear")
+            quantised.nodes[node].input(0).is_some_and(is_quantised_cut) && is_op(quantised, node, "DequantizeLinear")
         };
-        let rounds = quantised_nodes
-            .iter()
-            .any(|&node| quantised.quantises(node) && !decodes_cut(node));
-        if !rounds && makes.iter().all(|cut| cut.encoding.is_none()) {
+        let rounds = |&node: &NodeId| quantised.quantises(node) && !decodes_cut(node);
+        if !quantised_nodes.iter().any(rounds) && makes.iter().all(|cut| cut.encoding.is_none()) {
             return Ok(None);
         }
 
         let originals: Vec<_> = makes.iter().map(|cut| cut.original).collect();
-        let original_nodes = between(reference, &originals, |value| cuts.contains_key(&value));
+        let original_nodes = between(reference, &originals, is_original_cut);
         if let Some(&holder) = original_nodes.iter().find(|&&node| reference.nodes[node].is_holder()) {
             return Err(Unchecked::new(reference.title(holder), "a layer that holds a subgraph is not ranked"));
         }
-        let operands = quantised_nodes.iter().flat_map(|&node| quantised.nodes[node].reads());
-        let operands: BTreeSet<_> = operands.filter(|value| !values.contains(value)).collect();
-        let reads = operands
-            .iter()
-            .filter_map(|value| by_value.get(value).copied())
-            .cloned()
-            .collect();
-        let node = principal(reference, maker, |name| {
-            reference.find(name).is_some_and(|value| cuts.contains_key(&value))
-        });
+        let operands: BTreeSet<_> = operands_of(quantised, &quantised_nodes).collect();
+        let given = operands.into_iter().filter(|value| !values.contains(value));
+        let reads = given.filter_map(|value| by_value.get(&value).copied()).cloned().collect();
+        let node = principal(reference, maker, |name| reference.find(name).is_some_and(is_original_cut));
         Ok(Some(Span {
             node,
             reads,

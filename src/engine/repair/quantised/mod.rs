@@ -30,7 +30,6 @@ use crate::{
 /// A quantised graph, with the graph of the reference that it was made from.
 struct Matched {
     id: ComponentId,
-    name: String,
     reference_id: ComponentId,
     matching: Matching,
 }
@@ -38,15 +37,15 @@ struct Matched {
 /// Gives the repair a part for each quantised graph, with its layers ranked.
 pub fn prepare(repair: &mut Repair, bench: &Bench) -> Result<(), RepairError> {
     let program = repair.pipeline.program().clone();
-    let matched = match_graphs(&program, repair.reference.pipeline.program())?;
+    let matched = match_graphs(&program, repair.reference.program())?;
     if matched.is_empty() {
         return Err(RepairError::NothingQuantised { path: repair.question.path.clone() });
     }
 
     let mut calls = repair.run_samples(bench, |_, _| Ok(()))?;
-    for Matched { id, name, reference_id, matching } in matched {
+    for Matched { id, reference_id, matching } in matched {
         let Some(calls) = calls.remove(&reference_id) else {
-            repair.note_never_invoked(&name);
+            repair.note_never_invoked(id);
             continue;
         };
         repair.unchecked.extend_from_slice(&matching.unchecked);
@@ -54,14 +53,14 @@ pub fn prepare(repair: &mut Repair, bench: &Bench) -> Result<(), RepairError> {
             layers: damage::rank(&matching, &calls, bench)?.into(),
             source_bytes: bytes_with_data(&mut matching.source().to_proto()),
             reference_id,
-            ..Part::new(name, id, Arc::new(matching), calls)
+            ..Part::new(repair.name_of(id), id, Arc::new(matching), calls)
         });
     }
     if repair.parts.is_empty() {
         return Err(RepairError::NoQuantisedGraphInvoked);
     }
     let has_several_steps = graphs(&program).count() > 1 || program.plan.main_cell().is_some();
-    let can_follow_whole_run = repair.reference.runs_alike || repair.reference.pipeline.has_recorded_inputs();
+    let can_follow_whole_run = repair.pipeline.runs_like(&*repair.reference) || repair.reference.has_recorded_inputs();
     if has_several_steps && !can_follow_whole_run {
         let why = "the reference is another kind of pipeline, so each invocation is measured alone";
         repair.unchecked.push(Unchecked::new("a whole run", why));
@@ -73,19 +72,15 @@ fn match_graphs(program: &Program, reference: &Program) -> Result<Vec<Matched>, 
     let is_quantised = |graph: &Operators| graph.order.iter().any(|&node| graph.quantises(node));
     let mut matched = Vec::new();
     for (id, graph) in graphs(program).filter(|(_, graph)| is_quantised(graph)) {
-        let name = program.plan.components[id].0.to_string();
-        let of_that_name = graphs(reference).find(|&(other, _)| *reference.plan.components[other].0 == *name);
+        let (name, _) = &program.plan.components[id];
+        let of_that_name = graphs(reference).find(|&(other, _)| reference.plan.components[other].0 == *name);
         let with_those_ports =
             || graphs(reference).find(|(_, original)| identity::check_ports(original, graph).is_ok());
         // Matching it with the first says how their ports differ.
         let original = of_that_name.or_else(with_those_ports).or_else(|| graphs(reference).next());
         let (reference_id, original) = original.ok_or(WrongReference::NoGraph)?;
-        matched.push(Matched {
-            id,
-            name,
-            reference_id,
-            matching: Matching::of(original, graph)?,
-        });
+        let matching = Matching::of(original, graph)?;
+        matched.push(Matched { id, reference_id, matching });
     }
     Ok(matched)
 }

@@ -52,8 +52,13 @@ pub fn extremes(values: &[f32]) -> (f32, f32) {
 }
 
 impl Rounding {
+    /// Along each axis that may have channels.
+    pub fn by_channel(&self) -> impl Iterator<Item = Channels<'_>> {
+        self.axes.iter().map(|&axis| self.along(axis))
+    }
+
     /// A tensor without that axis is one channel.
-    pub fn along(&self, axis: usize) -> Channels<'_> {
+    fn along(&self, axis: usize) -> Channels<'_> {
         let inner = self.shape.iter().skip(axis + 1).product();
         let extent = self.shape.get(axis).copied().unwrap_or(1);
         let mut list = vec![Channel::default(); extent];
@@ -76,10 +81,8 @@ impl Rounding {
     /// The sum of the squares of what lies outside the range.
     fn clipping_error(&self) -> f64 {
         let (low, high) = self.rounded.range;
-        self.exact
-            .iter()
-            .map(|&value| f64::from(value - value.min(high).max(low)).powi(2))
-            .sum()
+        let outside = self.exact.iter().map(|&value| value - value.min(high).max(low));
+        outside.map(|excess| f64::from(excess).powi(2)).sum()
     }
 
     pub fn spread(&self) -> Spread {
@@ -119,23 +122,16 @@ impl Channels<'_> {
 
     /// The name of the channel with the highest figure, and that channel.
     fn highest_by(&self, figure: impl Fn(&Channel) -> f64) -> (String, Channel) {
-        let highest = self
-            .list
-            .iter()
-            .enumerate()
-            .max_by(|(_, a), (_, b)| figure(a).total_cmp(&figure(b)));
+        let numbered = self.list.iter().enumerate();
+        let highest = numbered.max_by(|(_, a), (_, b)| figure(a).total_cmp(&figure(b)));
         let (index, channel) = highest.expect("a tensor has a channel");
         (format!("channel {index} of axis {}", self.axis), *channel)
     }
 
     /// The median, over the channels that carry something.
     fn typical_peak(&self) -> f32 {
-        let mut peaks: Vec<_> = self
-            .list
-            .iter()
-            .map(|channel| channel.peak)
-            .filter(|&peak| peak > 0.0)
-            .collect();
+        let mut peaks: Vec<_> = self.list.iter().map(|channel| channel.peak).collect();
+        peaks.retain(|&peak| peak > 0.0);
         peaks.sort_by(f32::total_cmp);
         peaks.get(peaks.len().saturating_sub(1) / 2).copied().unwrap_or(0.0)
     }

@@ -46,6 +46,10 @@ impl<'a> Layout<'a> {
 }
 
 impl Sums {
+    fn is_thin(&self) -> bool {
+        self.count < LEAST_CHANNEL
+    }
+
     fn add(&mut self, other: Self) {
         self.squares += other.squares;
         self.count += other.count;
@@ -67,10 +71,8 @@ impl OutputSums {
     /// A row runs along the last axis.
     pub fn add_row(&mut self, layout: &Layout, row: usize, expected: &[f32], actual: &[f32]) {
         let shape = layout.shape;
-        let sums = Sums {
-            squares: Squares::of(expected, actual),
-            count: expected.len(),
-        };
+        let squares = Squares::of(expected, actual);
+        let sums = Sums { squares, count: expected.len() };
         self.whole.add(sums);
         if let Some(rows) = layout.rows_per_channel {
             self.along(1, shape[1])[row / rows % shape[1]].add(sums);
@@ -106,11 +108,7 @@ impl OutputSums {
                 score.thin_output = Some(name.into());
             }
             let mut errors = Vec::new();
-            for (index, channel) in channels
-                .iter()
-                .enumerate()
-                .filter(|(_, channel)| channel.count >= LEAST_CHANNEL)
-            {
+            for (index, channel) in channels.iter().enumerate().filter(|(_, sums)| !sums.is_thin()) {
                 let error = self.relative_power(channel);
                 score.note_worst(snr_of(error), || format!("channel {index} of axis {axis} of `{name}`"));
                 errors.push(error);
@@ -128,7 +126,7 @@ impl OutputSums {
 
     /// Channels of a few elements may be near 0 by chance, but not most of them. `None` if they have enough elements.
     fn median_of_thin(&self, channels: &[Sums]) -> Option<f64> {
-        if channels.len() < 2 || channels.iter().any(|channel| channel.count >= LEAST_CHANNEL) {
+        if channels.len() < 2 || !channels.iter().all(Sums::is_thin) {
             return None;
         }
         let mut errors: Vec<_> = channels.iter().map(|channel| self.relative_power(channel)).collect();

@@ -10,26 +10,32 @@ mod target;
 
 use channels::LEAST_CHANNEL;
 pub use scorer::{Scorer, judged_outputs, signal_to_noise};
+use serde::Serialize;
 pub use target::Target;
 
 use crate::{finding::Unchecked, tensor::brief};
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize)]
 pub struct Score {
     /// In decibels: of the worst output of the worst invocation, as a whole.
     pub snr: f64,
     /// In decibels: of the mean over the channels, each against its own size.
     pub channel_snr: f64,
     /// In decibels: of the worst channel.
+    #[serde(rename = "worst_channel_snr")]
     pub worst_snr: f64,
+    #[serde(skip)]
     pub worst_channel: String,
     /// The mean KL divergence of logits, in nats.
     pub kl: Option<f64>,
     /// Whether an output is not even of the right shape. The error is infinite then.
+    #[serde(skip)]
     pub is_misshapen: bool,
     /// The invocation that `snr` is of, where that has been noted.
+    #[serde(skip)]
     pub place: Option<String>,
     /// An output whose channels have too few elements to be measured one by one.
+    #[serde(skip)]
     thin_output: Option<String>,
 }
 
@@ -68,7 +74,7 @@ impl Score {
             return "an output has another shape".into();
         }
         let mut text = decibels(self.snr);
-        if matches!(target, Target::EachChannel(_)) && self.worst_snr < self.snr {
+        if target.is_by_channel && self.worst_snr < self.snr {
             text += &format!(", and {} in {}", decibels(self.worst_snr), self.worst_channel);
         }
         if let Some(kl) = self.kl {

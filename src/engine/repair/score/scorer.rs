@@ -120,11 +120,10 @@ impl Scorer {
             snr: f64::INFINITY,
             channel_snr: f64::INFINITY,
             worst_snr: f64::INFINITY,
-            worst_channel: String::new(),
             kl: (rows > 0).then(|| self.divergences.iter().sum::<f64>() / rows as f64),
             is_misshapen: self.is_misshapen,
             place: self.place.clone(),
-            thin_output: None,
+            ..Score::default()
         };
         for (name, output) in &self.outputs {
             output.lower(&mut score, name);

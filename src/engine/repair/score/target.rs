@@ -5,57 +5,40 @@ use std::fmt;
 use super::Score;
 use crate::tensor::brief;
 
-/// In decibels of signal to noise.
 #[derive(Clone, Copy)]
-pub enum Target {
-    Whole(f64),
-    EachChannel(f64),
+pub struct Target {
+    /// Of signal to noise.
+    pub decibels: f64,
+    /// Whether each channel must reach it, and not only each output as a whole.
+    pub is_by_channel: bool,
 }
 
 impl Target {
     pub fn of(min_snr: Option<f64>, is_quantised: bool) -> Self {
         match min_snr {
-            Some(snr) => Self::Whole(snr),
-            None if is_quantised => Self::EachChannel(30.0),
-            None => Self::Whole(40.0),
+            Some(decibels) => Self { decibels, is_by_channel: false },
+            None if is_quantised => Self { decibels: 30.0, is_by_channel: true },
+            None => Self { decibels: 40.0, is_by_channel: false },
         }
     }
 
     /// The figure that is compared with the target.
     pub fn figure(self, score: &Score) -> f64 {
-        match self {
-            Self::Whole(_) => score.snr,
-            Self::EachChannel(_) => score.worst_snr,
-        }
+        if self.is_by_channel { score.worst_snr } else { score.snr }
     }
 
-    pub fn decibels(self) -> f64 {
-        let (Self::Whole(snr) | Self::EachChannel(snr)) = self;
-        snr
-    }
-
-    /// The same kind of target at another level.
-    pub fn at(self, snr: f64) -> Self {
-        match self {
-            Self::Whole(_) => Self::Whole(snr),
-            Self::EachChannel(_) => Self::EachChannel(snr),
-        }
-    }
-
-    pub fn raised(self, decibels: f64) -> Self {
-        self.at(self.decibels() + decibels)
+    pub fn raised(self, more: f64) -> Self {
+        Self { decibels: self.decibels + more, ..self }
     }
 
     pub fn is_met(self, score: &Score) -> bool {
-        self.figure(score) >= self.decibels()
+        self.figure(score) >= self.decibels
     }
 }
 
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Whole(snr) => write!(f, "{} dB", brief(*snr)),
-            Self::EachChannel(snr) => write!(f, "{} dB in each channel", brief(*snr)),
-        }
+        let scope = if self.is_by_channel { " in each channel" } else { "" };
+        write!(f, "{} dB{scope}", brief(self.decibels))
     }
 }
