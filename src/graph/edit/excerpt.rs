@@ -25,13 +25,7 @@ impl<'a> Excerpt<'a> {
     /// The nodes that make `wanted` from values that are given or stored. A wanted value is made even if it is given.
     pub fn leading_to(graph: &'a Operators, wanted: &[ValueId], is_given: impl Fn(ValueId) -> bool) -> Self {
         let mut members = HashSet::new();
-        let mut open: Vec<_> = wanted.iter().filter_map(|&value| graph.producer(value)).collect();
-        while let Some(node) = open.pop() {
-            if members.insert(node) {
-                let missing = graph.nodes[node].reads().filter(|&value| !is_given(value));
-                open.extend(missing.filter_map(|value| graph.producer(value)));
-            }
-        }
+        graph.walk_back(wanted.to_vec(), is_given, |node| members.insert(node));
         Self::of_members(graph, members)
     }
 

@@ -8,7 +8,7 @@ use std::{collections::HashMap, sync::Arc};
 use super::{Draft, Labels};
 use crate::{
     format::onnx::proto::{GraphProto, NodeProto},
-    graph::operators::{BodyId, Flow, GraphError, MAIN, NodeId, Operators, ValueId},
+    graph::operators::{BodyId, Flow, GraphError, MAIN, NodeId, Operator, Operators, ValueId},
 };
 
 struct Inliner<'a> {
@@ -28,8 +28,7 @@ impl Operators {
             call_depth: 0,
         };
         let mut draft = Draft::with_graph(&self.model, inliner.copy_body(MAIN));
-        let has_closed_call = self.nodes.iter().any(|node| node.is_call && node.bodies.is_empty());
-        if !has_closed_call {
+        if !self.nodes.iter().any(Operator::is_closed_call) {
             draft.header.functions.clear();
         }
         draft.import_for_functions();
@@ -105,9 +104,7 @@ impl Inliner<'_> {
     /// An omitted slot has the empty name.
     fn name(&self, value: Option<ValueId>) -> String {
         let Some(value) = value else { return String::new() };
-        self.renamed
-            .get(&value)
-            .cloned()
-            .unwrap_or_else(|| self.graph.values[value].name.to_string())
+        let own = || self.graph.values[value].name.to_string();
+        self.renamed.get(&value).cloned().unwrap_or_else(own)
     }
 }

@@ -102,11 +102,8 @@ impl<'a> Draft<'a> {
         })?;
         let results: Vec<_> = whole.main().results().collect();
         let needed = Excerpt::leading_to(&whole, &results, |_| false);
-        let is_used = |name: &str| {
-            whole
-                .find(name)
-                .is_some_and(|value| needed.reads(value) || needed.makes(value) || results.contains(&value))
-        };
+        let is_needed = |value: ValueId| needed.reads(value) || needed.makes(value) || results.contains(&value);
+        let is_used = |name: &str| whole.find(name).is_some_and(is_needed);
         let is_weight = |name: &str| whole.find(name).is_some_and(|value| whole.storage(value).is_some());
 
         self.graph.node = needed.protos().collect();

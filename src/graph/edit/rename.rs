@@ -27,17 +27,20 @@ impl Renamer {
     }
 
     pub fn graph(&mut self, graph: GraphProto) -> GraphProto {
-        let mut new = GraphProto {
+        GraphProto {
             name: Some("graph".into()),
+            input: self.each(graph.input, Self::port),
+            initializer: self.each(graph.initializer, Self::tensor),
+            sparse_initializer: self.each(graph.sparse_initializer, Self::sparse),
+            node: self.each(graph.node, Self::node),
+            value_info: self.each(graph.value_info, Self::port),
+            output: self.each(graph.output, Self::port),
             ..GraphProto::default()
-        };
-        new.input = graph.input.into_iter().map(|port| self.port(port)).collect();
-        new.initializer = graph.initializer.into_iter().map(|tensor| self.tensor(tensor)).collect();
-        new.sparse_initializer = graph.sparse_initializer.into_iter().map(|sparse| self.sparse(sparse)).collect();
-        new.node = graph.node.into_iter().map(|node| self.node(node)).collect();
-        new.value_info = graph.value_info.into_iter().map(|port| self.port(port)).collect();
-        new.output = graph.output.into_iter().map(|port| self.port(port)).collect();
-        new
+        }
+    }
+
+    fn each<T>(&mut self, parts: Vec<T>, renamed: fn(&mut Self, T) -> T) -> Vec<T> {
+        parts.into_iter().map(|part| renamed(self, part)).collect()
     }
 
     fn port(&mut self, mut port: ValueInfoProto) -> ValueInfoProto {
@@ -91,9 +94,9 @@ impl Renamer {
             doc_string: None,
             ref_attr_name: None,
             t: own.t.map(|tensor| self.tensor(*tensor).into()),
-            tensors: own.tensors.into_iter().map(|tensor| self.tensor(tensor)).collect(),
+            tensors: self.each(own.tensors, Self::tensor),
             sparse_tensor: own.sparse_tensor.map(|sparse| self.sparse(*sparse).into()),
-            sparse_tensors: own.sparse_tensors.into_iter().map(|sparse| self.sparse(sparse)).collect(),
+            sparse_tensors: self.each(own.sparse_tensors, Self::sparse),
             ..own
         }
     }
@@ -115,7 +118,7 @@ impl Renamer {
         node.bodies_mut().for_each(|body| *body = self.graph(std::mem::take(body)));
         NodeProto {
             name,
-            attribute: node.attribute.into_iter().map(|own| self.attribute(own)).collect(),
+            attribute: self.each(node.attribute, Self::attribute),
             input: node.input,
             output: node.output,
             op_type: node.op_type,

@@ -37,6 +37,12 @@ struct FunctionKey<'a> {
     overload: &'a str,
 }
 
+impl<'a> FunctionKey<'a> {
+    fn new(domain: &'a str, name: &'a str, overload: &'a str) -> Self {
+        Self { domain: plain_domain(domain), name, overload }
+    }
+}
+
 struct Builder<'a> {
     model: &'a Model,
     graph: Operators,
@@ -52,11 +58,7 @@ struct Builder<'a> {
 
 pub fn build(model: &Arc<Model>) -> Result<Operators, Vec<GraphError>> {
     let functions = model.header.functions.iter().enumerate().map(|(index, function)| {
-        let key = FunctionKey {
-            domain: plain_domain(function.domain()),
-            name: function.name(),
-            overload: function.overload(),
-        };
+        let key = FunctionKey::new(function.domain(), function.name(), function.overload());
         (key, (index, function.encoded_len()))
     });
     let mut builder = Builder {
@@ -120,9 +122,8 @@ impl<'a> Builder<'a> {
             outputs: Vec::new(),
             by_name: HashMap::with_capacity(proto.node.len() + proto.initializer.len()),
         });
-        self.graph
-            .nodes
-            .extend(nodes.iter().map(|_| Operator { body, ..Operator::default() }));
+        let unconnected = nodes.iter().map(|_| Operator { body, ..Operator::default() });
+        self.graph.nodes.extend(unconnected);
         self.define_stored(body, proto);
         self.define_nodes(body, proto);
         for (id, node) in nodes.iter().zip(&proto.node) {
@@ -139,21 +140,15 @@ impl<'a> Builder<'a> {
             let value = self.define(body, input.name(), Source::Input { index, default: None });
             self.graph.bodies[body].inputs.push(value);
         }
-        let dense = proto
-            .initializer
-            .iter()
-            .enumerate()
-            .map(|(at, tensor)| (tensor.name(), Stored::Dense(at)));
+        let dense = proto.initializer.iter().enumerate();
+        let dense = dense.map(|(at, tensor)| (tensor.name(), Stored::Dense(at)));
         let sparse = proto.sparse_initializer.iter().enumerate();
         let sparse =
             sparse.map(|(at, sparse)| (sparse.values.as_ref().map_or("", TensorProto::name), Stored::Sparse(at)));
         let lists_weights = self.model.lists_weights_as_inputs();
         for (name, stored) in dense.chain(sparse) {
-            let listed = self.graph.bodies[body]
-                .by_name
-                .get(name)
-                .map(|&value| &mut self.graph.values[value].source);
-            match listed {
+            let listed = self.graph.find_in(body, name);
+            match listed.map(|value| &mut self.graph.values[value].source) {
                 Some(source @ Source::Input { .. }) if lists_weights => *source = Source::Initializer(stored),
                 Some(Source::Input { default: default @ None, .. }) => *default = Some(stored),
                 _ => _ = self.define(body, name, Source::Initializer(stored)),
@@ -171,11 +166,8 @@ impl<'a> Builder<'a> {
                 self.faults
                     .push(GraphError::NodeCollision { name: node.name().into(), earlier, later: index });
             }
-            self.graph.nodes[id].outputs = node
-                .output
-                .iter()
-                .map(|name| self.define(body, name, Source::Node(id)))
-                .collect();
+            let outputs = node.output.iter().map(|name| self.define(body, name, Source::Node(id)));
+            self.graph.nodes[id].outputs = outputs.collect();
         }
     }
 
@@ -236,12 +228,9 @@ impl<'a> Builder<'a> {
         let graph = &self.graph;
         let mut captures = BTreeSet::new();
         for &inner in &graph.nodes[holder].bodies {
-            let Body { nodes, outputs, .. } = &graph.bodies[inner];
-            let read = nodes
-                .iter()
-                .flat_map(|node| graph.nodes[node].reads())
-                .chain(outputs.iter().flatten().copied());
-            let outer = read.filter(|&value| graph.values[value].body != inner);
+            let body = &graph.bodies[inner];
+            let read = body.nodes.iter().flat_map(|node| graph.nodes[node].reads());
+            let outer = read.chain(body.results()).filter(|&value| graph.values[value].body != inner);
             captures.extend(outer.map(|value| (&graph.values[value].name, value)));
         }
         captures.into_iter().map(|(_, value)| value).collect()
@@ -251,11 +240,7 @@ impl<'a> Builder<'a> {
         if self.functions.is_empty() {
             return;
         }
-        let key = FunctionKey {
-            domain: plain_domain(call.domain()),
-            name: call.op_type(),
-            overload: call.overload(),
-        };
+        let key = FunctionKey::new(call.domain(), call.op_type(), call.overload());
         let Some(&(index, bytes)) = self.functions.get(&key) else {
             return;
         };
@@ -280,12 +265,7 @@ impl<'a> Builder<'a> {
     /// Producers before their readers, and otherwise as in the file.
     fn sort(&mut self, nodes: IdRange<NodeId>) -> Vec<NodeId> {
         let graph = &self.graph;
-        let producers = |node: NodeId| {
-            graph.nodes[node]
-                .reads()
-                .filter_map(|value| graph.producer(value))
-                .filter(|other| nodes.contains(*other))
-        };
+        let producers = |node: NodeId| graph.makers(node).filter(|&maker| nodes.contains(maker));
         if nodes.iter().all(|node| producers(node).all(|producer| producer < node)) {
             return nodes.iter().collect();
         }

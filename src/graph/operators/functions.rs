@@ -4,23 +4,19 @@ use std::collections::HashSet;
 
 use crate::format::onnx::proto::{AttributeProto, FunctionProto, GraphProto, NodeProto, ValueInfoProto};
 
+struct Binding<'a> {
+    function: &'a FunctionProto,
+    call: &'a NodeProto,
+    omitted: HashSet<&'a str>,
+}
+
 /// The body with the call's attributes filled in, and with the inputs that the call omits left empty.
 pub fn instantiate(function: &FunctionProto, call: &NodeProto) -> GraphProto {
-    let is_given = |position: usize| call.input.get(position).is_some_and(|name| !name.is_empty());
-    let omitted = function.input.iter().enumerate().filter(|&(position, _)| !is_given(position));
-    let binding = Binding {
-        function,
-        call,
-        omitted: omitted.map(|(_, name)| name.as_str()).collect(),
-    };
-    let port = |name: &String| {
-        let name = if binding.omitted.contains(name.as_str()) {
-            String::new()
-        } else {
-            name.clone()
-        };
-        ValueInfoProto { name: Some(name), ..ValueInfoProto::default() }
-    };
+    let is_omitted = |position: usize| call.input.get(position).is_none_or(String::is_empty);
+    let parameters = function.input.iter().enumerate();
+    let omitted = parameters.filter_map(|(position, name)| is_omitted(position).then_some(name.as_str()));
+    let binding = Binding { function, call, omitted: omitted.collect() };
+    let port = |name: &String| ValueInfoProto::untyped(if binding.omitted.contains(&**name) { "" } else { name });
     let mut body = GraphProto {
         name: function.name.clone(),
         node: function.node.clone(),
@@ -32,24 +28,14 @@ pub fn instantiate(function: &FunctionProto, call: &NodeProto) -> GraphProto {
     body
 }
 
-struct Binding<'a> {
-    function: &'a FunctionProto,
-    call: &'a NodeProto,
-    omitted: HashSet<&'a str>,
-}
-
 impl Binding<'_> {
     fn apply(&self, graph: &mut GraphProto) {
         for node in &mut graph.node {
-            node.input
-                .iter_mut()
-                .filter(|name| self.omitted.contains(name.as_str()))
-                .for_each(String::clear);
+            let omitted = node.input.iter_mut().filter(|name| self.omitted.contains(name.as_str()));
+            omitted.for_each(String::clear);
             node.bodies_mut().for_each(|body| self.apply(body));
-            node.attribute = std::mem::take(&mut node.attribute)
-                .into_iter()
-                .filter_map(|own| self.resolve(own))
-                .collect();
+            let written = std::mem::take(&mut node.attribute);
+            node.attribute = written.into_iter().filter_map(|own| self.resolve(own)).collect();
         }
     }
 

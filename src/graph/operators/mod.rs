@@ -17,6 +17,7 @@ mod types;
 
 use std::{
     collections::HashMap,
+    mem,
     path::Path,
     sync::{Arc, OnceLock},
 };
@@ -108,7 +109,7 @@ pub struct Operator {
     pub bodies: Vec<BodyId>,
     /// The outer values that its subgraphs read.
     pub captures: Vec<ValueId>,
-    /// Whether it calls a local function. A recursive call, or one past the limits, has no body.
+    /// Whether it calls a local function.
     pub is_call: bool,
     /// Whether it, a subgraph of it or a function that it calls draws random numbers.
     pub is_random: bool,
@@ -186,6 +187,11 @@ impl Operator {
     pub fn is_holder(&self) -> bool {
         self.is_call || !self.bodies.is_empty()
     }
+
+    /// Whether it is a call that has no body, being recursive or past the limits.
+    pub fn is_closed_call(&self) -> bool {
+        self.is_call && self.bodies.is_empty()
+    }
 }
 
 fn filled_slots(slots: &[Option<ValueId>]) -> impl Iterator<Item = (usize, ValueId)> {
@@ -221,11 +227,10 @@ impl Operators {
     pub fn body_proto(&self, body: BodyId) -> &GraphProto {
         match &self.bodies[body].origin {
             Origin::Main => &self.model.graph,
-            Origin::Attribute { holder, position } => self
-                .proto(*holder)
-                .bodies()
-                .nth(*position)
-                .expect("the body was made from this subgraph"),
+            Origin::Attribute { holder, position } => {
+                let subgraph = self.proto(*holder).bodies().nth(*position);
+                subgraph.expect("the body was made from this subgraph")
+            }
             Origin::Call { proto, .. } => proto,
         }
     }
@@ -258,7 +263,7 @@ impl Operators {
 
     /// A value of the main graph.
     pub fn find(&self, name: &str) -> Option<ValueId> {
-        self.main().by_name.get(name).copied()
+        self.find_in(MAIN, name)
     }
 
     /// A value that the body itself defines.
@@ -276,7 +281,7 @@ impl Operators {
     /// A subgraph sees the values of the bodies around it. A function sees only its own.
     fn visible_from(&self, mut body: BodyId, name: &str) -> Option<ValueId> {
         loop {
-            if let Some(&value) = self.bodies[body].by_name.get(name) {
+            if let Some(value) = self.find_in(body, name) {
                 return Some(value);
             }
             let Origin::Attribute { holder, .. } = self.bodies[body].origin else {
@@ -287,23 +292,24 @@ impl Operators {
     }
 
     pub fn producer(&self, value: ValueId) -> Option<NodeId> {
-        if let Source::Node(node) = self.values[value].source {
-            Some(node)
-        } else {
-            None
+        match self.values[value].source {
+            Source::Node(node) => Some(node),
+            _ => None,
         }
+    }
+
+    /// The node that makes each value which this node reads.
+    pub fn makers(&self, node: NodeId) -> impl Iterator<Item = NodeId> {
+        self.nodes[node].reads().filter_map(|value| self.producer(value))
     }
 
     /// The values that are given at run time, each with whether it has a default.
     pub fn inputs(&self) -> impl Iterator<Item = (ValueId, bool)> {
-        self.main()
-            .inputs
-            .iter()
-            .flatten()
-            .filter_map(|&value| match self.values[value].source {
-                Source::Input { default, .. } => Some((value, default.is_some())),
-                _ => None,
-            })
+        let ports = self.main().inputs.iter().flatten();
+        ports.filter_map(|&value| match self.values[value].source {
+            Source::Input { default, .. } => Some((value, default.is_some())),
+            _ => None,
+        })
     }
 
     /// How its body declares an input.
@@ -387,13 +393,23 @@ impl Operators {
     /// A holder stands for the nodes inside it.
     pub fn needed_for(&self, wanted: &[ValueId], is_at_hand: impl Fn(ValueId) -> bool) -> TiVec<NodeId, bool> {
         let mut needed = ti_vec![false; self.nodes.len()];
-        let mut open = wanted.to_vec();
+        let missing = wanted.iter().copied().filter(|&value| !is_at_hand(value)).collect();
+        self.walk_back(missing, &is_at_hand, |node| !mem::replace(&mut needed[node], true));
+        needed
+    }
+
+    /// Marks the makers of these values, and theirs in turn, as far as the operands that are at hand.
+    /// `mark` gives whether it has not seen the node before.
+    pub(super) fn walk_back(
+        &self,
+        mut open: Vec<ValueId>,
+        is_at_hand: impl Fn(ValueId) -> bool,
+        mut mark: impl FnMut(NodeId) -> bool,
+    ) {
         while let Some(value) = open.pop() {
-            if let Some(node) = self.producer(value).filter(|&node| !needed[node] && !is_at_hand(value)) {
-                needed[node] = true;
-                open.extend(self.nodes[node].reads());
+            if let Some(node) = self.producer(value).filter(|&node| mark(node)) {
+                open.extend(self.nodes[node].reads().filter(|&operand| !is_at_hand(operand)));
             }
         }
-        needed
     }
 }

@@ -91,16 +91,14 @@ impl Operators {
     fn holders_with_iterations(&self, path: &NodePath) -> Vec<(NodeId, Option<u64>)> {
         let mut iterations = path.iterations.iter().copied();
         let holders = self.holders(path.node).into_iter();
-        holders
-            .map(|holder| (holder, if self.iterates(holder) { iterations.next() } else { None }))
-            .collect()
+        let mut iteration_of = |holder| if self.iterates(holder) { iterations.next() } else { None };
+        holders.map(|holder| (holder, iteration_of(holder))).collect()
     }
 
     /// Each `Loop` and `Scan` around this run of a node, outermost first, with its iteration.
     pub fn loops_of(&self, path: &NodePath) -> impl Iterator<Item = (NodeId, u64)> {
-        self.holders_with_iterations(path)
-            .into_iter()
-            .filter_map(|(holder, iteration)| Some((holder, iteration?)))
+        let loops = self.holders(path.node).into_iter().filter(|&holder| self.iterates(holder));
+        loops.zip(path.iterations.iter().copied())
     }
 
     pub fn within(&self, path: &NodePath) -> Vec<Holder> {

@@ -143,19 +143,11 @@ impl Operators {
         let operator = &self.nodes[node];
         let proto = self.proto(node);
         let number = |name: &str| proto.find(name).map(|attribute| attribute.i());
-        let previous = position.checked_sub(1).and_then(|before| operator.input(before));
-        let follows_scale = || {
-            previous
-                .and_then(|value| self.constant(value))
-                .is_some_and(|scale| scale.dtype().is_float())
-        };
+        let previous = || self.constant(operator.input(position.checked_sub(1)?)?);
+        let follows_scale = || previous().is_some_and(|scale| scale.dtype().is_float());
         let with_operands = |axis: i64, scale: usize, zero_point: usize| {
-            self.encoding(
-                operator.input(scale)?,
-                operator.input(zero_point),
-                axis,
-                number("block_size").unwrap_or(0),
-            )
+            let block = number("block_size").unwrap_or(0);
+            self.encoding(operator.input(scale)?, operator.input(zero_point), axis, block)
         };
         let with_next_two = |axis: i64| with_operands(axis, position + 1, position + 2);
         match (proto.op_type(), position) {
@@ -183,13 +175,10 @@ impl Operators {
             readers.iter().copied().find(|&reader| self.proto(reader).is(op))
         };
         let rescaling = reader(reader(node, "Cast")?, "Mul")?;
-        let mut factors = self.nodes[rescaling].reads().filter_map(|value| self.producer(value));
-        let product = factors.find(|&factor| self.proto(factor).is("Mul"))?;
+        let product = self.makers(rescaling).find(|&factor| self.proto(factor).is("Mul"))?;
         // The input's comes first, and is a constant too after a quantised embedding.
-        self.nodes[product]
-            .reads()
-            .filter(|&value| self.constant(value).is_some())
-            .last()
+        let scales = self.nodes[product].reads();
+        scales.filter(|&value| self.constant(value).is_some()).last()
     }
 
     pub fn encoding(
@@ -199,10 +188,8 @@ impl Operators {
         axis: i64,
         block: i64,
     ) -> Option<Encoding> {
-        let scales = self
-            .constant(scale_value)
-            .filter(|scales| scales.dtype().is_float() && !scales.is_empty())?
-            .to_f32();
+        let is_scale = |scales: &Tensor| scales.dtype().is_float() && !scales.is_empty();
+        let scales = self.constant(scale_value).filter(is_scale)?.to_f32();
         let zero_points = match zero_point_value {
             Some(value) => self.codes_of(value)?.values,
             None => Vec::new(),

@@ -82,11 +82,10 @@ impl Operators {
     /// The inputs of the node whose type its schema gives to this output too.
     pub fn inputs_typed_like(&self, node: NodeId, output: usize) -> impl Iterator<Item = usize> {
         let schema = self.schema(node);
-        let shared = schema
-            .and_then(|schema| schema.output(output))
-            .filter(|slot| matches!(slot, Slot::Shared { .. }));
+        let output = schema.and_then(|schema| schema.output(output));
+        let is_shared = matches!(output, Some(Slot::Shared { .. }));
+        let input = move |position: usize| schema?.input(position);
         let positions = self.nodes[node].operands().map(|(position, _)| position);
-        positions
-            .filter(move |&position| shared.is_some() && schema.and_then(|schema| schema.input(position)) == shared)
+        positions.filter(move |&position| is_shared && input(position) == output)
     }
 }

@@ -125,6 +125,7 @@ impl Inference<'_> {
 
         let input = |position: usize| self.of(operator.input(position)).dtype;
         let attribute = |name: &str| proto.find(name).map(|found| DType::from_onnx_code(found.i() as i32));
+        let constant = || self.graph.constant(operator.makes().next()?);
         let first_float = || (0..operator.inputs.len()).filter_map(input).find(|dtype| dtype.is_float());
         Type::tensor(match (proto.op_type(), position) {
             ("Identity", _) => return self.of(operator.input(0)),
@@ -144,20 +145,15 @@ impl Inference<'_> {
             ("DynamicQuantizeLinear", 1) | ("TfIdfVectorizer", _) => Some(DType::F32),
             ("DynamicQuantizeLinear" | "ImageDecoder", _) => Some(DType::U8),
             ("Cast" | "BitCast", _) => attribute("to").flatten(),
-            ("DequantizeLinear", _) if attribute("output_dtype").flatten().is_some() => {
-                attribute("output_dtype").flatten()
-            }
+            ("DequantizeLinear", _) => attribute("output_dtype").flatten().or(input(1)),
             ("Where", _) => input(1).or(input(2)),
-            ("CastLike" | "DequantizeLinear", _) => input(1),
+            ("CastLike" | "QLinearConcat" | "QLinearWhere", _) => input(1),
             ("OneHot" | "GatherBlockQuantized" | "MatMulIntegerToFloat", _) => input(2),
             ("QuantizeLinear", _) if operator.input(2).is_some() => input(2),
             ("QuantizeLinear", _) => attribute("output_dtype").unwrap_or(Some(DType::U8)),
             ("QGemm", _) => input(8).or(Some(DType::F32)),
-            ("QLinearConcat" | "QLinearWhere", _) => input(1),
-            ("Constant", _) => operator
-                .makes()
-                .next()
-                .and_then(|value| Some(self.graph.constant(value)?.dtype())),
+
+            ("Constant", _) => constant().map(|tensor| tensor.dtype()),
             ("ConstantOfShape", _) => proto.find("value").map_or(Some(DType::F32), |value| value.t.as_ref()?.dtype()),
             ("RandomNormal" | "RandomUniform", _) => attribute("dtype").unwrap_or(Some(DType::F32)),
             ("RandomNormalLike" | "RandomUniformLike" | "EyeLike" | "Bernoulli", _) => {

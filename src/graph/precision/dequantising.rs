@@ -24,9 +24,8 @@ impl Dequantising {
     pub fn of(graph: &Operators, node: NodeId) -> Option<Self> {
         let proto = graph.proto(node);
         if let Some(mark) = proto.metadata_props.iter().find(|entry| entry.key() == KEY) {
-            return [Self::Factor, Self::Result]
-                .into_iter()
-                .find(|role| role.name() == mark.value());
+            let roles = [Self::Factor, Self::Result];
+            return roles.into_iter().find(|role| role.name() == mark.value());
         }
         if scales_product(graph, node) {
             return Some(Self::Result);
@@ -51,19 +50,15 @@ impl Dequantising {
     }
 }
 
-fn makers(graph: &Operators, node: NodeId) -> impl Iterator<Item = NodeId> {
-    graph.nodes[node].reads().filter_map(|operand| graph.producer(operand))
-}
-
 fn casts_product(graph: &Operators, node: NodeId) -> bool {
     let proto = graph.proto(node);
     let is_product = |node: NodeId| matches!(graph.proto(node).op_type(), "MatMulInteger" | "ConvInteger");
-    let adds_bias = |node: NodeId| graph.proto(node).is("Add") && makers(graph, node).any(is_product);
+    let adds_bias = |node: NodeId| graph.proto(node).is("Add") && graph.makers(node).any(is_product);
     proto.is("Cast")
         && proto.find("to").is_some_and(|to| to.i() == i64::from(DType::F32.onnx_code()))
-        && makers(graph, node).any(|maker| is_product(maker) || adds_bias(maker))
+        && graph.makers(node).any(|maker| is_product(maker) || adds_bias(maker))
 }
 
 fn scales_product(graph: &Operators, node: NodeId) -> bool {
-    graph.proto(node).is("Mul") && makers(graph, node).any(|maker| casts_product(graph, maker))
+    graph.proto(node).is("Mul") && graph.makers(node).any(|maker| casts_product(graph, maker))
 }

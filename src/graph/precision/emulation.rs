@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use typed_index_collections::TiSlice;
 
-use super::{EmulationError, Precision, Rounding, Typed};
+use super::{EmulationError, Precision, Typed};
 use crate::{
     format::onnx::{
         Model,
@@ -105,30 +105,26 @@ impl Emulation {
         if self.dtype == DType::BF16 && opset < BFLOAT16_OPSET {
             return Err(EmulationError::OldOpset { needed: BFLOAT16_OPSET, opset });
         }
-        let precision = Precision {
-            rounding: self.rounding_of(&typed),
-            ..Precision::of(&typed, |_| DType::F32)
-        };
-        Ok(Draft::with_proto(model, typed.rewrite(&precision)?).finish())
+
+        Ok(Draft::with_proto(model, typed.rewrite(&self.precision_of(&typed))?).finish())
     }
 
-    fn rounding_of(self, typed: &Typed) -> Rounding {
+    fn precision_of(self, typed: &Typed) -> Precision {
         let is_mixed = self.is_mixed(&typed.graph, &typed.types);
         let through = |value: ValueId| {
             let own = typed.float(value)?;
             if is_mixed {
                 return (own != DType::F32).then_some(own);
             }
-            let is_read_in_half = typed
-                .graph
-                .uses(value)
-                .any(|(reader, position)| typed.takes_half(reader, position));
+            let mut uses = typed.graph.uses(value);
+            let is_read_in_half = uses.any(|(reader, position)| typed.takes_half(reader, position));
             (is_read_in_half || typed.is_computed_in_half(value)).then_some(self.dtype)
         };
-        Rounding {
-            through: typed.types.keys().map(through).collect(),
+        Precision {
+            rounded: typed.types.keys().map(through).collect(),
             converter_limit: (!is_mixed).then(|| self.limit()),
             spares_outputs: self.spares_outputs,
+            ..Precision::of(typed, |_| DType::F32)
         }
     }
 

@@ -44,6 +44,17 @@ const CHOOSERS: &[&str] = &[
     "ScatterND",
     "Where",
 ];
+/// To these, a constant that has become infinite is as good a bound as it was before.
+const BOUNDED: &[&str] = &[
+    "Clip",
+    "Equal",
+    "Greater",
+    "GreaterOrEqual",
+    "Less",
+    "LessOrEqual",
+    "Max",
+    "Min",
+];
 /// What else a mask is built and applied with.
 const ARITHMETIC: &[&str] = &["Add", "Div", "Mul", "Neg", "Sub", "Sum"];
 /// Operators that ignore the elements that a mask has lowered. So does every kind of `Attention`.
@@ -100,6 +111,11 @@ pub(super) fn clamped(mask: &Tensor, limit: f32) -> Tensor {
 
 pub fn moves_elements(op: &str) -> bool {
     MOVERS.contains(&op)
+}
+
+/// Whether the operator only compares its operands, element by element.
+pub fn takes_bound(op: &str) -> bool {
+    BOUNDED.contains(&op)
 }
 
 /// Whether the operator computes no new number.

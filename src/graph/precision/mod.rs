@@ -24,14 +24,8 @@ pub struct Precision {
     pub compute: TiVec<NodeId, Option<DType>>,
     /// By value: the type in which an initializer or a `Constant` is stored.
     pub stored: TiVec<ValueId, Option<DType>>,
-    rounding: Rounding,
-}
-
-/// What only emulation asks for.
-#[derive(Default)]
-struct Rounding {
-    /// By value: the type through which it is rounded as soon as it is made.
-    through: TiVec<ValueId, Option<DType>>,
+    /// By value: the type through which emulation rounds it as soon as it is made.
+    rounded: TiVec<ValueId, Option<DType>>,
     /// For a float32 graph that is rounded throughout: the largest number of the type.
     ///
     /// It is then treated as a converter would. Its masks are clamped, and what must stay float32 is not rounded.
@@ -44,17 +38,13 @@ impl Precision {
     /// Each node that can be converted computes in the type that `compute` gives it.
     pub fn of(typed: &Typed, compute: impl Fn(NodeId) -> DType) -> Self {
         let graph = &typed.graph;
+        let if_convertible = |node: NodeId| typed.can_convert(node).then(|| compute(node));
         Self {
-            compute: graph
-                .nodes
-                .keys()
-                .map(|node| typed.can_convert(node).then(|| compute(node)))
-                .collect(),
+            compute: graph.nodes.keys().map(if_convertible).collect(),
             stored: ti_vec![None; graph.values.len()],
-            rounding: Rounding {
-                through: ti_vec![None; graph.values.len()],
-                ..Rounding::default()
-            },
+            rounded: ti_vec![None; graph.values.len()],
+            converter_limit: None,
+            spares_outputs: false,
         }
     }
 }

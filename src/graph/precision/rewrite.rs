@@ -125,7 +125,7 @@ impl Rewriter<'_> {
     }
 
     fn acts_as_converter(&self) -> bool {
-        self.precision.rounding.converter_limit.is_some()
+        self.precision.converter_limit.is_some()
     }
 
     fn possible_mask(&self, value: ValueId) -> Option<Tensor> {
@@ -134,12 +134,10 @@ impl Rewriter<'_> {
         }
         let graph = self.graph;
         let readers = &graph.values[value].readers;
-        let is_weight = readers
-            .iter()
-            .any(|&reader| WEIGHT_READERS.contains(&graph.proto(reader).op_type()));
+        let reads_weights = |&reader: &NodeId| WEIGHT_READERS.contains(&graph.proto(reader).op_type());
         // In an excerpt, its readers may be missing.
-        let may_be_rounded = self.precision.rounding.through[value].is_some() || readers.is_empty();
-        if is_weight || !may_be_rounded {
+        let may_be_rounded = self.precision.rounded[value].is_some() || readers.is_empty();
+        if readers.iter().any(reads_weights) || !may_be_rounded {
             return None;
         }
         graph.constant(value)
@@ -147,17 +145,14 @@ impl Rewriter<'_> {
 
     /// `None` if the constant stays as it is.
     fn clamped_mask(&self, constant: &Tensor) -> Option<Tensor> {
-        let limit = self.precision.rounding.converter_limit?;
+        let limit = self.precision.converter_limit?;
         Mask::of(constant).map(|_| clamped(constant, limit))
     }
 
     fn redeclare(&self, body: BodyId, proto: &mut GraphProto) {
         for port in &mut proto.input {
-            if let Some(dtype) = self
-                .graph
-                .find_in(body, port.name())
-                .and_then(|value| self.precision.stored[value])
-            {
+            let value = self.graph.find_in(body, port.name());
+            if let Some(dtype) = value.and_then(|value| self.precision.stored[value]) {
                 port.set_dtype(dtype);
             }
         }
@@ -289,7 +284,7 @@ impl Rewriter<'_> {
     }
 
     fn rounding(&self, value: ValueId, held_as: DType) -> Option<DType> {
-        self.precision.rounding.through[value].filter(|&dtype| dtype != held_as)
+        self.precision.rounded[value].filter(|&dtype| dtype != held_as)
     }
 
     fn hold(&mut self, value: ValueId, mut held: Held) {
@@ -311,10 +306,8 @@ impl Rewriter<'_> {
         }
         let name = self.splice.names.like(&format!("{}_{dtype}", held.name));
         self.convey(held, dtype, &name);
-        self.casts
-            .last_mut()
-            .expect("a body is being written")
-            .insert(key, name.clone());
+        let innermost = self.casts.last_mut().expect("a body is being written");
+        innermost.insert(key, name.clone());
         name
     }
 
@@ -334,7 +327,7 @@ impl Rewriter<'_> {
         let Some(dtype) = self.typed.float(value) else {
             return own_name;
         };
-        let is_spared = (body == MAIN && self.precision.rounding.spares_outputs)
+        let is_spared = (body == MAIN && self.precision.spares_outputs)
             || (self.acts_as_converter() && !self.typed.is_computed_in_half(value));
         let held = self.as_held(value, is_spared).clone();
         let is_passed_through = body == MAIN && self.graph.producer(value).is_none();

@@ -1,6 +1,6 @@
 //! Which nodes and operands can change their float type.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use typed_index_collections::TiVec;
 
@@ -10,19 +10,9 @@ use crate::{
     tensor::DType,
 };
 
-/// Their schemas may take float16, but their floats are bits, scales, counts or coordinates.
-const FIXED_OPS: &[&str] = &[
-    "BitCast",
-    "DequantizeLinear",
-    "MatMulIntegerToFloat",
-    "MelWeightMatrix",
-    "OneHot",
-    "QAttention",
-    "QLinearMatMul",
-    "QuantizeLinear",
-    "Range",
-    "RoiAlign",
-];
+/// These can change their float type although they have settings. The schemas of the others may take float16 too, but
+/// their floats are bits, scales, counts or coordinates.
+const CONVERTIBLE_WITH_SETTINGS: &[&str] = &["Dropout", "Resize", "Upsample"];
 /// Each has the type of its result in the attribute `dtype`.
 pub(super) const GENERATORS: &[&str] = &[
     "Bernoulli",
@@ -44,14 +34,14 @@ pub fn is_convertible(dtype: DType) -> bool {
     matches!(dtype, DType::F32 | DType::F16 | DType::BF16)
 }
 
-/// Whether the operand is a setting of the operator, such as a scale, and no part of the data that it works on.
-fn is_setting(op: &str, position: usize) -> bool {
+/// The positions of the operands that are settings of the operator.
+fn settings_of(op: &str) -> Range<usize> {
     match op {
-        "BitCast" | "MatMulIntegerToFloat" | "MelWeightMatrix" | "QLinearMatMul" | "Range" => true,
-        "Resize" | "Upsample" | "Dropout" | "QuantizeLinear" | "DequantizeLinear" | "RoiAlign" => position > 0,
-        "OneHot" => position < 2,
-        "QAttention" => matches!(position, 3 | 4),
-        _ => false,
+        "BitCast" | "MatMulIntegerToFloat" | "MelWeightMatrix" | "QLinearMatMul" | "Range" => 0..usize::MAX,
+        "Resize" | "Upsample" | "Dropout" | "QuantizeLinear" | "DequantizeLinear" | "RoiAlign" => 1..usize::MAX,
+        "OneHot" => 0..2,
+        "QAttention" => 3..5,
+        _ => 0..0,
     }
 }
 
@@ -75,7 +65,8 @@ impl Typed {
         let graph = &self.graph;
         let operator = &graph.nodes[node];
         let op = graph.proto(node).op_type();
-        let is_fixed = FIXED_OPS.contains(&op) || Dequantising::of(graph, node).is_some();
+        let has_fixed_floats = !settings_of(op).is_empty() && !CONVERTIBLE_WITH_SETTINGS.contains(&op);
+        let is_fixed = has_fixed_floats || Dequantising::of(graph, node).is_some();
         if graph.schema(node).is_none() || operator.is_holder() || is_fixed {
             return false;
         }
@@ -89,12 +80,11 @@ impl Typed {
         if has_type_attribute {
             return true;
         }
-        let reads_half = operator
-            .operands()
-            .any(|(position, value)| self.float(value).is_some() && self.takes_half(node, position));
-        let mut half_results = operator
-            .results()
-            .filter(|&(position, value)| self.float(value).is_some() && self.gives_half(node, position));
+        let is_float = |&(_, value): &(usize, ValueId)| self.float(value).is_some();
+        let mut operands = operator.operands().filter(is_float);
+        let reads_half = operands.any(|(position, _)| self.takes_half(node, position));
+        let results = operator.results().filter(is_float);
+        let mut half_results = results.filter(|&(position, _)| self.gives_half(node, position));
         reads_half && half_results.all(|(position, _)| graph.inputs_typed_like(node, position).next().is_some())
     }
 
@@ -117,8 +107,10 @@ impl Typed {
             && Dequantising::of(&self.graph, node) != Some(Dequantising::Factor)
     }
 
+    /// Whether the operand is a setting of the operator, such as a scale, and no part of the data that it works on.
     pub fn is_setting(&self, node: NodeId, position: usize) -> bool {
-        is_setting(self.graph.proto(node).op_type(), position) || Dequantising::of(&self.graph, node).is_some()
+        settings_of(self.graph.proto(node).op_type()).contains(&position)
+            || Dequantising::of(&self.graph, node).is_some()
     }
 
     /// Whether a model in half precision computes the value in it. A constant is stored as its readers need it.
