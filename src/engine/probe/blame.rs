@@ -5,7 +5,7 @@
 
 use std::{collections::HashMap, rc::Rc};
 
-use typed_index_collections::TiSlice;
+use typed_index_collections::TiVec;
 
 use super::{Call, Summary, Values};
 use crate::{
@@ -13,6 +13,7 @@ use crate::{
     tensor::brief,
 };
 
+#[derive(Clone)]
 pub struct Blame {
     /// The operator that made a bad value from good ones. `None` if a weight or an input was bad already.
     pub culprit: Option<NodePath>,
@@ -35,13 +36,11 @@ impl Blame {
 
 /// The first bad value of a chain.
 struct Cause {
-    value: ValueId,
-    culprit: Option<NodePath>,
+    blame: Blame,
     /// An infinity that is written into the graph is most likely a mask, and is blamed only if nothing else is.
     is_mask: bool,
     /// When its operator ran. `None`, which comes first, for a weight or an input.
     turn: Option<u64>,
-    text: String,
 }
 
 /// How one value came to be bad.
@@ -54,6 +53,7 @@ struct Chain {
     first_nan: Option<(u64, NodePath)>,
 }
 
+#[derive(Clone)]
 enum Link {
     Bad(Chain),
     /// A copy of a value that no operator made bad.
@@ -62,11 +62,19 @@ enum Link {
 
 pub(super) struct Tracker<'a> {
     call: &'a Call,
-    is_widened: &'a TiSlice<ValueId, bool>,
+    is_widened: TiVec<ValueId, bool>,
     links: HashMap<ValueId, Link>,
     /// The outputs of the main graph that are bad.
     bad_outputs: Vec<Chain>,
     turn: u64,
+}
+
+impl Cause {
+    /// A weight or an input that was bad already.
+    fn given(value: ValueId, text: String, is_mask: bool) -> Self {
+        let blame = Blame { culprit: None, value, place: None, text };
+        Self { blame, is_mask, turn: None }
+    }
 }
 
 impl Chain {
@@ -90,16 +98,14 @@ fn likeliest(mut chains: Vec<Chain>) -> Option<Chain> {
 }
 
 fn earliest(chains: Vec<Chain>) -> Option<Chain> {
-    let first_nan = chains
-        .iter()
-        .filter_map(|chain| chain.first_nan.clone())
-        .min_by_key(|(turn, _)| *turn);
+    let nans = chains.iter().filter_map(|chain| chain.first_nan.clone());
+    let first_nan = nans.min_by_key(|(turn, _)| *turn);
     let chain = chains.into_iter().min_by_key(|chain| (chain.cause.is_mask, chain.cause.turn))?;
     Some(Chain { first_nan, ..chain })
 }
 
 impl<'a> Tracker<'a> {
-    pub fn new(call: &'a Call, is_widened: &'a TiSlice<ValueId, bool>) -> Self {
+    pub fn new(call: &'a Call, is_widened: TiVec<ValueId, bool>) -> Self {
         Self {
             call,
             is_widened,
@@ -113,7 +119,7 @@ impl<'a> Tracker<'a> {
         &self.call.graph
     }
 
-    fn summary(&self, value: ValueId, values: &Values) -> Option<Summary> {
+    pub fn summary(&self, value: ValueId, values: &Values) -> Option<Summary> {
         match values.get(&value) {
             Some(tensor) => Some(Summary::of(tensor, self.is_widened[value])),
             None => Some(Summary::of(self.graph().stored(value).ok()?, false)),
@@ -137,14 +143,8 @@ impl<'a> Tracker<'a> {
         } else {
             format!("the weight `{name}` holds {fault}")
         };
-        let cause = Cause {
-            value: source,
-            culprit: None,
-            is_mask: !has_nan && !is_input,
-            turn: None,
-            text,
-        };
-        Some(Chain::starting_at(cause, has_nan))
+        let is_mask = !has_nan && !is_input;
+        Some(Chain::starting_at(Cause::given(source, text, is_mask), has_nan))
     }
 
     pub fn ran(&mut self, path: &NodePath, values: &Values) {
@@ -184,16 +184,11 @@ impl<'a> Tracker<'a> {
         let is_mask = is_written && summary.stats.nans == 0;
         if proto.is("Constant") {
             let text = format!("the weight `{}` holds {fault}", graph.values[value].name);
-            return Cause { value, culprit: None, is_mask, turn: None, text };
+            return Cause::given(value, text, is_mask);
         }
         let text = format!("{} gives {fault}{}", graph.path_title(path), self.operands_text(path, values));
-        Cause {
-            value,
-            culprit: Some(path.clone()),
-            is_mask,
-            turn: Some(self.turn),
-            text,
-        }
+        let blame = Blame::on(path, value, text);
+        Cause { blame, is_mask, turn: Some(self.turn) }
     }
 
     fn operands_text(&self, path: &NodePath, values: &Values) -> String {
@@ -228,11 +223,7 @@ impl<'a> Tracker<'a> {
     }
 
     pub fn copied(&mut self, flows: &[Flow]) {
-        let link = |&Flow { from, to }: &Flow| match self.links.get(&from) {
-            Some(Link::Bad(chain)) => (to, Link::Bad(chain.clone())),
-            Some(Link::CopyOf(source)) => (to, Link::CopyOf(*source)),
-            None => (to, Link::CopyOf(from)),
-        };
+        let link = |&Flow { from, to }: &Flow| (to, self.links.get(&from).cloned().unwrap_or(Link::CopyOf(from)));
         let links: Vec<_> = flows.iter().map(link).collect();
         self.links.extend(links);
     }
@@ -254,21 +245,14 @@ impl<'a> Tracker<'a> {
             self.bad_outputs.extend(self.chain_of(value, &self.call.inputs));
         }
         let Chain { cause, first_reader, first_nan, .. } = earliest(self.bad_outputs)?;
-        let mut text = cause.text.clone();
-        if cause.culprit.is_none()
-            && let Some(reader) = &first_reader
-        {
-            text += &format!("; {} reads it", graph.path_title(reader));
+        let mut blame = cause.blame.clone();
+        if let (None, Some(reader)) = (&blame.culprit, first_reader) {
+            blame.text += &format!("; {} reads it", graph.path_title(&reader));
+            blame.place = Some(reader);
         }
         if let Some((_, path)) = &first_nan {
-            text += &format!("; it turns to NaN at {}", graph.path_title(path));
+            blame.text += &format!("; it turns to NaN at {}", graph.path_title(path));
         }
-        let culprit = cause.culprit.clone();
-        Some(Blame {
-            place: culprit.clone().or(first_reader),
-            culprit,
-            value: cause.value,
-            text,
-        })
+        Some(blame)
     }
 }

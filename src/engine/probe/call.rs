@@ -111,20 +111,14 @@ impl Call {
 
     /// Of the inputs that the graph's own declarations admit.
     pub fn pins(&self) -> Pins {
-        let fitting = self
-            .inputs
-            .iter()
-            .filter(|&(&input, tensor)| tensor.dtype().is_dense() && self.graph.signature(input).admits(tensor));
-        let pin = |(&input, tensor): (&ValueId, &Tensor)| {
-            (
-                self.graph.values[input].name.to_string(),
-                tensor.shape().iter().copied().map(Some).collect(),
-            )
-        };
-        Pins {
-            shapes: fitting.map(pin).collect(),
-            ..Pins::default()
+        let mut pins = Pins::default();
+        for (&input, tensor) in &self.inputs {
+            if tensor.dtype().is_dense() && self.graph.signature(input).admits(tensor) {
+                let shape = tensor.shape().iter().copied().map(Some).collect();
+                pins.shapes.insert(self.graph.values[input].name.to_string(), shape);
+            }
         }
+        pins
     }
 
     /// It shows each value in the dtype that the graph gives it.

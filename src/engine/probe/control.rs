@@ -87,11 +87,10 @@ fn only_element<T: Copy>(elements: Option<Vec<T>>) -> Result<T, Halt> {
 
 fn axis_in(axis: i64, rank: usize) -> Result<usize, Halt> {
     let rank = rank as i64;
-    if (-rank..rank).contains(&axis) {
-        Ok(axis.rem_euclid(rank) as usize)
-    } else {
-        Err(ILL_FORMED)
+    if !(-rank..rank).contains(&axis) {
+        return Err(ILL_FORMED);
     }
+    Ok(axis.rem_euclid(rank) as usize)
 }
 
 impl Sweep<'_> {
@@ -139,16 +138,11 @@ impl Sweep<'_> {
 
     fn run_if(&mut self, node: NodeId) -> Result<(), Halt> {
         let operator = &self.graph.nodes[node];
-        let taken = if self.flag(operator.input(0).ok_or(ILL_FORMED)?)? {
-            "then_branch"
-        } else {
-            "else_branch"
-        };
-        let body = operator
-            .bodies
-            .iter()
-            .find(|&&body| self.graph.attribute_of(body) == Some(taken));
-        self.run_once(node, *body.ok_or(ILL_FORMED)?, Boundary::Subgraph)
+        let holds = self.flag(operator.input(0).ok_or(ILL_FORMED)?)?;
+        let branch = if holds { "then_branch" } else { "else_branch" };
+        let is_taken = |&body: &BodyId| self.graph.attribute_of(body) == Some(branch);
+        let body = operator.bodies.iter().copied().find(is_taken).ok_or(ILL_FORMED)?;
+        self.run_once(node, body, Boundary::Subgraph)
     }
 
     fn run_once(&mut self, node: NodeId, body: BodyId, boundary: Boundary) -> Result<(), Halt> {
@@ -209,9 +203,8 @@ impl Sweep<'_> {
         let inner = &self.graph.bodies[body];
         let proto = self.graph.proto(node);
         let scanned_count = proto.find("num_scan_inputs").and_then(|count| usize::try_from(count.i()).ok());
-        let states = scanned_count
-            .and_then(|count| operator.inputs.len().checked_sub(count))
-            .ok_or(ILL_FORMED)?;
+        let scanned_count = scanned_count.ok_or(ILL_FORMED)?;
+        let states = operator.inputs.len().checked_sub(scanned_count).ok_or(ILL_FORMED)?;
         let ports_fit = operator.inputs.len() == inner.inputs.len() && operator.outputs.len() == inner.outputs.len();
         if !ports_fit || inner.outputs.len() < states {
             return Err(ILL_FORMED);
@@ -250,11 +243,7 @@ impl Sweep<'_> {
         }
         let length = scanned.first().ok_or(ILL_FORMED)?.length();
         let fits = |operand: &Scanned| operand.length() == length && operand.whole.dtype().is_dense();
-        if scanned.iter().all(fits) {
-            Ok(scanned)
-        } else {
-            Err(ILL_FORMED)
-        }
+        scanned.iter().all(fits).then_some(scanned).ok_or(ILL_FORMED)
     }
 
     /// The loop's state goes through unchanged, and so does any fault in it.
@@ -315,11 +304,10 @@ impl Sweep<'_> {
         if is_widened[from] && (boundary == Boundary::Subgraph || !is_widened[to]) {
             tensor = tensor.cast(DType::F16);
         }
-        Ok(if is_widened[to] {
-            tensor.cast(DType::F32)
-        } else {
-            tensor
-        })
+        if is_widened[to] {
+            tensor = tensor.cast(DType::F32);
+        }
+        Ok(tensor)
     }
 
     fn read(&self, value: ValueId) -> Result<Tensor, Halt> {

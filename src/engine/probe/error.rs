@@ -9,15 +9,12 @@ use crate::{
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum ProbeError {
-    /// Never [`RuntimeError::Cancelled`].
     #[error(transparent)]
-    Runtime(RuntimeError),
+    Runtime(#[from] RuntimeError),
     #[error(transparent)]
     Pins(#[from] CensusError),
     #[error("no value can be made for the input `{name}`: {why}")]
     NoInput { name: String, why: String },
-    #[error(transparent)]
-    Cancelled(#[from] Cancelled),
 }
 
 /// The first node that could not be run.
@@ -29,7 +26,7 @@ pub struct Failure {
 
 impl ProbeError {
     pub fn is_cancelled(&self) -> bool {
-        matches!(self, Self::Cancelled(_))
+        matches!(self, Self::Runtime(RuntimeError::Cancelled(_)))
     }
 
     /// Whether the graph loaded, and an operator then refused what it was given.
@@ -38,12 +35,9 @@ impl ProbeError {
     }
 }
 
-impl From<RuntimeError> for ProbeError {
-    fn from(error: RuntimeError) -> Self {
-        match error {
-            RuntimeError::Cancelled(cancelled) => Self::Cancelled(cancelled),
-            other => Self::Runtime(other),
-        }
+impl From<Cancelled> for ProbeError {
+    fn from(cancelled: Cancelled) -> Self {
+        Self::Runtime(cancelled.into())
     }
 }
 
@@ -60,7 +54,6 @@ impl From<ProbeError> for Finding {
             ProbeError::Runtime(error) => error.into(),
             ProbeError::Pins(misfit) => misfit.into(),
             ProbeError::NoInput { name, .. } => Self::error(&CENSUS_UNVERIFIED, message).about(name),
-            ProbeError::Cancelled(cancelled) => cancelled.into(),
         }
     }
 }

@@ -149,35 +149,33 @@ impl<'a> Evaluation<'a> {
     }
 
     fn add_input(&self, main: &mut GraphProto, value: ValueId) {
+        let name = &self.graph.values[value].name;
         if is_empty_sequence(&self.at_hand[&value]) {
-            return self.add_empty_sequence(main, value);
+            return main.node.extend(self.empty_sequence(value, name));
         }
         let port = self.port(value);
         if self.is_widened[value] {
-            main.node
-                .push(NodeProto::cast(&port, &self.graph.values[value].name, DType::F16));
+            main.node.push(NodeProto::cast(&port, name, DType::F16));
         }
         main.input.push(ValueInfoProto::typed(&port, self.type_of(value)));
     }
 
-    fn add_empty_sequence(&self, main: &mut GraphProto, value: ValueId) {
-        let name = &*self.graph.values[value].name;
+    /// The nodes that make it.
+    fn empty_sequence(&self, value: ValueId, name: &str) -> Vec<NodeProto> {
         let dtype = self.at_hand[&value].item_dtype().unwrap_or(DType::F32);
         let empty = |name: &str| NodeProto::of("SequenceEmpty", &[], name).with_dtype("dtype", dtype);
-        if self.is_optional(value) {
-            let present = format!("{name} (present)");
-            main.node
-                .extend([empty(&present), NodeProto::of("Optional", &[&present], name)]);
-        } else {
-            main.node.push(empty(name));
+        if !self.is_optional(value) {
+            return vec![empty(name)];
         }
+        let present = format!("{name} (present)");
+        vec![empty(&present), NodeProto::of("Optional", &[&present], name)]
     }
 
     fn add_output(&self, main: &mut GraphProto, value: ValueId) {
+        let name = &self.graph.values[value].name;
         let port = self.port(value);
         if self.is_widened[value] {
-            main.node
-                .push(NodeProto::cast(&self.graph.values[value].name, &port, DType::F32));
+            main.node.push(NodeProto::cast(name, &port, DType::F32));
         }
         main.output.push(ValueInfoProto::untyped(&port));
     }

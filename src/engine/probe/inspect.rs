@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, ops::ControlFlow, time::Duration};
 
-use typed_index_collections::{TiSlice, TiVec, ti_vec};
+use typed_index_collections::{TiVec, ti_vec};
 
 use super::{Blame, Call, Failure, OverflowSearch, ProbeError, Summary, Values, Visitor, blame::Tracker};
 use crate::{
@@ -40,53 +40,31 @@ pub struct NodeRun {
 }
 
 struct Inspector<'a> {
-    call: &'a Call,
-    is_widened: &'a TiSlice<ValueId, bool>,
+    probe: Probe,
     tracker: Tracker<'a>,
-    summaries: TiVec<ValueId, Option<Summary>>,
-    runs: TiVec<NodeId, Option<NodeRun>>,
-    iteration_counts: HashMap<NodeId, u64>,
-    caveats: Vec<String>,
 }
 
-impl<'a> Inspector<'a> {
-    fn new(call: &'a Call, is_widened: &'a TiSlice<ValueId, bool>) -> Self {
-        let mut summaries: TiVec<ValueId, _> = ti_vec![None; call.graph.values.len()];
-        for (&input, tensor) in &call.inputs {
-            summaries[input] = Some(Summary::of(tensor, false));
-        }
-        Self {
-            call,
-            is_widened,
-            tracker: Tracker::new(call, is_widened),
-            summaries,
-            runs: ti_vec![None; call.graph.nodes.len()],
-            iteration_counts: HashMap::new(),
-            caveats: Vec::new(),
-        }
-    }
-
+impl Inspector<'_> {
     fn summarize(&mut self, path: &NodePath, values: &Values) {
-        let graph = &self.call.graph;
-        let run = self.runs[path.node].get_or_insert(NodeRun { count: 0, shown: None });
+        let probe = &mut self.probe;
+        let graph = &probe.call.graph;
+        let run = probe.runs[path.node].get_or_insert(NodeRun { count: 0, shown: None });
         run.count += 1;
         for (holder, iteration) in graph.loops_of(path) {
-            let count = self.iteration_counts.entry(holder).or_default();
+            let count = probe.iteration_counts.entry(holder).or_default();
             *count = (iteration + 1).max(*count);
         }
-        if !self.call.shows(path) {
+        if !probe.call.shows(path) {
             return;
         }
         run.shown = Some(path.clone());
         let operator = &graph.nodes[path.node];
-        let body_inputs = operator
-            .reads()
-            .filter(|&value| graph.producer(value).is_none() && graph.values[value].body != MAIN);
-        for value in operator.makes().chain(body_inputs) {
+        let is_body_input = |&value: &ValueId| graph.producer(value).is_none() && graph.values[value].body != MAIN;
+        for value in operator.makes().chain(operator.reads().filter(is_body_input)) {
             let Some(tensor) = values.get(&value) else { continue };
-            self.summaries[value] = Some(Summary::of(tensor, self.is_widened[value]));
-            if let Some(real) = self.call.outputs.get(&value) {
-                self.caveats.extend(change(&graph.values[value].name, real, tensor));
+            probe.summaries[value] = self.tracker.summary(value, values);
+            if let Some(real) = probe.call.outputs.get(&value) {
+                probe.caveats.extend(change(&graph.values[value].name, real, tensor));
             }
         }
     }
@@ -116,48 +94,52 @@ impl Visitor for Inspector<'_> {
 
 impl Probe {
     pub fn take(call: Call, context: &Context) -> Result<Self, ProbeError> {
-        let graph = call.graph.clone();
+        let graph = &call.graph;
         let folder = tempfile::tempdir().ok();
         let profile = folder.as_ref().map(|folder| folder.path().join("profile"));
         let mut prober = call.prober(&context.with_settings(Settings { profile, ..context.settings.clone() }))?;
-        let is_widened = prober.is_widened.clone();
-        let mut inspector = Inspector::new(&call, &is_widened);
-        let failure = match prober.sweep_call(&call, &mut inspector) {
-            Err(failure) if failure.error.is_cancelled() => return Err(failure.error),
-            ended => ended.err(),
-        };
-        let Inspector {
-            tracker,
-            summaries,
-            runs,
-            iteration_counts,
-            mut caveats,
-            ..
-        } = inspector;
+        let tracker = Tracker::new(&call, prober.is_widened.clone());
+        let mut inspector = Inspector { probe: Self::before_run(&call), tracker };
+        let swept = prober.sweep_call(&call, &mut inspector);
+        let Inspector { mut probe, tracker } = inspector;
+        if let Err(failure) = swept {
+            if failure.error.is_cancelled() {
+                return Err(failure.error);
+            }
+            let misfit = prober.sizes.misfit(failure.path.node);
+            probe.fixed_by = misfit.map(|misfit| (misfit.constant, prober.sizes.misfit_text(&misfit)));
+            probe.failure = Some(failure);
+        }
+
         if graph.nodes.iter().any(|node| node.is_random) {
-            caveats.push("the graph draws random numbers, and the probe drew its own".into());
+            let caveat = "the graph draws random numbers, and the probe drew its own";
+            probe.caveats.push(caveat.into());
         }
-        let unchecked = prober.closed.iter().map(|closed| closed.unchecked(&graph)).collect();
-        let misfit = failure.as_ref().and_then(|failure| prober.sizes.misfit(failure.path.node));
-        let fixed_by = misfit.map(|misfit| (misfit.constant, prober.sizes.misfit_text(&misfit)));
+        probe.unchecked = prober.closed.iter().map(|closed| closed.unchecked(graph)).collect();
         let times = prober.sessions.into_times();
-        let times = graph.nodes.keys().map(|node| times.get(&node).copied()).collect();
-        let mut blame = tracker.blame();
-        if blame.is_none() && failure.is_none() {
-            blame = OverflowSearch::default().find(&call, context)?;
+        probe.times = graph.nodes.keys().map(|node| times.get(&node).copied()).collect();
+        probe.blame = tracker.blame();
+        if probe.blame.is_none() && probe.failure.is_none() {
+            probe.blame = OverflowSearch::default().find(&call, context)?;
         }
-        Ok(Self {
-            call,
-            summaries,
-            runs,
-            iteration_counts,
-            times,
-            failure,
-            fixed_by,
-            blame,
-            caveats,
-            unchecked,
-        })
+        Ok(probe)
+    }
+
+    /// It has seen only the inputs.
+    fn before_run(call: &Call) -> Self {
+        let given = |value: ValueId| Some(Summary::of(call.inputs.get(&value)?, false));
+        Self {
+            call: call.clone(),
+            summaries: call.graph.values.keys().map(given).collect(),
+            runs: ti_vec![None; call.graph.nodes.len()],
+            iteration_counts: HashMap::new(),
+            times: TiVec::new(),
+            failure: None,
+            fixed_by: None,
+            blame: None,
+            caveats: Vec::new(),
+            unchecked: Vec::new(),
+        }
     }
 
     /// Probes again if need be, so that the summaries are of the iteration in which things went wrong.
@@ -198,13 +180,9 @@ impl Probe {
             format!("`{}` {}", graph.values[value].name, stored().or(seen).unwrap_or_default())
         };
         let operands: Vec<_> = graph.nodes[path.node].reads().take(8).map(operand).collect();
-        let cause = self.fixed_by.as_ref().map(|(_, text)| format!("; {text}"));
-        Some(format!(
-            "{} fails on {}{}",
-            graph.path_title(path),
-            operands.join(", "),
-            cause.unwrap_or_default()
-        ))
+        let mut text = format!("{} fails on {}", graph.path_title(path), operands.join(", "));
+        text.extend(self.fixed_by.iter().map(|(_, cause)| format!("; {cause}")));
+        Some(text)
     }
 
     /// Why nothing is blamed, although an output was not finite.

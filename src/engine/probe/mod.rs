@@ -39,7 +39,7 @@ pub use watch::Watch;
 use super::{
     census::Census,
     runtime::onnx::Runtime,
-    task::{Context, Optimize, Progress, Settings},
+    task::{Context, Optimize, Progress},
 };
 use crate::{
     graph::operators::{NodeId, Operators, Origin, ValueId},
@@ -75,13 +75,10 @@ impl Prober {
         let graph = sizes.graph.clone();
         let runtime = Runtime::get(context)?;
         // Each operator must run as it is written.
-        let emulation = context.settings.emulation.map(|emulation| emulation.as_for(&graph));
-        let unoptimised = Settings {
-            optimize: Optimize::None,
-            is_frugal: true,
-            emulation,
-            ..context.settings.clone()
-        };
+        let mut unoptimised = context.clone();
+        unoptimised.settings.optimize = Optimize::None;
+        unoptimised.settings.is_frugal = true;
+        unoptimised.settings.emulation = context.settings.emulation.map(|emulation| emulation.as_for(&graph));
         let budget = context.settings.probe_budget / BUDGET_PARTS;
         Ok(Self {
             is_widened: ti_vec![false; graph.values.len()],
@@ -89,7 +86,7 @@ impl Prober {
             sizes,
             progress: context.progress.clone(),
             budget,
-            sessions: Sessions::new(runtime, budget, context.with_settings(unoptimised)),
+            sessions: Sessions::new(runtime, budget, unoptimised),
             closed: Vec::new(),
         })
     }
@@ -109,18 +106,13 @@ impl Prober {
     pub fn evaluate(&mut self, at_hand: &Values, wanted: &[ValueId]) -> Result<Values, ProbeError> {
         let evaluation = Evaluation::new(&self.graph, at_hand, wanted, &self.is_widened);
         // Its values count too: the allocator cannot give their memory back while the session's own lies among it.
-        let bytes = evaluation
-            .stored
-            .iter()
-            .chain(wanted)
-            .map(|&value| self.size_of(value))
-            .fold(0, usize::saturating_add);
-        let results = self.sessions.run(&evaluation, bytes)?;
-        Ok(wanted
-            .iter()
-            .zip(results)
-            .filter_map(|(&value, tensor)| Some((value, tensor?)))
-            .collect())
+        let bytes = self.total_size(evaluation.stored.iter().chain(wanted).copied());
+        let results = wanted.iter().zip(self.sessions.run(&evaluation, bytes)?);
+        Ok(results.filter_map(|(&value, tensor)| Some((value, tensor?))).collect())
+    }
+
+    fn total_size(&self, values: impl Iterator<Item = ValueId>) -> usize {
+        values.map(|value| self.size_of(value)).fold(0, usize::saturating_add)
     }
 
     fn size_of(&self, value: ValueId) -> usize {
@@ -130,9 +122,7 @@ impl Prober {
         } else {
             fact.dtype
         };
-        let size = dtype
-            .zip(fact.complete_shape())
-            .and_then(|(dtype, shape)| byte_count(dtype, &shape));
+        let size = dtype.and_then(|dtype| byte_count(dtype, &fact.complete_shape()?));
         size.unwrap_or(self.budget * BUDGET_PARTS / UNKNOWN_SHARE)
     }
 
@@ -142,11 +132,7 @@ impl Prober {
         let fits = |&&node: &&NodeId| {
             let operator = &self.graph.nodes[node];
             let weights = operator.reads().filter(|&value| self.graph.storage(value).is_some());
-            spent = operator
-                .makes()
-                .chain(weights)
-                .map(|value| self.size_of(value))
-                .fold(spent, usize::saturating_add);
+            spent = spent.saturating_add(self.total_size(operator.makes().chain(weights)));
             spent <= self.budget && !operator.is_holder()
         };
         nodes.iter().take_while(fits).count().max(1)

@@ -9,32 +9,21 @@ use typed_index_collections::{TiVec, ti_vec};
 
 use super::{
     Blame, Call, ProbeError, ProberCache, Values, Visitor,
+    sweep::stop_if,
     underflow::{ByZero, first_from_rounding},
 };
 use crate::{
-    engine::task::{Cancelled, Context, Settings},
+    engine::task::{Cancelled, Context},
     finding::Unchecked,
     graph::{
         operators::{Flow, NodeId, NodePath, ValueId},
         precision::{
             Emulation, Typed, is_convertible,
-            masks::{Mask, leads_to_selection, passes_mask_on},
+            masks::{Mask, leads_to_selection, passes_mask_on, takes_bound},
         },
     },
     tensor::{HALF_MAX, Tensor, brief},
 };
-
-/// To these, a constant that has become infinite is as good a bound as it was before.
-const BOUNDED_BY_CONSTANTS: [&str; 8] = [
-    "Clip",
-    "Equal",
-    "Greater",
-    "GreaterOrEqual",
-    "Less",
-    "LessOrEqual",
-    "Max",
-    "Min",
-];
 
 /// For the invocations of one graph.
 #[derive(Default)]
@@ -78,12 +67,10 @@ impl OverflowSearch {
     fn search(&mut self, call: &Call, emulation: Emulation, context: &Context) -> Result<Option<Blame>, ProbeError> {
         let graph = &call.graph;
         let prober = self.prober.get(call.size_class(), || {
-            let settings = Settings {
-                emulation: Some(emulation.sparing_outputs()),
-                ..context.settings.clone()
-            };
+            let mut context = context.clone();
+            context.settings.emulation = Some(emulation.sparing_outputs());
             // The emulation is already that of an auxiliary graph, if this is one.
-            Call { is_auxiliary: false, ..call.clone() }.prober(&context.with_settings(settings))
+            Call { is_auxiliary: false, ..call.clone() }.prober(&context)
         })?;
         let typed = Typed::as_written(graph);
         let mut searcher = Searcher {
@@ -112,15 +99,17 @@ fn any_element(tensor: &Tensor, holds: impl Fn(f64) -> bool) -> bool {
 }
 
 impl Searcher<'_> {
-    /// A float. A constant is as the file has it, since emulation may have clamped it.
+    /// A constant that no input replaces, as the file has it, since emulation may have clamped it.
+    fn weight(&self, value: ValueId) -> Option<Tensor> {
+        if self.call.inputs.contains_key(&value) {
+            return None;
+        }
+        self.call.graph.constant(value)
+    }
+
+    /// `None` unless it is a float.
     fn tensor(&self, value: ValueId, values: &Values) -> Option<Tensor> {
-        let graph = &self.call.graph;
-        let written = if self.call.inputs.contains_key(&value) {
-            None
-        } else {
-            graph.constant(value)
-        };
-        let tensor = written.or_else(|| values.get(&value).cloned())?;
+        let tensor = self.weight(value).or_else(|| values.get(&value).cloned())?;
         is_convertible(tensor.dtype()).then_some(tensor)
     }
 
@@ -135,23 +124,18 @@ impl Searcher<'_> {
     /// Whether the value is given or written as a mask, and the node uses it as one.
     fn is_mask(&self, value: ValueId, node: NodeId, values: &Values) -> bool {
         let graph = &self.call.graph;
-        let is_computed = graph
-            .producer(value)
-            .is_some_and(|maker| !matches!(graph.proto(maker).op_type(), "Constant" | "ConstantOfShape" | "Cast"));
-        if is_computed {
+        let computes = |maker| !matches!(graph.proto(maker).op_type(), "Constant" | "ConstantOfShape" | "Cast");
+        if graph.producer(value).is_some_and(computes) {
             return false;
         }
-        let Some(tensor) = self.tensor(value, values) else {
-            return false;
-        };
-        match Mask::of(&tensor) {
+        self.tensor(value, values).is_some_and(|tensor| match Mask::of(&tensor) {
             None => false,
             Some(Mask::Certain) => true,
             Some(Mask::Possible) => {
                 let is_uniform = tensor.stats().min == tensor.stats().max;
                 !(is_uniform && self.applies_everywhere(node, value, values)) && leads_to_selection(graph, value)
             }
-        }
+        })
     }
 
     /// Whether the node takes one large number for an offset or a gain. A mask picks its places, as by zeros and ones.
@@ -197,24 +181,18 @@ impl Searcher<'_> {
             }
             let excess = self.excess(value, &self.tensor(value, values)?)?;
             let is_input = self.call.inputs.contains_key(&value);
-            let is_weight = !is_input && graph.constant(value).is_some();
-            if (is_weight && BOUNDED_BY_CONSTANTS.contains(&op)) || self.is_mask(value, path.node, values) {
+            let is_weight = self.weight(value).is_some();
+            if (is_weight && takes_bound(op)) || self.is_mask(value, path.node, values) {
                 return None;
             }
-            let role = if is_input {
-                "input"
-            } else if is_weight {
-                "weight"
-            } else {
-                "value"
+            let (role, culprit) = match (is_input, is_weight) {
+                (true, _) => ("input", None),
+                (_, true) => ("weight", None),
+                _ => ("value", Some(path.clone())),
             };
             let name = &graph.values[value].name;
-            Some(Blame {
-                culprit: (!is_input && !is_weight).then(|| path.clone()),
-                value,
-                place: Some(path.clone()),
-                text: format!("the {role} `{name}` holds {excess}; {} reads it", graph.path_title(path)),
-            })
+            let text = format!("the {role} `{name}` holds {excess}; {} reads it", graph.path_title(path));
+            Some(Blame { culprit, ..Blame::on(path, value, text) })
         })
     }
 
@@ -265,21 +243,18 @@ impl Searcher<'_> {
     /// The zero may be one only once it is rounded.
     fn divides_by_zero(&self, node: NodeId, values: &Values) -> bool {
         let graph = &self.call.graph;
-        let is_inverse = || {
-            let exponent = graph.nodes[node]
-                .input(1)
-                .and_then(|exponent| values.get(&exponent).cloned().or(graph.constant(exponent)));
+        let operator = &graph.nodes[node];
+        let is_negative = |exponent: ValueId| {
+            let exponent = values.get(&exponent).cloned().or(graph.constant(exponent));
             exponent.is_some_and(|exponent| exponent.stats().min < 0.0)
         };
         let position = match graph.proto(node).op_type() {
             "Reciprocal" => 0,
-            "Pow" if is_inverse() => 0,
+            "Pow" if operator.input(1).is_some_and(is_negative) => 0,
             "Div" => 1,
             _ => return false,
         };
-        let divisor = graph.nodes[node]
-            .input(position)
-            .and_then(|divisor| self.tensor(divisor, values));
+        let divisor = operator.input(position).and_then(|divisor| self.tensor(divisor, values));
         divisor.is_some_and(|divisor| any_element(&divisor, |x| self.emulation.round(x) == 0.0))
     }
 
@@ -293,10 +268,8 @@ impl Searcher<'_> {
     fn follow_masks(&mut self, node: NodeId, values: &Values) {
         let graph = &self.call.graph;
         let operator = &graph.nodes[node];
-        let reads_mask = passes_mask_on(graph.proto(node).op_type())
-            && operator
-                .reads()
-                .any(|operand| self.is_masked[operand] || self.is_mask(operand, node, values));
+        let has_mask = |operand: ValueId| self.is_masked[operand] || self.is_mask(operand, node, values);
+        let reads_mask = passes_mask_on(graph.proto(node).op_type()) && operator.reads().any(has_mask);
         for value in operator.makes() {
             // A bound that nothing comes near, as of a `Clip`, leaves no trace in the result.
             let shows_mask = |result: &Tensor| {
@@ -313,11 +286,7 @@ impl Visitor for Searcher<'_> {
         self.follow_masks(path.node, values);
         self.by_zero.extend(self.division_by_zero(path, values));
         self.found = self.bad_operand(path, values).or_else(|| self.bad_result(path, values));
-        if self.found.is_some() {
-            ControlFlow::Break(())
-        } else {
-            ControlFlow::Continue(())
-        }
+        stop_if(self.found.is_some())
     }
 
     /// A holder computes nothing itself.

@@ -34,23 +34,17 @@ fn original_of_integers(graph: &Operators, node: NodeId, value: ValueId) -> Opti
         return graph.values[value].name.strip_suffix("_quantized");
     }
     let float = graph.nodes[node].input(0)?;
-    let mut makers_of_operands = graph.nodes[graph.producer(float)?]
-        .reads()
-        .filter_map(|read| graph.producer(read));
+    let mut makers_of_operands = graph.makers(graph.producer(float)?);
     let has_quantised_operand = makers_of_operands.any(|maker| is_op(graph, maker, "DequantizeLinear"));
-    let is_only_quantised = graph.values[float]
-        .readers
-        .iter()
-        .all(|&reader| is_op(graph, reader, "QuantizeLinear"));
+    let readers = &graph.values[float].readers;
+    let is_only_quantised = readers.iter().all(|&reader| is_op(graph, reader, "QuantizeLinear"));
     (is_only_quantised && has_quantised_operand).then(|| without_suffix(&graph.values[float].name))
 }
 
 /// Each value that a node makes, with that node.
 fn made_values(graph: &Operators) -> impl Iterator<Item = (NodeId, ValueId)> {
-    graph
-        .order
-        .iter()
-        .flat_map(|&node| graph.nodes[node].makes().map(move |value| (node, value)))
+    let made_by = |&node: &NodeId| graph.nodes[node].makes().map(move |value| (node, value));
+    graph.order.iter().flat_map(made_by)
 }
 
 fn is_activation(graph: &Operators, node: NodeId) -> bool {

@@ -6,7 +6,7 @@ use super::evaluation::{Evaluation, Key};
 use crate::{
     engine::{
         runtime::onnx::{KernelTime, Runtime, RuntimeError, Session},
-        task::{Context, Settings},
+        task::Context,
     },
     graph::operators::NodeId,
     tensor::Tensor,
@@ -68,15 +68,11 @@ impl Sessions {
             self.unload();
         }
         self.loads += 1;
-        let profile = self
-            .context
-            .settings
-            .profile
-            .as_ref()
-            .map(|prefix| prefix.with_added_extension(self.loads.to_string()));
-        let settings = Settings { profile, ..self.context.settings.clone() };
-        let session =
-            Session::load(self.runtime, &evaluation.model(), "probing", &self.context.with_settings(settings))?;
+        let mut context = self.context.clone();
+        if let Some(prefix) = &mut context.settings.profile {
+            prefix.add_extension(self.loads.to_string());
+        }
+        let session = Session::load(self.runtime, &evaluation.model(), "probing", &context)?;
         self.loaded_bytes = self.loaded_bytes.saturating_add(bytes);
         Ok(Loaded { session, nodes: evaluation.node_names().collect() })
     }

@@ -3,10 +3,12 @@
 use std::{
     fs::File,
     io::{self, Read, Seek, SeekFrom, Write},
-    ops::ControlFlow,
 };
 
-use super::{Failure, Prober, Values, each_node};
+use super::{
+    Failure, Prober, Values, each_node,
+    sweep::{made_by, stop_if},
+};
 use crate::{
     graph::operators::{NodePath, ValueId},
     tensor::{DType, Tensor},
@@ -61,15 +63,10 @@ impl Spool {
         let graph = prober.graph.clone();
         let mut written = Ok(());
         let visit = |path: &NodePath, values: &Values| {
-            written = graph.nodes[path.node]
-                .makes()
-                .filter_map(|value| Some((value, values.get(&value)?)))
+            written = made_by(&graph.nodes[path.node], values)
                 .filter(|&(value, tensor)| is_wanted(value, tensor))
                 .try_for_each(|(value, tensor)| self.put(tensor).map(|spooled| keep(value, tensor, spooled)));
-            match written {
-                Ok(()) => ControlFlow::Continue(()),
-                Err(_) => ControlFlow::Break(()),
-            }
+            stop_if(written.is_err())
         };
         let swept = prober.sweep(inputs, &graph.main().order, &mut each_node(visit));
         written.map(|()| swept)

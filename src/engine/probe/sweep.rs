@@ -8,7 +8,8 @@ use std::{
 use super::{Call, Failure, ProbeError, Prober, Values, evaluation::can_be_given};
 use crate::{
     finding::Unchecked,
-    graph::operators::{Flow, NodeId, NodePath, Operators, ValueId},
+    graph::operators::{Flow, NodeId, NodePath, Operator, Operators, ValueId},
+    tensor::Tensor,
 };
 
 /// In each method, `values` holds what the node read, weights aside, and what it made.
@@ -49,6 +50,20 @@ pub fn each_node(visit: impl FnMut(&NodePath, &Values) -> ControlFlow<()>) -> im
     }
 
     EachNode(visit)
+}
+
+/// A visitor's answer.
+pub(super) fn stop_if(has_seen_enough: bool) -> ControlFlow<()> {
+    if has_seen_enough {
+        ControlFlow::Break(())
+    } else {
+        ControlFlow::Continue(())
+    }
+}
+
+/// The values at hand that the node has made.
+pub(super) fn made_by<'v>(node: &Operator, values: &'v Values) -> impl Iterator<Item = (ValueId, &'v Tensor)> {
+    node.makes().filter_map(|value| Some((value, values.get(&value)?)))
 }
 
 /// A holder that ONNX Runtime ran whole.
@@ -172,10 +187,7 @@ impl Sweep<'_> {
 
     fn next_batch<'n>(&self, rest: &'n [NodeId], longest: usize) -> &'n [NodeId] {
         let ends_batch = |&node: &NodeId| self.visitor.may_replace(node) || self.graph.nodes[node].is_holder();
-        let candidates = match rest.iter().position(ends_batch) {
-            Some(last) => &rest[..=last],
-            None => rest,
-        };
+        let candidates = rest.split_inclusive(ends_batch).next().unwrap_or_default();
         &rest[..self.prober.batch_len(candidates).min(longest)]
     }
 
@@ -211,14 +223,13 @@ impl Sweep<'_> {
     /// Leaves the nodes, and all inside them, to ONNX Runtime.
     pub fn run_whole(&mut self, batch: &[NodeId]) -> Result<(), Halt> {
         let wanted: Vec<_> = batch.iter().flat_map(|&node| self.graph.nodes[node].makes()).collect();
+        if wanted.is_empty() {
+            return self.check_cancelled(batch[0]);
+        }
         for value in &wanted {
             self.values.remove(value);
         }
-        let made = if wanted.is_empty() {
-            Ok(Values::new())
-        } else {
-            self.prober.evaluate(&self.values, &wanted)
-        };
+        let made = self.prober.evaluate(&self.values, &wanted);
         self.check_cancelled(batch[0])?;
         self.values.extend(made.map_err(|error| self.failure(batch[0], error))?);
         Ok(())

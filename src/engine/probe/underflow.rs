@@ -1,8 +1,8 @@
 //! Telling a division by what rounding has made 0 from one that full precision has too.
 
-use std::{collections::HashMap, ops::ControlFlow};
+use std::collections::HashMap;
 
-use super::{Blame, Call, ProbeError, Values, each_node};
+use super::{Blame, Call, ProbeError, Values, each_node, sweep::stop_if};
 use crate::{
     engine::task::{Context, Settings},
     graph::operators::{NodePath, ValueId},
@@ -21,22 +21,15 @@ pub fn first_from_rounding(quotients: &[ByZero], call: &Call, context: &Context)
     if quotients.is_empty() {
         return Ok(None);
     }
-    let by_place: HashMap<_, _> = quotients
-        .iter()
-        .map(|quotient| ((quotient.path.node, &quotient.path.iterations), quotient))
-        .collect();
+    let by_place: HashMap<_, _> = quotients.iter().map(|quotient| (&quotient.path, quotient)).collect();
     let mut found = None;
     let visit = |path: &NodePath, values: &Values| {
         let is_better = |quotient: &&ByZero| {
             let exact = values.get(&quotient.value);
             exact.is_some_and(|exact| exact.stats().nonfinite() < quotient.stats.nonfinite())
         };
-        found = by_place.get(&(path.node, &path.iterations)).copied().filter(is_better);
-        if found.is_some() {
-            ControlFlow::Break(())
-        } else {
-            ControlFlow::Continue(())
-        }
+        found = by_place.get(path).copied().filter(is_better);
+        stop_if(found.is_some())
     };
     let exact = Settings { emulation: None, ..context.settings.clone() };
     call.prober(&context.with_settings(exact))?

@@ -7,6 +7,7 @@ use typed_index_collections::{TiVec, ti_vec};
 use super::{
     Failure, ProbeError, Prober, Values, each_node,
     rules::{CENSUS_DIFFERS, CENSUS_UNVERIFIED},
+    sweep::made_by,
 };
 use crate::{
     engine::{
@@ -71,7 +72,8 @@ pub fn verify_folds(census: &Census, context: &Context) -> Result<FoldVerificati
             break;
         }
     }
-    Ok(verifier.finish())
+    verifier.conclude();
+    Ok(verifier.result)
 }
 
 /// Runs the original on one set of made-up inputs after another, until they have reached what they can.
@@ -109,7 +111,7 @@ impl Verifier<'_> {
         self.tried.push(inputs.clone());
         let visit = |path: &NodePath, values: &Values| {
             if self.checked.insert(path.node) {
-                self.result.check_node(self.census, path.node, values);
+                self.check_node(path.node, values);
             }
             ControlFlow::Continue(())
         };
@@ -128,13 +130,86 @@ impl Verifier<'_> {
         self.has_run_whole && (graph.bodies.len() == 1 || self.checked.len() == graph.nodes.len())
     }
 
-    fn finish(mut self) -> FoldVerification {
+    fn check_node(&mut self, node: NodeId, values: &Values) {
+        let graph = &self.census.graph;
+        let earlier = self.result.differences;
+        for (value, real) in made_by(&graph.nodes[node], values) {
+            if let Some(why) = self.compare(node, value, real) {
+                self.result.differences += 1;
+                let message = format!("{} gives `{}`, of which {why}", graph.title(node), graph.values[value].name);
+                let finding = Finding::error(&CENSUS_DIFFERS, message).about_node(graph.label(node));
+                self.result.findings.push(finding);
+            }
+        }
+        if self.result.differences == earlier {
+            self.result.checks.passed += 1;
+        } else {
+            self.result.checks.failed += 1;
+        }
+    }
+
+    /// Says which nodes no run has reached, and why.
+    fn conclude(&mut self) {
+        let Self { census, checked, result, .. } = self;
+        let graph = &census.graph;
+        let missed: Vec<_> = graph.order.iter().copied().filter(|node| !checked.contains(node)).collect();
+        result.unchecked = missed.len();
+        let Some(&first) = missed.first() else { return };
+        let what = format!("{}, from `{}` on", counted(missed.len(), "node"), graph.qualified_label(first));
         if self.has_run_whole {
             self.failures.clear();
         }
-        let never_passed = self.failures.iter().find(|failure| !self.checked.contains(&failure.path.node));
-        self.result.conclude(self.census, &self.checked, never_passed);
-        self.result
+        let never_passed = |failure: &&Failure| !checked.contains(&failure.path.node);
+        let Some(Failure { path, error }) = self.failures.iter().find(never_passed) else {
+            let why = "they are refused, too large to run, or in a subgraph that the made-up inputs do not lead to";
+            return result.checks.unchecked.push(Unchecked::new(what, why));
+        };
+        let why = "the original does not run that far";
+        result.checks.unchecked.push(Unchecked::new(what, why));
+        // A kernel may refuse no more than the inputs that we made up, and then the model is not at fault.
+        let is_our_doing = error.is_of_kernel()
+            && census.rulings[path.node].fault.is_none()
+            && census.rulings[path.node].status == Status::Runtime;
+        let on = if is_our_doing { " on made-up inputs" } else { "" };
+        let message = format!("the original does not run{on}, so the rest is unchecked: {error}");
+        let mut finding = Finding::error(&CENSUS_UNVERIFIED, message);
+        if is_our_doing {
+            let help = "pin the inputs to shapes that the model runs with";
+            finding = finding.lowered().help(help.to_owned());
+        }
+        result.findings.push(finding.about_node(graph.label(path.node)));
+    }
+
+    /// Says how the census is wrong about the value, if it is.
+    fn compare(&mut self, node: NodeId, value: ValueId, real: &Tensor) -> Option<String> {
+        let census = self.census;
+        let fact = &census.facts[value];
+        if !real.dtype().is_dense() {
+            return None;
+        }
+        let extents = fact.extents()?;
+        self.result.shapes += 1;
+        let is_extent = |(ours, real): (&Option<usize>, &usize)| ours.is_none_or(|ours| ours == *real);
+        let fits = extents.len() == real.rank() && extents.iter().zip(real.shape()).all(is_extent);
+        if !fits || fact.dtype.is_some_and(|dtype| dtype != real.dtype()) {
+            return Some(format!("the census has {}, and ONNX Runtime {}", census.type_text(value), real));
+        }
+        if census.rulings[node].status != Status::Folded {
+            return None;
+        }
+        let folded = fact.value()?;
+        self.result.values += 1;
+        let tolerance = folding::allowed(real.dtype(), fact.is_inexact);
+        let agree = |pair| match pair {
+            (Scalar::Float(a), Scalar::Float(b)) => {
+                is_same_number(a, b) || (a - b).abs() <= tolerance * a.abs().min(b.abs()).max(1.0)
+            }
+            (a, b) => a == b,
+        };
+        let index = folded.scalars().zip(real.scalars()).position(|pair| !agree(pair))?;
+        let at = dims(&coordinates(index, real.shape()));
+        let ours = folded.scalar(index);
+        Some(format!("the census has {ours} at {at}, and ONNX Runtime {}", real.scalar(index)))
     }
 }
 
@@ -181,91 +256,4 @@ fn runnable(census: &Census) -> Vec<NodeId> {
         !lost
     };
     graph.main().order.iter().copied().filter(|node| can_run(node)).collect()
-}
-
-impl FoldVerification {
-    fn check_node(&mut self, census: &Census, node: NodeId, values: &Values) {
-        let graph = &census.graph;
-        let earlier = self.differences;
-        for (value, real) in graph.nodes[node].makes().filter_map(|value| Some((value, values.get(&value)?))) {
-            if let Some(why) = self.compare(census, node, value, real) {
-                self.differences += 1;
-                let message = format!("{} gives `{}`, of which {why}", graph.title(node), graph.values[value].name);
-                self.findings
-                    .push(Finding::error(&CENSUS_DIFFERS, message).about_node(graph.label(node)));
-            }
-        }
-        if self.differences == earlier {
-            self.checks.passed += 1;
-        } else {
-            self.checks.failed += 1;
-        }
-    }
-
-    fn conclude(&mut self, census: &Census, checked: &HashSet<NodeId>, failure: Option<&Failure>) {
-        let graph = &census.graph;
-        let missed: Vec<_> = graph.order.iter().copied().filter(|node| !checked.contains(node)).collect();
-        self.unchecked = missed.len();
-        let Some(&first) = missed.first() else { return };
-        let what = format!("{}, from `{}` on", counted(missed.len(), "node"), graph.qualified_label(first));
-        let Some(Failure { path, error }) = failure else {
-            let why = "they are refused, too large to run, or in a subgraph that the made-up inputs do not lead to";
-            return self.checks.unchecked.push(Unchecked::new(what, why));
-        };
-        self.checks
-            .unchecked
-            .push(Unchecked::new(what, "the original does not run that far"));
-        // A kernel may refuse no more than the inputs that we made up, and then the model is not at fault.
-        let is_our_doing = error.is_of_kernel()
-            && census.rulings[path.node].fault.is_none()
-            && census.rulings[path.node].status == Status::Runtime;
-        let finding = if is_our_doing {
-            let message = format!("the original does not run on made-up inputs, so the rest is unchecked: {error}");
-            Finding::warning(&CENSUS_UNVERIFIED, message)
-                .help("pin the inputs to shapes that the model runs with".to_owned())
-        } else {
-            Finding::error(
-                &CENSUS_UNVERIFIED,
-                format!("the original does not run, so the rest is unchecked: {error}"),
-            )
-        };
-        self.findings.push(finding.about_node(graph.label(path.node)));
-    }
-
-    /// Says how the census is wrong about the value, if it is.
-    fn compare(&mut self, census: &Census, node: NodeId, value: ValueId, real: &Tensor) -> Option<String> {
-        let fact = &census.facts[value];
-        if !real.dtype().is_dense() {
-            return None;
-        }
-        let extents = fact.extents()?;
-        self.shapes += 1;
-        let fits = extents.len() == real.rank()
-            && extents
-                .iter()
-                .zip(real.shape())
-                .all(|(ours, real)| ours.is_none_or(|ours| ours == *real));
-        if !fits || fact.dtype.is_some_and(|dtype| dtype != real.dtype()) {
-            return Some(format!("the census has {}, and ONNX Runtime {}", census.type_text(value), real));
-        }
-        if census.rulings[node].status != Status::Folded {
-            return None;
-        }
-        let folded = fact.value()?;
-        self.values += 1;
-        let tolerance = folding::allowed(real.dtype(), fact.is_inexact);
-        let agree = |pair| match pair {
-            (Scalar::Float(a), Scalar::Float(b)) => {
-                is_same_number(a, b) || (a - b).abs() <= tolerance * a.abs().min(b.abs()).max(1.0)
-            }
-            (a, b) => a == b,
-        };
-        let index = folded.scalars().zip(real.scalars()).position(|pair| !agree(pair))?;
-        let at = dims(&coordinates(index, real.shape()));
-        Some(format!(
-            "the census has {} at {at}, and ONNX Runtime {}",
-            folded.scalar(index),
-            real.scalar(index)
-        ))
-    }
 }
