@@ -70,12 +70,8 @@ impl Diagnosis for Check {
 
 fn check_what_is_open(question: &Question, context: &Context) -> Result<Diagnosed, DiagnosisError> {
     let check = check_contents(&*question.open()?, &context.progress)?;
-    Ok(Diagnosed::judged(
-        check.coverage().join("; "),
-        check.checks.clone(),
-        check.findings.clone(),
-        check,
-    ))
+    let headline = check.coverage().join("; ");
+    Ok(Diagnosed::judged(headline, check.checks.clone(), check.findings.clone(), check))
 }
 
 fn check_all(question: &Question, context: &Context) -> Result<Diagnosed, DiagnosisError> {

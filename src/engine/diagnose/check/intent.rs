@@ -7,16 +7,8 @@ use crate::graph::{
 
 /// These write a fill value into chosen places, or read no values at all.
 const FILLERS: &[&str] = &["Where", "Pad", "ScatterElements", "ScatterND", "Shape", "Size", "IsNaN"];
-/// These take an infinity as a bound.
+/// These too take an infinity as a bound, besides the comparisons of [`masks::takes_bound`].
 const COMPARERS: &[&str] = &[
-    "Clip",
-    "Min",
-    "Max",
-    "Equal",
-    "Less",
-    "LessOrEqual",
-    "Greater",
-    "GreaterOrEqual",
     "IsInf",
     "ReduceMin",
     "ReduceMax",
@@ -87,7 +79,7 @@ fn find_misuse(graph: &Operators, node: NodeId, position: usize, special: Specia
         _ if FILLERS.contains(&op) => Step::Ends,
         _ if masks::moves_elements(op) => Step::PassesOn(special),
         (_, Special::Nan) => Step::Found,
-        _ if COMPARERS.contains(&op) => Step::Ends,
+        _ if masks::takes_bound(op) || COMPARERS.contains(&op) => Step::Ends,
         ("Neg", _) => Step::PassesOn(special.negated()),
         ("Sub", _) if position == 1 => Step::PassesOn(special.negated()),
         ("Add" | "Sum" | "Sub", _) => Step::PassesOn(special),

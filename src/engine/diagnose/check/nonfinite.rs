@@ -14,7 +14,7 @@ use crate::{
         weights::claimed_len,
     },
     finding::{Finding, Verdict},
-    format::onnx::proto::{AttributeProto, TensorProto, tensor_proto::DataType},
+    format::onnx::proto::{AttributeProto, SparseTensorProto, TensorProto, tensor_proto::DataType},
     graph::operators::{BodyId, NodeId, Operators, Origin, ValueId},
     tensor::{Tensor, coordinates, dims},
 };
@@ -103,10 +103,7 @@ fn weights(graph: &Operators) -> Vec<Weight<'_>> {
     let mut weights = Vec::new();
     for value in graph.values.keys() {
         let dense = graph.initializer(value).map(Data::Dense);
-        let sparse = graph
-            .sparse_initializer(value)
-            .and_then(|sparse| sparse.values.as_ref())
-            .map(Data::Sparse);
+        let sparse = graph.sparse_initializer(value).and_then(Data::of_sparse);
         weights.extend(dense.or(sparse).map(|data| Weight::of_value(graph, value, data)));
     }
     for &node in &graph.order {
@@ -149,11 +146,15 @@ impl<'a> Weight<'a> {
 }
 
 impl<'a> Data<'a> {
+    fn of_sparse(sparse: &'a SparseTensorProto) -> Option<Self> {
+        sparse.values.as_ref().map(Self::Sparse)
+    }
+
     fn of_attribute(attribute: &'a AttributeProto) -> Option<Self> {
         if let Some(tensor) = &attribute.t {
             Some(Self::Dense(tensor))
         } else if let Some(sparse) = &attribute.sparse_tensor {
-            sparse.values.as_ref().map(Self::Sparse)
+            Self::of_sparse(sparse)
         } else if let Some(float) = &attribute.f {
             Some(Self::Floats(std::slice::from_ref(float)))
         } else {
@@ -187,20 +188,14 @@ fn check_weight(graph: &Operators, weight: Weight, progress: &Progress) -> Resul
     let tensor = match values {
         Ok(tensor) => tensor,
         Err(why) => {
-            return Ok(CheckedWeight {
-                title: weight.title,
-                verdict: Verdict::Unchecked(why.to_string()),
-                finding: None,
-            });
+            let verdict = Verdict::Unchecked(why.to_string());
+            return Ok(CheckedWeight { title: weight.title, verdict, finding: None });
         }
     };
     let counts = Counts::of(&tensor, progress)?;
     let finding = judge(graph, &weight, &tensor, &counts);
-    let verdict = if finding.as_ref().is_some_and(Finding::is_error) {
-        Verdict::Failed
-    } else {
-        Verdict::Passed
-    };
+    let has_failed = finding.as_ref().is_some_and(Finding::is_error);
+    let verdict = if has_failed { Verdict::Failed } else { Verdict::Passed };
     Ok(CheckedWeight { title: weight.title, verdict, finding })
 }
 
@@ -211,9 +206,8 @@ fn judge(graph: &Operators, weight: &Weight, tensor: &Tensor, counts: &Counts) -
     if specials.is_empty() {
         return None;
     }
-    let is_used_as_mask = weight
-        .value
-        .is_some_and(|value| specials.keys().all(|&special| is_intended(graph, value, special)));
+    let are_intended = |value: ValueId| specials.keys().all(|&special| is_intended(graph, value, special));
+    let is_used_as_mask = weight.value.is_some_and(are_intended);
     let looks_like_mask = counts.is_like_mask();
     if is_used_as_mask && looks_like_mask {
         return None;

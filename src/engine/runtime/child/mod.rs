@@ -106,12 +106,8 @@ impl<S: Service> Child<S> {
 impl<S: Service> Process<S> {
     fn spawn(is_shielded_from_ctrl_c: bool) -> io::Result<Self> {
         let mut command = Command::new(env::current_exe()?);
-        command
-            .env(CHILD_VARIABLE, "1")
-            .arg(S::NAME)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::null());
+        command.env(CHILD_VARIABLE, "1").arg(S::NAME);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
         if is_shielded_from_ctrl_c {
             #[cfg(unix)]
             std::os::unix::process::CommandExt::process_group(&mut command, 0);

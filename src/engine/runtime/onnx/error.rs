@@ -5,7 +5,7 @@ use std::{path::PathBuf, sync::Arc};
 use super::{
     fetch::{FetchError, PYTHON},
     message::tidy,
-    source::SourceError,
+    provider::{Provider, names},
 };
 use crate::{
     engine::{
@@ -17,20 +17,33 @@ use crate::{
     tensor::DType,
 };
 
+/// Each `why` is in the words of the system or of the library.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum RuntimeError {
     #[error(transparent)]
     Library(#[from] LibraryError),
-    #[error(transparent)]
-    Provider(#[from] ProviderError),
+    #[error("{} has no CPU provider: {why}", library.display())]
+    NoCpuProvider { library: PathBuf, why: String },
+    #[error("ONNX Runtime does not start: {why}")]
+    Start { why: String },
+    #[error("the provider `{name}` is not available; {} has {}", library.display(), listed(available))]
+    NoProvider {
+        name: String,
+        library: PathBuf,
+        available: Vec<&'static str>,
+    },
+    #[error("the provider `{name}` does not start: {why}")]
+    ProviderStart { name: String, why: String },
     #[error(transparent)]
     Emulation(#[from] EmulationError),
-    #[error("{owner}: ONNX Runtime cannot load {}: {refusal}", path.display())]
+    #[error("{owner}: ONNX Runtime cannot load {}: {why}", path.display())]
     Load {
         /// What the graph is called in messages.
         owner: String,
         path: PathBuf,
-        refusal: Refusal,
+        why: String,
+        /// Whether the graph is valid, and only the provider has no kernel for one of its nodes.
+        lacks_kernel: bool,
     },
     #[error(transparent)]
     Kernel(#[from] OrtError),
@@ -38,49 +51,17 @@ pub enum RuntimeError {
     Cancelled(#[from] Cancelled),
 }
 
-/// Each `why` is in the words of the system or of the library.
+/// Why there is no library to load.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum LibraryError {
-    #[error("ORT_DYLIB_PATH cannot be used: {why}")]
-    NamedUnusable { why: String },
+    #[error("{library} cannot be used: {why}")]
+    Unusable { library: &'static str, why: String },
     #[error("ONNX Runtime was not found, and --offline forbids fetching it")]
     Offline,
     #[error("ONNX Runtime was not found, and there is no cache folder to fetch it into")]
     NoCache,
     #[error("ONNX Runtime was not found, and fetching it failed: {0}")]
     Fetch(Arc<FetchError>),
-    #[error("the fetched ONNX Runtime cannot be used: {why}")]
-    FetchedUnusable { why: String },
-    #[error("{} has no CPU provider: {why}", library.display())]
-    NoCpuProvider { library: PathBuf, why: String },
-    #[error("ONNX Runtime does not start: {why}")]
-    Start { why: String },
-}
-
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum ProviderError {
-    #[error("the provider `{name}` is not available; {} has {}", library.display(), listed(available))]
-    Unavailable {
-        name: String,
-        /// Whether another build of the library may have it.
-        is_known: bool,
-        library: PathBuf,
-        available: Vec<&'static str>,
-    },
-    #[error("the provider `{name}` does not start: {why}")]
-    Start { name: String, why: String },
-}
-
-/// Why a graph does not load.
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum Refusal {
-    #[error(transparent)]
-    Source(#[from] SourceError),
-    /// The graph is valid, and only the provider has no kernel for one of its nodes.
-    #[error("{why}")]
-    NoKernel { why: String },
-    #[error("{why}")]
-    Invalid { why: String },
 }
 
 /// Why a loaded graph did not run.
@@ -106,13 +87,13 @@ impl RuntimeError {
     }
 
     pub fn lacks_kernel(&self) -> bool {
-        matches!(self, Self::Load { refusal: Refusal::NoKernel { .. }, .. })
+        matches!(self, Self::Load { lacks_kernel: true, .. })
     }
 
     /// Short, and without the name of the graph.
     pub fn reason(&self) -> String {
         match self {
-            Self::Load { refusal, .. } => tidy(&refusal.to_string()),
+            Self::Load { why, .. } => tidy(why),
             other => tidy(&other.to_string()),
         }
     }
@@ -125,35 +106,23 @@ impl OrtError {
     }
 }
 
-impl From<ort::Error> for Refusal {
-    fn from(error: ort::Error) -> Self {
-        let why = error.to_string();
-        match error.code() {
-            ort::ErrorCode::NotImplemented => Self::NoKernel { why },
-            _ => Self::Invalid { why },
-        }
-    }
-}
-
 impl From<RuntimeError> for Finding {
     fn from(error: RuntimeError) -> Self {
         let message = error.to_string();
         match error {
-            RuntimeError::Library(LibraryError::NoCpuProvider { .. } | LibraryError::Start { .. }) => {
-                Self::error(&RUN_RUNTIME, message)
-            }
+            RuntimeError::NoCpuProvider { .. } | RuntimeError::Start { .. } => Self::error(&RUN_RUNTIME, message),
             RuntimeError::Library(_) => Self::error(&RUN_RUNTIME, message).help(format!(
                 "run `{PYTHON} -m pip install \"onnxruntime>=1.22\"`, or set ORT_DYLIB_PATH to a library of 1.22 or later"
             )),
-            RuntimeError::Provider(ProviderError::Unavailable { name, is_known, .. }) => {
-                let help = if is_known {
+            RuntimeError::NoProvider { name, .. } => {
+                let help = if Provider::named(&name).is_some() {
                     format!("set ORT_DYLIB_PATH to an ONNX Runtime library built with {name}")
                 } else {
-                    format!("the providers that can be named are {}", listed(super::provider::names()))
+                    format!("the providers that can be named are {}", listed(names()))
                 };
                 Self::error(&RUN_PROVIDER, message).about(name).help(help)
             }
-            RuntimeError::Provider(ProviderError::Start { .. }) => Self::error(&RUN_PROVIDER, message),
+            RuntimeError::ProviderStart { .. } => Self::error(&RUN_PROVIDER, message),
             RuntimeError::Emulation(EmulationError::Graph(error)) => error.into(),
             RuntimeError::Emulation(EmulationError::Values(error)) => error.into(),
             RuntimeError::Emulation(EmulationError::OldOpset { .. }) => Self::error(&RUN_LOAD, message).about("--emulate"),

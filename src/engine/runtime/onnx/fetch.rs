@@ -105,11 +105,9 @@ fn is_library(name: &str) -> bool {
 }
 
 pub fn library_in(folder: &Path) -> Option<PathBuf> {
-    fs::read_dir(folder)
-        .ok()?
-        .flatten()
-        .find(|entry| is_library(&entry.file_name().to_string_lossy()))
-        .map(|entry| entry.path())
+    let mut entries = fs::read_dir(folder).ok()?.flatten();
+    let library = entries.find(|entry| is_library(&entry.file_name().to_string_lossy()))?;
+    Some(library.path())
 }
 
 /// Gives the files' names with the library last: once that is in the cache, another process takes the cache to be whole.

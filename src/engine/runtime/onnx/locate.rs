@@ -28,8 +28,7 @@ pub struct Loaded {
 
 pub fn load(context: &Context) -> Result<Loaded, RuntimeError> {
     if let Some(path) = env::var_os("ORT_DYLIB_PATH").filter(|path| !path.is_empty()) {
-        let opened = open(path.into(), "ORT_DYLIB_PATH");
-        return Ok(opened.map_err(|error| LibraryError::NamedUnusable { why: error.to_string() })?);
+        return open(path.into(), "ORT_DYLIB_PATH").map_err(|error| unusable("ORT_DYLIB_PATH", error));
     }
     let cache = dirs::cache_dir().map(|cache| cache.join("lineage-tui").join(format!("onnxruntime-{VERSION}")));
     if let Some(loaded) = open_installed(cache.as_deref()) {
@@ -53,29 +52,26 @@ fn open_installed(cache: Option<&Path>) -> Option<Loaded> {
 }
 
 fn open_fetched(cache: &Path, context: &Context) -> Result<Loaded, RuntimeError> {
-    context.announce(&format!(
-        "fetching ONNX Runtime {VERSION} (28 MB) with pip, once, into {}",
-        cache.display()
-    ));
-    let path = match fetch(cache, context.interrupt()) {
-        Ok(path) => path,
-        Err(error) => {
-            context.check_cancelled()?;
-            return Err(LibraryError::Fetch(Arc::new(error)).into());
-        }
-    };
-    Ok(open(path, "the cache").map_err(|error| LibraryError::FetchedUnusable { why: error.to_string() })?)
+    let folder = cache.display();
+    context.announce(&format!("fetching ONNX Runtime {VERSION} (28 MB) with pip, once, into {folder}"));
+    let fetched = fetch(cache, context.interrupt());
+    if fetched.is_err() {
+        context.check_cancelled()?;
+    }
+    let path = fetched.map_err(|error| LibraryError::Fetch(Arc::new(error)))?;
+    open(path, "the cache").map_err(|error| unusable("the fetched ONNX Runtime", error))
+}
+
+fn unusable(library: &'static str, error: ort::LoadDynamicError) -> RuntimeError {
+    LibraryError::Unusable { library, why: error.to_string() }.into()
 }
 
 fn open(path: PathBuf, found_by: &'static str) -> Result<Loaded, ort::LoadDynamicError> {
     // `ort` looks beside the program first, and we must know which file it took.
     let beside = env::current_exe().ok().and_then(|program| Some(program.parent()?.join(&path)));
     let library = beside.filter(|beside| beside.exists()).unwrap_or(path);
-    Ok(Loaded {
-        builder: ort::init_from(&library)?,
-        library,
-        found_by,
-    })
+    let builder = ort::init_from(&library)?;
+    Ok(Loaded { builder, library, found_by })
 }
 
 /// That of the environment into which pip has installed this program, as `bin/lineage-tui` or in `Scripts`.
@@ -91,13 +87,8 @@ fn library_of_environment() -> Option<PathBuf> {
 }
 
 fn python_package() -> Option<PathBuf> {
-    let output = Command::new(PYTHON)
-        .args(["-c", FIND_IN_PYTHON])
-        .stdin(Stdio::null())
-        .output()
-        .ok()?;
-    output
-        .status
-        .success()
-        .then(|| String::from_utf8_lossy(&output.stdout).trim().into())
+    let mut python = Command::new(PYTHON);
+    let output = python.args(["-c", FIND_IN_PYTHON]).stdin(Stdio::null()).output().ok()?;
+    let printed = String::from_utf8_lossy(&output.stdout);
+    output.status.success().then(|| printed.trim().into())
 }

@@ -18,7 +18,6 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use error::{LibraryError, ProviderError};
 pub use error::{OrtError, RuntimeError};
 pub use optimisers::is_group;
 use ort::{
@@ -52,19 +51,17 @@ impl Runtime {
         Ok(RUNTIME.get_or_init(|| runtime))
     }
 
-    fn start(loaded: locate::Loaded, threads: Option<usize>) -> Result<Self, LibraryError> {
+    fn start(loaded: locate::Loaded, threads: Option<usize>) -> Result<Self, RuntimeError> {
         let locate::Loaded { builder, library, found_by } = loaded;
-        let cpu = match cpu::CpuProvider::find(&library) {
-            Ok(cpu) => cpu,
-            Err(error) => return Err(LibraryError::NoCpuProvider { library, why: error.to_string() }),
-        };
+        let no_cpu = |why| RuntimeError::NoCpuProvider { library: library.clone(), why };
+        let cpu = cpu::CpuProvider::find(&library).map_err(|error| no_cpu(error.to_string()))?;
         // Sessions run one at a time, so pools of their own would only spin against each other.
         let pool = GlobalThreadPoolOptions::default().with_intra_threads(threads.unwrap_or(0));
         // Every error also comes back from its call, and a log line would scribble over the interface.
         let builder = builder.with_telemetry(false).with_logger(Arc::new(|_, _, _, _, _| {}));
         let environment = pool
             .and_then(|pool| builder.with_global_thread_pool(pool).build())
-            .map_err(|error| LibraryError::Start { why: error.to_string() })?;
+            .map_err(|error| RuntimeError::Start { why: error.to_string() })?;
         environment.set_log_level(LogLevel::Fatal);
         Ok(Self { environment, library, found_by, cpu })
     }
@@ -78,28 +75,27 @@ impl Runtime {
     }
 
     pub fn check_provider(&self, name: &str) -> Result<(), RuntimeError> {
-        self.provider(name)?;
-        Ok(())
+        self.provider(name).map(drop)
     }
 
-    fn provider(&self, name: &str) -> Result<&'static Provider, ProviderError> {
+    fn provider(&self, name: &str) -> Result<&'static Provider, RuntimeError> {
         match Provider::named(name) {
             Some(provider) if provider.is_available() => Ok(provider),
-            known => Err(ProviderError::Unavailable {
+            _ => Err(RuntimeError::NoProvider {
                 name: name.into(),
-                is_known: known.is_some(),
+
                 library: self.library.clone(),
                 available: self.providers(),
             }),
         }
     }
 
-    fn with_provider(&self, builder: SessionBuilder, settings: &Settings) -> Result<SessionBuilder, ProviderError> {
+    fn with_provider(&self, builder: SessionBuilder, settings: &Settings) -> Result<SessionBuilder, RuntimeError> {
         let registered = match self.provider(&settings.provider)?.dispatch() {
             Some(dispatch) => builder.with_execution_providers([dispatch]).map_err(ort::Error::from),
             None => self.cpu.register(builder, settings),
         };
-        registered.map_err(|error| ProviderError::Start {
+        registered.map_err(|error| RuntimeError::ProviderStart {
             name: settings.provider.clone(),
             why: error.to_string(),
         })

@@ -3,7 +3,7 @@
 use std::{ffi::CString, ptr, sync::Arc};
 
 use ort::{
-    AsPointer,
+    AsPointer, ErrorCode,
     logging::LogLevel,
     session::{
         RunOptions,
@@ -12,9 +12,7 @@ use ort::{
 };
 
 use super::{
-    KernelTime, OrtError, Runtime, RuntimeError,
-    error::Refusal,
-    profile,
+    KernelTime, OrtError, Runtime, RuntimeError, profile,
     source::Source,
     value::{Value, call},
 };
@@ -61,14 +59,12 @@ fn configured(runtime: &Runtime, source: &Source, settings: &Settings) -> ort::R
         builder = builder.with_config_entry(key, value)?;
     }
     if let Some(log) = settings.log.clone() {
-        builder = builder
-            .with_logger(Arc::new(move |_, _, _, _, line| log.add(line)))?
-            .with_log_level(LogLevel::Verbose)?;
+        builder = builder.with_logger(Arc::new(move |_, _, _, _, line| log.add(line)))?;
+        builder = builder.with_log_level(LogLevel::Verbose)?;
     }
     if let Some(path) = &settings.optimised_path {
-        builder = builder
-            .with_optimized_model_path(path)?
-            .with_config_entry(OPTIMISED_DATA_KEY, "optimised.data")?;
+        builder = builder.with_optimized_model_path(path)?;
+        builder = builder.with_config_entry(OPTIMISED_DATA_KEY, "optimised.data")?;
     }
     if let Source::Memory { data_folder, .. } = source {
         builder = builder.with_config_entry(DATA_FOLDER_KEY, data_folder.to_string_lossy())?;
@@ -80,15 +76,17 @@ impl Session {
     /// `owner` names the graph in messages.
     pub fn load(runtime: &Runtime, model: &Model, owner: &str, context: &Context) -> Result<Self, RuntimeError> {
         let settings = &context.settings;
-        let refused = |refusal: Refusal| RuntimeError::Load {
+        let refused = |why: String, lacks_kernel: bool| RuntimeError::Load {
             owner: owner.into(),
             path: model.path.clone(),
-            refusal,
+            why,
+            lacks_kernel,
         };
+        let refused_by_ort = |error: ort::Error| refused(error.to_string(), error.code() == ErrorCode::NotImplemented);
         let emulated = settings.emulation.map(|emulation| emulation.apply(model)).transpose()?;
         let model = emulated.as_ref().unwrap_or(model);
-        let source = Source::of(model).map_err(|error| refused(error.into()))?;
-        let builder = configured(runtime, &source, settings).map_err(|error| refused(error.into()))?;
+        let source = Source::of(model).map_err(|error| refused(error.to_string(), false))?;
+        let builder = configured(runtime, &source, settings).map_err(refused_by_ort)?;
         let mut builder = runtime.with_provider(builder, settings)?;
         let canceler = builder.canceler();
         let commit = || match &source {
@@ -99,7 +97,7 @@ impl Session {
             Ok(session) => Ok(Self(session)),
             Err(error) => {
                 context.check_cancelled()?;
-                Err(refused(error.into()))
+                Err(refused_by_ort(error))
             }
         }
     }
@@ -154,11 +152,8 @@ impl Session {
         }
         let wanted = c_strings(outputs.iter().copied().chain(caches.iter().map(|cache| cache.output)))?;
         let results = self.call(&c_strings(names)?, &values, &wanted, caches.len(), interrupt)?;
-        results
-            .into_iter()
-            .zip(outputs)
-            .map(|(value, name)| value.into_tensor()?.ok_or_else(|| unreadable(name)))
-            .collect()
+        let read = |(value, name): (Value<'static>, &&str)| value.into_tensor()?.ok_or_else(|| unreadable(name));
+        results.into_iter().zip(outputs).map(read).collect()
     }
 
     /// The last `shared` inputs are also the last outputs, which are not given back.
@@ -202,10 +197,8 @@ fn unreadable(output: &str) -> OrtError {
 
 /// The inputs that are not absent.
 fn present<'a>(inputs: impl Iterator<Item = (&'a str, &'a Tensor)>) -> (Vec<&'a str>, Vec<Tensor>) {
-    inputs
-        .filter(|(_, tensor)| !tensor.is_absent())
-        .map(|(name, tensor)| (name, tensor.contiguous()))
-        .unzip()
+    let present = inputs.filter(|(_, tensor)| !tensor.is_absent());
+    present.map(|(name, tensor)| (name, tensor.contiguous())).unzip()
 }
 
 fn c_strings<'a>(names: impl IntoIterator<Item = &'a str>) -> Result<Vec<CString>, OrtError> {

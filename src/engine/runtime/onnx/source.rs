@@ -61,11 +61,8 @@ impl Source {
         };
         visit_locations(&mut proto, |location| {
             let target = &targets[location];
-            *location = target
-                .strip_prefix(&data_folder)
-                .unwrap_or(target)
-                .to_string_lossy()
-                .into_owned();
+            let relative = target.strip_prefix(&data_folder).unwrap_or(target);
+            *location = relative.to_string_lossy().into_owned();
         });
         Ok(Some(Self::Memory { bytes: proto.encode_to_vec().into(), data_folder }))
     }

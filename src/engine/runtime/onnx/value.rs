@@ -5,7 +5,7 @@
 use std::{
     ffi::{CStr, c_int},
     marker::PhantomData,
-    ptr, slice,
+    mem, ptr, slice,
 };
 
 use ort::sys::{self, ONNXTensorElementDataType as Element, ONNXType as Kind};
@@ -40,40 +40,27 @@ pub(super) unsafe fn check(status: sys::OrtStatusPtr) -> Result<(), OrtError> {
     }
 }
 
-const ELEMENTS: [(DType, Element); 16] = [
-    (DType::F32, Element::ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT),
-    (DType::I64, Element::ONNX_TENSOR_ELEMENT_DATA_TYPE_INT64),
-    (DType::Bool, Element::ONNX_TENSOR_ELEMENT_DATA_TYPE_BOOL),
-    (DType::F16, Element::ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT16),
-    (DType::BF16, Element::ONNX_TENSOR_ELEMENT_DATA_TYPE_BFLOAT16),
-    (DType::F64, Element::ONNX_TENSOR_ELEMENT_DATA_TYPE_DOUBLE),
-    (DType::I8, Element::ONNX_TENSOR_ELEMENT_DATA_TYPE_INT8),
-    (DType::I16, Element::ONNX_TENSOR_ELEMENT_DATA_TYPE_INT16),
-    (DType::I32, Element::ONNX_TENSOR_ELEMENT_DATA_TYPE_INT32),
-    (DType::U8, Element::ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT8),
-    (DType::U16, Element::ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT16),
-    (DType::U32, Element::ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT32),
-    (DType::U64, Element::ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT64),
-    (DType::F8E4M3, Element::ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT8E4M3FN),
-    (DType::F8E5M2, Element::ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT8E5M2),
-    (DType::String, Element::ONNX_TENSOR_ELEMENT_DATA_TYPE_STRING),
-];
-
-/// The number is read as a number, since a newer runtime has types that the enum lacks.
+/// ONNX Runtime numbers its element types as ONNX does. The number is read as a number, since a newer runtime has types
+/// that the enum lacks.
 fn dtype_of(element: c_int) -> Option<DType> {
-    ELEMENTS
-        .iter()
-        .find(|(_, known)| *known as c_int == element)
-        .map(|(dtype, _)| *dtype)
+    if element == DType::String.onnx_code() {
+        return Some(DType::String);
+    }
+    DType::from_onnx_code(element)
 }
 
 fn element_of(dtype: DType) -> Option<Element> {
-    ELEMENTS.iter().find(|(known, _)| *known == dtype).map(|&(_, element)| element)
+    let is_known = (1..=Element::ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT8E5M2 as i32).contains(&dtype.onnx_code());
+    // SAFETY: the enum is an `i32`, and has a variant for each number in that range.
+    is_known.then(|| unsafe { mem::transmute::<i32, Element>(dtype.onnx_code()) })
 }
 
 fn extents_of(shape: &[usize]) -> Vec<i64> {
     shape.iter().map(|&extent| extent as i64).collect()
 }
+
+/// What a call that makes a value writes over.
+const NO_VALUE: *mut sys::OrtValue = ptr::null_mut();
 
 /// An owned `OrtValue`, which may point into a tensor's bytes.
 pub struct Value<'a> {
@@ -117,10 +104,7 @@ impl<'a> Value<'a> {
         let bytes = tensor.bytes();
         // SAFETY: the shape and the element type are the tensor's, so each buffer has the size that is copied into it.
         unsafe {
-            let made = call!(
-                CreateTensorAsOrtValue(allocator()?, shape.as_ptr(), shape.len(), element)
-                => ptr::null_mut::<sys::OrtValue>()
-            );
+            let made = call!(CreateTensorAsOrtValue(allocator()?, shape.as_ptr(), shape.len(), element) => NO_VALUE);
             let value = Self::owning(made?);
             if !bytes.is_empty() {
                 ptr::copy_nonoverlapping(bytes.as_ptr(), value.data()?, bytes.len());
@@ -151,7 +135,7 @@ impl<'a> Value<'a> {
             let memory = call!(AllocatorGetInfo(allocator()?) => ptr::null::<sys::OrtMemoryInfo>())?;
             call!(
                 CreateTensorWithDataAsOrtValue(memory, start.cast(), len, shape.as_ptr(), shape.len(), element)
-                => ptr::null_mut::<sys::OrtValue>()
+                => NO_VALUE
             )
             .map(Self::owning)
         }
@@ -169,10 +153,7 @@ impl<'a> Value<'a> {
             Kind::ONNX_TYPE_SEQUENCE
         };
         // SAFETY: the items are alive during the call, which copies them or shares what the tensor lends.
-        unsafe {
-            call!(CreateValue(pointers.as_ptr(), pointers.len(), kind) => ptr::null_mut::<sys::OrtValue>())
-                .map(Self::owning)
-        }
+        unsafe { call!(CreateValue(pointers.as_ptr(), pointers.len(), kind) => NO_VALUE).map(Self::owning) }
     }
 
     fn data(&self) -> Result<*mut u8, OrtError> {
@@ -237,10 +218,8 @@ impl<'a> Value<'a> {
             text
         };
         bounds.push(text.len());
-        Ok(bounds
-            .windows(2)
-            .map(|pair| String::from_utf8_lossy(&text[pair[0]..pair[1]]).into_owned())
-            .collect())
+        let between = |pair: &[usize]| String::from_utf8_lossy(&text[pair[0]..pair[1]]).into_owned();
+        Ok(bounds.windows(2).map(between).collect())
     }
 
     fn sequence(&self) -> Result<Option<Tensor>, OrtError> {
@@ -249,16 +228,13 @@ impl<'a> Value<'a> {
         if count == 0 {
             return Ok(Some(Tensor::empty_sequence(self.item_dtype())));
         }
-        let items = (0..count)
-            .map(|index| self.item(index))
-            .collect::<Result<Option<Vec<_>>, _>>()?;
-        Ok(items.map(Tensor::sequence))
+        let items: Result<Option<Vec<_>>, _> = (0..count).map(|index| self.item(index)).collect();
+        Ok(items?.map(Tensor::sequence))
     }
 
     fn item(&self, index: usize) -> Result<Option<Tensor>, OrtError> {
         // SAFETY: the call checks the index, and gives a new value.
-        let item =
-            unsafe { call!(GetValue(self.pointer, index as c_int, allocator()?) => ptr::null_mut::<sys::OrtValue>())? };
+        let item = unsafe { call!(GetValue(self.pointer, index as c_int, allocator()?) => NO_VALUE)? };
         Value::owning(item).to_tensor()
     }
 

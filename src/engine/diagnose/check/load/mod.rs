@@ -109,7 +109,7 @@ impl<'a> LoadJudge<'a> {
 
 /// A call that we did not expand would make ONNX Runtime recurse, or inline without bound.
 fn judge_closed_calls(graph: &Operators) -> Option<LoadVerdict> {
-    let is_closed = |&node: &NodeId| graph.nodes[node].is_call && graph.nodes[node].bodies.is_empty();
+    let is_closed = |&node: &NodeId| graph.nodes[node].is_closed_call();
     let call = graph.order.iter().copied().find(is_closed)?;
     let function = |node: NodeId| (graph.proto(node).full_op(), graph.proto(node).overload());
     let is_recursive = graph.holders(call).into_iter().any(|holder| function(holder) == function(call));
