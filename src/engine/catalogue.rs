@@ -43,3 +43,35 @@ pub fn rules() -> Vec<&'static Rule> {
 pub fn rule_named(id: &str) -> Option<&'static Rule> {
     rules().into_iter().find(|rule| rule.id == id)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::{fs, path::Path};
+
+    use super::*;
+
+    /// The ids of the rules that are defined in or under a folder.
+    fn defined_ids(folder: &Path) -> Vec<String> {
+        let mut ids = Vec::new();
+        for entry in fs::read_dir(folder).unwrap() {
+            let path = entry.unwrap().path();
+            if path.is_dir() && !path.ends_with("tests") {
+                ids.extend(defined_ids(&path));
+            } else if let Ok(code) = fs::read_to_string(&path) {
+                let id = |line: &str| Some(line.strip_prefix("    id: \"")?.strip_suffix("\",")?.to_owned());
+                ids.extend(code.lines().filter_map(id));
+            }
+        }
+        ids
+    }
+
+    #[test]
+    fn every_rule_is_listed_once() {
+        let mut defined = defined_ids(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"));
+        let mut listed: Vec<_> = rules().iter().map(|rule| rule.id).collect();
+        defined.sort();
+        listed.sort();
+        listed.dedup();
+        assert_eq!(defined, listed);
+    }
+}
