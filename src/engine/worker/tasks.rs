@@ -6,7 +6,7 @@ use super::{Report, Status, Stepper, Work};
 use crate::{
     engine::{
         debugger::{Change, Debugger, Goal, Stop},
-        diagnose::{BeginSurvey, DiagnosisError, Inquiry},
+        diagnose::{BeginSurvey, Inquiry},
         jobs::{Answer, JobError},
         record::recorder::Recorder,
         task::Cancelled,
@@ -86,7 +86,8 @@ impl Stepper {
         }
         match (survey.finish(debugger, &stop), stop) {
             (Ok(diagnosed), stop) => Ok(Answer::Surveyed { diagnosed: inquiry.filed(diagnosed), stop }),
-            (Err(DiagnosisError::RunUnfinished { .. }), Stop::Failed(error)) => Err(JobError::RunFailed(error.into())),
+            // The run's own failure is the cause.
+            (Err(_), Stop::Failed(error)) => Err(JobError::RunFailed(error.into())),
             (Err(error), _) => Err(error.into()),
         }
     }
