@@ -99,6 +99,21 @@ pub struct Nudge {
 }
 
 impl Nudge {
+    /// Gives `trial` the model and its inputs under this nudge, and then under one with each further seed.
+    ///
+    /// `trial` judges by its own rule, and answers with the size of the next nudge, or `None` once it has seen enough.
+    pub fn repeat<E>(
+        mut self,
+        model: &Model,
+        inputs: &[(String, Tensor)],
+        mut trial: impl FnMut(Self, Model, NamedTensors) -> Result<Option<f64>, E>,
+    ) -> Result<(), E> {
+        while let Some(size) = trial(self, self.of_model(model), self.of_inputs(inputs))? {
+            self = Self { size, seed: self.seed + 1 };
+        }
+        Ok(())
+    }
+
     /// Whole numbers stay as they are, since they are often masks or positions.
     fn of_tensor(self, tensor: &Tensor) -> Tensor {
         if !tensor.dtype().is_float() || tensor.dtype().size() == 1 {
@@ -111,14 +126,14 @@ impl Nudge {
         Tensor::from_scalars(tensor.dtype(), tensor.shape().to_vec(), tensor.scalars().zip(0..).map(nudged))
     }
 
-    pub fn of_inputs(self, inputs: &[(String, Tensor)]) -> NamedTensors {
+    fn of_inputs(self, inputs: &[(String, Tensor)]) -> NamedTensors {
         inputs
             .iter()
             .map(|(name, tensor)| (name.clone(), self.of_tensor(tensor)))
             .collect()
     }
 
-    pub fn of_model(self, model: &Model) -> Model {
+    fn of_model(self, model: &Model) -> Model {
         let mut draft = Draft::of(model);
         draft.visit_tensors(|weight| {
             if let Ok(tensor) = model.values(weight)

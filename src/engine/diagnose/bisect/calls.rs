@@ -26,56 +26,32 @@ const LEAST_CLOSE_LOOKS: usize = 2;
 /// A deviation this many times the largest so far gets a close look even when none is left.
 const STANDS_OUT: f64 = 2.0;
 
-type GraphKey = *const Operators;
-
-#[derive(PartialEq, Eq, Hash)]
-struct CallKey {
-    graph: GraphKey,
-    inputs: Vec<(String, Digest)>,
-}
-
 struct Walk<'a> {
     search: Search<'a>,
-    tried: HashSet<CallKey>,
-    /// For each graph that has been tried.
-    close_looks: HashMap<GraphKey, CloseLooks>,
+    tried: HashMap<*const Operators, Tried>,
 }
 
-struct CloseLooks {
-    left: usize,
+/// The calls of one graph that have been tried.
+struct Tried {
+    inputs: HashSet<Vec<(String, Digest)>>,
+    close_looks_left: usize,
     /// Among those that had a close look.
     largest_deviation: f64,
 }
 
-impl CloseLooks {
-    fn for_graph(graph: &Operators) -> Self {
+impl Tried {
+    fn none_of(graph: &Operators) -> Self {
         Self {
-            left: (CLOSE_LOOK_BYTES / graph.model.stored_bytes().max(1)).max(LEAST_CLOSE_LOOKS),
+            inputs: HashSet::new(),
+            close_looks_left: (CLOSE_LOOK_BYTES / graph.model.stored_bytes().max(1)).max(LEAST_CLOSE_LOOKS),
             largest_deviation: 0.0,
         }
-    }
-
-    fn skips_up_to(&self) -> f64 {
-        if self.left == 0 {
-            STANDS_OUT * self.largest_deviation
-        } else {
-            0.0
-        }
-    }
-
-    fn spend(&mut self, deviation: f64) {
-        self.left = self.left.saturating_sub(1);
-        self.largest_deviation = self.largest_deviation.max(deviation);
     }
 }
 
 /// Tries the invocations of a started run up to the first fault, or else only the one with this index.
 pub fn search_each(search: Search, debugger: &mut Debugger, only: Option<usize>) -> Result<Bisection, BisectError> {
-    let mut walk = Walk {
-        search,
-        tried: HashSet::new(),
-        close_looks: HashMap::new(),
-    };
+    let mut walk = Walk { search, tried: HashMap::new() };
     let walked = if let Some(replay) = debugger.pipeline.as_replay() {
         walk.through_record(replay.record(), debugger.program(), only)
     } else if let Some(index) = only {
@@ -103,22 +79,23 @@ impl Walk<'_> {
     }
 
     fn visit(&mut self, call: &Call, may_fail: bool) -> Result<(), BisectError> {
-        let graph = Arc::as_ptr(&call.graph);
+        let graph = &call.graph;
+        let tried = self.tried.entry(Arc::as_ptr(graph)).or_insert_with(|| Tried::none_of(graph));
         let inputs = call.ordered_inputs().into_iter();
-        let inputs = inputs.map(|(name, tensor)| (name, *tensor.digest())).collect();
-        if !self.tried.insert(CallKey { graph, inputs }) {
+        if !tried
+            .inputs
+            .insert(inputs.map(|(name, tensor)| (name, *tensor.digest())).collect())
+        {
             return Ok(());
         }
         // Two sessions at once take twice the memory, which a graph that runs only once is spared.
-        let is_tried_again = self.close_looks.contains_key(&graph);
-        self.search.isolated.keep_loaded(is_tried_again.then_some(&call.graph.model));
-        let looks = self
-            .close_looks
-            .entry(graph)
-            .or_insert_with(|| CloseLooks::for_graph(&call.graph));
-        let leeway = Leeway { may_fail, skips_up_to: looks.skips_up_to() };
-        if let Some(deviation) = self.search.try_call(call, leeway)? {
-            looks.spend(deviation);
+        let is_tried_again = tried.inputs.len() > 1;
+        self.search.isolated.keep_loaded(is_tried_again.then_some(&graph.model));
+        let standing_out = STANDS_OUT * tried.largest_deviation;
+        let skips_up_to = if tried.close_looks_left == 0 { standing_out } else { 0.0 };
+        if let Some(deviation) = self.search.try_call(call, Leeway { may_fail, skips_up_to })? {
+            tried.close_looks_left = tried.close_looks_left.saturating_sub(1);
+            tried.largest_deviation = tried.largest_deviation.max(deviation);
         }
         Ok(())
     }

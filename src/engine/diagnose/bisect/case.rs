@@ -109,19 +109,12 @@ impl<'a> Cutter<'a> {
     pub fn gather_values(&mut self) -> Result<Option<NodeId>, BisectError> {
         let graph = self.graph();
         let mut prober = self.call.exact_prober(&self.context.uncounted())?;
-        let mut spool = Spool::new().map_err(BisectError::Spool)?;
-        let swept = spool
-            .fill(
-                &mut prober,
-                self.call.inputs.clone(),
-                |value, tensor| graph.values[value].body == MAIN && tensor.dtype().is_dense(),
-                |value, tensor, spooled| {
-                    _ = self
-                        .values
-                        .insert(value, Gathered { spooled, signature: open_signature(tensor) })
-                },
-            )
-            .map_err(BisectError::Spool)?;
+        let mut spool = Spool::new()?;
+        let is_wanted = |value: ValueId, tensor: &Tensor| graph.values[value].body == MAIN && tensor.dtype().is_dense();
+        let swept = spool.fill(&mut prober, self.call.inputs.clone(), is_wanted, |value, tensor, spooled| {
+            let signature = open_signature(tensor);
+            self.values.insert(value, Gathered { spooled, signature });
+        })?;
         self.context.check_cancelled()?;
         self.spool = Some(spool);
         Ok(swept.err().map(|failure| graph.outermost(failure.path.node)))
@@ -139,12 +132,12 @@ impl<'a> Cutter<'a> {
                 return Ok(None);
             }
         }
-        let is_inner = |name: &str| {
-            graph
-                .find(name)
-                .is_some_and(|value| excerpt.makes(value) && excerpt.reads(value))
-        };
-        let inner_types = source.graph.value_info.iter().filter(|info| is_inner(info.name()));
+        let is_inner = |value| excerpt.makes(value) && excerpt.reads(value);
+        let inner_types = source
+            .graph
+            .value_info
+            .iter()
+            .filter(|info| graph.find(info.name()).is_some_and(is_inner));
         draft.graph.name.clone_from(&source.graph.name);
         draft.graph.node = excerpt.protos().collect();
         draft.graph.output = nodes.iter().flat_map(|&node| self.outputs_of(node, &excerpt)).collect();
@@ -174,7 +167,7 @@ impl<'a> Cutter<'a> {
         let (Some(gathered), Some(spool)) = (self.values.get(&value), &mut self.spool) else {
             return Ok(false);
         };
-        let tensor = spool.get(&gathered.spooled).map_err(BisectError::Spool)?;
+        let tensor = spool.get(&gathered.spooled)?;
         let proto = TensorProto::of(name, &tensor);
         if self.varies[value] {
             draft.graph.input.push(proto.as_input());

@@ -26,7 +26,7 @@ pub enum BisectError {
     #[error(transparent)]
     NoGraph(CallError),
     #[error("a temporary file cannot be used: {0}")]
-    Spool(io::Error),
+    Spool(#[from] io::Error),
     #[error("the fault does not show once the names are replaced")]
     LostByRenaming,
     /// An anonymous case must hold its weights itself.

@@ -9,7 +9,7 @@ use crate::{
     format::onnx::{Model, proto::NodeProto},
     graph::{
         edit::{Draft, Splice},
-        operators::{NodeId, Operators},
+        operators::{NodeId, Operators, ValueId},
     },
     tensor::{DType, Scalar, Tensor, random},
 };
@@ -49,15 +49,9 @@ pub fn jittered(model: &Model, graph: &Operators, nudge: Nudge) -> Model {
 fn inexact_floats(graph: &Operators) -> HashMap<&str, DType> {
     let types = graph.types();
     let is_inexact = |&&node: &&NodeId| INEXACT_OPS.iter().any(|op| graph.proto(node).is(op));
-    let results = graph
-        .order
-        .iter()
-        .filter(is_inexact)
-        .flat_map(|&node| graph.nodes[node].makes());
-    results
-        .filter_map(|value| Some((&*graph.values[value].name, types[value]?)))
-        .filter(|(_, dtype)| dtype.is_float())
-        .collect()
+    let float = |value: ValueId| Some((&*graph.values[value].name, types[value].filter(|dtype| dtype.is_float())?));
+    let nodes = graph.order.iter().filter(is_inexact);
+    nodes.flat_map(|&node| graph.nodes[node].makes()).filter_map(float).collect()
 }
 
 /// An even seed and the next move each result in opposite directions.

@@ -96,7 +96,7 @@ impl<'a> Judge<'a> {
         };
         let is_whole = Arc::ptr_eq(&self.graph.model, &case.model);
         let graph = if is_whole { self.graph.clone() } else { case.graph()? };
-        Ok(Ok(Baseline::new(case, graph, outputs)))
+        Ok(Ok(Baseline::new(case.clone(), graph, outputs)))
     }
 
     fn observe_outputs(
@@ -114,14 +114,11 @@ impl<'a> Judge<'a> {
             glance.leave_open(baseline);
             return Ok(Observation::of_weighing(glance, &side));
         }
+        let trusted = &self.sides.trusted;
+        let mut weigher = Weigher { isolated: self.isolated, trusted, suspect };
         if glance.has_fault() && !self.is_steady {
-            self.is_steady = !baseline.repeat(self.isolated, &self.sides.trusted)?;
+            self.is_steady = !weigher.repeat(baseline)?;
         }
-        let mut weigher = Weigher {
-            isolated: self.isolated,
-            trusted: &self.sides.trusted,
-            suspect,
-        };
         let mut observation = Observation::of_weighing(weigher.weigh(baseline, outputs)?, &side);
         observation.weighed = Some(deviation);
         Ok(observation)

@@ -59,27 +59,42 @@ pub enum Jump {
 /// The values at which a model is cut, each with the nodes that are to read a given value in its place.
 pub struct Cuts<'a> {
     graph: &'a Operators,
+    types: TiVec<ValueId, Option<DType>>,
+    varies: TiVec<ValueId, bool>,
     readers: BTreeMap<ValueId, Vec<NodeId>>,
     /// The nodes that jump.
     pub nodes: Vec<NodeId>,
 }
 
-/// What is known of each value without running the graph.
-struct ValueFacts<'a> {
-    graph: &'a Operators,
-    types: TiVec<ValueId, Option<DType>>,
-    varies: TiVec<ValueId, bool>,
-}
+impl<'a> Cuts<'a> {
+    /// At the jumps of this kind, in the main graph, on the way to the outputs.
+    pub fn before(graph: &'a Operators, outputs: &[ValueId], kind: Jump) -> Self {
+        let mut cuts = Self {
+            graph,
+            types: graph.types(),
+            varies: graph.varying(),
+            readers: BTreeMap::new(),
+            nodes: Vec::new(),
+        };
+        let is_needed = graph.needed_for(outputs, |_| false);
+        for &node in graph.main().order.iter().filter(|&&node| is_needed[node]) {
+            for value in cuts.values_to_cut(node, kind) {
+                // A result is given to all its readers, and an operand only to the node that jumps.
+                let is_result = graph.producer(value) == Some(node);
+                let readers = if is_result {
+                    &graph.values[value].readers[..]
+                } else {
+                    &[node]
+                };
+                let in_main = readers.iter().filter(|&&reader| graph.nodes[reader].body == MAIN);
+                cuts.readers.entry(value).or_default().extend(in_main);
+                cuts.nodes.push(node);
+            }
+        }
+        cuts.nodes.dedup();
+        cuts
+    }
 
-/// Where a node that jumps is cut off from the rest.
-enum Place {
-    /// Only the node itself reads a given value in place of each of these.
-    Operands(Vec<ValueId>),
-    /// All their readers read given values.
-    Results(Vec<ValueId>),
-}
-
-impl ValueFacts<'_> {
     fn is_whole(&self, value: ValueId) -> bool {
         self.types[value].is_some_and(|dtype| dtype.is_dense() && !dtype.is_float())
     }
@@ -89,9 +104,8 @@ impl ValueFacts<'_> {
     }
 
     fn computed_wholes(&self, values: impl Iterator<Item = ValueId>) -> Vec<ValueId> {
-        values
-            .filter(|&value| self.is_computed(value) && self.is_whole(value))
-            .collect()
+        let is_wanted = |&value: &ValueId| self.is_computed(value) && self.is_whole(value);
+        values.filter(is_wanted).collect()
     }
 
     /// A value whose type is not known may be a float.
@@ -100,66 +114,28 @@ impl ValueFacts<'_> {
         values.into_iter().filter(is_wanted).collect()
     }
 
-    /// `None` unless the node makes a jump of this kind.
-    fn place_to_cut(&self, node: NodeId, kind: Jump) -> Option<Place> {
+    /// Some of the node's operands or of its results. There are none unless it makes a jump of this kind.
+    fn values_to_cut(&self, node: NodeId, kind: Jump) -> Vec<ValueId> {
         let operator = &self.graph.nodes[node];
         let op = self.graph.proto(node).op_type();
         let is_whole = |value| self.is_whole(value);
         let reads_values = !BLIND_OPS.contains(&op);
         let decides = DECIDING_OPS.contains(&op) || (reads_values && operator.makes().any(is_whole));
-        Some(match kind {
+        match kind {
             Jump::Decision if decides && !self.graph.quantises(node) && !operator.is_holder() => {
-                Place::Operands(self.computed_floats(operator.reads()))
+                self.computed_floats(operator.reads())
             }
-            Jump::Quantiser if DYNAMIC_QUANTISERS.contains(&op) => {
-                Place::Operands(self.computed_floats(operator.input(0)))
-            }
+            Jump::Quantiser if DYNAMIC_QUANTISERS.contains(&op) => self.computed_floats(operator.input(0)),
             // A cut before it would keep it from being fused with the operator that it follows.
-            Jump::Quantiser if op == "QuantizeLinear" => Place::Results(self.computed_wholes(operator.makes())),
+            Jump::Quantiser if op == "QuantizeLinear" => self.computed_wholes(operator.makes()),
             Jump::Conversion if !operator.makes().all(is_whole) && !operator.is_holder() => {
-                Place::Operands(self.computed_wholes(operator.reads()))
+                self.computed_wholes(operator.reads())
             }
             Jump::Conversion if reads_values && !operator.reads().all(is_whole) => {
-                Place::Results(self.computed_wholes(operator.makes()))
+                self.computed_wholes(operator.makes())
             }
-            _ => return None,
-        })
-    }
-}
-
-impl<'a> Cuts<'a> {
-    /// At the jumps of this kind, in the main graph, on the way to the outputs.
-    pub fn before(graph: &'a Operators, outputs: &[ValueId], kind: Jump) -> Self {
-        let facts = ValueFacts {
-            graph,
-            types: graph.types(),
-            varies: graph.varying(),
-        };
-        let is_needed = graph.needed_for(outputs, |_| false);
-        let mut cuts = Self { graph, readers: BTreeMap::new(), nodes: Vec::new() };
-        for &node in graph.main().order.iter().filter(|&&node| is_needed[node]) {
-            match facts.place_to_cut(node, kind) {
-                Some(Place::Operands(operands)) => {
-                    for operand in operands {
-                        cuts.add(node, operand, &[node]);
-                    }
-                }
-                Some(Place::Results(results)) => {
-                    for result in results {
-                        cuts.add(node, result, &graph.values[result].readers);
-                    }
-                }
-                None => {}
-            }
+            _ => Vec::new(),
         }
-        cuts.nodes.dedup();
-        cuts
-    }
-
-    fn add(&mut self, jump: NodeId, value: ValueId, readers: &[NodeId]) {
-        let in_main = readers.iter().filter(|&&reader| self.graph.nodes[reader].body == MAIN);
-        self.readers.entry(value).or_default().extend(in_main);
-        self.nodes.push(jump);
     }
 
     fn name(&self, value: ValueId) -> &str {

@@ -12,6 +12,7 @@ mod jitter;
 mod judge;
 mod jumps;
 mod narrow;
+mod noise;
 mod observation;
 mod prepare;
 mod printout;

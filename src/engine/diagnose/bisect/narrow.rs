@@ -1,7 +1,7 @@
 //! From a fault of the whole model to the lowest level, the fewest nodes and the optimisers that show it.
 
 use super::{
-    BisectError, Options, anonymise,
+    BisectError, Options,
     bisection::Fault,
     case::{Case, Cutter},
     culprits,
@@ -27,10 +27,10 @@ const STAGES: u64 = 4;
 
 pub struct Narrowing<'a> {
     /// With the smallest case so far, even after an error.
-    fault: Fault,
+    pub fault: Fault,
     whole: Case,
     cutter: Cutter<'a>,
-    judge: Judge<'a>,
+    pub judge: Judge<'a>,
     context: &'a Context,
 }
 
@@ -95,7 +95,7 @@ impl<'a> Narrowing<'a> {
         }
         if options.anonymises {
             progress.note("replacing names and values".into());
-            anonymise::anonymise(&mut self.fault, &mut self.judge)?;
+            self.anonymise()?;
         }
         Ok(())
     }

@@ -22,25 +22,16 @@ pub enum Symptom {
     Error,
 }
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Observation {
     pub symptom: Option<Symptom>,
     pub detail: String,
-    /// The outputs that show the fault, by their places, each with the deviation up to which it would not.
-    pub allowed: Vec<(usize, f64)>,
     /// Set if the fault shows in this case, which is the observed one cut at its jumps.
     pub pinned: Option<Case>,
     /// The largest deviation, if further trials were made to weigh it.
     pub weighed: Option<f64>,
     trusted_failure: Option<FailureKind>,
-    unchecked: Vec<UncheckedOutput>,
-    has_sound_output: bool,
-}
-
-#[derive(Clone)]
-struct UncheckedOutput {
-    name: String,
-    why: String,
+    outputs: Vec<Ruled>,
 }
 
 /// `side` is the start of a sentence, such as `with the optimisers on,`.
@@ -64,43 +55,43 @@ impl Observation {
     }
 
     pub fn of_weighing(weighing: Weighing, side: &str) -> Self {
-        let mut observation = Self {
+        Self {
+            symptom: weighing.has_fault().then_some(Symptom::Values),
             detail: format!("{side} {}", summary(&weighing.outputs)),
             pinned: weighing.pinned,
+            outputs: weighing.outputs,
             ..Self::default()
-        };
-        for Ruled { name, port, ruling, .. } in weighing.outputs {
-            match ruling {
-                Ruling::Agrees(_) | Ruling::Rounding(_) => observation.has_sound_output = true,
-                Ruling::Swamped(evidence) => {
-                    observation.has_sound_output = true;
-                    let why = format!("rounding swamps it, though {evidence}");
-                    observation.unchecked.push(UncheckedOutput { name, why });
-                }
-                Ruling::Unchecked(why) => observation.unchecked.push(UncheckedOutput { name, why }),
-                Ruling::Fault(allowed) => {
-                    observation.symptom = Some(Symptom::Values);
-                    observation.allowed.push((port, allowed));
-                }
-            }
         }
-        observation
     }
 }
 
 impl Observation {
+    /// The outputs that show the fault, by their places, each with the deviation up to which it would not.
+    pub fn allowed(&self) -> Vec<(usize, f64)> {
+        let of_fault = |output: &Ruled| match output.ruling {
+            Ruling::Fault(allowed) => Some((output.port, allowed)),
+            _ => None,
+        };
+        self.outputs.iter().filter_map(of_fault).collect()
+    }
+
     /// One verdict for the invocation, and one for each output that could not be judged.
     pub fn add_to(&self, checks: &mut Checks, title: &str) {
         if self.symptom.is_some() {
             return checks.add(title, Verdict::Failed);
         }
-        if self.has_sound_output {
-            checks.add(title, Verdict::Passed);
-        } else if self.unchecked.is_empty() {
+        if self.outputs.is_empty() {
             checks.add(title, Verdict::Unchecked("it gives no tensor".into()));
+        } else if self.outputs.iter().any(|output| !matches!(output.ruling, Ruling::Unchecked(_))) {
+            checks.add(title, Verdict::Passed);
         }
-        for UncheckedOutput { name, why } in &self.unchecked {
-            checks.add(format_args!("`{name}` of {title}"), Verdict::Unchecked(why.clone()));
+        for Ruled { name, ruling, .. } in &self.outputs {
+            let why = match ruling {
+                Ruling::Swamped(evidence) => format!("rounding swamps it, though {evidence}"),
+                Ruling::Unchecked(why) => why.clone(),
+                _ => continue,
+            };
+            checks.add(format_args!("`{name}` of {title}"), Verdict::Unchecked(why));
         }
     }
 

@@ -113,7 +113,7 @@ impl Bisection {
     fn script(&self, fault: &Fault) -> String {
         let case = serde_json::json!({
             "sides": [&fault.sides.trusted, &fault.sides.suspect],
-            "allowed": fault.shown.allowed,
+            "allowed": fault.shown.allowed(),
             "seconds": self.options.time_limit.as_secs(),
         });
         SCRIPT.replacen(&python_string("{}"), &python_string(&case.to_string()), 1)

@@ -37,14 +37,14 @@ pub struct Weighing {
     pub pinned: Option<Case>,
 }
 
-fn difference(name: &str, trusted: &Tensor, suspect: Option<&Tensor>) -> String {
-    let Some(suspect) = suspect else {
+fn difference(name: &str, reference: &Tensor, other: Option<&Tensor>) -> String {
+    let Some(other) = other else {
         return format!("`{name}` is missing");
     };
-    let mismatch = if trusted.dtype() == suspect.dtype() {
-        Mismatch::between(trusted, suspect)
+    let mismatch = if reference.dtype() == other.dtype() {
+        Mismatch::between(reference, other)
     } else {
-        Mismatch::Types { reference: trusted, other: suspect }
+        Mismatch::Types { reference, other }
     };
     match mismatch {
         Mismatch::Integers { largest, .. } => format!("`{name}` {mismatch}, by up to {}", brief(largest)),

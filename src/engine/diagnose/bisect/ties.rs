@@ -2,11 +2,12 @@
 //!
 //! A fused kernel may round such a tie the other way. Any other integer that is off is a fault, even by one step.
 
-use std::collections::HashMap;
-
-use super::baseline::{Baseline, Output, by_name};
+use super::{
+    BisectError,
+    baseline::{Baseline, ByName, Output, by_name},
+    weigh::Weigher,
+};
 use crate::{
-    engine::runtime::isolated::{IsolatedError, IsolatedRuntime, SessionOptions},
     format::onnx::proto::AttributeProto,
     graph::operators::{Operators, ValueId},
     tensor::{
@@ -28,28 +29,24 @@ struct Quantiser<'a> {
     error: f64,
 }
 
-/// Those of the `open` outputs that differ only at ties.
-pub fn explain(
-    baseline: &Baseline,
-    open: &[usize],
-    suspect: &HashMap<&str, &Tensor>,
-    isolated: &mut IsolatedRuntime,
-    trusted: &SessionOptions,
-) -> Result<Vec<usize>, IsolatedError> {
-    let quantiser_of = |&index: &usize| {
-        let output = &baseline.outputs[index];
-        Quantiser::of(&baseline.graph, index, output, suspect.get(&*output.name)?)
-    };
-    let quantisers: Vec<_> = open.iter().filter_map(quantiser_of).collect();
-    if quantisers.is_empty() {
-        return Ok(Vec::new());
+impl Weigher<'_> {
+    /// Those of the `open` outputs that differ only at ties.
+    pub fn tied(&mut self, baseline: &Baseline, open: &[usize], suspect: &ByName) -> Result<Vec<usize>, BisectError> {
+        let quantiser_of = |&index: &usize| {
+            let output = &baseline.outputs[index];
+            Quantiser::of(&baseline.graph, index, output, suspect.get(&*output.name)?)
+        };
+        let quantisers: Vec<_> = open.iter().filter_map(quantiser_of).collect();
+        if quantisers.is_empty() {
+            return Ok(Vec::new());
+        }
+        let names = quantisers.iter().flat_map(|quantiser| [quantiser.operand, quantiser.scale]);
+        let exposed = baseline.case.exposing(names);
+        let values = exposed.run(self.isolated, self.trusted)?.unwrap_or_default();
+        let values = by_name(&values);
+        let tied = quantisers.iter().filter(|quantiser| quantiser.differs_only_at_ties(&values));
+        Ok(tied.map(|quantiser| quantiser.index).collect())
     }
-    let names = quantisers.iter().flat_map(|quantiser| [quantiser.operand, quantiser.scale]);
-    let exposed = baseline.case.exposing(names);
-    let values = exposed.run(isolated, trusted)?.unwrap_or_default();
-    let values = by_name(&values);
-    let tied = quantisers.iter().filter(|quantiser| quantiser.differs_only_at_ties(&values));
-    Ok(tied.map(|quantiser| quantiser.index).collect())
 }
 
 impl<'a> Quantiser<'a> {
@@ -91,7 +88,7 @@ impl<'a> Quantiser<'a> {
         }
     }
 
-    fn differs_only_at_ties(&self, values: &HashMap<&str, &Tensor>) -> bool {
+    fn differs_only_at_ties(&self, values: &ByName) -> bool {
         let (Some(operand), Some(scale)) = (values.get(self.operand), values.get(self.scale)) else {
             return false;
         };
@@ -99,13 +96,10 @@ impl<'a> Quantiser<'a> {
             return false;
         };
         let pairs = self.trusted.scalars().zip(self.suspect.scalars());
-        let mut differing = pairs
-            .zip(operand.scalars())
-            .enumerate()
-            .filter(|(_, ((trusted, suspect), _))| trusted != suspect);
-        differing.all(|(place, (_, operand))| {
-            let scale = scale.scalar(place / run_length % scale.len());
-            self.is_tie(operand.to_f64() / scale.to_f64())
+        let mut elements = pairs.zip(operand.scalars()).enumerate();
+        elements.all(|(place, ((trusted, suspect), operand))| {
+            let step = || scale.scalar(place / run_length % scale.len()).to_f64();
+            trusted == suspect || self.is_tie(operand.to_f64() / step())
         })
     }
 

@@ -1,24 +1,15 @@
 //! Whether an output that differs between the two sides is a fault. Each is judged alone, and an excuse needs evidence.
 
-use std::collections::HashMap;
-
 use super::{
     BisectError,
-    baseline::{Baseline, Output, by_name, deviation},
+    baseline::{Baseline, ByName, Output, by_name, deviation},
     jumps::{Cuts, Jump},
-    ruling::{Ruling, Weighing},
-    ties,
+    ruling::{Ruled, Ruling, Weighing},
 };
 use crate::{
     engine::runtime::isolated::{IsolatedRuntime, SessionOptions},
     graph::operators::Operators,
-    tensor::{
-        Distance, NamedTensors, Tensor, brief,
-        compare::tolerance::{
-            Arithmetic,
-            noise::{self, COARSE_SWAMPED, SWAMPED},
-        },
-    },
+    tensor::{Distance, NamedTensors, Tensor, compare::tolerance::noise::COARSE_SWAMPED},
 };
 
 /// ONNX Runtime turns `DequantizeLinear` and `MatMul` into a `MatMulNBits` that rounds its activations to 8 bits.
@@ -31,14 +22,6 @@ pub struct Weigher<'a> {
     pub isolated: &'a mut IsolatedRuntime,
     pub trusted: &'a SessionOptions,
     pub suspect: &'a SessionOptions,
-}
-
-fn is_swamped(output: &Output, suspect: &Tensor) -> bool {
-    let most = match output.arithmetic {
-        Arithmetic::Quantised => COARSE_SWAMPED,
-        _ => SWAMPED,
-    };
-    !suspect.dtype().is_float() || Distance::between(&output.tensor, suspect).relative() > most
 }
 
 fn is_ruined(output: &Output, suspect: &Tensor) -> bool {
@@ -55,17 +38,12 @@ fn multiplies_by_dequantised_weights(graph: &Operators) -> bool {
 }
 
 /// Why nothing after the cuts can be excused, if a value at one of them differs and could not be judged.
-fn doubt_at_cuts(of_parts: &Weighing, whole_outputs: &HashMap<&str, &Tensor>) -> Option<String> {
-    let at_cuts = of_parts
-        .outputs
-        .iter()
-        .filter(|ruled| !whole_outputs.contains_key(&*ruled.name));
-    at_cuts
-        .filter(|ruled| !ruled.difference.is_empty())
-        .find_map(|ruled| match &ruled.ruling {
-            Ruling::Unchecked(why) => Some(format!("it follows from `{}`, and {why}", ruled.name)),
-            _ => None,
-        })
+fn doubt_at_cuts(of_parts: &Weighing, whole_outputs: &ByName) -> Option<String> {
+    let differs_at_cut = |ruled: &Ruled| !whole_outputs.contains_key(&*ruled.name) && !ruled.difference.is_empty();
+    of_parts.outputs.iter().find_map(|ruled| match &ruled.ruling {
+        Ruling::Unchecked(why) if differs_at_cut(ruled) => Some(format!("it follows from `{}`, and {why}", ruled.name)),
+        _ => None,
+    })
 }
 
 fn evidence_of_cuts(graph: &Operators, cuts: &Cuts) -> String {
@@ -115,11 +93,8 @@ impl Weigher<'_> {
         if precise.len() != suspect.len() || precise == *suspect {
             return Ok(None);
         }
-        let mut weigher = Weigher {
-            isolated: self.isolated,
-            trusted: self.trusted,
-            suspect: &options,
-        };
+        let Self { isolated, trusted, .. } = self;
+        let mut weigher = Weigher { isolated, trusted, suspect: &options };
         let weighing = weigher.weigh_cutting(baseline, &precise, EXCUSING_JUMPS)?;
         if weighing.has_fault() {
             return Ok(Some(weighing));
@@ -151,7 +126,7 @@ impl Weigher<'_> {
         }
         let mut weighing = Weighing::at_a_glance(baseline, suspect);
         let tensors = by_name(suspect);
-        for index in ties::explain(baseline, &weighing.open(baseline), &tensors, self.isolated, self.trusted)? {
+        for index in self.tied(baseline, &weighing.open(baseline), &tensors)? {
             weighing.outputs[index].ruling = Ruling::Rounding("those lie half-way between two steps".into());
         }
         for (position, &jump) in jumps.iter().enumerate() {
@@ -161,7 +136,7 @@ impl Weigher<'_> {
         }
         for index in weighing.open(baseline) {
             if let Some(made) = tensors.get(&*baseline.outputs[index].name) {
-                weighing.outputs[index].ruling = self.ruling_by_noise(baseline, index, made)?;
+                weighing.outputs[index].ruling = self.by_noise(baseline, index, made)?;
             }
         }
         Ok(weighing)
@@ -174,7 +149,7 @@ impl Weigher<'_> {
     fn weigh_parts(
         &mut self,
         baseline: &Baseline,
-        suspect: &HashMap<&str, &Tensor>,
+        suspect: &ByName,
         weighing: &mut Weighing,
         jump: Jump,
         further: &[Jump],
@@ -231,34 +206,11 @@ impl Weigher<'_> {
         let (Ok(trusted), Ok(suspect)) = (trusted, suspect) else {
             return Ok(None);
         };
-        let mut parts = Baseline::new(&case, case.graph()?, trusted);
+        let graph = case.graph()?;
+        let mut parts = Baseline::new(case, graph, trusted);
         if whole.outputs.iter().any(|output| output.is_unsteady) {
-            parts.repeat(self.isolated, self.trusted)?;
+            self.repeat(&mut parts)?;
         }
         Ok(Some((parts, suspect)))
-    }
-
-    fn ruling_by_noise(&mut self, baseline: &mut Baseline, index: usize, made: &Tensor) -> Result<Ruling, BisectError> {
-        let is_explained = baseline.noise_explains(index, made, self.isolated, self.trusted)?;
-        let output = &baseline.outputs[index];
-        if !is_explained {
-            let is_beyond_noise = output.deviation(Some(made)) > output.allowed();
-            let bound = if is_beyond_noise {
-                output.allowed()
-            } else {
-                output.floor
-            };
-            return Ok(Ruling::Fault(bound));
-        }
-        let nudge = brief(noise::nudge(output.arithmetic));
-        let evidence = format!("changing inputs and inner values by {nudge} of their size moves it as much");
-        Ok(if is_swamped(output, made) {
-            Ruling::Unchecked(format!("it is too noisy to judge: {evidence}"))
-        } else if let Some(holder) = baseline.holder_hiding_integers(index) {
-            let holder = baseline.graph.title(holder);
-            Ruling::Unchecked(format!("its noise may hide wrong integers inside {holder}: {evidence}"))
-        } else {
-            Ruling::Rounding(evidence)
-        })
     }
 }

@@ -45,7 +45,7 @@ enum Field<'a> {
     Ints(&'a mut [i64]),
     Strings(&'a mut [Bytes]),
     /// Numbers that are not to be drawn anew.
-    Fixed(&'a [i64]),
+    Fixed(&'a mut [i64]),
 }
 
 /// Is given each field with its title.
@@ -142,8 +142,7 @@ impl Field<'_> {
             Self::Input(tensor) => Some((*tensor).clone()),
             Self::Tensor(proto) => proto.read_beside(&model.path).ok(),
             Self::Floats(floats) => Some(Tensor::from_f32(vec![floats.len()], floats.iter().copied())),
-            Self::Ints(ints) => Some(Tensor::from_i64(vec![ints.len()], ints.iter().copied())),
-            Self::Fixed(ints) => Some(Tensor::from_i64(vec![ints.len()], ints.iter().copied())),
+            Self::Ints(ints) | Self::Fixed(ints) => Some(Tensor::from_i64(vec![ints.len()], ints.iter().copied())),
             Self::Strings(strings) => {
                 Some(Tensor::from_strings(vec![strings.len()], strings.iter().map(text_of).collect()))
             }

@@ -101,19 +101,15 @@ impl Export<'_> {
     }
 
     fn examine_on(&self, session: &mut Session, feed: NamedTensors) -> Result<Examined, ModuleDiffError> {
-        let made = match self.run(session, &feed)? {
-            Ok(made) => made,
-            Err(why) => {
-                return Ok(Examined {
-                    feed,
-                    failure: Some(why.reason()),
-                    ..Examined::default()
-                });
+        let mut examined = Examined { feed, ..Examined::default() };
+        match self.run(session, &examined.feed)? {
+            Ok(made) => {
+                examined.outputs = outputs::hold(self.graph, self.expected, &made);
+                self.excuse_by_noise(&mut examined, &made)?;
             }
-        };
-        let mut outputs = outputs::hold(self.graph, self.expected, &made);
-        self.excuse_by_noise(&mut outputs, &made, &feed)?;
-        Ok(Examined { feed, outputs, ..Examined::default() })
+            Err(why) => examined.failure = Some(why.reason()),
+        }
+        Ok(examined)
     }
 
     fn load(&self, model: &Model, optimize: Optimize) -> Result<Session, RuntimeError> {
@@ -133,10 +129,8 @@ impl Export<'_> {
         self.context.check_cancelled()?;
         let leaves_of = |(port, tensor): (&str, Tensor)| {
             let value = self.graph.find(port);
-            tensor
-                .leaves(port)
-                .into_iter()
-                .map(move |(name, tensor)| Made { name, value, tensor })
+            let leaves = tensor.leaves(port).into_iter();
+            leaves.map(move |(name, tensor)| Made { name, value, tensor })
         };
         Ok(ran.map(|tensors| names.zip(tensors).flat_map(leaves_of).collect()))
     }
@@ -149,36 +143,44 @@ impl Export<'_> {
     }
 
     /// Excuses each wrong output that a change in the last digits of the inputs moves as much.
-    fn excuse_by_noise(
-        &self,
-        outputs: &mut [HeldOutput],
-        made: &[Made],
-        feed: &NamedTensors,
-    ) -> Result<(), ModuleDiffError> {
+    fn excuse_by_noise(&self, examined: &mut Examined, made: &[Made]) -> Result<(), ModuleDiffError> {
+        let Examined { outputs, feed, .. } = examined;
         let mut doubtful: Vec<_> = (0..made.len()).filter(|&index| self.may_be_rounding(&outputs[index])).collect();
-        for seed in 0..NUDGES {
-            let sizes = doubtful.iter().map(|&index| noise::nudge(outputs[index].arithmetic));
-            let Some(size) = sizes.reduce(f64::min) else { break };
-            let nudge = Nudge { size, seed };
-            let mut session = self.load(&nudge.of_model(&self.graph.model), Optimize::None)?;
-            let nudged = self.run(&mut session, &nudge.of_inputs(feed))?.unwrap_or_default();
-            for index in std::mem::take(&mut doubtful) {
-                let (Some(nudged), Some(place)) = (nudged.get(index), outputs[index].partner) else {
-                    continue;
-                };
-                let made = &made[index].tensor;
-                let is_within = |margin| is_within_noise(made, &self.expected[place].1, &nudged.tensor, margin);
-                // A nudge that moves nothing does not show that further ones are of no use.
-                let has_moved = nudged.tensor != *made;
-                if is_within(noise::MARGIN) {
-                    outputs[index].excuse();
-                } else if !has_moved || is_within(noise::WIDE_MARGIN) {
-                    doubtful.push(index);
-                }
-            }
-        }
-        Ok(())
+        let Some(size) = finest_nudge(outputs, &doubtful) else {
+            return Ok(());
+        };
+        Nudge { size, seed: 0 }.repeat(&self.graph.model, feed, |nudge, model, feed| {
+            let nudged = self.run(&mut self.load(&model, Optimize::None)?, &feed)?.unwrap_or_default();
+            doubtful.retain(|&index| match nudged.get(index) {
+                Some(nudged) => self.stays_in_doubt(&mut outputs[index], &made[index].tensor, &nudged.tensor),
+                None => false,
+            });
+            let is_last = nudge.seed + 1 == NUDGES;
+            Ok(if is_last {
+                None
+            } else {
+                finest_nudge(outputs, &doubtful)
+            })
+        })
     }
+
+    /// Excuses the output if this nudge covers it. Otherwise gives whether a further one may.
+    fn stays_in_doubt(&self, output: &mut HeldOutput, made: &Tensor, nudged: &Tensor) -> bool {
+        let Some(place) = output.partner else { return false };
+        let is_within = |margin| is_within_noise(made, &self.expected[place].1, nudged, margin);
+        if is_within(noise::MARGIN) {
+            output.excuse();
+            return false;
+        }
+        // A nudge that moves nothing does not show that further ones are of no use.
+        nudged == made || is_within(noise::WIDE_MARGIN)
+    }
+}
+
+/// `None` if no output is in doubt.
+fn finest_nudge(outputs: &[HeldOutput], doubtful: &[usize]) -> Option<f64> {
+    let sizes = doubtful.iter().map(|&index| noise::nudge(outputs[index].arithmetic));
+    sizes.reduce(f64::min)
 }
 
 /// Each nudge is judged alone. One that makes an element infinite says nothing about rounding.
