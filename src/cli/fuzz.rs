@@ -305,7 +305,7 @@ fn records() {
             context: &Context::silent(Settings::default(), Progress::default()),
         };
         let sound = crate::format::record::Record::open(&fixture("records/version-1.run")).unwrap();
-        let diff = RunDiff::against_record(record.into(), &sound, &options);
+        let diff = RunDiff::against_record(&sound, record.into(), &options);
         !diff.checks.conclusion().is_failure()
     });
 }

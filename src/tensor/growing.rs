@@ -165,18 +165,18 @@ impl Tensor {
                 rows.whole = None;
                 if old + added <= buffer.capacity {
                     rows.written += added;
-                    return Room {
-                        buffer: buffer.clone(),
-                        before: self.clone(),
-                        added,
-                    };
+                    return self.room_in(buffer.clone(), added);
                 }
                 rows.has_moved = true;
                 family = Some(buffer.family);
             }
         }
         let buffer = self.copy_with_room(axis, old + added, family.unwrap_or_else(Family::new));
-        Room { buffer: buffer.into(), before: self.clone(), added }
+        self.room_in(buffer.into(), added)
+    }
+
+    fn room_in(&self, buffer: Arc<Buffer>, added: usize) -> Room {
+        Room { buffer, before: self.clone(), added }
     }
 
     /// A buffer that starts with this tensor's rows, and in which `reserved` rows count as written.
@@ -224,14 +224,7 @@ impl Tensor {
         let added = rows.shape()[axis];
         let wanted = self.shape()[axis]..self.shape()[axis] + added;
         let is_written = buffer.axis == axis && wanted.end <= buffer.lock().written;
-        if !is_written || buffer.read(wanted) != rows.bytes() {
-            return None;
-        }
-        Some(Room {
-            buffer: buffer.clone(),
-            before: self.clone(),
-            added,
-        })
+        (is_written && buffer.read(wanted) == rows.bytes()).then(|| self.room_in(buffer.clone(), added))
     }
 
     /// `whole`, of which this tensor must be the first rows, in the form that shares them.

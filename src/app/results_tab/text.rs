@@ -97,7 +97,7 @@ impl Results for TextResults {
             return self.token(&self.items[item]).map(token_details).unwrap_or_default();
         };
         let mut rows = vec![Row::prose(&gap.site.title, Tone::Strong).to(node_link(component, &gap.site.node))];
-        rows.extend(gap.other_node.iter().map(|node| Row::fact("in B", node)));
+        rows.extend(gap.reference_node.iter().map(|node| Row::fact("in B", node)));
         rows.push(Row::prose(format!("On A's inputs, {}", gap.measure), Tone::Plain));
         rows
     }

@@ -52,11 +52,11 @@ fn are_alike(reference: &Tensor, other: &Tensor) -> bool {
     reference.shape() == other.shape() && reference.dtype().is_float() == other.dtype().is_float()
 }
 
-fn relative_deviation(expected: f64, found: f64, size: f64) -> f64 {
-    if is_same_number(expected, found) {
+fn relative_deviation(reference: f64, other: f64, size: f64) -> f64 {
+    if is_same_number(reference, other) {
         0.0
-    } else if expected.is_finite() && found.is_finite() {
-        (expected - found).abs() / (expected.abs() + size)
+    } else if reference.is_finite() && other.is_finite() {
+        (reference - other).abs() / (reference.abs() + size)
     } else {
         f64::INFINITY
     }

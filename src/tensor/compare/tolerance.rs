@@ -69,10 +69,10 @@ impl Spacing {
         })
     }
 
-    pub fn explains(self, expected: f64, found: f64) -> bool {
-        let magnitude = expected.abs().min(found.abs()).max(self.smallest_normal);
+    pub fn explains(self, reference: f64, other: f64) -> bool {
+        let magnitude = reference.abs().min(other.abs()).max(self.smallest_normal);
         let allowed = self.rounding_units * self.epsilon * magnitude;
-        expected.is_finite() && found.is_finite() && (found - expected).abs() <= allowed
+        reference.is_finite() && other.is_finite() && (other - reference).abs() <= allowed
     }
 }
 

@@ -62,27 +62,35 @@ fn diff(question: &Question, context: &Context) -> Result<Diff, DiagnosisError> 
     if prompts.is_some() {
         return Err(DiagnosisError::usage("--prompts is for text models"));
     }
-    diff_records(&a, &b, &options)
+    let (reference, other) = reference_and_other(a, b);
+    diff_records(&reference, &other, &options)
 }
 
-fn diff_records(a: &Operand, b: &Operand, options: &Options) -> Result<Diff, DiagnosisError> {
+/// The user names the reference last. This is the one place at which A and B change their order.
+///
+/// Only the logits of text models are measured from A, since B is fed A's tokens.
+fn reference_and_other<T>(a: T, b: T) -> (T, T) {
+    (b, a)
+}
+
+fn diff_records(reference: &Operand, other: &Operand, options: &Options) -> Result<Diff, DiagnosisError> {
     let scratch = tempfile::tempdir().map_err(unreadable(&std::env::temp_dir()))?;
     let mut warnings = Vec::new();
-    let record = Arc::new(a.record(&scratch.path().join("A.run"), &mut warnings, options.context)?);
+    let record = Arc::new(other.record(&scratch.path().join("A.run"), &mut warnings, options.context)?);
     let is_of_pytorch = record.header.export.is_some();
-    if is_of_pytorch && let Some(export) = &b.pipeline {
+    if is_of_pytorch && let Some(export) = &reference.pipeline {
         let diff = ModuleDiff::of(record, export.program(), options.context);
         return diff.map(Diff::Modules).map_err(DiagnosisError::refused);
     }
 
-    let mut diff = if b.holds_references() {
-        RunDiff::against_references(record, b.path, options)
+    let mut diff = if reference.holds_references() {
+        RunDiff::against_references(reference.path, record, options)
     } else {
-        let other = b.record(&scratch.path().join("B.run"), &mut warnings, options.context)?;
-        RunDiff::against_record(record, &other, options)
+        let reference = reference.record(&scratch.path().join("B.run"), &mut warnings, options.context)?;
+        RunDiff::against_record(&reference, record, options)
     };
-    if let Some((a, b)) = a.lone_model().zip(b.lone_model()) {
-        diff.compare_order_of_outputs(a, b);
+    if let Some((reference, other)) = reference.lone_model().zip(other.lone_model()) {
+        diff.compare_order_of_outputs(reference, other);
     }
     warnings.dedup_by(|later, earlier| later.message == earlier.message);
     diff.findings.extend(warnings);

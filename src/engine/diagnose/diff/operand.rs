@@ -48,10 +48,8 @@ pub fn text_models<'a>(
     let (Some(of_a), Some(of_b)) = (a.as_token_generator(), b.as_token_generator()) else {
         return Ok(None);
     };
-    Ok(Some([
-        TextModel { debugger: debugger(a, context)?, generator: of_a },
-        TextModel { debugger: debugger(b, context)?, generator: of_b },
-    ]))
+    let model = |pipeline, generator| debugger(pipeline, context).map(|debugger| TextModel { debugger, generator });
+    Ok(Some([model(a, of_a)?, model(b, of_b)?]))
 }
 
 fn debugger(pipeline: &Arc<dyn Pipeline>, context: &Context) -> Result<Debugger, DiagnosisError> {

@@ -28,10 +28,8 @@ impl Report for Diff {
 impl RunDiff {
     fn fields(&self) -> Value {
         let point = |Growth { iteration, component, port, distance }| {
-            joined([
-                json!({"iteration": iteration, "component": component, "port": port}),
-                distance_fields(distance),
-            ])
+            let place = json!({"iteration": iteration, "component": component, "port": port});
+            joined([place, distance_fields(distance)])
         };
         json!({
             "headline": self.headline(),
@@ -48,21 +46,13 @@ impl RunDiff {
         let Some(gap) = self.first() else {
             let detour = self.detour.as_ref()?;
             let invocation = detour.component.is_some().then_some(detour.entry);
-            let place = json!({
-                "component": detour.component,
-                "iteration": detour.iteration,
-                "invocation": invocation,
-                "port": null,
-            });
+            let place = place_fields(detour.component.as_deref(), detour.iteration, invocation, None);
             return Some(joined([place, site_fields(None)]));
         };
-        let entry = self.record.entries.get(gap.entry);
-        let place = json!({
-            "component": entry.map(|entry| &entry.component),
-            "iteration": entry.and_then(|entry| entry.iteration),
-            "invocation": entry.is_some().then_some(gap.entry),
-            "port": gap.name,
-        });
+        let place = match self.record.entries.get(gap.entry) {
+            Some(entry) => place_fields(Some(&entry.component), entry.iteration, Some(gap.entry), Some(&gap.name)),
+            None => place_fields(None, None, None, Some(&gap.name)),
+        };
         let site = gap.site.as_ref().or(self.culprit.as_ref().map(|culprit| &culprit.site));
         Some(joined([place, site_fields(site), error_fields(&gap.measure)]))
     }
@@ -101,12 +91,8 @@ impl TokenDiff {
         let mut rankings = self.rankings.iter();
         let culprit = rankings.find_map(|(component, ranking)| Some((*component, &ranking.culprit.as_ref()?.site)));
         let (component, site) = culprit.unzip();
-        let place = json!({
-            "component": component.unwrap_or(self.labels.decoder_step),
-            "iteration": token,
-            "invocation": null,
-            "port": self.labels.logits_output,
-        });
+        let component = component.or(Some(self.labels.decoder_step));
+        let place = place_fields(component, Some(token as u64), None, Some(self.labels.logits_output));
         Some(joined([place, site_fields(site), error_fields(&prompt.tokens[token].logits)]))
     }
 
@@ -181,14 +167,15 @@ fn joined(objects: impl IntoIterator<Item = Value>) -> Value {
 }
 
 fn operator_fields(gap: &OperatorGap) -> Value {
-    let own = json!({"value": gap.value, "added": gap.added});
-    let in_b = gap.other_node.as_ref().map(|node| json!({"other_node": node}));
-    joined([
-        site_fields(Some(&gap.site)),
-        own,
-        in_b.into(),
-        error_fields(&gap.measure),
-    ])
+    let mut own = json!({"value": gap.value, "added": gap.added});
+    if let Some(node) = &gap.reference_node {
+        own["other_node"] = json!(node);
+    }
+    joined([site_fields(Some(&gap.site)), own, error_fields(&gap.measure)])
+}
+
+fn place_fields(component: Option<&str>, iteration: Option<u64>, call: Option<usize>, port: Option<&str>) -> Value {
+    json!({"component": component, "iteration": iteration, "invocation": call, "port": port})
 }
 
 fn site_fields(site: Option<&Site>) -> Value {

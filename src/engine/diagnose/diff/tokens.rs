@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::{
     Options,
     operators::{Contender, OperatorGap, Ranking, rank},
-    push_new,
+    push_new, reference_and_other,
     rerun::RerunError,
     rules::DIFF_PARTS,
 };
@@ -171,10 +171,8 @@ impl TokenDiff {
     /// Of the prompts whose logits differ, the one with the largest KL, and its first such token. The layers are ranked
     /// there.
     pub(super) fn first_of_worst_prompt(&self) -> Option<(&ComparedPrompt, usize)> {
-        let differing = self
-            .prompts
-            .iter()
-            .filter_map(|prompt| Some((prompt, prompt.first_differing()?)));
+        let prompts = self.prompts.iter();
+        let differing = prompts.filter_map(|prompt| Some((prompt, prompt.first_differing()?)));
         differing.max_by(|(a, _), (b, _)| a.figures().mean_kl.total_cmp(&b.figures().mean_kl))
     }
 
@@ -189,9 +187,8 @@ impl TokenDiff {
                 continue;
             };
             share_float_inputs(&of_a, &mut of_b);
-            let first = Contender { call: &of_a, context: a.debugger.context() };
-            let second = Contender { call: &of_b, context: b.debugger.context() };
-            let ranking = rank(first, second, tolerance)?;
+            let (reference, other) = reference_and_other(a.contender(of_a), b.contender(of_b));
+            let ranking = rank(&reference, &other, tolerance)?;
             self.checks.unchecked.extend_from_slice(&ranking.unchecked);
             push_new(&mut self.notes, ranking.notes.iter().cloned());
             self.rankings.push((component, ranking));
@@ -259,6 +256,11 @@ impl TextModel<'_> {
         self.debugger.run_to(request, Goal::Seek(end), |_| {})
     }
 
+    fn contender(&self, call: Call) -> Contender {
+        let context = self.debugger.context().clone();
+        Contender { call, context }
+    }
+
     fn latest_call(&self, component: &str) -> Option<Call> {
         let program = self.debugger.program();
         let latest = self.debugger.now.latest.iter().flatten();
@@ -295,10 +297,10 @@ impl ComparedPrompt {
 
 impl ComparedToken {
     fn at(index: usize, texts: [&Generated; 2], generator: &dyn TokenGenerator, tolerance: Tolerance) -> Self {
-        let [of_a, of_b] = texts.map(|text| text.logits(index));
+        let [reference, other] = texts.map(|text| text.logits(index));
         // Exporters pad the vocabulary differently.
-        let common = of_a.len().min(of_b.len());
-        let [of_a, of_b] = [of_a, of_b].map(|logits| logits.slice(1, 0..common));
+        let common = reference.len().min(other.len());
+        let [reference, other] = [reference, other].map(|logits| logits.slice(1, 0..common));
         let [a, b] = texts.map(|text| text.candidates(index).next().map_or(0, |(id, _)| id));
         let as_text = |(id, probability)| (generator.piece(id), probability);
         Self {
@@ -306,8 +308,8 @@ impl ComparedToken {
             b,
             a_text: generator.piece(a),
             b_text: generator.piece(b),
-            kl: kl_divergence(&of_a.to_f32(), &of_b.to_f32()),
-            logits: compare(&of_a, &of_b, tolerance),
+            kl: kl_divergence(&reference.to_f32(), &other.to_f32()),
+            logits: compare(&reference, &other, tolerance),
             candidates: texts.map(|text| text.candidates(index).map(as_text).collect()),
         }
     }

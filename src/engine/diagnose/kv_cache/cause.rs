@@ -77,9 +77,8 @@ fn caches_by_layer(passes: &Passes) -> Vec<Cache> {
 impl Cache {
     /// From its rows after a fresh pass that stops a token short, after a whole one, and after decoding with the cache.
     fn first_fault(self, shorter: &Tensor, fresh: &Tensor, cached: &Tensor) -> Option<Cause> {
-        let Some(([fresh_earlier, fresh_new], [cached_earlier, cached_new])) =
-            self.split(fresh).zip(self.split(cached))
-        else {
+        let rows = self.split(fresh).zip(self.split(cached));
+        let Some(([fresh_earlier, fresh_new], [cached_earlier, cached_new])) = rows else {
             return Some(Cause::EarlierRows(self));
         };
         if !differ(&fresh_earlier, &cached_earlier) {

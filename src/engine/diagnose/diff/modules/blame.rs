@@ -4,37 +4,30 @@ use super::evidence::{Evidence, class_of, has};
 use crate::graph::operators::NodeId;
 
 /// A family of PyTorch's layers. `Conv` has `Conv1d`, `ConvTranspose2d` and a user's own `CausalConv`.
-#[derive(Clone, Copy)]
-enum Layer {
-    BatchNorm,
-    Conv,
-    Dropout,
-    Linear,
-    Pad,
-    Pool,
+struct Layer {
+    word: &'static str,
 }
 
 impl Layer {
+    const BATCH_NORM: Self = Self { word: "BatchNorm" };
+    const CONV: Self = Self { word: "Conv" };
+    const DROPOUT: Self = Self { word: "Dropout" };
+    const LINEAR: Self = Self { word: "Linear" };
+    const PAD: Self = Self { word: "Pad" };
+    const POOL: Self = Self { word: "Pool" };
+
     /// A record has only the name of a module's class, and users name their subclasses freely.
-    fn has(self, evidence: &Evidence, call: usize) -> bool {
-        let word = match self {
-            Self::BatchNorm => "BatchNorm",
-            Self::Conv => "Conv",
-            Self::Dropout => "Dropout",
-            Self::Linear => "Linear",
-            Self::Pad => "Pad",
-            Self::Pool => "Pool",
-        };
-        class_of(&evidence.calls[call]).contains(word)
+    fn has(&self, evidence: &Evidence, call: usize) -> bool {
+        class_of(&evidence.calls[call]).contains(self.word)
     }
 }
 
 /// Exporters make one node of two such calls in a row.
 const FOLDS: [(Layer, Layer); 4] = [
-    (Layer::Conv, Layer::BatchNorm),
-    (Layer::Linear, Layer::BatchNorm),
-    (Layer::Pad, Layer::Conv),
-    (Layer::Pad, Layer::Pool),
+    (Layer::CONV, Layer::BATCH_NORM),
+    (Layer::LINEAR, Layer::BATCH_NORM),
+    (Layer::PAD, Layer::CONV),
+    (Layer::PAD, Layer::POOL),
 ];
 
 pub enum Cause {
@@ -71,19 +64,6 @@ pub enum Standing {
     /// The graph has neither its output nor a node of it. It may only have been folded away, or never be used.
     Absent,
     Suspect,
-}
-
-/// By call, where the graph's outputs are right.
-pub fn standings_in_sound_graph(evidence: &Evidence) -> Vec<Standing> {
-    let is_found = |call| call == evidence.root() || evidence.has_outputs_anywhere(call);
-    let standing = |call| {
-        if is_found(call) {
-            Standing::Reproduced
-        } else {
-            Standing::Excused
-        }
-    };
-    (0..evidence.calls.len()).map(standing).collect()
 }
 
 /// By call, where an output is wrong. The root is a suspect.
@@ -161,7 +141,7 @@ pub fn blame(evidence: &Evidence, standings: &[Standing]) -> Blame {
 fn own_fault(evidence: &Evidence, call: usize) -> Blame {
     let is_folded_norm = |&reader: &usize| {
         let has_own_node = evidence.has_nodes(reader) || has_batch_norm(evidence);
-        Layer::BatchNorm.has(evidence, reader) && is_fold(evidence, call, reader) && !has_own_node
+        Layer::BATCH_NORM.has(evidence, reader) && is_fold(evidence, call, reader) && !has_own_node
     };
     match evidence.readers(call).next().filter(is_folded_norm) {
         Some(norm) => Blame { call: norm, cause: Cause::ComputesFoldedWith(call) },
@@ -177,18 +157,13 @@ fn has_batch_norm(evidence: &Evidence) -> bool {
 }
 
 fn is_fold(evidence: &Evidence, earlier: usize, later: usize) -> bool {
-    let are_foldable = FOLDS
-        .iter()
-        .any(|(first, second)| first.has(evidence, earlier) && second.has(evidence, later));
-    are_foldable && !(evidence.has_nodes(earlier) && evidence.has_nodes(later))
+    let fits = |(first, second): &(Layer, Layer)| first.has(evidence, earlier) && second.has(evidence, later);
+    FOLDS.iter().any(fits) && !(evidence.has_nodes(earlier) && evidence.has_nodes(later))
 }
 
 fn gives_result_of(evidence: &Evidence, part: usize, whole: usize) -> bool {
-    let mut missing = evidence.calls[whole]
-        .outputs
-        .iter()
-        .filter(|output| !evidence.sightings.is_found(output));
-    missing.any(|output| has(&evidence.calls[part].outputs, output))
+    let mut outputs = evidence.calls[whole].outputs.iter();
+    outputs.any(|output| !evidence.sightings.is_found(output) && has(&evidence.calls[part].outputs, output))
 }
 
 /// Whether to call a part is decided by the `forward` around it, unless that is a `Sequential`, which calls them all.
@@ -232,7 +207,7 @@ fn random_cause(evidence: &Evidence, suspect: usize) -> Option<Blame> {
     let node = graph.main().order.iter().copied().find(is_live)?;
     let operand = graph.nodes[node].input(0);
     let drops_operand = |&call: &usize| {
-        Layer::Dropout.has(evidence, call)
+        Layer::DROPOUT.has(evidence, call)
             && operand.is_some_and(|value| sightings.is_among(value, &calls[call].inputs))
     };
     let call = if let Some(owner) = evidence.owners[node] {

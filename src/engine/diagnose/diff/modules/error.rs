@@ -41,21 +41,18 @@ pub enum ModuleDiffError {
 impl From<ModuleDiffError> for Finding {
     fn from(error: ModuleDiffError) -> Self {
         use ModuleDiffError::*;
-        let refusal = Self::error(&DIFF_WORKFLOWS, error.to_string());
-        match error {
-            NoRoot | NotOneGraph | NoOutput | NotKept { .. } | NoArgument { .. } => refusal,
-            Misfit { .. } => {
-                let help = "compare on inputs that the graph accepts; \
-                    an axis takes other sizes only if it was exported as dynamic";
-                refusal.help(help.to_owned())
-            }
-            AmbiguousInputs => {
-                refusal.help("export it with `input_names` that are the names of `forward`'s parameters".to_owned())
-            }
-            Record(error) => error.into(),
-            Runtime(error) => error.into(),
-            Probe(error) => error.into(),
-            Cancelled(cancelled) => cancelled.into(),
-        }
+        let help = match error {
+            NoRoot | NotOneGraph | NoOutput | NotKept { .. } | NoArgument { .. } => None,
+            Misfit { .. } => Some(
+                "compare on inputs that the graph accepts; \
+                 an axis takes other sizes only if it was exported as dynamic",
+            ),
+            AmbiguousInputs => Some("export it with `input_names` that are the names of `forward`'s parameters"),
+            Record(error) => return error.into(),
+            Runtime(error) => return error.into(),
+            Probe(error) => return error.into(),
+            Cancelled(cancelled) => return cancelled.into(),
+        };
+        Self::error(&DIFF_WORKFLOWS, error.to_string()).help(help.map(str::to_owned))
     }
 }

@@ -126,12 +126,10 @@ impl ModuleDiff {
     }
 
     pub fn headline(&self) -> String {
-        let failed = self
-            .first
-            .map(|first| format!("the export leaves PyTorch at {}", self.title(first)));
+        let failed = |first| format!("the export leaves PyTorch at {}", self.title(first));
         let claim = Claim {
             passed: "the export reproduces every module",
-            failed: &failed.unwrap_or_default(),
+            failed: &self.first.map(failed).unwrap_or_default(),
         };
         format!("{}; {}", self.checks.headline(claim), counted(self.modules.len(), "module call"))
     }
@@ -148,24 +146,27 @@ fn tensors_of(record: &Record, ports: &[Port]) -> Result<NamedTensors, ModuleDif
 /// A verdict for each call, and the one at fault.
 fn judge(evidence: &Evidence, examined: &Examined) -> (Vec<ModuleVerdict>, Option<Blame>) {
     let root = evidence.root();
-    let (standings, blame) = if examined.agrees() {
-        (blame::standings_in_sound_graph(evidence), None)
-    } else if examined.is_optimised {
-        (
-            blame::standings_in_sound_graph(evidence),
-            Some(Blame { call: root, cause: Cause::Optimisers }),
-        )
+    let is_sound = examined.agrees() || examined.is_optimised;
+    let (mut verdicts, blame): (Vec<_>, _) = if is_sound {
+        let verdict = |call| {
+            let is_found = call == root || evidence.has_outputs_anywhere(call);
+            if is_found {
+                ModuleVerdict::Reproduced
+            } else {
+                ModuleVerdict::Unmatched
+            }
+        };
+        let blame = (!examined.agrees()).then_some(Blame { call: root, cause: Cause::Optimisers });
+        ((0..=root).map(verdict).collect(), blame)
     } else {
         let standings = blame::standings(evidence);
-        let blame = blame::blame(evidence, &standings);
-        (standings, Some(blame))
+        let verdict = |standing: &Standing| match standing {
+            Standing::Reproduced => ModuleVerdict::Reproduced,
+            Standing::Excused | Standing::Absent => ModuleVerdict::Unmatched,
+            Standing::Suspect => ModuleVerdict::Differs,
+        };
+        (standings.iter().map(verdict).collect(), Some(blame::blame(evidence, &standings)))
     };
-    let verdict = |standing| match standing {
-        Standing::Reproduced => ModuleVerdict::Reproduced,
-        Standing::Excused | Standing::Absent => ModuleVerdict::Unmatched,
-        Standing::Suspect => ModuleVerdict::Differs,
-    };
-    let mut verdicts: Vec<_> = standings.into_iter().map(verdict).collect();
     if let Some(blame) = &blame {
         verdicts[blame.call] = ModuleVerdict::Differs;
     }

@@ -1,7 +1,7 @@
 //! Two graphs on the same inputs, operator by operator, at any depth.
 //!
-//! After each value of B is compared, it is replaced by A's. So every operator is judged on A's inputs, and one that
-//! only passes an earlier error on is not blamed for it.
+//! After each value of the reference is compared, it is replaced by the other's. So both versions of an operator get
+//! the same inputs, and one that only passes an earlier error on is not blamed for it.
 
 mod originals;
 mod ranker;
@@ -13,18 +13,18 @@ use super::rerun::{RerunError, Site};
 use crate::{
     engine::{probe::Call, task::Context},
     finding::Unchecked,
+    graph::operators::Operators,
     tensor::compare::{Measure, Tolerance},
 };
 
-/// A value of A that B does not reproduce exactly.
+/// A value of the other graph that is not exactly the reference's.
 #[derive(Clone)]
 pub struct OperatorGap {
-    /// In A.
+    /// In the other graph.
     pub site: Site,
-    /// B's node, if the two were matched by content.
-    pub other_node: Option<String>,
+    /// The reference's node, if the two were matched by content.
+    pub reference_node: Option<String>,
     pub value: String,
-    /// As between two records, B's value is the reference.
     pub measure: Measure,
     /// Its relative RMS error.
     pub added: f64,
@@ -41,31 +41,31 @@ pub struct Ranking {
 }
 
 /// A graph with its inputs, and how to run it.
-pub struct Contender<'a> {
-    pub call: &'a Call,
-    pub context: &'a Context,
+pub struct Contender {
+    pub call: Call,
+    pub context: Context,
 }
 
-pub fn rank(a: Contender, b: Contender, tolerance: Tolerance) -> Result<Ranking, RerunError> {
-    let matching = Matching::new(&a.call.graph, &b.call.graph);
-    let mut prober = a.call.prober(a.context)?;
-    let originals = Originals::take(&mut prober, a.call, |name, tensor| matching.needs(name, tensor))?;
-    let mut unchecked: Vec<_> = prober.closed.iter().map(|closed| closed.unchecked(matching.a)).collect();
+pub fn rank(reference: &Contender, other: &Contender, tolerance: Tolerance) -> Result<Ranking, RerunError> {
+    let matching = Matching::new(&reference.call.graph, &other.call.graph);
+    let mut prober = other.call.prober(&other.context)?;
+    let originals = Originals::take(&mut prober, &other.call, |name, tensor| matching.needs(name, tensor))?;
+    let mut unchecked: Vec<_> = prober.closed.iter().map(|closed| closed.unchecked(matching.other)).collect();
 
-    prober = b.call.prober(b.context)?;
+    prober = reference.call.prober(&reference.context)?;
     let mut ranker = Ranker::new(&matching, originals, tolerance);
-    let swept = prober.sweep_call(b.call, &mut ranker);
+    let swept = prober.sweep_call(&reference.call, &mut ranker);
     let mut ranking = ranker.finish()?;
     prober.note_closed(&mut unchecked);
     ranking.unchecked = unchecked;
 
     // What differs before a node that fails still holds.
     if let Err(failure) = swept {
-        ranking
-            .notes
-            .push(format!("not all operators were compared: {}", failure.error));
+        let note = format!("not all operators were compared: {}", failure.error);
+        ranking.notes.push(note);
     }
-    if matching.a.nodes.iter().chain(&matching.b.nodes).any(|node| node.is_random) {
+    let draws_numbers = |graph: &Operators| graph.nodes.iter().any(|node| node.is_random);
+    if draws_numbers(matching.reference) || draws_numbers(matching.other) {
         let note = "a graph draws random numbers, and drew new ones when its operators were compared";
         ranking.notes.push(note.into());
     }

@@ -1,4 +1,4 @@
-//! The values of A, kept on disk to be compared with B's.
+//! The values of the other graph, kept on disk until the reference runs.
 
 use std::{
     collections::{HashMap, VecDeque},
@@ -23,7 +23,7 @@ const NEAR: f64 = 0.3;
 pub struct Originals {
     spool: Spool,
     values: Vec<Original>,
-    /// The nth time that a name is made is paired with the nth time in B.
+    /// The nth time that a name is made is paired with the nth time in the reference.
     by_name: HashMap<String, VecDeque<usize>>,
     floats: SketchIndex<usize>,
 }

@@ -1,4 +1,4 @@
-//! Following B as it runs, and holding each of its values against the one that it stands for in A.
+//! Following the reference as it runs, and pairing each of its values with the one that it stands for in the other.
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
@@ -30,26 +30,26 @@ use crate::{
 /// An initializer with no more elements is taken for a shape or a setting, and not for a weight.
 const LARGEST_SETTING: i64 = 8;
 
-/// How B's values find theirs in A.
+/// How the reference's values find theirs in the other graph.
 pub struct Matching<'a> {
-    pub a: &'a Operators,
-    pub b: &'a Operators,
-    /// The layers of B whose outputs are looked for among all of A's floats.
+    pub reference: &'a Operators,
+    pub other: &'a Operators,
+    /// The layers of the reference whose outputs are looked for among all the other's floats.
     pub by_content: HashSet<NodeId>,
     by_name: HashMap<ValueId, Pair>,
-    /// A's names in those pairs.
+    /// The other's names in those pairs.
     paired_names: HashSet<String>,
-    /// Of B's values.
+    /// Of the reference's values.
     varies: TiVec<ValueId, bool>,
 }
 
 impl<'a> Matching<'a> {
-    pub fn new(a: &'a Operators, b: &'a Operators) -> Self {
-        let by_name = pairs(a, b);
-        let varies = b.varying();
-        let layers = b.order.iter().filter(|&&node| is_layer(b, node, &varies));
+    pub fn new(reference: &'a Operators, other: &'a Operators) -> Self {
+        let by_name = pairs(other, reference);
+        let varies = reference.varying();
+        let layers = reference.order.iter().filter(|&&node| is_layer(reference, node, &varies));
         let (named, mut unnamed): (HashSet<NodeId>, HashSet<NodeId>) =
-            layers.partition(|&&node| b.nodes[node].makes().any(|value| by_name.contains_key(&value)));
+            layers.partition(|&&node| reference.nodes[node].makes().any(|value| by_name.contains_key(&value)));
         let is_quantised_copy = by_name.values().any(|pair| pair.encoding.is_some());
         let is_of_another_exporter = !is_quantised_copy && named.len() < unnamed.len();
         if !is_of_another_exporter {
@@ -57,8 +57,8 @@ impl<'a> Matching<'a> {
         }
         let paired_names = by_name.values().map(|pair| pair.name.clone()).collect();
         Self {
-            a,
-            b,
+            reference,
+            other,
             by_content: unnamed,
             by_name,
             paired_names,
@@ -66,7 +66,7 @@ impl<'a> Matching<'a> {
         }
     }
 
-    /// Whether a value of A must be kept.
+    /// Whether a value of the other graph must be kept.
     pub fn needs(&self, name: &str, tensor: &Tensor) -> bool {
         self.paired_names.contains(name) || (!self.by_content.is_empty() && tensor.dtype().is_float())
     }
@@ -91,7 +91,7 @@ pub struct Ranker<'a> {
     culprit: Option<OperatorGap>,
     /// For each value, the run of it that added most.
     worst: BTreeMap<ValueId, OperatorGap>,
-    /// Set if A's values could not be read back.
+    /// Set if the other's values could not be read back.
     failure: Option<io::Error>,
 }
 
@@ -114,14 +114,14 @@ impl<'a> Ranker<'a> {
             return Err(failure);
         }
         let mut gaps: Vec<_> = self.worst.into_values().collect();
-        gaps.sort_by(|a, b| b.added.total_cmp(&a.added));
+        gaps.sort_by(|left, right| right.added.total_cmp(&left.added));
         Ok(Ranking { culprit: self.culprit, gaps, ..Ranking::default() })
     }
 
     fn visit(&mut self, node: NodeId, value: ValueId, made: &Tensor) -> io::Result<()> {
-        let Matching { b, by_name, by_content, varies, .. } = self.matching;
-        if is_op(b, node, "DequantizeLinear")
-            && let Some(exact) = b.nodes[node].input(0).and_then(|integers| self.exact.get(&integers))
+        let Matching { reference, by_name, by_content, varies, .. } = self.matching;
+        if is_op(reference, node, "DequantizeLinear")
+            && let Some(exact) = reference.nodes[node].input(0).and_then(|integers| self.exact.get(&integers))
         {
             self.replacements.insert(value, exact.cast(made.dtype()));
             return Ok(());
@@ -143,7 +143,7 @@ impl<'a> Ranker<'a> {
         if matches!(measure, Measure::Equal) {
             return Ok(());
         }
-        self.note(&found, value, measure, pair.is_none().then(|| b.label(node)));
+        self.note(&found, value, measure, pair.is_none().then(|| reference.label(node)));
 
         let is_replaceable = varies[value] && found.tensor.shape() == made.shape() && made.dtype().is_numeric();
         match encoding {
@@ -157,12 +157,12 @@ impl<'a> Ranker<'a> {
         Ok(())
     }
 
-    fn note(&mut self, found: &Found, value: ValueId, measure: Measure, other_node: Option<String>) {
-        let Matching { a, paired_names, varies, .. } = self.matching;
-        let node = principal(a, found.path.node, |name| other_node.is_some() || paired_names.contains(name));
+    fn note(&mut self, found: &Found, value: ValueId, measure: Measure, reference_node: Option<String>) {
+        let Matching { other, paired_names, varies, .. } = self.matching;
+        let node = principal(other, found.path.node, |name| reference_node.is_some() || paired_names.contains(name));
         let gap = OperatorGap {
-            site: Site::of(a, &NodePath { node, ..found.path.clone() }),
-            other_node,
+            site: Site::of(other, &NodePath { node, ..found.path.clone() }),
+            reference_node,
             value: found.name.clone(),
             added: measure.distance().map_or(0.0, |distance| distance.relative()),
             measure,
@@ -178,7 +178,7 @@ impl<'a> Ranker<'a> {
 
 impl Visitor for Ranker<'_> {
     fn ran(&mut self, path: &NodePath, values: &Values) -> ControlFlow<()> {
-        for value in self.matching.b.nodes[path.node].makes() {
+        for value in self.matching.reference.nodes[path.node].makes() {
             let Some(made) = values.get(&value) else { continue };
             if let Err(failure) = self.visit(path.node, value, made) {
                 self.failure = Some(failure);
@@ -189,10 +189,10 @@ impl Visitor for Ranker<'_> {
     }
 
     fn may_replace(&self, node: NodeId) -> bool {
-        let Matching { b, by_name, by_content, varies, .. } = self.matching;
-        let is_compared =
-            |value: ValueId| varies[value] && (by_name.contains_key(&value) || is_op(b, node, "DequantizeLinear"));
-        by_content.contains(&node) || b.nodes[node].makes().any(is_compared)
+        let Matching { reference, by_name, by_content, varies, .. } = self.matching;
+        let dequantises = is_op(reference, node, "DequantizeLinear");
+        let is_compared = |value: ValueId| varies[value] && (dequantises || by_name.contains_key(&value));
+        by_content.contains(&node) || reference.nodes[node].makes().any(is_compared)
     }
 
     fn replacements(&mut self) -> Values {

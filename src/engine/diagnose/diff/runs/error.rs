@@ -14,8 +14,8 @@ use crate::{
 #[derive(Debug, thiserror::Error)]
 pub enum RunDiffError {
     /// With a description of each.
-    #[error("the records are of different workflows: {a}, but {b}")]
-    Workflows { a: String, b: String },
+    #[error("the records are of different workflows: {first}, but {second}")]
+    Workflows { first: String, second: String },
     #[error("{} cannot be read: {why}", path.display())]
     UnreadableReferences {
         path: PathBuf,

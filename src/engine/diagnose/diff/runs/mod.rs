@@ -1,4 +1,4 @@
-//! Where two runs diverge: a record against another, or against reference tensors. B is always the reference.
+//! Where two runs diverge: a record against another, or against reference tensors.
 
 mod error;
 mod records;
@@ -11,6 +11,8 @@ use std::{
     path::Path,
     sync::Arc,
 };
+
+use records::Records;
 
 use super::{
     Options,
@@ -28,7 +30,7 @@ use crate::{
 };
 
 pub struct RunDiff {
-    /// A's.
+    /// The one that is held against the reference.
     pub record: Arc<Record>,
     /// In the order of the run.
     pub gaps: Vec<Gap>,
@@ -125,7 +127,7 @@ impl RunDiff {
     }
 
     /// `path` is that of a `.npz` or a `.safetensors` file.
-    pub(super) fn against_references(record: Arc<Record>, path: &Path, options: &Options) -> Self {
+    pub(super) fn against_references(path: &Path, record: Arc<Record>, options: &Options) -> Self {
         let mut diff = Self::new(&record);
         if !record.is_unreadable()
             && let Err(error) = diff.compare_references(&record, path, options)
@@ -136,25 +138,26 @@ impl RunDiff {
         diff
     }
 
-    pub fn against_record(a: Arc<Record>, b: &Record, options: &Options) -> Self {
-        let mut diff = Self::new(&a);
-        diff.findings.extend_from_slice(&b.findings);
-        if !a.is_unreadable() && !b.is_unreadable() {
-            if let Err(error) = diff.compare_records(&a, b, options) {
+    pub fn against_record(reference: &Record, other: Arc<Record>, options: &Options) -> Self {
+        let mut diff = Self::new(&other);
+        diff.findings.extend_from_slice(&reference.findings);
+        if !other.is_unreadable() && !reference.is_unreadable() {
+            let records = Records { reference, other: &other };
+            if let Err(error) = diff.compare_records(records, options) {
                 diff.findings.push(error.into());
             }
             if options.may_rerun
-                && let Err(why) = diff.compare_operators(&a, b, options)
+                && let Err(why) = diff.compare_operators(records, options)
             {
                 diff.notes.push(why.note());
             }
         }
-        diff.conclude(Some(b));
+        diff.conclude(Some(reference));
         diff
     }
 
     /// Turns the gaps into verdicts and findings.
-    fn conclude(&mut self, b: Option<&Record>) {
+    fn conclude(&mut self, reference: Option<&Record>) {
         let mut of_values = Checks::default();
         for gap in &self.gaps {
             of_values.add(gap.title(&self.record), Verdict::from(&gap.measure));
@@ -165,13 +168,13 @@ impl RunDiff {
             self.findings.push(Finding::warning(&DIFF_UNCHECKED, message));
         }
         self.checks.merge(of_values);
-        if let Some(divergence) = self.divergence(b) {
+        if let Some(divergence) = self.divergence(reference) {
             self.findings.push(Finding::error(&DIFF_PARTS, divergence));
         }
         self.checks.failed += self.findings.iter().filter(|finding| finding.is_error()).count();
 
         // Seeded values reach few rows of an embedding, and only one side of a Relu.
-        let is_made_up = self.record.header.made_up || b.is_some_and(|b| b.header.made_up);
+        let is_made_up = self.record.header.made_up || reference.is_some_and(|reference| reference.header.made_up);
         if is_made_up && self.first_entry().is_none() {
             let why = "the inputs were made up; give real ones with --input";
             self.checks.add("whether they agree in use", Verdict::Unchecked(why.into()));
@@ -179,12 +182,12 @@ impl RunDiff {
     }
 
     /// Values are compared by name, but most programs read them by place.
-    pub(super) fn compare_order_of_outputs(&mut self, a: &Model, b: &Model) {
-        let of_a = shared_outputs(a, b);
-        let of_b = shared_outputs(b, a);
-        if of_a != of_b {
+    pub(super) fn compare_order_of_outputs(&mut self, reference: &Model, other: &Model) {
+        let of_other = shared_outputs(other, reference);
+        let of_reference = shared_outputs(reference, other);
+        if of_other != of_reference {
             let fault = "the outputs come in another order, so a program that reads them by place gets other values";
-            let message = format!("{fault}: {} against {}", listed(of_a), listed(of_b));
+            let message = format!("{fault}: {} against {}", listed(of_other), listed(of_reference));
             self.findings.push(Finding::error(&DIFF_ORDER, message));
             self.checks.failed += 1;
             self.fault.get_or_insert(Fault::OrderOfOutputs);
@@ -205,7 +208,7 @@ impl RunDiff {
     }
 
     /// Where and how the runs first diverge.
-    fn divergence(&self, b: Option<&Record>) -> Option<String> {
+    fn divergence(&self, reference: Option<&Record>) -> Option<String> {
         let Some(Gap { entry: index, role, name, site, measure, .. }) = self.first() else {
             let Detour { entry, how, .. } = self.detour.as_ref()?;
             return Some(format!("the runs diverge at invocation {entry}: {how}"));
@@ -221,8 +224,8 @@ impl RunDiff {
         };
         let mut text =
             format!("the runs first diverge at invocation {index} ({}), in {value}: {measure}", entry.title());
-        if let Some(of_b) = b.and_then(|b| b.entries.get(*index)) {
-            text += &records::inputs_text(entry, of_b);
+        if let Some(of_reference) = reference.and_then(|reference| reference.entries.get(*index)) {
+            text += &records::inputs_text(of_reference, entry);
         }
         Some(text)
     }
@@ -294,8 +297,8 @@ impl Gap {
 }
 
 /// Only the outputs that both have count, so that one which was added or removed moves none.
-fn shared_outputs<'a>(model: &'a Model, other: &Model) -> Vec<&'a str> {
-    let mut unpaired: HashSet<_> = other.graph.output.iter().map(|output| output.name()).collect();
+fn shared_outputs<'a>(model: &'a Model, counterpart: &Model) -> Vec<&'a str> {
+    let mut unpaired: HashSet<_> = counterpart.graph.output.iter().map(|output| output.name()).collect();
     let names = model.graph.output.iter().map(|output| output.name());
     names.filter(|name| unpaired.remove(name)).collect()
 }

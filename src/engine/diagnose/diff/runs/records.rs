@@ -1,4 +1,6 @@
 //! One record against another: each invocation, how they ended, and their final outputs.
+//!
+//! A message names the other before the reference, which is the order in which the user gave them.
 
 use std::collections::HashMap;
 
@@ -16,7 +18,7 @@ use crate::{
         rules::DIFF_INCOMPLETE,
     },
     finding::{Finding, Verdict, listed},
-    format::record::{End, Entry, Header, Port, Record, RecordError},
+    format::record::{End, Entry, Port, Record, RecordError},
     tensor::{
         DType,
         compare::{Measure, Tolerance},
@@ -24,49 +26,57 @@ use crate::{
     },
 };
 
+#[derive(Clone, Copy)]
+pub struct Records<'a> {
+    pub reference: &'a Record,
+    pub other: &'a Record,
+}
+
 impl RunDiff {
-    pub(super) fn compare_records(&mut self, a: &Record, b: &Record, options: &Options) -> Result<(), RunDiffError> {
-        check_same_workflow(a, b)?;
-        for record in [a, b] {
+    pub(super) fn compare_records(&mut self, records: Records, options: &Options) -> Result<(), RunDiffError> {
+        records.check_same_workflow()?;
+        let Records { reference, other } = records;
+        for record in [other, reference] {
             if record.header.graphs.values().any(|graph| graph.external.is_none()) {
                 let verdict = Verdict::Unchecked("it was made by a release that took no digests of them".into());
                 self.checks
                     .add(format_args!("any external weights of {}", record.name), verdict);
             }
         }
-        self.notes = setup::differences(&a.header, &b.header);
+        self.notes = setup::differences(&reference.header, &other.header);
 
         let progress = &options.context.progress;
-        progress.expect(a.entries.len() as u64);
-        for (index, (of_a, of_b)) in a.entries.iter().zip(&b.entries).enumerate() {
-            if let Some(how) = how_calls_differ(of_a, of_b) {
-                self.detour = Some(Detour::at(index, Some(of_a), how));
+        progress.expect(other.entries.len() as u64);
+        for (index, (of_other, of_reference)) in other.entries.iter().zip(&reference.entries).enumerate() {
+            if let Some(how) = how_calls_differ(of_reference, of_other) {
+                self.detour = Some(Detour::at(index, Some(of_other), how));
                 break;
             }
-            self.compare_outputs(a, b, index, b.outputs_at(index), options.tolerance)?;
+            self.compare_outputs(records, index, reference.outputs_at(index), options.tolerance)?;
             progress.advance(1)?;
         }
         // A replay makes the calls, and not the outputs that a workflow made of them.
         let has_outputs = |record: &Record| record.is_finished() && record.header.replays.is_none();
-        if has_outputs(a) && has_outputs(b) {
-            self.compare_outputs(a, b, a.entries.len(), b.outputs_at(b.entries.len()), options.tolerance)?;
+        if has_outputs(other) && has_outputs(reference) {
+            let finals = reference.outputs_at(reference.entries.len());
+            self.compare_outputs(records, other.entries.len(), finals, options.tolerance)?;
         }
         if self.detour.is_none() {
-            self.compare_endings(a, b);
+            self.compare_endings(reference, other);
         }
         Ok(())
     }
 
-    /// Those of A's invocation at `index`, or its final ones, against these of B.
+    /// The outputs of the other's invocation at `index`, or its final ones, against these of the reference.
     fn compare_outputs(
         &mut self,
-        a: &Record,
-        b: &Record,
+        records: Records,
         index: usize,
-        of_b: &[Port],
+        of_reference: &[Port],
         tolerance: Tolerance,
     ) -> Result<(), RecordError> {
-        let is_same_program = is_same_program(&a.header, &b.header, a.entries.get(index));
+        let Records { reference, other } = records;
+        let is_same_program = records.is_same_program(other.entries.get(index));
         let lacking = |record: &Record, port: &Port| {
             let why = format!("{} has no such output", record.name);
             // Earlier releases, which list no names, left out what is not a tensor of numbers.
@@ -77,35 +87,35 @@ impl RunDiff {
                 Measure::Unchecked(why)
             }
         };
-        let mut unpaired: HashMap<_, _> = of_b.iter().map(|port| (&port.name, port)).collect();
-        for port in a.outputs_at(index) {
+        let mut unpaired: HashMap<_, _> = of_reference.iter().map(|port| (&port.name, port)).collect();
+        for port in other.outputs_at(index) {
             let measure = match unpaired.remove(&port.name) {
-                Some(reference) => {
-                    let other = Side::recorded(a, port)?;
-                    compare_sides(&Side::recorded(b, reference)?, &other, tolerance)
+                Some(namesake) => {
+                    let side = Side::recorded(other, port)?;
+                    compare_sides(&Side::recorded(reference, namesake)?, &side, tolerance)
                 }
-                None => lacking(b, port),
+                None => lacking(reference, port),
             };
             self.gaps.push(Gap::new(index, Role::Output, &port.name, measure));
         }
-        for port in of_b.iter().filter(|port| unpaired.contains_key(&port.name)) {
-            self.gaps.push(Gap::new(index, Role::Output, &port.name, lacking(a, port)));
+        for port in of_reference.iter().filter(|port| unpaired.contains_key(&port.name)) {
+            self.gaps.push(Gap::new(index, Role::Output, &port.name, lacking(other, port)));
         }
         Ok(())
     }
 
     /// For runs that took the same steps as far as both go.
-    fn compare_endings(&mut self, a: &Record, b: &Record) {
-        let common = a.entries.len().min(b.entries.len());
-        let next = a.entries.get(common).or(b.entries.get(common));
-        let endings = [a, b].map(|record| Ending::after(record, common));
-        let how = format!("{} {}, and {} {}", a.name, endings[0].text(), b.name, endings[1].text());
+    fn compare_endings(&mut self, reference: &Record, other: &Record) {
+        let common = other.entries.len().min(reference.entries.len());
+        let next = other.entries.get(common).or(reference.entries.get(common));
+        let endings = [other, reference].map(|record| Ending::after(record, common));
+        let how = format!("{} {}, and {} {}", other.name, endings[0].text(), reference.name, endings[1].text());
         let invocations = counted(common, "invocation");
         let unchecked = Verdict::Unchecked(format!("after {invocations}, {how}"));
         match endings {
             [Ending::Finished, Ending::Finished] => self.checks.add("the outcome", Verdict::Passed),
             [Ending::Stopped(_), Ending::Stopped(_)] => self.checks.add("the rest of the run", unchecked),
-            [Ending::Failed(of_a), Ending::Failed(of_b)] if of_a == of_b => {
+            [Ending::Failed(of_other), Ending::Failed(of_reference)] if of_other == of_reference => {
                 self.checks.add("the rest of the run", unchecked)
             }
             [Ending::Stopped(_) | Ending::Cut, _] | [_, Ending::Stopped(_) | Ending::Cut] => {
@@ -120,25 +130,20 @@ impl RunDiff {
         }
     }
 
-    /// Runs both graphs of the first invocation that differs, on A's inputs.
-    pub(super) fn compare_operators(&mut self, a: &Record, b: &Record, options: &Options) -> Result<(), RerunError> {
-        let Some((of_a, of_b)) = self
-            .first()
-            .and_then(|gap| a.entries.get(gap.entry).zip(b.entries.get(gap.entry)))
-        else {
+    /// Runs both graphs of the first invocation that differs, on the other's inputs.
+    pub(super) fn compare_operators(&mut self, records: Records, options: &Options) -> Result<(), RerunError> {
+        let Records { reference, other } = records;
+        let calls_of = |gap: &Gap| reference.entries.get(gap.entry).zip(other.entries.get(gap.entry));
+        let Some((of_reference, of_other)) = self.first().and_then(calls_of) else {
             return Ok(());
         };
-        let first = recorded_call(a, of_a, &open_graph(a, of_a.graph())?)?;
-        let second = recorded_call(a, of_a, &open_graph(b, of_b.graph())?)?;
-        let first = Contender {
-            call: &first,
-            context: &as_recorded(a, options.context),
+        let contender = |record: &Record, entry: &Entry| -> Result<_, RerunError> {
+            let call = recorded_call(other, of_other, &open_graph(record, entry.graph())?)?;
+            let context = as_recorded(record, options.context);
+            Ok(Contender { call, context })
         };
-        let second = Contender {
-            call: &second,
-            context: &as_recorded(b, options.context),
-        };
-        let ranking = rank(first, second, options.tolerance)?;
+        let other = contender(other, of_other)?;
+        let ranking = rank(&contender(reference, of_reference)?, &other, options.tolerance)?;
         self.culprit = ranking.culprit;
         self.ranking = ranking.gaps;
         self.notes.extend(ranking.notes);
@@ -189,47 +194,53 @@ impl<'a> Ending<'a> {
     }
 }
 
-fn check_same_workflow(a: &Record, b: &Record) -> Result<(), RunDiffError> {
-    let has_same_metadata = a.header.identity.is_some() && a.header.identity == b.header.identity;
-    let starts_alike = a.entries.first().zip(b.entries.first()).is_none_or(|(a, b)| is_same_call(a, b));
-    if (has_same_metadata || starts_alike) && a.header.graphs.keys().eq(b.header.graphs.keys()) {
-        return Ok(());
+impl Records<'_> {
+    fn check_same_workflow(self) -> Result<(), RunDiffError> {
+        let Self { reference, other } = self;
+        let has_same_metadata = other.header.identity.is_some() && other.header.identity == reference.header.identity;
+        let starts = reference.entries.first().zip(other.entries.first());
+        let starts_alike = starts.is_none_or(|(reference, other)| is_same_call(reference, other));
+        if (has_same_metadata || starts_alike) && other.header.graphs.keys().eq(reference.header.graphs.keys()) {
+            return Ok(());
+        }
+        let [first, second] = [other, reference].map(|record| {
+            let graphs = listed(record.header.graphs.keys());
+            let start = record.entries.first().map_or("nothing".into(), call_text);
+            format!("{} has the graphs {graphs} and starts with {start}", record.name)
+        });
+        Err(RunDiffError::Workflows { first, second })
     }
-    let [a, b] = [a, b].map(|record| {
-        let graphs = listed(record.header.graphs.keys());
-        let start = record.entries.first().map_or("nothing".into(), call_text);
-        format!("{} has the graphs {graphs} and starts with {start}", record.name)
-    });
-    Err(RunDiffError::Workflows { a, b })
+
+    /// Whether both ran the same metadata and the same graph for this call. For the final outputs, a package's metadata
+    /// decides.
+    fn is_same_program(self, call: Option<&Entry>) -> bool {
+        let Self { reference, other } = self;
+        let is_same_graph = |component: &String| has_same_graph(&reference.header, &other.header, component);
+        let has_same_graphs = match call {
+            Some(call) => is_same_graph(&call.component),
+            None => other.header.identity.is_some() || other.header.graphs.keys().all(is_same_graph),
+        };
+        other.header.identity == reference.header.identity && has_same_graphs
+    }
 }
 
-/// Whether both ran the same metadata and the same graph for this call. For the final outputs, a package's metadata
-/// decides.
-fn is_same_program(a: &Header, b: &Header, call: Option<&Entry>) -> bool {
-    let has_same_graphs = match call {
-        Some(call) => has_same_graph(a, b, &call.component),
-        None => a.identity.is_some() || a.graphs.keys().all(|component| has_same_graph(a, b, component)),
-    };
-    a.identity == b.identity && has_same_graphs
+fn has_namesake(ports: &[Port], port: &Port) -> bool {
+    ports.iter().any(|known| known.name == port.name)
 }
 
-fn named<'a>(ports: &'a [Port], name: &str) -> impl Iterator<Item = &'a Port> {
-    ports.iter().filter(move |port| port.name == name)
-}
-
-fn is_same_call(a: &Entry, b: &Entry) -> bool {
-    let shares_output = a.outputs.iter().any(|port| named(&b.outputs, &port.name).next().is_some());
-    let has_no_output = a.outputs.is_empty() || b.outputs.is_empty();
-    a.component == b.component && a.iteration == b.iteration && (shares_output || has_no_output)
+fn is_same_call(reference: &Entry, other: &Entry) -> bool {
+    let is_same_step = other.component == reference.component && other.iteration == reference.iteration;
+    let has_no_output = other.outputs.is_empty() || reference.outputs.is_empty();
+    is_same_step && (has_no_output || other.outputs.iter().any(|port| has_namesake(&reference.outputs, port)))
 }
 
 /// `None` if their outputs can be compared.
-fn how_calls_differ(a: &Entry, b: &Entry) -> Option<String> {
-    if !is_same_call(a, b) {
-        return Some(format!("one calls {} and the other {}", call_text(a), call_text(b)));
+fn how_calls_differ(reference: &Entry, other: &Entry) -> Option<String> {
+    if !is_same_call(reference, other) {
+        return Some(format!("one calls {} and the other {}", call_text(other), call_text(reference)));
     }
-    let error = a.error().xor(b.error())?;
-    Some(format!("`{}` fails in only one: {error}", a.title()))
+    let error = other.error().xor(reference.error())?;
+    Some(format!("`{}` fails in only one: {error}", other.title()))
 }
 
 fn call_text(entry: &Entry) -> String {
@@ -237,11 +248,16 @@ fn call_text(entry: &Entry) -> String {
 }
 
 /// Goes on a sentence about an invocation whose outputs differ.
-pub(super) fn inputs_text(a: &Entry, b: &Entry) -> String {
-    let is_changed = |port: &&Port| named(&b.inputs, &port.name).all(|other| other.sha256 != port.sha256);
-    let is_added = |port: &&Port| named(&a.inputs, &port.name).next().is_none();
-    let ports = a.inputs.iter().filter(is_changed).chain(b.inputs.iter().filter(is_added));
-    let names: Vec<_> = ports.map(|port| &port.name).collect();
+pub(super) fn inputs_text(reference: &Entry, other: &Entry) -> String {
+    let is_kept = |port: &Port| {
+        reference
+            .inputs
+            .iter()
+            .any(|own| own.name == port.name && own.sha256 == port.sha256)
+    };
+    let changed = other.inputs.iter().filter(|port| !is_kept(port));
+    let added = reference.inputs.iter().filter(|port| !has_namesake(&other.inputs, port));
+    let names: Vec<_> = changed.chain(added).map(|port| &port.name).collect();
     if names.is_empty() {
         "; its inputs were the same".into()
     } else {

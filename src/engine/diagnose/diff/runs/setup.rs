@@ -5,38 +5,40 @@ use std::collections::BTreeSet;
 use crate::{finding::listed, format::record::Header};
 
 /// The two must have graphs for the same components.
-pub fn differences(a: &Header, b: &Header) -> Vec<String> {
+pub fn differences(reference: &Header, other: &Header) -> Vec<String> {
     let mut notes = Vec::new();
-    if a.identity != b.identity {
+    if other.identity != reference.identity {
         notes.push("the metadata differs".into());
     }
-    let both_have_sessions = !a.sessions.is_empty() && !b.sessions.is_empty();
-    if both_have_sessions && providers(a) != providers(b) {
-        notes.push(format!("the providers were {} and {}", listed(providers(a)), listed(providers(b))));
+    let both_have_sessions = !other.sessions.is_empty() && !reference.sessions.is_empty();
+    let [first, second] = [other, reference].map(providers);
+    if both_have_sessions && first != second {
+        notes.push(format!("the providers were {} and {}", listed(first), listed(second)));
     }
-    let changed: Vec<_> = a.graphs.keys().filter(|name| !has_same_graph(a, b, name)).collect();
+    let components = other.graphs.keys();
+    let changed: Vec<_> = components.filter(|name| !has_same_graph(reference, other, name)).collect();
     if !changed.is_empty() {
         notes.push(format!("the graph files differ for {}", listed(changed)));
     }
-    for ((name, of_a), of_b) in a.graphs.iter().zip(b.graphs.values()) {
-        let locations = of_a.changed_weights(of_b);
+    for ((name, of_other), of_reference) in other.graphs.iter().zip(reference.graphs.values()) {
+        let locations = of_other.changed_weights(of_reference);
         if !locations.is_empty() {
             notes.push(format!("the external weights of `{name}` differ: {}", listed(locations)));
         }
     }
-    if a.settings.contains_key("emulate") != b.settings.contains_key("emulate") {
+    if other.settings.contains_key("emulate") != reference.settings.contains_key("emulate") {
         notes.push("only one was run with --emulate".into());
     }
-    for (key, of_a) in &a.settings {
-        if let Some(of_b) = b.settings.get(key).filter(|&of_b| of_b != of_a) {
-            notes.push(format!("{key} was {of_a} and {of_b}"));
+    for (key, of_other) in &other.settings {
+        if let Some(of_reference) = reference.settings.get(key).filter(|&of_reference| of_reference != of_other) {
+            notes.push(format!("{key} was {of_other} and {of_reference}"));
         }
     }
     notes
 }
 
-pub fn has_same_graph(a: &Header, b: &Header, component: &str) -> bool {
-    a.graphs.get(component).map(|graph| &graph.sha256) == b.graphs.get(component).map(|graph| &graph.sha256)
+pub fn has_same_graph(reference: &Header, other: &Header, component: &str) -> bool {
+    other.graphs.get(component).map(|graph| &graph.sha256) == reference.graphs.get(component).map(|graph| &graph.sha256)
 }
 
 /// The first choice of each session: `CUDAExecutionProvider` is `cuda`.

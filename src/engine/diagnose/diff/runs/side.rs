@@ -42,6 +42,10 @@ impl<'a> Side<'a> {
         }
     }
 
+    fn is_exact(&self) -> bool {
+        self.dtype().is_some_and(|dtype| !dtype.is_float())
+    }
+
     fn is_unseen(&self) -> bool {
         matches!(self, Self::Summary(port) if port.is_unseen())
     }
@@ -88,9 +92,7 @@ pub fn compare_sides(reference: &Side, other: &Side, tolerance: Tolerance) -> Me
         let items = (0..).map_while(|index| reference.item(index).zip(other.item(index)));
         return Measure::of_sequence(items.map(|(reference, other)| compare_sides(&reference, &other, tolerance)));
     }
-    let is_exact = [reference, other]
-        .iter()
-        .any(|side| side.dtype().is_some_and(|dtype| !dtype.is_float()));
+    let is_exact = reference.is_exact() || other.is_exact();
     let tolerance = if is_exact { Tolerance::EXACT } else { tolerance };
     match differing_statistic(&reference.stats(), &other.stats(), tolerance) {
         Some(text) => Measure::Evident(text),
@@ -107,18 +109,11 @@ fn differing_statistic(reference: &Stats, other: &Stats, tolerance: Tolerance) -
         let text = |stats: &Stats| stats.nonfinite_text().unwrap_or("finite values".into());
         return Some(format!("{} against {}", text(other), text(reference)));
     }
-    let allowed = tolerance
-        .allowed(reference.absmax())
-        .max(reference.absmax() * RECORDED_STATISTIC);
-    let by_name = |stats: &Stats| {
-        [
-            ("min", stats.min),
-            ("max", stats.max),
-            ("mean", stats.mean),
-            ("σ", stats.deviation),
-        ]
-    };
-    for ((name, expected), (_, found)) in by_name(reference).into_iter().zip(by_name(other)) {
+    let largest = reference.absmax();
+    let allowed = tolerance.allowed(largest).max(largest * RECORDED_STATISTIC);
+    let statistics = |stats: &Stats| [stats.min, stats.max, stats.mean, stats.deviation];
+    let pairs = statistics(reference).into_iter().zip(statistics(other));
+    for (name, (expected, found)) in ["min", "max", "mean", "σ"].into_iter().zip(pairs) {
         if (found - expected).abs() > allowed {
             return Some(format!("its {name} is {found:.7} against {expected:.7}"));
         }

@@ -50,11 +50,8 @@ impl<'a> Inner<'a> {
     }
 
     fn graph(&mut self, component: &'a str) -> Result<&Arc<Operators>, &RerunError> {
-        let opened = self
-            .graphs
-            .entry(component)
-            .or_insert_with(|| open_graph(self.record, component));
-        opened.as_ref()
+        let open = || open_graph(self.record, component);
+        self.graphs.entry(component).or_insert_with(open).as_ref()
     }
 
     /// A key is a value's name, with `component.` before it and iterations after it as needed.

@@ -48,11 +48,8 @@ fn read(path: &Path) -> Result<References, Box<dyn Error>> {
         let shape = entry.shape.iter().map(|&extent| extent as usize).collect();
         Tensor::new(dtype, shape, file.slice(entry.offset as usize..entry.end() as usize)).ok()
     };
-    Ok(weights
-        .tensors
-        .iter()
-        .map(|entry| (entry.name.clone(), tensor(entry)))
-        .collect())
+    let entries = weights.tensors.iter();
+    Ok(entries.map(|entry| (entry.name.clone(), tensor(entry))).collect())
 }
 
 impl RunDiff {

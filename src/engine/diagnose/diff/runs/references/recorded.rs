@@ -67,11 +67,8 @@ impl<'a> Recorded<'a> {
                 port,
             },
         };
-        let slots = record
-            .outputs_at(end)
-            .iter()
-            .map(|port| (&*port.name, place_of(port)))
-            .collect();
+        let outputs = record.outputs_at(end).iter();
+        let slots = outputs.map(|port| (&*port.name, place_of(port))).collect();
         Self { record, slots, series }
     }
 

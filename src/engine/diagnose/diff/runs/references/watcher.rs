@@ -38,7 +38,8 @@ pub struct Watcher<'a> {
     entry: usize,
     /// Of the workflow's loop.
     iteration: Option<u64>,
-    steps: usize,
+    /// Of the value that was seen last. Weights are seen before any node has run.
+    turn: Turn,
 }
 
 impl<'a> Watcher<'a> {
@@ -62,7 +63,7 @@ impl<'a> Watcher<'a> {
             tolerance,
             entry: 0,
             iteration: None,
-            steps: 0,
+            turn: Turn::FIRST,
         }
     }
 
@@ -73,7 +74,7 @@ impl<'a> Watcher<'a> {
         let is_weight = |value: &ValueId| matches!(self.graph.values[*value].source, Source::Initializer(_));
         let weights: Vec<_> = self.by_value.keys().copied().filter(is_weight).collect();
         for weight in weights {
-            self.compare(weight, self.graph.stored(weight).ok(), None, Turn::FIRST, &[]);
+            self.compare(weight, self.graph.stored(weight).ok(), None, &[]);
             self.by_value.remove(&weight);
         }
     }
@@ -93,14 +94,7 @@ impl<'a> Watcher<'a> {
     }
 
     /// `maker` is the run of the node that made it.
-    fn compare(
-        &mut self,
-        value: ValueId,
-        tensor: Option<&Tensor>,
-        maker: Option<&NodePath>,
-        turn: Turn,
-        iterations: &[u64],
-    ) {
+    fn compare(&mut self, value: ValueId, tensor: Option<&Tensor>, maker: Option<&NodePath>, iterations: &[u64]) {
         for &index in &self.by_value[&value] {
             let wanted = &mut self.wanted[index];
             let Some(tensor) = tensor else {
@@ -113,12 +107,11 @@ impl<'a> Watcher<'a> {
             }
             let gap = |measure| Gap {
                 site: maker.map(|path| Site::of(self.graph, path)),
-                turn,
+                turn: self.turn,
                 ..Gap::new(self.entry, Role::Inner, &self.graph.values[value].name, measure)
             };
-            wanted
-                .reference
-                .compare(&Side::Tensor(tensor.clone()), iterations, self.tolerance, gap);
+            let side = Side::Tensor(tensor.clone());
+            wanted.reference.compare(&side, iterations, self.tolerance, gap);
         }
     }
 }
@@ -150,16 +143,13 @@ impl Visitor for Watcher<'_> {
             if !self.by_value.contains_key(&value) {
                 continue;
             }
-            self.steps += 1;
-            let turn = Turn {
-                node: graph.nodes[graph.outermost(path.node)].turn,
-                step: self.steps,
-            };
+            self.turn.node = graph.nodes[graph.outermost(path.node)].turn;
+            self.turn.step += 1;
             let depth = holders_of(graph, value).filter(|&holder| graph.iterates(holder)).count();
             let iterations = [self.iteration.as_slice(), &path.iterations[..depth]].concat();
             let is_made = graph.producer(value).is_some();
             let tensor = values.get(&value).or_else(|| graph.stored(value).ok());
-            self.compare(value, tensor, is_made.then_some(path), turn, &iterations);
+            self.compare(value, tensor, is_made.then_some(path), &iterations);
         }
         ControlFlow::Continue(())
     }
