@@ -1,4 +1,4 @@
-//! What can be wrong with a request, whatever the kind of pipeline.
+//! What can be wrong with the flags and inputs of a request.
 
 use std::error::Error;
 
@@ -39,19 +39,30 @@ pub enum RequestError {
         name: String,
         subject: String,
         text: String,
-        why: Box<ValueError>,
+        why: Cause,
     },
     #[error("the prompt is missing")]
-    MissingPrompt { input: &'static str },
+    MissingPrompt { input: String },
     #[error("the {noun} cannot be turned into tokens: {why}")]
     Untokenizable { noun: &'static str, why: Cause },
+    #[error(
+        "--{flag} needs one input with the role `{role}`; the workflow has {}",
+        listed(found)
+    )]
+    Role {
+        flag: &'static str,
+        role: &'static str,
+        found: Vec<String>,
+    },
+    #[error("the input `{name}` is given twice")]
+    GivenTwice { name: String },
+    #[error("a prompt needs the package's tokenizer.json, which cannot be read: {why}")]
+    Tokenizer { why: Cause },
 }
 
 /// Why a text does not give the tensor that it was typed for.
 #[derive(Debug, thiserror::Error)]
 pub enum ValueError {
-    #[error(transparent)]
-    Unreadable(Cause),
     #[error("it has no array of that name, but {}", listed(arrays))]
     NoArray { arrays: Vec<String> },
     #[error("that is {given}")]
@@ -77,9 +88,15 @@ impl From<RequestError> for Finding {
             NotAssignment => under(&RUN_INPUT),
             UnknownInput { name, suggestion, .. } => under(&RUN_INPUT).about(name).help(suggestion),
             UnnamedInput { path, .. } => under(&RUN_INPUT).about(path),
-            Value { name, .. } => under(&RUN_INPUT).about(name),
+            Value { name, .. } | GivenTwice { name } => under(&RUN_INPUT).about(name),
             MissingPrompt { input } => under(&RUN_INPUT).about(input).help("give --prompt TEXT".to_owned()),
             Untokenizable { .. } => under(&RUN_PROMPT),
+            Role { flag, .. } => under(&RUN_INPUT)
+                .about(format!("--{flag}"))
+                .help("name the input with --input NAME=VALUE".to_owned()),
+            Tokenizer { .. } => under(&RUN_PROMPT)
+                .about("tokenizer.json")
+                .help("give token ids instead, with --input NAME=[[1,2]]".to_owned()),
         }
     }
 }

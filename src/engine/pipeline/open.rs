@@ -12,6 +12,7 @@ use crate::{
     format::{files::has_extension, weights::is_checkpoint},
 };
 
+const KNOWN_EXTENSIONS: &str = ".yaml, .yml, .json, .onnx, .run, .gguf or .safetensors";
 const WEIGHT_EXTENSIONS: [&str; 4] = ["gguf", "safetensors", "ggml", "bin"];
 
 /// What a path holds, going by names alone.
@@ -42,7 +43,7 @@ pub enum PathError {
     Unreadable { path: PathBuf, cause: io::Error },
     #[error("cannot open {}: {}", .0.display(), what_would_run(.0))]
     UnknownFolder(PathBuf),
-    #[error("cannot open {}: files go by their names, and this is not .yaml, .yml, .json, .onnx, .run, .gguf or .safetensors", .0.display())]
+    #[error("cannot open {}: files go by their names, and this is not {KNOWN_EXTENSIONS}", .0.display())]
     UnknownFile(PathBuf),
     /// It holds a manifest or weights.
     #[error("cannot open {}: {}", .0.display(), what_would_run(.0))]

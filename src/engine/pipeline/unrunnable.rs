@@ -34,31 +34,33 @@ pub fn what_would_run(path: &Path) -> String {
         let has_one = |entry: &&PathBuf| extensions.iter().any(|extension| has_extension(entry, extension));
         entries.iter().find(has_one).map(|entry| entry.display())
     };
-    let runnable: Vec<_> = entries
-        .iter()
-        .filter(|entry| recognise(entry).is_some())
-        .map(|entry| entry.display())
-        .collect();
+    let runnable = entries.iter().filter(|entry| recognise(entry).is_some());
+    let runnable: Vec<_> = runnable.map(|entry| entry.display()).collect();
 
     if !runnable.is_empty() {
         format!("it does not run as a whole; name one of the things in it that do: {}", listed(runnable))
     } else if let Some(gguf) = first_with(&["gguf"]) {
         format!(
-            "a GGUF file runs in llama.cpp and not here; `check {gguf}` reads it, and `trace CHECKPOINT {gguf}` compares it"
+            "a GGUF file runs in llama.cpp and not here; `check {gguf}` reads it, \
+             and `trace CHECKPOINT {gguf}` compares it"
         )
     } else if first_with(&["safetensors", "bin", "pt", "pth", "ckpt"]).is_some() {
         let folder = if path.is_dir() { path } else { Path::new("FOLDER") };
         format!(
-            "it looks like a PyTorch checkpoint, which must be exported to run: `optimum-cli export onnx --model {} --task TASK OUT`, or `torch.onnx.export`",
+            "it looks like a PyTorch checkpoint, which must be exported to run: \
+             `optimum-cli export onnx --model {} --task TASK OUT`, or `torch.onnx.export`",
             folder.display()
         )
     } else if first_with(&["h5", "keras", "tflite"]).is_some() || path.join("saved_model.pb").exists() {
         "it looks like a TensorFlow model, which must be converted to ONNX to run, as by `tf2onnx`".into()
     } else if first_with(&["ort"]).is_some() {
-        "it has a model in ONNX Runtime's own .ort format, which we do not read; name the .onnx file that it was made from".into()
+        "it has a model in ONNX Runtime's own .ort format, which we do not read; \
+         name the .onnx file that it was made from"
+            .into()
     } else if let Some(script) = first_with(&["py"]) {
         format!(
-            "it has no model, but Python; `record --write a.run -- python {script}` keeps the calls that a program makes"
+            "it has no model, but Python; `record --write a.run -- python {script}` \
+             keeps the calls that a program makes"
         )
     } else if path.is_dir() {
         let markers: Vec<_> = KINDS.iter().filter_map(|kind| kind.marker).collect();

@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeMap, path::Path};
 
+use serde_json::Value;
+
 use super::{
     error::{Cause, RequestError, ValueError},
     request::Request,
@@ -9,7 +11,11 @@ use super::{
 use crate::{
     engine::run::{Supplied, Supply},
     finding::did_you_mean,
-    format::{files, npy, onnx, workflow::InputSource},
+    format::{
+        files::{self, has_extension},
+        npy, onnx,
+        workflow::InputSource,
+    },
     graph::workflow::{InputSlot, Plan},
     tensor::{DType, Literal, Tensor, element_count},
 };
@@ -23,85 +29,62 @@ pub struct Template {
     pub shape: Vec<usize>,
 }
 
-/// The text that was typed for one value.
-pub struct TypedValue<'a> {
-    name: &'a str,
-    text: &'a str,
-    /// Starts a refusal: ``the input `x`, float32[2],``.
-    subject: String,
+impl Template {
+    /// For an input whose scalar is one element.
+    pub fn of_one(dtype: DType) -> Self {
+        Self { dtype, shape: vec![1] }
+    }
 }
 
-impl<'a> TypedValue<'a> {
-    pub fn for_input(slot: &'a InputSlot, text: &'a str) -> Self {
-        Self {
-            name: &slot.name,
-            text,
-            subject: format!("the input `{}`, {},", slot.name, slot.input.contract),
+/// `name` is that of the value that the text was typed for.
+pub fn parse(name: &str, text: &str, dtype: DType) -> Result<Supplied, Cause> {
+    let path = files::typed_path(Path::new(text));
+    Ok(match Literal::parse(text) {
+        Ok(literal) if literal.shape.is_empty() => {
+            literal.check(dtype)?;
+            Supplied::Scalar(literal)
         }
-    }
+        Ok(literal) => Supplied::Tensor(literal.to_tensor(dtype, literal.shape.clone())?),
+        Err(_) if names_tensor_file(&path) || path.exists() => Supplied::Tensor(read_file(name, &path)?),
+        Err(why) => return Err(why.into()),
+    })
+}
 
-    fn refuse(&self, why: ValueError) -> RequestError {
-        RequestError::Value {
-            name: self.name.into(),
-            subject: self.subject.clone(),
-            text: self.text.into(),
-            why: why.into(),
-        }
+/// Of an archive: the array of this name, or the only one.
+fn read_file(name: &str, path: &Path) -> Result<Tensor, Cause> {
+    if has_extension(path, "pb") {
+        let (_, tensor) = onnx::read_tensor(path)?;
+        return Ok(tensor);
     }
+    if !has_extension(path, "npz") {
+        return Ok(npy::read(path)?);
+    }
+    let arrays = npy::read_archive(path)?;
+    if let Some((_, tensor)) = arrays.iter().find(|(key, _)| key == name || arrays.len() == 1) {
+        return Ok(tensor.clone());
+    }
+    let arrays = arrays.into_iter().map(|(key, _)| key).collect();
+    Err(ValueError::NoArray { arrays }.into())
+}
 
-    fn unreadable(&self, why: impl Into<Cause>) -> RequestError {
-        self.refuse(ValueError::Unreadable(why.into()))
+fn to_tensor(name: &str, text: &str, Template { dtype, shape }: Template) -> Result<Tensor, Cause> {
+    if dtype == DType::String && !names_tensor_file(Path::new(text)) {
+        return Ok(strings(text, shape));
     }
+    match parse(name, text, dtype)? {
+        Supplied::Tensor(tensor) => Ok(tensor),
+        Supplied::Scalar(literal) => Ok(literal.to_tensor(dtype, shape)?),
+    }
+}
 
-    pub fn parse(&self, dtype: DType) -> Result<Supplied, RequestError> {
-        let path = files::typed_path(Path::new(self.text));
-        let tensor = match Literal::parse(self.text) {
-            Ok(literal) if literal.shape.is_empty() => {
-                literal.check(dtype).map_err(|why| self.unreadable(why))?;
-                return Ok(Supplied::Scalar(literal));
-            }
-            Ok(literal) => literal
-                .to_tensor(dtype, literal.shape.clone())
-                .map_err(|why| self.unreadable(why))?,
-            Err(_) if names_tensor_file(&path) || path.exists() => self.read_file(&path)?,
-            Err(why) => return Err(self.unreadable(why)),
-        };
-        Ok(Supplied::Tensor(tensor))
-    }
-
-    /// Of an archive: the array of this name, or the only one.
-    fn read_file(&self, path: &Path) -> Result<Tensor, RequestError> {
-        if files::has_extension(path, "pb") {
-            let (_, tensor) = onnx::read_tensor(path).map_err(|why| self.unreadable(why))?;
-            return Ok(tensor);
-        }
-        if !files::has_extension(path, "npz") {
-            return npy::read(path).map_err(|why| self.unreadable(why));
-        }
-        let arrays = npy::read_archive(path).map_err(|why| self.unreadable(why))?;
-        match arrays.iter().find(|(key, _)| key == self.name || arrays.len() == 1) {
-            Some((_, tensor)) => Ok(tensor.clone()),
-            None => Err(self.refuse(ValueError::NoArray {
-                arrays: arrays.iter().map(|(key, _)| key.clone()).collect(),
-            })),
-        }
-    }
-
-    fn to_tensor(&self, Template { dtype, shape }: Template) -> Result<Tensor, RequestError> {
-        if dtype == DType::String && !names_tensor_file(Path::new(self.text)) {
-            return Ok(strings(self.text, shape));
-        }
-        match self.parse(dtype)? {
-            Supplied::Tensor(tensor) => Ok(tensor),
-            Supplied::Scalar(literal) => literal.to_tensor(dtype, shape).map_err(|why| self.unreadable(why)),
-        }
-    }
+pub fn refusal(slot: &InputSlot, text: &str, why: Cause) -> RequestError {
+    let name = slot.name.to_string();
+    let subject = format!("the input `{name}`, {},", slot.input.contract);
+    RequestError::Value { name, subject, text: text.into(), why }
 }
 
 fn names_tensor_file(path: &Path) -> bool {
-    ["npy", "npz", "pb"]
-        .iter()
-        .any(|extension| files::has_extension(path, extension))
+    ["npy", "npz", "pb"].iter().any(|extension| has_extension(path, extension))
 }
 
 /// One string, or a JSON list of them. A list that does not fill the shape lies along its first axis.
@@ -115,16 +98,14 @@ fn strings(text: &str, mut shape: Vec<usize>) -> Tensor {
 
 /// A literal or a file, of the old tensor's dtype and shape. A lone scalar fills it.
 pub fn replacement(name: &str, text: &str, old: &Tensor) -> Result<Tensor, RequestError> {
-    let typed = TypedValue {
-        name,
-        text,
-        subject: format!("`{name}` is {old}, and"),
+    let template = Template { dtype: old.dtype(), shape: old.shape().to_vec() };
+    let why = match to_tensor(name, text, template) {
+        Ok(new) if new.dtype() == old.dtype() && new.shape() == old.shape() => return Ok(new),
+        Ok(given) => ValueError::OtherType { given }.into(),
+        Err(why) => why,
     };
-    let new = typed.to_tensor(Template { dtype: old.dtype(), shape: old.shape().to_vec() })?;
-    if new.dtype() != old.dtype() || new.shape() != old.shape() {
-        return Err(typed.refuse(ValueError::OtherType { given: new }));
-    }
-    Ok(new)
+    let subject = format!("`{name}` is {old}, and");
+    Err(RequestError::Value { name: name.into(), subject, text: text.into(), why })
 }
 
 /// The tensor of each `--input` that names its input.
@@ -136,10 +117,9 @@ pub fn given_tensors(
     let mut tensors = Tensors::new();
     for (name, text) in request.inputs.iter().filter(|(name, _)| !name.is_empty()) {
         let slot = input_named(plan, name)?;
-        let typed = TypedValue::for_input(slot, text);
-        let tensor = typed.to_tensor(template(slot))?;
+        let tensor = to_tensor(&slot.name, text, template(slot)).map_err(|why| refusal(slot, text, why))?;
         if tensors.insert(slot.name.to_string(), tensor).is_some() {
-            return Err(typed.refuse(ValueError::GivenTwice));
+            return Err(refusal(slot, text, ValueError::GivenTwice.into()));
         }
     }
     Ok(tensors)
@@ -150,6 +130,14 @@ pub fn supply_of(tensors: Tensors) -> Supply {
         .into_iter()
         .map(|(name, tensor)| (name, Supplied::Tensor(tensor)))
         .collect()
+}
+
+/// A setting as JSON or Python would write it, or else a bare word.
+pub fn setting_value(text: &str) -> Value {
+    match &*text.to_lowercase() {
+        "none" => Value::Null,
+        lower => serde_json::from_str(lower).unwrap_or_else(|_| text.into()),
+    }
 }
 
 /// By its name, or by that of its `source`.

@@ -18,8 +18,9 @@ use crate::{
         files::{self, WriteCause},
         onnx::Model,
         record::{Call, End, Entry, GraphFile, Header, Record, Session, Writer},
+        workflow::Name,
     },
-    graph::workflow::{Invoke, Plan, Program},
+    graph::workflow::{Invoke, Plan, Program, ValueId},
     tensor::{Tensor, counted},
 };
 
@@ -122,14 +123,9 @@ fn header(debugger: &Debugger, replayed: Option<&Record>, has_tensors: bool) -> 
 
 /// Writes the tensors, and gives the entry that names them.
 fn entry(writer: &mut Writer, plan: &Plan, invoke: &Invoke, done: &Invocation, call: Option<Call>) -> Entry {
-    let inputs = invoke.inputs.iter().zip(&done.inputs);
-    let inputs = inputs
-        .map(|((port, read), tensor)| writer.port(port, &plan.values[read.value].name, tensor))
-        .collect();
-    let outputs = invoke.outputs.iter().zip(&done.outputs);
-    let outputs = outputs
-        .map(|((port, value), tensor)| writer.port(port, &plan.values[*value].name, tensor))
-        .collect();
+    let mut port = |((port, value), tensor): ((&Name, ValueId), _)| writer.port(port, &plan.values[value].name, tensor);
+    let inputs = invoke.read_values().zip(&done.inputs).map(&mut port).collect();
+    let outputs = invoke.defined_values().zip(&done.outputs).map(port).collect();
     let component = invoke.component.map(|id| &plan.components[id].0);
     Entry {
         component: invoke.name.to_string(),

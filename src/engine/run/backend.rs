@@ -2,7 +2,7 @@
 
 use std::{error::Error, sync::Arc};
 
-use super::{RunError, RunErrorKind, sessions::Sessions};
+use super::{Run, RunError, RunErrorKind, sessions::Sessions};
 use crate::{
     engine::runtime::onnx::OrtError,
     finding::Finding,
@@ -44,9 +44,8 @@ pub struct Ports<'a> {
     pub invoke: &'a Invoke,
     /// In the order of the step's input ports.
     pub inputs: &'a [Tensor],
-    /// How many invocations came before it.
-    pub index: usize,
-    pub is_edited: bool,
+    /// As it is before the invocation.
+    pub run: &'a Run,
 }
 
 impl<'a> Ports<'a> {
@@ -71,7 +70,7 @@ impl<'a> Ports<'a> {
         self.program.graph(self.component)
     }
 
-    /// ONNX Runtime checks inputs against the graph itself. We look only once it has failed, to say it in our own terms.
+    /// ONNX Runtime checks inputs against the graph itself. We look only once it has failed, to say it in our terms.
     pub fn runtime_error(&self, why: OrtError) -> RunError {
         if let Some(mismatch) = self.port_mismatch() {
             return mismatch;

@@ -1,10 +1,10 @@
 //! Checking that an invocation writes within the capacity of an `indexed_scatter` cache.
 
-use super::{Run, backend::Ports, error::CapacityError};
+use super::{backend::Ports, error::CapacityError};
 use crate::{graph::workflow::CapacityGuard, tensor::Tensor};
 
-pub fn check(guard: &CapacityGuard, run: &Run, ports: &Ports) -> Result<(), CapacityError> {
-    let capacity = match guard.capacity.and_then(|id| run.value(id)?.integers()).as_deref() {
+pub fn check(guard: &CapacityGuard, ports: &Ports) -> Result<(), CapacityError> {
+    let capacity = match guard.capacity.and_then(|id| ports.run.value(id)?.integers()).as_deref() {
         Some(&[capacity]) if capacity > 0 => capacity,
         _ => return Err(CapacityError::NoCapacity),
     };
@@ -24,7 +24,7 @@ pub fn check(guard: &CapacityGuard, run: &Run, ports: &Ports) -> Result<(), Capa
             });
         }
     }
-    match guard.logical_lengths.and_then(|id| run.value(id)) {
+    match guard.logical_lengths.and_then(|id| ports.run.value(id)) {
         Some(lengths) => check_range("its `logical_lengths` cell".into(), lengths, capacity, capacity),
         None => Ok(()),
     }

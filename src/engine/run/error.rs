@@ -223,18 +223,14 @@ impl RunErrorKind {
 }
 
 impl RunError {
-    pub fn kind(&self) -> &RunErrorKind {
-        &self.0.kind
-    }
-
     /// Whether an operator failed as the graph ran, so that a probe can find which.
     pub fn is_of_operator(&self) -> bool {
-        matches!(self.kind(), RunErrorKind::Kernel { .. })
+        matches!(self.0.kind, RunErrorKind::Kernel { .. })
     }
 
     /// Whether the graph did not load or did not run, which other settings of the optimisers might cure.
     pub fn is_about_graph(&self) -> bool {
-        match self.kind() {
+        match &self.0.kind {
             RunErrorKind::Runtime(error) => error.is_about_graph(),
             _ => self.is_of_operator(),
         }

@@ -11,7 +11,7 @@ use super::{
     backend::{Ports, Review},
     capacity,
     sessions::Sessions,
-    symbols::Symbols,
+    symbols::{Breach, Symbols},
 };
 use crate::{
     finding::Finding,
@@ -34,11 +34,16 @@ enum Topic {
     Review(&'static str),
 }
 
-/// A tensor at a port.
-struct Binding<'a> {
-    port: &'a Name,
-    value: ValueId,
-    tensor: &'a Tensor,
+impl Invoke {
+    /// Each input port with its value.
+    pub fn read_values(&self) -> impl Iterator<Item = (&Name, ValueId)> {
+        self.inputs.iter().map(|(port, read)| (port, read.value))
+    }
+
+    /// Each output port with its value.
+    pub fn defined_values(&self) -> impl Iterator<Item = (&Name, ValueId)> {
+        self.outputs.iter().map(|(port, value)| (port, *value))
+    }
 }
 
 impl Invoker {
@@ -68,34 +73,20 @@ impl Invoker {
             component,
             invoke,
             inputs: &inputs,
-            index: run.invocations,
-            is_edited: run.is_edited,
+            run,
         };
-        check_guards(run, &ports)?;
+        check_guards(&ports)?;
         let declared = ports.declaration();
         let mut symbols = Symbols::default();
-        for ((port, read), tensor) in invoke.inputs.iter().zip(&inputs) {
-            let binding = Binding { port, value: read.value, tensor };
-            self.check_port(run, &ports, &declared.inputs, binding, &mut symbols)?;
-        }
-        let (outputs, elapsed) = self.call_backend(run, &ports)?;
-        for ((port, value), tensor) in invoke.outputs.iter().zip(&outputs) {
-            let binding = Binding { port, value: *value, tensor };
-            self.check_port(run, &ports, &declared.outputs, binding, &mut symbols)?;
-        }
-        Ok(Invocation {
-            op: run.position,
-            index: run.invocations,
-            iteration: run.iteration(),
-            inputs,
-            outputs,
-            elapsed,
-        })
+        self.check_ports(&ports, &declared.inputs, invoke.read_values().zip(&inputs), &mut symbols)?;
+        let (outputs, elapsed) = self.call_backend(&ports)?;
+        self.check_ports(&ports, &declared.outputs, invoke.defined_values().zip(&outputs), &mut symbols)?;
+        Ok(Invocation { outputs, elapsed, ..run.invocation_with(inputs) })
     }
 
     /// The time leaves out the loading of the graph, and the backend's review.
-    fn call_backend(&mut self, run: &Run, ports: &Ports) -> Result<(Vec<Tensor>, Duration), RunError> {
-        let backend = &run.setup.backends[ports.component];
+    fn call_backend(&mut self, ports: &Ports) -> Result<(Vec<Tensor>, Duration), RunError> {
+        let backend = &ports.run.setup.backends[ports.component];
         if ports.graph().is_some() {
             self.sessions.get(ports.component)?;
         }
@@ -105,7 +96,7 @@ impl Invoker {
         if let Some(Review { topic, warning }) = backend.review(ports, &mut outputs)
             && self.is_first_warning(ports, Topic::Review(topic))
         {
-            self.warnings.push(run.locate(&ports.program.plan, warning.into()).into());
+            self.warnings.push(ports.run.locate(&ports.program.plan, warning.into()).into());
         }
         Ok((outputs, elapsed))
     }
@@ -114,25 +105,30 @@ impl Invoker {
         self.warned.insert((ports.invoke.name.text.clone(), topic))
     }
 
-    /// A clash of symbols is only a warning, since packages reuse a symbol for a port that grows.
-    fn check_port(
+    /// `bound` gives each port with its value, and that value's tensor.
+    fn check_ports<'a>(
         &mut self,
-        run: &Run,
         ports: &Ports,
         contracts: &Named<Arc<Contract>>,
-        Binding { port, value, tensor }: Binding,
+        bound: impl Iterator<Item = ((&'a Name, ValueId), &'a Tensor)>,
         symbols: &mut Symbols,
     ) -> Result<(), RunError> {
         // A component that only passes its inputs on has ports that the format does not check.
         if matches!(ports.declaration().implementation, Implementation::Binding) {
             return Ok(());
         }
-        let Some(contract) = contracts.get(port) else {
-            return Ok(());
-        };
-        let Err(breach) = symbols.check(tensor, contract, &port.text, None) else {
-            return Ok(());
-        };
+        for ((port, value), tensor) in bound {
+            if let Some(contract) = contracts.get(port)
+                && let Err(breach) = symbols.check(tensor, contract, &port.text, None)
+            {
+                self.report(ports, port, value, breach)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A clash of symbols is only a warning, since packages reuse a symbol for a port that grows.
+    fn report(&mut self, ports: &Ports, port: &Name, value: ValueId, breach: Breach) -> Result<(), RunError> {
         let plan = &ports.program.plan;
         let is_symbol_clash = breach.is_symbol_clash();
         if is_symbol_clash && !self.is_first_warning(ports, Topic::SymbolClash { port: port.text.clone() }) {
@@ -148,14 +144,14 @@ impl Invoker {
         if !is_symbol_clash {
             return Err(error);
         }
-        self.warnings.push(Finding::from(run.locate(plan, error)).lowered());
+        self.warnings.push(Finding::from(ports.run.locate(plan, error)).lowered());
         Ok(())
     }
 }
 
-fn check_guards(run: &Run, ports: &Ports) -> Result<(), RunError> {
+fn check_guards(ports: &Ports) -> Result<(), RunError> {
     for guard in &ports.invoke.guards {
-        capacity::check(guard, run, ports).map_err(|why| RunErrorKind::Capacity {
+        capacity::check(guard, ports).map_err(|why| RunErrorKind::Capacity {
             component: ports.invoke.name.text.clone(),
             group: guard.group.text.clone(),
             why,

@@ -18,7 +18,8 @@ mod symbols;
 use std::{collections::BTreeMap, fmt::Display, sync::Arc, time::Duration};
 
 pub use backend::{Backend, OnnxBackend, Ports, Review};
-pub use error::{RunError, RunErrorKind, conversion_help};
+use error::RunErrorKind;
+pub use error::{RunError, conversion_help};
 pub use inputs::{Supplied, Supply};
 pub use invoke::Invoker;
 pub use sessions::Sessions;
@@ -98,14 +99,18 @@ impl Run {
 
     /// The next operation as an invocation with no outputs yet, if it is one that has all its inputs.
     pub fn next_invocation(&self, plan: &Plan) -> Option<Invocation> {
-        Some(Invocation {
+        Some(self.invocation_with(self.next_inputs(plan)?))
+    }
+
+    fn invocation_with(&self, inputs: Vec<Tensor>) -> Invocation {
+        Invocation {
             op: self.position,
             index: self.invocations,
             iteration: self.iteration(),
-            inputs: self.next_inputs(plan)?,
+            inputs,
             outputs: Vec::new(),
             elapsed: Duration::ZERO,
-        })
+        }
     }
 
     fn port_inputs(&self, plan: &Plan, invoke: &Invoke) -> Result<Vec<Tensor>, RunError> {

@@ -37,20 +37,11 @@ pub fn list(plan: &Plan, run: &Run, events: usize, mut join: impl FnMut(SlotKey,
     let mut views = Vec::new();
     for (&key, slot) in &run.slots {
         let name = key.name(plan);
-        let output = key.output;
-        views.push(OutputView {
-            name: name.clone(),
-            output,
-            tensor: join(key, slot),
-            source: Some(slot.source),
-        });
-        let event = |(index, tensor)| OutputView {
-            name: format!("{name}.{index}"),
-            output,
-            tensor,
-            source: None,
-        };
-        views.extend(slot.events(events).into_iter().map(event));
+        let view = |name, tensor, source| OutputView { name, output: key.output, tensor, source };
+        views.push(view(name.clone(), join(key, slot), Some(slot.source)));
+        for (index, tensor) in slot.events(events) {
+            views.push(view(format!("{name}.{index}"), tensor, None));
+        }
     }
     views
 }

@@ -52,6 +52,7 @@ pub struct TapedCall {
 }
 
 /// The settings in force, such as those of a scheduler.
+#[derive(Default)]
 pub struct SettingGroup {
     /// Its field in a JSON report.
     pub name: &'static str,
@@ -62,7 +63,7 @@ pub struct SettingGroup {
     pub unchecked: Vec<Unchecked>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Setting {
     pub key: &'static str,
     pub value: Value,
@@ -72,7 +73,18 @@ pub struct Setting {
     pub target: String,
 }
 
+impl SettingGroup {
+    pub fn new(name: &'static str, title: &'static str) -> Self {
+        Self { name, title, ..Self::default() }
+    }
+}
+
 impl Setting {
+    pub fn new(key: &'static str, value: Value, origin: impl Into<String>, target: impl Into<String>) -> Self {
+        let origin = origin.into();
+        Self { key, value, origin, target: target.into() }
+    }
+
     pub fn text(&self) -> String {
         self.value.as_str().map_or_else(|| self.value.to_string(), str::to_owned)
     }

@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, HashSet},
-    fmt,
     sync::Arc,
 };
 
@@ -46,19 +45,13 @@ pub enum Mismatch {
     },
 }
 
-/// A tensor that does not fit a contract.
-#[derive(Clone, Debug)]
+/// A tensor that does not fit a contract. Its message completes "… is".
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{tensor}: {why}")]
 pub struct Breach {
     pub contract: Arc<Contract>,
     pub tensor: Tensor,
     pub why: Mismatch,
-}
-
-/// Completes "… is".
-impl fmt::Display for Breach {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}: {}", self.tensor, self.why)
-    }
 }
 
 impl Breach {
@@ -97,49 +90,36 @@ impl Symbols {
         by: &Arc<str>,
         growing_axis: Option<usize>,
     ) -> Result<(), Breach> {
-        let fitted = self.fit(tensor, contract, by, growing_axis);
-        fitted.map_err(|why| Breach {
+        let breach = |why| Breach {
             contract: contract.clone(),
             tensor: tensor.clone(),
             why,
-        })
-    }
-
-    fn fit(
-        &mut self,
-        tensor: &Tensor,
-        contract: &Contract,
-        by: &Arc<str>,
-        growing_axis: Option<usize>,
-    ) -> Result<(), Mismatch> {
+        };
         if contract.dtype.is_none() {
             return Ok(());
         }
         if Some(tensor.dtype()) != contract.dtype {
-            return Err(Mismatch::DType);
+            return Err(breach(Mismatch::DType));
         }
         if tensor.rank() != contract.rank {
-            return Err(Mismatch::Rank { found: tensor.rank(), expected: contract.rank });
+            return Err(breach(Mismatch::Rank { found: tensor.rank(), expected: contract.rank }));
         }
-        let mut first_clash = None;
-        for (axis, &found) in tensor
-            .shape()
-            .iter()
-            .enumerate()
-            .filter(|&(axis, _)| Some(axis) != growing_axis)
-        {
+        let mut first_clash = Ok(());
+        for (axis, &found) in tensor.shape().iter().enumerate() {
             let factor = contract.layout.factor_on(axis);
             match contract.dim(axis) {
-                &Dim::Fixed(expected) if expected != found => return Err(Mismatch::Extent { axis, found, expected }),
-                _ if found % factor != 0 => return Err(Mismatch::Factor { axis, found, factor }),
+                _ if Some(axis) == growing_axis => {}
+                &Dim::Fixed(expected) if expected != found => {
+                    return Err(breach(Mismatch::Extent { axis, found, expected }));
+                }
+                _ if found % factor != 0 => return Err(breach(Mismatch::Factor { axis, found, factor })),
                 Dim::Symbol(symbol) if !self.is_dynamic(symbol) => {
-                    let clash = self.bind(symbol, axis, found / factor, by).err();
-                    first_clash = first_clash.or(clash);
+                    first_clash = first_clash.and(self.bind(symbol, axis, found / factor, by));
                 }
                 _ => {}
             }
         }
-        first_clash.map_or(Ok(()), Err)
+        first_clash.map_err(breach)
     }
 
     fn is_dynamic(&self, symbol: &Arc<str>) -> bool {

@@ -6,7 +6,7 @@ mod graphs;
 mod jinja;
 pub mod rules;
 
-use std::{fmt::Display, path::Path};
+use std::path::Path;
 
 pub use chat::{Chat, ChatTemplate, Message};
 pub use error::FolderError;
@@ -18,8 +18,6 @@ use super::{
     tokenizer::Tokenizer,
     workflow::Folder,
 };
-use crate::finding::Finding;
-use rules::TEXT_FILE;
 
 pub const CONFIG: &str = "config.json";
 pub const GENAI_CONFIG: &str = "genai_config.json";
@@ -40,10 +38,6 @@ pub struct TextFolder {
     /// How sound is prepared.
     pub preprocessor: Config,
     pub preprocessor_file: &'static str,
-}
-
-pub fn fault(file: &str, why: impl Display) -> Finding {
-    Finding::error(&TEXT_FILE, format!("`{file}` {why}")).about(file)
 }
 
 /// As in transformers, the older `special_tokens_map.json` counts only if the newer file lists no added tokens.

@@ -9,7 +9,7 @@ use crate::{
             graph_file::GraphFileError,
             rules::{EXPORT_PYTORCH, EXPORT_SIZE},
         },
-        run::rules::RUN_INPUT,
+        run::{Setting, rules::RUN_INPUT},
     },
     finding::{Finding, did_you_mean, listed},
     format::diffusers::{
@@ -66,13 +66,8 @@ pub enum DiffusionError {
         key: String,
         known: Vec<&'static str>,
     },
-    #[error("the scheduler setting `{key}` is {value} (from {origin}), {why}")]
-    Setting {
-        key: &'static str,
-        value: String,
-        origin: String,
-        why: Objection,
-    },
+    #[error("the scheduler setting `{}` is {} (from {}), {why}", setting.key, shown(setting), setting.origin)]
+    Setting { setting: Box<Setting>, why: Objection },
     #[error(transparent)]
     Export(#[from] ExportError),
     #[error(transparent)]
@@ -100,6 +95,19 @@ pub enum Objection {
     MustBeOn,
     #[error("which with {steps} steps puts the first timestep past the last of training")]
     PastTraining { steps: usize },
+}
+
+fn shown(setting: &Setting) -> String {
+    match setting.value.as_str() {
+        Some(text) => text.to_owned(),
+        None => format!("{:.60}", setting.value.to_string()),
+    }
+}
+
+impl Objection {
+    pub fn to(self, setting: &Setting) -> DiffusionError {
+        DiffusionError::Setting { setting: setting.clone().into(), why: self }
+    }
 }
 
 impl From<DiffusionError> for Finding {
@@ -132,7 +140,8 @@ impl From<DiffusionError> for Finding {
                     did_you_mean(&key, known.iter().copied()).unwrap_or_else(|| format!("it takes {}", listed(known)));
                 under(&EXPORT_SETTING).about(key).help(help)
             }
-            Setting { key, why, .. } => {
+            Setting { setting, why } => {
+                let key = setting.key;
                 let help = match why {
                     Objection::Unimplemented { implemented } => {
                         Some(format!("to run without it, give --scheduler-config {key}={implemented}"))

@@ -15,32 +15,16 @@ use crate::{
     tensor::{DType, Tensor, random},
 };
 
-/// A tokenizer of the export, with the inputs that take its tokens.
-struct TokenizerPorts {
-    folder: &'static str,
-    prompt: &'static str,
-    negative: &'static str,
-}
-
-const TOKENIZERS: [TokenizerPorts; 2] = [
-    TokenizerPorts {
-        folder: "tokenizer",
-        prompt: "prompt_tokens",
-        negative: "negative_tokens",
-    },
-    TokenizerPorts {
-        folder: "tokenizer_2",
-        prompt: "prompt_tokens_2",
-        negative: "negative_tokens_2",
-    },
-];
-
-struct Prompt<'a> {
-    input: &'static str,
+/// One of the two prompts.
+struct Side {
+    /// Starts the names of its inputs.
+    name: &'static str,
     /// What messages call it.
     noun: &'static str,
-    text: Option<&'a str>,
 }
+
+const PROMPT_SIDE: Side = Side { name: "prompt", noun: "prompt" };
+const NEGATIVE_SIDE: Side = Side { name: "negative", noun: "negative prompt" };
 
 /// The inputs so far. What the user gave is never replaced.
 struct Inputs<'a> {
@@ -63,10 +47,7 @@ pub fn gather(
     warnings: &mut Vec<Finding>,
 ) -> Result<Tensors, DiffusionError> {
     warnings.extend(timestep_warning(program, scheduler));
-    let template = |slot: &InputSlot| Template {
-        dtype: slot.input.contract.dtype.unwrap_or(DType::F32),
-        shape: vec![1],
-    };
+    let template = |slot: &InputSlot| Template::of_one(slot.input.contract.dtype.unwrap_or(DType::F32));
     let tensors = given_tensors(&program.plan, request, template)?;
     let [height, width] = latent_size(program, export, request, tensors.get("noise"))?;
     let mut inputs = Inputs { program, export, request, tensors, warnings };
@@ -126,47 +107,41 @@ impl Inputs<'_> {
         let negative = self.request.get(&NEGATIVE_PROMPT);
         let has_negative = negative.is_some() || self.tensors.contains_key("negative_tokens");
         self.add("negative_is_zero", truth(self.export.has_zero_negative && !has_negative));
-        for ports in TOKENIZERS {
-            if self.program.plan.input_named(ports.prompt).is_none() {
+        // The folder of SDXL's second tokenizer ends in `_2`, and so do the inputs that take its tokens.
+        for suffix in ["", "_2"] {
+            if self.program.plan.input_named(&format!("prompt_tokens{suffix}")).is_none() {
                 continue;
             }
-            let tokenizer = ClipTokenizer::open(&self.export.folder, ports.folder)?;
-            let prompts = [
-                Prompt {
-                    input: ports.prompt,
-                    noun: "prompt",
-                    text: self.request.get(&PROMPT),
-                },
-                Prompt {
-                    input: ports.negative,
-                    noun: "negative prompt",
-                    text: negative.or(Some("")),
-                },
-            ];
-            for prompt in prompts {
-                self.add_tokens(&tokenizer, ports.folder, prompt)?;
-            }
+            let tokenizer = ClipTokenizer::open(&self.export.folder, &format!("tokenizer{suffix}"))?;
+            self.add_tokens(&tokenizer, suffix, PROMPT_SIDE, self.request.get(&PROMPT))?;
+            self.add_tokens(&tokenizer, suffix, NEGATIVE_SIDE, negative.or(Some("")))?;
         }
         Ok(())
     }
 
-    fn add_tokens(&mut self, tokenizer: &ClipTokenizer, folder: &str, prompt: Prompt) -> Result<(), RequestError> {
-        let Prompt { input, noun, text } = prompt;
-        if self.tensors.contains_key(input) {
+    fn add_tokens(
+        &mut self,
+        tokenizer: &ClipTokenizer,
+        suffix: &str,
+        Side { name, noun }: Side,
+        text: Option<&str>,
+    ) -> Result<(), RequestError> {
+        let input = format!("{name}_tokens{suffix}");
+        if self.tensors.contains_key(&input) {
             return Ok(());
         }
-        let text = text.ok_or(RequestError::MissingPrompt { input })?;
-        let (ids, lost) = tokenizer
-            .encode(text)
-            .map_err(|why| RequestError::Untokenizable { noun, why: why.into() })?;
+        let text = text.ok_or_else(|| RequestError::MissingPrompt { input: input.clone() })?;
+        let encoded = tokenizer.encode(text);
+        let (ids, lost) = encoded.map_err(|why| RequestError::Untokenizable { noun, why: why.into() })?;
         if let Some(lost) = lost {
             // The start token and the end token take two places.
             let kept = tokenizer.length - 2;
+            let lost = lost.trim();
             let message =
-                format!("the {noun} is cut to {kept} tokens by `{folder}`, which loses `{:.80}`", lost.trim());
-            self.warnings.push(Finding::warning(&RUN_PROMPT, message).about(input));
+                format!("the {noun} is cut to {kept} tokens by `tokenizer{suffix}`, which loses `{lost:.80}`");
+            self.warnings.push(Finding::warning(&RUN_PROMPT, message).about(&input));
         }
-        self.add(input, Tensor::from_i64(vec![1, ids.len()], ids.into_iter().map(i64::from)));
+        self.add(&input, Tensor::from_i64(vec![1, ids.len()], ids.into_iter().map(i64::from)));
         Ok(())
     }
 }
@@ -175,12 +150,11 @@ fn timestep_warning(program: &Program, scheduler: &Scheduler) -> Option<Finding>
     let dtype = unet_port(program, "timestep").dtype?;
     let exact = Tensor::from_f32(vec![scheduler.timesteps.len()], scheduler.timesteps.iter().map(|&step| step as f32));
     let taken = exact.cast(dtype);
-    let (wanted, got) = exact
-        .scalars()
-        .zip(taken.scalars())
-        .find(|(wanted, got)| wanted.to_f64() != got.to_f64())?;
+    let mut pairs = exact.scalars().zip(taken.scalars());
+    let (wanted, got) = pairs.find(|(wanted, got)| wanted.to_f64() != got.to_f64())?;
     let message = format!(
-        "the UNet's port `timestep` is {dtype} and cannot hold a fraction such as {wanted}; it gets {got}, so the run differs from PyTorch's"
+        "the UNet's port `timestep` is {dtype} and cannot hold a fraction such as {wanted}; \
+         it gets {got}, so the run differs from PyTorch's"
     );
     Some(Finding::warning(&EXPORT_TIMESTEP, message).about("timestep"))
 }

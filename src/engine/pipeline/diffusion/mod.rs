@@ -26,14 +26,11 @@ use settings::{SCHEDULER, SCHEDULER_CONFIG, SchedulerSettings};
 use super::{
     InputForm, Kind, OpenError, Opening, Pipeline, Prepared, Request,
     flags::{GUIDANCE, NEGATIVE_PROMPT, PROMPT, SEED, STEPS},
-    native::backends,
+    native::setup,
     values::supply_of,
 };
 use crate::{
-    engine::{
-        pipeline::graph_file::open_graph,
-        run::{Backend, SettingGroup, Setup},
-    },
+    engine::{pipeline::graph_file::open_graph, run::SettingGroup},
     finding::Finding,
     format::{
         diffusers::{Export, Family, INDEX},
@@ -141,22 +138,11 @@ impl Pipeline for Diffusion {
         request.check_inputs_are_named("noise")?;
         let scheduler = self.scheduler(request, warnings)?;
         let tensors = inputs::gather(&self.program, &self.export, &scheduler, request, warnings)?;
-        let settings = SettingGroup {
-            name: "scheduler",
-            title: "Scheduler",
-            list: scheduler.settings.list.clone(),
-            unchecked: Vec::new(),
-        };
-        let denoising = Denoising {
-            scheduler,
-            scaling_factor: self.export.scaling_factor,
-        };
-        let of_graph = |name: &str| -> Arc<dyn Backend> { Arc::new(ExportedGraph(self.models[name].clone())) };
-        let setup = Setup {
-            backends: backends(&self.program.plan, denoising, of_graph),
-            settings: Some(settings),
-            ..Setup::default()
-        };
+        let mut settings = SettingGroup::new("scheduler", "Scheduler");
+        settings.list.clone_from(&scheduler.settings.list);
+        let scaling_factor = self.export.scaling_factor;
+        let denoising = Arc::new(Denoising { scheduler, scaling_factor });
+        let setup = setup(&self.program.plan, settings, denoising, |name| ExportedGraph(self.models[name].clone()));
         Ok(Prepared { supply: supply_of(tensors), setup })
     }
 

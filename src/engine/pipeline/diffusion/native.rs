@@ -9,25 +9,11 @@ use super::{
 };
 use crate::{
     engine::{
-        pipeline::native::{Native, NativeState, Outputs, PortError, required},
-        run::Ports,
+        pipeline::native::{Outputs, bound_outputs, input},
+        run::{Backend, Ports, RunError, Sessions},
     },
     tensor::{DType, NotAnArray, Tensor, dims},
 };
-
-pub const SCHEDULE: Native<Denoising> = Native { name: "schedule", compute: schedule };
-pub const MODEL_INPUT: Native<Denoising> = Native { name: "model_input", compute: model_input };
-pub const SCHEDULER: Native<Denoising> = Native { name: "scheduler", compute: scheduler_step };
-pub const GUIDANCE: Native<Denoising> = Native { name: "guidance", compute: guidance };
-pub const GUIDANCE_EMBEDDING: Native<Denoising> = Native {
-    name: "guidance_embedding",
-    compute: guidance_embedding,
-};
-pub const JOIN_ENCODERS: Native<Denoising> = Native { name: "join_encoders", compute: join_encoders };
-pub const PAIR: Native<Denoising> = Native { name: "pair", compute: pair };
-pub const UNPAIR: Native<Denoising> = Native { name: "unpair", compute: unpair };
-pub const UNSCALE: Native<Denoising> = Native { name: "unscale", compute: unscale };
-pub const TO_PICTURE: Native<Denoising> = Native { name: "to_picture", compute: to_picture };
 
 pub struct Denoising {
     pub scheduler: Scheduler,
@@ -35,27 +21,27 @@ pub struct Denoising {
     pub scaling_factor: f64,
 }
 
-impl NativeState for Denoising {
-    type Error = ComponentError;
-
-    const COMPONENTS: &[&Native<Self>] = &[
-        &SCHEDULE,
-        &MODEL_INPUT,
-        &SCHEDULER,
-        &GUIDANCE,
-        &GUIDANCE_EMBEDDING,
-        &JOIN_ENCODERS,
-        &PAIR,
-        &UNPAIR,
-        &UNSCALE,
-        &TO_PICTURE,
-    ];
+impl Backend for Denoising {
+    fn invoke(&self, ports: &Ports, _: &mut Sessions) -> std::result::Result<Vec<Tensor>, RunError> {
+        let made = match &*ports.invoke.name {
+            "schedule" => schedule(ports, &self.scheduler),
+            "model_input" => model_input(ports, &self.scheduler),
+            "scheduler" => scheduler_step(ports, &self.scheduler),
+            "guidance" => guidance(ports),
+            "guidance_embedding" => guidance_embedding(ports),
+            "join_encoders" => join_encoders(ports),
+            "pair" => pair(ports),
+            "unpair" => unpair(ports),
+            "unscale" => unscale(ports, self.scaling_factor),
+            "to_picture" => to_picture(ports),
+            other => unreachable!("the plan has no built-in component `{other}`"),
+        };
+        Ok(bound_outputs(ports, &made.map_err(|why| ports.adapter_error(why))?))
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum ComponentError {
-    #[error(transparent)]
-    Port(#[from] PortError),
+enum ComponentError {
     #[error("its port `{0}` is empty")]
     EmptyPort(&'static str),
     #[error("`{port}` is {found}, but must have the shape {}", dims(.expected))]
@@ -81,26 +67,26 @@ pub enum ComponentError {
 type Result<T> = std::result::Result<T, ComponentError>;
 
 fn array(ports: &Ports, port: &'static str) -> Result<ArrayD<f64>> {
-    Ok(required(ports, port)?.to_array()?)
+    Ok(input(ports, port).to_array()?)
 }
 
 /// The shape is checked because ndarray would broadcast some other shapes, and panic on the rest.
 fn array_of_shape(ports: &Ports, port: &'static str, shape: &[usize]) -> Result<ArrayD<f64>> {
-    require_shape(port, required(ports, port)?, shape)?;
+    require_shape(port, input(ports, port), shape)?;
     array(ports, port)
 }
 
-fn numbers(ports: &Ports, port: &'static str) -> Result<Vec<f64>> {
-    Ok(required(ports, port)?.scalars().map(|scalar| scalar.to_f64()).collect())
+fn numbers(ports: &Ports, port: &str) -> Vec<f64> {
+    input(ports, port).scalars().map(|scalar| scalar.to_f64()).collect()
 }
 
 fn number(ports: &Ports, port: &'static str) -> Result<f64> {
-    numbers(ports, port)?.first().copied().ok_or(ComponentError::EmptyPort(port))
+    numbers(ports, port).first().copied().ok_or(ComponentError::EmptyPort(port))
 }
 
 fn step_of<'a>(ports: &Ports, scheduler: &'a Scheduler) -> Result<Step<'a>> {
-    let timesteps = numbers(ports, "timesteps")?;
-    let sigmas = numbers(ports, "sigmas")?;
+    let timesteps = numbers(ports, "timesteps");
+    let sigmas = numbers(ports, "sigmas");
     Ok(Step::new(scheduler, timesteps, sigmas, number(ports, "step")?)?)
 }
 
@@ -125,7 +111,7 @@ fn zeros(shape: &[usize]) -> Tensor {
 }
 
 /// The schedule, and the loop's first state.
-fn schedule(ports: &Ports, Denoising { scheduler, .. }: &Denoising) -> Result<Outputs> {
+fn schedule(ports: &Ports, scheduler: &Scheduler) -> Result<Outputs> {
     let sample = array(ports, "noise")? * scheduler.init_noise_sigma();
     Ok(vec![
         ("timesteps", Tensor::from_array(&aview1(&scheduler.timesteps))),
@@ -136,7 +122,7 @@ fn schedule(ports: &Ports, Denoising { scheduler, .. }: &Denoising) -> Result<Ou
     ])
 }
 
-fn model_input(ports: &Ports, Denoising { scheduler, .. }: &Denoising) -> Result<Outputs> {
+fn model_input(ports: &Ports, scheduler: &Scheduler) -> Result<Outputs> {
     let step = step_of(ports, scheduler)?;
     let sample = step.scale_model_input(array(ports, "latent")?);
     Ok(vec![
@@ -146,9 +132,9 @@ fn model_input(ports: &Ports, Denoising { scheduler, .. }: &Denoising) -> Result
 }
 
 /// One step of the scheduler. All that it remembers is in the cells `history` and `first_latent`.
-fn scheduler_step(ports: &Ports, Denoising { scheduler, .. }: &Denoising) -> Result<Outputs> {
+fn scheduler_step(ports: &Ports, scheduler: &Scheduler) -> Result<Outputs> {
     let step = step_of(ports, scheduler)?;
-    let latent = required(ports, "latent")?;
+    let latent = input(ports, "latent");
     let shape = latent.shape();
     let output = step.advance(&StepInput {
         sample: latent.to_array()?,
@@ -162,7 +148,7 @@ fn scheduler_step(ports: &Ports, Denoising { scheduler, .. }: &Denoising) -> Res
         },
     });
 
-    let history = required(ports, "history")?;
+    let history = input(ports, "history");
     let next_history = match output.remembered {
         Some(newest) => push_front(history, newest),
         None => history.clone(),
@@ -170,7 +156,7 @@ fn scheduler_step(ports: &Ports, Denoising { scheduler, .. }: &Denoising) -> Res
     let first_latent = if step.index == 0 {
         latent
     } else {
-        required(ports, "first_latent")?
+        input(ports, "first_latent")
     };
     Ok(vec![
         ("next_latent", Tensor::from_array(&output.prev_sample)),
@@ -182,7 +168,7 @@ fn scheduler_step(ports: &Ports, Denoising { scheduler, .. }: &Denoising) -> Res
 
 /// Converts only this step's row, since the whole tensor has a latent for every step.
 fn step_noise(ports: &Ports, index: usize, latent_shape: &[usize]) -> Result<ArrayD<f64>> {
-    let all_steps = required(ports, "step_noise")?;
+    let all_steps = input(ports, "step_noise");
     let rows = all_steps.shape().first().copied().unwrap_or(0);
     require_shape("step_noise", all_steps, &stacked_shape(rows.max(index + 1), latent_shape))?;
     Ok(all_steps.index_axis(0, index).to_array()?)
@@ -196,7 +182,7 @@ fn push_front(history: &Tensor, newest: ArrayD<f64>) -> Tensor {
 }
 
 /// Classifier-free guidance. As in diffusers, a scale below 1 turns it off.
-fn guidance(ports: &Ports, _: &Denoising) -> Result<Outputs> {
+fn guidance(ports: &Ports) -> Result<Outputs> {
     let noise_pred_text = array(ports, "conditional")?;
     let guidance_scale = number(ports, "scale")?.max(1.0);
     let noise_pred_uncond = array_of_shape(ports, "unconditional", noise_pred_text.shape())?;
@@ -204,8 +190,8 @@ fn guidance(ports: &Ports, _: &Denoising) -> Result<Outputs> {
     Ok(vec![("guided", Tensor::from_array(&noise_pred))])
 }
 
-/// An LCM takes the guidance scale as an embedding: all the sines, then all the cosines, and a zero if the width is odd.
-fn guidance_embedding(ports: &Ports, _: &Denoising) -> Result<Outputs> {
+/// An LCM takes the guidance scale as an embedding: the sines, then the cosines, and a zero if the width is odd.
+fn guidance_embedding(ports: &Ports) -> Result<Outputs> {
     let width = unet_port(ports.program, "timestep_cond")
         .shape
         .and_then(|shape| shape.last()?.fixed());
@@ -220,10 +206,10 @@ fn guidance_embedding(ports: &Ports, _: &Denoising) -> Result<Outputs> {
 }
 
 /// Joins the hidden states of SDXL's two encoders. `is_zero` stands for an absent negative prompt.
-fn join_encoders(ports: &Ports, _: &Denoising) -> Result<Outputs> {
-    let first = required(ports, "first")?.cast(DType::F32);
-    let second = required(ports, "second")?.cast(DType::F32);
-    let text_embeds = required(ports, "pooled")?.cast(DType::F32);
+fn join_encoders(ports: &Ports) -> Result<Outputs> {
+    let first = input(ports, "first").cast(DType::F32);
+    let second = input(ports, "second").cast(DType::F32);
+    let text_embeds = input(ports, "pooled").cast(DType::F32);
     if first.rank() != 3 || !first.joins(&second, 2) {
         return Err(ComponentError::EncodersDiffer { first, second });
     }
@@ -242,17 +228,17 @@ fn zeros_like(tensor: &Tensor) -> Result<Tensor> {
 }
 
 /// Makes one batch of two tensors, for a UNet whose batch is fixed at 2.
-fn pair(ports: &Ports, _: &Denoising) -> Result<Outputs> {
-    let first = required(ports, "first")?;
-    let second = required(ports, "second")?;
+fn pair(ports: &Ports) -> Result<Outputs> {
+    let first = input(ports, "first");
+    let second = input(ports, "second");
     if first.rank() == 0 || !first.joins(second, 0) {
         return Err(ComponentError::NotOneBatch { first: first.clone(), second: second.clone() });
     }
     Ok(vec![("both", Tensor::concat(&[first, second], 0))])
 }
 
-fn unpair(ports: &Ports, _: &Denoising) -> Result<Outputs> {
-    let both = required(ports, "both")?;
+fn unpair(ports: &Ports) -> Result<Outputs> {
+    let both = input(ports, "both");
     if both.shape().first() != Some(&2) {
         return Err(ComponentError::NotAPair(both.clone()));
     }
@@ -260,13 +246,13 @@ fn unpair(ports: &Ports, _: &Denoising) -> Result<Outputs> {
 }
 
 /// Undoes the scaling that the VAE's latents had in training.
-fn unscale(ports: &Ports, denoising: &Denoising) -> Result<Outputs> {
-    let latent_sample = array(ports, "latent")? / denoising.scaling_factor;
+fn unscale(ports: &Ports, scaling_factor: f64) -> Result<Outputs> {
+    let latent_sample = array(ports, "latent")? / scaling_factor;
     Ok(vec![("latent_sample", Tensor::from_array(&latent_sample))])
 }
 
 /// From the decoder's −1 to 1, to 0 to 1. NaN stays NaN.
-fn to_picture(ports: &Ports, _: &Denoising) -> Result<Outputs> {
+fn to_picture(ports: &Ports) -> Result<Outputs> {
     let image = array(ports, "sample")?.mapv_into(|value| (value / 2.0 + 0.5).clamp(0.0, 1.0));
     Ok(vec![("picture", Tensor::from_array(&image))])
 }

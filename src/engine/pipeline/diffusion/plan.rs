@@ -2,16 +2,16 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::{error::DiffusionError, native};
+use super::error::DiffusionError;
 use crate::{
-    engine::pipeline::planning::Planning,
+    engine::pipeline::planning::call,
     finding::Origin,
     format::{
         diffusers::Family,
         onnx::Model,
         workflow::{Contract, Output},
     },
-    graph::workflow::{Emit, NewCell, NewInvoke, Plan, PlanBuilder, StepShape, ValueId},
+    graph::workflow::{Emit, NewCell, Plan, PlanBuilder, StepShape, ValueId},
     tensor::{DType, ValueRange},
 };
 
@@ -40,15 +40,6 @@ enum Guidance {
     },
 }
 
-/// What the loop starts from.
-struct Schedule {
-    timesteps: ValueId,
-    sigmas: ValueId,
-    step_count: ValueId,
-    start_latent: ValueId,
-    empty_history: ValueId,
-}
-
 /// What each call of the UNet in one iteration is given beside the prompt.
 struct UnetInputs {
     sample: ValueId,
@@ -63,20 +54,15 @@ struct Planner<'a> {
 }
 
 pub fn plan(family: Family, models: &Models) -> Result<Plan, DiffusionError> {
-    let mut planner = Planner {
-        builder: PlanBuilder::default(),
-        models,
-        is_xl: family == Family::Xl,
-    };
-    planner.declare_outputs();
-    let latents = planner.denoise()?;
-    planner.decode(latents);
-
-    let mut builder = planner.builder;
+    let mut builder = PlanBuilder::default();
     for name in models.keys() {
         builder.graph_component(name, &graph_file(name));
     }
-    Ok(builder.finish())
+    let mut planner = Planner { builder, models, is_xl: family == Family::Xl };
+    planner.declare_outputs();
+    let latents = planner.denoise()?;
+    planner.decode(latents);
+    Ok(planner.builder.finish())
 }
 
 pub fn graph_file(component: &str) -> String {
@@ -116,85 +102,58 @@ impl Planner<'_> {
         self.builder.begin_loop(Origin::default());
         self.builder.begin_group(StepShape::Setup, "setup");
         let guidance = self.encode_prompts(scale)?;
-        let schedule = self.schedule(noise);
+        let schedule = self.builder.built_in("schedule", &[("noise", noise)]);
+        let schedule = schedule
+            .outputs(&["timesteps", "sigmas", "step_count"])
+            .output("start", "start_latent")
+            .output("history", "empty_history");
+        let [timesteps, sigmas, step_count, start_latent, empty_history] = self.builder.invoke_for(schedule);
+        self.builder.add_emit(Emit::replace("timesteps", timesteps));
         self.builder.end_step();
 
         let cells = vec![
-            NewCell::invariant("latent_state", floats("1 4 h w"), schedule.start_latent),
-            NewCell::invariant("history", floats("kept 1 4 h w"), schedule.empty_history),
-            NewCell::invariant("first_latent", floats("1 4 h w"), schedule.start_latent),
+            NewCell::invariant("latent_state", floats("1 4 h w"), start_latent),
+            NewCell::invariant("history", floats("kept 1 4 h w"), empty_history),
+            NewCell::invariant("first_latent", floats("1 4 h w"), start_latent),
         ];
         let counter = ("step".into(), Contract::of(DType::I64, "1"));
-        let open = self.builder.begin_body(schedule.step_count.into(), Some(counter), cells);
+        let open = self.builder.begin_body(step_count.into(), Some(counter), cells);
         self.builder.continue_when(&open, active.into());
         let [latent, history, first_latent] = open.cells[..] else {
             unreachable!("the loop has three cells");
         };
-        let at_step = |invoke: NewInvoke| {
-            invoke
-                .input("latent", latent)
-                .optional_input("step", open.iteration)
-                .input("timesteps", schedule.timesteps)
-                .input("sigmas", schedule.sigmas)
-        };
+        let at_step = [
+            ("latent", latent),
+            ("step", open.iteration.expect("the loop has a counter")),
+            ("timesteps", timesteps),
+            ("sigmas", sigmas),
+        ];
 
-        let model_input = at_step(native::MODEL_INPUT.invocation(&mut self.builder))
-            .output("sample", "sample")
-            .output("timestep", "timestep");
-        let [sample, timestep] = self.builder.invoke_for(model_input);
+        let model_input = self.builder.built_in("model_input", &at_step);
+        let [sample, timestep] = self.builder.invoke_for(model_input.outputs(&["sample", "timestep"]));
         let noise_pred = self.predict_noise(&guidance, &UnetInputs { sample, timestep, time_ids }, scale);
-        let scheduler = at_step(native::SCHEDULER.invocation(&mut self.builder))
+        let scheduler = self.builder.built_in("scheduler", &at_step);
+        let scheduler = scheduler
             .input("estimate", noise_pred)
             .input("history", history)
             .input("first_latent", first_latent)
             .input("step_noise", step_noise)
-            .output("next_latent", "next_latent")
-            .output("next_history", "next_history")
-            .output("next_first_latent", "next_first_latent")
-            .output("stacked", "stacked");
+            .outputs(&["next_latent", "next_history", "next_first_latent", "stacked"]);
         let [nexts @ .., stacked]: [_; 4] = self.builder.invoke_for(scheduler);
         self.builder.add_emit(Emit::append("latent_steps", stacked, 0));
         let afters = self.builder.end_loop(open, nexts.map(Into::into).into());
         Ok(afters[0])
     }
 
-    fn schedule(&mut self, noise: ValueId) -> Schedule {
-        let invoke = native::SCHEDULE
-            .invocation(&mut self.builder)
-            .input("noise", noise)
-            .output("timesteps", "timesteps")
-            .output("sigmas", "sigmas")
-            .output("step_count", "step_count")
-            .output("start", "start_latent")
-            .output("history", "empty_history");
-        let [timesteps, sigmas, step_count, start_latent, empty_history] = self.builder.invoke_for(invoke);
-        self.builder.add_emit(Emit::replace("timesteps", timesteps));
-        Schedule {
-            timesteps,
-            sigmas,
-            step_count,
-            start_latent,
-            empty_history,
-        }
-    }
-
     fn decode(&mut self, latents: ValueId) {
         self.builder.add_emit(Emit::replace("latents", latents));
-        let unscale = native::UNSCALE
-            .invocation(&mut self.builder)
-            .input("latent", latents)
-            .output("latent_sample", "latent_sample");
-        let [unscaled] = self.builder.invoke_for(unscale);
+        let unscale = self.builder.built_in("unscale", &[("latent", latents)]);
+        let [unscaled] = self.builder.invoke_for(unscale.outputs(&["latent_sample"]));
         let port = output_port(&self.models["vae_decoder"], "sample");
-        let decoder = NewInvoke::of("vae_decoder")
-            .input("latent_sample", unscaled)
-            .output(port, "decoder_output");
-        let [decoded] = self.builder.invoke_for(decoder);
-        let to_picture = native::TO_PICTURE
-            .invocation(&mut self.builder)
-            .input("sample", decoded)
-            .output("picture", "picture");
-        let [picture] = self.builder.invoke_for(to_picture);
+        let decoder = call("vae_decoder", &[("latent_sample", unscaled)]);
+        let [decoded] = self.builder.invoke_for(decoder.output(port, "decoder_output"));
+        let to_picture = self.builder.built_in("to_picture", &[("sample", decoded)]);
+        let [picture] = self.builder.invoke_for(to_picture.outputs(&["picture"]));
         self.builder.add_emit(Emit::replace("image", picture));
     }
 
@@ -203,11 +162,8 @@ impl Planner<'_> {
         self.builder.add_emit(Emit::replace("prompt_tokens", prompt_tokens));
         let prompt = self.encode("prompt", prompt_tokens, None)?;
         if self.models["unet"].input_signature("timestep_cond").is_some() {
-            let embed = native::GUIDANCE_EMBEDDING
-                .invocation(&mut self.builder)
-                .input("scale", scale)
-                .output("timestep_cond", "timestep_cond");
-            let [timestep_cond] = self.builder.invoke_for(embed);
+            let embed = self.builder.built_in("guidance_embedding", &[("scale", scale)]);
+            let [timestep_cond] = self.builder.invoke_for(embed.outputs(&["timestep_cond"]));
             return Ok(Guidance::Embedded { prompt, timestep_cond });
         }
         let is_guided = self.flag("is_guided");
@@ -218,10 +174,8 @@ impl Planner<'_> {
             return Ok(Guidance::Separate { prompt, negative, is_guided });
         }
         let states = self.pair(negative.states, prompt.states, "both_states");
-        let pooled = negative
-            .pooled
-            .zip(prompt.pooled)
-            .map(|(first, second)| self.pair(first, second, "both_pooled"));
+        let pooled = negative.pooled.zip(prompt.pooled);
+        let pooled = pooled.map(|(first, second)| self.pair(first, second, "both_pooled"));
         Ok(Guidance::Batched { both: Embedding { states, pooled }, is_guided })
     }
 
@@ -233,7 +187,7 @@ impl Planner<'_> {
         } else {
             "unconditional"
         };
-        let encoder = NewInvoke::of("text_encoder").input("input_ids", ids);
+        let encoder = call("text_encoder", &[("input_ids", ids)]);
         if !self.is_xl {
             let port = output_port(&self.models["text_encoder"], "last_hidden_state");
             let [states] = self.builder.invoke_for(encoder.output(port, &name("states")));
@@ -245,18 +199,15 @@ impl Planner<'_> {
         self.builder.note_last(note);
 
         let second_ids = self.builder.required_input(&name("tokens_2"), tokens());
-        let second_encoder = NewInvoke::of("text_encoder_2")
-            .input("input_ids", second_ids)
+        let second_encoder = call("text_encoder_2", &[("input_ids", second_ids)])
             .output(&self.penultimate_states("text_encoder_2")?, &name("states_2"))
             .output("text_embeds", &name("pooled_2"));
         let [second, pooled] = self.builder.invoke_for(second_encoder);
         self.builder.note_last(note);
 
-        let join = native::JOIN_ENCODERS
-            .invocation(&mut self.builder)
-            .input("first", first)
-            .input("second", second)
-            .input("pooled", pooled)
+        let encoded = [("first", first), ("second", second), ("pooled", pooled)];
+        let join = self.builder.built_in("join_encoders", &encoded);
+        let join = join
             .optional_input("is_zero", is_zero)
             .output("states", &name("states"))
             .output("text_embeds", &name("pooled"));
@@ -283,18 +234,12 @@ impl Planner<'_> {
     }
 
     fn pair(&mut self, first: ValueId, second: ValueId, name: &str) -> ValueId {
-        let pair = native::PAIR
-            .invocation(&mut self.builder)
-            .input("first", first)
-            .input("second", second)
-            .output("both", name);
-        self.builder.invoke(pair)[0]
+        let pair = self.builder.built_in("pair", &[("first", first), ("second", second)]);
+        self.builder.invoke(pair.output("both", name))[0]
     }
 
     fn unet(&mut self, inputs: &UnetInputs, text: Embedding, timestep_cond: Option<ValueId>, name: &str) -> ValueId {
-        let unet = NewInvoke::of("unet")
-            .input("sample", inputs.sample)
-            .input("timestep", inputs.timestep)
+        let unet = call("unet", &[("sample", inputs.sample), ("timestep", inputs.timestep)])
             .input("encoder_hidden_states", text.states)
             .optional_input("text_embeds", text.pooled)
             .optional_input("time_ids", inputs.time_ids)
@@ -314,20 +259,14 @@ impl Planner<'_> {
         match *guidance {
             Guidance::Embedded { prompt, timestep_cond } if self.has_batch_of_two() => {
                 let both = self.unet(inputs, prompt, Some(timestep_cond), "both");
-                let unpair = native::UNPAIR
-                    .invocation(&mut self.builder)
-                    .input("both", both)
-                    .output("second", "estimate");
-                self.builder.invoke(unpair)[0]
+                let unpair = self.builder.built_in("unpair", &[("both", both)]);
+                self.builder.invoke(unpair.output("second", "estimate"))[0]
             }
             Guidance::Embedded { prompt, timestep_cond } => self.unet(inputs, prompt, Some(timestep_cond), "estimate"),
             Guidance::Batched { both, is_guided } => {
                 let both = self.unet(inputs, both, None, "both");
-                let unpair = native::UNPAIR
-                    .invocation(&mut self.builder)
-                    .input("both", both)
-                    .output("first", "unconditional")
-                    .output("second", "conditional");
+                let unpair = self.builder.built_in("unpair", &[("both", both)]);
+                let unpair = unpair.output("first", "unconditional").output("second", "conditional");
                 let [unconditional, conditional] = self.builder.invoke_for(unpair);
                 self.guide(is_guided, scale, conditional, |_| unconditional)
             }
@@ -351,13 +290,9 @@ impl Planner<'_> {
         let mut branch = self.builder.begin_branch(is_guided.into(), Origin::default());
         self.builder.begin_arm(&mut branch, Some("true".into()), Origin::default());
         let unconditional = unconditional(self);
-        let guidance = native::GUIDANCE
-            .invocation(&mut self.builder)
-            .input("scale", scale)
-            .input("unconditional", unconditional)
-            .input("conditional", conditional)
-            .output("guided", "guided");
-        let [guided] = self.builder.invoke_for(guidance);
+        let estimates = [("unconditional", unconditional), ("conditional", conditional)];
+        let guidance = self.builder.built_in("guidance", &estimates).input("scale", scale);
+        let [guided] = self.builder.invoke_for(guidance.outputs(&["guided"]));
         self.builder.end_arm(&mut branch, vec![Some(guided.into())]);
         self.builder.begin_arm(&mut branch, None, Origin::default());
         self.builder.end_arm(&mut branch, vec![Some(conditional.into())]);

@@ -4,7 +4,7 @@ use ndarray::{Array1, Axis};
 
 use super::{
     error::{DiffusionError, Objection},
-    settings::{Method, SchedulerSettings, refusal},
+    settings::{Method, SchedulerSettings},
 };
 
 const MAX_TRAIN_TIMESTEPS: usize = 100_000;
@@ -127,7 +127,7 @@ impl Grid {
         if let Some(setting) = settings.find("skip_prk_steps")
             && setting.value != true
         {
-            return Err(refusal(setting, Objection::MustBeOn));
+            return Err(Objection::MustBeOn.to(setting));
         }
         let original_steps = settings.count("original_inference_steps", 1..=train_timesteps)?;
         let max_steps = match settings.method {
@@ -143,13 +143,12 @@ impl Grid {
             "trailing" => Spacing::Trailing,
             _ => Spacing::Linspace,
         };
-        let steps_offset = settings.count("steps_offset", 0..=train_timesteps)?;
         Ok(Self {
             method: settings.method,
             spacing,
             steps,
             train_timesteps,
-            steps_offset,
+            steps_offset: settings.count("steps_offset", 0..=train_timesteps)?,
             original_steps,
         })
     }
@@ -164,21 +163,17 @@ impl Grid {
         if let Some(offset) = settings.find("steps_offset")
             && timesteps[0] >= self.train_timesteps as f64
         {
-            return Err(refusal(offset, Objection::PastTraining { steps }));
+            return Err(Objection::PastTraining { steps }.to(offset));
         }
-        let mut sigmas: Vec<f64> = timesteps
-            .iter()
-            .map(|&timestep| timestep_to_sigma(train_sigmas, timestep))
-            .collect();
+        let sigma_at = |&timestep: &f64| timestep_to_sigma(train_sigmas, timestep);
+        let mut sigmas: Vec<f64> = timesteps.iter().map(sigma_at).collect();
         if settings.flag("use_karras_sigmas")? {
             sigmas = match self.method {
                 Method::DpmSolver => karras_sigmas(train_sigmas[self.train_timesteps - 1], train_sigmas[0], steps),
                 _ => karras_sigmas(sigmas[0], sigmas[steps - 1], steps),
             };
-            timesteps = sigmas
-                .iter()
-                .map(|&sigma| self.rounded(sigma_to_timestep(train_sigmas, sigma)))
-                .collect();
+            let timestep_at = |&sigma: &f64| self.rounded(sigma_to_timestep(train_sigmas, sigma));
+            timesteps = sigmas.iter().map(timestep_at).collect();
         }
         if self.method == Method::Pndm && steps > 1 {
             // PNDM runs its second timestep twice.
@@ -190,13 +185,7 @@ impl Grid {
     }
 
     fn timestep(&self, index: usize) -> f64 {
-        let Self {
-            steps,
-            train_timesteps,
-            steps_offset,
-            original_steps,
-            ..
-        } = *self;
+        let Self { steps, train_timesteps, original_steps, .. } = *self;
         if self.method == Method::Lcm {
             let original_step = original_steps - index * original_steps / steps;
             return (original_step * (train_timesteps / original_steps) - 1) as f64;
@@ -209,7 +198,7 @@ impl Grid {
         };
         let point = points - 1 - index;
         match self.spacing {
-            Spacing::Leading => (point * (train_timesteps / points) + steps_offset) as f64,
+            Spacing::Leading => (point * (train_timesteps / points) + self.steps_offset) as f64,
             Spacing::Linspace => self.rounded(numpy_linspace((train_timesteps - 1) as f64, points, point)),
             Spacing::Trailing => numpy_countdown(train_timesteps as f64, steps, index).round_ties_even() - 1.0,
         }

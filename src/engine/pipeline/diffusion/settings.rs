@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::error::{DiffusionError, Objection};
 use crate::{
     engine::{
-        pipeline::{Flag, Request, Syntax},
+        pipeline::{Flag, Request, Syntax, values::setting_value},
         run::Setting,
     },
     finding::{Finding, listed},
@@ -91,19 +91,19 @@ static KINDS: [SchedulerKind; 7] = [
         method: Method::DpmSolver,
         name: "dpmpp-2m",
         class: "DPMSolverMultistepScheduler",
-        keys: "use_karras_sigmas=false solver_order:2 algorithm_type:dpmsolver++ solver_type:midpoint thresholding:false \
-            euler_at_final:false use_exponential_sigmas:false use_beta_sigmas:false use_lu_lambdas:false \
-            use_flow_sigmas:false use_dynamic_shifting:false final_sigmas_type:zero lambda_min_clipped:-Infinity \
-            variance_type:null rescale_betas_zero_snr:false lower_order_final dynamic_thresholding_ratio sample_max_value \
-            flow_shift time_shift_type",
+        keys: "use_karras_sigmas=false solver_order:2 algorithm_type:dpmsolver++ solver_type:midpoint \
+            thresholding:false euler_at_final:false use_exponential_sigmas:false use_beta_sigmas:false \
+            use_lu_lambdas:false use_flow_sigmas:false use_dynamic_shifting:false final_sigmas_type:zero \
+            lambda_min_clipped:-Infinity variance_type:null rescale_betas_zero_snr:false lower_order_final \
+            dynamic_thresholding_ratio sample_max_value flow_shift time_shift_type",
     },
     SchedulerKind {
         method: Method::Lcm,
         name: "lcm",
         class: "LCMScheduler",
-        keys: "beta_schedule=scaled_linear beta_start=0.00085 beta_end=0.012 original_inference_steps=50 timestep_scaling=10 \
-            clip_sample=false clip_sample_range=1 thresholding:false rescale_betas_zero_snr:false timestep_spacing \
-            steps_offset set_alpha_to_one dynamic_thresholding_ratio sample_max_value",
+        keys: "beta_schedule=scaled_linear beta_start=0.00085 beta_end=0.012 original_inference_steps=50 \
+            timestep_scaling=10 clip_sample=false clip_sample_range=1 thresholding:false rescale_betas_zero_snr:false \
+            timestep_spacing steps_offset set_alpha_to_one dynamic_thresholding_ratio sample_max_value",
     },
 ];
 
@@ -115,12 +115,11 @@ pub struct SchedulerSettings {
     pub list: Vec<Setting>,
 }
 
-/// `true`, `false`, `null`, a number or a bare word, as JSON or Python would write it.
+/// A scheduler's words are in lower case, and its files write infinity as Python's `json` does.
 fn parse(text: &str) -> Value {
-    match &*text.trim().to_lowercase() {
-        "none" => Value::Null,
+    match &*text.to_lowercase() {
         "-inf" | "-infinity" => "-Infinity".into(),
-        lower => serde_json::from_str(lower).unwrap_or(lower.into()),
+        lower => setting_value(lower),
     }
 }
 
@@ -217,12 +216,7 @@ struct Sources<'a> {
 impl Sources<'_> {
     fn setting(&self, key: &'static str, default: &str) -> Setting {
         let (value, origin) = self.look_up(key, default);
-        Setting {
-            key,
-            value,
-            origin: origin.into(),
-            target: format!("{}={key}", SCHEDULER_CONFIG.name),
-        }
+        Setting::new(key, value, origin, format!("{}={key}", SCHEDULER_CONFIG.name))
     }
 
     /// The value with its origin.
@@ -241,25 +235,12 @@ impl Sources<'_> {
     }
 }
 
-pub fn refusal(setting: &Setting, why: Objection) -> DiffusionError {
-    let value = match setting.value.as_str() {
-        Some(text) => text.to_owned(),
-        None => format!("{:.60}", setting.value.to_string()),
-    };
-    DiffusionError::Setting {
-        key: setting.key,
-        value,
-        origin: setting.origin.clone(),
-        why,
-    }
-}
-
 fn require_value(setting: &Setting, implemented: &'static str) -> Result<(), DiffusionError> {
     // Python takes `None` as false.
     if setting.value == parse(implemented) || (setting.value.is_null() && implemented == "false") {
         return Ok(());
     }
-    Err(refusal(setting, Objection::Unimplemented { implemented }))
+    Err(Objection::Unimplemented { implemented }.to(setting))
 }
 
 impl SchedulerSettings {
@@ -280,12 +261,7 @@ impl SchedulerSettings {
 
         let pipeline_forces_values = chosen.is_none() && export.family == Family::StableDiffusion;
         let sources = Sources { overrides, pipeline_forces_values, file };
-        let mut list = vec![Setting {
-            key: "scheduler",
-            value: kind.name.into(),
-            origin: origin.into(),
-            target: SCHEDULER.name.into(),
-        }];
+        let mut list = vec![Setting::new("scheduler", kind.name.into(), origin, SCHEDULER.name)];
         for key in kind.keys() {
             match key.support {
                 Support::Implemented { default } => list.push(sources.setting(key.name, default)),
@@ -310,7 +286,7 @@ impl SchedulerSettings {
         let Some(setting) = self.find(key) else {
             return Ok(T::default());
         };
-        convert(&setting.value).ok_or_else(|| refusal(setting, Objection::Type { wanted: wanted.into() }))
+        convert(&setting.value).ok_or_else(|| Objection::Type { wanted: wanted.into() }.to(setting))
     }
 
     pub fn flag(&self, key: &str) -> Result<bool, DiffusionError> {

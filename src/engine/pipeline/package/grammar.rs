@@ -70,41 +70,39 @@ impl Backend for Grammar {
 
 fn run(ports: &Ports) -> Result<Vec<Tensor>, GrammarError> {
     let contract = ports.declaration().contract.as_ref().ok_or(GrammarError::NoContract)?;
-    let mut automata = Automata {
-        ports,
-        contract,
-        states: Vec::new(),
-        consumed: Vec::new(),
-    };
-    automata.states = automata.input("state", 1)?.elements;
-    automata.consumed = vec![0; automata.states.len()];
+    let states = input(ports, contract, "state", 1)?.elements;
+    let consumed = vec![0; states.len()];
+    let mut automata = Automata { ports, contract, states, consumed };
     if contract.action.as_deref() != Some("clone") {
         automata.feed()?;
     }
     ports.output_names().map(|port| automata.output(port)).collect()
 }
 
-impl<'a> Automata<'a> {
-    fn input(&self, role: &'static str, rank: usize) -> Result<Integers<'a>, GrammarError> {
-        let port = self.contract.bindings.get(role);
-        let tensor = port
-            .and_then(|port| self.ports.input(port))
-            .ok_or(GrammarError::Unbound(role))?;
-        match tensor.integers() {
-            Some(elements) if tensor.dtype() == DType::I64 && tensor.rank() == rank => {
-                Ok(Integers { shape: tensor.shape(), elements })
-            }
-            _ => Err(GrammarError::InputType { role, rank, given: tensor.to_string() }),
+fn input<'a>(
+    ports: &Ports<'a>,
+    contract: &ComponentContract,
+    role: &'static str,
+    rank: usize,
+) -> Result<Integers<'a>, GrammarError> {
+    let tensor = contract.bindings.get(role).and_then(|port| ports.input(port));
+    let tensor = tensor.ok_or(GrammarError::Unbound(role))?;
+    match tensor.integers() {
+        Some(elements) if tensor.dtype() == DType::I64 && tensor.rank() == rank => {
+            Ok(Integers { shape: tensor.shape(), elements })
         }
+        _ => Err(GrammarError::InputType { role, rank, given: tensor.to_string() }),
     }
+}
 
+impl<'a> Automata<'a> {
     fn table(&self) -> Result<Table<'a>, GrammarError> {
-        self.input("transition_table", 2).map(Table)
+        input(self.ports, self.contract, "transition_table", 2).map(Table)
     }
 
     fn feed(&mut self) -> Result<(), GrammarError> {
-        let tokens = self.input("tokens", 2)?;
-        let lengths = self.input("valid_length", 1)?.elements;
+        let tokens = input(self.ports, self.contract, "tokens", 2)?;
+        let lengths = input(self.ports, self.contract, "valid_length", 1)?.elements;
         let table = self.table()?;
         let rows = self.states.len();
         if tokens.shape[0] != rows || lengths.len() != rows {
@@ -174,12 +172,10 @@ impl Table<'_> {
 
     /// The token that the state allows, if it allows just one.
     fn forced(&self, state: i64) -> Result<Option<i64>, GrammarError> {
-        let mut allowed = (0..)
-            .zip(self.row(state)?)
-            .filter(|&(_, &next)| next >= 0)
-            .map(|(token, _)| token);
+        let row = self.row(state)?;
+        let mut allowed = (0..row.len()).filter(|&token| row[token] >= 0);
         match (allowed.next(), allowed.next()) {
-            (only, None) => Ok(only),
+            (Some(only), None) => Ok(Some(only as i64)),
             _ => Ok(None),
         }
     }

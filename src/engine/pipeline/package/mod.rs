@@ -1,6 +1,5 @@
 //! An onnx-genai package: a workflow file, and the graphs that it names.
 
-mod error;
 mod grammar;
 mod prompts;
 mod roles;
@@ -14,7 +13,7 @@ use super::{
     InputForm, Kind, Metadata, Opening, PathError, Pipeline, Prepared, Request,
     flags::{GUIDANCE, NEGATIVE_PROMPT, PROMPT, SEED, STEPS, Syntax},
     unreadable,
-    values::{TypedValue, input_named},
+    values::{self, input_named},
 };
 use crate::{
     engine::run::{Backend, OnnxBackend, Ports, RunError, Sessions, Setup, Supply},
@@ -101,17 +100,14 @@ impl Pipeline for Package {
         let mut supply = Supply::new();
         for (slot, text) in given {
             let dtype = slot.input.contract.dtype.unwrap_or(DType::F32);
-            let value = TypedValue::for_input(slot, text)
-                .parse(dtype)
-                .map_err(|error| Finding::from(error).at(&slot.name.origin))?;
+            let value = values::parse(&slot.name, text, dtype)
+                .map_err(|why| Finding::from(values::refusal(slot, text, why)).at(&slot.name.origin))?;
             roles::give(&mut supply, slot, value)?;
         }
         prompts::supply(&self.program, request, &mut supply, warnings)?;
         let backends = plan.components.iter().map(|(_, component)| backend_of(component)).collect();
-        Ok(Prepared {
-            supply,
-            setup: Setup { backends, ..Setup::default() },
-        })
+        let setup = Setup { backends, ..Setup::default() };
+        Ok(Prepared { supply, setup })
     }
 
     fn assign(&self, request: &mut Request, name: &str, value: String) -> Result<(), Finding> {

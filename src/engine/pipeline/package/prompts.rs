@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{error::PackageError, roles};
+use super::roles;
 use crate::{
     engine::{
         pipeline::{
@@ -35,12 +35,12 @@ pub fn supply(
     request: &Request,
     supply: &mut Supply,
     warnings: &mut Vec<Finding>,
-) -> Result<(), PackageError> {
+) -> Result<(), RequestError> {
     let prompts = prompts(&program.plan, request, supply)?;
     if prompts.is_empty() {
         return Ok(());
     }
-    let mut tokenizer = open_tokenizer(&program.folder).map_err(|why| PackageError::Tokenizer { why })?;
+    let mut tokenizer = open_tokenizer(&program.folder).map_err(|why| RequestError::Tokenizer { why })?;
     let mut lengths = Vec::new();
     for prompt in &prompts {
         lengths.push(tokenizer.encode(prompt.text).map_err(RequestError::untokenizable)?.len());
@@ -68,7 +68,7 @@ pub fn supply(
 }
 
 /// With `--prompt` alone, the negative prompt is the empty text.
-fn prompts<'a>(plan: &'a Plan, request: &'a Request, supply: &Supply) -> Result<Vec<Prompt<'a>>, PackageError> {
+fn prompts<'a>(plan: &'a Plan, request: &'a Request, supply: &Supply) -> Result<Vec<Prompt<'a>>, RequestError> {
     let mut prompts = Vec::new();
     if let Some(text) = request.get(&PROMPT) {
         prompts.push(Prompt { slot: roles::input_of(plan, &PROMPT)?, text });

@@ -1,10 +1,9 @@
 //! Which input of a package each flag goes to.
 
-use super::error::PackageError;
 use crate::{
     engine::{
         pipeline::{
-            Request,
+            Request, RequestError,
             flags::{Flag, GUIDANCE, NEGATIVE_PROMPT, PROMPT, SEED, STEPS},
             values::input_named,
         },
@@ -29,7 +28,7 @@ pub fn flag_of(slot: &InputSlot) -> Option<&'static Flag> {
     ROLES.iter().find(|(_, roles)| roles.contains(&role)).map(|&(flag, _)| flag)
 }
 
-pub fn input_of<'a>(plan: &'a Plan, flag: &Flag) -> Result<&'a InputSlot, PackageError> {
+pub fn input_of<'a>(plan: &'a Plan, flag: &Flag) -> Result<&'a InputSlot, RequestError> {
     let (_, roles) = ROLES
         .iter()
         .find(|(known, _)| *known == flag)
@@ -40,18 +39,18 @@ pub fn input_of<'a>(plan: &'a Plan, flag: &Flag) -> Result<&'a InputSlot, Packag
         return Ok(only);
     }
     let found = found.iter().map(|slot| slot.name.to_string()).collect();
-    Err(PackageError::Role { flag: flag.name, role: roles[0].word(), found })
+    Err(RequestError::Role { flag: flag.name, role: roles[0].word(), found })
 }
 
-pub fn give(supply: &mut Supply, slot: &InputSlot, value: Supplied) -> Result<(), PackageError> {
+pub fn give(supply: &mut Supply, slot: &InputSlot, value: Supplied) -> Result<(), RequestError> {
     match supply.insert(slot.name.to_string(), value) {
         None => Ok(()),
-        Some(_) => Err(PackageError::GivenTwice { input: slot.name.to_string() }),
+        Some(_) => Err(RequestError::GivenTwice { name: slot.name.to_string() }),
     }
 }
 
 /// A flag and an `--input` may mean the same input, so setting either one drops the other.
-pub fn assign(plan: &Plan, request: &mut Request, name: &str, value: String) -> Result<(), PackageError> {
+pub fn assign(plan: &Plan, request: &mut Request, name: &str, value: String) -> Result<(), RequestError> {
     let flag = ROLES.iter().map(|&(flag, _)| flag).find(|flag| flag.name == name);
     let (slot, flag) = match flag.map(|flag| input_of(plan, flag)) {
         Some(Ok(slot)) => (slot, flag),

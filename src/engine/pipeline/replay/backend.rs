@@ -1,7 +1,6 @@
 //! Making a recorded call again, and saying where the result is not the recorded one.
 
-use std::sync::Arc;
-
+use super::plan::Calls;
 use crate::{
     engine::{
         pipeline::rules::{RECORD_DIFFERS, RECORD_RAISED, RECORD_REPLAY},
@@ -9,20 +8,16 @@ use crate::{
         run::{Backend, OnnxBackend, Ports, Review, RunError, Sessions},
     },
     finding::{Finding, Rule},
-    format::record::{Entry, Record, RecordError},
+    format::record::{Entry, RecordError},
     tensor::{
         Tensor,
         compare::{Tolerance, compare},
     },
 };
 
-pub struct ReplayBackend {
-    pub record: Arc<Record>,
-}
-
-impl ReplayBackend {
+impl Calls {
     fn entry(&self, ports: &Ports) -> &Entry {
-        &self.record.entries[ports.index]
+        &self.record.entries[ports.run.invocations]
     }
 
     fn recorded_output(&self, ports: &Ports, name: &str) -> Result<Option<Tensor>, RecordError> {
@@ -49,13 +44,8 @@ impl ReplayBackend {
     }
 
     /// What a call that was not of a graph gave.
-    fn recorded_outputs(&self, ports: &Ports) -> Result<Vec<Tensor>, RunError> {
-        let output = |name| {
-            Ok(self
-                .recorded_output(ports, name)
-                .map_err(Finding::from)?
-                .unwrap_or_else(Tensor::absent))
-        };
+    fn recorded_outputs(&self, ports: &Ports) -> Result<Vec<Tensor>, RecordError> {
+        let output = |name| Ok(self.recorded_output(ports, name)?.unwrap_or_else(Tensor::absent));
         ports.output_names().map(output).collect()
     }
 
@@ -94,16 +84,16 @@ impl ReplayBackend {
     }
 }
 
-impl Backend for ReplayBackend {
+impl Backend for Calls {
     fn invoke(&self, ports: &Ports, sessions: &mut Sessions) -> Result<Vec<Tensor>, RunError> {
         if ports.graph().is_none() {
-            return self.recorded_outputs(ports);
+            return Ok(self.recorded_outputs(ports).map_err(Finding::from)?);
         }
         let error = match self.run_graph(ports, sessions) {
             Ok(outputs) => return Ok(outputs),
             Err(error) => error,
         };
-        let was_caught = self.entry(ports).error().is_some() && ports.index + 1 < self.record.entries.len();
+        let was_caught = self.entry(ports).error().is_some() && ports.run.invocations + 1 < self.record.entries.len();
         if was_caught && !sessions.context.interrupt().is_raised() {
             // The program went on after this failure, and so does the replay.
             return Ok(ports.output_names().map(|_| Tensor::absent()).collect());
@@ -115,7 +105,7 @@ impl Backend for ReplayBackend {
     }
 
     fn review(&self, ports: &Ports, outputs: &mut [Tensor]) -> Option<Review> {
-        if ports.is_edited {
+        if ports.run.is_edited {
             let message = "it is not an ONNX graph, so it gives its recorded outputs whatever the fork has changed";
             let ignores_fork = ports.graph().is_none();
             return ignores_fork.then(|| self.warn(ports, "fork", &RECORD_REPLAY, message.into()));

@@ -11,10 +11,8 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use backend::ReplayBackend;
 use error::ReplayError;
-use plan::CallKinds;
-use tape::RecordTape;
+use plan::Calls;
 use typed_index_collections::ti_vec;
 
 use super::{
@@ -48,8 +46,7 @@ pub const KIND: Kind = Kind {
 type ChosenModels = BTreeMap<String, String>;
 
 struct ReplayedRecord {
-    record: Arc<Record>,
-    kinds: Arc<CallKinds>,
+    calls: Arc<Calls>,
     program: Arc<Program>,
     chosen: ChosenModels,
     /// What keeps it from being replayed, as far as that is known without reading the models through.
@@ -74,7 +71,7 @@ fn chosen_models(request: &Request) -> ChosenModels {
     request.assignments(&MODEL).into_iter().collect()
 }
 
-/// A model that was chosen must open. For a recorded one that a call needs and that does not, the first reason is given.
+/// A chosen model must open. Of the recorded ones that a call needs and that do not, the first is given.
 fn attach_models(
     record: &Record,
     chosen: &ChosenModels,
@@ -110,13 +107,12 @@ fn attach_models(
 fn open(path: &Path, request: &Request) -> Opening {
     let record = Record::open(path).map_err(unreadable(path))?;
     let chosen = chosen_models(request);
-    let (plan, kinds) = plan::plan(&record);
+    let (plan, calls) = plan::plan(record.into());
     let mut program = Program::new(plan, Folder::new(&path.with_file_name("")));
-    let stale = attach_models(&record, &chosen, &mut program)?;
-    let fault = plan::obstacle(&record, &kinds).or(stale.map(Finding::from));
+    let stale = attach_models(&calls.record, &chosen, &mut program)?;
+    let fault = plan::obstacle(&calls).or(stale.map(Finding::from));
     Ok(Arc::new(ReplayedRecord {
-        record: record.into(),
-        kinds: kinds.into(),
+        calls: calls.into(),
         program: program.into(),
         chosen,
         fault,
@@ -126,7 +122,7 @@ fn open(path: &Path, request: &Request) -> Opening {
 
 impl Replay for ReplayedRecord {
     fn record(&self) -> &Arc<Record> {
-        &self.record
+        &self.calls.record
     }
 }
 
@@ -134,7 +130,7 @@ impl ReplayedRecord {
     fn check_digests(&self) -> Result<Vec<Finding>, ReplayError> {
         let mut warnings = Vec::new();
         for (id, (component, _)) in self.program.plan.components.iter_enumerated() {
-            let Some((file, model)) = self.record.header.graphs.get(&**component).zip(self.program.graph(id)) else {
+            let Some((file, model)) = self.record().header.graphs.get(&**component).zip(self.program.graph(id)) else {
                 continue;
             };
             match (file.check(model), self.chosen.get(&**component)) {
@@ -172,22 +168,17 @@ impl Pipeline for ReplayedRecord {
         }
         let checked = self.checked.get_or_init(|| Ok(self.check_digests()?));
         warnings.extend(checked.clone()?);
-        let calls = Tensor::from_i64(vec![1], [self.record.entries.len() as i64]);
+        let calls = Tensor::from_i64(vec![1], [self.record().entries.len() as i64]);
         let goes_on = Tensor::from_bool(vec![1], true);
-        let backend: Arc<dyn Backend> = Arc::new(ReplayBackend { record: self.record.clone() });
+        let backend: Arc<dyn Backend> = self.calls.clone();
         let setup = Setup {
             backends: ti_vec![backend; self.program.plan.components.len()],
             settings: None,
-            made_up: self.record.header.made_up.then_some(MadeUp::InRecord),
-            tape: Some(Arc::new(RecordTape {
-                record: self.record.clone(),
-                kinds: self.kinds.clone(),
-            })),
+            made_up: self.record().header.made_up.then_some(MadeUp::InRecord),
+            tape: Some(self.calls.clone()),
         };
-        Ok(Prepared {
-            supply: supply_of([(plan::CALLS.into(), calls), (plan::GOES_ON.into(), goes_on)].into()),
-            setup,
-        })
+        let supply = supply_of([(plan::CALLS.into(), calls), (plan::GOES_ON.into(), goes_on)].into());
+        Ok(Prepared { supply, setup })
     }
 
     fn as_replay(&self) -> Option<&dyn Replay> {
@@ -217,14 +208,14 @@ impl Pipeline for ReplayedRecord {
     }
 
     fn expected_invocations(&self, _: &Run) -> usize {
-        self.record.entries.len()
+        self.record().entries.len()
     }
 
     /// An error of the record is left for the start of the run to give.
     fn findings_for_run(&self) -> Vec<Finding> {
         let mut findings = self.program.findings_for_run();
-        findings.extend(self.record.findings.iter().filter(|finding| !finding.is_error()).cloned());
-        findings.extend(self.record.unfed_caches());
+        findings.extend(self.record().findings.iter().filter(|finding| !finding.is_error()).cloned());
+        findings.extend(self.record().unfed_caches());
         findings
     }
 

@@ -1,10 +1,10 @@
 //! The plan of a replay: a loop over the calls, with one step for each kind of call, however long the record is.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 use super::error::ReplayError;
 use crate::{
-    engine::pipeline::planning::{Planning, described},
+    engine::pipeline::planning::described,
     finding::{Finding, Origin},
     format::{
         record::{Entry, Record},
@@ -30,11 +30,12 @@ pub struct CallKind {
     pub calls: Vec<usize>,
 }
 
-#[derive(Default)]
-pub struct CallKinds {
-    pub all: Vec<CallKind>,
-    /// By call, as far as the limit allows.
-    pub of_call: Vec<usize>,
+/// The calls of a record, sorted into kinds. It is both the tape and the backend of their replay.
+pub struct Calls {
+    pub record: Arc<Record>,
+    pub kinds: Vec<CallKind>,
+    /// As far as the limit allows.
+    pub kind_of_call: Vec<usize>,
 }
 
 /// What the calls of one kind have in common.
@@ -53,34 +54,34 @@ fn output_names(entry: &Entry) -> Vec<&str> {
     given.chain(wanted).map(String::as_str).collect()
 }
 
-fn sort_into_kinds(record: &Record) -> CallKinds {
-    let mut kinds = CallKinds::default();
+fn sort_into_kinds(record: Arc<Record>) -> Calls {
+    let mut kinds = Vec::new();
+    let mut kind_of_call = Vec::new();
     let mut known = HashMap::new();
     let mut ports = 0;
     for (index, entry) in record.entries.iter().enumerate() {
-        let inputs = entry.inputs.iter().map(|port| &*port.name).collect();
         let key = CallKey {
             component: &entry.component,
             graph: entry.graph(),
-            inputs,
+            inputs: entry.inputs.iter().map(|port| &*port.name).collect(),
             outputs: output_names(entry),
         };
-        let kind = *known.entry(key).or_insert(kinds.all.len());
-        if kind == kinds.all.len() {
+        let kind = *known.entry(key).or_insert(kinds.len());
+        if kind == kinds.len() {
             ports += 1 + entry.inputs.len() + entry.outputs.len();
             if ports > MAX_PORTS {
                 break;
             }
-            kinds.all.push(CallKind::default());
+            kinds.push(CallKind::default());
         }
-        kinds.all[kind].calls.push(index);
-        kinds.of_call.push(kind);
+        kinds[kind].calls.push(index);
+        kind_of_call.push(kind);
     }
-    kinds
+    Calls { record, kinds, kind_of_call }
 }
 
 /// What keeps the record from being replayed, its models aside.
-pub fn obstacle(record: &Record, kinds: &CallKinds) -> Option<Finding> {
+pub fn obstacle(Calls { record, kind_of_call, .. }: &Calls) -> Option<Finding> {
     if let Some(damage) = record.findings.iter().find(|finding| finding.is_error()) {
         return Some(damage.clone());
     }
@@ -89,7 +90,7 @@ pub fn obstacle(record: &Record, kinds: &CallKinds) -> Option<Finding> {
         ReplayError::OfModule { record: name }
     } else if !record.header.has_tensors {
         ReplayError::NoTensors { record: name }
-    } else if kinds.of_call.len() < record.entries.len() {
+    } else if kind_of_call.len() < record.entries.len() {
         ReplayError::TooManyPorts { record: name, limit: MAX_PORTS }
     } else {
         return None;
@@ -102,8 +103,8 @@ fn is_cache(port: &str) -> bool {
     port.starts_with("past") || port.starts_with("present")
 }
 
-pub fn plan(record: &Record) -> (Plan, CallKinds) {
-    let mut kinds = sort_into_kinds(record);
+pub fn plan(record: Arc<Record>) -> (Plan, Calls) {
+    let mut sorted = sort_into_kinds(record);
     let mut builder = PlanBuilder::default();
     let calls = builder.required_input(CALLS, described("int64[1]"));
     let goes_on = builder.required_input(GOES_ON, described("bool[1]"));
@@ -112,13 +113,13 @@ pub fn plan(record: &Record) -> (Plan, CallKinds) {
     let open = builder.begin_body(calls.into(), None, Vec::new());
     builder.continue_when(&open, goes_on.into());
     let mut declared = Vec::new();
-    builder.dispatch(kinds.all.len(), |builder, index| {
-        let kind = &mut kinds.all[index];
-        add_call(builder, record, kind, &mut declared);
+    builder.dispatch(sorted.kinds.len(), |builder, index| {
+        let kind = &mut sorted.kinds[index];
+        add_call(builder, &sorted.record, kind, &mut declared);
         (kind.inputs.clone(), kind.outputs.clone())
     });
     builder.end_loop(open, Vec::new());
-    (builder.finish(), kinds)
+    (builder.finish(), sorted)
 }
 
 /// `declared` has the names of the plan's outputs so far. Each holds what its port gave last.
@@ -136,7 +137,7 @@ fn add_call(builder: &mut PlanBuilder, record: &Record, kind: &mut CallKind, dec
         kind.inputs.push(value);
     }
     let outputs = output_names(entry);
-    kind.outputs = builder.invoke(outputs.iter().fold(invoke, |invoke, name| invoke.output(name, name)));
+    kind.outputs = builder.invoke(invoke.outputs(&outputs));
     builder.show_last_as(&entry.component);
 
     builder.begin_group(StepShape::Outputs, "outputs");

@@ -1,25 +1,18 @@
 //! The inputs of each replayed call.
 
-use std::sync::Arc;
-
-use super::{error::ReplayError, plan::CallKinds};
+use super::{error::ReplayError, plan::Calls};
 use crate::{
     engine::run::{Run, RunError, Tape, TapedCall},
     finding::Finding,
-    format::record::{Entry, Record, Source},
+    format::record::{Entry, Source},
     tensor::Tensor,
 };
 
-pub struct RecordTape {
-    pub record: Arc<Record>,
-    pub kinds: Arc<CallKinds>,
-}
-
-impl RecordTape {
+impl Calls {
     /// In a fork, an input that was an earlier call's output is what that call has given now.
     fn passed_on(&self, run: &Run, input: usize) -> Option<Tensor> {
         let Source { entry, output } = self.record.source_of(run.invocations, input)?;
-        let kind = &self.kinds.all[self.kinds.of_call[entry]];
+        let kind = &self.kinds[self.kind_of_call[entry]];
         // The run holds only the outputs of the latest call of each kind.
         let latest = kind.calls[..kind.calls.partition_point(|&call| call < run.invocations)].last();
         if latest != Some(&entry) {
@@ -46,14 +39,14 @@ impl RecordTape {
     }
 }
 
-impl Tape for RecordTape {
+impl Tape for Calls {
     fn next_call(&self, run: &Run) -> Result<TapedCall, RunError> {
         let Some(entry) = self.record.entries.get(run.invocations) else {
             return Err(ReplayError::NoMoreCalls { record: self.record.name.clone() }.into());
         };
-        let kind = self.kinds.of_call[run.invocations];
+        let kind = self.kind_of_call[run.invocations];
         let mut inputs = Vec::new();
-        for (index, &value) in self.kinds.all[kind].inputs.iter().enumerate() {
+        for (index, &value) in self.kinds[kind].inputs.iter().enumerate() {
             inputs.push((value, self.input(run, entry, index)?));
         }
         Ok(TapedCall { kind, iteration: entry.iteration, inputs })

@@ -18,7 +18,7 @@ use crate::{
             Pin, Pins,
             subjects::{self, Subject},
         },
-        pipeline::planning::{Planning, described},
+        pipeline::planning::described,
         run::{Backend, OnnxBackend, Setup, rules::RUN_MADE_UP},
     },
     finding::Finding,
@@ -105,10 +105,8 @@ fn plan(graph: &Operators) -> Plan {
     let outputs = by_name(graph.model.graph.output.iter());
     // An input that is an output too is emitted as it is.
     let computed: Vec<_> = outputs.keys().copied().filter(|name| !values.contains_key(name)).collect();
-    for name in &computed {
-        invoke = invoke.output(name, name);
-    }
-    values.extend(computed.into_iter().zip(builder.invoke(invoke)));
+    let made = builder.invoke(invoke.outputs(&computed));
+    values.extend(computed.into_iter().zip(made));
     let has_many = outputs.len() > FEW_OUTPUTS;
     if has_many {
         builder.begin_group(StepShape::Outputs, &format!("{} outputs", outputs.len()));
@@ -134,11 +132,9 @@ impl Pipeline for Single {
 
     fn prepare(&self, request: &Request, warnings: &mut Vec<Finding>) -> Result<Prepared, Finding> {
         let (tensors, made_up) = inputs::gather(&self.program.plan, &self.graph, request, warnings)?;
-        warnings.extend(
-            made_up
-                .iter()
-                .map(|made_up| Finding::warning(&RUN_MADE_UP, made_up.to_string())),
-        );
+        if let Some(made_up) = &made_up {
+            warnings.push(Finding::warning(&RUN_MADE_UP, made_up.to_string()));
+        }
         let setup = Setup {
             backends: ti_vec![Arc::new(OnnxBackend) as Arc<dyn Backend>],
             made_up,

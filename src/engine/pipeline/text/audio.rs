@@ -7,7 +7,10 @@ use realfft::RealFftPlanner;
 use rubato::{Fft, FixedSync, Resampler, audioadapter_buffers::direct::InterleavedSlice};
 use serde_json::Value;
 
-use super::{error::TextError, settings::SettingsReader};
+use super::{
+    error::{FileFault, TextError},
+    settings::SettingsReader,
+};
 use crate::{
     engine::pipeline::{error::Cause, rules::TEXT_AUDIO},
     finding::Finding,
@@ -61,17 +64,12 @@ impl Features {
         let config = feature_settings(folder);
         let given = |key: &str| config.get(key).filter(|value| !value.is_null());
         if let Some(other) = given("feature_extractor_type").filter(|&class| class != "WhisperFeatureExtractor") {
-            return Err(TextError::OtherFeatures { file, class: other.to_string() });
+            return Err(FileFault::OtherFeatures { class: other.to_string() }.of(file));
         }
         let size = |key: &'static str, default: usize, allowed: RangeInclusive<usize>| {
             let size = given(key).map_or(Some(default), |value| Some(value.as_u64()? as usize));
-            let refusal = TextError::FeatureSize {
-                file,
-                key,
-                least: *allowed.start(),
-                most: *allowed.end(),
-            };
-            size.filter(|size| allowed.contains(size)).ok_or(refusal)
+            size.filter(|size| allowed.contains(size))
+                .ok_or_else(|| FileFault::FeatureSize { key, allowed }.of(file))
         };
         let bands_of_port = port.shape.as_ref().and_then(|shape| shape.get(1)?.fixed());
         let bands_of_model = folder.size(&["num_mel_bins"]).map(|(_, bands)| bands);

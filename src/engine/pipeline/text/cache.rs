@@ -128,7 +128,7 @@ fn writes_in_place(attention: &NodeProto, ports: &[CachePort], readers: &Readers
         && pairs.is_some_and(|(pasts, presents)| pasts.iter().zip(presents).all(is_its_own))
 }
 
-/// Exporters choose their own symbols, such as `past_sequence_length` or `num_heads`, so only a word in one can be known.
+/// Exporters choose their own symbols, such as `past_sequence_length` or `num_heads`, so only a word is known.
 fn symbol_has(dim: &GraphDim, words: &[&str]) -> bool {
     dim.fixed().is_none() && words.iter().any(|word| dim.to_string().contains(word))
 }

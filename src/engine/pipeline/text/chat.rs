@@ -4,8 +4,7 @@ use std::{io, process::ExitStatus, time::Duration};
 
 use crate::{
     engine::runtime::child::{Child, ChildError, Death, Service},
-    finding::Finding,
-    format::text::{Chat, fault},
+    format::text::Chat,
 };
 
 const TIME_LIMIT: Duration = Duration::from_secs(10);
@@ -13,15 +12,7 @@ const TIME_LIMIT: Duration = Duration::from_secs(10);
 const MAX_ERROR_CHARS: usize = 500;
 
 #[derive(Debug, thiserror::Error)]
-#[error("has a chat template that fails: {cause}")]
-pub struct ChatError {
-    /// The one that holds the template.
-    file: String,
-    cause: Cause,
-}
-
-#[derive(Debug, thiserror::Error)]
-enum Cause {
+pub enum ChatError {
     #[error("{why}")]
     Template { why: String },
     #[error("no process could be started to render it: {0}")]
@@ -34,7 +25,7 @@ enum Cause {
     Child(ChildError),
 }
 
-impl From<ChildError> for Cause {
+impl From<ChildError> for ChatError {
     fn from(error: ChildError) -> Self {
         match error {
             ChildError::Unreachable(error) => Self::NoProcess(error),
@@ -42,12 +33,6 @@ impl From<ChildError> for Cause {
             ChildError::Died { status, .. } => Self::Crash { status },
             other => Self::Child(other),
         }
-    }
-}
-
-impl From<ChatError> for Finding {
-    fn from(error: ChatError) -> Self {
-        fault(&error.file, &error)
     }
 }
 
@@ -69,10 +54,6 @@ impl Service for ChatRenderer {
 }
 
 pub fn render(chat: &Chat) -> Result<String, ChatError> {
-    let cause = match Child::<ChatRenderer>::new(TIME_LIMIT).ask(chat) {
-        Ok(Ok(text)) => return Ok(text),
-        Ok(Err(why)) => Cause::Template { why },
-        Err(error) => error.into(),
-    };
-    Err(ChatError { file: chat.template.file.clone(), cause })
+    let answer = Child::<ChatRenderer>::new(TIME_LIMIT).ask(chat)?;
+    answer.map_err(|why| ChatError::Template { why })
 }

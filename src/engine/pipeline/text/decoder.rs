@@ -102,13 +102,10 @@ impl Backend for GraphBackend {
     fn invoke(&self, ports: &Ports, sessions: &mut Sessions) -> Result<Vec<Tensor>, RunError> {
         let mut extended = self.extended(ports, sessions.context.settings.is_plain_cpu());
         let shared: Vec<_> = extended.iter().filter_map(Extended::shared).collect();
-        let inputs = ports
-            .named_inputs()
-            .filter(|(name, _)| !shared.iter().any(|cache| cache.input == *name));
-        let wanted: Vec<_> = ports
-            .output_names()
-            .filter(|name| !shared.iter().any(|cache| cache.output == *name))
-            .collect();
+        let is_shared_input = |name: &str| shared.iter().any(|cache| cache.input == name);
+        let is_shared_output = |name: &str| shared.iter().any(|cache| cache.output == name);
+        let inputs = ports.named_inputs().filter(|(name, _)| !is_shared_input(name));
+        let wanted: Vec<_> = ports.output_names().filter(|name| !is_shared_output(name)).collect();
         let interrupt = sessions.context.interrupt().clone();
         let made = sessions.get(ports.component)?.run_sharing(inputs, &wanted, &shared, &interrupt);
         let made = made.map_err(|error| ports.runtime_error(error))?;

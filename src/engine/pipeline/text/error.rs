@@ -1,6 +1,6 @@
 //! Why a text model cannot be opened, or cannot run as it is asked to.
 
-use std::path::PathBuf;
+use std::{ops::RangeInclusive, path::PathBuf};
 
 use super::{chat::ChatError, names::FEATURES, settings::SettingError};
 use crate::{
@@ -15,26 +15,15 @@ use crate::{
     finding::{Finding, listed},
     format::{
         onnx::Signature,
-        text::{FolderError, GENAI_CONFIG, rules::TEXT_FILE},
+        text::{FolderError, rules::TEXT_FILE},
     },
     tensor::{SizeError, Tensor},
 };
 
-const ENCODER_FILE: &str = "encoder_model.onnx";
-
 #[derive(Debug, thiserror::Error)]
 pub enum TextError {
     #[error("`{file}` {why}")]
-    Graph { file: String, why: GraphFileError },
-    #[error("`{GENAI_CONFIG}` gives {port} for `{side}.{usual}`, which `{file}` lacks")]
-    RenamedPort {
-        file: String,
-        port: String,
-        side: &'static str,
-        usual: &'static str,
-    },
-    #[error("`{ENCODER_FILE}` is missing, and `{decoder}` reads its states")]
-    NoEncoder { decoder: String },
+    File { file: String, why: FileFault },
     #[error(
         "`{file}` does not generate text: it has {lack}; it takes {} and gives {}",
         listed(inputs),
@@ -43,7 +32,7 @@ pub enum TextError {
     NotGenerative {
         file: String,
         path: PathBuf,
-        lack: Lack,
+        lack: &'static str,
         inputs: Vec<String>,
         outputs: Vec<String>,
     },
@@ -52,15 +41,6 @@ pub enum TextError {
         port: String,
         signature: Signature,
         why: CacheShapeError,
-    },
-    #[error("`{file}` names {class:.80}, and we compute only Whisper's features")]
-    OtherFeatures { file: &'static str, class: String },
-    #[error("`{file}` has a `{key}` that is not a whole number from {least} to {most}")]
-    FeatureSize {
-        file: &'static str,
-        key: &'static str,
-        least: usize,
-        most: usize,
     },
     #[error("the sound is missing")]
     MissingSound,
@@ -71,8 +51,6 @@ pub enum TextError {
     #[error("this model takes --{wanted}, and not --{flag}")]
     OtherFlag { flag: &'static str, wanted: &'static str },
     #[error(transparent)]
-    Chat(#[from] ChatError),
-    #[error(transparent)]
     Folder(#[from] FolderError),
     #[error(transparent)]
     Request(#[from] RequestError),
@@ -80,15 +58,30 @@ pub enum TextError {
     Setting(#[from] SettingError),
 }
 
-/// What a graph would need in order to generate text.
+/// Each completes a sentence about a file of the folder.
 #[derive(Debug, thiserror::Error)]
-pub enum Lack {
-    #[error("no input `input_ids`")]
-    Tokens,
-    #[error("no output `logits`")]
-    Logits,
-    #[error("no logits for each position, as a classifier has none")]
-    Positions,
+pub enum FileFault {
+    #[error(transparent)]
+    Graph(GraphFileError),
+    #[error("gives {port} for `{key}`, which `{graph}` lacks")]
+    RenamedPort { port: String, key: String, graph: String },
+    #[error("is missing, and `{decoder}` reads its states")]
+    NoEncoder { decoder: String },
+    #[error("names {class:.80}, and we compute only Whisper's features")]
+    OtherFeatures { class: String },
+    #[error("has a `{key}` that is not a whole number from {} to {}", allowed.start(), allowed.end())]
+    FeatureSize {
+        key: &'static str,
+        allowed: RangeInclusive<usize>,
+    },
+    #[error("has a chat template that fails: {0}")]
+    Chat(ChatError),
+}
+
+impl FileFault {
+    pub fn of(self, file: &str) -> TextError {
+        TextError::File { file: file.into(), why: self }
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -108,22 +101,18 @@ impl From<TextError> for Finding {
         let message = error.to_string();
         let under = |rule| Self::error(rule, message);
         match error {
-            Graph { file, .. } => under(&TEXT_FILE).about(file),
-            RenamedPort { .. } => under(&TEXT_FILE).about(GENAI_CONFIG),
-            NoEncoder { .. } => under(&TEXT_FILE).about(ENCODER_FILE),
+            File { file, why: FileFault::OtherFeatures { .. } } => under(&TEXT_FILE)
+                .about(file)
+                .help(format!("give them with --input {FEATURES}=FILE.npy")),
+            File { file, .. } => under(&TEXT_FILE).about(file),
             NotGenerative { file, path, .. } => under(&TEXT_PORTS)
                 .about(file)
                 .help(format!("open the graph alone: lineage-tui {}", path.display())),
             Cache { port, .. } => under(&TEXT_PORTS).about(port),
-            OtherFeatures { file, .. } => under(&TEXT_FILE)
-                .about(file)
-                .help(format!("give them with --input {FEATURES}=FILE.npy")),
-            FeatureSize { file, .. } => under(&TEXT_FILE).about(file),
             MissingSound => under(&RUN_INPUT).about(FEATURES).help("give --audio FILE.wav".to_owned()),
             Sound { file, .. } => under(&TEXT_AUDIO).about(file),
             NotTokens { input, .. } => under(&RUN_INPUT).about(input),
             OtherFlag { flag, .. } => under(&RUN_INPUT).about(flag),
-            Chat(error) => error.into(),
             Folder(error) => error.into(),
             Request(error) => error.into(),
             Setting(error) => error.into(),

@@ -31,10 +31,7 @@ pub fn given(plan: &Plan, request: &Request) -> Result<Tensors, TextError> {
     request.check_inputs_are_named(PROMPT_TOKENS)?;
     let template = |slot: &InputSlot| {
         let declared = slot.input.contract.dtype_name.split('[').next().and_then(DType::from_name);
-        Template {
-            dtype: declared.unwrap_or(DType::I64),
-            shape: vec![1],
-        }
+        Template::of_one(declared.unwrap_or(DType::I64))
     };
     let mut tensors = given_tensors(plan, request, template)?;
     for input in [PROMPT_TOKENS, GIVEN_TOKENS, FORCED_TOKENS] {
@@ -89,10 +86,8 @@ impl Text {
         settings.check_prompt_length(PROMPT_TOKENS, length)?;
         if self.graphs.encoder.is_some() {
             tensors.entry(ENCODER_MASK.into()).or_insert_with(|| row(&vec![1; length]));
-            return Ok(Start {
-                tokens: settings.start_tokens()?,
-                ..Start::default()
-            });
+            let tokens = settings.start_tokens()?;
+            return Ok(Start { tokens, ..Start::default() });
         }
         settings.report_padding(tensors[PROMPT_TOKENS].scalar(length - 1).to_f64() as i64);
         Ok(Start { length, ..Start::default() })

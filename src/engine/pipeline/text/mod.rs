@@ -29,11 +29,10 @@ use super::{
     InputForm, Kind, Opening, Pipeline, Prepared, Request,
     capabilities::{Decoder, Rewrite, TokenGenerator},
     flags::PROMPT,
-    native::backends,
+    native::setup,
     values::supply_of,
 };
 use crate::{
-    engine::run::{Backend, Setup},
     finding::Finding,
     format::{
         text::{CONFIG, GENAI_CONFIG, GraphFiles, TextFolder, is_text_folder},
@@ -119,12 +118,8 @@ impl Pipeline for Text {
         let start = self.add_prompt(&mut tensors, &mut settings)?;
         let generation = settings.generation(start)?;
         inputs::add_rest(&mut tensors, &self.graphs, &generation);
-        let of_graph = |name: &str| -> Arc<dyn Backend> { Arc::new(GraphBackend::new(self.graphs.clone(), name)) };
-        let setup = Setup {
-            backends: backends(&self.program.plan, generation, of_graph),
-            settings: Some(settings.finish()),
-            ..Setup::default()
-        };
+        let of_graph = |name: &str| GraphBackend::new(self.graphs.clone(), name);
+        let setup = setup(&self.program.plan, settings.found, Arc::new(generation), of_graph);
         Ok(Prepared { supply: supply_of(tensors), setup })
     }
 

@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 
 use super::{
     names::*,
-    native,
     ports::{Graph, Graphs, Role},
 };
 use crate::{
-    engine::pipeline::planning::{Planning, described},
+    engine::pipeline::planning::described,
     finding::Origin,
     format::workflow::Output,
     graph::workflow::{Emit, NewCell, NewInvoke, Plan, PlanBuilder, StepShape, ValueId},
@@ -42,6 +41,28 @@ const MASK: usize = 1;
 const SEQUENCE: usize = 5;
 const IS_UNFINISHED: usize = 6;
 
+/// A port of the sampler, with the output that it is appended to for each token.
+struct Sampled {
+    port: &'static str,
+    output: &'static str,
+    contract: &'static str,
+    axis: usize,
+}
+
+const fn sampled(port: &'static str, output: &'static str, contract: &'static str, axis: usize) -> Sampled {
+    Sampled { port, output, contract, axis }
+}
+
+/// The token comes first.
+const SAMPLED: [Sampled; 6] = [
+    sampled(TOKEN, TOKENS, "int64[1,tokens]", 1),
+    sampled("probability", PROBABILITIES, "float32[1,tokens]", 1),
+    sampled("entropy", ENTROPIES, "float32[1,tokens]", 1),
+    sampled("last_logits", LOGITS, "float32[tokens,vocabulary]", 0),
+    sampled("top_tokens", CANDIDATES, "int64[tokens,rank]", 0),
+    sampled("top_probabilities", CANDIDATE_PROBABILITIES, "float32[tokens,rank]", 0),
+];
+
 /// What each role is bound to at one point of the plan.
 type Bound = BTreeMap<Role, ValueId>;
 
@@ -49,7 +70,6 @@ struct Planner<'a> {
     builder: PlanBuilder,
     graphs: &'a Graphs,
     inputs: BTreeMap<String, ValueId>,
-    setup_invocations: usize,
 }
 
 /// The plan, and how many invocations come before the first token's.
@@ -58,11 +78,12 @@ pub fn plan(graphs: &Graphs, detects_language: bool) -> (Plan, usize) {
         builder: PlanBuilder::default(),
         graphs,
         inputs: BTreeMap::new(),
-        setup_invocations: 0,
     };
     planner.declare();
     planner.generate(detects_language);
-    (planner.builder.finish(), planner.setup_invocations)
+    let plan = planner.builder.finish();
+    let setup_invocations = (0..plan.loops[0].test).filter_map(|op| plan.invoke_at(op)).count();
+    (plan, setup_invocations)
 }
 
 impl Planner<'_> {
@@ -70,17 +91,9 @@ impl Planner<'_> {
         for graph in self.graphs.all() {
             self.builder.graph_component(graph.component, &graph.file);
         }
-        let outputs = [
-            (PROMPT_TOKENS, "int64[1,prompt]"),
-            (TOKENS, "int64[1,tokens]"),
-            (PROBABILITIES, "float32[1,tokens]"),
-            (ENTROPIES, "float32[1,tokens]"),
-            (LOGITS, "float32[tokens,vocabulary]"),
-            (CANDIDATES, "int64[tokens,rank]"),
-            (CANDIDATE_PROBABILITIES, "float32[tokens,rank]"),
-        ];
-        for (name, text) in outputs {
-            self.builder.output(name, Output::tensor(described(text)));
+        self.builder.output(PROMPT_TOKENS, Output::tensor(described("int64[1,prompt]")));
+        for Sampled { output, contract, .. } in SAMPLED {
+            self.builder.output(output, Output::tensor(described(contract)));
         }
     }
 
@@ -202,7 +215,7 @@ impl Planner<'_> {
             invoke = invoke.output(name, name);
             roles.push(Role::EncoderCache(index));
         }
-        bound.extend(roles.into_iter().zip(self.invoke_in_setup(invoke)));
+        bound.extend(roles.into_iter().zip(self.builder.invoke(invoke)));
         if detects_language {
             start = self.detect_language(start, bound.clone());
         }
@@ -212,33 +225,22 @@ impl Planner<'_> {
         start
     }
 
-    fn invoke_in_setup(&mut self, invoke: NewInvoke) -> Vec<ValueId> {
-        self.setup_invocations += 1;
-        self.builder.invoke(invoke)
-    }
-
     /// As transformers does, by one pass of the decoder over the start token alone.
     fn detect_language(&mut self, start: ValueId, mut bound: Bound) -> ValueId {
         bind_fed(&mut bound, &self.first_inputs(start, None, "detection"));
         let decoder = self.graphs.first();
         let invoke = self.call(decoder, &bound).output(&decoder.output, "language_logits");
-        let logits = self.invoke_in_setup(invoke)[0];
+        let logits = self.builder.invoke(invoke)[0];
         self.builder.show_last_as(DECODER);
-        let choose = native::LANGUAGE
-            .invocation(&mut self.builder)
-            .input("logits", logits)
-            .input("start", start)
-            .output("prompt", "decoder_prompt");
-        self.invoke_in_setup(choose)[0]
+        let choose = self.builder.built_in("language", &[("logits", logits), ("start", start)]);
+        self.builder.invoke(choose.output("prompt", "decoder_prompt"))[0]
     }
 
     /// Gives a value for each of [`FED`].
     fn first_inputs(&mut self, prompt: ValueId, given: Option<ValueId>, prefix: &str) -> Vec<ValueId> {
-        let invoke = native::FIRST_INPUTS
-            .invocation(&mut self.builder)
-            .input("prompt", prompt)
-            .optional_input("given", given);
-        self.invoke_in_setup(with_fed_outputs(invoke, prefix))
+        let invoke = self.builder.built_in("first_inputs", &[("prompt", prompt)]);
+        let invoke = invoke.optional_input("given", given);
+        self.builder.invoke(with_fed_outputs(invoke, prefix))
     }
 
     /// Gives the logits, then the next value of each cache.
@@ -281,38 +283,19 @@ impl Planner<'_> {
 
     /// Gives the next value of each of [`FED`].
     fn sample_and_feed(&mut self, logits: ValueId, fed: &[ValueId], forced: ValueId) -> Vec<ValueId> {
-        let sampler = native::SAMPLER
-            .invocation(&mut self.builder)
-            .input("logits", logits)
-            .input("sequence", fed[SEQUENCE])
-            .input("forced", forced)
-            .output("token", TOKEN)
-            .output("probability", "probability")
-            .output("entropy", "entropy")
-            .output("last_logits", "last_logits")
-            .output("top_tokens", "top_tokens")
-            .output("top_probabilities", "top_probabilities");
-        let [token, probability, entropy, last_logits, top_tokens, top_probabilities] =
-            self.builder.invoke_for(sampler);
+        let sequence = ("sequence", fed[SEQUENCE]);
+        let inputs = [("logits", logits), sequence, ("forced", forced)];
+        let sampler = self.builder.built_in("sampler", &inputs);
+        let chosen = self.builder.invoke(sampler.outputs(&SAMPLED.map(|sampled| sampled.port)));
 
-        let invoke = native::NEXT_INPUTS
-            .invocation(&mut self.builder)
-            .input("token", token)
-            .input("sequence", fed[SEQUENCE])
-            .input("attention_mask", fed[MASK]);
-        let nexts = self.builder.invoke(with_fed_outputs(invoke, "next"));
+        let mask = ("attention_mask", fed[MASK]);
+        let feed = self.builder.built_in("next_inputs", &[("token", chosen[0]), sequence, mask]);
+        let nexts = self.builder.invoke(with_fed_outputs(feed, "next"));
 
         // After the last invocation, so that a fork which replaces the token changes the output too.
         self.builder.begin_group(StepShape::Outputs, "outputs");
-        for (output, value) in [(TOKENS, token), (PROBABILITIES, probability), (ENTROPIES, entropy)] {
-            self.builder.add_emit(Emit::append_in_place(output, value, 1));
-        }
-        for (output, value) in [
-            (LOGITS, last_logits),
-            (CANDIDATES, top_tokens),
-            (CANDIDATE_PROBABILITIES, top_probabilities),
-        ] {
-            self.builder.add_emit(Emit::append_in_place(output, value, 0));
+        for (Sampled { output, axis, .. }, value) in SAMPLED.into_iter().zip(chosen) {
+            self.builder.add_emit(Emit::append_in_place(output, value, axis));
         }
         self.builder.end_step();
         nexts

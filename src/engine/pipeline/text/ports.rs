@@ -6,14 +6,14 @@ use serde_json::Value;
 
 use super::{
     cache::{self, CachePort},
-    error::{Lack, TextError},
+    error::{FileFault, TextError},
     names,
 };
 use crate::{
     engine::pipeline::{capabilities::Rewrite, graph_file::open_graph},
     format::{
         onnx::{Model, Signature, proto::ValueInfoProto},
-        text::{GraphFiles, TextFolder},
+        text::{GENAI_CONFIG, GraphFiles, TextFolder},
     },
 };
 
@@ -101,24 +101,17 @@ fn input_ports(text: &TextFolder, component: &str, model: &Model) -> Vec<Port> {
         role: role_of(text, component, input.name()),
         signature: input.signature(),
     };
-    model
-        .graph
-        .input
-        .iter()
-        .filter(|input| !has_default(input.name()))
-        .map(port)
-        .collect()
+    let required = model.graph.input.iter().filter(|input| !has_default(input.name()));
+    required.map(port).collect()
 }
 
 fn check_renamed_ports(text: &TextFolder, component: &str, file: &str, model: &Model) -> Result<(), TextError> {
     let check = |side, usual, ports: &[ValueInfoProto]| match renamed(text, component, side, usual) {
         // genai's builder names the usual ports whatever the graph has.
-        Some(own) if own != usual && !ports.iter().any(|port| own == port.name()) => Err(TextError::RenamedPort {
-            file: file.into(),
-            port: own.to_string(),
-            side,
-            usual,
-        }),
+        Some(own) if own != usual && !ports.iter().any(|port| own == port.name()) => {
+            let key = format!("{side}.{usual}");
+            Err(FileFault::RenamedPort { port: own.to_string(), key, graph: file.into() }.of(GENAI_CONFIG))
+        }
         _ => Ok(()),
     };
     check("inputs", "input_ids", &model.graph.input)?;
@@ -132,7 +125,7 @@ impl Graph {
         file: &str,
         rewrite: Option<Rewrite>,
     ) -> Result<Self, TextError> {
-        let mut model = open_graph(&text.folder, file).map_err(|why| TextError::Graph { file: file.into(), why })?;
+        let mut model = open_graph(&text.folder, file).map_err(|why| FileFault::Graph(why).of(file))?;
         if let Some(rewrite) = rewrite {
             model = rewrite(&model);
         }
@@ -144,13 +137,13 @@ impl Graph {
             .and_then(Value::as_str)
             .unwrap_or("logits");
         let output = model.graph.output.iter().find(|output| is_encoder || output.name() == logits);
-        let output = output.ok_or_else(|| lacking(Lack::Logits))?;
+        let output = output.ok_or_else(|| lacking("no output `logits`"))?;
         let inputs = input_ports(text, component, &model);
         if !inputs.iter().any(|port| matches!(port.role, Role::Tokens | Role::Features)) {
-            return Err(lacking(Lack::Tokens));
+            return Err(lacking("no input `input_ids`"));
         }
         if !is_encoder && output.signature().shape.is_some_and(|shape| shape.len() != 3) {
-            return Err(lacking(Lack::Positions));
+            return Err(lacking("no logits for each position, as a classifier has none"));
         }
         Ok(Self {
             component,
@@ -170,7 +163,7 @@ impl Graph {
     }
 }
 
-fn not_generative(file: &str, model: &Model, lack: Lack) -> TextError {
+fn not_generative(file: &str, model: &Model, lack: &'static str) -> TextError {
     let names = |ports: &[ValueInfoProto]| ports.iter().map(|port| port.name().to_owned()).collect();
     TextError::NotGenerative {
         file: file.into(),
@@ -193,7 +186,7 @@ impl Graphs {
         let encoder = open(names::ENCODER, &files.encoder, None)?;
         let first = first_decoder.as_ref().unwrap_or(&decoder);
         if encoder.is_none() && first.port(Role::EncoderStates).is_some() {
-            return Err(TextError::NoEncoder { decoder: first.file.clone() });
+            return Err(FileFault::NoEncoder { decoder: first.file.clone() }.of("encoder_model.onnx"));
         }
         let outputs: Vec<_> = first.model.graph.output.iter().map(|port| port.name()).collect();
         let cache = cache::find(text, &decoder.model, &outputs)?;

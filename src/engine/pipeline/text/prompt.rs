@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{
     chat,
-    error::TextError,
+    error::{FileFault, TextError},
     flags::{CHAT, SYSTEM},
     names::PROMPT_TOKENS,
     settings::SettingsReader,
@@ -28,9 +28,8 @@ pub fn tokenize(
     settings: &mut SettingsReader,
 ) -> Result<Vec<i64>, TextError> {
     let request = settings.request;
-    let prompt = request
-        .get(&PROMPT)
-        .ok_or(RequestError::MissingPrompt { input: PROMPT_TOKENS })?;
+    let missing = || RequestError::MissingPrompt { input: PROMPT_TOKENS.into() };
+    let prompt = request.get(&PROMPT).ok_or_else(missing)?;
     let system = request.get(&SYSTEM);
     let is_chat = request.is_on(&CHAT) || system.is_some();
     let text = if is_chat {
@@ -73,7 +72,8 @@ fn render_chat(
         );
         settings.leave_unchecked("the prompt", Finding::warning(&TEXT_SETTING, message).about(key));
     }
-    Ok(chat::render(&Chat { template, messages })?)
+    let chat = Chat { template, messages };
+    chat::render(&chat).map_err(|why| FileFault::Chat(why).of(&chat.template.file))
 }
 
 /// We follow `tokenizer.json`. Whether these flags override it depends on the class and the version of transformers.
@@ -89,10 +89,7 @@ fn contradicted_flags(
 
     let mut observed = vec![("add_prefix_space", first_token.is_some_and(|token| token.starts_with(SPACES)))];
     // Only the tokenizers of BERT's kind, which have a mask token, read it.
-    if config
-        .get("mask_token")
-        .is_some_and(|token| token_text(token) == Some("[MASK]"))
-    {
+    if config.get("mask_token").and_then(token_text) == Some("[MASK]") {
         observed.push(("do_lower_case", tokenizer.encode_as_is("A")? == bare));
     }
     if !is_chat {

@@ -5,26 +5,20 @@ use std::collections::BTreeSet;
 use ndarray::Array1;
 
 use super::settings::{Generation, Sampling};
-use crate::tensor::{Tensor, random};
+use crate::{
+    engine::pipeline::native::Outputs,
+    tensor::{Tensor, random},
+};
 
-/// The probabilities are those after the penalties and bans, and before temperature, top-k and top-p.
-pub struct Choice {
-    pub token: usize,
-    pub probability: f32,
-    /// In nats.
-    pub entropy: f32,
-    /// The likeliest first.
-    pub candidates: Vec<(usize, f32)>,
-}
-
-/// `step` counts the new tokens before this one.
+/// `step` counts the new tokens before this one. The probabilities are those after the penalties and bans, and before
+/// temperature, top-k and top-p. The entropy is in nats, and the top tokens come likeliest first.
 pub fn choose(
     mut scores: Array1<f32>,
     sequence: &Tensor,
     step: usize,
     forced: Option<usize>,
     generation: &Generation,
-) -> Choice {
+) -> Outputs {
     penalise(&mut scores, sequence, generation);
     ban_by_step(&mut scores, sequence.len(), step, generation);
     let top = top_tokens(&scores, super::names::RANKS);
@@ -37,13 +31,14 @@ pub fn choose(
         (None, Some(sampling)) if total.is_finite() => draw(&scores, sampling, step),
         (None, _) => top[0],
     };
-    let candidates = top.into_iter().map(|token| (token, weights[token] / total)).collect();
-    Choice {
-        token,
-        probability: weights[token] / total,
-        entropy,
-        candidates,
-    }
+    let probability = |&token: &usize| weights[token] / total;
+    vec![
+        ("token", Tensor::from_i64(vec![1, 1], [token as i64])),
+        ("probability", Tensor::from_f32(vec![1, 1], [probability(&token)])),
+        ("entropy", Tensor::from_f32(vec![1, 1], [entropy])),
+        ("top_tokens", Tensor::from_i64(vec![1, top.len()], top.iter().map(|&token| token as i64))),
+        ("top_probabilities", Tensor::from_f32(vec![1, top.len()], top.iter().map(probability))),
+    ]
 }
 
 const LEAST_EXPONENT: f32 = -80.0;
@@ -101,28 +96,24 @@ fn allow_only(scores: &mut Array1<f32>, tokens: &[i64]) {
 
 /// The rules that read the text so far.
 fn penalise(scores: &mut Array1<f32>, sequence: &Tensor, generation: &Generation) {
-    let Generation {
-        repetition_penalty,
-        no_repeat_ngram_size,
-        bad_words,
-        ..
-    } = generation;
-    if *repetition_penalty == 1.0 && *no_repeat_ngram_size == 0 && bad_words.is_empty() {
+    let penalty = generation.repetition_penalty;
+    let ngram_size = generation.no_repeat_ngram_size;
+    if penalty == 1.0 && ngram_size == 0 && generation.bad_words.is_empty() {
         return;
     }
     let ids = sequence.contiguous().integers().unwrap_or_default();
     for &token in BTreeSet::from_iter(&ids) {
         if let Some(score) = scores.get_mut(token as usize) {
             *score = if *score < 0.0 {
-                *score * repetition_penalty
+                *score * penalty
             } else {
-                *score / repetition_penalty
+                *score / penalty
             };
         }
     }
-    let ngrams = (*no_repeat_ngram_size > 0).then(|| ids.windows(*no_repeat_ngram_size));
+    let ngrams = (ngram_size > 0).then(|| ids.windows(ngram_size));
     // transformers passes over a phrase that is longer than the text so far.
-    let bad_words = bad_words.iter().filter(|phrase| phrase.len() <= ids.len());
+    let bad_words = generation.bad_words.iter().filter(|phrase| phrase.len() <= ids.len());
     for phrase in ngrams.into_iter().flatten().chain(bad_words.map(Vec::as_slice)) {
         if let Some((last, start)) = phrase.split_last()
             && ids.ends_with(start)

@@ -13,6 +13,7 @@ use std::{
 };
 
 pub use hook::{Hook, Limits};
+use models::Head;
 pub use models::Models;
 
 use super::WRITTEN_BY;
@@ -56,24 +57,24 @@ impl Recording<'_> {
         if total == 0 {
             return Ok(None);
         }
-        let mut header = Header {
+        let header = Header {
             program: WRITTEN_BY.into(),
             path: self.command.clone(),
             has_tensors: true,
             export: self.export.map(|path| path.display().to_string()),
             ..Header::default()
         };
-        let mut embedded = BTreeMap::new();
+        let mut head = Head { header, embedded: BTreeMap::new() };
         // Each process numbers its sessions from 0, and the record numbers them all together.
         let mut first_sessions = Vec::new();
         for process in &processes {
-            first_sessions.push(header.sessions.len());
+            first_sessions.push(head.header.sessions.len());
             for session in &process.sessions {
-                models.add_session(session, &mut header, &mut embedded);
+                models.add_session(session, &mut head);
             }
         }
-        let sessions = header.sessions.clone();
-        let mut writer = Writer::create(self.target, header, embedded)?;
+        let sessions = head.header.sessions.clone();
+        let mut writer = Writer::create(self.target, head.header, head.embedded)?;
         let calls = in_order(processes).map(|(process, call)| (first_sessions[process] + call.session, call));
         let dropped = total.saturating_sub(self.limits.last.unwrap_or(total));
         let written = thread::scope(|scope| {

@@ -23,13 +23,20 @@ use crate::{
 /// A file's size, and when it was last changed.
 type Stamp = (u64, u128);
 
+/// What a record holds before its first call.
+pub(super) struct Head {
+    pub header: Header,
+    /// By component: the models that have no file of their own.
+    pub embedded: BTreeMap<String, Bytes>,
+}
+
 #[derive(Default)]
 pub struct Models {
     digested: HashMap<(PathBuf, Stamp), GraphFile>,
 }
 
 impl Models {
-    /// Reads the models loaded so far: for the recorder's sake, and so that the user need not wait for digests at the end.
+    /// Reads the models loaded so far: for the recorder, and so that the user need not wait for digests at the end.
     pub fn read_ahead(&mut self, spool: &Path) {
         let sessions = spool::sessions(spool);
         for session in &sessions {
@@ -81,18 +88,12 @@ impl Models {
         (file, bytes)
     }
 
-    /// `embedded` gets the models that have no file of their own.
-    pub(super) fn add_session(
-        &mut self,
-        session: &SpooledSession,
-        header: &mut Header,
-        embedded: &mut BTreeMap<String, Bytes>,
-    ) {
+    pub(super) fn add_session(&mut self, session: &SpooledSession, head: &mut Head) {
         let component = match &session.model {
-            Some(model) => self.add_model(&session.component, model, &mut header.graphs, embedded),
+            Some(model) => self.add_model(&session.component, model, head),
             None => session.component.clone(),
         };
-        header.sessions.push(Session {
+        head.header.sessions.push(Session {
             component,
             providers: session.providers.clone(),
             options: session.options.clone(),
@@ -102,13 +103,8 @@ impl Models {
     }
 
     /// Gives the component's name. Another model that has the name already makes it `NAME-2`, and so on.
-    fn add_model(
-        &mut self,
-        name: &str,
-        model: &SpooledModel,
-        graphs: &mut BTreeMap<String, GraphFile>,
-        embedded: &mut BTreeMap<String, Bytes>,
-    ) -> String {
+    fn add_model(&mut self, name: &str, model: &SpooledModel, head: &mut Head) -> String {
+        let graphs = &mut head.header.graphs;
         let (file, bytes) = self.describe(name, model);
         let is_other = |known: &GraphFile| known.sha256 != file.sha256 || known.external != file.external;
         let mut component = name.to_owned();
@@ -119,7 +115,7 @@ impl Models {
         }
         if !graphs.contains_key(&component) {
             graphs.insert(component.clone(), file);
-            embedded.extend(bytes.map(|bytes| (component.clone(), bytes)));
+            head.embedded.extend(bytes.map(|bytes| (component.clone(), bytes)));
         }
         component
     }

@@ -1,5 +1,6 @@
 //! Why the generation settings cannot be used.
 
+use super::Given;
 use crate::{
     engine::pipeline::{
         error::RequestError,
@@ -13,37 +14,10 @@ use crate::{
 pub enum SettingError {
     #[error("`{key}` is not a generation setting that we apply")]
     Unknown { key: String, suggestion: Option<String> },
-    #[error("`{key}` from {origin} must be {wanted}, but is {value:.80}")]
-    WrongType {
-        key: &'static str,
-        origin: String,
-        wanted: &'static str,
-        value: String,
-    },
-    #[error("`{key}` must be {wanted}, but is {value}")]
-    OutOfRange {
-        key: &'static str,
-        wanted: &'static str,
-        value: String,
-    },
-    #[error("`{key}` must be {wanted}")]
-    Malformed { key: &'static str, wanted: &'static str },
+    #[error("`{key}` {why}")]
+    Value { key: &'static str, why: Objection },
     #[error("we do not apply `{key}`, so {origin} can only turn it off")]
     Unapplied { key: &'static str, origin: String },
-    #[error("`{key}` from {origin} is only for {purpose}")]
-    Misplaced {
-        key: &'static str,
-        origin: String,
-        purpose: &'static str,
-    },
-    #[error("`{key}` has the token {token}, and the model has only {vocabulary} tokens")]
-    PastVocabulary {
-        key: &'static str,
-        token: i64,
-        vocabulary: usize,
-    },
-    #[error("`{key}` cannot be set: the model is English-only, or its folder lists no languages")]
-    NotMultilingual { key: &'static str },
     #[error("the model has no language `{language:.80}`; its codes are {}", listed(codes))]
     UnknownLanguage { language: String, codes: Vec<String> },
     #[error("the folder gives no token for the task `{task}`")]
@@ -67,6 +41,29 @@ pub enum SettingError {
     Request(#[from] RequestError),
 }
 
+/// Each completes a sentence about a setting.
+#[derive(Debug, thiserror::Error)]
+pub enum Objection {
+    #[error("from {} must be {wanted}, but is {:.80}", given.origin, given.value.to_string())]
+    WrongType { given: Given, wanted: &'static str },
+    #[error("must be {wanted}, but is {value}")]
+    OutOfRange { wanted: &'static str, value: String },
+    #[error("must be {wanted}")]
+    Malformed { wanted: &'static str },
+    #[error("from {origin} is only for {purpose}")]
+    Misplaced { origin: String, purpose: &'static str },
+    #[error("has the token {token}, and the model has only {vocabulary} tokens")]
+    PastVocabulary { token: i64, vocabulary: usize },
+    #[error("cannot be set: the model is English-only, or its folder lists no languages")]
+    NotMultilingual,
+}
+
+impl Objection {
+    pub fn to(self, key: &'static str) -> SettingError {
+        SettingError::Value { key, why: self }
+    }
+}
+
 impl From<SettingError> for Finding {
     fn from(error: SettingError) -> Self {
         use SettingError::*;
@@ -75,13 +72,7 @@ impl From<SettingError> for Finding {
         let under = |rule| Self::error(rule, message);
         match error {
             Unknown { key, suggestion } => under(&TEXT_SETTING).about(key).help(suggestion),
-            WrongType { key, .. }
-            | OutOfRange { key, .. }
-            | Malformed { key, .. }
-            | Unapplied { key, .. }
-            | Misplaced { key, .. }
-            | PastVocabulary { key, .. }
-            | NotMultilingual { key } => under(&TEXT_SETTING).about(key),
+            Value { key, .. } | Unapplied { key, .. } => under(&TEXT_SETTING).about(key),
             UnknownLanguage { .. } => under(&TEXT_SETTING).about("language"),
             NoTaskToken { .. } => under(&TEXT_SETTING).about("task"),
             NoStartToken => under(&TEXT_SETTING),

@@ -2,7 +2,7 @@
 
 use std::num::NonZero;
 
-use super::{SettingError, SettingsReader};
+use super::{Objection, SettingError, SettingsReader};
 use crate::{engine::pipeline::rules::TEXT_LENGTH, finding::Finding};
 
 const DEFAULT_NEW_TOKENS: usize = 64;
@@ -67,7 +67,7 @@ impl Generation {
         let banned = self.bad_words.iter().flatten().map(|&token| ("bad_words_ids", token));
         let mut tokens = forced_first.chain(forced_last).chain(banned);
         match tokens.find(|(_, token)| !(0..vocabulary as i64).contains(token)) {
-            Some((key, token)) => Err(SettingError::PastVocabulary { key, token, vocabulary }),
+            Some((key, token)) => Err(Objection::PastVocabulary { token, vocabulary }.to(key)),
             None => Ok(()),
         }
     }
@@ -78,9 +78,8 @@ impl SettingsReader<'_> {
         let max_new_tokens = self.max_new_tokens(&start)?;
         let min_length = self.count("min_length")?.unwrap_or(0).saturating_sub(start.length);
         let end_tokens = self.tokens("eos_token_id")?;
-        let mut bad_words: Vec<Vec<i64>> = self
-            .get("bad_words_ids", "a list of lists of token ids", None)?
-            .unwrap_or_default();
+        let bad_words = self.get("bad_words_ids", "a list of lists of token ids", None)?;
+        let mut bad_words: Vec<Vec<i64>> = bad_words.unwrap_or_default();
         bad_words.retain(|phrase| !matches!(phrase[..], [token] if end_tokens.contains(&token)));
         let generation = Generation {
             max_new_tokens,

@@ -7,6 +7,7 @@ mod languages;
 mod unapplied;
 mod whisper;
 
+use error::Objection;
 pub use error::SettingError;
 pub use generation::{Generation, Sampling, Start};
 use serde::de::DeserializeOwned;
@@ -16,7 +17,7 @@ pub use whisper::language_tokens;
 use super::flags::{GENERATION_CONFIG, LANGUAGE, MAX_NEW_TOKENS, SAMPLE, TEMPERATURE, TOP_K, TOP_P};
 use crate::{
     engine::{
-        pipeline::{Request, rules::TEXT_SETTING},
+        pipeline::{Request, rules::TEXT_SETTING, values::setting_value},
         run::{Setting, SettingGroup},
     },
     finding::{Finding, Unchecked, did_you_mean},
@@ -24,8 +25,8 @@ use crate::{
 };
 
 /// The keys that we apply, which `--generation-config` may set.
-const APPLIED: &str = "max_new_tokens max_length min_new_tokens min_length eos_token_id decoder_start_token_id do_sample \
-    temperature top_k top_p min_p repetition_penalty no_repeat_ngram_size bad_words_ids suppress_tokens \
+const APPLIED: &str = "max_new_tokens max_length min_new_tokens min_length eos_token_id decoder_start_token_id \
+    do_sample temperature top_k top_p min_p repetition_penalty no_repeat_ngram_size bad_words_ids suppress_tokens \
     begin_suppress_tokens forced_bos_token_id forced_eos_token_id language task";
 
 #[derive(serde::Deserialize)]
@@ -36,8 +37,8 @@ enum Tokens {
 }
 
 /// A setting's value, with the flag or the file that gave it.
-#[derive(Clone)]
-struct Given {
+#[derive(Clone, Debug)]
+pub struct Given {
     value: Value,
     origin: String,
     is_flag: bool,
@@ -49,8 +50,7 @@ pub struct SettingsReader<'a> {
     folder: &'a TextFolder,
     /// From the flags. Of several for one key, the first counts.
     overrides: Vec<(String, Given)>,
-    found: Vec<Setting>,
-    unchecked: Vec<Unchecked>,
+    pub found: SettingGroup,
     warnings: &'a mut Vec<Finding>,
 }
 
@@ -58,17 +58,9 @@ fn warning(key: &str, message: String) -> Finding {
     Finding::warning(&TEXT_SETTING, message).about(key)
 }
 
-/// `text` is written as in JSON or in Python, or is a bare word.
 fn given_by(flag_name: &str, text: &str) -> Given {
-    let value = match &*text.to_lowercase() {
-        "none" => Value::Null,
-        lower => serde_json::from_str(lower).unwrap_or_else(|_| text.into()),
-    };
-    Given {
-        value,
-        origin: format!("--{flag_name}"),
-        is_flag: true,
-    }
+    let origin = format!("--{flag_name}");
+    Given { value: setting_value(text), origin, is_flag: true }
 }
 
 fn overrides(request: &Request) -> Result<Vec<(String, Given)>, SettingError> {
@@ -109,8 +101,7 @@ impl<'a> SettingsReader<'a> {
             request,
             folder,
             overrides: overrides(request)?,
-            found: Vec::new(),
-            unchecked: Vec::new(),
+            found: SettingGroup::new("generation", "Generation"),
             warnings,
         })
     }
@@ -147,7 +138,7 @@ impl<'a> SettingsReader<'a> {
             "max_new_tokens" | "seed" => key.replace('_', "-"),
             _ => format!("{}={key}", GENERATION_CONFIG.name),
         };
-        self.found.push(Setting { key, value, origin: origin.into(), target });
+        self.found.list.push(Setting::new(key, value, origin, target));
     }
 
     /// The setting as the type that it must have. `wanted` names that type.
@@ -161,12 +152,7 @@ impl<'a> SettingsReader<'a> {
         };
         match T::deserialize(&given.value) {
             Ok(parsed) => Ok(Some((parsed, given))),
-            Err(_) => Err(SettingError::WrongType {
-                key,
-                origin: given.origin,
-                wanted,
-                value: given.value.to_string(),
-            }),
+            Err(_) => Err(Objection::WrongType { given, wanted }.to(key)),
         }
     }
 
@@ -201,7 +187,7 @@ impl<'a> SettingsReader<'a> {
         if is_valid(number) {
             Ok(number)
         } else {
-            Err(SettingError::OutOfRange { key, wanted, value: number.to_string() })
+            Err(Objection::OutOfRange { wanted, value: number.to_string() }.to(key))
         }
     }
 
@@ -226,16 +212,7 @@ impl<'a> SettingsReader<'a> {
 
     /// For something that the model's own library would do otherwise. It is a warning too, which every command shows.
     pub fn leave_unchecked(&mut self, what: &str, warning: Finding) {
-        self.unchecked.push(Unchecked::new(what, &warning.message));
+        self.found.unchecked.push(Unchecked::new(what, &warning.message));
         self.warnings.push(warning);
-    }
-
-    pub fn finish(self) -> SettingGroup {
-        SettingGroup {
-            name: "generation",
-            title: "Generation",
-            list: self.found,
-            unchecked: self.unchecked,
-        }
     }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{APPLIED, SettingError, SettingsReader, Start, warning};
+use super::{APPLIED, Objection, SettingError, SettingsReader, Start, warning};
 use crate::format::text::CONFIG;
 
 /// The runs in which a setting has an effect.
@@ -129,7 +129,7 @@ impl SettingsReader<'_> {
     fn refuse_flags(&self, keys: &[&'static str], purpose: &'static str) -> Result<(), SettingError> {
         for &key in keys {
             if let Some(given) = self.look_up(key).filter(|given| given.is_flag) {
-                return Err(SettingError::Misplaced { key, origin: given.origin, purpose });
+                return Err(Objection::Misplaced { origin: given.origin, purpose }.to(key));
             }
         }
         Ok(())

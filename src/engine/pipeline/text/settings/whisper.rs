@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{SettingError, SettingsReader, Start, languages};
+use super::{Objection, SettingError, SettingsReader, Start, languages};
 use crate::format::{text::TextFolder, tokenizer::Tokenizer};
 
 /// Of the English-only models. Their tokenizers have the languages' tokens too, but the models never saw them.
@@ -74,7 +74,7 @@ impl SettingsReader<'_> {
         let is_asked = language.is_some() || task.is_some();
         if is_asked && !is_multilingual {
             let key = if language.is_some() { "language" } else { "task" };
-            return Err(SettingError::NotMultilingual { key });
+            return Err(Objection::NotMultilingual.to(key));
         }
         let has_default_task = self.folder.is_genai && is_multilingual;
         if !is_asked && !has_default_task {
@@ -97,7 +97,7 @@ impl SettingsReader<'_> {
     fn task_id(&self, task: &str, tokenizer: &Tokenizer) -> Result<i64, SettingError> {
         if !TASKS.contains(&task) {
             let value = format!("`{task:.80}`");
-            return Err(SettingError::OutOfRange { key: "task", wanted: TASK_CHOICES, value });
+            return Err(Objection::OutOfRange { wanted: TASK_CHOICES, value }.to("task"));
         }
         let id = if self.folder.is_genai {
             tokenizer.id_of(&format!("<|{task}|>")).map(i64::from)
@@ -111,7 +111,7 @@ impl SettingsReader<'_> {
     fn forced_decoder_ids(&mut self) -> Result<Vec<Option<i64>>, SettingError> {
         const KEY: &str = "forced_decoder_ids";
         const WANTED: &str = "pairs of a position and a token id, for each position from 1 up";
-        let refusal = || SettingError::Malformed { key: KEY, wanted: WANTED };
+        let refusal = || Objection::Malformed { wanted: WANTED }.to(KEY);
         let pairs: Vec<(usize, Option<i64>)> = match self.get(KEY, WANTED, None)? {
             Some(pairs) => pairs,
             None => {
