@@ -63,7 +63,7 @@ pub fn run(path: &Path, options: &RunOptions, shapes: &ShapeOptions, json: bool)
     let mut debugger = Debugger::new(pipeline.clone(), context(options, &display));
     debugger.breakpoints.conditions = conditions(options, pipeline.program())?;
     // Starting reads the inputs, which no target may replace.
-    let started = accepted(&findings).then(|| debugger.start(&opener.request));
+    let started = accepted(&findings).then(|| debugger.start(&opener.request).map_err(Finding::from));
     if let Some(refusal) = targets::refusal(options, &pipeline.program().plan)? {
         return Ok(nothing_ran(refusal.findings));
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::{
     engine::{pipeline::RequestError, probe::ProbeError, run::RunError, task::Cancelled},
-    finding::{Finding, listed},
+    finding::listed,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -29,7 +29,7 @@ pub enum ForkError {
     Replacement(#[from] RequestError),
     /// The pipeline refuses the changed request.
     #[error(transparent)]
-    Refused(Finding),
+    Refused(#[from] RunError),
     #[error("there is no other fork to compare with")]
     NoOtherFork,
     #[error("the fork {fork} fails: {error}")]

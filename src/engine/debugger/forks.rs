@@ -7,9 +7,8 @@ use crate::{
     engine::{
         pipeline::{self, Request},
         probe::Values,
-        run::Invocation,
+        run::{Invocation, RunError},
     },
-    finding::Finding,
     graph::{
         operators,
         workflow::{Plan, Program, ValueId},
@@ -160,7 +159,7 @@ impl Debugger {
             None if !is_flag && let Some(inner) = self.find_inner(&change.target) => {
                 self.fork_inside(name, inner, change)?
             }
-            _ => self.fork_from_start(name, change).map_err(ForkError::Refused)?,
+            _ => self.fork_from_start(name, change)?,
         }
         let share = self.budget_of_each_fork().unwrap_or(0);
         for fork in &mut self.forks {
@@ -240,7 +239,7 @@ impl Debugger {
         .collect()
     }
 
-    fn fork_from_start(&mut self, name: String, change: &Change) -> Result<(), Finding> {
+    fn fork_from_start(&mut self, name: String, change: &Change) -> Result<(), RunError> {
         let parent = self.current;
         let mut request = self.forks[parent].request.clone();
         self.pipeline.assign(&mut request, &change.target, change.text.clone())?;

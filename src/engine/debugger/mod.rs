@@ -126,7 +126,7 @@ impl Debugger {
     }
 
     /// Begins the current fork anew. Sessions stay loaded.
-    pub fn start(&mut self, request: &Request) -> Result<(), Finding> {
+    pub fn start(&mut self, request: &Request) -> Result<(), RunError> {
         self.invoker.forget_warnings();
         self.invoker.warnings = self.setting_warnings()?;
         self.stopped_at = None;
@@ -181,7 +181,7 @@ impl Debugger {
 
     /// Starts the request, and goes to the goal.
     pub fn run_to(&mut self, request: &Request, goal: Goal, watch: impl FnMut(&mut Self)) -> Result<(), Unfinished> {
-        self.start(request).map_err(RunError::from)?;
+        self.start(request)?;
         self.go(goal, watch).into_result().map(drop)
     }
 

@@ -8,7 +8,6 @@ use crate::{
         debugger::{Debugger, Goal, Stop, Stride, Unseen},
         pipeline::Pipeline,
         probe::{Call, Values},
-        run::RunError,
     },
     graph::{operators::ValueId, workflow::ComponentId},
     tensor::{Tensor, random},
@@ -96,7 +95,7 @@ pub fn each_call(
     sample: &Sample,
     mut visit: impl FnMut(ComponentId, Call) -> Result<(), RepairError>,
 ) -> Result<(), RepairError> {
-    debugger.start(&sample.request).map_err(RunError::from)?;
+    debugger.start(&sample.request)?;
     // What overflows, and what is sensitive, depends on the inputs.
     if let Some(what) = &debugger.now.run.setup.made_up {
         return Err(RepairError::MadeUpInputs { what: what.to_string() });

@@ -179,7 +179,7 @@ impl Stepper {
                 });
                 match debugger.start(&request) {
                     Ok(()) => self.go(debugger, Goal::Settle),
-                    Err(finding) => self.status = Status::NotStarted(finding),
+                    Err(error) => self.status = Status::NotStarted(error.into()),
                 }
             }
             Order::Go(_) if matches!(self.status, Status::NotStarted(_)) => {}

@@ -142,7 +142,7 @@ fn bisect_run(
         report::check_writable(folder)?;
     }
     let refused = |finding: Finding| DiagnosisError::Refused([warnings.clone(), vec![finding]].concat());
-    started.map_err(refused)?;
+    started.map_err(|error| refused(error.into()))?;
     let only = question.arguments.number(&INVOCATION).map(|index| index as usize);
     Search::new(options, context)
         .and_then(|search| calls::search_each(search, &mut debugger, only))
