@@ -17,6 +17,7 @@ pub static RULES: &[&Rule] = &[
 
 const TRUE_TO_THE_FILES: &str =
     "An accepted manifest is only consistent with itself. These checks compare it with the files.";
+const DAMAGED_OR_REBUILT: &str = "The file was damaged, or rebuilt after the manifest was written.";
 
 pub static BYTES_ARTIFACT_MISSING: Rule = Rule {
     id: "bytes/artifact-missing",
@@ -30,7 +31,7 @@ pub static BYTES_ARTIFACT_DIFFERS: Rule = Rule {
     id: "bytes/artifact-differs",
     fires_when: "A file's size or digest is not its artifact's.",
     protects: TRUE_TO_THE_FILES,
-    usual_cause: "The file was damaged, or rebuilt after the manifest was written.",
+    usual_cause: DAMAGED_OR_REBUILT,
     mend: "Fetch the file again. If no node differs, the change is in its header or padding.",
 };
 
@@ -38,7 +39,7 @@ pub static BYTES_REGION_DIFFERS: Rule = Rule {
     id: "bytes/region-differs",
     fires_when: "The bytes of a node's region are not those of its `byte_sha256`.",
     protects: TRUE_TO_THE_FILES,
-    usual_cause: "The file was damaged, or rebuilt after the manifest was written.",
+    usual_cause: DAMAGED_OR_REBUILT,
     mend: "Fetch or convert the file again.",
 };
 

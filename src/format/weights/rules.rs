@@ -17,6 +17,8 @@ pub static RULES: &[&Rule] = &[
     &WEIGHTS_UNKNOWN_TYPE,
 ];
 
+const CUT_SHORT: &str = "A download that was cut short, or a faulty converter.";
+
 pub const LOADABLE: &str = "A loader can read every tensor of the file, and gets numbers.";
 
 pub static WEIGHTS_NOT_WEIGHTS: Rule = Rule {
@@ -31,7 +33,7 @@ pub static WEIGHTS_HEADER: Rule = Rule {
     id: "weights/header",
     fires_when: "The header is damaged, or claims more than the file holds.",
     protects: LOADABLE,
-    usual_cause: "A download that was cut short, or a faulty converter.",
+    usual_cause: CUT_SHORT,
     mend: "Fetch the file again.",
 };
 
@@ -39,7 +41,7 @@ pub static WEIGHTS_SHORT: Rule = Rule {
     id: "weights/short",
     fires_when: "The file ends before its tensors do.",
     protects: LOADABLE,
-    usual_cause: "A download that was cut short, or a faulty converter.",
+    usual_cause: CUT_SHORT,
     mend: "Resume the download, or free some disk space and convert again.",
 };
 
@@ -107,7 +109,7 @@ pub static WEIGHTS_TENSOR: Rule = Rule {
     fires_when: "A tensor's name repeats, its size does not fit its shape and type, or llama.cpp has removed its \
         type.",
     protects: LOADABLE,
-    usual_cause: "A download that was cut short, or a faulty converter.",
+    usual_cause: CUT_SHORT,
     mend: "Convert the model again.",
 };
 
