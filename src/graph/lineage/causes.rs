@@ -13,8 +13,8 @@ use super::{
 const MAX_NEIGHBOURS: usize = 64;
 
 /// The faults that others may follow from. Each is an index into the list of faults, the first where there are several.
+#[derive(Default)]
 struct Suspects<'a> {
-    lineage: &'a Lineage,
     /// What breaks the graph at the vertex, or upstream of it.
     breaks: TiVec<Vertex, Option<usize>>,
     wrong_nodes: HashMap<Vertex, usize>,
@@ -25,42 +25,34 @@ struct Suspects<'a> {
 }
 
 impl<'a> Suspects<'a> {
-    fn among(faults: &'a [Fault], lineage: &'a Lineage) -> Self {
+    fn among(faults: &'a [Fault], lineage: &Lineage) -> Self {
         let mut breaks: TiVec<Vertex, _> = ti_vec![None; lineage.vertex_count()];
-        let mut wrong_nodes = HashMap::new();
-        let mut absences = HashMap::new();
-        let mut lost_outputs = Vec::new();
+        let mut suspects = Self::default();
         for (index, fault) in faults.iter().enumerate().rev() {
             match (fault.rule.effect, lineage.vertex_of(&fault.finding)) {
                 (Effect::BrokenGraph | Effect::LostOutput, Some(vertex)) => breaks[vertex] = Some(index),
-                (Effect::WrongNode, Some(vertex)) => _ = wrong_nodes.insert(vertex, index),
+                (Effect::WrongNode, Some(vertex)) => _ = suspects.wrong_nodes.insert(vertex, index),
                 _ => {}
             }
             if fault.rule.effect == Effect::LostOutput {
-                lost_outputs.push(index);
+                suspects.lost_outputs.push(index);
             }
             if let Some(id) = &fault.absent_id {
-                absences.insert(id.as_str(), index);
+                suspects.absences.insert(id.as_str(), index);
             }
         }
         for vertex in lineage.order() {
             let upstream = lineage.parents(vertex).filter_map(|parent| breaks[parent]);
             breaks[vertex] = upstream.chain(breaks[vertex]).min();
         }
-        Self {
-            lineage,
-            breaks,
-            wrong_nodes,
-            absences,
-            lost_outputs,
-        }
+        Self { breaks, ..suspects }
     }
 
-    fn cause_of(&self, fault: &Fault) -> Option<usize> {
+    fn cause_of(&self, fault: &Fault, lineage: &Lineage) -> Option<usize> {
         if let Some(id) = &fault.absent_id {
             return self.absences.get(id.as_str()).copied();
         }
-        let lineage = self.lineage;
+
         let vertex = lineage.vertex_of(&fault.finding)?;
         match fault.rule.cause {
             Cause::None => None,
@@ -69,10 +61,8 @@ impl<'a> Suspects<'a> {
             Cause::BrokenUpstream => self.breaks[fault.other_node.unwrap_or(vertex)],
             Cause::WrongNeighbour => {
                 let neighbours = lineage.parents(vertex).chain(lineage.children(vertex)).take(MAX_NEIGHBOURS);
-                neighbours
-                    .chain([vertex])
-                    .filter_map(|node| self.wrong_nodes.get(&node).copied())
-                    .min()
+                let fault_of = |node| self.wrong_nodes.get(&node).copied();
+                neighbours.chain([vertex]).filter_map(fault_of).min()
             }
         }
     }
@@ -87,7 +77,7 @@ pub fn group(lineage: &Lineage, mut faults: Vec<Fault>) -> Vec<Fault> {
     // A cause comes before its consequences in the order of checking, so one pass finds each root.
     let mut roots: Vec<usize> = Vec::with_capacity(faults.len());
     for (index, fault) in faults.iter().enumerate() {
-        let earlier_cause = suspects.cause_of(fault).filter(|&cause| cause < index);
+        let earlier_cause = suspects.cause_of(fault, lineage).filter(|&cause| cause < index);
         roots.push(earlier_cause.map_or(index, |cause| roots[cause]));
     }
     for (index, fault) in faults.iter_mut().enumerate() {

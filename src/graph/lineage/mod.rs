@@ -57,7 +57,7 @@ pub struct Lineage {
     /// Parents before children, as far as cycles allow.
     order: Vec<NodeIndex>,
     /// The nodes in the order of their ids.
-    by_id: Vec<NodeIndex>,
+    by_id: Vec<Vertex>,
     /// For each source, the place of its disposition in the file.
     dispositions: HashMap<Vertex, usize>,
 }
@@ -68,9 +68,8 @@ impl Lineage {
         let name = path.display().to_string();
         match files::read(path, MAX_BYTES) {
             Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {
-                Ok(Err(
-                    Finding::error(&MANIFEST_JSON_SYNTAX, format!("{name} cannot be read: {error}")).about(name)
-                ))
+                let message = format!("{name} cannot be read: {error}");
+                Ok(Err(Finding::error(&MANIFEST_JSON_SYNTAX, message).about(name)))
             }
             bytes => Ok(Self::read(Source::new(name, bytes?)).map_err(Finding::from)),
         }
@@ -99,12 +98,9 @@ impl Lineage {
             },
         );
         lineage.order = groups.iter().rev().flatten().copied().collect();
-        let cycles: Vec<Vec<_>> = groups
-            .into_iter()
-            .filter(|group| group.len() > 1)
-            .map(|group| group.into_iter().map(vertex_at_index).collect())
-            .collect();
-        lineage.by_id = (0..manifest.nodes.len() as u32).map(NodeIndex::from).collect();
+        let cycles = groups.into_iter().filter(|group| group.len() > 1);
+        let cycles: Vec<Vec<_>> = cycles.map(|group| group.into_iter().map(vertex_at_index).collect()).collect();
+        lineage.by_id = lineage.nodes().keys().collect();
         lineage.by_id.sort_by_key(|node| manifest.nodes[node.index()].key());
         // Backwards, so that the first of several for one source is kept.
         let dispositions = manifest.dispositions.iter().enumerate().rev();
@@ -120,21 +116,21 @@ impl Lineage {
         Ok(lineage)
     }
 
+    fn breaches_of(&self, is_wanted: fn(&ManifestRule) -> bool) -> impl Iterator<Item = &Finding> {
+        let findings = self.findings.iter().zip(&self.breaches);
+        findings.filter_map(move |(finding, rule)| is_wanted(rule).then_some(finding))
+    }
+
     /// The findings that would be left if the manifest were sealed again.
     pub fn findings_once_sealed(&self) -> Vec<Finding> {
-        let findings = self.findings.iter().zip(&self.breaches);
-        findings
-            .filter(|(_, rule)| rule.effect != Effect::BrokenSeal)
-            .map(|(finding, _)| finding.clone())
-            .collect()
+        self.breaches_of(|rule| rule.effect != Effect::BrokenSeal).cloned().collect()
     }
 
     /// The nodes and edges that do not say how to get their values, each with a rule that refuses it.
     pub fn unusable(&self) -> HashMap<Vertex, &'static Rule> {
-        let findings = self.findings.iter().zip(&self.breaches);
+        let findings = self.breaches_of(|rule| !rule.keeps_values);
         findings
-            .filter(|(_, rule)| !rule.keeps_values)
-            .filter_map(|(finding, _)| Some((self.vertex_of(finding)?, finding.rule)))
+            .filter_map(|finding| Some((self.vertex_of(finding)?, finding.rule)))
             .collect()
     }
 
@@ -184,9 +180,9 @@ impl Lineage {
     }
 
     pub fn find_node(&self, id: &str) -> Option<Vertex> {
-        let key = |node: NodeIndex| self.manifest().nodes[node.index()].key();
+        let key = |node: Vertex| self.nodes()[node].key();
         let first = *self.by_id.get(self.by_id.partition_point(|&node| key(node) < id))?;
-        (key(first) == id).then(|| vertex_at_index(first))
+        (key(first) == id).then_some(first)
     }
 
     pub fn disposition_of(&self, source: Vertex) -> Option<usize> {
@@ -243,10 +239,9 @@ impl Lineage {
 
     /// The sources that a vertex descends from, nearest first.
     pub fn sources_of(&self, vertex: Vertex) -> Vec<Vertex> {
-        self.reach([vertex], |vertex| self.parents(vertex))
-            .into_iter()
-            .filter(|&node| self.is_at(node, Stage::Source))
-            .collect()
+        let mut ancestors = self.reach([vertex], |vertex| self.parents(vertex));
+        ancestors.retain(|&node| self.is_at(node, Stage::Source));
+        ancestors
     }
 
     /// The number of nodes and their bytes, by stage and codec.
@@ -273,12 +268,8 @@ impl<'a> Item<'a> {
 
 /// The place of the first item with each key.
 fn first_by_key<T: Keyed, Id: From<usize>>(items: &[T]) -> HashMap<&str, Id> {
-    items
-        .iter()
-        .enumerate()
-        .rev()
-        .map(|(index, item)| (item.key(), index.into()))
-        .collect()
+    let last_first = items.iter().enumerate().rev();
+    last_first.map(|(index, item)| (item.key(), index.into())).collect()
 }
 
 fn connect(manifest: &Manifest, ids: &HashMap<&str, Vertex>) -> DiGraph<(), ()> {

@@ -95,12 +95,9 @@ impl Lineage {
             None => Err(PayloadError::NoNode(id.clone())),
         };
         let chosen = ids.iter().map(stored).collect::<Result<HashSet<_>, _>>()?;
-        let mut counted = nodes
-            .keys()
-            .filter(|node| nodes[*node].stage == Stage::Stored && (ids.is_empty() || chosen.contains(node)));
-        counted
-            .try_fold(0u64, |sum, node| sum.checked_add(nodes[node].byte_len))
-            .ok_or(PayloadError::Overflow)
+        let is_counted = |node: &Vertex| self.is_at(*node, Stage::Stored) && (ids.is_empty() || chosen.contains(node));
+        let mut sizes = nodes.keys().filter(is_counted).map(|node| nodes[node].byte_len);
+        sizes.try_fold(0, u64::checked_add).ok_or(PayloadError::Overflow)
     }
 }
 

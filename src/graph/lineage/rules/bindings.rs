@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use serde_json::Value;
 
 use super::{
-    About, BINDINGS, DISPOSITIONS, HEADER, Judge,
+    BINDINGS, DISPOSITIONS, Judge, ManifestRule,
     catalogue::bindings::{
         BINDING_DUPLICATE, BINDING_FIELD_EMPTY, BINDING_ID_EMPTY, BINDING_NO_INPUTS, BINDING_NO_SOURCES,
         BINDING_NODE_REPEATED, BINDING_NOT_EXECUTED, BINDING_ROLE_EMPTY, BINDING_ROLE_REPEATED, BINDING_SOURCE_EMPTY,
@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     finding::listed,
-    format::manifest::{Binding, Capability, Disposition, Evidence, Fate, Keyed, Stage, Text},
+    format::manifest::{Binding, Capability, Disposition, Evidence, Fate, Keyed, Node, Stage, Text},
     graph::lineage::Vertex,
     tensor::Digest,
 };
@@ -34,14 +34,14 @@ static PORT_RULES: PortRules = PortRules {
     repeated_node: &BINDING_NODE_REPEATED,
 };
 
-impl Judge<'_> {
+impl<'a> Judge<'a> {
     pub(super) fn bindings_and_dispositions(&mut self) {
         let manifest = self.manifest;
         let mut origins = Origins::new(self.lineage);
         self.identities(&BINDING_ID_EMPTY, &BINDING_DUPLICATE, &BINDINGS, &manifest.operations);
         for (about, binding) in entries(&BINDINGS, &manifest.operations) {
-            self.binding(about, binding, &mut origins);
-            self.capability(about, binding);
+            self.at(about).binding(binding, &mut origins);
+            self.at(about).capability(binding);
         }
         let mut terminals = HashMap::<Vertex, Vec<Vertex>>::new();
         let nodes = self.lineage.nodes();
@@ -53,124 +53,87 @@ impl Judge<'_> {
         let terminals = (!origins.gave_up()).then_some(&terminals);
         let repeated = repeats(manifest.dispositions.iter().map(Keyed::key));
         for (about, disposition) in entries(&DISPOSITIONS, &manifest.dispositions) {
+            let mut judge = self.at(about);
             if repeated.binary_search(&about.index).is_ok() {
-                self.refuse(&DISPOSITION_DUPLICATE, about, "source_node_id", "comes after another for the same source");
+                judge.refuse(&DISPOSITION_DUPLICATE, "source_node_id", "comes after another for the same source");
             }
-            self.disposition(about, disposition, terminals);
+            judge.disposition(disposition, terminals);
         }
         if origins.gave_up() {
-            self.refuse(
-                &TOO_TANGLED,
-                HEADER,
-                "transforms",
-                "the joins and splits are past the limit for working out which sources each node descends from",
-            );
+            let what = "the joins and splits are past the limit for working out which sources each node descends from";
+            self.refuse(&TOO_TANGLED, "transforms", what);
         }
     }
 
-    fn binding(&mut self, about: About, binding: &Binding, origins: &mut Origins) {
-        let lineage = self.lineage;
+    fn binding(&mut self, binding: &Binding, origins: &mut Origins) {
         let names = &binding.source_tensor_names;
-        for (field, text) in [
-            ("operation_id", &binding.operation_id),
-            ("graph_path", &binding.graph_path),
-            ("entrypoint", &binding.entrypoint),
-        ] {
-            self.filled(&BINDING_FIELD_EMPTY, about, field, text);
-        }
+        self.filled(&BINDING_FIELD_EMPTY, "operation_id", &binding.operation_id);
+        self.filled(&BINDING_FIELD_EMPTY, "graph_path", &binding.graph_path);
+        self.filled(&BINDING_FIELD_EMPTY, "entrypoint", &binding.entrypoint);
         if binding.invocation_count == 0 {
-            self.expect(&BINDING_ZERO_INVOCATIONS, about, "invocation_count", "at least 1", 0);
+            self.expect(&BINDING_ZERO_INVOCATIONS, "invocation_count", "at least 1", 0);
         }
-        self.ports(&PORT_RULES, about, "inputs", &binding.inputs);
+        self.ports(&PORT_RULES, "inputs", &binding.inputs);
         for (index, name) in names.iter().enumerate() {
-            self.filled(&BINDING_SOURCE_EMPTY, about, format_args!("source_tensor_names[{index}]"), name);
+            self.filled(&BINDING_SOURCE_EMPTY, format_args!("source_tensor_names[{index}]"), name);
         }
-        for index in repeats(names.iter().map(|name| &**name)) {
-            self.refuse(
-                &BINDING_SOURCE_REPEATED,
-                about,
-                format_args!("source_tensor_names[{index}]"),
-                format_args!("lists `{}` twice", names[index]),
-            );
+        self.distinct(&BINDING_SOURCE_REPEATED, "source_tensor_names", names);
+        for node in self.bound_nodes().filter(|node| node.stage != Stage::Executed) {
+            let what = format!("reads `{}`, which is {} and not executed", node.node_id, node.stage);
+            self.refuse(&BINDING_NOT_EXECUTED, "inputs", what);
         }
-        let vertex = lineage.binding_vertex(about.index);
-        for node in lineage
-            .parents(vertex)
-            .filter_map(|input| lineage.node(input))
-            .filter(|node| node.stage != Stage::Executed)
-        {
-            self.refuse(
-                &BINDING_NOT_EXECUTED,
-                about,
-                "inputs",
-                format_args!("reads `{}`, which is {} and not executed", node.node_id, node.stage),
-            );
+        self.has_entries(&BINDING_NO_INPUTS, "inputs", &binding.inputs);
+        self.has_entries(&BINDING_NO_SOURCES, "source_tensor_names", names);
+        let inputs = self.resolve_all(&BINDING_UNKNOWN_INPUT, "inputs", &binding.inputs);
+        let is_whole = inputs.is_some_and(|inputs| !inputs.is_empty()) && !names.is_empty();
+        if is_whole && let Some(sources) = origins.of(self.lineage.binding_vertex(self.about.index)) {
+            self.listed_sources(names, &sources);
         }
-        for (rule, field, is_empty) in [
-            (&BINDING_NO_INPUTS, "inputs", binding.inputs.is_empty()),
-            (&BINDING_NO_SOURCES, "source_tensor_names", names.is_empty()),
-        ] {
-            if is_empty {
-                self.expect(rule, about, field, "at least one entry", "[]");
-            }
-        }
-        let is_whole = self
-            .resolve_all(&BINDING_UNKNOWN_INPUT, about, "inputs", &binding.inputs)
-            .is_some_and(|inputs| !inputs.is_empty());
-        if is_whole
-            && !names.is_empty()
-            && let Some(sources) = origins.of(vertex)
-        {
-            self.listed_sources(about, names, &sources);
+    }
+
+    /// The inputs of the binding, as far as they name nodes.
+    fn bound_nodes(&self) -> impl Iterator<Item = &'a Node<'a>> + use<'a> {
+        let lineage = self.lineage;
+        let inputs = lineage.parents(lineage.binding_vertex(self.about.index));
+        inputs.filter_map(|input| lineage.node(input))
+    }
+
+    fn distinct(&mut self, rule: &'static ManifestRule, field: &str, list: &[Text]) {
+        for index in repeats(list.iter().map(Keyed::key)) {
+            self.refuse(rule, format!("{field}[{index}]"), format!("lists `{}` twice", list[index]));
         }
     }
 
     /// The names that a binding lists, against the sources that its inputs descend from.
-    fn listed_sources(&mut self, about: About, names: &[Text], sources: &[Vertex]) {
+    fn listed_sources(&mut self, names: &[Text], sources: &[Vertex]) {
         let lineage = self.lineage;
         let actual: BTreeSet<&str> = sources.iter().map(|&source| &*lineage.nodes()[source].semantic_name).collect();
         let claimed: BTreeSet<&str> = names.iter().map(|name| &**name).collect();
         if actual == claimed {
             return;
         }
-        for (rule, words, names) in [
-            (
-                &BINDING_SOURCE_MISSING,
-                "does not list sources that its inputs descend from",
-                &actual - &claimed,
-            ),
-            (
-                &BINDING_SOURCE_EXTRA,
-                "lists names that its inputs do not descend from",
-                &claimed - &actual,
-            ),
-        ] {
+        let mut refuse = |rule, words: &str, names: BTreeSet<&str>| {
             if !names.is_empty() {
-                self.refuse(rule, about, "source_tensor_names", format_args!("{words}: {}", listed(names)))
-                    .finding
-                    .sides = Some((listed(&actual), listed(&claimed)));
+                let fault = self.refuse(rule, "source_tensor_names", format!("{words}: {}", listed(names)));
+                fault.finding.sides = Some((listed(&actual), listed(&claimed)));
             }
-        }
+        };
+        let missing = &actual - &claimed;
+        let extra = &claimed - &actual;
+        refuse(&BINDING_SOURCE_MISSING, "does not list sources that its inputs descend from", missing);
+        refuse(&BINDING_SOURCE_EXTRA, "lists names that its inputs do not descend from", extra);
     }
 
-    fn capability(&mut self, about: About, binding: &Binding) {
-        let lineage = self.lineage;
+    fn capability(&mut self, binding: &Binding) {
         let is_ggml = matches!(binding.capability, Capability::Ggml { .. });
-        let inputs = lineage
-            .parents(lineage.binding_vertex(about.index))
-            .filter_map(|input| lineage.node(input));
-        for node in inputs.filter(|node| node.codec.wire_id().is_some() != is_ggml) {
+        for node in self.bound_nodes().filter(|node| node.codec.wire_id().is_some() != is_ggml) {
             let (rule, kind) = if is_ggml {
                 (&CAPABILITY_NEEDS_GGML, "ggml")
             } else {
                 (&CAPABILITY_HAS_GGML, "non_ggml")
             };
-            self.refuse(
-                rule,
-                about,
-                "capability.kind",
-                format_args!("has a `{kind}` capability, but its input `{}` is {}", node.node_id, node.codec.name()),
-            );
+            let what = format!("has a `{kind}` capability, but its input `{}` is {}", node.node_id, node.codec.name());
+            self.refuse(rule, "capability.kind", what);
         }
         match &binding.capability {
             Capability::Ggml {
@@ -178,41 +141,31 @@ impl Judge<'_> {
                 resolved_runtime_trace: None,
                 ..
             } => {
-                self.refuse(
-                    &CAPABILITY_PROBE_MISSING,
-                    about,
-                    "capability.requires_device_probe",
-                    "requires a device probe, but has no `resolved_runtime_trace`",
-                );
+                let what = "requires a device probe, but has no `resolved_runtime_trace`";
+                self.refuse(&CAPABILITY_PROBE_MISSING, "capability.requires_device_probe", what);
             }
             Capability::Ggml { .. } => {}
             Capability::NonGgml { implementation_id, contract_sha256, .. } => {
-                self.filled(&CAPABILITY_IMPLEMENTATION_EMPTY, about, "capability.implementation_id", implementation_id);
-                self.digest(&CAPABILITY_CONTRACT, about, "capability.contract_sha256", contract_sha256);
+                self.filled(&CAPABILITY_IMPLEMENTATION_EMPTY, "capability.implementation_id", implementation_id);
+                self.digest(&CAPABILITY_CONTRACT, "capability.contract_sha256", contract_sha256);
             }
         }
         for (field, evidence) in binding.capability.evidence() {
-            self.evidence(about, field, evidence);
+            self.evidence(field, evidence);
         }
     }
 
-    fn evidence(&mut self, about: About, field: &str, Evidence { canonical_json: text, sha256 }: &Evidence) {
+    fn evidence(&mut self, field: &str, Evidence { canonical_json: text, sha256 }: &Evidence) {
         let actual = Digest::of(&**text).to_string();
-        if self.digest(&EVIDENCE_DIGEST_FORMAT, about, format_args!("capability.{field}.sha256"), sha256)
-            && **sha256 != actual
+        if self.digest(&EVIDENCE_DIGEST_FORMAT, format_args!("capability.{field}.sha256"), sha256) && **sha256 != actual
         {
-            self.expect(&EVIDENCE_DIGEST, about, format_args!("capability.{field}.sha256"), actual, sha256);
+            self.expect(&EVIDENCE_DIGEST, format_args!("capability.{field}.sha256"), actual, sha256);
         }
         let path = || format!("capability.{field}.canonical_json");
         // This rests on serde_json being built as hf2q builds it: sorted keys, and floats read the quick, inexact way.
         match serde_json::from_str::<Value>(text).map(|value| value.to_string()) {
             Err(error) => {
-                _ = self.refuse(
-                    &EVIDENCE_JSON,
-                    about,
-                    path(),
-                    format_args!("has a `{field}` that is not JSON: {error}"),
-                )
+                _ = self.refuse(&EVIDENCE_JSON, path(), format_args!("has a `{field}` that is not JSON: {error}"))
             }
             Ok(rewritten) if rewritten != **text => {
                 let shared = text.bytes().zip(rewritten.bytes()).take_while(|(a, b)| a == b).count();
@@ -223,7 +176,7 @@ impl Judge<'_> {
                 let found = format!("{:.60}", &text[start..]);
                 let wanted = format!("{:.60}", &rewritten[start..]);
                 let what = format!("has a `{field}` that changes when it is rewritten: `{found}` becomes `{wanted}`");
-                let finding = &mut self.refuse(&EVIDENCE_NOT_CANONICAL, about, path(), what).finding;
+                let finding = &mut self.refuse(&EVIDENCE_NOT_CANONICAL, path(), what).finding;
                 finding.help =
                     Some(misread_float(&found).unwrap_or_else(|| {
                         "write it with sorted keys and no white space, and renew its `sha256`".into()
@@ -235,93 +188,61 @@ impl Judge<'_> {
     }
 
     /// `terminals` gives each source's executed descendants in order, if they could be worked out.
-    fn disposition(
-        &mut self,
-        about: About,
-        disposition: &Disposition,
-        terminals: Option<&HashMap<Vertex, Vec<Vertex>>>,
-    ) {
+    fn disposition(&mut self, disposition: &Disposition, terminals: Option<&HashMap<Vertex, Vec<Vertex>>>) {
         let nodes = self.lineage.nodes();
         let ids = &disposition.terminal_node_ids;
         let fate = disposition.disposition;
-        self.filled(&DISPOSITION_REASON_EMPTY, about, "reason", &disposition.reason);
-        match (fate, ids.is_empty()) {
-            (Fate::Variable | Fate::Fixed, true) => {
-                _ = self.refuse(
-                    &DISPOSITION_NO_TERMINALS,
-                    about,
-                    "terminal_node_ids",
-                    format_args!("is `{fate}`, but lists no terminal"),
-                )
-            }
-            (Fate::Excluded, false) => {
-                _ = self.refuse(
-                    &EXCLUDED_HAS_TERMINALS,
-                    about,
-                    "terminal_node_ids",
-                    "is `excluded`, but lists a terminal",
-                )
-            }
-            _ => {}
+        self.filled(&DISPOSITION_REASON_EMPTY, "reason", &disposition.reason);
+        if matches!(fate, Fate::Variable | Fate::Fixed) && ids.is_empty() {
+            let what = format!("is `{fate}`, but lists no terminal");
+            self.refuse(&DISPOSITION_NO_TERMINALS, "terminal_node_ids", what);
         }
-        let field = |index: usize| format!("terminal_node_ids[{index}]");
-        for index in repeats(ids.iter().map(|id| &**id)) {
-            self.refuse(&TERMINAL_REPEATED, about, field(index), format_args!("lists `{}` twice", ids[index]));
+        if fate == Fate::Excluded && !ids.is_empty() {
+            self.refuse(&EXCLUDED_HAS_TERMINALS, "terminal_node_ids", "is `excluded`, but lists a terminal");
         }
+        self.distinct(&TERMINAL_REPEATED, "terminal_node_ids", ids);
         let mut claimed = Vec::new();
         for (index, id) in ids.iter().enumerate() {
-            match self.resolve(&TERMINAL_UNKNOWN, about, format_args!("terminal_node_ids[{index}]"), id) {
+            match self.resolve(&TERMINAL_UNKNOWN, format_args!("terminal_node_ids[{index}]"), id) {
                 Some(node) if nodes[node].stage == Stage::Executed => claimed.push((node, index)),
                 Some(node) => {
-                    _ = self.refuse(
-                        &TERMINAL_NOT_EXECUTED,
-                        about,
-                        field(index),
-                        format_args!("lists `{id}`, which is {} and not executed", nodes[node].stage),
-                    )
+                    let what = format!("lists `{id}`, which is {} and not executed", nodes[node].stage);
+                    self.refuse(&TERMINAL_NOT_EXECUTED, format!("terminal_node_ids[{index}]"), what);
                 }
                 None => {}
             }
         }
-        let Some(source) = self.resolve(&DISPOSITION_NOT_SOURCE, about, "source_node_id", about.id) else {
+        let Some(source) = self.resolve(&DISPOSITION_NOT_SOURCE, "source_node_id", self.about.id) else {
             return;
         };
         if nodes[source].stage != Stage::Source {
-            self.refuse(
-                &DISPOSITION_NOT_SOURCE,
-                about,
-                "source_node_id",
-                format_args!("names a node that is {}, not a source", nodes[source].stage),
-            );
+            let what = format!("names a node that is {}, not a source", nodes[source].stage);
+            self.refuse(&DISPOSITION_NOT_SOURCE, "source_node_id", what);
             return;
         }
         if let Some(terminals) = terminals {
             let actual = terminals.get(&source).map_or(&[][..], Vec::as_slice);
-            self.listed_terminals(about, source, claimed, actual);
+            self.listed_terminals(source, claimed, actual);
         }
     }
 
     /// `claimed` has the executed nodes that the disposition lists, each with its place in that list.
-    fn listed_terminals(&mut self, about: About, source: Vertex, mut claimed: Vec<(Vertex, usize)>, actual: &[Vertex]) {
+    fn listed_terminals(&mut self, source: Vertex, mut claimed: Vec<(Vertex, usize)>, actual: &[Vertex]) {
         let nodes = self.lineage.nodes();
         claimed.sort_unstable();
         // Copies of one disposition are compared with the source only once, or they could cost without bound.
-        let is_first = self.lineage.disposition_of(source) == Some(about.index);
+        let is_first = self.lineage.disposition_of(source) == Some(self.about.index);
         let compared = if is_first || actual.len() < 1000 { actual } else { &[] };
-        let missing: Vec<_> = compared
-            .iter()
-            .filter(|&node| claimed.binary_search_by_key(node, |&(node, _)| node).is_err())
-            .collect();
+        let is_claimed = |node: &Vertex| claimed.binary_search_by_key(node, |&(node, _)| node).is_ok();
+        let missing: Vec<_> = compared.iter().filter(|node| !is_claimed(node)).collect();
         if let Some(&&first) = missing.first() {
-            let what = format!(
-                "does not list executed descendants of the source: {}",
-                listed(missing.iter().map(|&&node| &nodes[node].node_id))
-            );
-            self.refuse(&TERMINAL_MISSING, about, "terminal_node_ids", what).other_node = Some(first);
+            let ids = listed(missing.iter().map(|&&node| &nodes[node].node_id));
+            let what = format!("does not list executed descendants of the source: {ids}");
+            self.refuse(&TERMINAL_MISSING, "terminal_node_ids", what).other_node = Some(first);
         }
         for (node, index) in claimed.into_iter().filter(|(node, _)| actual.binary_search(node).is_err()) {
             let what = format!("lists `{}`, which does not descend from the source", nodes[node].node_id);
-            self.refuse(&TERMINAL_UNREACHABLE, about, format_args!("terminal_node_ids[{index}]"), what)
+            self.refuse(&TERMINAL_UNREACHABLE, format_args!("terminal_node_ids[{index}]"), what)
                 .other_node = Some(node);
         }
     }
@@ -330,11 +251,13 @@ impl Judge<'_> {
 /// Advice if the text starts with a float that is written as it should be, but that hf2q reads inexactly.
 fn misread_float(text: &str) -> Option<String> {
     let digits = text.split([',', ']', '}']).next()?;
-    let exact = digits
-        .parse::<f64>()
-        .ok()
-        .filter(|exact| serde_json::to_string(exact).is_ok_and(|text| text == digits))?;
-    (serde_json::from_str::<f64>(digits).ok()? != exact).then(|| {
-        format!("{digits} is canonical, but hf2q reads floats inexactly and gets its neighbour; write it with fewer digits, or as a string")
+    let exact: f64 = digits.parse().ok()?;
+    let is_canonical = serde_json::to_string(&exact).ok()? == digits;
+    let is_misread = serde_json::from_str::<f64>(digits).ok()? != exact;
+    (is_canonical && is_misread).then(|| {
+        format!(
+            "{digits} is canonical, but hf2q reads floats inexactly and gets its neighbour; \
+             write it with fewer digits, or as a string"
+        )
     })
 }

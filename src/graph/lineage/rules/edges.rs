@@ -1,7 +1,7 @@
 //! What every edge must hold, whatever its transform.
 
 use super::{
-    About, EDGES, Judge, ManifestRule,
+    EDGES, Judge, ManifestRule,
     catalogue::edges::{
         BAKE_OPERATION_EMPTY, BAKE_PARAMETERS, EDGE_DUPLICATE, EDGE_ID_EMPTY, EDGE_IMPLEMENTATION_EMPTY,
         EDGE_NO_INPUTS, EDGE_NO_OUTPUTS, EDGE_NODE_REPEATED, EDGE_RECEIPT, EDGE_REVISION, EDGE_ROLE_EMPTY,
@@ -33,49 +33,44 @@ impl Judge<'_> {
     pub(super) fn edges(&mut self) {
         self.identities(&EDGE_ID_EMPTY, &EDGE_DUPLICATE, &EDGES, &self.manifest.transforms);
         for (about, edge) in entries(&EDGES, &self.manifest.transforms) {
-            self.hex(&EDGE_REVISION, about, "implementation_revision", &edge.implementation_revision, 40);
-            self.digest(&EDGE_RECEIPT, about, "receipt_sha256", &edge.receipt_sha256);
-            for (side, ports) in [("inputs", &edge.inputs), ("outputs", &edge.outputs)] {
-                self.ports(&PORT_RULES, about, side, ports);
-            }
-            self.self_loop(about, edge);
-            self.fields(about, edge);
-            if edge.inputs.is_empty() {
-                self.expect(&EDGE_NO_INPUTS, about, "inputs", "at least one port", "[]");
-            }
-            if edge.outputs.is_empty() {
-                self.expect(&EDGE_NO_OUTPUTS, about, "outputs", "at least one port", "[]");
-            }
-            if edge.inputs.is_empty() || edge.outputs.is_empty() {
-                continue;
-            }
-            let inputs = self.resolve_all(&EDGE_UNKNOWN_INPUT, about, "inputs", &edge.inputs);
-            let outputs = self.resolve_all(&EDGE_UNKNOWN_OUTPUT, about, "outputs", &edge.outputs);
-            if let (Some(inputs), Some(outputs)) = (inputs, outputs) {
-                self.transform(about, edge, &inputs, &outputs);
-            }
+            self.at(about).edge(edge);
         }
     }
 
-    pub(super) fn ports(&mut self, rules: &PortRules, about: About, side: &str, ports: &[Port]) {
+    fn edge(&mut self, edge: &Edge) {
+        self.hex(&EDGE_REVISION, "implementation_revision", &edge.implementation_revision, 40);
+        self.digest(&EDGE_RECEIPT, "receipt_sha256", &edge.receipt_sha256);
+        self.ports(&PORT_RULES, "inputs", &edge.inputs);
+        self.ports(&PORT_RULES, "outputs", &edge.outputs);
+        self.self_loop(edge);
+        self.fields(edge);
+        if edge.inputs.is_empty() {
+            self.expect(&EDGE_NO_INPUTS, "inputs", "at least one port", "[]");
+        }
+        if edge.outputs.is_empty() {
+            self.expect(&EDGE_NO_OUTPUTS, "outputs", "at least one port", "[]");
+        }
+        if edge.inputs.is_empty() || edge.outputs.is_empty() {
+            return;
+        }
+        let inputs = self.resolve_all(&EDGE_UNKNOWN_INPUT, "inputs", &edge.inputs);
+        let outputs = self.resolve_all(&EDGE_UNKNOWN_OUTPUT, "outputs", &edge.outputs);
+        if let (Some(inputs), Some(outputs)) = (inputs, outputs) {
+            self.transform(edge, &inputs, &outputs);
+        }
+    }
+
+    pub(super) fn ports(&mut self, rules: &PortRules, side: &str, ports: &[Port]) {
         for (index, port) in ports.iter().enumerate() {
-            self.filled(rules.empty_role, about, format_args!("{side}[{index}].role"), &port.role);
+            self.filled(rules.empty_role, format_args!("{side}[{index}].role"), &port.role);
         }
         for index in repeats(ports.iter().map(|port| &*port.role)) {
-            self.refuse(
-                rules.repeated_role,
-                about,
-                format_args!("{side}[{index}].role"),
-                format_args!("has the role `{}` twice in its {side}", ports[index].role),
-            );
+            let what = format!("has the role `{}` twice in its {side}", ports[index].role);
+            self.refuse(rules.repeated_role, format_args!("{side}[{index}].role"), what);
         }
         for index in repeats(ports.iter().map(|port| &*port.node_id)) {
-            self.refuse(
-                rules.repeated_node,
-                about,
-                format_args!("{side}[{index}].node_id"),
-                format_args!("has the node `{}` twice in its {side}", ports[index].node_id),
-            );
+            let what = format!("has the node `{}` twice in its {side}", ports[index].node_id);
+            self.refuse(rules.repeated_node, format_args!("{side}[{index}].node_id"), what);
         }
     }
 
@@ -83,76 +78,62 @@ impl Judge<'_> {
     pub(super) fn resolve_all(
         &mut self,
         rule: &'static ManifestRule,
-        about: About,
         side: &str,
         ports: &[Port],
     ) -> Option<Vec<Vertex>> {
-        let resolve = |(index, port): (usize, &Port)| {
-            self.resolve(rule, about, format_args!("{side}[{index}].node_id"), &port.node_id)
-        };
+        let resolve =
+            |(index, port): (usize, &Port)| self.resolve(rule, format_args!("{side}[{index}].node_id"), &port.node_id);
         let nodes: Vec<_> = ports.iter().enumerate().filter_map(resolve).collect();
         (nodes.len() == ports.len()).then_some(nodes)
     }
 
-    fn self_loop(&mut self, about: About, edge: &Edge) {
+    fn self_loop(&mut self, edge: &Edge) {
         let mut inputs: Vec<&str> = edge.inputs.iter().map(|port| &*port.node_id).collect();
         inputs.sort_unstable();
-        for (index, port) in edge
-            .outputs
-            .iter()
-            .enumerate()
-            .filter(|(_, port)| inputs.binary_search(&&*port.node_id).is_ok())
-        {
-            self.refuse(
-                &EDGE_SELF_LOOP,
-                about,
-                format_args!("outputs[{index}].node_id"),
-                format_args!("has the node `{}` on both sides", port.node_id),
-            );
+        let is_input = |port: &Port| inputs.binary_search(&&*port.node_id).is_ok();
+        for (index, port) in edge.outputs.iter().enumerate().filter(|(_, port)| is_input(port)) {
+            let what = format!("has the node `{}` on both sides", port.node_id);
+            self.refuse(&EDGE_SELF_LOOP, format_args!("outputs[{index}].node_id"), what);
         }
     }
 
-    fn fields(&mut self, about: About, edge: &Edge) {
+    fn fields(&mut self, edge: &Edge) {
         use Transform::*;
         if let GgufQuantize { implementation_id, .. }
         | GgufDenseStore { implementation_id }
         | GgufDequantize { implementation_id }
         | SplitInterleavedQGate { implementation_id, .. } = &edge.operation
         {
-            self.filled(&EDGE_IMPLEMENTATION_EMPTY, about, "operation.implementation_id", implementation_id);
+            self.filled(&EDGE_IMPLEMENTATION_EMPTY, "operation.implementation_id", implementation_id);
         }
         match &edge.operation {
             ArchitectureBake { operation, parameters_sha256 } => {
-                self.filled(&BAKE_OPERATION_EMPTY, about, "operation.operation", operation);
-                self.digest(&BAKE_PARAMETERS, about, "operation.parameters_sha256", parameters_sha256);
+                self.filled(&BAKE_OPERATION_EMPTY, "operation.operation", operation);
+                self.digest(&BAKE_PARAMETERS, "operation.parameters_sha256", parameters_sha256);
             }
             GgufQuantize { calibration_receipt_sha256, .. } => {
                 if let Some(receipt) = calibration_receipt_sha256 {
-                    self.digest(&QUANTIZE_CALIBRATION, about, "operation.calibration_receipt_sha256", receipt);
+                    self.digest(&QUANTIZE_CALIBRATION, "operation.calibration_receipt_sha256", receipt);
                 }
                 let lineage = self.lineage;
                 let is_roundtrip =
                     |edge| matches!(lineage.item(edge), Item::Edge(Edge { operation: F16Roundtrip, .. }));
-                for input in lineage
-                    .parents(lineage.edge_vertex(about.index))
-                    .filter(|&input| !lineage.parents(input).any(is_roundtrip))
-                {
-                    let what = format!(
-                        "quantises `{}`, which is not the output of an `f16_roundtrip`",
-                        lineage.item(input).id()
-                    );
-                    self.refuse(&QUANTIZE_NEEDS_ROUNDTRIP, about, "inputs", what).other_node = Some(input);
+                let inputs = lineage.parents(lineage.edge_vertex(self.about.index));
+                for input in inputs.filter(|&input| !lineage.parents(input).any(is_roundtrip)) {
+                    let id = lineage.item(input).id();
+                    let what = format!("quantises `{id}`, which is not the output of an `f16_roundtrip`");
+                    self.refuse(&QUANTIZE_NEEDS_ROUNDTRIP, "inputs", what).other_node = Some(input);
                 }
             }
             Transpose { permutation } => {
                 let mut axes = permutation.to_vec();
                 axes.sort_unstable();
                 if axes.windows(2).any(|pair| pair[0] == pair[1]) {
-                    self.expect(&TRANSPOSE_REPEAT, about, "operation.permutation", "each axis once", dims(permutation));
+                    self.expect(&TRANSPOSE_REPEAT, "operation.permutation", "each axis once", dims(permutation));
                 }
             }
             ZeroPad { before: 0, after: 0, .. } => {
-                _ = self.refuse(&PAD_EMPTY, about, "operation", "pads nothing: `before` and `after` are both 0")
+                self.refuse(&PAD_EMPTY, "operation", "pads nothing: `before` and `after` are both 0");
             }
             _ => {}
         }

@@ -12,24 +12,27 @@ use crate::{
     graph::lineage::{Item, Vertex},
 };
 
+/// The stages that no later one can be reached without.
+const MILESTONES: [Stage; 3] = [Stage::Source, Stage::Stored, Stage::Loaded];
+
 impl Judge<'_> {
     /// A node with the id of an earlier one is in no port, so these rules pass over it.
     fn is_first(&self, node: Vertex) -> bool {
         let is_in_a_port = self.lineage.parents(node).chain(self.lineage.children(node)).next().is_some();
-        is_in_a_port || self.ids.get(self.about_node(node).id) == Some(&node)
+        is_in_a_port || self.ids.get(self.about.id) == Some(&node)
     }
 
     pub(super) fn flow(&mut self, cycles: &[Vec<Vertex>]) {
         let nodes = self.lineage.nodes();
         for node in nodes.keys() {
-            self.producers(node);
+            self.at_node(node).producers(node);
         }
         for cycle in cycles {
             self.cycle(cycle);
         }
         let ancestors = self.ancestor_stages();
         for node in nodes.keys() {
-            self.place_in_chain(node, ancestors[node]);
+            self.at_node(node).place_in_chain(node, ancestors[node]);
         }
     }
 
@@ -43,7 +46,7 @@ impl Judge<'_> {
         let Some(first) = lineage.parents(node).next() else {
             if stage != Stage::Source && self.is_first(node) {
                 let what = format!("is {stage}, but no edge outputs it");
-                self.refuse(&NO_PRODUCER, self.about_node(node), "node_id", what);
+                self.refuse(&NO_PRODUCER, "node_id", what);
             }
             return;
         };
@@ -51,20 +54,17 @@ impl Judge<'_> {
             let mut producers: Vec<_> = lineage.parents(node).collect();
             producers.dedup();
             let what = format!("is the output of the edges {}", self.names(&producers));
-            self.refuse(&MULTIPLE_PRODUCERS, self.about_node(node), "node_id", what);
+            self.refuse(&MULTIPLE_PRODUCERS, "node_id", what);
         }
     }
 
     fn cycle(&mut self, cycle: &[Vertex]) {
-        let mut members: Vec<_> = cycle
-            .iter()
-            .copied()
-            .filter(|&vertex| self.lineage.node(vertex).is_some())
-            .collect();
+        let mut members = cycle.to_vec();
+        members.retain(|&vertex| self.lineage.node(vertex).is_some());
         members.sort_unstable();
         let what = format!("is its own ancestor, on a cycle of {}", self.names(&members));
         for node in members {
-            self.refuse(&CYCLE, self.about_node(node), "node_id", &what);
+            self.at_node(node).refuse(&CYCLE, "node_id", &what);
         }
     }
 
@@ -72,25 +72,19 @@ impl Judge<'_> {
     fn place_in_chain(&mut self, node: Vertex, ancestors: Stages) {
         let lineage = self.lineage;
         let stage = lineage.nodes()[node].stage;
-        let about = self.about_node(node);
-        let needed = [Stage::Source, Stage::Stored, Stage::Loaded]
-            .into_iter()
-            .filter(|&earlier| earlier < stage);
-        let mut lacking = needed.filter(|&earlier| !ancestors.has(earlier)).peekable();
+
+        let is_lacking = |&earlier: &Stage| earlier < stage && !ancestors.has(earlier);
+        let mut lacking = MILESTONES.into_iter().filter(is_lacking).peekable();
         if lacking.peek().is_some() && self.is_first(node) {
             let what = format!("is {stage}, but none of its ancestors is {}", listed(lacking));
-            self.refuse(&ANCESTRY, about, "stage", what);
+            self.refuse(&ANCESTRY, "stage", what);
         }
-        let is_bound = || {
-            lineage
-                .children(node)
-                .any(|user| matches!(lineage.item(user), Item::Binding(_)))
-        };
-        if stage == Stage::Executed && !is_bound() && self.is_first(node) {
-            self.refuse(&EXECUTED_UNUSED, about, "node_id", "is executed, but is an input of no binding");
+        let is_binding = |user| matches!(lineage.item(user), Item::Binding(_));
+        if stage == Stage::Executed && !lineage.children(node).any(is_binding) && self.is_first(node) {
+            self.refuse(&EXECUTED_UNUSED, "node_id", "is executed, but is an input of no binding");
         }
         if stage == Stage::Source && lineage.disposition_of(node).is_none() && self.is_first(node) {
-            self.refuse(&DISPOSITION_MISSING, about, "node_id", "is a source, but has no disposition");
+            self.refuse(&DISPOSITION_MISSING, "node_id", "is a source, but has no disposition");
         }
     }
 

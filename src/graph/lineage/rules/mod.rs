@@ -38,6 +38,12 @@ struct List {
     id_field: &'static str,
 }
 
+impl List {
+    fn entry<'a>(&'static self, index: usize, item: &'a impl Keyed) -> About<'a> {
+        About { list: Some(self), index, id: item.key() }
+    }
+}
+
 const ARTIFACTS: List = List {
     field: "artifacts",
     noun: "artifact",
@@ -70,57 +76,51 @@ struct About<'a> {
 
 const HEADER: About = About { list: None, index: 0, id: "" };
 
+/// Checks one entry of the manifest, or its header.
 struct Judge<'a> {
     lineage: &'a Lineage,
     manifest: &'a Manifest<'a>,
     ids: &'a HashMap<&'a str, Vertex>,
-    faults: Vec<Fault>,
+    about: About<'a>,
+    faults: &'a mut Vec<Fault>,
 }
 
-pub fn judge<'a>(lineage: &'a Lineage, ids: &'a HashMap<&'a str, Vertex>, cycles: &[Vec<Vertex>]) -> Vec<Fault> {
-    let part = |check: &(dyn Fn(&mut Judge<'a>) + Sync)| {
-        let mut judge = Judge {
+pub fn judge(lineage: &Lineage, ids: &HashMap<&str, Vertex>, cycles: &[Vec<Vertex>]) -> Vec<Fault> {
+    let manifest = lineage.manifest();
+    let faults_of = |check: &dyn Fn(Judge)| {
+        let mut faults = Vec::new();
+        check(Judge {
             lineage,
-            manifest: lineage.manifest(),
+            manifest,
             ids,
-            faults: Vec::new(),
-        };
-        check(&mut judge);
-        judge.faults
+            about: HEADER,
+            faults: &mut faults,
+        });
+        faults
     };
-    let (mut first, second) = rayon::join(
-        || {
-            part(&|judge| {
-                judge.header();
-                judge.artifacts_and_nodes();
-                judge.edges();
-            })
-        },
-        || {
-            part(&|judge| {
-                judge.flow(cycles);
-                judge.bindings_and_dispositions();
-                judge.seal();
-            })
-        },
-    );
+    let first_half = |mut judge: Judge| {
+        judge.header();
+        judge.artifacts_and_nodes();
+        judge.edges();
+    };
+    let second_half = |mut judge: Judge| {
+        judge.flow(cycles);
+        judge.bindings_and_dispositions();
+        judge.seal();
+    };
+    let (mut first, second) = rayon::join(|| faults_of(&first_half), || faults_of(&second_half));
     first.extend(second);
     first
 }
 
 fn entries<'a, T: Keyed>(list: &'static List, items: &'a [T]) -> impl Iterator<Item = (About<'a>, &'a T)> {
-    items
-        .iter()
-        .enumerate()
-        .map(move |(index, item)| (About { list: Some(list), index, id: item.key() }, item))
+    items.iter().enumerate().map(|(index, item)| (list.entry(index, item), item))
 }
 
 /// It looks at every byte, with no early exit, so that the loop is vectorised.
 fn is_hex(text: &str, digits: usize) -> bool {
-    text.len() == digits
-        && text
-            .bytes()
-            .fold(true, |all, byte| all & matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
+    let is_digit = |byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f');
+    text.len() == digits && text.bytes().fold(true, |all, byte| all & is_digit(byte))
 }
 
 /// The positions of the texts that an earlier one equals.
@@ -130,25 +130,24 @@ fn repeats<'t>(texts: impl ExactSizeIterator<Item = &'t str>) -> Vec<usize> {
     }
     let mut sorted: Vec<_> = texts.zip(0..).collect();
     sorted.sort_unstable();
-    let mut later: Vec<_> = sorted
-        .windows(2)
-        .filter(|pair| pair[0].0 == pair[1].0)
-        .map(|pair| pair[1].1)
-        .collect();
+    let twins = sorted.windows(2).filter(|pair| pair[0].0 == pair[1].0);
+    let mut later: Vec<_> = twins.map(|pair| pair[1].1).collect();
     later.sort_unstable();
     later
 }
 
-impl<'a> Judge<'a> {
+impl Judge<'_> {
+    fn at<'b>(&'b mut self, about: About<'b>) -> Judge<'b> {
+        Judge { about, faults: self.faults, ..*self }
+    }
+
+    fn at_node(&mut self, node: Vertex) -> Judge<'_> {
+        self.at(NODES.entry(node.index(), &self.lineage.nodes()[node]))
+    }
+
     /// `field` is the path inside the entry.
-    fn refuse(
-        &mut self,
-        rule: &'static ManifestRule,
-        about: About,
-        field: impl Display,
-        what: impl Display,
-    ) -> &mut Fault {
-        let About { list, index, id } = about;
+    fn refuse(&mut self, rule: &'static ManifestRule, field: impl Display, what: impl Display) -> &mut Fault {
+        let About { list, index, id } = self.about;
         let (mut finding, path) = match list {
             None => (Finding::error(&rule.rule, what.to_string()), field.to_string()),
             Some(list) => {
@@ -164,7 +163,6 @@ impl<'a> Judge<'a> {
     fn expect(
         &mut self,
         rule: &'static ManifestRule,
-        about: About,
         field: impl Display,
         expected: impl Display,
         found: impl Display,
@@ -173,43 +171,45 @@ impl<'a> Judge<'a> {
         let name = path.rsplit('.').next().unwrap_or_default();
         let expected = format!("{:.300}", expected.to_string());
         let found = format!("{:.300}", found.to_string());
-        let has = if about.list.is_none() {
-            "the manifest has"
-        } else {
-            "has"
-        };
-        let fault = self.refuse(rule, about, &path, format_args!("{has} `{name}` {found}, but needs {expected}"));
+        let is_header = self.about.list.is_none();
+        let has = if is_header { "the manifest has" } else { "has" };
+        let fault = self.refuse(rule, &path, format_args!("{has} `{name}` {found}, but needs {expected}"));
         fault.finding.sides = Some((expected, found));
         fault
     }
 
-    fn filled(&mut self, rule: &'static ManifestRule, about: About, field: impl Display, text: &str) {
-        if text.is_empty() {
-            self.expect(rule, about, field, "some text", "\"\"");
+    fn equal<T: PartialEq + Display>(&mut self, rule: &'static ManifestRule, field: &str, expected: T, found: T) {
+        if found != expected {
+            self.expect(rule, field, expected, found);
         }
     }
 
-    fn hex(
-        &mut self,
-        rule: &'static ManifestRule,
-        about: About,
-        field: impl Display,
-        text: &str,
-        digits: usize,
-    ) -> bool {
+    fn has_entries<T>(&mut self, rule: &'static ManifestRule, field: &str, list: &[T]) {
+        if list.is_empty() {
+            self.expect(rule, field, "at least one entry", "[]");
+        }
+    }
+
+    fn filled(&mut self, rule: &'static ManifestRule, field: impl Display, text: &str) {
+        if text.is_empty() {
+            self.expect(rule, field, "some text", "\"\"");
+        }
+    }
+
+    fn hex(&mut self, rule: &'static ManifestRule, field: impl Display, text: &str, digits: usize) -> bool {
         if is_hex(text, digits) {
             return true;
         }
         let expected = format!("{digits} characters of 0-9a-f");
-        let fault = self.expect(rule, about, field, expected, format_args!("\"{text}\""));
+        let fault = self.expect(rule, field, expected, format_args!("\"{text}\""));
         if is_hex(&text.to_lowercase(), digits) {
             fault.finding.help = Some("upper case is refused; write the same digits in lower case".into());
         }
         false
     }
 
-    fn digest(&mut self, rule: &'static ManifestRule, about: About, field: impl Display, text: &str) -> bool {
-        self.hex(rule, about, field, text, 64)
+    fn digest(&mut self, rule: &'static ManifestRule, field: impl Display, text: &str) -> bool {
+        self.hex(rule, field, text, 64)
     }
 
     /// Ids must be there and differ.
@@ -221,33 +221,19 @@ impl<'a> Judge<'a> {
         items: &[T],
     ) {
         for (about, _) in entries(list, items) {
-            self.filled(empty, about, list.id_field, about.id);
+            self.at(about).filled(empty, list.id_field, about.id);
         }
         for index in repeats(items.iter().map(Keyed::key)) {
-            let about = About { list: Some(list), index, id: items[index].key() };
-            self.refuse(duplicate, about, list.id_field, "has the id of an earlier one");
-        }
-    }
-
-    fn about_node(&self, node: Vertex) -> About<'a> {
-        About {
-            list: Some(&NODES),
-            index: node.index(),
-            id: self.lineage.nodes()[node].key(),
+            let about = list.entry(index, &items[index]);
+            self.at(about).refuse(duplicate, list.id_field, "has the id of an earlier one");
         }
     }
 
     /// The node with this id; if there is none, the rule fires.
-    fn resolve(
-        &mut self,
-        rule: &'static ManifestRule,
-        about: About,
-        field: impl Display,
-        node_id: &str,
-    ) -> Option<Vertex> {
+    fn resolve(&mut self, rule: &'static ManifestRule, field: impl Display, node_id: &str) -> Option<Vertex> {
         let node = self.ids.get(node_id).copied();
         if node.is_none() {
-            self.refuse(rule, about, field, format_args!("names `{node_id:.300}`, and there is no such node"))
+            self.refuse(rule, field, format_args!("names `{node_id:.300}`, and there is no such node"))
                 .absent_id = Some(node_id.into());
         }
         node

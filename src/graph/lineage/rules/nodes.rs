@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::{
-    ARTIFACTS, About, Judge, NODES,
+    ARTIFACTS, Judge, NODES,
     catalogue::nodes::{
         ARTIFACT_BYTE_LEN, ARTIFACT_DIGEST, ARTIFACT_DUPLICATE, ARTIFACT_ID_EMPTY, ARTIFACT_ROLE_EMPTY,
         NODE_BLOCK_WIDTH, NODE_BYTE_DIGEST, NODE_BYTE_LEN, NODE_CODEC_MLX, NODE_DUPLICATE, NODE_GGML_TYPE,
@@ -35,155 +35,105 @@ impl Judge<'_> {
         let manifest = self.manifest;
         self.identities(&ARTIFACT_ID_EMPTY, &ARTIFACT_DUPLICATE, &ARTIFACTS, &manifest.artifacts);
         for (about, artifact) in entries(&ARTIFACTS, &manifest.artifacts) {
-            self.filled(&ARTIFACT_ROLE_EMPTY, about, "role", &artifact.role);
+            let mut judge = self.at(about);
+            judge.filled(&ARTIFACT_ROLE_EMPTY, "role", &artifact.role);
             if artifact.byte_len == 0 {
-                self.expect(&ARTIFACT_BYTE_LEN, about, "byte_len", "the size of its file", 0);
+                judge.expect(&ARTIFACT_BYTE_LEN, "byte_len", "the size of its file", 0);
             }
-            self.digest(&ARTIFACT_DIGEST, about, "sha256", &artifact.sha256);
+            judge.digest(&ARTIFACT_DIGEST, "sha256", &artifact.sha256);
         }
         self.identities(&NODE_ID_EMPTY, &NODE_DUPLICATE, &NODES, &manifest.nodes);
         let nodes = self.lineage.nodes();
         let sources: Vec<_> = self.lineage.sources().collect();
         for index in repeats(sources.iter().map(|&source| &*nodes[source].semantic_name)) {
-            let about = self.about_node(sources[index]);
-            let name = &nodes[sources[index]].semantic_name;
-            self.refuse(
-                &SOURCE_NAME_DUPLICATE,
-                about,
-                "semantic_name",
-                format_args!("has the name of an earlier source, `{name}`"),
-            );
+            let source = sources[index];
+            let what = format!("has the name of an earlier source, `{}`", nodes[source].semantic_name);
+            self.at_node(source).refuse(&SOURCE_NAME_DUPLICATE, "semantic_name", what);
         }
         let artifacts = first_by_key(&manifest.artifacts);
         let mut claims = Vec::new();
         for (about, node) in entries(&NODES, &manifest.nodes) {
-            self.node(about, node);
-            claims.extend(self.region(about, node, &artifacts));
+            self.at(about).node(node);
+            claims.extend(self.at(about).region(node, &artifacts));
         }
         self.overlaps(claims);
     }
 
-    fn node(&mut self, about: About, node: &Node) {
-        self.filled(&NODE_NAME_EMPTY, about, "semantic_name", &node.semantic_name);
-        if &*node.layout != LAYOUT {
-            self.expect(&NODE_LAYOUT, about, "layout", LAYOUT, &node.layout);
-        }
+    fn node(&mut self, node: &Node) {
+        self.filled(&NODE_NAME_EMPTY, "semantic_name", &node.semantic_name);
+        self.equal(&NODE_LAYOUT, "layout", LAYOUT, &node.layout);
         let has_elements = !node.shape.is_empty() && !node.shape.contains(&0);
-        if !has_elements {
-            let (rule, wanted) = if node.shape.is_empty() {
-                (&NODE_SHAPE_EMPTY, "at least one axis")
-            } else {
-                (&NODE_SHAPE_ZERO, "no axis of size 0")
-            };
-            self.expect(rule, about, "shape", wanted, dims(&node.shape));
+        if node.shape.is_empty() {
+            self.expect(&NODE_SHAPE_EMPTY, "shape", "at least one axis", dims(&node.shape));
+        } else if !has_elements {
+            self.expect(&NODE_SHAPE_ZERO, "shape", "no axis of size 0", dims(&node.shape));
         }
         match (&node.codec, node.codec.layout()) {
             (Codec::Ggml { wire_type_id, type_name }, None) => {
-                self.expect(
-                    &NODE_GGML_TYPE,
-                    about,
-                    "codec",
-                    "an id and name that are a pair of the schema",
-                    format_args!("{wire_type_id} and {type_name}"),
-                );
+                let found = format!("{wire_type_id} and {type_name}");
+                self.expect(&NODE_GGML_TYPE, "codec", "an id and name that are a pair of the schema", found);
             }
-            (_, None) => _ = self.expect(&NODE_CODEC_MLX, about, "codec", "`dense` or `ggml`", "mlx_affine"),
+            (_, None) => _ = self.expect(&NODE_CODEC_MLX, "codec", "`dense` or `ggml`", "mlx_affine"),
             _ if !has_elements => {}
             (_, Some(codec)) if !codec.fits(&node.shape) => {
                 let wanted =
                     format!("a last axis that is a multiple of {}, the size of a {codec} block", codec.block_values());
-                self.expect(&NODE_BLOCK_WIDTH, about, "shape", wanted, dims(&node.shape));
+                self.expect(&NODE_BLOCK_WIDTH, "shape", wanted, dims(&node.shape));
             }
             (_, Some(codec)) => match codec.byte_len(&node.shape) {
                 None => {
-                    _ = self.expect(
-                        &NODE_SIZE_OVERFLOW,
-                        about,
-                        "shape",
-                        "fewer than 2^64 elements and bytes",
-                        dims(&node.shape),
-                    )
+                    let wanted = "fewer than 2^64 elements and bytes";
+                    self.expect(&NODE_SIZE_OVERFLOW, "shape", wanted, dims(&node.shape));
                 }
                 Some(size) if size != node.byte_len => {
-                    self.expect(&NODE_BYTE_LEN, about, "byte_len", size, node.byte_len).finding.help =
+                    self.expect(&NODE_BYTE_LEN, "byte_len", size, node.byte_len).finding.help =
                         Some(format!("that is the size of {}", node.type_text()));
                 }
                 Some(_) => {}
             },
         }
-        self.digest(&NODE_BYTE_DIGEST, about, "byte_sha256", &node.byte_sha256);
-        self.digest(&NODE_LOGICAL_DIGEST, about, "logical_f32_sha256", &node.logical_f32_sha256);
+        self.digest(&NODE_BYTE_DIGEST, "byte_sha256", &node.byte_sha256);
+        self.digest(&NODE_LOGICAL_DIGEST, "logical_f32_sha256", &node.logical_f32_sha256);
     }
 
     /// Gives the bytes that it claims, if they can be compared with other regions.
-    fn region(&mut self, about: About, node: &Node, artifacts: &HashMap<&str, usize>) -> Option<Claim> {
-        match (matches!(node.stage, Stage::Source | Stage::Stored), &node.artifact_region) {
-            (true, None) => {
-                _ = self.refuse(
-                    &REGION_MISSING,
-                    about,
-                    "artifact_region",
-                    format_args!("is {}, so it needs an `artifact_region`", node.stage),
-                )
-            }
-            (false, Some(_)) => {
-                self.refuse(
-                    &REGION_FORBIDDEN,
-                    about,
-                    "artifact_region",
-                    format_args!("is {}, so it cannot have an `artifact_region`", node.stage),
-                );
-            }
-            _ => {}
+    fn region(&mut self, node: &Node, artifacts: &HashMap<&str, usize>) -> Option<Claim> {
+        let is_in_a_file = matches!(node.stage, Stage::Source | Stage::Stored);
+        if is_in_a_file && node.artifact_region.is_none() {
+            let what = format!("is {}, so it needs an `artifact_region`", node.stage);
+            self.refuse(&REGION_MISSING, "artifact_region", what);
+        }
+        if !is_in_a_file && node.artifact_region.is_some() {
+            let what = format!("is {}, so it cannot have an `artifact_region`", node.stage);
+            self.refuse(&REGION_FORBIDDEN, "artifact_region", what);
         }
         let region = node.artifact_region.as_ref()?;
         if region.byte_len != node.byte_len {
-            self.expect(
-                &REGION_LENGTH,
-                about,
-                "artifact_region.byte_len",
-                format_args!("the node's, {}", node.byte_len),
-                region.byte_len,
-            );
+            let wanted = format!("the node's, {}", node.byte_len);
+            self.expect(&REGION_LENGTH, "artifact_region.byte_len", wanted, region.byte_len);
         }
         let name = &region.artifact_id;
         let start = region.byte_offset;
         let artifact = artifacts.get(&**name).copied();
         let end = start.checked_add(region.byte_len);
         if artifact.is_none() {
-            self.refuse(
-                &REGION_UNKNOWN_ARTIFACT,
-                about,
-                "artifact_region.artifact_id",
-                format_args!("lies in `{name}`, and there is no such artifact"),
-            )
-            .absent_id = Some(format!("artifact {name}"));
+            let what = format!("lies in `{name}`, and there is no such artifact");
+            self.refuse(&REGION_UNKNOWN_ARTIFACT, "artifact_region.artifact_id", what)
+                .absent_id = Some(format!("artifact {name}"));
         }
         if end.is_none() {
-            self.refuse(
-                &REGION_OVERFLOW,
-                about,
-                "artifact_region",
-                format_args!("has {} bytes from offset {start}, which ends past 2^64", region.byte_len),
-            );
+            let what = format!("has {} bytes from offset {start}, which ends past 2^64", region.byte_len);
+            self.refuse(&REGION_OVERFLOW, "artifact_region", what);
         }
         let (artifact, end) = artifact.zip(end)?;
         let size = self.manifest.artifacts[artifact].byte_len;
         if end > size {
-            let fault = self.refuse(
-                &REGION_BOUNDS,
-                about,
-                "artifact_region",
-                format_args!("ends at byte {end}, but `{name}` has {size} bytes"),
-            );
+            let what = format!("ends at byte {end}, but `{name}` has {size} bytes");
+            let fault = self.refuse(&REGION_BOUNDS, "artifact_region", what);
             fault.finding.sides = Some((format!("at most {size}"), end.to_string()));
         }
-        (end > start).then_some(Claim {
-            artifact,
-            start,
-            end,
-            node: Vertex::new(about.index),
-        })
+        let node = Vertex::new(self.about.index);
+        (end > start).then_some(Claim { artifact, start, end, node })
     }
 
     /// Each region is compared with the earlier one that reaches furthest, so the findings are never more than the regions.
@@ -195,9 +145,9 @@ impl Judge<'_> {
             for &claim in &of_artifact[1..] {
                 if claim.start < furthest.end {
                     let last = furthest.end.min(claim.end) - 1;
-                    let other = self.about_node(furthest.node).id;
+                    let other = &self.lineage.nodes()[furthest.node].node_id;
                     let what = format!("shares bytes {} to {last} of `{file}` with the node `{other}`", claim.start);
-                    self.refuse(&REGION_OVERLAP, self.about_node(claim.node), "artifact_region", what);
+                    self.at_node(claim.node).refuse(&REGION_OVERLAP, "artifact_region", what);
                 }
                 furthest = std::cmp::max_by_key(furthest, claim, |claim| (claim.end, claim.node));
             }

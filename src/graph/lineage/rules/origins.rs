@@ -23,21 +23,16 @@ pub struct Origins<'a> {
 
 impl<'a> Origins<'a> {
     pub fn new(lineage: &'a Lineage) -> Self {
-        let mut fork: TiVec<Vertex, _> = (0..lineage.vertex_count()).map(Vertex::new).collect();
+        let mut fork: TiVec<Vertex, _> = lineage.vertices().collect();
         for vertex in lineage.order().filter(|&vertex| !lineage.is_at(vertex, Stage::Source)) {
             let mut parents = lineage.parents(vertex);
             if let (Some(only), None) = (parents.next(), parents.next()) {
                 fork[vertex] = fork[only];
             }
         }
+        let seen = ti_vec![0; fork.len()];
         let steps_left = STEPS + lineage.document.source().bytes.len() / 4;
-        Self {
-            lineage,
-            seen: ti_vec![0; fork.len()],
-            fork,
-            question: 0,
-            steps_left,
-        }
+        Self { lineage, fork, seen, question: 0, steps_left }
     }
 
     /// `None` once the steps are used up.

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use super::{
-    About, Judge, ManifestRule,
+    Judge, ManifestRule,
     catalogue::transforms::{
         CONCAT_AXIS, CONCAT_SHAPE, CONCAT_SUM, EDGE_ARITY, EDGE_BYTES_CHANGED, EDGE_CODEC_CHANGED, EDGE_INPUT_CODEC,
         EDGE_OUTPUT_CODEC, EDGE_ROLES, EDGE_SHAPE_CHANGED, EDGE_STAGES, EDGE_VALUES_CHANGED, PAD_AXIS, PAD_SHAPE,
@@ -122,72 +122,65 @@ struct Unmet {
     found: String,
 }
 
-impl Unmet {
-    fn new(rule: &'static ManifestRule, wanted: impl Into<String>, found: impl Into<String>) -> Self {
-        Self { rule, wanted: wanted.into(), found: found.into() }
-    }
+fn unmet<T>(rule: &'static ManifestRule, wanted: impl Into<String>, found: impl Into<String>) -> Result<T, Unmet> {
+    Err(Unmet { rule, wanted: wanted.into(), found: found.into() })
 }
 
 impl Judge<'_> {
     /// Neither side is empty.
-    pub(super) fn transform(&mut self, about: About, edge: &Edge, inputs: &[Vertex], outputs: &[Vertex]) {
+    pub(super) fn transform(&mut self, edge: &Edge, inputs: &[Vertex], outputs: &[Vertex]) {
         let nodes = self.lineage.nodes();
         let [inputs, outputs] = [inputs, outputs].map(|side| side.iter().map(|&node| &nodes[node]).collect::<Vec<_>>());
         let transform = &edge.operation;
         let demands = demands(transform);
-        self.report(about, edge, "operation.kind", check_stages(demands.stages, &inputs, &outputs));
-        if let unmet @ Err(_) = check_arity(transform, inputs.len(), outputs.len()) {
-            return self.report(about, edge, "operation.kind", unmet);
+        self.report(edge, "operation.kind", check_stages(demands.stages, &inputs, &outputs));
+        if let misfit @ Err(_) = check_arity(transform, inputs.len(), outputs.len()) {
+            return self.report(edge, "operation.kind", misfit);
         }
-        self.roles(about, edge, demands.stages[0]);
+        self.roles(edge, demands.stages[0]);
         for (rule, side, nodes, codecs) in [
             (&EDGE_INPUT_CODEC, "inputs", &inputs, demands.takes),
             (&EDGE_OUTPUT_CODEC, "outputs", &outputs, demands.gives),
         ] {
             for (index, node) in nodes.iter().enumerate() {
-                self.report(about, edge, format_args!("{side}[{index}]"), check_codec(rule, &codecs, side, node));
+                self.report(edge, format_args!("{side}[{index}]"), check_codec(rule, &codecs, side, node));
             }
         }
         for aspect in demands.keeps {
-            self.kept(about, edge, aspect, inputs[0], outputs[0]);
+            self.kept(edge, aspect, inputs[0], outputs[0]);
         }
-        self.report(about, edge, "operation", check_reshaping(transform, &inputs, &outputs));
-        self.report(about, edge, "outputs", check_split_outputs(transform, &outputs));
+        self.report(edge, "operation", check_reshaping(transform, &inputs, &outputs));
+        self.report(edge, "outputs", check_split_outputs(transform, &outputs));
     }
 
-    fn report(&mut self, about: About, edge: &Edge, field: impl Display, checked: Result<(), Unmet>) {
+    fn report(&mut self, edge: &Edge, field: impl Display, checked: Result<(), Unmet>) {
         let Err(Unmet { rule, wanted, found }) = checked else {
             return;
         };
         let [wanted, found] = [wanted, found].map(|side| format!("{side:.600}"));
         let what = format!("is a `{}`, which needs {wanted}, but has {found}", edge.operation.kind());
-        self.refuse(rule, about, field, what).finding.sides = Some((wanted, found));
+        self.refuse(rule, field, what).finding.sides = Some((wanted, found));
     }
 
     /// An edge that leads to another stage names its ports after the stages, and a split names its halves.
-    fn roles(&mut self, about: About, edge: &Edge, (from, to): (Stage, Stage)) {
+    fn roles(&mut self, edge: &Edge, (from, to): (Stage, Stage)) {
         let output_roles: &[&str] = match edge.operation {
             SplitInterleavedQGate { .. } => &["q", "gate"],
             _ if from != to => &[to.word()],
             _ => return,
         };
-        self.report(about, edge, "inputs", check_roles("inputs", &edge.inputs, &[from.word()]));
-        self.report(about, edge, "outputs", check_roles("outputs", &edge.outputs, output_roles));
+        self.report(edge, "inputs", check_roles("inputs", &edge.inputs, &[from.word()]));
+        self.report(edge, "outputs", check_roles("outputs", &edge.outputs, output_roles));
     }
 
-    fn kept(&mut self, about: About, edge: &Edge, aspect: &Aspect, input: &Node, output: &Node) {
+    fn kept(&mut self, edge: &Edge, aspect: &Aspect, input: &Node, output: &Node) {
         if (aspect.is_same)(input, output) {
             return;
         }
         let [before, after] = [input, output].map(aspect.text);
-        let what = format!(
-            "is a `{}`, which keeps the {}, but `{}` has {before:.300} and `{}` has {after:.300}",
-            edge.operation.kind(),
-            aspect.name,
-            input.node_id,
-            output.node_id
-        );
-        let finding = &mut self.refuse(aspect.rule, about, "outputs[0].node_id", what).finding;
+        let change = format!("`{}` has {before:.300} and `{}` has {after:.300}", input.node_id, output.node_id);
+        let what = format!("is a `{}`, which keeps the {}, but {change}", edge.operation.kind(), aspect.name);
+        let finding = &mut self.refuse(aspect.rule, "outputs[0].node_id", what).finding;
         finding.sides = Some((before, after));
         finding.help = matches!(edge.operation, Squeeze { .. }).then(|| {
             "the logical hash covers the shape, which a squeeze changes, so hf2q refuses every truthful squeeze; \
@@ -198,11 +191,8 @@ impl Judge<'_> {
 }
 
 fn codec_text(node: &Node) -> String {
-    let family = if node.codec.wire_id().is_some() {
-        "ggml"
-    } else {
-        "dense"
-    };
+    let is_ggml = node.codec.wire_id().is_some();
+    let family = if is_ggml { "ggml" } else { "dense" };
     format!("{family} {}", node.codec.name())
 }
 
@@ -216,11 +206,8 @@ fn check_stages(allowed: &[(Stage, Stage)], inputs: &[&Node], outputs: &[&Node])
         shown.collect::<Vec<_>>().join(", ")
     };
     let wanted: Vec<_> = allowed.iter().map(|(from, to)| format!("{from} → {to}")).collect();
-    Err(Unmet::new(
-        &EDGE_STAGES,
-        wanted.join(" or "),
-        format!("{} → {}", side_text(inputs), side_text(outputs)),
-    ))
+    let found = format!("{} → {}", side_text(inputs), side_text(outputs));
+    unmet(&EDGE_STAGES, wanted.join(" or "), found)
 }
 
 fn check_arity(transform: &Transform, inputs: usize, outputs: usize) -> Result<(), Unmet> {
@@ -233,7 +220,7 @@ fn check_arity(transform: &Transform, inputs: usize, outputs: usize) -> Result<(
         return Ok(());
     }
     let text = |(inputs, outputs)| format!("{inputs} in and {outputs} out");
-    Err(Unmet::new(&EDGE_ARITY, text(wanted), text((inputs, outputs))))
+    unmet(&EDGE_ARITY, text(wanted), text((inputs, outputs)))
 }
 
 fn check_roles(side: &str, ports: &[Port], wanted: &[&str]) -> Result<(), Unmet> {
@@ -241,7 +228,7 @@ fn check_roles(side: &str, ports: &[Port], wanted: &[&str]) -> Result<(), Unmet>
         return Ok(());
     }
     let found = listed(ports.iter().map(|port| &port.role));
-    Err(Unmet::new(&EDGE_ROLES, format!("the roles {} in its {side}", listed(wanted)), found))
+    unmet(&EDGE_ROLES, format!("the roles {} in its {side}", listed(wanted)), found)
 }
 
 fn check_codec(rule: &'static ManifestRule, codecs: &Codecs, side: &str, node: &Node) -> Result<(), Unmet> {
@@ -249,7 +236,7 @@ fn check_codec(rule: &'static ManifestRule, codecs: &Codecs, side: &str, node: &
         return Ok(());
     }
     let found = format!("{} in `{}`", codec_text(node), node.node_id);
-    Err(Unmet::new(rule, format!("{} in its {side}", codecs.words), found))
+    unmet(rule, format!("{} in its {side}", codecs.words), found)
 }
 
 /// So that sums and products of extents cannot overflow.
@@ -261,11 +248,7 @@ fn check_shape(rule: &'static ManifestRule, node: &Node, wanted: &[u128]) -> Res
     if wide(&node.shape) == wanted {
         return Ok(());
     }
-    Err(Unmet::new(
-        rule,
-        format!("the shape {} for `{}`", dims(wanted), node.node_id),
-        dims(&node.shape),
-    ))
+    unmet(rule, format!("the shape {} for `{}`", dims(wanted), node.node_id), dims(&node.shape))
 }
 
 fn axis_of(rule: &'static ManifestRule, axis: u32, node: &Node) -> Result<usize, Unmet> {
@@ -274,7 +257,7 @@ fn axis_of(rule: &'static ManifestRule, axis: u32, node: &Node) -> Result<usize,
         return Ok(axis as usize);
     }
     let wanted = format!("an axis below {rank}, the rank of `{}`", node.node_id);
-    Err(Unmet::new(rule, wanted, format!("axis {axis}")))
+    unmet(rule, wanted, format!("axis {axis}"))
 }
 
 /// The rules about shapes, each tested only if those before it hold.
@@ -296,7 +279,7 @@ fn check_reshaping(transform: &Transform, inputs: &[&Node], outputs: &[&Node]) -
         SplitInterleavedQGate { heads, head_dim, hidden_size, .. } => {
             let sizes = [heads, head_dim, hidden_size].map(u128::from);
             if sizes.contains(&0) {
-                return Err(Unmet::new(&SPLIT_ZERO, "`heads`, `head_dim` and `hidden_size` above 0", dims(&sizes)));
+                return unmet(&SPLIT_ZERO, "`heads`, `head_dim` and `hidden_size` above 0", dims(&sizes));
             }
             let [heads, head_dim, hidden_size] = sizes;
             check_shape(&SPLIT_INPUT_SHAPE, input, &[2 * heads * head_dim, hidden_size])
@@ -305,7 +288,7 @@ fn check_reshaping(transform: &Transform, inputs: &[&Node], outputs: &[&Node]) -
             let permuted: Option<Vec<_>> = permutation.iter().map(|&axis| shape.get(axis as usize).copied()).collect();
             let Some(permuted) = permuted.filter(|permuted| permuted.len() == shape.len()) else {
                 let wanted = format!("a permutation of the {} axes of `{}`", shape.len(), input.node_id);
-                return Err(Unmet::new(&TRANSPOSE_AXES, wanted, dims(permutation)));
+                return unmet(&TRANSPOSE_AXES, wanted, dims(permutation));
             };
             check_shape(&TRANSPOSE_SHAPE, output, &permuted)
         }
@@ -313,7 +296,7 @@ fn check_reshaping(transform: &Transform, inputs: &[&Node], outputs: &[&Node]) -
             let extent = shape.remove(axis_of(&SQUEEZE_AXIS, axis, input)?);
             if extent != 1 {
                 let wanted = format!("axis {axis} of `{}` to be 1", input.node_id);
-                return Err(Unmet::new(&SQUEEZE_NOT_ONE, wanted, extent.to_string()));
+                return unmet(&SQUEEZE_NOT_ONE, wanted, extent.to_string());
             }
             check_shape(&SQUEEZE_SHAPE, output, &shape)
         }
@@ -325,19 +308,15 @@ fn check_reshaping(transform: &Transform, inputs: &[&Node], outputs: &[&Node]) -
     }
 }
 
-/// A size of 0 has been reported already.
 fn check_split_outputs(transform: &Transform, outputs: &[&Node]) -> Result<(), Unmet> {
-    let SplitInterleavedQGate {
-        heads: heads @ 1..,
-        head_dim: head_dim @ 1..,
-        hidden_size: hidden_size @ 1..,
-        ..
-    } = *transform
-    else {
+    let SplitInterleavedQGate { heads, head_dim, hidden_size, .. } = *transform else {
         return Ok(());
     };
     let wanted = [u128::from(heads) * u128::from(head_dim), hidden_size.into()];
-    outputs
-        .iter()
-        .try_for_each(|output| check_shape(&SPLIT_OUTPUT_SHAPE, output, &wanted))
+    // A size of 0 has been reported already.
+    if wanted.contains(&0) {
+        return Ok(());
+    }
+    check_shape(&SPLIT_OUTPUT_SHAPE, outputs[0], &wanted)?;
+    check_shape(&SPLIT_OUTPUT_SHAPE, outputs[1], &wanted)
 }
