@@ -74,81 +74,79 @@ impl Unavailable {
 
 /// Fills in the graphs that are not open yet.
 pub fn inspect(plan: &Plan, folder: &Folder, graphs: &mut TiSlice<ComponentId, Option<Arc<Model>>>) -> Vec<FileFault> {
-    let mut faults = Vec::new();
+    let mut inspector = Inspector { plan, folder, faults: Vec::new() };
     for InputSlot { name, input, .. } in &plan.inputs {
-        if let InputSource::Artifact(path) = &input.source
-            && !leaves_package(path)
-            && let Err(why) = locate(folder, Path::new(&**path))
-        {
-            let finding = why.finding(&format!("the file `{path}` of the input `{name}`"), path);
-            faults.push(FileFault {
-                component: None,
-                kind: FileFaultKind::Unavailable,
-                finding,
-            });
+        if let InputSource::Artifact(path) = &input.source {
+            inspector.locate(None, path, &format!("the input `{name}`"));
         }
     }
-    for (id, (name, _)) in plan.components.iter_enumerated() {
-        inspect_component(plan, folder, id, &mut graphs[id], |kind, finding| {
-            faults.push(FileFault {
-                component: Some(id),
-                kind,
-                finding: finding.about(name.to_string()),
-            });
-        });
+    for (id, graph) in graphs.iter_mut_enumerated() {
+        inspector.component(id, graph);
     }
-    faults
+    inspector.faults
 }
 
-fn inspect_component(
-    plan: &Plan,
-    folder: &Folder,
-    id: ComponentId,
-    graph: &mut Option<Arc<Model>>,
-    mut report: impl FnMut(FileFaultKind, Finding),
-) {
-    let (_, component) = &plan.components[id];
-    let (path, is_graph) = match &component.implementation {
-        Implementation::Onnx { artifact } => (artifact, true),
-        Implementation::Adapter { artifact: Some(artifact), .. } => (artifact, false),
-        _ => return,
-    };
-    // Phase 2 has reported it.
-    if leaves_package(path) {
-        return;
-    }
-    let owner = owner_text(plan, id);
-    let file = match locate(folder, Path::new(&**path)) {
-        Ok(file) => file,
-        Err(why) => {
-            return report(FileFaultKind::Unavailable, why.finding(&format!("the file `{path}` of {owner}"), path));
+struct Inspector<'a> {
+    plan: &'a Plan,
+    folder: &'a Folder,
+    faults: Vec<FileFault>,
+}
+
+impl Inspector<'_> {
+    fn report(&mut self, component: Option<ComponentId>, kind: FileFaultKind, mut finding: Finding) {
+        if let Some(id) = component {
+            finding = finding.about(self.plan.components[id].0.to_string());
         }
-    };
-    if !is_graph {
-        return;
+        self.faults.push(FileFault { component, kind, finding });
     }
-    let model = match graph.clone().map_or_else(|| Model::open(&file).map(Arc::new), Ok) {
-        Ok(model) => model,
-        Err(why) => {
-            let message = format!("the graph `{path}` of {owner} cannot be read: {why}");
-            return report(FileFaultKind::Refused, Finding::error(&GRAPH_UNREADABLE, message).at(&path.origin));
+
+    fn locate(&mut self, component: Option<ComponentId>, path: &Name, owner: &str) -> Option<PathBuf> {
+        // Phase 2 has reported it.
+        if leaves_package(path) {
+            return None;
         }
-    };
-    for (location, needed) in external_lengths(&model) {
-        if let Err(why) = check_external_data(folder, Path::new(&**path), location, needed) {
-            report(
-                FileFaultKind::Unavailable,
-                why.finding(&format!("the external data `{location}` of {owner}"), path),
-            );
+        let file = self.folder.resolve(Path::new(&**path)).map_err(Unavailable::from);
+        if let Err(why) = &file {
+            let finding = why.finding(&format!("the file `{path}` of {owner}"), path);
+            self.report(component, FileFaultKind::Unavailable, finding);
+        }
+        file.ok()
+    }
+
+    fn component(&mut self, id: ComponentId, graph: &mut Option<Arc<Model>>) {
+        let plan = self.plan;
+        let (_, component) = &plan.components[id];
+        let (path, is_graph) = match &component.implementation {
+            Implementation::Onnx { artifact } => (artifact, true),
+            Implementation::Adapter { artifact: Some(artifact), .. } => (artifact, false),
+            _ => return,
+        };
+        let owner = owner_text(plan, id);
+        let Some(file) = self.locate(Some(id), path, &owner) else {
+            return;
+        };
+        if !is_graph {
+            return;
+        }
+        let model = match graph.clone().map_or_else(|| Model::open(&file).map(Arc::new), Ok) {
+            Ok(model) => graph.insert(model),
+            Err(why) => {
+                let message = format!("the graph `{path}` of {owner} cannot be read: {why}");
+                let finding = Finding::error(&GRAPH_UNREADABLE, message).at(&path.origin);
+                return self.report(Some(id), FileFaultKind::Refused, finding);
+            }
+        };
+        for (location, needed) in external_lengths(model) {
+            if let Err(why) = check_external_data(self.folder, Path::new(&**path), location, needed) {
+                let finding = why.finding(&format!("the external data `{location}` of {owner}"), path);
+                self.report(Some(id), FileFaultKind::Unavailable, finding);
+            }
+        }
+        let mismatches = port_mismatches(plan, id, &model.graph);
+        for finding in mismatches.into_iter().chain(unbound_inputs(plan, id, &model.graph)) {
+            self.report(Some(id), FileFaultKind::Refused, finding);
         }
     }
-    for finding in port_mismatches(plan, id, &model.graph)
-        .into_iter()
-        .chain(unbound_inputs(plan, id, &model.graph))
-    {
-        report(FileFaultKind::Refused, finding);
-    }
-    *graph = Some(model);
 }
 
 /// The component's name, with the first step that invokes it if that was read from a file.
@@ -158,10 +156,6 @@ fn owner_text(plan: &Plan, id: ComponentId) -> String {
         Some(step) if plan.steps[step].origin.place.is_some() => format!("`{name}` ({})", plan.step_name(step)),
         _ => format!("`{name}`"),
     }
-}
-
-fn locate(folder: &Folder, path: &Path) -> Result<PathBuf, Unavailable> {
-    Ok(folder.resolve(path)?)
 }
 
 /// How long each file of external data must be, by its location.
@@ -180,7 +174,7 @@ fn check_external_data(folder: &Folder, graph: &Path, location: &str, needed: u6
     if !location.is_empty() && leaves_package(&path.to_string_lossy()) {
         return Err(Unavailable::NamedOutside);
     }
-    let bytes = files::map(&locate(folder, &path)?).unwrap_or_default();
+    let bytes = files::map(&folder.resolve(&path)?).unwrap_or_default();
     Ok(files::check_length(&bytes, needed)?)
 }
 
@@ -196,8 +190,8 @@ fn port_mismatches(plan: &Plan, id: ComponentId, graph: &GraphProto) -> Vec<Find
     // Where ports are declared, phase 2 has held the bound ones against them.
     if component.has_inferred_ports() {
         for (_, invoke) in plan.calls_of(id) {
-            inputs.extend(invoke.inputs.iter().map(|(port, _)| port));
-            outputs.extend(invoke.outputs.iter().map(|(port, _)| port));
+            inputs.extend(invoke.input_ports());
+            outputs.extend(invoke.output_ports());
         }
     }
     let mut findings = Vec::new();
@@ -239,7 +233,7 @@ fn unbound_inputs(plan: &Plan, id: ComponentId, graph: &GraphProto) -> Vec<Findi
     let is_demanded = |port: &str| component.inputs.get(port).is_some_and(|contract| !contract.optional);
     let mut findings = Vec::new();
     for (op, invoke) in plan.calls_of(id) {
-        let is_bound = |port: &str| invoke.inputs.iter().any(|(bound, _)| &**bound == port);
+        let is_bound = |port: &str| invoke.input_ports().any(|bound| &**bound == port);
         for port in &graph.input {
             if !may_be_left_out(port) && !is_demanded(port.name()) && !is_bound(port.name()) {
                 let step = plan.step_name(plan.ops[op].step);

@@ -21,6 +21,7 @@ pub struct PlanBuilder {
 }
 
 /// An invocation to add to a plan.
+#[derive(Default)]
 pub struct NewInvoke {
     pub component: Name,
     /// By port.
@@ -61,14 +62,7 @@ pub struct OpenBranch {
 
 impl NewInvoke {
     pub fn of(component: &str) -> Self {
-        let origin = Origin::default();
-        Self {
-            component: component.into(),
-            inputs: Vec::new(),
-            outputs: Vec::new(),
-            guards: Vec::new(),
-            origin,
-        }
+        Self { component: component.into(), ..Self::default() }
     }
 
     pub fn input(mut self, port: &str, value: ValueId) -> Self {
@@ -127,6 +121,10 @@ impl PlanBuilder {
         })
     }
 
+    fn contract_of(&self, read: &Use) -> Option<Arc<Contract>> {
+        self.plan.values[read.value].contract.clone()
+    }
+
     pub fn mark_as_cache(&mut self, values: impl IntoIterator<Item = ValueId>) {
         for value in values {
             self.plan.values[value].is_cache = true;
@@ -160,11 +158,10 @@ impl PlanBuilder {
     }
 
     pub fn output(&mut self, name: impl Into<Name>, output: impl Into<Arc<Output>>) {
-        self.plan.outputs.push(OutputSlot {
-            name: name.into(),
-            output: output.into(),
-            row_wise: false,
-        });
+        let name = name.into();
+        self.plan
+            .outputs
+            .push(OutputSlot { name, output: output.into(), row_wise: false });
     }
 
     /// Puts the declarations in name order, and joins each step to those that it names.
@@ -240,17 +237,11 @@ impl PlanBuilder {
 
     /// Gives the values that it defines, in the order of its outputs.
     pub fn invoke(&mut self, new: NewInvoke) -> Vec<ValueId> {
-        let NewInvoke {
-            component: name,
-            mut inputs,
-            outputs: ports,
-            guards,
-            origin,
-        } = new;
-        let step = self.begin_step(StepShape::Invoke, name.to_string(), origin);
+        let NewInvoke { component: name, mut inputs, guards, .. } = new;
+        let step = self.begin_step(StepShape::Invoke, name.to_string(), new.origin);
         let component = self.components.get(&name).cloned();
         let mut outputs = Vec::new();
-        for (port, value_name) in ports {
+        for (port, value_name) in new.outputs {
             let contract = component.as_ref().and_then(|component| component.outputs.get(&port)).cloned();
             let value = self.value(value_name, contract, Producer::Port(step, port.clone()));
             outputs.push((port, value));
@@ -337,7 +328,7 @@ impl PlanBuilder {
             let NewCell { name, cell, initializer, initial, recurrence } = new;
             // A `next` that does not fit its cell is reported once, and not again wherever the cell is read.
             let fits = |contract: &Arc<Contract>| contract.conflict(&cell.contract, recurrence.axis()).is_none();
-            let contract = self.plan.values[next.value].contract.clone().filter(fits);
+            let contract = self.contract_of(&next).filter(fits);
             let after = self.value(name, contract, Producer::Cell(step));
             self.plan.loops[index].carries.push(Carry {
                 cell,
@@ -384,18 +375,14 @@ impl PlanBuilder {
         let OpenBranch { step, head, mut branch, ends } = open;
         for (index, name) in names.into_iter().enumerate() {
             let sources: Vec<Use> = ends.iter().filter_map(|(_, results)| results[index].clone()).collect();
-            let contract = sources
-                .iter()
-                .find_map(|source| self.plan.values[source.value].contract.clone());
+            let contract = sources.iter().find_map(|source| self.contract_of(source));
             branch.joins.push((self.value(name, contract, Producer::Join(step)), sources));
         }
         let joined: Vec<_> = branch.joins.iter().map(|&(value, _)| value).collect();
         for (end, results) in ends {
-            let copies = results
-                .iter()
-                .zip(&joined)
-                .filter_map(|(from, &to)| Some((from.as_ref()?.value, to)));
-            self.plan.ops[end].kind = OpKind::Join { copies: copies.collect(), to: self.plan.ops.len() };
+            let copy = |(from, &to): (Option<Use>, &ValueId)| Some((from?.value, to));
+            let copies = results.into_iter().zip(&joined).filter_map(copy).collect();
+            self.plan.ops[end].kind = OpKind::Join { copies, to: self.plan.ops.len() };
         }
         self.plan.ops[head].kind = OpKind::Branch(branch);
         self.end_step();

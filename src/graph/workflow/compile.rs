@@ -20,11 +20,8 @@ struct Compiler<'a> {
 }
 
 pub fn compile(workflow: &Workflow) -> (Plan, Vec<Finding>) {
-    let mut compiler = Compiler {
-        workflow,
-        builder: PlanBuilder::default(),
-        scope: Scope::default(),
-    };
+    let builder = PlanBuilder::default();
+    let mut compiler = Compiler { workflow, builder, scope: Scope::default() };
     compiler.declarations();
     compiler.steps(&workflow.steps);
     let serving = compiler.serving();
@@ -33,14 +30,11 @@ pub fn compile(workflow: &Workflow) -> (Plan, Vec<Finding>) {
     plan.serving = serving;
     plan.visible_at_end = compiler.scope.visible().iter().copied().collect();
     plan.dynamic_symbols = workflow.state.values().filter_map(|cell| dynamic_symbol(cell)).collect();
-    let carried: HashSet<_> = plan
-        .carries()
-        .map(|carry| plan.values[carry.inside].name.text.clone())
-        .collect();
+    let carried: HashSet<_> = plan.carries().map(|carry| &*plan.values[carry.inside].name).collect();
     plan.uncarried_cells = workflow
         .state
         .keys()
-        .filter(|name| !carried.contains(&name.text))
+        .filter(|name| !carried.contains(&*name.text))
         .cloned()
         .collect();
     (plan, compiler.scope.findings)
@@ -79,11 +73,8 @@ impl Compiler<'_> {
         }
         let help = did_you_mean(name, declared.keys().map(|key| &**key))
             .unwrap_or_else(|| format!("declared: {}", listed(declared.keys().take(100))));
-        self.report(
-            Finding::error(rule, format!("no {noun} `{name}` is declared"))
-                .at(&name.origin)
-                .help(help),
-        );
+        let message = format!("no {noun} `{name}` is declared");
+        self.report(Finding::error(rule, message).at(&name.origin).help(help));
     }
 
     fn declarations(&mut self) {
@@ -94,11 +85,10 @@ impl Compiler<'_> {
         for (name, output) in &workflow.outputs {
             self.builder.output(name.clone(), output.clone());
         }
-        let inputs = workflow
-            .inputs
-            .iter()
-            .map(|(name, input)| self.builder.input(name.clone(), input.clone()));
-        let values: Vec<_> = inputs.collect();
+        let inputs = workflow.inputs.iter();
+        let values: Vec<_> = inputs
+            .map(|(name, input)| self.builder.input(name.clone(), input.clone()))
+            .collect();
         self.define(values.iter().copied());
         for (index, (name, input)) in workflow.inputs.iter().enumerate() {
             let Some(flag) = &input.present_as else { continue };
@@ -162,27 +152,14 @@ impl Compiler<'_> {
             .iter()
             .map(|(port, value)| (port.clone(), self.read(value)))
             .collect();
-        let outputs = invoke
-            .outputs
-            .iter()
-            .map(|(port, value)| (port.clone(), value.clone()))
-            .collect();
-        let guards = self.capacity_guards(&component);
-        let defined = self.builder.invoke(NewInvoke {
-            component,
-            inputs,
-            outputs,
-            guards,
-            origin: origin.clone(),
-        });
-        self.define(defined);
-    }
-
-    fn capacity_guards(&self, component: &Name) -> Vec<CapacityGuard> {
+        let outputs = Vec::from_iter(invoke.outputs.clone());
         let groups = self.workflow.serving.iter().flat_map(|serving| &serving.groups);
-        groups
-            .filter_map(|(name, group)| self.capacity_guard(component, name, group))
-            .collect()
+        let guards = groups
+            .filter_map(|(name, group)| self.capacity_guard(&component, name, group))
+            .collect();
+        let origin = origin.clone();
+        let defined = self.builder.invoke(NewInvoke { component, inputs, outputs, guards, origin });
+        self.define(defined);
     }
 
     fn capacity_guard(&self, component: &Name, name: &Name, group: &written::Group) -> Option<CapacityGuard> {
@@ -206,10 +183,8 @@ impl Compiler<'_> {
         }
         let max_iterations = self.read(&each.max_iterations);
         let cells = each.carried.iter().filter_map(|carry| self.cell(carry)).collect();
-        let (declared, undeclared): (Vec<_>, Vec<_>) = each
-            .carried
-            .iter()
-            .partition(|carry| self.workflow.state.contains_key(&carry.cell));
+        let is_declared = |carry: &&written::Carry| self.workflow.state.contains_key(&carry.cell);
+        let (declared, undeclared): (Vec<_>, Vec<_>) = each.carried.iter().partition(is_declared);
 
         let body = self.scope.enter();
         let open = self.builder.begin_body(max_iterations, each.iteration.clone(), cells);
@@ -235,30 +210,27 @@ impl Compiler<'_> {
 
     /// Values for cells that are not declared, so that their readers are not reported too.
     fn stand_ins(&mut self, undeclared: &[&written::Carry], step: StepId) -> Vec<ValueId> {
-        undeclared
-            .iter()
-            .map(|carry| self.builder.value(carry.cell.clone(), None, Producer::Cell(step)))
-            .collect()
+        let names = undeclared.iter().map(|carry| carry.cell.clone());
+        names.map(|name| self.builder.value(name, None, Producer::Cell(step))).collect()
     }
 
     /// The part of a carry that is resolved outside the body.
     fn cell(&mut self, carry: &written::Carry) -> Option<NewCell> {
         let initial = self.read_optional(carry.initial.as_ref());
         self.require(&UNKNOWN_CELL, "state cell", &carry.cell, &self.workflow.state);
-        let cell = self.workflow.state.get(&carry.cell)?;
+        let cell = self.workflow.state.get(&carry.cell)?.clone();
         let initializer = self.read(&cell.initializer);
         let recurrence = match &cell.recurrence {
             Recurrence::Invariant => Recurrence::Invariant,
             Recurrence::Bounded { axis, max } => Recurrence::Bounded { axis: *axis, max: self.read(max) },
-            Recurrence::Growing { axis, increment, max } => Recurrence::Growing {
-                axis: *axis,
-                increment: self.read(increment),
-                max: self.read(max),
-            },
+            Recurrence::Growing { axis, increment, max } => {
+                let increment = self.read(increment);
+                Recurrence::Growing { axis: *axis, increment, max: self.read(max) }
+            }
         };
         Some(NewCell {
             name: carry.cell.clone(),
-            cell: cell.clone(),
+            cell,
             initializer,
             initial,
             recurrence,

@@ -5,18 +5,17 @@ use std::collections::{BTreeSet, HashSet};
 use petgraph::{
     Direction::{self, Incoming, Outgoing},
     graph::{DiGraph, NodeIndex},
-    visit::{Dfs, EdgeFiltered, EdgeRef},
+    visit::{Dfs, EdgeFiltered, EdgeRef, VisitMap, Visitable},
 };
 
 use super::plan::{Carry, Loop, OpKind, Plan, Producer, StepId, StepShape, ValueId};
-use crate::format::workflow::{CellScope, Management, Recurrence};
+use crate::format::workflow::{Cell, CellScope, Management, Recurrence};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Vertex {
     /// An operation of the plan, which is a step or a part of a loop or branch.
     Op(usize),
     Value(ValueId),
-    Cell(ValueId),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -33,6 +32,12 @@ enum Edge {
     Precedes,
 }
 
+#[derive(Default)]
+struct Reached {
+    ops: BTreeSet<usize>,
+    values: HashSet<ValueId>,
+}
+
 pub struct Dataflow {
     /// The operations come first, and then the values, each in the plan's order.
     graph: DiGraph<Vertex, Edge>,
@@ -45,11 +50,8 @@ impl Dataflow {
         for op in 0..plan.ops.len() {
             dataflow.graph.add_node(Vertex::Op(op));
         }
-        for (id, value) in plan.values.iter_enumerated() {
-            let is_cell = matches!(value.producer, Producer::Cell(_));
-            dataflow
-                .graph
-                .add_node(if is_cell { Vertex::Cell(id) } else { Vertex::Value(id) });
+        for value in plan.values.keys() {
+            dataflow.graph.add_node(Vertex::Value(value));
         }
         for op in 0..plan.ops.len() {
             dataflow.add_edges(plan, op);
@@ -80,31 +82,53 @@ impl Dataflow {
         }
     }
 
-    /// The operations at the far end of the value's edges, going through any copies.
-    fn ops_around(&self, value: ValueId, direction: Direction) -> BTreeSet<usize> {
-        let mut ops = BTreeSet::new();
-        let mut seen = HashSet::from([self.value(value)]);
-        let mut open = vec![self.value(value)];
-        while let Some(vertex) = open.pop() {
-            for other in self.graph.neighbors_directed(vertex, direction) {
-                match self.graph[other] {
-                    Vertex::Op(op) => _ = ops.insert(op),
-                    _ if seen.insert(other) => open.push(other),
-                    _ => {}
+    /// All that can be reached from the values. `follows` is given an edge between the vertex that is left and the next.
+    fn reach(
+        &self,
+        values: Vec<ValueId>,
+        direction: Direction,
+        follows: impl Fn(Vertex, Edge, Vertex) -> bool,
+    ) -> Reached {
+        let mut pending: Vec<_> = values.into_iter().map(|value| self.value(value)).collect();
+        let mut seen = self.graph.visit_map();
+        let mut reached = Reached::default();
+        while let Some(here) = pending.pop() {
+            if !seen.visit(here) {
+                continue;
+            }
+            match self.graph[here] {
+                Vertex::Op(op) => reached.ops.insert(op),
+                Vertex::Value(value) => reached.values.insert(value),
+            };
+            for edge in self.graph.edges_directed(here, direction) {
+                let next = if direction == Outgoing {
+                    edge.target()
+                } else {
+                    edge.source()
+                };
+                if follows(self.graph[here], *edge.weight(), self.graph[next]) {
+                    pending.push(next);
                 }
             }
         }
-        ops
+        reached
+    }
+
+    /// The steps at the far end of the value's edges, going through any copies.
+    fn steps_around(&self, plan: &Plan, value: ValueId, direction: Direction) -> Vec<StepId> {
+        let reached = self.reach(vec![value], direction, |from, _, _| matches!(from, Vertex::Value(_)));
+        let steps: BTreeSet<_> = reached.ops.into_iter().map(|op| plan.ops[op].step).collect();
+        steps.into_iter().collect()
     }
 
     /// The steps that compute what the value holds. For a cell, those are of its start and of its next value.
     pub fn writers(&self, plan: &Plan, value: ValueId) -> Vec<StepId> {
-        steps_of(plan, self.ops_around(value, Incoming))
+        self.steps_around(plan, value, Incoming)
     }
 
     /// The steps that use the value, or a cell or branch output that it is copied into.
     pub fn readers(&self, plan: &Plan, value: ValueId) -> Vec<StepId> {
-        steps_of(plan, self.ops_around(value, Outgoing))
+        self.steps_around(plan, value, Outgoing)
     }
 
     /// Whether a run at this position may still use the value before it is computed anew.
@@ -114,7 +138,8 @@ impl Dataflow {
         }
         // Each commit checks a cell, and the server reads what `serving` names.
         let vertex = self.value(value);
-        if matches!(self.graph[vertex], Vertex::Cell(_)) || plan.serving.iter().any(|(_, read)| read.value == value) {
+        let is_cell = matches!(plan.values[value].producer, Producer::Cell(_));
+        if is_cell || plan.serving.iter().any(|(_, read)| read.value == value) {
             return true;
         }
         let users = self.touching_ops(vertex, Outgoing);
@@ -139,17 +164,14 @@ impl Dataflow {
 
     /// The operations whose results, or whether they run at all, depend on one of the values.
     pub fn affected_by(&self, values: impl IntoIterator<Item = ValueId>) -> BTreeSet<usize> {
-        let starts = values.into_iter().map(|value| self.value(value)).collect();
-        let reached = self.reach(starts, |edge, _| edge != Edge::Precedes);
-        reached
-            .filter_map(|vertex| if let Vertex::Op(op) = vertex { Some(op) } else { None })
-            .collect()
+        self.reach(Vec::from_iter(values), Outgoing, |_, edge, _| edge != Edge::Precedes)
+            .ops
     }
 
     /// The values that may differ from one iteration of the loop to the next. `is_random` is asked of operations.
     pub fn changing_in(&self, plan: &Plan, each: &Loop, is_random: impl Fn(usize) -> bool) -> HashSet<ValueId> {
         let body = each.test..each.exit;
-        let updated = each.carries.iter().filter(|carry| carry.next.value != carry.inside);
+        let updated = each.carries.iter().filter(|carry| carry.is_updated());
         let mut changing: Vec<_> = updated.map(|carry| carry.inside).chain(each.iteration).collect();
         for op in body.clone() {
             match &plan.ops[op].kind {
@@ -163,67 +185,41 @@ impl Dataflow {
                 _ => {}
             }
         }
-        let starts = changing.into_iter().map(|value| self.value(value)).collect();
-        let reached = self.reach(starts, |edge, target| match (edge, target) {
+        let stays_in_body = |_, edge, next| match (edge, next) {
             (Edge::ReadBy, Vertex::Op(op)) => body.contains(&op),
             _ => matches!(edge, Edge::Writes | Edge::CopiedBy(_)),
-        });
-        let value_of = |vertex| match vertex {
-            Vertex::Value(value) | Vertex::Cell(value) => Some(value),
-            Vertex::Op(_) => None,
         };
-        reached.filter_map(value_of).collect()
-    }
-
-    fn reach(&self, starts: Vec<NodeIndex>, follows: impl Fn(Edge, Vertex) -> bool) -> impl Iterator<Item = Vertex> {
-        let followed = EdgeFiltered::from_fn(&self.graph, |edge| follows(*edge.weight(), self.graph[edge.target()]));
-        let mut search = Dfs::empty(&followed);
-        search.stack = starts;
-        let reached: Vec<_> = std::iter::from_fn(|| search.next(&followed)).collect();
-        reached.into_iter().map(|vertex| self.graph[vertex])
+        self.reach(changing, Outgoing, stays_in_body).values
     }
 
     /// The cells that a loop updates, and that neither a step nor the server ever reads.
     pub fn unread_cells<'a>(&self, plan: &'a Plan) -> Vec<&'a Carry> {
-        let mut read = HashSet::new();
-        let of_steps = self.graph.edge_references().filter(|edge| *edge.weight() == Edge::ReadBy);
-        let of_server = plan.serving.iter().map(|(_, read)| self.value(read.value));
-        let mut open: Vec<_> = of_steps.map(|edge| edge.source()).chain(of_server).collect();
-        while let Some(vertex) = open.pop() {
-            if read.insert(vertex) {
-                let sources = self.graph.neighbors_directed(vertex, Incoming);
-                open.extend(sources.filter(|&source| !matches!(self.graph[source], Vertex::Op(_))));
-            }
-        }
-        let is_local =
-            |carry: &Carry| carry.cell.management == Management::Workflow && carry.cell.scope == CellScope::Invocation;
-        let is_updated = |carry: &Carry| carry.next.value != carry.inside;
-        plan.carries()
-            .filter(|carry| is_local(carry) && is_updated(carry) && !read.contains(&self.value(carry.inside)))
-            .collect()
+        let of_steps = (0..self.op_count).flat_map(|op| reads(plan, op));
+        let used = of_steps.chain(plan.serving.iter().map(|(_, read)| read.value)).collect();
+        let read = self
+            .reach(used, Incoming, |_, edge, _| matches!(edge, Edge::CopiedBy(_)))
+            .values;
+        let is_local = |cell: &Cell| cell.management == Management::Workflow && cell.scope == CellScope::Invocation;
+        let is_unread = |carry: &&Carry| is_local(&carry.cell) && carry.is_updated() && !read.contains(&carry.inside);
+        plan.carries().filter(is_unread).collect()
     }
-}
-
-fn steps_of(plan: &Plan, ops: BTreeSet<usize>) -> Vec<StepId> {
-    let steps: BTreeSet<_> = ops.into_iter().map(|op| plan.ops[op].step).collect();
-    steps.into_iter().collect()
 }
 
 fn reads(plan: &Plan, op: usize) -> Vec<ValueId> {
     match &plan.ops[op].kind {
         OpKind::Invoke(invoke) => {
-            let of_guards = invoke
-                .guards
+            let of_guards = invoke.guards.iter().flat_map(|guard| [guard.capacity, guard.logical_lengths]);
+            invoke
+                .inputs
                 .iter()
-                .flat_map(|guard| [guard.capacity, guard.logical_lengths])
-                .flatten();
-            invoke.inputs.iter().map(|(_, read)| read.value).chain(of_guards).collect()
+                .map(|(_, read)| read.value)
+                .chain(of_guards.flatten())
+                .collect()
         }
-        OpKind::Emit(emit) => [&emit.value, &emit.when, &emit.valid_length]
-            .into_iter()
-            .flatten()
-            .map(|read| read.value)
-            .collect(),
+        OpKind::Emit(emit) => {
+            let reads = emit.value.iter().chain(&emit.when).chain(&emit.valid_length);
+            reads.map(|read| read.value).collect()
+        }
         OpKind::LoopEnter(index) => vec![plan.loops[*index].max_iterations.value],
         OpKind::LoopTest(index) => vec![plan.loops[*index].continue_when.value],
         OpKind::LoopCommit(index) => plan.loops[*index].carries.iter().flat_map(size_limits).collect(),

@@ -273,20 +273,16 @@ impl Plan {
     }
 
     pub fn emits(&self) -> impl Iterator<Item = (StepId, &Emit)> {
-        self.ops.iter().filter_map(|op| {
-            if let OpKind::Emit(emit) = &op.kind {
-                Some((op.step, emit))
-            } else {
-                None
-            }
+        self.ops.iter().filter_map(|op| match &op.kind {
+            OpKind::Emit(emit) => Some((op.step, emit)),
+            _ => None,
         })
     }
 
     pub fn invoke_at(&self, op: usize) -> Option<&Invoke> {
-        if let OpKind::Invoke(invoke) = &self.ops.get(op)?.kind {
-            Some(invoke)
-        } else {
-            None
+        match &self.ops.get(op)?.kind {
+            OpKind::Invoke(invoke) => Some(invoke),
+            _ => None,
         }
     }
 
@@ -296,17 +292,13 @@ impl Plan {
 
     /// The cell that is most likely the latent.
     pub fn main_cell(&self) -> Option<ValueId> {
-        self.carries()
-            .min_by_key(|carry| carry.cell.contract.rank.abs_diff(4))
-            .map(|carry| carry.inside)
+        Some(self.carries().min_by_key(|carry| carry.cell.contract.rank.abs_diff(4))?.inside)
     }
 
     /// A name may stand for a value in each of several scopes. A cell after its loop is left out, as a copy.
     pub fn values_named(&self, name: &str) -> Vec<ValueId> {
-        self.values
-            .keys()
-            .filter(|&id| *self.values[id].name == *name && !self.carries().any(|carry| carry.after == id))
-            .collect()
+        let named = self.values.keys().filter(|&id| *self.values[id].name == *name);
+        named.filter(|&id| !self.carries().any(|carry| carry.after == id)).collect()
     }
 
     /// The step itself, then its parent, and so on.
@@ -361,7 +353,22 @@ impl Producer {
     }
 }
 
+impl Invoke {
+    pub fn input_ports(&self) -> impl Iterator<Item = &Name> {
+        self.inputs.iter().map(|(port, _)| port)
+    }
+
+    pub fn output_ports(&self) -> impl Iterator<Item = &Name> {
+        self.outputs.iter().map(|(port, _)| port)
+    }
+}
+
 impl Carry {
+    /// Whether an iteration gives the cell another value than the one that it had.
+    pub fn is_updated(&self) -> bool {
+        self.next.value != self.inside
+    }
+
     /// What fills the cell as its loop is entered.
     pub fn start(&self) -> &Use {
         self.initial.as_ref().unwrap_or(&self.initializer)

@@ -81,11 +81,8 @@ impl Program {
 
     /// Puts a component out of use.
     pub fn add_fault(&mut self, component: ComponentId, finding: Finding) {
-        self.file_faults.push(FileFault {
-            component: Some(component),
-            kind: FileFaultKind::Refused,
-            finding,
-        });
+        let kind = FileFaultKind::Refused;
+        self.file_faults.push(FileFault { component: Some(component), kind, finding });
     }
 
     pub fn findings(&self) -> Vec<Finding> {
@@ -109,13 +106,9 @@ impl Program {
     }
 
     fn findings_lowering(&self, is_only_a_warning: impl Fn(&FileFault) -> bool) -> Vec<Finding> {
-        let weighed = self.file_faults.iter().map(|fault| {
-            let finding = fault.finding.clone();
-            if is_only_a_warning(fault) {
-                finding.lowered()
-            } else {
-                finding
-            }
+        let weighed = self.file_faults.iter().map(|fault| match fault.finding.clone() {
+            finding if is_only_a_warning(fault) => finding.lowered(),
+            finding => finding,
         });
         self.plan_findings.iter().cloned().chain(weighed).collect()
     }
@@ -132,11 +125,8 @@ impl Program {
     /// The nodes of the component's graph, joined on first use.
     pub fn operators(&self, component: ComponentId) -> Option<Result<&Arc<Operators>, &Vec<Finding>>> {
         let model = self.graph(component)?;
-        Some(
-            self.operators[component]
-                .get_or_init(|| Operators::new(model.clone()).map(Arc::new))
-                .as_ref(),
-        )
+        let joined = self.operators[component].get_or_init(|| Operators::new(model.clone()).map(Arc::new));
+        Some(joined.as_ref())
     }
 
     /// Whether its graph has no weights while others have. Such a graph holds a schedule or draws noise, and nobody

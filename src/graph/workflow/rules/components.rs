@@ -13,45 +13,37 @@ const GRAMMAR_INPUTS: &str = "state tokens valid_length transition_table";
 
 /// An action of an adapter contract that the format defines. The roles that must be bound are split by spaces.
 struct Action {
-    abi: &'static str,
     name: &'static str,
     input_roles: &'static str,
     output_roles: &'static str,
 }
 
-const fn action(
-    abi: &'static str,
-    name: &'static str,
-    input_roles: &'static str,
-    output_roles: &'static str,
-) -> Action {
-    Action { abi, name, input_roles, output_roles }
+const fn action(name: &'static str, input_roles: &'static str, output_roles: &'static str) -> Action {
+    Action { name, input_roles, output_roles }
 }
 
-const ADAPTER_ACTIONS: &[Action] = &[
-    action("onnx-genai.grammar-guidance", "clone", "state", "next_state"),
-    action("onnx-genai.grammar-guidance", "commit", GRAMMAR_INPUTS, "next_state consumed_length"),
+const GRAMMAR_ACTIONS: &[Action] = &[
+    action("clone", "state", "next_state"),
+    action("commit", GRAMMAR_INPUTS, "next_state consumed_length"),
     action(
-        "onnx-genai.grammar-guidance",
         "lookahead",
         GRAMMAR_INPUTS,
         "next_state consumed_length logits_mask forced_tokens forced_length",
     ),
-    action("onnx-genai.telemetry", "start", "", "timestamp"),
-    action("onnx-genai.telemetry", "elapsed", "timestamp", "duration_ms"),
-    action("onnx-genai.parameter-overlay", "apply", "input", "output"),
 ];
+const TELEMETRY_ACTIONS: &[Action] = &[
+    action("start", "", "timestamp"),
+    action("elapsed", "timestamp", "duration_ms"),
+];
+const OVERLAY_ACTIONS: &[Action] = &[action("apply", "input", "output")];
 
 impl Judge<'_> {
     pub(super) fn components(&mut self) {
         let workflow = self.workflow;
         for (name, component) in &workflow.components {
             if name.trim().is_empty() || name.contains('.') {
-                self.refuse(
-                    &COMPONENT_NAME,
-                    &name.origin,
-                    format!("the component name `{name}` is blank or has a dot"),
-                );
+                let message = format!("the component name `{name}` is blank or has a dot");
+                self.refuse(&COMPONENT_NAME, &name.origin, message);
             }
             for (port, contract) in component.ports() {
                 self.contract(contract, &format!("the port `{port}` of `{name}`"));
@@ -60,18 +52,14 @@ impl Judge<'_> {
             if let Some(contract) = &component.contract {
                 self.component_contract(name, component, contract);
             }
-            if component.overridable
-                && (component.contract.is_none() || !matches!(component.implementation, Implementation::Onnx { .. }))
-            {
+            let is_onnx = matches!(component.implementation, Implementation::Onnx { .. });
+            if component.overridable && (component.contract.is_none() || !is_onnx) {
                 let message =
                     format!("`{name}` is `application_overridable`, so it must be ONNX and have a `contract`");
                 self.refuse(&COMPONENT_CONTRACT, &name.origin, message);
             }
-            for effect in component
-                .effects
-                .iter()
-                .filter(|effect| !workflow.effects.contains_key(*effect))
-            {
+            let is_undeclared = |effect: &&Name| !workflow.effects.contains_key(*effect);
+            for effect in component.effects.iter().filter(is_undeclared) {
                 self.refuse(&EFFECT, &effect.origin, format!("the effect `{effect}` of `{name}` is not in `effects`"));
             }
             self.row_scope(name, component);
@@ -110,10 +98,11 @@ impl Judge<'_> {
             return refuse(&contract.origin, "has a blank `id` or `version`".into());
         }
         let is_declared = |port: &Name| component.inputs.contains_key(port) || component.outputs.contains_key(port);
+        let declares_ports = component.ports().next().is_some();
         for (role, port) in contract
             .bindings
             .iter()
-            .filter(|(_, port)| component.ports().next().is_some() && !is_declared(port))
+            .filter(|(_, port)| declares_ports && !is_declared(port))
         {
             refuse(&port.origin, format!("binds the role `{role}` to `{port}`, which is not a declared port"));
         }
@@ -121,36 +110,28 @@ impl Judge<'_> {
             return;
         };
         if (abi, version) != (&contract.id, &contract.version) {
-            let fault = format!(
-                "is `{}` version {}, but its ABI is `{abi}` version {version}",
-                contract.id, contract.version
-            );
-            return refuse(&contract.id.origin, fault);
+            let claimed = format!("`{}` version {}", contract.id, contract.version);
+            return refuse(&contract.id.origin, format!("is {claimed}, but its ABI is `{abi}` version {version}"));
         }
-        let actions: Vec<_> = ADAPTER_ACTIONS
-            .iter()
-            .filter(|action| action.abi == &**abi && &**version == "1")
-            .collect();
+        let actions = match (&**abi, &**version) {
+            ("onnx-genai.grammar-guidance", "1") => GRAMMAR_ACTIONS,
+            ("onnx-genai.telemetry", "1") => TELEMETRY_ACTIONS,
+            ("onnx-genai.parameter-overlay", "1") => OVERLAY_ACTIONS,
+            _ => return,
+        };
         let Some(action) = actions.iter().find(|action| Some(action.name) == contract.action.as_deref()) else {
-            if !actions.is_empty() {
-                let known = listed(actions.iter().map(|action| action.name));
-                let found = listed(&contract.action);
-                refuse(&contract.origin, format!("needs one of {known} as `parameters.action`, and has {found}"));
-            }
-            return;
+            let known = listed(actions.iter().map(|action| action.name));
+            let found = listed(&contract.action);
+            return refuse(&contract.origin, format!("needs one of {known} as `parameters.action`, and has {found}"));
         };
         for (roles, side, ports) in [
             (action.input_roles, "input", &component.inputs),
             (action.output_roles, "output", &component.outputs),
         ] {
-            for role in roles
-                .split_whitespace()
-                .filter(|&role| !contract.bindings.get(role).is_some_and(|port| ports.contains_key(port)))
-            {
-                refuse(
-                    &contract.origin,
-                    format!("must bind the role `{role}` to a declared {side} port for `{}`", action.name),
-                );
+            let is_bound = |role: &str| contract.bindings.get(role).is_some_and(|port| ports.contains_key(port));
+            for role in roles.split_whitespace().filter(|role| !is_bound(role)) {
+                let fault = format!("must bind the role `{role}` to a declared {side} port for `{}`", action.name);
+                refuse(&contract.origin, fault);
             }
         }
     }
@@ -158,10 +139,8 @@ impl Judge<'_> {
     fn row_scope(&mut self, name: &Name, component: &Component) {
         let Some((axis, origin)) = &component.row_scope else {
             let keeps_state = !component.effects.is_empty() || component.cache_affects_state;
-            if let Some((port, _)) = component
-                .ports()
-                .find(|(_, contract)| keeps_state && contract.layout.request_axis().is_some())
-            {
+            let per_request = component.ports().find(|(_, contract)| contract.layout.request_axis().is_some());
+            if keeps_state && let Some((port, _)) = per_request {
                 let message = format!(
                     "`{name}` has effects or cached state and the per-request port `{port}`, but no `row_scope`"
                 );
@@ -171,10 +150,8 @@ impl Judge<'_> {
         };
         for (port, contract) in component.ports().filter(|(_, contract)| contract.layout != Layout::Shared) {
             if *axis >= contract.rank || contract.layout.request_axis().is_some_and(|own| own != *axis) {
-                let message = format!(
-                    "`row_scope` of `{name}` has axis {axis}, but its port `{port}` is {contract}, {}",
-                    contract.layout
-                );
+                let found = format!("{contract}, {}", contract.layout);
+                let message = format!("`row_scope` of `{name}` has axis {axis}, but its port `{port}` is {found}");
                 self.refuse(&ROW_SCOPE, origin, message);
             }
         }

@@ -30,28 +30,21 @@ impl Judge<'_> {
         }
         for (name, output) in &workflow.outputs {
             self.contract(&output.contract, &format!("the output `{name}`"));
-            self.exactly_from(
-                Version(5),
-                output.family.is_some(),
-                &format!("`family` on the output `{name}`"),
-                &name.origin,
-            );
+            let feature = format!("`family` on the output `{name}`");
+            self.exactly_from(Version(5), output.family.is_some(), &feature, &name.origin);
             self.output(name, output);
         }
     }
 
     fn exactly_from(&mut self, first: Version, present: bool, feature: &str, origin: &Origin) {
         let version = self.document.version;
-        let is_required = version >= first;
-        if present != is_required {
-            let demand = if present {
-                "is not allowed before"
-            } else {
-                "is required from"
-            };
-            let message = format!("{feature} {demand} schema version 1.{}, and this is 1.{}", first.0, version.0);
-            self.refuse(&VERSION_FEATURE, origin, message);
-        }
+        let demand = match (present, version >= first) {
+            (true, false) => "is not allowed before",
+            (false, true) => "is required from",
+            _ => return,
+        };
+        let message = format!("{feature} {demand} schema version 1.{}, and this is 1.{}", first.0, version.0);
+        self.refuse(&VERSION_FEATURE, origin, message);
     }
 
     pub(super) fn contract(&mut self, contract: &Contract, owner: &str) {
@@ -91,16 +84,13 @@ impl Judge<'_> {
         if let Some(default) = &input.default
             && let Err(why) = check_default(default, &input.contract)
         {
-            self.refuse(
-                &BAD_DEFAULT,
-                &default.origin,
-                format!("the `default` of the input `{name}` is wrong: {why}"),
-            );
+            let message = format!("the `default` of the input `{name}` is wrong: {why}");
+            self.refuse(&BAD_DEFAULT, &default.origin, message);
         }
         let Some(flag) = &input.present_as else { return };
-        let may_be_absent = matches!(input.source, InputSource::Application(_))
-            || (is_request
-                && matches!(input.role, Some(InputRole::Media | InputRole::Constraint | InputRole::SessionId)));
+        let has_optional_role =
+            matches!(input.role, Some(InputRole::Media | InputRole::Constraint | InputRole::SessionId));
+        let may_be_absent = matches!(input.source, InputSource::Application(_)) || (is_request && has_optional_role);
         let why = match input {
             Input { required: true, .. } => "it is required",
             Input { default: Some(_), .. } => "it has a `default`",
@@ -109,11 +99,8 @@ impl Judge<'_> {
             }
             _ => return,
         };
-        self.refuse(
-            &PRESENCE,
-            &flag.origin,
-            format!("the input `{name}` cannot have `present_as: {flag}`: {why}"),
-        );
+        let message = format!("the input `{name}` cannot have `present_as: {flag}`: {why}");
+        self.refuse(&PRESENCE, &flag.origin, message);
     }
 
     fn output(&mut self, name: &Name, output: &Output) {

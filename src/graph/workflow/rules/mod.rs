@@ -21,12 +21,8 @@ struct Judge<'a> {
 }
 
 pub fn judge(document: &Document, plan: &Plan, dataflow: &Dataflow, findings: &mut Vec<Finding>) {
-    let mut judge = Judge {
-        document,
-        workflow: &document.workflow,
-        plan,
-        findings,
-    };
+    let workflow = &document.workflow;
+    let mut judge = Judge { document, workflow, plan, findings };
     judge.declarations();
     judge.components();
     judge.state();

@@ -17,11 +17,9 @@ impl<'a> Judge<'a> {
         let workflow = self.workflow;
         for (name, cell) in &workflow.state {
             self.contract(&cell.contract, &format!("the cell `{name}`"));
-            if let Some(axis) = cell.recurrence.axis().filter(|&axis| axis >= cell.contract.rank) {
-                let message = format!(
-                    "the recurrence axis {axis} of the cell `{name}` is beyond its rank, {}",
-                    cell.contract.rank
-                );
+            let rank = cell.contract.rank;
+            if let Some(axis) = cell.recurrence.axis().filter(|&axis| axis >= rank) {
+                let message = format!("the recurrence axis {axis} of the cell `{name}` is beyond its rank, {rank}");
                 self.refuse(&STATE_AXIS, &name.origin, message);
             }
             self.lifetime(name, cell);
@@ -40,17 +38,11 @@ impl<'a> Judge<'a> {
             self.refuse(&SERVING, &serving.origin, "`serving` has no `accepted_len`".into());
         }
         for (field, read) in &self.plan.serving {
-            if self
-                .plan
-                .contract(read.value)
-                .is_some_and(|contract| contract.rank > 0 && contract.layout.request_axis() != Some(0))
-            {
+            let contract = self.plan.contract(read.value);
+            if contract.is_some_and(|contract| contract.rank > 0 && contract.layout.request_axis() != Some(0)) {
                 let name = &self.plan.values[read.value].name;
-                self.refuse(
-                    &SERVING,
-                    &read.origin,
-                    format!("`serving.{}` is `{name}`, which needs request axis 0", field.name()),
-                );
+                let message = format!("`serving.{}` is `{name}`, which needs request axis 0", field.name());
+                self.refuse(&SERVING, &read.origin, message);
             }
         }
         for (name, group) in &serving.groups {
@@ -62,13 +54,7 @@ impl<'a> Judge<'a> {
 
     pub(super) fn unread_state(&mut self, dataflow: &Dataflow) {
         let groups = self.workflow.serving.iter().flat_map(|serving| serving.groups.values());
-        let of_groups = groups.flat_map(|group| {
-            [
-                group.logical_lengths.as_ref(),
-                group.update.as_ref().and_then(|update| update.write_indices.as_ref()),
-            ]
-        });
-        let read_by_server: Vec<_> = of_groups.flatten().collect();
+        let read_by_server: Vec<_> = groups.flat_map(named_cells).map(|(_, cell)| cell).collect();
         for carry in dataflow.unread_cells(self.plan) {
             let name = &self.plan.values[carry.inside].name;
             if !read_by_server.contains(&name) {
@@ -120,13 +106,10 @@ impl<'a> Judge<'a> {
     fn membership(&mut self, name: &Name, cell: &Cell) {
         let Some(group_name) = &cell.service_group else { return };
         let group = self.group_of(cell);
-        let serving = self.workflow.serving.as_ref();
+        let accepted = self.workflow.serving.as_ref().and_then(|serving| serving.accepted_len.as_ref());
         let mut refuse = |fault: String| {
-            self.refuse(
-                &STATE_GROUP,
-                &group_name.origin,
-                format!("the cell `{name}` is in the group `{group_name}`, {fault}"),
-            );
+            let message = format!("the cell `{name}` is in the group `{group_name}`, {fault}");
+            self.refuse(&STATE_GROUP, &group_name.origin, message);
         };
         let Some(group) = group else {
             return refuse("which `serving` does not declare".into());
@@ -141,9 +124,7 @@ impl<'a> Judge<'a> {
             refuse(format!("whose `sequence_axis` is not the cell's recurrence axis, {axis}"));
         }
         if let Recurrence::Growing { increment, .. } = &cell.recurrence
-            && let Some(accepted) = serving
-                .and_then(|serving| serving.accepted_len.as_ref())
-                .filter(|&accepted| accepted != increment)
+            && let Some(accepted) = accepted.filter(|&accepted| accepted != increment)
         {
             refuse(format!(
                 "so its `increment` must be `serving.accepted_len`, `{accepted}`, and not `{increment}`"
@@ -157,23 +138,15 @@ impl<'a> Judge<'a> {
 
     fn group_cells(&mut self, name: &Name, group: &Group) {
         let workflow = self.workflow;
-        let write_indices = group.update.as_ref().and_then(|update| update.write_indices.as_ref());
-        for (field, cell_name) in [
-            ("logical_lengths", group.logical_lengths.as_ref()),
-            ("write_indices", write_indices),
-        ] {
-            let Some(cell_name) = cell_name else { continue };
+        for (field, cell_name) in named_cells(group) {
             let fits = workflow.state.get(cell_name).is_some_and(|cell| {
                 cell.class == CellClass::Semantic
                     && cell.contract.rank == 1
                     && cell.contract.dtype.is_none_or(|dtype| dtype.is_integer())
             });
             if !fits {
-                self.refuse_group(
-                    name,
-                    cell_name,
-                    format!("has `{cell_name}` as `{field}`, which is not a semantic integer cell of rank 1"),
-                );
+                let message = format!("has `{cell_name}` as `{field}`, which is not a semantic integer cell of rank 1");
+                self.refuse_group(name, cell_name, message);
             }
         }
     }
@@ -182,16 +155,14 @@ impl<'a> Judge<'a> {
         let Some(kind) = group.update.as_ref().map(|update| &update.kind) else {
             return;
         };
-        let mut refuse = |at: &Name, fault: String| self.refuse_group(name, at, fault);
+        let mut refuse = |fault: &str| self.refuse_group(name, kind, format!("is updated by `{kind}`, so it {fault}"));
         match (&**kind, group.sequence_axis) {
-            ("append" | "indexed_scatter", None) => {
-                refuse(kind, format!("is updated by `{kind}`, so it needs a `sequence_axis`"))
-            }
-            ("replace", Some(_)) => refuse(kind, "is updated by `replace`, so it cannot have a `sequence_axis`".into()),
+            ("append" | "indexed_scatter", None) => refuse("needs a `sequence_axis`"),
+            ("replace", Some(_)) => refuse("cannot have a `sequence_axis`"),
             _ => {}
         }
         if &**kind == "indexed_scatter" && group.logical_lengths.is_none() {
-            refuse(kind, "is updated by `indexed_scatter`, so it needs `logical_lengths`".into());
+            refuse("needs `logical_lengths`");
         }
     }
 
@@ -208,23 +179,27 @@ impl<'a> Judge<'a> {
                     refuse(cell, format!("lists ports for `{cell}`, which is not one of its cells"));
                 }
                 if output.is_none() && !read_only {
-                    refuse(
-                        cell,
-                        format!("gives `{cell}` no `output` port of `{component_name}`, and it is not `read_only`"),
-                    );
+                    let message =
+                        format!("gives `{cell}` no `output` port of `{component_name}`, and it is not `read_only`");
+                    refuse(cell, message);
                 }
                 for (port, side, declared) in [
                     (input, "input", &component.inputs),
                     (output, "output", &component.outputs),
                 ] {
-                    if let Some(port) = port
-                        .as_ref()
-                        .filter(|&port| !component.has_inferred_ports() && !declared.contains_key(port))
-                    {
+                    let Some(port) = port else { continue };
+                    if !component.has_inferred_ports() && !declared.contains_key(port) {
                         refuse(port, format!("names `{port}`, which is not an {side} port of `{component_name}`"));
                     }
                 }
             }
         }
     }
+}
+
+/// The cells that the group names for the server to read, each after its field.
+fn named_cells(group: &Group) -> impl Iterator<Item = (&'static str, &Name)> {
+    let lengths = group.logical_lengths.iter().map(|cell| ("logical_lengths", cell));
+    let indices = group.update.iter().flat_map(|update| &update.write_indices);
+    lengths.chain(indices.map(|cell| ("write_indices", cell)))
 }

@@ -14,6 +14,9 @@ use crate::{
     tensor::DType,
 };
 
+/// A branch may have any number of arms, and each is compared with earlier ones.
+const MAX_ARMS_COMPARED: usize = 64;
+
 /// What a value that steers the run must be.
 struct Control {
     words: &'static str,
@@ -65,10 +68,9 @@ impl<'a> Judge<'a> {
             }
         }
         for (field, read) in &plan.serving {
-            let control = if *field == ServingField::AcceptedLen {
-                &LENGTHS
-            } else {
-                &MASK
+            let control = match field {
+                ServingField::Active | ServingField::Done => &MASK,
+                ServingField::AcceptedLen => &LENGTHS,
             };
             self.control(field.name(), read, control);
         }
@@ -82,11 +84,8 @@ impl<'a> Judge<'a> {
         let misfits = |contract: &&Contract| contract.dtype.is_some_and(|dtype| !holds(dtype, contract));
         if let Some(contract) = self.plan.contract(read.value).filter(misfits) {
             let message = format!("`{field}` must be {words}, but `{}` is {contract}", self.name_of(read));
-            self.findings.push(
-                Finding::error(&CONTROL_TYPE, message)
-                    .at(&read.origin)
-                    .see(&contract.origin, "declared here"),
-            );
+            let finding = Finding::error(&CONTROL_TYPE, message).at(&read.origin);
+            self.findings.push(finding.see(&contract.origin, "declared here"));
         }
     }
 
@@ -97,11 +96,8 @@ impl<'a> Judge<'a> {
         if let Some(why) = found.conflict(wanted, skipped) {
             let message = format!("`{}` is {found}, but {owner} is {wanted}: {why}", self.name_of(read));
             let finding = Finding::error(rule, message).at(&read.origin);
-            self.findings.push(
-                finding
-                    .see(&found.origin, format!("the value is {found}"))
-                    .see(&wanted.origin, format!("wanted: {wanted}")),
-            );
+            let finding = finding.see(&found.origin, format!("the value is {found}"));
+            self.findings.push(finding.see(&wanted.origin, format!("wanted: {wanted}")));
         }
     }
 
@@ -109,36 +105,29 @@ impl<'a> Judge<'a> {
         let Some((name, component)) = invoke.component.map(|id| &self.plan.components[id]) else {
             return;
         };
-        let inputs: Vec<_> = invoke.inputs.iter().map(|(port, _)| port).collect();
-        let outputs: Vec<_> = invoke.outputs.iter().map(|(port, _)| port).collect();
+        let inputs: Vec<_> = invoke.input_ports().collect();
+        let outputs: Vec<_> = invoke.output_ports().collect();
         for (side, bound, declared) in [
             ("input", &inputs, &component.inputs),
             ("output", &outputs, &component.outputs),
         ] {
-            for port in bound
-                .iter()
-                .filter(|&&port| !component.has_inferred_ports() && !declared.contains_key(port))
-            {
+            let is_unknown = |port: &Name| !component.has_inferred_ports() && !declared.contains_key(port);
+            for port in bound.iter().filter(|port| is_unknown(port)) {
                 let help = did_you_mean(port, declared.keys().map(|key| &**key))
                     .unwrap_or_else(|| format!("its {side} ports: {}", listed(declared.keys())));
                 let finding = Finding::error(&UNKNOWN_PORT, format!("`{name}` has no {side} port `{port}`"));
                 self.findings.push(finding.at(&port.origin).help(help));
             }
-            for (port, _) in declared
-                .iter()
-                .filter(|(port, contract)| !contract.optional && bound.binary_search(port).is_err())
-            {
-                let finding =
-                    Finding::error(&MISSING_PORT, format!("the {side} port `{port}` of `{name}` is not bound"));
-                self.findings
-                    .push(finding.at(&invoke.name.origin).see(&port.origin, "declared here"));
+            let required = declared.iter().filter(|(_, contract)| !contract.optional);
+            for (port, _) in required.filter(|(port, _)| bound.binary_search(port).is_err()) {
+                let message = format!("the {side} port `{port}` of `{name}` is not bound");
+                let finding = Finding::error(&MISSING_PORT, message).at(&invoke.name.origin);
+                self.findings.push(finding.see(&port.origin, "declared here"));
             }
         }
         if matches!(component.implementation, Implementation::Binding) {
-            for port in outputs
-                .iter()
-                .filter(|&port| component.outputs.contains_key(*port) && inputs.binary_search(port).is_err())
-            {
+            let declared = outputs.iter().filter(|&port| component.outputs.contains_key(*port));
+            for port in declared.filter(|port| inputs.binary_search(port).is_err()) {
                 let message =
                     format!("the output port `{port}` of the binding `{name}` has no bound input port of that name");
                 self.refuse(&BINDING_PORT, &port.origin, message);
@@ -193,21 +182,15 @@ impl<'a> Judge<'a> {
     fn branch(&mut self, branch: &Branch) {
         self.control("predicate", &branch.predicate, &KEY);
         for (joined, sources) in &branch.joins {
-            let known: Vec<_> = sources
+            let known = sources
                 .iter()
-                .filter_map(|source| Some((source, self.plan.contract(source.value)?)))
-                .collect();
+                .filter_map(|source| Some((source, self.plan.contract(source.value)?)));
+            let known: Vec<_> = known.collect();
+            let joined = &self.plan.values[*joined].name;
             for (index, (source, contract)) in known.iter().enumerate() {
-                if let Some((other, wanted)) = known[..index]
-                    .iter()
-                    .take(64)
-                    .find(|(_, other)| contract.conflict(other, None).is_some())
-                {
-                    let owner = format!(
-                        "`{}`, which the branch also joins into `{}`,",
-                        self.name_of(other),
-                        self.plan.values[*joined].name
-                    );
+                let mut earlier = known[..index].iter().take(MAX_ARMS_COMPARED);
+                if let Some((other, wanted)) = earlier.find(|(_, other)| contract.conflict(other, None).is_some()) {
+                    let owner = format!("`{}`, which the branch also joins into `{joined}`,", self.name_of(other));
                     self.compatible(&CONTRACT_MISMATCH, source, &owner, wanted, None);
                 }
             }
@@ -248,11 +231,8 @@ impl<'a> Judge<'a> {
             return;
         }
         if emit.growth_axis(wanted.rank).is_none() {
-            self.refuse(
-                &EMIT_AXIS,
-                origin,
-                format!("the growth `axis` is beyond the rank of the output `{name}`, {}", wanted.rank),
-            );
+            let message = format!("the growth `axis` is beyond the rank of the output `{name}`, {}", wanted.rank);
+            self.refuse(&EMIT_AXIS, origin, message);
         } else if version >= Version(1) && emit.axis.is_none() && found.is_some_and(|found| found.rank >= 4) {
             let message = format!(
                 "from schema version 1.1, the emit of `{}` into `{name}` needs an `axis`: its rank is 4 or more",
@@ -270,25 +250,21 @@ impl<'a> Judge<'a> {
         for (field, read) in [("when", &emit.when), ("valid_length", &emit.valid_length)] {
             let Some(read) = read else { continue };
             if wanted.layout.request_axis().is_none() {
-                self.refuse(
-                    &EMIT_LAYOUT,
-                    &read.origin,
-                    format!("`{field}` picks rows, but the output `{output}` has no request axis"),
-                );
+                let message = format!("`{field}` picks rows, but the output `{output}` has no request axis");
+                self.refuse(&EMIT_LAYOUT, &read.origin, message);
             } else if plan.contract(read.value).is_some_and(|control| !is_single(control))
                 && found.and_then(|found| found.layout.request_axis()).is_none()
             {
                 let message = format!(
-                    "`{field}` has an element for each row, but `{name}`, emitted into `{output}`, has no known request axis"
+                    "`{field}` has an element for each row, but `{name}`, emitted into `{output}`, \
+                     has no known request axis"
                 );
                 self.refuse(&EMIT_LAYOUT, &read.origin, message);
             }
         }
         // A cell is one value in its loop and another after it.
-        let lasting = plan
-            .carries()
-            .find(|carry| carry.inside == value.value)
-            .map_or(value.value, |carry| carry.after);
+        let carry = plan.carries().find(|carry| carry.inside == value.value);
+        let lasting = carry.map_or(value.value, |carry| carry.after);
         let differs = |id| plan.contract(id).is_some_and(|contract| contract.layout != wanted.layout);
         if let Some(found) = found
             && plan.visible_at_end.contains(&lasting)
