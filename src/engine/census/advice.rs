@@ -75,12 +75,10 @@ impl Census {
         let mut symbols = Vec::new();
         for free in self.free.axes() {
             let sizes = sizing.sizes(free);
-            let fit = if symbols.len() < MAX_TRIED_FOR_A_RUN {
-                self.first_fit(&symbols, &free.name, &sizes)
-            } else {
-                None
-            };
-            symbols.push((free.name.clone(), fit.map_or(sizes[0], |(size, _)| size)));
+            let is_tried = symbols.len() < MAX_TRIED_FOR_A_RUN;
+            let tried = if is_tried { &sizes[..] } else { &[] };
+            let size = self.first_fit(&symbols, &free.name, tried).map_or(sizes[0], |(size, _)| size);
+            symbols.push((free.name.clone(), size));
         }
         self.pins_with(&symbols)
     }
@@ -93,12 +91,8 @@ impl Census {
         let mut list = Vec::new();
         for free in self.free.axes() {
             let sizes = Sizing::Usual.sizes(free);
-            let fit = if list.len() < MAX_TRIED {
-                self.first_fit(&[], &free.name, &sizes)
-            } else {
-                None
-            };
-            let (size, gain) = fit.unwrap_or((sizes[0], 0));
+            let tried = if list.len() < MAX_TRIED { &sizes[..] } else { &[] };
+            let (size, gain) = self.first_fit(&[], &free.name, tried).unwrap_or((sizes[0], 0));
             list.push(Advice { symbols: vec![(free.name.clone(), size)], gain });
         }
         if list.len() > 1 {

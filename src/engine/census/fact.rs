@@ -63,37 +63,38 @@ pub struct Open {
     pub is_extent: bool,
 }
 
-impl Open {
-    pub fn new(cause: Blocker) -> Self {
-        Self { identity: 0, cause, is_extent: false }
-    }
-}
-
-/// Wider than ONNX's int64, so that a rule's arithmetic cannot overflow before its result is checked.
 #[derive(Clone, Copy, Debug)]
-pub enum Dim {
-    Known(i128),
+pub enum Number<T> {
+    Known(T),
     Open(Open),
 }
 
+/// Wider than ONNX's int64, so that a rule's arithmetic cannot overflow before its result is checked.
+pub type Dim = Number<i128>;
+
+/// One element of a small tensor, of which others may not be known.
+pub type Part = Number<Scalar>;
+
 pub type Shape = Vec<Dim>;
 
-impl Dim {
+impl<T> Number<T> {
     pub fn open(cause: Blocker) -> Self {
-        Self::Open(Open::new(cause))
+        Self::Open(Open { identity: 0, cause, is_extent: false })
     }
 
-    pub fn known(self) -> Result<i128, Blocker> {
+    pub fn known(self) -> Result<T, Blocker> {
         match self {
-            Self::Known(extent) => Ok(extent),
+            Self::Known(number) => Ok(number),
             Self::Open(open) => Err(open.cause),
         }
     }
 
-    pub fn is_open(self) -> bool {
+    pub fn is_open(&self) -> bool {
         matches!(self, Self::Open(_))
     }
+}
 
+impl Dim {
     pub fn is(self, extent: i128) -> bool {
         self.known() == Ok(extent)
     }
@@ -161,10 +162,8 @@ pub fn known_shape(extents: &[usize]) -> Shape {
 }
 
 pub fn complete(shape: &[Dim]) -> Result<Vec<usize>, Blocker> {
-    shape
-        .iter()
-        .map(|dim| Ok(usize::try_from(dim.known()?).unwrap_or(usize::MAX)))
-        .collect()
+    let extent = |dim: &Dim| Ok(usize::try_from(dim.known()?).unwrap_or(usize::MAX));
+    shape.iter().map(extent).collect()
 }
 
 /// NumPy's rule. An open extent beside a known one above 1 must be that one or 1, so the result is known.
@@ -180,25 +179,8 @@ pub fn broadcast(a: &[Dim], b: &[Dim]) -> Inferred<Shape> {
     (0..rank).map(join).collect()
 }
 
-/// One element of a small tensor, of which others may not be known.
-#[derive(Clone, Copy, Debug)]
-pub enum Part {
-    Known(Scalar),
-    Open(Open),
-}
-
-impl Part {
-    pub fn known(self) -> Result<Scalar, Blocker> {
-        match self {
-            Self::Known(scalar) => Ok(scalar),
-            Self::Open(open) => Err(open.cause),
-        }
-    }
-}
-
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub enum Content {
-    #[default]
     Unknown,
     /// An initializer, which is read only if a rule or a kernel asks.
     Stored,
@@ -256,11 +238,14 @@ impl Fact {
         }
     }
 
+    pub fn unreadable(self, value: ValueId) -> Self {
+        Self { blocker: Some(Blocker::Unreadable(value)), ..self }
+    }
+
     pub fn value(&self) -> Option<&Tensor> {
-        if let Content::Value(tensor) = &self.content {
-            Some(tensor)
-        } else {
-            None
+        match &self.content {
+            Content::Value(tensor) => Some(tensor),
+            _ => None,
         }
     }
 

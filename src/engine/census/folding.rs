@@ -88,11 +88,8 @@ fn cost(op: &Op, kernel: &Kernel, layout: &Layout) -> usize {
     if !matches!(kernel, Kernel::Computes(_)) {
         return made;
     }
-    let bytes_of = |operand| {
-        op.count(operand)
-            .unwrap_or(0)
-            .saturating_mul(op.dtype(operand).map_or(1, DType::size))
-    };
+    let size_of = |operand| op.dtype(operand).map_or(1, DType::size);
+    let bytes_of = |operand| op.count(operand).unwrap_or(0).saturating_mul(size_of(operand));
     op.given().map(bytes_of).fold(made, usize::saturating_add)
 }
 
@@ -108,12 +105,8 @@ fn compute(op: &Op, kernel: &Kernel, out: &Out) -> Inferred<Tensor> {
 }
 
 fn is_inexact(op: &Op, precision: Precision, is_computed: bool, result: &Tensor) -> bool {
-    let is_whole = || {
-        result
-            .scalars()
-            .map(Scalar::to_f64)
-            .all(|x| x.fract() == 0.0 && x.abs() < WHOLE_IN_FLOAT32)
-    };
+    let is_whole_number = |x: f64| x.fract() == 0.0 && x.abs() < WHOLE_IN_FLOAT32;
+    let is_whole = || result.scalars().map(Scalar::to_f64).all(is_whole_number);
     // ONNX Runtime's CPU provider keeps a chain of half-precision results in single precision.
     let may_be_kept_wider = is_computed && result.dtype().size() == 2;
     match precision {
@@ -128,7 +121,8 @@ fn is_inexact(op: &Op, precision: Precision, is_computed: bool, result: &Tensor)
 /// ONNX Runtime's CPU provider keeps a chain of half-precision results in single precision. A result that overflows or
 /// vanishes in half precision may so come back into range, and must not be stored rounded.
 fn require_half_range(op: &Op, kernel: &Kernel, out: &Out, result: &Tensor) -> Inferred<()> {
-    let smallest_normal = match out.dtype {
+    let dtype = out.dtype;
+    let smallest_normal = match dtype {
         DType::F16 => f64::from(half::f16::MIN_POSITIVE),
         DType::BF16 => f64::from(half::bf16::MIN_POSITIVE),
         _ => return Ok(()),
@@ -145,21 +139,14 @@ fn require_half_range(op: &Op, kernel: &Kernel, out: &Out, result: &Tensor) -> I
     let wide = compute(&Op { stand_ins: &stand_ins, ..*op }, kernel, &Out { dtype: DType::F32, ..*out })?;
     let is_kept = |(narrow, wide): (Scalar, Scalar)| !is_at_the_edge(narrow) || narrow.to_f64() == wide.to_f64();
     require(result.scalars().zip(wide.scalars()).all(is_kept), || {
-        format!(
-            "its result leaves the range of {}, and ONNX Runtime may carry it on in float32",
-            out.dtype
-        )
+        format!("its result leaves the range of {dtype}, and ONNX Runtime may carry it on in float32")
     })
 }
 
 /// A `Floor`, a cast to an integer or a comparison must not hang on bits in which implementations differ.
 fn require_steady(op: &Op, kernel: &Kernel, out: &Out, result: &Tensor) -> Inferred<()> {
-    let jumps = |other: Tensor| {
-        other
-            .scalars()
-            .zip(result.scalars())
-            .any(|(a, b)| (a.to_f64() - b.to_f64()).abs() > 0.5)
-    };
+    let is_a_step = |(a, b): (Scalar, Scalar)| (a.to_f64() - b.to_f64()).abs() > 0.5;
+    let jumps = |other: Tensor| other.scalars().zip(result.scalars()).any(is_a_step);
     for operand in op.inexact_operands() {
         let tensor = op.value(operand)?;
         let slack = last_bits(tensor.dtype());

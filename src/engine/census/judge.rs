@@ -55,16 +55,16 @@ pub fn judge(op: &Op, entry: Result<&Entry, Unregistered>, budget: &mut Budget) 
         ruling.fault = Some(why.clone());
     }
 
+    let entry = entry.and_then(|entry| match &entry.kernel {
+        Some(kernel) => Ok((entry, kernel)),
+        None => Err(Unregistered::NoKernel(op.node().full_op())),
+    });
     let blocked = |blocker| Some(Hold::own(Dependence::Invariant, blocker));
-    let held = match entry.and_then(|entry| with_kernel(op, entry)) {
+    let refused = ruling.fault.is_some().then_some(Blocker::Refused(op.id));
+    let held = match entry {
         Err(why) => {
             ruling.coverage = Coverage::Unregistered(why);
-            let own = if ruling.fault.is_some() {
-                Blocker::Refused(op.id)
-            } else {
-                Blocker::Unregistered(op.id)
-            };
-            hold(op, None).or(blocked(own))
+            hold(op, None).or(blocked(refused.unwrap_or(Blocker::Unregistered(op.id))))
         }
         Ok((entry, kernel)) => {
             let layout = shapes.and_then(|_| guard(op, entry, kernel, &facts));
@@ -73,8 +73,7 @@ pub fn judge(op: &Op, entry: Result<&Entry, Unregistered>, budget: &mut Budget) 
             }
             match (hold(op, Some(kernel)), layout) {
                 (Some(held), _) => follow_parts(op, kernel, held, &mut facts),
-                (None, _) if ruling.fault.is_some() => blocked(Blocker::Refused(op.id)),
-                (None, Err(lack)) => blocked(blocker_of(op, &lack)),
+                (None, Err(lack)) => blocked(refused.unwrap_or(blocker_of(op, &lack))),
                 (None, Ok(layout)) => match fold(op, entry, kernel, &layout, budget) {
                     Ok(folded) => return (ruling, folded),
                     Err(unfolded) => blocked(note_unfolded(op, unfolded, &mut ruling)),
@@ -82,7 +81,6 @@ pub fn judge(op: &Op, entry: Result<&Entry, Unregistered>, budget: &mut Budget) 
             }
         }
     };
-
     if let Some(held) = held {
         ruling.status = held.status(op);
         ruling.blocker = Some(held.blocker);
@@ -94,13 +92,6 @@ pub fn judge(op: &Op, entry: Result<&Entry, Unregistered>, budget: &mut Budget) 
         }
     }
     (ruling, facts)
-}
-
-fn with_kernel<'a>(op: &Op, entry: &'a Entry) -> Result<(&'a Entry, &'a Kernel), Unregistered> {
-    match &entry.kernel {
-        Some(kernel) => Ok((entry, kernel)),
-        None => Err(Unregistered::NoKernel(op.node().full_op())),
-    }
 }
 
 /// Dtypes and shapes, with no values yet.
@@ -202,12 +193,12 @@ fn may_be_training(op: &Op) -> bool {
 /// The strongest among those of its operands, and of equal ones the nearest.
 fn inherited_hold(op: &Op) -> Option<Hold> {
     let through = |value: ValueId| {
-        let Fact { dependence, blocker, distance, .. } = op.facts[value];
+        let fact = &op.facts[value];
+        let hold = Hold::own(fact.dependence, fact.blocker?);
         Some(Hold {
-            dependence,
-            blocker: blocker?,
             via: Some(value),
-            distance: distance + 1,
+            distance: fact.distance + 1,
+            ..hold
         })
     };
     let holds = op.graph.nodes[op.id].reads().filter_map(through);

@@ -95,9 +95,8 @@ impl Census {
         if self.pins.is_empty() {
             return Some(self);
         }
-        self.unpinned
-            .get_or_init(|| Self::take(self.graph.clone(), Pins::default(), 0).ok().map(Box::new))
-            .as_deref()
+        let take = || Self::take(self.graph.clone(), Pins::default(), 0).ok().map(Box::new);
+        self.unpinned.get_or_init(take).as_deref()
     }
 
     /// Of a short list of integers.
@@ -183,12 +182,9 @@ impl Census {
     fn fixed_in_target(&self, node: NodeId) -> Option<(Lead, Dim)> {
         let operator = &self.graph.nodes[node];
         let value = operator.input(1)?;
-        let mut source: Vec<_> = self
-            .sizes(operator.input(0)?, Held::AsExtent)?
-            .into_iter()
-            .enumerate()
-            .collect();
-        let mut target: Vec<_> = self.elements(value)?.into_iter().enumerate().collect();
+        let numbered = |value, held| Some(Vec::from_iter(self.sizes(value, held)?.into_iter().enumerate()));
+        let mut source = numbered(operator.input(0)?, Held::AsExtent)?;
+        let mut target = numbered(value, Held::AsElement)?;
         // What is the same on both sides cancels: first at the same axis, where 0 copies an extent, and then anywhere.
         let is_same = |a: Dim, b: Dim| a.same(b) || self.name_of(a).is_some_and(|name| self.name_of(b) == Some(name));
         cancel(&mut source, &mut target, |(axis, extent), (at, size)| {
@@ -213,11 +209,8 @@ impl Census {
             holds.then_some(Lead { value, size, held })
         };
         if lead.held == Held::AsElement {
-            let held = if proto.is("Shape") {
-                Held::AsExtent
-            } else {
-                Held::AsElement
-            };
+            let measures = proto.is("Shape");
+            let held = if measures { Held::AsExtent } else { Held::AsElement };
             return operator.reads().find_map(|value| has(value, held, lead.size));
         }
         let operand_in = |table: &[(&str, usize)]| {
@@ -225,10 +218,8 @@ impl Census {
             operator.input(position)
         };
         // A slice or a range that does not start at 0 ends as much later.
-        let starts = operand_in(&STARTED_BY)
-            .and_then(|starts| self.elements(starts))
-            .unwrap_or_default();
-        let mut starts = starts.into_iter().filter_map(|start| start.known().ok()).chain([0]);
+        let starts = operand_in(&STARTED_BY).and_then(|starts| self.elements(starts));
+        let mut starts = starts.into_iter().flatten().filter_map(|start| start.known().ok()).chain([0]);
         let in_shaper = starts.find_map(|start| has(operand_in(&SHAPED_BY)?, Held::AsElement, lead.size + start));
         in_shaper.or_else(|| operator.reads().find_map(|value| has(value, Held::AsExtent, lead.size)))
     }
@@ -257,6 +248,11 @@ impl Census {
         })
     }
 
+    fn misfits(&self, node: NodeId, may_clash: impl Fn([Axis; 2]) -> bool) -> impl Iterator<Item = Misfit> {
+        let contradictions = self.contradictions(node, may_clash);
+        contradictions.into_iter().filter_map(|found| self.trace(found))
+    }
+
     /// For a node that cannot run with these pins.
     pub fn misfit(&self, node: NodeId) -> Option<Misfit> {
         self.rulings[node].fault.as_ref()?;
@@ -265,34 +261,22 @@ impl Census {
             (Some(Dim::Known(a)), Some(Dim::Known(b))) => a != b,
             _ => false,
         };
-        unpinned
-            .contradictions(node, clash)
-            .into_iter()
-            .find_map(|found| unpinned.trace(found))
+        unpinned.misfits(node, clash).next()
     }
 
     /// ``the constant `n` fixes the size 8 in `p`, where it should follow `length` ``
     pub fn misfit_text(&self, misfit: &Misfit) -> String {
-        let name = |value: ValueId| &self.graph.values[value].name;
-        let holder = if misfit.held == Held::AsExtent {
-            "the shape of the constant"
-        } else {
-            "the constant"
+        let Misfit { constant, size, operand, follows, .. } = misfit;
+        let holder = match misfit.held {
+            Held::AsExtent => "the shape of the constant",
+            Held::AsElement => "the constant",
         };
-        let place = if misfit.operand == misfit.constant {
-            String::new()
-        } else {
-            format!(" in `{}`", name(misfit.operand))
-        };
-        let follows = misfit
-            .follows
-            .as_ref()
-            .map_or("the inputs".into(), |symbol| format!("`{symbol}`"));
-        format!(
-            "{holder} `{}` fixes the size {}{place}, where it should follow {follows}",
-            name(misfit.constant),
-            misfit.size
-        )
+        let mut text = format!("{holder} `{}` fixes the size {size}", self.value_name(*constant));
+        if operand != constant {
+            text += &format!(" in `{}`", self.value_name(*operand));
+        }
+        let follows = follows.as_ref().map_or("the inputs".into(), |symbol| format!("`{symbol}`"));
+        format!("{text}, where it should follow {follows}")
     }
 
     /// A warning for each dimension that an input declares dynamic, and that a constant contradicts.
@@ -307,20 +291,14 @@ impl Census {
             if !self.always_runs(node) || census.leaves_room(node) {
                 continue;
             }
-            for misfit in census
-                .contradictions(node, |_| true)
-                .into_iter()
-                .filter_map(|found| census.trace(found))
-            {
+            for misfit in census.misfits(node, |_| true) {
                 let Some(symbol) = &misfit.follows else { continue };
                 if census.is_width_of_layer(node, &misfit) || warned.contains(symbol) {
                     continue;
                 }
-                let message = format!(
-                    "`{symbol}` is declared dynamic, but {} works at only one size: {}",
-                    graph.title(node),
-                    self.misfit_text(&misfit)
-                );
+                let title = graph.title(node);
+                let why = self.misfit_text(&misfit);
+                let message = format!("`{symbol}` is declared dynamic, but {title} works at only one size: {why}");
                 findings.push(Finding::warning(&CENSUS_FIXED_AXIS, message).about_node(graph.label(node)));
                 warned.push(symbol.clone());
             }

@@ -127,7 +127,8 @@ pub struct Census {
 impl Census {
     pub fn take(graph: Arc<Operators>, pins: Pins, budget: usize) -> Result<Self, CensusError> {
         let (inputs, free) = pins.apply(&graph)?;
-        let (facts, rulings) = pass::run(&graph, inputs, budget);
+        let (facts, rulings) = pass::run(&graph, inputs, free.last_identity(), budget);
+        let unpinned = OnceLock::new();
         Ok(Self {
             graph,
             pins,
@@ -135,7 +136,7 @@ impl Census {
             rulings,
             free,
             budget,
-            unpinned: OnceLock::new(),
+            unpinned,
         })
     }
 
@@ -155,10 +156,8 @@ impl Census {
     pub fn summary(&self) -> String {
         let counts = Status::ALL.into_iter().map(|status| (self.count(status, Depth::Any), status));
         let shown = counts.filter(|&(count, status)| count > 0 || status == Status::Folded);
-        shown
-            .map(|(count, status)| format!("{count} {}", status.name()))
-            .collect::<Vec<_>>()
-            .join(", ")
+        let texts: Vec<_> = shown.map(|(count, status)| format!("{count} {}", status.name())).collect();
+        texts.join(", ")
     }
 
     /// How many nodes have a guard that is true, how many one that is not, and how many are unregistered.
@@ -190,6 +189,10 @@ impl Census {
         self.facts[value].text(|&dim| self.name_of(dim).map_or_else(|| dim.to_string(), str::to_owned))
     }
 
+    fn value_name(&self, value: ValueId) -> &str {
+        &self.graph.values[value].name
+    }
+
     /// The name of an input's dimension, if the number is that very one.
     fn name_of(&self, dim: Dim) -> Option<&str> {
         let Dim::Open(open) = dim else { return None };
@@ -214,11 +217,8 @@ impl Census {
 
     /// The nodes that every run comes to and that cannot run, each with the reason.
     pub fn faulty(&self) -> impl Iterator<Item = (NodeId, &str)> {
-        let faults = self
-            .graph
-            .order
-            .iter()
-            .filter_map(|&node| Some((node, self.rulings[node].fault.as_deref()?)));
+        let fault_of = |&node: &NodeId| Some((node, self.rulings[node].fault.as_deref()?));
+        let faults = self.graph.order.iter().filter_map(fault_of);
         faults.filter(|&(node, _)| self.always_runs(node))
     }
 
@@ -235,9 +235,8 @@ impl Census {
             _ if self.pins.is_empty() => Finding::warning(&CENSUS_SHAPE, format!("{title} cannot run: {why}")),
             _ => Finding::warning(&CENSUS_SHAPE, format!("{title} cannot run with these pins: {why}")),
         };
-        finding
-            .about_node(self.graph.label(node))
-            .help(self.misfit(node).map(|misfit| self.misfit_text(&misfit)))
+        let help = self.misfit(node).map(|misfit| self.misfit_text(&misfit));
+        finding.about_node(self.graph.label(node)).help(help)
     }
 
     pub fn unreadable_weight(&self) -> Option<Finding> {

@@ -65,6 +65,11 @@ impl Out<'_> {
     }
 }
 
+/// Counts a negative bound of a slice from the end.
+pub fn from_start(bound: i128, extent: i128) -> i128 {
+    if bound < 0 { bound + extent } else { bound }
+}
+
 /// Counts a negative index from the end.
 pub fn position(index: i128, extent: usize, what: &str) -> Inferred<usize> {
     let extent = extent as i128;
@@ -74,15 +79,20 @@ pub fn position(index: i128, extent: usize, what: &str) -> Inferred<usize> {
     Ok(index.rem_euclid(extent) as usize)
 }
 
+pub fn axis_positions(axes: &[i128], rank: usize) -> Inferred<Vec<usize>> {
+    axes.iter().map(|&axis| position(axis, rank, "axis")).collect()
+}
+
 pub fn distinct_axes(axes: &[i128], rank: usize) -> Inferred<Vec<usize>> {
     require(axes.len() <= rank, || format!("{} axes are named, but the rank is {rank}", axes.len()))?;
-    let found = axes
-        .iter()
-        .map(|&axis| position(axis, rank, "axis"))
-        .collect::<Inferred<Vec<_>>>()?;
+    let found = axis_positions(axes, rank)?;
     let repeats = found.iter().enumerate().any(|(at, axis)| found[..at].contains(axis));
     require(!repeats, || format!("the axes {} repeat", dims(axes)))?;
     Ok(found)
+}
+
+pub fn axes_or_all(axes: Option<Vec<i128>>, rank: usize) -> Inferred<Vec<usize>> {
+    axes.map_or(Ok((0..rank).collect()), |axes| distinct_axes(&axes, rank))
 }
 
 /// For a dividend from 0 up and a divisor from 1 up.
@@ -91,10 +101,9 @@ pub fn ceil_div(dividend: i128, divisor: i128) -> i128 {
 }
 
 pub fn integer(scalar: Scalar) -> Inferred<i128> {
-    if let Scalar::Int(n) = scalar {
-        Ok(n)
-    } else {
-        invalid(format!("{scalar} is not of an integer type"))
+    match scalar {
+        Scalar::Int(n) => Ok(n),
+        _ => invalid(format!("{scalar} is not of an integer type")),
     }
 }
 
@@ -118,12 +127,16 @@ impl<'a> Op<'a> {
 
     /// The positions of the operands whose last bits may differ from ONNX Runtime's.
     pub fn inexact_operands(&self) -> impl Iterator<Item = usize> {
-        self.given()
-            .filter(|&operand| self.fact(operand).is_ok_and(|fact| fact.is_inexact))
+        (0..self.arity()).filter(|&operand| self.fact(operand).is_ok_and(|fact| fact.is_inexact))
     }
 
     pub fn has(&self, operand: usize) -> bool {
         self.input(operand).is_ok()
+    }
+
+    /// `None` if the operand is omitted.
+    pub fn optional<T>(&self, operand: usize, read: fn(&Self, usize) -> Inferred<T>) -> Inferred<Option<T>> {
+        self.has(operand).then(|| read(self, operand)).transpose()
     }
 
     pub fn input(&self, operand: usize) -> Inferred<ValueId> {
@@ -145,9 +158,8 @@ impl<'a> Op<'a> {
 
     pub fn shape_of_rank<const RANK: usize>(&self, operand: usize) -> Inferred<[Dim; RANK]> {
         let shape = self.shape(operand)?;
-        shape
-            .try_into()
-            .or_else(|_| invalid(format!("its input {operand} is {}, not of rank {RANK}", dims(shape))))
+        let misfit = |_| Lack::Invalid(format!("its input {operand} is {}, not of rank {RANK}", dims(shape)));
+        shape.try_into().map_err(misfit)
     }
 
     pub fn count(&self, operand: usize) -> Inferred<usize> {
@@ -184,7 +196,7 @@ impl<'a> Op<'a> {
             (Content::Parts(parts), _) => Ok(parts.into()),
             (_, Ok(_)) if count > MAX_LIST => self.beyond_the_rule(),
             (_, Ok(tensor)) => Ok(tensor.scalars().map(Part::Known).collect()),
-            _ if count <= MAX_PARTS => Ok(vec![Part::Open(Open::new(self.cause(operand)?)); count].into()),
+            _ if count <= MAX_PARTS => Ok(vec![Part::open(self.cause(operand)?); count].into()),
             (_, Err(lack)) => Err(lack),
         }
     }
@@ -220,7 +232,7 @@ impl<'a> Op<'a> {
     pub fn parameter(&self, attribute: &str, operand: usize) -> Inferred<Option<Vec<Dim>>> {
         match self.ints(attribute) {
             Some(ints) => Ok(Some(ints.into_iter().map(Dim::Known).collect())),
-            None => self.has(operand).then(|| self.list(operand)).transpose(),
+            None => self.optional(operand, Self::list),
         }
     }
 
@@ -251,9 +263,8 @@ impl<'a> Op<'a> {
     }
 
     pub fn text(&self, attribute: &str, default: &'a str) -> &'a str {
-        self.node()
-            .find(attribute)
-            .map_or(default, |found| str::from_utf8(found.s()).unwrap_or("?"))
+        let found = self.node().find(attribute);
+        found.map_or(default, |found| str::from_utf8(found.s()).unwrap_or("?"))
     }
 
     /// The attribute `axis`, in a tensor of this rank.

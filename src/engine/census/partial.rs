@@ -1,7 +1,7 @@
 //! Following single elements through small tensors of which others are not known, as in the shape `[batch, 12, 64]`.
 
 use super::{
-    fact::{Content, Dim, Open, Part},
+    fact::{Content, Dim, Number, Open, Part},
     op::{Layout, MAX_PARTS, Op, Out},
     registry::{Compute, Elementwise, Kernel, broadcast_indices},
 };
@@ -18,9 +18,7 @@ pub fn evaluate(op: &Op, kernel: &Kernel, layout: &Layout) -> Option<Vec<Vec<Par
     match kernel {
         Kernel::Measures(measure) => {
             let part = |dim| match dim {
-                Dim::Known(extent) => DType::I64
-                    .holds(Scalar::Int(extent))
-                    .then_some(Part::Known(Scalar::Int(extent))),
+                Dim::Known(extent) => i64::try_from(extent).is_ok().then_some(Part::Known(Scalar::Int(extent))),
                 Dim::Open(open) => Some(Part::Open(Open { is_extent: true, ..open })),
             };
             Some(vec![measure(op).ok()?.into_iter().map(part).collect::<Option<_>>()?])
@@ -37,7 +35,7 @@ fn small_parts(op: &Op, operand: usize) -> Option<(Vec<usize>, Vec<Part>)> {
     let fact = op.fact(operand).ok()?;
     let count = op.count(operand).ok().filter(|&count| count <= MAX_PARTS)?;
     let parts = match fact.content {
-        Content::Unknown => vec![Part::Open(Open::new(fact.blocker?)); count],
+        Content::Unknown => vec![Part::open(fact.blocker?); count],
         _ => op.parts(operand).ok()?.into_owned(),
     };
     Some((fact.complete_shape()?, parts))
@@ -75,11 +73,8 @@ fn computed(op: &Op, kernel: Elementwise, out: &Out) -> Option<Vec<Part>> {
     let mut sources = Vec::new();
     for operand in 0..op.arity() {
         let (shape, parts) = small_parts(op, operand).filter(|(shape, _)| shape.len() <= out.shape.len())?;
-        sources.push(
-            broadcast_indices(&shape, out.shape)
-                .map(|at| parts.get(at).copied())
-                .collect::<Option<Vec<_>>>()?,
-        );
+        let spread = broadcast_indices(&shape, out.shape).map(|at| parts.get(at).copied());
+        sources.push(spread.collect::<Option<Vec<_>>>()?);
     }
     let element = |index: usize| {
         let operands: Vec<_> = sources.iter().map(|parts| parts[index]).collect();
@@ -88,7 +83,7 @@ fn computed(op: &Op, kernel: Elementwise, out: &Out) -> Option<Vec<Part>> {
                 let result = Out { shape: &[], ..*out }.collect([kernel(op, &scalars)]).ok()?;
                 Some(Part::Known(result.scalar(0)))
             }
-            Err(cause) => Some(shortcut(op, out.dtype, &operands).unwrap_or(Part::Open(Open::new(cause)))),
+            Err(cause) => Some(shortcut(op, out.dtype, &operands).unwrap_or(Part::open(cause))),
         }
     };
     (0..out.len()).map(element).collect()
@@ -96,7 +91,7 @@ fn computed(op: &Op, kernel: Elementwise, out: &Out) -> Option<Vec<Part>> {
 
 /// What can be said of a result although an operand is open.
 fn shortcut(op: &Op, dtype: DType, operands: &[Part]) -> Option<Part> {
-    use Part::{Known, Open};
+    use Number::{Known, Open};
     use Scalar::{Bool, Int};
     match (op.node().op_type(), operands) {
         ("Where", &[Known(Bool(takes_first)), first, second]) => Some(if takes_first { first } else { second }),

@@ -19,10 +19,13 @@ use crate::{
 /// A sparse `Constant` is written out in full up to this size.
 const MAX_SPARSE_CONSTANT_BYTES: usize = 64 << 10;
 
+type Facts = TiVec<ValueId, Fact>;
+type Rulings = TiVec<NodeId, Ruling>;
+
 struct Pass<'a> {
     graph: &'a Operators,
-    facts: TiVec<ValueId, Fact>,
-    rulings: TiVec<NodeId, Ruling>,
+    facts: Facts,
+    rulings: Rulings,
     /// Of the open number that was named last.
     last_identity: u32,
     main_budget: Budget,
@@ -30,21 +33,13 @@ struct Pass<'a> {
     inner_budget: Budget,
 }
 
-pub fn run(
-    graph: &Operators,
-    inputs: Vec<(ValueId, Fact)>,
-    budget: usize,
-) -> (TiVec<ValueId, Fact>, TiVec<NodeId, Ruling>) {
-    let given = inputs.iter().flat_map(|(_, fact)| fact.shape.iter().flatten());
-    let identities = given.filter_map(|dim| match dim {
-        Dim::Open(open) => Some(open.identity),
-        Dim::Known(_) => None,
-    });
+/// The open numbers of the inputs have the identities up to `last_identity`.
+pub fn run(graph: &Operators, inputs: Vec<(ValueId, Fact)>, last_identity: u32, budget: usize) -> (Facts, Rulings) {
     let mut pass = Pass {
         graph,
         facts: graph.values.keys().map(|value| stored_fact(graph, value)).collect(),
         rulings: ti_vec![Ruling::new(Status::Constant); graph.nodes.len()],
-        last_identity: identities.max().unwrap_or(0),
+        last_identity,
         main_budget: Budget::new(budget),
         inner_budget: Budget::new(budget),
     };
@@ -70,9 +65,9 @@ impl Pass<'_> {
         let operator = &graph.nodes[id];
         let proto = graph.proto(id);
         if proto.is("Constant") {
-            operator
-                .makes()
-                .for_each(|value| self.facts[value] = constant_fact(graph, id, value));
+            for value in operator.makes() {
+                self.facts[value] = constant_fact(graph, id, value);
+            }
             return;
         }
         let opset = graph.opset(id);
@@ -88,10 +83,9 @@ impl Pass<'_> {
             opset: opset.unwrap_or(0),
             stand_ins: &[],
         };
-        let budget = if operator.body == MAIN {
-            &mut self.main_budget
-        } else {
-            &mut self.inner_budget
+        let budget = match operator.body {
+            MAIN => &mut self.main_budget,
+            _ => &mut self.inner_budget,
         };
         let (ruling, made) = judge(&op, entry, budget);
         self.rulings[id] = ruling;
@@ -132,11 +126,7 @@ impl Pass<'_> {
         }
         match self.graph.stored(operand) {
             Ok(tensor) => Fact::of(tensor.clone()),
-            Err(_) => Fact {
-                content: Content::Unknown,
-                blocker: Some(Blocker::Unreadable(operand)),
-                ..fact.clone()
-            },
+            Err(_) => Fact::new(fact.dtype, fact.shape.clone()).unreadable(operand),
         }
     }
 
@@ -205,7 +195,7 @@ fn constant_fact(graph: &Operators, node: NodeId, value: ValueId) -> Fact {
     if let Some(tensor) = graph.constant(value) {
         return Fact::of(tensor);
     }
-    let blocker = Blocker::Unreadable(value);
+
     let declared = match graph.proto(node).attribute.first() {
         Some(attribute) if attribute.name() == "value_string" => declared_fact(None, &[]),
         Some(attribute) if attribute.name() == "value_strings" => {
@@ -221,7 +211,7 @@ fn constant_fact(graph: &Operators, node: NodeId, value: ValueId) -> Fact {
                 None => sparse_fact(sparse),
             }
         }
-        _ => Fact::new(None, Err(blocker)),
+        _ => Fact::new(None, Err(Blocker::Unreadable(value))),
     };
-    Fact { blocker: Some(blocker), ..declared }
+    declared.unreadable(value)
 }

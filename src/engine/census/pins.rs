@@ -49,10 +49,8 @@ impl FromStr for Pin {
     fn from_str(text: &str) -> Result<Self, PinError> {
         let (name, extents) = text.rsplit_once('=').ok_or(PinError::NoEquals)?;
         let words = extents.trim().trim_matches(['[', ']', '(', ')']).split_terminator([',', 'x']);
-        Ok(Self {
-            name: name.trim().into(),
-            extents: words.map(parse_extent).collect::<Result<_, _>>()?,
-        })
+        let extents = words.map(parse_extent).collect::<Result<_, _>>()?;
+        Ok(Self { name: name.trim().into(), extents })
     }
 }
 
@@ -67,11 +65,8 @@ fn parse_extent(word: &str) -> Result<Option<usize>, PinError> {
 
 impl fmt::Display for Pin {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let extents: Vec<_> = self
-            .extents
-            .iter()
-            .map(|extent| extent.map_or("?".into(), |n| n.to_string()))
-            .collect();
+        let text = |extent: &Option<usize>| extent.map_or("?".into(), |n| n.to_string());
+        let extents: Vec<_> = self.extents.iter().map(text).collect();
         write!(f, "{}={}", self.name, extents.join(","))
     }
 }
@@ -87,7 +82,8 @@ pub struct Pins {
 #[derive(Default)]
 pub struct FreeDims {
     pub list: Vec<FreeDim>,
-    /// The index into `list` of each identity, from identity 1 on. Inputs that share a symbol are not taken to be equal.
+    /// The index into `list` of each identity, from identity 1 on.
+    /// Inputs that share a symbol are not taken to be equal.
     identities: Vec<usize>,
     by_name: HashMap<String, usize>,
 }
@@ -103,6 +99,10 @@ impl FreeDims {
     /// All but those that stand for an input of no declared rank.
     pub fn axes(&self) -> impl Iterator<Item = &FreeDim> {
         self.list.iter().filter(|free| free.axis.is_some())
+    }
+
+    pub fn last_identity(&self) -> u32 {
+        self.identities.len() as u32
     }
 
     pub fn name_of(&self, identity: u32) -> Option<&str> {
@@ -121,9 +121,10 @@ impl FreeDims {
     fn open(&mut self, name: String, input: ValueId, axis: usize) -> Dim {
         let index = self.index_of(name, input, Some(axis));
         self.identities.push(index);
+        let cause = Blocker::Unpinned(index);
         Dim::Open(Open {
-            identity: self.identities.len() as u32,
-            cause: Blocker::Unpinned(index),
+            identity: self.last_identity(),
+            cause,
             is_extent: true,
         })
     }
@@ -149,58 +150,40 @@ impl Pins {
     /// The fact of each input.
     pub(super) fn apply(&self, graph: &Operators) -> Result<(Vec<(ValueId, Fact)>, FreeDims), CensusError> {
         let mut free = FreeDims::default();
-        let facts = graph
-            .inputs()
-            .map(|(input, _)| Ok((input, self.fact(graph, input, &mut free)?)));
-        Ok((facts.collect::<Result<_, CensusError>>()?, free))
+        let fact = |(input, _)| Ok((input, self.fact(graph, input, &mut free)?));
+        let facts = graph.inputs().map(fact).collect::<Result<_, CensusError>>()?;
+        Ok((facts, free))
     }
 
     fn fact(&self, graph: &Operators, input: ValueId, free: &mut FreeDims) -> Result<Fact, CensusError> {
         let name = &*graph.values[input].name;
         let signature = graph.signature(input);
-        let pin = self.shapes.get(name);
-        if let Some(pin) = pin
-            && !signature.allows(None, pin.len(), |axis| pin[axis])
-        {
-            return Err(CensusError::AgainstModel {
-                input: name.into(),
-                pinned: extents_text(pin),
-                declared: signature.to_string(),
-            });
+        let pin = self.shapes.get(name).map(Vec::as_slice);
+        let pinned = || extents_text(pin.unwrap_or_default());
+        if pin.is_some_and(|pin| !signature.allows(None, pin.len(), |axis| pin[axis])) {
+            let declared = signature.to_string();
+            return Err(CensusError::AgainstModel { input: name.into(), pinned: pinned(), declared });
         }
-        let shape = match signature.shape.or_else(|| Some(vec![GraphDim::Unknown; pin?.len()])) {
-            Some(declared) => Ok(self.shape(name, input, declared, free)?),
-            None => Err(Blocker::Unpinned(free.index_of(name.into(), input, None))),
+        let Some(declared) = signature.shape.or_else(|| Some(vec![GraphDim::Unknown; pin?.len()])) else {
+            let unpinned = Blocker::Unpinned(free.index_of(name.into(), input, None));
+            return Ok(Fact::of_input(input, signature.dtype, Err(unpinned)));
         };
-        Ok(Fact::of_input(input, signature.dtype, shape))
-    }
-
-    fn shape(
-        &self,
-        name: &str,
-        input: ValueId,
-        declared: Vec<GraphDim>,
-        free: &mut FreeDims,
-    ) -> Result<Shape, CensusError> {
-        let pin = self.shapes.get(name).map_or(&[][..], Vec::as_slice);
         let extent = |(axis, dim): (usize, GraphDim)| {
             let symbol = match dim {
                 GraphDim::Fixed(extent) => return Ok(Dim::Known(extent as i128)),
                 GraphDim::Symbol(symbol) => symbol,
                 GraphDim::Unknown => axis_name(name, axis),
             };
-            match (pin.get(axis).copied().flatten(), self.symbols.get(&symbol).copied()) {
-                (Some(own), Some(size)) if own != size => Err(CensusError::AgainstSymbol {
-                    input: name.into(),
-                    pinned: extents_text(pin),
-                    symbol,
-                    size,
-                }),
+            match (pin.and_then(|pin| *pin.get(axis)?), self.symbols.get(&symbol).copied()) {
+                (Some(own), Some(size)) if own != size => {
+                    Err(CensusError::AgainstSymbol { input: name.into(), pinned: pinned(), symbol, size })
+                }
                 (Some(extent), _) | (_, Some(extent)) => Ok(Dim::Known(extent as i128)),
                 (None, None) => Ok(free.open(symbol, input, axis)),
             }
         };
-        declared.into_iter().enumerate().map(extent).collect()
+        let shape = declared.into_iter().enumerate().map(extent).collect::<Result<Shape, _>>()?;
+        Ok(Fact::of_input(input, signature.dtype, Ok(shape)))
     }
 }
 
@@ -210,9 +193,6 @@ pub fn axis_name(input: &str, axis: usize) -> String {
 }
 
 fn extents_text(extents: &[Option<usize>]) -> String {
-    let extents: Vec<_> = extents
-        .iter()
-        .map(|extent| extent.map_or(GraphDim::Unknown, GraphDim::Fixed))
-        .collect();
-    dims(&extents)
+    let dim = |extent: &Option<usize>| extent.map_or(GraphDim::Unknown, GraphDim::Fixed);
+    dims(&extents.iter().map(dim).collect::<Vec<_>>())
 }

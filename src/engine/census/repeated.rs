@@ -21,10 +21,8 @@ pub fn contract_pins(program: &Program, component: ComponentId, graph: &Operator
         let is_allowed = graph.signature(input).allows(None, extents.len(), |axis| extents[axis]);
         is_allowed.then(|| (port.to_owned(), extents))
     };
-    Pins {
-        shapes: graph.inputs().filter_map(pin).collect(),
-        ..Pins::default()
-    }
+    let shapes = graph.inputs().filter_map(pin).collect();
+    Pins { shapes, ..Pins::default() }
 }
 
 /// Those of the port's own contract, or else those on which all values that are bound to it agree.
@@ -34,9 +32,8 @@ fn port_extents(plan: &Plan, id: ComponentId, port: &str) -> Option<Vec<Option<u
     if let Some(own) = component.inputs.get(port).filter(|contract| contract.is_sound()) {
         return Some(extents(own));
     }
-    let reads = plan
-        .calls_of(id)
-        .filter_map(|(_, invoke)| invoke.inputs.iter().find(|(name, _)| &**name == port));
+    let calls = plan.calls_of(id);
+    let reads = calls.filter_map(|(_, invoke)| invoke.inputs.iter().find(|(name, _)| &**name == port));
     let mut bound = reads.map(|(_, read)| plan.contract(read.value).map(extents));
     let first = bound.next()??;
     bound.all(|other| other.as_ref() == Some(&first)).then_some(first)
@@ -44,11 +41,8 @@ fn port_extents(plan: &Plan, id: ComponentId, port: &str) -> Option<Vec<Option<u
 
 /// Whether the operation invokes a graph that draws random numbers, or one that cannot be read.
 fn may_draw(program: &Program, op: usize) -> bool {
-    let graph = program
-        .plan
-        .invoke_at(op)
-        .and_then(|invoke| program.operators(invoke.component?));
-    match graph {
+    let component = program.plan.invoke_at(op).and_then(|invoke| invoke.component);
+    match component.and_then(|id| program.operators(id)) {
         Some(Ok(graph)) => graph.nodes.iter().any(|node| node.is_random),
         Some(Err(_)) => true,
         None => false,
@@ -64,9 +58,8 @@ pub fn steady_ports(program: &Program) -> TiVec<ComponentId, Option<HashSet<Stri
         let mut unsteady = HashSet::new();
         for (op, invoke) in plan.calls_of(component) {
             let Some(each) = plan.loop_around(op) else { continue };
-            let changing = by_loop
-                .entry(each.test)
-                .or_insert_with(|| program.dataflow.changing_in(plan, each, |op| may_draw(program, op)));
+            let find_changing = || program.dataflow.changing_in(plan, each, |op| may_draw(program, op));
+            let changing = by_loop.entry(each.test).or_insert_with(find_changing);
             for (port, read) in &invoke.inputs {
                 bound.get_or_insert_default().insert(port.to_string());
                 if changing.contains(&read.value) {
@@ -84,18 +77,15 @@ impl Census {
     pub fn repeated(&self, steady_ports: &HashSet<String>) -> Vec<NodeId> {
         let graph = &self.graph;
         let mut changes: TiVec<ValueId, _> = ti_vec![false; graph.values.len()];
-        graph
-            .inputs()
-            .for_each(|(input, _)| changes[input] = !steady_ports.contains(&*graph.values[input].name));
+        for (input, _) in graph.inputs() {
+            changes[input] = !steady_ports.contains(self.value_name(input));
+        }
         let mut repeated = Vec::new();
         for &node in &graph.main().order {
             let ruling = &self.rulings[node];
-            let is_changing = match ruling.blocker {
-                None => false,
-                Some(blocker) => {
-                    blocker == Blocker::Random(node) || graph.nodes[node].reads().any(|value| changes[value])
-                }
-            };
+            let reads_changing = || graph.nodes[node].reads().any(|value| changes[value]);
+            let draws = ruling.blocker == Some(Blocker::Random(node));
+            let is_changing = draws || (ruling.blocker.is_some() && reads_changing());
             graph.nodes[node].makes().for_each(|value| changes[value] = is_changing);
             if !is_changing && ruling.status == Status::Runtime {
                 repeated.push(node);

@@ -9,7 +9,7 @@ use super::{Advice, Cause, Census, CensusError, Depth, Pin, Pins, error::Pinnabl
 use crate::{
     finding::Finding,
     graph::{
-        operators::{NodeId, Operators},
+        operators::{NodeId, Operators, ValueId},
         workflow::{ComponentId, Program},
     },
 };
@@ -94,10 +94,8 @@ impl Subject {
     /// By input: its extents under the pins, if its rank is known.
     pub fn input_extents(&self) -> Result<HashMap<String, Option<Extents>>, CensusError> {
         let (facts, _) = self.pins().apply(&self.graph)?;
-        Ok(facts
-            .into_iter()
-            .map(|(input, fact)| (self.graph.values[input].name.to_string(), fact.extents()))
-            .collect())
+        let name = |input: ValueId| self.graph.values[input].name.to_string();
+        Ok(facts.into_iter().map(|(input, fact)| (name(input), fact.extents())).collect())
     }
 
     pub fn check_pins(&self) -> Result<(), CensusError> {
@@ -111,19 +109,16 @@ impl Subject {
             (&self.seen, "seen"),
             (&self.declared, "contract"),
         ];
-        origins
-            .into_iter()
-            .find(|(pins, _)| pins.shapes.contains_key(input))
-            .map(|(_, origin)| origin)
+        let (_, origin) = origins.into_iter().find(|(pins, _)| pins.shapes.contains_key(input))?;
+        Some(origin)
     }
 }
 
 /// A graph that is refused adds its findings and is left out.
 pub fn of_program(program: &Program, findings: &mut Vec<Finding>) -> Vec<Subject> {
     let mut subjects = Vec::new();
-    for ((id, (name, _)), steady_ports) in
-        program.plan.components.iter_enumerated().zip(repeated::steady_ports(program))
-    {
+    for (id, steady_ports) in repeated::steady_ports(program).into_iter_enumerated() {
+        let (name, _) = &program.plan.components[id];
         match program.operators(id) {
             Some(Ok(graph)) => subjects.push(Subject {
                 component: Some(id),
@@ -144,40 +139,32 @@ pub fn of_program(program: &Program, findings: &mut Vec<Finding>) -> Vec<Subject
 /// A name goes to every graph that has it, and `component.name` to one.
 pub fn pin(subjects: &mut [Subject], shapes: &[Pin], symbols: &[(String, usize)]) -> Result<(), CensusError> {
     for pin in shapes {
-        assign(subjects, Pinnable::Input, &pin.name, |pins, name| {
-            _ = pins.shapes.insert(name, pin.extents.clone())
-        })?;
+        for (index, name) in find(subjects, Pinnable::Input, &pin.name)? {
+            subjects[index].asked.shapes.insert(name, pin.extents.clone());
+        }
     }
     for (symbol, size) in symbols {
-        assign(subjects, Pinnable::FreeDimension, symbol, |pins, name| {
-            _ = pins.symbols.insert(name, *size)
-        })?;
+        for (index, name) in find(subjects, Pinnable::FreeDimension, symbol)? {
+            subjects[index].asked.symbols.insert(name, *size);
+        }
     }
     Ok(())
 }
 
-fn assign(
-    subjects: &mut [Subject],
-    kind: Pinnable,
-    typed: &str,
-    set: impl Fn(&mut Pins, String),
-) -> Result<(), CensusError> {
+/// The place of each subject that has the name, with what it is called there.
+fn find(subjects: &[Subject], kind: Pinnable, typed: &str) -> Result<Vec<(usize, String)>, CensusError> {
     let names_in = |graph: &Operators| match kind {
         Pinnable::Input => graph.input_names().into_iter().map(str::to_owned).collect(),
         Pinnable::FreeDimension => graph.symbols(),
     };
-    let mut is_found = false;
-    for subject in subjects.iter_mut() {
+    let mut found = Vec::new();
+    for (index, subject) in subjects.iter().enumerate() {
         let unqualified = typed.strip_prefix(&subject.name).and_then(|rest| rest.strip_prefix('.'));
-        for name in names_in(&subject.graph) {
-            if name == typed || Some(&*name) == unqualified {
-                set(&mut subject.asked, name);
-                is_found = true;
-            }
-        }
+        let is_meant = |name: &String| name == typed || Some(&**name) == unqualified;
+        found.extend(names_in(&subject.graph).into_iter().filter(is_meant).map(|name| (index, name)));
     }
-    if is_found {
-        return Ok(());
+    if !found.is_empty() {
+        return Ok(found);
     }
     let mut seen = HashSet::new();
     let names = subjects.iter().flat_map(|subject| names_in(&subject.graph));

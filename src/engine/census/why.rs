@@ -53,24 +53,15 @@ impl Census {
             return self.why_not_folded(start);
         };
         let fault = self.rulings[start].fault.as_deref().unwrap_or_default();
-        let mut reasons = vec![Reason {
-            node: Some(start),
-            text: format!("{} cannot run: {fault}{}", self.graph.title(start), self.operands_text(start)),
-        }];
-        let step = |&node: &NodeId| Reason {
-            node: Some(node),
-            text: format!(
-                "the size {} comes through {}{}",
-                misfit.size,
-                self.graph.title(node),
-                self.operands_text(node)
-            ),
-        };
-        reasons.extend(misfit.chain.iter().map(step));
-        reasons.push(Reason {
-            node: self.graph.producer(misfit.constant),
-            text: self.misfit_text(&misfit),
-        });
+        let text = format!("{} cannot run: {fault}{}", self.graph.title(start), self.operands_text(start));
+        let mut reasons = vec![Reason { node: Some(start), text }];
+        for &node in &misfit.chain {
+            let title = self.graph.title(node);
+            let text = format!("the size {} comes through {title}{}", misfit.size, self.operands_text(node));
+            reasons.push(Reason { node: Some(node), text });
+        }
+        let node = self.graph.producer(misfit.constant);
+        reasons.push(Reason { node, text: self.misfit_text(&misfit) });
         reasons
     }
 
@@ -118,18 +109,15 @@ impl Census {
             return is_symbolic.then(|| format!("{title} needs the shape of {}", self.operand_text(measured)));
         };
         // Exporters name most values after their nodes, and the next line names the node.
-        let is_named_after_next =
-            next.is_some_and(|next| self.graph.values[value].name.starts_with(&self.graph.label(next)));
-        Some(if is_named_after_next {
-            format!("{title} reads {} from the next", self.fact_text(value))
-        } else {
-            format!("{title} reads {}", self.operand_text(value))
-        })
+        if next.is_some_and(|next| self.value_name(value).starts_with(&self.graph.label(next))) {
+            return Some(format!("{title} reads {} from the next", self.fact_text(value)));
+        }
+        Some(format!("{title} reads {}", self.operand_text(value)))
     }
 
     /// `` `shape` int64[3] = [?,12,64] ``
     pub fn operand_text(&self, value: ValueId) -> String {
-        format!("`{}` {}", self.graph.values[value].name, self.fact_text(value))
+        format!("`{}` {}", self.value_name(value), self.fact_text(value))
     }
 
     fn fact_text(&self, value: ValueId) -> String {
@@ -147,11 +135,10 @@ impl Census {
             Part::Open(open) => self.name_of(Dim::Open(open)).unwrap_or("?").into(),
         };
         let elements: Vec<_> = self.parts(value)?.into_iter().map(text).collect();
-        Some(if shape.is_empty() {
-            elements.concat()
-        } else {
-            dims(&elements)
-        })
+        if shape.is_empty() {
+            return Some(elements.concat());
+        }
+        Some(dims(&elements))
     }
 
     /// What the registry says of the node.
@@ -165,70 +152,65 @@ impl Census {
     }
 
     fn operands_text(&self, node: NodeId) -> String {
-        let operands: Vec<_> = self.graph.nodes[node]
-            .reads()
-            .take(MAX_OPERANDS_SHOWN)
-            .map(|value| self.operand_text(value))
-            .collect();
+        let shown = self.graph.nodes[node].reads().take(MAX_OPERANDS_SHOWN);
+        let operands: Vec<_> = shown.map(|value| self.operand_text(value)).collect();
         if operands.is_empty() {
-            String::new()
-        } else {
-            format!(". Its operands: {}", operands.join(", "))
+            return String::new();
+        }
+        format!(". Its operands: {}", operands.join(", "))
+    }
+
+    /// Why the value of an input is not known.
+    fn input_text(&self, value: ValueId) -> String {
+        let graph = &self.graph;
+        let name = self.value_name(value);
+        match (graph.bodies[graph.values[value].body].holder(), graph.storage(value)) {
+            (Some(holder), _) => format!("`{name}` gets its value from {} as that runs", graph.title(holder)),
+            (_, Some(_)) => {
+                format!("`{name}` is an initializer that is listed as an input too, so a run may replace it")
+            }
+            _ => format!("`{name}` is an input, so its value comes at run time"),
         }
     }
 
     pub(super) fn explain(&self, blocker: Blocker) -> String {
         let graph = &self.graph;
-        let title = blocker.node().map(|node| self.graph.title(node)).unwrap_or_default();
+        let title = blocker.node().map(|node| graph.title(node)).unwrap_or_default();
+        let operands = || blocker.node().map(|node| self.operands_text(node)).unwrap_or_default();
         match blocker {
-            Blocker::Input(value) if let Some(holder) = graph.bodies[graph.values[value].body].holder() => {
-                format!("`{}` gets its value from {} as that runs", graph.values[value].name, graph.title(holder))
-            }
-            Blocker::Input(value) if graph.storage(value).is_some() => {
-                format!(
-                    "`{}` is an initializer that is listed as an input too, so a run may replace it",
-                    graph.values[value].name
-                )
-            }
-            Blocker::Input(value) => {
-                format!("`{}` is an input, so its value comes at run time", graph.values[value].name)
-            }
+            Blocker::Input(value) => self.input_text(value),
             Blocker::Random(node) if is_random_op(graph.proto(node).op_type()) => {
                 format!("{title} draws random numbers, which differ between runs even with a seed")
             }
             Blocker::Random(_) => format!("{title} may draw random numbers, as training Dropout does or in its body"),
             Blocker::Unpinned(index) => {
                 let free = &self.free.list[index];
-                let input = &graph.values[free.input].name;
+                let input = self.value_name(free.input);
                 match free.axis {
                     Some(axis) => format!("`{}`, axis {axis} of the input `{input}`, is not pinned", free.name),
                     None => format!("the input `{input}` declares no shape, and is not pinned"),
                 }
             }
-            Blocker::DataShape(node) => {
-                format!(
-                    "the shape that {title} gives follows values of the run, so no pin fixes it{}",
-                    self.operands_text(node)
-                )
+            Blocker::DataShape(_) => {
+                format!("the shape that {title} gives follows values of the run, so no pin fixes it{}", operands())
             }
             Blocker::NoShapeRule(node) => match &self.rulings[node].coverage {
                 Coverage::Unregistered(why) if !matches!(why, Unregistered::NoKernel(_)) => {
                     format!("the shape that {title} gives is not known: {why}")
                 }
-                _ => format!("the shape rule of {title} does not cover this case{}", self.operands_text(node)),
+                _ => format!("the shape rule of {title} does not cover this case{}", operands()),
             },
             Blocker::Unregistered(node) | Blocker::Guard(node) => {
-                format!("{title} has all it needs, but {}{}", self.guard_text(node), self.operands_text(node))
+                format!("{title} has all it needs, but {}{}", self.guard_text(node), operands())
             }
             Blocker::Refused(node) => {
                 let why = self.rulings[node].fault.as_deref().unwrap_or_default();
-                format!("{title} fails: {why}{}", self.operands_text(node))
+                format!("{title} fails: {why}{}", operands())
             }
             Blocker::Unreadable(value) => {
-                let why = self
-                    .read_error(value)
-                    .map_or("it is not a dense tensor of numbers".into(), |why| why.to_string());
-                format!("`{}` has a shape but no value: {why}", graph.values[value].name)
+                let why = self.read_error(value).map(|why| why.to_string());
+                let why = why.as_deref().unwrap_or("it is not a dense tensor of numbers");
+                format!("`{}` has a shape but no value: {why}", self.value_name(value))
             }
         }
     }
@@ -244,7 +226,7 @@ impl Census {
     fn label(&self, blocker: Blocker) -> String {
         let op = |node| self.graph.proto(node).full_op();
         match blocker {
-            Blocker::Input(value) => format!("the input `{}`", self.graph.values[value].name),
+            Blocker::Input(value) => format!("the input `{}`", self.value_name(value)),
             Blocker::Random(node) => format!("random {}", self.graph.title(node)),
             Blocker::Unpinned(index) => format!("`{}` is not pinned", self.free.list[index].name),
             Blocker::DataShape(node) => format!("run-time shape of {}", self.graph.title(node)),
@@ -267,11 +249,12 @@ impl Census {
         let mut by_label = BTreeMap::new();
         for (blocker, held) in by_blocker {
             let label = self.label(blocker);
-            by_label
-                .entry(label.clone())
-                .or_insert(Cause { label, node: blocker.node(), held: Vec::new() })
-                .held
-                .extend(held);
+            let cause = Cause {
+                label: label.clone(),
+                node: blocker.node(),
+                held: Vec::new(),
+            };
+            by_label.entry(label).or_insert(cause).held.extend(held);
         }
         let mut causes: Vec<_> = by_label.into_values().collect();
         causes.sort_by_key(|cause| Reverse(cause.held.len()));

@@ -46,12 +46,8 @@ pub fn write(census: &Census, path: &Path) -> Result<(String, Option<Finding>), 
     let source = &census.graph.model;
     check_writable(source, path)?;
     let draft = folded(census);
-    let mut summary = format!(
-        "wrote {}: {} of {}",
-        path.display(),
-        draft.graph.node.len(),
-        counted(source.graph.node.len(), "node")
-    );
+    let all_nodes = counted(source.graph.node.len(), "node");
+    let mut summary = format!("wrote {}: {} of {all_nodes}", path.display(), draft.graph.node.len());
     if census.graph.bodies.len() > 1 {
         summary += ", with subgraphs and functions as they were";
     }
@@ -69,10 +65,8 @@ pub fn write(census: &Census, path: &Path) -> Result<(String, Option<Finding>), 
         });
     }
     if model.is_too_large() {
-        return Err(WriteError::new(
-            path,
-            io::Error::other("it would pass protobuf's limit of 2 GiB; try a smaller --budget"),
-        ));
+        let why = io::Error::other("it would pass protobuf's limit of 2 GiB; try a smaller --budget");
+        return Err(WriteError::new(path, why));
     }
     let mut batch = Batch::new(COMMAND, path);
     data.stage(&mut batch)?;
@@ -87,11 +81,8 @@ pub fn write(census: &Census, path: &Path) -> Result<(String, Option<Finding>), 
 fn folded(census: &Census) -> Draft<'_> {
     let graph = &*census.graph;
     let old = &graph.model.graph;
-    let is_folded = |value: ValueId| {
-        graph
-            .producer(value)
-            .is_some_and(|node| census.rulings[node].status == Status::Folded)
-    };
+    let status_of = |value: ValueId| graph.producer(value).map(|node| census.rulings[node].status);
+    let is_folded = |value: ValueId| status_of(value) == Some(Status::Folded);
     let outputs: HashSet<_> = graph.main().results().collect();
     let computed: Vec<_> = graph.main().results().filter(|&value| !is_folded(value)).collect();
     let kept = Excerpt::leading_to(graph, &computed, is_folded);
@@ -116,19 +107,15 @@ fn folded(census: &Census) -> Draft<'_> {
             }
             Source::Initializer(_) if is_used => draft.copy_initializer(graph, value),
             Source::Node(_) if is_used && is_folded(value) => {
-                let stored = census.facts[value]
-                    .value()
-                    .map(|tensor| TensorProto::of(&graph.values[value].name, tensor));
-                draft.graph.initializer.extend(stored);
+                let stored = |tensor| TensorProto::of(census.value_name(value), tensor);
+                draft.graph.initializer.extend(census.facts[value].value().map(stored));
             }
             _ => {}
         }
     }
     if graph.model.lists_weights_as_inputs() {
-        draft
-            .graph
-            .input
-            .extend(draft.graph.initializer.iter().map(TensorProto::as_input));
+        let weights = draft.graph.initializer.iter().map(TensorProto::as_input);
+        draft.graph.input.extend(weights);
     }
     draft
 }

@@ -128,10 +128,8 @@ impl Lineage {
 
     /// The nodes and edges that do not say how to get their values, each with a rule that refuses it.
     pub fn unusable(&self) -> HashMap<Vertex, &'static Rule> {
-        let findings = self.breaches_of(|rule| !rule.keeps_values);
-        findings
-            .filter_map(|finding| Some((self.vertex_of(finding)?, finding.rule)))
-            .collect()
+        let refused = |finding: &Finding| Some((self.vertex_of(finding)?, finding.rule));
+        self.breaches_of(|rule| !rule.keeps_values).filter_map(refused).collect()
     }
 
     pub fn manifest(&self) -> &Manifest<'_> {

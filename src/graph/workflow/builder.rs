@@ -159,9 +159,8 @@ impl PlanBuilder {
 
     pub fn output(&mut self, name: impl Into<Name>, output: impl Into<Arc<Output>>) {
         let name = name.into();
-        self.plan
-            .outputs
-            .push(OutputSlot { name, output: output.into(), row_wise: false });
+        let output = output.into();
+        self.plan.outputs.push(OutputSlot { name, output, row_wise: false });
     }
 
     /// Puts the declarations in name order, and joins each step to those that it names.

@@ -31,12 +31,8 @@ pub fn compile(workflow: &Workflow) -> (Plan, Vec<Finding>) {
     plan.visible_at_end = compiler.scope.visible().iter().copied().collect();
     plan.dynamic_symbols = workflow.state.values().filter_map(|cell| dynamic_symbol(cell)).collect();
     let carried: HashSet<_> = plan.carries().map(|carry| &*plan.values[carry.inside].name).collect();
-    plan.uncarried_cells = workflow
-        .state
-        .keys()
-        .filter(|name| !carried.contains(&*name.text))
-        .cloned()
-        .collect();
+    let uncarried = workflow.state.keys().filter(|name| !carried.contains(&*name.text));
+    plan.uncarried_cells = uncarried.cloned().collect();
     (plan, compiler.scope.findings)
 }
 
@@ -85,10 +81,10 @@ impl Compiler<'_> {
         for (name, output) in &workflow.outputs {
             self.builder.output(name.clone(), output.clone());
         }
-        let inputs = workflow.inputs.iter();
-        let values: Vec<_> = inputs
-            .map(|(name, input)| self.builder.input(name.clone(), input.clone()))
-            .collect();
+        let mut values = Vec::new();
+        for (name, input) in &workflow.inputs {
+            values.push(self.builder.input(name.clone(), input.clone()));
+        }
         self.define(values.iter().copied());
         for (index, (name, input)) in workflow.inputs.iter().enumerate() {
             let Some(flag) = &input.present_as else { continue };
@@ -147,16 +143,10 @@ impl Compiler<'_> {
     fn invoke(&mut self, invoke: &written::Invoke, origin: &Origin) {
         let component = invoke.component.clone();
         self.require(&UNKNOWN_COMPONENT, "component", &component, &self.workflow.components);
-        let inputs = invoke
-            .inputs
-            .iter()
-            .map(|(port, value)| (port.clone(), self.read(value)))
-            .collect();
+        let inputs = Vec::from_iter(invoke.inputs.iter().map(|(port, value)| (port.clone(), self.read(value))));
         let outputs = Vec::from_iter(invoke.outputs.clone());
         let groups = self.workflow.serving.iter().flat_map(|serving| &serving.groups);
-        let guards = groups
-            .filter_map(|(name, group)| self.capacity_guard(&component, name, group))
-            .collect();
+        let guards = Vec::from_iter(groups.filter_map(|(name, group)| self.capacity_guard(&component, name, group)));
         let origin = origin.clone();
         let defined = self.builder.invoke(NewInvoke { component, inputs, outputs, guards, origin });
         self.define(defined);

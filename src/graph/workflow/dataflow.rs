@@ -82,7 +82,7 @@ impl Dataflow {
         }
     }
 
-    /// All that can be reached from the values. `follows` is given an edge between the vertex that is left and the next.
+    /// All that can be reached from the values. `follows` is given a vertex, an edge, and where that leads.
     fn reach(
         &self,
         values: Vec<ValueId>,
@@ -101,10 +101,9 @@ impl Dataflow {
                 Vertex::Value(value) => reached.values.insert(value),
             };
             for edge in self.graph.edges_directed(here, direction) {
-                let next = if direction == Outgoing {
-                    edge.target()
-                } else {
-                    edge.source()
+                let next = match direction {
+                    Outgoing => edge.target(),
+                    Incoming => edge.source(),
                 };
                 if follows(self.graph[here], *edge.weight(), self.graph[next]) {
                     pending.push(next);
@@ -196,9 +195,8 @@ impl Dataflow {
     pub fn unread_cells<'a>(&self, plan: &'a Plan) -> Vec<&'a Carry> {
         let of_steps = (0..self.op_count).flat_map(|op| reads(plan, op));
         let used = of_steps.chain(plan.serving.iter().map(|(_, read)| read.value)).collect();
-        let read = self
-            .reach(used, Incoming, |_, edge, _| matches!(edge, Edge::CopiedBy(_)))
-            .values;
+        let is_copy = |_, edge, _| matches!(edge, Edge::CopiedBy(_));
+        let read = self.reach(used, Incoming, is_copy).values;
         let is_local = |cell: &Cell| cell.management == Management::Workflow && cell.scope == CellScope::Invocation;
         let is_unread = |carry: &&Carry| is_local(&carry.cell) && carry.is_updated() && !read.contains(&carry.inside);
         plan.carries().filter(is_unread).collect()
@@ -209,12 +207,8 @@ fn reads(plan: &Plan, op: usize) -> Vec<ValueId> {
     match &plan.ops[op].kind {
         OpKind::Invoke(invoke) => {
             let of_guards = invoke.guards.iter().flat_map(|guard| [guard.capacity, guard.logical_lengths]);
-            invoke
-                .inputs
-                .iter()
-                .map(|(_, read)| read.value)
-                .chain(of_guards.flatten())
-                .collect()
+            let of_ports = invoke.inputs.iter().map(|(_, read)| read.value);
+            of_ports.chain(of_guards.flatten()).collect()
         }
         OpKind::Emit(emit) => {
             let reads = emit.value.iter().chain(&emit.when).chain(&emit.valid_length);

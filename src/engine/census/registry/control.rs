@@ -15,12 +15,9 @@ pub fn entries() -> Vec<Entry> {
         entry("Dropout", |op| Ok(vec![op.shape(0)?.to_vec(); 2]))
             .since(7)
             .attributes("ratio<12 seed")
-            .types(|op, slot| {
-                if slot == 0 || op.opset < 10 {
-                    op.dtype(0)
-                } else {
-                    Some(DType::Bool)
-                }
+            .types(|op, slot| match slot {
+                1.. if op.opset >= 10 => Some(DType::Bool),
+                _ => op.dtype(0),
             })
             .guard(|op| require(op.slots() == 1 || op.opset >= 12, || "its mask is not defined at this opset".into()))
             .computes(dropout),
@@ -41,20 +38,18 @@ impl Op<'_> {
     /// For each branch that may be taken, the fact of one of its outputs.
     fn branch_results(&self, slot: usize) -> Vec<Option<&Fact>> {
         let graph = self.graph;
-        let may_be_taken =
-            |&(_, taken): &(&str, bool)| self.scalar(0).ok().is_none_or(|flag| flag == Scalar::Bool(taken));
-        let result = |(name, _): (&str, bool)| {
-            let body = graph.nodes[self.id]
-                .bodies
-                .iter()
-                .find(|&&body| graph.attribute_of(body) == Some(name))?;
+        let result = |name: &&str| {
+            let mut bodies = graph.nodes[self.id].bodies.iter();
+            let body = bodies.find(|&&body| graph.attribute_of(body) == Some(*name))?;
             Some(&self.facts[(*graph.bodies[*body].outputs.get(slot)?)?])
         };
-        [("then_branch", true), ("else_branch", false)]
-            .into_iter()
-            .filter(may_be_taken)
-            .map(result)
-            .collect()
+        let names: &[&str] = match self.scalar(0) {
+            Ok(Scalar::Bool(true)) => &["then_branch"],
+            Ok(Scalar::Bool(false)) => &["else_branch"],
+            Ok(_) => &[],
+            Err(_) => &["then_branch", "else_branch"],
+        };
+        names.iter().map(result).collect()
     }
 }
 
@@ -75,8 +70,7 @@ fn branch_shapes(op: &Op) -> Inferred<Vec<Shape>> {
     };
     let shapes: Vec<_> = (0..op.slots()).map_while(agreed).collect();
     if shapes.is_empty() {
-        Err(cause.into())
-    } else {
-        Ok(shapes)
+        return Err(cause.into());
     }
+    Ok(shapes)
 }

@@ -6,8 +6,8 @@
 use std::cmp::Ordering;
 
 use super::{
-    Elementwise, Entry, Guard, Kernel, MICROSOFT, Precision::*, alike, entry, first_is_number, floats, is_bool,
-    is_number, like_first, numbers,
+    Elementwise, Entry, Guard, Kernel, Precision::*, alike, contrib, entry, first_is_number, floats, is_bool,
+    is_number, like, like_first, numbers,
 };
 use crate::{
     engine::census::{
@@ -54,13 +54,15 @@ pub fn entries() -> Vec<Entry> {
         Entry { shapes: like_first, ..each("Clip", clip_guard, clip) }.attributes("min<11 max<11"),
         unary("Cast", cast_guard, |op, x| cast(x[0], op.named_dtype("to", None)))
             .since(6).attributes("to saturate round_mode").types(|op, _| op.named_dtype("to", None)),
-        entry("CastLike", like_first).attributes("saturate round_mode").types(|op, _| op.dtype(1)).guard(|op| alike(op, 1..2, is_castable))
+        entry("CastLike", like_first).attributes("saturate round_mode").types(like::<1>)
+            .guard(|op| alike(op, 1..2, is_castable))
             .computes(|op, out| out.collect(op.value(0)?.scalars().map(|x| cast(x, Some(out.dtype))))),
         unary("Not", booleans, |_, x| Ok(Bool(!truth(x[0])))),
         unary("Neg", numbers, |_, x| Ok(either(x[0], |n| -n, |x| -x))),
         unary("Abs", numbers, |_, x| Ok(either(x[0], i128::abs, f64::abs))),
         unary("Relu", numbers, |_, x| Ok(either(x[0], |n| n.max(0), |x| if x < 0.0 { 0.0 } else { x }))),
-        unary("Sign", numbers, |_, x| Ok(either(x[0], i128::signum, |x| if x == 0.0 { 0.0 } else { x.signum() }))).precision(Steps),
+        unary("Sign", numbers, |_, x| Ok(either(x[0], i128::signum, |x| if x == 0.0 { 0.0 } else { x.signum() })))
+            .precision(Steps),
         unary("Floor", floats, |_, x| float(x, f64::floor)).precision(Steps),
         unary("Ceil", floats, |_, x| float(x, f64::ceil)).precision(Steps),
         unary("Round", floats, |_, x| float(x, f64::round_ties_even)).precision(Steps),
@@ -81,7 +83,7 @@ pub fn entries() -> Vec<Entry> {
         entry("BitShift", |op| broadcast_all(op, 2)).attributes("direction"),
         entry("Acos Acosh Asin Asinh Atanh BitwiseNot Celu Cosh Elu Gelu HardSigmoid HardSwish LeakyRelu Mish PRelu \
             Selu Shrink Sinh Softplus Softsign Swish ThresholdedRelu", like_first).attributes("*"),
-        entry("BiasAdd BiasGelu FastGelu Gelu QuickGelu", like_first).domain(MICROSOFT).attributes("*"),
+        contrib("BiasAdd BiasGelu FastGelu Gelu QuickGelu", like_first).attributes("*"),
     ]
 }
 
@@ -109,9 +111,8 @@ fn broadcast_all(op: &Op, arity: usize) -> Inferred<Vec<Shape>> {
     require(op.arity() == arity && op.given().count() == arity, || {
         format!("it takes {arity} inputs, and has {}", op.given().count())
     })?;
-    Ok(vec![
-        (0..arity).try_fold(Vec::new(), |shape, operand| broadcast(&shape, op.shape(operand)?))?,
-    ])
+    let shape = (0..arity).try_fold(Vec::new(), |shape, operand| broadcast(&shape, op.shape(operand)?))?;
+    Ok(vec![shape])
 }
 
 /// For each element of `to` in order, the index of its source in a tensor of the shape `from`.
@@ -121,18 +122,11 @@ pub fn broadcast_indices(from: &[usize], to: &[usize]) -> impl Iterator<Item = u
         step: usize,
         position: usize,
     }
-    let own_steps = strides(from)
-        .into_iter()
-        .zip(from)
-        .map(|(stride, &extent)| if extent == 1 { 0 } else { stride });
     // Innermost first. The source stands still along the axes that it lacks.
-    let steps = own_steps.rev().chain(std::iter::repeat(0));
-    let mut axes: Vec<_> = to
-        .iter()
-        .rev()
-        .zip(steps)
-        .map(|(&extent, step)| Axis { extent, step, position: 0 })
-        .collect();
+    let mut axes: Vec<_> = to.iter().rev().map(|&extent| Axis { extent, step: 0, position: 0 }).collect();
+    for (axis, (stride, &extent)) in axes.iter_mut().zip(strides(from).into_iter().zip(from).rev()) {
+        axis.step = if extent == 1 { 0 } else { stride };
+    }
     let mut next = 0;
     (0..to.iter().product::<usize>()).map(move |_| {
         let index = next;
@@ -152,8 +146,8 @@ pub fn broadcast_indices(from: &[usize], to: &[usize]) -> impl Iterator<Item = u
 /// An omitted operand reads as NaN.
 pub fn each_element(op: &Op, out: &Out, kernel: Elementwise) -> Inferred<Tensor> {
     let source = |operand| {
-        op.value(operand)
-            .map(|tensor| (operand, tensor, broadcast_indices(tensor.shape(), out.shape)))
+        let tensor = op.value(operand)?;
+        Ok((operand, tensor, broadcast_indices(tensor.shape(), out.shape)))
     };
     let mut sources = op.given().map(source).collect::<Inferred<Vec<_>>>()?;
     let mut elements = vec![Float(f64::NAN); op.arity()];
@@ -164,12 +158,8 @@ pub fn each_element(op: &Op, out: &Out, kernel: Elementwise) -> Inferred<Tensor>
         let result = kernel(op, &elements)?;
         require(out.dtype.holds(result), || {
             let operands: Vec<_> = elements.iter().map(Scalar::to_string).collect();
-            format!(
-                "{} of {} is {result}, which overflows {}",
-                op.node().op_type(),
-                operands.join(" and "),
-                out.dtype
-            )
+            let call = format!("{} of {}", op.node().op_type(), operands.join(" and "));
+            format!("{call} is {result}, which overflows {}", out.dtype)
         })?;
         Ok(result)
     }))
@@ -192,10 +182,9 @@ fn float(x: &[Scalar], function: fn(f64) -> f64) -> Inferred<Scalar> {
 }
 
 fn either(x: Scalar, of_integer: fn(i128) -> i128, of_float: fn(f64) -> f64) -> Scalar {
-    if let Int(n) = x {
-        Int(of_integer(n))
-    } else {
-        Float(of_float(x.to_f64()))
+    match x {
+        Int(n) => Int(of_integer(n)),
+        _ => Float(of_float(x.to_f64())),
     }
 }
 
@@ -209,9 +198,8 @@ fn arithmetic(
         return Ok(Float(of_floats(x[0].to_f64(), x[1].to_f64())));
     };
     let fault = if b == 0 { "divides by zero" } else { "overflows" };
-    of_integers(a, b)
-        .map(Int)
-        .ok_or_else(|| Lack::Invalid(format!("{a} {sign} {b} {fault}")))
+    let result = of_integers(a, b).ok_or_else(|| Lack::Invalid(format!("{a} {sign} {b} {fault}")))?;
+    Ok(Int(result))
 }
 
 pub fn add(a: Scalar, b: Scalar) -> Inferred<Scalar> {
@@ -244,10 +232,9 @@ fn power(_: &Op, x: &[Scalar]) -> Inferred<Scalar> {
 }
 
 pub fn order(a: Scalar, b: Scalar) -> Option<Ordering> {
-    if let (Int(a), Int(b)) = (a, b) {
-        Some(a.cmp(&b))
-    } else {
-        a.to_f64().partial_cmp(&b.to_f64())
+    match (a, b) {
+        (Int(a), Int(b)) => Some(a.cmp(&b)),
+        _ => a.to_f64().partial_cmp(&b.to_f64()),
     }
 }
 
@@ -262,10 +249,9 @@ pub fn greatest(a: Scalar, b: Scalar) -> Scalar {
 }
 
 fn clip_guard(op: &Op) -> Inferred<()> {
-    let is_single = |operand| op.count(operand).map(|count| count == 1);
-    op.given()
-        .skip(1)
-        .try_for_each(|bound| require(is_single(bound)?, || "a bound is not one number".into()))?;
+    for bound in op.given().skip(1) {
+        require(op.count(bound)? == 1, || "a bound is not one number".into())?;
+    }
     numbers(op)
 }
 
@@ -283,16 +269,9 @@ fn clip(op: &Op, x: &[Scalar]) -> Inferred<Scalar> {
     };
     let low = bound("min", 1, -largest);
     let high = bound("max", 2, largest);
-    let raised = if order(x[0], low) == Some(Ordering::Less) {
-        low
-    } else {
-        x[0]
-    };
-    Ok(if order(raised, high) == Some(Ordering::Greater) {
-        high
-    } else {
-        raised
-    })
+    let is_below = |a, b| order(a, b) == Some(Ordering::Less);
+    let raised = if is_below(x[0], low) { low } else { x[0] };
+    Ok(if is_below(high, raised) { high } else { raised })
 }
 
 fn is_infinite(op: &Op, x: &[Scalar]) -> Inferred<Scalar> {

@@ -4,7 +4,7 @@ use super::{Entry, Kernel, entry, is_int64, like_first, numbers};
 use crate::{
     engine::census::{
         fact::{Dim, Inferred, Lack, Shape, invalid, require},
-        op::{Op, Out, ceil_div, integer},
+        op::{Op, Out, ceil_div, from_start, integer},
     },
     tensor::{DType, Scalar, Tensor, dims},
 };
@@ -21,10 +21,9 @@ pub fn entries() -> Vec<Entry> {
             .kernel(Kernel::Measures(|op| Ok(vec![Dim::product(op.shape(0)?)]))),
         entry("ConstantOfShape", constant_of_shape)
             .attributes("value")
-            .types(|op, _| {
-                op.node()
-                    .find("value")
-                    .map_or(Some(DType::F32), |value| value.t.as_ref()?.dtype())
+            .types(|op, _| match op.node().find("value") {
+                Some(value) => value.t.as_ref()?.dtype(),
+                None => Some(DType::F32),
             })
             .computes(fill),
         entry("Range", range).guard(numbers).computes(range_values),
@@ -57,10 +56,7 @@ fn measured_length(op: &Op) -> Inferred<Vec<Shape>> {
 fn measured(op: &Op) -> Inferred<Vec<Dim>> {
     let shape = op.shape(0)?;
     let rank = shape.len() as i128;
-    let axis_at = |bound: i128| {
-        let from_start = if bound < 0 { bound + rank } else { bound };
-        from_start.clamp(0, rank) as usize
-    };
+    let axis_at = |bound: i128| from_start(bound, rank).clamp(0, rank) as usize;
     let start = axis_at(op.int("start", 0));
     let end = axis_at(op.int("end", i64::MAX));
     Ok(shape[start..end.max(start)].to_vec())
@@ -84,11 +80,8 @@ fn fill(op: &Op, out: &Out) -> Inferred<Tensor> {
 
 fn range(op: &Op) -> Inferred<Vec<Shape>> {
     require(!op.scalar(2).is_ok_and(|step| step.to_f64() == 0.0), || "its step is 0".into())?;
-    let count = if op.dtype(0).is_some_and(DType::is_integer) {
-        integer_count(op)
-    } else {
-        float_count(op)
-    };
+    let is_integer = op.dtype(0).is_some_and(DType::is_integer);
+    let count = if is_integer { integer_count(op) } else { float_count(op) };
     let count = match count {
         Err(Lack::Unknown(cause)) => Dim::open(cause),
         count => count?,

@@ -3,12 +3,12 @@
 use super::{
     Entry, alike,
     elementwise::{cast, truth},
-    entry, is_int64, like_first, values_then_indices,
+    entry, is_int64, like, like_first, values_then_indices,
 };
 use crate::{
     engine::census::{
         fact::{Blocker, Dim, Inferred, Lack, Shape, invalid, require},
-        op::{Op, Out, ceil_div, distinct_axes, integer, position},
+        op::{Op, Out, axes_or_all, ceil_div, distinct_axes, from_start, integer, position},
     },
     tensor::{Scalar, Tensor, coordinates, dims, strides},
 };
@@ -41,9 +41,9 @@ pub fn entries() -> Vec<Entry> {
             .computes(pad_values),
         entry("Trilu", like_first).attributes("upper").computes(triangle),
         entry("NonZero", non_zero).types(is_int64).computes(non_zero_values),
-        entry("Compress", compress).attributes("axis"),
+        entry("Compress", |op| Ok(vec![thinned(op, op.cause(1)?)?])).attributes("axis"),
         entry("Unique", unique).attributes("axis sorted").types(values_then_indices),
-        entry("OneHot", one_hot).attributes("axis").types(|op, _| op.dtype(2)),
+        entry("OneHot", one_hot).attributes("axis").types(like::<2>),
     ]
 }
 
@@ -65,19 +65,16 @@ impl Cut {
     fn resolve(&self, extent: Dim) -> Result<Taken, Blocker> {
         let extent = extent.known()?;
         let step = self.step.known()?;
-        let from_start = |bound: Dim| bound.known().map(|bound| if bound < 0 { bound + extent } else { bound });
-        let start = from_start(self.start)?;
-        let end = from_start(self.end)?;
+
+        let start = from_start(self.start.known()?, extent);
+        let end = from_start(self.end.known()?, extent);
         let (first, length) = match step {
             _ if extent == 0 => (0, 0),
             1.. => (start.clamp(0, extent), end.clamp(0, extent) - start.clamp(0, extent)),
             _ => (start.clamp(0, extent - 1), start.clamp(0, extent - 1) - end.clamp(-1, extent - 1)),
         };
-        Ok(Taken {
-            first,
-            step,
-            count: ceil_div(length.max(0), step.abs()),
-        })
+        let count = ceil_div(length.max(0), step.abs());
+        Ok(Taken { first, step, count })
     }
 }
 
@@ -85,11 +82,10 @@ fn cuts(op: &Op) -> Inferred<Vec<Cut>> {
     let (Some(starts), Some(ends)) = (op.parameter("starts", 1)?, op.parameter("ends", 2)?) else {
         return invalid("it has no starts or no ends");
     };
-    let axes = op
-        .known_parameter("axes", 3)?
-        .unwrap_or_else(|| (0..starts.len() as i128).collect());
-    let steps = op.parameter("steps", 4)?.unwrap_or_else(|| vec![Dim::Known(1); starts.len()]);
-    require([ends.len(), axes.len(), steps.len()] == [starts.len(); 3], || {
+    let count = starts.len();
+    let axes = op.known_parameter("axes", 3)?.unwrap_or_else(|| (0..count as i128).collect());
+    let steps = op.parameter("steps", 4)?.unwrap_or_else(|| vec![Dim::Known(1); count]);
+    require([ends.len(), axes.len(), steps.len()] == [count; 3], || {
         "its lists differ in length".into()
     })?;
     require(!steps.iter().any(|step| step.is(0)), || "a step is 0".into())?;
@@ -100,14 +96,13 @@ fn cuts(op: &Op) -> Inferred<Vec<Cut>> {
     if steps.iter().zip(&ends).any(is_disputed) {
         return op.beyond_the_rule();
     }
-    Ok((0..axes.len())
-        .map(|at| Cut {
-            axis: axes[at],
-            start: starts[at],
-            end: ends[at],
-            step: steps[at],
-        })
-        .collect())
+    let cut = |at: usize| Cut {
+        axis: axes[at],
+        start: starts[at],
+        end: ends[at],
+        step: steps[at],
+    };
+    Ok((0..count).map(cut).collect())
 }
 
 fn slice(op: &Op) -> Inferred<Vec<Shape>> {
@@ -167,9 +162,8 @@ fn gather_elements(op: &Op, out: &Out) -> Inferred<Tensor> {
     let source = |index: usize| {
         let mut at: Vec<_> = coordinates(index, out.shape).into_iter().map(|at| at as i128).collect();
         at[axis] = integer(indices.scalar(index))?;
-        (0..at.len())
-            .map(|axis| Ok(position(at[axis], data.shape()[axis], "index")? * steps[axis]))
-            .sum()
+        let offset = |axis: usize| Ok(position(at[axis], data.shape()[axis], "index")? * steps[axis]);
+        (0..at.len()).map(offset).sum()
     };
     out.pick(data, (0..out.len()).map(source))
 }
@@ -178,21 +172,15 @@ fn gather_nd(op: &Op) -> Inferred<Vec<Shape>> {
     let (data, indices) = (op.shape(0)?, op.shape(1)?);
     let misfit = || Lack::Invalid(format!("the indices {} do not fit {}", dims(indices), dims(data)));
     let (depth, outer) = indices.split_last().ok_or_else(misfit)?;
-    let inner = usize::try_from(depth.known()? + op.int("batch_dims", 0))
-        .ok()
-        .and_then(|used| data.get(used..));
-    Ok(vec![[outer, inner.ok_or_else(misfit)?].concat()])
+    let used = usize::try_from(depth.known()? + op.int("batch_dims", 0)).map_err(|_| misfit())?;
+    Ok(vec![[outer, data.get(used..).ok_or_else(misfit)?].concat()])
 }
 
 /// The index of each element of operand 0 that the rows of operand 1 address.
 fn addressed<'a>(op: &Op<'a>) -> Inferred<impl Iterator<Item = Inferred<usize>> + use<'a>> {
     let (data, indices) = (op.value(0)?, op.value(1)?);
-    let depth = indices
-        .shape()
-        .last()
-        .copied()
-        .filter(|depth| (1..=data.rank()).contains(depth));
-    let depth = depth.ok_or_else(|| Lack::Invalid(format!("the indices {indices} do not fit {data}")))?;
+    let depth = indices.shape().last().copied().unwrap_or(0);
+    require((1..=data.rank()).contains(&depth), || format!("the indices {indices} do not fit {data}"))?;
     let steps = strides(data.shape());
     let inner = steps[depth - 1];
     Ok((0..(indices.len() / depth).saturating_mul(inner)).map(move |index| {
@@ -227,9 +215,7 @@ fn margins(op: &Op) -> Inferred<Vec<(Dim, Dim)>> {
         Err(Lack::Unknown(cause)) => return Ok(vec![(Dim::open(cause), Dim::open(cause)); rank]),
         pads => pads?.unwrap_or_default(),
     };
-    let axes = op
-        .known_parameter("axes", 3)?
-        .map_or(Ok((0..rank).collect()), |axes| distinct_axes(&axes, rank))?;
+    let axes = axes_or_all(op.known_parameter("axes", 3)?, rank)?;
     require(pads.len() == 2 * axes.len(), || {
         format!("the pads {} are not two for each of {} axes", dims(&pads), axes.len())
     })?;
@@ -241,13 +227,9 @@ fn margins(op: &Op) -> Inferred<Vec<(Dim, Dim)>> {
 }
 
 fn pad(op: &Op) -> Inferred<Vec<Shape>> {
-    Ok(vec![
-        op.shape(0)?
-            .iter()
-            .zip(margins(op)?)
-            .map(|(dim, (before, after))| dim.plus(before).plus(after))
-            .collect(),
-    ])
+    let axes = op.shape(0)?.iter().zip(margins(op)?);
+    let padded = axes.map(|(dim, (before, after))| dim.plus(before).plus(after));
+    Ok(vec![padded.collect()])
 }
 
 fn pad_values(op: &Op, out: &Out) -> Inferred<Tensor> {
@@ -290,15 +272,12 @@ fn triangle(op: &Op, out: &Out) -> Inferred<Tensor> {
     };
     let diagonal = if op.has(1) { integer(op.scalar(1)?)? } else { 0 };
     let is_upper = op.flag_or_true("upper");
+
     let zero = cast(Scalar::Int(0), Some(out.dtype))?;
     out.collect(op.value(0)?.scalars().enumerate().map(|(index, element)| {
         let offset = (index % columns) as i128 - (index / columns % rows) as i128;
-        let is_kept = if is_upper {
-            offset >= diagonal
-        } else {
-            offset <= diagonal
-        };
-        Ok(if is_kept { element } else { zero })
+        let is_cut_off = (is_upper && offset < diagonal) || (!is_upper && offset > diagonal);
+        Ok(if is_cut_off { zero } else { element })
     }))
 }
 
@@ -334,10 +313,6 @@ fn thinned(op: &Op, cause: Blocker) -> Inferred<Shape> {
     Ok(shape)
 }
 
-fn compress(op: &Op) -> Inferred<Vec<Shape>> {
-    Ok(vec![thinned(op, op.cause(1)?)?])
-}
-
 fn unique(op: &Op) -> Inferred<Vec<Shape>> {
     let list = vec![Dim::open(op.cause(0)?)];
     Ok(vec![thinned(op, op.cause(0)?)?, list.clone(), list.clone(), list])
@@ -345,9 +320,8 @@ fn unique(op: &Op) -> Inferred<Vec<Shape>> {
 
 fn one_hot(op: &Op) -> Inferred<Vec<Shape>> {
     let mut shape = op.shape(0)?.to_vec();
-    let depth = op
-        .scalar(1)
-        .map_or(Dim::open(op.cause(1)?), |depth| Dim::Known(depth.to_f64() as i128));
+    let unknown = Dim::open(op.cause(1)?);
+    let depth = op.scalar(1).map_or(unknown, |depth| Dim::Known(depth.to_f64() as i128));
     shape.insert(op.axis(-1, shape.len() + 1)?, depth);
     Ok(vec![shape])
 }

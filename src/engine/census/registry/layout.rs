@@ -1,5 +1,7 @@
 //! Operators that rearrange a tensor, whatever its elements are.
 
+use std::ops::{Div, Mul};
+
 use super::{Entry, Kernel, alike, broadcast_indices, entry, like_first};
 use crate::{
     engine::census::{
@@ -31,8 +33,8 @@ pub fn entries() -> Vec<Entry> {
             .since(2)
             .attributes("axis split<13 num_outputs>17")
             .moves(split_values),
-        entry("DepthToSpace", depth_to_space).attributes("blocksize mode"),
-        entry("SpaceToDepth", space_to_depth).attributes("blocksize mode"),
+        entry("DepthToSpace", |op| in_blocks(op, i128::div, i128::mul)).attributes("blocksize mode"),
+        entry("SpaceToDepth", |op| in_blocks(op, i128::mul, i128::div)).attributes("blocksize mode"),
         entry("ReverseSequence", like_first).attributes("*"),
     ]
 }
@@ -109,11 +111,9 @@ pub fn reshaped(input: Inferred<&[Dim]>, target: &[Dim], allows_zero: bool) -> I
 
 fn flatten(op: &Op) -> Inferred<Vec<Shape>> {
     let shape = op.shape(0)?;
-    let axis = if op.int("axis", 1) == shape.len() as i128 {
-        shape.len()
-    } else {
-        op.axis(1, shape.len())?
-    };
+    let rank = shape.len();
+    let is_past_the_end = op.int("axis", 1) == rank as i128;
+    let axis = if is_past_the_end { rank } else { op.axis(1, rank)? };
     Ok(vec![vec![Dim::product(&shape[..axis]), Dim::product(&shape[axis..])]])
 }
 
@@ -127,19 +127,15 @@ fn squeeze(op: &Op) -> Inferred<Vec<Shape>> {
     let axes = distinct_axes(&axes, shape.len())?;
     let are_ones = axes.iter().all(|&axis| shape[axis].known().unwrap_or(1) == 1);
     require(are_ones, || format!("the axes {} of {} are not all 1", dims(&axes), dims(shape)))?;
-    Ok(vec![
-        (0..shape.len())
-            .filter(|axis| !axes.contains(axis))
-            .map(|axis| shape[axis])
-            .collect(),
-    ])
+    let kept = (0..shape.len()).filter(|axis| !axes.contains(axis));
+    Ok(vec![kept.map(|axis| shape[axis]).collect()])
 }
 
 fn unsqueeze(op: &Op) -> Inferred<Vec<Shape>> {
     let shape = op.shape(0)?;
-    let Some(axes) = op.known_parameter("axes", 1)? else {
-        return invalid("it names no axes");
-    };
+    let axes = op
+        .known_parameter("axes", 1)?
+        .ok_or_else(|| Lack::invalid("it names no axes"))?;
     Ok(vec![unsqueezed(shape, &axes)?])
 }
 
@@ -182,7 +178,7 @@ fn tile(op: &Op) -> Inferred<Vec<Shape>> {
 
 fn tile_values(op: &Op, out: &Out) -> Inferred<Tensor> {
     let data = op.value(0)?;
-    let steps = strides(op.value(0)?.shape());
+    let steps = strides(data.shape());
     let source = |index| {
         let at = coordinates(index, out.shape);
         Ok((0..at.len()).map(|axis| at[axis] % data.shape()[axis] * steps[axis]).sum())
@@ -232,10 +228,8 @@ fn split(op: &Op) -> Inferred<Vec<Shape>> {
     require(sizes.len() == op.slots() && sum.unify(shape[axis]).is_some(), || {
         format!("the sizes {} do not cut axis {axis} of {} in {count}", dims(&sizes), dims(shape))
     })?;
-    Ok(sizes
-        .into_iter()
-        .map(|size| [&shape[..axis], &[size], &shape[axis + 1..]].concat())
-        .collect())
+    let part = |size| [&shape[..axis], &[size], &shape[axis + 1..]].concat();
+    Ok(sizes.into_iter().map(part).collect())
 }
 
 fn split_values(op: &Op, out: &Out) -> Inferred<Tensor> {
@@ -244,30 +238,11 @@ fn split_values(op: &Op, out: &Out) -> Inferred<Tensor> {
     Ok(op.value(0)?.slice(axis, start..start + out.shape[axis]))
 }
 
-fn block_size(op: &Op) -> Inferred<i128> {
+/// `depth` scales the channels by the area of a block, and `space` the height and the width by its side.
+fn in_blocks(op: &Op, depth: fn(i128, i128) -> i128, space: fn(i128, i128) -> i128) -> Inferred<Vec<Shape>> {
+    let [batch, channels, height, width] = op.shape_of_rank(0)?;
     let size = op.int("blocksize", 0);
     require((1..1 << 31).contains(&size), || format!("its blocksize is {size}"))?;
-    Ok(size)
-}
-
-fn depth_to_space(op: &Op) -> Inferred<Vec<Shape>> {
-    let [batch, channels, height, width] = op.shape_of_rank(0)?;
-    let size = block_size(op)?;
-    Ok(vec![vec![
-        batch,
-        channels.map(|n| n / (size * size)),
-        height.map(|n| n * size),
-        width.map(|n| n * size),
-    ]])
-}
-
-fn space_to_depth(op: &Op) -> Inferred<Vec<Shape>> {
-    let [batch, channels, height, width] = op.shape_of_rank(0)?;
-    let size = block_size(op)?;
-    Ok(vec![vec![
-        batch,
-        channels.map(|n| n * (size * size)),
-        height.map(|n| n / size),
-        width.map(|n| n / size),
-    ]])
+    let [height, width] = [height, width].map(|side| side.map(|n| space(n, size)));
+    Ok(vec![vec![batch, channels.map(|n| depth(n, size * size)), height, width]])
 }

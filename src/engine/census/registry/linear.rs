@@ -3,16 +3,16 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Entry, MICROSOFT, Precision, broadcast_indices,
+    Entry, Precision, broadcast_indices, contrib,
     elementwise::{add, cast, multiply},
-    entry, numbers,
+    entry, is_int32, like, numbers,
 };
 use crate::{
     engine::census::{
-        fact::{Dim, Inferred, Lack, Shape, broadcast, invalid, require},
+        fact::{Dim, Inferred, Lack, Shape, broadcast, require},
         op::{Op, Out},
     },
-    tensor::{DType, Scalar, Tensor, dims},
+    tensor::{Scalar, Tensor, dims},
 };
 
 /// Enough for a rotary table. A product of weights is left to the runtime.
@@ -24,20 +24,14 @@ pub fn entries() -> Vec<Entry> {
             .guard(is_small)
             .computes(matmul_values)
             .precision(Precision::ExactIfWhole),
-        entry("MatMulInteger", |op| matmul(op, 1)).types(|_, _| Some(DType::I32)),
-        entry("QLinearMatMul", |op| matmul(op, 3)).types(|op, _| op.dtype(7)),
+        entry("MatMulInteger", |op| matmul(op, 1)).types(is_int32),
+        entry("QLinearMatMul", |op| matmul(op, 3)).types(like::<7>),
         entry("Gemm", gemm).attributes("alpha beta broadcast<7 transA transB"),
         entry("Einsum", einsum).attributes("equation"),
-        entry("FusedMatMul", fused_matmul)
-            .domain(MICROSOFT)
-            .attributes("alpha transA transB transBatchA transBatchB"),
-        entry("DynamicQuantizeMatMul", |op| matmul(op, 1)).domain(MICROSOFT),
-        entry("MatMulIntegerToFloat", |op| matmul(op, 1))
-            .domain(MICROSOFT)
-            .types(|op, _| op.dtype(2)),
-        entry("MatMulNBits MatMulBnb4", packed_matmul)
-            .domain(MICROSOFT)
-            .attributes("K N accuracy_level bits block_size quant_type"),
+        contrib("FusedMatMul", fused_matmul).attributes("alpha transA transB transBatchA transBatchB"),
+        contrib("DynamicQuantizeMatMul", |op| matmul(op, 1)),
+        contrib("MatMulIntegerToFloat", |op| matmul(op, 1)).types(like::<2>),
+        contrib("MatMulNBits MatMulBnb4", packed_matmul).attributes("K N accuracy_level bits block_size quant_type"),
     ]
 }
 
@@ -113,18 +107,18 @@ fn gemm(op: &Op) -> Inferred<Vec<Shape>> {
 }
 
 fn packed_matmul(op: &Op) -> Inferred<Vec<Shape>> {
-    let Some((_, outer)) = op.shape(0)?.split_last() else {
-        return invalid("its input is a scalar");
-    };
+    let (_, outer) = op
+        .shape(0)?
+        .split_last()
+        .ok_or_else(|| Lack::invalid("its input is a scalar"))?;
     Ok(vec![[outer, &[Dim::Known(op.int("N", 0))]].concat()])
 }
 
 fn einsum(op: &Op) -> Inferred<Vec<Shape>> {
     let equation = op.text("equation", "").replace(' ', "").replace("...", ".");
     let misfit = || Lack::Invalid(format!("the equation `{}` does not fit its inputs", op.text("equation", "")));
-    let (terms, result) = equation
-        .split_once("->")
-        .map_or((&*equation, None), |(terms, result)| (terms, Some(result)));
+    let sides = equation.split_once("->");
+    let terms = sides.map_or(&*equation, |(terms, _)| terms);
     // Each letter with its extents and its number of uses. A dot stands for the ellipsis.
     let mut letters = BTreeMap::<char, (Shape, usize)>::new();
     for (operand, term) in terms.split(',').enumerate() {
@@ -138,12 +132,9 @@ fn einsum(op: &Op) -> Inferred<Vec<Shape>> {
         }
     }
     // Without a result the dots come first, then the letters that are used once, in alphabetical order.
-    let implied = letters
-        .iter()
-        .filter(|&(&letter, &(_, uses))| letter == '.' || uses == 1)
-        .map(|(letter, _)| letter);
+    let implied = letters.keys().filter(|&letter| *letter == '.' || letters[letter].1 == 1);
     let mut shape = Vec::new();
-    for letter in result.map_or_else(|| implied.collect(), str::to_owned).chars() {
+    for letter in sides.map_or_else(|| implied.collect(), |(_, result)| result.to_owned()).chars() {
         match letters.get(&letter) {
             Some((extents, _)) => shape.extend(extents),
             None if letter == '.' => {}

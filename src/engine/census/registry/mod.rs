@@ -84,11 +84,16 @@ fn entry(ops: &'static str, shapes: ShapeRule) -> Entry {
         since: 1,
         attributes: "",
         shapes,
-        types: |op, _| op.dtype(0),
+        types: like::<0>,
         guard: |_| Ok(()),
         kernel: None,
         precision: Precision::Exact,
     }
+}
+
+/// An op of ONNX Runtime's own.
+fn contrib(ops: &'static str, shapes: ShapeRule) -> Entry {
+    entry(ops, shapes).domain(MICROSOFT)
 }
 
 impl Entry {
@@ -157,10 +162,8 @@ static ENTRIES: LazyLock<HashMap<&str, HashMap<&str, Entry>>> = LazyLock::new(||
     ];
     let mut entries = HashMap::<_, HashMap<_, _>>::new();
     for entry in groups.into_iter().flat_map(|group| group()) {
-        entries
-            .entry(entry.domain)
-            .or_default()
-            .extend(entry.ops.split_whitespace().map(|op| (op, entry.clone())));
+        let of_domain = entries.entry(entry.domain).or_default();
+        of_domain.extend(entry.ops.split_whitespace().map(|op| (op, entry.clone())));
     }
     entries
 });
@@ -197,6 +200,14 @@ pub fn find(node: &NodeProto, opset: Option<i64>) -> Result<&'static Entry, Unre
 
 fn like_first(op: &Op) -> Inferred<Vec<Shape>> {
     Ok(vec![op.shape(0)?.to_vec()])
+}
+
+fn like<const OPERAND: usize>(op: &Op, _: usize) -> Option<DType> {
+    op.dtype(OPERAND)
+}
+
+fn is_int32(_: &Op, _: usize) -> Option<DType> {
+    Some(DType::I32)
 }
 
 fn is_bool(_: &Op, _: usize) -> Option<DType> {

@@ -1,6 +1,6 @@
 //! Shapes of whole layers: normalisation, recurrence and attention.
 
-use super::{Entry, MICROSOFT, entry, like_first};
+use super::{Entry, contrib, entry, like_first};
 use crate::{
     engine::census::{
         fact::{Dim, Inferred, Shape},
@@ -13,7 +13,7 @@ const RECURRENT: &str =
     "activation_alpha activation_beta activations clip direction hidden_size input_forget layout linear_before_reset";
 
 pub fn entries() -> Vec<Entry> {
-    let fused = |ops, shapes| entry(ops, shapes).domain(MICROSOFT).attributes("*");
+    let fused = |ops, shapes| contrib(ops, shapes).attributes("*");
     vec![
         entry(
             "GroupNormalization InstanceNormalization LRN LpNormalization MeanVarianceNormalization RotaryEmbedding",
@@ -28,12 +28,9 @@ pub fn entries() -> Vec<Entry> {
             .types(|op, slot| op.dtype(if slot == 0 { 0 } else { 3 })),
         entry("LayerNormalization", layer_normalization)
             .attributes("axis epsilon stash_type")
-            .types(|op, slot| {
-                if slot == 0 {
-                    op.dtype(0)
-                } else {
-                    op.named_dtype("stash_type", Some(DType::F32))
-                }
+            .types(|op, slot| match slot {
+                0 => op.dtype(0),
+                _ => op.named_dtype("stash_type", Some(DType::F32)),
             }),
         entry("LSTM GRU RNN", recurrent).attributes(RECURRENT),
         entry("Attention", attention)
@@ -63,10 +60,9 @@ fn three_axes(op: &Op, operand: usize) -> Inferred<[Dim; 3]> {
 
 /// The four outputs after the first are statistics, each shaped like the scale.
 fn batch_normalization(op: &Op) -> Inferred<Vec<Shape>> {
-    [0, 1, 1, 1, 1]
-        .into_iter()
-        .map(|operand| Ok(op.shape(operand)?.to_vec()))
-        .collect()
+    let mut shapes = like_first(op)?;
+    shapes.resize(5, op.shape(1)?.to_vec());
+    Ok(shapes)
 }
 
 fn layer_normalization(op: &Op) -> Inferred<Vec<Shape>> {
@@ -109,23 +105,18 @@ fn attention(op: &Op) -> Inferred<Vec<Shape>> {
         3 => vec![batch, length, heads.times(value[3])],
         _ => vec![batch, heads, length, value[3]],
     };
-    let total = if op.has(4) {
-        op.shape_of_rank::<4>(4)?[2].plus(key[2])
-    } else {
-        key[2]
-    };
+    let past = op.optional(4, Op::shape_of_rank::<4>)?;
+    let total = past.map_or(key[2], |past| past[2].plus(key[2]));
     (key[2], value[2]) = (total, total);
     Ok(vec![result, key.into(), value.into(), vec![batch, heads, length, total]])
 }
 
 /// Without a key, the first input holds the queries, keys and values side by side.
 fn grouped_attention(op: &Op) -> Inferred<Vec<Shape>> {
-    let [batch, length, width] = three_axes(op, 0)?;
+    let [batch, length, mut width] = three_axes(op, 0)?;
     let [queries, shared] = ["num_heads", "kv_num_heads"].map(|attribute| op.int(attribute, 1).max(1));
-    let width = if op.has(1) {
-        width
-    } else {
-        width.map(|all| all / (queries + 2 * shared) * queries)
-    };
+    if !op.has(1) {
+        width = width.map(|all| all / (queries + 2 * shared) * queries);
+    }
     Ok(vec![vec![batch, length, width]])
 }

@@ -1,6 +1,6 @@
 //! Operators that quantise, and those that work on quantised tensors.
 
-use super::{Entry, MICROSOFT, alike, entry, is_wide_float, like_first};
+use super::{Entry, MICROSOFT, alike, contrib, entry, is_wide_float, like_first};
 use crate::{
     engine::census::{
         fact::{Content, Inferred, Shape, broadcast, require},
@@ -32,12 +32,9 @@ pub fn entries() -> Vec<Entry> {
         dequantize.guard(dequantize_guard).computes(dequantize_values),
         entry("DynamicQuantizeLinear", |op| Ok(vec![op.shape(0)?.to_vec(), Vec::new(), Vec::new()]))
             .types(|_, slot| Some(if slot == 1 { DType::F32 } else { DType::U8 })),
-        entry("QLinearAdd QLinearMul", |op| Ok(vec![broadcast(op.shape(0)?, op.shape(3)?)?])).domain(MICROSOFT),
-        entry("QLinearLeakyRelu QLinearSigmoid QLinearSoftmax", like_first)
-            .domain(MICROSOFT)
-            .attributes("*"),
-        entry("QGemm", quantized_gemm)
-            .domain(MICROSOFT)
+        contrib("QLinearAdd QLinearMul", |op| Ok(vec![broadcast(op.shape(0)?, op.shape(3)?)?])),
+        contrib("QLinearLeakyRelu QLinearSigmoid QLinearSoftmax", like_first).attributes("*"),
+        contrib("QGemm", quantized_gemm)
             .attributes("alpha transA transB")
             .types(|op, _| if op.has(8) { op.dtype(8) } else { Some(DType::F32) }),
     ]
@@ -63,7 +60,7 @@ fn dequantize_guard(op: &Op) -> Inferred<()> {
 fn dequantize_values(op: &Op, out: &Out) -> Inferred<Tensor> {
     let data = op.value(0)?;
     let scales = op.value(1)?;
-    let zeros = op.has(2).then(|| op.value(2)).transpose()?;
+    let zeros = op.optional(2, Op::value)?;
     let axis = (scales.len() != 1).then(|| op.axis(1, data.rank())).transpose()?;
     let (step, extent) = axis.map_or((1, 1), |axis| (strides(data.shape())[axis], data.shape()[axis]));
     require(scales.len() == extent && zeros.is_none_or(|zeros| zeros.len() == extent), || {

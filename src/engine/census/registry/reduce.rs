@@ -12,7 +12,7 @@ use super::{
 use crate::{
     engine::census::{
         fact::{Dim, Inferred, Lack, Shape, require},
-        op::{Op, Out, distinct_axes, integer, position},
+        op::{Op, Out, axis_positions, distinct_axes, integer},
     },
     tensor::{Scalar, Tensor, strides},
 };
@@ -70,7 +70,7 @@ fn reduced_axes(op: &Op) -> Inferred<Vec<usize>> {
     match op.known_parameter("axes", 1)?.unwrap_or_default() {
         _ if matches!(op.node().op_type(), "ArgMax" | "ArgMin") => Ok(vec![op.axis(0, rank)?]),
         axes if axes.is_empty() && !op.flag("noop_with_empty_axes") => Ok((0..rank).collect()),
-        axes => axes.into_iter().map(|axis| position(axis, rank, "axis")).collect(),
+        axes => axis_positions(&axes, rank),
     }
 }
 
@@ -94,10 +94,10 @@ fn reduced(op: &Op) -> Inferred<Vec<Shape>> {
 /// For each element of the operand, the index of the result that it goes into.
 fn destinations(op: &Op) -> Inferred<impl Iterator<Item = usize> + use<>> {
     let shape = op.value(0)?.shape();
-    let axes = reduced_axes(op)?;
-    let kept: Vec<_> = (0..shape.len())
-        .map(|axis| if axes.contains(&axis) { 1 } else { shape[axis] })
-        .collect();
+    let mut kept = shape.to_vec();
+    for axis in reduced_axes(op)? {
+        kept[axis] = 1;
+    }
     Ok(broadcast_indices(&kept, shape))
 }
 
@@ -114,12 +114,8 @@ fn accumulate(
     for (element, at) in data.scalars().zip(destinations(op)?) {
         results[at] = Some(results[at].map_or(Ok(element), |result| combine(result, element))?);
     }
-    out.collect(
-        results
-            .into_iter()
-            .flatten()
-            .map(|result| Ok(finish(result, (data.len() / out.len()) as f64))),
-    )
+    let finished = |result| Ok(finish(result, (data.len() / out.len()) as f64));
+    out.collect(results.into_iter().flatten().map(finished))
 }
 
 /// `better` is how a new extreme compares with the one so far.
@@ -136,11 +132,8 @@ fn index_of_extreme(op: &Op, out: &Out, better: Ordering) -> Inferred<Tensor> {
             best[at] = Some(index);
         }
     }
-    out.collect(
-        best.into_iter()
-            .flatten()
-            .map(|index| Ok(Scalar::Int((index / step % data.shape()[axis]) as i128))),
-    )
+    let along_axis = |index: usize| Ok(Scalar::Int((index / step % data.shape()[axis]) as i128));
+    out.collect(best.into_iter().flatten().map(along_axis))
 }
 
 fn running_sum(op: &Op, out: &Out) -> Inferred<Tensor> {
@@ -168,10 +161,6 @@ fn running_sum(op: &Op, out: &Out) -> Inferred<Tensor> {
 fn top_k(op: &Op) -> Inferred<Vec<Shape>> {
     let mut shape = op.shape(0)?.to_vec();
     let axis = op.axis(-1, shape.len())?;
-    shape[axis] = if op.has(1) {
-        op.single(1)?
-    } else {
-        Dim::Known(op.int("k", 0))
-    };
+    shape[axis] = op.optional(1, Op::single)?.unwrap_or(Dim::Known(op.int("k", 0)));
     Ok(vec![shape; 2])
 }

@@ -1,12 +1,12 @@
 //! Shapes of the operators that slide a window over an image or a signal, or resample one.
 
-use super::{Entry, MICROSOFT, entry, is_int64, values_then_indices};
+use super::{Entry, contrib, entry, is_int32, is_int64, like, values_then_indices};
 use crate::{
     engine::census::{
         fact::{Blocker, Dim, Inferred, Lack, Shape, invalid, require},
-        op::{Op, ceil_div, distinct_axes, position},
+        op::{Op, axes_or_all, ceil_div, position},
     },
-    tensor::{DType, dims},
+    tensor::dims,
 };
 
 const CONV: &str = "auto_pad dilations group kernel_shape pads strides";
@@ -14,16 +14,11 @@ const CONV: &str = "auto_pad dilations group kernel_shape pads strides";
 pub fn entries() -> Vec<Entry> {
     vec![
         entry("Conv", |op| convolution(op, 1)).attributes(CONV),
-        entry("ConvInteger", |op| convolution(op, 1))
-            .attributes(CONV)
-            .types(|_, _| Some(DType::I32)),
-        entry("QLinearConv", |op| convolution(op, 3))
-            .attributes(CONV)
-            .types(|op, _| op.dtype(7)),
+        entry("ConvInteger", |op| convolution(op, 1)).attributes(CONV).types(is_int32),
+        entry("QLinearConv", |op| convolution(op, 3)).attributes(CONV).types(like::<7>),
         entry("DeformConv", |op| convolution(op, 1))
             .attributes("dilations group kernel_shape offset_group pads strides"),
-        entry("FusedConv", |op| convolution(op, 1))
-            .domain(MICROSOFT)
+        contrib("FusedConv", |op| convolution(op, 1))
             .attributes("activation activation_params auto_pad dilations group kernel_shape pads strides"),
         entry("ConvTranspose", transposed)
             .attributes("auto_pad dilations group kernel_shape output_padding output_shape pads strides"),
@@ -31,14 +26,13 @@ pub fn entries() -> Vec<Entry> {
             .attributes("auto_pad ceil_mode count_include_pad dilations kernel_shape p pads storage_order strides")
             .types(values_then_indices),
         entry("GlobalAveragePool GlobalMaxPool GlobalLpPool", global_pool).attributes("p"),
-        entry("QLinearGlobalAveragePool", |op| {
+        contrib("QLinearGlobalAveragePool", |op| {
             if op.flag("channels_last") {
                 op.beyond_the_rule()
             } else {
                 global_pool(op)
             }
         })
-        .domain(MICROSOFT)
         .attributes("channels_last"),
         entry("Resize Upsample", resize).since(7).attributes(
             "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside extrapolation_value \
@@ -83,10 +77,8 @@ struct Window {
 }
 
 fn per_axis(op: &Op, attribute: &str, count: usize, least: i128) -> Inferred<Vec<i128>> {
-    let list = op
-        .ints(attribute)
-        .filter(|list| !list.is_empty())
-        .unwrap_or_else(|| vec![least; count]);
+    let given = op.ints(attribute).filter(|list| !list.is_empty());
+    let list = given.unwrap_or_else(|| vec![least; count]);
     require(list.len() == count && list.iter().all(|n| (least..1 << 31).contains(n)), || {
         format!("its {attribute} {} are not {count} numbers from {least} up", dims(&list))
     })?;
@@ -99,11 +91,11 @@ fn windows(op: &Op, space: &[Dim], kernel: &[Dim]) -> Inferred<Vec<Window>> {
     require(kernel.len() == count, || {
         format!("the kernel {} does not fit the extents {}", dims(kernel), dims(space))
     })?;
-    let (strides, dilations) = (per_axis(op, "strides", count, 1)?, per_axis(op, "dilations", count, 1)?);
-    let pads = if padding == "VALID" {
-        vec![0; 2 * count]
-    } else {
-        per_axis(op, "pads", 2 * count, 0)?
+    let strides = per_axis(op, "strides", count, 1)?;
+    let dilations = per_axis(op, "dilations", count, 1)?;
+    let pads = match padding {
+        "VALID" => vec![0; 2 * count],
+        _ => per_axis(op, "pads", 2 * count, 0)?,
     };
     let window = |axis: usize| Window {
         input: space[axis],
@@ -141,10 +133,8 @@ impl Window {
 }
 
 fn slide(op: &Op, batch: Dim, channels: Dim, windows: &[Window]) -> Inferred<Shape> {
-    [Ok(batch), Ok(channels)]
-        .into_iter()
-        .chain(windows.iter().map(|window| window.positions(op)))
-        .collect()
+    let space = windows.iter().map(|window| window.positions(op));
+    [Ok(batch), Ok(channels)].into_iter().chain(space).collect()
 }
 
 fn convolution(op: &Op, weight: usize) -> Inferred<Vec<Shape>> {
@@ -159,10 +149,8 @@ fn convolution(op: &Op, weight: usize) -> Inferred<Vec<Shape>> {
 
 fn pool(op: &Op) -> Inferred<Vec<Shape>> {
     let Image { batch, channels, space } = image(op, 0)?;
-    let kernel: Vec<_> = per_axis(op, "kernel_shape", space.len(), 1)?
-        .into_iter()
-        .map(Dim::Known)
-        .collect();
+    let kernel = per_axis(op, "kernel_shape", space.len(), 1)?;
+    let kernel: Shape = kernel.into_iter().map(Dim::Known).collect();
     Ok(vec![slide(op, batch, channels, &windows(op, space, &kernel)?)?; 2])
 }
 
@@ -179,10 +167,8 @@ fn transposed(op: &Op) -> Inferred<Vec<Shape>> {
         shape.extend(given[given.len() - space.len()..].iter().map(|&extent| Dim::Known(extent)));
         return Ok(vec![shape]);
     }
-    for (window, extra) in windows(op, space, kernel)?
-        .into_iter()
-        .zip(per_axis(op, "output_padding", space.len(), 0)?)
-    {
+    let windows = windows(op, space, kernel)?;
+    for (window, extra) in windows.into_iter().zip(per_axis(op, "output_padding", space.len(), 0)?) {
         let Window { input, reach, stride, before, after, is_same } = window;
         shape.push(input.with(reach, |input, reach| match (input - 1) * stride + reach + extra {
             full if is_same => full.min(input * stride),
@@ -194,9 +180,7 @@ fn transposed(op: &Op) -> Inferred<Vec<Shape>> {
 
 fn resize(op: &Op) -> Inferred<Vec<Shape>> {
     let mut shape = op.shape(0)?.to_vec();
-    let axes = op
-        .ints("axes")
-        .map_or(Ok((0..shape.len()).collect()), |axes| distinct_axes(&axes, shape.len()))?;
+    let axes = axes_or_all(op.ints("axes"), shape.len())?;
     let extents = match resized(op, &axes.iter().map(|&axis| shape[axis]).collect::<Shape>()) {
         Err(Lack::Unknown(cause)) => vec![Dim::open(cause); axes.len()],
         extents => extents?,
@@ -209,55 +193,39 @@ fn resize(op: &Op) -> Inferred<Vec<Shape>> {
 /// In `f32`, as ONNX Runtime computes it.
 fn resized(op: &Op, old: &[Dim]) -> Inferred<Shape> {
     let has_sizes = op.has(3) && op.count(3)? > 0;
-    if has_sizes {
-        resized_to_sizes(op, old)
-    } else {
-        resized_by_scales(op, old)
+    if !has_sizes {
+        return resized_by_scales(op, old);
     }
-}
-
-fn resized_to_sizes(op: &Op, old: &[Dim]) -> Inferred<Shape> {
     let sizes = op.list(3)?;
     let pick = match op.text("keep_aspect_ratio_policy", "stretch") {
         "stretch" => return Ok(sizes),
         "not_larger" => f32::min,
         _ => f32::max,
     };
-    let ratios = sizes
-        .iter()
-        .zip(old)
-        .map(|(new, old)| Ok(new.known()? as f32 / old.known()? as f32));
-    let scale = ratios.collect::<Inferred<Vec<_>>>()?.into_iter().fold(f32::NAN, pick);
-    Ok(old
-        .iter()
-        .map(|dim| dim.map(|extent| (extent as f32 * scale).round() as i128))
-        .collect())
+    let mut scale = f32::NAN;
+    for (new, old) in sizes.iter().zip(old) {
+        scale = pick(scale, new.known()? as f32 / old.known()? as f32);
+    }
+    let scaled = |dim: &Dim| dim.map(|extent| (extent as f32 * scale).round() as i128);
+    Ok(old.iter().map(scaled).collect())
 }
 
 fn resized_by_scales(op: &Op, old: &[Dim]) -> Inferred<Shape> {
-    let operand = if op.opset < 11 || op.node().op_type() == "Upsample" {
-        1
-    } else {
-        2
-    };
+    let has_roi = op.opset >= 11 && op.node().op_type() != "Upsample";
+    let operand = if has_roi { 2 } else { 1 };
     let scales: Vec<f32> = match op.node().find("scales") {
         Some(attribute) => attribute.floats.clone(),
         None if op.fact(operand)?.is_inexact => return op.beyond_the_rule(),
         None if op.text("coordinate_transformation_mode", "") == "tf_crop_and_resize" => return op.beyond_the_rule(),
-        None => op
-            .value(operand)?
-            .scalars()
-            .take(old.len() + 1)
-            .map(|scale| scale.to_f64() as f32)
-            .collect(),
+        None => {
+            let scales = op.value(operand)?.scalars().take(old.len() + 1);
+            scales.map(|scale| scale.to_f64() as f32).collect()
+        }
     };
     require(scales.len() == old.len(), || "it does not have one scale for each axis".into())?;
-    let scaled = |(dim, scale): (&Dim, f32)| {
-        if scale == 1.0 {
-            *dim
-        } else {
-            dim.map(|n| (n as f32 * scale) as i128)
-        }
+    let scaled = |(&dim, scale): (&Dim, f32)| match scale {
+        1.0 => dim,
+        _ => dim.map(|n| (n as f32 * scale) as i128),
     };
     Ok(old.iter().zip(scales).map(scaled).collect())
 }
@@ -272,12 +240,14 @@ fn grid_sample(op: &Op) -> Inferred<Vec<Shape>> {
 
 fn roi_align(op: &Op) -> Inferred<Vec<Shape>> {
     let [height, width] = ["output_height", "output_width"].map(|attribute| Dim::Known(op.int(attribute, 1)));
-    Ok(vec![vec![
-        op.shape_of_rank::<2>(1)?[0],
-        image(op, 0)?.channels,
-        height,
-        width,
-    ]])
+    let [regions, _] = op.shape_of_rank(1)?;
+    Ok(vec![vec![regions, image(op, 0)?.channels, height, width]])
+}
+
+/// Of the spectrum of a signal of this length.
+fn bins(length: Dim, is_one_sided: bool) -> Dim {
+    let half = length.map(|n| n / 2 + 1);
+    if is_one_sided { half } else { length }
 }
 
 fn short_time_transform(op: &Op) -> Inferred<Vec<Shape>> {
@@ -288,15 +258,14 @@ fn short_time_transform(op: &Op) -> Inferred<Vec<Shape>> {
     } else {
         op.shape_of_rank::<1>(2)?[0]
     };
-    let frames = samples
-        .with(length, |samples, length| samples - length)
-        .with(step, |room, step| room / step.max(1) + 1);
-    let bins = if op.flag_or_true("onesided") {
-        length.map(|length| length / 2 + 1)
-    } else {
-        length
-    };
-    Ok(vec![vec![batch, frames, bins, Dim::Known(2)]])
+    let room = samples.with(length, |samples, length| samples - length);
+    let frames = room.with(step, |room, step| room / step.max(1) + 1);
+    Ok(vec![vec![
+        batch,
+        frames,
+        bins(length, op.flag_or_true("onesided")),
+        Dim::Known(2),
+    ]])
 }
 
 fn fourier_transform(op: &Op) -> Inferred<Vec<Shape>> {
@@ -304,19 +273,12 @@ fn fourier_transform(op: &Op) -> Inferred<Vec<Shape>> {
         return op.beyond_the_rule();
     }
     let mut shape = op.shape(0)?.to_vec();
-    let axis = if op.has(2) {
-        op.single(2)?.known()?
-    } else {
-        op.int("axis", if op.opset < 20 { 1 } else { -2 })
-    };
+    let attribute = op.int("axis", if op.opset < 20 { 1 } else { -2 });
+    let axis = op.optional(2, Op::single)?.map_or(Ok(attribute), Dim::known)?;
     let axis = position(axis, shape.len(), "axis")?;
     let last = shape.len() - 1;
     let length = if op.has(1) { op.single(1)? } else { shape[axis] };
-    shape[axis] = if op.flag("onesided") {
-        length.map(|length| length / 2 + 1)
-    } else {
-        length
-    };
+    shape[axis] = bins(length, op.flag("onesided"));
     shape[last] = Dim::Known(2);
     Ok(vec![shape])
 }

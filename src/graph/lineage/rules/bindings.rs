@@ -157,15 +157,15 @@ impl<'a> Judge<'a> {
 
     fn evidence(&mut self, field: &str, Evidence { canonical_json: text, sha256 }: &Evidence) {
         let actual = Digest::of(&**text).to_string();
-        if self.digest(&EVIDENCE_DIGEST_FORMAT, format_args!("capability.{field}.sha256"), sha256) && **sha256 != actual
-        {
+        let is_digest = self.digest(&EVIDENCE_DIGEST_FORMAT, format_args!("capability.{field}.sha256"), sha256);
+        if is_digest && **sha256 != actual {
             self.expect(&EVIDENCE_DIGEST, format_args!("capability.{field}.sha256"), actual, sha256);
         }
         let path = || format!("capability.{field}.canonical_json");
         // This rests on serde_json being built as hf2q builds it: sorted keys, and floats read the quick, inexact way.
         match serde_json::from_str::<Value>(text).map(|value| value.to_string()) {
             Err(error) => {
-                _ = self.refuse(&EVIDENCE_JSON, path(), format_args!("has a `{field}` that is not JSON: {error}"))
+                self.refuse(&EVIDENCE_JSON, path(), format_args!("has a `{field}` that is not JSON: {error}"));
             }
             Ok(rewritten) if rewritten != **text => {
                 let shared = text.bytes().zip(rewritten.bytes()).take_while(|(a, b)| a == b).count();
@@ -177,10 +177,8 @@ impl<'a> Judge<'a> {
                 let wanted = format!("{:.60}", &rewritten[start..]);
                 let what = format!("has a `{field}` that changes when it is rewritten: `{found}` becomes `{wanted}`");
                 let finding = &mut self.refuse(&EVIDENCE_NOT_CANONICAL, path(), what).finding;
-                finding.help =
-                    Some(misread_float(&found).unwrap_or_else(|| {
-                        "write it with sorted keys and no white space, and renew its `sha256`".into()
-                    }));
+                let usual_help = "write it with sorted keys and no white space, and renew its `sha256`";
+                finding.help = misread_float(&found).or(Some(usual_help.into()));
                 finding.sides = Some((wanted, found));
             }
             Ok(_) => {}

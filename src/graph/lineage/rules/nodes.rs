@@ -136,7 +136,7 @@ impl Judge<'_> {
         (end > start).then_some(Claim { artifact, start, end, node })
     }
 
-    /// Each region is compared with the earlier one that reaches furthest, so the findings are never more than the regions.
+    /// Each region is compared with the earlier one that reaches furthest, so it has one finding at most.
     fn overlaps(&mut self, mut claims: Vec<Claim>) {
         claims.sort_unstable();
         for of_artifact in claims.chunk_by(|a, b| a.artifact == b.artifact) {

@@ -99,12 +99,10 @@ impl Judge<'_> {
         }
         let is_declared = |port: &Name| component.inputs.contains_key(port) || component.outputs.contains_key(port);
         let declares_ports = component.ports().next().is_some();
-        for (role, port) in contract
-            .bindings
-            .iter()
-            .filter(|(_, port)| declares_ports && !is_declared(port))
-        {
-            refuse(&port.origin, format!("binds the role `{role}` to `{port}`, which is not a declared port"));
+        for (role, port) in &contract.bindings {
+            if declares_ports && !is_declared(port) {
+                refuse(&port.origin, format!("binds the role `{role}` to `{port}`, which is not a declared port"));
+            }
         }
         let Implementation::Adapter { abi, version, .. } = &component.implementation else {
             return;

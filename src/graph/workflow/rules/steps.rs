@@ -182,10 +182,7 @@ impl<'a> Judge<'a> {
     fn branch(&mut self, branch: &Branch) {
         self.control("predicate", &branch.predicate, &KEY);
         for (joined, sources) in &branch.joins {
-            let known = sources
-                .iter()
-                .filter_map(|source| Some((source, self.plan.contract(source.value)?)));
-            let known: Vec<_> = known.collect();
+            let known = Vec::from_iter(sources.iter().filter_map(|read| Some((read, self.plan.contract(read.value)?))));
             let joined = &self.plan.values[*joined].name;
             for (index, (source, contract)) in known.iter().enumerate() {
                 let mut earlier = known[..index].iter().take(MAX_ARMS_COMPARED);
