@@ -103,7 +103,7 @@ impl CensusTab {
             let weight = &trace.weights[index];
             let source = weight.sources.first().map(|&source| trace.source_name(source));
             let row = Row::of("  from ", Tone::Dim).then(source.unwrap_or("no tensor of the checkpoint"), Tone::Plain);
-            rows.push(row.right(weight.grade.name(), Tone::Dim).to(Link::TracedWeight(index)));
+            rows.push(row.right(weight.traced.grade.name(), Tone::Dim).to(Link::TracedWeight(index)));
         }
         rows
     }

@@ -12,7 +12,7 @@ use crate::{
     engine::{
         diagnose::trace::{
             SourceId,
-            onnx::{BLIND_SPOT, Lack, OnnxTrace, Traced},
+            onnx::{BLIND_SPOT, Lack, OnnxTrace, Weight},
         },
         jobs::Job,
     },
@@ -22,7 +22,7 @@ use crate::{
 pub struct TraceResults(pub Arc<OnnxTrace>);
 
 enum Item<'a> {
-    Weight(&'a Traced),
+    Weight(&'a Weight),
     Lack(&'a Lack),
 }
 
@@ -45,16 +45,16 @@ impl TraceResults {
         }
     }
 
-    fn weight_rows(&self, weight: &Traced) -> Vec<Row> {
+    fn weight_rows(&self, weight: &Weight) -> Vec<Row> {
         let graph = &self.0.inputs.graphs[weight.graph];
-        let reason = weight.reason.as_ref().or(weight.doubt.as_ref());
+        let reason = weight.traced.reason.as_ref().or(weight.doubt.as_ref());
         let reason = reason.map_or(String::new(), |reason| format!(": {reason}"));
-        let grade = Row::prose(weight.grade.name(), Mark::from(weight.grade).tone);
+        let grade = Row::prose(weight.traced.grade.name(), Mark::from(weight.traced.grade).tone);
         let mut rows = vec![grade.then(reason, Tone::Plain).unselectable()];
         rows.extend(Row::section("In the checkpoint", weight.sources.iter().map(|&id| self.source_row(id))));
         let file = self.0.inputs.file_name(weight.graph);
-        rows.push(Row::heading(format!("In {file}: {}", weight.transform)));
-        let stored = Row::named(&weight.name, Tone::Plain).right(&weight.type_name, Tone::Dim);
+        rows.push(Row::heading(format!("In {file}: {}", weight.traced.transform)));
+        let stored = Row::named(&weight.traced.name, Tone::Plain).right(&weight.traced.type_name, Tone::Dim);
         rows.push(stored.to(graph.storage(weight.value).map(|_| Link::Stored(weight.value))));
         for &reader in &graph.values[weight.value].readers {
             let label = graph.qualified_label(reader);
@@ -90,11 +90,11 @@ impl Results for TraceResults {
             Item::Weight(weight) => {
                 let mark = match weight.doubt {
                     Some(_) => Mark::UNCHECKED,
-                    None => weight.grade.into(),
+                    None => weight.traced.grade.into(),
                 };
                 let source = weight.sources.first().map(|&source| trace.source_name(source));
-                let row = Row::marked(mark).name(source.unwrap_or(&weight.name), Tone::Plain);
-                row.right(decibels_text(weight.signal_to_noise()), Tone::Dim)
+                let row = Row::marked(mark).name(source.unwrap_or(&weight.traced.name), Tone::Plain);
+                row.right(decibels_text(weight.traced.signal_to_noise), Tone::Dim)
             }
             Item::Lack(lack) => Row::marked(lack_mark(lack)).name(trace.source_name(lack.source), Tone::Plain),
         })

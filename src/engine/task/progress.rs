@@ -45,6 +45,11 @@ impl Progress {
         Self { interrupt, ..Self::default() }
     }
 
+    /// One that passes on an interrupt, but does not move this bar.
+    pub fn uncounted(&self) -> Self {
+        Self::with(self.interrupt.clone())
+    }
+
     pub fn expect(&self, more: u64) {
         self.total.fetch_add(more, Relaxed);
     }

@@ -20,7 +20,7 @@ pub use manifest::{
     INTERLEAVE_BAKE, Replay, ReplayError, Verification, Weight, join_to_lineage, unmatched_weights, verdict_word,
     verify,
 };
-pub use matching::{Sample, SampleIndex, Sketch, SketchIndex};
+pub use matching::{Shortlist, Sketch, SketchIndex, nearest};
 pub use onnx::{Dequantised, Operand, Precision, Route, Saturation, Step, claimed_len, hash_initializers};
-pub use transpose::transposed;
+pub use transpose::{swapped_axes, transposed};
 pub use values::{CHUNK, Piece, Values, chunks, is_unscaled_float};

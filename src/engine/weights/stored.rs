@@ -4,39 +4,22 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use crate::{
-    format::files::Mapped,
-    tensor::{Codec, Tensor},
-};
+use crate::{format::files::Mapped, tensor::Codec};
 
 /// A weight with fewer values leaves the release of its pages to its larger neighbours.
 const FEWEST_TO_RELEASE: usize = 1 << 12;
 
 pub struct Stored {
     pub codec: Codec,
-    location: Location,
+    pub location: Location,
 }
 
-enum Location {
+pub enum Location {
     File { file: Mapped, offset: usize },
     Memory(Bytes),
 }
 
 impl Stored {
-    pub fn in_file(file: &Mapped, offset: usize, codec: Codec) -> Self {
-        Self {
-            codec,
-            location: Location::File { file: file.clone(), offset },
-        }
-    }
-
-    pub fn of_tensor(tensor: &Tensor) -> Self {
-        Self {
-            codec: Codec::Dense(tensor.dtype()),
-            location: Location::Memory(tensor.bytes().clone()),
-        }
-    }
-
     /// Of the block that holds the value with this index.
     fn byte_offset(&self, index: usize) -> usize {
         index / self.codec.block_values() as usize * self.codec.block_bytes() as usize

@@ -11,6 +11,13 @@ pub fn transposed<T: Copy>(elements: &[T], shape: &[usize], order: &[usize]) -> 
     result
 }
 
+/// The order of `rank` axes in which these two have changed places.
+pub fn swapped_axes(rank: usize, first: usize, second: usize) -> Vec<usize> {
+    let mut order = Vec::from_iter(0..rank);
+    order.swap(first, second);
+    order
+}
+
 fn append_transposed<T: Copy>(elements: &[T], shape: &[usize], order: &[usize], out: &mut Vec<T>) {
     let Some((&last, outer)) = order.split_last() else {
         out.extend_from_slice(elements);
@@ -35,9 +42,9 @@ fn offsets(axes: impl Iterator<Item = usize>, shape: &[usize], strides: &[usize]
 
 pub(super) struct Transposition {
     /// Of the input, which has at least one axis.
-    shape: Vec<usize>,
+    pub shape: Vec<usize>,
     /// Axis `i` of the result is axis `order[i]` of the input.
-    order: Vec<usize>,
+    pub order: Vec<usize>,
 }
 
 /// A box in the input.
@@ -48,10 +55,6 @@ struct Region {
 }
 
 impl Transposition {
-    pub fn new(shape: Vec<usize>, order: Vec<usize>) -> Self {
-        Self { shape, order }
-    }
-
     /// Appends a range of the result, by cutting it into boxes that are boxes of the input too.
     pub fn read(&self, mut range: Range<usize>, out: &mut Vec<f32>, read_input: impl Fn(Range<usize>, &mut Vec<f32>)) {
         let input_strides = strides(&self.shape);

@@ -2,7 +2,11 @@
 
 use std::{iter, ops::Range, sync::Arc};
 
-use super::{amax7, stored::Stored, transpose::Transposition};
+use super::{
+    amax7,
+    stored::{Location, Stored},
+    transpose::Transposition,
+};
 use crate::{
     engine::task::{Cancelled, Progress},
     format::{
@@ -51,11 +55,15 @@ impl Piece {
 
     /// The next `len` values of the source in each round.
     pub fn rows(source: &Arc<Values>, len: usize) -> Self {
+        Self::strided(source, 0..len, len)
+    }
+
+    fn strided(source: &Arc<Values>, first: Range<usize>, stride: usize) -> Self {
         Self {
             source: Some(source.clone()),
-            start: 0,
-            len,
-            stride: len,
+            start: first.start,
+            len: first.len(),
+            stride,
         }
     }
 }
@@ -74,12 +82,12 @@ pub fn chunks(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<us
 impl Values {
     /// The file must hold `len` values, in whole blocks, from the offset on.
     pub fn in_file(file: &Mapped, offset: u64, codec: Codec, len: u64) -> Arc<Self> {
-        let stored = Stored::in_file(file, offset as usize, codec);
-        Arc::new(Self {
-            len: len as usize,
-            depth: 0,
-            kind: Kind::Stored(stored),
-        })
+        Self::stored(len as usize, codec, Location::File { file: file.clone(), offset: offset as usize })
+    }
+
+    fn stored(len: usize, codec: Codec, location: Location) -> Arc<Self> {
+        let kind = Kind::Stored(Stored { codec, location });
+        Arc::new(Self { len, depth: 0, kind })
     }
 
     /// A tensor of a GGUF or safetensors file. `None` if it cannot be decoded.
@@ -94,11 +102,7 @@ impl Values {
 
     /// Such as an ONNX initializer. Its bytes are not copied.
     pub fn of_tensor(tensor: &Tensor) -> Arc<Self> {
-        Arc::new(Self {
-            len: tensor.len(),
-            depth: 0,
-            kind: Kind::Stored(Stored::of_tensor(tensor)),
-        })
+        Self::stored(tensor.len(), Codec::Dense(tensor.dtype()), Location::Memory(tensor.bytes().clone()))
     }
 
     /// The pieces in turn, over and over, until there are `len` values.
@@ -148,7 +152,7 @@ impl Values {
 
     /// Axis `i` of the result is axis `order[i]` of this, whose shape is given.
     pub fn transposed(self: &Arc<Self>, shape: Vec<usize>, order: Vec<usize>) -> Arc<Self> {
-        self.derived(Kind::Transposed(self.clone(), Transposition::new(shape, order)))
+        self.derived(Kind::Transposed(self.clone(), Transposition { shape, order }))
     }
 
     /// In each head, the rows of its two halves take turns, as llama.cpp stores q and k. `None` unless there are whole heads.
@@ -157,19 +161,15 @@ impl Values {
         fits.then(|| self.transposed(vec![rows / head_rows, 2, head_rows / 2, self.len / rows], vec![0, 2, 1, 3]))
     }
 
-    pub fn slice(self: &Arc<Self>, start: usize, len: usize) -> Arc<Self> {
-        self.strided(start..start + len, 0, len)
+    /// These rows of values that have `row_count` of them.
+    pub fn rows(self: &Arc<Self>, rows: Range<usize>, row_count: usize) -> Arc<Self> {
+        let width = self.len / row_count;
+        self.strided(rows.start * width..rows.end * width, 0, rows.len() * width)
     }
 
     /// The values of the first run, and as many again every `stride` values, until there are `total`.
     pub fn strided(self: &Arc<Self>, first: Range<usize>, stride: usize, total: usize) -> Arc<Self> {
-        let piece = Piece {
-            source: Some(self.clone()),
-            start: first.start,
-            len: first.len(),
-            stride,
-        };
-        Self::pieces(total, [piece])
+        Self::pieces(total, [Piece::strided(self, first, stride)])
     }
 }
 
@@ -358,9 +358,9 @@ mod tests {
     }
 
     #[test]
-    fn slices_strides_and_joins_take_the_values_that_they_name() {
+    fn rows_strides_and_joins_take_the_values_that_they_name() {
         let values = Values::of_tensor(&counting(&[12]));
-        let joined = Values::concatenated(&[values.slice(10, 2), Values::zeros(1), values.strided(1..3, 4, 6)]);
+        let joined = Values::concatenated(&[values.rows(5..6, 6), Values::zeros(1), values.strided(1..3, 4, 6)]);
         assert_eq!(joined.floats(0..99), [10.0, 11.0, 0.0, 1.0, 2.0, 5.0, 6.0, 9.0, 10.0]);
         assert_eq!(joined.floats(4..6), [2.0, 5.0]);
     }

@@ -26,13 +26,7 @@ pub struct Checkpoint {
 
 impl Checkpoint {
     pub fn open(path: &Path) -> Result<Self, TraceError> {
-        let set = WeightSet::checkpoint(path)?;
-        if let Some(format) = set.format()
-            && set.is_gguf()
-        {
-            return Err(TraceError::WrongOrder { path: path.into(), format });
-        }
-        let set = complete(set)?;
+        let set = checked(WeightSet::checkpoint(path)?, path, Side::Checkpoint)?;
         Ok(Self {
             conventions: Conventions::of(&set),
             folder: checkpoint_folder(path),
@@ -50,6 +44,11 @@ impl Checkpoint {
 
     pub fn name(&self, source: SourceId) -> &str {
         &self.entry(source).name
+    }
+
+    /// A whole number of the configuration.
+    pub fn count(&self, key: &str) -> Option<u64> {
+        self.set.setting(key)?.as_u64()
     }
 
     /// Whether the tensor is part of a weight that the checkpoint holds quantised.
@@ -76,8 +75,20 @@ impl Checkpoint {
     }
 }
 
-/// The set, if every part is there with a header that could be read.
-pub fn complete(mut set: WeightSet) -> Result<WeightSet, TraceError> {
+/// What an argument should be.
+#[derive(PartialEq)]
+pub enum Side {
+    Checkpoint,
+    Gguf,
+}
+
+/// The set, if it is of that side and every part is there with a header that could be read.
+pub fn checked(mut set: WeightSet, path: &Path, side: Side) -> Result<WeightSet, TraceError> {
+    if let Some(format) = set.format()
+        && set.is_gguf() != (side == Side::Gguf)
+    {
+        return Err(TraceError::WrongOrder { path: path.into(), format });
+    }
     if let Some(first) = set.faults.iter().position(|fault| !fault.is_tolerated()) {
         return Err(set.faults.swap_remove(first).into());
     }

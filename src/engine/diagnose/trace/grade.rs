@@ -2,10 +2,13 @@
 
 use std::cmp::Ordering;
 
+use serde::Serialize;
+
 use crate::finding::{Checks, Verdict};
 
 /// How a stored tensor stands to its source, the worst first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Grade {
     Differs,
     NoSource,

@@ -30,3 +30,12 @@ pub fn is_packed(name: &str) -> bool {
 pub fn is_number(word: &str) -> bool {
     !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_digit())
 }
+
+/// The last word of a name as today's PyTorch has it. Checkpoints from TensorFlow have other words for a norm's.
+pub fn modern_leaf(leaf: &str) -> &str {
+    match leaf {
+        "gamma" => "weight",
+        "beta" => "bias",
+        _ => leaf,
+    }
+}

@@ -2,7 +2,7 @@
 
 use super::{Grade, rules::TRACE_WRONG_PARENT};
 use crate::{
-    finding::{Checks, Claim, Finding},
+    finding::{Checks, Claim, Finding, listed},
     tensor::counted,
 };
 
@@ -29,11 +29,11 @@ pub struct Foreign {
 }
 
 impl Foreign {
-    pub fn among(is_foreign: impl Iterator<Item = bool>) -> Self {
-        let flags = Vec::from_iter(is_foreign);
+    pub fn among(is_foreign: impl Iterator<Item = bool> + Clone) -> Self {
+        let all = is_foreign.clone().count();
         Self {
-            count: flags.iter().filter(|&&flag| flag).count(),
-            all: flags.len(),
+            count: is_foreign.filter(|&flag| flag).count(),
+            all,
         }
     }
 
@@ -57,10 +57,8 @@ impl Wording {
         if lacking > 0 {
             headline += &format!("; {lacking} lacking");
         }
-        format!(
-            "{headline}; {}",
-            checks.headline(Claim { passed: self.passed, failed: "it does not pass" })
-        )
+        let conclusion = checks.headline(Claim { passed: self.passed, failed: "it does not pass" });
+        format!("{headline}; {conclusion}")
     }
 
     /// If the checkpoint is the wrong parent, that comes first, and the faults follow from it.
@@ -72,11 +70,14 @@ impl Wording {
             let help = "look for another revision or a fine-tune of the model".to_owned();
             Finding::error(&TRACE_WRONG_PARENT, message).help(help)
         });
-        cause
-            .into_iter()
-            .chain(faults.map(|fault| fault.following(wrong_parent.is_some())))
-            .collect()
+        let faults = faults.map(|fault| fault.following(wrong_parent.is_some()));
+        cause.into_iter().chain(faults).collect()
     }
+}
+
+/// `None` if no part of the checkpoint is left out.
+pub fn left_out_line(parts: &[&str]) -> Option<String> {
+    (!parts.is_empty()).then(|| format!("left out of the export: {}", listed(parts)))
 }
 
 /// What was done to a weight's sources.

@@ -6,6 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use super::damage::at_path;
 use crate::{
     engine::{
         task::{Cancelled, Progress},
@@ -34,8 +35,9 @@ pub struct Found {
     pub digest: Option<Digest>,
 }
 
-struct Folder<'a> {
-    path: &'a Path,
+#[derive(Default)]
+struct Folder {
+    path: PathBuf,
     /// Listed when the first file is not found by its name.
     by_size: Option<HashMap<u64, Vec<PathBuf>>>,
     digests: HashMap<PathBuf, Digest>,
@@ -43,11 +45,7 @@ struct Folder<'a> {
 
 /// By artifact. A file with the right name and the wrong size is taken only if no other has the right content.
 pub fn locate(manifest: &Manifest, folder: &Path, progress: &Progress) -> Result<Vec<Option<Found>>, Cancelled> {
-    let mut folder = Folder {
-        path: folder,
-        by_size: None,
-        digests: HashMap::new(),
-    };
+    let mut folder = Folder { path: folder.into(), ..Folder::default() };
     let mut located = Vec::new();
     for artifact in &manifest.artifacts {
         located.push(match folder.by_name(&artifact.artifact_id) {
@@ -60,15 +58,12 @@ pub fn locate(manifest: &Manifest, folder: &Path, progress: &Progress) -> Result
 
 impl Found {
     fn open(path: PathBuf) -> Option<Self> {
-        Some(Self {
-            file: Mapped::open(&path).ok()?,
-            path,
-            digest: None,
-        })
+        let file = Mapped::open(&path).ok()?;
+        Some(Self { path, file, digest: None })
     }
 }
 
-impl Folder<'_> {
+impl Folder {
     fn by_name(&self, id: &str) -> Option<Found> {
         let file_name = id.rsplit(['/', '\\']).next().unwrap_or(id);
         let mut names = [id, file_name].into_iter().filter(|name| !leaves_package(name));
@@ -76,7 +71,7 @@ impl Folder<'_> {
     }
 
     fn by_content(&mut self, artifact: &Artifact, progress: &Progress) -> Result<Option<Found>, Cancelled> {
-        let by_size = self.by_size.get_or_insert_with(|| list(self.path));
+        let by_size = self.by_size.get_or_insert_with(|| list(&self.path));
         let same_size = by_size.get(&artifact.byte_len).into_iter().flatten();
         for candidate in same_size.cloned().filter_map(Found::open) {
             if !self.digests.contains_key(&candidate.path) {
@@ -98,11 +93,8 @@ fn list(folder: &Path) -> HashMap<u64, Vec<PathBuf>> {
     let mut files = HashMap::<_, Vec<_>>::new();
     let mut level = vec![folder.to_owned()];
     for _ in 0..MAX_DEPTH {
-        let entries = std::mem::take(&mut level)
-            .into_iter()
-            .flat_map(fs::read_dir)
-            .flatten()
-            .flatten();
+        let listings = std::mem::take(&mut level).into_iter().flat_map(fs::read_dir);
+        let entries = listings.flatten().flatten();
         for path in entries.take(MAX_LISTED).map(|entry| entry.path()) {
             match fs::metadata(&path) {
                 Ok(facts) if facts.is_dir() => level.push(path),
@@ -124,10 +116,8 @@ pub fn check(
 ) -> Option<Finding> {
     let Artifact { artifact_id, byte_len, sha256, .. } = &manifest.artifacts[index];
     let fault = |rule, field: &str, what: String, sides| {
-        let mut finding = Finding::error(rule, format!("the artifact `{artifact_id}` {what}")).about(&**artifact_id);
-        finding.path = Some(format!("artifacts[{index}].{field}"));
-        finding.sides = sides;
-        Some(finding)
+        let finding = Finding::error(rule, format!("the artifact `{artifact_id}` {what}")).about(&**artifact_id);
+        Some(at_path(finding, format!("artifacts[{index}].{field}"), sides))
     };
     let Some(Found { file, path, .. }) = found else {
         let what = format!("is not in {}, by name or by size and digest", folder.display());

@@ -16,7 +16,7 @@ use crate::{
     engine::weights::{Digests, rules::BYTES_UNCHECKED},
     finding::{Finding, Verdict, listed},
     format::{
-        manifest::{Node, Transform},
+        manifest::{Edge, Node, Transform},
         weights::WeightFile,
     },
     graph::lineage::{Lineage, Vertex},
@@ -51,18 +51,13 @@ fn inputs(lineage: &Lineage, node: Vertex) -> impl Iterator<Item = Vertex> {
 
 fn squeezed_hashes<'a>(lineage: &'a Lineage, replay: &Replay) -> HashSet<&'a str> {
     let hash = |node: Vertex| &*lineage.nodes()[node].logical_f32_sha256;
-    let is_squeezed = |node| {
-        replay
-            .producer(node)
-            .is_some_and(|(_, edge)| matches!(edge.operation, Transform::Squeeze { .. }))
-    };
-    let keeps_hash = |node| inputs(lineage, node).any(|input| hash(input) == hash(node));
-    lineage
+    let is_squeeze = |edge: &Edge| matches!(edge.operation, Transform::Squeeze { .. });
+    let squeezed = lineage
         .nodes()
         .keys()
-        .filter(|&node| is_squeezed(node) && keeps_hash(node))
-        .map(hash)
-        .collect()
+        .filter(|&node| replay.edge_to(node).is_some_and(is_squeeze));
+    let keeps_hash = |&node: &Vertex| inputs(lineage, node).any(|input| hash(input) == hash(node));
+    squeezed.filter(keeps_hash).map(hash).collect()
 }
 
 impl<'a> Blame<'a> {
@@ -101,18 +96,13 @@ impl<'a> Blame<'a> {
         } else if !bytes_agree {
             return self.of_wrong_bytes(vertex, own.bytes);
         } else if !values_agree {
-            return self
-                .excuse(vertex)
-                .unwrap_or_else(|| self.fail(vertex, Damage::Values { logical }));
+            let excuse = self.excuse(vertex);
+            return excuse.unwrap_or_else(|| self.fail(vertex, Damage::Values { logical }));
         }
         match remade {
-            Some(remade) if remade.bytes != own.bytes && self.doubt(vertex).is_none() => self.fail(
-                vertex,
-                Damage::Replay {
-                    edge: self.replay.producer(vertex).map(|(_, edge)| edge),
-                    bytes: remade.bytes,
-                },
-            ),
+            Some(&Digests { bytes, .. }) if bytes != own.bytes && self.doubt(vertex).is_none() => {
+                self.fail(vertex, Damage::Replay { edge: self.replay.edge_to(vertex), bytes })
+            }
             _ => Verdict::Passed,
         }
     }
@@ -124,7 +114,7 @@ impl<'a> Blame<'a> {
         if let Some(unchecked) = self.excuse(vertex) {
             return unchecked;
         }
-        match self.replay.producer(vertex).map(|(_, edge)| edge) {
+        match self.replay.edge_to(vertex) {
             Some(edge) if matches!(edge.operation, Transform::ArchitectureBake { .. }) => Verdict::Unchecked(format!(
                 "the bake `{}` is given only by name, and our guess at it gives other values",
                 edge.edge_id
@@ -177,14 +167,10 @@ impl<'a> Blame<'a> {
         let tensors = &self.headers[self.replay.artifact_of(node)?].as_ref()?.tensors;
         let region = node.artifact_region.as_ref()?;
         let before = &tensors[..tensors.partition_point(|entry| entry.offset <= region.byte_offset)];
-        let Some(entry) = before
-            .last()
-            .filter(|entry| region.byte_offset + region.byte_len <= entry.end())
-        else {
-            let named = tensors
-                .iter()
-                .take(MAX_SEARCHED)
-                .find(|entry| entry.name == *node.semantic_name);
+        let end = region.byte_offset + region.byte_len;
+        let Some(entry) = before.last().filter(|entry| end <= entry.end()) else {
+            let mut searched = tensors.iter().take(MAX_SEARCHED);
+            let named = searched.find(|entry| entry.name == *node.semantic_name);
             let hint = named
                 .map(|entry| format!("; `{}` has {} bytes at offset {}", entry.name, entry.byte_len, entry.offset));
             return Some(format!("the file's header has no tensor there{}", hint.unwrap_or_default()));

@@ -4,7 +4,7 @@ use crate::{
     engine::weights::rules::{
         BYTES_HEADER_DIFFERS, BYTES_REGION_DIFFERS, BYTES_REPLAY_DIFFERS, BYTES_SQUEEZE_HASH, BYTES_VALUES_DIFFER,
     },
-    finding::{Finding, Rule},
+    finding::Finding,
     format::manifest::{Edge, Node, Transform},
     graph::lineage::Vertex,
     tensor::Digest,
@@ -21,56 +21,53 @@ pub enum Damage<'a> {
 
 impl Damage<'_> {
     pub fn finding(self, vertex: Vertex, node: &Node) -> Finding {
-        let message = format!("the node `{}` {}", node.node_id, self.describe(node));
-        let mut finding = Finding::error(self.rule(), message).about(&*node.node_id);
-        if let Self::SqueezeHash { .. } = self {
-            finding = finding.lowered();
-        }
-        let (field, sides) = match self {
-            Self::Header { .. } => ("artifact_region", None),
-            Self::Region { bytes, .. } | Self::Replay { bytes, .. } => {
-                ("byte_sha256", Some((node.byte_sha256.to_string(), bytes.to_string())))
-            }
-            Self::Values { logical } | Self::SqueezeHash { logical } => {
-                ("logical_f32_sha256", Some((node.logical_f32_sha256.to_string(), logical)))
-            }
+        let in_field = |field: &str, rule, what: &str, sides| {
+            let finding = Finding::error(rule, format!("the node `{}` {what}", node.node_id)).about(&*node.node_id);
+            at_path(finding, format!("nodes[{}].{field}", vertex.index()), sides)
         };
-        finding.path = Some(format!("nodes[{}].{field}", vertex.index()));
-        finding.sides = sides;
-        finding
-    }
-
-    fn rule(&self) -> &'static Rule {
+        let of_bytes = |rule, what: &str, found: Digest| {
+            in_field("byte_sha256", rule, what, Some((node.byte_sha256.to_string(), found.to_string())))
+        };
+        let of_values = |rule, what: &str, found| {
+            in_field("logical_f32_sha256", rule, what, Some((node.logical_f32_sha256.to_string(), found)))
+        };
         match self {
-            Self::Header { .. } => &BYTES_HEADER_DIFFERS,
-            Self::Region { .. } => &BYTES_REGION_DIFFERS,
-            Self::Replay { .. } => &BYTES_REPLAY_DIFFERS,
-            Self::Values { .. } => &BYTES_VALUES_DIFFER,
-            Self::SqueezeHash { .. } => &BYTES_SQUEEZE_HASH,
-        }
-    }
-
-    /// Completes a sentence about the node.
-    fn describe(&self, node: &Node) -> String {
-        match self {
-            Self::Header { place, why } => format!("is {} in {place}, but {why}", node.type_text()),
-            Self::Region { place, .. } => format!("is damaged: the {place} do not have its digest"),
-            Self::Replay { edge, .. } => {
-                let (id, kind) = edge.map_or(("", ""), |edge| (&*edge.edge_id, edge.operation.kind()));
-                let caveat = match edge.map(|edge| &edge.operation) {
-                    Some(Transform::Transpose { .. } | Transform::ZeroPad { .. } | Transform::Concatenate { .. }) => {
-                        "; hf2q defines only its shapes, so this may be another convention"
-                    }
-                    _ => "",
-                };
-                format!("is not what its edge `{id}`, a `{kind}`, makes of its verified inputs{caveat}")
+            Self::Header { place, why } => {
+                let what = format!("is {} in {place}, but {why}", node.type_text());
+                in_field("artifact_region", &BYTES_HEADER_DIFFERS, &what, None)
             }
-            Self::Values { .. } => {
-                format!("has the right bytes, but as {} they do not have its logical hash", node.type_text())
+            Self::Region { place, bytes } => {
+                of_bytes(&BYTES_REGION_DIFFERS, &format!("is damaged: the {place} do not have its digest"), bytes)
             }
-            Self::SqueezeHash { .. } => {
-                "has true bytes, but the logical hash of the other side of a squeeze, as hf2q demands".into()
+            Self::Replay { edge, bytes } => of_bytes(&BYTES_REPLAY_DIFFERS, &not_made_by(edge), bytes),
+            Self::Values { logical } => {
+                let what =
+                    format!("has the right bytes, but as {} they do not have its logical hash", node.type_text());
+                of_values(&BYTES_VALUES_DIFFER, &what, logical)
+            }
+            Self::SqueezeHash { logical } => {
+                let what = "has true bytes, but the logical hash of the other side of a squeeze, as hf2q demands";
+                of_values(&BYTES_SQUEEZE_HASH, what, logical).lowered()
             }
         }
     }
+}
+
+/// The finding, about this field of the manifest. `sides` are what the field says and what was found.
+pub fn at_path(mut finding: Finding, path: String, sides: Option<(String, String)>) -> Finding {
+    finding.path = Some(path);
+    finding.sides = sides;
+    finding
+}
+
+/// Completes a sentence about a node.
+fn not_made_by(edge: Option<&Edge>) -> String {
+    let (id, kind) = edge.map_or(("", ""), |edge| (&*edge.edge_id, edge.operation.kind()));
+    let caveat = match edge.map(|edge| &edge.operation) {
+        Some(Transform::Transpose { .. } | Transform::ZeroPad { .. } | Transform::Concatenate { .. }) => {
+            "; hf2q defines only its shapes, so this may be another convention"
+        }
+        _ => "",
+    };
+    format!("is not what its edge `{id}`, a `{kind}`, makes of its verified inputs{caveat}")
 }

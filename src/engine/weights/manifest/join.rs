@@ -1,7 +1,5 @@
 //! From the weights in a package's graphs to the manifest nodes with the same logical hash.
 
-use std::collections::HashMap;
-
 use rayon::prelude::*;
 
 use crate::{
@@ -25,23 +23,6 @@ pub struct Weight {
     pub node: Result<Option<Vertex>, ValuesError>,
 }
 
-struct Nodes<'a> {
-    lineage: &'a Lineage,
-    by_hash: HashMap<&'a str, Vec<Vertex>>,
-}
-
-impl Nodes<'_> {
-    /// Weights with equal values, such as fresh norms, are told apart by name.
-    fn find(&self, name: &str, tensor: &Tensor, progress: &Progress) -> Result<Option<Vertex>, Cancelled> {
-        let hash = logical_hash(&Values::of_tensor(tensor), &hashed_shape(tensor), progress)?;
-        let Some(equal) = hash.and_then(|hash| self.by_hash.get(&*hash.to_string())) else {
-            return Ok(None);
-        };
-        let named = equal.iter().find(|&&node| *self.lineage.nodes()[node].semantic_name == *name);
-        Ok(named.or(equal.first()).copied())
-    }
-}
-
 /// Integer initializers are shapes and indices, and lone floats are constants of the arithmetic.
 fn is_weight(tensor: &TensorProto) -> bool {
     tensor.dtype().is_some_and(|dtype| dtype.is_float()) && tensor.dims.iter().any(|&extent| extent > 1)
@@ -59,14 +40,23 @@ pub fn join_to_lineage(
     let Some(lineage) = lineage else {
         return Ok(weights.into_iter().map(|index| Weight { index, node: Ok(None) }).collect());
     };
-    let nodes = Nodes { lineage, by_hash: lineage.with_logical_hash() };
+    let by_hash = lineage.with_logical_hash();
+    let find = |name: &str, tensor: &Tensor| {
+        let hash = logical_hash(&Values::of_tensor(tensor), &hashed_shape(tensor), progress)?;
+        let equal = hash
+            .and_then(|hash| by_hash.get(&*hash.to_string()))
+            .map_or(&[][..], Vec::as_slice);
+        // Weights with equal values, such as fresh norms, are told apart by name.
+        let named = equal.iter().find(|&&node| *lineage.nodes()[node].semantic_name == *name);
+        Ok::<_, Cancelled>(named.or(equal.first()).copied())
+    };
     for &index in &weights {
         progress.expect(claimed_len(&initializers[index]));
     }
     let joined = |index: usize| {
         let initializer = &initializers[index];
         let node = match model.values(initializer) {
-            Ok(tensor) => Ok(nodes.find(initializer.name(), &tensor, progress)?),
+            Ok(tensor) => Ok(find(initializer.name(), &tensor)?),
             Err(why) => Err(why),
         };
         Ok(Weight { index, node })
@@ -92,11 +82,8 @@ pub fn unmatched_weights(program: &Program, lineage: &Lineage, progress: &Progre
                 weights.len(),
                 listed(lost)
             );
-            findings.push(
-                Finding::warning(&WEIGHTS_NO_LINEAGE, message)
-                    .about(name.to_string())
-                    .at(&name.origin),
-            );
+            let finding = Finding::warning(&WEIGHTS_NO_LINEAGE, message);
+            findings.push(finding.about(name.to_string()).at(&name.origin));
         }
     }
     Ok(findings)

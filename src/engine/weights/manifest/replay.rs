@@ -87,12 +87,16 @@ impl<'a> Replay<'a> {
     }
 
     /// The edge that makes the node.
-    pub(super) fn producer(&self, node: Vertex) -> Option<(Vertex, &'a Edge<'a>)> {
+    fn producer(&self, node: Vertex) -> Option<(Vertex, &'a Edge<'a>)> {
         let vertex = self.lineage.parents(node).next()?;
         match self.lineage.item(vertex) {
             Item::Edge(edge) => Some((vertex, edge)),
             Item::Node(_) | Item::Binding(_) => None,
         }
+    }
+
+    pub(super) fn edge_to(&self, node: Vertex) -> Option<&'a Edge<'a>> {
+        self.producer(node).map(|(_, edge)| edge)
     }
 
     /// The node's values as its edge makes them from its inputs.
@@ -103,10 +107,8 @@ impl<'a> Replay<'a> {
         }
         let inputs = self.inputs_of(edge)?;
         let node = &self.lineage.nodes()[vertex];
-        let len = value_count(&node.shape)
-            .filter(|&len| len <= self.max_values)
-            .ok_or(Unavailable::TooLarge)?;
-        let values = transform::apply(edge, &inputs, node, len as usize)?;
+        let len = value_count(&node.shape).filter(|&len| len <= self.max_values);
+        let values = transform::apply(edge, &inputs, node, len.ok_or(Unavailable::TooLarge)? as usize)?;
         if values.depth > MAX_DEPTH {
             return Err(Unavailable::TooDeep { limit: MAX_DEPTH }.into());
         }

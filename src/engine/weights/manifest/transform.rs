@@ -31,10 +31,8 @@ impl Input<'_> {
     fn baked(&self, name: &str) -> Result<Arc<Values>, Unavailable> {
         if let Some(head_rows) = name.strip_prefix(INTERLEAVE_BAKE) {
             let head_rows = head_rows.parse().map_err(|_| Unavailable::MisfitHeads)?;
-            return self
-                .values
-                .interleaved(self.node.shape[0] as usize, head_rows)
-                .ok_or(Unavailable::MisfitHeads);
+            let interleaved = self.values.interleaved(self.node.shape[0] as usize, head_rows);
+            return interleaved.ok_or(Unavailable::MisfitHeads);
         }
         let is_exponential = name.contains("exp");
         Ok(self.values.each(if is_exponential {
@@ -69,10 +67,8 @@ pub fn apply(edge: &Edge, inputs: &[Input], output: &Node, len: usize) -> Result
         }
         (&Transform::SplitInterleavedQGate { head_dim, hidden_size, .. }, _) => {
             let head = head_dim as usize * hidden_size as usize;
-            let is_gate = edge
-                .outputs
-                .iter()
-                .any(|port| port.node_id == output.node_id && &*port.role == "gate");
+            let mut gates = edge.outputs.iter().filter(|port| &*port.role == "gate");
+            let is_gate = gates.any(|port| port.node_id == output.node_id);
             values.strided(if is_gate { head..2 * head } else { 0..head }, 2 * head, len)
         }
         (Transform::Transpose { permutation }, _) => values.transposed(

@@ -70,12 +70,8 @@ pub fn verify(lineage: &Lineage, folder: &Path, progress: &Progress) -> Result<V
 
     let mut of_files = HashMap::new();
     let mut of_slots = HashMap::new();
-    for done in tasks
-        .iter()
-        .par_bridge()
-        .map(|task| task.run(progress))
-        .collect::<Result<Vec<_>, _>>()?
-    {
+    let done: Result<Vec<_>, _> = tasks.iter().par_bridge().map(|task| task.run(progress)).collect();
+    for done in done? {
         match done {
             Done::File { artifact, digest } => _ = of_files.insert(artifact, digest),
             Done::Weight { slots, digests } => of_slots.extend(slots.iter().map(|&slot| (slot, digests))),

@@ -100,20 +100,15 @@ impl Initializer<'_> {
     fn contents(&self, model: &Model) -> Result<Contents, ValuesError> {
         let tensor = self.tensor;
         if let Some(sparse) = self.sparse {
-            model
-                .densified(sparse, MAX_BUILT_BYTES)
-                .map(Contents::Decoded)
-                .ok_or(ValuesError::Sparse)
+            let dense = model.densified(sparse, MAX_BUILT_BYTES);
+            dense.map(Contents::Decoded).ok_or(ValuesError::Sparse)
         } else if tensor.dtype().is_some() {
             model.values(tensor).map(Contents::Decoded)
         } else if tensor.external().is_some() {
             model.external_bytes(tensor).map(Contents::Undecoded)
         } else {
-            tensor
-                .raw_data
-                .clone()
-                .map(Contents::Undecoded)
-                .ok_or(ValuesError::UnknownType(tensor.data_type()))
+            let raw = tensor.raw_data.clone().map(Contents::Undecoded);
+            raw.ok_or(ValuesError::UnknownType(tensor.data_type()))
         }
     }
 

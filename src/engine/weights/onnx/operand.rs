@@ -119,12 +119,8 @@ impl Operand {
 
 impl From<Dequantised> for Operand {
     fn from(Dequantised { shape, values, grid }: Dequantised) -> Self {
-        Self {
-            shape,
-            values,
-            precision: Precision::Quantised(grid),
-            added: 0.0,
-        }
+        let precision = Precision::Quantised(grid);
+        Self { shape, values, precision, added: 0.0 }
     }
 }
 
@@ -140,12 +136,8 @@ impl Stage {
         }
         let values = tensor.to_f32();
         let precision = Precision::Float { stored, narrowest: narrowest_type(&values, stored) };
-        Some(Self::Floats(Operand {
-            shape: tensor.shape().to_vec(),
-            values,
-            precision,
-            added: 0.0,
-        }))
+        let shape = tensor.shape().to_vec();
+        Some(Self::Floats(Operand { shape, values, precision, added: 0.0 }))
     }
 
     fn after(mut self, graph: &Operators, step: &Step) -> Option<Self> {

@@ -1,19 +1,14 @@
 //! Why a tensor differs.
 
-use std::sync::OnceLock;
-
 use super::{
-    inputs::GgufInputs,
+    judge::Judge,
     name::Name,
     noise::Comparison,
     outcome::{Excess, Mistake, Reason},
     recipe::{Change, Recipe},
 };
 use crate::{
-    engine::{
-        task::Progress,
-        weights::{Sample, SampleIndex},
-    },
+    engine::weights::{Shortlist, nearest},
     tensor::Distance,
 };
 
@@ -21,31 +16,13 @@ use crate::{
 const LOCAL_SHARE: f64 = 0.02;
 /// A tensor whose cosine with its source is above this has drifted from it, and is not just another.
 const DRIFTED: f64 = 0.5;
-/// A sample may be this many times further off than the whole tensor may, and the whole is still compared.
-const SAMPLE_MARGIN: f64 = 2.0;
+/// A sketch may be this many times further off than the whole tensor may, and the whole is still compared.
+const SKETCH_MARGIN: f64 = 2.0;
 /// Experts are told apart by this many of their first values.
 const EXPERT_VALUES: usize = 256;
 
-pub struct Causes<'a> {
-    inputs: &'a GgufInputs,
-    recipes: &'a [Recipe],
-    /// The stored tensors by what they should hold. Made when the first one is looked for.
-    expected: OnceLock<SampleIndex<usize>>,
-    /// Passes on an interrupt, but does not move the bar.
-    progress: Progress,
-}
-
-impl<'a> Causes<'a> {
-    pub fn new(inputs: &'a GgufInputs, recipes: &'a [Recipe], progress: &Progress) -> Self {
-        Self {
-            inputs,
-            recipes,
-            expected: OnceLock::new(),
-            progress: Progress::with(progress.interrupt.clone()),
-        }
-    }
-
-    pub fn of_wrong_shape(&self, tensor: usize) -> Reason {
+impl Judge<'_> {
+    pub fn cause_of_wrong_shape(&self, tensor: usize) -> Reason {
         match self.mistake(tensor) {
             Some(mistake) => Reason::Mistake(mistake),
             None => Reason::Shape {
@@ -55,7 +32,7 @@ impl<'a> Causes<'a> {
         }
     }
 
-    pub fn of_wrong_values(&self, tensor: usize, comparison: &Comparison) -> Reason {
+    pub fn cause_of_wrong_values(&self, tensor: usize, comparison: &Comparison) -> Reason {
         let Comparison { blocks, bad, nonfinite, zeroed, span, squares, .. } = *comparison;
         let noise = self.inputs.noise_of(tensor);
         let unit = if noise.is_quantised() { "block" } else { "value" };
@@ -77,12 +54,10 @@ impl<'a> Causes<'a> {
         if is_few || is_one_range {
             return Reason::LocalDamage { bad, all: blocks, unit };
         }
-        let allowed = if noise.is_quantised() {
-            noise.tensor_limit()
-        } else {
-            0.0
+        let excess = Excess {
+            error: squares.relative(),
+            allowed: noise.allowed_error(),
         };
-        let excess = Excess { error: squares.relative(), allowed };
         if squares.cosine() > DRIFTED {
             Reason::Drifted(excess)
         } else {
@@ -98,22 +73,21 @@ impl<'a> Causes<'a> {
 
     /// Whether the whole stored tensor is sound if it is taken to be made by this recipe.
     fn comes_from(&self, tensor: usize, recipe: &Recipe) -> bool {
-        let Some(stored) = self.inputs.stored(tensor) else {
-            return false;
-        };
-        let Some(sample) = self.inputs.expected_sample(tensor, recipe) else {
-            return false;
-        };
         let noise = self.inputs.noise_of(tensor);
-        if Sample::error(&sample, &Sample::of(&stored)) > SAMPLE_MARGIN * noise.tensor_limit() {
+        let error = self
+            .inputs
+            .stored_sketch(tensor)
+            .and_then(|stored| self.inputs.error_of(tensor, recipe, &stored));
+        if error.is_none_or(|error| error > SKETCH_MARGIN * noise.tensor_limit()) {
             return false;
         }
-        let Some(source) = recipe.values(&self.inputs.checkpoint) else {
-            return false;
-        };
-        noise
-            .compare_rounded(&source, &stored, &self.progress)
-            .is_ok_and(|best| noise.explains(&best.comparison))
+        recipe
+            .values(&self.inputs.checkpoint)
+            .zip(self.inputs.stored(tensor))
+            .is_some_and(|(source, stored)| {
+                let comparison = noise.compare_rounded(&source, &stored, &self.progress.uncounted());
+                comparison.is_ok_and(|comparison| noise.explains(&comparison))
+            })
     }
 
     fn wrong_change(&self, tensor: usize) -> Option<Mistake> {
@@ -137,24 +111,24 @@ impl<'a> Causes<'a> {
                 suspects
             }
         };
-        let found = suspects
+        let explains = |change| self.comes_from(tensor, &recipe.with_change(change));
+        suspects
             .into_iter()
-            .find(|&(change, _)| self.comes_from(tensor, &recipe.with_change(change)));
-        found.map(|(_, mistake)| mistake)
+            .find_map(|(change, mistake)| explains(change).then_some(mistake))
     }
 
-    fn index_expected(&self) -> SampleIndex<usize> {
-        let mut index = SampleIndex::default();
+    fn index_expected(&self) -> Shortlist<usize> {
+        let mut index = Shortlist::default();
         for (tensor, recipe) in self.recipes.iter().enumerate() {
-            if let Some(sample) = self.inputs.expected_sample(tensor, recipe) {
-                index.insert(&sample, tensor);
+            if let Some(sketch) = self.inputs.expected_sketch(tensor, recipe) {
+                index.insert(&sketch, tensor);
             }
         }
         index
     }
 
     fn wrong_place(&self, tensor: usize) -> Option<Mistake> {
-        let stored = self.inputs.stored_sample(tensor)?;
+        let stored = self.inputs.stored_sketch(tensor)?;
         let groups = self.expected.get_or_init(|| self.index_expected()).candidates(&stored);
         let mut others = groups.filter_map(|group| group.iter().copied().find(|&other| other != tensor));
         let other = others.find(|&other| self.comes_from(tensor, &self.recipes[other]))?;
@@ -178,13 +152,11 @@ impl<'a> Causes<'a> {
             experts.push(part.values(&self.inputs.checkpoint)?.floats(0..EXPERT_VALUES));
         }
         let stored = self.inputs.stored(tensor)?;
-        let expert_len = stored.len / count;
         let mut order = Vec::new();
         for place in 0..count {
-            let found = stored.slice(place * expert_len, expert_len).floats(0..EXPERT_VALUES);
+            let found = stored.rows(place..place + 1, count).floats(0..EXPERT_VALUES);
             let errors = experts.iter().map(|expert| Distance::of_slices(expert, &found).relative());
-            let (nearest, _) = errors.enumerate().min_by(|(_, a), (_, b)| a.total_cmp(b))?;
-            order.push(nearest);
+            order.push(nearest(errors)?);
         }
         let reordered = Recipe {
             parts: order.iter().map(|&expert| recipe.parts[expert]).collect(),

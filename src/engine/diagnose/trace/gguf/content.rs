@@ -12,7 +12,7 @@ use super::{
 };
 use crate::engine::{
     diagnose::trace::SourceId,
-    weights::{Sample, SampleIndex},
+    weights::{Shortlist, Sketch},
 };
 
 /// A matrix that is nearer than this to a source comes from it, however damaged. Unrelated values give about 1.4.
@@ -22,7 +22,7 @@ const SURELY_THE_SOURCE: f64 = 0.1;
 
 struct Search<'a> {
     inputs: &'a GgufInputs,
-    index: SampleIndex<SourceId>,
+    index: Shortlist<SourceId>,
     is_taken: TiVec<SourceId, bool>,
     layers: TiVec<SourceId, Option<usize>>,
 }
@@ -35,7 +35,7 @@ struct Match {
 pub fn match_the_rest(inputs: &GgufInputs, recipes: &mut [Recipe]) {
     let mut search = None;
     for tensor in 0..recipes.len() {
-        let Some(stored) = sample_if_unexplained(inputs, tensor, &recipes[tensor]) else {
+        let Some(stored) = sketch_if_unexplained(inputs, tensor, &recipes[tensor]) else {
             continue;
         };
         let search = search.get_or_insert_with(|| Search::new(inputs, recipes));
@@ -53,17 +53,16 @@ pub fn match_the_rest(inputs: &GgufInputs, recipes: &mut [Recipe]) {
 }
 
 /// `None` if the tensor's name has found its source, or there is nothing to compare.
-fn sample_if_unexplained(inputs: &GgufInputs, tensor: usize, named: &Recipe) -> Option<Sample> {
+fn sketch_if_unexplained(inputs: &GgufInputs, tensor: usize, named: &Recipe) -> Option<Sketch> {
     let entry = inputs.gguf.entry(tensor);
     let is_packed = named.sources().any(|source| inputs.checkpoint.is_packed(source));
     if is_packed || name::is_rope_table(&entry.name) || named.change() == Change::NotReplayed {
         return None;
     }
-    let stored = inputs.stored_sample(tensor)?;
-    match inputs.expected_sample(tensor, named) {
-        Some(source) if Sample::error(&source, &stored) <= inputs.noise_of(tensor).tensor_limit() => None,
-        _ => Some(stored),
-    }
+    let stored = inputs.stored_sketch(tensor)?;
+    let limit = inputs.noise_of(tensor).tensor_limit();
+    let is_explained = inputs.error_of(tensor, named, &stored).is_some_and(|error| error <= limit);
+    (!is_explained).then_some(stored)
 }
 
 impl<'a> Search<'a> {
@@ -73,16 +72,14 @@ impl<'a> Search<'a> {
         for source in recipes.iter().flat_map(Recipe::sources) {
             is_taken[source] = true;
         }
-        let mut index = SampleIndex::default();
+        let mut index = Shortlist::default();
         for (source, entry) in checkpoint.entries().filter(|&(source, _)| !is_taken[source]) {
-            let permutations = ["attn_q", "attn_k"]
-                .into_iter()
-                .filter_map(|local| inputs.permutation(local, entry));
-            let mut orders: Vec<_> = [Change::None, Change::Transpose].into_iter().chain(permutations).collect();
+            let mut orders = vec![Change::None, Change::Transpose];
+            orders.extend(["attn_q", "attn_k"].iter().filter_map(|local| inputs.permutation(local, entry)));
             orders.dedup();
             for change in orders {
                 if let Some(values) = Recipe::of(source, change).values(checkpoint) {
-                    index.insert(&Sample::of(&values), source);
+                    index.insert(&Sketch::of_runs(&values), source);
                 }
             }
         }
@@ -90,7 +87,7 @@ impl<'a> Search<'a> {
         Self { inputs, index, is_taken, layers }
     }
 
-    fn nearest(&self, tensor: usize, stored: &Sample) -> Option<Match> {
+    fn nearest(&self, tensor: usize, stored: &Sketch) -> Option<Match> {
         let entry = self.inputs.gguf.entry(tensor);
         let name = Name::parse(&entry.name);
         let is_free = |source: SourceId| {
@@ -107,10 +104,9 @@ impl<'a> Search<'a> {
             };
             for change in possible_changes(self.inputs, entry, self.inputs.checkpoint.entry(source)) {
                 let recipe = Recipe::of(source, change);
-                let Some(sample) = self.inputs.expected_sample(tensor, &recipe) else {
+                let Some(error) = self.inputs.error_of(tensor, &recipe, stored) else {
                     continue;
                 };
-                let error = Sample::error(&sample, stored);
                 if best.as_ref().is_none_or(|best| error < best.error) {
                     best = Some(Match { recipe, error });
                 }
@@ -118,15 +114,11 @@ impl<'a> Search<'a> {
                     return best;
                 }
             }
-            if best.as_ref().is_some_and(|best| is_certain(best, entry.shape.len())) {
+            // Vectors are too alike for the less likely candidates to be left unread.
+            if entry.shape.len() > 1 && best.as_ref().is_some_and(|best| best.error < SURELY_THE_SOURCE) {
                 break;
             }
         }
         best
     }
-}
-
-/// Whether the less likely candidates can be left unread. Vectors are too alike for that.
-fn is_certain(found: &Match, rank: usize) -> bool {
-    rank > 1 && found.error < SURELY_THE_SOURCE
 }

@@ -10,7 +10,10 @@ use super::{
     name::Name,
     recipe::{Change, Recipe},
 };
-use crate::{engine::weights::Sample, format::weights::Entry};
+use crate::{
+    engine::weights::{Sketch, nearest},
+    format::weights::Entry,
+};
 
 /// A kind's change is chosen from this many of its layers.
 const LAYERS_TRIED: usize = 8;
@@ -33,9 +36,11 @@ pub fn possible_changes(inputs: &GgufInputs, stored: &Entry, source: &Entry) -> 
     let mut changes = vec![Change::None];
     changes.extend(inputs.permutation(&name.local, source));
     match (&source.shape[..], &stored.shape[..]) {
-        (&[all, _], &[kept, _]) if kept < all && name.is_vocabulary() => changes.push(Change::FirstRows(kept)),
+        (&[all, _], &[kept, _]) if kept < all && name.is_vocabulary() => changes.push(Change::FirstRows(kept as usize)),
         // RoBERTa's positions start after its padding token.
-        (&[all, _], &[kept, _]) if kept < all && name.local == "position_embd" => changes.push(Change::LastRows(kept)),
+        (&[all, _], &[kept, _]) if kept < all && name.local == "position_embd" => {
+            changes.push(Change::LastRows(kept as usize))
+        }
         ([_, _], _) => changes.push(Change::Transpose),
         _ => changes.push(Change::AddOne),
     }
@@ -60,11 +65,7 @@ pub fn guess_changes(inputs: &GgufInputs, recipes: &mut [Recipe]) {
         .collect();
     for Guess { tensors, mut possible, best } in guesses {
         possible.retain(|change| reorderings.contains(&discriminant(change)));
-        let change = if possible.is_empty() {
-            best
-        } else {
-            best_change(inputs, recipes, &tensors, &possible)
-        };
+        let change = best_change(inputs, recipes, &tensors, &possible).unwrap_or(best);
         for tensor in tensors {
             recipes[tensor] = recipes[tensor].with_change(change);
         }
@@ -75,40 +76,37 @@ fn guess_each_kind(inputs: &GgufInputs, recipes: &[Recipe]) -> Vec<Guess> {
     let mut kinds = HashMap::<_, Vec<_>>::new();
     for (tensor, stored) in inputs.gguf.entries().enumerate() {
         if !recipes[tensor].parts.is_empty() && recipes[tensor].change() == Change::None {
-            kinds
-                .entry((Name::parse(&stored.name).kind(), &stored.shape))
-                .or_default()
-                .push(tensor);
+            let kind = (Name::parse(&stored.name).kind(), &stored.shape);
+            kinds.entry(kind).or_default().push(tensor);
         }
     }
     let guess = |tensors: Vec<usize>| {
         let source = inputs.checkpoint.entry(recipes[tensors[0]].parts[0].source);
         let possible = possible_changes(inputs, inputs.gguf.entry(tensors[0]), source);
-        Guess {
-            best: best_change(inputs, recipes, &tensors, &possible),
-            tensors,
-            possible,
-        }
+        let best = best_change(inputs, recipes, &tensors, &possible).unwrap_or(Change::None);
+        Guess { tensors, possible, best }
     };
     kinds.into_values().map(guess).collect()
 }
 
-fn best_change(inputs: &GgufInputs, recipes: &[Recipe], tensors: &[usize], changes: &[Change]) -> Change {
+fn best_change(inputs: &GgufInputs, recipes: &[Recipe], tensors: &[usize], changes: &[Change]) -> Option<Change> {
+    if changes.is_empty() {
+        return None;
+    }
     let is_matrix = inputs.gguf.entry(tensors[0]).shape.len() > 1;
     let worst = if is_matrix { 1.0 } else { WRONG_VECTOR };
     let mut totals = vec![0.0; changes.len()];
     for &tensor in tensors.iter().step_by(tensors.len().div_ceil(LAYERS_TRIED)) {
-        let Some(stored) = inputs.stored_sample(tensor) else {
+        let Some(stored) = inputs.stored_sketch(tensor) else {
             continue;
         };
         for (&change, total) in changes.iter().zip(&mut totals) {
             // Capped, so that all changes are equally bad for unrelated values, and the plainest that fits is kept.
-            *total += match inputs.expected_sample(tensor, &recipes[tensor].with_change(change)) {
-                Some(source) => Sample::errors(&source, &stored).iter().map(|error| error.min(worst)).sum(),
+            *total += match inputs.expected_sketch(tensor, &recipes[tensor].with_change(change)) {
+                Some(source) => Sketch::errors(&source, &stored).map(|error| error.min(worst)).sum(),
                 None => f64::INFINITY,
             };
         }
     }
-    let best = changes.iter().copied().zip(totals).min_by(|(_, a), (_, b)| a.total_cmp(b));
-    best.map_or(Change::None, |(change, _)| change)
+    nearest(totals).map(|best| changes[best])
 }

@@ -2,8 +2,6 @@
 
 use std::{path::Path, sync::Arc};
 
-use serde_json::Value;
-
 use super::{
     families::Family,
     noise::Noise,
@@ -12,10 +10,10 @@ use super::{
 use crate::{
     engine::{
         diagnose::trace::{
-            checkpoint::{Checkpoint, complete},
+            checkpoint::{Checkpoint, Side, checked},
             error::TraceError,
         },
-        weights::{Sample, Values},
+        weights::{Sketch, Values},
     },
     format::{
         files::{has_extension, paths_in},
@@ -55,16 +53,21 @@ impl GgufInputs {
         Values::in_set(&self.gguf, tensor)
     }
 
-    pub fn stored_sample(&self, tensor: usize) -> Option<Sample> {
-        self.stored(tensor).map(|values| Sample::of(&values))
+    pub fn stored_sketch(&self, tensor: usize) -> Option<Sketch> {
+        self.stored(tensor).map(|values| Sketch::of_runs(&values))
     }
 
     /// `None` if the recipe does not give the stored tensor's shape, or its sources cannot be read.
-    pub fn expected_sample(&self, tensor: usize, recipe: &Recipe) -> Option<Sample> {
+    pub fn expected_sketch(&self, tensor: usize, recipe: &Recipe) -> Option<Sketch> {
         if !recipe.fits(&self.checkpoint, &self.gguf.entry(tensor).shape) {
             return None;
         }
-        recipe.values(&self.checkpoint).map(|values| Sample::of(&values))
+        recipe.values(&self.checkpoint).map(|values| Sketch::of_runs(&values))
+    }
+
+    /// How far the tensor's sketch is from what the recipe gives for it, if it gives anything.
+    pub fn error_of(&self, tensor: usize, recipe: &Recipe, stored: &Sketch) -> Option<f64> {
+        Some(Sketch::error(&self.expected_sketch(tensor, recipe)?, stored))
     }
 
     pub fn noise_of(&self, tensor: usize) -> Noise {
@@ -72,12 +75,7 @@ impl GgufInputs {
     }
 
     fn head_count(&self, setting: &str, stored_key: &str) -> Option<usize> {
-        let configured = self
-            .checkpoint
-            .set
-            .setting(setting)
-            .and_then(Value::as_u64)
-            .map(|count| count as usize);
+        let configured = self.checkpoint.count(setting).map(|count| count as usize);
         let stored = || self.gguf.number(&format!("{}.attention.{stored_key}", self.architecture));
         configured.or_else(stored).filter(|&count| count > 0)
     }
@@ -110,10 +108,7 @@ fn open_gguf(path: &Path) -> Result<WeightSet, TraceError> {
     } else {
         WeightSet::gguf(path)
     };
-    match set.format() {
-        Some(format) if !set.is_gguf() => Err(TraceError::WrongOrder { path: path.into(), format }),
-        _ => complete(set),
-    }
+    checked(set, path, Side::Gguf)
 }
 
 /// The one model in the folder, with all its splits.

@@ -1,29 +1,29 @@
 //! Grading one stored tensor.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::{
-    causes::Causes,
     inputs::GgufInputs,
     name,
-    noise::{Comparison, Noise, Rounded},
+    noise::{Comparison, Noise},
     outcome::{Excerpt, Outcome, Reason},
     recipe::{Change, Recipe},
 };
 use crate::engine::{
     diagnose::trace::Grade,
     task::{Cancelled, Progress},
-    weights::Values,
+    weights::{Shortlist, Values},
 };
 
 /// Of a float tensor, this many values around the worst one are kept to be shown.
 const NEIGHBOURS: usize = 16;
 
 pub struct Judge<'a> {
-    inputs: &'a GgufInputs,
-    recipes: &'a [Recipe],
-    causes: Causes<'a>,
-    progress: &'a Progress,
+    pub inputs: &'a GgufInputs,
+    pub recipes: &'a [Recipe],
+    pub progress: &'a Progress,
+    /// The stored tensors by what they should hold. Made when the first one is looked for.
+    pub expected: OnceLock<Shortlist<usize>>,
 }
 
 struct Sides {
@@ -31,16 +31,7 @@ struct Sides {
     stored: Arc<Values>,
 }
 
-impl<'a> Judge<'a> {
-    pub fn new(inputs: &'a GgufInputs, recipes: &'a [Recipe], progress: &'a Progress) -> Self {
-        Self {
-            inputs,
-            recipes,
-            causes: Causes::new(inputs, recipes, progress),
-            progress,
-        }
-    }
-
+impl Judge<'_> {
     pub fn outcome(&self, tensor: usize) -> Result<Outcome, Cancelled> {
         match self.sides(tensor) {
             Ok(sides) => self.compare(tensor, &sides),
@@ -66,7 +57,7 @@ impl<'a> Judge<'a> {
             return Err(Reason::NotReplayed);
         }
         if !recipe.fits(checkpoint, &entry.shape) {
-            return Err(self.causes.of_wrong_shape(tensor));
+            return Err(self.cause_of_wrong_shape(tensor));
         }
         if entry.codec.is_none() {
             return Err(Reason::UnknownType(entry.type_name.clone()));
@@ -100,10 +91,11 @@ impl<'a> Judge<'a> {
 
     fn compare(&self, tensor: usize, sides: &Sides) -> Result<Outcome, Cancelled> {
         let noise = self.inputs.noise_of(tensor);
-        let Rounded { mut comparison, detour } = noise.compare_rounded(&sides.source, &sides.stored, self.progress)?;
+        let mut comparison = noise.compare_rounded(&sides.source, &sides.stored, self.progress)?;
+        let detour = comparison.detour;
         let mut reason = None;
         if !noise.explains(&comparison) {
-            reason = Some(self.causes.of_wrong_values(tensor, &comparison));
+            reason = Some(self.cause_of_wrong_values(tensor, &comparison));
         } else if comparison.has_nonfinite_values()
             && let Some(dtype) = detour.or(noise.float_type)
         {
@@ -119,7 +111,7 @@ impl<'a> Judge<'a> {
             None if noise.is_quantised() || detour.is_some() => Grade::Consistent,
             None => Grade::Identical,
         };
-        let worst = excerpt(sides, noise, comparison.worst.block);
+        let worst = sides.excerpt(noise, comparison.worst.block);
         Ok(Outcome {
             grade,
             reason,
@@ -130,17 +122,13 @@ impl<'a> Judge<'a> {
     }
 }
 
-fn excerpt(sides: &Sides, noise: Noise, block: usize) -> Excerpt {
-    let len = noise.block.max(NEIGHBOURS);
-    let start = block * noise.block / len * len;
-    let read = |values: &Values| {
-        let read = values.floats(start..start + len);
-        values.release();
-        read
-    };
-    Excerpt {
-        start,
-        source: read(&sides.source),
-        stored: read(&sides.stored),
+impl Sides {
+    fn excerpt(&self, noise: Noise, block: usize) -> Excerpt {
+        let len = noise.block.max(NEIGHBOURS);
+        let start = block * noise.block / len * len;
+        let [source, stored] = [&self.source, &self.stored].map(|values| values.floats(start..start + len));
+        self.source.release();
+        self.stored.release();
+        Excerpt { start, source, stored }
     }
 }

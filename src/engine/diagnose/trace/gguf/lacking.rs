@@ -13,6 +13,7 @@ use super::{
 use crate::{
     engine::diagnose::trace::{
         SourceId,
+        checkpoint::Checkpoint,
         omission::{Omission, UsedModules},
     },
     format::weights::{Entry, WeightSet},
@@ -50,12 +51,11 @@ struct Held<'a> {
 pub fn find_lacking(inputs: &GgufInputs, recipes: &[Recipe]) -> Vec<Lack> {
     let checkpoint = &inputs.checkpoint;
     let used: HashSet<_> = recipes.iter().flat_map(Recipe::sources).collect();
+    let embedding = inputs.find_stored("token_embd.weight");
     let held = Held {
         inputs,
         is_projector: inputs.architecture == PROJECTOR,
-        embedding: inputs
-            .find_stored("token_embd.weight")
-            .and_then(|tensor| recipes[tensor].sources().next()),
+        embedding: embedding.and_then(|tensor| recipes[tensor].sources().next()),
         kinds: used.iter().map(|&source| Name::parse(checkpoint.name(source)).kind()).collect(),
         modules: used.iter().map(|&source| checkpoint.name(source)).collect(),
         written_names: name_table::all_source_names().collect(),
@@ -65,9 +65,8 @@ pub fn find_lacking(inputs: &GgufInputs, recipes: &[Recipe]) -> Vec<Lack> {
         lacking.extend(held.lack(source).map(|kind| Lack { name: entry.name.clone(), kind }));
     }
     if !held.is_projector {
-        let absent = rope_tables(&checkpoint.set)
-            .iter()
-            .filter(|table| inputs.find_stored(table).is_none());
+        let tables = rope_tables(&checkpoint.set);
+        let absent = tables.iter().filter(|table| inputs.find_stored(table).is_none());
         lacking.extend(absent.map(|&table| Lack { name: table.into(), kind: LackKind::RopeTable }));
     }
     lacking
@@ -81,7 +80,7 @@ impl Held<'_> {
         let name = Name::parse(&entry.name);
         let is_dropped = name::is_dropped(&entry.name) && !self.is_projector;
         if is_dropped
-            || is_draft_layer(&checkpoint.set, &name)
+            || is_draft_layer(checkpoint, &name)
             || self.is_tied_output(&name)
             || self.is_spare_embedding(source, &name)
         {
@@ -135,21 +134,16 @@ fn is_learnt(entry: &Entry) -> bool {
 }
 
 /// Layers for multi-token prediction follow the model's own, and the converter may skip them.
-fn is_draft_layer(checkpoint: &WeightSet, name: &Name) -> bool {
-    let count = |key| checkpoint.setting(key).and_then(Value::as_u64);
-    let is_past_the_end = name
-        .layer
-        .zip(count("num_hidden_layers"))
-        .is_some_and(|(layer, all)| layer as u64 >= all);
-    is_past_the_end && count("num_nextn_predict_layers").is_some_and(|count| count > 0)
+fn is_draft_layer(checkpoint: &Checkpoint, name: &Name) -> bool {
+    let layers = checkpoint.count("num_hidden_layers");
+    let is_past_the_end = name.layer.zip(layers).is_some_and(|(layer, all)| layer as u64 >= all);
+    is_past_the_end && checkpoint.count("num_nextn_predict_layers").is_some_and(|count| count > 0)
 }
 
 /// llama.cpp has no other way to scale RoPE in these manners, so a model without its table runs wrong.
 fn rope_tables(checkpoint: &WeightSet) -> &'static [&'static str] {
-    let mut settings = ["rope_parameters", "rope_scaling"]
-        .into_iter()
-        .filter_map(|key| checkpoint.setting(key));
-    let Some(rope) = settings.find(|rope| rope.is_object()) else {
+    let settings = ["rope_parameters", "rope_scaling"].map(|key| checkpoint.setting(key));
+    let Some(rope) = settings.into_iter().flatten().find(|rope| rope.is_object()) else {
         return &[];
     };
     let rope = rope.get("full_attention").unwrap_or(rope);

@@ -1,10 +1,6 @@
 //! What was recovered, as a schema 1 manifest up to the stored stage. It claims nothing that was not measured.
 
-use std::{
-    collections::BTreeMap,
-    fmt,
-    path::{Path, PathBuf},
-};
+use std::{collections::BTreeMap, path::Path};
 
 use rayon::prelude::*;
 use serde_json::{Value, json};
@@ -22,17 +18,14 @@ use crate::{
     },
     finding::Source,
     format::{
-        files::{self, Mapped, WriteCause, WriteError},
+        files::{self, WriteCause, WriteError},
         manifest::{Document, ggml_wire_id},
+        weights::{Entry, WeightFile},
     },
     tensor::{DType, counted},
 };
 
-pub struct WrittenManifest {
-    path: PathBuf,
-    included: usize,
-    excluded: usize,
-}
+const LACKING: &str = "the GGUF lacks this weight of the checkpoint";
 
 /// Which tensors the manifest speaks of.
 #[derive(Default)]
@@ -42,17 +35,9 @@ struct Scope<'a> {
     excluded: BTreeMap<&'a str, String>,
 }
 
-struct Artifact<'a> {
-    id: &'a str,
-    role: &'static str,
-    file: &'a Mapped,
-}
-
-impl Artifact<'_> {
-    fn hashed(&self, progress: &Progress) -> Result<Value, Cancelled> {
-        let digest = file_digest(self.file, progress)?.to_string();
-        Ok(json!({"artifact_id": self.id, "role": self.role, "byte_len": self.file.len(), "sha256": digest}))
-    }
+fn artifact(role: &str, WeightFile { name, file, .. }: &WeightFile, progress: &Progress) -> Result<Value, Cancelled> {
+    let digest = file_digest(file, progress)?.to_string();
+    Ok(json!({"artifact_id": name, "role": role, "byte_len": file.len(), "sha256": digest}))
 }
 
 /// A checkpoint's folder may hold the manifest of an earlier trace, which is none of the checkpoint's own files.
@@ -68,7 +53,8 @@ pub fn check_manifest_writable(path: &Path) -> Result<(), WriteError> {
 }
 
 impl GgufTrace {
-    pub fn write_manifest(&self, path: &Path, progress: &Progress) -> Result<WrittenManifest, RecoveryError> {
+    /// Gives a line that says what was written.
+    pub fn write_manifest(&self, path: &Path, progress: &Progress) -> Result<String, RecoveryError> {
         check_manifest_writable(path)?;
         let mut graph = GraphBuilder::default();
         let scope = self.build_graph(&mut graph);
@@ -82,11 +68,12 @@ impl GgufTrace {
         files::write_as(path, files::Content::Manifest, |file| {
             document.manifest().write_sealed(document.manifest().seal(), file)
         })?;
-        Ok(WrittenManifest {
-            path: path.into(),
-            included: scope.included.len(),
-            excluded: scope.excluded.len(),
-        })
+        let included = counted(scope.included.len(), "tensor");
+        Ok(format!(
+            "wrote {}: {included}, and {} out of its scope",
+            path.display(),
+            scope.excluded.len()
+        ))
     }
 
     fn build_graph(&self, graph: &mut GraphBuilder) -> Scope<'_> {
@@ -101,9 +88,7 @@ impl GgufTrace {
             }
         }
         for name in self.lacking() {
-            scope
-                .excluded
-                .insert(name, "the GGUF lacks this weight of the checkpoint".into());
+            scope.excluded.insert(name, LACKING.into());
         }
         scope
     }
@@ -122,14 +107,13 @@ impl GgufTrace {
 
     /// What schema 1 has no way to say about the tensor's lineage.
     fn beyond_schema(&self, tensor: usize, detour: Option<DType>) -> Option<String> {
-        let checkpoint = &self.inputs.checkpoint;
         let entry = self.gguf().entry(tensor);
         let recipe = &self.recipes[tensor];
         if ggml_wire_id(&entry.type_name).is_none() {
             return Some(format!("the type {}", entry.type_name));
         }
-        let is_float = |source| ["F32", "F16", "BF16"].contains(&&*checkpoint.entry(source).type_name);
-        let feature = if !recipe.sources().all(is_float) {
+        let is_float = |source: &Entry| ["F32", "F16", "BF16"].contains(&&*source.type_name);
+        let feature = if !self.sources(tensor).all(is_float) {
             "its source's type"
         } else if recipe.experts.is_some() {
             "stacking on a new axis"
@@ -137,7 +121,7 @@ impl GgufTrace {
             "taking a part of a tensor"
         } else if matches!(recipe.change(), Change::UngroupQkv { .. }) {
             "regrouping the heads of q, k and v"
-        } else if recipe.shape(checkpoint).as_ref() != Some(&entry.shape) {
+        } else if recipe.shape(&self.inputs.checkpoint).as_ref() != Some(&entry.shape) {
             "a truthful change of rank"
         } else if entry.shape.is_empty() || entry.shape.contains(&0) {
             "a scalar or an empty tensor"
@@ -149,29 +133,14 @@ impl GgufTrace {
         Some(feature.into())
     }
 
-    fn artifacts(&self) -> Vec<Artifact<'_>> {
-        let mut artifacts = Vec::new();
-        for (set, role) in [(&*self.inputs.checkpoint.set, "safetensors"), (self.gguf(), "gguf")] {
-            artifacts.extend(
-                set.files
-                    .iter()
-                    .map(|weights| Artifact { id: &weights.name, role, file: &weights.file }),
-            );
-        }
-        artifacts
-    }
-
     /// Unsealed.
     fn manifest(&self, graph: &GraphBuilder, scope: &Scope, progress: &Progress) -> Result<Value, Cancelled> {
-        let artifacts = self.artifacts();
+        let mut files = Vec::from_iter(self.inputs.checkpoint.set.files.iter().map(|file| ("safetensors", file)));
+        files.extend(self.gguf().files.iter().map(|file| ("gguf", file)));
         progress.expect(graph.value_count());
-        progress.expect(artifacts.iter().map(|artifact| cost_of_bytes(artifact.file.len())).sum());
-        let hash_files = || {
-            artifacts
-                .par_iter()
-                .map(|artifact| artifact.hashed(progress))
-                .collect::<Result<Vec<_>, _>>()
-        };
+        progress.expect(files.iter().map(|(_, weights)| cost_of_bytes(weights.file.len())).sum());
+        let hashing = files.par_iter().map(|(role, file)| artifact(role, file, progress));
+        let hash_files = || hashing.collect::<Result<Vec<_>, _>>();
         let (artifacts, nodes) = rayon::join(hash_files, || graph.hashed_nodes(progress));
         let zeros = unknown_digest();
         Ok(json!({
@@ -203,12 +172,5 @@ impl GgufTrace {
             "operations": [],
             "dispositions": graph.dispositions(),
         }))
-    }
-}
-
-impl fmt::Display for WrittenManifest {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let included = counted(self.included, "tensor");
-        write!(f, "wrote {}: {included}, and {} out of its scope", self.path.display(), self.excluded)
     }
 }

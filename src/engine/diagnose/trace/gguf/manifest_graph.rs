@@ -15,7 +15,10 @@ use crate::{
         task::{Cancelled, Progress},
         weights::{INTERLEAVE_BAKE, Values, digests},
     },
-    format::{manifest::ggml_wire_id, weights::WeightSet},
+    format::{
+        manifest::ggml_wire_id,
+        weights::{Entry, WeightSet},
+    },
     tensor::{Codec, DType},
 };
 
@@ -33,21 +36,12 @@ pub fn unknown_revision() -> String {
 
 /// A node whose digests are still to be taken.
 struct Draft {
-    stage: &'static str,
     name: String,
     shape: Vec<u64>,
     values: Arc<Values>,
-    /// `None` for a node that only ever was in memory, as f32.
-    storage: Option<Storage>,
-}
-
-struct Storage {
     codec: Codec,
-    /// As the manifest spells it.
-    codec_json: Value,
-    file: String,
-    offset: u64,
-    byte_len: u64,
+    /// Without its id and digests.
+    node: Value,
 }
 
 #[derive(Default)]
@@ -61,55 +55,44 @@ pub struct GraphBuilder {
 }
 
 impl Draft {
+    /// One that only ever was in memory, as f32.
     fn converted(name: &str, shape: &[u64], values: Arc<Values>) -> Self {
+        let node = json!({
+            "stage": "converted",
+            "semantic_name": name,
+            "shape": shape,
+            "layout": "row-major-outermost-first-v1",
+            "codec": {"kind": "dense", "dtype": "f32"},
+            "byte_len": values.len * size_of::<f32>(),
+        });
         Self {
-            stage: "converted",
             name: name.into(),
             shape: shape.into(),
             values,
-            storage: None,
+            codec: Codec::F32,
+            node,
         }
     }
 
-    fn in_file(stage: &'static str, set: &WeightSet, tensor: usize, codec_json: Value) -> Option<Self> {
-        let entry = set.entry(tensor);
-        let file = set.file_of(tensor).name.clone();
-        let storage = Storage {
-            codec: entry.codec?,
-            codec_json,
-            file,
-            offset: entry.offset,
-            byte_len: entry.byte_len,
-        };
-        let values = Values::in_set(set, tensor)?;
-        Some(Self {
-            stage,
-            name: entry.name.clone(),
-            shape: entry.shape.clone(),
-            values,
-            storage: Some(storage),
-        })
+    /// `codec` is the tensor's own, as the manifest spells it.
+    fn in_file(stage: &str, set: &WeightSet, tensor: usize, codec: Value) -> Option<Self> {
+        let entry @ Entry { offset, byte_len, .. } = set.entry(tensor);
+        let file = &set.file_of(tensor).name;
+        let mut draft = Self::converted(&entry.name, &entry.shape, Values::in_set(set, tensor)?);
+        draft.codec = entry.codec?;
+        draft.node["stage"] = json!(stage);
+        draft.node["codec"] = codec;
+        draft.node["byte_len"] = json!(byte_len);
+        draft.node["artifact_region"] = json!({"artifact_id": file, "byte_offset": offset, "byte_len": byte_len});
+        Some(draft)
     }
 
     fn hashed(&self, id: &str, progress: &Progress) -> Result<Value, Cancelled> {
-        let codec = self.storage.as_ref().map_or(Codec::F32, |storage| storage.codec);
-        let digests = digests(&self.values, codec, &self.shape, progress)?;
-        let mut node = json!({
-            "node_id": id,
-            "stage": self.stage,
-            "semantic_name": self.name,
-            "shape": self.shape,
-            "layout": "row-major-outermost-first-v1",
-            "codec": {"kind": "dense", "dtype": "f32"},
-            "byte_len": self.values.len * size_of::<f32>(),
-            "byte_sha256": digests.bytes.to_string(),
-            "logical_f32_sha256": digests.logical.map(|hash| hash.to_string()),
-        });
-        if let Some(Storage { codec_json, file, offset, byte_len, .. }) = &self.storage {
-            node["codec"] = codec_json.clone();
-            node["byte_len"] = json!(byte_len);
-            node["artifact_region"] = json!({"artifact_id": file, "byte_offset": offset, "byte_len": byte_len});
-        }
+        let digests = digests(&self.values, self.codec, &self.shape, progress)?;
+        let mut node = self.node.clone();
+        node["node_id"] = json!(id);
+        node["byte_sha256"] = json!(digests.bytes.to_string());
+        node["logical_f32_sha256"] = json!(digests.logical.map(|hash| hash.to_string()));
         Ok(node)
     }
 }
@@ -165,7 +148,7 @@ impl GraphBuilder {
             Change::Transpose => json!({"kind": "transpose", "permutation": [1, 0]}),
             _ => return Some(decoded),
         };
-        let changed = Draft::converted(&entry.name, &part.change.shape(&entry.shape), part.values(checkpoint)?);
+        let changed = Draft::converted(&entry.name, &part.shape(checkpoint), part.values(checkpoint)?);
         Some(self.derive("changed", changed, &[decoded], operation))
     }
 
@@ -178,21 +161,20 @@ impl GraphBuilder {
 
     /// Adds a node, and the edge that makes it. Gives the node's id.
     fn derive(&mut self, prefix: &str, draft: Draft, inputs: &[String], operation: Value) -> String {
-        let stage = draft.stage;
         let id = self.add_node(prefix, draft);
         let mut ports = Vec::new();
         for (at, input) in inputs.iter().enumerate() {
             let role = if inputs.len() > 1 {
-                format!("part{at}")
+                json!(format!("part{at}"))
             } else {
-                self.nodes[input].stage.into()
+                self.nodes[input].node["stage"].clone()
             };
             ports.push(json!({"role": role, "node_id": input}));
         }
         let edge = json!({
             "edge_id": format!("to-{id}"),
             "inputs": ports,
-            "outputs": [{"role": stage, "node_id": id}],
+            "outputs": [{"role": self.nodes[&id].node["stage"], "node_id": id}],
             "operation": operation,
             "implementation_revision": unknown_revision(),
             "receipt_sha256": unknown_digest(),
@@ -215,14 +197,10 @@ impl GraphBuilder {
     }
 
     pub fn dispositions(&self) -> Vec<Value> {
-        self.sources
-            .iter()
-            .map(|(id, &is_quantised)| disposition(id, is_quantised))
-            .collect()
+        let disposition = |(source, &is_quantised): (&String, &bool)| {
+            let reason = format!("{REASON}{}", if is_quantised { FORMALITY } else { "" });
+            json!({"source_node_id": source, "disposition": "protected", "reason": reason, "terminal_node_ids": []})
+        };
+        self.sources.iter().map(disposition).collect()
     }
-}
-
-fn disposition(source: &str, is_quantised: bool) -> Value {
-    let reason = format!("{REASON}{}", if is_quantised { FORMALITY } else { "" });
-    json!({"source_node_id": source, "disposition": "protected", "reason": reason, "terminal_node_ids": []})
 }

@@ -3,9 +3,7 @@
 use std::collections::HashMap;
 
 use super::{
-    content,
-    families::Family,
-    guess,
+    content, guess,
     inputs::GgufInputs,
     name::{self, Name, Role},
     name_table::{self, NameTable},
@@ -69,18 +67,16 @@ impl<'a> Matcher<'a> {
         if !architecture.starts_with("qwen3") || !recipes[tensor].parts.is_empty() {
             return None;
         }
-        let table = self
-            .parts_or_stand_ins(gguf.entry(tensor), &Name::parse("output.weight"))
-            .first()?
-            .source;
-        Some((tensor, reranker::head_recipe(self.inputs, tensor, table)?))
+        let output_layer = self.parts_or_stand_ins(gguf.entry(tensor), &Name::parse("output.weight"));
+        Some((tensor, reranker::head_recipe(self.inputs, tensor, output_layer.first()?.source)?))
     }
 
     fn sources_in(&self, tables: &[NameTable], name: &Name) -> Option<&[SourceId]> {
-        let mut locals = name_table::source_names(tables, &name.local);
-        locals
-            .find_map(|local| self.sources.get(&name.with_local(local)))
-            .map(Vec::as_slice)
+        name_table::source_names(tables, &name.local).find_map(|local| self.sources_named(&name.with_local(local)))
+    }
+
+    fn sources_named(&self, name: &Name) -> Option<&[SourceId]> {
+        self.sources.get(name).map(Vec::as_slice)
     }
 
     fn not_replayed(&self, stored: &Entry, name: &Name) -> Option<Vec<Part>> {
@@ -94,12 +90,7 @@ impl<'a> Matcher<'a> {
             _ if self.inputs.family.is_some() => return None,
             _ => self.sources_in(&[name_table::not_replayed(&self.inputs.architecture)], name)?,
         };
-        Some(
-            sources
-                .iter()
-                .map(|&source| Part { source, change: Change::NotReplayed })
-                .collect(),
-        )
+        Some(Part::each(sources.iter().copied(), Change::NotReplayed))
     }
 
     /// Weights may be tied, fused or split on either side.
@@ -127,23 +118,20 @@ impl<'a> Matcher<'a> {
         let mut sources = self.sources_in(&self.tables, name);
         if matches!(name.role, Role::KeyScale | Role::ValueScale) {
             // The scales of the KV cache may hang on the attention module itself.
-            sources = sources.or(self.sources.get(&name.with_local("self_attn")).map(Vec::as_slice));
+            sources = sources.or(self.sources_named(&name.with_local("self_attn")));
         } else if self.inputs.family.is_none() {
             // Converters other than llama.cpp's keep the checkpoint's names.
-            sources = sources.or(self.sources.get(name).map(Vec::as_slice));
+            sources = sources.or(self.sources_named(name));
         }
-        let change = |source| match self.inputs.family {
-            Some(family) => self.change(family, name, self.inputs.checkpoint.entry(source), stored),
-            None => Change::None,
-        };
-        sources
-            .into_iter()
-            .flatten()
-            .map(|&source| Part { source, change: change(source) })
-            .collect()
+        let part = |&source: &SourceId| Part { source, change: self.change(name, source, stored) };
+        sources.unwrap_or_default().iter().map(part).collect()
     }
 
-    fn change(&self, family: &Family, name: &Name, source: &Entry, stored: &Entry) -> Change {
+    fn change(&self, name: &Name, source: SourceId, stored: &Entry) -> Change {
+        let Some(family) = self.inputs.family else {
+            return Change::None;
+        };
+        let source = self.inputs.checkpoint.entry(source);
         if family.permutes
             && !name_table::ALREADY_PERMUTED.contains(&&*Name::parse(&source.name).local)
             && let Some(permutation) = self.inputs.permutation(&name.local, source)
@@ -156,7 +144,7 @@ impl<'a> Matcher<'a> {
         match (&source.shape[..], &stored.shape[..]) {
             ([_, _], _) if family.transposes && name.layer.is_some() => Change::Transpose,
             (&[all, _], &[kept, _]) if family.cuts_vocabulary && kept < all && name.is_vocabulary() => {
-                Change::FirstRows(kept)
+                Change::FirstRows(kept as usize)
             }
             _ => Change::None,
         }
@@ -164,8 +152,5 @@ impl<'a> Matcher<'a> {
 }
 
 fn halved(parts: Vec<Part>, which: Half) -> Vec<Part> {
-    parts
-        .into_iter()
-        .map(|part| Part { change: Change::Half(which), ..part })
-        .collect()
+    Part::each(parts.iter().map(|part| part.source), Change::Half(which))
 }

@@ -1,6 +1,6 @@
 //! Taking a tensor's name apart, in a checkpoint or a GGUF, and what some names mean.
 
-use crate::engine::diagnose::trace::names::{PACKED_ENDS, PACKED_TAILS};
+use crate::engine::diagnose::trace::names::{PACKED_ENDS, PACKED_TAILS, modern_leaf};
 
 /// Modules that only hold the model, and that the converter strips.
 const WRAPPERS: [&str; 12] = [
@@ -19,6 +19,7 @@ const WRAPPERS: [&str; 12] = [
 ];
 /// What comes before a layer's number.
 const LAYER_LISTS: [&str; 6] = ["blk", "layers", "layer", "h", "blocks", "block"];
+const EXPERT_LISTS: [&str; 1] = ["experts"];
 
 /// Buffers, and the scales of activations and of the KV cache.
 const DROPPED_ENDS: [&str; 17] = [
@@ -105,14 +106,14 @@ impl Name {
             ["decoder", "block" | "final_layer_norm", ..] => parts[0] = "dec",
             _ => {}
         }
-        let layer = layer_in(&parts);
+        let layer = numbered(&parts, &LAYER_LISTS);
         let (stack, local) = match layer {
             Some((at, _)) => (without_wrappers(&parts[..at]), &parts[at + 2..]),
             None if matches!(parts[..], ["enc" | "dec", _, ..]) => parts.split_at(1),
             None => (&parts[..0], without_wrappers(&parts)),
         };
         let mut local = local.to_vec();
-        if let Some((at, _)) = expert_in(&local) {
+        if let Some((at, _)) = numbered(&local, &EXPERT_LISTS) {
             local[at + 1] = "E";
         }
         Self {
@@ -141,9 +142,9 @@ impl Name {
 
 fn split_role(name: &str) -> (&str, Role) {
     let (path, end) = name.rsplit_once('.').unwrap_or((name, ""));
-    match end {
-        "weight" | "gamma" => (path, Role::Weight),
-        "bias" | "beta" => (path, Role::Bias),
+    match modern_leaf(end) {
+        "weight" => (path, Role::Weight),
+        "bias" => (path, Role::Bias),
         "k_scale" => (path, Role::KeyScale),
         "v_scale" => (path, Role::ValueScale),
         _ if PACKED_ENDS.contains(&end) => (path, Role::Weight),
@@ -163,17 +164,9 @@ fn numbered(parts: &[&str], lists: &[&str]) -> Option<(usize, usize)> {
     in_lists.find_map(|(at, pair)| Some((at, pair[1].parse().ok()?)))
 }
 
-fn layer_in(parts: &[&str]) -> Option<(usize, usize)> {
-    numbered(parts, &LAYER_LISTS)
-}
-
-fn expert_in(parts: &[&str]) -> Option<(usize, usize)> {
-    numbered(parts, &["experts"])
-}
-
 pub fn expert_of(name: &str) -> Option<usize> {
     let parts: Vec<_> = name.split('.').collect();
-    expert_in(&parts).map(|(_, expert)| expert)
+    numbered(&parts, &EXPERT_LISTS).map(|(_, expert)| expert)
 }
 
 /// The first number among the parts of a name.

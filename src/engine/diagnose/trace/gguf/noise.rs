@@ -1,6 +1,6 @@
 //! Stored values against their source, block by block. `docs/trace.md` has the rule and where its numbers come from.
 
-use std::{ops::Range, sync::Arc};
+use std::{iter::zip, ops::Range, sync::Arc};
 
 use rayon::prelude::*;
 
@@ -42,6 +42,8 @@ pub struct Comparison {
     pub zeroed: usize,
     pub span: Option<BadSpan>,
     pub worst: Worst,
+    /// A narrower float type that the source was rounded to on the way.
+    pub detour: Option<DType>,
 }
 
 /// The first and the last bad block.
@@ -57,13 +59,6 @@ pub struct Worst {
     /// Its error as a share of what is allowed.
     excess: f64,
     pub block: usize,
-}
-
-/// The comparison with the source as it is best rounded.
-pub struct Rounded {
-    pub comparison: Comparison,
-    /// A narrower float type on the way.
-    pub detour: Option<DType>,
 }
 
 impl Worst {
@@ -106,6 +101,11 @@ impl Noise {
         self.typical.map_or(COARSEST_FLOAT, tensor_limit)
     }
 
+    /// As a user is told it: a float type allows none beyond its own rounding.
+    pub fn allowed_error(self) -> f64 {
+        self.typical.map_or(0.0, tensor_limit)
+    }
+
     pub fn explains(self, comparison: &Comparison) -> bool {
         let Comparison { values, squares, bad, .. } = *comparison;
         let allowed = self.tensor_limit() * squares.reference.sqrt() + FLOOR * (values as f64).sqrt();
@@ -118,25 +118,18 @@ impl Noise {
         source: &Arc<Values>,
         stored: &Values,
         progress: &Progress,
-    ) -> Result<Rounded, Cancelled> {
+    ) -> Result<Comparison, Cancelled> {
         let Some(dtype) = self.float_type else {
-            return Ok(Rounded {
-                comparison: self.compare(source, stored, progress)?,
-                detour: None,
-            });
+            return self.compare(source, stored, progress);
         };
-        let mut best = Rounded {
-            comparison: self.compare(&source.rounded(dtype), stored, progress)?,
-            detour: None,
-        };
+        let mut best = self.compare(&source.rounded(dtype), stored, progress)?;
         for detour in [DType::F16, DType::BF16].into_iter().filter(|&detour| detour != dtype) {
-            if best.comparison.bad == 0 {
+            if best.bad == 0 {
                 break;
             }
-            let uncounted = Progress::with(progress.interrupt.clone());
-            let comparison = self.compare(&source.rounded(detour).rounded(dtype), stored, &uncounted)?;
-            if comparison.bad < best.comparison.bad {
-                best = Rounded { comparison, detour: Some(detour) };
+            let comparison = self.compare(&source.rounded(detour).rounded(dtype), stored, &progress.uncounted())?;
+            if comparison.bad < best.bad {
+                best = Comparison { detour: Some(detour), ..comparison };
             }
         }
         Ok(best)
@@ -202,14 +195,11 @@ impl Noise {
 
 fn judge_bits(first: usize, source: &[f32], stored: &[f32], comparison: &mut Comparison) {
     comparison.squares += Squares::of(source, stored);
-    let differing_bits = source
-        .iter()
-        .zip(stored)
-        .fold(0, |bits, (a, b)| bits | (a.to_bits() ^ b.to_bits()));
+    let differing_bits = zip(source, stored).fold(0, |bits, (a, b)| bits | (a.to_bits() ^ b.to_bits()));
     if differing_bits == 0 {
         return;
     }
-    for (index, (&a, &b)) in (first..).zip(source.iter().zip(stored)) {
+    for (index, (&a, &b)) in (first..).zip(zip(source, stored)) {
         let is_same = a.to_bits() == b.to_bits() || (a.is_nan() && b.is_nan());
         comparison.note(index, is_same, (b - a).abs().into(), &[b]);
     }
@@ -223,8 +213,7 @@ impl Comparison {
             blocks: stored.len,
             ..Self::default()
         };
-        let uncounted = Progress::with(progress.interrupt.clone());
-        Values::scan_pairs(source, stored, &uncounted, |first, expected, found| {
+        Values::scan_pairs(source, stored, &progress.uncounted(), |first, expected, found| {
             comparison.squares += Squares::of(expected, found);
             for (index, (a, b)) in (first..).zip(expected.iter().zip(found)) {
                 if a.is_finite() && !b.is_finite() {

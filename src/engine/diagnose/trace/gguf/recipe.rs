@@ -25,9 +25,9 @@ pub enum Change {
     },
     AddOne,
     Transpose,
-    FirstRows(u64),
-    LastRows(u64),
-    Row(u64),
+    FirstRows(usize),
+    LastRows(usize),
+    Row(usize),
     /// Of each expert's rows.
     Half(Half),
     /// One that the converter is known to make, and that we do not replay.
@@ -68,46 +68,26 @@ fn ungrouped_qkv(values: &Arc<Values>, rows: usize, groups: usize, queries: usiz
 }
 
 impl Change {
-    pub fn shape(self, source: &[u64]) -> Vec<u64> {
-        match (self, source) {
-            (Self::Transpose, &[rows, columns]) => vec![columns, rows],
-            (Self::FirstRows(rows) | Self::LastRows(rows), [_, rest @ ..]) => [&[rows], rest].concat(),
-            (Self::Row(_), &[_, columns]) => vec![1, columns],
-            (Self::Half(_), &[experts, rows, columns]) => vec![experts, rows / 2, columns],
-            _ => source.to_vec(),
-        }
-    }
-
     /// `None` if it does not fit the shape.
     pub fn apply(self, values: &Arc<Values>, shape: &[u64]) -> Option<Arc<Values>> {
-        match (self, shape) {
+        let shape: Vec<_> = shape.iter().map(|&extent| extent as usize).collect();
+        match (self, &shape[..]) {
             (Self::NotReplayed, _) => None,
             _ if values.len == 0 => Some(values.clone()),
             (Self::None, _) => Some(values.clone()),
             (Self::AddOne, _) => Some(values.each(|x| x + 1.0)),
             (Self::Permute { head_rows, times }, &[rows, ..]) => {
-                (0..times).try_fold(values.clone(), |values, _| values.interleaved(rows as usize, head_rows))
+                (0..times).try_fold(values.clone(), |values, _| values.interleaved(rows, head_rows))
             }
             (Self::UngroupQkv { groups, queries_per_group }, &[rows, ..]) => {
-                ungrouped_qkv(values, rows as usize, groups, queries_per_group)
+                ungrouped_qkv(values, rows, groups, queries_per_group)
             }
-            (Self::Transpose, &[rows, columns]) => {
-                Some(values.transposed(vec![rows as usize, columns as usize], vec![1, 0]))
-            }
-            (Self::FirstRows(kept) | Self::LastRows(kept), &[rows, ..]) if kept <= rows => {
-                let len = values.len / rows as usize * kept as usize;
-                let start = if self == Self::FirstRows(kept) {
-                    0
-                } else {
-                    values.len - len
-                };
-                Some(values.slice(start, len))
-            }
-            (Self::Row(row), &[rows, columns]) if row < rows => {
-                Some(values.slice((row * columns) as usize, columns as usize))
-            }
+            (Self::Transpose, &[rows, columns]) => Some(values.transposed(vec![rows, columns], vec![1, 0])),
+            (Self::FirstRows(kept), &[rows, ..]) if kept <= rows => Some(values.rows(0..kept, rows)),
+            (Self::LastRows(kept), &[rows, ..]) if kept <= rows => Some(values.rows(rows - kept..rows, rows)),
+            (Self::Row(row), &[rows, _]) if row < rows => Some(values.rows(row..row + 1, rows)),
             (Self::Half(which), &[experts, rows, _]) if rows % 2 == 0 => {
-                let half = values.len / experts as usize / 2;
+                let half = values.len / experts / 2;
                 let first = if which == Half::First { 0..half } else { half..2 * half };
                 Some(values.strided(first, 2 * half, values.len / 2))
             }
@@ -133,6 +113,21 @@ impl Change {
 }
 
 impl Part {
+    /// One for each source, all with the same change.
+    pub fn each(sources: impl IntoIterator<Item = SourceId>, change: Change) -> Vec<Self> {
+        sources.into_iter().map(|source| Self { source, change }).collect()
+    }
+
+    pub fn shape(self, checkpoint: &Checkpoint) -> Vec<u64> {
+        match (self.change, &checkpoint.entry(self.source).shape[..]) {
+            (Change::Transpose, &[rows, columns]) => vec![columns, rows],
+            (Change::FirstRows(rows) | Change::LastRows(rows), [_, rest @ ..]) => [&[rows as u64], rest].concat(),
+            (Change::Row(_), &[_, columns]) => vec![1, columns],
+            (Change::Half(_), &[experts, rows, columns]) => vec![experts, rows / 2, columns],
+            (_, shape) => shape.to_vec(),
+        }
+    }
+
     /// `None` unless the source is of a float type of 16 bits or more, and is all there.
     pub fn values(self, checkpoint: &Checkpoint) -> Option<Arc<Values>> {
         self.change
@@ -149,10 +144,7 @@ impl Recipe {
     }
 
     pub fn with_change(&self, change: Change) -> Self {
-        Self {
-            parts: self.sources().map(|source| Part { source, change }).collect(),
-            ..*self
-        }
+        Self { parts: Part::each(self.sources(), change), ..*self }
     }
 
     pub fn sources(&self) -> impl Iterator<Item = SourceId> {
@@ -166,10 +158,7 @@ impl Recipe {
 
     /// `None` if there is no part, or the parts do not join.
     pub fn shape(&self, checkpoint: &Checkpoint) -> Option<Vec<u64>> {
-        let mut shapes = self
-            .parts
-            .iter()
-            .map(|part| part.change.shape(&checkpoint.entry(part.source).shape));
+        let mut shapes = self.parts.iter().map(|part| part.shape(checkpoint));
         let mut joined = shapes.next()?;
         for shape in shapes {
             let (rows, row_shape) = joined.split_first_mut()?;
@@ -194,11 +183,7 @@ impl Recipe {
 
     /// `None` unless every part can be read.
     pub fn values(&self, checkpoint: &Checkpoint) -> Option<Arc<Values>> {
-        let mut parts = self
-            .parts
-            .iter()
-            .map(|part| part.values(checkpoint))
-            .collect::<Option<Vec<_>>>()?;
+        let mut parts: Vec<_> = Option::from_iter(self.parts.iter().map(|part| part.values(checkpoint)))?;
         if parts.len() <= 1 {
             parts.pop()
         } else {

@@ -12,6 +12,7 @@ use crate::{
         diagnose::trace::{
             Grade,
             rules::{TRACE_DIFFERS, TRACE_LACKING, TRACE_NO_SOURCE, TRACE_UNKNOWN_FAMILY},
+            traced::{Damage, Traced},
             wording::{FOUND_BY_CONTENT, Foreign, Wording},
         },
         weights::rules::WEIGHTS_NONFINITE,
@@ -22,6 +23,8 @@ use crate::{
 
 pub const BLIND_SPOT: &str = "A change smaller than about twice the quantisation noise cannot be seen, and nor can a wrong tokenizer or wrong metadata.";
 
+const NOT_REACHED: &str = "the trace stopped before it";
+
 const WORDING: Wording = Wording {
     model: "GGUF",
     unit: "tensor",
@@ -29,12 +32,37 @@ const WORDING: Wording = Wording {
 };
 
 impl GgufTrace {
+    /// In the GGUF's order.
+    pub fn all_traced(&self) -> Vec<Traced> {
+        self.tensors().map(|tensor| self.traced(tensor)).collect()
+    }
+
+    fn traced(&self, tensor: usize) -> Traced {
+        let entry = self.gguf().entry(tensor);
+        let outcome = self.outcome(tensor);
+        let damage = self.damage(tensor);
+        Traced {
+            name: entry.name.clone(),
+            file: None,
+            type_name: entry.type_name.clone(),
+            source: self.sources(tensor).map(|source| source.name.clone()).collect(),
+            transform: self.recipes[tensor].to_string(),
+            grade: self.grade(tensor),
+            reason: outcome.and_then(|outcome| outcome.reason.as_ref()).map(Reason::to_string),
+            relative_error: outcome.and_then(Outcome::relative_error),
+            damage: damage.map(|at| Damage {
+                row: at.row,
+                offset: at.offset,
+                file: at.file.into(),
+            }),
+            signal_to_noise: outcome.and_then(Outcome::signal_to_noise),
+        }
+    }
+
     pub fn checks(&self) -> Checks {
         let mut checks = Checks::default();
         for (tensor, entry) in self.gguf().entries().enumerate() {
-            let reason = self
-                .outcome(tensor)
-                .map_or_else(|| "the trace stopped before it".into(), Outcome::reason_text);
+            let reason = self.outcome(tensor).map_or_else(|| NOT_REACHED.into(), Outcome::reason_text);
             self.grade(tensor).add_to(&mut checks, &entry.name, &reason, self.doubt(tensor));
         }
         for lack in &self.lacking {
@@ -78,20 +106,16 @@ impl GgufTrace {
 
     /// Whether the change that was guessed could as well be a mistake, with no shape or configuration to speak for it.
     fn is_change_unfounded(&self, tensor: usize) -> bool {
-        let recipe = &self.recipes[tensor];
-        recipe
-            .sources()
-            .map(|source| self.inputs.checkpoint.entry(source))
-            .any(|source| match recipe.change() {
-                Change::AddOne => !self.inputs.checkpoint.conventions.adds_one_to(&source.name),
-                Change::Transpose => source.shape.first() == source.shape.last(),
-                _ => false,
-            })
+        self.sources(tensor).any(|source| match self.recipes[tensor].change() {
+            Change::AddOne => !self.inputs.checkpoint.conventions.adds_one_to(&source.name),
+            Change::Transpose => source.shape.first() == source.shape.last(),
+            _ => false,
+        })
     }
 
     /// It does not count what is lacking.
     pub fn headline(&self) -> String {
-        let grades: Vec<_> = (0..self.gguf().len()).map(|tensor| self.grade(tensor)).collect();
+        let grades: Vec<_> = self.tensors().map(|tensor| self.grade(tensor)).collect();
         WORDING.headline(&grades, 0, &self.checks())
     }
 
@@ -122,14 +146,12 @@ impl GgufTrace {
             self.lacking.iter().map(lack_finding).partition(Finding::is_error);
         let mut findings = WORDING.findings(self.wrong_parent(), failures.chain(missing));
         findings.extend(unexplained);
-        findings.extend(
-            self.judged()
-                .filter_map(|(tensor, outcome)| self.inherited_nonfinite(tensor, outcome)),
-        );
+        findings.extend(self.tensors().filter_map(|tensor| self.inherited_nonfinite(tensor)));
         findings
     }
 
-    fn inherited_nonfinite(&self, tensor: usize, outcome: &Outcome) -> Option<Finding> {
+    fn inherited_nonfinite(&self, tensor: usize) -> Option<Finding> {
+        let outcome = self.outcome(tensor)?;
         if !outcome.grade.is_pass() || !outcome.comparison?.has_nonfinite_values() {
             return None;
         }
@@ -140,10 +162,9 @@ impl GgufTrace {
 
     fn wrong_parent(&self) -> Option<Foreign> {
         let is_off = |tensor| self.outcome(tensor).is_some_and(is_foreign);
-        let tensors = 0..self.gguf().len();
-        let of_all = Foreign::among(tensors.clone().map(is_off));
+        let of_all = Foreign::among(self.tensors().map(is_off));
         // A fine-tune may leave the norms as they were, so the matrices are counted on their own too.
-        let matrices = tensors.filter(|&tensor| self.gguf().entry(tensor).shape.len() > 1);
+        let matrices = self.tensors().filter(|&tensor| self.gguf().entry(tensor).shape.len() > 1);
         let of_matrices = Foreign::among(matrices.map(is_off));
         (of_all.is_most() || (of_all.count > 1 && of_matrices.is_most())).then_some(of_all)
     }
@@ -179,17 +200,12 @@ fn is_foreign(outcome: &Outcome) -> bool {
 }
 
 fn lack_finding(Lack { name, kind }: &Lack) -> Finding {
-    let message = match kind {
-        LackKind::Weight => format!("the GGUF is not whole: it lacks the checkpoint's `{name}`"),
-        LackKind::RopeTable => {
-            format!("the GGUF is not whole: it lacks `{name}`, which the RoPE scaling in config.json calls for")
-        }
-        LackKind::Unexplained => format!("no stored tensor was found to come from `{name}`"),
-    };
-    let finding = Finding::error(&TRACE_LACKING, message).about(name);
-    if *kind == LackKind::Unexplained {
-        finding.lowered()
-    } else {
-        finding
+    let error = |message| Finding::error(&TRACE_LACKING, message).about(name);
+    match kind {
+        LackKind::Weight => error(format!("the GGUF is not whole: it lacks the checkpoint's `{name}`")),
+        LackKind::RopeTable => error(format!(
+            "the GGUF is not whole: it lacks `{name}`, which the RoPE scaling in config.json calls for"
+        )),
+        LackKind::Unexplained => error(format!("no stored tensor was found to come from `{name}`")).lowered(),
     }
 }

@@ -7,7 +7,10 @@ use super::{
     recipe::{Change, Part, Recipe},
 };
 use crate::{
-    engine::{diagnose::trace::SourceId, weights::Values},
+    engine::{
+        diagnose::trace::SourceId,
+        weights::{Values, nearest},
+    },
     format::config,
     tensor::Squares,
 };
@@ -25,32 +28,29 @@ pub fn head_recipe(inputs: &GgufInputs, tensor: usize, table: SourceId) -> Optio
         Some(tokens) => tokens.to_vec(),
         None => nearest_rows(&*inputs.checkpoint.values(table)?, &*inputs.stored(tensor)?, width as usize)?,
     };
+    let parts = Vec::from_iter(rows.into_iter().map(|row| Part { source: table, change: Change::Row(row) }));
     Some(Recipe {
-        parts: rows
-            .into_iter()
-            .map(|row| Part { source: table, change: Change::Row(row) })
-            .collect(),
+        parts,
         experts: None,
         is_by_content: tokens.is_none(),
     })
 }
 
-fn answer_tokens(inputs: &GgufInputs) -> Option<[u64; 2]> {
+fn answer_tokens(inputs: &GgufInputs) -> Option<[usize; 2]> {
     let tokenizer: Value =
         serde_json::from_str(&config::read_text(&inputs.checkpoint.folder.join("tokenizer.json")).ok()?).ok()?;
     let [yes, no] = ANSWERS.map(|answer| tokenizer["model"]["vocab"][answer].as_u64());
-    Some([yes?, no?])
+    Some([yes? as usize, no? as usize])
 }
 
-fn nearest_rows(table: &Values, head: &Values, width: usize) -> Option<Vec<u64>> {
+fn nearest_rows(table: &Values, head: &Values, width: usize) -> Option<Vec<usize>> {
     if width == 0 || head.len != ANSWERS.len() * width {
         return None;
     }
     let row = |values: &Values, index: usize| values.floats(index * width..(index + 1) * width);
-    let nearest = |answer: usize| {
+    let nearest_row = |answer: usize| {
         let stored = row(head, answer);
-        let errors = (0..table.len / width).map(|index| (Squares::of(&row(table, index), &stored).error, index));
-        errors.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, index)| index as u64)
+        nearest((0..table.len / width).map(|index| Squares::of(&row(table, index), &stored).error))
     };
-    (0..ANSWERS.len()).map(nearest).collect()
+    (0..ANSWERS.len()).map(nearest_row).collect()
 }

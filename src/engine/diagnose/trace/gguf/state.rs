@@ -1,6 +1,6 @@
 //! A trace: its two inputs, each stored tensor's recipe, and the outcomes so far.
 
-use std::{path::Path, sync::OnceLock};
+use std::{ops::Range, path::Path, sync::OnceLock};
 
 use rayon::prelude::*;
 
@@ -17,7 +17,7 @@ use crate::{
         diagnose::trace::{error::TraceError, grade::worst_first},
         task::{Cancelled, Progress},
     },
-    format::weights::{Place, WeightSet},
+    format::weights::{Entry, Place, WeightSet},
     tensor::{Tensor, value_count},
 };
 
@@ -44,6 +44,10 @@ impl GgufTrace {
         &self.inputs.gguf
     }
 
+    pub(super) fn tensors(&self) -> Range<usize> {
+        0..self.outcomes.len()
+    }
+
     /// `None` until the tensor has been judged.
     pub fn outcome(&self, tensor: usize) -> Option<&Outcome> {
         self.outcomes[tensor].get()
@@ -51,17 +55,20 @@ impl GgufTrace {
 
     /// The tensors that have been judged, in the GGUF's order.
     pub(super) fn judged(&self) -> impl Iterator<Item = (usize, &Outcome)> {
-        (0..self.outcomes.len()).filter_map(|tensor| Some((tensor, self.outcome(tensor)?)))
+        self.tensors().filter_map(|tensor| Some((tensor, self.outcome(tensor)?)))
     }
 
     /// Judges the tensors that have no outcome yet.
     pub fn judge(&self, progress: &Progress) -> Result<(), Cancelled> {
-        let pending: Vec<_> = (0..self.outcomes.len())
-            .filter(|&tensor| self.outcome(tensor).is_none())
-            .collect();
+        let pending: Vec<_> = self.tensors().filter(|&tensor| self.outcome(tensor).is_none()).collect();
         let stored = pending.iter().filter_map(|&tensor| self.inputs.stored(tensor));
         progress.expect(stored.map(|values| values.len as u64).sum());
-        let judge = Judge::new(&self.inputs, &self.recipes, progress);
+        let judge = Judge {
+            inputs: &self.inputs,
+            recipes: &self.recipes,
+            progress,
+            expected: OnceLock::new(),
+        };
         pending.into_par_iter().with_max_len(1).try_for_each(|tensor| {
             let outcome = judge.outcome(tensor)?;
             // A search for the cause that was cancelled would have named the wrong one.
@@ -82,11 +89,14 @@ impl GgufTrace {
         Some(self.place(tensor, span.first * self.inputs.noise_of(tensor).block))
     }
 
-    pub fn source_names(&self, tensor: usize) -> Vec<&str> {
+    pub(super) fn sources(&self, tensor: usize) -> impl Iterator<Item = &Entry> {
         self.recipes[tensor]
             .sources()
-            .map(|source| self.inputs.checkpoint.name(source))
-            .collect()
+            .map(|source| self.inputs.checkpoint.entry(source))
+    }
+
+    pub fn source_names(&self, tensor: usize) -> Vec<&str> {
+        self.sources(tensor).map(|source| &*source.name).collect()
     }
 
     /// The names of what the GGUF does not have.

@@ -19,7 +19,7 @@ const FUSED: [(&str, &[&str]); 2] = [
 const TIED_LAYERS: [&str; 4] = ["lm_head", "proj_out", "embed_out", "decoder"];
 
 fn has_leaf_for(role: Role, source: &Source) -> bool {
-    let leaf = &*source.name.leaf;
+    let leaf = source.leaf();
     match role {
         Role::Bias => matches!(leaf, "bias" | "in_proj_bias"),
         Role::Mean => leaf == "running_mean",
@@ -27,7 +27,7 @@ fn has_leaf_for(role: Role, source: &Source) -> bool {
         Role::Recurrent(..) => leaf.starts_with(INPUT_WEIGHTS),
         Role::Other => false,
         Role::Gain => leaf == "weight",
-        _ => matches!(leaf, "weight" | "weight_v" | "weight_orig" | "in_proj_weight") || source.is_unreadable(),
+        _ => matches!(leaf, "weight" | "weight_v" | "weight_orig" | "in_proj_weight") || source.is_unreadable,
     }
 }
 
@@ -45,25 +45,21 @@ pub fn by_scope(sources: &Sources, scope: &[String], role: Role) -> Vec<SourceId
 }
 
 pub fn by_initializer(sources: &Sources, name: &str) -> Vec<SourceId> {
-    let Name { mut module, leaf } = Name::of_initializer(name);
+    let Name { module, leaf } = Name::of_initializer(name);
     let found = sources.in_module(&module, |source| source.name.leaf == leaf);
     if !found.is_empty() || matches!(&*leaf, "weight" | "bias") || module.len() != 1 {
         return found;
     }
     // A parameter of the model itself, behind a wrapper.
-    module.clear();
-    sources.in_module(&module, |source| source.name.leaf == leaf)
+    sources.in_module(&[], |source| source.name.leaf == leaf)
 }
 
 /// The weights that go with the bias of this name.
 pub fn by_bias(sources: &Sources, name: &str) -> Vec<SourceId> {
     let weight = |bias: SourceId| {
         let leaf = sources[bias].name.leaf.replace("bias", "weight");
-        sources
-            .sibling(bias, &leaf)
-            .or_else(|| sources.sibling(bias, "weight_orig"))
-            .or_else(|| sources.sibling(bias, "weight_v"))
-            .filter(|&weight| weight != bias)
+        let mut weights = sources.siblings(bias, [&leaf, "weight_orig", "weight_v"]);
+        weights.next().filter(|&weight| weight != bias)
     };
     by_initializer(sources, name).into_iter().filter_map(weight).collect()
 }
@@ -85,7 +81,7 @@ pub fn by_fused_scope(candidates: &Candidates, scope: &[String]) -> Option<Recip
         let place = parts.iter().position(|part| part == last)?;
         let is_at_place = |recipe: &Recipe| {
             // The parts after the first are equally large.
-            recipe.parts[0].split.as_ref().is_some_and(|split| match place {
+            recipe.split().is_some_and(|split| match place {
                 0 => split.rows.start == 0,
                 _ => split.of - split.rows.start == (parts.len() - place) * split.rows.len(),
             })

@@ -9,8 +9,7 @@ use super::{
     folds::{self, affinity},
     mistake::Mistake,
     names,
-    outcome::Doubt,
-    placement::Placement,
+    outcome::{Doubt, Judged},
     recipe::Fold,
     roles::Role,
 };
@@ -26,7 +25,7 @@ struct Folded {
     fold: Fold,
 }
 
-impl Placement<'_> {
+impl Judged<'_> {
     pub(super) fn check_folds(&mut self) {
         let mut folded = Vec::new();
         let mut applied = HashSet::new();
@@ -120,10 +119,8 @@ impl Placement<'_> {
         let (Fold::Norm { .. }, Some(activations)) = (one.fold, self.activations(one.index)) else {
             return false;
         };
-        let is_residual = self.graph.values[activations]
-            .readers
-            .iter()
-            .any(|&reader| self.graph.proto(reader).is("Add"));
+        let readers = &self.graph.values[activations].readers;
+        let is_residual = readers.iter().any(|&reader| self.graph.proto(reader).is("Add"));
         let mut layers = (0..self.uses.len()).filter(|&index| self.uses[index].role() == Role::Linear);
         is_residual
             || layers.any(|index| {

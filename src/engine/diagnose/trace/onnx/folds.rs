@@ -1,13 +1,16 @@
 //! The scales that an exporter may fold into a weight. Each is computed from the checkpoint's own tensors.
 
-use std::sync::Arc;
+use std::{iter::zip, sync::Arc};
 
 use super::{
     recipe::{Change, Factor, Fold, Part, Recipe, Sum},
     rounding::dot,
     sources::Sources,
 };
-use crate::engine::{diagnose::trace::SourceId, weights::transposed};
+use crate::engine::{
+    diagnose::trace::SourceId,
+    weights::{swapped_axes, transposed},
+};
 
 /// The tensors of a BatchNorm. One without `affine` has only its statistics.
 struct BatchNorm {
@@ -29,11 +32,8 @@ pub enum Channels {
 
 impl BatchNorm {
     fn of(sources: &Sources, variance: SourceId) -> Option<Self> {
-        let sibling = |leaf| {
-            sources
-                .sibling(variance, leaf)
-                .filter(|&id| sources[id].len() == sources[variance].len())
-        };
+        let channels = sources[variance].len();
+        let sibling = |leaf| sources.sibling(variance, leaf).filter(|&id| sources[id].len() == channels);
         if sources[variance].name.leaf != "running_var" {
             return None;
         }
@@ -46,18 +46,24 @@ impl BatchNorm {
     }
 
     fn scales(&self, sources: &Sources, epsilon: f32) -> Vec<f32> {
-        let mut scales: Vec<_> = sources[self.variance]
-            .read()
-            .iter()
-            .map(|variance| 1.0 / (variance + epsilon).sqrt())
-            .collect();
-        if let Some(gain) = self.gain {
-            scales
-                .iter_mut()
-                .zip(sources[gain].read())
-                .for_each(|(scale, gain)| *scale *= gain);
-        }
-        scales
+        let variances = sources[self.variance].read();
+        let gains = self
+            .gain
+            .map_or_else(|| vec![1.0; variances.len()], |gain| sources[gain].read());
+        let scale = |(variance, gain): (f32, f32)| 1.0 / (variance + epsilon).sqrt() * gain;
+        zip(variances, gains).map(scale).collect()
+    }
+
+    /// `(bias - mean) * scale + shift`
+    fn applied_to(&self, sources: &Sources, epsilon: f32, bias: &[f32]) -> Vec<Sum> {
+        let scales = self.scales(sources, epsilon);
+        let means = sources[self.mean].read();
+        let shifts = self.shift.map_or_else(|| vec![0.0; bias.len()], |shift| sources[shift].read());
+        let sum = |channel: usize| Sum {
+            value: (bias[channel] - means[channel]) * scales[channel] + shifts[channel],
+            magnitude: (bias[channel].abs() + means[channel].abs()) * scales[channel].abs() + shifts[channel].abs(),
+        };
+        (0..bias.len()).map(sum).collect()
     }
 }
 
@@ -84,9 +90,8 @@ pub fn with_batch_norms(sources: &Sources, recipe: &Recipe, shape: &[usize], cha
     let mut recipes = Vec::new();
     for norm in sources.of_len(count).iter().filter_map(|&id| BatchNorm::of(sources, id)) {
         for &epsilon in &sources.conventions.batch_norm_epsilons {
-            let mut folded = recipe.clone();
-            folded.factors.push(factor(norm.scales(sources, epsilon)));
-            folded.helpers.extend(norm.gain.into_iter().chain([norm.variance]));
+            let helpers = norm.gain.into_iter().chain([norm.variance]);
+            let mut folded = recipe.clone().times(factor(norm.scales(sources, epsilon)), helpers);
             folded.fold = Some(Fold::BatchNorm { variance: norm.variance, epsilon });
             recipes.push(folded);
         }
@@ -96,18 +101,14 @@ pub fn with_batch_norms(sources: &Sources, recipe: &Recipe, shape: &[usize], cha
 
 /// A frozen BatchNorm is exported as one product and one sum. These are the factors that this gain's may have.
 pub fn frozen_batch_norms(sources: &Sources, gain: SourceId) -> Vec<Recipe> {
-    let norm = sources
-        .sibling(gain, "running_var")
-        .and_then(|variance| BatchNorm::of(sources, variance));
+    let variance = sources.sibling(gain, "running_var");
+    let norm = variance.and_then(|variance| BatchNorm::of(sources, variance));
     let Some(norm) = norm.filter(|norm| norm.gain == Some(gain)) else {
         return Vec::new();
     };
     let recipe = |&epsilon: &f32| {
-        let sums: Vec<_> = norm
-            .scales(sources, epsilon)
-            .into_iter()
-            .map(|value| Sum { value, magnitude: value.abs() })
-            .collect();
+        let scales = norm.scales(sources, epsilon).into_iter();
+        let sums: Vec<_> = scales.map(|value| Sum { value, magnitude: value.abs() }).collect();
         Recipe {
             fold: Some(Fold::BatchNorm { variance: norm.variance, epsilon }),
             helpers: vec![norm.variance],
@@ -124,30 +125,18 @@ pub fn is_norm_gain(sources: &Sources, id: SourceId) -> bool {
 /// The recipe of a matrix with this many inputs, with each norm of that width folded in.
 pub fn with_norms(sources: &Sources, recipe: &Recipe, inputs: usize) -> Vec<Recipe> {
     let fold = |&gain: &SourceId| {
-        let added = if sources.conventions.adds_one_to(sources[gain].full_name) {
-            1.0
-        } else {
-            0.0
-        };
-        let mut folded = recipe.clone();
-        folded.factors.push(Factor {
-            values: sources[gain].read().iter().map(|gain| gain + added).collect(),
-            stride: 1,
-        });
-        folded.helpers.push(gain);
+        let added = if sources.adds_one_to(gain) { 1.0 } else { 0.0 };
+        let values = sources[gain].read().iter().map(|gain| gain + added).collect();
+        let mut folded = recipe.clone().times(Factor { values, stride: 1 }, [gain]);
         folded.fold = Some(Fold::Norm { gain });
         folded
     };
-    sources
-        .of_len(inputs)
-        .iter()
-        .filter(|&&id| is_norm_gain(sources, id))
-        .map(fold)
-        .collect()
+    let gains = sources.of_len(inputs).iter().filter(|&&id| is_norm_gain(sources, id));
+    gains.map(fold).collect()
 }
 
 /// The weight that a weight norm makes of its direction. `None` if the checkpoint has no lengths that fit.
-pub fn with_weight_norm(sources: &Sources, mut recipe: Recipe, direction: SourceId) -> Option<Recipe> {
+pub fn with_weight_norm(sources: &Sources, recipe: Recipe, direction: SourceId) -> Option<Recipe> {
     let lengths = sources.sibling(direction, "weight_g")?;
     let shape = &sources[direction].shape;
     let count = sources[lengths].len();
@@ -161,20 +150,15 @@ pub fn with_weight_norm(sources: &Sources, mut recipe: Recipe, direction: Source
         for (index, value) in sources[direction].read().into_iter().enumerate() {
             squares[index / stride % count] += f64::from(value).powi(2);
         }
-        sources[lengths]
-            .read()
-            .iter()
-            .zip(squares)
-            .map(|(length, squares)| length / squares.sqrt() as f32)
-            .collect()
+        let pairs = zip(sources[lengths].read(), squares);
+        pairs.map(|(length, squares)| length / squares.sqrt() as f32).collect()
     });
-    recipe.factors.push(Factor { values: Arc::clone(values), stride });
-    recipe.helpers.push(lengths);
-    Some(recipe.with(Change::WeightNorm))
+    let factor = Factor { values: Arc::clone(values), stride };
+    Some(recipe.times(factor, [lengths]).with(Change::WeightNorm))
 }
 
 /// The raw weight over `u · W v`, where `W` has the outputs as its rows. `None` unless the checkpoint has both vectors.
-pub fn with_spectral_norm(sources: &Sources, mut recipe: Recipe, raw: SourceId, output_axis: usize) -> Option<Recipe> {
+pub fn with_spectral_norm(sources: &Sources, recipe: Recipe, raw: SourceId, output_axis: usize) -> Option<Recipe> {
     let left = sources.sibling(raw, "weight_u")?;
     let right = sources.sibling(raw, "weight_v")?;
     let shape = &sources[raw].shape;
@@ -183,17 +167,14 @@ pub fn with_spectral_norm(sources: &Sources, mut recipe: Recipe, raw: SourceId, 
         return None;
     }
     let values = sources[raw].norm_factors.get_or_init(|| {
-        let mut order = Vec::from_iter(0..shape.len());
-        order.swap(0, output_axis);
-        let matrix = transposed(&sources[raw].read(), shape, &order);
+        let matrix = transposed(&sources[raw].read(), shape, &swapped_axes(shape.len(), 0, output_axis));
         let right = sources[right].read();
         let rows = matrix.chunks(right.len()).zip(sources[left].read());
         let sigma: f64 = rows.map(|(row, left)| f64::from(left) * dot(row, &right)).sum();
         [sigma.recip() as f32].into()
     });
-    recipe.factors.push(Factor { values: Arc::clone(values), stride: 1 });
-    recipe.helpers.extend([left, right]);
-    Some(recipe.with(Change::SpectralNorm))
+    let factor = Factor { values: Arc::clone(values), stride: 1 };
+    Some(recipe.times(factor, [left, right]).with(Change::SpectralNorm))
 }
 
 /// What becomes of a layer's bias when its weight has a fold. `None` if they do not fit together.
@@ -209,16 +190,11 @@ pub fn folded_bias(sources: &Sources, weight: &Recipe, bias: Recipe) -> Option<R
             }
             let norm = BatchNorm::of(sources, variance)?;
             let helpers = [norm.shift, Some(norm.mean), norm.gain, Some(variance)];
-            (
-                bias_after_batch_norm(sources, &norm, epsilon, &own),
-                helpers.into_iter().flatten().collect(),
-            )
+            (norm.applied_to(sources, epsilon, &own), helpers.into_iter().flatten().collect())
         }
         Fold::Norm { gain } => {
-            let Some(shift) = sources
-                .bias_of(gain)
-                .filter(|&shift| sources[shift].len() == sources[gain].len())
-            else {
+            let is_as_wide = |&shift: &SourceId| sources[shift].len() == sources[gain].len();
+            let Some(shift) = sources.bias_of(gain).filter(is_as_wide) else {
                 return Some(bias);
             };
             let mut matrix = weight.clone();
@@ -236,30 +212,14 @@ pub fn folded_bias(sources: &Sources, weight: &Recipe, bias: Recipe) -> Option<R
     (recipe.len() == own.len()).then_some(recipe)
 }
 
-/// `(bias - mean) * scale + shift`
-fn bias_after_batch_norm(sources: &Sources, norm: &BatchNorm, epsilon: f32, bias: &[f32]) -> Vec<Sum> {
-    let scales = norm.scales(sources, epsilon);
-    let means = sources[norm.mean].read();
-    let shifts = norm.shift.map_or_else(|| vec![0.0; bias.len()], |shift| sources[shift].read());
-    let sum = |channel: usize| Sum {
-        value: (bias[channel] - means[channel]) * scales[channel] + shifts[channel],
-        magnitude: (bias[channel].abs() + means[channel].abs()) * scales[channel].abs() + shifts[channel].abs(),
-    };
-    (0..bias.len()).map(sum).collect()
-}
-
 /// `bias + matrix · shift`
 fn bias_after_norm(matrix: &Recipe, shift: &[f32], bias: &[f32]) -> Vec<Sum> {
     let sum = |(row, &bias): (&[f32], &f32)| {
-        let terms = || {
-            row.iter()
-                .zip(shift)
-                .map(|(&weight, &shift)| f64::from(weight * shift))
-                .chain([bias.into()])
-        };
+        let products = zip(row, shift).map(|(&weight, &shift)| f64::from(weight * shift));
+        let terms = products.chain([bias.into()]);
         Sum {
-            value: terms().sum::<f64>() as f32,
-            magnitude: terms().map(f64::abs).sum::<f64>() as f32,
+            value: terms.clone().sum::<f64>() as f32,
+            magnitude: terms.map(f64::abs).sum::<f64>() as f32,
         }
     };
     matrix.read(0..matrix.len()).chunks(shift.len()).zip(bias).map(sum).collect()
@@ -274,12 +234,8 @@ pub struct Affinity {
 
 pub fn affinity(sources: &Sources, weight: SourceId, fold: Fold) -> Affinity {
     let [layer, norm] = [weight, fold.source()].map(|id| &sources[id]);
-    let shared_modules = layer
-        .path
-        .split('.')
-        .zip(norm.path.split('.'))
-        .take_while(|(a, b)| a == b)
-        .count();
+    let modules = zip(layer.path.split('.'), norm.path.split('.'));
+    let shared_modules = modules.take_while(|(a, b)| a == b).count();
     let index = |path: &str| path.rsplit('.').next()?.parse::<i64>().ok();
     let are_numbered_alike = match (index(layer.path), index(norm.path)) {
         // Neighbours in a `Sequential`.

@@ -36,7 +36,7 @@ pub fn hiding_place(
         Some("we did not find it, but it may be in a weight that we cannot decode")
     } else if unplaced(Obstacle::Computed).any(is_result) {
         Some("we did not find it, but the exporter may have computed a constant from it")
-    } else if source.len() == 1 && !matches!(&*source.name.leaf, "weight" | "bias") {
+    } else if source.len() == 1 && !matches!(source.leaf(), "weight" | "bias") {
         Some("we did not find it, but the exporter may have folded a lone number into another")
     } else {
         None
@@ -46,9 +46,7 @@ pub fn hiding_place(
 /// A kernel that was not found, its bias, or a BatchNorm.
 fn goes_into_kernel(sources: &Sources, id: SourceId, held: &HashSet<SourceId>) -> bool {
     let is_absent_kernel = |kernel: SourceId| sources[kernel].shape.len() > 2 && !held.contains(&kernel);
-    let mut of_module = ["weight", "weight_v", "weight_orig"]
-        .into_iter()
-        .filter_map(|leaf| sources.sibling(id, leaf));
+    let mut of_module = sources.siblings(id, ["weight", "weight_v", "weight_orig"]);
     is_absent_kernel(id) || of_module.any(is_absent_kernel) || sources.sibling(id, "running_var").is_some()
 }
 

@@ -1,6 +1,9 @@
 //! The checkpoint's tensors that an export does not have, and whether it may go without them.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    iter::successors,
+};
 
 use super::{
     hiding::hiding_place,
@@ -15,7 +18,7 @@ use crate::{
         names::is_number,
         omission::{Omission, UsedModules},
     },
-    graph::operators::{BodyId, Operators},
+    graph::operators::{BodyId, NodeId, Operators},
 };
 
 /// The condition of the `If` with which Optimum merges a decoder's first step and its later ones.
@@ -65,16 +68,13 @@ struct View<'a> {
 }
 
 pub fn find_lacking(sources: &Sources, graphs: &[Judged]) -> Vec<Lack> {
-    let views: Vec<_> = graphs.iter().map(|judged| views_of(sources, judged)).collect();
+    let views: Vec<_> = graphs.iter().map(views_of).collect();
     let export = View::new(sources, graphs, None);
     let mut lacking = BTreeMap::new();
     for source in sources.readable().filter(|source| !export.held.contains(source)) {
         lacking.extend(export.lack(sources, source).map(|kind| (source, kind)));
     }
-    let with_graphs = views
-        .iter()
-        .enumerate()
-        .flat_map(|(graph, views)| views.iter().map(move |view| (graph, view)));
+    let with_graphs = (0..views.len()).flat_map(|graph| views[graph].iter().map(move |view| (graph, view)));
     for (graph, view) in with_graphs {
         if let Some(embedding) = view.embedding_without_output_layer(sources) {
             lacking.entry(embedding).or_insert(LackKind::TiedOutput { graph });
@@ -90,51 +90,37 @@ pub fn find_lacking(sources: &Sources, graphs: &[Judged]) -> Vec<Lack> {
 }
 
 /// The graph, or each of its merged branches with the rest of it.
-fn views_of<'a>(sources: &'a Sources, judged: &'a Judged<'a>) -> Vec<View<'a>> {
-    let branches = merged_branches(judged.graph);
-    if branches.is_empty() {
-        return vec![View::new(sources, [judged], None)];
-    }
-    // Leaving out either branch leaves the other.
-    branches
-        .into_iter()
-        .map(|branch| View::new(sources, [judged], Some(branch)))
-        .collect()
-}
-
-fn merged_branches(graph: &Operators) -> Vec<BodyId> {
+fn views_of<'a>(judged: &'a Judged<'a>) -> Vec<View<'a>> {
+    let Judged { graph, sources, .. } = judged;
     let readers = graph
         .find(MERGED_DECODER)
-        .into_iter()
-        .flat_map(|condition| &graph.values[condition].readers);
-    readers
-        .filter(|&&node| graph.proto(node).is("If"))
-        .flat_map(|&node| graph.nodes[node].bodies.clone())
-        .collect()
+        .map_or(&[][..], |condition| &graph.values[condition].readers);
+    let merges = readers.iter().filter(|&&node| graph.proto(node).is("If"));
+    let branches = merges.flat_map(|&node| &graph.nodes[node].bodies);
+    // Leaving out either branch leaves the other.
+    let mut views: Vec<_> = branches.map(|&branch| View::new(sources, [judged], Some(branch))).collect();
+    if views.is_empty() {
+        views.push(View::new(sources, [judged], None));
+    }
+    views
 }
 
-fn is_inside(graph: &Operators, mut body: BodyId, outer: BodyId) -> bool {
-    while body != outer {
-        match graph.bodies[body].holder() {
-            Some(holder) => body = graph.nodes[holder].body,
-            None => return false,
-        }
-    }
-    true
+fn is_inside(graph: &Operators, node: NodeId, body: BodyId) -> bool {
+    let mut outwards = successors(Some(node), |&node| graph.bodies[graph.nodes[node].body].holder());
+    outwards.any(|node| graph.nodes[node].body == body)
 }
 
 /// Either half of an encoder and decoder may compute these, and a later step takes them from the cache.
 fn is_cross_attention_cache(sources: &Sources, source: SourceId) -> bool {
-    let module = &sources[source].name.module;
-    module.last().is_some_and(|last| KEYS_AND_VALUES.contains(&&**last))
-        && module.iter().any(|word| CROSS_ATTENTION.contains(&&**word))
+    let name = &sources[source].name;
+    name.is_in_any(&KEYS_AND_VALUES) && name.module.iter().any(|word| CROSS_ATTENTION.contains(&&**word))
 }
 
 /// A tensor that was split is there only if all its rows are.
-fn covers_all_rows(mut splits: Vec<&Split>) -> bool {
+fn covers_all_rows(splits: &mut [&Split]) -> bool {
     splits.sort_by_key(|split| split.rows.start);
     let mut reach = 0;
-    for split in &splits {
+    for split in splits.iter() {
         if split.rows.start <= reach {
             reach = reach.max(split.rows.end);
         }
@@ -155,11 +141,8 @@ fn held_by(matches: &[(Role, &Match)]) -> HashSet<SourceId> {
         }
         held.extend(whole);
     }
-    held.extend(
-        splits
-            .into_iter()
-            .filter_map(|(source, splits)| covers_all_rows(splits).then_some(source)),
-    );
+    splits.retain(|_, splits| covers_all_rows(splits));
+    held.extend(splits.into_keys());
     held
 }
 
@@ -178,11 +161,10 @@ impl<'a> View<'a> {
     fn new(sources: &'a Sources, judged: impl IntoIterator<Item = &'a Judged<'a>>, without: Option<BodyId>) -> Self {
         let mut graphs = Vec::new();
         let mut in_view = Vec::new();
-        for Judged { graph, uses, matches } in judged {
+        for Judged { graph, uses, matches, .. } in judged {
             graphs.push(*graph);
             for (applied, found) in uses.iter().zip(matches) {
-                let body = graph.nodes[applied.route.node].body;
-                if without.is_none_or(|branch| !is_inside(graph, body, branch)) {
+                if without.is_none_or(|branch| !is_inside(graph, applied.route.node, branch)) {
                     in_view.push((applied.role(), found));
                 }
             }
@@ -201,9 +183,8 @@ impl<'a> View<'a> {
     }
 
     fn has_input(&self, is_wanted: impl Fn(&str) -> bool) -> bool {
-        self.graphs
-            .iter()
-            .any(|graph| graph.inputs().any(|(input, _)| is_wanted(&graph.values[input].name)))
+        let takes = |graph: &&Operators| graph.inputs().any(|(input, _)| is_wanted(&graph.values[input].name));
+        self.graphs.iter().any(takes)
     }
 
     fn has_output(&self, name: &str) -> bool {
@@ -224,7 +205,7 @@ impl<'a> View<'a> {
         if is_redundant(sources, id) || self.holds_twin_of(sources, id) || has_no_effect(sources, id) {
             return None;
         }
-        if FOR_TRAINING.contains(&&*source.name.leaf) {
+        if FOR_TRAINING.contains(&source.leaf()) {
             return Some(LackKind::LeftOut(source.full_name.into()));
         }
         Some(match self.modules.omission(source.full_name) {
@@ -279,13 +260,11 @@ impl<'a> View<'a> {
             self.modules.has_module_of("classifier.weight")
         } else if source.len() == 1 && source.path.is_empty() {
             // CLIP's `logit_scale` is for a graph that has both towers.
-            sources
-                .readable()
-                .all(|other| sources[other].extents.len() < 2 || self.held.contains(&other))
+            let mut matrices = sources.readable().filter(|&other| sources[other].extents.len() > 1);
+            matrices.all(|matrix| self.held.contains(&matrix))
         } else {
-            NEEDED_FOR
-                .iter()
-                .any(|&(module, output)| module == top_module && self.has_output(output))
+            let mut needs = NEEDED_FOR.iter().filter(|(module, _)| *module == top_module);
+            needs.any(|(_, output)| self.has_output(output))
         }
     }
 
@@ -301,19 +280,21 @@ impl<'a> View<'a> {
 /// A causal mask, a buffer, or an output layer that the embedding stands in for.
 fn is_redundant(sources: &Sources, id: SourceId) -> bool {
     let source = &sources[id];
-    let leaf = &*source.name.leaf;
+    let leaf = source.leaf();
     let is_mask = leaf == "bias" && matches!(source.shape[..], [1, 1, rows, columns] if rows == columns);
-    let is_output_layer = leaf == "weight" && source.name.module.last().is_some_and(|last| last == "lm_head");
+    let is_output_layer = leaf == "weight" && source.name.is_in_any(&["lm_head"]);
     is_mask || BUFFERS.contains(&leaf) || (is_output_layer && sources.conventions.ties_embeddings)
 }
 
 /// Zeros, or the ones that a gain and a variance start as.
 fn has_no_effect(sources: &Sources, id: SourceId) -> bool {
     let source = &sources[id];
-    let Some(values) = source.values() else {
-        return false;
+
+    let is_factor = source.shape.len() == 1 && matches!(source.leaf(), "weight" | "running_var");
+    let neutral = if is_factor && !sources.adds_one_to(id) {
+        1.0
+    } else {
+        0.0
     };
-    let is_factor = source.shape.len() == 1 && matches!(&*source.name.leaf, "weight" | "running_var");
-    let is_plain_factor = is_factor && !sources.conventions.adds_one_to(source.full_name);
-    values.is_all(if is_plain_factor { 1.0 } else { 0.0 })
+    source.values().is_some_and(|values| values.is_all(neutral))
 }

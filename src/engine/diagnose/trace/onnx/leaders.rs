@@ -6,15 +6,10 @@ use super::{roles::Role, uses::Use};
 use crate::graph::operators::{NodeId, Operators, ValueId};
 
 pub fn find_leaders(graph: &Operators, uses: &mut [Use]) {
-    let leading = uses
-        .iter()
-        .enumerate()
-        .filter(|(_, applied)| !applied.is_cut && applied.role().leads());
-    let leaders: HashMap<_, _> = leading.map(|(index, applied)| (applied.route.node, index)).collect();
-    let (own_inputs, added_later): (Vec<_>, Vec<_>) = uses
-        .iter_mut()
-        .filter(|applied| follows(applied))
-        .partition(|applied| applied.reading.added_to.is_none());
+    let leading = (0..uses.len()).filter(|&index| !uses[index].is_cut && uses[index].role().leads());
+    let leaders: HashMap<_, _> = leading.map(|index| (uses[index].route.node, index)).collect();
+    let followers = uses.iter_mut().filter(|applied| follows(applied));
+    let (own_inputs, added_later): (Vec<_>, Vec<_>) = followers.partition(|applied| applied.reading.added_to.is_none());
     // A layer that takes its bias as an input gets no other from a later node.
     let mut without_bias = leaders.clone();
     for applied in own_inputs {
@@ -22,10 +17,8 @@ pub fn find_leaders(graph: &Operators, uses: &mut [Use]) {
         without_bias.remove(&applied.route.node);
     }
     for applied in added_later {
-        let sums = applied
-            .reading
-            .added_to
-            .and_then(|position| graph.nodes[applied.route.node].input(position));
+        let adder = &graph.nodes[applied.route.node];
+        let sums = applied.reading.added_to.and_then(|position| adder.input(position));
         applied.leader = sums.and_then(|sums| layer_before(graph, sums, &without_bias));
     }
 }

@@ -1,5 +1,7 @@
 //! Why an operand is not what its recipe gives.
 
+use std::iter::zip;
+
 use thiserror::Error;
 
 use super::{
@@ -9,7 +11,7 @@ use super::{
 use crate::{
     engine::{
         diagnose::trace::wording::ONE_MISSING,
-        weights::{Operand, transposed},
+        weights::{Operand, swapped_axes, transposed},
     },
     tensor::{brief, counted},
 };
@@ -81,18 +83,13 @@ pub fn explain(operand: &Operand, recipe: &Recipe, comparison: &Comparison) -> M
 impl Sides<'_> {
     /// The expected value first.
     fn pairs(&self) -> impl Iterator<Item = (f64, f64)> {
-        self.expected
-            .iter()
-            .zip(&self.operand.values)
-            .map(|(&expected, &value)| (expected.into(), value.into()))
+        zip(&self.expected, &self.operand.values).map(|(&expected, &value)| (expected.into(), value.into()))
     }
 
     /// Values that were lost.
     fn damage(&self, comparison: &Comparison) -> Option<Mistake> {
-        let nonfinite = self
-            .pairs()
-            .filter(|(expected, value)| expected.is_finite() && !value.is_finite())
-            .count();
+        let is_lost = |&(expected, value): &(f64, f64)| expected.is_finite() && !value.is_finite();
+        let nonfinite = self.pairs().filter(is_lost).count();
         if nonfinite > 0 {
             return Some(Mistake::NonFinite(nonfinite));
         }
@@ -141,14 +138,9 @@ impl Sides<'_> {
     }
 
     fn error_after_transposing(&self, extents: &[usize]) -> f64 {
-        let mut order = Vec::from_iter(0..extents.len());
-        order.swap(0, 1);
-        let turned = transposed(&self.expected, extents, &order);
-        turned
-            .iter()
-            .zip(&self.operand.values)
-            .map(|(expected, value)| f64::from(expected - value).powi(2))
-            .sum()
+        let turned = transposed(&self.expected, extents, &swapped_axes(extents.len(), 0, 1));
+        let errors = zip(turned, &self.operand.values).map(|(expected, value)| f64::from(expected - value));
+        errors.map(|error| error.powi(2)).sum()
     }
 }
 

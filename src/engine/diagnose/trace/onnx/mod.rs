@@ -1,10 +1,12 @@
 //! `trace` of an ONNX export.
 //!
 //! `uses` follows each constant to the operators that read it, whose `roles` say how it must lie. `search` holds each
-//! use to the `candidates` that its names allow, within `rounding`. Then `placement` looks at the uses together, and
-//! `lacking` at what is left of the checkpoint. No transform is tried unless the graph or the checkpoint calls for it.
+//! use to the `candidates` that its names allow, or else to any with its `content`, within `rounding`. Then `placement`
+//! looks at the uses together, and `lacking` at what is left of the checkpoint. No transform is tried unless the graph
+//! or the checkpoint calls for it.
 
 mod candidates;
+mod content;
 mod evidence;
 mod fold_checks;
 mod folds;
@@ -26,14 +28,13 @@ mod search;
 mod sources;
 mod uses;
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 pub use inputs::{OnnxInputs, graph_files};
 pub use lacking::Lack;
-use outcome::{Judged, Match, Outcome};
-use placement::Placement;
+use outcome::{Judged, Match};
 use rayon::prelude::*;
-pub use report::{BLIND_SPOT, OnnxTrace, Traced};
+pub use report::{BLIND_SPOT, OnnxTrace, Weight};
 use roles::Role;
 use search::Search;
 use sources::Sources;
@@ -47,32 +48,17 @@ use crate::{
 impl OnnxInputs {
     pub fn trace(&self, progress: &Progress) -> Result<OnnxTrace, Cancelled> {
         let sources = Sources::new(&self.checkpoint);
-        let uses: Vec<_> = self
-            .graphs
-            .iter()
-            .map(|graph| {
-                let mut uses = uses::find_uses(graph, sources.conventions.has_family);
-                leaders::find_leaders(graph, &mut uses);
-                uses
-            })
-            .collect();
+        let find_uses = |graph: &Arc<Operators>| uses::find_uses(graph, sources.conventions.has_family);
+        let uses: Vec<_> = self.graphs.iter().map(find_uses).collect();
         progress.expect(uses.iter().map(|uses| uses.len() as u64).sum());
         let mut graphs = Vec::new();
         for (graph, uses) in self.graphs.iter().zip(uses) {
-            let mut matches = judge_each(graph, &sources, &uses, progress)?;
-            let mut placement = Placement {
-                graph,
-                sources: &sources,
-                uses: &uses,
-                matches: &mut matches,
-            };
-            placement.check();
-            graphs.push(Judged { graph, uses, matches });
+            let matches = judge_each(graph, &sources, &uses, progress)?;
+            let mut judged = Judged { graph, sources: &sources, uses, matches };
+            judged.check_placement();
+            graphs.push(judged);
         }
-        let weights = graphs
-            .iter()
-            .enumerate()
-            .flat_map(|(index, judged)| Traced::all_of(index, judged, &sources));
+        let weights = graphs.iter().enumerate().flat_map(|(place, judged)| judged.weights(place));
         Ok(OnnxTrace::new(self.clone(), weights.collect(), lacking::find_lacking(&sources, &graphs)))
     }
 }
@@ -85,7 +71,7 @@ fn judge_each(
     progress: &Progress,
 ) -> Result<Vec<Match>, Cancelled> {
     let bias_names = bias_names(graph, uses);
-    let mut matches: Vec<_> = uses.iter().map(|_| Match::new(Outcome::Ignored)).collect();
+    let mut matches: Vec<_> = uses.iter().map(|_| Match::default()).collect();
     let (followers, others): (Vec<_>, Vec<_>) = (0..uses.len()).partition(|&index| uses[index].leader.is_some());
     for turn in [others, followers] {
         let judge = |&index: &usize| {
@@ -95,12 +81,8 @@ fn judge_each(
             let bias_name = bias_names.get(&index).copied();
             Ok(Search { graph, sources, applied, leader, bias_name }.judge())
         };
-        let found = turn
-            .par_iter()
-            .with_max_len(1)
-            .map(judge)
-            .collect::<Result<Vec<_>, Cancelled>>()?;
-        for (index, found) in turn.into_iter().zip(found) {
+        let found: Result<Vec<_>, Cancelled> = turn.par_iter().with_max_len(1).map(judge).collect();
+        for (index, found) in turn.into_iter().zip(found?) {
             matches[index] = found;
         }
     }

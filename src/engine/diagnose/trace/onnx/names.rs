@@ -2,7 +2,7 @@
 
 use super::roles;
 use crate::{
-    engine::diagnose::trace::names::is_number,
+    engine::diagnose::trace::names::{is_number, modern_leaf},
     graph::operators::{NodeId, Operators},
 };
 
@@ -42,6 +42,11 @@ impl Name {
         Self { module: words(module), leaf }
     }
 
+    /// Whether its module's own name is one of these.
+    pub fn is_in_any(&self, modules: &[&str]) -> bool {
+        self.module.last().is_some_and(|last| modules.contains(&&**last))
+    }
+
     pub fn of_initializer(name: &str) -> Self {
         let mut name = name.to_lowercase();
         if let Some((stem, group)) = name.rsplit_once('g')
@@ -66,27 +71,20 @@ pub fn split_leaf(name: &str) -> (&str, String) {
         }
     }
     let (module, leaf) = name.rsplit_once('.').unwrap_or(("", name));
-    let leaf = match leaf {
-        "gamma" => "weight".into(),
-        "beta" => "bias".into(),
-        _ => leaf.to_lowercase(),
-    };
-    (module, leaf)
+    (module, modern_leaf(leaf).to_lowercase())
 }
 
 fn words(path: &str) -> Vec<String> {
     let lower = path.to_lowercase();
     let words = lower.split('.').filter(|word| !IDLE_WORDS.contains(word));
-    words
-        .map(|word| if word == "self_attn" { "attn" } else { word }.to_owned())
-        .collect()
+    let spelt_alike = |word| if word == "self_attn" { "attn" } else { word };
+    words.map(spelt_alike).map(str::to_owned).collect()
 }
 
 /// The node itself, unless it is in a function.
 pub fn outermost_call(graph: &Operators, mut node: NodeId) -> NodeId {
-    while let Some(call) = graph.bodies[graph.nodes[node].body]
-        .holder()
-        .filter(|&holder| graph.nodes[holder].is_call)
+    while let Some(call) = graph.bodies[graph.nodes[node].body].holder()
+        && graph.nodes[call].is_call
     {
         node = call;
     }
@@ -135,9 +133,10 @@ pub fn without_parametrisation(scope: &[String]) -> &[String] {
 
 /// The TorchScript exporter tells modules of one name apart as `conv`, `conv_1` and so on.
 pub fn without_counter(word: &str) -> &str {
-    word.rsplit_once('_')
-        .filter(|(_, counter)| is_number(counter))
-        .map_or(word, |(stem, _)| stem)
+    match word.rsplit_once('_') {
+        Some((stem, counter)) if is_number(counter) => stem,
+        _ => word,
+    }
 }
 
 /// Whether the scope may stand for the module. A scope leaves out the modules that only hold others.
@@ -152,10 +151,8 @@ pub fn may_name(scope: &[String], module: &[String]) -> bool {
 
 /// The lists that the words go through, each with its index: `("layers", "3")`.
 fn indices(words: &[String]) -> impl Iterator<Item = (&str, &str)> {
-    words
-        .windows(2)
-        .map(|pair| (&*pair[0], without_counter(&pair[1])))
-        .filter(|(_, index)| is_number(index))
+    let pairs = words.windows(2).map(|pair| (&*pair[0], without_counter(&pair[1])));
+    pairs.filter(|(_, index)| is_number(index))
 }
 
 /// The scope's index in a list of layers, if the module is in that list and at another index.

@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use typed_index_collections::{TiVec, ti_vec};
 
-use super::{mistake::Mistake, outcome::Doubt, placement::Placement};
+use super::{
+    mistake::Mistake,
+    outcome::{Doubt, Judged},
+};
 use crate::graph::operators::{BodyId, NodeId};
 
 /// One use of a weight in a list of layers.
@@ -17,7 +20,7 @@ struct InList {
 /// By the rest of their name: the weights of one list of layers.
 type List = BTreeMap<String, Vec<InList>>;
 
-impl Placement<'_> {
+impl Judged<'_> {
     /// The most layers that lie on a path from the inputs to each node.
     fn depths(&self) -> TiVec<NodeId, usize> {
         let mut depths = ti_vec![0; self.graph.nodes.len()];
@@ -42,20 +45,19 @@ impl Placement<'_> {
         }
         let mut lists = BTreeMap::<_, List>::new();
         for ((body, source), indices) in by_source {
-            let (Some(source), &[index]) = (source, &indices[..]) else {
+            let unique = source.filter(|&source| !self.sources.has_twin(source));
+            let (Some(source), &[index]) = (unique, &indices[..]) else {
                 continue;
             };
-            if self.sources.has_twin(source) {
-                continue;
-            }
             let words: Vec<_> = self.sources[source].full_name.split('.').collect();
             for (at, layer) in words.iter().enumerate().filter_map(|(at, word)| Some((at, word.parse().ok()?))) {
                 let kinds = lists.entry((body, words[..at].join("."))).or_default();
-                let depth = depths[self.uses[index].route.node];
-                kinds
-                    .entry(words[at + 1..].join("."))
-                    .or_default()
-                    .push(InList { index, layer, depth });
+                let kind = kinds.entry(words[at + 1..].join(".")).or_default();
+                kind.push(InList {
+                    index,
+                    layer,
+                    depth: depths[self.uses[index].route.node],
+                });
             }
         }
         lists

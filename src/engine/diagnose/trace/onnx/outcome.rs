@@ -2,7 +2,7 @@
 
 use thiserror::Error;
 
-use super::{mistake::Mistake, recipe::Recipe, uses::Use};
+use super::{mistake::Mistake, recipe::Recipe, sources::Sources, uses::Use};
 use crate::{
     engine::diagnose::trace::{
         Grade, SourceId,
@@ -14,10 +14,12 @@ use crate::{
 /// A graph with its uses, and by use what was found.
 pub struct Judged<'a> {
     pub graph: &'a Operators,
+    pub sources: &'a Sources<'a>,
     pub uses: Vec<Use>,
     pub matches: Vec<Match>,
 }
 
+#[derive(Default)]
 pub struct Match {
     pub outcome: Outcome,
     /// What it holds, or should hold.
@@ -42,7 +44,7 @@ pub struct Match {
     pub doubt: Option<Doubt>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub enum Outcome {
     Identical,
     Consistent,
@@ -50,6 +52,7 @@ pub enum Outcome {
     NoSource,
     Unchecked(Obstacle),
     /// It is no weight: a lone number, a shape, a state of zeros.
+    #[default]
     Ignored,
 }
 
@@ -114,29 +117,12 @@ impl Outcome {
 
 impl Match {
     pub fn new(outcome: Outcome) -> Self {
-        Self {
-            outcome,
-            recipe: None,
-            alternatives: Vec::new(),
-            named: Vec::new(),
-            is_placed_by_node: false,
-            scope: Vec::new(),
-            shape: Vec::new(),
-            bits: None,
-            is_neutral: false,
-            may_be_compensated: false,
-            relative_error: None,
-            doubt: None,
-        }
+        Self { outcome, ..Self::default() }
     }
 
     /// The recipe, if the values bear it out.
     pub fn sound_recipe(&self) -> Option<&Recipe> {
-        if self.outcome.is_pass() {
-            self.recipe.as_ref()
-        } else {
-            None
-        }
+        self.outcome.is_pass().then_some(self.recipe.as_ref()?)
     }
 
     /// The tensors that it accounts for, rightly or not.

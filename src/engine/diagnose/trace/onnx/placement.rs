@@ -5,16 +5,12 @@ use std::collections::{HashMap, HashSet};
 use super::{
     mistake::Mistake,
     names,
-    outcome::{Doubt, Match, Obstacle, Outcome},
+    outcome::{Doubt, Judged, Obstacle, Outcome},
     recipe::{Change, Fold, Recipe, Split},
     roles::{self, Role},
-    sources::Sources,
-    uses::Use,
+    sources::Source,
 };
-use crate::{
-    engine::diagnose::trace::SourceId,
-    graph::operators::{BodyId, Operators},
-};
+use crate::{engine::diagnose::trace::SourceId, graph::operators::BodyId};
 
 /// The modules that are packed together, in the order in which they always are.
 const PACKING_ORDERS: [&[&str]; 6] = [
@@ -26,14 +22,6 @@ const PACKING_ORDERS: [&[&str]; 6] = [
     &["gate_proj", "up_proj"],
 ];
 
-/// The uses of one graph, and by use what was found.
-pub struct Placement<'a> {
-    pub graph: &'a Operators,
-    pub sources: &'a Sources<'a>,
-    pub uses: &'a [Use],
-    pub matches: &'a mut [Match],
-}
-
 /// A use whose source no node's name vouches for.
 struct Unplaced {
     index: usize,
@@ -41,8 +29,8 @@ struct Unplaced {
     split: Option<Split>,
 }
 
-impl Placement<'_> {
-    pub fn check(&mut self) {
+impl Judged<'_> {
+    pub fn check_placement(&mut self) {
         self.ignore_neutral_constants();
         self.allow_for_compensation();
         self.check_layers();
@@ -60,10 +48,8 @@ impl Placement<'_> {
 
     /// The uses whose values are right, each with its recipe.
     pub(super) fn sound(&self) -> Vec<(usize, Recipe)> {
-        let recipes = self.matches.iter().enumerate();
-        recipes
-            .filter_map(|(index, found)| Some((index, found.sound_recipe()?.clone())))
-            .collect()
+        let with_recipe = |index: usize| Some((index, self.matches[index].sound_recipe()?.clone()));
+        (0..self.matches.len()).filter_map(with_recipe).collect()
     }
 
     pub(super) fn fail(&mut self, index: usize, mistake: Mistake) {
@@ -76,17 +62,15 @@ impl Placement<'_> {
         for (index, recipe) in self.sound() {
             // A folded bias is computed from the gain too, but does not apply it.
             let is_bias = self.uses[index].role() == Role::Bias;
-            let applied = recipe
-                .sources()
-                .filter(|&source| !is_bias || self.sources[source].name.leaf != "weight");
-            holders.extend(applied.map(|source| (source, recipe.parts[0].split.clone(), self.body(index))));
+            let applied = recipe.sources().filter(|&id| !is_bias || self.sources[id].leaf() != "weight");
+            holders.extend(applied.map(|source| (source, recipe.split().cloned(), self.body(index))));
         }
         for index in 0..self.matches.len() {
             let found = &self.matches[index];
             let Some(recipe) = found.recipe.as_ref().filter(|recipe| recipe.fold.is_none()) else {
                 continue;
             };
-            let is_held = |anchor| holders.contains(&(anchor, recipe.parts[0].split.clone(), self.body(index)));
+            let is_held = |anchor| holders.contains(&(anchor, recipe.split().cloned(), self.body(index)));
             if found.is_neutral && !found.outcome.is_pass() && recipe.anchor().is_some_and(is_held) {
                 self.matches[index].outcome = Outcome::Ignored;
             }
@@ -97,13 +81,11 @@ impl Placement<'_> {
     fn allow_for_compensation(&mut self) {
         let is_quantised_matrix =
             |&index: &usize| self.uses[index].role() == Role::Linear && self.matches[index].bits.is_some();
-        let quantised: Vec<_> = (0..self.uses.len()).filter(is_quantised_matrix).collect();
-        let compensated: Vec<_> = quantised
-            .iter()
-            .filter(|&&index| self.matches[index].may_be_compensated)
-            .collect();
-        if compensated.len() > 1 && compensated.len() * 2 > quantised.len() {
-            for &index in compensated {
+        let quantised = (0..self.uses.len()).filter(is_quantised_matrix);
+        let (compensated, others): (Vec<_>, Vec<_>) =
+            quantised.partition(|&index| self.matches[index].may_be_compensated);
+        if compensated.len() > others.len().max(1) {
+            for index in compensated {
                 self.matches[index].outcome = Outcome::Unchecked(Obstacle::Compensated);
             }
         }
@@ -130,9 +112,7 @@ impl Placement<'_> {
     /// What else is added or passed on in a layer may be shared, as T5's table of positions is.
     fn is_of_one_layer(&self, index: usize, recipe: &Recipe) -> bool {
         let applied = &self.uses[index];
-        let is_bias = recipe
-            .own_sources()
-            .all(|source| self.sources[source].name.leaf.ends_with("bias"));
+        let is_bias = recipe.own_sources().all(|id| self.sources[id].leaf().ends_with("bias"));
         let is_added_alone = applied.leader.is_none() && self.graph.proto(applied.route.node).is("Add");
         applied.role().leads() || (is_bias && is_added_alone && recipe.fold.is_none())
     }
@@ -153,12 +133,11 @@ impl Placement<'_> {
             let Some(source) = recipe.anchor() else { continue };
             let held = &self.sources[source];
             // Weights and biases have been looked for by their nodes' names already.
-            if scope.is_empty() || matches!(&*held.name.leaf, "weight" | "bias") {
+            if scope.is_empty() || matches!(held.leaf(), "weight" | "bias") {
                 continue;
             }
-            let own = self
-                .sources
-                .in_module(scope, |other| other.name.leaf == held.name.leaf && other.shape == held.shape);
+            let is_alike = |other: &Source| other.leaf() == held.leaf() && other.shape == held.shape;
+            let own = self.sources.in_module(scope, is_alike);
             if !own.is_empty() && !own.iter().any(|&other| self.sources.are_twins(source, other)) {
                 self.fail(index, Mistake::InPlaceOf(self.sources[own[0]].full_name.to_owned()));
             }
@@ -181,20 +160,15 @@ impl Placement<'_> {
     }
 
     fn has_known_parts(&self, recipe: &Recipe) -> bool {
-        let is_known = |source: SourceId| {
-            let module = self.sources[source].name.module.last();
-            module.is_some_and(|module| PACKING_ORDERS.iter().any(|order| order.contains(&&**module)))
-        };
-        recipe
-            .own_sources()
-            .all(|source| is_known(source) && !self.sources.has_twin(source))
+        let is_known = |id: SourceId| PACKING_ORDERS.iter().any(|order| self.sources[id].name.is_in_any(order));
+        recipe.own_sources().all(|id| is_known(id) && !self.sources.has_twin(id))
     }
 
     fn is_packed_as_usual(&self, recipe: &Recipe) -> bool {
         let parent = recipe.anchor().map(|anchor| self.sources[anchor].parent());
         let is_of_module = |source: SourceId, module: &str| {
             let source = &self.sources[source];
-            Some(source.parent()) == parent && source.name.module.last().is_some_and(|last| last == module)
+            Some(source.parent()) == parent && source.name.is_in_any(&[module])
         };
         let is_in = |order: &[&str]| {
             // Cross-attention packs only its keys and values.
@@ -236,22 +210,14 @@ impl Placement<'_> {
                 self.matches[index].doubt = Some(doubt);
             }
             let found = &self.matches[index];
-            let follows = self.uses[index]
-                .leader
-                .is_some_and(|leader| self.matches[leader].outcome.is_pass());
+            let leader = self.uses[index].leader;
+            let follows = leader.is_some_and(|leader| self.matches[leader].outcome.is_pass());
             if !follows
                 && !found.is_placed_by_node
                 && let Some(source) = recipe.anchor()
             {
-                let unplaced = Unplaced {
-                    index,
-                    source,
-                    split: recipe.parts[0].split.clone(),
-                };
-                by_shape
-                    .entry((self.body(index), found.shape.clone()))
-                    .or_default()
-                    .push(unplaced);
+                let alike = by_shape.entry((self.body(index), found.shape.clone())).or_default();
+                alike.push(Unplaced { index, source, split: recipe.split().cloned() });
             }
         }
         for group in by_shape.values() {

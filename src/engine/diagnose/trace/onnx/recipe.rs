@@ -1,6 +1,6 @@
 //! What an operand should hold: parts of the checkpoint's tensors one after the other, perhaps times some factors.
 
-use std::{fmt, ops::Range, sync::Arc};
+use std::{ops::Range, sync::Arc};
 
 use super::sources::Sources;
 use crate::{
@@ -74,9 +74,9 @@ pub enum Change {
 }
 
 impl Part {
-    pub fn of(source: SourceId, values: Arc<Values>) -> Self {
+    pub fn of(source: impl Into<Option<SourceId>>, values: Arc<Values>) -> Self {
         Self {
-            source: Some(source),
+            source: source.into(),
             split: None,
             values,
             magnitudes: None,
@@ -84,29 +84,19 @@ impl Part {
     }
 
     pub fn zeros(len: usize) -> Self {
-        Self {
-            source: None,
-            split: None,
-            values: Values::zeros(len),
-            magnitudes: None,
-        }
+        Self::of(None, Values::zeros(len))
     }
 
     /// These rows of a source that has `split.of` of them.
     pub fn rows(source: SourceId, values: &Arc<Values>, split: Split) -> Self {
-        let width = values.len / split.of;
-        let rows = values.slice(split.rows.start * width, split.rows.len() * width);
+        let rows = values.rows(split.rows.clone(), split.of);
         Self { split: Some(split), ..Self::of(source, rows) }
     }
 
     pub fn of_sums(source: Option<SourceId>, split: Option<Split>, sums: &[Sum]) -> Self {
         let values = Values::of_tensor(&Tensor::from_f32(vec![sums.len()], sums.iter().map(|sum| sum.value)));
-        Self {
-            source,
-            split,
-            values,
-            magnitudes: Some(sums.iter().map(|sum| sum.magnitude).collect()),
-        }
+        let magnitudes = Some(sums.iter().map(|sum| sum.magnitude).collect());
+        Self { source, split, values, magnitudes }
     }
 
     pub fn len(&self) -> usize {
@@ -119,10 +109,27 @@ impl Recipe {
         Self { parts: vec![part], ..Self::default() }
     }
 
+    /// All of one source.
+    pub fn whole(source: SourceId, values: Arc<Values>, change: impl Into<Option<Change>>) -> Self {
+        Self::of(Part::of(source, values)).with(change)
+    }
+
     pub fn with(mut self, change: impl Into<Option<Change>>) -> Self {
         self.changes
             .extend(change.into().filter(|change| !self.changes.contains(change)));
         self
+    }
+
+    /// With each value times a factor that comes from these tensors.
+    pub fn times(mut self, factor: Factor, helpers: impl IntoIterator<Item = SourceId>) -> Self {
+        self.factors.push(factor);
+        self.helpers.extend(helpers);
+        self
+    }
+
+    /// That of the first part.
+    pub fn split(&self) -> Option<&Split> {
+        self.parts.first()?.split.as_ref()
     }
 
     pub fn len(&self) -> usize {
@@ -145,7 +152,8 @@ impl Recipe {
 
     /// Whether the exporter had to do arithmetic, which rounds.
     pub fn is_computed(&self) -> bool {
-        self.fold.is_some() || !self.factors.is_empty() || self.changes.iter().any(|change| change.is_arithmetic())
+        let is_exponential = |change: &Change| matches!(change, Change::NegatedExponential | Change::Exponential);
+        self.fold.is_some() || !self.factors.is_empty() || self.changes.iter().any(is_exponential)
     }
 
     pub fn read(&self, range: Range<usize>) -> Vec<f32> {
@@ -187,16 +195,12 @@ impl Recipe {
     /// What was done to the sources, for the report.
     pub fn steps(&self, sources: &Sources) -> Vec<String> {
         let mut steps = Vec::new();
-        if let Some(Split { rows, .. }) = self.parts.first().and_then(|part| part.split.as_ref()) {
+        if let Some(Split { rows, .. }) = self.split() {
             steps.push(format!("rows {} to {}", rows.start, rows.end - 1));
         } else if self.parts.len() > 1 {
             steps.push("packed".into());
         }
-        let changes = self
-            .changes
-            .iter()
-            .filter(|change| !matches!(change, Change::Transposed | Change::EitherWayRound));
-        steps.extend(changes.map(Change::to_string));
+        steps.extend(self.changes.iter().filter_map(|change| change.description()).map(String::from));
         steps.extend(self.fold.map(|fold| format!("`{}` folded in", sources[fold.source()].path)));
         steps
     }
@@ -213,16 +217,10 @@ impl Fold {
 }
 
 impl Change {
-    fn is_arithmetic(self) -> bool {
-        matches!(self, Self::NegatedExponential | Self::Exponential)
-    }
-}
-
-impl fmt::Display for Change {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(match self {
-            Self::Transposed => "transposed",
-            Self::EitherWayRound => "either way round",
+    /// `None` for a turn, which counts only together with the graph's own.
+    fn description(self) -> Option<&'static str> {
+        Some(match self {
+            Self::Transposed | Self::EitherWayRound => return None,
             Self::PlusOne => "plus 1",
             Self::WeightNorm => "weight norm folded in",
             Self::SpectralNorm => "spectral norm folded in",

@@ -47,8 +47,7 @@ pub fn recipe(
             let values = sources[source]
                 .values()
                 .filter(|values| values.len.is_multiple_of(order.len()))?;
-            let len = values.len / order.len();
-            let gates: Vec<_> = order.iter().map(|gate| values.slice(gate * len, len)).collect();
+            let gates: Vec<_> = order.iter().map(|&gate| values.rows(gate..gate + 1, order.len())).collect();
             recipe.parts.push(Part::of(source, Values::concatenated(&gates)));
         }
     }

@@ -8,17 +8,18 @@ use super::{
     mistake::Mistake,
     outcome::{Judged, Match, Outcome},
     recipe::Change,
-    sources::Sources,
-    uses::Use,
 };
 use crate::{
-    engine::diagnose::trace::{
-        Grade, SourceId,
-        grade::worst_first,
-        rules::{TRACE_DIFFERS, TRACE_LACKING, TRACE_NO_SOURCE},
-        wording::{Foreign, Wording, listed_steps},
+    engine::{
+        diagnose::trace::{
+            Grade, SourceId,
+            rules::{TRACE_DIFFERS, TRACE_LACKING, TRACE_NO_SOURCE},
+            traced::Traced,
+            wording::{Foreign, Wording, left_out_line, listed_steps},
+        },
+        open::short_name,
     },
-    finding::{Checks, Finding, Verdict, listed},
+    finding::{Checks, Finding, Verdict},
     format::weights::WeightSet,
     graph::operators::{Operators, ValueId},
 };
@@ -34,18 +35,13 @@ const WORDING: Wording = Wording {
 const FEWEST_FOREIGN: usize = 3;
 
 /// What was found out about one stored weight: the worst of its uses.
-pub struct Traced {
+pub struct Weight {
+    pub traced: Traced,
     /// Its place among the graphs.
     pub graph: usize,
     pub value: ValueId,
-    pub name: String,
-    pub type_name: String,
     /// The checkpoint's tensors: those that it is packed from, in order, then those that are folded into it.
     pub sources: Vec<SourceId>,
-    pub transform: String,
-    pub grade: Grade,
-    pub reason: Option<String>,
-    pub relative_error: Option<f64>,
     /// What stays unchecked though its values are right.
     pub doubt: Option<String>,
     /// Whether it speaks against the checkpoint being the parent at all.
@@ -55,86 +51,69 @@ pub struct Traced {
 pub struct OnnxTrace {
     pub inputs: OnnxInputs,
     /// The worst first.
-    pub weights: Vec<Traced>,
+    pub weights: Vec<Weight>,
     /// The checkpoint's tensors that the export does not have, the worst first.
     pub lacking: Vec<Lack>,
 }
 
-/// A use that counts as one of a weight.
-struct Graded<'a> {
-    grade: Grade,
-    applied: &'a Use,
-    found: &'a Match,
-}
-
-impl Traced {
-    /// One for each constant of the graph that is a weight.
-    pub(super) fn all_of(index: usize, judged: &Judged, sources: &Sources) -> Vec<Self> {
+impl Judged<'_> {
+    /// One for each constant of the graph that is a weight. `place` is the graph's among the others.
+    pub(super) fn weights(&self, place: usize) -> Vec<Weight> {
         let mut by_value = BTreeMap::<_, Vec<_>>::new();
-        for (applied, found) in judged.uses.iter().zip(&judged.matches) {
-            if let Some(grade) = found.outcome.grade() {
-                by_value
-                    .entry(applied.route.stored)
-                    .or_default()
-                    .push(Graded { grade, applied, found });
+        for (index, applied) in self.uses.iter().enumerate() {
+            if self.matches[index].outcome.grade().is_some() {
+                by_value.entry(applied.route.stored).or_default().push(index);
             }
         }
-        by_value
-            .values()
-            .filter_map(|uses| Self::of_uses(index, judged.graph, uses, sources))
-            .collect()
+        by_value.values().filter_map(|uses| self.weight(place, uses)).collect()
     }
 
-    fn of_uses(index: usize, graph: &Operators, uses: &[Graded], sources: &Sources) -> Option<Self> {
-        let worst = uses.iter().min_by_key(|graded| graded.grade)?;
-        let outcome = &worst.found.outcome;
-        let value = worst.applied.route.stored;
-        let mut all_sources = Vec::new();
-        for source in [worst].into_iter().chain(uses).flat_map(|graded| graded.found.sources()) {
-            if !all_sources.contains(&source) {
-                all_sources.push(source);
+    fn weight(&self, place: usize, uses: &[usize]) -> Option<Weight> {
+        let graph = self.graph;
+        let &worst = uses.iter().min_by_key(|&&index| self.matches[index].outcome.grade())?;
+        let Match { outcome, relative_error, .. } = &self.matches[worst];
+        let value = self.uses[worst].route.stored;
+        let mut sources = Vec::new();
+        for source in [worst].iter().chain(uses).flat_map(|&index| self.matches[index].sources()) {
+            if !sources.contains(&source) {
+                sources.push(source);
             }
         }
         let of_constant = || graph.constant(value).map(|tensor| tensor.dtype().short_name().to_owned());
         let type_name = graph.initializer(value).map(|proto| proto.type_name()).or_else(of_constant);
-        let doubt = if outcome.is_pass() {
-            uses.iter().find_map(|graded| graded.found.doubt)
-        } else {
-            None
-        };
-        Some(Self {
-            graph: index,
-            value,
-            name: worst.applied.stored_name(graph).into(),
+        let first_doubt = || uses.iter().find_map(|&index| self.matches[index].doubt);
+        let traced = Traced {
+            name: self.uses[worst].stored_name(graph).into(),
+            file: Some(short_name(&graph.model.path)),
             type_name: type_name.unwrap_or_default().to_uppercase(),
-            sources: all_sources,
-            transform: transform(worst.applied, worst.found, sources),
-            grade: worst.grade,
+            source: sources.iter().map(|&source| self.sources[source].full_name.into()).collect(),
+            transform: self.transform(worst).unwrap_or_default(),
+            grade: outcome.grade()?,
             reason: outcome.reason(),
-            relative_error: worst.found.relative_error,
-            doubt: doubt.map(|doubt| doubt.to_string()),
+            relative_error: *relative_error,
+            damage: None,
+            signal_to_noise: relative_error.filter(|&error| error > 0.0).map(|error| -20.0 * error.log10()),
+        };
+        Some(Weight {
+            traced,
+            graph: place,
+            value,
+            sources,
+            doubt: outcome.is_pass().then(first_doubt).flatten().map(|doubt| doubt.to_string()),
             is_foreign: matches!(outcome, Outcome::NoSource | Outcome::Differs(Mistake::Values { .. })),
         })
     }
 
-    /// In decibels.
-    pub fn signal_to_noise(&self) -> Option<f64> {
-        self.relative_error
-            .filter(|&error| error > 0.0)
-            .map(|error| -20.0 * error.log10())
+    /// `None` if the use has no recipe.
+    fn transform(&self, index: usize) -> Option<String> {
+        let recipe = self.matches[index].recipe.as_ref()?;
+        let mut steps = recipe.steps(self.sources);
+        if recipe.changes.contains(&Change::Transposed) != self.uses[index].is_turned() {
+            steps.push("transposed".into());
+        }
+        steps.extend(self.matches[index].bits.map(|bits| format!("quantised to {bits} bits")));
+        Some(listed_steps(&steps))
     }
-}
-
-fn transform(applied: &Use, found: &Match, sources: &Sources) -> String {
-    let Some(recipe) = &found.recipe else {
-        return String::new();
-    };
-    let mut steps = recipe.steps(sources);
-    if recipe.changes.contains(&Change::Transposed) != applied.is_turned() {
-        steps.push("transposed".into());
-    }
-    steps.extend(found.bits.map(|bits| format!("quantised to {bits} bits")));
-    listed_steps(&steps)
 }
 
 impl Lack {
@@ -149,8 +128,8 @@ impl Lack {
 }
 
 impl OnnxTrace {
-    pub(super) fn new(inputs: OnnxInputs, mut weights: Vec<Traced>, mut lacking: Vec<Lack>) -> Self {
-        weights.sort_by(|a, b| worst_first((a.grade, a.relative_error), (b.grade, b.relative_error)));
+    pub(super) fn new(inputs: OnnxInputs, mut weights: Vec<Weight>, mut lacking: Vec<Lack>) -> Self {
+        weights.sort_by(|a, b| a.traced.worst_first(&b.traced));
         lacking.sort_by_key(|lack| match lack.kind {
             LackKind::Missing { .. } | LackKind::TiedOutput { .. } => 0,
             LackKind::Unchecked(_) => 1,
@@ -169,14 +148,14 @@ impl OnnxTrace {
 
     /// The place among the weights of a constant of this graph.
     pub fn weight_at(&self, graph: &Operators, value: ValueId) -> Option<usize> {
-        let is_in_graph = |weight: &Traced| self.inputs.graphs[weight.graph].model.path == graph.model.path;
+        let is_in_graph = |weight: &Weight| self.inputs.graphs[weight.graph].model.path == graph.model.path;
         self.weights
             .iter()
             .position(|weight| weight.value == value && is_in_graph(weight))
     }
 
     /// ` in decoder.onnx`, if there are several graphs.
-    pub fn place(&self, graph: usize) -> String {
+    fn place(&self, graph: usize) -> String {
         if self.inputs.graphs.len() > 1 {
             format!(" in {}", self.inputs.file_name(graph))
         } else {
@@ -203,16 +182,15 @@ impl OnnxTrace {
 
     /// `None` if nothing is left out.
     pub fn left_out_line(&self) -> Option<String> {
-        let parts = self.left_out();
-        (!parts.is_empty()).then(|| format!("left out of the export: {}", listed(parts)))
+        left_out_line(&self.left_out())
     }
 
     pub fn checks(&self) -> Checks {
         let mut checks = Checks::default();
-        for weight in &self.weights {
-            let what = format!("{}{}", weight.name, self.place(weight.graph));
-            let reason = weight.reason.as_deref().unwrap_or_default();
-            weight.grade.add_to(&mut checks, &what, reason, weight.doubt.as_deref());
+        for Weight { traced, graph, doubt, .. } in &self.weights {
+            let what = format!("{}{}", traced.name, self.place(*graph));
+            let reason = traced.reason.as_deref().unwrap_or_default();
+            traced.grade.add_to(&mut checks, &what, reason, doubt.as_deref());
         }
         for lack in &self.lacking {
             if let Some(verdict) = lack.verdict() {
@@ -224,11 +202,8 @@ impl OnnxTrace {
 
     pub fn findings(&self) -> Vec<Finding> {
         let failures = self.weights.iter().filter_map(|weight| self.failure(weight));
-        let missing = self
-            .missing()
-            .iter()
-            .map(|lack| Finding::error(&TRACE_LACKING, self.describe(lack)).about(self.source_name(lack.source)));
-        WORDING.findings(self.wrong_parent(), failures.chain(missing))
+        let missing = |lack| Finding::error(&TRACE_LACKING, self.describe(lack)).about(self.source_name(lack.source));
+        WORDING.findings(self.wrong_parent(), failures.chain(self.missing().iter().map(missing)))
     }
 
     pub fn describe(&self, lack: &Lack) -> String {
@@ -250,19 +225,15 @@ impl OnnxTrace {
         }
     }
 
-    fn failure(&self, weight: &Traced) -> Option<Finding> {
-        let rule = match weight.grade {
+    fn failure(&self, Weight { traced, graph, .. }: &Weight) -> Option<Finding> {
+        let rule = match traced.grade {
             Grade::Differs => &TRACE_DIFFERS,
             Grade::NoSource => &TRACE_NO_SOURCE,
             _ => return None,
         };
-        let source = weight
-            .sources
-            .first()
-            .map(|&source| format!(", from `{}`", self.source_name(source)))
-            .unwrap_or_default();
-        let message = format!("`{}`{}{source}: {}", weight.name, self.place(weight.graph), weight.reason.as_ref()?);
-        Some(Finding::error(rule, message).about(&weight.name))
+        let source = traced.source.first().map_or(String::new(), |name| format!(", from `{name}`"));
+        let message = format!("`{}`{}{source}: {}", traced.name, self.place(*graph), traced.reason.as_ref()?);
+        Some(Finding::error(rule, message).about(&traced.name))
     }
 
     fn wrong_parent(&self) -> Option<Foreign> {
@@ -271,7 +242,7 @@ impl OnnxTrace {
     }
 
     pub fn headline(&self) -> String {
-        let grades: Vec<_> = self.weights.iter().map(|weight| weight.grade).collect();
+        let grades: Vec<_> = self.weights.iter().map(|weight| weight.traced.grade).collect();
         WORDING.headline(&grades, self.missing().len(), &self.checks())
     }
 }

@@ -51,12 +51,8 @@ impl<'a> Rounding<'a> {
     pub fn new(operand: &'a Operand, recipe: &'a Recipe) -> Self {
         let (relative, absolute) = match &operand.precision {
             &Precision::Float { stored, narrowest } => {
-                let relative = if recipe.is_computed() {
-                    computed(narrowest)
-                } else {
-                    rounded_once(narrowest)
-                };
-                (relative, near_zero(stored).max(near_zero(narrowest)))
+                let relative = if recipe.is_computed() { computed } else { rounded_once };
+                (relative(narrowest), near_zero(stored).max(near_zero(narrowest)))
             }
             Precision::Quantised(grid) => {
                 let codes = 2f32.powi(grid.bits.min(8) as i32);

@@ -37,18 +37,13 @@ pub struct Source<'a> {
     pub shape: Vec<usize>,
     /// The shape without the axes of length 1.
     pub extents: Vec<usize>,
-    content: Content,
+    /// `None` if it is unreadable, or is no weight: indices, counters and masks.
+    values: Option<Arc<Values>>,
+    /// Whether it is part of a weight that the checkpoint holds quantised, or is cut short.
+    pub is_unreadable: bool,
     pub layout: Layout,
     /// Under a weight norm or a spectral norm: the factors that make it the weight.
     pub norm_factors: OnceLock<Arc<[f32]>>,
-}
-
-enum Content {
-    Floats(Arc<Values>),
-    /// Part of a weight that the checkpoint holds quantised, or cut short.
-    Unreadable,
-    /// Indices, counters and masks.
-    NoWeight,
 }
 
 /// How a matrix lies, if a linear layer applies it.
@@ -69,17 +64,17 @@ impl<'a> Source<'a> {
         let (path, leaf) = names::split_leaf(&entry.name);
         let shape: Vec<_> = entry.shape.iter().map(|&extent| extent as usize).collect();
         let is_quantised = checkpoint.is_packed(id) || (leaf == "weight" && packed_modules.contains(path));
+        let is_integer = matches!(entry.codec, Some(Codec::Dense(dtype)) if !dtype.is_float());
+        let is_weight = (!is_integer || entry.name.ends_with("weight")) && !shape.contains(&0);
+        let values = (is_weight && !is_quantised).then(|| checkpoint.weight_values(id)).flatten();
         Self {
             full_name: &entry.name,
             path,
             name: Name::of_tensor(&entry.name),
             extents: shape.iter().copied().filter(|&extent| extent != 1).collect(),
             shape,
-            content: if is_quantised {
-                Content::Unreadable
-            } else {
-                content_of(checkpoint, id)
-            },
+            is_unreadable: is_quantised || (is_weight && values.is_none()),
+            values,
             layout: if leaf.contains("weight") {
                 Layout::OutputsFirst
             } else {
@@ -89,15 +84,12 @@ impl<'a> Source<'a> {
         }
     }
 
-    pub fn is_unreadable(&self) -> bool {
-        matches!(self.content, Content::Unreadable)
+    pub fn leaf(&self) -> &str {
+        &self.name.leaf
     }
 
     pub fn values(&self) -> Option<&Arc<Values>> {
-        match &self.content {
-            Content::Floats(values) => Some(values),
-            _ => None,
-        }
+        self.values.as_ref()
     }
 
     pub fn len(&self) -> usize {
@@ -117,7 +109,7 @@ impl<'a> Source<'a> {
     }
 
     pub fn is_token_embedding(&self) -> bool {
-        self.name.module.last().is_some_and(|last| TOKEN_EMBEDDINGS.contains(&&**last))
+        self.name.is_in_any(&TOKEN_EMBEDDINGS)
     }
 
     /// The module that holds its module.
@@ -130,13 +122,11 @@ impl<'a> Sources<'a> {
     pub fn new(checkpoint: &'a Checkpoint) -> Self {
         let packed = checkpoint.entries().filter(|&(id, _)| checkpoint.is_packed(id));
         let packed_modules = packed.map(|(_, entry)| names::split_leaf(&entry.name).0).collect();
+        let tensors = checkpoint.entries().map(|(id, _)| Source::new(checkpoint, id, &packed_modules));
         let mut sources = Self {
             checkpoint,
             conventions: &checkpoint.conventions,
-            tensors: checkpoint
-                .entries()
-                .map(|(id, _)| Source::new(checkpoint, id, &packed_modules))
-                .collect(),
+            tensors: tensors.collect(),
             by_name: HashMap::new(),
             by_last_word: HashMap::new(),
             by_len: HashMap::new(),
@@ -144,11 +134,8 @@ impl<'a> Sources<'a> {
         for (id, source) in sources.tensors.iter_enumerated() {
             let Name { module, leaf } = &source.name;
             sources.by_name.insert((source.path, leaf.clone()), id);
-            sources
-                .by_last_word
-                .entry(module.last().cloned().unwrap_or_default())
-                .or_default()
-                .push(id);
+            let last_word = module.last().cloned().unwrap_or_default();
+            sources.by_last_word.entry(last_word).or_default().push(id);
             sources.by_len.entry(source.len()).or_default().push(id);
         }
         sources.find_conv1d_weights();
@@ -161,11 +148,8 @@ impl<'a> Sources<'a> {
             (&[rows, columns], Some(bias)) => rows != columns && self[bias].shape == [columns],
             _ => false,
         };
-        let parents: HashSet<_> = self
-            .all()
-            .filter(|&id| has_outputs_last(id))
-            .map(|id| self[id].parent())
-            .collect();
+        let plain_cases = self.all().filter(|&id| has_outputs_last(id));
+        let parents: HashSet<_> = plain_cases.map(|id| self[id].parent()).collect();
         let is_conv1d = |&id: &SourceId| {
             let source = &self[id];
             let is_square = matches!(source.shape[..], [rows, columns] if rows == columns);
@@ -195,13 +179,20 @@ impl<'a> Sources<'a> {
         self[sibling].values().map(|_| sibling)
     }
 
+    pub fn siblings(&self, id: SourceId, leaves: [&str; 3]) -> impl Iterator<Item = SourceId> {
+        leaves.into_iter().filter_map(move |leaf| self.sibling(id, leaf))
+    }
+
+    /// Whether the model multiplies by one plus this tensor.
+    pub fn adds_one_to(&self, id: SourceId) -> bool {
+        self.conventions.adds_one_to(self[id].full_name)
+    }
+
     /// `in_proj_bias` goes with `in_proj_weight`, and `bias` with a weight that is normalised.
     pub fn bias_of(&self, weight: SourceId) -> Option<SourceId> {
-        let leaf = &self[weight].name.leaf;
-        let bias = if matches!(&**leaf, "weight_v" | "weight_orig") {
-            "bias".into()
-        } else {
-            leaf.replace("weight", "bias")
+        let bias = match self[weight].leaf() {
+            "weight_v" | "weight_orig" => "bias".into(),
+            leaf => leaf.replace("weight", "bias"),
         };
         self.sibling(weight, &bias).filter(|&bias| bias != weight)
     }
@@ -254,14 +245,4 @@ impl<'a> std::ops::Index<SourceId> for Sources<'a> {
     fn index(&self, id: SourceId) -> &Source<'a> {
         &self.tensors[id]
     }
-}
-
-fn content_of(checkpoint: &Checkpoint, id: SourceId) -> Content {
-    let entry = checkpoint.entry(id);
-    let is_index =
-        matches!(entry.codec, Some(Codec::Dense(dtype)) if !dtype.is_float()) && !entry.name.ends_with("weight");
-    if is_index || entry.shape.contains(&0) {
-        return Content::NoWeight;
-    }
-    checkpoint.weight_values(id).map_or(Content::Unreadable, Content::Floats)
 }

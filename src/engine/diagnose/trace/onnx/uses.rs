@@ -4,11 +4,14 @@ use std::collections::HashSet;
 
 use typed_index_collections::TiVec;
 
-use super::roles::{self, Reading, Role};
+use super::{
+    leaders::find_leaders,
+    roles::{self, Reading, Role},
+};
 use crate::{
     engine::{
         census::shapes,
-        weights::{Operand, Route, Step},
+        weights::{Operand, Route, Step, swapped_axes},
     },
     graph::operators::{NodeId, Operators, ValueId},
     tensor::{DType, element_count},
@@ -62,12 +65,8 @@ impl Use {
 
     /// Whether the operator that reads it has the last two axes of what is stored the other way round.
     pub fn is_turned(&self) -> bool {
-        let turns = self
-            .route
-            .steps
-            .iter()
-            .filter(|step| matches!(step, Step::Transpose(order) if !order.is_sorted()));
-        (turns.count() % 2 == 1) != self.reading.is_turned
+        let turns = |step: &&Step| matches!(step, Step::Transpose(order) if !order.is_sorted());
+        (self.route.steps.iter().filter(turns).count() % 2 == 1) != self.reading.is_turned
     }
 
     /// The floats that the operator gets, laid out as their role has them. `None` if they cannot be decoded.
@@ -78,9 +77,7 @@ impl Use {
         let mut operand = Operand::decode(graph, &self.route)?;
         if self.reading.is_turned {
             let rank = operand.shape.len();
-            let mut order = Vec::from_iter(0..rank);
-            order.swap(rank.checked_sub(2)?, rank - 1);
-            operand.transpose(&order);
+            operand.transpose(&swapped_axes(rank, rank.checked_sub(2)?, rank - 1));
         }
         if let Some(factor) = self.gemm_factor(graph) {
             operand.multiply_add(factor, 0.0);
@@ -120,6 +117,7 @@ pub fn find_uses(graph: &Operators, has_family: bool) -> Vec<Use> {
     let encodings = encodings.filter_map(|applied| graph.encoding_at(applied.route.node, applied.route.position));
     let scales: HashSet<_> = encodings.map(|encoding| encoding.scale_value).collect();
     uses.retain(|applied| !scales.contains(&applied.route.stored));
+    find_leaders(graph, &mut uses);
     uses
 }
 
@@ -247,7 +245,7 @@ impl Path {
         }
     }
 
-    fn ending(&self, stored: ValueId, node: NodeId, position: usize, reading: Reading, has_family: bool) -> Use {
+    fn ending(&self, stored: ValueId, node: NodeId, position: usize, mut reading: Reading, has_family: bool) -> Use {
         let rank = self.shape.len();
         let is_altered = self.has_arithmetic() && !(has_family && self.is_arithmetic_judged(reading.role));
         let is_understood = match reading.role {
@@ -259,18 +257,14 @@ impl Path {
             Role::Recurrent(..) => rank > 1,
             _ => true,
         };
-        let reading = if is_understood {
-            reading
-        } else {
-            Reading::of(Role::Other)
-        };
+        if !is_understood {
+            reading = Reading::of(Role::Other);
+        }
         let mut steps = self.steps.clone();
         if reading.role == Role::Other {
             // Whatever the model does to it, what is stored must be the source.
-            let decoding = steps
-                .iter()
-                .rposition(|step| matches!(step, Step::Quantise(_) | Step::Dequantise(_)));
-            steps.truncate(decoding.map_or(0, |last| last + 1));
+            let decodes = |step: &Step| matches!(step, Step::Quantise(_) | Step::Dequantise(_));
+            steps.truncate(steps.iter().rposition(decodes).map_or(0, |last| last + 1));
         }
         Use {
             route: Route { stored, steps, node, position },

@@ -27,7 +27,7 @@ pub struct Candidates<'a> {
     pub applied: &'a Use,
     pub operand: &'a Operand,
     /// The operand's shape without the axes of length 1.
-    extents: Vec<usize>,
+    pub extents: Vec<usize>,
 }
 
 /// A source, perhaps transposed.
@@ -37,36 +37,29 @@ struct Oriented {
     change: Option<Change>,
 }
 
-impl<'a> Candidates<'a> {
-    pub fn new(graph: &'a Operators, sources: &'a Sources<'a>, applied: &'a Use, operand: &'a Operand) -> Self {
-        Self {
-            graph,
-            sources,
-            applied,
-            operand,
-            extents: operand.extents(),
-        }
+impl Candidates<'_> {
+    pub fn role(&self) -> Role {
+        self.applied.role()
     }
 
-    fn role(&self) -> Role {
-        self.applied.role()
+    pub fn stored_name(&self) -> &str {
+        self.applied.stored_name(self.graph)
     }
 
     fn oriented(&self, id: SourceId, is_transposed: bool) -> Option<Oriented> {
         let source = &self.sources[id];
         let values = source.values()?;
-        Some(match source.extents[..] {
-            [rows, columns] if is_transposed => Oriented {
-                values: values.transposed(vec![rows, columns], vec![1, 0]),
-                extents: vec![columns, rows],
-                change: Some(Change::Transposed),
-            },
-            _ => Oriented {
-                values: values.clone(),
-                extents: source.extents.clone(),
-                change: None,
-            },
-        })
+        let mut oriented = Oriented {
+            values: values.clone(),
+            extents: source.extents.clone(),
+            change: None,
+        };
+        if is_transposed && source.extents.len() == 2 {
+            oriented.values = values.transposed(source.extents.clone(), vec![1, 0]);
+            oriented.extents.reverse();
+            oriented.change = Some(Change::Transposed);
+        }
+        Some(oriented)
     }
 
     /// The recipes that take all of one source.
@@ -95,7 +88,7 @@ impl<'a> Candidates<'a> {
 
     /// A layer never applies the raw tensor of a weight norm or a spectral norm.
     fn normalised(&self, recipe: Recipe, id: SourceId) -> Option<Recipe> {
-        match &*self.sources[id].name.leaf {
+        match self.sources[id].leaf() {
             "weight_v" => folds::with_weight_norm(self.sources, recipe, id),
             "weight_orig" => {
                 let output_axis = if self.role() == Role::TransposedKernel { 1 } else { 0 };
@@ -108,7 +101,7 @@ impl<'a> Candidates<'a> {
     /// A norm's gain and its bias have one shape, but neither can stand in for the other.
     fn may_play_role(&self, id: SourceId) -> bool {
         let source = &self.sources[id];
-        match (self.role(), &*source.name.leaf) {
+        match (self.role(), source.leaf()) {
             (Role::Other, _) | (Role::Mean, "running_mean") | (Role::Variance, "running_var") => true,
             (_, "running_mean" | "running_var") | (Role::Gain | Role::Mean | Role::Variance, "bias") => false,
             (Role::Bias | Role::Mean | Role::Variance, "weight") => source.shape.len() > 1,
@@ -118,16 +111,16 @@ impl<'a> Candidates<'a> {
 
     fn laid(&self, id: SourceId, is_transposed: bool) -> Option<Recipe> {
         let Oriented { values, change, .. } = self.oriented(id, is_transposed)?;
-        if self.role() == Role::Gain && self.sources.conventions.adds_one_to(self.sources[id].full_name) {
-            return Some(Recipe::of(Part::of(id, values.each(|gain| gain + 1.0))).with(Change::PlusOne));
+        if self.role() == Role::Gain && self.sources.adds_one_to(id) {
+            return Some(Recipe::whole(id, values.each(|gain| gain + 1.0), Change::PlusOne));
         }
-        Some(Recipe::of(Part::of(id, values)).with(change))
+        Some(Recipe::whole(id, values, change))
     }
 
     fn square(&self, id: SourceId) -> Vec<Recipe> {
         let source = &self.sources[id];
         // An exporter that keeps a tensor's very name has not touched its values.
-        let has_its_name = Name::of_tensor(self.applied.stored_name(self.graph)).leaf == source.name.leaf;
+        let has_its_name = Name::of_tensor(self.stored_name()).leaf == source.name.leaf;
         let guess = |is_transposed| self.laid(id, is_transposed).map(|recipe| recipe.with(Change::EitherWayRound));
         let recipes = match (self.role(), source.layout) {
             (Role::Linear, Layout::InputsFirst) => [self.laid(id, true), None],
@@ -156,15 +149,14 @@ impl<'a> Candidates<'a> {
     /// A parameter that is kept as a logarithm says so in its name.
     fn exponentials(&self, id: SourceId) -> Option<Recipe> {
         let source = &self.sources[id];
-        let is_still_the_logarithm =
-            Name::of_initializer(self.applied.stored_name(self.graph)).leaf == source.name.leaf;
+        let is_still_the_logarithm = Name::of_initializer(self.stored_name()).leaf == source.leaf();
         if is_still_the_logarithm {
             return None;
         }
         let values = source.values()?;
-        match &*source.name.leaf {
-            "a_log" => Some(Recipe::of(Part::of(id, values.each(|log| -log.exp()))).with(Change::NegatedExponential)),
-            "logit_scale" => Some(Recipe::of(Part::of(id, values.each(f32::exp))).with(Change::Exponential)),
+        match source.leaf() {
+            "a_log" => Some(Recipe::whole(id, values.each(|log| -log.exp()), Change::NegatedExponential)),
+            "logit_scale" => Some(Recipe::whole(id, values.each(f32::exp), Change::Exponential)),
             _ => None,
         }
     }
@@ -183,18 +175,17 @@ impl<'a> Candidates<'a> {
     pub fn with_batch_norms(&self, recipe: &Recipe) -> Vec<Recipe> {
         let shape = &self.operand.shape;
         let proto = self.graph.proto(self.applied.route.node);
-        match self.role() {
-            Role::Kernel => folds::with_batch_norms(self.sources, recipe, shape, Channels::FirstAxis),
-            Role::TransposedKernel => {
+        let folded_along = |channels| folds::with_batch_norms(self.sources, recipe, shape, channels);
+        match (self.role(), &recipe.parts[..], recipe.anchor()) {
+            (Role::Kernel, ..) => folded_along(Channels::FirstAxis),
+            (Role::Linear, ..) if shape.len() == 2 => folded_along(Channels::FirstAxis),
+            (Role::TransposedKernel, ..) => {
                 let groups = proto.find("group").map_or(1, |groups| groups.i().max(1) as usize);
-                folds::with_batch_norms(self.sources, recipe, shape, Channels::SecondAxis { groups })
+                folded_along(Channels::SecondAxis { groups })
             }
-            Role::Linear if shape.len() == 2 => {
-                folds::with_batch_norms(self.sources, recipe, shape, Channels::FirstAxis)
+            (Role::Gain, [_], Some(gain)) if roles::is_plain_product(proto) => {
+                folds::frozen_batch_norms(self.sources, gain)
             }
-            Role::Gain if roles::is_plain_product(proto) && recipe.parts.len() == 1 => recipe
-                .anchor()
-                .map_or_else(Vec::new, |gain| folds::frozen_batch_norms(self.sources, gain)),
             _ => Vec::new(),
         }
     }

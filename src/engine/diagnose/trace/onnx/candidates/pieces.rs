@@ -78,7 +78,7 @@ impl Candidates<'_> {
             let Oriented { values, extents, change } = self.as_applied(id)?;
             let could_be_part =
                 width(&extents) == width(&self.extents) && (2..self.operand.len()).contains(&values.len);
-            could_be_part.then(|| Recipe::of(Part::of(id, values)).with(change))
+            could_be_part.then(|| Recipe::whole(id, values, change))
         };
         let mut parts: Vec<_> = self.sources.readable().filter_map(as_part).collect();
         // Whisper's keys have no bias.
@@ -105,12 +105,10 @@ impl Candidates<'_> {
             return Vec::new();
         };
         let narrower = |id: SourceId| {
-            let mut ways = [false, true]
-                .into_iter()
-                .filter_map(|is_transposed| self.oriented(id, is_transposed));
+            let ways = [self.oriented(id, false), self.oriented(id, true)];
             let fits =
                 |way: &Oriented| matches!(way.extents[..], [rows, columns] if rows == outputs && columns < inputs);
-            Some((id, ways.find(fits)?))
+            Some((id, ways.into_iter().flatten().find(fits)?))
         };
         let blocks: Vec<_> = self.sources.readable().filter_map(narrower).collect();
         let rows_of = |block: &Oriented| Piece::rows(&block.values, block.extents[1]);
@@ -118,11 +116,9 @@ impl Candidates<'_> {
         for (first, left) in &blocks {
             for (second, right) in blocks.iter().filter(|(_, right)| left.extents[1] + right.extents[1] == inputs) {
                 let values = Values::pieces(self.operand.len(), [rows_of(left), rows_of(right)]);
-                let recipe = Recipe {
-                    helpers: vec![*second],
-                    ..Recipe::of(Part::of(*first, values))
-                };
-                recipes.push(recipe.with(Change::SideBySide));
+                let mut recipe = Recipe::whole(*first, values, Change::SideBySide);
+                recipe.helpers.push(*second);
+                recipes.push(recipe);
             }
         }
         recipes
@@ -142,7 +138,7 @@ impl Candidates<'_> {
         let of_one_batch = self.operand.shape[self.operand.shape.len() - 2] * width;
         let first_rows = FIRST_POSITIONS.map(|row| row * width..row * width + of_one_batch);
         let runs = first_rows.into_iter().chain(std::iter::once(0..width));
-        let repeated = |run| Recipe::of(Part::of(id, values.strided(run, 0, total))).with(Change::SomeRows);
+        let repeated = |run| Recipe::whole(id, values.strided(run, 0, total), Change::SomeRows);
         runs.filter(|run| run.end <= values.len).map(repeated).collect()
     }
 }
