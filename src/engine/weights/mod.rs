@@ -1,7 +1,7 @@
 //! The values of weights, in GGUF, safetensors and ONNX alike.
 //!
-//! [`Values`] gives any range of a weight as floats, `digests` and `check` measure them, `onnx` decodes what a graph has
-//! quantised, and `matching` finds a tensor by its content. `manifest` builds on these to hold a manifest against files.
+//! [`Values`] gives any range of a weight as floats, `digests` and `check` measure them, `onnx` decodes what a graph
+//! has quantised, and `matching` finds a tensor by its content. `manifest` holds a manifest against files.
 
 mod amax7;
 mod check;

@@ -155,7 +155,8 @@ impl Values {
         self.derived(Kind::Transposed(self.clone(), Transposition { shape, order }))
     }
 
-    /// In each head, the rows of its two halves take turns, as llama.cpp stores q and k. `None` unless there are whole heads.
+    /// In each head, the rows of its two halves take turns, as llama.cpp stores q and k.
+    /// `None` unless there are whole heads.
     pub fn interleaved(self: &Arc<Self>, rows: usize, head_rows: usize) -> Option<Arc<Self>> {
         let fits = self.len > 0 && head_rows > 0 && head_rows.is_multiple_of(2) && rows.is_multiple_of(head_rows);
         fits.then(|| self.transposed(vec![rows / head_rows, 2, head_rows / 2, self.len / rows], vec![0, 2, 1, 3]))
@@ -287,7 +288,7 @@ impl Values {
         }
     }
 
-    /// The stored numbers, if they are of a type that f32 cannot hold, so that [`read`](Self::read) only comes near them.
+    /// The stored numbers, if they are of a type that f32 cannot hold, and that reading only comes near.
     pub(super) fn wide(&self, range: Range<usize>) -> Option<Tensor> {
         let Kind::Stored(stored) = &self.kind else { return None };
         let dtype = stored.codec.wide_dtype()?;

@@ -46,6 +46,10 @@ impl Checkpoint {
         &self.entry(source).name
     }
 
+    pub fn shape(&self, source: SourceId) -> Vec<usize> {
+        self.entry(source).shape.iter().map(|&extent| extent as usize).collect()
+    }
+
     /// A whole number of the configuration.
     pub fn count(&self, key: &str) -> Option<u64> {
         self.set.setting(key)?.as_u64()

@@ -86,22 +86,22 @@ impl<'a> Replay<'a> {
         Ok(Values::in_file(file, region.byte_offset, codec, len))
     }
 
-    /// The edge that makes the node.
-    fn producer(&self, node: Vertex) -> Option<(Vertex, &'a Edge<'a>)> {
-        let vertex = self.lineage.parents(node).next()?;
+    fn edge(&self, vertex: Vertex) -> Option<&'a Edge<'a>> {
         match self.lineage.item(vertex) {
-            Item::Edge(edge) => Some((vertex, edge)),
+            Item::Edge(edge) => Some(edge),
             Item::Node(_) | Item::Binding(_) => None,
         }
     }
 
+    /// The edge that makes the node.
     pub(super) fn edge_to(&self, node: Vertex) -> Option<&'a Edge<'a>> {
-        self.producer(node).map(|(_, edge)| edge)
+        self.edge(self.lineage.parents(node).next()?)
     }
 
     /// The node's values as its edge makes them from its inputs.
     pub(super) fn redo(&self, vertex: Vertex) -> Recipe {
-        let (edge_vertex, edge) = self.producer(vertex).ok_or(Unavailable::NoEdge)?;
+        let edge_vertex = self.lineage.parents(vertex).next().ok_or(Unavailable::NoEdge)?;
+        let edge = self.edge(edge_vertex).ok_or(Unavailable::NoEdge)?;
         if let Some(rule) = self.unusable.get(&edge_vertex) {
             return Err(Unavailable::RefusedEdge { edge: edge.edge_id.to_string(), rule }.into());
         }
@@ -146,13 +146,11 @@ impl<'a> Replay<'a> {
             let is_replayed = lineage.node(vertex).is_none_or(|node| node.artifact_region.is_none());
             is_replayed.then(|| lineage.parents(vertex)).into_iter().flatten()
         };
-        let is_bake = |vertex| {
-            matches!(
-                lineage.item(vertex),
-                Item::Edge(Edge { operation: Transform::ArchitectureBake { .. }, .. })
-            )
-        };
-        lineage.reach([node], replayed_from).into_iter().any(is_bake)
+        let mut edges = lineage
+            .reach([node], replayed_from)
+            .into_iter()
+            .filter_map(|vertex| self.edge(vertex));
+        edges.any(|edge| matches!(edge.operation, Transform::ArchitectureBake { .. }))
     }
 
     pub fn tensor(&self, node: Vertex) -> Result<Tensor, ReplayError> {

@@ -33,11 +33,13 @@ impl Judge<'_> {
     }
 
     pub fn cause_of_wrong_values(&self, tensor: usize, comparison: &Comparison) -> Reason {
-        let Comparison { blocks, bad, nonfinite, zeroed, span, squares, .. } = *comparison;
+        let Comparison { blocks, bad, nonfinite, zeroed, squares, .. } = *comparison;
         let noise = self.inputs.noise_of(tensor);
         let unit = if noise.is_quantised() { "block" } else { "value" };
         let is_few = bad > 0 && bad as f64 <= (blocks as f64 * LOCAL_SHARE).max(2.0);
-        let is_one_range = span.is_some_and(|span| span.last - span.first < blocks / 2);
+        let is_one_range = comparison
+            .first_bad
+            .is_some_and(|first| comparison.last_bad - first < blocks / 2);
         if !is_few && let Some(mistake) = self.mistake(tensor) {
             return Reason::Mistake(mistake);
         }

@@ -1,7 +1,7 @@
 //! Comparing a GGUF with the checkpoint that it claims to come from.
 //!
-//! `matching` gives each stored tensor a `Recipe` over the checkpoint, `judge` compares the two within their `noise`, `causes` explains a
-//! difference, and `report` sums it all up.
+//! `matching` gives each stored tensor a `Recipe` over the checkpoint, `judge` compares the two within their `noise`,
+//! `causes` explains a difference, and `report` sums it all up.
 
 mod causes;
 mod content;

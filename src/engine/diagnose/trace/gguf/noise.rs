@@ -40,17 +40,12 @@ pub struct Comparison {
     pub nonfinite: usize,
     /// The bad blocks that are all zeros.
     pub zeroed: usize,
-    pub span: Option<BadSpan>,
+    pub first_bad: Option<usize>,
+    /// 0 if no block is bad.
+    pub last_bad: usize,
     pub worst: Worst,
     /// A narrower float type that the source was rounded to on the way.
     pub detour: Option<DType>,
-}
-
-/// The first and the last bad block.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct BadSpan {
-    pub first: usize,
-    pub last: usize,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -235,10 +230,8 @@ impl Comparison {
         self.worst = self.worst.or_later(Worst { is_bad: !is_sound, excess, block });
         if !is_sound {
             self.bad += 1;
-            self.span = Some(BadSpan {
-                first: self.span.map_or(block, |span| span.first),
-                last: block,
-            });
+            self.first_bad.get_or_insert(block);
+            self.last_bad = block;
             if stored.iter().any(|value| !value.is_finite()) {
                 self.nonfinite += 1;
             } else if stored.iter().all(|&value| value == 0.0) {
@@ -256,10 +249,8 @@ impl Comparison {
         self.nonfinite += next.nonfinite;
         self.zeroed += next.zeroed;
         self.worst = self.worst.or_later(next.worst);
-        self.span = match (self.span, next.span) {
-            (Some(own), Some(later)) => Some(BadSpan { first: own.first, last: later.last }),
-            (own, later) => own.or(later),
-        };
+        self.first_bad = self.first_bad.or(next.first_bad);
+        self.last_bad = self.last_bad.max(next.last_bad);
         self
     }
 }
@@ -300,7 +291,7 @@ mod tests {
             }
             let mut together = Comparison::default();
             noise.judge_blocks(TYPICAL, 0, &all_source, &all_stored, &mut together);
-            let figures = |of: Comparison| (of.bad, of.span, of.worst.block, of.squares.relative());
+            let figures = |of: Comparison| (of.bad, of.first_bad, of.last_bad, of.worst.block, of.squares.relative());
             prop_assert_eq!(figures(together), figures(alone));
         }
     }

@@ -68,33 +68,6 @@ fn ungrouped_qkv(values: &Arc<Values>, rows: usize, groups: usize, queries: usiz
 }
 
 impl Change {
-    /// `None` if it does not fit the shape.
-    pub fn apply(self, values: &Arc<Values>, shape: &[u64]) -> Option<Arc<Values>> {
-        let shape: Vec<_> = shape.iter().map(|&extent| extent as usize).collect();
-        match (self, &shape[..]) {
-            (Self::NotReplayed, _) => None,
-            _ if values.len == 0 => Some(values.clone()),
-            (Self::None, _) => Some(values.clone()),
-            (Self::AddOne, _) => Some(values.each(|x| x + 1.0)),
-            (Self::Permute { head_rows, times }, &[rows, ..]) => {
-                (0..times).try_fold(values.clone(), |values, _| values.interleaved(rows, head_rows))
-            }
-            (Self::UngroupQkv { groups, queries_per_group }, &[rows, ..]) => {
-                ungrouped_qkv(values, rows, groups, queries_per_group)
-            }
-            (Self::Transpose, &[rows, columns]) => Some(values.transposed(vec![rows, columns], vec![1, 0])),
-            (Self::FirstRows(kept), &[rows, ..]) if kept <= rows => Some(values.rows(0..kept, rows)),
-            (Self::LastRows(kept), &[rows, ..]) if kept <= rows => Some(values.rows(rows - kept..rows, rows)),
-            (Self::Row(row), &[rows, _]) if row < rows => Some(values.rows(row..row + 1, rows)),
-            (Self::Half(which), &[experts, rows, _]) if rows % 2 == 0 => {
-                let half = values.len / experts / 2;
-                let first = if which == Half::First { 0..half } else { half..2 * half };
-                Some(values.strided(first, 2 * half, values.len / 2))
-            }
-            _ => None,
-        }
-    }
-
     fn description(self) -> Option<String> {
         Some(match self {
             Self::None => return None,
@@ -128,10 +101,32 @@ impl Part {
         }
     }
 
-    /// `None` unless the source is of a float type of 16 bits or more, and is all there.
+    /// `None` unless the source is of a float type of 16 bits or more, is all there, and has a shape for the change.
     pub fn values(self, checkpoint: &Checkpoint) -> Option<Arc<Values>> {
-        self.change
-            .apply(&checkpoint.weight_values(self.source)?, &checkpoint.entry(self.source).shape)
+        let values = checkpoint.weight_values(self.source)?;
+        let shape = checkpoint.shape(self.source);
+        match (self.change, &shape[..]) {
+            (Change::NotReplayed, _) => None,
+            _ if values.len == 0 => Some(values),
+            (Change::None, _) => Some(values),
+            (Change::AddOne, _) => Some(values.each(|x| x + 1.0)),
+            (Change::Permute { head_rows, times }, &[rows, ..]) => {
+                (0..times).try_fold(values, |values, _| values.interleaved(rows, head_rows))
+            }
+            (Change::UngroupQkv { groups, queries_per_group }, &[rows, ..]) => {
+                ungrouped_qkv(&values, rows, groups, queries_per_group)
+            }
+            (Change::Transpose, &[rows, columns]) => Some(values.transposed(vec![rows, columns], vec![1, 0])),
+            (Change::FirstRows(kept), &[rows, ..]) if kept <= rows => Some(values.rows(0..kept, rows)),
+            (Change::LastRows(kept), &[rows, ..]) if kept <= rows => Some(values.rows(rows - kept..rows, rows)),
+            (Change::Row(row), &[rows, _]) if row < rows => Some(values.rows(row..row + 1, rows)),
+            (Change::Half(which), &[experts, rows, _]) if rows % 2 == 0 => {
+                let half = values.len / experts / 2;
+                let first = if which == Half::First { 0..half } else { half..2 * half };
+                Some(values.strided(first, 2 * half, values.len / 2))
+            }
+            _ => None,
+        }
     }
 }
 

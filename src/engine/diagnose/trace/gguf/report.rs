@@ -21,7 +21,8 @@ use crate::{
     format::weights::Entry,
 };
 
-pub const BLIND_SPOT: &str = "A change smaller than about twice the quantisation noise cannot be seen, and nor can a wrong tokenizer or wrong metadata.";
+pub const BLIND_SPOT: &str = "A change smaller than about twice the quantisation noise cannot be seen, \
+    and nor can a wrong tokenizer or wrong metadata.";
 
 const NOT_REACHED: &str = "the trace stopped before it";
 

@@ -85,8 +85,8 @@ impl GgufTrace {
 
     /// The first bad block.
     pub fn damage(&self, tensor: usize) -> Option<Place<'_>> {
-        let span = self.outcome(tensor)?.comparison?.span?;
-        Some(self.place(tensor, span.first * self.inputs.noise_of(tensor).block))
+        let block = self.outcome(tensor)?.comparison?.first_bad?;
+        Some(self.place(tensor, block * self.inputs.noise_of(tensor).block))
     }
 
     pub(super) fn sources(&self, tensor: usize) -> impl Iterator<Item = &Entry> {

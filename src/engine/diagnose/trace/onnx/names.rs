@@ -100,7 +100,7 @@ pub fn scope_of(graph: &Operators, node: NodeId) -> Vec<String> {
     }
     let is_fusion = roles::is_normalisation(proto) || roles::is_attention(proto);
     match proto.output.first() {
-        // The optimiser for transformers numbers its fusions, but leaves each the output of the module that it replaces.
+        // The optimiser for transformers numbers its fusions, but each keeps the output of the module it replaces.
         Some(output) if is_fusion && !proto.name().contains('/') && output.starts_with('/') => scope_in(output),
         _ => scope_in(proto.name()),
     }

@@ -45,10 +45,12 @@ impl Judged<'_> {
         }
         let mut lists = BTreeMap::<_, List>::new();
         for ((body, source), indices) in by_source {
-            let unique = source.filter(|&source| !self.sources.has_twin(source));
-            let (Some(source), &[index]) = (unique, &indices[..]) else {
+            let (Some(source), &[index]) = (source, &indices[..]) else {
                 continue;
             };
+            if self.sources.has_twin(source) {
+                continue;
+            }
             let words: Vec<_> = self.sources[source].full_name.split('.').collect();
             for (at, layer) in words.iter().enumerate().filter_map(|(at, word)| Some((at, word.parse().ok()?))) {
                 let kinds = lists.entry((body, words[..at].join("."))).or_default();

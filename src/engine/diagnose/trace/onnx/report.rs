@@ -208,18 +208,18 @@ impl OnnxTrace {
 
     pub fn describe(&self, lack: &Lack) -> String {
         let name = self.source_name(lack.source);
+        let not_whole = |graph, how| format!("{} is not whole: it {how}", self.inputs.file_name(graph));
         match &lack.kind {
             LackKind::Missing { graph: None } => {
                 format!("the export is not whole: no output depends on the checkpoint's `{name}`")
             }
-            LackKind::Missing { graph: Some(graph) } => format!(
-                "{} is not whole: it runs without the checkpoint's `{name}`, which another graph or branch applies",
-                self.inputs.file_name(*graph)
+            LackKind::Missing { graph: Some(graph) } => not_whole(
+                *graph,
+                format!("runs without the checkpoint's `{name}`, which another graph or branch applies"),
             ),
-            LackKind::TiedOutput { graph } => format!(
-                "{} is not whole: it gives logits without the output layer that is tied to `{name}`",
-                self.inputs.file_name(*graph)
-            ),
+            LackKind::TiedOutput { graph } => {
+                not_whole(*graph, format!("gives logits without the output layer that is tied to `{name}`"))
+            }
             LackKind::Unchecked(why) => why.clone(),
             LackKind::LeftOut(part) => format!("the export leaves out `{part}`, which is no fault"),
         }

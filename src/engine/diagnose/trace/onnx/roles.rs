@@ -67,8 +67,8 @@ impl Reading {
         Self { role, is_turned: false, added_to: None }
     }
 
-    fn linear(is_turned: bool) -> Self {
-        Self { is_turned, ..Self::of(Role::Linear) }
+    fn turned(role: Role, is_turned: bool) -> Self {
+        Self { is_turned, ..Self::of(role) }
     }
 
     fn added_to(position: usize) -> Self {
@@ -121,14 +121,14 @@ pub fn reading(graph: &Operators, node: NodeId, position: usize, varying: &TiSli
         ("Shape" | "Size" | "EyeLike", _) | ("CastLike", 1) | ("Resize" | "Upsample", 1..) => return None,
 
         ("MatMul" | "FusedMatMul" | "Gemm" | "FusedGemm", 0) if varies(1) => {
-            return Some(Reading::linear(is_set("transA")));
+            return Some(Reading::turned(Role::Linear, is_set("transA")));
         }
         ("MatMul" | "FusedMatMul" | "Gemm" | "FusedGemm", 1)
         | ("MatMulInteger" | "MatMulIntegerToFloat" | "DynamicQuantizeMatMul", 1)
-        | ("QLinearMatMul" | "QGemm", 3) => return Some(Reading::linear(!is_set("transB"))),
+        | ("QLinearMatMul" | "QGemm", 3) => return Some(Reading::turned(Role::Linear, !is_set("transB"))),
         // The standard operator of this name has no weights.
         ("Attention" | "QAttention" | "PackedAttention", 1) if !proto.is("Attention") => {
-            return Some(Reading::linear(true));
+            return Some(Reading::turned(Role::Linear, true));
         }
         ("Attention" | "QAttention" | "PackedAttention", 2) if !proto.is("Attention") => Role::Bias,
         ("MatMulNBits" | "MatMulBnb4", 1) => Role::Linear,
@@ -163,10 +163,7 @@ pub fn reading(graph: &Operators, node: NodeId, position: usize, varying: &TiSli
 
         ("LSTM", 1..=3) | ("DynamicQuantizeLSTM", 3) => recurrent(Cell::Lstm),
         ("DynamicQuantizeLSTM", 1 | 2) => {
-            return Some(Reading {
-                is_turned: true,
-                ..Reading::of(recurrent(Cell::Lstm))
-            });
+            return Some(Reading::turned(recurrent(Cell::Lstm), true));
         }
         ("GRU", 1..=3) => recurrent(Cell::Gru),
         ("RNN", 1..=3) => recurrent(Cell::Plain),

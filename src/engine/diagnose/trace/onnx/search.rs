@@ -1,27 +1,37 @@
-//! Judging one use: names say which tensors it may come from, and only without them is it looked for by content.
+//! Judging each use: names say which tensors it may come from, and only without them is it looked for by content.
+
+use std::collections::HashMap;
+
+use rayon::prelude::*;
 
 use super::{
     candidates::Candidates,
-    evidence, names,
-    outcome::{Match, Obstacle, Outcome},
+    evidence,
+    leaders::find_leaders,
+    names,
+    outcome::{Judged, Match, Obstacle, Outcome},
     recipe::Fold,
+    roles::Role,
     sources::Sources,
-    uses::Use,
+    uses::{Use, find_uses},
 };
 use crate::{
-    engine::diagnose::trace::SourceId,
+    engine::{
+        diagnose::trace::SourceId,
+        task::{Cancelled, Progress},
+    },
     graph::operators::Operators,
     tensor::{DType, Tensor},
 };
 
-pub struct Search<'a> {
-    pub graph: &'a Operators,
-    pub sources: &'a Sources<'a>,
-    pub applied: &'a Use,
+struct Search<'a> {
+    graph: &'a Operators,
+    sources: &'a Sources<'a>,
+    applied: &'a Use,
     /// What was found for the weight that it goes with.
-    pub leader: Option<&'a Match>,
+    leader: Option<&'a Match>,
     /// The name of the bias that goes with it, if no other layer shares that.
-    pub bias_name: Option<&'a str>,
+    bias_name: Option<&'a str>,
 }
 
 /// What the names say.
@@ -30,8 +40,49 @@ struct Named {
     is_by_node: bool,
 }
 
+impl<'a> Judged<'a> {
+    /// Nothing is found for its uses yet.
+    pub fn new(graph: &'a Operators, sources: &'a Sources<'a>) -> Self {
+        let mut uses = find_uses(graph, sources.conventions.has_family);
+        find_leaders(graph, &mut uses);
+        let matches = uses.iter().map(|_| Match::default()).collect();
+        Self { graph, sources, uses, matches }
+    }
+
+    /// Weights come before their biases, which depend on what was found for them.
+    pub fn judge_each(&mut self, progress: &Progress) -> Result<(), Cancelled> {
+        let bias_names = self.bias_names();
+        let Self { graph, sources, uses, matches } = self;
+        let (followers, others): (Vec<_>, Vec<_>) = (0..uses.len()).partition(|&index| uses[index].leader.is_some());
+        for turn in [others, followers] {
+            let judge = |&index: &usize| {
+                progress.advance(1)?;
+                let applied = &uses[index];
+                let leader = applied.leader.map(|leader| &matches[leader]);
+                let bias_name = bias_names.get(&index).copied();
+                Ok(Search { graph, sources, applied, leader, bias_name }.judge())
+            };
+            let found: Result<Vec<_>, Cancelled> = turn.par_iter().with_max_len(1).map(judge).collect();
+            for (index, found) in turn.into_iter().zip(found?) {
+                matches[index] = found;
+            }
+        }
+        Ok(())
+    }
+
+    /// By the use of a weight: the name of its bias. One that several layers share has the name of only one of them.
+    fn bias_names(&self) -> HashMap<usize, &'a str> {
+        let by_constant = self.uses.chunk_by(|a, b| a.route.stored == b.route.stored);
+        let name = |uses: &[Use]| match uses {
+            [bias] if bias.role() == Role::Bias => Some((bias.leader?, bias.stored_name(self.graph))),
+            _ => None,
+        };
+        by_constant.filter_map(name).collect()
+    }
+}
+
 impl Search<'_> {
-    pub fn judge(&self) -> Match {
+    fn judge(&self) -> Match {
         let scope = names::scope_of(self.graph, self.applied.route.node);
         let Some(operand) = self.applied.operand(self.graph) else {
             let outcome = if self.is_index() {
@@ -121,10 +172,8 @@ impl Search<'_> {
         if !named.is_by_node
             && let Some(fused) = evidence::by_fused_scope(candidates, scope)
         {
-            named = Named {
-                sources: Vec::from_iter(fused.anchor()),
-                is_by_node: true,
-            };
+            named.sources = Vec::from_iter(fused.anchor());
+            named.is_by_node = true;
             recipes = vec![fused];
         }
         let folded: Vec<_> = recipes.iter().flat_map(|recipe| candidates.folded(recipe)).collect();

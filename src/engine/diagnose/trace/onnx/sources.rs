@@ -62,7 +62,7 @@ impl<'a> Source<'a> {
     fn new(checkpoint: &'a Checkpoint, id: SourceId, packed_modules: &HashSet<&str>) -> Self {
         let entry = checkpoint.entry(id);
         let (path, leaf) = names::split_leaf(&entry.name);
-        let shape: Vec<_> = entry.shape.iter().map(|&extent| extent as usize).collect();
+        let shape = checkpoint.shape(id);
         let is_quantised = checkpoint.is_packed(id) || (leaf == "weight" && packed_modules.contains(path));
         let is_integer = matches!(entry.codec, Some(Codec::Dense(dtype)) if !dtype.is_float());
         let is_weight = (!is_integer || entry.name.ends_with("weight")) && !shape.contains(&0);

@@ -4,10 +4,7 @@ use std::collections::HashSet;
 
 use typed_index_collections::TiVec;
 
-use super::{
-    leaders::find_leaders,
-    roles::{self, Reading, Role},
-};
+use super::roles::{self, Reading, Role};
 use crate::{
     engine::{
         census::shapes,
@@ -28,7 +25,7 @@ pub struct Use {
     pub reading: Reading,
     /// Whether it is sliced or joined on the way, so that the operator does not read just this tensor.
     pub is_cut: bool,
-    /// Whether it is scaled or shifted on the way, in a manner that is left out of `steps` as it may be the model's own.
+    /// Whether it is scaled or shifted on the way, in a manner that `steps` leaves out as it may be the model's own.
     pub is_altered: bool,
     /// The use of the weight that this bias or statistic goes with.
     pub leader: Option<usize>,
@@ -117,7 +114,6 @@ pub fn find_uses(graph: &Operators, has_family: bool) -> Vec<Use> {
     let encodings = encodings.filter_map(|applied| graph.encoding_at(applied.route.node, applied.route.position));
     let scales: HashSet<_> = encodings.map(|encoding| encoding.scale_value).collect();
     uses.retain(|applied| !scales.contains(&applied.route.stored));
-    find_leaders(graph, &mut uses);
     uses
 }
 
@@ -231,10 +227,6 @@ impl Walk<'_> {
 }
 
 impl Path {
-    fn has_arithmetic(&self) -> bool {
-        self.steps.iter().any(|step| matches!(step, Step::Arithmetic { .. }))
-    }
-
     /// A family applies its matrices as they are, and adds to a vector only where we know. It may scale any vector.
     fn is_arithmetic_judged(&self, role: Role) -> bool {
         let only_adds = |step: &Step| !matches!(step, Step::Arithmetic { factor, .. } if *factor != 1.0);
@@ -247,7 +239,8 @@ impl Path {
 
     fn ending(&self, stored: ValueId, node: NodeId, position: usize, mut reading: Reading, has_family: bool) -> Use {
         let rank = self.shape.len();
-        let is_altered = self.has_arithmetic() && !(has_family && self.is_arithmetic_judged(reading.role));
+        let has_arithmetic = self.steps.iter().any(|step| matches!(step, Step::Arithmetic { .. }));
+        let is_altered = has_arithmetic && !(has_family && self.is_arithmetic_judged(reading.role));
         let is_understood = match reading.role {
             _ if is_altered => false,
             // A packed matrix has its blocks on an axis of their own.
