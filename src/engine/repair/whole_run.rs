@@ -91,14 +91,14 @@ fn compare_texts(
     Ok(vec![tokens, logits])
 }
 
-fn of_whole(expected: &Tensor, actual: &Tensor) -> f64 {
-    signal_to_noise(None, expected, actual)
+fn of_whole(reference: &Tensor, other: &Tensor) -> f64 {
+    signal_to_noise(None, reference, other)
 }
 
-fn of_worst_row(expected: &Tensor, actual: &Tensor) -> f64 {
-    let [expected, actual] = [expected, actual].map(Tensor::contiguous);
-    let of_row = |row| of_whole(&expected.index_axis(0, row), &actual.index_axis(0, row));
-    (0..expected.shape()[0]).map(of_row).fold(f64::INFINITY, f64::min)
+fn of_worst_row(reference: &Tensor, other: &Tensor) -> f64 {
+    let [reference, other] = [reference, other].map(Tensor::contiguous);
+    let of_row = |row| of_whole(&reference.index_axis(0, row), &other.index_axis(0, row));
+    (0..reference.shape()[0]).map(of_row).fold(f64::INFINITY, f64::min)
 }
 
 impl RunOutput {

@@ -62,26 +62,26 @@ impl OutputSums {
     }
 
     /// The error is the share of the elements that differ, so 40 dB is one in 10,000.
-    pub fn add_labels(&mut self, expected: &Tensor, actual: &Tensor) {
-        self.whole.squares.error += count_differing(expected, actual) as f64;
-        self.whole.squares.reference += expected.len() as f64;
-        self.whole.count += expected.len();
+    pub fn add_labels(&mut self, reference: &Tensor, other: &Tensor) {
+        self.whole.squares.error += count_differing(reference, other) as f64;
+        self.whole.squares.reference += reference.len() as f64;
+        self.whole.count += reference.len();
     }
 
     /// A row runs along the last axis.
-    pub fn add_row(&mut self, layout: &Layout, row: usize, expected: &[f32], actual: &[f32]) {
+    pub fn add_row(&mut self, layout: &Layout, row: usize, reference: &[f32], other: &[f32]) {
         let shape = layout.shape;
-        let squares = Squares::of(expected, actual);
-        let sums = Sums { squares, count: expected.len() };
+        let squares = Squares::of(reference, other);
+        let sums = Sums { squares, count: reference.len() };
         self.whole.add(sums);
         if let Some(rows) = layout.rows_per_channel {
             self.along(1, shape[1])[row / rows % shape[1]].add(sums);
         }
         if layout.has_channels_last {
-            let channels = self.along(shape.len() - 1, expected.len());
-            for ((channel, &expected), &actual) in channels.iter_mut().zip(expected).zip(actual) {
-                channel.squares.error += f64::from(actual - expected).powi(2);
-                channel.squares.reference += f64::from(expected).powi(2);
+            let channels = self.along(shape.len() - 1, reference.len());
+            for ((channel, &reference), &other) in channels.iter_mut().zip(reference).zip(other) {
+                channel.squares.error += f64::from(other - reference).powi(2);
+                channel.squares.reference += f64::from(reference).powi(2);
                 channel.count += 1;
             }
         }

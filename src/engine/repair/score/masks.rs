@@ -11,19 +11,19 @@ const MASKED_RATIO: f32 = 20.0;
 const MASK_ROUNDING: f32 = 1e-3;
 
 /// As floats, with 0 in both where they agree that an element is masked.
-pub fn unmasked(expected: &Tensor, actual: &Tensor) -> (Vec<f32>, Vec<f32>) {
-    let mut expected = expected.to_f32();
-    let mut actual = actual.to_f32();
-    let highest = expected.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+pub fn unmasked(reference: &Tensor, other: &Tensor) -> (Vec<f32>, Vec<f32>) {
+    let mut reference = reference.to_f32();
+    let mut other = other.to_f32();
+    let highest = reference.iter().copied().fold(f32::NEG_INFINITY, f32::max);
     let threshold = MASKED.min(-highest.abs() * MASKED_RATIO);
-    let agree = |expected: f32, actual: f32| expected == actual || (actual / expected - 1.0).abs() < MASK_ROUNDING;
-    for (expected, actual) in expected.iter_mut().zip(&mut actual) {
-        if *expected <= threshold && agree(*expected, *actual) {
-            *expected = 0.0;
-            *actual = 0.0;
+    let agree = |reference: f32, other: f32| reference == other || (other / reference - 1.0).abs() < MASK_ROUNDING;
+    for (reference, other) in reference.iter_mut().zip(&mut other) {
+        if *reference <= threshold && agree(*reference, *other) {
+            *reference = 0.0;
+            *other = 0.0;
         }
     }
-    (expected, actual)
+    (reference, other)
 }
 
 /// By row of an output `[batch, sequence, width]`: whether the attention mask calls it padding.

@@ -34,9 +34,9 @@ pub fn judged_outputs(call: &Call) -> Vec<(&str, &Tensor)> {
 }
 
 /// Of one output as a whole. `call` tells which rows are padding.
-pub fn signal_to_noise(call: Option<&Call>, expected: &Tensor, actual: &Tensor) -> f64 {
+pub fn signal_to_noise(call: Option<&Call>, reference: &Tensor, other: &Tensor) -> f64 {
     let mut scorer = Scorer::default();
-    scorer.add(call, "", expected, actual);
+    scorer.add(call, "", reference, other);
     scorer.score().snr
 }
 
@@ -61,38 +61,38 @@ impl Scorer {
         scorer
     }
 
-    fn add(&mut self, call: Option<&Call>, name: &str, expected: &Tensor, actual: &Tensor) {
+    fn add(&mut self, call: Option<&Call>, name: &str, reference: &Tensor, other: &Tensor) {
         let output = self.outputs.entry(name.into()).or_default();
-        let shape = expected.shape();
-        if shape != actual.shape() || expected.items().len() != actual.items().len() {
+        let shape = reference.shape();
+        if shape != other.shape() || reference.items().len() != other.items().len() {
             self.is_misshapen = true;
             return output.make_infinitely_wrong();
         }
-        if !expected.dtype().is_dense() {
-            for (index, (expected, actual)) in expected.items().iter().zip(actual.items()).enumerate() {
-                self.add(call, &format!("{name}.{index}"), expected, actual);
+        if !reference.dtype().is_dense() {
+            for (index, (reference, other)) in reference.items().iter().zip(other.items()).enumerate() {
+                self.add(call, &format!("{name}.{index}"), reference, other);
             }
             return;
         }
-        if expected.is_empty() {
+        if reference.is_empty() {
             return;
         }
-        if is_categorical(expected.dtype()) {
-            return output.add_labels(expected, actual);
+        if is_categorical(reference.dtype()) {
+            return output.add_labels(reference, other);
         }
 
         let layout = Layout::of(shape);
         let width = shape.last().copied().unwrap_or(1);
         let is_logits = is_named_as_logits(name) && width > 1;
         let padding = call.and_then(|call| padding(call, shape)).unwrap_or_default();
-        let (expected, actual) = unmasked(expected, actual);
-        for (row, (expected, actual)) in expected.chunks(width).zip(actual.chunks(width)).enumerate() {
+        let (reference, other) = unmasked(reference, other);
+        for (row, (reference, other)) in reference.chunks(width).zip(other.chunks(width)).enumerate() {
             if padding.get(row) == Some(&true) {
                 continue;
             }
-            output.add_row(&layout, row, expected, actual);
+            output.add_row(&layout, row, reference, other);
             if is_logits {
-                self.divergences.push(kl_divergence(expected, actual));
+                self.divergences.push(kl_divergence(reference, other));
             }
         }
     }
