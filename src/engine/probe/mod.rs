@@ -31,7 +31,7 @@ pub use overflow::OverflowSearch;
 use sessions::Sessions;
 pub use spool::{Spool, Spooled};
 pub use summary::Summary;
-pub use sweep::{Closed, Visitor, each_node};
+pub use sweep::{Closed, Visitor, each_node, made_by, stop_if};
 use typed_index_collections::{TiVec, ti_vec};
 pub use verify_folds::{FoldVerification, verify_folds};
 pub use watch::Watch;

@@ -53,7 +53,7 @@ pub fn each_node(visit: impl FnMut(&NodePath, &Values) -> ControlFlow<()>) -> im
 }
 
 /// A visitor's answer.
-pub(super) fn stop_if(has_seen_enough: bool) -> ControlFlow<()> {
+pub fn stop_if(has_seen_enough: bool) -> ControlFlow<()> {
     if has_seen_enough {
         ControlFlow::Break(())
     } else {
@@ -62,7 +62,7 @@ pub(super) fn stop_if(has_seen_enough: bool) -> ControlFlow<()> {
 }
 
 /// The values at hand that the node has made.
-pub(super) fn made_by<'v>(node: &Operator, values: &'v Values) -> impl Iterator<Item = (ValueId, &'v Tensor)> {
+pub fn made_by<'v>(node: &Operator, values: &'v Values) -> impl Iterator<Item = (ValueId, &'v Tensor)> {
     node.makes().filter_map(|value| Some((value, values.get(&value)?)))
 }
 

@@ -5,7 +5,7 @@ use std::{collections::HashMap, ops::ControlFlow};
 use super::error::ModuleDiffError;
 use crate::{
     engine::{
-        probe::{Call, Values, each_node},
+        probe::{Call, Values, each_node, made_by},
         task::Context,
         weights::SketchIndex,
     },
@@ -99,10 +99,8 @@ impl<'a> Sightings<'a> {
         }
         let mut prober = call.prober(context)?;
         let visit = |path: &NodePath, values: &Values| {
-            for value in graph.nodes[path.node].makes() {
-                if let Some(tensor) = values.get(&value) {
-                    sightings.offer(value, tensor);
-                }
+            for (value, tensor) in made_by(&graph.nodes[path.node], values) {
+                sightings.offer(value, tensor);
             }
             ControlFlow::Continue(())
         };

@@ -3,13 +3,12 @@
 use std::{
     collections::{HashMap, VecDeque},
     io,
-    ops::ControlFlow,
 };
 
 use crate::{
     engine::{
         diagnose::diff::rerun::RerunError,
-        probe::{Call, Prober, Spool, Spooled, Values, each_node},
+        probe::{Call, Prober, Spool, Spooled, Values, each_node, made_by, stop_if},
         weights::SketchIndex,
     },
     graph::operators::NodePath,
@@ -53,23 +52,18 @@ impl Originals {
             by_name: HashMap::new(),
             floats: SketchIndex::new(SKETCH_LENGTH),
         };
-        let mut failure = None;
+        let mut written = Ok(());
         let visit = |path: &NodePath, values: &Values| {
-            for value in graph.nodes[path.node].makes() {
-                let name = &*graph.values[value].name;
-                if let Some(tensor) = values.get(&value).filter(|tensor| is_needed(name, tensor))
-                    && let Err(error) = originals.add(path, name, tensor)
-                {
-                    failure = Some(error);
-                    return ControlFlow::Break(());
-                }
-            }
-            ControlFlow::Continue(())
+            written = made_by(&graph.nodes[path.node], values)
+                .map(|(value, tensor)| (&*graph.values[value].name, tensor))
+                .filter(|(name, tensor)| is_needed(name, tensor))
+                .try_for_each(|(name, tensor)| originals.add(path, name, tensor));
+            stop_if(written.is_err())
         };
-        prober
-            .sweep_call(call, &mut each_node(visit))
-            .map_err(|failure| failure.error)?;
-        failure.map_or(Ok(originals), |error| Err(error.into()))
+        let swept = prober.sweep_call(call, &mut each_node(visit));
+        swept.map_err(|failure| failure.error)?;
+        written?;
+        Ok(originals)
     }
 
     fn add(&mut self, path: &NodePath, name: &str, tensor: &Tensor) -> io::Result<()> {

@@ -16,8 +16,9 @@ use crate::{
     engine::{
         diagnose::diff::rerun::Site,
         probe::{
-            Values, Visitor,
+            Values, Visitor, made_by,
             pairs::{Pair, is_op, pairs, principal},
+            stop_if,
         },
     },
     graph::operators::{NodeId, NodePath, Operators, ValueId},
@@ -178,14 +179,9 @@ impl<'a> Ranker<'a> {
 
 impl Visitor for Ranker<'_> {
     fn ran(&mut self, path: &NodePath, values: &Values) -> ControlFlow<()> {
-        for value in self.matching.reference.nodes[path.node].makes() {
-            let Some(made) = values.get(&value) else { continue };
-            if let Err(failure) = self.visit(path.node, value, made) {
-                self.failure = Some(failure);
-                return ControlFlow::Break(());
-            }
-        }
-        ControlFlow::Continue(())
+        let mut made = made_by(&self.matching.reference.nodes[path.node], values);
+        self.failure = made.find_map(|(value, tensor)| self.visit(path.node, value, tensor).err());
+        stop_if(self.failure.is_some())
     }
 
     fn may_replace(&self, node: NodeId) -> bool {
