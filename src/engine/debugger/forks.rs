@@ -94,6 +94,10 @@ impl Fork {
         self.history = History::default();
     }
 
+    fn edits_at(&self, tick: u64) -> impl Iterator<Item = &Edit> {
+        self.edits.iter().filter(move |edit| edit.tick == tick)
+    }
+
     fn view(&self) -> ForkView {
         ForkView {
             name: self.name.clone(),
@@ -115,7 +119,7 @@ impl Debugger {
     }
 
     pub(super) fn apply_edits(&mut self) {
-        for edit in self.forks[self.current].edits.iter().filter(|edit| edit.tick == self.now.ticks) {
+        for edit in self.forks[self.current].edits_at(self.now.ticks) {
             self.now.run.is_edited = true;
             if let Target::Value(value) = edit.target {
                 self.now.run.replace(value, edit.tensor.clone());
@@ -189,7 +193,7 @@ impl Debugger {
         let affected = dataflow.affected_by(replaced.iter().map(|&(value, _)| value));
         let edits = replaced.into_iter().map(|(value, tensor)| (Target::Value(value), tensor));
         let origin = format!("{change} after {} invocations", run.invocations);
-        self.branch_off(name, origin, edits, affected);
+        self.branch_off(name, origin, edits.collect(), affected);
         Ok(())
     }
 
@@ -202,18 +206,12 @@ impl Debugger {
         let mut affected = dataflow.affected_by(outputs.map(|&(_, value)| value));
         affected.insert(inner.op);
         let origin = format!("{change} inside invocation {}", inner.invocation);
-        self.branch_off(name, origin, [(Target::Inner(inner.value), tensor)], affected);
+        self.branch_off(name, origin, vec![(Target::Inner(inner.value), tensor)], affected);
         Ok(())
     }
 
     /// Enters a new fork that shares the current one's past, and has these edits at the present moment.
-    fn branch_off(
-        &mut self,
-        name: String,
-        origin: String,
-        edits: impl IntoIterator<Item = (Target, Tensor)>,
-        affected: BTreeSet<usize>,
-    ) {
+    fn branch_off(&mut self, name: String, origin: String, edits: Vec<(Target, Tensor)>, affected: BTreeSet<usize>) {
         let parent = &self.forks[self.current];
         let tick = self.now.ticks;
         let inherited = parent.edits.iter().filter(|edit| edit.tick <= tick).cloned();
@@ -231,12 +229,11 @@ impl Debugger {
 
     /// The values that are replaced inside the next invocation.
     pub(super) fn inner_edits(&self) -> Values {
-        let due = self.forks[self.current].edits.iter().filter(|edit| edit.tick == self.now.ticks);
-        due.filter_map(|edit| match edit.target {
+        let inner = |edit: &Edit| match edit.target {
             Target::Inner(value) => Some((value, edit.tensor.clone())),
             Target::Value(_) => None,
-        })
-        .collect()
+        };
+        self.forks[self.current].edits_at(self.now.ticks).filter_map(inner).collect()
     }
 
     fn fork_from_start(&mut self, name: String, change: &Change) -> Result<(), RunError> {

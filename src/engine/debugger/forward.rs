@@ -66,15 +66,15 @@ impl Debugger {
             return conditions.iter().find_map(|condition| condition.fires_at_end(&scene));
         }
         plan.invoke_at(run.position)?;
-        let mut asked = conditions.iter().filter(|condition| !condition.is_asked_after);
+        let mut asked = conditions.iter().filter(|condition| !condition.needs.is_asked_after);
         let fired = asked.find_map(|condition| condition.fires(&scene));
-        *earlier = conditions.iter().any(|condition| condition.looks_back).then(|| run.clone());
+        *earlier = self.active_breakpoints().look_back().then(|| run.clone());
         fired
     }
 
     fn conditions_asked_after(&self) -> impl Iterator<Item = &Condition> {
         let conditions = &self.active_breakpoints().conditions;
-        conditions.iter().filter(|condition| condition.is_asked_after)
+        conditions.iter().filter(|condition| condition.needs.is_asked_after)
     }
 
     pub(super) fn breakpoint_after(&mut self) -> Option<Stop> {

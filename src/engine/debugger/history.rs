@@ -10,7 +10,8 @@ use crate::{
     tensor::Tensor,
 };
 
-/// What a tensor, an invocation and a moment each take beside the elements, allocator included. Measured, and rounded up.
+/// What a tensor, an invocation and a moment each take beside the elements, allocator included. Measured, and
+/// rounded up.
 const TENSOR_BYTES: usize = 400;
 const MOMENT_BYTES: usize = 1536;
 /// Digests may take this much whatever the budget, and else a quarter of it.

@@ -68,6 +68,12 @@ pub struct Breakpoints {
     pub conditions: Vec<Condition>,
 }
 
+impl Breakpoints {
+    fn look_back(&self) -> bool {
+        self.conditions.iter().any(|condition| condition.needs.looks_back)
+    }
+}
+
 /// Called before each operation.
 type Watch<'a> = dyn FnMut(&mut Debugger) + 'a;
 
@@ -128,7 +134,7 @@ impl Debugger {
     /// Begins the current fork anew. Sessions stay loaded.
     pub fn start(&mut self, request: &Request) -> Result<(), RunError> {
         self.invoker.forget_warnings();
-        self.invoker.warnings = self.setting_warnings()?;
+        self.invoker.warnings = self.emulation_warning().into_iter().chain(self.unknown_optimisers()?).collect();
         self.stopped_at = None;
         self.now = Moment::blank(&self.program().plan);
         let fork = &mut self.forks[self.current];

@@ -28,8 +28,7 @@ impl Debugger {
     fn last_stop(&mut self, stride: Stride, watch: &mut Watch) -> Result<Option<Found>, Stop> {
         let depth = self.now.loop_depth();
         // A condition on what has changed cannot fire at the first pause of a stretch, so stretches then overlap.
-        let looks_back = self.breakpoints.conditions.iter().any(|condition| condition.looks_back);
-        let overlap = if looks_back { 1 } else { 0 };
+        let overlap = if self.breakpoints.look_back() { 1 } else { 0 };
         let mut end_tick = self.now.ticks;
         let mut latest_start = self.now.run.invocations.saturating_sub(overlap);
         loop {

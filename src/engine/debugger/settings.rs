@@ -36,13 +36,7 @@ impl Debugger {
         session.run_any(call.named_inputs(), outputs, self.interrupt()).ok().map(drop)
     }
 
-    pub(super) fn setting_warnings(&self) -> Result<Vec<Finding>, RuntimeError> {
-        let mut warnings = Vec::from_iter(self.emulation_warning());
-        warnings.extend(self.unknown_optimisers()?);
-        Ok(warnings)
-    }
-
-    fn emulation_warning(&self) -> Option<Finding> {
+    pub(super) fn emulation_warning(&self) -> Option<Finding> {
         let emulation = self.context().settings.emulation?;
         let program = self.program();
         let auxiliary = program.plan.components.keys().filter(|&id| program.is_auxiliary(id));
@@ -53,7 +47,7 @@ impl Debugger {
     }
 
     /// ONNX Runtime ignores an optimiser's name that it does not know.
-    fn unknown_optimisers(&self) -> Result<Vec<Finding>, RuntimeError> {
+    pub(super) fn unknown_optimisers(&self) -> Result<Vec<Finding>, RuntimeError> {
         let Settings { disabled_optimizers, provider, .. } = &self.context().settings;
         if disabled_optimizers.is_empty() {
             return Ok(Vec::new());

@@ -66,7 +66,8 @@ impl Repair {
         Ok(())
     }
 
-    /// For a miss that the search does not see: in a whole run, in a channel over all invocations, or without emulation.
+    /// For a miss that the search does not see: in a whole run, in a channel over all invocations, or without
+    /// emulation.
     fn aim_higher(&mut self, gain: f64, bench: &Bench) -> Result<(), RepairError> {
         self.parts.iter_mut().try_for_each(|part| part.measure(bench))?;
         let decibels = self.lowest_figure() + gain;

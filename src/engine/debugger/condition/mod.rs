@@ -22,10 +22,16 @@ type Relation = fn(Ordering) -> bool;
 pub struct Condition {
     pub text: String,
     test: Test,
+    pub(super) needs: Needs,
+}
+
+/// What a condition must be given, as the parser has noted it.
+#[derive(Clone, Default)]
+pub struct Needs {
     /// Whether it has `nonfinite` in it, and so is asked after an invocation and not before.
-    pub(super) is_asked_after: bool,
+    pub is_asked_after: bool,
     /// Whether it has `changed` in it, and so needs the run at the pause before.
-    pub(super) looks_back: bool,
+    pub looks_back: bool,
     /// Each that it reads, from left to right.
     variables: Vec<Variable>,
 }
@@ -72,22 +78,21 @@ struct Variable {
 
 impl Condition {
     pub fn nonfinite() -> Self {
+        let needs = Needs { is_asked_after: true, ..Needs::default() };
         Self {
             text: "nonfinite".into(),
             test: Test::Nonfinite,
-            is_asked_after: true,
-            looks_back: false,
-            variables: Vec::new(),
+            needs,
         }
     }
 
     /// Asks about the last invocation once more, with the values that the run ends on.
     pub(super) fn fires_at_end(&self, scene: &Scene) -> Option<Firing> {
-        if self.is_asked_after {
+        if self.needs.is_asked_after {
             return self.fires_on_outputs(scene);
         }
         // What reads no value has had its answer already.
-        if self.variables.is_empty() {
+        if self.needs.variables.is_empty() {
             return None;
         }
         self.fires(scene)
@@ -109,7 +114,7 @@ impl Condition {
 
     /// For a run that has finished: why the condition could not have fired, if it names a value that gives no number.
     pub fn unanswered(&self, run: &Run) -> Option<Unchecked> {
-        let why = self.variables.iter().find_map(|variable| variable.fault(run))?;
+        let why = self.needs.variables.iter().find_map(|variable| variable.fault(run))?;
         Some(Unchecked::new(format!("the condition `{}`", self.text), why))
     }
 

@@ -3,7 +3,7 @@
 use std::{cmp::Ordering, iter::Peekable, vec};
 
 use super::{
-    Condition, Relation, Statistic, Term, Test, Variable,
+    Condition, Needs, Relation, Statistic, Term, Test, Variable,
     error::{ConditionError, Fault},
 };
 use crate::{
@@ -40,30 +40,17 @@ impl Condition {
     }
 
     fn read(text: &str, plan: &Plan) -> Result<Self, Fault> {
-        let mut parser = Parser {
-            tokens: tokens(text)?.into_iter().peekable(),
-            plan,
-            is_asked_after: false,
-            looks_back: false,
-            variables: Vec::new(),
-        };
+        let tokens = tokens(text)?.into_iter().peekable();
+        let mut parser = Parser { tokens, plan, needs: Needs::default() };
         let test = parser.any()?;
-        let Parser {
-            mut tokens, is_asked_after, looks_back, variables, ..
-        } = parser;
+        let Parser { mut tokens, needs, .. } = parser;
         if let Some(extra) = tokens.next() {
             return Err(Fault::OutOfPlace(extra.into()));
         }
-        if is_asked_after && looks_back {
+        if needs.is_asked_after && needs.looks_back {
             return Err(Fault::BeforeAndAfter);
         }
-        Ok(Self {
-            text: text.trim().into(),
-            test,
-            is_asked_after,
-            looks_back,
-            variables,
-        })
+        Ok(Self { text: text.trim().into(), test, needs })
     }
 
     /// The words of the language, for completion.
@@ -97,9 +84,7 @@ fn tokens(text: &str) -> Result<Vec<&str>, Fault> {
 struct Parser<'a> {
     tokens: Peekable<vec::IntoIter<&'a str>>,
     plan: &'a Plan,
-    is_asked_after: bool,
-    looks_back: bool,
-    variables: Vec<Variable>,
+    needs: Needs,
 }
 
 fn unquoted(word: &str) -> &str {
@@ -151,11 +136,11 @@ impl<'a> Parser<'a> {
                 Ok(inner)
             }
             "nonfinite" if !is_call => {
-                self.is_asked_after = true;
+                self.needs.is_asked_after = true;
                 Ok(Test::Nonfinite)
             }
             "changed" if is_call => {
-                self.looks_back = true;
+                self.needs.looks_back = true;
                 let variable = self.argument()?;
                 Ok(Test::Changed(self.note(variable)))
             }
@@ -221,7 +206,7 @@ impl<'a> Parser<'a> {
 
     /// Notes that the condition reads the variable.
     fn note(&mut self, variable: Variable) -> Variable {
-        self.variables.push(variable.clone());
+        self.needs.variables.push(variable.clone());
         variable
     }
 

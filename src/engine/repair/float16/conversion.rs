@@ -16,6 +16,9 @@ use crate::{
 /// A constant with more elements is a weight. It is stored in float16 even for a node that computes in float32.
 pub const SMALL: usize = 1024;
 
+/// The reason for each node that is kept.
+pub type Why = BTreeMap<NodeId, String>;
+
 /// A graph that computes in float32 throughout.
 pub struct Original {
     pub typed: Typed,
@@ -73,8 +76,9 @@ impl Conversion {
         typed.graph.order.iter().copied().filter(|&node| computes_floats(typed, node))
     }
 
-    /// Becomes the part's remedy, and adds the nodes to those that it keeps. One that it has already gets the new reason.
-    pub fn apply(self, part: &mut Part, mut why: BTreeMap<NodeId, String>) {
+    /// Becomes the part's remedy, and adds the nodes to those that it keeps. One that it has already gets the
+    /// new reason.
+    pub fn apply(self, part: &mut Part, mut why: Why) {
         part.kept.extend(why.keys());
         for layer in part.layers.iter() {
             why.entry(layer.id).or_insert_with(|| layer.why.clone());

@@ -1,6 +1,7 @@
 //! How far each value may grow on inputs that are larger or longer than the samples.
 //!
-//! A sample shows one size of each activation. Its square, or its sum over a sequence, may be any size on the next input.
+//! A sample shows one size of each activation. Its square, or its sum over a sequence, may be any size on the
+//! next input.
 
 use typed_index_collections::TiVec;
 

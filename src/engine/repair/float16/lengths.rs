@@ -147,7 +147,8 @@ pub fn deciding_sizes(typed: &Typed) -> Kept {
         if graph.reads_only_shape(node) || !nodes.insert(node) {
             continue;
         }
-        // A count of the elements that pass a test, as in a detector, depends on every layer and on none of them finely.
+        // A count of the elements that pass a test, as in a detector, depends on every layer and on none of
+        // them finely.
         let follows_floats = is_float(typed, value) || proto.is("Cast");
         let results = operator.bodies.iter().flat_map(|&body| graph.bodies[body].results());
         let sources = operator.reads().chain(results);

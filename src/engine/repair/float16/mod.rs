@@ -14,7 +14,7 @@ use std::{collections::BTreeMap, sync::Arc};
 pub use reasons::KEEP_FROM;
 
 use self::{
-    conversion::{Conversion, makes_floats, reads_floats},
+    conversion::{Conversion, Why, makes_floats, reads_floats},
     ranges::Ranges,
     reasons::Reasons,
 };
@@ -29,7 +29,6 @@ use crate::{
     graph::{
         operators::NodeId,
         precision::{Precision, mark_as_mixed},
-        workflow::ComponentId,
     },
     tensor::{DType, counted},
 };
@@ -58,7 +57,9 @@ pub fn prepare(repair: &mut Repair, bench: &Bench) -> Result<(), RepairError> {
         };
         let name = repair.name_of(id);
         repair.unchecked.extend(ranges.branches_not_taken(&name));
-        let mut part = first_choice(ranges, id, name, calls, bench)?;
+        let (conversion, why) = first_choice(ranges, &name, &calls[0], bench)?;
+        let mut part = Part::new(name, id, Arc::new(conversion.clone()), calls);
+        conversion.apply(&mut part, why);
         part.source_bytes = program.graph(id).map_or(0, |model| bytes_with_data(&mut model.to_proto()));
         repair.parts.push(part);
     }
@@ -68,29 +69,17 @@ pub fn prepare(repair: &mut Repair, bench: &Bench) -> Result<(), RepairError> {
     Ok(())
 }
 
-/// The part keeps what the rules keep, and what ONNX Runtime cannot run in float16.
-fn first_choice(
-    ranges: Ranges,
-    id: ComponentId,
-    name: String,
-    calls: Vec<Call>,
-    bench: &Bench,
-) -> Result<Part, RepairError> {
+/// With the reason for each node that it keeps: by the rules, or since ONNX Runtime cannot run it in float16.
+fn first_choice(ranges: Ranges, name: &str, call: &Call, bench: &Bench) -> Result<(Conversion, Why), RepairError> {
     let Reasons { mut why, fits, with_weights, .. } = Reasons::of(&ranges).map_err(ProbeError::from)?;
-    let conversion = Conversion {
-        original: ranges.into_original(fits).into(),
-        with_weights,
-        is_searched: false,
-    };
+    let original = ranges.into_original(fits).into();
+    let conversion = Conversion { original, with_weights, is_searched: false };
     let count = counted(why.len(), "node");
     bench.progress.note(format!("{name}: loading float16 with {count} kept"));
-    for node in search::unrunnable(&conversion, &why.keys().copied().collect(), &calls[0], bench)? {
+    for node in conversion.unrunnable(&why.keys().copied().collect(), call, bench)? {
         why.insert(node, "ONNX Runtime cannot run the model with this operator in float16".into());
     }
-
-    let mut part = Part::new(name, id, Arc::new(conversion.clone()), calls);
-    conversion.apply(&mut part, why);
-    Ok(part)
+    Ok((conversion, why))
 }
 
 impl Remedy for Conversion {
@@ -114,7 +103,7 @@ impl Remedy for Conversion {
     }
 
     fn choose(&self, part: &mut Part, aim: Target, bench: &Bench) -> Result<(), RepairError> {
-        search::choose(self, part, aim, bench)
+        self.search(part, aim, bench)
     }
 
     fn fixed_nodes(&self) -> Vec<String> {

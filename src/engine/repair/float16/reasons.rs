@@ -1,11 +1,9 @@
 //! Which nodes must stay in float32, and why.
 
-use std::collections::BTreeMap;
-
 use typed_index_collections::{TiSlice, TiVec, ti_vec};
 
 use super::{
-    conversion::{SMALL, computes_floats, is_float},
+    conversion::{SMALL, Why, computes_floats, is_float},
     growth::{Growth, MARGIN, growth_of, squares_inside},
     lengths::{deciding_sizes, fixed_terms},
     ranges::Ranges,
@@ -35,7 +33,7 @@ pub struct Reasons<'a> {
     /// The largest finite magnitude of each value, constants included.
     pub peaks: TiVec<ValueId, f64>,
     /// Of several reasons for one node, the first.
-    pub why: BTreeMap<NodeId, String>,
+    pub why: Why,
     /// Whether each value is a constant that float16 holds well.
     pub fits: TiVec<ValueId, bool>,
     /// The nodes whose weights stay in float32 too.
@@ -60,7 +58,7 @@ impl<'a> Reasons<'a> {
         let mut reasons = Self {
             typed,
             peaks: ranges.peaks.clone(),
-            why: BTreeMap::new(),
+            why: Why::new(),
             fits: ti_vec![false; graph.values.len()],
             with_weights: deciding_sizes(typed),
         };

@@ -1,4 +1,5 @@
-//! Ranking the layers of a quantised graph by their damage to its outputs, and restoring the fewest that reach a target.
+//! Ranking the layers of a quantised graph by their damage to its outputs, and restoring the fewest that reach
+//! a target.
 
 mod activations;
 mod cause;

@@ -1,7 +1,8 @@
 //! How far a model's outputs are from those in full precision.
 //!
 //! One figure over a whole tensor hides its small channels: a detector whose scores are all 0 still has its boxes. So
-//! each channel is also measured against its own size. One figure over many invocations hides a bad one, so the worst counts.
+//! each channel is also measured against its own size. One figure over many invocations hides a bad one, so the
+//! worst counts.
 
 mod channels;
 mod masks;
