@@ -147,7 +147,8 @@ fn running_sum(op: &Op, out: &Out) -> Inferred<Tensor> {
     let mut sums = vec![zero; data.len()];
     for turn in 0..data.len() {
         let index = if is_reversed { data.len() - 1 - turn } else { turn };
-        let before = (turn / step % extent > 0).then(|| if is_reversed { index + step } else { index - step });
+        let starts_its_row = (turn / step).is_multiple_of(extent);
+        let before = (!starts_its_row).then(|| if is_reversed { index + step } else { index - step });
         sums[index] = match before {
             Some(before) if is_exclusive => add(sums[before], data.scalar(before))?,
             Some(before) => add(sums[before], data.scalar(index))?,
