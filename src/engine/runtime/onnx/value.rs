@@ -5,7 +5,7 @@
 use std::{
     ffi::{CStr, c_int},
     marker::PhantomData,
-    mem, ptr, slice,
+    ptr, slice,
 };
 
 use ort::sys::{self, ONNXTensorElementDataType as Element, ONNXType as Kind};
@@ -40,19 +40,35 @@ pub(super) unsafe fn check(status: sys::OrtStatusPtr) -> Result<(), OrtError> {
     }
 }
 
-/// ONNX Runtime numbers its element types as ONNX does. The number is read as a number, since a newer runtime has types
-/// that the enum lacks.
+const ELEMENTS: [(DType, Element); 16] = [
+    (DType::F32, Element::ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT),
+    (DType::I64, Element::ONNX_TENSOR_ELEMENT_DATA_TYPE_INT64),
+    (DType::Bool, Element::ONNX_TENSOR_ELEMENT_DATA_TYPE_BOOL),
+    (DType::F16, Element::ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT16),
+    (DType::BF16, Element::ONNX_TENSOR_ELEMENT_DATA_TYPE_BFLOAT16),
+    (DType::F64, Element::ONNX_TENSOR_ELEMENT_DATA_TYPE_DOUBLE),
+    (DType::I8, Element::ONNX_TENSOR_ELEMENT_DATA_TYPE_INT8),
+    (DType::I16, Element::ONNX_TENSOR_ELEMENT_DATA_TYPE_INT16),
+    (DType::I32, Element::ONNX_TENSOR_ELEMENT_DATA_TYPE_INT32),
+    (DType::U8, Element::ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT8),
+    (DType::U16, Element::ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT16),
+    (DType::U32, Element::ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT32),
+    (DType::U64, Element::ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT64),
+    (DType::F8E4M3, Element::ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT8E4M3FN),
+    (DType::F8E5M2, Element::ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT8E5M2),
+    (DType::String, Element::ONNX_TENSOR_ELEMENT_DATA_TYPE_STRING),
+];
+
+/// The number is read as a number, since a newer runtime has types that the enum lacks.
 fn dtype_of(element: c_int) -> Option<DType> {
-    if element == DType::String.onnx_code() {
-        return Some(DType::String);
-    }
-    DType::from_onnx_code(element)
+    ELEMENTS
+        .iter()
+        .find(|(_, known)| *known as c_int == element)
+        .map(|(dtype, _)| *dtype)
 }
 
 fn element_of(dtype: DType) -> Option<Element> {
-    let is_known = (1..=Element::ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT8E5M2 as i32).contains(&dtype.onnx_code());
-    // SAFETY: the enum is an `i32`, and has a variant for each number in that range.
-    is_known.then(|| unsafe { mem::transmute::<i32, Element>(dtype.onnx_code()) })
+    ELEMENTS.iter().find(|(known, _)| *known == dtype).map(|&(_, element)| element)
 }
 
 fn extents_of(shape: &[usize]) -> Vec<i64> {
