@@ -20,9 +20,9 @@ pub use cli::main;
 pub mod measured {
     pub use crate::{
         engine::{
+            context::{Context, Progress, Settings},
             debugger::{Debugger, Goal, Stop, Stride},
             pipeline::{Request, flag_named, open},
-            task::{Context, Progress, Settings},
             weights::file_digest,
         },
         format::{

@@ -5,7 +5,7 @@ use super::{
     reference, search::Choice, tree::Fold,
 };
 use crate::{
-    engine::{diagnose::diagnosis_named, jobs::Job},
+    engine::{background::jobs::Job, diagnose::diagnosis_named},
     format::files,
 };
 

@@ -5,9 +5,11 @@ use std::sync::Arc;
 use super::{Acted, App, Level, Link, Pane, Subject, results_tab, shell::CheckResult};
 use crate::{
     engine::{
+        background::{
+            jobs::{Answer, JobError},
+            worker::Report,
+        },
         diagnose::Topic,
-        jobs::{Answer, JobError},
-        worker::Report,
     },
     graph::workflow::Program,
     tensor::counted,

@@ -3,12 +3,11 @@
 use super::{Acted, App, Link, Pane, Tab};
 use crate::{
     engine::{
+        background::{jobs::Job, worker::Task},
         debugger::Goal,
         diagnose::{Argument, Arguments, Diagnosis, Inquiry, Method, Question, Selection, Takes},
-        jobs::Job,
         open::{Opener, Source},
         probe::Call,
-        worker::Task,
     },
     format::files::typed_path,
 };

@@ -3,11 +3,10 @@
 use super::{Acted, Action, App, Link, Tab, findings_tab};
 use crate::{
     engine::{
+        background::{jobs::Job, worker::Task},
         catalogue::{rule_named, rules},
         debugger::{Goal, Stride},
         diagnose::{DIAGNOSES, Diagnosis, Takes},
-        jobs::Job,
-        worker::Task,
     },
     finding::did_you_mean,
     format::files::{has_extension, typed_path},

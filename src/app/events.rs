@@ -6,11 +6,13 @@ use crossterm::event::{KeyEvent, MouseEvent};
 
 use crate::{
     engine::{
-        jobs::{Answer, Job, JobError},
+        background::{
+            jobs::{Answer, Job, JobError},
+            worker::{Order, Report},
+        },
+        context::Progress,
         open::Source,
         pipeline::Pipeline,
-        task::Progress,
-        worker::{Order, Report},
     },
     graph::workflow::Program,
     tensor::compare::Tolerance,

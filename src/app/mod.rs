@@ -52,8 +52,8 @@ pub use viewer::{Mode, Plane, Shown, Viewer};
 
 use crate::{
     engine::{
+        background::jobs::{Job, Loaded},
         diagnose::{Inquiry, Selection},
-        jobs::{Job, Loaded},
         open::Opened,
         pipeline::Request,
     },

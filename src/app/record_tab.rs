@@ -8,8 +8,8 @@ use super::{
 };
 use crate::{
     engine::{
+        background::jobs::Job,
         diagnose::diff::{Gap, OperatorGap, Role, RunDiff},
-        jobs::Job,
     },
     finding::{Checks, Conclusion, Verdict},
     format::record::{Port, Record},

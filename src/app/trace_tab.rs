@@ -9,11 +9,11 @@ use super::{
 };
 use crate::{
     engine::{
+        background::jobs::Job,
         diagnose::trace::{
             Grade,
             gguf::{BLIND_SPOT, GgufTrace, Outcome, layer_of},
         },
-        jobs::Job,
     },
     finding::Finding,
     tensor::{Scalar, brief},

@@ -9,8 +9,8 @@ use super::{
 };
 use crate::{
     engine::{
+        background::jobs::Job,
         diagnose::check::Check,
-        jobs::Job,
         weights::{Measured, WeightCheck},
     },
     finding::Finding,

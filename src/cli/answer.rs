@@ -6,8 +6,8 @@ use super::{
     report::write_failure,
 };
 use crate::engine::{
+    context::Settings,
     diagnose::{DiagnosisError, Inquiry, Method},
-    task::Settings,
 };
 
 pub fn answer(inquiry: &Inquiry, settings: Settings) -> CommandResult {

@@ -3,7 +3,7 @@
 use std::{io, panic};
 
 use super::interface;
-use crate::engine::task::contain::is_contained;
+use crate::engine::context::contain::is_contained;
 
 pub fn prepare() {
     end_on_panic();

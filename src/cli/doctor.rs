@@ -7,8 +7,8 @@ use serde::Serialize;
 use super::{Outcome, args::Pictures, interface, look::look, progress::context};
 use crate::{
     engine::{
+        context::{Progress, Settings},
         runtime::onnx::Runtime,
-        task::{Progress, Settings},
     },
     finding::Printable,
     views::Colours,

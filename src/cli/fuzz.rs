@@ -16,13 +16,13 @@ use super::{args::LineageOptions, report};
 use crate::{
     engine::{
         census::{self, CensusReport},
+        context::{Context, Progress, Settings},
         debugger::Condition,
         diagnose::{
             diff::{Options, RunDiff},
             trace::gguf::GgufTrace,
         },
         pipeline::{self, PROMPT, Request},
-        task::{Context, Progress, Settings},
         weights,
     },
     format::{

@@ -13,7 +13,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::{report::tell, signals};
 use crate::{
-    engine::task::{Cancelled, Context, Progress, Settings},
+    engine::context::{Cancelled, Context, Progress, Settings},
     finding::{Finding, printable},
 };
 

@@ -11,7 +11,7 @@ static LISTS: &[&[&Rule]] = &[
     engine::pipeline::rules::RULES,
     engine::runtime::rules::RULES,
     graph::operators::rules::RULES,
-    engine::task::rules::RULES,
+    engine::context::rules::RULES,
     format::manifest::rules::RULES,
     graph::lineage::rules::catalogue::header::RULES,
     graph::lineage::rules::catalogue::nodes::RULES,

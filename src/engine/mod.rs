@@ -1,10 +1,11 @@
 //! Work on the graphs. Nothing here knows of a terminal.
 
+pub mod background;
 pub mod catalogue;
 pub mod census;
+pub mod context;
 pub mod debugger;
 pub mod diagnose;
-pub mod jobs;
 mod minimise;
 pub mod open;
 pub mod pipeline;
@@ -13,9 +14,7 @@ pub mod record;
 pub mod repair;
 pub mod run;
 pub mod runtime;
-pub mod task;
 pub mod weights;
-pub mod worker;
 
 use runtime::child::serve_if_asked;
 

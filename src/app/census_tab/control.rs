@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::CensusTab;
 use crate::{
     app::{Acted, Action, Level, Link, Pane, Rows, Shell, TabState, search::Choices, shell::Refusal, tree::Foldable},
-    engine::{census::CensusReport, diagnose::Topic, jobs::Job, probe::FoldVerification},
+    engine::{background::jobs::Job, census::CensusReport, diagnose::Topic, probe::FoldVerification},
     finding::Finding,
     graph::operators::NodeId,
 };

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     app::{Acted, Level, Link, Pane, Shell, TabState, shell::Refusal},
     engine::{
-        jobs::Job,
+        background::jobs::Job,
         probe::{Call, Probe},
     },
     graph::operators::NodeId,

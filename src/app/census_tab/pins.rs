@@ -6,8 +6,8 @@ use super::CensusTab;
 use crate::{
     app::{Acted, Level, Pane, Shell},
     engine::{
+        background::jobs::{Activity, Job},
         census::{CensusReport, Pin, PinError, Pins, subjects},
-        jobs::{Activity, Job},
     },
     graph::workflow::ComponentId,
     tensor::{Tensor, counted},

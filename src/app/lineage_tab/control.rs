@@ -6,7 +6,7 @@ use crate::{
         Acted, Action, Level, Link, Motion, Pane, Row, Rows, Shell, TabState, search::Choices, shell::Refusal,
         tree::Foldable,
     },
-    engine::{diagnose::check::Check, jobs::Job, weights::Verification},
+    engine::{background::jobs::Job, diagnose::check::Check, weights::Verification},
     finding::Finding,
     format::{
         files::typed_path,

@@ -8,7 +8,7 @@ use crate::{
         Action, Row, Rows, Tone,
         shell::{Acted, Shell},
     },
-    engine::{diagnose::bisect::Bisection, jobs::Job},
+    engine::{background::jobs::Job, diagnose::bisect::Bisection},
 };
 
 pub struct BisectResults(pub Arc<Bisection>);

@@ -33,7 +33,7 @@ use super::{
     tab_state::TabState,
 };
 use crate::{
-    engine::jobs::{Job, JobError},
+    engine::background::jobs::{Job, JobError},
     finding::Checks,
 };
 

@@ -4,8 +4,8 @@ use super::Results;
 use crate::{
     app::{Piece, Row, Rows, Tone, shell::Shell},
     engine::{
-        jobs::{Activity, JobError},
-        task::{Note, Progress},
+        background::jobs::{Activity, JobError},
+        context::{Note, Progress},
     },
 };
 

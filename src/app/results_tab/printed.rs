@@ -12,7 +12,7 @@ use crate::{
         findings_tab::{finding_row, rule_rows},
         shell::Shell,
     },
-    engine::{diagnose::Report, jobs::Job},
+    engine::{background::jobs::Job, diagnose::Report},
     finding::{Checks, Finding},
 };
 

@@ -10,7 +10,7 @@ use crate::{
         shell::{Acted, Shell},
     },
     engine::{
-        jobs::Job,
+        background::jobs::Job,
         repair::{Layer, Part, Point, Repair, Spread, decibels},
     },
     tensor::{brief, byte_size, counted},

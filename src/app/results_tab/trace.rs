@@ -10,11 +10,11 @@ use crate::{
         shell::{Acted, Shell},
     },
     engine::{
+        background::jobs::Job,
         diagnose::trace::{
             SourceId,
             onnx::{BLIND_SPOT, Lack, OnnxTrace, Weight},
         },
-        jobs::Job,
     },
     finding::Verdict,
 };

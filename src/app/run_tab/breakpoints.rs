@@ -3,7 +3,7 @@
 use super::RunTab;
 use crate::{
     app::{Acted, Level, Pane, Shell, Subject},
-    engine::{debugger::Condition, worker::Order},
+    engine::{background::worker::Order, debugger::Condition},
     finding::Verdict,
     graph::workflow::StepId,
 };

@@ -7,8 +7,8 @@ use crate::{
         tree::Fold,
     },
     engine::{
+        background::worker::{Order, Status},
         debugger::{Goal, Stop, Stride},
-        worker::{Order, Status},
     },
     finding::Finding,
 };

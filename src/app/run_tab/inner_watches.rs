@@ -4,7 +4,7 @@ use super::{RunTab, breakpoints::toggle, summary::summary};
 use crate::{
     app::{Link, Row, Tone},
     engine::{
-        jobs::Job,
+        background::jobs::Job,
         probe::{Call, Watch},
     },
     finding::Finding,

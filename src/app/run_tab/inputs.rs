@@ -3,7 +3,7 @@
 use super::RunTab;
 use crate::{
     app::{Acted, Level, Row, Shell, Tab, Tone},
-    engine::{census::Pins, pipeline::InputForm, worker::Order},
+    engine::{background::worker::Order, census::Pins, pipeline::InputForm},
     finding::Finding,
     graph::workflow::Producer,
 };

@@ -27,10 +27,10 @@ use std::{
 use super::{Command, Row, Shown, Subject};
 use crate::{
     engine::{
+        background::worker::{Order, Snapshot, Status},
         debugger::{Breakpoints, ForkComparison, Goal, Stop},
         pipeline::{Pipeline, Request},
         run::{Invocation, Run, outputs::OutputView},
-        worker::{Order, Snapshot, Status},
     },
     finding::Finding,
     graph::{

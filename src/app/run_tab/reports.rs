@@ -6,10 +6,12 @@ use super::{RunTab, summary::has_nonfinite};
 use crate::{
     app::{Acted, Level, Pane, Shell, Subject},
     engine::{
+        background::{
+            jobs::Job,
+            worker::{Order, Report, Snapshot, Status},
+        },
         debugger::{Goal, Provenance, Stop},
-        jobs::Job,
         run::Run,
-        worker::{Order, Report, Snapshot, Status},
     },
     finding::Finding,
     graph::workflow::ComponentId,

@@ -4,8 +4,8 @@ use super::RunTab;
 use crate::{
     app::{self, Row, Tone},
     engine::{
+        background::worker::Status,
         debugger::{Goal, Provenance, Stop},
-        worker::Status,
     },
     tensor::counted,
 };

@@ -4,11 +4,13 @@ use super::RunTab;
 use crate::{
     app::{Acted, Level, Link, Pane, Shell, search::Choice, shell::Refusal},
     engine::{
+        background::{
+            jobs::Job,
+            worker::{Order, Task},
+        },
         debugger::{Change, ForkComparison, ForkView, Stop, rules::RUN_NONFINITE},
         diagnose::{headroom::Headroom, nonfinite::FirstNonfinite},
-        jobs::Job,
         probe::Call,
-        worker::{Order, Task},
     },
     finding::{Conclusion, Finding, listed},
     format::files::typed_path,

@@ -7,9 +7,9 @@ use crate::{
         shell::{Acted, Shell},
     },
     engine::{
+        background::worker::{Order, Task},
         debugger::{Change, Goal},
         pipeline::Generated,
-        worker::{Order, Task},
     },
     tensor::brief,
 };

@@ -3,7 +3,7 @@
 use super::{RunTab, emitted, inner_watches::InnerWatch, summary::summary};
 use crate::{
     app::{Link, Piece, Row, Rows, Subject, Tone, tree::sort_numbered},
-    engine::{run::Setting, worker::Snapshot},
+    engine::{background::worker::Snapshot, run::Setting},
     graph::workflow::ValueId,
     tensor::Tensor,
 };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::RunTab;
 use crate::{
     app::{Acted, Level, Link, Shell, search::Choice},
-    engine::{jobs::Job, weights::Weight},
+    engine::{background::jobs::Job, weights::Weight},
     format::onnx::Model,
     tensor::counted,
 };

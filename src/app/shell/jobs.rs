@@ -2,7 +2,7 @@
 
 use crate::{
     app::{Status, Tone},
-    engine::{diagnose::Topic, jobs::Activity, task::Progress},
+    engine::{background::jobs::Activity, context::Progress, diagnose::Topic},
 };
 
 #[derive(Default)]

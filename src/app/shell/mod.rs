@@ -18,7 +18,7 @@ pub use popup::{Popup, Purpose};
 
 use super::{Command, Link, Pane, Preferences, Row, Rows, Viewer, cursor::Cursor};
 use crate::{
-    engine::{diagnose::Topic, jobs::Job, task::Progress},
+    engine::{background::jobs::Job, context::Progress, diagnose::Topic},
     finding::{Checks, Finding},
     tensor::counted,
 };

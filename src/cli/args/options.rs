@@ -11,9 +11,9 @@ use super::{
 use crate::{
     engine::{
         census::{Pin, PinError},
+        context::{Optimize, Settings},
         open::Opener,
         pipeline::{Flag, Request},
-        task::{Optimize, Settings},
     },
     graph::precision::Emulation,
     tensor::{DType, compare::Tolerance},

@@ -16,11 +16,13 @@ use crate::{
         signals::{self, Suspension},
     },
     engine::{
+        background::{
+            jobs::{Activity, Job, JobError, Loaded},
+            worker::Worker,
+        },
+        context::{Context, Progress, Settings, contain::contained},
         diagnose::Inquiry,
-        jobs::{Activity, Job, JobError, Loaded},
         open::Source,
-        task::{Context, Progress, Settings, contain::contained},
-        worker::Worker,
     },
 };
 

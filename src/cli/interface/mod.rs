@@ -26,10 +26,10 @@ use super::{
 use crate::{
     app::Level,
     engine::{
+        background::jobs::{Loaded, load},
+        context::Settings,
         diagnose::{Inquiry, Question, check::Check},
-        jobs::{Loaded, load},
         open::Source,
-        task::Settings,
     },
     finding::{Checks, Printable, accepted},
 };

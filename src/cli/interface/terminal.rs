@@ -14,7 +14,7 @@ use super::{Driver, Message, graphics::Graphics, screen};
 use crate::{
     app::{App, Event},
     cli::{args::Interface, look::look, signals},
-    engine::task::contain::vital,
+    engine::context::contain::vital,
     views::{self, Look},
 };
 

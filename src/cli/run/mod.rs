@@ -24,13 +24,13 @@ use super::{
 };
 use crate::{
     engine::{
+        context::{Context, Progress},
         debugger::{Condition, Debugger, Stop},
         diagnose::{DiagnosisError, Method, Survey},
         open::{Opened, Opener},
         pipeline::{self, Pipeline},
         record::recorder::Recorder,
         run::outputs::{self, OutputView},
-        task::{Context, Progress},
     },
     finding::{Finding, Printout, Unchecked, accepted},
     graph::workflow::Program,

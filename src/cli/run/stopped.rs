@@ -6,11 +6,11 @@ use serde::Serialize;
 
 use crate::{
     engine::{
+        context::rules::RUN_INTERRUPTED,
         debugger::{Debugger, Stop, rules::RUN_NONFINITE},
         diagnose::nonfinite::Origin,
         probe::{Call, Probe},
         run::Invocation,
-        task::rules::RUN_INTERRUPTED,
     },
     finding::{Finding, Unchecked, in_iteration},
     graph::operators::{Holder, NodePath, Operators},

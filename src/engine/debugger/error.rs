@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::{
-    engine::{pipeline::RequestError, probe::ProbeError, run::RunError, task::Cancelled},
+    engine::{context::Cancelled, pipeline::RequestError, probe::ProbeError, run::RunError},
     finding::listed,
 };
 

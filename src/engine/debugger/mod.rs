@@ -33,10 +33,10 @@ pub use stop::{Stop, Unfinished};
 pub use unseen::Unseen;
 
 use super::{
+    context::{Context, Interrupt, contain},
     pipeline::{Pipeline, Request},
     probe::{Call, OverflowSearch},
     run::{Invoker, RunError, Sessions},
-    task::{Context, Interrupt, contain},
 };
 use crate::{
     finding::Finding,

@@ -6,9 +6,9 @@ use super::{
 };
 use crate::{
     engine::{
+        context::{Optimize, Settings},
         run::RunError,
         runtime::onnx::{RuntimeError, Session},
-        task::{Optimize, Settings},
     },
     finding::{Finding, did_you_mean, listed},
 };

@@ -2,7 +2,7 @@
 
 use super::Firing;
 use crate::{
-    engine::{run::RunError, task::Cancelled},
+    engine::{context::Cancelled, run::RunError},
     finding::Finding,
     graph::workflow::StepId,
 };

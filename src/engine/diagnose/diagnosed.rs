@@ -4,7 +4,7 @@ use std::{any::Any, path::Path, sync::Arc};
 
 use super::{DiagnosisError, Topic};
 use crate::{
-    engine::task::Context,
+    engine::context::Context,
     finding::{Checks, Finding, Printout},
 };
 

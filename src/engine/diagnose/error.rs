@@ -4,8 +4,8 @@ use std::error::Error;
 
 use crate::{
     engine::{
+        context::Cancelled,
         pipeline::{OpenError, PathError},
-        task::Cancelled,
     },
     finding::{Finding, Unchecked},
     format::files::WriteError,

@@ -2,8 +2,8 @@
 
 use super::{Diagnosed, DiagnosisError, Question};
 use crate::engine::{
+    context::Context,
     debugger::{Debugger, Goal, Stop},
-    task::Context,
 };
 
 pub type Alone = fn(&Question, &Context) -> Result<Diagnosed, DiagnosisError>;

@@ -6,8 +6,8 @@ use super::{ProbeError, Prober, Values};
 use crate::{
     engine::{
         census::{Census, Pins},
+        context::Context,
         run::Invocation,
-        task::Context,
     },
     finding::{Finding, in_iteration},
     graph::{

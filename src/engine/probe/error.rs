@@ -2,7 +2,7 @@
 
 use super::rules::CENSUS_UNVERIFIED;
 use crate::{
-    engine::{census::CensusError, runtime::onnx::RuntimeError, task::Cancelled},
+    engine::{census::CensusError, context::Cancelled, runtime::onnx::RuntimeError},
     finding::Finding,
     graph::operators::NodePath,
 };

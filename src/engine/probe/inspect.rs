@@ -6,7 +6,7 @@ use typed_index_collections::{TiVec, ti_vec};
 
 use super::{Blame, Call, Failure, OverflowSearch, ProbeError, Summary, Values, Visitor, blame::Tracker};
 use crate::{
-    engine::task::{Context, Settings},
+    engine::context::{Context, Settings},
     finding::Unchecked,
     graph::operators::{Flow, MAIN, NodeId, NodePath, ValueId},
     tensor::{Distance, Tensor},

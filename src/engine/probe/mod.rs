@@ -38,8 +38,8 @@ pub use watch::Watch;
 
 use super::{
     census::Census,
+    context::{Context, Optimize, Progress},
     runtime::onnx::Runtime,
-    task::{Context, Optimize, Progress},
 };
 use crate::{
     graph::operators::{NodeId, Operators, Origin, ValueId},

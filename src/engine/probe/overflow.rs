@@ -13,7 +13,7 @@ use super::{
     underflow::{ByZero, first_from_rounding},
 };
 use crate::{
-    engine::task::{Cancelled, Context},
+    engine::context::{Cancelled, Context},
     finding::Unchecked,
     graph::{
         operators::{Flow, NodeId, NodePath, ValueId},

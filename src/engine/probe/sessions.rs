@@ -5,8 +5,8 @@ use std::{collections::HashMap, time::Duration};
 use super::evaluation::{Evaluation, Key};
 use crate::{
     engine::{
+        context::Context,
         runtime::onnx::{KernelTime, Runtime, RuntimeError, Session},
-        task::Context,
     },
     graph::operators::NodeId,
     tensor::Tensor,

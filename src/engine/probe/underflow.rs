@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::{Blame, Call, ProbeError, Values, each_node, sweep::stop_if};
 use crate::{
-    engine::task::{Context, Settings},
+    engine::context::{Context, Settings},
     graph::operators::{NodePath, ValueId},
     tensor::Stats,
 };

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     engine::{
         census::{Census, Sizing, Status},
-        task::Context,
+        context::Context,
     },
     finding::{Checks, Finding, Unchecked},
     graph::operators::{NodeId, NodePath, ValueId},

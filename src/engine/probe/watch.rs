@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 
 use super::{Call, ProbeError, Prober, each_node};
 use crate::{
-    engine::task::Context,
+    engine::context::Context,
     graph::operators::{NodeId, ValueId},
     tensor::Tensor,
 };

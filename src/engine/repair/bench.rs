@@ -13,9 +13,9 @@ use super::{
 };
 use crate::{
     engine::{
+        context::{Context, Progress, Settings},
         probe::Call,
         runtime::onnx::{Runtime, Session},
-        task::{Context, Progress, Settings},
     },
     format::{
         files::{Batch, WriteError},

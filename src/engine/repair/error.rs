@@ -8,6 +8,7 @@ use super::{
 };
 use crate::{
     engine::{
+        context::Cancelled,
         debugger::Unfinished,
         pipeline::{OpenError, PathError, what_would_run},
         probe::ProbeError,
@@ -16,7 +17,6 @@ use crate::{
             onnx::{OrtError, RuntimeError},
             rules::RUN_KERNEL,
         },
-        task::Cancelled,
     },
     finding::{Finding, listed},
     format::{

@@ -9,7 +9,7 @@ use super::{
     whole_run::RunOutput,
 };
 use crate::{
-    engine::{probe::Call, runtime::onnx::Session, task::Progress},
+    engine::{context::Progress, probe::Call, runtime::onnx::Session},
     graph::workflow::ComponentId,
     tensor::Tensor,
 };

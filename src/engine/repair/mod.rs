@@ -36,9 +36,9 @@ pub use write::check_writable;
 
 use self::{bench::Bench, samples::Samples};
 use super::{
+    context::Context,
     debugger::Debugger,
     pipeline::{Pipeline, Request},
-    task::Context,
 };
 use crate::{
     finding::{Finding, Unchecked},

@@ -4,8 +4,8 @@ use std::{path::PathBuf, sync::Arc};
 
 use super::{QuestionError, Repair, RepairError};
 use crate::engine::{
+    context::Context,
     pipeline::{PROMPT, Pipeline, Request, open_runnable},
-    task::Context,
 };
 
 #[derive(Clone)]

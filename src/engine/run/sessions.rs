@@ -7,8 +7,8 @@ use typed_index_collections::TiVec;
 use super::RunError;
 use crate::{
     engine::{
+        context::Context,
         runtime::onnx::{Runtime, RuntimeError, Session},
-        task::Context,
     },
     format::onnx::Model,
     graph::workflow::{ComponentId, Program},

@@ -4,7 +4,7 @@ use rayon::prelude::*;
 
 use super::{Digests, Values, digests::Hasher, rules::WEIGHTS_NONFINITE};
 use crate::{
-    engine::task::{Cancelled, Progress},
+    engine::context::{Cancelled, Progress},
     finding::{Checks, Finding, Verdict},
     format::weights::{Entry, Place, WeightFile, WeightSet},
     tensor::{Codec, Stats, Tally, counted, value_count},

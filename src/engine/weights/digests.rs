@@ -6,7 +6,7 @@ use sha2::{Digest as _, Sha256};
 
 use super::values::{Values, chunks};
 use crate::{
-    engine::task::{Cancelled, Progress},
+    engine::context::{Cancelled, Progress},
     format::files::Mapped,
     tensor::{Codec, Digest, LogicalHasher},
 };

@@ -8,7 +8,7 @@ use super::{
     transpose::Transposition,
 };
 use crate::{
-    engine::task::{Cancelled, Progress},
+    engine::context::{Cancelled, Progress},
     format::{
         files::Mapped,
         weights::{Entry, WeightFile, WeightSet},

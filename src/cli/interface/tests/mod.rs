@@ -9,7 +9,7 @@ use super::driver::Driver;
 use crate::{
     cli::args::Interface,
     engine::{
-        jobs::load,
+        background::jobs::load,
         open::{Opener, Source},
     },
 };

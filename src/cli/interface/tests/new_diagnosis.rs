@@ -9,8 +9,8 @@ use crate::{
     app::Pane,
     cli::{answer::answer, args::Interface},
     engine::{
+        context::{Context, Settings},
         diagnose::{About, Diagnosed, Diagnosis, DiagnosisError, Inquiry, Method, Need, Question, Report},
-        task::{Context, Settings},
     },
     finding::{Checks, Finding, Printout, Rule, Verdict},
 };

@@ -8,10 +8,10 @@ use super::{Driver, driver, settle};
 use crate::{
     cli::{args::Interface, crash},
     engine::{
+        context::{Context, Progress, Settings},
         debugger::{Debugger, Goal, Stride},
         diagnose::{About, Diagnosis, Inquiry, Method, Need, Question},
         pipeline::{PROMPT, Pipeline, Request},
-        task::{Context, Progress, Settings},
     },
 };
 

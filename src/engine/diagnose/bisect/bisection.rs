@@ -10,7 +10,7 @@ use super::{
     rules::{BISECT_ERROR, BISECT_FAULT},
 };
 use crate::{
-    engine::{diagnose::optimised::Optimised, task::Optimize},
+    engine::{context::Optimize, diagnose::optimised::Optimised},
     finding::{Checks, Claim, Finding, listed},
     tensor::counted,
 };

@@ -7,9 +7,9 @@ use typed_index_collections::TiVec;
 use super::BisectError;
 use crate::{
     engine::{
+        context::Context,
         probe::{Call, Spool, Spooled},
         runtime::isolated::{Failure, IsolatedError, IsolatedRuntime, SessionOptions},
-        task::Context,
     },
     format::onnx::{
         GraphDim, Model, Signature,

@@ -5,9 +5,9 @@ use std::slice;
 use super::{BisectError, case::Case, judge::Judge};
 use crate::{
     engine::{
+        context::{Optimize, Progress},
         minimise::minimise,
         runtime::onnx::is_group,
-        task::{Optimize, Progress},
     },
     finding::listed,
 };

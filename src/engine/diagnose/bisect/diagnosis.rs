@@ -5,13 +5,13 @@ use std::{path::Path, time::Duration};
 use super::{Bisection, Options, calls, printout, report, rules::RULES, search::Search};
 use crate::{
     engine::{
+        context::{Context, Optimize, Settings},
         debugger::Debugger,
         diagnose::{
             About, Command, CommandLine, Diagnosed, Diagnosis, DiagnosisError, Group, Method, Need, Parameter,
             Question, Report, Subcommand, Syntax, Takes, Topic,
         },
         runtime::isolated::DEFAULT_TIME_LIMIT,
-        task::{Context, Optimize, Settings},
     },
     finding::{Finding, Printout},
 };

@@ -4,11 +4,11 @@ use std::io;
 
 use crate::{
     engine::{
+        context::Cancelled,
         debugger::Unfinished,
         probe::{CallError, ProbeError},
         run::rules::RUN_INPUT,
         runtime::{isolated::IsolatedError, onnx::RuntimeError, rules::BISECT_TRIAL},
-        task::Cancelled,
     },
     finding::Finding,
     format::{

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::{BisectError, baseline::Baseline, case::Case, observation::Observation, ruling::Weighing, weigh::Weigher};
 use crate::{
     engine::{
+        context::Optimize,
         runtime::isolated::{Failure, IsolatedRuntime, SessionOptions},
-        task::Optimize,
     },
     graph::operators::Operators,
     tensor::{NamedTensors, compare::tolerance::providers},

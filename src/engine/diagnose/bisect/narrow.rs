@@ -10,11 +10,11 @@ use super::{
 };
 use crate::{
     engine::{
+        context::{Context, Optimize},
         diagnose::optimised::Optimised,
         minimise::{least, minimise},
         probe::Call,
         runtime::onnx::Runtime,
-        task::{Context, Optimize},
     },
     graph::operators::NodeId,
     tensor::counted,

@@ -9,12 +9,12 @@ use super::{
 };
 use crate::{
     engine::{
+        context::{Context, Optimize},
         probe::Call,
         runtime::{
             isolated::{IsolatedRuntime, SessionOptions},
             onnx::Runtime,
         },
-        task::{Context, Optimize},
     },
     finding::{Finding, Unchecked, Verdict, listed},
 };

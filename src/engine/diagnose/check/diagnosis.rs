@@ -7,12 +7,12 @@ use super::{
 };
 use crate::{
     engine::{
+        context::Context,
         diagnose::{
             About, CommandLine, Diagnosed, Diagnosis, DiagnosisError, Group, Method, Need, Parameter, Question,
             Subcommand, Syntax, Topic,
         },
         pipeline::Target,
-        task::Context,
     },
     finding::{Finding, Unchecked},
 };

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     engine::{
         census::subjects::Subject,
-        task::{Cancelled, Progress},
+        context::{Cancelled, Progress},
     },
     finding::Verdict,
     format::workflow::Implementation,

@@ -5,9 +5,9 @@ use std::{collections::BTreeMap, path::Path};
 use super::{check_contents, check_quickly};
 use crate::{
     engine::{
+        context::{Cancelled, Context},
         diagnose::Diagnosed,
         open::Opened,
-        task::{Cancelled, Context},
         weights,
     },
     finding::{Checks, Claim, Finding, Verdict, accepted},

@@ -17,8 +17,8 @@ pub use load::Loader;
 use crate::{
     engine::{
         census::subjects::Subject,
+        context::{Cancelled, Progress},
         open::Opened,
-        task::{Cancelled, Progress},
         weights,
     },
     finding::{Checks, Finding, Verdict},

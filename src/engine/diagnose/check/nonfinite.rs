@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     engine::{
-        task::{Cancelled, Progress},
+        context::{Cancelled, Progress},
         weights::claimed_len,
     },
     finding::{Finding, Verdict},

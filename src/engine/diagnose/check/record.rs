@@ -2,7 +2,7 @@
 
 use super::{ContentCheck, rules::RECORD_UNFINISHED};
 use crate::{
-    engine::task::{Cancelled, Progress},
+    engine::context::{Cancelled, Progress},
     finding::{Finding, accepted},
     format::record::Record,
     tensor::counted,

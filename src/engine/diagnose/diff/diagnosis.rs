@@ -7,12 +7,12 @@ use serde_json::json;
 use super::{Diff, diff, operand::must_run, rules::RULES};
 use crate::{
     engine::{
+        context::Context,
         diagnose::{
             About, Command, CommandLine, Diagnosed, Diagnosis, DiagnosisError, Group, Method, Need, Parameter,
             Question, Subcommand, Syntax, Takes, Topic,
         },
         open::Source,
-        task::Context,
     },
     finding::Printout,
 };

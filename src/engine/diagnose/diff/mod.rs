@@ -22,7 +22,7 @@ pub use tokens::{ComparedToken, TokenDiff};
 
 use super::{DiagnosisError, Question};
 use crate::{
-    engine::{pipeline::unreadable, task::Context},
+    engine::{context::Context, pipeline::unreadable},
     tensor::compare::Tolerance,
 };
 

@@ -5,11 +5,11 @@ use std::{path::Path, sync::Arc};
 use super::tokens::TextModel;
 use crate::{
     engine::{
+        context::{Cancelled, Context},
         debugger::{Debugger, Stop},
         diagnose::DiagnosisError,
         pipeline::{Pipeline, Request, Target, check_runnable, unreadable, what_would_run},
         record::recorder::Recorder,
-        task::{Cancelled, Context},
     },
     finding::Finding,
     format::{

@@ -4,9 +4,9 @@ use std::{io, sync::Arc};
 
 use crate::{
     engine::{
+        context::{Context, Settings},
         debugger::Unfinished,
         probe::{Call, ProbeError, as_taken},
-        task::{Context, Settings},
     },
     format::record::{Entry, Record, RecordError, StaleGraph},
     graph::{

@@ -10,10 +10,10 @@ use super::{Headroom, Peak};
 use crate::{
     engine::{
         census::Pins,
+        context::Context,
         debugger::{Debugger, Unseen},
         probe::{Call, ProbeError, ProberCache, Values, Visitor},
         repair::KEEP_FROM,
-        task::Context,
     },
     finding::Unchecked,
     graph::{

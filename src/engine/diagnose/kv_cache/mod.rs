@@ -18,10 +18,10 @@ use unrounded::{Rounding, unrounded};
 
 use crate::{
     engine::{
+        context::{Cancelled, Settings},
         debugger::Debugger,
         pipeline::{Generated, TokenGenerator},
         run::{Invoker, RunError, Sessions},
-        task::{Cancelled, Settings},
     },
     tensor::compare::{
         logit_error,

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use crate::{
     engine::{
+        context::Cancelled,
         pipeline::{Generated, Request, TokenGenerator},
         run::{Invocation, Invoker, Run, RunError},
-        task::Cancelled,
     },
     tensor::Tensor,
 };

@@ -7,9 +7,9 @@ use std::path::Path;
 use super::{About, Command, Diagnosed, Diagnosis, DiagnosisError, Method, Need, Question, Report, Takes, Topic};
 use crate::{
     engine::{
+        context::Context,
         debugger::{Goal, rules::RUN_NONFINITE},
         probe::{Call, Probe},
-        task::Context,
     },
     finding::{Finding, Printout},
 };

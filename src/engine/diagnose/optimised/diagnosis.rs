@@ -5,11 +5,11 @@ use std::path::Path;
 use super::Optimised;
 use crate::{
     engine::{
+        context::Context,
         diagnose::{
             About, Command, Diagnosed, Diagnosis, DiagnosisError, Method, Need, Question, Report, Takes, Topic,
         },
         runtime::isolated::{DEFAULT_TIME_LIMIT, IsolatedRuntime, SessionOptions},
-        task::Context,
     },
     finding::Printout,
 };

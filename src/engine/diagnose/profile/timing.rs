@@ -5,9 +5,9 @@ use std::{collections::BTreeMap, time::Duration};
 use super::{ProfileError, Share, sampled::Samples};
 use crate::{
     engine::{
+        context::Settings,
         run::Sessions,
         runtime::onnx::{KernelTime, Session},
-        task::Settings,
     },
     graph::workflow::ComponentId,
     tensor::Tensor,

@@ -13,13 +13,13 @@ use super::{
 };
 use crate::{
     engine::{
+        context::Context,
         diagnose::{
             About, Command, CommandLine, Diagnosed, Diagnosis, DiagnosisError, Group, Method, Need, Parameter,
             Question, Subcommand, Syntax, Takes, Topic,
         },
         open::{Opener, Source},
         pipeline::{PathError, unreadable},
-        task::Context,
     },
     finding::{Printout, accepted},
     graph::operators::Operators,

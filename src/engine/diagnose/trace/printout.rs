@@ -12,9 +12,9 @@ use super::{
 };
 use crate::{
     engine::{
+        context::Context,
         diagnose::{DiagnosisError, Report},
         open::short_name,
-        task::Context,
     },
     finding::{Printable, Printout},
 };

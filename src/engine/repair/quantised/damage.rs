@@ -13,6 +13,7 @@ use super::{
 };
 use crate::{
     engine::{
+        context::Note,
         probe::{Call, Prober, Values},
         repair::{
             Layer, RepairError,
@@ -20,7 +21,6 @@ use crate::{
             error::WrongReference,
             score::{Score, Scorer},
         },
-        task::Note,
     },
     format::onnx::proto::{ModelProto, NodeProto, ValueInfoProto},
     graph::{

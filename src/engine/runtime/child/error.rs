@@ -3,7 +3,7 @@
 use std::{io, process::ExitStatus, time::Duration};
 
 use super::memory_limit::OUT_OF_MEMORY;
-use crate::{engine::task::Cancelled, tensor::byte_size};
+use crate::{engine::context::Cancelled, tensor::byte_size};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ChildError {

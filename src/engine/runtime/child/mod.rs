@@ -19,7 +19,7 @@ pub use error::{ChildError, Death};
 use serde::{Serialize, de::DeserializeOwned};
 pub use serve::serve_if_asked;
 
-use crate::engine::task::{Cancelled, Interrupt};
+use crate::engine::context::{Cancelled, Interrupt};
 
 /// Makes this program a child, whose only argument is the name of its service.
 const CHILD_VARIABLE: &str = "LINEAGE_TUI_CHILD";

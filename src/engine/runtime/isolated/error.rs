@@ -4,8 +4,8 @@ use std::io;
 
 use crate::{
     engine::{
+        context::Cancelled,
         runtime::{child::ChildError, rules::BISECT_TRIAL},
-        task::Cancelled,
     },
     finding::Finding,
     format::onnx::ModelError,

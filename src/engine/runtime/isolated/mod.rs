@@ -20,7 +20,7 @@ use super::{
     onnx::Placements,
 };
 use crate::{
-    engine::task::{Optimize, Progress, Settings},
+    engine::context::{Optimize, Progress, Settings},
     format::onnx::Model,
     tensor::NamedTensors,
 };

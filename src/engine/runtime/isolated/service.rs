@@ -15,11 +15,11 @@ use super::{
 };
 use crate::{
     engine::{
+        context::{Context, Interrupt, Log, Progress},
         runtime::{
             child::Service,
             onnx::{Placements, Runtime, Session},
         },
-        task::{Context, Interrupt, Log, Progress},
     },
     format::onnx::Model,
 };

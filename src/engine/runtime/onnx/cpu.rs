@@ -12,7 +12,7 @@ use ort::{
     sys::{OrtSessionOptions, OrtStatusPtr},
 };
 
-use crate::engine::task::Settings;
+use crate::engine::context::Settings;
 
 type Append = unsafe extern "system" fn(options: *mut OrtSessionOptions, use_arena: c_int) -> OrtStatusPtr;
 

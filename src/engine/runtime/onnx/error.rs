@@ -9,8 +9,8 @@ use super::{
 };
 use crate::{
     engine::{
+        context::Cancelled,
         runtime::rules::{RUN_KERNEL, RUN_LOAD, RUN_PROVIDER, RUN_RUNTIME},
-        task::Cancelled,
     },
     finding::{Finding, listed},
     graph::precision::EmulationError,

@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use crate::{engine::task::Interrupt, format::files::has_extension, tensor::Digest};
+use crate::{engine::context::Interrupt, format::files::has_extension, tensor::Digest};
 
 pub const PYTHON: &str = if cfg!(windows) { "python" } else { "python3" };
 pub const VERSION: &str = "1.32.0";

@@ -14,7 +14,7 @@ use super::{
     error::{LibraryError, RuntimeError},
     fetch::{PYTHON, VERSION, fetch, library_in},
 };
-use crate::engine::task::Context;
+use crate::engine::context::Context;
 
 /// The working folder, which may be a stranger's package, is taken off the search path first.
 const FIND_IN_PYTHON: &str = "import sys; sys.path[:] = filter(None, sys.path); import importlib.util as util; \

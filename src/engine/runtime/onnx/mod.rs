@@ -30,7 +30,7 @@ pub use profile::KernelTime;
 use provider::Provider;
 pub use session::{Session, SharedCache};
 
-use crate::engine::task::{Context, Settings};
+use crate::engine::context::{Context, Settings};
 
 pub struct Runtime {
     /// The benchmarks load their baseline in it.

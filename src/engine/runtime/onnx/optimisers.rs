@@ -6,7 +6,7 @@ use prost::Message;
 
 use super::{Runtime, RuntimeError, Session};
 use crate::{
-    engine::task::{Context, Log, Optimize, Progress, Settings},
+    engine::context::{Context, Log, Optimize, Progress, Settings},
     format::onnx::{
         Model,
         proto::{GraphProto, ModelProto, NodeProto, OperatorSetIdProto, ValueInfoProto},

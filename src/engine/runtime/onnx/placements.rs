@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{engine::task::Log, format::onnx::proto::NodeProto};
+use crate::{engine::context::Log, format::onnx::proto::NodeProto};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Placements(Vec<Placement>);

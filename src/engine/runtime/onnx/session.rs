@@ -17,7 +17,7 @@ use super::{
     value::{Value, call},
 };
 use crate::{
-    engine::task::{Context, Interrupt, Optimize, Settings},
+    engine::context::{Context, Interrupt, Optimize, Settings},
     format::onnx::Model,
     tensor::{DType, Room, Tensor},
 };

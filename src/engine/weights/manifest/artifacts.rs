@@ -9,7 +9,7 @@ use std::{
 use super::damage::at_path;
 use crate::{
     engine::{
-        task::{Cancelled, Progress},
+        context::{Cancelled, Progress},
         weights::{
             cost_of_bytes, file_digest,
             rules::{BYTES_ARTIFACT_DIFFERS, BYTES_ARTIFACT_MISSING},

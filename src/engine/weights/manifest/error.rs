@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, sync::Arc};
 
-use crate::{engine::task::Cancelled, finding::Rule};
+use crate::{engine::context::Cancelled, finding::Rule};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReplayError {

@@ -4,7 +4,7 @@ use rayon::prelude::*;
 
 use crate::{
     engine::{
-        task::{Cancelled, Progress},
+        context::{Cancelled, Progress},
         weights::{Values, claimed_len, digests::logical_hash, onnx::hashed_shape, rules::WEIGHTS_NO_LINEAGE},
     },
     finding::{Finding, listed},

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     engine::{
-        task::{Cancelled, Progress},
+        context::{Cancelled, Progress},
         weights::Values,
     },
     finding::Rule,

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use super::{Replay, Verification, blame::Blame};
 use crate::{
     engine::{
-        task::{Cancelled, Progress},
+        context::{Cancelled, Progress},
         weights::{Digests, Values, cost_of_bytes, digests, file_digest},
     },
     format::files::Mapped,

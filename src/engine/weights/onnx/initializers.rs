@@ -8,7 +8,7 @@ use sha2::{Digest as _, Sha256};
 
 use crate::{
     engine::{
-        task::{Cancelled, Progress},
+        context::{Cancelled, Progress},
         weights::{Digests, Values, digests, digests::CHUNK_BYTES},
     },
     format::onnx::{

@@ -10,8 +10,8 @@ use service::{Loading, try_load};
 use super::rules::{ONNX_CUSTOM_OPERATOR, ONNX_LOAD, ONNX_NO_KERNEL, ONNX_OPTIMISER};
 use crate::{
     engine::{
+        context::{Cancelled, Interrupt, Optimize},
         runtime::rules::RUN_RUNTIME,
-        task::{Cancelled, Interrupt, Optimize},
     },
     finding::{Finding, Verdict, listed},
     format::onnx::plain_domain,

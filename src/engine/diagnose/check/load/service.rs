@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     engine::{
+        context::{Cancelled, Context, Interrupt, Optimize, Progress, Settings},
         runtime::{
             child::{Child, ChildError, Death, Service},
             onnx::{Runtime, RuntimeError, Session},
         },
-        task::{Cancelled, Context, Interrupt, Optimize, Progress, Settings},
     },
     format::onnx::Model,
     graph::operators::Operators,

@@ -1,7 +1,9 @@
 //! Why an export cannot be held against its module.
 
 use crate::{
-    engine::{diagnose::diff::rules::DIFF_WORKFLOWS, probe::ProbeError, runtime::onnx::RuntimeError, task::Cancelled},
+    engine::{
+        context::Cancelled, diagnose::diff::rules::DIFF_WORKFLOWS, probe::ProbeError, runtime::onnx::RuntimeError,
+    },
     finding::Finding,
     format::{onnx::Signature, record::RecordError},
     tensor::Tensor,

@@ -7,9 +7,9 @@ use super::{
 };
 use crate::{
     engine::{
+        context::{Cancelled, Context, Optimize, Settings},
         probe::rounding::{Noise, Nudge},
         runtime::onnx::{OrtError, Runtime, RuntimeError, Session},
-        task::{Cancelled, Context, Optimize, Settings},
     },
     finding::Verdict,
     format::onnx::Model,

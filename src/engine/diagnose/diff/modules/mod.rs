@@ -24,7 +24,7 @@ use outputs::HeldOutput;
 use sightings::Sightings;
 
 use crate::{
-    engine::{probe::Call, task::Context},
+    engine::{context::Context, probe::Call},
     finding::{Checks, Claim, Finding, Verdict},
     format::record::{Port, Record},
     graph::workflow::{ComponentId, Program},

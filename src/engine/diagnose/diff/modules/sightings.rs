@@ -5,8 +5,8 @@ use std::{collections::HashMap, ops::ControlFlow};
 use super::error::ModuleDiffError;
 use crate::{
     engine::{
+        context::Context,
         probe::{Call, Values, each_node, made_by},
-        task::Context,
         weights::SketchIndex,
     },
     format::record::{Port, Record, RecordError},

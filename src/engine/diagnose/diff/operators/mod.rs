@@ -11,7 +11,7 @@ use ranker::{Matching, Ranker};
 
 use super::rerun::{RerunError, Site};
 use crate::{
-    engine::{probe::Call, task::Context},
+    engine::{context::Context, probe::Call},
     finding::Unchecked,
     graph::operators::Operators,
     tensor::compare::{Measure, Tolerance},

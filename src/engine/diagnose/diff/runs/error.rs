@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use crate::{
     engine::{
+        context::{Cancelled, rules::RUN_INTERRUPTED},
         diagnose::diff::rules::{DIFF_REFERENCES, DIFF_WORKFLOWS},
-        task::{Cancelled, rules::RUN_INTERRUPTED},
     },
     finding::Finding,
     format::record::RecordError,

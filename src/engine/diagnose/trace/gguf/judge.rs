@@ -10,8 +10,8 @@ use super::{
     recipe::{Change, Recipe},
 };
 use crate::engine::{
+    context::{Cancelled, Progress},
     diagnose::trace::Grade,
-    task::{Cancelled, Progress},
     weights::{Shortlist, Values},
 };
 

@@ -12,8 +12,8 @@ use super::{
 };
 use crate::{
     engine::{
+        context::{Cancelled, Progress},
         diagnose::trace::error::RecoveryError,
-        task::{Cancelled, Progress},
         weights::{cost_of_bytes, file_digest},
     },
     finding::Source,

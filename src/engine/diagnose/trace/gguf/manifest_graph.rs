@@ -11,8 +11,8 @@ use super::{
 };
 use crate::{
     engine::{
+        context::{Cancelled, Progress},
         diagnose::trace::checkpoint::Checkpoint,
-        task::{Cancelled, Progress},
         weights::{INTERLEAVE_BAKE, Values, digests},
     },
     format::{

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use crate::{
     engine::{
-        task::{Cancelled, Progress},
+        context::{Cancelled, Progress},
         weights::{CHUNK, Values, chunks},
     },
     tensor::{

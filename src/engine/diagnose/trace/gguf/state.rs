@@ -14,8 +14,8 @@ use super::{
 };
 use crate::{
     engine::{
+        context::{Cancelled, Progress},
         diagnose::trace::{error::TraceError, grade::worst_first},
-        task::{Cancelled, Progress},
     },
     format::weights::{Entry, Place, WeightSet},
     tensor::{Tensor, value_count},

@@ -34,7 +34,7 @@ use outcome::Judged;
 pub use report::{BLIND_SPOT, OnnxTrace, Weight};
 use sources::Sources;
 
-use crate::engine::task::{Cancelled, Progress};
+use crate::engine::context::{Cancelled, Progress};
 
 impl OnnxInputs {
     pub fn trace(&self, progress: &Progress) -> Result<OnnxTrace, Cancelled> {

@@ -17,8 +17,8 @@ use super::{
 };
 use crate::{
     engine::{
+        context::{Cancelled, Progress},
         diagnose::trace::SourceId,
-        task::{Cancelled, Progress},
     },
     graph::operators::Operators,
     tensor::{DType, Tensor},

@@ -6,12 +6,12 @@ use super::Loaded;
 use crate::{
     engine::{
         census::CensusReport,
+        context::Cancelled,
         debugger::{ForkComparison, ForkError, ForkView, Stop},
         diagnose::{Diagnosed, DiagnosisError},
         pipeline::PathError,
         probe::{FoldVerification, Probe, ProbeError},
         repair::{QuestionError, Repair},
-        task::Cancelled,
         weights::{Measured, ReplayError, Verification, Weight, WeightCheck},
     },
     finding::Finding,

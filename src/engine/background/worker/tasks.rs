@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use super::{Report, Status, Stepper, Work};
 use crate::{
     engine::{
+        background::jobs::{Answer, JobError},
+        context::Cancelled,
         debugger::{Change, Debugger, Goal, Stop},
         diagnose::{BeginSurvey, Inquiry},
-        jobs::{Answer, JobError},
         record::recorder::Recorder,
-        task::Cancelled,
     },
     finding::Finding,
     format::files::{self, Content},

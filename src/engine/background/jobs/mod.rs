@@ -15,21 +15,21 @@ pub use answer::{Answer, JobError};
 pub use load::{Loaded, load};
 use tensors::{save, start_of};
 
-use super::{
-    census::{self, CensusReport, subjects::Subject},
-    diagnose::{
-        Alone, Inquiry, Report, Topic,
-        check::Check,
-        trace::{TraceDiagnosis, gguf::GgufTrace},
-    },
-    open::Source,
-    probe::{self, Call, Probe, Watch},
-    repair::{self, Repair},
-    run::{Run, outputs},
-    task::Context,
-    weights::{self, Replay, Values},
-};
 use crate::{
+    engine::{
+        census::{self, CensusReport, subjects::Subject},
+        context::Context,
+        diagnose::{
+            Alone, Inquiry, Report, Topic,
+            check::Check,
+            trace::{TraceDiagnosis, gguf::GgufTrace},
+        },
+        open::Source,
+        probe::{self, Call, Probe, Watch},
+        repair::{self, Repair},
+        run::{Run, outputs},
+        weights::{self, Replay, Values},
+    },
     finding::Finding,
     format::{
         onnx::Model,

@@ -17,13 +17,16 @@ pub use presenter::Snapshot;
 use presenter::{Sample, Work};
 pub use tasks::Task;
 
-use super::{
-    debugger::{Breakpoints, Debugger, DecodeError, Decoded, Goal, Provenance, Stop},
-    jobs::{Answer, JobError},
-    pipeline::{Pipeline, Request},
-    task::{Context, Interrupt, Progress, Settings, contain::vital},
+use super::jobs::{Answer, JobError};
+use crate::{
+    engine::{
+        context::{Context, Interrupt, Progress, Settings, contain::vital},
+        debugger::{Breakpoints, Debugger, DecodeError, Decoded, Goal, Provenance, Stop},
+        pipeline::{Pipeline, Request},
+    },
+    finding::Finding,
+    graph::workflow::ValueId,
 };
-use crate::{finding::Finding, graph::workflow::ValueId};
 
 /// Each snapshot and its frame take a core from ONNX Runtime for a moment.
 const REFRESH: Duration = Duration::from_millis(125);

@@ -1,8 +1,16 @@
-//! Everything that long work needs from whoever asked for it.
+//! What long work is handed: its settings, a way to show progress, and a way to be cancelled.
+
+pub mod contain;
+mod interrupt;
+mod progress;
+pub mod rules;
+mod settings;
 
 use std::sync::Arc;
 
-use super::{Cancelled, Interrupt, Progress, Settings};
+pub use interrupt::Interrupt;
+pub use progress::{Cancelled, Note, Progress};
+pub use settings::{Log, Optimize, Settings};
 
 /// Tells the user of something slow that is about to happen.
 type Announce = Arc<dyn Fn(&str) + Send + Sync>;
