@@ -248,3 +248,17 @@ fn the_interface_says_what_was_fused() {
         .press("3O")
         .see("Gemm stands for 2 nodes");
 }
+
+#[test]
+fn the_optimisers_are_not_blamed_for_an_output_that_we_cannot_read() {
+    const INT4: i32 = 22;
+    let scratch = Scratch::empty();
+    let graph = Graph::default().input("x", F32, "2").constant("scale", F32, &[], &[1.0]);
+    let graph = graph
+        .node(&format!("y = QuantizeLinear x scale output_dtype={INT4}"))
+        .result("y", INT4, "2");
+    let imports = "ir_version: 10 opset_import { version: 21 }";
+    let file = scratch.write("model.textproto", format!("{imports} graph {{ name: \"g\"\n{} }}", graph.0));
+    let failed = call(&["run", &file, "--input", "x=[1,2]"]).fails("run/kernel", &["a type that we do not read"]);
+    assert!(!failed.json["findings"].to_string().contains("optimisers"));
+}

@@ -107,3 +107,28 @@ fn what_stops_a_check_is_listed() {
         ["run/nonfinite"]
     );
 }
+
+#[test]
+fn a_row_of_a_lone_model_leads_to_its_node() {
+    let scratch = Scratch::empty();
+    let root = model(&scratch, "root", "Sqrt");
+    let mut terminal = Terminal::open(&[&root, "--input", "x=4"]);
+    terminal
+        .see("Nodes of")
+        .press(":headroom\r")
+        .see("Largest magnitudes")
+        .press("\r")
+        .see("its value comes at run time");
+}
+
+#[test]
+fn a_missing_operand_is_wrong_usage_in_a_terminal_too() {
+    let scratch = Scratch::empty();
+    let root = model(&scratch, "root", "Sqrt");
+    let missing = scratch.path("missing");
+    for arguments in [["diff", &root, &missing], ["trace", &missing, &root]] {
+        let mut terminal = Terminal::open(&arguments);
+        terminal.ends_with(2);
+        assert!(terminal.text().contains("cannot open"), "{}", terminal.text());
+    }
+}

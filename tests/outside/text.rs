@@ -62,6 +62,30 @@ fn a_quantised_variant_differs_only_in_its_quantised_layers() {
 }
 
 #[test]
+fn the_worst_logit_is_given_for_the_model_that_has_it() {
+    let folder = fixture("stories");
+    let different = call(&[&["diff", &folder, &folder, "--variant-b", "q4"], &PROMPT[..]].concat());
+    let worst = &different.json["first"]["worst"];
+    let token = worst["index"].as_array().unwrap().last().unwrap().as_u64().unwrap() as usize;
+    for (side, variant) in [("a", "default"), ("b", "q4")] {
+        let out = Scratch::empty();
+        call(
+            &[
+                &["run", &folder, "--variant", variant, "--out", out.root()],
+                &PROMPT[..],
+            ]
+            .concat(),
+        )
+        .succeeds();
+        let first_logits = out.array::<f32>("logits.npy").1;
+        assert!(
+            (worst[side].as_f64().unwrap() - f64::from(first_logits[token])).abs() < 1e-4,
+            "{side}: {worst}"
+        );
+    }
+}
+
+#[test]
 fn bad_input_is_named() {
     let model = Scratch::of("stories");
     model.run(&["--prompt", &"fox ".repeat(200)]).fails("text/length", &["96"]);

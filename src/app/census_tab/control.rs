@@ -126,7 +126,14 @@ impl CensusTab {
         let qualified = |at: usize| find(at, name.strip_prefix(&self.subjects[at].name)?.strip_prefix(':')?);
         let mut current_first = [self.current].into_iter().chain(0..self.subjects.len());
         let found = (0..self.subjects.len()).find_map(qualified);
-        found.or_else(|| current_first.find_map(|at| find(at, name)))
+        // The graph of a lone model goes by its file's name, and its component by another.
+        let in_only_graph = || match (self.subjects.len(), name.split_once(':')) {
+            (1, Some((_, node))) => find(0, node),
+            _ => None,
+        };
+        found
+            .or_else(|| current_first.find_map(|at| find(at, name)))
+            .or_else(in_only_graph)
     }
 
     pub fn why(&mut self, name: &str, shell: &mut Shell) -> Acted {

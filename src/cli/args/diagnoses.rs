@@ -71,6 +71,15 @@ impl DiagnosisCommand {
         Ok(())
     }
 
+    pub fn operands_exist(&self) -> bool {
+        self.given
+            .iter()
+            .all(|(parameter, argument)| match (&parameter.syntax, argument) {
+                (Syntax::Subject(_) | Syntax::Operand(_), Argument::Path(path)) => path.exists(),
+                _ => true,
+            })
+    }
+
     /// Reads the files of lines, which may be pipes, and so is called once.
     pub fn inquiry(&self) -> Result<Inquiry, Usage> {
         let mut question = Question {

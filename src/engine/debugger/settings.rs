@@ -33,7 +33,7 @@ impl Debugger {
         let model = &call.graph.model;
         let mut session = Session::load(self.sessions().runtime().ok()?, model, &call.title, &context).ok()?;
         let outputs = model.graph.output.iter().map(|output| output.name());
-        session.run_any(call.named_inputs(), outputs, self.interrupt()).ok().map(drop)
+        session.run(call.named_inputs(), outputs, self.interrupt()).ok().map(drop)
     }
 
     pub(super) fn emulation_warning(&self) -> Option<Finding> {

@@ -12,6 +12,8 @@ use crate::{
 const TYPE_LIMIT: f64 = 1e30;
 /// A positive number makes a mask when it is subtracted. A smaller one is more likely a gain.
 const LEAST_POSITIVE_MASK: f64 = 1e9;
+/// The low numbers of two masks, and their sum.
+const MOST_LEVELS: usize = 3;
 
 /// Operators whose results are their operands' elements, moved about.
 const MOVERS: &[&str] = &[
@@ -78,7 +80,7 @@ const SELECTORS: &[&str] = &[
 pub enum Mask {
     /// It holds the limit of float32.
     Certain,
-    /// It holds one large number, among zeros and ones. Only its use can tell.
+    /// It holds one large number among zeros and ones, or a few low ones among zeros. Only its use can tell.
     Possible,
 }
 
@@ -99,8 +101,24 @@ impl Mask {
             };
             fits &= is_plain || x.is_infinite() || x.abs() == large.abs();
         });
-        fits.then_some(if is_certain { Self::Certain } else { Self::Possible })
+        if fits && is_certain {
+            return Some(Self::Certain);
+        }
+        (fits || is_sum_of_masks(tensor)).then_some(Self::Possible)
     }
+}
+
+/// As when a causal mask and one of padding, each with its own number, have been added up.
+fn is_sum_of_masks(tensor: &Tensor) -> bool {
+    let mut levels = Vec::new();
+    let mut fits = tensor.stats().max == 0.0;
+    tensor.for_each_f64(|x| {
+        if fits && x != 0.0 && !levels.contains(&x) {
+            levels.push(x);
+            fits = x <= -HALF_MAX && levels.len() <= MOST_LEVELS;
+        }
+    });
+    fits
 }
 
 /// The mask with its finite numbers within the limit, so that 0 times any of them is still 0.

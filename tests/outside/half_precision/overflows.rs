@@ -149,6 +149,30 @@ fn a_mask_is_no_overflow_and_hides_none() {
 }
 
 #[test]
+fn a_sum_of_two_masks_is_a_mask_and_low_scores_are_not() {
+    let scratch = Scratch::empty();
+    let watch_with = |weight: [f32; 5], last: &str| {
+        let graph = Graph::default()
+            .input("x", F32, "5")
+            .constant("w", F32, &[5], &weight)
+            .node("s = Add x w");
+        let model = graph.node(&format!("y = {last} s")).output("y").save(&scratch, "model");
+        watch(&model, &["x=[1,2,3,4,5]"])
+    };
+    let masks = [[0.0, 0.0, f32::MIN, -1e9, -1e9], [0.0, 0.0, -1e5, -1e9, -1.0001e9]];
+    for mask in masks {
+        watch_with(mask, "Softmax").succeeds();
+        watch_with(mask, "Tanh").fails("run/nonfinite", &["the weight `w`"]);
+    }
+    let no_place_is_open = [-1e5, -1e5, -2e5, -2e5, -2e5];
+    let many_levels = [0.0, -1e5, -2e5, -3e5, -4e5];
+    let has_a_small_number = [0.0, -3.0, -1e5, -1e9, 0.0];
+    for weight in [no_place_is_open, many_levels, has_a_small_number] {
+        watch_with(weight, "Softmax").fails("run/nonfinite", &["n_s"]);
+    }
+}
+
+#[test]
 fn a_nan_that_only_rounding_makes_is_found_behind_a_comparison() {
     let scratch = Scratch::empty();
     let graph = vector().node("s = Mul x x").node("q = Div s s").node("y = Greater q x");

@@ -93,7 +93,12 @@ impl TokenDiff {
         let (component, site) = culprit.unzip();
         let component = component.or(Some(self.labels.decoder_step));
         let place = place_fields(component, Some(token as u64), None, Some(self.labels.logits_output));
-        Some(joined([place, site_fields(site), error_fields(&prompt.tokens[token].logits)]))
+        let mut errors = error_fields(&prompt.tokens[token].logits);
+        // Of logits, A's are the reference, as they are for the KL.
+        if let Some(worst) = errors.get_mut("worst") {
+            (worst["a"], worst["b"]) = (worst["b"].take(), worst["a"].take());
+        }
+        Some(joined([place, site_fields(site), errors]))
     }
 
     fn lines(&self) -> Vec<String> {

@@ -89,7 +89,7 @@ impl Diagnosis for TraceDiagnosis {
 
     fn source_to_browse(&self, question: &Question) -> Option<Source> {
         let checkpoint = question.arguments.operand(&CHECKPOINT);
-        if question.arguments.has(&WRITE) || check_exist(checkpoint, question.path()).is_err() {
+        if question.arguments.has(&WRITE) {
             return None;
         }
         Some(match graph_files(question.path()).first() {
