@@ -8,7 +8,7 @@ mod surveys;
 
 use std::path::PathBuf;
 
-use clap::{Args, Parser, ValueEnum};
+use clap::{Args, FromArgMatches, Parser, ValueEnum};
 pub use diagnoses::DiagnosisCommand;
 pub use options::{
     CensusOptions, Folding, InputOptions, LineageOptions, RunOptions, RuntimeOptions, ShapeOptions, ToleranceOptions,
@@ -140,9 +140,10 @@ pub struct Record {
 impl Interface {
     /// As if no other flag had been given.
     pub fn plain(ascii: bool) -> Self {
+        let flags = Self::augment_args(clap::Command::new("defaults")).get_matches_from(["defaults"]);
         Self {
             ascii,
-            ..Arguments::parse_from(["lineage-tui", "."]).interface
+            ..Self::from_arg_matches(&flags).expect("every flag has a default")
         }
     }
 }
