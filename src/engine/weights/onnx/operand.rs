@@ -92,6 +92,7 @@ impl Operand {
     }
 
     /// `None` unless it is quantised.
+    #[inline]
     pub fn grid(&self) -> Option<&Grid> {
         match &self.precision {
             Precision::Quantised(grid) => Some(grid),

@@ -62,6 +62,7 @@ impl<'a> Rounding<'a> {
         Self { operand, recipe, relative, absolute }
     }
 
+    #[inline]
     fn allowed(&self, index: usize, magnitude: f32) -> f32 {
         let of_step = self.operand.grid().map_or(0.0, |grid| grid.steps[index] * STEP_SHARE);
         (magnitude + self.operand.added) * self.relative + self.absolute + of_step
@@ -95,8 +96,8 @@ impl<'a> Rounding<'a> {
         let magnitudes = self.recipe.magnitudes();
         for range in chunks(0..count, CHUNK) {
             let expected = self.recipe.read(range.clone());
-            for (index, expected) in range.zip(expected) {
-                let value = self.operand.values[index];
+            let values = &self.operand.values[range.clone()];
+            for ((index, expected), &value) in range.zip(expected).zip(values) {
                 let magnitude = magnitudes.map_or(expected.abs(), |magnitudes| magnitudes[index]);
                 let allowed = self.allowed(index, magnitude);
                 let is_within = is_within(expected, value, allowed);
