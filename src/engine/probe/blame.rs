@@ -9,7 +9,7 @@ use typed_index_collections::TiVec;
 
 use super::{Call, Summary, Values};
 use crate::{
-    graph::operators::{Flow, NodePath, Operators, ValueId},
+    graph::operators::{Flow, NodePath, Operators, Step, Use, ValueId},
     tensor::brief,
 };
 
@@ -30,6 +30,25 @@ impl Blame {
             value,
             place: Some(culprit.clone()),
             text,
+        }
+    }
+
+    /// The culprit's finite operands may come of an overflow, as the 0 of `x / sqrt(inf)` does. That is then the cause.
+    pub(super) fn behind(self, overflow: Self, graph: &Operators) -> Self {
+        let (Some(later), Some(earlier)) = (&self.culprit, &overflow.culprit) else {
+            return self;
+        };
+        let to_later = |used, ()| match used {
+            Use::Operand { node, .. } if node == later.node => Step::Found,
+            Use::Operand { node, .. } if !graph.reads_only_shape(node) => Step::PassesOn(()),
+            _ => Step::Ends,
+        };
+        if earlier.node == later.node || !graph.any_path(overflow.value, (), to_later) {
+            return self;
+        }
+        Self {
+            text: format!("{}; then {}", overflow.text, self.text),
+            ..overflow
         }
     }
 }

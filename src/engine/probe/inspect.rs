@@ -119,8 +119,13 @@ impl Probe {
         let times = prober.sessions.into_times();
         probe.times = graph.nodes.keys().map(|node| times.get(&node).copied()).collect();
         probe.blame = tracker.blame();
-        if probe.blame.is_none() && probe.failure.is_none() {
-            probe.blame = OverflowSearch::default().find(&call, context)?;
+        if probe.failure.is_none()
+            && let Some(overflow) = OverflowSearch::default().find(&call, context)?
+        {
+            probe.blame = Some(match probe.blame {
+                Some(shown) => shown.behind(overflow, graph),
+                None => overflow,
+            });
         }
         Ok(probe)
     }

@@ -37,6 +37,20 @@ fn an_overflow_that_a_division_hides_is_found() {
 }
 
 #[test]
+fn a_nan_is_blamed_on_the_hidden_overflow_that_it_comes_of_and_on_no_other() {
+    let scratch = Scratch::empty();
+    let zeros = || vector().node("s = Mul x x").node("r = Sqrt s").node("z = Div x r");
+    let caused = zeros().node("y = Div z z").output("y").save(&scratch, "caused");
+    assert_blames(
+        watch(&caused, &["x=[300,400]"]).fails("run/nonfinite", &["160000", "then Div `n_y`"]),
+        "n_s",
+    );
+
+    let unrelated = zeros().node("low = Neg x").node("y = Sqrt low").output("y").output("z");
+    assert_blames(watch(&unrelated.save(&scratch, "unrelated"), &["x=[300,400]"]), "n_y");
+}
+
+#[test]
 fn an_overflow_is_found_whatever_reads_it() {
     let scratch = Scratch::empty();
     let squared = || Graph::default().input("x", F32, "1 1 1 2").node("h = Mul x x");
