@@ -145,6 +145,12 @@ impl fmt::Display for Finding {
 
 impl std::error::Error for Finding {}
 
+/// One line for findings that refuse something: the message of the first error.
+pub fn why_refused(findings: &[Finding]) -> &str {
+    let error = findings.iter().find(|finding| finding.is_error());
+    error.map_or("it is refused", |finding| &finding.message)
+}
+
 pub fn accepted(findings: &[Finding]) -> bool {
     !findings.iter().any(Finding::is_error)
 }

@@ -8,7 +8,6 @@ use crate::{
     engine::{
         context::rules::RUN_INTERRUPTED,
         debugger::{Debugger, Stop, rules::RUN_NONFINITE},
-        diagnose::nonfinite::Origin,
         probe::{Call, Probe},
         run::Invocation,
     },
@@ -134,7 +133,7 @@ impl Stopped {
         unchecked: &mut Vec<Unchecked>,
     ) -> Result<String, Box<dyn Error>> {
         let call = Call::of(debugger.program(), done)?;
-        let Origin { probe } = Origin::find(call, debugger.context())?;
+        let probe = Probe::take(call, debugger.context())?;
         unchecked.extend(probe.unchecked.iter().cloned());
         let Some(blame) = &probe.blame else {
             return Ok(format!("its cause was not found: {}", probe.doubt()));

@@ -40,7 +40,7 @@ impl Context {
 
     /// The same work, counted apart. It is still cancelled with the rest.
     pub fn uncounted(&self) -> Self {
-        Self::new(self.settings.clone(), Progress::with(self.interrupt().clone()), self.announce.clone())
+        Self::new(self.settings.clone(), self.progress.uncounted(), self.announce.clone())
     }
 
     pub fn announce(&self, text: &str) {

@@ -7,7 +7,7 @@ use crate::{
         context::Cancelled,
         pipeline::{OpenError, PathError},
     },
-    finding::{Finding, Unchecked},
+    finding::{Finding, Unchecked, why_refused},
     format::files::WriteError,
 };
 
@@ -21,16 +21,11 @@ pub enum DiagnosisError {
     #[error(transparent)]
     Write(#[from] WriteError),
     /// What stands in the way is a fault of the files or of the inputs.
-    #[error("{}", first_error(.0))]
+    #[error("{}", why_refused(.0))]
     Refused(Vec<Finding>),
     /// A survey saw too little of the run to say anything.
     #[error("the run did not reach its end")]
     RunUnfinished { leaves: Option<Unchecked> },
-}
-
-fn first_error(findings: &[Finding]) -> &str {
-    let error = findings.iter().find(|finding| finding.is_error());
-    error.map_or("it is refused", |finding| &finding.message)
 }
 
 impl DiagnosisError {

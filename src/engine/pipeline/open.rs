@@ -8,7 +8,7 @@ use std::{
 
 use super::{Kind, Pipeline, Request, recognise, unrunnable::what_would_run};
 use crate::{
-    finding::{Finding, accepted},
+    finding::{Finding, accepted, why_refused},
     format::{files::has_extension, weights::is_checkpoint},
 };
 
@@ -59,7 +59,7 @@ pub enum OpenError {
     #[error(transparent)]
     Path(#[from] PathError),
     /// The findings leave nothing to run.
-    #[error("{}", .0.iter().find(|finding| finding.is_error()).map_or("it is refused", |finding| &finding.message))]
+    #[error("{}", why_refused(.0))]
     Refused(Vec<Finding>),
 }
 

@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeMap, path::Path};
 
-use super::{check_contents, check_quickly};
+use super::{
+    check_contents, check_quickly,
+    printout::{Node, Summary},
+};
 use crate::{
     engine::{
         context::{Cancelled, Context},
@@ -10,7 +13,7 @@ use crate::{
         open::Opened,
         weights,
     },
-    finding::{Checks, Claim, Finding, Verdict, accepted},
+    finding::{Checks, Claim, Finding, accepted},
     graph::lineage::Lineage,
     tensor::counted,
 };
@@ -25,7 +28,7 @@ pub struct Judgement {
     /// How much was looked at, a phrase for each kind of thing.
     pub coverage: Vec<String>,
     /// If a manifest's files were verified: the verdict on each node, by its id.
-    pub nodes: Option<BTreeMap<String, Verdict>>,
+    pub nodes: Option<BTreeMap<String, Node>>,
 }
 
 impl Judgement {
@@ -81,7 +84,7 @@ impl Judgement {
         let verification = weights::verify(lineage, folder, &context.progress)?;
         let mut nodes = BTreeMap::new();
         for (node, verdict) in lineage.manifest().nodes.iter().zip(&verification.verdicts) {
-            nodes.entry(node.node_id.to_string()).or_insert_with(|| verdict.clone());
+            nodes.entry(node.node_id.to_string()).or_insert_with(|| Node::of(verdict));
         }
         self.nodes = Some(nodes);
         self.coverage.push(verification.summary());
@@ -90,11 +93,18 @@ impl Judgement {
         Ok(())
     }
 
-    pub fn headline(&self) -> String {
-        self.checks.headline(CLAIM)
-    }
-
     pub fn conclude(self) -> Diagnosed {
-        Diagnosed::judged(self.headline(), self.checks.clone(), self.findings.clone(), self)
+        let headline = self.checks.headline(CLAIM);
+        let errors = self.findings.iter().filter(|finding| finding.is_error()).count();
+        let summary = Summary {
+            accepted: !self.checks.conclusion().is_failure(),
+            headline: headline.clone(),
+            coverage: self.coverage,
+            nodes: self.nodes,
+            errors,
+            warnings: self.findings.len() - errors,
+            first_rule: self.findings.first().map(|finding| finding.rule),
+        };
+        Diagnosed::judged(headline, self.checks, self.findings, summary)
     }
 }

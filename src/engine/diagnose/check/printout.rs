@@ -4,73 +4,60 @@ use std::{collections::BTreeMap, path::Path};
 
 use serde::Serialize;
 
-use super::{ContentCheck, judgement::Judgement};
+use super::ContentCheck;
 use crate::{
     engine::{diagnose::Report, weights::verdict_word},
-    finding::{Finding, Printable, Printout, Verdict},
+    finding::{Printout, Rule, Verdict},
     tensor::counted,
 };
 
+/// What is printed beside the findings. It only counts them, since a manifest may have hundreds of thousands.
 #[derive(Serialize)]
-struct Printed<'a> {
-    accepted: bool,
-    headline: String,
-    coverage: &'a [String],
+pub struct Summary {
+    pub accepted: bool,
+    pub headline: String,
+    pub coverage: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    nodes: Option<BTreeMap<&'a str, Node<'a>>>,
+    pub nodes: Option<BTreeMap<String, Node>>,
     #[serde(skip)]
-    path: &'a Path,
+    pub errors: usize,
     #[serde(skip)]
-    findings: &'a [Finding],
+    pub warnings: usize,
+    #[serde(skip)]
+    pub first_rule: Option<&'static Rule>,
 }
 
 #[derive(Serialize)]
-struct Node<'a> {
+pub struct Node {
     verdict: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
-    reason: Option<&'a str>,
+    reason: Option<String>,
 }
 
-fn nodes(verdicts: &BTreeMap<String, Verdict>) -> BTreeMap<&str, Node<'_>> {
-    let mut nodes = BTreeMap::new();
-    for (id, verdict) in verdicts {
+impl Node {
+    pub fn of(verdict: &Verdict) -> Self {
         let reason = match verdict {
-            Verdict::Unchecked(reason) => Some(&**reason),
+            Verdict::Unchecked(reason) => Some(reason.clone()),
             Verdict::Passed | Verdict::Failed => None,
         };
-        nodes.insert(&**id, Node { verdict: verdict_word(verdict), reason });
+        Self { verdict: verdict_word(verdict), reason }
     }
-    nodes
 }
 
-impl Report for Judgement {
+impl Report for Summary {
     fn printout(&self, path: &Path) -> Printout {
-        Printout::of(&Printed {
-            accepted: !self.checks.conclusion().is_failure(),
-            headline: self.headline(),
-            coverage: &self.coverage,
-            nodes: self.nodes.as_ref().map(nodes),
-            path,
-            findings: &self.findings,
-        })
+        let counts = format!("{}, {}", counted(self.errors, "error"), counted(self.warnings, "warning"));
+        let mut lines = self.coverage.clone();
+        lines.push(format!("{}: {} ({counts})", path.display(), self.headline));
+        if let Some(rule) = self.first_rule {
+            lines.push(format!("`lineage-tui explain {}` says more about that rule.", rule.id));
+        }
+        Printout { lines, ..Printout::json_of(self) }
     }
 }
 
 impl Report for ContentCheck {
     fn printout(&self, _: &Path) -> Printout {
         Printout { lines: self.coverage(), ..Printout::default() }
-    }
-}
-
-impl Printable for Printed<'_> {
-    fn lines(&self) -> Vec<String> {
-        let errors = self.findings.iter().filter(|finding| finding.is_error()).count();
-        let counts = format!("{}, {}", counted(errors, "error"), counted(self.findings.len() - errors, "warning"));
-        let mut lines = self.coverage.to_vec();
-        lines.push(format!("{}: {} ({counts})", self.path.display(), self.headline));
-        if let Some(finding) = self.findings.first() {
-            lines.push(format!("`lineage-tui explain {}` says more about that rule.", finding.rule.id));
-        }
-        lines
     }
 }

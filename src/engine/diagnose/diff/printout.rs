@@ -54,7 +54,7 @@ impl RunDiff {
             None => place_fields(None, None, None, Some(&gap.name)),
         };
         let site = gap.site.as_ref().or(self.culprit.as_ref().map(|culprit| &culprit.site));
-        Some(joined([place, site_fields(site), error_fields(&gap.measure)]))
+        Some(joined([place, site_fields(site), error_fields(&gap.measure, Reference::B)]))
     }
 
     fn lines(&self) -> Vec<String> {
@@ -93,11 +93,8 @@ impl TokenDiff {
         let (component, site) = culprit.unzip();
         let component = component.or(Some(self.labels.decoder_step));
         let place = place_fields(component, Some(token as u64), None, Some(self.labels.logits_output));
-        let mut errors = error_fields(&prompt.tokens[token].logits);
         // Of logits, A's are the reference, as they are for the KL.
-        if let Some(worst) = errors.get_mut("worst") {
-            (worst["a"], worst["b"]) = (worst["b"].take(), worst["a"].take());
-        }
+        let errors = error_fields(&prompt.tokens[token].logits, Reference::A);
         Some(joined([place, site_fields(site), errors]))
     }
 
@@ -176,7 +173,11 @@ fn operator_fields(gap: &OperatorGap) -> Value {
     if let Some(node) = &gap.reference_node {
         own["other_node"] = json!(node);
     }
-    joined([site_fields(Some(&gap.site)), own, error_fields(&gap.measure)])
+    joined([
+        site_fields(Some(&gap.site)),
+        own,
+        error_fields(&gap.measure, Reference::B),
+    ])
 }
 
 fn place_fields(component: Option<&str>, iteration: Option<u64>, call: Option<usize>, port: Option<&str>) -> Value {
@@ -190,12 +191,21 @@ fn site_fields(site: Option<&Site>) -> Value {
     }
 }
 
-fn error_fields(measure: &Measure) -> Value {
+/// The side that was the reference of a measure.
+enum Reference {
+    A,
+    B,
+}
+
+fn error_fields(measure: &Measure, reference: Reference) -> Value {
     let Some(errors) = measure.errors() else {
         return Value::Null;
     };
-    let mut worst =
-        json!({"index": errors.worst.index, "a": number(errors.worst.other), "b": number(errors.worst.reference)});
+    let [a, b] = match reference {
+        Reference::A => [errors.worst.reference, errors.worst.other],
+        Reference::B => [errors.worst.other, errors.worst.reference],
+    };
+    let mut worst = json!({"index": errors.worst.index, "a": number(a), "b": number(b)});
     if !errors.item.is_empty() {
         worst["item"] = json!(errors.item);
     }

@@ -9,7 +9,7 @@ use crate::{
     engine::{
         context::Context,
         debugger::{Goal, rules::RUN_NONFINITE},
-        probe::{Call, Probe},
+        probe::Probe,
     },
     finding::{Finding, Printout},
 };
@@ -57,20 +57,13 @@ fn find_in_selected_call(question: &Question, context: &Context) -> Result<Diagn
     let call = question
         .selected_call()
         .ok_or(DiagnosisError::usage("no invocation is selected"))?;
-    let origin = Origin::find(call.clone(), context)?;
     // The user goes on from the operator, so the probe shows the iteration in which it went wrong.
-    let origin = Origin {
-        probe: origin.probe.at_fault(context).map_err(DiagnosisError::refused)?,
-    };
+    let probe = Probe::take(call.clone(), context).and_then(|probe| probe.at_fault(context));
+    let origin = Origin { probe: probe.map_err(DiagnosisError::refused)? };
     Ok(Diagnosed::measured(origin.warning().message.clone(), origin))
 }
 
 impl Origin {
-    pub fn find(call: Call, context: &Context) -> Result<Self, DiagnosisError> {
-        let probe = Probe::take(call, context).map_err(DiagnosisError::refused)?;
-        Ok(Self { probe })
-    }
-
     pub fn warning(&self) -> Finding {
         let cause = match &self.probe.blame {
             Some(blame) => blame.text.clone(),
