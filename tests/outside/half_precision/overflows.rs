@@ -199,9 +199,10 @@ fn a_nan_that_only_rounding_makes_is_found_behind_a_comparison() {
 
 #[test]
 fn the_integer_product_of_a_quantised_layer_is_no_overflow() {
-    const I8: i32 = 3;
+    // Signed weights would saturate on a processor that has AVX2 and no VNNI.
+    const U8: i32 = 2;
     let scratch = Scratch::empty();
-    let graph = Graph::default().input("x", F32, "1 4").constant("w", I8, &[4, 1], &[127; 4]);
+    let graph = Graph::default().input("x", F32, "1 4").constant("w", U8, &[4, 1], &[127; 4]);
     let graph = graph
         .constant("step", F32, &[], &[1e-6])
         .node("q scale zero = DynamicQuantizeLinear x");
